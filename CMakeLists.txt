@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.25)
+project(plimsoll VERSION 0.1.0 DESCRIPTION "A tensor-parallel LLM serving node" LANGUAGES C)
+
+option(PLIMSOLL_TESTS "Build the tests" ON)
+option(PLIMSOLL_WERROR "Treat compiler warnings as errors" OFF)
+set(PLIMSOLL_CUDA AUTO CACHE STRING "Build the CUDA worker: ON, OFF, or AUTO (when a toolkit is found)")
+set(PLIMSOLL_SANITIZE "" CACHE STRING "Sanitizers for every target, as -fsanitize takes them")
+
+include(cmake/toolchain.cmake)
+include(cmake/targets.cmake)
+include(cmake/cuda.cmake)
+
+foreach(folder
+    common/base common/model common/plan common/wire kernels worker proto
+    coordinator/checkpoint coordinator/text coordinator/scheduler coordinator/ranks
+    coordinator/engine coordinator/api coordinator/cli)
+  add_subdirectory(${folder})
+endforeach()
+
+if(PLIMSOLL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,1 @@
+# Finds the CUDA toolkit, where there is one.

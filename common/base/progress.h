@@ -1,0 +1,22 @@
+/* progress.h: shows a long transfer on standard error, with its rate and the time left: a bar on a
+ * terminal, and a plain line every few seconds elsewhere. One thread uses it.
+ *     pl_progress p = pl_progress_start("loading weights", 0, total_bytes);
+ *     pl_progress_update(&p, done_bytes);   // as often as you like
+ *     pl_progress_end(&p);                  // after a failure too */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    char label[64];
+    size_t first_bytes, done_bytes, total_bytes;
+    int64_t start_ns, shown_ns;
+    bool bar_drawn;
+} pl_progress;
+
+/* `first_bytes` were there already, and do not count towards the rate. */
+pl_progress pl_progress_start(const char *label, size_t first_bytes, size_t total_bytes);
+void pl_progress_update(pl_progress *p, size_t done_bytes);
+void pl_progress_end(pl_progress *p);

@@ -1,0 +1,26 @@
+/* assignment.h: everything that decides one rank's memory. The coordinator plans from it, and sends it to
+ * the rank, which carves its block from it. */
+#pragma once
+
+#include "common/base/device.h"
+#include "common/base/dtype.h"
+#include "common/model/shard.h"
+
+/* What all ranks have in common. */
+typedef struct {
+    pl_model model;
+    pl_device_kind device;
+    pl_dtype dtype, kv_dtype;
+    uint32_t ranks;
+    uint32_t max_rows;      /* tokens in a step */
+    uint32_t max_spans;     /* sequences in a step */
+    uint32_t max_model_len; /* prompt and output of one sequence */
+    uint32_t page_count;    /* KV pages, each with room in every layer */
+} pl_settings;
+
+typedef struct {
+    pl_settings settings;
+    uint32_t rank;
+    uint32_t threads; /* CPU only */
+    pl_shard shard;
+} pl_assignment;

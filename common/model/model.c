@@ -1,0 +1,105 @@
+#include "common/model/model.h"
+
+#include <math.h>
+
+#include "common/base/size.h"
+
+static bool check_ranges(const pl_model *m, pl_status *st) {
+    const struct {
+        const char *name;
+        uint32_t value, limit;
+    } ranges[] = {
+        {"number of layers", m->layers, 1024},
+        {"hidden size", m->hidden, 1U << 16},
+        {"number of attention heads", m->heads, 1024},
+        {"number of KV heads", m->kv_heads, 1024},
+        {"head size", m->head_size, 256},
+        {"MLP width", m->mlp_width, 1U << 20},
+        {"vocabulary size", m->vocab, 1U << 22},
+        {"context length", m->max_positions, 1U << 24},
+    };
+    for (size_t i = 0; i < PL_COUNT(ranges); i++)
+        if (ranges[i].value == 0 || ranges[i].value > ranges[i].limit)
+            return pl_fail(st, PL_INVALID, "the model's %s is %u, but only 1 to %u is supported",
+                           ranges[i].name, ranges[i].value, ranges[i].limit);
+    return true;
+}
+
+static bool positive(double value) {
+    return isfinite(value) && value > 0;
+}
+
+static bool check_rope(const pl_model *m, pl_status *st) {
+    const pl_rope *r = &m->rope;
+    if (r->kind == PL_ROPE_NONE) return true;
+    if (m->head_size % 2 != 0)
+        return pl_fail(st, PL_INVALID, "a rotary embedding needs an even head size, not %u", m->head_size);
+    if (!positive(r->theta)) return pl_fail(st, PL_INVALID, "rope_theta must be positive, not %g", r->theta);
+    if (r->kind != PL_ROPE_PLAIN && !positive(r->factor))
+        return pl_fail(st, PL_INVALID, "the rope scaling factor must be positive, not %g", r->factor);
+    if (r->kind == PL_ROPE_LLAMA3 &&
+        !(positive(r->low_factor) && positive(r->high_factor - r->low_factor) && r->original_max_positions))
+        return pl_fail(st, PL_INVALID,
+                       "llama3 rope scaling needs 0 < low_freq_factor < high_freq_factor and a positive "
+                       "original_max_position_embeddings");
+    return true;
+}
+
+bool pl_model_check(const pl_model *m, pl_status *st) {
+    if (!check_ranges(m, st) || !check_rope(m, st)) return false;
+    if (m->heads % m->kv_heads != 0)
+        return pl_fail(st, PL_INVALID, "the model's %u attention heads are not a multiple of its %u KV heads",
+                       m->heads, m->kv_heads);
+    if (m->hidden % 16 != 0)
+        return pl_fail(st, PL_INVALID, "the model's hidden size is %u, but only multiples of 16 are supported",
+                       m->hidden);
+    if (!isfinite(m->norm_epsilon) || m->norm_epsilon < 0)
+        return pl_fail(st, PL_INVALID, "the norms' epsilon must not be negative, but is %g",
+                       (double)m->norm_epsilon);
+    return true;
+}
+
+bool pl_model_tensor(const pl_model *m, pl_role role, bool bias, pl_tensor *t) {
+    uint32_t query_width = m->heads * m->head_size;
+    uint32_t kv_width = m->kv_heads * m->head_size;
+    bool norm_bias = m->norm == PL_LAYER_NORM;
+    const struct {
+        bool present, has_bias;
+        uint32_t rows, cols; /* a norm has no columns */
+    } roles[PL_ROLE_COUNT] = {
+        [PL_EMBEDDING] = {true, false, m->vocab, m->hidden},
+        [PL_POSITIONS] = {m->learned_positions, false, m->max_positions, m->hidden},
+        [PL_FINAL_NORM] = {true, norm_bias, m->hidden, 0},
+        [PL_HEAD] = {!m->tied_head, false, m->vocab, m->hidden},
+        [PL_ATTENTION_NORM] = {true, norm_bias, m->hidden, 0},
+        [PL_QUERY] = {true, m->qkv_bias, query_width, m->hidden},
+        [PL_KEY] = {true, m->qkv_bias, kv_width, m->hidden},
+        [PL_VALUE] = {true, m->qkv_bias, kv_width, m->hidden},
+        [PL_QKV] = {true, m->qkv_bias, query_width + 2 * kv_width, m->hidden},
+        [PL_ATTENTION_OUT] = {true, m->out_bias, m->hidden, query_width},
+        [PL_MLP_NORM] = {true, norm_bias, m->hidden, 0},
+        [PL_GATE] = {m->gated_mlp, m->mlp_bias, m->mlp_width, m->hidden},
+        [PL_UP] = {true, m->mlp_bias, m->mlp_width, m->hidden},
+        [PL_DOWN] = {true, m->mlp_bias, m->hidden, m->mlp_width},
+    };
+    bool vector = bias || roles[role].cols == 0;
+    *t = (pl_tensor){.role = role,
+                     .bias = bias,
+                     .vector = vector,
+                     .rows = roles[role].rows,
+                     .cols = vector ? 1 : roles[role].cols};
+    return roles[role].present && (!bias || roles[role].has_bias);
+}
+
+size_t pl_model_parameters(const pl_model *m) {
+    size_t total = 0;
+    for (pl_role role = 0; role < PL_ROLE_COUNT; role++) {
+        if (role == PL_QKV) continue; /* counted as its three parts */
+        for (int bias = 0; bias < 2; bias++) {
+            pl_tensor t;
+            if (!pl_model_tensor(m, role, bias, &t)) continue;
+            total = pl_add(total, pl_mul(pl_mul(t.rows, t.cols), role >= PL_ATTENTION_NORM ? m->layers : 1));
+        }
+    }
+    return total;
+}

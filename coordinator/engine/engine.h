@@ -1,0 +1,152 @@
+/* engine.h: turns requests into replies: validate, render, tokenize, schedule, detokenize. Every API and
+ * command is an adapter over its one request type. Any thread may call it.
+ *     pl_engine *e = pl_engine_create(&config, st);   // refuses requests as PL_UNAVAILABLE until started
+ *     pl_engine_start(e, ranks, st);
+ *     pl_request r = pl_request_defaults();  r.prompts = &prompt;  r.prompt_count = 1;
+ *     pl_call *call = pl_engine_submit(e, &r, wake, context, st);
+ *     while (pl_call_next(call, &reply, st) != ...) ...   // after PL_CALL_WAIT, wait for `wake`
+ *     pl_call_release(call);
+ * Replies are pulled, so a client that stops reading stalls only itself, in bounded memory. */
+#pragma once
+
+#include "common/base/buffer.h"
+#include "coordinator/ranks/steps.h"
+
+typedef struct pl_tokenizer pl_tokenizer;
+typedef struct pl_chat_template pl_chat_template;
+
+typedef struct pl_engine pl_engine;
+typedef struct pl_call pl_call;
+
+typedef struct {
+    const char *data; /* may hold NUL */
+    size_t size;
+} pl_text;
+
+typedef struct {
+    pl_text role, content;
+} pl_message;
+
+typedef enum { PL_PROMPT_TEXT, PL_PROMPT_TOKENS, PL_PROMPT_MESSAGES } pl_prompt_kind;
+
+typedef struct {
+    pl_prompt_kind kind;
+    pl_text text;
+    const int32_t *tokens;
+    const pl_message *messages;
+    size_t count; /* of tokens or messages */
+} pl_prompt;
+
+/* Options have the names and meanings that they have in OpenAI's API and vLLM. */
+typedef struct {
+    const pl_prompt *prompts;
+    size_t prompt_count;
+    bool add_special_tokens; /* to text prompts, as the tokenizer's post-processor asks */
+
+    bool has_max_tokens; /* else until the context is full */
+    int64_t max_tokens;  /* 0 scores the prompt and generates nothing */
+    int64_t min_tokens;
+    int64_t n;
+    int64_t best_of; /* 0: n */
+
+    double temperature, top_p, min_p;
+    int64_t top_k; /* 0 or -1: off */
+    bool has_seed;
+    int64_t seed;
+    double repetition_penalty, presence_penalty, frequency_penalty;
+    const pl_bias *logit_bias;
+    size_t logit_bias_count;
+
+    const pl_text *stop;
+    size_t stop_count;
+    const int32_t *stop_token_ids;
+    size_t stop_token_id_count;
+    bool ignore_eos;
+    bool skip_special_tokens;
+
+    bool has_logprobs, has_prompt_logprobs;
+    int64_t logprobs, prompt_logprobs; /* alternatives for each token, up to PL_MAX_LOGPROBS */
+} pl_request;
+
+pl_request pl_request_defaults(void);
+
+typedef enum { PL_UNFINISHED, PL_FINISH_STOP, PL_FINISH_LENGTH } pl_finish;
+const char *pl_finish_name(pl_finish finish); /* "", "stop" or "length" */
+
+/* A bounded piece of one choice's answer. Its prompt's scores come, with the prompt's first choice, before
+ * any of its tokens. Valid until the next pl_call_next or pl_call_release. */
+typedef struct {
+    uint32_t index; /* prompt * n + choice */
+    pl_text text;   /* whole characters of valid UTF-8, without an end token or a stop string */
+    const int32_t *tokens;
+    const pl_score *logprobs; /* [token_count], if asked for */
+    size_t token_count;
+    uint32_t logprob_alternatives;
+
+    const pl_score *prompt_logprobs; /* position 0 has only its token, and rank 0 */
+    size_t prompt_logprob_count;
+    size_t prompt_logprob_first; /* the position of prompt_logprobs[0] */
+    uint32_t prompt_logprob_alternatives;
+
+    pl_finish finish;                                         /* set in a choice's last reply */
+    uint32_t prompt_tokens, cached_tokens, completion_tokens; /* so far */
+} pl_reply;
+
+typedef enum { PL_CALL_REPLY, PL_CALL_WAIT, PL_CALL_DONE, PL_CALL_FAILED } pl_call_state;
+
+/* Says that pl_call_next has something new. It runs on one of the engine's threads, perhaps under its lock
+ * and perhaps before pl_engine_submit returns, so it must be quick and must not call the engine. It never
+ * runs once pl_call_release has returned. */
+typedef void pl_wake(void *context);
+
+typedef struct {
+    uint32_t max_queued_requests; /* accepted and not yet released; past it, PL_EXHAUSTED at once */
+    size_t max_queued_bytes;      /* of those requests' copies, tokens and unread replies; likewise */
+    bool prefix_caching;
+    /* Called once, on the engine's thread, if a rank fails; by then open calls have failed as PL_UNAVAILABLE. */
+    void (*on_failure)(void *context, const pl_status *cause);
+    void *context;
+} pl_engine_config;
+
+/* What the engine borrows from the checkpoint, until it is destroyed. */
+typedef struct {
+    const pl_tokenizer *tokenizer;         /* NULL: only token ids go in and out */
+    const pl_chat_template *chat_template; /* NULL: messages are refused, with `no_chat_reason` */
+    const char *no_chat_reason;
+    const int32_t *end_tokens;
+    size_t end_token_count;
+} pl_engine_text;
+
+pl_engine *pl_engine_create(const pl_engine_config *config, pl_status *st);
+/* From here until pl_engine_stop, only the engine runs steps on `ranks`. */
+bool pl_engine_start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_status *st);
+/* Fails open and later calls as PL_UNAVAILABLE and joins the engine's threads. It may be called twice. */
+void pl_engine_stop(pl_engine *e);
+void pl_engine_destroy(pl_engine *e); /* stops it; every call must have been released */
+
+/* The most host memory that an engine holds, its queue included, for the plan. */
+size_t pl_engine_host_bytes(const pl_engine_config *config, const pl_settings *settings);
+
+bool pl_engine_ready(pl_engine *e);
+const pl_plan *pl_engine_plan(pl_engine *e); /* NULL until started */
+
+typedef struct {
+    uint32_t open_calls, waiting_sequences, running_sequences;
+    uint32_t pages, pages_held; /* cached pages that nobody uses count as free */
+    uint64_t steps, prompt_tokens, cached_tokens, generated_tokens, preemptions;
+} pl_engine_stats;
+pl_engine_stats pl_engine_statistics(pl_engine *e);
+
+/* Copies the request. What can be refused without tokenizing is refused here, and the rest by pl_call_next. */
+pl_call *pl_engine_submit(pl_engine *e, const pl_request *request, pl_wake *wake, void *context, pl_status *st);
+/* Never blocks. One thread at a time uses a call. `st` is set with PL_CALL_FAILED. */
+pl_call_state pl_call_next(pl_call *call, pl_reply *reply, pl_status *st);
+void pl_call_release(pl_call *call); /* cancels whatever is unfinished */
+
+/* These run on the caller's thread, for as long as the input needs. `tokens` gains int32_t values. */
+bool pl_engine_tokenize(pl_engine *e, const pl_prompt *prompt, bool add_special_tokens, pl_buffer *tokens,
+                        pl_status *st);
+bool pl_engine_detokenize(pl_engine *e, const int32_t *tokens, size_t count, bool skip_special_tokens,
+                          pl_buffer *text, pl_status *st);
+/* A token's own bytes, which need not be UTF-8; empty if it has none. Valid until the engine is destroyed. */
+pl_text pl_engine_token_bytes(pl_engine *e, int32_t token);

@@ -1,0 +1,180 @@
+/* ops.h: what a back end gives the worker: a device, its memory, and the operations of a forward pass.
+ * A worker program links one back end, which defines pl_backend.
+ *     pl_device *d = op->open(&config, st);        // with every other rank
+ *     op->warm(d, st);                             // whatever allocates by itself, does so now
+ *     void *block = op->allocate(d, bytes, st);    // once
+ *     op->bind(d, scratch);
+ *     op->embed(d, ...); ... op->mark(d, 0); op->reached(d, 0, &done, st);
+ *
+ * One thread calls a device. Operations run in order, perhaps later than the call, and allocate nothing.
+ * They return nothing: the device keeps its first failure, and `reached` or `finish` reports it.
+ *
+ * Pointers are into the device's block and aligned to 256 bytes, unless named `host`. A pl_batch is on
+ * the host and its arrays are on the device. Activations are dense, row-major, of pl_activation_dtype, and
+ * have room for max_rows rows; an operation may read and spoil the rows past the step's. Sums are fp32.
+ *
+ * Every rank makes the same calls, also with an empty shard. A "collective" gives all ranks the same bits. */
+#pragma once
+
+#include "common/base/batch.h"
+#include "common/base/layer.h"
+#include "common/base/status.h"
+#include "common/base/weights.h"
+#include "kernels/sizes.h"
+
+PL_BEGIN_C
+
+#define PL_FENCES 8
+
+typedef struct pl_device pl_device;
+
+typedef struct {
+    pl_shape shape;
+    uint32_t rank;
+    uint32_t ordinal;                    /* GPU: which of the visible devices */
+    uint8_t group_id[PL_GROUP_ID_BYTES]; /* from rank 0's make_group_id */
+    void *host_link;                     /* pl_sizes.link_bytes, zeroed and shared by all ranks */
+    const uint32_t *host_cpus;           /* CPU: [threads] processors to pin threads to, or NULL */
+    int64_t patience_ns;                 /* how long start-up may wait for the other ranks */
+} pl_device_config;
+
+/* Part of a checkpoint's tensor, and where it goes. Element (r, c) is at host_data[r * row_stride +
+ * c * col_stride], and becomes (first_row + r * row_step, first_col + c). One of the strides is 1.
+ * The data need not be aligned. It is read until the next fence is reached. */
+typedef struct {
+    const void *host_data;
+    pl_dtype dtype; /* PL_F32, PL_F16 or PL_BF16 */
+    size_t row_stride, col_stride;
+    uint32_t rows, cols;
+    uint32_t first_row, row_step, first_col; /* first_col is a multiple of 16; row_step is 1 or 2 */
+} pl_piece;
+
+/* out[row] = the row's token's embedding if this rank has it, plus its position's if it has those, or zeros.
+ * Resolves pending tokens from batch->sampled (PL_NO_TOKEN becomes 0) and records each token beside its KV. */
+typedef struct {
+    pl_matrix tokens;     /* [vocab_count, padded; hidden] */
+    pl_matrix positions;  /* [positions, padded; hidden], or empty */
+    int32_t *page_tokens; /* [pages, PL_PAGE_TOKENS] */
+    void *out;            /* [rows, hidden] */
+} pl_embed_args;
+
+/* angles[row][i] = cosine and sine of the fp32 product position * frequencies[i], to within 1e-6. */
+typedef struct {
+    const float *frequencies; /* [pairs] */
+    uint32_t pairs;
+    float *angles; /* [rows, pairs, 2] */
+} pl_angles_args;
+
+/* Collective. residual += (the sum of delta over ranks) + bias; out = norm(residual). Spoils delta. */
+typedef struct {
+    void *delta;       /* [rows, hidden] */
+    const float *bias; /* [hidden], or NULL */
+    float *residual;   /* [rows, hidden] */
+    bool first;        /* the residual counts as zero, and is not read */
+    pl_norm_kind kind;
+    float epsilon;
+    pl_norm norm;
+    void *out; /* [rows, hidden] */
+} pl_reduce_norm_args;
+
+/* Projects to the rank's query heads, then its K heads, then its V heads, head_stride rows each. Turns the
+ * first `pairs` adjacent pairs of each Q and K head, (x, y) to (x cos - y sin, y cos + x sin): the loader
+ * has reordered rows so that every family's pairs are adjacent. Writes K and V to the rows' pages. */
+typedef struct {
+    const void *in; /* [rows, hidden] */
+    pl_linear weights;
+    const float *angles;
+    uint32_t pairs; /* 0: no rotary embedding */
+    pl_kv kv;
+    void *query; /* [rows, heads, head_stride] */
+} pl_qkv_args;
+
+/* Causal attention of each row over its sequence's cached K and V, its own included. */
+typedef struct {
+    const void *query;
+    pl_kv kv;
+    float scale;
+    void *out; /* [rows, heads, head_stride] */
+} pl_attend_args;
+
+/* out = activation(in * W' + bias). When gated, rows 2i and 2i + 1 of W are gate and up, and
+ * out[i] = activation(gate) * up. */
+typedef struct {
+    const void *in; /* [rows, hidden] */
+    pl_linear weights;
+    pl_activation activation;
+    void *out; /* [rows, mlp_width] */
+} pl_expand_args;
+
+/* out = in * W'; zeros if W has no columns. */
+typedef struct {
+    const void *in; /* [rows, W's cols] */
+    pl_matrix matrix;
+    void *out; /* [rows, hidden] */
+} pl_project_args;
+
+typedef struct {
+    const void *in;    /* [rows, hidden], after the final norm */
+    pl_linear weights; /* [vocab_count, padded; hidden] */
+} pl_head_args;
+
+typedef struct {
+    /* Lists the devices that this process can see, without creating a context on any. Seeing none is no
+     * failure. A driver that is too old or broken is one, and the message names what is needed. */
+    bool (*list)(pl_device_info *host_infos, uint32_t capacity, uint32_t *count, pl_status *st);
+    bool (*make_group_id)(uint8_t id[PL_GROUP_ID_BYTES], uint32_t ranks, pl_status *st);
+    /* Collective. Refuses a shape or a device that this build cannot run. */
+    pl_device *(*open)(const pl_device_config *config, pl_device_info *info, pl_status *st);
+    /* Collective. Tests the collectives, and runs whatever allocates at first use (kernels, cuBLASLt's
+     * shapes, NCCL's sizes) on a block of its own, which it frees. */
+    bool (*warm)(pl_device *d, pl_status *st);
+    bool (*free_bytes)(pl_device *d, size_t *bytes, pl_status *st); /* SIZE_MAX on the CPU */
+    void (*close)(pl_device *d);                                    /* frees the block, and unpins */
+
+    /* The one block, really backed by memory. Its contents are undefined. A shortage is PL_NO_FIT. */
+    void *(*allocate)(pl_device *d, size_t bytes, pl_status *st);
+    void (*bind)(pl_device *d, void *scratch); /* pl_sizes.scratch_bytes of the block, contents undefined */
+    /* Makes copies from or to host memory asynchronous. They still work if this fails. */
+    bool (*pin)(pl_device *d, void *host, size_t bytes, pl_status *st);
+    void (*unpin)(pl_device *d, void *host);
+
+    /* These three take any alignment. */
+    void (*fill)(pl_device *d, void *to, uint8_t byte, size_t bytes);
+    void (*upload)(pl_device *d, void *to, const void *host_from, size_t bytes);
+    void (*download)(pl_device *d, void *host_to, const void *from, size_t bytes);
+    /* Convert and repack a piece of any size into a matrix that was zeroed. A vector's piece has one column. */
+    void (*place_matrix)(pl_device *d, const pl_matrix *to, const pl_piece *piece);
+    void (*place_vector)(pl_device *d, float *to, const pl_piece *piece);
+
+    /* A fence is reached once all that was asked before its mark is done. `reached` never blocks. */
+    void (*mark)(pl_device *d, uint32_t fence);
+    bool (*reached)(pl_device *d, uint32_t fence, bool *done, pl_status *st);
+    bool (*finish)(pl_device *d, pl_status *st); /* waits for everything */
+
+    void (*embed)(pl_device *d, const pl_batch *b, const pl_embed_args *a);
+    void (*angles)(pl_device *d, const pl_batch *b, const pl_angles_args *a);
+    void (*reduce_norm)(pl_device *d, const pl_batch *b, const pl_reduce_norm_args *a);
+    void (*qkv)(pl_device *d, const pl_batch *b, const pl_qkv_args *a);
+    void (*attend)(pl_device *d, const pl_batch *b, const pl_attend_args *a);
+    void (*expand)(pl_device *d, const pl_batch *b, const pl_expand_args *a);
+    void (*project)(pl_device *d, const pl_batch *b, const pl_project_args *a);
+
+    /* Collective. Every rank's logits for the last row of each sampler's span, as [ranks, samplers,
+     * vocab_stride] with room for max_spans samplers. Entries past the vocabulary hold anything. */
+    void (*logits)(pl_device *d, const pl_batch *b, const pl_head_args *a, float *logits);
+    /* Fills batch->sampled as pl_sampler describes, with the same bits wherever the logits have. */
+    void (*sample)(pl_device *d, const pl_batch *b, const float *logits, const int32_t *page_tokens);
+    /* Collective. Fills batch->scored. Walks the rank's vocabulary in tiles with a running log-sum-exp and
+     * top-k, then merges the ranks', so that no [rows, vocabulary] buffer exists. */
+    void (*score)(pl_device *d, const pl_batch *b, const pl_head_args *a);
+
+    /* For `plimsoll bench`, with no step in flight and on memory of its own, which it frees. Collective only
+     * in that ranks measure at the same time. Gives this rank's best rates: bytes read a second from main
+     * memory (on a GPU, read plus written by a large copy), and fp32 operations a second (on a GPU, those
+     * of a large cuBLASLt product in the model's type). */
+    bool (*ceilings)(pl_device *d, double *bytes_per_second, double *flops, pl_status *st);
+} pl_ops;
+
+extern const pl_ops pl_backend;
+
+PL_END_C
