@@ -1,0 +1,41 @@
+/* chat_template.h: renders a conversation into a prompt with the model's own Jinja template, byte for byte as
+ * transformers does. Once loaded, a template never changes, and any number of threads may use it.
+ *     pl_status why = {0};
+ *     pl_chat_template *t = pl_chat_template_load(folder, NULL, &why);   // NULL: serve without chat, and say
+ * why json_t *messages = json_array(); bool ok = pl_chat_add_message(messages, pl_span_of("user"),
+ * pl_span_of("Hello"), st) && pl_chat_template_render(t, &(pl_chat){.messages = messages,
+ * .add_generation_prompt = true}, max_bytes, &prompt, st); json_decref(messages); The template writes any BOS
+ * itself, so encode the prompt without add_special_tokens. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/base/buffer.h"
+#include "common/base/status.h"
+#include "coordinator/text/span.h"
+
+typedef struct pl_chat_template pl_chat_template;
+
+/* Takes the template from `file` if that is not NULL, else from the folder's chat_template.jinja, else from
+ * its tokenizer_config.json, which also gives the special tokens. If there is no template, or it uses
+ * something that is not supported, the status says so in words that are fit for a client. */
+pl_chat_template *pl_chat_template_load(const char *folder, const char *file, pl_status *st);
+void pl_chat_template_free(pl_chat_template *t);
+
+typedef struct {
+    const json_t *messages;  /* an array of objects, in OpenAI's shape */
+    const json_t *tools;     /* an array, or NULL. With tools, a template named "tool_use" is preferred */
+    const json_t *variables; /* an object of further variables, such as enable_thinking, or NULL */
+    bool add_generation_prompt;
+} pl_chat;
+
+/* Appends {"role": role, "content": content} to an array. Text that is not UTF-8 is PL_INVALID. */
+bool pl_chat_add_message(json_t *messages, pl_span role, pl_span content, pl_status *st);
+
+/* Appends the prompt, or leaves `prompt` as it was and fails: as PL_INVALID if the template rejects the
+ * conversation, and as PL_EXHAUSTED if the prompt would pass `max_bytes` or takes too much work. */
+bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, size_t max_bytes,
+                             pl_buffer *prompt, pl_status *st);
+
+/* For the plan: the most memory that one rendering takes, the growth of `prompt` included. */
+size_t pl_chat_template_render_bytes(size_t max_bytes);

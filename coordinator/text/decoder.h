@@ -1,0 +1,39 @@
+/* decoder.h: turns tokens into text as they arrive, and ends it at a stop string. What it releases is always
+ * whole characters of valid UTF-8, and never part of a stop string. Unstreamed text is the same calls into
+ * one buffer, so the two cannot differ. Time is linear in the text, however many stop strings there are.
+ *     pl_decoder d = pl_decoder_start(tokenizer, (pl_decoder_options){.stops = stops, .continues = true});
+ *     for (each token)
+ *         if (pl_decoder_push(&d, token, count > min_tokens, &text)) return STOPPED;
+ *     pl_decoder_finish(&d, &text);   // at an end token or the length limit
+ * A decoder is plain data: it owns no memory, and may be copied or dropped. Check `text.failed`. */
+#pragma once
+
+#include "coordinator/text/stops.h"
+#include "coordinator/text/tokenizer.h"
+
+typedef struct {
+    const pl_stops *stops; /* borrowed; NULL for none */
+    bool skip_special_tokens;
+    /* The tokens follow a prompt. If not, they start a text, and a tokenizer that puts a space before each
+     * text (as Llama 2's does) takes it off again. */
+    bool continues;
+} pl_decoder_options;
+
+typedef struct { /* private */
+    const pl_tokenizer *tokenizer;
+    pl_decoder_options options;
+    pl_stop_state held;
+    uint8_t partial[4]; /* the start of a character */
+    uint8_t partial_size;
+    bool stopped;
+} pl_decoder;
+
+pl_decoder pl_decoder_start(const pl_tokenizer *t, pl_decoder_options options);
+
+/* Appends the text that can now be released. Returns true if a stop string ended in this token: the text then
+ * ends just before it, and later calls add nothing. A stop string that ends while `may_stop` is false is
+ * ordinary text. An id without text gives nothing, and bytes that are not UTF-8 give U+FFFD. */
+bool pl_decoder_push(pl_decoder *d, int32_t token, bool may_stop, pl_buffer *text);
+
+/* Releases what was held back. A character that was cut short becomes one U+FFFD. */
+void pl_decoder_finish(pl_decoder *d, pl_buffer *text);

@@ -1,0 +1,46 @@
+/* tokenizer.h: turns text into token ids exactly as Hugging Face's `tokenizers` does with the same
+ * tokenizer.json. A step that is not supported is refused by name. Once loaded, a tokenizer never changes,
+ * and any number of threads may use it. decoder.h goes the other way.
+ *     pl_tokenizer *t = pl_tokenizer_present(folder) ? pl_tokenizer_load(folder, st) : NULL;
+ *     pl_buffer ids = {0};
+ *     if (!pl_tokenizer_encode(t, text, size, true, max_model_len, &ids, st)) return false;
+ *     use((const int32_t *)ids.data, ids.size / sizeof(int32_t)); */
+#pragma once
+
+#include <stdint.h>
+
+#include "common/base/buffer.h"
+#include "common/base/status.h"
+
+typedef struct pl_tokenizer pl_tokenizer;
+
+/* Whether the folder has a tokenizer.json. If not, pl_tokenizer_load fails with a message that is fit for a
+ * warning: it names any tokenizer of another format that is there, and how to convert it. */
+bool pl_tokenizer_present(const char *folder);
+
+/* Reads tokenizer.json, and tokenizer_config.json if there is one. */
+pl_tokenizer *pl_tokenizer_load(const char *folder, pl_status *st);
+void pl_tokenizer_free(pl_tokenizer *t);
+
+/* Appends int32_t ids to `ids`, or leaves it as it was and fails: as PL_INVALID if the text is not UTF-8, and
+ * as PL_EXHAUSTED, without reading on, once it is known to need more than `max_tokens` (SIZE_MAX: no limit).
+ * Special tokens that are spelled out in the text are always recognised. `add_special_tokens` adds those of
+ * the post-processor, such as BOS; leave it off for a rendered chat, whose template writes its own. */
+bool pl_tokenizer_encode(const pl_tokenizer *t, const char *text, size_t size, bool add_special_tokens,
+                         size_t max_tokens, pl_buffer *ids, pl_status *st);
+
+/* One more than the highest id. A model's vocabulary is often padded beyond it. */
+uint32_t pl_tokenizer_id_count(const pl_tokenizer *t);
+
+/* The bytes that a token stands for, which need not be UTF-8 and may hold NUL. They live as long as the
+ * tokenizer. Any id may be asked for: one without text has size 0. Never NULL. */
+const char *pl_tokenizer_token_bytes(const pl_tokenizer *t, int32_t id, size_t *size);
+bool pl_tokenizer_is_special(const pl_tokenizer *t, int32_t id);
+
+/* The id of tokenizer_config.json's eos_token, or -1. */
+int32_t pl_tokenizer_end_token(const pl_tokenizer *t);
+
+/* For the plan. The most host memory that a tokenizer takes, which is while it loads; */
+size_t pl_tokenizer_host_bytes(size_t vocab_size);
+/* and the most that one call of pl_tokenizer_encode takes, the growth of `ids` included. */
+size_t pl_tokenizer_encode_bytes(size_t text_bytes, size_t max_tokens);
