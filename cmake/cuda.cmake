@@ -1,1 +1,76 @@
-# Finds the CUDA toolkit, where there is one.
+# Finds the CUDA toolkit, cuBLASLt and NCCL, as PLIMSOLL_CUDA asks. Sets PLIMSOLL_HAVE_CUDA, and with it
+# PLIMSOLL_CUDA_INCLUDE_DIRS and the target pl_cuda_libraries. CUDAToolkit_ROOT and NCCL_ROOT guide the search.
+set(PLIMSOLL_HAVE_CUDA OFF)
+string(TOUPPER "${PLIMSOLL_CUDA}" cuda_wanted)
+if(NOT cuda_wanted MATCHES "^(AUTO|ON|OFF)$")
+  message(FATAL_ERROR "PLIMSOLL_CUDA is '${PLIMSOLL_CUDA}': set it to AUTO, ON or OFF")
+elseif(cuda_wanted STREQUAL "OFF")
+  return()
+endif()
+
+macro(pl_without_cuda level reason)
+  if(cuda_wanted STREQUAL "ON")
+    message(FATAL_ERROR "PLIMSOLL_CUDA is ON, but ${reason}")
+  endif()
+  message(${level} "Building the CPU worker alone: ${reason}")
+  return()
+endmacro()
+
+if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+  find_program(PLIMSOLL_NVCC nvcc
+    HINTS ${CUDAToolkit_ROOT} ENV CUDAToolkit_ROOT ENV CUDA_HOME ENV CUDA_PATH
+    PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES bin)
+  if(NOT PLIMSOLL_NVCC)
+    pl_without_cuda(STATUS "nvcc was not found. Install CUDA 12.0 or later, or set CUDAToolkit_ROOT.")
+  endif()
+  set(CMAKE_CUDA_COMPILER ${PLIMSOLL_NVCC} CACHE FILEPATH "The CUDA compiler")
+endif()
+
+# Code for sm_80 also runs on 8.6 and 8.9, and the driver compiles the PTX of 90 for anything newer.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real;90" CACHE STRING "The GPUs to compile for")
+endif()
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+enable_language(CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.0)
+  pl_without_cuda(WARNING "nvcc is version ${CMAKE_CUDA_COMPILER_VERSION}. Install CUDA 12.0 or later.")
+endif()
+
+# Python's nvidia packages, and toolkits made of them, may have only the versioned names.
+string(REGEX MATCH "^[0-9]+" cuda_major ${CMAKE_CUDA_COMPILER_VERSION})
+set(cuda_roots ${NCCL_ROOT} $ENV{NCCL_ROOT} ${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}
+               ${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}/../nccl ${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}/../cublas)
+foreach(folder ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  list(APPEND cuda_roots ${folder}/..)
+endforeach()
+find_path(PLIMSOLL_CUDART_INCLUDE cuda_runtime_api.h HINTS ${cuda_roots} PATH_SUFFIXES include)
+find_path(PLIMSOLL_CUBLASLT_INCLUDE cublasLt.h HINTS ${cuda_roots} PATH_SUFFIXES include)
+find_path(PLIMSOLL_NCCL_INCLUDE nccl.h HINTS ${cuda_roots} PATH_SUFFIXES include)
+find_library(PLIMSOLL_CUDART cudart_static HINTS ${cuda_roots} PATH_SUFFIXES lib64 lib)
+find_library(PLIMSOLL_CUBLASLT NAMES cublasLt libcublasLt.so.${cuda_major} NAMES_PER_DIR
+  HINTS ${cuda_roots} PATH_SUFFIXES lib64 lib)
+find_library(PLIMSOLL_NCCL NAMES nccl libnccl.so.2 NAMES_PER_DIR HINTS ${cuda_roots} PATH_SUFFIXES lib64 lib)
+if(NOT (PLIMSOLL_CUDART AND PLIMSOLL_CUDART_INCLUDE AND PLIMSOLL_CUBLASLT AND PLIMSOLL_CUBLASLT_INCLUDE))
+  pl_without_cuda(WARNING "the toolkit lacks the static runtime or cuBLASLt. Install its development packages.")
+endif()
+if(NOT (PLIMSOLL_NCCL AND PLIMSOLL_NCCL_INCLUDE))
+  pl_without_cuda(WARNING "NCCL was not found. Install libnccl-dev (2.14 or later), or set NCCL_ROOT.")
+endif()
+
+set(PLIMSOLL_HAVE_CUDA ON)
+set(PLIMSOLL_CUDA_INCLUDE_DIRS ${PLIMSOLL_NCCL_INCLUDE} ${PLIMSOLL_CUBLASLT_INCLUDE} ${PLIMSOLL_CUDART_INCLUDE}
+                               ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+list(REMOVE_DUPLICATES PLIMSOLL_CUDA_INCLUDE_DIRS)
+
+add_library(pl_cuda_libraries INTERFACE)
+target_include_directories(pl_cuda_libraries SYSTEM INTERFACE ${PLIMSOLL_CUDA_INCLUDE_DIRS})
+target_link_libraries(pl_cuda_libraries INTERFACE
+  ${PLIMSOLL_CUBLASLT} ${PLIMSOLL_NCCL} ${PLIMSOLL_CUDART} Threads::Threads ${CMAKE_DL_LIBS} rt)
+
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;-Xptxas=--warn-on-spills>")
+if(PLIMSOLL_WERROR)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
+endif()
+message(STATUS "CUDA ${CMAKE_CUDA_COMPILER_VERSION} for ${CMAKE_CUDA_ARCHITECTURES}, with ${PLIMSOLL_NCCL}")

@@ -1,0 +1,135 @@
+/* primitives.cuh: all that the kernels need beyond ordinary CUDA C: inline PTX, launching, shared memory.
+ * The emulated GPU supplies a twin of each. Older cards get variants of these, and the same kernels.
+ *     __global__ void kernel(args a) { float *sums = PL_SHARED(float); ... }
+ *     PL_LAUNCH(kernel, grid, threads, shared_bytes, stream, a);
+ *
+ * "Warp-wide" means that all 32 lanes make the call together. In layouts, g is lane / 4 and t is lane % 4,
+ * and a register holds two adjacent 16-bit elements, the first in its low half. */
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+#include <stdint.h>
+
+#ifdef PL_EMULATED
+#include "tests/emulator/primitives.h"
+#else
+
+/* `kernel` is a __global__ function or a pointer to one, and `grid` and `block` are dim3 or integers.
+ * A failure is left for cudaGetLastError. */
+// clang-format off
+#define PL_LAUNCH(kernel, grid, block, shared_bytes, stream, ...) \
+    (kernel)<<<(grid), (block), (shared_bytes), (stream)>>>(__VA_ARGS__)
+// clang-format on
+
+/* The block's dynamic shared memory, aligned to 128 bytes. Kernels declare no other. */
+extern __shared__ __align__(128) unsigned char pl_shared_memory[];
+#define PL_SHARED(type) (reinterpret_cast<type *>(pl_shared_memory))
+
+static __device__ __forceinline__ uint32_t pl_shared_address(const void *shared) {
+    return (uint32_t)__cvta_generic_to_shared(shared);
+}
+
+/* Warp-wide. c[16, 8] += a[16, 16] * b[16, 8], where T is __half or (from sm_80) __nv_bfloat16.
+ *     a[0]: row g, columns 2t..     a[1]: row g + 8, columns 2t..
+ *     a[2]: row g, columns 2t + 8.. a[3]: row g + 8, columns 2t + 8..
+ *     b0: rows 2t.., column g       b1: rows 2t + 8.., column g
+ *     c[0], c[1]: row g, columns 2t and 2t + 1; c[2], c[3]: the same of row g + 8 */
+template <typename T>
+__device__ __forceinline__ void pl_mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
+
+template <>
+__device__ __forceinline__ void pl_mma<__half>(float (&c)[4], const uint32_t (&a)[4], uint32_t b0,
+                                               uint32_t b1) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+                 "{%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};\n"
+                 "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+                 "{%0, %1, %2, %3}, {%6, %7}, {%9}, {%0, %1, %2, %3};"
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#endif
+}
+
+template <>
+__device__ __forceinline__ void pl_mma<__nv_bfloat16>(float (&c)[4], const uint32_t (&a)[4], uint32_t b0,
+                                                      uint32_t b1) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    __trap(); /* opening the device refuses bfloat16 here */
+#endif
+}
+
+/* Warp-wide (ldmatrix.x4). Loads four 8 x 8 matrices of 16-bit elements. Lane 8i + r names row r of matrix
+ * i: 16 aligned bytes of shared memory. m[i] gets matrix i's row g, columns 2t and 2t + 1. */
+static __device__ __forceinline__ void pl_load_matrices(uint32_t (&m)[4], const void *shared_row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                 : "r"(pl_shared_address(shared_row))
+                 : "memory");
+}
+
+/* The same, but m[i] gets matrix i's rows 2t and 2t + 1, column g. */
+static __device__ __forceinline__ void pl_load_matrices_transposed(uint32_t (&m)[4], const void *shared_row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                 : "r"(pl_shared_address(shared_row))
+                 : "memory");
+}
+
+/* Reads 16 aligned bytes of global memory that this kernel never writes, without keeping them in L1. */
+static __device__ __forceinline__ uint4 pl_load_streaming(const void *global) {
+    uint4 v;
+    asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "l"(__cvta_generic_to_global(global)));
+    return v;
+}
+
+/* Starts to copy 16 aligned bytes. Unless `wanted`, it writes zeros and does not read `global`. The bytes
+ * land at any time from now (as on sm_75) until this thread's pl_copy_wait. Other threads may read them
+ * after a barrier that follows the wait. */
+static __device__ __forceinline__ void pl_copy_async(void *shared, const void *global, bool wanted) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+                 :
+                 : "r"(pl_shared_address(shared)), "l"(__cvta_generic_to_global(global)), "r"(wanted ? 16 : 0)
+                 : "memory");
+#else
+    *static_cast<uint4 *>(shared) = wanted ? __ldg(static_cast<const uint4 *>(global)) : uint4{0, 0, 0, 0};
+#endif
+}
+
+/* Closes a group, perhaps empty, of this thread's copies. */
+static __device__ __forceinline__ void pl_copy_commit() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+/* Waits for all of this thread's closed groups but the latest PENDING. */
+template <int PENDING>
+__device__ __forceinline__ void pl_copy_wait() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
+}
+
+/* 2 to the power x, to 2 ulp in one instruction. Exactly 1 at 0. Results below 2^-126 become 0. */
+static __device__ __forceinline__ float pl_exp2(float x) {
+    float y;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
+#endif
