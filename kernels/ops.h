@@ -149,7 +149,12 @@ typedef struct {
     /* A fence is reached once all that was asked before its mark is done. `reached` never blocks. */
     void (*mark)(pl_device *d, uint32_t fence);
     bool (*reached)(pl_device *d, uint32_t fence, bool *done, pl_status *st);
-    bool (*finish)(pl_device *d, pl_status *st); /* waits for everything */
+    bool (*finish)(pl_device *d, pl_status *st); /* waits for everything, on both queues */
+
+    /* For offload, so NULL on the CPU. A second queue lets copies overlap operations: while `aside` is set,
+     * upload, download, mark and await go to it. `await` holds a queue until a fence's latest mark. */
+    void (*set_aside)(pl_device *d, bool aside);
+    void (*await)(pl_device *d, uint32_t fence);
 
     void (*embed)(pl_device *d, const pl_batch *b, const pl_embed_args *a);
     void (*angles)(pl_device *d, const pl_batch *b, const pl_angles_args *a);

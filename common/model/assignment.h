@@ -16,6 +16,8 @@ typedef struct {
     uint32_t max_spans;     /* sequences in a step */
     uint32_t max_model_len; /* prompt and output of one sequence */
     uint32_t page_count;    /* KV pages, each with room in every layer */
+    /* Layers whose KV, and whose matrices, live on the host and visit the GPU at each step. */
+    uint32_t offloaded_kv_layers, offloaded_weight_layers;
 } pl_settings;
 
 typedef struct {
