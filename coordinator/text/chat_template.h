@@ -2,8 +2,8 @@
  * transformers does. Once loaded, a template never changes, and any number of threads may use it.
  *     pl_status why = {0};
  *     pl_chat_template *t = pl_chat_template_load(folder, NULL, &why);   // NULL: serve without chat, and say
- * why json_t *messages = json_array(); bool ok = pl_chat_add_message(messages, pl_span_of("user"),
- * pl_span_of("Hello"), st) && pl_chat_template_render(t, &(pl_chat){.messages = messages,
+ * why json_t *messages = json_array(); bool ok = pl_chat_add_message(messages, pl_slice_of("user"),
+ * pl_slice_of("Hello"), st) && pl_chat_template_render(t, &(pl_chat){.messages = messages,
  * .add_generation_prompt = true}, max_bytes, &prompt, st); json_decref(messages); The template writes any BOS
  * itself, so encode the prompt without add_special_tokens. */
 #pragma once
@@ -12,7 +12,7 @@
 
 #include "common/base/buffer.h"
 #include "common/base/status.h"
-#include "coordinator/text/span.h"
+#include "coordinator/text/slice.h"
 
 typedef struct pl_chat_template pl_chat_template;
 
@@ -30,7 +30,7 @@ typedef struct {
 } pl_chat;
 
 /* Appends {"role": role, "content": content} to an array. Text that is not UTF-8 is PL_INVALID. */
-bool pl_chat_add_message(json_t *messages, pl_span role, pl_span content, pl_status *st);
+bool pl_chat_add_message(json_t *messages, pl_slice role, pl_slice content, pl_status *st);
 
 /* Appends the prompt, or leaves `prompt` as it was and fails: as PL_INVALID if the template rejects the
  * conversation, and as PL_EXHAUSTED if the prompt would pass `max_bytes` or takes too much work. */

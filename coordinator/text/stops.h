@@ -9,12 +9,12 @@
 
 #include "common/base/buffer.h"
 #include "common/base/status.h"
-#include "coordinator/text/span.h"
+#include "coordinator/text/slice.h"
 
 typedef struct pl_stops pl_stops;
 
 /* Copies the strings. One that is empty or not UTF-8 is PL_INVALID. `count` may be 0. */
-pl_stops *pl_stops_create(const pl_span *strings, size_t count, pl_status *st);
+pl_stops *pl_stops_create(const pl_slice *strings, size_t count, pl_status *st);
 void pl_stops_free(pl_stops *s);
 
 /* The most memory that stop strings of this total size take. */
@@ -23,5 +23,5 @@ size_t pl_stops_host_bytes(size_t total_bytes);
 /* For the decoder. The state stands for the text held back: the longest tail that may begin a stop string.
  * It starts at 0. pl_stops_feed appends what is released, and returns true at a stop. */
 typedef uint32_t pl_stop_state;
-bool pl_stops_feed(const pl_stops *s, pl_stop_state *state, pl_span text, bool may_stop, pl_buffer *out);
+bool pl_stops_feed(const pl_stops *s, pl_stop_state *state, pl_slice text, bool may_stop, pl_buffer *out);
 void pl_stops_flush(const pl_stops *s, pl_stop_state *state, pl_buffer *out);
