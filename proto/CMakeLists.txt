@@ -1,0 +1,52 @@
+# pl_proto: C types for the schemas, included as "proto/NAME.pb-c.h", and the descriptors for reflection.
+pkg_check_modules(protobuf_c REQUIRED IMPORTED_TARGET GLOBAL libprotobuf-c)
+find_program(PLIMSOLL_PROTOC protoc REQUIRED)
+find_program(PLIMSOLL_PROTOC_GEN_C protoc-gen-c REQUIRED)
+find_path(PLIMSOLL_GRPC_PROTO grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-proto
+  DOC "gRPC's own schemas, from the grpc-proto package" REQUIRED)
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+set(sources)
+
+# protobuf-c ends a `string` at its first NUL. So the C types come from a copy of the schema with `bytes` in
+# its place, which is the same on the wire. Clients and reflection see the original.
+function(generate_c_types schema)
+  cmake_path(GET schema STEM name)
+  file(READ ${schema} text)
+  string(REGEX REPLACE "string( +[a-z0-9_]+ *= *[0-9]+)" "bytes\\1" text "${text}")
+  file(CONFIGURE OUTPUT ${generated}/proto/${name}.proto CONTENT "@text@" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${schema})
+
+  set(stem ${generated}/proto/${name})
+  add_custom_command(OUTPUT ${stem}.pb-c.c ${stem}.pb-c.h
+    COMMAND ${PLIMSOLL_PROTOC} --plugin=protoc-gen-c=${PLIMSOLL_PROTOC_GEN_C} -I${generated}
+            --c_out=${generated} ${stem}.proto
+    DEPENDS ${stem}.proto
+    VERBATIM)
+  set(sources ${sources} ${stem}.pb-c.c PARENT_SCOPE)
+endfunction()
+
+set(inference ${CMAKE_CURRENT_SOURCE_DIR}/plimsoll.proto)
+set(health ${PLIMSOLL_GRPC_PROTO}/grpc/health/v1/health.proto)
+set(reflection ${PLIMSOLL_GRPC_PROTO}/grpc/reflection/v1/reflection.proto)
+set(reflection_alpha ${PLIMSOLL_GRPC_PROTO}/grpc/reflection/v1alpha/reflection.proto) # v1's messages
+
+foreach(schema ${inference} ${health} ${reflection} ${CMAKE_CURRENT_SOURCE_DIR}/descriptor_outline.proto)
+  generate_c_types(${schema})
+endforeach()
+
+set(served ${inference} ${health} ${reflection} ${reflection_alpha})
+add_custom_command(OUTPUT ${generated}/descriptors.c
+  COMMAND ${PLIMSOLL_PROTOC} -I${CMAKE_CURRENT_SOURCE_DIR} -I${PLIMSOLL_GRPC_PROTO} --include_imports
+          --include_source_info --descriptor_set_out=${generated}/descriptors.pb ${served}
+  COMMAND ${CMAKE_COMMAND} -DINPUT=${generated}/descriptors.pb -DOUTPUT=${generated}/descriptors.c
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
+  DEPENDS ${served} embed.cmake
+  VERBATIM)
+
+pl_library(pl_proto SOURCES ${sources} ${generated}/descriptors.c SYSTEM PkgConfig::protobuf_c)
+# Generated code is no business of the linters.
+target_include_directories(pl_proto SYSTEM PUBLIC ${generated})
+set_target_properties(pl_proto PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+install(FILES plimsoll.proto DESTINATION share/plimsoll)

@@ -1,0 +1,19 @@
+/* address.h: addresses to listen on. Server libraries only say that listening failed, so this finds out why
+ * beforehand.
+ *     if (!pl_address_check(host, port, "--grpc-port", st)) return false;
+ *     listen_on(pl_address_text(host, port).text); */
+#pragma once
+
+#include <stdint.h>
+
+#include "common/base/status.h"
+
+/* "127.0.0.1:8001" or "[::1]:8001". */
+typedef struct {
+    char text[272];
+} pl_address_string;
+pl_address_string pl_address_text(const char *host, uint16_t port);
+
+/* Whether `host` is this machine, with `port` free on each of its addresses. `port_flag` is the remedy.
+ * A port that is taken or forbidden is PL_IO; a host that is unknown or not this machine is PL_INVALID. */
+bool pl_address_check(const char *host, uint16_t port, const char *port_flag, pl_status *st);

@@ -1,0 +1,228 @@
+/* grpc_server.c: listens, runs the one loop that every call's events pass through, and stops. */
+#include "coordinator/api/grpc_server.h"
+
+#include <grpc/compression.h>
+#include <grpc/grpc_security.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "common/base/wait.h"
+#include "coordinator/api/address.h"
+#include "coordinator/api/grpc_library.h"
+#include "coordinator/api/rpc.h"
+
+#define ACCEPTORS 32 /* arrivals taken in one pass over a busy queue */
+#define TICK_NS (100 * PL_MILLISECOND_NS)
+/* After the last call, how long clients get to read its end and hang up. An idle client may never do so. */
+#define LINGER_NS (100 * PL_MILLISECOND_NS)
+
+#define LIBRARY_BYTES (16 * PL_MIB)    /* gRPC's code and threads, at rest */
+#define CALL_QUOTA_BYTES (16 * PL_KIB) /* gRPC's own state for an open call */
+#define TOKENIZER_BYTES_PER_BYTE 8     /* Tokenize's ids and working copies */
+
+typedef struct {
+    pl_tag tag;
+    pl_grpc_server *server;
+    grpc_call *call;
+    grpc_call_details details;
+    grpc_metadata_array metadata;
+} acceptor;
+
+struct pl_grpc_server {
+    pl_rpc_set calls;
+    grpc_server *grpc;
+    grpc_completion_queue *queue;
+    uint16_t port;
+    pthread_t thread;
+    acceptor acceptors[ACCEPTORS];
+    uint32_t accepting;
+
+    pl_tag on_shutdown;
+    _Atomic int64_t cancel_at_ns; /* set before calls.stopping */
+    bool shut_down;
+};
+
+static pl_grpc_config with_defaults(const pl_grpc_config *config) {
+    pl_grpc_config full = *config;
+    if (full.max_open_calls == 0) full.max_open_calls = PL_GRPC_OPEN_CALLS;
+    return full;
+}
+
+/* gRPC buffers a whole message before it checks the size, so only this quota bounds what clients can make it
+ * hold. Past the quota it fails calls of its own choosing, so there is room for much more than is usual. */
+static size_t quota_bytes(const pl_grpc_config *config) {
+    size_t requests = pl_add(32 * PL_MIB, pl_mul(config->max_request_bytes, 4));
+    return pl_add(requests, pl_mul(config->max_open_calls, CALL_QUOTA_BYTES));
+}
+
+size_t pl_grpc_host_bytes(const pl_grpc_config *config) {
+    pl_grpc_config full = with_defaults(config);
+    size_t grpc = pl_add(LIBRARY_BYTES, quota_bytes(&full));
+    size_t tokenizer = pl_mul(full.max_request_bytes, TOKENIZER_BYTES_PER_BYTE);
+    return pl_add(pl_add(grpc, tokenizer), pl_rpc_host_bytes(&full));
+}
+
+/* The loop */
+
+static void accept_next(acceptor *a) {
+    pl_grpc_server *server = a->server;
+    grpc_call_details_init(&a->details);
+    grpc_metadata_array_init(&a->metadata);
+    grpc_call_error refusal = grpc_server_request_call(server->grpc, &a->call, &a->details, &a->metadata,
+                                                       server->queue, server->queue, &a->tag);
+    PL_ASSERT(refusal == GRPC_CALL_OK);
+    server->accepting++;
+}
+
+static void on_arrival(void *owner, bool success) {
+    acceptor *a = owner;
+    a->server->accepting--;
+    if (success) {
+        pl_text path = {(const char *)GRPC_SLICE_START_PTR(a->details.method),
+                        GRPC_SLICE_LENGTH(a->details.method)};
+        pl_rpc_open(&a->server->calls, a->call, path);
+    }
+    grpc_call_details_destroy(&a->details);
+    grpc_metadata_array_destroy(&a->metadata);
+    if (!a->server->calls.stopping) accept_next(a);
+}
+
+static void on_shutdown(void *owner, bool success) {
+    (void)success;
+    pl_grpc_server *server = owner;
+    server->shut_down = true;
+}
+
+/* Handles one event, or returns at the deadline. */
+static void handle_event(pl_grpc_server *server, int64_t deadline_ns) {
+    gpr_timespec wait = gpr_time_from_nanos(PL_MAX(deadline_ns - pl_now_ns(), 0), GPR_TIMESPAN);
+    grpc_event event = grpc_completion_queue_next(server->queue, wait, NULL);
+    if (event.type != GRPC_OP_COMPLETE) return;
+    const pl_tag *tag = event.tag;
+    tag->complete(tag->owner, event.success != 0);
+}
+
+static void serve_until_stopped(pl_grpc_server *server) {
+    for (size_t i = 0; i < ACCEPTORS; i++) {
+        acceptor *a = &server->acceptors[i];
+        *a = (acceptor){.tag = {on_arrival, a}, .server = server};
+        accept_next(a);
+    }
+    while (!server->calls.stopping) {
+        int64_t tick_ns = pl_now_ns() + TICK_NS;
+        while (!server->calls.stopping && pl_now_ns() < tick_ns) handle_event(server, tick_ns);
+        pl_rpc_poll_all(&server->calls);
+    }
+}
+
+static void drain(pl_grpc_server *server) {
+    while (server->accepting > 0) handle_event(server, pl_now_ns() + TICK_NS); /* until no call can arrive */
+    pl_rpc_poll_all(&server->calls); /* so that watchers hear of it, and leave */
+    int64_t deadline_ns = server->cancel_at_ns;
+    while (server->calls.count > 0 && pl_now_ns() < deadline_ns) handle_event(server, deadline_ns);
+    pl_rpc_cancel_all(&server->calls);
+
+    deadline_ns = pl_now_ns() + LINGER_NS;
+    while (!server->shut_down && pl_now_ns() < deadline_ns) handle_event(server, deadline_ns);
+    grpc_server_cancel_all_calls(server->grpc); /* closes the connections */
+    while (server->calls.count > 0 || !server->shut_down) handle_event(server, pl_now_ns() + TICK_NS);
+}
+
+static void *run_loop(void *context) {
+    pthread_setname_np(pthread_self(), "grpc-loop");
+    serve_until_stopped(context);
+    drain(context);
+    return NULL;
+}
+
+/* Starting and stopping */
+
+static grpc_server *create_grpc_server(const pl_grpc_config *config) {
+    grpc_resource_quota *quota = grpc_resource_quota_create("plimsoll");
+    grpc_resource_quota_resize(quota, quota_bytes(config));
+    grpc_arg args[] = {
+        {.type = GRPC_ARG_POINTER,
+         .key = (char *)GRPC_ARG_RESOURCE_QUOTA,
+         .value.pointer = {quota, grpc_resource_quota_arg_vtable()}},
+        pl_grpc_integer_arg(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH,
+                            (int)PL_MIN(config->max_request_bytes, INT_MAX)),
+        /* Or a second server would silently share the port. */
+        pl_grpc_integer_arg(GRPC_ARG_ALLOW_REUSEPORT, 0),
+        /* The quota does not cover what decompression makes. */
+        pl_grpc_integer_arg(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
+        /* Probing widens every stream's window, and with it what a client may send unasked. */
+        pl_grpc_integer_arg(GRPC_ARG_HTTP2_BDP_PROBE, 0),
+        /* A client's keepalive pings must not cost it the connection while it waits in the queue. */
+        pl_grpc_integer_arg(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0),
+        pl_grpc_integer_arg(GRPC_ARG_ENABLE_CHANNELZ, 0),
+    };
+    grpc_server *grpc = grpc_server_create(&(grpc_channel_args){PL_COUNT(args), args}, NULL);
+    grpc_resource_quota_unref(quota);
+    return grpc;
+}
+
+static bool add_port(pl_grpc_server *server, pl_status *st) {
+    pl_address_string address = pl_address_text(server->calls.config.host, server->calls.config.port);
+    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+    server->port = (uint16_t)grpc_server_add_http2_port(server->grpc, address.text, credentials);
+    grpc_server_credentials_release(credentials);
+    return server->port != 0 ||
+           pl_fail(st, PL_IO, "cannot listen on %s; choose another port with --grpc-port", address.text);
+}
+
+static bool start_loop(pl_grpc_server *server, pl_status *st) {
+    grpc_server_start(server->grpc);
+    int error = pthread_create(&server->thread, NULL, run_loop, server);
+    return error == 0 ||
+           pl_fail(st, PL_IO, "cannot start a thread: %s; raise the limit on processes", strerror(error));
+}
+
+static void begin_shutdown(pl_grpc_server *server, int64_t grace_ns) {
+    server->cancel_at_ns = pl_now_ns() + PL_MIN(grace_ns, PL_FOREVER / 2);
+    server->calls.stopping = true;
+    grpc_server_shutdown_and_notify(server->grpc, server->queue, &server->on_shutdown); /* wakes the loop */
+}
+
+static void destroy(pl_grpc_server *server) {
+    pl_background_stop(server->calls.background);
+    grpc_server_destroy(server->grpc);
+    grpc_completion_queue_shutdown(server->queue);
+    grpc_completion_queue_destroy(server->queue);
+    free(server);
+    pl_grpc_library_close();
+}
+
+pl_grpc_server *pl_grpc_start(const pl_grpc_config *config, pl_engine *engine, pl_status *st) {
+    if (!pl_address_check(config->host, config->port, "--grpc-port", st)) return NULL;
+    pl_grpc_server *server = calloc(1, sizeof *server);
+    if (!server) {
+        pl_fail_memory(st);
+        return NULL;
+    }
+    pl_grpc_library_open();
+    server->calls.config = with_defaults(config);
+    server->calls.engine = engine;
+    server->calls.background = pl_background_start(st);
+    server->on_shutdown = (pl_tag){on_shutdown, server};
+    server->queue = grpc_completion_queue_create_for_next(NULL);
+    server->grpc = create_grpc_server(&server->calls.config);
+    grpc_server_register_completion_queue(server->grpc, server->queue, NULL);
+    if (server->calls.background && add_port(server, st) && start_loop(server, st)) return server;
+
+    begin_shutdown(server, 0);
+    drain(server);
+    destroy(server);
+    return NULL;
+}
+
+uint16_t pl_grpc_port(const pl_grpc_server *server) {
+    return server->port;
+}
+
+void pl_grpc_stop(pl_grpc_server *server, int64_t grace_ns) {
+    if (!server) return;
+    begin_shutdown(server, grace_ns);
+    pthread_join(server->thread, NULL);
+    destroy(server);
+}

@@ -1,0 +1,37 @@
+/* rpc.h: the life of a server's calls, from arrival to the last completed operation. Only the server's loop
+ * uses it; methods see a call through service.h.
+ *     pl_rpc_open(&calls, call, path);                  // for each call that arrives
+ *     tag->complete(tag->owner, event.success);         // for each event on the queue
+ * A call frees itself once it has closed and gRPC has given back all of its operations. */
+#pragma once
+
+#include <grpc/grpc.h>
+#include <stdatomic.h>
+
+#include "coordinator/api/background.h"
+#include "coordinator/api/service.h"
+
+/* Every tag on the server's queue points at one of these. */
+typedef struct {
+    void (*complete)(void *owner, bool success);
+    void *owner;
+} pl_tag;
+
+/* One server's calls, and what they share. */
+typedef struct {
+    pl_grpc_config config;
+    pl_engine *engine;
+    pl_background *background;
+    atomic_bool stopping;
+
+    pl_rpc *first;
+    uint32_t count;
+    size_t pooled_bytes; /* of large messages that wait for the background thread or for their client */
+} pl_rpc_set;
+
+void pl_rpc_open(pl_rpc_set *set, grpc_call *call, pl_text path); /* takes over `call` */
+void pl_rpc_poll_all(pl_rpc_set *set);                            /* runs the methods that are `polled` */
+void pl_rpc_cancel_all(pl_rpc_set *set);                          /* as UNAVAILABLE */
+
+/* The most that a set's calls hold outside gRPC. */
+size_t pl_rpc_host_bytes(const pl_grpc_config *config);

@@ -1,0 +1,22 @@
+/* scratch.h: short-lived memory with a limit, all freed at once. A request is unpacked into one, so that a
+ * small message cannot cost much memory, and a reply is built in one.
+ *     pl_scratch s = {.limit_bytes = PL_MIB};
+ *     pl_text *texts = pl_scratch_take(&s, count, sizeof *texts);
+ *     pl_scratch_free(&s); */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct pl_scratch_block pl_scratch_block;
+
+typedef struct {
+    size_t limit_bytes;
+    bool failed; /* the limit was reached, or the host's memory ran out */
+    size_t held_bytes;
+    pl_scratch_block *blocks;
+} pl_scratch;
+
+/* Zeroed memory, aligned for any type. NULL only on failure, even for a count of 0. */
+void *pl_scratch_take(pl_scratch *s, size_t count, size_t item_bytes);
+void pl_scratch_free(pl_scratch *s); /* it may then be used again */
