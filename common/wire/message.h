@@ -1,0 +1,52 @@
+/* message.h: the commands that the coordinator sends a worker over their socket, and the worker's replies.
+ * Each command gets one reply. A worker that fails, in a command or in a step, sends a reply that holds the
+ * cause, and exits; it also exits when the socket closes. */
+#pragma once
+
+#include "common/base/batch.h"
+#include "common/base/log.h"
+#include "common/model/assignment.h"
+
+/* The descriptors that a worker is spawned with. */
+enum { PL_SOCKET_FD = 3, PL_DOORBELL_FD = 4 };
+
+#define PL_MAX_THREADS 1024 /* of one rank */
+
+typedef enum {
+    PL_LIST_DEVICES, /* replies with `devices` */
+    PL_MAKE_GROUP,   /* replies with `group_id` */
+    PL_OPEN,         /* with the link's descriptor; opens and warms, and replies with devices[0] */
+    PL_ALLOCATE,     /* takes the block */
+    PL_LOAD,         /* with the staging ring's descriptor; replies after the last chunk */
+    PL_SERVE,        /* with the step ring's descriptor; later commands follow a knock on that ring */
+    PL_MEASURE,      /* does nothing but reply, as all do once open, with `free_bytes` */
+    PL_CEILINGS,     /* replies with the two rates */
+} pl_command_kind;
+
+typedef struct {
+    pl_command_kind kind;
+    pl_log_level log_level;
+    pl_assignment assignment; /* PL_MAKE_GROUP, PL_OPEN, and with its final page count PL_ALLOCATE */
+    size_t block_bytes;       /* PL_ALLOCATE: what the plan says, which the rank checks */
+    uint32_t ordinal;         /* this and the rest are for PL_OPEN */
+    int64_t patience_ns;
+    uint8_t group_id[PL_GROUP_ID_BYTES];
+    bool pinned;
+    uint32_t cpus[PL_MAX_THREADS];
+} pl_command;
+
+typedef struct {
+    pl_status status;
+    size_t free_bytes;
+    double bytes_per_second, flops;
+    uint8_t group_id[PL_GROUP_ID_BYTES];
+    uint32_t device_count;
+    pl_device_info devices[PL_MAX_RANKS];
+} pl_answer;
+
+typedef enum { PL_RECEIVED, PL_CLOSED, PL_FOREIGN /* from another version */ } pl_receipt;
+
+/* `fd` goes with the message, unless it is negative. False if the other side is gone. */
+bool pl_message_send(int socket, const void *message, size_t bytes, int fd);
+/* Blocks. `fd` may be NULL; otherwise it gets the descriptor that came, or -1. */
+pl_receipt pl_message_receive(int socket, void *message, size_t bytes, int *fd);

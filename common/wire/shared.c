@@ -1,0 +1,43 @@
+#include "common/wire/shared.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/base/arena.h"
+#include "common/base/size.h"
+
+bool pl_shared_create(pl_shared *s, const char *name, size_t bytes, pl_status *st) {
+    int fd = memfd_create(name, MFD_CLOEXEC);
+    int error = fd < 0 ? errno : EINTR;
+    while (error == EINTR) error = posix_fallocate(fd, 0, (off_t)PL_MAX(bytes, (size_t)1));
+    if (error == 0) return pl_shared_attach(s, fd, st);
+    if (fd >= 0) close(fd);
+    return pl_fail(st, PL_IO, "cannot make %s of shared memory for %s: %s; check free memory and `ulimit -a`",
+                   pl_size_text(bytes).text, name, strerror(error));
+}
+
+bool pl_shared_attach(pl_shared *s, int fd, pl_status *st) {
+    struct stat file;
+    void *base = MAP_FAILED;
+    if (fstat(fd, &file) == 0)
+        base = mmap(NULL, (size_t)file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
+    if (base == MAP_FAILED) {
+        pl_fail(st, PL_IO, "cannot map shared memory: %s; check `ulimit -v`", strerror(errno));
+        close(fd);
+        return false;
+    }
+    *s = (pl_shared){.base = base, .bytes = (size_t)file.st_size, .fd = fd};
+    return true;
+}
+
+void pl_shared_free(pl_shared *s) {
+    if (!s->base) return;
+    pl_arena_forget(s->base, s->bytes);
+    munmap(s->base, s->bytes);
+    close(s->fd);
+    *s = (pl_shared){0};
+}
