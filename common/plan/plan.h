@@ -1,5 +1,5 @@
 /* plan.h: how a model is laid out over the ranks, and whether it fits. Every figure for a rank's block comes
- * from the layout function that the rank itself carves with (layout.h). Plain data. */
+ * from the layout function that the rank itself carves with (layout.h); fit.h makes a plan. */
 #pragma once
 
 #include "common/base/batch.h"
@@ -14,7 +14,7 @@ typedef struct {
 } pl_workspace_part;
 
 typedef struct {
-    char device_name[96];
+    pl_device_info device;
     pl_shard shard;
     uint32_t threads;
     size_t budget_bytes;  /* what the rank may use, its reserve included */
@@ -34,7 +34,10 @@ typedef struct {
     bool fits;
     pl_settings settings;
     size_t kv_tokens;
-    size_t host_bytes; /* the most that all processes hold beyond the ranks' blocks */
+    size_t
+        host_bytes; /* the most that all processes hold beyond the ranks' blocks, offloaded data included */
+    size_t shortfall_bytes; /* of the rank that lacks most, or of the host */
+    int32_t short_rank;     /* which; -1 for the host */
     pl_rank_plan ranks[PL_MAX_RANKS];
     uint32_t suggestion_count;
     pl_suggestion suggestions[PL_MAX_SUGGESTIONS];

@@ -1,0 +1,204 @@
+#include "common/plan/layout.h"
+
+#include "common/base/size.h"
+
+/* Memory pages that are pinned separately must not overlap. */
+#define HOST_PAGE_BYTES ((size_t)65536)
+
+typedef struct {
+    const pl_settings *settings;
+    const pl_shape *shape;
+    pl_arena device, host;
+    size_t counted; /* of the device's arena, by count_new_bytes */
+    size_t layer_kv_bytes;
+} carver;
+
+static uint32_t padded(uint32_t n) {
+    return (uint32_t)pl_round_up(n, PL_MATRIX_UNIT);
+}
+
+pl_shape pl_shape_of(const pl_assignment *a) {
+    const pl_settings *s = &a->settings;
+    return (pl_shape){.device = s->device,
+                      .dtype = s->dtype,
+                      .kv_dtype = s->kv_dtype,
+                      .ranks = s->ranks,
+                      .threads = a->threads,
+                      .hidden = s->model.hidden,
+                      .heads = a->shard.heads.count,
+                      .kv_heads = a->shard.kv_heads.count,
+                      .head_stride = pl_head_stride(s->model.head_size),
+                      .mlp_width = padded(a->shard.mlp.count),
+                      .gated = s->model.gated_mlp,
+                      .vocab = s->model.vocab,
+                      .vocab_stride = a->shard.vocab_stride,
+                      .vocab_first = a->shard.vocab.first,
+                      .vocab_count = a->shard.vocab.count,
+                      .max_rows = s->max_rows,
+                      .max_spans = s->max_spans};
+}
+
+size_t pl_matrix_bytes(const pl_shape *s, const pl_matrix *m) {
+    if (m->rows == 0 || m->cols == 0) return 0;
+    return pl_sizes_of(s->device)->matrix_bytes(m->dtype, m->rows, m->cols);
+}
+
+static size_t count_new_bytes(carver *c) {
+    size_t bytes = c->device.used == SIZE_MAX ? SIZE_MAX : c->device.used - c->counted;
+    c->counted = c->device.used;
+    return bytes;
+}
+
+static float *take_vector(carver *c, bool present, uint32_t count) {
+    return pl_take(&c->device, present ? count : 0, sizeof(float));
+}
+
+static pl_matrix take_matrix(carver *c, uint32_t rows, uint32_t cols) {
+    pl_matrix m = {.dtype = c->shape->dtype, .rows = padded(rows), .cols = cols};
+    m.data = pl_take(&c->device, 1, pl_matrix_bytes(c->shape, &m));
+    return m;
+}
+
+static pl_norm take_norm(carver *c) {
+    pl_norm norm = {.gain = take_vector(c, true, c->shape->hidden)};
+    norm.bias = take_vector(c, c->settings->model.norm == PL_LAYER_NORM, c->shape->hidden);
+    return norm;
+}
+
+static void take_layer_matrices(carver *c, pl_matrix matrices[PL_LAYER_LINEARS]) {
+    const pl_shape *s = c->shape;
+    matrices[PL_QKV_LINEAR] = take_matrix(c, pl_qkv_width(s), s->hidden);
+    matrices[PL_OUT_LINEAR] = take_matrix(c, s->hidden, pl_query_width(s));
+    matrices[PL_UP_LINEAR] = take_matrix(c, pl_up_width(s), s->hidden);
+    matrices[PL_DOWN_LINEAR] = take_matrix(c, s->hidden, s->mlp_width);
+}
+
+/* Spreads `chosen` of the layers evenly, so that their copies overlap the others' work. */
+static bool among(uint32_t layer, uint32_t chosen, uint32_t layers) {
+    return (layer + 1) * chosen / layers > layer * chosen / layers;
+}
+
+/* Where offloaded layers visit. */
+typedef struct {
+    pl_matrix matrices[PL_LAYER_LINEARS];
+    void *kv;
+} visiting_place;
+
+static void take_layer_weights(carver *c, const visiting_place *place, pl_arena *homes, pl_layer *layer) {
+    const pl_model *m = &c->settings->model;
+    const bool has_bias[PL_LAYER_LINEARS] = {m->qkv_bias, m->out_bias, m->mlp_bias, m->mlp_bias};
+    pl_matrix own[PL_LAYER_LINEARS];
+    if (!layer->weights_offloaded) take_layer_matrices(c, own);
+    for (int i = 0; i < PL_LAYER_LINEARS; i++) {
+        pl_matrix matrix = layer->weights_offloaded ? place->matrices[i] : own[i];
+        layer->linears[i] = (pl_linear){matrix, take_vector(c, has_bias[i], matrix.rows)};
+        if (layer->weights_offloaded)
+            layer->matrix_homes[i] = pl_take(homes, 1, pl_matrix_bytes(c->shape, &matrix));
+    }
+    layer->attention_norm = take_norm(c);
+    layer->mlp_norm = take_norm(c);
+}
+
+static void take_layers(carver *c, pl_arena *homes, pl_layout *out) {
+    const pl_settings *s = c->settings;
+    visiting_place places[2] = {0};
+    for (size_t i = 0; i < PL_COUNT(places); i++) {
+        if (s->offloaded_weight_layers > 0) take_layer_matrices(c, places[i].matrices);
+        out->weights_bytes = pl_add(out->weights_bytes, count_new_bytes(c));
+        if (s->offloaded_kv_layers > 0) places[i].kv = pl_take(&c->device, 1, c->layer_kv_bytes);
+        out->kv_bytes = pl_add(out->kv_bytes, count_new_bytes(c));
+    }
+    for (uint32_t l = 0, visitors = 0; l < s->model.layers; l++) {
+        pl_layer layer = {.weights_offloaded = among(l, s->offloaded_weight_layers, s->model.layers),
+                          .kv_offloaded = among(l, s->offloaded_kv_layers, s->model.layers)};
+        const visiting_place *place = &places[visitors % 2];
+        visitors += layer.weights_offloaded || layer.kv_offloaded;
+
+        take_layer_weights(c, place, homes, &layer);
+        out->weights_bytes = pl_add(out->weights_bytes, count_new_bytes(c));
+
+        void *pages = pl_take(layer.kv_offloaded ? homes : &c->device, 1, c->layer_kv_bytes);
+        layer.kv = (pl_kv){layer.kv_offloaded ? place->kv : pages, s->page_count};
+        layer.kv_home = layer.kv_offloaded ? pages : NULL;
+        out->kv_bytes = pl_add(out->kv_bytes, count_new_bytes(c));
+        if (out->layers) out->layers[l] = layer;
+    }
+}
+
+static void take_outer_weights(carver *c, uint32_t rank, pl_layout *out) {
+    const pl_model *m = &c->settings->model;
+    out->embedding = take_matrix(c, c->shape->vocab_count, m->hidden);
+    /* The ranks' embeddings are summed, so one of them adds the positions. */
+    out->positions = take_matrix(c, m->learned_positions && rank == 0 ? m->max_positions : 0, m->hidden);
+    out->head.matrix = m->tied_head ? out->embedding : take_matrix(c, c->shape->vocab_count, m->hidden);
+    out->final_norm = take_norm(c);
+    out->frequencies = take_vector(c, true, pl_rope_pairs(m));
+    out->weights_bytes = count_new_bytes(c);
+}
+
+static void take_workspaces(carver *c, pl_layout *out) {
+    const pl_shape *s = c->shape;
+    pl_arena *a = &c->device;
+    size_t start = a->used;
+    size_t value_bytes = pl_dtype_bytes(pl_activation_dtype(s));
+    pl_workspace_part *part = out->workspaces;
+
+    out->residual = pl_take(a, s->max_rows, s->hidden * sizeof(float));
+    out->normed = pl_take(a, s->max_rows, s->hidden * value_bytes);
+    out->delta = pl_take(a, s->max_rows, s->hidden * value_bytes);
+    out->query = pl_take(a, s->max_rows, pl_query_width(s) * value_bytes);
+    out->mixed = pl_take(a, s->max_rows, pl_query_width(s) * value_bytes);
+    out->expanded = pl_take(a, s->max_rows, s->mlp_width * value_bytes);
+    out->angles = pl_take(a, s->max_rows, sizeof(float) * 2 * pl_rope_pairs(&c->settings->model));
+    *part++ = (pl_workspace_part){"activations", count_new_bytes(c)};
+
+    out->logits = pl_take(a, pl_mul(s->ranks, s->max_spans), s->vocab_stride * sizeof(float));
+    *part++ = (pl_workspace_part){"logits", count_new_bytes(c)};
+
+    out->scratch = pl_take(a, 1, pl_sizes_of(s->device)->scratch_bytes(s));
+    *part++ = (pl_workspace_part){"kernel scratch", count_new_bytes(c)};
+
+    pl_batch_size limit = pl_batch_limit(s->max_rows, s->max_spans, c->settings->max_model_len);
+    pl_batch_carve(a, &limit, &out->batch);
+    *part = (pl_workspace_part){"step tables", count_new_bytes(c)};
+    out->workspace_bytes = a->used - start;
+}
+
+static void take_offload_tables(carver *c, pl_layout *out) {
+    const pl_settings *s = c->settings;
+    if (s->offloaded_kv_layers > 0) {
+        out->page_marks = pl_take(&c->host, s->page_count, 1);
+        out->pages_read = pl_take(&c->host, s->page_count / 2 + 1, sizeof(pl_range));
+        out->pages_written = pl_take(&c->host, s->page_count / 2 + 1, sizeof(pl_range));
+    }
+    if (s->offloaded_kv_layers + s->offloaded_weight_layers > 0) {
+        c->host.used = pl_round_up(c->host.used, HOST_PAGE_BYTES);
+        out->bounce = pl_take(&c->host, 1, PL_BOUNCE_BYTES);
+        c->host.used = pl_round_up(c->host.used, HOST_PAGE_BYTES);
+    }
+}
+
+void pl_lay_out(const pl_assignment *a, const pl_blocks *blocks, pl_layout *out) {
+    const pl_settings *s = &a->settings;
+    *out = (pl_layout){.shape = pl_shape_of(a)};
+    carver c = {.settings = s,
+                .shape = &out->shape,
+                .device = {.base = blocks ? blocks->device : NULL, .size = SIZE_MAX},
+                .host = {.base = blocks ? blocks->host : NULL, .size = SIZE_MAX},
+                .layer_kv_bytes = pl_mul(s->page_count, pl_sizes_of(s->device)->page_bytes(&out->shape))};
+
+    out->layers = pl_take(&c.host, s->model.layers, sizeof *out->layers);
+    take_offload_tables(&c, out);
+    out->homes = blocks ? (char *)blocks->host + c.host.used : NULL;
+    pl_arena homes = {.base = out->homes, .size = SIZE_MAX};
+
+    take_workspaces(&c, out);
+    take_outer_weights(&c, a->rank, out);
+    out->page_tokens = pl_take(&c.device, s->page_count, PL_PAGE_TOKENS * sizeof(int32_t));
+    out->kv_bytes = count_new_bytes(&c);
+    take_layers(&c, &homes, out);
+
+    out->total_bytes = c.device.used;
+    out->offloaded_bytes = homes.used;
+    out->host_bytes = pl_add(c.host.used, homes.used);
+}

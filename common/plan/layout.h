@@ -1,0 +1,69 @@
+/* layout.h: the one function that decides where everything lies in a rank's memory. The coordinator runs it
+ * to count, and that is the plan; the rank runs it again over its block, and that is the allocation.
+ *     pl_layout planned;  pl_lay_out(&assignment, NULL, &planned);
+ *     pl_layout real;     pl_lay_out(&assignment, &(pl_blocks){allocate(planned.total_bytes), ...}, &real);
+ */
+#pragma once
+
+#include "common/base/weights.h"
+#include "common/plan/plan.h"
+#include "kernels/sizes.h"
+
+enum { PL_QKV_LINEAR, PL_OUT_LINEAR, PL_UP_LINEAR, PL_DOWN_LINEAR, PL_LAYER_LINEARS };
+
+/* Offloaded layers take turns in two places on the device: one is in use while the other is filled. Their
+ * matrices and KV point at the place, and their homes are on the host. Vectors always stay on the device. */
+typedef struct {
+    pl_norm attention_norm, mlp_norm;
+    pl_linear linears[PL_LAYER_LINEARS];
+    pl_kv kv;
+    bool weights_offloaded, kv_offloaded;
+    void *matrix_homes[PL_LAYER_LINEARS];
+    void *kv_home;
+} pl_layer;
+
+/* Offloaded data goes through this much pinned memory, in halves, where its homes cannot be pinned. */
+#define PL_BOUNCE_BYTES ((size_t)4 << 20)
+
+typedef struct {
+    void *device; /* total_bytes */
+    void *host;   /* host_bytes, zeroed */
+} pl_blocks;
+
+typedef struct {
+    pl_shape shape;
+    size_t weights_bytes, kv_bytes, workspace_bytes;
+    size_t total_bytes; /* those three summed */
+    pl_workspace_part workspaces[PL_MAX_WORKSPACES];
+    size_t host_bytes;      /* the host block: the table of layers, and what offload needs */
+    size_t offloaded_bytes; /* the part of it that is layers' homes */
+
+    pl_matrix embedding, positions;
+    pl_linear head;
+    pl_norm final_norm;
+    float *frequencies;   /* [pairs] */
+    int32_t *page_tokens; /* [page_count, PL_PAGE_TOKENS] */
+
+    pl_batch batch;
+    float *residual;      /* [max_rows, hidden] */
+    void *normed, *delta; /* [max_rows, hidden] */
+    void *query, *mixed;  /* [max_rows, heads, head_stride] */
+    void *expanded;       /* [max_rows, mlp_width] */
+    float *angles;        /* [max_rows, pairs, 2] */
+    float *logits;        /* [ranks, max_spans, vocab_stride] */
+    void *scratch;
+
+    /* In the host block. */
+    pl_layer *layers;
+    void *homes;                          /* offloaded_bytes */
+    void *bounce;                         /* PL_BOUNCE_BYTES */
+    uint8_t *page_marks;                  /* [page_count] */
+    pl_range *pages_read, *pages_written; /* room for every other page */
+} pl_layout;
+
+pl_shape pl_shape_of(const pl_assignment *a);
+
+/* With NULL blocks it only counts, and every pointer in `out` is NULL. */
+void pl_lay_out(const pl_assignment *a, const pl_blocks *blocks, pl_layout *out);
+
+size_t pl_matrix_bytes(const pl_shape *s, const pl_matrix *m);
