@@ -1,0 +1,77 @@
+/* main.c: a worker process. It carries out the coordinator's commands until its socket closes. */
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "worker/worker.h"
+
+static const pl_ops *const op = &pl_backend;
+
+/* The coordinator's death closes the socket, but a worker in a collective or a futex would not see that. */
+static bool tie_to_coordinator(void) {
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    if (getsockopt(PL_SOCKET_FD, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return false;
+    /* A terminal and a batch system signal every process; the coordinator decides when the ranks stop. */
+    signal(SIGINT, SIG_IGN);
+    signal(SIGTERM, SIG_IGN);
+    return prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == peer.pid;
+}
+
+static bool carry_out(pl_worker *w, const pl_command *command, int fd, pl_answer *answer) {
+    static char log_source[16];
+    switch (command->kind) {
+    case PL_LIST_DEVICES: return op->list(answer->devices, PL_MAX_RANKS, &answer->device_count, &w->status);
+    case PL_MAKE_GROUP:
+        return op->make_group_id(answer->group_id, command->assignment.settings.ranks, &w->status);
+    case PL_OPEN:
+        snprintf(log_source, sizeof log_source, "rank %u", command->assignment.rank);
+        pl_log_configure(command->log_level, log_source);
+        return pl_worker_open(w, command, fd, &answer->devices[0]);
+    case PL_ALLOCATE: return pl_worker_allocate(w, command);
+    case PL_LOAD: return pl_worker_load(w, fd);
+    case PL_SERVE: return pl_worker_start_serving(w, fd);
+    case PL_MEASURE: return true;
+    case PL_CEILINGS: return op->ceilings(w->device, &answer->bytes_per_second, &answer->flops, &w->status);
+    }
+    return pl_fail(&w->status, PL_INTERNAL, "unknown command %d", (int)command->kind);
+}
+
+/* True if the coordinator closed the socket. */
+static bool obey(pl_worker *w) {
+    static pl_command command;
+    static pl_answer answer;
+    for (;;) {
+        if (w->steps.memory.base && !pl_worker_run_steps(w)) return false;
+        int fd = -1;
+        pl_receipt receipt = pl_message_receive(PL_SOCKET_FD, &command, sizeof command, &fd);
+        if (receipt == PL_CLOSED) return true;
+        if (receipt == PL_FOREIGN)
+            return pl_fail(&w->status, PL_INTERNAL, "the coordinator is of another version");
+
+        memset(&answer, 0, sizeof answer);
+        if (!carry_out(w, &command, fd, &answer)) return false;
+        if (w->device && !op->free_bytes(w->device, &answer.free_bytes, &w->status)) return false;
+        if (!pl_message_send(PL_SOCKET_FD, &answer, sizeof answer, -1)) return true;
+    }
+}
+
+int main(void) {
+    static pl_worker worker;
+    if (!tie_to_coordinator()) {
+        pl_log(PL_ERROR, "a worker is started by plimsoll, not by hand; run `plimsoll --help`");
+        return pl_exit_status(PL_INVALID);
+    }
+    if (obey(&worker)) {
+        pl_worker_close(&worker);
+        return 0;
+    }
+    static pl_answer last_words;
+    last_words.status = worker.status;
+    pl_message_send(PL_SOCKET_FD, &last_words, sizeof last_words, -1);
+    /* Closing a device that has failed can hang, and could only add a second error. */
+    _exit(pl_exit_status(worker.status.code));
+}
