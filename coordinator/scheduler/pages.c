@@ -1,0 +1,112 @@
+#include "coordinator/scheduler/pages.h"
+
+#include <string.h>
+
+#include "common/base/random.h"
+#include "common/base/status.h"
+
+struct pl_page {
+    pl_page_key key;
+    uint64_t ready_step;
+    uint32_t holders;
+    uint32_t older, newer; /* in the ring, while free */
+    uint32_t next_in_bucket;
+    bool published;
+};
+
+static pl_page *anchor(const pl_pages *pool) {
+    return &pool->pages[pool->count];
+}
+
+static void enter_ring(pl_pages *pool, uint32_t page, uint32_t after) {
+    uint32_t before = pool->pages[after].newer;
+    pool->pages[page].older = after;
+    pool->pages[page].newer = before;
+    pool->pages[after].newer = page;
+    pool->pages[before].older = page;
+    pool->free_count++;
+}
+
+static void leave_ring(pl_pages *pool, uint32_t page) {
+    const pl_page *p = &pool->pages[page];
+    pool->pages[p->older].newer = p->newer;
+    pool->pages[p->newer].older = p->older;
+    pool->free_count--;
+}
+
+void pl_pages_carve(pl_arena *a, uint32_t count, uint64_t hash_seed, pl_pages *pool) {
+    *pool = (pl_pages){.count = count, .hash_seed = hash_seed};
+    pool->pages = pl_take(a, (size_t)count + 1, sizeof *pool->pages);
+    pool->buckets = pl_take(a, count, sizeof *pool->buckets);
+    if (!a->base) return;
+    *anchor(pool) = (pl_page){.older = count, .newer = count};
+    for (uint32_t page = 0; page < count; page++) {
+        pool->pages[page] = (pl_page){0};
+        pool->buckets[page] = PL_NO_PAGE;
+        enter_ring(pool, page, anchor(pool)->older);
+    }
+}
+
+static uint32_t *bucket_of(const pl_pages *pool, const pl_page_key *key) {
+    uint64_t hash = pl_random_at(pool->hash_seed ^ key->scope, key->parent);
+    for (int i = 0; i < PL_PAGE_TOKENS; i += 2)
+        hash = pl_mix64(hash ^ ((uint64_t)(uint32_t)key->tokens[i] << 32 | (uint32_t)key->tokens[i + 1]));
+    return &pool->buckets[((hash >> 32) * pool->count) >> 32];
+}
+
+static void unpublish(pl_pages *pool, uint32_t page) {
+    pl_page *p = &pool->pages[page];
+    uint32_t *link = bucket_of(pool, &p->key);
+    while (*link != page) link = &pool->pages[*link].next_in_bucket;
+    *link = p->next_in_bucket;
+    p->published = false;
+}
+
+uint32_t pl_pages_take(pl_pages *pool) {
+    PL_ASSERT(pool->free_count > 0);
+    uint32_t page = anchor(pool)->newer;
+    if (pool->pages[page].published) unpublish(pool, page);
+    pl_pages_hold(pool, page);
+    return page;
+}
+
+void pl_pages_hold(pl_pages *pool, uint32_t page) {
+    if (pool->pages[page].holders++ == 0) leave_ring(pool, page);
+}
+
+void pl_pages_drop(pl_pages *pool, uint32_t page) {
+    pl_page *p = &pool->pages[page];
+    PL_ASSERT(p->holders > 0);
+    if (--p->holders == 0) enter_ring(pool, page, p->published ? anchor(pool)->older : pool->count);
+}
+
+bool pl_pages_is_held(const pl_pages *pool, uint32_t page) {
+    return pool->pages[page].holders > 0;
+}
+
+static bool same_key(const pl_page_key *a, const pl_page_key *b) {
+    return a->scope == b->scope && a->parent == b->parent &&
+           memcmp(a->tokens, b->tokens, sizeof a->tokens) == 0;
+}
+
+uint32_t pl_pages_find(const pl_pages *pool, const pl_page_key *key) {
+    uint32_t page = *bucket_of(pool, key);
+    while (page != PL_NO_PAGE && !same_key(&pool->pages[page].key, key))
+        page = pool->pages[page].next_in_bucket;
+    return page;
+}
+
+void pl_pages_publish(pl_pages *pool, uint32_t page, const pl_page_key *key, uint64_t ready_step) {
+    pl_page *p = &pool->pages[page];
+    PL_ASSERT(p->holders == 1 && !p->published);
+    uint32_t *bucket = bucket_of(pool, key);
+    p->key = *key;
+    p->ready_step = ready_step;
+    p->next_in_bucket = *bucket;
+    p->published = true;
+    *bucket = page;
+}
+
+uint64_t pl_pages_ready_step(const pl_pages *pool, uint32_t page) {
+    return pool->pages[page].ready_step;
+}

@@ -1,0 +1,47 @@
+/* sequence.h: what one sequence has left to do, and how its page table meets the prefix cache. Private to
+ * the scheduler. Row p reads token p and yields the result for position p + 1. */
+#pragma once
+
+#include "coordinator/scheduler/pages.h"
+#include "coordinator/scheduler/scheduler.h"
+
+static inline uint32_t pl_sequence_end(const pl_sequence *seq) {
+    return seq->prompt_tokens + seq->max_tokens;
+}
+
+static inline uint32_t pl_sequence_known_tokens(const pl_sequence *seq) {
+    return PL_MAX(seq->prompt_tokens, seq->progress.received);
+}
+
+static inline int32_t pl_sequence_token(const pl_sequence *seq, uint32_t position) {
+    return position < seq->prompt_tokens ? seq->prompt[position] : seq->output[position - seq->prompt_tokens];
+}
+
+/* The rows, from position 0, whose tokens are known or pending. The last token of all needs none. */
+static inline uint32_t pl_sequence_rows(const pl_sequence *seq) {
+    uint32_t tokens = PL_MAX(seq->prompt_tokens, seq->progress.scheduled);
+    return PL_MIN(tokens, pl_sequence_end(seq) - 1);
+}
+
+static inline bool pl_sequence_may_yield(const pl_sequence *seq) {
+    return seq->progress.scheduled < PL_MIN(seq->progress.horizon, pl_sequence_end(seq));
+}
+
+static inline const pl_bias_list *pl_sequence_biases(const pl_sequence *seq, uint32_t position) {
+    return position - seq->prompt_tokens < seq->min_tokens ? &seq->early_biases : &seq->biases;
+}
+
+/* How many more pages its rows need. */
+uint32_t pl_sequence_missing_pages(const pl_sequence *seq);
+/* The free pages that a sequence without any would use up, given what the cache holds. */
+uint32_t pl_sequence_admission_pages(const pl_sequence *seq, const pl_pages *pool);
+void pl_sequence_take_pages(pl_sequence *seq, pl_pages *pool); /* the missing ones, which must be free */
+void pl_sequence_drop_pages(pl_sequence *seq, pl_pages *pool);
+
+/* Passes over the pages that the cache holds, short of any row whose result is still wanted. */
+void pl_sequence_skip_cached(pl_sequence *seq, pl_pages *pool);
+/* Publishes its newly full pages, up to one whose contents the cache holds already. */
+void pl_sequence_publish(pl_sequence *seq, pl_pages *pool, uint64_t ready_step);
+/* Publishes them all, trading each duplicate for the cache's page. Not while a step is being formed,
+ * since that step could both fill the duplicate and give it to another sequence. */
+void pl_sequence_merge(pl_sequence *seq, pl_pages *pool);

@@ -1,0 +1,144 @@
+#include "coordinator/scheduler/step.h"
+
+#include <string.h>
+
+#include "common/base/random.h"
+#include "common/base/size.h"
+#include "coordinator/scheduler/sequence.h"
+
+void pl_step_begin(pl_step *step, uint64_t number) {
+    *step = (pl_step){.limit = step->limit, .chunks = step->chunks, .number = number};
+}
+
+/* Takes room for the biases of the sampler that chooses the token at `position`. */
+static bool take_bias_room(pl_step *step, const pl_sequence *seq, uint32_t position) {
+    uint32_t count = pl_sequence_biases(seq, position)->count;
+    if (count > step->limit.biases - step->bias_count) return false;
+    step->bias_count += count;
+    return true;
+}
+
+uint32_t pl_step_add(pl_step *step, pl_sequence *seq, uint32_t rows) {
+    pl_progress *p = &seq->progress;
+    rows = PL_MIN(rows, step->limit.rows - step->row_count);
+    bool samples = rows > 0 && p->computed + rows >= PL_MAX(p->scheduled, seq->prompt_tokens);
+    if (samples && !take_bias_room(step, seq, p->computed + rows)) {
+        samples = false;
+        rows--;
+    }
+    if (rows == 0) return 0;
+
+    uint32_t yields = (uint32_t)pl_sub((size_t)p->computed + rows + 1, p->scheduled);
+    pl_chunk *chunk = &step->chunks[step->chunk_count++];
+    *chunk = (pl_chunk){.sequence = seq,
+                        .first_position = p->computed,
+                        .row_count = rows,
+                        .target_count = yields - samples,
+                        .samples = samples};
+    step->row_count += rows;
+    p->chunks[step->number % 2] = chunk;
+    p->computed += rows;
+    p->scheduled += yields;
+    p->ready_step = step->number + 1;
+    return rows;
+}
+
+static void write_span(const pl_chunk *chunk, pl_batch *b) {
+    const pl_sequence *seq = chunk->sequence;
+    pl_batch_size *count = &b->header.count;
+    b->spans[count->spans++] = (pl_span){.first_row = count->rows,
+                                         .row_count = chunk->row_count,
+                                         .first_position = chunk->first_position,
+                                         .first_page = count->pages};
+    uint32_t end = chunk->first_position + chunk->row_count;
+    size_t pages = pl_ceil_div(end, PL_PAGE_TOKENS);
+    memcpy(b->pages + count->pages, seq->pages, pages * sizeof *b->pages);
+    count->pages += (uint32_t)pages;
+
+    uint32_t known = pl_sequence_known_tokens(seq);
+    for (uint32_t at = chunk->first_position; at < end; at++) {
+        int32_t token = at < known ? pl_sequence_token(seq, at) : PL_PENDING_TOKEN(seq->progress.sampler);
+        b->rows[count->rows++] =
+            (pl_row){.token = token, .position = at, .page = seq->pages[at / PL_PAGE_TOKENS]};
+    }
+}
+
+/* These two follow write_span, and refer to the rows that it wrote. */
+static void write_targets(pl_chunk *chunk, pl_batch *b) {
+    const pl_sequence *seq = chunk->sequence;
+    pl_batch_size *count = &b->header.count;
+    chunk->first_target = count->targets;
+    uint32_t end_row = count->rows - chunk->samples;
+    for (uint32_t row = end_row - chunk->target_count; row < end_row; row++)
+        b->targets[count->targets++] = (pl_target){
+            .row = row, .token = seq->prompt[b->rows[row].position + 1], .logprobs = seq->prompt_logprobs};
+}
+
+static void write_sampler(pl_chunk *chunk, pl_batch *b) {
+    pl_sequence *seq = chunk->sequence;
+    pl_batch_size *count = &b->header.count;
+    uint32_t position = chunk->first_position + chunk->row_count;
+    const pl_bias_list *biases = pl_sequence_biases(seq, position);
+    pl_sampler sampler = seq->sampler;
+    sampler.key = pl_random_at(seq->sampler.key, position);
+    sampler.span = count->spans - 1;
+    sampler.prompt_tokens = seq->prompt_tokens;
+    sampler.first_bias = count->biases;
+    sampler.bias_count = biases->count;
+    for (uint32_t i = 0; i < biases->count; i++) b->biases[count->biases++] = biases->entries[i];
+    chunk->sampler = seq->progress.sampler = count->samplers;
+    b->samplers[count->samplers++] = sampler;
+}
+
+static void write_chunks(pl_step *step, bool single_rows, pl_batch *b) {
+    for (uint32_t i = 0; i < step->chunk_count; i++) {
+        pl_chunk *chunk = &step->chunks[i];
+        if ((chunk->row_count == 1) != single_rows) continue;
+        write_span(chunk, b);
+        write_targets(chunk, b);
+        if (chunk->samples) write_sampler(chunk, b);
+    }
+}
+
+void pl_step_write(pl_step *step, pl_batch *batch) {
+    batch->header = (pl_batch_header){0};
+    write_chunks(step, true, batch);
+    write_chunks(step, false, batch);
+    pl_batch_summarise(batch);
+}
+
+static const pl_score *next_score(pl_step *step, pl_chunk *chunk, const pl_batch *done) {
+    if (step->targets_taken < chunk->target_count)
+        return &done->scored[chunk->first_target + step->targets_taken++];
+    if (!chunk->samples) return NULL;
+    chunk->samples = false;
+    return &done->sampled[chunk->sampler];
+}
+
+bool pl_step_take_result(pl_step *step, const pl_batch *done, pl_result *result) {
+    for (; step->chunks_taken < step->chunk_count; step->chunks_taken++, step->targets_taken = 0) {
+        pl_chunk *chunk = &step->chunks[step->chunks_taken];
+        pl_sequence *seq = chunk->sequence;
+        if (!seq) continue;
+        const pl_score *score = next_score(step, chunk, done);
+        if (!score) {
+            seq->progress.chunks[step->number % 2] = NULL;
+            continue;
+        }
+        uint32_t position = seq->progress.received;
+        *result = (pl_result){.sequence = seq, .position = position, .score = score};
+        if (score->token == PL_NO_TOKEN) return true;
+        if (position >= seq->prompt_tokens) seq->output[position - seq->prompt_tokens] = score->token;
+        seq->progress.received++;
+        return true;
+    }
+    return false;
+}
+
+void pl_step_forget(pl_sequence *seq) {
+    pl_chunk **chunks = seq->progress.chunks;
+    for (size_t i = 0; i < PL_COUNT(seq->progress.chunks); i++) {
+        if (chunks[i]) chunks[i]->sequence = NULL;
+        chunks[i] = NULL;
+    }
+}
