@@ -1,7 +1,7 @@
 /* engine.h: turns requests into replies: validate, render, tokenize, schedule, detokenize. Every API and
  * command is an adapter over its one request type. Any thread may call it.
  *     pl_engine *e = pl_engine_create(&config, st);   // refuses requests as PL_UNAVAILABLE until started
- *     pl_engine_start(e, ranks, st);
+ *     pl_engine_start(e, ranks, &text, st);
  *     pl_request r = pl_request_defaults();  r.prompts = &prompt;  r.prompt_count = 1;
  *     pl_call *call = pl_engine_submit(e, &r, wake, context, st);
  *     while (pl_call_next(call, &reply, st) != ...) ...   // after PL_CALL_WAIT, wait for `wake`
@@ -11,6 +11,17 @@
 
 #include "common/base/buffer.h"
 #include "coordinator/ranks/steps.h"
+
+/* The most that one request may hold. PL_MAX_BIASES and PL_MAX_LOGPROBS apply too. */
+#define PL_MAX_PROMPTS 65536
+#define PL_MAX_MESSAGES 16384 /* in one prompt */
+#define PL_MAX_CHOICES 128    /* n and best_of */
+#define PL_MAX_STOPS 256      /* strings, and likewise token ids */
+#define PL_MAX_STOP_BYTES 1024
+
+#define PL_REPLY_ENTRIES 64         /* the most tokens, or prompt logprobs, in one reply */
+#define PL_UNREAD_TOKENS 128        /* a choice that is this far ahead of its reader waits for it */
+#define PL_LOGPROB_FLOOR (-9999.0F) /* stands for anything lower, so that every logprob is finite */
 
 typedef struct pl_tokenizer pl_tokenizer;
 typedef struct pl_chat_template pl_chat_template;
@@ -47,7 +58,7 @@ typedef struct {
     int64_t max_tokens;  /* 0 scores the prompt and generates nothing */
     int64_t min_tokens;
     int64_t n;
-    int64_t best_of; /* 0: n */
+    int64_t best_of; /* 0: n. Those with the highest mean logprob are sent, best first, once all have ended */
 
     double temperature, top_p, min_p;
     int64_t top_k; /* 0 or -1: off */
@@ -103,7 +114,7 @@ typedef struct {
     uint32_t max_queued_requests; /* accepted and not yet released; past it, PL_EXHAUSTED at once */
     size_t max_queued_bytes;      /* of those requests' copies, tokens and unread replies; likewise */
     bool prefix_caching;
-    /* Called once, on the engine's thread, if a rank fails; by then open calls have failed as PL_UNAVAILABLE. */
+    /* Called once, on the engine's thread, if a rank fails. Open calls have failed as PL_UNAVAILABLE. */
     void (*on_failure)(void *context, const pl_status *cause);
     void *context;
 } pl_engine_config;
@@ -120,7 +131,8 @@ typedef struct {
 pl_engine *pl_engine_create(const pl_engine_config *config, pl_status *st);
 /* From here until pl_engine_stop, only the engine runs steps on `ranks`. */
 bool pl_engine_start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_status *st);
-/* Fails open and later calls as PL_UNAVAILABLE and joins the engine's threads. It may be called twice. */
+/* Fails open and later calls as PL_UNAVAILABLE and joins the engine's threads. It may be called twice. It
+ * does not wait for the ranks, so steps may be left in flight. */
 void pl_engine_stop(pl_engine *e);
 void pl_engine_destroy(pl_engine *e); /* stops it; every call must have been released */
 
@@ -137,8 +149,9 @@ typedef struct {
 } pl_engine_stats;
 pl_engine_stats pl_engine_statistics(pl_engine *e);
 
-/* Copies the request. What can be refused without tokenizing is refused here, and the rest by pl_call_next. */
-pl_call *pl_engine_submit(pl_engine *e, const pl_request *request, pl_wake *wake, void *context, pl_status *st);
+/* Copies the request. It refuses what it can without tokenizing, and pl_call_next refuses the rest. */
+pl_call *pl_engine_submit(pl_engine *e, const pl_request *request, pl_wake *wake, void *context,
+                          pl_status *st);
 /* Never blocks. One thread at a time uses a call. `st` is set with PL_CALL_FAILED. */
 pl_call_state pl_call_next(pl_call *call, pl_reply *reply, pl_status *st);
 void pl_call_release(pl_call *call); /* cancels whatever is unfinished */

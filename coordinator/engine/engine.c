@@ -1,0 +1,157 @@
+/* The engine's start, end and figures. */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "common/base/wait.h"
+#include "coordinator/engine/state.h"
+
+/* How long a sequence keeps its place while it waits for its reader. Losing it may mean computing its KV
+ * again, which a reader that is only a moment behind should not cause. */
+#define PATIENCE_NS (100 * PL_MILLISECOND_NS)
+#define THREAD_BYTES PL_MIB /* of its stack and its malloc arena, in use */
+
+static pl_sched_config scheduler_config(const pl_settings *s, uint64_t hash_seed) {
+    return (pl_sched_config){.max_rows = s->max_rows,
+                             .max_spans = s->max_spans,
+                             .max_model_len = s->max_model_len,
+                             .page_count = s->page_count,
+                             .patience = PATIENCE_NS,
+                             .hash_seed = hash_seed};
+}
+
+size_t pl_engine_host_bytes(const pl_engine_config *config, const pl_settings *settings) {
+    pl_sched_config scheduling = scheduler_config(settings, 0);
+    size_t fixed = sizeof(pl_engine) + (PL_LANE_COUNT + 1) * THREAD_BYTES + pl_sched_bytes(&scheduling) +
+                   pl_prompt_encode_bytes(settings);
+    size_t heap_slack = config->max_queued_bytes / 4;
+    return pl_add(fixed, pl_add(config->max_queued_bytes, heap_slack));
+}
+
+pl_engine *pl_engine_create(const pl_engine_config *config, pl_status *st) {
+    pl_engine *e = calloc(1, sizeof *e);
+    if (!e) {
+        pl_fail_memory(st);
+        return NULL;
+    }
+    e->config = *config;
+    bool seeded = getrandom(&e->nonces.key, sizeof e->nonces.key, 0) == sizeof e->nonces.key;
+    e->nudge_fd = seeded ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1;
+    if (e->nudge_fd < 0) {
+        pl_fail(st, PL_IO, "cannot create the engine: %s: %s", seeded ? "eventfd" : "getrandom",
+                strerror(errno));
+        free(e);
+        return NULL;
+    }
+    pthread_mutex_init(&e->lifecycle, NULL);
+    pthread_mutex_init(&e->long_text, NULL);
+    pthread_mutex_init(&e->lock, NULL);
+    TAILQ_INIT(&e->calls);
+    for (pl_lane *lane = e->lanes; lane < e->lanes + PL_LANE_COUNT; lane++) {
+        lane->engine = e;
+        TAILQ_INIT(&lane->calls);
+        pthread_cond_init(&lane->changed, NULL);
+    }
+    return e;
+}
+
+static bool is_open(const pl_engine *e, pl_status *st) {
+    return e->refusal.code == PL_OK || pl_fail(st, e->refusal.code, "%s", e->refusal.text);
+}
+
+bool pl_engine_accepts(const pl_engine *e, pl_status *st) {
+    return is_open(e, st) &&
+           (e->started || pl_fail(st, PL_UNAVAILABLE, "the model is still loading; retry once it is ready"));
+}
+
+bool pl_engine_is_serving(pl_engine *e, pl_status *st) {
+    pthread_mutex_lock(&e->lock);
+    bool accepts = pl_engine_accepts(e, st);
+    pthread_mutex_unlock(&e->lock);
+    return accepts;
+}
+
+static bool add_thread(pl_engine *e, const char *name, void *(*body)(void *), void *argument, pl_status *st) {
+    int error = pthread_create(&e->threads[e->thread_count], NULL, body, argument);
+    if (error != 0)
+        return pl_fail(st, PL_IO, "cannot start a thread: %s; raise the limit on processes", strerror(error));
+    pthread_setname_np(e->threads[e->thread_count++], name);
+    return true;
+}
+
+static bool set_up(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_status *st) {
+    PL_ASSERT(!e->ranks);
+    e->ranks = ranks;
+    e->plan = *pl_ranks_plan(ranks);
+    e->served = (pl_served){.settings = e->plan.settings, .text = *text};
+    pl_sched_config scheduling = scheduler_config(&e->plan.settings, pl_random_next(&e->nonces));
+    e->runner.scheduler = pl_sched_create(&scheduling);
+    if (!e->runner.scheduler) return pl_fail_memory(st);
+    return add_thread(e, "short prompts", pl_run_lane, &e->lanes[PL_SHORT_LANE], st) &&
+           add_thread(e, "long prompts", pl_run_lane, &e->lanes[PL_LONG_LANE], st) &&
+           add_thread(e, "steps", pl_run_steps, e, st);
+}
+
+bool pl_engine_start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_status *st) {
+    pthread_mutex_lock(&e->lifecycle);
+    pthread_mutex_lock(&e->lock);
+    bool ok = is_open(e, st) && set_up(e, ranks, text, st);
+    if (ok) e->started = true;
+    pthread_mutex_unlock(&e->lock);
+    pthread_mutex_unlock(&e->lifecycle);
+    if (!ok) pl_engine_stop(e);
+    return ok;
+}
+
+void pl_engine_stop(pl_engine *e) {
+    pthread_mutex_lock(&e->lifecycle);
+    pthread_mutex_lock(&e->lock);
+    if (e->refusal.code == PL_OK) pl_fail(&e->refusal, PL_UNAVAILABLE, "the server is shutting down");
+    for (int i = 0; i < PL_LANE_COUNT; i++) pthread_cond_signal(&e->lanes[i].changed);
+    pthread_mutex_unlock(&e->lock);
+    eventfd_write(e->nudge_fd, 1);
+    while (e->thread_count > 0) pthread_join(e->threads[--e->thread_count], NULL);
+    pthread_mutex_unlock(&e->lifecycle);
+}
+
+void pl_engine_destroy(pl_engine *e) {
+    if (!e) return;
+    pl_engine_stop(e);
+    PL_ASSERT(TAILQ_EMPTY(&e->calls) && e->queued_bytes == 0);
+    pl_sched_destroy(e->runner.scheduler);
+    pl_buffer_free(&e->runner.scratch);
+    for (int i = 0; i < PL_LANE_COUNT; i++) pthread_cond_destroy(&e->lanes[i].changed);
+    pthread_mutex_destroy(&e->lock);
+    pthread_mutex_destroy(&e->long_text);
+    pthread_mutex_destroy(&e->lifecycle);
+    close(e->nudge_fd);
+    free(e);
+}
+
+bool pl_engine_ready(pl_engine *e) {
+    return pl_engine_is_serving(e, &(pl_status){0});
+}
+
+const pl_plan *pl_engine_plan(pl_engine *e) {
+    return e->started ? &e->plan : NULL;
+}
+
+pl_engine_stats pl_engine_statistics(pl_engine *e) {
+    if (!e->started) return (pl_engine_stats){0};
+    pthread_mutex_lock(&e->lock);
+    pl_sched_stats s = pl_sched_statistics(e->runner.scheduler);
+    pl_engine_stats stats = {.open_calls = e->call_count,
+                             .waiting_sequences = s.waiting,
+                             .running_sequences = s.running,
+                             .pages = e->served.settings.page_count,
+                             .pages_held = s.pages_held,
+                             .steps = s.steps,
+                             .prompt_tokens = e->runner.prompt_tokens,
+                             .cached_tokens = e->runner.cached_tokens,
+                             .generated_tokens = e->runner.generated_tokens,
+                             .preemptions = s.preemptions};
+    pthread_mutex_unlock(&e->lock);
+    return stats;
+}

@@ -1,0 +1,280 @@
+#include "coordinator/engine/group.h"
+
+#include <stdlib.h>
+
+#include "common/base/size.h"
+
+/* Enough for a step's worth at top 20, and for most whole prompts with few alternatives. */
+#define UNREAD_PROMPT_SCORE_BYTES (256 * PL_KIB)
+
+struct pl_choice {
+    pl_sequence sequence; /* first, so that a result leads to its choice */
+    pl_score_ring scores;
+    pl_decoder watcher;  /* looks for stop strings as tokens arrive */
+    pl_decoder writer;   /* makes the same text again for the reader */
+    uint32_t made, read; /* tokens */
+    double logprob_sum;
+    pl_finish finish;
+    bool met_end_token;
+    bool sent; /* its last reply */
+};
+
+/* A group's arrays. Those of the choices hold one equal part for each. */
+typedef struct {
+    pl_group *group;
+    pl_choice *choices;
+    pl_choice **ranking;
+    int32_t *outputs;
+    uint32_t *pages;
+    size_t page_limit;
+    pl_score_ring prompt_scores, scores;
+} layout;
+
+/* No choice can be sent until all have ended and the best are known. */
+static bool is_contest(const pl_job *job) {
+    return job->best_of > job->n;
+}
+
+static pl_score_ring take_rings(pl_arena *a, size_t count, size_t capacity, uint32_t alternatives) {
+    return (pl_score_ring){.slots = pl_take(a, count * capacity, pl_score_bytes(alternatives)),
+                           .capacity = (uint32_t)capacity,
+                           .alternatives = alternatives};
+}
+
+static layout lay_out(pl_arena *a, const pl_job *job, size_t prompt) {
+    size_t prompt_tokens = job->prompts[prompt].count;
+    size_t max_tokens = pl_job_max_tokens(job, prompt);
+    layout l = {.page_limit = pl_sequence_page_limit(prompt_tokens, max_tokens)};
+    l.group = pl_take(a, 1, sizeof *l.group);
+    l.choices = pl_take(a, job->best_of, sizeof *l.choices);
+    l.ranking = pl_take(a, job->best_of, sizeof(pl_choice *));
+    l.outputs = pl_take(a, job->best_of * max_tokens, sizeof *l.outputs);
+    l.pages = pl_take(a, job->best_of * l.page_limit, sizeof *l.pages);
+    if (job->request.has_prompt_logprobs) {
+        size_t window = UNREAD_PROMPT_SCORE_BYTES / pl_score_bytes(job->prompt_alternatives);
+        l.prompt_scores = take_rings(a, 1, PL_MIN(prompt_tokens, window), job->prompt_alternatives);
+    }
+    if (job->request.has_logprobs) {
+        size_t window = is_contest(job) ? max_tokens : PL_MIN(max_tokens, PL_UNREAD_TOKENS);
+        l.scores = take_rings(a, job->best_of, window, job->alternatives);
+    }
+    return l;
+}
+
+size_t pl_group_bytes(const pl_job *job, size_t prompt) {
+    pl_arena count = {0};
+    lay_out(&count, job, prompt);
+    return count.used;
+}
+
+static uint32_t prompt_score_total(const pl_group *g) {
+    return g->job->request.has_prompt_logprobs ? g->choices[0].sequence.prompt_tokens : 0;
+}
+
+/* The other choices wait until the first has scored the prompt, and then find its pages in the cache. */
+static uint32_t horizon_of(const pl_group *g, const pl_choice *c) {
+    const pl_score_ring *ring = &g->prompt_scores;
+    uint32_t total = prompt_score_total(g);
+    if (c != g->choices && ring->pushed < total) return 0;
+    if (ring->popped + ring->capacity < total) return ring->popped + ring->capacity;
+    return is_contest(g->job) ? UINT32_MAX : c->sequence.prompt_tokens + c->read + PL_UNREAD_TOKENS;
+}
+
+static void move_horizon(pl_group *g, pl_choice *c) {
+    if (c->sequence.progress.state == PL_SEQUENCE_OUT) return;
+    pl_sched_allow(g->runner->scheduler, &c->sequence, horizon_of(g, c));
+}
+
+static void start_choice(pl_group *g, const layout *l, uint32_t index) {
+    const pl_job *job = g->job;
+    pl_choice *c = g->ranking[index] = &g->choices[index];
+    *c = (pl_choice){.sequence = pl_job_sequence(job, g->prompt, index), .scores = l->scores};
+    pl_sequence *seq = &c->sequence;
+    seq->owner = g;
+    seq->pages = l->pages + index * l->page_limit;
+    if (l->outputs) seq->output = l->outputs + (size_t)index * seq->max_tokens;
+    if (c->scores.slots) c->scores.slots += pl_score_bytes(job->alternatives) * c->scores.capacity * index;
+    if (job->served->text.tokenizer) c->watcher = c->writer = pl_job_decoder(job);
+
+    if (seq->max_tokens > 0) {
+        g->unfinished++;
+    } else {
+        c->finish = PL_FINISH_LENGTH;
+    }
+    if (seq->max_tokens > 0 || (seq->prompt_logprobs >= 0 && seq->prompt_tokens > 1))
+        pl_sched_add(g->runner->scheduler, seq, horizon_of(g, c));
+}
+
+pl_group *pl_group_open(pl_runner *runner, const pl_job *job, size_t prompt, void *owner) {
+    pl_arena block = {.size = pl_group_bytes(job, prompt)};
+    block.base = aligned_alloc(PL_ARENA_ALIGN, block.size);
+    if (!block.base) return NULL;
+    layout l = lay_out(&block, job, prompt);
+    pl_group *g = l.group;
+    *g = (pl_group){.owner = owner,
+                    .bytes = block.size,
+                    .runner = runner,
+                    .job = job,
+                    .prompt = (uint32_t)prompt,
+                    .prompt_scores = l.prompt_scores,
+                    .choices = l.choices,
+                    .ranking = l.ranking,
+                    .unsent = job->n};
+    if (job->request.has_prompt_logprobs)
+        pl_scores_push(&g->prompt_scores, &(pl_score){.token = job->prompts[prompt].tokens[0]});
+    for (uint32_t i = 0; i < job->best_of; i++) start_choice(g, &l, i);
+    return g;
+}
+
+void pl_group_close(pl_group *g) {
+    for (uint32_t i = 0; i < g->job->best_of; i++)
+        pl_sched_remove(g->runner->scheduler, &g->choices[i].sequence);
+    pl_arena_forget(g, g->bytes);
+    free(g);
+}
+
+static int better_first(const void *left, const void *right) {
+    const pl_choice *a = *(pl_choice *const *)left;
+    const pl_choice *b = *(pl_choice *const *)right;
+    double lead = a->logprob_sum / a->made - b->logprob_sum / b->made;
+    if (lead != 0) return lead > 0 ? -1 : 1;
+    return (a > b) - (a < b);
+}
+
+static void finish_choice(pl_group *g, pl_choice *c, pl_finish finish) {
+    c->finish = finish;
+    pl_sched_remove(g->runner->scheduler, &c->sequence);
+    if (--g->unfinished == 0 && is_contest(g->job))
+        qsort(g->ranking, g->job->best_of, sizeof(pl_choice *), better_first);
+}
+
+/* Decodes the output's token at `index`. True if it completes a stop string. */
+static bool decode(const pl_choice *c, pl_decoder *decoder, uint32_t index, pl_buffer *text) {
+    return pl_decoder_push(decoder, c->sequence.output[index], index >= c->sequence.min_tokens, text);
+}
+
+static bool meets_stop_string(pl_group *g, pl_choice *c) {
+    if (!g->job->stops) return false;
+    pl_buffer *scratch = &g->runner->scratch;
+    pl_buffer_truncate(scratch, 0);
+    return decode(c, &c->watcher, c->made - 1, scratch);
+}
+
+static bool accept_token(pl_group *g, pl_choice *c, const pl_result *result, pl_status *st) {
+    const pl_score *score = result->score;
+    c->made++;
+    g->runner->generated_tokens++;
+    if (g->job->request.has_logprobs) pl_scores_push(&c->scores, score);
+    if (is_contest(g->job)) c->logprob_sum += pl_floored_logprob(score->logprob);
+    c->met_end_token = pl_job_is_end_token(g->job, score->token);
+    if (c->met_end_token || meets_stop_string(g, c)) {
+        finish_choice(g, c, PL_FINISH_STOP);
+    } else if (result->last) {
+        finish_choice(g, c, PL_FINISH_LENGTH);
+    }
+    if (!g->runner->scratch.failed) return true;
+    pl_buffer_free(&g->runner->scratch);
+    return pl_fail_memory(st);
+}
+
+static void accept_prompt_score(pl_group *g, const pl_score *score) {
+    pl_scores_push(&g->prompt_scores, score);
+    if (g->prompt_scores.pushed < prompt_score_total(g)) return;
+    for (uint32_t i = 1; i < g->job->best_of; i++) move_horizon(g, &g->choices[i]);
+}
+
+bool pl_group_accept(pl_group *g, const pl_result *result, pl_status *st) {
+    pl_choice *c = (pl_choice *)result->sequence;
+    if (result->score->token == PL_NO_TOKEN)
+        return pl_fail(
+            st, PL_INTERNAL,
+            "the model's output for position %u is not finite (NaN or infinity), so no token can be "
+            "chosen; start the server with a wider --dtype, such as bfloat16 or float32, or check "
+            "the checkpoint for damage",
+            result->position);
+    if (c == g->choices && !g->counted) {
+        g->counted = true;
+        g->runner->prompt_tokens += c->sequence.prompt_tokens;
+        g->runner->cached_tokens += c->sequence.progress.cached_tokens;
+    }
+    if (result->position >= c->sequence.prompt_tokens) return accept_token(g, c, result, st);
+    accept_prompt_score(g, result->score);
+    return true;
+}
+
+static bool owes_prompt_scores(const pl_group *g) {
+    return g->prompt_scores.popped < prompt_score_total(g);
+}
+
+/* The place in the ranking of the next choice with something to read, or n. */
+static uint32_t next_readable(const pl_group *g) {
+    uint32_t n = g->job->n;
+    if (is_contest(g->job) && g->unfinished > 0) return n;
+    for (uint32_t i = 0; i < n; i++) {
+        uint32_t place = (g->next_read + i) % n;
+        const pl_choice *c = g->ranking[place];
+        if (c->read < c->made || (c->finish != PL_UNFINISHED && !c->sent)) return place;
+    }
+    return n;
+}
+
+bool pl_group_has_reply(const pl_group *g) {
+    if (owes_prompt_scores(g)) return g->prompt_scores.popped < g->prompt_scores.pushed;
+    return next_readable(g) < g->job->n;
+}
+
+static void read_prompt_scores(pl_group *g, pl_reply_room *room, pl_reply *reply) {
+    pl_score_ring *ring = &g->prompt_scores;
+    uint32_t count = PL_MIN(ring->pushed - ring->popped, PL_REPLY_ENTRIES);
+    reply->prompt_logprobs = room->scores;
+    reply->prompt_logprob_first = ring->popped;
+    reply->prompt_logprob_count = count;
+    pl_scores_pop(ring, count, room->scores);
+    move_horizon(g, &g->choices[0]);
+}
+
+static void read_tokens(pl_group *g, pl_choice *c, pl_reply_room *room, pl_reply *reply) {
+    bool has_text = g->job->served->text.tokenizer != NULL;
+    uint32_t count = 0;
+    for (; c->read < c->made && count < PL_REPLY_ENTRIES && room->text.size < PL_REPLY_TEXT_BYTES;
+         c->read++) {
+        room->tokens[count++] = c->sequence.output[c->read];
+        bool is_end_token = c->met_end_token && c->read + 1 == c->made;
+        if (has_text && !is_end_token) decode(c, &c->writer, c->read, &room->text);
+    }
+    reply->token_count = count;
+    reply->completion_tokens = c->read;
+    if (g->job->request.has_logprobs) {
+        pl_scores_pop(&c->scores, count, room->scores);
+        reply->logprobs = room->scores;
+    }
+    move_horizon(g, c);
+    if (c->read < c->made || c->finish == PL_UNFINISHED) return;
+    if (has_text) pl_decoder_finish(&c->writer, &room->text);
+    reply->finish = c->finish;
+    c->sent = true;
+    g->unsent--;
+}
+
+bool pl_group_read(pl_group *g, pl_reply_room *room, pl_reply *reply) {
+    if (!pl_group_has_reply(g)) return false;
+    const pl_job *job = g->job;
+    const pl_sequence *first = &g->choices[0].sequence;
+    *reply = (pl_reply){.index = g->prompt * job->n,
+                        .tokens = room->tokens,
+                        .logprob_alternatives = job->alternatives,
+                        .prompt_logprob_alternatives = job->prompt_alternatives,
+                        .prompt_tokens = first->prompt_tokens,
+                        .cached_tokens = first->progress.cached_tokens};
+    pl_buffer_truncate(&room->text, 0);
+    if (owes_prompt_scores(g)) {
+        read_prompt_scores(g, room, reply);
+    } else {
+        uint32_t place = next_readable(g);
+        g->next_read = place + 1;
+        reply->index += place;
+        read_tokens(g, g->ranking[place], room, reply);
+    }
+    reply->text = (pl_text){pl_buffer_text(&room->text), room->text.size};
+    return true;
+}

@@ -1,0 +1,64 @@
+/* group.h: one prompt's choices, from the scheduler's results to replies. A group is a single allocation
+ * with room for all that it will hold, so once it is open it can always finish. Text is made when it is
+ * read, and unread output takes no other memory. The caller holds the engine's lock.
+ *     pl_group *g = pl_group_open(runner, job, prompt, owner);
+ *     pl_group_accept(pl_group_of(result.sequence), &result, st);   // for each of the scheduler's results
+ *     while (pl_group_read(g, &room, &reply)) ...
+ *     if (pl_group_is_done(g)) pl_group_close(g); */
+#pragma once
+
+#include "coordinator/engine/job.h"
+#include "coordinator/engine/scores.h"
+
+/* What all groups run on, and their totals. */
+typedef struct {
+    pl_scheduler *scheduler;
+    pl_buffer scratch; /* text that is searched for stop strings and dropped */
+    uint64_t prompt_tokens, cached_tokens, generated_tokens;
+} pl_runner;
+
+/* What a reply points into. */
+#define PL_REPLY_TEXT_BYTES 2048 /* no token is added to a reply that has this much text */
+typedef struct {
+    int32_t tokens[PL_REPLY_ENTRIES];
+    pl_score *scores; /* [PL_REPLY_ENTRIES], if the job wants logprobs of either kind */
+    pl_buffer text;   /* check `failed` after each read */
+} pl_reply_room;
+
+typedef struct pl_choice pl_choice;
+
+typedef struct pl_group {
+    TAILQ_ENTRY(pl_group) link; /* these two are the owner's */
+    void *owner;
+    size_t bytes;
+
+    pl_runner *runner;
+    const pl_job *job;
+    uint32_t prompt;
+    pl_score_ring prompt_scores;
+    pl_choice *choices;  /* [job->best_of]; the first scores the prompt */
+    pl_choice **ranking; /* [job->best_of]; the first n are sent, under these indices */
+    uint32_t unfinished; /* of the choices made */
+    uint32_t unsent;     /* of the n, those whose last reply has not been read */
+    uint32_t next_read;  /* choices take turns */
+    bool counted;        /* its prompt is in the runner's totals */
+} pl_group;
+
+size_t pl_group_bytes(const pl_job *job, size_t prompt);
+pl_group *pl_group_open(pl_runner *runner, const pl_job *job, size_t prompt,
+                        void *owner); /* NULL: no memory */
+void pl_group_close(pl_group *g);     /* cancels whatever is unfinished */
+
+static inline pl_group *pl_group_of(const pl_sequence *seq) {
+    return seq->owner;
+}
+
+/* False if the group cannot go on. */
+bool pl_group_accept(pl_group *g, const pl_result *result, pl_status *st);
+bool pl_group_has_reply(const pl_group *g);
+/* False if there is nothing to read yet. Reading lets the choice run further. */
+bool pl_group_read(pl_group *g, pl_reply_room *room, pl_reply *reply);
+
+static inline bool pl_group_is_done(const pl_group *g) {
+    return g->unsent == 0;
+}

@@ -1,0 +1,122 @@
+/* From a request to a running call. Text is tokenized in two lanes, away from the step thread, so a long
+ * prompt delays neither others' tokens nor the start of short requests. */
+#include "coordinator/engine/state.h"
+
+enum { MALLOC_OVERHEAD_BYTES = 32, MESSAGE_OVERHEAD_BYTES = 32 };
+
+static pl_lane *lane_for(pl_engine *e, const pl_request *r) {
+    size_t work = 0;
+    for (size_t i = 0; i < r->prompt_count; i++) {
+        const pl_prompt *p = &r->prompts[i];
+        work += 1 + pl_prompt_text_bytes(p);
+        if (p->kind == PL_PROMPT_MESSAGES) work += p->count * MESSAGE_OVERHEAD_BYTES;
+    }
+    return &e->lanes[work <= PL_SHORT_TEXT_BYTES ? PL_SHORT_LANE : PL_LONG_LANE];
+}
+
+/* The queue is charged before the request is copied, so a refusal costs no memory. */
+static pl_call *reserve(pl_engine *e, const pl_request *r, uint64_t *nonce, pl_status *st) {
+    size_t bytes = pl_job_bytes(r, &e->served);
+    pthread_mutex_lock(&e->lock);
+    pl_call *call = pl_engine_accepts(e, st) ? pl_call_create(e, r, bytes, st) : NULL;
+    *nonce = pl_random_next(&e->nonces);
+    pthread_mutex_unlock(&e->lock);
+    return call;
+}
+
+pl_call *pl_engine_submit(pl_engine *e, const pl_request *request, pl_wake *wake, void *context,
+                          pl_status *st) {
+    if (!pl_engine_is_serving(e, st) || !pl_validate_request(request, &e->served, st)) return NULL;
+    uint64_t nonce;
+    pl_call *call = reserve(e, request, &nonce, st);
+    if (!call) return NULL;
+    pl_job *job = pl_job_create(request, &e->served, nonce, e->config.prefix_caching, st);
+    pl_lane *lane = lane_for(e, request);
+
+    pthread_mutex_lock(&e->lock);
+    call->job = job;
+    if (job && pl_engine_accepts(e, st)) {
+        call->wake = wake;
+        call->context = context;
+        call->wake_due = true;
+        call->lane = lane;
+        TAILQ_INSERT_TAIL(&lane->calls, call, in_lane);
+        pthread_cond_signal(&lane->changed);
+    } else {
+        pl_call_free(call);
+        call = NULL;
+    }
+    pthread_mutex_unlock(&e->lock);
+    return call;
+}
+
+static bool is_wanted(const pl_call *call, pl_status *st) {
+    return (!call->released && call->failure.code == PL_OK) ||
+           pl_fail(st, PL_CANCELLED, "the request ended before it began");
+}
+
+static bool charge_tokens(pl_call *call, size_t bytes, pl_status *st) {
+    pthread_mutex_lock(&call->engine->lock);
+    bool ok = is_wanted(call, st) && pl_call_charge(call, bytes + MALLOC_OVERHEAD_BYTES, st);
+    pthread_mutex_unlock(&call->engine->lock);
+    return ok;
+}
+
+static bool tokenize_prompt(pl_call *call, size_t index, pl_status *st) {
+    pl_job *job = call->job;
+    if (job->prompts[index].kind == PL_PROMPT_TOKENS) return true;
+    pl_buffer ids = {0};
+    bool ok = pl_prompt_encode(call->engine, &job->prompts[index], job->request.add_special_tokens, &ids, st);
+    const int32_t *tokens = (const int32_t *)ids.data;
+    size_t count = ids.size / sizeof *tokens;
+    ok = ok && pl_validate_tokens(&job->request, tokens, count, job->served, st) &&
+         charge_tokens(call, ids.size, st) && pl_job_set_tokens(job, index, tokens, count, st);
+    pl_buffer_free(&ids);
+    return ok || pl_while_prompt(st, &job->request, index);
+}
+
+/* Every prompt is judged before any runs, so a batch is never refused half-way through its replies. */
+static bool tokenize_job(pl_call *call, size_t *largest_group_bytes, pl_status *st) {
+    for (size_t i = 0; i < call->job->request.prompt_count; i++) {
+        if (!tokenize_prompt(call, i, st)) return false;
+        size_t bytes = pl_group_bytes(call->job, i);
+        *largest_group_bytes = PL_MAX(*largest_group_bytes, bytes);
+    }
+    return true;
+}
+
+/* Called with the lock, which it gives up meanwhile. */
+static void prepare_first(pl_lane *lane) {
+    pl_call *call = TAILQ_FIRST(&lane->calls);
+    TAILQ_REMOVE(&lane->calls, call, in_lane);
+    call->lane = NULL;
+    call->in_hand = true;
+
+    pthread_mutex_unlock(&lane->engine->lock);
+    pl_status st = {0};
+    size_t largest_group_bytes = 0;
+    bool ok = tokenize_job(call, &largest_group_bytes, &st);
+    pthread_mutex_lock(&lane->engine->lock);
+
+    call->in_hand = false;
+    if (call->released) {
+        pl_call_free(call);
+    } else if (!ok || !is_wanted(call, &st) || !pl_call_begin(call, largest_group_bytes, &st)) {
+        pl_call_fail(call, &st);
+    }
+}
+
+void *pl_run_lane(void *lane_address) {
+    pl_lane *lane = lane_address;
+    pl_engine *e = lane->engine;
+    pthread_mutex_lock(&e->lock);
+    while (e->refusal.code == PL_OK) {
+        if (TAILQ_EMPTY(&lane->calls)) {
+            pthread_cond_wait(&lane->changed, &e->lock);
+        } else {
+            prepare_first(lane);
+        }
+    }
+    pthread_mutex_unlock(&e->lock);
+    return NULL;
+}

@@ -1,0 +1,234 @@
+#include "coordinator/engine/job.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/base/random.h"
+#include "common/base/size.h"
+
+/* Dividing by less would overflow the logits, and draws the same token as greedy choice does. */
+#define LOWEST_TEMPERATURE 1e-5
+
+/* The unused part of the pools that the copy is cut from. */
+typedef struct {
+    pl_job *job;
+    pl_prompt *prompts;
+    int32_t **encoded;
+    pl_message *messages;
+    int32_t *tokens;
+    char *text;
+    pl_bias *biases;
+} pools;
+
+static size_t ending_token_limit(const pl_request *r, const pl_served *served) {
+    return r->stop_token_id_count + served->text.end_token_count;
+}
+
+static void lay_out(pl_arena *a, const pl_request *r, const pl_served *served, pools *p) {
+    size_t messages = 0;
+    size_t tokens = ending_token_limit(r, served);
+    size_t text_bytes = 0;
+    for (size_t i = 0; i < r->prompt_count; i++) {
+        const pl_prompt *prompt = &r->prompts[i];
+        if (prompt->kind == PL_PROMPT_MESSAGES) messages += prompt->count;
+        if (prompt->kind == PL_PROMPT_TOKENS) tokens += prompt->count;
+        text_bytes += pl_prompt_text_bytes(prompt);
+    }
+    size_t early_biases = r->min_tokens > 0 ? r->logit_bias_count + ending_token_limit(r, served) : 0;
+    p->job = pl_take(a, 1, sizeof *p->job);
+    p->prompts = pl_take(a, r->prompt_count, sizeof *p->prompts);
+    p->encoded = pl_take(a, r->prompt_count, sizeof *p->encoded);
+    p->messages = pl_take(a, messages, sizeof *p->messages);
+    p->tokens = pl_take(a, tokens, sizeof *p->tokens);
+    p->text = pl_take(a, text_bytes, 1);
+    p->biases = pl_take(a, r->logit_bias_count + early_biases, sizeof *p->biases);
+}
+
+static size_t block_bytes(const pl_request *r, const pl_served *served) {
+    pl_arena count = {0};
+    lay_out(&count, r, served, &(pools){0});
+    return count.used;
+}
+
+size_t pl_job_bytes(const pl_request *r, const pl_served *served) {
+    size_t stop_bytes = 0;
+    for (size_t i = 0; i < r->stop_count; i++) stop_bytes += r->stop[i].size;
+    return pl_add(block_bytes(r, served), r->stop_count > 0 ? pl_stops_host_bytes(stop_bytes) : 0);
+}
+
+static pl_text copy_text(pools *p, pl_text text) {
+    if (text.size == 0) return (pl_text){"", 0};
+    pl_text copy = {memcpy(p->text, text.data, text.size), text.size};
+    p->text += text.size;
+    return copy;
+}
+
+static int32_t *copy_tokens(pools *p, const int32_t *tokens, size_t count) {
+    int32_t *copy = p->tokens;
+    for (size_t i = 0; i < count; i++) *p->tokens++ = tokens[i];
+    return copy;
+}
+
+static pl_prompt copy_prompt(pools *p, const pl_prompt *from) {
+    pl_prompt to = {.kind = from->kind, .count = from->count};
+    switch (from->kind) {
+    case PL_PROMPT_TEXT: to.text = copy_text(p, from->text); break;
+    case PL_PROMPT_TOKENS: to.tokens = copy_tokens(p, from->tokens, from->count); break;
+    case PL_PROMPT_MESSAGES:
+        to.messages = p->messages;
+        for (size_t i = 0; i < from->count; i++, p->messages++) {
+            p->messages->role = copy_text(p, from->messages[i].role);
+            p->messages->content = copy_text(p, from->messages[i].content);
+        }
+        break;
+    }
+    return to;
+}
+
+static pl_bias_list copy_biases(pools *p, const pl_request *r) {
+    pl_bias_list list = {p->biases, (uint32_t)r->logit_bias_count};
+    for (size_t i = 0; i < r->logit_bias_count; i++) *p->biases++ = r->logit_bias[i];
+    return list;
+}
+
+/* Bans a token in a list that ends at the start of the pool. */
+static void ban(pools *p, pl_bias_list *list, int32_t token) {
+    pl_bias *bias = p->biases - list->count;
+    while (bias < p->biases && bias->token != token) bias++;
+    *bias = (pl_bias){token, -INFINITY};
+    if (bias < p->biases) return;
+    p->biases++;
+    list->count++;
+}
+
+/* As in vLLM, min_tokens bans the model's end tokens even where ignore_eos makes them end nothing. */
+static void copy_endings(pools *p, const pl_request *r, pl_job *job) {
+    const pl_engine_text *text = &job->served->text;
+    job->end_tokens = copy_tokens(p, r->stop_token_ids, r->stop_token_id_count);
+    copy_tokens(p, text->end_tokens, text->end_token_count);
+    size_t count = ending_token_limit(r, job->served);
+    job->end_token_count = r->ignore_eos ? r->stop_token_id_count : count;
+    job->biases = copy_biases(p, r);
+    if (r->min_tokens == 0) return;
+    job->early_biases = copy_biases(p, r);
+    for (size_t i = 0; i < count; i++)
+        if ((uint32_t)job->end_tokens[i] < job->served->settings.model.vocab)
+            ban(p, &job->early_biases, job->end_tokens[i]);
+}
+
+static pl_sampler sampler_of(const pl_request *r, const pl_job *job) {
+    bool scored = r->has_logprobs || job->best_of > job->n;
+    return (pl_sampler){
+        .temperature = r->temperature < LOWEST_TEMPERATURE ? 0 : (float)r->temperature,
+        .top_p = fmaxf((float)r->top_p, FLT_MIN),
+        .min_p = (float)r->min_p,
+        .top_k = r->top_k > 0 && r->top_k < job->served->settings.model.vocab ? (uint32_t)r->top_k : 0,
+        .repetition_penalty = (float)r->repetition_penalty,
+        .presence_penalty = (float)r->presence_penalty,
+        .frequency_penalty = (float)r->frequency_penalty,
+        .logprobs = scored ? (int32_t)job->alternatives : -1};
+}
+
+static pl_request without_lists(pl_request r) {
+    r.prompts = NULL;
+    r.logit_bias = NULL;
+    r.stop = NULL;
+    r.stop_token_ids = NULL;
+    return r;
+}
+
+static bool compile_stops(const pl_request *r, pl_job *job, pl_status *st) {
+    if (r->stop_count == 0) return true;
+    pl_slice strings[PL_MAX_STOPS];
+    for (size_t i = 0; i < r->stop_count; i++) strings[i] = (pl_slice){r->stop[i].data, r->stop[i].size};
+    job->stops = pl_stops_create(strings, r->stop_count, st);
+    return job->stops != NULL;
+}
+
+pl_job *pl_job_create(const pl_request *r, const pl_served *served, uint64_t nonce, bool prefix_caching,
+                      pl_status *st) {
+    pl_arena block = {.size = block_bytes(r, served)};
+    block.base = aligned_alloc(PL_ARENA_ALIGN, block.size);
+    if (!block.base) {
+        pl_fail_memory(st);
+        return NULL;
+    }
+    pools p;
+    lay_out(&block, r, served, &p);
+    int64_t vocab = served->settings.model.vocab;
+    pl_job *job = p.job;
+    *job = (pl_job){.request = without_lists(*r),
+                    .served = served,
+                    .block_bytes = block.size,
+                    .prompts = p.prompts,
+                    .encoded = p.encoded,
+                    .n = (uint32_t)r->n,
+                    .best_of = (uint32_t)PL_MAX(r->best_of, r->n),
+                    .alternatives = r->has_logprobs ? (uint32_t)PL_MIN(r->logprobs, vocab) : 0,
+                    .prompt_alternatives =
+                        r->has_prompt_logprobs ? (uint32_t)PL_MIN(r->prompt_logprobs, vocab) : 0,
+                    .nonce = nonce,
+                    .prefix_caching = prefix_caching};
+    job->sampler = sampler_of(r, job);
+    for (size_t i = 0; i < r->prompt_count; i++) {
+        job->prompts[i] = copy_prompt(&p, &r->prompts[i]);
+        job->encoded[i] = NULL;
+    }
+    copy_endings(&p, r, job);
+    if (compile_stops(r, job, st)) return job;
+    pl_job_free(job);
+    return NULL;
+}
+
+void pl_job_free(pl_job *job) {
+    if (!job) return;
+    for (size_t i = 0; i < job->request.prompt_count; i++) free(job->encoded[i]);
+    if (job->stops) pl_stops_free(job->stops);
+    pl_arena_forget(job, job->block_bytes);
+    free(job);
+}
+
+bool pl_job_set_tokens(pl_job *job, size_t prompt, const int32_t *tokens, size_t count, pl_status *st) {
+    int32_t *copy = malloc(count * sizeof *copy);
+    if (!copy) return pl_fail_memory(st);
+    job->encoded[prompt] = memcpy(copy, tokens, count * sizeof *copy);
+    job->prompts[prompt] = (pl_prompt){.kind = PL_PROMPT_TOKENS, .tokens = copy, .count = count};
+    return true;
+}
+
+uint32_t pl_job_max_tokens(const pl_job *job, size_t prompt) {
+    if (job->request.has_max_tokens) return (uint32_t)job->request.max_tokens;
+    return job->served->settings.max_model_len - (uint32_t)job->prompts[prompt].count;
+}
+
+/* A seeded prompt draws the same numbers wherever it stands in a batch. Without prefix caching, a prompt
+ * has a cache scope of its own, in which its choices still share its pages. */
+pl_sequence pl_job_sequence(const pl_job *job, size_t prompt, uint32_t choice) {
+    const pl_request *r = &job->request;
+    uint64_t unique = pl_random_at(job->nonce, prompt);
+    bool scores = r->has_prompt_logprobs && choice == 0;
+    pl_sequence seq = {.prompt = job->prompts[prompt].tokens,
+                       .prompt_tokens = (uint32_t)job->prompts[prompt].count,
+                       .max_tokens = pl_job_max_tokens(job, prompt),
+                       .prompt_logprobs = scores ? (int32_t)job->prompt_alternatives : -1,
+                       .sampler = job->sampler,
+                       .biases = job->biases,
+                       .early_biases = job->early_biases,
+                       .min_tokens = (uint32_t)r->min_tokens,
+                       .cache_scope = job->prefix_caching ? 0 : unique};
+    seq.sampler.key = pl_random_at(r->has_seed ? (uint64_t)r->seed : unique, choice);
+    return seq;
+}
+
+bool pl_job_is_end_token(const pl_job *job, int32_t token) {
+    for (size_t i = 0; i < job->end_token_count; i++)
+        if (job->end_tokens[i] == token) return true;
+    return false;
+}
+
+pl_decoder pl_job_decoder(const pl_job *job) {
+    pl_decoder_options options = {
+        .stops = job->stops, .skip_special_tokens = job->request.skip_special_tokens, .continues = true};
+    return pl_decoder_start(job->served->text.tokenizer, options);
+}

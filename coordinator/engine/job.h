@@ -1,0 +1,47 @@
+/* job.h: the engine's own copy of a valid request, in the form in which sequences use it. It changes only
+ * while its prompts are being tokenized, which one thread does.
+ *     reserve(pl_job_bytes(request, served));
+ *     pl_job *job = pl_job_create(request, served, nonce, prefix_caching, st);
+ *     pl_job_set_tokens(job, i, ids, count, st);   // for each prompt that is not token ids yet
+ *     pl_job_free(job); */
+#pragma once
+
+#include "coordinator/engine/validate.h"
+#include "coordinator/scheduler/scheduler.h"
+#include "coordinator/text/decoder.h"
+
+typedef struct {
+    pl_request request; /* without its lists, which are below */
+    const pl_served *served;
+    size_t block_bytes;
+
+    pl_prompt *prompts;    /* [request.prompt_count] */
+    int32_t **encoded;     /* [request.prompt_count]: the tokens of those that came as text, or NULL */
+    uint32_t n, best_of;   /* choices sent, and made, for each prompt */
+    uint32_t alternatives; /* reported with each token */
+    uint32_t prompt_alternatives;
+
+    pl_sampler sampler;
+    pl_bias_list biases, early_biases;
+    int32_t *end_tokens;
+    size_t end_token_count;
+    pl_stops *stops; /* NULL without stop strings */
+
+    uint64_t nonce; /* random, and different for each job */
+    bool prefix_caching;
+} pl_job;
+
+size_t pl_job_bytes(const pl_request *r, const pl_served *served); /* all that pl_job_create allocates */
+pl_job *pl_job_create(const pl_request *r, const pl_served *served, uint64_t nonce, bool prefix_caching,
+                      pl_status *st);
+void pl_job_free(pl_job *job);
+
+/* Replaces a prompt's text with a copy of its tokens. */
+bool pl_job_set_tokens(pl_job *job, size_t prompt, const int32_t *tokens, size_t count, pl_status *st);
+
+/* These need the prompt's tokens. The sequence still lacks its arrays and its owner. */
+uint32_t pl_job_max_tokens(const pl_job *job, size_t prompt);
+pl_sequence pl_job_sequence(const pl_job *job, size_t prompt, uint32_t choice);
+
+bool pl_job_is_end_token(const pl_job *job, int32_t token);
+pl_decoder pl_job_decoder(const pl_job *job); /* the model must have a tokenizer */

@@ -1,0 +1,66 @@
+/* The step thread. It keeps two steps in flight, so that the ranks never wait for the host, and otherwise
+ * sleeps: on the CPU, the ranks need every core. */
+#include <errno.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "common/base/wait.h"
+#include "coordinator/engine/state.h"
+
+void pl_engine_nudge(pl_engine *e) {
+    if (e->wants_work) eventfd_write(e->nudge_fd, 1);
+    e->wants_work = false;
+}
+
+static void take_finished_steps(pl_engine *e) {
+    pl_result result;
+    for (const pl_batch *done; (done = pl_ranks_take_finished(e->ranks));)
+        while (pl_sched_take_result(e->runner.scheduler, done, &result)) pl_call_accept(&result);
+}
+
+/* Returns the milliseconds after which to try again unprompted, or -1. */
+static int submit_steps(pl_engine *e) {
+    int64_t now_ns = pl_now_ns();
+    pl_batch *batch;
+    while ((batch = pl_ranks_free_batch(e->ranks)) && pl_sched_next(e->runner.scheduler, now_ns, batch))
+        pl_ranks_submit(e->ranks);
+    e->wants_work = batch != NULL;
+    int64_t retry_ns = pl_sched_retry_at(e->runner.scheduler);
+    return retry_ns == PL_NEVER ? -1 : (int)((retry_ns - now_ns) / PL_MILLISECOND_NS) + 1;
+}
+
+static bool sleep_until_news(pl_engine *e, int timeout_ms, pl_status *st) {
+    struct pollfd fds[] = {{.fd = e->nudge_fd, .events = POLLIN},
+                           {.fd = pl_ranks_fd(e->ranks), .events = POLLIN}};
+    if (poll(fds, PL_COUNT(fds), timeout_ms) < 0 && errno != EINTR)
+        return pl_fail(st, PL_IO, "cannot wait for the ranks: %s", strerror(errno));
+    if (fds[0].revents) eventfd_read(e->nudge_fd, &(eventfd_t){0});
+    return pl_ranks_check(e->ranks, st);
+}
+
+/* False if it ended because a rank failed, and not because the engine was stopped. */
+static bool run(pl_engine *e, pl_status *cause) {
+    while (e->refusal.code == PL_OK) {
+        e->wants_work = false;
+        take_finished_steps(e);
+        int timeout_ms = submit_steps(e);
+        pthread_mutex_unlock(&e->lock);
+        bool healthy = sleep_until_news(e, timeout_ms, cause);
+        pthread_mutex_lock(&e->lock);
+        if (!healthy && e->refusal.code == PL_OK)
+            return pl_fail(&e->refusal, PL_UNAVAILABLE, "the server has failed: %s", cause->text);
+    }
+    return true;
+}
+
+void *pl_run_steps(void *engine) {
+    pl_engine *e = engine;
+    pl_status cause = {0};
+    pthread_mutex_lock(&e->lock);
+    bool stopped = run(e, &cause);
+    pl_call *call;
+    TAILQ_FOREACH(call, &e->calls, in_engine) pl_call_fail(call, &e->refusal);
+    pthread_mutex_unlock(&e->lock);
+    if (!stopped && e->config.on_failure) e->config.on_failure(e->config.context, &cause);
+    return NULL;
+}

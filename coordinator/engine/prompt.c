@@ -1,0 +1,96 @@
+/* Between text and tokens, on whichever thread asks. */
+#include "coordinator/engine/state.h"
+#include "coordinator/text/chat_template.h"
+
+enum { JSON_BYTES_PER_MESSAGE = 512 };
+
+static pl_slice slice_of(pl_text text) {
+    return (pl_slice){text.data ? text.data : "", text.size};
+}
+
+static bool encode_text(const pl_served *served, pl_slice text, bool add_special_tokens, pl_buffer *tokens,
+                        pl_status *st) {
+    /* It reads on past the context's length, so that a refusal can give the prompt's size. */
+    return pl_tokenizer_encode(served->text.tokenizer, text.data, text.size, add_special_tokens, SIZE_MAX,
+                               tokens, st);
+}
+
+static bool render(const pl_served *served, const pl_prompt *prompt, pl_buffer *text, pl_status *st) {
+    json_t *messages = json_array();
+    bool ok = messages || pl_fail_memory(st);
+    for (size_t i = 0; ok && i < prompt->count; i++) {
+        const pl_message *m = &prompt->messages[i];
+        ok = pl_chat_add_message(messages, slice_of(m->role), slice_of(m->content), st);
+    }
+    pl_chat chat = {.messages = messages, .add_generation_prompt = true};
+    size_t limit = pl_prompt_byte_limit(&served->settings);
+    if (ok && !pl_chat_template_render(served->text.chat_template, &chat, limit, text, st)) {
+        ok = false;
+        if (st->code == PL_EXHAUSTED) st->code = PL_INVALID; /* the same messages would fail again */
+    }
+    json_decref(messages);
+    return ok;
+}
+
+/* The template writes its own BOS, so the tokenizer adds none. */
+static bool encode_messages(const pl_served *served, const pl_prompt *prompt, pl_buffer *tokens,
+                            pl_status *st) {
+    pl_buffer text = {0};
+    bool ok = render(served, prompt, &text, st) &&
+              encode_text(served, (pl_slice){pl_buffer_text(&text), text.size}, false, tokens, st);
+    pl_buffer_free(&text);
+    return ok;
+}
+
+bool pl_prompt_encode(pl_engine *e, const pl_prompt *prompt, bool add_special_tokens, pl_buffer *tokens,
+                      pl_status *st) {
+    bool is_long = pl_prompt_text_bytes(prompt) > PL_SHORT_TEXT_BYTES;
+    if (is_long) pthread_mutex_lock(&e->long_text);
+    bool ok = prompt->kind == PL_PROMPT_MESSAGES
+                  ? encode_messages(&e->served, prompt, tokens, st)
+                  : encode_text(&e->served, slice_of(prompt->text), add_special_tokens, tokens, st);
+    if (is_long) pthread_mutex_unlock(&e->long_text);
+    return ok;
+}
+
+static size_t one_encoding_bytes(size_t text_bytes, size_t messages) {
+    return text_bytes + messages * JSON_BYTES_PER_MESSAGE + pl_chat_template_render_bytes(text_bytes) +
+           pl_tokenizer_encode_bytes(text_bytes, text_bytes);
+}
+
+/* One long prompt, beside short ones in the other lane and on a caller's thread. */
+size_t pl_prompt_encode_bytes(const pl_settings *settings) {
+    return one_encoding_bytes(pl_prompt_byte_limit(settings), PL_MAX_MESSAGES) +
+           2 * one_encoding_bytes(2 * PL_SHORT_TEXT_BYTES, PL_MAX_MESSAGES / 16);
+}
+
+bool pl_engine_tokenize(pl_engine *e, const pl_prompt *prompt, bool add_special_tokens, pl_buffer *tokens,
+                        pl_status *st) {
+    if (!pl_engine_is_serving(e, st) || !pl_validate_prompt(prompt, &e->served, st)) return false;
+    if (prompt->kind != PL_PROMPT_TOKENS) return pl_prompt_encode(e, prompt, add_special_tokens, tokens, st);
+    if (!pl_validate_ids("the prompt", prompt->tokens, prompt->count, e->served.settings.model.vocab, st))
+        return false;
+    pl_buffer_append(tokens, prompt->tokens, prompt->count * sizeof *prompt->tokens);
+    return !tokens->failed || pl_fail_memory(st);
+}
+
+bool pl_engine_detokenize(pl_engine *e, const int32_t *tokens, size_t count, bool skip_special_tokens,
+                          pl_buffer *text, pl_status *st) {
+    if (!pl_engine_is_serving(e, st) || !pl_validate_tokenizer("detokenizing", &e->served, st)) return false;
+    const pl_tokenizer *tokenizer = e->served.text.tokenizer;
+    uint32_t id_count = pl_tokenizer_id_count(tokenizer);
+    if (!pl_validate_ids("the list", tokens, count, PL_MAX(id_count, e->served.settings.model.vocab), st))
+        return false;
+    pl_decoder d =
+        pl_decoder_start(tokenizer, (pl_decoder_options){.skip_special_tokens = skip_special_tokens});
+    for (size_t i = 0; i < count; i++) pl_decoder_push(&d, tokens[i], false, text);
+    pl_decoder_finish(&d, text);
+    return !text->failed || pl_fail_memory(st);
+}
+
+pl_text pl_engine_token_bytes(pl_engine *e, int32_t token) {
+    pl_text bytes = {"", 0};
+    if (e->started && e->served.text.tokenizer)
+        bytes.data = pl_tokenizer_token_bytes(e->served.text.tokenizer, token, &bytes.size);
+    return bytes;
+}

@@ -1,0 +1,20 @@
+/* scores.h: a ring of logprobs that wait for their reader. It keeps only the alternatives that were asked
+ * for, in memory that it borrows, and makes every figure finite.
+ *     pl_score_ring ring = {.slots = memory, .capacity = n, .alternatives = k};   // n * pl_score_bytes(k)
+ *     pl_scores_push(&ring, score);
+ *     pl_scores_pop(&ring, count, out); */
+#pragma once
+
+#include "coordinator/engine/engine.h"
+
+typedef struct {
+    char *slots;
+    uint32_t capacity, alternatives;
+    uint32_t pushed, popped; /* ever */
+} pl_score_ring;
+
+size_t pl_score_bytes(uint32_t alternatives);
+void pl_scores_push(pl_score_ring *ring, const pl_score *score); /* there must be room */
+void pl_scores_pop(pl_score_ring *ring, uint32_t count, pl_score *out);
+
+float pl_floored_logprob(float logprob);

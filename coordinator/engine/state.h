@@ -1,0 +1,99 @@
+/* state.h: what the engine's files share. Private to the engine.
+ * A call is validated and copied on the submitter's thread (intake.c), tokenized on a lane's thread
+ * (intake.c, prompt.c), run by the step thread (loop.c) and read on its client's thread (call.c). One lock
+ * guards all that changes, and nobody holds it for longer than it takes to form or take in a step. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "common/base/random.h"
+#include "common/base/size.h"
+#include "coordinator/engine/group.h"
+
+/* Up to this much text takes about a millisecond to tokenize, and never waits behind more. */
+#define PL_SHORT_TEXT_BYTES (16 * PL_KIB)
+
+TAILQ_HEAD(pl_call_list, pl_call);
+
+/* A thread that tokenizes, and the calls that wait for it. */
+typedef struct {
+    pl_engine *engine;
+    struct pl_call_list calls;
+    pthread_cond_t changed;
+} pl_lane;
+
+enum { PL_SHORT_LANE, PL_LONG_LANE, PL_LANE_COUNT };
+
+struct pl_engine {
+    pl_engine_config config;
+    int nudge_fd; /* an eventfd that wakes the step thread */
+
+    pthread_mutex_t lifecycle; /* held while starting and stopping; taken before `lock` */
+    pthread_t threads[PL_LANE_COUNT + 1];
+    size_t thread_count;
+
+    atomic_bool started; /* from then on, these three never change */
+    pl_ranks *ranks;
+    pl_plan plan;
+    pl_served served;
+
+    pthread_mutex_t long_text; /* held while tokenizing a long prompt, so that one at a time takes memory */
+
+    pthread_mutex_t lock; /* guards the rest, and the calls */
+    pl_status refusal;    /* why it takes no more calls, once it has stopped or a rank has failed */
+    bool wants_work;      /* the step thread sleeps with room for another step */
+    pl_runner runner;
+    pl_lane lanes[PL_LANE_COUNT];
+    struct pl_call_list calls;
+    uint32_t call_count;
+    size_t queued_bytes;
+    pl_random nonces;
+};
+
+struct pl_call {
+    pl_engine *engine;
+    TAILQ_ENTRY(pl_call) in_engine, in_lane;
+    pl_lane *lane; /* the one that it waits in, or NULL */
+    bool in_hand;  /* a lane's thread is working on it, and will free it if it is released meanwhile */
+    bool released;
+    pl_job *job;
+    pl_status failure;
+
+    pl_wake *wake;
+    void *context;
+    bool wake_due; /* its reader has been told to wait, or has yet to ask */
+
+    size_t bytes;       /* its charge against the queue, apart from groups */
+    size_t group_room;  /* charged for groups at all times, so that any one of them can be opened */
+    size_t group_bytes; /* of its open groups */
+    bool prepared;
+    TAILQ_HEAD(, pl_group) groups; /* the next to be read comes first */
+    size_t group_count, next_prompt;
+    pl_reply_room room;
+    pl_score scores[];
+};
+
+bool pl_engine_is_serving(pl_engine *e, pl_status *st); /* pl_engine_accepts, for those without the lock */
+
+/* These need the lock. */
+bool pl_engine_accepts(const pl_engine *e, pl_status *st);
+void pl_engine_nudge(pl_engine *e); /* there may be a step to form */
+
+/* Counts a call and `bytes` against the queue's bounds. It has no job yet. */
+pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_status *st);
+bool pl_call_charge(pl_call *call, size_t bytes, pl_status *st);
+/* Starts a call whose prompts are all tokens. */
+bool pl_call_begin(pl_call *call, size_t largest_group_bytes, pl_status *st);
+void pl_call_accept(const pl_result *result);
+void pl_call_fail(pl_call *call, const pl_status *cause); /* unless it has ended */
+void pl_call_free(pl_call *call);
+
+/* The threads' bodies. */
+void *pl_run_lane(void *lane);
+void *pl_run_steps(void *engine);
+
+/* Appends the tokens of a valid prompt of text or messages. Called without the lock. */
+bool pl_prompt_encode(pl_engine *e, const pl_prompt *prompt, bool add_special_tokens, pl_buffer *tokens,
+                      pl_status *st);
+size_t pl_prompt_encode_bytes(const pl_settings *settings); /* the most that all such calls take together */

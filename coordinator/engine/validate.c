@@ -1,0 +1,202 @@
+#include "coordinator/engine/validate.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "common/base/size.h"
+
+/* Real text takes 3 to 5 bytes a token, so no prompt that could fit is refused for its bytes. */
+enum { PROMPT_BYTES_PER_TOKEN = 16 };
+
+pl_request pl_request_defaults(void) {
+    return (pl_request){.add_special_tokens = true,
+                        .n = 1,
+                        .temperature = 1,
+                        .top_p = 1,
+                        .repetition_penalty = 1,
+                        .skip_special_tokens = true};
+}
+
+size_t pl_prompt_byte_limit(const pl_settings *settings) {
+    return PL_MAX(PL_MIB, (size_t)settings->max_model_len * PROMPT_BYTES_PER_TOKEN);
+}
+
+size_t pl_prompt_text_bytes(const pl_prompt *prompt) {
+    if (prompt->kind == PL_PROMPT_TEXT) return prompt->text.size;
+    size_t bytes = 0;
+    for (size_t i = 0; prompt->kind == PL_PROMPT_MESSAGES && i < prompt->count; i++)
+        bytes = pl_add(bytes, pl_add(prompt->messages[i].role.size, prompt->messages[i].content.size));
+    return bytes;
+}
+
+bool pl_while_prompt(pl_status *st, const pl_request *r, size_t index) {
+    return r->prompt_count > 1 && pl_while(st, "reading the batch's prompt at index %zu", index);
+}
+
+static bool check_integer(const char *name, int64_t value, int64_t low, int64_t high, pl_status *st) {
+    if (value >= low && value <= high) return true;
+    if (high == INT64_MAX)
+        return pl_fail(st, PL_INVALID, "%s is %" PRId64 ", but must be %" PRId64 " or more", name, value,
+                       low);
+    return pl_fail(st, PL_INVALID, "%s is %" PRId64 ", but must be from %" PRId64 " to %" PRId64, name, value,
+                   low, high);
+}
+
+static bool check_number(const char *name, double value, double low, double high, pl_status *st) {
+    return (value >= low && value <= high) ||
+           pl_fail(st, PL_INVALID, "%s is %g, but must be from %g to %g", name, value, low, high);
+}
+
+static bool check_length(const char *name, size_t count, size_t limit, pl_status *st) {
+    return count <= limit ||
+           pl_fail(st, PL_INVALID, "%s has %zu entries, but may have at most %zu", name, count, limit);
+}
+
+bool pl_validate_ids(const char *name, const int32_t *ids, size_t count, uint32_t vocab, pl_status *st) {
+    for (size_t i = 0; i < count; i++) {
+        if (ids[i] >= 0 && (uint32_t)ids[i] < vocab) continue;
+        return pl_fail(st, PL_INVALID, "%s holds token id %d, but this model's vocabulary is from 0 to %u",
+                       name, ids[i], vocab - 1);
+    }
+    return true;
+}
+
+bool pl_validate_tokenizer(const char *needed_for, const pl_served *served, pl_status *st) {
+    return served->text.tokenizer ||
+           pl_fail(st, PL_INVALID,
+                   "%s needs a tokenizer, and this model has none; use token ids, or add a tokenizer.json to "
+                   "the model's folder",
+                   needed_for);
+}
+
+static bool check_counts(const pl_request *r, pl_status *st) {
+    int64_t most_tokens = r->has_max_tokens ? r->max_tokens : INT64_MAX;
+    if (!check_integer("max_tokens", most_tokens, 0, INT64_MAX, st) ||
+        !check_integer("min_tokens", r->min_tokens, 0, INT64_MAX, st))
+        return false;
+    if (r->min_tokens > most_tokens)
+        return pl_fail(st, PL_INVALID, "min_tokens is %" PRId64 ", but must be at most max_tokens, %" PRId64,
+                       r->min_tokens, most_tokens);
+    return check_integer("n", r->n, 1, PL_MAX_CHOICES, st) &&
+           (r->best_of == 0 || check_integer("best_of", r->best_of, r->n, PL_MAX_CHOICES, st)) &&
+           (!r->has_logprobs || check_integer("logprobs", r->logprobs, 0, PL_MAX_LOGPROBS, st)) &&
+           (!r->has_prompt_logprobs ||
+            check_integer("prompt_logprobs", r->prompt_logprobs, 0, PL_MAX_LOGPROBS, st));
+}
+
+/* The outer limits of temperature and repetition_penalty keep the logits within fp32. */
+static bool check_sampling(const pl_request *r, pl_status *st) {
+    if (!(r->top_p > 0 && r->top_p <= 1))
+        return pl_fail(st, PL_INVALID, "top_p is %g, but must be above 0 and at most 1", r->top_p);
+    return check_number("temperature", r->temperature, 0, 1000, st) &&
+           check_number("min_p", r->min_p, 0, 1, st) && check_integer("top_k", r->top_k, -1, INT64_MAX, st) &&
+           check_number("repetition_penalty", r->repetition_penalty, 0.001, 1000, st) &&
+           check_number("presence_penalty", r->presence_penalty, -2, 2, st) &&
+           check_number("frequency_penalty", r->frequency_penalty, -2, 2, st);
+}
+
+static bool check_biases(const pl_request *r, const pl_served *served, pl_status *st) {
+    if (!check_length("logit_bias", r->logit_bias_count, PL_MAX_BIASES, st)) return false;
+    size_t bans = r->stop_token_id_count + served->text.end_token_count;
+    if (r->min_tokens > 0 && r->logit_bias_count + bans > PL_MAX_BIASES)
+        return pl_fail(st, PL_INVALID,
+                       "logit_bias has %zu entries and min_tokens bans %zu end tokens, but together they may "
+                       "be at most %d",
+                       r->logit_bias_count, bans, PL_MAX_BIASES);
+    for (size_t i = 0; i < r->logit_bias_count; i++) {
+        const pl_bias *bias = &r->logit_bias[i];
+        if (!pl_validate_ids("logit_bias", &bias->token, 1, served->settings.model.vocab, st) ||
+            !check_number("a value of logit_bias", bias->value, -100, 100, st))
+            return false;
+        for (size_t j = 0; j < i; j++)
+            if (r->logit_bias[j].token == bias->token)
+                return pl_fail(st, PL_INVALID, "logit_bias names token %d twice; give it one value",
+                               bias->token);
+    }
+    return true;
+}
+
+static bool check_stops(const pl_request *r, const pl_served *served, pl_status *st) {
+    if (!check_length("stop", r->stop_count, PL_MAX_STOPS, st) ||
+        !check_length("stop_token_ids", r->stop_token_id_count, PL_MAX_STOPS, st))
+        return false;
+    for (size_t i = 0; i < r->stop_count; i++)
+        if (r->stop[i].size == 0 || r->stop[i].size > PL_MAX_STOP_BYTES)
+            return pl_fail(st, PL_INVALID, "a stop string has %zu bytes, but must have from 1 to %d",
+                           r->stop[i].size, PL_MAX_STOP_BYTES);
+    return (r->stop_count == 0 || pl_validate_tokenizer("stop", served, st)) &&
+           pl_validate_ids("stop_token_ids", r->stop_token_ids, r->stop_token_id_count,
+                           served->settings.model.vocab, st);
+}
+
+static bool check_chat(const pl_prompt *prompt, const pl_served *served, pl_status *st) {
+    const char *reason = served->text.no_chat_reason;
+    if (!served->text.chat_template)
+        return pl_fail(st, PL_INVALID, "messages cannot be used with this model: %s",
+                       reason ? reason : "it has no chat template; send a prompt instead");
+    return check_length("messages", prompt->count, PL_MAX_MESSAGES, st);
+}
+
+bool pl_validate_prompt(const pl_prompt *prompt, const pl_served *served, pl_status *st) {
+    if (prompt->kind == PL_PROMPT_TOKENS) return true;
+    bool chat = prompt->kind == PL_PROMPT_MESSAGES;
+    if (!pl_validate_tokenizer(chat ? "messages" : "a text prompt", served, st)) return false;
+    if (chat && !check_chat(prompt, served, st)) return false;
+    size_t bytes = pl_prompt_text_bytes(prompt);
+    size_t limit = pl_prompt_byte_limit(&served->settings);
+    return bytes <= limit ||
+           pl_fail(
+               st, PL_INVALID,
+               "the prompt has %zu bytes of text, but the limit is %zu with a context of %u tokens; shorten "
+               "it, or start the server with a larger --max-model-len",
+               bytes, limit, served->settings.max_model_len);
+}
+
+static bool check_fit(const pl_request *r, size_t prompt_tokens, const pl_settings *settings, pl_status *st) {
+    size_t output = (size_t)(r->has_max_tokens ? r->max_tokens : PL_MAX(r->min_tokens, 1));
+    size_t total = pl_add(prompt_tokens, output);
+    if (total <= settings->max_model_len) return true;
+
+    const char *asker = r->has_max_tokens ? "max_tokens" : r->min_tokens > 0 ? "min_tokens" : "the output";
+    char remedy[128];
+    if (total <= settings->model.max_positions) {
+        snprintf(remedy, sizeof remedy, ", or start the server with --max-model-len %zu", total);
+    } else {
+        snprintf(remedy, sizeof remedy, " (--max-model-len cannot pass the model's own %u)",
+                 settings->model.max_positions);
+    }
+    return pl_fail(
+        st, PL_INVALID,
+        "the prompt has %zu tokens and %s needs %zu more, %zu in all, but the context holds %u; %s%s",
+        prompt_tokens, asker, output, total, settings->max_model_len,
+        prompt_tokens < settings->max_model_len ? "ask for fewer tokens" : "shorten the prompt", remedy);
+}
+
+static bool refuse_empty_prompt(pl_status *st) {
+    return pl_fail(st, PL_INVALID, "the prompt is empty; give it some text, token ids or messages");
+}
+
+bool pl_validate_tokens(const pl_request *r, const int32_t *tokens, size_t count, const pl_served *served,
+                        pl_status *st) {
+    if (count == 0) return refuse_empty_prompt(st);
+    return check_fit(r, count, &served->settings, st) &&
+           pl_validate_ids("the prompt", tokens, count, served->settings.model.vocab, st);
+}
+
+static bool check_prompt(const pl_request *r, const pl_prompt *p, const pl_served *served, pl_status *st) {
+    if (p->kind == PL_PROMPT_TOKENS) return pl_validate_tokens(r, p->tokens, p->count, served, st);
+    if ((p->kind == PL_PROMPT_TEXT ? p->text.size : p->count) == 0) return refuse_empty_prompt(st);
+    return pl_validate_prompt(p, served, st);
+}
+
+bool pl_validate_request(const pl_request *r, const pl_served *served, pl_status *st) {
+    if (!check_counts(r, st) || !check_sampling(r, st) || !check_stops(r, served, st) ||
+        !check_biases(r, served, st))
+        return false;
+    if (r->prompt_count == 0)
+        return pl_fail(st, PL_INVALID, "the request has no prompt; give it text, token ids or messages");
+    if (!check_length("the batch of prompts", r->prompt_count, PL_MAX_PROMPTS, st)) return false;
+    for (size_t i = 0; i < r->prompt_count; i++)
+        if (!check_prompt(r, &r->prompts[i], served, st)) return pl_while_prompt(st, r, i);
+    return true;
+}
