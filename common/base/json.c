@@ -18,7 +18,7 @@ bool pl_file_exists(const char *path) {
     return lstat(path, &info) == 0 || (errno != ENOENT && errno != ENOTDIR);
 }
 
-static bool fail_to_open(const char *path, pl_status *st) {
+bool pl_file_fail_to_open(const char *path, pl_status *st) {
     int cause = errno;
     if (cause == ENOENT && pl_file_exists(path))
         return pl_fail(st, PL_INVALID, "%s is a link to a file that is missing; copy or download it again",
@@ -86,7 +86,7 @@ static bool convert_utf16(pl_buffer *text, bool big_endian, const char *path, pl
 bool pl_file_read_text(const char *path, size_t max_bytes, pl_buffer *text, pl_status *st) {
     PL_ASSERT(text->size == 0);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return fail_to_open(path, st);
+    if (fd < 0) return pl_file_fail_to_open(path, st);
     bool ok = read_all(fd, path, max_bytes, text, st);
     close(fd);
     if (!ok) return false;

@@ -3,7 +3,8 @@
  *     pl_source source;  pl_config config;  pl_tensor_index index;
  *     pl_source_find(name, PL_NEED_EVERYTHING, &options, &source, st) && pl_config_read(&source, &config, st)
  *         && pl_tensor_index_read(&source, &config, &index, st)
- * A file that is missing or damaged is PL_INVALID, with a message naming the file, the cause and the remedy. */
+ * A file that is missing or damaged is PL_INVALID, with a message naming the file, the cause and the remedy.
+ */
 #pragma once
 
 #include <limits.h>
@@ -14,8 +15,8 @@
 #define PL_MAX_END_TOKENS 64
 
 typedef enum {
-    PL_NEED_CONFIG,     /* config.json alone; MODEL may then be that file, under any name */
-    PL_NEED_TEXT,       /* also generation_config.json, the tokenizer and the chat template, where they exist */
+    PL_NEED_CONFIG, /* config.json alone; MODEL may then be that file, under any name */
+    PL_NEED_TEXT,   /* also generation_config.json, the tokenizer and the chat template, where they exist */
     PL_NEED_EVERYTHING, /* also the weights */
 } pl_need;
 
@@ -35,8 +36,8 @@ bool pl_source_find(const char *model, pl_need need, const pl_source_options *op
 
 typedef struct {
     const pl_family *family;
-    pl_model model;        /* has passed pl_model_check */
-    pl_dtype stored_dtype; /* as config.json states it; PL_DTYPE_AUTO if it does not */
+    pl_model model;                        /* has passed pl_model_check */
+    pl_dtype stored_dtype;                 /* as config.json states it; PL_DTYPE_AUTO if it does not */
     int32_t end_tokens[PL_MAX_END_TOKENS]; /* config.json's and generation_config.json's together */
     uint32_t end_token_count;
 } pl_config;

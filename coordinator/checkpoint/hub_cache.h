@@ -1,0 +1,61 @@
+/* hub_cache.h: one model's part of the Hugging Face cache, laid out and locked as huggingface_hub does, so
+ * that each uses what the other fetched. It makes no request. Under models--OWNER--NAME:
+ *   - blobs/ETAG holds a file's bytes, and ETAG.incomplete while they arrive
+ *   - snapshots/COMMIT/FILE is a relative link to its blob
+ *   - refs/REVISION holds the commit of a branch or tag
+ *   - .no_exist/COMMIT/FILE marks a file that the commit lacks
+ * Beside that folder, .locks/models--OWNER--NAME/ETAG.lock guards a blob.
+ * Callers check that commits, revisions, ETags and names are fit to be parts of a path. */
+#pragma once
+
+#include <limits.h>
+#include <stddef.h>
+
+#include "common/base/buffer.h"
+#include "common/base/status.h"
+
+#define PL_COMMIT_DIGITS 40
+
+typedef struct {
+    char folder[PATH_MAX];
+    char locks[PATH_MAX];
+} pl_hub_cache;
+
+/* Under `download_dir` if that is not NULL, else as HF_HUB_CACHE, HF_HOME, XDG_CACHE_HOME or HOME say. */
+bool pl_hub_cache_locate(const char *model, const char *download_dir, pl_hub_cache *cache, pl_status *st);
+
+/* From HF_TOKEN, or the file that `hf auth login` writes. Empty if there is none. The caller frees it. */
+bool pl_hub_token_read(pl_buffer *token, pl_status *st);
+
+bool pl_hub_is_commit(const char *text);
+bool pl_hub_cache_read_ref(const pl_hub_cache *cache, const char *revision,
+                           char commit[PL_COMMIT_DIGITS + 1]);
+bool pl_hub_cache_write_ref(const pl_hub_cache *cache, const char *revision, const char *commit,
+                            pl_status *st);
+
+typedef enum { PL_CACHED_UNKNOWN, PL_CACHED_PRESENT, PL_CACHED_ABSENT } pl_cached;
+
+pl_cached pl_hub_cache_look_up(const pl_hub_cache *cache, const char *commit, const char *name);
+void pl_hub_cache_mark_absent(const pl_hub_cache *cache, const char *commit, const char *name);
+
+/* How much of a blob of that size is on the disk, whole or not. */
+size_t pl_hub_cache_held_bytes(const pl_hub_cache *cache, const char *etag, size_t bytes);
+bool pl_hub_cache_check_room(const pl_hub_cache *cache, size_t bytes, pl_status *st);
+
+/* A blob, held against other processes from begin to end:
+ *     bool ok = pl_blob_begin(cache, etag, bytes, &blob, st)
+ *               && (blob.fd < 0 || fill(blob.fd, blob.done_bytes))
+ *               && pl_blob_publish(cache, &blob, commit, name, st);
+ *     pl_blob_end(&blob);     // whatever the result; what has arrived stays, for the next run */
+typedef struct {
+    const char *etag;
+    char path[PATH_MAX], partial_path[PATH_MAX];
+    int lock_fd;
+    int fd; /* of the partial file; -1 if the blob is whole already */
+    size_t done_bytes;
+} pl_blob;
+
+bool pl_blob_begin(const pl_hub_cache *cache, const char *etag, size_t bytes, pl_blob *blob, pl_status *st);
+bool pl_blob_publish(const pl_hub_cache *cache, const pl_blob *blob, const char *commit, const char *name,
+                     pl_status *st);
+void pl_blob_end(pl_blob *blob);

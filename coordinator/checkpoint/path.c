@@ -1,0 +1,28 @@
+#include "coordinator/checkpoint/path.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+bool pl_path_format(char path[PATH_MAX], pl_status *st, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    int length = vsnprintf(path, PATH_MAX, format, args);
+    va_end(args);
+    return (length >= 0 && length < PATH_MAX) ||
+           pl_fail(st, PL_INVALID, "the path that starts %.60s is too long; use a shorter one", path);
+}
+
+bool pl_path_stays_inside(const char *name) {
+    for (const char *part = name;; part++) {
+        size_t length = strcspn(part, "/");
+        if (length <= 2 && strspn(part, ".") == length) return false;
+        part += length;
+        if (*part == '\0') return true;
+    }
+}
+
+bool pl_path_ends_with(const char *name, const char *suffix) {
+    size_t length = strlen(name);
+    return length >= strlen(suffix) && strcmp(name + length - strlen(suffix), suffix) == 0;
+}

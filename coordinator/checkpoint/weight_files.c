@@ -1,0 +1,111 @@
+#include "coordinator/checkpoint/weight_files.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/json.h"
+#include "common/base/size.h"
+#include "coordinator/checkpoint/path.h"
+
+#define INDEX_MAX_BYTES (64 * PL_MIB)
+#define PYTORCH_ADVICE                                                                                       \
+    "PyTorch's format is not supported, so convert it to safetensors with transformers' save_pretrained"
+
+/* Of several in one folder, the earliest here is the one to mention. */
+static const struct {
+    const char *pattern, *advice;
+} other_weights[] = {
+    {"adapter_model.*", "that is an adapter, so merge it into its base model first"},
+    {"*.gguf", "GGUF is not supported, so use the model's safetensors checkpoint"},
+    {"pytorch_model*.bin", PYTORCH_ADVICE},
+    {"*.pth", PYTORCH_ADVICE},
+};
+
+static size_t other_kind(const char *name) {
+    size_t kind = 0;
+    while (kind < PL_COUNT(other_weights) && fnmatch(other_weights[kind].pattern, name, 0) != 0) kind++;
+    return kind;
+}
+
+const char *pl_weight_files_advice(const char *name) {
+    size_t kind = other_kind(name);
+    return kind < PL_COUNT(other_weights) ? other_weights[kind].advice : NULL;
+}
+
+bool pl_weight_files_fail_without(const char *folder, const char *missing, pl_status *st) {
+    char found[NAME_MAX + 1] = "";
+    DIR *dir = opendir(folder);
+    for (const struct dirent *entry = NULL; dir && (entry = readdir(dir));)
+        if (other_kind(entry->d_name) < other_kind(found)) snprintf(found, sizeof found, "%s", entry->d_name);
+    if (dir) closedir(dir);
+    if (*found)
+        return pl_fail(st, PL_INVALID, "%s has no %s, but has %s; %s", folder, missing, found,
+                       pl_weight_files_advice(found));
+    return pl_fail(st, PL_INVALID, "%s has no %s; check that it is the model's own folder, and complete",
+                   folder, missing);
+}
+
+static int compare_names(const void *left, const void *right) {
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+static void sort_distinct(pl_weight_files *files) {
+    qsort(files->names, files->count, sizeof *files->names, compare_names);
+    size_t kept = 0;
+    for (size_t i = 0; i < files->count; i++)
+        if (kept == 0 || strcmp(files->names[i], files->names[kept - 1]) != 0)
+            files->names[kept++] = files->names[i];
+    files->count = kept;
+}
+
+static bool read_index(const char *path, pl_weight_files *files, pl_status *st) {
+    json_t *root = pl_json_read_object(path, INDEX_MAX_BYTES, st);
+    if (!root) return false;
+    files->weight_map = json_incref(json_object_get(root, "weight_map"));
+    json_decref(root);
+    size_t tensors = json_object_size(files->weight_map);
+    if (tensors == 0) return pl_fail(st, PL_INVALID, "%s has no \"weight_map\"; download it again", path);
+    files->names = calloc(tensors, sizeof *files->names);
+    if (!files->names) return pl_fail_memory(st);
+
+    const char *tensor = NULL;
+    json_t *file = NULL;
+    json_object_foreach(files->weight_map, tensor, file) {
+        const char *name = json_string_value(file);
+        if (!name || strlen(name) != json_string_length(file))
+            return pl_fail(st, PL_INVALID, "%s names no file for tensor %.200s; download it again", path,
+                           tensor);
+        if (!pl_path_stays_inside(name))
+            return pl_fail(st, PL_INVALID,
+                           "%s points outside its folder, to \"%.200s\"; name files by plain paths within it",
+                           path, name);
+        files->names[files->count++] = name;
+    }
+    sort_distinct(files);
+    return true;
+}
+
+bool pl_weight_files_list(const char *folder, pl_weight_files *files, pl_status *st) {
+    *files = (pl_weight_files){0};
+    char single[PATH_MAX];
+    char index[PATH_MAX];
+    if (!pl_path_format(single, st, "%s/" PL_WEIGHTS_NAME, folder) ||
+        !pl_path_format(index, st, "%s/" PL_WEIGHTS_INDEX_NAME, folder))
+        return false;
+    if (!pl_file_exists(single))
+        return pl_file_exists(index)
+                   ? read_index(index, files, st)
+                   : pl_weight_files_fail_without(folder, PL_WEIGHTS_NAME " or " PL_WEIGHTS_INDEX_NAME, st);
+    files->names = calloc(1, sizeof *files->names);
+    if (!files->names) return pl_fail_memory(st);
+    files->names[files->count++] = PL_WEIGHTS_NAME;
+    return true;
+}
+
+void pl_weight_files_free(pl_weight_files *files) {
+    free(files->names);
+    json_decref(files->weight_map);
+    *files = (pl_weight_files){0};
+}

@@ -1,0 +1,27 @@
+/* weight_files.h: which files hold a folder's weights: model.safetensors, or else those that its index names.
+ *     pl_weight_files files;
+ *     if (pl_weight_files_list(folder, &files, st)) use(files.names, files.count);
+ *     pl_weight_files_free(&files);   // whatever the result */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/base/status.h"
+
+#define PL_WEIGHTS_NAME "model.safetensors"
+#define PL_WEIGHTS_INDEX_NAME "model.safetensors.index.json"
+
+typedef struct {
+    const char **names; /* sorted and distinct; each stays inside the folder, but may not exist */
+    size_t count;
+    json_t *weight_map; /* from a tensor's name to its file's; NULL without an index */
+} pl_weight_files;
+
+bool pl_weight_files_list(const char *folder, pl_weight_files *files, pl_status *st);
+void pl_weight_files_free(pl_weight_files *files);
+
+/* If a file's name shows weights that cannot be read, what they are and what to do about it; else NULL. */
+const char *pl_weight_files_advice(const char *name);
+
+/* Fails, saying that the folder lacks `missing`, and what it holds instead. */
+bool pl_weight_files_fail_without(const char *folder, const char *missing, pl_status *st);
