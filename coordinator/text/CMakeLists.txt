@@ -1,0 +1,10 @@
+pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
+
+pl_library(pl_text
+  SOURCES decoder.c folder.c stops.c trie.c utf8.c
+          tokenizer/added.c tokenizer/bpe.c tokenizer/byte_level.c tokenizer/encode.c tokenizer/fields.c
+          tokenizer/load.c tokenizer/merges.c tokenizer/normalizer.c tokenizer/pattern.c tokenizer/splitter.c
+          tokenizer/texts.c tokenizer/unicode.c
+  DEPS pl_base pl_json
+  SYSTEM PkgConfig::pcre2 PkgConfig::utf8proc)

@@ -1,11 +1,10 @@
-/* chat_template.h: renders a conversation into a prompt with the model's own Jinja template, byte for byte as
- * transformers does. Once loaded, a template never changes, and any number of threads may use it.
- *     pl_status why = {0};
- *     pl_chat_template *t = pl_chat_template_load(folder, NULL, &why);   // NULL: serve without chat, and say
- * why json_t *messages = json_array(); bool ok = pl_chat_add_message(messages, pl_slice_of("user"),
- * pl_slice_of("Hello"), st) && pl_chat_template_render(t, &(pl_chat){.messages = messages,
- * .add_generation_prompt = true}, max_bytes, &prompt, st); json_decref(messages); The template writes any BOS
- * itself, so encode the prompt without add_special_tokens. */
+/* chat_template.h: renders a conversation into a prompt with the model's own Jinja template, byte for byte
+ * as transformers does. Once loaded, a template never changes, and any number of threads may use it.
+ *     pl_chat_template *t = pl_chat_template_load(folder, NULL, &why);   // NULL: serve without chat
+ *     pl_chat chat = {.messages = messages, .add_generation_prompt = true};
+ *     bool ok = pl_chat_add_message(messages, pl_slice_of("user"), pl_slice_of("Hello"), st) &&
+ *               pl_chat_template_render(t, &chat, max_bytes, &prompt, st);
+ * The template writes any BOS itself, so encode the prompt without add_special_tokens. */
 #pragma once
 
 #include <jansson.h>

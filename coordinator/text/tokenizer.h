@@ -35,6 +35,8 @@ uint32_t pl_tokenizer_id_count(const pl_tokenizer *t);
 /* The bytes that a token stands for, which need not be UTF-8 and may hold NUL. They live as long as the
  * tokenizer. Any id may be asked for: one without text has size 0. Never NULL. */
 const char *pl_tokenizer_token_bytes(const pl_tokenizer *t, int32_t id, size_t *size);
+/* The same for a token that opens a text, without the space that some tokenizers put before each text. */
+const char *pl_tokenizer_opening_bytes(const pl_tokenizer *t, int32_t id, size_t *size);
 bool pl_tokenizer_is_special(const pl_tokenizer *t, int32_t id);
 
 /* The id of tokenizer_config.json's eos_token, or -1. */

@@ -1,0 +1,25 @@
+/* folder.h: the files of a model's folder that both the tokenizer and the chat template read. */
+#pragma once
+
+#include <limits.h>
+
+#include "common/base/json.h"
+#include "coordinator/text/slice.h"
+
+/* Returned by value. Two parts of a length that the system accepts are never cut short. */
+typedef struct {
+    char text[2 * PATH_MAX];
+} pl_folder_path;
+pl_folder_path pl_folder_file(const char *folder, const char *name);
+
+/* tokenizer_config.json, or an empty object if there is none. Special tokens that only
+ * special_tokens_map.json names are added, and each special token is a plain string under a key that ends in
+ * "_token". */
+json_t *pl_folder_tokenizer_config(const char *folder, pl_status *st);
+bool pl_is_special_token_key(const char *key);
+
+/* A JSON string's bytes; empty for any other value. */
+static inline pl_slice pl_slice_of_json(const json_t *string) {
+    return json_is_string(string) ? (pl_slice){json_string_value(string), json_string_length(string)}
+                                  : pl_slice_of("");
+}

@@ -1,0 +1,72 @@
+#include "coordinator/text/tokenizer/added.h"
+
+#include "coordinator/text/tokenizer/unicode.h"
+#include "coordinator/text/utf8.h"
+
+bool pl_added_insert(pl_added_set *set, pl_slice content, pl_added_token token) {
+    uint32_t node = pl_trie_insert(&set->trie, content);
+    pl_buffer_append(&set->tokens, &token, sizeof token);
+    if (!node || set->tokens.failed) return false;
+    pl_trie_at(&set->trie, node)->value = (uint32_t)(set->tokens.size / sizeof token);
+    return true;
+}
+
+void pl_added_free(pl_added_set *set) {
+    pl_trie_free(&set->trie);
+    pl_buffer_free(&set->tokens);
+}
+
+static const pl_added_token *longest_at(const pl_added_set *set, pl_slice text, size_t start, size_t *end) {
+    const pl_added_token *token = NULL;
+    uint32_t node = 0;
+    for (size_t at = start; at < text.size; at++) {
+        node = pl_trie_child(&set->trie, node, (uint8_t)text.data[at]);
+        if (!node) break;
+        uint32_t value = pl_trie_at(&set->trie, node)->value;
+        if (!value) continue;
+        token = (const pl_added_token *)set->tokens.data + (value - 1);
+        *end = at + 1;
+    }
+    return token;
+}
+
+static bool touches_word(pl_slice text, size_t start, size_t end) {
+    return (start > 0 && pl_unicode_is_word(pl_utf8_previous(text, &start))) ||
+           (end < text.size && pl_unicode_is_word(pl_utf8_next(text, &end)));
+}
+
+static size_t widen_left(const pl_added_scan *scan, size_t start) {
+    for (size_t at = start; at > scan->taken && pl_unicode_is_space(pl_utf8_previous(scan->text, &at));)
+        start = at;
+    return PL_MAX(start, scan->taken);
+}
+
+static size_t widen_right(pl_added_scan *scan, size_t end) {
+    end = PL_MAX(end, scan->spaces_end);
+    for (size_t at = end; at < scan->text.size && pl_unicode_is_space(pl_utf8_next(scan->text, &at));)
+        end = at;
+    scan->spaces_end = end;
+    return end;
+}
+
+bool pl_added_next(pl_added_scan *scan, pl_slice *plain, int32_t *id) {
+    if (scan->finished) return false;
+    while (scan->set->tokens.size > 0 && scan->searched < scan->text.size) {
+        size_t start = scan->searched;
+        size_t end = start + 1;
+        const pl_added_token *token = longest_at(scan->set, scan->text, start, &end);
+        scan->searched = end; /* as in the library, the search goes on inside white space that was stripped */
+        if (!token || (token->single_word && touches_word(scan->text, start, end))) continue;
+        if (token->lstrip) start = widen_left(scan, start);
+        if (token->rstrip) end = widen_right(scan, end);
+        if (start >= end) continue;
+        *plain = pl_slice_between(scan->text, scan->taken, PL_MAX(start, scan->taken));
+        *id = token->id;
+        scan->taken = end;
+        return true;
+    }
+    *plain = pl_slice_between(scan->text, scan->taken, scan->text.size);
+    *id = -1;
+    scan->finished = true;
+    return true;
+}

@@ -1,0 +1,33 @@
+/* added.h: finds added tokens, such as <|im_start|>, which are taken out of a text before it is split and
+ * merged. The leftmost match wins, then the longest. A zeroed set is empty.
+ *     pl_added_scan scan = {.set = &set, .text = text};
+ *     while (pl_added_next(&scan, &plain, &id)) { encode(plain);  if (id >= 0) emit(id); } */
+#pragma once
+
+#include "coordinator/text/trie.h"
+
+typedef struct {
+    int32_t id;
+    bool single_word;    /* not matched next to a letter or digit */
+    bool lstrip, rstrip; /* takes the white space on that side with it */
+} pl_added_token;
+
+typedef struct {
+    pl_trie trie;     /* a node's value is one more than its token's index */
+    pl_buffer tokens; /* pl_added_token */
+} pl_added_set;
+
+bool pl_added_insert(pl_added_set *set, pl_slice content, pl_added_token token); /* false: out of memory */
+void pl_added_free(pl_added_set *set);
+
+/* Set the first two fields and zero the rest. */
+typedef struct {
+    const pl_added_set *set;
+    pl_slice text;
+    size_t searched, taken;
+    size_t spaces_end; /* of the last run that rstrip crossed, so that no run is crossed twice */
+    bool finished;
+} pl_added_scan;
+
+/* Gives the plain text, perhaps empty, before the next added token, whose id is -1 at the end of the text. */
+bool pl_added_next(pl_added_scan *scan, pl_slice *plain, int32_t *id);

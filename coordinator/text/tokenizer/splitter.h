@@ -1,0 +1,52 @@
+/* splitter.h: the pre-tokenizer, which cuts text into the words that are merged one at a time: ByteLevel,
+ * Split, Digits, Punctuation and Metaspace. Words go to a callback as they are found, so no list of them is
+ * kept. ByteLevel's respelling of bytes is left out, since the vocabulary is spelled back into bytes instead.
+ */
+#pragma once
+
+#include "coordinator/text/tokenizer/fields.h"
+#include "coordinator/text/tokenizer/pattern.h"
+
+#define PL_MAX_SPLITTER_STEPS 8
+
+/* What becomes of a pattern's matches. */
+typedef enum {
+    PL_SPLIT_ISOLATED,
+    PL_SPLIT_REMOVED,
+    PL_SPLIT_WITH_PREVIOUS,
+    PL_SPLIT_WITH_NEXT,
+    PL_SPLIT_CONTIGUOUS
+} pl_split_behavior;
+
+/* A step may write its mark for each space and before the text, and may then split by its pattern. */
+typedef struct {
+    pl_slice mark;
+    bool marks_spaces;
+    pl_prepend prepend;
+    pl_pattern *pattern;
+    pl_split_behavior behavior;
+    bool invert;
+} pl_splitter_step;
+
+/* Borrows strings from the section that it was read from. */
+typedef struct {
+    pl_splitter_step steps[PL_MAX_SPLITTER_STEPS];
+    size_t count;
+    bool byte_level;
+} pl_splitter;
+
+bool pl_splitter_read(pl_splitter *s, const json_t *section, pl_status *st);
+void pl_splitter_free(pl_splitter *s);
+
+/* One thread's use of a splitter. Set the first three fields and zero the rest. */
+typedef struct {
+    const pl_splitter *splitter;
+    bool (*take_word)(void *context, pl_slice word, pl_status *st);
+    void *context;
+    pl_buffer marked[PL_MAX_SPLITTER_STEPS];
+    pl_search searches[PL_MAX_SPLITTER_STEPS];
+} pl_splitting;
+
+/* `first`: nothing, not even an added token, comes before this text. */
+bool pl_split(pl_splitting *run, pl_slice text, bool first, pl_status *st);
+void pl_splitting_free(pl_splitting *run);

@@ -1,0 +1,18 @@
+/* unicode.h: Unicode as the `tokenizers` library sees it, which is not one version. Its regular expressions
+ * know Unicode 16 and its normalizer Unicode 9, while the PCRE2 and utf8proc of a system may know any from 14
+ * on. */
+#pragma once
+
+#include "coordinator/text/slice.h"
+
+/* For a character that Unicode 15 or 16 added, an older one of the same category and size in UTF-8. Any other
+ * character stands for itself. */
+int32_t pl_unicode_stand_in(int32_t code);
+
+bool pl_unicode_is_space(int32_t code); /* the White_Space property */
+bool pl_unicode_is_word(int32_t code);  /* what \w matches */
+
+/* Appends valid UTF-8 in normalization form C, in linear time. Check `out->failed`. */
+void pl_unicode_append_nfc(pl_buffer *out, pl_slice text);
+/* Its working memory for each byte of text, when all of that is combining marks. */
+#define PL_NFC_WORKING_BYTES 12
