@@ -1,0 +1,70 @@
+"""Fixtures for the end-to-end tests: models, and servers that stop with the test. See also harness.py."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Server  # noqa: E402
+from make_model import PRESETS, Recipe, make_model  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., Path]:
+    """model("tiny-gpt2", tokenizer=False): a generated folder, from a preset or a Recipe and changes to it.
+    Tests share it, so copy it before changing a file."""
+    made: dict[str, Path] = {}
+
+    def get(preset: Recipe | str = "tiny-llama", **changes: Any) -> Path:
+        recipe = replace(PRESETS[preset] if isinstance(preset, str) else preset, **changes)
+        if repr(recipe) not in made:
+            name = preset if isinstance(preset, str) else recipe.family
+            made[repr(recipe)] = make_model(recipe, tmp_path_factory.mktemp("model") / name)
+        return made[repr(recipe)]
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def real_model() -> Callable[[str], Path]:
+    """real_model("openai-community/gpt2"): its folder in the Hugging Face cache, or the test is skipped.
+    The hub's own client fetches it, so that a fault in our downloader cannot pass for a missing network."""
+    from huggingface_hub import snapshot_download
+
+    files = ["config.json", "generation_config.json", "tokenizer*.json", "*.jinja", "model*.safetensors*"]
+    outcomes: dict[str, Path | str] = {}
+
+    def get(name: str) -> Path:
+        if name not in outcomes:
+            try:
+                outcomes[name] = Path(snapshot_download(name, allow_patterns=files, ignore_patterns="*/*"))
+            except Exception as error:  # the client's own errors, its HTTP library's and the disk's
+                outcomes[name] = f"{name} cannot be downloaded: {' '.join(str(error).split())[:200]}"
+        outcome = outcomes[name]
+        if isinstance(outcome, str):
+            pytest.skip(outcome)
+        if not any(outcome.glob("*.safetensors")):
+            pytest.skip(f"{name} cannot be downloaded, and the cache lacks its weights")
+        return outcome
+
+    return get
+
+
+@pytest.fixture
+def serve() -> Iterator[Callable[..., Server]]:
+    """serve(folder, "--tp", 2): a Server, which must stop cleanly when the test ends."""
+    with contextlib.ExitStack() as servers:
+
+        def start(*args: Any, **options: Any) -> Server:
+            server = servers.enter_context(Server(*args, **options))
+            servers.callback(lambda: print(server.stderr))  # pytest shows it if the test failed
+            return server
+
+        yield start
