@@ -98,7 +98,7 @@ static void detokenize(pl_rpc *rpc, const void *message) {
 /* GetMemory */
 
 static bool describe_rank(pl_rpc *rpc, const pl_rank_plan *rank, Plimsoll__V1__RankMemory *out) {
-    out->device_name = pl_string_field(rank->device_name);
+    out->device_name = pl_string_field(rank->device.name);
     out->budget_bytes = rank->budget_bytes;
     out->reserve_bytes = rank->reserve_bytes;
     out->weights_bytes = rank->weights_bytes;
