@@ -1,19 +1,77 @@
 #include "kernels/sizes.h"
 
-#include "common/base/batch.h"
 #include "common/base/size.h"
+#include "kernels/cpu/layout.h"
+#include "kernels/cpu/simd.h"
 
 static size_t matrix_bytes(pl_dtype dtype, uint32_t rows, uint32_t cols) {
     return pl_mul(pl_mul(rows, cols), pl_dtype_bytes(dtype));
 }
 
+pl_page_layout pl_page_layout_of(const pl_shape *s) {
+    size_t keys_bytes = matrix_bytes(s->kv_dtype, PL_PAGE_TOKENS, s->head_stride);
+    size_t head_bytes = 2 * keys_bytes + (s->kv_dtype == PL_INT8 ? sizeof(float) * 2 * PL_PAGE_TOKENS : 0);
+    return (pl_page_layout){keys_bytes, 2 * keys_bytes, head_bytes, pl_mul(head_bytes, s->kv_heads)};
+}
+
 static size_t page_bytes(const pl_shape *s) {
-    return pl_mul(pl_mul(s->kv_heads, s->head_stride), pl_dtype_bytes(s->kv_dtype) * 2 * PL_PAGE_TOKENS);
+    return pl_page_layout_of(s).page_bytes;
 }
 
-static size_t nothing(const pl_shape *s) {
-    (void)s;
-    return 0;
+/* Longer messages go in several turns. */
+size_t pl_link_slot_bytes(const pl_shape *s) {
+    const size_t unit = 4 * PL_KIB;
+    size_t floats = PL_MAX(pl_mul(s->max_rows, s->hidden), pl_mul(s->max_spans, s->vocab_stride));
+    size_t most = PL_MIN(PL_MIB, 4 * PL_MIB / s->ranks / unit * unit);
+    return PL_MIN(most, pl_round_up(pl_mul(PL_MAX(floats, 1), sizeof(float)), unit));
 }
 
-const pl_sizes pl_cpu_sizes = {matrix_bytes, page_bytes, nothing, nothing};
+static size_t link_bytes(const pl_shape *s) {
+    return s->ranks > 1 ? sizeof(pl_link_header) + pl_link_slot_bytes(s) * 2 * s->ranks : 0;
+}
+
+static size_t take_floats(size_t *used_bytes, size_t rows, size_t row_floats) {
+    size_t offset = *used_bytes;
+    *used_bytes = pl_add(offset, pl_mul(pl_mul(rows, row_floats), sizeof(float)));
+    return offset;
+}
+
+static size_t lay_out_desk(const pl_shape *s, pl_desk_layout *desk) {
+    size_t queries = PL_MAX(PL_ATTENTION_QUERIES, pl_head_group(s));
+    size_t bytes = 0;
+    desk->queries = take_floats(&bytes, queries, s->head_stride);
+    desk->running = take_floats(&bytes, queries, pl_partial_floats(s));
+    desk->fresh = take_floats(&bytes, PL_TILE_ROWS, pl_partial_floats(s));
+    desk->scores = take_floats(&bytes, PL_TILE_ROWS, PL_SEGMENT_TOKENS);
+    desk->weights = take_floats(&bytes, PL_TILE_ROWS, PL_SEGMENT_TOKENS);
+    desk->last_page = take_floats(&bytes, PL_PAGE_TOKENS, s->head_stride);
+    return PL_MAX(bytes, PL_PRODUCT_SUMS * sizeof(float));
+}
+
+void pl_cpu_scratch_carve(pl_arena *a, const pl_shape *s, pl_cpu_scratch *scratch) {
+    scratch->desk_bytes = lay_out_desk(s, &scratch->desk);
+    scratch->desks = pl_take(a, s->threads, scratch->desk_bytes);
+
+    size_t widest = PL_MAX(PL_MAX(s->hidden, s->mlp_width), pl_mul(s->heads, s->head_stride));
+    scratch->packed = pl_take(a, s->max_rows, pl_mul(widest, sizeof(float)));
+    scratch->head_rows = pl_take(a, s->max_rows, sizeof(uint32_t));
+
+    scratch->pieces = pl_take(a, s->max_rows, sizeof(pl_attention_piece));
+    scratch->wave = pl_take(a, pl_mul(PL_WAVE_SEGMENTS + 1, s->heads), pl_partial_floats(s) * sizeof(float));
+
+    scratch->sampler_desks = PL_MIN(PL_MIN(s->threads, s->max_spans), PL_SAMPLER_DESKS);
+    scratch->candidate_logits = pl_take(a, scratch->sampler_desks, s->vocab * sizeof(float));
+    scratch->candidate_tokens = pl_take(a, scratch->sampler_desks, s->vocab * sizeof(uint32_t));
+
+    scratch->score_tile = pl_take(a, s->max_rows, PL_MIN(PL_SCORE_TILE, s->vocab_stride) * sizeof(float));
+    scratch->target_logits = pl_take(a, s->max_rows, sizeof(float));
+    scratch->summaries = pl_take(a, pl_mul(s->ranks, s->max_rows), sizeof(pl_summary));
+}
+
+static size_t scratch_bytes(const pl_shape *s) {
+    pl_arena count = {0};
+    pl_cpu_scratch_carve(&count, s, &(pl_cpu_scratch){0});
+    return count.used;
+}
+
+const pl_sizes pl_cpu_sizes = {matrix_bytes, page_bytes, scratch_bytes, link_bytes};

@@ -1,0 +1,312 @@
+/* attention.c: causal attention over paged K and V, read in place in any type.
+ * Work:  a thread takes one KV head and all the queries that read it in a few consecutive rows. Scores and
+ *        weighted values are both the tile kernel's products, since pages are panels.
+ * Bytes: K and V once for each such piece, which is once in decode.
+ * Order: a context is cut into segments at fixed positions. Each has a softmax of its own, and they are
+ * merged first to last. A segment's result depends on nothing before it, so threads can share out one long
+ *        context and still give the bits that one thread would. */
+#include <math.h>
+#include <string.h>
+
+#include "common/base/size.h"
+#include "kernels/cpu/device.h"
+#include "kernels/cpu/panels.h"
+#include "kernels/cpu/product.h"
+
+#define SEGMENT_PAGES (PL_SEGMENT_TOKENS / PL_PAGE_TOKENS)
+#define PIECES_PER_THREAD 4
+
+typedef struct {
+    const pl_device *d;
+    const pl_attend_args *args;
+    const pl_attention_piece *pieces;
+    uint32_t count;
+} attend_job;
+
+/* One thread's work on one piece and KV head. Query q is head q % group of row q / group. */
+typedef struct {
+    const pl_device *d;
+    const pl_attend_args *args;
+    pl_attention_piece piece;
+    uint32_t kv_head, group, queries, tile_rows;
+    uint32_t context; /* tokens that the last row sees */
+    const char *head; /* its part of page 0 */
+    char *desk;
+    size_t chunk_bytes;
+} pass;
+
+/* The offsets of a segment's pages from page 0. */
+typedef struct {
+    uint32_t first_position, pages;
+    size_t keys[SEGMENT_PAGES], values[SEGMENT_PAGES], next_keys[SEGMENT_PAGES];
+    _Alignas(64) float scales[2][PL_SEGMENT_TOKENS]; /* PL_INT8 only: the keys', then the values' */
+} segment;
+
+static pl_softmax *softmax_of(const pl_device *d, float *partial) {
+    return (pl_softmax *)(partial + d->shape.head_stride);
+}
+
+static void merge(const pl_device *d, float *running, float *next, bool first) {
+    if (first) {
+        memcpy(running, next, d->shape.head_stride * sizeof *next + sizeof(pl_softmax));
+        return;
+    }
+    pl_softmax *a = softmax_of(d, running);
+    pl_softmax b = *softmax_of(d, next);
+    bool grows = b.largest > a->largest;
+    float shrink = expf(-fabsf(a->largest - b.largest));
+    float a_share = grows ? shrink : 1;
+    float b_share = grows ? 1 : shrink;
+    d->simd->blend(running, running, a_share, next, b_share, d->shape.head_stride);
+    *a = (pl_softmax){grows ? b.largest : a->largest, a->total * a_share + b.total * b_share};
+}
+
+static size_t head_offset(const pl_shape *s, size_t row, size_t head) {
+    return (row * s->heads + head) * s->head_stride;
+}
+
+static void conclude(const pl_device *d, float *out, float *partial) {
+    d->simd->blend(out, partial, 1 / softmax_of(d, partial)->total, partial, 0, d->shape.head_stride);
+}
+
+static size_t query_offset(const pass *p, uint32_t query) {
+    return head_offset(&p->d->shape, p->piece.first_row + query / p->group,
+                       p->kv_head * p->group + query % p->group);
+}
+
+static float *packed_query(const pass *p, size_t query) {
+    return (float *)(p->desk + p->d->scratch.desk.queries) + query * p->d->shape.head_stride;
+}
+
+static pass begin_pass(const attend_job *j, pl_attention_piece piece, uint32_t kv_head, uint32_t thread) {
+    const pl_device *d = j->d;
+    pl_dtype dtype = d->shape.kv_dtype;
+    pass p = {d, j->args, piece, kv_head, .group = pl_head_group(&d->shape)};
+    p.queries = piece.rows * p.group;
+    p.tile_rows = pl_tile_height(d->simd, p.queries);
+    p.context = piece.first_position + piece.rows;
+    p.head = (const char *)j->args->kv.pages + kv_head * d->page.head_bytes;
+    p.desk = pl_desk_of(d, thread);
+    p.chunk_bytes = pl_chunk_bytes(dtype);
+    for (uint32_t first = 0; first < p.queries; first += p.tile_rows) {
+        uint32_t rows = PL_MIN(p.tile_rows, p.queries - first);
+        for (uint32_t r = 0; r < rows; r++)
+            d->simd->pack(packed_query(&p, first), rows, r,
+                          (const float *)j->args->query + query_offset(&p, first + r), d->shape.head_stride);
+    }
+    return p;
+}
+
+static void gather_scales(const pass *p, segment *s, uint32_t tokens) {
+    for (size_t kind = 0; kind < 2; kind++) {
+        const size_t bytes = PL_PAGE_TOKENS * sizeof(float);
+        for (size_t i = 0; i < s->pages; i++)
+            memcpy(&s->scales[kind][i * PL_PAGE_TOKENS],
+                   p->head + s->keys[i] + p->d->page.scales_offset + kind * bytes, bytes);
+        for (uint32_t i = tokens; i < s->pages * PL_PAGE_TOKENS; i++) s->scales[kind][i] = 0;
+    }
+}
+
+/* A weight of zero would not hide a NaN in a slot that is not written yet, so those are read as zeros. */
+static void hide_unwritten_values(const pass *p, segment *s, uint32_t written) {
+    size_t *last = &s->values[s->pages - 1];
+    char *copy = p->desk + p->d->scratch.desk.last_page;
+    for (size_t offset = 0; offset < p->d->page.values_offset; offset += p->chunk_bytes)
+        pl_chunk_copy_start(copy + offset, p->head + *last + offset, p->d->shape.kv_dtype, written);
+    *last = (uintptr_t)copy - (uintptr_t)p->head;
+}
+
+static void find_segment(const pass *p, uint32_t index, segment *s) {
+    const pl_page_layout *page = &p->d->page;
+    s->first_position = index * PL_SEGMENT_TOKENS;
+    uint32_t tokens = PL_MIN(PL_SEGMENT_TOKENS, p->context - s->first_position);
+    s->pages = (uint32_t)pl_ceil_div(tokens, PL_PAGE_TOKENS);
+    uint32_t last_page = (p->context - 1) / PL_PAGE_TOKENS;
+    for (uint32_t i = 0, at = index * SEGMENT_PAGES; i < s->pages; i++, at++) {
+        s->keys[i] = p->piece.pages[at] * page->page_bytes;
+        s->values[i] = s->keys[i] + page->values_offset;
+        s->next_keys[i] = p->piece.pages[PL_MIN(at + SEGMENT_PAGES, last_page)] * page->page_bytes;
+    }
+    if (p->d->shape.kv_dtype == PL_INT8) {
+        gather_scales(p, s, tokens);
+    } else if (tokens % PL_PAGE_TOKENS != 0) {
+        hide_unwritten_values(p, s, tokens % PL_PAGE_TOKENS);
+    }
+}
+
+static uint32_t visible_tokens(const pass *p, const segment *s, uint32_t query) {
+    size_t seen = (size_t)p->piece.first_position + query / p->group + 1;
+    return (uint32_t)PL_MIN(PL_SEGMENT_TOKENS, pl_sub(seen, s->first_position));
+}
+
+/* Prefetches the values meanwhile. */
+static void score_keys(const pass *p, const segment *s, pl_tile_kernel kernel, uint32_t first_query,
+                       uint32_t pages) {
+    const pl_device *d = p->d;
+    pl_tile t = {.in = packed_query(p, first_query),
+                 .weights.chunk_bytes = p->chunk_bytes,
+                 .ahead.chunk_bytes = p->chunk_bytes,
+                 .chunks = d->shape.head_stride / PL_CHUNK,
+                 .sums_stride = PL_SEGMENT_TOKENS};
+    for (uint32_t first = 0; first < pages; first += kernel.panels) {
+        t.panels = PL_MIN(kernel.panels, pages - first);
+        t.sums = (float *)(p->desk + d->scratch.desk.scores) + (size_t)first * PL_PAGE_TOKENS;
+        for (uint32_t i = 0; i < kernel.panels; i++) {
+            uint32_t page = PL_MIN(first + i, pages - 1);
+            t.weights.panels[i] = (uintptr_t)p->head + s->keys[page];
+            t.ahead.panels[i] = (uintptr_t)p->head + s->values[page];
+        }
+        kernel.run(&t);
+    }
+}
+
+/* Prefetches the next segment's keys meanwhile. */
+static void sum_values(const pass *p, const segment *s, pl_tile_kernel kernel, uint32_t pages,
+                       float *partials) {
+    const pl_device *d = p->d;
+    pl_tile t = {.in = (const float *)(p->desk + d->scratch.desk.weights),
+                 .weights.offsets = s->values,
+                 .ahead = {.chunk_bytes = p->chunk_bytes, .offsets = s->next_keys},
+                 .chunks = pages,
+                 .sums_stride = pl_partial_floats(&d->shape)};
+    for (uint32_t first = 0, panels = d->shape.head_stride / PL_PANEL; first < panels;
+         first += kernel.panels) {
+        t.panels = PL_MIN(kernel.panels, panels - first);
+        t.sums = partials + (size_t)first * PL_PANEL;
+        for (uint32_t i = 0; i < kernel.panels; i++) {
+            t.weights.panels[i] = (uintptr_t)p->head + PL_MIN(first + i, panels - 1) * p->chunk_bytes;
+            t.ahead.panels[i] = t.weights.panels[i];
+        }
+        kernel.run(&t);
+    }
+}
+
+/* Gives a partial for each of a tile's queries. That of a query which sees none of the segment is spoilt. */
+static void attend_tile(const pass *p, const segment *s, uint32_t first_query, uint32_t rows,
+                        float *partials) {
+    const pl_device *d = p->d;
+    pl_dtype dtype = d->shape.kv_dtype;
+    pl_tile_kernel kernel = d->simd->tile_kernel(dtype, rows);
+    uint32_t pages = (uint32_t)pl_ceil_div(visible_tokens(p, s, first_query + rows - 1), PL_PAGE_TOKENS);
+    if (pages == 0) return;
+    size_t padded = (size_t)pages * PL_PAGE_TOKENS;
+    score_keys(p, s, kernel, first_query, pages);
+    for (uint32_t r = 0; r < rows; r++) {
+        float *scores = (float *)(p->desk + d->scratch.desk.scores) + (size_t)r * PL_SEGMENT_TOKENS;
+        if (dtype == PL_INT8) d->simd->multiply(scores, scores, s->scales[0], padded);
+        *softmax_of(d, partials + r * pl_partial_floats(&d->shape)) =
+            d->simd->weigh(scores, p->args->scale, visible_tokens(p, s, first_query + r), padded);
+        if (dtype == PL_INT8) d->simd->multiply(scores, scores, s->scales[1], padded);
+        d->simd->pack((float *)(p->desk + d->scratch.desk.weights), rows, r, scores, padded);
+    }
+    sum_values(p, s, kernel, pages, partials);
+}
+
+/* Returns whether the results are free of NaN. */
+static bool attend_piece(const attend_job *j, pl_attention_piece piece, uint32_t kv_head, uint32_t thread) {
+    const pl_device *d = j->d;
+    size_t stride = pl_partial_floats(&d->shape);
+    pass p = begin_pass(j, piece, kv_head, thread);
+    float *running = (float *)(p.desk + d->scratch.desk.running);
+    float *fresh = (float *)(p.desk + d->scratch.desk.fresh);
+    for (uint32_t index = 0; index * (size_t)PL_SEGMENT_TOKENS < p.context; index++) {
+        segment s;
+        find_segment(&p, index, &s);
+        for (uint32_t first = 0; first < p.queries; first += p.tile_rows) {
+            uint32_t rows = PL_MIN(p.tile_rows, p.queries - first);
+            attend_tile(&p, &s, first, rows, index == 0 ? running + first * stride : fresh);
+            for (uint32_t r = 0; r < rows && index > 0; r++)
+                if (visible_tokens(&p, &s, first + r) > 0)
+                    merge(d, running + (first + r) * stride, fresh + r * stride, false);
+        }
+    }
+    bool sound = true;
+    for (uint32_t query = 0; query < p.queries; query++) {
+        float *out = (float *)j->args->out + query_offset(&p, query);
+        conclude(d, out, running + query * stride);
+        sound = sound && (piece.rows == 1 || !isnan(d->simd->largest(out, d->shape.head_stride)));
+    }
+    return sound;
+}
+
+static void attend_whole(const void *job, uint32_t item, uint32_t thread) {
+    const attend_job *j = job;
+    pl_attention_piece piece = j->pieces[item % j->count];
+    if (attend_piece(j, piece, item / j->count, thread)) return;
+    /* A later row's NaN may have reached earlier rows through a weight of zero. Alone, they never read it. */
+    for (uint32_t r = 0; r < piece.rows; r++) {
+        pl_attention_piece row = {piece.pages, piece.first_row + r, 1, piece.first_position + r, 0};
+        attend_piece(j, row, item / j->count, thread);
+    }
+}
+
+static float *wave_partial(const pl_device *d, size_t piece, size_t head) {
+    return d->scratch.wave + (piece * d->shape.heads + head) * pl_partial_floats(&d->shape);
+}
+
+static void attend_segment(const void *job, uint32_t item, uint32_t thread) {
+    const attend_job *j = job;
+    pass p = begin_pass(j, j->pieces[item % j->count], item / j->count, thread);
+    segment s;
+    find_segment(&p, p.piece.segment, &s);
+    for (uint32_t first = 0; first < p.queries; first += p.tile_rows)
+        attend_tile(&p, &s, first, PL_MIN(p.tile_rows, p.queries - first),
+                    wave_partial(j->d, item % j->count, p.kv_head * p.group + first));
+}
+
+static void merge_segments(const void *job, uint32_t head, uint32_t thread) {
+    (void)thread;
+    const attend_job *j = job;
+    float *running = wave_partial(j->d, PL_WAVE_SEGMENTS, head);
+    for (uint32_t i = 0; i < j->count; i++) {
+        const pl_attention_piece *piece = &j->pieces[i];
+        merge(j->d, running, wave_partial(j->d, i, head), piece->segment == 0);
+        if (piece->segment == piece->first_position / PL_SEGMENT_TOKENS)
+            conclude(j->d, (float *)j->args->out + head_offset(&j->d->shape, piece->first_row, head),
+                     running);
+    }
+}
+
+static void run_wave(attend_job *wave) {
+    if (wave->count == 0) return;
+    const pl_device *d = wave->d;
+    pl_pool_run(d->pool, wave->count * d->shape.kv_heads, attend_segment, wave);
+    pl_pool_run(d->pool, d->shape.heads, merge_segments, wave);
+    wave->count = 0;
+}
+
+/* The most pairs of a row and a token that one piece should hold, for the threads to finish together. */
+static size_t fair_share(const pl_device *d, const pl_batch *b) {
+    if (d->shape.threads == 1) return SIZE_MAX;
+    size_t pairs = 0;
+    for (const pl_span *s = b->spans; s < b->spans + b->header.count.spans; s++)
+        pairs += (size_t)s->row_count * (s->first_position + s->row_count);
+    return pairs * d->shape.kv_heads / ((size_t)PIECES_PER_THREAD * d->shape.threads);
+}
+
+void pl_cpu_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a) {
+    if (d->shape.heads == 0) return;
+    pl_attention_piece segments[PL_WAVE_SEGMENTS];
+    attend_job whole = {d, a, d->scratch.pieces, 0};
+    attend_job wave = {d, a, segments, 0};
+    size_t share = fair_share(d, b);
+    size_t roomy = PL_ATTENTION_QUERIES / pl_head_group(&d->shape);
+    for (const pl_span *s = b->spans; s < b->spans + b->header.count.spans; s++) {
+        size_t context = (size_t)s->first_position + s->row_count;
+        uint32_t most_rows = (uint32_t)PL_MAX(1, PL_MIN(roomy, share / context));
+        for (uint32_t r = 0; r < s->row_count; r += most_rows) {
+            pl_attention_piece piece = {b->pages + s->first_page, s->first_row + r,
+                                        PL_MIN(most_rows, s->row_count - r), s->first_position + r, 0};
+            if (context <= share || piece.first_position < PL_SEGMENT_TOKENS) {
+                d->scratch.pieces[whole.count++] = piece;
+                continue;
+            }
+            for (; piece.segment <= piece.first_position / PL_SEGMENT_TOKENS; piece.segment++) {
+                segments[wave.count++] = piece;
+                if (wave.count == PL_WAVE_SEGMENTS) run_wave(&wave);
+            }
+        }
+    }
+    run_wave(&wave);
+    pl_pool_run(d->pool, whole.count * d->shape.kv_heads, attend_whole, &whole);
+}

@@ -1,0 +1,166 @@
+/* backend.c: the CPU's table of operations, and a rank's life from open to close. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/cpu/device.h"
+#include "kernels/cpu/memory.h"
+
+static void describe(const pl_simd *simd, pl_device_info *info) {
+    *info = (pl_device_info){0};
+    (void)snprintf(info->name, sizeof info->name, "%s", pl_simd_name(simd));
+}
+
+static bool list(pl_device_info *host_infos, uint32_t capacity, uint32_t *count, pl_status *st) {
+    const pl_simd *simd = pl_simd_choose(st);
+    *count = simd && capacity > 0;
+    if (*count > 0) describe(simd, host_infos);
+    return simd != NULL;
+}
+
+static bool make_group_id(uint8_t id[PL_GROUP_ID_BYTES], uint32_t ranks, pl_status *st) {
+    (void)ranks, (void)st;
+    memset(id, 0, PL_GROUP_ID_BYTES); /* the link is all that joins the ranks */
+    return true;
+}
+
+static bool check_config(const pl_device_config *config, pl_status *st) {
+    const pl_shape *s = &config->shape;
+    if (s->dtype != PL_F32 && s->dtype != PL_F16 && s->dtype != PL_BF16)
+        return pl_fail(st, PL_INVALID, "the CPU cannot run %s weights; use bfloat16, float16 or float32",
+                       pl_dtype_name(s->dtype));
+    if (s->kv_dtype != s->dtype && s->kv_dtype != PL_INT8)
+        return pl_fail(st, PL_INVALID,
+                       "the CPU cannot keep a %s KV cache for %s weights; use that type or int8",
+                       pl_dtype_name(s->kv_dtype), pl_dtype_name(s->dtype));
+    if (s->hidden % PL_MATRIX_UNIT != 0 || s->mlp_width % PL_MATRIX_UNIT != 0)
+        return pl_fail(st, PL_INVALID,
+                       "the hidden size, %u, and the MLP's width, %u, must be multiples of %d", s->hidden,
+                       s->mlp_width, PL_MATRIX_UNIT);
+    if (s->heads > 0 && (s->head_stride == 0 || pl_head_stride(s->head_stride) != s->head_stride))
+        return pl_fail(st, PL_INVALID, "the CPU has no kernels for heads of size %u", s->head_stride);
+    if (s->heads != pl_head_group(s) * s->kv_heads)
+        return pl_fail(st, PL_INVALID, "%u heads cannot share %u KV heads evenly", s->heads, s->kv_heads);
+    if (s->threads == 0) return pl_fail(st, PL_INVALID, "a CPU rank needs a thread; raise --threads");
+    if (s->ranks > PL_MAX_RANKS || config->rank >= s->ranks)
+        return pl_fail(st, PL_INVALID, "there is no rank %u of %u; a node has 1 to %d ranks", config->rank,
+                       s->ranks, PL_MAX_RANKS);
+    return s->ranks == 1 || config->host_link || pl_fail(st, PL_INVALID, "CPU ranks need memory to share");
+}
+
+static void close_device(pl_device *d) {
+    if (!d) return;
+    pl_pool_close(d->pool);
+    pl_unmap_block(d->block, d->block_bytes);
+    free(d);
+}
+
+static pl_device *open_device(const pl_device_config *config, pl_device_info *info, pl_status *st) {
+    const pl_simd *simd = pl_simd_choose(st);
+    if (!simd || !check_config(config, st)) return NULL;
+    pl_device *d = malloc(sizeof *d);
+    if (!d) {
+        pl_fail_memory(st);
+        return NULL;
+    }
+    *d = (pl_device){.shape = config->shape,
+                     .page = pl_page_layout_of(&config->shape),
+                     .simd = simd,
+                     .pool = pl_pool_open(config->shape.threads, config->host_cpus, st),
+                     .patience_ns = config->patience_ns};
+    if (!d->pool) {
+        close_device(d);
+        return NULL;
+    }
+    d->link = pl_link_open(config, d->pool);
+    describe(simd, info);
+    return d;
+}
+
+static bool warm(pl_device *d, pl_status *st) {
+    return pl_link_test(&d->link, d->patience_ns, st);
+}
+
+static bool free_bytes(pl_device *d, size_t *bytes, pl_status *st) {
+    (void)d, (void)st;
+    *bytes = SIZE_MAX;
+    return true;
+}
+
+static void *allocate(pl_device *d, size_t bytes, pl_status *st) {
+    PL_ASSERT(!d->block);
+    d->block = pl_map_block(d->pool, bytes, st);
+    d->block_bytes = bytes;
+#ifdef PL_CHECKED
+    if (d->block) pl_fill_together(d->pool, d->block, 0xFF, bytes); /* NaN in every type */
+#endif
+    return d->block;
+}
+
+static void bind_scratch(pl_device *d, void *scratch) {
+    pl_arena arena = {.base = scratch, .size = pl_cpu_sizes.scratch_bytes(&d->shape)};
+    pl_cpu_scratch_carve(&arena, &d->shape, &d->scratch);
+}
+
+static bool pin(pl_device *d, void *host, size_t bytes, pl_status *st) {
+    (void)d, (void)host, (void)bytes, (void)st;
+    return true;
+}
+
+static void unpin(pl_device *d, void *host) {
+    (void)d, (void)host;
+}
+
+static void fill(pl_device *d, void *to, uint8_t byte, size_t bytes) {
+    pl_fill_together(d->pool, to, byte, bytes);
+}
+
+static void copy(pl_device *d, void *to, const void *from, size_t bytes) {
+    pl_copy_together(d->pool, to, from, bytes);
+}
+
+static void mark(pl_device *d, uint32_t fence) {
+    (void)d, (void)fence;
+}
+
+static bool finish(pl_device *d, pl_status *st) {
+    return pl_link_check(&d->link, st);
+}
+
+static bool reached(pl_device *d, uint32_t fence, bool *done, pl_status *st) {
+    (void)fence;
+    *done = true;
+    return finish(d, st);
+}
+
+const pl_ops pl_backend = {
+    .list = list,
+    .make_group_id = make_group_id,
+    .open = open_device,
+    .warm = warm,
+    .free_bytes = free_bytes,
+    .close = close_device,
+    .allocate = allocate,
+    .bind = bind_scratch,
+    .pin = pin,
+    .unpin = unpin,
+    .fill = fill,
+    .upload = copy,
+    .download = copy,
+    .place_matrix = pl_cpu_place_matrix,
+    .place_vector = pl_cpu_place_vector,
+    .mark = mark,
+    .reached = reached,
+    .finish = finish,
+    .embed = pl_cpu_embed,
+    .angles = pl_cpu_angles,
+    .reduce_norm = pl_cpu_reduce_norm,
+    .qkv = pl_cpu_qkv,
+    .attend = pl_cpu_attend,
+    .expand = pl_cpu_expand,
+    .project = pl_cpu_project,
+    .logits = pl_cpu_logits,
+    .sample = pl_cpu_sample,
+    .score = pl_cpu_score,
+    .ceilings = pl_cpu_ceilings,
+};

@@ -1,0 +1,56 @@
+/* device.h: a CPU rank, and the operations that backend.c lists in pl_backend. Each has finished by the time
+ * it returns. ops.h says what they do.
+ *
+ * A row's bits depend on the instruction set and the number of ranks, and on nothing else: not on the other
+ * rows of its step, on how its prompt was cut into steps, or on the number of threads. */
+#pragma once
+
+#include "kernels/cpu/layout.h"
+#include "kernels/cpu/link.h"
+#include "kernels/cpu/pool.h"
+#include "kernels/cpu/simd.h"
+#include "kernels/ops.h"
+
+struct pl_device {
+    pl_shape shape;
+    pl_page_layout page;
+    const pl_simd *simd;
+    pl_pool *pool;
+    pl_link link;
+    int64_t patience_ns;
+    void *block;
+    size_t block_bytes;
+    pl_cpu_scratch scratch;
+};
+
+/* A thread's own part of the scratch memory. */
+static inline void *pl_desk_of(const pl_device *d, uint32_t thread) {
+    return d->scratch.desks + thread * d->scratch.desk_bytes;
+}
+
+/* weights.c */
+void pl_cpu_place_matrix(pl_device *d, const pl_matrix *to, const pl_piece *piece);
+void pl_cpu_place_vector(pl_device *d, float *to, const pl_piece *piece);
+
+/* layers.c */
+void pl_cpu_embed(pl_device *d, const pl_batch *b, const pl_embed_args *a);
+void pl_cpu_angles(pl_device *d, const pl_batch *b, const pl_angles_args *a);
+void pl_cpu_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_norm_args *a);
+void pl_cpu_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a);
+void pl_cpu_project(pl_device *d, const pl_batch *b, const pl_project_args *a);
+
+/* kv.c */
+void pl_cpu_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a);
+
+/* attention.c */
+void pl_cpu_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a);
+
+/* output.c */
+void pl_cpu_logits(pl_device *d, const pl_batch *b, const pl_head_args *a, float *logits);
+void pl_cpu_score(pl_device *d, const pl_batch *b, const pl_head_args *a);
+
+/* sampler.c */
+void pl_cpu_sample(pl_device *d, const pl_batch *b, const float *logits, const int32_t *page_tokens);
+
+/* ceilings.c */
+bool pl_cpu_ceilings(pl_device *d, double *bytes_per_second, double *flops, pl_status *st);

@@ -1,0 +1,92 @@
+/* kv.c: the QKV product, which turns each head and writes it to its place as soon as its sums are whole. */
+#include <math.h>
+#include <string.h>
+
+#include "kernels/cpu/device.h"
+#include "kernels/cpu/panels.h"
+#include "kernels/cpu/product.h"
+
+#define LARGEST_HEAD 256
+
+_Static_assert(PL_PAGE_TOKENS == PL_PANEL, "a page's keys are one panel");
+_Static_assert(PL_PAGE_TOKENS == PL_CHUNK, "a page's values are whole chunks");
+
+typedef struct {
+    const pl_device *d;
+    const pl_batch *b;
+    const pl_qkv_args *args;
+} qkv_job;
+
+static void turn(float *restrict head, const float *restrict angles, size_t pairs) {
+    for (size_t i = 0; i < 2 * pairs; i += 2) {
+        float x = head[i];
+        float y = head[i + 1];
+        head[i] = x * angles[i] - y * angles[i + 1];
+        head[i + 1] = y * angles[i] + x * angles[i + 1];
+    }
+}
+
+/* Returns the scale, which is NaN if the head is not finite. */
+static float quantise(int8_t *restrict to, const float *restrict head, size_t count) {
+    int32_t largest_bits = 0; /* magnitudes are ordered as their bits are, with NaN last */
+    for (size_t i = 0; i < count; i++) {
+        int32_t bits = (int32_t)pl_f32_bits(fabsf(head[i]));
+        largest_bits = PL_MAX(largest_bits, bits);
+    }
+    float scale = pl_f32_from_bits((uint32_t)largest_bits) / INT8_MAX;
+    if (!isnormal(scale)) {
+        memset(to, 0, count);
+        return isfinite(scale) ? 0 : NAN;
+    }
+    const float rounder = 0x1.8p23F; /* floats near it are whole numbers */
+    for (size_t i = 0; i < count; i++) to[i] = (int8_t)(head[i] / scale + rounder - rounder);
+    return scale;
+}
+
+static void cache_head(const qkv_job *j, uint32_t row, uint32_t kv_head, bool is_value, const float *head) {
+    const pl_device *d = j->d;
+    pl_dtype dtype = d->shape.kv_dtype;
+    size_t size = d->shape.head_stride;
+    size_t slot = j->b->rows[row].position % PL_PAGE_TOKENS;
+    char *place =
+        (char *)j->args->kv.pages + j->b->rows[row].page * d->page.page_bytes + kv_head * d->page.head_bytes;
+
+    _Alignas(64) int8_t dense[LARGEST_HEAD * sizeof(float)];
+    if (dtype == PL_INT8) {
+        float *scales = (float *)(place + d->page.scales_offset);
+        scales[(is_value ? PL_PAGE_TOKENS : 0) + slot] = quantise(dense, head, size);
+    } else {
+        d->simd->narrow(dense, dtype, head, size);
+    }
+    if (!is_value) {
+        pl_panel_put_lane(place, dtype, slot, 0, dense, size);
+        return;
+    }
+    size_t column_bytes = PL_PANEL * pl_dtype_bytes(dtype);
+    for (size_t i = 0; i < size / PL_PANEL; i++)
+        pl_panel_put_column(place + d->page.values_offset + i * PL_CHUNK * column_bytes, dtype, slot,
+                            dense + i * column_bytes);
+}
+
+static void place_heads(const void *job, uint32_t row, uint32_t first, uint32_t count, float *sums) {
+    const qkv_job *j = job;
+    const pl_shape *s = &j->d->shape;
+    const pl_qkv_args *a = j->args;
+    for (uint32_t done = 0; done < count; done += s->head_stride) {
+        float *head = sums + done;
+        uint32_t index = (first + done) / s->head_stride;
+        bool is_value = index >= s->heads + s->kv_heads;
+        if (!is_value && a->pairs > 0) turn(head, a->angles + (size_t)row * a->pairs * 2, a->pairs);
+        if (index < s->heads) {
+            memcpy((float *)a->query + (size_t)row * pl_query_width(s) + first + done, head,
+                   s->head_stride * sizeof *head);
+        } else {
+            cache_head(j, row, index - s->heads - (is_value ? s->kv_heads : 0), is_value, head);
+        }
+    }
+}
+
+void pl_cpu_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a) {
+    pl_inputs in = pl_pack_inputs(d, a->in, NULL, b->header.count.rows, &a->weights.matrix);
+    pl_multiply(d, &in, &(pl_product){a->weights, d->shape.head_stride, place_heads, &(qkv_job){d, b, a}});
+}

@@ -1,0 +1,124 @@
+/* layers.c: the operations of a forward pass other than attention and the output head. */
+#include <math.h>
+#include <string.h>
+
+#include "common/base/size.h"
+#include "kernels/cpu/device.h"
+#include "kernels/cpu/panels.h"
+#include "kernels/cpu/product.h"
+
+typedef struct row_job row_job;
+struct row_job {
+    const pl_device *d;
+    const pl_batch *b;
+    const void *args;
+    void (*each)(const row_job *j, size_t row);
+    uint32_t item_rows;
+};
+
+static void run_rows(const void *job, uint32_t item, uint32_t thread) {
+    (void)thread;
+    const row_job *j = job;
+    size_t first = (size_t)item * j->item_rows;
+    for (size_t row = first; row < PL_MIN(first + j->item_rows, j->b->header.count.rows); row++)
+        j->each(j, row);
+}
+
+static void for_each_row(pl_device *d, const pl_batch *b, const void *args,
+                         void (*each)(const row_job *j, size_t row)) {
+    const size_t item_floats = 8192; /* less is not worth another thread's time */
+    row_job job = {d, b, args, each, (uint32_t)pl_ceil_div(item_floats, d->shape.hidden)};
+    pl_pool_run(d->pool, (uint32_t)pl_ceil_div(b->header.count.rows, job.item_rows), run_rows, &job);
+}
+
+static void add_matrix_row(const pl_simd *simd, float *to, const pl_matrix *m, size_t row) {
+    enum { STRETCH_COLS = 256 };
+    _Alignas(64) char dense[STRETCH_COLS * sizeof(float)];
+    _Alignas(64) float wide[STRETCH_COLS];
+    for (size_t col = 0; col < m->cols; col += STRETCH_COLS) {
+        size_t cols = PL_MIN(STRETCH_COLS, m->cols - col);
+        pl_panel_get_lane(pl_panel_of(m, row / PL_PANEL), m->dtype, row % PL_PANEL, col, dense, cols);
+        simd->widen(wide, dense, m->dtype, cols);
+        simd->add(to + col, to + col, wide, cols);
+    }
+}
+
+static void embed_row(const row_job *j, size_t row) {
+    const pl_embed_args *a = j->args;
+    const pl_shape *s = &j->d->shape;
+    pl_row r = j->b->rows[row];
+    int32_t token = r.token >= 0 ? r.token : PL_MAX(j->b->sampled[-1 - r.token].token, 0);
+    a->page_tokens[(size_t)r.page * PL_PAGE_TOKENS + r.position % PL_PAGE_TOKENS] = token;
+
+    float *out = (float *)a->out + row * s->hidden;
+    memset(out, 0, s->hidden * sizeof *out);
+    uint32_t local = (uint32_t)token - s->vocab_first;
+    if (local < s->vocab_count) add_matrix_row(j->d->simd, out, &a->tokens, local);
+    if (a->positions.data && r.position < a->positions.rows)
+        add_matrix_row(j->d->simd, out, &a->positions, r.position);
+}
+
+void pl_cpu_embed(pl_device *d, const pl_batch *b, const pl_embed_args *a) {
+    for_each_row(d, b, a, embed_row);
+}
+
+static void angles_row(const row_job *j, size_t row) {
+    const pl_angles_args *a = j->args;
+    for (size_t i = 0; i < a->pairs; i++) {
+        float *pair = a->angles + (row * a->pairs + i) * 2;
+        sincosf((float)j->b->rows[row].position * a->frequencies[i], &pair[1], &pair[0]);
+    }
+}
+
+void pl_cpu_angles(pl_device *d, const pl_batch *b, const pl_angles_args *a) {
+    for_each_row(d, b, a, angles_row);
+}
+
+static void norm_row(const row_job *j, size_t row) {
+    const pl_reduce_norm_args *a = j->args;
+    const pl_simd *simd = j->d->simd;
+    size_t hidden = j->d->shape.hidden;
+    float *delta = (float *)a->delta + row * hidden;
+    float *residual = a->residual + row * hidden;
+    if (a->bias) simd->add(delta, delta, a->bias, hidden);
+    if (a->first) {
+        memcpy(residual, delta, hidden * sizeof *delta);
+    } else {
+        simd->add(residual, residual, delta, hidden);
+    }
+    simd->normalise((float *)a->out + row * hidden, residual, a->kind, a->epsilon, &a->norm, hidden);
+}
+
+void pl_cpu_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_norm_args *a) {
+    pl_link_sum(&d->link, a->delta, (size_t)b->header.count.rows * d->shape.hidden);
+    for_each_row(d, b, a, norm_row);
+}
+
+typedef struct {
+    const pl_device *d;
+    const pl_expand_args *args;
+} expand_job;
+
+static void activate_sums(const void *job, uint32_t row, uint32_t first, uint32_t count, float *sums) {
+    const expand_job *j = job;
+    const pl_shape *s = &j->d->shape;
+    uint32_t halve = s->gated;
+    float *out = (float *)j->args->out + (size_t)row * s->mlp_width + (first >> halve);
+    j->d->simd->activate(out, sums, j->args->activation, s->gated, count >> halve);
+}
+
+void pl_cpu_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a) {
+    pl_inputs in = pl_pack_inputs(d, a->in, NULL, b->header.count.rows, &a->weights.matrix);
+    pl_multiply(d, &in,
+                &(pl_product){.weights = a->weights, .finish = activate_sums, .job = &(expand_job){d, a}});
+}
+
+void pl_cpu_project(pl_device *d, const pl_batch *b, const pl_project_args *a) {
+    uint32_t rows = b->header.count.rows;
+    if (a->matrix.cols == 0) {
+        memset(a->out, 0, sizeof(float) * rows * d->shape.hidden);
+        return;
+    }
+    pl_inputs in = pl_pack_inputs(d, a->in, NULL, rows, &a->matrix);
+    pl_multiply_into(d, &in, &(pl_linear){.matrix = a->matrix}, a->out, d->shape.hidden);
+}

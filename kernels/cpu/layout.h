@@ -1,0 +1,94 @@
+/* layout.h: how the CPU back end divides its scratch memory, its KV pages and the ranks' link.
+ * sizes.c counts with the same functions that the back end carves with. Scratch keeps nothing from one
+ * operation to the next. */
+#pragma once
+
+#include "common/base/batch.h"
+#include "common/base/wait.h"
+#include "kernels/sizes.h"
+
+#define PL_PRODUCT_SUMS 32768   /* floats in the block of sums that a thread works on */
+#define PL_SEGMENT_TOKENS 256   /* attention takes a context in segments of this length */
+#define PL_ATTENTION_QUERIES 96 /* that share one pass over a KV head, unless its group is larger */
+#define PL_WAVE_SEGMENTS 64     /* that threads may work on apart, before they are merged */
+#define PL_SCORE_TILE 2048      /* tokens whose logits exist at once in scoring */
+#define PL_SAMPLER_DESKS 16     /* samplers that run at once */
+
+/* One KV head's part of a page. Keys are a panel with a lane for each token. Values are a chunk for every 16
+ * dimensions, with a column for each token. In PL_INT8, the keys' and the values' scales follow. */
+typedef struct {
+    size_t values_offset;
+    size_t scales_offset; /* float [2, PL_PAGE_TOKENS] */
+    size_t head_bytes;
+    size_t page_bytes;
+} pl_page_layout;
+
+pl_page_layout pl_page_layout_of(const pl_shape *s);
+
+/* The link is this header, then two slots for each rank. */
+typedef struct {
+    pl_counter arrivals; /* of a rank at a meeting */
+    pl_counter meetings; /* that all ranks have reached */
+} pl_link_header;
+
+size_t pl_link_slot_bytes(const pl_shape *s);
+
+/* Attention over part of a context, for one query, is this many floats: the weighted sum of values, then a
+ * pl_softmax. */
+static inline size_t pl_partial_floats(const pl_shape *s) {
+    return (size_t)s->head_stride + 16;
+}
+
+/* Consecutive rows of a span, which attend together. */
+typedef struct {
+    const uint32_t *pages;
+    uint32_t first_row, rows;
+    uint32_t first_position;
+    uint32_t segment; /* where threads share out one row's context: the part to attend to */
+} pl_attention_piece;
+
+/* What is known of a row's logits, after any part of the vocabulary. */
+typedef struct {
+    double total;  /* of exp(logit - largest) */
+    float largest; /* NaN once a logit was NaN or +infinity */
+    uint32_t likelier;
+    uint32_t top_count;
+    int32_t top_tokens[PL_MAX_LOGPROBS];
+    float top_logits[PL_MAX_LOGPROBS];
+} pl_summary;
+
+/* The offsets in bytes of a thread's own buffers for attention. Its products' sums use the same memory. */
+typedef struct {
+    size_t queries;   /* packed [queries, head_stride] */
+    size_t running;   /* [queries] partials */
+    size_t fresh;     /* [PL_TILE_ROWS] partials */
+    size_t scores;    /* [PL_TILE_ROWS, PL_SEGMENT_TOKENS] */
+    size_t weights;   /* the same, packed */
+    size_t last_page; /* a head's values */
+} pl_desk_layout;
+
+typedef struct {
+    char *desks; /* [threads, desk_bytes] */
+    size_t desk_bytes;
+    pl_desk_layout desk;
+
+    float *packed;       /* a product's inputs */
+    uint32_t *head_rows; /* [max_rows] those that the output head runs on */
+
+    pl_attention_piece *pieces; /* [max_rows] */
+    float *wave;                /* [PL_WAVE_SEGMENTS + 1, heads] partials; the last is the running one */
+
+    uint32_t sampler_desks;
+    float *candidate_logits;    /* [sampler_desks, vocab] */
+    uint32_t *candidate_tokens; /* likewise */
+
+    float *score_tile;     /* [max_rows, PL_SCORE_TILE or all of vocab_stride] */
+    float *target_logits;  /* [max_rows] */
+    pl_summary *summaries; /* [ranks, max_rows] */
+} pl_cpu_scratch;
+
+void pl_cpu_scratch_carve(pl_arena *a, const pl_shape *s, pl_cpu_scratch *scratch);
+
+static inline uint32_t pl_head_group(const pl_shape *s) {
+    return s->kv_heads ? s->heads / s->kv_heads : 0;
+}

@@ -1,0 +1,38 @@
+/* product.h: rows of activations times a matrix, on all of a rank's threads, in decode and prefill alike.
+ *     pl_inputs in = pl_pack_inputs(d, activations, NULL, rows, &matrix);
+ *     pl_multiply(d, &in, &(pl_product){.weights = {matrix, bias}, .finish = activate, .job = &job});
+ * The sums never go to memory whole: each stretch is handed to `finish` while it is still in the cache. */
+#pragma once
+
+#include "kernels/cpu/device.h"
+
+/* In the device's scratch memory, until the next are packed. */
+typedef struct {
+    const float *tiles;
+    uint32_t rows;
+    uint32_t tile_rows; /* the last tile may have fewer */
+} pl_inputs;
+
+/* Packs rows chosen[0] to chosen[rows - 1] of `from`, or with no `chosen` the first, for products with
+ * `matrix` or some of its panels. */
+pl_inputs pl_pack_inputs(pl_device *d, const float *from, const uint32_t *chosen, uint32_t rows,
+                         const pl_matrix *matrix);
+
+/* Gets outputs `first` to `first + count - 1` of a row, bias included, and may spoil them. */
+typedef void pl_finish(const void *job, uint32_t row, uint32_t first, uint32_t count, float *sums);
+
+typedef struct {
+    pl_linear weights;
+    uint32_t unit; /* stretches are cut only at multiples of this, if not 0, and of 32 */
+    pl_finish *finish;
+    const void *job;
+} pl_product;
+
+void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product);
+void pl_multiply_into(pl_device *d, const pl_inputs *in, const pl_linear *weights, float *out, size_t stride);
+
+/* One output for one row, with the bits that pl_multiply gives it. Any thread may call it. */
+float pl_multiply_one(const pl_simd *simd, const float *row, const pl_linear *weights, uint32_t output);
+
+/* Cuts rows into as few tiles as possible, of nearly equal height. */
+uint32_t pl_tile_height(const pl_simd *simd, uint32_t rows);

@@ -1,0 +1,128 @@
+/* tiles.h: the one matrix kernel, behind the projections, the output head and both halves of attention.
+ * Shapes: up to 16 rows of inputs by up to 4 panels, with every sum in a register.
+ * Work:   for each column, one load and conversion of each panel, and one broadcast of each row.
+ * Bound:  memory at one row; the multipliers from about 8.
+ * Order:  column after column. */
+#pragma once
+
+#include "kernels/cpu/panels.h"
+#include "kernels/cpu/simd.h"
+#include "kernels/cpu/simd/vec.h"
+
+#define PANEL_VECTORS (PL_PANEL / LANES)
+#define TILE_VECTORS (PL_TILE_PANELS * PANEL_VECTORS)
+#define LINE_BYTES 64
+
+/* Registers hold the sums, one column of the panels, an input and a constant. */
+#define FITS(rows, panels) (((rows) + 1) * (panels)*PANEL_VECTORS + 2 <= REGISTERS)
+#define PANELS_FOR(rows) (FITS(rows, 4) ? 4 : FITS(rows, 2) ? 2 : 1)
+
+#if LANES == 16
+#define EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12)
+#elif FITS(6, 1)
+#define EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
+#else
+#define EACH_HEIGHT(X) X(1) X(2)
+#endif
+
+/* Of two columns of a panel. */
+INLINE size_t pair_bytes(pl_dtype dtype) {
+    return (size_t)2 * PL_PANEL * (dtype == PL_F32 ? 4 : dtype == PL_INT8 ? 1 : 2);
+}
+
+/* Vector `part` of the first or second column of a pair. */
+INLINE vec load_column(const char *pair, pl_dtype dtype, size_t second, size_t part) {
+    size_t index = second * PL_PANEL + part * LANES;
+    if (dtype == PL_F32) return load(pair + index * sizeof(float));
+    if (dtype == PL_F16) return from_f16(load_halves(pair + index * sizeof(uint16_t)));
+    if (dtype == PL_INT8) return load_int8(pair + index);
+    vec_u32 words = (vec_u32)load(pair + part * sizeof(vec));
+    return (vec)(second ? words & 0xFFFF0000U : words << 16);
+}
+
+/* Adds two columns' products to the sums. */
+INLINE void add_pair(vec sums[][TILE_VECTORS], const float *in, const char *const *panels, size_t offset,
+                     pl_dtype dtype, size_t rows, size_t vectors) {
+    vec column[TILE_VECTORS];
+    UNROLLED for (size_t second = 0; second < 2; second++) {
+        UNROLLED for (size_t v = 0; v < vectors; v++) {
+            column[v] = load_column(panels[v / PANEL_VECTORS] + offset, dtype, second, v % PANEL_VECTORS);
+        }
+        UNROLLED for (size_t r = 0; r < rows; r++) {
+            vec x = splat(in[r * PL_CHUNK + second]);
+            UNROLLED for (size_t v = 0; v < vectors; v++) sums[r][v] = multiply_add(column[v], x, sums[r][v]);
+        }
+        __asm__("" ::: "memory"); /* loading the second column early would spill the sums */
+    }
+}
+
+INLINE size_t chunk_offset(const pl_walk *walk, size_t chunk) {
+    return walk->offsets ? walk->offsets[chunk] : chunk * walk->chunk_bytes;
+}
+
+INLINE void run_tile(const pl_tile *t, pl_dtype dtype, size_t rows, size_t panels) {
+    const size_t vectors = panels * PANEL_VECTORS;
+    const size_t wanted = (size_t)t->panels * PANEL_VECTORS;
+    vec sums[PL_TILE_ROWS][TILE_VECTORS];
+    UNROLLED for (size_t v = 0; v < vectors; v++) {
+        UNROLLED for (size_t r = 0; r < rows; r++) sums[r][v] = splat(0);
+        if (!t->resume || v >= wanted) continue;
+        UNROLLED for (size_t r = 0; r < rows; r++) sums[r][v] =
+            load(t->sums + r * t->sums_stride + v * LANES);
+    }
+
+    const char *weights[PL_TILE_PANELS];
+    const char *ahead[PL_TILE_PANELS];
+    UNROLLED for (size_t p = 0; p < panels; p++) {
+        weights[p] = (const char *)t->weights.panels[p];
+        ahead[p] = (const char *)t->ahead.panels[p];
+    }
+    const size_t ahead_step = t->ahead.chunk_bytes / (PL_CHUNK / 2);
+    for (size_t chunk = 0; chunk < t->chunks; chunk++) {
+        const float *in = t->in + chunk * rows * PL_CHUNK;
+        size_t offset = chunk_offset(&t->weights, chunk);
+        size_t ahead_offset = chunk_offset(&t->ahead, chunk);
+        _Pragma("GCC unroll 1") for (size_t pair = 0; pair < PL_CHUNK / 2; pair++) {
+            UNROLLED for (size_t p = 0; p < panels; p++) {
+                __builtin_prefetch(ahead[p] + ahead_offset, 0, 2);
+                if (pair_bytes(dtype) > LINE_BYTES)
+                    __builtin_prefetch(ahead[p] + ahead_offset + LINE_BYTES, 0, 2);
+            }
+            add_pair(sums, in, weights, offset, dtype, rows, vectors);
+            in += 2;
+            offset += pair_bytes(dtype);
+            ahead_offset += ahead_step;
+        }
+    }
+
+    float *out = t->sums;
+    const size_t stride = t->sums_stride;
+    UNROLLED for (size_t v = 0; v < vectors; v++) {
+        if (v >= wanted) continue;
+        UNROLLED for (size_t r = 0; r < rows; r++) store(out + r * stride + v * LANES, sums[r][v]);
+    }
+}
+
+#define DEFINE_TILE(dtype, rows)                                                                             \
+    static void tile_##dtype##_##rows(const pl_tile *t) {                                                    \
+        run_tile(t, dtype, rows, PANELS_FOR(rows));                                                          \
+    }
+#define DEFINE_TILES(rows)                                                                                   \
+    DEFINE_TILE(PL_F32, rows) DEFINE_TILE(PL_F16, rows) DEFINE_TILE(PL_BF16, rows) DEFINE_TILE(PL_INT8, rows)
+#define LIST_TILE(dtype, rows) [dtype] = {tile_##dtype##_##rows, PANELS_FOR(rows)}
+#define LIST_TILES(rows)                                                                                     \
+    {LIST_TILE(PL_F32, rows), LIST_TILE(PL_F16, rows), LIST_TILE(PL_BF16, rows), LIST_TILE(PL_INT8, rows)},
+
+EACH_HEIGHT(DEFINE_TILES)
+
+static const pl_tile_kernel tile_kernels[][PL_INT8 + 1] = {EACH_HEIGHT(LIST_TILES)};
+
+static pl_tile_kernel tile_kernel(pl_dtype dtype, uint32_t rows) {
+    return tile_kernels[rows - 1][dtype];
+}
+
+static void pack(float *tile, uint32_t rows, uint32_t row, const float *from, size_t count) {
+    float *to = tile + (size_t)row * PL_CHUNK;
+    for (size_t i = 0; i < count; i += PL_CHUNK, to += (size_t)rows * PL_CHUNK)
+        memcpy(to, from + i, PL_CHUNK * sizeof *to);
+}
