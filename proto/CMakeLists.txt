@@ -8,12 +8,14 @@ find_path(PLIMSOLL_GRPC_PROTO grpc/health/v1/health.proto PATH_SUFFIXES share/gr
 set(generated ${PROJECT_BINARY_DIR}/generated)
 set(sources)
 
-# protobuf-c ends a `string` at its first NUL. So the C types come from a copy of the schema with `bytes` in
-# its place, which is the same on the wire. Clients and reflection see the original.
+# protobuf-c ends a `string` at its first NUL, and cannot compile proto3's `optional`. So the C types come from
+# a copy of the schema with `bytes` and one-member oneofs, which are the same on the wire. Clients and
+# reflection see the original.
 function(generate_c_types schema)
   cmake_path(GET schema STEM name)
   file(READ ${schema} text)
   string(REGEX REPLACE "string( +[a-z0-9_]+ *= *[0-9]+)" "bytes\\1" text "${text}")
+  string(REGEX REPLACE "optional ([a-z0-9]+ ([a-z0-9_]+) = [0-9]+;)" "oneof optional_\\2 { \\1 }" text "${text}")
   file(CONFIGURE OUTPUT ${generated}/proto/${name}.proto CONTENT "@text@" @ONLY)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${schema})
 
@@ -50,3 +52,4 @@ target_include_directories(pl_proto SYSTEM PUBLIC ${generated})
 set_target_properties(pl_proto PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 install(FILES plimsoll.proto DESTINATION share/plimsoll)
+install(FILES ${generated}/proto/plimsoll.proto DESTINATION share/plimsoll/protobuf-c)

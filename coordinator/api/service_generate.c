@@ -8,7 +8,7 @@ typedef Plimsoll__V1__GenerateReply generate_reply;
 #define LOWEST_LOGPROB (-9999.0F) /* finite, because clients pass logprobs on as JSON */
 /* A reply's logprobs are cut into messages of about this size, which leaves room for its text and tokens. */
 #define LOGPROB_BYTES_PER_MESSAGE (PL_RPC_SMALL_BYTES / 2)
-#define ENTRY_BYTES 20 /* a TokenLogprob or an Alternative on the wire, without the token's own bytes */
+#define ENTRY_BYTES 20 /* a TokenLogprob or a TopLogprob on the wire, without the token's own bytes */
 
 /* The request */
 
@@ -112,11 +112,11 @@ static size_t describe_score(pl_rpc *rpc, const pl_score *score, uint32_t altern
     out->rank = score->rank;
     out->optional_logprob_case = PLIMSOLL__V1__TOKEN_LOGPROB__OPTIONAL_LOGPROB_LOGPROB;
     out->logprob = PL_MAX(score->logprob, LOWEST_LOGPROB);
-    out->alternatives = pl_rpc_take_messages(rpc, &plimsoll__v1__alternative__descriptor, alternatives);
-    if (!out->alternatives) return 0;
-    out->n_alternatives = alternatives;
+    out->top_logprobs = pl_rpc_take_messages(rpc, &plimsoll__v1__top_logprob__descriptor, alternatives);
+    if (!out->top_logprobs) return 0;
+    out->n_top_logprobs = alternatives;
     for (uint32_t i = 0; i < alternatives; i++) {
-        Plimsoll__V1__Alternative *alternative = out->alternatives[i];
+        Plimsoll__V1__TopLogprob *alternative = out->top_logprobs[i];
         alternative->token_id = score->top_tokens[i];
         alternative->logprob = PL_MAX(score->top_logprobs[i], LOWEST_LOGPROB);
         alternative->token_bytes = token_bytes(rpc, score->top_tokens[i]);

@@ -4,7 +4,7 @@
 #include "coordinator/api/service.h"
 #include "proto/plimsoll.pb-c.h"
 
-/* Whether a request set an option that is declared as `oneof optional_NAME`. */
+/* Whether a request set a field that is declared `optional`. */
 #define PL_HAS(request, name) ((request)->optional_##name##_case != 0)
 
 /* The text and messages of a request that has them as fields of its own, as the initialiser of a Prompt. */
