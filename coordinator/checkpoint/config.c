@@ -128,6 +128,14 @@ static const pl_family *find_family(const json_t *root, pl_status *st) {
     return NULL;
 }
 
+static bool check_fixed(const json_t *root, const pl_fixed_key *fixed, pl_status *st) {
+    bool value = fixed->value;
+    if (!read_flag(root, fixed->key, &value, st)) return false;
+    return value == fixed->value ||
+           pl_fail(st, PL_INVALID, "\"%s\": %s is not supported; use a model in which it is %s", fixed->key,
+                   value ? "true" : "false", value ? "false" : "true");
+}
+
 static bool check_implemented(const json_t *root, const pl_family *f, pl_status *st) {
     const json_t *quantization = get(root, "quantization_config");
     if (quantization) {
@@ -137,15 +145,9 @@ static bool check_implemented(const json_t *root, const pl_family *f, pl_status 
                        "checkpoint, in bfloat16, float16 or float32",
                        method ? method : "no method named");
     }
-    for (size_t i = 0; i < PL_COUNT(f->fixed_keys); i++) {
-        const pl_fixed_key *fixed = &f->fixed_keys[i];
-        bool value = fixed->value;
-        if (!read_flag(root, fixed->key, &value, st)) return false;
-        if (value != fixed->value)
-            return pl_fail(st, PL_INVALID, "\"%s\": %s is not supported; use a model in which it is %s",
-                           fixed->key, value ? "true" : "false", value ? "false" : "true");
-    }
-    return true;
+    for (size_t i = 0; i < PL_COUNT(f->fixed_keys); i++)
+        if (!check_fixed(root, &f->fixed_keys[i], st)) return false;
+    return check_fixed(root, &(pl_fixed_key){"is_causal", true}, st);
 }
 
 static bool read_shape(const json_t *root, const pl_family *f, pl_model *m, pl_status *st) {

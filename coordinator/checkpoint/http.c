@@ -67,7 +67,7 @@ static void note_header(exchange *x, const char *name, const char *value) {
     pl_http_reply *r = &x->reply;
     bool final = r->status / 100 == 2;
     bool linked_etag = strcasecmp(name, "x-linked-etag") == 0;
-    bool linked_size = strcasecmp(name, "x-linked-size") == 0;
+    bool linked_size = !x->sink && strcasecmp(name, "x-linked-size") == 0; /* a body answers for itself */
     x->linked_etag |= linked_etag;
     x->linked_size |= linked_size;
     if (linked_etag || (final && !x->linked_etag && strcasecmp(name, "etag") == 0))
@@ -101,11 +101,18 @@ static size_t on_header(char *data, size_t size, size_t count, void *context) {
     return size * count;
 }
 
+/* What has arrived may be anything, such as a proxy's own page, so no later run must resume from it. */
+static bool disown_body(exchange *x) {
+    if (ftruncate(x->sink->fd, 0) != 0)
+        return pl_fail(&x->failure, PL_IO, "%s is damaged; delete it", x->sink->path);
+    return pl_fail(&x->failure, PL_IO,
+                   "the server announced %zu bytes but sent others; check any proxy in between",
+                   x->sink->total_bytes);
+}
+
 static bool write_body(exchange *x, const char *data, size_t bytes) {
     pl_http_sink *s = x->sink;
-    if (x->position > s->done_bytes || pl_add(x->position, bytes) > s->total_bytes)
-        return pl_fail(&x->failure, PL_IO,
-                       "the server sent other bytes than were asked for; try again later");
+    if (x->position > s->done_bytes || pl_add(x->position, bytes) > s->total_bytes) return disown_body(x);
     for (size_t written = 0; written < bytes;) {
         ssize_t count = pwrite(s->fd, data + written, bytes - written, (off_t)(x->position + written));
         if (count < 0 && errno != EINTR)
@@ -152,6 +159,8 @@ static CURLcode perform(pl_http *h, exchange *x) {
     x->heard_ns = pl_now_ns();
     CURLcode code = curl_easy_perform(h->curl);
     if (x->described) x->reply.status = 200;
+    if (code == CURLE_OK && x->sink && x->reply.status == 200 && x->position != x->sink->total_bytes)
+        disown_body(x);
     return x->described || x->reply.status >= 400 ? CURLE_OK : code;
 }
 
@@ -186,7 +195,7 @@ static const char *lasting_remedy(CURLcode code, long status) {
 static void pause_before_retry(const exchange *x, unsigned failures, const char *name, const char *cause) {
     size_t ms = (size_t)FIRST_PAUSE_MS << (failures - 1);
     if (x->retry_after_s != SIZE_MAX) ms = PL_MIN(x->retry_after_s, LONGEST_PAUSE_S) * 1000;
-    pl_log(PL_INFO, "%s: %s; trying again in %.2g s", name, cause, (double)ms / 1000);
+    pl_log(PL_INFO, "%s: %s; trying again in %.3g s", name, cause, (double)ms / 1000);
     nanosleep(&(struct timespec){.tv_sec = (time_t)(ms / 1000), .tv_nsec = (long)(ms % 1000) * 1000000},
               NULL);
 }

@@ -19,15 +19,20 @@ typedef struct {
 } wanted_tensor;
 
 typedef struct {
-    wanted_tensor *wanted;
+    const pl_config *config;
+    wanted_tensor *wanted; /* the embedding comes first */
     size_t wanted_count;
     json_t *by_name; /* from a name, with and without its prefix, to a place in `wanted` */
     pl_weight_files files;
+    char head_name[128];
+    pl_stored_tensor tied_head; /* the embedding under the head's name; PL_DTYPE_AUTO until found */
     size_t unused_count;
     char first_unused[128];
 } matcher;
 
-static bool list_wanted(matcher *m, const pl_config *config, pl_tensor_index *index, pl_status *st) {
+static bool list_wanted(matcher *m, pl_tensor_index *index, pl_status *st) {
+    const pl_config *config = m->config;
+    snprintf(m->head_name, sizeof m->head_name, "%s.weight", config->family->names[PL_HEAD]);
     const pl_tensor_walk start = {.family = config->family, .model = &config->model};
     size_t count = 0;
     for (pl_tensor_walk w = start; pl_tensor_next(&w);) count++;
@@ -44,6 +49,7 @@ static bool list_wanted(matcher *m, const pl_config *config, pl_tensor_index *in
             json_object_set_new(m->by_name, bare, json_integer((json_int_t)m->wanted_count)) != 0)
             return pl_fail_memory(st);
     }
+    PL_ASSERT(m->wanted[0].walk.tensor.role == PL_EMBEDDING);
     return true;
 }
 
@@ -70,14 +76,10 @@ static pl_dtype dtype_tagged(const char *tag) {
     return strcmp(tag, "F32") == 0 ? PL_F32 : PL_DTYPE_AUTO;
 }
 
-static bool add_tensor(pl_tensor_index *index, uint32_t file, const pl_safetensors_entry *e, wanted_tensor *w,
-                       pl_status *st) {
+static bool locate(const pl_tensor_index *index, uint32_t file, const pl_safetensors_entry *e,
+                   const pl_tensor *t, pl_stored_tensor *stored, pl_status *st) {
     const char *path = index->paths[file];
-    const pl_tensor *t = &w->walk.tensor;
     pl_dtype dtype = dtype_tagged(e->dtype);
-    if (w->found)
-        return pl_fail(st, PL_INVALID, "%s holds a second copy of tensor %s; save the checkpoint again", path,
-                       w->walk.name);
     if (dtype == PL_DTYPE_AUTO)
         return pl_fail(
             st, PL_INVALID,
@@ -91,18 +93,56 @@ static bool add_tensor(pl_tensor_index *index, uint32_t file, const pl_safetenso
                        "%s is damaged: tensor %s has %" PRIu64
                        " bytes, but its shape needs %zu; download it again",
                        path, e->name, e->bytes, bytes);
-    w->found = true;
-    index->tensors[index->tensor_count++] =
-        (pl_stored_tensor){.tensor = *t, .dtype = dtype, .file = file, .offset = e->offset};
+    *stored = (pl_stored_tensor){.tensor = *t, .dtype = dtype, .file = file, .offset = e->offset};
     return true;
 }
 
 /* Older checkpoints store rotary tables and causal masks, which are not weights. */
-static void note_unused(matcher *m, const char *name) {
+static bool is_buffer(const char *name) {
     static const char *const buffers[] = {".rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias"};
     for (size_t i = 0; i < PL_COUNT(buffers); i++)
-        if (pl_path_ends_with(name, buffers[i])) return;
+        if (pl_path_ends_with(name, buffers[i])) return true;
+    return false;
+}
+
+static const char *after(const char *text, const char *start, size_t length) {
+    return strncmp(text, start, length) == 0 ? text + length : NULL;
+}
+
+/* Whether a tensor belongs to the head, or to a layer that runs. */
+static bool is_in_forward_pass(const pl_config *config, const char *name) {
+    const pl_family *f = config->family;
+    if (after(name, f->names[PL_HEAD], strlen(f->names[PL_HEAD]))) return true;
+    const char *bare = after(name, f->prefix, strlen(f->prefix));
+    const char *pattern = f->names[PL_ATTENTION_NORM];
+    const char *layer = after(bare ? bare : name, pattern, strcspn(pattern, "%"));
+    return layer && strtoull(layer, NULL, 10) < config->model.layers;
+}
+
+static void note_unused(matcher *m, const char *name) {
     if (m->unused_count++ == 0) snprintf(m->first_unused, sizeof m->first_unused, "%s", name);
+}
+
+static bool match_entry(matcher *m, pl_tensor_index *index, uint32_t file, const pl_safetensors_entry *e,
+                        pl_status *st) {
+    const json_t *place = json_object_get(m->by_name, e->name);
+    if (place) {
+        wanted_tensor *w = &m->wanted[json_integer_value(place)];
+        if (w->found)
+            return pl_fail(st, PL_INVALID, "%s holds a second copy of tensor %s; save the checkpoint again",
+                           index->paths[file], w->walk.name);
+        w->found = true;
+        return locate(index, file, e, &w->walk.tensor, &index->tensors[index->tensor_count++], st);
+    }
+    if (strcmp(e->name, m->head_name) == 0)
+        return locate(index, file, e, &m->wanted[0].walk.tensor, &m->tied_head, st);
+    if (is_buffer(e->name)) return true;
+    note_unused(m, e->name);
+    return !is_in_forward_pass(m->config, e->name) ||
+           pl_fail(st, PL_INVALID,
+                   "%s holds tensor %.200s, which config.json does not describe, and leaving it out would "
+                   "change the output; " SAME_MODEL,
+                   index->paths[file], e->name);
 }
 
 static bool match_file(matcher *m, pl_tensor_index *index, uint32_t file, pl_status *st) {
@@ -112,14 +152,29 @@ static bool match_file(matcher *m, pl_tensor_index *index, uint32_t file, pl_sta
         const pl_safetensors_entry *e = &contents.entries[i];
         const char *home = json_string_value(json_object_get(m->files.weight_map, e->name));
         if (home && strcmp(home, m->files.names[file]) != 0) continue; /* the index chose another copy */
-        const json_t *place = json_object_get(m->by_name, e->name);
-        if (place)
-            ok = add_tensor(index, file, e, &m->wanted[json_integer_value(place)], st);
-        else
-            note_unused(m, e->name);
+        ok = match_entry(m, index, file, e, st);
     }
     pl_safetensors_free(&contents);
     return ok;
+}
+
+static int compare_places(const void *left, const void *right) {
+    const pl_stored_tensor *a = left;
+    const pl_stored_tensor *b = right;
+    if (a->file != b->file) return a->file < b->file ? -1 : 1;
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+/* Of two tied tensors, some tools save only the one whose name sorts first, which is the head. */
+static void settle_tied_head(matcher *m, pl_tensor_index *index) {
+    if (m->tied_head.dtype == PL_DTYPE_AUTO) return;
+    if (m->wanted[0].found) {
+        note_unused(m, m->head_name);
+        return;
+    }
+    m->wanted[0].found = true;
+    index->tensors[index->tensor_count++] = m->tied_head;
+    qsort(index->tensors, index->tensor_count, sizeof *index->tensors, compare_places);
 }
 
 static bool match_files(matcher *m, const char *folder, pl_tensor_index *index, pl_status *st) {
@@ -133,6 +188,7 @@ static bool match_files(matcher *m, const char *folder, pl_tensor_index *index, 
         index->path_count++;
         if (!match_file(m, index, file, st)) return false;
     }
+    settle_tied_head(m, index);
     return true;
 }
 
@@ -155,8 +211,8 @@ static bool check_complete(const matcher *m, const char *folder, const pl_tensor
 bool pl_tensor_index_read(const pl_source *source, const pl_config *config, pl_tensor_index *index,
                           pl_status *st) {
     *index = (pl_tensor_index){0};
-    matcher m = {0};
-    bool ok = pl_weight_files_list(source->folder, &m.files, st) && list_wanted(&m, config, index, st) &&
+    matcher m = {.config = config};
+    bool ok = pl_weight_files_list(source->folder, &m.files, st) && list_wanted(&m, index, st) &&
               match_files(&m, source->folder, index, st) && check_complete(&m, source->folder, index, st);
     pl_weight_files_free(&m.files);
     json_decref(m.by_name);

@@ -1,2 +1,3 @@
-add_executable(find_model find_model.c)
-target_link_libraries(find_model PRIVATE pl_checkpoint)
+# The pytest files beside this one drive the library through this program.
+add_executable(inspect_model inspect_model.c)
+target_link_libraries(inspect_model PRIVATE pl_checkpoint)

@@ -1,0 +1,67 @@
+/* inspect_model.c: the checkpoint library as a program, which prints what it read as JSON.
+ *     inspect_model MODEL config|text|everything [REVISION [DOWNLOAD_DIR]]
+ * An empty argument counts as absent. */
+#include <jansson.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "coordinator/checkpoint/checkpoint.h"
+
+static const char *argument(int argc, char **argv, int index) {
+    return index < argc && *argv[index] ? argv[index] : NULL;
+}
+
+static json_t *describe_model(const pl_model *m) {
+    static const char *const activations[] = {
+        [PL_SILU] = "silu", [PL_GELU_TANH] = "gelu_tanh", [PL_GELU_ERF] = "gelu_erf", [PL_RELU] = "relu"};
+    json_t *frequencies = json_array();
+    for (uint32_t pair = 0; pair < pl_rope_pairs(m); pair++)
+        json_array_append_new(frequencies, json_real(pl_rope_frequency(m, pair)));
+    return json_pack("{sI si si si si si sf ss sb so}", "parameters", (json_int_t)pl_model_parameters(m),
+                     "heads", (int)m->heads, "kv_heads", (int)m->kv_heads, "head_size", (int)m->head_size,
+                     "mlp_width", (int)m->mlp_width, "max_positions", (int)m->max_positions, "norm_epsilon",
+                     (double)m->norm_epsilon, "activation", activations[m->activation], "tied_head",
+                     m->tied_head, "frequencies", frequencies);
+}
+
+static json_t *describe_tensors(const pl_tensor_index *index) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < index->tensor_count; i++) {
+        const pl_stored_tensor *t = &index->tensors[i];
+        json_array_append_new(list, json_pack("{ss sI ss sI sb}", "path", index->paths[t->file], "offset",
+                                              (json_int_t)t->offset, "dtype", pl_dtype_name(t->dtype),
+                                              "count", (json_int_t)t->tensor.rows * t->tensor.cols,
+                                              "embedding", t->tensor.role == PL_EMBEDDING));
+    }
+    return list;
+}
+
+static void print_findings(const pl_source *source, const pl_config *config, const pl_tensor_index *index) {
+    json_t *end_tokens = json_array();
+    for (uint32_t i = 0; i < config->end_token_count; i++)
+        json_array_append_new(end_tokens, json_integer(config->end_tokens[i]));
+    json_t *all =
+        json_pack("{ss ss ss so so so}", "folder", source->folder, "family", config->family->model_type,
+                  "dtype", pl_dtype_name(config->stored_dtype), "end_tokens", end_tokens, "model",
+                  describe_model(&config->model), "tensors", describe_tensors(index));
+    json_dumpf(all, stdout, 0);
+    json_decref(all);
+}
+
+int main(int argc, char **argv) {
+    PL_ASSERT(argc >= 3);
+    pl_need need = strcmp(argv[2], "config") == 0 ? PL_NEED_CONFIG : PL_NEED_EVERYTHING;
+    if (strcmp(argv[2], "text") == 0) need = PL_NEED_TEXT;
+    const pl_source_options options = {argument(argc, argv, 3), argument(argc, argv, 4)};
+    pl_source source;
+    pl_config config;
+    pl_tensor_index index = {0};
+    pl_status st = {0};
+    if (pl_source_find(argv[1], need, &options, &source, &st) && pl_config_read(&source, &config, &st) &&
+        (need != PL_NEED_EVERYTHING || pl_tensor_index_read(&source, &config, &index, &st)))
+        print_findings(&source, &config, &index);
+    else
+        fprintf(stderr, "error: %s\n", st.text);
+    pl_tensor_index_free(&index);
+    return pl_exit_status(st.code);
+}

@@ -1,0 +1,314 @@
+"""Downloads by name, from a mock hub on loopback into the cache that huggingface_hub also uses."""
+
+import contextlib
+import json
+import os
+import pty
+import resource
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from inspector import FAILED, finish, inspect, start
+from make_model import PRESETS, make_model
+from mock_hub import MODEL, MockHub, Reply, etag
+
+SHARD = "model-00001-of-00003.safetensors"
+TOKEN = "hf_madeUpForThisTest"
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory) -> dict[str, bytes]:
+    recipe = replace(PRESETS["tiny-llama-tied"], vocab=10_000)  # large enough to show progress
+    folder = make_model(recipe, tmp_path_factory.mktemp("published"))
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture
+def hub(files):
+    with contextlib.closing(MockHub()) as hub:
+        hub.publish(files | {"pytorch_model.bin": b"not wanted"})
+        yield hub
+
+
+@pytest.fixture
+def env(hub, tmp_path) -> dict:
+    return {"HF_ENDPOINT": hub.url(), "HF_HOME": tmp_path}
+
+
+@pytest.fixture
+def cache(tmp_path) -> Path:
+    return tmp_path / "hub/models--someone--tiny"
+
+
+def contents(outcome) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in Path(outcome.found["folder"]).iterdir()}
+
+
+def partial(cache: Path, files) -> Path:
+    return cache / "blobs" / f"{etag(SHARD, files[SHARD])}.incomplete"
+
+
+def ranges(hub) -> list[str | None]:
+    return [request.range for request in hub.downloads() if request.name == SHARD]
+
+
+def cut(at: int, stall: bool = False):
+    return lambda reply: replace(reply, cut_at=at, stall=stall)
+
+
+def busy(status: int):
+    return lambda _: Reply(status, {"Retry-After": 0})
+
+
+def with_headers(**headers):
+    return lambda reply: replace(reply, headers=reply.headers | headers)
+
+
+def huggingface_hub(code: str, env: dict) -> str:
+    """In a process of its own, since that library reads its variables on import."""
+    env = {**env, "HF_HUB_DISABLE_TELEMETRY": "1"}
+    command = [sys.executable, "-c", f"import huggingface_hub as hf; {code}"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_model_is_downloaded_once(hub, env, cache, files):
+    outcome = inspect(MODEL, env=env)
+    assert outcome.found["folder"] == str(cache / "snapshots" / hub.refs["main"])
+    assert contents(outcome) == files
+    assert f"downloading {MODEL}" in outcome.log
+    hub.requests.clear()
+    assert inspect(MODEL, env=env).found == outcome.found
+    assert [(r.method, r.name) for r in hub.requests] == [("HEAD", "config.json")]
+
+
+@pytest.mark.parametrize(
+    ("need", "names"),
+    [("config", {"config.json"}), ("text", {"config.json", "tokenizer.json", "tokenizer_config.json"})],
+)
+def test_only_what_is_needed_is_downloaded(hub, env, need, names):
+    assert inspect(MODEL, need, env=env).found["family"] == "llama"
+    assert {request.name for request in hub.downloads()} == names
+
+
+def test_huggingface_hub_reads_our_cache(hub, env, files):
+    folder = inspect(MODEL, env=env).found["folder"]
+    hub.requests.clear()
+    code = (
+        f"print(hf.hf_hub_download({MODEL!r}, {SHARD!r}));"
+        f"print(hf.snapshot_download({MODEL!r}, local_files_only=True));"
+        "scan = hf.scan_cache_dir(); print(scan.warnings, scan.size_on_disk)"
+    )
+    size = sum(map(len, files.values()))
+    assert huggingface_hub(code, env).splitlines() == [f"{folder}/{SHARD}", folder, f"[] {size}"]
+    assert hub.downloads() == []
+
+
+def test_we_read_the_cache_of_huggingface_hub(hub, env, files):
+    huggingface_hub(f"[hf.hf_hub_download({MODEL!r}, name) for name in {list(files)}]", env)
+    hub.requests.clear()
+    assert contents(inspect(MODEL, env=env | {"HF_HUB_OFFLINE": "1"})) == files
+    assert hub.requests == []
+    assert contents(inspect(MODEL, env=env)) == files
+    assert hub.downloads() == []
+
+
+@pytest.mark.parametrize(
+    ("variables", "download_dir", "expected"),
+    [
+        ({}, "", ".cache/huggingface/hub"),
+        ({"XDG_CACHE_HOME": "~/x"}, "", "x/huggingface/hub"),
+        ({"XDG_CACHE_HOME": "~/x", "HF_HOME": "~/my home"}, "", "my home/hub"),
+        ({"HF_HOME": "~/h", "HF_HUB_CACHE": "~/c"}, "", "c"),
+        ({"HF_HUB_CACHE": "~/c"}, "relative", "relative"),
+    ],
+)
+def test_where_the_cache_lies(hub, tmp_path, variables, download_dir, expected):
+    env = {"HF_ENDPOINT": hub.url() + "/", "HOME": tmp_path, **variables}
+    found = inspect(MODEL, "config", download_dir=download_dir, env=env, cwd=tmp_path).found
+    assert (tmp_path / found["folder"]).parents[2] == tmp_path / expected
+
+
+def test_a_folder_comes_before_a_name(hub, env, tmp_path):
+    make_model("tiny-gpt2", tmp_path / MODEL)
+    assert inspect(MODEL, env=env, cwd=tmp_path).found["family"] == "gpt2"
+    assert hub.requests == []
+
+
+def test_revisions(hub, env, files):
+    first = hub.refs["main"]
+    proposed = hub.publish(files | {"generation_config.json": b'{"eos_token_id": 5}'}, "refs/pr/1")
+    assert inspect(MODEL, revision=first, env=env).found["folder"].endswith(first)
+    hub.requests.clear()
+    found = inspect(MODEL, revision="refs/pr/1", env=env).found
+    assert found["folder"].endswith(proposed)
+    assert 5 in found["end_tokens"]
+    assert [request.name for request in hub.downloads()] == ["generation_config.json"]
+    inspect(MODEL, revision="v9", env=env).assert_refused('no revision "v9"')
+    inspect(MODEL, revision="../v1", env=env).assert_refused("is no revision")
+
+
+def test_planning_a_newer_commit_leaves_the_old_one_usable_offline(hub, env, files):
+    old = inspect(MODEL, env=env).found["folder"]
+    new = hub.publish(files)
+    assert inspect(MODEL, "config", env=env).found["folder"].endswith(new)
+    assert inspect(MODEL, env=env | {"HF_HUB_OFFLINE": "1"}).found["folder"] == old
+    assert inspect(MODEL, env=env).found["folder"].endswith(new)
+    assert inspect(MODEL, env=env | {"HF_HUB_OFFLINE": "1"}).found["folder"].endswith(new)
+
+
+def test_offline_makes_no_request(hub, env):
+    inspect(MODEL, env=env | {"HF_HUB_OFFLINE": "True"}).assert_refused("config.json", "HF_HUB_OFFLINE")
+    assert hub.requests == []
+
+
+def test_the_cached_copy_serves_while_the_hub_is_down(hub, env, files):
+    assert inspect(MODEL, env=env).status == 0
+    hub.faults["HEAD", "config.json"] = [busy(503)] * 10
+    outcome = inspect(MODEL, env=env)
+    assert contents(outcome) == files
+    assert "using the cached copy" in outcome.log
+
+
+@pytest.mark.parametrize("place", ["HF_TOKEN", "token", "HF_TOKEN_PATH"])
+def test_the_token_goes_to_the_hub_alone(hub, env, tmp_path, place):
+    hub.token = TOKEN
+    inspect(MODEL, env=env).assert_refused("gated", "set HF_TOKEN")
+    (tmp_path / place).write_text(TOKEN + "\n")
+    variables = {"HF_TOKEN": {place: TOKEN}, "HF_TOKEN_PATH": {place: tmp_path / place}}.get(place, {})
+    outcome = inspect(MODEL, env=env | variables)
+    assert outcome.status == 0
+    assert {request.authorization for request in hub.requests if request.host == "store"} == {None}
+    assert TOKEN not in outcome.log
+
+
+def test_a_token_cannot_add_a_header(hub, env):
+    outcome = inspect(MODEL, env=env | {"HF_TOKEN": f"{TOKEN}\r\nRange: bytes=1-"})
+    outcome.assert_refused("HF_TOKEN", "control character")
+    assert TOKEN not in outcome.log
+    assert hub.requests == []
+
+
+def test_a_broken_connection_resumes(hub, env, files):
+    hub.faults["GET", SHARD] = [cut(1000), busy(503), busy(429), cut(500)]
+    assert contents(inspect(MODEL, env=env)) == files
+    assert ranges(hub) == [None, "bytes=1000-", "bytes=1000-", "bytes=1000-", "bytes=1500-"]
+
+
+def test_a_stalled_connection_resumes(hub, env, files):
+    hub.faults["GET", SHARD] = [cut(1000, stall=True)]
+    outcome = inspect(MODEL, env=env | {"HF_HUB_DOWNLOAD_TIMEOUT": 1})
+    assert contents(outcome) == files
+    assert "nothing arrived for 1 s" in outcome.log
+
+
+def test_a_server_may_ignore_the_range(hub, env, files):
+    hub.faults["GET", SHARD] = [cut(1000), lambda _: Reply(200, body=files[SHARD])]
+    assert contents(inspect(MODEL, env=env)) == files
+
+
+def test_a_second_process_waits_and_resumes_after_the_first_is_killed(hub, env, cache, files):
+    hub.faults["GET", SHARD] = [cut(1000, stall=True)]
+    first = start(MODEL, env=env)
+    try:
+        deadline = time.monotonic() + 30
+        while not partial(cache, files).exists() or partial(cache, files).stat().st_size < 1000:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        second = start(MODEL, env=env)
+        assert "waiting for another download" in second.stderr.readline()
+    finally:
+        first.kill()
+        finish(first)
+    assert contents(finish(second)) == files
+    assert ranges(hub) == [None, "bytes=1000-"]
+
+
+def test_processes_that_start_together_download_each_file_once(hub, env, files):
+    for process in [start(MODEL, env=env) for _ in range(4)]:
+        assert contents(finish(process)) == files
+    assert sorted(request.name for request in hub.downloads()) == sorted(files)
+
+
+def test_retries_end_and_keep_what_arrived(hub, env, cache, files):
+    hub.faults["GET", SHARD] = [cut(1000)] + [busy(500)] * 50
+    inspect(MODEL, env=env).assert_refused(SHARD, "HTTP status 500", "run again to resume", status=FAILED)
+    assert partial(cache, files).read_bytes() == files[SHARD][:1000]
+
+
+@pytest.mark.parametrize("sized", [True, False])
+@pytest.mark.parametrize("excess", [-1, 1])
+def test_a_file_of_the_wrong_size_never_enters_the_cache(hub, env, cache, files, excess, sized):
+    hub.faults["GET", SHARD] = [lambda _: Reply(200, body=b"?" * (len(files[SHARD]) + excess), sized=sized)]
+    inspect(MODEL, env=env).assert_refused(SHARD, f"announced {len(files[SHARD])} bytes", status=FAILED)
+    assert list(cache.glob(f"snapshots/*/{SHARD}")) == []
+    assert contents(inspect(MODEL, env=env)) == files
+
+
+def test_a_disk_that_is_too_small_shows_before_the_download(hub, env):
+    hub.faults["HEAD", SHARD] = [with_headers(**{"X-Linked-Size": 1 << 60})]
+    inspect(MODEL, env=env).assert_refused("the download needs", "--download-dir", status=FAILED)
+    assert not any(request.host == "store" for request in hub.requests)
+
+
+def test_a_write_that_fails_is_reported_and_resumed(hub, env, files):
+    def limit_file_size():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    inspect(MODEL, env=env, preexec_fn=limit_file_size).assert_refused("cannot write", status=FAILED)
+    assert contents(inspect(MODEL, env=env)) == files
+    assert ranges(hub) == [None, "bytes=100000-"]
+
+
+def test_a_blob_that_was_deleted_is_downloaded_again(env, cache, files):
+    assert inspect(MODEL, env=env).status == 0
+    partial(cache, files).with_suffix("").unlink()
+    assert contents(inspect(MODEL, env=env)) == files
+
+
+@pytest.mark.parametrize("header", ["ETag", "X-Repo-Commit"])
+def test_a_header_cannot_lead_out_of_the_cache(hub, env, header):
+    hub.faults["HEAD", "config.json"] = [with_headers(**{header: "../../../elsewhere"})]
+    inspect(MODEL, env=env).assert_refused("no valid commit, ETag or size", status=FAILED)
+    assert hub.downloads() == []
+
+
+def test_no_weight_is_downloaded_for_a_model_that_cannot_run(hub, env, files):
+    config = json.loads(files["config.json"]) | {"architectures": ["MambaForCausalLM"]}
+    hub.publish(files | {"config.json": json.dumps(config).encode()})
+    inspect(MODEL, env=env).assert_refused("MambaForCausalLM")
+    hub.publish({name: data for name, data in files.items() if "00003-of" not in name})
+    inspect(MODEL, env=env).assert_refused("has no model-00003-of-00003.safetensors")
+    hub.publish({"config.json": files["config.json"], "pytorch_model.bin": b"pickle"})
+    inspect(MODEL, env=env).assert_refused("has no model.safetensors", ".bin")
+    assert not any(request.host == "store" for request in hub.requests)
+
+
+def test_mistakes_in_names_and_settings(env, tmp_path):
+    inspect("someone/typo", env=env).assert_refused("someone/typo", "check the spelling")
+    bare = env["HF_ENDPOINT"].removeprefix("http://")
+    inspect(MODEL, env=env | {"HF_ENDPOINT": bare}).assert_refused("HF_ENDPOINT", "https://")
+    inspect(MODEL, env=env | {"HF_HUB_ETAG_TIMEOUT": "soon"}).assert_refused("HF_HUB_ETAG_TIMEOUT")
+    (tmp_path / "file").touch()
+    inspect(MODEL, download_dir=tmp_path / "file", env=env).assert_refused("cannot write", status=FAILED)
+
+
+def test_a_terminal_gets_a_bar(hub, env):
+    hub.faults["GET", SHARD] = [cut(1000), cut(1000), cut(1000)]  # each pause lets the bar be drawn
+    screen, terminal = pty.openpty()
+    process = start(MODEL, env=env | {"TERM": "xterm"}, stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError):  # how a terminal says that its other side has closed
+        while piece := os.read(screen, 4096):
+            shown += piece
+    os.close(screen)
+    assert finish(process).status == 0
+    assert any(b"downloading" in line and b"%" in line for line in shown.split(b"\r"))
