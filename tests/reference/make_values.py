@@ -1,0 +1,144 @@
+#!/usr/bin/env python3
+"""Writes the reference values in tests/reference/values, so that the tests need no PyTorch.
+
+    pip install -r tests/reference/requirements.txt
+    python3 tests/reference/make_values.py [NAME ...]
+
+Each file holds a prompt, its greedy continuation, and logprobs from transformers in fp32: at some of the
+prompt's positions and at all of the continuation's, for the token there and for the likeliest few. Beside
+them is the yardstick: the RMS error of transformers in bf16, with an fp32 head, on the same entries.
+"""
+
+import argparse
+import json
+import random
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
+from make_model import PRESETS, make_model
+from reference import PUBLISHED, VALUES, fingerprint
+
+PROMPT_TOKENS = 77  # ends inside a page, so that the continuation crosses into the next
+LONG_PROMPTS = {"tiny-llama-head-64": 701}  # spans many of attention's blocks
+SCORED_POSITIONS = 64
+OUTPUT_TOKENS = 12
+ALTERNATIVES = 4
+# Each token of the continuation leads the next best by this many nats, so that rounding cannot change it.
+MARGIN = 0.4
+
+PASSAGE = (
+    "The harbour master walked along the quay at dawn and read the marks on every hull. A ship that sat too "
+    "low in the water was not allowed to sail until its crew had carried some of the cargo ashore. In 1876, "
+    "when the rule was new, owners complained bitterly; their sailors did not. Forty years later, his "
+    "daughter kept the same habit. She walked along the quay at dawn and read the marks on every hull. A "
+    "ship that sat too low"
+)
+
+
+class Oracle:
+    """One model in transformers, in both precisions."""
+
+    def __init__(self, folder: Path):
+        self.exact, self.rounded = (
+            transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+            for dtype in (torch.float32, torch.bfloat16)
+        )
+
+    def logprobs(self, model, tokens: list[int]) -> torch.Tensor:
+        """[tokens, vocabulary]; row i predicts token i + 1. The head is always the fp32 model's."""
+        hidden = model.base_model(torch.tensor([tokens])).last_hidden_state[0]
+        return self.exact.lm_head(hidden.float()).log_softmax(-1)
+
+    def continuation(self, prompt: list[int]) -> list[int] | None:
+        """The greedy output, or None if one of its choices is close."""
+        output: list[int] = []
+        for _ in range(OUTPUT_TOKENS):
+            best = self.logprobs(self.exact, prompt + output)[-1].topk(2)
+            if best.values[0] - best.values[1] < MARGIN:
+                return None
+            output.append(int(best.indices[0]))
+        return output
+
+
+def random_prompts(name: str) -> Iterator[list[int]]:
+    rng = random.Random(name)
+    for _ in range(100_000):
+        yield rng.choices(range(PRESETS[name].vocab), k=LONG_PROMPTS.get(name, PROMPT_TOKENS))
+
+
+def measure(oracle: Oracle, prompt: list[int], output: list[int]) -> dict:
+    tokens = prompt + output
+    exact, rounded = oracle.logprobs(oracle.exact, tokens), oracle.logprobs(oracle.rounded, tokens)
+
+    def part(positions: list[int]) -> dict:
+        entries = [
+            (at, token)
+            for at in positions
+            for token in dict.fromkeys([tokens[at], *exact[at - 1].topk(ALTERNATIVES).indices.tolist()])
+        ]
+        errors = torch.stack([rounded[at - 1, token] - exact[at - 1, token] for at, token in entries])
+        logprobs: dict[int, dict[int, float]] = {at: {} for at in positions}
+        for at, token in entries:
+            logprobs[at][token] = round(float(exact[at - 1, token]), 6)
+        return {"bf16_error": round(float(errors.square().mean().sqrt()), 6), "logprobs": logprobs}
+
+    scored = torch.linspace(1, len(prompt) - 1, SCORED_POSITIONS).round().int().tolist()
+    return {
+        "prompt": prompt,
+        "output": output,
+        "prefill": part(scored),
+        "decode": part(list(range(len(prompt), len(tokens)))),
+    }
+
+
+def make_values(name: str, scratch: Path) -> dict:
+    if name in PUBLISHED:
+        folder = Path(snapshot_download(PUBLISHED[name], allow_patterns=["*.json", "model.safetensors"]))
+        prompts = iter([transformers.AutoTokenizer.from_pretrained(folder).encode(PASSAGE)])
+        origin = {"commit": folder.name}
+    else:
+        folder = make_model(name, scratch / name)
+        prompts = random_prompts(name)
+        origin = {"fingerprint": fingerprint(folder)}
+    oracle = Oracle(folder)
+    for prompt in prompts:
+        if output := oracle.continuation(prompt):
+            made_with = f"transformers {transformers.__version__}, torch {torch.__version__}"
+            return {"made_with": made_with, **origin, **measure(oracle, prompt, output)}
+    raise SystemExit(f"{name}: no prompt has a continuation with a margin of {MARGIN}; change the prompt")
+
+
+def dump(value: object, indent: str = "") -> str:
+    """JSON with a line for each position, so that a diff can be read."""
+    if not isinstance(value, dict) or all(isinstance(item, float) for item in value.values()):
+        return json.dumps(value)
+    lines = (f'{indent} "{key}": {dump(item, indent + " ")}' for key, item in value.items())
+    return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+
+
+def main() -> None:
+    names = [*(name for name in PRESETS if name.startswith("tiny-")), *PUBLISHED]
+    parser = argparse.ArgumentParser(description="Write reference logprobs with transformers.")
+    parser.add_argument("names", nargs="*", default=names, metavar="NAME", help=", ".join(names))
+    chosen = parser.parse_args().names
+    if unknown := set(chosen) - set(names):
+        parser.error(f"no model is called {', '.join(sorted(unknown))}; see --help")
+    transformers.logging.disable_progress_bar()
+    torch.set_num_threads(1)
+    VALUES.mkdir(exist_ok=True)
+    with torch.inference_mode(), tempfile.TemporaryDirectory() as scratch:
+        for name in chosen:
+            values = make_values(name, Path(scratch))
+            (VALUES / f"{name}.json").write_text(dump(values) + "\n")
+            print(name, *(f"{part} {values[part]['bf16_error']}" for part in ("prefill", "decode")))
+
+
+if __name__ == "__main__":
+    main()
