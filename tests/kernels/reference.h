@@ -1,0 +1,51 @@
+/* reference.h: the operations in plain double precision. Each result comes with a bound on how far a right
+ * implementation may be from it, derived from the roundings that it is allowed. No tolerance is tuned. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "common/base/batch.h"
+#include "common/base/dtype.h"
+#include "common/base/layer.h"
+
+typedef struct {
+    double value;
+    double slack;
+} estimate;
+
+float ref_round(double value, pl_dtype dtype);
+estimate ref_stored(estimate x, pl_dtype dtype); /* after one more rounding */
+estimate ref_add(estimate x, estimate y);
+estimate ref_multiply(estimate x, estimate y);
+estimate ref_dot(const float *x, const float *y, size_t count); /* summed in fp32, in any order */
+estimate ref_activate(pl_activation activation, estimate x);
+void ref_rotate(estimate *head, const float *angles /* [pairs, 2] */, size_t pairs);
+void ref_quantise(estimate *head, size_t size); /* to 8 bits with one scale */
+void ref_norm(estimate *out, const float *row, size_t size, pl_norm_kind kind, double epsilon,
+              const float *gain, const float *bias /* or NULL */);
+
+typedef struct {
+    const estimate *keys, *values; /* [count], `stride` apart, each [size] */
+    size_t count, stride, size;
+} ref_context;
+
+/* The scaled query and the probabilities may be rounded to `working`. */
+void ref_attend(estimate *out, const float *query, const ref_context *context, double scale,
+                pl_dtype working);
+
+typedef struct {
+    int32_t token;
+    double logit;
+} ref_candidate;
+
+/* Likeliest first, and lowest id first among equals. */
+void ref_sort(ref_candidate *candidates, size_t count);
+double ref_log_sum_exp(const float *logits, size_t vocab);
+
+/* Steps 1 and 2 of pl_sampler: `out` gets every token, sorted. */
+void ref_adjust(ref_candidate *out, const float *logits, size_t vocab, const pl_sampler *sampler,
+                const pl_bias *biases, const int32_t *history, size_t history_tokens);
+/* Step 3: how many of those the filters keep, with min_p and top_p loosened by the factor 1 + leeway. */
+size_t ref_kept(const ref_candidate *sorted, size_t vocab, const pl_sampler *sampler, double leeway);
+/* Step 4: the largest wins. */
+double ref_lot(const ref_candidate *candidate, const pl_sampler *sampler);

@@ -1,0 +1,291 @@
+#include "tests/kernels/rig.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/base/size.h"
+#include "common/base/wait.h"
+#include "tests/kernels/team.h"
+
+#define NAN_BYTE 0xFF /* in every type */
+#define MAX_BORROWED 65536
+
+static size_t room_for(const pl_shape *s) {
+    size_t widths = (size_t)pl_qkv_width(s) + pl_up_width(s) + s->mlp_width + s->hidden;
+    size_t floats = (widths + s->vocab_stride) * s->hidden * 2 + widths * s->max_rows * 4 +
+                    (size_t)s->ranks * s->max_spans * s->vocab_stride * 2;
+    return pl_round_up(floats * sizeof(float) + 24 * PL_MIB, PL_ARENA_ALIGN);
+}
+
+bool rig_open(rig *r, const pl_shape *shape, uint32_t ordinal, size_t extra_bytes) {
+    const pl_sizes *sizes = pl_sizes_of(shape->device);
+    *r = (rig){.shape = *shape,
+               .activation = pl_activation_dtype(shape),
+               .scratch_bytes = pl_round_up(sizes->scratch_bytes(shape), PL_ARENA_ALIGN),
+               .room_bytes = room_for(shape)};
+    pl_device_config config = {.shape = *shape,
+                               .rank = team_rank(),
+                               .ordinal = ordinal,
+                               .host_link = team_fresh_link(sizes->link_bytes(shape)),
+                               .patience_ns = 60 * PL_SECOND_NS};
+    pl_status st = {0};
+    if (config.rank == 0) assert_succeeds(op->make_group_id(config.group_id, shape->ranks, &st), st);
+    team_broadcast(config.group_id, sizeof config.group_id);
+    pl_device_info info;
+    r->device = op->open(&config, &info, &st);
+    assert_succeeds(r->device && op->warm(r->device, &st), st);
+    bool multiplies_bf16 = shape->dtype == PL_BF16 && strstr(info.name, "bf16");
+    r->working = multiplies_bf16 ? PL_BF16 : r->activation;
+
+    r->block = op->allocate(r->device, r->scratch_bytes + r->room_bytes + extra_bytes, &st);
+    if (!r->block && extra_bytes > 0 && st.code == PL_NO_FIT) return false;
+    assert_succeeds(r->block && op->free_bytes(r->device, &r->free_bytes_at_start, &st), st);
+    r->room.used = r->room_bytes;
+    r->borrowed = calloc(MAX_BORROWED, sizeof(void *));
+    PL_ASSERT(r->borrowed);
+    return true;
+}
+
+void *rig_extra(const rig *r) {
+    return r->block + r->scratch_bytes + r->room_bytes;
+}
+
+static void give_back(rig *r) {
+    while (r->borrowed_count > 0) free(r->borrowed[--r->borrowed_count]);
+    if (r->block) pl_arena_forget(r->block, r->scratch_bytes + r->room.used);
+    r->gap_count = 0;
+}
+
+void rig_close(rig *r) {
+    give_back(r);
+    if (r->device) op->close(r->device);
+    free(r->borrowed);
+    *r = (rig){0};
+}
+
+void rig_begin_test(rig *r, uint64_t seed) {
+    rig_finish(r);
+    give_back(r);
+    op->fill(r->device, r->block, NAN_BYTE, r->scratch_bytes + r->room.used);
+    rig_finish(r);
+    op->bind(r->device, r->block);
+    r->room = (pl_arena){.base = r->block + r->scratch_bytes, .size = r->room_bytes};
+    r->random = (pl_random){.key = seed};
+
+    pl_batch_size limit = pl_batch_limit(r->shape.max_rows, r->shape.max_spans, RIG_MAX_CONTEXT);
+    pl_batch_carve(&r->room, &limit, &r->batch);
+    r->host = (pl_batch){.rows = rig_host(r, limit.rows, sizeof(pl_row)),
+                         .spans = rig_host(r, limit.spans, sizeof(pl_span)),
+                         .pages = rig_host(r, limit.pages, sizeof(uint32_t)),
+                         .samplers = rig_host(r, limit.samplers, sizeof(pl_sampler)),
+                         .biases = rig_host(r, limit.biases, sizeof(pl_bias)),
+                         .targets = rig_host(r, limit.targets, sizeof(pl_target))};
+}
+
+void rig_end_test(rig *r) {
+    rig_finish(r);
+    pl_arena_forget(r->room.base, r->room.used);
+    uint8_t *gaps = rig_host(r, r->gap_count, PL_ARENA_ALIGN);
+    for (size_t i = 0; i < r->gap_count; i++)
+        op->download(r->device, gaps + i * PL_ARENA_ALIGN, r->gaps[i], PL_ARENA_ALIGN);
+    rig_finish(r);
+    for (size_t i = 0; i < r->gap_count * PL_ARENA_ALIGN; i++)
+        if (gaps[i] != NAN_BYTE)
+            fail_msg("buffer %zu was overrun, at byte %zu past its end", i / PL_ARENA_ALIGN,
+                     i % PL_ARENA_ALIGN);
+}
+
+void *rig_host(rig *r, size_t count, size_t item_bytes) {
+    void *memory = calloc(PL_MAX(count * item_bytes, 1), 1);
+    PL_ASSERT(memory && r->borrowed_count < MAX_BORROWED);
+    return r->borrowed[r->borrowed_count++] = memory;
+}
+
+uint32_t rig_below(rig *r, uint32_t bound) {
+    return pl_random_below(&r->random, bound);
+}
+
+/* The sum of four uniform numbers is near enough. The rig's stream moves by one, whatever the count. */
+float *rig_normal(rig *r, size_t count, double deviation, pl_dtype rounded_to) {
+    float *values = rig_host(r, count, sizeof *values);
+    uint64_t key = pl_random_next(&r->random);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bits = pl_random_at(key, i);
+        uint64_t sum = (bits & 0xFFFF) + (bits >> 16 & 0xFFFF) + (bits >> 32 & 0xFFFF) + (bits >> 48);
+        values[i] = ref_round(((double)sum / 0xFFFF - 2) * sqrt(3) * deviation, rounded_to);
+    }
+    return values;
+}
+
+float *rig_grid(rig *r, size_t count, uint32_t reach, float step) {
+    float *values = rig_host(r, count, sizeof *values);
+    pl_random own = {.key = pl_random_next(&r->random)};
+    for (size_t i = 0; i < count; i++)
+        values[i] = ((float)pl_random_below(&own, 2 * reach + 1) - (float)reach) * step;
+    return values;
+}
+
+void rig_finish(rig *r) {
+    pl_status st = {0};
+    assert_succeeds(op->finish(r->device, &st), st);
+}
+
+void *rig_take(rig *r, size_t count, size_t item_bytes) {
+    char *buffer = pl_take(&r->room, count, item_bytes);
+    PL_ASSERT(r->gap_count < PL_COUNT(r->gaps));
+    if (buffer) r->gaps[r->gap_count++] = buffer + count * item_bytes;
+    return buffer;
+}
+
+void rig_upload(rig *r, void *to, const void *from, size_t bytes) {
+    if (bytes == 0) return;
+    op->upload(r->device, to, from, bytes);
+    rig_finish(r);
+}
+
+void *rig_copy(rig *r, const void *from, size_t count, size_t item_bytes) {
+    if (!from) return NULL;
+    void *buffer = rig_take(r, count, item_bytes);
+    rig_upload(r, buffer, from, count * item_bytes);
+    return buffer;
+}
+
+void *rig_download(rig *r, const void *from, size_t count, size_t item_bytes) {
+    void *copy = rig_host(r, count, item_bytes);
+    if (count > 0) op->download(r->device, copy, from, count * item_bytes);
+    rig_finish(r);
+    return copy;
+}
+
+void rig_write(rig *r, void *to, pl_dtype dtype, const float *values, size_t count) {
+    void *narrow = rig_host(r, count, pl_dtype_bytes(dtype));
+    for (size_t i = 0; i < count; i++) pl_dtype_store(narrow, dtype, i, values[i]);
+    rig_upload(r, to, narrow, count * pl_dtype_bytes(dtype));
+}
+
+float *rig_read(rig *r, const void *from, pl_dtype dtype, size_t count) {
+    void *narrow = rig_download(r, from, count, pl_dtype_bytes(dtype));
+    if (dtype == PL_F32) return narrow;
+    float *values = rig_host(r, count, sizeof *values);
+    for (size_t i = 0; i < count; i++) values[i] = pl_dtype_load(narrow, dtype, i);
+    return values;
+}
+
+void *rig_take_rows(rig *r, size_t width) {
+    return rig_take(r, r->shape.max_rows, width * pl_dtype_bytes(r->activation));
+}
+
+void rig_set_rows(rig *r, void *to, const float *values, size_t rows, size_t width) {
+    if (width == 0) return;
+    op->fill(r->device, to, NAN_BYTE, r->shape.max_rows * width * pl_dtype_bytes(r->activation));
+    rig_write(r, to, r->activation, values, rows * width);
+}
+
+pl_matrix rig_zero_matrix(rig *r, uint32_t rows, uint32_t cols) {
+    size_t bytes = pl_sizes_of(r->shape.device)->matrix_bytes(r->shape.dtype, rows, cols);
+    pl_matrix matrix = {rig_take(r, bytes, 1), r->shape.dtype, rows, cols};
+    if (matrix.data) op->fill(r->device, matrix.data, 0, bytes);
+    return matrix;
+}
+
+pl_matrix rig_matrix(rig *r, const float *values, uint32_t rows, uint32_t cols) {
+    pl_matrix matrix = rig_zero_matrix(r, (uint32_t)pl_round_up(rows, PL_MATRIX_UNIT), cols);
+    pl_piece piece = {values, PL_F32, .row_stride = cols, .col_stride = 1, rows, cols, .row_step = 1};
+    if (matrix.data) op->place_matrix(r->device, &matrix, &piece);
+    rig_finish(r);
+    return matrix;
+}
+
+pl_linear rig_linear(rig *r, const float *values, const float *bias, uint32_t rows, uint32_t cols) {
+    pl_linear linear = {rig_matrix(r, values, rows, cols), NULL};
+    if (!bias) return linear;
+    float *padded = rig_host(r, linear.matrix.rows, sizeof *padded);
+    memcpy(padded, bias, rows * sizeof *padded);
+    linear.bias = rig_copy(r, padded, linear.matrix.rows, sizeof *padded);
+    return linear;
+}
+
+pl_kv rig_kv(rig *r, uint32_t pages) {
+    return (pl_kv){rig_take(r, pages, pl_sizes_of(r->shape.device)->page_bytes(&r->shape)), pages};
+}
+
+void rig_new_step(rig *r) {
+    r->host.header = (pl_batch_header){0};
+}
+
+void rig_add_span(rig *r, uint32_t first_position, uint32_t rows, const uint32_t *pages) {
+    pl_batch *b = &r->host;
+    pl_batch_size *count = &b->header.count;
+    PL_ASSERT(count->spans < r->shape.max_spans && count->rows + rows <= r->shape.max_rows);
+    PL_ASSERT(rows > 1 || count->rows == count->spans);
+    b->spans[count->spans++] = (pl_span){count->rows, rows, first_position, count->pages};
+    for (uint32_t position = first_position; position < first_position + rows; position++)
+        b->rows[count->rows++] = (pl_row){0, position, pages ? pages[position / PL_PAGE_TOKENS] : 0};
+    for (size_t i = 0; pages && i < pl_ceil_div(first_position + rows, PL_PAGE_TOKENS); i++)
+        b->pages[count->pages++] = pages[i];
+}
+
+pl_sampler *rig_add_sampler(rig *r, uint32_t span) {
+    pl_sampler *sampler = &r->host.samplers[r->host.header.count.samplers++];
+    *sampler = (pl_sampler){.span = span, .top_p = 1, .repetition_penalty = 1, .logprobs = -1};
+    return sampler;
+}
+
+static void send(rig *r, void *to, const void *from, size_t count, size_t item_bytes) {
+    if (count > 0) op->upload(r->device, to, from, count * item_bytes);
+}
+
+const pl_batch *rig_send_step(rig *r) {
+    pl_batch *b = &r->batch;
+    pl_batch_summarise(&r->host);
+    b->header = r->host.header;
+    const pl_batch_size *count = &b->header.count;
+    send(r, b->rows, r->host.rows, count->rows, sizeof *b->rows);
+    send(r, b->spans, r->host.spans, count->spans, sizeof *b->spans);
+    send(r, b->pages, r->host.pages, count->pages, sizeof *b->pages);
+    send(r, b->samplers, r->host.samplers, count->samplers, sizeof *b->samplers);
+    send(r, b->biases, r->host.biases, count->biases, sizeof *b->biases);
+    send(r, b->targets, r->host.targets, count->targets, sizeof *b->targets);
+    rig_finish(r);
+    return b;
+}
+
+const pl_batch *rig_prompt(rig *r, uint32_t rows) {
+    rig_new_step(r);
+    rig_add_span(r, 0, rows, NULL);
+    return rig_send_step(r);
+}
+
+size_t rig_row_counts(rig *r, uint32_t counts[RIG_ROW_COUNTS]) {
+    static const uint32_t edges[] = {2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 15, 16, 17, 25, 32, 33, 64, 65, 129};
+    size_t count = 0;
+    counts[count++] = 1;
+    for (size_t i = 0; i < PL_COUNT(edges) && edges[i] < r->shape.max_rows; i++)
+        if (rig_below(r, r->thorough ? 2 : 6) == 0) counts[count++] = edges[i];
+    counts[count++] = r->shape.max_rows;
+    return count;
+}
+
+void rig_expect(const char *what, const float *got, const estimate *wanted, size_t rows, size_t width) {
+    size_t wrong = 0, first = 0;
+    for (size_t i = rows * width; i-- > 0;) {
+        if (fabs(got[i] - wanted[i].value) <= wanted[i].slack) continue;
+        wrong++;
+        first = i;
+    }
+    if (wrong > 0)
+        fail_msg("rank %u: %s[%zu][%zu] is %.9g, not %.9g +- %.3g; %zu of %zu x %zu are wrong", team_rank(),
+                 what, first / width, first % width, got[first], wanted[first].value, wanted[first].slack,
+                 wrong, rows, width);
+}
+
+void rig_expect_same(const char *what, const float *got, const float *wanted, size_t rows, size_t width) {
+    for (size_t i = 0; i < rows * width; i++)
+        if (got[i] != wanted[i])
+            fail_msg("rank %u: %s[%zu][%zu] is %.9g, not exactly %.9g", team_rank(), what, i / width,
+                     i % width, got[i], wanted[i]);
+}
+
+void rig_expect_on_all_ranks(const char *what, const void *data, size_t bytes) {
+    if (!team_agrees(data, bytes)) fail_msg("rank %u's %s differs from rank 0's", team_rank(), what);
+}

@@ -1,0 +1,244 @@
+/* test_attention.c: the KV cache. Its order is private, so qkv writes it and attend reads it, while the test
+ * keeps what it should hold. Every slot that no row has written is NaN. */
+#include <math.h>
+#include <sys/mman.h>
+
+#include "common/base/size.h"
+#include "tests/kernels/suite.h"
+
+typedef struct {
+    uint32_t cached;
+    uint32_t *pages;
+    estimate *keys, *values; /* [tokens, kv_heads, head_stride] */
+} sequence;
+
+typedef struct {
+    sequence *sequence;
+    uint32_t rows;
+} chunk;
+
+typedef struct {
+    /* Keys and values are whole multiples of a power of two, reaching 127 in every head. Every type holds
+     * those exactly, 8 bits included, so attention can be judged apart from the cache's rounding. */
+    bool exact;
+    float *weights, *bias;
+    uint32_t *picks; /* when exact: each output's only column */
+    pl_qkv_args qkv;
+    void *in, *out;
+    float *angles;
+} layer;
+
+static void invent_exact_weights(rig *r, layer *l) {
+    const pl_shape *s = &r->shape;
+    l->weights = rig_host(r, pl_qkv_width(s), s->hidden * sizeof(float));
+    l->picks = rig_host(r, pl_qkv_width(s), sizeof *l->picks);
+    for (uint32_t i = 0; i < pl_qkv_width(s); i++) {
+        uint32_t head = i / s->head_stride;
+        l->picks[i] = i % s->head_stride == (5 * head + 3) % s->head_stride ? 0 : rig_below(r, s->hidden);
+        l->weights[(size_t)i * s->hidden + l->picks[i]] =
+            (rig_below(r, 2) ? 1.0F : -1.0F) / (float)(1 + head % 2);
+    }
+}
+
+static layer make_layer(rig *r, bool exact, pl_kv kv) {
+    const pl_shape *s = &r->shape;
+    layer l = {.exact = exact, .in = rig_take_rows(r, s->hidden), .out = rig_take_rows(r, pl_query_width(s))};
+    if (exact) {
+        invent_exact_weights(r, &l);
+    } else {
+        l.weights = rig_normal(r, (size_t)pl_qkv_width(s) * s->hidden, 1 / sqrt(s->hidden), s->dtype);
+        l.bias = rig_normal(r, pl_qkv_width(s), 0.5, PL_F32);
+    }
+    uint32_t pairs = exact ? 0 : s->head_stride / 2 - (s->gated ? 0 : 3);
+    l.angles = rig_take(r, (size_t)s->max_rows * pairs, 2 * sizeof(float));
+    l.qkv = (pl_qkv_args){l.in,     rig_linear(r, l.weights, l.bias, pl_qkv_width(s), s->hidden),
+                          l.angles, pairs,
+                          kv,       rig_take_rows(r, pl_query_width(s))};
+    return l;
+}
+
+static sequence make_sequence(rig *r, uint32_t tokens) {
+    size_t count = (size_t)tokens * r->shape.kv_heads * r->shape.head_stride;
+    return (sequence){.pages = rig_host(r, pl_ceil_div(tokens, PL_PAGE_TOKENS), sizeof(uint32_t)),
+                      .keys = rig_host(r, count, sizeof(estimate)),
+                      .values = rig_host(r, count, sizeof(estimate))};
+}
+
+/* Deals out shuffled pages, and leaves a few unused. */
+static pl_kv make_sequences(rig *r, sequence *sequences, const uint32_t *lengths, size_t count) {
+    uint32_t pages = 2;
+    for (size_t i = 0; i < count; i++) pages += (uint32_t)pl_ceil_div(lengths[i], PL_PAGE_TOKENS);
+    uint32_t *deck = rig_host(r, pages, sizeof *deck);
+    for (uint32_t i = 0; i < pages; i++) {
+        uint32_t other = rig_below(r, i + 1);
+        deck[i] = deck[other];
+        deck[other] = i;
+    }
+    for (size_t i = 0; i < count; i++) {
+        sequences[i] = make_sequence(r, lengths[i]);
+        for (size_t j = 0; j < pl_ceil_div(lengths[i], PL_PAGE_TOKENS); j++) sequences[i].pages[j] = *deck++;
+    }
+    return rig_kv(r, pages);
+}
+
+static float *invent_inputs(rig *r, const layer *l, size_t rows) {
+    size_t hidden = r->shape.hidden;
+    if (!l->exact) return rig_normal(r, rows * hidden, 1, r->working);
+    float *in = rig_grid(r, rows * hidden, INT8_MAX, 1);
+    for (size_t row = 0; row < rows; row++) {
+        float step = rig_below(r, 3) ? 0x1p-6F : 0x1p-7F;
+        in[row * hidden] = rig_below(r, 2) ? INT8_MAX : -INT8_MAX;
+        for (size_t i = 0; i < hidden; i++) in[row * hidden + i] *= step;
+    }
+    return in;
+}
+
+static void project_head(rig *r, const layer *l, estimate *head, size_t index, const float *in,
+                         const float *angles) {
+    const pl_shape *s = &r->shape;
+    for (size_t i = 0, output = index * s->head_stride; i < s->head_stride; i++, output++) {
+        const float *weights = l->weights + output * s->hidden;
+        head[i] = l->exact ? (estimate){(double)in[l->picks[output]] * weights[l->picks[output]], 0}
+                           : ref_add(ref_stored(ref_dot(in, weights, s->hidden), r->activation),
+                                     (estimate){l->bias[output], 0});
+    }
+    if (l->exact) return;
+    if (index < (size_t)s->heads + s->kv_heads) ref_rotate(head, angles, l->qkv.pairs);
+    bool quantised = index >= s->heads && s->kv_dtype == PL_INT8;
+    if (quantised) ref_quantise(head, s->head_stride);
+    pl_dtype dtype = index < s->heads ? r->activation : quantised ? r->working : s->kv_dtype;
+    for (size_t i = 0; i < s->head_stride; i++) head[i] = ref_stored(head[i], dtype);
+}
+
+static void run_qkv(rig *r, const layer *l, const chunk *chunks, size_t count) {
+    const pl_shape *s = &r->shape;
+    rig_new_step(r);
+    for (const chunk *c = chunks; c < chunks + count; c++)
+        rig_add_span(r, c->sequence->cached, c->rows, c->sequence->pages);
+    size_t rows = r->host.header.count.rows, width = pl_query_width(s), turns = (size_t)2 * l->qkv.pairs;
+    const float *in = invent_inputs(r, l, rows);
+    float *angles = rig_normal(r, rows * turns, 3, PL_F32);
+    for (size_t i = 0; i < rows * turns; i += 2) sincosf(angles[i], &angles[i + 1], &angles[i]);
+    rig_set_rows(r, l->in, in, rows, s->hidden);
+    rig_write(r, l->angles, PL_F32, angles, rows * turns);
+    rig_set_rows(r, l->qkv.query, NULL, 0, width);
+    op->qkv(r->device, rig_send_step(r), &l->qkv);
+
+    estimate *queries = rig_host(r, rows * width, sizeof *queries);
+    size_t row = 0;
+    for (const chunk *c = chunks; c < chunks + count; c++)
+        for (size_t i = 0; i < c->rows; i++, row++) {
+            size_t cached = (size_t)c->sequence->cached++ * s->kv_heads * s->head_stride, index = 0;
+            estimate *parts[] = {queries + row * width, c->sequence->keys + cached,
+                                 c->sequence->values + cached};
+            for (size_t part = 0; part < PL_COUNT(parts); part++)
+                for (size_t h = 0; h < (part == 0 ? s->heads : s->kv_heads); h++)
+                    project_head(r, l, parts[part] + h * s->head_stride, index++, in + row * s->hidden,
+                                 angles + row * turns);
+        }
+    rig_expect("the query", rig_read(r, l->qkv.query, r->activation, rows * width), queries, rows, width);
+}
+
+/* For the step that run_qkv sent. Its queries vary from nearly flat attention to a single peak. */
+static void run_attend(rig *r, const layer *l, const chunk *chunks, size_t count) {
+    const pl_shape *s = &r->shape;
+    size_t rows = r->host.header.count.rows, width = pl_query_width(s), size = s->head_stride;
+    float scale = 1 / sqrtf((float)size - 1);
+    float *queries = rig_normal(r, rows * width, 2, r->working);
+    for (size_t i = 0; i < rows * width; i++)
+        queries[i] = ref_round(queries[i] * (i / size % 7 == 3               ? 0.125
+                                             : i / size % 7 == 5 && l->exact ? 32
+                                                                             : 1),
+                               r->working);
+    rig_set_rows(r, l->qkv.query, queries, rows, width);
+    rig_set_rows(r, l->out, NULL, 0, width);
+    op->attend(r->device, &r->batch, &(pl_attend_args){l->qkv.query, l->qkv.kv, scale, l->out});
+
+    estimate *wanted = rig_host(r, rows * width, sizeof *wanted);
+    size_t at = 0;
+    for (const chunk *c = chunks; c < chunks + count; c++)
+        for (size_t tokens = c->sequence->cached - c->rows + 1; tokens <= c->sequence->cached; tokens++)
+            for (size_t h = 0; h < s->heads; h++, at += size) {
+                size_t first = h * s->kv_heads / s->heads * size;
+                ref_context context = {c->sequence->keys + first, c->sequence->values + first, tokens,
+                                       s->kv_heads * size, size};
+                ref_attend(wanted + at, queries + at, &context, scale, r->working);
+            }
+    for (size_t i = 0; i < rows * width; i++) wanted[i] = ref_stored(wanted[i], r->activation);
+    rig_expect("attention", rig_read(r, l->out, r->activation, rows * width), wanted, rows, width);
+}
+
+static void run_step(rig *r, const layer *l, const chunk *chunks, size_t count) {
+    run_qkv(r, l, chunks, count);
+    run_attend(r, l, chunks, count);
+}
+
+static void prefill(rig *r, const layer *l, sequence *q, uint32_t tokens) {
+    while (q->cached < tokens) run_qkv(r, l, &(chunk){q, PL_MIN(tokens - q->cached, r->shape.max_rows)}, 1);
+}
+
+/* Short contexts, so that each key and value weighs enough to be seen. */
+void qkv_rotates_and_caches(rig *r) {
+    uint32_t rows = r->shape.max_rows;
+    sequence q[4];
+    pl_kv kv = make_sequences(r, q, (const uint32_t[]){3, 22, rows / 2, rows}, PL_COUNT(q));
+    layer l = make_layer(r, false, kv);
+    run_step(r, &l, (const chunk[]){{&q[0], 1}}, 1);
+    run_step(r, &l, (const chunk[]){{&q[0], 1}, {&q[1], 14}}, 2);
+    run_step(r, &l, (const chunk[]){{&q[0], 1}, {&q[1], 7}, {&q[2], rows / 2}, {&q[3], rows - rows / 2 - 8}},
+             4);
+}
+
+void attend_reads_paged_contexts(rig *r) {
+    enum { LONG, SHORT, EDGE, FRESH, SEQUENCES };
+    const pl_shape *s = &r->shape;
+    uint32_t rows = s->max_rows, longest = !r->thorough                         ? 270
+                                           : s->kv_heads * s->head_stride <= 64 ? 4100
+                                                                                : 530;
+    size_t count = SEQUENCES + s->max_spans;
+    uint32_t *lengths = rig_host(r, count, sizeof *lengths);
+    for (size_t i = 0; i < count; i++) lengths[i] = i == LONG ? longest + 32 : i < SEQUENCES ? 96 + rows : 4;
+    sequence *q = rig_host(r, count, sizeof *q);
+    layer l = make_layer(r, true, make_sequences(r, q, lengths, count));
+    prefill(r, &l, &q[LONG], longest);
+    prefill(r, &l, &q[SHORT], 15);
+    prefill(r, &l, &q[EDGE], 63);
+
+    run_step(r, &l, (const chunk[]){{&q[LONG], 1}}, 1);
+    for (int i = 0; i < 2; i++) /* the last slot of a page, and then the first */
+        run_step(r, &l, (const chunk[]){{&q[SHORT], 1}, {&q[LONG], 1}, {&q[EDGE], 1}}, 3);
+    run_step(r, &l, (const chunk[]){{&q[FRESH], rows}}, 1);
+    run_step(r, &l, (const chunk[]){{&q[FRESH], 1}, {&q[SHORT], 2}, {&q[LONG], 5}, {&q[EDGE], 19}}, 4);
+
+    chunk *crowd = rig_host(r, s->max_spans, sizeof *crowd);
+    for (size_t i = 0; i < s->max_spans; i++) crowd[i] = (chunk){&q[i == 1 ? LONG : SEQUENCES + i], 1};
+    for (int i = 0; i < 2; i++) run_step(r, &l, crowd, s->max_spans);
+}
+
+/* With 32 heads of 128, a far page starts 2^32 elements in. An offset that wrapped would land on page 0. */
+void kv_offsets_pass_32_bits(rig *r) {
+    size_t page_bytes = pl_sizes_of(r->shape.device)->page_bytes(&r->shape),
+           bytes = (FAR_PAGE + 2) * page_bytes;
+    bool sparse = r->shape.device == PL_CPU; /* its block would be touched throughout */
+    char *pages =
+        sparse ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
+               : rig_extra(r);
+    assert_ptr_not_equal(pages, MAP_FAILED);
+    sequence q[2];
+    for (uint32_t i = 0; i < 2; i++) {
+        q[i] = make_sequence(r, 18);
+        for (uint32_t j = 0; j < 2; j++) q[i].pages[j] = i * FAR_PAGE + j;
+        op->fill(r->device, pages + q[i].pages[0] * page_bytes, 0xFF, 2 * page_bytes);
+    }
+    layer l = make_layer(r, true, (pl_kv){pages, FAR_PAGE + 2});
+    prefill(r, &l, &q[0], 15);
+    prefill(r, &l, &q[1], 15);
+    run_step(r, &l, (const chunk[]){{&q[1], 2}}, 1);
+    run_step(r, &l, (const chunk[]){{&q[0], 1}, {&q[1], 1}}, 2);
+
+    const uint8_t *far = rig_download(r, pages + FAR_PAGE * page_bytes, page_bytes, 1);
+    size_t written = 0;
+    for (size_t i = 0; i < page_bytes; i++) written += far[i] != 0xFF;
+    assert_true(written > page_bytes / 2);
+    if (sparse) munmap(pages, bytes);
+}

@@ -1,0 +1,205 @@
+/* test_sampler.c: the sampler, on logits of the test's choosing. Logits, penalties and biases lie on a grid,
+ * so adjusting them is exact in fp32 and a tie is a tie. */
+#include <math.h>
+
+#include "common/base/size.h"
+#include "tests/kernels/suite.h"
+
+#define HISTORY_PAGES 3
+#define HISTORY_TOKENS ((size_t)HISTORY_PAGES * PL_PAGE_TOKENS)
+#define LEEWAY 1e-5 /* fp32 may put a token this near a filter's edge on either side */
+
+typedef struct {
+    float *logits;    /* [max_spans, vocab] */
+    int32_t *history; /* [max_spans, HISTORY_TOKENS] */
+    uint32_t *pages;  /* [max_spans, HISTORY_PAGES] */
+    ref_candidate *sorted;
+    float *gathered, *device_logits;
+    int32_t *paged, *page_tokens;
+} table;
+
+static table make_table(rig *r) {
+    const pl_shape *s = &r->shape;
+    size_t spans = s->max_spans, gathered = s->ranks * spans * s->vocab_stride;
+    table t = {.logits = rig_host(r, spans * s->vocab, sizeof(float)),
+               .history = rig_host(r, spans * HISTORY_TOKENS, sizeof(int32_t)),
+               .pages = rig_host(r, spans * HISTORY_PAGES, sizeof(uint32_t)),
+               .sorted = rig_host(r, s->vocab, sizeof(ref_candidate)),
+               .gathered = rig_host(r, gathered, sizeof(float)),
+               .device_logits = rig_take(r, gathered, sizeof(float)),
+               .paged = rig_host(r, spans * HISTORY_TOKENS, sizeof(int32_t)),
+               .page_tokens = rig_take(r, spans * HISTORY_TOKENS, sizeof(int32_t))};
+    for (size_t i = 0; i < spans * HISTORY_PAGES; i++) t.pages[i] = (uint32_t)(spans * HISTORY_PAGES - 1 - i);
+    return t;
+}
+
+static pl_sampler *add_sequence(rig *r, const table *t, uint32_t tokens) {
+    uint32_t span = r->host.header.count.spans;
+    rig_add_span(r, tokens - 1, 1, t->pages + (size_t)span * HISTORY_PAGES);
+    return rig_add_sampler(r, span);
+}
+
+static void add_bias(rig *r, pl_sampler *sampler, int32_t token, float value) {
+    uint32_t *count = &r->host.header.count.biases;
+    if (sampler->bias_count++ == 0) sampler->first_bias = *count;
+    r->host.biases[(*count)++] = (pl_bias){token, value};
+}
+
+/* Row i of the table's logits is sampler i's. Past the vocabulary lie NaN and logits that would win. */
+static const pl_score *run_samplers(rig *r, const table *t) {
+    const pl_shape *s = &r->shape;
+    size_t samplers = r->host.header.count.samplers, stride = s->vocab_stride;
+    for (size_t i = 0; i < samplers; i++)
+        for (size_t token = 0; token < s->ranks * stride; token++)
+            t->gathered[(token / stride * samplers + i) * stride + token % stride] =
+                token < s->vocab ? t->logits[i * s->vocab + token]
+                : token % 2      ? NAN
+                                 : 1e9F;
+    for (size_t i = 0; i < (size_t)s->max_spans * HISTORY_PAGES; i++)
+        memcpy(t->paged + (size_t)t->pages[i] * PL_PAGE_TOKENS, t->history + i * PL_PAGE_TOKENS,
+               PL_PAGE_TOKENS * sizeof *t->paged);
+    rig_upload(r, t->device_logits, t->gathered, s->ranks * samplers * stride * sizeof(float));
+    rig_upload(r, t->page_tokens, t->paged, s->max_spans * HISTORY_TOKENS * sizeof(int32_t));
+    op->sample(r->device, rig_send_step(r), t->device_logits, t->page_tokens);
+    return rig_download(r, r->batch.sampled, samplers, sizeof(pl_score));
+}
+
+#define ONE_OF(r, ...)                                                                                       \
+    (((const float[]){__VA_ARGS__})[rig_below(r, PL_COUNT(((const float[]){__VA_ARGS__})))])
+
+/* A few favourites stand out and fill the history, so that penalties and biases decide who wins. */
+static void invent_sampler(rig *r, const table *t) {
+    enum { FAVOURITES = 6 };
+    uint32_t vocab = r->shape.vocab, span = r->host.header.count.spans,
+             tokens = 1 + rig_below(r, HISTORY_TOKENS);
+    float *logits = t->logits + (size_t)r->host.header.count.samplers * vocab;
+    float step = ONE_OF(r, 0.5F, 0x1p-10F), centre = ONE_OF(r, 0, 0, -12, 96);
+    for (size_t i = 0; i < vocab; i++)
+        logits[i] = centre + (float)rig_below(r, (uint32_t)(8 / step)) * step - 4;
+    int32_t favourites[FAVOURITES];
+    for (uint32_t i = 0, first = rig_below(r, 2) ? vocab - 1 : rig_below(r, vocab); i < FAVOURITES; i++) {
+        favourites[i] = (int32_t)((first + i * (vocab / FAVOURITES)) % vocab);
+        logits[favourites[i]] = centre + 4 + (float)rig_below(r, 8) / 2;
+    }
+    for (size_t i = 0; i < HISTORY_TOKENS; i++) {
+        bool favoured = i >= tokens || rig_below(r, tokens) < FAVOURITES;
+        t->history[span * HISTORY_TOKENS + i] =
+            favoured ? favourites[rig_below(r, FAVOURITES)] : (int32_t)rig_below(r, vocab);
+    }
+
+    pl_sampler *s = add_sequence(r, t, tokens);
+    s->key = pl_random_next(&r->random);
+    s->prompt_tokens = 1 + rig_below(r, tokens);
+    s->temperature = ONE_OF(r, 0, 0, 0.01F, 0.7F, 1, 1, 2.5F, 30);
+    s->top_k = (uint32_t)ONE_OF(r, 0, 0, 0, 1, 2, 5, 40, 1e6F);
+    s->top_p = ONE_OF(r, 1, 1, 1, 1e-6F, 0.1F, 0.45F, 0.9F);
+    s->min_p = ONE_OF(r, 0, 0, 0, 0.05F, 0.6F, 1);
+    s->repetition_penalty = ONE_OF(r, 1, 1, 2, 0.5F);
+    s->presence_penalty = ONE_OF(r, 0, 0, 1.5F, -2);
+    s->frequency_penalty = ONE_OF(r, 0, 0, 0.75F, -1);
+    s->logprobs = (int32_t)ONE_OF(r, -1, -1, 0, 3, PL_MAX_LOGPROBS);
+    for (uint32_t i = 0, count = rig_below(r, 2) * FAVOURITES / 2; i < count; i++)
+        add_bias(r, s, favourites[i], ONE_OF(r, -INFINITY, -2.5F, 3));
+}
+
+static void expect_choice(rig *r, const table *t, size_t index, const pl_score *got) {
+    const pl_sampler *s = &r->host.samplers[index];
+    size_t vocab = r->shape.vocab;
+    const float *logits = t->logits + index * vocab;
+    ref_adjust(t->sorted, logits, vocab, s, r->host.biases, t->history + s->span * HISTORY_TOKENS,
+               r->host.spans[s->span].first_position + 1);
+    size_t surely = ref_kept(t->sorted, vocab, s, -LEEWAY), possibly = ref_kept(t->sorted, vocab, s, LEEWAY);
+    size_t chosen = 0, best = 0;
+    while (chosen < vocab && t->sorted[chosen].token != got->token) chosen++;
+    for (size_t i = 1; i < surely; i++)
+        if (ref_lot(&t->sorted[i], s) > ref_lot(&t->sorted[best], s)) best = i;
+    bool right = chosen == best;
+    if (!right && chosen < possibly) {
+        double winning = ref_lot(&t->sorted[best], s);
+        right = ref_lot(&t->sorted[chosen], s) >= winning - 1e-4 - 0x1p-22 * fabs(winning);
+    }
+    if (!right)
+        fail_msg(
+            "sampler %zu chose %d (place %zu) and not %d (place %zu of %zu kept): temperature %g, top_k %u, "
+            "top_p %g, min_p %g, penalties %g %g %g, %u biases",
+            index, got->token, chosen, t->sorted[best].token, best, surely, s->temperature, s->top_k,
+            s->top_p, s->min_p, s->repetition_penalty, s->presence_penalty, s->frequency_penalty,
+            s->bias_count);
+    rig_expect_on_all_ranks("token", &got->token, sizeof got->token);
+    if (s->logprobs >= 0) expect_logprobs(r, got, logits, s->logprobs);
+}
+
+void sample_follows_its_definition(rig *r) {
+    table t = make_table(r);
+    size_t wanted =
+        r->thorough ? PL_MIN(400, 16 + 100000 / r->shape.vocab) : PL_MIN(60, 8 + 8000 / r->shape.vocab);
+    for (size_t done = 0, round = 0; done < wanted; round++) {
+        rig_new_step(r);
+        if (round == 1) rig_add_span(r, 0, 1, t.pages); /* so that samplers and spans are numbered apart */
+        while (r->host.header.count.spans < (round == 0 ? 1 : r->shape.max_spans)) invent_sampler(r, &t);
+        const pl_score *got = run_samplers(r, &t);
+        for (size_t i = 0; i < r->host.header.count.samplers; i++, done++) expect_choice(r, &t, i, &got[i]);
+    }
+}
+
+void sample_reports_impossible_rows(rig *r) {
+    enum { NOT_A_NUMBER, INFINITE, ALL_BANNED, ONE_LEFT, ROWS };
+    size_t vocab = r->shape.vocab, last = vocab - 1, banned = PL_MIN(last, PL_MAX_BIASES - 1);
+    table t = make_table(r);
+    t.logits[NOT_A_NUMBER * vocab + last] = NAN;
+    t.logits[INFINITE * vocab + vocab / 2] = INFINITY;
+    for (size_t i = 0; i < vocab; i++) t.logits[ALL_BANNED * vocab + i] = i == 1 ? 0 : -INFINITY;
+    for (size_t i = banned; i < last; i++) t.logits[ONE_LEFT * vocab + i] = -INFINITY;
+    t.logits[ONE_LEFT * vocab + last] = -50;
+    for (int n = 0; n < 3; n++) {
+        rig_new_step(r);
+        for (int i = 0; i < ROWS; i++) {
+            pl_sampler *s = add_sequence(r, &t, 1);
+            s->temperature = n == 0 ? 0 : 0.8F;
+            s->top_k = n == 2 ? 3 : 0;
+            s->top_p = n == 2 ? 0.5F : 1;
+            s->logprobs = n - 1;
+            if (i == ALL_BANNED) add_bias(r, s, 1, -INFINITY);
+            for (size_t token = 0; token < banned && i == ONE_LEFT; token++)
+                add_bias(r, s, (int32_t)token, -INFINITY);
+        }
+        const pl_score *got = run_samplers(r, &t);
+        for (int i = 0; i < ONE_LEFT; i++) assert_int_equal(got[i].token, PL_NO_TOKEN);
+        assert_int_equal(got[ONE_LEFT].token, last);
+    }
+}
+
+/* The probabilities here are worked by hand, so this also checks the definition and its random numbers.
+ * At temperature 2 the odds are 8 : 4 : 4 : 2 : 1 : 1/2, and top_p needs the first four. */
+void draws_have_the_right_distribution(rig *r) {
+    static const double odds[] = {8, 4, 4, 2, 1, 0.5}, kept_odds = 18;
+    enum { KEPT = 4 };
+    size_t vocab = r->shape.vocab, spacing = vocab / PL_COUNT(odds), draws = 0, counts[KEPT] = {0};
+    table t = make_table(r);
+    for (size_t i = 0; i < r->shape.max_spans * vocab; i++) {
+        size_t token = i % vocab, place = token / spacing;
+        t.logits[i] = token % spacing == 0 && place < PL_COUNT(odds) ? (float)(2 * log(odds[place])) : -60;
+    }
+    while (draws < (r->thorough ? 20000 : 300)) {
+        rig_new_step(r);
+        for (size_t i = 0; i < r->shape.max_spans; i++) {
+            pl_sampler *s = add_sequence(r, &t, 1);
+            s->key = draws++;
+            s->temperature = 2;
+            s->top_p = 0.9F;
+        }
+        const pl_score *got = run_samplers(r, &t);
+        for (size_t i = 0; i < r->shape.max_spans; i++) {
+            assert_int_equal(got[i].token % spacing, 0);
+            assert_in_range(got[i].token / spacing, 0, KEPT - 1);
+            counts[got[i].token / spacing % KEPT]++;
+        }
+    }
+    double chi_square = 0;
+    for (size_t i = 0; i < KEPT; i++) {
+        double expected = (double)draws * odds[i] / kept_odds;
+        chi_square += pow((double)counts[i] - expected, 2) / expected;
+    }
+    if (chi_square > 21.1) /* one in 10,000, with three degrees of freedom */
+        fail_msg("%zu draws fell %zu, %zu, %zu, %zu", draws, counts[0], counts[1], counts[2], counts[3]);
+}
