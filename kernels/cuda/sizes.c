@@ -1,19 +1,66 @@
+/* sizes.c: the CUDA back end's memory, as plain arithmetic. */
 #include "kernels/sizes.h"
 
-#include "common/base/batch.h"
 #include "common/base/size.h"
+#include "kernels/cuda/layout.h"
+
+enum { MAX_PARTIALS = 16384, MAX_SAMPLER_SLOTS = 128, MAX_SCORE_ROWS = 1024, MAX_SCORE_TOKENS = 8192 };
 
 static size_t matrix_bytes(pl_dtype dtype, uint32_t rows, uint32_t cols) {
     return pl_mul(pl_mul(rows, cols), pl_dtype_bytes(dtype));
 }
 
 static size_t page_bytes(const pl_shape *s) {
-    return pl_mul(pl_mul(s->kv_heads, s->head_stride), pl_dtype_bytes(s->kv_dtype) * 2 * PL_PAGE_TOKENS);
+    return pl_mul(s->kv_heads, (size_t)2 * pl_cuda_slab_bytes(s->kv_dtype, s->head_stride));
 }
 
-static size_t nothing(const pl_shape *s) {
+static size_t clamp(size_t n, size_t lowest, size_t highest) {
+    return n < lowest ? lowest : PL_MIN(n, highest);
+}
+
+/* Each limit suits a large model on a large card, and shrinks with the model. */
+void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scratch) {
+    uint32_t widest = PL_MAX(pl_qkv_width(s), pl_up_width(s));
+    size_t widest_bytes = matrix_bytes(s->dtype, widest, s->hidden);
+    size_t partials = pl_mul(pl_mul(s->max_rows, s->heads), PL_CUDA_MAX_SPLITS);
+    size_t score_tokens = clamp(pl_round_up(pl_mul(s->hidden, 2), 256), 256, MAX_SCORE_TOKENS);
+    *scratch = (pl_cuda_scratch){
+        .partials = (uint32_t)PL_MIN(partials, MAX_PARTIALS),
+        .sampler_slots = PL_MIN(s->max_spans, MAX_SAMPLER_SLOTS),
+        .score_rows = PL_MIN(s->max_rows, MAX_SCORE_ROWS),
+        .score_tokens = (uint32_t)PL_MIN(score_tokens, pl_cuda_head_width(s)),
+        /* NVIDIA advises 32 MiB on Hopper. */
+        .blas_bytes =
+            s->max_rows > PL_CUDA_STREAMED_ROWS ? clamp(widest_bytes, 256 * PL_KIB, 32 * PL_MIB) : 0,
+    };
+
+    const size_t uses[] = {
+        matrix_bytes(s->dtype, s->max_rows, widest),
+        matrix_bytes(PL_F32, scratch->partials, s->head_stride + 2),
+        pl_mul(scratch->sampler_slots * sizeof(float), pl_round_up(s->vocab, 4)),
+        matrix_bytes(PL_F32, scratch->score_rows, scratch->score_tokens),
+        clamp(widest_bytes, 4 * PL_KIB, 4 * PL_MIB),
+    };
+    for (size_t i = 0; i < PL_COUNT(uses); i++) scratch->work_bytes = PL_MAX(scratch->work_bytes, uses[i]);
+
+    scratch->work = pl_take(a, scratch->work_bytes, 1);
+    scratch->blas = pl_take(a, scratch->blas_bytes, 1);
+    scratch->picked =
+        pl_take(a, PL_MAX(s->max_spans, scratch->score_rows), matrix_bytes(s->dtype, 1, s->hidden));
+    scratch->target_logits = pl_take(a, scratch->score_rows, sizeof(float));
+    scratch->tallies = pl_take(a, pl_mul(s->ranks, scratch->score_rows), sizeof(pl_cuda_tally));
+}
+
+static size_t scratch_bytes(const pl_shape *s) {
+    pl_arena count = {0};
+    pl_cuda_scratch scratch;
+    pl_cuda_carve_scratch(&count, s, &scratch);
+    return count.used;
+}
+
+static size_t link_bytes(const pl_shape *s) {
     (void)s;
-    return 0;
+    return 0; /* NCCL brings its own */
 }
 
-const pl_sizes pl_cuda_sizes = {matrix_bytes, page_bytes, nothing, nothing};
+const pl_sizes pl_cuda_sizes = {matrix_bytes, page_bytes, scratch_bytes, link_bytes};

@@ -1,0 +1,475 @@
+/* attention.cu: causal attention over the paged cache, on tensor cores, with a running softmax.
+ * Shapes: query, out [rows, heads, D]. A "query" below is one head of one row. Those that share a KV head are
+ *         packed, row by row, into the same tiles, so a page is read once for the whole group.
+ * Layout: a block walks its keys in rounds, copying V while it uses K and the next K while it uses V. For
+ *         spans of many rows, its warps take different queries and share each round's keys. For spans of one
+ *         row, they take the same queries and a page each. When there are few blocks, several share a
+ *         context, and a second kernel merges their partial results.
+ * Bytes:  decode reads each cached key and value once: 4D for a token's KV head, or 2D + 8 in 8 bits.
+ * Bound:  memory bandwidth in decode, tensor cores in prefill.
+ * Order:  depends on the number of splits, and so on the batch. */
+#include "kernels/cuda/cache.cuh"
+#include "kernels/cuda/launch.h"
+
+namespace {
+
+template <uint32_t D_, bool DECODE_>
+struct tiling {
+    static constexpr uint32_t D = D_;
+    static constexpr bool DECODE = DECODE_;
+    /* In a round. Large heads take fewer, to stay within the registers and leave room for a second block. */
+    static constexpr uint32_t KEYS = D > (DECODE ? 128 : 80) ? 32 : 64;
+    static constexpr uint32_t WARPS = DECODE ? KEYS / PL_PAGE_TOKENS : 4;
+    static constexpr uint32_t COPIED_KEYS = KEYS / WARPS; /* by one warp, all from one page */
+    /* A warp's work, in tiles of 16. Two tiles of queries halve the reads of shared memory. */
+    static constexpr int QUERY_TILES = DECODE || D > 128 ? 1 : 2;
+    static constexpr int KEY_TILES = DECODE ? 1 : KEYS / 16;
+    static constexpr uint32_t QUERIES = DECODE ? 16 : WARPS * QUERY_TILES * 16;
+
+    /* Shared memory holds the queries, keys and values as rows of 16-byte chunks. Eight rows must fall in
+     * different banks: by permuting chunks where D allows, which fits Turing's 64 KiB, or else by padding. */
+    static constexpr uint32_t CHUNKS = D / 8;
+    static constexpr uint32_t PITCH = CHUNKS % 8 == 0 ? CHUNKS : CHUNKS + 1;
+    static constexpr uint32_t SHARED_BYTES = (QUERIES + 2 * KEYS) * PITCH * 16;
+    static_assert(SHARED_BYTES <= 65536, "the smallest card has no more");
+
+    static __device__ __forceinline__ uint32_t at(uint32_t row, uint32_t chunk) {
+        return row * PITCH + (PITCH == CHUNKS ? (chunk & ~7U) + ((chunk ^ row) & 7U) : chunk);
+    }
+    static __device__ __forceinline__ uint32_t warp_first_query() {
+        return DECODE ? 0 : pl_warp() * QUERY_TILES * 16;
+    }
+    static __device__ __forceinline__ uint32_t warp_first_key() {
+        return DECODE ? pl_warp() * 16 : 0;
+    }
+    /* Waits for the copies that this warp will read. */
+    static __device__ __forceinline__ void await_copies() {
+        pl_copy_wait<0>();
+        if constexpr (DECODE) {
+            __syncwarp();
+        } else {
+            __syncthreads();
+        }
+    }
+};
+
+struct arguments {
+    const void *query;
+    void *out;
+    const char *cache;
+    const pl_span *spans; /* those of this launch */
+    const uint32_t *pages;
+    uint32_t first_row; /* of the first of them */
+    uint32_t heads, kv_heads, group;
+    uint32_t slab_bytes;
+    bool quantised;
+    float scale_log2;
+    float2 *partial_weights; /* [rows * heads, splits]: max and sum */
+    float2 *partial_values;  /* [rows * heads, splits, D / 2] */
+};
+
+/* A block's share. Blocks are [tile of queries and KV head, span, split]. */
+struct task {
+    pl_span span;
+    uint32_t kv_head;
+    uint32_t first_query, queries; /* within the span */
+    uint32_t end;                  /* of the positions that they see */
+};
+
+/* Two elements of a result, over some of the keys: the sums of 2^(score - max), alone and times values. */
+struct partial {
+    float max, sum, x, y;
+};
+
+/* A warp's results, laid out as the tensor cores' accumulators. A lane sums only its own columns. */
+template <typename Tile>
+struct progress {
+    float values[Tile::QUERY_TILES][Tile::CHUNKS][4];
+    float max[Tile::QUERY_TILES][2], sum[Tile::QUERY_TILES][2];
+};
+
+template <typename Tile>
+using scores = float[Tile::QUERY_TILES][2 * Tile::KEY_TILES][4];
+
+__device__ __forceinline__ partial merge(const partial &a, const partial &b) {
+    float max = fmaxf(a.max, b.max), base = pl_softmax_base(max);
+    float u = pl_exp2(a.max - base), v = pl_exp2(b.max - base);
+    return {max, a.sum * u + b.sum * v, a.x * u + b.x * v, a.y * u + b.y * v};
+}
+
+/* Where one of the block's queries is in [rows * heads]. */
+__device__ __forceinline__ size_t index_of(const arguments &a, const task &k, uint32_t query) {
+    query += k.first_query;
+    return (size_t)(k.span.first_row + query / a.group) * a.heads + (k.kv_head * a.group + query % a.group);
+}
+
+__device__ __forceinline__ uint32_t position_of(const arguments &a, const task &k, uint32_t query) {
+    return k.span.first_position + (k.first_query + min(query, k.queries - 1)) / a.group;
+}
+
+template <typename T, typename Tile>
+__device__ __forceinline__ void copy_queries(const arguments &a, const task &k, uint4 *to) {
+#pragma unroll 2
+    for (uint32_t i = threadIdx.x; i < Tile::QUERIES * Tile::CHUNKS; i += Tile::WARPS * PL_WARP) {
+        uint32_t query = i / Tile::CHUNKS, chunk = i % Tile::CHUNKS;
+        const uint4 *from =
+            static_cast<const uint4 *>(a.query) + index_of(a, k, min(query, k.queries - 1)) * Tile::CHUNKS;
+        pl_copy_async(to + Tile::at(query, chunk), from + chunk, true);
+    }
+}
+
+/* The page that this warp copies from, in the round that starts at `position`. */
+template <typename Tile>
+__device__ __forceinline__ uint32_t page_of(const arguments &a, const task &k, uint32_t position) {
+    position += pl_warp() * Tile::COPIED_KEYS;
+    return position < k.end ? a.pages[k.span.first_page + position / PL_PAGE_TOKENS] : 0;
+}
+
+/* Copies this warp's part of a round's keys or values. Slots past the end may hold NaN, which a weight of
+ * zero would not hide, so they become zeros without being read. */
+template <typename T, typename Tile>
+__device__ __forceinline__ void copy_slab(const arguments &a, const task &k, uint32_t position, uint32_t page,
+                                          bool values, uint4 *to) {
+    constexpr int COPIES = Tile::COPIED_KEYS * Tile::CHUNKS / PL_WARP;
+    uint32_t first_key = pl_warp() * Tile::COPIED_KEYS, first_slot = first_key % PL_PAGE_TOKENS;
+    uint32_t wanted = k.end - min(position + first_key, k.end);
+    const char *slab =
+        a.cache + pl_keys_offset(page, k.kv_head, a.kv_heads, a.slab_bytes) + (values ? a.slab_bytes : 0);
+    if (!a.quantised) {
+        const uint4 *from = reinterpret_cast<const uint4 *>(slab) + first_slot * Tile::CHUNKS;
+#pragma unroll
+        for (int n = 0; n < COPIES; n++) {
+            uint32_t i = n * PL_WARP + pl_lane(), key = i / Tile::CHUNKS;
+            pl_copy_async(to + Tile::at(first_key + key, i % Tile::CHUNKS), from + i, key < wanted);
+        }
+        pl_copy_commit();
+        return;
+    }
+    /* As many loads in flight as there are registers for. */
+    constexpr int BATCH = Tile::D > (Tile::DECODE ? 128 : 96) ? COPIES / 2 : COPIES;
+    const uint2 *from = reinterpret_cast<const uint2 *>(slab) + first_slot * Tile::CHUNKS;
+    const float *scales = reinterpret_cast<const float *>(slab + pl_scale_offset(Tile::D, first_slot));
+#pragma unroll 1
+    for (int first = 0; first < COPIES; first += BATCH) {
+        uint2 bytes[BATCH] = {};
+        float scale[BATCH] = {};
+#pragma unroll
+        for (int n = 0; n < BATCH; n++) {
+            uint32_t i = (first + n) * PL_WARP + pl_lane(), key = i / Tile::CHUNKS;
+            if (key >= wanted) continue;
+            bytes[n] = __ldg(from + i);
+            scale[n] = __ldg(scales + key);
+        }
+#pragma unroll
+        for (int n = 0; n < BATCH; n++) {
+            uint32_t i = (first + n) * PL_WARP + pl_lane();
+            uint4 *chunk = to + Tile::at(first_key + i / Tile::CHUNKS, i % Tile::CHUNKS);
+            pl_store_octet(reinterpret_cast<T *>(chunk), pl_dequantise(bytes[n], scale[n]));
+        }
+    }
+}
+
+template <typename T, typename Tile>
+__device__ __forceinline__ void multiply_keys(const uint4 *queries, const uint4 *keys, scores<Tile> &s) {
+    uint32_t lane = pl_lane();
+    queries += Tile::warp_first_query() * Tile::PITCH;
+    keys += Tile::warp_first_key() * Tile::PITCH;
+#pragma unroll
+    for (uint32_t chunk = 0; chunk < Tile::CHUNKS; chunk += 2) {
+        uint32_t q[Tile::QUERY_TILES][4], key[4];
+#pragma unroll
+        for (int m = 0; m < Tile::QUERY_TILES; m++)
+            pl_load_matrices(q[m], queries + 16 * m * Tile::PITCH + Tile::at(lane % 16, chunk + lane / 16));
+#pragma unroll
+        for (int n = 0; n < Tile::KEY_TILES; n++) {
+            pl_load_matrices(key, keys + 16 * n * Tile::PITCH +
+                                      Tile::at(lane % 8 + lane / 16 * 8, chunk + lane / 8 % 2));
+#pragma unroll
+            for (int m = 0; m < Tile::QUERY_TILES; m++) {
+                pl_mma<T>(s[m][2 * n], q[m], key[0], key[1]);
+                pl_mma<T>(s[m][2 * n + 1], q[m], key[2], key[3]);
+            }
+        }
+    }
+}
+
+template <typename Tile>
+__device__ __forceinline__ void hide_future(const arguments &a, const task &k, uint32_t position,
+                                            scores<Tile> &s) {
+    position += Tile::warp_first_key() + pl_lane() % 4 * 2;
+#pragma unroll
+    for (int m = 0; m < Tile::QUERY_TILES; m++) {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            uint32_t own = position_of(a, k, Tile::warp_first_query() + 16 * m + 8 * half + pl_lane() / 4);
+#pragma unroll
+            for (int i = 0; i < 4 * Tile::KEY_TILES; i++)
+                if (position + i / 2 * 8 + i % 2 > own) s[m][i / 2][2 * half + i % 2] = -INFINITY;
+        }
+    }
+}
+
+/* Turns scores into weights, and rescales the results so far to the new maximum. */
+template <typename Tile>
+__device__ __forceinline__ void weigh(float scale_log2, scores<Tile> &s, progress<Tile> &p) {
+#pragma unroll
+    for (int m = 0; m < Tile::QUERY_TILES; m++) {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            float max = -INFINITY;
+#pragma unroll
+            for (auto &tile : s[m]) max = fmaxf(max, fmaxf(tile[2 * half], tile[2 * half + 1]));
+            max = fmaxf(p.max[m][half], pl_warp_reduce<4>(max, pl_larger{}) * scale_log2);
+            float base = pl_softmax_base(max), decay = pl_exp2(p.max[m][half] - base);
+            p.max[m][half] = max;
+            p.sum[m][half] *= decay;
+#pragma unroll
+            for (int i = 2 * half; i < 2 * half + 2; i++) {
+#pragma unroll
+                for (auto &tile : s[m]) {
+                    tile[i] = pl_exp2(fmaf(tile[i], scale_log2, -base));
+                    p.sum[m][half] += tile[i];
+                }
+#pragma unroll
+                for (auto &tile : p.values[m]) tile[i] *= decay;
+            }
+        }
+    }
+}
+
+/* Two accumulators side by side are laid out as the left operand of the next product. */
+template <typename T, typename Tile>
+__device__ __forceinline__ void add_values(const scores<Tile> &s, const uint4 *values, progress<Tile> &p) {
+    uint32_t lane = pl_lane();
+    values += Tile::warp_first_key() * Tile::PITCH;
+#pragma unroll
+    for (int n = 0; n < Tile::KEY_TILES; n++) {
+        uint32_t weights[Tile::QUERY_TILES][4], v[4];
+#pragma unroll
+        for (int m = 0; m < Tile::QUERY_TILES; m++)
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                weights[m][i] =
+                    pl_pack<T>(s[m][2 * n + i / 2][i % 2 * 2], s[m][2 * n + i / 2][i % 2 * 2 + 1]);
+#pragma unroll
+        for (uint32_t chunk = 0; chunk < Tile::CHUNKS; chunk += 2) {
+            pl_load_matrices_transposed(v, values + 16 * n * Tile::PITCH +
+                                               Tile::at(lane % 16, chunk + lane / 16));
+#pragma unroll
+            for (int m = 0; m < Tile::QUERY_TILES; m++) {
+                pl_mma<T>(p.values[m][chunk], weights[m], v[0], v[1]);
+                pl_mma<T>(p.values[m][chunk + 1], weights[m], v[2], v[3]);
+            }
+        }
+    }
+}
+
+template <typename T>
+__device__ __forceinline__ void store_result(void *out, size_t pair, const partial &r) {
+    float inverse = __fdividef(1.0F, r.sum);
+    static_cast<uint32_t *>(out)[pair] = pl_pack<T>(r.x * inverse, r.y * inverse);
+}
+
+/* Stores elements 2 * pair and the next of the query at `index`: for good, or for merge_kernel. */
+template <typename T, typename Tile>
+__device__ __forceinline__ void emit(const arguments &a, size_t index, uint32_t pair, const partial &r) {
+    if (gridDim.z == 1) return store_result<T>(a.out, index * (Tile::D / 2) + pair, r);
+    size_t slot = (index - (size_t)a.first_row * a.heads) * gridDim.z + blockIdx.z;
+    a.partial_values[slot * (Tile::D / 2) + pair] = {r.x, r.y};
+    if (pair == 0) a.partial_weights[slot] = {r.max, r.sum};
+}
+
+/* In decode the warps' results meet in shared memory: weights where the queries were, and values after. */
+template <typename T, typename Tile>
+__device__ __forceinline__ void conclude(const arguments &a, const task &k, const progress<Tile> &p) {
+    constexpr uint32_t PAIRS = Tile::D / 2;
+    float2 *weights = PL_SHARED(float2);                        /* [WARPS, 16] */
+    float2 *values = weights + 2 * Tile::QUERIES * Tile::PITCH; /* [WARPS, 16, PAIRS] */
+    if constexpr (Tile::DECODE) __syncthreads();
+#pragma unroll
+    for (int i = 0; i < 2 * Tile::QUERY_TILES; i++) {
+        int m = i / 2, half = i % 2;
+        float sum = pl_warp_reduce<4>(p.sum[m][half], pl_plus{});
+        uint32_t query = Tile::warp_first_query() + 8 * i + pl_lane() / 4;
+        if (query >= k.queries) continue;
+        size_t index = Tile::DECODE ? pl_warp() * 16 + query : index_of(a, k, query);
+        if (Tile::DECODE && pl_lane() % 4 == 0) weights[index] = {p.max[m][half], sum};
+#pragma unroll
+        for (uint32_t chunk = 0; chunk < Tile::CHUNKS; chunk++) {
+            uint32_t pair = 4 * chunk + pl_lane() % 4;
+            float x = p.values[m][chunk][2 * half], y = p.values[m][chunk][2 * half + 1];
+            if constexpr (Tile::DECODE) {
+                values[index * PAIRS + pair] = {x, y};
+            } else {
+                emit<T, Tile>(a, index, pair, {p.max[m][half], sum, x, y});
+            }
+        }
+    }
+    if constexpr (Tile::DECODE) {
+        __syncthreads();
+        for (uint32_t i = threadIdx.x; i < k.queries * PAIRS; i += Tile::WARPS * PL_WARP) {
+            partial total = {-INFINITY, 0, 0, 0};
+#pragma unroll
+            for (uint32_t warp = 0; warp < Tile::WARPS; warp++) {
+                float2 weight = weights[warp * 16 + i / PAIRS], value = values[warp * 16 * PAIRS + i];
+                total = merge(total, {weight.x, weight.y, value.x, value.y});
+            }
+            emit<T, Tile>(a, index_of(a, k, i / PAIRS), i % PAIRS, total);
+        }
+    }
+}
+
+template <typename T, typename Tile>
+__global__ void __launch_bounds__(Tile::WARPS *PL_WARP) attention_kernel(arguments a) {
+    task k = {a.spans[blockIdx.y], blockIdx.x % a.kv_heads, 0, 0, 0};
+    /* The last queries see the most keys, so they start first. */
+    k.first_query = (gridDim.x - 1 - blockIdx.x) / a.kv_heads * Tile::QUERIES;
+    if (k.first_query >= k.span.row_count * a.group) return;
+    k.queries = min(k.span.row_count * a.group - k.first_query, Tile::QUERIES);
+    k.end = position_of(a, k, k.queries - 1) + 1;
+    uint32_t share = pl_cover(pl_cover(k.end, Tile::KEYS), gridDim.z) * Tile::KEYS;
+    uint32_t position = blockIdx.z * share, stop = min(position + share, k.end);
+    uint32_t seen_by_all = position_of(a, k, 0) + 1;
+
+    uint4 *queries = PL_SHARED(uint4), *keys = queries + Tile::QUERIES * Tile::PITCH;
+    uint4 *values = keys + Tile::KEYS * Tile::PITCH;
+    uint32_t page = page_of<Tile>(a, k, position);
+    copy_queries<T, Tile>(a, k, queries);
+    pl_copy_commit();
+    copy_slab<T, Tile>(a, k, position, page, false, keys);
+    pl_copy_wait<0>();
+    __syncthreads();
+
+    progress<Tile> p = {};
+#pragma unroll
+    for (auto &max : p.max) max[0] = max[1] = -INFINITY;
+#pragma unroll 1
+    for (; position < stop; position += Tile::KEYS) {
+        copy_slab<T, Tile>(a, k, position, page, true, values);
+        page = page_of<Tile>(a, k, position + Tile::KEYS);
+        scores<Tile> s = {};
+        multiply_keys<T, Tile>(queries, keys, s);
+        Tile::await_copies();
+
+        if (position + Tile::KEYS < stop) copy_slab<T, Tile>(a, k, position + Tile::KEYS, page, false, keys);
+        if (position + Tile::KEYS > seen_by_all) hide_future<Tile>(a, k, position, s);
+        weigh<Tile>(a.scale_log2, s, p);
+        add_values<T, Tile>(s, values, p);
+        Tile::await_copies();
+    }
+    conclude<T, Tile>(a, k, p);
+}
+
+/* A block takes a query, and a thread two of its elements. */
+template <typename T>
+__global__ void merge_kernel(arguments a, uint32_t splits, uint32_t pairs) {
+    if (threadIdx.x >= pairs) return;
+    size_t first_slot = (size_t)blockIdx.x * splits;
+    partial total = {-INFINITY, 0, 0, 0};
+#pragma unroll 8
+    for (uint32_t split = 0; split < splits; split++) {
+        float2 weight = a.partial_weights[first_slot + split];
+        float2 value = a.partial_values[(first_slot + split) * pairs + threadIdx.x];
+        total = merge(total, {weight.x, weight.y, value.x, value.y});
+    }
+    store_result<T>(a.out, ((size_t)a.first_row * a.heads + blockIdx.x) * pairs + threadIdx.x, total);
+}
+
+struct variant {
+    void (*kernel)(arguments);
+    uint32_t threads, shared_bytes, queries, keys;
+};
+
+template <typename Tile>
+variant variant_of(pl_dtype dtype) {
+    return {dtype == PL_BF16 ? attention_kernel<__nv_bfloat16, Tile> : attention_kernel<__half, Tile>,
+            Tile::WARPS * PL_WARP, Tile::SHARED_BYTES, Tile::QUERIES, Tile::KEYS};
+}
+
+template <bool DECODE>
+variant choose_variant(const pl_shape *s) {
+    switch (s->head_stride) {
+    case 16: return variant_of<tiling<16, DECODE>>(s->dtype);
+    case 32: return variant_of<tiling<32, DECODE>>(s->dtype);
+    case 64: return variant_of<tiling<64, DECODE>>(s->dtype);
+    case 80: return variant_of<tiling<80, DECODE>>(s->dtype);
+    case 96: return variant_of<tiling<96, DECODE>>(s->dtype);
+    case 128: return variant_of<tiling<128, DECODE>>(s->dtype);
+    default: return variant_of<tiling<256, DECODE>>(s->dtype);
+    }
+}
+
+/* The spans of one launch. */
+struct portion {
+    bool decode;
+    uint32_t first_span, spans, rows, longest_span;
+};
+
+/* Enough to fill the card and, in decode, to keep one long context from outlasting the rest. Any number gives
+ * the right result for any context. */
+uint32_t choose_splits(const pl_cuda_queue *q, const portion &part, const variant &v, uint32_t context) {
+    constexpr uint32_t LONGEST_DECODE_ROUNDS = 32, SHORTEST_PREFILL_ROUNDS = 4;
+    const pl_shape *s = &q->shape;
+    uint32_t rounds = pl_cover(context, v.keys);
+    uint32_t blocks =
+        PL_MAX(pl_cover(part.rows * (s->heads / s->kv_heads), v.queries), part.spans) * s->kv_heads;
+    uint32_t splits = part.decode ? PL_MAX(4 * q->multiprocessors / blocks, rounds / LONGEST_DECODE_ROUNDS)
+                                  : PL_MIN(2 * q->multiprocessors / blocks, rounds / SHORTEST_PREFILL_ROUNDS);
+    splits = PL_MIN(splits, q->scratch.partials / (part.rows * s->heads));
+    splits = PL_MAX(PL_MIN(splits, PL_CUDA_MAX_SPLITS), 1);
+    return pl_cover(rounds, pl_cover(rounds, splits));
+}
+
+void attend(const pl_cuda_queue *q, const pl_batch *b, const portion &part, arguments a) {
+    if (part.spans == 0) return;
+    const pl_shape *s = &q->shape;
+    variant v = part.decode ? choose_variant<true>(s) : choose_variant<false>(s);
+    uint32_t splits = choose_splits(q, part, v, b->header.longest_context);
+    a.spans = b->spans + part.first_span;
+    a.first_row = part.first_span; /* each span before it has one row */
+    dim3 grid(pl_cover(part.longest_span * a.group, v.queries) * s->kv_heads, part.spans, splits);
+    PL_LAUNCH(v.kernel, grid, v.threads, v.shared_bytes, q->stream, a);
+    if (splits == 1) return;
+    auto kernel = PL_FOR_DTYPE(s->dtype, merge_kernel);
+    uint32_t pairs = s->head_stride / 2;
+    PL_LAUNCH(kernel, part.rows * s->heads, pl_threads_for(pairs, 128), 0, q->stream, a, splits, pairs);
+}
+
+} // namespace
+
+cudaError_t pl_cuda_prepare_attention(const pl_shape *s, uint32_t *code_capability) {
+    const variant variants[] = {choose_variant<true>(s), choose_variant<false>(s)};
+    for (const variant &v : variants) {
+        const void *kernel = reinterpret_cast<const void *>(v.kernel);
+        cudaFuncAttributes attributes = {};
+        cudaError_t error = cudaFuncGetAttributes(&attributes, kernel);
+        if (error == cudaSuccess)
+            error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                         (int)v.shared_bytes);
+        if (error != cudaSuccess) return error;
+        *code_capability = (uint32_t)attributes.ptxVersion;
+    }
+    return cudaSuccess;
+}
+
+void pl_cuda_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_args *args) {
+    const pl_shape *s = &q->shape;
+    arguments a = {};
+    a.query = args->query;
+    a.out = args->out;
+    a.cache = static_cast<const char *>(args->kv.pages);
+    a.pages = b->pages;
+    a.heads = s->heads;
+    a.kv_heads = s->kv_heads;
+    a.group = s->heads / s->kv_heads;
+    a.slab_bytes = pl_cuda_slab_bytes(s->kv_dtype, s->head_stride);
+    a.quantised = s->kv_dtype == PL_INT8;
+    a.scale_log2 = args->scale * PL_LOG2_E;
+    a.partial_weights = static_cast<float2 *>(q->scratch.work);
+    a.partial_values = a.partial_weights + q->scratch.partials;
+
+    const pl_batch_header &h = b->header;
+    uint32_t singles = h.single_spans;
+    attend(q, b, {true, 0, singles, singles, 1}, a);
+    attend(q, b, {false, singles, h.count.spans - singles, h.count.rows - singles, h.longest_span}, a);
+}

@@ -1,0 +1,37 @@
+/* group.h: the ranks' NCCL communicator. It is non-blocking, so that every wait for a peer can have a
+ * deadline. pl_cuda_group g = {.rank = 1, .ranks = 2, .stream = stream, .patience_ns = ...};
+ *     pl_cuda_group_join(&g, id, st);  pl_cuda_group_sum(&g, ...);  pl_cuda_group_leave(&g, healthy);
+ * With one rank there is no communicator, and each call does nothing. */
+#pragma once
+
+#include <cuda_runtime_api.h>
+#include <nccl.h>
+
+#include "common/base/device.h"
+#include "common/base/dtype.h"
+#include "common/base/status.h"
+
+typedef struct {
+    uint32_t rank, ranks;
+    cudaStream_t stream;
+    int64_t patience_ns; /* for each wait */
+    ncclComm_t communicator;
+} pl_cuda_group;
+
+bool pl_cuda_make_group_id(uint8_t id[PL_GROUP_ID_BYTES], uint32_t ranks, pl_status *st);
+bool pl_cuda_group_join(pl_cuda_group *g, const uint8_t id[PL_GROUP_ID_BYTES], pl_status *st);
+void pl_cuda_group_leave(pl_cuda_group *g, bool healthy);
+
+/* Both work in place, and return once the work is on the stream. `parts` is [ranks, part_bytes]. */
+bool pl_cuda_group_sum(const pl_cuda_group *g, void *values, size_t count, pl_dtype dtype, pl_status *st);
+bool pl_cuda_group_gather(const pl_cuda_group *g, void *parts, size_t part_bytes, pl_status *st);
+
+/* False if NCCL has met an error since. Never blocks. */
+bool pl_cuda_group_check(const pl_cuda_group *g, pl_status *st);
+/* Waits for the stream, within the group's patience. */
+bool pl_cuda_group_drain(const pl_cuda_group *g, pl_status *st);
+/* Reports a fault of the links between all ranks, with its likely remedy. `what` follows "ranks 0 and 1". */
+bool pl_cuda_group_blame(const pl_cuda_group *g, const char *what, pl_status *st);
+
+/* Between two polls of a wait that began at start_ns. */
+void pl_cuda_pause(int64_t start_ns);

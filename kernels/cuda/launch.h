@@ -1,0 +1,95 @@
+/* launch.h: the kernels, as the back end's C code starts them. Each call queues work and returns; a failed
+ * launch is left for cudaGetLastError. Callers pass no empty work.
+ *
+ * A launch's geometry and arguments depend only on the shape and the batch's header. Tokens, positions, page
+ * tables and sampling options are read on the device, so a step can be captured as a graph. */
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/cuda/layout.h"
+#include "kernels/ops.h"
+
+PL_BEGIN_C
+
+typedef struct {
+    pl_shape shape;
+    cudaStream_t stream;
+    uint32_t multiprocessors;
+    pl_cuda_scratch scratch;
+} pl_cuda_queue;
+
+/* What becomes of a product's sums, once the bias is added. */
+typedef enum {
+    PL_CUDA_STORE,        /* in the model's type */
+    PL_CUDA_STORE_LOGITS, /* in fp32 */
+    PL_CUDA_ACTIVATE,
+    PL_CUDA_GATE,  /* activation(even) * odd */
+    PL_CUDA_CACHE, /* as pl_qkv_args describes; `out` takes the queries */
+} pl_cuda_epilogue;
+
+typedef struct {
+    const pl_row *rows;
+    const float *angles;
+    uint32_t pairs, heads, kv_heads, head_stride;
+    void *pages;
+} pl_cuda_cache_write;
+
+/* out = epilogue(in[rows, depth] * weights[outputs, depth]' + bias). */
+typedef struct {
+    const void *in, *weights;
+    const float *bias;
+    uint32_t rows, outputs, depth;
+    pl_cuda_epilogue epilogue;
+    void *out;
+    uint32_t out_stride; /* in elements */
+    pl_activation activation;
+    pl_cuda_cache_write cache;
+} pl_cuda_product;
+
+/* product.cu. The first does it all, for any number of rows, unless the cache is PL_INT8. The second applies
+ * the epilogue to finished sums: [rows, outputs] of the model's type, or for logits `out` itself. */
+void pl_cuda_stream_product(const pl_cuda_queue *q, const pl_cuda_product *p);
+void pl_cuda_finish_product(const pl_cuda_queue *q, const pl_cuda_product *p, const void *sums);
+
+/* attention.cu. Preparing is the first use of a kernel, so it fails if the build has no code for the card.
+ * It gives the compute capability that the code was written for. */
+cudaError_t pl_cuda_prepare_attention(const pl_shape *s, uint32_t *code_capability);
+void pl_cuda_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_args *a);
+
+/* embed.cu and norm.cu. The norm's delta is already summed over the ranks. */
+void pl_cuda_embed(const pl_cuda_queue *q, const pl_batch *b, const pl_embed_args *a);
+void pl_cuda_angles(const pl_cuda_queue *q, const pl_batch *b, const pl_angles_args *a);
+void pl_cuda_norm(const pl_cuda_queue *q, uint32_t rows, const pl_reduce_norm_args *a);
+
+/* sample.cu. Picking copies each sampler's row to scratch.picked. */
+void pl_cuda_pick_samplers(const pl_cuda_queue *q, const pl_batch *b, const void *in);
+void pl_cuda_sample(const pl_cuda_queue *q, const pl_batch *b, const float *logits,
+                    const int32_t *page_tokens);
+
+/* score.cu, in the order of use, for at most scratch.score_rows targets. */
+typedef struct {
+    const pl_target *targets;
+    uint32_t count;
+    pl_cuda_tally *tallies; /* [count]: this rank's, within scratch.tallies as [ranks, rank_stride] */
+    size_t rank_stride;
+    pl_score *scores;
+} pl_cuda_targets;
+/* Fills scratch.picked and scratch.target_logits (0 for another rank's token), and starts the tallies. */
+void pl_cuda_pick_targets(const pl_cuda_queue *q, const pl_cuda_targets *t, const pl_head_args *a);
+/* Adds scratch.work, as logits [count, scratch.score_tokens] of the tokens from first_token. */
+void pl_cuda_tally_tile(const pl_cuda_queue *q, const pl_cuda_targets *t, uint32_t first_token,
+                        uint32_t tokens);
+void pl_cuda_report_scores(const pl_cuda_queue *q, const pl_cuda_targets *t);
+
+/* convert.cu: to[line * line_step + i * item_step] = from[line][i]. */
+typedef struct {
+    const void *from; /* dense */
+    void *to;
+    pl_dtype from_dtype, to_dtype;
+    uint32_t lines, items;
+    size_t line_step, item_step;
+} pl_cuda_conversion;
+void pl_cuda_convert(const pl_cuda_queue *q, const pl_cuda_conversion *c);
+
+PL_END_C

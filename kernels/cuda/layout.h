@@ -1,0 +1,57 @@
+/* layout.h: how the CUDA back end arranges memory. It needs no CUDA header, since the planner links it.
+ *
+ * A matrix is dense and row-major, so that cuBLASLt and our own products read the same copy.
+ * A KV page holds a slab of keys and then a slab of values for each KV head. A slab is [PL_PAGE_TOKENS,
+ * head_stride]; in PL_INT8 its bytes are offset by 128, and a float scale for each token follows them. */
+#pragma once
+
+#include "common/base/arena.h"
+#include "common/base/batch.h"
+#include "kernels/sizes.h"
+
+PL_BEGIN_C
+
+#define PL_CUDA_STREAMED_ROWS 32 /* products of more rows go to cuBLASLt */
+#define PL_CUDA_MAX_SPLITS 128   /* blocks that share one row's context */
+#define PL_CUDA_MAX_HIDDEN 18432 /* a norm keeps its row in one block's registers */
+#define PL_CUDA_MAX_SPANS 65535  /* a grid's second dimension counts spans, or tiles of rows */
+#define PL_CUDA_MAX_ROWS 1048576
+
+PL_INLINE uint32_t pl_cuda_slab_bytes(pl_dtype kv_dtype, uint32_t head_stride) {
+    return PL_PAGE_TOKENS * (kv_dtype == PL_INT8 ? head_stride + 4 : head_stride * 2);
+}
+
+/* What is known of one row's logits after part of the vocabulary. */
+typedef struct {
+    float max, sum;    /* the log-sum-exp is max + log(sum) */
+    float chosen;      /* the logit of the token in question, or -infinity until it is met */
+    uint32_t likelier; /* tokens with a larger one */
+    float values[PL_MAX_LOGPROBS];
+    int32_t tokens[PL_MAX_LOGPROBS];
+} pl_cuda_tally;
+
+typedef struct {
+    /* Holds, for one operation at a time: a product before its epilogue, attention's partial results,
+     * samplers' adjusted logits, a tile of logits to score, or a piece of a checkpoint. */
+    void *work;
+    size_t work_bytes;
+    uint32_t partials;      /* of attention, each for one head of one row */
+    uint32_t sampler_slots; /* samplers that run at once */
+    uint32_t score_rows;    /* of a tile of logits */
+    uint32_t score_tokens;
+
+    void *blas;
+    size_t blas_bytes;
+    void *picked;           /* [max(max_spans, score_rows), hidden]: the rows that the head reads */
+    float *target_logits;   /* [score_rows] */
+    pl_cuda_tally *tallies; /* [ranks, score_rows] */
+} pl_cuda_scratch;
+
+void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scratch);
+
+/* The rows of the head's matrix. */
+static inline uint32_t pl_cuda_head_width(const pl_shape *s) {
+    return (s->vocab_count + PL_MATRIX_UNIT - 1) / PL_MATRIX_UNIT * PL_MATRIX_UNIT;
+}
+
+PL_END_C

@@ -1,0 +1,70 @@
+/* norm.cu: residual += delta + bias; out = (residual - mean) * gain / sqrt(variance + epsilon) + shift.
+ *         An RMS norm takes the mean as zero.
+ * Shapes: delta, out [R, H] in the model's type; residual [R, H] and the vectors [H] in fp32.
+ * Layout: a block for each row, which stays in registers.
+ * Bytes:  reads 6RH and writes 6RH.
+ * Bound:  memory bandwidth at large R, latency at small R.
+ * Order:  fixed by H, so a row's result does not depend on its batch. */
+#include "kernels/cuda/launch.h"
+#include "kernels/cuda/numbers.cuh"
+
+namespace {
+
+constexpr uint32_t HELD = 3; /* octets for each thread */
+constexpr uint32_t MAX_THREADS = PL_CUDA_MAX_HIDDEN / (8 * HELD);
+
+__device__ __forceinline__ uint32_t column_of(uint32_t octet) {
+    return 8 * (octet * blockDim.x + threadIdx.x);
+}
+
+/* Block-wide: the mean of term(element) over the row. */
+template <typename Term>
+__device__ __forceinline__ float mean_of(const pl_octet (&x)[HELD], uint32_t hidden, Term term) {
+    float sum = 0;
+#pragma unroll
+    for (uint32_t n = 0; n < HELD; n++) {
+        if (column_of(n) >= hidden) continue;
+#pragma unroll
+        for (float element : x[n].v) sum += term(element);
+    }
+    return pl_block_reduce(sum, pl_plus{}, PL_SHARED(float)) / (float)hidden;
+}
+
+template <typename T>
+__global__ void __launch_bounds__(MAX_THREADS, 1) norm_kernel(pl_reduce_norm_args a, uint32_t hidden) {
+    size_t row_start = (size_t)blockIdx.x * hidden;
+    /* Loads come before any store, and the gain before it is needed, so that their latencies overlap. */
+    pl_octet x[HELD] = {}, gain[HELD] = {};
+#pragma unroll
+    for (uint32_t n = 0; n < HELD; n++) {
+        uint32_t column = column_of(n);
+        if (column >= hidden) continue;
+        gain[n] = pl_load_octet(a.norm.gain + column);
+        x[n] = pl_load_octet(static_cast<const T *>(a.delta) + row_start + column);
+        if (a.bias) x[n] += pl_load_octet(a.bias + column);
+        if (!a.first) x[n] += pl_load_octet(a.residual + row_start + column);
+    }
+
+    float mean = a.kind == PL_LAYER_NORM ? mean_of(x, hidden, [](float v) { return v; }) : 0.0F;
+    float variance = mean_of(x, hidden, [mean](float v) { return (v - mean) * (v - mean); });
+    float scale = rsqrtf(variance + a.epsilon);
+
+#pragma unroll
+    for (uint32_t n = 0; n < HELD; n++) {
+        uint32_t column = column_of(n);
+        if (column >= hidden) continue;
+        pl_store_octet(a.residual + row_start + column, x[n]);
+#pragma unroll
+        for (int i = 0; i < 8; i++) x[n].v[i] = (x[n].v[i] - mean) * scale * gain[n].v[i];
+        if (a.norm.bias) x[n] += pl_load_octet(a.norm.bias + column);
+        pl_store_octet(static_cast<T *>(a.out) + row_start + column, x[n]);
+    }
+}
+
+} // namespace
+
+void pl_cuda_norm(const pl_cuda_queue *q, uint32_t rows, const pl_reduce_norm_args *a) {
+    auto kernel = PL_FOR_DTYPE(q->shape.dtype, norm_kernel);
+    uint32_t threads = pl_threads_for(pl_cover(q->shape.hidden, 8 * HELD), MAX_THREADS);
+    PL_LAUNCH(kernel, rows, threads, PL_WARP * sizeof(float), q->stream, *a, q->shape.hidden);
+}

@@ -1,0 +1,171 @@
+/* product.cu: out = epilogue(in * W' + bias) for a few rows, at the speed at which W can be read.
+ * Shapes: in [R, K]; W [N, K], row-major; N and K are multiples of 16. Summed in fp32.
+ * Layout: a block makes 16 or 32 outputs of up to 32 rows, and its warps share K. W is the tensor cores'
+ *         large operand and goes from memory straight to registers: a lane's 16 bytes serve as its part of
+ *         two fragments. That permutes K, which does no harm, since `in` is permuted alike.
+ * Bytes:  2NK from memory, once for every 32 rows. `in` comes from the caches.
+ * Bound:  memory bandwidth. Each warp has 4 to 8 KiB of W in flight.
+ * Order:  fixed by K and by whether R is over 16. */
+#include "kernels/cuda/epilogue.cuh"
+
+namespace {
+
+constexpr uint32_t MAX_WARPS = 8;
+constexpr uint32_t STEP = 32; /* the columns that four lanes load at once */
+
+template <int ROW_TILES_>
+struct tiling {
+    static constexpr int ROW_TILES = ROW_TILES_; /* of 8 rows */
+    /* Tiles of 16 outputs. With more rows, two share each load of `in`. */
+    static constexpr int OUTPUT_TILES = ROW_TILES == 1 ? 1 : 2;
+    static constexpr int STEPS = ROW_TILES <= 2 ? 4 : 2; /* loaded before any is used */
+    static constexpr uint32_t ROWS = 8 * ROW_TILES, OUTPUTS = 16 * OUTPUT_TILES;
+    static constexpr uint32_t PITCH = OUTPUTS + 4; /* of the warps' sums; spreads them over the banks */
+    static constexpr int BLOCKS = ROW_TILES == 1 ? 3 : 2; /* on a multiprocessor */
+    using sums = float[OUTPUT_TILES][ROW_TILES][4];
+};
+
+/* This warp's share of K. Rows and outputs past the end repeat the last, and are dropped later. */
+template <typename T, typename Tile>
+__device__ __forceinline__ void multiply(const pl_cuda_product &p, typename Tile::sums &sums) {
+    uint32_t g = pl_lane() / 4, t = pl_lane() % 4;
+    const T *weights[2 * Tile::OUTPUT_TILES], *in[Tile::ROW_TILES];
+#pragma unroll
+    for (int i = 0; i < 2 * Tile::OUTPUT_TILES; i++)
+        weights[i] = static_cast<const T *>(p.weights) +
+                     (size_t)min(blockIdx.x * Tile::OUTPUTS + 8 * i + g, p.outputs - 1) * p.depth;
+#pragma unroll
+    for (int r = 0; r < Tile::ROW_TILES; r++)
+        in[r] = static_cast<const T *>(p.in) +
+                (size_t)min(blockIdx.y * Tile::ROWS + 8 * r + g, p.rows - 1) * p.depth;
+
+    constexpr uint32_t RUN = Tile::STEPS * STEP;
+#pragma unroll 1
+    for (uint32_t first = pl_warp() * RUN; first < p.depth; first += blockDim.x / PL_WARP * RUN) {
+        uint4 w[Tile::STEPS][2 * Tile::OUTPUT_TILES] = {}, x[Tile::STEPS][Tile::ROW_TILES] = {};
+#pragma unroll
+        for (int s = 0; s < Tile::STEPS; s++) {
+            uint32_t column = first + s * STEP + 8 * t;
+            if (column >= p.depth) continue;
+#pragma unroll
+            for (int i = 0; i < 2 * Tile::OUTPUT_TILES; i++) w[s][i] = pl_load_streaming(weights[i] + column);
+#pragma unroll
+            for (int r = 0; r < Tile::ROW_TILES; r++)
+                x[s][r] = __ldg(reinterpret_cast<const uint4 *>(in[r] + column));
+        }
+#pragma unroll
+        for (int s = 0; s < Tile::STEPS; s++) {
+#pragma unroll
+            for (int o = 0; o < Tile::OUTPUT_TILES; o++) {
+                const uint4 &top = w[s][2 * o], &bottom = w[s][2 * o + 1];
+                const uint32_t early[4] = {top.x, bottom.x, top.y, bottom.y};
+                const uint32_t late[4] = {top.z, bottom.z, top.w, bottom.w};
+#pragma unroll
+                for (int r = 0; r < Tile::ROW_TILES; r++) {
+                    pl_mma<T>(sums[o][r], early, x[s][r].x, x[s][r].y);
+                    pl_mma<T>(sums[o][r], late, x[s][r].z, x[s][r].w);
+                }
+            }
+        }
+    }
+}
+
+template <typename T, typename Tile>
+__global__ void __launch_bounds__(MAX_WARPS *PL_WARP, Tile::BLOCKS) product_kernel(pl_cuda_product p) {
+    typename Tile::sums sums = {};
+    multiply<T, Tile>(p, sums);
+
+    float *shared = PL_SHARED(float); /* [warps, ROWS, PITCH] */
+    float *mine = shared + ((pl_warp() * Tile::ROWS + pl_lane() % 4 * 2) * Tile::PITCH + pl_lane() / 4);
+#pragma unroll
+    for (int o = 0; o < Tile::OUTPUT_TILES; o++)
+#pragma unroll
+        for (int r = 0; r < Tile::ROW_TILES; r++)
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                mine[(8 * r + i % 2) * Tile::PITCH + 16 * o + i / 2 * 8] = sums[o][r][i];
+    __syncthreads();
+
+    for (uint32_t i = 8 * threadIdx.x; i < Tile::ROWS * Tile::OUTPUTS; i += 8 * blockDim.x) {
+        uint32_t r = i / Tile::OUTPUTS, o = i % Tile::OUTPUTS;
+        uint32_t row = blockIdx.y * Tile::ROWS + r, output = blockIdx.x * Tile::OUTPUTS + o;
+        if (row >= p.rows || output >= p.outputs) continue;
+        pl_octet total = {};
+        for (uint32_t warp = 0; warp < blockDim.x / PL_WARP; warp++)
+            total += pl_load_octet(shared + ((warp * Tile::ROWS + r) * Tile::PITCH + o));
+        pl_apply_epilogue<T>(p, row, output, total);
+    }
+}
+
+template <typename Tile>
+void launch_product(const pl_cuda_queue *q, const pl_cuda_product *p) {
+    auto kernel =
+        q->shape.dtype == PL_BF16 ? product_kernel<__nv_bfloat16, Tile> : product_kernel<__half, Tile>;
+    uint32_t warps = PL_MIN(pl_cover(p->depth, Tile::STEPS * STEP), MAX_WARPS);
+    dim3 grid(pl_cover(p->outputs, Tile::OUTPUTS), pl_cover(p->rows, Tile::ROWS));
+    PL_LAUNCH(kernel, grid, warps * PL_WARP, sizeof(float) * warps * Tile::ROWS * Tile::PITCH, q->stream, *p);
+}
+
+/* Blocks are [row, part of the row], and a thread takes eight outputs. */
+template <typename T>
+__global__ void epilogue_kernel(pl_cuda_product p, const void *sums) {
+    size_t row = blockIdx.x;
+    uint32_t output = 8 * (blockIdx.y * blockDim.x + threadIdx.x);
+    if (output >= p.outputs) return;
+    pl_octet o = p.epilogue == PL_CUDA_STORE_LOGITS
+                     ? pl_load_octet(static_cast<const float *>(sums) + row * p.out_stride + output)
+                     : pl_load_octet(static_cast<const T *>(sums) + row * p.outputs + output);
+    pl_apply_epilogue<T>(p, blockIdx.x, output, o);
+}
+
+/* PL_CUDA_CACHE for an 8-bit cache. A scale needs the whole head, so here a warp takes one. */
+template <typename T>
+__global__ void quantise_kernel(pl_cuda_product p, const void *sums) {
+    uint32_t row = blockIdx.x, head = (blockIdx.y * blockDim.x + threadIdx.x) / PL_WARP;
+    if (head >= p.cache.heads + 2 * p.cache.kv_heads) return;
+    uint32_t element = 8 * pl_lane(), output = head * p.cache.head_stride + element;
+    bool live = element < p.cache.head_stride;
+    pl_octet o = {};
+    if (live) o = pl_load_octet(static_cast<const T *>(sums) + (size_t)row * p.outputs + output);
+    if (head < p.cache.heads) {
+        if (live) pl_apply_epilogue<T>(p, row, output, o);
+        return;
+    }
+    if (live && p.bias) o += pl_load_octet(p.bias + output);
+    pl_rotate(p, row, head, element, o);
+
+    uint32_t largest = 0; /* compared as bits, so that a NaN reaches the scale */
+#pragma unroll
+    for (float x : o.v) largest = max(largest, __float_as_uint(fabsf(x)));
+    float scale = __uint_as_float(pl_warp_reduce(largest, pl_larger{})) / 127.0F;
+
+    pl_row place = p.cache.rows[row];
+    uint32_t slot = place.position % PL_PAGE_TOKENS;
+    char *slab = pl_slab_of(p, place.page, head, PL_INT8);
+    if (live)
+        *reinterpret_cast<uint2 *>(slab + (slot * p.cache.head_stride + element)) = pl_quantise(o, scale);
+    if (element == 0) *reinterpret_cast<float *>(slab + pl_scale_offset(p.cache.head_stride, slot)) = scale;
+}
+
+} // namespace
+
+void pl_cuda_stream_product(const pl_cuda_queue *q, const pl_cuda_product *p) {
+    if (p->rows <= tiling<1>::ROWS) {
+        launch_product<tiling<1>>(q, p);
+    } else if (p->rows <= tiling<2>::ROWS) {
+        launch_product<tiling<2>>(q, p);
+    } else {
+        launch_product<tiling<PL_CUDA_STREAMED_ROWS / 8>>(q, p);
+    }
+}
+
+void pl_cuda_finish_product(const pl_cuda_queue *q, const pl_cuda_product *p, const void *sums) {
+    const pl_shape *s = &q->shape;
+    bool quantised = p->epilogue == PL_CUDA_CACHE && s->kv_dtype == PL_INT8;
+    auto kernel =
+        quantised ? PL_FOR_DTYPE(s->dtype, quantise_kernel) : PL_FOR_DTYPE(s->dtype, epilogue_kernel);
+    uint32_t row_threads = quantised ? p->outputs / s->head_stride * PL_WARP : p->outputs / 8;
+    uint32_t threads = pl_threads_for(row_threads, 256);
+    dim3 grid(p->rows, pl_cover(row_threads, threads));
+    PL_LAUNCH(kernel, grid, threads, 0, q->stream, *p, sums);
+}

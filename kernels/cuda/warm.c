@@ -1,0 +1,222 @@
+/* warm.c: the driver loads a kernel when it is first launched, and cuBLASLt and NCCL allocate when they first
+ * meet a size. So every kernel, planned product and size of collective runs once here, before free memory is
+ * measured. All matrices are one region of zeros, so the block is smaller than the model's own. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/base/random.h"
+#include "common/base/size.h"
+#include "kernels/cuda/device.h"
+
+static const pl_ops *const op = &pl_backend;
+
+/* The trial step has a span of one row and a span of two, and claims a context that has to be split. */
+enum { TRIAL_ROWS = 3, TRIAL_CONTEXT = 4096, GATHERED_TEST_BYTES = 64 };
+static const pl_batch_size trial_size = {TRIAL_ROWS, 2, 2, 1, 0, 1};
+
+typedef struct {
+    void *scratch;
+    void *zeros; /* only read */
+    void *out;   /* holds any result that scratch.work does not */
+    size_t out_bytes;
+    pl_batch batch;
+    pl_kv kv;
+    int32_t *page_tokens;
+    float *residual;
+} trial;
+
+static size_t values_bytes(const pl_shape *s, uint32_t rows, uint32_t cols) {
+    return pl_cuda_sizes.matrix_bytes(s->dtype, rows, cols);
+}
+
+static size_t logits_bytes(const pl_shape *s, uint32_t samplers) {
+    return pl_cuda_sizes.matrix_bytes(PL_F32, samplers, s->vocab_stride);
+}
+
+static void lay_out(const pl_device *d, pl_arena *a, trial *t) {
+    const pl_shape *s = &d->queue.shape;
+    size_t least = values_bytes(s, PL_CUDA_STREAMED_ROWS, PL_MAX(s->hidden, pl_qkv_width(s)));
+    size_t zero_bytes = PL_MAX(least, pl_mul(s->ranks, logits_bytes(s, 1)));
+    for (const pl_cuda_plan *plan = d->blas.plans; plan < d->blas.plans + d->blas.plan_count; plan++)
+        zero_bytes = PL_MAX(zero_bytes,
+                            values_bytes(s, PL_MAX(plan->gemm.rows, plan->gemm.outputs), plan->gemm.depth));
+    t->out_bytes = PL_MAX(least, (size_t)PL_MAX_RANKS * GATHERED_TEST_BYTES);
+    t->out_bytes = PL_MAX(t->out_bytes, values_bytes(s, s->max_rows, s->hidden));
+    t->out_bytes = PL_MAX(t->out_bytes, pl_mul(s->ranks, logits_bytes(s, s->max_spans)));
+
+    t->scratch = pl_take(a, 1, pl_cuda_sizes.scratch_bytes(s));
+    t->zeros = pl_take(a, 1, zero_bytes);
+    t->out = pl_take(a, 1, t->out_bytes);
+    pl_batch_carve(a, &trial_size, &t->batch);
+    t->kv = (pl_kv){pl_take(a, 2, pl_cuda_sizes.page_bytes(s)), 2};
+    t->page_tokens = pl_take(a, 2, PL_PAGE_TOKENS * sizeof(int32_t));
+    t->residual = pl_take(a, TRIAL_ROWS, s->hidden * sizeof(float));
+}
+
+static void upload_step(pl_device *d, pl_batch *b) {
+    static const pl_row rows[TRIAL_ROWS] = {{.page = 0}, {.page = 1}, {.position = 1, .page = 1}};
+    static const pl_span spans[] = {{.row_count = 1}, {.first_row = 1, .row_count = 2, .first_page = 1}};
+    static const uint32_t pages[] = {0, 1};
+    static const pl_sampler greedy = {.top_p = 1, .repetition_penalty = 1, .logprobs = -1};
+    b->header =
+        (pl_batch_header){trial_size, .single_spans = 1, .longest_span = 2, .longest_context = TRIAL_CONTEXT};
+    op->upload(d, b->rows, rows, sizeof rows);
+    op->upload(d, b->spans, spans, sizeof spans);
+    op->upload(d, b->pages, pages, sizeof pages);
+    op->upload(d, b->samplers, &greedy, sizeof greedy);
+}
+
+static void launch_products(const pl_cuda_queue *q, const trial *t) {
+    const pl_shape *s = &q->shape;
+    pl_cuda_product p = {.in = t->zeros,
+                         .weights = t->zeros,
+                         .outputs = PL_MATRIX_UNIT,
+                         .depth = PL_MATRIX_UNIT,
+                         .epilogue = PL_CUDA_STORE,
+                         .out = t->out,
+                         .out_stride = PL_MATRIX_UNIT};
+    for (p.rows = 8; p.rows <= PL_CUDA_STREAMED_ROWS; p.rows += 8) pl_cuda_stream_product(q, &p);
+    p.rows = TRIAL_ROWS;
+    pl_cuda_finish_product(q, &p, t->zeros);
+    if (s->heads == 0) return;
+    p.epilogue = PL_CUDA_CACHE;
+    p.outputs = pl_qkv_width(s);
+    p.out_stride = pl_query_width(s);
+    p.cache =
+        (pl_cuda_cache_write){t->batch.rows, NULL, 0, s->heads, s->kv_heads, s->head_stride, t->kv.pages};
+    pl_cuda_finish_product(q, &p, t->zeros);
+}
+
+static void launch_kernels(pl_device *d, const trial *t) {
+    const pl_cuda_queue *q = &d->queue;
+    const pl_batch *b = &t->batch;
+    pl_matrix matrix = {t->zeros, q->shape.dtype, PL_MATRIX_UNIT, q->shape.hidden};
+    pl_cuda_embed(q, b, &(pl_embed_args){.tokens = matrix, .page_tokens = t->page_tokens, .out = t->out});
+    pl_cuda_angles(q, b, &(pl_angles_args){t->zeros, 1, t->out});
+    pl_cuda_norm(
+        q, TRIAL_ROWS,
+        &(pl_reduce_norm_args){
+            .delta = t->zeros, .residual = t->residual, .epsilon = 1, .norm = {t->zeros}, .out = t->out});
+    launch_products(q, t);
+    if (q->shape.heads > 0) pl_cuda_attend(q, b, &(pl_attend_args){t->zeros, t->kv, 1, t->out});
+    pl_cuda_pick_samplers(q, b, t->zeros);
+    pl_cuda_sample(q, b, t->zeros, t->page_tokens);
+
+    pl_cuda_targets targets = {b->targets, 1, q->scratch.tallies, 0, b->scored};
+    pl_cuda_pick_targets(q, &targets, &(pl_head_args){t->zeros, {matrix, NULL}});
+    pl_cuda_tally_tile(q, &targets, 0, 0);
+    pl_cuda_report_scores(q, &targets);
+    pl_cuda_check(cudaGetLastError(), "starting each kernel", &d->failure);
+
+    /* A strided copy, which the driver may do with a kernel of its own, and a conversion. */
+    static const float corner[4] = {0};
+    matrix.data = t->out;
+    op->place_matrix(d, &matrix, &(pl_piece){corner, PL_F32, 2, 1, .rows = 2, .cols = 1, .row_step = 1});
+}
+
+static void run_plans(pl_device *d, const trial *t) {
+    const pl_cuda_scratch *scratch = &d->queue.scratch;
+    pl_cuda_operands operands = {t->zeros, t->zeros,
+                                 t->out_bytes > scratch->work_bytes ? t->out : scratch->work, scratch->blas};
+    for (size_t i = 0; i < d->blas.plan_count && pl_cuda_healthy(d); i++)
+        if (d->blas.plans[i].offered)
+            pl_cuda_blas_run(&d->blas, &d->blas.plans[i], &operands, d->queue.stream, &d->failure);
+}
+
+/* A copy to pageable memory blocks, so the collective must be over before it is asked for. */
+static bool fetch(pl_device *d, void *host_to, const void *from, size_t bytes) {
+    if (!pl_cuda_healthy(d) || !pl_cuda_group_drain(&d->group, &d->failure)) return false;
+    op->download(d, host_to, from, bytes);
+    return pl_cuda_healthy(d) && pl_cuda_group_drain(&d->group, &d->failure);
+}
+
+/* Small enough that any number of ranks' sum is exact in bfloat16. */
+static uint8_t test_value(uint32_t rank, uint32_t index) {
+    return (uint8_t)(pl_random_at(rank, index) % 4);
+}
+
+/* Checks the first row of an all-reduce. */
+static bool test_sum(pl_device *d, const trial *t, uint32_t rows, void *host_row) {
+    const pl_shape *s = &d->queue.shape;
+    size_t row_bytes = values_bytes(s, 1, s->hidden);
+    for (uint32_t i = 0; i < s->hidden; i++)
+        pl_dtype_store(host_row, s->dtype, i, test_value(d->group.rank, i));
+    op->upload(d, t->out, host_row, row_bytes);
+    if (!pl_cuda_healthy(d) ||
+        !pl_cuda_group_sum(&d->group, t->out, (size_t)rows * s->hidden, s->dtype, &d->failure) ||
+        !fetch(d, host_row, t->out, row_bytes))
+        return false;
+    for (uint32_t i = 0; i < s->hidden; i++) {
+        uint32_t sum = 0;
+        for (uint32_t rank = 0; rank < s->ranks; rank++) sum += test_value(rank, i);
+        if (pl_dtype_load(host_row, s->dtype, i) != (float)sum)
+            return pl_cuda_group_blame(&d->group, "got a wrong sum in a test of their collectives",
+                                       &d->failure);
+    }
+    return true;
+}
+
+static bool test_gather(pl_device *d, const trial *t) {
+    const pl_cuda_group *g = &d->group;
+    uint8_t parts[PL_MAX_RANKS][GATHERED_TEST_BYTES] = {0};
+    size_t bytes = g->ranks * sizeof parts[0];
+    for (uint32_t i = 0; i < GATHERED_TEST_BYTES; i++) parts[g->rank][i] = test_value(g->rank, i);
+    op->upload(d, t->out, parts, bytes);
+    if (!pl_cuda_healthy(d) || !pl_cuda_group_gather(g, t->out, sizeof parts[0], &d->failure) ||
+        !fetch(d, parts, t->out, bytes))
+        return false;
+    for (uint32_t rank = 0; rank < g->ranks; rank++) {
+        for (uint32_t i = 0; i < GATHERED_TEST_BYTES; i++) {
+            if (parts[rank][i] == test_value(rank, i)) continue;
+            char what[128];
+            snprintf(what, sizeof what,
+                     "failed a test of their collectives: rank %u got wrong bytes from rank %u", g->rank,
+                     rank);
+            return pl_cuda_group_blame(g, what, &d->failure);
+        }
+    }
+    return true;
+}
+
+static bool run_collectives(pl_device *d, const trial *t) {
+    const pl_shape *s = &d->queue.shape;
+    const pl_cuda_scratch *scratch = &d->queue.scratch;
+    const pl_cuda_group *g = &d->group;
+    pl_status *st = &d->failure;
+    void *host_row = malloc(values_bytes(s, 1, s->hidden));
+    bool ok = host_row ? test_gather(d, t) : pl_fail_memory(st);
+    for (uint32_t rows = 1; rows != 0 && ok; rows = pl_cuda_next_bucket(rows, s->max_rows))
+        ok = test_sum(d, t, rows, host_row);
+    free(host_row);
+    /* The logits' layout fixes their size, so a step may also gather one between two of these. */
+    for (uint32_t rows = 1; rows != 0 && ok; rows = pl_cuda_next_bucket(rows, s->max_spans))
+        ok = pl_cuda_group_gather(g, t->out, logits_bytes(s, rows), st);
+    for (uint32_t rows = 1; rows != 0 && ok; rows = pl_cuda_next_bucket(rows, scratch->score_rows))
+        ok = pl_cuda_group_sum(g, scratch->target_logits, rows, PL_F32, st) &&
+             pl_cuda_group_gather(g, scratch->tallies, rows * sizeof(pl_cuda_tally), st);
+    return ok && pl_cuda_group_drain(g, st);
+}
+
+bool pl_cuda_op_warm(pl_device *d, pl_status *st) {
+    trial t;
+    pl_arena count = {0};
+    lay_out(d, &count, &t);
+    pl_arena block = {.base = op->allocate(d, count.used, st), .size = count.used};
+    if (!block.base) return pl_while(st, "warming up");
+    op->fill(d, block.base, 0, block.size);
+    if (!op->finish(d, st)) return false;
+    lay_out(d, &block, &t);
+    op->bind(d, t.scratch);
+
+    upload_step(d, &t.batch);
+    if (pl_cuda_healthy(d)) launch_kernels(d, &t);
+    run_plans(d, &t);
+    /* After a failure the block is left for `close`: freeing it would wait for a collective that is stuck. */
+    if (!op->finish(d, st)) return false;
+    if (d->group.ranks > 1 && !run_collectives(d, &t)) return pl_cuda_report(d, st);
+
+    pl_arena_forget(block.base, block.size);
+    op->bind(d, NULL);
+    d->block = NULL;
+    return pl_cuda_check(cudaFree(block.base), "freeing memory", st);
+}
