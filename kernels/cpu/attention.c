@@ -3,8 +3,8 @@
  *        weighted values are both the tile kernel's products, since pages are panels.
  * Bytes: K and V once for each such piece, which is once in decode.
  * Order: a context is cut into segments at fixed positions. Each has a softmax of its own, and they are
- * merged first to last. A segment's result depends on nothing before it, so threads can share out one long
- *        context and still give the bits that one thread would. */
+ *        merged first to last. A segment's result depends on nothing before it, so threads can share out
+ *        one long context and still give the bits that one thread would. */
 #include <math.h>
 #include <string.h>
 
@@ -32,6 +32,8 @@ typedef struct {
     uint32_t context; /* tokens that the last row sees */
     const char *head; /* its part of page 0 */
     char *desk;
+    const pl_attention_piece *next; /* that this thread will probably take, and its KV head */
+    uint32_t next_kv_head;
     size_t chunk_bytes;
 } pass;
 
@@ -78,14 +80,17 @@ static float *packed_query(const pass *p, size_t query) {
     return (float *)(p->desk + p->d->scratch.desk.queries) + query * p->d->shape.head_stride;
 }
 
-static pass begin_pass(const attend_job *j, pl_attention_piece piece, uint32_t kv_head, uint32_t thread) {
+/* Item i of a job is piece i % count, for KV head i / count. `piece` is that piece, or one of its rows. */
+static pass begin_pass(const attend_job *j, pl_attention_piece piece, uint32_t item, uint32_t thread) {
     const pl_device *d = j->d;
     pl_dtype dtype = d->shape.kv_dtype;
-    pass p = {d, j->args, piece, kv_head, .group = pl_head_group(&d->shape)};
+    pass p = {d, j->args, piece, item / j->count, .group = pl_head_group(&d->shape)};
+    p.next = &j->pieces[(item + 1) % j->count];
+    p.next_kv_head = (item + 1) / j->count;
     p.queries = piece.rows * p.group;
-    p.tile_rows = pl_tile_height(d->simd, p.queries);
+    p.tile_rows = pl_even_part(p.queries, d->simd->tile_rows);
     p.context = piece.first_position + piece.rows;
-    p.head = (const char *)j->args->kv.pages + kv_head * d->page.head_bytes;
+    p.head = (const char *)j->args->kv.pages + p.kv_head * d->page.head_bytes;
     p.desk = pl_desk_of(d, thread);
     p.chunk_bytes = pl_chunk_bytes(dtype);
     for (uint32_t first = 0; first < p.queries; first += p.tile_rows) {
@@ -116,17 +121,29 @@ static void hide_unwritten_values(const pass *p, segment *s, uint32_t written) {
     *last = (uintptr_t)copy - (uintptr_t)p->head;
 }
 
+/* Finds the keys to prefetch, which are the next piece's once this one's last segment has begun. */
+static void look_ahead(const pass *p, uint32_t index, segment *s) {
+    bool last = s->first_position + PL_SEGMENT_TOKENS >= p->context;
+    const pl_attention_piece *piece = last ? p->next : &p->piece;
+    size_t head_shift = last ? ((size_t)p->next_kv_head - p->kv_head) * p->d->page.head_bytes : 0;
+    uint32_t first_page = (last ? piece->segment : index + 1) * SEGMENT_PAGES;
+    uint32_t last_page = (piece->first_position + piece->rows - 1) / PL_PAGE_TOKENS;
+    for (uint32_t i = 0; i < s->pages; i++)
+        s->next_keys[i] =
+            piece->pages[PL_MIN(first_page + i, last_page)] * p->d->page.page_bytes + head_shift;
+}
+
 static void find_segment(const pass *p, uint32_t index, segment *s) {
     const pl_page_layout *page = &p->d->page;
     s->first_position = index * PL_SEGMENT_TOKENS;
     uint32_t tokens = PL_MIN(PL_SEGMENT_TOKENS, p->context - s->first_position);
     s->pages = (uint32_t)pl_ceil_div(tokens, PL_PAGE_TOKENS);
-    uint32_t last_page = (p->context - 1) / PL_PAGE_TOKENS;
-    for (uint32_t i = 0, at = index * SEGMENT_PAGES; i < s->pages; i++, at++) {
-        s->keys[i] = p->piece.pages[at] * page->page_bytes;
+    PL_ASSERT(s->pages > 0);
+    for (uint32_t i = 0; i < s->pages; i++) {
+        s->keys[i] = p->piece.pages[index * SEGMENT_PAGES + i] * page->page_bytes;
         s->values[i] = s->keys[i] + page->values_offset;
-        s->next_keys[i] = p->piece.pages[PL_MIN(at + SEGMENT_PAGES, last_page)] * page->page_bytes;
     }
+    look_ahead(p, index, s);
     if (p->d->shape.kv_dtype == PL_INT8) {
         gather_scales(p, s, tokens);
     } else if (tokens % PL_PAGE_TOKENS != 0) {
@@ -139,13 +156,18 @@ static uint32_t visible_tokens(const pass *p, const segment *s, uint32_t query) 
     return (uint32_t)PL_MIN(PL_SEGMENT_TOKENS, pl_sub(seen, s->first_position));
 }
 
+/* Only a segment's first tile prefetches. */
+static size_t ahead_bytes(const pass *p, uint32_t first_query) {
+    return first_query == 0 ? p->chunk_bytes : 0;
+}
+
 /* Prefetches the values meanwhile. */
 static void score_keys(const pass *p, const segment *s, pl_tile_kernel kernel, uint32_t first_query,
                        uint32_t pages) {
     const pl_device *d = p->d;
     pl_tile t = {.in = packed_query(p, first_query),
                  .weights.chunk_bytes = p->chunk_bytes,
-                 .ahead.chunk_bytes = p->chunk_bytes,
+                 .ahead.chunk_bytes = ahead_bytes(p, first_query),
                  .chunks = d->shape.head_stride / PL_CHUNK,
                  .sums_stride = PL_SEGMENT_TOKENS};
     for (uint32_t first = 0; first < pages; first += kernel.panels) {
@@ -161,12 +183,12 @@ static void score_keys(const pass *p, const segment *s, pl_tile_kernel kernel, u
 }
 
 /* Prefetches the next segment's keys meanwhile. */
-static void sum_values(const pass *p, const segment *s, pl_tile_kernel kernel, uint32_t pages,
-                       float *partials) {
+static void sum_values(const pass *p, const segment *s, pl_tile_kernel kernel, uint32_t first_query,
+                       uint32_t pages, float *partials) {
     const pl_device *d = p->d;
     pl_tile t = {.in = (const float *)(p->desk + d->scratch.desk.weights),
                  .weights.offsets = s->values,
-                 .ahead = {.chunk_bytes = p->chunk_bytes, .offsets = s->next_keys},
+                 .ahead = {.chunk_bytes = ahead_bytes(p, first_query), .offsets = s->next_keys},
                  .chunks = pages,
                  .sums_stride = pl_partial_floats(&d->shape)};
     for (uint32_t first = 0, panels = d->shape.head_stride / PL_PANEL; first < panels;
@@ -199,14 +221,14 @@ static void attend_tile(const pass *p, const segment *s, uint32_t first_query, u
         if (dtype == PL_INT8) d->simd->multiply(scores, scores, s->scales[1], padded);
         d->simd->pack((float *)(p->desk + d->scratch.desk.weights), rows, r, scores, padded);
     }
-    sum_values(p, s, kernel, pages, partials);
+    sum_values(p, s, kernel, first_query, pages, partials);
 }
 
 /* Returns whether the results are free of NaN. */
-static bool attend_piece(const attend_job *j, pl_attention_piece piece, uint32_t kv_head, uint32_t thread) {
+static bool attend_piece(const attend_job *j, pl_attention_piece piece, uint32_t item, uint32_t thread) {
     const pl_device *d = j->d;
     size_t stride = pl_partial_floats(&d->shape);
-    pass p = begin_pass(j, piece, kv_head, thread);
+    pass p = begin_pass(j, piece, item, thread);
     float *running = (float *)(p.desk + d->scratch.desk.running);
     float *fresh = (float *)(p.desk + d->scratch.desk.fresh);
     for (uint32_t index = 0; index * (size_t)PL_SEGMENT_TOKENS < p.context; index++) {
@@ -232,11 +254,11 @@ static bool attend_piece(const attend_job *j, pl_attention_piece piece, uint32_t
 static void attend_whole(const void *job, uint32_t item, uint32_t thread) {
     const attend_job *j = job;
     pl_attention_piece piece = j->pieces[item % j->count];
-    if (attend_piece(j, piece, item / j->count, thread)) return;
+    if (attend_piece(j, piece, item, thread)) return;
     /* A later row's NaN may have reached earlier rows through a weight of zero. Alone, they never read it. */
     for (uint32_t r = 0; r < piece.rows; r++) {
         pl_attention_piece row = {piece.pages, piece.first_row + r, 1, piece.first_position + r, 0};
-        attend_piece(j, row, item / j->count, thread);
+        attend_piece(j, row, item, thread);
     }
 }
 
@@ -246,7 +268,7 @@ static float *wave_partial(const pl_device *d, size_t piece, size_t head) {
 
 static void attend_segment(const void *job, uint32_t item, uint32_t thread) {
     const attend_job *j = job;
-    pass p = begin_pass(j, j->pieces[item % j->count], item / j->count, thread);
+    pass p = begin_pass(j, j->pieces[item % j->count], item, thread);
     segment s;
     find_segment(&p, p.piece.segment, &s);
     for (uint32_t first = 0; first < p.queries; first += p.tile_rows)
@@ -285,12 +307,13 @@ static size_t fair_share(const pl_device *d, const pl_batch *b) {
 }
 
 void pl_cpu_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a) {
-    if (d->shape.heads == 0) return;
+    uint32_t group = pl_head_group(&d->shape);
+    if (group == 0) return;
     pl_attention_piece segments[PL_WAVE_SEGMENTS];
     attend_job whole = {d, a, d->scratch.pieces, 0};
     attend_job wave = {d, a, segments, 0};
     size_t share = fair_share(d, b);
-    size_t roomy = PL_ATTENTION_QUERIES / pl_head_group(&d->shape);
+    size_t roomy = PL_ATTENTION_QUERIES / group;
     for (const pl_span *s = b->spans; s < b->spans + b->header.count.spans; s++) {
         size_t context = (size_t)s->first_position + s->row_count;
         uint32_t most_rows = (uint32_t)PL_MAX(1, PL_MIN(roomy, share / context));

@@ -7,6 +7,7 @@
 #include "common/base/wait.h"
 #include "kernels/sizes.h"
 
+#define PL_PRODUCT_SLAB 32768   /* floats in the widened weights that a thread works on */
 #define PL_PRODUCT_SUMS 32768   /* floats in the block of sums that a thread works on */
 #define PL_SEGMENT_TOKENS 256   /* attention takes a context in segments of this length */
 #define PL_ATTENTION_QUERIES 96 /* that share one pass over a KV head, unless its group is larger */

@@ -1,9 +1,10 @@
 /* product.c: out = in * W'.
  * Blocks: a thread takes a block of rows and outputs, and crosses W's columns in slabs. Each tile of rows
  *         passes over the slab, which stays in the cache, and prefetches its share of the next slab, so that
- *         memory is read at an even pace however many rows there are.
+ *         memory is read at an even pace however many rows there are. For many rows a slab is first widened
+ *         to fp32, because a conversion in the tile takes a multiplier's turn.
  * Bytes:  W once for every block of rows, which is once in decode.
- * Order:  a sum pauses between slabs and resumes exactly, so none of these sizes changes a bit. */
+ * Order:  widening is exact, and a sum pauses between slabs and resumes exactly, so no size changes a bit. */
 #include "kernels/cpu/product.h"
 
 #include <string.h>
@@ -12,17 +13,16 @@
 #include "kernels/cpu/panels.h"
 
 enum {
-    FEW_ROWS = 32, /* up to here memory is the limit, and a slab should fit the L1 cache */
-    FEW_ROWS_OUTPUTS = 64,
-    FEW_ROWS_SLAB_BYTES = 2048, /* of each panel */
-    MANY_ROWS_OUTPUTS = 128,
-    MANY_ROWS_SLAB_BYTES = 16384,
+    BLOCK_OUTPUTS = PL_TILE_PANELS * PL_PANEL,
+    MANY_ROWS = 96,         /* from here on, widening pays */
+    TILE_SLAB_BYTES = 2048, /* of each panel for each tile, so prefetching leads by about the same time */
+    MOST_SLAB_BYTES = 16384,
     BLOCKS_PER_THREAD = 16, /* enough that threads finish together */
-    LEAST_BLOCK_TILES = 4,
+    LEAST_BLOCK_ROWS = 64,  /* that repay reading W again */
 };
 
-uint32_t pl_tile_height(const pl_simd *simd, uint32_t rows) {
-    return (uint32_t)pl_ceil_div(rows, pl_ceil_div(rows, simd->tile_rows));
+uint32_t pl_even_part(size_t count, size_t most) {
+    return (uint32_t)pl_ceil_div(count, pl_ceil_div(count, most));
 }
 
 typedef struct {
@@ -49,7 +49,8 @@ static void pack_tile(const void *job, uint32_t item, uint32_t thread) {
 pl_inputs pl_pack_inputs(pl_device *d, const float *from, const uint32_t *chosen, uint32_t rows,
                          const pl_matrix *matrix) {
     if (rows == 0 || !matrix->data) return (pl_inputs){0};
-    pl_inputs in = {d->scratch.packed, rows, pl_tile_height(d->simd, rows)};
+    pl_inputs in = {d->scratch.packed, rows,
+                    pl_even_part(rows, rows >= MANY_ROWS ? d->simd->fastest_rows : d->simd->tile_rows)};
     pl_pool_run(d->pool, (uint32_t)pl_ceil_div(rows, in.tile_rows), pack_tile,
                 &(pack_job){d, &in, matrix, from, chosen});
     return in;
@@ -62,6 +63,7 @@ typedef struct {
     uint32_t block_outputs, block_rows, row_blocks;
     uint32_t chunks, slab_chunks;
     size_t chunk_bytes, panel_bytes;
+    bool widens;
 } product_job;
 
 typedef struct {
@@ -73,23 +75,37 @@ typedef struct {
 /* The chunks of a block's panels that are in the cache together. */
 typedef struct {
     uint32_t first_chunk, chunks;
-    uintptr_t start, next_start; /* in the first panel, of this slab and of the thread's next */
+    pl_dtype dtype;
+    const char *start; /* in the first panel */
+    size_t panel_bytes;
+    uintptr_t next_start; /* of the thread's next slab, in the matrix */
 } slab;
 
+static void widen_slab(const product_job *j, const block *b, slab *s) {
+    float *wide = b->sums + PL_PRODUCT_SUMS;
+    size_t panel_floats = (size_t)s->chunks * PL_CHUNK * PL_PANEL;
+    for (size_t p = 0; p < b->outputs / PL_PANEL; p++)
+        j->d->simd->widen_chunks(wide + p * panel_floats, s->start + p * s->panel_bytes, s->dtype, s->chunks);
+    s->dtype = PL_F32;
+    s->start = (const char *)wide;
+    s->panel_bytes = panel_floats * sizeof *wide;
+}
+
+/* The tile of a block that starts at `first_row`, times all of the slab's panels. */
 static void multiply_tile(const product_job *j, const block *b, const slab *s, uint32_t first_row,
-                          uint32_t rows, pl_tile *t, size_t ahead_offset) {
-    const pl_matrix *m = &j->product->weights.matrix;
-    pl_tile_kernel kernel = j->d->simd->tile_kernel(m->dtype, rows);
-    size_t inputs_before =
-        (size_t)(b->first_row + first_row) * m->cols + (size_t)s->first_chunk * PL_CHUNK * rows;
-    t->in = j->in->tiles + inputs_before;
+                          uint32_t rows, pl_tile *t) {
+    pl_tile_kernel kernel = j->d->simd->tile_kernel(s->dtype, rows);
+    uintptr_t ahead =
+        s->next_start + (size_t)(first_row / j->in->tile_rows) * s->chunks * t->ahead.chunk_bytes;
+    t->in = j->in->tiles +
+            ((size_t)(b->first_row + first_row) * j->chunks + (size_t)s->first_chunk * rows) * PL_CHUNK;
     for (uint32_t first = 0, panels = b->outputs / PL_PANEL; first < panels; first += kernel.panels) {
         t->panels = PL_MIN(kernel.panels, panels - first);
         t->sums = b->sums + (size_t)first_row * j->block_outputs + (size_t)first * PL_PANEL;
         for (uint32_t p = 0; p < kernel.panels; p++) {
-            size_t offset = PL_MIN(first + p, panels - 1) * j->panel_bytes;
-            t->weights.panels[p] = s->start + offset;
-            t->ahead.panels[p] = s->next_start + offset + ahead_offset;
+            size_t panel = PL_MIN(first + p, panels - 1);
+            t->weights.panels[p] = (uintptr_t)s->start + panel * s->panel_bytes;
+            t->ahead.panels[p] = ahead + panel * j->panel_bytes;
         }
         kernel.run(t);
     }
@@ -104,62 +120,71 @@ static void finish_rows(const product_job *j, const block *b, uint32_t first_row
     }
 }
 
-static uintptr_t block_start(const product_job *j, uint32_t item) {
-    size_t first_panel = (size_t)(item / j->row_blocks) * j->block_outputs / PL_PANEL;
-    return (uintptr_t)j->product->weights.matrix.data + first_panel * j->panel_bytes;
+static void multiply_slab(const product_job *j, const block *b, const slab *s) {
+    uint32_t height = j->in->tile_rows;
+    pl_tile t = {.weights.chunk_bytes = pl_chunk_bytes(s->dtype),
+                 .ahead.chunk_bytes = pl_ceil_div(j->chunk_bytes, pl_ceil_div(b->rows, height)),
+                 .chunks = s->chunks,
+                 .resume = s->first_chunk > 0,
+                 .sums_stride = j->block_outputs};
+    for (uint32_t row = 0; row < b->rows; row += height) {
+        uint32_t rows = PL_MIN(height, b->rows - row);
+        multiply_tile(j, b, s, row, rows, &t);
+        if (s->first_chunk + s->chunks == j->chunks) finish_rows(j, b, row, rows);
+    }
+}
+
+static size_t block_offset(const product_job *j, uint32_t item) {
+    return (size_t)(item / j->row_blocks) * (j->block_outputs / PL_PANEL) * j->panel_bytes;
 }
 
 static void multiply_block(const void *job, uint32_t item, uint32_t thread) {
     const product_job *j = job;
+    const pl_matrix *m = &j->product->weights.matrix;
     block b = {.first_row = item % j->row_blocks * j->block_rows,
                .first_output = item / j->row_blocks * j->block_outputs,
                .sums = pl_desk_of(j->d, thread)};
     b.rows = PL_MIN(j->block_rows, j->in->rows - b.first_row);
-    b.outputs = PL_MIN(j->block_outputs, j->product->weights.matrix.rows - b.first_output);
-    uint32_t height = j->in->tile_rows;
-    pl_tile t = {.weights.chunk_bytes = j->chunk_bytes,
-                 .ahead.chunk_bytes = pl_ceil_div(j->chunk_bytes, pl_ceil_div(b.rows, height)),
-                 .sums_stride = j->block_outputs};
-
-    for (slab s = {.start = block_start(j, item)}; s.first_chunk < j->chunks; s.first_chunk += s.chunks) {
-        s.chunks = PL_MIN(j->slab_chunks, j->chunks - s.first_chunk);
-        bool last = s.first_chunk + s.chunks == j->chunks;
-        s.next_start = last ? block_start(j, item + 1) : s.start + s.chunks * j->chunk_bytes;
-        t.chunks = s.chunks;
-        t.resume = s.first_chunk > 0;
-        size_t ahead_offset = 0;
-        for (uint32_t row = 0; row < b.rows; row += height, ahead_offset += s.chunks * t.ahead.chunk_bytes) {
-            uint32_t rows = PL_MIN(height, b.rows - row);
-            multiply_tile(j, &b, &s, row, rows, &t, ahead_offset);
-            if (last) finish_rows(j, &b, row, rows);
-        }
-        s.start = s.next_start;
+    b.outputs = PL_MIN(j->block_outputs, m->rows - b.first_output);
+    const char *start = (const char *)m->data + block_offset(j, item);
+    for (uint32_t first = 0; first < j->chunks; first += j->slab_chunks) {
+        slab s = {first, PL_MIN(j->slab_chunks, j->chunks - first), m->dtype, start + first * j->chunk_bytes,
+                  .panel_bytes = j->panel_bytes};
+        s.next_start = first + s.chunks < j->chunks ? (uintptr_t)s.start + s.chunks * j->chunk_bytes
+                                                    : (uintptr_t)m->data + block_offset(j, item + 1);
+        if (j->widens) widen_slab(j, &b, &s);
+        multiply_slab(j, &b, &s);
     }
 }
 
-/* The size of the parts, if `count` is cut evenly into the fewest of at most `most`. */
-static uint32_t even_part(size_t count, size_t most) {
-    return (uint32_t)pl_ceil_div(count, pl_ceil_div(count, most));
+static size_t most_slab_chunks(const product_job *j) {
+    if (j->widens) return PL_PRODUCT_SLAB / PL_CHUNK / j->block_outputs;
+    size_t tiles = pl_ceil_div(j->in->rows, j->in->tile_rows);
+    return PL_MIN(tiles * TILE_SLAB_BYTES, MOST_SLAB_BYTES) / j->chunk_bytes;
+}
+
+static uint32_t block_rows(const product_job *j, size_t output_blocks) {
+    const pl_inputs *in = j->in;
+    size_t balanced = in->rows * output_blocks / ((size_t)BLOCKS_PER_THREAD * j->d->shape.threads);
+    size_t wanted_tiles = pl_ceil_div(PL_MAX(balanced, LEAST_BLOCK_ROWS), in->tile_rows);
+    size_t room_tiles = PL_PRODUCT_SUMS / j->block_outputs / in->tile_rows;
+    return pl_even_part(pl_ceil_div(in->rows, in->tile_rows), PL_MIN(wanted_tiles, room_tiles)) *
+           in->tile_rows;
 }
 
 void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product) {
     const pl_matrix *m = &product->weights.matrix;
     if (in->rows == 0) return;
-    bool few = in->rows <= FEW_ROWS;
-    product_job j = {d, in, product, .chunks = m->cols / PL_CHUNK, .chunk_bytes = pl_chunk_bytes(m->dtype)};
-    j.panel_bytes = j.chunks * j.chunk_bytes;
-    j.slab_chunks = even_part(j.chunks, (few ? FEW_ROWS_SLAB_BYTES : MANY_ROWS_SLAB_BYTES) / j.chunk_bytes);
-
-    j.block_outputs = few ? FEW_ROWS_OUTPUTS : MANY_ROWS_OUTPUTS;
-    while (product->unit && j.block_outputs % product->unit != 0) j.block_outputs += FEW_ROWS_OUTPUTS;
+    product_job j = {d, in, product, .block_outputs = BLOCK_OUTPUTS, .chunks = m->cols / PL_CHUNK};
+    while (product->unit && j.block_outputs % product->unit != 0) j.block_outputs += BLOCK_OUTPUTS;
     size_t output_blocks = pl_ceil_div(m->rows, j.block_outputs);
-
-    size_t tiles = pl_ceil_div(in->rows, in->tile_rows);
-    size_t balanced = tiles * output_blocks / ((size_t)BLOCKS_PER_THREAD * d->shape.threads);
-    size_t roomy = PL_PRODUCT_SUMS / j.block_outputs / in->tile_rows;
-    size_t most_tiles = few ? tiles : PL_MAX(balanced, LEAST_BLOCK_TILES);
-    j.block_rows = even_part(tiles, PL_MIN(most_tiles, roomy)) * in->tile_rows;
+    j.block_rows = block_rows(&j, output_blocks);
     j.row_blocks = (uint32_t)pl_ceil_div(in->rows, j.block_rows);
+
+    j.chunk_bytes = pl_chunk_bytes(m->dtype);
+    j.panel_bytes = j.chunks * j.chunk_bytes;
+    j.widens = in->rows >= MANY_ROWS && m->dtype != PL_F32;
+    j.slab_chunks = pl_even_part(j.chunks, most_slab_chunks(&j));
     pl_pool_run(d->pool, (uint32_t)(output_blocks * j.row_blocks), multiply_block, &j);
 }
 

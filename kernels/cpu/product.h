@@ -34,5 +34,5 @@ void pl_multiply_into(pl_device *d, const pl_inputs *in, const pl_linear *weight
 /* One output for one row, with the bits that pl_multiply gives it. Any thread may call it. */
 float pl_multiply_one(const pl_simd *simd, const float *row, const pl_linear *weights, uint32_t output);
 
-/* Cuts rows into as few tiles as possible, of nearly equal height. */
-uint32_t pl_tile_height(const pl_simd *simd, uint32_t rows);
+/* The size of the parts, if `count` is cut evenly into the fewest of at most `most`. */
+uint32_t pl_even_part(size_t count, size_t most);

@@ -14,7 +14,7 @@
 #include "common/base/weights.h"
 
 #define PL_SIMD_UNIT 16  /* floats in the widest vector */
-#define PL_TILE_ROWS 16  /* the most that any instruction set's tile has */
+#define PL_TILE_ROWS 12  /* the most that any instruction set's tile has */
 #define PL_TILE_PANELS 4 /* likewise */
 
 /* Where the chunks of a tile's panels lie: chunk c of panel p is at panels[p] + c * chunk_bytes, or, for
@@ -31,7 +31,7 @@ typedef struct {
 typedef struct {
     const float *in; /* from `pack` */
     pl_walk weights; /* panels past `panels` repeat one that exists */
-    pl_walk ahead;   /* prefetched meanwhile, chunk for chunk */
+    pl_walk ahead;   /* prefetched meanwhile: its chunk_bytes of each panel for each chunk */
     uint32_t panels;
     uint32_t chunks;
     bool resume; /* otherwise the sums start at zero */
@@ -53,9 +53,12 @@ typedef struct {
 
 typedef struct {
     /* Products with panels of `dtype`. A tile's inputs are packed as [chunks, rows, 16]. */
-    uint32_t tile_rows; /* the most */
+    uint32_t tile_rows;    /* the most */
+    uint32_t fastest_rows; /* with PL_F32 panels that are in the cache */
     pl_tile_kernel (*tile_kernel)(pl_dtype dtype, uint32_t rows);
     void (*pack)(float *tile, uint32_t rows, uint32_t row, const float *from, size_t count);
+    void (*widen_chunks)(float *to, const void *from, pl_dtype dtype,
+                         size_t chunks); /* of 16 bits, to PL_F32 */
 
     /* Element by element. `to` may be one of the inputs, except in conversions. */
     void (*widen)(float *to, const void *from, pl_dtype dtype, size_t count);

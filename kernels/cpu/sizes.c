@@ -45,7 +45,7 @@ static size_t lay_out_desk(const pl_shape *s, pl_desk_layout *desk) {
     desk->scores = take_floats(&bytes, PL_TILE_ROWS, PL_SEGMENT_TOKENS);
     desk->weights = take_floats(&bytes, PL_TILE_ROWS, PL_SEGMENT_TOKENS);
     desk->last_page = take_floats(&bytes, PL_PAGE_TOKENS, s->head_stride);
-    return PL_MAX(bytes, PL_PRODUCT_SUMS * sizeof(float));
+    return PL_MAX(bytes, (PL_PRODUCT_SUMS + PL_PRODUCT_SLAB) * sizeof(float));
 }
 
 void pl_cpu_scratch_carve(pl_arena *a, const pl_shape *s, pl_cpu_scratch *scratch) {

@@ -6,8 +6,10 @@
 
 const pl_simd PL_SIMD_TABLE = {
     .tile_rows = PL_COUNT(tile_kernels),
+    .fastest_rows = PL_MIN(6, PL_COUNT(tile_kernels)),
     .tile_kernel = tile_kernel,
     .pack = pack,
+    .widen_chunks = widen_chunks,
     .widen = widen,
     .narrow = narrow,
     .add = add,

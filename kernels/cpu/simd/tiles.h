@@ -1,5 +1,5 @@
 /* tiles.h: the one matrix kernel, behind the projections, the output head and both halves of attention.
- * Shapes: up to 16 rows of inputs by up to 4 panels, with every sum in a register.
+ * Shapes: up to 12 rows of inputs by up to 4 panels, with every sum in a register.
  * Work:   for each column, one load and conversion of each panel, and one broadcast of each row.
  * Bound:  memory at one row; the multipliers from about 8.
  * Order:  column after column. */
@@ -50,7 +50,7 @@ INLINE void add_pair(vec sums[][TILE_VECTORS], const float *in, const char *cons
         }
         UNROLLED for (size_t r = 0; r < rows; r++) {
             vec x = splat(in[r * PL_CHUNK + second]);
-            UNROLLED for (size_t v = 0; v < vectors; v++) sums[r][v] = multiply_add(column[v], x, sums[r][v]);
+            UNROLLED for (size_t v = 0; v < vectors; v++) sums[r][v] = accumulate(sums[r][v], column[v], x);
         }
         __asm__("" ::: "memory"); /* loading the second column early would spill the sums */
     }
@@ -77,22 +77,19 @@ INLINE void run_tile(const pl_tile *t, pl_dtype dtype, size_t rows, size_t panel
         weights[p] = (const char *)t->weights.panels[p];
         ahead[p] = (const char *)t->ahead.panels[p];
     }
-    const size_t ahead_step = t->ahead.chunk_bytes / (PL_CHUNK / 2);
+    const size_t ahead_bytes = t->ahead.chunk_bytes;
     for (size_t chunk = 0; chunk < t->chunks; chunk++) {
         const float *in = t->in + chunk * rows * PL_CHUNK;
         size_t offset = chunk_offset(&t->weights, chunk);
         size_t ahead_offset = chunk_offset(&t->ahead, chunk);
-        _Pragma("GCC unroll 1") for (size_t pair = 0; pair < PL_CHUNK / 2; pair++) {
-            UNROLLED for (size_t p = 0; p < panels; p++) {
-                __builtin_prefetch(ahead[p] + ahead_offset, 0, 2);
-                if (pair_bytes(dtype) > LINE_BYTES)
-                    __builtin_prefetch(ahead[p] + ahead_offset + LINE_BYTES, 0, 2);
-            }
-            add_pair(sums, in, weights, offset, dtype, rows, vectors);
-            in += 2;
-            offset += pair_bytes(dtype);
-            ahead_offset += ahead_step;
+        /* The lines that start in this share, which may be less than a line: asking twice would stall. */
+        for (size_t line = -((uintptr_t)ahead[0] + ahead_offset) % LINE_BYTES; line < ahead_bytes;
+             line += LINE_BYTES) {
+            UNROLLED for (size_t p = 0; p < panels; p++)
+                __builtin_prefetch(ahead[p] + ahead_offset + line, 0, 2);
         }
+        UNROLLED for (size_t pair = 0; pair < PL_CHUNK / 2; pair++)
+            add_pair(sums, in + 2 * pair, weights, offset + pair * pair_bytes(dtype), dtype, rows, vectors);
     }
 
     float *out = t->sums;
@@ -119,6 +116,21 @@ static const pl_tile_kernel tile_kernels[][PL_INT8 + 1] = {EACH_HEIGHT(LIST_TILE
 
 static pl_tile_kernel tile_kernel(pl_dtype dtype, uint32_t rows) {
     return tile_kernels[rows - 1][dtype];
+}
+
+INLINE void widen_pairs(float *to, const char *from, pl_dtype dtype, size_t pairs) {
+    for (size_t pair = 0; pair < pairs; pair++, from += pair_bytes(dtype)) {
+        UNROLLED for (size_t v = 0; v < 2 * PANEL_VECTORS; v++, to += LANES)
+            store(to, load_column(from, dtype, v / PANEL_VECTORS, v % PANEL_VECTORS));
+    }
+}
+
+static void widen_chunks(float *to, const void *from, pl_dtype dtype, size_t chunks) {
+    if (dtype == PL_BF16) {
+        widen_pairs(to, from, PL_BF16, chunks * PL_CHUNK / 2);
+    } else {
+        widen_pairs(to, from, PL_F16, chunks * PL_CHUNK / 2);
+    }
 }
 
 static void pack(float *tile, uint32_t rows, uint32_t row, const float *from, size_t count) {

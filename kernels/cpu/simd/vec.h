@@ -146,6 +146,16 @@ INLINE vec_u16 to_f16(vec v) {
 }
 #endif
 
+/* multiply_add, with the sum left in its register. Left to choose, GCC copies a tile's sums to and fro. */
+INLINE vec accumulate(vec sum, vec a, vec b) {
+#ifdef NATIVE
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return multiply_add(a, b, sum);
+#endif
+}
+
 INLINE vec_u16 load_halves(const void *from) {
     return *(const vec_u16_unaligned *)from;
 }
