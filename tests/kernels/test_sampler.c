@@ -70,6 +70,7 @@ static const pl_score *run_samplers(rig *r, const table *t) {
 /* A few favourites stand out and fill the history, so that penalties and biases decide who wins. */
 static void invent_sampler(rig *r, const table *t) {
     enum { FAVOURITES = 6 };
+    PL_ASSERT(r->shape.vocab >= FAVOURITES);
     uint32_t vocab = r->shape.vocab, span = r->host.header.count.spans,
              tokens = 1 + rig_below(r, HISTORY_TOKENS);
     float *logits = t->logits + (size_t)r->host.header.count.samplers * vocab;

@@ -1,0 +1,76 @@
+# shellcheck shell=bash
+# Installs what is missing: system packages through apt, and everything else under .tools/.
+
+readonly TOOLS=$ROOT/.tools
+readonly VENV=$TOOLS/venv
+
+readonly BUILD_PACKAGES=(
+    build-essential ca-certificates cmake ninja-build pkg-config
+    grpc-proto libgrpc-dev libprotobuf-c-dev libprotobuf-dev protobuf-c-compiler protobuf-compiler
+    libcurl4-openssl-dev libhwloc-dev libjansson-dev libpcre2-dev libutf8proc-dev
+)
+readonly BUNDLE_PACKAGES=("${BUILD_PACKAGES[@]}" libcmocka-dev patchelf)
+readonly FORMAT_PACKAGES=(ca-certificates clang-format-14 python3-venv)
+readonly TEST_PACKAGES=("${BUNDLE_PACKAGES[@]}" "${FORMAT_PACKAGES[@]}" ccache clang-tidy-14 shellcheck)
+
+have() {
+    command -v "$1" >/dev/null
+}
+
+# Installed under its own name, or provided by another package.
+missing_packages() {
+    local installed package
+    installed=$(dpkg-query --show --showformat='${db:Status-Status} ${Package}, ${Provides},\n' |
+        sed -n 's/ ([^)]*)//g; s/^installed//p')
+    for package in "$@"; do
+        [[ $installed == *" $package,"* ]] || echo "$package"
+    done | sort -u
+}
+
+need_packages() {
+    if ! have apt-get; then
+        say "there is no apt here, so this assumes that your system's equivalents of these are installed: $*"
+        return
+    fi
+    local missing apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+    mapfile -t missing < <(missing_packages "$@")
+    [[ ${#missing[@]} -gt 0 ]] || return 0
+    local remedy="as root, run: apt-get update && apt-get install ${missing[*]}"
+    if [[ $EUID -ne 0 ]]; then
+        have sudo || die 1 "packages are missing, and so is sudo; $remedy"
+        apt=(sudo "${apt[@]}")
+    fi
+    say "installing ${missing[*]}"
+    "${apt[@]}" update >&2 || say "some package lists could not be updated; trying with those at hand"
+    "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >/dev/null ||
+        die 1 "apt could not install the packages; $remedy"
+}
+
+# The copy of the requirements is written last, so an install that was cut short starts again.
+need_venv() {
+    local wanted=$ROOT/tests/requirements.txt installed=$VENV/requirements.txt
+    if ! cmp -s "$wanted" "$installed" || ! "$VENV/bin/pip" --version &>/dev/null; then
+        say "installing tests/requirements.txt in .tools/venv"
+        "$VENV/bin/pip" --version &>/dev/null || python3 -m venv --clear "$VENV"
+        "$VENV/bin/pip" install --quiet --disable-pip-version-check --no-compile --requirement "$wanted" ||
+            die 1 "pip could not install tests/requirements.txt; it needs Python 3.11 or later, and the network"
+        cp "$wanted" "$installed"
+    fi
+    PATH=$VENV/bin:$PATH
+}
+
+# Neither Debian 12 nor Ubuntu 24.04 packages grpcurl.
+need_grpcurl() {
+    PATH=$PATH:$TOOLS/grpcurl/bin
+    ! have grpcurl || return 0
+    say "installing grpcurl in .tools/grpcurl"
+    if have micromamba; then
+        micromamba create --quiet --yes --prefix "$TOOLS/grpcurl" --override-channels --channel conda-forge \
+            grpcurl=1.9.3 >&2 && return
+    fi
+    have go || need_packages golang-go
+    # An older release, since Debian 12 has Go 1.19.
+    GOBIN=$TOOLS/grpcurl/bin GOPATH=$TOOLS/go GOFLAGS=-modcacherw \
+        go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9 ||
+        say "grpcurl could not be installed, so its tests will be skipped; put it on PATH to run them"
+}

@@ -1,0 +1,93 @@
+# shellcheck shell=bash
+# ./dev test. A stage that fails does not stop the others, and the last line counts all their results.
+
+readonly STAGES=(lint release asan tsan python)
+readonly RESULTS=$BUILD/results
+
+# step NAME COMMAND...: runs the command, and notes its status and time for tests/tooling/tally.py.
+step() {
+    local start=$SECONDS status=0
+    printf '\n== %s\n' "$1"
+    "${@:2}" || status=$?
+    printf '%s %s %s\n' "$1" "$status" "$((SECONDS - start))" >>"$RESULTS/steps"
+    return "$status"
+}
+
+# GCC's sanitizers crash at random where the kernel spreads addresses over 32 bits, as Ubuntu's does.
+with_fixed_addresses() {
+    if setarch --addr-no-randomize true 2>/dev/null; then setarch --addr-no-randomize "$@"; else "$@"; fi
+}
+
+# run_ctest PRESET [OPTION...]
+run_ctest() {
+    with_fixed_addresses ctest --preset "$1" --parallel "$JOBS" --no-tests=error \
+        --test-output-size-passed 1000000 --output-junit "$RESULTS/$1.xml" "${@:2}"
+}
+
+configure_strictly() {
+    configure "$1" -DPLIMSOLL_TESTS=ON -DPLIMSOLL_WERROR=ON
+}
+
+# Ninja's progress is worth seeing on a terminal, and in a log only its complaints are.
+compile_quietly() {
+    if [[ -t 2 ]]; then compile "$@"; else compile "$@" -- --quiet; fi
+}
+
+build_release() {
+    configure_strictly release && compile_quietly "$BUILD" all
+}
+
+build_asan() {
+    configure_strictly asan && compile_quietly "$BUILD/asan" tests/all
+}
+
+# A test labelled `threads` is named after its program.
+build_tsan() {
+    local programs
+    configure_strictly tsan || return
+    mapfile -t programs < <(ctest --preset tsan --show-only --label-regex '^threads$' 2>/dev/null |
+        sed -n 's/^ *Test *#[0-9]*: //p')
+    compile_quietly "$BUILD/tsan" "${programs[@]}"
+}
+
+stage_lint() {
+    local linter
+    choose_sources
+    configure_strictly release
+    for linter in "${LINTERS[@]}"; do step "${linter//_/-}" "lint_$linter" || true; done
+}
+
+stage_release() {
+    step build build_release && step release run_ctest release
+}
+
+stage_asan() {
+    step build-asan build_asan && step asan run_ctest asan
+}
+
+stage_tsan() {
+    step build-tsan build_tsan && step tsan run_ctest tsan --label-regex '^threads$'
+}
+
+stage_python() {
+    need_grpcurl
+    grep -q '^build ' "$RESULTS/steps" || step build build_release || return
+    grep -q '^build 0 ' "$RESULTS/steps" &&
+        step python with_fixed_addresses pytest --quiet --durations=10 --junitxml="$RESULTS/python.xml"
+}
+
+dev_test() {
+    local stage
+    [[ $# -gt 0 ]] || set -- "${STAGES[@]}"
+    for stage in "$@"; do
+        [[ " ${STAGES[*]} " == *" $stage "* ]] || die 2 "there is no stage '$stage'; choose from: ${STAGES[*]}"
+    done
+    cd "$ROOT" || exit
+    need_packages "${TEST_PACKAGES[@]}"
+    need_venv
+    rm -rf "$RESULTS"
+    mkdir -p "$RESULTS"
+    touch "$RESULTS/steps"
+    for stage in "$@"; do "stage_$stage" || true; done
+    python3 tests/tooling/tally.py "$RESULTS"
+}

@@ -1,0 +1,79 @@
+"""Checks that includes go only the way that the architecture allows: python3 includes.py FILE...
+
+Files are named from the repository's root. A folder may include its own headers, common/base, what RULES
+lists for it, and the headers of the system that are not another folder's business.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+RULES = {
+    "common/base": [],
+    "common/model": [],
+    "common/plan": ["common/model", "kernels/sizes.h"],
+    "common/wire": ["common/model"],
+    "kernels": [],
+    "kernels/cpu": ["kernels/ops.h", "kernels/sizes.h"],
+    "kernels/cuda": ["kernels/ops.h", "kernels/sizes.h"],
+    "worker": ["common", "kernels/ops.h"],
+    "proto": [],
+    "coordinator/checkpoint": ["common/model"],
+    "coordinator/text": [],
+    "coordinator/scheduler": ["common/wire"],
+    "coordinator/ranks": ["coordinator/checkpoint", "common/plan", "common/wire"],
+    "coordinator/engine": ["coordinator/scheduler", "coordinator/text", "coordinator/ranks"],
+    "coordinator/api": ["coordinator/engine", "proto"],
+    "coordinator/cli": ["coordinator", "common", "proto"],
+}
+CONFINED = {r"cuda|cublas|nccl": "kernels/cuda", r"grpc/": "coordinator/api"}
+# The one place where the product knows of the emulated GPU.
+EXCEPTIONS = {("kernels/cuda/primitives.cuh", "tests/emulator/primitives.h")}
+UNCHECKED = ["tests", "bench"]
+INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)[">]')
+
+
+def _within(path: str, place: str) -> bool:
+    return path == place or path.startswith(f"{place}/")
+
+
+def _folder_of(path: str) -> str | None:
+    return max((folder for folder in RULES if _within(path, folder)), key=len, default=None)
+
+
+def _objection(folder: str, header: str, quoted: bool) -> str | None:
+    if ".." in header.split("/"):
+        return "name headers from the repository's root"
+    owner = _folder_of(header)
+    if owner is None and not any(_within(header, place) for place in UNCHECKED):
+        for pattern, home in CONFINED.items():
+            if re.match(pattern, header) and folder != home:
+                return f"only {home} may include it"
+        return "name headers from the repository's root" if quoted else None
+    allowed = ["common/base", *RULES[folder]]
+    if owner == folder or any(_within(header, place) for place in allowed):
+        return None
+    return f"{folder} may include only {', '.join(allowed)}"
+
+
+def problems(path: str, text: str) -> Iterator[str]:
+    if any(_within(path, place) for place in UNCHECKED):
+        return
+    folder = _folder_of(path)
+    if folder is None:
+        yield f"{path}: its folder has no rule; add one to tests/tooling/includes.py"
+        return
+    for number, line in enumerate(text.splitlines(), 1):
+        match = INCLUDE.match(line)
+        if not match or (path, match[2]) in EXCEPTIONS:
+            continue
+        if objection := _objection(folder, match[2], match[1] == '"'):
+            yield f"{path}:{number}: includes {match[2]}: {objection}"
+
+
+if __name__ == "__main__":
+    found = [line for path in sys.argv[1:] for line in problems(path, Path(path).read_text(encoding="utf-8"))]
+    sys.exit("\n".join(found) or 0)
