@@ -1,0 +1,189 @@
+#include "tests/emulator/device/instructions.h"
+
+#include <string.h>
+
+#include "tests/emulator/core/memory.h"
+#include "tests/emulator/core/report.h"
+#include "tests/emulator/core/settings.h"
+#include "tests/emulator/device/block.h"
+#include "tests/emulator/device/widen.h"
+
+#define ALL_LANES UINT32_MAX
+#define ANY_LINE 0 /* shuffles and votes may meet from different branches */
+#define COPY_BYTES 16
+
+static void do_nothing(pl_emu_lane *warp, uint32_t present) {
+    (void)warp, (void)present;
+}
+
+void pl_emu_sync_warp(uint32_t mask) {
+    pl_emu_meet(do_nothing, mask, ANY_LINE);
+}
+
+static void shuffle(pl_emu_lane *warp, uint32_t present) {
+    for (uint32_t left = present; left; left &= left - 1) {
+        pl_emu_lane *lane = &warp[__builtin_ctz(left)];
+        lane->received = present >> lane->source & 1 ? warp[lane->source].given : UINT64_MAX;
+    }
+}
+
+uint64_t pl_emu_shuffle(uint32_t mask, uint64_t value, uint32_t source_lane) {
+    pl_emu_lane *lane = pl_emu_this_lane();
+    lane->given = value;
+    lane->source = source_lane;
+    pl_emu_meet(shuffle, mask, ANY_LINE);
+    return lane->received;
+}
+
+static void ballot(pl_emu_lane *warp, uint32_t present) {
+    uint64_t votes = 0;
+    for (uint32_t left = present; left; left &= left - 1)
+        votes |= warp[__builtin_ctz(left)].given << __builtin_ctz(left);
+    for (uint32_t left = present; left; left &= left - 1) warp[__builtin_ctz(left)].received = votes;
+}
+
+uint32_t pl_emu_ballot(uint32_t mask, bool vote) {
+    pl_emu_lane *lane = pl_emu_this_lane();
+    lane->given = vote;
+    pl_emu_meet(ballot, mask, ANY_LINE);
+    return (uint32_t)lane->received;
+}
+
+static void require_whole_warp(const char *instruction, const pl_emu_lane *warp, uint32_t present) {
+    pl_emu_require(present == ALL_LANES, "%s on line %d needs a whole warp, but lanes %#x are gone",
+                   instruction, warp[__builtin_ctz(present)].line, ~present);
+}
+
+static void multiply(pl_emu_lane *warp, uint32_t present, pl_dtype dtype) {
+    require_whole_warp("mma", warp, present);
+    const float *wide = pl_emu_widening_table(dtype);
+    float a[16][16], b[16][8], product[16][8];
+    for (size_t lane = 0; lane < PL_EMU_WARP; lane++) {
+        size_t g = lane / 4, t = lane % 4;
+        uint16_t left[8], right[4];
+        memcpy(left, warp[lane].in, sizeof left);
+        memcpy(right, &warp[lane].given, sizeof right);
+        for (size_t i = 0; i < 8; i++) a[g + i / 2 % 2 * 8][2 * t + i % 2 + i / 4 * 8] = wide[left[i]];
+        for (size_t i = 0; i < 4; i++) b[2 * t + i % 2 + i / 2 * 8][g] = wide[right[i]];
+    }
+    for (size_t row = 0; row < 16; row++) {
+        pl_emu_floats low = {0}, high = {0};
+        for (size_t k = 0; k < 16; k++) {
+            low += a[row][k] * *(const pl_emu_floats *)&b[k][0];
+            high += a[row][k] * *(const pl_emu_floats *)&b[k][4];
+        }
+        *(pl_emu_floats *)&product[row][0] = low;
+        *(pl_emu_floats *)&product[row][4] = high;
+    }
+    for (size_t lane = 0; lane < PL_EMU_WARP; lane++) {
+        float *c = warp[lane].out;
+        for (size_t i = 0; i < 4; i++) c[i] += product[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2];
+    }
+}
+
+static void multiply_f16(pl_emu_lane *warp, uint32_t present) {
+    multiply(warp, present, PL_F16);
+}
+
+static void multiply_bf16(pl_emu_lane *warp, uint32_t present) {
+    pl_emu_require(pl_emu_settings()->capability >= 80,
+                   "mma takes bfloat16 only from compute capability 8.0");
+    multiply(warp, present, PL_BF16);
+}
+
+void pl_emu_mma(pl_dtype dtype, float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int line) {
+    pl_emu_lane *lane = pl_emu_this_lane();
+    lane->out = c;
+    lane->in = a;
+    lane->given = (uint64_t)b1 << 32 | b0;
+    pl_emu_meet(dtype == PL_BF16 ? multiply_bf16 : multiply_f16, ALL_LANES, line);
+}
+
+static void load_plain(pl_emu_lane *warp, uint32_t present) {
+    require_whole_warp("ldmatrix", warp, present);
+    for (size_t lane = 0; lane < PL_EMU_WARP; lane++)
+        for (size_t m = 0; m < 4; m++)
+            ((uint32_t *)warp[lane].out)[m] = ((const uint32_t *)warp[8 * m + lane / 4].in)[lane % 4];
+}
+
+static void load_transposed(pl_emu_lane *warp, uint32_t present) {
+    require_whole_warp("ldmatrix", warp, present);
+    for (size_t lane = 0; lane < PL_EMU_WARP; lane++)
+        for (size_t i = 0; i < 8; i++)
+            ((uint16_t *)warp[lane].out)[i] =
+                ((const uint16_t *)warp[i / 2 * 8 + lane % 4 * 2 + i % 2].in)[lane / 4];
+}
+
+void pl_emu_load_matrices(uint32_t m[4], const void *shared_row, bool transposed, int line) {
+    pl_emu_check_shared("ldmatrix's row", shared_row);
+    pl_emu_lane *lane = pl_emu_this_lane();
+    lane->out = m;
+    lane->in = shared_row;
+    pl_emu_meet(transposed ? load_transposed : load_plain, ALL_LANES, line);
+}
+
+void pl_emu_check_read_only_load(const void *global, size_t bytes) {
+    pl_emu_check_aligned("a load", global, bytes);
+    pl_emu_check_global("a load", global, bytes);
+}
+
+typedef struct {
+    void *to;
+    const void *from; /* NULL: zeros */
+    uint32_t group;
+} copy;
+
+typedef struct {
+    copy *items;
+    uint32_t count, capacity, closed_groups;
+} copy_list;
+
+static copy_list in_flight[PL_EMU_MAX_THREADS];
+
+static void land(const copy *c) {
+    static const char zeros[COPY_BYTES];
+    memcpy(c->to, c->from ? c->from : zeros, COPY_BYTES);
+}
+
+void pl_emu_copy_async(void *shared, const void *global, bool wanted) {
+    pl_emu_check_shared("cp.async's destination", shared);
+    pl_emu_check_aligned("cp.async's source", global, COPY_BYTES);
+    if (wanted) pl_emu_check_global("cp.async's source", global, COPY_BYTES);
+    copy_list *list = &in_flight[pl_emu_this_thread()];
+    copy c = {shared, wanted ? global : NULL, list->closed_groups};
+    if (pl_emu_settings()->capability < 80) {
+        land(&c);
+        return;
+    }
+    if (list->count == list->capacity) {
+        list->capacity = 2 * list->capacity + 8;
+        list->items = pl_emu_resized(list->items, list->capacity * sizeof c);
+    }
+    list->items[list->count++] = c;
+    memset(shared, PL_EMU_NAN_BYTE, COPY_BYTES);
+}
+
+void pl_emu_copy_commit(void) {
+    in_flight[pl_emu_this_thread()].closed_groups++;
+}
+
+void pl_emu_copy_wait(uint32_t pending_groups) {
+    copy_list *list = &in_flight[pl_emu_this_thread()];
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < list->count; i++) {
+        if (list->items[i].group + pending_groups < list->closed_groups) {
+            land(&list->items[i]);
+        } else {
+            list->items[kept++] = list->items[i];
+        }
+    }
+    list->count = kept;
+}
+
+void pl_emu_forget_copies(void) {
+    in_flight[pl_emu_this_thread()].count = 0;
+}
+
+void pl_emu_trap(void) {
+    pl_emu_violation("the kernel trapped");
+}

@@ -1,0 +1,327 @@
+/* nccl.c: NCCL's communicators, all-reduce and all-gather, between processes on one host.
+ * A non-blocking call often gives ncclInProgress, and then neither the communicator nor the stream may be
+ * used until ncclCommGetAsyncError has said that it is over. */
+#include <nccl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/dtype.h"
+#include "common/base/wait.h"
+#include "tests/emulator/core/context.h"
+#include "tests/emulator/core/handle.h"
+#include "tests/emulator/core/ledger.h"
+#include "tests/emulator/core/memory.h"
+#include "tests/emulator/core/report.h"
+#include "tests/emulator/doubles/fabric.h"
+#include "tests/emulator/doubles/graphs.h"
+
+#define NCCL_CALL()                                                                                          \
+    PL_EMU_ENTER();                                                                                          \
+    if (pl_emu_take_fault(PL_EMU_FAIL)) return failure(ncclSystemError, "a fault on demand")
+
+#define CONFIG_MAGIC 0xCAFEBEEFU
+#define IDENTITY_BYTES 256
+
+/* NCCL picks an algorithm by the message's size, and connects each when it is first used. */
+enum { SMALL, LARGE, ALGORITHMS };
+#define LARGE_BYTES (16 * PL_KIB)
+
+typedef enum { JOINING, READY, ENQUEUING, FINALIZING, FINALIZED, ENDED } phase;
+
+/* Never freed, since queued work may outlive it. */
+struct ncclComm {
+    pl_emu_fabric fabric;
+    int gpu;
+    bool blocking, stalled;
+    phase phase;
+    ncclResult_t error;
+    bool connected[ALGORITHMS];
+    size_t charged_bytes;
+    pl_emu_point last_work;
+};
+
+typedef struct {
+    ncclComm_t comm; /* first, for pl_emu_graphs_hold */
+    bool gathers, corrupt;
+    const char *from;
+    char *to;
+    size_t bytes; /* from each rank */
+    ncclDataType_t type;
+
+    size_t done_bytes;
+    bool posted;
+} collective;
+
+static const char *last_error = "";
+
+static ncclResult_t failure(ncclResult_t result, const char *text) {
+    last_error = text;
+    return result;
+}
+
+const char *ncclGetLastError(ncclComm_t comm) {
+    (void)comm;
+    return last_error;
+}
+
+const char *ncclGetErrorString(ncclResult_t result) {
+    static const char *const texts[] = {
+        "no error",         "unhandled cuda error", "unhandled system error", "internal error",
+        "invalid argument", "invalid usage",        "remote process exited",  "NCCL operation in progress"};
+    return (size_t)result < PL_COUNT(texts) ? texts[result] : "unknown result code";
+}
+
+ncclResult_t ncclGetVersion(int *version) {
+    NCCL_CALL();
+    *version = NCCL_VERSION_CODE;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
+    NCCL_CALL();
+    *uniqueId = (ncclUniqueId){0};
+    pl_emu_fabric_create(uniqueId->internal);
+    return ncclSuccess;
+}
+
+static ncclResult_t charge(ncclComm_t comm, size_t card_bytes, const char *what) {
+    size_t bytes = comm->fabric.ranks > 1 ? pl_emu_cost(comm->gpu, card_bytes) : 0;
+    if (!pl_emu_charge(comm->gpu, bytes, what))
+        return failure(ncclUnhandledCudaError, "Cuda failure 2 'out of memory'");
+    comm->charged_bytes += bytes;
+    return ncclSuccess;
+}
+
+static ncclResult_t connect_algorithm(ncclComm_t comm, int algorithm) {
+    if (comm->connected[algorithm]) return ncclSuccess;
+    ncclResult_t result = charge(comm, PL_EMU_CONNECTION_BYTES, "NCCL connection");
+    comm->connected[algorithm] = result == ncclSuccess;
+    return result;
+}
+
+static ncclResult_t finish_joining(ncclComm_t comm) {
+    const pl_emu_fabric *f = &comm->fabric;
+    for (int a = 0; a < f->ranks; a++)
+        for (int b = 0; b < a; b++)
+            if (!strcmp(pl_emu_fabric_inbox(f, a), pl_emu_fabric_inbox(f, b)))
+                return failure(ncclInvalidUsage, "Duplicate GPU detected");
+    ncclResult_t result = charge(comm, PL_EMU_COMMUNICATOR_BYTES, "NCCL communicator");
+    const char *at_first_use = getenv("NCCL_RUNTIME_CONNECT");
+    for (int i = 0; i < ALGORITHMS && !result && at_first_use && !strcmp(at_first_use, "0"); i++)
+        result = connect_algorithm(comm, i);
+    return result;
+}
+
+/* Moves what a call left in the background one step on. */
+static ncclResult_t progress(ncclComm_t comm) {
+    if (comm->stalled) return ncclInProgress;
+    if (comm->phase == JOINING) {
+        if (!pl_emu_fabric_all_posted(&comm->fabric)) return ncclInProgress;
+        comm->error = finish_joining(comm);
+        comm->phase = READY;
+    } else if (comm->phase == ENQUEUING) {
+        if (pl_emu_toss()) return ncclInProgress;
+        comm->last_work.stream->with_nccl = false;
+        comm->phase = READY;
+    } else if (comm->phase == FINALIZING) {
+        if (!pl_emu_poll(comm->last_work)) return ncclInProgress;
+        comm->phase = FINALIZED;
+    }
+    return comm->error;
+}
+
+static ncclResult_t conclude(ncclComm_t comm, phase next) {
+    comm->phase = next;
+    if (!comm->blocking) return ncclInProgress;
+    while (progress(comm) == ncclInProgress) pl_emu_doze(100 * PL_MICROSECOND_NS);
+    return comm->error;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
+                                    ncclConfig_t *config) {
+    pl_emu_set_rank(rank);
+    *comm = NULL;
+    NCCL_CALL();
+    pl_emu_require(rank >= 0 && rank < nranks && nranks <= PL_EMU_MAX_RANKS, "there is no rank %d of %d",
+                   rank, nranks);
+    pl_emu_require(!config || config->magic == CONFIG_MAGIC,
+                   "the config did not start as NCCL_CONFIG_INITIALIZER");
+    if (pl_emu_ready(PL_EMU_CONTEXT) != cudaSuccess) return failure(ncclUnhandledCudaError, "Cuda failure");
+    pl_emu_forbid_capture();
+    pl_emu_fabric fabric;
+    if (!pl_emu_fabric_join(&fabric, commId.internal, rank, nranks))
+        return failure(ncclRemoteError, "Connection refused");
+
+    *comm = pl_emu_handle_new("communicator", sizeof **comm);
+    **comm = (struct ncclComm){.fabric = fabric,
+                               .gpu = pl_emu_current_gpu(),
+                               .blocking = !config || config->blocking != 0,
+                               .stalled = pl_emu_take_fault(PL_EMU_STALL)};
+    const char *host = getenv("NCCL_HOSTID");
+    pl_emu_message *greeting = pl_emu_fabric_outbox(&fabric);
+    snprintf(greeting->purpose, sizeof greeting->purpose, "a communicator of %d", nranks);
+    snprintf(greeting->data, IDENTITY_BYTES, "GPU %d of %s", (*comm)->gpu, host ? host : "");
+    if (!(*comm)->stalled) pl_emu_fabric_post(&fabric);
+    return conclude(*comm, JOINING);
+}
+
+static void check_lives(ncclComm_t comm) {
+    pl_emu_handle_check("communicator", comm);
+    pl_emu_require(comm->phase != ENDED, "the communicator was destroyed or aborted");
+}
+
+static void check_ready(ncclComm_t comm) {
+    check_lives(comm);
+    pl_emu_require(comm->phase != FINALIZED, "the communicator was finalized");
+    pl_emu_require(comm->phase == READY,
+                   "the communicator is busy until ncclCommGetAsyncError gives ncclSuccess");
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
+    PL_EMU_ENTER_AS(__func__, true);
+    check_lives(comm);
+    if (pl_emu_take_fault(PL_EMU_FAIL)) comm->error = failure(ncclRemoteError, "a fault on demand");
+    *asyncError = comm->error ? comm->error : progress(comm);
+    return ncclSuccess;
+}
+
+static pl_dtype float_type(ncclDataType_t type) {
+    return type == ncclFloat16    ? PL_F16
+           : type == ncclBfloat16 ? PL_BF16
+           : type == ncclFloat32  ? PL_F32
+                                  : PL_DTYPE_AUTO;
+}
+
+static size_t element_bytes(ncclDataType_t type) {
+    if (type == ncclInt8 || type == ncclUint8) return 1;
+    if (type == ncclInt32 || type == ncclUint32) return 4;
+    pl_emu_require(float_type(type) != PL_DTYPE_AUTO, "type %d is not emulated", (int)type);
+    return pl_dtype_bytes(float_type(type));
+}
+
+static void check_buffers(const collective *c) {
+    const pl_emu_fabric *f = &c->comm->fabric;
+    pl_emu_range to = {(uintptr_t)c->to, c->gathers ? c->bytes * (size_t)f->ranks : c->bytes};
+    pl_emu_range from = {(uintptr_t)c->from, c->bytes};
+    pl_emu_check_device("the send buffer", c->comm->gpu, c->from, from.bytes, element_bytes(c->type));
+    pl_emu_check_device("the receive buffer", c->comm->gpu, c->to, to.bytes, element_bytes(c->type));
+    bool in_place = c->from == c->to + (c->gathers ? c->bytes * (size_t)f->rank : 0);
+    pl_emu_require(in_place || !(pl_emu_range_holds(to, c->from) || pl_emu_range_holds(from, c->to)),
+                   "the buffers overlap, but not in the way that NCCL calls in place");
+}
+
+/* As around a ring, each rank's addition is rounded to the buffer's type. */
+static void receive(const collective *c, size_t bytes) {
+    const pl_emu_fabric *f = &c->comm->fabric;
+    char *to = c->to + c->done_bytes;
+    pl_dtype dtype = float_type(c->type);
+    size_t count = bytes / element_bytes(c->type);
+    for (int rank = 0; rank < f->ranks; rank++) {
+        const char *from = pl_emu_fabric_inbox(f, rank);
+        if (c->gathers || rank == 0) {
+            memcpy(to + (size_t)rank * c->bytes, from, bytes);
+            continue;
+        }
+        for (size_t i = 0; i < count; i++)
+            pl_dtype_store(to, dtype, i, pl_dtype_load(to, dtype, i) + pl_dtype_load(from, dtype, i));
+    }
+}
+
+static bool run_collective(void *args) {
+    collective *c = args;
+    const pl_emu_fabric *f = &c->comm->fabric;
+    if (c->comm->phase == ENDED) return true;
+    if (!c->posted) check_buffers(c);
+    for (; c->done_bytes < c->bytes; c->done_bytes += PL_EMU_MESSAGE_BYTES, c->posted = false) {
+        size_t bytes = PL_MIN(c->bytes - c->done_bytes, PL_EMU_MESSAGE_BYTES);
+        if (!c->posted) {
+            pl_emu_message *message = pl_emu_fabric_outbox(f);
+            snprintf(message->purpose, sizeof message->purpose, "%s of %zu bytes of type %d",
+                     c->gathers ? "an all-gather" : "an all-reduce", c->bytes, (int)c->type);
+            memcpy(message->data, c->from + c->done_bytes, bytes);
+            pl_emu_fabric_post(f);
+            c->posted = true;
+        }
+        if (!pl_emu_fabric_all_posted(f)) return false;
+        receive(c, bytes);
+    }
+    if (c->corrupt && c->bytes > 0) c->to[element_bytes(c->type) - 1] ^= 0x40;
+    pl_emu_record(PL_EMU_COLLECTIVE, c->bytes, c->gathers ? "ncclAllGather" : "ncclAllReduce");
+    return true;
+}
+
+static bool run_stall(void *args) {
+    return (*(ncclComm_t *)args)->phase == ENDED; /* aborting frees the stream */
+}
+
+static ncclResult_t start(collective c, cudaStream_t handle) {
+    ncclComm_t comm = c.comm;
+    check_ready(comm);
+    if (comm->error) return comm->error;
+    if (pl_emu_ready(PL_EMU_CONTEXT) != cudaSuccess) return failure(ncclUnhandledCudaError, "Cuda failure");
+    pl_emu_stream *stream = pl_emu_stream_of(handle);
+    pl_emu_require(stream->gpu == comm->gpu, "the communicator is on GPU %d", comm->gpu);
+    check_buffers(&c);
+    ncclResult_t result = connect_algorithm(comm, c.bytes < LARGE_BYTES ? SMALL : LARGE);
+    if (result != ncclSuccess) return result;
+
+    if (!stream->capture)
+        pl_emu_enqueue_wait(stream, comm->last_work); /* NCCL orders a communicator's work */
+    if (pl_emu_take_fault(PL_EMU_STALL))
+        *(ncclComm_t *)pl_emu_enqueue(stream, run_stall, sizeof(ncclComm_t)) = comm;
+    c.corrupt = pl_emu_take_fault(PL_EMU_CORRUPT);
+    *(collective *)pl_emu_enqueue(stream, run_collective, sizeof c) = c;
+    comm->last_work = pl_emu_end_of(stream);
+    if (comm->blocking || pl_emu_toss()) return ncclSuccess;
+    stream->with_nccl = true;
+    return conclude(comm, ENQUEUING);
+}
+
+ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
+                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+    NCCL_CALL();
+    pl_emu_require(op == ncclSum && float_type(datatype) != PL_DTYPE_AUTO,
+                   "only sums of floats are emulated");
+    size_t bytes = count * element_bytes(datatype);
+    return start((collective){comm, .from = sendbuff, .to = recvbuff, .bytes = bytes, .type = datatype},
+                 stream);
+}
+
+ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount, ncclDataType_t datatype,
+                           ncclComm_t comm, cudaStream_t stream) {
+    NCCL_CALL();
+    size_t bytes = sendcount * element_bytes(datatype);
+    return start((collective){comm, .gathers = true, .from = sendbuff, .to = recvbuff, .bytes = bytes,
+                              .type = datatype},
+                 stream);
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+    NCCL_CALL();
+    check_ready(comm);
+    return conclude(comm, FINALIZING);
+}
+
+static ncclResult_t end(ncclComm_t comm) {
+    pl_emu_require(!pl_emu_graphs_hold(run_collective, comm),
+                   "this would hang: a graph still holds the communicator");
+    if (comm->phase == ENQUEUING) comm->last_work.stream->with_nccl = false;
+    comm->phase = ENDED;
+    pl_emu_refund(comm->gpu, comm->charged_bytes, "NCCL communicator");
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+    NCCL_CALL();
+    check_lives(comm);
+    if (comm->phase != FINALIZED) check_ready(comm);
+    pl_emu_finish(comm->last_work);
+    return end(comm);
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+    NCCL_CALL();
+    check_lives(comm);
+    return end(comm);
+}

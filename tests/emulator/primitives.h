@@ -1,0 +1,67 @@
+/* primitives.h: the emulated twin of everything in kernels/cuda/primitives.cuh, which describes each. */
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "tests/emulator/device/code.h"
+#include "tests/emulator/device/intrinsics.h"
+#include "tests/emulator/doubles/launch.h"
+
+#ifdef PL_EMU_DEVICE_CODE
+__attribute__((constructor)) static void pl_emu_announce_device_code() {
+    pl_emu_add_device_code(PL_EMU_DEVICE_CODE);
+}
+#endif
+
+template <typename... Parameters>
+void pl_emu_launch_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t shared_bytes,
+                          cudaStream_t stream, std::common_type_t<Parameters>... arguments) {
+    auto call = [=] { kernel(arguments...); };
+    using frozen = decltype(call);
+    static_assert(std::is_trivially_copyable_v<frozen> && sizeof call <= PL_EMU_MAX_PARAMETER_BYTES);
+    auto invoke = [](const void *parameters) { (*static_cast<const frozen *>(parameters))(); };
+    pl_emu_launch launch = {
+        reinterpret_cast<const void *>(kernel), invoke, grid, block, shared_bytes, sizeof call};
+    pl_emu_submit(&launch, &call, stream);
+}
+
+#define PL_LAUNCH(...) pl_emu_launch_kernel(__VA_ARGS__)
+#define PL_SHARED(type) (reinterpret_cast<type *>(pl_emu_shared_memory))
+
+template <typename T>
+__forceinline__ void pl_mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
+                            int line = __builtin_LINE()) {
+    static_assert(std::is_same_v<T, __half> || std::is_same_v<T, __nv_bfloat16>);
+    pl_emu_mma(std::is_same_v<T, __half> ? PL_F16 : PL_BF16, c, a, b0, b1, line);
+}
+
+inline void pl_load_matrices(uint32_t (&m)[4], const void *shared_row, int line = __builtin_LINE()) {
+    pl_emu_load_matrices(m, shared_row, false, line);
+}
+
+inline void pl_load_matrices_transposed(uint32_t (&m)[4], const void *shared_row,
+                                        int line = __builtin_LINE()) {
+    pl_emu_load_matrices(m, shared_row, true, line);
+}
+
+inline uint4 pl_load_streaming(const void *global) {
+    return __ldg(static_cast<const uint4 *>(global));
+}
+
+inline void pl_copy_async(void *shared, const void *global, bool wanted) {
+    pl_emu_copy_async(shared, global, wanted);
+}
+
+inline void pl_copy_commit() {
+    pl_emu_copy_commit();
+}
+
+template <int PENDING>
+void pl_copy_wait() {
+    pl_emu_copy_wait(PENDING);
+}
+
+inline float pl_exp2(float x) {
+    return x < -126.0F ? 0.0F : std::exp2(x);
+}
