@@ -1,0 +1,18 @@
+/* host.h: what this process may use of the machine, going by /proc and by cgroups of both versions.
+ * `root` goes before every path that is read: "" except in tests. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    /* Free now or reclaimable, plus what this process already holds, since a plan counts that too.
+     * SIZE_MAX if nothing could be read. */
+    size_t available_bytes;
+    char source[320]; /* what set it: "MemAvailable in /proc/meminfo", or a cgroup's file */
+} pl_host_memory;
+
+pl_host_memory pl_host_memory_read(const char *root);
+
+/* Whole processors that the cgroup's quota pays for, at least 1; UINT32_MAX without a quota. */
+uint32_t pl_host_cpu_quota(const char *root);

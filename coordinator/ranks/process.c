@@ -1,0 +1,153 @@
+#include "coordinator/ranks/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "common/base/wait.h"
+
+/* A killed process that is stuck in a driver may never be reapable; the coordinator must not hang on it. */
+#define KILL_WAIT_NS (10 * PL_SECOND_NS)
+#define LOADER_FAILED 127 /* the dynamic loader's exit status */
+
+bool pl_worker_path(const char *folder, pl_device_kind device, char *path, size_t size, pl_status *st) {
+    char own[PATH_MAX] = {0};
+    if (!folder) {
+        if (readlink("/proc/self/exe", own, sizeof own - 1) < 0)
+            return pl_fail(st, PL_IO, "cannot read /proc/self/exe: %s; mount /proc, or give --worker-dir",
+                           strerror(errno));
+        char *slash = strrchr(own, '/');
+        if (slash) *slash = '\0';
+        folder = own;
+    }
+    int length = snprintf(path, size, "%s/plimsoll-worker-%s", folder, device == PL_CPU ? "cpu" : "cuda");
+    return (length > 0 && (size_t)length < size) || pl_fail(st, PL_INVALID, "--worker-dir is too long");
+}
+
+static char **make_environment(const char *const *defaults) {
+    size_t inherited = 0, extra = 0;
+    while (environ[inherited]) inherited++;
+    while (defaults[extra]) extra++;
+    char **all = calloc(inherited + extra + 1, sizeof *all);
+    if (!all) return NULL;
+    memcpy(all, environ, inherited * sizeof *all);
+    for (size_t i = 0, count = inherited; i < extra; i++) {
+        char name[64];
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(defaults[i], "="), defaults[i]);
+        if (!getenv(name)) all[count++] = (char *)defaults[i];
+    }
+    return all;
+}
+
+/* Returns an errno. Both descriptors lie above those that they become, so neither copy spoils the other. */
+static int spawn(pid_t *pid, const char *path, int socket, int doorbell, char **environment) {
+    posix_spawn_file_actions_t actions;
+    int error = posix_spawn_file_actions_init(&actions);
+    if (error) return error;
+    error = posix_spawn_file_actions_adddup2(&actions, socket, PL_SOCKET_FD);
+    if (!error) error = posix_spawn_file_actions_adddup2(&actions, doorbell, PL_DOORBELL_FD);
+    /* Standard output is for results, and NCCL would log to it. */
+    if (!error) error = posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+    if (!error) error = posix_spawn(pid, path, &actions, NULL, (char *[]){(char *)path, NULL}, environment);
+    posix_spawn_file_actions_destroy(&actions);
+    return error;
+}
+
+bool pl_process_spawn(pl_process *p, const char *path, int doorbell, const char *const *defaults,
+                      pl_status *st) {
+    *p = (pl_process){.socket = -1};
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
+        return pl_fail(st, PL_IO, "cannot make a worker's socket: %s; check `ulimit -n`", strerror(errno));
+    int their_socket = fcntl(ends[1], F_DUPFD_CLOEXEC, PL_DOORBELL_FD + 1);
+    int their_doorbell = fcntl(doorbell, F_DUPFD_CLOEXEC, PL_DOORBELL_FD + 1);
+    char **environment = their_socket >= 0 && their_doorbell >= 0 ? make_environment(defaults) : NULL;
+    int error = environment ? spawn(&p->pid, path, their_socket, their_doorbell, environment) : errno;
+    free(environment);
+    if (their_doorbell >= 0) close(their_doorbell);
+    if (their_socket >= 0) close(their_socket);
+    close(ends[1]);
+    if (p->pid > 0 && !error) {
+        p->socket = ends[0];
+        return true;
+    }
+    p->pid = 0;
+    close(ends[0]);
+    return pl_fail(st, PL_IO, "cannot start %s: %s; %s", path, strerror(error),
+                   error == ENOENT || error == EACCES || error == ENOEXEC
+                       ? "install the workers beside plimsoll, or give their folder with --worker-dir"
+                       : "check `ulimit -u` and `ulimit -n`");
+}
+
+static bool reap(pl_process *p, int64_t deadline_ns, int *wait_status) {
+    for (;; nanosleep(&(struct timespec){.tv_nsec = PL_MILLISECOND_NS}, NULL)) {
+        pid_t reaped = waitpid(p->pid, wait_status, WNOHANG);
+        if (reaped > 0 || (reaped < 0 && errno != EINTR)) break;
+        if (pl_now_ns() >= deadline_ns) return false;
+    }
+    p->pid = 0;
+    return true;
+}
+
+static void explain_death(pl_process *p, pl_status *st) {
+    int pid = p->pid, how = 0;
+    if (pid == 0 || !reap(p, pl_now_ns() + PL_SECOND_NS / 2, &how)) {
+        pl_fail(st, PL_UNAVAILABLE, "the worker ended without a word; look for its messages above");
+    } else if (WIFSIGNALED(how)) {
+        pl_fail(
+            st, PL_UNAVAILABLE, "the worker (process %d) died of signal %d (%s); %s", pid, WTERMSIG(how),
+            strsignal(WTERMSIG(how)),
+            WTERMSIG(how) == SIGKILL
+                ? "if nobody sent it, another program has used up the host's memory, and `dmesg` will say so"
+                : "unless somebody sent it, this is a fault in Plimsoll: please report it");
+    } else {
+        pl_fail(st, PL_UNAVAILABLE, "the worker (process %d) exited with status %d; %s", pid,
+                WEXITSTATUS(how),
+                WEXITSTATUS(how) == LOADER_FAILED
+                    ? "put the folder of the library that is named above in LD_LIBRARY_PATH"
+                    : "look for its messages above");
+    }
+}
+
+void pl_process_hear(pl_process *p, pl_answer *answer) {
+    pl_receipt receipt = pl_message_receive(p->socket, answer, sizeof *answer, NULL);
+    if (receipt == PL_RECEIVED) return;
+    answer->status = (pl_status){0};
+    if (receipt == PL_CLOSED) {
+        explain_death(p, &answer->status);
+    } else {
+        pl_fail(&answer->status, PL_INTERNAL,
+                "the worker is of another version; install plimsoll and its workers from one build");
+    }
+}
+
+bool pl_process_is_stopped(const pl_process *p) {
+    siginfo_t info = {0};
+    return p->pid > 0 && waitid(P_PID, (id_t)p->pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+           info.si_pid != 0;
+}
+
+void pl_process_hang_up(pl_process *p) {
+    if (p->socket >= 0) close(p->socket);
+    p->socket = -1;
+}
+
+bool pl_process_end(pl_process *p, int64_t deadline_ns) {
+    pl_process_hang_up(p);
+    int how = 0;
+    if (p->pid == 0) return false;
+    if (reap(p, deadline_ns, &how)) return WIFEXITED(how) && WEXITSTATUS(how) == 0;
+    kill(p->pid, SIGKILL);
+    if (!reap(p, pl_now_ns() + KILL_WAIT_NS, &how))
+        pl_log(PL_WARNING, "process %d is stuck in the kernel, and its GPU may need a reset", (int)p->pid);
+    return false;
+}

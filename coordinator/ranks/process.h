@@ -1,0 +1,28 @@
+/* process.h: one worker process. Spawn it from the main thread: a worker dies with the thread that made it.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "common/wire/message.h"
+
+typedef struct {
+    pid_t pid; /* 0: none, or reaped */
+    int socket;
+} pl_process;
+
+/* Where a back end's worker is, or would be: in `folder`, or beside this program if that is NULL. */
+bool pl_worker_path(const char *folder, pl_device_kind device, char *path, size_t size, pl_status *st);
+
+/* It inherits the environment, with the NULL-ended "NAME=value" `defaults` for whatever is not set. */
+bool pl_process_spawn(pl_process *p, const char *path, int doorbell, const char *const *defaults,
+                      pl_status *st);
+
+/* Reads the worker's next answer. A failure that it reports, or its death, becomes the answer's status. */
+void pl_process_hear(pl_process *p, pl_answer *answer);
+
+bool pl_process_is_stopped(const pl_process *p); /* by a signal or a debugger */
+
+void pl_process_hang_up(pl_process *p); /* asks it to exit */
+/* Waits for its exit, kills it at the deadline, and reaps it. False if it did not exit cleanly by itself. */
+bool pl_process_end(pl_process *p, int64_t deadline_ns);

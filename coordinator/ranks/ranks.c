@@ -1,0 +1,205 @@
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/base/size.h"
+#include "common/plan/fit.h"
+#include "common/plan/layout.h"
+#include "coordinator/ranks/group.h"
+
+#define EXIT_GRACE_NS (10 * PL_SECOND_NS)
+
+static pl_ranks *create(const pl_ranks_config *config, pl_status *st) {
+    pl_ranks *r = calloc(1, sizeof *r);
+    if (!r) {
+        pl_fail_memory(st);
+        return NULL;
+    }
+    r->config = *config;
+    if (pl_group_start(r)) return r;
+    pl_group_result(r, st);
+    pl_ranks_close(r);
+    return NULL;
+}
+
+bool pl_ranks_list_gpus(const pl_ranks_config *config, pl_device_info *infos, uint32_t *count,
+                        pl_status *st) {
+    char path[PATH_MAX];
+    if (!pl_worker_path(config->worker_dir, PL_CUDA, path, sizeof path, st)) return false;
+    if (access(path, F_OK) != 0)
+        return pl_fail(st, PL_DEVICE, "there is no %s; build Plimsoll where the CUDA toolkit is installed",
+                       path);
+    pl_ranks *r = create(config, st);
+    if (!r) return false;
+    if (pl_group_spawn(r, path, (const char *[]){NULL})) {
+        pl_group_ask(r, 0, &(pl_command){.kind = PL_LIST_DEVICES}, -1);
+        pl_group_await_answers(r, "listing the GPUs");
+    }
+    bool listed = pl_group_result(r, st);
+    *count = listed ? r->answers[0].device_count : 0;
+    memcpy(infos, r->answers[0].devices, *count * sizeof *infos);
+    pl_ranks_close(r);
+    return listed;
+}
+
+static bool ranks_share_a_gpu(const pl_ranks *r) {
+    for (uint32_t a = 0; a < r->plan.settings.ranks && r->plan.settings.device == PL_CUDA; a++)
+        for (uint32_t b = 0; b < a; b++)
+            if (r->config.ordinals[a] == r->config.ordinals[b]) return true;
+    return false;
+}
+
+static bool spawn_all(pl_ranks *r) {
+    char path[PATH_MAX], host_id[64];
+    if (!pl_worker_path(r->config.worker_dir, r->plan.settings.device, path, sizeof path, &r->failure))
+        return false;
+    /* On one host NCCL needs no outside interface, and no port for its monitoring service. It refuses ranks
+     * on one GPU unless they seem to be on different hosts, and then they talk over loopback. */
+    const char *defaults[] = {"NCCL_SOCKET_IFNAME=lo", "NCCL_RAS_ENABLE=0", host_id, "NCCL_IB_DISABLE=1",
+                              "NCCL_NVLS_ENABLE=0",    "NCCL_MAX_CTAS=2",   NULL};
+    if (!ranks_share_a_gpu(r)) defaults[2] = NULL;
+    while (r->count < r->plan.settings.ranks) {
+        snprintf(host_id, sizeof host_id, "NCCL_HOSTID=plimsoll-%d-%u", (int)getpid(), r->count);
+        if (!pl_group_spawn(r, path, defaults)) return false;
+    }
+    return true;
+}
+
+static size_t link_bytes(const pl_settings *s) {
+    pl_shard shards[PL_MAX_RANKS];
+    pl_shard_model(&s->model, s->ranks, NULL, shards);
+    pl_shape shape = pl_shape_of(&(pl_assignment){.settings = *s, .threads = 1, .shard = shards[0]});
+    return pl_round_up(PL_MAX(pl_sizes_of(s->device)->link_bytes(&shape), (size_t)1), PL_RING_ALIGN);
+}
+
+static bool connect_all(pl_ranks *r) {
+    pl_command command = {.kind = PL_MAKE_GROUP, .assignment = pl_plan_assignment(&r->plan, 0)};
+    pl_group_ask(r, 0, &command, -1);
+    pl_shared link = {0};
+    if (!pl_group_await_answers(r, "starting") ||
+        !pl_shared_create(&link, "plimsoll-link", link_bytes(&r->plan.settings), &r->failure))
+        return false;
+
+    command.kind = PL_OPEN;
+    command.patience_ns = r->config.startup_seconds * PL_SECOND_NS;
+    memcpy(command.group_id, r->answers[0].group_id, sizeof command.group_id);
+    for (uint32_t rank = 0; rank < r->count; rank++) {
+        const pl_placement *place = &r->config.placements[rank];
+        command.assignment = pl_plan_assignment(&r->plan, rank);
+        command.ordinal = r->config.ordinals[rank];
+        command.pinned = place->cpus != NULL;
+        if (place->cpus) memcpy(command.cpus, place->cpus, place->threads * sizeof *place->cpus);
+        pl_group_ask(r, rank, &command, link.fd);
+    }
+    pl_shared_free(&link);
+    return pl_group_await_answers(r, "connecting and testing itself");
+}
+
+pl_ranks *pl_ranks_open(const pl_ranks_config *config, const pl_plan *plan, pl_status *st) {
+    pl_ranks *r = create(config, st);
+    if (!r) return NULL;
+    r->plan = *plan;
+    if (spawn_all(r) && connect_all(r)) {
+        for (uint32_t rank = 0; rank < r->count; rank++)
+            r->plan.ranks[rank].device = r->answers[rank].devices[0];
+        return r;
+    }
+    pl_group_result(r, st);
+    pl_ranks_close(r);
+    return NULL;
+}
+
+bool pl_ranks_suit(const pl_ranks *r, const pl_plan *plan) {
+    const pl_settings *opened = &r->plan.settings;
+    if (plan->settings.max_rows != opened->max_rows || plan->settings.max_spans != opened->max_spans)
+        return false;
+    for (uint32_t rank = 0; rank < r->count; rank++)
+        if (memcmp(&plan->ranks[rank].shard, &r->plan.ranks[rank].shard, sizeof(pl_shard)) != 0) return false;
+    return true;
+}
+
+static bool ask_all(pl_ranks *r, pl_command_kind kind, int fd, const char *task) {
+    if (r->failure.code != PL_OK) return false;
+    for (uint32_t rank = 0; rank < r->count; rank++)
+        pl_group_ask(r, rank,
+                     &(pl_command){.kind = kind,
+                                   .assignment = pl_plan_assignment(&r->plan, rank),
+                                   .block_bytes = r->plan.ranks[rank].total_bytes},
+                     fd);
+    /* Workers that are serving watch the step ring and not their sockets. */
+    if (r->steps.memory.base && kind != PL_SERVE) pl_ring_knock(&r->steps);
+    return pl_group_await_answers(r, task);
+}
+
+static size_t step_slot_bytes(const pl_settings *s) {
+    return pl_step_slot_carve(s, NULL, &(pl_step_slot){0});
+}
+
+static bool start_serving(pl_ranks *r) {
+    const pl_settings *s = &r->plan.settings;
+    if (!pl_ring_create(&r->steps, "plimsoll-steps", PL_STEPS_IN_FLIGHT, step_slot_bytes(s), r->count,
+                        &r->failure))
+        return false;
+    for (uint32_t i = 0; i < PL_STEPS_IN_FLIGHT; i++)
+        pl_step_slot_carve(s, pl_ring_slot(&r->steps, i), &r->slots[i]);
+    return ask_all(r, PL_SERVE, r->steps.memory.fd, "getting ready");
+}
+
+bool pl_ranks_load(pl_ranks *r, const pl_plan *plan, const pl_tensor_index *index, const pl_staging *staging,
+                   pl_status *st) {
+    PL_ASSERT(plan->fits && pl_ranks_suit(r, plan));
+    r->plan = *plan;
+    if (ask_all(r, PL_ALLOCATE, -1, "taking its memory") && pl_group_stream_weights(r, index, staging))
+        start_serving(r);
+    return pl_group_result(r, st);
+}
+
+bool pl_ranks_free_bytes(pl_ranks *r, size_t *free_bytes, pl_status *st) {
+    ask_all(r, PL_MEASURE, -1, "measuring its memory");
+    for (uint32_t rank = 0; rank < r->count; rank++) free_bytes[rank] = r->answers[rank].free_bytes;
+    return pl_group_result(r, st);
+}
+
+bool pl_ranks_ceilings(pl_ranks *r, double *bytes_per_second, double *flops, pl_status *st) {
+    ask_all(r, PL_CEILINGS, -1, "measuring its speed");
+    *bytes_per_second = *flops = 0;
+    for (uint32_t rank = 0; rank < r->count; rank++) {
+        *bytes_per_second += r->answers[rank].bytes_per_second;
+        *flops += r->answers[rank].flops;
+    }
+    return pl_group_result(r, st);
+}
+
+bool pl_ranks_close(pl_ranks *r) {
+    if (!r) return true;
+    /* Ranks that have lost a peer, or have work that nobody wants, would only keep their devices longer. */
+    bool busy =
+        r->failure.code != PL_OK || (r->steps.memory.base && pl_ring_retired(&r->steps) != r->submitted);
+    int64_t deadline_ns = busy ? 0 : pl_now_ns() + EXIT_GRACE_NS;
+    for (uint32_t rank = 0; rank < r->count; rank++) pl_process_hang_up(&r->processes[rank]);
+    if (r->steps.memory.base) pl_ring_knock(&r->steps);
+    bool clean = true;
+    for (uint32_t rank = 0; rank < r->count; rank++)
+        clean &= pl_process_end(&r->processes[rank], deadline_ns);
+
+    if (r->steps.memory.base) pl_arena_forget(r->steps.memory.base, r->steps.memory.bytes);
+    pl_ring_free(&r->steps);
+    const int fds[] = {r->events, r->doorbell, r->clock};
+    for (size_t i = 0; i < PL_COUNT(fds); i++)
+        if (fds[i] >= 0) close(fds[i]);
+    free(r);
+    return clean || busy;
+}
+
+size_t pl_ranks_host_bytes(const pl_settings *s, uint32_t threads) {
+    /* A GPU's worker holds the driver, cuBLASLt's kernels and, in a group, NCCL's buffers. */
+    size_t worker_bytes = s->device == PL_CPU ? 4 * PL_MIB : s->ranks == 1 ? PL_GIB : 3 * PL_GIB / 2;
+    size_t stack_bytes = s->device == PL_CPU ? 256 * PL_KIB * threads : 0;
+    return pl_add(sizeof(pl_ranks) + s->ranks * worker_bytes + stack_bytes, link_bytes(s));
+}
+
+size_t pl_ranks_step_ring_bytes(const pl_settings *s) {
+    return pl_ring_bytes(PL_STEPS_IN_FLIGHT, step_slot_bytes(s));
+}

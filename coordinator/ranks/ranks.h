@@ -1,0 +1,42 @@
+/* ranks.h: starts a group of workers, takes it to ready, and ends it. Only the main thread calls these.
+ *     pl_ranks *r = pl_ranks_open(&config, &plan, st);   // spawned, connected and warm; nothing large is
+ * held pl_ranks_free_bytes(r, free_bytes, st);            // on GPUs, to refit the plan pl_ranks_load(r,
+ * &plan, &index, &staging, st);   // ready: see steps.h pl_ranks_close(r); After any failure the group is of
+ * no further use, and every call gives the first cause. */
+#pragma once
+
+#include "coordinator/checkpoint/checkpoint.h"
+#include "coordinator/ranks/staging.h"
+#include "coordinator/ranks/steps.h"
+#include "coordinator/ranks/topology.h"
+
+typedef struct {
+    const char *worker_dir; /* NULL: beside this program */
+    uint32_t startup_seconds, step_seconds;
+    uint32_t ordinals[PL_MAX_RANKS];       /* GPU: each rank's device; ranks may share one */
+    pl_placement placements[PL_MAX_RANKS]; /* CPU */
+} pl_ranks_config;
+
+/* Asks a CUDA worker, which then exits, for infos[PL_MAX_RANKS]. Seeing no GPU is no failure. */
+bool pl_ranks_list_gpus(const pl_ranks_config *config, pl_device_info *infos, uint32_t *count, pl_status *st);
+
+pl_ranks *pl_ranks_open(const pl_ranks_config *config, const pl_plan *plan, pl_status *st);
+
+/* Whether the ranks can take `plan`: it has the shards and the size of step that they were opened with. */
+bool pl_ranks_suit(const pl_ranks *r, const pl_plan *plan);
+
+/* Allocates each rank's block, and streams the weights into it. */
+bool pl_ranks_load(pl_ranks *r, const pl_plan *plan, const pl_tensor_index *index, const pl_staging *staging,
+                   pl_status *st);
+
+/* These two wait for steps in flight, and must not run beside an engine. */
+bool pl_ranks_free_bytes(pl_ranks *r, size_t *free_bytes, pl_status *st); /* [ranks]; SIZE_MAX on the CPU */
+bool pl_ranks_ceilings(pl_ranks *r, double *bytes_per_second, double *flops, pl_status *st); /* summed */
+
+/* Leaves no process behind. False if a worker that was idle and well did not exit cleanly. NULL is fine. */
+bool pl_ranks_close(pl_ranks *r);
+
+/* For the plan: the host memory that the workers and their link hold throughout, apart from what the layout
+ * carves; and the step ring, which comes once the staging ring has gone. */
+size_t pl_ranks_host_bytes(const pl_settings *s, uint32_t threads);
+size_t pl_ranks_step_ring_bytes(const pl_settings *s);
