@@ -1,0 +1,21 @@
+#include <stdio.h>
+
+#include "coordinator/cli/commands.h"
+#include "coordinator/cli/node.h"
+
+static bool print_text(const pl_node *n, pl_status *st) {
+    pl_buffer text = {0};
+    pl_plan_write_text(&n->setup, &n->plan, &text);
+    bool written = !text.failed || pl_fail_memory(st);
+    if (written) fputs(text.data, stdout);
+    pl_buffer_free(&text);
+    return written;
+}
+
+bool pl_command_plan(const pl_options *o, pl_status *st) {
+    pl_node *n = pl_node_create(o, st);
+    if (n && pl_node_plan(n, PL_NEED_CONFIG, st) &&
+        (o->json ? pl_plan_print_json(&n->setup, &n->plan, st) : print_text(n, st)) && !n->plan.fits)
+        pl_plan_fail_no_fit(&n->setup, &n->plan, st);
+    return pl_node_destroy(n, st);
+}

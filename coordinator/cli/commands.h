@@ -1,0 +1,16 @@
+/* commands.h: what `plimsoll` can do. Results go to standard output, and everything else to standard error.
+ */
+#pragma once
+
+#include "coordinator/cli/options.h"
+
+bool pl_command_serve(const pl_options *o, pl_status *st);
+bool pl_command_run(const pl_options *o, pl_status *st);
+bool pl_command_plan(const pl_options *o, pl_status *st);
+bool pl_command_bench(const pl_options *o, pl_status *st);
+
+/* help.c */
+const char *pl_command_name(pl_cli_command command);
+bool pl_command_find(const char *name, pl_cli_command *command, pl_status *st);
+void pl_print_overview(void);
+void pl_print_help(pl_cli_command command);

@@ -1,0 +1,54 @@
+/* main.c: the coordinator's entry. Whatever fails, one message says why, once everything has been cleaned up.
+ */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "coordinator/cli/commands.h"
+#include "coordinator/cli/signals.h"
+
+static bool carry_out(const pl_options *o, pl_status *st) {
+    pl_log_configure(o->log_level, NULL);
+    switch (o->command) {
+    case PL_SERVE_COMMAND: return pl_command_serve(o, st);
+    case PL_RUN_COMMAND: return pl_command_run(o, st);
+    case PL_PLAN_COMMAND: return pl_command_plan(o, st);
+    case PL_BENCH_COMMAND: return pl_command_bench(o, st);
+    }
+    return false;
+}
+
+static bool is_one_of(const char *word, const char *a, const char *b, const char *c) {
+    return strcmp(word, a) == 0 || strcmp(word, b) == 0 || strcmp(word, c) == 0;
+}
+
+static void dispatch(int count, char **words, pl_status *st) {
+    pl_cli_command command = PL_SERVE_COMMAND;
+    if (count == 0) {
+        pl_print_overview();
+        pl_fail(st, PL_INVALID, "no command was given");
+    } else if (is_one_of(words[0], "--help", "-h", "help")) {
+        pl_print_overview();
+    } else if (is_one_of(words[0], "--version", "-V", "version")) {
+        puts("plimsoll " PL_VERSION);
+    } else if (pl_command_find(words[0], &command, st)) {
+        pl_options options = pl_options_defaults(command);
+        if (pl_options_read(&options, count - 1, words + 1, st)) {
+            if (options.help) {
+                pl_print_help(command);
+            } else {
+                carry_out(&options, st);
+            }
+        }
+        pl_options_free(&options);
+    }
+}
+
+int main(int argc, char **argv) {
+    pl_status st = {0};
+    if (pl_signals_install(&st)) dispatch(argc - 1, argv + 1, &st);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        pl_fail(&st, PL_IO, "cannot write to standard output: %s", strerror(errno));
+    if (st.code != PL_OK) pl_log(PL_ERROR, "%s", st.text);
+    return pl_exit_status(st.code);
+}

@@ -1,0 +1,221 @@
+#include "coordinator/cli/node.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/size.h"
+#include "coordinator/cli/signals.h"
+#include "coordinator/text/chat_template.h"
+#include "coordinator/text/tokenizer.h"
+
+static void on_rank_failure(void *context, const pl_status *cause) {
+    pl_node *n = context;
+    n->failure = *cause;
+    pl_signals_request_stop();
+}
+
+pl_node *pl_node_create(const pl_options *o, pl_status *st) {
+    pl_node *n = calloc(1, sizeof *n);
+    if (!n) {
+        pl_fail_memory(st);
+        return NULL;
+    }
+    pl_engine_config config = pl_engine_config_of(o);
+    config.on_failure = on_rank_failure;
+    config.context = n;
+    n->options = o;
+    n->engine = pl_engine_create(&config, st);
+    if (n->engine) return n;
+    free(n);
+    return NULL;
+}
+
+static bool make_plan(pl_node *n, pl_plan *plan, pl_status *st) {
+    return pl_setup_make(&(pl_plan_inputs){n->options, &n->config, &n->machine}, &n->setup, st) &&
+           pl_fit(&n->setup.request, plan, st);
+}
+
+static bool find_config(pl_node *n, pl_need need, pl_status *st) {
+    pl_source_options where = {.revision = n->options->revision, .download_dir = n->options->download_dir};
+    return pl_source_find(n->options->model, need, &where, &n->source, st) &&
+           pl_config_read(&n->source, &n->config, st);
+}
+
+/* The files know better than config.json, which may not say. */
+static pl_dtype commonest_dtype(const pl_tensor_index *index) {
+    size_t values[PL_INT8] = {0};
+    pl_dtype commonest = PL_F32;
+    for (const pl_stored_tensor *t = index->tensors; t < index->tensors + index->tensor_count; t++) {
+        values[t->dtype] += (size_t)t->tensor.rows * t->tensor.cols;
+        if (values[t->dtype] > values[commonest]) commonest = t->dtype;
+    }
+    return commonest;
+}
+
+static bool read_weight_headers(pl_node *n, pl_status *st) {
+    if (!find_config(n, PL_NEED_EVERYTHING, st) ||
+        !pl_tensor_index_read(&n->source, &n->config, &n->index, st))
+        return false;
+    n->config.stored_dtype = commonest_dtype(&n->index);
+    n->machine.host = pl_host_memory_read(""); /* a download may have taken hours */
+    return true;
+}
+
+/* Where the estimate alone stands in the way, the GPUs deserve to be measured: plans with no reserve at all.
+ */
+static bool could_fit(pl_node *n, pl_plan *plan, pl_status *st) {
+    *plan = n->plan;
+    if (plan->fits || n->machine.device == PL_CPU || n->machine.elsewhere || pl_budget_was_set(n->options))
+        return plan->fits;
+    pl_fit_request hopeful = n->setup.request;
+    for (uint32_t r = 0; r < hopeful.settings.ranks; r++) hopeful.devices[r].reserve_bytes = 0;
+    return pl_fit(&hopeful, plan, st) && plan->fits;
+}
+
+/* Opens ranks for `opening`. Then n->plan is the best that those can take, and `opening` the best of all. */
+static bool open_and_measure(pl_node *n, pl_plan *opening, pl_status *st) {
+    pl_ranks_close(n->ranks);
+    n->ranks = pl_ranks_open(&n->setup.ranks, opening, st);
+    size_t free_bytes[PL_MAX_RANKS];
+    if (!n->ranks || !pl_ranks_free_bytes(n->ranks, free_bytes, st)) return false;
+    memset(n->machine.measured, 0, sizeof n->machine.measured);
+    for (uint32_t r = 0; r < opening->settings.ranks; r++) {
+        n->machine.measured[n->setup.ranks.ordinals[r]] = true;
+        n->machine.free_bytes[n->setup.ranks.ordinals[r]] = free_bytes[r];
+    }
+    n->plan = *opening;
+    if (!make_plan(n, opening, st)) return false;
+    if (pl_ranks_suit(n->ranks, opening)) {
+        n->plan = *opening;
+    } else {
+        pl_refit(&n->setup.request, &n->plan);
+    }
+    return true;
+}
+
+static bool is_better(const pl_plan *a, const pl_plan *b) {
+    if (!a->fits || !b->fits) return a->fits;
+    return a->settings.max_model_len > b->settings.max_model_len ||
+           a->settings.offloaded_kv_layers < b->settings.offloaded_kv_layers;
+}
+
+/* Ranks are warmed for one split and size of step. If what is free calls for others, they start once more. */
+static bool plan_on_live_gpus(pl_node *n, pl_plan *best, pl_status *st) {
+    if (!open_and_measure(n, best, st)) return false;
+    if (is_better(best, &n->plan)) {
+        pl_log(PL_INFO, "starting the ranks again, to suit the memory that is free");
+        if (!open_and_measure(n, best, st)) return false;
+    }
+    if (!n->plan.fits && !best->fits) n->plan = *best;
+    return true;
+}
+
+bool pl_node_plan(pl_node *n, pl_need need, pl_status *st) {
+    if (!pl_machine_survey(n->options, &n->machine, st) || !find_config(n, PL_NEED_CONFIG, st) ||
+        !make_plan(n, &n->plan, st))
+        return false;
+    /* A model that cannot fit is refused before it is downloaded. */
+    pl_plan opening;
+    if (need != PL_NEED_CONFIG && could_fit(n, &opening, st) &&
+        !(read_weight_headers(n, st) && make_plan(n, &n->plan, st)))
+        return false;
+    bool live_gpus = n->machine.device == PL_CUDA && !n->machine.elsewhere;
+    if (live_gpus && could_fit(n, &opening, st) && !plan_on_live_gpus(n, &opening, st)) return false;
+    if (!n->plan.fits) pl_suggest(&n->setup, &n->plan);
+    return st->code == PL_OK;
+}
+
+static bool read_text(pl_node *n, pl_status *st) {
+    const char *folder = n->source.folder, *template = n->options->chat_template;
+    pl_status absence = {0};
+    bool present = pl_tokenizer_present(folder);
+    n->tokenizer = pl_tokenizer_load(folder, present ? st : &absence);
+    if (!n->tokenizer && present) return false;
+    if (!n->tokenizer) {
+        bool needs_none = n->options->command == PL_BENCH_COMMAND || n->options->prompt_token_ids;
+        pl_log(needs_none ? PL_DEBUG : PL_WARNING, "only token ids will go in and out: %s", absence.text);
+    }
+    n->chat_template = pl_chat_template_load(folder, template, template ? st : &n->no_chat);
+    if (!n->chat_template && template) return false;
+
+    /* Chat models often end a turn with a token that only their tokenizer's settings name. */
+    pl_config *c = &n->config;
+    int32_t end = n->tokenizer ? pl_tokenizer_end_token(n->tokenizer) : -1;
+    if (end >= 0 && (uint32_t)end < c->model.vocab && c->end_token_count < PL_MAX_END_TOKENS)
+        c->end_tokens[c->end_token_count++] = end;
+    return true;
+}
+
+/* Whatever differs from what the user asked for or would expect. */
+static void remark_on_plan(const pl_node *n) {
+    const pl_options *o = n->options;
+    const pl_settings *s = &n->plan.settings;
+    if (!o->max_model_len && s->max_model_len < s->model.max_positions)
+        pl_log(PL_WARNING,
+               "the context is %u tokens, not the model's %u, to fit %s; --max-model-len insists on a length",
+               s->max_model_len, s->model.max_positions, o->kv_tokens ? "--kv-tokens" : "in memory");
+    if (!o->dtype && n->config.stored_dtype == PL_BF16 && s->dtype == PL_F16)
+        pl_log(PL_WARNING, "the weights become float16, since bfloat16 needs compute capability 8.0");
+    if (s->device == PL_CPU && o->offload) pl_log(PL_WARNING, "--offload has nothing to move on the CPU");
+    if (s->device == PL_CPU && n->setup.threads > n->machine.topology.usable_threads)
+        pl_log(PL_WARNING, "%u threads will take turns on %u cores, which is slow; lower --tp or --threads",
+               n->setup.threads, n->machine.topology.usable_threads);
+    if (o->threads && n->setup.threads > o->threads)
+        pl_log(PL_WARNING, "each of %u ranks needs a thread, so --threads %u is exceeded", s->ranks,
+               o->threads);
+    for (uint32_t r = 0; r < s->ranks && s->device == PL_CUDA; r++) {
+        size_t asked = pl_asked_budget(&n->setup, r);
+        if (asked != SIZE_MAX && n->plan.ranks[r].budget_bytes < asked)
+            pl_log(PL_WARNING, "rank %u's budget is %s, not %s, since its GPU has no more free", r,
+                   pl_size_text(n->plan.ranks[r].budget_bytes).text, pl_size_text(asked).text);
+    }
+}
+
+static void draw_plan(const pl_node *n) {
+    pl_buffer text = {0};
+    pl_plan_write_text(&n->setup, &n->plan, &text);
+    fprintf(stderr, "%s\n", pl_buffer_text(&text));
+    pl_buffer_free(&text);
+}
+
+bool pl_node_load(pl_node *n, bool show_plan, pl_status *st) {
+    if (!n->plan.fits) {
+        draw_plan(n);
+        return pl_plan_fail_no_fit(&n->setup, &n->plan, st);
+    }
+    if (!read_text(n, st)) return false;
+    if (!n->ranks) n->ranks = pl_ranks_open(&n->setup.ranks, &n->plan, st);
+    if (!n->ranks) return false;
+    for (uint32_t r = 0; r < n->plan.settings.ranks; r++)
+        n->plan.ranks[r].device = pl_ranks_plan(n->ranks)->ranks[r].device;
+    if (show_plan && pl_log_lowest() <= PL_INFO) draw_plan(n);
+    remark_on_plan(n);
+
+    pl_staging staging = pl_staging_divide(n->config.family, &n->config.model, n->setup.staging_bytes);
+    bool loaded = pl_ranks_load(n->ranks, &n->plan, &n->index, &staging, st);
+    pl_tensor_index_free(&n->index);
+    return loaded;
+}
+
+bool pl_node_start_engine(pl_node *n, pl_status *st) {
+    pl_engine_text text = {.tokenizer = n->tokenizer,
+                           .chat_template = n->chat_template,
+                           .no_chat_reason = n->no_chat.text,
+                           .end_tokens = n->config.end_tokens,
+                           .end_token_count = n->config.end_token_count};
+    return pl_engine_start(n->engine, n->ranks, &text, st);
+}
+
+bool pl_node_destroy(pl_node *n, pl_status *st) {
+    if (!n) return false;
+    pl_engine_destroy(n->engine);
+    if (n->failure.code != PL_OK) *st = n->failure; /* the cause of whatever the caller saw */
+    if (!pl_ranks_close(n->ranks))
+        pl_fail(st, PL_INTERNAL, "a worker did not exit cleanly; look for its messages above");
+    pl_chat_template_free(n->chat_template);
+    pl_tokenizer_free(n->tokenizer);
+    pl_tensor_index_free(&n->index);
+    free(n);
+    return st->code == PL_OK;
+}

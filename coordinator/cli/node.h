@@ -1,0 +1,41 @@
+/* node.h: takes a model from its name to an engine that is ready, in stages that every command shares.
+ *     pl_node *n = pl_node_create(options, st);
+ *     pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_load(n, true, st) && pl_node_start_engine(n, st);
+ *     pl_node_destroy(n, st);      // after any failure too */
+#pragma once
+
+#include "coordinator/cli/planner.h"
+
+typedef struct {
+    const pl_options *options;
+    pl_engine *engine; /* from the start, so that a server can listen while the rest loads */
+    pl_status failure; /* of a rank under the engine; read it once the engine has stopped */
+
+    pl_source source;
+    pl_config config;
+    pl_tensor_index index;
+    pl_tokenizer *tokenizer;         /* NULL: the model has none */
+    pl_chat_template *chat_template; /* NULL: see `no_chat` */
+    pl_status no_chat;
+
+    pl_machine machine;
+    pl_setup setup;
+    pl_plan plan;
+    pl_ranks *ranks;
+} pl_node;
+
+pl_node *pl_node_create(const pl_options *o, pl_status *st);
+
+/* Reads the model's small files and headers, and no weight; then plans. On this machine's GPUs it starts the
+ * ranks, to measure what they leave free. Not fitting is no failure. `need` is PL_NEED_CONFIG to plan alone.
+ */
+bool pl_node_plan(pl_node *n, pl_need need, pl_status *st);
+
+/* Refuses a plan that does not fit. `show_plan` draws even one that does. */
+bool pl_node_load(pl_node *n, bool show_plan, pl_status *st);
+
+/* If a rank fails from here on, open calls fail and pl_signals_await_stop returns. */
+bool pl_node_start_engine(pl_node *n, pl_status *st);
+
+/* Leaves no process behind. False if `st` holds a failure, or a rank has failed. NULL is fine. */
+bool pl_node_destroy(pl_node *n, pl_status *st);

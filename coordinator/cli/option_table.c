@@ -1,0 +1,183 @@
+#include "coordinator/cli/option_table.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "common/base/dtype.h"
+#include "common/base/size.h"
+#include "common/wire/message.h"
+
+#define SERVE                                                                                                \
+    (PL_SERVE_COMMAND | PL_PLAN_COMMAND) /* so that `plan` takes a `serve` command line as it is             \
+                                          */
+#define RUN PL_RUN_COMMAND
+#define BENCH PL_BENCH_COMMAND
+#define ALL (SERVE | RUN | BENCH)
+#define FIELD(kind, field) kind, offsetof(pl_options, field)
+#define MOST_TOKENS 1e9
+#define MOST_BYTES 1e18
+#define MOST_SECONDS 1e6
+
+static const pl_option_choice devices[] = {
+    {"auto", PL_DEVICE_AUTO}, {"cuda", PL_DEVICE_CUDA}, {"cpu", PL_DEVICE_CPU}, {0}};
+static const pl_option_choice dtypes[] = {
+    {"auto", PL_DTYPE_AUTO}, {"bfloat16", PL_BF16}, {"bf16", PL_BF16}, {"float16", PL_F16}, {"fp16", PL_F16},
+    {"half", PL_F16},        {"float32", PL_F32},   {"fp32", PL_F32},  {"float", PL_F32},   {0}};
+static const pl_option_choice kv_dtypes[] = {{"auto", PL_DTYPE_AUTO}, {"int8", PL_INT8}, {0}};
+static const pl_option_choice offloads[] = {{"off", false}, {"auto", true}, {0}};
+static const pl_option_choice log_levels[] = {
+    {"debug", PL_DEBUG}, {"info", PL_INFO}, {"warning", PL_WARNING}, {"error", PL_ERROR}, {0}};
+
+/* clang-format off */
+const pl_option pl_option_table[] = {
+    {"model", NULL, ALL, FIELD(PL_TEXT, model), "MODEL", .help = "another way to give MODEL"},
+    {"revision", NULL, ALL, FIELD(PL_TEXT, revision), "REF", .help = "the branch, tag or commit to download (main)"},
+    {"download-dir", NULL, ALL, FIELD(PL_TEXT, download_dir), "DIR", .help = "where downloads go (the Hugging Face cache)"},
+    {"chat-template", NULL, SERVE | RUN, FIELD(PL_TEXT, chat_template), "FILE", .help = "a Jinja template to use instead of the model's"},
+
+    {"device", NULL, ALL, FIELD(PL_CHOICE, device), .help = "what to run on (auto: GPUs if any are visible)", .choices = devices},
+    {"tensor-parallel-size", "tp", ALL, FIELD(PL_NUMBER, ranks), "N", "ranks (one for each GPU, or for each NUMA node)", 1, PL_MAX_RANKS, NULL},
+    {"device-ids", NULL, ALL, FIELD(PL_INDEX_LIST, device_ids), "ID,...", "each rank's GPU, among those visible", 0, PL_MAX_RANKS - 1, NULL},
+    {"threads", NULL, ALL, FIELD(PL_NUMBER, threads), "N", "CPU threads over all ranks (one for each core)", 1, PL_MAX_THREADS, NULL},
+    {"gpus", NULL, PL_PLAN_COMMAND, FIELD(PL_TEXT, gpus), "LIST", .help = "plan for GPUs that are not here: T4, 2xV100-32GB, 4GiB"},
+
+    {"dtype", NULL, ALL, FIELD(PL_CHOICE, dtype), .help = "the weights' type in memory (auto: 16 bits)", .choices = dtypes},
+    {"kv-cache-dtype", NULL, ALL, FIELD(PL_CHOICE, kv_dtype), .help = "the KV cache's type (auto: the weights')", .choices = kv_dtypes},
+    {"memory", NULL, ALL, FIELD(PL_BYTES_LIST, memory), "SIZE,...", "the budget of each rank, its reserve included (what is free)", 1, MOST_BYTES, NULL},
+    {"gpu-memory-utilization", NULL, ALL, FIELD(PL_REAL, gpu_fraction), "F", "the budget as a fraction of each GPU", 0.001, 1, NULL},
+    {"kv-tokens", NULL, ALL, FIELD(PL_NUMBER, kv_tokens), "N", "tokens in the KV cache (what the load can use)", 1, MOST_TOKENS, NULL},
+    {"max-model-len", NULL, ALL, FIELD(PL_NUMBER, max_model_len), "N", "the longest prompt plus output (the model's, or what fits)", 2, MOST_TOKENS, NULL},
+    {"max-num-seqs", NULL, ALL, FIELD(PL_NUMBER, max_spans), "N", "sequences in a step (256 on GPUs, 32 on the CPU)", 1, 4096, NULL},
+    {"max-num-batched-tokens", NULL, ALL, FIELD(PL_NUMBER, max_rows), "N", "tokens in a step (2048 on GPUs, 512 on the CPU)", 1, 32768, NULL},
+    {"offload", NULL, ALL, FIELD(PL_CHOICE, offload), .help = "keep on the host what a GPU cannot hold (off)", .choices = offloads},
+    {"staging", NULL, ALL, FIELD(PL_BYTES, staging_bytes), "SIZE", "the ring that weights stream through (256MiB at most)", 1, 64.0 * PL_GIB, NULL},
+    {"enable-prefix-caching", NULL, SERVE | RUN, FIELD(PL_SWITCH, prefix_caching), .help = "reuse the KV of prompts that start alike (on)"},
+
+    {"host", NULL, SERVE, FIELD(PL_TEXT, host), "ADDRESS", .help = "where to listen (127.0.0.1)"},
+    {"grpc-port", NULL, SERVE, FIELD(PL_NUMBER, grpc_port), "PORT", "0 takes any that is free (8001)", 0, 65535, NULL},
+    {"served-model-name", NULL, SERVE, FIELD(PL_NAMES, served_names), "NAME ...", .help = "what requests may call the model (MODEL)"},
+    {"max-queued-requests", NULL, SERVE, FIELD(PL_NUMBER, max_queued_requests), "N", "requests accepted and not ended (1024)", 1, 1e6, NULL},
+    {"max-queued-bytes", NULL, SERVE, FIELD(PL_BYTES, max_queued_bytes), "SIZE", "the memory that those may hold (64MiB)", PL_MIB, MOST_BYTES, NULL},
+    {"max-request-bytes", NULL, SERVE, FIELD(PL_BYTES, max_request_bytes), "SIZE", "the largest request (4MiB)", PL_KIB, PL_GIB, NULL},
+    {"drain-timeout", NULL, SERVE, FIELD(PL_NUMBER, drain_seconds), "SECONDS", "how long open requests get after SIGTERM (20)", 0, MOST_SECONDS, NULL},
+    {"demo", NULL, SERVE, FIELD(PL_SWITCH, demo), .help = "once ready, stream one answer and show how to call the server"},
+
+    {"prompt", NULL, RUN, FIELD(PL_TEXT, prompt), "TEXT", .help = "complete this text, instead of chatting"},
+    {"prompt-token-ids", NULL, RUN, FIELD(PL_TEXT, prompt_token_ids), "ID,...", .help = "or these tokens"},
+    {"max-tokens", NULL, RUN, FIELD(PL_WHOLE, max_tokens), "N", "the most to generate (until the context is full)", 0, MOST_TOKENS, NULL},
+    {"temperature", NULL, RUN, FIELD(PL_REAL, temperature), "T", "0 takes the likeliest token (0)", 0, 1000, NULL},
+    {"top-k", NULL, RUN, FIELD(PL_WHOLE, top_k), "N", "sample among this many tokens (all)", -1, MOST_TOKENS, NULL},
+    {"top-p", NULL, RUN, FIELD(PL_REAL, top_p), "P", "sample within this much probability (1)", 0, 1, NULL},
+    {"seed", NULL, RUN, FIELD(PL_WHOLE, seed), "N", "makes sampling repeatable", -0x1p63, 0x1p63, NULL},
+    {"stop", NULL, RUN, FIELD(PL_NAMES, stops), "TEXT ...", .help = "end the output before any of these"},
+    {"ignore-eos", NULL, RUN, FIELD(PL_SWITCH, ignore_eos), .help = "go on past the model's end tokens"},
+    {"logprobs", NULL, RUN, FIELD(PL_WHOLE, logprobs), "N", "with --json, output logprobs with N alternatives", 0, PL_MAX_LOGPROBS, NULL},
+    {"prompt-logprobs", NULL, RUN, FIELD(PL_WHOLE, prompt_logprobs), "N", "the same for the prompt", 0, PL_MAX_LOGPROBS, NULL},
+
+    {"rounds", NULL, BENCH, FIELD(PL_NUMBER, rounds), "N", "measurements, of which the median counts (5)", 1, 1000, NULL},
+    {"prompt-tokens", NULL, BENCH, FIELD(PL_NUMBER, prompt_tokens), "N", "the length of the prefill (512)", 1, MOST_TOKENS, NULL},
+    {"decode-tokens", NULL, BENCH, FIELD(PL_NUMBER, decode_tokens), "N", "tokens to decode in a round (32)", 1, MOST_TOKENS, NULL},
+
+    {"json", NULL, PL_PLAN_COMMAND | RUN | BENCH, FIELD(PL_SWITCH, json), .help = "print the result as JSON"},
+    {"startup-timeout", NULL, ALL, FIELD(PL_NUMBER, startup_seconds), "SECONDS", "how long a rank may take over a stage of its start (300)", 1, MOST_SECONDS, NULL},
+    {"step-timeout", NULL, ALL, FIELD(PL_NUMBER, step_seconds), "SECONDS", "and over one step (600)", 1, MOST_SECONDS, NULL},
+    {"worker-dir", NULL, ALL, FIELD(PL_TEXT, worker_dir), "DIR", .help = "where the workers' programs are (beside this one)"},
+    {"log-level", NULL, ALL, FIELD(PL_CHOICE, log_level), .help = "the least that is logged (info)", .choices = log_levels},
+    {"config", NULL, ALL, FIELD(PL_TEXT, config), "FILE", .help = "read options from `key: value` lines"},
+    {"help", "h", ALL, FIELD(PL_SWITCH, help), .help = "show this"},
+};
+/* clang-format on */
+const size_t pl_option_count = PL_COUNT(pl_option_table);
+
+pl_options pl_options_defaults(pl_cli_command command) {
+    return (pl_options){.command = command,
+                        .log_level = PL_INFO,
+                        .startup_seconds = 300,
+                        .step_seconds = 600,
+                        .prefix_caching = true,
+                        .host = "127.0.0.1",
+                        .grpc_port = 8001,
+                        .max_queued_requests = 1024,
+                        .max_queued_bytes = 64 * PL_MIB,
+                        .max_request_bytes = 4 * PL_MIB,
+                        .drain_seconds = 20,
+                        .top_p = 1,
+                        .rounds = 5,
+                        .prompt_tokens = 512,
+                        .decode_tokens = 32};
+}
+
+static const struct {
+    const char *name, *instead;
+} refusals[] = {
+    {"port", "there is no HTTP server; use --grpc-port"},
+    {"http-port", "there is no HTTP server; use --grpc-port"},
+    {"metrics-port", "there is no metrics server; gRPC's GetMemory has the statistics"},
+    {"api-key", "requests are not authenticated; keep --host on loopback, or put a proxy in front"},
+    {"quantize", "weights are held in 16 or 32 bits; `plimsoll plan` suggests other ways to fit"},
+    {"quantization", "weights are held in 16 or 32 bits; `plimsoll plan` suggests other ways to fit"},
+    {"pipeline-parallel-size", "any number of GPUs works with --tp"},
+    {"cpu-offload-gb", "--offload auto works out the size"},
+    {"swap-space", "a preempted request is computed again, which needs no memory; leave it out"},
+    {"trust-remote-code", "no code from a model's folder is ever run; leave it out"},
+    {"enable-chunked-prefill", "prefill is always chunked; leave it out"},
+};
+
+static char folded(char c) {
+    return (char)(c == '_' ? '-' : tolower((unsigned char)c));
+}
+
+static bool is_named(const char *own, const char *name, size_t length) {
+    if (!own || strlen(own) != length) return false;
+    for (size_t i = 0; i < length; i++)
+        if (own[i] != folded(name[i])) return false;
+    return true;
+}
+
+const pl_option *pl_option_find(const char *name, size_t length) {
+    for (const pl_option *option = pl_option_table; option < pl_option_table + pl_option_count; option++)
+        if (is_named(option->name, name, length) || is_named(option->alias, name, length)) return option;
+    return NULL;
+}
+
+const char *pl_option_refusal(const char *name, size_t length) {
+    for (size_t i = 0; i < PL_COUNT(refusals); i++)
+        if (is_named(refusals[i].name, name, length)) return refusals[i].instead;
+    return NULL;
+}
+
+static size_t edit_distance(const char *own, const char *name, size_t length) {
+    size_t row[64], own_length = strlen(own);
+    PL_ASSERT(own_length < PL_COUNT(row));
+    for (size_t j = 0; j <= own_length; j++) row[j] = j;
+    for (size_t i = 0; i < length; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= own_length; j++) {
+            size_t replaced = diagonal + (own[j - 1] != folded(name[i]));
+            diagonal = row[j];
+            row[j] = PL_MIN(replaced, PL_MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[own_length];
+}
+
+const pl_option *pl_option_nearest(const char *name, size_t length) {
+    const pl_option *nearest = NULL;
+    size_t least = length / 3 + 1;
+    for (const pl_option *option = pl_option_table; option < pl_option_table + pl_option_count; option++) {
+        size_t distance = edit_distance(option->name, name, length);
+        if (distance >= least) continue;
+        nearest = option;
+        least = distance;
+    }
+    return nearest;
+}
+
+bool pl_option_fail_unknown(const char *name, size_t length, const char *spelling, pl_status *st) {
+    const char *instead = pl_option_refusal(name, length);
+    if (instead) return pl_fail(st, PL_INVALID, "%s is not offered: %s", spelling, instead);
+    const pl_option *nearest = pl_option_nearest(name, length);
+    if (nearest)
+        return pl_fail(st, PL_INVALID, "%s is not an option; did you mean --%s?", spelling, nearest->name);
+    return pl_fail(st, PL_INVALID, "%s is not an option; --help lists them", spelling);
+}

@@ -1,0 +1,52 @@
+/* option_table.h: the rows that describe options, for the code that parses or lists them. */
+#pragma once
+
+#include "coordinator/cli/options.h"
+
+/* Each kind is stored as the type beside it. */
+typedef enum {
+    PL_SWITCH,     /* bool; --no-NAME turns it off */
+    PL_TEXT,       /* const char * */
+    PL_CHOICE,     /* int */
+    PL_NUMBER,     /* uint32_t */
+    PL_WHOLE,      /* pl_whole */
+    PL_REAL,       /* double */
+    PL_BYTES,      /* size_t */
+    PL_BYTES_LIST, /* pl_rank_list */
+    PL_INDEX_LIST, /* pl_rank_list */
+    PL_NAMES,      /* pl_name_list; the flag takes every word up to the next flag */
+} pl_option_kind;
+
+typedef struct {
+    const char *word;
+    int value;
+} pl_option_choice;
+
+typedef struct {
+    const char *name, *alias;
+    unsigned commands; /* pl_cli_command bits */
+    pl_option_kind kind;
+    size_t offset; /* in pl_options */
+    const char *value_name, *help;
+    double least, most;
+    const pl_option_choice *choices; /* ended by a NULL word */
+} pl_option;
+
+extern const pl_option pl_option_table[];
+extern const size_t pl_option_count;
+
+/* Names compare without regard to case, or to "_" for "-". */
+const pl_option *pl_option_find(const char *name, size_t length);
+/* What to do instead, for a flag of other servers that is known and not offered; else NULL. */
+const char *pl_option_refusal(const char *name, size_t length);
+/* The option that a mistyped name probably meant, or NULL. */
+const pl_option *pl_option_nearest(const char *name, size_t length);
+/* Fails with the refusal or the nearest name. `spelling` is how the user wrote it. */
+bool pl_option_fail_unknown(const char *name, size_t length, const char *spelling, pl_status *st);
+
+/* option_value.c. A PL_NAMES option gains `text` if `more`, and is otherwise replaced. */
+bool pl_option_set(pl_options *o, const pl_option *option, const char *text, bool more, const char *spelling,
+                   pl_status *st);
+
+/* config_file.c: applies a file of `key: value` lines, which it keeps in o->config_text. */
+bool pl_options_apply_file(pl_options *o, const char *path, pl_status *st);

@@ -1,0 +1,80 @@
+/* options.h: what the user asked for. Every option is one row of option_table.c, and may come from a --config
+ * file, a PLIMSOLL_* variable or a flag; the later of those wins. */
+#pragma once
+
+#include "common/base/batch.h"
+#include "common/base/buffer.h"
+#include "common/base/log.h"
+#include "common/base/status.h"
+
+typedef enum {
+    PL_SERVE_COMMAND = 1,
+    PL_RUN_COMMAND = 2,
+    PL_PLAN_COMMAND = 4,
+    PL_BENCH_COMMAND = 8,
+} pl_cli_command;
+
+typedef enum { PL_DEVICE_AUTO, PL_DEVICE_CPU, PL_DEVICE_CUDA } pl_device_choice;
+
+#define PL_MAX_NAMES 16
+
+typedef struct {
+    bool given;
+    int64_t value;
+} pl_whole;
+
+typedef struct {
+    uint32_t count;
+    size_t values[PL_MAX_RANKS];
+} pl_rank_list;
+
+typedef struct {
+    uint32_t count;
+    const char *values[PL_MAX_NAMES];
+} pl_name_list;
+
+/* A count, size or fraction of 0 was left open. Choices are ints that hold the enum named beside them. */
+typedef struct {
+    pl_cli_command command;
+    const char *model, *revision, *download_dir, *chat_template, *config;
+    int log_level; /* pl_log_level */
+    bool help, json;
+
+    int device; /* pl_device_choice */
+    uint32_t ranks, threads;
+    pl_rank_list device_ids;
+    const char *gpus, *worker_dir;
+    uint32_t startup_seconds, step_seconds;
+
+    int dtype, kv_dtype; /* pl_dtype */
+    pl_rank_list memory;
+    double gpu_fraction;
+    uint32_t kv_tokens, max_model_len, max_spans, max_rows;
+    int offload; /* bool */
+    size_t staging_bytes;
+    bool prefix_caching;
+
+    const char *host;
+    uint32_t grpc_port, max_queued_requests, drain_seconds;
+    size_t max_request_bytes, max_queued_bytes;
+    pl_name_list served_names;
+    bool demo;
+
+    const char *prompt, *prompt_token_ids;
+    pl_whole max_tokens, top_k, seed, logprobs, prompt_logprobs;
+    double temperature, top_p;
+    pl_name_list stops;
+    bool ignore_eos;
+
+    uint32_t rounds, prompt_tokens, decode_tokens;
+
+    pl_buffer config_text; /* what strings from a --config file point into */
+} pl_options;
+
+pl_options pl_options_defaults(pl_cli_command command);
+
+/* `words` follow the command's name. Strings are borrowed from them and from the environment. */
+bool pl_options_read(pl_options *o, int count, char **words, pl_status *st);
+/* Applies flags alone, as if they were appended to the command line. */
+bool pl_options_apply_flags(pl_options *o, int count, char **words, pl_status *st);
+void pl_options_free(pl_options *o);

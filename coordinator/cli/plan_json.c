@@ -1,0 +1,69 @@
+/* plan_json.c: a plan for programs. gRPC's GetMemory uses the same names. */
+#include "coordinator/cli/planner.h"
+#include "coordinator/cli/terminal.h"
+
+static json_t *describe_rank(const pl_rank_plan *rank) {
+    json_t *workspaces = json_array();
+    for (size_t i = 0; i < PL_MAX_WORKSPACES && rank->workspaces[i].name; i++)
+        pl_json_append(&workspaces, json_pack("{ss sI}", "name", rank->workspaces[i].name, "bytes",
+                                              pl_json_size(rank->workspaces[i].bytes)));
+    /* clang-format off */
+    return json_pack("{ss sI sI sI sI sI sI sI so si si si}",
+                     "device_name", rank->device.name,
+                     "budget_bytes", pl_json_size(rank->budget_bytes),
+                     "reserve_bytes", pl_json_size(rank->reserve_bytes),
+                     "weights_bytes", pl_json_size(rank->weights_bytes),
+                     "kv_bytes", pl_json_size(rank->kv_bytes),
+                     "workspace_bytes", pl_json_size(rank->workspace_bytes),
+                     "total_bytes", pl_json_size(rank->total_bytes),
+                     "offloaded_bytes", pl_json_size(rank->offloaded_bytes),
+                     "workspaces", workspaces,
+                     "heads", (int)rank->shard.heads.count,
+                     "kv_heads", (int)rank->shard.kv_heads.count,
+                     "threads", (int)rank->threads);
+    /* clang-format on */
+}
+
+static json_t *describe_concurrency(const pl_plan *plan) {
+    json_t *list = json_array();
+    for (uint32_t n = 0;
+         plan->fits && (n = pl_next_rung(n, PL_LEAST_RUNG_TOKENS, plan->settings.max_model_len));)
+        pl_json_append(&list,
+                       json_pack("{si si}", "tokens", (int)n, "requests", (int)pl_plan_concurrency(plan, n)));
+    return list;
+}
+
+static json_t *describe_longest_contexts(const pl_plan *plan) {
+    json_t *list = json_array();
+    for (uint32_t n = 0; plan->fits && (n = pl_next_rung(n, 1, plan->settings.max_spans));)
+        pl_json_append(
+            &list, json_pack("{si si}", "requests", (int)n, "tokens", (int)pl_plan_longest_context(plan, n)));
+    return list;
+}
+
+bool pl_plan_print_json(const pl_setup *setup, const pl_plan *plan, pl_status *st) {
+    const pl_settings *s = &plan->settings;
+    json_t *ranks = json_array(), *suggestions = json_array();
+    for (uint32_t r = 0; r < s->ranks; r++) pl_json_append(&ranks, describe_rank(&plan->ranks[r]));
+    for (const pl_suggestion *at = plan->suggestions; at < plan->suggestions + plan->suggestion_count; at++)
+        pl_json_append(&suggestions, json_pack("{ss ss}", "flags", at->flags, "effect", at->effect));
+    /* clang-format off */
+    return pl_print_json(json_pack("{sb sI ss ss ss si sI si si sI sI sf so so so so}",
+                                   "fits", plan->fits,
+                                   "shortfall_bytes", pl_json_size(plan->shortfall_bytes),
+                                   "device", s->device == PL_CPU ? "cpu" : "cuda",
+                                   "dtype", pl_dtype_name(s->dtype),
+                                   "kv_cache_dtype", pl_dtype_name(s->kv_dtype),
+                                   "max_model_len", (int)s->max_model_len,
+                                   "kv_tokens", pl_json_size(plan->kv_tokens),
+                                   "max_num_seqs", (int)s->max_spans,
+                                   "max_num_batched_tokens", (int)s->max_rows,
+                                   "host_bytes", pl_json_size(plan->host_bytes),
+                                   "staging_bytes", pl_json_size(setup->staging_bytes),
+                                   "offload_slowdown", pl_plan_slowdown(plan),
+                                   "requests_at_once", describe_concurrency(plan),
+                                   "longest_context", describe_longest_contexts(plan),
+                                   "suggestions", suggestions,
+                                   "ranks", ranks), st);
+    /* clang-format on */
+}

@@ -1,0 +1,211 @@
+#include "coordinator/cli/planner.h"
+
+#include <stdio.h>
+
+#include "common/base/size.h"
+#include "common/plan/gpus.h"
+#include "coordinator/text/tokenizer.h"
+
+/* The coordinator's code and libraries, its threads' stacks, and the index of tensors. */
+#define COORDINATOR_BYTES (32 * PL_MIB)
+
+bool pl_budget_was_set(const pl_options *o) {
+    return o->memory.count > 0 || o->gpu_fraction > 0;
+}
+
+pl_engine_config pl_engine_config_of(const pl_options *o) {
+    return (pl_engine_config){.max_queued_requests = o->max_queued_requests,
+                              .max_queued_bytes = o->max_queued_bytes,
+                              /* A benchmark repeats its prompts, and must compute them each time. */
+                              .prefix_caching = o->prefix_caching && o->command != PL_BENCH_COMMAND};
+}
+
+pl_grpc_config pl_grpc_config_of(const pl_options *o) {
+    bool named = o->served_names.count > 0;
+    return (pl_grpc_config){.host = o->host,
+                            .port = (uint16_t)o->grpc_port,
+                            .model_names = named ? o->served_names.values : &o->model,
+                            .model_name_count = named ? o->served_names.count : 1,
+                            .max_request_bytes = o->max_request_bytes,
+                            /* Beyond a full queue, there is room for probes and for refusals. */
+                            .max_open_calls = o->max_queued_requests + 256};
+}
+
+static size_t process_bytes(const void *context, const pl_settings *settings) {
+    const pl_setup *setup = context;
+    const pl_options *o = setup->inputs.options;
+    pl_engine_config engine = pl_engine_config_of(o);
+    pl_grpc_config grpc = pl_grpc_config_of(o);
+    bool listens = o->command == PL_SERVE_COMMAND || o->command == PL_PLAN_COMMAND;
+    size_t always = pl_add(
+        COORDINATOR_BYTES + pl_tokenizer_host_bytes(settings->model.vocab),
+        pl_add(pl_ranks_host_bytes(settings, setup->threads), listens ? pl_grpc_host_bytes(&grpc) : 0));
+    size_t serving = pl_add(pl_engine_host_bytes(&engine, settings), pl_ranks_step_ring_bytes(settings));
+    return pl_add(always, PL_MAX(setup->staging_bytes, serving)); /* the ring is gone before serving starts */
+}
+
+static bool check_flags_suit_device(const pl_options *o, const pl_machine *m, pl_status *st) {
+    const char *needs_gpu = o->device_ids.count   ? "--device-ids"
+                            : o->gpu_fraction > 0 ? "--gpu-memory-utilization"
+                                                  : NULL;
+    if (m->device == PL_CPU && needs_gpu)
+        return pl_fail(st, PL_INVALID, "%s is for GPUs, and this would run on the CPU; leave it out%s",
+                       needs_gpu, o->device_ids.count ? "" : ", or set a budget with --memory");
+    if (m->device == PL_CUDA && o->threads)
+        return pl_fail(
+            st, PL_INVALID,
+            "--threads is for the CPU, and this would run on GPUs; leave it out, or add --device cpu");
+    if (o->memory.count && o->gpu_fraction > 0)
+        return pl_fail(st, PL_INVALID,
+                       "--memory and --gpu-memory-utilization both set the budget; give one of them");
+    return true;
+}
+
+static uint32_t count_ranks(const pl_options *o, const pl_machine *m) {
+    if (o->ranks) return o->ranks;
+    if (o->device_ids.count) return o->device_ids.count;
+    if (o->memory.count > 1) return o->memory.count;
+    if (m->device == PL_CUDA) return m->gpu_count;
+    return PL_MIN(m->topology.node_count, o->threads ? o->threads : m->topology.usable_threads);
+}
+
+static uint32_t ranks_on_gpu_of(const pl_setup *setup, uint32_t rank) {
+    uint32_t count = 1;
+    for (uint32_t r = 0; r < setup->request.settings.ranks; r++)
+        count += r != rank && setup->ranks.ordinals[r] == setup->ranks.ordinals[rank];
+    return count;
+}
+
+size_t pl_asked_budget(const pl_setup *setup, uint32_t rank) {
+    const pl_options *o = setup->inputs.options;
+    if (o->memory.count) return o->memory.values[o->memory.count > 1 ? rank : 0];
+    if (o->gpu_fraction == 0) return SIZE_MAX;
+    const pl_device_info *gpu = &setup->inputs.machine->gpus[setup->ranks.ordinals[rank]];
+    return (size_t)(o->gpu_fraction * (double)gpu->total_bytes) / ranks_on_gpu_of(setup, rank);
+}
+
+static void describe_cpu_ranks(pl_setup *setup) {
+    const pl_options *o = setup->inputs.options;
+    const pl_topology *topology = &setup->inputs.machine->topology;
+    uint32_t ranks = setup->request.settings.ranks;
+    pl_topology_place(topology, o->threads ? o->threads : topology->usable_threads, ranks,
+                      setup->ranks.placements);
+    for (uint32_t r = 0; r < ranks; r++) {
+        uint32_t threads = setup->ranks.placements[r].threads;
+        setup->request.devices[r] = (pl_fit_device){
+            .info.name = "CPU", .budget_bytes = pl_asked_budget(setup, r), .threads = threads};
+        setup->threads += threads;
+    }
+}
+
+static bool choose_gpus(pl_setup *setup, pl_status *st) {
+    const pl_options *o = setup->inputs.options;
+    const pl_machine *m = setup->inputs.machine;
+    uint32_t ranks = setup->request.settings.ranks;
+    const char *have = m->elsewhere ? "--gpus names" : "the number visible is";
+    if (o->device_ids.count && o->device_ids.count != ranks)
+        return pl_fail(st, PL_INVALID, "--device-ids names %u GPUs for %u ranks; name one for each rank",
+                       o->device_ids.count, ranks);
+    if (!o->device_ids.count && ranks > m->gpu_count)
+        return pl_fail(st, PL_INVALID, "%u ranks need as many GPUs, and %s %u; lower --tp", ranks, have,
+                       m->gpu_count);
+    for (uint32_t r = 0; r < ranks; r++) {
+        setup->ranks.ordinals[r] = o->device_ids.count ? (uint32_t)o->device_ids.values[r] : r;
+        if (setup->ranks.ordinals[r] >= m->gpu_count)
+            return pl_fail(st, PL_INVALID, "--device-ids names GPU %u, but they count from 0 and %s %u",
+                           setup->ranks.ordinals[r], have, m->gpu_count);
+    }
+    return true;
+}
+
+/* CUDA reports what is free, not who holds the rest. So where a budget was set, the reserve stays the
+ * estimate, and a neighbour on the same GPU changes nothing until memory is really short. */
+static void describe_gpu_rank(pl_setup *setup, uint32_t rank) {
+    const pl_options *o = setup->inputs.options;
+    const pl_machine *m = setup->inputs.machine;
+    uint32_t ranks = setup->request.settings.ranks, id = setup->ranks.ordinals[rank];
+    uint32_t sharers = ranks_on_gpu_of(setup, rank);
+    const pl_device_info *gpu = &m->gpus[id];
+    size_t whole = gpu->total_bytes / sharers;
+    size_t budget = pl_asked_budget(setup, rank);
+    pl_fit_device *d = &setup->request.devices[rank];
+    *d = (pl_fit_device){*gpu, PL_MIN(budget, whole), pl_gpu_estimated_reserve(gpu, ranks), 1};
+    if (!m->measured[id]) return;
+    size_t room = pl_sub(m->free_bytes[id], pl_gpu_margin(gpu)) / sharers;
+    if (pl_budget_was_set(o)) {
+        d->budget_bytes = PL_MIN(d->budget_bytes, room + d->reserve_bytes);
+    } else {
+        d->reserve_bytes = pl_sub(whole, room);
+    }
+}
+
+/* Never wider than the checkpoint, and always 16 bits. */
+static bool choose_dtype(pl_setup *setup, pl_status *st) {
+    pl_settings *s = &setup->request.settings;
+    const pl_device_info *old_gpu = NULL;
+    for (uint32_t r = 0; r < s->ranks && s->device == PL_CUDA; r++)
+        if (setup->request.devices[r].info.capability < 80) old_gpu = &setup->request.devices[r].info;
+
+    pl_dtype stored = setup->inputs.config->stored_dtype;
+    if (stored == PL_DTYPE_AUTO) stored = PL_F32; /* as transformers takes it */
+    s->dtype = setup->inputs.options->dtype;
+    if (s->dtype == PL_F32 && s->device == PL_CUDA)
+        return pl_fail(
+            st, PL_INVALID,
+            "--dtype float32 is for the CPU; on GPUs use bfloat16 or float16, whose sums are in float32");
+    if (s->dtype == PL_BF16 && old_gpu)
+        return pl_fail(
+            st, PL_INVALID,
+            "--dtype bfloat16 needs compute capability 8.0, and the %s has %u.%u; use --dtype float16",
+            old_gpu->name, old_gpu->capability / 10, old_gpu->capability % 10);
+    /* The CPU's activations are float32, so weights that must narrow lose least as float16. */
+    if (s->dtype == PL_DTYPE_AUTO)
+        s->dtype =
+            old_gpu || stored == PL_F16 || (stored == PL_F32 && s->device == PL_CPU) ? PL_F16 : PL_BF16;
+    s->kv_dtype = setup->inputs.options->kv_dtype == PL_INT8 ? PL_INT8 : s->dtype;
+    return true;
+}
+
+static bool choose_staging(pl_setup *setup, pl_status *st) {
+    const pl_config *c = setup->inputs.config;
+    size_t asked = setup->inputs.options->staging_bytes, least = pl_staging_least_bytes(c->family, &c->model);
+    setup->staging_bytes =
+        asked ? asked
+              : pl_staging_default_bytes(c->family, &c->model, setup->inputs.machine->host.available_bytes);
+    return setup->staging_bytes >= least ||
+           pl_fail(st, PL_INVALID, "--staging of %s cannot hold this model's rows; give at least %zuKiB",
+                   pl_size_text(asked).text, least / PL_KIB);
+}
+
+bool pl_setup_make(const pl_plan_inputs *inputs, pl_setup *setup, pl_status *st) {
+    const pl_options *o = inputs->options;
+    const pl_machine *m = inputs->machine;
+    uint32_t ranks = count_ranks(o, m);
+    *setup = (pl_setup){.inputs = *inputs,
+                        .request = {.settings = {.model = inputs->config->model,
+                                                 .device = m->device,
+                                                 .ranks = ranks,
+                                                 .max_rows = o->max_rows,
+                                                 .max_spans = o->max_spans,
+                                                 .max_model_len = o->max_model_len},
+                                    .kv_tokens = o->kv_tokens,
+                                    .offload = o->offload,
+                                    .host_available_bytes = m->host.available_bytes,
+                                    .process_bytes = process_bytes,
+                                    .context = setup},
+                        .ranks = {.worker_dir = o->worker_dir,
+                                  .startup_seconds = o->startup_seconds,
+                                  .step_seconds = o->step_seconds}};
+    if (!check_flags_suit_device(o, m, st)) return false;
+    if (o->memory.count > 1 && o->memory.count != ranks)
+        return pl_fail(st, PL_INVALID,
+                       "--memory gives %u sizes for %u ranks; give one for all, or one for each",
+                       o->memory.count, ranks);
+    if (m->device == PL_CPU) {
+        describe_cpu_ranks(setup);
+    } else {
+        if (!choose_gpus(setup, st)) return false;
+        for (uint32_t r = 0; r < ranks; r++) describe_gpu_rank(setup, r);
+    }
+    return choose_dtype(setup, st) && choose_staging(setup, st);
+}

@@ -1,0 +1,48 @@
+/* planner.h: from options, a model and a machine to a plan. Every command plans through here, so what `plan`
+ * shows is what `serve`, `run` and `bench` allocate. Nothing here does any I/O. */
+#pragma once
+
+#include "common/plan/fit.h"
+#include "coordinator/api/grpc_server.h"
+#include "coordinator/cli/machine.h"
+#include "coordinator/ranks/ranks.h"
+
+typedef struct {
+    const pl_options *options;
+    const pl_config *config;
+    const pl_machine *machine;
+} pl_plan_inputs;
+
+/* What follows from the inputs before any fitting. It points at itself, so it is not to be copied. */
+typedef struct {
+    pl_plan_inputs inputs;
+    pl_fit_request request;
+    pl_ranks_config ranks;
+    uint32_t threads; /* over all ranks */
+    size_t staging_bytes;
+} pl_setup;
+
+/* Refuses options that contradict each other, the model or the machine. */
+bool pl_setup_make(const pl_plan_inputs *inputs, pl_setup *setup, pl_status *st);
+
+/* Whether a GPU's budget is what the user set, and not simply whatever is free. */
+bool pl_budget_was_set(const pl_options *o);
+size_t pl_asked_budget(const pl_setup *setup, uint32_t rank); /* SIZE_MAX if none was */
+
+pl_engine_config pl_engine_config_of(const pl_options *o);
+pl_grpc_config pl_grpc_config_of(const pl_options *o); /* borrows the options' names */
+
+/* suggest.c: fills the suggestions of a plan that does not fit. Each is planned through the real parser. */
+void pl_suggest(const pl_setup *setup, pl_plan *plan);
+
+/* plan_text.c and plan_json.c */
+void pl_plan_write_text(const pl_setup *setup, const pl_plan *plan, pl_buffer *out);
+bool pl_plan_fail_no_fit(const pl_setup *setup, const pl_plan *plan, pl_status *st);
+bool pl_plan_print_json(const pl_setup *setup, const pl_plan *plan, pl_status *st);
+
+/* The values at which those two report capacity: powers of four from `least`, ending with `most`.
+ *     for (uint32_t n = pl_next_rung(0, least, most); n; n = pl_next_rung(n, least, most)) */
+static inline uint32_t pl_next_rung(uint32_t last, uint32_t least, uint32_t most) {
+    return last == most ? 0 : (uint32_t)PL_MIN(last ? 4 * (uint64_t)last : least, (uint64_t)most);
+}
+#define PL_LEAST_RUNG_TOKENS 512
