@@ -20,6 +20,8 @@ struct tiling {
     /* In a round. Large heads take fewer, to stay within the registers and leave room for a second block. */
     static constexpr uint32_t KEYS = D > (DECODE ? 128 : 80) ? 32 : 64;
     static constexpr uint32_t WARPS = DECODE ? KEYS / PL_PAGE_TOKENS : 4;
+    /* The blocks that a multiprocessor has registers for. */
+    static constexpr uint32_t RESIDENT = !DECODE ? 2 : D > 64 ? 3 : 4;
     static constexpr uint32_t COPIED_KEYS = KEYS / WARPS; /* by one warp, all from one page */
     /* A warp's work, in tiles of 16. Two tiles of queries halve the reads of shared memory. */
     static constexpr int QUERY_TILES = DECODE || D > 128 ? 1 : 2;
@@ -320,7 +322,7 @@ __device__ __forceinline__ void conclude(const arguments &a, const task &k, cons
 }
 
 template <typename T, typename Tile>
-__global__ void __launch_bounds__(Tile::WARPS *PL_WARP) attention_kernel(arguments a) {
+__global__ void __launch_bounds__(Tile::WARPS *PL_WARP, Tile::RESIDENT) attention_kernel(arguments a) {
     task k = {a.spans[blockIdx.y], blockIdx.x % a.kv_heads, 0, 0, 0};
     /* The last queries see the most keys, so they start first. */
     k.first_query = (gridDim.x - 1 - blockIdx.x) / a.kv_heads * Tile::QUERIES;
@@ -377,13 +379,17 @@ __global__ void merge_kernel(arguments a, uint32_t splits, uint32_t pairs) {
 
 struct variant {
     void (*kernel)(arguments);
-    uint32_t threads, shared_bytes, queries, keys;
+    uint32_t threads, shared_bytes, queries, keys, resident;
 };
 
 template <typename Tile>
 variant variant_of(pl_dtype dtype) {
     return {dtype == PL_BF16 ? attention_kernel<__nv_bfloat16, Tile> : attention_kernel<__half, Tile>,
-            Tile::WARPS * PL_WARP, Tile::SHARED_BYTES, Tile::QUERIES, Tile::KEYS};
+            Tile::WARPS * PL_WARP,
+            Tile::SHARED_BYTES,
+            Tile::QUERIES,
+            Tile::KEYS,
+            Tile::RESIDENT};
 }
 
 template <bool DECODE>
@@ -413,8 +419,9 @@ uint32_t choose_splits(const pl_cuda_queue *q, const portion &part, const varian
     uint32_t rounds = pl_cover(context, v.keys);
     uint32_t blocks =
         PL_MAX(pl_cover(part.rows * (s->heads / s->kv_heads), v.queries), part.spans) * s->kv_heads;
-    uint32_t splits = part.decode ? PL_MAX(4 * q->multiprocessors / blocks, rounds / LONGEST_DECODE_ROUNDS)
-                                  : PL_MIN(2 * q->multiprocessors / blocks, rounds / SHORTEST_PREFILL_ROUNDS);
+    uint32_t filling = v.resident * q->multiprocessors / blocks;
+    uint32_t splits = part.decode ? PL_MAX(filling, rounds / LONGEST_DECODE_ROUNDS)
+                                  : PL_MIN(filling, rounds / SHORTEST_PREFILL_ROUNDS);
     splits = PL_MIN(splits, q->scratch.partials / (part.rows * s->heads));
     splits = PL_MAX(PL_MIN(splits, PL_CUDA_MAX_SPLITS), 1);
     return pl_cover(rounds, pl_cover(rounds, splits));

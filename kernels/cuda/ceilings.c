@@ -63,9 +63,9 @@ static bool time_runs(const rig *r, uint32_t runs, double *seconds, pl_status *s
     return true;
 }
 
-/* The first run may load a kernel, so it does not count. */
 static bool time_once(const rig *r, double *seconds, pl_status *st) {
-    return time_runs(r, 1, seconds, st) && time_runs(r, 1, seconds, st);
+    double with_loading = 0;
+    return time_runs(r, 1, &with_loading, st) && time_runs(r, 1, seconds, st);
 }
 
 /* Improves on `seconds`, in rounds that are long enough to hide the cost of starting and waiting. */

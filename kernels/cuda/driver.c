@@ -52,6 +52,11 @@ bool pl_cuda_check(cudaError_t error, const char *doing, pl_status *st) {
                    cudaGetErrorName(error), remedy_for(error));
 }
 
+bool pl_cuda_check_launches(pl_status *st) {
+    cudaError_t error = cudaGetLastError();
+    return error == cudaErrorNotReady /* left by a poll */ || pl_cuda_check(error, "starting a kernel", st);
+}
+
 static bool count_devices(uint32_t *count, pl_status *st) {
     int visible = 0;
     cudaError_t error = cudaGetDeviceCount(&visible);

@@ -13,3 +13,4 @@ bool pl_cuda_describe(uint32_t ordinal, pl_device_info *info, pl_status *st);
 /* True for cudaSuccess. `doing` completes "while ...". It clears the runtime's note of the error, so that a
  * failure which the caller survives is not taken for that of a later launch. */
 bool pl_cuda_check(cudaError_t error, const char *doing, pl_status *st);
+bool pl_cuda_check_launches(pl_status *st); /* those since the last check */

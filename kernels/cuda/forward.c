@@ -4,10 +4,6 @@
 #include "common/base/log.h"
 #include "kernels/cuda/device.h"
 
-static void check_launches(pl_device *d) {
-    pl_cuda_check(cudaGetLastError(), "starting a kernel", &d->failure);
-}
-
 static bool wanted(const pl_device *d, uint32_t count) {
     return count > 0 && pl_cuda_healthy(d);
 }
@@ -68,7 +64,7 @@ static void multiply(pl_device *d, const pl_cuda_product *p, uint32_t row_limit)
     } else {
         pl_cuda_stream_product(q, p);
     }
-    check_launches(d);
+    pl_cuda_check_launches(&d->failure);
 }
 
 static pl_cuda_product product_of(const void *in, uint32_t rows, const pl_linear *weights,
@@ -87,13 +83,13 @@ static pl_cuda_product product_of(const void *in, uint32_t rows, const pl_linear
 void pl_cuda_op_embed(pl_device *d, const pl_batch *b, const pl_embed_args *a) {
     if (!wanted(d, b->header.count.rows)) return;
     pl_cuda_embed(&d->queue, b, a);
-    check_launches(d);
+    pl_cuda_check_launches(&d->failure);
 }
 
 void pl_cuda_op_angles(pl_device *d, const pl_batch *b, const pl_angles_args *a) {
     if (!wanted(d, b->header.count.rows) || a->pairs == 0) return;
     pl_cuda_angles(&d->queue, b, a);
-    check_launches(d);
+    pl_cuda_check_launches(&d->failure);
 }
 
 void pl_cuda_op_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_norm_args *a) {
@@ -103,7 +99,7 @@ void pl_cuda_op_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_nor
     size_t count = (size_t)pl_cuda_bucket(rows, s->max_rows) * s->hidden;
     if (!wanted(d, rows) || !pl_cuda_group_sum(&d->group, a->delta, count, s->dtype, &d->failure)) return;
     pl_cuda_norm(&d->queue, rows, a);
-    check_launches(d);
+    pl_cuda_check_launches(&d->failure);
 }
 
 void pl_cuda_op_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a) {
@@ -119,7 +115,7 @@ void pl_cuda_op_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a) {
 void pl_cuda_op_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a) {
     if (!wanted(d, b->header.count.rows) || d->queue.shape.heads == 0) return;
     pl_cuda_attend(&d->queue, b, a);
-    check_launches(d);
+    pl_cuda_check_launches(&d->failure);
 }
 
 void pl_cuda_op_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a) {
@@ -162,7 +158,7 @@ void pl_cuda_op_logits(pl_device *d, const pl_batch *b, const pl_head_args *a, f
 void pl_cuda_op_sample(pl_device *d, const pl_batch *b, const float *logits, const int32_t *page_tokens) {
     if (!wanted(d, b->header.count.samplers)) return;
     pl_cuda_sample(&d->queue, b, logits, page_tokens);
-    check_launches(d);
+    pl_cuda_check_launches(&d->failure);
 }
 
 static void tally_vocabulary(pl_device *d, const pl_cuda_targets *t, const pl_linear *head) {
@@ -198,6 +194,6 @@ void pl_cuda_op_score(pl_device *d, const pl_batch *b, const pl_head_args *a) {
             !pl_cuda_group_gather(&d->group, q->scratch.tallies, bucket * sizeof(pl_cuda_tally), &d->failure))
             return;
         pl_cuda_report_scores(q, &t);
-        check_launches(d);
+        pl_cuda_check_launches(&d->failure);
     }
 }

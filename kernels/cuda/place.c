@@ -36,7 +36,7 @@ static void convert_in_parts(pl_device *d, const transfer *whole) {
             part.lines.items = (uint32_t)PL_MIN(items, all->items - item);
             copy_lines(d, &part, d->queue.scratch.work, part.lines.items);
             pl_cuda_convert(&d->queue, &part.lines);
-            pl_cuda_check(cudaGetLastError(), "converting weights", &d->failure);
+            pl_cuda_check_launches(&d->failure);
         }
     }
 }

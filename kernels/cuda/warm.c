@@ -106,7 +106,7 @@ static void launch_kernels(pl_device *d, const trial *t) {
     pl_cuda_pick_targets(q, &targets, &(pl_head_args){t->zeros, {matrix, NULL}});
     pl_cuda_tally_tile(q, &targets, 0, 0);
     pl_cuda_report_scores(q, &targets);
-    pl_cuda_check(cudaGetLastError(), "starting each kernel", &d->failure);
+    pl_cuda_check_launches(&d->failure);
 
     /* A strided copy, which the driver may do with a kernel of its own, and a conversion. */
     static const float corner[4] = {0};
