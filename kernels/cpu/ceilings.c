@@ -1,15 +1,16 @@
 /* ceilings.c: the best rates that a rank's threads reach, with the processor's widest instructions whichever
- * the kernels were told to use. A trial starts and ends with a meeting of all ranks, so none is timed while
- * another rests. */
+ * the kernels were told to use. A trial is timed from before one meeting of all ranks until after the next,
+ * so its time covers every rank's work, and their rates can be added. */
 #include "common/base/size.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/memory.h"
 
 #define READ_ITEM_BYTES (2 * PL_MIB)
+#define BUFFER_PARTS 8
+#define READ_ROUNDS 8
 #define BURN_ITEM_ROUNDS 20000
 #define BURN_ITEMS_PER_THREAD 32
-#define BURN_TRIALS 12
-#define READ_TRIALS 2
+#define BURN_TRIALS 60
 
 typedef struct {
     const pl_simd *simd;
@@ -30,37 +31,45 @@ static void burn_item(const void *job, uint32_t item, uint32_t thread) {
     p->simd->burn(BURN_ITEM_ROUNDS);
 }
 
-static double best_items_per_second(pl_device *d, uint32_t items, pl_task *task, const probe *p, int trials) {
-    double best = 0;
-    for (int trial = 0; trial < trials; trial++) {
-        pl_link_meet(&d->link);
-        int64_t start_ns = pl_now_ns();
-        pl_pool_run(d->pool, items, task, p);
-        pl_link_meet(&d->link);
-        double rate = items / pl_seconds_since(start_ns);
-        best = PL_MAX(best, rate);
-    }
-    return best;
+static double items_per_second(pl_device *d, uint32_t items, pl_task *task, const probe *p) {
+    int64_t start_ns = pl_now_ns();
+    pl_link_meet(&d->link);
+    pl_pool_run(d->pool, items, task, p);
+    pl_link_meet(&d->link);
+    return items / pl_seconds_since(start_ns);
 }
 
 /* Over all ranks, far more than the caches that their threads can reach. */
 static size_t buffer_bytes(const pl_shape *s) {
     size_t bytes = PL_MAX(PL_GIB / s->ranks, 64 * PL_MIB * s->threads);
-    return pl_round_up(PL_MIN(bytes, 4 * PL_GIB), READ_ITEM_BYTES);
+    return pl_round_up(PL_MIN(bytes, 4 * PL_GIB), BUFFER_PARTS * READ_ITEM_BYTES * s->threads);
 }
 
-static double best_read_rate(pl_device *d, probe *p, size_t bytes) {
-    static const size_t distances[] = {0, 1024, 4096};
+/* Trials are short and take turns, so that a busy moment spoils only a few of any pattern's. Each reads the
+ * part of the buffer that was read longest ago. */
+static double best_read_rate(pl_device *d, const char *buffer, size_t bytes) {
+    static const uint32_t streams[] = {1, 4, 8, 16, 32};
+    static const size_t distances[] = {0, 512, 2048, 8192};
+    size_t part_bytes = bytes / BUFFER_PARTS;
     double best = 0;
-    for (p->streams = 1; p->streams <= 8; p->streams *= 2) {
-        for (size_t i = 0; i < PL_COUNT(distances); i++) {
-            p->ahead_bytes = distances[i];
-            double rate =
-                best_items_per_second(d, (uint32_t)(bytes / READ_ITEM_BYTES), read_item, p, READ_TRIALS);
-            best = PL_MAX(best, rate);
-        }
+    for (size_t trial = 0; trial < READ_ROUNDS * PL_COUNT(streams) * PL_COUNT(distances); trial++) {
+        probe p = {pl_simd_fastest(), buffer + trial % BUFFER_PARTS * part_bytes,
+                   streams[trial % PL_COUNT(streams)],
+                   distances[trial / PL_COUNT(streams) % PL_COUNT(distances)]};
+        double rate = items_per_second(d, (uint32_t)(part_bytes / READ_ITEM_BYTES), read_item, &p);
+        best = PL_MAX(best, rate);
     }
     return best * READ_ITEM_BYTES;
+}
+
+static double best_flops(pl_device *d) {
+    probe p = {.simd = pl_simd_fastest()};
+    double best = 0;
+    for (int trial = 0; trial < BURN_TRIALS; trial++) {
+        double rate = items_per_second(d, BURN_ITEMS_PER_THREAD * d->shape.threads, burn_item, &p);
+        best = PL_MAX(best, rate);
+    }
+    return best * p.simd->burn(BURN_ITEM_ROUNDS);
 }
 
 bool pl_cpu_ceilings(pl_device *d, double *bytes_per_second, double *flops, pl_status *st) {
@@ -69,11 +78,8 @@ bool pl_cpu_ceilings(pl_device *d, double *bytes_per_second, double *flops, pl_s
     float failures = buffer ? 0 : 1;
     pl_link_sum(&d->link, &failures, 1);
     if (failures == 0) {
-        probe p = {.simd = pl_simd_fastest(), .buffer = buffer};
-        *bytes_per_second = best_read_rate(d, &p, bytes);
-        *flops =
-            p.simd->burn(BURN_ITEM_ROUNDS) *
-            best_items_per_second(d, BURN_ITEMS_PER_THREAD * d->shape.threads, burn_item, &p, BURN_TRIALS);
+        *bytes_per_second = best_read_rate(d, buffer, bytes);
+        *flops = best_flops(d);
     } else if (buffer) {
         pl_fail(st, PL_NO_FIT, "another rank is short of memory; free some, or lower --memory");
     }

@@ -14,7 +14,9 @@
 
 enum {
     BLOCK_OUTPUTS = PL_TILE_PANELS * PL_PANEL,
-    MANY_ROWS = 96,         /* from here on, widening pays */
+    BROAD_OUTPUTS = PL_BROAD_PANELS * PL_PANEL,
+    BROAD_BLOCKS_PER_THREAD = 4, /* with fewer, the wait for the last costs more than breadth gains */
+    MANY_ROWS = 96,              /* from here on, widening pays */
     TILE_SLAB_BYTES = 2048, /* of each panel for each tile, so prefetching leads by about the same time */
     MOST_SLAB_BYTES = 16384,
     BLOCKS_PER_THREAD = 16, /* enough that threads finish together */
@@ -94,7 +96,7 @@ static void widen_slab(const product_job *j, const block *b, slab *s) {
 /* The tile of a block that starts at `first_row`, times all of the slab's panels. */
 static void multiply_tile(const product_job *j, const block *b, const slab *s, uint32_t first_row,
                           uint32_t rows, pl_tile *t) {
-    pl_tile_kernel kernel = j->d->simd->tile_kernel(s->dtype, rows);
+    pl_tile_kernel kernel = j->d->simd->tile_kernel(s->dtype, rows, b->outputs % BROAD_OUTPUTS == 0);
     uintptr_t ahead =
         s->next_start + (size_t)(first_row / j->in->tile_rows) * s->chunks * t->ahead.chunk_bytes;
     t->in = j->in->tiles +
@@ -163,6 +165,15 @@ static size_t most_slab_chunks(const product_job *j) {
     return PL_MIN(tiles * TILE_SLAB_BYTES, MOST_SLAB_BYTES) / j->chunk_bytes;
 }
 
+static uint32_t block_outputs(const product_job *j) {
+    const pl_matrix *m = &j->product->weights.matrix;
+    bool plenty = m->rows / BROAD_OUTPUTS / j->d->shape.threads >= BROAD_BLOCKS_PER_THREAD;
+    uint32_t panels = j->d->simd->tile_kernel(m->dtype, j->in->tile_rows, plenty).panels;
+    uint32_t outputs = PL_MAX(panels * PL_PANEL, BLOCK_OUTPUTS);
+    while (j->product->unit && outputs % j->product->unit != 0) outputs += BLOCK_OUTPUTS;
+    return outputs;
+}
+
 static uint32_t block_rows(const product_job *j, size_t output_blocks) {
     const pl_inputs *in = j->in;
     size_t balanced = in->rows * output_blocks / ((size_t)BLOCKS_PER_THREAD * j->d->shape.threads);
@@ -175,8 +186,8 @@ static uint32_t block_rows(const product_job *j, size_t output_blocks) {
 void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product) {
     const pl_matrix *m = &product->weights.matrix;
     if (in->rows == 0) return;
-    product_job j = {d, in, product, .block_outputs = BLOCK_OUTPUTS, .chunks = m->cols / PL_CHUNK};
-    while (product->unit && j.block_outputs % product->unit != 0) j.block_outputs += BLOCK_OUTPUTS;
+    product_job j = {d, in, product, .chunks = m->cols / PL_CHUNK};
+    j.block_outputs = block_outputs(&j);
     size_t output_blocks = pl_ceil_div(m->rows, j.block_outputs);
     j.block_rows = block_rows(&j, output_blocks);
     j.row_blocks = (uint32_t)pl_ceil_div(in->rows, j.block_rows);
@@ -219,7 +230,7 @@ float pl_multiply_one(const pl_simd *simd, const float *row, const pl_linear *we
         for (size_t p = 0; p < PL_TILE_PANELS; p++) t.weights.panels[p] = (uintptr_t)start;
         t.ahead = t.weights;
         t.chunks = (uint32_t)(cols / PL_CHUNK);
-        simd->tile_kernel(m->dtype, 1).run(&t);
+        simd->tile_kernel(m->dtype, 1, false).run(&t);
     }
     return weights->bias ? sums[output % PL_PANEL] + weights->bias[output] : sums[output % PL_PANEL];
 }

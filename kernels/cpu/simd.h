@@ -15,13 +15,14 @@
 
 #define PL_SIMD_UNIT 16  /* floats in the widest vector */
 #define PL_TILE_ROWS 12  /* the most that any instruction set's tile has */
-#define PL_TILE_PANELS 4 /* likewise */
+#define PL_TILE_PANELS 4 /* likewise, unless it is broad */
+#define PL_BROAD_PANELS 8
 
 /* Where the chunks of a tile's panels lie: chunk c of panel p is at panels[p] + c * chunk_bytes, or, for
  * panels that cross KV pages, at panels[p] + offsets[c]. Addresses are integers because those that are only
  * prefetched may lie outside any object. */
 typedef struct {
-    uintptr_t panels[PL_TILE_PANELS];
+    uintptr_t panels[PL_BROAD_PANELS];
     size_t chunk_bytes;
     const size_t *offsets; /* [chunks], or NULL */
 } pl_walk;
@@ -55,7 +56,8 @@ typedef struct {
     /* Products with panels of `dtype`. A tile's inputs are packed as [chunks, rows, 16]. */
     uint32_t tile_rows;    /* the most */
     uint32_t fastest_rows; /* with PL_F32 panels that are in the cache */
-    pl_tile_kernel (*tile_kernel)(pl_dtype dtype, uint32_t rows);
+    /* Memory answers faster to more streams at once, so a tile of one or two rows may be `broad`. */
+    pl_tile_kernel (*tile_kernel)(pl_dtype dtype, uint32_t rows, bool broad);
     void (*pack)(float *tile, uint32_t rows, uint32_t row, const float *from, size_t count);
     void (*widen_chunks)(float *to, const void *from, pl_dtype dtype,
                          size_t chunks); /* of 16 bits, to PL_F32 */
@@ -83,7 +85,7 @@ typedef struct {
     /* At least x[i] plus the Gumbel noise of tokens[i], and usually less than 1 above. */
     void (*bound_draws)(float *to, const float *x, const uint32_t *tokens, uint64_t key, size_t count);
 
-    /* Probes of the machine. `read` takes 1, 2, 4 or 8 streams of whole cache lines. */
+    /* Probes of the machine. `read` takes 1, 4, 8, 16 or 32 streams of whole cache lines. */
     float (*read)(const void *from, size_t bytes, uint32_t streams, size_t ahead_bytes);
     double (*burn)(uint32_t rounds); /* returns the operations that it did */
 } pl_simd;

@@ -11,7 +11,7 @@ INLINE float read_streams(const char *from, size_t bytes, size_t streams, size_t
     for (size_t offset = 0; offset < stream_bytes; offset += line_bytes) {
         UNROLLED for (size_t s = 0; s < streams; s++) {
             const char *line = from + s * stream_bytes + offset;
-            if (ahead_bytes) __builtin_prefetch(line + ahead_bytes, 0, 2);
+            if (ahead_bytes) __builtin_prefetch(line + ahead_bytes);
             UNROLLED for (size_t i = 0; i < line_bytes; i += sizeof(vec)) seen |= (vec_u32)load(line + i);
         }
     }
@@ -21,9 +21,10 @@ INLINE float read_streams(const char *from, size_t bytes, size_t streams, size_t
 static float read_memory(const void *from, size_t bytes, uint32_t streams, size_t ahead_bytes) {
     switch (streams) {
     case 1: return read_streams(from, bytes, 1, ahead_bytes);
-    case 2: return read_streams(from, bytes, 2, ahead_bytes);
     case 4: return read_streams(from, bytes, 4, ahead_bytes);
-    default: return read_streams(from, bytes, 8, ahead_bytes);
+    case 8: return read_streams(from, bytes, 8, ahead_bytes);
+    case 16: return read_streams(from, bytes, 16, ahead_bytes);
+    default: return read_streams(from, bytes, 32, ahead_bytes);
     }
 }
 

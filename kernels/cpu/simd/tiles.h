@@ -1,5 +1,5 @@
 /* tiles.h: the one matrix kernel, behind the projections, the output head and both halves of attention.
- * Shapes: up to 12 rows of inputs by up to 4 panels, with every sum in a register.
+ * Shapes: up to 12 rows of inputs by up to 8 panels, with every sum in a register.
  * Work:   for each column, one load and conversion of each panel, and one broadcast of each row.
  * Bound:  memory at one row; the multipliers from about 8.
  * Order:  column after column. */
@@ -10,11 +10,11 @@
 #include "kernels/cpu/simd/vec.h"
 
 #define PANEL_VECTORS (PL_PANEL / LANES)
-#define TILE_VECTORS (PL_TILE_PANELS * PANEL_VECTORS)
+#define TILE_VECTORS (PL_BROAD_PANELS * PANEL_VECTORS)
 #define LINE_BYTES 64
 
-/* Registers hold the sums, one column of the panels, an input and a constant. */
-#define FITS(rows, panels) (((rows) + 1) * (panels)*PANEL_VECTORS + 2 <= REGISTERS)
+/* Registers hold the sums, an input, a constant and, if a second row needs it, a column of the panels. */
+#define FITS(rows, panels) (((rows) + ((rows) > 1)) * (panels)*PANEL_VECTORS + 2 <= REGISTERS)
 #define PANELS_FOR(rows) (FITS(rows, 4) ? 4 : FITS(rows, 2) ? 2 : 1)
 
 #if LANES == 16
@@ -47,8 +47,9 @@ INLINE void add_pair(vec sums[][TILE_VECTORS], const float *in, const char *cons
     UNROLLED for (size_t second = 0; second < 2; second++) {
         UNROLLED for (size_t v = 0; v < vectors; v++) {
             column[v] = load_column(panels[v / PANEL_VECTORS] + offset, dtype, second, v % PANEL_VECTORS);
+            sums[0][v] = accumulate(sums[0][v], column[v], splat(in[second]));
         }
-        UNROLLED for (size_t r = 0; r < rows; r++) {
+        UNROLLED for (size_t r = 1; r < rows; r++) {
             vec x = splat(in[r * PL_CHUNK + second]);
             UNROLLED for (size_t v = 0; v < vectors; v++) sums[r][v] = accumulate(sums[r][v], column[v], x);
         }
@@ -71,8 +72,8 @@ INLINE void run_tile(const pl_tile *t, pl_dtype dtype, size_t rows, size_t panel
             load(t->sums + r * t->sums_stride + v * LANES);
     }
 
-    const char *weights[PL_TILE_PANELS];
-    const char *ahead[PL_TILE_PANELS];
+    const char *weights[PL_BROAD_PANELS];
+    const char *ahead[PL_BROAD_PANELS];
     UNROLLED for (size_t p = 0; p < panels; p++) {
         weights[p] = (const char *)t->weights.panels[p];
         ahead[p] = (const char *)t->ahead.panels[p];
@@ -85,8 +86,7 @@ INLINE void run_tile(const pl_tile *t, pl_dtype dtype, size_t rows, size_t panel
         /* The lines that start in this share, which may be less than a line: asking twice would stall. */
         for (size_t line = -((uintptr_t)ahead[0] + ahead_offset) % LINE_BYTES; line < ahead_bytes;
              line += LINE_BYTES) {
-            UNROLLED for (size_t p = 0; p < panels; p++)
-                __builtin_prefetch(ahead[p] + ahead_offset + line, 0, 2);
+            UNROLLED for (size_t p = 0; p < panels; p++) __builtin_prefetch(ahead[p] + ahead_offset + line);
         }
         UNROLLED for (size_t pair = 0; pair < PL_CHUNK / 2; pair++)
             add_pair(sums, in + 2 * pair, weights, offset + pair * pair_bytes(dtype), dtype, rows, vectors);
@@ -100,27 +100,41 @@ INLINE void run_tile(const pl_tile *t, pl_dtype dtype, size_t rows, size_t panel
     }
 }
 
-#define DEFINE_TILE(dtype, rows)                                                                             \
-    static void tile_##dtype##_##rows(const pl_tile *t) {                                                    \
-        run_tile(t, dtype, rows, PANELS_FOR(rows));                                                          \
+#define DEFINE_TILE(name, dtype, rows, panels)                                                               \
+    static void name##_##dtype##_##rows(const pl_tile *t) {                                                  \
+        run_tile(t, dtype, rows, panels);                                                                    \
     }
-#define DEFINE_TILES(rows)                                                                                   \
-    DEFINE_TILE(PL_F32, rows) DEFINE_TILE(PL_F16, rows) DEFINE_TILE(PL_BF16, rows) DEFINE_TILE(PL_INT8, rows)
-#define LIST_TILE(dtype, rows) [dtype] = {tile_##dtype##_##rows, PANELS_FOR(rows)}
-#define LIST_TILES(rows)                                                                                     \
-    {LIST_TILE(PL_F32, rows), LIST_TILE(PL_F16, rows), LIST_TILE(PL_BF16, rows), LIST_TILE(PL_INT8, rows)},
+#define LIST_TILE(name, dtype, rows, panels) [dtype] = {name##_##dtype##_##rows, panels},
+#define EACH_DTYPE(X, name, rows, panels)                                                                    \
+    X(name, PL_F32, rows, panels)                                                                            \
+    X(name, PL_F16, rows, panels) X(name, PL_BF16, rows, panels) X(name, PL_INT8, rows, panels)
 
+#define DEFINE_TILES(rows) EACH_DTYPE(DEFINE_TILE, tile, rows, PANELS_FOR(rows))
+#define LIST_TILES(rows) {EACH_DTYPE(LIST_TILE, tile, rows, PANELS_FOR(rows))},
 EACH_HEIGHT(DEFINE_TILES)
-
 static const pl_tile_kernel tile_kernels[][PL_INT8 + 1] = {EACH_HEIGHT(LIST_TILES)};
 
-static pl_tile_kernel tile_kernel(pl_dtype dtype, uint32_t rows) {
+#if FITS(2, PL_BROAD_PANELS)
+EACH_DTYPE(DEFINE_TILE, broad_tile, 1, PL_BROAD_PANELS)
+EACH_DTYPE(DEFINE_TILE, broad_tile, 2, PL_BROAD_PANELS)
+static const pl_tile_kernel broad_kernels[][PL_INT8 + 1] = {
+    {EACH_DTYPE(LIST_TILE, broad_tile, 1, PL_BROAD_PANELS)},
+    {EACH_DTYPE(LIST_TILE, broad_tile, 2, PL_BROAD_PANELS)},
+};
+#endif
+
+static pl_tile_kernel tile_kernel(pl_dtype dtype, uint32_t rows, bool broad) {
+#if FITS(2, PL_BROAD_PANELS)
+    if (broad && rows <= PL_COUNT(broad_kernels)) return broad_kernels[rows - 1][dtype];
+#else
+    (void)broad;
+#endif
     return tile_kernels[rows - 1][dtype];
 }
 
 INLINE void widen_pairs(float *to, const char *from, pl_dtype dtype, size_t pairs) {
     for (size_t pair = 0; pair < pairs; pair++, from += pair_bytes(dtype)) {
-        UNROLLED for (size_t v = 0; v < 2 * PANEL_VECTORS; v++, to += LANES)
+        UNROLLED for (size_t v = 0; v < (size_t)2 * PANEL_VECTORS; v++, to += LANES)
             store(to, load_column(from, dtype, v / PANEL_VECTORS, v % PANEL_VECTORS));
     }
 }
