@@ -1,0 +1,27 @@
+/* jinja.h: the part of Jinja that chat templates use, set up as transformers sets it up: a sandbox with
+ * trim_blocks, lstrip_blocks and loop controls. docs/text.md lists what there is; the rest is refused by
+ * name. A compiled template never changes, and any number of threads may render it. pl_jinja *t =
+ * pl_jinja_compile(pl_slice_of("Hello, {{ name }}"), st); bool ok = t && pl_jinja_render(t, variables,
+ * max_bytes, &out, st); */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/base/size.h"
+#include "common/base/status.h"
+#include "coordinator/text/slice.h"
+
+#define PL_JINJA_MAX_SOURCE_BYTES (256 * PL_KIB)
+
+typedef struct pl_jinja pl_jinja;
+
+pl_jinja *pl_jinja_compile(pl_slice source, pl_status *st);
+void pl_jinja_free(pl_jinja *t);
+
+/* `variables` is an object. Appends at most `max_bytes`, or leaves `out` as it was and fails: as PL_EXHAUSTED
+ * at a limit on output, memory, steps or depth, and otherwise as PL_INVALID. */
+bool pl_jinja_render(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_buffer *out,
+                     pl_status *st);
+
+/* The most memory that a rendering takes, `out` aside. */
+size_t pl_jinja_working_bytes(size_t max_bytes);

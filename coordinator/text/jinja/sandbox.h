@@ -1,0 +1,60 @@
+/* sandbox.h: the memory, steps and depth that one compilation or one rendering may use.
+ * All of its memory is one block, so a failure has nothing to undo, and jumps straight out of pl_sandbox_run.
+ * Text grows up from the block's start and other objects down from its end, so that a string can be built,
+ * and later lengthened, in place. size_t start = s->text_end; pl_sandbox_write(s, greeting);
+ *     pl_sandbox_write(s, name);
+ *     pl_slice both = pl_sandbox_written(s, start); */
+#pragma once
+
+#include <setjmp.h>
+
+#include "common/base/status.h"
+#include "coordinator/text/slice.h"
+
+#define PL_SANDBOX_MAX_DEPTH 400
+
+typedef struct {
+    char *block;
+    size_t size, text_end, objects_start;
+    size_t steps_left;
+    size_t escapes; /* counts the times that an older object was made to point to a newer one */
+    unsigned depth;
+    unsigned line; /* for messages; 0 if none applies */
+    pl_status *st;
+    jmp_buf exit;
+} pl_sandbox;
+
+/* Pages are taken from the system only as they are used. A zeroed sandbox may be closed. */
+bool pl_sandbox_open(pl_sandbox *s, size_t bytes, size_t steps, pl_status *st);
+void pl_sandbox_close(pl_sandbox *s);
+
+/* False if `work` failed. Everything below may be called only inside it. */
+bool pl_sandbox_run(pl_sandbox *s, void (*work)(void *context), void *context, pl_status *st);
+
+/* The first adds the line to its message, and is PL_INVALID. */
+_Noreturn void pl_sandbox_fail(pl_sandbox *s, const char *format, ...) PL_PRINTF(2, 3);
+_Noreturn void pl_sandbox_stop(pl_sandbox *s, pl_code code, const char *format, ...) PL_PRINTF(3, 4);
+/* For "%.*s", with text that may be long. */
+#define PL_EXCERPT(slice) (int)PL_MIN((slice).size, 400), (slice).data
+
+void pl_sandbox_spend(pl_sandbox *s, size_t steps);
+void pl_sandbox_spend_on(pl_sandbox *s, pl_slice text); /* for one pass over it */
+/* Around each level of recursion. */
+void pl_sandbox_enter(pl_sandbox *s);
+void pl_sandbox_leave(pl_sandbox *s);
+
+void *pl_sandbox_take(pl_sandbox *s, size_t count, size_t item_bytes); /* zeroed */
+void pl_sandbox_write(pl_sandbox *s, pl_slice text);
+void pl_sandbox_write_text(pl_sandbox *s, const char *text);
+void pl_sandbox_write_character(pl_sandbox *s, int32_t code);
+pl_slice pl_sandbox_written(const pl_sandbox *s, size_t start);
+pl_slice pl_sandbox_join(pl_sandbox *s, pl_slice left, pl_slice right);
+
+/* Rewinding frees all that was taken since the mark, unless something has escaped since. */
+typedef struct {
+    size_t text_end, objects_start, escapes;
+} pl_sandbox_mark;
+pl_sandbox_mark pl_sandbox_here(const pl_sandbox *s);
+void pl_sandbox_rewind(pl_sandbox *s, pl_sandbox_mark mark);
+/* Rewinds if `text` is newer than the mark, but keeps it, moved down over the rest. Returns where it is. */
+pl_slice pl_sandbox_keep_only(pl_sandbox *s, pl_sandbox_mark mark, pl_slice text);
