@@ -3,6 +3,7 @@
 
 readonly BUILD=$ROOT/build
 readonly DEFAULT_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
+readonly NO_TOOLKIT="there is no CUDA worker without a toolkit; install CUDA 12 or later with NCCL"
 JOBS=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 readonly JOBS
 
@@ -37,18 +38,12 @@ dev_build() {
     configure_for_programs
     [[ $# -gt 0 ]] || set -- coordinator/cli/all worker/all
     compile "$BUILD" "$@"
-    has_target plimsoll-worker-cuda ||
-        say "this build has no CUDA worker; that takes CUDA 12 or later with NCCL (see docs/contributing.md)"
+    has_target plimsoll-worker-cuda || say "$NO_TOOLKIT"
 }
 
-count_gpus() {
-    local listed=0 visible
-    if have nvidia-smi; then listed=$(nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU ' || true); fi
-    if [[ -v CUDA_VISIBLE_DEVICES ]]; then
-        IFS=, read -ra visible <<<"${CUDA_VISIBLE_DEVICES#-1}"
-        listed=$((${#visible[@]} < listed ? ${#visible[@]} : listed))
-    fi
-    echo "$listed"
+# The signs that plimsoll itself goes by.
+has_gpus() {
+    [[ ${CUDA_VISIBLE_DEVICES-0} == [!-]* ]] && [[ -e /dev/nvidiactl || -e /usr/lib/wsl/lib/libcuda.so.1 ]]
 }
 
 # The device that these flags, or else the environment, ask for.
@@ -65,18 +60,22 @@ asked_device() {
 }
 
 dev_run() {
-    local model=$DEFAULT_MODEL targets=(plimsoll plimsoll-worker-cpu) gpus=0
+    local model=$DEFAULT_MODEL targets=(plimsoll plimsoll-worker-cpu) device
     if [[ $# -gt 0 && $1 != -* ]]; then
         model=$1
         shift
     fi
-    [[ $(asked_device "$@") == cpu ]] || gpus=$(count_gpus)
+    device=$(asked_device "$@")
+    if [[ $device == auto ]] && has_gpus; then device=cuda; fi
     configure_for_programs
-    # The CUDA worker takes minutes to compile, so it waits for a GPU, unless an old one would go stale.
-    if [[ $gpus -gt 0 || -e $BUILD/bin/plimsoll-worker-cuda ]] && has_target plimsoll-worker-cuda; then
+    # The CUDA worker is slow to compile, so it waits until it is wanted.
+    if [[ $device != cuda ]]; then
+        export PLIMSOLL_TP=${PLIMSOLL_TP:-2}
+    elif has_target plimsoll-worker-cuda; then
         targets+=(plimsoll-worker-cuda)
+    else
+        die 1 "$NO_TOOLKIT, or add --device cpu"
     fi
     compile "$BUILD" "${targets[@]}"
-    export PLIMSOLL_TP=${PLIMSOLL_TP:-$((gpus > 0 ? gpus : 2))}
     exec "$BUILD/bin/plimsoll" serve "$model" --demo "$@"
 }

@@ -11,13 +11,13 @@ own_needs() {
     patchelf --print-needed "$1" | grep -Ev "$GLIBC_LIBRARIES|$NVIDIA_LIBRARIES" || true
 }
 
-# carry FILE DESTINATION TREE: copies a program or library, and all that it needs. A run path serves only the
-# file that has it, so each gets its own.
+# carry FILE DESTINATION TREE: copies a program or library, and all that it needs. Each gets a search path of
+# the kind that outranks LD_LIBRARY_PATH, which on a cluster may hold other versions of anything.
 carry() {
     local name path relative
     install -D --mode=755 --strip "$1" "$2"
     relative=$(realpath --canonicalize-missing --relative-to="$(dirname "$2")" "$3/lib")
-    patchelf --set-rpath "\$ORIGIN/$relative" "$2"
+    patchelf --force-rpath --set-rpath "\$ORIGIN/$relative" "$2"
     for name in $(own_needs "$1"); do
         [[ ! -e $3/lib/$name ]] || continue
         path=$(ldd "$1" | sed -n "s|^\t$name => \(/.*\) (0x.*|\1|p")

@@ -1,0 +1,107 @@
+"""The stages that compare a generated model's logprobs on the GPU with the CPU back end's in fp32."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from make_model import PRESETS, Recipe, make_model
+
+from gpu_check.programs import Failed, Programs
+
+# RMS errors in nats. On generated models transformers in bf16 is 0.02 to 0.03 from itself in fp32, and the
+# first bound is twice that. fp16 has three more bits.
+BF16_BOUND, FP16_BOUND, INT8_KV_BOUND = 0.06, 0.015, 0.09
+
+LLAMA = replace(
+    PRESETS["tiny-llama"], hidden=1024, heads=12, kv_heads=3, head_size=128, mlp_width=2816, vocab=32003
+)
+GPT2 = replace(
+    PRESETS["tiny-gpt2"], hidden=768, heads=12, kv_heads=12, head_size=64, mlp_width=3072, vocab=50257
+)
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    recipe: Recipe
+    bound: float
+    flags: tuple[object, ...] = ()
+
+
+def _trials(p: Programs) -> list[Trial]:
+    if p.emulated:
+        return [Trial("Llama", replace(PRESETS["tiny-llama-12-heads"], dtype="bfloat16"), BF16_BOUND)]
+    return [
+        Trial("Llama", LLAMA, BF16_BOUND),
+        Trial("Llama, 8-bit KV", LLAMA, INT8_KV_BOUND, ("--kv-cache-dtype", "int8")),
+        Trial("GPT-2 in fp16", replace(GPT2, dtype="float16"), FP16_BOUND),
+    ]
+
+
+def rms_error(got: list[Any], wanted: list[Any]) -> float:
+    """Over each entry's token and five likeliest. `wanted` lists more, and one that it lacks is a nat off."""
+    squares = []
+    for entry, reference in zip(got, wanted, strict=True):
+        known = {item["token_id"]: item["logprob"] for item in [reference, *reference["top"]]}
+        for item in [entry, *entry["top"][:5]]:
+            squares.append((item["logprob"] - known.get(item["token_id"], item["logprob"] - 1)) ** 2)
+    return math.sqrt(sum(squares) / len(squares))
+
+
+def _measure(p: Programs, trial: Trial, model: Path, gpus: tuple[int, ...]) -> tuple[float, float]:
+    """The errors of prefill and decode. The CPU scores what the GPU chose, so the two cannot drift apart."""
+    prompt_tokens, new_tokens = (20, 4) if p.emulated else (400, 48)
+    prompt = random.Random(1).choices(range(trial.recipe.vocab), k=prompt_tokens)
+
+    def run(tokens: list[int], *flags: object) -> Any:
+        limits = [
+            "--max-model-len",
+            512,
+            "--kv-tokens",
+            512,
+            "--max-num-batched-tokens",
+            32 if p.emulated else 256,
+        ]
+        ids = ["--prompt-token-ids", ",".join(map(str, tokens))]
+        return p.ask(
+            "run", model, *ids, *limits, "--max-num-seqs", 4, "--temperature", 0, "--ignore-eos", *flags
+        )
+
+    asked = ["--max-tokens", new_tokens, "--logprobs", 5, "--prompt-logprobs", 5]
+    gpu = run(prompt, *p.on_gpu(*gpus), *trial.flags, *asked)
+    on_cpu = ["--device", "cpu", "--tp", 1, "--dtype", "float32", "--max-tokens", 1, "--prompt-logprobs", 20]
+    wanted = run(prompt + gpu["token_ids"], *on_cpu)["prompt_logprobs"]
+    return (
+        rms_error(gpu["prompt_logprobs"][1:], wanted[1:prompt_tokens]),
+        rms_error(gpu["logprobs"], wanted[prompt_tokens:]),
+    )
+
+
+def _compare(p: Programs, folder: Path, gpus: tuple[int, ...]) -> Iterator[str]:
+    wrong = []
+    for trial in _trials(p):
+        model = folder / trial.recipe.family
+        if not (model / "config.json").exists():
+            make_model(trial.recipe, model)
+        prefill, decode = _measure(p, trial, model, gpus)
+        yield f"{trial.name}: RMS error {prefill:.4f} in prefill, {decode:.4f} in decode; bound {trial.bound}"
+        if not (prefill <= trial.bound and decode <= trial.bound):
+            wrong.append(trial.name)
+    if wrong:
+        raise Failed(f"too far from the CPU: {'; '.join(wrong)}")
+
+
+def accuracy(p: Programs, folder: Path) -> Iterator[str]:
+    yield from _compare(p, folder, (0,))
+
+
+def two_ranks(p: Programs, folder: Path) -> Iterator[str]:
+    model = make_model("tiny-llama", folder / "tiny")
+    shared = len(p.ask("plan", model, "--device", "cuda", "--worker-dir", p.worker.parent)["ranks"]) < 2
+    yield "the ranks share one GPU, so NCCL goes over loopback" if shared else "the ranks are on GPUs 0 and 1"
+    yield from _compare(p, folder, (0, 0) if shared else (0, 1))

@@ -1,0 +1,87 @@
+"""Where the programs under test are, and how a stage runs them."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+class Failed(Exception):
+    """The stage found something wrong."""
+
+
+class Skipped(Exception):
+    """The stage cannot run on this machine."""
+
+
+@dataclass(frozen=True)
+class Programs:
+    plimsoll: Path
+    worker: Path
+    kernel_tests: Path
+    emulated: bool
+
+    @staticmethod
+    def find(root: Path, emulated: bool) -> Programs:
+        """`root` is a bundle or a build folder."""
+        worker = root / ("emulator" if emulated else "bin") / "plimsoll-worker-cuda"
+        tests = root / ("libexec" if (root / "libexec").is_dir() else "tests/kernels")
+        name = "test_kernels_emulated" if emulated else "test_kernels_cuda"
+        return Programs(root / "bin/plimsoll", worker, tests / name, emulated)
+
+    def missing(self) -> list[Path]:
+        return [path for path in (self.plimsoll, self.worker, self.kernel_tests) if not path.is_file()]
+
+    def on_gpu(self, *ids: int) -> list[object]:
+        """The flags for one rank on each of these GPUs."""
+        listed = ",".join(map(str, ids))
+        return [
+            "--device",
+            "cuda",
+            "--worker-dir",
+            self.worker.parent,
+            "--tp",
+            len(ids),
+            "--device-ids",
+            listed,
+        ]
+
+    def ask(self, *args: object) -> Any:
+        """The answer of `plimsoll ARGS --json`."""
+        done = subprocess.run(announce(self.plimsoll, *args, "--json"), stdout=subprocess.PIPE, check=False)
+        if done.returncode != 0:
+            raise Failed(f"`plimsoll {args[0]}` {ending(done.returncode)}")
+        return json.loads(done.stdout)
+
+
+def announce(*command: object) -> list[str]:
+    """Writes a command to the stage's log, and returns it ready to run."""
+    words = [str(word) for word in command]
+    log("$ " + shlex.join(word if len(word) < 200 else word[:40] + "..." for word in words))
+    return words
+
+
+def log(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def ending(status: int) -> str:
+    return f"died of signal {-status}" if status < 0 else f"exited with status {status}"
+
+
+def run_logged(*command: object) -> tuple[int, str]:
+    """The exit status and output. The log gets each line at once, so it shows where a program hung."""
+    lines = []
+    with subprocess.Popen(
+        announce(*command), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+    ) as process:
+        for line in process.stdout or ():
+            lines.append(line)
+            if not line.startswith("[       OK ]"):
+                log(line.rstrip())
+    return process.returncode, "".join(lines)

@@ -1,0 +1,49 @@
+"""The stages, in their order. Each yields its findings as it goes, and raises Failed or Skipped."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpu_check import accuracy, kernels, load
+from gpu_check.machine import libraries_of, query_gpus
+from gpu_check.programs import Failed, Programs
+
+
+@dataclass(frozen=True)
+class Stage:
+    run: Callable[[Programs, Path], Iterator[str]]  # gets an empty folder to work in
+    deadline_s: int
+    purpose: str
+
+
+def machine(p: Programs, folder: Path) -> Iterator[str]:
+    yield f"{platform.platform()}, {len(os.sched_getaffinity(0))} processors"
+    for row in query_gpus("name,memory.total,compute_cap,driver_version"):
+        yield "{}, {} MiB, compute capability {}, driver {}".format(*row)
+    libraries = libraries_of(p.worker)
+    for name, path in libraries.items():
+        if path and name.startswith(("libnccl", "libcublasLt")):
+            yield os.path.realpath(path)
+    if lacking := [name for name, path in libraries.items() if not path]:
+        raise Failed(
+            f"cannot find {' or '.join(lacking)}; add its folder to LD_LIBRARY_PATH, or run this with "
+            "a Python that has NVIDIA's packages for NCCL and cuBLAS"
+        )
+
+
+# The deadlines add up to under eight minutes. NCCL comes last, since ranks that share a GPU could hang it.
+STAGES = {
+    "machine": Stage(machine, 10, "the GPUs, the driver and NVIDIA's libraries"),
+    "kernels": Stage(kernels.kernels, 110, "every operation against its double-precision reference"),
+    "accuracy": Stage(accuracy.accuracy, 45, "generated models on one rank, against the CPU back end"),
+    "memory": Stage(load.memory, 45, "free device memory stays put under load"),
+    "speed": Stage(load.speed, 60, "decode and prefill, as shares of the GPU's measured ceilings"),
+    "memcheck": Stage(kernels.memcheck, 45, "the kernel tests under compute-sanitizer, for bad accesses"),
+    "racecheck": Stage(kernels.racecheck, 50, "the same, for races in shared memory"),
+    "collectives": Stage(kernels.collectives, 35, "the kernel tests on two ranks, over NCCL"),
+    "two-ranks": Stage(accuracy.two_ranks, 55, "generated models on two ranks, against the CPU back end"),
+}
