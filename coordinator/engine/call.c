@@ -12,18 +12,18 @@ const char *pl_finish_name(pl_finish finish) {
 
 static bool take_queue_bytes(pl_engine *e, size_t held, size_t more, pl_status *st) {
     size_t limit = e->config.max_queued_bytes;
-    if (pl_add(held, more) > limit)
-        return pl_fail(
-            st, PL_INVALID,
-            "the request needs at least %s for its prompts and output, but the server keeps %s for "
-            "all requests; send fewer prompts at once, or lower max_tokens, n, best_of or logprobs",
-            pl_size_text(pl_add(held, more)).text, pl_size_text(limit).text);
+    size_t needed = pl_add(held, more);
+    if (needed > limit)
+        return pl_fail(st, PL_INVALID,
+                       "the request needs at least %s for its prompts and output, but the server keeps %s "
+                       "for all requests; send fewer prompts at once, lower max_tokens, n, best_of or "
+                       "logprobs, or start the server with a larger --max-queued-bytes",
+                       pl_size_text(needed).text, pl_size_text(limit).text);
     if (more > limit - e->queued_bytes)
-        return pl_fail(
-            st, PL_EXHAUSTED,
-            "the queue is full: open requests hold %s of its %s, and this one needs %s more; retry "
-            "later",
-            pl_size_text(e->queued_bytes).text, pl_size_text(limit).text, pl_size_text(more).text);
+        return pl_fail(st, PL_EXHAUSTED,
+                       "the queue is full: open requests hold %s of its %s, and this one needs %s more; "
+                       "retry later, or start the server with a larger --max-queued-bytes",
+                       pl_size_text(e->queued_bytes).text, pl_size_text(limit).text, pl_size_text(more).text);
     e->queued_bytes += more;
     return true;
 }

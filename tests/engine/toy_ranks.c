@@ -1,0 +1,105 @@
+#include "tests/engine/toy_ranks.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+struct pl_ranks {
+    pl_plan plan;
+    toy_model model;
+    pl_batch batches[2];
+    int fd;
+    uint64_t submitted, finished, taken;
+
+    pthread_mutex_t lock; /* guards the rest, and the model while it runs */
+    pl_sampler last_sampler;
+    bool held, failed;
+};
+
+pl_ranks *toy_ranks_create(const pl_settings *s) {
+    pl_ranks *r = calloc(1, sizeof *r);
+    PL_ASSERT(r);
+    r->plan = (pl_plan){.fits = true, .settings = *s};
+    r->model = toy_create(s->model.vocab, s->page_count,
+                          pl_batch_limit(s->max_rows, s->max_spans, s->max_model_len));
+    for (size_t i = 0; i < PL_COUNT(r->batches); i++) r->batches[i] = toy_batch_create(&r->model.limit);
+    r->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    PL_ASSERT(r->fd >= 0);
+    pthread_mutex_init(&r->lock, NULL);
+    return r;
+}
+
+void toy_ranks_free(pl_ranks *r) {
+    for (size_t i = 0; i < PL_COUNT(r->batches); i++) toy_batch_free(&r->batches[i], &r->model.limit);
+    toy_free(&r->model);
+    close(r->fd);
+    pthread_mutex_destroy(&r->lock);
+    free(r);
+}
+
+toy_model *toy_ranks_model(pl_ranks *r) {
+    return &r->model;
+}
+
+pl_sampler toy_ranks_last_sampler(pl_ranks *r) {
+    pthread_mutex_lock(&r->lock);
+    pl_sampler sampler = r->last_sampler;
+    pthread_mutex_unlock(&r->lock);
+    return sampler;
+}
+
+static void set_and_tell(pl_ranks *r, bool *flag, bool value) {
+    pthread_mutex_lock(&r->lock);
+    *flag = value;
+    pthread_mutex_unlock(&r->lock);
+    eventfd_write(r->fd, 1);
+}
+
+void toy_ranks_hold(pl_ranks *r, bool held) {
+    set_and_tell(r, &r->held, held);
+}
+
+void toy_ranks_fail(pl_ranks *r) {
+    set_and_tell(r, &r->failed, true);
+}
+
+const pl_plan *pl_ranks_plan(const pl_ranks *ranks) {
+    return &ranks->plan;
+}
+
+pl_batch *pl_ranks_free_batch(pl_ranks *ranks) {
+    return ranks->submitted - ranks->taken < 2 ? &ranks->batches[ranks->submitted % 2] : NULL;
+}
+
+void pl_ranks_submit(pl_ranks *ranks) {
+    PL_ASSERT(++ranks->submitted - ranks->taken <= 2);
+    eventfd_write(ranks->fd, 1);
+}
+
+const pl_batch *pl_ranks_take_finished(pl_ranks *ranks) {
+    return ranks->taken < ranks->finished ? &ranks->batches[ranks->taken++ % 2] : NULL;
+}
+
+int pl_ranks_fd(const pl_ranks *ranks) {
+    return ranks->fd;
+}
+
+static void run_oldest(pl_ranks *r) {
+    pl_batch *b = &r->batches[r->finished++ % 2];
+    const char *broken = toy_run(&r->model, b);
+    if (broken) fprintf(stderr, "a step broke the rule %s\n", broken);
+    PL_ASSERT(!broken);
+    if (b->header.count.samplers > 0) r->last_sampler = b->samplers[0];
+    if (r->finished < r->submitted) eventfd_write(r->fd, 1);
+}
+
+bool pl_ranks_check(pl_ranks *ranks, pl_status *st) {
+    eventfd_read(ranks->fd, &(eventfd_t){0});
+    pthread_mutex_lock(&ranks->lock);
+    bool healthy = !ranks->failed;
+    if (healthy && !ranks->held && ranks->finished < ranks->submitted) run_oldest(ranks);
+    pthread_mutex_unlock(&ranks->lock);
+    return healthy || pl_fail(st, PL_DEVICE, "rank 1 was killed");
+}

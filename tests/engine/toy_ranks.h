@@ -1,0 +1,15 @@
+/* toy_ranks.h: steps.h over the toy model. A step runs late, when the engine next looks, and only while the
+ * test allows it. Any thread may call the functions here. */
+#pragma once
+
+#include "coordinator/ranks/steps.h"
+#include "tests/scheduler/toy_model.h"
+
+pl_ranks *toy_ranks_create(const pl_settings *settings);
+void toy_ranks_free(pl_ranks *ranks);
+
+toy_model *toy_ranks_model(pl_ranks *ranks); /* change it only while no step is in flight */
+pl_sampler toy_ranks_last_sampler(pl_ranks *ranks);
+
+void toy_ranks_hold(pl_ranks *ranks, bool held); /* no step finishes while they are held */
+void toy_ranks_fail(pl_ranks *ranks);
