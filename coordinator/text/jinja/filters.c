@@ -93,7 +93,7 @@ static pl_value to_json(pl_sandbox *s, const pl_invocation *c) {
         style.key_separator = pl_value_need_string(s, separators.items[1]);
     }
     size_t start = s->text_end;
-    pl_print_json(s, c->self, &style);
+    pl_print_tojson(s, c->self, &style);
     return pl_value_string(pl_sandbox_written(s, start));
 }
 

@@ -199,7 +199,7 @@ static void print_json_at(pl_sandbox *s, pl_value v, const pl_json_style *style,
     pl_sandbox_leave(s);
 }
 
-void pl_print_json(pl_sandbox *s, pl_value v, const pl_json_style *style) {
+void pl_print_tojson(pl_sandbox *s, pl_value v, const pl_json_style *style) {
     print_json_at(s, v, style, 0);
 }
 

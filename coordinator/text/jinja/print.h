@@ -12,6 +12,6 @@ typedef struct {
     bool ensure_ascii, sort_keys, indented;
     pl_slice indent, item_separator, key_separator;
 } pl_json_style;
-void pl_print_json(pl_sandbox *s, pl_value v, const pl_json_style *style);
+void pl_print_tojson(pl_sandbox *s, pl_value v, const pl_json_style *style);
 
 pl_value pl_value_escape_html(pl_sandbox *s, pl_value v); /* gives markup, and leaves markup alone */
