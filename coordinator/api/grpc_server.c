@@ -3,9 +3,9 @@
 
 #include <grpc/compression.h>
 #include <grpc/grpc_security.h>
-#include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "common/base/wait.h"
 #include "coordinator/api/address.h"
@@ -15,7 +15,8 @@
 #define ACCEPTORS 32 /* arrivals taken in one pass over a busy queue */
 #define TICK_NS (100 * PL_MILLISECOND_NS)
 /* After the last call, how long clients get to read its end and hang up. An idle client may never do so. */
-#define LINGER_NS (100 * PL_MILLISECOND_NS)
+#define LINGER_NS (500 * PL_MILLISECOND_NS)
+#define KEEPALIVE_MS 60000 /* between pings of a silent client, and then for its answer */
 
 #define LIBRARY_BYTES (16 * PL_MIB)    /* gRPC's code and threads, at rest */
 #define CALL_QUOTA_BYTES (16 * PL_KIB) /* gRPC's own state for an open call */
@@ -39,7 +40,7 @@ struct pl_grpc_server {
     uint32_t accepting;
 
     pl_tag on_shutdown;
-    _Atomic int64_t cancel_at_ns; /* set before calls.stopping */
+    atomic_bool closing; /* the drain is over */
     bool shut_down;
 };
 
@@ -49,11 +50,11 @@ static pl_grpc_config with_defaults(const pl_grpc_config *config) {
     return full;
 }
 
-/* gRPC buffers a whole message before it checks the size, so only this quota bounds what clients can make it
- * hold. Past the quota it fails calls of its own choosing, so there is room for much more than is usual. */
+/* The last bound on what clients can make gRPC hold. Past it gRPC fails calls that were accepted, so there is
+ * room for as much again as pl_rpc_check_uploads allows. */
 static size_t quota_bytes(const pl_grpc_config *config) {
-    size_t requests = pl_add(32 * PL_MIB, pl_mul(config->max_request_bytes, 4));
-    return pl_add(requests, pl_mul(config->max_open_calls, CALL_QUOTA_BYTES));
+    size_t uploads = pl_mul(pl_rpc_upload_allowance_bytes(config), 2);
+    return pl_add(uploads, pl_mul(config->max_open_calls, CALL_QUOTA_BYTES));
 }
 
 size_t pl_grpc_host_bytes(const pl_grpc_config *config) {
@@ -85,7 +86,7 @@ static void on_arrival(void *owner, bool success) {
     }
     grpc_call_details_destroy(&a->details);
     grpc_metadata_array_destroy(&a->metadata);
-    if (!a->server->calls.stopping) accept_next(a);
+    if (!a->server->closing) accept_next(a);
 }
 
 static void on_shutdown(void *owner, bool success) {
@@ -103,27 +104,34 @@ static void handle_event(pl_grpc_server *server, int64_t deadline_ns) {
     tag->complete(tag->owner, event.success != 0);
 }
 
-static void serve_until_stopped(pl_grpc_server *server) {
+static void serve_until_closing(pl_grpc_server *server) {
     for (size_t i = 0; i < ACCEPTORS; i++) {
         acceptor *a = &server->acceptors[i];
         *a = (acceptor){.tag = {on_arrival, a}, .server = server};
         accept_next(a);
     }
-    while (!server->calls.stopping) {
-        int64_t tick_ns = pl_now_ns() + TICK_NS;
-        while (!server->calls.stopping && pl_now_ns() < tick_ns) handle_event(server, tick_ns);
-        pl_rpc_poll_all(&server->calls);
+    int64_t poll_ns = 0;
+    int64_t check_ns = 0;
+    while (!server->closing) {
+        handle_event(server, server->calls.uploading > 0 ? PL_MIN(poll_ns, check_ns) : poll_ns);
+        int64_t now_ns = pl_now_ns();
+        if (now_ns >= check_ns && server->calls.uploading > 0) {
+            pl_rpc_check_uploads(&server->calls);
+            check_ns = now_ns + PL_UPLOAD_CHECK_NS;
+        }
+        if (now_ns >= poll_ns) {
+            pl_rpc_poll_all(&server->calls);
+            poll_ns = now_ns + TICK_NS;
+        }
     }
 }
 
-static void drain(pl_grpc_server *server) {
+static void close_calls(pl_grpc_server *server) {
     while (server->accepting > 0) handle_event(server, pl_now_ns() + TICK_NS); /* until no call can arrive */
-    pl_rpc_poll_all(&server->calls); /* so that watchers hear of it, and leave */
-    int64_t deadline_ns = server->cancel_at_ns;
-    while (server->calls.count > 0 && pl_now_ns() < deadline_ns) handle_event(server, deadline_ns);
+    pl_rpc_poll_all(&server->calls); /* so that watchers hear of it */
     pl_rpc_cancel_all(&server->calls);
 
-    deadline_ns = pl_now_ns() + LINGER_NS;
+    int64_t deadline_ns = pl_now_ns() + LINGER_NS;
     while (!server->shut_down && pl_now_ns() < deadline_ns) handle_event(server, deadline_ns);
     grpc_server_cancel_all_calls(server->grpc); /* closes the connections */
     while (server->calls.count > 0 || !server->shut_down) handle_event(server, pl_now_ns() + TICK_NS);
@@ -131,8 +139,8 @@ static void drain(pl_grpc_server *server) {
 
 static void *run_loop(void *context) {
     pthread_setname_np(pthread_self(), "grpc-loop");
-    serve_until_stopped(context);
-    drain(context);
+    serve_until_closing(context);
+    close_calls(context);
     return NULL;
 }
 
@@ -145,8 +153,7 @@ static grpc_server *create_grpc_server(const pl_grpc_config *config) {
         {.type = GRPC_ARG_POINTER,
          .key = (char *)GRPC_ARG_RESOURCE_QUOTA,
          .value.pointer = {quota, grpc_resource_quota_arg_vtable()}},
-        pl_grpc_integer_arg(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH,
-                            (int)PL_MIN(config->max_request_bytes, INT_MAX)),
+        pl_grpc_integer_arg(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, -1), /* rpc.c checks it */
         /* Or a second server would silently share the port. */
         pl_grpc_integer_arg(GRPC_ARG_ALLOW_REUSEPORT, 0),
         /* The quota does not cover what decompression makes. */
@@ -155,11 +162,22 @@ static grpc_server *create_grpc_server(const pl_grpc_config *config) {
         pl_grpc_integer_arg(GRPC_ARG_HTTP2_BDP_PROBE, 0),
         /* A client's keepalive pings must not cost it the connection while it waits in the queue. */
         pl_grpc_integer_arg(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0),
+        /* Or the calls of a client whose host has vanished would keep their places for two hours. */
+        pl_grpc_integer_arg(GRPC_ARG_KEEPALIVE_TIME_MS, KEEPALIVE_MS),
+        pl_grpc_integer_arg(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, KEEPALIVE_MS),
         pl_grpc_integer_arg(GRPC_ARG_ENABLE_CHANNELZ, 0),
     };
     grpc_server *grpc = grpc_server_create(&(grpc_channel_args){PL_COUNT(args), args}, NULL);
     grpc_resource_quota_unref(quota);
     return grpc;
+}
+
+/* Each connection takes a descriptor, and gRPC stops listening for good the first time that it finds none. */
+static void raise_descriptor_limit(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 static bool add_port(pl_grpc_server *server, pl_status *st) {
@@ -178,9 +196,15 @@ static bool start_loop(pl_grpc_server *server, pl_status *st) {
            pl_fail(st, PL_IO, "cannot start a thread: %s; raise the limit on processes", strerror(error));
 }
 
-static void begin_shutdown(pl_grpc_server *server, int64_t grace_ns) {
-    server->cancel_at_ns = pl_now_ns() + PL_MIN(grace_ns, PL_FOREVER / 2);
-    server->calls.stopping = true;
+/* The port stays open meanwhile, so that a probe is told NOT_SERVING, and not that the server is dead. */
+static void drain(pl_rpc_set *calls, int64_t deadline_ns) {
+    calls->stopping = true;
+    for (uint32_t begun; !pl_counter_reached(&calls->ended, begun = pl_counter_read(&calls->begun));)
+        if (!pl_counter_wait(&calls->ended, begun, 0, deadline_ns)) return;
+}
+
+static void stop_listening(pl_grpc_server *server) {
+    server->closing = true;
     grpc_server_shutdown_and_notify(server->grpc, server->queue, &server->on_shutdown); /* wakes the loop */
 }
 
@@ -195,14 +219,14 @@ static void destroy(pl_grpc_server *server) {
 
 pl_grpc_server *pl_grpc_start(const pl_grpc_config *config, pl_engine *engine, pl_status *st) {
     if (!pl_address_check(config->host, config->port, "--grpc-port", st)) return NULL;
-    pl_grpc_server *server = calloc(1, sizeof *server);
+    pl_grpc_server *server = aligned_alloc(_Alignof(pl_grpc_server), sizeof *server);
     if (!server) {
         pl_fail_memory(st);
         return NULL;
     }
+    *server = (pl_grpc_server){.calls = {.config = with_defaults(config), .engine = engine}};
+    raise_descriptor_limit();
     pl_grpc_library_open();
-    server->calls.config = with_defaults(config);
-    server->calls.engine = engine;
     server->calls.background = pl_background_start(st);
     server->on_shutdown = (pl_tag){on_shutdown, server};
     server->queue = grpc_completion_queue_create_for_next(NULL);
@@ -210,8 +234,8 @@ pl_grpc_server *pl_grpc_start(const pl_grpc_config *config, pl_engine *engine, p
     grpc_server_register_completion_queue(server->grpc, server->queue, NULL);
     if (server->calls.background && add_port(server, st) && start_loop(server, st)) return server;
 
-    begin_shutdown(server, 0);
-    drain(server);
+    stop_listening(server);
+    close_calls(server);
     destroy(server);
     return NULL;
 }
@@ -222,7 +246,8 @@ uint16_t pl_grpc_port(const pl_grpc_server *server) {
 
 void pl_grpc_stop(pl_grpc_server *server, int64_t grace_ns) {
     if (!server) return;
-    begin_shutdown(server, grace_ns);
+    drain(&server->calls, pl_now_ns() + PL_MIN(grace_ns, PL_FOREVER / 2));
+    stop_listening(server);
     pthread_join(server->thread, NULL);
     destroy(server);
 }

@@ -23,7 +23,8 @@ typedef struct {
 /* A port that is taken is PL_IO; an address that is not this machine's is PL_INVALID. */
 pl_grpc_server *pl_grpc_start(const pl_grpc_config *config, pl_engine *engine, pl_status *st);
 uint16_t pl_grpc_port(const pl_grpc_server *server);
-/* Takes no new calls, gives open ones `grace_ns` to finish, cancels the rest and frees the server, if any. */
+/* Refuses new work and reports NOT_SERVING, gives open calls `grace_ns` to finish, fails the rest as
+ * UNAVAILABLE, and frees the server, if any. */
 void pl_grpc_stop(pl_grpc_server *server, int64_t grace_ns);
 
 /* The most host memory that the server holds, for the plan. */

@@ -3,6 +3,7 @@
  * cancellation and deadlines are noticed while nothing is being written. */
 #include "coordinator/api/rpc.h"
 
+#include <malloc.h>
 #include <stdalign.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -30,6 +31,8 @@ struct pl_rpc {
 
     grpc_byte_buffer *request, *reply;
     size_t pooled_bytes;
+    int64_t opened_ns;
+    size_t least_heap_bytes; /* seen during its upload */
     pl_job job;
     pl_scratch scratch;
 
@@ -195,6 +198,7 @@ static void work_in_background(void *context) {
 static void start_read(pl_rpc *rpc) {
     grpc_op op = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &rpc->request};
     rpc->reading = true;
+    if (!rpc->received_any) rpc->set->uploading++;
     pl_grpc_start_batch(rpc->call, &op, 1, &rpc->on_read);
 }
 
@@ -225,6 +229,7 @@ static void destroy(pl_rpc *rpc) {
     *(rpc->previous ? &rpc->previous->next : &rpc->set->first) = rpc->next;
     if (rpc->next) rpc->next->previous = rpc->previous;
     rpc->set->count--;
+    if (rpc->method && !rpc->method->informative) pl_counter_advance(&rpc->set->ended);
     drop_message(&rpc->request);
     drop_message(&rpc->reply);
     grpc_call_unref(rpc->call);
@@ -274,10 +279,20 @@ static void on_close(void *owner, bool success) {
     advance(rpc);
 }
 
+/* gRPC's own limit would spare no memory, and its message names no remedy. */
+static bool check_request_size(pl_rpc *rpc) {
+    size_t bytes = rpc->request ? grpc_byte_buffer_length(rpc->request) : 0;
+    size_t limit = rpc->set->config.max_request_bytes;
+    return bytes <= limit ||
+           pl_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED,
+                         "the request has %zu bytes, but the limit is %zu; send it in parts", bytes, limit);
+}
+
 static void on_read(void *owner, bool success) {
     pl_rpc *rpc = owner;
     rpc->reading = false;
-    if (!success) drop_message(&rpc->request);
+    if (!rpc->received_any) rpc->set->uploading--;
+    if (!success || !check_request_size(rpc)) drop_message(&rpc->request);
     if (!rpc->request && !rpc->received_any && !rpc->method->many_requests)
         pl_rpc_refuse(rpc, GRPC_STATUS_INVALID_ARGUMENT, "the call had no request; send one %s",
                       rpc->method->request->name);
@@ -321,8 +336,11 @@ static void admit(pl_rpc *rpc, const pl_method *method, pl_text path) {
     } else if (rpc->set->count > (size_t)limit + (method->probe ? SPARE_PROBE_CALLS : 0)) {
         pl_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED,
                       "the server has its limit of %u open calls; retry later", limit);
+    } else if (rpc->set->stopping && !method->informative) {
+        pl_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, PL_RPC_STOPPING_TEXT);
     } else {
         rpc->method = method;
+        if (!method->informative) pl_counter_advance(&rpc->set->begun);
     }
 }
 
@@ -346,6 +364,8 @@ void pl_rpc_open(pl_rpc_set *set, grpc_call *call, pl_text path) {
         .on_write = {on_write, rpc},
         .on_wake = {on_wake, rpc},
         .on_worked = {on_worked, rpc},
+        .opened_ns = pl_now_ns(),
+        .least_heap_bytes = SIZE_MAX,
         .job = {.run = work_in_background, .context = rpc},
         .scratch = {.limit_bytes = scratch_limit_bytes(&set->config)},
     };
@@ -361,10 +381,49 @@ void pl_rpc_open(pl_rpc_set *set, grpc_call *call, pl_text path) {
 
 void pl_rpc_poll_all(pl_rpc_set *set) {
     for (pl_rpc *rpc = set->first; rpc; rpc = rpc->next)
-        if (rpc->method && rpc->method->polled && !rpc->closed) pl_rpc_wake(rpc);
+        if (rpc->method && rpc->method->polled && !rpc->closed) advance(rpc);
 }
 
 void pl_rpc_cancel_all(pl_rpc_set *set) {
     for (pl_rpc *rpc = set->first; rpc; rpc = rpc->next)
-        grpc_call_cancel_with_status(rpc->call, GRPC_STATUS_UNAVAILABLE, PL_RPC_STOPPING_TEXT, NULL);
+        if (!rpc->sent_status)
+            grpc_call_cancel_with_status(rpc->call, GRPC_STATUS_UNAVAILABLE, PL_RPC_STOPPING_TEXT, NULL);
+}
+
+/* Uploads */
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+size_t __sanitizer_get_current_allocated_bytes(void);
+#define heap_bytes __sanitizer_get_current_allocated_bytes
+#else
+static size_t heap_bytes(void) {
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+#endif
+
+size_t pl_rpc_upload_allowance_bytes(const pl_grpc_config *config) {
+    return pl_add(16 * PL_MIB, pl_mul(config->max_request_bytes, 4));
+}
+
+static void refuse_upload(pl_rpc *rpc) {
+    pl_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED,
+                  "the request is over the limit of %zu bytes, or too many large ones are arriving at once; "
+                  "send it in parts, or retry later",
+                  rpc->set->config.max_request_bytes);
+    grpc_call_cancel_with_status(rpc->call, rpc->code, rpc->text, NULL);
+}
+
+void pl_rpc_check_uploads(pl_rpc_set *set) {
+    int64_t slow_since_ns = pl_now_ns() - PL_UPLOAD_CHECK_NS;
+    size_t now_bytes = 0; /* measuring walks the heap, so requests that arrive promptly never cause it */
+    uint32_t suspects = 0;
+    for (pl_rpc *rpc = set->first; rpc; rpc = rpc->next) {
+        if (!rpc->reading || rpc->received_any || rpc->ended || rpc->opened_ns > slow_since_ns) continue;
+        if (now_bytes == 0) now_bytes = heap_bytes();
+        rpc->least_heap_bytes = PL_MIN(rpc->least_heap_bytes, now_bytes);
+        bool suspect = now_bytes - rpc->least_heap_bytes > pl_rpc_upload_allowance_bytes(&set->config);
+        /* Half of them at each check, so that some of a burst get through. */
+        if (suspect && suspects++ % 2 == 0) refuse_upload(rpc);
+    }
 }

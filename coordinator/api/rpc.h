@@ -8,6 +8,7 @@
 #include <grpc/grpc.h>
 #include <stdatomic.h>
 
+#include "common/base/wait.h"
 #include "coordinator/api/background.h"
 #include "coordinator/api/service.h"
 
@@ -22,16 +23,25 @@ typedef struct {
     pl_grpc_config config;
     pl_engine *engine;
     pl_background *background;
-    atomic_bool stopping;
+    atomic_bool stopping;    /* only informative calls are admitted */
+    pl_counter begun, ended; /* the other calls, for which a drain waits */
 
     pl_rpc *first;
     uint32_t count;
+    uint32_t uploading;  /* calls whose first request has not arrived in full */
     size_t pooled_bytes; /* of large messages that wait for the background thread or for their client */
 } pl_rpc_set;
 
 void pl_rpc_open(pl_rpc_set *set, grpc_call *call, pl_text path); /* takes over `call` */
 void pl_rpc_poll_all(pl_rpc_set *set);                            /* runs the methods that are `polled` */
 void pl_rpc_cancel_all(pl_rpc_set *set);                          /* as UNAVAILABLE */
+
+/* gRPC buffers a whole request before it tells its size, and when its quota runs out it fails calls of its
+ * own choosing, the oldest connection's first. So, while any call is uploading, run this at each interval: it
+ * refuses uploads during which the heap has grown by more than the allowance, before the quota is reached. */
+#define PL_UPLOAD_CHECK_NS (4 * PL_MILLISECOND_NS)
+void pl_rpc_check_uploads(pl_rpc_set *set);
+size_t pl_rpc_upload_allowance_bytes(const pl_grpc_config *config);
 
 /* The most that a set's calls hold outside gRPC. */
 size_t pl_rpc_host_bytes(const pl_grpc_config *config);

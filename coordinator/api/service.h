@@ -13,8 +13,7 @@
 #include "coordinator/api/grpc_server.h"
 #include "coordinator/api/message.h"
 
-/* A reply of up to this size is never refused. Larger ones share a bounded pool while they wait to be read.
- */
+/* A reply of up to this size is never refused. Larger ones share a bounded pool until they are read. */
 #define PL_RPC_SMALL_BYTES (16 * PL_KIB)
 #define PL_RPC_MAX_REPLY_BYTES (4 * PL_MIB) /* what clients accept by default */
 
@@ -30,6 +29,7 @@ typedef struct {
     bool slow;          /* `receive` runs on the background thread */
     bool polled;        /* `produce` also runs several times a second */
     bool probe;         /* answered even when the server has its fill of calls */
+    bool informative;   /* answered during a drain, which does not wait for it */
 
     /* Takes a request, which is valid until it returns. It may reply once. */
     void (*receive)(pl_rpc *rpc, const void *request);

@@ -6,7 +6,7 @@ typedef Plimsoll__V1__GenerateRequest generate_request;
 typedef Plimsoll__V1__GenerateReply generate_reply;
 
 #define LOWEST_LOGPROB (-9999.0F) /* finite, because clients pass logprobs on as JSON */
-/* A reply's logprobs are cut into messages of about this size, which leaves room for its text and tokens. */
+/* A reply's logprobs are cut into messages of up to this size, which leaves room for its text and tokens. */
 #define LOGPROB_BYTES_PER_MESSAGE (PL_RPC_SMALL_BYTES / 2)
 #define ENTRY_BYTES 20 /* a TokenLogprob or a TopLogprob on the wire, without the token's own bytes */
 
@@ -131,13 +131,14 @@ static size_t describe_scores(pl_rpc *rpc, const pl_score *scores, size_t count,
     count = PL_MIN(count, LOGPROB_BYTES_PER_MESSAGE / ENTRY_BYTES / (1 + alternatives));
     *out = pl_rpc_take_messages(rpc, &plimsoll__v1__token_logprob__descriptor, count);
     if (!*out) return 0;
-    size_t done = 0;
-    for (size_t total_bytes = 0; done < count && total_bytes < LOGPROB_BYTES_PER_MESSAGE; done++) {
-        size_t bytes = describe_score(rpc, &scores[done], alternatives, (*out)[done]);
+    size_t total_bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        size_t bytes = describe_score(rpc, &scores[i], alternatives, (*out)[i]);
         if (bytes == 0) return 0;
         total_bytes += bytes;
+        if (i > 0 && total_bytes > LOGPROB_BYTES_PER_MESSAGE) return i;
     }
-    return done;
+    return count;
 }
 
 static void move_prompt_scores(pl_rpc *rpc, pl_reply *rest, generate_reply *out) {

@@ -58,11 +58,13 @@ static const pl_method methods[] = {
     {.name = "Check",
      .request = &grpc__health__v1__health_check_request__descriptor,
      .probe = true,
+     .informative = true,
      .receive = check},
     {.name = "Watch",
      .request = &grpc__health__v1__health_check_request__descriptor,
      .state_bytes = sizeof(watch_state),
      .polled = true,
+     .informative = true,
      .receive = start_watch,
      .produce = report_change},
 };

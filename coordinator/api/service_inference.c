@@ -190,6 +190,7 @@ static const pl_method methods[] = {
     {.name = "GetMemory",
      .request = &plimsoll__v1__get_memory_request__descriptor,
      .probe = true,
+     .informative = true,
      .receive = get_memory},
 };
 

@@ -157,6 +157,7 @@ static const pl_method methods[] = {
     {.name = "ServerReflectionInfo",
      .request = &grpc__reflection__v1__server_reflection_request__descriptor,
      .many_requests = true,
+     .informative = true,
      .receive = reflect},
 };
 
