@@ -11,8 +11,17 @@
 
 pl_address_string pl_address_text(const char *host, uint16_t port) {
     pl_address_string address;
-    snprintf(address.text, sizeof address.text, strchr(host, ':') ? "[%.255s]:%u" : "%.255s:%u", host, port);
+    bool bare_ipv6 = strchr(host, ':') && host[0] != '[';
+    snprintf(address.text, sizeof address.text, bare_ipv6 ? "[%.255s]:%u" : "%.255s:%u", host, port);
     return address;
+}
+
+static pl_address_string without_brackets(const char *host) {
+    size_t length = strlen(host);
+    bool bracketed = length > 2 && host[0] == '[' && host[length - 1] == ']';
+    pl_address_string bare;
+    snprintf(bare.text, sizeof bare.text, "%.*s", (int)(bracketed ? length - 2 : length), host + bracketed);
+    return bare;
 }
 
 /* Returns 0, or why the address cannot be bound. */
@@ -47,7 +56,7 @@ bool pl_address_check(const char *host, uint16_t port, const char *port_flag, pl
     snprintf(service, sizeof service, "%u", port);
     const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     struct addrinfo *addresses = NULL;
-    int unknown = getaddrinfo(host, service, &hints, &addresses);
+    int unknown = getaddrinfo(without_brackets(host).text, service, &hints, &addresses);
     if (unknown)
         return pl_fail(st, PL_INVALID, "cannot listen on \"%s\": %s; " HOST_REMEDY, host,
                        gai_strerror(unknown));

@@ -8,7 +8,7 @@
 
 #include "common/base/status.h"
 
-/* "127.0.0.1:8001" or "[::1]:8001". */
+/* "127.0.0.1:8001" or "[::1]:8001". An IPv6 host may come with its brackets or without. */
 typedef struct {
     char text[272];
 } pl_address_string;

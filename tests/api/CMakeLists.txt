@@ -1,0 +1,2 @@
+pl_test(test_api_messages SOURCES test_messages.c DEPS pl_api)
+pl_test(test_api_server SOURCES test_server.c DEPS pl_engine_rig pl_api LABELS threads)
