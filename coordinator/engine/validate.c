@@ -159,11 +159,14 @@ static bool check_fit(const pl_request *r, size_t prompt_tokens, const pl_settin
 
     const char *asker = r->has_max_tokens ? "max_tokens" : r->min_tokens > 0 ? "min_tokens" : "the output";
     char remedy[128];
-    if (total <= settings->model.max_positions) {
-        snprintf(remedy, sizeof remedy, ", or start the server with --max-model-len %zu", total);
-    } else {
+    if (total > settings->model.max_positions) {
         snprintf(remedy, sizeof remedy, " (--max-model-len cannot pass the model's own %u)",
                  settings->model.max_positions);
+    } else if (total > (size_t)settings->page_count * PL_PAGE_TOKENS) {
+        snprintf(remedy, sizeof remedy, ", or start the server with --max-model-len %zu --kv-tokens %zu",
+                 total, pl_round_up(total, PL_PAGE_TOKENS));
+    } else {
+        snprintf(remedy, sizeof remedy, ", or start the server with --max-model-len %zu", total);
     }
     return pl_fail(
         st, PL_INVALID,

@@ -363,6 +363,7 @@ static void a_request_that_can_never_fit_is_told_its_size_the_limit_and_the_flag
     rig_start(rig_defaults());
     assert_invalid(prompt.count = 509, "513 in all, but the context holds 512");
     assert_invalid(prompt.count = 509, "--max-model-len 513");
+    assert_invalid(prompt.count = 1021, "--max-model-len 1025 --kv-tokens 1040");
     assert_invalid(r.max_tokens = INT64_MAX, "cannot pass the model's own 8192");
     assert_invalid((r.has_max_tokens = false, prompt.count = 512), "shorten the prompt");
 
