@@ -180,6 +180,12 @@ def run_json(*args: object, **options: Any) -> Any:
     return json.loads(run(*args, "--json", **options).stdout)
 
 
+def error_of(result: Any) -> str:
+    """The run's one error message."""
+    (message,) = re.findall(r"^plimsoll[^:]*: error: (.*)$", result.stderr, re.MULTILINE)
+    return str(message)
+
+
 def join_replies(replies: Iterable[Any]) -> list[Any]:
     """One GenerateReply for each choice, in order, holding the whole of its stream."""
     choices: dict[int, Any] = {}

@@ -1,0 +1,1 @@
+pl_test(test_wire SOURCES test_wire.c DEPS pl_wire LABELS threads)
