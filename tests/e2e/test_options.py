@@ -1,0 +1,162 @@
+"""Options, from flags, variables and a file, as people write them."""
+
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+from harness import PLIMSOLL, ROOT, error_of, run, run_json
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--tp", "3", "--max-model-len", "1024", "--memory", "64MiB"],
+        ["-tp", "3", "--max_model_len=1K", "--memory=64M"],
+        ["--tensor_parallel_size=3", "--max-model-len", "1024.0", "--memory", "64 mib"],
+        ["--memory", "64Mi, 64Mi, 64Mi", "--max-model-len", "7", "--max-model-len", "1.024k"],
+    ],
+)
+def test_spellings_of_flags(model, flags):
+    plan = run_json("plan", *flags, f"{model()}/")
+    assert plan["max_model_len"] == 1024
+    assert [rank["budget_bytes"] for rank in plan["ranks"]] == [64 << 20] * 3
+
+
+def test_flags_override_variables_which_override_the_file(model, tmp_path):
+    config = tmp_path / "node.yaml"
+    config.write_text(f"model: {model()}\ntp: 2\nmax-num-seqs: 2\nmax_model_len: 100\ntemperature: 1\n")
+    env = {"PLIMSOLL_CONFIG": config, "PLIMSOLL_MAX_NUM_SEQS": 3, "PLIMSOLL_MAX_MODEL_LEN": 200}
+    plan = run_json("plan", "--max-model-len", 300, env=env)
+    assert (len(plan["ranks"]), plan["max_num_seqs"], plan["max_model_len"]) == (2, 3, 300)
+
+
+CONFIG = """---
+# A comment
+tensor-parallel-size: 2   # and another
+"dtype": 'float16'
+max_model_len: "512"
+kv-tokens: null
+staging:
+enable-prefix-caching: False
+served-model-name: [a, "b, c"]
+memory:
+  - 64 MiB
+
+  - "32MiB"
+"""
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
+)
+def test_a_config_file_as_editors_save_it(model, tmp_path, encoding, newline):
+    config = tmp_path / "réglages du nœud.yaml"
+    config.write_text(CONFIG.rstrip(), encoding=encoding, newline=newline)
+    plan = run_json("plan", model(), "--config", config)
+    assert (plan["dtype"], plan["max_model_len"]) == ("float16", 512)
+    assert [rank["budget_bytes"] for rank in plan["ranks"]] == [64 << 20, 32 << 20]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("\ntp = 2", "line 2: expected `key: value`"),
+        ('{"tp": 2}', "line 1: expected `key: value`"),
+        ("max-modle-len: 5", "did you mean --max-model-len"),
+        ("tp: two", "'tp' needs a whole number from 1 to 64, not 'two'"),
+        ("tp: [1, 2]", "takes one value"),
+        ("dtype: 'half", "not closed"),
+        ("memory: [1G,", "not closed"),
+        ("- 1", "follows no `key:` line"),
+        ("config: other.yaml", "cannot name another"),
+    ],
+)
+def test_a_bad_config_file_is_refused_by_line(model, tmp_path, text, cause):
+    config = tmp_path / "bad.yaml"
+    config.write_text(text)
+    message = error_of(run("plan", model(), "--config", config, status=2))
+    assert str(config) in message
+    assert cause in message
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("plan --max-modl-len 5", "did you mean --max-model-len?"),
+        ("plan --frobnicate", "--frobnicate is not an option"),
+        ("plan --pipeline-parallel-size 2", "works with --tp"),
+        ("plan --tp", "--tp needs a value"),
+        ("plan --tp 0", "from 1 to 64"),
+        ("plan --tp 1.5", "whole number"),
+        ("plan --memory lots", "a size such as"),
+        ("plan --dtype int3", "one of auto, bfloat16, float16, float32"),
+        ("plan --tp 3 --memory 1G,1G", "2 sizes for 3 ranks"),
+        ("plan --max-model-len 2049", "more than the model's 2048"),
+        ("plan --max-model-len 512 --kv-tokens 100", "cannot hold one sequence"),
+        ("plan --max-num-seqs 8 --max-num-batched-tokens 4", "less than --max-num-seqs"),
+        ("plan --staging 4KiB", "give at least"),
+        ("plan --gpu-memory-utilization 0.9", "is for GPUs"),
+        ("plan --gpus T4", "contradicts --device cpu"),
+        ("plan --device auto --gpus T5", "one of T4, "),
+        ("plan --device auto --gpus T4 --tp 2", "lower --tp"),
+        ("plan --device auto --gpus T4 --dtype bf16", "use --dtype float16"),
+        ("plan --device auto --gpus T4 --threads 2", "is for the CPU"),
+        ("plan another", "belongs to no flag"),
+        ("serve --prompt hi", "an option of `plimsoll run`"),
+        ("run", "--prompt TEXT"),
+        ("run --prompt a --logprobs 1", "add --json"),
+        ("run --prompt-token-ids 1,x", "'x' is not a token id"),
+        ("bench --prompt-tokens 4096", "lower --prompt-tokens"),
+        ("srve", "not a command"),
+    ],
+)
+def test_bad_usage_names_its_cause(model, arguments, cause):
+    command, *flags = arguments.split()
+    result = run(command, model(), *flags, status=2)
+    assert cause in error_of(result)
+    assert result.stdout == ""
+
+
+def test_variables_that_are_not_options(model):
+    links = {"PLIMSOLL_PORT": "tcp://10.0.0.1:8001", "PLIMSOLL_SERVICE_HOST": "10.0.0.1", "PLIMSOLL_TP": ""}
+    assert run("plan", model(), env=links).stderr == ""
+    assert "--max-model-len" in run("plan", model(), env={"PLIMSOLL_MAX_MODEL_LENGTH": 9}).stderr
+    assert "PLIMSOLL_TP needs" in error_of(run("plan", model(), env={"PLIMSOLL_TP": "x"}, status=2))
+
+
+def test_the_manual_lists_every_option():
+    manual = (ROOT / "docs" / "options.md").read_text()
+    for command in re.findall(r"^  (\w+) ", run("--help").stdout, re.MULTILINE):
+        flags = re.findall(r"^  (?:-\S+, )?(--[\w-]+)", run(command, "--help").stdout, re.MULTILINE)
+        assert "--config" in flags
+        assert [flag for flag in flags if not re.search(f"`{flag}[` ]", manual)] == []
+
+
+def test_run_prints_the_text_that_its_json_holds(model):
+    flags = ["run", model(), "--prompt", "the sea", "--max-tokens", 12, "--ignore-eos"]
+    answer = run_json(*flags, "--logprobs", 2, "--prompt-logprobs", 0)
+    assert run(*flags).stdout == answer["text"] + "\n"
+    assert [entry["top"][0]["token_id"] for entry in answer["logprobs"]] == answer["token_ids"]
+    assert (len(answer["token_ids"]), answer["finish_reason"]) == (12, "length")
+    assert answer["prompt_logprobs"][0] is None
+
+
+def test_a_chat_on_a_terminal_remembers_and_forgets(model):
+    ours, theirs = pty.openpty()
+    command = [PLIMSOLL, "run", model(), "--device", "cpu", "--max-tokens", "8", "--ignore-eos"]
+    os.write(ours, b"hello\nhello\n/clear\nhello\n\x04")
+    result = subprocess.run(command, stdin=theirs, capture_output=True, timeout=120, check=True)
+    os.close(ours)
+    os.close(theirs)
+    _, first, second, cleared, again, _ = result.stdout.split(b"\n> ")
+    assert first == again != second
+    assert cleared == b""
+
+
+def test_bench_reports_shares_of_ceilings(model):
+    report = run_json("bench", model(), "--rounds", 1, "--prompt-tokens", 32, "--decode-tokens", 4, "--tp", 2)
+    assert min(report["ceilings"].values()) > 0
+    assert min(report["decode"]["share"], report["prefill"]["share"]) > 0
+    assert len(report["ranks"]) == 2
