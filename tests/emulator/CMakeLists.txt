@@ -52,3 +52,5 @@ add_executable(plimsoll-worker-emulated ${PROJECT_SOURCE_DIR}/worker/main.c)
 target_link_libraries(plimsoll-worker-emulated PRIVATE pl_worker_checked pl_cuda_emulated)
 set_target_properties(plimsoll-worker-emulated PROPERTIES
   OUTPUT_NAME plimsoll-worker-cuda RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulator EXPORT_COMPILE_COMMANDS OFF)
+
+add_subdirectory(self)

@@ -33,7 +33,7 @@ template <typename T>
 __forceinline__ void pl_mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
                             int line = __builtin_LINE()) {
     static_assert(std::is_same_v<T, __half> || std::is_same_v<T, __nv_bfloat16>);
-    pl_emu_mma(std::is_same_v<T, __half> ? PL_F16 : PL_BF16, c, a, b0, b1, line);
+    pl_emu_mma(std::is_same_v<T, __nv_bfloat16>, c, a, b0, b1, line);
 }
 
 inline void pl_load_matrices(uint32_t (&m)[4], const void *shared_row, int line = __builtin_LINE()) {

@@ -91,12 +91,12 @@ static void multiply_bf16(pl_emu_lane *warp, uint32_t present) {
     multiply(warp, present, PL_BF16);
 }
 
-void pl_emu_mma(pl_dtype dtype, float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int line) {
+void pl_emu_mma(bool bfloat16, float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int line) {
     pl_emu_lane *lane = pl_emu_this_lane();
     lane->out = c;
     lane->in = a;
     lane->given = (uint64_t)b1 << 32 | b0;
-    pl_emu_meet(dtype == PL_BF16 ? multiply_bf16 : multiply_f16, ALL_LANES, line);
+    pl_emu_meet(bfloat16 ? multiply_bf16 : multiply_f16, ALL_LANES, line);
 }
 
 static void load_plain(pl_emu_lane *warp, uint32_t present) {

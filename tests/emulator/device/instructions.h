@@ -3,9 +3,10 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
-#include "common/base/dtype.h"
+#include "common/base/portable.h"
 
 PL_BEGIN_C
 
@@ -15,7 +16,7 @@ uint64_t pl_emu_shuffle(uint32_t mask, uint64_t value,
 uint32_t pl_emu_ballot(uint32_t mask, bool vote);
 
 /* mma.m16n8k16 and ldmatrix.x4. The whole warp must come to the same `line`. */
-void pl_emu_mma(pl_dtype dtype, float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int line);
+void pl_emu_mma(bool bfloat16, float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int line);
 void pl_emu_load_matrices(uint32_t m[4], const void *shared_row, bool transposed, int line);
 
 /* cp.async. The destination turns to NaN at once, and the bytes land only at the wait. */

@@ -275,7 +275,7 @@ static bool run_product(void *args) {
 
     const layout *out = &p->layouts[D];
     size_t depth = pl_round_up(p->layouts[A].rows, 16), bytes = (1 + BLOCK) * depth * sizeof(float);
-    if (bytes > capacity) widened = pl_emu_resized(widened, capacity = bytes);
+    if (!widened || bytes > capacity) widened = pl_emu_resized(widened, capacity = bytes);
     memset(widened, 0, bytes);
     for (size_t first = 0; first < out->cols; first += BLOCK) {
         size_t count = PL_MIN((size_t)BLOCK, out->cols - first);
