@@ -54,6 +54,11 @@ static bool time_out(const pl_cuda_group *g, const char *doing, pl_status *st) {
 }
 
 static bool fail(const pl_cuda_group *g, ncclResult_t result, const char *doing, pl_status *st) {
+    /* A card that has failed makes NCCL fail too, and is the first cause. */
+    cudaError_t card =
+        result == ncclUnhandledCudaError && g->stream ? cudaStreamQuery(g->stream) : cudaSuccess;
+    if (card != cudaErrorNotReady && !pl_cuda_check(card, "working", st)) return false;
+
     char what[640];
     const char *detail = ncclGetLastError(NULL);
     snprintf(what, sizeof what, "failed while %s: NCCL says \"%s\"%s%.400s", doing,
