@@ -9,7 +9,11 @@
 #include "common/base/dtype.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#ifdef PL_CHECKED
+#define UNROLLED /* with a sanitizer's checks in every copy, the tiles would take many minutes to compile */
+#else
 #define UNROLLED _Pragma("GCC unroll 32")
+#endif
 
 #if defined(__AVX512F__)
 #define LANES 16
