@@ -31,8 +31,7 @@ const pl_builtin *pl_builtin_sequence_filter(pl_slice name); /* a part of the ab
 const pl_builtin *pl_builtin_test(pl_slice name);
 const pl_builtin *pl_builtin_global(pl_slice name);
 
-/* A function bound to `self`; undefined if the method would change it, and absent if there is no such method.
- */
+/* A function bound to `self`; undefined if the method would change it, and absent if there is none. */
 pl_value pl_builtin_method(pl_sandbox *s, pl_value self, pl_slice name);
 
 /* The place of a word among words that are separated by spaces, or SIZE_MAX. */

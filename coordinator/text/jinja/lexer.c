@@ -160,8 +160,7 @@ static pl_value read_string(pl_lexer *l) {
     return pl_value_string(pl_sandbox_written(l->sandbox, start));
 }
 
-/* If `lead` and a digit come next, copies them and the digits that follow, less the underscores among them.
- */
+/* If `lead` and a digit come next, copies them and the digits that follow, less any underscores. */
 static bool copy_digits(pl_lexer *l, const char *lead) {
     if (strncasecmp(here(l), lead, strlen(lead)) != 0 || !isdigit((unsigned char)here(l)[strlen(lead)]))
         return false;

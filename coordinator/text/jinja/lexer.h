@@ -1,6 +1,7 @@
-/* lexer.h: cuts a template into lexemes, one at a time. Comments, `raw` and the control of white space end
- * here. pl_lexer lexer = pl_lexer_start(s, source); for (pl_lexeme l; (l = pl_lexer_next(&lexer)).kind !=
- * PL_LEXEME_END;) use(l); A copy of a lexer reads ahead without moving the original. */
+/* lexer.h: cuts a template into lexemes, and deals with comments, `raw` and the control of white space.
+ *     pl_lexer lexer = pl_lexer_start(s, source);
+ *     for (pl_lexeme l; (l = pl_lexer_next(&lexer)).kind != PL_LEXEME_END;) use(l);
+ * A copy of a lexer reads ahead without moving the original. */
 #pragma once
 
 #include "coordinator/text/jinja/value.h"

@@ -1,6 +1,6 @@
 /* loop.h: the state of a `for`, which its body sees as `loop`. As in Jinja, an item meets the loop's
- * condition only when it is needed, so the condition sees what the body has changed. for (loop->index = 0;
- * pl_loop_has(loop, loop->index); loop->index++) use(loop->kept.items[loop->index]); */
+ * condition only when it is needed, so the condition sees what the body has changed.
+ *     for (size_t i = 0; pl_loop_has(loop, i); i++) use(loop->kept.items[loop->index = i]); */
 #pragma once
 
 #include "coordinator/text/jinja/value.h"

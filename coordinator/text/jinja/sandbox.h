@@ -1,7 +1,9 @@
 /* sandbox.h: the memory, steps and depth that one compilation or one rendering may use.
  * All of its memory is one block, so a failure has nothing to undo, and jumps straight out of pl_sandbox_run.
  * Text grows up from the block's start and other objects down from its end, so that a string can be built,
- * and later lengthened, in place. size_t start = s->text_end; pl_sandbox_write(s, greeting);
+ * and later lengthened, in place.
+ *     size_t start = s->text_end;
+ *     pl_sandbox_write(s, greeting);
  *     pl_sandbox_write(s, name);
  *     pl_slice both = pl_sandbox_written(s, start); */
 #pragma once

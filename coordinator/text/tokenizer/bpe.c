@@ -42,8 +42,7 @@ static bool has_byte_ids(const pl_bpe *b, pl_slice text) {
     return true;
 }
 
-/* An unknown token waits, so that the next can fuse with it. As in the library, bytes overtake it meanwhile.
- */
+/* An unknown token waits, so that the next can fuse with it. As in the library, bytes overtake it. */
 static bool push_symbol(const pl_bpe *b, pl_slice symbol, bool *unknown_waits, pl_merger *merger,
                         pl_status *st) {
     int32_t id = b->byte_level ? b->byte_ids[(uint8_t)symbol.data[0]] : find_id(b, symbol);

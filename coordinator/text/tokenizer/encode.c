@@ -78,8 +78,7 @@ bool pl_tokenizer_encode(const pl_tokenizer *t, const char *text, size_t size, b
 }
 
 /* NFC and the marking of spaces can each triple a text, but not the same bytes. The costliest text is one run
- * of combining marks, which NFC holds whole beside its output; spaces cost three copies of the tripled text.
- */
+ * of combining marks, which NFC holds whole beside its output; spaces cost three tripled copies. */
 size_t pl_tokenizer_encode_bytes(size_t text_bytes, size_t max_tokens) {
     size_t tokens = PL_MIN(max_tokens, pl_mul(text_bytes, 3));
     size_t ids_bytes = pl_mul(pl_add(tokens, PL_MERGE_WINDOW), 2 * sizeof(int32_t)); /* buffers double */

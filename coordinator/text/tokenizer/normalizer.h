@@ -18,6 +18,5 @@ typedef struct {
 
 bool pl_normalizer_read(pl_normalizer *n, const json_t *section, pl_status *st);
 
-/* Points `text` at its normal form, which may be in either of the two buffers. Fails only for want of memory.
- */
+/* Points `text` at its normal form, which may be in either buffer. Fails only for want of memory. */
 bool pl_normalize(const pl_normalizer *n, pl_slice *text, pl_buffer scratch[2], pl_status *st);

@@ -12,9 +12,12 @@
 /* PCRE2's own \s also takes U+180E, which has not been a space since Unicode 6.3. */
 #define WHITE_SPACE "\\t-\\r\\x{85}\\p{Z}"
 
+/* A sound pattern backs out of a long run a few times. One that does so without end is stopped. */
+#define BASE_STEPS 100000
+#define STEPS_PER_BYTE 32
+
 struct pl_pattern {
     pcre2_code *code;
-    pcre2_match_context *limits;
     bool uses_categories;
 };
 
@@ -120,9 +123,6 @@ static bool compile(pl_pattern *p, pl_slice source, uint32_t options, pl_status 
     if (may_be_empty) return pl_unsupported(st, "a pattern that can match the empty string");
     /* Where executable memory is forbidden this fails, and the interpreter finds the same matches. */
     pcre2_jit_compile(p->code, PCRE2_JIT_COMPLETE);
-    p->limits = pcre2_match_context_create(NULL);
-    if (!p->limits) return pl_fail_memory(st);
-    pcre2_set_match_limit(p->limits, UINT32_MAX); /* backing out of a long run of spaces passes the default */
     return true;
 }
 
@@ -145,7 +145,6 @@ pl_pattern *pl_pattern_compile(pl_slice source, bool literal, pl_status *st) {
 
 void pl_pattern_free(pl_pattern *p) {
     if (!p) return;
-    pcre2_match_context_free(p->limits);
     pcre2_code_free(p->code);
     free(p);
 }
@@ -175,14 +174,17 @@ bool pl_search_start(pl_search *s, const pl_pattern *p, pl_slice text, pl_status
     s->subject = text;
     s->at = 0;
     if (!s->match) s->match = pcre2_match_data_create(1, NULL);
-    return (s->match && (!p->uses_categories || use_stand_ins(s, text))) || pl_fail_memory(st);
+    if (!s->limits) s->limits = pcre2_match_context_create(NULL);
+    if (!s->match || !s->limits || (p->uses_categories && !use_stand_ins(s, text))) return pl_fail_memory(st);
+    pcre2_set_match_limit(s->limits, (uint32_t)PL_MIN(BASE_STEPS + STEPS_PER_BYTE * text.size, UINT32_MAX));
+    return true;
 }
 
 bool pl_search_next(pl_search *s, size_t *start, size_t *end, pl_status *st) {
     *start = *end = s->subject.size;
     if (s->at == s->subject.size) return true;
     int result = pcre2_match(s->pattern->code, (PCRE2_SPTR)s->subject.data, s->subject.size, s->at,
-                             PCRE2_NO_UTF_CHECK, s->match, s->pattern->limits);
+                             PCRE2_NO_UTF_CHECK, s->match, s->limits);
     if (result >= 0) {
         const size_t *offsets = pcre2_get_ovector_pointer(s->match);
         *start = offsets[0];
@@ -201,5 +203,6 @@ bool pl_search_next(pl_search *s, size_t *start, size_t *end, pl_status *st) {
 
 void pl_search_free(pl_search *s) {
     pcre2_match_data_free(s->match);
+    pcre2_match_context_free(s->limits);
     pl_buffer_free(&s->copy);
 }

@@ -19,7 +19,7 @@ typedef struct { /* private */
     pl_slice subject;
     size_t at;
     pl_buffer copy;
-    void *match;
+    void *match, *limits;
 } pl_search;
 
 /* The text is valid UTF-8. */

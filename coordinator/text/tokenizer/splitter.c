@@ -3,8 +3,7 @@
 static const char byte_level_words[] =
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
 
-/* ASCII's symbols, and Unicode's punctuation as it was in version 8, which is the table that this step has.
- */
+/* ASCII's symbols, and Unicode's punctuation as it was in version 8, the table that this step has. */
 static const char punctuation[] =
     "[!-/:-@\\[-`\\{-~\\x{166D}\\x{111C9}]|(?![\\x{61D}\\x{9FD}\\x{A76}\\x{C77}\\x{C84}\\x{1B7D}\\x{1B7E}"
     "\\x{2E43}-\\x{2E5D}\\x{10EAD}-\\x{10F89}\\x{1144B}-\\x{1145D}\\x{11660}-\\x{116B9}\\x{1183B}-\\x{11FFF}"

@@ -1,7 +1,6 @@
 /* splitter.h: the pre-tokenizer, which cuts text into the words that are merged one at a time: ByteLevel,
- * Split, Digits, Punctuation and Metaspace. Words go to a callback as they are found, so no list of them is
- * kept. ByteLevel's respelling of bytes is left out, since the vocabulary is spelled back into bytes instead.
- */
+ * Split, Digits, Punctuation and Metaspace. Words go to a callback as they are found, so no list is kept.
+ * ByteLevel's respelling of bytes is left out, since the vocabulary is spelled back into bytes instead. */
 #pragma once
 
 #include "coordinator/text/tokenizer/fields.h"

@@ -1,0 +1,9 @@
+import pytest
+from text_probe import Probe
+
+
+@pytest.fixture
+def probe():
+    running = Probe()
+    yield running
+    running.close()
