@@ -164,6 +164,11 @@ void pl_emu_fill(void *device, uint8_t byte, size_t bytes) {
     memset((char *)device + head + whole, byte, bytes - head - whole);
 }
 
+bool pl_emu_is_zero(const void *memory, size_t bytes) {
+    const char *first = memory;
+    return bytes == 0 || (*first == 0 && memcmp(first, first + 1, bytes - 1) == 0);
+}
+
 static region *find_overlap(region_list *list, const void *pointer, size_t bytes) {
     pl_emu_range range = {(uintptr_t)pointer, bytes};
     for (region *r = list->items; r < list->items + list->count; r++)

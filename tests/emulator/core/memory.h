@@ -31,6 +31,7 @@ void pl_emu_deallocate(void *pointer);
 void pl_emu_memory_open(void);
 void pl_emu_memory_close(void);
 void pl_emu_fill(void *device, uint8_t byte, size_t bytes);
+bool pl_emu_is_zero(const void *memory, size_t bytes);
 
 size_t pl_emu_pinned_bytes(void);
 bool pl_emu_pin(void *host, size_t bytes, bool owned); /* false: a part is pinned already */

@@ -264,15 +264,10 @@ static float dot(const float *a, const float *b, size_t depth) {
     return sum[0] + sum[1] + sum[2] + sum[3];
 }
 
-static bool run_product(void *args) {
+static void multiply(const product *p) {
     enum { BLOCK = 32 };
     static float *widened; /* [1 + BLOCK, depth]; kept, since the sanitizer holds on to what is freed */
     static size_t capacity;
-    const product *p = args;
-    check_operands(p);
-    pl_emu_record(PL_EMU_PRODUCT, extent(p, D).bytes, "cublasLtMatmul");
-    if (p->workspace_bytes) memset(p->workspace, PL_EMU_NAN_BYTE, p->algorithm.promised.workspace_bytes);
-
     const layout *out = &p->layouts[D];
     size_t depth = pl_round_up(p->layouts[A].rows, 16), bytes = (1 + BLOCK) * depth * sizeof(float);
     if (!widened || bytes > capacity) widened = pl_emu_resized(widened, capacity = bytes);
@@ -291,6 +286,23 @@ static bool run_product(void *args) {
             }
         }
     }
+}
+
+static bool run_product(void *args) {
+    const product *p = args;
+    check_operands(p);
+    pl_emu_record(PL_EMU_PRODUCT, extent(p, D).bytes, "cublasLtMatmul");
+    if (p->workspace_bytes) memset(p->workspace, PL_EMU_NAN_BYTE, p->algorithm.promised.workspace_bytes);
+    if (p->beta != 0 || !pl_emu_is_zero(p->data[A], extent(p, A).bytes) ||
+        !pl_emu_is_zero(p->data[B], extent(p, B).bytes)) {
+        multiply(p);
+        return true;
+    }
+    /* A worker warms every shape on zeros, and multiplying them would be most of a short run. */
+    const layout *out = &p->layouts[D];
+    size_t item_bytes = pl_dtype_bytes(dtype_of(out));
+    for (size_t column = 0; column < out->cols; column++)
+        memset((char *)p->data[D] + column * out->ld * item_bytes, 0, out->rows * item_bytes);
     return true;
 }
 

@@ -71,6 +71,16 @@ HOLDS(a_product_is_column_major_and_late, "") {
     expect(pl_f32_bits(d[3]) == UINT32_MAX && spoilt != 0);
 }
 
+HOLDS(a_product_of_zeros_leaves_the_padding_too, "") {
+    product p = plan();
+    expect_ok(cudaMemset(p.a, 0, 512));
+    p.b = p.a;
+    run(&p);
+    uint32_t d[8];
+    expect_ok(cudaMemcpy(d, p.d, sizeof d, cudaMemcpyDeviceToHost));
+    for (size_t i = 0; i < PL_COUNT(d); i++) expect(d[i] == (i % 4 == 3 ? UINT32_MAX : 0));
+}
+
 HOLDS(there_may_be_no_algorithm, "EMULATED_GPU_FAULTS=no-algorithm") {
     expect(plan().offered == CUBLAS_STATUS_NOT_SUPPORTED);
 }
