@@ -1,0 +1,221 @@
+"""Logprobs against transformers in fp32, from the values in tests/reference.
+
+The yardstick is the RMS error of transformers itself in bf16, with an fp32 head, on the same entries.
+Prefill and decode are judged apart. `pytest -rP` shows the measured figures.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import reference
+import safetensors.numpy
+from harness import emulated_gpu, run_json
+from make_model import PRESETS
+
+BOUND = 2  # times the yardstick
+INT8_KV_BOUND = 3
+FP32_BOUND_NATS = 1e-4  # with nothing rounded to 16 bits, the least slip in the maths shows
+
+GENERATED = [name for name in PRESETS if name.startswith("tiny-")]
+INSTRUCTION_SETS = {"portable": set(), "avx2": {"avx2", "fma", "f16c"}, "avx512": {"avx512bw", "avx512vl"}}
+ROW_BY_ROW = ("--max-num-batched-tokens", 1, "--max-num-seqs", 1)  # the prompt takes decode's kernels
+IN_CHUNKS = ("--max-num-batched-tokens", 23, "--max-num-seqs", 2)  # which end inside pages
+INT8_KV = ("--kv-cache-dtype", "int8")
+
+
+def flag_names(value: object) -> str | None:
+    return "_".join(str(item).lstrip("-") for item in value) or "plain" if isinstance(value, tuple) else None
+
+
+@pytest.fixture
+def folder_of(model, real_model):
+    def get(name: str) -> Path:
+        if name in reference.PUBLISHED:
+            return real_model(reference.PUBLISHED[name])
+        folder = model(name)
+        stale = f"the generator has changed; run tests/reference/make_values.py {name}"
+        assert reference.fingerprint(folder) == reference.load(name)["fingerprint"], stale
+        return folder
+
+    return get
+
+
+def complete(folder: Path, values: dict, *flags: object, **options) -> dict:
+    return run_json(
+        "run",
+        folder,
+        *("--prompt-token-ids", ",".join(map(str, values["prompt"])), "--max-tokens", len(values["output"])),
+        *("--temperature", 0, "--ignore-eos", "--logprobs", 20, "--prompt-logprobs", 20),
+        *("--max-model-len", len(values["prompt"]) + 32, "--kv-tokens", 1024, *flags),
+        **options,
+    )
+
+
+@pytest.fixture
+def errors(folder_of):
+    """errors(name, *flags): those of prefill and of decode, once the greedy output is seen to be right."""
+
+    def measure(name: str, *flags: object, **options) -> list[reference.Error]:
+        values = reference.load(name)
+        answer = complete(folder_of(name), values, *flags, **options)
+        entries = answer["prompt_logprobs"] + answer["logprobs"]
+        found = {part: reference.error(values[part], entries) for part in ("prefill", "decode")}
+        print(*(f"{part}: {e.rms:.2g} nats, ratio {e.ratio:.2f}" for part, e in found.items()), sep="; ")
+        assert answer["token_ids"] == values["output"]
+        return list(found.values())
+
+    return measure
+
+
+def assert_within(bound: float, errors: list[reference.Error]) -> None:
+    assert all(error.ratio <= bound for error in errors), errors
+
+
+@pytest.mark.parametrize("tp", [1, 2, 3, 4])
+@pytest.mark.parametrize("name", reference.PUBLISHED)
+def test_published_models(errors, name, tp):
+    assert_within(BOUND, errors(name, "--tp", tp))
+
+
+@pytest.mark.parametrize("name", reference.PUBLISHED)
+def test_published_models_with_int8_kv(errors, name):
+    assert_within(INT8_KV_BOUND, errors(name, *INT8_KV))
+
+
+@pytest.mark.parametrize("tp", [1, 2])
+@pytest.mark.parametrize("name", GENERATED)
+def test_generated_models(errors, name, tp):
+    assert_within(BOUND, errors(name, "--tp", tp))
+
+
+def test_a_gpu_rounds_gpt2s_weights_as_the_cpu_does(folder_of):
+    """They are stored in fp32, and rounding them to bf16 would by itself break the bound."""
+    plan = run_json("plan", folder_of("gpt2"), "--device", "cuda", "--gpus", "A100-80GB")
+    assert plan["dtype"] == "float16"
+
+
+# Not GPT-2: its logits are about -130, so fp32's own rounding of their sums is as large as the bound.
+@pytest.mark.parametrize("name", [*GENERATED, "smollm2"])
+def test_fp32_agrees_closely(errors, name):
+    found = errors(name, "--dtype", "float32", "--tp", 3)
+    assert all(error.rms <= FP32_BOUND_NATS for error in found), found
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("tiny-llama-12-heads", ("--tp", 3)),  # KV groups of 2, 1 and 1
+        ("tiny-llama-12-heads", ("--tp", 8)),  # each KV head on two ranks
+        ("tiny-llama", ("--tp", 4)),
+        ("tiny-llama-head-128", ("--tp", 3)),  # a rank with no head
+        ("tiny-gpt2-indexed", ("--tp", 6)),  # and one with no MLP column either
+        ("tiny-llama", ("--dtype", "float16")),
+        ("tiny-llama-tied", ("--dtype", "bfloat16")),
+        ("tiny-llama-head-24", ("--tp", 2, "--staging", "64KiB")),
+        ("tiny-llama", ("--tp", 2, "--staging", "64KiB")),
+        ("tiny-gpt2", ("--tp", 3, "--staging", "64KiB")),
+        ("tiny-llama-head-64", IN_CHUNKS),
+        ("tiny-llama-head-64", ROW_BY_ROW),
+        ("tiny-gpt2", ROW_BY_ROW),
+    ],
+    ids=flag_names,
+)
+def test_splits_types_and_chunks(errors, name, flags):
+    assert_within(BOUND, errors(name, *flags))
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "bound"),
+    [
+        ("tiny-llama", (), BOUND),
+        ("tiny-llama-tied", (), BOUND),
+        ("tiny-llama-head-64", (), BOUND),
+        ("tiny-gpt2", (), BOUND),
+        ("tiny-gpt2-indexed", (), BOUND),
+        ("tiny-llama-head-24", INT8_KV, INT8_KV_BOUND),
+    ],
+    ids=flag_names,
+)
+@pytest.mark.parametrize("isa", INSTRUCTION_SETS)
+def test_each_instruction_set(errors, isa, name, flags, bound):
+    if not INSTRUCTION_SETS[isa] <= set(Path("/proc/cpuinfo").read_text().split()):
+        pytest.skip(f"this processor lacks {isa}")
+    assert_within(bound, errors(name, *flags, env={"PLIMSOLL_CPU_ISA": isa}))
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_int8_kv(errors, name):
+    assert_within(INT8_KV_BOUND, errors(name, *INT8_KV, "--tp", 2))
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "bound"),
+    [
+        ("tiny-gpt2-indexed", ("--tp", 1), BOUND),
+        ("tiny-gpt2", ("--tp", 2, "--staging", "64KiB"), BOUND),
+        ("tiny-llama-tied", ("--tp", 2, *IN_CHUNKS), BOUND),
+        ("tiny-llama-head-24", ("--tp", 1), BOUND),
+        ("tiny-llama-head-64", ("--tp", 1), BOUND),
+        ("tiny-llama-head-128", ("--tp", 2, *INT8_KV), INT8_KV_BOUND),
+    ],
+    ids=flag_names,
+)
+def test_emulated_gpu_variants(errors, name, flags, bound):
+    assert_within(bound, errors(name, *emulated_gpu(), *flags))
+
+
+@pytest.mark.parametrize("tp", [1, 2])
+def test_emulated_gpu(errors, tp):
+    assert_within(BOUND, errors("tiny-llama", *emulated_gpu(), "--tp", tp))
+
+
+# The bounds can fail: each fault below is planted in a checkpoint, so that a sound server acts it out.
+
+
+def with_rope(**keys):
+    def plant(folder: Path) -> None:
+        path = folder / "config.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | keys))
+
+    return plant
+
+
+def with_zeros(name: str, part=slice(None)):
+    def plant(folder: Path) -> None:
+        tensors = safetensors.numpy.load((folder / "model.safetensors").read_bytes())
+        tensors[name] = tensors[name].copy()
+        tensors[name][part] = 0
+        safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+
+    return plant
+
+
+FAULTS = {
+    "no rotary step": ("tiny-llama", with_rope(rope_scaling={"type": "linear", "factor": 1e30})),
+    "no llama3 scaling": ("tiny-llama", with_rope(rope_scaling=None)),
+    "no QKV bias": ("tiny-gpt2", with_zeros("h.1.attn.c_attn.bias")),
+    "no output bias": ("tiny-gpt2", with_zeros("h.1.attn.c_proj.bias")),
+    "no norm bias": ("tiny-gpt2", with_zeros("h.1.ln_2.bias")),
+    # One rank of eight has one or two heads and 16 MLP columns. They are lost in the last layer alone.
+    "one rank's head": (
+        "tiny-llama-12-heads",
+        with_zeros("model.layers.1.self_attn.o_proj.weight", (..., slice(-16, None))),
+    ),
+    "one rank's MLP columns": (
+        "tiny-llama-12-heads",
+        with_zeros("model.layers.1.mlp.down_proj.weight", (..., slice(-16, None))),
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_breaks_every_bound(folder_of, tmp_path, fault):
+    name, plant = FAULTS[fault]
+    folder = shutil.copytree(folder_of(name), tmp_path / name)
+    plant(folder)
+    values = reference.load(name)
+    error = reference.error(values["prefill"], complete(folder, values)["prompt_logprobs"])
+    print(f"prefill: {error.rms:.2g} nats, ratio {error.ratio:.2f}")
+    assert error.ratio > max(BOUND, INT8_KV_BOUND)
