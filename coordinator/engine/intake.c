@@ -2,15 +2,11 @@
  * prompt delays neither others' tokens nor the start of short requests. */
 #include "coordinator/engine/state.h"
 
-enum { MALLOC_OVERHEAD_BYTES = 32, MESSAGE_OVERHEAD_BYTES = 32 };
+enum { MALLOC_OVERHEAD_BYTES = 32 };
 
 static pl_lane *lane_for(pl_engine *e, const pl_request *r) {
     size_t work = 0;
-    for (size_t i = 0; i < r->prompt_count; i++) {
-        const pl_prompt *p = &r->prompts[i];
-        work += 1 + pl_prompt_text_bytes(p);
-        if (p->kind == PL_PROMPT_MESSAGES) work += p->count * MESSAGE_OVERHEAD_BYTES;
-    }
+    for (size_t i = 0; i < r->prompt_count; i++) work += 1 + pl_prompt_rendered_bytes(&r->prompts[i]);
     return &e->lanes[work <= PL_SHORT_TEXT_BYTES ? PL_SHORT_LANE : PL_LONG_LANE];
 }
 

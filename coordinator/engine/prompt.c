@@ -2,7 +2,12 @@
 #include "coordinator/engine/state.h"
 #include "coordinator/text/chat_template.h"
 
-enum { JSON_BYTES_PER_MESSAGE = 512 };
+enum { JSON_BYTES_PER_MESSAGE = 512, MARKUP_BYTES_PER_MESSAGE = 32 };
+
+size_t pl_prompt_rendered_bytes(const pl_prompt *prompt) {
+    size_t messages = prompt->kind == PL_PROMPT_MESSAGES ? prompt->count : 0;
+    return pl_prompt_text_bytes(prompt) + messages * MARKUP_BYTES_PER_MESSAGE;
+}
 
 static pl_slice slice_of(pl_text text) {
     return (pl_slice){text.data ? text.data : "", text.size};
@@ -44,7 +49,7 @@ static bool encode_messages(const pl_served *served, const pl_prompt *prompt, pl
 
 bool pl_prompt_encode(pl_engine *e, const pl_prompt *prompt, bool add_special_tokens, pl_buffer *tokens,
                       pl_status *st) {
-    bool is_long = pl_prompt_text_bytes(prompt) > PL_SHORT_TEXT_BYTES;
+    bool is_long = pl_prompt_rendered_bytes(prompt) > PL_SHORT_TEXT_BYTES;
     if (is_long) pthread_mutex_lock(&e->long_text);
     bool ok = prompt->kind == PL_PROMPT_MESSAGES
                   ? encode_messages(&e->served, prompt, tokens, st)
@@ -53,15 +58,18 @@ bool pl_prompt_encode(pl_engine *e, const pl_prompt *prompt, bool add_special_to
     return ok;
 }
 
+/* Of all that rendering takes, only the buffer of its text is left when tokenizing begins. */
 static size_t one_encoding_bytes(size_t text_bytes, size_t messages) {
-    return text_bytes + messages * JSON_BYTES_PER_MESSAGE + pl_chat_template_render_bytes(text_bytes) +
-           pl_tokenizer_encode_bytes(text_bytes, text_bytes);
+    size_t rendering =
+        text_bytes + messages * JSON_BYTES_PER_MESSAGE + pl_chat_template_render_bytes(text_bytes);
+    size_t tokenizing = 2 * text_bytes + pl_tokenizer_encode_bytes(text_bytes, text_bytes);
+    return PL_MAX(rendering, tokenizing);
 }
 
 /* One long prompt, beside short ones in the other lane and on a caller's thread. */
 size_t pl_prompt_encode_bytes(const pl_settings *settings) {
     return one_encoding_bytes(pl_prompt_byte_limit(settings), PL_MAX_MESSAGES) +
-           2 * one_encoding_bytes(2 * PL_SHORT_TEXT_BYTES, PL_MAX_MESSAGES / 16);
+           2 * one_encoding_bytes(2 * PL_SHORT_TEXT_BYTES, PL_SHORT_TEXT_BYTES / MARKUP_BYTES_PER_MESSAGE);
 }
 
 bool pl_engine_tokenize(pl_engine *e, const pl_prompt *prompt, bool add_special_tokens, pl_buffer *tokens,

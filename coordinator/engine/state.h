@@ -93,6 +93,7 @@ void pl_call_free(pl_call *call);
 void *pl_run_lane(void *lane);
 void *pl_run_steps(void *engine);
 
+size_t pl_prompt_rendered_bytes(const pl_prompt *prompt); /* roughly; 0 for token ids */
 /* Appends the tokens of a valid prompt of text or messages. Called without the lock. */
 bool pl_prompt_encode(pl_engine *e, const pl_prompt *prompt, bool add_special_tokens, pl_buffer *tokens,
                       pl_status *st);
