@@ -51,8 +51,8 @@ bool pl_model_check(const pl_model *m, pl_status *st) {
         return pl_fail(st, PL_INVALID, "the model's %u attention heads are not a multiple of its %u KV heads",
                        m->heads, m->kv_heads);
     if (m->hidden % 16 != 0)
-        return pl_fail(st, PL_INVALID, "the model's hidden size is %u, but only multiples of 16 are supported",
-                       m->hidden);
+        return pl_fail(st, PL_INVALID,
+                       "the model's hidden size is %u, but only multiples of 16 are supported", m->hidden);
     if (!isfinite(m->norm_epsilon) || m->norm_epsilon < 0)
         return pl_fail(st, PL_INVALID, "the norms' epsilon must not be negative, but is %g",
                        (double)m->norm_epsilon);

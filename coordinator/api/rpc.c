@@ -380,8 +380,10 @@ void pl_rpc_open(pl_rpc_set *set, grpc_call *call, pl_text path) {
 }
 
 void pl_rpc_poll_all(pl_rpc_set *set) {
-    for (pl_rpc *rpc = set->first; rpc; rpc = rpc->next)
+    for (pl_rpc *rpc = set->first, *next; rpc; rpc = next) {
+        next = rpc->next;
         if (rpc->method && rpc->method->polled && !rpc->closed) advance(rpc);
+    }
 }
 
 void pl_rpc_cancel_all(pl_rpc_set *set) {

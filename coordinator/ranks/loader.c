@@ -7,8 +7,8 @@
 #include "coordinator/ranks/reader.h"
 #include "coordinator/ranks/staging.h"
 
-_Static_assert(sizeof(pl_chunk) <= PL_READ_ALIGN && PL_RING_ALIGN % PL_READ_ALIGN == 0,
-               "a chunk's data starts at an aligned address after its header");
+_Static_assert(sizeof(pl_chunk) <= PL_READ_ALIGN, "a chunk's header fits before its aligned data");
+_Static_assert((size_t)PL_RING_ALIGN % PL_READ_ALIGN == 0, "slots start at addresses that suit direct reads");
 
 typedef struct {
     pl_ranks *ranks;

@@ -1,7 +1,7 @@
 /* staging.h: the size of the ring that weights stream through, and how it is divided into slots. */
 #pragma once
 
-#include "common/model/family.h"
+#include "coordinator/checkpoint/checkpoint.h"
 
 typedef struct {
     uint32_t slots;

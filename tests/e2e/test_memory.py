@@ -58,7 +58,9 @@ def blocks_logged(server):
 
 def resident_huge_mappings(pid):
     """The size and resident size of each mapping for which the process asked for huge pages."""
-    maps = re.findall(r"^Size: +(\d+) kB.*?^Rss: +(\d+) kB.*?^VmFlags:([^\n]*)", read(pid, "smaps"), re.M | re.S)
+    maps = re.findall(
+        r"^Size: +(\d+) kB.*?^Rss: +(\d+) kB.*?^VmFlags:([^\n]*)", read(pid, "smaps"), re.M | re.S
+    )
     return [(int(size) << 10, int(resident) << 10) for size, resident, flags in maps if " hg" in flags]
 
 
@@ -87,7 +89,9 @@ def test_on_the_cpu_the_plan_is_the_allocation_and_nothing_follows_it(model, tmp
         assert blocks_logged(server) == blocks
         if Path("/sys/kernel/mm/transparent_hugepage").exists():
             whole_pages = [round_up(block, mmap.PAGESIZE) for block in blocks]
-            assert [resident_huge_mappings(pid) for pid in workers] == [[(size, size)] for size in whole_pages]
+            assert [resident_huge_mappings(pid) for pid in workers] == [
+                [(size, size)] for size in whole_pages
+            ]
         work_hard(server)
         assert counts() == at_ready
 
@@ -101,14 +105,24 @@ def test_on_a_gpu_the_plan_is_the_allocation_and_nothing_follows_it(model, tmp_p
     folder, flags = random_case(model, 100 + seed, most_ranks=2)
     planned = run_json("plan", folder, *flags, "--gpus", "2x1GiB", "--device", "cuda")
     log = tmp_path / "gpu.log"
-    with Server(folder, *flags, *emulated_gpu(), "--log-level", "debug", env={"EMULATED_GPU_LOG": log}) as server:
+    with Server(
+        folder, *flags, *emulated_gpu(), "--log-level", "debug", env={"EMULATED_GPU_LOG": log}
+    ) as server:
         at_ready = events_in(log)
         assert_same_plan(planned, server.memory())
         blocks = [rank["total_bytes"] for rank in planned["ranks"]]
         assert blocks_logged(server) == blocks
         for gpu, block in enumerate(blocks):
-            mine = [(event, int(size)) for _, on, event, size, name in at_ready if (on, name) == (str(gpu), "cudaMalloc")]
-            held = sum(size if event == "allocate" else -size for event, size in mine if event in ("allocate", "free"))
+            mine = [
+                (event, int(size))
+                for _, on, event, size, name in at_ready
+                if (on, name) == (str(gpu), "cudaMalloc")
+            ]
+            held = sum(
+                size if event == "allocate" else -size
+                for event, size in mine
+                if event in ("allocate", "free")
+            )
             assert held == round_up(block, 2 * MIB)
         work_hard(server)
         later = {event for _, _, event, _, _ in events_in(log)[len(at_ready) :]}
@@ -121,20 +135,28 @@ def test_four_ranks_pin_one_ring_of_the_size_that_was_asked_for(model, tmp_path)
     flags = ("--prompt", "a", "--max-tokens", 1, "--staging", "65MiB", *SMALL_STEPS, *emulated_gpu())
     run("run", model("tiny-llama-12-heads"), *flags, env={"EMULATED_GPUS": "4x1GiB", "EMULATED_GPU_LOG": log})
     # Each rank registers the one shared mapping, and allocates no pinned memory of its own.
-    pins = [(int(size), name) for _, _, event, size, name in events_in(log) if event == "pin" and int(size) > MIB]
+    pins = [
+        (int(size), name) for _, _, event, size, name in events_in(log) if event == "pin" and int(size) > MIB
+    ]
     assert len(pins) == 4
     assert all(name == "cudaHostRegister" and 65 * MIB - 65536 <= size <= 65 * MIB for size, name in pins)
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 4])
 def test_a_tensor_larger_than_the_ring_loads_in_bounded_memory(model, ranks):
-    folder = model("tiny-llama", hidden=256, vocab=262144, layers=1, tokenizer=False)  # two tensors of 128 MiB
-    with Server(folder, "--tp", ranks, "--staging", "16MiB", "--kv-tokens", 64, "--max-num-seqs", 1) as server:
+    folder = model(
+        "tiny-llama", hidden=256, vocab=262144, layers=1, tokenizer=False
+    )  # two tensors of 128 MiB
+    with Server(
+        folder, "--tp", ranks, "--staging", "16MiB", "--kv-tokens", 64, "--max-num-seqs", 1
+    ) as server:
         plan = server.memory()
         peaks = [int(re.search(r"VmHWM:\s+(\d+)", read(pid, "status"))[1]) << 10 for pid in server.pids()]
         # Every process's peak counts the one ring and the shared libraries again.
         assert peaks[0] < 64 * MIB
-        assert all(peak - rank.total_bytes < 24 * MIB for peak, rank in zip(peaks[1:], plan.ranks, strict=True))
+        assert all(
+            peak - rank.total_bytes < 24 * MIB for peak, rank in zip(peaks[1:], plan.ranks, strict=True)
+        )
         assert sum(peaks) - ranks * 16 * MIB <= plan.host_bytes + sum(rank.total_bytes for rank in plan.ranks)
 
 
@@ -145,12 +167,25 @@ def score_and_generate(folder, tokens, *flags, env):
 
 
 @pytest.mark.parametrize(
-    ("ranks", "pin_limit", "kv_dtype"), [(1, None, "auto"), (2, None, "int8"), (1, "5MiB", "auto"), (1, "0", "int8")]
+    ("ranks", "pin_limit", "kv_dtype"),
+    [(1, None, "auto"), (2, None, "int8"), (1, "5MiB", "auto"), (1, "0", "int8")],
 )
 def test_offload_serves_a_sequence_whose_kv_is_larger_than_the_gpu(model, ranks, pin_limit, kv_dtype):
     folder = model("tiny-llama-head-128", layers=8, kv_heads=2, max_positions=65536)
-    flags = (*emulated_gpu(), "--tp", ranks, "--kv-cache-dtype", kv_dtype, "--max-model-len", 32768, *SMALL_STEPS)
-    small = {"EMULATED_GPUS": f"{ranks}x{128 // ranks if kv_dtype == 'auto' else 96 // ranks}MiB", "EMULATED_GPU_PIN_LIMIT": pin_limit}
+    flags = (
+        *emulated_gpu(),
+        "--tp",
+        ranks,
+        "--kv-cache-dtype",
+        kv_dtype,
+        "--max-model-len",
+        32768,
+        *SMALL_STEPS,
+    )
+    small = {
+        "EMULATED_GPUS": f"{ranks}x{128 // ranks if kv_dtype == 'auto' else 96 // ranks}MiB",
+        "EMULATED_GPU_PIN_LIMIT": pin_limit,
+    }
     refused = run_json("plan", folder, *flags, env=small, status=3)
     assert "--offload auto" in [suggestion["flags"] for suggestion in refused["suggestions"]]
     planned = run_json("plan", folder, *flags, "--offload", "auto", env=small)
@@ -168,7 +203,9 @@ def test_unequal_gpus_get_unequal_shares_and_the_same_answer(model):
     assert [rank["heads"] for rank in run_json("plan", folder, *flags, env=unequal)["ranks"]] == [9, 3]
     ours = score_and_generate(folder, 20, *flags, env=unequal)["prompt_logprobs"][1:]
     cpus = score_and_generate(folder, 20, env={})["prompt_logprobs"][1:]
-    assert [entry["logprob"] for entry in ours] == pytest.approx([entry["logprob"] for entry in cpus], abs=0.3)
+    assert [entry["logprob"] for entry in ours] == pytest.approx(
+        [entry["logprob"] for entry in cpus], abs=0.3
+    )
 
 
 def test_two_servers_share_a_gpu(model, tmp_path):
@@ -192,7 +229,9 @@ def test_two_servers_share_a_gpu(model, tmp_path):
         one.wait_until_ready()
         other.wait_until_ready()
         assert one.memory() == other.memory() == alone
-        answers = pool.map(lambda server: server.generate(prompt="hi", max_tokens=3, temperature=0), (one, other))
+        answers = pool.map(
+            lambda server: server.generate(prompt="hi", max_tokens=3, temperature=0), (one, other)
+        )
         assert next(answers) == next(answers)
 
 

@@ -73,7 +73,10 @@ def test_the_batch_that_two_v100s_can_run(batch):
     longest = whole["longest_context"][-1]
     assert longest["requests"] == batch
     kv_bytes_a_token = 2 * 40 * 40 * 128 * 2
-    room = sum(r["budget_bytes"] - r["reserve_bytes"] - r["workspace_bytes"] for r in whole["ranks"]) - 2 * 13_015_864_320
+    room = (
+        sum(r["budget_bytes"] - r["reserve_bytes"] - r["workspace_bytes"] for r in whole["ranks"])
+        - 2 * 13_015_864_320
+    )
     assert longest["tokens"] == pytest.approx(room / kv_bytes_a_token / batch, abs=17)
 
 
@@ -93,7 +96,10 @@ def test_the_parts_of_a_plan_add_up():
         ("--gpus L4 --max-model-len 80000", ["--kv-cache-dtype", "--gpus", "--offload", "--max-model-len"]),
         ("--gpus 2xT4 --tp 1", ["--tp", "--offload"]),
         ("--gpus 4GiB,6GiB --max-model-len 8192", ["--gpus", "--offload", "--offload"]),
-        ("--gpus L4 --kv-tokens 900000 --max-model-len 8192", ["--gpus", "--offload", "--offload", "--kv-tokens"]),
+        (
+            "--gpus L4 --kv-tokens 900000 --max-model-len 8192",
+            ["--gpus", "--offload", "--offload", "--kv-tokens"],
+        ),
         ("--gpus A100-80GB --memory 8GiB --offload off", ["--gpus", "--memory", "--offload", "--offload"]),
     ],
 )
@@ -139,5 +145,7 @@ def test_host_memory_does_not_grow_with_the_model():
 
 
 def test_a_refusal_names_the_small_device_and_its_shortfall():
-    result = run("plan", "meta-llama/Llama-2-13b-hf", "--gpus", "L40S,200MiB", env={"PLIMSOLL_DEVICE": None}, status=3)
+    result = run(
+        "plan", "meta-llama/Llama-2-13b-hf", "--gpus", "L40S,200MiB", env={"PLIMSOLL_DEVICE": None}, status=3
+    )
     assert re.search(r"device 1, .* short by \d", error_of(result))

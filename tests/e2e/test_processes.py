@@ -121,7 +121,9 @@ def test_the_demonstration_streams_and_says_how_to_call(model):
 def test_a_gpu_that_fails_at_start(model, fault, status, causes):
     timeout = ("--startup-timeout", 5) if "stall" in fault else ()
     flags = (*emulated_gpu(), "--tp", 2, "--max-num-batched-tokens", 16, *timeout)
-    message = error_of(run("run", model(), *PROMPT, *flags, env={"EMULATED_GPU_FAULTS": fault}, status=status))
+    message = error_of(
+        run("run", model(), *PROMPT, *flags, env={"EMULATED_GPU_FAULTS": fault}, status=status)
+    )
     assert [cause for cause in causes if cause not in message] == []
 
 

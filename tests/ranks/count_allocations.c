@@ -1,5 +1,5 @@
-/* A library for LD_PRELOAD. Each process counts its allocations, by the heap or by mapping, in an 8-byte file that
- * is named by its id in the folder ALLOCATION_COUNTS. */
+/* A library for LD_PRELOAD. Each process counts its allocations, by the heap or by mapping, in an 8-byte file
+ * that is named by its id in the folder ALLOCATION_COUNTS. */
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>

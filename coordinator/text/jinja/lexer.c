@@ -130,7 +130,7 @@ static int32_t read_code(pl_lexer *l, size_t fewest, size_t most, int base) {
 static void read_escape(pl_lexer *l) {
     static const char letters[] = "\\'\"abfnrtv", codes[] = "\\'\"\a\b\f\n\r\t\v";
     unsigned char c = (unsigned char)*here(l);
-    const char *letter = memchr(letters, c, strlen(letters));
+    const char *letter = memchr(letters, c, sizeof letters - 1);
     int32_t code = '\\';
     if (c == 'N' || c >= 0x80) pl_sandbox_fail(l->sandbox, "the escape \\%c is not supported", c);
     if (take(l, "\n")) return;

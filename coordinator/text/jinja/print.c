@@ -210,7 +210,7 @@ pl_value pl_value_escape_html(pl_sandbox *s, pl_value v) {
     pl_slice text = pl_value_str(s, v);
     size_t start = s->text_end;
     for (size_t at = 0; at < text.size; at++) {
-        const char *found = memchr(special, text.data[at], strlen(special));
+        const char *found = memchr(special, text.data[at], sizeof special - 1);
         pl_sandbox_write(s,
                          found ? pl_slice_of(entities[found - special]) : pl_slice_between(text, at, at + 1));
     }
