@@ -29,6 +29,7 @@ endif()
 # Code for sm_80 also runs on 8.6 and 8.9, and the driver compiles the PTX of 90 for anything newer.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real;90" CACHE STRING "The GPUs to compile for")
+  set(default_architectures ON)
 endif()
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_STANDARD_REQUIRED ON)
@@ -36,6 +37,10 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.0)
   pl_without_cuda(WARNING "nvcc is version ${CMAKE_CUDA_COMPILER_VERSION}. Install CUDA 12.0 or later.")
+endif()
+# CUDA 13 cannot compile for the V100.
+if(default_architectures AND CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 13.0)
+  set_property(CACHE CMAKE_CUDA_ARCHITECTURES PROPERTY VALUE "70-real;${CMAKE_CUDA_ARCHITECTURES}")
 endif()
 
 # Python's nvidia packages, and toolkits made of them, may have only the versioned names.

@@ -73,7 +73,7 @@ pl_stops *pl_stops_create(const pl_slice *strings, size_t count, pl_status *st) 
     size_t total_bytes = 0;
     if (!check_strings(strings, count, &total_bytes, st)) return NULL;
     pl_stops *s = calloc(1, sizeof *s);
-    if (s) s->states = calloc(total_bytes + 1, sizeof *s->states);
+    if (s) s->states = calloc(pl_add(total_bytes, 1), sizeof *s->states);
     bool ok = s && s->states;
     for (size_t i = 0; ok && i < count; i++) ok = add_string(s, strings[i]);
     if (ok && (count == 0 || link_states(s, total_bytes + 1))) return s;

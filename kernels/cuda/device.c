@@ -5,7 +5,7 @@
 #include "common/base/size.h"
 #include "common/base/wait.h"
 
-enum { OLDEST_CAPABILITY = 75, BFLOAT16_CAPABILITY = 80 };
+enum { OLDEST_CAPABILITY = 70, CUDA_13_CAPABILITY = 75, BFLOAT16_CAPABILITY = 80 };
 
 bool pl_cuda_report(const pl_device *d, pl_status *st) {
     return pl_cuda_healthy(d) || pl_fail(st, d->failure.code, "%s", d->failure.text);
@@ -37,7 +37,7 @@ static bool check_card(const pl_shape *s, const pl_device_info *card, pl_status 
     if (card->capability < OLDEST_CAPABILITY)
         return pl_fail(
             st, PL_DEVICE,
-            "the %s has compute capability %u.%u, and this build needs 7.5 or later; use --device cpu",
+            "the %s has compute capability %u.%u, and Plimsoll needs 7.0 or later; use --device cpu",
             card->name, major, minor);
     if (s->dtype == PL_BF16 && card->capability < BFLOAT16_CAPABILITY)
         return pl_fail(st, PL_INVALID,
@@ -48,7 +48,14 @@ static bool check_card(const pl_shape *s, const pl_device_info *card, pl_status 
 
 static bool check_code(const pl_shape *s, const pl_device_info *card, pl_status *st) {
     uint32_t code_capability = 0;
-    if (!pl_cuda_check(pl_cuda_prepare_attention(s, &code_capability), "loading kernels", st)) return false;
+    cudaError_t error = pl_cuda_prepare_attention(s, &code_capability);
+    if (error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction)
+        return pl_fail(st, PL_DEVICE,
+                       "this build has no kernels for the %s; build with %s-DCMAKE_CUDA_ARCHITECTURES=%u, "
+                       "or use --device cpu",
+                       card->name, card->capability < CUDA_13_CAPABILITY ? "CUDA 12 and " : "",
+                       card->capability);
+    if (!pl_cuda_check(error, "loading kernels", st)) return false;
     if (s->dtype != PL_BF16 || code_capability >= BFLOAT16_CAPABILITY) return true;
     return pl_fail(
         st, PL_DEVICE,

@@ -27,6 +27,8 @@
 extern __shared__ __align__(128) unsigned char pl_shared_memory[];
 #define PL_SHARED(type) (reinterpret_cast<type *>(pl_shared_memory))
 
+#include "kernels/cuda/volta.cuh"
+
 static __device__ __forceinline__ uint32_t pl_shared_address(const void *shared) {
     return (uint32_t)__cvta_generic_to_shared(shared);
 }
@@ -47,6 +49,8 @@ __device__ __forceinline__ void pl_mma<__half>(float (&c)[4], const uint32_t (&a
                  "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                  : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#elif __CUDA_ARCH__ < 750
+    pl_volta_mma(c, a, b0, b1);
 #else
     asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
                  "{%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};\n"
@@ -73,27 +77,39 @@ __device__ __forceinline__ void pl_mma<__nv_bfloat16>(float (&c)[4], const uint3
 /* Warp-wide (ldmatrix.x4). Loads four 8 x 8 matrices of 16-bit elements. Lane 8i + r names row r of matrix
  * i: 16 aligned bytes of shared memory. m[i] gets matrix i's row g, columns 2t and 2t + 1. */
 static __device__ __forceinline__ void pl_load_matrices(uint32_t (&m)[4], const void *shared_row) {
+#if __CUDA_ARCH__ < 750
+    pl_volta_load_matrices(m, shared_row, false);
+#else
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
                  : "r"(pl_shared_address(shared_row))
                  : "memory");
+#endif
 }
 
 /* The same, but m[i] gets matrix i's rows 2t and 2t + 1, column g. */
 static __device__ __forceinline__ void pl_load_matrices_transposed(uint32_t (&m)[4], const void *shared_row) {
+#if __CUDA_ARCH__ < 750
+    pl_volta_load_matrices(m, shared_row, true);
+#else
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
                  : "r"(pl_shared_address(shared_row))
                  : "memory");
+#endif
 }
 
 /* Reads 16 aligned bytes of global memory that this kernel never writes, without keeping them in L1. */
 static __device__ __forceinline__ uint4 pl_load_streaming(const void *global) {
+#if __CUDA_ARCH__ < 750
+    return __ldg(static_cast<const uint4 *>(global));
+#else
     uint4 v;
     asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                  : "l"(__cvta_generic_to_global(global)));
     return v;
+#endif
 }
 
 /* Starts to copy 16 aligned bytes. Unless `wanted`, it writes zeros and does not read `global`. The bytes

@@ -18,7 +18,11 @@ struct tiling {
     static constexpr int ROW_TILES = ROW_TILES_; /* of 8 rows */
     /* Tiles of 16 outputs. With more rows, two share each load of `in`. */
     static constexpr int OUTPUT_TILES = ROW_TILES == 1 ? 1 : 2;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 750
+    static constexpr int STEPS = ROW_TILES == 1 ? 4 : 2; /* the V100's pl_mma needs registers of its own */
+#else
     static constexpr int STEPS = ROW_TILES <= 2 ? 4 : 2; /* loaded before any is used */
+#endif
     static constexpr uint32_t ROWS = 8 * ROW_TILES, OUTPUTS = 16 * OUTPUT_TILES;
     static constexpr uint32_t PITCH = OUTPUTS + 4; /* of the warps' sums; spreads them over the banks */
     static constexpr int BLOCKS = ROW_TILES == 1 ? 3 : 2; /* on a multiprocessor */

@@ -123,7 +123,7 @@ def test_on_a_gpu_the_plan_is_the_allocation_and_nothing_follows_it(model, tmp_p
                 for event, size in mine
                 if event in ("allocate", "free")
             )
-            assert held == round_up(block, 2 * MIB)
+            assert held == round_up(block, 64 << 10)  # the granule of an emulated GPU of this size
         work_hard(server)
         later = {event for _, _, event, _, _ in events_in(log)[len(at_ready) :]}
         assert "kernel" in later
@@ -194,6 +194,17 @@ def test_offload_serves_a_sequence_whose_kv_is_larger_than_the_gpu(model, ranks,
     assert planned["offload_slowdown"] > 1
     offloaded = score_and_generate(folder, 50, *flags, "--offload", "auto", env=small)
     assert offloaded == score_and_generate(folder, 50, *flags, env={})
+
+
+@pytest.mark.parametrize(("ranks", "pin_limit"), [(1, None), (2, "5MiB")])
+def test_offload_serves_weights_that_are_larger_than_the_gpu(model, ranks, pin_limit):
+    folder = model("tiny-llama-head-64", layers=12, hidden=128, mlp_width=4096)
+    flags = (*emulated_gpu(), "--tp", ranks, "--max-model-len", 256, *SMALL_STEPS)
+    small = {"EMULATED_GPUS": f"{ranks}x{32 // ranks}MiB", "EMULATED_GPU_PIN_LIMIT": pin_limit}
+    rank = run_json("plan", folder, *flags, env=small, status=3)["ranks"][0]
+    assert rank["weights_bytes"] > rank["budget_bytes"]
+    offloaded = score_and_generate(folder, 20, *flags, "--offload", "auto", env=small)
+    assert offloaded == score_and_generate(folder, 20, *flags, env={})
 
 
 def test_unequal_gpus_get_unequal_shares_and_the_same_answer(model):

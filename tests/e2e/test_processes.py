@@ -1,4 +1,4 @@
-"""Every failure gives one message, the right exit status, and no process left behind (the harness checks that)."""
+"""Every failure gives one message and the right exit status. The harness checks that no process is left."""
 
 import json
 import os
@@ -125,6 +125,12 @@ def test_a_gpu_that_fails_at_start(model, fault, status, causes):
         run("run", model(), *PROMPT, *flags, env={"EMULATED_GPU_FAULTS": fault}, status=status)
     )
     assert [cause for cause in causes if cause not in message] == []
+
+
+def test_a_gpu_that_the_build_has_no_code_for_is_told_how_to_build(model):
+    v100 = {"EMULATED_GPU_CAPABILITY": "7.0", "EMULATED_GPU_CODE": 60}
+    result = run("run", model(), *PROMPT, *emulated_gpu(), env=v100, status=1)
+    assert "CUDA 12 and -DCMAKE_CUDA_ARCHITECTURES=70" in error_of(result)
 
 
 def test_an_unusable_gpu_never_falls_back_to_the_cpu(model):

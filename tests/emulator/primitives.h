@@ -29,19 +29,24 @@ void pl_emu_launch_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, 
 #define PL_LAUNCH(...) pl_emu_launch_kernel(__VA_ARGS__)
 #define PL_SHARED(type) (reinterpret_cast<type *>(pl_emu_shared_memory))
 
+#include "kernels/cuda/volta.cuh"
+
 template <typename T>
 __forceinline__ void pl_mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
                             int line = __builtin_LINE()) {
     static_assert(std::is_same_v<T, __half> || std::is_same_v<T, __nv_bfloat16>);
+    if (std::is_same_v<T, __half> && pl_emu_is_volta()) return pl_volta_mma(c, a, b0, b1);
     pl_emu_mma(std::is_same_v<T, __nv_bfloat16>, c, a, b0, b1, line);
 }
 
 inline void pl_load_matrices(uint32_t (&m)[4], const void *shared_row, int line = __builtin_LINE()) {
+    if (pl_emu_is_volta()) return pl_volta_load_matrices(m, shared_row, false);
     pl_emu_load_matrices(m, shared_row, false, line);
 }
 
 inline void pl_load_matrices_transposed(uint32_t (&m)[4], const void *shared_row,
                                         int line = __builtin_LINE()) {
+    if (pl_emu_is_volta()) return pl_volta_load_matrices(m, shared_row, true);
     pl_emu_load_matrices(m, shared_row, true, line);
 }
 

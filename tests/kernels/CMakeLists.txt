@@ -39,6 +39,8 @@ if(TARGET pl_cuda_emulated)
   kernel_test(kernels_emulated COMMAND ${run} ENVIRONMENT ${gpus} LABELS cuda)
   kernel_test(kernels_emulated_sm75 COMMAND ${run} --seed 2
     ENVIRONMENT ${gpus} EMULATED_GPU_CAPABILITY=7.5 LABELS cuda)
+  kernel_test(kernels_emulated_sm70 COMMAND ${run} --seed 3
+    ENVIRONMENT ${gpus} EMULATED_GPU_CAPABILITY=7.0 EMULATED_GPU_CODE=75 LABELS cuda)
   kernel_test(kernels_emulated_3_ranks COMMAND ${run} --ranks 3 ENVIRONMENT ${gpus} LABELS cuda)
 endif()
 

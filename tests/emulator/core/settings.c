@@ -153,6 +153,7 @@ static void read_environment(void) {
                    faults);
 
     read_capability();
+    machine.code_capability = (int)number_variable("EMULATED_GPU_CODE", machine.capability, 50, 120);
     for (int gpu = 0; gpu < machine.gpus; gpu++) {
         /* Cards have about five for each GiB, and the plan's estimate of a context counts on that. */
         size_t usual = PL_MIN(pl_ceil_div(machine.total_bytes[gpu], PL_GIB / 5), 132);

@@ -26,7 +26,8 @@ typedef struct {
     int visible;
     int gpu_of_ordinal[PL_EMU_MAX_GPUS];
 
-    int capability; /* 90 for 9.0 */
+    int capability;      /* 90 for 9.0 */
+    int code_capability; /* the card whose code supplies kernels' registers and launch bounds */
     int multiprocessors[PL_EMU_MAX_GPUS];
     size_t block_shared_bytes; /* the most that a kernel may opt in to */
     double overhead;           /* multiplies hidden costs; negative: in proportion to the GPU's size */

@@ -131,7 +131,7 @@ static void read_archive(const char *path) {
             const fat_entry *entry = (const fat_entry *)at;
             int architecture = (int)entry->architecture;
             if (entry->kind == ENTRY_CUBIN) read_cubin(at + entry->header_bytes, architecture);
-            if (entry->kind == ENTRY_PTX && architecture <= pl_emu_settings()->capability)
+            if (entry->kind == ENTRY_PTX && architecture <= pl_emu_settings()->code_capability)
                 newest_ptx = PL_MAX(newest_ptx, architecture);
             at += entry->header_bytes + entry->payload_bytes;
         }
@@ -155,7 +155,7 @@ static void name_function(const void *function, pl_emu_code *code) {
 /* A cubin runs within its generation, on cards no older than it. PTX is compiled for any newer card, and the
  * cubin made from it stands in for the result. */
 static bool runs_here(int architecture) {
-    int capability = pl_emu_settings()->capability;
+    int capability = pl_emu_settings()->code_capability;
     return architecture == newest_ptx || (architecture <= capability && architecture / 10 == capability / 10);
 }
 
@@ -171,4 +171,8 @@ void pl_emu_describe_kernel(const void *function, pl_emu_code *code) {
         if (runs_here(c->architecture) && c->architecture > code->architecture) *code = *c;
     }
     pl_emu_require(known, "nvcc made no kernel named %s", code->name);
+}
+
+bool pl_emu_is_volta(void) {
+    return pl_emu_settings()->capability < 75;
 }

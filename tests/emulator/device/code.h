@@ -20,4 +20,6 @@ typedef struct {
 void pl_emu_add_device_code(const char *path);
 void pl_emu_describe_kernel(const void *function, pl_emu_code *code);
 
+bool pl_emu_is_volta(void);
+
 PL_END_C
