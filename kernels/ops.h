@@ -176,10 +176,8 @@ typedef struct {
     void (*score)(pl_device *d, const pl_batch *b, const pl_head_args *a);
 
     /* For `plimsoll bench`, with no step in flight and on memory of its own, which it frees. Collective only
-     * in that ranks measure at the same time. Gives this rank's best rates: bytes read a second from main
-     * memory (on a GPU, read plus written by a large copy), and fp32 operations a second (on a GPU, those
-     * of a large cuBLASLt product in the model's type). */
-    bool (*ceilings)(pl_device *d, double *bytes_per_second, double *flops, pl_status *st);
+     * in that ranks measure at the same time. */
+    bool (*ceilings)(pl_device *d, pl_ceilings *ceilings, pl_status *st);
 } pl_ops;
 
 extern const pl_ops pl_backend;

@@ -35,7 +35,7 @@ static bool carry_out(pl_worker *w, const pl_command *command, int fd, pl_answer
     case PL_LOAD: return pl_worker_load(w, fd);
     case PL_SERVE: return pl_worker_start_serving(w, fd);
     case PL_MEASURE: return true;
-    case PL_CEILINGS: return op->ceilings(w->device, &answer->bytes_per_second, &answer->flops, &w->status);
+    case PL_CEILINGS: return op->ceilings(w->device, &answer->ceilings, &w->status);
     }
     return pl_fail(&w->status, PL_INTERNAL, "unknown command %d", (int)command->kind);
 }

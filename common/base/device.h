@@ -14,3 +14,11 @@ typedef struct {
     uint32_t capability; /* 90 for compute capability 9.0 */
     uint32_t multiprocessors;
 } pl_device_info;
+
+/* A device's measured rates. Bytes are those read from main memory, or on a GPU read plus written by a copy.
+ */
+typedef struct {
+    double bytes_per_second;           /* in the best of many short trials */
+    double sustained_bytes_per_second; /* over a long one; far less where neighbours share the memory */
+    double flops;                      /* fp32, or on a GPU those of a large product in the model's type */
+} pl_ceilings;

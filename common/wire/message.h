@@ -20,7 +20,7 @@ typedef enum {
     PL_LOAD,         /* with the staging ring's descriptor; replies after the last chunk */
     PL_SERVE,        /* with the step ring's descriptor; later commands follow a knock on that ring */
     PL_MEASURE,      /* does nothing but reply, as all do once open, with `free_bytes` */
-    PL_CEILINGS,     /* replies with the two rates */
+    PL_CEILINGS,     /* replies with the measured rates */
 } pl_command_kind;
 
 typedef struct {
@@ -38,7 +38,7 @@ typedef struct {
 typedef struct {
     pl_status status;
     size_t free_bytes;
-    double bytes_per_second, flops;
+    pl_ceilings ceilings;
     uint8_t group_id[PL_GROUP_ID_BYTES];
     uint32_t device_count;
     pl_device_info devices[PL_MAX_RANKS];

@@ -16,7 +16,7 @@
 enum { DECODE_PROMPT_TOKENS = 16 };
 
 typedef struct {
-    double bytes_per_second, flops;
+    pl_ceilings ceilings;
     double decode_rate, prefill_rate; /* tokens a second */
     size_t free_at_ready[PL_MAX_RANKS], free_after[PL_MAX_RANKS];
 } figures;
@@ -34,7 +34,11 @@ static double decode_share(const pl_node *n, const figures *f) {
     double mean_context = DECODE_PROMPT_TOKENS + n->options->decode_tokens / 2.0;
     double kv = 2.0 * m->layers * m->kv_heads * m->head_size * mean_context;
     double bytes = weights * (double)pl_dtype_bytes(s->dtype) + kv * (double)pl_dtype_bytes(s->kv_dtype);
-    return bytes * f->decode_rate / f->bytes_per_second;
+    return bytes * f->decode_rate / f->ceilings.bytes_per_second;
+}
+
+static double sustained_share(const pl_node *n, const figures *f) {
+    return decode_share(n, f) * f->ceilings.bytes_per_second / f->ceilings.sustained_bytes_per_second;
 }
 
 static double prefill_share(const pl_node *n, const figures *f) {
@@ -42,7 +46,7 @@ static double prefill_share(const pl_node *n, const figures *f) {
     double tokens = n->options->prompt_tokens;
     double attention = 2.0 * m->layers * m->heads * m->head_size * (tokens + 1),
            head = 2.0 * m->vocab * m->hidden / tokens;
-    return (2 * layer_weights(m) + attention + head) * f->prefill_rate / f->flops;
+    return (2 * layer_weights(m) + attention + head) * f->prefill_rate / f->ceilings.flops;
 }
 
 typedef struct {
@@ -118,10 +122,11 @@ static bool time_rounds(pl_node *n, figures *f, pl_status *st) {
 
 /* The higher of two readings counts, so that a disturbed one cannot flatter the shares. */
 static bool raise_ceilings(pl_node *n, figures *f, pl_status *st) {
-    double bytes_per_second = 0, flops = 0;
-    if (!pl_ranks_ceilings(n->ranks, &bytes_per_second, &flops, st)) return false;
-    f->bytes_per_second = fmax(f->bytes_per_second, bytes_per_second);
-    f->flops = fmax(f->flops, flops);
+    pl_ceilings now, *best = &f->ceilings;
+    if (!pl_ranks_ceilings(n->ranks, &now, st)) return false;
+    best->bytes_per_second = fmax(best->bytes_per_second, now.bytes_per_second);
+    best->sustained_bytes_per_second = fmax(best->sustained_bytes_per_second, now.sustained_bytes_per_second);
+    best->flops = fmax(best->flops, now.flops);
     return true;
 }
 
@@ -146,11 +151,13 @@ static bool print_as_json(const pl_node *n, const figures *f, pl_status *st) {
                                          "threads", (int)n->plan.ranks[r].threads,
                                          "free_bytes_at_ready", describe_free(f->free_at_ready[r]),
                                          "free_bytes_after", describe_free(f->free_after[r])));
-    return pl_print_json(json_pack("{ss si s{sf sf} s{si sf sf} s{si sf sf} so}",
+    return pl_print_json(json_pack("{ss si s{sf sf sf} s{si sf sf sf} s{si sf sf} so}",
         "dtype", pl_dtype_name(n->plan.settings.dtype),
         "rounds", (int)n->options->rounds,
-        "ceilings", "bytes_per_second", f->bytes_per_second, "flops", f->flops,
+        "ceilings", "bytes_per_second", f->ceilings.bytes_per_second, "flops", f->ceilings.flops,
+                    "sustained_bytes_per_second", f->ceilings.sustained_bytes_per_second,
         "decode", "tokens", (int)n->options->decode_tokens, "tokens_per_second", f->decode_rate, "share", decode_share(n, f),
+                  "sustained_share", sustained_share(n, f),
         "prefill", "tokens", (int)n->options->prompt_tokens, "tokens_per_second", f->prefill_rate, "share", prefill_share(n, f),
         "ranks", ranks), st);
     /* clang-format on */
@@ -162,10 +169,11 @@ static void print_as_text(const pl_node *n, const figures *f) {
     printf("%u x %s", s->ranks, n->plan.ranks[0].device.name);
     if (on_cpu) printf(", %u threads in all", n->setup.threads);
     printf(", %s; the median of %u rounds\n", pl_dtype_name(s->dtype), n->options->rounds);
-    printf("  decode, one stream   %10.1f tokens/s  %3.0f%% of %.1f GB/s of memory bandwidth\n",
-           f->decode_rate, 100 * decode_share(n, f), f->bytes_per_second / 1e9);
+    printf("  decode, one stream   %10.1f tokens/s  %3.0f%% of %.1f GB/s at peak, %.0f%% of %.1f sustained\n",
+           f->decode_rate, 100 * decode_share(n, f), f->ceilings.bytes_per_second / 1e9,
+           100 * sustained_share(n, f), f->ceilings.sustained_bytes_per_second / 1e9);
     printf("  prefill of %-10u%10.1f tokens/s  %3.0f%% of %.0f GFLOP/s in %s\n", n->options->prompt_tokens,
-           f->prefill_rate, 100 * prefill_share(n, f), f->flops / 1e9,
+           f->prefill_rate, 100 * prefill_share(n, f), f->ceilings.flops / 1e9,
            pl_dtype_name(on_cpu ? PL_F32 : s->dtype));
 }
 

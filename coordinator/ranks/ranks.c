@@ -162,12 +162,14 @@ bool pl_ranks_free_bytes(pl_ranks *r, size_t *free_bytes, pl_status *st) {
     return pl_group_result(r, st);
 }
 
-bool pl_ranks_ceilings(pl_ranks *r, double *bytes_per_second, double *flops, pl_status *st) {
+bool pl_ranks_ceilings(pl_ranks *r, pl_ceilings *ceilings, pl_status *st) {
     ask_all(r, PL_CEILINGS, -1, "measuring its speed");
-    *bytes_per_second = *flops = 0;
+    *ceilings = (pl_ceilings){0};
     for (uint32_t rank = 0; rank < r->count; rank++) {
-        *bytes_per_second += r->answers[rank].bytes_per_second;
-        *flops += r->answers[rank].flops;
+        const pl_ceilings *own = &r->answers[rank].ceilings;
+        ceilings->bytes_per_second += own->bytes_per_second;
+        ceilings->sustained_bytes_per_second += own->sustained_bytes_per_second;
+        ceilings->flops += own->flops;
     }
     return pl_group_result(r, st);
 }

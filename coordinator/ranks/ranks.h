@@ -30,8 +30,8 @@ bool pl_ranks_load(pl_ranks *r, const pl_plan *plan, const pl_tensor_index *inde
                    pl_status *st);
 
 /* These two wait for steps in flight, and must not run beside an engine. */
-bool pl_ranks_free_bytes(pl_ranks *r, size_t *free_bytes, pl_status *st); /* [ranks]; SIZE_MAX on the CPU */
-bool pl_ranks_ceilings(pl_ranks *r, double *bytes_per_second, double *flops, pl_status *st); /* summed */
+bool pl_ranks_free_bytes(pl_ranks *r, size_t *free_bytes, pl_status *st);  /* [ranks]; SIZE_MAX on the CPU */
+bool pl_ranks_ceilings(pl_ranks *r, pl_ceilings *ceilings, pl_status *st); /* summed */
 
 /* Leaves no process behind. False if a worker that was idle and well did not exit cleanly. NULL is fine. */
 bool pl_ranks_close(pl_ranks *r);

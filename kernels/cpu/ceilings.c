@@ -11,6 +11,11 @@
 #define BURN_ITEM_ROUNDS 20000
 #define BURN_ITEMS_PER_THREAD 32
 #define BURN_TRIALS 60
+#define SUSTAINED_TRIALS 384
+
+static const uint32_t streams[] = {1, 4, 8, 16, 32};
+static const size_t distances[] = {0, 512, 2048, 8192};
+#define PATTERNS (PL_COUNT(streams) * PL_COUNT(distances))
 
 typedef struct {
     const pl_simd *simd;
@@ -45,21 +50,34 @@ static size_t buffer_bytes(const pl_shape *s) {
     return pl_round_up(PL_MIN(bytes, 4 * PL_GIB), BUFFER_PARTS * READ_ITEM_BYTES * s->threads);
 }
 
-/* Trials are short and take turns, so that a busy moment spoils only a few of any pattern's. Each reads the
- * part of the buffer that was read longest ago. */
-static double best_read_rate(pl_device *d, const char *buffer, size_t bytes) {
-    static const uint32_t streams[] = {1, 4, 8, 16, 32};
-    static const size_t distances[] = {0, 512, 2048, 8192};
+/* Each trial reads the part of the buffer that was read longest ago. */
+static double read_rate(pl_device *d, const char *buffer, size_t bytes, size_t trial, size_t pattern) {
     size_t part_bytes = bytes / BUFFER_PARTS;
-    double best = 0;
-    for (size_t trial = 0; trial < READ_ROUNDS * PL_COUNT(streams) * PL_COUNT(distances); trial++) {
-        probe p = {pl_simd_fastest(), buffer + trial % BUFFER_PARTS * part_bytes,
-                   streams[trial % PL_COUNT(streams)],
-                   distances[trial / PL_COUNT(streams) % PL_COUNT(distances)]};
-        double rate = items_per_second(d, (uint32_t)(part_bytes / READ_ITEM_BYTES), read_item, &p);
+    probe p = {pl_simd_fastest(), buffer + trial % BUFFER_PARTS * part_bytes,
+               streams[pattern % PL_COUNT(streams)], distances[pattern / PL_COUNT(streams)]};
+    return items_per_second(d, (uint32_t)(part_bytes / READ_ITEM_BYTES), read_item, &p) * READ_ITEM_BYTES;
+}
+
+/* Trials are short and take turns, so that a busy moment spoils only a few of any pattern's. The pattern that
+ * did best overall then runs without a break. */
+static void measure_reads(pl_device *d, const char *buffer, size_t bytes, pl_ceilings *ceilings) {
+    double best = 0, totals[PATTERNS] = {0};
+    for (size_t trial = 0; trial < READ_ROUNDS * PATTERNS; trial++) {
+        double rate = read_rate(d, buffer, bytes, trial, trial % PATTERNS);
+        totals[trial % PATTERNS] += rate;
         best = PL_MAX(best, rate);
     }
-    return best * READ_ITEM_BYTES;
+    size_t fastest = 0;
+    for (size_t pattern = 1; pattern < PATTERNS; pattern++)
+        if (totals[pattern] > totals[fastest]) fastest = pattern;
+    double seconds_a_byte = 0;
+    for (size_t trial = 0; trial < SUSTAINED_TRIALS; trial++) {
+        double rate = read_rate(d, buffer, bytes, trial, fastest);
+        seconds_a_byte += 1 / rate / SUSTAINED_TRIALS;
+        best = PL_MAX(best, rate);
+    }
+    ceilings->bytes_per_second = best;
+    ceilings->sustained_bytes_per_second = 1 / seconds_a_byte;
 }
 
 static double best_flops(pl_device *d) {
@@ -72,14 +90,14 @@ static double best_flops(pl_device *d) {
     return best * p.simd->burn(BURN_ITEM_ROUNDS);
 }
 
-bool pl_cpu_ceilings(pl_device *d, double *bytes_per_second, double *flops, pl_status *st) {
+bool pl_cpu_ceilings(pl_device *d, pl_ceilings *ceilings, pl_status *st) {
     size_t bytes = buffer_bytes(&d->shape);
     char *buffer = pl_map_block(d->pool, bytes, st);
     float failures = buffer ? 0 : 1;
     pl_link_sum(&d->link, &failures, 1);
     if (failures == 0) {
-        *bytes_per_second = best_read_rate(d, buffer, bytes);
-        *flops = best_flops(d);
+        measure_reads(d, buffer, bytes, ceilings);
+        ceilings->flops = best_flops(d);
     } else if (buffer) {
         pl_fail(st, PL_NO_FIT, "another rank is short of memory; free some, or lower --memory");
     }

@@ -53,4 +53,4 @@ void pl_cpu_score(pl_device *d, const pl_batch *b, const pl_head_args *a);
 void pl_cpu_sample(pl_device *d, const pl_batch *b, const float *logits, const int32_t *page_tokens);
 
 /* ceilings.c */
-bool pl_cpu_ceilings(pl_device *d, double *bytes_per_second, double *flops, pl_status *st);
+bool pl_cpu_ceilings(pl_device *d, pl_ceilings *ceilings, pl_status *st);

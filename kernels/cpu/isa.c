@@ -32,9 +32,19 @@ static size_t supported_sets(void) {
         return 2;
     return 3;
 }
+
+/* On Zen 5 this decodes a fifth faster. With AVX2 it gains nothing. */
+bool pl_simd_streams_unaided(const pl_simd *simd) {
+    return simd == &pl_simd_avx512 && __builtin_cpu_is("amd");
+}
 #else
 static size_t supported_sets(void) {
     return 1;
+}
+
+bool pl_simd_streams_unaided(const pl_simd *simd) {
+    (void)simd;
+    return false;
 }
 #endif
 

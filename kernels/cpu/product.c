@@ -66,6 +66,7 @@ typedef struct {
     uint32_t chunks, slab_chunks;
     size_t chunk_bytes, panel_bytes;
     bool widens;
+    bool streams; /* whole panels in one go, with prefetching left to the processor */
 } product_job;
 
 typedef struct {
@@ -125,7 +126,8 @@ static void finish_rows(const product_job *j, const block *b, uint32_t first_row
 static void multiply_slab(const product_job *j, const block *b, const slab *s) {
     uint32_t height = j->in->tile_rows;
     pl_tile t = {.weights.chunk_bytes = pl_chunk_bytes(s->dtype),
-                 .ahead.chunk_bytes = pl_ceil_div(j->chunk_bytes, pl_ceil_div(b->rows, height)),
+                 .ahead.chunk_bytes =
+                     j->streams ? 0 : pl_ceil_div(j->chunk_bytes, pl_ceil_div(b->rows, height)),
                  .chunks = s->chunks,
                  .resume = s->first_chunk > 0,
                  .sums_stride = j->block_outputs};
@@ -160,6 +162,7 @@ static void multiply_block(const void *job, uint32_t item, uint32_t thread) {
 }
 
 static size_t most_slab_chunks(const product_job *j) {
+    if (j->streams) return j->chunks;
     if (j->widens) return PL_PRODUCT_SLAB / PL_CHUNK / j->block_outputs;
     size_t tiles = pl_ceil_div(j->in->rows, j->in->tile_rows);
     return PL_MIN(tiles * TILE_SLAB_BYTES, MOST_SLAB_BYTES) / j->chunk_bytes;
@@ -167,7 +170,7 @@ static size_t most_slab_chunks(const product_job *j) {
 
 static uint32_t block_outputs(const product_job *j) {
     const pl_matrix *m = &j->product->weights.matrix;
-    bool plenty = m->rows / BROAD_OUTPUTS / j->d->shape.threads >= BROAD_BLOCKS_PER_THREAD;
+    bool plenty = !j->streams && m->rows / BROAD_OUTPUTS / j->d->shape.threads >= BROAD_BLOCKS_PER_THREAD;
     uint32_t panels = j->d->simd->tile_kernel(m->dtype, j->in->tile_rows, plenty).panels;
     uint32_t outputs = PL_MAX(panels * PL_PANEL, BLOCK_OUTPUTS);
     while (j->product->unit && outputs % j->product->unit != 0) outputs += BLOCK_OUTPUTS;
@@ -187,6 +190,7 @@ void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product) {
     const pl_matrix *m = &product->weights.matrix;
     if (in->rows == 0) return;
     product_job j = {d, in, product, .chunks = m->cols / PL_CHUNK};
+    j.streams = in->rows == 1 && pl_simd_streams_unaided(d->simd);
     j.block_outputs = block_outputs(&j);
     size_t output_blocks = pl_ceil_div(m->rows, j.block_outputs);
     j.block_rows = block_rows(&j, output_blocks);

@@ -97,3 +97,6 @@ extern const pl_simd pl_simd_portable, pl_simd_avx2, pl_simd_avx512;
 const pl_simd *pl_simd_choose(pl_status *st);
 const pl_simd *pl_simd_fastest(void);
 const char *pl_simd_name(const pl_simd *simd);
+
+/* Whether a product of one row is fastest with few, long streams and no prefetch instructions. */
+bool pl_simd_streams_unaided(const pl_simd *simd);

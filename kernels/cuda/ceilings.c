@@ -79,7 +79,7 @@ static bool time_best(const rig *r, double *seconds, pl_status *st) {
     return true;
 }
 
-static bool measure_copy(rig *r, double *bytes_per_second, pl_status *st) {
+static bool measure_copy(rig *r, pl_ceilings *ceilings, pl_status *st) {
     double seconds = 0;
     for (size_t bytes = FEWEST_BYTES / 2; r->copy_bytes < r->bytes / 2 && seconds < ROUND_SECONDS;
          bytes *= 4) {
@@ -93,7 +93,10 @@ static bool measure_copy(rig *r, double *bytes_per_second, pl_status *st) {
                "more free with --memory",
                pl_size_text(r->bytes).text);
     if (!time_best(r, &seconds, st)) return false;
-    *bytes_per_second = 2.0 * (double)r->copy_bytes / seconds;
+    ceilings->bytes_per_second = 2.0 * (double)r->copy_bytes / seconds;
+    if (!time_runs(r, (uint32_t)PL_MIN(ROUNDS * ROUND_SECONDS / seconds + 1, 1000), &seconds, st))
+        return false;
+    ceilings->sustained_bytes_per_second = 2.0 * (double)r->copy_bytes / seconds;
     return true;
 }
 
@@ -121,7 +124,7 @@ static bool measure_product(rig *r, double *flops, pl_status *st) {
     return true;
 }
 
-bool pl_cuda_op_ceilings(pl_device *d, double *bytes_per_second, double *flops, pl_status *st) {
+bool pl_cuda_op_ceilings(pl_device *d, pl_ceilings *ceilings, pl_status *st) {
     size_t available = 0;
     if (!pl_backend.finish(d, st) || !pl_backend.free_bytes(d, &available, st)) return false;
     /* Half, since ranks may share a card and cuBLASLt loads kernels. */
@@ -133,7 +136,7 @@ bool pl_cuda_op_ceilings(pl_device *d, double *bytes_per_second, double *flops, 
     if (!pl_cuda_check(cudaMalloc(&memory, r.bytes), "taking memory to measure its speed", st)) return false;
     r.memory = memory;
     bool ok = pl_cuda_blas_open(&r.blas, d->queue.shape.dtype, st) && sow(&r, st) &&
-              measure_copy(&r, bytes_per_second, st) && measure_product(&r, flops, st);
+              measure_copy(&r, ceilings, st) && measure_product(&r, &ceilings->flops, st);
     ok = pl_cuda_check(cudaFree(memory), "freeing memory", st) && ok;
     pl_cuda_blas_close(&r.blas);
     return ok;

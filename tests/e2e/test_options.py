@@ -159,4 +159,5 @@ def test_bench_reports_shares_of_ceilings(model):
     report = run_json("bench", model(), "--rounds", 1, "--prompt-tokens", 32, "--decode-tokens", 4, "--tp", 2)
     assert min(report["ceilings"].values()) > 0
     assert min(report["decode"]["share"], report["prefill"]["share"]) > 0
+    assert report["decode"]["sustained_share"] >= report["decode"]["share"]
     assert len(report["ranks"]) == 2

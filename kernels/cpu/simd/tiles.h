@@ -57,6 +57,20 @@ INLINE void add_pair(vec sums[][TILE_VECTORS], const float *in, const char *cons
     }
 }
 
+/* The same for one row in bfloat16, with one load for both columns. Memory is the limit, and a second load of
+ * a line would take the place of a load of the next. */
+INLINE void add_bf16_pair(vec *sums, const float *in, const char *const *panels, size_t offset,
+                          size_t vectors) {
+    UNROLLED for (size_t v = 0; v < vectors; v++) {
+        vec_u32 words = (vec_u32)load(panels[v / PANEL_VECTORS] + offset + v % PANEL_VECTORS * sizeof(vec));
+#ifdef NATIVE
+        __asm__("" : "+v"(words));
+#endif
+        sums[v] = accumulate(sums[v], (vec)(words << 16), splat(in[0]));
+        sums[v] = accumulate(sums[v], (vec)(words & 0xFFFF0000U), splat(in[1]));
+    }
+}
+
 INLINE size_t chunk_offset(const pl_walk *walk, size_t chunk) {
     return walk->offsets ? walk->offsets[chunk] : chunk * walk->chunk_bytes;
 }
@@ -88,8 +102,14 @@ INLINE void run_tile(const pl_tile *t, pl_dtype dtype, size_t rows, size_t panel
              line += LINE_BYTES) {
             UNROLLED for (size_t p = 0; p < panels; p++) __builtin_prefetch(ahead[p] + ahead_offset + line);
         }
-        UNROLLED for (size_t pair = 0; pair < PL_CHUNK / 2; pair++)
-            add_pair(sums, in + 2 * pair, weights, offset + pair * pair_bytes(dtype), dtype, rows, vectors);
+        UNROLLED for (size_t pair = 0; pair < PL_CHUNK / 2; pair++) {
+            size_t pair_offset = offset + pair * pair_bytes(dtype);
+            if (rows == 1 && dtype == PL_BF16) {
+                add_bf16_pair(sums[0], in + 2 * pair, weights, pair_offset, vectors);
+            } else {
+                add_pair(sums, in + 2 * pair, weights, pair_offset, dtype, rows, vectors);
+            }
+        }
     }
 
     float *out = t->sums;

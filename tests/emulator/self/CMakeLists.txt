@@ -28,7 +28,7 @@ find_path(PLIMSOLL_CUTE_INCLUDE cute/tensor.hpp HINTS ${CUTLASS_ROOT} ENV CUTLAS
 if(PLIMSOLL_CUTE_INCLUDE)
   add_executable(test_emulator_layouts layouts.cpp)
   target_include_directories(test_emulator_layouts SYSTEM PRIVATE ${PLIMSOLL_CUTE_INCLUDE} ${PLIMSOLL_CUDART_INCLUDE}/cccl)
-  target_compile_options(test_emulator_layouts PRIVATE -O0)
+  target_compile_options(test_emulator_layouts PRIVATE -O0 -Wno-unknown-pragmas)
   target_link_libraries(test_emulator_layouts PRIVATE pl_scenarios pl_emulator pl_checked)
   # clang-tidy would spend half a minute in CuTe.
   set_target_properties(test_emulator_layouts PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
