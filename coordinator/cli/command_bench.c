@@ -95,47 +95,50 @@ static double median(double *values, uint32_t count) {
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
-static bool time_rounds(pl_node *n, figures *f, pl_status *st) {
+/* The best of all readings is the peak, so that a disturbed one cannot flatter the shares. */
+static bool read_ceilings(pl_node *n, figures *f, double *sustained, pl_status *st) {
+    pl_ceilings now;
+    if (!pl_ranks_ceilings(n->ranks, &now, st)) return false;
+    f->ceilings.bytes_per_second = fmax(f->ceilings.bytes_per_second, now.bytes_per_second);
+    f->ceilings.flops = fmax(f->ceilings.flops, now.flops);
+    *sustained = now.sustained_bytes_per_second;
+    return true;
+}
+
+static bool time_round(pl_node *n, const int32_t *tokens, figures *f, double *prefill, double *decode,
+                       pl_status *st) {
+    const pl_options *o = n->options;
+    return pl_ranks_free_bytes(n->ranks, f->free_at_ready, st) && pl_node_start_engine(n, st) &&
+           time_request(n, tokens, DECODE_PROMPT_TOKENS, 2, decode, st) && /* wakes the clocks and caches */
+           time_request(n, tokens, o->prompt_tokens, 1, prefill, st) &&
+           time_request(n, tokens, DECODE_PROMPT_TOKENS, o->decode_tokens + 1, decode, st) &&
+           pl_node_renew_engine(n, st) && pl_ranks_free_bytes(n->ranks, f->free_after, st);
+}
+
+/* The engine and the probes take turns, since a shared host's bandwidth changes from second to second. */
+static bool measure(pl_node *n, figures *f, pl_status *st) {
     const pl_options *o = n->options;
     uint32_t token_count = PL_MAX(o->prompt_tokens, (uint32_t)DECODE_PROMPT_TOKENS);
     int32_t *tokens = calloc(token_count, sizeof *tokens);
-    double *prefill = calloc(2 * (size_t)o->rounds, sizeof *prefill);
+    double *prefill = calloc(3 * (size_t)o->rounds, sizeof *prefill);
     bool timed = tokens && prefill;
     if (timed) {
-        double *decode = prefill + o->rounds;
+        double *decode = prefill + o->rounds, *sustained = decode + o->rounds;
         for (uint32_t i = 0; i < token_count; i++)
             tokens[i] = (int32_t)(pl_random_at(1, i) % n->config.model.vocab);
-        timed =
-            time_request(n, tokens, DECODE_PROMPT_TOKENS, 2, decode, st); /* wakes the clocks and caches */
+        figures later; /* free memory counts in the first round alone: the probes may load kernels */
         for (uint32_t round = 0; round < o->rounds && timed; round++)
-            timed = time_request(n, tokens, o->prompt_tokens, 1, &prefill[round], st) &&
-                    time_request(n, tokens, DECODE_PROMPT_TOKENS, o->decode_tokens + 1, &decode[round], st);
+            timed = time_round(n, tokens, round == 0 ? f : &later, &prefill[round], &decode[round], st) &&
+                    read_ceilings(n, f, &sustained[round], st);
         f->prefill_rate = median(prefill, o->rounds);
         f->decode_rate = median(decode, o->rounds);
+        f->ceilings.sustained_bytes_per_second = median(sustained, o->rounds);
     } else {
         pl_fail_memory(st);
     }
     free(tokens);
     free(prefill);
     return timed;
-}
-
-/* The higher of two readings counts, so that a disturbed one cannot flatter the shares. */
-static bool raise_ceilings(pl_node *n, figures *f, pl_status *st) {
-    pl_ceilings now, *best = &f->ceilings;
-    if (!pl_ranks_ceilings(n->ranks, &now, st)) return false;
-    best->bytes_per_second = fmax(best->bytes_per_second, now.bytes_per_second);
-    best->sustained_bytes_per_second = fmax(best->sustained_bytes_per_second, now.sustained_bytes_per_second);
-    best->flops = fmax(best->flops, now.flops);
-    return true;
-}
-
-static bool measure(pl_node *n, figures *f, pl_status *st) {
-    if (!raise_ceilings(n, f, st) || !pl_ranks_free_bytes(n->ranks, f->free_at_ready, st) ||
-        !pl_node_start_engine(n, st) || !time_rounds(n, f, st))
-        return false;
-    pl_engine_stop(n->engine);
-    return pl_ranks_free_bytes(n->ranks, f->free_after, st) && raise_ceilings(n, f, st);
 }
 
 static json_t *describe_free(size_t bytes) {

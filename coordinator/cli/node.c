@@ -15,18 +15,23 @@ static void on_rank_failure(void *context, const pl_status *cause) {
     pl_signals_request_stop();
 }
 
+bool pl_node_renew_engine(pl_node *n, pl_status *st) {
+    pl_engine_config config = pl_engine_config_of(n->options);
+    config.on_failure = on_rank_failure;
+    config.context = n;
+    pl_engine_destroy(n->engine);
+    n->engine = pl_engine_create(&config, st);
+    return n->engine != NULL;
+}
+
 pl_node *pl_node_create(const pl_options *o, pl_status *st) {
     pl_node *n = calloc(1, sizeof *n);
     if (!n) {
         pl_fail_memory(st);
         return NULL;
     }
-    pl_engine_config config = pl_engine_config_of(o);
-    config.on_failure = on_rank_failure;
-    config.context = n;
     n->options = o;
-    n->engine = pl_engine_create(&config, st);
-    if (n->engine) return n;
+    if (pl_node_renew_engine(n, st)) return n;
     free(n);
     return NULL;
 }

@@ -36,6 +36,8 @@ bool pl_node_load(pl_node *n, bool show_plan, pl_status *st);
 
 /* If a rank fails from here on, open calls fail and pl_signals_await_stop returns. */
 bool pl_node_start_engine(pl_node *n, pl_status *st);
+/* Replaces an idle engine with one that has not started, which leaves the ranks free for other work. */
+bool pl_node_renew_engine(pl_node *n, pl_status *st);
 
 /* Leaves no process behind. False if `st` holds a failure, or a rank has failed. NULL is fine. */
 bool pl_node_destroy(pl_node *n, pl_status *st);
