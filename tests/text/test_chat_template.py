@@ -7,9 +7,7 @@ import pytest
 from text_probe import ROOT, SMOLLM2, RefusalError, published
 
 TEMPLATES = sorted((ROOT.parent / "shared/templates").glob("*.jinja")) or [
-    pytest.param(
-        None, marks=pytest.mark.skip(reason="there are no published templates in ../shared/templates")
-    )
+    pytest.param(None, marks=pytest.mark.skip(reason="no folder of published templates is at hand"))
 ]
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 
