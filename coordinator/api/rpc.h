@@ -19,6 +19,7 @@ typedef struct {
 } pl_tag;
 
 /* One server's calls, and what they share. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is only one, so fields go by meaning */
 typedef struct {
     pl_grpc_config config;
     pl_engine *engine;

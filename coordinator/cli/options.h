@@ -34,6 +34,7 @@ typedef struct {
 } pl_name_list;
 
 /* A count, size or fraction of 0 was left open. Choices are ints that hold the enum named beside them. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is only one, so fields go by meaning */
 typedef struct {
     pl_cli_command command;
     const char *model, *revision, *download_dir, *chat_template, *config;
