@@ -27,18 +27,14 @@ static double layer_weights(const pl_model *m) {
     return (attention + mlp) * m->hidden * m->layers;
 }
 
-static double decode_share(const pl_node *n, const figures *f) {
+static double decode_share(const pl_node *n, const figures *f, double bytes_per_second) {
     const pl_settings *s = &n->plan.settings;
     const pl_model *m = &s->model;
     double weights = layer_weights(m) + (double)m->vocab * m->hidden;
     double mean_context = DECODE_PROMPT_TOKENS + n->options->decode_tokens / 2.0;
     double kv = 2.0 * m->layers * m->kv_heads * m->head_size * mean_context;
     double bytes = weights * (double)pl_dtype_bytes(s->dtype) + kv * (double)pl_dtype_bytes(s->kv_dtype);
-    return bytes * f->decode_rate / f->ceilings.bytes_per_second;
-}
-
-static double sustained_share(const pl_node *n, const figures *f) {
-    return decode_share(n, f) * f->ceilings.bytes_per_second / f->ceilings.sustained_bytes_per_second;
+    return bytes * f->decode_rate / bytes_per_second;
 }
 
 static double prefill_share(const pl_node *n, const figures *f) {
@@ -105,14 +101,13 @@ static bool read_ceilings(pl_node *n, figures *f, double *sustained, pl_status *
     return true;
 }
 
-static bool time_round(pl_node *n, const int32_t *tokens, figures *f, double *prefill, double *decode,
-                       pl_status *st) {
+static bool time_round(pl_node *n, const int32_t *tokens, double *prefill, double *decode, pl_status *st) {
     const pl_options *o = n->options;
-    return pl_ranks_free_bytes(n->ranks, f->free_at_ready, st) && pl_node_start_engine(n, st) &&
+    return pl_node_start_engine(n, st) &&
            time_request(n, tokens, DECODE_PROMPT_TOKENS, 2, decode, st) && /* wakes the clocks and caches */
            time_request(n, tokens, o->prompt_tokens, 1, prefill, st) &&
            time_request(n, tokens, DECODE_PROMPT_TOKENS, o->decode_tokens + 1, decode, st) &&
-           pl_node_renew_engine(n, st) && pl_ranks_free_bytes(n->ranks, f->free_after, st);
+           pl_node_renew_engine(n, st);
 }
 
 /* The engine and the probes take turns, since a shared host's bandwidth changes from second to second. */
@@ -126,9 +121,11 @@ static bool measure(pl_node *n, figures *f, pl_status *st) {
         double *decode = prefill + o->rounds, *sustained = decode + o->rounds;
         for (uint32_t i = 0; i < token_count; i++)
             tokens[i] = (int32_t)(pl_random_at(1, i) % n->config.model.vocab);
-        figures later; /* free memory counts in the first round alone: the probes may load kernels */
+        timed = pl_ranks_free_bytes(n->ranks, f->free_at_ready, st);
+        /* Free memory is read again before the first probe, which may load kernels of its own. */
         for (uint32_t round = 0; round < o->rounds && timed; round++)
-            timed = time_round(n, tokens, round == 0 ? f : &later, &prefill[round], &decode[round], st) &&
+            timed = time_round(n, tokens, &prefill[round], &decode[round], st) &&
+                    (round > 0 || pl_ranks_free_bytes(n->ranks, f->free_after, st)) &&
                     read_ceilings(n, f, &sustained[round], st);
         f->prefill_rate = median(prefill, o->rounds);
         f->decode_rate = median(decode, o->rounds);
@@ -159,8 +156,9 @@ static bool print_as_json(const pl_node *n, const figures *f, pl_status *st) {
         "rounds", (int)n->options->rounds,
         "ceilings", "bytes_per_second", f->ceilings.bytes_per_second, "flops", f->ceilings.flops,
                     "sustained_bytes_per_second", f->ceilings.sustained_bytes_per_second,
-        "decode", "tokens", (int)n->options->decode_tokens, "tokens_per_second", f->decode_rate, "share", decode_share(n, f),
-                  "sustained_share", sustained_share(n, f),
+        "decode", "tokens", (int)n->options->decode_tokens, "tokens_per_second", f->decode_rate,
+                  "share", decode_share(n, f, f->ceilings.bytes_per_second),
+                  "sustained_share", decode_share(n, f, f->ceilings.sustained_bytes_per_second),
         "prefill", "tokens", (int)n->options->prompt_tokens, "tokens_per_second", f->prefill_rate, "share", prefill_share(n, f),
         "ranks", ranks), st);
     /* clang-format on */
@@ -173,8 +171,10 @@ static void print_as_text(const pl_node *n, const figures *f) {
     if (on_cpu) printf(", %u threads in all", n->setup.threads);
     printf(", %s; the median of %u rounds\n", pl_dtype_name(s->dtype), n->options->rounds);
     printf("  decode, one stream   %10.1f tokens/s  %3.0f%% of %.1f GB/s at peak, %.0f%% of %.1f sustained\n",
-           f->decode_rate, 100 * decode_share(n, f), f->ceilings.bytes_per_second / 1e9,
-           100 * sustained_share(n, f), f->ceilings.sustained_bytes_per_second / 1e9);
+           f->decode_rate, 100 * decode_share(n, f, f->ceilings.bytes_per_second),
+           f->ceilings.bytes_per_second / 1e9,
+           100 * decode_share(n, f, f->ceilings.sustained_bytes_per_second),
+           f->ceilings.sustained_bytes_per_second / 1e9);
     printf("  prefill of %-10u%10.1f tokens/s  %3.0f%% of %.0f GFLOP/s in %s\n", n->options->prompt_tokens,
            f->prefill_rate, 100 * prefill_share(n, f), f->ceilings.flops / 1e9,
            pl_dtype_name(on_cpu ? PL_F32 : s->dtype));
