@@ -26,10 +26,6 @@ void *pl_emu_handle_new(const char *kind, size_t bytes) {
     return handle;
 }
 
-bool pl_emu_handle_lives(const char *kind, const void *handle) {
-    return find(kind, handle) != NULL;
-}
-
 void pl_emu_handle_check(const char *kind, const void *handle) {
     pl_emu_require(find(kind, handle), "%p is no %s: it was never created, or was destroyed", handle, kind);
 }

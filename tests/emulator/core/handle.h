@@ -8,6 +8,5 @@
 #include <stddef.h>
 
 void *pl_emu_handle_new(const char *kind, size_t bytes);
-bool pl_emu_handle_lives(const char *kind, const void *handle);
 void pl_emu_handle_check(const char *kind, const void *handle);
 void pl_emu_handle_free(const char *kind, void *handle);
