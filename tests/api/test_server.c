@@ -1,5 +1,5 @@
 /* The gRPC server and client over a real engine and toy ranks, for what the sanitizers should watch and what
- * a test cannot arrange from outside. tests/e2e/test_api.py has the API as other clients see it. */
+ * a test cannot arrange from outside. tests/e2e/api has the API as other clients see it. */
 #include <pthread.h>
 
 #include "common/base/size.h"

@@ -1,0 +1,41 @@
+"""The scripted model's server, shared by the tests of a file."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from harness import Server
+from scripted_model import make_scripted_model
+
+pytest.register_assert_rewrite("scripted_server")
+
+from scripted_server import CONTEXT, FLAGS, NOT_FINITE, SCRIPT, SMALL_STEPS  # noqa: E402
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return make_scripted_model(tmp_path_factory.mktemp("scripted"), SCRIPT, NOT_FINITE.encode())
+
+
+@pytest.fixture(scope="module")
+def shared_server(folder: Path) -> Iterator[Server]:
+    with Server(folder, *FLAGS, *SMALL_STEPS, "--kv-tokens", 2 * CONTEXT) as server:
+        yield server
+
+
+@pytest.fixture
+def server(shared_server: Server) -> Iterator[Server]:
+    """Each test must leave it with no request open and no page held."""
+    yield shared_server
+    shared_server.wait_until_idle()
+
+
+@pytest.fixture(scope="module")
+def grpcurl() -> Path:
+    path = shutil.which("grpcurl")
+    if not path:
+        pytest.skip("grpcurl is not on PATH; ./dev test installs it")
+    return Path(path)
