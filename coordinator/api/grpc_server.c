@@ -40,6 +40,7 @@ struct pl_grpc_server {
     uint32_t accepting;
 
     pl_tag on_shutdown;
+    atomic_bool overdue; /* the drain's time is up */
     atomic_bool closing; /* the drain is over */
     bool shut_down;
 };
@@ -121,6 +122,7 @@ static void serve_until_closing(pl_grpc_server *server) {
         }
         if (now_ns >= poll_ns) {
             pl_rpc_poll_all(&server->calls);
+            if (server->overdue) pl_rpc_cancel_all(&server->calls);
             poll_ns = now_ns + TICK_NS;
         }
     }
@@ -159,7 +161,6 @@ static grpc_server *create_grpc_server(const pl_grpc_config *config) {
         /* The quota does not cover what decompression makes. */
         pl_grpc_integer_arg(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
         /* Probing widens every stream's window, and with it what a client may send unasked. */
-        pl_grpc_integer_arg(GRPC_ARG_HTTP2_BDP_PROBE, 0),
         /* A client's keepalive pings must not cost it the connection while it waits in the queue. */
         pl_grpc_integer_arg(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0),
         /* Or the calls of a client whose host has vanished would keep their places for two hours. */
@@ -197,10 +198,11 @@ static bool start_loop(pl_grpc_server *server, pl_status *st) {
 }
 
 /* The port stays open meanwhile, so that a probe is told NOT_SERVING, and not that the server is dead. */
-static void drain(pl_rpc_set *calls, int64_t deadline_ns) {
+static bool drain(pl_rpc_set *calls, int64_t deadline_ns) {
     calls->stopping = true;
     for (uint32_t begun; !pl_counter_reached(&calls->ended, begun = pl_counter_read(&calls->begun));)
-        if (!pl_counter_wait(&calls->ended, begun, 0, deadline_ns)) return;
+        if (!pl_counter_wait(&calls->ended, begun, 0, deadline_ns)) return false;
+    return true;
 }
 
 static void stop_listening(pl_grpc_server *server) {
@@ -246,7 +248,12 @@ uint16_t pl_grpc_port(const pl_grpc_server *server) {
 
 void pl_grpc_stop(pl_grpc_server *server, int64_t grace_ns) {
     if (!server) return;
-    drain(&server->calls, pl_now_ns() + PL_MIN(grace_ns, PL_FOREVER / 2));
+    if (!drain(&server->calls, pl_now_ns() + PL_MIN(grace_ns, PL_FOREVER / 2))) {
+        /* Before the shutdown: after it, cancelling a connection's last call closes it with the status
+         * unsent. */
+        server->overdue = true;
+        drain(&server->calls, pl_now_ns() + 10 * PL_SECOND_NS);
+    }
     stop_listening(server);
     pthread_join(server->thread, NULL);
     destroy(server);

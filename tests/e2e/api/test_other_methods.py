@@ -123,7 +123,8 @@ def test_health_knows_the_services(server: Server) -> None:
     watch.cancel()
 
 
-def test_the_manuals_examples_run(server: Server, grpcurl: Path, tmp_path: Path) -> None:
+def test_the_manuals_examples_run(serve, model, grpcurl: Path, tmp_path: Path) -> None:
+    server = serve(model())  # not the scripted one, where unseeded sampling may draw the NaN token
     blocks = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs" / "api.md").read_text(), re.DOTALL)
     assert {language for language, _ in blocks} == {"sh", "python"}
     (tmp_path / "proto").symlink_to(ROOT / "proto")
