@@ -19,6 +19,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAM = ROOT / "build" / "bin" / "plimsoll"
 MIB = 1 << 20
+ANY_PORTS = ("--grpc-port", "0", "--http-port", "0", "--metrics-port", "0")
 PATIENCE_S = 600.0  # only ends a hang
 
 # gRPC reads this as it loads. Its fork handlers only get in the way of starting programs.
@@ -61,7 +62,7 @@ class Served:
     """`wrapper` is a command that executes the rest."""
 
     def __init__(self, program: Path, model: Path, flags: Sequence[str], wrapper: Sequence[str] = ()) -> None:
-        self._command = [*wrapper, str(program), "serve", str(model), "--grpc-port", "0", *flags]
+        self._command = [*wrapper, str(program), "serve", str(model), *ANY_PORTS, *flags]
 
     def __enter__(self) -> Served:
         with contextlib.ExitStack() as cleanup:
@@ -71,7 +72,7 @@ class Served:
                     self._command, stdout=log, stderr=log, start_new_session=True
                 )
             cleanup.callback(self._end)
-            self._address = self._wait_for_address()
+            self._address, self.http_address = self._wait_for_addresses()
             self.stub = pb_grpc.InferenceStub(cleanup.enter_context(self.connect()))
             self._folders = self._process_folders()
             self._cleanup = cleanup.pop_all()
@@ -86,13 +87,13 @@ class Served:
     def log(self) -> str:
         return self._log.read_text(errors="backslashreplace")
 
-    def _wait_for_address(self) -> str:
+    def _wait_for_addresses(self) -> tuple[str, str]:
         deadline = time.monotonic() + PATIENCE_S
-        while not (match := re.search(r"ready: gRPC on (\S+)\s", self.log())):
+        while not (match := re.search(r"ready: gRPC on (\S+), HTTP on (\S+),", self.log())):
             if self._process.poll() is not None or time.monotonic() > deadline:
                 raise ServerError(f"the server did not start:\n{self.log()}")
             time.sleep(0.02)
-        return match[1]
+        return match[1], match[2]
 
     def _process_folders(self) -> list[Path]:
         folders = []

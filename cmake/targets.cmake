@@ -37,3 +37,12 @@ function(pl_test name)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 300)
 endfunction()
+
+# pl_embed(NAME INPUT OUTPUT): generates the C file OUTPUT, which holds the file INPUT as NAME[NAME_bytes].
+function(pl_embed name input output)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+  add_custom_command(OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DNAME=${name} -DINPUT=${input} -DOUTPUT=${output} -P ${script}
+    DEPENDS ${input} ${script}
+    VERBATIM)
+endfunction()

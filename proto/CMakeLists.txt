@@ -15,6 +15,9 @@ function(generate_c_types schema)
   cmake_path(GET schema STEM name)
   file(READ ${schema} text)
   string(REGEX REPLACE "string( +[a-z0-9_]+ *= *[0-9]+)" "bytes\\1" text "${text}")
+  # A map is a list of pairs on the wire, and may not have `bytes` for its key.
+  string(REGEX REPLACE "map<string, ([A-Za-z]+)> parameters"
+         "message ParametersEntry { bytes key = 1; \\1 value = 2; } repeated ParametersEntry parameters" text "${text}")
   string(REGEX REPLACE "optional ([a-z0-9]+ ([a-z0-9_]+) = [0-9]+;)" "oneof optional_\\2 { \\1 }" text "${text}")
   file(CONFIGURE OUTPUT ${generated}/proto/${name}.proto CONTENT "@text@" @ONLY)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${schema})
@@ -29,27 +32,28 @@ function(generate_c_types schema)
 endfunction()
 
 set(inference ${CMAKE_CURRENT_SOURCE_DIR}/plimsoll.proto)
+set(open_inference ${CMAKE_CURRENT_SOURCE_DIR}/open_inference.proto)
 set(health ${PLIMSOLL_GRPC_PROTO}/grpc/health/v1/health.proto)
 set(reflection ${PLIMSOLL_GRPC_PROTO}/grpc/reflection/v1/reflection.proto)
 set(reflection_alpha ${PLIMSOLL_GRPC_PROTO}/grpc/reflection/v1alpha/reflection.proto) # v1's messages
 
-foreach(schema ${inference} ${health} ${reflection} ${CMAKE_CURRENT_SOURCE_DIR}/descriptor_outline.proto)
+foreach(schema ${inference} ${open_inference} ${health} ${reflection}
+               ${CMAKE_CURRENT_SOURCE_DIR}/descriptor_outline.proto)
   generate_c_types(${schema})
 endforeach()
 
-set(served ${inference} ${health} ${reflection} ${reflection_alpha})
-add_custom_command(OUTPUT ${generated}/descriptors.c
+set(served ${inference} ${open_inference} ${health} ${reflection} ${reflection_alpha})
+add_custom_command(OUTPUT ${generated}/descriptors.pb
   COMMAND ${PLIMSOLL_PROTOC} -I${CMAKE_CURRENT_SOURCE_DIR} -I${PLIMSOLL_GRPC_PROTO} --include_imports
           --include_source_info --descriptor_set_out=${generated}/descriptors.pb ${served}
-  COMMAND ${CMAKE_COMMAND} -DINPUT=${generated}/descriptors.pb -DOUTPUT=${generated}/descriptors.c
-          -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
-  DEPENDS ${served} embed.cmake
+  DEPENDS ${served}
   VERBATIM)
+pl_embed(pl_descriptor_set ${generated}/descriptors.pb ${generated}/descriptors.c)
 
 pl_library(pl_proto SOURCES ${sources} ${generated}/descriptors.c SYSTEM PkgConfig::protobuf_c)
 # Generated code is no business of the linters.
 target_include_directories(pl_proto SYSTEM PUBLIC ${generated})
 set_target_properties(pl_proto PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
-install(FILES plimsoll.proto DESTINATION share/plimsoll)
+install(FILES plimsoll.proto open_inference.proto DESTINATION share/plimsoll)
 install(FILES ${generated}/proto/plimsoll.proto DESTINATION share/plimsoll/protobuf-c)

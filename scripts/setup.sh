@@ -7,11 +7,11 @@ readonly VENV=$TOOLS/venv
 readonly BUILD_PACKAGES=(
     build-essential ca-certificates cmake ninja-build pkg-config
     grpc-proto libgrpc-dev libprotobuf-c-dev libprotobuf-dev protobuf-c-compiler protobuf-compiler
-    libcurl4-openssl-dev libhwloc-dev libjansson-dev libpcre2-dev libutf8proc-dev
+    libcurl4-openssl-dev libgnutls28-dev libhwloc-dev libjansson-dev libmicrohttpd-dev libpcre2-dev libutf8proc-dev
 )
 readonly BUNDLE_PACKAGES=("${BUILD_PACKAGES[@]}" libcmocka-dev patchelf)
 readonly FORMAT_PACKAGES=(ca-certificates clang-format-14 python3-venv)
-readonly TEST_PACKAGES=("${BUNDLE_PACKAGES[@]}" "${FORMAT_PACKAGES[@]}" ccache clang-tidy-14 shellcheck)
+readonly TEST_PACKAGES=("${BUNDLE_PACKAGES[@]}" "${FORMAT_PACKAGES[@]}" ccache clang-tidy-14 openssl shellcheck)
 
 have() {
     command -v "$1" >/dev/null
@@ -27,22 +27,30 @@ missing_packages() {
     done | sort -u
 }
 
+run_apt() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+    [[ $EUID -eq 0 ]] || apt=(sudo "${apt[@]}")
+    "${apt[@]}" "$@"
+}
+
+refresh_package_lists() {
+    have apt-get || return
+    run_apt update >&2 || say "some package lists could not be updated; trying with those at hand"
+}
+
 need_packages() {
     if ! have apt-get; then
         say "there is no apt here, so this assumes that your system's equivalents of these are installed: $*"
         return
     fi
-    local missing apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+    local missing
     mapfile -t missing < <(missing_packages "$@")
     [[ ${#missing[@]} -gt 0 ]] || return 0
     local remedy="as root, run: apt-get update && apt-get install ${missing[*]}"
-    if [[ $EUID -ne 0 ]]; then
-        have sudo || die 1 "packages are missing, and so is sudo; $remedy"
-        apt=(sudo "${apt[@]}")
-    fi
+    [[ $EUID -eq 0 ]] || have sudo || die 1 "packages are missing, and so is sudo; $remedy"
     say "installing ${missing[*]}"
-    "${apt[@]}" update >&2 || say "some package lists could not be updated; trying with those at hand"
-    "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >/dev/null ||
+    refresh_package_lists
+    run_apt install --yes --no-install-recommends "${missing[@]}" >/dev/null ||
         die 1 "apt could not install the packages; $remedy"
 }
 
@@ -73,4 +81,31 @@ need_grpcurl() {
     GOBIN=$TOOLS/grpcurl/bin GOPATH=$TOOLS/go GOFLAGS=-modcacherw \
         go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9 ||
         say "grpcurl could not be installed, so its tests will be skipped; put it on PATH to run them"
+}
+
+# Installing Debian's prometheus would start a server, so promtool is taken out of the package instead.
+need_promtool() {
+    local folder=$TOOLS/promtool
+    PATH=$PATH:$folder/usr/bin
+    ! have promtool || return 0
+    say "installing promtool in .tools/promtool"
+    mkdir -p "$folder"
+    (
+        cd "$folder" && refresh_package_lists &&
+            { apt-get -qq download promtool || apt-get -qq download prometheus; } &>/dev/null &&
+            dpkg-deb --extract prom*.deb . && rm prom*.deb
+    ) || say "promtool could not be installed, so its test will be skipped; put it on PATH to run it"
+}
+
+# Ubuntu has Chromium only as a snap, so there Playwright fetches its own.
+need_chromium() {
+    ! have chromium-headless-shell || return 0
+    export PLAYWRIGHT_BROWSERS_PATH=$TOOLS/browsers
+    [[ ! -d $PLAYWRIGHT_BROWSERS_PATH ]] || return 0
+    if refresh_package_lists && apt-cache show chromium-headless-shell &>/dev/null; then
+        need_packages chromium-headless-shell fonts-dejavu-core
+    else
+        playwright install --with-deps chromium-headless-shell >&2 ||
+            say "Chromium could not be installed, so the status page's tests will be skipped"
+    fi
 }

@@ -71,6 +71,8 @@ stage_tsan() {
 
 stage_python() {
     need_grpcurl
+    need_promtool
+    need_chromium
     grep -q '^build ' "$RESULTS/steps" || step build build_release || return
     grep -q '^build 0 ' "$RESULTS/steps" &&
         step python with_fixed_addresses pytest --quiet --durations=10 --junitxml="$RESULTS/python.xml"

@@ -29,7 +29,7 @@ static bool carry_out(pl_worker *w, const pl_command *command, int fd, pl_answer
         return op->make_group_id(answer->group_id, command->assignment.settings.ranks, &w->status);
     case PL_OPEN:
         snprintf(log_source, sizeof log_source, "rank %u", command->assignment.rank);
-        pl_log_configure(command->log_level, log_source);
+        pl_log_configure(command->log_style, log_source);
         return pl_worker_open(w, command, fd, &answer->devices[0]);
     case PL_ALLOCATE: return pl_worker_allocate(w, command);
     case PL_LOAD: return pl_worker_load(w, fd);

@@ -30,7 +30,8 @@ OPTIONS: list[dict[str, client.Value]] = [
 @contextlib.contextmanager
 def _serving(p: Programs, *args: object) -> Iterator[int]:
     """Gives the port."""
-    command = announce(p.plimsoll, "serve", *args, "--grpc-port", 0)
+    ports = ("--grpc-port", 0, "--http-port", "off", "--metrics-port", "off")
+    command = announce(p.plimsoll, "serve", *args, *ports)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as server:
         lines = (_logged(line) for line in server.stderr or ())
         ready = next(filter(None, (re.search(r"ready: gRPC on \S+:(\d+)", line) for line in lines)), None)

@@ -156,3 +156,9 @@ json_t *pl_json_read_object(const char *path, size_t max_bytes, pl_status *st) {
     pl_buffer_free(&text);
     return root;
 }
+
+void pl_json_append(json_t **list, json_t *item) {
+    if (json_array_append_new(*list, item) == 0) return;
+    json_decref(*list);
+    *list = NULL;
+}

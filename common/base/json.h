@@ -27,3 +27,6 @@ bool pl_file_read_text(const char *path, size_t max_bytes, pl_buffer *text, pl_s
  * read as null. Of two equal keys the last wins. `name` is what errors call the text. */
 json_t *pl_json_parse_object(const char *text, size_t size, const char *name, pl_status *st);
 json_t *pl_json_read_object(const char *path, size_t max_bytes, pl_status *st);
+
+/* Takes the item's reference. A NULL one stands for a failed allocation, and makes the list NULL too. */
+void pl_json_append(json_t **list, json_t *item);

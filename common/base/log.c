@@ -1,24 +1,56 @@
 #include "common/base/log.h"
 
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
+#include <time.h>
 #include <unistd.h>
 
-static pl_log_level lowest_level = PL_INFO;
+static pl_log_style log_style = {PL_INFO, PL_TEXT_LOG};
 static const char *log_source;
 
-void pl_log_configure(pl_log_level lowest, const char *source) {
-    lowest_level = lowest;
+void pl_log_configure(pl_log_style style, const char *source) {
+    log_style = style;
     log_source = source;
 }
 
-pl_log_level pl_log_lowest(void) {
-    return lowest_level;
+pl_log_style pl_log_settings(void) {
+    return log_style;
+}
+
+static int begin_text(char *line, size_t size, pl_log_level level) {
+    static const char *const labels[] = {"debug: ", "", "warning: ", "error: "};
+    return snprintf(line, size, "plimsoll%s%.32s: %s", log_source ? " " : "", log_source ? log_source : "",
+                    labels[level]);
+}
+
+static int begin_json(char *line, size_t size, pl_log_level level) {
+    static const char *const names[] = {"debug", "info", "warning", "error"};
+    struct timespec now;
+    struct tm utc;
+    char time[32];
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(time, sizeof time, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
+    return snprintf(line, size,
+                    "{\"time\":\"%s.%03ldZ\",\"level\":\"%s\",\"source\":\"%.32s\",\"message\":\"", time,
+                    now.tv_nsec / 1000000, names[level], log_source ? log_source : "coordinator");
+}
+
+/* The length of the printable character that `text` starts with, or 0: a path need not be UTF-8. */
+static size_t printable_length(const unsigned char *text) {
+    if (text[0] < 0x80) return text[0] >= 0x20 && text[0] != 0x7F;
+    size_t length = text[0] < 0xC2 || text[0] > 0xF4 ? 0 : text[0] < 0xE0 ? 2 : text[0] < 0xF0 ? 3 : 4;
+    unsigned code = text[0] & (0x7FU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xC0) != 0x80) return 0;
+        code = code << 6 | (text[i] & 0x3FU);
+    }
+    unsigned least = length == 4 ? 0x10000 : length == 3 ? 0x800 : 0xA0;
+    return code >= least && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) ? length : 0;
 }
 
 void pl_log(pl_log_level level, const char *format, ...) {
-    static const char *const labels[] = {"debug: ", "", "warning: ", "error: "};
-    if (level < lowest_level) return;
+    if (level < log_style.lowest) return;
 
     char message[2048];
     va_list args;
@@ -26,17 +58,15 @@ void pl_log(pl_log_level level, const char *format, ...) {
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
 
-    char line[4 * sizeof message + 128];
-    size_t used = (size_t)snprintf(line, sizeof line, "plimsoll%s%.32s: %s", log_source ? " " : "",
-                                   log_source ? log_source : "", labels[level]);
-    for (const char *c = message; *c; c++) {
-        unsigned char byte = (unsigned char)*c;
-        if (byte < 0x20 || byte == 0x7F) {
-            used += (size_t)snprintf(line + used, sizeof line - used, "\\x%02x", byte);
-        } else {
-            line[used++] = *c;
-        }
+    bool json = log_style.format == PL_JSON_LOG;
+    char line[5 * sizeof message + 160];
+    size_t used = (size_t)(json ? begin_json : begin_text)(line, sizeof line, level);
+    for (const unsigned char *c = (const unsigned char *)message; *c;) {
+        size_t length = printable_length(c);
+        if (json && (length == 0 || *c == '"' || *c == '\\')) line[used++] = '\\';
+        if (length == 0) used += (size_t)snprintf(line + used, sizeof line - used, "\\x%02x", *c++);
+        while (length-- > 0) line[used++] = (char)*c++;
     }
-    line[used++] = '\n';
+    used += (size_t)snprintf(line + used, sizeof line - used, json ? "\"}\n" : "\n");
     if (write(STDERR_FILENO, line, used) < 0) return; /* there is nowhere left to say so */
 }

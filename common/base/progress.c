@@ -1,6 +1,7 @@
 #include "common/base/progress.h"
 
 #include <ctype.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -10,11 +11,30 @@
 
 enum { BAR_CELLS = 20 };
 
-pl_progress pl_progress_start(const char *label, size_t first_bytes, size_t total_bytes) {
-    pl_progress p = {.first_bytes = first_bytes, .done_bytes = first_bytes, .total_bytes = total_bytes};
+static pthread_mutex_t latest_lock = PTHREAD_MUTEX_INITIALIZER;
+static pl_transfer latest[PL_TRANSFER_KINDS];
+
+static void publish(const pl_progress *p) {
+    pthread_mutex_lock(&latest_lock);
+    latest[p->kind] = (pl_transfer){p->done_bytes, p->total_bytes};
+    pthread_mutex_unlock(&latest_lock);
+}
+
+pl_transfer pl_transfer_read(pl_transfer_kind kind) {
+    pthread_mutex_lock(&latest_lock);
+    pl_transfer t = latest[kind];
+    pthread_mutex_unlock(&latest_lock);
+    return t;
+}
+
+pl_progress pl_progress_start(pl_transfer_kind kind, const char *label, size_t first_bytes,
+                              size_t total_bytes) {
+    pl_progress p = {
+        .kind = kind, .first_bytes = first_bytes, .done_bytes = first_bytes, .total_bytes = total_bytes};
     p.start_ns = p.shown_ns = pl_now_ns();
     for (size_t i = 0; label[i] && i + 1 < sizeof p.label; i++)
         p.label[i] = iscntrl((unsigned char)label[i]) ? (char)'?' : label[i];
+    publish(&p);
     return p;
 }
 
@@ -24,9 +44,11 @@ static double bytes_per_second(const pl_progress *p) {
 
 void pl_progress_update(pl_progress *p, size_t done_bytes) {
     p->done_bytes = done_bytes;
+    publish(p);
     int64_t waited_ns = pl_now_ns() - p->shown_ns;
-    if (waited_ns < 100 * PL_MILLISECOND_NS || pl_log_lowest() > PL_INFO || p->total_bytes == 0) return;
-    bool terminal = isatty(STDERR_FILENO);
+    if (waited_ns < 100 * PL_MILLISECOND_NS || pl_log_settings().lowest > PL_INFO || p->total_bytes == 0)
+        return;
+    bool terminal = isatty(STDERR_FILENO) && pl_log_settings().format == PL_TEXT_LOG;
     if (!terminal && waited_ns < 5 * PL_SECOND_NS) return;
     p->shown_ns += waited_ns;
 

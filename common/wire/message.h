@@ -25,7 +25,7 @@ typedef enum {
 
 typedef struct {
     pl_command_kind kind;
-    pl_log_level log_level;
+    pl_log_style log_style;
     pl_assignment assignment; /* PL_MAKE_GROUP, PL_OPEN, and with its final page count PL_ALLOCATE */
     size_t block_bytes;       /* PL_ALLOCATE: what the plan says, which the rank checks */
     uint32_t ordinal;         /* this and the rest are for PL_OPEN */

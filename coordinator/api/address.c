@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <netdb.h>
+#include <netinet/in.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -24,46 +25,52 @@ static pl_address_string without_brackets(const char *host) {
     return bare;
 }
 
-/* Returns 0, or why the address cannot be bound. */
-static int try_bind(const struct addrinfo *address) {
-    int fd = socket(address->ai_family, address->ai_socktype | SOCK_CLOEXEC, address->ai_protocol);
-    if (fd < 0) return errno;
-    int on = 1; /* as the servers do, so that the last run's closed connections do not hold the port */
-    bool bound = setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
-                 bind(fd, address->ai_addr, address->ai_addrlen) == 0;
-    int error = bound ? 0 : errno;
+/* Returns the socket, or minus the reason why the address cannot be bound. */
+static int bind_to(const struct addrinfo *address) {
+    int fd =
+        socket(address->ai_family, address->ai_socktype | SOCK_CLOEXEC | SOCK_NONBLOCK, address->ai_protocol);
+    if (fd < 0) return -errno;
+    /* As gRPC does: "::" takes IPv4 too, and the last run's closed connections do not hold the port. */
+    if (address->ai_family == AF_INET6) setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
+    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+        bind(fd, address->ai_addr, address->ai_addrlen) == 0)
+        return fd;
+    int error = errno;
     close(fd);
-    return error;
+    return -error;
 }
 
 static bool is_foreign(int error) {
     return error == EADDRNOTAVAIL || error == EAFNOSUPPORT || error == EINVAL;
 }
 
-/* A name may have addresses that this machine lacks, as localhost has ::1 where IPv6 is off. */
-static int try_bind_all(const struct addrinfo *addresses) {
-    int outcome = EADDRNOTAVAIL;
+/* A name may have addresses that this machine lacks, as localhost has ::1 where IPv6 is off. Of the others,
+ * which must all be free, it keeps one of IPv4 if it can, since every client can reach that. */
+static int bind_one_of(const struct addrinfo *addresses) {
+    int kept = -EADDRNOTAVAIL;
     for (const struct addrinfo *address = addresses; address; address = address->ai_next) {
-        int error = try_bind(address);
-        if (error != 0 && !is_foreign(error)) return error;
-        if (error == 0) outcome = 0;
+        int fd = bind_to(address);
+        if (fd < 0 && is_foreign(-fd)) continue;
+        bool replaces = fd < 0 || kept < 0 || address->ai_family == AF_INET;
+        if (!replaces || kept >= 0) close(replaces ? kept : fd);
+        if (replaces) kept = fd;
+        if (fd < 0) break;
     }
-    return outcome;
+    return kept;
 }
 
-bool pl_address_check(const char *host, uint16_t port, const char *port_flag, pl_status *st) {
+static struct addrinfo *look_up(const char *host, uint16_t port, pl_status *st) {
     char service[8];
     snprintf(service, sizeof service, "%u", port);
     const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     struct addrinfo *addresses = NULL;
     int unknown = getaddrinfo(without_brackets(host).text, service, &hints, &addresses);
     if (unknown)
-        return pl_fail(st, PL_INVALID, "cannot listen on \"%s\": %s; " HOST_REMEDY, host,
-                       gai_strerror(unknown));
-    int error = try_bind_all(addresses);
-    freeaddrinfo(addresses);
+        pl_fail(st, PL_INVALID, "cannot listen on \"%s\": %s; " HOST_REMEDY, host, gai_strerror(unknown));
+    return unknown ? NULL : addresses;
+}
 
-    if (error == 0) return true;
+static bool fail_to_listen(const char *host, uint16_t port, const char *port_flag, int error, pl_status *st) {
     if (is_foreign(error))
         return pl_fail(st, PL_INVALID, "cannot listen on %s, which is not this machine; " HOST_REMEDY, host);
     if (error == EADDRINUSE)
@@ -71,4 +78,45 @@ bool pl_address_check(const char *host, uint16_t port, const char *port_flag, pl
                        port, host, port_flag);
     return pl_fail(st, PL_IO, "cannot listen on %s: %s; choose another port with %s",
                    pl_address_text(host, port).text, strerror(error), port_flag);
+}
+
+static int bind_host(const char *host, uint16_t port, const char *port_flag, pl_status *st) {
+    struct addrinfo *addresses = look_up(host, port, st);
+    if (!addresses) return -1;
+    int fd = bind_one_of(addresses);
+    freeaddrinfo(addresses);
+    if (fd < 0) fail_to_listen(host, port, port_flag, -fd, st);
+    return fd;
+}
+
+bool pl_address_check(const char *host, uint16_t port, const char *port_flag, pl_status *st) {
+    int fd = bind_host(host, port, port_flag, st);
+    if (fd >= 0) close(fd);
+    return fd >= 0;
+}
+
+int pl_address_listen(const char *host, uint16_t *port, const char *port_flag, pl_status *st) {
+    int fd = bind_host(host, *port, port_flag, st);
+    if (fd < 0) return -1;
+    struct sockaddr_in6 bound = {0}; /* an IPv4 address has its port in the same place */
+    if (listen(fd, SOMAXCONN) == 0 &&
+        getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}) == 0) {
+        *port = ntohs(bound.sin6_port);
+        return fd;
+    }
+    fail_to_listen(host, *port, port_flag, errno, st);
+    close(fd);
+    return -1;
+}
+
+bool pl_address_is_loopback(const char *host) {
+    struct addrinfo *addresses = look_up(host, 0, &(pl_status){0});
+    bool loopback = addresses != NULL;
+    for (const struct addrinfo *a = addresses; a; a = a->ai_next)
+        loopback &=
+            a->ai_family == AF_INET
+                ? ntohl(((const struct sockaddr_in *)a->ai_addr)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET
+                : IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)a->ai_addr)->sin6_addr);
+    if (addresses) freeaddrinfo(addresses);
+    return loopback;
 }

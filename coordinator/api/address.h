@@ -17,3 +17,8 @@ pl_address_string pl_address_text(const char *host, uint16_t port);
 /* Whether `host` is this machine, with `port` free on each of its addresses. `port_flag` is the remedy.
  * A port that is taken or forbidden is PL_IO; a host that is unknown or not this machine is PL_INVALID. */
 bool pl_address_check(const char *host, uint16_t port, const char *port_flag, pl_status *st);
+/* Likewise, but returns a socket that listens on one of them, or -1. A port of 0 becomes the one that was
+ * taken. */
+int pl_address_listen(const char *host, uint16_t *port, const char *port_flag, pl_status *st);
+
+bool pl_address_is_loopback(const char *host); /* each of its addresses is */

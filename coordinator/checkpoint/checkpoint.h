@@ -34,12 +34,18 @@ typedef struct {
 bool pl_source_find(const char *model, pl_need need, const pl_source_options *options, pl_source *source,
                     pl_status *st);
 
+/* generation_config.json's advice. What it leaves open is NAN. */
+typedef struct {
+    double temperature, top_p, top_k, min_p, repetition_penalty, max_new_tokens;
+} pl_sampling_advice;
+
 typedef struct {
     const pl_family *family;
     pl_model model;                        /* has passed pl_model_check */
     pl_dtype stored_dtype;                 /* as config.json states it; PL_DTYPE_AUTO if it does not */
     int32_t end_tokens[PL_MAX_END_TOKENS]; /* config.json's and generation_config.json's together */
     uint32_t end_token_count;
+    pl_sampling_advice advice;
 } pl_config;
 
 bool pl_config_read(const pl_source *source, pl_config *config, pl_status *st);

@@ -245,6 +245,26 @@ static bool read_end_tokens(const json_t *root, pl_config *c, pl_status *st) {
     return true;
 }
 
+static bool read_advice(const json_t *root, const char *key, double least, double most, double *advice,
+                        pl_status *st) {
+    const json_t *value = get(root, key);
+    if (!value) return true;
+    *advice = json_number_value(value);
+    return (json_is_number(value) && *advice >= least && *advice <= most) ||
+           pl_fail(st, PL_INVALID, "%s must be a number from %g to %g; correct it, or remove it", key, least,
+                   most);
+}
+
+static bool read_generation(const json_t *root, pl_config *c, pl_status *st) {
+    pl_sampling_advice *a = &c->advice;
+    return read_end_tokens(root, c, st) && read_advice(root, "temperature", 0, 1000, &a->temperature, st) &&
+           read_advice(root, "top_p", 0, 1, &a->top_p, st) &&
+           read_advice(root, "top_k", -1, 1e9, &a->top_k, st) &&
+           read_advice(root, "min_p", 0, 1, &a->min_p, st) &&
+           read_advice(root, "repetition_penalty", 0.001, 1000, &a->repetition_penalty, st) &&
+           read_advice(root, "max_new_tokens", 0, 1e9, &a->max_new_tokens, st);
+}
+
 static bool read_model(const json_t *root, pl_config *c, pl_status *st) {
     c->family = find_family(root, st);
     if (!c->family) return false;
@@ -268,11 +288,11 @@ static bool read_file(const char *path, bool (*reader)(const json_t *, pl_config
 }
 
 bool pl_config_read(const pl_source *source, pl_config *config, pl_status *st) {
-    *config = (pl_config){0};
+    *config = (pl_config){.advice = {NAN, NAN, NAN, NAN, NAN, NAN}};
     if (!read_file(source->config_path, read_model, config, st)) return false;
     /* A configuration under another name stands alone: what lies beside it is not its own. */
     if (!pl_path_ends_with(source->config_path, "/config.json")) return true;
     char path[PATH_MAX];
     return pl_path_format(path, st, "%s/generation_config.json", source->folder) &&
-           (!pl_file_exists(path) || read_file(path, read_end_tokens, config, st));
+           (!pl_file_exists(path) || read_file(path, read_generation, config, st));
 }

@@ -158,7 +158,7 @@ static bool download_all(const visit *v, const download *list, size_t count, pl_
 
     char label[sizeof((pl_progress){0}.label)];
     snprintf(label, sizeof label, "downloading %s", v->model);
-    pl_progress progress = pl_progress_start(label, held_bytes, total_bytes);
+    pl_progress progress = pl_progress_start(PL_DOWNLOAD_TRANSFER, label, held_bytes, total_bytes);
     bool shown = total_bytes - held_bytes >= QUIET_BYTES;
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++) ok = download_one(v, &list[i], shown ? &progress : NULL, st);

@@ -193,8 +193,8 @@ static bool check_lengths(const pl_node *n, pl_status *st) {
 bool pl_command_bench(const pl_options *o, pl_status *st) {
     pl_node *n = pl_node_create(o, st);
     figures f = {0};
-    if (n && pl_node_plan(n, PL_NEED_EVERYTHING, st) && check_lengths(n, st) && pl_node_load(n, false, st) &&
-        measure(n, &f, st)) {
+    if (n && pl_node_plan(n, PL_NEED_EVERYTHING, st) && check_lengths(n, st) &&
+        pl_node_prepare(n, false, st) && pl_node_load(n, st) && measure(n, &f, st)) {
         if (o->json) {
             print_as_json(n, &f, st);
         } else {

@@ -2,6 +2,7 @@
 
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/node.h"
+#include "coordinator/cli/terminal.h"
 
 static bool print_text(const pl_node *n, pl_status *st) {
     pl_buffer text = {0};
@@ -15,7 +16,8 @@ static bool print_text(const pl_node *n, pl_status *st) {
 bool pl_command_plan(const pl_options *o, pl_status *st) {
     pl_node *n = pl_node_create(o, st);
     if (n && pl_node_plan(n, PL_NEED_CONFIG, st) &&
-        (o->json ? pl_plan_print_json(&n->setup, &n->plan, st) : print_text(n, st)) && !n->plan.fits)
+        (o->json ? pl_print_json(pl_plan_describe(&n->setup, &n->plan), st) : print_text(n, st)) &&
+        !n->plan.fits)
         pl_plan_fail_no_fit(&n->setup, &n->plan, st);
     return pl_node_destroy(n, st);
 }

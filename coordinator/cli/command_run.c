@@ -126,8 +126,8 @@ bool pl_command_run(const pl_options *o, pl_status *st) {
     pl_node *n = NULL;
     if (check_usage(o, st) && (!o->prompt_token_ids || parse_token_ids(o->prompt_token_ids, &ids, st)))
         n = pl_node_create(o, st);
-    if (n && pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_load(n, false, st) &&
-        pl_node_start_engine(n, st)) {
+    if (n && pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_prepare(n, false, st) &&
+        pl_node_load(n, st) && pl_node_start_engine(n, st)) {
         pl_text stops[PL_MAX_NAMES];
         pl_prompt prompt = {.kind = PL_PROMPT_TOKENS,
                             .tokens = (const int32_t *)ids.data,

@@ -2,9 +2,11 @@
 #include <string.h>
 
 #include "common/base/wait.h"
-#include "coordinator/api/grpc_client.h"
+#include "coordinator/api/address.h"
+#include "coordinator/api/grpc/client.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/node.h"
+#include "coordinator/cli/serving.h"
 #include "coordinator/cli/signals.h"
 #include "coordinator/cli/terminal.h"
 
@@ -12,70 +14,73 @@
 #define DEMO_OPENING "Large ships float because"
 #define DEMO_TOKENS 64U
 
-typedef struct {
-    char text[300];
-} address;
-
-static address address_of(const char *host, uint16_t port) {
-    address a;
-    bool bare_ipv6 = strchr(host, ':') && host[0] != '[';
-    snprintf(a.text, sizeof a.text, bare_ipv6 ? "[%.256s]:%u" : "%.256s:%u", host, port);
-    return a;
-}
-
-static pl_text text_of(const char *text) {
-    return (pl_text){text, strlen(text)};
-}
-
 static void print_demo_piece(void *context, pl_text piece) {
     pl_print_piece(piece, context);
 }
 
 /* A demonstration that fails, perhaps on a very short context, is no reason to stop serving. */
-static void demonstrate(const pl_node *n, uint16_t port) {
+static void stream_an_answer(const pl_node *n, const char *address) {
+    pl_message question = {pl_slice_of("user"), pl_slice_of(DEMO_QUESTION)};
+    pl_prompt prompt = {.kind = PL_PROMPT_TEXT, .text = pl_slice_of(DEMO_OPENING)};
+    if (n->chat_template) prompt = (pl_prompt){.kind = PL_PROMPT_MESSAGES, .messages = &question, .count = 1};
+    pl_status st = {0};
+    pl_print_piece(pl_slice_of(n->chat_template ? "\n> " DEMO_QUESTION "\n" : "\n" DEMO_OPENING), &st);
+    int32_t tokens = (int32_t)PL_MIN(DEMO_TOKENS, n->plan.settings.max_model_len / 2);
+    const char *key = n->options->api_keys.count ? n->options->api_keys.values[0] : NULL;
+    if (!pl_grpc_generate(address, key, &prompt, tokens, print_demo_piece, &st, &st))
+        pl_log(PL_WARNING, "the demonstration failed: %s", st.text);
+    putchar('\n');
+}
+
+static void demonstrate(const pl_node *n, const pl_serving *s) {
     const char *host = n->options->host;
-    bool everywhere = strcmp(host, "0.0.0.0") == 0 || strcmp(host, "::") == 0 || strcmp(host, "[::]") == 0;
-    address server = address_of(everywhere ? "localhost" : host, port);
-    const char *request = "\"prompt_token_ids\": [0, 1, 2]";
-    if (n->tokenizer) {
-        pl_message question = {text_of("user"), text_of(DEMO_QUESTION)};
-        pl_prompt prompt = {.kind = PL_PROMPT_TEXT, .text = text_of(DEMO_OPENING)};
-        request = "\"prompt\": \"Once upon a time\"";
-        if (n->chat_template) {
-            prompt = (pl_prompt){.kind = PL_PROMPT_MESSAGES, .messages = &question, .count = 1};
-            request = "\"messages\": [{\"role\": \"user\", \"content\": \"Hello!\"}]";
-        }
-        pl_status st = {0};
-        pl_print_piece(text_of(n->chat_template ? "\n> " DEMO_QUESTION "\n" : "\n" DEMO_OPENING), &st);
-        int32_t tokens = (int32_t)PL_MIN(DEMO_TOKENS, n->plan.settings.max_model_len / 2);
-        if (!pl_grpc_generate(server.text, &prompt, tokens, print_demo_piece, &st, &st))
-            pl_log(PL_WARNING, "the demonstration failed: %s", st.text);
-        putchar('\n');
-    }
-    printf("\nThe server is running until Ctrl-C. Call it with any gRPC client, for example:\n"
-           "  grpcurl -plaintext -d '{%s, \"max_tokens\": 32}' \\\n"
+    if (strcmp(host, "0.0.0.0") == 0 || strcmp(host, "::") == 0 || strcmp(host, "[::]") == 0)
+        host = "localhost";
+    pl_address_string grpc = pl_address_text(host, pl_grpc_port(s->grpc));
+    if (n->tokenizer) stream_an_answer(n, grpc.text);
+
+    bool chats = n->tokenizer && n->chat_template;
+    const char *prompt = chats          ? "\"messages\": [{\"role\": \"user\", \"content\": \"Hello!\"}]"
+                         : n->tokenizer ? "\"prompt\": \"Once upon a time\""
+                                        : NULL;
+    const char *header = s->site.access.key_count ? " -H 'authorization: Bearer KEY'" : "";
+    printf("\nThe server is running until Ctrl-C. Call it with any gRPC client:\n"
+           "  grpcurl -plaintext%s -d '{%s, \"max_tokens\": 32}' \\\n"
            "    '%s' plimsoll.v1.Inference/Generate\n",
-           request, server.text);
+           header, prompt ? prompt : "\"prompt_token_ids\": [0, 1, 2]", grpc.text);
+    uint16_t http_port = s->http ? pl_http_port(s->http, PL_MAIN_PORT) : 0;
+    pl_address_string http = pl_address_text(host, http_port);
+    if (http_port)
+        printf("or any client of OpenAI's:\n"
+               "  curl%s -d '{%s, \"max_tokens\": 32}' \\\n"
+               "    'http://%s/v1/%scompletions'\n"
+               "or open http://%s/ in a browser.\n",
+               header, prompt ? prompt : "\"prompt\": [0, 1, 2]", http.text, chats ? "chat/" : "", http.text);
     fflush(stdout);
+}
+
+static bool load(pl_node *n, pl_serving *s, pl_status *st) {
+    pl_serving_log_addresses(s, "listening");
+    return pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_prepare(n, true, st) &&
+           pl_serving_announce(s, &n->plan, pl_plan_describe(&n->setup, &n->plan), st) && pl_node_load(n, st);
 }
 
 bool pl_command_serve(const pl_options *o, pl_status *st) {
     pl_node *n = pl_node_create(o, st);
     if (!n) return false;
     /* Listening comes first, so that a taken port shows before a long load and probes are answered in it. */
-    pl_grpc_config config = pl_grpc_config_of(o);
-    pl_grpc_server *server = pl_grpc_start(&config, n->engine, st);
-    if (server && pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_load(n, true, st)) {
+    pl_serving serving = {0};
+    if (pl_serving_start(&serving, o, n->engine, st) && load(n, &serving, st)) {
         pl_signals_defer();
         if (pl_node_start_engine(n, st)) {
-            pl_log(PL_INFO, "ready: gRPC on %s", address_of(o->host, pl_grpc_port(server)).text);
-            if (o->demo) demonstrate(n, pl_grpc_port(server));
+            pl_serving_log_addresses(&serving, "ready");
+            if (o->demo) demonstrate(n, &serving);
             pl_signals_await_stop();
         }
     }
     bool draining = pl_engine_ready(n->engine);
     if (draining) pl_log(PL_INFO, "stopping once open requests end, in at most %u s", o->drain_seconds);
     /* After a failure, calls need only the moment that it takes to send them the cause. */
-    pl_grpc_stop(server, (draining ? o->drain_seconds : 1) * PL_SECOND_NS);
+    pl_serving_stop(&serving, (draining ? o->drain_seconds : 1) * PL_SECOND_NS);
     return pl_node_destroy(n, st);
 }

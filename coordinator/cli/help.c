@@ -11,7 +11,7 @@ static const struct {
     pl_cli_command command;
     const char *name, *purpose;
 } commands[] = {
-    {PL_SERVE_COMMAND, "serve", "Serve a model over gRPC"},
+    {PL_SERVE_COMMAND, "serve", "Serve a model over gRPC and HTTP"},
     {PL_RUN_COMMAND, "run", "Complete one prompt, or chat on the terminal"},
     {PL_PLAN_COMMAND, "plan", "Say whether a model fits, and where every byte goes; a config.json is enough"},
     {PL_BENCH_COMMAND, "bench", "Measure speed as a share of this machine's ceilings"},

@@ -8,7 +8,6 @@
 #include "coordinator/cli/signals.h"
 
 static bool carry_out(const pl_options *o, pl_status *st) {
-    pl_log_configure(o->log_level, NULL);
     switch (o->command) {
     case PL_SERVE_COMMAND: return pl_command_serve(o, st);
     case PL_RUN_COMMAND: return pl_command_run(o, st);
@@ -33,7 +32,9 @@ static void dispatch(int count, char **words, pl_status *st) {
         puts("plimsoll " PL_VERSION);
     } else if (pl_command_find(words[0], &command, st)) {
         pl_options options = pl_options_defaults(command);
-        if (pl_options_read(&options, count - 1, words + 1, st)) {
+        bool read = pl_options_read(&options, count - 1, words + 1, st);
+        pl_log_configure((pl_log_style){options.log_level, options.log_format}, NULL);
+        if (read) {
             if (options.help) {
                 pl_print_help(command);
             } else {

@@ -1,5 +1,6 @@
 #include "coordinator/cli/node.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -180,11 +181,17 @@ static void remark_on_plan(const pl_node *n) {
 static void draw_plan(const pl_node *n) {
     pl_buffer text = {0};
     pl_plan_write_text(&n->setup, &n->plan, &text);
-    fprintf(stderr, "%s\n", pl_buffer_text(&text));
+    if (pl_log_settings().format == PL_TEXT_LOG) {
+        fprintf(stderr, "%s\n", pl_buffer_text(&text));
+    } else if (text.data) {
+        char *rest = NULL;
+        for (char *line = strtok_r(text.data, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+            pl_log(PL_INFO, "%s", line);
+    }
     pl_buffer_free(&text);
 }
 
-bool pl_node_load(pl_node *n, bool show_plan, pl_status *st) {
+bool pl_node_prepare(pl_node *n, bool show_plan, pl_status *st) {
     if (!n->plan.fits) {
         draw_plan(n);
         return pl_plan_fail_no_fit(&n->setup, &n->plan, st);
@@ -194,21 +201,56 @@ bool pl_node_load(pl_node *n, bool show_plan, pl_status *st) {
     if (!n->ranks) return false;
     for (uint32_t r = 0; r < n->plan.settings.ranks; r++)
         n->plan.ranks[r].device = pl_ranks_plan(n->ranks)->ranks[r].device;
-    if (show_plan && pl_log_lowest() <= PL_INFO) draw_plan(n);
+    if (show_plan && pl_log_settings().lowest <= PL_INFO) draw_plan(n);
     remark_on_plan(n);
+    return true;
+}
 
+bool pl_node_load(pl_node *n, pl_status *st) {
     pl_staging staging = pl_staging_divide(n->config.family, &n->config.model, n->setup.staging_bytes);
     bool loaded = pl_ranks_load(n->ranks, &n->plan, &n->index, &staging, st);
     pl_tensor_index_free(&n->index);
     return loaded;
 }
 
+static double advised(const char *name, double advice, double usual, pl_buffer *changes) {
+    if (isnan(advice) || advice == usual) return usual;
+    pl_buffer_printf(changes, "%s%s %g", changes->size ? ", " : "", name, advice);
+    return advice;
+}
+
+static pl_request defaults_from(const pl_sampling_advice *a) {
+    pl_request r = pl_request_defaults();
+    pl_buffer changes = {0};
+    r.temperature = advised("temperature", a->temperature, r.temperature, &changes);
+    r.top_p = advised("top_p", a->top_p > 0 ? a->top_p : NAN, r.top_p, &changes);
+    r.top_k = (int64_t)advised("top_k", a->top_k, (double)r.top_k, &changes);
+    r.min_p = advised("min_p", a->min_p, r.min_p, &changes);
+    r.repetition_penalty =
+        advised("repetition_penalty", a->repetition_penalty, r.repetition_penalty, &changes);
+    r.default_max_tokens = (uint32_t)advised("max_tokens", a->max_new_tokens, r.default_max_tokens, &changes);
+    if (changes.size > 0)
+        pl_log(PL_INFO,
+               "requests default to generation_config.json's %s; --generation-config none turns that off",
+               changes.data);
+    pl_buffer_free(&changes);
+    return r;
+}
+
 bool pl_node_start_engine(pl_node *n, pl_status *st) {
+    const pl_options *o = n->options;
+    n->defaults = o->command == PL_SERVE_COMMAND && o->advice ? defaults_from(&n->config.advice)
+                                                              : pl_request_defaults();
+    pl_tool_format tool_format = o->tool_format;
+    if (tool_format == PL_NO_TOOLS && n->chat_template)
+        tool_format = pl_chat_template_tool_format(n->chat_template);
     pl_engine_text text = {.tokenizer = n->tokenizer,
                            .chat_template = n->chat_template,
                            .no_chat_reason = n->no_chat.text,
                            .end_tokens = n->config.end_tokens,
-                           .end_token_count = n->config.end_token_count};
+                           .end_token_count = n->config.end_token_count,
+                           .tool_format = tool_format,
+                           .defaults = &n->defaults};
     return pl_engine_start(n->engine, n->ranks, &text, st);
 }
 

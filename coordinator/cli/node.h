@@ -1,6 +1,7 @@
 /* node.h: takes a model from its name to an engine that is ready, in stages that every command shares.
  *     pl_node *n = pl_node_create(options, st);
- *     pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_load(n, true, st) && pl_node_start_engine(n, st);
+ *     pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_prepare(n, true, st) && pl_node_load(n, st) &&
+ *         pl_node_start_engine(n, st);
  *     pl_node_destroy(n, st);      // after any failure too */
 #pragma once
 
@@ -17,6 +18,7 @@ typedef struct {
     pl_tokenizer *tokenizer;         /* NULL: the model has none */
     pl_chat_template *chat_template; /* NULL: see `no_chat` */
     pl_status no_chat;
+    pl_request defaults;
 
     pl_machine machine;
     pl_setup setup;
@@ -31,8 +33,10 @@ pl_node *pl_node_create(const pl_options *o, pl_status *st);
  */
 bool pl_node_plan(pl_node *n, pl_need need, pl_status *st);
 
-/* Refuses a plan that does not fit. `show_plan` draws even one that does. */
-bool pl_node_load(pl_node *n, bool show_plan, pl_status *st);
+/* Refuses a plan that does not fit, and otherwise makes it final. `show_plan` draws even one that does fit.
+ */
+bool pl_node_prepare(pl_node *n, bool show_plan, pl_status *st);
+bool pl_node_load(pl_node *n, pl_status *st);
 
 /* If a rank fails from here on, open calls fail and pl_signals_await_stop returns. */
 bool pl_node_start_engine(pl_node *n, pl_status *st);

@@ -6,6 +6,7 @@
 #include "common/base/dtype.h"
 #include "common/base/size.h"
 #include "common/wire/message.h"
+#include "coordinator/text/tool_calls.h"
 
 #define SERVE                                                                                                \
     (PL_SERVE_COMMAND | PL_PLAN_COMMAND) /* so that `plan` takes a `serve` command line as it is             \
@@ -25,6 +26,10 @@ static const pl_option_choice dtypes[] = {
     {"half", PL_F16},        {"float32", PL_F32},   {"fp32", PL_F32},  {"float", PL_F32},   {0}};
 static const pl_option_choice kv_dtypes[] = {{"auto", PL_DTYPE_AUTO}, {"int8", PL_INT8}, {0}};
 static const pl_option_choice offloads[] = {{"off", false}, {"auto", true}, {0}};
+static const pl_option_choice advices[] = {{"auto", true}, {"none", false}, {"vllm", false}, {0}};
+static const pl_option_choice tool_formats[] = {
+    {"auto", PL_NO_TOOLS}, {"hermes", PL_HERMES_TOOLS}, {"llama3_json", PL_LLAMA3_TOOLS}, {0}};
+static const pl_option_choice log_formats[] = {{"text", PL_TEXT_LOG}, {"json", PL_JSON_LOG}, {0}};
 static const pl_option_choice log_levels[] = {
     {"debug", PL_DEBUG}, {"info", PL_INFO}, {"warning", PL_WARNING}, {"error", PL_ERROR}, {0}};
 
@@ -34,6 +39,8 @@ const pl_option pl_option_table[] = {
     {"revision", NULL, ALL, FIELD(PL_TEXT, revision), "REF", .help = "the branch, tag or commit to download (main)"},
     {"download-dir", NULL, ALL, FIELD(PL_TEXT, download_dir), "DIR", .help = "where downloads go (the Hugging Face cache)"},
     {"chat-template", NULL, SERVE | RUN, FIELD(PL_TEXT, chat_template), "FILE", .help = "a Jinja template to use instead of the model's"},
+    {"tool-call-parser", NULL, SERVE, FIELD(PL_CHOICE, tool_format), .help = "how the model writes tool calls (auto: as its template says)", .choices = tool_formats},
+    {"generation-config", NULL, SERVE, FIELD(PL_CHOICE, advice), .help = "take sampling defaults from generation_config.json (auto)", .choices = advices},
 
     {"device", NULL, ALL, FIELD(PL_CHOICE, device), .help = "what to run on (auto: GPUs if any are visible)", .choices = devices},
     {"tensor-parallel-size", "tp", ALL, FIELD(PL_NUMBER, ranks), "N", "ranks (one for each GPU, or for each NUMA node)", 1, PL_MAX_RANKS, NULL},
@@ -54,12 +61,23 @@ const pl_option pl_option_table[] = {
     {"enable-prefix-caching", NULL, SERVE | RUN, FIELD(PL_SWITCH, prefix_caching), .help = "reuse the KV of prompts that start alike (on)"},
 
     {"host", NULL, SERVE, FIELD(PL_TEXT, host), "ADDRESS", .help = "where to listen (127.0.0.1)"},
-    {"grpc-port", NULL, SERVE, FIELD(PL_NUMBER, grpc_port), "PORT", "0 takes any that is free (8001)", 0, 65535, NULL},
+    {"http-port", "port", SERVE, FIELD(PL_PORT, http_port), "PORT", "0 takes any that is free, and off none (8000)", 0, 65535, NULL},
+    {"grpc-port", NULL, SERVE, FIELD(PL_PORT, grpc_port), "PORT", "likewise (8001)", 0, 65535, NULL},
+    {"metrics-port", NULL, SERVE, FIELD(PL_PORT, metrics_port), "PORT", "likewise, for probes and metrics without TLS (8002)", 0, 65535, NULL},
+    {"api-key", NULL, SERVE, FIELD(PL_NAMES, api_keys), "KEY ...", .help = "callers must send one of these as a bearer token"},
+    {"api-key-file", NULL, SERVE, FIELD(PL_TEXT, api_key_file), "FILE", .help = "or one of these, a key on each line"},
+    {"ssl-certfile", NULL, SERVE, FIELD(PL_TEXT, certificate_file), "FILE", .help = "serve HTTP and gRPC over TLS, with this PEM chain"},
+    {"ssl-keyfile", NULL, SERVE, FIELD(PL_TEXT, private_key_file), "FILE", .help = "its private key (in the same file)"},
+    {"ssl-ca-certs", NULL, SERVE, FIELD(PL_TEXT, authorities_file), "FILE", .help = "callers need a certificate that one of these signed"},
+    {"allowed-origins", NULL, SERVE, FIELD(PL_NAMES, origins), "ORIGIN ...", .help = "web pages that may call, or * (none)"},
     {"served-model-name", NULL, SERVE, FIELD(PL_NAMES, served_names), "NAME ...", .help = "what requests may call the model (MODEL)"},
     {"max-queued-requests", NULL, SERVE, FIELD(PL_NUMBER, max_queued_requests), "N", "requests accepted and not ended (1024)", 1, 1e6, NULL},
     {"max-queued-bytes", NULL, SERVE, FIELD(PL_BYTES, max_queued_bytes), "SIZE", "the memory that those may hold (64MiB)", PL_MIB, MOST_BYTES, NULL},
     {"max-request-bytes", NULL, SERVE, FIELD(PL_BYTES, max_request_bytes), "SIZE", "the largest request (4MiB)", PL_KIB, PL_GIB, NULL},
     {"drain-timeout", NULL, SERVE, FIELD(PL_NUMBER, drain_seconds), "SECONDS", "how long open requests get after SIGTERM (20)", 0, MOST_SECONDS, NULL},
+    {"http-idle-timeout", NULL, SERVE, FIELD(PL_NUMBER, idle_seconds), "SECONDS", "how long a client may be silent, or send a request (75)", 1, MOST_SECONDS, NULL},
+    {"enable-log-requests", NULL, SERVE, FIELD(PL_SWITCH, log_requests), .help = "log each request's counts and times, never its text"},
+    {"disable-log-requests", NULL, SERVE, FIELD(PL_SWITCH, log_no_requests), .help = "do not (the default)"},
     {"demo", NULL, SERVE, FIELD(PL_SWITCH, demo), .help = "once ready, stream one answer and show how to call the server"},
 
     {"prompt", NULL, RUN, FIELD(PL_TEXT, prompt), "TEXT", .help = "complete this text, instead of chatting"},
@@ -83,7 +101,11 @@ const pl_option pl_option_table[] = {
     {"step-timeout", NULL, ALL, FIELD(PL_NUMBER, step_seconds), "SECONDS", "and over one step (600)", 1, MOST_SECONDS, NULL},
     {"worker-dir", NULL, ALL, FIELD(PL_TEXT, worker_dir), "DIR", .help = "where the workers' programs are (beside this one)"},
     {"log-level", NULL, ALL, FIELD(PL_CHOICE, log_level), .help = "the least that is logged (info)", .choices = log_levels},
+    {"log-format", NULL, ALL, FIELD(PL_CHOICE, log_format), .help = "lines for people, or an object on each (text)", .choices = log_formats},
     {"config", NULL, ALL, FIELD(PL_TEXT, config), "FILE", .help = "read options from `key: value` lines"},
+    {"trust-remote-code", NULL, ALL, FIELD(PL_SWITCH, trust_remote_code), .help = "changes nothing: a model's code is never run"},
+    {"enable-chunked-prefill", NULL, ALL, FIELD(PL_SWITCH, chunked_prefill), .help = "always on"},
+    {"enable-auto-tool-choice", NULL, SERVE, FIELD(PL_SWITCH, auto_tool_choice), .help = "always on"},
     {"help", "h", ALL, FIELD(PL_SWITCH, help), .help = "show this"},
 };
 /* clang-format on */
@@ -96,7 +118,10 @@ pl_options pl_options_defaults(pl_cli_command command) {
                         .step_seconds = 600,
                         .prefix_caching = true,
                         .host = "127.0.0.1",
-                        .grpc_port = 8001,
+                        .advice = true,
+                        .chunked_prefill = true,
+                        .auto_tool_choice = true,
+                        .idle_seconds = 75,
                         .max_queued_requests = 1024,
                         .max_queued_bytes = 64 * PL_MIB,
                         .max_request_bytes = 4 * PL_MIB,
@@ -110,17 +135,11 @@ pl_options pl_options_defaults(pl_cli_command command) {
 static const struct {
     const char *name, *instead;
 } refusals[] = {
-    {"port", "there is no HTTP server; use --grpc-port"},
-    {"http-port", "there is no HTTP server; use --grpc-port"},
-    {"metrics-port", "there is no metrics server; gRPC's GetMemory has the statistics"},
-    {"api-key", "requests are not authenticated; keep --host on loopback, or put a proxy in front"},
     {"quantize", "weights are held in 16 or 32 bits; `plimsoll plan` suggests other ways to fit"},
     {"quantization", "weights are held in 16 or 32 bits; `plimsoll plan` suggests other ways to fit"},
     {"pipeline-parallel-size", "any number of GPUs works with --tp"},
     {"cpu-offload-gb", "--offload auto works out the size"},
     {"swap-space", "a preempted request is computed again, which needs no memory; leave it out"},
-    {"trust-remote-code", "no code from a model's folder is ever run; leave it out"},
-    {"enable-chunked-prefill", "prefill is always chunked; leave it out"},
 };
 
 static char folded(char c) {

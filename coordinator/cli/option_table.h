@@ -10,6 +10,7 @@ typedef enum {
     PL_CHOICE,     /* int */
     PL_NUMBER,     /* uint32_t */
     PL_WHOLE,      /* pl_whole */
+    PL_PORT,       /* pl_whole; "off" is -1 */
     PL_REAL,       /* double */
     PL_BYTES,      /* size_t */
     PL_BYTES_LIST, /* pl_rank_list */

@@ -134,6 +134,11 @@ bool pl_option_set(pl_options *o, const pl_option *option, const char *text, boo
         if (!read_whole(option, text, spelling, &whole, st)) return false;
         *(pl_whole *)field = (pl_whole){true, whole};
         return true;
+    case PL_PORT:
+        whole = -1;
+        if (strcasecmp(text, "off") != 0 && !read_whole(option, text, spelling, &whole, st)) return false;
+        *(pl_whole *)field = (pl_whole){true, whole};
+        return true;
     case PL_REAL: return read_real(option, text, spelling, field, st);
     case PL_BYTES: return read_bytes(option, text, spelling, field, st);
     case PL_BYTES_LIST:

@@ -104,6 +104,17 @@ bool pl_options_read(pl_options *o, int count, char **words, pl_status *st) {
     for (char **entry = environ; *entry; entry++)
         if (!apply_variable(o, *entry, st)) return false;
     if (!pl_options_apply_flags(o, count, words, st)) return false;
+    if (!o->chunked_prefill)
+        return pl_fail(st, PL_INVALID,
+                       "prefill is always chunked, which is what bounds its memory; raise "
+                       "--max-num-batched-tokens instead");
+    if (!o->auto_tool_choice)
+        return pl_fail(st, PL_INVALID,
+                       "tool calls cannot be turned off for the server; send tool_choice none, or no tools");
+    /* A server that was guarded under vLLM must not come up open. */
+    const char *inherited_key = getenv("VLLM_API_KEY");
+    if (inherited_key && *inherited_key && !o->api_keys.count && !o->api_key_file)
+        o->api_keys = (pl_name_list){1, {inherited_key}};
     return o->model ||
            pl_fail(st, PL_INVALID,
                    "no model was given; name a folder or a Hugging Face model, as in `plimsoll %s "

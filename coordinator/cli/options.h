@@ -38,7 +38,10 @@ typedef struct {
 typedef struct {
     pl_cli_command command;
     const char *model, *revision, *download_dir, *chat_template, *config;
-    int log_level; /* pl_log_level */
+    int log_level, log_format; /* pl_log_level, pl_log_format */
+    int advice;                /* bool: generation_config.json gives the defaults */
+    int tool_format;           /* pl_tool_format */
+    bool trust_remote_code, chunked_prefill, auto_tool_choice;
     bool help, json;
 
     int device; /* pl_device_choice */
@@ -56,10 +59,12 @@ typedef struct {
     bool prefix_caching;
 
     const char *host;
-    uint32_t grpc_port, max_queued_requests, drain_seconds;
+    pl_whole http_port, grpc_port, metrics_port; /* -1: off */
+    uint32_t max_queued_requests, drain_seconds, idle_seconds;
     size_t max_request_bytes, max_queued_bytes;
-    pl_name_list served_names;
-    bool demo;
+    pl_name_list served_names, origins, api_keys;
+    const char *api_key_file, *certificate_file, *private_key_file, *authorities_file;
+    bool log_requests, log_no_requests, demo;
 
     const char *prompt, *prompt_token_ids;
     pl_whole max_tokens, top_k, seed, logprobs, prompt_logprobs;

@@ -41,29 +41,29 @@ static json_t *describe_longest_contexts(const pl_plan *plan) {
     return list;
 }
 
-bool pl_plan_print_json(const pl_setup *setup, const pl_plan *plan, pl_status *st) {
+json_t *pl_plan_describe(const pl_setup *setup, const pl_plan *plan) {
     const pl_settings *s = &plan->settings;
     json_t *ranks = json_array(), *suggestions = json_array();
     for (uint32_t r = 0; r < s->ranks; r++) pl_json_append(&ranks, describe_rank(&plan->ranks[r]));
     for (const pl_suggestion *at = plan->suggestions; at < plan->suggestions + plan->suggestion_count; at++)
         pl_json_append(&suggestions, json_pack("{ss ss}", "flags", at->flags, "effect", at->effect));
     /* clang-format off */
-    return pl_print_json(json_pack("{sb sI ss ss ss si sI si si sI sI sf so so so so}",
-                                   "fits", plan->fits,
-                                   "shortfall_bytes", pl_json_size(plan->shortfall_bytes),
-                                   "device", s->device == PL_CPU ? "cpu" : "cuda",
-                                   "dtype", pl_dtype_name(s->dtype),
-                                   "kv_cache_dtype", pl_dtype_name(s->kv_dtype),
-                                   "max_model_len", (int)s->max_model_len,
-                                   "kv_tokens", pl_json_size(plan->kv_tokens),
-                                   "max_num_seqs", (int)s->max_spans,
-                                   "max_num_batched_tokens", (int)s->max_rows,
-                                   "host_bytes", pl_json_size(plan->host_bytes),
-                                   "staging_bytes", pl_json_size(setup->staging_bytes),
-                                   "offload_slowdown", pl_plan_slowdown(plan),
-                                   "requests_at_once", describe_concurrency(plan),
-                                   "longest_context", describe_longest_contexts(plan),
-                                   "suggestions", suggestions,
-                                   "ranks", ranks), st);
+    return json_pack("{sb sI ss ss ss si sI si si sI sI sf so so so so}",
+                     "fits", plan->fits,
+                     "shortfall_bytes", pl_json_size(plan->shortfall_bytes),
+                     "device", s->device == PL_CPU ? "cpu" : "cuda",
+                     "dtype", pl_dtype_name(s->dtype),
+                     "kv_cache_dtype", pl_dtype_name(s->kv_dtype),
+                     "max_model_len", (int)s->max_model_len,
+                     "kv_tokens", pl_json_size(plan->kv_tokens),
+                     "max_num_seqs", (int)s->max_spans,
+                     "max_num_batched_tokens", (int)s->max_rows,
+                     "host_bytes", pl_json_size(plan->host_bytes),
+                     "staging_bytes", pl_json_size(setup->staging_bytes),
+                     "offload_slowdown", pl_plan_slowdown(plan),
+                     "requests_at_once", describe_concurrency(plan),
+                     "longest_context", describe_longest_contexts(plan),
+                     "suggestions", suggestions,
+                     "ranks", ranks);
     /* clang-format on */
 }

@@ -4,6 +4,7 @@
 
 #include "common/base/size.h"
 #include "common/plan/gpus.h"
+#include "coordinator/cli/serving.h"
 #include "coordinator/text/tokenizer.h"
 
 /* The coordinator's code and libraries, its threads' stacks, and the index of tensors. */
@@ -17,29 +18,19 @@ pl_engine_config pl_engine_config_of(const pl_options *o) {
     return (pl_engine_config){.max_queued_requests = o->max_queued_requests,
                               .max_queued_bytes = o->max_queued_bytes,
                               /* A benchmark repeats its prompts, and must compute them each time. */
-                              .prefix_caching = o->prefix_caching && o->command != PL_BENCH_COMMAND};
-}
-
-pl_grpc_config pl_grpc_config_of(const pl_options *o) {
-    bool named = o->served_names.count > 0;
-    return (pl_grpc_config){.host = o->host,
-                            .port = (uint16_t)o->grpc_port,
-                            .model_names = named ? o->served_names.values : &o->model,
-                            .model_name_count = named ? o->served_names.count : 1,
-                            .max_request_bytes = o->max_request_bytes,
-                            /* Beyond a full queue, there is room for probes and for refusals. */
-                            .max_open_calls = o->max_queued_requests + 256};
+                              .prefix_caching = o->prefix_caching,
+                              .log_requests =
+                                  o->log_requests && !o->log_no_requests && o->command != PL_BENCH_COMMAND};
 }
 
 static size_t process_bytes(const void *context, const pl_settings *settings) {
     const pl_setup *setup = context;
     const pl_options *o = setup->inputs.options;
     pl_engine_config engine = pl_engine_config_of(o);
-    pl_grpc_config grpc = pl_grpc_config_of(o);
     bool listens = o->command == PL_SERVE_COMMAND || o->command == PL_PLAN_COMMAND;
-    size_t always = pl_add(
-        COORDINATOR_BYTES + pl_tokenizer_host_bytes(settings->model.vocab),
-        pl_add(pl_ranks_host_bytes(settings, setup->threads), listens ? pl_grpc_host_bytes(&grpc) : 0));
+    size_t always =
+        pl_add(COORDINATOR_BYTES + pl_tokenizer_host_bytes(settings->model.vocab),
+               pl_add(pl_ranks_host_bytes(settings, setup->threads), listens ? pl_serving_host_bytes(o) : 0));
     size_t serving = pl_add(pl_engine_host_bytes(&engine, settings), pl_ranks_step_ring_bytes(settings));
     return pl_add(always, PL_MAX(setup->staging_bytes, serving)); /* the ring is gone before serving starts */
 }

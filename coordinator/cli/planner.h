@@ -2,9 +2,11 @@
  * shows is what `serve`, `run` and `bench` allocate. Nothing here does any I/O. */
 #pragma once
 
+#include <jansson.h>
+
 #include "common/plan/fit.h"
-#include "coordinator/api/grpc_server.h"
 #include "coordinator/cli/machine.h"
+#include "coordinator/engine/engine.h"
 #include "coordinator/ranks/ranks.h"
 
 typedef struct {
@@ -30,7 +32,6 @@ bool pl_budget_was_set(const pl_options *o);
 size_t pl_asked_budget(const pl_setup *setup, uint32_t rank); /* SIZE_MAX if none was */
 
 pl_engine_config pl_engine_config_of(const pl_options *o);
-pl_grpc_config pl_grpc_config_of(const pl_options *o); /* borrows the options' names */
 
 /* suggest.c: fills the suggestions of a plan that does not fit. Each is planned through the real parser. */
 void pl_suggest(const pl_setup *setup, pl_plan *plan);
@@ -38,7 +39,7 @@ void pl_suggest(const pl_setup *setup, pl_plan *plan);
 /* plan_text.c and plan_json.c */
 void pl_plan_write_text(const pl_setup *setup, const pl_plan *plan, pl_buffer *out);
 bool pl_plan_fail_no_fit(const pl_setup *setup, const pl_plan *plan, pl_status *st);
-bool pl_plan_print_json(const pl_setup *setup, const pl_plan *plan, pl_status *st);
+json_t *pl_plan_describe(const pl_setup *setup, const pl_plan *plan); /* NULL if memory runs out */
 
 /* The values at which those two report capacity: powers of four from `least`, ending with `most`.
  *     for (uint32_t n = pl_next_rung(0, least, most); n; n = pl_next_rung(n, least, most)) */

@@ -35,12 +35,6 @@ bool pl_print_piece(pl_text piece, pl_status *st) {
     return printed;
 }
 
-void pl_json_append(json_t **list, json_t *item) {
-    if (json_array_append_new(*list, item) == 0) return;
-    json_decref(*list);
-    *list = NULL;
-}
-
 bool pl_print_json(json_t *value, pl_status *st) {
     if (!value) return pl_fail_memory(st);
     json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(9));

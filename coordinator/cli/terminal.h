@@ -4,7 +4,8 @@
 #include <jansson.h>
 
 #include "common/base/buffer.h"
-#include "common/base/status.h"
+#include "common/base/json.h"
+#include "common/base/size.h"
 #include "coordinator/engine/engine.h"
 
 /* Control characters other than tab and newline are spelled out, so that text cannot command a terminal. */
@@ -13,9 +14,8 @@ void pl_append_printable(pl_buffer *out, const char *text, size_t size);
 /* Prints a piece of a model's output at once: printable on a terminal, and unchanged elsewhere. */
 bool pl_print_piece(pl_text piece, pl_status *st);
 
-/* These take over the values. A NULL one stands for a failed allocation, and makes the list NULL too. */
-void pl_json_append(json_t **list, json_t *item);
-bool pl_print_json(json_t *value, pl_status *st);
+bool pl_print_json(json_t *value,
+                   pl_status *st); /* takes the reference; NULL stands for a failed allocation */
 
 static inline json_int_t pl_json_size(size_t size) {
     return (json_int_t)PL_MIN(size, (size_t)INT64_MAX);

@@ -1,6 +1,6 @@
 # Whoever links it supplies steps.h: pl_ranks in the product, and a double in the engine's tests.
 pl_library(pl_engine_core
-  SOURCES call.c engine.c group.c intake.c job.c loop.c prompt.c scores.c validate.c
+  SOURCES call.c engine.c group.c histogram.c intake.c job.c loop.c prompt.c scores.c validate.c
   DEPS pl_scheduler pl_text)
 
 add_library(pl_engine INTERFACE)

@@ -1,6 +1,9 @@
 /* A call's life after intake: its share of the queue's memory, its window of open prompts, and its reader. */
+#include <inttypes.h>
 #include <stdlib.h>
 
+#include "common/base/log.h"
+#include "common/base/wait.h"
 #include "coordinator/engine/state.h"
 
 /* A reply's text may overshoot by a token and a held-back stop string, in a buffer that doubles. */
@@ -10,13 +13,19 @@ const char *pl_finish_name(pl_finish finish) {
     return finish == PL_FINISH_STOP ? "stop" : finish == PL_FINISH_LENGTH ? "length" : "";
 }
 
+const char *pl_outcome_name(pl_outcome outcome) {
+    static const char *const names[] = {"completed", "abandoned", "refused", "failed"};
+    return names[outcome];
+}
+
 static bool take_queue_bytes(pl_engine *e, size_t held, size_t more, pl_status *st) {
     size_t limit = e->config.max_queued_bytes;
     size_t needed = pl_add(held, more);
     if (needed > limit)
         return pl_fail(st, PL_INVALID,
                        "the request needs at least %s for its prompts and output, but the server keeps %s "
-                       "for all requests; send fewer prompts at once, lower max_tokens, n, best_of or "
+                       "for all requests; send fewer prompts at once, stream the answer, lower max_tokens, "
+                       "n, best_of or "
                        "logprobs, or start the server with a larger --max-queued-bytes",
                        pl_size_text(needed).text, pl_size_text(limit).text);
     if (more > limit - e->queued_bytes)
@@ -46,7 +55,7 @@ pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_stat
         pl_fail_memory(st);
         return NULL;
     }
-    *call = (pl_call){.engine = e, .bytes = bytes, .room.scores = call->scores};
+    *call = (pl_call){.engine = e, .bytes = bytes, .number = ++e->calls_ever, .room.scores = call->scores};
     TAILQ_INIT(&call->groups);
     TAILQ_INSERT_TAIL(&e->calls, call, in_engine);
     e->call_count++;
@@ -74,9 +83,10 @@ static void set_group_bytes(pl_call *call, size_t group_bytes) {
  * behind only that many. It borrows their memory only from the first half of the queue. */
 static bool may_open(const pl_call *call, size_t bytes) {
     const pl_engine *e = call->engine;
-    if (call->group_count == 0) return true;
-    return call->group_count * call->job->best_of < 2 * (size_t)e->served.settings.max_spans &&
-           queued_bytes_with(call, call->group_bytes + bytes) <= e->config.max_queued_bytes / 2;
+    if (call->running_groups == 0) return true;
+    return call->running_groups * call->job->best_of < 2 * (size_t)e->served.settings.max_spans &&
+           (call->job->request.whole ||
+            queued_bytes_with(call, call->group_bytes + bytes) <= e->config.max_queued_bytes / 2);
 }
 
 static bool open_groups(pl_call *call, pl_status *st) {
@@ -86,6 +96,7 @@ static bool open_groups(pl_call *call, pl_status *st) {
         if (!g) return pl_fail_memory(st);
         TAILQ_INSERT_TAIL(&call->groups, g, link);
         call->group_count++;
+        call->running_groups += !(call->job->request.whole && pl_group_has_run(g));
         set_group_bytes(call, call->group_bytes + g->bytes);
     }
     return true;
@@ -114,21 +125,26 @@ static void wake_reader(pl_call *call) {
     if (call->wake) call->wake(call->context);
 }
 
-bool pl_call_begin(pl_call *call, size_t largest_group_bytes, pl_status *st) {
-    if (!take_queue_bytes(call->engine, call->bytes, largest_group_bytes, st)) return false;
-    call->group_room = largest_group_bytes;
+/* Whether nothing can go wrong any more: a call has been read to its end, or a `whole` one has run. */
+static bool is_complete(const pl_call *call) {
+    return call->prepared && call->failure.code == PL_OK && call->running_groups == 0 &&
+           call->next_prompt == call->job->request.prompt_count;
+}
+
+static void wake_for_reply(pl_call *call, const pl_group *g) {
+    if (call->wake_due && (call->job->request.whole ? is_complete(call) : pl_group_has_reply(g)))
+        wake_reader(call);
+}
+
+bool pl_call_begin(pl_call *call, size_t group_room, pl_status *st) {
+    if (!take_queue_bytes(call->engine, call->bytes, group_room, st)) return false;
+    call->group_room = group_room;
     call->prepared = true;
     if (!open_groups(call, st)) return false;
     pl_engine_nudge(call->engine);
     pl_group *g;
-    TAILQ_FOREACH(g, &call->groups, link) {
-        if (pl_group_has_reply(g)) wake_reader(call);
-    }
+    TAILQ_FOREACH(g, &call->groups, link) wake_for_reply(call, g);
     return true;
-}
-
-static bool is_complete(const pl_call *call) {
-    return call->prepared && call->group_count == 0 && call->next_prompt == call->job->request.prompt_count;
 }
 
 void pl_call_fail(pl_call *call, const pl_status *cause) {
@@ -138,13 +154,26 @@ void pl_call_fail(pl_call *call, const pl_status *cause) {
     wake_reader(call);
 }
 
+/* A group has left the window. */
+static bool pass_place_on(pl_call *call) {
+    call->running_groups--;
+    return open_groups(call, &call->failure);
+}
+
 void pl_call_accept(const pl_result *result) {
     pl_group *g = pl_group_of(result->sequence);
     pl_call *call = g->owner;
-    if (!pl_group_accept(g, result, &call->failure)) {
+    uint32_t prompt_tokens = result->sequence->prompt_tokens;
+    bool was_counted = g->counted;
+    bool ok = pl_group_accept(g, result, &call->failure);
+    if (g->counted && !was_counted) call->prompt_tokens += prompt_tokens;
+    if (result->position >= prompt_tokens && call->generated_tokens++ == 0)
+        call->first_token_ns = g->runner->now_ns;
+    if (ok && call->job->request.whole && pl_group_has_run(g)) ok = pass_place_on(call);
+    if (ok) {
+        wake_for_reply(call, g);
+    } else {
         withdraw(call);
-        wake_reader(call);
-    } else if (call->wake_due && pl_group_has_reply(g)) {
         wake_reader(call);
     }
 }
@@ -160,15 +189,37 @@ static pl_group *read_next_group(pl_call *call, pl_reply *reply) {
     return NULL;
 }
 
+static void seek(pl_call *call, uint32_t index) {
+    uint32_t prompt = index / call->job->n;
+    if (!call->sought || call->sought->prompt > prompt) call->sought = TAILQ_FIRST(&call->groups);
+    while (call->sought->prompt < prompt) call->sought = TAILQ_NEXT(call->sought, link);
+    pl_group_seek(call->sought, index % call->job->n);
+}
+
+void pl_call_seek(pl_call *call, uint32_t index) {
+    pthread_mutex_lock(&call->engine->lock);
+    PL_ASSERT(is_complete(call) && index / call->job->n < call->group_count);
+    seek(call, index);
+    pthread_mutex_unlock(&call->engine->lock);
+}
+
+static pl_call_state next_kept_reply(pl_call *call, pl_reply *reply) {
+    if (!is_complete(call)) return PL_CALL_WAIT;
+    if (!call->sought) seek(call, 0);
+    if (!pl_group_read(call->sought, &call->room, reply)) return PL_CALL_DONE;
+    return !call->room.text.failed || pl_fail_memory(&call->failure) ? PL_CALL_REPLY : PL_CALL_FAILED;
+}
+
 static pl_call_state next_reply(pl_call *call, pl_reply *reply) {
     if (call->failure.code != PL_OK) return PL_CALL_FAILED;
+    if (call->job->request.whole) return next_kept_reply(call, reply);
     if (is_complete(call)) return PL_CALL_DONE;
     pl_group *g = read_next_group(call, reply);
     if (!g) return PL_CALL_WAIT;
     bool ok = !call->room.text.failed || pl_fail_memory(&call->failure);
     if (ok && pl_group_is_done(g)) {
         close_group(call, g);
-        ok = open_groups(call, &call->failure);
+        ok = pass_place_on(call);
     }
     if (!ok) withdraw(call);
     pl_engine_nudge(call->engine);
@@ -195,13 +246,31 @@ void pl_call_free(pl_call *call) {
     free(call);
 }
 
+static pl_outcome outcome_of(const pl_call *call) {
+    pl_code code = call->failure.code;
+    if (code == PL_OK) return is_complete(call) ? PL_COMPLETED : PL_ABANDONED;
+    return code == PL_INVALID || code == PL_EXHAUSTED ? PL_REFUSED : PL_FAILED;
+}
+
 void pl_call_release(pl_call *call) {
     if (!call) return;
     pl_engine *e = call->engine;
+    int64_t submitted_ns = call->job->submitted_ns, duration_ns = pl_now_ns() - submitted_ns;
     pthread_mutex_lock(&e->lock);
+    pl_outcome outcome = outcome_of(call);
+    e->runner.totals.requests[outcome]++;
+    if (outcome == PL_COMPLETED) pl_histogram_add(&e->runner.totals.duration, duration_ns);
+    uint64_t number = call->number, prompt_tokens = call->prompt_tokens, generated = call->generated_tokens;
+    int64_t waited_ns = generated ? call->first_token_ns - submitted_ns : duration_ns;
     call->released = true;
     call->wake_due = false;
     e->call_count--;
     if (!call->in_hand) pl_call_free(call);
     pthread_mutex_unlock(&e->lock);
+    if (e->config.log_requests) /* not under the lock, since standard error may block */
+        pl_log(PL_INFO,
+               "request %" PRIu64 " %s: %" PRIu64 " tokens in, %" PRIu64
+               " out, %.3f s to the first, %.3f s in all",
+               number, pl_outcome_name(outcome), prompt_tokens, generated, (double)waited_ns / 1e9,
+               (double)duration_ns / 1e9);
 }

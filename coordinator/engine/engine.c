@@ -138,20 +138,31 @@ const pl_plan *pl_engine_plan(pl_engine *e) {
     return e->started ? &e->plan : NULL;
 }
 
+pl_request pl_engine_defaults(pl_engine *e) {
+    return e->started && e->served.text.defaults ? *e->served.text.defaults : pl_request_defaults();
+}
+
+bool pl_engine_can_chat(pl_engine *e) {
+    return e->started && e->served.text.tokenizer && e->served.text.chat_template;
+}
+
+pl_tool_format pl_engine_tool_format(pl_engine *e) {
+    return e->started ? e->served.text.tool_format : PL_NO_TOOLS;
+}
+
 pl_engine_stats pl_engine_statistics(pl_engine *e) {
-    if (!e->started) return (pl_engine_stats){0};
     pthread_mutex_lock(&e->lock);
-    pl_sched_stats s = pl_sched_statistics(e->runner.scheduler);
-    pl_engine_stats stats = {.open_calls = e->call_count,
-                             .waiting_sequences = s.waiting,
-                             .running_sequences = s.running,
-                             .pages = e->served.settings.page_count,
-                             .pages_held = s.pages_held,
-                             .steps = s.steps,
-                             .prompt_tokens = e->runner.prompt_tokens,
-                             .cached_tokens = e->runner.cached_tokens,
-                             .generated_tokens = e->runner.generated_tokens,
-                             .preemptions = s.preemptions};
+    pl_engine_stats stats = e->runner.totals;
+    if (e->started) {
+        pl_sched_stats s = pl_sched_statistics(e->runner.scheduler);
+        stats.open_calls = e->call_count;
+        stats.waiting_sequences = s.waiting;
+        stats.running_sequences = s.running;
+        stats.pages = e->served.settings.page_count;
+        stats.pages_held = s.pages_held;
+        stats.steps = s.steps;
+        stats.preemptions = s.preemptions;
+    }
     pthread_mutex_unlock(&e->lock);
     return stats;
 }

@@ -2,7 +2,7 @@
  * command is an adapter over its one request type. Any thread may call it.
  *     pl_engine *e = pl_engine_create(&config, st);   // refuses requests as PL_UNAVAILABLE until started
  *     pl_engine_start(e, ranks, &text, st);
- *     pl_request r = pl_request_defaults();  r.prompts = &prompt;  r.prompt_count = 1;
+ *     pl_request r = pl_engine_defaults(e);  r.prompts = &prompt;  r.prompt_count = 1;
  *     pl_call *call = pl_engine_submit(e, &r, wake, context, st);
  *     while (pl_call_next(call, &reply, st) != ...) ...   // after PL_CALL_WAIT, wait for `wake`
  *     pl_call_release(call);
@@ -10,7 +10,9 @@
 #pragma once
 
 #include "common/base/buffer.h"
+#include "coordinator/engine/histogram.h"
 #include "coordinator/ranks/steps.h"
+#include "coordinator/text/tool_calls.h"
 
 /* The most that one request may hold. PL_MAX_BIASES and PL_MAX_LOGPROBS apply too. */
 #define PL_MAX_PROMPTS 65536
@@ -20,6 +22,7 @@
 #define PL_MAX_STOP_BYTES 1024
 
 #define PL_REPLY_ENTRIES 64         /* the most tokens, or prompt logprobs, in one reply */
+#define PL_REPLY_TEXT_BYTES 2048    /* a reply ends once its text, or its logprobs' tokens, have this much */
 #define PL_UNREAD_TOKENS 128        /* a choice that is this far ahead of its reader waits for it */
 #define PL_LOGPROB_FLOOR (-9999.0F) /* stands for anything lower, so that every logprob is finite */
 
@@ -29,16 +32,15 @@ typedef struct pl_chat_template pl_chat_template;
 typedef struct pl_engine pl_engine;
 typedef struct pl_call pl_call;
 
-typedef struct {
-    const char *data; /* may hold NUL */
-    size_t size;
-} pl_text;
+typedef pl_slice pl_text;
 
 typedef struct {
     pl_text role, content;
 } pl_message;
 
-typedef enum { PL_PROMPT_TEXT, PL_PROMPT_TOKENS, PL_PROMPT_MESSAGES } pl_prompt_kind;
+/* A conversation is a chat that roles and contents cannot describe. Its `text` is a JSON object with the
+ * fields of pl_chat (chat_template.h). */
+typedef enum { PL_PROMPT_TEXT, PL_PROMPT_TOKENS, PL_PROMPT_MESSAGES, PL_PROMPT_CONVERSATION } pl_prompt_kind;
 
 typedef struct {
     pl_prompt_kind kind;
@@ -54,8 +56,9 @@ typedef struct {
     size_t prompt_count;
     bool add_special_tokens; /* to text prompts, as the tokenizer's post-processor asks */
 
-    bool has_max_tokens; /* else until the context is full */
-    int64_t max_tokens;  /* 0 scores the prompt and generates nothing */
+    bool has_max_tokens;
+    int64_t max_tokens;          /* 0 scores the prompt and generates nothing */
+    uint32_t default_max_tokens; /* without max_tokens: this many if the context has room; 0: fill it */
     int64_t min_tokens;
     int64_t n;
     int64_t best_of; /* 0: n. Those with the highest mean logprob are sent, best first, once all have ended */
@@ -77,15 +80,19 @@ typedef struct {
 
     bool has_logprobs, has_prompt_logprobs;
     int64_t logprobs, prompt_logprobs; /* alternatives for each token, up to PL_MAX_LOGPROBS */
+
+    bool echo;           /* each choice's text starts with its prompt's */
+    bool whole;          /* the answer is kept until it is complete; see pl_call_seek */
+    size_t reader_bytes; /* what the caller holds for the call, to be counted against the queue */
 } pl_request;
 
-pl_request pl_request_defaults(void);
+pl_request pl_request_defaults(void); /* OpenAI's */
 
 typedef enum { PL_UNFINISHED, PL_FINISH_STOP, PL_FINISH_LENGTH } pl_finish;
 const char *pl_finish_name(pl_finish finish); /* "", "stop" or "length" */
 
 /* A bounded piece of one choice's answer. Its prompt's scores come, with the prompt's first choice, before
- * any of its tokens. Valid until the next pl_call_next or pl_call_release. */
+ * any of its text or tokens, and an echo comes next. Valid until the next pl_call_next or pl_call_release. */
 typedef struct {
     uint32_t index; /* prompt * n + choice */
     pl_text text;   /* whole characters of valid UTF-8, without an end token or a stop string */
@@ -114,6 +121,7 @@ typedef struct {
     uint32_t max_queued_requests; /* accepted and not yet released; past it, PL_EXHAUSTED at once */
     size_t max_queued_bytes;      /* of those requests' copies, tokens and unread replies; likewise */
     bool prefix_caching;
+    bool log_requests; /* a line for each, of counts and times */
     /* Called once, on the engine's thread, if a rank fails. Open calls have failed as PL_UNAVAILABLE. */
     void (*on_failure)(void *context, const pl_status *cause);
     void *context;
@@ -126,6 +134,8 @@ typedef struct {
     const char *no_chat_reason;
     const int32_t *end_tokens;
     size_t end_token_count;
+    pl_tool_format tool_format;
+    const pl_request *defaults; /* NULL: pl_request_defaults */
 } pl_engine_text;
 
 pl_engine *pl_engine_create(const pl_engine_config *config, pl_status *st);
@@ -140,12 +150,23 @@ void pl_engine_destroy(pl_engine *e); /* stops it; every call must have been rel
 size_t pl_engine_host_bytes(const pl_engine_config *config, const pl_settings *settings);
 
 bool pl_engine_ready(pl_engine *e);
-const pl_plan *pl_engine_plan(pl_engine *e); /* NULL until started */
+bool pl_engine_is_serving(pl_engine *e, pl_status *st); /* the same, with the reason if not */
+const pl_plan *pl_engine_plan(pl_engine *e);            /* NULL until started */
+pl_request pl_engine_defaults(pl_engine *e);            /* with the model's own, once started */
+bool pl_engine_can_chat(pl_engine *e);
+pl_tool_format pl_engine_tool_format(pl_engine *e);
+
+typedef enum { PL_COMPLETED, PL_ABANDONED, PL_REFUSED, PL_FAILED, PL_OUTCOME_COUNT } pl_outcome;
+const char *pl_outcome_name(pl_outcome outcome);
 
 typedef struct {
     uint32_t open_calls, waiting_sequences, running_sequences;
     uint32_t pages, pages_held; /* cached pages that nobody uses count as free */
     uint64_t steps, prompt_tokens, cached_tokens, generated_tokens, preemptions;
+    uint64_t requests[PL_OUTCOME_COUNT];
+    pl_histogram first_token; /* from submission, for each prompt */
+    pl_histogram next_token;  /* between a choice's tokens */
+    pl_histogram duration;    /* of completed requests */
 } pl_engine_stats;
 pl_engine_stats pl_engine_statistics(pl_engine *e);
 
@@ -155,6 +176,12 @@ pl_call *pl_engine_submit(pl_engine *e, const pl_request *request, pl_wake *wake
 /* Never blocks. One thread at a time uses a call. `st` is set with PL_CALL_FAILED. */
 pl_call_state pl_call_next(pl_call *call, pl_reply *reply, pl_status *st);
 void pl_call_release(pl_call *call); /* cancels whatever is unfinished */
+
+/* A `whole` call gives no reply until all of it has run, and cannot fail after that. It then gives the
+ * replies of one choice, at first of choice 0, each with its prompt's scores; PL_CALL_DONE ends that choice.
+ * This starts a choice from its beginning, as often as needed, so that a caller can write any layout with no
+ * copy. */
+void pl_call_seek(pl_call *call, uint32_t index);
 
 /* These run on the caller's thread, for as long as the input needs. `tokens` gains int32_t values. */
 bool pl_engine_tokenize(pl_engine *e, const pl_prompt *prompt, bool add_special_tokens, pl_buffer *tokens,

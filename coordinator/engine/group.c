@@ -3,9 +3,11 @@
 #include <stdlib.h>
 
 #include "common/base/size.h"
+#include "coordinator/text/utf8.h"
 
 /* Enough for a step's worth at top 20, and for most whole prompts with few alternatives. */
 #define UNREAD_PROMPT_SCORE_BYTES (256 * PL_KIB)
+#define ENTRY_BYTES 16 /* what a logprob counts for in a reply's size, beside its token's bytes */
 
 struct pl_choice {
     pl_sequence sequence; /* first, so that a result leads to its choice */
@@ -13,6 +15,8 @@ struct pl_choice {
     pl_decoder watcher;  /* looks for stop strings as tokens arrive */
     pl_decoder writer;   /* makes the same text again for the reader */
     uint32_t made, read; /* tokens */
+    size_t echoed;       /* bytes of the prompt's text, or its tokens if it came as those */
+    int64_t last_token_ns;
     double logprob_sum;
     pl_finish finish;
     bool met_end_token;
@@ -35,6 +39,10 @@ static bool is_contest(const pl_job *job) {
     return job->best_of > job->n;
 }
 
+static bool keeps_output(const pl_job *job) {
+    return job->request.whole || is_contest(job);
+}
+
 static pl_score_ring take_rings(pl_arena *a, size_t count, size_t capacity, uint32_t alternatives) {
     return (pl_score_ring){.slots = pl_take(a, count * capacity, pl_score_bytes(alternatives)),
                            .capacity = (uint32_t)capacity,
@@ -51,11 +59,13 @@ static layout lay_out(pl_arena *a, const pl_job *job, size_t prompt) {
     l.outputs = pl_take(a, job->best_of * max_tokens, sizeof *l.outputs);
     l.pages = pl_take(a, job->best_of * l.page_limit, sizeof *l.pages);
     if (job->request.has_prompt_logprobs) {
-        size_t window = UNREAD_PROMPT_SCORE_BYTES / pl_score_bytes(job->prompt_alternatives);
+        size_t window = job->request.whole
+                            ? prompt_tokens
+                            : UNREAD_PROMPT_SCORE_BYTES / pl_score_bytes(job->prompt_alternatives);
         l.prompt_scores = take_rings(a, 1, PL_MIN(prompt_tokens, window), job->prompt_alternatives);
     }
     if (job->request.has_logprobs) {
-        size_t window = is_contest(job) ? max_tokens : PL_MIN(max_tokens, PL_UNREAD_TOKENS);
+        size_t window = keeps_output(job) ? max_tokens : PL_MIN(max_tokens, PL_UNREAD_TOKENS);
         l.scores = take_rings(a, job->best_of, window, job->alternatives);
     }
     return l;
@@ -77,12 +87,18 @@ static uint32_t horizon_of(const pl_group *g, const pl_choice *c) {
     uint32_t total = prompt_score_total(g);
     if (c != g->choices && ring->pushed < total) return 0;
     if (ring->popped + ring->capacity < total) return ring->popped + ring->capacity;
-    return is_contest(g->job) ? UINT32_MAX : c->sequence.prompt_tokens + c->read + PL_UNREAD_TOKENS;
+    return keeps_output(g->job) ? UINT32_MAX : c->sequence.prompt_tokens + c->read + PL_UNREAD_TOKENS;
 }
 
 static void move_horizon(pl_group *g, pl_choice *c) {
     if (c->sequence.progress.state == PL_SEQUENCE_OUT) return;
     pl_sched_allow(g->runner->scheduler, &c->sequence, horizon_of(g, c));
+}
+
+static void start_writer(const pl_job *job, pl_choice *c) {
+    if (!job->served->text.tokenizer) return;
+    c->writer = job->request.echo ? pl_decoder_start(job->served->text.tokenizer, (pl_decoder_options){0})
+                                  : pl_job_decoder(job);
 }
 
 static void start_choice(pl_group *g, const layout *l, uint32_t index) {
@@ -94,7 +110,8 @@ static void start_choice(pl_group *g, const layout *l, uint32_t index) {
     seq->pages = l->pages + index * l->page_limit;
     if (l->outputs) seq->output = l->outputs + (size_t)index * seq->max_tokens;
     if (c->scores.slots) c->scores.slots += pl_score_bytes(job->alternatives) * c->scores.capacity * index;
-    if (job->served->text.tokenizer) c->watcher = c->writer = pl_job_decoder(job);
+    if (job->served->text.tokenizer) c->watcher = pl_job_decoder(job);
+    start_writer(job, c);
 
     if (seq->max_tokens > 0) {
         g->unfinished++;
@@ -160,10 +177,19 @@ static bool meets_stop_string(pl_group *g, pl_choice *c) {
     return decode(c, &c->watcher, c->made - 1, scratch);
 }
 
+static void count_token(pl_group *g, pl_choice *c) {
+    pl_runner *runner = g->runner;
+    runner->totals.generated_tokens++;
+    if (!g->answered) pl_histogram_add(&runner->totals.first_token, runner->now_ns - g->job->submitted_ns);
+    if (c->made > 0) pl_histogram_add(&runner->totals.next_token, runner->now_ns - c->last_token_ns);
+    g->answered = true;
+    c->last_token_ns = runner->now_ns;
+    c->made++;
+}
+
 static bool accept_token(pl_group *g, pl_choice *c, const pl_result *result, pl_status *st) {
     const pl_score *score = result->score;
-    c->made++;
-    g->runner->generated_tokens++;
+    count_token(g, c);
     if (g->job->request.has_logprobs) pl_scores_push(&c->scores, score);
     if (is_contest(g->job)) c->logprob_sum += pl_floored_logprob(score->logprob);
     c->met_end_token = pl_job_is_end_token(g->job, score->token);
@@ -194,8 +220,8 @@ bool pl_group_accept(pl_group *g, const pl_result *result, pl_status *st) {
             result->position);
     if (c == g->choices && !g->counted) {
         g->counted = true;
-        g->runner->prompt_tokens += c->sequence.prompt_tokens;
-        g->runner->cached_tokens += c->sequence.progress.cached_tokens;
+        g->runner->totals.prompt_tokens += c->sequence.prompt_tokens;
+        g->runner->totals.cached_tokens += c->sequence.progress.cached_tokens;
     }
     if (result->position >= c->sequence.prompt_tokens) return accept_token(g, c, result, st);
     accept_prompt_score(g, result->score);
@@ -210,7 +236,7 @@ static bool owes_prompt_scores(const pl_group *g) {
 static uint32_t next_readable(const pl_group *g) {
     uint32_t n = g->job->n;
     if (is_contest(g->job) && g->unfinished > 0) return n;
-    for (uint32_t i = 0; i < n; i++) {
+    for (uint32_t i = 0; i < (g->sought ? 1 : n); i++) {
         uint32_t place = (g->next_read + i) % n;
         const pl_choice *c = g->ranking[place];
         if (c->read < c->made || (c->finish != PL_UNFINISHED && !c->sent)) return place;
@@ -223,31 +249,65 @@ bool pl_group_has_reply(const pl_group *g) {
     return next_readable(g) < g->job->n;
 }
 
+static bool has_room(const pl_reply_room *room, size_t entries) {
+    return entries < PL_REPLY_ENTRIES && PL_MAX(room->text.size, room->score_bytes) < PL_REPLY_TEXT_BYTES;
+}
+
+static size_t entry_bytes(const pl_tokenizer *tokenizer, int32_t token) {
+    size_t bytes = 0;
+    if (tokenizer) pl_tokenizer_token_bytes(tokenizer, token, &bytes);
+    return ENTRY_BYTES + bytes;
+}
+
+static void read_score(const pl_group *g, pl_score_ring *ring, pl_reply_room *room, size_t entry) {
+    const pl_tokenizer *tokenizer = g->job->served->text.tokenizer;
+    pl_score *score = &room->scores[entry];
+    pl_scores_pop(ring, score);
+    room->score_bytes += entry_bytes(tokenizer, score->token);
+    for (uint32_t i = 0; i < ring->alternatives; i++)
+        room->score_bytes += entry_bytes(tokenizer, score->top_tokens[i]);
+}
+
 static void read_prompt_scores(pl_group *g, pl_reply_room *room, pl_reply *reply) {
     pl_score_ring *ring = &g->prompt_scores;
-    uint32_t count = PL_MIN(ring->pushed - ring->popped, PL_REPLY_ENTRIES);
     reply->prompt_logprobs = room->scores;
     reply->prompt_logprob_first = ring->popped;
-    reply->prompt_logprob_count = count;
-    pl_scores_pop(ring, count, room->scores);
+    while (ring->popped < ring->pushed && has_room(room, reply->prompt_logprob_count))
+        read_score(g, ring, room, reply->prompt_logprob_count++);
     move_horizon(g, &g->choices[0]);
+}
+
+/* Gives the next piece of the prompt, or returns false if the choice owes none. */
+static bool read_echo(pl_group *g, pl_choice *c, pl_buffer *text) {
+    const pl_prompt *prompt = &g->job->prompts[g->prompt];
+    size_t length = prompt->text.size ? prompt->text.size : prompt->count;
+    if (!g->job->request.echo || !g->job->served->text.tokenizer || c->echoed == length) return false;
+    if (prompt->text.size) {
+        size_t end = PL_MIN(c->echoed + PL_REPLY_TEXT_BYTES, length);
+        while (end < length && pl_utf8_is_tail((uint8_t)prompt->text.data[end])) end--;
+        pl_buffer_append(text, prompt->text.data + c->echoed, end - c->echoed);
+        c->echoed = end;
+    }
+    while (!prompt->text.size && c->echoed < length && text->size < PL_REPLY_TEXT_BYTES)
+        pl_decoder_push(&c->writer, prompt->tokens[c->echoed++], false, text);
+    if (c->echoed < length) return true;
+    pl_decoder_finish(&c->writer, text);
+    c->writer = pl_job_decoder(g->job);
+    return true;
 }
 
 static void read_tokens(pl_group *g, pl_choice *c, pl_reply_room *room, pl_reply *reply) {
     bool has_text = g->job->served->text.tokenizer != NULL;
     uint32_t count = 0;
-    for (; c->read < c->made && count < PL_REPLY_ENTRIES && room->text.size < PL_REPLY_TEXT_BYTES;
-         c->read++) {
+    for (; c->read < c->made && has_room(room, count); c->read++) {
+        if (g->job->request.has_logprobs) read_score(g, &c->scores, room, count);
         room->tokens[count++] = c->sequence.output[c->read];
         bool is_end_token = c->met_end_token && c->read + 1 == c->made;
         if (has_text && !is_end_token) decode(c, &c->writer, c->read, &room->text);
     }
     reply->token_count = count;
     reply->completion_tokens = c->read;
-    if (g->job->request.has_logprobs) {
-        pl_scores_pop(&c->scores, count, room->scores);
-        reply->logprobs = room->scores;
-    }
+    if (g->job->request.has_logprobs) reply->logprobs = room->scores;
     move_horizon(g, c);
     if (c->read < c->made || c->finish == PL_UNFINISHED) return;
     if (has_text) pl_decoder_finish(&c->writer, &room->text);
@@ -267,14 +327,31 @@ bool pl_group_read(pl_group *g, pl_reply_room *room, pl_reply *reply) {
                         .prompt_tokens = first->prompt_tokens,
                         .cached_tokens = first->progress.cached_tokens};
     pl_buffer_truncate(&room->text, 0);
+    room->score_bytes = 0;
     if (owes_prompt_scores(g)) {
+        if (g->sought) reply->index += g->next_read;
         read_prompt_scores(g, room, reply);
     } else {
         uint32_t place = next_readable(g);
-        g->next_read = place + 1;
+        if (!g->sought) g->next_read = place + 1;
         reply->index += place;
-        read_tokens(g, g->ranking[place], room, reply);
+        if (!read_echo(g, g->ranking[place], &room->text)) read_tokens(g, g->ranking[place], room, reply);
     }
     reply->text = (pl_text){pl_buffer_text(&room->text), room->text.size};
     return true;
+}
+
+bool pl_group_has_run(const pl_group *g) {
+    return g->unfinished == 0 && g->prompt_scores.pushed == prompt_score_total(g);
+}
+
+void pl_group_seek(pl_group *g, uint32_t place) {
+    pl_choice *c = g->ranking[place];
+    g->sought = true;
+    g->next_read = place;
+    g->unsent = 1;
+    g->prompt_scores.popped = c->scores.popped = c->read = 0;
+    c->echoed = 0;
+    c->sent = false;
+    start_writer(g->job, c);
 }

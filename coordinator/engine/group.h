@@ -14,15 +14,16 @@
 typedef struct {
     pl_scheduler *scheduler;
     pl_buffer scratch; /* text that is searched for stop strings and dropped */
-    uint64_t prompt_tokens, cached_tokens, generated_tokens;
+    int64_t now_ns;    /* when the results at hand arrived */
+    pl_engine_stats totals;
 } pl_runner;
 
 /* What a reply points into. */
-#define PL_REPLY_TEXT_BYTES 2048 /* no token is added to a reply that has this much text */
 typedef struct {
     int32_t tokens[PL_REPLY_ENTRIES];
     pl_score *scores; /* [PL_REPLY_ENTRIES], if the job wants logprobs of either kind */
     pl_buffer text;   /* check `failed` after each read */
+    size_t score_bytes;
 } pl_reply_room;
 
 typedef struct pl_choice pl_choice;
@@ -41,6 +42,8 @@ typedef struct pl_group {
     uint32_t unfinished; /* of the choices made */
     uint32_t unsent;     /* of the n, those whose last reply has not been read */
     uint32_t next_read;  /* choices take turns */
+    bool sought;         /* only the choice at `next_read` is read */
+    bool answered;       /* it has made a token */
     bool counted;        /* its prompt is in the runner's totals */
 } pl_group;
 
@@ -58,6 +61,10 @@ bool pl_group_accept(pl_group *g, const pl_result *result, pl_status *st);
 bool pl_group_has_reply(const pl_group *g);
 /* False if there is nothing to read yet. Reading lets the choice run further. */
 bool pl_group_read(pl_group *g, pl_reply_room *room, pl_reply *reply);
+
+/* For a `whole` job. Its replies are read once the group has run, a choice at a time, from its start. */
+bool pl_group_has_run(const pl_group *g);
+void pl_group_seek(pl_group *g, uint32_t place);
 
 static inline bool pl_group_is_done(const pl_group *g) {
     return g->unsent == 0;

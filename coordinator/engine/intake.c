@@ -12,7 +12,7 @@ static pl_lane *lane_for(pl_engine *e, const pl_request *r) {
 
 /* The queue is charged before the request is copied, so a refusal costs no memory. */
 static pl_call *reserve(pl_engine *e, const pl_request *r, uint64_t *nonce, pl_status *st) {
-    size_t bytes = pl_job_bytes(r, &e->served);
+    size_t bytes = pl_add(pl_job_bytes(r, &e->served), r->reader_bytes);
     pthread_mutex_lock(&e->lock);
     pl_call *call = pl_engine_accepts(e, st) ? pl_call_create(e, r, bytes, st) : NULL;
     *nonce = pl_random_next(&e->nonces);
@@ -20,8 +20,7 @@ static pl_call *reserve(pl_engine *e, const pl_request *r, uint64_t *nonce, pl_s
     return call;
 }
 
-pl_call *pl_engine_submit(pl_engine *e, const pl_request *request, pl_wake *wake, void *context,
-                          pl_status *st) {
+static pl_call *admit(pl_engine *e, const pl_request *request, pl_wake *wake, void *context, pl_status *st) {
     if (!pl_engine_is_serving(e, st) || !pl_validate_request(request, &e->served, st)) return NULL;
     uint64_t nonce;
     pl_call *call = reserve(e, request, &nonce, st);
@@ -44,6 +43,16 @@ pl_call *pl_engine_submit(pl_engine *e, const pl_request *request, pl_wake *wake
     }
     pthread_mutex_unlock(&e->lock);
     return call;
+}
+
+pl_call *pl_engine_submit(pl_engine *e, const pl_request *request, pl_wake *wake, void *context,
+                          pl_status *st) {
+    pl_call *call = admit(e, request, wake, context, st);
+    if (call) return call;
+    pthread_mutex_lock(&e->lock);
+    e->runner.totals.requests[PL_REFUSED]++;
+    pthread_mutex_unlock(&e->lock);
+    return NULL;
 }
 
 static bool is_wanted(const pl_call *call, pl_status *st) {
@@ -72,11 +81,11 @@ static bool tokenize_prompt(pl_call *call, size_t index, pl_status *st) {
 }
 
 /* Every prompt is judged before any runs, so a batch is never refused half-way through its replies. */
-static bool tokenize_job(pl_call *call, size_t *largest_group_bytes, pl_status *st) {
+static bool tokenize_job(pl_call *call, size_t *group_room, pl_status *st) {
     for (size_t i = 0; i < call->job->request.prompt_count; i++) {
         if (!tokenize_prompt(call, i, st)) return false;
         size_t bytes = pl_group_bytes(call->job, i);
-        *largest_group_bytes = PL_MAX(*largest_group_bytes, bytes);
+        *group_room = call->job->request.whole ? pl_add(*group_room, bytes) : PL_MAX(*group_room, bytes);
     }
     return true;
 }
@@ -90,14 +99,14 @@ static void prepare_first(pl_lane *lane) {
 
     pthread_mutex_unlock(&lane->engine->lock);
     pl_status st = {0};
-    size_t largest_group_bytes = 0;
-    bool ok = tokenize_job(call, &largest_group_bytes, &st);
+    size_t group_room = 0;
+    bool ok = tokenize_job(call, &group_room, &st);
     pthread_mutex_lock(&lane->engine->lock);
 
     call->in_hand = false;
     if (call->released) {
         pl_call_free(call);
-    } else if (!ok || !is_wanted(call, &st) || !pl_call_begin(call, largest_group_bytes, &st)) {
+    } else if (!ok || !is_wanted(call, &st) || !pl_call_begin(call, group_room, &st)) {
         pl_call_fail(call, &st);
     }
 }

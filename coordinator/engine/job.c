@@ -6,6 +6,7 @@
 
 #include "common/base/random.h"
 #include "common/base/size.h"
+#include "common/base/wait.h"
 
 /* Dividing by less would overflow the logits, and draws the same token as greedy choice does. */
 #define LOWEST_TEMPERATURE 1e-5
@@ -73,7 +74,8 @@ static int32_t *copy_tokens(pools *p, const int32_t *tokens, size_t count) {
 static pl_prompt copy_prompt(pools *p, const pl_prompt *from) {
     pl_prompt to = {.kind = from->kind, .count = from->count};
     switch (from->kind) {
-    case PL_PROMPT_TEXT: to.text = copy_text(p, from->text); break;
+    case PL_PROMPT_TEXT:
+    case PL_PROMPT_CONVERSATION: to.text = copy_text(p, from->text); break;
     case PL_PROMPT_TOKENS: to.tokens = copy_tokens(p, from->tokens, from->count); break;
     case PL_PROMPT_MESSAGES:
         to.messages = p->messages;
@@ -140,9 +142,7 @@ static pl_request without_lists(pl_request r) {
 
 static bool compile_stops(const pl_request *r, pl_job *job, pl_status *st) {
     if (r->stop_count == 0) return true;
-    pl_slice strings[PL_MAX_STOPS];
-    for (size_t i = 0; i < r->stop_count; i++) strings[i] = (pl_slice){r->stop[i].data, r->stop[i].size};
-    job->stops = pl_stops_create(strings, r->stop_count, st);
+    job->stops = pl_stops_create(r->stop, r->stop_count, st);
     return job->stops != NULL;
 }
 
@@ -168,6 +168,7 @@ pl_job *pl_job_create(const pl_request *r, const pl_served *served, uint64_t non
                     .alternatives = r->has_logprobs ? (uint32_t)PL_MIN(r->logprobs, vocab) : 0,
                     .prompt_alternatives =
                         r->has_prompt_logprobs ? (uint32_t)PL_MIN(r->prompt_logprobs, vocab) : 0,
+                    .submitted_ns = pl_now_ns(),
                     .nonce = nonce,
                     .prefix_caching = prefix_caching};
     job->sampler = sampler_of(r, job);
@@ -193,13 +194,18 @@ bool pl_job_set_tokens(pl_job *job, size_t prompt, const int32_t *tokens, size_t
     int32_t *copy = malloc(count * sizeof *copy);
     if (!copy) return pl_fail_memory(st);
     job->encoded[prompt] = memcpy(copy, tokens, count * sizeof *copy);
-    job->prompts[prompt] = (pl_prompt){.kind = PL_PROMPT_TOKENS, .tokens = copy, .count = count};
+    pl_prompt *p = &job->prompts[prompt];
+    pl_text text = p->kind == PL_PROMPT_TEXT ? p->text : (pl_text){0};
+    *p = (pl_prompt){.kind = PL_PROMPT_TOKENS, .text = text, .tokens = copy, .count = count};
     return true;
 }
 
 uint32_t pl_job_max_tokens(const pl_job *job, size_t prompt) {
-    if (job->request.has_max_tokens) return (uint32_t)job->request.max_tokens;
-    return job->served->settings.max_model_len - (uint32_t)job->prompts[prompt].count;
+    const pl_request *r = &job->request;
+    if (r->has_max_tokens) return (uint32_t)r->max_tokens;
+    uint32_t room = job->served->settings.max_model_len - (uint32_t)job->prompts[prompt].count;
+    return r->default_max_tokens ? PL_MIN(PL_MAX(r->default_max_tokens, (uint32_t)r->min_tokens), room)
+                                 : room;
 }
 
 /* A seeded prompt draws the same numbers wherever it stands in a batch. Without prefix caching, a prompt

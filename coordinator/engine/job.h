@@ -27,6 +27,7 @@ typedef struct {
     size_t end_token_count;
     pl_stops *stops; /* NULL without stop strings */
 
+    int64_t submitted_ns;
     uint64_t nonce; /* random, and different for each job */
     bool prefix_caching;
 } pl_job;
@@ -36,7 +37,7 @@ pl_job *pl_job_create(const pl_request *r, const pl_served *served, uint64_t non
                       pl_status *st);
 void pl_job_free(pl_job *job);
 
-/* Replaces a prompt's text with a copy of its tokens. */
+/* Makes a prompt one of tokens, with a copy of them. A text prompt keeps its text too, for an echo. */
 bool pl_job_set_tokens(pl_job *job, size_t prompt, const int32_t *tokens, size_t count, pl_status *st);
 
 /* These need the prompt's tokens. The sequence still lacks its arrays and its owner. */

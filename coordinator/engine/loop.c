@@ -14,6 +14,7 @@ void pl_engine_nudge(pl_engine *e) {
 
 static void take_finished_steps(pl_engine *e) {
     pl_result result;
+    e->runner.now_ns = pl_now_ns();
     for (const pl_batch *done; (done = pl_ranks_take_finished(e->ranks));)
         while (pl_sched_take_result(e->runner.scheduler, done, &result)) pl_call_accept(&result);
 }

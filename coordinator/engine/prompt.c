@@ -1,8 +1,9 @@
 /* Between text and tokens, on whichever thread asks. */
+#include "common/base/json_request.h"
 #include "coordinator/engine/state.h"
 #include "coordinator/text/chat_template.h"
 
-enum { JSON_BYTES_PER_MESSAGE = 512, MARKUP_BYTES_PER_MESSAGE = 32 };
+enum { JSON_BYTES_PER_MESSAGE = 768, MARKUP_BYTES_PER_MESSAGE = 32 };
 
 size_t pl_prompt_rendered_bytes(const pl_prompt *prompt) {
     size_t messages = prompt->kind == PL_PROMPT_MESSAGES ? prompt->count : 0;
@@ -10,7 +11,7 @@ size_t pl_prompt_rendered_bytes(const pl_prompt *prompt) {
 }
 
 static pl_slice slice_of(pl_text text) {
-    return (pl_slice){text.data ? text.data : "", text.size};
+    return text.data ? text : pl_slice_of("");
 }
 
 static bool encode_text(const pl_served *served, pl_slice text, bool add_special_tokens, pl_buffer *tokens,
@@ -20,28 +21,47 @@ static bool encode_text(const pl_served *served, pl_slice text, bool add_special
                                tokens, st);
 }
 
-static bool render(const pl_served *served, const pl_prompt *prompt, pl_buffer *text, pl_status *st) {
+/* Whatever fails here would fail again, so it is no matter of retrying. */
+static bool render(const pl_served *served, const pl_chat *chat, pl_buffer *text, pl_status *st) {
+    size_t limit = pl_prompt_byte_limit(&served->settings);
+    if (pl_chat_template_render(served->text.chat_template, chat, limit, text, st)) return true;
+    if (st->code == PL_EXHAUSTED) st->code = PL_INVALID;
+    return false;
+}
+
+static bool render_messages(const pl_served *served, const pl_prompt *prompt, pl_buffer *text,
+                            pl_status *st) {
     json_t *messages = json_array();
     bool ok = messages || pl_fail_memory(st);
     for (size_t i = 0; ok && i < prompt->count; i++) {
         const pl_message *m = &prompt->messages[i];
         ok = pl_chat_add_message(messages, slice_of(m->role), slice_of(m->content), st);
     }
-    pl_chat chat = {.messages = messages, .add_generation_prompt = true};
-    size_t limit = pl_prompt_byte_limit(&served->settings);
-    if (ok && !pl_chat_template_render(served->text.chat_template, &chat, limit, text, st)) {
-        ok = false;
-        if (st->code == PL_EXHAUSTED) st->code = PL_INVALID; /* the same messages would fail again */
-    }
+    ok = ok && render(served, &(pl_chat){.messages = messages, .add_generation_prompt = true}, text, st);
     json_decref(messages);
     return ok;
 }
 
+/* The most that a chat of this much text may take as JSON values. */
+static size_t tree_bytes(size_t text_bytes) {
+    return PL_MIN(text_bytes * PL_JSON_BYTES_PER_BYTE,
+                  3 * text_bytes + (size_t)PL_MAX_MESSAGES * JSON_BYTES_PER_MESSAGE);
+}
+
+static bool render_conversation(const pl_served *served, pl_text given, pl_buffer *text, pl_status *st) {
+    json_t *root =
+        pl_json_parse_request(given.data, given.size, tree_bytes(given.size), "the conversation", st);
+    pl_chat chat = pl_chat_from_json(root);
+    bool ok = root && render(served, &chat, text, st);
+    json_decref(root);
+    return ok;
+}
+
 /* The template writes its own BOS, so the tokenizer adds none. */
-static bool encode_messages(const pl_served *served, const pl_prompt *prompt, pl_buffer *tokens,
-                            pl_status *st) {
+static bool encode_chat(const pl_served *served, const pl_prompt *prompt, pl_buffer *tokens, pl_status *st) {
     pl_buffer text = {0};
-    bool ok = render(served, prompt, &text, st) &&
+    bool ok = (prompt->kind == PL_PROMPT_MESSAGES ? render_messages(served, prompt, &text, st)
+                                                  : render_conversation(served, prompt->text, &text, st)) &&
               encode_text(served, (pl_slice){pl_buffer_text(&text), text.size}, false, tokens, st);
     pl_buffer_free(&text);
     return ok;
@@ -51,25 +71,24 @@ bool pl_prompt_encode(pl_engine *e, const pl_prompt *prompt, bool add_special_to
                       pl_status *st) {
     bool is_long = pl_prompt_rendered_bytes(prompt) > PL_SHORT_TEXT_BYTES;
     if (is_long) pthread_mutex_lock(&e->long_text);
-    bool ok = prompt->kind == PL_PROMPT_MESSAGES
-                  ? encode_messages(&e->served, prompt, tokens, st)
+    bool ok = prompt->kind != PL_PROMPT_TEXT
+                  ? encode_chat(&e->served, prompt, tokens, st)
                   : encode_text(&e->served, slice_of(prompt->text), add_special_tokens, tokens, st);
     if (is_long) pthread_mutex_unlock(&e->long_text);
     return ok;
 }
 
 /* Of all that rendering takes, only the buffer of its text is left when tokenizing begins. */
-static size_t one_encoding_bytes(size_t text_bytes, size_t messages) {
-    size_t rendering =
-        text_bytes + messages * JSON_BYTES_PER_MESSAGE + pl_chat_template_render_bytes(text_bytes);
+static size_t one_encoding_bytes(size_t text_bytes) {
+    size_t rendering = tree_bytes(text_bytes) + pl_chat_template_render_bytes(text_bytes);
     size_t tokenizing = 2 * text_bytes + pl_tokenizer_encode_bytes(text_bytes, text_bytes);
     return PL_MAX(rendering, tokenizing);
 }
 
-/* One long prompt, beside short ones in the other lane and on a caller's thread. */
+/* One long prompt, beside short ones in the other lane and on the threads of two servers. */
 size_t pl_prompt_encode_bytes(const pl_settings *settings) {
-    return one_encoding_bytes(pl_prompt_byte_limit(settings), PL_MAX_MESSAGES) +
-           2 * one_encoding_bytes(2 * PL_SHORT_TEXT_BYTES, PL_SHORT_TEXT_BYTES / MARKUP_BYTES_PER_MESSAGE);
+    return one_encoding_bytes(pl_prompt_byte_limit(settings)) +
+           3 * one_encoding_bytes(2 * PL_SHORT_TEXT_BYTES);
 }
 
 bool pl_engine_tokenize(pl_engine *e, const pl_prompt *prompt, bool add_special_tokens, pl_buffer *tokens,

@@ -32,14 +32,12 @@ void pl_scores_push(pl_score_ring *ring, const pl_score *score) {
         to->top[i] = (alternative){score->top_tokens[i], pl_floored_logprob(score->top_logprobs[i])};
 }
 
-void pl_scores_pop(pl_score_ring *ring, uint32_t count, pl_score *out) {
-    PL_ASSERT(count <= ring->pushed - ring->popped);
-    for (pl_score *to = out; to < out + count; to++) {
-        const slot *from = slot_at(ring, ring->popped++);
-        *to = (pl_score){.token = from->chosen.token, .logprob = from->chosen.logprob, .rank = from->rank};
-        for (uint32_t i = 0; i < ring->alternatives; i++) {
-            to->top_tokens[i] = from->top[i].token;
-            to->top_logprobs[i] = from->top[i].logprob;
-        }
+void pl_scores_pop(pl_score_ring *ring, pl_score *to) {
+    PL_ASSERT(ring->popped < ring->pushed);
+    const slot *from = slot_at(ring, ring->popped++);
+    *to = (pl_score){.token = from->chosen.token, .logprob = from->chosen.logprob, .rank = from->rank};
+    for (uint32_t i = 0; i < ring->alternatives; i++) {
+        to->top_tokens[i] = from->top[i].token;
+        to->top_logprobs[i] = from->top[i].logprob;
     }
 }

@@ -2,7 +2,7 @@
  * for, in memory that it borrows, and makes every figure finite.
  *     pl_score_ring ring = {.slots = memory, .capacity = n, .alternatives = k};   // n * pl_score_bytes(k)
  *     pl_scores_push(&ring, score);
- *     pl_scores_pop(&ring, count, out); */
+ *     pl_scores_pop(&ring, &score); */
 #pragma once
 
 #include "coordinator/engine/engine.h"
@@ -15,6 +15,6 @@ typedef struct {
 
 size_t pl_score_bytes(uint32_t alternatives);
 void pl_scores_push(pl_score_ring *ring, const pl_score *score); /* there must be room */
-void pl_scores_pop(pl_score_ring *ring, uint32_t count, pl_score *out);
+void pl_scores_pop(pl_score_ring *ring, pl_score *to);
 
 float pl_floored_logprob(float logprob);

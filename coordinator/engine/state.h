@@ -47,6 +47,7 @@ struct pl_engine {
     pl_lane lanes[PL_LANE_COUNT];
     struct pl_call_list calls;
     uint32_t call_count;
+    uint64_t calls_ever;
     size_t queued_bytes;
     pl_random nonces;
 };
@@ -70,11 +71,15 @@ struct pl_call {
     bool prepared;
     TAILQ_HEAD(, pl_group) groups; /* the next to be read comes first */
     size_t group_count, next_prompt;
+    size_t running_groups; /* those that hold a place in the window */
+    pl_group *sought;      /* of a `whole` call, once it has run */
+
+    uint64_t number; /* for the log, as are these */
+    uint64_t prompt_tokens, generated_tokens;
+    int64_t first_token_ns;
     pl_reply_room room;
     pl_score scores[];
 };
-
-bool pl_engine_is_serving(pl_engine *e, pl_status *st); /* pl_engine_accepts, for those without the lock */
 
 /* These need the lock. */
 bool pl_engine_accepts(const pl_engine *e, pl_status *st);
@@ -83,8 +88,9 @@ void pl_engine_nudge(pl_engine *e); /* there may be a step to form */
 /* Counts a call and `bytes` against the queue's bounds. It has no job yet. */
 pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_status *st);
 bool pl_call_charge(pl_call *call, size_t bytes, pl_status *st);
-/* Starts a call whose prompts are all tokens. */
-bool pl_call_begin(pl_call *call, size_t largest_group_bytes, pl_status *st);
+/* Starts a call whose prompts are all tokens, with room for its largest group, or for all if it is `whole`.
+ */
+bool pl_call_begin(pl_call *call, size_t group_room, pl_status *st);
 void pl_call_accept(const pl_result *result);
 void pl_call_fail(pl_call *call, const pl_status *cause); /* unless it has ended */
 void pl_call_free(pl_call *call);

@@ -22,7 +22,7 @@ size_t pl_prompt_byte_limit(const pl_settings *settings) {
 }
 
 size_t pl_prompt_text_bytes(const pl_prompt *prompt) {
-    if (prompt->kind == PL_PROMPT_TEXT) return prompt->text.size;
+    if (prompt->kind == PL_PROMPT_TEXT || prompt->kind == PL_PROMPT_CONVERSATION) return prompt->text.size;
     size_t bytes = 0;
     for (size_t i = 0; prompt->kind == PL_PROMPT_MESSAGES && i < prompt->count; i++)
         bytes = pl_add(bytes, pl_add(prompt->messages[i].role.size, prompt->messages[i].content.size));
@@ -139,7 +139,7 @@ static bool check_chat(const pl_prompt *prompt, const pl_served *served, pl_stat
 
 bool pl_validate_prompt(const pl_prompt *prompt, const pl_served *served, pl_status *st) {
     if (prompt->kind == PL_PROMPT_TOKENS) return true;
-    bool chat = prompt->kind == PL_PROMPT_MESSAGES;
+    bool chat = prompt->kind != PL_PROMPT_TEXT;
     if (!pl_validate_tokenizer(chat ? "messages" : "a text prompt", served, st)) return false;
     if (chat && !check_chat(prompt, served, st)) return false;
     size_t bytes = pl_prompt_text_bytes(prompt);
@@ -188,7 +188,7 @@ bool pl_validate_tokens(const pl_request *r, const int32_t *tokens, size_t count
 
 static bool check_prompt(const pl_request *r, const pl_prompt *p, const pl_served *served, pl_status *st) {
     if (p->kind == PL_PROMPT_TOKENS) return pl_validate_tokens(r, p->tokens, p->count, served, st);
-    if ((p->kind == PL_PROMPT_TEXT ? p->text.size : p->count) == 0) return refuse_empty_prompt(st);
+    if ((p->kind == PL_PROMPT_MESSAGES ? p->count : p->text.size) == 0) return refuse_empty_prompt(st);
     return pl_validate_prompt(p, served, st);
 }
 

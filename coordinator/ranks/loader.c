@@ -82,7 +82,7 @@ bool pl_group_stream_weights(pl_ranks *r, const pl_tensor_index *index, const pl
     size_t total_bytes = 0;
     for (const pl_stored_tensor *t = index->tensors; t < index->tensors + index->tensor_count; t++)
         total_bytes += pl_tensor_lines(&t->tensor) * pl_line_bytes(&t->tensor, t->dtype);
-    l.progress = pl_progress_start("loading weights", 0, total_bytes);
+    l.progress = pl_progress_start(PL_WEIGHTS_TRANSFER, "loading weights", 0, total_bytes);
     bool loaded = send_tensors(&l, index) && pl_group_await_answers(r, "placing its weights");
     pl_progress_end(&l.progress);
     pl_reader_close(&l.reader);

@@ -37,7 +37,7 @@ bool pl_group_spawn(pl_ranks *r, const char *path, const char *const *environmen
 }
 
 void pl_group_ask(pl_ranks *r, uint32_t rank, pl_command *command, int fd) {
-    command->log_level = pl_log_lowest();
+    command->log_style = pl_log_settings();
     r->asked[rank] = true;
     r->quiet_seconds = 0;
     /* If the worker is gone, listening finds out why. */

@@ -1,5 +1,6 @@
 #include "coordinator/text/chat_template.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "coordinator/text/folder.h"
@@ -10,12 +11,33 @@ struct pl_chat_template {
     pl_jinja *plain;
     pl_jinja *with_tools; /* or NULL */
     json_t *defaults; /* the variables that a request may override; never changed, so threads may share it */
+    pl_tool_format tool_format;
 };
 
-static bool compile_file(const char *path, pl_jinja **compiled, pl_status *st) {
+static bool mentions(pl_slice source, const char *text) {
+    return pl_slice_find(source, 0, pl_slice_of(text)) != SIZE_MAX;
+}
+
+/* Some templates put XML or bare names between Hermes's tags, so the tags alone do not tell. */
+static bool compile(pl_chat_template *t, pl_slice source, pl_jinja **compiled, pl_status *st) {
+    if (mentions(source, "<tool_call>") && !mentions(source, "<function=") &&
+        !mentions(source, "<arg_key>")) {
+        t->tool_format = PL_HERMES_TOOLS;
+    } else if (mentions(source, "ipython") && mentions(source, "\"parameters\"")) {
+        t->tool_format = PL_LLAMA3_TOOLS;
+    }
+    *compiled = pl_jinja_compile(source, st);
+    return *compiled != NULL;
+}
+
+pl_tool_format pl_chat_template_tool_format(const pl_chat_template *t) {
+    return t->tool_format;
+}
+
+static bool compile_file(pl_chat_template *t, const char *path, pl_jinja **compiled, pl_status *st) {
     pl_buffer source = {0};
     if (pl_file_read_text(path, PL_JINJA_MAX_SOURCE_BYTES, &source, st))
-        *compiled = pl_jinja_compile(pl_slice_of_buffer(&source), st);
+        compile(t, pl_slice_of_buffer(&source), compiled, st);
     pl_buffer_free(&source);
     return *compiled != NULL;
 }
@@ -33,20 +55,20 @@ static const json_t *configured(const json_t *config, const char *name) {
 }
 
 /* Leaves `compiled` NULL if the model has no template of this name. */
-static bool compile_named(const char *folder, const char *file, const json_t *config, const char *name,
-                          pl_jinja **compiled, pl_status *st) {
+static bool compile_named(pl_chat_template *t, const char *folder, const char *file, const json_t *config,
+                          const char *name, pl_jinja **compiled, pl_status *st) {
     pl_folder_path path = pl_folder_file(folder, file);
-    if (pl_file_exists(path.text)) return compile_file(path.text, compiled, st);
+    if (pl_file_exists(path.text)) return compile_file(t, path.text, compiled, st);
     const json_t *source = configured(config, name);
-    return !json_is_string(source) || (*compiled = pl_jinja_compile(pl_slice_of_json(source), st)) != NULL;
+    return !json_is_string(source) || compile(t, pl_slice_of_json(source), compiled, st);
 }
 
 static bool compile_models_own(pl_chat_template *t, const char *folder, const json_t *config, pl_status *st) {
     static const char file[] = "chat_template.jinja";
     if (pl_file_exists(pl_folder_file(folder, file).text)) config = NULL; /* files replace all that it has */
-    if (!compile_named(folder, file, config, "default", &t->plain, st) ||
-        !compile_named(folder, "additional_chat_templates/tool_use.jinja", config, "tool_use", &t->with_tools,
-                       st))
+    if (!compile_named(t, folder, file, config, "default", &t->plain, st) ||
+        !compile_named(t, folder, "additional_chat_templates/tool_use.jinja", config, "tool_use",
+                       &t->with_tools, st))
         return false;
     return t->plain || pl_fail(st, PL_INVALID,
                                "the model has no chat template; send a prompt instead of messages, or put a "
@@ -71,7 +93,7 @@ pl_chat_template *pl_chat_template_load(const char *folder, const char *file, pl
     if (!t) pl_fail_memory(st);
     json_t *config = t ? pl_folder_tokenizer_config(folder, st) : NULL;
     bool ok = config && read_defaults(t, config, st) &&
-              (file ? compile_file(file, &t->plain, st) : compile_models_own(t, folder, config, st));
+              (file ? compile_file(t, file, &t->plain, st) : compile_models_own(t, folder, config, st));
     json_decref(config);
     if (ok) return t;
     pl_chat_template_free(t);
@@ -160,14 +182,51 @@ static bool set_variables(json_t *variables, const pl_chat_template *t, const pl
     return set_messages(variables, chat->messages, st);
 }
 
+pl_chat pl_chat_from_json(const json_t *fields) {
+    return (pl_chat){.messages = json_object_get(fields, "messages"),
+                     .tools = json_object_get(fields, "tools"),
+                     .variables = json_object_get(fields, "variables"),
+                     .add_generation_prompt = json_is_true(json_object_get(fields, "add_generation_prompt")),
+                     .continue_final_message =
+                         json_is_true(json_object_get(fields, "continue_final_message")),
+                     .opening = pl_slice_of_json(json_object_get(fields, "opening"))};
+}
+
+/* Templates may trim a message, so it is sought without its outer spaces. Those at its end stay if they did.
+ */
+static bool cut_after_final_message(const json_t *messages, pl_buffer *prompt, size_t start, pl_status *st) {
+    const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    pl_slice whole = pl_slice_of_json(json_object_get(last, "content"));
+    while (whole.size > 0 && isspace((unsigned char)whole.data[0]))
+        whole = pl_slice_between(whole, 1, whole.size);
+    pl_slice core = whole, text = pl_slice_of_buffer(prompt);
+    while (core.size > 0 && isspace((unsigned char)core.data[core.size - 1])) core.size--;
+    size_t found = SIZE_MAX;
+    for (size_t at = start; core.size > 0 && (at = pl_slice_find(text, at, core)) != SIZE_MAX;
+         at += core.size)
+        found = at;
+    if (found == SIZE_MAX) {
+        pl_buffer_truncate(prompt, start);
+        return pl_fail(st, PL_INVALID,
+                       "the last message cannot be continued, since it is empty or the chat template changes "
+                       "it; leave out continue_final_message");
+    }
+    bool untrimmed = pl_slice_starts_with(pl_slice_between(text, found, text.size), whole);
+    pl_buffer_truncate(prompt, found + (untrimmed ? whole.size : core.size));
+    return true;
+}
+
 bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, size_t max_bytes,
                              pl_buffer *prompt, pl_status *st) {
     const pl_jinja *chosen = chat->tools && t->with_tools ? t->with_tools : t->plain;
     json_t *variables = json_object();
-    bool ok =
-        set_variables(variables, t, chat, st) && pl_jinja_render(chosen, variables, max_bytes, prompt, st);
+    size_t start = prompt->size;
+    bool ok = set_variables(variables, t, chat, st) &&
+              pl_jinja_render(chosen, variables, pl_sub(max_bytes, chat->opening.size), prompt, st) &&
+              (!chat->continue_final_message || cut_after_final_message(chat->messages, prompt, start, st));
     json_decref(variables);
-    return ok;
+    if (ok && chat->opening.size > 0) pl_buffer_append_slice(prompt, chat->opening);
+    return ok && (!prompt->failed || pl_fail_memory(st));
 }
 
 size_t pl_chat_template_render_bytes(size_t max_bytes) {

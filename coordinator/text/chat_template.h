@@ -11,7 +11,7 @@
 
 #include "common/base/buffer.h"
 #include "common/base/status.h"
-#include "coordinator/text/slice.h"
+#include "coordinator/text/tool_calls.h"
 
 typedef struct pl_chat_template pl_chat_template;
 
@@ -26,7 +26,15 @@ typedef struct {
     const json_t *tools;     /* an array, or NULL. With tools, a template named "tool_use" is preferred */
     const json_t *variables; /* an object of further variables, such as enable_thinking, or NULL */
     bool add_generation_prompt;
+    bool
+        continue_final_message; /* the prompt ends with the last message's content, and not with its markup */
+    pl_slice opening;           /* put after the prompt, for the answer to go on from */
 } pl_chat;
+
+pl_chat pl_chat_from_json(const json_t *fields); /* borrows from an object with those names, or from NULL */
+
+/* How the template tells the model to call tools, going by its text. */
+pl_tool_format pl_chat_template_tool_format(const pl_chat_template *t);
 
 /* Appends {"role": role, "content": content} to an array. Text that is not UTF-8 is PL_INVALID. */
 bool pl_chat_add_message(json_t *messages, pl_slice role, pl_slice content, pl_status *st);

@@ -4,7 +4,7 @@
 
 #include "common/base/random.h"
 #include "common/base/size.h"
-#include "coordinator/api/message.h"
+#include "coordinator/api/grpc/message.h"
 #include "proto/plimsoll.pb-c.h"
 #include "tests/check.h"
 

@@ -1,33 +1,50 @@
-/* The gRPC server and client over a real engine and toy ranks, for what the sanitizers should watch and what
+/* The two servers over a real engine and toy ranks, for what the sanitizers should watch and what
  * a test cannot arrange from outside. tests/e2e/api has the API as other clients see it. */
+#include <curl/curl.h>
 #include <pthread.h>
 
-#include "common/base/size.h"
+#include "common/base/json.h"
 #include "coordinator/api/address.h"
-#include "coordinator/api/grpc_client.h"
-#include "coordinator/api/grpc_server.h"
+#include "coordinator/api/grpc/client.h"
+#include "coordinator/api/grpc/server.h"
+#include "coordinator/api/http/server.h"
+#include "coordinator/api/json_text.h"
 #include "tests/engine/rig.h"
 
 enum { TOKENS = 40, CALLERS = 8 };
 
+static pl_site site;
 static pl_grpc_server *server;
-static pl_address_string address;
+static pl_http_server *http_server;
+static pl_address_string address, http_address;
 
-static pl_grpc_config default_config(void) {
-    return (pl_grpc_config){.host = "127.0.0.1", .max_request_bytes = PL_MIB};
+static pl_site_config default_config(void) {
+    static const char *const names[] = {"toy"};
+    return (pl_site_config){.host = "127.0.0.1",
+                            .model_names = names,
+                            .model_name_count = 1,
+                            .max_request_bytes = PL_MIB,
+                            .max_open_calls = 64,
+                            .idle_seconds = 60};
 }
 
-static void start(rig_options options, pl_grpc_config config) {
+static void start(rig_options options, pl_site_config config) {
     rig_start(options);
+    site = (pl_site){.config = config, .engine = rig.engine};
     pl_status st = {0};
-    server = pl_grpc_start(&config, rig.engine, &st);
-    assert_succeeds(server, st);
+    server = pl_grpc_start(&site, 0, &st);
+    http_server = pl_http_start(&site, (int32_t[]){0, -1}, &st);
+    assert_succeeds(server && http_server, st);
     address = pl_address_text(config.host, pl_grpc_port(server));
+    http_address = pl_address_text(config.host, pl_http_port(http_server, PL_MAIN_PORT));
 }
 
 static void stop_server(int64_t grace_ns) {
-    pl_grpc_stop(server, grace_ns);
+    pl_site_drain(&site, grace_ns);
+    pl_grpc_stop(server);
+    pl_http_stop(http_server);
     server = NULL;
+    http_server = NULL;
 }
 
 static int stop(void **state) {
@@ -39,6 +56,8 @@ static int stop(void **state) {
 typedef struct {
     pthread_t thread;
     pl_prompt prompt;
+    bool over_http;
+    size_t padding; /* makes its request large */
     pl_buffer text;
     pl_status status;
 } caller;
@@ -47,15 +66,72 @@ static void keep_text(void *text, pl_text piece) {
     pl_buffer_append(text, piece.data, piece.size);
 }
 
+static size_t keep_body(char *piece, size_t size, size_t count, void *body) {
+    pl_buffer_append(body, piece, size * count);
+    return size * count;
+}
+
+static json_t *completion_request(const pl_prompt *prompt) {
+    json_t *ids = json_array();
+    for (size_t i = 0; prompt->kind == PL_PROMPT_TOKENS && i < prompt->count; i++)
+        pl_json_append(&ids, json_integer(prompt->tokens[i]));
+    json_t *request = json_pack("{so si si}", "prompt", ids, "max_tokens", TOKENS, "temperature", 0);
+    if (prompt->kind == PL_PROMPT_TEXT)
+        json_object_set_new(request, "prompt", json_stringn(prompt->text.data, prompt->text.size));
+    return request;
+}
+
+static void read_completion(caller *c, long status, const pl_buffer *body) {
+    json_t *answer = json_loadb(pl_buffer_text(body), body->size, JSON_ALLOW_NUL, NULL);
+    const json_t *text = json_object_get(json_array_get(json_object_get(answer, "choices"), 0), "text");
+    pl_buffer_append(&c->text, json_string_value(text), json_string_length(text));
+    pl_code code = status == 400                    ? PL_INVALID
+                   : status == 413 || status == 429 ? PL_EXHAUSTED
+                   : status == 503                  ? PL_UNAVAILABLE
+                                                    : PL_IO;
+    if (status != 200) pl_fail(&c->status, code, "%s", pl_buffer_text(body));
+    json_decref(answer);
+}
+
+static void call_over_http(caller *c) {
+    json_t *fields = completion_request(&c->prompt);
+    pl_buffer url = {0}, request = {0}, body = {0};
+    pl_buffer_printf(&url, "http://%s/v1/completions", http_address.text);
+    pl_put_tree(&request, fields);
+    for (size_t i = 0; i < c->padding; i++) pl_buffer_append_text(&request, " ");
+    CURL *curl = curl_easy_init();
+    curl_easy_setopt(curl, CURLOPT_URL, url.data);
+    curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.data);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, keep_body);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &body);
+    long status = 0;
+    if (curl_easy_perform(curl) == CURLE_OK) curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+    read_completion(c, status, &body);
+    curl_easy_cleanup(curl);
+    pl_buffer_free(&url);
+    pl_buffer_free(&request);
+    pl_buffer_free(&body);
+}
+
 static void *call(void *context) {
     caller *c = context;
-    pl_grpc_generate(address.text, &c->prompt, TOKENS, keep_text, &c->text, &c->status);
+    if (c->over_http) {
+        call_over_http(c);
+    } else {
+        pl_grpc_generate(address.text, NULL, &c->prompt, TOKENS, keep_text, &c->text, &c->status);
+    }
     return NULL;
 }
 
-static void begin_call(caller *c, pl_prompt prompt) {
-    *c = (caller){.prompt = prompt};
+static void begin(caller *c, caller given) {
+    *c = given;
     assert_int_equal(pthread_create(&c->thread, NULL, call, c), 0);
+}
+
+static void begin_call(caller *c, pl_prompt prompt) {
+    begin(c, (caller){.prompt = prompt});
 }
 
 static void expect_failure(caller *c, pl_code code, const char *words) {
@@ -84,10 +160,13 @@ static void expect_answer(caller *c) {
     pl_buffer_free(&c->text);
 }
 
-/* Begins calls that stay open until the ranks are let go. */
+/* Begins calls that stay open until the ranks are let go: two over gRPC, two over HTTP, and so on. */
 static void begin_held_calls(caller *callers, uint32_t count) {
     toy_ranks_hold(rig.ranks, true);
-    for (uint32_t i = 0; i < count; i++) begin_call(&callers[i], counting_prompt((int32_t)i, 5));
+    for (uint32_t i = 0; i < count; i++)
+        begin(&callers[i], (caller){.prompt = counting_prompt((int32_t)i, 5),
+                                    .over_http = i & 2,
+                                    .padding = i & 1 ? PL_SMALL_MESSAGE_BYTES : 0});
     WAIT_UNTIL(rig_stats().open_calls == count);
 }
 
@@ -106,7 +185,7 @@ static void each_kind_of_prompt_gets_the_engines_answer(void **state) {
 
 static void calls_past_the_limits_are_refused(void **state) {
     (void)state;
-    pl_grpc_config config = default_config();
+    pl_site_config config = default_config();
     config.max_open_calls = 2;
     config.max_request_bytes = 100;
     start(rig_defaults(), config);
@@ -162,10 +241,9 @@ static void a_lost_rank_makes_every_call_unavailable(void **state) {
 static void a_taken_port_is_refused_and_its_holder_serves_on(void **state) {
     (void)state;
     start(rig_defaults(), default_config());
-    pl_grpc_config config = default_config();
-    config.port = pl_grpc_port(server);
     pl_status st = {0};
-    assert_null(pl_grpc_start(&config, rig.engine, &st));
+    assert_null(pl_grpc_start(&site, pl_grpc_port(server), &st));
+    assert_null(pl_http_start(&site, (int32_t[]){0, pl_grpc_port(server)}, &(pl_status){0}));
     assert_int_equal(st.code, PL_IO);
     assert_contains(st.text, "is in use");
     caller c;
@@ -191,5 +269,8 @@ int main(void) {
         cmocka_unit_test_teardown(a_taken_port_is_refused_and_its_holder_serves_on, stop),
         cmocka_unit_test(an_ipv6_address_gets_its_brackets),
     };
-    return cmocka_run_group_tests(tests, rig_load_text, rig_free_text);
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+    int failures = cmocka_run_group_tests(tests, rig_load_text, rig_free_text);
+    curl_global_cleanup();
+    return failures;
 }

@@ -5,7 +5,8 @@
     with Server(folder, "--tp", 2) as server:
         (choice,) = server.generate(prompt="Hello", max_tokens=8)
 
-Runs are on the CPU unless they name a device. PLIMSOLL_BUILD_DIR names the build folder, by default build/.
+Runs are on the CPU and on free ports, unless they name others.
+PLIMSOLL_BUILD_DIR names the build folder, by default build/.
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("PLIMSOLL_BUILD_DIR", ROOT / "build")).resolve()
 PLIMSOLL = BUILD / "bin" / "plimsoll"
 PATIENCE_S = 120.0  # only ends a hang; no test measures speed by it
+ANY_PORTS = dict.fromkeys(("PLIMSOLL_GRPC_PORT", "PLIMSOLL_HTTP_PORT", "PLIMSOLL_METRICS_PORT"), 0)
 
 T = TypeVar("T")
 
@@ -84,7 +86,7 @@ class Process:
     ) -> None:
         assert program.exists(), f"{program} is missing; run ./dev build, or set PLIMSOLL_BUILD_DIR"
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PLIMSOLL_")}
-        variables = {**inherited, "PLIMSOLL_DEVICE": "cpu", **(env or {})}
+        variables = {**inherited, "PLIMSOLL_DEVICE": "cpu", **ANY_PORTS, **(env or {})}
         self.args = [str(arg) for arg in (*wrapper, program, *args)]
         self._temporary = tempfile.TemporaryDirectory(prefix="plimsoll-test-")
         self._folder = Path(self._temporary.name)
@@ -201,24 +203,32 @@ def join_replies(replies: Iterable[Any]) -> list[Any]:
 
 
 class Server(Process):
-    """`plimsoll serve` on a free port, with a client. Leaving a `with` block stops it and expects exit status
+    """`plimsoll serve` with a gRPC client. Leaving a `with` block stops it and expects exit status
     0, unless the test has already waited for its end. With ready=False, call wait_until_ready later."""
 
     def __init__(self, model: object, *flags: object, ready: bool = True, **options: Any) -> None:
-        port = () if "--grpc-port" in flags else ("--grpc-port", 0)
-        super().__init__("serve", model, *port, *flags, **options)
+        super().__init__("serve", model, *flags, **options)
         self._channels: list[grpc.Channel] = []
         self._waited = False
         if ready:
             self.wait_until_ready()
 
     def wait_until_ready(self, timeout_s: float = PATIENCE_S) -> None:
+        self.wait_until("ready", timeout_s)
+
+    def wait_until(self, state: str, timeout_s: float = PATIENCE_S) -> None:
+        """Until it logs that it is "listening" or "ready"."""
         try:
-            match = self.wait_for_log(r"ready: gRPC on (\S+:(\d+))\s", timeout_s)
+            line = self.wait_for_log(rf"{state}: (\w+ on .*?)\"?}}?\n", timeout_s)[1]
         except BaseException:
             self.kill()
             raise
-        self.address, self.port = match[1], int(match[2])
+        addresses = dict(re.findall(r"(\w+?)S? on (\S+:\d+)", line))
+        self.http_address, self.metrics_address = addresses.get("HTTP"), addresses.get("metrics")
+        if "gRPC" not in addresses:
+            return
+        self.address = addresses["gRPC"]
+        self.port = int(self.address.rpartition(":")[2])
         self.channel = self.connect()
         self.stub = pb_grpc.InferenceStub(self.channel)
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from make_model import BEGIN, BEGIN_ID, Recipe, make_model
+from make_model import BEGIN, BEGIN_ID, TOKENIZER_VOCAB, Recipe, make_model
 from tokenizers import Tokenizer, processors
 
 RECIPE = Recipe(
@@ -36,10 +37,12 @@ def _bf16(value: float) -> int:
     return struct.unpack("<I", struct.pack("<f", value))[0] >> 16
 
 
-def make_scripted_model(folder: Path, script: Mapping[int, int], not_finite: Iterable[int] = ()) -> Path:
-    """`not_finite` are tokens whose embedding is NaN."""
+def make_scripted_model(
+    folder: Path, script: Mapping[int, int], not_finite: Iterable[int] = (), phrases: Sequence[str] = ()
+) -> Path:
+    """`not_finite` are tokens whose embedding is NaN. `phrases` become tokens, from TOKENIZER_VOCAB on."""
     assert len(script) <= RECIPE.hidden
-    make_model(RECIPE, folder)
+    make_model(replace(RECIPE, vocab=TOKENIZER_VOCAB + len(phrases)), folder)
     tensors = _tensors(folder / "model.safetensors")
     for name, tensor in tensors.items():
         tensor[:] = _bf16(1 if "norm" in name else 0)
@@ -51,5 +54,6 @@ def make_scripted_model(folder: Path, script: Mapping[int, int], not_finite: Ite
 
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.post_processor = processors.TemplateProcessing(f"{BEGIN} $A", None, [(BEGIN, BEGIN_ID)])
+    tokenizer.add_tokens(list(phrases))
     tokenizer.save(str(folder / "tokenizer.json"))
     return folder

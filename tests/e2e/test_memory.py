@@ -228,7 +228,7 @@ def test_two_servers_share_a_gpu(model, tmp_path):
         assert alone.ranks[0].kv_bytes > 128 * MIB
         with Server(*flags, "--memory", "256MiB", env=env) as second:
             assert second.memory() == alone
-            greedy = ("--kv-tokens", 2_500_000, "--grpc-port", 0)
+            greedy = ("--kv-tokens", 2_500_000)
             message = error_of(run("serve", *flags, "--memory", "900MiB", *greedy, env=env, status=3))
             assert re.search(r"needs \S+ MiB .* MiB of the device is free", message)
 

@@ -22,20 +22,20 @@ def folder(model, tmp_path):
 def test_a_missing_file(folder):
     shard = sorted(folder.glob("*.safetensors"))[1]
     shard.unlink()
-    assert shard.name in error_of(run("serve", folder, "--grpc-port", 0, status=2))
+    assert shard.name in error_of(run("serve", folder, status=2))
 
 
 def test_a_truncated_shard(folder):
     shard = sorted(folder.glob("*.safetensors"))[2]
     os.truncate(shard, shard.stat().st_size - 10)
-    assert shard.name in error_of(run("serve", folder, "--grpc-port", 0, status=2))
+    assert shard.name in error_of(run("serve", folder, status=2))
 
 
 def test_an_unknown_architecture(folder):
     config = json.loads((folder / "config.json").read_text())
     config |= {"architectures": ["MambaForCausalLM"], "model_type": "mamba"}
     (folder / "config.json").write_text(json.dumps(config))
-    message = error_of(run("serve", folder, "--grpc-port", 0, status=2))
+    message = error_of(run("serve", folder, status=2))
     assert "MambaForCausalLM" in message
     assert "LlamaForCausalLM" in message
 
@@ -52,7 +52,7 @@ def test_a_port_in_use(model):
 def test_a_model_that_does_not_fit_is_refused_before_its_weights_are_looked_at(folder):
     for shard in folder.glob("*.safetensors*"):
         shard.unlink()
-    served = run("serve", folder, "--grpc-port", 0, "--memory", "100KiB", status=3)
+    served = run("serve", folder, "--memory", "100KiB", status=3)
     planned = run("plan", folder, "--memory", "100KiB", status=3)
     assert "it fits with --memory" in error_of(served)
     assert error_of(served) == error_of(planned)

@@ -26,10 +26,10 @@ RULES = {
     "coordinator/scheduler": ["common/wire"],
     "coordinator/ranks": ["coordinator/checkpoint", "common/plan", "common/wire"],
     "coordinator/engine": ["coordinator/scheduler", "coordinator/text", "coordinator/ranks"],
-    "coordinator/api": ["coordinator/engine", "proto"],
+    "coordinator/api": ["coordinator/engine", "coordinator/text", "proto"],
     "coordinator/cli": ["coordinator", "common", "proto"],
 }
-CONFINED = {r"cuda|cublas|nccl": "kernels/cuda", r"grpc/": "coordinator/api"}
+CONFINED = {r"cuda|cublas|nccl": "kernels/cuda", r"grpc/|microhttpd|gnutls/": "coordinator/api"}
 # The one place where the product knows of the emulated GPU.
 EXCEPTIONS = {("kernels/cuda/primitives.cuh", "tests/emulator/primitives.h")}
 UNCHECKED = ["tests", "bench"]

@@ -10,7 +10,7 @@ import pytest
 from harness import Server
 from scripted_model import make_scripted_model
 
-pytest.register_assert_rewrite("scripted_server")
+pytest.register_assert_rewrite("scripted_server", "web")
 
 from scripted_server import CONTEXT, FLAGS, NOT_FINITE, SCRIPT, SMALL_STEPS  # noqa: E402
 

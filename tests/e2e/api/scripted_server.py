@@ -34,8 +34,9 @@ CHAINS = [
 ]
 SCRIPT = dict(pair for chain in CHAINS for pair in pairwise(chain))
 NOT_FINITE = "#"
+NAMES = ("scripted", "ensemble", "org/long name")
 ENDLESS = {"prompt": "x", "max_tokens": CONTEXT - 2}
-FLAGS = ("--tp", 1, "--threads", 1, "--max-model-len", CONTEXT, "--served-model-name", "scripted")
+FLAGS = ("--tp", 1, "--threads", 1, "--max-model-len", CONTEXT, "--served-model-name", *NAMES)
 SMALL_STEPS = ("--max-num-batched-tokens", 64, "--max-num-seqs", 8)
 
 

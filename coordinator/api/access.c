@@ -1,0 +1,111 @@
+#include "coordinator/api/access.h"
+
+#include <gnutls/crypto.h>
+#include <gnutls/gnutls.h>
+#include <strings.h>
+
+#include "common/base/json.h"
+#include "common/base/size.h"
+
+#define FILE_BYTES PL_MIB
+
+static pl_slice trimmed(pl_slice text) {
+    while (text.size > 0 && text.data[0] && strchr(" \t\r\n", text.data[0]))
+        text = pl_slice_between(text, 1, text.size);
+    while (text.size > 0 && text.data[text.size - 1] && strchr(" \t\r\n", text.data[text.size - 1]))
+        text.size--;
+    return text;
+}
+
+static bool digest(pl_slice key, uint8_t out[32]) {
+    return gnutls_hash_fast(GNUTLS_DIG_SHA256, key.data, key.size, out) == 0;
+}
+
+static bool add_key(pl_access *a, pl_slice key, pl_status *st) {
+    if (a->key_count == PL_MAX_KEYS)
+        return pl_fail(st, PL_INVALID, "there are more than %d API keys; use fewer", PL_MAX_KEYS);
+    bool printable = key.size > 0;
+    for (size_t i = 0; i < key.size; i++) printable = printable && key.data[i] > ' ' && key.data[i] < 0x7F;
+    if (!printable)
+        return pl_fail(st, PL_INVALID,
+                       "API key %zu cannot go in a header; use printable ASCII without spaces",
+                       a->key_count + 1);
+    return digest(key, a->digests[a->key_count++]) ||
+           pl_fail(st, PL_INTERNAL, "GnuTLS cannot compute SHA-256");
+}
+
+static bool add_keys_from(pl_access *a, const char *path, pl_status *st) {
+    pl_buffer file = {0};
+    size_t before = a->key_count;
+    bool ok = pl_file_read_text(path, FILE_BYTES, &file, st);
+    pl_slice text = pl_slice_of_buffer(&file);
+    for (size_t start = 0, end; ok && start < text.size; start = end + 1) {
+        end = PL_MIN(pl_slice_find(text, start, pl_slice_of("\n")), text.size);
+        pl_slice line = trimmed(pl_slice_between(text, start, end));
+        if (line.size > 0 && line.data[0] != '#') ok = add_key(a, line, st);
+    }
+    pl_buffer_free(&file);
+    if (ok && a->key_count == before) ok = pl_fail(st, PL_INVALID, "there is no key; write one on each line");
+    return ok || pl_while(st, "reading --api-key-file %s", path);
+}
+
+static gnutls_datum_t datum_of(const pl_buffer *b) {
+    return (gnutls_datum_t){(unsigned char *)pl_buffer_text(b), (unsigned)b->size};
+}
+
+/* The servers' libraries would only say that they could not start. */
+static bool check_certificates(const pl_access *a, const pl_access_options *o, pl_status *st) {
+    gnutls_certificate_credentials_t trial;
+    if (gnutls_certificate_allocate_credentials(&trial) != 0) return pl_fail_memory(st);
+    gnutls_datum_t certificate = datum_of(&a->certificate), key = datum_of(&a->private_key),
+                   authorities = datum_of(&a->authorities);
+    int error = gnutls_certificate_set_x509_key_mem(trial, &certificate, &key, GNUTLS_X509_FMT_PEM);
+    bool trusts = !o->authorities_file ||
+                  gnutls_certificate_set_x509_trust_mem(trial, &authorities, GNUTLS_X509_FMT_PEM) > 0;
+    gnutls_certificate_free_credentials(trial);
+    if (error < 0)
+        return pl_fail(st, PL_INVALID,
+                       "%s and its key cannot be used (%s); give --ssl-certfile and --ssl-keyfile a matching "
+                       "pair in PEM, without a password",
+                       o->certificate_file, gnutls_strerror(error));
+    return trusts || pl_fail(st, PL_INVALID,
+                             "%s holds no certificate; give --ssl-ca-certs the clients' authorities in PEM",
+                             o->authorities_file);
+}
+
+static bool load_certificates(pl_access *a, const pl_access_options *o, pl_status *st) {
+    if (!o->certificate_file)
+        return (!o->private_key_file && !o->authorities_file) ||
+               pl_fail(st, PL_INVALID, "--ssl-keyfile and --ssl-ca-certs are for TLS; add --ssl-certfile");
+    const char *key_file = o->private_key_file ? o->private_key_file : o->certificate_file;
+    return pl_file_read_text(o->certificate_file, FILE_BYTES, &a->certificate, st) &&
+           pl_file_read_text(key_file, FILE_BYTES, &a->private_key, st) &&
+           (!o->authorities_file ||
+            pl_file_read_text(o->authorities_file, FILE_BYTES, &a->authorities, st)) &&
+           check_certificates(a, o, st);
+}
+
+bool pl_access_load(pl_access *a, const pl_access_options *options, pl_status *st) {
+    for (size_t i = 0; i < options->key_count; i++)
+        if (!add_key(a, trimmed(pl_slice_of(options->keys[i])), st)) return false;
+    return (!options->key_file || add_keys_from(a, options->key_file, st)) &&
+           load_certificates(a, options, st);
+}
+
+void pl_access_free(pl_access *a) {
+    pl_buffer_free(&a->certificate);
+    pl_buffer_free(&a->private_key);
+    pl_buffer_free(&a->authorities);
+}
+
+bool pl_access_admits(const pl_access *a, pl_slice authorization) {
+    static const char scheme[] = "Bearer ";
+    if (a->key_count == 0) return true;
+    uint8_t given[32];
+    if (authorization.size < strlen(scheme) || strncasecmp(authorization.data, scheme, strlen(scheme)) != 0 ||
+        !digest(trimmed(pl_slice_between(authorization, strlen(scheme), authorization.size)), given))
+        return false;
+    bool known = false;
+    for (size_t i = 0; i < a->key_count; i++) known |= gnutls_memcmp(given, a->digests[i], sizeof given) == 0;
+    return known;
+}

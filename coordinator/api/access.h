@@ -1,0 +1,31 @@
+/* access.h: who may call: API keys, and the certificates for TLS. A zeroed pl_access admits everyone in the
+ * clear. if (!pl_access_load(&access, &options, st)) return false;   // free it after a failure too if
+ * (!pl_access_admits(&access, authorization_header)) refuse(PL_NO_KEY_TEXT); Only digests of the keys are
+ * kept, and no message quotes one. */
+#pragma once
+
+#include "common/base/status.h"
+#include "coordinator/text/slice.h"
+
+#define PL_MAX_KEYS 256
+#define PL_NO_KEY_TEXT "the API key is missing or wrong; send the header \"authorization: Bearer KEY\""
+
+typedef struct {
+    const char *const *keys;
+    size_t key_count;
+    const char *key_file;                                               /* one key on each line */
+    const char *certificate_file, *private_key_file, *authorities_file; /* PEM */
+} pl_access_options;
+
+typedef struct {
+    size_t key_count;
+    uint8_t digests[PL_MAX_KEYS][32];
+    pl_buffer certificate, private_key; /* empty without TLS */
+    pl_buffer authorities; /* if not empty, clients need a certificate that one of these signed */
+} pl_access;
+
+bool pl_access_load(pl_access *a, const pl_access_options *options, pl_status *st);
+void pl_access_free(pl_access *a);
+
+/* Its time does not depend on how much of a key is right. */
+bool pl_access_admits(const pl_access *a, pl_slice authorization);

@@ -1,0 +1,72 @@
+#include "coordinator/api/grpc/library.h"
+
+#include <grpc/support/log.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "common/base/log.h"
+
+#ifdef __SANITIZE_THREAD__
+/* gRPC's libraries are not instrumented, so ThreadSanitizer sees their copies but not their locks. */
+const char *__tsan_default_suppressions(void);
+const char *__tsan_default_suppressions(void) {
+    return "called_from_lib:libgrpc.so\n"
+           "called_from_lib:libgpr.so\n"
+           "race:libabsl_\n";
+}
+#endif
+
+static void log_line(gpr_log_func_args *line) {
+    bool last_words = strcasestr(line->message, "assertion failed") != NULL;
+    pl_log(last_words ? PL_ERROR : PL_DEBUG, "gRPC: %s:%d: %s", line->file, line->line, line->message);
+}
+
+static void take_over_logging(void) {
+    gpr_set_log_function(log_line);
+}
+
+void pl_grpc_library_open(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, take_over_logging);
+    grpc_init();
+}
+
+void pl_grpc_library_close(void) {
+    grpc_shutdown_blocking();
+}
+
+grpc_arg pl_grpc_integer_arg(const char *key, int value) {
+    return (grpc_arg){.type = GRPC_ARG_INTEGER, .key = (char *)key, .value.integer = value};
+}
+
+/* Read from either side, the first row that matches wins. */
+static const struct {
+    pl_code ours;
+    grpc_status_code theirs;
+} codes[] = {
+    {PL_OK, GRPC_STATUS_OK},
+    {PL_INVALID, GRPC_STATUS_INVALID_ARGUMENT},
+    {PL_INVALID, GRPC_STATUS_NOT_FOUND},
+    {PL_EXHAUSTED, GRPC_STATUS_RESOURCE_EXHAUSTED},
+    {PL_NO_FIT, GRPC_STATUS_RESOURCE_EXHAUSTED},
+    {PL_UNAVAILABLE, GRPC_STATUS_UNAVAILABLE},
+    {PL_DEVICE, GRPC_STATUS_UNAVAILABLE},
+    {PL_CANCELLED, GRPC_STATUS_CANCELLED},
+};
+
+grpc_status_code pl_grpc_code(pl_code code) {
+    for (size_t i = 0; i < PL_COUNT(codes); i++)
+        if (codes[i].ours == code) return codes[i].theirs;
+    return GRPC_STATUS_INTERNAL;
+}
+
+pl_code pl_code_from_grpc(grpc_status_code code) {
+    for (size_t i = 0; i < PL_COUNT(codes); i++)
+        if (codes[i].theirs == code) return codes[i].ours;
+    return PL_INTERNAL;
+}
+
+void pl_grpc_start_batch(grpc_call *call, const grpc_op *ops, size_t count, void *tag) {
+    grpc_call_error refusal = grpc_call_start_batch(call, ops, count, tag, NULL);
+    PL_ASSERT(refusal == GRPC_CALL_OK);
+}

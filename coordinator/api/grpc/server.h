@@ -1,0 +1,16 @@
+/* server.h: serves a site over gRPC, on threads of its own. It may listen before the engine has started, so
+ * that a taken port shows before a long load, and probes are answered during one. pl_grpc_server *server =
+ * pl_grpc_start(&site, 8001, st); pl_site_drain(&site, grace_ns); pl_grpc_stop(server); */
+#pragma once
+
+#include "coordinator/api/site.h"
+
+typedef struct pl_grpc_server pl_grpc_server;
+
+/* A port of 0 takes any that is free. Errors are pl_address_check's. */
+pl_grpc_server *pl_grpc_start(pl_site *site, uint16_t port, pl_status *st);
+uint16_t pl_grpc_port(const pl_grpc_server *server);
+void pl_grpc_stop(pl_grpc_server *server); /* cancels what is still open, and frees the server, if any */
+
+/* The most host memory that the server holds, for the plan. */
+size_t pl_grpc_host_bytes(const pl_site_config *config);

@@ -1,0 +1,72 @@
+/* service.h: what a gRPC method is, and what it may do with its call. A method deals in messages; reading,
+ * writing, cancellation and limits are the transport's (rpc.h). A new service is a file of methods and a row
+ * in methods.c.
+ *     static void echo(pl_rpc *rpc, const void *request) { pl_rpc_reply(rpc, request); }
+ *     static const pl_method methods[] = {{.name = "Echo", .request = &note__descriptor, .receive = echo}};
+ * A call's hooks run one at a time, and only when no reply is on its way, so a client that stops reading
+ * stops its own call. Unless a method is `slow`, they run on the server's one loop and must not block. */
+#pragma once
+
+#include <grpc/status.h>
+
+#include "common/base/size.h"
+#include "coordinator/api/grpc/message.h"
+#include "coordinator/api/site.h"
+
+typedef struct pl_rpc pl_rpc;
+
+typedef struct {
+    const char *name;
+    const ProtobufCMessageDescriptor *request;
+    size_t state_bytes; /* for pl_rpc_state */
+    bool many_requests; /* the client streams */
+    bool slow;          /* `receive` runs on the background thread */
+    bool polled;        /* `produce` also runs several times a second */
+    bool probe;         /* answered even when the server has its fill of calls */
+    bool keyless;       /* needs no API key */
+    bool informative;   /* answered during a drain, which does not wait for it */
+
+    /* Takes a request, which is valid until it returns. It may reply once. */
+    void (*receive)(pl_rpc *rpc, const void *request);
+    /* Optional; runs after a request, a reply's departure or pl_rpc_wake. It may reply once, and returns
+     * whether more may follow. The call succeeds once none will, and the client has sent its last request. */
+    bool (*produce)(pl_rpc *rpc);
+    /* Optional; runs once, as soon as the call ends for any reason, even if `receive` never ran. */
+    void (*release)(pl_rpc *rpc);
+} pl_method;
+
+typedef struct {
+    const char *name; /* with its package */
+    const pl_method *methods;
+    size_t method_count;
+    bool strict; /* unknown fields are refused */
+} pl_service;
+
+/* Every service; a NULL ends them. */
+extern const pl_service *const pl_services[];
+extern const pl_service pl_plimsoll_service, pl_open_inference_service, pl_health_service,
+    pl_reflection_service, pl_reflection_alpha_service;
+
+/* Finds "/package.Service/Method", or returns NULL. */
+const pl_method *pl_method_find(pl_text path, const pl_service **service);
+
+pl_engine *pl_rpc_engine(const pl_rpc *rpc);
+pl_site *pl_rpc_site(const pl_rpc *rpc);
+bool pl_rpc_wants_statuses(const pl_rpc *rpc); /* Triton's header: any failure is to end the stream */
+void *pl_rpc_state(pl_rpc *rpc);               /* zeroed at first, and kept for the whole call */
+
+/* Zeroed memory that lasts until the hook returns. If there is none, it fails the call and returns NULL. */
+void *pl_rpc_take(pl_rpc *rpc, size_t count, size_t item_bytes);
+/* Likewise, the value of a repeated field: an array of pointers to `count` empty messages. */
+void *pl_rpc_take_messages(pl_rpc *rpc, const ProtobufCMessageDescriptor *type, size_t count);
+pl_scratch *pl_rpc_scratch(pl_rpc *rpc); /* where that memory comes from */
+
+void pl_rpc_reply(pl_rpc *rpc, const ProtobufCMessage *reply); /* copies it */
+/* These end the call, after any reply already given, and return false. The first cause survives. */
+bool pl_rpc_refuse(pl_rpc *rpc, grpc_status_code code, const char *format, ...) PL_PRINTF(3, 4);
+bool pl_rpc_fail(pl_rpc *rpc, const pl_status *cause);
+void pl_rpc_end_idle(
+    pl_rpc *rpc); /* tells a client that may send more requests that the server is stopping */
+
+/* A pl_wake that has `produce` run soon. Any thread may call it, until `release` returns. */
+void pl_rpc_wake(void *rpc);

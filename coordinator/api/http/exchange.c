@@ -1,0 +1,265 @@
+/* exchange.c: from a request that has arrived to the end of its response. An answer that is short and ready
+ * goes out with its length; any other in chunks, each made when the last has left. */
+#include "coordinator/api/http/exchange.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define CHUNK_BYTES (4 * PL_KIB)
+#define LINGER_NS (500 * PL_MILLISECOND_NS) /* for a client to read that the server is stopping */
+
+/* Escaping can make a reply several times its text, and a buffer doubles. */
+#define REPLY_POOL_BYTES (4 * PL_MAX_REPLY_BYTES)
+
+/* Token ids take up to twice their text, and prompts 40 bytes each. */
+static size_t scratch_limit_bytes(const pl_site_config *config) {
+    return pl_add(pl_mul(config->max_request_bytes, 2), 4 * PL_MIB);
+}
+
+/* One large request is handled at a time, and one large reply is made. */
+size_t pl_exchanges_host_bytes(const pl_site_config *config) {
+    size_t request = pl_add(pl_parse_limit_bytes(config), scratch_limit_bytes(config));
+    return pl_add(pl_add(pl_upload_pool_bytes(config), request), 2 * REPLY_POOL_BYTES);
+}
+
+/* Waiting and waking */
+
+void pl_exchange_wake(void *exchange) {
+    pl_exchange *x = exchange;
+    pl_exchange_set *set = x->set;
+    pthread_mutex_lock(&set->lock);
+    bool first = TAILQ_EMPTY(&set->woken);
+    if (!x->woken) TAILQ_INSERT_TAIL(&set->woken, x, in_woken);
+    x->woken = true;
+    pthread_mutex_unlock(&set->lock);
+    if (first) eventfd_write(set->doorbell, 1);
+}
+
+static void suspend(pl_exchange *x) {
+    struct epoll_event watch = {.events = EPOLLRDHUP | EPOLLONESHOT, .data.ptr = x};
+    if (!x->watched) x->watched = epoll_ctl(x->set->hangups, EPOLL_CTL_ADD, x->socket, &watch) == 0;
+    x->suspended = true;
+    MHD_suspend_connection(x->connection);
+}
+
+static void resume(pl_exchange *x) {
+    if (!x->suspended || x->working) return;
+    x->suspended = false;
+    MHD_resume_connection(x->connection);
+}
+
+static void resume_woken(pl_exchange_set *set) {
+    eventfd_read(set->doorbell, &(eventfd_t){0});
+    pthread_mutex_lock(&set->lock);
+    for (pl_exchange *x; (x = TAILQ_FIRST(&set->woken));) {
+        TAILQ_REMOVE(&set->woken, x, in_woken);
+        x->woken = false;
+        resume(x);
+    }
+    pthread_mutex_unlock(&set->lock);
+}
+
+static void end_overdue(pl_exchange_set *set) {
+    if (set->overdue_ns == 0) set->overdue_ns = pl_now_ns();
+    pl_exchange *x;
+    LIST_FOREACH(x, &set->serving, in_serving) {
+        if (x->working || x->route->probe) continue;
+        if (!x->ended) pl_exchange_refuse(x, 503, PL_STOPPING_TEXT);
+        if (pl_now_ns() - set->overdue_ns > LINGER_NS) shutdown(x->socket, SHUT_RDWR);
+        resume(x);
+    }
+}
+
+void pl_exchanges_tend(pl_exchange_set *set) {
+    struct epoll_event events[64];
+    int count = epoll_wait(set->hangups, events, PL_COUNT(events), 0);
+    for (int i = 0; i < count; i++) {
+        pl_exchange *x = events[i].data.ptr;
+        if (x) {
+            x->gone = true;
+            resume(x);
+        } else {
+            resume_woken(set);
+        }
+    }
+    if (set->site->overdue) end_overdue(set);
+}
+
+/* The request */
+
+static void receive(pl_exchange *x) {
+    x->scratch.limit_bytes = scratch_limit_bytes(&x->set->site->config);
+    x->route->receive(x);
+    x->ended |= !x->route->produce;
+    json_decref(x->parsed);
+    pl_scratch_free(&x->scratch);
+}
+
+/* The loop may free the exchange once it sees `working` end, which the lock keeps until this is done with it.
+ */
+static void receive_in_background(void *exchange) {
+    pl_exchange *x = exchange;
+    pl_exchange_set *set = x->set;
+    if (!x->gone) receive(x);
+    pthread_mutex_lock(&set->lock);
+    if (!x->woken) TAILQ_INSERT_TAIL(&set->woken, x, in_woken);
+    x->woken = true;
+    x->working = false;
+    pthread_mutex_unlock(&set->lock);
+    eventfd_write(set->doorbell, 1);
+}
+
+static bool begin_serving(pl_exchange *x) {
+    pl_exchange_set *set = x->set;
+    uint32_t limit = set->site->config.max_open_calls;
+    if (set->serving_count >= (size_t)limit + (x->route->probe ? PL_SPARE_PROBE_CALLS : 0))
+        return pl_exchange_refuse(x, 429, "the server has its limit of %u open requests; retry later", limit);
+    if (set->site->stopping && !x->route->probe) return pl_exchange_refuse(x, 503, PL_STOPPING_TEXT);
+    if (!x->route->probe) pl_counter_advance(&set->site->begun);
+    LIST_INSERT_HEAD(&set->serving, x, in_serving);
+    set->serving_count++;
+    x->serving = true;
+    return true;
+}
+
+/* The response */
+
+static void release_route(pl_exchange *x) {
+    if (!x->released && x->route && x->route->release) x->route->release(x);
+    x->released = true;
+}
+
+static void drop_output(pl_exchange *x) {
+    x->set->reply_bytes -= x->reply_bytes;
+    x->reply_bytes = x->sent_bytes = 0;
+    if (x->out.capacity > PL_SMALL_MESSAGE_BYTES || x->out.failed) pl_buffer_free(&x->out);
+    pl_buffer_truncate(&x->out, 0);
+}
+
+static void account_for_output(pl_exchange *x) {
+    pl_exchange_set *set = x->set;
+    size_t bytes = pl_sub(x->out.capacity, PL_SMALL_MESSAGE_BYTES + x->allowance_bytes);
+    if (!x->out.failed && bytes <= REPLY_POOL_BYTES - set->reply_bytes) {
+        set->reply_bytes += bytes;
+        x->reply_bytes = bytes;
+        return;
+    }
+    drop_output(x);
+    x->refused = false;
+    if (bytes > REPLY_POOL_BYTES) {
+        pl_exchange_refuse(x, 400, "the reply would take over %s; send the input in parts",
+                           pl_size_text(REPLY_POOL_BYTES).text);
+    } else {
+        pl_exchange_refuse(x, 429, "the server's %s for large replies is in use; retry later",
+                           pl_size_text(REPLY_POOL_BYTES).text);
+    }
+}
+
+static void fill_output(pl_exchange *x) {
+    for (pl_sequel next = PL_MORE_NOW;
+         next == PL_MORE_NOW && !x->ended && !x->out.failed && x->out.size < CHUNK_BYTES;) {
+        next = x->route->produce(x);
+        x->ended |= next == PL_NO_MORE;
+    }
+    account_for_output(x);
+    /* At once if it can be, so that a client which sees the end finds its room in the queue free. */
+    if (x->ended && x->out.capacity <= PL_SMALL_MESSAGE_BYTES) release_route(x);
+}
+
+static ssize_t read_output(void *exchange, uint64_t position, char *to, size_t room) {
+    (void)position;
+    pl_exchange *x = exchange;
+    if (x->sent_bytes == x->out.size && !x->ended && !x->gone) {
+        drop_output(x);
+        fill_output(x);
+    }
+    if (x->gone) return MHD_CONTENT_READER_END_WITH_ERROR;
+    size_t count = PL_MIN(room, x->out.size - x->sent_bytes);
+    if (count == 0 && x->ended) return MHD_CONTENT_READER_END_OF_STREAM;
+    if (count == 0) suspend(x);
+    memcpy(to, pl_buffer_text(&x->out) + x->sent_bytes, count);
+    x->sent_bytes += count;
+    return (ssize_t)count;
+}
+
+static enum MHD_Result begin_response(pl_exchange *x) {
+    struct MHD_Response *response =
+        x->ended ? MHD_create_response_from_buffer(x->out.size, x->out.data, MHD_RESPMEM_PERSISTENT)
+                 : MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, CHUNK_BYTES, read_output, x, NULL);
+    if (!response) return MHD_NO;
+    pl_exchange_add_headers(x, response);
+    enum MHD_Result queued = MHD_queue_response(x->connection, x->status, response);
+    MHD_destroy_response(response);
+    x->begun = true;
+    return queued;
+}
+
+enum MHD_Result pl_exchange_advance(pl_exchange *x) {
+    if (!x->serving && !x->ended && begin_serving(x)) {
+        if (x->route->slow || x->body.size > PL_SMALL_MESSAGE_BYTES) {
+            x->working = true;
+            x->job = (pl_job){.run = receive_in_background, .context = x};
+            suspend(x);
+            pl_background_add(x->set->background, &x->job);
+            return MHD_YES;
+        }
+        receive(x);
+    }
+    pl_exchange_drop_body(x);
+    if (x->gone) return MHD_NO;
+    fill_output(x);
+    if (x->ended || x->out.size > 0) return begin_response(x);
+    suspend(x);
+    return MHD_YES;
+}
+
+void pl_exchange_close(pl_exchange *x) {
+    pl_exchange_set *set = x->set;
+    release_route(x);
+    pthread_mutex_lock(&set->lock);
+    if (x->woken) TAILQ_REMOVE(&set->woken, x, in_woken);
+    pthread_mutex_unlock(&set->lock);
+    if (x->watched) epoll_ctl(set->hangups, EPOLL_CTL_DEL, x->socket, NULL);
+    if (x->serving) {
+        LIST_REMOVE(x, in_serving);
+        set->serving_count--;
+        if (!x->route->probe) pl_counter_advance(&set->site->ended);
+    }
+    pl_exchange_drop_body(x);
+    drop_output(x);
+    pl_buffer_free(&x->out);
+    free(x);
+}
+
+/* The set */
+
+bool pl_exchanges_open(pl_exchange_set *set, pl_site *site, pl_status *st) {
+    *set = (pl_exchange_set){.site = site,
+                             .hangups = epoll_create1(EPOLL_CLOEXEC),
+                             .doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                             .lock = PTHREAD_MUTEX_INITIALIZER};
+    TAILQ_INIT(&set->woken);
+    if (epoll_ctl(set->hangups, EPOLL_CTL_ADD, set->doorbell, &(struct epoll_event){.events = EPOLLIN}) != 0)
+        return pl_fail(st, PL_IO, "cannot start the HTTP server: %s; raise the limit on open files",
+                       strerror(errno));
+    set->background = pl_background_start(st);
+    return set->background != NULL;
+}
+
+void pl_exchanges_abandon(pl_exchange_set *set) {
+    pl_exchange *x;
+    LIST_FOREACH(x, &set->serving, in_serving) x->gone = true;
+    pl_background_stop(set->background);
+    set->background = NULL;
+    LIST_FOREACH(x, &set->serving, in_serving) resume(x);
+}
+
+void pl_exchanges_close(pl_exchange_set *set) {
+    if (set->hangups >= 0) close(set->hangups);
+    if (set->doorbell >= 0) close(set->doorbell);
+    pthread_mutex_destroy(&set->lock);
+}

@@ -1,0 +1,159 @@
+/* response.c: what routes call to read their request and to answer it. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "common/base/json_request.h"
+#include "coordinator/api/http/exchange.h"
+#include "coordinator/api/json_text.h"
+
+pl_site *pl_exchange_site(const pl_exchange *x) {
+    return x->set->site;
+}
+
+void *pl_exchange_state(pl_exchange *x) {
+    return x->state;
+}
+
+bool pl_exchange_admitted(const pl_exchange *x) {
+    return x->admitted;
+}
+
+const char *pl_exchange_header(const pl_exchange *x, const char *name) {
+    return MHD_lookup_connection_value(x->connection, MHD_HEADER_KIND, name);
+}
+
+pl_text pl_exchange_wildcard(const pl_exchange *x) {
+    return x->wildcard;
+}
+
+pl_text pl_exchange_body(const pl_exchange *x) {
+    return pl_slice_of_buffer(&x->body);
+}
+
+pl_scratch *pl_exchange_scratch(pl_exchange *x) {
+    return &x->scratch;
+}
+
+/* Enough for a request that is all token ids of five digits. */
+size_t pl_parse_limit_bytes(const pl_site_config *config) {
+    return pl_add(pl_mul(config->max_request_bytes, 10), PL_MIB);
+}
+
+json_t *pl_exchange_parse(pl_exchange *x, pl_text text) {
+    PL_ASSERT(!x->parsed);
+    pl_status st = {0};
+    x->parsed = pl_json_parse_request(text.data, text.size, pl_parse_limit_bytes(&x->set->site->config),
+                                      "the request", &st);
+    if (json_is_object(x->parsed)) return x->parsed;
+    if (x->parsed) pl_fail(&st, PL_INVALID, "the request must be a JSON object");
+    pl_exchange_fail(x, &st);
+    return NULL;
+}
+
+const char *pl_exchange_find_model(pl_exchange *x, pl_text name) {
+    pl_status st = {0};
+    const char *served = pl_site_find_model(x->set->site, name, &st);
+    if (!served) pl_exchange_refuse(x, 404, "%s", st.text);
+    return served;
+}
+
+pl_buffer *pl_exchange_respond(pl_exchange *x, unsigned status, const char *type) {
+    PL_ASSERT(!x->refused);
+    x->status = status;
+    x->type = type;
+    return &x->out;
+}
+
+void pl_exchange_respond_json(pl_exchange *x, json_t *tree) {
+    pl_put_tree(pl_exchange_respond(x, 200, PL_JSON_TYPE), tree);
+}
+
+void pl_exchange_add_header(pl_exchange *x, const char *name, const char *value) {
+    x->header_name = name;
+    snprintf(x->header_value, sizeof x->header_value, "%s", value);
+}
+
+void pl_exchange_set_allowance(pl_exchange *x, size_t bytes) {
+    x->allowance_bytes = bytes;
+}
+
+static void put_openai_error(pl_buffer *out, unsigned status, const char *message) {
+    static const struct {
+        unsigned status;
+        const char *code;
+    } codes[] = {{401, "invalid_api_key"},    {403, "forbidden"},       {404, "not_found"},
+                 {405, "method_not_allowed"}, {408, "request_timeout"}, {413, "request_too_large"},
+                 {429, "overloaded"},         {500, "internal_error"},  {503, "unavailable"}};
+    const char *code = "invalid_request";
+    for (size_t i = 0; i < PL_COUNT(codes); i++)
+        if (codes[i].status == status) code = codes[i].code;
+    pl_buffer_append_text(out, "{\"message\":");
+    pl_put_string(out, pl_slice_of(message));
+    pl_buffer_printf(out, ",\"type\":\"%s\",\"param\":null,\"code\":\"%s\"}",
+                     status >= 500   ? "server_error"
+                     : status == 429 ? "rate_limit_error"
+                                     : "invalid_request_error",
+                     code);
+}
+
+static void put_error(pl_exchange *x, unsigned status, const char *message) {
+    pl_buffer_append_text(&x->out, "{\"error\":");
+    if (x->triton_errors) {
+        pl_put_string(&x->out, pl_slice_of(message));
+    } else {
+        put_openai_error(&x->out, status, message);
+    }
+    pl_buffer_append_text(&x->out, "}");
+}
+
+bool pl_exchange_refuse(pl_exchange *x, unsigned status, const char *format, ...) {
+    if (x->refused) return false;
+    char message[sizeof(((pl_status *)0)->text)];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+
+    bool in_events = x->status == 200 && x->type && strcmp(x->type, PL_EVENTS_TYPE) == 0;
+    if (in_events && (x->begun || x->out.size > 0)) {
+        pl_buffer_append_text(&x->out, "data: ");
+        put_error(x, status, message);
+        pl_buffer_append_text(&x->out, "\n\n");
+    } else if (x->begun) {
+        x->gone = true; /* a cut connection is the one way left to say that the answer is not whole */
+    } else {
+        pl_buffer_free(&x->out);
+        pl_exchange_respond(x, status, PL_JSON_TYPE);
+        x->header_name = NULL;
+        put_error(x, status, message);
+    }
+    x->refused = x->ended = true;
+    return false;
+}
+
+bool pl_exchange_fail(pl_exchange *x, const pl_status *cause) {
+    pl_code code = cause->code;
+    unsigned status = code == PL_INVALID       ? 400
+                      : code == PL_EXHAUSTED   ? 429
+                      : code == PL_UNAVAILABLE ? 503
+                                               : 500;
+    return pl_exchange_refuse(x, status, "%s", cause->text);
+}
+
+void pl_exchange_add_headers(const pl_exchange *x, struct MHD_Response *response) {
+    const char *asked = x->status == 204 ? pl_exchange_header(x, "Access-Control-Request-Headers") : NULL;
+    const char *headers[][2] = {
+        {"Content-Type", x->type},
+        {"Cache-Control", "no-store"},
+        {"X-Content-Type-Options", "nosniff"},
+        {"X-Accel-Buffering", x->ended ? NULL : "no"}, /* or nginx holds a stream back */
+        {"WWW-Authenticate", x->status == 401 ? "Bearer" : NULL},
+        {"Retry-After", x->status == 429 || x->status == 503 ? "1" : NULL},
+        {"Access-Control-Allow-Origin", x->origin},
+        {"Access-Control-Allow-Headers", asked},
+        {"Access-Control-Max-Age", asked ? "600" : NULL},
+        {x->header_name, x->header_name ? x->header_value : NULL},
+    };
+    for (size_t i = 0; i < PL_COUNT(headers); i++)
+        if (headers[i][1]) MHD_add_response_header(response, headers[i][0], headers[i][1]);
+}

@@ -1,0 +1,65 @@
+/* route.h: what an HTTP route is, and what it may do with its exchange: one request and its response.
+ * Reading, writing, keys, limits and clients that hang up are the transport's (exchange.h). A new route is a
+ * row in routes.c. static void greet(pl_exchange *x) { pl_buffer_append_text(pl_exchange_respond(x, 200,
+ * PL_JSON_TYPE), "{}"); } An exchange's hooks run one at a time, and `produce` only once all that was written
+ * has been sent, so a client that stops reading stops its own exchange. They run on the server's one loop and
+ * must not block, but for the `receive` of a route that is `slow`, or of a large request. */
+#pragma once
+
+#include "coordinator/api/scratch.h"
+#include "coordinator/api/site.h"
+
+#define PL_JSON_TYPE "application/json"
+#define PL_EVENTS_TYPE "text/event-stream; charset=utf-8"
+
+typedef struct pl_exchange pl_exchange;
+
+typedef enum { PL_MORE_NOW, PL_MORE_LATER, PL_NO_MORE } pl_sequel;
+
+typedef struct {
+    const char *method; /* GET also takes HEAD */
+    const char *path;   /* one * stands for any text, slashes included */
+    size_t state_bytes; /* for pl_exchange_state */
+    bool keyless;       /* needs no key or certificate */
+    bool asks_for_key;  /* runs without one too; see pl_exchange_admitted */
+    bool probe;         /* answered on both ports, during a drain, and when the server has its fill */
+    bool slow;
+
+    void (*receive)(pl_exchange *x);
+    /* Optional; writes the next piece. After PL_MORE_LATER it runs again once pl_exchange_wake is called. */
+    pl_sequel (*produce)(pl_exchange *x);
+    /* Optional; runs once, however the exchange ends, even if `receive` never ran. */
+    void (*release)(pl_exchange *x);
+} pl_route;
+
+/* Returns the route, and what its * matched. Otherwise `allowed` is the method that the path takes, if any.
+ */
+const pl_route *pl_route_find(const char *method, const char *path, pl_text *wildcard, const char **allowed);
+
+pl_site *pl_exchange_site(const pl_exchange *x);
+void *pl_exchange_state(pl_exchange *x); /* zeroed at first */
+bool pl_exchange_admitted(const pl_exchange *x);
+const char *pl_exchange_header(const pl_exchange *x, const char *name); /* NULL if there is none */
+pl_text pl_exchange_wildcard(const pl_exchange *x);
+
+/* These three last until `receive` returns. */
+pl_text pl_exchange_body(const pl_exchange *x);
+json_t *pl_exchange_parse(pl_exchange *x, pl_text text); /* an object; NULL once it has refused the request */
+pl_scratch *pl_exchange_scratch(pl_exchange *x);
+
+/* Returns the buffer to append to. Nothing is sent before its first byte, so until then a refusal can still
+ * have its own status. `type` is not copied. */
+pl_buffer *pl_exchange_respond(pl_exchange *x, unsigned status, const char *type);
+void pl_exchange_respond_json(pl_exchange *x, json_t *tree);                      /* takes the reference */
+void pl_exchange_add_header(pl_exchange *x, const char *name, const char *value); /* one; copies the value */
+/* Says that the engine's queue was charged for pieces that are this much larger than a small message. */
+void pl_exchange_set_allowance(pl_exchange *x, size_t bytes);
+
+/* These end the exchange with an error in its API's shape, and return false. The first cause survives. */
+bool pl_exchange_refuse(pl_exchange *x, unsigned status, const char *format, ...) PL_PRINTF(3, 4);
+bool pl_exchange_fail(pl_exchange *x, const pl_status *cause);
+/* The served name that equals `name`, or NULL once it has refused the request as not found. */
+const char *pl_exchange_find_model(pl_exchange *x, pl_text name);
+
+/* A pl_wake. Any thread may call it, until `release` returns. */
+void pl_exchange_wake(void *exchange);

@@ -1,0 +1,88 @@
+#include "coordinator/api/json_text.h"
+
+#include "common/base/size.h"
+#include "coordinator/text/utf8.h"
+
+static void put_valid(pl_buffer *out, pl_text text) {
+    static const char special[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
+    size_t start = 0;
+    for (size_t at = 0; at < text.size; at++) {
+        uint8_t byte = (uint8_t)text.data[at];
+        if (byte >= 0x20 && byte != '"' && byte != '\\') continue;
+        pl_buffer_append(out, text.data + start, at - start);
+        const char *known = memchr(special, byte, strlen(special));
+        if (known) {
+            pl_buffer_append(out, (char[]){'\\', letters[known - special]}, 2);
+        } else {
+            pl_buffer_printf(out, "\\u%04x", byte);
+        }
+        start = at + 1;
+    }
+    pl_buffer_append(out, text.data + start, text.size - start);
+}
+
+void pl_put_escaped(pl_buffer *out, pl_text text) {
+    while (text.size > 0) {
+        size_t valid = pl_utf8_valid_size(text);
+        put_valid(out, (pl_text){text.data, valid});
+        if (valid == text.size) return;
+        pl_buffer_append_text(out, PL_UTF8_REPLACEMENT);
+        text = pl_slice_between(text, valid + 1, text.size);
+    }
+}
+
+void pl_put_string(pl_buffer *out, pl_text text) {
+    pl_buffer_append_text(out, "\"");
+    pl_put_escaped(out, text);
+    pl_buffer_append_text(out, "\"");
+}
+
+static int append_piece(const char *piece, size_t size, void *out) {
+    pl_buffer_append(out, piece, size);
+    return 0;
+}
+
+void pl_put_tree(pl_buffer *out, json_t *tree) {
+    if (!tree || json_dump_callback(tree, append_piece, out, JSON_COMPACT | JSON_ENCODE_ANY) != 0)
+        out->failed = true;
+    json_decref(tree);
+}
+
+void pl_put_separator(pl_buffer *out, size_t *count) {
+    if ((*count)++ > 0) pl_buffer_append_text(out, ",");
+}
+
+void pl_put_token(pl_buffer *out, pl_engine *e, int32_t token, bool as_id) {
+    pl_text bytes = pl_engine_token_bytes(e, token);
+    if (as_id || bytes.size == 0) {
+        pl_buffer_printf(out, "\"token_id:%d\"", token);
+    } else if (pl_utf8_valid_size(bytes) == bytes.size) {
+        pl_put_string(out, bytes);
+    } else {
+        pl_buffer_append_text(out, "\"bytes:");
+        for (size_t i = 0; i < bytes.size; i++) pl_buffer_printf(out, "\\\\x%02x", (uint8_t)bytes.data[i]);
+        pl_buffer_append_text(out, "\"");
+    }
+}
+
+static void put_ranked(pl_buffer *out, pl_engine *e, int32_t token, float logprob, uint32_t rank) {
+    pl_buffer_printf(out, "\"%d\":{\"logprob\":%.9g,\"rank\":%u,\"decoded_token\":", token, (double)logprob,
+                     rank);
+    pl_put_token(out, e, token, false);
+    pl_buffer_append_text(out, "}");
+}
+
+void pl_put_ranked_logprobs(pl_buffer *out, pl_engine *e, const pl_score *score, uint32_t alternatives) {
+    if (score->rank == 0) {
+        pl_buffer_append_text(out, "null");
+        return;
+    }
+    pl_buffer_append_text(out, "{");
+    put_ranked(out, e, score->token, score->logprob, score->rank);
+    for (uint32_t i = 0; i < alternatives; i++) {
+        if (score->top_tokens[i] == score->token) continue;
+        pl_buffer_append_text(out, ",");
+        put_ranked(out, e, score->top_tokens[i], score->top_logprobs[i], i + 1);
+    }
+    pl_buffer_append_text(out, "}");
+}

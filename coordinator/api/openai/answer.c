@@ -1,0 +1,261 @@
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <time.h>
+
+#include "coordinator/api/json_text.h"
+#include "coordinator/api/openai/routes.h"
+
+/* What a reply's JSON may take beyond a small message. */
+#define TEXT_ALLOWANCE_BYTES (16 * PL_KIB)
+#define LOGPROBS_ALLOWANCE_BYTES (48 * PL_KIB)
+
+/* Fields that both routes have */
+
+static void write_prompt_logprobs(pl_answer *a, const pl_reply *reply) {
+    for (size_t i = 0; i < reply->prompt_logprob_count; i++) {
+        pl_put_separator(a->out, &a->items);
+        pl_put_ranked_logprobs(a->out, a->engine, &reply->prompt_logprobs[i],
+                               reply->prompt_logprob_alternatives);
+    }
+}
+
+const pl_answer_field pl_prompt_logprobs_field = {",\"prompt_logprobs\":[", "]",
+                                                  .write = write_prompt_logprobs};
+
+static void write_token_ids(pl_answer *a, const pl_reply *reply) {
+    for (size_t i = 0; i < reply->token_count; i++) {
+        pl_put_separator(a->out, &a->items);
+        pl_buffer_printf(a->out, "%d", reply->tokens[i]);
+    }
+}
+
+static const pl_answer_field token_ids_field = {",\"token_ids\":[", "]", .write = write_token_ids};
+
+/* The request */
+
+static void read_stream_options(pl_answer *a, pl_form *f) {
+    json_t *given = pl_form_value(f, "stream_options");
+    if (given && !json_is_object(given)) pl_form_refuse(f, "stream_options", "an object");
+    pl_form options = pl_form_open(given, false, f->scratch, f->st);
+    pl_form_flag(&options, "include_usage", &a->include_usage);
+    pl_form_flag(&options, "continuous_usage_stats", &a->continuous_usage);
+    pl_form_flag(&options, "include_obfuscation", &(bool){0}); /* padding, which is no part of the answer */
+    pl_form_close(&options);
+}
+
+pl_answer *pl_answer_open(pl_exchange *x, pl_form *f, const char *id_prefix, pl_request *r) {
+    pl_answer *a = pl_exchange_state(x);
+    pl_site *site = pl_exchange_site(x);
+    pl_text model = {"", 0};
+    pl_form_text(f, "model", &model);
+    *a = (pl_answer){.exchange = x,
+                     .engine = site->engine,
+                     .model = pl_exchange_find_model(x, model),
+                     .created = time(NULL)};
+    if (!a->model) return NULL;
+    if (pl_form_ok(f))
+        pl_engine_is_serving(a->engine, f->st); /* from then on, its defaults are the model's */
+    *r = pl_engine_defaults(a->engine);
+
+    uint64_t random[2] = {0};
+    if (getrandom(random, sizeof random, 0) != sizeof random) random[0] = (uint64_t)pl_now_ns();
+    snprintf(a->id, sizeof a->id, "%s-%016" PRIx64 "%016" PRIx64, id_prefix, random[0], random[1]);
+
+    pl_form_sampling(f, r);
+    pl_form_flag(f, "stream", &a->stream);
+    pl_form_flag(f, "return_token_ids", &a->token_ids);
+    pl_form_flag(f, "return_tokens_as_token_ids", &a->tokens_as_ids);
+    read_stream_options(a, f);
+    return a;
+}
+
+void pl_answer_add(pl_answer *a, const pl_answer_field *field) {
+    PL_ASSERT(a->field_count < PL_COUNT(a->fields));
+    a->fields[a->field_count++] = field;
+}
+
+void pl_answer_submit(pl_answer *a, pl_request *r) {
+    bool scored = r->has_logprobs || r->has_prompt_logprobs;
+    if (a->token_ids) pl_answer_add(a, &token_ids_field);
+    a->quiet_without_text = !scored && !a->token_ids;
+    a->n = (uint32_t)PL_MIN(PL_MAX(r->n, 1), PL_MAX_CHOICES); /* the engine refuses any other */
+    a->choice_count = a->n * (uint32_t)PL_MIN(r->prompt_count, PL_MAX_PROMPTS);
+    a->slot_count = a->stream && a->needs_notes ? a->choice_count : 1;
+    size_t parsers = a->tools.format == PL_NO_TOOLS ? 0 : a->slot_count + 1;
+    size_t allowance = scored ? LOGPROBS_ALLOWANCE_BYTES : TEXT_ALLOWANCE_BYTES;
+    r->reader_bytes = allowance + a->slot_count * sizeof *a->notes + parsers * sizeof *a->tools.parsers;
+    r->whole = !a->stream;
+
+    pl_status st = {0};
+    a->call = pl_engine_submit(a->engine, r, pl_exchange_wake, a->exchange, &st);
+    if (a->call) {
+        a->notes = calloc(a->slot_count, sizeof *a->notes);
+        a->tools.parsers = parsers ? calloc(parsers, sizeof *a->tools.parsers) : NULL;
+        if (!a->notes || (parsers && !a->tools.parsers)) pl_fail_memory(&st);
+    }
+    if (st.code != PL_OK) {
+        pl_exchange_fail(a->exchange, &st);
+        return;
+    }
+    pl_exchange_set_allowance(a->exchange, allowance);
+    a->out = pl_exchange_respond(a->exchange, 200, a->stream ? PL_EVENTS_TYPE : PL_JSON_TYPE);
+}
+
+void pl_openai_release(pl_exchange *x) {
+    pl_answer *a = pl_exchange_state(x);
+    pl_call_release(a->call);
+    free(a->notes);
+    free(a->tools.parsers);
+}
+
+/* Parts of both kinds of answer */
+
+static void put_head(pl_answer *a) {
+    pl_buffer_printf(a->out, "{\"id\":\"%s\",\"object\":\"%s\",\"created\":%" PRId64 ",\"model\":", a->id,
+                     a->object, a->created);
+    pl_put_string(a->out, pl_slice_of(a->model));
+    pl_buffer_append_text(a->out, ",\"choices\":[");
+}
+
+static void begin_field(pl_answer *a, const pl_answer_field *field) {
+    a->items = 0;
+    if (field->opening) pl_buffer_append_text(a->out, field->opening);
+    if (field->begin) field->begin(a);
+}
+
+static void end_field(pl_answer *a, const pl_answer_field *field) {
+    if (field->end) field->end(a);
+    if (field->closing) pl_buffer_append_text(a->out, field->closing);
+}
+
+static void end_choice(pl_answer *a, pl_finish finish) {
+    bool called = finish == PL_FINISH_STOP && a->tools.parsers && a->tools.parsers[a->slot].calls > 0;
+    if (finish == PL_UNFINISHED) {
+        pl_buffer_append_text(a->out, ",\"finish_reason\":null}");
+    } else {
+        pl_buffer_printf(a->out, ",\"finish_reason\":\"%s\"}",
+                         called ? "tool_calls" : pl_finish_name(finish));
+    }
+}
+
+/* A prompt counts once, however many choices it has. */
+static void count_choice(pl_answer *a, const pl_reply *last) {
+    a->completion_tokens += last->completion_tokens;
+    if (last->index % a->n > 0) return;
+    a->prompt_tokens += last->prompt_tokens;
+    a->cached_tokens += last->cached_tokens;
+}
+
+static void put_usage(pl_buffer *out, uint64_t prompt, uint64_t cached, uint64_t completion) {
+    pl_buffer_printf(out,
+                     ",\"usage\":{\"prompt_tokens\":%" PRIu64 ",\"completion_tokens\":%" PRIu64
+                     ",\"total_tokens\":%" PRIu64 ",\"prompt_tokens_details\":{\"cached_tokens\":%" PRIu64
+                     "}}",
+                     prompt, completion, prompt + completion, cached);
+}
+
+/* Events */
+
+static void run_field(pl_answer *a, const pl_answer_field *field, const pl_reply *reply) {
+    begin_field(a, field);
+    if (field->write) field->write(a, reply);
+    end_field(a, field);
+}
+
+static pl_sequel write_event(pl_answer *a, const pl_reply *reply) {
+    if (a->quiet_without_text && reply->text.size == 0 && reply->finish == PL_UNFINISHED) return PL_MORE_NOW;
+    a->choice = reply->index;
+    a->slot = a->slot_count > 1 ? reply->index : 0;
+    pl_buffer_append_text(a->out, "data: ");
+    put_head(a);
+    pl_buffer_printf(a->out, "{\"index\":%u", reply->index);
+    for (size_t i = 0; i < a->field_count; i++) run_field(a, a->fields[i], reply);
+    end_choice(a, reply->finish);
+    pl_buffer_append_text(a->out, "]");
+    if (a->outer_field && reply->prompt_logprob_count > 0) run_field(a, a->outer_field, reply);
+    if (a->include_usage && a->continuous_usage) {
+        put_usage(a->out, reply->prompt_tokens, reply->cached_tokens, reply->completion_tokens);
+    } else if (a->include_usage) {
+        pl_buffer_append_text(a->out, ",\"usage\":null");
+    }
+    pl_buffer_append_text(a->out, "}\n\n");
+    a->notes[a->slot].begun = true;
+    if (reply->finish != PL_UNFINISHED) count_choice(a, reply);
+    return PL_MORE_NOW;
+}
+
+static pl_sequel end_events(pl_answer *a) {
+    if (a->include_usage) {
+        pl_buffer_append_text(a->out, "data: ");
+        put_head(a);
+        pl_buffer_append_text(a->out, "]");
+        put_usage(a->out, a->prompt_tokens, a->cached_tokens, a->completion_tokens);
+        pl_buffer_append_text(a->out, "}\n\n");
+    }
+    pl_buffer_append_text(a->out, "data: [DONE]\n\n");
+    return PL_NO_MORE;
+}
+
+/* A whole answer */
+
+static const pl_answer_field *field_in_hand(const pl_answer *a) {
+    return a->stage == PL_ANSWER_OUTER ? a->outer_field : a->fields[a->field];
+}
+
+static pl_sequel begin_pass(pl_answer *a) {
+    if (a->stage == PL_ANSWER_CHOICES && a->field == 0)
+        pl_buffer_printf(a->out, "%s{\"index\":%u", a->choice > 0 ? "," : "", a->choice);
+    a->notes[0] = (pl_choice_notes){0};
+    pl_call_seek(a->call, a->choice);
+    begin_field(a, field_in_hand(a));
+    return PL_MORE_NOW;
+}
+
+static pl_sequel end_pass(pl_answer *a) {
+    end_field(a, field_in_hand(a));
+    if (a->stage == PL_ANSWER_CHOICES) {
+        if (++a->field < a->field_count) return begin_pass(a);
+        end_choice(a, a->finish);
+        a->field = 0;
+        if (++a->choice < a->choice_count) return begin_pass(a);
+        pl_buffer_append_text(a->out, "]");
+        a->stage = PL_ANSWER_OUTER;
+        a->choice = 0;
+        if (a->outer_field) return begin_pass(a);
+    }
+    put_usage(a->out, a->prompt_tokens, a->cached_tokens, a->completion_tokens);
+    pl_buffer_append_text(a->out, "}");
+    return PL_NO_MORE;
+}
+
+static pl_sequel write_piece(pl_answer *a, const pl_reply *reply) {
+    if (a->stage == PL_ANSWER_WAITING) {
+        a->stage = PL_ANSWER_CHOICES;
+        put_head(a);
+        return begin_pass(a);
+    }
+    const pl_answer_field *field = field_in_hand(a);
+    if (!field->write) return end_pass(a);
+    field->write(a, reply);
+    a->notes[0].begun = true;
+    if (reply->finish != PL_UNFINISHED && a->stage == PL_ANSWER_CHOICES && a->field == 0) {
+        a->finish = reply->finish;
+        count_choice(a, reply);
+    }
+    return PL_MORE_NOW;
+}
+
+pl_sequel pl_openai_produce(pl_exchange *x) {
+    pl_answer *a = pl_exchange_state(x);
+    pl_reply reply;
+    pl_status st = {0};
+    switch (pl_call_next(a->call, &reply, &st)) {
+    case PL_CALL_WAIT: return PL_MORE_LATER;
+    case PL_CALL_REPLY: return a->stream ? write_event(a, &reply) : write_piece(a, &reply);
+    case PL_CALL_DONE: return a->stream ? end_events(a) : end_pass(a);
+    case PL_CALL_FAILED: pl_exchange_fail(x, &st); break;
+    }
+    return PL_NO_MORE;
+}

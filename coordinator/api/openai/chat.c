@@ -1,0 +1,168 @@
+/* chat.c: /v1/chat/completions. With tools, a choice's text is parsed twice: for its content, and for its
+ * calls. */
+#include "coordinator/api/json_text.h"
+#include "coordinator/api/openai/conversation.h"
+#include "coordinator/api/openai/routes.h"
+
+/* The message */
+
+static void begin_message(pl_answer *a) {
+    bool begun = a->notes[a->slot].begun;
+    pl_buffer_printf(a->out, ",\"%s\":{%s\"content\":", a->stream ? "delta" : "message",
+                     begun ? "" : "\"role\":\"assistant\",");
+    if (a->tools.parsers) a->tools.parsers[a->slot_count] = a->tools.parsers[a->slot];
+}
+
+static void put_content(void *answer, pl_text text) {
+    pl_answer *a = answer;
+    if (text.size > 0 && a->items++ == 0) pl_buffer_append_text(a->out, "\"");
+    pl_put_escaped(a->out, text);
+}
+
+static void skip_prose(void *answer, pl_text text) {
+    (void)answer, (void)text;
+}
+
+static void skip_call(void *answer, uint32_t number, pl_text text) {
+    (void)answer, (void)number, (void)text;
+}
+
+static void parse(pl_answer *a, pl_tool_parser *parser, const pl_reply *reply, const pl_tool_sink *sink) {
+    if (!a->notes[a->slot].begun) {
+        *parser = (pl_tool_parser){.format = a->tools.format};
+        pl_tool_parser_feed(parser, pl_slice_of(a->tools.opening), sink);
+    }
+    pl_tool_parser_feed(parser, reply->text, sink);
+    if (reply->finish != PL_UNFINISHED) pl_tool_parser_finish(parser, sink);
+}
+
+static void write_content(pl_answer *a, const pl_reply *reply) {
+    if (a->tools.parsers) {
+        parse(a, &a->tools.parsers[a->slot_count], reply,
+              &(pl_tool_sink){put_content, skip_call, skip_call, a});
+    } else {
+        put_content(a, reply->text);
+    }
+}
+
+static void end_content(pl_answer *a) {
+    bool called = a->tools.parsers && a->tools.parsers[a->slot_count].calls > 0;
+    pl_buffer_append_text(a->out, a->items > 0 ? "\"" : called ? "null" : "\"\"");
+}
+
+static void end_call(pl_answer *a) {
+    if (a->tools.call_in_hand) pl_buffer_append_text(a->out, "\"}}");
+    a->tools.call_in_hand = 0;
+}
+
+static void open_call(pl_answer *a, uint32_t number) {
+    end_call(a);
+    pl_buffer_append_text(a->out, a->items++ == 0 ? ",\"tool_calls\":[{" : ",{");
+    if (a->stream) pl_buffer_printf(a->out, "\"index\":%u,", number);
+    a->tools.call_in_hand = number + 1;
+}
+
+static void put_call(void *answer, uint32_t number, pl_text name) {
+    pl_answer *a = answer;
+    if (a->tools.only_first && number > 0) return;
+    open_call(a, number);
+    pl_buffer_printf(a->out, "\"id\":\"call_%.20s_%u_%u\",\"type\":\"function\",\"function\":{\"name\":",
+                     strchr(a->id, '-') + 1, a->choice, number);
+    pl_put_string(a->out, name);
+    pl_buffer_append_text(a->out, ",\"arguments\":\"");
+}
+
+static void put_arguments(void *answer, uint32_t number, pl_text json) {
+    pl_answer *a = answer;
+    if (a->tools.only_first && number > 0) return;
+    if (a->tools.call_in_hand != number + 1) {
+        open_call(a, number);
+        pl_buffer_append_text(a->out, "\"function\":{\"arguments\":\"");
+    }
+    pl_put_escaped(a->out, json);
+}
+
+static void write_calls(pl_answer *a, const pl_reply *reply) {
+    parse(a, &a->tools.parsers[a->slot], reply, &(pl_tool_sink){skip_prose, put_call, put_arguments, a});
+}
+
+static void end_calls(pl_answer *a) {
+    end_call(a);
+    if (a->items > 0) pl_buffer_append_text(a->out, "]");
+}
+
+/* Logprobs */
+
+static void put_entry(pl_answer *a, int32_t token, float logprob) {
+    pl_buffer_append_text(a->out, "{\"token\":");
+    pl_put_token(a->out, a->engine, token, a->tokens_as_ids);
+    pl_buffer_printf(a->out, ",\"logprob\":%.9g,\"bytes\":[", (double)logprob);
+    pl_text bytes = pl_engine_token_bytes(a->engine, token);
+    for (size_t i = 0; i < bytes.size; i++)
+        pl_buffer_printf(a->out, i > 0 ? ",%u" : "%u", (uint8_t)bytes.data[i]);
+    pl_buffer_append_text(a->out, "]");
+}
+
+static void write_logprobs(pl_answer *a, const pl_reply *reply) {
+    for (size_t i = 0; i < reply->token_count; i++) {
+        const pl_score *score = &reply->logprobs[i];
+        pl_put_separator(a->out, &a->items);
+        put_entry(a, score->token, score->logprob);
+        pl_buffer_append_text(a->out, ",\"top_logprobs\":[");
+        for (uint32_t j = 0; j < reply->logprob_alternatives; j++) {
+            put_entry(a, score->top_tokens[j], score->top_logprobs[j]);
+            pl_buffer_append_text(a->out, j + 1 < reply->logprob_alternatives ? "}," : "}");
+        }
+        pl_buffer_append_text(a->out, "]}");
+    }
+}
+
+static const pl_answer_field content_field = {
+    .begin = begin_message, .write = write_content, .end = end_content};
+static const pl_answer_field calls_field = {.write = write_calls, .end = end_calls};
+static const pl_answer_field logprobs_field = {"},\"logprobs\":{\"content\":[", "]}",
+                                               .write = write_logprobs};
+static const pl_answer_field no_logprobs_field = {.opening = "},\"logprobs\":null"};
+
+static void read_options(pl_form *f, pl_request *r) {
+    r->has_max_tokens |= pl_form_whole(f, "max_completion_tokens", &r->max_tokens);
+    pl_form_flag(f, "logprobs", &r->has_logprobs);
+    pl_form_whole(f, "top_logprobs", &r->logprobs);
+    if (r->logprobs != 0 && !r->has_logprobs) pl_form_refuse(f, "logprobs", "true with top_logprobs");
+    if (r->logprobs < 0 || r->logprobs > PL_MAX_LOGPROBS) pl_form_refuse(f, "top_logprobs", "from 0 to 20");
+}
+
+static void submit(pl_answer *a, pl_request *r) {
+    a->object = a->stream ? "chat.completion.chunk" : "chat.completion";
+    a->needs_notes = true;
+    pl_answer_add(a, &content_field);
+    if (a->tools.format != PL_NO_TOOLS) pl_answer_add(a, &calls_field);
+    pl_answer_add(a, r->has_logprobs ? &logprobs_field : &no_logprobs_field);
+    if (r->has_prompt_logprobs) a->outer_field = &pl_prompt_logprobs_field;
+    if (a->tools.format == PL_HERMES_TOOLS)
+        r->skip_special_tokens = false; /* its tags may be special tokens */
+    pl_answer_submit(a, r);
+}
+
+void pl_openai_chat(pl_exchange *x) {
+    json_t *body = pl_exchange_parse(x, pl_exchange_body(x));
+    if (!body) return;
+    pl_status st = {0};
+    pl_form f = pl_form_open(body, false, pl_exchange_scratch(x), &st);
+    pl_request r;
+    pl_prompt prompt;
+    pl_buffer conversation = {0};
+    pl_answer *a = pl_answer_open(x, &f, "chatcmpl", &r);
+    if (a) {
+        prompt = pl_read_conversation(&f, a->engine, &a->tools, &conversation);
+        r.prompts = &prompt;
+        r.prompt_count = 1;
+        read_options(&f, &r);
+    }
+    if (!pl_form_close(&f)) {
+        pl_exchange_fail(x, &st);
+    } else if (a) {
+        submit(a, &r);
+    }
+    pl_buffer_free(&conversation);
+}

@@ -1,0 +1,158 @@
+/* completions.c: /v1/completions. */
+#include "coordinator/api/json_text.h"
+#include "coordinator/api/openai/routes.h"
+#include "coordinator/text/folder.h"
+#include "coordinator/text/utf8.h"
+
+#define DEFAULT_MAX_TOKENS 16
+
+static void write_text(pl_answer *a, const pl_reply *reply) {
+    pl_put_escaped(a->out, reply->text);
+}
+
+typedef void score_writer(pl_answer *a, const pl_score *score, uint32_t alternatives);
+
+/* An echo puts the prompt's positions before the generated ones. */
+static void write_scores(pl_answer *a, const pl_reply *reply, score_writer *write) {
+    size_t echoed = a->echo ? reply->prompt_logprob_count : 0;
+    for (size_t i = 0; i < echoed + reply->token_count; i++) {
+        pl_put_separator(a->out, &a->items);
+        write(a, i < echoed ? &reply->prompt_logprobs[i] : &reply->logprobs[i - echoed],
+              i < echoed ? PL_MIN(reply->prompt_logprob_alternatives, reply->logprob_alternatives)
+                         : reply->logprob_alternatives);
+    }
+}
+
+static void put_token(pl_answer *a, const pl_score *score, uint32_t alternatives) {
+    (void)alternatives;
+    pl_put_token(a->out, a->engine, score->token, a->tokens_as_ids);
+}
+
+static void put_logprob(pl_answer *a, const pl_score *score, uint32_t alternatives) {
+    (void)alternatives;
+    if (score->rank == 0) {
+        pl_buffer_append_text(a->out, "null");
+    } else {
+        pl_buffer_printf(a->out, "%.9g", (double)score->logprob);
+    }
+}
+
+/* Counts the characters of the tokens before it. A character that is split counts with its first byte. */
+static void put_offset(pl_answer *a, const pl_score *score, uint32_t alternatives) {
+    (void)alternatives;
+    size_t *characters = &a->notes[a->slot].characters;
+    pl_buffer_printf(a->out, "%zu", *characters);
+    pl_text bytes = pl_engine_token_bytes(a->engine, score->token);
+    for (size_t i = 0; i < bytes.size; i++) *characters += !pl_utf8_is_tail((uint8_t)bytes.data[i]);
+}
+
+/* Two tokens may have one text, and an object's keys must differ. */
+static bool is_among(const pl_answer *a, int32_t token, const int32_t *others, size_t count) {
+    pl_text bytes = pl_engine_token_bytes(a->engine, token);
+    bool by_text = !a->tokens_as_ids && bytes.size > 0;
+    for (size_t i = 0; i < count; i++)
+        if (others[i] == token ||
+            (by_text && pl_slice_equal(bytes, pl_engine_token_bytes(a->engine, others[i]))))
+            return true;
+    return false;
+}
+
+/* The likeliest tokens, and the actual one if it is not among them. */
+static void put_alternatives(pl_answer *a, const pl_score *score, uint32_t alternatives) {
+    pl_buffer_append_text(a->out, score->rank == 0 ? "null" : "{");
+    if (score->rank == 0) return;
+    size_t written = 0;
+    for (uint32_t i = 0; i <= alternatives; i++) {
+        int32_t token = i < alternatives ? score->top_tokens[i] : score->token;
+        if (is_among(a, token, score->top_tokens, i)) continue;
+        pl_put_separator(a->out, &written);
+        pl_put_token(a->out, a->engine, token, a->tokens_as_ids);
+        pl_buffer_printf(a->out, ":%.9g",
+                         (double)(i < alternatives ? score->top_logprobs[i] : score->logprob));
+    }
+    pl_buffer_append_text(a->out, "}");
+}
+
+static void write_tokens(pl_answer *a, const pl_reply *reply) {
+    write_scores(a, reply, put_token);
+}
+
+static void write_logprobs(pl_answer *a, const pl_reply *reply) {
+    write_scores(a, reply, put_logprob);
+}
+
+static void write_offsets(pl_answer *a, const pl_reply *reply) {
+    write_scores(a, reply, put_offset);
+}
+
+static void write_alternatives(pl_answer *a, const pl_reply *reply) {
+    write_scores(a, reply, put_alternatives);
+}
+
+static const pl_answer_field text_field = {",\"text\":\"", "\"", .write = write_text};
+static const pl_answer_field no_logprobs_field = {.opening = ",\"logprobs\":null"};
+static const pl_answer_field logprobs_fields[] = {
+    {",\"logprobs\":{\"tokens\":[", "]", .write = write_tokens},
+    {",\"token_logprobs\":[", "]", .write = write_logprobs},
+    {",\"text_offset\":[", "]", .write = write_offsets},
+    {",\"top_logprobs\":[", "]}", .write = write_alternatives},
+};
+
+static bool read_prompt(pl_form *f, const json_t *given, pl_prompt *prompt) {
+    *prompt = (pl_prompt){.kind = json_is_string(given) ? PL_PROMPT_TEXT : PL_PROMPT_TOKENS};
+    if (json_is_string(given)) prompt->text = pl_slice_of_json(given);
+    if (json_is_array(given))
+        return pl_form_tokens(f, "a prompt that is not a string", given, &prompt->tokens, &prompt->count);
+    return json_is_string(given) ||
+           pl_form_refuse(f, "prompt", "a string, a list of token ids, or a list of either");
+}
+
+static void read_prompts(pl_form *f, pl_request *r) {
+    const json_t *given = pl_form_value(f, "prompt");
+    bool batch = json_array_size(given) > 0 && !json_is_number(json_array_get(given, 0));
+    r->prompt_count = batch ? json_array_size(given) : 1;
+    pl_prompt *prompts = pl_form_take(f, r->prompt_count, sizeof *prompts);
+    r->prompts = prompts;
+    for (size_t i = 0; prompts && i < r->prompt_count; i++)
+        if (!read_prompt(f, batch ? json_array_get(given, i) : given, &prompts[i])) return;
+}
+
+static void choose_fields(pl_answer *a, pl_request *r) {
+    pl_answer_add(a, &text_field);
+    for (size_t i = 0; r->has_logprobs && i < PL_COUNT(logprobs_fields); i++)
+        pl_answer_add(a, &logprobs_fields[i]);
+    if (!r->has_logprobs) pl_answer_add(a, &no_logprobs_field);
+    if (r->has_prompt_logprobs) pl_answer_add(a, &pl_prompt_logprobs_field);
+    a->needs_notes = r->has_logprobs;
+    a->echo = r->echo;
+    if (r->echo && r->has_logprobs && !r->has_prompt_logprobs) {
+        r->has_prompt_logprobs = true;
+        r->prompt_logprobs = r->logprobs;
+    }
+}
+
+void pl_openai_complete(pl_exchange *x) {
+    json_t *body = pl_exchange_parse(x, pl_exchange_body(x));
+    if (!body) return;
+    pl_status st = {0};
+    pl_form f = pl_form_open(body, false, pl_exchange_scratch(x), &st);
+    pl_request r;
+    pl_answer *a = pl_answer_open(x, &f, "cmpl", &r);
+    if (a) {
+        a->object = "text_completion";
+        r.default_max_tokens = DEFAULT_MAX_TOKENS;
+        read_prompts(&f, &r);
+        r.has_logprobs = pl_form_whole(&f, "logprobs", &r.logprobs);
+        pl_form_flag(&f, "echo", &r.echo);
+        pl_form_flag(&f, "add_special_tokens", &r.add_special_tokens);
+        if (a->stream && r.echo && r.has_logprobs && r.n > 1)
+            pl_form_refuse(
+                &f, "n", "1 in a stream with echo and logprobs, since a prompt's logprobs are streamed once");
+    }
+    if (!pl_form_close(&f)) {
+        pl_exchange_fail(x, &st);
+    } else if (a) {
+        choose_fields(a, &r);
+        pl_answer_submit(a, &r);
+    }
+}

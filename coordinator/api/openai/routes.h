@@ -1,0 +1,15 @@
+/* routes.h: OpenAI's API, with vLLM's additions. */
+#pragma once
+
+#include "coordinator/api/openai/answer.h"
+
+/* The state of these two is a pl_answer. */
+void pl_openai_complete(pl_exchange *x);
+void pl_openai_chat(pl_exchange *x);
+pl_sequel pl_openai_produce(pl_exchange *x);
+void pl_openai_release(pl_exchange *x);
+
+void pl_openai_list_models(pl_exchange *x);
+void pl_openai_show_model(pl_exchange *x);
+void pl_openai_tokenize(pl_exchange *x);
+void pl_openai_detokenize(pl_exchange *x);

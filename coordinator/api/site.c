@@ -1,0 +1,44 @@
+#include "coordinator/api/site.h"
+
+#define ENDING_NS (5 * PL_SECOND_NS) /* far more than the servers take to end their calls */
+
+const char *pl_site_find_model(const pl_site *site, pl_text name, pl_status *st) {
+    const pl_site_config *config = &site->config;
+    for (size_t i = 0; i < config->model_name_count; i++)
+        if (name.size == 0 || pl_slice_is(name, config->model_names[i])) return config->model_names[i];
+    pl_fail(st, PL_INVALID,
+            "the model \"%.*s\" is not served here; ask for \"%s\", or add the name to --served-model-name",
+            PL_QUOTE(name), config->model_names[0]);
+    return NULL;
+}
+
+bool pl_site_ready(pl_site *site, pl_status *st) {
+    return pl_engine_is_serving(site->engine, st) &&
+           (!site->stopping || pl_fail(st, PL_UNAVAILABLE, PL_STOPPING_TEXT));
+}
+
+bool pl_site_detokenize(pl_site *site, const int32_t *tokens, size_t count, bool skip_special_tokens,
+                        pl_buffer *text, pl_status *st) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < count && bytes < PL_MAX_REPLY_BYTES; i++)
+        bytes += pl_engine_token_bytes(site->engine, tokens[i]).size;
+    if (bytes >= PL_MAX_REPLY_BYTES)
+        return pl_fail(st, PL_EXHAUSTED, "the tokens' text must stay under %s; send them in parts",
+                       pl_size_text(PL_MAX_REPLY_BYTES).text);
+    return pl_engine_detokenize(site->engine, tokens, count, skip_special_tokens, text, st);
+}
+
+static bool await_calls(pl_site *site, int64_t patience_ns) {
+    int64_t deadline_ns = pl_now_ns() + PL_MIN(patience_ns, PL_FOREVER / 2);
+    for (uint32_t begun; !pl_counter_reached(&site->ended, begun = pl_counter_read(&site->begun));)
+        if (!pl_counter_wait(&site->ended, begun, 0, deadline_ns)) return false;
+    return true;
+}
+
+/* Calls end before gRPC shuts down: after that, cancelling a connection's last one loses its status. */
+void pl_site_drain(pl_site *site, int64_t grace_ns) {
+    site->stopping = true;
+    if (await_calls(site, grace_ns)) return;
+    site->overdue = true;
+    await_calls(site, ENDING_NS);
+}

@@ -1,0 +1,92 @@
+#include "coordinator/api/unsupported.h"
+
+#include "coordinator/api/site.h"
+#include "coordinator/text/folder.h"
+
+/* The values that change nothing. NOTHING is false, 0, "", [] or {}. */
+enum { NOTHING = 1, ONE = 2, PLAIN_TEXT = 4, ANYTHING = 8 };
+
+/* Names are separated, and surrounded, by spaces. */
+static const struct {
+    const char *names;
+    unsigned neutral;
+    const char *reason;
+} options[] = {
+    {" user safety_identifier metadata request_id service_tier prompt_cache_key prediction priority timeout "
+     "spaces_between_special_tokens pad_id pad_token_id use_cache batch_size content_type headers ",
+     ANYTHING, NULL},
+    {" use_beam_search early_stopping beam_search_diversity_rate ", NOTHING,
+     "there is no beam search; use n and best_of"},
+    {" beam_width num_beams ", ONE, "there is no beam search; use n and best_of"},
+    {" length_penalty len_penalty ", NOTHING | ONE, "there is no beam search; use n and best_of"},
+    {" response_format modalities ", NOTHING | PLAIN_TEXT,
+     "answers are free text; ask for the format in the prompt"},
+    {" guided_json guided_regex guided_choice guided_grammar guided_decoding guided_decoding_backend "
+     "guided_whitespace_pattern "
+     "structured_outputs guided_decoding_guide_type guided_decoding_guide ",
+     NOTHING, "answers are free text; ask for the format in the prompt"},
+    {" bad_words allowed_token_ids embedding_bias_words embedding_bias_weights logits_processors "
+     "no_repeat_ngram_size ",
+     NOTHING, "use logit_bias or the penalties"},
+    {" typical_p ", ONE, "use top_p, top_k or min_p"},
+    {" suffix ", NOTHING, "write the model's fill-in-the-middle tokens in the prompt"},
+    {" truncate_prompt_tokens truncation ", NOTHING,
+     "prompts are never cut; shorten it, with the help of /tokenize"},
+    {" include_stop_str_in_output ", NOTHING, "a stop string is always left out of the text"},
+    {" functions function_call ", NOTHING, "use tools and tool_choice"},
+    {" echo ", NOTHING, "only /v1/completions echoes the prompt"},
+    {" details ", NOTHING, "use return_finish_reason and return_logprobs"},
+    {" store ", NOTHING, "nothing is stored"},
+    {" chat_template ", NOTHING, "start the server with --chat-template"},
+    {" reasoning_effort ", NOTHING, "pass what the model's template reads in chat_template_kwargs"},
+    {" cache_salt ", NOTHING, "start the server with --no-enable-prefix-caching to keep requests apart"},
+    {" lora_name lora_task_id lora_weights lora_config prompt_embedding_table prompt_vocab_size "
+     "prompt_table_extra_id prompt_embeds ",
+     NOTHING, "there are no adapters; merge them into the checkpoint"},
+    {" image audio decoder_text_input embedding_request ", NOTHING, "only text is continued"},
+    {" return_context_logits return_generation_logits ", NOTHING,
+     "logits are never kept; ask for logprobs or prompt_logprobs"},
+    {" return_perf_metrics return_kv_cache_reuse_stats ", NOTHING, "read /metrics"},
+    {" sequence_id sequence_start sequence_end ", NOTHING,
+     "requests keep no state; send the whole prompt each time"},
+    {" clean_up_tokenization_spaces return_tensors ", NOTHING, "the answer is the tokens' text as it is"},
+    {" detokenize return_text ", ONE, "the answer always has its text"},
+};
+
+static bool lists(const char *names, const char *name) {
+    size_t length = strlen(name);
+    if (length == 0 || strchr(name, ' ')) return false;
+    for (const char *at = names; (at = strstr(at + 1, name));)
+        if (at[-1] == ' ' && at[length] == ' ') return true;
+    return false;
+}
+
+static bool is_nothing(const json_t *value) {
+    if (json_is_array(value)) return json_array_size(value) == 0;
+    if (json_is_object(value)) return json_object_size(value) == 0;
+    if (json_is_string(value)) return json_string_length(value) == 0;
+    return !json_is_true(value) && json_number_value(value) == 0;
+}
+
+/* {"type": "text"} or ["text"]. */
+static bool is_plain_text(const json_t *value) {
+    const json_t *kind =
+        json_array_size(value) == 1 ? json_array_get(value, 0) : json_object_get(value, "type");
+    return pl_slice_is(pl_slice_of_json(kind), "text");
+}
+
+static bool is_neutral(const json_t *value, unsigned neutral) {
+    return neutral & ANYTHING || (neutral & NOTHING && is_nothing(value)) ||
+           (neutral & ONE && (json_is_true(value) || json_number_value(value) == 1)) ||
+           (neutral & PLAIN_TEXT && is_plain_text(value));
+}
+
+bool pl_check_unsupported(const char *name, const json_t *value, pl_status *st) {
+    for (size_t i = 0; i < PL_COUNT(options); i++)
+        if (lists(options[i].names, name))
+            return is_neutral(value, options[i].neutral) ||
+                   pl_fail(st, PL_INVALID, "%s is not supported with this value: %s", name,
+                           options[i].reason);
+    return pl_fail(st, PL_INVALID, "\"%.*s\" is not an option here; check its spelling, or leave it out",
+                   PL_QUOTE(pl_slice_of(name)));
+}

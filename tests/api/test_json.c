@@ -1,0 +1,96 @@
+/* What bounds a client's JSON, and what is written back. */
+#include <stdlib.h>
+
+#include "common/base/json_request.h"
+#include "common/base/random.h"
+#include "common/base/size.h"
+#include "coordinator/api/json_text.h"
+#include "coordinator/text/utf8.h"
+#include "tests/check.h"
+
+static size_t held_bytes, peak_bytes;
+
+/* Counts as glibc's malloc does: 8 bytes more, in steps of 16, and at least 32. */
+static void *counting_malloc(size_t bytes) {
+    size_t *block = malloc(bytes + 16);
+    if (!block) return NULL;
+    block[0] = PL_MAX(pl_round_up(bytes + 8, 16), (size_t)32);
+    held_bytes += block[0];
+    peak_bytes = PL_MAX(peak_bytes, held_bytes);
+    return block + 2;
+}
+
+static void counting_free(void *piece) {
+    size_t *block = (size_t *)piece - 2;
+    held_bytes -= block[0];
+    free(block);
+}
+
+static void expect_bounded(const char *opening, const char *format, size_t count, const char *closing) {
+    pl_buffer text = {0};
+    pl_buffer_append_text(&text, opening);
+    for (size_t i = 0; i < count; i++) {
+        if (format[0] == ':') pl_buffer_printf(&text, "\"%zx\"", i);
+        pl_buffer_append_text(&text, format);
+    }
+    pl_buffer_append_text(&text, closing);
+    pl_status st = {0};
+    peak_bytes = 0;
+    json_t *root = pl_json_parse_request(text.data, text.size, SIZE_MAX, "it", &st);
+    assert_succeeds(root, st);
+    size_t bound = pl_json_parsed_bytes(text.data, text.size);
+    if (peak_bytes > bound || bound > text.size * PL_JSON_BYTES_PER_BYTE)
+        fail_msg("%zu of %s took %zu bytes, with a bound of %zu for %zu of text", count, format, peak_bytes,
+                 bound, text.size);
+    json_decref(root);
+    pl_buffer_free(&text);
+}
+
+static void the_measure_covers_what_jansson_takes(void **state) {
+    (void)state;
+    json_set_alloc_funcs(counting_malloc, counting_free);
+    static const char *const items[] = {
+        "1,", "{},", "[],", "\"\",", "[[[1]]],", "{\"role\":\"user\",\"content\":\"a\\\"\"},", "1.5,"};
+    static const size_t counts[] = {0, 1, 8, 9, 1024, 4097}; /* around the sizes at which things double */
+    for (size_t c = 0; c < PL_COUNT(counts); c++) {
+        for (size_t i = 0; i < PL_COUNT(items); i++) expect_bounded("[", items[i], counts[c], "0]");
+        expect_bounded("{", ":1,", counts[c], "\"z\":0}");
+        expect_bounded("\"", "abcdefgh", counts[c], "\"");
+        expect_bounded("0.", "00000000", counts[c], "1");
+    }
+    json_set_alloc_funcs(malloc, free);
+}
+
+static void any_bytes_become_a_string_that_reads_back(void **state) {
+    (void)state;
+    static const char *const pieces[] = {"a", "\"", "\\",       "\n",   "\x01",         "\x7F",
+                                         "é", "😊",  "\xF0\x9F", "\xFF", "\xED\xA0\x80", ""};
+    pl_random random = {.key = 1};
+    for (int round = 0; round < 2000; round++) {
+        pl_buffer text = {0}, out = {0};
+        for (uint64_t n = pl_random_next(&random) % 6; n > 0; n--) {
+            const char *piece = pieces[pl_random_next(&random) % PL_COUNT(pieces)];
+            pl_buffer_append(&text, piece, PL_MAX(strlen(piece), (size_t)1));
+        }
+        pl_text given = pl_slice_of_buffer(&text);
+        pl_put_string(&out, given);
+        json_t *read = json_loadb(out.data, out.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+        assert_non_null(read);
+        pl_text back = {json_string_value(read), json_string_length(read)};
+        size_t valid = pl_utf8_valid_size(given);
+        assert_true(pl_slice_starts_with(back, pl_slice_between(given, 0, valid)));
+        assert_true(valid == given.size ? back.size == valid
+                                        : strncmp(back.data + valid, PL_UTF8_REPLACEMENT, 3) == 0);
+        json_decref(read);
+        pl_buffer_free(&text);
+        pl_buffer_free(&out);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_measure_covers_what_jansson_takes),
+        cmocka_unit_test(any_bytes_become_a_string_that_reads_back),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

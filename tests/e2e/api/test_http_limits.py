@@ -1,0 +1,349 @@
+"""HTTP clients that send too much, too slowly or nonsense, or that go away."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import json
+import random
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import pytest
+from harness import Server, wait_for
+from scripted_server import (
+    CONTEXT,
+    ENDLESS,
+    FLAGS,
+    MIB,
+    REQUEST_LIMIT,
+    SMALL_STEPS,
+    assert_serves,
+    paused_workers,
+    wait_for_requests,
+)
+from triton_calls import as_vllm
+from web import begin, complete, fetch, open_socket, read_answer
+
+COMPLETIONS = "/v1/completions"
+
+
+def head(length: int, *lines: str) -> bytes:
+    return "\r\n".join(
+        [f"POST {COMPLETIONS} HTTP/1.1", "Host: h", f"Content-Length: {length}", *lines, "", ""]
+    ).encode()
+
+
+def read_all(plain: Any) -> bytes:
+    with contextlib.suppress(ConnectionResetError):
+        return b"".join(iter(lambda: plain.recv(1 << 16), b""))
+    return b""
+
+
+@pytest.mark.parametrize(
+    ("body", "pattern"),
+    [
+        (b"", "is empty"),
+        (b"[]", "must be a JSON object"),
+        (b'{"prompt": "a",}', "not valid JSON.*byte 16"),
+        (b'{"prompt": "\xff"}', "UTF-8"),
+        (b'{"prompt": "\\ud83d"}', "not valid JSON"),
+        (b'{"prompt": "a", "temperature": NaN}', "not valid JSON"),
+        (b'{"prompt": "a", "prompt": "b"}', "duplicate"),
+        (b"[" * 100_000, "nests 100000 deep, but the limit is 64"),
+        (b'{"prompt": [' + b"{}," * MIB + b"{}]}", "too many values"),
+        (json.dumps(dict.fromkeys(map(str, range(200)))).encode(), "200 fields"),
+        (json.dumps({"prompt": ["a"] * 70_000}).encode(), "at most 65536"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_body_is_refused(server: Server, body: bytes, pattern: str) -> None:
+    fetch(server, COMPLETIONS, body).assert_error(400, pattern)
+
+
+def test_a_wrong_route_or_method_says_what_is_right(server: Server) -> None:
+    fetch(server, "/v1/embeddings", {"input": "a" * 100_000}).assert_error(
+        404, "/v1/embeddings.*/v1/completions"
+    )
+    fetch(server, "/%ff%0d%0a<b>").assert_error(404, "/\ufffd\r\n<b>")
+    wrong = fetch(server, COMPLETIONS)
+    wrong.assert_error(405, "takes POST")
+    assert wrong.headers["Allow"] == "POST"
+    fetch(server, COMPLETIONS, b"x", headers={"Content-Encoding": "gzip"}).assert_error(415, "uncompressed")
+    assert (fetch(server, "/health", method="HEAD").body, fetch(server, "/v1/models/").status) == (b"", 200)
+
+
+def test_the_body_limit_is_exact_and_its_refusal_is_heard(server: Server) -> None:
+    request = b'{"prompt": "!"}'
+    assert fetch(server, COMPLETIONS, request.ljust(REQUEST_LIMIT)).json()["choices"][0]["text"] == "😊"
+    for size in (REQUEST_LIMIT + 1, 8 * REQUEST_LIMIT):
+        fetch(server, COMPLETIONS, request.ljust(size)).assert_error(413, "--max-request-bytes")
+    fetch(server, COMPLETIONS, iter([b" " * MIB] * 5)).assert_error(413, "--max-request-bytes")  # in chunks
+    for refused in (head(1 << 40), head(5 * MIB, "Expect: 100-continue")):
+        with open_socket(server.http_address) as plain:
+            plain.sendall(refused)
+            assert read_all(plain).startswith(b"HTTP/1.1 413")
+
+
+def test_a_prompt_of_128k_tokens_passes_every_limit(serve: Any, model: Any) -> None:
+    tokens = 131_072
+    server = serve(model(max_positions=tokens + 2, vocab=130_000, layers=1), "--max-model-len", tokens + 2)
+    text = "😊" * (tokens // 4 - 20)  # three bytes of JSON for each token
+    requests = [
+        (COMPLETIONS, {"prompt": [129_999] * tokens, "max_tokens": 1}),
+        ("/v1/chat/completions", {"messages": [{"role": "user", "content": text}], "max_tokens": 1}),
+        ("/v2/models/" + str(server.args[2]) + "/generate", {"text_input": text, "max_tokens": 1}),
+    ]
+    with paused_workers(server), contextlib.ExitStack() as connections:
+        for path, request in requests:
+            connections.callback(begin(server.http_address, path, request).close)
+
+        def scheduled() -> int:
+            now = server.memory().statistics
+            return now.waiting_sequences + now.running_sequences
+
+        wait_for(lambda: scheduled() == 3, "each prompt to reach the scheduler")
+
+
+@pytest.mark.parametrize("route", ["whole", "stream", "generate"])
+@pytest.mark.parametrize("stage", ["queued", "prefill", "decode"])
+def test_hanging_up_stops_the_work(server: Server, stage: str, route: str) -> None:
+    long_prompt = {"prompt": f"{route} {stage}" + "x" * 20000, "max_tokens": 2000}
+    fields = long_prompt if stage == "prefill" else ENDLESS
+    path, request = COMPLETIONS, {**fields, "stream": route == "stream"}
+    if route == "generate":
+        path, request = (
+            "/v2/models/scripted/generate",
+            {"text_input": fields["prompt"], "max_tokens": fields["max_tokens"]},
+        )
+    if stage == "decode":
+        made = server.memory().statistics.generated_tokens
+        connection = begin(server.http_address, path, request)
+        wait_for(lambda: server.memory().statistics.generated_tokens > made, "a first token")
+    with paused_workers(server):
+        ahead = []
+        if stage == "queued":
+            ahead = [server.stream(**long_prompt)]
+            wait_for(lambda: server.memory().statistics.running_sequences == 1, "a request to fill the steps")
+        if stage != "decode":
+            connection = begin(server.http_address, path, request)
+        counter = "waiting_sequences" if stage == "queued" else "running_sequences"
+        wait_for(lambda: getattr(server.memory().statistics, counter) == 1, f"the request to be {stage}")
+        connection.close()
+        wait_for_requests(server, len(ahead))
+        for other in ahead:
+            other.cancel()
+        wait_for_requests(server, 0)
+        steps = server.memory().statistics.steps
+    server.wait_until_idle()
+    assert server.memory().statistics.steps <= steps + 2  # those in flight
+    assert_serves(server)
+
+
+def begin_unread(server: Server, tokens: int) -> Any:
+    """A stream with far more output than the kernel will buffer for it."""
+    connection = http.client.HTTPConnection(server.http_address)
+    connection.sock = open_socket(server.http_address, receive_bytes=4096)
+    chat = {"messages": [{"role": "user", "content": "x"}], "continue_final_message": True, "stream": True}
+    request = {**chat, "max_tokens": tokens, "logprobs": True, "top_logprobs": 20}
+    connection.request("POST", "/v1/chat/completions", json.dumps(request))
+    return connection
+
+
+def test_a_client_that_stops_reading_stalls_only_itself(server: Server) -> None:
+    tokens, before = 8000, server.memory().statistics.generated_tokens
+    with contextlib.closing(begin_unread(server, tokens)) as stalled:
+        wait_for_requests(server, 1)
+        assert len(complete(server, prompt="x", max_tokens=tokens)["choices"][0]["text"]) == tokens
+        assert server.memory().statistics.generated_tokens - before < 1.8 * tokens
+        *events, _ = read_answer(stalled).events()
+    assert "".join(event["choices"][0]["delta"]["content"] for event in events) == "x" * tokens
+
+
+def test_silent_and_slow_clients_are_dropped(serve: Any, folder: Any) -> None:
+    server = serve(folder, *FLAGS, *SMALL_STEPS, "--http-idle-timeout", 1)
+    with (
+        contextlib.closing(begin_unread(server, CONTEXT - 100)),
+        open_socket(server.http_address) as silent,
+        open_socket(server.http_address) as unfinished,
+    ):
+        wait_for_requests(server, 1)
+        unfinished.sendall(head(100) + b"{")
+        assert (read_all(silent), read_all(unfinished)) == (b"", b"")
+        wait_for_requests(server, 0)
+
+    with paused_workers(server), open_socket(server.http_address) as clock:
+        waiting = begin(
+            server.http_address, COMPLETIONS, {"prompt": "!"}
+        )  # a wait for the model is no silence
+        wait_for_requests(server, 1)
+        read_all(clock)
+        with open_socket(server.http_address) as later:
+            read_all(later)
+    assert read_answer(waiting).json()["choices"][0]["text"] == "😊"
+
+
+def test_idle_connections_give_way_and_a_full_queue_refuses_at_once(serve: Any, folder: Any) -> None:
+    server = serve(folder, *FLAGS, *SMALL_STEPS, "--max-queued-requests", 2)
+    with contextlib.ExitStack() as stack, paused_workers(server):
+        accepted = [begin(server.http_address, COMPLETIONS, {"prompt": "!"}) for _ in range(2)]
+        wait_for_requests(server, 2)
+        idle = [stack.enter_context(open_socket(server.http_address)) for _ in range(600)]
+        assert fetch(server, "/health").status == 200
+        assert read_all(idle[0]) == b""
+        refused = fetch(server, COMPLETIONS, {"prompt": "!"})
+        refused.assert_error(429, "--max-queued-requests")
+        assert refused.headers["Retry-After"] == "1"
+    assert [read_answer(connection).json()["choices"][0]["text"] for connection in accepted] == ["😊"] * 2
+
+
+def test_unfinished_uploads_cannot_crowd_out_small_requests(server: Server) -> None:
+    with contextlib.ExitStack() as stack:
+        uploads = [stack.enter_context(open_socket(server.http_address)) for _ in range(16)]
+        for upload in uploads:
+            upload.sendall(
+                head(REQUEST_LIMIT, "Connection: close") + b'{"prompt": "!"}'.ljust(REQUEST_LIMIT - 1)
+            )
+        assert complete(server, prompt="!")["choices"][0]["text"] == "😊"
+        for upload in uploads:
+            upload.sendall(b" ")
+        statuses = {read_all(upload)[9:12] for upload in uploads}
+    assert statuses == {b"200", b"429"}
+
+
+def test_one_connection_serves_many_requests_and_old_clients_are_served(server: Server) -> None:
+    with contextlib.closing(http.client.HTTPConnection(server.http_address)) as connection:
+        ports = set()
+        for fields in (
+            {"prompt": "!"},
+            {"prompt": "!", "stream": True},
+            {"prompt": ""},
+            {"prompt": "!" * 30000},
+        ):
+            connection.request("POST", COMPLETIONS, json.dumps(fields))
+            ports.add(connection.sock.getsockname())
+            assert read_answer(connection).status == (200 if fields["prompt"] else 400)
+        assert len(ports) == 1
+    with open_socket(server.http_address) as plain:
+        request = json.dumps({"prompt": "x", "stream": True, "max_tokens": 500}).encode()
+        plain.sendall(head(len(request)).replace(b"1.1", b"1.0") + request)
+        assert read_all(plain).endswith(b"data: [DONE]\n\n")
+
+
+def test_many_streams_at_once_each_get_their_own_answer(server: Server) -> None:
+    requests = [{"prompt": ">", "max_tokens": 1 + i % 40, "stream": True} for i in range(300)]
+    connections = [begin(server.http_address, COMPLETIONS, request) for request in requests]
+    for request, connection in zip(requests, connections, strict=True):
+        with contextlib.closing(connection):
+            text = "".join(event["choices"][0]["text"] for event in read_answer(connection).events()[:-1])
+        assert text == ("go END" + "x" * 40)[: request["max_tokens"]]
+
+
+def test_a_drain_finishes_open_requests_and_then_ends_the_rest(serve: Any, folder: Any) -> None:
+    server = serve(folder, *FLAGS, *SMALL_STEPS)
+    with paused_workers(server):
+        opened = begin(server.http_address, COMPLETIONS, {"prompt": "!"})
+        wait_for_requests(server, 1)
+        server.send_signal(signal.SIGTERM)
+        wait_for(lambda: fetch(server, "/health").status == 503, "the drain to begin")
+        assert (fetch(server, "/livez").status, fetch(server, "/v1/status").json()["state"]) == (
+            200,
+            "stopping",
+        )
+        fetch(server, COMPLETIONS, {"prompt": "!"}).assert_error(503, "stopping")
+    assert read_answer(opened).json()["choices"][0]["text"] == "😊"
+    assert server.wait() == 0
+
+    server = serve(folder, *FLAGS, *SMALL_STEPS, "--drain-timeout", 0)
+    streaming = begin(server.http_address, COMPLETIONS, {**ENDLESS, "stream": True}).getresponse()
+    with contextlib.closing(begin_unread(server, CONTEXT - 100)), paused_workers(server):
+        waiting = begin(server.http_address, COMPLETIONS, {"prompt": "!"})
+        wait_for_requests(server, 3)
+        server.send_signal(signal.SIGTERM)
+        assert "stopping" in json.loads(streaming.read().split(b"data: ")[-1])["error"]["message"]
+        read_answer(waiting).assert_error(503, "stopping")
+    assert server.wait() == 0
+
+
+def test_any_value_in_any_field_gets_an_answer_or_a_refusal(serve: Any, model: Any) -> None:
+    server = serve(model(), "--served-model-name", "m", "--max-model-len", 64, "--tool-call-parser", "hermes")
+    shared = {
+        "max_tokens": 2,
+        "n": 2,
+        "best_of": 2,
+        "stop": ["q"],
+        "logit_bias": {"5": 1},
+        "seed": 1,
+        "stream": False,
+    }
+    shared |= {"prompt_logprobs": 1, "stop_token_ids": [3], "stream_options": {"include_usage": True}}
+    tool = {"type": "function", "function": {"name": "f", "arguments": "{}"}}
+    message = {"role": "user", "content": [{"type": "text", "text": "a"}], "tool_calls": [tool]}
+    inputs = [
+        {"name": k, "datatype": "BYTES", "shape": [1], "data": v, "parameters": {}}
+        for k, v in as_vllm("a", n=2).items()
+    ]
+    good = {
+        COMPLETIONS: {**shared, "prompt": ["a", [1]], "logprobs": 1, "echo": True},
+        "/v1/chat/completions": {
+            **shared,
+            "messages": [message],
+            "tools": [tool],
+            "tool_choice": tool,
+            "logprobs": True,
+        },
+        "/tokenize": {"messages": [message], "chat_template_kwargs": {"a": 1}},
+        "/v2/models/m/infer": {
+            "id": "1",
+            "inputs": inputs,
+            "outputs": [{"name": "text_output"}],
+            "parameters": {"logprobs": 1},
+        },
+        "/v2/models/m/generate_stream": {
+            "text_input": ["a"],
+            "stream": True,
+            "end_id": 3,
+            "return_log_probs": True,
+            "parameters": {"n": 2},
+        },
+    }
+    odd = [
+        None,
+        True,
+        0,
+        -1,
+        3,
+        2**63 - 1,
+        -(2**63),
+        1e308,
+        "",
+        "a\0é",
+        "1",
+        [],
+        [[]],
+        [0],
+        ["a", 1],
+        {},
+        {"a": {}},
+    ]
+
+    def mutate(value: Any, draw: random.Random) -> Any:
+        if not isinstance(value, dict | list) or not value or draw.random() < 0.1:
+            return draw.choice(odd)
+        copy = value.copy()
+        key = draw.choice(list(copy) if isinstance(copy, dict) else range(len(copy)))
+        copy[key] = mutate(copy[key], draw)
+        return copy
+
+    def status_for(seed: int) -> int:
+        draw = random.Random(seed)
+        path = draw.choice(list(good))
+        answer = fetch(server, path, json.dumps(mutate(good[path], draw)).encode())
+        assert answer.events() if answer.body.startswith(b"data:") else answer.json(answer.status)
+        return answer.status
+
+    assert {fetch(server, path, request).status for path, request in good.items()} == {200}
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(status_for, range(2500))) == {200, 400}
+    server.wait_until_idle()

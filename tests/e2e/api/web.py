@@ -1,0 +1,111 @@
+"""Ways to call a server over HTTP: plainly, and with the real clients."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import re
+import socket
+from dataclasses import dataclass
+from typing import Any
+
+import openai
+from harness import PATIENCE_S, Server
+
+
+def _refuse(constant: str) -> None:
+    raise AssertionError(f"{constant} is not JSON")
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    assert len(dict(pairs)) == len(pairs), f"a key is repeated in {pairs}"
+    return dict(pairs)
+
+
+def strict_json(data: bytes) -> Any:
+    return json.loads(data.decode(), parse_constant=_refuse, object_pairs_hook=_unique)
+
+
+@dataclass
+class Answer:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    def json(self, status: int = 200) -> Any:
+        assert self.status == status, self.body
+        assert self.headers["Content-Type"] == "application/json"
+        return strict_json(self.body)
+
+    def events(self) -> list[Any]:
+        assert self.status == 200, self.body
+        assert self.headers["Content-Type"] == "text/event-stream; charset=utf-8"
+        *events, rest = self.body.split(b"\n\n")
+        assert rest == b""
+        assert all(event.startswith(b"data: ") for event in events)
+        return ["[DONE]" if event == b"data: [DONE]" else strict_json(event[6:]) for event in events]
+
+    def assert_error(self, status: int, pattern: str) -> None:
+        error = self.json(status)["error"]
+        message = error if isinstance(error, str) else error["message"]
+        assert re.search(pattern, message), message
+
+
+def read_answer(connection: http.client.HTTPConnection) -> Answer:
+    response = connection.getresponse()
+    return Answer(response.status, response.headers, response.read())
+
+
+def begin(
+    address: str, path: str, body: Any = None, headers: Any = (), method: str = "", tls: Any = None
+) -> Any:
+    """Sends a request, and gives the connection. A body that is a dict goes as JSON."""
+    if tls:
+        connection = http.client.HTTPSConnection(address, timeout=PATIENCE_S, context=tls)
+    else:
+        connection = http.client.HTTPConnection(address, timeout=PATIENCE_S)
+    data = json.dumps(body).encode() if isinstance(body, dict) else body
+    connection.request(method or ("GET" if body is None else "POST"), path, data, dict(headers))
+    return connection
+
+
+def fetch(server: Server | str, path: str, body: Any = None, **options: Any) -> Answer:
+    connection = begin(server if isinstance(server, str) else server.http_address, path, body, **options)
+    try:
+        return read_answer(connection)
+    finally:
+        connection.close()
+
+
+def complete(server: Server, **fields: Any) -> Any:
+    return fetch(server, "/v1/completions", fields).json()
+
+
+def open_socket(address: str, receive_bytes: int = 0) -> socket.socket:
+    host, _, port = address.rpartition(":")
+    plain = socket.socket()
+    if receive_bytes:
+        plain.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_bytes)
+    plain.settimeout(PATIENCE_S)
+    plain.connect((host, int(port)))
+    return plain
+
+
+def openai_client(server: Server, key: str = "unused") -> openai.OpenAI:
+    return openai.OpenAI(
+        base_url=f"http://{server.http_address}/v1",
+        api_key=key,
+        max_retries=0,
+        timeout=PATIENCE_S,
+        http_client=openai.DefaultHttpxClient(trust_env=False),
+    )
+
+
+def metrics(server: Server | str) -> dict[str, float]:
+    """Each sample, under its name and its labels other than the model's."""
+    lines = fetch(server, "/metrics").body.decode().splitlines()
+    samples = (line.rpartition(" ") for line in lines if not line.startswith("#"))
+    return {
+        re.sub(r'model_name="[^"]*",?', "", name).replace("{}", ""): float(value)
+        for name, _, value in samples
+    }
