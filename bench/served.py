@@ -135,6 +135,18 @@ class Served:
         return sum(_kib_field(folder / "status", "VmHWM") for folder in self._folders)
 
     @contextlib.contextmanager
+    def paused_workers(self) -> Iterator[None]:
+        """Holds every request where it is."""
+        workers = [int(folder.name) for folder in self._folders if int(folder.name) != self._process.pid]
+        for pid in workers:
+            os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for pid in workers:
+                os.kill(pid, signal.SIGCONT)
+
+    @contextlib.contextmanager
     def watch_memory(self, period_s: float) -> Iterator[list[int]]:
         """A list that gains a reading of resident_bytes in each period."""
         readings = [self.resident_bytes()]

@@ -48,7 +48,7 @@ make_bundle() {
     install -D --mode=755 --target-directory="$tree/bench" "$ROOT"/bench/{gpu-check,make_model.py}
     install -D --mode=644 --target-directory="$tree/bench/gpu_check" "$ROOT"/bench/gpu_check/*.py
     install -D --mode=644 --target-directory="$tree/share/plimsoll" "$ROOT"/proto/*.proto
-    install -D --mode=644 --target-directory="$tree/docs" "$ROOT"/docs/*.md
+    install -D --mode=644 --target-directory="$tree/docs" "$ROOT"/docs/*
 
     size_mib=$(du --summarize --apparent-size --block-size=1M "$tree" | cut -f1)
     [[ $size_mib -le $BUNDLE_LIMIT_MIB ]] ||

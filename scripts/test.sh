@@ -38,7 +38,7 @@ build_release() {
 }
 
 build_asan() {
-    configure_strictly asan && compile_quietly "$BUILD/asan" tests/all
+    configure_strictly asan && compile_quietly "$BUILD/asan" tests/all plimsoll plimsoll-worker-cpu
 }
 
 # A test labelled `threads` is named after its program.
@@ -61,8 +61,23 @@ stage_release() {
     step build build_release && step release run_ctest release
 }
 
+# run_pytest STEP [PATH...]
+run_pytest() {
+    with_fixed_addresses pytest --quiet --durations=10 --junitxml="$RESULTS/$1.xml" "${@:2}"
+}
+
+need_clients() {
+    need_grpcurl
+    need_promtool
+    need_chromium
+}
+
+# The servers parse what strangers send, so their end-to-end tests run under the sanitizers too.
 stage_asan() {
-    step build-asan build_asan && step asan run_ctest asan
+    step build-asan build_asan || return
+    step asan run_ctest asan || true
+    need_clients
+    PLIMSOLL_BUILD_DIR=$BUILD/asan step asan-api run_pytest asan-api tests/e2e/api -k 'not status_page'
 }
 
 stage_tsan() {
@@ -70,12 +85,9 @@ stage_tsan() {
 }
 
 stage_python() {
-    need_grpcurl
-    need_promtool
-    need_chromium
+    need_clients
     grep -q '^build ' "$RESULTS/steps" || step build build_release || return
-    grep -q '^build 0 ' "$RESULTS/steps" &&
-        step python with_fixed_addresses pytest --quiet --durations=10 --junitxml="$RESULTS/python.xml"
+    grep -q '^build 0 ' "$RESULTS/steps" && step python run_pytest python
 }
 
 dev_test() {

@@ -50,7 +50,7 @@ static measure measure_text(const char *text, size_t size) {
         }
         longest = PL_MAX(longest, at - token_start);
     }
-    m.bytes += 2 * longest; /* the lexer's buffer, which doubles */
+    m.bytes += 3 * longest; /* the lexer's buffer, while it doubles */
     return m;
 }
 

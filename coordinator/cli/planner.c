@@ -18,9 +18,8 @@ pl_engine_config pl_engine_config_of(const pl_options *o) {
     return (pl_engine_config){.max_queued_requests = o->max_queued_requests,
                               .max_queued_bytes = o->max_queued_bytes,
                               /* A benchmark repeats its prompts, and must compute them each time. */
-                              .prefix_caching = o->prefix_caching,
-                              .log_requests =
-                                  o->log_requests && !o->log_no_requests && o->command != PL_BENCH_COMMAND};
+                              .prefix_caching = o->prefix_caching && o->command != PL_BENCH_COMMAND,
+                              .log_requests = o->log_requests && !o->log_no_requests};
 }
 
 static size_t process_bytes(const void *context, const pl_settings *settings) {

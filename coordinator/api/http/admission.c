@@ -60,7 +60,8 @@ static bool check_access(pl_exchange *x, const pl_route *route, bool metrics_por
         return pl_exchange_refuse(x, 403,
                                   "this needs a client certificate from one of the server's --ssl-ca-certs");
     x->admitted = pl_access_admits(access, header_text(x, "Authorization"));
-    return x->admitted || (route && route->asks_for_key && !metrics_port) || pl_exchange_refuse(x, 401, PL_NO_KEY_TEXT);
+    return x->admitted || (route && route->asks_for_key && !metrics_port) ||
+           pl_exchange_refuse(x, 401, PL_NO_KEY_TEXT);
 }
 
 static bool check_route(pl_exchange *x, const pl_route *route, const char *path, const char *allowed,

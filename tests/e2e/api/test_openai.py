@@ -17,8 +17,6 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from scripted_server import CONTEXT, NAMES, NOT_FINITE
 from web import complete, fetch, openai_client
 
-pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # by OpenAI: /v1/completions
-
 HELLO = [{"role": "user", "content": "Hello"}]
 UNIFORM = -math.log(TOKENIZER_VOCAB)
 

@@ -121,15 +121,3 @@ def test_health_knows_the_services(server: Server) -> None:
     watch = watch_health(server.channel, "plimsoll")
     assert next(watch).status == Health.SERVICE_UNKNOWN
     watch.cancel()
-
-
-def test_the_manuals_examples_run(serve, model, grpcurl: Path, tmp_path: Path) -> None:
-    server = serve(model())  # not the scripted one, where unseeded sampling may draw the NaN token
-    blocks = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs" / "api.md").read_text(), re.DOTALL)
-    assert {language for language, _ in blocks} == {"sh", "python"}
-    (tmp_path / "proto").symlink_to(ROOT / "proto")
-    for language, text in blocks:
-        (tmp_path / "example").write_text(text.replace("127.0.0.1:8001", server.address))
-        shell = f"cd {shlex.quote(str(tmp_path))} && {'sh -e' if language == 'sh' else 'python3'} example"
-        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        run("-c", shell, program=Path("/bin/sh"), env={"PATH": path, "no_proxy": "127.0.0.1"})

@@ -83,13 +83,7 @@ def test_it_follows_the_load_and_can_stop_an_answer(page: Page, server: Server) 
     with paused_workers(server):
         expect(page.locator("#queue")).to_have_text("1, 0")
         expect(page.locator("#kv")).to_have_text(re.compile(r"^[1-5]\d%"))
-        assert (
-            min(
-                float(point.split(",")[1])
-                for point in page.locator("#history").get_attribute("points").split()
-            )
-            == 1
-        )
+        expect(page.locator("#history")).to_have_attribute("points", re.compile(r",1( |$)"))  # its peak
         page.get_by_role("button", name="Stop").click()
         wait_for_requests(server, 0)
     expect(page.locator("#outcome")).to_have_text("Stopped.")

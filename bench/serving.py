@@ -1,0 +1,148 @@
+#!/usr/bin/env python3
+"""Measures the servers themselves, over a tiny model: what they add to the first token, and 1,000 streams.
+
+    .tools/venv/bin/python bench/serving.py
+
+What is added is the client's time to its first token, less the engine's own for that request, from /metrics.
+It includes this Python client.
+"""
+
+from __future__ import annotations
+
+import argparse
+import http.client
+import json
+import re
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from make_model import make_model
+from served import PATIENCE_S, PROGRAM, Served, ServerError, mib, pb, pb_grpc, planned_bytes, report
+
+STREAMS = 1000
+STREAM_TOKENS = 200
+TRIALS = 300
+ALLOWED_MS = 1.0
+PROMPT = "the tide is high"
+
+Begin = Callable[[int], Iterator[str]]  # sends a request for so many tokens, and gives the pieces of its text
+
+
+def over_http(server: Served, path: str, reuse: bool) -> Begin:
+    shared = http.client.HTTPConnection(server.http_address, timeout=PATIENCE_S)
+    flat = path.startswith("/v2")
+
+    def pieces(connection: http.client.HTTPConnection) -> Iterator[str]:
+        response = connection.getresponse()
+        if response.status != 200:
+            raise ServerError(f"{path} gave {response.status}: {response.read().decode()}")
+        while line := response.readline():
+            if line.startswith(b"data: {"):
+                event = json.loads(line[6:])
+                yield event["text_output"] if flat else event["choices"][0]["text"]
+        response.close()  # which frees the connection for the next request
+
+    def begin(tokens: int) -> Iterator[str]:
+        connection = shared if reuse else http.client.HTTPConnection(server.http_address, timeout=PATIENCE_S)
+        options = {"max_tokens": tokens, "temperature": 0, "ignore_eos": True, "stream": True}
+        connection.request(
+            "POST", path, json.dumps({"text_input" if flat else "prompt": PROMPT, **options}).encode()
+        )
+        return pieces(connection)
+
+    return begin
+
+
+def over_grpc(server: Served) -> Begin:
+    # Or grpcio starts a thread for each call, which takes longer than the server does.
+    stub = pb_grpc.InferenceStub(server.connect(("SingleThreadedUnaryStream", 1)))
+
+    def begin(tokens: int) -> Iterator[str]:
+        request = pb.GenerateRequest(prompt=PROMPT, max_tokens=tokens, temperature=0, ignore_eos=True)
+        return (reply.text for reply in stub.Generate(request, timeout=PATIENCE_S))
+
+    return begin
+
+
+def metric(server: Served, name: str) -> float:
+    connection = http.client.HTTPConnection(server.http_address, timeout=PATIENCE_S)
+    connection.request("GET", "/metrics")
+    match = re.search(
+        rf"^plimsoll_{name}\{{.*\}} (\S+)$", connection.getresponse().read().decode(), re.MULTILINE
+    )
+    connection.close()
+    if not match:
+        raise ServerError(f"/metrics has no {name}")
+    return float(match[1])
+
+
+def first_token(server: Served, name: str, begin: Begin) -> tuple[bool, str]:
+    added, own = [], []
+    for _ in range(TRIALS):
+        before = metric(server, "time_to_first_token_seconds_sum")
+        time.sleep(0.005)  # so that every thread has gone to sleep
+        start = time.perf_counter()
+        pieces = begin(1)
+        next(pieces)
+        seen = time.perf_counter() - start
+        list(pieces)
+        own.append(1000 * (metric(server, "time_to_first_token_seconds_sum") - before))
+        added.append(1000 * seen - own[-1])
+    median, high = statistics.median(added), statistics.quantiles(added, n=10)[-1]
+    text = f"{name} adds {median:.2f} ms at the median and {high:.2f} at the 90th percentile"
+    return median < ALLOWED_MS, f"{text}, to the engine's {statistics.median(own):.2f}"
+
+
+def many_streams(server: Served, name: str, begin: Begin) -> tuple[bool, str]:
+    expected = "".join(begin(STREAM_TOKENS))
+    with server.watch_memory(0.1) as readings:
+        with server.paused_workers():  # or the first would end before the last began
+            streams = [begin(STREAM_TOKENS) for _ in range(STREAMS)]
+            deadline = time.monotonic() + 30
+            while (at_once := metric(server, "open_requests")) < STREAMS and time.monotonic() < deadline:
+                time.sleep(0.01)
+        start = time.monotonic()
+        right = sum("".join(stream) == expected for stream in streams)
+    rate = STREAMS * STREAM_TOKENS / (time.monotonic() - start)
+    plan = planned_bytes(server.memory())
+    text = f"{name}: {at_once:.0f} streams at once, {right} right, {rate:.0f} tokens/s"
+    return right == at_once == STREAMS and max(
+        readings
+    ) <= plan, f"{text}; {mib(max(readings))} of a planned {mib(plan)}"
+
+
+def measure(server: Served) -> int:
+    paths = {"OpenAI": "/v1/completions", "generate_stream": "/v2/models/tiny/generate_stream"}
+    results = [first_token(server, name, over_http(server, path, reuse=True)) for name, path in paths.items()]
+    results.append(first_token(server, "gRPC", over_grpc(server)))
+    results += [
+        many_streams(server, name, over_http(server, path, reuse=False)) for name, path in paths.items()
+    ]
+    results.append(many_streams(server, "gRPC", over_grpc(server)))
+    return report(results)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Measure the servers' delay and their room for streams.")
+    parser.add_argument("--program", type=Path, default=PROGRAM, help="the plimsoll program")
+    args = parser.parse_args()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    flags = ["--device", "cpu", "--threads", "1", "--served-model-name", "tiny"]
+    try:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            Served(args.program, make_model("tiny-llama", Path(folder)), flags) as server,
+        ):
+            return measure(server)
+    except (ServerError, OSError) as error:
+        sys.exit(f"{parser.prog}: {error}")
+
+
+if __name__ == "__main__":
+    sys.exit(main())
