@@ -103,7 +103,8 @@ def compare(name: str, ours: list[tuple[float, str]], theirs: list[tuple[float, 
     pairs = list(zip(ours, theirs, strict=True))
     worst = max(abs(a / b - 1) for (a, _), (b, _) in pairs)
     agreed = sum(a == b for (_, a), (_, b) in pairs)
-    text = f"{name}: {len(pairs)} log-likelihoods differ by at most {worst:.1e} of their value; {agreed} agree on greediness"
+    text = f"{name}: {len(pairs)} log-likelihoods differ by at most {worst:.1e} of their value"
+    text += f"; {agreed} agree on greediness"
     return worst < ALLOWED_SHARE and agreed == len(pairs), text
 
 

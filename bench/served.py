@@ -72,7 +72,7 @@ class Served:
                     self._command, stdout=log, stderr=log, start_new_session=True
                 )
             cleanup.callback(self._end)
-            self._address, self.http_address = self._wait_for_addresses()
+            self.address, self.http_address = self._wait_for_addresses()
             self.stub = pb_grpc.InferenceStub(cleanup.enter_context(self.connect()))
             self._folders = self._process_folders()
             self._cleanup = cleanup.pop_all()
@@ -117,7 +117,7 @@ class Served:
     def connect(self, *options: tuple[str, int]) -> Any:
         """A new connection, which shares nothing with the others."""
         alone = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-        return grpc.insecure_channel(self._address, [*alone, *options])
+        return grpc.insecure_channel(self.address, [*alone, *options])
 
     def memory(self) -> Any:
         return self.stub.GetMemory(pb.GetMemoryRequest(), timeout=PATIENCE_S)

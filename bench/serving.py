@@ -21,6 +21,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from gpu_check.client import Connection
 from make_model import make_model
 from served import PATIENCE_S, PROGRAM, Served, ServerError, mib, pb, pb_grpc, planned_bytes, report
 
@@ -59,7 +60,7 @@ def over_http(server: Served, path: str, reuse: bool) -> Begin:
 
 
 def over_grpc(server: Served) -> Begin:
-    # Or grpcio starts a thread for each call, which takes longer than the server does.
+    # Or grpcio starts a thread for each call, and those would be the limit.
     stub = pb_grpc.InferenceStub(server.connect(("SingleThreadedUnaryStream", 1)))
 
     def begin(tokens: int) -> Iterator[str]:
@@ -67,6 +68,13 @@ def over_grpc(server: Served) -> Begin:
         return (reply.text for reply in stub.Generate(request, timeout=PATIENCE_S))
 
     return begin
+
+
+def over_bare_grpc(server: Served) -> Begin:
+    """For timing, since grpcio's own work on a call takes longer than the server's. Its pieces are not text."""
+    connection = Connection(int(server.address.rpartition(":")[2]))
+    request = pb.GenerateRequest(prompt=PROMPT, max_tokens=1, temperature=0).SerializeToString()
+    return lambda _: (piece.hex() for piece in connection.call(request))
 
 
 def metric(server: Served, name: str) -> float:
@@ -119,7 +127,7 @@ def many_streams(server: Served, name: str, begin: Begin) -> tuple[bool, str]:
 def measure(server: Served) -> int:
     paths = {"OpenAI": "/v1/completions", "generate_stream": "/v2/models/tiny/generate_stream"}
     results = [first_token(server, name, over_http(server, path, reuse=True)) for name, path in paths.items()]
-    results.append(first_token(server, "gRPC", over_grpc(server)))
+    results.append(first_token(server, "gRPC", over_bare_grpc(server)))
     results += [
         many_streams(server, name, over_http(server, path, reuse=False)) for name, path in paths.items()
     ]

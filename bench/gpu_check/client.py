@@ -6,6 +6,8 @@ in its missing choices.
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import socket
 import struct
 from collections.abc import Iterator, Mapping, Sequence
@@ -73,51 +75,67 @@ def _byte_fields(message: bytes) -> Iterator[tuple[int, bytes]]:
             at += size
 
 
-def _frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:
-    return len(payload).to_bytes(3, "big") + struct.pack(">BBI", kind, flags, stream) + payload
-
-
-def _opening(body: bytes) -> Iterator[bytes]:
-    headers = {
+HEADER_BLOCK = b"".join(
+    bytes([0, len(name)]) + name + bytes([len(value)]) + value
+    for name, value in {
         b":method": b"POST",
         b":scheme": b"http",
         b":path": b"/plimsoll.v1.Inference/Generate",
         b":authority": b"localhost",
         b"content-type": b"application/grpc",
         b"te": b"trailers",
-    }
-    literals = [bytes([0, len(name)]) + name + bytes([len(value)]) + value for name, value in headers.items()]
-    yield b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-    yield _frame(SETTINGS, 0, 0, struct.pack(">HI", INITIAL_WINDOW_SETTING, RECEIVE_WINDOW_BYTES))
-    yield _frame(WINDOW_UPDATE, 0, 0, struct.pack(">I", RECEIVE_WINDOW_BYTES))
-    yield _frame(HEADERS, END_HEADERS, 1, b"".join(literals))
-    for at in range(0, len(body), FRAME_BYTES):
-        yield _frame(DATA, END_STREAM if at + FRAME_BYTES >= len(body) else 0, 1, body[at : at + FRAME_BYTES])
+    }.items()
+)
 
 
-def _exchange(port: int, body: bytes) -> bytes:
-    received = bytearray()
-    with socket.create_connection(("127.0.0.1", port)) as connection, connection.makefile("rb") as replies:
-        connection.sendall(b"".join(_opening(body)))
-        while len(head := replies.read(9)) == 9:
+def _frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:
+    return len(payload).to_bytes(3, "big") + struct.pack(">BBI", kind, flags, stream) + payload
+
+
+class Connection:
+    """Makes one call at a time."""
+
+    def __init__(self, port: int) -> None:
+        self._socket = socket.create_connection(("127.0.0.1", port))
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._replies = self._socket.makefile("rb")
+        self._streams = itertools.count(1, 2)
+        window = _frame(SETTINGS, 0, 0, struct.pack(">HI", INITIAL_WINDOW_SETTING, RECEIVE_WINDOW_BYTES))
+        window += _frame(WINDOW_UPDATE, 0, 0, struct.pack(">I", RECEIVE_WINDOW_BYTES))
+        self._socket.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + window)
+
+    def close(self) -> None:
+        self._replies.close()
+        self._socket.close()
+
+    def call(self, message: bytes) -> Iterator[bytes]:
+        """Sends a GenerateRequest, and gives the bytes of the replies as they arrive."""
+        body, stream = struct.pack(">BI", 0, len(message)) + message, next(self._streams)
+        if len(body) > SEND_WINDOW_BYTES:
+            raise ValueError(f"a request of {len(body)} bytes would need flow control")
+        frames = _frame(HEADERS, END_HEADERS, stream, HEADER_BLOCK)
+        for at in range(0, len(body), FRAME_BYTES):
+            frames += _frame(
+                DATA, END_STREAM if at + FRAME_BYTES >= len(body) else 0, stream, body[at : at + FRAME_BYTES]
+            )
+        self._socket.sendall(frames)
+        while len(head := self._replies.read(9)) == 9:
             kind, flags = head[3:5]
-            payload = replies.read(int.from_bytes(head[:3], "big"))
+            payload = self._replies.read(int.from_bytes(head[:3], "big"))
             if kind == DATA:
-                received += payload
+                yield payload
             if kind in (SETTINGS, PING) and not flags & ACK:
-                connection.sendall(_frame(kind, ACK, 0, payload if kind == PING else b""))
-            if kind in (RESET, GO_AWAY) or (kind in (DATA, HEADERS) and flags & END_STREAM):
-                break
-    return bytes(received)
+                self._socket.sendall(_frame(kind, ACK, 0, payload if kind == PING else b""))
+            ends = kind == RESET or (kind in (DATA, HEADERS) and flags & END_STREAM)
+            if kind == GO_AWAY or (ends and int.from_bytes(head[5:], "big") == stream):
+                return
 
 
 def generate(port: int, request: Mapping[str, Value]) -> list[str]:
     """The finish reason of each choice that finished."""
     message = b"".join(_encode(name, value) for name, value in request.items())
-    body = struct.pack(">BI", 0, len(message)) + message
-    if len(body) > SEND_WINDOW_BYTES:
-        raise ValueError(f"a request of {len(body)} bytes would need flow control")
-    stream, at, reasons = _exchange(port, body), 0, list[str]()
+    with contextlib.closing(Connection(port)) as connection:
+        stream, at, reasons = b"".join(connection.call(message)), 0, list[str]()
     while at < len(stream):
         end = at + 5 + int.from_bytes(stream[at + 1 : at + 5], "big")
         fields = _byte_fields(stream[at + 5 : end])

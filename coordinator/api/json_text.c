@@ -10,7 +10,7 @@ static void put_valid(pl_buffer *out, pl_text text) {
         uint8_t byte = (uint8_t)text.data[at];
         if (byte >= 0x20 && byte != '"' && byte != '\\') continue;
         pl_buffer_append(out, text.data + start, at - start);
-        const char *known = memchr(special, byte, strlen(special));
+        const char *known = byte ? strchr(special, byte) : NULL;
         if (known) {
             pl_buffer_append(out, (char[]){'\\', letters[known - special]}, 2);
         } else {

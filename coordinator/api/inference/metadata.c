@@ -131,7 +131,7 @@ json_t *pl_v2_statistics(pl_site *site, const char *model) {
                      "execution_count", (json_int_t)s.steps,
                      "inference_stats",
                      "success", "count", completed, "ns", (json_int_t)(s.duration.sum_seconds * 1e9),
-                     "fail", "count", (json_int_t)(s.requests[PL_REFUSED] + s.requests[PL_FAILED]));
+                     "fail", "count", (json_int_t)s.requests[PL_REFUSED] + (json_int_t)s.requests[PL_FAILED]);
     /* clang-format on */
 }
 

@@ -153,7 +153,7 @@ def test_ports_can_be_turned_off_and_must_differ(serve: Any, folder: Path) -> No
 
 @pytest.fixture(scope="module")
 def own_network() -> list[str]:
-    """A wrapper that gives a command a network of its own, where every port is free and nothing else can call."""
+    """A wrapper that gives a command its own network, where every port is free and nothing else can call."""
     raise_loopback = (
         "import fcntl, os, socket, struct, sys;"
         "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH14x', b'lo', 1));"
@@ -166,7 +166,8 @@ def own_network() -> list[str]:
 
 
 def test_a_vllm_command_line_works_as_typed(model: Any, own_network: list[str], tmp_path: Path) -> None:
-    line = "--dtype auto --api-key KEY --trust-remote-code -tp 8 --port 8001 --enable-chunked-prefill --disable-log-requests"
+    line = "--dtype auto --api-key KEY --trust-remote-code -tp 8 --port 8001"
+    line += " --enable-chunked-prefill --disable-log-requests"
     flags = (f"{model()}/", *line.split(), "--download-dir", tmp_path, "--demo")
     with Server("--model", *flags, wrapper=own_network, env=dict.fromkeys(ANY_PORTS)) as server:
         assert (

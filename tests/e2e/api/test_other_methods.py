@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
-import re
-import shlex
-import sys
 from pathlib import Path
 from typing import Any
 
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
-from harness import ROOT, Server, join_replies, pb, run, run_json, wait_for
+from harness import Server, join_replies, pb, run, run_json, wait_for
 from make_model import BEGIN_ID
 from scripted_server import (
     CONTEXT,
