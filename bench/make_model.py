@@ -68,6 +68,7 @@ class Recipe:
     prefixed: bool = True  # names start with "model." or "transformer."
     new_spellings: bool = False  # config.json as transformers 5 writes it
     tokenizer: bool = True
+    sparse: bool = False  # the weights are holes, which read as zeros and take no disk
     seed: int = 1
 
 
@@ -244,6 +245,9 @@ def _write_safetensors(r: Recipe, path: Path, contents: list[Tensor]) -> None:
     text += b" " * (-len(text) % 8)
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
+        if r.sparse:
+            file.truncate(file.tell() + end)
+            return
         for t in contents:
             file.writelines(_pieces(r, t))
 

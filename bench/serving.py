@@ -71,7 +71,7 @@ def over_grpc(server: Served) -> Begin:
 
 
 def over_bare_grpc(server: Served) -> Begin:
-    """For timing, since grpcio's own work on a call takes longer than the server's. Its pieces are not text."""
+    """For timing, since grpcio takes longer over a call than the server does. Its pieces are not text."""
     connection = Connection(int(server.address.rpartition(":")[2]))
     request = pb.GenerateRequest(prompt=PROMPT, max_tokens=1, temperature=0).SerializeToString()
     return lambda _: (piece.hex() for piece in connection.call(request))

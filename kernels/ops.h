@@ -19,7 +19,7 @@
 #include "common/base/batch.h"
 #include "common/base/layer.h"
 #include "common/base/status.h"
-#include "common/base/weights.h"
+#include "common/base/storage.h"
 #include "kernels/sizes.h"
 
 PL_BEGIN_C
@@ -47,6 +47,7 @@ typedef struct {
     size_t row_stride, col_stride;
     uint32_t rows, cols;
     uint32_t first_row, row_step, first_col; /* first_col is a multiple of 16; row_step is 1 or 2 */
+    bool landed;                             /* the data is not on the host, but in the block, and aligned */
 } pl_piece;
 
 /* out[row] = the row's token's embedding if this rank has it, plus its position's if it has those, or zeros.
@@ -80,7 +81,8 @@ typedef struct {
 
 /* Projects to the rank's query heads, then its K heads, then its V heads, head_stride rows each. Turns the
  * first `pairs` adjacent pairs of each Q and K head, (x, y) to (x cos - y sin, y cos + x sin): the loader
- * has reordered rows so that every family's pairs are adjacent. Writes K and V to the rows' pages. */
+ * has reordered rows so that every family's pairs are adjacent. Writes K and V to the rows' pages.
+ * Where the three are quantised differently, each call has the weights of some of those heads. */
 typedef struct {
     const void *in; /* [rows, hidden] */
     pl_linear weights;
@@ -88,6 +90,7 @@ typedef struct {
     uint32_t pairs; /* 0: no rotary embedding */
     pl_kv kv;
     void *query; /* [rows, heads, head_stride] */
+    uint32_t first_head;
 } pl_qkv_args;
 
 /* Causal attention of each row over its sequence's cached K and V, its own included. */
@@ -147,6 +150,10 @@ typedef struct {
      */
     void (*place_matrix)(pl_device *d, const pl_matrix *to, const pl_piece *piece);
     void (*place_vector)(pl_device *d, float *to, const pl_piece *piece);
+    /* The same for a quantised matrix, whose tables must be filled. On a GPU the data must have landed. */
+    void (*place_coded)(pl_device *d, const pl_matrix *to, const pl_coded_piece *piece);
+    /* Collective. Gives every rank the bytes that rank 0 has there. */
+    void (*broadcast)(pl_device *d, void *data, size_t bytes);
 
     /* A fence is reached once all that was asked before its mark is done. `reached` never blocks. */
     void (*mark)(pl_device *d, uint32_t fence);

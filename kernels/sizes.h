@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "common/base/codes.h"
 #include "common/base/device.h"
-#include "common/base/dtype.h"
 
 PL_BEGIN_C
 
@@ -27,6 +27,7 @@ typedef struct {
     uint32_t kv_heads;    /* 0 only if heads is */
     uint32_t head_stride; /* from pl_head_stride */
     uint32_t mlp_width;   /* of the activation; padded */
+    bool reorders;        /* some quantised matrix takes its inputs in an order of its own */
     bool gated;           /* the up matrix has 2 * mlp_width rows */
 
     uint32_t vocab;        /* over all ranks */
@@ -68,6 +69,14 @@ static inline const pl_sizes *pl_sizes_of(pl_device_kind device) {
     return device == PL_CPU ? &pl_cpu_sizes : &pl_cuda_sizes;
 }
 
+/* Some rows of a matrix, from a multiple of PL_MATRIX_UNIT. */
+static inline pl_matrix pl_matrix_rows(pl_matrix m, uint32_t first, uint32_t count) {
+    m.data = m.coding.bits ? pl_code_panel(&m, first)
+                           : (char *)m.data + (size_t)first * m.cols * pl_dtype_bytes(m.dtype);
+    m.rows = count;
+    return m;
+}
+
 /* A layer's matrices as the kernels see them. */
 static inline uint32_t pl_query_width(const pl_shape *s) {
     return s->heads * s->head_stride;
@@ -79,6 +88,10 @@ static inline uint32_t pl_qkv_width(const pl_shape *s) {
 
 static inline uint32_t pl_up_width(const pl_shape *s) {
     return s->gated ? 2 * s->mlp_width : s->mlp_width;
+}
+
+static inline uint32_t pl_widest_input(const pl_shape *s) {
+    return PL_MAX(PL_MAX(s->hidden, s->mlp_width), pl_query_width(s));
 }
 
 PL_END_C

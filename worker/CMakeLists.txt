@@ -1,6 +1,6 @@
 # The library holds main, so that each back end makes a worker by linking it.
 pl_library(pl_worker TWIN
-  SOURCES forward.c main.c offload.c receive.c serve.c worker.c
+  SOURCES forward.c main.c offload.c receive.c serve.c slice.c tables.c worker.c
   DEPS pl_plan pl_wire pl_base)
 
 foreach(backend cpu cuda)

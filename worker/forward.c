@@ -57,13 +57,16 @@ static void spoil_new_pages(pl_worker *w, const pl_batch *host, const pl_layer *
 static void attention(pl_worker *w, const pl_layer *layer) {
     const pl_model *m = &w->assignment.settings.model;
     const pl_layout *l = &w->layout;
-    op->qkv(w->device, &l->batch,
-            &(pl_qkv_args){.in = l->normed,
-                           .weights = layer->linears[PL_QKV_LINEAR],
-                           .angles = l->angles,
-                           .pairs = pl_rope_pairs(m),
-                           .kv = layer->kv,
-                           .query = l->query});
+    for (int part = 0; part < 3; part++)
+        if (layer->linears[PL_QKV_LINEAR + part].matrix.data)
+            op->qkv(w->device, &l->batch,
+                    &(pl_qkv_args){.in = l->normed,
+                                   .weights = layer->linears[PL_QKV_LINEAR + part],
+                                   .angles = l->angles,
+                                   .pairs = pl_rope_pairs(m),
+                                   .kv = layer->kv,
+                                   .query = l->query,
+                                   .first_head = pl_first_head(&l->shape, part)});
     op->attend(w->device, &l->batch, &(pl_attend_args){l->query, layer->kv, m->attention_scale, l->mixed});
     op->project(w->device, &l->batch,
                 &(pl_project_args){l->mixed, layer->linears[PL_OUT_LINEAR].matrix, l->delta});

@@ -8,6 +8,7 @@
 
 #include "common/base/size.h"
 #include "worker/offload.h"
+#include "worker/tables.h"
 
 static const pl_ops *const op = &pl_backend;
 
@@ -57,7 +58,7 @@ static void zero_weights(pl_worker *w) {
 
 static bool upload_frequencies(pl_worker *w) {
     const pl_model *m = &w->assignment.settings.model;
-    float frequencies[128];
+    float frequencies[PL_MAX_ROPE_PAIRS];
     uint32_t pairs = pl_rope_pairs(m);
     PL_ASSERT(pairs <= PL_COUNT(frequencies));
     for (uint32_t i = 0; i < pairs; i++) frequencies[i] = pl_rope_frequency(m, i);
@@ -86,6 +87,8 @@ bool pl_worker_allocate(pl_worker *w, const pl_command *command) {
     PL_ASSERT(w->layout.total_bytes == planned.total_bytes && w->layout.host_bytes == planned.host_bytes);
     pl_log(PL_DEBUG, "allocated a block of %zu bytes", planned.total_bytes);
 
+    if (!pl_tables_fill_regular(w)) return false;
+    if (w->assignment.settings.discards) return true;
     op->bind(w->device, w->layout.scratch);
     pl_offload_start(w);
     zero_weights(w);

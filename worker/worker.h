@@ -1,6 +1,5 @@
 /* worker.h: one rank: its device, its two blocks of memory, and the stages of its life. One thread runs it.
- *     pl_worker_open -> pl_worker_allocate -> pl_worker_load -> pl_worker_start_serving ->
- * pl_worker_run_steps Nothing is allocated after pl_worker_start_serving. */
+ * They come in the order below, and nothing is allocated after pl_worker_start_serving. */
 #pragma once
 
 #include "common/plan/layout.h"

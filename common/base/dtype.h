@@ -25,9 +25,6 @@ const char *pl_dtype_name(pl_dtype dtype); /* as PyTorch spells it: "bfloat16" *
 float pl_dtype_load(const void *array, pl_dtype dtype, size_t index);
 void pl_dtype_store(void *array, pl_dtype dtype, size_t index, float value);
 
-float pl_f16_to_f32(uint16_t half);
-uint16_t pl_f32_to_f16(float value);
-
 PL_INLINE uint32_t pl_f32_bits(float value) {
     uint32_t bits = 0;
     memcpy(&bits, &value, sizeof bits);
@@ -48,6 +45,45 @@ PL_INLINE uint16_t pl_f32_to_bf16(float value) {
     uint32_t bits = pl_f32_bits(value);
     if ((bits & 0x7FFFFFFFU) > 0x7F800000U) return (uint16_t)((bits >> 16) | 0x40U);
     return (uint16_t)((bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16);
+}
+
+PL_INLINE float pl_f16_to_f32(uint16_t half) {
+    uint32_t sign = (uint32_t)(half & 0x8000U) << 16;
+    uint32_t magnitude = half & 0x7FFFU;
+    if (magnitude >= 0x7C00U) return pl_f32_from_bits(sign | 0x7F800000U | (magnitude << 13));
+    if (magnitude < 0x400U) return pl_f32_from_bits(sign | pl_f32_bits((float)magnitude * 0x1p-24F));
+    return pl_f32_from_bits(sign | ((magnitude << 13) + ((127U - 15U) << 23)));
+}
+
+PL_INLINE uint16_t pl_f32_to_f16(float value) {
+    uint32_t sign = (pl_f32_bits(value) >> 16) & 0x8000U;
+    uint32_t magnitude = pl_f32_bits(value) & 0x7FFFFFFFU;
+    if (magnitude > 0x7F800000U) return (uint16_t)(sign | 0x7E00U);
+    if (magnitude >= 0x477FF000U) return (uint16_t)(sign | 0x7C00U); /* 65,520 rounds to infinity */
+    if (magnitude < 0x38800000U) {
+        /* Next to 0.5, floats are as far apart as subnormal halves, so the addition does the rounding. */
+        return (uint16_t)(sign | (pl_f32_bits(pl_f32_from_bits(magnitude) + 0.5F) - pl_f32_bits(0.5F)));
+    }
+    magnitude += 0xFFFU + ((magnitude >> 13) & 1U);
+    return (uint16_t)(sign | ((magnitude - ((127U - 15U) << 23)) >> 13));
+}
+
+/* E4M3, which has no infinity. Its NaN reads as 480: `verify` is what finds those. A subnormal is read as if
+ * it had a leading 1, which doubling and a subtraction then take away; for any other value that gives more.
+ */
+PL_INLINE float pl_fp8_to_f32(uint32_t code) {
+    float normal = pl_f32_from_bits(((code & 0x7FU) << 20) + (120U << 23));
+    return pl_f32_from_bits(pl_f32_bits(PL_MIN(normal, normal + normal - 0x1p-6F)) | (code & 0x80U) << 24);
+}
+
+/* Stops at the largest, 448. */
+PL_INLINE uint8_t pl_f32_to_fp8(float value) {
+    uint32_t sign = pl_f32_bits(value) >> 24 & 0x80U;
+    uint32_t magnitude = PL_MIN(pl_f32_bits(value) & 0x7FFFFFFFU, 0x43E00000U);
+    if (magnitude < 0x3C800000U)
+        return (uint8_t)(sign | (pl_f32_bits(pl_f32_from_bits(magnitude) + 0x1p14F) - pl_f32_bits(0x1p14F)));
+    magnitude += 0x7FFFFU + (magnitude >> 20 & 1U);
+    return (uint8_t)(sign | (magnitude - (120U << 23)) >> 20);
 }
 
 PL_END_C

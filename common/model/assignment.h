@@ -4,6 +4,7 @@
 
 #include "common/base/device.h"
 #include "common/base/dtype.h"
+#include "common/model/codings.h"
 #include "common/model/shard.h"
 
 /* What all ranks have in common. */
@@ -11,6 +12,7 @@ typedef struct {
     pl_model model;
     pl_device_kind device;
     pl_dtype dtype, kv_dtype;
+    pl_codings codings;
     uint32_t ranks;
     uint32_t max_rows;      /* tokens in a step */
     uint32_t max_spans;     /* sequences in a step */
@@ -18,6 +20,12 @@ typedef struct {
     uint32_t page_count;    /* KV pages, each with room in every layer */
     /* Layers whose KV, and whose matrices, live on the host and visit the GPU at each step. */
     uint32_t offloaded_kv_layers, offloaded_weight_layers;
+
+    /* The most of a checkpoint that a rank holds in its block at once, if it must: a GPU recodes from there,
+     * and the collectives deliver there. */
+    size_t landing_bytes;
+    bool loads_via_group; /* only rank 0 reads the staging ring */
+    bool discards;        /* for `verify`: weights are placed over one another, and no step can run */
 } pl_settings;
 
 typedef struct {

@@ -6,6 +6,8 @@ const pl_family pl_families[] = {
     {
         .architecture = "LlamaForCausalLM",
         .model_type = "llama",
+        .gguf_architecture = "llama",
+        .gguf_adjacent_rope = true,
         .defaults = {.max_positions = 2048,
                      .norm = PL_RMS_NORM,
                      .norm_epsilon = 1e-6F,
@@ -42,6 +44,7 @@ const pl_family pl_families[] = {
     {
         .architecture = "GPT2LMHeadModel",
         .model_type = "gpt2",
+        .gguf_architecture = "gpt2",
         .defaults = {.max_positions = 1024,
                      .norm = PL_LAYER_NORM,
                      .norm_epsilon = 1e-5F,

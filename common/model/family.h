@@ -22,7 +22,9 @@ typedef struct {
 typedef struct {
     const char *architecture; /* in config.json's "architectures" */
     const char *model_type;
-    pl_model defaults; /* its features, and what an absent key means; 0 where the key must be there */
+    const char *gguf_architecture;
+    bool gguf_adjacent_rope; /* the converter has reordered the rows of Q and K */
+    pl_model defaults;       /* its features, and what an absent key means; 0 where the key must be there */
     uint32_t mlp_ratio;
     pl_config_keys keys;
     pl_fixed_key fixed_keys[4];

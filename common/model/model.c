@@ -9,7 +9,7 @@ static bool check_ranges(const pl_model *m, pl_status *st) {
         const char *name;
         uint32_t value, limit;
     } ranges[] = {
-        {"number of layers", m->layers, 1024},
+        {"number of layers", m->layers, PL_MAX_LAYERS},
         {"hidden size", m->hidden, 1U << 16},
         {"number of attention heads", m->heads, 1024},
         {"number of KV heads", m->kv_heads, 1024},

@@ -9,15 +9,19 @@
 #include "common/base/layer.h"
 #include "common/base/status.h"
 
+#define PL_MAX_LAYERS 256
+#define PL_MAX_ROPE_PAIRS 128
+
 typedef enum { PL_ROPE_NONE, PL_ROPE_PLAIN, PL_ROPE_LINEAR, PL_ROPE_LLAMA3 } pl_rope_kind;
 
-/* Dimension i of a head turns with dimension i + head_size / 2. */
 typedef struct {
     pl_rope_kind kind;
     double theta;
     double factor;                   /* linear and llama3 */
     double low_factor, high_factor;  /* llama3 */
     uint32_t original_max_positions; /* llama3 */
+    bool adjacent; /* a head's pairs are dimensions 2i and 2i + 1, and not i and i + pairs */
+    float divisors[PL_MAX_ROPE_PAIRS]; /* of each pair's frequency, or 0; GGUF stores its scaling so */
 } pl_rope;
 
 typedef struct {

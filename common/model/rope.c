@@ -17,5 +17,6 @@ float pl_rope_frequency(const pl_model *m, uint32_t pair) {
     double frequency = pow(m->rope.theta, -(double)pair / pl_rope_pairs(m));
     if (m->rope.kind == PL_ROPE_LINEAR) frequency /= m->rope.factor;
     if (m->rope.kind == PL_ROPE_LLAMA3) frequency = llama3_frequency(&m->rope, frequency);
+    if (m->rope.divisors[pair] > 0) frequency /= m->rope.divisors[pair];
     return (float)frequency;
 }

@@ -31,7 +31,7 @@ static size_t room_of(const pl_fit_device *d) {
     return pl_sub(d->budget_bytes, d->reserve_bytes);
 }
 
-/* Ranks that differ only in where their shards start need the same memory. */
+/* Ranks that differ only in where their shards start need the same memory, unless cuts fall inside groups. */
 static bool same_size(const pl_rank_plan *a, const pl_rank_plan *b) {
     return a->threads == b->threads && a->shard.heads.count == b->shard.heads.count &&
            a->shard.kv_heads.count == b->shard.kv_heads.count && a->shard.mlp.count == b->shard.mlp.count &&
@@ -43,7 +43,8 @@ static void lay_out_ranks(const pl_fit_request *request, pl_plan *plan) {
     plan->host_bytes = request->process_bytes(request->context, &plan->settings);
     for (uint32_t r = 0; r < plan->settings.ranks; r++) {
         pl_rank_plan *rank = &plan->ranks[r];
-        if (r < 2 || !same_size(rank, rank - 1)) { /* rank 0 alone holds learned positions */
+        /* Rank 0 alone holds learned positions. */
+        if (r < 2 || pl_any_coded(&plan->settings.codings) || !same_size(rank, rank - 1)) {
             pl_assignment assignment = pl_plan_assignment(plan, r);
             pl_lay_out(&assignment, NULL, &layout);
         }

@@ -8,6 +8,8 @@
 typedef struct {
     const pl_settings *settings;
     const pl_shape *shape;
+    const pl_shard *shard;
+    void *sink;
     pl_arena device, host;
     size_t counted; /* of the device's arena, by count_new_bytes */
     size_t layer_kv_bytes;
@@ -29,6 +31,7 @@ pl_shape pl_shape_of(const pl_assignment *a) {
                       .kv_heads = a->shard.kv_heads.count,
                       .head_stride = pl_head_stride(s->model.head_size),
                       .mlp_width = padded(a->shard.mlp.count),
+                      .reorders = pl_any_reordered(&s->codings),
                       .gated = s->model.gated_mlp,
                       .vocab = s->model.vocab,
                       .vocab_stride = a->shard.vocab_stride,
@@ -40,6 +43,7 @@ pl_shape pl_shape_of(const pl_assignment *a) {
 
 size_t pl_matrix_bytes(const pl_shape *s, const pl_matrix *m) {
     if (m->rows == 0 || m->cols == 0) return 0;
+    if (m->coding.bits) return pl_mul(m->rows / PL_CODE_LANES, m->panel_bytes);
     return pl_sizes_of(s->device)->matrix_bytes(m->dtype, m->rows, m->cols);
 }
 
@@ -50,12 +54,77 @@ static size_t count_new_bytes(carver *c) {
 }
 
 static float *take_vector(carver *c, bool present, uint32_t count) {
+    if (c->settings->discards) return present ? c->sink : NULL;
     return pl_take(&c->device, present ? count : 0, sizeof(float));
 }
 
-static pl_matrix take_matrix(carver *c, uint32_t rows, uint32_t cols) {
-    pl_matrix m = {.dtype = c->shape->dtype, .rows = padded(rows), .cols = cols};
-    m.data = pl_take(&c->device, 1, pl_matrix_bytes(c->shape, &m));
+/* A matrix's inputs: the rank's range of the tensor's `total`, and their number once padded. */
+typedef struct {
+    pl_range own;
+    uint32_t total, cols;
+    bool gaps; /* the padding is not all at the end */
+} inputs;
+
+/* Marks a matrix that needs `group_ids`, until it has its memory. */
+#define IRREGULAR 0
+
+static pl_matrix describe(const carver *c, uint32_t layer, pl_role role, uint32_t rows, inputs in) {
+    pl_matrix m = {.dtype = c->shape->dtype, .rows = padded(rows), .cols = in.cols};
+    pl_coding coding = pl_coding_of(&c->settings->codings, layer, role);
+    if (!coding.bits || rows == 0 || in.cols == 0) return m;
+    pl_range covered = coding.reordered ? (pl_range){0, in.total} : in.own;
+    m.coding = coding;
+    m.first_group = covered.first / coding.group;
+    if (pl_is_nested(coding)) m.first_group -= m.first_group % (1U << pl_nest_shift(coding));
+    m.groups = (uint32_t)pl_ceil_div(covered.first + covered.count, coding.group) - m.first_group;
+    m.phase = covered.first - m.first_group * coding.group;
+    bool regular =
+        !in.gaps && __builtin_popcount(coding.group) == 1 && (coding.group | m.phase) % PL_CODE_CHUNK == 0;
+    m.group_shift = coding.reordered ? IRREGULAR
+                    : m.groups == 1  ? 31
+                    : regular        ? (uint32_t)__builtin_ctz(coding.group)
+                                     : IRREGULAR;
+    pl_arrange_codes(&m);
+    return m;
+}
+
+static inputs hidden_inputs(const carver *c) {
+    return (inputs){{0, c->shape->hidden}, c->shape->hidden, c->shape->hidden, false};
+}
+
+static void describe_layer(const carver *c, uint32_t layer, pl_matrix matrices[PL_LAYER_LINEARS]) {
+    const pl_shape *s = c->shape;
+    const pl_model *m = &c->settings->model;
+    const pl_codings *codings = &c->settings->codings;
+    for (int part = 2, end = 3; part >= 0; part--) {
+        bool begins =
+            part == 0 || codings->of[layer][PL_QUERY + part] != codings->of[layer][PL_QUERY + part - 1];
+        uint32_t heads = begins ? pl_first_head(s, end) - pl_first_head(s, part) : 0;
+        matrices[PL_QKV_LINEAR + part] =
+            describe(c, layer, PL_QUERY + part, heads * s->head_stride, hidden_inputs(c));
+        if (begins) end = part;
+    }
+    pl_range heads = {c->shard->heads.first * m->head_size, c->shard->heads.count * m->head_size};
+    inputs mixed = {heads, m->heads * m->head_size, pl_query_width(s), m->head_size != s->head_stride};
+    matrices[PL_OUT_LINEAR] = describe(c, layer, PL_ATTENTION_OUT, s->hidden, mixed);
+    matrices[PL_UP_LINEAR] = describe(c, layer, PL_UP, pl_up_width(s), hidden_inputs(c));
+    matrices[PL_DOWN_LINEAR] =
+        describe(c, layer, PL_DOWN, s->hidden, (inputs){c->shard->mlp, m->mlp_width, s->mlp_width, false});
+}
+
+/* `place` is where it is to be, or NULL for memory of its own. Its tables always stay on the device. */
+static void give_memory(carver *c, pl_matrix *m, void *const *place) {
+    size_t bytes = pl_matrix_bytes(c->shape, m);
+    if (c->settings->discards) place = &c->sink;
+    if (bytes > 0) m->data = place ? *place : pl_take(&c->device, 1, bytes);
+    m->group_ids = pl_take(&c->device, m->coding.bits && m->group_shift == IRREGULAR ? m->cols : 0,
+                           sizeof *m->group_ids);
+    m->order = pl_take(&c->device, m->coding.reordered ? m->cols : 0, sizeof *m->order);
+}
+
+static pl_matrix take_matrix(carver *c, pl_role role, uint32_t rows) {
+    pl_matrix m = describe(c, 0, role, rows, hidden_inputs(c));
+    give_memory(c, &m, NULL);
     return m;
 }
 
@@ -65,14 +134,6 @@ static pl_norm take_norm(carver *c) {
     return norm;
 }
 
-static void take_layer_matrices(carver *c, pl_matrix matrices[PL_LAYER_LINEARS]) {
-    const pl_shape *s = c->shape;
-    matrices[PL_QKV_LINEAR] = take_matrix(c, pl_qkv_width(s), s->hidden);
-    matrices[PL_OUT_LINEAR] = take_matrix(c, s->hidden, pl_query_width(s));
-    matrices[PL_UP_LINEAR] = take_matrix(c, pl_up_width(s), s->hidden);
-    matrices[PL_DOWN_LINEAR] = take_matrix(c, s->hidden, s->mlp_width);
-}
-
 /* Spreads `chosen` of the layers evenly, so that their copies overlap the others' work. */
 static bool among(uint32_t layer, uint32_t chosen, uint32_t layers) {
     return (layer + 1) * chosen / layers > layer * chosen / layers;
@@ -80,20 +141,33 @@ static bool among(uint32_t layer, uint32_t chosen, uint32_t layers) {
 
 /* Where offloaded layers visit. */
 typedef struct {
-    pl_matrix matrices[PL_LAYER_LINEARS];
+    void *matrices[PL_LAYER_LINEARS];
     void *kv;
 } visiting_place;
 
-static void take_layer_weights(carver *c, const visiting_place *place, pl_arena *homes, pl_layer *layer) {
+static void take_visiting_matrices(carver *c, visiting_place *place) {
+    size_t most[PL_LAYER_LINEARS] = {0};
+    for (uint32_t layer = 0; layer < c->settings->model.layers; layer++) {
+        pl_matrix matrices[PL_LAYER_LINEARS];
+        describe_layer(c, layer, matrices);
+        for (int i = 0; i < PL_LAYER_LINEARS; i++)
+            most[i] = PL_MAX(most[i], pl_matrix_bytes(c->shape, &matrices[i]));
+    }
+    for (int i = 0; i < PL_LAYER_LINEARS; i++) place->matrices[i] = pl_take(&c->device, 1, most[i]);
+}
+
+static void take_layer_weights(carver *c, uint32_t number, const visiting_place *place, pl_arena *homes,
+                               pl_layer *layer) {
     const pl_model *m = &c->settings->model;
-    const bool has_bias[PL_LAYER_LINEARS] = {m->qkv_bias, m->out_bias, m->mlp_bias, m->mlp_bias};
-    pl_matrix own[PL_LAYER_LINEARS];
-    if (!layer->weights_offloaded) take_layer_matrices(c, own);
+    pl_matrix matrices[PL_LAYER_LINEARS];
+    describe_layer(c, number, matrices);
     for (int i = 0; i < PL_LAYER_LINEARS; i++) {
-        pl_matrix matrix = layer->weights_offloaded ? place->matrices[i] : own[i];
-        layer->linears[i] = (pl_linear){matrix, take_vector(c, has_bias[i], matrix.rows)};
+        pl_matrix *matrix = &matrices[i];
+        bool has_bias = i < PL_OUT_LINEAR ? m->qkv_bias : i == PL_OUT_LINEAR ? m->out_bias : m->mlp_bias;
+        give_memory(c, matrix, layer->weights_offloaded ? &place->matrices[i] : NULL);
+        layer->linears[i] = (pl_linear){*matrix, take_vector(c, has_bias, matrix->rows)};
         if (layer->weights_offloaded)
-            layer->matrix_homes[i] = pl_take(homes, 1, pl_matrix_bytes(c->shape, &matrix));
+            layer->matrix_homes[i] = pl_take(homes, 1, pl_matrix_bytes(c->shape, matrix));
     }
     layer->attention_norm = take_norm(c);
     layer->mlp_norm = take_norm(c);
@@ -103,7 +177,7 @@ static void take_layers(carver *c, pl_arena *homes, pl_layout *out) {
     const pl_settings *s = c->settings;
     visiting_place places[2] = {0};
     for (size_t i = 0; i < PL_COUNT(places); i++) {
-        if (s->offloaded_weight_layers > 0) take_layer_matrices(c, places[i].matrices);
+        if (s->offloaded_weight_layers > 0) take_visiting_matrices(c, &places[i]);
         out->weights_bytes = pl_add(out->weights_bytes, count_new_bytes(c));
         if (s->offloaded_kv_layers > 0) places[i].kv = pl_take(&c->device, 1, c->layer_kv_bytes);
         out->kv_bytes = pl_add(out->kv_bytes, count_new_bytes(c));
@@ -114,7 +188,7 @@ static void take_layers(carver *c, pl_arena *homes, pl_layout *out) {
         const visiting_place *place = &places[visitors % 2];
         visitors += layer.weights_offloaded || layer.kv_offloaded;
 
-        take_layer_weights(c, place, homes, &layer);
+        take_layer_weights(c, l, place, homes, &layer);
         out->weights_bytes = pl_add(out->weights_bytes, count_new_bytes(c));
 
         void *pages = pl_take(layer.kv_offloaded ? homes : &c->device, 1, c->layer_kv_bytes);
@@ -127,10 +201,10 @@ static void take_layers(carver *c, pl_arena *homes, pl_layout *out) {
 
 static void take_outer_weights(carver *c, uint32_t rank, pl_layout *out) {
     const pl_model *m = &c->settings->model;
-    out->embedding = take_matrix(c, c->shape->vocab_count, m->hidden);
+    out->embedding = take_matrix(c, PL_EMBEDDING, c->shape->vocab_count);
     /* The ranks' embeddings are summed, so one of them adds the positions. */
-    out->positions = take_matrix(c, m->learned_positions && rank == 0 ? m->max_positions : 0, m->hidden);
-    out->head.matrix = m->tied_head ? out->embedding : take_matrix(c, c->shape->vocab_count, m->hidden);
+    out->positions = take_matrix(c, PL_POSITIONS, m->learned_positions && rank == 0 ? m->max_positions : 0);
+    out->head.matrix = m->tied_head ? out->embedding : take_matrix(c, PL_HEAD, c->shape->vocab_count);
     out->final_norm = take_norm(c);
     out->frequencies = take_vector(c, true, pl_rope_pairs(m));
     out->weights_bytes = count_new_bytes(c);
@@ -160,8 +234,21 @@ static void take_workspaces(carver *c, pl_layout *out) {
 
     pl_batch_size limit = pl_batch_limit(s->max_rows, s->max_spans, c->settings->max_model_len);
     pl_batch_carve(a, &limit, &out->batch);
-    *part = (pl_workspace_part){"step tables", count_new_bytes(c)};
+    *part++ = (pl_workspace_part){"step tables", count_new_bytes(c)};
+
+    out->landing = pl_take(a, 1, c->settings->landing_bytes);
+    if (c->settings->landing_bytes > 0) *part = (pl_workspace_part){"loading", count_new_bytes(c)};
     out->workspace_bytes = a->used - start;
+}
+
+/* Codes are smaller than dense weights, and a reordered matrix has the factors of every rank's groups. */
+static void take_sink(carver *c, pl_layout *out) {
+    const pl_shape *s = c->shape;
+    size_t row_bytes = pl_widest_input(s) * pl_dtype_bytes(s->dtype) +
+                       (s->reorders ? pl_most_columns(&c->settings->model) : 0) + 16;
+    size_t vector_bytes = PL_MAX(PL_MAX(pl_qkv_width(s), pl_up_width(s)), s->hidden) * sizeof(float);
+    c->sink = pl_take(&c->device, 1, PL_MAX(PL_SINK_ROWS * row_bytes, vector_bytes));
+    out->landing = pl_take(&c->device, 1, c->settings->landing_bytes);
 }
 
 static void take_offload_tables(carver *c, pl_layout *out) {
@@ -183,16 +270,19 @@ void pl_lay_out(const pl_assignment *a, const pl_blocks *blocks, pl_layout *out)
     *out = (pl_layout){.shape = pl_shape_of(a)};
     carver c = {.settings = s,
                 .shape = &out->shape,
+                .shard = &a->shard,
                 .device = {.base = blocks ? blocks->device : NULL, .size = SIZE_MAX},
                 .host = {.base = blocks ? blocks->host : NULL, .size = SIZE_MAX},
                 .layer_kv_bytes = pl_mul(s->page_count, pl_sizes_of(s->device)->page_bytes(&out->shape))};
 
     out->layers = pl_take(&c.host, s->model.layers, sizeof *out->layers);
+    out->table_room =
+        pl_take(&c.host, pl_any_coded(&s->codings) ? 4 : 0, pl_most_columns(&s->model) * sizeof(uint32_t));
     take_offload_tables(&c, out);
     out->homes = blocks ? (char *)blocks->host + c.host.used : NULL;
     pl_arena homes = {.base = out->homes, .size = SIZE_MAX};
 
-    take_workspaces(&c, out);
+    (s->discards ? take_sink : take_workspaces)(&c, out);
     take_outer_weights(&c, a->rank, out);
     out->page_tokens = pl_take(&c.device, s->page_count, PL_PAGE_TOKENS * sizeof(int32_t));
     out->kv_bytes = count_new_bytes(&c);

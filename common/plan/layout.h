@@ -9,7 +9,16 @@
 #include "common/plan/plan.h"
 #include "kernels/sizes.h"
 
-enum { PL_QKV_LINEAR, PL_OUT_LINEAR, PL_UP_LINEAR, PL_DOWN_LINEAR, PL_LAYER_LINEARS };
+/* Q, K and V share the first. One that is quantised unlike the one before it begins a matrix of its own. */
+enum {
+    PL_QKV_LINEAR,
+    PL_KEY_LINEAR,
+    PL_VALUE_LINEAR,
+    PL_OUT_LINEAR,
+    PL_UP_LINEAR,
+    PL_DOWN_LINEAR,
+    PL_LAYER_LINEARS
+};
 
 /* Offloaded layers take turns in two places on the device: one is in use while the other is filled. Their
  * matrices and KV point at the place, and their homes are on the host. Vectors always stay on the device. */
@@ -24,6 +33,9 @@ typedef struct {
 
 /* Offloaded data goes through this much pinned memory, in halves, where its homes cannot be pinned. */
 #define PL_BOUNCE_BYTES ((size_t)4 << 20)
+
+/* Where weights are discarded, every matrix has these first rows only, in the same memory. */
+#define PL_SINK_ROWS 64
 
 typedef struct {
     void *device; /* total_bytes */
@@ -52,12 +64,14 @@ typedef struct {
     float *angles;        /* [max_rows, pairs, 2] */
     float *logits;        /* [ranks, max_spans, vocab_stride] */
     void *scratch;
+    void *landing; /* the settings' landing_bytes */
 
     /* In the host block. */
     pl_layer *layers;
-    void *homes;                          /* offloaded_bytes */
-    void *bounce;                         /* PL_BOUNCE_BYTES */
-    uint8_t *page_marks;                  /* [page_count] */
+    uint32_t *table_room; /* [4, the most columns of any tensor], for making a quantised matrix's tables */
+    void *homes;          /* offloaded_bytes */
+    void *bounce;         /* PL_BOUNCE_BYTES */
+    uint8_t *page_marks;  /* [page_count] */
     pl_range *pages_read, *pages_written; /* room for every other page */
 } pl_layout;
 
@@ -67,3 +81,12 @@ pl_shape pl_shape_of(const pl_assignment *a);
 void pl_lay_out(const pl_assignment *a, const pl_blocks *blocks, pl_layout *out);
 
 size_t pl_matrix_bytes(const pl_shape *s, const pl_matrix *m);
+
+/* Of the rank's Q, K and V heads taken together, the first of those in PL_QKV_LINEAR + part. */
+static inline uint32_t pl_first_head(const pl_shape *s, int part) {
+    return part == 0 ? 0 : s->heads + (uint32_t)(part - 1) * s->kv_heads;
+}
+
+static inline uint32_t pl_most_columns(const pl_model *m) {
+    return PL_MAX(PL_MAX(m->hidden, m->mlp_width + PL_MATRIX_UNIT), m->heads * pl_head_stride(m->head_size));
+}

@@ -1,29 +1,48 @@
-/* chunk.h: what a slot of the staging ring holds: this header, then some lines of one tensor, exactly as the
- * file has them. A line is a row as stored: a matrix's row, a transposed one's column, a vector's element. */
+/* chunk.h: what a slot of the staging ring holds: this header, then some lines of one of a tensor's arrays,
+ * exactly as the file has them. A line is a row of the array's grid, or a column of it if that is transposed.
+ */
 #pragma once
 
-#include "common/base/dtype.h"
-#include "common/model/model.h"
+#include "common/base/size.h"
+#include "common/base/storage.h"
+#include "common/model/assignment.h"
 
 typedef struct {
     pl_tensor tensor;
-    pl_dtype dtype;
+    pl_storage storage;
     uint32_t first_line;
     uint32_t line_count;  /* 0 ends the load */
     uint32_t data_offset; /* from the slot's start */
 } pl_chunk;
 
-static inline uint32_t pl_tensor_lines(const pl_tensor *t) {
-    return t->transposed ? t->cols : t->rows;
+static inline uint32_t pl_grid_rows(const pl_tensor *t, const pl_storage *s) {
+    return (uint32_t)pl_ceil_div(t->rows, s->row_span);
 }
 
-static inline size_t pl_line_bytes(const pl_tensor *t, pl_dtype dtype) {
-    return (t->transposed ? t->rows : t->cols) * pl_dtype_bytes(dtype);
+static inline uint32_t pl_grid_cols(const pl_tensor *t, const pl_storage *s) {
+    return (uint32_t)pl_ceil_div(t->cols, s->col_span);
 }
 
-/* A chunk starts at a multiple of this many lines, so that a cut through columns lands on a multiple of 16
- * in every rank's matrix, where heads of other sizes are padded. */
-static inline uint32_t pl_chunk_granule(const pl_model *m, const pl_tensor *t) {
-    if (!t->transposed) return 1;
-    return t->role == PL_ATTENTION_OUT && m->head_size % 16 != 0 ? m->head_size : 16;
+static inline uint32_t pl_array_lines(const pl_tensor *t, const pl_storage *s) {
+    return s->transposed ? pl_grid_cols(t, s) : pl_grid_rows(t, s);
+}
+
+static inline size_t pl_line_bytes(const pl_tensor *t, const pl_storage *s) {
+    return (size_t)(s->transposed ? pl_grid_rows(t, s) : pl_grid_cols(t, s)) * s->element_bytes;
+}
+
+static inline size_t pl_array_bytes(const pl_tensor *t, const pl_storage *s) {
+    return pl_array_lines(t, s) * pl_line_bytes(t, s);
+}
+
+/* A chunk starts at a multiple of this many lines. Values that are stored by columns are cut between groups
+ * if they are being quantised, and otherwise on a multiple of 16 in every rank's matrix, where some heads are
+ * padded. */
+static inline uint32_t pl_chunk_granule(const pl_settings *settings, const pl_tensor *t,
+                                        const pl_storage *s) {
+    if (!s->transposed || s->part != PL_VALUES) return 1;
+    pl_coding coding = pl_coding_of(&settings->codings, t->layer, t->role);
+    if (coding.bits) return coding.group;
+    return t->role == PL_ATTENTION_OUT && settings->model.head_size % 16 != 0 ? settings->model.head_size
+                                                                              : 16;
 }

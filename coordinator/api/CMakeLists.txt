@@ -3,7 +3,7 @@ pkg_check_modules(grpc REQUIRED grpc>=1.51)
 find_library(PLIMSOLL_GRPC_LIBRARY grpc HINTS ${grpc_LIBRARY_DIRS} REQUIRED)
 find_library(PLIMSOLL_GPR_LIBRARY gpr HINTS ${grpc_LIBRARY_DIRS} REQUIRED)
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.75)
-pkg_check_modules(gnutls REQUIRED IMPORTED_TARGET gnutls)
+pkg_check_modules(gnutls REQUIRED IMPORTED_TARGET GLOBAL gnutls)
 
 set(status_page ${PROJECT_BINARY_DIR}/generated/status_page.c)
 pl_embed(pl_status_page ${CMAKE_CURRENT_SOURCE_DIR}/http/status_page.html ${status_page})

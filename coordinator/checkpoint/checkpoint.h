@@ -7,9 +7,11 @@
  */
 #pragma once
 
+#include <jansson.h>
 #include <limits.h>
 
-#include "common/base/dtype.h"
+#include "common/base/storage.h"
+#include "common/model/codings.h"
 #include "common/model/family.h"
 
 #define PL_MAX_END_TOKENS 64
@@ -23,14 +25,17 @@ typedef enum {
 typedef struct {
     const char *revision;     /* NULL: main */
     const char *download_dir; /* NULL: the standard Hugging Face cache */
+    bool only_plans;          /* a GGUF file, which holds its own configuration, is not worth downloading */
 } pl_source_options;
 
 typedef struct {
     char folder[PATH_MAX];
     char config_path[PATH_MAX];
+    bool gguf; /* `config_path` is that file, or the first of its parts */
 } pl_source;
 
-/* `model` is a folder, or a Hugging Face name, of which what is needed and not cached is downloaded. */
+/* `model` is a folder, a GGUF file, or a Hugging Face name or NAME/FILE.gguf, of which what is needed and not
+ * cached is downloaded. */
 bool pl_source_find(const char *model, pl_need need, const pl_source_options *options, pl_source *source,
                     pl_status *st);
 
@@ -39,6 +44,18 @@ typedef struct {
     double temperature, top_p, top_k, min_p, repetition_penalty, max_new_tokens;
 } pl_sampling_advice;
 
+typedef enum { PL_UNQUANTISED, PL_GPTQ, PL_AWQ, PL_FP8, PL_COMPRESSED_TENSORS, PL_GGUF } pl_method_kind;
+const char *pl_method_name(pl_method_kind method); /* as vLLM's --quantization has it */
+
+/* What the arrays' shapes cannot tell of how a checkpoint was quantised. */
+typedef struct {
+    pl_method_kind method;
+    uint8_t bits;               /* GPTQ and AWQ */
+    uint32_t group, block_rows; /* 0: a whole row, and one row */
+    bool reordered, zeros_less_one;
+    bool has_4_bits; /* compressed-tensors, whose matrices may differ */
+} pl_scheme;
+
 typedef struct {
     const pl_family *family;
     pl_model model;                        /* has passed pl_model_check */
@@ -46,25 +63,34 @@ typedef struct {
     int32_t end_tokens[PL_MAX_END_TOKENS]; /* config.json's and generation_config.json's together */
     uint32_t end_token_count;
     pl_sampling_advice advice;
+    pl_scheme scheme;
+    pl_codings codings; /* an estimate, until the tensor index has been read */
 } pl_config;
 
 bool pl_config_read(const pl_source *source, pl_config *config, pl_status *st);
 
 typedef struct {
     pl_tensor tensor;
-    pl_dtype dtype;
-    uint32_t file;   /* index in `paths` */
-    uint64_t offset; /* of its first byte in that file; the whole tensor is known to lie inside */
-} pl_stored_tensor;
+    pl_storage storage;
+    uint32_t file;
+    uint64_t offset; /* of its first byte in that file; the whole array is known to lie inside */
+    char name[128];
+} pl_stored_array;
 
-/* Exactly the tensors that the model uses, with their shapes checked, in order of file and offset. */
+/* Exactly the arrays that the model uses, with their shapes checked: group ids first, and otherwise in order
+ * of file and offset. */
 typedef struct {
-    char **paths;
-    uint32_t path_count;
-    pl_stored_tensor *tensors;
-    size_t tensor_count;
+    json_t *paths;
+    pl_stored_array *arrays;
+    size_t array_count;
 } pl_tensor_index;
 
-bool pl_tensor_index_read(const pl_source *source, const pl_config *config, pl_tensor_index *index,
-                          pl_status *st);
+/* Corrects the config's codings and stored_dtype, since the files know better. */
+bool pl_tensor_index_read(const pl_source *source, pl_config *config, pl_tensor_index *index, pl_status *st);
 void pl_tensor_index_free(pl_tensor_index *index); /* also of a zeroed one, or after a failure */
+
+static inline const char *pl_tensor_index_path(const pl_tensor_index *index, uint32_t file) {
+    return json_string_value(json_array_get(index->paths, file));
+}
+
+bool pl_source_has_weights(const pl_source *source); /* here, without any download */

@@ -6,7 +6,8 @@
 
 #include "common/base/json.h"
 #include "common/base/size.h"
-#include "coordinator/checkpoint/checkpoint.h"
+#include "coordinator/checkpoint/arrays.h"
+#include "coordinator/checkpoint/gguf.h"
 #include "coordinator/checkpoint/path.h"
 
 #define CONFIG_MAX_BYTES (16 * PL_MIB)
@@ -137,14 +138,6 @@ static bool check_fixed(const json_t *root, const pl_fixed_key *fixed, pl_status
 }
 
 static bool check_implemented(const json_t *root, const pl_family *f, pl_status *st) {
-    const json_t *quantization = get(root, "quantization_config");
-    if (quantization) {
-        const char *method = json_string_value(get(quantization, "quant_method"));
-        return pl_fail(st, PL_INVALID,
-                       "\"quantization_config\" (%.40s) is not supported; use the model's original "
-                       "checkpoint, in bfloat16, float16 or float32",
-                       method ? method : "no method named");
-    }
     for (size_t i = 0; i < PL_COUNT(f->fixed_keys); i++)
         if (!check_fixed(root, &f->fixed_keys[i], st)) return false;
     return check_fixed(root, &(pl_fixed_key){"is_causal", true}, st);
@@ -272,7 +265,7 @@ static bool read_model(const json_t *root, pl_config *c, pl_status *st) {
     int dtype = PL_DTYPE_AUTO;
     bool ok = check_implemented(root, c->family, st) && read_shape(root, c->family, &c->model, st) &&
               read_features(root, &c->family->keys, &c->model, st) && read_rope(root, &c->model, st) &&
-              pl_model_check(&c->model, st) && read_end_tokens(root, c, st) &&
+              pl_model_check(&c->model, st) && read_end_tokens(root, c, st) && pl_scheme_read(root, c, st) &&
               read_choice(root, get(root, "dtype") ? "dtype" : "torch_dtype", "dtype", dtypes, &dtype, st);
     c->stored_dtype = (pl_dtype)dtype;
     return ok;
@@ -287,8 +280,31 @@ static bool read_file(const char *path, bool (*reader)(const json_t *, pl_config
     return ok;
 }
 
+static bool read_divisors(const json_t *list, pl_model *m, pl_status *st) {
+    bool valid = !list || json_array_size(list) == pl_rope_pairs(m);
+    for (size_t i = 0; valid && i < json_array_size(list); i++) {
+        m->rope.divisors[i] = (float)json_number_value(json_array_get(list, i));
+        valid = m->rope.divisors[i] > 0;
+    }
+    return valid ||
+           pl_fail(st, PL_INVALID, "its rope factors are not %u positive numbers; convert the model again",
+                   pl_rope_pairs(m));
+}
+
+static bool read_gguf(const char *path, pl_config *c, pl_status *st) {
+    json_t *root = pl_gguf_config(path, st);
+    if (!root) return false;
+    bool ok = (read_model(root, c, st) && read_divisors(get(root, "rope_divisors"), &c->model, st)) ||
+              pl_while(st, "reading %s", path);
+    json_decref(root);
+    c->model.rope.adjacent = ok && c->family->gguf_adjacent_rope;
+    c->scheme.method = PL_GGUF;
+    return ok;
+}
+
 bool pl_config_read(const pl_source *source, pl_config *config, pl_status *st) {
     *config = (pl_config){.advice = {NAN, NAN, NAN, NAN, NAN, NAN}};
+    if (source->gguf) return read_gguf(source->config_path, config, st);
     if (!read_file(source->config_path, read_model, config, st)) return false;
     /* A configuration under another name stands alone: what lies beside it is not its own. */
     if (!pl_path_ends_with(source->config_path, "/config.json")) return true;

@@ -6,6 +6,7 @@
 
 #include "common/base/log.h"
 #include "common/base/size.h"
+#include "coordinator/checkpoint/gguf.h"
 #include "coordinator/checkpoint/http.h"
 #include "coordinator/checkpoint/hub_cache.h"
 #include "coordinator/checkpoint/path.h"
@@ -21,6 +22,7 @@ static const char *const text_files[] = {"generation_config.json", "tokenizer.js
 /* One pass over a model's files: in the cache alone, or with the hub. */
 typedef struct {
     const char *model, *revision;
+    const char *gguf; /* the file that was named, or the first part of its split; or NULL */
     const pl_hub_cache *cache;
     pl_http *http; /* NULL: the cache alone */
     bool has_token;
@@ -37,10 +39,19 @@ static bool is_plain_word(const char *text, size_t length) {
     return length > 0 && length <= 128 && strspn(text, NAME_CHARACTERS) >= length && !strchr(".-", *text);
 }
 
+/* The length of OWNER/NAME, if the text goes on with /FILE.gguf, and otherwise of all of it. */
+static size_t repository_length(const char *text) {
+    const char *first = strchr(text, '/'), *second = first ? strchr(first + 1, '/') : NULL;
+    return second && pl_path_ends_with(text, ".gguf") && pl_path_stays_inside(second + 1)
+               ? (size_t)(second - text)
+               : strlen(text);
+}
+
 bool pl_hub_is_name(const char *text) {
     size_t first = strcspn(text, "/");
     const char *second = text + first + 1;
-    return is_plain_word(text, first) && (!text[first] || is_plain_word(second, strlen(second))) &&
+    return is_plain_word(text, first) &&
+           (!text[first] || is_plain_word(second, repository_length(text) - first - 1)) &&
            !strstr(text, "--") && !strstr(text, ".."); /* the cache spells a slash as two dashes */
 }
 
@@ -55,11 +66,9 @@ static bool fail_without(const visit *v, const char *name, pl_status *st) {
             "%s is not a folder here, and the cache (%s) lacks its %s at revision %s; check the name, or "
             "unset HF_HUB_OFFLINE to download it",
             v->model, v->cache->folder, name, v->revision);
-    return pl_fail(
-        st, PL_INVALID,
-        "%s on %s has no %s; use a model published as config.json and safetensors, not as PyTorch .bin "
-        "or GGUF files",
-        v->model, pl_http_host(v->http), name);
+    return pl_fail(st, PL_INVALID, "%s on %s has no %s; %s", v->model, pl_http_host(v->http), name,
+                   v->gguf ? "check the file's name"
+                           : "if it holds GGUF files, name one, as in OWNER/NAME/FILE.gguf");
 }
 
 static bool is_code(const pl_http_reply *reply, const char *code) {
@@ -105,7 +114,7 @@ static bool resolve_revision(visit *v, pl_status *st) {
     pl_http_reply reply;
     const char *commit = v->revision;
     if (!pl_hub_is_commit(commit)) {
-        const pl_http_file file = {v->model, v->revision, config_files[0]};
+        const pl_http_file file = {v->model, v->revision, v->gguf ? v->gguf : config_files[0]};
         if (!v->http)
             return pl_hub_cache_read_ref(v->cache, v->revision, v->commit) || fail_without(v, file.name, st);
         if (!pl_http_head(v->http, &file, &reply, st) || !check_reply(v, file.name, &reply, st)) return false;
@@ -179,14 +188,27 @@ static bool fetch(const visit *v, const char *const *names, size_t name_count, b
 }
 
 static bool has_weights(const visit *v) {
-    return has(v, PL_WEIGHTS_NAME) || has(v, PL_WEIGHTS_INDEX_NAME);
+    for (size_t i = 0; i < PL_ENTRY_POINTS; i++)
+        if (has(v, pl_entry_points[i])) return true;
+    return v->gguf && has(v, v->gguf);
+}
+
+static bool fetch_gguf(const visit *v, pl_status *st) {
+    json_t *parts = json_array();
+    bool ok = pl_gguf_paths(v->gguf, parts, st);
+    const char **names = calloc(json_array_size(parts) + 1, sizeof *names);
+    for (size_t i = 0; names && i < json_array_size(parts); i++)
+        names[i] = json_string_value(json_array_get(parts, i));
+    ok = ok && (names ? fetch(v, names, json_array_size(parts), true, st) : pl_fail_memory(st));
+    free(names);
+    json_decref(parts);
+    return ok;
 }
 
 static bool fetch_weights(const visit *v, const char *folder, pl_status *st) {
-    static const char *const entry_points[] = {PL_WEIGHTS_NAME, PL_WEIGHTS_INDEX_NAME};
-    for (size_t i = 0; i < PL_COUNT(entry_points) && !has_weights(v); i++)
-        if (!fetch(v, &entry_points[i], 1, false, st)) return false;
-    if (!has_weights(v)) return fail_without(v, PL_WEIGHTS_NAME " or " PL_WEIGHTS_INDEX_NAME, st);
+    for (size_t i = 0; i < PL_ENTRY_POINTS && !has_weights(v); i++)
+        if (!fetch(v, &pl_entry_points[i], 1, false, st)) return false;
+    if (!has_weights(v)) return fail_without(v, PL_ENTRY_POINTS_TEXT, st);
     pl_weight_files files;
     bool ok = pl_weight_files_list(folder, &files, st) && fetch(v, files.names, files.count, true, st);
     pl_weight_files_free(&files);
@@ -195,8 +217,12 @@ static bool fetch_weights(const visit *v, const char *folder, pl_status *st) {
 
 static bool gather(visit *v, pl_need need, pl_source *source, pl_status *st) {
     if (!resolve_revision(v, st) ||
-        !pl_path_format(source->folder, st, "%s/snapshots/%s", v->cache->folder, v->commit) ||
-        !pl_path_format(source->config_path, st, "%s/%s", source->folder, config_files[0]) ||
+        !pl_path_format(source->folder, st, "%s/snapshots/%s", v->cache->folder, v->commit))
+        return false;
+    source->gguf = v->gguf != NULL;
+    if (v->gguf)
+        return pl_path_format(source->config_path, st, "%s/%s", source->folder, v->gguf) && fetch_gguf(v, st);
+    if (!pl_path_format(source->config_path, st, "%s/%s", source->folder, config_files[0]) ||
         !fetch(v, config_files, PL_COUNT(config_files), true, st))
         return false;
     if (need == PL_NEED_CONFIG) return true;
@@ -215,7 +241,8 @@ static bool move_ref(const visit *from, const visit *to, pl_need need, pl_status
 }
 
 static bool visit_hub(const visit *cached, bool patient, pl_need need, pl_source *source, pl_status *st) {
-    visit v = {.model = cached->model, .revision = cached->revision, .cache = cached->cache};
+    visit v = {
+        .model = cached->model, .revision = cached->revision, .gguf = cached->gguf, .cache = cached->cache};
     pl_buffer token = {0};
     if (pl_hub_token_read(&token, st)) v.http = pl_http_open(pl_buffer_text(&token), patient, st);
     v.has_token = token.size > 0;
@@ -236,17 +263,33 @@ static bool is_offline(void) {
 bool pl_hub_find(const char *model, pl_need need, const pl_source_options *options, pl_source *source,
                  pl_status *st) {
     pl_hub_cache cache;
-    visit cached = {
-        .model = model, .revision = options->revision ? options->revision : "main", .cache = &cache};
+    char repository[PATH_MAX], gguf[PATH_MAX];
+    const char *file = model + repository_length(model);
+    unsigned parts = 0;
+    int stem = (int)pl_path_split_stem(file, &parts);
+    snprintf(repository, sizeof repository, "%.*s", (int)(file - model), model);
+    snprintf(gguf, sizeof gguf, parts ? PL_SPLIT_FORMAT : "%.*s", stem, file, 1U, parts);
+    visit cached = {.model = repository,
+                    .gguf = *file ? gguf + 1 : NULL,
+                    .revision = options->revision ? options->revision : "main",
+                    .cache = &cache};
     if (!pl_path_stays_inside(cached.revision))
         return pl_fail(st, PL_INVALID,
                        "\"%.200s\" is no revision; give --revision a branch, a tag or a commit",
                        cached.revision);
-    if (!pl_hub_cache_locate(model, options->download_dir, &cache, st)) return false;
+    if (!pl_hub_cache_locate(repository, options->download_dir, &cache, st)) return false;
     if (is_offline()) return gather(&cached, need, source, st);
 
     pl_source fallback;
-    if (!gather(&cached, need, &fallback, &(pl_status){0})) return visit_hub(&cached, true, need, source, st);
+    bool is_cached = gather(&cached, need, &fallback, &(pl_status){0});
+    if (cached.gguf && options->only_plans)
+        return is_cached ? gather(&cached, need, source, st)
+                         : pl_fail(st, PL_INVALID,
+                                   "%s is not in the cache, and a GGUF file is planned from its own header; "
+                                   "download it with "
+                                   "`plimsoll verify`, or plan the original model with --quantize",
+                                   model);
+    if (!is_cached) return visit_hub(&cached, true, need, source, st);
     pl_status update = {0};
     if (visit_hub(&cached, false, need, source, &update)) return true;
     pl_log(PL_WARNING, "using the cached copy of %s (commit %.8s), which could not be brought up to date: %s",

@@ -15,6 +15,7 @@
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/size.h"
+#include "coordinator/checkpoint/checksum.h"
 #include "coordinator/checkpoint/http.h"
 #include "coordinator/checkpoint/path.h"
 
@@ -224,10 +225,19 @@ bool pl_blob_begin(const pl_hub_cache *cache, const char *etag, size_t bytes, pl
     return blob->done_bytes > 0 || ftruncate(blob->fd, 0) == 0 || fail_to_write(blob->partial_path, st);
 }
 
-static bool complete(const pl_blob *blob, pl_status *st) {
+static bool complete(const pl_blob *blob, const char *name, pl_status *st) {
     if (blob->fd < 0) return true;
     if (fdatasync(blob->fd) != 0 && errno != EINVAL) return fail_to_write(blob->partial_path, st);
+    bool intact = false;
+    if (!pl_checksum_compare(blob->partial_path, blob->etag, &intact, st)) return false;
     posix_fadvise(blob->fd, 0, 0, POSIX_FADV_DONTNEED);
+    if (!intact) {
+        unlink(blob->partial_path);
+        return pl_fail(st, PL_IO,
+                       "the download of %s does not match its checksum, and was deleted; try again, and "
+                       "check any proxy or mirror",
+                       name);
+    }
     return rename(blob->partial_path, blob->path) == 0 ||
            (errno == ENOENT && access(blob->path, F_OK) == 0) || fail_to_write(blob->path, st);
 }
@@ -235,7 +245,7 @@ static bool complete(const pl_blob *blob, pl_status *st) {
 bool pl_blob_publish(const pl_hub_cache *cache, const pl_blob *blob, const char *commit, const char *name,
                      pl_status *st) {
     char link[PATH_MAX];
-    if (!complete(blob, st) || !in_commit(link, cache, "snapshots", commit, name, st) ||
+    if (!complete(blob, name, st) || !in_commit(link, cache, "snapshots", commit, name, st) ||
         !make_parents(link, st))
         return false;
     if (file_bytes(link) != SIZE_MAX) return true;

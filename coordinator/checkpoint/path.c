@@ -1,7 +1,9 @@
 #include "coordinator/checkpoint/path.h"
 
+#include <fnmatch.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 bool pl_path_format(char path[PATH_MAX], pl_status *st, const char *format, ...) {
@@ -25,4 +27,13 @@ bool pl_path_stays_inside(const char *name) {
 bool pl_path_ends_with(const char *name, const char *suffix) {
     size_t length = strlen(name);
     return length >= strlen(suffix) && strcmp(name + length - strlen(suffix), suffix) == 0;
+}
+
+size_t pl_path_split_stem(const char *name, unsigned *parts) {
+    static const char ending[] = "-00001-of-00003.gguf";
+    size_t length = strlen(name), stem = length - strlen(ending);
+    bool split = length >= strlen(ending) &&
+                 fnmatch("-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].gguf", name + stem, 0) == 0;
+    *parts = split ? (unsigned)strtoul(name + stem + strlen("-00001-of-"), NULL, 10) : 0;
+    return split ? stem : length;
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <limits.h>
+#include <stddef.h>
 
 #include "common/base/status.h"
 
@@ -13,3 +14,8 @@ bool pl_path_format(char path[PATH_MAX], pl_status *st, const char *format, ...)
 bool pl_path_stays_inside(const char *name);
 
 bool pl_path_ends_with(const char *name, const char *suffix);
+
+/* A GGUF split's parts are called STEM-00001-of-00003.gguf and so on. Gives the length of the stem, and the
+ * number of parts; 0 of them for any other name. */
+#define PL_SPLIT_FORMAT "%.*s-%05u-of-%05u.gguf"
+size_t pl_path_split_stem(const char *name, unsigned *parts);

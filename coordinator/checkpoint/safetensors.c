@@ -1,70 +1,33 @@
-#include "coordinator/checkpoint/safetensors.h"
-
-#include <endian.h>
-#include <errno.h>
-#include <fcntl.h>
+/* safetensors.c: a 64-bit length, then that much JSON, then the data, which the tensors must fill exactly. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "common/base/json.h"
 #include "common/base/size.h"
+#include "coordinator/checkpoint/contents.h"
 
-#define HEADER_MAX_BYTES (32 * PL_MIB) /* some 250,000 tensors */
+#define HEADER_MAX_BYTES (32 * PL_MIB)
 #define LENGTH_BYTES sizeof(uint64_t)
-#define REMEDY "delete it, and download or copy it again"
 
-/* What is often found in place of the weights. */
-static const struct {
-    const char *magic, *message;
-} impostors[] = {
-    {"version ", "is a Git LFS pointer, not the weights; run `git lfs pull` in its folder"},
-    {"GGUF", "is a GGUF file, which is not supported; use the model's safetensors checkpoint"},
-    {"PK\3\4",
-     "is a zip or PyTorch .bin file, which is not supported; use the model's safetensors checkpoint"},
-    {"<!DOCTYP", "is a web page, not the weights; " REMEDY},
-};
-
-static bool fail_truncated(const char *path, uint64_t file_bytes, uint64_t needed_bytes, pl_status *st) {
-    return pl_fail(st, PL_INVALID,
-                   "%s is truncated: it has %" PRIu64 " bytes, and needs %" PRIu64 "; " REMEDY, path,
-                   file_bytes, needed_bytes);
+static bool read_length(const pl_file *f, size_t *header_bytes, pl_status *st) {
+    uint8_t raw[LENGTH_BYTES];
+    if (!pl_file_read(f, 0, raw, sizeof raw, st)) return false;
+    *header_bytes = pl_little_endian(raw, sizeof raw);
+    return (*header_bytes > 0 && *header_bytes <= HEADER_MAX_BYTES) ||
+           pl_fail(st, PL_INVALID,
+                   "%s is not a safetensors file: its header claims %zu bytes, where 1 to %zu are "
+                   "allowed; " PL_FETCH_AGAIN,
+                   f->path, *header_bytes, HEADER_MAX_BYTES);
 }
 
-static bool read_at(int fd, const char *path, void *out, size_t bytes, size_t offset, pl_status *st) {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t count = pread(fd, (char *)out + done, bytes - done, (off_t)(offset + done));
-        if (count == 0) return fail_truncated(path, offset + done, offset + bytes, st);
-        if (count < 0 && errno != EINTR)
-            return pl_fail(st, PL_IO, "cannot read %s: %s", path, strerror(errno));
-        if (count > 0) done += (size_t)count;
-    }
-    return true;
-}
-
-static bool read_length(int fd, const char *path, size_t *header_bytes, pl_status *st) {
-    uint64_t raw = 0;
-    if (!read_at(fd, path, &raw, sizeof raw, 0, st)) return false;
-    *header_bytes = le64toh(raw);
-    if (*header_bytes > 0 && *header_bytes <= HEADER_MAX_BYTES) return true;
-    for (size_t i = 0; i < PL_COUNT(impostors); i++)
-        if (memcmp(&raw, impostors[i].magic, strlen(impostors[i].magic)) == 0)
-            return pl_fail(st, PL_INVALID, "%s %s", path, impostors[i].message);
-    return pl_fail(
-        st, PL_INVALID,
-        "%s is not a safetensors file: its header claims %zu bytes, where 1 to %zu are allowed; " REMEDY,
-        path, *header_bytes, HEADER_MAX_BYTES);
-}
-
-static json_t *read_header(int fd, const char *path, size_t header_bytes, pl_status *st) {
+static json_t *read_header(const pl_file *f, size_t header_bytes, pl_status *st) {
     char *text = malloc(header_bytes);
     json_t *header = NULL;
     if (!text)
         pl_fail_memory(st);
-    else if (read_at(fd, path, text, header_bytes, LENGTH_BYTES, st))
-        header = pl_json_parse_object(text, header_bytes, path, st);
+    else if (pl_file_read(f, LENGTH_BYTES, text, header_bytes, st))
+        header = pl_json_parse_object(text, header_bytes, f->path, st);
     free(text);
     return header;
 }
@@ -77,83 +40,55 @@ static bool is_list_of_sizes(const json_t *list) {
     return json_is_array(list);
 }
 
-static bool parse_entry(const char *name, const json_t *fields, uint64_t data_offset,
-                        pl_safetensors_entry *e) {
-    const json_t *range = json_object_get(fields, "data_offsets");
+static bool parse_entry(const json_t *fields, uint64_t data_offset, pl_entry *e) {
+    const json_t *range = json_object_get(fields, "data_offsets"), *shape = json_object_get(fields, "shape");
+    const char *dtype = json_string_value(json_object_get(fields, "dtype"));
     uint64_t begin = (uint64_t)json_integer_value(json_array_get(range, 0));
     uint64_t end = (uint64_t)json_integer_value(json_array_get(range, 1));
-    *e = (pl_safetensors_entry){.name = name,
-                                .dtype = json_string_value(json_object_get(fields, "dtype")),
-                                .shape = json_object_get(fields, "shape"),
-                                .offset = data_offset + begin, /* both are below 2^63 */
-                                .bytes = end - begin};
-    return e->dtype && is_list_of_sizes(e->shape) && is_list_of_sizes(range) && json_array_size(range) == 2 &&
+    snprintf(e->dtype, sizeof e->dtype, "%s", dtype ? dtype : "");
+    e->rank = (uint32_t)json_array_size(shape);
+    for (size_t i = 0; i < PL_COUNT(e->shape); i++)
+        e->shape[i] = (uint64_t)json_integer_value(json_array_get(shape, i));
+    e->offset = data_offset + begin; /* both are below 2^63 */
+    e->bytes = end - begin;
+    return dtype && is_list_of_sizes(shape) && is_list_of_sizes(range) && json_array_size(range) == 2 &&
            begin <= end;
 }
 
-static int compare_places(const void *left, const void *right) {
-    const pl_safetensors_entry *a = left;
-    const pl_safetensors_entry *b = right;
-    if (a->offset != b->offset) return a->offset < b->offset ? -1 : 1;
-    return (a->bytes > b->bytes) - (a->bytes < b->bytes); /* an empty tensor shares its offset */
-}
-
-static bool list_entries(const char *path, uint64_t data_offset, pl_safetensors *file, pl_status *st) {
-    file->entries = calloc(json_object_size(file->header) + 1, sizeof *file->entries);
-    if (!file->entries) return pl_fail_memory(st);
+static bool list_entries(const pl_file *f, json_t *header, uint64_t data_offset, pl_contents *c,
+                         pl_status *st) {
+    if (!pl_contents_reserve(f, c, json_object_size(header), st)) return false;
     const char *name = NULL;
     json_t *fields = NULL;
-    json_object_foreach(file->header, name, fields) {
+    json_object_foreach(header, name, fields) {
         if (strcmp(name, "__metadata__") == 0) continue;
-        if (!parse_entry(name, fields, data_offset, &file->entries[file->count++]))
-            return pl_fail(st, PL_INVALID,
-                           "%s is damaged: tensor %.200s has no valid dtype, shape or offsets; " REMEDY, path,
-                           name);
+        pl_entry *e = pl_contents_add(c, name, strlen(name));
+        if (!e) return pl_fail_memory(st);
+        if (!parse_entry(fields, data_offset, e))
+            return pl_file_damaged(f, st, "tensor %.200s has no valid dtype, shape or offsets", name);
     }
-    qsort(file->entries, file->count, sizeof *file->entries, compare_places);
+    pl_contents_sort(c);
     return true;
 }
 
-static bool check_places(const char *path, const pl_safetensors *file, uint64_t data_offset,
-                         uint64_t file_bytes, pl_status *st) {
+static bool check_places(const pl_file *f, const pl_contents *c, uint64_t data_offset, pl_status *st) {
     uint64_t end = data_offset;
-    for (const pl_safetensors_entry *e = file->entries; e < file->entries + file->count; e++) {
+    for (const pl_entry *e = c->entries; e < c->entries + c->count; e++) {
         if (e->offset != end)
-            return pl_fail(st, PL_INVALID, "%s is damaged: tensor %.200s %s; " REMEDY, path, e->name,
-                           e->offset < end ? "overlaps the one before it" : "has a gap before it");
+            return pl_file_damaged(f, st, "tensor %.200s %s", e->name,
+                                   e->offset < end ? "overlaps the one before it" : "has a gap before it");
         end += e->bytes;
     }
-    if (end > file_bytes) return fail_truncated(path, file_bytes, end, st);
-    return end == file_bytes ||
-           pl_fail(st, PL_INVALID, "%s is damaged: %" PRIu64 " bytes follow its last tensor; " REMEDY, path,
-                   file_bytes - end);
+    return pl_file_holds(f, 0, end, st) &&
+           (end == f->bytes ||
+            pl_file_damaged(f, st, "%" PRIu64 " bytes follow its last tensor", f->bytes - end));
 }
 
-static bool read_open_file(int fd, const char *path, pl_safetensors *file, pl_status *st) {
-    struct stat info;
-    if (fstat(fd, &info) != 0) return pl_fail(st, PL_IO, "cannot read %s: %s", path, strerror(errno));
-    if (!S_ISREG(info.st_mode))
-        return pl_fail(st, PL_INVALID, "%s is not a regular file; put the weights there", path);
-    posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM); /* or reading ahead would put weights in the page cache */
+bool pl_safetensors_read(const pl_file *f, pl_contents *c, pl_status *st) {
     size_t header_bytes = 0;
-    if (!read_length(fd, path, &header_bytes, st)) return false;
-    file->header = read_header(fd, path, header_bytes, st);
+    json_t *header = read_length(f, &header_bytes, st) ? read_header(f, header_bytes, st) : NULL;
     uint64_t data_offset = LENGTH_BYTES + header_bytes;
-    return file->header && list_entries(path, data_offset, file, st) &&
-           check_places(path, file, data_offset, (uint64_t)info.st_size, st);
-}
-
-bool pl_safetensors_read(const char *path, pl_safetensors *file, pl_status *st) {
-    *file = (pl_safetensors){0};
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO would wait for its writer */
-    if (fd < 0) return pl_file_fail_to_open(path, st);
-    bool ok = read_open_file(fd, path, file, st);
-    close(fd);
+    bool ok = header && list_entries(f, header, data_offset, c, st) && check_places(f, c, data_offset, st);
+    json_decref(header);
     return ok;
-}
-
-void pl_safetensors_free(pl_safetensors *file) {
-    json_decref(file->header);
-    free(file->entries);
-    *file = (pl_safetensors){0};
 }

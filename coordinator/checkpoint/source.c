@@ -1,31 +1,69 @@
-/* source.c: decides whether MODEL is a folder, a lone configuration or a name on the hub. What exists here
- * comes first. */
+/* source.c: decides whether MODEL is a folder, a GGUF file, a lone configuration or a name on the hub. What
+ * exists here comes first. */
+#include <dirent.h>
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "common/base/json.h"
 #include "coordinator/checkpoint/checkpoint.h"
+#include "coordinator/checkpoint/contents.h"
 #include "coordinator/checkpoint/hub.h"
 #include "coordinator/checkpoint/path.h"
 #include "coordinator/checkpoint/weight_files.h"
 
+/* Of a split, only the first part describes the model. */
+static bool use_gguf(const char *path, pl_source *source, pl_status *st) {
+    unsigned parts = 0;
+    size_t stem = pl_path_split_stem(path, &parts);
+    source->gguf = true;
+    return parts ? pl_path_format(source->config_path, st, PL_SPLIT_FORMAT, (int)stem, path, 1U, parts)
+                 : pl_path_format(source->config_path, st, "%s", path);
+}
+
+static int is_gguf_model(const struct dirent *entry) {
+    unsigned parts = 0;
+    size_t stem = pl_path_split_stem(entry->d_name, &parts);
+    return pl_path_ends_with(entry->d_name, ".gguf") && entry->d_name[0] != '.' &&
+           (!parts || strncmp(entry->d_name + stem, "-00001", 6) == 0);
+}
+
+/* Leaves `source` as it is if the folder has no GGUF file. */
+static bool look_for_gguf(pl_source *source, pl_status *st) {
+    struct dirent **found = NULL;
+    int count = scandir(source->folder, &found, is_gguf_model, alphasort);
+    char path[PATH_MAX];
+    bool ok =
+        count <= 0 || (pl_path_format(path, st, "%s/%s", source->folder, found[0]->d_name) &&
+                       (count == 1 ? use_gguf(path, source, st)
+                                   : pl_fail(st, PL_INVALID, "%s has %d GGUF models; name one, such as %s",
+                                             source->folder, count, path)));
+    while (count > 0) free(found[--count]);
+    free(found);
+    return ok;
+}
+
 static bool use_folder(const char *folder, pl_source *source, pl_status *st) {
     size_t length = strnlen(folder, PATH_MAX);
     while (length > 1 && folder[length - 1] == '/') length--;
-    return pl_path_format(source->folder, st, "%.*s", (int)length, folder) &&
-           pl_path_format(source->config_path, st, "%s/config.json", source->folder) &&
-           (pl_file_exists(source->config_path) || pl_weight_files_fail_without(folder, "config.json", st));
+    if (!pl_path_format(source->folder, st, "%.*s", (int)length, folder) ||
+        !pl_path_format(source->config_path, st, "%s/config.json", source->folder))
+        return false;
+    if (!pl_weight_files_entry_point(source->folder) && !look_for_gguf(source, st)) return false;
+    return source->gguf || pl_file_exists(source->config_path) ||
+           pl_weight_files_fail_without(folder, "config.json", st);
 }
 
 static bool use_file(const char *path, pl_need need, pl_source *source, pl_status *st) {
     const char *slash = strrchr(path, '/');
     const char *name = slash ? slash + 1 : path;
-    const char *advice = pl_weight_files_advice(name);
-    if (advice) return pl_fail(st, PL_INVALID, "cannot use %s; %s", path, advice);
     if (!pl_path_format(source->folder, st, "%.*s", slash ? (int)(slash - path) : 1, slash ? path : "."))
         return false;
-    if (need != PL_NEED_CONFIG || pl_path_ends_with(name, ".safetensors"))
+    if (pl_path_ends_with(name, ".gguf") || pl_is_gguf(path)) return use_gguf(path, source, st);
+    const char *advice = pl_weight_files_advice(name);
+    if (advice) return pl_fail(st, PL_INVALID, "cannot use %s; %s", path, advice);
+    if (need != PL_NEED_CONFIG || pl_path_ends_with(name, ".safetensors") || pl_path_ends_with(name, ".bin"))
         return pl_fail(st, PL_INVALID, "%s is a file; give the model's folder instead, such as %s/", path,
                        source->folder);
     return pl_path_format(source->config_path, st, "%s/%s", source->folder, name);
@@ -34,6 +72,7 @@ static bool use_file(const char *path, pl_need need, pl_source *source, pl_statu
 bool pl_source_find(const char *model, pl_need need, const pl_source_options *options, pl_source *source,
                     pl_status *st) {
     const pl_source_options given = options ? *options : (pl_source_options){0};
+    source->gguf = false;
     struct stat info;
     if (stat(model, &info) == 0) {
         if (given.revision)
@@ -44,8 +83,14 @@ bool pl_source_find(const char *model, pl_need need, const pl_source_options *op
     int cause = errno;
     if (!pl_hub_is_name(model))
         return pl_fail(st, PL_INVALID,
-                       "cannot open the model \"%.600s\": %s; give a model's folder, or a Hugging Face name "
+                       "cannot open the model \"%.600s\": %s; give a model's folder, a GGUF file, or a "
+                       "Hugging Face name "
                        "such as HuggingFaceTB/SmolLM2-135M-Instruct",
                        model, strerror(cause));
     return pl_hub_find(model, need, &given, source, st);
+}
+
+bool pl_source_has_weights(const pl_source *source) {
+    return source->gguf || (pl_path_ends_with(source->config_path, "/config.json") &&
+                            pl_weight_files_all_here(source->folder));
 }

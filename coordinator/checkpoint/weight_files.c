@@ -10,17 +10,16 @@
 #include "coordinator/checkpoint/path.h"
 
 #define INDEX_MAX_BYTES (64 * PL_MIB)
-#define PYTORCH_ADVICE                                                                                       \
-    "PyTorch's format is not supported, so convert it to safetensors with transformers' save_pretrained"
+
+const char *const pl_entry_points[PL_ENTRY_POINTS] = {"model.safetensors", "model.safetensors.index.json",
+                                                      "pytorch_model.bin", "pytorch_model.bin.index.json"};
 
 /* Of several in one folder, the earliest here is the one to mention. */
 static const struct {
     const char *pattern, *advice;
 } other_weights[] = {
     {"adapter_model.*", "that is an adapter, so merge it into its base model first"},
-    {"*.gguf", "GGUF is not supported, so use the model's safetensors checkpoint"},
-    {"pytorch_model*.bin", PYTORCH_ADVICE},
-    {"*.pth", PYTORCH_ADVICE},
+    {"*.pth", "Meta's own format is not supported, so use the model's Hugging Face checkpoint"},
 };
 
 static size_t other_kind(const char *name) {
@@ -87,21 +86,35 @@ static bool read_index(const char *path, pl_weight_files *files, pl_status *st) 
     return true;
 }
 
+static bool has_file(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    return pl_path_format(path, &(pl_status){0}, "%s/%s", folder, name) && pl_file_exists(path);
+}
+
+const char *pl_weight_files_entry_point(const char *folder) {
+    for (size_t i = 0; i < PL_ENTRY_POINTS; i++)
+        if (has_file(folder, pl_entry_points[i])) return pl_entry_points[i];
+    return NULL;
+}
+
 bool pl_weight_files_list(const char *folder, pl_weight_files *files, pl_status *st) {
-    *files = (pl_weight_files){0};
-    char single[PATH_MAX];
-    char index[PATH_MAX];
-    if (!pl_path_format(single, st, "%s/" PL_WEIGHTS_NAME, folder) ||
-        !pl_path_format(index, st, "%s/" PL_WEIGHTS_INDEX_NAME, folder))
-        return false;
-    if (!pl_file_exists(single))
-        return pl_file_exists(index)
-                   ? read_index(index, files, st)
-                   : pl_weight_files_fail_without(folder, PL_WEIGHTS_NAME " or " PL_WEIGHTS_INDEX_NAME, st);
+    *files = (pl_weight_files){.entry_point = pl_weight_files_entry_point(folder)};
+    if (!files->entry_point) return pl_weight_files_fail_without(folder, PL_ENTRY_POINTS_TEXT, st);
+    char path[PATH_MAX];
+    if (pl_path_ends_with(files->entry_point, ".json"))
+        return pl_path_format(path, st, "%s/%s", folder, files->entry_point) && read_index(path, files, st);
     files->names = calloc(1, sizeof *files->names);
     if (!files->names) return pl_fail_memory(st);
-    files->names[files->count++] = PL_WEIGHTS_NAME;
+    files->names[files->count++] = files->entry_point;
     return true;
+}
+
+bool pl_weight_files_all_here(const char *folder) {
+    pl_weight_files files;
+    bool all = pl_weight_files_list(folder, &files, &(pl_status){0});
+    for (size_t i = 0; all && i < files.count; i++) all = has_file(folder, files.names[i]);
+    pl_weight_files_free(&files);
+    return all;
 }
 
 void pl_weight_files_free(pl_weight_files *files) {

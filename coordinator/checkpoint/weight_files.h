@@ -1,4 +1,4 @@
-/* weight_files.h: which files hold a folder's weights: model.safetensors, or else those that its index names.
+/* weight_files.h: which files hold a folder's weights: one file, or those that an index names.
  *     pl_weight_files files;
  *     if (pl_weight_files_list(folder, &files, st)) use(files.names, files.count);
  *     pl_weight_files_free(&files);   // whatever the result */
@@ -8,10 +8,13 @@
 
 #include "common/base/status.h"
 
-#define PL_WEIGHTS_NAME "model.safetensors"
-#define PL_WEIGHTS_INDEX_NAME "model.safetensors.index.json"
+/* The names that a checkpoint starts from, the preferred first. */
+#define PL_ENTRY_POINTS 4
+#define PL_ENTRY_POINTS_TEXT "model.safetensors, pytorch_model.bin or an index of either"
+extern const char *const pl_entry_points[PL_ENTRY_POINTS];
 
 typedef struct {
+    const char *entry_point;
     const char **names; /* sorted and distinct; each stays inside the folder, but may not exist */
     size_t count;
     json_t *weight_map; /* from a tensor's name to its file's; NULL without an index */
@@ -19,6 +22,9 @@ typedef struct {
 
 bool pl_weight_files_list(const char *folder, pl_weight_files *files, pl_status *st);
 void pl_weight_files_free(pl_weight_files *files);
+
+const char *pl_weight_files_entry_point(const char *folder); /* NULL if it has none */
+bool pl_weight_files_all_here(const char *folder);
 
 /* If a file's name shows weights that cannot be read, what they are and what to do about it; else NULL. */
 const char *pl_weight_files_advice(const char *name);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/base/codes.h"
 #include "common/base/random.h"
 #include "common/base/wait.h"
 #include "coordinator/cli/ask.h"
@@ -27,13 +28,29 @@ static double layer_weights(const pl_model *m) {
     return (attention + mlp) * m->hidden * m->layers;
 }
 
+static double matrix_bytes(const pl_settings *s, uint32_t layer, pl_role role) {
+    pl_tensor t;
+    if (!pl_model_tensor(&s->model, role, false, &t) || t.vector || role == PL_QKV) return 0;
+    pl_coding c = pl_coding_of(&s->codings, layer, role);
+    double each = c.bits ? c.bits / 8.0 + (double)(pl_scale_bytes(c) + pl_extra_bytes(c)) / c.group
+                         : (double)pl_dtype_bytes(s->dtype);
+    return each * t.rows * t.cols;
+}
+
+static double weight_bytes(const pl_settings *s) {
+    double bytes = matrix_bytes(s, 0, s->model.tied_head ? PL_EMBEDDING : PL_HEAD);
+    for (uint32_t layer = 0; layer < s->model.layers; layer++)
+        for (pl_role role = PL_ATTENTION_NORM; role < PL_ROLE_COUNT; role++)
+            bytes += matrix_bytes(s, layer, role);
+    return bytes;
+}
+
 static double decode_share(const pl_node *n, const figures *f, double bytes_per_second) {
     const pl_settings *s = &n->plan.settings;
     const pl_model *m = &s->model;
-    double weights = layer_weights(m) + (double)m->vocab * m->hidden;
     double mean_context = DECODE_PROMPT_TOKENS + n->options->decode_tokens / 2.0;
     double kv = 2.0 * m->layers * m->kv_heads * m->head_size * mean_context;
-    double bytes = weights * (double)pl_dtype_bytes(s->dtype) + kv * (double)pl_dtype_bytes(s->kv_dtype);
+    double bytes = weight_bytes(s) + kv * (double)pl_dtype_bytes(s->kv_dtype);
     return bytes * f->decode_rate / bytes_per_second;
 }
 

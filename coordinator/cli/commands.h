@@ -7,6 +7,7 @@
 bool pl_command_serve(const pl_options *o, pl_status *st);
 bool pl_command_run(const pl_options *o, pl_status *st);
 bool pl_command_plan(const pl_options *o, pl_status *st);
+bool pl_command_verify(const pl_options *o, pl_status *st);
 bool pl_command_bench(const pl_options *o, pl_status *st);
 
 /* help.c */

@@ -14,6 +14,8 @@ static const struct {
     {PL_SERVE_COMMAND, "serve", "Serve a model over gRPC and HTTP"},
     {PL_RUN_COMMAND, "run", "Complete one prompt, or chat on the terminal"},
     {PL_PLAN_COMMAND, "plan", "Say whether a model fits, and where every byte goes; a config.json is enough"},
+    {PL_VERIFY_COMMAND, "verify",
+     "Stream a whole checkpoint through the loader and check it, in little memory"},
     {PL_BENCH_COMMAND, "bench", "Measure speed as a share of this machine's ceilings"},
 };
 
@@ -33,15 +35,17 @@ bool pl_command_find(const char *name, pl_cli_command *command, pl_status *st) {
         if (strcmp(name, commands[i].name) == 0) return true;
     }
     return pl_fail(st, PL_INVALID,
-                   "'%s' is not a command; use serve, run, plan or bench, or see `plimsoll --help`", name);
+                   "'%s' is not a command; use serve, run, plan, verify or bench, or see `plimsoll --help`",
+                   name);
 }
 
 void pl_print_overview(void) {
     printf("Plimsoll " PL_VERSION
            ", a tensor-parallel LLM serving node\n\nUsage: plimsoll COMMAND MODEL [options]\n\n");
     for (size_t i = 0; i < PL_COUNT(commands); i++)
-        printf("  %-7s%s\n", commands[i].name, commands[i].purpose);
-    printf("\nMODEL is a folder or a Hugging Face name. `plimsoll COMMAND --help` lists the options.\n"
+        printf("  %-8s%s\n", commands[i].name, commands[i].purpose);
+    printf("\nMODEL is a folder, a GGUF file or a Hugging Face name. `plimsoll COMMAND --help` lists the "
+           "options.\n"
            "Exit status: 0 success, 1 failure at run time, 2 bad usage or input, 3 does not fit.\n");
 }
 

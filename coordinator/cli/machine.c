@@ -43,7 +43,8 @@ bool pl_machine_survey(const pl_options *o, pl_machine *m, pl_status *st) {
         return pl_gpus_parse(o->gpus, m->gpus, &m->gpu_count, st);
     }
     m->host = pl_host_memory_read("");
-    bool look = o->device == PL_DEVICE_CUDA || (o->device == PL_DEVICE_AUTO && may_have_gpus(o));
+    bool look = o->command != PL_VERIFY_COMMAND &&
+                (o->device == PL_DEVICE_CUDA || (o->device == PL_DEVICE_AUTO && may_have_gpus(o)));
     if (look && !list_gpus(o, m, st)) return false;
     if (m->gpu_count > 0) return true;
     m->device = PL_CPU;

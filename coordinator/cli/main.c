@@ -12,6 +12,7 @@ static bool carry_out(const pl_options *o, pl_status *st) {
     case PL_SERVE_COMMAND: return pl_command_serve(o, st);
     case PL_RUN_COMMAND: return pl_command_run(o, st);
     case PL_PLAN_COMMAND: return pl_command_plan(o, st);
+    case PL_VERIFY_COMMAND: return pl_command_verify(o, st);
     case PL_BENCH_COMMAND: return pl_command_bench(o, st);
     }
     return false;

@@ -43,29 +43,28 @@ static bool make_plan(pl_node *n, pl_plan *plan, pl_status *st) {
 }
 
 static bool find_config(pl_node *n, pl_need need, pl_status *st) {
-    pl_source_options where = {.revision = n->options->revision, .download_dir = n->options->download_dir};
-    return pl_source_find(n->options->model, need, &where, &n->source, st) &&
+    const pl_options *o = n->options;
+    pl_source_options where = {o->revision, o->download_dir, .only_plans = o->command == PL_PLAN_COMMAND};
+    return pl_source_find(o->model, need, &where, &n->source, st) &&
            pl_config_read(&n->source, &n->config, st);
 }
 
-/* The files know better than config.json, which may not say. */
-static pl_dtype commonest_dtype(const pl_tensor_index *index) {
-    size_t values[PL_INT8] = {0};
-    pl_dtype commonest = PL_F32;
-    for (const pl_stored_tensor *t = index->tensors; t < index->tensors + index->tensor_count; t++) {
-        values[t->dtype] += (size_t)t->tensor.rows * t->tensor.cols;
-        if (values[t->dtype] > values[commonest]) commonest = t->dtype;
-    }
-    return commonest;
+static bool read_index(pl_node *n, pl_status *st) {
+    pl_tensor_index_free(&n->index);
+    return pl_tensor_index_read(&n->source, &n->config, &n->index, st);
 }
 
-static bool read_weight_headers(pl_node *n, pl_status *st) {
-    if (!find_config(n, PL_NEED_EVERYTHING, st) ||
-        !pl_tensor_index_read(&n->source, &n->config, &n->index, st))
-        return false;
-    n->config.stored_dtype = commonest_dtype(&n->index);
+bool pl_node_read_headers(pl_node *n, pl_status *st) {
+    if (n->index.arrays && n->source.gguf) return true;
+    if (!find_config(n, PL_NEED_EVERYTHING, st) || !read_index(n, st)) return false;
     n->machine.host = pl_host_memory_read(""); /* a download may have taken hours */
     return true;
+}
+
+/* Only the files say exactly how each matrix was quantised. */
+static bool read_what_is_here(pl_node *n, pl_status *st) {
+    return find_config(n, PL_NEED_CONFIG, st) && (n->config.scheme.method == PL_UNQUANTISED ||
+                                                  !pl_source_has_weights(&n->source) || read_index(n, st));
 }
 
 /* Where the estimate alone stands in the way, the GPUs deserve to be measured: plans with no reserve at all.
@@ -118,39 +117,18 @@ static bool plan_on_live_gpus(pl_node *n, pl_plan *best, pl_status *st) {
 }
 
 bool pl_node_plan(pl_node *n, pl_need need, pl_status *st) {
-    if (!pl_machine_survey(n->options, &n->machine, st) || !find_config(n, PL_NEED_CONFIG, st) ||
+    if (!pl_machine_survey(n->options, &n->machine, st) || !read_what_is_here(n, st) ||
         !make_plan(n, &n->plan, st))
         return false;
     /* A model that cannot fit is refused before it is downloaded. */
     pl_plan opening;
     if (need != PL_NEED_CONFIG && could_fit(n, &opening, st) &&
-        !(read_weight_headers(n, st) && make_plan(n, &n->plan, st)))
+        !(pl_node_read_headers(n, st) && make_plan(n, &n->plan, st)))
         return false;
     bool live_gpus = n->machine.device == PL_CUDA && !n->machine.elsewhere;
     if (live_gpus && could_fit(n, &opening, st) && !plan_on_live_gpus(n, &opening, st)) return false;
     if (!n->plan.fits) pl_suggest(&n->setup, &n->plan);
     return st->code == PL_OK;
-}
-
-static bool read_text(pl_node *n, pl_status *st) {
-    const char *folder = n->source.folder, *template = n->options->chat_template;
-    pl_status absence = {0};
-    bool present = pl_tokenizer_present(folder);
-    n->tokenizer = pl_tokenizer_load(folder, present ? st : &absence);
-    if (!n->tokenizer && present) return false;
-    if (!n->tokenizer) {
-        bool needs_none = n->options->command == PL_BENCH_COMMAND || n->options->prompt_token_ids;
-        pl_log(needs_none ? PL_DEBUG : PL_WARNING, "only token ids will go in and out: %s", absence.text);
-    }
-    n->chat_template = pl_chat_template_load(folder, template, template ? st : &n->no_chat);
-    if (!n->chat_template && template) return false;
-
-    /* Chat models often end a turn with a token that only their tokenizer's settings name. */
-    pl_config *c = &n->config;
-    int32_t end = n->tokenizer ? pl_tokenizer_end_token(n->tokenizer) : -1;
-    if (end >= 0 && (uint32_t)end < c->model.vocab && c->end_token_count < PL_MAX_END_TOKENS)
-        c->end_tokens[c->end_token_count++] = end;
-    return true;
 }
 
 /* Whatever differs from what the user asked for or would expect. */
@@ -196,7 +174,7 @@ bool pl_node_prepare(pl_node *n, bool show_plan, pl_status *st) {
         draw_plan(n);
         return pl_plan_fail_no_fit(&n->setup, &n->plan, st);
     }
-    if (!read_text(n, st)) return false;
+    if (!pl_node_read_text(n, st)) return false;
     if (!n->ranks) n->ranks = pl_ranks_open(&n->setup.ranks, &n->plan, st);
     if (!n->ranks) return false;
     for (uint32_t r = 0; r < n->plan.settings.ranks; r++)
@@ -207,8 +185,7 @@ bool pl_node_prepare(pl_node *n, bool show_plan, pl_status *st) {
 }
 
 bool pl_node_load(pl_node *n, pl_status *st) {
-    pl_staging staging = pl_staging_divide(n->config.family, &n->config.model, n->setup.staging_bytes);
-    bool loaded = pl_ranks_load(n->ranks, &n->plan, &n->index, &staging, st);
+    bool loaded = pl_ranks_load(n->ranks, &n->plan, &n->index, &n->setup.staging, st);
     pl_tensor_index_free(&n->index);
     return loaded;
 }

@@ -33,6 +33,9 @@ pl_node *pl_node_create(const pl_options *o, pl_status *st);
  */
 bool pl_node_plan(pl_node *n, pl_need need, pl_status *st);
 
+bool pl_node_read_headers(pl_node *n, pl_status *st); /* of the weights, once they are downloaded */
+bool pl_node_read_text(pl_node *n, pl_status *st);    /* model_text.c: the tokenizer and the chat template */
+
 /* Refuses a plan that does not fit, and otherwise makes it final. `show_plan` draws even one that does fit.
  */
 bool pl_node_prepare(pl_node *n, bool show_plan, pl_status *st);

@@ -6,6 +6,8 @@
 #include "common/base/dtype.h"
 #include "common/base/size.h"
 #include "common/wire/message.h"
+#include "coordinator/checkpoint/checkpoint.h"
+#include "coordinator/ranks/reading.h"
 #include "coordinator/text/tool_calls.h"
 
 #define SERVE                                                                                                \
@@ -13,7 +15,8 @@
                                           */
 #define RUN PL_RUN_COMMAND
 #define BENCH PL_BENCH_COMMAND
-#define ALL (SERVE | RUN | BENCH)
+#define ALL (SERVE | RUN | BENCH) /* that run the model */
+#define LOAD (ALL | PL_VERIFY_COMMAND)
 #define FIELD(kind, field) kind, offsetof(pl_options, field)
 #define MOST_TOKENS 1e9
 #define MOST_BYTES 1e18
@@ -25,6 +28,20 @@ static const pl_option_choice dtypes[] = {
     {"auto", PL_DTYPE_AUTO}, {"bfloat16", PL_BF16}, {"bf16", PL_BF16}, {"float16", PL_F16}, {"fp16", PL_F16},
     {"half", PL_F16},        {"float32", PL_F32},   {"fp32", PL_F32},  {"float", PL_F32},   {0}};
 static const pl_option_choice kv_dtypes[] = {{"auto", PL_DTYPE_AUTO}, {"int8", PL_INT8}, {0}};
+static const pl_option_choice quantize_modes[] = {
+    {"none", PL_KEEP}, {"int8", PL_TO_INT8}, {"int4", PL_TO_INT4}, {"fp8", PL_TO_FP8}, {0}};
+static const pl_option_choice methods[] = {{"auto", PL_UNQUANTISED},
+                                           {"none", PL_UNQUANTISED},
+                                           {"gptq", PL_GPTQ},
+                                           {"gptq_marlin", PL_GPTQ},
+                                           {"awq", PL_AWQ},
+                                           {"awq_marlin", PL_AWQ},
+                                           {"fp8", PL_FP8},
+                                           {"fbgemm_fp8", PL_FP8},
+                                           {"compressed-tensors", PL_COMPRESSED_TENSORS},
+                                           {"gguf", PL_GGUF},
+                                           {0}};
+static const pl_option_choice load_paths[] = {{"ring", false}, {"nccl", true}, {0}};
 static const pl_option_choice offloads[] = {{"off", false}, {"auto", true}, {0}};
 static const pl_option_choice advices[] = {{"auto", true}, {"none", false}, {"vllm", false}, {0}};
 static const pl_option_choice tool_formats[] = {
@@ -35,20 +52,23 @@ static const pl_option_choice log_levels[] = {
 
 /* clang-format off */
 const pl_option pl_option_table[] = {
-    {"model", NULL, ALL, FIELD(PL_TEXT, model), "MODEL", .help = "another way to give MODEL"},
-    {"revision", NULL, ALL, FIELD(PL_TEXT, revision), "REF", .help = "the branch, tag or commit to download (main)"},
-    {"download-dir", NULL, ALL, FIELD(PL_TEXT, download_dir), "DIR", .help = "where downloads go (the Hugging Face cache)"},
+    {"model", NULL, LOAD, FIELD(PL_TEXT, model), "MODEL", .help = "another way to give MODEL"},
+    {"revision", NULL, LOAD, FIELD(PL_TEXT, revision), "REF", .help = "the branch, tag or commit to download (main)"},
+    {"download-dir", NULL, LOAD, FIELD(PL_TEXT, download_dir), "DIR", .help = "where downloads go (the Hugging Face cache)"},
+    {"tokenizer", NULL, SERVE | RUN, FIELD(PL_TEXT, tokenizer), "MODEL", .help = "take the tokenizer and the chat template from another model"},
     {"chat-template", NULL, SERVE | RUN, FIELD(PL_TEXT, chat_template), "FILE", .help = "a Jinja template to use instead of the model's"},
     {"tool-call-parser", NULL, SERVE, FIELD(PL_CHOICE, tool_format), .help = "how the model writes tool calls (auto: as its template says)", .choices = tool_formats},
     {"generation-config", NULL, SERVE, FIELD(PL_CHOICE, advice), .help = "take sampling defaults from generation_config.json (auto)", .choices = advices},
 
     {"device", NULL, ALL, FIELD(PL_CHOICE, device), .help = "what to run on (auto: GPUs if any are visible)", .choices = devices},
-    {"tensor-parallel-size", "tp", ALL, FIELD(PL_NUMBER, ranks), "N", "ranks (one for each GPU, or for each NUMA node)", 1, PL_MAX_RANKS, NULL},
+    {"tensor-parallel-size", "tp", LOAD, FIELD(PL_NUMBER, ranks), "N", "ranks (one for each GPU, or for each NUMA node)", 1, PL_MAX_RANKS, NULL},
     {"device-ids", NULL, ALL, FIELD(PL_INDEX_LIST, device_ids), "ID,...", "each rank's GPU, among those visible", 0, PL_MAX_RANKS - 1, NULL},
-    {"threads", NULL, ALL, FIELD(PL_NUMBER, threads), "N", "CPU threads over all ranks (one for each core)", 1, PL_MAX_THREADS, NULL},
+    {"threads", NULL, LOAD, FIELD(PL_NUMBER, threads), "N", "CPU threads over all ranks (one for each core)", 1, PL_MAX_THREADS, NULL},
     {"gpus", NULL, PL_PLAN_COMMAND, FIELD(PL_TEXT, gpus), "LIST", .help = "plan for GPUs that are not here: T4, 2xV100-32GB, 4GiB"},
 
-    {"dtype", NULL, ALL, FIELD(PL_CHOICE, dtype), .help = "the weights' type in memory (auto: 16 bits)", .choices = dtypes},
+    {"dtype", NULL, LOAD, FIELD(PL_CHOICE, dtype), .help = "the weights' type in memory (auto: 16 bits)", .choices = dtypes},
+    {"quantize", NULL, LOAD, FIELD(PL_CHOICE, quantize), .help = "quantise the weights as they load (none)", .choices = quantize_modes},
+    {"quantization", "q", LOAD, FIELD(PL_CHOICE, quantization), .help = "insist on a checkpoint of this kind (auto)", .choices = methods},
     {"kv-cache-dtype", NULL, ALL, FIELD(PL_CHOICE, kv_dtype), .help = "the KV cache's type (auto: the weights')", .choices = kv_dtypes},
     {"memory", NULL, ALL, FIELD(PL_BYTES_LIST, memory), "SIZE,...", "the budget of each rank, its reserve included (what is free)", 1, MOST_BYTES, NULL},
     {"gpu-memory-utilization", NULL, ALL, FIELD(PL_REAL, gpu_fraction), "F", "the budget as a fraction of each GPU", 0.001, 1, NULL},
@@ -57,7 +77,9 @@ const pl_option pl_option_table[] = {
     {"max-num-seqs", NULL, ALL, FIELD(PL_NUMBER, max_spans), "N", "sequences in a step (256 on GPUs, 32 on the CPU)", 1, 4096, NULL},
     {"max-num-batched-tokens", NULL, ALL, FIELD(PL_NUMBER, max_rows), "N", "tokens in a step (2048 on GPUs, 512 on the CPU)", 1, 32768, NULL},
     {"offload", NULL, ALL, FIELD(PL_CHOICE, offload), .help = "keep on the host what a GPU cannot hold (off)", .choices = offloads},
-    {"staging", NULL, ALL, FIELD(PL_BYTES, staging_bytes), "SIZE", "the ring that weights stream through (256MiB at most)", 1, 64.0 * PL_GIB, NULL},
+    {"staging", NULL, LOAD, FIELD(PL_BYTES, staging_bytes), "SIZE", "the ring that weights stream through (256MiB at most)", 1, 64.0 * PL_GIB, NULL},
+    {"max-parallel-loading-workers", NULL, LOAD, FIELD(PL_NUMBER, readers), "N", "reads of the checkpoint at once (8)", 1, PL_MAX_READERS, NULL},
+    {"load-via", NULL, LOAD, FIELD(PL_CHOICE, loads_via_group), .help = "every rank reads the ring, or rank 0 passes it on (ring)", .choices = load_paths},
     {"enable-prefix-caching", NULL, SERVE | RUN, FIELD(PL_SWITCH, prefix_caching), .help = "reuse the KV of prompts that start alike (on)"},
 
     {"host", NULL, SERVE, FIELD(PL_TEXT, host), "ADDRESS", .help = "where to listen (127.0.0.1)"},
@@ -96,17 +118,17 @@ const pl_option pl_option_table[] = {
     {"prompt-tokens", NULL, BENCH, FIELD(PL_NUMBER, prompt_tokens), "N", "the length of the prefill (512)", 1, MOST_TOKENS, NULL},
     {"decode-tokens", NULL, BENCH, FIELD(PL_NUMBER, decode_tokens), "N", "tokens to decode in a round (32)", 1, MOST_TOKENS, NULL},
 
-    {"json", NULL, PL_PLAN_COMMAND | RUN | BENCH, FIELD(PL_SWITCH, json), .help = "print the result as JSON"},
-    {"startup-timeout", NULL, ALL, FIELD(PL_NUMBER, startup_seconds), "SECONDS", "how long a rank may take over a stage of its start (300)", 1, MOST_SECONDS, NULL},
+    {"json", NULL, PL_PLAN_COMMAND | RUN | BENCH | PL_VERIFY_COMMAND, FIELD(PL_SWITCH, json), .help = "print the result as JSON"},
+    {"startup-timeout", NULL, LOAD, FIELD(PL_NUMBER, startup_seconds), "SECONDS", "how long a rank may take over a stage of its start (300)", 1, MOST_SECONDS, NULL},
     {"step-timeout", NULL, ALL, FIELD(PL_NUMBER, step_seconds), "SECONDS", "and over one step (600)", 1, MOST_SECONDS, NULL},
-    {"worker-dir", NULL, ALL, FIELD(PL_TEXT, worker_dir), "DIR", .help = "where the workers' programs are (beside this one)"},
-    {"log-level", NULL, ALL, FIELD(PL_CHOICE, log_level), .help = "the least that is logged (info)", .choices = log_levels},
-    {"log-format", NULL, ALL, FIELD(PL_CHOICE, log_format), .help = "lines for people, or an object on each (text)", .choices = log_formats},
-    {"config", NULL, ALL, FIELD(PL_TEXT, config), "FILE", .help = "read options from `key: value` lines"},
-    {"trust-remote-code", NULL, ALL, FIELD(PL_SWITCH, trust_remote_code), .help = "changes nothing: a model's code is never run"},
+    {"worker-dir", NULL, LOAD, FIELD(PL_TEXT, worker_dir), "DIR", .help = "where the workers' programs are (beside this one)"},
+    {"log-level", NULL, LOAD, FIELD(PL_CHOICE, log_level), .help = "the least that is logged (info)", .choices = log_levels},
+    {"log-format", NULL, LOAD, FIELD(PL_CHOICE, log_format), .help = "lines for people, or an object on each (text)", .choices = log_formats},
+    {"config", NULL, LOAD, FIELD(PL_TEXT, config), "FILE", .help = "read options from `key: value` lines"},
+    {"trust-remote-code", NULL, LOAD, FIELD(PL_SWITCH, trust_remote_code), .help = "changes nothing: a model's code is never run"},
     {"enable-chunked-prefill", NULL, ALL, FIELD(PL_SWITCH, chunked_prefill), .help = "always on"},
     {"enable-auto-tool-choice", NULL, SERVE, FIELD(PL_SWITCH, auto_tool_choice), .help = "always on"},
-    {"help", "h", ALL, FIELD(PL_SWITCH, help), .help = "show this"},
+    {"help", "h", LOAD, FIELD(PL_SWITCH, help), .help = "show this"},
 };
 /* clang-format on */
 const size_t pl_option_count = PL_COUNT(pl_option_table);
@@ -135,8 +157,6 @@ pl_options pl_options_defaults(pl_cli_command command) {
 static const struct {
     const char *name, *instead;
 } refusals[] = {
-    {"quantize", "weights are held in 16 or 32 bits; `plimsoll plan` suggests other ways to fit"},
-    {"quantization", "weights are held in 16 or 32 bits; `plimsoll plan` suggests other ways to fit"},
     {"pipeline-parallel-size", "any number of GPUs works with --tp"},
     {"cpu-offload-gb", "--offload auto works out the size"},
     {"swap-space", "a preempted request is computed again, which needs no memory; leave it out"},

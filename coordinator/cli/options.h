@@ -12,6 +12,7 @@ typedef enum {
     PL_RUN_COMMAND = 2,
     PL_PLAN_COMMAND = 4,
     PL_BENCH_COMMAND = 8,
+    PL_VERIFY_COMMAND = 16,
 } pl_cli_command;
 
 typedef enum { PL_DEVICE_AUTO, PL_DEVICE_CPU, PL_DEVICE_CUDA } pl_device_choice;
@@ -37,7 +38,7 @@ typedef struct {
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is only one, so fields go by meaning */
 typedef struct {
     pl_cli_command command;
-    const char *model, *revision, *download_dir, *chat_template, *config;
+    const char *model, *revision, *download_dir, *tokenizer, *chat_template, *config;
     int log_level, log_format; /* pl_log_level, pl_log_format */
     int advice;                /* bool: generation_config.json gives the defaults */
     int tool_format;           /* pl_tool_format */
@@ -51,11 +52,15 @@ typedef struct {
     uint32_t startup_seconds, step_seconds;
 
     int dtype, kv_dtype; /* pl_dtype */
+    int quantize;        /* pl_quantize_mode */
+    int quantization;    /* pl_method_kind */
     pl_rank_list memory;
     double gpu_fraction;
     uint32_t kv_tokens, max_model_len, max_spans, max_rows;
     int offload; /* bool */
     size_t staging_bytes;
+    uint32_t readers;
+    int loads_via_group; /* bool */
     bool prefix_caching;
 
     const char *host;

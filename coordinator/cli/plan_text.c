@@ -50,8 +50,9 @@ static void write_rank(pl_buffer *out, const pl_setup *setup, const pl_plan *pla
     pl_buffer_printf(out, ", budget %s\n", pl_size_text(rank->budget_bytes).text);
     write_bar(out, rank);
 
-    snprintf(note, sizeof note, "%s, %u of %u heads", pl_dtype_name(s->dtype), rank->shard.heads.count,
-             s->model.heads);
+    pl_codings_name codings = pl_name_codings(&s->codings, &s->model);
+    snprintf(note, sizeof note, "%s, %u of %u heads", *codings.text ? codings.text : pl_dtype_name(s->dtype),
+             rank->shard.heads.count, s->model.heads);
     write_row(out, '#', "weights", rank->weights_bytes, note);
     snprintf(note, sizeof note, "%s, %zu tokens", pl_dtype_name(s->kv_dtype), plan->kv_tokens);
     write_row(out, '=', "KV cache", rank->kv_bytes, note);

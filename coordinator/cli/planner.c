@@ -153,15 +153,44 @@ static bool choose_dtype(pl_setup *setup, pl_status *st) {
     return true;
 }
 
-static bool choose_staging(pl_setup *setup, pl_status *st) {
+static bool choose_codings(pl_setup *setup, pl_status *st) {
+    const pl_options *o = setup->inputs.options;
     const pl_config *c = setup->inputs.config;
-    size_t asked = setup->inputs.options->staging_bytes, least = pl_staging_least_bytes(c->family, &c->model);
+    pl_method_kind stored = c->scheme.method, named = (pl_method_kind)o->quantization;
+    pl_quantize_mode mode = (pl_quantize_mode)o->quantize;
+    bool coded = pl_any_coded(&c->codings);
+    if (named == PL_FP8 && !coded && (mode == PL_KEEP || mode == PL_TO_FP8)) { /* as in vLLM */
+        mode = PL_TO_FP8;
+    } else if (named != PL_UNQUANTISED && named != stored) {
+        return pl_fail(st, PL_INVALID,
+                       "--quantization is %s, but the checkpoint's is %s; leave the flag out%s",
+                       pl_method_name(named), pl_method_name(stored), coded ? "" : ", or use --quantize");
+    }
+    if (mode != PL_KEEP && coded)
+        return pl_fail(st, PL_INVALID,
+                       "--quantize needs weights of 16 or 32 bits, and these are quantised already; leave it "
+                       "out, or use the original model");
+    setup->request.settings.codings = coded ? c->codings : pl_codings_for(&c->model, mode);
+    return true;
+}
+
+static bool choose_staging(pl_setup *setup, pl_status *st) {
+    const pl_options *o = setup->inputs.options;
+    const pl_family *family = setup->inputs.config->family;
+    pl_settings *s = &setup->request.settings;
+    size_t least = pl_staging_least_bytes(family, s);
     setup->staging_bytes =
-        asked ? asked
-              : pl_staging_default_bytes(c->family, &c->model, setup->inputs.machine->host.available_bytes);
-    return setup->staging_bytes >= least ||
-           pl_fail(st, PL_INVALID, "--staging of %s cannot hold this model's rows; give at least %zuKiB",
-                   pl_size_text(asked).text, least / PL_KIB);
+        o->staging_bytes ? o->staging_bytes
+                         : pl_staging_default_bytes(family, s, setup->inputs.machine->host.available_bytes);
+    if (setup->staging_bytes < least)
+        return pl_fail(st, PL_INVALID, "--staging of %s cannot hold this model's rows; give at least %zuKiB",
+                       pl_size_text(o->staging_bytes).text, least / PL_KIB);
+    setup->staging = pl_staging_divide(family, s, setup->staging_bytes);
+    if (o->readers) setup->staging.readers = o->readers;
+    s->loads_via_group = o->loads_via_group;
+    if (s->loads_via_group || (s->device == PL_CUDA && pl_any_coded(&s->codings)))
+        s->landing_bytes = setup->staging.data_bytes;
+    return true;
 }
 
 bool pl_setup_make(const pl_plan_inputs *inputs, pl_setup *setup, pl_status *st) {
@@ -194,5 +223,5 @@ bool pl_setup_make(const pl_plan_inputs *inputs, pl_setup *setup, pl_status *st)
         if (!choose_gpus(setup, st)) return false;
         for (uint32_t r = 0; r < ranks; r++) describe_gpu_rank(setup, r);
     }
-    return choose_dtype(setup, st) && choose_staging(setup, st);
+    return choose_dtype(setup, st) && choose_codings(setup, st) && choose_staging(setup, st);
 }

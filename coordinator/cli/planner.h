@@ -22,6 +22,7 @@ typedef struct {
     pl_ranks_config ranks;
     uint32_t threads; /* over all ranks */
     size_t staging_bytes;
+    pl_staging staging;
 } pl_setup;
 
 /* Refuses options that contradict each other, the model or the machine. */

@@ -118,6 +118,22 @@ static void try_smaller_steps(search *s) {
     }
 }
 
+/* With 8-bit KV too, where that is what it takes. */
+static void try_quantising(search *s) {
+    static const struct {
+        const char *mode, *effect, *effect_with_kv;
+    } modes[] = {{"int8", "8-bit weights", "8-bit weights and KV"},
+                 {"int4", "4-bit weights", "4-bit weights, 8-bit KV"}};
+    for (size_t i = 0; i < PL_COUNT(modes) && has_room(s); i++) {
+        bool alone = fits(s, "--quantize %s", modes[i].mode);
+        if (!alone && (s->refused->settings.kv_dtype == PL_INT8 ||
+                       !fits(s, "--quantize %s --kv-cache-dtype int8", modes[i].mode)))
+            continue;
+        keep(s, alone ? modes[i].effect : modes[i].effect_with_kv);
+        return;
+    }
+}
+
 static void try_offload(search *s) {
     if (!has_room(s) || s->refused->settings.device == PL_CPU || s->asked->inputs.options->offload) return;
     if (fits(s, "--offload auto")) keep(s, "some layers on the host");
@@ -164,6 +180,7 @@ void pl_suggest(const pl_setup *setup, pl_plan *plan) {
     if (plan->settings.kv_dtype != PL_INT8 && fits(s, "--kv-cache-dtype int8")) keep(s, "8-bit KV");
     if (setup->inputs.options->staging_bytes > 16 * PL_MIB && fits(s, "--staging 16MiB"))
         keep(s, "a smaller ring");
+    try_quantising(s);
     try_more_ranks(s);
     try_larger_budget(s);
     try_smaller_steps(s);

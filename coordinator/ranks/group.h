@@ -38,4 +38,5 @@ bool pl_group_await_answers(pl_ranks *r, const char *task);
 bool pl_group_result(const pl_ranks *r, pl_status *st); /* hands on the failure, if there is one */
 
 /* loader.c */
-bool pl_group_stream_weights(pl_ranks *r, const pl_tensor_index *index, const pl_staging *staging);
+bool pl_group_stream_weights(pl_ranks *r, const pl_tensor_index *index, const pl_staging *staging,
+                             pl_load_report *report);

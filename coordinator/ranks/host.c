@@ -128,3 +128,9 @@ uint32_t pl_host_cpu_quota(const char *root) {
     visit_groups(root, "cpu", lower_to_group_quota, &cpus);
     return cpus;
 }
+
+size_t pl_host_resident_bytes(int pid) {
+    char folder[32] = "/proc/self";
+    if (pid) snprintf(folder, sizeof folder, "/proc/%d", pid);
+    return pl_mul(read_number(folder, "smaps_rollup", "Pss:", 0), PL_KIB);
+}

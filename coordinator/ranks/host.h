@@ -16,3 +16,7 @@ pl_host_memory pl_host_memory_read(const char *root);
 
 /* Whole processors that the cgroup's quota pays for, at least 1; UINT32_MAX without a quota. */
 uint32_t pl_host_cpu_quota(const char *root);
+
+/* A process's PSS, in which a page that is shared counts in equal parts; 0 if it cannot be read. A pid of 0
+ * is this one. */
+size_t pl_host_resident_bytes(int pid);

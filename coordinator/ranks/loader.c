@@ -1,91 +1,172 @@
-/* loader.c: reads each tensor once, in file order and in chunks, straight into the staging ring. The ranks
- * take their slices of one chunk while the next is being read. */
+/* loader.c: reads each array once, in chunks, straight into the staging ring. Several slots are being read
+ * while the ranks take their slices of earlier ones. */
+#include <malloc.h>
+#include <stdlib.h>
+
 #include "common/base/progress.h"
-#include "common/base/size.h"
-#include "common/wire/chunk.h"
 #include "coordinator/ranks/group.h"
-#include "coordinator/ranks/reader.h"
-#include "coordinator/ranks/staging.h"
+#include "coordinator/ranks/host.h"
+#include "coordinator/ranks/reading.h"
 
 _Static_assert(sizeof(pl_chunk) <= PL_READ_ALIGN, "a chunk's header fits before its aligned data");
 _Static_assert((size_t)PL_RING_ALIGN % PL_READ_ALIGN == 0, "slots start at addresses that suit direct reads");
 
+/* A chunk between the disk and the ring. */
+typedef struct {
+    const pl_settings *settings;
+    const pl_stored_array *array;
+    const pl_chunk *chunk;
+    pl_flaws flaws;
+} arrival;
+
 typedef struct {
     pl_ranks *ranks;
+    const pl_tensor_index *index;
+    const pl_staging *staging;
+    pl_load_report *report;
     pl_ring ring;
-    size_t chunk_bytes;
-    pl_reader reader;
+    pl_reading *reading;
     pl_progress progress;
-    size_t done_bytes;
+
+    size_t next_array;
+    uint32_t next_line;
+    uint32_t asked; /* entries of the ring, of which some have been published */
+    arrival arrivals[PL_RING_MAX_SLOTS];
+    uint64_t order_digests[PL_MAX_LAYERS]
+                          [PL_ROLE_COUNT]; /* 0 until a reordered matrix's group ids have come */
 } loader;
 
-static pl_chunk *await_free_slot(loader *l) {
-    pl_ranks *r = l->ranks;
-    if (!pl_group_listen(r, false)) return NULL;
-    r->quiet_seconds = 0; /* the time went on our own reading */
-    while (!pl_ring_has_room(&l->ring))
-        if (!pl_group_listen(r, true) ||
-            !pl_group_check_stall(r, r->config.startup_seconds, "taking a chunk of weights",
-                                  "--startup-timeout"))
-            return NULL;
-    return pl_ring_slot(&l->ring, pl_ring_published(&l->ring));
+static const void *data_of(const pl_chunk *chunk) {
+    return (const char *)chunk + chunk->data_offset;
 }
 
-static bool send_tensor(loader *l, const pl_stored_tensor *stored) {
-    const pl_tensor *t = &stored->tensor;
-    size_t line_bytes = pl_line_bytes(t, stored->dtype);
-    size_t granule = pl_chunk_granule(&l->ranks->plan.settings.model, t);
-    size_t most_lines = l->chunk_bytes / line_bytes / granule * granule;
-    for (uint32_t line = 0; line < pl_tensor_lines(t);) {
-        uint32_t count = (uint32_t)PL_MIN(most_lines, (size_t)(pl_tensor_lines(t) - line));
-        uint64_t offset = stored->offset + line * line_bytes;
-        pl_chunk *chunk = await_free_slot(l);
-        if (!chunk || !pl_reader_read(&l->reader, offset, count * line_bytes, (char *)chunk + PL_READ_ALIGN,
-                                      &l->ranks->failure))
-            return false;
-        *chunk = (pl_chunk){.tensor = *t,
-                            .dtype = stored->dtype,
-                            .first_line = line,
-                            .line_count = count,
-                            .data_offset = (uint32_t)(PL_READ_ALIGN + offset % PL_READ_ALIGN)};
-        pl_ring_publish(&l->ring);
-        line += count;
-        l->done_bytes += count * line_bytes;
-        pl_progress_update(&l->progress, l->done_bytes);
-    }
-    return true;
+static void inspect(void *context) {
+    arrival *a = context;
+    a->flaws = pl_inspect_numbers(a->settings, a->chunk, data_of(a->chunk));
 }
 
-static bool send_tensors(loader *l, const pl_tensor_index *index) {
-    for (const pl_stored_tensor *t = index->tensors; t < index->tensors + index->tensor_count; t++) {
-        if (l->reader.path != index->paths[t->file]) {
-            pl_reader_close(&l->reader);
-            if (!pl_reader_open(&l->reader, index->paths[t->file], true, &l->ranks->failure)) return false;
-        }
-        if (!send_tensor(l, t)) return false;
+static bool has_free_slot(const loader *l) {
+    return l->asked - pl_ring_retired(&l->ring) < l->staging->slots;
+}
+
+static void ask_for_chunk(loader *l) {
+    const pl_settings *settings = &l->ranks->plan.settings;
+    const pl_stored_array *array = &l->index->arrays[l->next_array];
+    size_t line_bytes = pl_line_bytes(&array->tensor, &array->storage);
+    size_t granule = pl_chunk_granule(settings, &array->tensor, &array->storage);
+    uint32_t lines = pl_array_lines(&array->tensor, &array->storage);
+    uint32_t count = (uint32_t)PL_MIN(l->staging->data_bytes / line_bytes / granule * granule,
+                                      (size_t)(lines - l->next_line));
+    PL_ASSERT(count > 0);
+    uint64_t offset = array->offset + l->next_line * line_bytes;
+
+    pl_chunk *chunk = pl_ring_slot(&l->ring, l->asked);
+    *chunk = (pl_chunk){array->tensor, array->storage, l->next_line, count,
+                        (uint32_t)(PL_READ_ALIGN + offset % PL_READ_ALIGN)};
+    arrival *a = &l->arrivals[l->asked++ % PL_RING_MAX_SLOTS];
+    *a = (arrival){.settings = settings, .array = array, .chunk = chunk};
+    pl_reading_ask(l->reading,
+                   &(pl_read){pl_tensor_index_path(l->index, array->file), offset, count * line_bytes,
+                              (char *)chunk + PL_READ_ALIGN, l->report->flaws ? inspect : NULL, a});
+    l->next_line = (l->next_line + count) % lines;
+    l->next_array += l->next_line == 0;
+}
+
+/* Tensors that share a matrix share its order of inputs. */
+static bool check_group_ids(loader *l, const arrival *a, const char *path) {
+    const pl_tensor *t = &a->array->tensor;
+    pl_coding coding = pl_coding_of(&a->settings->codings, t->layer, t->role);
+    uint64_t digest = 0;
+    if (!pl_inspect_group_ids(coding, data_of(a->chunk), t->cols, &digest))
+        return pl_fail(&l->ranks->failure, PL_INVALID, "%s: tensor %s %s", path, a->array->name,
+                       coding.reordered ? "names a group that does not exist; download it again"
+                                        : "is not in order, but config.json does not set desc_act; correct "
+                                          "that, or download both again");
+    uint64_t *known = &l->order_digests[t->layer][t->role == PL_KEY || t->role == PL_VALUE ? PL_QUERY
+                                                  : t->role == PL_GATE                     ? PL_UP
+                                                                                           : t->role];
+    if (coding.reordered && *known == 0) *known = digest;
+    return !coding.reordered || *known == digest ||
+           pl_fail(&l->ranks->failure, PL_INVALID,
+                   "%s: tensor %s differs from that of another matrix with the same input, which is not "
+                   "supported",
+                   path, a->array->name);
+}
+
+static bool publish(loader *l, const pl_read *read) {
+    const arrival *a = read->context;
+    if (a->array->storage.part == PL_GROUP_IDS && !check_group_ids(l, a, read->path)) return false;
+    if (l->report->flaws) {
+        pl_flaws *total = &l->report->flaws[a->array - l->index->arrays];
+        *total = (pl_flaws){total->nans + a->flaws.nans, total->infinities + a->flaws.infinities,
+                            total->too_large + a->flaws.too_large};
     }
-    pl_chunk *last = await_free_slot(l);
-    if (!last) return false;
-    *last = (pl_chunk){0};
     pl_ring_publish(&l->ring);
+    pl_progress_update(&l->progress, l->progress.done_bytes + read->bytes);
     return true;
 }
 
-bool pl_group_stream_weights(pl_ranks *r, const pl_tensor_index *index, const pl_staging *staging) {
-    loader l = {.ranks = r, .chunk_bytes = staging->data_bytes};
-    if (!pl_ring_create(&l.ring, "plimsoll-staging", staging->slots, staging->slot_bytes, r->count,
-                        &r->failure))
-        return false;
-    for (uint32_t rank = 0; rank < r->count; rank++)
-        pl_group_ask(r, rank, &(pl_command){.kind = PL_LOAD}, l.ring.memory.fd);
+/* A slow disk is no stall of the ranks', so time counts only while they hold every slot. */
+static bool await_news(loader *l) {
+    pl_ranks *r = l->ranks;
+    if (l->asked != pl_ring_published(&l->ring)) r->quiet_seconds = 0;
+    return pl_group_listen(r, true) && pl_group_check_stall(r, r->config.startup_seconds,
+                                                            "taking a chunk of weights", "--startup-timeout");
+}
 
-    size_t total_bytes = 0;
-    for (const pl_stored_tensor *t = index->tensors; t < index->tensors + index->tensor_count; t++)
-        total_bytes += pl_tensor_lines(&t->tensor) * pl_line_bytes(&t->tensor, t->dtype);
-    l.progress = pl_progress_start(PL_WEIGHTS_TRANSFER, "loading weights", 0, total_bytes);
-    bool loaded = send_tensors(&l, index) && pl_group_await_answers(r, "placing its weights");
-    pl_progress_end(&l.progress);
-    pl_reader_close(&l.reader);
+static bool send_arrays(loader *l) {
+    pl_status *st = &l->ranks->failure;
+    for (;;) {
+        while (l->next_array < l->index->array_count && has_free_slot(l)) ask_for_chunk(l);
+        for (pl_read read; st->code == PL_OK && pl_reading_take(l->reading, &read, st);) publish(l, &read);
+        if (st->code != PL_OK) return false;
+        if (l->next_array == l->index->array_count && l->asked == pl_ring_published(&l->ring) &&
+            has_free_slot(l))
+            break;
+        if (!await_news(l)) return false;
+    }
+    *(pl_chunk *)pl_ring_slot(&l->ring, l->asked) = (pl_chunk){0};
+    return true;
+}
+
+/* Nothing grows or shrinks during a load, so its end is its peak. */
+static size_t resident_bytes(const pl_ranks *r) {
+    size_t bytes = pl_host_resident_bytes(0);
+    for (uint32_t rank = 0; rank < r->count; rank++) bytes += pl_host_resident_bytes(r->processes[rank].pid);
+    return bytes;
+}
+
+static bool stream(loader *l) {
+    pl_ranks *r = l->ranks;
+    bool via_group = r->plan.settings.loads_via_group;
+    if (!pl_ring_create(&l->ring, "plimsoll-staging", l->staging->slots, l->staging->slot_bytes,
+                        via_group ? 1 : r->count, &r->failure))
+        return false;
+    l->reading = pl_reading_start(PL_MIN(l->staging->readers, l->staging->slots), r->doorbell, &r->failure);
+    if (!l->reading) return false;
+    for (uint32_t rank = 0; rank < r->count; rank++)
+        pl_group_ask(r, rank, &(pl_command){.kind = PL_LOAD}, via_group && rank > 0 ? -1 : l->ring.memory.fd);
+
+    for (const pl_stored_array *a = l->index->arrays; a < l->index->arrays + l->index->array_count; a++)
+        l->report->bytes += pl_array_bytes(&a->tensor, &a->storage);
+    l->progress = pl_progress_start(PL_WEIGHTS_TRANSFER,
+                                    r->plan.settings.discards ? "verifying weights" : "loading weights", 0,
+                                    l->report->bytes);
+    bool sent = send_arrays(l);
+    if (sent && l->report->flaws) l->report->host_bytes = resident_bytes(r);
+    if (sent) pl_ring_publish(&l->ring);
+    bool loaded = sent && pl_group_await_answers(r, "placing its weights");
+    l->report->seconds = pl_seconds_since(l->progress.start_ns);
+    pl_progress_end(&l->progress);
+    return loaded;
+}
+
+bool pl_group_stream_weights(pl_ranks *r, const pl_tensor_index *index, const pl_staging *staging,
+                             pl_load_report *report) {
+    malloc_trim(0); /* the headers took many times what is kept of them */
+    loader l = {.ranks = r, .index = index, .staging = staging, .report = report};
+    bool loaded = stream(&l);
+    pl_reading_stop(l.reading);
     pl_ring_free(&l.ring);
     return loaded;
 }

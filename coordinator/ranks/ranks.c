@@ -151,8 +151,16 @@ bool pl_ranks_load(pl_ranks *r, const pl_plan *plan, const pl_tensor_index *inde
                    pl_status *st) {
     PL_ASSERT(plan->fits && pl_ranks_suit(r, plan));
     r->plan = *plan;
-    if (ask_all(r, PL_ALLOCATE, -1, "taking its memory") && pl_group_stream_weights(r, index, staging))
+    if (ask_all(r, PL_ALLOCATE, -1, "taking its memory") &&
+        pl_group_stream_weights(r, index, staging, &(pl_load_report){0}))
         start_serving(r);
+    return pl_group_result(r, st);
+}
+
+bool pl_ranks_verify(pl_ranks *r, const pl_tensor_index *index, const pl_staging *staging,
+                     pl_load_report *report, pl_status *st) {
+    PL_ASSERT(r->plan.settings.discards);
+    if (ask_all(r, PL_ALLOCATE, -1, "taking its memory")) pl_group_stream_weights(r, index, staging, report);
     return pl_group_result(r, st);
 }
 

@@ -1,11 +1,13 @@
 /* ranks.h: starts a group of workers, takes it to ready, and ends it. Only the main thread calls these.
- *     pl_ranks *r = pl_ranks_open(&config, &plan, st);   // spawned, connected and warm; nothing large is
- * held pl_ranks_free_bytes(r, free_bytes, st);            // on GPUs, to refit the plan pl_ranks_load(r,
- * &plan, &index, &staging, st);   // ready: see steps.h pl_ranks_close(r); After any failure the group is of
- * no further use, and every call gives the first cause. */
+ *     pl_ranks *r = pl_ranks_open(&config, &plan, st);   // spawned, connected and warm
+ *     pl_ranks_free_bytes(r, free_bytes, st);            // on GPUs, to refit the plan
+ *     pl_ranks_load(r, &plan, &index, &staging, st);     // ready: see steps.h
+ *     pl_ranks_close(r);
+ * After any failure the group is of no further use, and every call gives the first cause. */
 #pragma once
 
 #include "coordinator/checkpoint/checkpoint.h"
+#include "coordinator/ranks/inspect.h"
 #include "coordinator/ranks/staging.h"
 #include "coordinator/ranks/steps.h"
 #include "coordinator/ranks/topology.h"
@@ -28,6 +30,17 @@ bool pl_ranks_suit(const pl_ranks *r, const pl_plan *plan);
 /* Allocates each rank's block, and streams the weights into it. */
 bool pl_ranks_load(pl_ranks *r, const pl_plan *plan, const pl_tensor_index *index, const pl_staging *staging,
                    pl_status *st);
+
+typedef struct {
+    pl_flaws *flaws; /* the caller's: one for each of the index's arrays, zeroed */
+    size_t bytes;
+    double seconds;
+    size_t host_bytes; /* PSS, summed over the processes */
+} pl_load_report;
+
+/* The same for a plan that discards its weights. No step can follow. */
+bool pl_ranks_verify(pl_ranks *r, const pl_tensor_index *index, const pl_staging *staging,
+                     pl_load_report *report, pl_status *st);
 
 /* These two wait for steps in flight, and must not run beside an engine. */
 bool pl_ranks_free_bytes(pl_ranks *r, size_t *free_bytes, pl_status *st);  /* [ranks]; SIZE_MAX on the CPU */

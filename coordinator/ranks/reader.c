@@ -21,6 +21,7 @@ bool pl_reader_open(pl_reader *r, const char *path, bool try_direct, pl_status *
                        strerror(errno));
     r->path = path;
     if (try_direct) set_direct(r, true);
+    posix_fadvise(r->fd, 0, 0, POSIX_FADV_RANDOM); /* other threads read what lies ahead */
     return true;
 }
 
@@ -45,9 +46,12 @@ bool pl_reader_read(pl_reader *r, uint64_t offset, size_t bytes, void *buffer, p
                            r->path, start + done, strerror(cause));
         }
     }
-    /* From 0, since the kernel keeps any large page of the cache that a range covers only in part. */
-    if (!r->direct) posix_fadvise(r->fd, 0, (off_t)(start + aligned), POSIX_FADV_DONTNEED);
+    if (!r->direct) posix_fadvise(r->fd, (off_t)start, (off_t)aligned, POSIX_FADV_DONTNEED);
     return true;
+}
+
+void pl_reader_drop_before(const pl_reader *r, uint64_t offset) {
+    if (!r->direct && offset > 0) posix_fadvise(r->fd, 0, (off_t)offset, POSIX_FADV_DONTNEED);
 }
 
 void pl_reader_close(pl_reader *r) {

@@ -54,25 +54,28 @@ static const json_t *configured(const json_t *config, const char *name) {
     return NULL;
 }
 
+static bool has_file(const char *folder, const char *name) {
+    return folder && pl_file_exists(pl_folder_file(folder, name).text);
+}
+
 /* Leaves `compiled` NULL if the model has no template of this name. */
 static bool compile_named(pl_chat_template *t, const char *folder, const char *file, const json_t *config,
                           const char *name, pl_jinja **compiled, pl_status *st) {
-    pl_folder_path path = pl_folder_file(folder, file);
-    if (pl_file_exists(path.text)) return compile_file(t, path.text, compiled, st);
+    if (has_file(folder, file)) return compile_file(t, pl_folder_file(folder, file).text, compiled, st);
     const json_t *source = configured(config, name);
     return !json_is_string(source) || compile(t, pl_slice_of_json(source), compiled, st);
 }
 
 static bool compile_models_own(pl_chat_template *t, const char *folder, const json_t *config, pl_status *st) {
     static const char file[] = "chat_template.jinja";
-    if (pl_file_exists(pl_folder_file(folder, file).text)) config = NULL; /* files replace all that it has */
+    if (has_file(folder, file)) config = NULL; /* files replace all that it has */
     if (!compile_named(t, folder, file, config, "default", &t->plain, st) ||
         !compile_named(t, folder, "additional_chat_templates/tool_use.jinja", config, "tool_use",
                        &t->with_tools, st))
         return false;
     return t->plain || pl_fail(st, PL_INVALID,
-                               "the model has no chat template; send a prompt instead of messages, or put a "
-                               "chat_template.jinja in the model's folder");
+                               "the model has no chat template; send a prompt instead of messages, or start "
+                               "the server with --chat-template");
 }
 
 static bool read_defaults(pl_chat_template *t, json_t *config, pl_status *st) {
@@ -88,16 +91,25 @@ static bool read_defaults(pl_chat_template *t, json_t *config, pl_status *st) {
     return true;
 }
 
-pl_chat_template *pl_chat_template_load(const char *folder, const char *file, pl_status *st) {
+static pl_chat_template *load(const char *folder, json_t *config, const char *file, pl_status *st) {
     pl_chat_template *t = calloc(1, sizeof *t);
     if (!t) pl_fail_memory(st);
-    json_t *config = t ? pl_folder_tokenizer_config(folder, st) : NULL;
-    bool ok = config && read_defaults(t, config, st) &&
-              (file ? compile_file(t, file, &t->plain, st) : compile_models_own(t, folder, config, st));
-    json_decref(config);
-    if (ok) return t;
+    if (t && read_defaults(t, config, st) &&
+        (file ? compile_file(t, file, &t->plain, st) : compile_models_own(t, folder, config, st)))
+        return t;
     pl_chat_template_free(t);
     return NULL;
+}
+
+pl_chat_template *pl_chat_template_load(const char *folder, const char *file, pl_status *st) {
+    json_t *config = pl_folder_tokenizer_config(folder, st);
+    pl_chat_template *t = config ? load(folder, config, file, st) : NULL;
+    json_decref(config);
+    return t;
+}
+
+pl_chat_template *pl_chat_template_from_json(json_t *config, const char *file, pl_status *st) {
+    return load(NULL, config, file, st);
 }
 
 void pl_chat_template_free(pl_chat_template *t) {

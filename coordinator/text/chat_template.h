@@ -19,6 +19,8 @@ typedef struct pl_chat_template pl_chat_template;
  * its tokenizer_config.json, which also gives the special tokens. If there is no template, or it uses
  * something that is not supported, the status says so in words that are fit for a client. */
 pl_chat_template *pl_chat_template_load(const char *folder, const char *file, pl_status *st);
+/* The same for a model that has no folder, but the contents of a tokenizer_config.json. */
+pl_chat_template *pl_chat_template_from_json(json_t *config, const char *file, pl_status *st);
 void pl_chat_template_free(pl_chat_template *t);
 
 typedef struct {

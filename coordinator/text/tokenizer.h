@@ -7,6 +7,7 @@
  *     use((const int32_t *)ids.data, ids.size / sizeof(int32_t)); */
 #pragma once
 
+#include <jansson.h>
 #include <stdint.h>
 
 #include "common/base/buffer.h"
@@ -20,6 +21,8 @@ bool pl_tokenizer_present(const char *folder);
 
 /* Reads tokenizer.json, and tokenizer_config.json if there is one. */
 pl_tokenizer *pl_tokenizer_load(const char *folder, pl_status *st);
+/* The same from their contents. It may change `root`. */
+pl_tokenizer *pl_tokenizer_from_json(json_t *root, const json_t *config, pl_status *st);
 void pl_tokenizer_free(pl_tokenizer *t);
 
 /* Appends int32_t ids to `ids`, or leaves it as it was and fails: as PL_INVALID if the text is not UTF-8, and

@@ -119,6 +119,10 @@ static void copy(pl_device *d, void *to, const void *from, size_t bytes) {
     pl_copy_together(d->pool, to, from, bytes);
 }
 
+static void broadcast(pl_device *d, void *data, size_t bytes) {
+    pl_link_broadcast(&d->link, data, bytes);
+}
+
 static void mark(pl_device *d, uint32_t fence) {
     (void)d, (void)fence;
 }
@@ -149,6 +153,8 @@ const pl_ops pl_backend = {
     .download = copy,
     .place_matrix = pl_cpu_place_matrix,
     .place_vector = pl_cpu_place_vector,
+    .place_coded = pl_cpu_place_coded,
+    .broadcast = broadcast,
     .mark = mark,
     .reached = reached,
     .finish = finish,

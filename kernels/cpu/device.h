@@ -30,6 +30,7 @@ static inline void *pl_desk_of(const pl_device *d, uint32_t thread) {
 
 /* weights.c */
 void pl_cpu_place_matrix(pl_device *d, const pl_matrix *to, const pl_piece *piece);
+void pl_cpu_place_coded(pl_device *d, const pl_matrix *to, const pl_coded_piece *piece);
 void pl_cpu_place_vector(pl_device *d, float *to, const pl_piece *piece);
 
 /* layers.c */

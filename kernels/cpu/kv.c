@@ -74,7 +74,7 @@ static void place_heads(const void *job, uint32_t row, uint32_t first, uint32_t 
     const pl_qkv_args *a = j->args;
     for (uint32_t done = 0; done < count; done += s->head_stride) {
         float *head = sums + done;
-        uint32_t index = (first + done) / s->head_stride;
+        uint32_t index = a->first_head + (first + done) / s->head_stride;
         bool is_value = index >= s->heads + s->kv_heads;
         if (!is_value && a->pairs > 0) turn(head, a->angles + (size_t)row * a->pairs * 2, a->pairs);
         if (index < s->heads) {

@@ -31,7 +31,17 @@ static void for_each_row(pl_device *d, const pl_batch *b, const void *args,
     pl_pool_run(d->pool, (uint32_t)pl_ceil_div(b->header.count.rows, job.item_rows), run_rows, &job);
 }
 
-static void add_matrix_row(const pl_simd *simd, float *to, const pl_matrix *m, size_t row) {
+static void add_coded_row(float *to, const pl_matrix *m, uint32_t row) {
+    for (uint32_t col = 0; col < m->cols; col++)
+        to[col] += pl_decode(m->coding, pl_load_factors(m, row, pl_group_of_column(m, col)),
+                             pl_code_in(pl_load_codes(m, row, col / 8 * 8), col % 8));
+}
+
+static void add_matrix_row(const pl_simd *simd, float *to, const pl_matrix *m, uint32_t row) {
+    if (m->coding.bits) {
+        add_coded_row(to, m, row);
+        return;
+    }
     enum { STRETCH_COLS = 256 };
     _Alignas(64) char dense[STRETCH_COLS * sizeof(float)];
     _Alignas(64) float wide[STRETCH_COLS];

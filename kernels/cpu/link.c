@@ -125,6 +125,14 @@ void pl_link_gather(pl_link *l, void *parts, size_t part_bytes) {
     }
 }
 
+void pl_link_broadcast(pl_link *l, void *data, size_t bytes) {
+    for (size_t first = 0; first < bytes && l->ranks > 1; first += l->slot_bytes) {
+        size_t part_bytes = PL_MIN(l->slot_bytes, bytes - first);
+        if (!publish(l, (char *)data + first, l->rank == 0 ? part_bytes : 0)) return;
+        if (l->rank > 0) pl_copy_together(l->pool, (char *)data + first, inbox(l, 0), part_bytes);
+    }
+}
+
 static bool sums_right(pl_link *l, float *values, size_t count) {
     for (size_t i = 0; i < count; i++) values[i] = (float)((l->rank + 1) * (i % 251));
     pl_link_sum(l, values, count);

@@ -25,6 +25,7 @@ bool pl_link_check(const pl_link *l, pl_status *st); /* fails if the link is bro
 void pl_link_meet(pl_link *l);
 void pl_link_sum(pl_link *l, float *values, size_t count);       /* in rank order */
 void pl_link_gather(pl_link *l, void *parts, size_t part_bytes); /* [ranks, part_bytes], given its own */
+void pl_link_broadcast(pl_link *l, void *data, size_t bytes);    /* from rank 0 */
 
 /* Runs each collective over the whole link, and checks the results. */
 bool pl_link_test(pl_link *l, int64_t patience_ns, pl_status *st);

@@ -76,7 +76,7 @@ void pl_cpu_score(pl_device *d, const pl_batch *b, const pl_head_args *a) {
     for (; job.tile_first < d->shape.vocab_count; job.tile_first += PL_SCORE_TILE) {
         job.width =
             (uint32_t)PL_MIN(PL_SCORE_TILE, pl_round_up(d->shape.vocab_count - job.tile_first, PL_PANEL));
-        pl_linear tile = {{pl_panel_of(m, job.tile_first / PL_PANEL), m->dtype, job.width, m->cols},
+        pl_linear tile = {pl_matrix_rows(*m, job.tile_first, job.width),
                           a->weights.bias ? a->weights.bias + job.tile_first : NULL};
         pl_multiply_into(d, &in, &tile, d->scratch.score_tile, job.width);
         pl_pool_run(d->pool, targets, summarise_tile, &job);

@@ -3,8 +3,7 @@
  * load serves 16 outputs and no product ever sums across a vector. In bf16, two columns share each 32-bit
  * word, so that a shift or a mask widens either. A matrix is its panels one after another.
  *
- * Products walk a panel in chunks of 16 columns. That is also where a quantised format keeps its scales:
- * it needs a size for its chunk, and a loader in simd/tiles.h.
+ * Products walk a panel in chunks of 16 columns. A quantised matrix has panels and chunks too (codes.h).
  *     char *panel = pl_panel_of(&matrix, row / PL_PANEL);
  *     pl_panel_put_lane(panel, matrix.dtype, row % PL_PANEL, 0, elements, matrix.cols); */
 #pragma once

@@ -2,7 +2,7 @@
  * Blocks: a thread takes a block of rows and outputs, and crosses W's columns in slabs. Each tile of rows
  *         passes over the slab, which stays in the cache, and prefetches its share of the next slab, so that
  *         memory is read at an even pace however many rows there are. For many rows a slab is first widened
- *         to fp32, because a conversion in the tile takes a multiplier's turn.
+ *         to fp32, because a conversion in the tile takes a multiplier's turn. A quantised slab always is.
  * Bytes:  W once for every block of rows, which is once in decode.
  * Order:  widening is exact, and a sum pauses between slabs and resumes exactly, so no size changes a bit. */
 #include "kernels/cpu/product.h"
@@ -19,8 +19,9 @@ enum {
     MANY_ROWS = 96,              /* from here on, widening pays */
     TILE_SLAB_BYTES = 2048, /* of each panel for each tile, so prefetching leads by about the same time */
     MOST_SLAB_BYTES = 16384,
-    BLOCKS_PER_THREAD = 16, /* enough that threads finish together */
-    LEAST_BLOCK_ROWS = 64,  /* that repay reading W again */
+    DECODED_SLAB_BYTES = 16384, /* for few rows, which read it back from the L1 cache */
+    BLOCKS_PER_THREAD = 16,     /* enough that threads finish together */
+    LEAST_BLOCK_ROWS = 64,      /* that repay reading W again */
 };
 
 uint32_t pl_even_part(size_t count, size_t most) {
@@ -44,7 +45,11 @@ static void pack_tile(const void *job, uint32_t item, uint32_t thread) {
     float *tile = j->d->scratch.packed + first * cols;
     for (uint32_t r = 0; r < rows; r++) {
         size_t row = j->chosen ? j->chosen[first + r] : first + r;
-        j->d->simd->pack(tile, rows, r, j->from + row * cols, cols);
+        const float *from = j->from + row * cols;
+        const uint32_t *order = j->matrix->order;
+        if (!order) j->d->simd->pack(tile, rows, r, from, cols);
+        for (size_t col = 0; order && col < cols; col++)
+            tile[(col / PL_CHUNK * rows + r) * PL_CHUNK + col % PL_CHUNK] = from[order[col]];
     }
 }
 
@@ -87,8 +92,16 @@ typedef struct {
 static void widen_slab(const product_job *j, const block *b, slab *s) {
     float *wide = b->sums + PL_PRODUCT_SUMS;
     size_t panel_floats = (size_t)s->chunks * PL_CHUNK * PL_PANEL;
-    for (size_t p = 0; p < b->outputs / PL_PANEL; p++)
-        j->d->simd->widen_chunks(wide + p * panel_floats, s->start + p * s->panel_bytes, s->dtype, s->chunks);
+    const pl_matrix *m = &j->product->weights.matrix;
+    for (uint32_t p = 0; p < b->outputs / PL_PANEL; p++) {
+        if (m->coding.bits) {
+            j->d->simd->decode_chunks(wide + p * panel_floats, m, b->first_output / PL_PANEL + p,
+                                      s->first_chunk, s->chunks);
+        } else {
+            j->d->simd->widen_chunks(wide + p * panel_floats, s->start + p * s->panel_bytes, s->dtype,
+                                     s->chunks);
+        }
+    }
     s->dtype = PL_F32;
     s->start = (const char *)wide;
     s->panel_bytes = panel_floats * sizeof *wide;
@@ -139,7 +152,8 @@ static void multiply_slab(const product_job *j, const block *b, const slab *s) {
 }
 
 static size_t block_offset(const product_job *j, uint32_t item) {
-    return (size_t)(item / j->row_blocks) * (j->block_outputs / PL_PANEL) * j->panel_bytes;
+    return (size_t)(item / j->row_blocks) * (j->block_outputs / PL_PANEL) * j->panel_bytes +
+           j->product->weights.matrix.codes_offset;
 }
 
 static void multiply_block(const void *job, uint32_t item, uint32_t thread) {
@@ -163,14 +177,16 @@ static void multiply_block(const void *job, uint32_t item, uint32_t thread) {
 
 static size_t most_slab_chunks(const product_job *j) {
     if (j->streams) return j->chunks;
-    if (j->widens) return PL_PRODUCT_SLAB / PL_CHUNK / j->block_outputs;
+    size_t slab_floats = j->in->rows >= MANY_ROWS ? PL_PRODUCT_SLAB : DECODED_SLAB_BYTES / sizeof(float);
+    if (j->widens) return PL_MAX(slab_floats / PL_CHUNK / j->block_outputs, 1);
     size_t tiles = pl_ceil_div(j->in->rows, j->in->tile_rows);
     return PL_MIN(tiles * TILE_SLAB_BYTES, MOST_SLAB_BYTES) / j->chunk_bytes;
 }
 
 static uint32_t block_outputs(const product_job *j) {
     const pl_matrix *m = &j->product->weights.matrix;
-    bool plenty = !j->streams && m->rows / BROAD_OUTPUTS / j->d->shape.threads >= BROAD_BLOCKS_PER_THREAD;
+    bool plenty = !j->streams && !m->coding.bits &&
+                  m->rows / BROAD_OUTPUTS / j->d->shape.threads >= BROAD_BLOCKS_PER_THREAD;
     uint32_t panels = j->d->simd->tile_kernel(m->dtype, j->in->tile_rows, plenty).panels;
     uint32_t outputs = PL_MAX(panels * PL_PANEL, BLOCK_OUTPUTS);
     while (j->product->unit && outputs % j->product->unit != 0) outputs += BLOCK_OUTPUTS;
@@ -190,15 +206,15 @@ void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product) {
     const pl_matrix *m = &product->weights.matrix;
     if (in->rows == 0) return;
     product_job j = {d, in, product, .chunks = m->cols / PL_CHUNK};
-    j.streams = in->rows == 1 && pl_simd_streams_unaided(d->simd);
+    j.streams = in->rows == 1 && !m->coding.bits && pl_simd_streams_unaided(d->simd);
     j.block_outputs = block_outputs(&j);
     size_t output_blocks = pl_ceil_div(m->rows, j.block_outputs);
     j.block_rows = block_rows(&j, output_blocks);
     j.row_blocks = (uint32_t)pl_ceil_div(in->rows, j.block_rows);
 
-    j.chunk_bytes = pl_chunk_bytes(m->dtype);
-    j.panel_bytes = j.chunks * j.chunk_bytes;
-    j.widens = in->rows >= MANY_ROWS && m->dtype != PL_F32;
+    j.chunk_bytes = m->coding.bits ? pl_code_chunk_bytes(m->coding) : pl_chunk_bytes(m->dtype);
+    j.panel_bytes = m->coding.bits ? m->panel_bytes : j.chunks * j.chunk_bytes;
+    j.widens = m->coding.bits || (in->rows >= MANY_ROWS && m->dtype != PL_F32);
     j.slab_chunks = pl_even_part(j.chunks, most_slab_chunks(&j));
     pl_pool_run(d->pool, (uint32_t)(output_blocks * j.row_blocks), multiply_block, &j);
 }
@@ -223,18 +239,23 @@ void pl_multiply_into(pl_device *d, const pl_inputs *in, const pl_linear *weight
 float pl_multiply_one(const pl_simd *simd, const float *row, const pl_linear *weights, uint32_t output) {
     enum { STRETCH_COLS = 256 };
     const pl_matrix *m = &weights->matrix;
-    _Alignas(64) float packed[STRETCH_COLS];
+    _Alignas(64) float packed[STRETCH_COLS], decoded[STRETCH_COLS * PL_PANEL];
+    pl_dtype dtype = m->coding.bits ? PL_F32 : m->dtype;
     float sums[PL_PANEL] = {0};
     pl_tile t = {.in = packed, .panels = 1, .resume = true, .sums = sums};
-    t.weights.chunk_bytes = pl_chunk_bytes(m->dtype);
+    t.weights.chunk_bytes = pl_chunk_bytes(dtype);
     for (size_t col = 0; col < m->cols; col += STRETCH_COLS) {
         size_t cols = PL_MIN(STRETCH_COLS, m->cols - col);
         simd->pack(packed, 1, 0, row + col, cols);
-        const char *start = pl_panel_of(m, output / PL_PANEL) + col / PL_CHUNK * t.weights.chunk_bytes;
+        t.chunks = (uint32_t)(cols / PL_CHUNK);
+        if (m->coding.bits)
+            simd->decode_chunks(decoded, m, output / PL_PANEL, (uint32_t)(col / PL_CHUNK), t.chunks);
+        const char *start = m->coding.bits
+                                ? (const char *)decoded
+                                : pl_panel_of(m, output / PL_PANEL) + col / PL_CHUNK * t.weights.chunk_bytes;
         for (size_t p = 0; p < PL_TILE_PANELS; p++) t.weights.panels[p] = (uintptr_t)start;
         t.ahead = t.weights;
-        t.chunks = (uint32_t)(cols / PL_CHUNK);
-        simd->tile_kernel(m->dtype, 1, false).run(&t);
+        simd->tile_kernel(dtype, 1, false).run(&t);
     }
     return weights->bias ? sums[output % PL_PANEL] + weights->bias[output] : sums[output % PL_PANEL];
 }

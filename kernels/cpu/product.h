@@ -31,7 +31,8 @@ typedef struct {
 void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product);
 void pl_multiply_into(pl_device *d, const pl_inputs *in, const pl_linear *weights, float *out, size_t stride);
 
-/* One output for one row, with the bits that pl_multiply gives it. Any thread may call it. */
+/* One output for one row, with the bits that pl_multiply gives it. The matrix is not reordered.
+ * Any thread may call it. */
 float pl_multiply_one(const pl_simd *simd, const float *row, const pl_linear *weights, uint32_t output);
 
 /* The size of the parts, if `count` is cut evenly into the fewest of at most `most`. */

@@ -11,7 +11,7 @@
 
 #include "common/base/layer.h"
 #include "common/base/status.h"
-#include "common/base/weights.h"
+#include "common/base/storage.h"
 
 #define PL_SIMD_UNIT 16  /* floats in the widest vector */
 #define PL_TILE_ROWS 12  /* the most that any instruction set's tile has */
@@ -61,6 +61,9 @@ typedef struct {
     void (*pack)(float *tile, uint32_t rows, uint32_t row, const float *from, size_t count);
     void (*widen_chunks)(float *to, const void *from, pl_dtype dtype,
                          size_t chunks); /* of 16 bits, to PL_F32 */
+    /* Likewise from a quantised matrix; and the way into one, for some of a piece's rows. */
+    void (*decode_chunks)(float *to, const pl_matrix *m, uint32_t panel, uint32_t first, uint32_t chunks);
+    void (*recode)(const pl_matrix *m, const pl_coded_piece *piece, uint32_t first_row, uint32_t rows);
 
     /* Element by element. `to` may be one of the inputs, except in conversions. */
     void (*widen)(float *to, const void *from, pl_dtype dtype, size_t count);

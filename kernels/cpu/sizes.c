@@ -52,8 +52,7 @@ void pl_cpu_scratch_carve(pl_arena *a, const pl_shape *s, pl_cpu_scratch *scratc
     scratch->desk_bytes = lay_out_desk(s, &scratch->desk);
     scratch->desks = pl_take(a, s->threads, scratch->desk_bytes);
 
-    size_t widest = PL_MAX(PL_MAX(s->hidden, s->mlp_width), pl_mul(s->heads, s->head_stride));
-    scratch->packed = pl_take(a, s->max_rows, pl_mul(widest, sizeof(float)));
+    scratch->packed = pl_take(a, s->max_rows, pl_mul(pl_widest_input(s), sizeof(float)));
     scratch->head_rows = pl_take(a, s->max_rows, sizeof(uint32_t));
 
     scratch->pieces = pl_take(a, s->max_rows, sizeof(pl_attention_piece));

@@ -51,6 +51,24 @@ void pl_cpu_place_matrix(pl_device *d, const pl_matrix *to, const pl_piece *piec
                 &(place_job){d->simd, to, piece});
 }
 
+typedef struct {
+    const pl_simd *simd;
+    const pl_matrix *to;
+    const pl_coded_piece *piece;
+} coded_job;
+
+static void recode_rows(const void *job, uint32_t item, uint32_t thread) {
+    (void)thread;
+    const coded_job *j = job;
+    uint32_t first = item * PL_PANEL;
+    j->simd->recode(j->to, j->piece, first, PL_MIN(j->piece->rows - first, PL_PANEL));
+}
+
+void pl_cpu_place_coded(pl_device *d, const pl_matrix *to, const pl_coded_piece *piece) {
+    pl_pool_run(d->pool, (uint32_t)pl_ceil_div(piece->rows, PL_PANEL), recode_rows,
+                &(coded_job){d->simd, to, piece});
+}
+
 void pl_cpu_place_vector(pl_device *d, float *to, const pl_piece *piece) {
     (void)d;
     for (size_t row = 0; row < piece->rows; row++)

@@ -65,5 +65,7 @@ void pl_cuda_op_score(pl_device *d, const pl_batch *b, const pl_head_args *a);
 
 void pl_cuda_op_place_matrix(pl_device *d, const pl_matrix *to, const pl_piece *piece);
 void pl_cuda_op_place_vector(pl_device *d, float *to, const pl_piece *piece);
+void pl_cuda_op_place_coded(pl_device *d, const pl_matrix *to, const pl_coded_piece *piece);
+void pl_cuda_op_broadcast(pl_device *d, void *data, size_t bytes);
 bool pl_cuda_op_warm(pl_device *d, pl_status *st);
 bool pl_cuda_op_ceilings(pl_device *d, pl_ceilings *ceilings, pl_status *st);

@@ -3,7 +3,7 @@
  * Bytes:  2 or 4 read and 2 written for an element of an embedding; 8 written for an angle.
  * Bound:  launch latency. Each runs once in a step. */
 #include "kernels/cuda/launch.h"
-#include "kernels/cuda/numbers.cuh"
+#include "kernels/cuda/weights.cuh"
 
 namespace {
 
@@ -17,11 +17,8 @@ __global__ void embed_kernel(pl_shape s, const pl_row *rows, const pl_score *sam
     size_t own = (uint32_t)token - s.vocab_first; /* wraps for an earlier rank's token */
     for (uint32_t i = 8 * threadIdx.x; i < s.hidden; i += 8 * blockDim.x) {
         pl_octet sum = {};
-        if (own < s.vocab_count)
-            sum = pl_load_octet(static_cast<const T *>(a.tokens.data) + own * s.hidden + i);
-        if (row.position < a.positions.rows)
-            sum +=
-                pl_load_octet(static_cast<const T *>(a.positions.data) + (size_t)row.position * s.hidden + i);
+        if (own < s.vocab_count) sum = pl_load_weights<T>(a.tokens, (uint32_t)own, i);
+        if (row.position < a.positions.rows) sum += pl_load_weights<T>(a.positions, row.position, i);
         pl_store_octet(static_cast<T *>(a.out) + (size_t)blockIdx.x * s.hidden + i, sum);
     }
 }

@@ -65,7 +65,8 @@ __device__ __forceinline__ void pl_apply_epilogue(const pl_cuda_product &p, uint
                                    output / 2) = {pl_pack<T>(o.v[0], o.v[2]), pl_pack<T>(o.v[4], o.v[6])};
         return;
     case PL_CUDA_CACHE: {
-        uint32_t head = output / p.cache.head_stride, element = output % p.cache.head_stride;
+        uint32_t head = p.cache.first_head + output / p.cache.head_stride,
+                 element = output % p.cache.head_stride;
         pl_row place = p.cache.rows[row];
         pl_rotate(p, row, head, element, o);
         if (head >= p.cache.heads)

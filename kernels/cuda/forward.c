@@ -1,6 +1,6 @@
 /* forward.c: the operations of a step. None waits for the device or reads from it, so all can be captured.
  * A dense layer takes 7 launches in decode: four products, attention and two norms. Splitting a context adds
- * one, as does an 8-bit cache. */
+ * one, as do an 8-bit cache and a reordered matrix. */
 #include "common/base/log.h"
 #include "kernels/cuda/device.h"
 
@@ -41,16 +41,20 @@ bool pl_cuda_plan_products(pl_device *d, pl_status *st) {
 }
 
 /* `in` and `out` have room for row_limit rows. */
-static void multiply(pl_device *d, const pl_cuda_product *p, uint32_t row_limit) {
+static void multiply(pl_device *d, pl_cuda_product *p, uint32_t row_limit) {
     const pl_cuda_queue *q = &d->queue;
+    if (p->weights.order) {
+        pl_cuda_reorder(q, p);
+        p->in = q->scratch.reordered;
+    }
     bool logits = p->epilogue == PL_CUDA_STORE_LOGITS, plain = logits || p->epilogue == PL_CUDA_STORE;
     bool quantised = p->epilogue == PL_CUDA_CACHE && q->shape.kv_dtype == PL_INT8;
     void *sums = plain ? p->out : q->scratch.work;
     pl_cuda_gemm gemm = {pl_cuda_bucket(p->rows, row_limit), p->outputs, p->depth,
                          plain ? p->out_stride : p->outputs, logits};
-    const pl_cuda_plan *plan = pl_cuda_blas_find(&d->blas, &gemm);
+    const pl_cuda_plan *plan = p->weights.coding.bits ? NULL : pl_cuda_blas_find(&d->blas, &gemm);
     if (plan) {
-        pl_cuda_operands operands = {p->in, p->weights, sums, q->scratch.blas};
+        pl_cuda_operands operands = {p->in, p->weights.data, sums, q->scratch.blas};
         if (!pl_cuda_blas_run(&d->blas, plan, &operands, q->stream, &d->failure)) return;
         if (!plain || p->bias) pl_cuda_finish_product(q, p, sums);
     } else if (quantised) {
@@ -70,7 +74,7 @@ static void multiply(pl_device *d, const pl_cuda_product *p, uint32_t row_limit)
 static pl_cuda_product product_of(const void *in, uint32_t rows, const pl_linear *weights,
                                   pl_cuda_epilogue epilogue, void *out, uint32_t out_stride) {
     return (pl_cuda_product){.in = in,
-                             .weights = weights->matrix.data,
+                             .weights = weights->matrix,
                              .bias = weights->bias,
                              .rows = rows,
                              .outputs = weights->matrix.rows,
@@ -107,8 +111,8 @@ void pl_cuda_op_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a) {
     if (!wanted(d, b->header.count.rows) || s->heads == 0) return;
     pl_cuda_product p =
         product_of(a->in, b->header.count.rows, &a->weights, PL_CUDA_CACHE, a->query, pl_query_width(s));
-    p.cache = (pl_cuda_cache_write){b->rows,     a->angles,      a->pairs,   s->heads,
-                                    s->kv_heads, s->head_stride, a->kv.pages};
+    p.cache = (pl_cuda_cache_write){b->rows,     a->angles,      a->pairs,    s->heads,
+                                    s->kv_heads, s->head_stride, a->kv.pages, a->first_head};
     multiply(d, &p, s->max_rows);
 }
 
@@ -166,9 +170,8 @@ static void tally_vocabulary(pl_device *d, const pl_cuda_targets *t, const pl_li
     const pl_shape *s = &q->shape;
     uint32_t tile = q->scratch.score_tokens;
     for (uint32_t first = 0; first < s->vocab_count && pl_cuda_healthy(d); first += tile) {
-        pl_linear part = {head->matrix, head->bias ? head->bias + first : NULL};
-        part.matrix.data = (char *)head->matrix.data + pl_cuda_sizes.matrix_bytes(s->dtype, first, s->hidden);
-        part.matrix.rows = PL_MIN(tile, head->matrix.rows - first);
+        pl_linear part = {pl_matrix_rows(head->matrix, first, PL_MIN(tile, head->matrix.rows - first)),
+                          head->bias ? head->bias + first : NULL};
         pl_cuda_product p =
             product_of(q->scratch.picked, t->count, &part, PL_CUDA_STORE_LOGITS, q->scratch.work, tile);
         multiply(d, &p, q->scratch.score_rows);

@@ -145,6 +145,12 @@ bool pl_cuda_group_gather(const pl_cuda_group *g, void *parts, size_t part_bytes
                     "starting an all-gather", st);
 }
 
+bool pl_cuda_group_broadcast(const pl_cuda_group *g, void *data, size_t bytes, pl_status *st) {
+    if (g->ranks == 1) return true;
+    return complete(g, ncclBroadcast(data, data, bytes, ncclUint8, 0, g->communicator, g->stream),
+                    "starting a broadcast", st);
+}
+
 bool pl_cuda_group_check(const pl_cuda_group *g, pl_status *st) {
     ncclResult_t state = g->communicator ? state_of(g) : ncclSuccess;
     return state == ncclSuccess || state == ncclInProgress || fail(g, state, "running a collective", st);

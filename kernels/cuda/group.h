@@ -22,9 +22,11 @@ bool pl_cuda_make_group_id(uint8_t id[PL_GROUP_ID_BYTES], uint32_t ranks, pl_sta
 bool pl_cuda_group_join(pl_cuda_group *g, const uint8_t id[PL_GROUP_ID_BYTES], pl_status *st);
 void pl_cuda_group_leave(pl_cuda_group *g, bool healthy);
 
-/* Both work in place, and return once the work is on the stream. `parts` is [ranks, part_bytes]. */
+/* These work in place, and return once the work is on the stream. `parts` is [ranks, part_bytes]. */
 bool pl_cuda_group_sum(const pl_cuda_group *g, void *values, size_t count, pl_dtype dtype, pl_status *st);
 bool pl_cuda_group_gather(const pl_cuda_group *g, void *parts, size_t part_bytes, pl_status *st);
+bool pl_cuda_group_broadcast(const pl_cuda_group *g, void *data, size_t bytes,
+                             pl_status *st); /* from rank 0 */
 
 /* False if NCCL has met an error since. Never blocks. */
 bool pl_cuda_group_check(const pl_cuda_group *g, pl_status *st);

@@ -33,11 +33,14 @@ typedef struct {
     const float *angles;
     uint32_t pairs, heads, kv_heads, head_stride;
     void *pages;
+    uint32_t first_head; /* of the outputs */
 } pl_cuda_cache_write;
 
-/* out = epilogue(in[rows, depth] * weights[outputs, depth]' + bias). */
+/* out = epilogue(in[rows, depth] * weights[outputs, depth]' + bias). A reordered matrix's `in` is in its
+ * order. */
 typedef struct {
-    const void *in, *weights;
+    const void *in;
+    pl_matrix weights;
     const float *bias;
     uint32_t rows, outputs, depth;
     pl_cuda_epilogue epilogue;
@@ -82,14 +85,17 @@ void pl_cuda_tally_tile(const pl_cuda_queue *q, const pl_cuda_targets *t, uint32
                         uint32_t tokens);
 void pl_cuda_report_scores(const pl_cuda_queue *q, const pl_cuda_targets *t);
 
-/* convert.cu: to[line * line_step + i * item_step] = from[line][i]. */
+/* convert.cu: to[line * line_step + i * item_step] = from[line * from_step + i]. */
 typedef struct {
-    const void *from; /* dense */
+    const void *from;
     void *to;
     pl_dtype from_dtype, to_dtype;
     uint32_t lines, items;
-    size_t line_step, item_step;
+    size_t from_step, line_step, item_step;
 } pl_cuda_conversion;
 void pl_cuda_convert(const pl_cuda_queue *q, const pl_cuda_conversion *c);
+void pl_cuda_recode(const pl_cuda_queue *q, const pl_matrix *to, const pl_coded_piece *piece);
+/* Fills scratch.reordered with a product's inputs, in its matrix's order. */
+void pl_cuda_reorder(const pl_cuda_queue *q, const pl_cuda_product *p);
 
 PL_END_C

@@ -1,6 +1,6 @@
 /* layout.h: how the CUDA back end arranges memory. It needs no CUDA header, since the planner links it.
  *
- * A matrix is dense and row-major, so that cuBLASLt and our own products read the same copy.
+ * A dense matrix is row-major, so that cuBLASLt and our own products read the same copy.
  * A KV page holds a slab of keys and then a slab of values for each KV head. A slab is [PL_PAGE_TOKENS,
  * head_stride]; in PL_INT8 its bytes are offset by 128, and a float scale for each token follows them. */
 #pragma once
@@ -42,6 +42,7 @@ typedef struct {
 
     void *blas;
     size_t blas_bytes;
+    void *reordered;        /* [max_rows, widest input], if the shape reorders */
     void *picked;           /* [max(max_spans, score_rows), hidden]: the rows that the head reads */
     float *target_logits;   /* [score_rows] */
     pl_cuda_tally *tallies; /* [ranks, score_rows] */

@@ -80,11 +80,15 @@ static __device__ __forceinline__ pl_octet pl_load_octet(const float *from) {
 }
 
 template <typename T>
-__device__ __forceinline__ pl_octet pl_load_octet(const T *from) {
-    uint4 bits = *reinterpret_cast<const uint4 *>(from);
+__device__ __forceinline__ pl_octet pl_unpack_octet(uint4 bits) {
     float2 a = pl_unpack<T>(bits.x), b = pl_unpack<T>(bits.y), c = pl_unpack<T>(bits.z),
            d = pl_unpack<T>(bits.w);
     return {{a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
+}
+
+template <typename T>
+__device__ __forceinline__ pl_octet pl_load_octet(const T *from) {
+    return pl_unpack_octet<T>(*reinterpret_cast<const uint4 *>(from));
 }
 
 static __device__ __forceinline__ void pl_store_octet(float *to, const pl_octet &o) {

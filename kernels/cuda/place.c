@@ -34,6 +34,7 @@ static void convert_in_parts(pl_device *d, const transfer *whole) {
             part.lines.to = (char *)all->to + (line * all->line_step + item * all->item_step) * to_bytes;
             part.lines.lines = (uint32_t)PL_MIN(lines, all->lines - line);
             part.lines.items = (uint32_t)PL_MIN(items, all->items - item);
+            part.lines.from_step = part.lines.items;
             copy_lines(d, &part, d->queue.scratch.work, part.lines.items);
             pl_cuda_convert(&d->queue, &part.lines);
             pl_cuda_check_launches(&d->failure);
@@ -55,7 +56,12 @@ static void place(pl_device *d, void *to, pl_dtype dtype, size_t to_cols, const 
                   .items = by_columns ? p->rows : p->cols,
                   .line_step = by_columns ? 1 : row_step,
                   .item_step = by_columns ? row_step : 1}};
-    if (p->dtype == dtype && t.lines.item_step == 1) {
+    if (p->landed) {
+        t.lines.from = t.host;
+        t.lines.from_step = t.host_step;
+        pl_cuda_convert(&d->queue, &t.lines);
+        pl_cuda_check_launches(&d->failure);
+    } else if (p->dtype == dtype && t.lines.item_step == 1) {
         copy_lines(d, &t, t.lines.to, t.lines.line_step);
     } else {
         convert_in_parts(d, &t);
@@ -68,4 +74,14 @@ void pl_cuda_op_place_matrix(pl_device *d, const pl_matrix *to, const pl_piece *
 
 void pl_cuda_op_place_vector(pl_device *d, float *to, const pl_piece *piece) {
     place(d, to, PL_F32, 1, piece);
+}
+
+void pl_cuda_op_place_coded(pl_device *d, const pl_matrix *to, const pl_coded_piece *piece) {
+    if (piece->rows == 0 || piece->cols == 0 || !pl_cuda_healthy(d)) return;
+    pl_cuda_recode(&d->queue, to, piece);
+    pl_cuda_check_launches(&d->failure);
+}
+
+void pl_cuda_op_broadcast(pl_device *d, void *data, size_t bytes) {
+    if (pl_cuda_healthy(d)) pl_cuda_group_broadcast(&d->group, data, bytes, &d->failure);
 }

@@ -3,25 +3,32 @@
  * Layout: a block makes 16 or 32 outputs of up to 32 rows, and its warps share K. W is the tensor cores'
  *         large operand and goes from memory straight to registers: a lane's 16 bytes serve as its part of
  *         two fragments. That permutes K, which does no harm, since `in` is permuted alike.
+ *         A quantised W is decoded on the way, from one or two words for the same eight columns.
  * Bytes:  2NK from memory, once for every 32 rows. `in` comes from the caches.
  * Bound:  memory bandwidth. Each warp has 4 to 8 KiB of W in flight.
  * Order:  fixed by K and by whether R is over 16. */
 #include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/weights.cuh"
 
 namespace {
 
 constexpr uint32_t MAX_WARPS = 8;
 constexpr uint32_t STEP = 32; /* the columns that four lanes load at once */
 
-template <int ROW_TILES_>
+template <int ROW_TILES_, bool CODED_ = false>
 struct tiling {
+    static constexpr bool CODED = CODED_;
     static constexpr int ROW_TILES = ROW_TILES_; /* of 8 rows */
     /* Tiles of 16 outputs. With more rows, two share each load of `in`. */
     static constexpr int OUTPUT_TILES = ROW_TILES == 1 ? 1 : 2;
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 750
-    static constexpr int STEPS = ROW_TILES == 1 ? 4 : 2; /* the V100's pl_mma needs registers of its own */
+    static constexpr int STEPS = CODED            ? 1
+                                 : ROW_TILES == 1 ? 4
+                                                  : 2; /* the V100's pl_mma needs registers of its own */
 #else
-    static constexpr int STEPS = ROW_TILES <= 2 ? 4 : 2; /* loaded before any is used */
+    static constexpr int STEPS = CODED            ? 2 / OUTPUT_TILES
+                                 : ROW_TILES <= 2 ? 4
+                                                  : 2; /* loaded before any is used */
 #endif
     static constexpr uint32_t ROWS = 8 * ROW_TILES, OUTPUTS = 16 * OUTPUT_TILES;
     static constexpr uint32_t PITCH = OUTPUTS + 4; /* of the warps' sums; spreads them over the banks */
@@ -34,10 +41,13 @@ template <typename T, typename Tile>
 __device__ __forceinline__ void multiply(const pl_cuda_product &p, typename Tile::sums &sums) {
     uint32_t g = pl_lane() / 4, t = pl_lane() % 4;
     const T *weights[2 * Tile::OUTPUT_TILES], *in[Tile::ROW_TILES];
+    uint32_t outputs[2 * Tile::OUTPUT_TILES];
 #pragma unroll
-    for (int i = 0; i < 2 * Tile::OUTPUT_TILES; i++)
-        weights[i] = static_cast<const T *>(p.weights) +
-                     (size_t)min(blockIdx.x * Tile::OUTPUTS + 8 * i + g, p.outputs - 1) * p.depth;
+    for (int i = 0; i < 2 * Tile::OUTPUT_TILES; i++) {
+        outputs[i] = min(blockIdx.x * Tile::OUTPUTS + 8 * i + g, p.outputs - 1);
+        weights[i] =
+            static_cast<const T *>(p.weights.data) + (Tile::CODED ? 0 : (size_t)outputs[i] * p.depth);
+    }
 #pragma unroll
     for (int r = 0; r < Tile::ROW_TILES; r++)
         in[r] = static_cast<const T *>(p.in) +
@@ -52,7 +62,10 @@ __device__ __forceinline__ void multiply(const pl_cuda_product &p, typename Tile
             uint32_t column = first + s * STEP + 8 * t;
             if (column >= p.depth) continue;
 #pragma unroll
-            for (int i = 0; i < 2 * Tile::OUTPUT_TILES; i++) w[s][i] = pl_load_streaming(weights[i] + column);
+            for (int i = 0; i < 2 * Tile::OUTPUT_TILES; i++)
+                w[s][i] = Tile::CODED ? pl_decode_octet<T>(p.weights, outputs[i], column,
+                                                           pl_load_codes(&p.weights, outputs[i], column))
+                                      : pl_load_streaming(weights[i] + column);
 #pragma unroll
             for (int r = 0; r < Tile::ROW_TILES; r++)
                 x[s][r] = __ldg(reinterpret_cast<const uint4 *>(in[r] + column));
@@ -110,6 +123,24 @@ void launch_product(const pl_cuda_queue *q, const pl_cuda_product *p) {
     PL_LAUNCH(kernel, grid, warps * PL_WARP, sizeof(float) * warps * Tile::ROWS * Tile::PITCH, q->stream, *p);
 }
 
+template <bool CODED>
+void launch_for_rows(const pl_cuda_queue *q, const pl_cuda_product *p) {
+    if (p->rows <= tiling<1>::ROWS) {
+        launch_product<tiling<1, CODED>>(q, p);
+    } else if (p->rows <= tiling<2>::ROWS) {
+        launch_product<tiling<2, CODED>>(q, p);
+    } else {
+        launch_product<tiling<PL_CUDA_STREAMED_ROWS / 8, CODED>>(q, p);
+    }
+}
+
+/* A block for each row. */
+__global__ void reorder_kernel(const uint16_t *in, const uint32_t *order, uint32_t depth, uint16_t *out) {
+    size_t start = (size_t)blockIdx.x * depth;
+    for (uint32_t col = threadIdx.x; col < depth; col += blockDim.x)
+        out[start + col] = in[start + order[col]];
+}
+
 /* Blocks are [row, part of the row], and a thread takes eight outputs. */
 template <typename T>
 __global__ void epilogue_kernel(pl_cuda_product p, const void *sums) {
@@ -125,9 +156,10 @@ __global__ void epilogue_kernel(pl_cuda_product p, const void *sums) {
 /* PL_CUDA_CACHE for an 8-bit cache. A scale needs the whole head, so here a warp takes one. */
 template <typename T>
 __global__ void quantise_kernel(pl_cuda_product p, const void *sums) {
-    uint32_t row = blockIdx.x, head = (blockIdx.y * blockDim.x + threadIdx.x) / PL_WARP;
-    if (head >= p.cache.heads + 2 * p.cache.kv_heads) return;
-    uint32_t element = 8 * pl_lane(), output = head * p.cache.head_stride + element;
+    uint32_t row = blockIdx.x, own_head = (blockIdx.y * blockDim.x + threadIdx.x) / PL_WARP;
+    if (own_head * p.cache.head_stride >= p.outputs) return;
+    uint32_t head = p.cache.first_head + own_head;
+    uint32_t element = 8 * pl_lane(), output = own_head * p.cache.head_stride + element;
     bool live = element < p.cache.head_stride;
     pl_octet o = {};
     if (live) o = pl_load_octet(static_cast<const T *>(sums) + (size_t)row * p.outputs + output);
@@ -154,13 +186,13 @@ __global__ void quantise_kernel(pl_cuda_product p, const void *sums) {
 } // namespace
 
 void pl_cuda_stream_product(const pl_cuda_queue *q, const pl_cuda_product *p) {
-    if (p->rows <= tiling<1>::ROWS) {
-        launch_product<tiling<1>>(q, p);
-    } else if (p->rows <= tiling<2>::ROWS) {
-        launch_product<tiling<2>>(q, p);
-    } else {
-        launch_product<tiling<PL_CUDA_STREAMED_ROWS / 8>>(q, p);
-    }
+    (p->weights.coding.bits ? launch_for_rows<true> : launch_for_rows<false>)(q, p);
+}
+
+void pl_cuda_reorder(const pl_cuda_queue *q, const pl_cuda_product *p) {
+    PL_LAUNCH(reorder_kernel, p->rows, pl_threads_for(p->depth / 8, 512), 0, q->stream,
+              static_cast<const uint16_t *>(p->in), static_cast<const uint32_t *>(p->weights.order), p->depth,
+              static_cast<uint16_t *>(q->scratch.reordered));
 }
 
 void pl_cuda_finish_product(const pl_cuda_queue *q, const pl_cuda_product *p, const void *sums) {

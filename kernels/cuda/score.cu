@@ -6,6 +6,7 @@
  */
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/tally.cuh"
+#include "kernels/cuda/weights.cuh"
 
 namespace {
 
@@ -23,7 +24,7 @@ __global__ void pick_kernel(pl_shape s, pl_cuda_targets t, pl_head_args a, void 
         pl_octet x = pl_load_octet(static_cast<const T *>(a.in) + (size_t)target.row * s.hidden + i);
         pl_store_octet(static_cast<T *>(picked) + index * s.hidden + i, x);
         if (own >= s.vocab_count) continue;
-        pl_octet w = pl_load_octet(static_cast<const T *>(a.weights.matrix.data) + own * s.hidden + i);
+        pl_octet w = pl_load_weights<T>(a.weights.matrix, (uint32_t)own, i);
 #pragma unroll
         for (int j = 0; j < 8; j++) logit += x.v[j] * w.v[j];
     }

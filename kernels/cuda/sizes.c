@@ -45,6 +45,8 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
 
     scratch->work = pl_take(a, scratch->work_bytes, 1);
     scratch->blas = pl_take(a, scratch->blas_bytes, 1);
+    scratch->reordered =
+        pl_take(a, s->reorders ? s->max_rows : 0, matrix_bytes(s->dtype, 1, pl_widest_input(s)));
     scratch->picked =
         pl_take(a, PL_MAX(s->max_spans, scratch->score_rows), matrix_bytes(s->dtype, 1, s->hidden));
     scratch->target_logits = pl_take(a, scratch->score_rows, sizeof(float));

@@ -66,16 +66,35 @@ static void upload_step(pl_device *d, pl_batch *b) {
     op->upload(d, b->samplers, &greedy, sizeof greedy);
 }
 
+/* One kernel serves every coding. */
+static void launch_coded_products(const pl_cuda_queue *q, pl_cuda_product p) {
+    pl_matrix *m = &p.weights;
+    *m = (pl_matrix){m->data,         .rows = p.outputs,
+                     .cols = p.depth, .coding = {4, PL_CENTRED, PL_F16, false, 16},
+                     .groups = 1,     .group_shift = 4};
+    pl_arrange_codes(m);
+    for (p.rows = 8; p.rows <= PL_CUDA_STREAMED_ROWS; p.rows += 8) pl_cuda_stream_product(q, &p);
+    p.rows = 1;
+    m->order = m->data;
+    if (q->shape.reorders) pl_cuda_reorder(q, &p);
+
+    pl_coded_piece piece = {
+        m->data, pl_values_storage(PL_F16, false), .width = 1, .factors = true, .rows = 1, .cols = 1};
+    m->data = p.out;
+    pl_cuda_recode(q, m, &piece);
+}
+
 static void launch_products(const pl_cuda_queue *q, const trial *t) {
     const pl_shape *s = &q->shape;
     pl_cuda_product p = {.in = t->zeros,
-                         .weights = t->zeros,
+                         .weights.data = t->zeros,
                          .outputs = PL_MATRIX_UNIT,
                          .depth = PL_MATRIX_UNIT,
                          .epilogue = PL_CUDA_STORE,
                          .out = t->out,
                          .out_stride = PL_MATRIX_UNIT};
     for (p.rows = 8; p.rows <= PL_CUDA_STREAMED_ROWS; p.rows += 8) pl_cuda_stream_product(q, &p);
+    launch_coded_products(q, p);
     p.rows = TRIAL_ROWS;
     pl_cuda_finish_product(q, &p, t->zeros);
     if (s->heads == 0) return;
@@ -83,14 +102,15 @@ static void launch_products(const pl_cuda_queue *q, const trial *t) {
     p.outputs = pl_qkv_width(s);
     p.out_stride = pl_query_width(s);
     p.cache =
-        (pl_cuda_cache_write){t->batch.rows, NULL, 0, s->heads, s->kv_heads, s->head_stride, t->kv.pages};
+        (pl_cuda_cache_write){t->batch.rows, NULL, 0, s->heads, s->kv_heads, s->head_stride, t->kv.pages, 0};
     pl_cuda_finish_product(q, &p, t->zeros);
 }
 
 static void launch_kernels(pl_device *d, const trial *t) {
     const pl_cuda_queue *q = &d->queue;
     const pl_batch *b = &t->batch;
-    pl_matrix matrix = {t->zeros, q->shape.dtype, PL_MATRIX_UNIT, q->shape.hidden};
+    pl_matrix matrix = {
+        .data = t->zeros, .dtype = q->shape.dtype, .rows = PL_MATRIX_UNIT, .cols = q->shape.hidden};
     pl_cuda_embed(q, b, &(pl_embed_args){.tokens = matrix, .page_tokens = t->page_tokens, .out = t->out});
     pl_cuda_angles(q, b, &(pl_angles_args){t->zeros, 1, t->out});
     pl_cuda_norm(
@@ -194,7 +214,8 @@ static bool run_collectives(pl_device *d, const trial *t) {
     for (uint32_t rows = 1; rows != 0 && ok; rows = pl_cuda_next_bucket(rows, scratch->score_rows))
         ok = pl_cuda_group_sum(g, scratch->target_logits, rows, PL_F32, st) &&
              pl_cuda_group_gather(g, scratch->tallies, rows * sizeof(pl_cuda_tally), st);
-    return ok && pl_cuda_group_drain(g, st);
+    return ok && pl_cuda_group_broadcast(g, t->out, values_bytes(s, s->max_rows, s->hidden), st) &&
+           pl_cuda_group_drain(g, st);
 }
 
 bool pl_cuda_op_warm(pl_device *d, pl_status *st) {

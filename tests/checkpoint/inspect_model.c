@@ -26,10 +26,11 @@ static json_t *describe_model(const pl_model *m) {
 
 static json_t *describe_tensors(const pl_tensor_index *index) {
     json_t *list = json_array();
-    for (size_t i = 0; i < index->tensor_count; i++) {
-        const pl_stored_tensor *t = &index->tensors[i];
-        json_array_append_new(list, json_pack("{ss sI ss sI sb}", "path", index->paths[t->file], "offset",
-                                              (json_int_t)t->offset, "dtype", pl_dtype_name(t->dtype),
+    for (size_t i = 0; i < index->array_count; i++) {
+        const pl_stored_array *t = &index->arrays[i];
+        json_array_append_new(list, json_pack("{ss sI ss sI sb}", "path",
+                                              pl_tensor_index_path(index, t->file), "offset",
+                                              (json_int_t)t->offset, "dtype", pl_dtype_name(t->storage.dtype),
                                               "count", (json_int_t)t->tensor.rows * t->tensor.cols,
                                               "embedding", t->tensor.role == PL_EMBEDDING));
     }
@@ -52,7 +53,7 @@ int main(int argc, char **argv) {
     PL_ASSERT(argc >= 3);
     pl_need need = strcmp(argv[2], "config") == 0 ? PL_NEED_CONFIG : PL_NEED_EVERYTHING;
     if (strcmp(argv[2], "text") == 0) need = PL_NEED_TEXT;
-    const pl_source_options options = {argument(argc, argv, 3), argument(argc, argv, 4)};
+    const pl_source_options options = {argument(argc, argv, 3), argument(argc, argv, 4), false};
     pl_source source;
     pl_config config;
     pl_tensor_index index = {0};

@@ -132,7 +132,7 @@ def test_what_python_writes_is_read(read):
         (LLAMA | {"rope_interleaved": True}, ["rope_interleaved"]),
         (LLAMA | {"is_causal": False}, ["is_causal"]),
         (LLAMA | {"hidden_act": "relu2"}, ['"relu2"', "silu"]),
-        (LLAMA | {"quantization_config": {"quant_method": "awq"}}, ["quantization_config", "awq"]),
+        (LLAMA | {"quantization_config": {"quant_method": "hqq"}}, ["quantization_config", "hqq"]),
         (LLAMA | {"dtype": "float8_e4m3fn"}, ["float8_e4m3fn"]),
         (GPT2 | {"scale_attn_weights": False}, ["scale_attn_weights"]),
         (GPT2 | {"scale_attn_by_inverse_layer_idx": True}, ["scale_attn_by_inverse_layer_idx"]),

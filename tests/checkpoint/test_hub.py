@@ -13,7 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import reference
 from inspector import FAILED, finish, inspect, start
+from make_gguf import Type, make_gguf, to_type
 from make_model import PRESETS, make_model
 from mock_hub import MODEL, MockHub, Reply, etag
 
@@ -251,6 +253,36 @@ def test_a_file_of_the_wrong_size_never_enters_the_cache(hub, env, cache, files,
     assert contents(inspect(MODEL, env=env)) == files
 
 
+@pytest.mark.parametrize("name", [SHARD, "config.json"])
+def test_a_file_with_the_wrong_checksum_never_enters_the_cache(hub, env, cache, files, name):
+    hub.faults["GET", name] = [lambda reply: replace(reply, body=reply.body[:-1] + b"?")]
+    inspect(MODEL, env=env).assert_refused(name, "checksum", status=FAILED)
+    assert list(cache.glob(f"snapshots/*/{name}")) == []
+    assert contents(inspect(MODEL, env=env)) == files
+
+
+def test_pytorchs_files_are_downloaded_only_where_there_are_no_safetensors(hub, env, files, tmp_path):
+    pickled = {"pytorch_model.bin": (reference.VALUES / "saved-by-torch.bin").read_bytes()}
+    hub.publish(files | pickled)
+    assert contents(inspect(MODEL, env=env)) == files
+    pickled["config.json"] = (make_model(reference.SMALLEST, tmp_path / "small") / "config.json").read_bytes()
+    hub.publish(pickled)
+    assert contents(inspect(MODEL, env=env)) == pickled
+
+
+def test_one_gguf_model_of_a_repository_is_downloaded_with_its_parts(hub, env, tmp_path):
+    make_gguf(
+        make_model(reference.SMALLEST, tmp_path / "small"),
+        tmp_path / "f16.gguf",
+        to_type(Type.F16),
+        tensors_per_file=6,
+    )
+    parts = {path.name: path.read_bytes() for path in tmp_path.glob("*.gguf")}
+    hub.publish(parts | {"q8.gguf": b"another"})
+    assert contents(inspect(f"{MODEL}/f16-00001-of-00002.gguf", env=env)) == parts
+    inspect(f"{MODEL}/q4.gguf", env=env).assert_refused("q4.gguf")
+
+
 def test_a_disk_that_is_too_small_shows_before_the_download(hub, env):
     hub.faults["HEAD", SHARD] = [with_headers(**{"X-Linked-Size": 1 << 60})]
     inspect(MODEL, env=env).assert_refused("the download needs", "--download-dir", status=FAILED)
@@ -286,8 +318,8 @@ def test_no_weight_is_downloaded_for_a_model_that_cannot_run(hub, env, files):
     inspect(MODEL, env=env).assert_refused("MambaForCausalLM")
     hub.publish({name: data for name, data in files.items() if "00003-of" not in name})
     inspect(MODEL, env=env).assert_refused("has no model-00003-of-00003.safetensors")
-    hub.publish({"config.json": files["config.json"], "pytorch_model.bin": b"pickle"})
-    inspect(MODEL, env=env).assert_refused("has no model.safetensors", ".bin")
+    hub.publish({"config.json": files["config.json"], "tf_model.h5": b"weights"})
+    inspect(MODEL, env=env).assert_refused("has no model.safetensors")
     assert not any(request.host == "store" for request in hub.requests)
 
 

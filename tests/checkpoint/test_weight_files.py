@@ -145,8 +145,8 @@ def test_a_truncated_shard(indexed, kept):
         (os.mkfifo, "not a regular file"),
         (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
         (lambda path: path.write_text("<!DOCTYPE html><title>Sign in</title>"), "web page"),
-        (lambda path: path.write_bytes(b"GGUF\3\0\0\0" + bytes(16)), "GGUF"),
-        (lambda path: path.write_bytes(b"PK\3\4\0\0\10\10" + bytes(16)), "PyTorch"),
+        (lambda path: path.write_bytes(b"GGUF\3\0\0\0" + bytes(16)), "lacks tensor"),
+        (lambda path: path.write_bytes(b"PK\3\4\0\0\10\10" + bytes(16)), "truncated"),
         (lambda path: path.write_bytes(bytes(4096)), "not a safetensors file"),
         (lambda path: path.write_bytes(b"\xff" * 4096), "not a safetensors file"),
         (lambda path: path.write_bytes(struct.pack("<Q", 4) + b'{"a"'), "not valid JSON"),
@@ -230,9 +230,8 @@ def test_an_index_without_a_map(indexed):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("notes.txt", "has no model.safetensors or model.safetensors.index.json"),
-        ("pytorch_model.bin", "convert it to safetensors"),
-        ("model-Q4_K_M.gguf", "GGUF is not supported"),
+        ("notes.txt", "has no model.safetensors, pytorch_model.bin or an index"),
+        ("consolidated.00.pth", "Meta's own format"),
         ("adapter_model.safetensors", "merge it into its base model"),
     ],
 )

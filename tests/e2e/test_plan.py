@@ -93,14 +93,20 @@ def test_the_parts_of_a_plan_add_up():
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        ("--gpus L4 --max-model-len 80000", ["--kv-cache-dtype", "--gpus", "--offload", "--max-model-len"]),
-        ("--gpus 2xT4 --tp 1", ["--tp", "--offload"]),
-        ("--gpus 4GiB,6GiB --max-model-len 8192", ["--gpus", "--offload", "--offload"]),
+        (
+            "--gpus L4 --max-model-len 80000",
+            ["--kv-cache-dtype", "--quantize", "--gpus", "--offload", "--max-model-len"],
+        ),
+        ("--gpus 2xT4 --tp 1", ["--quantize", "--tp", "--offload"]),
+        ("--gpus 4GiB,6GiB --max-model-len 8192", ["--quantize", "--gpus", "--offload", "--offload"]),
         (
             "--gpus L4 --kv-tokens 900000 --max-model-len 8192",
             ["--gpus", "--offload", "--offload", "--kv-tokens"],
         ),
-        ("--gpus A100-80GB --memory 8GiB --offload off", ["--gpus", "--memory", "--offload", "--offload"]),
+        (
+            "--gpus A100-80GB --memory 8GiB --offload off",
+            ["--quantize", "--gpus", "--memory", "--offload", "--offload"],
+        ),
     ],
 )
 def test_every_suggestion_fits_and_those_that_keep_the_context_come_first(arguments, expected):

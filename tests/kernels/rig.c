@@ -183,7 +183,7 @@ void rig_set_rows(rig *r, void *to, const float *values, size_t rows, size_t wid
 
 pl_matrix rig_zero_matrix(rig *r, uint32_t rows, uint32_t cols) {
     size_t bytes = pl_sizes_of(r->shape.device)->matrix_bytes(r->shape.dtype, rows, cols);
-    pl_matrix matrix = {rig_take(r, bytes, 1), r->shape.dtype, rows, cols};
+    pl_matrix matrix = {rig_take(r, bytes, 1), r->shape.dtype, .rows = rows, .cols = cols};
     if (matrix.data) op->fill(r->device, matrix.data, 0, bytes);
     return matrix;
 }

@@ -53,7 +53,8 @@ static layer make_layer(rig *r, bool exact, pl_kv kv) {
     l.angles = rig_take(r, (size_t)s->max_rows * pairs, 2 * sizeof(float));
     l.qkv = (pl_qkv_args){l.in,     rig_linear(r, l.weights, l.bias, pl_qkv_width(s), s->hidden),
                           l.angles, pairs,
-                          kv,       rig_take_rows(r, pl_query_width(s))};
+                          kv,       rig_take_rows(r, pl_query_width(s)),
+                          0};
     return l;
 }
 

@@ -51,7 +51,8 @@ static model make_model(rig *r, uint32_t sequences) {
                           m.angles.angles,
                           pairs,
                           rig_kv(r, sequences * PAGES),
-                          rig_take_rows(r, pl_query_width(s))};
+                          rig_take_rows(r, pl_query_width(s)),
+                          0};
     m.attend = (pl_attend_args){m.qkv.query, m.qkv.kv, 0.1F, rig_take_rows(r, pl_query_width(s))};
     m.mix = (pl_project_args){m.attend.out, random_linear(r, hidden, pl_query_width(s)).matrix, delta};
     m.expand = (pl_expand_args){normed, random_linear(r, pl_up_width(s), hidden),

@@ -63,6 +63,7 @@ static void read_whole_file(bool try_direct) {
         assert_succeeds(pl_reader_read(&r, offset, bytes, buffer, &st), st);
         const uint8_t *data = buffer + offset % PL_READ_ALIGN;
         assert_true(data[0] == byte_at(offset) && data[bytes - 1] == byte_at(offset + bytes - 1));
+        pl_reader_drop_before(&r, offset + bytes);
         assert_in_range(cached_bytes(), 0, r.direct ? 0 : WINDOW_BYTES);
     }
     assert_false(pl_reader_read(&r, FILE_BYTES - 8, 9, buffer, &st));
@@ -85,13 +86,14 @@ static void the_ring_is_neither_rounded_up_nor_wasted(void **state) {
     (void)state;
     for (uint64_t seed = 0; seed < 500; seed++) {
         dice d = {.seed = seed};
-        pl_model m = random_model(&d);
+        pl_settings s = {.model = random_model(&d)};
+        s.codings = pl_codings_for(&s.model, (pl_quantize_mode)(seed % 4));
         const pl_family *family = &pl_families[roll(&d, 0, (uint32_t)pl_family_count - 1)];
-        size_t asked = pl_staging_least_bytes(family, &m) + (seed % 3 ? roll(&d, 0, 1U << (seed % 31)) : 0);
-        pl_staging staging = pl_staging_divide(family, &m, asked);
+        size_t asked = pl_staging_least_bytes(family, &s) + (seed % 3 ? roll(&d, 0, 1U << (seed % 31)) : 0);
+        pl_staging staging = pl_staging_divide(family, &s, asked);
         assert_in_range(pl_ring_bytes(staging.slots, staging.slot_bytes),
                         asked - staging.slots * PL_RING_ALIGN, asked);
-        assert_true(staging.slots >= 2 && staging.data_bytes >= m.hidden * sizeof(float));
+        assert_true(staging.slots >= 2 && staging.data_bytes >= s.model.hidden * sizeof(float));
     }
 }
 

@@ -6,8 +6,11 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from make_model import Recipe
+
 VALUES = Path(__file__).with_name("values")
 PUBLISHED = {"gpt2": "openai-community/gpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+SMALLEST = Recipe("llama", layers=1, hidden=16, heads=2, kv_heads=1, head_size=8, mlp_width=16, tied=True)
 
 
 def load(name: str) -> dict:

@@ -17,8 +17,8 @@ RULES = {
     "common/plan": ["common/model", "kernels/sizes.h"],
     "common/wire": ["common/model"],
     "kernels": [],
-    "kernels/cpu": ["kernels/ops.h", "kernels/sizes.h"],
-    "kernels/cuda": ["kernels/ops.h", "kernels/sizes.h"],
+    "kernels/cpu": ["kernels/ops.h", "kernels/recode.h", "kernels/sizes.h"],
+    "kernels/cuda": ["kernels/ops.h", "kernels/recode.h", "kernels/sizes.h"],
     "worker": ["common", "kernels/ops.h"],
     "proto": [],
     "coordinator/checkpoint": ["common/model"],
@@ -29,7 +29,7 @@ RULES = {
     "coordinator/api": ["coordinator/engine", "coordinator/text", "proto"],
     "coordinator/cli": ["coordinator", "common", "proto"],
 }
-CONFINED = {r"cuda|cublas|nccl": "kernels/cuda", r"grpc/|microhttpd|gnutls/": "coordinator/api"}
+CONFINED = {r"cuda|cublas|nccl": "kernels/cuda", r"grpc/|microhttpd": "coordinator/api"}
 # The one place where the product knows of the emulated GPU.
 EXCEPTIONS = {("kernels/cuda/primitives.cuh", "tests/emulator/primitives.h")}
 UNCHECKED = ["tests", "bench"]

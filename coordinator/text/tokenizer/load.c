@@ -136,25 +136,26 @@ static bool explain_absence(const char *folder, pl_status *st) {
                    folder);
 }
 
-static bool read_folder(pl_tokenizer *t, const char *folder, pl_status *st) {
-    if (!pl_tokenizer_present(folder)) return explain_absence(folder, st);
+pl_tokenizer *pl_tokenizer_from_json(json_t *root, const json_t *config, pl_status *st) {
+    pl_tokenizer *t = calloc(1, sizeof *t);
+    if (!t) pl_fail_memory(st);
+    if (t && read_pipeline(t, root, config, st)) return t;
+    pl_tokenizer_free(t);
+    return NULL;
+}
+
+pl_tokenizer *pl_tokenizer_load(const char *folder, pl_status *st) {
+    if (!pl_tokenizer_present(folder) && !explain_absence(folder, st)) return NULL;
     pl_folder_path path = pl_folder_file(folder, "tokenizer.json");
     json_t *config = pl_folder_tokenizer_config(folder, st);
     json_t *root = config ? pl_json_read_object(path.text, MAX_FILE_BYTES, st) : NULL;
-    bool ok = root && (read_pipeline(t, root, config, st) || pl_while(st, "reading %s", path.text));
+    pl_tokenizer *t = root ? pl_tokenizer_from_json(root, config, st) : NULL;
+    if (root && !t) pl_while(st, "reading %s", path.text);
     json_decref(root);
     json_decref(config);
     /* The parsed file was ten times what is kept, in pieces too small to go back by themselves. */
     malloc_trim(0);
-    return ok;
-}
-
-pl_tokenizer *pl_tokenizer_load(const char *folder, pl_status *st) {
-    pl_tokenizer *t = calloc(1, sizeof *t);
-    if (!t) pl_fail_memory(st);
-    if (t && read_folder(t, folder, st)) return t;
-    pl_tokenizer_free(t);
-    return NULL;
+    return t;
 }
 
 void pl_tokenizer_free(pl_tokenizer *t) {

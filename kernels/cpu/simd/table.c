@@ -1,8 +1,18 @@
 /* table.c: compiled once for each instruction set, with its flags and its name in PL_SIMD_TABLE. */
+#include "kernels/cpu/simd/decode.h"
 #include "kernels/cpu/simd/probes.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/scans.h"
 #include "kernels/cpu/simd/tiles.h"
+#include "kernels/recode.h"
+
+/* Rows are inmost, so that a chunk's cache lines are filled in one visit. */
+static void recode(const pl_matrix *matrix, const pl_coded_piece *piece, uint32_t first_row, uint32_t rows) {
+    const pl_matrix m = *matrix; /* copies, which the stores cannot be thought to change */
+    const pl_coded_piece p = *piece;
+    for (uint32_t item = 0, items = pl_recode_items(&m, &p); item < items; item++)
+        for (uint32_t row = first_row; row < first_row + rows; row++) pl_recode(&m, &p, row, item);
+}
 
 const pl_simd PL_SIMD_TABLE = {
     .tile_rows = PL_COUNT(tile_kernels),
@@ -10,6 +20,8 @@ const pl_simd PL_SIMD_TABLE = {
     .tile_kernel = tile_kernel,
     .pack = pack,
     .widen_chunks = widen_chunks,
+    .decode_chunks = decode_chunks,
+    .recode = recode,
     .widen = widen,
     .narrow = narrow,
     .add = add,

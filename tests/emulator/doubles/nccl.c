@@ -1,4 +1,4 @@
-/* nccl.c: NCCL's communicators, all-reduce and all-gather, between processes on one host.
+/* nccl.c: NCCL's communicators, all-reduce, all-gather and broadcast, between processes on one host.
  * A non-blocking call often gives ncclInProgress, and then neither the communicator nor the stream may be
  * used until ncclCommGetAsyncError has said that it is over. */
 #include <nccl.h>
@@ -43,7 +43,7 @@ struct ncclComm {
 
 typedef struct {
     ncclComm_t comm; /* first, for pl_emu_graphs_hold */
-    bool gathers, corrupt;
+    bool gathers, broadcasts, corrupt;
     const char *from;
     char *to;
     size_t bytes; /* from each rank */
@@ -217,7 +217,7 @@ static void receive(const collective *c, size_t bytes) {
     char *to = c->to + c->done_bytes;
     pl_dtype dtype = float_type(c->type);
     size_t count = bytes / element_bytes(c->type);
-    for (int rank = 0; rank < f->ranks; rank++) {
+    for (int rank = 0; rank < (c->broadcasts ? 1 : f->ranks); rank++) {
         const char *from = pl_emu_fabric_inbox(f, rank);
         if (c->gathers || rank == 0) {
             memcpy(to + (size_t)rank * c->bytes, from, bytes);
@@ -238,7 +238,10 @@ static bool run_collective(void *args) {
         if (!c->posted) {
             pl_emu_message *message = pl_emu_fabric_outbox(f);
             snprintf(message->purpose, sizeof message->purpose, "%s of %zu bytes of type %d",
-                     c->gathers ? "an all-gather" : "an all-reduce", c->bytes, (int)c->type);
+                     c->gathers      ? "an all-gather"
+                     : c->broadcasts ? "a broadcast"
+                                     : "an all-reduce",
+                     c->bytes, (int)c->type);
             memcpy(message->data, c->from + c->done_bytes, bytes);
             pl_emu_fabric_post(f);
             c->posted = true;
@@ -247,7 +250,10 @@ static bool run_collective(void *args) {
         receive(c, bytes);
     }
     if (c->corrupt && c->bytes > 0) c->to[element_bytes(c->type) - 1] ^= 0x40;
-    pl_emu_record(PL_EMU_COLLECTIVE, c->bytes, c->gathers ? "ncclAllGather" : "ncclAllReduce");
+    pl_emu_record(PL_EMU_COLLECTIVE, c->bytes,
+                  c->gathers      ? "ncclAllGather"
+                  : c->broadcasts ? "ncclBroadcast"
+                                  : "ncclAllReduce");
     return true;
 }
 
@@ -293,6 +299,16 @@ ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcoun
     NCCL_CALL();
     size_t bytes = sendcount * element_bytes(datatype);
     return start((collective){comm, .gathers = true, .from = sendbuff, .to = recvbuff, .bytes = bytes,
+                              .type = datatype},
+                 stream);
+}
+
+ncclResult_t ncclBroadcast(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
+                           int root, ncclComm_t comm, cudaStream_t stream) {
+    NCCL_CALL();
+    pl_emu_require(root == 0, "only broadcasts from rank 0 are emulated");
+    size_t bytes = count * element_bytes(datatype);
+    return start((collective){comm, .broadcasts = true, .from = sendbuff, .to = recvbuff, .bytes = bytes,
                               .type = datatype},
                  stream);
 }

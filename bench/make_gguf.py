@@ -1,0 +1,163 @@
+#!/usr/bin/env python3
+"""Converts a folder of safetensors to GGUF with the `gguf` package, laid out as llama.cpp expects.
+
+python3 bench/make_gguf.py FOLDER model-f16.gguf --pre smollm
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+import safetensors
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Type = gguf.GGMLQuantizationType
+# From a matrix's name in GGUF and its values to its stored form.
+Encoder = Callable[[str, Array], tuple[Array, Type]]
+
+ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "gpt2": gguf.MODEL_ARCH.GPT2}
+SETTINGS = {
+    "block_count": ("num_hidden_layers", "n_layer"),
+    "embedding_length": ("hidden_size", "n_embd"),
+    "context_length": ("max_position_embeddings", "n_positions"),
+    "feed_forward_length": ("intermediate_size", "n_inner"),
+    "attention.head_count": ("num_attention_heads", "n_head"),
+    "attention.head_count_kv": ("num_key_value_heads",),
+    "attention.key_length": ("head_dim",),
+    "attention.value_length": ("head_dim",),
+    "attention.layer_norm_rms_epsilon": ("rms_norm_eps",),
+    "attention.layer_norm_epsilon": ("layer_norm_epsilon",),
+    "rope.freq_base": ("rope_theta",),
+}
+REAL_SETTINGS = ("epsilon", "freq_base")
+
+
+def read_weights(folder: Path) -> dict[str, Array]:
+    """All of a checkpoint, in float32."""
+    weights = {}
+    for path in sorted(folder.glob("*.safetensors")):
+        for name, tensor in safetensors.deserialize(path.read_bytes()):
+            raw = np.frombuffer(tensor["data"], np.uint8).reshape(*tensor["shape"][:-1], -1)
+            weights[name] = gguf.dequantize(raw, Type[tensor["dtype"]]).astype(np.float32)
+    return weights
+
+
+def to_type(kind: Type) -> Encoder:
+    return lambda _, values: (gguf.quantize(values, kind), kind)
+
+
+def pair_neighbours(values: Array, heads: int) -> Array:
+    """Reorders the rows of Q or K, so that the halves of each rotary pair are side by side."""
+    return values.reshape(heads, 2, -1, *values.shape[1:]).swapaxes(1, 2).reshape(values.shape)
+
+
+def llama3_divisors(config: dict[str, Any]) -> Array:
+    scaling, size = config["rope_scaling"], config["head_dim"]
+    turns = (
+        scaling["original_max_position_embeddings"]
+        * config["rope_theta"] ** (-np.arange(0, size, 2) / size)
+        / (2 * np.pi)
+    )
+    kept = np.clip(
+        (turns - scaling["low_freq_factor"]) / (scaling["high_freq_factor"] - scaling["low_freq_factor"]),
+        0,
+        1,
+    )
+    return np.array(1 / (kept + (1 - kept) / scaling["factor"]), np.float32)
+
+
+def add_settings(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+    for name, keys in SETTINGS.items():
+        for value in [config[key] for key in keys if config.get(key)][:1]:
+            add = writer.add_float32 if name.endswith(REAL_SETTINGS) else writer.add_uint32
+            add(f"{writer.arch}.{name}", value)
+    scaling = config.get("rope_scaling") or {}
+    if scaling.get("rope_type") == "llama3":
+        writer.add_tensor("rope_freqs.weight", llama3_divisors(config))
+    elif scaling:
+        writer.add_rope_scaling_type(gguf.RopeScalingType(scaling["rope_type"]))
+        writer.add_rope_scaling_factor(scaling["factor"])
+
+
+def add_byte_level_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int, pre: str) -> None:
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    tokens = [(f"[PAD{i}]", gguf.TokenType.UNUSED) for i in range(size)]
+    for text, number in tokenizer["model"]["vocab"].items():
+        tokens[number] = (text, gguf.TokenType.NORMAL)
+    for added in tokenizer["added_tokens"]:
+        tokens[added["id"]] = (
+            added["content"],
+            gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED,
+        )
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(pre)
+    writer.add_token_list([text for text, _ in tokens])
+    writer.add_token_types([kind for _, kind in tokens])
+    gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
+
+
+def make_gguf(
+    folder: Path,
+    path: Path,
+    encode: Encoder,
+    *,
+    pre: str = "gpt-2",
+    tensors_per_file: int = 0,
+    amend: Callable[[gguf.GGUFWriter], object] = lambda _: None,
+) -> Path:
+    """Returns the file, or the first of a split."""
+    config = json.loads((folder / "config.json").read_text())
+    family = config["model_type"]
+    if family == "gpt2":
+        config["n_inner"] = config.get("n_inner") or 4 * config["n_embd"]
+    architecture = ARCHITECTURES[family]
+    writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture], split_max_tensors=tensors_per_file)
+    add_settings(writer, config)
+    if (folder / "tokenizer.json").exists():
+        add_byte_level_tokenizer(writer, folder, config["vocab_size"], pre)
+    names = gguf.get_tensor_name_map(architecture, config.get("num_hidden_layers") or config["n_layer"])
+    for name, values in read_weights(folder).items():
+        stored = names.get_name(name, (".weight", ".bias")) or names.get_name(
+            f"transformer.{name}", (".weight", ".bias")
+        )
+        if not stored:
+            continue
+        if family == "gpt2" and stored.startswith("blk."):
+            values = np.ascontiguousarray(values.T)
+        if architecture == gguf.MODEL_ARCH.LLAMA and (".attn_q." in stored or ".attn_k." in stored):
+            values = pair_neighbours(
+                values, config["num_attention_heads" if ".attn_q." in stored else "num_key_value_heads"]
+            )
+        data, kind = (
+            encode(stored, values)
+            if values.ndim > 1 and "position_embd" not in stored
+            else (values, Type.F32)
+        )
+        writer.add_tensor(stored, data, raw_dtype=kind)
+    amend(writer)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return writer.format_shard_names(path)[0]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Convert a folder of safetensors to GGUF.")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--type", choices=["F32", "F16", "BF16", "Q8_0", "Q4_0"], default="F16")
+    parser.add_argument("--pre", default="gpt-2", help="llama.cpp's name for the pre-tokenizer")
+    args = parser.parse_args()
+    make_gguf(args.folder, args.file, to_type(Type[args.type]), pre=args.pre)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,248 @@
+#include "coordinator/checkpoint/arrays.h"
+
+#include <inttypes.h>
+
+#include "common/base/buffer.h"
+#include "common/base/size.h"
+#include "coordinator/checkpoint/gguf.h"
+
+static const struct {
+    const char *suffix;
+    pl_part part;
+} suffixes[] = {{"weight", PL_CODES},
+                {"bias", PL_CODES},
+                {"qweight", PL_CODES},
+                {"weight_packed", PL_CODES},
+                {"scales", PL_SCALES},
+                {"weight_scale", PL_SCALES},
+                {"weight_scale_inv", PL_SCALES},
+                {"qzeros", PL_ZEROS},
+                {"weight_zero_point", PL_ZEROS},
+                {"g_idx", PL_GROUP_IDS},
+                {"weight_g_idx", PL_GROUP_IDS}};
+
+const char *pl_array_suffix(const char *suffix, pl_part *part) {
+    for (size_t i = 0; i < PL_COUNT(suffixes); i++) {
+        *part = suffixes[i].part;
+        if (strcmp(suffix, suffixes[i].suffix) == 0) return suffixes[i].suffix;
+    }
+    return NULL;
+}
+
+/* Activations and KV are not quantised by the checkpoint's scales. AutoGPTQ saves a bias of zeros where there
+ * is none. */
+bool pl_array_is_idle(const pl_config *config, const char *suffix) {
+    static const char *const idle[] = {"weight_shape", "input_scale", "input_zero_point", "input_scale_ub",
+                                       "output_scale", "q_scale",     "k_scale",          "v_scale",
+                                       "kv_scale",     "prob_scale"};
+    for (size_t i = 0; i < PL_COUNT(idle) && config->scheme.method != PL_UNQUANTISED; i++)
+        if (strcmp(suffix, idle[i]) == 0) return true;
+    return config->scheme.method == PL_GPTQ && strcmp(suffix, "bias") == 0;
+}
+
+typedef struct {
+    const pl_scheme *scheme;
+    const pl_tensor *tensor;
+    const char *stem;
+    const pl_found_array *found;
+    pl_storage *storages;
+    pl_coding *coding;
+    pl_status *st;
+} resolution;
+
+static bool is(const pl_found_array *a, const char *dtype) {
+    return strcmp(a->entry.dtype, dtype) == 0;
+}
+
+static pl_dtype real_dtype(const pl_found_array *a) {
+    return is(a, "BF16") ? PL_BF16 : is(a, "F16") ? PL_F16 : is(a, "F32") ? PL_F32 : PL_DTYPE_AUTO;
+}
+
+static bool refuse_dtype(const resolution *r, const pl_found_array *a, const char *wanted) {
+    return pl_fail(
+        r->st, PL_INVALID,
+        "%s: tensor %s.%s is stored as %s, which is not supported%s; use a checkpoint with it in %s", a->path,
+        r->stem, a->suffix, a->entry.dtype,
+        r->scheme->method == PL_UNQUANTISED ? " without a quantization_config" : "", wanted);
+}
+
+static bool refuse_shape(const resolution *r, const pl_found_array *a, const uint64_t grid[2]) {
+    const pl_entry *e = &a->entry;
+    pl_buffer stored = {0};
+    for (uint32_t i = 0; i < PL_MIN(e->rank, PL_COUNT(e->shape)); i++)
+        pl_buffer_printf(&stored, "%s%" PRIu64, i ? ", " : "", e->shape[i]);
+    char implied[48];
+    snprintf(implied, sizeof implied, r->tensor->vector ? "%" PRIu64 : "%" PRIu64 ", %" PRIu64, grid[0],
+             grid[1]);
+    pl_fail(r->st, PL_INVALID,
+            "%s: tensor %s.%s has the shape [%s%s], but config.json implies [%s]; " PL_SAME_MODEL, a->path,
+            r->stem, a->suffix, pl_buffer_text(&stored), e->rank > PL_COUNT(e->shape) ? ", ..." : "",
+            implied);
+    pl_buffer_free(&stored);
+    return false;
+}
+
+/* Checks an array against its storage, and keeps that. Factors and ids may leave out a length of 1. */
+static bool accept(const resolution *r, pl_part slot, pl_storage s) {
+    const pl_found_array *a = &r->found[slot];
+    const pl_entry *e = &a->entry;
+    const pl_tensor *t = r->tensor;
+    uint64_t rows = pl_ceil_div(t->rows, s.row_span), cols = pl_ceil_div(t->cols, s.col_span);
+    uint64_t grid[2] = {s.transposed ? cols : rows, s.part == PL_BLOCKS ? t->cols
+                                                    : s.transposed      ? rows
+                                                                        : cols};
+    bool flat = (t->vector || slot != PL_CODES) && (grid[0] == 1 || grid[1] == 1) && e->rank < 2 &&
+                (e->rank ? e->shape[0] : 1) == grid[0] * grid[1];
+    if (!flat && (t->vector || e->rank != 2 || e->shape[0] != grid[0] || e->shape[1] != grid[1]))
+        return refuse_shape(r, a, grid);
+    if (e->strided)
+        return pl_fail(
+            r->st, PL_INVALID,
+            "%s: tensor %s.%s is not contiguous; load the model in transformers, and call save_pretrained",
+            a->path, r->stem, a->suffix);
+    size_t bytes = rows * cols * s.element_bytes;
+    if (e->bytes != bytes || (s.part == PL_BLOCKS && t->cols % s.col_span != 0))
+        return pl_fail(r->st, PL_INVALID,
+                       "%s is damaged: tensor %s.%s has %" PRIu64
+                       " bytes, but its shape needs %zu; download it again",
+                       a->path, r->stem, a->suffix, e->bytes, bytes);
+    r->storages[slot] = s;
+    return true;
+}
+
+static bool require(const resolution *r, pl_part slot, const char *what) {
+    return r->found[slot].path ||
+           pl_fail(r->st, PL_INVALID,
+                   "%s has tensor %s.%s, but the checkpoint lacks its %s; download it again",
+                   r->found[PL_CODES].path, r->stem, r->found[PL_CODES].suffix, what);
+}
+
+static bool accept_scales(const resolution *r, uint32_t row_span, bool transposed) {
+    const pl_found_array *a = &r->found[PL_SCALES];
+    pl_storage s = pl_values_storage(real_dtype(a), transposed);
+    s.part = PL_SCALES;
+    s.row_span = row_span;
+    s.col_span = r->coding->group;
+    r->coding->scale_dtype = r->coding->form == PL_FLOAT8 ? PL_F32 : (uint8_t)s.dtype;
+    if (r->coding->group < PL_MIN(16U, r->tensor->cols) ||
+        pl_ceil_div(r->tensor->cols, r->coding->group) > UINT16_MAX)
+        return pl_fail(r->st, PL_INVALID,
+                       "%s: %s has groups of %u columns, but those under 16 are not supported", a->path,
+                       r->stem, r->coding->group);
+    return (s.dtype != PL_DTYPE_AUTO || refuse_dtype(r, a, "BF16, F16 or F32")) && accept(r, PL_SCALES, s);
+}
+
+/* Fields packed in int32, along the rows or the columns. */
+static bool accept_packed(const resolution *r, pl_part part, bool along_rows, bool transposed,
+                          uint8_t addend) {
+    uint32_t fields = 32U / r->coding->bits;
+    pl_storage s = {part,
+                    .row_span = along_rows ? fields : 1,
+                    .col_span = part == PL_ZEROS ? r->coding->group
+                                : along_rows     ? 1
+                                                 : fields,
+                    .element_bytes = 4,
+                    .transposed = transposed,
+                    .shuffled = r->scheme->method == PL_AWQ,
+                    .bits = r->coding->bits,
+                    .addend = addend};
+    return (is(&r->found[part], "I32") || refuse_dtype(r, &r->found[part], "I32")) && accept(r, part, s);
+}
+
+static bool accept_bytes(const resolution *r, pl_part part, uint32_t row_span, uint8_t addend) {
+    return accept(r, part,
+                  (pl_storage){part, .row_span = row_span,
+                               .col_span = part == PL_ZEROS ? r->coding->group : 1, .element_bytes = 1,
+                               .transposed = part == PL_CODES && r->tensor->transposed, .bits = 8,
+                               .addend = addend});
+}
+
+/* They are read even where they should be in order, so that the loader can tell if they are not. */
+static bool accept_group_ids(const resolution *r) {
+    const pl_found_array *a = &r->found[PL_GROUP_IDS];
+    if (!a->path) return !r->coding->reordered || require(r, PL_GROUP_IDS, "g_idx");
+    if (r->coding->reordered && r->tensor->role < PL_ATTENTION_NORM)
+        return pl_fail(r->st, PL_INVALID,
+                       "%s: %s is quantised with act-order, which is supported only within the layers",
+                       a->path, r->stem);
+    return (is(a, "I32") || refuse_dtype(r, a, "I32")) &&
+           accept(r, PL_GROUP_IDS,
+                  (pl_storage){PL_GROUP_IDS, .row_span = r->tensor->rows, .col_span = 1, .element_bytes = 4});
+}
+
+/* GPTQ packs codes along the inputs and AWQ along the outputs; both store [inputs, outputs]. */
+static bool resolve_qweight(const resolution *r) {
+    const pl_scheme *s = r->scheme;
+    uint32_t cols = r->tensor->cols, group = s->group && s->group < cols ? s->group : cols;
+    *r->coding = (pl_coding){s->bits, PL_ZEROED, PL_F16, s->reordered && group < cols, group};
+    return require(r, PL_SCALES, "scales") && require(r, PL_ZEROS, "qzeros") &&
+           accept_packed(r, PL_CODES, s->method == PL_AWQ, true, 0) && accept_scales(r, 1, true) &&
+           accept_packed(r, PL_ZEROS, true, true, s->zeros_less_one) && accept_group_ids(r);
+}
+
+/* One scale may serve the tensor, a row, a group or a block; its array's shape tells which. */
+static uint32_t span_of(uint32_t length, uint64_t parts, uint32_t stated) {
+    if (stated && pl_ceil_div(length, stated) == parts) return PL_MIN(stated, length);
+    return (uint32_t)pl_ceil_div(length, PL_MAX(parts, 1));
+}
+
+static bool resolve_scaled(const resolution *r) {
+    const pl_found_array *codes = &r->found[PL_CODES], *zeros = &r->found[PL_ZEROS];
+    const pl_entry *scales = &r->found[PL_SCALES].entry;
+    bool fp8 = is(codes, "F8_E4M3"), packed = strcmp(codes->suffix, "weight_packed") == 0;
+    if (!fp8 && !packed && !is(codes, "I8")) return refuse_dtype(r, codes, "BF16, F16, F32, F8_E4M3 or I8");
+    if (!require(r, PL_SCALES, "weight_scale")) return false;
+    uint32_t cols = r->tensor->cols,
+             group = span_of(cols, scales->rank > 1 ? scales->shape[1] : 1, r->scheme->group);
+    uint32_t row_span =
+        span_of(r->tensor->rows, scales->rank > 0 ? scales->shape[0] : 1, r->scheme->block_rows);
+    bool zeroed = zeros->path && !fp8;
+    *r->coding =
+        (pl_coding){packed && codes->entry.shape[1] == pl_ceil_div(cols, 8) && r->scheme->has_4_bits ? 4 : 8,
+                    fp8      ? PL_FLOAT8
+                    : zeroed ? PL_ZEROED
+                             : PL_CENTRED,
+                    PL_F16, r->found[PL_GROUP_IDS].path && group < cols, group};
+    uint8_t middle = (uint8_t)(1U << (r->coding->bits - 1));
+    return (packed ? accept_packed(r, PL_CODES, false, false, 0)
+                   : accept_bytes(r, PL_CODES, 1, fp8 ? 0 : middle)) &&
+           accept_scales(r, row_span, false) &&
+           (!zeroed || (is(zeros, "I8") ? accept_bytes(r, PL_ZEROS, row_span, middle)
+                                        : accept_packed(r, PL_ZEROS, true, false, 0))) &&
+           accept_group_ids(r);
+}
+
+static bool resolve_plain(const resolution *r) {
+    const pl_found_array *a = &r->found[PL_CODES];
+    for (pl_part part = PL_SCALES; part < PL_PART_COUNT; part++)
+        if (r->found[part].path)
+            return pl_fail(r->st, PL_INVALID,
+                           "%s holds tensor %s.%s beside weights that are not quantised, and leaving it out "
+                           "could change the output; " PL_SAME_MODEL,
+                           r->found[part].path, r->stem, r->found[part].suffix);
+    const pl_block_format *format = r->tensor->vector ? NULL : pl_block_format_named(a->entry.dtype);
+    if (format) *r->coding = format->coding;
+    if (format)
+        return accept(r, PL_CODES,
+                      (pl_storage){PL_BLOCKS, .block = format->kind, .row_span = 1,
+                                   .col_span = format->weights, .element_bytes = format->bytes});
+    return accept(r, PL_CODES, pl_values_storage(real_dtype(a), r->tensor->transposed));
+}
+
+bool pl_arrays_resolve(const pl_config *config, const pl_tensor *t, const char *stem,
+                       const pl_found_array found[PL_PART_COUNT], pl_storage storages[PL_PART_COUNT],
+                       pl_coding *coding, pl_status *st) {
+    const resolution r = {&config->scheme, t, stem, found, storages, coding, st};
+    const pl_found_array *a = &found[PL_CODES];
+    pl_method_kind method = config->scheme.method;
+    memset(storages, 0, PL_PART_COUNT * sizeof *storages);
+    *coding = (pl_coding){0};
+    if (real_dtype(a) != PL_DTYPE_AUTO || (pl_block_format_named(a->entry.dtype) && !t->vector))
+        return resolve_plain(&r);
+    if (method == PL_GGUF)
+        return refuse_dtype(&r, a, "F32, F16, BF16, Q8_0, Q6_K, Q5_K, Q5_0, Q5_1, Q4_K, Q4_0 or Q4_1");
+    bool qweight = strcmp(a->suffix, "qweight") == 0;
+    if (t->vector || method == PL_UNQUANTISED || qweight != (method == PL_GPTQ || method == PL_AWQ))
+        return refuse_dtype(&r, a, "BF16, F16 or F32");
+    return qweight ? resolve_qweight(&r) : resolve_scaled(&r);
+}

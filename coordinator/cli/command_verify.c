@@ -1,0 +1,139 @@
+/* command_verify.c: streams a checkpoint through the real loader, to CPU ranks that slice and convert their
+ * parts and then discard them. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/plan/layout.h"
+#include "coordinator/cli/commands.h"
+#include "coordinator/cli/node.h"
+#include "coordinator/cli/terminal.h"
+
+enum { MOST_LISTED = 20 }; /* flawed tensors, for people */
+
+static bool plan_to_discard(pl_node *n, pl_status *st) {
+    if (!pl_setup_make(&(pl_plan_inputs){n->options, &n->config, &n->machine}, &n->setup, st)) return false;
+    pl_plan *plan = &n->plan;
+    pl_settings *s = &plan->settings;
+    *s = n->setup.request.settings;
+    s->discards = true;
+    s->max_rows = s->max_spans = s->max_model_len = 1;
+    pl_shard shards[PL_MAX_RANKS];
+    pl_shard_model(&s->model, s->ranks, NULL, shards);
+    for (uint32_t r = 0; r < s->ranks; r++) {
+        plan->ranks[r] = (pl_rank_plan){.shard = shards[r], .threads = n->setup.request.devices[r].threads};
+        pl_assignment assignment = pl_plan_assignment(plan, r);
+        pl_layout layout;
+        pl_lay_out(&assignment, NULL, &layout);
+        plan->ranks[r].total_bytes = layout.total_bytes;
+    }
+    return true;
+}
+
+static bool is_flawed(pl_flaws f) {
+    return f.nans || f.infinities || f.too_large;
+}
+
+/* A path need not be UTF-8. */
+static json_t *describe_text(const char *text) {
+    json_t *string = json_string(text);
+    char plain[PATH_MAX] = "";
+    for (size_t i = 0; text[i] && i + 1 < sizeof plain; i++)
+        plain[i] = (char)(text[i] & 0x80 ? '?' : text[i]);
+    return string ? string : json_string(plain);
+}
+
+static bool print_as_json(const pl_node *n, const pl_load_report *report, pl_status *st) {
+    json_t *flaws = json_array();
+    /* clang-format off */
+    for (size_t i = 0; i < n->index.array_count; i++)
+        if (is_flawed(report->flaws[i]))
+            pl_json_append(&flaws, json_pack("{so so sI sI sI}",
+                                             "file", describe_text(pl_tensor_index_path(&n->index, n->index.arrays[i].file)),
+                                             "tensor", describe_text(n->index.arrays[i].name),
+                                             "nans", pl_json_size(report->flaws[i].nans),
+                                             "infinities", pl_json_size(report->flaws[i].infinities),
+                                             "too_large", pl_json_size(report->flaws[i].too_large)));
+    return pl_print_json(json_pack("{sb sI sI sI sf sf sI sI si so}",
+                                   "ok", json_array_size(flaws) == 0,
+                                   "files", pl_json_size(json_array_size(n->index.paths)),
+                                   "tensors", pl_json_size(n->index.array_count),
+                                   "bytes", pl_json_size(report->bytes),
+                                   "seconds", report->seconds,
+                                   "bytes_per_second", (double)report->bytes / report->seconds,
+                                   "peak_host_bytes", pl_json_size(report->host_bytes),
+                                   "staging_bytes", pl_json_size(n->setup.staging_bytes),
+                                   "ranks", (int)n->plan.settings.ranks,
+                                   "flaws", flaws), st);
+    /* clang-format on */
+}
+
+static void write_flaws(pl_buffer *out, const pl_node *n, size_t array, pl_flaws f) {
+    const pl_stored_array *a = &n->index.arrays[array];
+    const char *path = pl_tensor_index_path(&n->index, a->file);
+    pl_append_printable(out, path, strlen(path));
+    pl_buffer_printf(out, ": tensor %s has", a->name);
+    if (f.nans) pl_buffer_printf(out, " %" PRIu64 " NaN", f.nans);
+    if (f.infinities) pl_buffer_printf(out, "%s %" PRIu64 " infinite", f.nans ? " and" : "", f.infinities);
+    if (f.too_large)
+        pl_buffer_printf(out, "%s %" PRIu64 " too large for float16", f.nans || f.infinities ? " and" : "",
+                         f.too_large);
+    pl_buffer_append_text(out, " among its values");
+}
+
+static void print_as_text(const pl_node *n, const pl_load_report *report, size_t flawed) {
+    pl_buffer text = {0};
+    for (size_t i = 0, listed = 0; i < n->index.array_count && listed < MOST_LISTED; i++) {
+        if (!is_flawed(report->flaws[i])) continue;
+        write_flaws(&text, n, i, report->flaws[i]);
+        pl_buffer_append_text(
+            &text, ++listed == MOST_LISTED && flawed > listed ? "\n... --json lists the rest\n" : "\n");
+    }
+    size_t files = json_array_size(n->index.paths);
+    printf("%s%zu tensors in %zu file%s: all present, whole and of the right shape; %s\n",
+           pl_buffer_text(&text), n->index.array_count, files, files == 1 ? "" : "s",
+           flawed ? "NOT all finite" : "all finite");
+    printf("  read        %s in %.1f s, at %s/s\n", pl_size_text(report->bytes).text, report->seconds,
+           pl_size_text((size_t)((double)report->bytes / report->seconds)).text);
+    printf("  host RAM    %s at peak, over the coordinator and %u rank%s, with a ring of %s\n",
+           pl_size_text(report->host_bytes).text, n->plan.settings.ranks,
+           n->plan.settings.ranks == 1 ? "" : "s", pl_size_text(n->setup.staging_bytes).text);
+    pl_buffer_free(&text);
+}
+
+static void conclude(const pl_node *n, const pl_load_report *report, pl_status *st) {
+    size_t flawed = 0, first = 0;
+    for (size_t i = 0; i < n->index.array_count; i++)
+        if (is_flawed(report->flaws[i]) && flawed++ == 0) first = i;
+    if (n->options->json) {
+        print_as_json(n, report, st);
+    } else {
+        print_as_text(n, report, flawed);
+    }
+    if (flawed == 0) return;
+    pl_flaws f = report->flaws[first];
+    pl_buffer cause = {0};
+    write_flaws(&cause, n, first, f);
+    if (flawed > 1) pl_buffer_printf(&cause, ", and is the first of %zu such", flawed);
+    pl_fail(st, PL_INVALID, "%s; %s", pl_buffer_text(&cause),
+            f.nans || f.infinities ? "download the file again, or use another checkpoint"
+                                   : "use --dtype bfloat16");
+    pl_buffer_free(&cause);
+}
+
+bool pl_command_verify(const pl_options *o, pl_status *st) {
+    pl_node *n = pl_node_create(o, st);
+    if (!n || !pl_machine_survey(o, &n->machine, st) || !pl_node_read_headers(n, st) ||
+        !plan_to_discard(n, st))
+        return pl_node_destroy(n, st);
+    pl_load_report report = {.flaws = calloc(n->index.array_count, sizeof *report.flaws)};
+    if (!report.flaws) {
+        pl_fail_memory(st);
+    } else {
+        n->ranks = pl_ranks_open(&n->setup.ranks, &n->plan, st);
+        if (n->ranks && pl_ranks_verify(n->ranks, &n->index, &n->setup.staging, &report, st))
+            conclude(n, &report, st);
+    }
+    free(report.flaws);
+    return pl_node_destroy(n, st);
+}

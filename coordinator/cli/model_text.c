@@ -1,0 +1,68 @@
+/* model_text.c: gives a node its tokenizer and chat template, from a folder or from inside a GGUF file. */
+#include <malloc.h>
+#include <sys/stat.h>
+
+#include "coordinator/checkpoint/gguf.h"
+#include "coordinator/cli/node.h"
+#include "coordinator/text/chat_template.h"
+#include "coordinator/text/tokenizer.h"
+
+/* A template that was asked for must work. Without the model's own, only chat is refused. */
+static pl_status *template_status(pl_node *n, pl_status *st) {
+    return n->options->chat_template ? st : &n->no_chat;
+}
+
+static void read_folder(pl_node *n, const char *folder, pl_status *absence, pl_status *st) {
+    n->tokenizer = pl_tokenizer_load(folder, pl_tokenizer_present(folder) ? st : absence);
+    if (st->code == PL_OK)
+        n->chat_template = pl_chat_template_load(folder, n->options->chat_template, template_status(n, st));
+}
+
+static void read_gguf(pl_node *n, const char *path, pl_status *absence, pl_status *st) {
+    json_t *files = pl_gguf_text_files(path, st);
+    json_t *tokenizer = json_object_get(files, "tokenizer"), *config = json_object_get(files, "config");
+    if (json_is_null(tokenizer)) {
+        pl_fail(absence, PL_INVALID, "%s holds no tokenizer; give one with --tokenizer", path);
+    } else if (files) {
+        n->tokenizer = pl_tokenizer_from_json(tokenizer, config, st);
+        if (!n->tokenizer) pl_while(st, "reading %s", path);
+    }
+    if (st->code == PL_OK)
+        n->chat_template =
+            pl_chat_template_from_json(config, n->options->chat_template, template_status(n, st));
+    json_decref(files);
+    malloc_trim(0);
+}
+
+/* A folder with a tokenizer need not hold a model. */
+static bool find_other(const pl_options *o, pl_source *source, pl_status *st) {
+    struct stat info;
+    if (stat(o->tokenizer, &info) != 0 || !S_ISDIR(info.st_mode))
+        return pl_source_find(o->tokenizer, PL_NEED_TEXT,
+                              &(pl_source_options){.download_dir = o->download_dir}, source, st) ||
+               pl_while(st, "finding --tokenizer");
+    source->gguf = false;
+    snprintf(source->folder, sizeof source->folder, "%s", o->tokenizer);
+    return true;
+}
+
+bool pl_node_read_text(pl_node *n, pl_status *st) {
+    const pl_options *o = n->options;
+    pl_source source = n->source;
+    if (o->tokenizer && !find_other(o, &source, st)) return false;
+    pl_status absence = {0};
+    (source.gguf ? read_gguf : read_folder)(n, source.gguf ? source.config_path : source.folder,
+                                            o->tokenizer ? st : &absence, st);
+    if (st->code != PL_OK) return false;
+    if (!n->tokenizer) {
+        bool needs_none = o->command == PL_BENCH_COMMAND || o->prompt_token_ids;
+        pl_log(needs_none ? PL_DEBUG : PL_WARNING, "only token ids will go in and out: %s", absence.text);
+    }
+
+    /* Chat models often end a turn with a token that only their tokenizer's settings name. */
+    pl_config *c = &n->config;
+    int32_t end = n->tokenizer ? pl_tokenizer_end_token(n->tokenizer) : -1;
+    if (end >= 0 && (uint32_t)end < c->model.vocab && c->end_token_count < PL_MAX_END_TOKENS)
+        c->end_tokens[c->end_token_count++] = end;
+    return true;
+}

@@ -1,0 +1,163 @@
+"""GPTQ, AWQ, FP8 and compressed-tensors checkpoints give what their unpacked weights give."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import packing
+import pytest
+import reference
+from harness import emulated_gpu, error_of, run, run_json
+from make_gguf import read_weights
+from make_model import PRESETS
+from packing import SCHEMES
+from twins import EXACT, REORDERED_NATS, assert_close_on_gpu, assert_same_on_cpu, distance, logprobs, save
+
+# On three ranks, cuts fall inside groups.
+RECIPE = replace(PRESETS["tiny-llama"], hidden=64, heads=8, kv_heads=4, head_size=16, mlp_width=192)
+PADDED_HEADS = replace(RECIPE, head_size=24)
+DOWN = "model.layers.1.mlp.down_proj"
+
+
+@pytest.fixture
+def checkpoints(model, tmp_path):
+    def make(name, recipe=RECIPE, edit=lambda arrays: None, keep=(), **config):
+        scheme, source = SCHEMES[name], model(recipe)
+        arrays, twin = {}, read_weights(source)
+        for key, values in twin.items():
+            if not key.endswith("_proj.weight") or any(part in key for part in keep):
+                arrays[key] = values
+                continue
+            q = packing.quantise(scheme, values, order_seed=int(key.split(".")[2]))
+            twin[key] = q.values
+            arrays |= {
+                key.removesuffix("weight") + suffix: a for suffix, a in packing.pack(scheme, q).items()
+            }
+        edit(arrays)
+        settings = packing.quantization_config(scheme) | config
+        return save(source, tmp_path / "packed", arrays, quantization_config=settings), save(
+            source, tmp_path / "twin", twin
+        )
+
+    return make
+
+
+def test_these_tests_pack_as_the_formats_own_tools_do():
+    recorded = json.loads((reference.VALUES / "packing.json").read_text())
+    assert len(recorded) == len(SCHEMES) - 1
+    for name, digests in recorded.items():
+        ours = packing.digest(packing.pack(SCHEMES[name], packing.sample(SCHEMES[name])))
+        assert {suffix: ours[suffix] for suffix in digests} == digests, name
+
+
+@pytest.mark.parametrize("flags", [(), ("--tp", 3, "--staging", "48KiB")], ids=["whole", "cut"])
+@pytest.mark.parametrize("name", SCHEMES)
+def test_on_the_cpu(checkpoints, name, flags):
+    assert_same_on_cpu(*checkpoints(name), *flags, nats=REORDERED_NATS * SCHEMES[name].reordered)
+
+
+@pytest.mark.parametrize("name", ["gptq-4-act-order", "awq", "fp8-blocks"])
+def test_with_padded_heads_on_eight_ranks_through_the_group(checkpoints, name):
+    flags = ("--tp", 8, "--load-via", "nccl")
+    assert_same_on_cpu(
+        *checkpoints(name, PADDED_HEADS), *flags, nats=REORDERED_NATS * SCHEMES[name].reordered
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("gptq-4-act-order", ("--tp", 2, "--load-via", "nccl")),
+        ("gptq-8-per-row", ()),
+        ("awq", ("--tp", 3, "--staging", "48KiB")),
+        ("fp8-blocks", ("--tp", 2)),
+        ("ct-4-zeros", ()),
+    ],
+)
+def test_on_the_emulated_gpu(checkpoints, name, flags):
+    assert_close_on_gpu(*checkpoints(name, PADDED_HEADS), *flags, env={"EMULATED_GPUS": "3x64MiB"})
+
+
+def test_quantised_layers_can_be_offloaded(checkpoints):
+    packed, twin = checkpoints("gptq-4-act-order", replace(RECIPE, layers=4))
+    flags = (
+        "--dtype",
+        "float16",
+        "--max-num-batched-tokens",
+        19,
+        "--max-num-seqs",
+        1,
+        "--max-model-len",
+        64,
+        *emulated_gpu(),
+    )
+    roomy = run_json("plan", packed, *flags, "--memory", "4GiB", env={"EMULATED_GPUS": "8GiB"})["ranks"][0]
+    tight = ("--memory", roomy["reserve_bytes"] + roomy["total_bytes"] - 60_000, "--offload", "auto")
+    assert "weights of 0" not in run("plan", packed, *flags, *tight, env={"EMULATED_GPUS": "8GiB"}).stdout
+    assert_close_on_gpu(packed, twin, *tight, env={"EMULATED_GPUS": "8GiB"})
+
+
+def test_some_matrices_may_be_left_dense(checkpoints):
+    assert_same_on_cpu(*checkpoints("awq", keep=("k_proj", "layers.0.mlp")), "--tp", 2)
+
+
+def test_one_wrong_code_shows(checkpoints):
+    def flip(arrays):
+        arrays[f"{DOWN}.qweight"][3, 3] ^= 1
+
+    packed, twin = checkpoints("gptq-4-act-order", edit=flip)
+    assert distance(logprobs(packed, *EXACT), logprobs(twin, *EXACT)) > 10 * REORDERED_NATS
+
+
+@pytest.mark.parametrize("name", ["gptq-4", "awq", "fp8-blocks", "ct-4"])
+def test_the_config_alone_gives_the_plan(checkpoints, name):
+    packed, twin = checkpoints(name)
+    exact = run_json("plan", packed)
+    (packed / "model.safetensors").unlink()
+    assert run_json("plan", packed)["ranks"][0]["weights_bytes"] == exact["ranks"][0]["weights_bytes"]
+    assert exact["ranks"][0]["weights_bytes"] < run_json("plan", twin)["ranks"][0]["weights_bytes"]
+    assert exact["quantization"] == ("fp8" if "fp8" in name else "4-bit")
+
+
+def setting(name, value):
+    return lambda arrays: arrays.update({f"{DOWN}.{name}": value(arrays[f"{DOWN}.{name}"])})
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "words"),
+    [
+        ("gptq-4", {"edit": lambda arrays: arrays.pop(f"{DOWN}.scales")}, "lacks its scales"),
+        ("gptq-4", {"edit": setting("qzeros", lambda a: a[1:])}, "qzeros has the shape [5, 8]"),
+        ("gptq-4", {"group_size": 64}, "implies"),
+        ("gptq-4-act-order", {"desc_act": False}, "desc_act"),
+        ("gptq-4-act-order", {"edit": setting("g_idx", lambda a: a + 1)}, "a group that does not exist"),
+        ("gptq-4-act-order", {"edit": setting("g_idx", lambda a: a - 1)}, "a group that does not exist"),
+        ("gptq-4", {"bits": 3}, '"bits": 3 is not supported'),
+        ("awq", {"version": "gemv"}, "gemv"),
+        ("awq", {"quant_method": "bitsandbytes"}, "bitsandbytes"),
+        ("ct-4", {"format": "marlin-24"}, "marlin-24"),
+    ],
+)
+def test_refusals(checkpoints, name, changes, words):
+    packed, _ = checkpoints(name, **changes)
+    message = error_of(run("verify", packed, status=2))
+    assert words in message
+    assert str(packed) in message
+
+
+def test_the_flags_must_suit_the_checkpoint(checkpoints):
+    packed, twin = checkpoints("awq")
+    run("plan", packed, "--quantization", "awq_marlin")
+    assert "the checkpoint's is awq" in error_of(run("plan", packed, "-q", "gptq", status=2))
+    assert "quantised already" in error_of(run("plan", packed, "--quantize", "int8", status=2))
+    assert "--quantize" in error_of(run("plan", twin, "--quantization", "awq", status=2))
+    assert run_json("plan", twin, "--quantization", "fp8")["quantization"] == "fp8"
+
+
+def test_verify_finds_a_scale_that_is_not_finite(checkpoints):
+    packed, _ = checkpoints(
+        "awq", edit=setting("scales", lambda a: np.where(a == a.max(), np.float16("inf"), a))
+    )
+    (flaw,) = run_json("verify", packed, "--tp", 2, status=2)["flaws"]
+    assert flaw["tensor"] == f"{DOWN}.scales"
+    assert flaw["infinities"] > 0

@@ -1,0 +1,54 @@
+"""Writes what torch.save writes, without PyTorch. values/saved-by-torch.bin is the real thing."""
+
+import struct
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+STORAGES = {"float32": "FloatStorage", "float16": "HalfStorage"}
+
+
+def text(value: str) -> bytes:
+    return b"X" + struct.pack("<I", len(value)) + value.encode()
+
+
+def numbers(*values: int) -> bytes:
+    return b"".join(b"\x8a\x08" + struct.pack("<q", value) for value in values)
+
+
+def tensor(key: str, array: np.ndarray, first: int = 0) -> bytes:
+    storage = (
+        text("storage")
+        + f"ctorch\n{STORAGES[array.dtype.name]}\n".encode()
+        + text(key)
+        + text("cpu")
+        + numbers(array.size)
+    )
+    strides = (stride // array.itemsize for stride in array.strides)
+    place = numbers(first) + b"(" + numbers(*array.shape) + b"t(" + numbers(*strides) + b"t"
+    return (
+        b"ctorch._utils\n_rebuild_tensor_v2\n(("
+        + storage
+        + b"tQ"
+        + place
+        + b"\x89ccollections\nOrderedDict\n)RtR"
+    )
+
+
+def save(
+    path: Path,
+    arrays: dict[str, np.ndarray],
+    *,
+    pickled: bytes | None = None,
+    first: int = 0,
+    compression: int = zipfile.ZIP_STORED,
+) -> None:
+    """`first` elements of each storage lie before its tensor. `pickled` replaces the pickle."""
+    items = b"".join(
+        text(name) + tensor(str(i), array, first) for i, (name, array) in enumerate(arrays.items())
+    )
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        archive.writestr("archive/data.pkl", pickled or b"\x80\x02}(" + items + b"u.")
+        for i, array in enumerate(arrays.values()):
+            archive.writestr(f"archive/data/{i}", bytes(first * array.itemsize) + array.tobytes())
