@@ -7,7 +7,9 @@ python3 bench/make_gguf.py FOLDER model-f16.gguf --pre smollm
 from __future__ import annotations
 
 import argparse
+import collections
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,14 @@ Type = gguf.GGMLQuantizationType
 # From a matrix's name in GGUF and its values to its stored form.
 Encoder = Callable[[str, Array], tuple[Array, Type]]
 
-ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "gpt2": gguf.MODEL_ARCH.GPT2}
+# By model_type, where GGUF's name differs.
+ARCHITECTURES = {
+    "mistral": "llama",
+    "mixtral": "llama",
+    "qwen3_moe": "qwen3moe",
+    "phi": "phi2",
+    "gemma3_text": "gemma3",
+}
 SETTINGS = {
     "block_count": ("num_hidden_layers", "n_layer"),
     "embedding_length": ("hidden_size", "n_embd"),
@@ -33,10 +42,18 @@ SETTINGS = {
     "attention.key_length": ("head_dim",),
     "attention.value_length": ("head_dim",),
     "attention.layer_norm_rms_epsilon": ("rms_norm_eps",),
-    "attention.layer_norm_epsilon": ("layer_norm_epsilon",),
+    "attention.layer_norm_epsilon": ("layer_norm_epsilon", "layer_norm_eps"),
+    "attention.sliding_window": ("sliding_window",),
+    "expert_count": ("num_experts", "num_local_experts"),
+    "expert_used_count": ("num_experts_per_tok",),
+    "expert_feed_forward_length": ("moe_intermediate_size",),
+    "attn_logit_softcapping": ("attn_logit_softcapping",),
+    "final_logit_softcapping": ("final_logit_softcapping",),
+    "rope.scaling.original_context_length": ("original_max_position_embeddings",),
+    "rope.freq_base_swa": ("rope_local_base_freq",),
     "rope.freq_base": ("rope_theta",),
 }
-REAL_SETTINGS = ("epsilon", "freq_base")
+REAL_SETTINGS = ("epsilon", "freq_base", "freq_base_swa", "softcapping")
 
 
 def read_weights(folder: Path) -> dict[str, Array]:
@@ -81,9 +98,25 @@ def add_settings(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     scaling = config.get("rope_scaling") or {}
     if scaling.get("rope_type") == "llama3":
         writer.add_tensor("rope_freqs.weight", llama3_divisors(config))
+    elif "long_factor" in scaling:
+        for kind in ("short", "long"):
+            writer.add_tensor(f"rope_factors_{kind}.weight", np.array(scaling[f"{kind}_factor"], np.float32))
     elif scaling:
         writer.add_rope_scaling_type(gguf.RopeScalingType(scaling["rope_type"]))
         writer.add_rope_scaling_factor(scaling["factor"])
+        if "original_max_position_embeddings" in scaling:
+            writer.add_rope_scaling_orig_ctx_len(scaling["original_max_position_embeddings"])
+    if "partial_rotary_factor" in config:
+        writer.add_rope_dimension_count(int(config["head_dim"] * config["partial_rotary_factor"]))
+
+
+def stack_experts(weights: dict[str, Array]) -> dict[str, Array]:
+    stacks = collections.defaultdict(list)
+    for name in [name for name in weights if ".experts." in name]:
+        stacks[re.sub(r"experts\.\d+", "experts", name)].append((int(name.split(".")[-3]), weights.pop(name)))
+    return weights | {
+        name: np.stack([values for _, values in sorted(stack)]) for name, stack in stacks.items()
+    }
 
 
 def add_byte_level_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int, pre: str) -> None:
@@ -117,18 +150,22 @@ def make_gguf(
     family = config["model_type"]
     if family == "gpt2":
         config["n_inner"] = config.get("n_inner") or 4 * config["n_embd"]
-    architecture = ARCHITECTURES[family]
+    architecture = {name: kind for kind, name in gguf.MODEL_ARCH_NAMES.items()}[
+        ARCHITECTURES.get(family, family)
+    ]
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture], split_max_tensors=tensors_per_file)
     add_settings(writer, config)
     if (folder / "tokenizer.json").exists():
         add_byte_level_tokenizer(writer, folder, config["vocab_size"], pre)
     names = gguf.get_tensor_name_map(architecture, config.get("num_hidden_layers") or config["n_layer"])
-    for name, values in read_weights(folder).items():
+    for name, values in stack_experts(read_weights(folder)).items():
         stored = names.get_name(name, (".weight", ".bias")) or names.get_name(
             f"transformer.{name}", (".weight", ".bias")
         )
         if not stored:
             continue
+        if family.startswith("gemma") and stored.endswith("norm.weight"):
+            values = values + 1
         if family == "gpt2" and stored.startswith("blk."):
             values = np.ascontiguousarray(values.T)
         if architecture == gguf.MODEL_ARCH.LLAMA and (".attn_q." in stored or ".attn_k." in stored):
@@ -137,7 +174,7 @@ def make_gguf(
             )
         data, kind = (
             encode(stored, values)
-            if values.ndim > 1 and "position_embd" not in stored
+            if values.ndim > 1 and not re.search("position_embd|ffn_gate_inp", stored)
             else (values, Type.F32)
         )
         writer.add_tensor(stored, data, raw_dtype=kind)

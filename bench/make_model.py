@@ -15,197 +15,27 @@ import argparse
 import functools
 import hashlib
 import json
-import math
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
-Dtype = Literal["bfloat16", "float16", "float32"]
+from families import Tensor, config, tensors
+from recipes import BEGIN, END, MERGES, PRESETS, SPECIAL_TOKENS, TOKENIZER_VOCAB, Dtype, Recipe
+
+__all__ = ["PRESETS", "Recipe", "make_model"]
+
 DTYPE_TAGS = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
 DTYPE_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
 
 # A larger tensor repeats a pool of this many values. It is prime, so fewer rows than this all differ.
 POOL_VALUES = 262147
-LOGIT_SPREAD = 2.0
-BIAS_SPREAD = 0.3
-GAIN_SPREAD = 0.2
 
-# Ids 0 to 255 are the bytes; then come the special tokens, then the merges.
-BEGIN, TURN, END = SPECIAL_TOKENS = ("<|begin|>", "<|turn|>", "<|end|>")
-BEGIN_ID, END_ID = 256, 258
-MERGES = [(left, right) for left in " thnsrld" for right in "aeiouyth"]
-TOKENIZER_VOCAB = 256 + len(SPECIAL_TOKENS) + len(MERGES)
 CHAT_TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}"
     "<|turn|>{{ message['role'] }}\n{{ message['content'] }}<|end|>"
     "{% endfor %}{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
 )
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A model's shape, and how its files are written."""
-
-    family: Literal["llama", "gpt2"]
-    layers: int
-    hidden: int
-    heads: int
-    kv_heads: int
-    head_size: int
-    mlp_width: int
-    vocab: int = TOKENIZER_VOCAB
-    max_positions: int = 2048
-    tied: bool = False  # GPT-2 always is
-    biases: bool = False  # GPT-2 always has them
-    activation: str = "silu"
-    rope_theta: float = 10000.0
-    rope_scaling: dict[str, str | float] | None = None
-    score_spread: float = 2.5  # the standard deviation of attention scores
-    dtype: Dtype = "bfloat16"
-    files: int = 1  # more than one come with an index
-    prefixed: bool = True  # names start with "model." or "transformer."
-    new_spellings: bool = False  # config.json as transformers 5 writes it
-    tokenizer: bool = True
-    sparse: bool = False  # the weights are holes, which read as zeros and take no disk
-    seed: int = 1
-
-
-def llama3_scaling(factor: float, original_positions: int) -> dict[str, str | float]:
-    return {
-        "rope_type": "llama3",
-        "factor": factor,
-        "low_freq_factor": 1.0,
-        "high_freq_factor": 4.0,
-        "original_max_position_embeddings": original_positions,
-    }
-
-
-_SMALL = Recipe("llama", layers=2, hidden=64, heads=4, kv_heads=2, head_size=16, mlp_width=128)
-_GPT2 = replace(_SMALL, family="gpt2", kv_heads=4, mlp_width=256, max_positions=512, activation="gelu_new")
-_LARGE = replace(
-    _SMALL,
-    heads=32,
-    kv_heads=8,
-    vocab=128256,
-    max_positions=131072,
-    rope_theta=500000.0,
-    score_spread=1.0,
-    tokenizer=False,
-)
-
-PRESETS: dict[str, Recipe] = {
-    "tiny-llama": replace(
-        _SMALL,
-        hidden=144,
-        heads=9,
-        kv_heads=3,
-        mlp_width=192,
-        biases=True,
-        rope_scaling=llama3_scaling(8, 32),
-    ),
-    "tiny-llama-tied": replace(
-        _SMALL,
-        tied=True,
-        dtype="float16",
-        files=3,
-        new_spellings=True,
-        rope_theta=500.0,
-        rope_scaling={"rope_type": "linear", "factor": 2.0},
-    ),
-    "tiny-llama-12-heads": replace(_SMALL, hidden=96, heads=12, kv_heads=4, dtype="float32"),
-    "tiny-llama-head-24": replace(_SMALL, head_size=24, mlp_width=100, biases=True),
-    "tiny-llama-head-64": replace(_SMALL, head_size=64, kv_heads=1, new_spellings=True),
-    "tiny-llama-head-128": replace(_SMALL, head_size=128, heads=2),
-    "tiny-gpt2": replace(_GPT2, dtype="float32", prefixed=False),
-    "tiny-gpt2-indexed": replace(_GPT2, mlp_width=72, activation="gelu", files=2, new_spellings=True),
-    "llama-3.2-1b": replace(
-        _LARGE,
-        layers=16,
-        hidden=2048,
-        head_size=64,
-        mlp_width=8192,
-        tied=True,
-        rope_scaling=llama3_scaling(32, 8192),
-    ),
-    "llama-3.1-8b": replace(
-        _LARGE,
-        layers=32,
-        hidden=4096,
-        head_size=128,
-        mlp_width=14336,
-        files=4,
-        rope_scaling=llama3_scaling(8, 8192),
-    ),
-}
-
-
-@dataclass(frozen=True)
-class Tensor:
-    name: str
-    shape: tuple[int, ...]
-    spread: float  # standard deviation
-    mean: float = 0.0
-
-    @property
-    def count(self) -> int:
-        return math.prod(self.shape)
-
-
-def _linear(r: Recipe, name: str, outputs: int, inputs: int, gain: float = 1.0) -> Iterator[Tensor]:
-    shape = (inputs, outputs) if r.family == "gpt2" else (outputs, inputs)
-    yield Tensor(f"{name}.weight", shape, gain / math.sqrt(inputs))
-    if r.biases or r.family == "gpt2":
-        yield Tensor(f"{name}.bias", (outputs,), BIAS_SPREAD)
-
-
-def _norm(r: Recipe, name: str) -> Iterator[Tensor]:
-    yield Tensor(f"{name}.weight", (r.hidden,), GAIN_SPREAD, mean=1.0)
-    if r.family == "gpt2":
-        yield Tensor(f"{name}.bias", (r.hidden,), BIAS_SPREAD)
-
-
-def _table(r: Recipe, name: str, rows: int) -> Tensor:
-    return Tensor(f"{name}.weight", (rows, r.hidden), LOGIT_SPREAD / math.sqrt(r.hidden))
-
-
-def _llama_tensors(r: Recipe) -> Iterator[Tensor]:
-    prefix = "model." if r.prefixed else ""
-    queries, keys = r.heads * r.head_size, r.kv_heads * r.head_size
-    yield _table(r, f"{prefix}embed_tokens", r.vocab)
-    for layer in (f"{prefix}layers.{i}" for i in range(r.layers)):
-        yield from _norm(r, f"{layer}.input_layernorm")
-        yield from _linear(r, f"{layer}.self_attn.q_proj", queries, r.hidden, math.sqrt(r.score_spread))
-        yield from _linear(r, f"{layer}.self_attn.k_proj", keys, r.hidden, math.sqrt(r.score_spread))
-        yield from _linear(r, f"{layer}.self_attn.v_proj", keys, r.hidden)
-        yield from _linear(r, f"{layer}.self_attn.o_proj", r.hidden, queries)
-        yield from _norm(r, f"{layer}.post_attention_layernorm")
-        yield from _linear(r, f"{layer}.mlp.gate_proj", r.mlp_width, r.hidden)
-        yield from _linear(r, f"{layer}.mlp.up_proj", r.mlp_width, r.hidden)
-        yield from _linear(r, f"{layer}.mlp.down_proj", r.hidden, r.mlp_width)
-    yield from _norm(r, f"{prefix}norm")
-    if not r.tied:
-        yield _table(r, "lm_head", r.vocab)
-
-
-def _gpt2_tensors(r: Recipe) -> Iterator[Tensor]:
-    prefix = "transformer." if r.prefixed else ""
-    yield _table(r, f"{prefix}wte", r.vocab)
-    yield _table(r, f"{prefix}wpe", r.max_positions)
-    for layer in (f"{prefix}h.{i}" for i in range(r.layers)):
-        yield from _norm(r, f"{layer}.ln_1")
-        yield from _linear(r, f"{layer}.attn.c_attn", 3 * r.hidden, r.hidden, math.sqrt(r.score_spread))
-        yield from _linear(r, f"{layer}.attn.c_proj", r.hidden, r.hidden)
-        yield from _norm(r, f"{layer}.ln_2")
-        yield from _linear(r, f"{layer}.mlp.c_fc", r.mlp_width, r.hidden)
-        yield from _linear(r, f"{layer}.mlp.c_proj", r.hidden, r.mlp_width)
-    yield from _norm(r, f"{prefix}ln_f")
-
-
-def tensors(r: Recipe) -> list[Tensor]:
-    """The checkpoint's tensors, in the order in which they are stored."""
-    return list(_gpt2_tensors(r) if r.family == "gpt2" else _llama_tensors(r))
 
 
 def _draw(key: str, count: int, mean: float, spread: float, dtype: Dtype) -> bytes:
@@ -270,54 +100,6 @@ def _write_weights(r: Recipe, folder: Path) -> None:
     total_bytes = sum(t.count for t in everything) * DTYPE_BYTES[r.dtype]
     index = {"metadata": {"total_size": total_bytes}, "weight_map": weight_map}
     _write_json(folder / "model.safetensors.index.json", index)
-
-
-def _llama_config(r: Recipe) -> dict[str, object]:
-    rope: dict[str, object] = {"rope_theta": r.rope_theta, "rope_scaling": r.rope_scaling}
-    if r.new_spellings:
-        scaling = r.rope_scaling or {"rope_type": "default"}
-        rope = {"rope_parameters": {"rope_theta": r.rope_theta, **scaling}}
-    return {
-        "architectures": ["LlamaForCausalLM"],
-        "num_hidden_layers": r.layers,
-        "hidden_size": r.hidden,
-        "num_attention_heads": r.heads,
-        "num_key_value_heads": r.kv_heads,
-        "head_dim": r.head_size,
-        "intermediate_size": r.mlp_width,
-        "max_position_embeddings": r.max_positions,
-        "rms_norm_eps": 1e-5,
-        "hidden_act": r.activation,
-        "attention_bias": r.biases,
-        "mlp_bias": r.biases,
-        "tie_word_embeddings": r.tied,
-        **rope,
-    }
-
-
-def _gpt2_config(r: Recipe) -> dict[str, object]:
-    return {
-        "architectures": ["GPT2LMHeadModel"],
-        "n_layer": r.layers,
-        "n_embd": r.hidden,
-        "n_head": r.heads,
-        "n_inner": None if r.mlp_width == 4 * r.hidden else r.mlp_width,
-        "n_positions": r.max_positions,
-        "layer_norm_epsilon": 1e-5,
-        "activation_function": r.activation,
-    }
-
-
-def config(r: Recipe) -> dict[str, object]:
-    """The contents of config.json."""
-    return {
-        **(_gpt2_config(r) if r.family == "gpt2" else _llama_config(r)),
-        "model_type": r.family,
-        "vocab_size": r.vocab,
-        "bos_token_id": BEGIN_ID,
-        "eos_token_id": END_ID,
-        "dtype" if r.new_spellings else "torch_dtype": r.dtype,
-    }
 
 
 def _byte_symbols() -> list[str]:

@@ -25,6 +25,7 @@ from make_gguf import Type, make_gguf, to_type
 from served import PROGRAM, Served, pb, report
 
 CONTEXT = 512
+OWN_KERNELS = ("--ubatch-size", 16)  # a build with BLAS unpacks the weights for larger steps
 
 
 class Trial:
@@ -122,7 +123,7 @@ def check_file(trial: Trial, kind: str) -> tuple[bool, str]:
     file = trial.quantised(kind)
     twin, base = trial.unpacked(file), ("--kl-divergence-base", trial.scratch / "logits")
     trial.llama_figure("Final estimate: PPL =", twin, *base)
-    theirs = trial.llama_figure(r"Mean +KLD:", file, *base, "--kl-divergence")
+    theirs = trial.llama_figure(r"Mean +KLD:", file, *base, "--kl-divergence", *OWN_KERNELS)
     ours = statistics.fmean(map(divergence, trial.scores(twin, "--dtype", "float32"), trial.scores(file)))
     return (
         ours <= 1.2 * theirs,

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from make_model import TOKENIZER_VOCAB
+from recipes import TOKENIZER_VOCAB
 from served import PATIENCE_S, Served, grpc, pb, pb_grpc
 
 CONTEXT_TOKENS = 1024

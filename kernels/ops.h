@@ -48,6 +48,7 @@ typedef struct {
     uint32_t rows, cols;
     uint32_t first_row, row_step, first_col; /* first_col is a multiple of 16; row_step is 1 or 2 */
     bool landed;                             /* the data is not on the host, but in the block, and aligned */
+    float addend;                            /* for a vector */
 } pl_piece;
 
 /* out[row] = the row's token's embedding if this rank has it, plus its position's if it has those, or zeros.
@@ -60,24 +61,36 @@ typedef struct {
     void *out;            /* [rows, hidden] */
 } pl_embed_args;
 
-/* angles[row][i] = cosine and sine of the fp32 product position * frequencies[i], to within 1e-6. */
+/* angles[row][i] = cosine and sine of the fp32 product position * frequencies[the row's rope][i], to within
+ * 1e-6, times `magnitude`. */
 typedef struct {
-    const float *frequencies; /* [pairs] */
+    const float *frequencies; /* [tables, pairs], at any alignment */
     uint32_t pairs;
     float *angles; /* [rows, pairs, 2] */
+    float magnitude;
 } pl_angles_args;
 
-/* Collective. residual += (the sum of delta over ranks) + bias; out = norm(residual). Spoils delta. */
+/* Collective. residual += scale * (the sum of delta over ranks) + bias; out = norm(residual). Spoils delta.
+ */
 typedef struct {
-    void *delta;       /* [rows, hidden] */
-    const float *bias; /* [hidden], or NULL */
-    float *residual;   /* [rows, hidden] */
-    bool first;        /* the residual counts as zero, and is not read */
+    void *delta; /* [rows, hidden] */
+    float scale;
+    const float *bias;      /* [hidden], or NULL */
+    const float *post_gain; /* [hidden] of an RMS norm of all that is added, or NULL */
+    float *residual;        /* [rows, hidden] */
+    bool first;             /* the residual counts as zero, and is not read */
     pl_norm_kind kind;
     float epsilon;
-    pl_norm norm;
-    void *out; /* [rows, hidden] */
+    pl_norm norm; /* with no gain, `out` is left as it is */
+    void *out;    /* [rows, hidden] */
 } pl_reduce_norm_args;
+
+/* An RMS norm of each query and key, over `size` elements. */
+typedef struct {
+    const float *gains; /* [2, head_stride]: the queries', then the keys'; NULL for no norm */
+    uint32_t size;
+    float epsilon;
+} pl_head_norm;
 
 /* Projects to the rank's query heads, then its K heads, then its V heads, head_stride rows each. Turns the
  * first `pairs` adjacent pairs of each Q and K head, (x, y) to (x cos - y sin, y cos + x sin): the loader
@@ -91,6 +104,7 @@ typedef struct {
     pl_kv kv;
     void *query; /* [rows, heads, head_stride] */
     uint32_t first_head;
+    pl_head_norm norm; /* comes before the turn */
 } pl_qkv_args;
 
 /* Causal attention of each row over its sequence's cached K and V, its own included. */
@@ -98,7 +112,9 @@ typedef struct {
     const void *query;
     pl_kv kv;
     float scale;
-    void *out; /* [rows, heads, head_stride] */
+    void *out;       /* [rows, heads, head_stride] */
+    uint32_t window; /* as pl_window_start takes it. Pages wholly behind a span's windows are not read */
+    float cap;       /* a scaled score x becomes cap * tanh(x / cap), unless this is 0 */
 } pl_attend_args;
 
 /* out = activation(in * W' + bias). When gated, rows 2i and 2i + 1 of W are gate and up, and
@@ -117,9 +133,25 @@ typedef struct {
     void *out; /* [rows, hidden] */
 } pl_project_args;
 
+/* out += the sum of weight * down(activation(gate) * up) over a row's experts_used likeliest experts, by
+ * softmax(in * router'), with the lowest first among equals. A weight is that likelihood, or if renormalised
+ * its share of their sum plus epsilon. */
+typedef struct {
+    const void *in;   /* [rows, hidden] */
+    pl_matrix router; /* [experts, padded; hidden], quantised or in PL_F32 */
+    pl_matrix up;     /* [experts * 2 * expert_width, hidden], interleaved as in pl_expand_args */
+    pl_matrix down;   /* [experts * hidden, expert_width] */
+    pl_activation activation;
+    bool renormalises;
+    float epsilon;
+    bool first; /* `out` counts as zero, and is not read */
+    void *out;  /* [rows, hidden] */
+} pl_experts_args;
+
 typedef struct {
     const void *in;    /* [rows, hidden], after the final norm */
     pl_linear weights; /* [vocab_count, padded; hidden] */
+    float cap;         /* of logits, as of attention's scores */
 } pl_head_args;
 
 typedef struct {
@@ -172,6 +204,7 @@ typedef struct {
     void (*attend)(pl_device *d, const pl_batch *b, const pl_attend_args *a);
     void (*expand)(pl_device *d, const pl_batch *b, const pl_expand_args *a);
     void (*project)(pl_device *d, const pl_batch *b, const pl_project_args *a);
+    void (*experts)(pl_device *d, const pl_batch *b, const pl_experts_args *a);
 
     /* Collective. Every rank's logits for the last row of each sampler's span, as [ranks, samplers,
      * vocab_stride] with room for max_spans samplers. Entries past the vocabulary hold anything. */

@@ -27,8 +27,10 @@ typedef struct {
     uint32_t kv_heads;    /* 0 only if heads is */
     uint32_t head_stride; /* from pl_head_stride */
     uint32_t mlp_width;   /* of the activation; padded */
-    bool reorders;        /* some quantised matrix takes its inputs in an order of its own */
-    bool gated;           /* the up matrix has 2 * mlp_width rows */
+    uint32_t experts, experts_used;
+    uint32_t expert_width; /* like mlp_width; experts are gated */
+    bool reorders;         /* some quantised matrix takes its inputs in an order of its own */
+    bool gated;            /* the up matrix has 2 * mlp_width rows */
 
     uint32_t vocab;        /* over all ranks */
     uint32_t vocab_stride; /* padded; rank r has the tokens from r * vocab_stride that are below vocab */
@@ -77,6 +79,14 @@ static inline pl_matrix pl_matrix_rows(pl_matrix m, uint32_t first, uint32_t cou
     return m;
 }
 
+/* Experts' matrices lie one after another in one tall matrix. If they are reordered, so do their tables. */
+static inline pl_matrix pl_with_tables_of(pl_matrix experts, uint32_t expert) {
+    if (!experts.order) return experts;
+    experts.order += (size_t)expert * experts.cols;
+    experts.group_ids += (size_t)expert * experts.cols;
+    return experts;
+}
+
 /* A layer's matrices as the kernels see them. */
 static inline uint32_t pl_query_width(const pl_shape *s) {
     return s->heads * s->head_stride;
@@ -91,7 +101,7 @@ static inline uint32_t pl_up_width(const pl_shape *s) {
 }
 
 static inline uint32_t pl_widest_input(const pl_shape *s) {
-    return PL_MAX(PL_MAX(s->hidden, s->mlp_width), pl_query_width(s));
+    return PL_MAX(PL_MAX(s->hidden, s->mlp_width), PL_MAX(s->expert_width, pl_query_width(s)));
 }
 
 PL_END_C

@@ -46,6 +46,7 @@ make_bundle() {
         say "this bundle is for CPUs alone, since the build has no CUDA worker"
     fi
     install -D --mode=755 --target-directory="$tree/bench" "$ROOT"/bench/{gpu-check,make_model.py}
+    install -D --mode=644 --target-directory="$tree/bench" "$ROOT"/bench/{families,recipes}.py
     install -D --mode=644 --target-directory="$tree/bench/gpu_check" "$ROOT"/bench/gpu_check/*.py
     install -D --mode=644 --target-directory="$tree/share/plimsoll" "$ROOT"/proto/*.proto
     install -D --mode=644 --target-directory="$tree/docs" "$ROOT"/docs/*

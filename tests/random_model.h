@@ -24,5 +24,15 @@ static inline pl_model random_model(dice *d) {
     m.max_positions = roll(d, 16, 5000);
     m.tied_head = roll(d, 0, 1);
     m.qkv_bias = m.out_bias = m.mlp_bias = roll(d, 0, 1);
+    m.rope.turned = 1;
+    if (m.experts) {
+        m.experts = roll(d, 2, 9);
+        m.experts_used = roll(d, 1, m.experts);
+        m.expert_width = roll(d, 1, 200);
+        m.mlp_width *= roll(d, 0, 1);
+    }
+    m.window = m.window ? roll(d, 1, m.max_positions) : 0;
+    for (uint32_t layer = 0; layer < m.layers && m.window; layer++)
+        m.windowed[layer] = layer == 0 || roll(d, 0, 2);
     return m;
 }

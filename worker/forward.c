@@ -1,6 +1,8 @@
 /* forward.c: the one forward pass, for every family and back end.
  * Attention and the MLP each leave a partial sum over this rank's heads or columns in `delta`. One collective
  * then adds the ranks' parts and the bias to the residual, and applies the norm of whatever comes next. */
+#include <math.h>
+
 #include "worker/offload.h"
 #include "worker/worker.h"
 
@@ -20,67 +22,105 @@ static void upload_batch(pl_worker *w, const pl_batch *host) {
     upload(w, b->samplers, host->samplers, count->samplers, sizeof *b->samplers);
     upload(w, b->biases, host->biases, count->biases, sizeof *b->biases);
     upload(w, b->targets, host->targets, count->targets, sizeof *b->targets);
+    if (!b->window_rows) return;
+    upload(w, b->window_rows, host->window_rows, count->rows, sizeof *b->window_rows);
+    upload(w, b->window_pages, host->window_pages, count->pages, sizeof *b->window_pages);
 }
 
-static void add_and_norm(pl_worker *w, const float *bias, const pl_norm *norm, bool first) {
+/* `a` says what is added, and which norm follows. */
+static void add_and_norm(pl_worker *w, pl_reduce_norm_args a) {
     const pl_model *m = &w->assignment.settings.model;
     const pl_layout *l = &w->layout;
-    op->reduce_norm(w->device, &l->batch,
-                    &(pl_reduce_norm_args){.delta = l->delta,
-                                           .bias = bias,
-                                           .residual = l->residual,
-                                           .first = first,
-                                           .kind = m->norm,
-                                           .epsilon = m->norm_epsilon,
-                                           .norm = *norm,
-                                           .out = l->normed});
+    a.delta = l->delta;
+    a.residual = l->residual;
+    a.kind = m->norm;
+    a.epsilon = m->norm_epsilon;
+    a.out = l->normed;
+    op->reduce_norm(w->device, &l->batch, &a);
+}
+
+/* Rounded to the weights' type, as it was in training. */
+static float embedding_scale(const pl_settings *s) {
+    float stored = 0;
+    pl_dtype_store(&stored, s->dtype, 0, s->model.scales_embedding ? sqrtf((float)s->model.hidden) : 1);
+    return pl_dtype_load(&stored, s->dtype, 0);
 }
 
 static void embed(pl_worker *w) {
+    const pl_model *m = &w->assignment.settings.model;
     const pl_layout *l = &w->layout;
     op->embed(w->device, &l->batch, &(pl_embed_args){l->embedding, l->positions, l->page_tokens, l->delta});
-    add_and_norm(w, NULL, &l->layers[0].attention_norm, true);
-    uint32_t pairs = pl_rope_pairs(&w->assignment.settings.model);
-    if (pairs > 0) op->angles(w->device, &l->batch, &(pl_angles_args){l->frequencies, pairs, l->angles});
+    add_and_norm(w, (pl_reduce_norm_args){.scale = embedding_scale(&w->assignment.settings),
+                                          .first = true,
+                                          .norm = l->layers[0].attention_norm});
+    uint32_t pairs = pl_rope_pairs(m);
+    if (pairs > 0)
+        op->angles(w->device, &l->batch,
+                   &(pl_angles_args){l->frequencies, pairs, l->angles, m->rope.magnitude});
+    if (l->window_angles)
+        op->angles(
+            w->device, &l->batch,
+            &(pl_angles_args){l->frequencies + (size_t)PL_WINDOW_ROPE * pairs, pairs, l->window_angles, 1});
 }
 
 #ifdef PL_CHECKED
 /* A page that starts a new life is filled with NaN, so that reading its last owner's KV shows. */
 static void spoil_new_pages(pl_worker *w, const pl_batch *host, const pl_layer *layer) {
     size_t page_bytes = pl_sizes_of(w->layout.shape.device)->page_bytes(&w->layout.shape);
+    const pl_row *rows = layer->pages == PL_WINDOW_PAGES ? host->window_rows : host->rows;
     for (uint32_t r = 0; r < host->header.count.rows && layer->kv.pages; r++)
-        if (host->rows[r].position % PL_PAGE_TOKENS == 0)
-            op->fill(w->device, (char *)layer->kv.pages + host->rows[r].page * page_bytes, 0xFF, page_bytes);
+        if (rows[r].position % PL_PAGE_TOKENS == 0)
+            op->fill(w->device, (char *)layer->kv.pages + rows[r].page * page_bytes, 0xFF, page_bytes);
 }
 #endif
 
+/* In a parallel block there is no MLP norm, so the MLP finds attention's input where it was. */
 static void attention(pl_worker *w, const pl_layer *layer) {
     const pl_model *m = &w->assignment.settings.model;
     const pl_layout *l = &w->layout;
+    const pl_batch b = layer->pages == PL_WINDOW_PAGES ? pl_batch_windowed(l->batch) : l->batch;
     for (int part = 0; part < 3; part++)
         if (layer->linears[PL_QKV_LINEAR + part].matrix.data)
-            op->qkv(w->device, &l->batch,
+            op->qkv(w->device, &b,
                     &(pl_qkv_args){.in = l->normed,
                                    .weights = layer->linears[PL_QKV_LINEAR + part],
-                                   .angles = l->angles,
+                                   .angles = layer->window && l->window_angles ? l->window_angles : l->angles,
                                    .pairs = pl_rope_pairs(m),
                                    .kv = layer->kv,
                                    .query = l->query,
-                                   .first_head = pl_first_head(&l->shape, part)});
-    op->attend(w->device, &l->batch, &(pl_attend_args){l->query, layer->kv, m->attention_scale, l->mixed});
-    op->project(w->device, &l->batch,
-                &(pl_project_args){l->mixed, layer->linears[PL_OUT_LINEAR].matrix, l->delta});
-    add_and_norm(w, layer->linears[PL_OUT_LINEAR].bias, &layer->mlp_norm, false);
+                                   .first_head = pl_first_head(&l->shape, part),
+                                   .norm = {layer->head_gains, m->head_size, m->norm_epsilon}});
+    op->attend(
+        w->device, &b,
+        &(pl_attend_args){l->query, layer->kv, m->attention_scale, l->mixed, layer->window, m->score_cap});
+    op->project(w->device, &b, &(pl_project_args){l->mixed, layer->linears[PL_OUT_LINEAR].matrix, l->delta});
+    add_and_norm(w, (pl_reduce_norm_args){.scale = 1,
+                                          .bias = layer->linears[PL_OUT_LINEAR].bias,
+                                          .post_gain = layer->attention_post_gain,
+                                          .norm = layer->mlp_norm});
 }
 
 static void mlp(pl_worker *w, const pl_layer *layer, const pl_norm *next_norm) {
+    const pl_model *m = &w->assignment.settings.model;
     const pl_layout *l = &w->layout;
-    op->expand(w->device, &l->batch,
-               &(pl_expand_args){l->normed, layer->linears[PL_UP_LINEAR],
-                                 w->assignment.settings.model.activation, l->expanded});
-    op->project(w->device, &l->batch,
-                &(pl_project_args){l->expanded, layer->linears[PL_DOWN_LINEAR].matrix, l->delta});
-    add_and_norm(w, layer->linears[PL_DOWN_LINEAR].bias, next_norm, false);
+    const pl_linear *linears = layer->linears;
+    bool routes = l->shape.expert_width > 0, only_routes = routes && l->shape.mlp_width == 0;
+    if (!only_routes) {
+        op->expand(w->device, &l->batch,
+                   &(pl_expand_args){l->normed, linears[PL_UP_LINEAR], m->activation, l->expanded});
+        op->project(w->device, &l->batch,
+                    &(pl_project_args){l->expanded, linears[PL_DOWN_LINEAR].matrix, l->delta});
+    }
+    if (routes)
+        op->experts(w->device, &l->batch,
+                    &(pl_experts_args){l->normed, linears[PL_ROUTER_LINEAR].matrix,
+                                       linears[PL_EXPERT_UP_LINEAR].matrix,
+                                       linears[PL_EXPERT_DOWN_LINEAR].matrix, m->activation, m->renormalises,
+                                       m->routing_epsilon, only_routes, l->delta});
+    add_and_norm(w, (pl_reduce_norm_args){.scale = 1,
+                                          .bias = linears[PL_DOWN_LINEAR].bias,
+                                          .post_gain = layer->mlp_post_gain,
+                                          .norm = *next_norm});
 }
 
 /* Every rank samples, so that each has the next step's tokens without a word from the host. */
@@ -88,7 +128,7 @@ static void answer(pl_worker *w, const pl_batch *host) {
     const pl_layout *l = &w->layout;
     const pl_batch *b = &l->batch;
     const pl_batch_size *count = &b->header.count;
-    const pl_head_args head = {l->normed, l->head};
+    const pl_head_args head = {l->normed, l->head, w->assignment.settings.model.logit_cap};
     bool reports = w->assignment.rank == 0;
     if (count->samplers > 0) {
         op->logits(w->device, b, &head, l->logits);

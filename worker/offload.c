@@ -54,8 +54,9 @@ static void copy_matrices(pl_worker *w, direction way, const pl_layer *layer) {
 }
 
 /* A page has the same number at home and in its place, so the step's page tables serve both. */
-static void copy_pages(pl_worker *w, direction way, const pl_layer *layer, const pl_range *runs,
-                       uint32_t count) {
+static void copy_pages(pl_worker *w, direction way, const pl_layer *layer) {
+    const pl_range *runs = (way == TO_HOME ? w->layout.pages_written : w->layout.pages_read)[layer->pages];
+    uint32_t count = (way == TO_HOME ? w->offload.written_count : w->offload.read_count)[layer->pages];
     size_t page_bytes = pl_sizes_of(w->layout.shape.device)->page_bytes(&w->layout.shape);
     for (uint32_t i = 0; i < count && layer->kv_home; i++) {
         size_t offset = runs[i].first * page_bytes;
@@ -82,16 +83,18 @@ static uint32_t find_runs(const uint8_t *marks, uint32_t pages, uint8_t mark, pl
     return count;
 }
 
-static void list_pages(pl_worker *w, const pl_batch *b) {
+static void list_pages(pl_worker *w, const pl_batch *b, pl_page_kind kind) {
     const pl_layout *l = &w->layout;
-    uint32_t pages = w->assignment.settings.page_count;
+    const pl_settings *s = &w->assignment.settings;
+    uint32_t pages = pl_pages_of(s, kind), window = kind == PL_WINDOW_PAGES ? s->model.window : 0;
     memset(l->page_marks, 0, pages);
     for (const pl_span *span = b->spans; span < b->spans + b->header.count.spans; span++)
-        for (uint32_t i = 0; i * PL_PAGE_TOKENS < span->first_position; i++)
+        for (uint32_t i = pl_window_start(span->first_position, window) / PL_PAGE_TOKENS;
+             i * PL_PAGE_TOKENS < span->first_position; i++)
             l->page_marks[b->pages[span->first_page + i]] |= PAGE_READ;
     for (uint32_t r = 0; r < b->header.count.rows; r++) l->page_marks[b->rows[r].page] |= PAGE_WRITTEN;
-    w->offload.read_count = find_runs(l->page_marks, pages, PAGE_READ, l->pages_read);
-    w->offload.written_count = find_runs(l->page_marks, pages, PAGE_WRITTEN, l->pages_written);
+    w->offload.read_count[kind] = find_runs(l->page_marks, pages, PAGE_READ, l->pages_read[kind]);
+    w->offload.written_count[kind] = find_runs(l->page_marks, pages, PAGE_WRITTEN, l->pages_written[kind]);
 }
 
 static bool visits(const pl_layer *layer) {
@@ -107,11 +110,10 @@ static void change_visitor(pl_worker *w, const pl_layer *next) {
 
     op->set_aside(w->device, true);
     op->await(w->device, PL_FENCE_VACATED);
-    if (w->offload.visitor)
-        copy_pages(w, TO_HOME, w->offload.visitor, l->pages_written, w->offload.written_count);
+    if (w->offload.visitor) copy_pages(w, TO_HOME, w->offload.visitor);
     if (next < end) {
         copy_matrices(w, TO_DEVICE, next);
-        copy_pages(w, TO_DEVICE, next, l->pages_read, w->offload.read_count);
+        copy_pages(w, TO_DEVICE, next);
     }
     op->mark(w->device, PL_FENCE_FETCHED);
     op->set_aside(w->device, false);
@@ -120,7 +122,9 @@ static void change_visitor(pl_worker *w, const pl_layer *next) {
 
 void pl_offload_begin_step(pl_worker *w, const pl_batch *host_batch) {
     if (!w->offload.active) return;
-    if (w->layout.page_marks) list_pages(w, host_batch);
+    const pl_batch windowed = pl_batch_windowed(*host_batch);
+    if (w->layout.page_marks) list_pages(w, host_batch, PL_MAIN_PAGES);
+    if (w->layout.page_marks && windowed.rows) list_pages(w, &windowed, PL_WINDOW_PAGES);
     op->mark(w->device, PL_FENCE_VACATED);
     change_visitor(w, w->layout.layers);
 }

@@ -16,8 +16,10 @@ typedef struct {
     bool landed;
     pl_range rows, cols;           /* of the tensor, that the chunk covers */
     size_t row_stride, col_stride; /* in elements */
-    const pl_matrix *matrix;       /* the destination: this, */
+    pl_matrix matrix;              /* the destination: this, */
     float *vector;                 /* or this */
+    uint32_t first_row;            /* of the expert, in the matrix */
+    float addend;
 } delivery;
 
 typedef struct {
@@ -44,8 +46,8 @@ static const void *data_to_recode(delivery *d) {
 static void place(delivery *d, pl_range rows, pl_range cols, corner to, bool factors) {
     const pl_storage *s = &d->chunk->storage;
     uint32_t row = rows.first - d->rows.first, col = cols.first - d->cols.first;
-    if (!d->vector && d->matrix->coding.bits) {
-        op->place_coded(d->worker->device, d->matrix,
+    if (!d->vector && d->matrix.coding.bits) {
+        op->place_coded(d->worker->device, &d->matrix,
                         &(pl_coded_piece){data_to_recode(d), *s, d->row_stride * s->element_bytes,
                                           d->col_stride * s->element_bytes, d->cols.count, factors, row,
                                           rows.count, to.row, to.row_step, col, cols.count, to.col});
@@ -60,11 +62,12 @@ static void place(delivery *d, pl_range rows, pl_range cols, corner to, bool fac
                       to.row,
                       to.row_step,
                       to.col,
-                      d->landed};
+                      d->landed,
+                      d->addend};
     if (d->vector) {
         op->place_vector(d->worker->device, d->vector, &piece);
     } else {
-        op->place_matrix(d->worker->device, d->matrix, &piece);
+        op->place_matrix(d->worker->device, &d->matrix, &piece);
     }
 }
 
@@ -72,7 +75,7 @@ static void place(delivery *d, pl_range rows, pl_range cols, corner to, bool fac
 static void place_rows(delivery *d, pl_range rows, pl_range cols, corner to, bool factors) {
     pl_range r = overlap(rows, d->rows);
     if (r.count == 0 || cols.count == 0) return;
-    to.row += (r.first - rows.first) * to.row_step;
+    to.row += d->first_row + (r.first - rows.first) * to.row_step;
     bool sinks = d->worker->assignment.settings.discards && !d->vector;
     uint32_t run = sinks ? PL_SINK_ROWS / to.row_step : r.count;
     if (sinks) to.row %= to.row_step;
@@ -90,8 +93,8 @@ static void put(delivery *d, pl_range rows, pl_range cols, corner to) {
 
 /* Those of every group that the matrix has. They go before its codes, which may be made with them. */
 static void put_factors(delivery *d, pl_range rows, uint32_t to_row, uint32_t row_step) {
-    if (d->vector || !d->matrix->coding.bits || d->chunk->storage.part == PL_CODES) return;
-    const pl_matrix *m = d->matrix;
+    if (d->vector || !d->matrix.coding.bits || d->chunk->storage.part == PL_CODES) return;
+    const pl_matrix *m = &d->matrix;
     uint32_t size = m->coding.group;
     pl_range groups = overlap((pl_range){m->first_group, m->groups},
                               (pl_range){d->cols.first / size, (uint32_t)pl_ceil_div(d->cols.count, size)});
@@ -108,21 +111,34 @@ static void put_whole(delivery *d) {
     put_rows(d, (pl_range){0, d->chunk->tensor.rows}, 0, 1);
 }
 
-static void aim_at_norm(delivery *d, const pl_norm *norm) {
-    d->vector = d->chunk->tensor.bias ? norm->bias : norm->gain;
+static void aim_at_gain(delivery *d, float *gain) {
+    d->vector = gain;
+    d->addend = d->worker->assignment.settings.model.gain_offset;
+}
+
+static void put_norm(delivery *d, pl_norm norm) {
+    d->vector = norm.bias;
+    if (!d->chunk->tensor.bias) aim_at_gain(d, norm.gain);
+    put_whole(d);
 }
 
 /* False if there is nothing to place: the rank has none of it, or the chunk was for the matrix's tables. */
 static bool aim_at_linear(delivery *d, const pl_layer *layer, int linear) {
-    d->matrix = &layer->linears[linear].matrix;
-    d->vector = d->chunk->tensor.bias ? layer->linears[linear].bias : NULL;
-    if (d->vector || !d->matrix->data) return d->vector != NULL;
+    const pl_tensor *t = &d->chunk->tensor;
+    d->matrix = pl_with_tables_of(layer->linears[linear].matrix, t->expert);
+    d->vector = t->bias ? layer->linears[linear].bias : NULL;
+    if (t->expert > 0) d->first_row = d->matrix.rows / d->worker->layout.shape.experts * t->expert;
+    if (d->vector || !d->matrix.data) return d->vector != NULL;
     if (d->chunk->storage.part == PL_GROUP_IDS) {
-        pl_tables_fill_reordered(d->worker, d->matrix, linear, d->data, d->chunk->tensor.cols, d->landed);
+        pl_tables_fill_reordered(d->worker, &d->matrix, linear, d->data, t->cols, d->landed);
         return false;
     }
     pl_offload_receive_into(d->worker, layer);
     return true;
+}
+
+static uint32_t pairs_to_join(const pl_model *m) {
+    return m->rope.adjacent ? 0 : pl_rope_pairs(m);
 }
 
 /* `heads` of the tensor, whose head 0 starts at `from_row`, go to the matrix's heads from `to_head` on. */
@@ -155,7 +171,7 @@ static void put_qkv(delivery *d, const pl_layer *layer) {
         if (aim_at_linear(d, layer, linear))
             put_heads(d, from_head * m->head_size, part == 0 ? shard->heads : shard->kv_heads,
                       pl_first_head(s, part) - pl_first_head(s, linear - PL_QKV_LINEAR),
-                      part == 2 || m->rope.adjacent ? 0 : pl_rope_pairs(m));
+                      part == 2 ? 0 : pairs_to_join(m));
     }
 }
 
@@ -167,6 +183,27 @@ static void put_attention_out(delivery *d) {
     for (uint32_t h = 0; h < heads.count; h += together)
         put(d, (pl_range){0, d->chunk->tensor.rows}, (pl_range){(heads.first + h) * size, together * size},
             (corner){0, 1, h * stride});
+}
+
+static void put_gate_or_up(delivery *d, pl_range own) {
+    const pl_tensor *t = &d->chunk->tensor;
+    bool gated = d->worker->layout.shape.gated;
+    put_rows(d, own, gated && (t->role == PL_UP || t->role == PL_EXPERT_UP), gated ? 2 : 1);
+    if (t->role == PL_GATE_UP) put_rows(d, (pl_range){t->rows / 2 + own.first, own.count}, 1, 2);
+}
+
+/* Of a matrix whose inputs the ranks divide. */
+static void put_columns(delivery *d) {
+    const pl_tensor *t = &d->chunk->tensor;
+    const pl_shard *shard = &d->worker->assignment.shard;
+    put_factors(d, (pl_range){0, t->rows}, 0, 1);
+    if (t->bias) { /* added after the ranks' parts are summed, so each rank needs all of it */
+        put_whole(d);
+    } else if (t->role == PL_ATTENTION_OUT) {
+        put_attention_out(d);
+    } else {
+        put(d, (pl_range){0, t->rows}, t->role == PL_DOWN ? shard->mlp : shard->expert, (corner){0, 1, 0});
+    }
 }
 
 static delivery delivery_of(pl_worker *w, const pl_chunk *chunk, const void *host_data) {
@@ -194,21 +231,24 @@ void pl_slice_place(pl_worker *w, const pl_chunk *chunk, const void *host_data) 
     switch (t->role) {
     case PL_EMBEDDING:
     case PL_HEAD:
-        d.matrix = t->role == PL_HEAD ? &l->head.matrix : &l->embedding;
+        d.matrix = t->role == PL_HEAD ? l->head.matrix : l->embedding;
+        d.vector = t->bias ? l->head.bias : NULL;
         put_rows(&d, shard->vocab, 0, 1);
         break;
     case PL_POSITIONS:
-        d.matrix = &l->positions;
+        d.matrix = l->positions;
         if (l->positions.data) put_whole(&d);
         break;
-    case PL_FINAL_NORM:
-        aim_at_norm(&d, &l->final_norm);
-        put_whole(&d);
-        break;
-    case PL_ATTENTION_NORM:
-    case PL_MLP_NORM:
-        aim_at_norm(&d, t->role == PL_MLP_NORM ? &layer->mlp_norm : &layer->attention_norm);
-        put_whole(&d);
+    case PL_FINAL_NORM: put_norm(&d, l->final_norm); break;
+    case PL_ATTENTION_NORM: put_norm(&d, layer->attention_norm); break;
+    case PL_MLP_NORM: put_norm(&d, layer->mlp_norm); break;
+    case PL_ATTENTION_POST_NORM: put_norm(&d, (pl_norm){layer->attention_post_gain, NULL}); break;
+    case PL_MLP_POST_NORM: put_norm(&d, (pl_norm){layer->mlp_post_gain, NULL}); break;
+    case PL_QUERY_NORM:
+    case PL_KEY_NORM:
+        aim_at_gain(&d, layer->head_gains);
+        put_heads(&d, 0, (pl_range){0, 1}, t->role == PL_KEY_NORM,
+                  pairs_to_join(&w->assignment.settings.model));
         break;
     case PL_QUERY:
     case PL_KEY:
@@ -216,20 +256,24 @@ void pl_slice_place(pl_worker *w, const pl_chunk *chunk, const void *host_data) 
     case PL_QKV: put_qkv(&d, layer); break;
     case PL_GATE:
     case PL_UP:
-        if (aim_at_linear(&d, layer, PL_UP_LINEAR))
-            put_rows(&d, shard->mlp, l->shape.gated && t->role == PL_UP, l->shape.gated ? 2 : 1);
+    case PL_GATE_UP:
+        if (aim_at_linear(&d, layer, PL_UP_LINEAR)) put_gate_or_up(&d, shard->mlp);
+        break;
+    case PL_EXPERT_GATE:
+    case PL_EXPERT_UP:
+        if (aim_at_linear(&d, layer, PL_EXPERT_UP_LINEAR)) put_gate_or_up(&d, shard->expert);
+        break;
+    case PL_ROUTER:
+        if (aim_at_linear(&d, layer, PL_ROUTER_LINEAR)) put_whole(&d);
         break;
     case PL_ATTENTION_OUT:
     case PL_DOWN:
-        if (!aim_at_linear(&d, layer, t->role == PL_DOWN ? PL_DOWN_LINEAR : PL_OUT_LINEAR)) break;
-        put_factors(&d, (pl_range){0, t->rows}, 0, 1);
-        if (t->bias) { /* added after the ranks' parts are summed, so each rank needs all of it */
-            put_whole(&d);
-        } else if (t->role == PL_DOWN) {
-            put(&d, (pl_range){0, t->rows}, shard->mlp, (corner){0, 1, 0});
-        } else {
-            put_attention_out(&d);
-        }
+    case PL_EXPERT_DOWN:
+        if (aim_at_linear(&d, layer,
+                          t->role == PL_DOWN          ? PL_DOWN_LINEAR
+                          : t->role == PL_EXPERT_DOWN ? PL_EXPERT_DOWN_LINEAR
+                                                      : PL_OUT_LINEAR))
+            put_columns(&d);
         break;
     case PL_ROLE_COUNT: PL_ASSERT(false);
     }

@@ -9,6 +9,8 @@ static uint32_t column_of(const pl_worker *w, int linear, uint32_t input) {
     const pl_shard *shard = &w->assignment.shard;
     uint32_t size = w->assignment.settings.model.head_size, stride = w->layout.shape.head_stride;
     if (linear == PL_DOWN_LINEAR) return input < shard->mlp.count ? shard->mlp.first + input : PADDING;
+    if (linear == PL_EXPERT_DOWN_LINEAR)
+        return input < shard->expert.count ? shard->expert.first + input : PADDING;
     if (linear != PL_OUT_LINEAR) return input;
     return input % stride < size ? (shard->heads.first + input / stride) * size + input % stride : PADDING;
 }

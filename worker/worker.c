@@ -49,20 +49,25 @@ static void zero_linear(pl_worker *w, const pl_linear *linear) {
 /* The checkpoint does not cover the padding. */
 static void zero_weights(pl_worker *w) {
     const pl_layout *l = &w->layout;
-    zero_linear(w, &(pl_linear){l->embedding, NULL});
+    if (!w->assignment.settings.model.tied_head) zero_linear(w, &(pl_linear){l->embedding, NULL});
     zero_linear(w, &(pl_linear){l->positions, NULL});
-    if (!w->assignment.settings.model.tied_head) zero_linear(w, &l->head);
-    for (uint32_t layer = 0; layer < w->assignment.settings.model.layers; layer++)
-        for (int i = 0; i < PL_LAYER_LINEARS; i++) zero_linear(w, &l->layers[layer].linears[i]);
+    zero_linear(w, &l->head);
+    for (const pl_layer *layer = l->layers; layer < l->layers + w->assignment.settings.model.layers;
+         layer++) {
+        for (int i = 0; i < PL_LAYER_LINEARS; i++) zero_linear(w, &layer->linears[i]);
+        if (layer->head_gains)
+            op->fill(w->device, layer->head_gains, 0, sizeof(float) * 2 * l->shape.head_stride);
+    }
 }
 
 static bool upload_frequencies(pl_worker *w) {
     const pl_model *m = &w->assignment.settings.model;
-    float frequencies[PL_MAX_ROPE_PAIRS];
-    uint32_t pairs = pl_rope_pairs(m);
-    PL_ASSERT(pairs <= PL_COUNT(frequencies));
-    for (uint32_t i = 0; i < pairs; i++) frequencies[i] = pl_rope_frequency(m, i);
-    if (pairs > 0) op->upload(w->device, w->layout.frequencies, frequencies, pairs * sizeof(float));
+    float frequencies[PL_ROPE_TABLES * PL_MAX_ROPE_PAIRS];
+    uint32_t pairs = pl_rope_pairs(m), count = PL_ROPE_TABLES * pairs;
+    PL_ASSERT(count <= PL_COUNT(frequencies));
+    for (uint32_t i = 0; i < count; i++)
+        frequencies[i] = pl_rope_frequency(m, (pl_rope_table)(i / pairs), i % pairs);
+    if (pairs > 0) op->upload(w->device, w->layout.frequencies, frequencies, count * sizeof(float));
     return op->finish(w->device, &w->status);
 }
 

@@ -20,7 +20,7 @@ typedef struct {
     bool bouncing; /* the homes could not be pinned */
     uint32_t bounces;
     const pl_layer *visitor; /* the last layer to have used its place on the device */
-    uint32_t read_count, written_count;
+    uint32_t read_count[PL_PAGE_KINDS], written_count[PL_PAGE_KINDS];
 } pl_offload;
 
 typedef struct {

@@ -31,6 +31,7 @@ class Trial:
     recipe: Recipe
     bound: float
     flags: tuple[object, ...] = ()
+    both: tuple[object, ...] = ()  # flags that the CPU takes too
 
 
 def _trials(p: Programs) -> list[Trial]:
@@ -40,6 +41,14 @@ def _trials(p: Programs) -> list[Trial]:
         Trial("Llama", LLAMA, BF16_BOUND),
         Trial("Llama, 8-bit KV", LLAMA, INT8_KV_BOUND, ("--kv-cache-dtype", "int8")),
         Trial("GPT-2 in fp16", replace(GPT2, dtype="float16"), FP16_BOUND),
+        Trial("GPT-2 in 4 bits", replace(GPT2, dtype="float16"), FP16_BOUND, both=("--quantize", "int4")),
+        Trial("Gemma 3", replace(PRESETS["tiny-gemma3"], dtype="float16", hidden=256), FP16_BOUND),
+        # All are used, so that rounding cannot change the choice.
+        Trial(
+            "Experts",
+            replace(PRESETS["tiny-xverse-moe"], dtype="float16", mlp_width=512, experts_used=12),
+            FP16_BOUND,
+        ),
     ]
 
 
@@ -69,7 +78,17 @@ def _measure(p: Programs, trial: Trial, model: Path, gpus: tuple[int, ...]) -> t
         ]
         ids = ["--prompt-token-ids", ",".join(map(str, tokens))]
         return p.ask(
-            "run", model, *ids, *limits, "--max-num-seqs", 4, "--temperature", 0, "--ignore-eos", *flags
+            "run",
+            model,
+            *ids,
+            *limits,
+            "--max-num-seqs",
+            4,
+            "--temperature",
+            0,
+            "--ignore-eos",
+            *trial.both,
+            *flags,
         )
 
     asked = ["--max-tokens", new_tokens, "--logprobs", 5, "--prompt-logprobs", 5]

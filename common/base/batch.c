@@ -23,6 +23,11 @@ void pl_batch_carve(pl_arena *a, const pl_batch_size *limit, pl_batch *b) {
     b->scored = pl_take(a, limit->targets, sizeof *b->scored);
 }
 
+void pl_batch_carve_windows(pl_arena *a, const pl_batch_size *limit, pl_batch *b) {
+    b->window_rows = pl_take(a, limit->rows, sizeof *b->window_rows);
+    b->window_pages = pl_take(a, limit->pages, sizeof *b->window_pages);
+}
+
 void pl_batch_summarise(pl_batch *b) {
     pl_batch_header h = {.count = b->header.count};
     for (uint32_t i = 0; i < h.count.spans; i++) {

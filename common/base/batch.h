@@ -24,6 +24,7 @@ typedef struct {
     int32_t token;     /* an id, or PL_PENDING_TOKEN */
     uint32_t position; /* in its sequence, from 0 */
     uint32_t page;     /* where its K and V go, at offset position % PL_PAGE_TOKENS */
+    uint32_t rope;     /* which of the tables of rotary frequencies it takes */
 } pl_row;
 
 /* Spans are in row order and cover every row. Those of one row come first. */
@@ -110,12 +111,37 @@ typedef struct {
     pl_target *targets;
     pl_score *sampled; /* [samplers], the result */
     pl_score *scored;  /* [targets], the result */
+    /* Where windowed layers have pages of their own: `rows` and `pages` for them. Those behind the window are
+     * 0. */
+    pl_row *window_rows;
+    uint32_t *window_pages;
 } pl_batch;
+
+static inline pl_batch pl_batch_windowed(pl_batch b) {
+    b.rows = b.window_rows;
+    b.pages = b.window_pages;
+    return b;
+}
+
+/* The first position that a row sees. A window of 0 is none. */
+PL_INLINE uint32_t pl_window_start(uint32_t position, uint32_t window) {
+    return window > 0 && position >= window ? position + 1 - window : 0;
+}
+
+/* A sequence holds at most this many window pages, and a step's sequences together this many more. */
+static inline uint32_t pl_window_share(uint32_t window) {
+    return (window + PL_PAGE_TOKENS - 2) / PL_PAGE_TOKENS + 2;
+}
+
+static inline uint32_t pl_window_slack(uint32_t max_rows) {
+    return max_rows / PL_PAGE_TOKENS;
+}
 
 /* The limit of a node's steps. It always has room for every span's page table at full length, but not
  * for PL_MAX_BIASES in every sampler. */
 pl_batch_size pl_batch_limit(uint32_t max_rows, uint32_t max_spans, uint32_t max_context);
 void pl_batch_carve(pl_arena *a, const pl_batch_size *limit, pl_batch *b);
+void pl_batch_carve_windows(pl_arena *a, const pl_batch_size *limit, pl_batch *b);
 /* Derives the rest of the header from its counts and the spans, which must be on the host. */
 void pl_batch_summarise(pl_batch *b);
 

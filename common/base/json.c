@@ -83,13 +83,17 @@ static bool convert_utf16(pl_buffer *text, bool big_endian, const char *path, pl
     return valid || pl_fail(st, PL_INVALID, "%s is damaged UTF-16; save it again as UTF-8", path);
 }
 
-bool pl_file_read_text(const char *path, size_t max_bytes, pl_buffer *text, pl_status *st) {
-    PL_ASSERT(text->size == 0);
+bool pl_file_read_bytes(const char *path, size_t max_bytes, pl_buffer *bytes, pl_status *st) {
+    PL_ASSERT(bytes->size == 0);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return pl_file_fail_to_open(path, st);
-    bool ok = read_all(fd, path, max_bytes, text, st);
+    bool ok = read_all(fd, path, max_bytes, bytes, st);
     close(fd);
-    if (!ok) return false;
+    return ok;
+}
+
+bool pl_file_read_text(const char *path, size_t max_bytes, pl_buffer *text, pl_status *st) {
+    if (!pl_file_read_bytes(path, max_bytes, text, st)) return false;
     if (starts_with(text->data, text->size, "version https://git-lfs"))
         return pl_fail(st, PL_INVALID, "%s is a Git LFS pointer, not the file itself; run `git lfs pull`",
                        path);

@@ -22,6 +22,8 @@ bool pl_file_fail_to_open(const char *path, pl_status *st);
 /* Fills an empty buffer with a file's text. A byte-order mark is dropped, and UTF-16 becomes UTF-8. The
  * caller frees the buffer, whatever the result. */
 bool pl_file_read_text(const char *path, size_t max_bytes, pl_buffer *text, pl_status *st);
+bool pl_file_read_bytes(const char *path, size_t max_bytes, pl_buffer *bytes,
+                        pl_status *st); /* as they are */
 
 /* Strings may hold NUL, so take their lengths from jansson. Python's bare NaN, Infinity and -Infinity are
  * read as null. Of two equal keys the last wins. `name` is what errors call the text. */

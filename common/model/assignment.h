@@ -17,7 +17,9 @@ typedef struct {
     uint32_t max_rows;      /* tokens in a step */
     uint32_t max_spans;     /* sequences in a step */
     uint32_t max_model_len; /* prompt and output of one sequence */
-    uint32_t page_count;    /* KV pages, each with room in every layer */
+    uint32_t page_count;    /* KV pages, each with room in every layer that keeps all of its tokens */
+    /* Those of the windowed layers. With 0 they keep all too, which takes less where contexts are short. */
+    uint32_t window_page_count;
     /* Layers whose KV, and whose matrices, live on the host and visit the GPU at each step. */
     uint32_t offloaded_kv_layers, offloaded_weight_layers;
 

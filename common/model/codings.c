@@ -17,12 +17,12 @@ bool pl_codings_set(pl_codings *c, uint32_t layer, pl_role role, pl_coding codin
         return pl_fail(st, PL_INVALID,
                        "the weights are quantised in more than %d ways; use a plainer checkpoint", kind - 1);
     c->kinds[kind] = coding;
-    for (pl_role part = role == PL_QKV ? PL_QUERY : role; part <= role; part++) c->of[layer][part] = kind;
+    for (pl_role part = pl_first_part(role); part <= role; part++) c->of[layer][part] = kind;
     return true;
 }
 
 static bool is_layer_matrix(const pl_model *m, pl_role role, pl_tensor *t) {
-    return role >= PL_ATTENTION_NORM && pl_model_tensor(m, role, false, t) && !t->vector;
+    return role >= PL_ATTENTION_NORM && role != PL_ROUTER && pl_model_tensor(m, role, false, t) && !t->vector;
 }
 
 void pl_codings_set_layers(pl_codings *c, const pl_model *m, pl_coding coding) {

@@ -23,9 +23,9 @@ static inline bool pl_any_coded(const pl_codings *c) {
 
 bool pl_any_reordered(const pl_codings *c);
 
-/* Setting PL_QKV sets its three parts too. */
+/* Setting a fused role sets its parts too. */
 bool pl_codings_set(pl_codings *c, uint32_t layer, pl_role role, pl_coding coding, pl_status *st);
-/* Gives every matrix of the layers a coding. A group of 0 stands for a whole row. */
+/* Gives every matrix of the layers, but the routers, a coding. A group of 0 stands for a whole row. */
 void pl_codings_set_layers(pl_codings *c, const pl_model *m, pl_coding coding);
 
 typedef enum { PL_KEEP, PL_TO_INT8, PL_TO_INT4, PL_TO_FP8 } pl_quantize_mode;

@@ -10,30 +10,41 @@ typedef struct {
     const char *head_size; /* absent or null: hidden / heads */
     const char *mlp_width; /* absent or null: `mlp_ratio` times hidden */
     const char *norm_epsilon, *activation;
-    const char *attention_bias, *mlp_bias;
+    const char *qkv_bias, *out_bias, *mlp_bias;
+    const char *score_divisor;                  /* scores are divided by its square root */
+    const char *score_cap, *logit_cap, *window; /* null: none */
+    const char *window_switch;                  /* must be true, for any window */
+    const char *window_period, *first_windowed, *window_theta;
+    const char *theta_ratio; /* multiplies rope_theta */
+    const char *experts, *experts_used, *expert_width, *shared_experts, *renormalises;
 } pl_config_keys;
 
-/* A key that changes the maths in a way that is not implemented, unless it is absent or has this value. */
 typedef struct {
-    const char *key;
-    bool value;
-} pl_fixed_key;
-
-typedef struct {
-    const char *architecture; /* in config.json's "architectures" */
+    const char *architectures[2]; /* in config.json's "architectures" */
     const char *model_type;
+    const char *telling_key; /* without it, the model is of a later row */
+    const char *section;     /* of config.json, where the keys are not at its top */
+    const char *dialect;     /* of its tokenizer and chat, where its files leave those to code */
     const char *gguf_architecture;
-    bool gguf_adjacent_rope; /* the converter has reordered the rows of Q and K */
-    pl_model defaults;       /* its features, and what an absent key means; 0 where the key must be there */
-    uint32_t mlp_ratio;
-    pl_config_keys keys;
-    pl_fixed_key fixed_keys[4];
 
-    /* A tensor is called prefix + name + ".weight" or ".bias", with the layer's number in place of %u.
-     * Checkpoints saved without the head's wrapper lack the prefix, and PL_HEAD never has it. */
-    const char *prefix;
+    pl_model defaults; /* its features, and what an absent key means; 0 where the key must be there */
+    uint32_t mlp_ratio;
+    /* Unless "layer_types" lists them, layers are windowed from `first_windowed` on, but for the last of each
+     * period. */
+    uint32_t first_windowed, window_period;
+    pl_config_keys keys;
+    /* Keys that could change the maths in ways that are not implemented. */
+    const char *unset_keys[4]; /* absent, null, false, 0 or empty */
+    const char *unit_keys[2];  /* absent, null, true or 1 */
+    const char *required_key;  /* true */
+
+    /* A tensor is called prefix + name + ".weight" or ".bias". In a layer, layer_prefix and its number come
+     * before the name, in which %u stands for an expert. Checkpoints saved without the head's wrapper lack
+     * the prefix, and PL_HEAD never has it. */
+    const char *prefix, *layer_prefix;
     const char *names[PL_ROLE_COUNT];
-    bool transposed; /* the layers' matrices are stored as [in, out] */
+    bool transposed;         /* the layers' matrices are stored as [in, out] */
+    bool gguf_adjacent_rope; /* the converter has reordered the rows of Q and K */
 } pl_family;
 
 extern const pl_family pl_families[];

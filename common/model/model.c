@@ -14,7 +14,11 @@ static bool check_ranges(const pl_model *m, pl_status *st) {
         {"number of attention heads", m->heads, 1024},
         {"number of KV heads", m->kv_heads, 1024},
         {"head size", m->head_size, 256},
-        {"MLP width", m->mlp_width, 1U << 20},
+        {"MLP width", m->mlp_width + (m->experts && !m->mlp_width), 1U << 20},
+        {"number of experts", m->experts ? m->experts : 1, PL_MAX_EXPERTS},
+        {"number of experts for a token", m->experts ? m->experts_used : 1,
+         PL_MIN(PL_MAX(m->experts, 1U), 32U)},
+        {"expert width", m->experts ? m->expert_width : 1, 1U << 18},
         {"vocabulary size", m->vocab, 1U << 22},
         {"context length", m->max_positions, 1U << 24},
     };
@@ -32,8 +36,18 @@ static bool positive(double value) {
 static bool check_rope(const pl_model *m, pl_status *st) {
     const pl_rope *r = &m->rope;
     if (r->kind == PL_ROPE_NONE) return true;
-    if (m->head_size % 2 != 0)
-        return pl_fail(st, PL_INVALID, "a rotary embedding needs an even head size, not %u", m->head_size);
+    if (!(r->turned > 0 && r->turned <= 1))
+        return pl_fail(st, PL_INVALID, "partial_rotary_factor must be above 0 and at most 1, not %g",
+                       r->turned);
+    if ((uint32_t)(m->head_size * r->turned + 1e-6) % 2 != 0 || pl_rope_pairs(m) == 0)
+        return pl_fail(st, PL_INVALID, "a rotary embedding needs an even head size, not %g",
+                       m->head_size * r->turned);
+    if (!positive(r->magnitude))
+        return pl_fail(st, PL_INVALID, "the rope's attention_factor must be positive, not %g",
+                       (double)r->magnitude);
+    if (r->kind == PL_ROPE_YARN &&
+        !(positive(r->low_factor) && positive(r->high_factor - r->low_factor) && r->theta > 1))
+        return pl_fail(st, PL_INVALID, "YaRN needs 0 < beta_slow < beta_fast, and a rope_theta above 1");
     if (!positive(r->theta)) return pl_fail(st, PL_INVALID, "rope_theta must be positive, not %g", r->theta);
     if (r->kind != PL_ROPE_PLAIN && !positive(r->factor))
         return pl_fail(st, PL_INVALID, "the rope scaling factor must be positive, not %g", r->factor);
@@ -70,17 +84,26 @@ bool pl_model_tensor(const pl_model *m, pl_role role, bool bias, pl_tensor *t) {
         [PL_EMBEDDING] = {true, false, m->vocab, m->hidden},
         [PL_POSITIONS] = {m->learned_positions, false, m->max_positions, m->hidden},
         [PL_FINAL_NORM] = {true, norm_bias, m->hidden, 0},
-        [PL_HEAD] = {!m->tied_head, false, m->vocab, m->hidden},
+        [PL_HEAD] = {bias || !m->tied_head, m->head_bias, m->vocab, m->hidden},
         [PL_ATTENTION_NORM] = {true, norm_bias, m->hidden, 0},
+        [PL_QUERY_NORM] = {m->head_norms, false, m->head_size, 0},
+        [PL_KEY_NORM] = {m->head_norms, false, m->head_size, 0},
         [PL_QUERY] = {true, m->qkv_bias, query_width, m->hidden},
         [PL_KEY] = {true, m->qkv_bias, kv_width, m->hidden},
         [PL_VALUE] = {true, m->qkv_bias, kv_width, m->hidden},
         [PL_QKV] = {true, m->qkv_bias, query_width + 2 * kv_width, m->hidden},
         [PL_ATTENTION_OUT] = {true, m->out_bias, m->hidden, query_width},
-        [PL_MLP_NORM] = {true, norm_bias, m->hidden, 0},
-        [PL_GATE] = {m->gated_mlp, m->mlp_bias, m->mlp_width, m->hidden},
-        [PL_UP] = {true, m->mlp_bias, m->mlp_width, m->hidden},
-        [PL_DOWN] = {true, m->mlp_bias, m->hidden, m->mlp_width},
+        [PL_ATTENTION_POST_NORM] = {m->post_norms, false, m->hidden, 0},
+        [PL_MLP_NORM] = {!m->parallel_block, norm_bias, m->hidden, 0},
+        [PL_GATE] = {m->gated_mlp && m->mlp_width, m->mlp_bias, m->mlp_width, m->hidden},
+        [PL_UP] = {m->mlp_width, m->mlp_bias, m->mlp_width, m->hidden},
+        [PL_GATE_UP] = {m->gated_mlp && m->mlp_width, m->mlp_bias, 2 * m->mlp_width, m->hidden},
+        [PL_DOWN] = {m->mlp_width, m->mlp_bias, m->hidden, m->mlp_width},
+        [PL_MLP_POST_NORM] = {m->post_norms, false, m->hidden, 0},
+        [PL_ROUTER] = {m->experts, false, m->experts, m->hidden},
+        [PL_EXPERT_GATE] = {m->experts, false, m->expert_width, m->hidden},
+        [PL_EXPERT_UP] = {m->experts, false, m->expert_width, m->hidden},
+        [PL_EXPERT_DOWN] = {m->experts, false, m->hidden, m->expert_width},
     };
     bool vector = bias || roles[role].cols == 0;
     *t = (pl_tensor){.role = role,
@@ -94,12 +117,20 @@ bool pl_model_tensor(const pl_model *m, pl_role role, bool bias, pl_tensor *t) {
 size_t pl_model_parameters(const pl_model *m) {
     size_t total = 0;
     for (pl_role role = 0; role < PL_ROLE_COUNT; role++) {
-        if (role == PL_QKV) continue; /* counted as its three parts */
+        if (pl_first_part(role) != role) continue; /* counted as its parts */
+        size_t copies =
+            (size_t)(role >= PL_ATTENTION_NORM ? m->layers : 1) * (role >= PL_EXPERT_GATE ? m->experts : 1);
         for (int bias = 0; bias < 2; bias++) {
             pl_tensor t;
             if (!pl_model_tensor(m, role, bias, &t)) continue;
-            total = pl_add(total, pl_mul(pl_mul(t.rows, t.cols), role >= PL_ATTENTION_NORM ? m->layers : 1));
+            total = pl_add(total, pl_mul(pl_mul(t.rows, t.cols), copies));
         }
     }
     return total;
+}
+
+uint32_t pl_windowed_layers(const pl_model *m) {
+    uint32_t count = 0;
+    for (uint32_t layer = 0; layer < m->layers; layer++) count += m->windowed[layer];
+    return count;
 }

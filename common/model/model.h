@@ -11,37 +11,66 @@
 
 #define PL_MAX_LAYERS 256
 #define PL_MAX_ROPE_PAIRS 128
+#define PL_MAX_EXPERTS 512
 
-typedef enum { PL_ROPE_NONE, PL_ROPE_PLAIN, PL_ROPE_LINEAR, PL_ROPE_LLAMA3 } pl_rope_kind;
+typedef enum {
+    PL_ROPE_NONE,
+    PL_ROPE_PLAIN,
+    PL_ROPE_LINEAR,
+    PL_ROPE_LLAMA3,
+    PL_ROPE_YARN,
+    PL_ROPE_LONG
+} pl_rope_kind;
 
 typedef struct {
     pl_rope_kind kind;
     double theta;
-    double factor;                   /* linear and llama3 */
-    double low_factor, high_factor;  /* llama3 */
-    uint32_t original_max_positions; /* llama3 */
-    bool adjacent; /* a head's pairs are dimensions 2i and 2i + 1, and not i and i + pairs */
-    float divisors[PL_MAX_ROPE_PAIRS]; /* of each pair's frequency, or 0; GGUF stores its scaling so */
+    double turned; /* the share of a head's dimensions, from the first */
+    double factor;
+    double low_factor,
+        high_factor; /* llama3 and YaRN: turns in the original context, between which they blend */
+    uint32_t original_max_positions;
+    float magnitude;   /* of cosines and sines */
+    bool rounds_range; /* YaRN */
+    bool adjacent;     /* a head's pairs are dimensions 2i and 2i + 1, and not i and i + pairs */
+    /* Of each pair's frequency, or 0: longrope's short and long factors, and GGUF's form of llama3 scaling.
+     */
+    float divisors[2][PL_MAX_ROPE_PAIRS];
 } pl_rope;
 
 typedef struct {
     uint32_t layers;
     uint32_t hidden;
     uint32_t heads, kv_heads, head_size;
-    uint32_t mlp_width;
+    uint32_t mlp_width; /* beside experts, that of the shared ones together, or 0 */
     uint32_t vocab;
     uint32_t max_positions;
 
     pl_norm_kind norm; /* a layer norm has a bias */
     float norm_epsilon;
+    float gain_offset; /* is added to the norms' stored gains */
     pl_activation activation;
     float attention_scale;
+    float score_cap, logit_cap; /* x becomes cap * tanh(x / cap); 0 for none */
     pl_rope rope;
 
+    uint32_t window; /* the tokens that a windowed layer's row sees, its own included; 0 if no layer is one */
+    bool windowed[PL_MAX_LAYERS];
+    double window_theta; /* gives those layers an unscaled rotary embedding of their own, unless 0 */
+
+    /* A row goes through the experts with its largest softmax(router), weighted by that. */
+    uint32_t experts, experts_used, expert_width;
+    bool renormalises; /* the weights are divided by their sum plus routing_epsilon */
+    float routing_epsilon;
+
     bool gated_mlp;
+    bool parallel_block;   /* the MLP reads what attention reads */
+    bool head_norms;       /* an RMS norm of each query and key, before it turns */
+    bool post_norms;       /* and of attention's and the MLP's output, before it is added */
+    bool scales_embedding; /* by the square root of `hidden` */
     bool learned_positions;
     bool tied_head;
-    bool qkv_bias, out_bias, mlp_bias;
+    bool qkv_bias, out_bias, mlp_bias, head_bias;
 } pl_model;
 
 /* Refuses, by name, a shape that is inconsistent or that no kernel handles. The limits that it sets keep
@@ -55,21 +84,35 @@ typedef enum {
     PL_FINAL_NORM,
     PL_HEAD,
     PL_ATTENTION_NORM, /* this role and those after it come once in each layer */
+    PL_QUERY_NORM,
+    PL_KEY_NORM,
     PL_QUERY,
     PL_KEY,
     PL_VALUE,
     PL_QKV, /* all of Q's rows, then K's, then V's */
     PL_ATTENTION_OUT,
+    PL_ATTENTION_POST_NORM,
     PL_MLP_NORM,
     PL_GATE,
     PL_UP,
+    PL_GATE_UP, /* likewise */
     PL_DOWN,
+    PL_MLP_POST_NORM,
+    PL_ROUTER,
+    PL_EXPERT_GATE, /* this role and those after it come once for each expert */
+    PL_EXPERT_UP,
+    PL_EXPERT_DOWN,
     PL_ROLE_COUNT,
 } pl_role;
 
+/* The first of the roles that a fused one stands for, which run up to it; any other role is its own. */
+static inline pl_role pl_first_part(pl_role role) {
+    return role == PL_QKV ? PL_QUERY : role == PL_GATE_UP ? PL_GATE : role;
+}
+
 typedef struct {
     pl_role role;
-    uint32_t layer;
+    uint32_t layer, expert;
     bool bias;           /* else the weight, or a norm's gain */
     bool vector;         /* stored with one dimension, `rows`; cols is 1 */
     bool transposed;     /* stored as [cols, rows] */
@@ -82,6 +125,12 @@ bool pl_model_tensor(const pl_model *m, pl_role role, bool bias, pl_tensor *t);
 /* Parameters, with tied ones counted once. */
 size_t pl_model_parameters(const pl_model *m);
 
+uint32_t pl_windowed_layers(const pl_model *m);
+
+typedef enum { PL_USUAL_ROPE, PL_LONG_ROPE, PL_WINDOW_ROPE, PL_ROPE_TABLES } pl_rope_table;
+
 /* Pairs of a head's dimensions that turn, and the radians that each turns for one position. */
 uint32_t pl_rope_pairs(const pl_model *m);
-float pl_rope_frequency(const pl_model *m, uint32_t pair);
+float pl_rope_frequency(const pl_model *m, pl_rope_table table, uint32_t pair);
+/* A sequence has one table throughout, chosen by the most tokens that it may come to. */
+pl_rope_table pl_rope_table_for(const pl_model *m, size_t tokens);

@@ -64,11 +64,14 @@ void pl_shard_model(const pl_model *m, uint32_t ranks, const double *shares, pl_
         split_within_groups(m, ranks, shares, shards);
     }
 
-    pl_range units[PL_MAX_RANKS] = {0};
+    pl_range units[PL_MAX_RANKS] = {0}, expert_units[PL_MAX_RANKS] = {0};
     apportion((uint32_t)pl_ceil_div(m->mlp_width, CUT_UNIT), ranks, shares, units);
+    apportion((uint32_t)pl_ceil_div(m->expert_width, CUT_UNIT), ranks, shares, expert_units);
     uint32_t vocab_stride = (uint32_t)pl_round_up(pl_ceil_div(m->vocab, ranks), CUT_UNIT);
     for (uint32_t r = 0; r < ranks; r++) {
         shards[r].mlp = clip(units[r].first * CUT_UNIT, units[r].count * CUT_UNIT, m->mlp_width);
+        shards[r].expert =
+            clip(expert_units[r].first * CUT_UNIT, expert_units[r].count * CUT_UNIT, m->expert_width);
         shards[r].vocab = clip(r * vocab_stride, vocab_stride, m->vocab);
         shards[r].vocab_stride = vocab_stride;
     }

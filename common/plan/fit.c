@@ -35,7 +35,7 @@ static size_t room_of(const pl_fit_device *d) {
 static bool same_size(const pl_rank_plan *a, const pl_rank_plan *b) {
     return a->threads == b->threads && a->shard.heads.count == b->shard.heads.count &&
            a->shard.kv_heads.count == b->shard.kv_heads.count && a->shard.mlp.count == b->shard.mlp.count &&
-           a->shard.vocab.count == b->shard.vocab.count;
+           a->shard.expert.count == b->shard.expert.count && a->shard.vocab.count == b->shard.vocab.count;
 }
 
 static void lay_out_ranks(const pl_fit_request *request, pl_plan *plan) {
@@ -96,12 +96,26 @@ static bool evaluate(const pl_fit_request *request, pl_plan *plan) {
     return plan->fits;
 }
 
+/* Enough for one sequence; and of what is left, as many bytes as the other layers have, which serves short
+ * and long sequences at least half as well as the best division for either. */
+static uint32_t window_pages(const pl_settings *s) {
+    uint32_t windowed = pl_windowed_layers(&s->model), share = pl_window_share(s->model.window),
+             longest = pages_for(s->max_model_len);
+    if (windowed == 0) return 0;
+    double ratio = fmax((double)share / longest, (double)(s->model.layers - windowed) / windowed);
+    double shares =
+        fmin(share + ratio * (double)pl_sub(s->page_count, longest), (double)share * s->max_spans);
+    double pages = shares + pl_window_slack(s->max_rows);
+    return pages < s->page_count ? (uint32_t)pages : 0;
+}
+
 /* Sets the page count, and with it a context that was left open. */
 static bool try_pages(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
     pl_settings *s = &plan->settings;
     s->page_count = pages;
     s->max_model_len = request->settings.max_model_len;
     if (s->max_model_len == 0) s->max_model_len = PL_MIN(s->model.max_positions, pages * PL_PAGE_TOKENS);
+    s->window_page_count = window_pages(s);
     return evaluate(request, plan);
 }
 
@@ -293,12 +307,23 @@ void pl_refit(const pl_fit_request *request, pl_plan *plan) {
     if (!fit_pages(request, plan, least) && may_offload(request)) fit_by_offload(request, plan, least);
 }
 
+static uint32_t window_shares(const pl_settings *s) {
+    return s->window_page_count - pl_window_slack(s->max_rows);
+}
+
 uint32_t pl_plan_concurrency(const pl_plan *plan, uint32_t tokens) {
-    return PL_MIN(plan->settings.page_count / pages_for(tokens), plan->settings.max_spans);
+    const pl_settings *s = &plan->settings;
+    uint32_t sequences = PL_MIN(s->page_count / pages_for(tokens), s->max_spans);
+    if (s->window_page_count == 0) return sequences;
+    return PL_MIN(sequences, window_shares(s) / PL_MIN(pages_for(tokens), pl_window_share(s->model.window)));
 }
 
 uint32_t pl_plan_longest_context(const pl_plan *plan, uint32_t sequences) {
-    return PL_MIN(plan->settings.page_count / sequences * PL_PAGE_TOKENS, plan->settings.max_model_len);
+    const pl_settings *s = &plan->settings;
+    uint32_t pages = s->page_count / sequences;
+    if (s->window_page_count > 0 && window_shares(s) / sequences < pl_window_share(s->model.window))
+        pages = PL_MIN(pages, window_shares(s) / sequences);
+    return PL_MIN(pages * PL_PAGE_TOKENS, s->max_model_len);
 }
 
 double pl_plan_slowdown(const pl_plan *plan) {

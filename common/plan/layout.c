@@ -12,7 +12,7 @@ typedef struct {
     void *sink;
     pl_arena device, host;
     size_t counted; /* of the device's arena, by count_new_bytes */
-    size_t layer_kv_bytes;
+    size_t page_bytes;
 } carver;
 
 static uint32_t padded(uint32_t n) {
@@ -31,6 +31,9 @@ pl_shape pl_shape_of(const pl_assignment *a) {
                       .kv_heads = a->shard.kv_heads.count,
                       .head_stride = pl_head_stride(s->model.head_size),
                       .mlp_width = padded(a->shard.mlp.count),
+                      .experts = s->model.experts,
+                      .experts_used = s->model.experts_used,
+                      .expert_width = padded(a->shard.expert.count),
                       .reorders = pl_any_reordered(&s->codings),
                       .gated = s->model.gated_mlp,
                       .vocab = s->model.vocab,
@@ -110,21 +113,32 @@ static void describe_layer(const carver *c, uint32_t layer, pl_matrix matrices[P
     matrices[PL_UP_LINEAR] = describe(c, layer, PL_UP, pl_up_width(s), hidden_inputs(c));
     matrices[PL_DOWN_LINEAR] =
         describe(c, layer, PL_DOWN, s->hidden, (inputs){c->shard->mlp, m->mlp_width, s->mlp_width, false});
+
+    /* A rank with no part of the experts has no use for the routing. */
+    matrices[PL_ROUTER_LINEAR] =
+        describe(c, layer, PL_ROUTER, s->expert_width ? s->experts : 0, hidden_inputs(c));
+    matrices[PL_ROUTER_LINEAR].dtype = PL_F32; /* rounding would change choices that are close */
+    matrices[PL_EXPERT_UP_LINEAR] =
+        describe(c, layer, PL_EXPERT_UP, s->experts * 2 * s->expert_width, hidden_inputs(c));
+    matrices[PL_EXPERT_DOWN_LINEAR] =
+        describe(c, layer, PL_EXPERT_DOWN, s->experts * s->hidden,
+                 (inputs){c->shard->expert, m->expert_width, s->expert_width, false});
 }
 
 /* `place` is where it is to be, or NULL for memory of its own. Its tables always stay on the device. */
-static void give_memory(carver *c, pl_matrix *m, void *const *place) {
+static void give_memory(carver *c, pl_matrix *m, uint32_t stacked, void *const *place) {
     size_t bytes = pl_matrix_bytes(c->shape, m);
     if (c->settings->discards) place = &c->sink;
     if (bytes > 0) m->data = place ? *place : pl_take(&c->device, 1, bytes);
-    m->group_ids = pl_take(&c->device, m->coding.bits && m->group_shift == IRREGULAR ? m->cols : 0,
+    size_t entries = (size_t)m->cols * (m->coding.reordered ? stacked : 1);
+    m->group_ids = pl_take(&c->device, m->coding.bits && m->group_shift == IRREGULAR ? entries : 0,
                            sizeof *m->group_ids);
-    m->order = pl_take(&c->device, m->coding.reordered ? m->cols : 0, sizeof *m->order);
+    m->order = pl_take(&c->device, m->coding.reordered ? entries : 0, sizeof *m->order);
 }
 
 static pl_matrix take_matrix(carver *c, pl_role role, uint32_t rows) {
     pl_matrix m = describe(c, 0, role, rows, hidden_inputs(c));
-    give_memory(c, &m, NULL);
+    give_memory(c, &m, 1, NULL);
     return m;
 }
 
@@ -163,14 +177,32 @@ static void take_layer_weights(carver *c, uint32_t number, const visiting_place 
     describe_layer(c, number, matrices);
     for (int i = 0; i < PL_LAYER_LINEARS; i++) {
         pl_matrix *matrix = &matrices[i];
-        bool has_bias = i < PL_OUT_LINEAR ? m->qkv_bias : i == PL_OUT_LINEAR ? m->out_bias : m->mlp_bias;
-        give_memory(c, matrix, layer->weights_offloaded ? &place->matrices[i] : NULL);
+        bool has_bias = i < PL_OUT_LINEAR    ? m->qkv_bias
+                        : i == PL_OUT_LINEAR ? m->out_bias
+                                             : i <= PL_DOWN_LINEAR && m->mlp_bias;
+        give_memory(c, matrix, i >= PL_EXPERT_UP_LINEAR ? m->experts : 1,
+                    layer->weights_offloaded ? &place->matrices[i] : NULL);
         layer->linears[i] = (pl_linear){*matrix, take_vector(c, has_bias, matrix->rows)};
         if (layer->weights_offloaded)
             layer->matrix_homes[i] = pl_take(homes, 1, pl_matrix_bytes(c->shape, matrix));
     }
     layer->attention_norm = take_norm(c);
-    layer->mlp_norm = take_norm(c);
+    if (!m->parallel_block) layer->mlp_norm = take_norm(c);
+    layer->attention_post_gain = take_vector(c, m->post_norms, m->hidden);
+    layer->mlp_post_gain = take_vector(c, m->post_norms, m->hidden);
+    layer->head_gains = take_vector(c, m->head_norms, 2 * c->shape->head_stride);
+}
+
+static pl_page_kind pages_of_layer(const pl_settings *s, uint32_t layer) {
+    return s->model.windowed[layer] && s->window_page_count > 0 ? PL_WINDOW_PAGES : PL_MAIN_PAGES;
+}
+
+static uint32_t most_visiting_pages(const pl_settings *s) {
+    uint32_t most = 0;
+    for (uint32_t l = 0; l < s->model.layers; l++)
+        if (among(l, s->offloaded_kv_layers, s->model.layers))
+            most = PL_MAX(most, pl_pages_of(s, pages_of_layer(s, l)));
+    return most;
 }
 
 static void take_layers(carver *c, pl_arena *homes, pl_layout *out) {
@@ -179,11 +211,13 @@ static void take_layers(carver *c, pl_arena *homes, pl_layout *out) {
     for (size_t i = 0; i < PL_COUNT(places); i++) {
         if (s->offloaded_weight_layers > 0) take_visiting_matrices(c, &places[i]);
         out->weights_bytes = pl_add(out->weights_bytes, count_new_bytes(c));
-        if (s->offloaded_kv_layers > 0) places[i].kv = pl_take(&c->device, 1, c->layer_kv_bytes);
+        places[i].kv = pl_take(&c->device, most_visiting_pages(s), c->page_bytes);
         out->kv_bytes = pl_add(out->kv_bytes, count_new_bytes(c));
     }
     for (uint32_t l = 0, visitors = 0; l < s->model.layers; l++) {
-        pl_layer layer = {.weights_offloaded = among(l, s->offloaded_weight_layers, s->model.layers),
+        pl_layer layer = {.window = s->model.windowed[l] ? s->model.window : 0,
+                          .pages = pages_of_layer(s, l),
+                          .weights_offloaded = among(l, s->offloaded_weight_layers, s->model.layers),
                           .kv_offloaded = among(l, s->offloaded_kv_layers, s->model.layers)};
         const visiting_place *place = &places[visitors % 2];
         visitors += layer.weights_offloaded || layer.kv_offloaded;
@@ -191,8 +225,9 @@ static void take_layers(carver *c, pl_arena *homes, pl_layout *out) {
         take_layer_weights(c, l, place, homes, &layer);
         out->weights_bytes = pl_add(out->weights_bytes, count_new_bytes(c));
 
-        void *pages = pl_take(layer.kv_offloaded ? homes : &c->device, 1, c->layer_kv_bytes);
-        layer.kv = (pl_kv){layer.kv_offloaded ? place->kv : pages, s->page_count};
+        uint32_t count = pl_pages_of(s, layer.pages);
+        void *pages = pl_take(layer.kv_offloaded ? homes : &c->device, count, c->page_bytes);
+        layer.kv = (pl_kv){layer.kv_offloaded ? place->kv : pages, count};
         layer.kv_home = layer.kv_offloaded ? pages : NULL;
         out->kv_bytes = pl_add(out->kv_bytes, count_new_bytes(c));
         if (out->layers) out->layers[l] = layer;
@@ -205,8 +240,9 @@ static void take_outer_weights(carver *c, uint32_t rank, pl_layout *out) {
     /* The ranks' embeddings are summed, so one of them adds the positions. */
     out->positions = take_matrix(c, PL_POSITIONS, m->learned_positions && rank == 0 ? m->max_positions : 0);
     out->head.matrix = m->tied_head ? out->embedding : take_matrix(c, PL_HEAD, c->shape->vocab_count);
+    out->head.bias = take_vector(c, m->head_bias, out->head.matrix.rows);
     out->final_norm = take_norm(c);
-    out->frequencies = take_vector(c, true, pl_rope_pairs(m));
+    out->frequencies = take_vector(c, true, PL_ROPE_TABLES * pl_rope_pairs(m));
     out->weights_bytes = count_new_bytes(c);
 }
 
@@ -223,7 +259,9 @@ static void take_workspaces(carver *c, pl_layout *out) {
     out->query = pl_take(a, s->max_rows, pl_query_width(s) * value_bytes);
     out->mixed = pl_take(a, s->max_rows, pl_query_width(s) * value_bytes);
     out->expanded = pl_take(a, s->max_rows, s->mlp_width * value_bytes);
-    out->angles = pl_take(a, s->max_rows, sizeof(float) * 2 * pl_rope_pairs(&c->settings->model));
+    size_t angles_bytes = sizeof(float) * 2 * pl_rope_pairs(&c->settings->model);
+    out->angles = pl_take(a, s->max_rows, angles_bytes);
+    out->window_angles = pl_take(a, c->settings->model.window_theta > 0 ? s->max_rows : 0, angles_bytes);
     *part++ = (pl_workspace_part){"activations", count_new_bytes(c)};
 
     out->logits = pl_take(a, pl_mul(s->ranks, s->max_spans), s->vocab_stride * sizeof(float));
@@ -234,6 +272,7 @@ static void take_workspaces(carver *c, pl_layout *out) {
 
     pl_batch_size limit = pl_batch_limit(s->max_rows, s->max_spans, c->settings->max_model_len);
     pl_batch_carve(a, &limit, &out->batch);
+    if (c->settings->window_page_count > 0) pl_batch_carve_windows(a, &limit, &out->batch);
     *part++ = (pl_workspace_part){"step tables", count_new_bytes(c)};
 
     out->landing = pl_take(a, 1, c->settings->landing_bytes);
@@ -244,19 +283,20 @@ static void take_workspaces(carver *c, pl_layout *out) {
 /* Codes are smaller than dense weights, and a reordered matrix has the factors of every rank's groups. */
 static void take_sink(carver *c, pl_layout *out) {
     const pl_shape *s = c->shape;
-    size_t row_bytes = pl_widest_input(s) * pl_dtype_bytes(s->dtype) +
-                       (s->reorders ? pl_most_columns(&c->settings->model) : 0) + 16;
-    size_t vector_bytes = PL_MAX(PL_MAX(pl_qkv_width(s), pl_up_width(s)), s->hidden) * sizeof(float);
+    size_t row_bytes =
+        pl_widest_input(s) * sizeof(float) + (s->reorders ? pl_most_columns(&c->settings->model) : 0) + 16;
+    size_t vector_bytes =
+        PL_MAX(PL_MAX(pl_qkv_width(s), pl_up_width(s)), PL_MAX(s->hidden, s->vocab_stride)) * sizeof(float);
     c->sink = pl_take(&c->device, 1, PL_MAX(PL_SINK_ROWS * row_bytes, vector_bytes));
     out->landing = pl_take(&c->device, 1, c->settings->landing_bytes);
 }
 
 static void take_offload_tables(carver *c, pl_layout *out) {
     const pl_settings *s = c->settings;
-    if (s->offloaded_kv_layers > 0) {
-        out->page_marks = pl_take(&c->host, s->page_count, 1);
-        out->pages_read = pl_take(&c->host, s->page_count / 2 + 1, sizeof(pl_range));
-        out->pages_written = pl_take(&c->host, s->page_count / 2 + 1, sizeof(pl_range));
+    if (s->offloaded_kv_layers > 0) out->page_marks = pl_take(&c->host, s->page_count, 1);
+    for (pl_page_kind kind = 0; kind < PL_PAGE_KINDS && s->offloaded_kv_layers > 0; kind++) {
+        out->pages_read[kind] = pl_take(&c->host, (pl_pages_of(s, kind) + 1) / 2, sizeof(pl_range));
+        out->pages_written[kind] = pl_take(&c->host, (pl_pages_of(s, kind) + 1) / 2, sizeof(pl_range));
     }
     if (s->offloaded_kv_layers + s->offloaded_weight_layers > 0) {
         c->host.used = pl_round_up(c->host.used, HOST_PAGE_BYTES);
@@ -273,7 +313,7 @@ void pl_lay_out(const pl_assignment *a, const pl_blocks *blocks, pl_layout *out)
                 .shard = &a->shard,
                 .device = {.base = blocks ? blocks->device : NULL, .size = SIZE_MAX},
                 .host = {.base = blocks ? blocks->host : NULL, .size = SIZE_MAX},
-                .layer_kv_bytes = pl_mul(s->page_count, pl_sizes_of(s->device)->page_bytes(&out->shape))};
+                .page_bytes = pl_sizes_of(s->device)->page_bytes(&out->shape)};
 
     out->layers = pl_take(&c.host, s->model.layers, sizeof *out->layers);
     out->table_room =

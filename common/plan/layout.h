@@ -17,15 +17,23 @@ enum {
     PL_OUT_LINEAR,
     PL_UP_LINEAR,
     PL_DOWN_LINEAR,
+    PL_ROUTER_LINEAR,
+    PL_EXPERT_UP_LINEAR,
+    PL_EXPERT_DOWN_LINEAR,
     PL_LAYER_LINEARS
 };
+
+typedef enum { PL_MAIN_PAGES, PL_WINDOW_PAGES, PL_PAGE_KINDS } pl_page_kind;
 
 /* Offloaded layers take turns in two places on the device: one is in use while the other is filled. Their
  * matrices and KV point at the place, and their homes are on the host. Vectors always stay on the device. */
 typedef struct {
     pl_norm attention_norm, mlp_norm;
+    float *attention_post_gain, *mlp_post_gain, *head_gains;
     pl_linear linears[PL_LAYER_LINEARS];
     pl_kv kv;
+    uint32_t window; /* or 0 */
+    pl_page_kind pages;
     bool weights_offloaded, kv_offloaded;
     void *matrix_homes[PL_LAYER_LINEARS];
     void *kv_home;
@@ -53,7 +61,7 @@ typedef struct {
     pl_matrix embedding, positions;
     pl_linear head;
     pl_norm final_norm;
-    float *frequencies;   /* [pairs] */
+    float *frequencies;   /* [PL_ROPE_TABLES, pairs] */
     int32_t *page_tokens; /* [page_count, PL_PAGE_TOKENS] */
 
     pl_batch batch;
@@ -62,6 +70,7 @@ typedef struct {
     void *query, *mixed;  /* [max_rows, heads, head_stride] */
     void *expanded;       /* [max_rows, mlp_width] */
     float *angles;        /* [max_rows, pairs, 2] */
+    float *window_angles; /* the same, where windowed layers have their own */
     float *logits;        /* [ranks, max_spans, vocab_stride] */
     void *scratch;
     void *landing; /* the settings' landing_bytes */
@@ -72,7 +81,7 @@ typedef struct {
     void *homes;          /* offloaded_bytes */
     void *bounce;         /* PL_BOUNCE_BYTES */
     uint8_t *page_marks;  /* [page_count] */
-    pl_range *pages_read, *pages_written; /* room for every other page */
+    pl_range *pages_read[PL_PAGE_KINDS], *pages_written[PL_PAGE_KINDS]; /* room for every other page */
 } pl_layout;
 
 pl_shape pl_shape_of(const pl_assignment *a);
@@ -87,6 +96,11 @@ static inline uint32_t pl_first_head(const pl_shape *s, int part) {
     return part == 0 ? 0 : s->heads + (uint32_t)(part - 1) * s->kv_heads;
 }
 
+static inline uint32_t pl_pages_of(const pl_settings *s, pl_page_kind kind) {
+    return kind == PL_WINDOW_PAGES ? s->window_page_count : s->page_count;
+}
+
 static inline uint32_t pl_most_columns(const pl_model *m) {
-    return PL_MAX(PL_MAX(m->hidden, m->mlp_width + PL_MATRIX_UNIT), m->heads * pl_head_stride(m->head_size));
+    return PL_MAX(PL_MAX(m->hidden, PL_MAX(m->mlp_width, m->expert_width) + PL_MATRIX_UNIT),
+                  m->heads * pl_head_stride(m->head_size));
 }

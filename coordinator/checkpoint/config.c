@@ -1,6 +1,7 @@
-/* config.c: config.json, through the family table, into a pl_model. A key that is null counts as absent.
+/* config.c: config.json, through the family table, into a pl_model.
  * Where a setting has several spellings, their precedence is that of transformers. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -8,111 +9,31 @@
 #include "common/base/size.h"
 #include "coordinator/checkpoint/arrays.h"
 #include "coordinator/checkpoint/gguf.h"
+#include "coordinator/checkpoint/keys.h"
 #include "coordinator/checkpoint/path.h"
 
 #define CONFIG_MAX_BYTES (16 * PL_MIB)
 
-typedef struct {
-    const char *name;
-    int value;
-} choice;
-
-static const choice activations[] = {
+static const pl_key_choice activations[] = {
     {"silu", PL_SILU},           {"swish", PL_SILU},
     {"gelu", PL_GELU_ERF},       {"gelu_new", PL_GELU_TANH},
     {"gelu_fast", PL_GELU_TANH}, {"gelu_pytorch_tanh", PL_GELU_TANH},
     {"relu", PL_RELU},           {0},
 };
-static const choice rope_kinds[] = {
-    {"default", PL_ROPE_PLAIN}, {"linear", PL_ROPE_LINEAR}, {"llama3", PL_ROPE_LLAMA3}, {0}};
-static const choice dtypes[] = {
+static const pl_key_choice dtypes[] = {
     {"bfloat16", PL_BF16}, {"float16", PL_F16}, {"float32", PL_F32}, {"auto", PL_DTYPE_AUTO}, {0}};
-
-static json_t *get(const json_t *object, const char *key) {
-    json_t *value = key ? json_object_get(object, key) : NULL;
-    return json_is_null(value) ? NULL : value;
-}
-
-static bool fail_type(const char *key, const char *expected, pl_status *st) {
-    return pl_fail(st, PL_INVALID, "\"%s\" must be %s; correct it", key, expected);
-}
-
-static bool fail_missing(const char *key, pl_status *st) {
-    return pl_fail(st, PL_INVALID, "\"%s\" is missing; add it, or download the file again", key);
-}
-
-/* Some tools write 4096 as 4096.0. */
-static bool is_whole(const json_t *value) {
-    return json_is_number(value) && json_number_value(value) == floor(json_number_value(value));
-}
-
-/* These readers leave `out` as it is when the key is absent. */
-static bool read_count(const json_t *object, const char *key, uint32_t *out, pl_status *st) {
-    const json_t *value = get(object, key);
-    if (!value) return true;
-    if (!is_whole(value) || json_number_value(value) < 1 || json_number_value(value) > UINT32_MAX)
-        return fail_type(key, "a whole number from 1 to 4294967295", st);
-    *out = (uint32_t)json_number_value(value);
-    return true;
-}
-
-static bool read_number(const json_t *object, const char *key, double *out, pl_status *st) {
-    const json_t *value = get(object, key);
-    if (!value) return true;
-    if (!json_is_number(value)) return fail_type(key, "a number", st);
-    *out = json_number_value(value);
-    return true;
-}
-
-static bool read_flag(const json_t *object, const char *key, bool *out, pl_status *st) {
-    const json_t *value = get(object, key);
-    if (!value) return true;
-    if (!json_is_boolean(value)) return fail_type(key, "true or false", st);
-    *out = json_is_true(value);
-    return true;
-}
-
-static bool fail_unsupported(const char *what, const char *name, pl_buffer *supported, pl_status *st) {
-    pl_fail(st, PL_INVALID, "the %s \"%.100s\" is not supported; use a model with one of these: %s", what,
-            name, pl_buffer_text(supported));
-    pl_buffer_free(supported);
-    return false;
-}
-
-static bool read_choice(const json_t *object, const char *key, const char *what, const choice *choices,
-                        int *out, pl_status *st) {
-    const json_t *value = get(object, key);
-    if (!value) return true;
-    if (!json_is_string(value)) return fail_type(key, "a string", st);
-    for (const choice *c = choices; c->name; c++) {
-        if (strcmp(c->name, json_string_value(value)) != 0) continue;
-        *out = c->value;
-        return true;
-    }
-    pl_buffer supported = {0};
-    for (const choice *c = choices; c->name; c++)
-        pl_buffer_printf(&supported, "%s%s", c == choices ? "" : ", ", c->name);
-    return fail_unsupported(what, json_string_value(value), &supported, st);
-}
-
-static bool require_count(const json_t *object, const char *key, uint32_t *out, pl_status *st) {
-    return read_count(object, key, out, st) && (*out != 0 || fail_missing(key, st));
-}
-
-static bool require_number(const json_t *object, const char *key, double *out, pl_status *st) {
-    return get(object, key) ? read_number(object, key, out, st) : fail_missing(key, st);
-}
 
 /* Early conversions say "LLaMAForCausalLM", and a model saved without its head's wrapper "GPT2Model". */
 static bool is_architecture_of(const pl_family *f, const char *name) {
     size_t stem = strlen(f->model_type);
-    return strcasecmp(name, f->architecture) == 0 ||
-           (strncasecmp(name, f->model_type, stem) == 0 && strcmp(name + stem, "Model") == 0);
+    for (size_t i = 0; i < PL_COUNT(f->architectures) && f->architectures[i]; i++)
+        if (strcasecmp(name, f->architectures[i]) == 0) return true;
+    return (strncasecmp(name, f->model_type, stem) == 0 && strcmp(name + stem, "Model") == 0);
 }
 
 static const pl_family *find_family(const json_t *root, pl_status *st) {
-    const char *architecture = json_string_value(json_array_get(get(root, "architectures"), 0));
-    const char *model_type = json_string_value(get(root, "model_type"));
+    const char *architecture = json_string_value(json_array_get(pl_key(root, "architectures"), 0));
+    const char *model_type = json_string_value(pl_key(root, "model_type"));
     if (!architecture && !model_type) {
         pl_fail(st, PL_INVALID,
                 "neither \"architectures\" nor \"model_type\" is given; check that this is the config.json "
@@ -120,105 +41,115 @@ static const pl_family *find_family(const json_t *root, pl_status *st) {
         return NULL;
     }
     for (const pl_family *f = pl_families; f < pl_families + pl_family_count; f++)
-        if (architecture ? is_architecture_of(f, architecture) : strcmp(model_type, f->model_type) == 0)
+        if ((architecture ? is_architecture_of(f, architecture) : strcmp(model_type, f->model_type) == 0) &&
+            (!f->telling_key || pl_key(root, f->telling_key)))
             return f;
     pl_buffer supported = {0};
     for (size_t i = 0; i < pl_family_count; i++)
-        pl_buffer_printf(&supported, "%s%s", i ? ", " : "", pl_families[i].architecture);
-    fail_unsupported("architecture", architecture ? architecture : model_type, &supported, st);
+        pl_buffer_printf(&supported, "%s%s", i ? ", " : "", pl_families[i].architectures[0]);
+    pl_fail_unsupported("architecture", architecture ? architecture : model_type, &supported, st);
     return NULL;
 }
 
-static bool check_fixed(const json_t *root, const pl_fixed_key *fixed, pl_status *st) {
-    bool value = fixed->value;
-    if (!read_flag(root, fixed->key, &value, st)) return false;
-    return value == fixed->value ||
-           pl_fail(st, PL_INVALID, "\"%s\": %s is not supported; use a model in which it is %s", fixed->key,
-                   value ? "true" : "false", value ? "false" : "true");
+static bool fail_setting(const json_t *root, const char *key, const char *supported, pl_status *st) {
+    char *value = json_dumps(json_object_get(root, key), JSON_ENCODE_ANY);
+    pl_fail(st, PL_INVALID, "\"%s\": %.60s is not supported; use a model in which it is %s", key,
+            value ? value : "null", supported);
+    free(value);
+    return false;
+}
+
+static bool check_unit(const json_t *root, const char *key, pl_status *st) {
+    const json_t *value = pl_key(root, key);
+    return !value || json_is_true(value) || json_number_value(value) == 1 ||
+           fail_setting(root, key, json_is_number(value) ? "1" : "true", st);
+}
+
+static bool check_unset(const json_t *root, const char *key, pl_status *st) {
+    const json_t *value = pl_key(root, key);
+    return !value || json_is_false(value) || (json_is_number(value) && json_number_value(value) == 0) ||
+           (json_is_array(value) && json_array_size(value) == 0) ||
+           fail_setting(root, key, json_is_true(value) ? "false" : "not set", st);
 }
 
 static bool check_implemented(const json_t *root, const pl_family *f, pl_status *st) {
-    for (size_t i = 0; i < PL_COUNT(f->fixed_keys); i++)
-        if (!check_fixed(root, &f->fixed_keys[i], st)) return false;
-    return check_fixed(root, &(pl_fixed_key){"is_causal", true}, st);
+    for (size_t i = 0; i < PL_COUNT(f->unset_keys); i++)
+        if (!check_unset(root, f->unset_keys[i], st)) return false;
+    for (size_t i = 0; i < PL_COUNT(f->unit_keys); i++)
+        if (!check_unit(root, f->unit_keys[i], st)) return false;
+    return check_unit(root, "is_causal", st) &&
+           (!f->required_key || json_is_true(pl_key(root, f->required_key)) ||
+            fail_setting(root, f->required_key, "true", st));
 }
 
 static bool read_shape(const json_t *root, const pl_family *f, pl_model *m, pl_status *st) {
     const pl_config_keys *k = &f->keys;
-    if (!require_count(root, k->layers, &m->layers, st) || !require_count(root, k->hidden, &m->hidden, st) ||
-        !require_count(root, k->heads, &m->heads, st) || !require_count(root, k->vocab, &m->vocab, st) ||
-        !require_count(root, k->max_positions, &m->max_positions, st))
+    if (!pl_require_count(root, k->layers, &m->layers, st) ||
+        !pl_require_count(root, k->hidden, &m->hidden, st) ||
+        !pl_require_count(root, k->heads, &m->heads, st) ||
+        !pl_require_count(root, k->vocab, &m->vocab, st) ||
+        !pl_require_count(root, k->max_positions, &m->max_positions, st))
         return false;
-    if (!m->kv_heads) m->kv_heads = m->heads;
+    if (!m->kv_heads || json_is_null(json_object_get(root, "num_key_value_heads"))) m->kv_heads = m->heads;
     if (!m->head_size && m->hidden % m->heads == 0) m->head_size = m->hidden / m->heads;
     if (!m->mlp_width) m->mlp_width = (uint32_t)PL_MIN(pl_mul(f->mlp_ratio, m->hidden), UINT32_MAX);
-    if (!read_count(root, k->kv_heads, &m->kv_heads, st) ||
-        !read_count(root, k->head_size, &m->head_size, st) ||
-        !require_count(root, k->mlp_width, &m->mlp_width, st))
+    if (!pl_read_count(root, k->kv_heads, 1, &m->kv_heads, st) ||
+        !pl_read_count(root, k->head_size, 1, &m->head_size, st) ||
+        !pl_require_count(root, k->mlp_width, &m->mlp_width, st))
         return false;
     if (!m->head_size)
         return pl_fail(st, PL_INVALID, "\"%s\" (%u) is not a multiple of \"%s\" (%u); correct one of them",
                        k->hidden, m->hidden, k->heads, m->heads);
-    m->attention_scale = (float)(1 / sqrt(m->head_size));
     return true;
+}
+
+static bool read_experts(const json_t *root, const pl_config_keys *k, pl_model *m, pl_status *st) {
+    uint32_t shared = 0;
+    if (!k->experts) return true;
+    if (!pl_read_count(root, "num_local_experts", 1, &m->experts, st) ||
+        !pl_require_count(root, k->experts, &m->experts, st) ||
+        !pl_require_count(root, k->experts_used, &m->experts_used, st) ||
+        !pl_require_count(root, k->expert_width, &m->expert_width, st) ||
+        !pl_read_count(root, k->shared_experts, 0, &shared, st))
+        return false;
+    m->mlp_width = (uint32_t)PL_MIN(pl_mul(shared, m->expert_width), UINT32_MAX);
+    return pl_read_flag(root, k->renormalises, &m->renormalises, st);
+}
+
+static bool read_positive(const json_t *root, const char *key, float *out, pl_status *st) {
+    double value = 0;
+    if (key && json_is_null(json_object_get(root, key))) *out = 0;
+    if (!pl_key(root, key) || !pl_read_number(root, key, &value, st)) return st->code == PL_OK;
+    *out = (float)value;
+    return (value >= 1e-6 && value <= 1e30) || pl_fail_key_type(key, "a positive number", st);
+}
+
+static bool read_scales(const json_t *root, const pl_config_keys *k, pl_model *m, pl_status *st) {
+    float divisor = 0;
+    bool ok = read_positive(root, k->score_divisor, &divisor, st) &&
+              read_positive(root, k->score_cap, &m->score_cap, st) &&
+              read_positive(root, k->logit_cap, &m->logit_cap, st);
+    if (divisor > 0 || m->attention_scale == 0)
+        m->attention_scale = (float)(1 / sqrt(divisor > 0 ? (double)divisor : m->head_size));
+    return ok;
 }
 
 static bool read_features(const json_t *root, const pl_config_keys *k, pl_model *m, pl_status *st) {
     double epsilon = m->norm_epsilon;
     int activation = (int)m->activation;
-    bool ok = read_number(root, k->norm_epsilon, &epsilon, st) &&
-              read_choice(root, k->activation, "activation", activations, &activation, st) &&
-              read_flag(root, k->attention_bias, &m->qkv_bias, st) &&
-              read_flag(root, k->attention_bias, &m->out_bias, st) &&
-              read_flag(root, k->mlp_bias, &m->mlp_bias, st) &&
-              read_flag(root, "tie_word_embeddings", &m->tied_head, st);
+    bool ok = pl_read_number(root, k->norm_epsilon, &epsilon, st) &&
+              pl_read_choice(root, k->activation, "activation", activations, &activation, st) &&
+              pl_read_flag(root, k->qkv_bias, &m->qkv_bias, st) &&
+              pl_read_flag(root, k->out_bias, &m->out_bias, st) &&
+              pl_read_flag(root, k->mlp_bias, &m->mlp_bias, st) &&
+              pl_read_flag(root, "tie_word_embeddings", &m->tied_head, st);
     m->norm_epsilon = (float)epsilon;
     m->activation = (pl_activation)activation;
     return ok;
 }
 
-static bool read_rope_scaling(const json_t *root, const json_t *nested, pl_model *m, pl_status *st) {
-    pl_rope *r = &m->rope;
-    if (r->kind == PL_ROPE_PLAIN) return true;
-    if (!require_number(nested, "factor", &r->factor, st)) return false;
-    if (r->kind != PL_ROPE_LLAMA3) return true;
-    r->original_max_positions = m->max_positions;
-    return require_number(nested, "low_freq_factor", &r->low_factor, st) &&
-           require_number(nested, "high_freq_factor", &r->high_factor, st) &&
-           read_count(nested, "original_max_position_embeddings", &r->original_max_positions, st) &&
-           read_count(root, "original_max_position_embeddings", &r->original_max_positions, st);
-}
-
-/* transformers 4 writes rope_theta beside rope_scaling; version 5 writes both into rope_parameters. */
-static bool read_rope(const json_t *root, pl_model *m, pl_status *st) {
-    if (m->rope.kind == PL_ROPE_NONE) return true;
-    const json_t *scaling = get(root, "rope_scaling");
-    const json_t *parameters = get(root, "rope_parameters");
-    if (scaling && !json_is_object(scaling)) return fail_type("rope_scaling", "an object", st);
-    if (parameters && !json_is_object(parameters)) return fail_type("rope_parameters", "an object", st);
-
-    double partial = 1;
-    const json_t *places[] = {root, parameters, scaling}; /* the last wins */
-    for (size_t i = 0; i < PL_COUNT(places); i++)
-        if (!read_number(places[i], "rope_theta", &m->rope.theta, st) ||
-            !read_number(places[i], "partial_rotary_factor", &partial, st))
-            return false;
-    if (partial != 1)
-        return pl_fail(st, PL_INVALID,
-                       "\"partial_rotary_factor\": %g is not supported; use a model that turns whole heads",
-                       partial);
-
-    const json_t *nested = json_object_size(scaling) ? scaling : parameters;
-    const char *kind_key = get(nested, "type") && !get(nested, "rope_type") ? "type" : "rope_type";
-    if (get(nested, "factor") && !get(nested, kind_key)) return fail_missing(kind_key, st);
-    int kind = PL_ROPE_PLAIN;
-    if (!read_choice(nested, kind_key, "rope type", rope_kinds, &kind, st)) return false;
-    m->rope.kind = (pl_rope_kind)kind;
-    return read_rope_scaling(root, nested, m, st);
-}
-
 static bool add_end_token(const json_t *value, pl_config *c, pl_status *st) {
-    if (!is_whole(value)) return fail_type("eos_token_id", "a token id, or a list of them", st);
+    if (!pl_is_whole(value)) return pl_fail_key_type("eos_token_id", "a token id, or a list of them", st);
     double id = json_number_value(value);
     if (id < 0 || id >= c->model.vocab) return true; /* a way to say "none": it can never be sampled */
     for (uint32_t i = 0; i < c->end_token_count; i++)
@@ -231,7 +162,7 @@ static bool add_end_token(const json_t *value, pl_config *c, pl_status *st) {
 }
 
 static bool read_end_tokens(const json_t *root, pl_config *c, pl_status *st) {
-    const json_t *value = get(root, "eos_token_id");
+    const json_t *value = pl_key(root, "eos_token_id");
     if (value && !json_is_array(value)) return add_end_token(value, c, st);
     for (size_t i = 0; i < json_array_size(value); i++)
         if (!add_end_token(json_array_get(value, i), c, st)) return false;
@@ -240,7 +171,7 @@ static bool read_end_tokens(const json_t *root, pl_config *c, pl_status *st) {
 
 static bool read_advice(const json_t *root, const char *key, double least, double most, double *advice,
                         pl_status *st) {
-    const json_t *value = get(root, key);
+    const json_t *value = pl_key(root, key);
     if (!value) return true;
     *advice = json_number_value(value);
     return (json_is_number(value) && *advice >= least && *advice <= most) ||
@@ -261,12 +192,17 @@ static bool read_generation(const json_t *root, pl_config *c, pl_status *st) {
 static bool read_model(const json_t *root, pl_config *c, pl_status *st) {
     c->family = find_family(root, st);
     if (!c->family) return false;
-    c->model = c->family->defaults;
+    const pl_family *f = c->family;
+    const json_t *own = f->section ? pl_key(root, f->section) : root;
+    pl_model *m = &c->model;
+    *m = f->defaults;
     int dtype = PL_DTYPE_AUTO;
-    bool ok = check_implemented(root, c->family, st) && read_shape(root, c->family, &c->model, st) &&
-              read_features(root, &c->family->keys, &c->model, st) && read_rope(root, &c->model, st) &&
-              pl_model_check(&c->model, st) && read_end_tokens(root, c, st) && pl_scheme_read(root, c, st) &&
-              read_choice(root, get(root, "dtype") ? "dtype" : "torch_dtype", "dtype", dtypes, &dtype, st);
+    bool ok =
+        check_implemented(own, f, st) && read_shape(own, f, m, st) && read_experts(own, &f->keys, m, st) &&
+        read_features(own, &f->keys, m, st) && read_scales(own, &f->keys, m, st) &&
+        pl_read_rope(own, f, m, st) && pl_model_check(m, st) && pl_read_window(own, f, m, st) &&
+        read_end_tokens(root, c, st) && read_end_tokens(own, c, st) && pl_scheme_read(root, c, st) &&
+        pl_read_choice(root, pl_key(root, "dtype") ? "dtype" : "torch_dtype", "dtype", dtypes, &dtype, st);
     c->stored_dtype = (pl_dtype)dtype;
     return ok;
 }
@@ -280,24 +216,16 @@ static bool read_file(const char *path, bool (*reader)(const json_t *, pl_config
     return ok;
 }
 
-static bool read_divisors(const json_t *list, pl_model *m, pl_status *st) {
-    bool valid = !list || json_array_size(list) == pl_rope_pairs(m);
-    for (size_t i = 0; valid && i < json_array_size(list); i++) {
-        m->rope.divisors[i] = (float)json_number_value(json_array_get(list, i));
-        valid = m->rope.divisors[i] > 0;
-    }
-    return valid ||
-           pl_fail(st, PL_INVALID, "its rope factors are not %u positive numbers; convert the model again",
-                   pl_rope_pairs(m));
-}
-
 static bool read_gguf(const char *path, pl_config *c, pl_status *st) {
     json_t *root = pl_gguf_config(path, st);
     if (!root) return false;
-    bool ok = (read_model(root, c, st) && read_divisors(get(root, "rope_divisors"), &c->model, st)) ||
-              pl_while(st, "reading %s", path);
+    bool ok =
+        (read_model(root, c, st) && (!pl_key(root, "rope_freqs") ||
+                                     pl_read_divisors(root, "rope_freqs", PL_USUAL_ROPE, &c->model, st))) ||
+        pl_while(st, "reading %s", path);
     json_decref(root);
-    c->model.rope.adjacent = ok && c->family->gguf_adjacent_rope;
+    c->model.rope.adjacent |= ok && c->family->gguf_adjacent_rope;
+    c->model.gain_offset = 0; /* the converter has added it */
     c->scheme.method = PL_GGUF;
     return ok;
 }

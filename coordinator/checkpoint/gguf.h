@@ -20,8 +20,10 @@ const pl_block_format *pl_block_format_named(const char *name); /* NULL if it is
 /* gguf_model.c */
 bool pl_gguf_paths(const char *path, json_t *paths,
                    pl_status *st);                       /* appends it, or all the parts of its split */
-json_t *pl_gguf_config(const char *path, pl_status *st); /* as config.json, with any rope_divisors */
+json_t *pl_gguf_config(const char *path, pl_status *st); /* as config.json, with any rope_freqs */
+/* Experts share a tensor. One's part of it is called, for example, blk.0.ffn_up_exps[3].weight. */
 void pl_gguf_tensor_name(const pl_tensor *t, char *name, size_t size);
 
-/* gguf_tokenizer.c: {"tokenizer": as tokenizer.json, or null, "config": as tokenizer_config.json}. */
+/* gguf_tokenizer.c: {"tokenizer": as tokenizer.json, or a vocabulary of pieces, or null, "config": as
+ * tokenizer_config.json}. */
 json_t *pl_gguf_text_files(const char *path, pl_status *st);

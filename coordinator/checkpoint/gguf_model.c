@@ -5,25 +5,37 @@
 #include "coordinator/checkpoint/gguf.h"
 #include "coordinator/checkpoint/path.h"
 
-static const char *const tensor_names[PL_ROLE_COUNT] = {[PL_EMBEDDING] = "token_embd",
-                                                        [PL_POSITIONS] = "position_embd",
-                                                        [PL_FINAL_NORM] = "output_norm",
-                                                        [PL_HEAD] = "output",
-                                                        [PL_ATTENTION_NORM] = "attn_norm",
-                                                        [PL_QUERY] = "attn_q",
-                                                        [PL_KEY] = "attn_k",
-                                                        [PL_VALUE] = "attn_v",
-                                                        [PL_QKV] = "attn_qkv",
-                                                        [PL_ATTENTION_OUT] = "attn_output",
-                                                        [PL_MLP_NORM] = "ffn_norm",
-                                                        [PL_GATE] = "ffn_gate",
-                                                        [PL_UP] = "ffn_up",
-                                                        [PL_DOWN] = "ffn_down"};
+static const char *const tensor_names[PL_ROLE_COUNT] = {
+    [PL_EMBEDDING] = "token_embd",
+    [PL_POSITIONS] = "position_embd",
+    [PL_FINAL_NORM] = "output_norm",
+    [PL_HEAD] = "output",
+    [PL_ATTENTION_NORM] = "attn_norm",
+    [PL_QUERY] = "attn_q",
+    [PL_KEY] = "attn_k",
+    [PL_VALUE] = "attn_v",
+    [PL_QKV] = "attn_qkv",
+    [PL_ATTENTION_OUT] = "attn_output",
+    [PL_MLP_NORM] = "ffn_norm",
+    [PL_GATE] = "ffn_gate",
+    [PL_UP] = "ffn_up",
+    [PL_DOWN] = "ffn_down",
+    [PL_GATE_UP] = "ffn_up",
+    [PL_QUERY_NORM] = "attn_q_norm",
+    [PL_KEY_NORM] = "attn_k_norm",
+    [PL_ATTENTION_POST_NORM] = "post_attention_norm",
+    [PL_MLP_POST_NORM] = "post_ffw_norm",
+    [PL_ROUTER] = "ffn_gate_inp",
+    [PL_EXPERT_GATE] = "ffn_gate_exps",
+    [PL_EXPERT_UP] = "ffn_up_exps",
+    [PL_EXPERT_DOWN] = "ffn_down_exps",
+};
 
 void pl_gguf_tensor_name(const pl_tensor *t, char *name, size_t size) {
-    char layer[16] = "";
+    char layer[16] = "", expert[16] = "";
     if (t->role >= PL_ATTENTION_NORM) snprintf(layer, sizeof layer, "blk.%u.", t->layer);
-    snprintf(name, size, "%s%s.%s", layer, tensor_names[t->role], t->bias ? "bias" : "weight");
+    if (t->role >= PL_EXPERT_GATE) snprintf(expert, sizeof expert, "[%u]", t->expert);
+    snprintf(name, size, "%s%s%s.%s", layer, tensor_names[t->role], expert, t->bias ? "bias" : "weight");
 }
 
 bool pl_gguf_paths(const char *path, json_t *paths, pl_status *st) {
@@ -65,11 +77,14 @@ static const pl_family *find_family(const json_t *metadata, pl_status *st) {
     pl_buffer supported = {0};
     for (const pl_family *f = pl_families; f < pl_families + pl_family_count; f++) {
         if (!f->gguf_architecture) continue;
-        if (name && strcmp(name, f->gguf_architecture) == 0) {
+        bool has_experts = json_integer_value(setting(&(translation){.metadata = metadata, .family = f},
+                                                      "expert_count")) > 0;
+        if (name && strcmp(name, f->gguf_architecture) == 0 && has_experts == (f->keys.experts != NULL)) {
             pl_buffer_free(&supported);
             return f;
         }
-        pl_buffer_printf(&supported, "%s%s", supported.size ? ", " : "", f->gguf_architecture);
+        if (!strstr(pl_buffer_text(&supported), f->gguf_architecture))
+            pl_buffer_printf(&supported, "%s%s", supported.size ? ", " : "", f->gguf_architecture);
     }
     pl_fail(st, PL_INVALID, "the architecture \"%.100s\" is not supported; use a model with one of these: %s",
             name ? name : "", pl_buffer_text(&supported));
@@ -77,20 +92,44 @@ static const pl_family *find_family(const json_t *metadata, pl_status *st) {
     return NULL;
 }
 
+static double number(const translation *t, const char *name) {
+    return json_number_value(setting(t, name));
+}
+
+/* The file leaves it out. As in llama.cpp, the largest Gemmas are known by their layers. */
+static void translate_score_divisor(translation *t) {
+    double heads = number(t, "attention.head_count"), layers = number(t, "block_count");
+    bool largest = (layers == 46 || layers == 62) && heads > 0;
+    set_new(t, t->family->keys.score_divisor,
+            json_real(largest ? number(t, "embedding_length") / heads : number(t, "attention.key_length")));
+}
+
 static void translate_shape(translation *t) {
     const pl_config_keys *k = &t->family->keys;
-    const char *const pairs[][2] = {{k->layers, "block_count"},
-                                    {k->hidden, "embedding_length"},
-                                    {k->heads, "attention.head_count"},
-                                    {k->max_positions, "context_length"},
-                                    {k->kv_heads, "attention.head_count_kv"},
-                                    {k->head_size, "attention.key_length"},
-                                    {k->mlp_width, "feed_forward_length"},
-                                    {k->norm_epsilon, "attention.layer_norm_epsilon"},
-                                    {k->norm_epsilon, "attention.layer_norm_rms_epsilon"},
-                                    {"rope_theta", "rope.freq_base"}};
+    const char *const pairs[][2] = {
+        {k->layers, "block_count"},
+        {k->hidden, "embedding_length"},
+        {k->heads, "attention.head_count"},
+        {k->max_positions, "context_length"},
+        {k->kv_heads, "attention.head_count_kv"},
+        {k->head_size, "attention.key_length"},
+        {k->mlp_width, "feed_forward_length"},
+        {k->norm_epsilon, "attention.layer_norm_epsilon"},
+        {k->norm_epsilon, "attention.layer_norm_rms_epsilon"},
+        {k->experts, "expert_count"},
+        {k->experts_used, "expert_used_count"},
+        {k->expert_width, "feed_forward_length"},
+        {k->expert_width, "expert_feed_forward_length"},
+        {k->window, "attention.sliding_window"},
+        {k->window_theta, "rope.freq_base_swa"},
+        {k->score_cap, "attn_logit_softcapping"},
+        {k->logit_cap, "final_logit_softcapping"},
+        {"rope_theta", "rope.freq_base"},
+        {"original_max_position_embeddings", "rope.scaling.original_context_length"}};
     for (size_t i = 0; i < PL_COUNT(pairs); i++) set(t, pairs[i][0], setting(t, pairs[i][1]));
-    set_new(t, "architectures", json_pack("[s]", t->family->architecture));
+    set_new(t, "architectures", json_pack("[s]", t->family->architectures[0]));
+    set(t, k->renormalises, json_true());
+    if (k->score_divisor) translate_score_divisor(t);
 
     json_t *ends = json_array();
     static const char *const end_keys[] = {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
@@ -102,20 +141,26 @@ static void translate_shape(translation *t) {
 }
 
 static void translate_rope(translation *t) {
-    double head_size = json_number_value(setting(t, "attention.key_length")),
-           heads = json_number_value(setting(t, "attention.head_count"));
-    if (head_size == 0 && heads > 0) head_size = json_number_value(setting(t, "embedding_length")) / heads;
-    double turned = json_number_value(setting(t, "rope.dimension_count"));
+    double head_size = number(t, "attention.key_length"), heads = number(t, "attention.head_count"),
+           turned = number(t, "rope.dimension_count");
+    if (head_size == 0 && heads > 0) head_size = number(t, "embedding_length") / heads;
     if (turned > 0 && head_size > 0) set_new(t, "partial_rotary_factor", json_real(turned / head_size));
 
     json_t *factor = setting(t, "rope.scaling.factor") ? setting(t, "rope.scaling.factor")
                                                        : setting(t, "rope.scale_linear");
     const char *kind = json_string_value(setting(t, "rope.scaling.type"));
-    if (json_number_value(factor) != 0 && !(kind && strcmp(kind, "none") == 0))
+    json_t *short_factors = json_object_get(t->config, "rope_factors_short");
+    if (short_factors) {
         set_new(t, "rope_scaling",
-                json_pack("{so sO sO*}", "rope_type", json_string_nocheck(kind ? kind : "linear"), "factor",
-                          factor, "original_max_position_embeddings",
-                          setting(t, "rope.scaling.original_context_length")));
+                json_pack("{ss sO sO* sO*}", "rope_type", "longrope", "short_factor", short_factors,
+                          "long_factor", json_object_get(t->config, "rope_factors_long"), "attention_factor",
+                          setting(t, "rope.scaling.attn_factor")));
+    } else if (json_number_value(factor) != 0 && !(kind && strcmp(kind, "none") == 0)) {
+        set_new(t, "rope_scaling",
+                json_pack("{so sO sO* sO*}", "rope_type", json_string_nocheck(kind ? kind : "linear"),
+                          "factor", factor, "beta_fast", setting(t, "rope.scaling.yarn_beta_fast"),
+                          "beta_slow", setting(t, "rope.scaling.yarn_beta_slow")));
+    }
 }
 
 static bool read_divisors(translation *t, const char *path, const pl_entry *e, const char *key,
@@ -143,9 +188,13 @@ static bool translate_tensors(translation *t, const char *path, pl_status *st) {
         if (strcmp(e->name, "token_embd.weight") == 0)
             set_new(t, k->vocab, json_integer((json_int_t)e->shape[0]));
         if (strcmp(e->name, "output.weight") == 0) set(t, "tie_word_embeddings", json_false());
-        if (strcmp(e->name, "blk.0.attn_q.bias") == 0) set(t, k->attention_bias, json_true());
+        if (strcmp(e->name, "blk.0.attn_q.bias") == 0) set(t, k->qkv_bias, json_true());
         if (strcmp(e->name, "blk.0.ffn_up.bias") == 0) set(t, k->mlp_bias, json_true());
-        if (strcmp(e->name, "rope_freqs.weight") == 0) ok = read_divisors(t, path, e, "rope_divisors", st);
+        if (strcmp(e->name, "blk.0.attn_output.bias") == 0) set(t, k->out_bias, json_true());
+        static const char *const lists[] = {"rope_freqs", "rope_factors_short", "rope_factors_long"};
+        for (size_t i = 0; i < PL_COUNT(lists); i++)
+            if (strncmp(e->name, lists[i], strlen(lists[i])) == 0)
+                ok = read_divisors(t, path, e, lists[i], st);
     }
     pl_contents_free(&c);
     return ok;
@@ -158,13 +207,11 @@ static bool translate(translation *t, const json_t *paths, pl_status *st) {
             st, PL_INVALID,
             "it is one of %d parts; name them as llama.cpp does, NAME-00001-of-%05d.gguf and so on",
             (int)parts, (int)parts);
-    if (json_integer_value(setting(t, "expert_count")) > 0)
-        return pl_fail(st, PL_INVALID, "a mixture of experts is not supported; use a dense model");
     set(t, "tie_word_embeddings", json_true());
     translate_shape(t);
-    translate_rope(t);
     for (size_t i = 0; i < json_array_size(paths); i++)
         if (!translate_tensors(t, json_string_value(json_array_get(paths, i)), st)) return false;
+    translate_rope(t);
     if (!json_object_get(t->config, t->family->keys.vocab))
         return pl_fail(st, PL_INVALID, "it lacks tensor token_embd.weight, so it is no whole model");
     return !t->failed || pl_fail_memory(st);

@@ -16,8 +16,9 @@
 #define QUIET_BYTES PL_MIB /* a smaller download is not worth a line */
 
 static const char *const config_files[] = {"config.json"};
-static const char *const text_files[] = {"generation_config.json", "tokenizer.json", "tokenizer_config.json",
-                                         "special_tokens_map.json", "chat_template.jinja"};
+static const char *const text_files[] = {
+    "generation_config.json", "tokenizer.json",          "tokenizer.model",    "added_tokens.json",
+    "tokenizer_config.json",  "special_tokens_map.json", "chat_template.jinja"};
 
 /* One pass over a model's files: in the cache alone, or with the hub. */
 typedef struct {

@@ -60,8 +60,12 @@ static bool list_wanted(matcher *m, pl_status *st) {
 
 /* Rotary tables and causal masks are not weights. */
 static bool is_buffer(const char *name) {
-    static const char *const buffers[] = {".rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias",
-                                          "rope_freqs.weight"};
+    static const char *const buffers[] = {"_emb.inv_freq",
+                                          ".attn.bias",
+                                          ".attn.masked_bias",
+                                          "rope_freqs.weight",
+                                          "rope_factors_short.weight",
+                                          "rope_factors_long.weight"};
     for (size_t i = 0; i < PL_COUNT(buffers); i++)
         if (pl_path_ends_with(name, buffers[i])) return true;
     return false;
@@ -76,8 +80,7 @@ static bool is_in_forward_pass(const matcher *m, const char *name) {
     const pl_family *f = m->config->family;
     if (m->gguf || after(name, f->names[PL_HEAD], strlen(f->names[PL_HEAD]))) return true;
     const char *bare = after(name, f->prefix, strlen(f->prefix));
-    const char *pattern = f->names[PL_ATTENTION_NORM];
-    const char *layer = after(bare ? bare : name, pattern, strcspn(pattern, "%"));
+    const char *layer = after(bare ? bare : name, f->layer_prefix, strlen(f->layer_prefix));
     return layer && strtoull(layer, NULL, 10) < m->config->model.layers;
 }
 
@@ -115,6 +118,27 @@ static bool match_entry(matcher *m, const char *path, uint32_t file, const pl_en
                    path, e->name);
 }
 
+/* GGUF stacks a layer's experts in one tensor. */
+static bool match_experts(matcher *m, const char *path, uint32_t file, const pl_entry *e, pl_status *st) {
+    uint32_t experts = m->config->model.experts;
+    if (e->rank != 3 || e->shape[0] != experts)
+        return pl_fail(st, PL_INVALID,
+                       "%s: tensor %.200s is not a stack of %u experts; convert the model again", path,
+                       e->name, experts);
+    char name[NAME_BYTES];
+    pl_entry one = *e;
+    one.name = name;
+    one.rank = 2;
+    memmove(one.shape, one.shape + 1, 2 * sizeof *one.shape);
+    one.bytes /= experts;
+    for (uint32_t expert = 0; expert < experts; expert++, one.offset += one.bytes) {
+        snprintf(name, sizeof name, "%.*s[%u].weight", (int)PL_MIN(strlen(e->name) - strlen(".weight"), 100U),
+                 e->name, expert);
+        if (!match_entry(m, path, file, &one, st)) return false;
+    }
+    return true;
+}
+
 static bool match_file(matcher *m, const char *path, uint32_t file, pl_status *st) {
     pl_contents contents;
     bool ok = pl_contents_read(path, &contents, st);
@@ -122,7 +146,8 @@ static bool match_file(matcher *m, const char *path, uint32_t file, pl_status *s
         const pl_entry *e = &contents.entries[i];
         const char *home = json_string_value(json_object_get(m->files.weight_map, e->name));
         if (home && strcmp(home, m->files.names[file]) != 0) continue; /* the index chose another copy */
-        ok = match_entry(m, path, file, e, st);
+        bool stacked = m->gguf && m->config->model.experts > 0 && pl_path_ends_with(e->name, "_exps.weight");
+        ok = (stacked ? match_experts : match_entry)(m, path, file, e, st);
     }
     pl_contents_free(&contents);
     return ok;
@@ -171,6 +196,13 @@ static bool check_complete(const matcher *m, const pl_source *source, pl_status 
                    source->folder, home ? home : m->files.entry_point, name, missing, m->wanted_count);
 }
 
+/* Gate and up share a matrix, and so do a layer's experts. */
+static bool suits_its_matrix(const pl_config *c, const pl_tensor *t, pl_coding coding) {
+    bool follows_gate = t->role == PL_EXPERT_UP || (t->role == PL_UP && c->model.gated_mlp);
+    return t->vector || (!follows_gate && t->expert == 0) ||
+           pl_same_coding(coding, pl_coding_of(&c->codings, t->layer, follows_gate ? t->role - 1 : t->role));
+}
+
 static bool add_arrays(matcher *m, const wanted_tensor *w, pl_tensor_index *index, pl_status *st) {
     const pl_tensor *t = &w->tensor;
     char stem[NAME_BYTES];
@@ -179,13 +211,12 @@ static bool add_arrays(matcher *m, const wanted_tensor *w, pl_tensor_index *inde
     pl_coding coding;
     pl_codings *codings = &m->config->codings;
     if (!pl_arrays_resolve(m->config, t, stem, w->found, storages, &coding, st)) return false;
-    if (!t->vector && !pl_codings_set(codings, t->layer, t->role, coding, st)) return false;
-    if (!t->vector && t->role == PL_UP && m->config->model.gated_mlp &&
-        !pl_same_coding(coding, pl_coding_of(codings, t->layer, PL_GATE)))
+    if (!suits_its_matrix(m->config, t, coding))
         return pl_fail(st, PL_INVALID,
-                       "%s: %s is not quantised as its layer's gate is, which is not supported; use a "
-                       "plainer checkpoint",
+                       "%s: %s is not quantised as its layer's gate or other experts are, which is not "
+                       "supported; use a plainer checkpoint",
                        w->found[PL_CODES].path, stem);
+    if (!t->vector && !pl_codings_set(codings, t->layer, t->role, coding, st)) return false;
     for (pl_part part = 0; part < PL_PART_COUNT; part++) {
         const pl_found_array *a = &w->found[part];
         if (storages[part].element_bytes == 0) continue;

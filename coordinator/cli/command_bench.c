@@ -24,17 +24,18 @@ typedef struct {
 
 static double layer_weights(const pl_model *m) {
     double attention = 2.0 * (m->heads + m->kv_heads) * m->head_size,
-           mlp = (m->gated_mlp ? 3.0 : 2.0) * m->mlp_width;
+           mlp = (m->gated_mlp ? 3.0 : 2.0) * (m->mlp_width + (double)m->experts_used * m->expert_width) +
+                 m->experts;
     return (attention + mlp) * m->hidden * m->layers;
 }
 
 static double matrix_bytes(const pl_settings *s, uint32_t layer, pl_role role) {
     pl_tensor t;
-    if (!pl_model_tensor(&s->model, role, false, &t) || t.vector || role == PL_QKV) return 0;
+    if (!pl_model_tensor(&s->model, role, false, &t) || t.vector || pl_first_part(role) != role) return 0;
     pl_coding c = pl_coding_of(&s->codings, layer, role);
     double each = c.bits ? c.bits / 8.0 + (double)(pl_scale_bytes(c) + pl_extra_bytes(c)) / c.group
                          : (double)pl_dtype_bytes(s->dtype);
-    return each * t.rows * t.cols;
+    return each * t.rows * t.cols * (role >= PL_EXPERT_GATE ? s->model.experts_used : 1);
 }
 
 static double weight_bytes(const pl_settings *s) {

@@ -4,18 +4,27 @@
 
 #include "coordinator/checkpoint/gguf.h"
 #include "coordinator/cli/node.h"
-#include "coordinator/text/chat_template.h"
-#include "coordinator/text/tokenizer.h"
+#include "coordinator/text/dialect.h"
 
 /* A template that was asked for must work. Without the model's own, only chat is refused. */
 static pl_status *template_status(pl_node *n, pl_status *st) {
     return n->options->chat_template ? st : &n->no_chat;
 }
 
+static void add_end_token(pl_config *c, int32_t token) {
+    if (token >= 0 && (uint32_t)token < c->model.vocab && c->end_token_count < PL_MAX_END_TOKENS)
+        c->end_tokens[c->end_token_count++] = token;
+}
+
 static void read_folder(pl_node *n, const char *folder, pl_status *absence, pl_status *st) {
-    n->tokenizer = pl_tokenizer_load(folder, pl_tokenizer_present(folder) ? st : absence);
+    pl_dialect dialect = pl_dialect_of(n->config.family->dialect, folder);
+    n->tokenizer = pl_dialect_tokenizer(dialect, folder, pl_tokenizer_present(folder) ? st : absence);
     if (st->code == PL_OK)
-        n->chat_template = pl_chat_template_load(folder, n->options->chat_template, template_status(n, st));
+        n->chat_template =
+            pl_dialect_template(dialect, folder, n->options->chat_template, template_status(n, st));
+    int32_t ends[2];
+    for (size_t i = pl_dialect_end_tokens(dialect, n->tokenizer, ends); i-- > 0;)
+        add_end_token(&n->config, ends[i]);
 }
 
 static void read_gguf(pl_node *n, const char *path, pl_status *absence, pl_status *st) {
@@ -60,9 +69,6 @@ bool pl_node_read_text(pl_node *n, pl_status *st) {
     }
 
     /* Chat models often end a turn with a token that only their tokenizer's settings name. */
-    pl_config *c = &n->config;
-    int32_t end = n->tokenizer ? pl_tokenizer_end_token(n->tokenizer) : -1;
-    if (end >= 0 && (uint32_t)end < c->model.vocab && c->end_token_count < PL_MAX_END_TOKENS)
-        c->end_tokens[c->end_token_count++] = end;
+    if (n->tokenizer) add_end_token(&n->config, pl_tokenizer_end_token(n->tokenizer));
     return true;
 }

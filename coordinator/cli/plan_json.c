@@ -48,7 +48,7 @@ json_t *pl_plan_describe(const pl_setup *setup, const pl_plan *plan) {
     for (const pl_suggestion *at = plan->suggestions; at < plan->suggestions + plan->suggestion_count; at++)
         pl_json_append(&suggestions, json_pack("{ss ss}", "flags", at->flags, "effect", at->effect));
     /* clang-format off */
-    return json_pack("{sb sI ss ss ss ss si sI si si sI sI sf so so so so}",
+    return json_pack("{sb sI ss ss ss ss si sI sI si si sI sI sf so so so so}",
                      "fits", plan->fits,
                      "shortfall_bytes", pl_json_size(plan->shortfall_bytes),
                      "device", s->device == PL_CPU ? "cpu" : "cuda",
@@ -57,6 +57,7 @@ json_t *pl_plan_describe(const pl_setup *setup, const pl_plan *plan) {
                      "kv_cache_dtype", pl_dtype_name(s->kv_dtype),
                      "max_model_len", (int)s->max_model_len,
                      "kv_tokens", pl_json_size(plan->kv_tokens),
+                     "window_kv_tokens", pl_json_size((size_t)s->window_page_count * PL_PAGE_TOKENS),
                      "max_num_seqs", (int)s->max_spans,
                      "max_num_batched_tokens", (int)s->max_rows,
                      "host_bytes", pl_json_size(plan->host_bytes),

@@ -56,6 +56,10 @@ static void write_rank(pl_buffer *out, const pl_setup *setup, const pl_plan *pla
     write_row(out, '#', "weights", rank->weights_bytes, note);
     snprintf(note, sizeof note, "%s, %zu tokens", pl_dtype_name(s->kv_dtype), plan->kv_tokens);
     write_row(out, '=', "KV cache", rank->kv_bytes, note);
+    if (s->window_page_count > 0)
+        pl_buffer_printf(out, "%35s%u of %u layers keep a window of %u, and hold %u tokens\n", "",
+                         pl_windowed_layers(&s->model), s->model.layers, s->model.window,
+                         s->window_page_count * PL_PAGE_TOKENS);
     for (size_t i = 0; i < PL_MAX_WORKSPACES && rank->workspaces[i].name; i++)
         write_row(out, '+', rank->workspaces[i].name, rank->workspaces[i].bytes, "");
     if (s->device == PL_CUDA)
@@ -137,7 +141,7 @@ void pl_plan_write_text(const pl_setup *setup, const pl_plan *plan, pl_buffer *o
     double parameters = (double)pl_model_parameters(&plan->settings.model);
     pl_buffer_append_text(out, "Memory plan for ");
     pl_append_printable(out, name, strlen(name));
-    pl_buffer_printf(out, ": %s, %.3g %s parameters\n", setup->inputs.config->family->architecture,
+    pl_buffer_printf(out, ": %s, %.3g %s parameters\n", setup->inputs.config->family->architectures[0],
                      parameters / (parameters < 999.5e6 ? 1e6 : 1e9),
                      parameters < 999.5e6 ? "million" : "billion");
     for (uint32_t first = 0, last = 0; first < plan->settings.ranks; first = ++last) {

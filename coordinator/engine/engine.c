@@ -19,7 +19,9 @@ static pl_sched_config scheduler_config(const pl_settings *s, uint64_t hash_seed
                              .max_model_len = s->max_model_len,
                              .page_count = s->page_count,
                              .patience = PATIENCE_NS,
-                             .hash_seed = hash_seed};
+                             .hash_seed = hash_seed,
+                             .window = s->model.window,
+                             .window_page_count = s->window_page_count};
 }
 
 size_t pl_engine_host_bytes(const pl_engine_config *config, const pl_settings *settings) {

@@ -29,7 +29,7 @@ typedef struct {
     pl_choice *choices;
     pl_choice **ranking;
     int32_t *outputs;
-    uint32_t *pages;
+    uint32_t *pages, *window_pages;
     size_t page_limit;
     pl_score_ring prompt_scores, scores;
 } layout;
@@ -58,6 +58,8 @@ static layout lay_out(pl_arena *a, const pl_job *job, size_t prompt) {
     l.ranking = pl_take(a, job->best_of, sizeof(pl_choice *));
     l.outputs = pl_take(a, job->best_of * max_tokens, sizeof *l.outputs);
     l.pages = pl_take(a, job->best_of * l.page_limit, sizeof *l.pages);
+    if (job->served->settings.window_page_count > 0)
+        l.window_pages = pl_take(a, job->best_of * l.page_limit, sizeof *l.window_pages);
     if (job->request.has_prompt_logprobs) {
         size_t window = job->request.whole
                             ? prompt_tokens
@@ -108,6 +110,8 @@ static void start_choice(pl_group *g, const layout *l, uint32_t index) {
     pl_sequence *seq = &c->sequence;
     seq->owner = g;
     seq->pages = l->pages + index * l->page_limit;
+    if (l->window_pages) seq->window_pages = l->window_pages + index * l->page_limit;
+    seq->rope = pl_rope_table_for(&job->served->settings.model, (size_t)seq->prompt_tokens + seq->max_tokens);
     if (l->outputs) seq->output = l->outputs + (size_t)index * seq->max_tokens;
     if (c->scores.slots) c->scores.slots += pl_score_bytes(job->alternatives) * c->scores.capacity * index;
     if (job->served->text.tokenizer) c->watcher = pl_job_decoder(job);

@@ -54,7 +54,8 @@ pl_flaws pl_inspect_numbers(const pl_settings *settings, const pl_chunk *chunk, 
     const uint8_t *bytes = data;
     pl_coding coding = t->vector ? (pl_coding){0} : pl_coding_of(&settings->codings, t->layer, t->role);
     size_t count = chunk->line_count * pl_line_bytes(t, s) / s->element_bytes;
-    bool narrows = s->part == PL_VALUES && !t->vector && !coding.bits && settings->dtype == PL_F16;
+    bool narrows = s->part == PL_VALUES && !t->vector && !coding.bits && t->role != PL_ROUTER &&
+                   settings->dtype == PL_F16;
     if (s->part == PL_VALUES || s->part == PL_SCALES)
         return inspect_reals(data, s->dtype, count, narrows ? 65520 : INFINITY);
 

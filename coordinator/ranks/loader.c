@@ -32,8 +32,7 @@ typedef struct {
     uint32_t next_line;
     uint32_t asked; /* entries of the ring, of which some have been published */
     arrival arrivals[PL_RING_MAX_SLOTS];
-    uint64_t order_digests[PL_MAX_LAYERS]
-                          [PL_ROLE_COUNT]; /* 0 until a reordered matrix's group ids have come */
+    uint64_t *order_digests; /* [layers, 2 + experts]; 0 until a reordered matrix's group ids have come */
 } loader;
 
 static const void *data_of(const pl_chunk *chunk) {
@@ -72,7 +71,21 @@ static void ask_for_chunk(loader *l) {
     l->next_array += l->next_line == 0;
 }
 
-/* Tensors that share a matrix share its order of inputs. */
+/* Tensors that share a matrix share its order of inputs. NULL for one that has a matrix to itself. */
+static uint64_t *shared_digest(const loader *l, const pl_tensor *t) {
+    uint64_t *layer = l->order_digests + (size_t)t->layer * (2 + l->ranks->plan.settings.model.experts);
+    switch (t->role) {
+    case PL_QUERY:
+    case PL_KEY:
+    case PL_VALUE: return layer;
+    case PL_GATE:
+    case PL_UP: return layer + 1;
+    case PL_EXPERT_GATE:
+    case PL_EXPERT_UP: return layer + 2 + t->expert;
+    default: return NULL;
+    }
+}
+
 static bool check_group_ids(loader *l, const arrival *a, const char *path) {
     const pl_tensor *t = &a->array->tensor;
     pl_coding coding = pl_coding_of(&a->settings->codings, t->layer, t->role);
@@ -82,11 +95,9 @@ static bool check_group_ids(loader *l, const arrival *a, const char *path) {
                        coding.reordered ? "names a group that does not exist; download it again"
                                         : "is not in order, but config.json does not set desc_act; correct "
                                           "that, or download both again");
-    uint64_t *known = &l->order_digests[t->layer][t->role == PL_KEY || t->role == PL_VALUE ? PL_QUERY
-                                                  : t->role == PL_GATE                     ? PL_UP
-                                                                                           : t->role];
-    if (coding.reordered && *known == 0) *known = digest;
-    return !coding.reordered || *known == digest ||
+    uint64_t *known = coding.reordered ? shared_digest(l, t) : NULL;
+    if (known && *known == 0) *known = digest;
+    return !known || *known == digest ||
            pl_fail(&l->ranks->failure, PL_INVALID,
                    "%s: tensor %s differs from that of another matrix with the same input, which is not "
                    "supported",
@@ -165,7 +176,10 @@ bool pl_group_stream_weights(pl_ranks *r, const pl_tensor_index *index, const pl
                              pl_load_report *report) {
     malloc_trim(0); /* the headers took many times what is kept of them */
     loader l = {.ranks = r, .index = index, .staging = staging, .report = report};
-    bool loaded = stream(&l);
+    const pl_model *m = &r->plan.settings.model;
+    l.order_digests = calloc((size_t)m->layers * (2 + m->experts), sizeof *l.order_digests);
+    bool loaded = l.order_digests ? stream(&l) : pl_fail_memory(&r->failure);
+    free(l.order_digests);
     pl_reading_stop(l.reading);
     pl_ring_free(&l.ring);
     return loaded;

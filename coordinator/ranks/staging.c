@@ -16,6 +16,7 @@
 static size_t least_slot_bytes(const pl_family *family, const pl_settings *settings) {
     pl_model one_layer = settings->model;
     one_layer.layers = 1;
+    one_layer.experts = PL_MIN(one_layer.experts, 1U);
     size_t most = 0;
     for (pl_tensor_walk w = {.family = family, .model = &one_layer}; pl_tensor_next(&w);) {
         pl_storage widest = pl_values_storage(PL_F32, w.tensor.transposed);

@@ -1,3 +1,3 @@
 pl_library(pl_scheduler
-  SOURCES pages.c scheduler.c sequence.c step.c
+  SOURCES pages.c scheduler.c sequence.c step.c window.c
   DEPS pl_base)

@@ -7,7 +7,7 @@
 
 struct pl_page {
     pl_page_key key;
-    uint64_t ready_step;
+    uint64_t ready_step, serial;
     uint32_t holders;
     uint32_t older, newer; /* in the ring, while free */
     uint32_t next_in_bucket;
@@ -85,7 +85,7 @@ bool pl_pages_is_held(const pl_pages *pool, uint32_t page) {
 }
 
 static bool same_key(const pl_page_key *a, const pl_page_key *b) {
-    return a->scope == b->scope && a->parent == b->parent &&
+    return a->scope == b->scope && a->rope == b->rope && a->parent == b->parent &&
            memcmp(a->tokens, b->tokens, sizeof a->tokens) == 0;
 }
 
@@ -102,6 +102,7 @@ void pl_pages_publish(pl_pages *pool, uint32_t page, const pl_page_key *key, uin
     uint32_t *bucket = bucket_of(pool, key);
     p->key = *key;
     p->ready_step = ready_step;
+    p->serial = ++pool->publications;
     p->next_in_bucket = *bucket;
     p->published = true;
     *bucket = page;
@@ -109,4 +110,8 @@ void pl_pages_publish(pl_pages *pool, uint32_t page, const pl_page_key *key, uin
 
 uint64_t pl_pages_ready_step(const pl_pages *pool, uint32_t page) {
     return pool->pages[page].ready_step;
+}
+
+uint64_t pl_pages_serial(const pl_pages *pool, uint32_t page) {
+    return pool->pages[page].published ? pool->pages[page].serial : 0;
 }

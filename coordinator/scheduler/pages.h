@@ -17,6 +17,7 @@
 /* Everything that decides a full page's contents. A match compares all of it; the hash only finds it. */
 typedef struct {
     uint64_t scope;
+    uint32_t rope;
     uint32_t parent; /* the page before it, or PL_NO_PAGE */
     int32_t tokens[PL_PAGE_TOKENS];
 } pl_page_key;
@@ -28,7 +29,7 @@ typedef struct {
     uint32_t *buckets; /* [count], each the start of a chain of published pages */
     uint32_t count;
     uint32_t free_count; /* pages that nobody holds, published or not */
-    uint64_t hash_seed;
+    uint64_t hash_seed, publications;
 } pl_pages;
 
 /* Lays the pool out, and frees every page unless `a` only counts. */
@@ -44,3 +45,5 @@ uint32_t pl_pages_find(const pl_pages *pool, const pl_page_key *key);
 /* `ready_step` is the first step in which other sequences may read the page. */
 void pl_pages_publish(pl_pages *pool, uint32_t page, const pl_page_key *key, uint64_t ready_step);
 uint64_t pl_pages_ready_step(const pl_pages *pool, uint32_t page);
+/* Names a published page's contents, and is never used again. 0 for any other page. */
+uint64_t pl_pages_serial(const pl_pages *pool, uint32_t page);

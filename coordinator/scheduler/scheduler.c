@@ -20,7 +20,7 @@ typedef struct {
 struct pl_scheduler {
     pl_sched_config config;
     size_t bytes;
-    pl_pages pool;
+    pl_pools pools;
     line arriving, returning, running;
     pl_step steps[2];
     uint64_t steps_formed, steps_retired;
@@ -35,7 +35,7 @@ struct pl_scheduler {
 static pl_scheduler *lay_out(pl_arena *a, const pl_sched_config *config, pl_scheduler *s) {
     pl_scheduler *home = pl_take(a, 1, sizeof *home);
     *s = (pl_scheduler){.config = *config};
-    pl_pages_carve(a, config->page_count, config->hash_seed, &s->pool);
+    pl_pools_carve(a, config, &s->pools);
     for (size_t i = 0; i < PL_COUNT(s->steps); i++) {
         s->steps[i].limit = pl_batch_limit(config->max_rows, config->max_spans, config->max_model_len);
         s->steps[i].chunks = pl_take(a, config->max_spans, sizeof(pl_chunk));
@@ -89,7 +89,7 @@ static void move(pl_scheduler *s, pl_sequence *seq, pl_sequence_state state) {
         from->count--;
     }
     if (from == &s->running) {
-        pl_sequence_drop_pages(seq, &s->pool);
+        pl_sequence_drop_pages(seq, &s->pools);
         if (s->first_decode == seq) s->first_decode = NULL;
     }
     seq->progress.state = state;
@@ -121,7 +121,7 @@ void pl_sched_allow(pl_scheduler *s, pl_sequence *seq, uint32_t horizon) {
 }
 
 void pl_sched_remove(pl_scheduler *s, pl_sequence *seq) {
-    pl_sequence_merge(seq, &s->pool);
+    pl_sequence_merge(seq, &s->pools);
     pl_step_forget(seq);
     move(s, seq, PL_SEQUENCE_OUT);
 }
@@ -131,7 +131,8 @@ static void settle(pl_scheduler *s) {
     for (pl_sequence *seq = TAILQ_FIRST(&s->running.list), *next; seq; seq = next) {
         next = TAILQ_NEXT(seq, progress.link);
         pl_progress *p = &seq->progress;
-        pl_sequence_merge(seq, &s->pool);
+        pl_sequence_merge(seq, &s->pools);
+        pl_window_catch_up(seq, &s->pools);
         if (p->scheduled == pl_sequence_end(seq)) {
             move(s, seq, PL_SEQUENCE_PARKED);
         } else if (p->received >= p->horizon && p->paused_at == PL_NEVER) {
@@ -160,13 +161,14 @@ static bool grow(pl_scheduler *s) {
     pl_sequence *seq;
     FOR_EACH_RUNNING(seq, s) {
         if (!pl_sequence_may_yield(seq)) continue;
-        while (pl_sequence_missing_pages(seq) > s->pool.free_count) {
+        while (pl_sequence_missing_pages(seq) > s->pools.main.free_count ||
+               !pl_sequence_has_window_share(seq, &s->pools, 0)) {
             if (preempt_paused(s)) continue;
             pl_sequence *last = TAILQ_LAST(&s->running.list, sequence_list);
             if (last == seq) return false;
             preempt(s, last);
         }
-        pl_sequence_take_pages(seq, &s->pool);
+        pl_sequence_take_pages(seq, &s->pools);
     }
     return true;
 }
@@ -183,9 +185,10 @@ static uint32_t runnable_rows(const pl_sequence *seq, const pl_step *step) {
 static bool place(pl_scheduler *s, pl_step *step, pl_sequence *seq) {
     uint32_t first_position = seq->progress.computed;
     if (pl_step_add(step, seq, runnable_rows(seq, step)) == 0) return false;
+    pl_window_extend(seq, &s->pools);
     if (!seq->progress.has_run) seq->progress.cached_tokens = first_position;
     seq->progress.has_run = true;
-    pl_sequence_publish(seq, &s->pool, step->number + 1);
+    pl_sequence_publish(seq, &s->pools, step->number + 1);
     return true;
 }
 
@@ -209,18 +212,27 @@ static void place_prefills(pl_scheduler *s, pl_step *step) {
     FOR_EACH_RUNNING(seq, s) {
         if (!has_room(step)) return;
         if (runnable_rows(seq, step) < 2) continue;
-        pl_sequence_skip_cached(seq, &s->pool);
+        pl_sequence_skip_cached(seq, &s->pools);
         place(s, step, seq);
     }
+}
+
+static uint32_t growing_windows(const pl_scheduler *s) {
+    uint32_t count = 0;
+    const pl_sequence *seq;
+    FOR_EACH_RUNNING(seq, s) count += seq->progress.page_count < s->pools.share;
+    return count;
 }
 
 /* A sequence is seated with pages for all of its tokens so far, and leaves a page for each running one to
  * grow into, so that it is not preempted at once. A long prompt is not looked up anew in every step. */
 static bool can_seat(pl_scheduler *s, pl_sequence *seq) {
-    if (s->running.count == s->config.max_spans) return false;
-    uint32_t spare = s->pool.free_count - PL_MIN(s->pool.free_count, s->running.count);
+    if (s->running.count == s->config.max_spans ||
+        !pl_sequence_has_window_share(seq, &s->pools, growing_windows(s)))
+        return false;
+    uint32_t spare = s->pools.main.free_count - PL_MIN(s->pools.main.free_count, s->running.count);
     if (seq->progress.pages_lacked > spare) return false;
-    uint32_t needed = pl_sequence_admission_pages(seq, &s->pool);
+    uint32_t needed = pl_sequence_admission_pages(seq, &s->pools);
     seq->progress.pages_lacked = needed > spare ? needed : 0;
     return needed <= spare;
 }
@@ -232,8 +244,8 @@ static void admit(pl_scheduler *s, pl_step *step) {
         while (!can_seat(s, seq))
             if (!preempt_paused(s)) return;
         move(s, seq, PL_SEQUENCE_RUNNING);
-        pl_sequence_skip_cached(seq, &s->pool);
-        pl_sequence_take_pages(seq, &s->pool);
+        pl_sequence_skip_cached(seq, &s->pools);
+        pl_sequence_take_pages(seq, &s->pools);
         place(s, step, seq);
     }
 }
@@ -280,7 +292,7 @@ bool pl_sched_take_result(pl_scheduler *s, const pl_batch *done, pl_result *resu
 pl_sched_stats pl_sched_statistics(const pl_scheduler *s) {
     return (pl_sched_stats){.waiting = s->arriving.count + s->returning.count,
                             .running = s->running.count,
-                            .pages_held = s->pool.count - s->pool.free_count,
+                            .pages_held = s->pools.main.count - s->pools.main.free_count,
                             .steps = s->steps_formed,
                             .preemptions = s->preemptions};
 }

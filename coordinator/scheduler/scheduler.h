@@ -31,6 +31,8 @@ typedef struct {
     uint32_t page_count;
     int64_t patience;   /* in the unit of pl_sched_next's `now` */
     uint64_t hash_seed; /* unknown to clients, so that they cannot crowd one of the cache's buckets */
+    /* Where windowed layers have pages of their own: at least a pl_window_share and the pl_window_slack. */
+    uint32_t window, window_page_count;
 } pl_sched_config;
 
 typedef struct {
@@ -59,9 +61,10 @@ typedef struct {
     uint32_t received;      /* the first position whose result has not been taken */
     uint32_t cached_tokens; /* of its prompt, which it found in the cache when it first ran */
     uint32_t page_count;
-    uint32_t shared_pages; /* the first ones, which are in the prefix cache */
-    uint32_t pages_lacked; /* the free pages that it needed when last refused a seat */
-    uint32_t sampler;      /* its index in the last step that sampled for it */
+    uint32_t shared_pages;             /* the first ones, which are in the prefix cache */
+    uint32_t window_first, window_end; /* the window pages that it holds */
+    uint32_t pages_lacked;             /* the free pages that it needed when last refused a seat */
+    uint32_t sampler;                  /* its index in the last step that sampled for it */
     bool has_run;
     uint64_t ready_step; /* it sits out the steps before this one */
     int64_t paused_at;   /* when its patience ends, or PL_NEVER if it is not waiting at its horizon */
@@ -76,13 +79,15 @@ struct pl_sequence {
     int32_t prompt_logprobs; /* alternatives for each score; -1 for no scores */
     int32_t *output;         /* [max_tokens], filled as results are taken */
     uint32_t *pages;         /* [pl_sequence_page_limit], the scheduler's page table */
+    uint32_t *window_pages;  /* likewise, if the configuration has those */
+    uint32_t rope;           /* for its rows */
 
     pl_sampler sampler; /* `key` names its random stream; the scheduler fills in the spans and biases */
     pl_bias_list biases;
     pl_bias_list early_biases; /* used instead for the first min_tokens tokens */
     uint32_t min_tokens;
 
-    uint64_t cache_scope; /* sequences share pages only within a scope */
+    uint64_t cache_scope; /* sequences share pages only within a scope, and with the same rope */
     void *owner;
     pl_progress progress;
 };

@@ -3,7 +3,7 @@
 #include "common/base/size.h"
 
 static pl_page_key key_of(const pl_sequence *seq, uint32_t index, uint32_t parent) {
-    pl_page_key key = {.scope = seq->cache_scope, .parent = parent};
+    pl_page_key key = {.scope = seq->cache_scope, .rope = seq->rope, .parent = parent};
     for (uint32_t i = 0; i < PL_PAGE_TOKENS; i++)
         key.tokens[i] = pl_sequence_token(seq, index * PL_PAGE_TOKENS + i);
     return key;
@@ -28,66 +28,104 @@ uint32_t pl_sequence_missing_pages(const pl_sequence *seq) {
     return (uint32_t)pl_ceil_div(pl_sequence_rows(seq), PL_PAGE_TOKENS) - seq->progress.page_count;
 }
 
-uint32_t pl_sequence_admission_pages(const pl_sequence *seq, const pl_pages *pool) {
+bool pl_sequence_has_window_share(const pl_sequence *seq, const pl_pools *pools, uint32_t spare) {
+    uint32_t pages = seq->progress.page_count;
+    uint32_t more = pl_window_share_for(pools, pages + pl_sequence_missing_pages(seq)) -
+                    pl_window_share_for(pools, pages);
+    return more == 0 || more + spare <= pools->free_shares;
+}
+
+/* How many of its pages it could start after: the cache has those that it lacks, and the window that ends
+ * there. */
+static uint32_t cached_pages(const pl_sequence *seq, const pl_pools *pools) {
+    uint32_t shared = seq->progress.shared_pages, usable = shared;
+    uint32_t page = shared > 0 ? seq->pages[shared - 1] : PL_NO_PAGE,
+             window_from = seq->progress.window_first;
+    for (uint32_t i = shared; i < skippable_pages(seq); i++) {
+        pl_page_key key = key_of(seq, i, page);
+        page = pl_pages_find(&pools->main, &key);
+        if (page == PL_NO_PAGE) break;
+        if (!pl_window_is_cached(pools, page)) window_from = i + 1;
+        if (window_from <= pl_window_first_page(pools, (i + 1) * PL_PAGE_TOKENS)) usable = i + 1;
+    }
+    return usable;
+}
+
+uint32_t pl_sequence_admission_pages(const pl_sequence *seq, const pl_pools *pools) {
     uint32_t needed = pl_sequence_missing_pages(seq);
     uint32_t page = PL_NO_PAGE;
-    for (uint32_t i = 0; i < skippable_pages(seq); i++) {
+    for (uint32_t i = 0, cached = cached_pages(seq, pools); i < cached; i++) {
         pl_page_key key = key_of(seq, i, page);
-        page = pl_pages_find(pool, &key);
-        if (page == PL_NO_PAGE || !pl_pages_is_held(pool, page)) break;
+        page = pl_pages_find(&pools->main, &key);
+        if (!pl_pages_is_held(&pools->main, page)) break;
         needed--;
     }
     return needed;
 }
 
-void pl_sequence_take_pages(pl_sequence *seq, pl_pages *pool) {
-    for (uint32_t n = pl_sequence_missing_pages(seq); n > 0; n--)
-        seq->pages[seq->progress.page_count++] = pl_pages_take(pool);
+static void set_page_count(pl_sequence *seq, pl_pools *pools, uint32_t count) {
+    pools->free_shares +=
+        pl_window_share_for(pools, seq->progress.page_count) - pl_window_share_for(pools, count);
+    seq->progress.page_count = count;
 }
 
-void pl_sequence_drop_pages(pl_sequence *seq, pl_pages *pool) {
+void pl_sequence_take_pages(pl_sequence *seq, pl_pools *pools) {
+    uint32_t first = seq->progress.page_count;
+    set_page_count(seq, pools, first + pl_sequence_missing_pages(seq));
+    for (uint32_t i = first; i < seq->progress.page_count; i++) seq->pages[i] = pl_pages_take(&pools->main);
+}
+
+void pl_sequence_drop_pages(pl_sequence *seq, pl_pools *pools) {
     pl_progress *p = &seq->progress;
-    while (p->page_count > 0) pl_pages_drop(pool, seq->pages[--p->page_count]);
+    pl_window_drop(seq, pools);
+    for (uint32_t i = p->page_count; i-- > 0;) pl_pages_drop(&pools->main, seq->pages[i]);
+    set_page_count(seq, pools, 0);
     p->shared_pages = 0;
     p->computed = 0;
 }
 
 /* Puts the cache's page in place of the sequence's first private one, if the cache has it. */
-static bool adopt_cached_page(pl_sequence *seq, pl_pages *pool) {
+static bool adopt_cached_page(pl_sequence *seq, pl_pools *pools) {
     pl_progress *p = &seq->progress;
     pl_page_key key = first_private_key(seq);
-    uint32_t page = pl_pages_find(pool, &key);
+    uint32_t page = pl_pages_find(&pools->main, &key);
     if (page == PL_NO_PAGE) return false;
-    pl_pages_hold(pool, page);
+    pl_pages_hold(&pools->main, page);
     if (p->shared_pages < p->page_count) {
-        pl_pages_drop(pool, seq->pages[p->shared_pages]);
+        pl_pages_drop(&pools->main, seq->pages[p->shared_pages]);
     } else {
-        p->page_count++;
+        set_page_count(seq, pools, p->page_count + 1);
     }
     seq->pages[p->shared_pages++] = page;
-    uint64_t ready_step = pl_pages_ready_step(pool, page);
+    uint64_t ready_step = pl_pages_ready_step(&pools->main, page);
     p->ready_step = PL_MAX(p->ready_step, ready_step);
     return true;
 }
 
-void pl_sequence_skip_cached(pl_sequence *seq, pl_pages *pool) {
+void pl_sequence_skip_cached(pl_sequence *seq, pl_pools *pools) {
     pl_progress *p = &seq->progress;
     if (p->computed != p->shared_pages * PL_PAGE_TOKENS) return;
-    while (p->shared_pages < skippable_pages(seq) && adopt_cached_page(seq, pool))
+    for (uint32_t cached = cached_pages(seq, pools);
+         p->shared_pages < cached && adopt_cached_page(seq, pools);)
         p->computed += PL_PAGE_TOKENS;
+    pl_window_catch_up(seq, pools);
 }
 
-void pl_sequence_publish(pl_sequence *seq, pl_pages *pool, uint64_t ready_step) {
+void pl_sequence_publish(pl_sequence *seq, pl_pools *pools, uint64_t ready_step) {
     pl_progress *p = &seq->progress;
     while (p->shared_pages < full_pages(seq)) {
         pl_page_key key = first_private_key(seq);
-        if (pl_pages_find(pool, &key) != PL_NO_PAGE) return;
-        pl_pages_publish(pool, seq->pages[p->shared_pages++], &key, ready_step);
+        if (pl_pages_find(&pools->main, &key) != PL_NO_PAGE) return;
+        pl_pages_publish(&pools->main, seq->pages[p->shared_pages], &key, ready_step);
+        pl_window_publish(seq, pools, p->shared_pages++, ready_step);
     }
 }
 
-void pl_sequence_merge(pl_sequence *seq, pl_pages *pool) {
-    do {
-        pl_sequence_publish(seq, pool, 0);
-    } while (seq->progress.shared_pages < full_pages(seq) && adopt_cached_page(seq, pool));
+void pl_sequence_merge(pl_sequence *seq, pl_pools *pools) {
+    pl_progress *p = &seq->progress;
+    for (;;) {
+        pl_sequence_publish(seq, pools, 0);
+        if (p->shared_pages >= full_pages(seq) || !adopt_cached_page(seq, pools)) return;
+        pl_window_publish(seq, pools, p->shared_pages - 1, 0);
+    }
 }

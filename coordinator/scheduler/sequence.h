@@ -2,8 +2,7 @@
  * the scheduler. Row p reads token p and yields the result for position p + 1. */
 #pragma once
 
-#include "coordinator/scheduler/pages.h"
-#include "coordinator/scheduler/scheduler.h"
+#include "coordinator/scheduler/window.h"
 
 static inline uint32_t pl_sequence_end(const pl_sequence *seq) {
     return seq->prompt_tokens + seq->max_tokens;
@@ -33,15 +32,17 @@ static inline const pl_bias_list *pl_sequence_biases(const pl_sequence *seq, uin
 
 /* How many more pages its rows need. */
 uint32_t pl_sequence_missing_pages(const pl_sequence *seq);
+/* Whether the window pool has a share for it with those. */
+bool pl_sequence_has_window_share(const pl_sequence *seq, const pl_pools *pools, uint32_t spare);
 /* The free pages that a sequence without any would use up, given what the cache holds. */
-uint32_t pl_sequence_admission_pages(const pl_sequence *seq, const pl_pages *pool);
-void pl_sequence_take_pages(pl_sequence *seq, pl_pages *pool); /* the missing ones, which must be free */
-void pl_sequence_drop_pages(pl_sequence *seq, pl_pages *pool);
+uint32_t pl_sequence_admission_pages(const pl_sequence *seq, const pl_pools *pools);
+void pl_sequence_take_pages(pl_sequence *seq, pl_pools *pools); /* the missing ones, which must be free */
+void pl_sequence_drop_pages(pl_sequence *seq, pl_pools *pools);
 
 /* Passes over the pages that the cache holds, short of any row whose result is still wanted. */
-void pl_sequence_skip_cached(pl_sequence *seq, pl_pages *pool);
+void pl_sequence_skip_cached(pl_sequence *seq, pl_pools *pools);
 /* Publishes its newly full pages, up to one whose contents the cache holds already. */
-void pl_sequence_publish(pl_sequence *seq, pl_pages *pool, uint64_t ready_step);
+void pl_sequence_publish(pl_sequence *seq, pl_pools *pools, uint64_t ready_step);
 /* Publishes them all, trading each duplicate for the cache's page. Not while a step is being formed,
  * since that step could both fill the duplicate and give it to another sequence. */
-void pl_sequence_merge(pl_sequence *seq, pl_pages *pool);
+void pl_sequence_merge(pl_sequence *seq, pl_pools *pools);

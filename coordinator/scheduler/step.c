@@ -58,8 +58,20 @@ static void write_span(const pl_chunk *chunk, pl_batch *b) {
     uint32_t known = pl_sequence_known_tokens(seq);
     for (uint32_t at = chunk->first_position; at < end; at++) {
         int32_t token = at < known ? pl_sequence_token(seq, at) : PL_PENDING_TOKEN(seq->progress.sampler);
-        b->rows[count->rows++] =
-            (pl_row){.token = token, .position = at, .page = seq->pages[at / PL_PAGE_TOKENS]};
+        b->rows[count->rows++] = (pl_row){
+            .token = token, .position = at, .page = seq->pages[at / PL_PAGE_TOKENS], .rope = seq->rope};
+    }
+}
+
+static void write_window(const pl_sequence *seq, const pl_span *span, pl_batch *b) {
+    const pl_progress *p = &seq->progress;
+    uint32_t *table = b->window_pages + span->first_page;
+    memset(table, 0, p->window_first * sizeof *table);
+    memcpy(table + p->window_first, seq->window_pages + p->window_first,
+           (p->window_end - p->window_first) * sizeof *table);
+    for (uint32_t row = span->first_row; row < span->first_row + span->row_count; row++) {
+        b->window_rows[row] = b->rows[row];
+        b->window_rows[row].page = table[b->rows[row].position / PL_PAGE_TOKENS];
     }
 }
 
@@ -95,6 +107,7 @@ static void write_chunks(pl_step *step, bool single_rows, pl_batch *b) {
         pl_chunk *chunk = &step->chunks[i];
         if ((chunk->row_count == 1) != single_rows) continue;
         write_span(chunk, b);
+        if (b->window_rows) write_window(chunk->sequence, &b->spans[b->header.count.spans - 1], b);
         write_targets(chunk, b);
         if (chunk->samples) write_sampler(chunk, b);
     }

@@ -2,12 +2,12 @@ pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 
 pl_library(pl_text
-  SOURCES chat_template.c decoder.c folder.c stops.c tool_calls.c trie.c utf8.c
+  SOURCES chat_template.c decoder.c dialect.c folder.c stops.c tool_calls.c trie.c utf8.c
           jinja/builtins.c jinja/casing.c jinja/expressions.c jinja/filters.c jinja/globals.c jinja/lexer.c
           jinja/loop.c jinja/methods.c jinja/operators.c jinja/parser.c jinja/predicates.c jinja/print.c
           jinja/render.c jinja/sandbox.c jinja/sequence_filters.c jinja/strings.c jinja/value.c
           tokenizer/added.c tokenizer/bpe.c tokenizer/byte_level.c tokenizer/encode.c tokenizer/fields.c
-          tokenizer/load.c tokenizer/merges.c tokenizer/normalizer.c tokenizer/pattern.c tokenizer/splitter.c
-          tokenizer/texts.c tokenizer/unicode.c
+          tokenizer/load.c tokenizer/merges.c tokenizer/normalizer.c tokenizer/pattern.c tokenizer/pieces.c
+          tokenizer/sentencepiece.c tokenizer/splitter.c tokenizer/texts.c tokenizer/unicode.c
   DEPS pl_base pl_json
   SYSTEM PkgConfig::pcre2 PkgConfig::utf8proc m)

@@ -112,6 +112,13 @@ pl_chat_template *pl_chat_template_from_json(json_t *config, const char *file, p
     return load(NULL, config, file, st);
 }
 
+bool pl_chat_template_present(const char *folder) {
+    json_t *config = pl_folder_tokenizer_config(folder, &(pl_status){0});
+    bool present = configured(config, "default") || has_file(folder, "chat_template.jinja");
+    json_decref(config);
+    return present;
+}
+
 void pl_chat_template_free(pl_chat_template *t) {
     if (!t) return;
     pl_jinja_free(t->plain);

@@ -21,6 +21,7 @@ typedef struct pl_chat_template pl_chat_template;
 pl_chat_template *pl_chat_template_load(const char *folder, const char *file, pl_status *st);
 /* The same for a model that has no folder, but the contents of a tokenizer_config.json. */
 pl_chat_template *pl_chat_template_from_json(json_t *config, const char *file, pl_status *st);
+bool pl_chat_template_present(const char *folder);
 void pl_chat_template_free(pl_chat_template *t);
 
 typedef struct {

@@ -16,7 +16,7 @@ bool pl_is_special_token_key(const char *key) {
     return pl_slice_ends_with(pl_slice_of(key), pl_slice_of("_token"));
 }
 
-static json_t *read_if_present(const char *folder, const char *name, pl_status *st) {
+json_t *pl_folder_json(const char *folder, const char *name, pl_status *st) {
     pl_folder_path path = pl_folder_file(folder, name);
     if (pl_file_exists(path.text)) return pl_json_read_object(path.text, MAX_CONFIG_BYTES, st);
     json_t *empty = json_object();
@@ -38,8 +38,8 @@ static bool fill_special_tokens(json_t *config, json_t *source, pl_status *st) {
 }
 
 json_t *pl_folder_tokenizer_config(const char *folder, pl_status *st) {
-    json_t *config = read_if_present(folder, "tokenizer_config.json", st);
-    json_t *map = config ? read_if_present(folder, "special_tokens_map.json", st) : NULL;
+    json_t *config = pl_folder_json(folder, "tokenizer_config.json", st);
+    json_t *map = config ? pl_folder_json(folder, "special_tokens_map.json", st) : NULL;
     bool ok = map && fill_special_tokens(config, config, st) && fill_special_tokens(config, map, st);
     json_decref(map);
     if (ok) return config;

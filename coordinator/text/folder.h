@@ -12,6 +12,9 @@ typedef struct {
 } pl_folder_path;
 pl_folder_path pl_folder_file(const char *folder, const char *name);
 
+json_t *pl_folder_json(const char *folder, const char *name,
+                       pl_status *st); /* an empty object if there is no such file */
+
 /* tokenizer_config.json, or an empty object if there is none. Special tokens that only
  * special_tokens_map.json names are added, and each special token is a plain string under a key that ends in
  * "_token". */

@@ -15,13 +15,15 @@
 
 typedef struct pl_tokenizer pl_tokenizer;
 
-/* Whether the folder has a tokenizer.json. If not, pl_tokenizer_load fails with a message that is fit for a
- * warning: it names any tokenizer of another format that is there, and how to convert it. */
+/* Whether the folder has a tokenizer.json or SentencePiece's tokenizer.model. If not, pl_tokenizer_load fails
+ * with a message that is fit for a warning: it names any tokenizer of another format that is there, and how
+ * to convert it. */
 bool pl_tokenizer_present(const char *folder);
 
-/* Reads tokenizer.json, and tokenizer_config.json if there is one. */
+/* Reads the first of those, and tokenizer_config.json if there is one. */
 pl_tokenizer *pl_tokenizer_load(const char *folder, pl_status *st);
-/* The same from their contents. It may change `root`. */
+/* The same from their contents. `root`, which it may change, may also be a vocabulary of pieces
+ * (tokenizer/pieces.h). */
 pl_tokenizer *pl_tokenizer_from_json(json_t *root, const json_t *config, pl_status *st);
 void pl_tokenizer_free(pl_tokenizer *t);
 

@@ -6,7 +6,7 @@ set(flags_avx2 -mavx2 -mfma -mf16c)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 
 pl_library(pl_cpu
-  SOURCES attention.c backend.c ceilings.c isa.c kv.c layers.c link.c memory.c output.c panels.c pool.c
+  SOURCES attention.c backend.c ceilings.c experts.c isa.c kv.c layers.c link.c memory.c output.c panels.c pool.c
           product.c sampler.c summary.c weights.c
   DEPS pl_base pl_sizes)
 

@@ -4,7 +4,8 @@
  * Bytes: K and V once for each such piece, which is once in decode.
  * Order: a context is cut into segments at fixed positions. Each has a softmax of its own, and they are
  *        merged first to last. A segment's result depends on nothing before it, so threads can share out
- *        one long context and still give the bits that one thread would. */
+ *        one long context and still give the bits that one thread would. A window leaves out the segments
+ * behind it, and hides the start of its first. */
 #include <math.h>
 #include <string.h>
 
@@ -40,6 +41,7 @@ typedef struct {
 /* The offsets of a segment's pages from page 0. */
 typedef struct {
     uint32_t first_position, pages;
+    uint32_t gone; /* pages behind every row's window, for which the first that is not stands in */
     size_t keys[SEGMENT_PAGES], values[SEGMENT_PAGES], next_keys[SEGMENT_PAGES];
     _Alignas(64) float scales[2][PL_SEGMENT_TOKENS]; /* PL_INT8 only: the keys', then the values' */
 } segment;
@@ -109,6 +111,7 @@ static void gather_scales(const pass *p, segment *s, uint32_t tokens) {
             memcpy(&s->scales[kind][i * PL_PAGE_TOKENS],
                    p->head + s->keys[i] + p->d->page.scales_offset + kind * bytes, bytes);
         for (uint32_t i = tokens; i < s->pages * PL_PAGE_TOKENS; i++) s->scales[kind][i] = 0;
+        memset(s->scales[kind], 0, s->gone * bytes);
     }
 }
 
@@ -139,8 +142,10 @@ static void find_segment(const pass *p, uint32_t index, segment *s) {
     uint32_t tokens = PL_MIN(PL_SEGMENT_TOKENS, p->context - s->first_position);
     s->pages = (uint32_t)pl_ceil_div(tokens, PL_PAGE_TOKENS);
     PL_ASSERT(s->pages > 0);
+    s->gone = (uint32_t)pl_sub(pl_window_start(p->piece.first_position, p->args->window), s->first_position) /
+              PL_PAGE_TOKENS;
     for (uint32_t i = 0; i < s->pages; i++) {
-        s->keys[i] = p->piece.pages[index * SEGMENT_PAGES + i] * page->page_bytes;
+        s->keys[i] = p->piece.pages[index * SEGMENT_PAGES + PL_MAX(i, s->gone)] * page->page_bytes;
         s->values[i] = s->keys[i] + page->values_offset;
     }
     look_ahead(p, index, s);
@@ -149,6 +154,16 @@ static void find_segment(const pass *p, uint32_t index, segment *s) {
     } else if (tokens % PL_PAGE_TOKENS != 0) {
         hide_unwritten_values(p, s, tokens % PL_PAGE_TOKENS);
     }
+    for (uint32_t i = 0; i < s->gone; i++) s->values[i] = s->values[s->gone];
+}
+
+static uint32_t first_segment(const pl_attend_args *a, uint32_t position) {
+    return pl_window_start(position, a->window) / PL_SEGMENT_TOKENS;
+}
+
+static uint32_t hidden_tokens(const pass *p, const segment *s, uint32_t query) {
+    return (uint32_t)pl_sub(pl_window_start(p->piece.first_position + query / p->group, p->args->window),
+                            s->first_position);
 }
 
 static uint32_t visible_tokens(const pass *p, const segment *s, uint32_t query) {
@@ -216,6 +231,8 @@ static void attend_tile(const pass *p, const segment *s, uint32_t first_query, u
     for (uint32_t r = 0; r < rows; r++) {
         float *scores = (float *)(p->desk + d->scratch.desk.scores) + (size_t)r * PL_SEGMENT_TOKENS;
         if (dtype == PL_INT8) d->simd->multiply(scores, scores, s->scales[0], padded);
+        if (p->args->cap > 0) d->simd->cap(scores, p->args->cap / p->args->scale, padded);
+        for (size_t i = PL_MIN(hidden_tokens(p, s, first_query + r), padded); i-- > 0;) scores[i] = -INFINITY;
         *softmax_of(d, partials + r * pl_partial_floats(&d->shape)) =
             d->simd->weigh(scores, p->args->scale, visible_tokens(p, s, first_query + r), padded);
         if (dtype == PL_INT8) d->simd->multiply(scores, scores, s->scales[1], padded);
@@ -231,15 +248,17 @@ static bool attend_piece(const attend_job *j, pl_attention_piece piece, uint32_t
     pass p = begin_pass(j, piece, item, thread);
     float *running = (float *)(p.desk + d->scratch.desk.running);
     float *fresh = (float *)(p.desk + d->scratch.desk.fresh);
-    for (uint32_t index = 0; index * (size_t)PL_SEGMENT_TOKENS < p.context; index++) {
+    for (uint32_t index = piece.segment; index * (size_t)PL_SEGMENT_TOKENS < p.context; index++) {
         segment s;
         find_segment(&p, index, &s);
         for (uint32_t first = 0; first < p.queries; first += p.tile_rows) {
             uint32_t rows = PL_MIN(p.tile_rows, p.queries - first);
-            attend_tile(&p, &s, first, rows, index == 0 ? running + first * stride : fresh);
-            for (uint32_t r = 0; r < rows && index > 0; r++)
-                if (visible_tokens(&p, &s, first + r) > 0)
-                    merge(d, running + (first + r) * stride, fresh + r * stride, false);
+            attend_tile(&p, &s, first, rows, index == piece.segment ? running + first * stride : fresh);
+            for (uint32_t r = 0; r < rows && index > piece.segment; r++) {
+                uint32_t start = first_segment(j->args, piece.first_position + (first + r) / p.group);
+                if (index >= start && visible_tokens(&p, &s, first + r) > 0)
+                    merge(d, running + (first + r) * stride, fresh + r * stride, index == start);
+            }
         }
     }
     bool sound = true;
@@ -257,7 +276,8 @@ static void attend_whole(const void *job, uint32_t item, uint32_t thread) {
     if (attend_piece(j, piece, item, thread)) return;
     /* A later row's NaN may have reached earlier rows through a weight of zero. Alone, they never read it. */
     for (uint32_t r = 0; r < piece.rows; r++) {
-        pl_attention_piece row = {piece.pages, piece.first_row + r, 1, piece.first_position + r, 0};
+        pl_attention_piece row = {piece.pages, piece.first_row + r, 1, piece.first_position + r,
+                                  first_segment(j->args, piece.first_position + r)};
         attend_piece(j, row, item, thread);
     }
 }
@@ -282,7 +302,8 @@ static void merge_segments(const void *job, uint32_t head, uint32_t thread) {
     float *running = wave_partial(j->d, PL_WAVE_SEGMENTS, head);
     for (uint32_t i = 0; i < j->count; i++) {
         const pl_attention_piece *piece = &j->pieces[i];
-        merge(j->d, running, wave_partial(j->d, i, head), piece->segment == 0);
+        merge(j->d, running, wave_partial(j->d, i, head),
+              piece->segment == first_segment(j->args, piece->first_position));
         if (piece->segment == piece->first_position / PL_SEGMENT_TOKENS)
             conclude(j->d, (float *)j->args->out + head_offset(&j->d->shape, piece->first_row, head),
                      running);
@@ -297,12 +318,16 @@ static void run_wave(attend_job *wave) {
     wave->count = 0;
 }
 
+static size_t context_of(const pl_attend_args *a, const pl_span *s) {
+    return (size_t)s->first_position + s->row_count - pl_window_start(s->first_position, a->window);
+}
+
 /* The most pairs of a row and a token that one piece should hold, for the threads to finish together. */
-static size_t fair_share(const pl_device *d, const pl_batch *b) {
+static size_t fair_share(const pl_device *d, const pl_batch *b, const pl_attend_args *a) {
     if (d->shape.threads == 1) return SIZE_MAX;
     size_t pairs = 0;
     for (const pl_span *s = b->spans; s < b->spans + b->header.count.spans; s++)
-        pairs += (size_t)s->row_count * (s->first_position + s->row_count);
+        pairs += (size_t)s->row_count * context_of(a, s);
     return pairs * d->shape.kv_heads / ((size_t)PIECES_PER_THREAD * d->shape.threads);
 }
 
@@ -312,15 +337,16 @@ void pl_cpu_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a) {
     pl_attention_piece segments[PL_WAVE_SEGMENTS];
     attend_job whole = {d, a, d->scratch.pieces, 0};
     attend_job wave = {d, a, segments, 0};
-    size_t share = fair_share(d, b);
+    size_t share = fair_share(d, b, a);
     size_t roomy = PL_ATTENTION_QUERIES / group;
     for (const pl_span *s = b->spans; s < b->spans + b->header.count.spans; s++) {
-        size_t context = (size_t)s->first_position + s->row_count;
+        size_t context = context_of(a, s);
         uint32_t most_rows = (uint32_t)PL_MAX(1, PL_MIN(roomy, share / context));
         for (uint32_t r = 0; r < s->row_count; r += most_rows) {
             pl_attention_piece piece = {b->pages + s->first_page, s->first_row + r,
-                                        PL_MIN(most_rows, s->row_count - r), s->first_position + r, 0};
-            if (context <= share || piece.first_position < PL_SEGMENT_TOKENS) {
+                                        PL_MIN(most_rows, s->row_count - r), s->first_position + r,
+                                        first_segment(a, s->first_position + r)};
+            if (context <= share || piece.first_position / PL_SEGMENT_TOKENS == piece.segment) {
                 d->scratch.pieces[whole.count++] = piece;
                 continue;
             }

@@ -165,6 +165,7 @@ const pl_ops pl_backend = {
     .attend = pl_cpu_attend,
     .expand = pl_cpu_expand,
     .project = pl_cpu_project,
+    .experts = pl_cpu_experts,
     .logits = pl_cpu_logits,
     .sample = pl_cpu_sample,
     .score = pl_cpu_score,

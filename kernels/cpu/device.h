@@ -40,6 +40,9 @@ void pl_cpu_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_norm_ar
 void pl_cpu_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a);
 void pl_cpu_project(pl_device *d, const pl_batch *b, const pl_project_args *a);
 
+/* experts.c */
+void pl_cpu_experts(pl_device *d, const pl_batch *b, const pl_experts_args *a);
+
 /* kv.c */
 void pl_cpu_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a);
 

@@ -68,6 +68,15 @@ static void cache_head(const qkv_job *j, uint32_t row, uint32_t kv_head, bool is
                             dense + i * column_bytes);
 }
 
+/* The padding is zeros, so it only dilutes the mean. */
+static void normalise_head(const pl_device *d, const pl_head_norm *norm, bool is_key, float *head) {
+    size_t stride = d->shape.head_stride;
+    float filled = (float)norm->size / (float)stride;
+    d->simd->normalise(head, head, PL_RMS_NORM, norm->epsilon * filled,
+                       &(pl_norm){(float *)norm->gains + is_key * stride, NULL}, stride);
+    if (norm->size < stride) d->simd->blend(head, head, sqrtf(filled), head, 0, stride);
+}
+
 static void place_heads(const void *job, uint32_t row, uint32_t first, uint32_t count, float *sums) {
     const qkv_job *j = job;
     const pl_shape *s = &j->d->shape;
@@ -76,6 +85,7 @@ static void place_heads(const void *job, uint32_t row, uint32_t first, uint32_t 
         float *head = sums + done;
         uint32_t index = a->first_head + (first + done) / s->head_stride;
         bool is_value = index >= s->heads + s->kv_heads;
+        if (!is_value && a->norm.gains) normalise_head(j->d, &a->norm, index >= s->heads, head);
         if (!is_value && a->pairs > 0) turn(head, a->angles + (size_t)row * a->pairs * 2, a->pairs);
         if (index < s->heads) {
             memcpy((float *)a->query + (size_t)row * pl_query_width(s) + first + done, head,

@@ -74,9 +74,12 @@ void pl_cpu_embed(pl_device *d, const pl_batch *b, const pl_embed_args *a) {
 
 static void angles_row(const row_job *j, size_t row) {
     const pl_angles_args *a = j->args;
+    const pl_row *r = &j->b->rows[row];
     for (size_t i = 0; i < a->pairs; i++) {
         float *pair = a->angles + (row * a->pairs + i) * 2;
-        sincosf((float)j->b->rows[row].position * a->frequencies[i], &pair[1], &pair[0]);
+        sincosf((float)r->position * a->frequencies[(size_t)r->rope * a->pairs + i], &pair[1], &pair[0]);
+        pair[0] *= a->magnitude;
+        pair[1] *= a->magnitude;
     }
 }
 
@@ -90,13 +93,18 @@ static void norm_row(const row_job *j, size_t row) {
     size_t hidden = j->d->shape.hidden;
     float *delta = (float *)a->delta + row * hidden;
     float *residual = a->residual + row * hidden;
+    if (a->scale != 1) simd->blend(delta, delta, a->scale, delta, 0, hidden);
     if (a->bias) simd->add(delta, delta, a->bias, hidden);
+    if (a->post_gain)
+        simd->normalise(delta, delta, PL_RMS_NORM, a->epsilon, &(pl_norm){(float *)a->post_gain, NULL},
+                        hidden);
     if (a->first) {
         memcpy(residual, delta, hidden * sizeof *delta);
     } else {
         simd->add(residual, residual, delta, hidden);
     }
-    simd->normalise((float *)a->out + row * hidden, residual, a->kind, a->epsilon, &a->norm, hidden);
+    if (a->norm.gain)
+        simd->normalise((float *)a->out + row * hidden, residual, a->kind, a->epsilon, &a->norm, hidden);
 }
 
 void pl_cpu_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_norm_args *a) {

@@ -13,7 +13,8 @@
 #define PL_ATTENTION_QUERIES 96 /* that share one pass over a KV head, unless its group is larger */
 #define PL_WAVE_SEGMENTS 64     /* that threads may work on apart, before they are merged */
 #define PL_SCORE_TILE 2048      /* tokens whose logits exist at once in scoring */
-#define PL_SAMPLER_DESKS 16     /* samplers that run at once */
+#define PL_NOT_CHOSEN (-1.0F)
+#define PL_SAMPLER_DESKS 16 /* samplers that run at once */
 
 /* One KV head's part of a page. Keys are a panel with a lane for each token. Values are a chunk for every 16
  * dimensions, with a column for each token. In PL_INT8, the keys' and the values' scales follow. */
@@ -45,7 +46,7 @@ typedef struct {
     const uint32_t *pages;
     uint32_t first_row, rows;
     uint32_t first_position;
-    uint32_t segment; /* where threads share out one row's context: the part to attend to */
+    uint32_t segment; /* the first to attend to; where threads share out one row's context, the only one */
 } pl_attention_piece;
 
 /* What is known of a row's logits, after any part of the vocabulary. */
@@ -75,6 +76,10 @@ typedef struct {
 
     float *packed;       /* a product's inputs */
     uint32_t *head_rows; /* [max_rows] those that the output head runs on */
+
+    float *routing;        /* [max_rows, experts, padded]: each expert's weight, or PL_NOT_CHOSEN */
+    uint32_t *expert_rows; /* [max_rows] those that chose the expert at work */
+    float *expert_outputs; /* [max_rows, expert_width] */
 
     pl_attention_piece *pieces; /* [max_rows] */
     float *wave;                /* [PL_WAVE_SEGMENTS + 1, heads] partials; the last is the running one */

@@ -55,6 +55,11 @@ void pl_cpu_scratch_carve(pl_arena *a, const pl_shape *s, pl_cpu_scratch *scratc
     scratch->packed = pl_take(a, s->max_rows, pl_mul(pl_widest_input(s), sizeof(float)));
     scratch->head_rows = pl_take(a, s->max_rows, sizeof(uint32_t));
 
+    size_t routed_rows = s->expert_width ? s->max_rows : 0;
+    scratch->routing = pl_take(a, routed_rows, pl_round_up(s->experts, PL_MATRIX_UNIT) * sizeof(float));
+    scratch->expert_rows = pl_take(a, routed_rows, sizeof(uint32_t));
+    scratch->expert_outputs = pl_take(a, routed_rows, s->expert_width * sizeof(float));
+
     scratch->pieces = pl_take(a, s->max_rows, sizeof(pl_attention_piece));
     scratch->wave = pl_take(a, pl_mul(PL_WAVE_SEGMENTS + 1, s->heads), pl_partial_floats(s) * sizeof(float));
 

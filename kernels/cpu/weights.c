@@ -73,5 +73,5 @@ void pl_cpu_place_vector(pl_device *d, float *to, const pl_piece *piece) {
     (void)d;
     for (size_t row = 0; row < piece->rows; row++)
         to[piece->first_row + row * piece->row_step] =
-            pl_dtype_load(piece->host_data, piece->dtype, row * piece->row_stride);
+            piece->addend + pl_dtype_load(piece->host_data, piece->dtype, row * piece->row_stride);
 }

@@ -65,7 +65,9 @@ struct arguments {
     uint32_t heads, kv_heads, group;
     uint32_t slab_bytes;
     bool quantised;
+    uint32_t window;
     float scale_log2;
+    float cap;               /* of scores before they are scaled, or 0 */
     float2 *partial_weights; /* [rows * heads, splits]: max and sum */
     float2 *partial_values;  /* [rows * heads, splits, D / 2] */
 };
@@ -75,7 +77,7 @@ struct task {
     pl_span span;
     uint32_t kv_head;
     uint32_t first_query, queries; /* within the span */
-    uint32_t end;                  /* of the positions that they see */
+    uint32_t begin, end;           /* of the positions that they see */
 };
 
 /* Two elements of a result, over some of the keys: the sums of 2^(score - max), alone and times values. */
@@ -127,14 +129,15 @@ __device__ __forceinline__ uint32_t page_of(const arguments &a, const task &k, u
     return position < k.end ? a.pages[k.span.first_page + position / PL_PAGE_TOKENS] : 0;
 }
 
-/* Copies this warp's part of a round's keys or values. Slots past the end may hold NaN, which a weight of
- * zero would not hide, so they become zeros without being read. */
+/* Copies this warp's part of a round's keys or values. Slots past the end, and pages behind the window, may
+ * hold NaN, which a weight of zero would not hide, so they become zeros without being read. */
 template <typename T, typename Tile>
 __device__ __forceinline__ void copy_slab(const arguments &a, const task &k, uint32_t position, uint32_t page,
                                           bool values, uint4 *to) {
     constexpr int COPIES = Tile::COPIED_KEYS * Tile::CHUNKS / PL_WARP;
     uint32_t first_key = pl_warp() * Tile::COPIED_KEYS, first_slot = first_key % PL_PAGE_TOKENS;
-    uint32_t wanted = k.end - min(position + first_key, k.end);
+    uint32_t wanted =
+        position + first_key + Tile::COPIED_KEYS <= k.begin ? 0 : k.end - min(position + first_key, k.end);
     const char *slab =
         a.cache + pl_keys_offset(page, k.kv_head, a.kv_heads, a.slab_bytes) + (values ? a.slab_bytes : 0);
     if (!a.quantised) {
@@ -196,7 +199,7 @@ __device__ __forceinline__ void multiply_keys(const uint4 *queries, const uint4 
 }
 
 template <typename Tile>
-__device__ __forceinline__ void hide_future(const arguments &a, const task &k, uint32_t position,
+__device__ __forceinline__ void hide_unseen(const arguments &a, const task &k, uint32_t position,
                                             scores<Tile> &s) {
     position += Tile::warp_first_key() + pl_lane() % 4 * 2;
 #pragma unroll
@@ -205,9 +208,19 @@ __device__ __forceinline__ void hide_future(const arguments &a, const task &k, u
         for (int half = 0; half < 2; half++) {
             uint32_t own = position_of(a, k, Tile::warp_first_query() + 16 * m + 8 * half + pl_lane() / 4);
 #pragma unroll
-            for (int i = 0; i < 4 * Tile::KEY_TILES; i++)
-                if (position + i / 2 * 8 + i % 2 > own) s[m][i / 2][2 * half + i % 2] = -INFINITY;
+            for (int i = 0; i < 4 * Tile::KEY_TILES; i++) /* a later key's distance wraps */
+                if (own - (position + i / 2 * 8 + i % 2) >= a.window)
+                    s[m][i / 2][2 * half + i % 2] = -INFINITY;
         }
+    }
+}
+
+template <typename Tile>
+__device__ __forceinline__ void cap_scores(float cap, scores<Tile> &s) {
+#pragma unroll
+    for (int i = 0; i < Tile::QUERY_TILES * Tile::KEY_TILES * 8; i++) {
+        float &score = s[i / (8 * Tile::KEY_TILES)][i / 4 % (2 * Tile::KEY_TILES)][i % 4];
+        score = pl_cap(score, cap);
     }
 }
 
@@ -323,15 +336,17 @@ __device__ __forceinline__ void conclude(const arguments &a, const task &k, cons
 
 template <typename T, typename Tile>
 __global__ void __launch_bounds__(Tile::WARPS *PL_WARP, Tile::RESIDENT) attention_kernel(arguments a) {
-    task k = {a.spans[blockIdx.y], blockIdx.x % a.kv_heads, 0, 0, 0};
+    task k = {a.spans[blockIdx.y], blockIdx.x % a.kv_heads, 0, 0, 0, 0};
     /* The last queries see the most keys, so they start first. */
     k.first_query = (gridDim.x - 1 - blockIdx.x) / a.kv_heads * Tile::QUERIES;
     if (k.first_query >= k.span.row_count * a.group) return;
     k.queries = min(k.span.row_count * a.group - k.first_query, Tile::QUERIES);
     k.end = position_of(a, k, k.queries - 1) + 1;
-    uint32_t share = pl_cover(pl_cover(k.end, Tile::KEYS), gridDim.z) * Tile::KEYS;
-    uint32_t position = blockIdx.z * share, stop = min(position + share, k.end);
     uint32_t seen_by_all = position_of(a, k, 0) + 1;
+    k.begin = pl_window_start(seen_by_all - 1, a.window);
+    uint32_t start = k.begin / Tile::KEYS * Tile::KEYS;
+    uint32_t share = pl_cover(pl_cover(k.end - start, Tile::KEYS), gridDim.z) * Tile::KEYS;
+    uint32_t position = start + blockIdx.z * share, stop = min(position + share, k.end);
 
     uint4 *queries = PL_SHARED(uint4), *keys = queries + Tile::QUERIES * Tile::PITCH;
     uint4 *values = keys + Tile::KEYS * Tile::PITCH;
@@ -354,7 +369,9 @@ __global__ void __launch_bounds__(Tile::WARPS *PL_WARP, Tile::RESIDENT) attentio
         Tile::await_copies();
 
         if (position + Tile::KEYS < stop) copy_slab<T, Tile>(a, k, position + Tile::KEYS, page, false, keys);
-        if (position + Tile::KEYS > seen_by_all) hide_future<Tile>(a, k, position, s);
+        if (a.cap > 0) cap_scores<Tile>(a.cap, s);
+        if (position + Tile::KEYS > seen_by_all || position + a.window < k.end)
+            hide_unseen<Tile>(a, k, position, s);
         weigh<Tile>(a.scale_log2, s, p);
         add_values<T, Tile>(s, values, p);
         Tile::await_copies();
@@ -431,7 +448,7 @@ void attend(const pl_cuda_queue *q, const pl_batch *b, const portion &part, argu
     if (part.spans == 0) return;
     const pl_shape *s = &q->shape;
     variant v = part.decode ? choose_variant<true>(s) : choose_variant<false>(s);
-    uint32_t splits = choose_splits(q, part, v, b->header.longest_context);
+    uint32_t splits = choose_splits(q, part, v, PL_MIN(b->header.longest_context, a.window + v.queries));
     a.spans = b->spans + part.first_span;
     a.first_row = part.first_span; /* each span before it has one row */
     dim3 grid(pl_cover(part.longest_span * a.group, v.queries) * s->kv_heads, part.spans, splits);
@@ -472,6 +489,8 @@ void pl_cuda_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_a
     a.slab_bytes = pl_cuda_slab_bytes(s->kv_dtype, s->head_stride);
     a.quantised = s->kv_dtype == PL_INT8;
     a.scale_log2 = args->scale * PL_LOG2_E;
+    a.cap = args->cap / args->scale;
+    a.window = args->window ? args->window : INT32_MAX;
     a.partial_weights = static_cast<float2 *>(q->scratch.work);
     a.partial_values = a.partial_weights + q->scratch.partials;
 

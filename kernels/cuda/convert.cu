@@ -1,6 +1,8 @@
 /* convert.cu: moves part of a checkpoint from scratch to its place, changing its type, transposing it or
- * recoding it. Layout: a thread for each element, or for each row of a chunk of codes. Reads are contiguous;
- * writes are too, unless it transposes. Bound:  the copy from the host that comes before it. */
+ * recoding it.
+ * Layout: a thread for each element, or for each row of a chunk of codes. Reads are contiguous; writes are
+ *         too, unless it transposes.
+ * Bound:  the copy from the host that comes before it. */
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/numbers.cuh"
 #include "kernels/recode.h"
@@ -25,7 +27,8 @@ __device__ void store(void *array, pl_dtype dtype, size_t index, float value) {
 __global__ void convert_kernel(pl_cuda_conversion c) {
     for (uint32_t i = pl_thread_in_grid(); i < c.lines * c.items; i += gridDim.x * blockDim.x)
         store(c.to, c.to_dtype, i / c.items * c.line_step + i % c.items * c.item_step,
-              load(c.from, c.from_dtype, i / c.items * c.from_step + i % c.items));
+              load(c.from, c.from_dtype, i / c.items * c.from_step + i % c.items) -
+                  (0.0F - c.addend)); /* -0 stays */
 }
 
 /* Rows are inmost, since a chunk's words are side by side for them. */

@@ -25,6 +25,9 @@ static bool check_shape(const pl_shape *s, pl_status *st) {
     if (s->max_spans > PL_CUDA_MAX_SPANS)
         return pl_fail(st, PL_INVALID, "a GPU runs at most %d sequences at once; lower --max-num-seqs",
                        PL_CUDA_MAX_SPANS);
+    if ((size_t)s->max_rows * s->experts_used / PL_CUDA_STREAMED_ROWS + s->experts > PL_CUDA_MAX_SPANS)
+        return pl_fail(st, PL_INVALID,
+                       "a step has too many tokens for the experts; lower --max-num-batched-tokens");
     if (s->max_rows > PL_CUDA_MAX_ROWS)
         return pl_fail(st, PL_INVALID,
                        "a GPU runs at most %d tokens in a step; lower --max-num-batched-tokens",
@@ -248,6 +251,7 @@ const pl_ops pl_backend = {
     .attend = pl_cuda_op_attend,
     .expand = pl_cuda_op_expand,
     .project = pl_cuda_op_project,
+    .experts = pl_cuda_op_experts,
     .logits = pl_cuda_op_logits,
     .sample = pl_cuda_op_sample,
     .score = pl_cuda_op_score,

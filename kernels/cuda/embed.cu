@@ -24,11 +24,12 @@ __global__ void embed_kernel(pl_shape s, const pl_row *rows, const pl_score *sam
 }
 
 __global__ void angles_kernel(const pl_row *rows, pl_angles_args a) {
-    float position = (float)rows[blockIdx.x].position;
+    pl_row row = rows[blockIdx.x];
     for (uint32_t i = threadIdx.x; i < a.pairs; i += blockDim.x) {
         float2 turn;
-        sincosf(position * a.frequencies[i], &turn.y, &turn.x);
-        reinterpret_cast<float2 *>(a.angles)[(size_t)blockIdx.x * a.pairs + i] = turn;
+        sincosf((float)row.position * a.frequencies[row.rope * a.pairs + i], &turn.y, &turn.x);
+        reinterpret_cast<float2 *>(a.angles)[(size_t)blockIdx.x * a.pairs + i] = {turn.x * a.magnitude,
+                                                                                  turn.y * a.magnitude};
     }
 }
 

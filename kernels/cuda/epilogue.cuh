@@ -45,15 +45,19 @@ static __device__ __forceinline__ char *pl_slab_of(const pl_cuda_product &p, uin
            (values ? slab_bytes : 0);
 }
 
+/* All but the bias. */
 template <typename T>
-__device__ __forceinline__ void pl_apply_epilogue(const pl_cuda_product &p, uint32_t row, uint32_t output,
+__device__ __forceinline__ void pl_finish_outputs(const pl_cuda_product &p, uint32_t row, uint32_t output,
                                                   pl_octet o) {
-    if (p.bias) o += pl_load_octet(p.bias + output);
     size_t row_start = (size_t)row * p.out_stride;
     T *to = static_cast<T *>(p.out) + row_start + output;
     switch (p.epilogue) {
     case PL_CUDA_STORE: break;
-    case PL_CUDA_STORE_LOGITS: pl_store_octet(static_cast<float *>(p.out) + row_start + output, o); return;
+    case PL_CUDA_STORE_LOGITS:
+#pragma unroll
+        for (float &x : o.v) x = p.cap > 0 ? pl_cap(x, p.cap) : x;
+        pl_store_octet(static_cast<float *>(p.out) + row_start + output, o);
+        return;
     case PL_CUDA_ACTIVATE:
 #pragma unroll
         for (float &x : o.v) x = pl_activate(p.activation, x);
@@ -75,4 +79,11 @@ __device__ __forceinline__ void pl_apply_epilogue(const pl_cuda_product &p, uint
     }
     }
     pl_store_octet(to, o);
+}
+
+template <typename T>
+__device__ __forceinline__ void pl_apply_epilogue(const pl_cuda_product &p, uint32_t row, uint32_t output,
+                                                  pl_octet o) {
+    if (p.bias) o += pl_load_octet(p.bias + output);
+    pl_finish_outputs<T>(p, row, output, o);
 }

@@ -1,6 +1,6 @@
 /* forward.c: the operations of a step. None waits for the device or reads from it, so all can be captured.
  * A dense layer takes 7 launches in decode: four products, attention and two norms. Splitting a context adds
- * one, as do an 8-bit cache and a reordered matrix. */
+ * one, as do a reordered matrix, and an 8-bit cache or heads' norms. Experts take six. */
 #include "common/base/log.h"
 #include "kernels/cuda/device.h"
 
@@ -40,15 +40,18 @@ bool pl_cuda_plan_products(pl_device *d, pl_status *st) {
     return true;
 }
 
+static void reorder_inputs(const pl_cuda_queue *q, pl_cuda_product *p) {
+    if (!p->weights.order) return;
+    pl_cuda_reorder(q, p);
+    p->in = q->scratch.reordered;
+    p->slot_rows = NULL;
+}
+
 /* `in` and `out` have room for row_limit rows. */
 static void multiply(pl_device *d, pl_cuda_product *p, uint32_t row_limit) {
     const pl_cuda_queue *q = &d->queue;
-    if (p->weights.order) {
-        pl_cuda_reorder(q, p);
-        p->in = q->scratch.reordered;
-    }
+    reorder_inputs(q, p);
     bool logits = p->epilogue == PL_CUDA_STORE_LOGITS, plain = logits || p->epilogue == PL_CUDA_STORE;
-    bool quantised = p->epilogue == PL_CUDA_CACHE && q->shape.kv_dtype == PL_INT8;
     void *sums = plain ? p->out : q->scratch.work;
     pl_cuda_gemm gemm = {pl_cuda_bucket(p->rows, row_limit), p->outputs, p->depth,
                          plain ? p->out_stride : p->outputs, logits};
@@ -56,8 +59,8 @@ static void multiply(pl_device *d, pl_cuda_product *p, uint32_t row_limit) {
     if (plan) {
         pl_cuda_operands operands = {p->in, p->weights.data, sums, q->scratch.blas};
         if (!pl_cuda_blas_run(&d->blas, plan, &operands, q->stream, &d->failure)) return;
-        if (!plain || p->bias) pl_cuda_finish_product(q, p, sums);
-    } else if (quantised) {
+        if (!plain || p->bias || p->cap > 0) pl_cuda_finish_product(q, p, sums);
+    } else if (pl_cuda_needs_heads(&q->shape, p)) {
         pl_cuda_product bare = *p;
         bare.bias = NULL;
         bare.epilogue = PL_CUDA_STORE;
@@ -111,8 +114,8 @@ void pl_cuda_op_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a) {
     if (!wanted(d, b->header.count.rows) || s->heads == 0) return;
     pl_cuda_product p =
         product_of(a->in, b->header.count.rows, &a->weights, PL_CUDA_CACHE, a->query, pl_query_width(s));
-    p.cache = (pl_cuda_cache_write){b->rows,     a->angles,      a->pairs,    s->heads,
-                                    s->kv_heads, s->head_stride, a->kv.pages, a->first_head};
+    p.cache = (pl_cuda_cache_write){b->rows,        a->angles,   a->pairs,      s->heads, s->kv_heads,
+                                    s->head_stride, a->kv.pages, a->first_head, a->norm};
     multiply(d, &p, s->max_rows);
 }
 
@@ -144,6 +147,34 @@ void pl_cuda_op_project(pl_device *d, const pl_batch *b, const pl_project_args *
     multiply(d, &p, s->max_rows);
 }
 
+/* The host knows only how many slots there are, so it launches the most tiles that any routing could need. */
+void pl_cuda_op_experts(pl_device *d, const pl_batch *b, const pl_experts_args *a) {
+    const pl_cuda_queue *q = &d->queue;
+    const pl_shape *s = &q->shape;
+    const pl_cuda_routing *routing = &q->scratch.routing;
+    uint32_t rows = b->header.count.rows, slots = rows * s->experts_used, chosen = PL_MIN(slots, s->experts);
+    if (!wanted(d, rows)) return;
+    uint32_t tile_rows = slots <= 8 * chosen ? 8 : PL_CUDA_STREAMED_ROWS;
+    pl_cuda_product up = product_of(a->in, tile_rows, &(pl_linear){a->up, NULL}, PL_CUDA_GATE,
+                                    routing->expanded, s->expert_width);
+    pl_cuda_product down = product_of(routing->expanded, tile_rows, &(pl_linear){a->down, NULL},
+                                      PL_CUDA_STORE, q->scratch.work, s->hidden);
+    up.outputs /= s->experts;
+    down.outputs /= s->experts;
+    up.tiles = down.tiles = routing->tiles;
+    up.tile_count = down.tile_count = chosen + (slots - chosen) / tile_rows;
+    up.slot_rows = routing->slot_rows;
+    up.activation = a->activation;
+
+    pl_cuda_route(q, rows, a, &up);
+    reorder_inputs(q, &up);
+    pl_cuda_stream_product(q, &up);
+    reorder_inputs(q, &down);
+    pl_cuda_stream_product(q, &down);
+    pl_cuda_mix(q, rows, a);
+    pl_cuda_check_launches(&d->failure);
+}
+
 void pl_cuda_op_logits(pl_device *d, const pl_batch *b, const pl_head_args *a, float *logits) {
     const pl_shape *s = &d->queue.shape;
     uint32_t samplers = b->header.count.samplers;
@@ -154,6 +185,7 @@ void pl_cuda_op_logits(pl_device *d, const pl_batch *b, const pl_head_args *a, f
         /* A bucket's spare rows fall in later ranks' parts, which the gathering then overwrites. */
         pl_cuda_product p = product_of(d->queue.scratch.picked, samplers, &a->weights, PL_CUDA_STORE_LOGITS,
                                        logits + d->group.rank * part, s->vocab_stride);
+        p.cap = a->cap;
         multiply(d, &p, s->max_spans);
     }
     if (pl_cuda_healthy(d)) pl_cuda_group_gather(&d->group, logits, part * sizeof(float), &d->failure);
@@ -165,7 +197,8 @@ void pl_cuda_op_sample(pl_device *d, const pl_batch *b, const float *logits, con
     pl_cuda_check_launches(&d->failure);
 }
 
-static void tally_vocabulary(pl_device *d, const pl_cuda_targets *t, const pl_linear *head) {
+static void tally_vocabulary(pl_device *d, const pl_cuda_targets *t, const pl_head_args *a) {
+    const pl_linear *head = &a->weights;
     const pl_cuda_queue *q = &d->queue;
     const pl_shape *s = &q->shape;
     uint32_t tile = q->scratch.score_tokens;
@@ -174,6 +207,7 @@ static void tally_vocabulary(pl_device *d, const pl_cuda_targets *t, const pl_li
                           head->bias ? head->bias + first : NULL};
         pl_cuda_product p =
             product_of(q->scratch.picked, t->count, &part, PL_CUDA_STORE_LOGITS, q->scratch.work, tile);
+        p.cap = a->cap;
         multiply(d, &p, q->scratch.score_rows);
         pl_cuda_tally_tile(q, t, s->vocab_first + first, PL_MIN(tile, s->vocab_count - first));
     }
@@ -192,7 +226,7 @@ void pl_cuda_op_score(pl_device *d, const pl_batch *b, const pl_head_args *a) {
                              .scores = b->scored + first};
         pl_cuda_pick_targets(q, &t, a);
         if (!pl_cuda_group_sum(&d->group, q->scratch.target_logits, bucket, PL_F32, &d->failure)) return;
-        tally_vocabulary(d, &t, &a->weights);
+        tally_vocabulary(d, &t, a);
         if (!pl_cuda_healthy(d) ||
             !pl_cuda_group_gather(&d->group, q->scratch.tallies, bucket * sizeof(pl_cuda_tally), &d->failure))
             return;

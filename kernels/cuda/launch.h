@@ -34,6 +34,7 @@ typedef struct {
     uint32_t pairs, heads, kv_heads, head_stride;
     void *pages;
     uint32_t first_head; /* of the outputs */
+    pl_head_norm norm;
 } pl_cuda_cache_write;
 
 /* out = epilogue(in[rows, depth] * weights[outputs, depth]' + bias). A reordered matrix's `in` is in its
@@ -47,13 +48,30 @@ typedef struct {
     void *out;
     uint32_t out_stride; /* in elements */
     pl_activation activation;
+    float cap; /* of logits */
     pl_cuda_cache_write cache;
+    /* For experts. `rows` is then the most in a tile, `outputs` one expert's, and the rows of `out` are
+     * slots. */
+    const pl_cuda_tile *tiles;
+    uint32_t tile_count;
+    const uint32_t *slot_rows; /* of `in`; NULL if those are slots too */
 } pl_cuda_product;
 
-/* product.cu. The first does it all, for any number of rows, unless the cache is PL_INT8. The second applies
+/* Its epilogue needs whole heads: for their norms, or an 8-bit cache's scales. */
+static inline bool pl_cuda_needs_heads(const pl_shape *s, const pl_cuda_product *p) {
+    return p->epilogue == PL_CUDA_CACHE && (s->kv_dtype == PL_INT8 || p->cache.norm.gains);
+}
+
+/* product.cu. The first does it all, for any number of rows, unless it needs whole heads. The second applies
  * the epilogue to finished sums: [rows, outputs] of the model's type, or for logits `out` itself. */
 void pl_cuda_stream_product(const pl_cuda_queue *q, const pl_cuda_product *p);
 void pl_cuda_finish_product(const pl_cuda_queue *q, const pl_cuda_product *p, const void *sums);
+
+/* experts.cu. Routing fills scratch.routing with tiles for `grouped`, and mixing sums each row's slots of
+ * scratch.work. */
+void pl_cuda_route(const pl_cuda_queue *q, uint32_t rows, const pl_experts_args *a,
+                   const pl_cuda_product *grouped);
+void pl_cuda_mix(const pl_cuda_queue *q, uint32_t rows, const pl_experts_args *a);
 
 /* attention.cu. Preparing is the first use of a kernel, so it fails if the build has no code for the card.
  * It gives the compute capability that the code was written for. */
@@ -85,13 +103,14 @@ void pl_cuda_tally_tile(const pl_cuda_queue *q, const pl_cuda_targets *t, uint32
                         uint32_t tokens);
 void pl_cuda_report_scores(const pl_cuda_queue *q, const pl_cuda_targets *t);
 
-/* convert.cu: to[line * line_step + i * item_step] = from[line * from_step + i]. */
+/* convert.cu: to[line * line_step + i * item_step] = from[line * from_step + i] + addend. */
 typedef struct {
     const void *from;
     void *to;
     pl_dtype from_dtype, to_dtype;
     uint32_t lines, items;
     size_t from_step, line_step, item_step;
+    float addend;
 } pl_cuda_conversion;
 void pl_cuda_convert(const pl_cuda_queue *q, const pl_cuda_conversion *c);
 void pl_cuda_recode(const pl_cuda_queue *q, const pl_matrix *to, const pl_coded_piece *piece);

@@ -30,9 +30,28 @@ typedef struct {
     int32_t tokens[PL_MAX_LOGPROBS];
 } pl_cuda_tally;
 
+/* Routing gives each of a row's experts a slot, and an expert's slots are consecutive. */
+typedef struct {
+    uint32_t expert, slot;
+    float weight;
+} pl_cuda_choice;
+
+typedef struct {
+    uint32_t expert, first_slot, slots; /* at most a product's tile of them; 0 in the spare ones at the end */
+} pl_cuda_tile;
+
+/* Any routing fits, since each array goes by slots and never by experts. */
+typedef struct {
+    float *logits;           /* [max_rows, experts] */
+    pl_cuda_choice *choices; /* [max_rows, experts_used] */
+    uint32_t *slot_rows;     /* [slots] */
+    pl_cuda_tile *tiles;     /* [slots], of which a step has far fewer */
+    void *expanded;          /* [slots, expert_width] */
+} pl_cuda_routing;
+
 typedef struct {
     /* Holds, for one operation at a time: a product before its epilogue, attention's partial results,
-     * samplers' adjusted logits, a tile of logits to score, or a piece of a checkpoint. */
+     * experts' outputs, samplers' adjusted logits, a tile of logits to score, or a piece of a checkpoint. */
     void *work;
     size_t work_bytes;
     uint32_t partials;      /* of attention, each for one head of one row */
@@ -42,7 +61,8 @@ typedef struct {
 
     void *blas;
     size_t blas_bytes;
-    void *reordered;        /* [max_rows, widest input], if the shape reorders */
+    pl_cuda_routing routing;
+    void *reordered;        /* [max_rows or slots, widest input], if the shape reorders */
     void *picked;           /* [max(max_spans, score_rows), hidden]: the rows that the head reads */
     float *target_logits;   /* [score_rows] */
     pl_cuda_tally *tallies; /* [ranks, score_rows] */

@@ -1,10 +1,8 @@
-/* norm.cu: residual += delta + bias; out = (residual - mean) * gain / sqrt(variance + epsilon) + shift.
- *         An RMS norm takes the mean as zero.
- * Shapes: delta, out [R, H] in the model's type; residual [R, H] and the vectors [H] in fp32.
- * Layout: a block for each row, which stays in registers.
- * Bytes:  reads 6RH and writes 6RH.
- * Bound:  memory bandwidth at large R, latency at small R.
- * Order:  fixed by H, so a row's result does not depend on its batch. */
+/* norm.cu: residual += scale * delta + bias; out = (residual - mean) * gain / sqrt(variance + epsilon) +
+ * shift. An RMS norm takes the mean as zero. Shapes: delta, out [R, H] in the model's type; residual [R, H]
+ * and the vectors [H] in fp32. Layout: a block for each row, which stays in registers. Bytes:  reads 6RH and
+ * writes 6RH. Bound:  memory bandwidth at large R, latency at small R. Order:  fixed by H, so a row's result
+ * does not depend on its batch. */
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/numbers.cuh"
 
@@ -30,6 +28,20 @@ __device__ __forceinline__ float mean_of(const pl_octet (&x)[HELD], uint32_t hid
     return pl_block_reduce(sum, pl_plus{}, PL_SHARED(float)) / (float)hidden;
 }
 
+__device__ __forceinline__ void add_normalised(const pl_reduce_norm_args &a, uint32_t hidden,
+                                               pl_octet (&x)[HELD]) {
+    float scale = rsqrtf(mean_of(x, hidden, [](float v) { return v * v; }) + a.epsilon);
+#pragma unroll
+    for (uint32_t n = 0; n < HELD; n++) {
+        uint32_t column = column_of(n);
+        if (column >= hidden) continue;
+        pl_octet gain = pl_load_octet(a.post_gain + column);
+#pragma unroll
+        for (int i = 0; i < 8; i++) x[n].v[i] *= scale * gain.v[i];
+        if (!a.first) x[n] += pl_load_octet(a.residual + (size_t)blockIdx.x * hidden + column);
+    }
+}
+
 template <typename T>
 __global__ void __launch_bounds__(MAX_THREADS, 1) norm_kernel(pl_reduce_norm_args a, uint32_t hidden) {
     size_t row_start = (size_t)blockIdx.x * hidden;
@@ -39,11 +51,14 @@ __global__ void __launch_bounds__(MAX_THREADS, 1) norm_kernel(pl_reduce_norm_arg
     for (uint32_t n = 0; n < HELD; n++) {
         uint32_t column = column_of(n);
         if (column >= hidden) continue;
-        gain[n] = pl_load_octet(a.norm.gain + column);
+        if (a.norm.gain) gain[n] = pl_load_octet(a.norm.gain + column);
         x[n] = pl_load_octet(static_cast<const T *>(a.delta) + row_start + column);
+#pragma unroll
+        for (float &element : x[n].v) element *= a.scale;
         if (a.bias) x[n] += pl_load_octet(a.bias + column);
-        if (!a.first) x[n] += pl_load_octet(a.residual + row_start + column);
+        if (!a.first && !a.post_gain) x[n] += pl_load_octet(a.residual + row_start + column);
     }
+    if (a.post_gain) add_normalised(a, hidden, x);
 
     float mean = a.kind == PL_LAYER_NORM ? mean_of(x, hidden, [](float v) { return v; }) : 0.0F;
     float variance = mean_of(x, hidden, [mean](float v) { return (v - mean) * (v - mean); });
@@ -54,6 +69,7 @@ __global__ void __launch_bounds__(MAX_THREADS, 1) norm_kernel(pl_reduce_norm_arg
         uint32_t column = column_of(n);
         if (column >= hidden) continue;
         pl_store_octet(a.residual + row_start + column, x[n]);
+        if (!a.norm.gain) continue;
 #pragma unroll
         for (int i = 0; i < 8; i++) x[n].v[i] = (x[n].v[i] - mean) * scale * gain[n].v[i];
         if (a.norm.bias) x[n] += pl_load_octet(a.norm.bias + column);

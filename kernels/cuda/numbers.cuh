@@ -149,3 +149,9 @@ __device__ __forceinline__ V pl_block_reduce(V value, Join join, V *shared) {
 static __device__ __forceinline__ float pl_softmax_base(float max) {
     return max == -INFINITY ? 0.0F : max;
 }
+
+/* limit * tanh(x / limit) */
+static __device__ __forceinline__ float pl_cap(float x, float limit) {
+    float decay = pl_exp2(fabsf(x) * __fdividef(-2 * PL_LOG2_E, limit));
+    return copysignf(limit * __fdividef(1.0F - decay, 1.0F + decay), x);
+}

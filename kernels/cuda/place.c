@@ -55,13 +55,14 @@ static void place(pl_device *d, void *to, pl_dtype dtype, size_t to_cols, const 
                   .lines = by_columns ? p->cols : p->rows,
                   .items = by_columns ? p->rows : p->cols,
                   .line_step = by_columns ? 1 : row_step,
-                  .item_step = by_columns ? row_step : 1}};
+                  .item_step = by_columns ? row_step : 1,
+                  .addend = p->addend}};
     if (p->landed) {
         t.lines.from = t.host;
         t.lines.from_step = t.host_step;
         pl_cuda_convert(&d->queue, &t.lines);
         pl_cuda_check_launches(&d->failure);
-    } else if (p->dtype == dtype && t.lines.item_step == 1) {
+    } else if (p->dtype == dtype && t.lines.item_step == 1 && p->addend == 0) {
         copy_lines(d, &t, t.lines.to, t.lines.line_step);
     } else {
         convert_in_parts(d, &t);

@@ -4,6 +4,7 @@
  *         large operand and goes from memory straight to registers: a lane's 16 bytes serve as its part of
  *         two fragments. That permutes K, which does no harm, since `in` is permuted alike.
  *         A quantised W is decoded on the way, from one or two words for the same eight columns.
+ *         For experts, a block's rows are a tile of one expert's slots, which it looks up on the device.
  * Bytes:  2NK from memory, once for every 32 rows. `in` comes from the caches.
  * Bound:  memory bandwidth. Each warp has 4 to 8 KiB of W in flight.
  * Order:  fixed by K and by whether R is over 16. */
@@ -36,22 +37,33 @@ struct tiling {
     using sums = float[OUTPUT_TILES][ROW_TILES][4];
 };
 
+/* The block's rows. A plain product is one expert's, with a slot for each row. */
+__device__ __forceinline__ pl_cuda_tile tile_of(const pl_cuda_product &p, uint32_t index, uint32_t rows) {
+    return p.tiles ? p.tiles[index] : pl_cuda_tile{0, index * rows, min(rows, p.rows - index * rows)};
+}
+
+__device__ __forceinline__ size_t input_row(const pl_cuda_product &p, uint32_t slot) {
+    return p.slot_rows ? p.slot_rows[slot] : slot;
+}
+
 /* This warp's share of K. Rows and outputs past the end repeat the last, and are dropped later. */
 template <typename T, typename Tile>
-__device__ __forceinline__ void multiply(const pl_cuda_product &p, typename Tile::sums &sums) {
+__device__ __forceinline__ void multiply(const pl_cuda_product &p, const pl_cuda_tile &tile,
+                                         typename Tile::sums &sums) {
     uint32_t g = pl_lane() / 4, t = pl_lane() % 4;
     const T *weights[2 * Tile::OUTPUT_TILES], *in[Tile::ROW_TILES];
     uint32_t outputs[2 * Tile::OUTPUT_TILES];
 #pragma unroll
     for (int i = 0; i < 2 * Tile::OUTPUT_TILES; i++) {
-        outputs[i] = min(blockIdx.x * Tile::OUTPUTS + 8 * i + g, p.outputs - 1);
+        outputs[i] = tile.expert * p.outputs + min(blockIdx.x * Tile::OUTPUTS + 8 * i + g, p.outputs - 1);
         weights[i] =
             static_cast<const T *>(p.weights.data) + (Tile::CODED ? 0 : (size_t)outputs[i] * p.depth);
     }
 #pragma unroll
     for (int r = 0; r < Tile::ROW_TILES; r++)
         in[r] = static_cast<const T *>(p.in) +
-                (size_t)min(blockIdx.y * Tile::ROWS + 8 * r + g, p.rows - 1) * p.depth;
+                input_row(p, tile.first_slot + min(8 * r + g, tile.slots - 1)) * p.depth;
+    uint32_t tables = Tile::CODED && p.weights.order ? tile.expert * p.depth : 0;
 
     constexpr uint32_t RUN = Tile::STEPS * STEP;
 #pragma unroll 1
@@ -63,7 +75,7 @@ __device__ __forceinline__ void multiply(const pl_cuda_product &p, typename Tile
             if (column >= p.depth) continue;
 #pragma unroll
             for (int i = 0; i < 2 * Tile::OUTPUT_TILES; i++)
-                w[s][i] = Tile::CODED ? pl_decode_octet<T>(p.weights, outputs[i], column,
+                w[s][i] = Tile::CODED ? pl_decode_octet<T>(p.weights, outputs[i], tables + column,
                                                            pl_load_codes(&p.weights, outputs[i], column))
                                       : pl_load_streaming(weights[i] + column);
 #pragma unroll
@@ -89,8 +101,10 @@ __device__ __forceinline__ void multiply(const pl_cuda_product &p, typename Tile
 
 template <typename T, typename Tile>
 __global__ void __launch_bounds__(MAX_WARPS *PL_WARP, Tile::BLOCKS) product_kernel(pl_cuda_product p) {
+    pl_cuda_tile tile = tile_of(p, blockIdx.y, Tile::ROWS);
+    if (tile.slots == 0) return;
     typename Tile::sums sums = {};
-    multiply<T, Tile>(p, sums);
+    multiply<T, Tile>(p, tile, sums);
 
     float *shared = PL_SHARED(float); /* [warps, ROWS, PITCH] */
     float *mine = shared + ((pl_warp() * Tile::ROWS + pl_lane() % 4 * 2) * Tile::PITCH + pl_lane() / 4);
@@ -103,10 +117,11 @@ __global__ void __launch_bounds__(MAX_WARPS *PL_WARP, Tile::BLOCKS) product_kern
                 mine[(8 * r + i % 2) * Tile::PITCH + 16 * o + i / 2 * 8] = sums[o][r][i];
     __syncthreads();
 
+    tile = tile_of(p, blockIdx.y, Tile::ROWS); /* again, which spares the loop its registers */
     for (uint32_t i = 8 * threadIdx.x; i < Tile::ROWS * Tile::OUTPUTS; i += 8 * blockDim.x) {
         uint32_t r = i / Tile::OUTPUTS, o = i % Tile::OUTPUTS;
-        uint32_t row = blockIdx.y * Tile::ROWS + r, output = blockIdx.x * Tile::OUTPUTS + o;
-        if (row >= p.rows || output >= p.outputs) continue;
+        uint32_t row = tile.first_slot + r, output = blockIdx.x * Tile::OUTPUTS + o;
+        if (r >= tile.slots || output >= p.outputs) continue;
         pl_octet total = {};
         for (uint32_t warp = 0; warp < blockDim.x / PL_WARP; warp++)
             total += pl_load_octet(shared + ((warp * Tile::ROWS + r) * Tile::PITCH + o));
@@ -119,7 +134,7 @@ void launch_product(const pl_cuda_queue *q, const pl_cuda_product *p) {
     auto kernel =
         q->shape.dtype == PL_BF16 ? product_kernel<__nv_bfloat16, Tile> : product_kernel<__half, Tile>;
     uint32_t warps = PL_MIN(pl_cover(p->depth, Tile::STEPS * STEP), MAX_WARPS);
-    dim3 grid(pl_cover(p->outputs, Tile::OUTPUTS), pl_cover(p->rows, Tile::ROWS));
+    dim3 grid(pl_cover(p->outputs, Tile::OUTPUTS), p->tiles ? p->tile_count : pl_cover(p->rows, Tile::ROWS));
     PL_LAUNCH(kernel, grid, warps * PL_WARP, sizeof(float) * warps * Tile::ROWS * Tile::PITCH, q->stream, *p);
 }
 
@@ -134,11 +149,15 @@ void launch_for_rows(const pl_cuda_queue *q, const pl_cuda_product *p) {
     }
 }
 
-/* A block for each row. */
-__global__ void reorder_kernel(const uint16_t *in, const uint32_t *order, uint32_t depth, uint16_t *out) {
-    size_t start = (size_t)blockIdx.x * depth;
-    for (uint32_t col = threadIdx.x; col < depth; col += blockDim.x)
-        out[start + col] = in[start + order[col]];
+/* Blocks are [row of a tile, tile]. */
+__global__ void reorder_kernel(pl_cuda_product p, uint16_t *out) {
+    pl_cuda_tile tile = tile_of(p, blockIdx.y, gridDim.x);
+    if (blockIdx.x >= tile.slots) return;
+    uint32_t slot = tile.first_slot + blockIdx.x;
+    const uint16_t *in = static_cast<const uint16_t *>(p.in) + input_row(p, slot) * p.depth;
+    const uint32_t *order = p.weights.order + (size_t)tile.expert * p.depth;
+    for (uint32_t col = threadIdx.x; col < p.depth; col += blockDim.x)
+        out[(size_t)slot * p.depth + col] = in[order[col]];
 }
 
 /* Blocks are [row, part of the row], and a thread takes eight outputs. */
@@ -153,9 +172,21 @@ __global__ void epilogue_kernel(pl_cuda_product p, const void *sums) {
     pl_apply_epilogue<T>(p, blockIdx.x, output, o);
 }
 
-/* PL_CUDA_CACHE for an 8-bit cache. A scale needs the whole head, so here a warp takes one. */
+/* Warp-wide, with a head across the lanes. */
+__device__ __forceinline__ void normalise_head(const pl_cuda_cache_write &c, uint32_t head, pl_octet &o) {
+    float squares = 0;
+#pragma unroll
+    for (float x : o.v) squares += x * x;
+    float scale = rsqrtf(pl_warp_reduce(squares, pl_plus{}) / (float)c.norm.size + c.norm.epsilon);
+    if (8 * pl_lane() >= c.head_stride) return;
+    pl_octet gain = pl_load_octet(c.norm.gains + ((head < c.heads ? 0 : c.head_stride) + 8 * pl_lane()));
+#pragma unroll
+    for (int i = 0; i < 8; i++) o.v[i] *= scale * gain.v[i];
+}
+
+/* PL_CUDA_CACHE where a norm or a scale needs the whole head, so here a warp takes one. */
 template <typename T>
-__global__ void quantise_kernel(pl_cuda_product p, const void *sums) {
+__global__ void head_kernel(pl_cuda_product p, const void *sums, bool quantised) {
     uint32_t row = blockIdx.x, own_head = (blockIdx.y * blockDim.x + threadIdx.x) / PL_WARP;
     if (own_head * p.cache.head_stride >= p.outputs) return;
     uint32_t head = p.cache.first_head + own_head;
@@ -163,11 +194,12 @@ __global__ void quantise_kernel(pl_cuda_product p, const void *sums) {
     bool live = element < p.cache.head_stride;
     pl_octet o = {};
     if (live) o = pl_load_octet(static_cast<const T *>(sums) + (size_t)row * p.outputs + output);
-    if (head < p.cache.heads) {
-        if (live) pl_apply_epilogue<T>(p, row, output, o);
+    if (live && p.bias) o += pl_load_octet(p.bias + output);
+    if (p.cache.norm.gains && head < p.cache.heads + p.cache.kv_heads) normalise_head(p.cache, head, o);
+    if (head < p.cache.heads || !quantised) {
+        if (live) pl_finish_outputs<T>(p, row, output, o);
         return;
     }
-    if (live && p.bias) o += pl_load_octet(p.bias + output);
     pl_rotate(p, row, head, element, o);
 
     uint32_t largest = 0; /* compared as bits, so that a NaN reaches the scale */
@@ -190,18 +222,21 @@ void pl_cuda_stream_product(const pl_cuda_queue *q, const pl_cuda_product *p) {
 }
 
 void pl_cuda_reorder(const pl_cuda_queue *q, const pl_cuda_product *p) {
-    PL_LAUNCH(reorder_kernel, p->rows, pl_threads_for(p->depth / 8, 512), 0, q->stream,
-              static_cast<const uint16_t *>(p->in), static_cast<const uint32_t *>(p->weights.order), p->depth,
-              static_cast<uint16_t *>(q->scratch.reordered));
+    PL_LAUNCH(reorder_kernel, dim3(p->rows, p->tiles ? p->tile_count : 1), pl_threads_for(p->depth / 8, 512),
+              0, q->stream, *p, static_cast<uint16_t *>(q->scratch.reordered));
 }
 
 void pl_cuda_finish_product(const pl_cuda_queue *q, const pl_cuda_product *p, const void *sums) {
     const pl_shape *s = &q->shape;
-    bool quantised = p->epilogue == PL_CUDA_CACHE && s->kv_dtype == PL_INT8;
-    auto kernel =
-        quantised ? PL_FOR_DTYPE(s->dtype, quantise_kernel) : PL_FOR_DTYPE(s->dtype, epilogue_kernel);
-    uint32_t row_threads = quantised ? p->outputs / s->head_stride * PL_WARP : p->outputs / 8;
+    bool by_heads = pl_cuda_needs_heads(s, p);
+    uint32_t row_threads = by_heads ? p->outputs / s->head_stride * PL_WARP : p->outputs / 8;
     uint32_t threads = pl_threads_for(row_threads, 256);
     dim3 grid(p->rows, pl_cover(row_threads, threads));
-    PL_LAUNCH(kernel, grid, threads, 0, q->stream, *p, sums);
+    if (by_heads) {
+        auto kernel = PL_FOR_DTYPE(s->dtype, head_kernel);
+        PL_LAUNCH(kernel, grid, threads, 0, q->stream, *p, sums, s->kv_dtype == PL_INT8);
+    } else {
+        auto kernel = PL_FOR_DTYPE(s->dtype, epilogue_kernel);
+        PL_LAUNCH(kernel, grid, threads, 0, q->stream, *p, sums);
+    }
 }

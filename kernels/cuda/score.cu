@@ -30,7 +30,7 @@ __global__ void pick_kernel(pl_shape s, pl_cuda_targets t, pl_head_args a, void 
     }
     logit = pl_warp_reduce(logit, pl_plus{});
     if (own < s.vocab_count && a.weights.bias) logit += a.weights.bias[own];
-    if (pl_lane() == 0) target_logits[index] = logit;
+    if (pl_lane() == 0) target_logits[index] = a.cap > 0 ? pl_cap(logit, a.cap) : logit;
     pl_tally().store(t.tallies[index]);
 }
 

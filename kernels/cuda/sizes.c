@@ -34,7 +34,9 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
             s->max_rows > PL_CUDA_STREAMED_ROWS ? clamp(widest_bytes, 256 * PL_KIB, 32 * PL_MIB) : 0,
     };
 
+    size_t slots = s->expert_width ? (size_t)s->max_rows * s->experts_used : 0;
     const size_t uses[] = {
+        pl_mul(slots, matrix_bytes(s->dtype, 1, s->hidden)),
         matrix_bytes(s->dtype, s->max_rows, widest),
         matrix_bytes(PL_F32, scratch->partials, s->head_stride + 2),
         pl_mul(scratch->sampler_slots * sizeof(float), pl_round_up(s->vocab, 4)),
@@ -45,8 +47,14 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
 
     scratch->work = pl_take(a, scratch->work_bytes, 1);
     scratch->blas = pl_take(a, scratch->blas_bytes, 1);
-    scratch->reordered =
-        pl_take(a, s->reorders ? s->max_rows : 0, matrix_bytes(s->dtype, 1, pl_widest_input(s)));
+    pl_cuda_routing *routing = &scratch->routing;
+    routing->logits = pl_take(a, slots ? s->max_rows : 0, s->experts * sizeof(float));
+    routing->choices = pl_take(a, slots, sizeof *routing->choices);
+    routing->slot_rows = pl_take(a, slots, sizeof *routing->slot_rows);
+    routing->tiles = pl_take(a, slots, sizeof *routing->tiles);
+    routing->expanded = pl_take(a, slots, matrix_bytes(s->dtype, 1, s->expert_width));
+    scratch->reordered = pl_take(a, s->reorders ? PL_MAX(s->max_rows, slots) : 0,
+                                 matrix_bytes(s->dtype, 1, pl_widest_input(s)));
     scratch->picked =
         pl_take(a, PL_MAX(s->max_spans, scratch->score_rows), matrix_bytes(s->dtype, 1, s->hidden));
     scratch->target_logits = pl_take(a, scratch->score_rows, sizeof(float));

@@ -40,6 +40,7 @@ static void lay_out(const pl_device *d, pl_arena *a, trial *t) {
     for (const pl_cuda_plan *plan = d->blas.plans; plan < d->blas.plans + d->blas.plan_count; plan++)
         zero_bytes = PL_MAX(zero_bytes,
                             values_bytes(s, PL_MAX(plan->gemm.rows, plan->gemm.outputs), plan->gemm.depth));
+    zero_bytes = PL_MAX(zero_bytes, pl_cuda_sizes.matrix_bytes(PL_F32, s->experts, s->hidden));
     t->out_bytes = PL_MAX(least, (size_t)PL_MAX_RANKS * GATHERED_TEST_BYTES);
     t->out_bytes = PL_MAX(t->out_bytes, values_bytes(s, s->max_rows, s->hidden));
     t->out_bytes = PL_MAX(t->out_bytes, pl_mul(s->ranks, logits_bytes(s, s->max_spans)));
@@ -101,9 +102,17 @@ static void launch_products(const pl_cuda_queue *q, const trial *t) {
     p.epilogue = PL_CUDA_CACHE;
     p.outputs = pl_qkv_width(s);
     p.out_stride = pl_query_width(s);
-    p.cache =
-        (pl_cuda_cache_write){t->batch.rows, NULL, 0, s->heads, s->kv_heads, s->head_stride, t->kv.pages, 0};
+    p.cache = (pl_cuda_cache_write){t->batch.rows,  NULL,        0, s->heads, s->kv_heads,
+                                    s->head_stride, t->kv.pages, 0, {0}};
     pl_cuda_finish_product(q, &p, t->zeros);
+    p.cache.norm = (pl_head_norm){t->zeros, 1, 1};
+    pl_cuda_finish_product(q, &p, t->zeros);
+}
+
+static void launch_routing(const pl_cuda_queue *q, const trial *t) {
+    pl_experts_args a = {t->zeros, {t->zeros, PL_F32, .cols = q->shape.hidden}, .first = true, .out = t->out};
+    pl_cuda_route(q, 1, &a, &(pl_cuda_product){.rows = 8, .tile_count = q->shape.experts_used});
+    pl_cuda_mix(q, 1, &a);
 }
 
 static void launch_kernels(pl_device *d, const trial *t) {
@@ -112,18 +121,19 @@ static void launch_kernels(pl_device *d, const trial *t) {
     pl_matrix matrix = {
         .data = t->zeros, .dtype = q->shape.dtype, .rows = PL_MATRIX_UNIT, .cols = q->shape.hidden};
     pl_cuda_embed(q, b, &(pl_embed_args){.tokens = matrix, .page_tokens = t->page_tokens, .out = t->out});
-    pl_cuda_angles(q, b, &(pl_angles_args){t->zeros, 1, t->out});
+    pl_cuda_angles(q, b, &(pl_angles_args){t->zeros, 1, t->out, 1});
     pl_cuda_norm(
         q, TRIAL_ROWS,
         &(pl_reduce_norm_args){
             .delta = t->zeros, .residual = t->residual, .epsilon = 1, .norm = {t->zeros}, .out = t->out});
+    if (q->shape.expert_width > 0) launch_routing(q, t);
     launch_products(q, t);
-    if (q->shape.heads > 0) pl_cuda_attend(q, b, &(pl_attend_args){t->zeros, t->kv, 1, t->out});
+    if (q->shape.heads > 0) pl_cuda_attend(q, b, &(pl_attend_args){t->zeros, t->kv, 1, t->out, 0, 0});
     pl_cuda_pick_samplers(q, b, t->zeros);
     pl_cuda_sample(q, b, t->zeros, t->page_tokens);
 
     pl_cuda_targets targets = {b->targets, 1, q->scratch.tallies, 0, b->scored};
-    pl_cuda_pick_targets(q, &targets, &(pl_head_args){t->zeros, {matrix, NULL}});
+    pl_cuda_pick_targets(q, &targets, &(pl_head_args){t->zeros, {matrix, NULL}, 0});
     pl_cuda_tally_tile(q, &targets, 0, 0);
     pl_cuda_report_scores(q, &targets);
     pl_cuda_check_launches(&d->failure);

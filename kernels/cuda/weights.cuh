@@ -5,6 +5,7 @@
 #include "common/base/codes.h"
 #include "kernels/cuda/numbers.cuh"
 
+/* `col` serves only to find the group. */
 template <typename T>
 __device__ __forceinline__ uint4 pl_decode_octet(const pl_matrix &m, uint32_t row, uint32_t col,
                                                  pl_code_octet codes) {

@@ -16,7 +16,7 @@ static json_t *describe_model(const pl_model *m) {
         [PL_SILU] = "silu", [PL_GELU_TANH] = "gelu_tanh", [PL_GELU_ERF] = "gelu_erf", [PL_RELU] = "relu"};
     json_t *frequencies = json_array();
     for (uint32_t pair = 0; pair < pl_rope_pairs(m); pair++)
-        json_array_append_new(frequencies, json_real(pl_rope_frequency(m, pair)));
+        json_array_append_new(frequencies, json_real(pl_rope_frequency(m, PL_USUAL_ROPE, pair)));
     return json_pack("{sI si si si si si sf ss sb so}", "parameters", (json_int_t)pl_model_parameters(m),
                      "heads", (int)m->heads, "kv_heads", (int)m->kv_heads, "head_size", (int)m->head_size,
                      "mlp_width", (int)m->mlp_width, "max_positions", (int)m->max_positions, "norm_epsilon",

@@ -13,7 +13,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from make_model import BEGIN, BEGIN_ID, TOKENIZER_VOCAB, Recipe, make_model
+from make_model import Recipe, make_model
+from recipes import BEGIN, BEGIN_ID, TOKENIZER_VOCAB
 from tokenizers import Tokenizer, processors
 
 RECIPE = Recipe(

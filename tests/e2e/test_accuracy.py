@@ -12,7 +12,7 @@ import pytest
 import reference
 import safetensors.numpy
 from harness import emulated_gpu, run_json
-from make_model import PRESETS
+from recipes import FAMILY_PRESETS, PRESETS
 
 BOUND = 2  # times the yardstick
 INT8_KV_BOUND = 3
@@ -90,6 +90,18 @@ def test_generated_models(errors, name, tp):
     assert_within(BOUND, errors(name, "--tp", tp))
 
 
+@pytest.mark.parametrize("tp", [3, 8])
+@pytest.mark.parametrize("name", FAMILY_PRESETS)
+def test_each_family_on_more_ranks_in_chunks(errors, name, tp):
+    assert_within(BOUND, errors(name, "--tp", tp, *IN_CHUNKS))
+
+
+@pytest.mark.parametrize("flags", [("--tp", 1), ("--tp", 2, *IN_CHUNKS)], ids=flag_names)
+@pytest.mark.parametrize("name", FAMILY_PRESETS)
+def test_each_family_on_the_emulated_gpu(errors, name, flags):
+    assert_within(BOUND, errors(name, *emulated_gpu(), *flags))
+
+
 def test_a_gpu_rounds_gpt2s_weights_as_the_cpu_does(folder_of):
     """They are stored in fp32, and rounding them to bf16 would by itself break the bound."""
     plan = run_json("plan", folder_of("gpt2"), "--device", "cuda", "--gpus", "A100-80GB")
@@ -134,6 +146,8 @@ def test_splits_types_and_chunks(errors, name, flags):
         ("tiny-llama-head-64", (), BOUND),
         ("tiny-gpt2", (), BOUND),
         ("tiny-gpt2-indexed", (), BOUND),
+        ("tiny-gemma2", (), BOUND),
+        ("tiny-xverse-moe", (), BOUND),
         ("tiny-llama-head-24", INT8_KV, INT8_KV_BOUND),
     ],
     ids=flag_names,
@@ -159,6 +173,7 @@ def test_int8_kv(errors, name):
         ("tiny-llama-head-24", ("--tp", 1), BOUND),
         ("tiny-llama-head-64", ("--tp", 1), BOUND),
         ("tiny-llama-head-128", ("--tp", 2, *INT8_KV), INT8_KV_BOUND),
+        ("tiny-qwen3", INT8_KV, INT8_KV_BOUND),
     ],
     ids=flag_names,
 )
@@ -174,7 +189,7 @@ def test_emulated_gpu(errors, tp):
 # The bounds can fail: each fault below is planted in a checkpoint, so that a sound server acts it out.
 
 
-def with_rope(**keys):
+def with_keys(**keys):
     def plant(folder: Path) -> None:
         path = folder / "config.json"
         path.write_text(json.dumps(json.loads(path.read_text()) | keys))
@@ -193,8 +208,13 @@ def with_zeros(name: str, part=slice(None)):
 
 
 FAULTS = {
-    "no rotary step": ("tiny-llama", with_rope(rope_scaling={"type": "linear", "factor": 1e30})),
-    "no llama3 scaling": ("tiny-llama", with_rope(rope_scaling=None)),
+    "no rotary step": ("tiny-llama", with_keys(rope_scaling={"type": "linear", "factor": 1e30})),
+    "no llama3 scaling": ("tiny-llama", with_keys(rope_scaling=None)),
+    "a window one token short": ("tiny-gemma3", with_keys(sliding_window=16)),
+    "no cap on scores": ("tiny-gemma2", with_keys(attn_logit_softcapping=None)),
+    "the wrong longrope factors": ("tiny-phi3-long", with_keys(original_max_position_embeddings=89)),
+    "renormalised routing": ("tiny-qwen3-moe", with_keys(norm_topk_prob=True)),
+    "no head bias": ("tiny-phi2", with_zeros("lm_head.bias")),
     "no QKV bias": ("tiny-gpt2", with_zeros("h.1.attn.c_attn.bias")),
     "no output bias": ("tiny-gpt2", with_zeros("h.1.attn.c_proj.bias")),
     "no norm bias": ("tiny-gpt2", with_zeros("h.1.ln_2.bias")),

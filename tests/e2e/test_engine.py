@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 from harness import PATIENCE_S, Server, join_replies, pb, pb_grpc, wait_for
-from make_model import END_ID, TOKENIZER_VOCAB
+from recipes import END_ID, TOKENIZER_VOCAB
 
 CONTEXT = 1024
 SMALL = (

@@ -1,16 +1,97 @@
 """The worked examples of docs/memory.md, scaled down with their emulated GPUs, and run."""
 
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import Server, emulated_gpu
+import torch_files
+from harness import Server, emulated_gpu, error_of, run, run_json
+from make_gguf import Type, make_gguf, read_weights, to_type
 
 MIB = 1 << 20
 
 
 def random_prompt(seed, tokens, vocab=250):
     return random.Random(seed).choices(range(vocab), k=tokens)
+
+
+def assert_answers_as_the_cpu_does(gpu, folder, tokens, *flags):
+    request = {"prompt_token_ids": random_prompt(1, tokens), "max_tokens": 0, "prompt_logprobs": 0}
+    with Server(folder, *flags) as cpu:
+        ours, expected = (
+            [entry.logprob for entry in server.generate(**request)[0].prompt_logprobs[1:]]
+            for server in (gpu, cpu)
+        )
+    assert ours == pytest.approx(expected, abs=0.05)
+
+
+def test_phi_2_takes_a_third_of_a_t4_once(model):
+    folder = model("tiny-phi2", layers=4, mlp_width=640)
+    stored_bytes = (folder / "model.safetensors").stat().st_size
+    env = {"EMULATED_GPUS": 8 * MIB, "EMULATED_GPU_CAPABILITY": "7.5"}
+    with Server(folder, *emulated_gpu(), env=env) as gpu:
+        assert 8 * MIB / 3 < stored_bytes <= gpu.memory().ranks[0].weights_bytes < 1.03 * stored_bytes
+        assert_answers_as_the_cpu_does(gpu, folder, 12)
+    failed = run(
+        "serve", folder, *emulated_gpu(), env=env | {"EMULATED_GPU_FAULTS": "fail:cudaMalloc:2"}, status=None
+    )
+    assert "out of memory" in error_of(failed)
+
+
+def test_phi_3_is_refused_on_a_small_gpu_with_a_way_to_keep_its_context(model, tmp_path):
+    folder = model("tiny-phi3-long", layers=16, mlp_width=128, hidden=64, dtype="float16")
+    converted = make_gguf(folder, tmp_path / "model.gguf", to_type(Type.F16))
+    flags, env = (*emulated_gpu(), "--max-model-len", 256), {"EMULATED_GPUS": "1792KiB"}
+    refused = run_json("plan", converted, *flags, env=env, status=3)
+    assert min(refused["ranks"][0][part] for part in ("weights_bytes", "kv_bytes")) > 1.2 * 1792 * 1024
+    assert refused["suggestions"][0]["flags"] == "--offload auto"
+    with Server(converted, *flags, "--offload", "auto", env=env) as gpu:
+        assert gpu.memory().max_model_len == 256
+        assert_answers_as_the_cpu_does(gpu, folder, 90)
+
+
+@pytest.mark.parametrize(("gpus", "batch"), [(1, 8), (2, 24)])
+def test_chatglm2_runs_whole_batches_on_v100s(model, tmp_path, gpus, batch):
+    source = model("tiny-chatglm", layers=1, head_size=32)
+    folder = shutil.copytree(source, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
+    torch_files.save(
+        folder / "pytorch_model.bin", {name: a.astype("float16") for name, a in read_weights(source).items()}
+    )
+    env = {"EMULATED_GPUS": f"{gpus}x8MiB", "EMULATED_GPU_CAPABILITY": "7.0", "EMULATED_GPU_CODE": 75}
+    with Server(folder, *emulated_gpu(), "--max-num-seqs", batch, "--max-model-len", 20, env=env) as gpu:
+        batched = gpu.generate(prompt_token_ids=random_prompt(1, 15), n=batch, max_tokens=5, ignore_eos=True)
+        assert [len(choice.token_ids) for choice in batched] == [5] * batch
+        assert gpu.memory().statistics.preemptions == 0
+        assert_answers_as_the_cpu_does(gpu, source, 12)
+
+
+def test_xverses_experts_fill_eight_gpus_through_a_small_ring(model):
+    """Every expert is used, so that rounding cannot change the choice."""
+    folder = model(
+        "tiny-xverse-moe",
+        layers=4,
+        hidden=128,
+        heads=8,
+        kv_heads=8,
+        head_size=16,
+        mlp_width=256,
+        experts=16,
+        experts_used=16,
+        files=5,
+        dtype="float16",
+    )
+    with Server(
+        folder,
+        *emulated_gpu(),
+        "--staging",
+        "256KiB",
+        "--max-model-len",
+        256,
+        env={"EMULATED_GPUS": "8x2560KiB"},
+    ) as gpu:
+        assert [rank.weights_bytes > 0.7 * 2560 * 1024 for rank in gpu.memory().ranks] == [True] * 8
+        assert_answers_as_the_cpu_does(gpu, folder, 4)
 
 
 def test_a_prompt_is_scored_on_a_gpu_that_could_not_hold_its_logits(model):

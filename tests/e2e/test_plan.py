@@ -80,6 +80,26 @@ def test_the_batch_that_two_v100s_can_run(batch):
     assert longest["tokens"] == pytest.approx(room / kv_bytes_a_token / batch, abs=17)
 
 
+def test_phi_2_on_a_t4_is_neither_widened_nor_copied():
+    assert plan("microsoft/phi-2 --gpus T4")["ranks"][0]["weights_bytes"] == pytest.approx(
+        2 * 2_779_683_840, rel=1e-3
+    )
+
+
+def test_phi_3_on_4_gib_is_offered_its_whole_context():
+    command = "microsoft/Phi-3-mini-128k-instruct --gpus 4GiB --max-model-len 20480"
+    same_gpu = [
+        each["flags"] for each in plan(command, status=3)["suggestions"] if "--gpus" not in each["flags"]
+    ]
+    assert plan(f"{command} {same_gpu[0]}")["max_model_len"] == 20480
+
+
+@pytest.mark.parametrize(("gpus", "batch"), [(1, 8), (2, 24)])
+def test_chatglm2s_batches_fit_on_v100s(gpus, batch):
+    whole = plan(f"THUDM/chatglm2-6b --gpus {gpus}xV100-32GB --max-num-seqs {batch} --max-model-len 4096")
+    assert whole["requests_at_once"][-1] == {"tokens": 4096, "requests": batch}
+
+
 def test_the_parts_of_a_plan_add_up():
     whole = plan("meta-llama/Llama-3.1-8B --gpus 2xL4,A100-40GB")
     for rank in whole["ranks"]:
@@ -148,6 +168,9 @@ def test_the_automatic_type_never_widens(name, gpu, dtype):
 def test_host_memory_does_not_grow_with_the_model():
     small, large = (plan(f"meta-llama/Llama-2-{size}-hf --gpus 8xA800-80GB") for size in ("7b", "13b"))
     assert large["host_bytes"] == pytest.approx(small["host_bytes"], rel=0.01)
+    assert plan("xverse/XVERSE-MoE-A36B --gpus 8xA800-80GB")["host_bytes"] == pytest.approx(
+        small["host_bytes"], rel=0.02
+    )
 
 
 def test_a_refusal_names_the_small_device_and_its_shortfall():

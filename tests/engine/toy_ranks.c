@@ -24,7 +24,8 @@ pl_ranks *toy_ranks_create(const pl_settings *s) {
     r->plan = (pl_plan){.fits = true, .settings = *s};
     r->model = toy_create(s->model.vocab, s->page_count,
                           pl_batch_limit(s->max_rows, s->max_spans, s->max_model_len));
-    for (size_t i = 0; i < PL_COUNT(r->batches); i++) r->batches[i] = toy_batch_create(&r->model.limit);
+    for (size_t i = 0; i < PL_COUNT(r->batches); i++)
+        r->batches[i] = toy_batch_create(&r->model.limit, false);
     r->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     PL_ASSERT(r->fd >= 0);
     pthread_mutex_init(&r->lock, NULL);

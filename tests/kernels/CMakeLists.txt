@@ -1,7 +1,7 @@
 # One suite over kernels/ops.h, linked once for each back end that this build has.
 pl_library(pl_kernel_suite TWIN
-  SOURCES reference.c rig.c team.c test_attention.c test_head.c test_invariance.c test_layers.c test_memory.c
-          test_sampler.c
+  SOURCES reference.c rig.c team.c test_attention.c test_experts.c test_head.c test_invariance.c test_layers.c
+          test_memory.c test_sampler.c
   DEPS pl_sizes pl_base SYSTEM PkgConfig::cmocka)
 
 function(kernel_program name device)

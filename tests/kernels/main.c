@@ -12,13 +12,22 @@
 #include "tests/kernels/suite.h"
 #include "tests/kernels/team.h"
 
-enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77, MAX_CASES = 1024 };
+enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77, MAX_CASES = 2048 };
 
 /* QUICK gives each shape one type, and FULL all. LARGE adds sizes that fill a real GPU. */
 typedef enum { QUICK, FULL, LARGE } effort_level;
 
 /* What a shape is for, and so which tests run on it. */
-enum { LAYERS = 1, CACHE = 2, HEAD = 4, BASICS = 8, INVARIANCE = 16, FAR = 32, ALL = LAYERS | CACHE | HEAD };
+enum {
+    LAYERS = 1,
+    CACHE = 2,
+    HEAD = 4,
+    BASICS = 8,
+    INVARIANCE = 16,
+    FAR = 32,
+    EXPERTS = 64,
+    ALL = LAYERS | CACHE | HEAD
+};
 
 /* Every head size has kernels of its own. The other sizes fall just off the tiles that kernels use. */
 static const struct {
@@ -36,6 +45,8 @@ static const struct {
     {"head128", CACHE, QUICK, false, 32, 4, 1, 128, 16, true, 16, 35, 4},
     {"head256", CACHE, QUICK, false, 16, 2, 1, 256, 16, false, 16, 34, 4},
     {"one_kv_head", CACHE, QUICK, false, 16, 19, 1, 16, 16, true, 16, 34, 4},
+    {"few_experts", EXPERTS, QUICK, false, 48, 1, 1, 16, 16, true, 16, 37, 4},
+    {"many_experts", EXPERTS, QUICK, false, 32, 1, 1, 16, 48, true, 16, 35, 4},
     {"far", FAR, QUICK, false, 16, 32, 32, 128, 16, true, 16, 16, 2},
     {"wide", LAYERS, FULL, true, 1104, 2, 1, 64, 528, true, 50, 41, 4},
     {"wordy", HEAD, FULL, true, 32, 1, 1, 16, 16, true, 17011, 35, 19},
@@ -62,6 +73,8 @@ static const struct {
     {TEST(the_residual_outgrows_fp16), LAYERS, true},
     {TEST(expand_activates), LAYERS, true},
     {TEST(project_multiplies), LAYERS, true},
+    {TEST(experts_are_chosen_and_mixed), EXPERTS, false},
+    {TEST(attend_keeps_to_its_window), CACHE, false},
     {TEST(qkv_rotates_and_caches), CACHE, true},
     {TEST(attend_reads_paged_contexts), CACHE, false},
     {TEST(kv_offsets_pass_32_bits), FAR, false},
@@ -97,6 +110,7 @@ static pl_shape shape_of(const test_case *c) {
     uint32_t stride = (uint32_t)pl_round_up(pl_ceil_div(vocab, ranks), PL_MATRIX_UNIT);
     uint32_t first = PL_MIN(vocab, team_rank() * stride);
     bool idle = c->shape == 0 && ranks > 1 && team_rank() == ranks - 1;
+    uint32_t expert_width = shapes[c->shape].uses & EXPERTS ? shapes[c->shape].mlp_width : 0;
     return (pl_shape){.device = device,
                       .dtype = c->dtype,
                       .kv_dtype = c->kv_dtype,
@@ -108,6 +122,9 @@ static pl_shape shape_of(const test_case *c) {
                       .kv_heads = idle ? 0 : shapes[c->shape].kv_heads,
                       .head_stride = shapes[c->shape].head_stride,
                       .mlp_width = idle ? 0 : shapes[c->shape].mlp_width,
+                      .experts = expert_width > 16 ? 40 : expert_width / 4,
+                      .experts_used = expert_width / 8,
+                      .expert_width = expert_width,
                       .gated = shapes[c->shape].gated,
                       .vocab = vocab,
                       .vocab_stride = stride,

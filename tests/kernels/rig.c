@@ -220,7 +220,7 @@ void rig_add_span(rig *r, uint32_t first_position, uint32_t rows, const uint32_t
     PL_ASSERT(rows > 1 || count->rows == count->spans);
     b->spans[count->spans++] = (pl_span){count->rows, rows, first_position, count->pages};
     for (uint32_t position = first_position; position < first_position + rows; position++)
-        b->rows[count->rows++] = (pl_row){0, position, pages ? pages[position / PL_PAGE_TOKENS] : 0};
+        b->rows[count->rows++] = (pl_row){0, position, pages ? pages[position / PL_PAGE_TOKENS] : 0, 0};
     for (size_t i = 0; pages && i < pl_ceil_div(first_position + rows, PL_PAGE_TOKENS); i++)
         b->pages[count->pages++] = pages[i];
 }

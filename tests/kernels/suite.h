@@ -18,9 +18,13 @@ void the_residual_outgrows_fp16(rig *r);
 void expand_activates(rig *r);
 void project_multiplies(rig *r);
 
+/* test_experts.c */
+void experts_are_chosen_and_mixed(rig *r);
+
 /* test_attention.c */
 void qkv_rotates_and_caches(rig *r);
 void attend_reads_paged_contexts(rig *r);
+void attend_keeps_to_its_window(rig *r);
 #define FAR_PAGE 32768
 void kv_offsets_pass_32_bits(rig *r); /* on a GPU, rig_extra holds FAR_PAGE + 2 pages */
 

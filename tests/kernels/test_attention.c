@@ -26,6 +26,7 @@ typedef struct {
     pl_qkv_args qkv;
     void *in, *out;
     float *angles;
+    uint32_t window;
 } layer;
 
 static void invent_exact_weights(rig *r, layer *l) {
@@ -54,7 +55,7 @@ static layer make_layer(rig *r, bool exact, pl_kv kv) {
     l.qkv = (pl_qkv_args){l.in,     rig_linear(r, l.weights, l.bias, pl_qkv_width(s), s->hidden),
                           l.angles, pairs,
                           kv,       rig_take_rows(r, pl_query_width(s)),
-                          0};
+                          0,        {0}};
     return l;
 }
 
@@ -153,16 +154,17 @@ static void run_attend(rig *r, const layer *l, const chunk *chunks, size_t count
                                r->working);
     rig_set_rows(r, l->qkv.query, queries, rows, width);
     rig_set_rows(r, l->out, NULL, 0, width);
-    op->attend(r->device, &r->batch, &(pl_attend_args){l->qkv.query, l->qkv.kv, scale, l->out});
+    op->attend(r->device, &r->batch, &(pl_attend_args){l->qkv.query, l->qkv.kv, scale, l->out, l->window, 0});
 
     estimate *wanted = rig_host(r, rows * width, sizeof *wanted);
     size_t at = 0;
     for (const chunk *c = chunks; c < chunks + count; c++)
         for (size_t tokens = c->sequence->cached - c->rows + 1; tokens <= c->sequence->cached; tokens++)
             for (size_t h = 0; h < s->heads; h++, at += size) {
-                size_t first = h * s->kv_heads / s->heads * size;
-                ref_context context = {c->sequence->keys + first, c->sequence->values + first, tokens,
-                                       s->kv_heads * size, size};
+                size_t hidden = l->window && tokens > l->window ? tokens - l->window : 0;
+                size_t first = (hidden * s->kv_heads + h * s->kv_heads / s->heads) * size;
+                ref_context context = {c->sequence->keys + first, c->sequence->values + first,
+                                       tokens - hidden, s->kv_heads * size, size};
                 ref_attend(wanted + at, queries + at, &context, scale, r->working);
             }
     for (size_t i = 0; i < rows * width; i++) wanted[i] = ref_stored(wanted[i], r->activation);
@@ -214,6 +216,26 @@ void attend_reads_paged_contexts(rig *r) {
     chunk *crowd = rig_host(r, s->max_spans, sizeof *crowd);
     for (size_t i = 0; i < s->max_spans; i++) crowd[i] = (chunk){&q[i == 1 ? LONG : SEQUENCES + i], 1};
     for (int i = 0; i < 2; i++) run_step(r, &l, crowd, s->max_spans);
+}
+
+/* The pages behind it become NaN, as they may once they are given away. */
+void attend_keeps_to_its_window(rig *r) {
+    const uint32_t windows[] = {1 + rig_below(r, 15), 17 + rig_below(r, 60), 270},
+                   lengths[] = {400, 60, 400, 60, 400, 60};
+    size_t page_bytes = pl_sizes_of(r->shape.device)->page_bytes(&r->shape);
+    sequence all[PL_COUNT(lengths)];
+    layer l = make_layer(r, true, make_sequences(r, all, lengths, PL_COUNT(all)));
+    for (size_t n = 0; n < (r->thorough ? 3U : 2U); n++) {
+        sequence *q = &all[2 * n];
+        l.window = windows[n];
+        prefill(r, &l, q, r->thorough ? 245 + l.window / 3 : 90);
+        const uint32_t chunks[] = {1, PL_MIN(r->shape.max_rows / 2, 40U), 1, 7};
+        for (size_t i = 0; i < PL_COUNT(chunks); i++) {
+            for (size_t page = 0; (page + 1) * PL_PAGE_TOKENS + l.window <= q->cached + 1; page++)
+                op->fill(r->device, (char *)l.qkv.kv.pages + q->pages[page] * page_bytes, 0xFF, page_bytes);
+            run_step(r, &l, (const chunk[]){{q, chunks[i]}, {q + 1, 9}}, i == 0 ? 1 : 2);
+        }
+    }
 }
 
 /* With 32 heads of 128, a far page starts 2^32 elements in. An offset that wrapped would land on page 0. */

@@ -14,9 +14,10 @@ typedef struct {
 static void load_head(rig *r, head *h) {
     const pl_shape *s = &r->shape;
     h->device_in = rig_take_rows(r, s->hidden);
-    h->args = (pl_head_args){h->device_in, rig_linear(r, h->weights + (size_t)s->vocab_first * s->hidden,
-                                                      h->bias ? h->bias + s->vocab_first : NULL,
-                                                      s->vocab_count, s->hidden)};
+    h->args = (pl_head_args){h->device_in,
+                             rig_linear(r, h->weights + (size_t)s->vocab_first * s->hidden,
+                                        h->bias ? h->bias + s->vocab_first : NULL, s->vocab_count, s->hidden),
+                             0};
 }
 
 /* Its numbers are so coarse that every sum is exact in fp32, and many tokens tie. The bias would let a

@@ -38,8 +38,9 @@ static model make_model(rig *r, uint32_t sequences) {
     model m = {.inputs = rig_normal(r, (size_t)TOKENS * hidden, 1, PL_F32),
                .logits = rig_take(r, (size_t)s->ranks * s->max_spans, s->vocab_stride * sizeof(float))};
     m.angles = (pl_angles_args){rig_copy(r, rig_normal(r, pairs, 0.3, PL_F32), pairs, sizeof(float)), pairs,
-                                rig_take(r, (size_t)s->max_rows * pairs, 2 * sizeof(float))};
+                                rig_take(r, (size_t)s->max_rows * pairs, 2 * sizeof(float)), 1};
     m.norm = (pl_reduce_norm_args){.delta = delta,
+                                   .scale = 1,
                                    .residual = rig_take(r, s->max_rows, hidden * sizeof(float)),
                                    .kind = s->gated ? PL_RMS_NORM : PL_LAYER_NORM,
                                    .epsilon = 1e-5F,
@@ -52,13 +53,16 @@ static model make_model(rig *r, uint32_t sequences) {
                           pairs,
                           rig_kv(r, sequences * PAGES),
                           rig_take_rows(r, pl_query_width(s)),
-                          0};
-    m.attend = (pl_attend_args){m.qkv.query, m.qkv.kv, 0.1F, rig_take_rows(r, pl_query_width(s))};
+                          0,
+                          {0}};
+    m.attend =
+        (pl_attend_args){m.qkv.query,        m.qkv.kv,           0.1F, rig_take_rows(r, pl_query_width(s)),
+                         s->gated ? 0 : 281, s->gated ? 0 : 5.0F};
     m.mix = (pl_project_args){m.attend.out, random_linear(r, hidden, pl_query_width(s)).matrix, delta};
     m.expand = (pl_expand_args){normed, random_linear(r, pl_up_width(s), hidden),
                                 s->gated ? PL_SILU : PL_GELU_TANH, rig_take_rows(r, s->mlp_width)};
     m.shrink = (pl_project_args){m.expand.out, random_linear(r, hidden, s->mlp_width).matrix, delta};
-    m.head = (pl_head_args){normed, random_linear(r, s->vocab_count, hidden)};
+    m.head = (pl_head_args){normed, random_linear(r, s->vocab_count, hidden), s->gated ? 0 : 3.0F};
     return m;
 }
 

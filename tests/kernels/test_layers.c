@@ -60,7 +60,7 @@ void angles_hold_at_far_positions(rig *r) {
     float *frequencies = rig_host(r, pairs, sizeof *frequencies);
     for (uint32_t i = 0; i < pairs; i++) frequencies[i] = (float)pow(500000, -(double)i / pairs);
     pl_angles_args args = {rig_copy(r, frequencies, pairs, sizeof(float)), pairs,
-                           rig_take(r, rows * width, sizeof(float))};
+                           rig_take(r, rows * width, sizeof(float)), 1};
     const uint32_t starts[] = {0, 131000, 10000000};
     for (size_t n = 0; n < PL_COUNT(starts); n++) {
         rig_new_step(r);
@@ -91,6 +91,7 @@ static void check_reduce_norm(rig *r, const norm_case *c) {
     const float *shift = c->biased ? rig_normal(r, hidden, 1, PL_F32) : NULL;
     pl_reduce_norm_args args = {
         .delta = rig_take_rows(r, hidden),
+        .scale = 1,
         .bias = rig_copy(r, bias, hidden, sizeof(float)),
         .residual = rig_take(r, r->shape.max_rows * hidden, sizeof(float)),
         .first = !c->residual,

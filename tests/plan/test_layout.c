@@ -16,14 +16,14 @@ typedef struct {
     size_t count;
 } extents;
 
-/* Buffers that are meant to be shared, such as a tied head, have the same extent. */
+/* Buffers that are meant to be shared, such as a tied head or a visiting place, have the same start. */
 static void claim(extents *e, const void *start, size_t bytes, const void *block, size_t block_bytes) {
     if (bytes == 0) return;
     extent own = {start, (const char *)start + bytes};
     assert_true(own.first >= (const char *)block && own.end <= (const char *)block + block_bytes);
     assert_int_equal((uintptr_t)start % PL_ARENA_ALIGN, 0);
     for (const extent *other = e->all; other < e->all + e->count; other++) {
-        if (other->first == own.first && other->end == own.end) return;
+        if (other->first == own.first) return;
         assert_true(own.end < other->first || other->end < own.first);
     }
     assert_true(e->count < PL_COUNT(e->all));
@@ -33,7 +33,7 @@ static void claim(extents *e, const void *start, size_t bytes, const void *block
 static void check_buffers(const pl_assignment *a, const pl_blocks *blocks, const pl_layout *l) {
     const pl_shape *s = &l->shape;
     size_t rows = s->max_rows, value_bytes = pl_dtype_bytes(pl_activation_dtype(s));
-    size_t kv_bytes = a->settings.page_count * pl_sizes_of(s->device)->page_bytes(s);
+    size_t page_bytes = pl_sizes_of(s->device)->page_bytes(s);
     extents e = {0};
 #define ON_DEVICE(start, bytes) claim(&e, start, bytes, blocks->device, l->total_bytes)
 #define ON_HOST(start, bytes) claim(&e, start, bytes, l->homes, l->offloaded_bytes)
@@ -53,6 +53,9 @@ static void check_buffers(const pl_assignment *a, const pl_blocks *blocks, const
     uint32_t kv_away = 0, weights_away = 0;
     for (const pl_layer *layer = l->layers; layer < l->layers + a->settings.model.layers; layer++) {
         ON_DEVICE(layer->attention_norm.gain, s->hidden * sizeof(float));
+        size_t kv_bytes =
+            page_bytes * (layer->window && a->settings.window_page_count ? a->settings.window_page_count
+                                                                         : a->settings.page_count);
         ON_DEVICE(layer->kv.pages, kv_bytes);
         if (layer->kv_offloaded) ON_HOST(layer->kv_home, kv_bytes);
         for (int i = 0; i < PL_LAYER_LINEARS; i++) {
@@ -77,6 +80,7 @@ static pl_assignment random_assignment(dice *d) {
     s.max_spans = roll(d, 1, PL_MIN(s.max_rows, 40U));
     s.max_model_len = roll(d, 2, s.model.max_positions);
     s.page_count = roll(d, 1, 300);
+    s.window_page_count = s.model.window ? roll(d, 0, s.page_count - 1) : 0;
     if (s.device == PL_CUDA) {
         s.offloaded_kv_layers = roll(d, 0, s.model.layers);
         s.offloaded_weight_layers = roll(d, 0, s.model.layers);

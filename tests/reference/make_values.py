@@ -23,6 +23,7 @@ from huggingface_hub import snapshot_download
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 from make_model import PRESETS, make_model
+from oracles import load
 from reference import PUBLISHED, VALUES, fingerprint
 
 PROMPT_TOKENS = 77  # ends inside a page, so that the continuation crosses into the next
@@ -32,6 +33,8 @@ OUTPUT_TOKENS = 12
 ALTERNATIVES = 4
 # Each token of the continuation leads the next best by this many nats, so that rounding cannot change it.
 MARGIN = 0.4
+# Likewise between experts, where so few are used that one changed choice would swamp the yardstick.
+ROUTING_MARGIN = 0.1
 
 PASSAGE = (
     "The harbour master walked along the quay at dawn and read the marks on every hull. A ship that sat too "
@@ -46,31 +49,52 @@ class Oracle:
     """One model in transformers, in both precisions."""
 
     def __init__(self, folder: Path):
-        self.exact, self.rounded = (
-            transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
-            for dtype in (torch.float32, torch.bfloat16)
-        )
+        self.exact, self.rounded = (load(folder, dtype) for dtype in (torch.float32, torch.bfloat16))
 
-    def logprobs(self, model, tokens: list[int]) -> torch.Tensor:
+    def logprobs(self, model, tokens: list[int], length: int = 0) -> torch.Tensor:
         """[tokens, vocabulary]; row i predicts token i + 1. The head is always the fp32 model's."""
-        hidden = model.base_model(torch.tensor([tokens])).last_hidden_state[0]
-        return self.exact.lm_head(hidden.float()).log_softmax(-1)
+        padded = tokens + [0] * (length - len(tokens))  # longrope goes by the length that a request may reach
+        hidden = model.base_model(torch.tensor([padded])).last_hidden_state[0, : len(tokens)]
+        logits = self.exact.lm_head(hidden.float())
+        cap = getattr(model.config, "final_logit_softcapping", None)
+        return (cap * torch.tanh(logits / cap) if cap else logits).log_softmax(-1)
+
+    def routes_clearly(self, tokens: list[int]) -> bool:
+        if getattr(self.exact.config, "num_experts_per_tok", 0) != 2:
+            return True
+        best = (
+            torch.cat(self.exact(torch.tensor([tokens]), output_router_logits=True).router_logits)
+            .topk(3)
+            .values
+        )
+        return bool((best[:, 1] - best[:, 2]).min() >= ROUTING_MARGIN)
 
     def continuation(self, prompt: list[int]) -> list[int] | None:
         """The greedy output, or None if one of its choices is close."""
         output: list[int] = []
         for _ in range(OUTPUT_TOKENS):
-            best = self.logprobs(self.exact, prompt + output)[-1].topk(2)
+            best = self.logprobs(self.exact, prompt + output, len(prompt) + OUTPUT_TOKENS)[-1].topk(2)
             if best.values[0] - best.values[1] < MARGIN:
                 return None
             output.append(int(best.indices[0]))
-        return output
+        return output if self.routes_clearly(prompt + output) else None
 
 
 def random_prompts(name: str) -> Iterator[list[int]]:
     rng = random.Random(name)
     for _ in range(100_000):
         yield rng.choices(range(PRESETS[name].vocab), k=LONG_PROMPTS.get(name, PROMPT_TOKENS))
+
+
+def clearly_routed_prompts(name: str, oracle: Oracle) -> Iterator[list[int]]:
+    rng, prompt = random.Random(name), []
+    while True:
+        del prompt[PROMPT_TOKENS - 3 :]
+        while len(prompt) < PROMPT_TOKENS:
+            prompt.append(rng.randrange(PRESETS[name].vocab))
+            if not oracle.routes_clearly(prompt):
+                prompt.pop()
+        yield prompt
 
 
 def measure(oracle: Oracle, prompt: list[int], output: list[int]) -> dict:
@@ -108,6 +132,8 @@ def make_values(name: str, scratch: Path) -> dict:
         prompts = random_prompts(name)
         origin = {"fingerprint": fingerprint(folder)}
     oracle = Oracle(folder)
+    if name in PRESETS and PRESETS[name].experts_used == 2:
+        prompts = clearly_routed_prompts(name, oracle)
     for prompt in prompts:
         if output := oracle.continuation(prompt):
             made_with = f"transformers {transformers.__version__}, torch {torch.__version__}"

@@ -60,7 +60,7 @@ class Quantised:
     values: np.ndarray  # what all that stands for, in float32
 
 
-def quantise(s: Scheme, weights: np.ndarray, order_seed: int = 0) -> Quantised:
+def quantise(s: Scheme, weights: np.ndarray, order_seed: object = 0) -> Quantised:
     rows, cols = weights.shape
     groups, blocks = np.arange(cols) // (s.group or cols), np.arange(rows) // (s.rows or rows)
     if s.reordered:

@@ -9,13 +9,13 @@
 #include "tests/check.h"
 #include "tests/scheduler/toy_model.h"
 
-enum { SEEDS = 400, CLIENTS = 40, LONGEST = 160, MOST_PAGES = 48, THEMES = 3, VOCAB = 2 * PL_MAX_BIASES };
+enum { SEEDS = 800, CLIENTS = 40, LONGEST = 160, MOST_PAGES = 48, THEMES = 3, VOCAB = 2 * PL_MAX_BIASES };
 enum { EVENT_LIMIT = 500000, FATAL_TOKEN = VOCAB - 1 };
 
 typedef struct {
     pl_sequence seq;
     int32_t prompt[LONGEST], output[LONGEST];
-    uint32_t pages[LONGEST / PL_PAGE_TOKENS];
+    uint32_t pages[LONGEST / PL_PAGE_TOKENS], window_pages[LONGEST / PL_PAGE_TOKENS];
     uint32_t position; /* of the result that is due */
     uint64_t context;  /* of the tokens before it */
     uint32_t horizon, window;
@@ -25,7 +25,7 @@ typedef struct {
 } client;
 
 typedef struct {
-    uint64_t preemptions, cached_tokens, shared_pages, pending_rows, finished, failed, waits;
+    uint64_t preemptions, cached_tokens, cached_windows, shared_pages, pending_rows, finished, failed, waits;
 } coverage;
 
 typedef struct {
@@ -68,11 +68,18 @@ static void start_world(world *w, uint64_t seed, coverage *seen) {
         one_in(w, 3) ? fewest_pages : between(w, fewest_pages, PL_MIN(4 * fewest_pages, MOST_PAGES));
     c->patience = between(w, 0, 40);
     c->hash_seed = seed;
+    if (seed % 2) {
+        c->window = between(w, 1, 60);
+        c->window_page_count = pl_window_share(c->window) + pl_window_slack(c->max_rows) +
+                               (one_in(w, 3) ? 0 : between(w, 0, 16));
+    }
     w->scheduler = pl_sched_create(c);
     assert_non_null(w->scheduler);
     w->model = toy_create(VOCAB, c->page_count, pl_batch_limit(c->max_rows, c->max_spans, c->max_model_len));
+    if (c->window) toy_add_window(&w->model, c->window, c->window_page_count);
     w->model.fatal_token = FATAL_TOKEN;
-    for (size_t i = 0; i < PL_COUNT(w->batches); i++) w->batches[i] = toy_batch_create(&w->model.limit);
+    for (size_t i = 0; i < PL_COUNT(w->batches); i++)
+        w->batches[i] = toy_batch_create(&w->model.limit, c->window > 0);
     /* Themes are made of few distinct pages, so that equal pages turn up under different parents. */
     for (int theme = 0; theme < THEMES; theme++)
         for (int i = 0; i < LONGEST; i++)
@@ -101,6 +108,7 @@ static void invent_request(world *w, client *c) {
                       .max_tokens = between(w, scores && prompt_tokens > 1 ? 0 : 1, longest - prompt_tokens),
                       .prompt_logprobs = scores ? 2 : -1,
                       .sampler = {.key = pl_random_next(&w->random), .logprobs = 1},
+                      .rope = one_in(w, 8),
                       .cache_scope = one_in(w, 6)};
     c->seq.sampler.temperature = (float)one_in(w, 2);
     c->seq.biases = some_biases(w);
@@ -119,6 +127,7 @@ static void arrive(world *w) {
     c->seq.prompt = c->prompt;
     c->seq.output = c->output;
     c->seq.pages = c->pages;
+    c->seq.window_pages = c->window_pages;
     c->seq.owner = c;
     c->position = c->seq.prompt_logprobs >= 0 ? 1 : c->seq.prompt_tokens;
     c->context = toy_context(c->prompt, c->position);
@@ -173,6 +182,8 @@ static void take_result(world *w, const pl_result *result) {
         w->seen->failed += failed;
         w->seen->finished += !failed;
         w->seen->cached_tokens += c->seq.progress.cached_tokens;
+        w->seen->cached_windows +=
+            w->config.window > 0 && c->seq.progress.cached_tokens > w->config.window + PL_PAGE_TOKENS;
     } else if (c->cancels && one_in(w, 20)) {
         leave(w, c); /* as at a stop string */
     }
@@ -214,7 +225,7 @@ static void account_for_pages(world *w) {
             if (!other) continue;
             EXPECT(w, other != c && other->pages[i] == c->pages[i]);
             EXPECT(w, i < p->shared_pages && i < other->seq.progress.shared_pages);
-            EXPECT(w, other->seq.cache_scope == c->seq.cache_scope);
+            EXPECT(w, other->seq.cache_scope == c->seq.cache_scope && other->seq.rope == c->seq.rope);
             w->seen->shared_pages++;
         }
     }
@@ -286,6 +297,7 @@ static void every_sequence_gets_its_own_results_and_every_page_comes_back(void *
     /* The worlds did reach the paths that they are here for. */
     assert_true(seen.finished > SEEDS * CLIENTS / 2);
     assert_true(seen.preemptions > SEEDS && seen.cached_tokens > SEEDS && seen.shared_pages > SEEDS);
+    assert_true(seen.cached_windows > SEEDS / 10);
     assert_true(seen.pending_rows > SEEDS && seen.failed > SEEDS / 10 && seen.waits > SEEDS / 10);
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/base/random.h"
+#include "common/base/size.h"
 #include "common/base/status.h"
 
 #define REQUIRE(rule)                                                                                        \
@@ -30,7 +31,14 @@ toy_model toy_create(uint32_t vocab, uint32_t page_count, pl_batch_size limit) {
     return m;
 }
 
+void toy_add_window(toy_model *m, uint32_t window, uint32_t page_count) {
+    m->window = window;
+    m->window_pages = calloc(page_count, sizeof(toy_page));
+    PL_ASSERT(m->window_pages);
+}
+
 void toy_free(toy_model *m) {
+    free(m->window_pages);
     free(m->pages);
     free(m->last_sampled);
 }
@@ -38,15 +46,17 @@ void toy_free(toy_model *m) {
 static size_t batch_bytes(const pl_batch_size *limit) {
     pl_arena count = {0};
     pl_batch_carve(&count, limit, &(pl_batch){0});
+    pl_batch_carve_windows(&count, limit, &(pl_batch){0});
     return count.used;
 }
 
-pl_batch toy_batch_create(const pl_batch_size *limit) {
+pl_batch toy_batch_create(const pl_batch_size *limit, bool windowed) {
     pl_arena block = {.size = batch_bytes(limit)};
     block.base = aligned_alloc(PL_ARENA_ALIGN, block.size);
     PL_ASSERT(block.base);
     pl_batch b = {0};
     pl_batch_carve(&block, limit, &b);
+    if (windowed) pl_batch_carve_windows(&block, limit, &b);
     return b;
 }
 
@@ -170,6 +180,38 @@ static const char *read_span(const toy_model *m, const pl_batch *b, uint32_t ind
     return NULL;
 }
 
+static toy_page *window_page_at(const toy_model *m, const pl_batch *b, const pl_span *span,
+                                uint32_t position) {
+    return &m->window_pages[b->window_pages[span->first_page + position / PL_PAGE_TOKENS]];
+}
+
+/* A windowed layer's KV is a copy of the other's. */
+static const char *write_window(toy_model *m, const pl_batch *b, uint32_t index) {
+    const pl_span *span = &b->spans[index];
+    for (uint32_t i = 0, at = span->first_position; i < span->row_count; i++, at++) {
+        const pl_row *row = &b->window_rows[span->first_row + i];
+        toy_page *page = window_page_at(m, b, span, at);
+        REQUIRE(row->position == at && &m->window_pages[row->page] == page);
+        if (at % PL_PAGE_TOKENS == 0) memset(page, 0xFF, sizeof *page);
+        page->written_in_step = m->steps;
+        page->written_by_span = index;
+        page->contexts[at % PL_PAGE_TOKENS] = page_at(m, b, span, at)->contexts[at % PL_PAGE_TOKENS];
+    }
+    return NULL;
+}
+
+static const char *read_window(const toy_model *m, const pl_batch *b, uint32_t index) {
+    const pl_span *span = &b->spans[index];
+    for (uint32_t at = (uint32_t)pl_sub(span->first_position + 1, m->window);
+         at < span->first_position + span->row_count; at++) {
+        const toy_page *page = window_page_at(m, b, span, at);
+        REQUIRE(page->contexts[at % PL_PAGE_TOKENS] ==
+                page_at(m, b, span, at)->contexts[at % PL_PAGE_TOKENS]);
+        REQUIRE(page->written_in_step != m->steps || page->written_by_span == index);
+    }
+    return NULL;
+}
+
 static uint64_t context_after(const toy_model *m, const pl_row *row) {
     return m->pages[row->page].contexts[row->position % PL_PAGE_TOKENS];
 }
@@ -214,6 +256,8 @@ const char *toy_run(toy_model *m, pl_batch *b) {
     const char *broken = check_shape(m, b);
     for (uint32_t i = 0; !broken && i < count->spans; i++) broken = write_span(m, b, i);
     for (uint32_t i = 0; !broken && i < count->spans; i++) broken = read_span(m, b, i);
+    for (uint32_t i = 0; !broken && m->window && i < count->spans; i++) broken = write_window(m, b, i);
+    for (uint32_t i = 0; !broken && m->window && i < count->spans; i++) broken = read_window(m, b, i);
     for (uint32_t i = 0; !broken && i < count->samplers; i++) broken = sample(m, b, i);
     for (uint32_t i = 0; !broken && i < count->targets; i++) broken = score(m, b, i);
     m->last_samplers = count->samplers;

@@ -15,7 +15,9 @@ typedef struct {
     uint32_t vocab, page_count;
     pl_batch_size limit;
     toy_page *pages;
-    int32_t *last_sampled; /* [limit.samplers] */
+    uint32_t window;
+    toy_page *window_pages; /* or NULL */
+    int32_t *last_sampled;  /* [limit.samplers] */
     uint32_t last_samplers;
     uint64_t steps, rows;
 
@@ -26,9 +28,10 @@ typedef struct {
 
 toy_model toy_create(uint32_t vocab, uint32_t page_count, pl_batch_size limit);
 void toy_free(toy_model *m);
+void toy_add_window(toy_model *m, uint32_t window, uint32_t page_count);
 
 /* A batch with room for the limit. Its arrays are one allocation, which starts at `rows`. */
-pl_batch toy_batch_create(const pl_batch_size *limit);
+pl_batch toy_batch_create(const pl_batch_size *limit, bool windowed);
 void toy_batch_free(pl_batch *b, const pl_batch_size *limit);
 
 /* Fills in the step's results. Returns the rule that it broke, or NULL. */

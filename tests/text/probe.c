@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "coordinator/text/chat_template.h"
 #include "coordinator/text/decoder.h"
+#include "coordinator/text/dialect.h"
 #include "coordinator/text/folder.h"
 #include "coordinator/text/jinja/jinja.h"
 
@@ -54,9 +54,13 @@ static size_t reset_peak(void) {
     return fclose(control) == 0 ? status_bytes("VmHWM:") : 0;
 }
 
+static pl_dialect dialect(const probe *p) {
+    return pl_dialect_of(json_string_value(field(p, "dialect")), json_string_value(field(p, "folder")));
+}
+
 static json_t *load_tokenizer(probe *p) {
     pl_tokenizer_free(p->tokenizer);
-    p->tokenizer = pl_tokenizer_load(json_string_value(field(p, "folder")), &p->st);
+    p->tokenizer = pl_dialect_tokenizer(dialect(p), json_string_value(field(p, "folder")), &p->st);
     if (!p->tokenizer) return NULL;
     return json_pack("{s:i, s:i}", "id_count", (int)pl_tokenizer_id_count(p->tokenizer), "end_token",
                      pl_tokenizer_end_token(p->tokenizer));
@@ -93,8 +97,8 @@ static json_t *decode(probe *p) {
 
 static json_t *load_template(probe *p) {
     pl_chat_template_free(p->chat_template);
-    p->chat_template = pl_chat_template_load(json_string_value(field(p, "folder")),
-                                             json_string_value(field(p, "file")), &p->st);
+    p->chat_template = pl_dialect_template(dialect(p), json_string_value(field(p, "folder")),
+                                           json_string_value(field(p, "file")), &p->st);
     return json_null();
 }
 

@@ -208,8 +208,8 @@ def test_a_pattern_that_backtracks_without_end_is_stopped(probe, load):
 
 
 def test_another_format_is_named(probe, tmp_path):
-    (tmp_path / "tokenizer.model").write_bytes(b"")
-    with pytest.raises(RefusalError, match=r"has tokenizer\.model but no tokenizer\.json.*save_pretrained"):
+    (tmp_path / "tekken.json").write_bytes(b"")
+    with pytest.raises(RefusalError, match=r"has tekken\.json but neither tokenizer\.json.*save_pretrained"):
         probe("load_tokenizer", folder=tmp_path)
 
 

@@ -1,10 +1,12 @@
-"""Small tokenizers, trained by the `tokenizers` library, of the kinds that published checkpoints have."""
+"""Small tokenizers, trained by the `tokenizers` and `sentencepiece` libraries, of the kinds that published checkpoints have."""
 
 import functools
+import io
 import json
 import random
 import string
 
+from sentencepiece import SentencePieceTrainer
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
@@ -135,6 +137,15 @@ KINDS = {
         pre.Split(" ", "merged_with_previous"),
         decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]),
     ),
+    "xverse": lambda: _sentencepiece(
+        splitter=pre.Sequence(
+            [
+                pre.Metaspace(prepend_scheme="never"),
+                pre.Digits(individual_digits=True),
+                pre.Punctuation("isolated"),
+            ]
+        )
+    ),
     "metaspace": lambda: _sentencepiece(None, pre.Metaspace(), decoders.Metaspace(), fallback=False),
     "unfused": lambda: _sentencepiece(
         None, pre.Metaspace(prepend_scheme="never"), decoders.Metaspace(prepend_scheme="never"), False, False
@@ -146,3 +157,37 @@ KINDS = {
 def trained(kind):
     """The text of a tokenizer.json."""
     return json.dumps(KINDS[kind]())
+
+
+PIECE_KINDS = {
+    "llama": {},  # Mistral's, Phi-3's and ChatGLM's too
+    "gemma": {"add_dummy_prefix": False, "user_defined_symbols": ["<sep>", "\n", "\n\n", "▁▁", "▁▁▁"]},
+    "no-bytes": {
+        "byte_fallback": False,
+        "character_coverage": 0.98,
+        "user_defined_symbols": ["<sep>"],
+        "split_by_whitespace": False,
+    },
+}
+
+
+@functools.cache
+def trained_pieces(kind):
+    """The bytes of a tokenizer.model."""
+    rng, model = random.Random(0), io.BytesIO()
+    options = {
+        "model_type": "bpe",
+        "vocab_size": 1000,
+        "byte_fallback": True,
+        "normalization_rule_name": "identity",
+        "remove_extra_whitespaces": False,
+        "split_digits": True,
+        "allow_whitespace_only_pieces": True,
+        "minloglevel": 2,
+    }
+    SentencePieceTrainer.train(
+        sentence_iterator=(random_text(rng) for _ in range(600)),
+        model_writer=model,
+        **options | PIECE_KINDS[kind],
+    )
+    return model.getvalue()

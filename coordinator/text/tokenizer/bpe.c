@@ -147,7 +147,7 @@ static bool read_fallbacks(pl_bpe *b, const json_t *model, const json_t *vocab, 
 static bool read_pair(const json_t *merge, pl_slice *left, pl_slice *right) {
     *left = pl_slice_of_json(json_array_get(merge, 0));
     *right = pl_slice_of_json(json_array_get(merge, 1));
-    if (json_is_array(merge)) return json_array_size(merge) == 2;
+    if (json_is_array(merge)) return json_array_size(merge) == 2U + json_is_true(json_array_get(merge, 2));
     pl_slice line = pl_slice_of_json(merge);
     size_t space = pl_slice_find(line, 0, pl_slice_of(" "));
     if (space == SIZE_MAX) return false;
@@ -170,7 +170,7 @@ static bool read_merge(pl_bpe *b, const json_t *vocab, const json_t *merge, pl_b
     if (ids[0] < 0 || ids[1] < 0 || ids[2] < 0)
         return pl_damaged(st, "the merge into \"%s\" names a token that is not in the vocabulary",
                           pl_buffer_text(joined));
-    pl_merges_add(&b->merges, ids[0], ids[1], ids[2]);
+    pl_merges_add(&b->merges, ids[0], ids[1], ids[2], json_array_size(merge) > 2);
     return true;
 }
 

@@ -44,7 +44,7 @@ static bool take_added(encoding *e, const pl_added_set *set, pl_slice text, bool
 }
 
 static bool encode_raw(encoding *e, pl_slice text, bool first, pl_status *st) {
-    return pl_normalize(&e->tokenizer->normalizer, &text, e->normalized, st) &&
+    return pl_normalize(&e->tokenizer->normalizer, &text, first, e->normalized, st) &&
            take_added(e, &e->tokenizer->added_normalized, text, first, encode_normalized, st);
 }
 

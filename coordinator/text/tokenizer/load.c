@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/size.h"
+#include "coordinator/text/tokenizer/pieces.h"
 #include "coordinator/text/tokenizer/pipeline.h"
 
 #define MAX_FILE_BYTES (256 * PL_MIB)
@@ -43,7 +44,11 @@ static bool read_added_token(pl_tokenizer *t, const json_t *json, json_t *vocab,
     bool special = pl_field_flag(json, "special", false);
     bool normalized = pl_field_flag(json, "normalized", !special);
     pl_slice sought = content;
-    if (normalized && !pl_normalize(&t->normalizer, &sought, scratch, st)) return false;
+    if (normalized && json_object_get(json, "normal_form")) {
+        sought = pl_field_text(json, "normal_form");
+    } else if (normalized && !pl_normalize(&t->normalizer, &sought, true, scratch, st)) {
+        return false;
+    }
     if (sought.size && !pl_added_insert(normalized ? &t->added_normalized : &t->added_raw, sought, token))
         return pl_fail_memory(st);
     return pl_token_texts_set(&t->texts, token.id, sought, special, st);
@@ -119,37 +124,48 @@ static bool read_pipeline(pl_tokenizer *t, json_t *root, const json_t *config, p
 }
 
 bool pl_tokenizer_present(const char *folder) {
-    return pl_file_exists(pl_folder_file(folder, "tokenizer.json").text);
+    return pl_file_exists(pl_folder_file(folder, "tokenizer.json").text) ||
+           pl_file_exists(pl_folder_file(folder, "tokenizer.model").text);
 }
 
 static bool explain_absence(const char *folder, pl_status *st) {
-    static const char *const other_formats[] = {"tokenizer.model", "spiece.model", "vocab.json",
-                                                "tekken.json", "vocab.txt"};
+    static const char *const other_formats[] = {"spiece.model", "vocab.json", "tekken.json", "vocab.txt"};
     for (size_t i = 0; i < PL_COUNT(other_formats); i++)
         if (pl_file_exists(pl_folder_file(folder, other_formats[i]).text))
-            return pl_fail(
-                st, PL_INVALID,
-                "%s has %s but no tokenizer.json, the only format that is supported; write one with "
-                "transformers: AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
-                folder, other_formats[i]);
+            return pl_fail(st, PL_INVALID,
+                           "%s has %s but neither tokenizer.json nor tokenizer.model; write the first with "
+                           "transformers: AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
+                           folder, other_formats[i]);
     return pl_fail(st, PL_INVALID, "%s has no tokenizer.json; copy the model's tokenizer files there",
                    folder);
 }
 
-pl_tokenizer *pl_tokenizer_from_json(json_t *root, const json_t *config, pl_status *st) {
-    pl_tokenizer *t = calloc(1, sizeof *t);
-    if (!t) pl_fail_memory(st);
-    if (t && read_pipeline(t, root, config, st)) return t;
+static pl_tokenizer *create(json_t *root, const json_t *config, const json_t *added, pl_status *st) {
+    root =
+        json_object_get(root, "pieces") ? pl_pieces_as_tokenizer(root, config, added, st) : json_incref(root);
+    pl_tokenizer *t = root ? calloc(1, sizeof *t) : NULL;
+    bool ok = root && (t || pl_fail_memory(st)) && read_pipeline(t, root, config, st);
+    json_decref(root);
+    if (ok) return t;
     pl_tokenizer_free(t);
     return NULL;
 }
 
+pl_tokenizer *pl_tokenizer_from_json(json_t *root, const json_t *config, pl_status *st) {
+    return create(root, config, NULL, st);
+}
+
 pl_tokenizer *pl_tokenizer_load(const char *folder, pl_status *st) {
     if (!pl_tokenizer_present(folder) && !explain_absence(folder, st)) return NULL;
-    pl_folder_path path = pl_folder_file(folder, "tokenizer.json");
+    bool pieces = !pl_file_exists(pl_folder_file(folder, "tokenizer.json").text);
+    pl_folder_path path = pl_folder_file(folder, pieces ? "tokenizer.model" : "tokenizer.json");
     json_t *config = pl_folder_tokenizer_config(folder, st);
-    json_t *root = config ? pl_json_read_object(path.text, MAX_FILE_BYTES, st) : NULL;
-    pl_tokenizer *t = root ? pl_tokenizer_from_json(root, config, st) : NULL;
+    json_t *added = config && pieces ? pl_folder_json(folder, "added_tokens.json", st) : NULL;
+    json_t *root = st->code != PL_OK ? NULL
+                   : pieces          ? pl_pieces_read(path.text, st)
+                                     : pl_json_read_object(path.text, MAX_FILE_BYTES, st);
+    pl_tokenizer *t = root ? create(root, config, added, st) : NULL;
+    json_decref(added);
     if (root && !t) pl_while(st, "reading %s", path.text);
     json_decref(root);
     json_decref(config);

@@ -43,10 +43,11 @@ static pl_merge_rule *slot_for(const pl_merges *m, uint64_t pair) {
     return &m->slots[at];
 }
 
-void pl_merges_add(pl_merges *m, int32_t left, int32_t right, int32_t merged) {
+void pl_merges_add(pl_merges *m, int32_t left, int32_t right, int32_t merged, bool ties) {
     PL_ASSERT(m->count < m->mask);
     uint64_t pair = pair_of(left, right);
-    *slot_for(m, pair) = (pl_merge_rule){pair, ++m->count, merged};
+    m->rank += m->count++ == 0 || !ties;
+    *slot_for(m, pair) = (pl_merge_rule){pair, m->rank, merged};
 }
 
 void pl_merges_free(pl_merges *m) {

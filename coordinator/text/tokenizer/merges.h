@@ -15,12 +15,13 @@ typedef struct pl_merge_rule pl_merge_rule;
 typedef struct {
     pl_merge_rule *slots; /* a hash table */
     size_t mask;
-    uint32_t count;
+    uint32_t count, rank;
 } pl_merges;
 
 bool pl_merges_reserve(pl_merges *m, size_t count, pl_status *st);
-/* Rules are added from the lowest rank up. A second rule for a pair replaces the first. */
-void pl_merges_add(pl_merges *m, int32_t left, int32_t right, int32_t merged);
+/* Rules are added from the lowest rank up; one that `ties` has the rank of the last. A second rule for a pair
+ * replaces the first. */
+void pl_merges_add(pl_merges *m, int32_t left, int32_t right, int32_t merged, bool ties);
 void pl_merges_free(pl_merges *m);
 
 /* One thread's use of the rules. Set the first two fields and zero the rest. */

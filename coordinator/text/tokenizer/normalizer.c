@@ -13,6 +13,7 @@ static bool read_step(void *context, const json_t *json, pl_status *st) {
     if (pl_step_is(json, "Prepend")) {
         step->kind = PL_NORMALIZE_PREPEND;
         step->to = pl_field_text(json, "prepend");
+        step->first_only = pl_field_flag(json, "first_only", false);
         return true;
     }
     if (pl_step_is(json, "Replace")) {
@@ -26,7 +27,7 @@ bool pl_normalizer_read(pl_normalizer *n, const json_t *section, pl_status *st) 
     return pl_each_step(section, "normalizers", read_step, n, st);
 }
 
-bool pl_normalize(const pl_normalizer *n, pl_slice *text, pl_buffer scratch[2], pl_status *st) {
+bool pl_normalize(const pl_normalizer *n, pl_slice *text, bool first, pl_buffer scratch[2], pl_status *st) {
     for (size_t i = 0; i < n->count && text->size > 0; i++) {
         const pl_normalizer_step *step = &n->steps[i];
         pl_buffer *out = &scratch[i % 2];
@@ -35,7 +36,7 @@ bool pl_normalize(const pl_normalizer *n, pl_slice *text, pl_buffer scratch[2], 
         case PL_NORMALIZE_NFC: pl_unicode_append_nfc(out, *text); break;
         case PL_NORMALIZE_REPLACE: pl_append_replaced(out, *text, step->from, step->to); break;
         case PL_NORMALIZE_PREPEND:
-            pl_buffer_append_slice(out, step->to);
+            if (first || !step->first_only) pl_buffer_append_slice(out, step->to);
             pl_buffer_append_slice(out, *text);
             break;
         }

@@ -8,6 +8,7 @@
 typedef struct {
     enum { PL_NORMALIZE_NFC, PL_NORMALIZE_PREPEND, PL_NORMALIZE_REPLACE } kind;
     pl_slice from, to;
+    bool first_only; /* for a text that nothing comes before */
 } pl_normalizer_step;
 
 /* Borrows strings from the section that it was read from. */
@@ -19,4 +20,4 @@ typedef struct {
 bool pl_normalizer_read(pl_normalizer *n, const json_t *section, pl_status *st);
 
 /* Points `text` at its normal form, which may be in either buffer. Fails only for want of memory. */
-bool pl_normalize(const pl_normalizer *n, pl_slice *text, pl_buffer scratch[2], pl_status *st);
+bool pl_normalize(const pl_normalizer *n, pl_slice *text, bool first, pl_buffer scratch[2], pl_status *st);

@@ -98,6 +98,14 @@ static void normalise(float *to, const float *from, pl_norm_kind kind, float eps
     if (norm->bias) add(to, to, norm->bias, count);
 }
 
+static void cap(float *x, float limit, size_t count) {
+    for (size_t i = 0; i < count; i += LANES) {
+        vec v = load(x + i), decay = exponential(choose(v < 0.0F, v, -v) * (2 / limit));
+        vec size = (1.0F - decay) / (1.0F + decay) * limit;
+        store(x + i, choose(v < 0.0F, -size, size));
+    }
+}
+
 static pl_softmax weigh(float *scores, float scale, size_t count, size_t padded) {
     vec largest = splat(-INFINITY);
     for (size_t i = 0; i < count; i += LANES) {

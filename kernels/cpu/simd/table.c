@@ -29,6 +29,7 @@ const pl_simd PL_SIMD_TABLE = {
     .blend = blend,
     .activate = activate,
     .normalise = normalise,
+    .cap = cap,
     .weigh = weigh,
     .largest = largest,
     .find_from = find_from,

@@ -14,7 +14,7 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from harness import PATIENCE_S, Server, join_replies, pb, pb_grpc, wait_for
-from make_model import BEGIN_ID, END_ID
+from recipes import BEGIN_ID, END_ID
 from scripted_model import RECIPE
 
 Code = grpc.StatusCode

@@ -11,9 +11,9 @@ from typing import Any
 import openai
 import pytest
 from harness import Server
-from make_model import BEGIN_ID, END_ID, TOKENIZER_VOCAB
 from openai.types import Model
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from recipes import BEGIN_ID, END_ID, TOKENIZER_VOCAB
 from scripted_server import CONTEXT, NAMES, NOT_FINITE
 from web import complete, fetch, openai_client
 

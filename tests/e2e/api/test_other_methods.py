@@ -10,7 +10,7 @@ import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 from harness import Server, join_replies, pb, run, run_json, wait_for
-from make_model import BEGIN_ID
+from recipes import BEGIN_ID
 from scripted_server import (
     CONTEXT,
     FLAGS,

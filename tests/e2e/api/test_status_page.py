@@ -11,8 +11,8 @@ from typing import Any
 
 import pytest
 from harness import PATIENCE_S, ROOT, Server
-from make_model import END_ID, TOKENIZER_VOCAB
 from playwright.sync_api import Page, expect, sync_playwright
+from recipes import END_ID, TOKENIZER_VOCAB
 from scripted_model import make_scripted_model
 from scripted_server import NOT_FINITE, paused_workers, wait_for_requests
 from web import fetch

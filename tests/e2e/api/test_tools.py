@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 from harness import Server
-from make_model import END_ID, TOKENIZER_VOCAB
+from recipes import END_ID, TOKENIZER_VOCAB
 from scripted_model import make_scripted_model
 from web import fetch, openai_client
 

@@ -1,5 +1,6 @@
 """GGUF files, written by the `gguf` package, give what that package's own unpacking of them gives."""
 
+import io
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -8,10 +9,11 @@ import gguf
 import numpy as np
 import pytest
 import tokenizers
-from harness import Server, error_of, pb, run, run_json
+from harness import ROOT, Server, error_of, pb, run, run_json
 from make_gguf import Type, make_gguf, to_type
 from make_model import PRESETS
 from packing import noise
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer, sentencepiece_model_pb2
 from twins import EXACT, assert_close_on_gpu, assert_same_on_cpu, distance, logprobs
 
 RECIPE = replace(
@@ -68,6 +70,69 @@ def files(model, tmp_path):
 def test_a_converted_model_is_the_same_model(model, tmp_path, name):
     converted = make_gguf(model(name), tmp_path / "model.gguf", to_type(Type.F32))
     assert_same_on_cpu(converted, model(name), "--tp", 2, nats=1e-5)  # its rope factors are rounded
+
+
+# GGUF has no place for some of the presets' settings, so these have the published models'.
+FAMILIES = {
+    "tiny-mixtral": {},
+    "tiny-qwen2": {"keys": {}},
+    "tiny-qwen3": {"new_spellings": False},
+    "tiny-qwen3-moe": {"keys": {"norm_topk_prob": True}},
+    "tiny-phi2": {},
+    "tiny-phi3-short": {},
+    "tiny-phi3-long": {"keys": {"original_max_position_embeddings": 32}},
+    "tiny-glm4": {},
+    "tiny-gemma2": {"keys": {"sliding_window": 9, "attn_logit_softcapping": 5.0}},
+    "tiny-gemma3": {"layers": 6, "keys": {"sliding_window": 9}},
+}
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_family(model, tmp_path, name):
+    folder = model(name, **FAMILIES[name])
+    assert_same_on_cpu(make_gguf(folder, tmp_path / "model.gguf", to_type(Type.F32)), folder, "--tp", 2)
+
+
+def test_quantised_experts(files):
+    made = files(
+        MIXED | {"ffn_down_exps": "Q6_K"},
+        replace(RECIPE, family="mixtral", biases=False, mlp_width=256, experts=3, experts_used=3),
+    )
+    assert_same_on_cpu(*made, "--tp", 3)
+    assert_close_on_gpu(*made)
+
+
+def test_sentencepiece_inside(model, tmp_path):
+    written = io.BytesIO()
+    SentencePieceTrainer.train(
+        input=ROOT / "docs" / "memory.md",
+        model_writer=written,
+        model_type="bpe",
+        vocab_size=600,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        minloglevel=2,
+    )
+    pieces = sentencepiece_model_pb2.ModelProto.FromString(written.getvalue()).pieces
+
+    def add_pieces(writer):
+        writer.add_tokenizer_model("llama")
+        writer.add_token_list([piece.piece for piece in pieces])
+        writer.add_token_scores([piece.score for piece in pieces])
+        writer.add_token_types([piece.type for piece in pieces])
+        writer.add_bos_token_id(1)
+
+    folder, library = (
+        model("tiny-llama", vocab=600, tokenizer=False),
+        SentencePieceProcessor(model_proto=written.getvalue()),
+    )
+    with Server(make_gguf(folder, tmp_path / "model.gguf", to_type(Type.F16), amend=add_pieces)) as server:
+        for text in TEXTS:
+            assert list(server.stub.Tokenize(pb.TokenizeRequest(prompt=text)).token_ids) == [
+                1,
+                *library.encode(text),
+            ]
 
 
 @pytest.mark.parametrize("types", [*TYPES, MIXED], ids=[*TYPES, "mixed"])

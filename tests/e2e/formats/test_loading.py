@@ -15,11 +15,19 @@ MODES = {"int8": 0.05, "fp8": 0.25, "int4": 0.8}
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("name", ["tiny-llama", "tiny-llama-head-24", "tiny-gpt2-indexed"])
+def test_quantised_weights_stay_close(model, name, mode):
+    assert (
+        0
+        < distance(logprobs(model(name), *EXACT, "--quantize", mode), logprobs(model(name), *EXACT))
+        < MODES[mode]
+    )
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", ["tiny-llama-head-24", "tiny-gpt2-indexed", "tiny-xverse-moe", "tiny-glm4"])
 def test_quantised_weights_do_not_depend_on_the_ranks_or_the_ring(model, name, mode):
     flags = (model(name), *EXACT, "--quantize", mode)
-    alone = logprobs(*flags)
-    assert 0 < distance(alone, logprobs(model(name), *EXACT)) < MODES[mode]
-    assert distance(logprobs(*flags, "--tp", 3, *SMALL_RING), alone) < 2e-5
+    assert distance(logprobs(*flags, "--tp", 3, *SMALL_RING), logprobs(*flags)) < 2e-5
 
 
 def test_int8_loses_as_little_as_ggufs_q8_0(model, tmp_path):
@@ -72,7 +80,7 @@ def test_going_through_the_group_changes_nothing(model, name, device):
 @pytest.mark.parametrize(
     "flags", [(), ("--tp", 8), ("--tp", 3, "--quantize", "int4", "--load-via", "nccl", *SMALL_RING)]
 )
-@pytest.mark.parametrize("name", ["tiny-llama-tied", "tiny-gpt2"])
+@pytest.mark.parametrize("name", ["tiny-llama-tied", "tiny-gpt2", "tiny-phi2", "tiny-qwen3-moe"])
 def test_verify_reads_every_weight(model, name, flags):
     report = run_json("verify", model(name), *flags)
     weights = read_weights(model(name))

@@ -1,6 +1,7 @@
 """GPTQ, AWQ, FP8 and compressed-tensors checkpoints give what their unpacked weights give."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -25,10 +26,10 @@ def checkpoints(model, tmp_path):
         scheme, source = SCHEMES[name], model(recipe)
         arrays, twin = {}, read_weights(source)
         for key, values in twin.items():
-            if not key.endswith("_proj.weight") or any(part in key for part in keep):
+            if not key.endswith(("_proj.weight", "router.weight")) or any(part in key for part in keep):
                 arrays[key] = values
                 continue
-            q = packing.quantise(scheme, values, order_seed=int(key.split(".")[2]))
+            q = packing.quantise(scheme, values, order_seed=re.findall(r"\d+", key))
             twin[key] = q.values
             arrays |= {
                 key.removesuffix("weight") + suffix: a for suffix, a in packing.pack(scheme, q).items()
@@ -95,6 +96,27 @@ def test_quantised_layers_can_be_offloaded(checkpoints):
     tight = ("--memory", roomy["reserve_bytes"] + roomy["total_bytes"] - 60_000, "--offload", "auto")
     assert "weights of 0" not in run("plan", packed, *flags, *tight, env={"EMULATED_GPUS": "8GiB"}).stdout
     assert_close_on_gpu(packed, twin, *tight, env={"EMULATED_GPUS": "8GiB"})
+
+
+@pytest.mark.parametrize("name", ["gptq-4-act-order", "awq", "fp8-blocks"])
+def test_experts_and_their_router(checkpoints, name):
+    """Every expert is used, so that rounding cannot change the choice."""
+    made = checkpoints(
+        name,
+        replace(
+            RECIPE,
+            family="xverse",
+            biases=False,
+            layers=1,
+            mlp_width=128,
+            experts=8,
+            experts_used=8,
+            shared_experts=2,
+        ),
+    )
+    assert_same_on_cpu(*made, "--tp", 3, nats=REORDERED_NATS * SCHEMES[name].reordered)
+    assert_close_on_gpu(*made, "--tp", 2, "--load-via", "nccl")
+    assert run_json("verify", made[0], "--tp", 8)["ok"]
 
 
 def test_some_matrices_may_be_left_dense(checkpoints):

@@ -1,0 +1,214 @@
+"""The shapes of generated models. Those called tiny-* have reference values in tests/reference."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+Dtype = Literal["bfloat16", "float16", "float32"]
+
+# Ids 0 to 255 are the bytes; then come the special tokens, then the merges.
+BEGIN, TURN, END = SPECIAL_TOKENS = ("<|begin|>", "<|turn|>", "<|end|>")
+BEGIN_ID, END_ID = 256, 258
+MERGES = [(left, right) for left in " thnsrld" for right in "aeiouyth"]
+TOKENIZER_VOCAB = 256 + len(SPECIAL_TOKENS) + len(MERGES)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model's shape, and how its files are written."""
+
+    family: str  # config.json's model_type
+    layers: int
+    hidden: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    mlp_width: int  # or one expert's
+    vocab: int = TOKENIZER_VOCAB
+    max_positions: int = 2048
+    tied: bool = False  # GPT-2 always is
+    biases: bool = False  # GPT-2 always has them
+    activation: str = "silu"
+    rope_theta: float = 10000.0
+    rope_scaling: dict[str, object] | None = None
+    experts: int = 0
+    experts_used: int = 0
+    shared_experts: int = 0
+    keys: dict[str, object] = field(default_factory=dict)  # more for config.json
+    score_spread: float = 2.5  # the standard deviation of attention scores
+    dtype: Dtype = "bfloat16"
+    files: int = 1  # more than one come with an index
+    prefixed: bool = True  # names start with "model." or "transformer."
+    new_spellings: bool = False  # config.json as transformers 5 writes it
+    tokenizer: bool = True
+    sparse: bool = False  # the weights are holes, which read as zeros and take no disk
+    seed: int = 1
+
+
+def llama3_scaling(factor: float, original_positions: int) -> dict[str, object]:
+    return {
+        "rope_type": "llama3",
+        "factor": factor,
+        "low_freq_factor": 1.0,
+        "high_freq_factor": 4.0,
+        "original_max_position_embeddings": original_positions,
+    }
+
+
+_SMALL = Recipe("llama", layers=2, hidden=64, heads=4, kv_heads=2, head_size=16, mlp_width=128)
+_GPT2 = replace(_SMALL, family="gpt2", kv_heads=4, mlp_width=256, max_positions=512, activation="gelu_new")
+_LARGE = replace(
+    _SMALL,
+    heads=32,
+    kv_heads=8,
+    vocab=128256,
+    max_positions=131072,
+    rope_theta=500000.0,
+    score_spread=1.0,
+    tokenizer=False,
+)
+_GEMMA = replace(_SMALL, activation="gelu_pytorch_tanh", tied=True, heads=2, kv_heads=1, head_size=256)
+_LONGROPE: dict[str, object] = {
+    "type": "longrope",
+    "short_factor": [1.1 + i / 24 for i in range(48)],
+    "long_factor": [1.0 + i for i in range(48)],
+}
+_PHI3 = replace(_SMALL, family="phi3", hidden=192, heads=2, head_size=96, rope_scaling=_LONGROPE)
+_WINDOWED_LAYERS = {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 1}
+_YARN: dict[str, object] = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+
+# Real head sizes. The reference prompts, of 77 tokens, cross these windows and original contexts.
+FAMILY_PRESETS: dict[str, Recipe] = {
+    "tiny-mistral": replace(_SMALL, family="mistral", head_size=128, keys={"sliding_window": 24}),
+    "tiny-mixtral": replace(_SMALL, family="mixtral", head_size=128, mlp_width=80, experts=8, experts_used=2),
+    "tiny-qwen2": replace(
+        _SMALL,
+        family="qwen2",
+        heads=7,
+        kv_heads=1,
+        head_size=64,
+        tied=True,
+        rope_scaling=_YARN,
+        keys=_WINDOWED_LAYERS,
+    ),
+    "tiny-qwen3": replace(
+        _SMALL, family="qwen3", head_size=128, new_spellings=True, keys={"sliding_window": 20}
+    ),
+    "tiny-qwen3-moe": replace(
+        _SMALL,
+        family="qwen3_moe",
+        head_size=128,
+        mlp_width=24,
+        experts=36,
+        experts_used=8,
+        keys={"norm_topk_prob": False},
+    ),
+    "tiny-phi2": replace(
+        _SMALL,
+        family="phi",
+        hidden=160,
+        heads=2,
+        head_size=80,
+        activation="gelu_new",
+        dtype="float16",
+        keys={"partial_rotary_factor": 0.4},
+    ),
+    "tiny-phi3-short": replace(_PHI3, keys={"original_max_position_embeddings": 89, "sliding_window": 47}),
+    "tiny-phi3-long": replace(_PHI3, keys={"original_max_position_embeddings": 88, "sliding_window": 262144}),
+    "tiny-chatglm": replace(_SMALL, family="chatglm", head_size=128, dtype="float16"),
+    "tiny-glm": replace(_SMALL, family="glm", head_size=128),
+    "tiny-glm4": replace(_SMALL, family="glm4", head_size=128),
+    "tiny-xverse": replace(_SMALL, family="xverse", hidden=160, heads=2, head_size=80),
+    "tiny-xverse-moe": replace(
+        _SMALL,
+        family="xverse",
+        hidden=160,
+        heads=2,
+        head_size=80,
+        mlp_width=40,
+        experts=12,
+        experts_used=6,
+        shared_experts=2,
+    ),
+    "tiny-gemma2": replace(
+        _GEMMA,
+        family="gemma2",
+        keys={
+            "sliding_window": 32,
+            "query_pre_attn_scalar": 144,
+            "attn_logit_softcapping": 5.0,
+            "final_logit_softcapping": 12.0,
+        },
+    ),
+    "tiny-gemma3": replace(
+        _GEMMA,
+        family="gemma3_text",
+        layers=3,
+        rope_theta=1e6,
+        rope_scaling={"rope_type": "linear", "factor": 8.0},
+        keys={"sliding_window": 17, "sliding_window_pattern": 3, "rope_local_base_freq": 100.0},
+    ),
+}
+
+PRESETS: dict[str, Recipe] = {
+    "tiny-llama": replace(
+        _SMALL,
+        hidden=144,
+        heads=9,
+        kv_heads=3,
+        mlp_width=192,
+        biases=True,
+        rope_scaling=llama3_scaling(8, 32),
+    ),
+    "tiny-llama-tied": replace(
+        _SMALL,
+        tied=True,
+        dtype="float16",
+        files=3,
+        new_spellings=True,
+        rope_theta=500.0,
+        rope_scaling={"rope_type": "linear", "factor": 2.0},
+    ),
+    "tiny-llama-12-heads": replace(_SMALL, hidden=96, heads=12, kv_heads=4, dtype="float32"),
+    "tiny-llama-head-24": replace(_SMALL, head_size=24, mlp_width=100, biases=True),
+    "tiny-llama-head-64": replace(_SMALL, head_size=64, kv_heads=1, new_spellings=True),
+    "tiny-llama-head-128": replace(_SMALL, head_size=128, heads=2),
+    "tiny-gpt2": replace(_GPT2, dtype="float32", prefixed=False),
+    "tiny-gpt2-indexed": replace(_GPT2, mlp_width=72, activation="gelu", files=2, new_spellings=True),
+    **FAMILY_PRESETS,
+    "xverse-moe-a36b": replace(
+        _LARGE,
+        family="xverse",
+        layers=50,
+        hidden=6144,
+        heads=48,
+        kv_heads=16,
+        head_size=128,
+        mlp_width=4096,
+        vocab=100534,
+        max_positions=8192,
+        experts=64,
+        experts_used=6,
+        shared_experts=2,
+        files=51,
+    ),
+    "llama-3.2-1b": replace(
+        _LARGE,
+        layers=16,
+        hidden=2048,
+        head_size=64,
+        mlp_width=8192,
+        tied=True,
+        rope_scaling=llama3_scaling(32, 8192),
+    ),
+    "llama-3.1-8b": replace(
+        _LARGE,
+        layers=32,
+        hidden=4096,
+        head_size=128,
+        mlp_width=14336,
+        files=4,
+        rope_scaling=llama3_scaling(8, 8192),
+    ),
+}

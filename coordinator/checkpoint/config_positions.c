@@ -1,0 +1,175 @@
+/* config_positions.c: what config.json says of positions: the rotary embedding, and which layers have a
+ * window. */
+#include <math.h>
+#include <string.h>
+
+#include "coordinator/checkpoint/keys.h"
+
+#define ORIGINAL_KEY "original_max_position_embeddings"
+
+static const pl_key_choice rope_kinds[] = {{"default", PL_ROPE_PLAIN},
+                                           {"linear", PL_ROPE_LINEAR},
+                                           {"llama3", PL_ROPE_LLAMA3},
+                                           {"yarn", PL_ROPE_YARN},
+                                           {"longrope", PL_ROPE_LONG},
+                                           {"su", PL_ROPE_LONG},
+                                           {0}};
+
+bool pl_read_divisors(const json_t *object, const char *key, pl_rope_table table, pl_model *m,
+                      pl_status *st) {
+    const json_t *list = pl_key(object, key);
+    float *divisors = m->rope.divisors[table];
+    bool valid = json_array_size(list) == pl_rope_pairs(m) && pl_rope_pairs(m) <= PL_MAX_ROPE_PAIRS;
+    for (size_t i = 0; valid && i < json_array_size(list); i++) {
+        divisors[i] = (float)json_number_value(json_array_get(list, i));
+        valid = divisors[i] > 0 && isfinite(divisors[i]);
+    }
+    return valid || pl_fail(st, PL_INVALID,
+                            "\"%s\" must be a list of %u positive numbers, one for each pair that turns; "
+                            "download the model again",
+                            key, pl_rope_pairs(m));
+}
+
+static bool read_yarn(const json_t *scaling, pl_model *m, double *magnitude, pl_status *st) {
+    pl_rope *r = &m->rope;
+    double own = 0, shared = 0, growth = r->factor > 1 ? 0.1 * log(r->factor) : 0;
+    r->low_factor = 1;
+    r->high_factor = 32;
+    r->rounds_range = true;
+    bool ok = pl_read_number(scaling, "beta_slow", &r->low_factor, st) &&
+              pl_read_number(scaling, "beta_fast", &r->high_factor, st) &&
+              pl_read_flag(scaling, "truncate", &r->rounds_range, st) &&
+              pl_read_number(scaling, "mscale", &own, st) &&
+              pl_read_number(scaling, "mscale_all_dim", &shared, st);
+    *magnitude = own != 0 && shared != 0 ? (1 + own * growth) / (1 + shared * growth) : 1 + growth;
+    /* Makers' instructions add the scaling, and leave max_position_embeddings as it was. */
+    m->max_positions =
+        (uint32_t)fmin(fmax(m->max_positions, r->original_max_positions * r->factor), UINT32_MAX);
+    return ok;
+}
+
+static bool read_scaling(const json_t *root, const json_t *scaling, pl_model *m, pl_status *st) {
+    pl_rope *r = &m->rope;
+    if (r->kind == PL_ROPE_PLAIN) return true;
+    if (r->kind == PL_ROPE_LINEAR) return pl_require_number(scaling, "factor", &r->factor, st);
+    r->original_max_positions = m->max_positions;
+    if (!pl_read_count(scaling, ORIGINAL_KEY, 1, &r->original_max_positions, st) ||
+        !pl_read_count(root, ORIGINAL_KEY, 1, &r->original_max_positions, st))
+        return false;
+    if (r->kind == PL_ROPE_LLAMA3)
+        return pl_require_number(scaling, "factor", &r->factor, st) &&
+               pl_require_number(scaling, "low_freq_factor", &r->low_factor, st) &&
+               pl_require_number(scaling, "high_freq_factor", &r->high_factor, st);
+
+    r->factor = (double)m->max_positions / r->original_max_positions;
+    if (!pl_read_number(scaling, "factor", &r->factor, st)) return false;
+    double magnitude = r->factor > 1 ? sqrt(1 + log(r->factor) / log(r->original_max_positions)) : 1;
+    bool ok = r->kind == PL_ROPE_YARN ? read_yarn(scaling, m, &magnitude, st)
+                                      : pl_read_divisors(scaling, "short_factor", PL_USUAL_ROPE, m, st) &&
+                                            pl_read_divisors(scaling, "long_factor", PL_LONG_ROPE, m, st);
+    ok = ok && pl_read_number(scaling, "attention_factor", &magnitude, st);
+    r->magnitude = (float)magnitude;
+    return ok;
+}
+
+static bool read_kind(const json_t *scaling, pl_rope_kind *out, pl_status *st) {
+    const char *key = pl_key(scaling, "type") && !pl_key(scaling, "rope_type") ? "type" : "rope_type";
+    if (pl_key(scaling, "factor") && !pl_key(scaling, key)) return pl_fail_key_missing(key, st);
+    int kind = PL_ROPE_PLAIN;
+    if (!pl_read_choice(scaling, key, "rope type", rope_kinds, &kind, st)) return false;
+    *out = kind == PL_ROPE_YARN && pl_key(scaling, "long_factor")
+               ? PL_ROPE_LONG
+               : (pl_rope_kind)kind; /* as early Phi-3 files have it */
+    return true;
+}
+
+static bool read_window_rope(const json_t *root, const json_t *own, const pl_family *f, pl_model *m,
+                             pl_status *st) {
+    pl_rope_kind kind = PL_ROPE_PLAIN;
+    if (!f->keys.window_theta) return true;
+    return pl_read_number(root, f->keys.window_theta, &m->window_theta, st) &&
+           pl_read_number(own, "rope_theta", &m->window_theta, st) && read_kind(own, &kind, st) &&
+           (m->window_theta > 0 || pl_fail_key_type(f->keys.window_theta, "positive", st)) &&
+           (kind == PL_ROPE_PLAIN ||
+            pl_fail(st, PL_INVALID,
+                    "rope scaling in \"sliding_attention\" is not supported; use a model without it"));
+}
+
+static bool read_theta_ratio(const json_t *root, const pl_family *f, pl_model *m, pl_status *st) {
+    double ratio = 1;
+    const char *name = json_string_value(pl_key(root, "_name_or_path"));
+    if (!pl_read_number(root, f->keys.theta_ratio, &ratio, st)) return false;
+    m->rope.theta *= ratio;
+    return ratio == 1 || !name || !strcasestr(name, "chatglm2") ||
+           pl_fail(st, PL_INVALID,
+                   "\"%s\" is supported as ChatGLM3 uses it, and not as ChatGLM2 does; use ChatGLM3-6B-32k",
+                   f->keys.theta_ratio);
+}
+
+/* transformers 4 writes rope_theta beside rope_scaling. Version 5 writes both into rope_parameters, for each
+ * kind of layer if they differ. */
+bool pl_read_rope(const json_t *root, const pl_family *f, pl_model *m, pl_status *st) {
+    if (m->rope.kind == PL_ROPE_NONE) return true;
+    m->rope.magnitude = 1;
+    const json_t *scaling = pl_key(root, "rope_scaling"), *parameters = pl_key(root, "rope_parameters");
+    if (scaling && !json_is_object(scaling)) return pl_fail_key_type("rope_scaling", "an object", st);
+    if (parameters && !json_is_object(parameters))
+        return pl_fail_key_type("rope_parameters", "an object", st);
+    const json_t *full = pl_key(parameters, "full_attention"),
+                 *sliding = pl_key(parameters, "sliding_attention");
+    if ((full || sliding) && !f->keys.window_theta)
+        return pl_fail_key_type("rope_parameters", "the same for all of this family's layers", st);
+    if (full) parameters = full;
+
+    const json_t *places[] = {root, parameters, scaling}; /* the last wins */
+    for (size_t i = 0; i < PL_COUNT(places); i++)
+        if (!pl_read_number(places[i], "rope_theta", &m->rope.theta, st) ||
+            !pl_read_number(places[i], "partial_rotary_factor", &m->rope.turned, st))
+            return false;
+    if (!(m->rope.turned > 0 && m->rope.turned <= 1))
+        return pl_fail_key_type("partial_rotary_factor", "above 0 and at most 1", st);
+    if (!json_object_size(scaling)) scaling = parameters;
+    return read_theta_ratio(root, f, m, st) && read_kind(scaling, &m->rope.kind, st) &&
+           read_scaling(root, scaling, m, st) && read_window_rope(root, sliding, f, m, st);
+}
+
+static bool read_layer_types(const json_t *types, pl_model *m, pl_status *st) {
+    if (json_array_size(types) != m->layers)
+        return pl_fail_key_type("layer_types", "a list with an entry for each layer", st);
+    for (uint32_t layer = 0; layer < m->layers; layer++) {
+        const char *type = json_string_value(json_array_get(types, layer));
+        m->windowed[layer] = type && strcmp(type, "sliding_attention") == 0;
+        if (!m->windowed[layer] && !(type && strcmp(type, "full_attention") == 0))
+            return pl_fail(st, PL_INVALID,
+                           "the layer type \"%.100s\" is not supported; use a model with full_attention or "
+                           "sliding_attention",
+                           type ? type : "");
+    }
+    return true;
+}
+
+bool pl_read_window(const json_t *root, const pl_family *f, pl_model *m, pl_status *st) {
+    const pl_config_keys *k = &f->keys;
+    uint32_t first = f->first_windowed, period = f->window_period;
+    bool on = !k->window_switch;
+    if (k->window && json_is_null(json_object_get(root, k->window))) m->window = 0;
+    if (!pl_read_count(root, k->window, 0, &m->window, st) ||
+        !pl_read_flag(root, k->window_switch, &on, st) ||
+        !pl_read_count(root, k->first_windowed, 0, &first, st) ||
+        !pl_read_count(root, k->window_period, 1, &period, st))
+        return false;
+    for (uint32_t layer = 0; layer < m->layers; layer++)
+        m->windowed[layer] = layer >= first && (period == 0 || (layer + 1) % period != 0);
+    if (pl_key(root, "layer_types") && !read_layer_types(pl_key(root, "layer_types"), m, st)) return false;
+
+    /* A window that the context cannot fill matters only where it comes with a rotary embedding of its own.
+     */
+    if (m->window_theta > 0 && (m->window == 0 || m->window > m->max_positions)) m->window = m->max_positions;
+    bool matters = on && m->window > 0 && (m->window < m->max_positions || m->window_theta > 0) &&
+                   pl_windowed_layers(m) > 0;
+    if (matters) return true;
+    m->window = 0;
+    m->window_theta = 0;
+    memset(m->windowed, 0, sizeof m->windowed);
+    return true;
+}

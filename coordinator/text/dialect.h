@@ -1,0 +1,21 @@
+/* dialect.h: the special tokens and chat formats that ChatGLM and XVERSE keep in code, and not in their
+ * files. Their formats encode some parts of a prompt apart, so the templates here write noncharacters that
+ * the tokenizer takes out: U+FDD0 divides a text, and U+FDD1 is ChatGLM's `sop`, which is a common syllable.
+ * In messages, both become U+FFFD. pl_dialect d = pl_dialect_of(family->dialect, folder); tokenizer =
+ * pl_dialect_tokenizer(d, folder, st);  template = pl_dialect_template(d, folder, file, st); */
+#pragma once
+
+#include "coordinator/text/chat_template.h"
+#include "coordinator/text/tokenizer.h"
+
+typedef enum { PL_NO_DIALECT, PL_CHATGLM2, PL_CHATGLM3, PL_XVERSE } pl_dialect;
+
+pl_dialect pl_dialect_of(const char *name, const char *folder); /* `name` may be NULL */
+
+/* As pl_tokenizer_load and pl_chat_template_load. */
+pl_tokenizer *pl_dialect_tokenizer(pl_dialect dialect, const char *folder, pl_status *st);
+pl_chat_template *pl_dialect_template(pl_dialect dialect, const char *folder, const char *file,
+                                      pl_status *st);
+
+/* Beyond the configuration's. Returns how many. */
+size_t pl_dialect_end_tokens(pl_dialect dialect, const pl_tokenizer *t, int32_t ends[2]);

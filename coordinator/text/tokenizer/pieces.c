@@ -1,0 +1,144 @@
+#include "coordinator/text/tokenizer/pieces.h"
+
+#include <stdlib.h>
+
+enum { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE };
+#define LONGEST_PIECE 512
+
+typedef struct {
+    const json_t *pieces, *scores, *types;
+    json_t *vocab, *added, *unknown;
+    bool has_bytes;
+} builder;
+
+static json_int_t type_of(const builder *b, size_t id) {
+    return b->types ? json_integer_value(json_array_get(b->types, id)) : NORMAL;
+}
+
+static bool add_to_vocab(builder *b, pl_slice text, json_int_t id) {
+    return json_object_setn_new_nocheck(b->vocab, text.data, text.size, json_integer(id)) == 0;
+}
+
+/* A user-defined piece is found whole in the text as SentencePiece sees it, once its spaces are marked. */
+static bool add_whole_piece(builder *b, json_t *piece, bool special) {
+    pl_buffer marked = {0};
+    pl_append_replaced(&marked, pl_slice_of_json(piece), pl_slice_of(" "), pl_slice_of("▁"));
+    json_t *token = json_pack("{sO sb sb so}", "content", piece, "special", special, "normalized", !special,
+                              "normal_form", json_stringn_nocheck(pl_buffer_text(&marked), marked.size));
+    bool ok = json_array_append_new(b->added, token) == 0 && !marked.failed;
+    pl_buffer_free(&marked);
+    return ok;
+}
+
+/* Of two pieces with one text, the first is the one that text becomes. */
+static bool add_pieces(builder *b) {
+    for (size_t id = 0; id < json_array_size(b->pieces); id++) {
+        json_t *piece = json_array_get(b->pieces, id);
+        pl_slice text = pl_slice_of_json(piece);
+        json_int_t type = type_of(b, id);
+        if (text.size == 0 || json_object_getn(b->vocab, text.data, text.size)) continue;
+        if (type == UNKNOWN && !b->unknown) b->unknown = piece;
+        b->has_bytes |= type == BYTE;
+        if (!add_to_vocab(b, text, (json_int_t)id) ||
+            (type >= UNKNOWN && type <= USER_DEFINED && !add_whole_piece(b, piece, type != USER_DEFINED)))
+            return false;
+    }
+    return true;
+}
+
+static bool add_configured(builder *b, const json_t *config, const json_t *added) {
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)added, key, value) {
+        if (!add_to_vocab(b, pl_slice_of(key), json_integer_value(value)) ||
+            json_array_append_new(b->added, json_pack("{ss sb}", "content", key, "normalized", false)) != 0)
+            return false;
+    }
+    json_object_foreach(json_object_get(config, "added_tokens_decoder"), key, value) {
+        if (!add_to_vocab(b, pl_field_text(value, "content"), strtoll(key, NULL, 10)) ||
+            json_array_append(b->added, value) != 0)
+            return false;
+    }
+    return true;
+}
+
+typedef struct {
+    double score;
+    uint32_t id, cut;
+} split;
+
+static int likelier_first(const void *left, const void *right) {
+    const split *a = left, *b = right;
+    return (a->score < b->score) - (a->score > b->score);
+}
+
+/* SentencePiece joins the leftmost of the neighbours that make a piece with the best score. That is BPE with
+ * a merge for every way to cut every piece, where equal scores have equal rank. */
+static json_t *merges_from_scores(const builder *b) {
+    pl_buffer list = {0};
+    for (uint32_t id = 0; id < json_array_size(b->pieces); id++) {
+        pl_slice text = pl_slice_of_json(json_array_get(b->pieces, id));
+        for (uint32_t cut = 1; cut < text.size && text.size <= LONGEST_PIECE && type_of(b, id) == NORMAL;
+             cut++)
+            if (json_object_getn(b->vocab, text.data, cut) &&
+                json_object_getn(b->vocab, text.data + cut, text.size - cut))
+                pl_buffer_append(&list, &(split){json_number_value(json_array_get(b->scores, id)), id, cut},
+                                 sizeof(split));
+    }
+    split *splits = (split *)list.data;
+    if (splits) qsort(splits, list.size / sizeof *splits, sizeof *splits, likelier_first);
+    json_t *merges = list.failed ? NULL : json_array();
+    for (size_t i = 0; splits && i < list.size / sizeof *splits; i++) {
+        pl_slice text = pl_slice_of_json(json_array_get(b->pieces, splits[i].id));
+        uint32_t cut = splits[i].cut;
+        pl_json_append(&merges,
+                       json_pack("[ooo*]", json_stringn_nocheck(text.data, cut),
+                                 json_stringn_nocheck(text.data + cut, text.size - cut),
+                                 i > 0 && splits[i].score == splits[i - 1].score ? json_true() : NULL));
+    }
+    pl_buffer_free(&list);
+    return merges;
+}
+
+static json_t *replacement(const char *from, const char *to) {
+    return json_pack("{ss s{ss} ss}", "type", "Replace", "pattern", "String", from, "content", to);
+}
+
+static json_t *side(const json_t *vocabulary, const char *name, bool wanted) {
+    return wanted ? json_pack("{sO*}", "ids", json_object_get(vocabulary, name)) : json_pack("{s[]}", "ids");
+}
+
+/* transformers puts the prefix after each added token too, unless "legacy" is false. */
+static json_t *assemble(const builder *b, const json_t *vocabulary, const json_t *config) {
+    bool prefix =
+        pl_field_flag(vocabulary, "adds_prefix", true) && pl_field_flag(config, "add_prefix_space", true);
+    json_t *prepend = prefix ? json_pack("{ss ss sb}", "type", "Prepend", "prepend", "▁", "first_only",
+                                         !pl_field_flag(config, "legacy", true))
+                             : NULL;
+    json_t *strip =
+        prefix ? json_pack("{ss ss si si}", "type", "Strip", "content", " ", "start", 1, "stop", 0) : NULL;
+    /* clang-format off */
+    return json_pack("{s{ss s[o*o]} s{ss s[o{ss}{ss}o*]} s{ss sO so sO* sb sb} sO s{ss s[{s{ss}} {s{}} {s{ss}}] s{so so}}}",
+        "normalizer", "type", "Sequence", "normalizers", prepend, replacement(" ", "▁"),
+        "decoder", "type", "Sequence", "decoders", replacement("▁", " "), "type", "ByteFallback", "type", "Fuse", strip,
+        "model", "type", "BPE", "vocab", b->vocab, "merges", merges_from_scores(b), "unk_token", b->unknown,
+                 "byte_fallback", b->has_bytes, "fuse_unk", true,
+        "added_tokens", b->added,
+        "post_processor", "type", "TemplateProcessing",
+            "single", "SpecialToken", "id", "before", "Sequence", "SpecialToken", "id", "after",
+            "special_tokens", "before", side(vocabulary, "before", pl_field_flag(config, "add_bos_token", true)),
+                              "after", side(vocabulary, "after", pl_field_flag(config, "add_eos_token", false)));
+    /* clang-format on */
+}
+
+json_t *pl_pieces_as_tokenizer(const json_t *vocabulary, const json_t *config, const json_t *added,
+                               pl_status *st) {
+    builder b = {json_object_get(vocabulary, "pieces"), json_object_get(vocabulary, "scores"),
+                 json_object_get(vocabulary, "types"), json_object(), .added = json_array()};
+    json_t *root =
+        add_pieces(&b) && add_configured(&b, config, added) ? assemble(&b, vocabulary, config) : NULL;
+    json_decref(b.vocab);
+    json_decref(b.added);
+    if (!root) pl_fail_memory(st);
+    return root;
+}

@@ -1,0 +1,135 @@
+/* experts.cu: what surrounds the experts' grouped products: choosing them, sorting the choices into tiles,
+ * and summing the results. Layout: a warp for each logit, then for each row's choice; one block to sort; a
+ * block for each row to sum. Bytes:  the router once for each row, from L2. Summing reads 2 for each slot's
+ * element. Bound:  launch latency in decode. Order:  a slot's place depends on timing, but its values do not,
+ * and a row sums from its likeliest expert down. */
+#include "kernels/cuda/launch.h"
+#include "kernels/cuda/weights.cuh"
+
+namespace {
+
+constexpr uint32_t THREADS = 128, WARPS = THREADS / PL_WARP, NONE = UINT32_MAX;
+
+/* Blocks are [row, some experts]. */
+template <typename T>
+__global__ void router_kernel(pl_experts_args a, uint32_t experts, float *logits) {
+    const pl_matrix &m = a.router;
+    uint32_t expert = blockIdx.y * WARPS + pl_warp();
+    if (expert >= experts) return;
+    const T *in = static_cast<const T *>(a.in) + (size_t)blockIdx.x * m.cols;
+    float sum = 0;
+    for (uint32_t col = 8 * pl_lane(); col < m.cols; col += 8 * PL_WARP) {
+        pl_octet x = pl_load_octet(in + col);
+        pl_octet w = m.coding.bits
+                         ? pl_load_weights<T>(m, expert, col)
+                         : pl_load_octet(static_cast<const float *>(m.data) + (size_t)expert * m.cols + col);
+#pragma unroll
+        for (uint32_t i = 0; i < 8; i++)
+            sum +=
+                w.v[i] *
+                (m.order ? pl_unpack<T>(reinterpret_cast<const uint16_t *>(in)[m.order[col + i]]).x : x.v[i]);
+    }
+    sum = pl_warp_reduce(sum, pl_plus{});
+    if (pl_lane() == 0) logits[(size_t)blockIdx.x * experts + expert] = sum;
+}
+
+/* Warp-wide: the likeliest expert not yet taken. Bit i of a lane's `taken` stands for expert 32 i + lane.
+ * With NaN about, it is still one of them. */
+__device__ __forceinline__ uint32_t take_likeliest(const float *logits, uint32_t experts, uint32_t &taken) {
+    float best = -INFINITY;
+    uint32_t own = NONE;
+    for (uint32_t e = pl_lane(); e < experts; e += PL_WARP) {
+        float logit = fmaxf(logits[e], -INFINITY);
+        if (taken >> e / PL_WARP & 1U || (own != NONE && logit <= best)) continue;
+        best = logit;
+        own = e;
+    }
+    bool wins = best == pl_warp_reduce(best, pl_larger{});
+    uint32_t expert = ~pl_warp_reduce(wins ? ~own : 0U, pl_larger{});
+    if (expert == own) taken |= 1U << expert / PL_WARP;
+    return expert;
+}
+
+/* Lane i keeps a row's choice i. */
+__global__ void choose_kernel(pl_cuda_routing r, pl_shape s, uint32_t rows, bool renormalises,
+                              float epsilon) {
+    size_t row = pl_thread_in_grid() / PL_WARP;
+    if (row >= rows) return;
+    const float *logits = r.logits + row * s.experts;
+    uint32_t taken = 0, own = 0;
+    for (uint32_t i = 0; i < s.experts_used; i++) {
+        uint32_t expert = take_likeliest(logits, s.experts, taken);
+        if (i == pl_lane()) own = expert;
+    }
+    bool keeps = pl_lane() < s.experts_used;
+    float largest = __shfl_sync(PL_ALL_LANES, logits[own], 0), total = 0;
+    for (uint32_t e = pl_lane(); e < s.experts; e += PL_WARP) total += expf(logits[e] - largest);
+    total = pl_warp_reduce(total, pl_plus{});
+    float weight = keeps ? expf(logits[own] - largest) / total : 0.0F;
+    if (renormalises) weight /= pl_warp_reduce(weight, pl_plus{}) + epsilon;
+    if (keeps) r.choices[row * s.experts_used + pl_lane()] = {own, 0, weight};
+}
+
+/* A counting sort, with a thread for each expert. */
+__global__ void sort_kernel(pl_cuda_routing r, pl_shape s, uint32_t slots, uint32_t tile_rows,
+                            uint32_t tile_count) {
+    uint32_t *counts = PL_SHARED(uint32_t), *next = counts + blockDim.x, expert = threadIdx.x;
+    counts[expert] = 0;
+    for (uint32_t i = threadIdx.x; i < tile_count; i += blockDim.x) r.tiles[i] = {0, 0, 0};
+    __syncthreads();
+    for (uint32_t i = threadIdx.x; i < slots; i += blockDim.x) atomicAdd(&counts[r.choices[i].expert], 1U);
+    __syncthreads();
+
+    uint32_t first = 0, tile = 0, count = counts[expert];
+    for (uint32_t e = 0; e < expert && count > 0; e++) {
+        first += counts[e];
+        tile += pl_cover(counts[e], tile_rows);
+    }
+    for (uint32_t done = 0; done < count; done += tile_rows)
+        r.tiles[tile++] = {expert, first + done, min(count - done, tile_rows)};
+    next[expert] = first;
+    __syncthreads();
+    for (uint32_t i = threadIdx.x; i < slots; i += blockDim.x) {
+        uint32_t slot = r.choices[i].slot = atomicAdd(&next[r.choices[i].expert], 1U);
+        r.slot_rows[slot] = i / s.experts_used;
+    }
+}
+
+template <typename T>
+__global__ void mix_kernel(pl_shape s, const pl_cuda_choice *choices, const void *results, bool first,
+                           void *out) {
+    T *row = static_cast<T *>(out) + (size_t)blockIdx.x * s.hidden;
+    choices += (size_t)blockIdx.x * s.experts_used;
+    for (uint32_t col = 8 * threadIdx.x; col < s.hidden; col += 8 * blockDim.x) {
+        pl_octet sum = first ? pl_octet{} : pl_load_octet(static_cast<const T *>(row) + col);
+        for (uint32_t n = 0; n < s.experts_used; n++) {
+            pl_octet result =
+                pl_load_octet(static_cast<const T *>(results) + (size_t)choices[n].slot * s.hidden + col);
+#pragma unroll
+            for (int i = 0; i < 8; i++) sum.v[i] += choices[n].weight * result.v[i];
+        }
+        pl_store_octet(row + col, sum);
+    }
+}
+
+} // namespace
+
+void pl_cuda_route(const pl_cuda_queue *q, uint32_t rows, const pl_experts_args *a,
+                   const pl_cuda_product *grouped) {
+    const pl_shape &s = q->shape;
+    const pl_cuda_routing &r = q->scratch.routing;
+    auto kernel = PL_FOR_DTYPE(s.dtype, router_kernel);
+    PL_LAUNCH(kernel, dim3(rows, pl_cover(s.experts, WARPS)), THREADS, 0, q->stream, *a, s.experts, r.logits);
+    PL_LAUNCH(choose_kernel, pl_cover(rows, WARPS), THREADS, 0, q->stream, r, s, rows, a->renormalises,
+              a->epsilon);
+    uint32_t threads = pl_threads_for(PL_MAX(s.experts, PL_MIN(rows, 512U)), 1024);
+    PL_LAUNCH(sort_kernel, 1, threads, sizeof(uint32_t) * 2 * threads, q->stream, r, s, rows * s.experts_used,
+              grouped->rows, grouped->tile_count);
+}
+
+void pl_cuda_mix(const pl_cuda_queue *q, uint32_t rows, const pl_experts_args *a) {
+    auto kernel = PL_FOR_DTYPE(q->shape.dtype, mix_kernel);
+    PL_LAUNCH(kernel, rows, pl_threads_for(q->shape.hidden / 8, 512), 0, q->stream, q->shape,
+              static_cast<const pl_cuda_choice *>(q->scratch.routing.choices),
+              static_cast<const void *>(q->scratch.work), a->first, a->out);
+}
