@@ -6,16 +6,16 @@
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/memory.h"
 
-static void describe(const pl_simd *simd, pl_device_info *info) {
+static void describe(const pl_isa *isa, pl_device_info *info) {
     *info = (pl_device_info){0};
-    (void)snprintf(info->name, sizeof info->name, "%s", pl_simd_name(simd));
+    (void)snprintf(info->name, sizeof info->name, "%s", isa->name);
 }
 
 static bool list(pl_device_info *host_infos, uint32_t capacity, uint32_t *count, pl_status *st) {
-    const pl_simd *simd = pl_simd_choose(st);
-    *count = simd && capacity > 0;
-    if (*count > 0) describe(simd, host_infos);
-    return simd != NULL;
+    const pl_isa *isa = pl_isa_choose(st);
+    *count = isa && capacity > 0;
+    if (*count > 0) describe(isa, host_infos);
+    return isa != NULL;
 }
 
 static bool make_group_id(uint8_t id[PL_GROUP_ID_BYTES], uint32_t ranks, pl_status *st) {
@@ -56,8 +56,8 @@ static void close_device(pl_device *d) {
 }
 
 static pl_device *open_device(const pl_device_config *config, pl_device_info *info, pl_status *st) {
-    const pl_simd *simd = pl_simd_choose(st);
-    if (!simd || !check_config(config, st)) return NULL;
+    const pl_isa *isa = pl_isa_choose(st);
+    if (!isa || !check_config(config, st)) return NULL;
     pl_device *d = malloc(sizeof *d);
     if (!d) {
         pl_fail_memory(st);
@@ -65,7 +65,8 @@ static pl_device *open_device(const pl_device_config *config, pl_device_info *in
     }
     *d = (pl_device){.shape = config->shape,
                      .page = pl_page_layout_of(&config->shape),
-                     .simd = simd,
+                     .simd = isa->simd,
+                     .integers = isa->integers,
                      .pool = pl_pool_open(config->shape.threads, config->host_cpus, st),
                      .patience_ns = config->patience_ns};
     if (!d->pool) {
@@ -73,7 +74,7 @@ static pl_device *open_device(const pl_device_config *config, pl_device_info *in
         return NULL;
     }
     d->link = pl_link_open(config, d->pool);
-    describe(simd, info);
+    describe(isa, info);
     return d;
 }
 

@@ -53,7 +53,7 @@ static size_t buffer_bytes(const pl_shape *s) {
 /* Each trial reads the part of the buffer that was read longest ago. */
 static double read_rate(pl_device *d, const char *buffer, size_t bytes, size_t trial, size_t pattern) {
     size_t part_bytes = bytes / BUFFER_PARTS;
-    probe p = {pl_simd_fastest(), buffer + trial % BUFFER_PARTS * part_bytes,
+    probe p = {pl_isa_fastest()->simd, buffer + trial % BUFFER_PARTS * part_bytes,
                streams[pattern % PL_COUNT(streams)], distances[pattern / PL_COUNT(streams)]};
     return items_per_second(d, (uint32_t)(part_bytes / READ_ITEM_BYTES), read_item, &p) * READ_ITEM_BYTES;
 }
@@ -81,7 +81,7 @@ static void measure_reads(pl_device *d, const char *buffer, size_t bytes, pl_cei
 }
 
 static double best_flops(pl_device *d) {
-    probe p = {.simd = pl_simd_fastest()};
+    probe p = {.simd = pl_isa_fastest()->simd};
     double best = 0;
     for (int trial = 0; trial < BURN_TRIALS; trial++) {
         double rate = items_per_second(d, BURN_ITEMS_PER_THREAD * d->shape.threads, burn_item, &p);

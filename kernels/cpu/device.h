@@ -5,16 +5,17 @@
  * rows of its step, on how its prompt was cut into steps, or on the number of threads. */
 #pragma once
 
+#include "kernels/cpu/isa.h"
 #include "kernels/cpu/layout.h"
 #include "kernels/cpu/link.h"
 #include "kernels/cpu/pool.h"
-#include "kernels/cpu/simd.h"
 #include "kernels/ops.h"
 
 struct pl_device {
     pl_shape shape;
     pl_page_layout page;
     const pl_simd *simd;
+    const pl_integers *integers;
     pl_pool *pool;
     pl_link link;
     int64_t patience_ns;

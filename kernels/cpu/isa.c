@@ -1,69 +1,80 @@
-/* isa.c: chooses the instruction set. */
+#include "kernels/cpu/isa.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cpu/simd.h"
+extern const pl_simd pl_simd_portable, pl_simd_avx2, pl_simd_avx512, pl_simd_neon;
+extern const pl_integers pl_integers_portable, pl_integers_avx2, pl_integers_avx2_vnni, pl_integers_avx512,
+    pl_integers_avx512_vnni, pl_integers_neon;
 
-/* Each needs all that those before it need. */
-static const struct {
-    const char *name;
-    const pl_simd *simd;
-} sets[] = {
-    {"portable", &pl_simd_portable},
-#ifdef __x86_64__
-    {"avx2", &pl_simd_avx2},
-    {"avx512", &pl_simd_avx512},
+enum { AVX2 = 1, AVX_VNNI = 2, AVX512 = 4, AVX512_VNNI = 8, DOT_PRODUCTS = 16 };
+
+/* Slowest first. */
+static const pl_isa sets[] = {
+    {"portable", &pl_simd_portable, &pl_integers_portable, 0},
+#if defined(__x86_64__)
+    {"avx2", &pl_simd_avx2, &pl_integers_avx2, AVX2},
+    {"avx2-vnni", &pl_simd_avx2, &pl_integers_avx2_vnni, AVX2 | AVX_VNNI},
+    {"avx512", &pl_simd_avx512, &pl_integers_avx512, AVX2 | AVX512},
+    {"avx512-vnni", &pl_simd_avx512, &pl_integers_avx512_vnni, AVX2 | AVX512 | AVX512_VNNI},
+#elif defined(__aarch64__)
+    {"neon", &pl_simd_neon, &pl_integers_neon, DOT_PRODUCTS},
 #endif
 };
 
-#ifdef __x86_64__
+#if defined(__x86_64__)
 #include <cpuid.h>
 
-static bool has_f16c(void) {
-    unsigned r[4] = {0};
-    return __get_cpuid(1, &r[0], &r[1], &r[2], &r[3]) && (r[2] & bit_F16C);
+static uint32_t features(void) {
+    unsigned basic[4] = {0}, later[4] = {0};
+    __get_cpuid(1, &basic[0], &basic[1], &basic[2], &basic[3]);
+    __get_cpuid_count(7, 1, &later[0], &later[1], &later[2], &later[3]);
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (basic[2] & bit_F16C);
+    bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    return (avx2 ? AVX2 : 0) | (later[0] & 1U << 4 ? AVX_VNNI : 0) | (avx512 ? AVX512 : 0) |
+           (__builtin_cpu_supports("avx512vnni") ? AVX512_VNNI : 0);
 }
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 
-static size_t supported_sets(void) {
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c()) return 1;
-    if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
-        !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl"))
-        return 2;
-    return 3;
-}
-
-/* On Zen 5 this decodes 14% faster. With AVX2 it gains nothing. */
-bool pl_simd_streams_unaided(const pl_simd *simd) {
-    return simd == &pl_simd_avx512 && __builtin_cpu_is("amd");
+static uint32_t features(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? DOT_PRODUCTS : 0;
 }
 #else
-static size_t supported_sets(void) {
-    return 1;
-}
-
-bool pl_simd_streams_unaided(const pl_simd *simd) {
-    (void)simd;
-    return false;
+static uint32_t features(void) {
+    return 0;
 }
 #endif
 
-const pl_simd *pl_simd_fastest(void) {
-    return sets[supported_sets() - 1].simd;
+/* On Zen 5 this decodes 14% faster. With AVX2 it gains nothing. */
+bool pl_simd_streams_unaided(const pl_simd *simd) {
+#ifdef __x86_64__
+    return simd == &pl_simd_avx512 && __builtin_cpu_is("amd");
+#else
+    (void)simd;
+    return false;
+#endif
 }
 
-const char *pl_simd_name(const pl_simd *simd) {
-    size_t i = 0;
-    while (i + 1 < PL_COUNT(sets) && sets[i].simd != simd) i++;
-    return sets[i].name;
+static bool runs_here(const pl_isa *isa) {
+    return (isa->needs & ~features()) == 0;
 }
 
-const pl_simd *pl_simd_choose(pl_status *st) {
+const pl_isa *pl_isa_fastest(void) {
+    size_t i = PL_COUNT(sets) - 1;
+    while (i > 0 && !runs_here(&sets[i])) i--;
+    return &sets[i];
+}
+
+const pl_isa *pl_isa_choose(pl_status *st) {
     const char *wanted = getenv("PLIMSOLL_CPU_ISA");
-    if (!wanted || !*wanted) return pl_simd_fastest();
+    if (!wanted || !*wanted) return pl_isa_fastest();
     char valid[128] = "";
-    for (size_t i = 0, count = supported_sets(); i < count; i++) {
-        if (strcmp(wanted, sets[i].name) == 0) return sets[i].simd;
+    for (size_t i = 0; i < PL_COUNT(sets); i++) {
+        if (!runs_here(&sets[i])) continue;
+        if (strcmp(wanted, sets[i].name) == 0) return &sets[i];
         size_t used = strlen(valid);
         (void)snprintf(valid + used, sizeof valid - used, "%s%s", i ? ", " : "", sets[i].name);
     }

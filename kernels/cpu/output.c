@@ -25,9 +25,9 @@ static void make_logits(pl_device *d, const pl_inputs *in, const pl_linear *weig
     pl_multiply(d, in, &(pl_product){.weights = *weights, .finish = store_logits, .job = &job});
 }
 
-static float one_logit(const pl_simd *simd, const pl_head_args *a, const float *row, uint32_t token) {
-    float logit[PL_SIMD_UNIT] = {pl_multiply_one(simd, row, &a->weights, token)};
-    if (a->cap > 0) simd->cap(logit, a->cap, PL_SIMD_UNIT);
+static float one_logit(const pl_device *d, const pl_head_args *a, const float *row, uint32_t token) {
+    float logit[PL_SIMD_UNIT] = {pl_multiply_one(d, row, &a->weights, token)};
+    if (a->cap > 0) d->simd->cap(logit, a->cap, PL_SIMD_UNIT);
     return logit[0];
 }
 
@@ -61,8 +61,7 @@ static void begin_target(const void *job, uint32_t item, uint32_t thread) {
     const float *row = (const float *)j->args->in + (size_t)target->row * d->shape.hidden;
     uint32_t local = (uint32_t)target->token - d->shape.vocab_first;
     d->scratch.head_rows[item] = target->row;
-    d->scratch.target_logits[item] =
-        local < d->shape.vocab_count ? one_logit(d->simd, j->args, row, local) : 0;
+    d->scratch.target_logits[item] = local < d->shape.vocab_count ? one_logit(d, j->args, row, local) : 0;
     j->summaries[item] = pl_summary_start();
 }
 

@@ -1,4 +1,4 @@
-/* product.c: out = in * W'.
+/* product.c: out = in * W', in floating point unless integer_product.c takes the matrix.
  * Blocks: a thread takes a block of rows and outputs, and crosses W's columns in slabs. Each tile of rows
  *         passes over the slab, which stays in the cache, and prefetches its share of the next slab, so that
  *         memory is read at an even pace however many rows there are. For many rows a slab is first widened
@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "common/base/size.h"
+#include "kernels/cpu/integer_product.h"
 #include "kernels/cpu/panels.h"
 
 enum {
@@ -56,8 +57,10 @@ static void pack_tile(const void *job, uint32_t item, uint32_t thread) {
 pl_inputs pl_pack_inputs(pl_device *d, const float *from, const uint32_t *chosen, uint32_t rows,
                          const pl_matrix *matrix) {
     if (rows == 0 || !matrix->data) return (pl_inputs){0};
+    uint32_t run_cols = pl_run_cols(matrix);
+    if (run_cols) return pl_round_inputs(d, from, chosen, rows, matrix, run_cols);
     pl_inputs in = {d->scratch.packed, rows,
-                    pl_even_part(rows, rows >= MANY_ROWS ? d->simd->fastest_rows : d->simd->tile_rows)};
+                    pl_even_part(rows, rows >= MANY_ROWS ? d->simd->fastest_rows : d->simd->tile_rows), 0};
     pl_pool_run(d->pool, (uint32_t)pl_ceil_div(rows, in.tile_rows), pack_tile,
                 &(pack_job){d, &in, matrix, from, chosen});
     return in;
@@ -113,7 +116,7 @@ static void multiply_tile(const product_job *j, const block *b, const slab *s, u
     pl_tile_kernel kernel = j->d->simd->tile_kernel(s->dtype, rows, b->outputs % BROAD_OUTPUTS == 0);
     uintptr_t ahead =
         s->next_start + (size_t)(first_row / j->in->tile_rows) * s->chunks * t->ahead.chunk_bytes;
-    t->in = j->in->tiles +
+    t->in = (const float *)j->in->tiles +
             ((size_t)(b->first_row + first_row) * j->chunks + (size_t)s->first_chunk * rows) * PL_CHUNK;
     for (uint32_t first = 0, panels = b->outputs / PL_PANEL; first < panels; first += kernel.panels) {
         t->panels = PL_MIN(kernel.panels, panels - first);
@@ -128,12 +131,9 @@ static void multiply_tile(const product_job *j, const block *b, const slab *s, u
 }
 
 static void finish_rows(const product_job *j, const block *b, uint32_t first_row, uint32_t rows) {
-    const pl_product *p = j->product;
-    for (uint32_t row = first_row; row < first_row + rows; row++) {
-        float *sums = b->sums + (size_t)row * j->block_outputs;
-        if (p->weights.bias) j->d->simd->add(sums, sums, p->weights.bias + b->first_output, b->outputs);
-        p->finish(p->job, b->first_row + row, b->first_output, b->outputs, sums);
-    }
+    for (uint32_t row = first_row; row < first_row + rows; row++)
+        pl_finish_row(j->d, j->product, b->first_row + row, b->first_output, b->outputs,
+                      b->sums + (size_t)row * j->block_outputs);
 }
 
 static void multiply_slab(const product_job *j, const block *b, const slab *s) {
@@ -205,6 +205,10 @@ static uint32_t block_rows(const product_job *j, size_t output_blocks) {
 void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product) {
     const pl_matrix *m = &product->weights.matrix;
     if (in->rows == 0) return;
+    if (in->run_cols) {
+        pl_multiply_integers(d, in, product);
+        return;
+    }
     product_job j = {d, in, product, .chunks = m->cols / PL_CHUNK};
     j.streams = in->rows == 1 && !m->coding.bits && pl_simd_streams_unaided(d->simd);
     j.block_outputs = block_outputs(&j);
@@ -236,9 +240,8 @@ void pl_multiply_into(pl_device *d, const pl_inputs *in, const pl_linear *weight
     pl_multiply(d, in, &(pl_product){.weights = *weights, .finish = store_sums, .job = &job});
 }
 
-float pl_multiply_one(const pl_simd *simd, const float *row, const pl_linear *weights, uint32_t output) {
+static float multiply_one(const pl_simd *simd, const float *row, const pl_matrix *m, uint32_t output) {
     enum { STRETCH_COLS = 256 };
-    const pl_matrix *m = &weights->matrix;
     _Alignas(64) float packed[STRETCH_COLS], decoded[STRETCH_COLS * PL_PANEL];
     pl_dtype dtype = m->coding.bits ? PL_F32 : m->dtype;
     float sums[PL_PANEL] = {0};
@@ -257,5 +260,13 @@ float pl_multiply_one(const pl_simd *simd, const float *row, const pl_linear *we
         t.ahead = t.weights;
         simd->tile_kernel(dtype, 1, false).run(&t);
     }
-    return weights->bias ? sums[output % PL_PANEL] + weights->bias[output] : sums[output % PL_PANEL];
+    return sums[output % PL_PANEL];
+}
+
+float pl_multiply_one(const pl_device *d, const float *row, const pl_linear *weights, uint32_t output) {
+    const pl_matrix *m = &weights->matrix;
+    uint32_t run_cols = pl_run_cols(m);
+    float sum = run_cols ? pl_multiply_one_in_integers(d, row, m, run_cols, output)
+                         : multiply_one(d->simd, row, m, output);
+    return weights->bias ? sum + weights->bias[output] : sum;
 }

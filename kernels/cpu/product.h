@@ -8,9 +8,10 @@
 
 /* In the device's scratch memory, until the next are packed. */
 typedef struct {
-    const float *tiles;
+    const void *tiles;
     uint32_t rows;
     uint32_t tile_rows; /* the last tile may have fewer */
+    uint32_t run_cols;  /* if they are rounded to integers; otherwise 0 */
 } pl_inputs;
 
 /* Packs rows chosen[0] to chosen[rows - 1] of `from`, or with no `chosen` the first, for products with
@@ -28,12 +29,18 @@ typedef struct {
     const void *job;
 } pl_product;
 
+static inline void pl_finish_row(const pl_device *d, const pl_product *p, uint32_t row, uint32_t first,
+                                 uint32_t count, float *sums) {
+    if (p->weights.bias) d->simd->add(sums, sums, p->weights.bias + first, count);
+    p->finish(p->job, row, first, count, sums);
+}
+
 void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product);
 void pl_multiply_into(pl_device *d, const pl_inputs *in, const pl_linear *weights, float *out, size_t stride);
 
 /* One output for one row, with the bits that pl_multiply gives it. The matrix is not reordered.
  * Any thread may call it. */
-float pl_multiply_one(const pl_simd *simd, const float *row, const pl_linear *weights, uint32_t output);
+float pl_multiply_one(const pl_device *d, const float *row, const pl_linear *weights, uint32_t output);
 
 /* The size of the parts, if `count` is cut evenly into the fewest of at most `most`. */
 uint32_t pl_even_part(size_t count, size_t most);

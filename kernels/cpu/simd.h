@@ -1,6 +1,6 @@
 /* simd.h: the inner loops, of which each instruction set has its own build. They are written once, in simd/,
  * and know nothing of threads or batches.
- *     const pl_simd *simd = pl_simd_choose(st);
+ *     const pl_simd *simd = pl_isa_choose(st)->simd;
  *     simd->add(sums, sums, bias, count);
  * Unless a loop says otherwise, `count` is a multiple of PL_SIMD_UNIT and pointers take any alignment. */
 #pragma once
@@ -61,7 +61,9 @@ typedef struct {
     void (*pack)(float *tile, uint32_t rows, uint32_t row, const float *from, size_t count);
     void (*widen_chunks)(float *to, const void *from, pl_dtype dtype,
                          size_t chunks); /* of 16 bits, to PL_F32 */
-    /* Likewise from a quantised matrix; and the way into one, for some of a piece's rows. */
+    /* The lanes whose rows are not NULL, for a multiple of 32 columns. All are of `dtype`. */
+    void (*place_lanes)(void *panel, pl_dtype dtype, const void *const rows[16], size_t cols);
+    /* From a quantised matrix to PL_F32; and the way into one, for some of a piece's rows. */
     void (*decode_chunks)(float *to, const pl_matrix *m, uint32_t panel, uint32_t first, uint32_t chunks);
     void (*recode)(const pl_matrix *m, const pl_coded_piece *piece, uint32_t first_row, uint32_t rows);
 
@@ -93,14 +95,3 @@ typedef struct {
     float (*read)(const void *from, size_t bytes, uint32_t streams, size_t ahead_bytes);
     double (*burn)(uint32_t rounds); /* returns the operations that it did */
 } pl_simd;
-
-extern const pl_simd pl_simd_portable, pl_simd_avx2, pl_simd_avx512;
-
-/* The one that PLIMSOLL_CPU_ISA names, or else the fastest. NULL if the variable names none that runs here.
- */
-const pl_simd *pl_simd_choose(pl_status *st);
-const pl_simd *pl_simd_fastest(void);
-const char *pl_simd_name(const pl_simd *simd);
-
-/* Whether a product of one row is fastest with few, long streams and no prefetch instructions. */
-bool pl_simd_streams_unaided(const pl_simd *simd);

@@ -158,11 +158,10 @@ static void *allocate(pl_device *d, size_t bytes, pl_status *st) {
     (void)cudaGetLastError();
     size_t available = 0;
     if (free_bytes(d, &available, st))
-        pl_fail(
-            st, PL_NO_FIT,
-            "GPU %u has %s free where %s is needed; stop its other users (nvidia-smi lists them), or ask for "
-            "less with --memory",
-            d->ordinal, pl_size_text(available).text, pl_size_text(bytes).text);
+        pl_fail(st, PL_NO_FIT,
+                "GPU %u is out of memory: it refused a block of %s with %s free; stop its other users "
+                "(nvidia-smi lists them), or ask for less with --memory",
+                d->ordinal, pl_size_text(bytes).text, pl_size_text(available).text);
     return NULL;
 }
 

@@ -29,9 +29,9 @@ def assert_answers_as_the_cpu_does(gpu, folder, tokens, *flags):
 def test_phi_2_takes_a_third_of_a_t4_once(model):
     folder = model("tiny-phi2", layers=4, mlp_width=640)
     stored_bytes = (folder / "model.safetensors").stat().st_size
-    env = {"EMULATED_GPUS": 8 * MIB, "EMULATED_GPU_CAPABILITY": "7.5"}
+    env = {"EMULATED_GPUS": 7 * MIB, "EMULATED_GPU_CAPABILITY": "7.5"}
     with Server(folder, *emulated_gpu(), env=env) as gpu:
-        assert 8 * MIB / 3 < stored_bytes <= gpu.memory().ranks[0].weights_bytes < 1.03 * stored_bytes
+        assert 7 * MIB / 3 < stored_bytes <= gpu.memory().ranks[0].weights_bytes < 1.03 * stored_bytes
         assert_answers_as_the_cpu_does(gpu, folder, 12)
     failed = run(
         "serve", folder, *emulated_gpu(), env=env | {"EMULATED_GPU_FAULTS": "fail:cudaMalloc:2"}, status=None
@@ -40,11 +40,11 @@ def test_phi_2_takes_a_third_of_a_t4_once(model):
 
 
 def test_phi_3_is_refused_on_a_small_gpu_with_a_way_to_keep_its_context(model, tmp_path):
-    folder = model("tiny-phi3-long", layers=16, mlp_width=128, hidden=64, dtype="float16")
+    folder = model("tiny-phi3-long", layers=20, mlp_width=256, hidden=64, dtype="float16")
     converted = make_gguf(folder, tmp_path / "model.gguf", to_type(Type.F16))
-    flags, env = (*emulated_gpu(), "--max-model-len", 256), {"EMULATED_GPUS": "1792KiB"}
+    flags, env = (*emulated_gpu(), "--max-model-len", 256), {"EMULATED_GPUS": "3MiB"}
     refused = run_json("plan", converted, *flags, env=env, status=3)
-    assert min(refused["ranks"][0][part] for part in ("weights_bytes", "kv_bytes")) > 1.2 * 1792 * 1024
+    assert min(refused["ranks"][0][part] for part in ("weights_bytes", "kv_bytes")) > 1.1 * 3 * MIB
     assert refused["suggestions"][0]["flags"] == "--offload auto"
     with Server(converted, *flags, "--offload", "auto", env=env) as gpu:
         assert gpu.memory().max_model_len == 256

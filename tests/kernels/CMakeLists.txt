@@ -1,7 +1,7 @@
 # One suite over kernels/ops.h, linked once for each back end that this build has.
 pl_library(pl_kernel_suite TWIN
   SOURCES reference.c rig.c team.c test_attention.c test_experts.c test_head.c test_invariance.c test_layers.c
-          test_memory.c test_sampler.c
+          test_memory.c test_quantised.c test_sampler.c
   DEPS pl_sizes pl_base SYSTEM PkgConfig::cmocka)
 
 function(kernel_program name device)
@@ -23,8 +23,16 @@ if(TARGET pl_cpu)
     set(effort quick)
   endif()
   kernel_program(test_kernels_cpu PL_CPU pl_kernel_suite pl_cpu)
-  foreach(isa portable avx2 avx512)
+  set(instruction_sets portable neon)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    set(instruction_sets portable avx2 avx512)
+    set(integer_only_sets avx2-vnni avx512-vnni)
+  endif()
+  foreach(isa IN LISTS instruction_sets)
     kernel_test(kernels_cpu_${isa} COMMAND test_kernels_cpu --effort ${effort} ENVIRONMENT PLIMSOLL_CPU_ISA=${isa})
+  endforeach()
+  foreach(isa IN LISTS integer_only_sets)
+    kernel_test(kernels_cpu_${isa} COMMAND test_kernels_cpu --only */quantised* ENVIRONMENT PLIMSOLL_CPU_ISA=${isa})
   endforeach()
   kernel_test(test_kernels_cpu COMMAND test_kernels_cpu --effort quick --seed 2 LABELS threads)
   kernel_test(kernels_cpu_2_ranks COMMAND test_kernels_cpu --effort quick --ranks 2)

@@ -26,6 +26,7 @@ enum {
     INVARIANCE = 16,
     FAR = 32,
     EXPERTS = 64,
+    CODES = 128,
     ALL = LAYERS | CACHE | HEAD
 };
 
@@ -47,6 +48,7 @@ static const struct {
     {"one_kv_head", CACHE, QUICK, false, 16, 19, 1, 16, 16, true, 16, 34, 4},
     {"few_experts", EXPERTS, QUICK, false, 48, 1, 1, 16, 16, true, 16, 37, 4},
     {"many_experts", EXPERTS, QUICK, false, 32, 1, 1, 16, 48, true, 16, 35, 4},
+    {"coded", CODES, QUICK, false, 80, 1, 1, 16, 288, true, 16, 67, 4},
     {"far", FAR, QUICK, false, 16, 32, 32, 128, 16, true, 16, 16, 2},
     {"wide", LAYERS, FULL, true, 1104, 2, 1, 64, 528, true, 50, 41, 4},
     {"wordy", HEAD, FULL, true, 32, 1, 1, 16, 16, true, 17011, 35, 19},
@@ -73,6 +75,7 @@ static const struct {
     {TEST(the_residual_outgrows_fp16), LAYERS, true},
     {TEST(expand_activates), LAYERS, true},
     {TEST(project_multiplies), LAYERS, true},
+    {TEST(quantised_matrices_multiply), CODES, false},
     {TEST(experts_are_chosen_and_mixed), EXPERTS, false},
     {TEST(attend_keeps_to_its_window), CACHE, false},
     {TEST(qkv_rotates_and_caches), CACHE, true},

@@ -18,6 +18,9 @@ void the_residual_outgrows_fp16(rig *r);
 void expand_activates(rig *r);
 void project_multiplies(rig *r);
 
+/* test_quantised.c */
+void quantised_matrices_multiply(rig *r);
+
 /* test_experts.c */
 void experts_are_chosen_and_mixed(rig *r);
 

@@ -1,57 +1,24 @@
 /* decode.h: turns chunks of a quantised panel into a PL_F32 panel, for the tiles to read from the cache.
- * Decode and prefill both go this way, so they see the same weights. Work: for each vector of weights, a
+ * It serves the matrices that integers.h does not. Work: for each vector of weights, a
  * shift, a mask, a subtraction, a multiply-add and a store. */
 #pragma once
 
-#include "common/base/codes.h"
-#include "kernels/cpu/simd/vec.h"
-
-typedef struct {
-    vec zero, scale, shift; /* `zero` is raised by CODE_BIAS */
-} lane_factors;
+#include "kernels/cpu/simd/factors.h"
 
 /* A code in the low bits of this float's pattern adds itself to it, which saves a conversion. */
 #define CODE_BIAS 0x1p23F
 
-INLINE vec load_reals(const void *from, pl_dtype dtype) {
-    return dtype == PL_F32   ? load(from)
-           : dtype == PL_F16 ? from_f16(load_halves(from))
-                             : from_bf16(load_halves(from));
-}
-
-INLINE vec load_uint8(const void *from) {
-    vec value = load_int8(from);
-    return choose(value < 0, value + 256, value);
-}
-
-INLINE lane_factors load_factors(const pl_matrix *m, uint32_t row, uint32_t group) {
-    const char *scale = pl_scale_place(m, row, group), *extra = pl_extra_place(m, row, group);
-    lane_factors f = {.zero = splat(CODE_BIAS + pl_fixed_zero(m->coding))};
-    if (pl_is_nested(m->coding)) {
-        const uint16_t *base = pl_base_place(m, row, group);
-        f.scale = load_reals(base, PL_F16) * load_int8(scale);
-        if (m->coding.form == PL_NESTED_SHIFTED)
-            f.shift = -load_reals(base + PL_CODE_LANES, PL_F16) * load_int8(extra);
-        return f;
-    }
-    f.scale = load_reals(scale, m->coding.scale_dtype);
-    if (m->coding.form == PL_ZEROED) f.zero = CODE_BIAS + load_uint8(extra);
-    if (m->coding.form == PL_SHIFTED) f.shift = load_reals(extra, PL_F16);
+INLINE lane_factors load_raised_factors(const pl_matrix *m, uint32_t row, uint32_t group) {
+    lane_factors f = load_factors(m, row, group);
+    f.zero += CODE_BIAS;
     return f;
-}
-
-INLINE vec_u32 load_words(const uint32_t *chunk, uint32_t array, uint32_t lane) {
-    return (vec_u32)load(chunk + (array * PL_CODE_LANES + lane));
 }
 
 INLINE vec_u32 load_codes(const uint32_t *chunk, uint32_t bits, uint32_t lane, uint32_t col) {
     if (bits == 8) return load_words(chunk, col / 4, lane) >> col % 4 * 8 & 0xFFU;
     vec_u32 low = load_words(chunk, col / 8, lane) >> pl_nibble_shift(col) & 15U;
     if (bits == 4) return low;
-    vec_u32 tops =
-        bits == 6 ? load_words(chunk, 2, lane)
-                  : __builtin_convertvector(load_halves((const uint16_t *)chunk + (4 * PL_CODE_LANES + lane)),
-                                            vec_u32);
+    vec_u32 tops = load_tops(chunk, bits, lane);
     uint32_t shift = pl_top_shift(bits, col);
     return low | ((shift >= 4 ? tops >> (shift - 4) : tops << (4 - shift)) & (bits == 6 ? 0x30U : 0x10U));
 }
@@ -72,7 +39,7 @@ INLINE vec decode_column(const uint32_t *chunk, uint32_t bits, bool fp8, const l
 /* For a chunk in which a group ends, as few do. */
 static void decode_mixed_chunk(float *to, const pl_matrix *m, uint32_t row, uint32_t chunk) {
     for (uint32_t col = 0; col < PL_CODE_CHUNK; col++) {
-        lane_factors f = load_factors(m, row, pl_group_of_column(m, chunk * PL_CODE_CHUNK + col));
+        lane_factors f = load_raised_factors(m, row, pl_group_of_column(m, chunk * PL_CODE_CHUNK + col));
         store(to + (size_t)col * PL_CODE_LANES,
               decode_column(pl_chunk_place(m, row, chunk), m->coding.bits, m->coding.form == PL_FLOAT8, &f,
                             row % PL_CODE_LANES, col));
@@ -88,7 +55,7 @@ INLINE void decode_lanes(float *restrict to, const pl_matrix *m, uint32_t bits, 
         if (m->group_ids && m->group_ids[(chunk + 1) * PL_CODE_CHUNK - 1] != group) {
             decode_mixed_chunk(to, m, row, chunk);
         } else {
-            if (group != loaded) f = load_factors(m, row, loaded = group);
+            if (group != loaded) f = load_raised_factors(m, row, loaded = group);
             UNROLLED for (uint32_t col = 0; col < PL_CODE_CHUNK; col++)
                 store(to + (size_t)col * PL_CODE_LANES,
                       decode_column(words, bits, fp8, &f, row % PL_CODE_LANES, col));

@@ -1,5 +1,6 @@
 /* table.c: compiled once for each instruction set, with its flags and its name in PL_SIMD_TABLE. */
 #include "kernels/cpu/simd/decode.h"
+#include "kernels/cpu/simd/place.h"
 #include "kernels/cpu/simd/probes.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/scans.h"
@@ -20,6 +21,7 @@ const pl_simd PL_SIMD_TABLE = {
     .tile_kernel = tile_kernel,
     .pack = pack,
     .widen_chunks = widen_chunks,
+    .place_lanes = place_lanes,
     .decode_chunks = decode_chunks,
     .recode = recode,
     .widen = widen,

@@ -108,9 +108,14 @@ INLINE vec_u16 to_f16(vec v) {
 }
 
 #else /* any processor */
+#ifdef __aarch64__
+#include <arm_neon.h>
+#endif
 
 INLINE vec multiply_add(vec a, vec b, vec c) {
-#ifdef __FP_FAST_FMAF
+#if defined(__aarch64__)
+    return vfmaq_f32(c, a, b);
+#elif defined(__FP_FAST_FMAF)
     return (vec){fmaf(a[0], b[0], c[0]), fmaf(a[1], b[1], c[1]), fmaf(a[2], b[2], c[2]),
                  fmaf(a[3], b[3], c[3])};
 #else
@@ -131,6 +136,21 @@ INLINE uint32_t lanes_at_least(vec a, vec b) {
     return (uint32_t)(bits[0] | bits[1] | bits[2] | bits[3]);
 }
 
+#ifdef __aarch64__
+INLINE vec load_int8(const void *from) {
+    uint32_t bytes = 0;
+    memcpy(&bytes, from, sizeof bytes);
+    return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(bytes)))));
+}
+
+INLINE vec from_f16(vec_u16 halves) {
+    return vcvt_f32_f16(vreinterpret_f16_u16(halves));
+}
+
+INLINE vec_u16 to_f16(vec v) {
+    return vreinterpret_u16_f16(vcvt_f16_f32(v));
+}
+#else
 INLINE vec load_int8(const void *from) {
     const int8_t *bytes = from;
     return (vec){bytes[0], bytes[1], bytes[2], bytes[3]};
@@ -148,6 +168,7 @@ INLINE vec from_f16(vec_u16 halves) {
 INLINE vec_u16 to_f16(vec v) {
     return (vec_u16){pl_f32_to_f16(v[0]), pl_f32_to_f16(v[1]), pl_f32_to_f16(v[2]), pl_f32_to_f16(v[3])};
 }
+#endif
 #endif
 
 /* multiply_add, with the sum left in its register. Left to choose, GCC copies a tile's sums to and fro. */

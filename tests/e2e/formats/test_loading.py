@@ -164,3 +164,13 @@ def test_a_read_error_in_the_middle(model, watched, flags):
     )
     assert f"cannot read {folder}/model.safetensors at byte" in message
     assert "Input/output error" in message
+
+
+@pytest.mark.parametrize("mode", ["int8", "int4"])
+def test_integer_products_give_a_token_the_same_bits_in_any_step(model, mode):
+    ask = ("run", model("tiny-llama-head-64", hidden=544), "--quantize", mode, "--tp", 2, "--ignore-eos")
+    ask += ("--temperature", 0, "--logprobs", 1, "--prompt-logprobs", 1)
+    decoded = run_json(*ask, "--prompt-token-ids", "7", "--max-tokens", 80)
+    tokens = ",".join(map(str, [7, *decoded["token_ids"]]))
+    scored = run_json(*ask, "--prompt-token-ids", tokens, "--max-tokens", 0)
+    assert scored["prompt_logprobs"][1:] == decoded["logprobs"]

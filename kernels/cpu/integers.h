@@ -1,0 +1,36 @@
+/* integers.h: products with a quantised matrix in integer arithmetic, of which each instruction set has its
+ * own build. A row of inputs is rounded to 8 bits in runs of 16 or 32 columns, each within one of the
+ * matrix's groups and with a scale of its own. A run's integer sum is exact, and runs are added in order, so
+ * a row's bits depend on nothing but the row. integers->round(rounded + row, rows, inputs, &matrix, run_cols,
+ * 0, matrix.cols); integers->multiply(&(pl_integer_block){...}); */
+#pragma once
+
+#include <stddef.h>
+
+#include "common/base/weights.h"
+
+#define PL_RUN_COLS 32 /* the most */
+
+typedef struct {
+    int8_t codes[PL_RUN_COLS];
+    float scale;
+    float total; /* of the rounded inputs; if all groups have one zero, times minus that */
+} pl_rounded_run;
+
+/* sums[r][16 p + lane] += the given columns of row r, times those of panel first_panel + p. */
+typedef struct {
+    const pl_matrix *matrix;
+    uint32_t first_panel, panels;
+    uint32_t first_col, cols, run_cols;
+    const pl_rounded_run *in; /* [runs, rows] */
+    uint32_t rows;
+    float *sums; /* with room for an even number of panels */
+    size_t sums_stride;
+} pl_integer_block;
+
+typedef struct {
+    /* Of the inputs that these columns of the matrix multiply. Runs go `stride` apart. */
+    void (*round)(pl_rounded_run *to, size_t stride, const float *row, const pl_matrix *m, uint32_t run_cols,
+                  uint32_t first_col, uint32_t cols);
+    void (*multiply)(const pl_integer_block *b);
+} pl_integers;

@@ -1,0 +1,144 @@
+/* test_quantised.c: products with quantised matrices of every coding, against their decoded weights. */
+#include <math.h>
+
+#include "common/base/size.h"
+#include "tests/kernels/suite.h"
+
+enum { BLOCK_COLS = 32 };
+
+static const struct {
+    pl_coding coding;
+    uint32_t phase; /* a rank's columns may start inside a group */
+} cases[] = {
+    {{4, PL_CENTRED, PL_F16, false, 32}, 0},        {{8, PL_CENTRED, PL_F16, false, 32}, 0},
+    {{8, PL_CENTRED, PL_BF16, false, 32}, 16},      {{5, PL_SHIFTED, PL_F16, false, 32}, 0},
+    {{4, PL_ZEROED, PL_F16, false, 64}, 32},        {{8, PL_ZEROED, PL_F32, false, 128}, 0},
+    {{4, PL_NESTED_SHIFTED, PL_F16, false, 32}, 0}, {{5, PL_NESTED_SHIFTED, PL_F16, false, 32}, 48},
+    {{6, PL_NESTED, PL_F16, false, 16}, 0},
+};
+
+static void draw_factors(rig *r, const pl_matrix *m, uint32_t row, uint32_t group) {
+    float scale = (float)((int)rig_below(r, 200) - 100) / 64 / (float)(1U << m->coding.bits);
+    if (pl_is_nested(m->coding)) {
+        pl_base_place(m, row, group)[0] = pl_f32_to_f16(scale / 64);
+        pl_base_place(m, row, group)[PL_CODE_LANES] = pl_f32_to_f16(scale / 8);
+        if (m->coding.form == PL_NESTED_SHIFTED) *pl_extra_place(m, row, group) &= 63;
+        return;
+    }
+    pl_dtype_store(pl_scale_place(m, row, group), (pl_dtype)m->coding.scale_dtype, 0, scale);
+    if (m->coding.form == PL_SHIFTED) pl_dtype_store(pl_extra_place(m, row, group), PL_F16, 0, -15 * scale);
+    if (m->coding.form == PL_ZEROED && m->coding.bits == 4) *pl_extra_place(m, row, group) &= 15;
+}
+
+/* On the host. The first panel has only the largest code, so that a sum which can overflow does. */
+static pl_matrix draw_matrix(rig *r, pl_coding coding, uint32_t phase, uint32_t cols) {
+    pl_matrix m = {.dtype = r->shape.dtype,
+                   .rows = r->shape.hidden,
+                   .cols = cols,
+                   .coding = coding,
+                   .groups = (uint32_t)pl_ceil_div(phase + cols, coding.group),
+                   .phase = phase,
+                   .group_shift = (uint32_t)__builtin_ctz(coding.group)};
+    pl_arrange_codes(&m);
+    size_t bytes = (size_t)m.rows / PL_CODE_LANES * m.panel_bytes;
+    uint8_t *data = m.data = rig_host(r, bytes, 1);
+    for (size_t i = 0; i < bytes; i++)
+        data[i] = i >= m.codes_offset && i < m.panel_bytes ? 0xFF : (uint8_t)rig_below(r, 256);
+    for (uint32_t row = 0; row < m.rows; row++)
+        for (uint32_t group = 0; group < m.groups; group++) draw_factors(r, &m, row, group);
+    return m;
+}
+
+/* Blocks of whole numbers, times a power of two, that 8 bits hold exactly: the largest is 127, as is the
+ * largest sum of two neighbours. So the bound needs no allowance for rounded inputs. */
+static float *draw_exact_inputs(rig *r, size_t rows, size_t cols) {
+    float *in = rig_host(r, rows * cols, sizeof *in);
+    for (size_t row = 0; row < rows; row++) {
+        float unit = 1;
+        for (size_t col = 0; col < cols; col += 2) {
+            if (col % BLOCK_COLS == 0) unit = ldexpf(row % 2 ? -1 : 1, -(int)rig_below(r, 4) - 5);
+            int first = col % PL_CODE_CHUNK == 6 ? 127 : (int)rig_below(r, 128);
+            int second = row % 3 == 0 ? 127 - first : -(int)rig_below(r, 128);
+            in[row * cols + col] = (float)first * unit;
+            in[row * cols + col + 1] = (float)second * unit;
+        }
+    }
+    return in;
+}
+
+/* How far rounding may move each of a row's inputs: half a step, whichever block of 16 or 32 sets the step.
+ */
+static double input_slack(const float *row, size_t col, size_t cols, uint32_t bits) {
+    double largest = 0;
+    for (size_t i = col / BLOCK_COLS * BLOCK_COLS; i < PL_MIN(cols, (col / BLOCK_COLS + 1) * BLOCK_COLS);
+         i += 2)
+        largest = fmax(fmax(largest, bits == 8 ? fabsf(row[i] + row[i + 1]) : 0),
+                       fmaxf(fabsf(row[i]), fabsf(row[i + 1])));
+    return largest / 254;
+}
+
+static estimate *wanted_products(rig *r, const pl_matrix *m, const float *in, size_t rows, bool exact) {
+    estimate *wanted = rig_host(r, rows * m->rows, sizeof *wanted);
+    float *weights = rig_host(r, m->cols, sizeof *weights), *extents = rig_host(r, m->cols, sizeof *extents);
+    double *slacks = rig_host(r, rows * m->cols, sizeof *slacks);
+    bool rounds = !exact && r->shape.device == PL_CPU && r->shape.dtype != PL_F32;
+    for (size_t i = 0; rounds && i < rows * m->cols; i++)
+        slacks[i] = input_slack(in + i / m->cols * m->cols, i % m->cols, m->cols, m->coding.bits);
+    for (uint32_t output = 0; output < m->rows; output++) {
+        for (uint32_t col = 0; col < m->cols; col++) {
+            pl_factors f = pl_load_factors(m, output, pl_group_of_column(m, col));
+            uint32_t code = pl_code_in(pl_load_codes(m, output, col / 8 * 8), col % 8);
+            weights[col] = pl_decode(m->coding, f, code);
+            extents[col] =
+                ((float)code + f.zero) * fabsf(f.scale) + fabsf(f.shift); /* parts may be summed apart */
+        }
+        for (size_t row = 0; row < rows; row++) {
+            const float *x = in + row * m->cols;
+            estimate sum = {ref_dot(x, weights, m->cols).value, ref_dot(x, extents, m->cols).slack};
+            for (size_t col = 0; col < m->cols; col++)
+                sum.slack += fabsf(weights[col]) * slacks[row * m->cols + col] +
+                             fabsf(x[col]) * ref_stored((estimate){weights[col], 0}, r->working).slack;
+            wanted[row * m->rows + output] = ref_stored(sum, r->activation);
+        }
+    }
+    return wanted;
+}
+
+static void check_matrix(rig *r, const pl_matrix *host, pl_project_args args, bool exact) {
+    size_t hidden = host->rows, cols = host->cols;
+    uint32_t counts[] = {r->shape.max_rows, 1, 2 + rig_below(r, 18)};
+    float *in =
+        exact ? draw_exact_inputs(r, counts[0], cols) : rig_normal(r, counts[0] * cols, 1, r->working);
+    const estimate *wanted = wanted_products(r, host, in, counts[0], exact);
+    const float *all = NULL;
+    for (size_t n = 0; n < PL_COUNT(counts); n++) {
+        rig_set_rows(r, (void *)args.in, in, counts[n], cols);
+        op->project(r->device, rig_prompt(r, counts[n]), &args);
+        const float *out = rig_read(r, args.out, r->activation, counts[n] * hidden);
+        rig_expect("out", out, wanted, counts[n], hidden);
+        if (n == 0) all = out;
+        if (r->shape.device == PL_CPU) rig_expect_same("a row's bits", out, all, counts[n], hidden);
+    }
+    in[cols - 3] = exact ? NAN : INFINITY;
+    rig_set_rows(r, (void *)args.in, in, 2, cols);
+    op->project(r->device, rig_prompt(r, 2), &args);
+    const float *out = rig_read(r, args.out, r->activation, 2 * hidden);
+    for (size_t i = 0; i < hidden; i++) assert_false(isfinite(out[i]));
+    rig_expect("the row beside a spoilt one", out + hidden, wanted + hidden, 1, hidden);
+}
+
+void quantised_matrices_multiply(rig *r) {
+    pl_project_args args = {.in = rig_take_rows(r, r->shape.mlp_width),
+                            .out = rig_take_rows(r, r->shape.hidden)};
+    for (size_t i = 0; i < PL_COUNT(cases); i++) {
+        for (uint32_t shorter = 0; shorter < 2; shorter++) {
+            if (!r->thorough && r->shape.device != PL_CPU && rig_below(r, 4) != 0) continue;
+            pl_matrix host =
+                draw_matrix(r, cases[i].coding, cases[i].phase, r->shape.mlp_width - shorter * PL_CODE_CHUNK);
+            args.matrix = host;
+            args.matrix.data = rig_copy(r, host.data, host.rows / PL_CODE_LANES, host.panel_bytes);
+            check_matrix(r, &host, args, true);
+            check_matrix(r, &host, args, false);
+        }
+    }
+}
