@@ -22,6 +22,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from cgroup import CgroupError, MemoryCgroup
 from make_model import PRESETS, make_model
 from served import MIB, PROGRAM, Served, mib, report
@@ -30,6 +31,7 @@ Check = tuple[bool, str]
 STAGING_BYTES = 256 * MIB
 READ_BYTES = 8 * MIB
 READERS = 8
+SETTLE_SECONDS = 5  # in which a virtual machine hands freed memory back
 
 
 def verify(program: Path, model: Path, *flags: object, wrapper: list[str] | None = None) -> Any:
@@ -68,19 +70,45 @@ def cached_bytes(file: Path) -> int:
     return int(subprocess.check_output(["fincore", "--bytes", "--noheadings", "--output", "RES", file]))
 
 
-def direct_read_seconds(file: Path) -> float:
-    """Through a ring's worth of buffers, with as many reads at once as the loader has."""
+def touched_memory(size_bytes: int) -> mmap.mmap:
+    """In huge pages, as the ring and a rank's block are."""
+    memory = mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    memory[:: mmap.PAGESIZE] = bytes(len(range(0, size_bytes, mmap.PAGESIZE)))
+    return memory
+
+
+def direct_read_seconds(file: Path, scan: bool = False) -> float:
+    """Through a ring's worth of buffers, with as many reads at once as the loader has. A virtual disk may share the
+    cores, which shows if `scan` is set: then each buffer is also looked at once."""
     descriptor = os.open(file, os.O_RDONLY | os.O_DIRECT)
-    buffers = memoryview(mmap.mmap(-1, STAGING_BYTES, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
+    buffers = memoryview(touched_memory(STAGING_BYTES))
 
     def read(offset: int) -> None:
-        os.preadv(descriptor, [buffers[offset % STAGING_BYTES :][:READ_BYTES]], offset)
+        buffer = buffers[offset % STAGING_BYTES :][:READ_BYTES]
+        os.preadv(descriptor, [buffer], offset)
+        if scan:
+            np.frombuffer(buffer, np.uint64).max()
 
     start = time.monotonic()
     with ThreadPoolExecutor(READERS) as pool:
         list(pool.map(read, range(0, file.stat().st_size, READ_BYTES)))
     os.close(descriptor)
     return time.monotonic() - start
+
+
+def touch_memory(size_bytes: int) -> float:
+    """A virtual machine may hand free pages back to its host, and then pay dearly for their next use, whoever
+    makes it. This pays first, and returns the seconds that it took."""
+    start = time.monotonic()
+    touched_memory(size_bytes).close()
+    return time.monotonic() - start
+
+
+def seconds_until_ready(program: Path, model: Path) -> float:
+    start = time.monotonic()
+    with Served(program, model, ["--device", "cpu", "--max-model-len", "2048", "--kv-tokens", "2048"]):
+        return time.monotonic() - start
 
 
 def disk_bytes_read() -> int:
@@ -104,24 +132,31 @@ def measure_speed(program: Path, folder: Path, rounds: int) -> list[Check]:
             )
         )
 
-    reads, shares, margins, starts = [], [], [], []
+    reads, shares, scans, touches, starts, cold_starts = [], [], [], [], [], []
     for _ in range(rounds):
         reads.append(direct_read_seconds(file))
         shares.append(reads[-1] / verify(program, model)["seconds"])
-        start = time.monotonic()
-        with Served(program, model, ["--device", "cpu", "--max-model-len", "2048", "--kv-tokens", "2048"]):
-            starts.append(time.monotonic() - start)
-        margins.append(starts[-1] / (1.3 * reads[-1] + 1))
-    read, share, margin = (statistics.median(each) for each in (reads, shares, margins))
+        scans.append(reads[-1] / direct_read_seconds(file, scan=True))
+    for _ in range(rounds):
+        reads.append(direct_read_seconds(file))
+        touches.append(touch_memory(size + 2 * STAGING_BYTES))
+        starts.append(seconds_until_ready(program, model))
+        time.sleep(SETTLE_SECONDS)
+        cold_starts.append(seconds_until_ready(program, model))
+        time.sleep(SETTLE_SECONDS)
+    read, share, touch, ready, cold = map(statistics.median, (reads, shares, touches, starts, cold_starts))
     return [
         *checks,
         (
             share >= 0.9,
-            f"verify runs at {share:.0%} ({min(shares):.0%} to {max(shares):.0%}) of a direct read of {size / 2**30:.1f} GiB, at {size / read / 1e9:.2f} GB/s",
+            f"verify runs at {share:.0%} ({min(shares):.0%} to {max(shares):.0%}) of a direct read of "
+            f"{size / 2**30:.1f} GiB, at {size / read / 1e9:.2f} GB/s; "
+            f"a read that scans its buffers runs at {statistics.median(scans):.0%}",
         ),
         (
-            margin <= 1,
-            f"serve is ready in {statistics.median(starts):.2f} s, {margin:.2f} of 1.3 times the read's {read:.2f} s plus 1 s",
+            ready <= 1.3 * read + 1,
+            f"serve is ready in {ready:.2f} s, where the read's {read:.2f} s allows {1.3 * read + 1:.2f} s; "
+            f"and in {cold:.2f} s in memory that has lain free, which takes one thread {touch:.2f} s to touch",
         ),
     ]
 

@@ -126,6 +126,11 @@ class Served:
         """PSS, summed over the processes, so that a page which they share counts once."""
         return sum(_kib_field(folder / "smaps_rollup", "Pss") for folder in self._folders)
 
+    def coordinator_seconds(self) -> float:
+        """Processor time, over its threads."""
+        threads = Path(f"/proc/{self._process.pid}/task").glob("*/schedstat")
+        return sum(int(file.read_text().split()[0]) for file in threads) / 1e9
+
     def reset_peaks(self) -> None:
         for folder in self._folders:
             (folder / "clear_refs").write_text("5")

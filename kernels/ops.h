@@ -167,8 +167,9 @@ typedef struct {
     bool (*free_bytes)(pl_device *d, size_t *bytes, pl_status *st); /* SIZE_MAX on the CPU */
     void (*close)(pl_device *d);                                    /* frees the block, and unpins */
 
-    /* The one block, really backed by memory. Its contents are undefined. A shortage is PL_NO_FIT. */
+    /* The one block, really backed by memory. A shortage is PL_NO_FIT. */
     void *(*allocate)(pl_device *d, size_t bytes, pl_status *st);
+    bool starts_zeroed;                        /* otherwise the block's contents are undefined */
     void (*bind)(pl_device *d, void *scratch); /* pl_sizes.scratch_bytes of the block, contents undefined */
     /* Makes copies from or to host memory asynchronous. They still work if this fails. */
     bool (*pin)(pl_device *d, void *host, size_t bytes, pl_status *st);

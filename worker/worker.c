@@ -85,8 +85,11 @@ bool pl_worker_allocate(pl_worker *w, const pl_command *command) {
     w->blocks.device = op->allocate(w->device, planned.total_bytes, &w->status);
     if (!w->blocks.device) return false;
 #ifdef PL_CHECKED
+    const bool zeroed = false;
     op->fill(w->device, w->blocks.device, 0xFF, planned.total_bytes); /* NaN in every type */
     if (!op->finish(w->device, &w->status)) return false;
+#else
+    const bool zeroed = op->starts_zeroed;
 #endif
     pl_lay_out(&w->assignment, &w->blocks, &w->layout);
     PL_ASSERT(w->layout.total_bytes == planned.total_bytes && w->layout.host_bytes == planned.host_bytes);
@@ -96,7 +99,7 @@ bool pl_worker_allocate(pl_worker *w, const pl_command *command) {
     if (w->assignment.settings.discards) return true;
     op->bind(w->device, w->layout.scratch);
     pl_offload_start(w);
-    zero_weights(w);
+    if (!zeroed) zero_weights(w);
     return upload_frequencies(w);
 }
 

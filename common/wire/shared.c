@@ -10,9 +10,29 @@
 #include "common/base/arena.h"
 #include "common/base/size.h"
 
+#define HUGE_PAGE_BYTES (2 * PL_MIB)
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* since Linux 6.1 */
+#endif
+
+/* A direct read into scattered small pages is cut into many requests, which can halve a disk's rate. Shared
+ * memory rarely has huge pages by default, but one page in each stretch can be collapsed into one. */
+static void ask_for_huge_pages(int fd, size_t bytes) {
+    size_t whole = bytes / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+    if (whole == 0 || ftruncate(fd, (off_t)bytes) != 0) return;
+    char *room = mmap(NULL, whole + HUGE_PAGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED) return;
+    char *start = room + -(uintptr_t)room % HUGE_PAGE_BYTES;
+    if (mmap(start, whole, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) != MAP_FAILED)
+        for (size_t at = 0; at < whole && pwrite(fd, "", 1, (off_t)at) == 1; at += HUGE_PAGE_BYTES)
+            if (madvise(start + at, HUGE_PAGE_BYTES, MADV_COLLAPSE) != 0 && errno != EAGAIN) break;
+    munmap(room, whole + HUGE_PAGE_BYTES);
+}
+
 bool pl_shared_create(pl_shared *s, const char *name, size_t bytes, pl_status *st) {
     int fd = memfd_create(name, MFD_CLOEXEC);
     int error = fd < 0 ? errno : EINTR;
+    if (fd >= 0) ask_for_huge_pages(fd, bytes);
     while (error == EINTR) error = posix_fallocate(fd, 0, (off_t)PL_MAX(bytes, (size_t)1));
     if (error == 0) return pl_shared_attach(s, fd, st);
     if (fd >= 0) close(fd);

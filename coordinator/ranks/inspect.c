@@ -4,28 +4,21 @@
 
 #include "common/base/random.h"
 
-#define STRETCH 4096
+#define STRETCH_BYTES 4096
+#define LINE_BYTES 64
 
-/* Nearly every stretch is fine, which these loops show at the speed of memory: adding to a magnitude carries
- * into the sign's place only if it has reached the limit. */
-static bool halves_reach(const char *data, size_t count, uint16_t limit) {
-    uint16_t carries = 0;
-    for (size_t i = 0; i < count; i++) {
-        uint16_t bits = 0;
-        memcpy(&bits, data + i * sizeof bits, sizeof bits);
-        carries |= (uint16_t)((bits & 0x7FFFU) + (0x8000U - limit));
+/* Nearly every stretch is fine, which this shows at the speed of memory: adding to a magnitude carries into
+ * the sign's place only if it has reached the limit. The processor's own prefetching would stop at the
+ * stretch's end. */
+static bool stretch_reaches(const char *data, uint32_t signs, uint32_t limits) {
+    typedef uint32_t words __attribute__((vector_size(16), aligned(1), may_alias));
+    words carries = {0};
+    for (const char *line = data; line < data + STRETCH_BYTES; line += LINE_BYTES) {
+        __builtin_prefetch((const void *)((uintptr_t)line + STRETCH_BYTES), 0, 2);
+        for (size_t i = 0; i < LINE_BYTES / sizeof(words); i++)
+            carries |= (((const words *)line)[i] & ~signs) + (signs - limits);
     }
-    return carries >> 15;
-}
-
-static bool singles_reach(const char *data, size_t count, uint32_t limit) {
-    uint32_t carries = 0;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t bits = 0;
-        memcpy(&bits, data + i * sizeof bits, sizeof bits);
-        carries |= (bits & 0x7FFFFFFFU) + (0x80000000U - limit);
-    }
-    return carries >> 31;
+    return (carries[0] | carries[1] | carries[2] | carries[3]) & signs;
 }
 
 static void count_flaw(pl_flaws *flaws, float value, float limit) {
@@ -36,14 +29,15 @@ static void count_flaw(pl_flaws *flaws, float value, float limit) {
 
 static pl_flaws inspect_reals(const char *data, pl_dtype dtype, size_t count, float limit) {
     pl_flaws flaws = {0};
-    for (size_t first = 0; first < count; first += STRETCH) {
-        size_t length = PL_MIN(count - first, STRETCH);
-        const char *at = data + first * pl_dtype_bytes(dtype);
-        bool suspect =
-            dtype == PL_F32
-                ? singles_reach(at, length, pl_f32_bits(limit))
-                : halves_reach(at, length, dtype == PL_F16 ? pl_f32_to_f16(limit) : pl_f32_to_bf16(limit));
-        for (size_t i = 0; suspect && i < length; i++) count_flaw(&flaws, pl_dtype_load(at, dtype, i), limit);
+    const size_t element_bytes = pl_dtype_bytes(dtype), stretch = STRETCH_BYTES / element_bytes;
+    const uint32_t half_limit = dtype == PL_F16 ? pl_f32_to_f16(limit) : pl_f32_to_bf16(limit);
+    const uint32_t signs = dtype == PL_F32 ? 0x80000000U : 0x80008000U;
+    const uint32_t limits = dtype == PL_F32 ? pl_f32_bits(limit) : half_limit << 16 | half_limit;
+    for (size_t first = 0; first < count; first += stretch) {
+        size_t length = PL_MIN(count - first, stretch);
+        const char *at = data + first * element_bytes;
+        if (length == stretch && !stretch_reaches(at, signs, limits)) continue;
+        for (size_t i = 0; i < length; i++) count_flaw(&flaws, pl_dtype_load(at, dtype, i), limit);
     }
     return flaws;
 }

@@ -54,9 +54,10 @@ static void ask_for_chunk(loader *l) {
     size_t line_bytes = pl_line_bytes(&array->tensor, &array->storage);
     size_t granule = pl_chunk_granule(settings, &array->tensor, &array->storage);
     uint32_t lines = pl_array_lines(&array->tensor, &array->storage);
-    uint32_t count = (uint32_t)PL_MIN(l->staging->data_bytes / line_bytes / granule * granule,
-                                      (size_t)(lines - l->next_line));
-    PL_ASSERT(count > 0);
+    size_t most = l->staging->data_bytes / line_bytes / granule * granule, left = lines - l->next_line;
+    PL_ASSERT(most > 0);
+    /* Even parts, since a scrap at the end would idle a slot and a reader. */
+    uint32_t count = (uint32_t)PL_MIN(pl_round_up(pl_ceil_div(left, pl_ceil_div(left, most)), granule), left);
     uint64_t offset = array->offset + l->next_line * line_bytes;
 
     pl_chunk *chunk = pl_ring_slot(&l->ring, l->asked);

@@ -92,9 +92,6 @@ static void *allocate(pl_device *d, size_t bytes, pl_status *st) {
     PL_ASSERT(!d->block);
     d->block = pl_map_block(d->pool, bytes, st);
     d->block_bytes = bytes;
-#ifdef PL_CHECKED
-    if (d->block) pl_fill_together(d->pool, d->block, 0xFF, bytes); /* NaN in every type */
-#endif
     return d->block;
 }
 
@@ -146,6 +143,7 @@ const pl_ops pl_backend = {
     .free_bytes = free_bytes,
     .close = close_device,
     .allocate = allocate,
+    .starts_zeroed = true,
     .bind = bind_scratch,
     .pin = pin,
     .unpin = unpin,

@@ -44,7 +44,7 @@ static void touch_item(const void *job, uint32_t item, uint32_t thread) {
     (void)thread;
     const write_job *j = job;
     size_t first = item * HUGE_PAGE_BYTES;
-    for (size_t i = first; i < PL_MIN(first + HUGE_PAGE_BYTES, j->bytes); i += 4 * PL_KIB) j->to[i] = 1;
+    for (size_t i = first; i < PL_MIN(first + HUGE_PAGE_BYTES, j->bytes); i += 4 * PL_KIB) j->to[i] = 0;
 }
 
 static size_t mapped_bytes(size_t bytes) {

@@ -6,8 +6,8 @@
 
 #include "kernels/cpu/pool.h"
 
-/* In huge pages where the system gives them. The pool's threads touch every page, which puts it on their
- * NUMA node and shows a shortage now. */
+/* Zeros, in huge pages where the system gives them. The pool's threads touch every page, which puts it on
+ * their NUMA node and shows a shortage now. */
 void *pl_map_block(pl_pool *pool, size_t bytes, pl_status *st);
 void pl_unmap_block(void *block, size_t bytes); /* takes NULL */
 

@@ -40,11 +40,12 @@ def test_phi_2_takes_a_third_of_a_t4_once(model):
 
 
 def test_phi_3_is_refused_on_a_small_gpu_with_a_way_to_keep_its_context(model, tmp_path):
-    folder = model("tiny-phi3-long", layers=20, mlp_width=256, hidden=64, dtype="float16")
+    folder = model("tiny-phi3-long", layers=20, mlp_width=256, hidden=64, dtype="float16", score_spread=0.5)
     converted = make_gguf(folder, tmp_path / "model.gguf", to_type(Type.F16))
-    flags, env = (*emulated_gpu(), "--max-model-len", 256), {"EMULATED_GPUS": "3MiB"}
+    flags, env = (*emulated_gpu(), "--max-model-len", 256, "--memory", "7680KiB"), {"EMULATED_GPUS": "8MiB"}
     refused = run_json("plan", converted, *flags, env=env, status=3)
-    assert min(refused["ranks"][0][part] for part in ("weights_bytes", "kv_bytes")) > 1.1 * 3 * MIB
+    (rank,) = refused["ranks"]
+    assert min(rank["weights_bytes"], rank["kv_bytes"]) > rank["budget_bytes"] - rank["reserve_bytes"]
     assert refused["suggestions"][0]["flags"] == "--offload auto"
     with Server(converted, *flags, "--offload", "auto", env=env) as gpu:
         assert gpu.memory().max_model_len == 256

@@ -23,15 +23,21 @@ INLINE vec load_word_vector(const char *from, size_t word_bytes) {
 INLINE void place_words(char *panel, const void *const rows[LANES], size_t word_bytes, size_t words) {
     const char *from[LANES], *any = NULL;
     vec_mask present = {0};
+    size_t step_bytes = 0;
     for (size_t i = 0; i < LANES; i++) any = rows[i] ? rows[i] : any;
     for (size_t i = 0; i < LANES; i++) {
         from[i] = rows[i] ? rows[i] : any;
         present[i] = rows[i] ? -1 : 0;
+        step_bytes += rows[i] ? LANES * word_bytes : 0;
     }
+    /* The next rows usually follow the last, and memory gives them faster in order than side by side. */
+    uintptr_t ahead = (uintptr_t)any + words * word_bytes;
     for (size_t word = 0; any && word < words; word += LANES) {
         vec square[LANES];
         UNROLLED for (size_t i = 0; i < LANES; i++) square[i] =
             load_word_vector(from[i] + word * word_bytes, word_bytes);
+        for (size_t line = 0; line < step_bytes; line += 64, ahead += 64)
+            __builtin_prefetch((const void *)ahead, 0, 2);
         transpose(square);
         UNROLLED for (size_t i = 0; i < LANES; i++) {
             char *to = panel + (word + i) * PL_PANEL * word_bytes;

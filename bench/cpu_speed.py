@@ -1,0 +1,210 @@
+#!/usr/bin/env python3
+"""Measures the CPU back end through its gRPC API, in turns with ik_llama.cpp on the same files and cores.
+
+    .tools/venv/bin/python bench/cpu_speed.py /path/to/ik_llama.cpp/build/bin --models /tmp/models
+
+The peer's folder needs llama-bench and llama-batched-bench, built for this processor. The models take 8 GiB.
+"""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from chart import Series, line_chart
+from make_gguf import Type, make_gguf, to_type
+from make_model import PRESETS, Recipe, make_model
+from peer import Peer, PeerError
+from served import PROGRAM, Served, ServerError
+from streams import Speeds, Work, measure
+
+DENSE = replace(PRESETS["llama-3.2-1b"], tokenizer=True)
+# Two of Qwen3-30B-A3B's layers, with a vocabulary that does not outweigh them.
+EXPERTS = Recipe(
+    "qwen3_moe",
+    2,
+    2048,
+    32,
+    4,
+    128,
+    768,
+    vocab=8192,
+    max_positions=40960,
+    experts=128,
+    experts_used=8,
+    keys={"norm_topk_prob": True},
+)
+PREFILL, DECODE, STREAMS, LONG = Work(512, 0), Work(1, 48), Work(8, 24, 16), Work(8192, 32)
+CURVE_STREAMS = (1, 2, 4, 8, 16, 32)
+
+
+@dataclass(frozen=True)
+class Reading:
+    name: str
+    ours: float
+    theirs: float
+    target: float
+
+
+class Trial:
+    def __init__(self, program: Path, peer: Peer, models: Path) -> None:
+        self.program, self.peer, self.models = program, peer, models
+
+    def model(self, kind: str, recipe: Recipe = DENSE) -> Path:
+        file = self.models / f"{recipe.family}-{kind}.gguf"
+        if not file.exists():
+            with tempfile.TemporaryDirectory(dir=self.models) as scratch:
+                folder = make_model(recipe, Path(scratch))
+                make_gguf(folder, folder / file.name, to_type(Type[kind])).rename(file)
+            os.sync()  # or the writing would go on while we measure
+        return file
+
+    def serve(self, model: Path, *flags: object) -> Served:
+        sizes = ("--max-model-len", 8256, "--kv-tokens", 8256, "--no-enable-prefix-caching")
+        words = ("--device", "cpu", "--threads", self.peer.threads, "--tp", 1, *sizes, *flags)
+        return Served(self.program, model, [str(word) for word in words])
+
+    def ours(self, model: Path, works: list[Work], *flags: object) -> list[Speeds]:
+        with self.serve(model, *flags) as server:
+            measure(server, Work(2, 2))
+            return [measure(server, work) for work in works]
+
+    def one_stream(self, name: str, model: Path, targets: Speeds) -> Iterator[Reading]:
+        prefill, decode = self.ours(model, [PREFILL, DECODE])
+        theirs = self.peer.short(model, PREFILL.prompt, DECODE.output)
+        yield Reading(f"{name} decode", decode.decode, theirs.decode, targets.decode)
+        yield Reading(f"{name} prefill", prefill.prefill, theirs.prefill, targets.prefill)
+
+    def streams(self) -> Iterator[Reading]:
+        (ours,), theirs = (
+            self.ours(self.model("F16"), [STREAMS]),
+            self.peer.batched(self.model("F16"), STREAMS),
+        )
+        yield Reading("16-bit decode, 16 streams", ours.decode, theirs.decode, 2)
+
+    def long(self) -> Iterator[Reading]:
+        (ours,), theirs = self.ours(self.model("F16"), [LONG]), self.peer.batched(self.model("F16"), LONG)
+        yield Reading("16-bit decode after 8,192 tokens", ours.decode, theirs.decode, 1.3)
+        yield Reading("16-bit prefill of 8,192 tokens", ours.prefill, theirs.prefill, 1.3)
+
+    def ranks(self) -> Iterator[Reading]:
+        two, one = (self.ours(self.model("F16"), [PREFILL, DECODE], "--tp", tp) for tp in (2, 1))
+        yield Reading("Two ranks against one, decode", two[1].decode, one[1].decode, 0.95)
+        yield Reading("Two ranks against one, prefill", two[0].prefill, one[0].prefill, 0.95)
+
+    def parts(self) -> dict[str, Callable[[], Iterator[Reading]]]:
+        return {
+            "16-bit": lambda: self.one_stream("16-bit", self.model("F16"), Speeds(1.7, 1.15)),
+            "streams": self.streams,
+            "8-bit": lambda: self.one_stream("Q8_0", self.model("Q8_0"), Speeds(2, 1.3)),
+            "4-bit": lambda: self.one_stream("Q4_0", self.model("Q4_0"), Speeds(1.7, 1.4)),
+            "experts": lambda: self.one_stream("Experts in Q4_0,", self.model("Q4_0", EXPERTS), Speeds(1, 1)),
+            "long": self.long,
+            "ranks": self.ranks,
+        }
+
+    def coordinator_share(self) -> float:
+        """Its processor time over the time that passes, in the dense model's fastest steps."""
+        with self.serve(self.model("Q4_0")) as server:
+            used, start = server.coordinator_seconds(), time.perf_counter()
+            measure(server, Work(1, 200))
+            return (server.coordinator_seconds() - used) / (time.perf_counter() - start)
+
+    def curves(self) -> str:
+        works = [Work(8, 16, streams) for streams in CURVE_STREAMS]
+        lines = []
+        for kind in ("F16", "Q4_0"):
+            model = self.model(kind)
+            both = {
+                "Plimsoll": self.ours(model, works),
+                "ik_llama.cpp": [self.peer.batched(model, w) for w in works],
+            }
+            for name, speeds in both.items():
+                points = [
+                    (1000 * n / s.decode, s.decode, str(n))
+                    for n, s in zip(CURVE_STREAMS, speeds, strict=True)
+                ]
+                lines.append(
+                    Series(f"{name}, {kind}", points, dashed=name != "Plimsoll", colour=len(lines) // 2)
+                )
+        return line_chart(
+            lines, "Milliseconds between a stream's tokens", "Tokens a second, over all streams"
+        )
+
+
+def spread(values: list[float], digits: int) -> str:
+    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def print_table(rounds: dict[str, list[Reading]]) -> bool:
+    """Each ratio is between neighbours in time. Returns whether all targets were met."""
+    print("| Work | Plimsoll, tokens/s | Peer, tokens/s | Ratio | Target |\n|---|---|---|---|---|")
+    met = []
+    for name, readings in rounds.items():
+        ratios, target = [r.ours / r.theirs for r in readings], readings[0].target
+        met.append(statistics.median(ratios) >= target)
+        ours, theirs = spread([r.ours for r in readings], 1), spread([r.theirs for r in readings], 1)
+        print(
+            f"| {name} | {ours} | {theirs} | {spread(ratios, 2)} | {target:g}{'' if met[-1] else ', missed'} |"
+        )
+    return all(met)
+
+
+def run(trial: Trial, args: argparse.Namespace) -> bool:
+    rounds = collections.defaultdict(list)
+    for index in range(args.rounds):
+        for name, part in trial.parts().items():
+            if name not in args.only or (name == "long" and index >= args.long_rounds):
+                continue
+            for reading in part():
+                print(f"{reading.name}: {reading.ours:.1f} and {reading.theirs:.1f}", file=sys.stderr)
+                rounds[reading.name].append(reading)
+    met = print_table(rounds)
+    if "coordinator" in args.only:
+        share = trial.coordinator_share()
+        print(
+            f"\nThe coordinator takes {share:.1%} of a step in Q4_0 decode; the target is under 2%.",
+            flush=True,
+        )
+        met &= share < 0.02
+    if args.plot:
+        args.plot.write_text(trial.curves())
+    return met
+
+
+def main() -> int:
+    parts = ["16-bit", "streams", "8-bit", "4-bit", "experts", "long", "ranks", "coordinator"]
+    parser = argparse.ArgumentParser(description="Measure the CPU back end beside ik_llama.cpp.")
+    parser.add_argument("peer", type=Path, help="the folder of its programs")
+    parser.add_argument("--models", type=Path, help="a folder that keeps the generated models for later runs")
+    parser.add_argument("--program", type=Path, default=PROGRAM)
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--long-rounds", type=int, default=3, help="for the long context, which takes minutes"
+    )
+    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
+    parser.add_argument("--plot", type=Path, help="an SVG file for throughput against latency")
+    args = parser.parse_args()
+    for tool in ("llama-bench", "llama-batched-bench"):
+        if not (args.peer / tool).exists():
+            parser.error(f"{args.peer} has no {tool}; build that target of ik_llama.cpp")
+    with tempfile.TemporaryDirectory() as scratch:
+        models = Path(args.models or scratch).resolve()
+        models.mkdir(parents=True, exist_ok=True)
+        try:
+            return 0 if run(Trial(args.program, Peer(args.peer.resolve(), args.threads), models), args) else 1
+        except (PeerError, ServerError) as error:
+            parser.exit(1, f"{parser.prog}: {error}\n")
+
+
+if __name__ == "__main__":
+    sys.exit(main())
