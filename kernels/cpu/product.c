@@ -80,7 +80,8 @@ typedef struct {
 typedef struct {
     uint32_t first_row, rows;
     uint32_t first_output, outputs;
-    float *sums; /* [rows, block_outputs] */
+    float *sums;        /* [rows, block_outputs] */
+    size_t ahead_bytes; /* of each chunk, that each tile prefetches */
 } block;
 
 /* The chunks of a block's panels that are in the cache together. */
@@ -139,8 +140,7 @@ static void finish_rows(const product_job *j, const block *b, uint32_t first_row
 static void multiply_slab(const product_job *j, const block *b, const slab *s) {
     uint32_t height = j->in->tile_rows;
     pl_tile t = {.weights.chunk_bytes = pl_chunk_bytes(s->dtype),
-                 .ahead.chunk_bytes =
-                     j->streams ? 0 : pl_ceil_div(j->chunk_bytes, pl_ceil_div(b->rows, height)),
+                 .ahead.chunk_bytes = b->ahead_bytes,
                  .chunks = s->chunks,
                  .resume = s->first_chunk > 0,
                  .sums_stride = j->block_outputs};
@@ -164,6 +164,7 @@ static void multiply_block(const void *job, uint32_t item, uint32_t thread) {
                .sums = pl_desk_of(j->d, thread)};
     b.rows = PL_MIN(j->block_rows, j->in->rows - b.first_row);
     b.outputs = PL_MIN(j->block_outputs, m->rows - b.first_output);
+    b.ahead_bytes = j->streams ? 0 : pl_ceil_div(j->chunk_bytes, pl_ceil_div(b.rows, j->in->tile_rows));
     const char *start = (const char *)m->data + block_offset(j, item);
     for (uint32_t first = 0; first < j->chunks; first += j->slab_chunks) {
         slab s = {first, PL_MIN(j->slab_chunks, j->chunks - first), m->dtype, start + first * j->chunk_bytes,

@@ -4,13 +4,15 @@
  * Bound: memory for a few rows; the integer multipliers from about 4. */
 #include "kernels/cpu/integers.h"
 
+#include "common/base/status.h"
 #include "kernels/cpu/simd/dots.h"
 #include "kernels/cpu/simd/factors.h"
 
 #define WIDTH (REGISTERS / 16) /* vectors that are unpacked together */
 #define RUN_QUADS (PL_RUN_COLS / 4)
 #define LINE_BYTES 64
-#define AHEAD_BYTES 2048
+#define AHEAD_BYTES 1024
+#define ANY_FORM (-1)
 
 static bool has_one_zero(pl_coding c) {
     return c.form == PL_CENTRED || c.form == PL_NESTED;
@@ -122,16 +124,22 @@ INLINE void prefetch(const pl_integer_block *b, const pl_matrix *m, uint32_t run
     uintptr_t panel = (uintptr_t)pl_code_panel(m, b->first_panel * PL_CODE_LANES);
     for (uint32_t p = 0; p < b->panels; p++, panel += m->panel_bytes) {
         UNROLLED for (size_t line = 0; line < run_bytes; line += LINE_BYTES)
-            __builtin_prefetch((const void *)(panel + codes + line), 0, 2);
+            __builtin_prefetch((const void *)(panel + codes + line), 0, 3);
         if (factors < m->codes_offset)
             __builtin_prefetch((const void *)(panel + block_bytes + factors), 0, 2);
     }
 }
 
-INLINE void multiply_runs(const pl_integer_block *block, uint32_t bits, uint32_t run_cols) {
-    const pl_integer_block b = *block; /* copies, which the stores cannot be thought to change */
+/* `form` is the matrix's if that is known here, and then it has one row of inputs, and float16 factors. */
+INLINE void multiply_runs(const pl_integer_block *block, uint32_t bits, uint32_t run_cols, int form) {
+    pl_integer_block b = *block; /* copies, which the stores cannot be thought to change */
     pl_matrix m = *b.matrix;
     m.coding.bits = (uint8_t)bits;
+    if (form != ANY_FORM) {
+        m.coding.form = (uint8_t)form;
+        m.coding.scale_dtype = PL_F16;
+        b.rows = 1;
+    }
     const uint32_t first_row = b.first_panel * PL_CODE_LANES, lanes = b.panels * PL_CODE_LANES;
     const size_t quads = run_cols / 4;
     const pl_rounded_run *in = b.in;
@@ -151,21 +159,36 @@ INLINE void multiply_runs(const pl_integer_block *block, uint32_t bits, uint32_t
     }
 }
 
-#define DEFINE_PRODUCTS(bits)                                                                                \
-    static void multiply_##bits##_short(const pl_integer_block *b) {                                         \
-        multiply_runs(b, bits, PL_CODE_CHUNK);                                                               \
-    }                                                                                                        \
-    static void multiply_##bits##_long(const pl_integer_block *b) {                                          \
-        multiply_runs(b, bits, PL_RUN_COLS);                                                                 \
+/* With one row, unpacking is most of the work, so the usual codings have kernels that test nothing in it. */
+#define EACH_KERNEL(X)                                                                                       \
+    X(4, 32, PL_CENTRED)                                                                                     \
+    X(4, 32, PL_ZEROED) X(4, 32, PL_NESTED_SHIFTED) X(5, 32, PL_NESTED_SHIFTED) X(6, 16, PL_NESTED)          \
+        X(8, 32, PL_CENTRED) X(4, 16, ANY_FORM) X(4, 32, ANY_FORM) X(5, 16, ANY_FORM) X(5, 32, ANY_FORM)     \
+            X(6, 16, ANY_FORM) X(6, 32, ANY_FORM) X(8, 16, ANY_FORM) X(8, 32, ANY_FORM)
+#define DEFINE_KERNEL(bits, run_cols, form)                                                                  \
+    static void multiply_##bits##_##run_cols##_##form(const pl_integer_block *b) {                           \
+        multiply_runs(b, bits, run_cols, form);                                                              \
     }
-#define LIST_PRODUCTS(bits) [bits] = {multiply_##bits##_short, multiply_##bits##_long},
-#define EACH_WIDTH(X) X(4) X(5) X(6) X(8)
+#define LIST_KERNEL(bits, run_cols, form) {bits, run_cols, form, multiply_##bits##_##run_cols##_##form},
 
-EACH_WIDTH(DEFINE_PRODUCTS)
+EACH_KERNEL(DEFINE_KERNEL)
+
+static const struct {
+    uint32_t bits, run_cols;
+    int form;
+    void (*run)(const pl_integer_block *b);
+} kernels[] = {EACH_KERNEL(LIST_KERNEL)};
 
 static void multiply(const pl_integer_block *b) {
-    static void (*const products[][2])(const pl_integer_block *) = {EACH_WIDTH(LIST_PRODUCTS)};
-    products[b->matrix->coding.bits][b->run_cols == PL_RUN_COLS](b);
+    const pl_coding c = b->matrix->coding;
+    const int form = b->rows == 1 && c.scale_dtype == PL_F16 ? c.form : ANY_FORM;
+    for (size_t i = 0; i < PL_COUNT(kernels); i++) {
+        if (kernels[i].bits != c.bits || kernels[i].run_cols != b->run_cols) continue;
+        if (kernels[i].form != form && kernels[i].form != ANY_FORM) continue;
+        kernels[i].run(b);
+        return;
+    }
+    PL_ASSERT(false);
 }
 
 const pl_integers PL_INTEGERS_TABLE = {round_row, multiply};

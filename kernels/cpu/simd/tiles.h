@@ -50,8 +50,11 @@ INLINE void add_pair(vec sums[][TILE_VECTORS], const float *in, const char *cons
             sums[0][v] = accumulate(sums[0][v], column[v], splat(in[second]));
         }
         UNROLLED for (size_t r = 1; r < rows; r++) {
-            vec x = splat(in[r * PL_CHUNK + second]);
-            UNROLLED for (size_t v = 0; v < vectors; v++) sums[r][v] = accumulate(sums[r][v], column[v], x);
+            const float *at = &in[r * PL_CHUNK + second];
+            const vec x = splat(*at);
+            const bool folds = vectors == 2 && r % 2 == 0; /* in every row, that would use up the loads */
+            UNROLLED for (size_t v = 0; v < vectors; v++) sums[r][v] =
+                folds ? accumulate_from(sums[r][v], column[v], at) : accumulate(sums[r][v], column[v], x);
         }
         __asm__("" ::: "memory"); /* loading the second column early would spill the sums */
     }
@@ -69,6 +72,12 @@ INLINE void add_bf16_pair(vec *sums, const float *in, const char *const *panels,
         sums[v] = accumulate(sums[v], (vec)(words << 16), splat(in[0]));
         sums[v] = accumulate(sums[v], (vec)(words & 0xFFFF0000U), splat(in[1]));
     }
+}
+
+/* A tall tile's inputs and sums need the L1 cache, so its next weights come only as far as L2. */
+INLINE void prefetch_line(const char *line, size_t rows) {
+    if (rows <= 4) __builtin_prefetch(line, 0, 3);
+    if (rows > 4) __builtin_prefetch(line, 0, 2);
 }
 
 INLINE size_t chunk_offset(const pl_walk *walk, size_t chunk) {
@@ -100,7 +109,7 @@ INLINE void run_tile(const pl_tile *t, pl_dtype dtype, size_t rows, size_t panel
         /* The lines that start in this share, which may be less than a line: asking twice would stall. */
         for (size_t line = -((uintptr_t)ahead[0] + ahead_offset) % LINE_BYTES; line < ahead_bytes;
              line += LINE_BYTES) {
-            UNROLLED for (size_t p = 0; p < panels; p++) __builtin_prefetch(ahead[p] + ahead_offset + line);
+            UNROLLED for (size_t p = 0; p < panels; p++) prefetch_line(ahead[p] + ahead_offset + line, rows);
         }
         UNROLLED for (size_t pair = 0; pair < PL_CHUNK / 2; pair++) {
             size_t pair_offset = offset + pair * pair_bytes(dtype);

@@ -181,6 +181,16 @@ INLINE vec accumulate(vec sum, vec a, vec b) {
 #endif
 }
 
+/* The same with a splat of *b, which AVX-512 folds into the one instruction. */
+INLINE vec accumulate_from(vec sum, vec a, const float *b) {
+#if LANES == 16
+    __asm__("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(a), "m"(*b));
+    return sum;
+#else
+    return accumulate(sum, a, splat(*b));
+#endif
+}
+
 INLINE vec_u16 load_halves(const void *from) {
     return *(const vec_u16_unaligned *)from;
 }
