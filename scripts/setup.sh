@@ -109,3 +109,17 @@ need_chromium() {
             say "Chromium could not be installed, so the status page's tests will be skipped"
     fi
 }
+
+# cmocka is fetched with package lists of our own, so that the system does not gain an architecture.
+need_arm_tools() {
+    local folder=$TOOLS/arm
+    local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)"
+        -o Dir::State::Lists="$folder/lists" -o Dir::State::Status=/dev/null -o Dir::Cache="$folder/cache")
+    have apt-get || return
+    if [[ ! -d $folder/usr ]]; then
+        mkdir -p "$folder/lists/partial" "$folder/cache"
+        (cd "$folder" && { "${apt[@]}" update || true; } && "${apt[@]}" download libcmocka0 &&
+            dpkg-deb --extract libcmocka0*.deb . && rm -r libcmocka0*.deb lists cache) &>/dev/null || return
+    fi
+    need_packages gcc-12-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+}

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # ./dev test. A stage that fails does not stop the others, and the last line counts all their results.
 
-readonly STAGES=(lint release asan tsan python)
+readonly STAGES=(lint release asan tsan arm python)
 readonly RESULTS=$BUILD/results
 
 # step NAME COMMAND...: runs the command, and notes its status and time for tests/tooling/tally.py.
@@ -82,6 +82,20 @@ stage_asan() {
 
 stage_tsan() {
     step build-tsan build_tsan && step tsan run_ctest tsan --label-regex '^threads$'
+}
+
+build_arm() {
+    configure_strictly arm && compile_quietly "$BUILD/arm" test_kernels_cpu
+}
+
+stage_arm() {
+    if [[ $(uname -m) == aarch64 ]]; then
+        say "skipping the arm stage, since the release stage runs those kernels on this machine"
+    elif need_arm_tools; then
+        step build-arm build_arm && step arm run_ctest arm --tests-regex '^kernels_cpu_neon$'
+    else
+        say "skipping the arm stage, since this system's package sources have no libcmocka0 for arm64"
+    fi
 }
 
 stage_python() {

@@ -223,7 +223,7 @@ static void attend_tile(const pass *p, const segment *s, uint32_t first_query, u
                         float *partials) {
     const pl_device *d = p->d;
     pl_dtype dtype = d->shape.kv_dtype;
-    pl_tile_kernel kernel = d->simd->tile_kernel(dtype, rows, false);
+    pl_tile_kernel kernel = d->simd->tile_kernel(dtype, rows);
     uint32_t pages = (uint32_t)pl_ceil_div(visible_tokens(p, s, first_query + rows - 1), PL_PAGE_TOKENS);
     if (pages == 0) return;
     size_t padded = (size_t)pages * PL_PAGE_TOKENS;

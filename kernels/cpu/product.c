@@ -15,9 +15,8 @@
 
 enum {
     BLOCK_OUTPUTS = PL_TILE_PANELS * PL_PANEL,
-    BROAD_OUTPUTS = PL_BROAD_PANELS * PL_PANEL,
-    BROAD_BLOCKS_PER_THREAD = 4, /* with fewer, the wait for the last costs more than breadth gains */
-    MANY_ROWS = 96,              /* from here on, widening pays */
+    STREAM_LEAD_BYTES = 1024,
+    MANY_ROWS = 96,         /* from here on, widening pays */
     TILE_SLAB_BYTES = 2048, /* of each panel for each tile, so prefetching leads by about the same time */
     MOST_SLAB_BYTES = 16384,
     DECODED_SLAB_BYTES = 16384, /* for few rows, which read it back from the L1 cache */
@@ -74,7 +73,8 @@ typedef struct {
     uint32_t chunks, slab_chunks;
     size_t chunk_bytes, panel_bytes;
     bool widens;
-    bool streams; /* whole panels in one go, with prefetching left to the processor */
+    bool streams; /* one tile has all the rows, so it takes whole panels in one go */
+    bool prefetches;
 } product_job;
 
 typedef struct {
@@ -114,7 +114,7 @@ static void widen_slab(const product_job *j, const block *b, slab *s) {
 /* The tile of a block that starts at `first_row`, times all of the slab's panels. */
 static void multiply_tile(const product_job *j, const block *b, const slab *s, uint32_t first_row,
                           uint32_t rows, pl_tile *t) {
-    pl_tile_kernel kernel = j->d->simd->tile_kernel(s->dtype, rows, b->outputs % BROAD_OUTPUTS == 0);
+    pl_tile_kernel kernel = j->d->simd->tile_kernel(s->dtype, rows);
     uintptr_t ahead =
         s->next_start + (size_t)(first_row / j->in->tile_rows) * s->chunks * t->ahead.chunk_bytes;
     t->in = (const float *)j->in->tiles +
@@ -164,13 +164,14 @@ static void multiply_block(const void *job, uint32_t item, uint32_t thread) {
                .sums = pl_desk_of(j->d, thread)};
     b.rows = PL_MIN(j->block_rows, j->in->rows - b.first_row);
     b.outputs = PL_MIN(j->block_outputs, m->rows - b.first_output);
-    b.ahead_bytes = j->streams ? 0 : pl_ceil_div(j->chunk_bytes, pl_ceil_div(b.rows, j->in->tile_rows));
+    b.ahead_bytes = !j->prefetches ? 0 : pl_ceil_div(j->chunk_bytes, pl_ceil_div(b.rows, j->in->tile_rows));
     const char *start = (const char *)m->data + block_offset(j, item);
     for (uint32_t first = 0; first < j->chunks; first += j->slab_chunks) {
         slab s = {first, PL_MIN(j->slab_chunks, j->chunks - first), m->dtype, start + first * j->chunk_bytes,
                   .panel_bytes = j->panel_bytes};
         s.next_start = first + s.chunks < j->chunks ? (uintptr_t)s.start + s.chunks * j->chunk_bytes
                                                     : (uintptr_t)m->data + block_offset(j, item + 1);
+        if (j->streams) s.next_start = (uintptr_t)s.start + STREAM_LEAD_BYTES;
         if (j->widens) widen_slab(j, &b, &s);
         multiply_slab(j, &b, &s);
     }
@@ -185,11 +186,7 @@ static size_t most_slab_chunks(const product_job *j) {
 }
 
 static uint32_t block_outputs(const product_job *j) {
-    const pl_matrix *m = &j->product->weights.matrix;
-    bool plenty = !j->streams && !m->coding.bits &&
-                  m->rows / BROAD_OUTPUTS / j->d->shape.threads >= BROAD_BLOCKS_PER_THREAD;
-    uint32_t panels = j->d->simd->tile_kernel(m->dtype, j->in->tile_rows, plenty).panels;
-    uint32_t outputs = PL_MAX(panels * PL_PANEL, BLOCK_OUTPUTS);
+    uint32_t outputs = BLOCK_OUTPUTS;
     while (j->product->unit && outputs % j->product->unit != 0) outputs += BLOCK_OUTPUTS;
     return outputs;
 }
@@ -211,7 +208,8 @@ void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product) {
         return;
     }
     product_job j = {d, in, product, .chunks = m->cols / PL_CHUNK};
-    j.streams = in->rows == 1 && !m->coding.bits && pl_simd_streams_unaided(d->simd);
+    j.streams = in->rows == in->tile_rows && !m->coding.bits;
+    j.prefetches = !j.streams || in->rows > 1 || !pl_simd_streams_unaided(d->simd);
     j.block_outputs = block_outputs(&j);
     size_t output_blocks = pl_ceil_div(m->rows, j.block_outputs);
     j.block_rows = block_rows(&j, output_blocks);
@@ -259,7 +257,7 @@ static float multiply_one(const pl_simd *simd, const float *row, const pl_matrix
                                 : pl_panel_of(m, output / PL_PANEL) + col / PL_CHUNK * t.weights.chunk_bytes;
         for (size_t p = 0; p < PL_TILE_PANELS; p++) t.weights.panels[p] = (uintptr_t)start;
         t.ahead = t.weights;
-        simd->tile_kernel(dtype, 1, false).run(&t);
+        simd->tile_kernel(dtype, 1).run(&t);
     }
     return sums[output % PL_PANEL];
 }

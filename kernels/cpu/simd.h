@@ -15,14 +15,13 @@
 
 #define PL_SIMD_UNIT 16  /* floats in the widest vector */
 #define PL_TILE_ROWS 12  /* the most that any instruction set's tile has */
-#define PL_TILE_PANELS 4 /* likewise, unless it is broad */
-#define PL_BROAD_PANELS 8
+#define PL_TILE_PANELS 4 /* likewise */
 
 /* Where the chunks of a tile's panels lie: chunk c of panel p is at panels[p] + c * chunk_bytes, or, for
  * panels that cross KV pages, at panels[p] + offsets[c]. Addresses are integers because those that are only
  * prefetched may lie outside any object. */
 typedef struct {
-    uintptr_t panels[PL_BROAD_PANELS];
+    uintptr_t panels[PL_TILE_PANELS];
     size_t chunk_bytes;
     const size_t *offsets; /* [chunks], or NULL */
 } pl_walk;
@@ -56,8 +55,7 @@ typedef struct {
     /* Products with panels of `dtype`. A tile's inputs are packed as [chunks, rows, 16]. */
     uint32_t tile_rows;    /* the most */
     uint32_t fastest_rows; /* with PL_F32 panels that are in the cache */
-    /* Memory answers faster to more streams at once, so a tile of one or two rows may be `broad`. */
-    pl_tile_kernel (*tile_kernel)(pl_dtype dtype, uint32_t rows, bool broad);
+    pl_tile_kernel (*tile_kernel)(pl_dtype dtype, uint32_t rows);
     void (*pack)(float *tile, uint32_t rows, uint32_t row, const float *from, size_t count);
     void (*widen_chunks)(float *to, const void *from, pl_dtype dtype,
                          size_t chunks); /* of 16 bits, to PL_F32 */

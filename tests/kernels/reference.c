@@ -152,7 +152,7 @@ void ref_sort(ref_candidate *candidates, size_t count) {
 
 double ref_log_sum_exp(const float *logits, size_t vocab) {
     double largest = -INFINITY, total = 0;
-    for (size_t i = 0; i < vocab; i++) largest = fmax(largest, logits[i]);
+    for (size_t i = 0; i < vocab; i++) largest = PL_MAX(largest, logits[i]);
     for (size_t i = 0; i < vocab; i++) total += exp(logits[i] - largest);
     return largest + log(total);
 }

@@ -162,9 +162,10 @@ INLINE void multiply_runs(const pl_integer_block *block, uint32_t bits, uint32_t
 /* With one row, unpacking is most of the work, so the usual codings have kernels that test nothing in it. */
 #define EACH_KERNEL(X)                                                                                       \
     X(4, 32, PL_CENTRED)                                                                                     \
-    X(4, 32, PL_ZEROED) X(4, 32, PL_NESTED_SHIFTED) X(5, 32, PL_NESTED_SHIFTED) X(6, 16, PL_NESTED)          \
-        X(8, 32, PL_CENTRED) X(4, 16, ANY_FORM) X(4, 32, ANY_FORM) X(5, 16, ANY_FORM) X(5, 32, ANY_FORM)     \
-            X(6, 16, ANY_FORM) X(6, 32, ANY_FORM) X(8, 16, ANY_FORM) X(8, 32, ANY_FORM)
+    X(4, 32, PL_ZEROED)                                                                                      \
+    X(4, 32, PL_NESTED_SHIFTED) X(5, 32, PL_NESTED_SHIFTED) X(6, 16, PL_NESTED) X(8, 32, PL_CENTRED)         \
+        X(4, 16, ANY_FORM) X(4, 32, ANY_FORM) X(5, 16, ANY_FORM) X(5, 32, ANY_FORM) X(6, 16, ANY_FORM)       \
+            X(6, 32, ANY_FORM) X(8, 16, ANY_FORM) X(8, 32, ANY_FORM)
 #define DEFINE_KERNEL(bits, run_cols, form)                                                                  \
     static void multiply_##bits##_##run_cols##_##form(const pl_integer_block *b) {                           \
         multiply_runs(b, bits, run_cols, form);                                                              \

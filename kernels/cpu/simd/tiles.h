@@ -1,5 +1,5 @@
 /* tiles.h: the one matrix kernel, behind the projections, the output head and both halves of attention.
- * Shapes: up to 12 rows of inputs by up to 8 panels, with every sum in a register.
+ * Shapes: up to 12 rows of inputs by up to 4 panels, with every sum in a register.
  * Work:   for each column, one load and conversion of each panel, and one broadcast of each row.
  * Bound:  memory at one row; the multipliers from about 8.
  * Order:  column after column. */
@@ -10,7 +10,7 @@
 #include "kernels/cpu/simd/vec.h"
 
 #define PANEL_VECTORS (PL_PANEL / LANES)
-#define TILE_VECTORS (PL_BROAD_PANELS * PANEL_VECTORS)
+#define TILE_VECTORS (PL_TILE_PANELS * PANEL_VECTORS)
 #define LINE_BYTES 64
 
 /* Registers hold the sums, an input, a constant and, if a second row needs it, a column of the panels. */
@@ -74,10 +74,14 @@ INLINE void add_bf16_pair(vec *sums, const float *in, const char *const *panels,
     }
 }
 
-/* A tall tile's inputs and sums need the L1 cache, so its next weights come only as far as L2. */
-INLINE void prefetch_line(const char *line, size_t rows) {
-    if (rows <= 4) __builtin_prefetch(line, 0, 3);
-    if (rows > 4) __builtin_prefetch(line, 0, 2);
+/* Of the first `bytes` of each panel's chunk, the lines that start at this pair's place. */
+INLINE void prefetch_for_pair(const char *const *panels, size_t offset, size_t bytes, size_t pair,
+                              pl_dtype dtype, size_t count) {
+    UNROLLED for (size_t at = pair * pair_bytes(dtype); at < (pair + 1) * pair_bytes(dtype);
+                  at += LINE_BYTES) {
+        if (at % LINE_BYTES != 0 || at >= bytes) continue;
+        UNROLLED for (size_t p = 0; p < count; p++) __builtin_prefetch(panels[p] + offset + at);
+    }
 }
 
 INLINE size_t chunk_offset(const pl_walk *walk, size_t chunk) {
@@ -95,13 +99,17 @@ INLINE void run_tile(const pl_tile *t, pl_dtype dtype, size_t rows, size_t panel
             load(t->sums + r * t->sums_stride + v * LANES);
     }
 
-    const char *weights[PL_BROAD_PANELS];
-    const char *ahead[PL_BROAD_PANELS];
+    const char *weights[PL_TILE_PANELS];
+    const char *ahead[PL_TILE_PANELS];
     UNROLLED for (size_t p = 0; p < panels; p++) {
         weights[p] = (const char *)t->weights.panels[p];
         ahead[p] = (const char *)t->ahead.panels[p];
     }
-    const size_t ahead_bytes = t->ahead.chunk_bytes;
+    /* Whole lines are asked for between the pairs: in a burst they would hold up the multipliers, and then
+     * leave memory idle. A slab that was widened has too few to matter. */
+    const bool paces = (dtype != PL_F32 || rows <= 4) && t->ahead.chunk_bytes % LINE_BYTES == 0;
+    const size_t paced_bytes = paces ? t->ahead.chunk_bytes : 0,
+                 ahead_bytes = t->ahead.chunk_bytes - paced_bytes;
     for (size_t chunk = 0; chunk < t->chunks; chunk++) {
         const float *in = t->in + chunk * rows * PL_CHUNK;
         size_t offset = chunk_offset(&t->weights, chunk);
@@ -109,10 +117,11 @@ INLINE void run_tile(const pl_tile *t, pl_dtype dtype, size_t rows, size_t panel
         /* The lines that start in this share, which may be less than a line: asking twice would stall. */
         for (size_t line = -((uintptr_t)ahead[0] + ahead_offset) % LINE_BYTES; line < ahead_bytes;
              line += LINE_BYTES) {
-            UNROLLED for (size_t p = 0; p < panels; p++) prefetch_line(ahead[p] + ahead_offset + line, rows);
+            UNROLLED for (size_t p = 0; p < panels; p++) __builtin_prefetch(ahead[p] + ahead_offset + line);
         }
         UNROLLED for (size_t pair = 0; pair < PL_CHUNK / 2; pair++) {
             size_t pair_offset = offset + pair * pair_bytes(dtype);
+            prefetch_for_pair(ahead, ahead_offset, paced_bytes, pair, dtype, panels);
             if (rows == 1 && dtype == PL_BF16) {
                 add_bf16_pair(sums[0], in + 2 * pair, weights, pair_offset, vectors);
             } else {
@@ -143,21 +152,7 @@ INLINE void run_tile(const pl_tile *t, pl_dtype dtype, size_t rows, size_t panel
 EACH_HEIGHT(DEFINE_TILES)
 static const pl_tile_kernel tile_kernels[][PL_INT8 + 1] = {EACH_HEIGHT(LIST_TILES)};
 
-#if FITS(2, PL_BROAD_PANELS)
-EACH_DTYPE(DEFINE_TILE, broad_tile, 1, PL_BROAD_PANELS)
-EACH_DTYPE(DEFINE_TILE, broad_tile, 2, PL_BROAD_PANELS)
-static const pl_tile_kernel broad_kernels[][PL_INT8 + 1] = {
-    {EACH_DTYPE(LIST_TILE, broad_tile, 1, PL_BROAD_PANELS)},
-    {EACH_DTYPE(LIST_TILE, broad_tile, 2, PL_BROAD_PANELS)},
-};
-#endif
-
-static pl_tile_kernel tile_kernel(pl_dtype dtype, uint32_t rows, bool broad) {
-#if FITS(2, PL_BROAD_PANELS)
-    if (broad && rows <= PL_COUNT(broad_kernels)) return broad_kernels[rows - 1][dtype];
-#else
-    (void)broad;
-#endif
+static pl_tile_kernel tile_kernel(pl_dtype dtype, uint32_t rows) {
     return tile_kernels[rows - 1][dtype];
 }
 
