@@ -61,5 +61,6 @@ def line_chart(lines: list[Series], across: str, upward: str) -> str:
             cx, cy = place(x, y)
             parts.append(f'<circle cx="{cx:.1f}" cy="{cy:.1f}" r="3" fill="{colour}"/>')
             parts.append(_text(cx - 5, cy - 5, label, f'text-anchor="end" font-size="10" fill="{colour}"'))
-    frame = f'xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" font-family="sans-serif" font-size="12"'
+    frame = f'xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}"'
+    frame += ' font-family="sans-serif" font-size="12"'
     return "\n".join([f"<svg {frame}>", *parts, "</svg>\n"])

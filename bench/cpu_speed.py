@@ -63,7 +63,7 @@ class Trial:
         if not file.exists():
             with tempfile.TemporaryDirectory(dir=self.models) as scratch:
                 folder = make_model(recipe, Path(scratch))
-                make_gguf(folder, folder / file.name, to_type(Type[kind])).rename(file)
+                make_gguf(folder, folder / file.name, to_type(getattr(Type, kind))).rename(file)
             os.sync()  # or the writing would go on while we measure
         return file
 
@@ -120,7 +120,7 @@ class Trial:
 
     def curves(self) -> str:
         works = [Work(8, 16, streams) for streams in CURVE_STREAMS]
-        lines = []
+        lines: list[Series] = []
         for kind in ("F16", "Q4_0"):
             model = self.model(kind)
             both = {
@@ -152,9 +152,8 @@ def print_table(rounds: dict[str, list[Reading]]) -> bool:
         ratios, target = [r.ours / r.theirs for r in readings], readings[0].target
         met.append(statistics.median(ratios) >= target)
         ours, theirs = spread([r.ours for r in readings], 1), spread([r.theirs for r in readings], 1)
-        print(
-            f"| {name} | {ours} | {theirs} | {spread(ratios, 2)} | {target:g}{'' if met[-1] else ', missed'} |"
-        )
+        verdict = "" if met[-1] else ", missed"
+        print(f"| {name} | {ours} | {theirs} | {spread(ratios, 2)} | {target:g}{verdict} |")
     return all(met)
 
 

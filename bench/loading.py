@@ -50,8 +50,8 @@ def measure_memory(program: Path, folder: Path) -> list[Check]:
             found = verify(program, model, "--tp", 8, "--staging", STAGING_BYTES, wrapper=cgroup.wrapper)
             peaks.append(max(cgroup.peak_bytes() or 0, found["peak_host_bytes"]))
             text = (
-                f"{found['bytes'] / 2**30:.1f} GiB in {found['files']} files, {found['seconds']:.0f} s: the cgroup's peak is "
-                f"{mib(cgroup.peak_bytes() or 0)}, and PSS {mib(found['peak_host_bytes'])}"
+                f"{found['bytes'] / 2**30:.1f} GiB in {found['files']} files, {found['seconds']:.0f} s: "
+                f"the cgroup's peak is {mib(cgroup.peak_bytes() or 0)}, and PSS {mib(found['peak_host_bytes'])}"
             )
         checks.append((peaks[-1] <= STAGING_BYTES + 256 * MIB, text))
     return [
@@ -79,8 +79,8 @@ def touched_memory(size_bytes: int) -> mmap.mmap:
 
 
 def direct_read_seconds(file: Path, scan: bool = False) -> float:
-    """Through a ring's worth of buffers, with as many reads at once as the loader has. A virtual disk may share the
-    cores, which shows if `scan` is set: then each buffer is also looked at once."""
+    """Through a ring's worth of buffers, with as many reads at once as the loader has. A virtual disk may
+    share the cores, which shows if `scan` is set: then each buffer is also looked at once."""
     descriptor = os.open(file, os.O_RDONLY | os.O_DIRECT)
     buffers = memoryview(touched_memory(STAGING_BYTES))
 
@@ -156,7 +156,7 @@ def measure_speed(program: Path, folder: Path, rounds: int) -> list[Check]:
         (
             ready <= 1.3 * read + 1,
             f"serve is ready in {ready:.2f} s, where the read's {read:.2f} s allows {1.3 * read + 1:.2f} s; "
-            f"and in {cold:.2f} s in memory that has lain free, which takes one thread {touch:.2f} s to touch",
+            f"and in {cold:.2f} s in memory that has lain free, which one thread touches in {touch:.2f} s",
         ),
     ]
 

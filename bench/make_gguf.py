@@ -60,9 +60,9 @@ def read_weights(folder: Path) -> dict[str, Array]:
     """All of a checkpoint, in float32."""
     weights = {}
     for path in sorted(folder.glob("*.safetensors")):
-        for name, tensor in safetensors.deserialize(path.read_bytes()):
+        for name, tensor in safetensors.deserialize(path.read_bytes()):  # type: ignore[no-untyped-call]
             raw = np.frombuffer(tensor["data"], np.uint8).reshape(*tensor["shape"][:-1], -1)
-            weights[name] = gguf.dequantize(raw, Type[tensor["dtype"]]).astype(np.float32)
+            weights[name] = gguf.dequantize(raw, getattr(Type, tensor["dtype"])).astype(np.float32)
     return weights
 
 
@@ -193,7 +193,7 @@ def main() -> None:
     parser.add_argument("--type", choices=["F32", "F16", "BF16", "Q8_0", "Q4_0"], default="F16")
     parser.add_argument("--pre", default="gpt-2", help="llama.cpp's name for the pre-tokenizer")
     args = parser.parse_args()
-    make_gguf(args.folder, args.file, to_type(Type[args.type]), pre=args.pre)
+    make_gguf(args.folder, args.file, to_type(getattr(Type, args.type)), pre=args.pre)
 
 
 if __name__ == "__main__":

@@ -75,7 +75,11 @@ _LONGROPE: dict[str, object] = {
     "long_factor": [1.0 + i for i in range(48)],
 }
 _PHI3 = replace(_SMALL, family="phi3", hidden=192, heads=2, head_size=96, rope_scaling=_LONGROPE)
-_WINDOWED_LAYERS = {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 1}
+_WINDOWED_LAYERS: dict[str, object] = {
+    "use_sliding_window": True,
+    "sliding_window": 20,
+    "max_window_layers": 1,
+}
 _YARN: dict[str, object] = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
 
 # Real head sizes. The reference prompts, of 77 tokens, cross these windows and original contexts.

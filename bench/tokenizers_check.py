@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compares the tokenizer with `tokenizers` and `sentencepiece` on many seeded strings, and its speed with that of `tokenizers` on one thread.
+"""Compares the tokenizer with `tokenizers` and `sentencepiece` on many seeded strings, and times it.
 
 .tools/venv/bin/python bench/tokenizers_check.py
 """

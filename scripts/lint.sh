@@ -56,7 +56,8 @@ lint_includes() {
 }
 
 # A file outside this build, such as the CUDA worker's without a toolkit, has no flags to be checked with.
-# Headers are checked through the files that include them.
+# Headers are checked through the files that include them. The analyzer gets a third of its usual steps in each
+# function, since it would otherwise take longer than the tests.
 tidy() {
     local file files=()
     for file in "$@"; do
@@ -70,7 +71,8 @@ tidy() {
     compile "$BUILD" pl_proto >/dev/null 2>&1 # for its generated headers
     printf '%s\0' "${files[@]}" |
         xargs -0 -n 4 -P "$JOBS" clang-tidy-14 -p "$BUILD" --quiet \
-            --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+            --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics \
+            --extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=75000}
 }
 
 lint_clang_tidy() {

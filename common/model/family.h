@@ -32,6 +32,8 @@ typedef struct {
     /* Unless "layer_types" lists them, layers are windowed from `first_windowed` on, but for the last of each
      * period. */
     uint32_t first_windowed, window_period;
+    bool transposed;         /* the layers' matrices are stored as [in, out] */
+    bool gguf_adjacent_rope; /* the converter has reordered the rows of Q and K */
     pl_config_keys keys;
     /* Keys that could change the maths in ways that are not implemented. */
     const char *unset_keys[4]; /* absent, null, false, 0 or empty */
@@ -43,8 +45,6 @@ typedef struct {
      * the prefix, and PL_HEAD never has it. */
     const char *prefix, *layer_prefix;
     const char *names[PL_ROLE_COUNT];
-    bool transposed;         /* the layers' matrices are stored as [in, out] */
-    bool gguf_adjacent_rope; /* the converter has reordered the rows of Q and K */
 } pl_family;
 
 extern const pl_family pl_families[];

@@ -1,7 +1,7 @@
 /* staging.h: the size of the ring that weights stream through, and how it is divided into slots. */
 #pragma once
 
-#include "common/model/assignment.h"
+#include "common/plan/plan.h"
 #include "coordinator/checkpoint/checkpoint.h"
 
 typedef struct {

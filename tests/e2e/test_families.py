@@ -1,4 +1,4 @@
-"""What families add to the engine and the plan: windows, longrope and experts. test_accuracy.py has their logprobs."""
+"""What families add to the engine and the plan: windows, longrope and experts."""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""Loads a checkpoint in transformers. It has no class for ChatGLM or XVERSE, so those are renamed for one with the same maths."""
+"""Loads a checkpoint in transformers. ChatGLM and XVERSE are renamed for a class with the same maths."""
 
 import json
 import tempfile

@@ -1,6 +1,6 @@
 """Quantises matrices and packs them as GPTQ, AWQ, FP8 and compressed-tensors checkpoints have them.
 
-make_packing_values.py has each format's own code pack the same sample, and records digests that this must match.
+make_packing_values.py has each format's own code pack the same sample, and records the digests to match.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-"""tokenizer.model against the `sentencepiece` library, and the formats that ChatGLM and XVERSE keep in code."""
+"""tokenizer.model against `sentencepiece`, and the formats that ChatGLM and XVERSE keep in code."""
 
 import json
 import random

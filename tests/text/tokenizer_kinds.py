@@ -1,4 +1,4 @@
-"""Small tokenizers, trained by the `tokenizers` and `sentencepiece` libraries, of the kinds that published checkpoints have."""
+"""Small tokenizers, trained by `tokenizers` and `sentencepiece`, of the kinds that checkpoints have."""
 
 import functools
 import io

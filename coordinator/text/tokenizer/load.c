@@ -144,7 +144,8 @@ static pl_tokenizer *create(json_t *root, const json_t *config, const json_t *ad
     root =
         json_object_get(root, "pieces") ? pl_pieces_as_tokenizer(root, config, added, st) : json_incref(root);
     pl_tokenizer *t = root ? calloc(1, sizeof *t) : NULL;
-    bool ok = root && (t || pl_fail_memory(st)) && read_pipeline(t, root, config, st);
+    if (root && !t) pl_fail_memory(st);
+    bool ok = t && read_pipeline(t, root, config, st);
     json_decref(root);
     if (ok) return t;
     pl_tokenizer_free(t);

@@ -130,7 +130,7 @@ INLINE void prefetch(const pl_integer_block *b, const pl_matrix *m, uint32_t run
     }
 }
 
-/* `form` is the matrix's if that is known here, and then it has one row of inputs, and float16 factors. */
+/* Unless `form` is ANY_FORM, there is one row of inputs, and the factors are in float16. */
 INLINE void multiply_runs(const pl_integer_block *block, uint32_t bits, uint32_t run_cols, int form) {
     pl_integer_block b = *block; /* copies, which the stores cannot be thought to change */
     pl_matrix m = *b.matrix;
@@ -160,12 +160,13 @@ INLINE void multiply_runs(const pl_integer_block *block, uint32_t bits, uint32_t
 }
 
 /* With one row, unpacking is most of the work, so the usual codings have kernels that test nothing in it. */
-#define EACH_KERNEL(X)                                                                                       \
-    X(4, 32, PL_CENTRED)                                                                                     \
-    X(4, 32, PL_ZEROED)                                                                                      \
-    X(4, 32, PL_NESTED_SHIFTED) X(5, 32, PL_NESTED_SHIFTED) X(6, 16, PL_NESTED) X(8, 32, PL_CENTRED)         \
-        X(4, 16, ANY_FORM) X(4, 32, ANY_FORM) X(5, 16, ANY_FORM) X(5, 32, ANY_FORM) X(6, 16, ANY_FORM)       \
-            X(6, 32, ANY_FORM) X(8, 16, ANY_FORM) X(8, 32, ANY_FORM)
+// clang-format off
+#define EACH_KERNEL(X) \
+    X(4, 32, PL_CENTRED) X(4, 32, PL_ZEROED) X(4, 32, PL_NESTED_SHIFTED) X(5, 32, PL_NESTED_SHIFTED) \
+    X(6, 16, PL_NESTED) X(8, 32, PL_CENTRED) \
+    X(4, 16, ANY_FORM) X(5, 16, ANY_FORM) X(6, 16, ANY_FORM) X(8, 16, ANY_FORM) \
+    X(4, 32, ANY_FORM) X(5, 32, ANY_FORM) X(6, 32, ANY_FORM) X(8, 32, ANY_FORM)
+// clang-format on
 #define DEFINE_KERNEL(bits, run_cols, form)                                                                  \
     static void multiply_##bits##_##run_cols##_##form(const pl_integer_block *b) {                           \
         multiply_runs(b, bits, run_cols, form);                                                              \

@@ -11,7 +11,7 @@ from harness import emulated_gpu, run_json
 
 TAGS = {"float32": "F32", "float16": "F16", "int64": "I64", "int32": "I32", "int8": "I8", "uint8": "F8_E4M3"}
 EXACT = ("--dtype", "float32")
-# Reordered columns are summed in another order. One wrong code of a matrix's thousands shows as ten times this.
+# Reordered columns are summed in another order. One wrong code among thousands shows as ten times this.
 REORDERED_NATS = 2e-5
 GPU_NATS = 0.02  # float16 activations and weights, against float32
 
