@@ -51,7 +51,7 @@ def measure_memory(program: Path, folder: Path) -> list[Check]:
             peaks.append(max(cgroup.peak_bytes() or 0, found["peak_host_bytes"]))
             text = (
                 f"{found['bytes'] / 2**30:.1f} GiB in {found['files']} files, {found['seconds']:.0f} s: "
-                f"the cgroup's peak is {mib(cgroup.peak_bytes() or 0)}, and PSS {mib(found['peak_host_bytes'])}"
+                f"cgroup peak {mib(cgroup.peak_bytes() or 0)}, and PSS {mib(found['peak_host_bytes'])}"
             )
         checks.append((peaks[-1] <= STAGING_BYTES + 256 * MIB, text))
     return [

@@ -16,11 +16,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
 import gguf
+import numpy as np
 from make_gguf import Type, make_gguf, to_type
 from served import PROGRAM, Served, pb, report
 
@@ -73,6 +75,19 @@ class Trial:
         )
         return float(re.findall(pattern + r"\s*(-?[\d.]+)", log)[-1])
 
+    def llama_lists(self, model: Path) -> Iterator[dict[int, float]]:
+        """Its likeliest tokens. It saves each position's logprobs as a step, a floor, and counts of steps."""
+        file = self.scratch / "logits"
+        self.llama_figure("Final estimate: PPL =", model, "--kl-divergence-base", file, *OWN_KERNELS)
+        context, vocab, contexts = map(int, np.fromfile(file, np.int32, 3, offset=8))
+        rows = np.fromfile(file, np.uint16, offset=20 + 4 * context * contexts)
+        for row in rows.reshape(-1, 4 + vocab + vocab % 2):
+            (step, floor), counts = row[:4].view(np.float32), row[4:]
+            yield {
+                int(t): float(floor) + float(step) * int(counts[t])
+                for t in np.argpartition(counts, -20)[-20:]
+            }
+
     def quantised(self, kind: str) -> Path:
         self.llama("llama-quantize", self.f16, self.scratch / f"{kind}.gguf", kind)
         return self.scratch / f"{kind}.gguf"
@@ -91,12 +106,13 @@ def perplexity(scores: list[Any]) -> float:
     return math.exp(-statistics.fmean(entry.logprob for entry in scores))
 
 
-def divergence(exact: Any, other: Any) -> float:
+def listed(entry: Any) -> dict[int, float]:
+    return {top.token_id: top.logprob for top in entry.top_logprobs}
+
+
+def divergence(exact: dict[int, float], other: dict[int, float]) -> float:
     """Over the likeliest tokens that both list, with all the others as one."""
-    theirs = {top.token_id: math.exp(top.logprob) for top in other.top_logprobs}
-    pairs = [
-        (math.exp(top.logprob), theirs[top.token_id]) for top in exact.top_logprobs if top.token_id in theirs
-    ]
+    pairs = [(math.exp(exact[token]), math.exp(other[token])) for token in exact.keys() & other.keys()]
     pairs.append((max(1 - sum(p for p, _ in pairs), 1e-9), max(1 - sum(q for _, q in pairs), 1e-9)))
     return sum(p * math.log(p / q) for p, q in pairs)
 
@@ -121,10 +137,11 @@ def check_modes(trial: Trial) -> list[tuple[bool, str]]:
 
 def check_file(trial: Trial, kind: str) -> tuple[bool, str]:
     file = trial.quantised(kind)
-    twin, base = trial.unpacked(file), ("--kl-divergence-base", trial.scratch / "logits")
-    trial.llama_figure("Final estimate: PPL =", twin, *base)
-    theirs = trial.llama_figure(r"Mean +KLD:", file, *base, "--kl-divergence", *OWN_KERNELS)
-    ours = statistics.fmean(map(divergence, trial.scores(twin, "--dtype", "float32"), trial.scores(file)))
+    exact = [listed(entry) for entry in trial.scores(trial.unpacked(file), "--dtype", "float32")]
+    ours, theirs = (
+        statistics.fmean(divergence(*pair) for pair in zip(exact, lists, strict=True))
+        for lists in (map(listed, trial.scores(file)), trial.llama_lists(file))
+    )
     return (
         ours <= 1.2 * theirs,
         f"{kind}: divergence from its weights in fp32 is {ours:.1e}, and llama.cpp's {theirs:.1e}",

@@ -43,9 +43,8 @@ static bool has_byte_ids(const pl_bpe *b, pl_slice text) {
 }
 
 /* An unknown token waits, so that the next can fuse with it. As in the library, bytes overtake it. */
-static bool push_symbol(const pl_bpe *b, pl_slice symbol, bool *unknown_waits, pl_merger *merger,
+static bool push_symbol(const pl_bpe *b, pl_slice symbol, int32_t id, bool *unknown_waits, pl_merger *merger,
                         pl_status *st) {
-    int32_t id = b->byte_level ? b->byte_ids[(uint8_t)symbol.data[0]] : find_id(b, symbol);
     if (id < 0 && has_byte_ids(b, symbol)) {
         for (size_t i = 0; i < symbol.size; i++)
             if (!pl_merger_push(merger, b->byte_ids[(uint8_t)symbol.data[i]], st)) return false;
@@ -57,12 +56,23 @@ static bool push_symbol(const pl_bpe *b, pl_slice symbol, bool *unknown_waits, p
     return id < 0 || pl_merger_push(merger, id, st);
 }
 
+static bool are_neighbours(const pl_bpe *b, const char *pair) {
+    return b->neighbours[(uint8_t)pair[0]][(uint8_t)pair[1] / 8] >> (uint8_t)pair[1] % 8 & 1;
+}
+
+/* Nothing merges across two symbols that no token has side by side, so the merging can end there. That
+ * matters where the whole text is one word, as it is for Llama 2 and Gemma. */
 static bool merge_word(const pl_bpe *b, pl_slice word, pl_merger *merger, size_t max_bytes, pl_status *st) {
-    bool unknown_waits = false;
+    bool unknown_waits = false, last_known = false;
     for (size_t at = 0, size = 0; at < word.size; at += size) {
         if (merger->ids->size > max_bytes) return true;
         size = b->byte_level ? 1 : pl_utf8_size((uint8_t)word.data[at]);
-        if (!push_symbol(b, (pl_slice){word.data + at, size}, &unknown_waits, merger, st)) return false;
+        pl_slice symbol = {word.data + at, size};
+        int32_t id = b->byte_level ? b->byte_ids[(uint8_t)symbol.data[0]] : find_id(b, symbol);
+        bool apart = last_known && id >= 0 && !are_neighbours(b, symbol.data - 1);
+        if (apart && !pl_merger_end_word(merger, st)) return false;
+        if (!push_symbol(b, symbol, id, &unknown_waits, merger, st)) return false;
+        last_known = id >= 0;
     }
     return (!unknown_waits || pl_merger_push(merger, b->unknown, st)) && pl_merger_end_word(merger, st);
 }
@@ -112,6 +122,9 @@ static bool read_vocabulary(pl_bpe *b, json_t *vocab, pl_status *st) {
         pl_bpe_entry entry = {
             .offset = (uint32_t)offset, .size = (uint32_t)(b->spellings.size - offset), .id = (int32_t)id};
         if (entry.size > 0) *slot_for(b, spelling_of(b, &entry)) = entry; /* else no word can spell it */
+        const uint8_t *bytes = (const uint8_t *)b->spellings.data;
+        for (size_t i = offset + 1; i < b->spellings.size; i++)
+            b->neighbours[bytes[i - 1]][bytes[i] / 8] |= (uint8_t)(1U << bytes[i] % 8);
     }
     return true;
 }

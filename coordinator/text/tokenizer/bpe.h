@@ -14,8 +14,9 @@ typedef struct {
     pl_buffer spellings;
     pl_merges merges;
     bool byte_level, fuse_unknown;
-    int32_t unknown;       /* or -1: what has no token is dropped */
-    int32_t byte_ids[256]; /* or -1 */
+    int32_t unknown;                  /* or -1: what has no token is dropped */
+    int32_t byte_ids[256];            /* or -1 */
+    uint8_t neighbours[256][256 / 8]; /* a bit for each pair of bytes that some token has side by side */
 } pl_bpe;
 
 /* Afterwards the section's "vocab" is known to map strings to ids below PL_MAX_TOKEN_IDS. */
