@@ -87,13 +87,13 @@ def main() -> int:
     strings = parser.parse_args().strings
     probe = text_probe.Probe()
     with tempfile.TemporaryDirectory() as folder:
-        checks = [
-            check_json(probe, Path(folder), name, strings)
-            for name in (text_probe.GPT2, text_probe.SMOLLM2, *kinds.KINDS)
-        ]
-        checks += [check_pieces(probe, Path(folder), name, strings) for name in kinds.PIECE_KINDS]
+        status = 0
+        for name in (text_probe.GPT2, text_probe.SMOLLM2, *kinds.KINDS):
+            status |= report([check_json(probe, Path(folder), name, strings)])
+        for name in kinds.PIECE_KINDS:
+            status |= report([check_pieces(probe, Path(folder), name, strings)])
     probe.close()
-    return report(checks)
+    return status
 
 
 if __name__ == "__main__":

@@ -33,6 +33,6 @@ pl_codings pl_codings_for(const pl_model *m, pl_quantize_mode mode);
 
 /* What the layers hold, for people: "4-bit", "fp8", "4- to 6-bit". Empty if they are dense. */
 typedef struct {
-    char text[24];
+    char text[32];
 } pl_codings_name;
 pl_codings_name pl_name_codings(const pl_codings *c, const pl_model *m);
