@@ -7,8 +7,7 @@
 #include "common/base/size.h"
 
 enum {
-    TILE_ROWS = 64, /* whose sums leave room in the L1 cache */
-    BLOCK_OUTPUTS = 64,
+    TILE_ROWS = 64,       /* whose sums leave room in the L1 cache */
     ROUNDED_TOGETHER = 8, /* rows whose runs fill whole cache lines */
 };
 
@@ -34,17 +33,9 @@ static pl_rounded_run *tile_at(const pl_device *d, const pl_inputs *in, const pl
     return (pl_rounded_run *)d->scratch.packed + first_row * (m->cols / in->run_cols);
 }
 
-typedef struct {
-    const pl_device *d;
-    const pl_inputs *in;
-    const pl_matrix *matrix;
-    const float *from;
-    const uint32_t *chosen;
-} round_job;
-
 static void round_rows(const void *job, uint32_t item, uint32_t thread) {
     (void)thread;
-    const round_job *j = job;
+    const pl_pack_job *j = job;
     const pl_inputs *in = j->in;
     const pl_matrix *m = j->matrix;
     for (uint32_t row = item * ROUNDED_TOGETHER; row < PL_MIN((item + 1) * ROUNDED_TOGETHER, in->rows);
@@ -60,7 +51,7 @@ pl_inputs pl_round_inputs(pl_device *d, const float *from, const uint32_t *chose
                           const pl_matrix *matrix, uint32_t run_cols) {
     pl_inputs in = {d->scratch.packed, rows, pl_even_part(rows, TILE_ROWS), run_cols};
     pl_pool_run(d->pool, (uint32_t)pl_ceil_div(rows, ROUNDED_TOGETHER), round_rows,
-                &(round_job){d, &in, matrix, from, chosen});
+                &(pl_pack_job){d, &in, matrix, from, chosen});
     return in;
 }
 
@@ -80,11 +71,11 @@ static void multiply_block(const void *job, uint32_t item, uint32_t thread) {
              outputs = PL_MIN(j->block_outputs, m->rows - first_output);
     float *sums = pl_desk_of(j->d, thread);
     memset(sums, 0, sizeof *sums * rows * j->block_outputs);
-    for (uint32_t done = 0; done < outputs; done += BLOCK_OUTPUTS)
+    for (uint32_t done = 0; done < outputs; done += PL_BLOCK_OUTPUTS)
         j->d->integers->multiply(
             &(pl_integer_block){.matrix = m,
                                 .first_panel = (first_output + done) / PL_CODE_LANES,
-                                .panels = PL_MIN(BLOCK_OUTPUTS, outputs - done) / PL_CODE_LANES,
+                                .panels = PL_MIN(PL_BLOCK_OUTPUTS, outputs - done) / PL_CODE_LANES,
                                 .cols = m->cols,
                                 .run_cols = in->run_cols,
                                 .in = tile_at(j->d, in, m, first_row),
@@ -97,8 +88,8 @@ static void multiply_block(const void *job, uint32_t item, uint32_t thread) {
 }
 
 void pl_multiply_integers(pl_device *d, const pl_inputs *in, const pl_product *product) {
-    product_job j = {d, in, product, BLOCK_OUTPUTS, (uint32_t)pl_ceil_div(in->rows, in->tile_rows)};
-    while (product->unit && j.block_outputs % product->unit != 0) j.block_outputs += BLOCK_OUTPUTS;
+    product_job j = {d, in, product, pl_block_outputs(product),
+                     (uint32_t)pl_ceil_div(in->rows, in->tile_rows)};
     PL_ASSERT(j.block_outputs * TILE_ROWS <= PL_PRODUCT_SUMS);
     pl_pool_run(d->pool, (uint32_t)pl_ceil_div(product->weights.matrix.rows, j.block_outputs) * j.tiles,
                 multiply_block, &j);

@@ -1,8 +1,7 @@
 /* integers.h: products with a quantised matrix in integer arithmetic, of which each instruction set has its
  * own build. A row of inputs is rounded to 8 bits in runs of 16 or 32 columns, each within one of the
  * matrix's groups and with a scale of its own. A run's integer sum is exact, and runs are added in order, so
- * a row's bits depend on nothing but the row. integers->round(rounded + row, rows, inputs, &matrix, run_cols,
- * 0, matrix.cols); integers->multiply(&(pl_integer_block){...}); */
+ * a row's bits depend on nothing but the row. */
 #pragma once
 
 #include <stddef.h>

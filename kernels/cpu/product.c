@@ -14,7 +14,6 @@
 #include "kernels/cpu/panels.h"
 
 enum {
-    BLOCK_OUTPUTS = PL_TILE_PANELS * PL_PANEL,
     STREAM_LEAD_BYTES = 1024,
     MANY_ROWS = 96,         /* from here on, widening pays */
     TILE_SLAB_BYTES = 2048, /* of each panel for each tile, so prefetching leads by about the same time */
@@ -28,17 +27,9 @@ uint32_t pl_even_part(size_t count, size_t most) {
     return (uint32_t)pl_ceil_div(count, pl_ceil_div(count, most));
 }
 
-typedef struct {
-    const pl_device *d;
-    const pl_inputs *in;
-    const pl_matrix *matrix;
-    const float *from;
-    const uint32_t *chosen;
-} pack_job;
-
 static void pack_tile(const void *job, uint32_t item, uint32_t thread) {
     (void)thread;
-    const pack_job *j = job;
+    const pl_pack_job *j = job;
     size_t cols = j->matrix->cols;
     uint32_t first = item * j->in->tile_rows;
     uint32_t rows = PL_MIN(j->in->tile_rows, j->in->rows - first);
@@ -61,7 +52,7 @@ pl_inputs pl_pack_inputs(pl_device *d, const float *from, const uint32_t *chosen
     pl_inputs in = {d->scratch.packed, rows,
                     pl_even_part(rows, rows >= MANY_ROWS ? d->simd->fastest_rows : d->simd->tile_rows), 0};
     pl_pool_run(d->pool, (uint32_t)pl_ceil_div(rows, in.tile_rows), pack_tile,
-                &(pack_job){d, &in, matrix, from, chosen});
+                &(pl_pack_job){d, &in, matrix, from, chosen});
     return in;
 }
 
@@ -185,12 +176,6 @@ static size_t most_slab_chunks(const product_job *j) {
     return PL_MIN(tiles * TILE_SLAB_BYTES, MOST_SLAB_BYTES) / j->chunk_bytes;
 }
 
-static uint32_t block_outputs(const product_job *j) {
-    uint32_t outputs = BLOCK_OUTPUTS;
-    while (j->product->unit && outputs % j->product->unit != 0) outputs += BLOCK_OUTPUTS;
-    return outputs;
-}
-
 static uint32_t block_rows(const product_job *j, size_t output_blocks) {
     const pl_inputs *in = j->in;
     size_t balanced = in->rows * output_blocks / ((size_t)BLOCKS_PER_THREAD * j->d->shape.threads);
@@ -210,7 +195,7 @@ void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product) {
     product_job j = {d, in, product, .chunks = m->cols / PL_CHUNK};
     j.streams = in->rows == in->tile_rows && !m->coding.bits;
     j.prefetches = !j.streams || in->rows > 1 || !pl_simd_streams_unaided(d->simd);
-    j.block_outputs = block_outputs(&j);
+    j.block_outputs = pl_block_outputs(product);
     size_t output_blocks = pl_ceil_div(m->rows, j.block_outputs);
     j.block_rows = block_rows(&j, output_blocks);
     j.row_blocks = (uint32_t)pl_ceil_div(in->rows, j.block_rows);

@@ -19,6 +19,15 @@ typedef struct {
 pl_inputs pl_pack_inputs(pl_device *d, const float *from, const uint32_t *chosen, uint32_t rows,
                          const pl_matrix *matrix);
 
+/* The same arguments, for the pool's threads. */
+typedef struct {
+    const pl_device *d;
+    const pl_inputs *in;
+    const pl_matrix *matrix;
+    const float *from;
+    const uint32_t *chosen;
+} pl_pack_job;
+
 /* Gets outputs `first` to `first + count - 1` of a row, bias included, and may spoil them. */
 typedef void pl_finish(const void *job, uint32_t row, uint32_t first, uint32_t count, float *sums);
 
@@ -28,6 +37,15 @@ typedef struct {
     pl_finish *finish;
     const void *job;
 } pl_product;
+
+#define PL_BLOCK_OUTPUTS 64 /* four panels */
+
+/* The outputs that a thread takes together. */
+static inline uint32_t pl_block_outputs(const pl_product *p) {
+    uint32_t outputs = PL_BLOCK_OUTPUTS;
+    while (p->unit && outputs % p->unit != 0) outputs += PL_BLOCK_OUTPUTS;
+    return outputs;
+}
 
 static inline void pl_finish_row(const pl_device *d, const pl_product *p, uint32_t row, uint32_t first,
                                  uint32_t count, float *sums) {
