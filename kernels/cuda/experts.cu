@@ -1,8 +1,8 @@
-/* experts.cu: what surrounds the experts' grouped products: choosing them, sorting the choices into tiles,
- * and summing the results. Layout: a warp for each logit, then for each row's choice; one block to sort; a
- * block for each row to sum. Bytes:  the router once for each row, from L2. Summing reads 2 for each slot's
- * element. Bound:  launch latency in decode. Order:  a slot's place depends on timing, but its values do not,
- * and a row sums from its likeliest expert down. */
+/* experts.cu: what surrounds the experts' grouped products: choosing, sorting into tiles, and summing.
+ * Layout: a warp for each logit, then for each row's choice; one block to sort; a block for each row to sum.
+ * Bytes:  the router once for each row, from L2. Summing reads 2 for each slot's element.
+ * Bound:  launch latency in decode.
+ * Order:  a slot's place depends on timing, but its values do not; a row sums its likeliest expert first. */
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/weights.cuh"
 

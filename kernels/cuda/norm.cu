@@ -1,8 +1,10 @@
-/* norm.cu: residual += scale * delta + bias; out = (residual - mean) * gain / sqrt(variance + epsilon) +
- * shift. An RMS norm takes the mean as zero. Shapes: delta, out [R, H] in the model's type; residual [R, H]
- * and the vectors [H] in fp32. Layout: a block for each row, which stays in registers. Bytes:  reads 6RH and
- * writes 6RH. Bound:  memory bandwidth at large R, latency at small R. Order:  fixed by H, so a row's result
- * does not depend on its batch. */
+/* norm.cu: residual += scale * delta + bias;
+ *         out = (residual - mean) * gain / sqrt(variance + epsilon) + shift. An RMS norm has no mean.
+ * Shapes: delta, out [R, H] in the model's type; residual [R, H] and the vectors [H] in fp32.
+ * Layout: a block for each row, which stays in registers.
+ * Bytes:  reads 6RH and writes 6RH.
+ * Bound:  memory bandwidth at large R, latency at small R.
+ * Order:  fixed by H, so a row's result does not depend on its batch. */
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/numbers.cuh"
 

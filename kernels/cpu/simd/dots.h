@@ -1,6 +1,5 @@
 /* dots.h: sums of products of bytes. Each 32-bit lane has four unsigned codes, and all lanes share four
- * signed inputs. vec_mask sums = dot_quads(codes, inputs, quads, bits);   // of (code - CODE_OFFSET(bits)) *
- * input */
+ * signed inputs. dot_quads gives each lane's sum of (code - CODE_OFFSET(bits)) * input. */
 #pragma once
 
 #include "kernels/cpu/simd/vec.h"
@@ -41,8 +40,7 @@ INLINE vec_mask dot_quads(const vec_u32 *codes, const int8_t *inputs, size_t qua
 
 #else
 /* Here two neighbours' products are first summed in 16 bits. With 8-bit codes that holds only if the two
- * inputs add up to 128 at most, which the rounding sees to. It is a quarter faster than splitting the codes.
- */
+ * inputs add up to 128 at most, which the rounding sees to. Splitting the codes takes more instructions. */
 #define PAIRS_SATURATE 1
 #define CODE_OFFSET(bits) 0U
 
