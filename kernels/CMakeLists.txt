@@ -1,4 +1,5 @@
 pl_library(pl_sizes TWIN SOURCES cpu/sizes.c cuda/sizes.c DEPS pl_base)
 
+add_subdirectory(check)
 add_subdirectory(cpu)
 add_subdirectory(cuda)

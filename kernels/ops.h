@@ -36,6 +36,7 @@ typedef struct {
     void *host_link;                     /* pl_sizes.link_bytes, zeroed and shared by all ranks */
     const uint32_t *host_cpus;           /* CPU: [threads] processors to pin threads to, or NULL */
     int64_t patience_ns;                 /* how long start-up may wait for the other ranks */
+    int64_t step_patience_ns;            /* and a kernel */
 } pl_device_config;
 
 /* Part of a checkpoint's tensor, and where it goes. Element (r, c) is at host_data[r * row_stride +
@@ -197,6 +198,13 @@ typedef struct {
      * upload, download, mark and await go to it. `await` holds a queue until a fence's latest mark. */
     void (*set_aside)(pl_device *d, bool aside);
     void (*await)(pl_device *d, uint32_t fence);
+
+    /* Graphs, so NULL on the CPU. `record` forgets those it has, and then calls `step` for each of some sizes
+     * of decode step, with b's header set to it. `step` only asks for operations; NULL records nothing.
+     * `replay` is true if a recording suits b, whose arrays it pads, and has been queued. All ranks agree. */
+    bool (*record)(pl_device *d, pl_batch *b, uint32_t longest_context, void (*step)(void *context),
+                   void *context, pl_status *st);
+    bool (*replay)(pl_device *d, const pl_batch *b);
 
     void (*embed)(pl_device *d, const pl_batch *b, const pl_embed_args *a);
     void (*angles)(pl_device *d, const pl_batch *b, const pl_angles_args *a);

@@ -14,6 +14,10 @@ PL_BEGIN_C
 /* A matrix's rows and columns are multiples of this; the loader pads with zeros. */
 #define PL_MATRIX_UNIT 16
 
+/* Where fp8 products are used, it is above this many rows: below, repacking would cost more than they save.
+ */
+#define PL_FP8_PRODUCT_ROWS 256
+
 /* One rank's work, as far as kernels care. A rank may have no heads, MLP columns or vocabulary. */
 typedef struct {
     pl_device_kind device;
@@ -21,7 +25,9 @@ typedef struct {
     pl_dtype kv_dtype; /* dtype, or PL_INT8 */
     uint32_t ranks;
     uint32_t threads; /* CPU only */
+    pl_gpu_features gpu;
 
+    uint32_t layers;
     uint32_t hidden;
     uint32_t heads;       /* a multiple of kv_heads; head h reads KV head h / (heads / kv_heads) */
     uint32_t kv_heads;    /* 0 only if heads is */

@@ -34,7 +34,7 @@ configure_for_programs() {
 }
 
 dev_build() {
-    [[ $# -eq 0 ]] || need_packages "${BUILD_PACKAGES[@]}" libcmocka-dev
+    [[ $# -eq 0 ]] || need_packages "${BUILD_PACKAGES[@]}" "${TEST_LIBRARIES[@]}"
     configure_for_programs
     [[ $# -gt 0 ]] || set -- coordinator/cli/all worker/all
     compile "$BUILD" "$@"

@@ -9,7 +9,8 @@ readonly BUILD_PACKAGES=(
     grpc-proto libgrpc-dev libprotobuf-c-dev libprotobuf-dev protobuf-c-compiler protobuf-compiler
     libcurl4-openssl-dev libgnutls28-dev libhwloc-dev libjansson-dev libmicrohttpd-dev libpcre2-dev libutf8proc-dev
 )
-readonly BUNDLE_PACKAGES=("${BUILD_PACKAGES[@]}" libcmocka-dev patchelf)
+readonly TEST_LIBRARIES=(libcmocka-dev liblz4-dev libzstd-dev)
+readonly BUNDLE_PACKAGES=("${BUILD_PACKAGES[@]}" "${TEST_LIBRARIES[@]}" patchelf)
 readonly FORMAT_PACKAGES=(ca-certificates clang-format-14 python3-venv)
 readonly TEST_PACKAGES=("${BUNDLE_PACKAGES[@]}" "${FORMAT_PACKAGES[@]}" ccache clang-tidy-14 openssl shellcheck)
 
@@ -122,4 +123,15 @@ need_arm_tools() {
             dpkg-deb --extract libcmocka0*.deb . && rm -r libcmocka0*.deb lists cache) &>/dev/null || return
     fi
     need_packages gcc-12-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+}
+
+# Many clusters' drivers are too old for CUDA 13.
+need_cuda12() {
+    local folder=$TOOLS/cuda12
+    [[ ! -e $folder/installed ]] || return 0
+    have micromamba || return
+    say "installing CUDA 12.4 in .tools/cuda12"
+    micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge cuda-version=12.4 \
+        cuda-nvcc-impl cuda-nvcc-tools cuda-cudart-dev cuda-cudart-static libcublas-dev nccl >&2 &&
+        touch "$folder/installed"
 }

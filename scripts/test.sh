@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # ./dev test. A stage that fails does not stop the others, and the last line counts all their results.
 
-readonly STAGES=(lint release asan tsan arm python)
+readonly STAGES=(lint release asan tsan arm cuda12 python)
 readonly RESULTS=$BUILD/results
 
 # step NAME COMMAND...: runs the command, and notes its status and time for tests/tooling/tally.py.
@@ -95,6 +95,19 @@ stage_arm() {
         step build-arm build_arm && step arm run_ctest arm --tests-regex '^kernels_cpu_neon$'
     else
         say "skipping the arm stage, since this system's package sources have no libcmocka0 for arm64"
+    fi
+}
+
+# The oldest and the newest generation that it knows, which between them take every variant of the primitives.
+build_cuda12() {
+    configure cuda12 -DPLIMSOLL_WERROR=ON && compile_quietly "$BUILD/cuda12" plimsoll-worker-cuda
+}
+
+stage_cuda12() {
+    if need_cuda12; then
+        step build-cuda12 build_cuda12
+    else
+        say "skipping the cuda12 stage, since micromamba is missing or could not install CUDA 12"
     fi
 }
 

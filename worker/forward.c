@@ -12,6 +12,14 @@ static void upload(pl_worker *w, void *to, const void *from, uint32_t count, siz
     if (count > 0) op->upload(w->device, to, from, count * item_bytes);
 }
 
+static void download(pl_worker *w, pl_score *to, const pl_score *from, uint32_t count) {
+    if (count > 0) op->download(w->device, to, from, count * sizeof *to);
+}
+
+static bool runs(const pl_worker *w, pl_operation operation) {
+    return !(w->left_out >> operation & 1);
+}
+
 static void upload_batch(pl_worker *w, const pl_batch *host) {
     pl_batch *b = &w->layout.batch;
     const pl_batch_size *count = &host->header.count;
@@ -36,7 +44,7 @@ static void add_and_norm(pl_worker *w, pl_reduce_norm_args a) {
     a.kind = m->norm;
     a.epsilon = m->norm_epsilon;
     a.out = l->normed;
-    op->reduce_norm(w->device, &l->batch, &a);
+    if (runs(w, PL_NORM_OPERATION)) op->reduce_norm(w->device, &l->batch, &a);
 }
 
 /* Rounded to the weights' type, as it was in training. */
@@ -49,15 +57,17 @@ static float embedding_scale(const pl_settings *s) {
 static void embed(pl_worker *w) {
     const pl_model *m = &w->assignment.settings.model;
     const pl_layout *l = &w->layout;
-    op->embed(w->device, &l->batch, &(pl_embed_args){l->embedding, l->positions, l->page_tokens, l->delta});
+    if (runs(w, PL_EMBED_OPERATION))
+        op->embed(w->device, &l->batch,
+                  &(pl_embed_args){l->embedding, l->positions, l->page_tokens, l->delta});
     add_and_norm(w, (pl_reduce_norm_args){.scale = embedding_scale(&w->assignment.settings),
                                           .first = true,
                                           .norm = l->layers[0].attention_norm});
-    uint32_t pairs = pl_rope_pairs(m);
+    uint32_t pairs = runs(w, PL_EMBED_OPERATION) ? pl_rope_pairs(m) : 0;
     if (pairs > 0)
         op->angles(w->device, &l->batch,
                    &(pl_angles_args){l->frequencies, pairs, l->angles, m->rope.magnitude});
-    if (l->window_angles)
+    if (pairs > 0 && l->window_angles)
         op->angles(
             w->device, &l->batch,
             &(pl_angles_args){l->frequencies + (size_t)PL_WINDOW_ROPE * pairs, pairs, l->window_angles, 1});
@@ -79,7 +89,7 @@ static void attention(pl_worker *w, const pl_layer *layer) {
     const pl_model *m = &w->assignment.settings.model;
     const pl_layout *l = &w->layout;
     const pl_batch b = layer->pages == PL_WINDOW_PAGES ? pl_batch_windowed(l->batch) : l->batch;
-    for (int part = 0; part < 3; part++)
+    for (int part = 0; part < 3 && runs(w, PL_QKV_OPERATION); part++)
         if (layer->linears[PL_QKV_LINEAR + part].matrix.data)
             op->qkv(w->device, &b,
                     &(pl_qkv_args){.in = l->normed,
@@ -90,10 +100,13 @@ static void attention(pl_worker *w, const pl_layer *layer) {
                                    .query = l->query,
                                    .first_head = pl_first_head(&l->shape, part),
                                    .norm = {layer->head_gains, m->head_size, m->norm_epsilon}});
-    op->attend(
-        w->device, &b,
-        &(pl_attend_args){l->query, layer->kv, m->attention_scale, l->mixed, layer->window, m->score_cap});
-    op->project(w->device, &b, &(pl_project_args){l->mixed, layer->linears[PL_OUT_LINEAR].matrix, l->delta});
+    if (runs(w, PL_ATTEND_OPERATION))
+        op->attend(w->device, &b,
+                   &(pl_attend_args){l->query, layer->kv, m->attention_scale, l->mixed, layer->window,
+                                     m->score_cap});
+    if (runs(w, PL_OUT_OPERATION))
+        op->project(w->device, &b,
+                    &(pl_project_args){l->mixed, layer->linears[PL_OUT_LINEAR].matrix, l->delta});
     add_and_norm(w, (pl_reduce_norm_args){.scale = 1,
                                           .bias = layer->linears[PL_OUT_LINEAR].bias,
                                           .post_gain = layer->attention_post_gain,
@@ -105,13 +118,13 @@ static void mlp(pl_worker *w, const pl_layer *layer, const pl_norm *next_norm) {
     const pl_layout *l = &w->layout;
     const pl_linear *linears = layer->linears;
     bool routes = l->shape.expert_width > 0, only_routes = routes && l->shape.mlp_width == 0;
-    if (!only_routes) {
+    if (!only_routes && runs(w, PL_UP_OPERATION))
         op->expand(w->device, &l->batch,
                    &(pl_expand_args){l->normed, linears[PL_UP_LINEAR], m->activation, l->expanded});
+    if (!only_routes && runs(w, PL_DOWN_OPERATION))
         op->project(w->device, &l->batch,
                     &(pl_project_args){l->expanded, linears[PL_DOWN_LINEAR].matrix, l->delta});
-    }
-    if (routes)
+    if (routes && runs(w, PL_EXPERTS_OPERATION))
         op->experts(w->device, &l->batch,
                     &(pl_experts_args){l->normed, linears[PL_ROUTER_LINEAR].matrix,
                                        linears[PL_EXPERT_UP_LINEAR].matrix,
@@ -124,38 +137,53 @@ static void mlp(pl_worker *w, const pl_layer *layer, const pl_norm *next_norm) {
 }
 
 /* Every rank samples, so that each has the next step's tokens without a word from the host. */
-static void answer(pl_worker *w, const pl_batch *host) {
+static void answer(pl_worker *w) {
     const pl_layout *l = &w->layout;
     const pl_batch *b = &l->batch;
-    const pl_batch_size *count = &b->header.count;
     const pl_head_args head = {l->normed, l->head, w->assignment.settings.model.logit_cap};
-    bool reports = w->assignment.rank == 0;
-    if (count->samplers > 0) {
+    if (b->header.count.samplers > 0 && runs(w, PL_LOGITS_OPERATION))
         op->logits(w->device, b, &head, l->logits);
+    if (b->header.count.samplers > 0 && runs(w, PL_SAMPLE_OPERATION))
         op->sample(w->device, b, l->logits, l->page_tokens);
-        if (reports) op->download(w->device, host->sampled, b->sampled, count->samplers * sizeof(pl_score));
-    }
-    if (count->targets > 0) {
-        op->score(w->device, b, &head);
-        if (reports) op->download(w->device, host->scored, b->scored, count->targets * sizeof(pl_score));
-    }
+    if (b->header.count.targets > 0) op->score(w->device, b, &head);
 }
 
-void pl_forward(pl_worker *w, const pl_batch *host_batch) {
+/* All that a recording holds. */
+static void compute(void *worker) {
+    pl_worker *w = worker;
     const pl_layout *l = &w->layout;
     const pl_layer *end = l->layers + w->assignment.settings.model.layers;
-    upload_batch(w, host_batch);
-    pl_offload_begin_step(w, host_batch);
     embed(w);
     for (const pl_layer *layer = l->layers; layer < end; layer++) {
         pl_offload_before_layer(w, layer);
 #ifdef PL_CHECKED
-        spoil_new_pages(w, host_batch, layer);
+        if (layer->kv_offloaded) spoil_new_pages(w, w->offload.host_batch, layer);
 #endif
         attention(w, layer);
         mlp(w, layer, layer + 1 < end ? &layer[1].attention_norm : &l->final_norm);
         pl_offload_after_layer(w, layer);
     }
-    answer(w, host_batch);
+    answer(w);
+}
+
+/* Offload's copies differ from step to step, so they cannot be recorded. */
+bool pl_forward_record(pl_worker *w) {
+    return !op->record || op->record(w->device, &w->layout.batch, w->assignment.settings.max_model_len,
+                                     w->offload.active ? NULL : compute, w, &w->status);
+}
+
+void pl_forward(pl_worker *w, const pl_batch *host) {
+    const pl_batch *b = &w->layout.batch;
+    upload_batch(w, host);
+    pl_offload_begin_step(w, host);
+#ifdef PL_CHECKED
+    for (uint32_t layer = 0; layer < w->assignment.settings.model.layers; layer++)
+        if (!w->layout.layers[layer].kv_offloaded) spoil_new_pages(w, host, &w->layout.layers[layer]);
+#endif
+    if (!op->replay || !op->replay(w->device, b)) compute(w);
+    if (w->assignment.rank == 0) {
+        download(w, host->sampled, b->sampled, b->header.count.samplers);
+        download(w, host->scored, b->scored, b->header.count.targets);
+    }
     pl_offload_end_step(w);
 }

@@ -21,21 +21,25 @@ static bool tie_to_coordinator(void) {
     return prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == peer.pid;
 }
 
+static void name_log(const pl_command *command) {
+    static char source[16];
+    snprintf(source, sizeof source, "rank %u", command->assignment.rank);
+    pl_log_configure(command->log_style, source);
+}
+
 static bool carry_out(pl_worker *w, const pl_command *command, int fd, pl_answer *answer) {
-    static char log_source[16];
     switch (command->kind) {
     case PL_LIST_DEVICES: return op->list(answer->devices, PL_MAX_RANKS, &answer->device_count, &w->status);
     case PL_MAKE_GROUP:
         return op->make_group_id(answer->group_id, command->assignment.settings.ranks, &w->status);
-    case PL_OPEN:
-        snprintf(log_source, sizeof log_source, "rank %u", command->assignment.rank);
-        pl_log_configure(command->log_style, log_source);
-        return pl_worker_open(w, command, fd, &answer->devices[0]);
+    case PL_CHECK: name_log(command); return pl_worker_check(w, command, &answer->checks_passed);
+    case PL_OPEN: name_log(command); return pl_worker_open(w, command, fd, &answer->devices[0]);
     case PL_ALLOCATE: return pl_worker_allocate(w, command);
     case PL_LOAD: return pl_worker_load(w, fd);
     case PL_SERVE: return pl_worker_start_serving(w, fd);
     case PL_MEASURE: return true;
     case PL_CEILINGS: return op->ceilings(w->device, &answer->ceilings, &w->status);
+    case PL_PROFILE: return pl_worker_profile(w, &command->step, answer->operation_seconds);
     }
     return pl_fail(&w->status, PL_INTERNAL, "unknown command %d", (int)command->kind);
 }

@@ -122,6 +122,7 @@ static void change_visitor(pl_worker *w, const pl_layer *next) {
 
 void pl_offload_begin_step(pl_worker *w, const pl_batch *host_batch) {
     if (!w->offload.active) return;
+    w->offload.host_batch = host_batch;
     const pl_batch windowed = pl_batch_windowed(*host_batch);
     if (w->layout.page_marks) list_pages(w, host_batch, PL_MAIN_PAGES);
     if (w->layout.page_marks && windowed.rows) list_pages(w, &windowed, PL_WINDOW_PAGES);

@@ -12,7 +12,7 @@ bool pl_worker_start_serving(pl_worker *w, int steps_fd) {
     pl_worker_pin(w, w->steps.memory.base, w->steps.memory.bytes, "steps");
     for (uint32_t i = 0; i < PL_STEPS_IN_FLIGHT; i++)
         pl_step_slot_carve(&w->assignment.settings, pl_ring_slot(&w->steps, i), &w->slots[i]);
-    return true;
+    return pl_forward_record(w);
 }
 
 static void start_step(pl_worker *w) {

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "common/base/size.h"
+#include "kernels/check/check.h"
 #include "worker/offload.h"
 #include "worker/tables.h"
 
@@ -22,10 +23,20 @@ bool pl_worker_open(pl_worker *w, const pl_command *command, int link_fd, pl_dev
                                .ordinal = command->ordinal,
                                .host_link = w->link.base,
                                .host_cpus = command->pinned ? command->cpus : NULL,
-                               .patience_ns = command->patience_ns};
+                               .patience_ns = command->patience_ns,
+                               .step_patience_ns = command->step_patience_ns};
     memcpy(config.group_id, command->group_id, sizeof config.group_id);
     w->device = op->open(&config, info, &w->status);
     return w->device && op->warm(w->device, &w->status);
+}
+
+bool pl_worker_check(pl_worker *w, const pl_command *command, uint32_t *passed) {
+    const pl_codings *codings = &command->assignment.settings.codings;
+    pl_coding coded[PL_COUNT(codings->kinds)] = {0};
+    memcpy(coded, codings->kinds + 1, sizeof coded - sizeof *coded);
+    pl_check_request request = {pl_shape_of(&command->assignment), command->ordinal, coded,
+                                command->checks_everything};
+    return pl_check_kernels(&request, passed, &w->status);
 }
 
 static bool allocate_host_block(pl_worker *w, size_t bytes) {

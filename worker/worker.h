@@ -19,7 +19,8 @@ typedef struct {
     bool active;
     bool bouncing; /* the homes could not be pinned */
     uint32_t bounces;
-    const pl_layer *visitor; /* the last layer to have used its place on the device */
+    const pl_layer *visitor;    /* the last layer to have used its place on the device */
+    const pl_batch *host_batch; /* the step in hand */
     uint32_t read_count[PL_PAGE_KINDS], written_count[PL_PAGE_KINDS];
 } pl_offload;
 
@@ -36,11 +37,13 @@ typedef struct {
     pl_step_slot slots[PL_STEPS_IN_FLIGHT];
     uint32_t started, finished; /* steps */
     uint32_t knocks;
-    pl_status status; /* the first failure */
+    uint32_t left_out; /* for a profile: a bit for each pl_operation that steps skip */
+    pl_status status;  /* the first failure */
 } pl_worker;
 
 /* Those that take a descriptor own it. */
 bool pl_worker_open(pl_worker *w, const pl_command *command, int link_fd, pl_device_info *info);
+bool pl_worker_check(pl_worker *w, const pl_command *command, uint32_t *passed); /* on a device of its own */
 bool pl_worker_allocate(pl_worker *w, const pl_command *command);
 bool pl_worker_load(pl_worker *w, int staging_fd);
 bool pl_worker_start_serving(pl_worker *w, int steps_fd);
@@ -54,3 +57,7 @@ bool pl_worker_await(pl_worker *w, uint32_t fence); /* blocks this thread */
 
 /* Asks the device for one step, from its upload to the download of its results. */
 void pl_forward(pl_worker *w, const pl_batch *host_batch);
+bool pl_forward_record(pl_worker *w); /* decode steps, where the back end can replay them */
+
+/* profile.c, with no step in flight. It spoils the KV cache. */
+bool pl_worker_profile(pl_worker *w, const pl_trial_step *step, double seconds[PL_OPERATIONS]);

@@ -92,7 +92,7 @@ def _measure(p: Programs, trial: Trial, model: Path, gpus: tuple[int, ...]) -> t
         )
 
     asked = ["--max-tokens", new_tokens, "--logprobs", 5, "--prompt-logprobs", 5]
-    gpu = run(prompt, *p.on_gpu(*gpus), *trial.flags, *asked)
+    gpu = run(prompt, *p.on_gpu(*gpus), *trial.flags, *asked, "--no-check-kernels")
     on_cpu = ["--device", "cpu", "--tp", 1, "--dtype", "float32", "--max-tokens", 1, "--prompt-logprobs", 20]
     wanted = run(prompt + gpu["token_ids"], *on_cpu)["prompt_logprobs"]
     return (
@@ -101,13 +101,13 @@ def _measure(p: Programs, trial: Trial, model: Path, gpus: tuple[int, ...]) -> t
     )
 
 
-def _compare(p: Programs, folder: Path, gpus: tuple[int, ...]) -> Iterator[str]:
+def compare(p: Programs, folder: Path, gpus: tuple[int, ...], *flags: object) -> Iterator[str]:
     wrong = []
     for trial in _trials(p):
         model = folder / trial.recipe.family
         if not (model / "config.json").exists():
             make_model(trial.recipe, model)
-        prefill, decode = _measure(p, trial, model, gpus)
+        prefill, decode = _measure(p, replace(trial, flags=(*trial.flags, *flags)), model, gpus)
         yield f"{trial.name}: RMS error {prefill:.4f} in prefill, {decode:.4f} in decode; bound {trial.bound}"
         if not (prefill <= trial.bound and decode <= trial.bound):
             wrong.append(trial.name)
@@ -116,11 +116,10 @@ def _compare(p: Programs, folder: Path, gpus: tuple[int, ...]) -> Iterator[str]:
 
 
 def accuracy(p: Programs, folder: Path) -> Iterator[str]:
-    yield from _compare(p, folder, (0,))
+    yield from compare(p, folder, (0,))
 
 
 def two_ranks(p: Programs, folder: Path) -> Iterator[str]:
-    model = make_model("tiny-llama", folder / "tiny")
-    shared = len(p.ask("plan", model, "--device", "cuda", "--worker-dir", p.worker.parent)["ranks"]) < 2
+    shared = len(p.describe_gpus(folder)) < 2
     yield "the ranks share one GPU, so NCCL goes over loopback" if shared else "the ranks are on GPUs 0 and 1"
-    yield from _compare(p, folder, (0, 0) if shared else (0, 1))
+    yield from compare(p, folder, (0, 0) if shared else (0, 1))

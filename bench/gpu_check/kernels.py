@@ -29,12 +29,16 @@ def _judge(status: int, output: str) -> str:
     return f"{passed[1]} tests passed" + (f"; skipped {', '.join(skipped)}" if skipped else "")
 
 
+def run_suite(p: Programs, effort: str, *flags: object) -> str:
+    return _judge(*run_logged(*_suite(p, effort, *flags)))
+
+
 def kernels(p: Programs, folder: Path) -> Iterator[str]:
-    yield _judge(*run_logged(*_suite(p, "large")))
+    yield run_suite(p, "large")
 
 
 def collectives(p: Programs, folder: Path) -> Iterator[str]:
-    yield _judge(*run_logged(*_suite(p, "quick", "--ranks", 2)))
+    yield run_suite(p, "quick", "--ranks", 2)
 
 
 def _sanitize(p: Programs, *flags: str) -> str:

@@ -1,4 +1,4 @@
-"""The stages that put a server under load: one watches its memory, and one times it."""
+"""The stage that watches the memory of a server under load."""
 
 from __future__ import annotations
 
@@ -105,19 +105,3 @@ def memory(p: Programs, folder: Path) -> Iterator[str]:
     yield f"by CUDA, {before} bytes were free at ready and {after} after one stream"
     if after < before:
         raise Failed("free memory fell after ready")
-
-
-def speed(p: Programs, folder: Path) -> Iterator[str]:
-    name = "tiny-llama-tied" if p.emulated else "llama-3.2-1b"
-    model = make_model(name, folder / name)
-    limits = ["--max-model-len", 64, "--max-num-seqs", 4] if p.emulated else ["--max-model-len", 8192]
-    for prompt_tokens in (8,) if p.emulated else (512, 4096):
-        sizes = ["--rounds", 1, "--decode-tokens", 2] if p.emulated else ["--decode-tokens", 128]
-        found = p.ask("bench", model, *p.on_gpu(0), *limits, *sizes, "--prompt-tokens", prompt_tokens)
-        decode, prefill, ceilings = found["decode"], found["prefill"], found["ceilings"]
-        yield (
-            f"{name} in {found['dtype']}: one stream decodes {decode['tokens_per_second']:.1f} tokens/s, "
-            f"{decode['share']:.0%} of {ceilings['bytes_per_second'] / 1e9:.0f} GB/s; "
-            f"a prefill of {prompt_tokens} runs at {prefill['tokens_per_second']:.0f} tokens/s, "
-            f"{prefill['share']:.0%} of {ceilings['flops'] / 1e12:.1f} TFLOP/s"
-        )

@@ -11,7 +11,7 @@ from pathlib import Path
 from gpu_check import report
 from gpu_check.machine import library_path
 from gpu_check.programs import Programs
-from gpu_check.stages import STAGES
+from gpu_check.stages import GROUPS, STAGES
 from gpu_check.supervisor import Outcome, run_stage
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -20,12 +20,12 @@ ROOT = Path(__file__).resolve().parents[2]
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="gpu-check",
-        description="Check Plimsoll on this machine's GPU, with no network, in under eight minutes.",
-        epilog="stages:\n" + "\n".join(f"  {name:12} {stage.purpose}" for name, stage in STAGES.items()),
+        description="Check Plimsoll on this machine's GPU, with no network.",
+        epilog="stages:\n" + "\n".join(f"  {name:18} {stage.purpose}" for name, stage in STAGES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("stages", nargs="*", metavar="STAGE", help="run only these")
+    add("stages", nargs="*", metavar="STAGE", help=f"run only these, or a group: {', '.join(GROUPS)}")
     add("--report", type=Path, default=Path("gpu-check.md"), metavar="FILE", help="default: %(default)s")
     add("--patience", type=float, default=1.0, metavar="FACTOR", help="multiply every stage's deadline")
     add("--programs", type=Path, metavar="FOLDER", help="a bundle or build folder (default: this script's)")
@@ -46,7 +46,7 @@ def _check(args: argparse.Namespace, programs: Programs) -> bool:
     outcomes: dict[str, Outcome] = {}
     args.report.write_text(report.render(outcomes, programs.emulated))
     for name, stage in STAGES.items():
-        if args.stages and name not in args.stages:
+        if name not in args.stages:
             continue
         print(f"{name}: ", end="", flush=True)
         outcome = outcomes[name] = run_stage(stage, programs, stage.deadline_s * args.patience)
@@ -63,8 +63,9 @@ def _check(args: argparse.Namespace, programs: Programs) -> bool:
 def main() -> int:
     parser = _parser()
     args = parser.parse_intermixed_args()
+    args.stages = [stage for name in args.stages or GROUPS for stage in GROUPS.get(name, [name])]
     if unknown := [name for name in args.stages if name not in STAGES]:
-        parser.error(f"there is no stage {unknown[0]!r}; choose from {', '.join(STAGES)}")
+        parser.error(f"there is no stage {unknown[0]!r}; choose from {', '.join([*STAGES, *GROUPS])}")
     if not 0 < args.patience <= 1000:
         parser.error("--patience must be above 0, and at most 1000")
     root = args.programs or (ROOT / "build" if (ROOT / "CMakeLists.txt").exists() else ROOT)

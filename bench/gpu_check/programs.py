@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from make_model import make_model
+
 
 class Failed(Exception):
     """The stage found something wrong."""
@@ -57,6 +59,16 @@ class Programs:
         if done.returncode != 0:
             raise Failed(f"`plimsoll {args[0]}` {ending(done.returncode)}")
         return json.loads(done.stdout)
+
+    def warning(self, after: str, *args: object) -> str:
+        """The rest of the line on which `plimsoll ARGS` logs `after`, or nothing."""
+        _, output = run_logged(self.plimsoll, *args)
+        return output.partition(after)[2].partition("\n")[0]
+
+    def describe_gpus(self, folder: Path) -> list[Any]:
+        """Each visible one, as a rank of a plan."""
+        flags = ["--device", "cuda", "--worker-dir", self.worker.parent, "--no-check-kernels"]
+        return list(self.ask("plan", make_model("tiny-llama", folder / "tiny"), *flags)["ranks"])
 
 
 def announce(*command: object) -> list[str]:

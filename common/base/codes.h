@@ -128,24 +128,32 @@ typedef struct {
     uint32_t first, second;
 } pl_code_octet;
 
-PL_INLINE pl_code_octet pl_load_codes(const pl_matrix *m, uint32_t row, uint32_t col) {
-    const uint32_t *chunk = pl_chunk_place(m, row, col / PL_CODE_CHUNK);
-    uint32_t lane = row % PL_CODE_LANES, half = col / 8 % 2, bits = m->coding.bits;
-    uint32_t word = chunk[(bits == 8 ? 2 * half : half) * PL_CODE_LANES + lane];
+/* `half` is 0 or 1, within the chunk. `more` is the next word of 8-bit codes, or the chunk's top bits. */
+PL_INLINE pl_code_octet pl_unpack_codes(uint32_t bits, uint32_t half, uint32_t word, uint32_t more) {
     pl_code_octet codes = {word & 0x0F0F0F0FU, word >> 4 & 0x0F0F0F0FU};
     if (bits == 8) {
         codes.first = word;
-        codes.second = chunk[(2 * half + 1) * PL_CODE_LANES + lane];
+        codes.second = more;
     } else if (bits == 6) {
-        uint32_t tops = chunk[2 * PL_CODE_LANES + lane] >> 4 * half;
+        uint32_t tops = more >> 4 * half;
         codes.first |= (tops & 0x03030303U) << 4;
         codes.second |= (tops & 0x0C0C0C0CU) << 2;
     } else if (bits == 5) {
-        uint32_t tops = (uint32_t)((const uint16_t *)chunk)[4 * PL_CODE_LANES + lane] >> 8 * half;
+        uint32_t tops = more >> 8 * half;
         codes.first |= ((tops & 15) * 0x00204081U & 0x01010101U) << 4; /* spreads four bits over the bytes */
         codes.second |= ((tops >> 4 & 15) * 0x00204081U & 0x01010101U) << 4;
     }
     return codes;
+}
+
+PL_INLINE pl_code_octet pl_load_codes(const pl_matrix *m, uint32_t row, uint32_t col) {
+    const uint32_t *chunk = pl_chunk_place(m, row, col / PL_CODE_CHUNK);
+    uint32_t lane = row % PL_CODE_LANES, half = col / 8 % 2, bits = m->coding.bits;
+    uint32_t more = bits == 8   ? chunk[(2 * half + 1) * PL_CODE_LANES + lane]
+                    : bits == 6 ? chunk[2 * PL_CODE_LANES + lane]
+                    : bits == 5 ? ((const uint16_t *)chunk)[4 * PL_CODE_LANES + lane]
+                                : 0;
+    return pl_unpack_codes(bits, half, chunk[(bits == 8 ? 2 * half : half) * PL_CODE_LANES + lane], more);
 }
 
 PL_INLINE uint32_t pl_code_in(pl_code_octet codes, uint32_t index) {

@@ -1,10 +1,13 @@
 /* device.h: what a rank runs on, as workers report it and the coordinator plans for it. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #define PL_GROUP_ID_BYTES 128 /* names the ranks' communicator */
+
+#define PL_FP8_CAPABILITY 89 /* Ada and later have fp8 tensor cores */
 
 typedef enum { PL_CPU, PL_CUDA } pl_device_kind;
 
@@ -14,6 +17,14 @@ typedef struct {
     uint32_t capability; /* 90 for compute capability 9.0 */
     uint32_t multiprocessors;
 } pl_device_info;
+
+/* The GPU back end's optional means. All ranks have the same. */
+typedef struct {
+    bool graphs;         /* decode steps are recorded once, and replayed */
+    bool fp8_products;   /* long prompts multiply fp8 weights by inputs rounded to fp8 */
+    bool peer_sums;      /* small all-reduces go through the peers' mapped memory */
+    bool early_launches; /* a kernel starts on its weights while the one before it ends */
+} pl_gpu_features;
 
 /* A device's measured rates. Bytes are those read from main memory, or on a GPU read plus written by a copy.
  */

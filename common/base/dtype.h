@@ -37,8 +37,8 @@ PL_INLINE float pl_f32_from_bits(uint32_t bits) {
     return value;
 }
 
-PL_INLINE float pl_bf16_to_f32(uint16_t half) {
-    return pl_f32_from_bits((uint32_t)half << 16);
+PL_INLINE float pl_bf16_to_f32(uint16_t bits) {
+    return pl_f32_from_bits((uint32_t)bits << 16);
 }
 
 PL_INLINE uint16_t pl_f32_to_bf16(float value) {
@@ -47,9 +47,9 @@ PL_INLINE uint16_t pl_f32_to_bf16(float value) {
     return (uint16_t)((bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16);
 }
 
-PL_INLINE float pl_f16_to_f32(uint16_t half) {
-    uint32_t sign = (uint32_t)(half & 0x8000U) << 16;
-    uint32_t magnitude = half & 0x7FFFU;
+PL_INLINE float pl_f16_to_f32(uint16_t bits) {
+    uint32_t sign = (uint32_t)(bits & 0x8000U) << 16;
+    uint32_t magnitude = bits & 0x7FFFU;
     if (magnitude >= 0x7C00U) return pl_f32_from_bits(sign | 0x7F800000U | (magnitude << 13));
     if (magnitude < 0x400U) return pl_f32_from_bits(sign | pl_f32_bits((float)magnitude * 0x1p-24F));
     return pl_f32_from_bits(sign | ((magnitude << 13) + ((127U - 15U) << 23)));

@@ -13,6 +13,7 @@ typedef struct {
     pl_device_kind device;
     pl_dtype dtype, kv_dtype;
     pl_codings codings;
+    pl_gpu_features gpu;
     uint32_t ranks;
     uint32_t max_rows;      /* tokens in a step */
     uint32_t max_spans;     /* sequences in a step */

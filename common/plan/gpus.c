@@ -143,8 +143,9 @@ size_t pl_gpu_margin(const pl_device_info *gpu) {
 size_t pl_gpu_estimated_reserve(const pl_device_info *gpu, uint32_t ranks) {
     size_t context = 4 * PL_MIB * gpu->multiprocessors;
     size_t kernels = PL_MIN(128 * PL_MIB, gpu->total_bytes / 32);
+    size_t graphs = PL_MIN(128 * PL_MIB, gpu->total_bytes / 256);
     size_t nccl = ranks > 1 ? PL_MIN(400 * PL_MIB, gpu->total_bytes / 16) : 0;
-    return context + kernels + nccl + pl_gpu_margin(gpu);
+    return context + kernels + graphs + nccl + pl_gpu_margin(gpu);
 }
 
 double pl_gpu_memory_rate(const pl_device_info *gpu) {

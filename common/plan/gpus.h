@@ -8,7 +8,7 @@
 /* Reads a list such as "2xV100-32GB,4GiB" into infos[PL_MAX_RANKS]. */
 bool pl_gpus_parse(const char *list, pl_device_info *infos, uint32_t *count, pl_status *st);
 
-/* An estimate of the reserve: the CUDA context, cuBLASLt, NCCL and the margin. */
+/* An estimate of the reserve: the CUDA context, cuBLASLt, graphs, NCCL and the margin. */
 size_t pl_gpu_estimated_reserve(const pl_device_info *gpu, uint32_t ranks);
 /* Left free at ready, for the driver's own rounding and bookkeeping. */
 size_t pl_gpu_margin(const pl_device_info *gpu);

@@ -26,6 +26,8 @@ pl_shape pl_shape_of(const pl_assignment *a) {
                       .kv_dtype = s->kv_dtype,
                       .ranks = s->ranks,
                       .threads = a->threads,
+                      .gpu = s->gpu,
+                      .layers = s->model.layers,
                       .hidden = s->model.hidden,
                       .heads = a->shard.heads.count,
                       .kv_heads = a->shard.kv_heads.count,

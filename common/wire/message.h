@@ -6,6 +6,7 @@
 #include "common/base/batch.h"
 #include "common/base/log.h"
 #include "common/model/assignment.h"
+#include "common/wire/profile.h"
 
 /* The descriptors that a worker is spawned with. */
 enum { PL_SOCKET_FD = 3, PL_DOORBELL_FD = 4 };
@@ -15,12 +16,14 @@ enum { PL_SOCKET_FD = 3, PL_DOORBELL_FD = 4 };
 typedef enum {
     PL_LIST_DEVICES, /* replies with `devices` */
     PL_MAKE_GROUP,   /* replies with `group_id` */
+    PL_CHECK,        /* holds the kernels to their references, and replies with `checks_passed` */
     PL_OPEN,         /* with the link's descriptor; opens and warms, and replies with devices[0] */
     PL_ALLOCATE,     /* takes the block */
     PL_LOAD,         /* with the staging ring's descriptor; replies after the last chunk */
     PL_SERVE,        /* with the step ring's descriptor; later commands follow a knock on that ring */
     PL_MEASURE,      /* does nothing but reply, as all do once open, with `free_bytes` */
     PL_CEILINGS,     /* replies with the measured rates */
+    PL_PROFILE,      /* replies with `operation_seconds` */
 } pl_command_kind;
 
 typedef struct {
@@ -28,8 +31,10 @@ typedef struct {
     pl_log_style log_style;
     pl_assignment assignment; /* PL_MAKE_GROUP, PL_OPEN, and with its final page count PL_ALLOCATE */
     size_t block_bytes;       /* PL_ALLOCATE: what the plan says, which the rank checks */
-    uint32_t ordinal;         /* this and the rest are for PL_OPEN */
-    int64_t patience_ns;
+    pl_trial_step step;       /* PL_PROFILE */
+    bool checks_everything;   /* PL_CHECK: and not just what the assignment uses */
+    uint32_t ordinal;         /* PL_CHECK; this and the rest are for PL_OPEN */
+    int64_t patience_ns, step_patience_ns;
     uint8_t group_id[PL_GROUP_ID_BYTES];
     bool pinned;
     uint32_t cpus[PL_MAX_THREADS];
@@ -39,6 +44,8 @@ typedef struct {
     pl_status status;
     size_t free_bytes;
     pl_ceilings ceilings;
+    uint32_t checks_passed;
+    double operation_seconds[PL_OPERATIONS];
     uint8_t group_id[PL_GROUP_ID_BYTES];
     uint32_t device_count;
     pl_device_info devices[PL_MAX_RANKS];

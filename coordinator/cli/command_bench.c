@@ -1,70 +1,22 @@
-/* command_bench.c: times one stream through the engine, and sets it against the machine's measured ceilings.
- * Decode must read every matrix and the cached KV once for each token, so its ceiling is memory bandwidth.
- * Prefill must do two operations for each weight and token, and causal attention's, so its ceiling is
- * arithmetic. Only that necessary work is counted. */
+/* command_bench.c: times decode and prefill through the engine, in turn with the machine's ceilings. */
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-#include "common/base/codes.h"
 #include "common/base/random.h"
+#include "common/base/size.h"
 #include "common/base/wait.h"
+#include "common/plan/fit.h"
 #include "coordinator/cli/ask.h"
+#include "coordinator/cli/bench_report.h"
 #include "coordinator/cli/commands.h"
-#include "coordinator/cli/node.h"
-#include "coordinator/cli/terminal.h"
 
-enum { DECODE_PROMPT_TOKENS = 16 };
+enum { DECODE, PREFILL, SCORING, SUSTAINED, MEASURES };
 
+/* Follows the last stream to start, since from then on every step decodes them all. */
 typedef struct {
-    pl_ceilings ceilings;
-    double decode_rate, prefill_rate; /* tokens a second */
-    size_t free_at_ready[PL_MAX_RANKS], free_after[PL_MAX_RANKS];
-} figures;
-
-static double layer_weights(const pl_model *m) {
-    double attention = 2.0 * (m->heads + m->kv_heads) * m->head_size,
-           mlp = (m->gated_mlp ? 3.0 : 2.0) * (m->mlp_width + (double)m->experts_used * m->expert_width) +
-                 m->experts;
-    return (attention + mlp) * m->hidden * m->layers;
-}
-
-static double matrix_bytes(const pl_settings *s, uint32_t layer, pl_role role) {
-    pl_tensor t;
-    if (!pl_model_tensor(&s->model, role, false, &t) || t.vector || pl_first_part(role) != role) return 0;
-    pl_coding c = pl_coding_of(&s->codings, layer, role);
-    double each = c.bits ? c.bits / 8.0 + (double)(pl_scale_bytes(c) + pl_extra_bytes(c)) / c.group
-                         : (double)pl_dtype_bytes(s->dtype);
-    return each * t.rows * t.cols * (role >= PL_EXPERT_GATE ? s->model.experts_used : 1);
-}
-
-static double weight_bytes(const pl_settings *s) {
-    double bytes = matrix_bytes(s, 0, s->model.tied_head ? PL_EMBEDDING : PL_HEAD);
-    for (uint32_t layer = 0; layer < s->model.layers; layer++)
-        for (pl_role role = PL_ATTENTION_NORM; role < PL_ROLE_COUNT; role++)
-            bytes += matrix_bytes(s, layer, role);
-    return bytes;
-}
-
-static double decode_share(const pl_node *n, const figures *f, double bytes_per_second) {
-    const pl_settings *s = &n->plan.settings;
-    const pl_model *m = &s->model;
-    double mean_context = DECODE_PROMPT_TOKENS + n->options->decode_tokens / 2.0;
-    double kv = 2.0 * m->layers * m->kv_heads * m->head_size * mean_context;
-    double bytes = weight_bytes(s) + kv * (double)pl_dtype_bytes(s->kv_dtype);
-    return bytes * f->decode_rate / bytes_per_second;
-}
-
-static double prefill_share(const pl_node *n, const figures *f) {
-    const pl_model *m = &n->plan.settings.model;
-    double tokens = n->options->prompt_tokens;
-    double attention = 2.0 * m->layers * m->heads * m->head_size * (tokens + 1),
-           head = 2.0 * m->vocab * m->hidden / tokens;
-    return (2 * layer_weights(m) + attention + head) * f->prefill_rate / f->ceilings.flops;
-}
-
-typedef struct {
-    int64_t first_ns, last_ns; /* when tokens came */
+    uint32_t timed_tokens, streams_left;
+    uint32_t stream;
+    int64_t first_ns, last_ns; /* when its tokens came */
     uint32_t first_count, last_count;
 } timing;
 
@@ -72,31 +24,58 @@ static bool note_time(void *context, const pl_reply *reply, pl_status *st) {
     (void)st;
     timing *t = context;
     if (reply->token_count == 0) return true;
-    t->last_ns = pl_now_ns();
-    t->last_count = reply->completion_tokens;
-    if (t->first_count == 0) *t = (timing){t->last_ns, t->last_ns, t->last_count, t->last_count};
+    bool starts = reply->completion_tokens == reply->token_count;
+    if (starts && --t->streams_left == 0) {
+        t->stream = reply->index;
+        t->first_ns = t->last_ns = pl_now_ns();
+        t->first_count = t->last_count = reply->completion_tokens;
+    } else if (t->streams_left == 0 && reply->index == t->stream && t->last_count <= t->timed_tokens) {
+        t->last_ns = pl_now_ns();
+        t->last_count = reply->completion_tokens;
+    }
     return true;
 }
 
-/* Gives the rate of decoding if more than one token is generated, and otherwise that of the prefill. */
-static bool time_request(pl_node *n, const int32_t *tokens, uint32_t prompt_tokens, uint32_t max_tokens,
-                         double *rate, pl_status *st) {
+static pl_request request_for(const pl_prompt *prompts, uint32_t count, uint32_t max_tokens) {
     pl_request request = pl_request_defaults();
-    request.prompts = &(pl_prompt){.kind = PL_PROMPT_TOKENS, .tokens = tokens, .count = prompt_tokens};
-    request.prompt_count = 1;
+    request.prompts = prompts;
+    request.prompt_count = count;
     request.has_max_tokens = request.ignore_eos = true;
     request.max_tokens = max_tokens;
     request.temperature = 0;
-    timing t = {0};
+    return request;
+}
+
+/* The most tokens that the first stream decodes while the others' prompts are computed. */
+static uint32_t head_start(const pl_node *n) {
+    size_t streams = n->options->streams, room = pl_sub(n->plan.settings.max_rows, streams - 1);
+    size_t steps = pl_ceil_div(streams * n->options->context_tokens, PL_MAX(room, 1)) + 1;
+    return streams == 1 ? 0 : (uint32_t)PL_MIN(steps, INT32_MAX);
+}
+
+static bool time_decode(pl_node *n, const pl_prompt *prompts, uint32_t tokens, double *rate, pl_status *st) {
+    uint32_t streams = n->options->streams;
+    pl_request request = request_for(prompts, streams, head_start(n) + 1 + tokens);
+    timing t = {.timed_tokens = tokens, .streams_left = streams};
     int64_t start_ns = pl_now_ns();
     if (!pl_ask(n->engine, &request, note_time, &t, st)) return false;
-    if (max_tokens == 1) {
-        *rate = prompt_tokens * 1e9 / (double)(t.last_ns - start_ns);
-    } else if (t.last_count > t.first_count) {
-        *rate = (t.last_count - t.first_count) * 1e9 / (double)(t.last_ns - t.first_ns);
-    } else { /* all came in one reply, so the short prefill cannot be left out */
-        *rate = max_tokens * 1e9 / (double)(t.last_ns - start_ns);
+    if (t.last_count == t.first_count) { /* all came in one reply, so the prefill cannot be left out */
+        t.first_count = 0;
+        t.first_ns = start_ns;
     }
+    *rate = 1e9 * streams * (t.last_count - t.first_count) / (double)(t.last_ns - t.first_ns);
+    return true;
+}
+
+static bool time_prefill(pl_node *n, const int32_t *tokens, bool scores, double *rate, pl_status *st) {
+    pl_prompt prompt = {.kind = PL_PROMPT_TOKENS, .tokens = tokens, .count = n->options->prompt_tokens};
+    pl_request request = request_for(&prompt, 1, 1);
+    request.has_prompt_logprobs = scores;
+    request.prompt_logprobs = n->options->prompt_logprobs.value;
+    timing t = {.streams_left = 1};
+    int64_t start_ns = pl_now_ns();
+    if (!pl_ask(n->engine, &request, note_time, &t, st)) return false;
+    *rate = (double)prompt.count * 1e9 / (double)(t.last_ns - start_ns);
     return true;
 }
 
@@ -104,13 +83,13 @@ static int compare_doubles(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static double median(double *values, uint32_t count) {
+static double median(double *values, size_t count) {
     qsort(values, count, sizeof *values, compare_doubles);
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
 /* The best of all readings is the peak, so that a disturbed one cannot flatter the shares. */
-static bool read_ceilings(pl_node *n, figures *f, double *sustained, pl_status *st) {
+static bool read_ceilings(pl_node *n, pl_bench_figures *f, double *sustained, pl_status *st) {
     pl_ceilings now;
     if (!pl_ranks_ceilings(n->ranks, &now, st)) return false;
     f->ceilings.bytes_per_second = fmax(f->ceilings.bytes_per_second, now.bytes_per_second);
@@ -119,105 +98,101 @@ static bool read_ceilings(pl_node *n, figures *f, double *sustained, pl_status *
     return true;
 }
 
-static bool time_round(pl_node *n, const int32_t *tokens, double *prefill, double *decode, pl_status *st) {
+static bool time_round(pl_node *n, const pl_prompt *prompts, double *rates, size_t stride, pl_status *st) {
     const pl_options *o = n->options;
+    pl_prompt brief = {
+        .kind = PL_PROMPT_TOKENS, .tokens = prompts->tokens, .count = PL_MIN(prompts->count, 16)};
+    pl_request waking = request_for(&brief, 1, 2); /* the clocks and caches */
     return pl_node_start_engine(n, st) &&
-           time_request(n, tokens, DECODE_PROMPT_TOKENS, 2, decode, st) && /* wakes the clocks and caches */
-           time_request(n, tokens, o->prompt_tokens, 1, prefill, st) &&
-           time_request(n, tokens, DECODE_PROMPT_TOKENS, o->decode_tokens + 1, decode, st) &&
+           pl_ask(n->engine, &waking, note_time, &(timing){.streams_left = 1}, st) &&
+           time_prefill(n, prompts->tokens, false, &rates[PREFILL * stride], st) &&
+           (!o->prompt_logprobs.given ||
+            time_prefill(n, prompts->tokens, true, &rates[SCORING * stride], st)) &&
+           time_decode(n, prompts, o->decode_tokens, &rates[DECODE * stride], st) &&
            pl_node_renew_engine(n, st);
 }
 
 /* The engine and the probes take turns, since a shared host's bandwidth changes from second to second. */
-static bool measure(pl_node *n, figures *f, pl_status *st) {
+static bool time_rounds(pl_node *n, const pl_prompt *prompts, double *rates, pl_bench_figures *f,
+                        pl_status *st) {
+    size_t rounds = n->options->rounds;
+    if (!pl_ranks_free_bytes(n->ranks, f->free_at_ready, st)) return false;
+    /* Free memory is read again before the first probe, which may load kernels of its own. */
+    for (size_t round = 0; round < rounds; round++)
+        if (!time_round(n, prompts, rates + round, rounds, st) ||
+            (round == 0 && !pl_ranks_free_bytes(n->ranks, f->free_after, st)) ||
+            !read_ceilings(n, f, &rates[SUSTAINED * rounds + round], st))
+            return false;
+    f->decode_rate = median(rates + DECODE * rounds, rounds);
+    f->prefill_rate = median(rates + PREFILL * rounds, rounds);
+    f->scoring_rate = median(rates + SCORING * rounds, rounds);
+    f->ceilings.sustained_bytes_per_second = median(rates + SUSTAINED * rounds, rounds);
+    return true;
+}
+
+static bool measure(pl_node *n, pl_bench_figures *f, pl_status *st) {
     const pl_options *o = n->options;
-    uint32_t token_count = PL_MAX(o->prompt_tokens, (uint32_t)DECODE_PROMPT_TOKENS);
+    size_t token_count = (size_t)PL_MAX(o->prompt_tokens, o->context_tokens) + o->streams;
     int32_t *tokens = calloc(token_count, sizeof *tokens);
-    double *prefill = calloc(3 * (size_t)o->rounds, sizeof *prefill);
-    bool timed = tokens && prefill;
-    if (timed) {
-        double *decode = prefill + o->rounds, *sustained = decode + o->rounds;
-        for (uint32_t i = 0; i < token_count; i++)
+    pl_prompt *prompts = calloc(o->streams, sizeof *prompts);
+    double *rates = calloc(MEASURES * (size_t)o->rounds, sizeof *rates);
+    if (tokens && prompts && rates) {
+        for (size_t i = 0; i < token_count; i++)
             tokens[i] = (int32_t)(pl_random_at(1, i) % n->config.model.vocab);
-        timed = pl_ranks_free_bytes(n->ranks, f->free_at_ready, st);
-        /* Free memory is read again before the first probe, which may load kernels of its own. */
-        for (uint32_t round = 0; round < o->rounds && timed; round++)
-            timed = time_round(n, tokens, &prefill[round], &decode[round], st) &&
-                    (round > 0 || pl_ranks_free_bytes(n->ranks, f->free_after, st)) &&
-                    read_ceilings(n, f, &sustained[round], st);
-        f->prefill_rate = median(prefill, o->rounds);
-        f->decode_rate = median(decode, o->rounds);
-        f->ceilings.sustained_bytes_per_second = median(sustained, o->rounds);
+        for (size_t i = 0; i < o->streams; i++)
+            prompts[i] =
+                (pl_prompt){.kind = PL_PROMPT_TOKENS, .tokens = tokens + i, .count = o->context_tokens};
+        f->decode_context = o->context_tokens + (head_start(n) + o->decode_tokens) / 2.0;
+        time_rounds(n, prompts, rates, f, st);
     } else {
         pl_fail_memory(st);
     }
     free(tokens);
-    free(prefill);
-    return timed;
+    free(prompts);
+    free(rates);
+    return st->code == PL_OK;
 }
 
-static json_t *describe_free(size_t bytes) {
-    return bytes == SIZE_MAX ? json_null() : json_integer(pl_json_size(bytes));
-}
-
-static bool print_as_json(const pl_node *n, const figures *f, pl_status *st) {
-    json_t *ranks = json_array();
-    /* clang-format off */
-    for (uint32_t r = 0; r < n->plan.settings.ranks; r++)
-        pl_json_append(&ranks, json_pack("{ss si so so}",
-                                         "device_name", n->plan.ranks[r].device.name,
-                                         "threads", (int)n->plan.ranks[r].threads,
-                                         "free_bytes_at_ready", describe_free(f->free_at_ready[r]),
-                                         "free_bytes_after", describe_free(f->free_after[r])));
-    return pl_print_json(json_pack("{ss si s{sf sf sf} s{si sf sf sf} s{si sf sf} so}",
-        "dtype", pl_dtype_name(n->plan.settings.dtype),
-        "rounds", (int)n->options->rounds,
-        "ceilings", "bytes_per_second", f->ceilings.bytes_per_second, "flops", f->ceilings.flops,
-                    "sustained_bytes_per_second", f->ceilings.sustained_bytes_per_second,
-        "decode", "tokens", (int)n->options->decode_tokens, "tokens_per_second", f->decode_rate,
-                  "share", decode_share(n, f, f->ceilings.bytes_per_second),
-                  "sustained_share", decode_share(n, f, f->ceilings.sustained_bytes_per_second),
-        "prefill", "tokens", (int)n->options->prompt_tokens, "tokens_per_second", f->prefill_rate, "share", prefill_share(n, f),
-        "ranks", ranks), st);
-    /* clang-format on */
-}
-
-static void print_as_text(const pl_node *n, const figures *f) {
-    const pl_settings *s = &n->plan.settings;
-    bool on_cpu = s->device == PL_CPU;
-    printf("%u x %s", s->ranks, n->plan.ranks[0].device.name);
-    if (on_cpu) printf(", %u threads in all", n->setup.threads);
-    printf(", %s; the median of %u rounds\n", pl_dtype_name(s->dtype), n->options->rounds);
-    printf("  decode, one stream   %10.1f tokens/s  %3.0f%% of %.1f GB/s at peak, %.0f%% of %.1f sustained\n",
-           f->decode_rate, 100 * decode_share(n, f, f->ceilings.bytes_per_second),
-           f->ceilings.bytes_per_second / 1e9,
-           100 * decode_share(n, f, f->ceilings.sustained_bytes_per_second),
-           f->ceilings.sustained_bytes_per_second / 1e9);
-    printf("  prefill of %-10u%10.1f tokens/s  %3.0f%% of %.0f GFLOP/s in %s\n", n->options->prompt_tokens,
-           f->prefill_rate, 100 * prefill_share(n, f), f->ceilings.flops / 1e9,
-           pl_dtype_name(on_cpu ? PL_F32 : s->dtype));
-}
-
-static bool check_lengths(const pl_node *n, pl_status *st) {
+static bool profile(pl_node *n, pl_bench_figures *f, pl_status *st) {
     const pl_options *o = n->options;
-    uint32_t longest = PL_MAX(o->prompt_tokens, DECODE_PROMPT_TOKENS + o->decode_tokens) + 1;
-    return !n->plan.fits || longest <= n->plan.settings.max_model_len ||
+    f->trials[0] = (pl_trial_step){o->streams, 1, o->context_tokens};
+    f->trials[1] = (pl_trial_step){1, PL_MIN(o->prompt_tokens, n->plan.settings.max_rows), o->prompt_tokens};
+    return pl_ranks_profile(n->ranks, f->trials[0], f->operation_seconds[0], st) &&
+           pl_ranks_profile(n->ranks, f->trials[1], f->operation_seconds[1], st);
+}
+
+static bool check_sizes(const pl_node *n, pl_status *st) {
+    const pl_options *o = n->options;
+    const pl_settings *s = &n->plan.settings;
+    if (!n->plan.fits) return true;
+    size_t decoded = (size_t)o->context_tokens + head_start(n) + o->decode_tokens + 1;
+    size_t longest = PL_MAX((size_t)o->prompt_tokens + 1, decoded);
+    if (o->streams > s->max_spans)
+        return pl_fail(st, PL_INVALID, "--streams is %u, and a step has room for %u; raise --max-num-seqs",
+                       o->streams, s->max_spans);
+    if (longest > s->max_model_len)
+        return pl_fail(st, PL_INVALID,
+                       "the benchmark needs a context of %zu tokens and has %u; lower --prompt-tokens, "
+                       "--context-tokens or --decode-tokens",
+                       longest, s->max_model_len);
+    if (o->profile && s->offloaded_kv_layers > 0)
+        return pl_fail(st, PL_INVALID,
+                       "--profile cannot time operations apart from --offload's copies; leave one out");
+    uint32_t room = pl_plan_concurrency(&n->plan, (uint32_t)decoded);
+    return o->streams <= room ||
            pl_fail(st, PL_INVALID,
-                   "the benchmark needs a context of %u tokens and has %u; lower --prompt-tokens or "
-                   "--decode-tokens",
-                   longest, n->plan.settings.max_model_len);
+                   "the KV cache holds %u streams of %zu tokens; lower --streams, or raise --kv-tokens", room,
+                   decoded);
 }
 
 bool pl_command_bench(const pl_options *o, pl_status *st) {
+    int64_t start_ns = pl_now_ns();
     pl_node *n = pl_node_create(o, st);
-    figures f = {0};
-    if (n && pl_node_plan(n, PL_NEED_EVERYTHING, st) && check_lengths(n, st) &&
-        pl_node_prepare(n, false, st) && pl_node_load(n, st) && measure(n, &f, st)) {
-        if (o->json) {
-            print_as_json(n, &f, st);
-        } else {
-            print_as_text(n, &f);
-        }
+    if (n && pl_node_plan(n, PL_NEED_EVERYTHING, st) && check_sizes(n, st) && pl_node_prepare(n, false, st) &&
+        pl_node_load(n, st)) {
+        pl_bench_figures f = {.start_seconds = pl_seconds_since(start_ns),
+                              .streaming_seconds = pl_ranks_streaming_seconds(n->ranks)};
+        if (measure(n, &f, st) && (!o->profile || profile(n, &f, st))) pl_bench_print(n, &f, st);
     }
     return pl_node_destroy(n, st);
 }

@@ -9,6 +9,7 @@ bool pl_command_run(const pl_options *o, pl_status *st);
 bool pl_command_plan(const pl_options *o, pl_status *st);
 bool pl_command_verify(const pl_options *o, pl_status *st);
 bool pl_command_bench(const pl_options *o, pl_status *st);
+bool pl_command_doctor(const pl_options *o, pl_status *st);
 
 /* help.c */
 const char *pl_command_name(pl_cli_command command);

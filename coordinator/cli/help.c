@@ -17,6 +17,7 @@ static const struct {
     {PL_VERIFY_COMMAND, "verify",
      "Stream a whole checkpoint through the loader and check it, in little memory"},
     {PL_BENCH_COMMAND, "bench", "Measure speed as a share of this machine's ceilings"},
+    {PL_DOCTOR_COMMAND, "doctor", "Check every kernel and collective on this machine; it takes no model"},
 };
 
 static size_t index_of(pl_cli_command command) {
@@ -34,9 +35,10 @@ bool pl_command_find(const char *name, pl_cli_command *command, pl_status *st) {
         *command = commands[i].command;
         if (strcmp(name, commands[i].name) == 0) return true;
     }
-    return pl_fail(st, PL_INVALID,
-                   "'%s' is not a command; use serve, run, plan, verify or bench, or see `plimsoll --help`",
-                   name);
+    return pl_fail(
+        st, PL_INVALID,
+        "'%s' is not a command; use serve, run, plan, verify, bench or doctor, or see `plimsoll --help`",
+        name);
 }
 
 void pl_print_overview(void) {
@@ -65,8 +67,8 @@ static void print_option(const pl_option *option) {
 }
 
 void pl_print_help(pl_cli_command command) {
-    printf("Usage: plimsoll %s MODEL [options]\n%s.\n\n", pl_command_name(command),
-           commands[index_of(command)].purpose);
+    printf("Usage: plimsoll %s %s[options]\n%s.\n\n", pl_command_name(command),
+           command == PL_DOCTOR_COMMAND ? "" : "MODEL ", commands[index_of(command)].purpose);
     for (size_t i = 0; i < pl_option_count; i++)
         if (pl_option_table[i].commands & command) print_option(&pl_option_table[i]);
     printf(

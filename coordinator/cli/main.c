@@ -14,6 +14,7 @@ static bool carry_out(const pl_options *o, pl_status *st) {
     case PL_PLAN_COMMAND: return pl_command_plan(o, st);
     case PL_VERIFY_COMMAND: return pl_command_verify(o, st);
     case PL_BENCH_COMMAND: return pl_command_bench(o, st);
+    case PL_DOCTOR_COMMAND: return pl_command_doctor(o, st);
     }
     return false;
 }

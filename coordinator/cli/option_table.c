@@ -10,13 +10,13 @@
 #include "coordinator/ranks/reading.h"
 #include "coordinator/text/tool_calls.h"
 
-#define SERVE                                                                                                \
-    (PL_SERVE_COMMAND | PL_PLAN_COMMAND) /* so that `plan` takes a `serve` command line as it is             \
-                                          */
+/* So that `plan` takes a `serve` command line as it is. */
+#define SERVE (PL_SERVE_COMMAND | PL_PLAN_COMMAND)
 #define RUN PL_RUN_COMMAND
 #define BENCH PL_BENCH_COMMAND
 #define ALL (SERVE | RUN | BENCH) /* that run the model */
 #define LOAD (ALL | PL_VERIFY_COMMAND)
+#define DOCTOR PL_DOCTOR_COMMAND
 #define FIELD(kind, field) kind, offsetof(pl_options, field)
 #define MOST_TOKENS 1e9
 #define MOST_BYTES 1e18
@@ -60,9 +60,9 @@ const pl_option pl_option_table[] = {
     {"tool-call-parser", NULL, SERVE, FIELD(PL_CHOICE, tool_format), .help = "how the model writes tool calls (auto: as its template says)", .choices = tool_formats},
     {"generation-config", NULL, SERVE, FIELD(PL_CHOICE, advice), .help = "take sampling defaults from generation_config.json (auto)", .choices = advices},
 
-    {"device", NULL, ALL, FIELD(PL_CHOICE, device), .help = "what to run on (auto: GPUs if any are visible)", .choices = devices},
-    {"tensor-parallel-size", "tp", LOAD, FIELD(PL_NUMBER, ranks), "N", "ranks (one for each GPU, or for each NUMA node)", 1, PL_MAX_RANKS, NULL},
-    {"device-ids", NULL, ALL, FIELD(PL_INDEX_LIST, device_ids), "ID,...", "each rank's GPU, among those visible", 0, PL_MAX_RANKS - 1, NULL},
+    {"device", NULL, ALL | DOCTOR, FIELD(PL_CHOICE, device), .help = "what to run on (auto: GPUs if any are visible)", .choices = devices},
+    {"tensor-parallel-size", "tp", LOAD | DOCTOR, FIELD(PL_NUMBER, ranks), "N", "ranks (one for each GPU, or for each NUMA node)", 1, PL_MAX_RANKS, NULL},
+    {"device-ids", NULL, ALL | DOCTOR, FIELD(PL_INDEX_LIST, device_ids), "ID,...", "each rank's GPU, among those visible", 0, PL_MAX_RANKS - 1, NULL},
     {"threads", NULL, LOAD, FIELD(PL_NUMBER, threads), "N", "CPU threads over all ranks (one for each core)", 1, PL_MAX_THREADS, NULL},
     {"gpus", NULL, PL_PLAN_COMMAND, FIELD(PL_TEXT, gpus), "LIST", .help = "plan for GPUs that are not here: T4, 2xV100-32GB, 4GiB"},
 
@@ -81,6 +81,13 @@ const pl_option pl_option_table[] = {
     {"max-parallel-loading-workers", NULL, LOAD, FIELD(PL_NUMBER, readers), "N", "reads of the checkpoint at once (8)", 1, PL_MAX_READERS, NULL},
     {"load-via", NULL, LOAD, FIELD(PL_CHOICE, loads_via_group), .help = "every rank reads the ring, or rank 0 passes it on (ring)", .choices = load_paths},
     {"enable-prefix-caching", NULL, SERVE | RUN, FIELD(PL_SWITCH, prefix_caching), .help = "reuse the KV of prompts that start alike (on)"},
+
+    {"enforce-eager", NULL, ALL, FIELD(PL_SWITCH, eager), .help = "launch each kernel by itself, without CUDA graphs"},
+    {"fp8-activations", NULL, ALL, FIELD(PL_SWITCH, fp8_activations), .help = "multiply fp8 weights in fp8 in long prompts, from Ada on (on)"},
+    {"custom-all-reduce", NULL, ALL | DOCTOR, FIELD(PL_SWITCH, peer_sums), .help = "sum small steps through the GPUs' mapped memory, not NCCL"},
+    {"disable-custom-all-reduce", NULL, ALL, FIELD(PL_SWITCH, no_peer_sums), .help = "do not (the default)"},
+    {"dependent-launch", NULL, ALL | DOCTOR, FIELD(PL_SWITCH, early_launches), .help = "overlap a layer's kernels, from Hopper on"},
+    {"check-kernels", NULL, ALL, FIELD(PL_SWITCH, checks_kernels), .help = "hold a GPU's kernels to their references at start (on)"},
 
     {"host", NULL, SERVE, FIELD(PL_TEXT, host), "ADDRESS", .help = "where to listen (127.0.0.1)"},
     {"http-port", "port", SERVE, FIELD(PL_PORT, http_port), "PORT", "0 takes any that is free, and off none (8000)", 0, 65535, NULL},
@@ -112,23 +119,26 @@ const pl_option pl_option_table[] = {
     {"stop", NULL, RUN, FIELD(PL_NAMES, stops), "TEXT ...", .help = "end the output before any of these"},
     {"ignore-eos", NULL, RUN, FIELD(PL_SWITCH, ignore_eos), .help = "go on past the model's end tokens"},
     {"logprobs", NULL, RUN, FIELD(PL_WHOLE, logprobs), "N", "with --json, output logprobs with N alternatives", 0, PL_MAX_LOGPROBS, NULL},
-    {"prompt-logprobs", NULL, RUN, FIELD(PL_WHOLE, prompt_logprobs), "N", "the same for the prompt", 0, PL_MAX_LOGPROBS, NULL},
+    {"prompt-logprobs", NULL, RUN | BENCH, FIELD(PL_WHOLE, prompt_logprobs), "N", "the same for the prompt; bench times a prefill with them too", 0, PL_MAX_LOGPROBS, NULL},
 
     {"rounds", NULL, BENCH, FIELD(PL_NUMBER, rounds), "N", "measurements, of which the median counts (5)", 1, 1000, NULL},
     {"prompt-tokens", NULL, BENCH, FIELD(PL_NUMBER, prompt_tokens), "N", "the length of the prefill (512)", 1, MOST_TOKENS, NULL},
     {"decode-tokens", NULL, BENCH, FIELD(PL_NUMBER, decode_tokens), "N", "tokens to decode in a round (32)", 1, MOST_TOKENS, NULL},
+    {"streams", NULL, BENCH, FIELD(PL_NUMBER, streams), "N", "sequences that decode at once (1)", 1, 4096, NULL},
+    {"context-tokens", NULL, BENCH, FIELD(PL_NUMBER, context_tokens), "N", "the length of each before it decodes (16)", 1, MOST_TOKENS, NULL},
+    {"profile", NULL, BENCH, FIELD(PL_SWITCH, profile), .help = "also time each kind of operation"},
 
-    {"json", NULL, PL_PLAN_COMMAND | RUN | BENCH | PL_VERIFY_COMMAND, FIELD(PL_SWITCH, json), .help = "print the result as JSON"},
-    {"startup-timeout", NULL, LOAD, FIELD(PL_NUMBER, startup_seconds), "SECONDS", "how long a rank may take over a stage of its start (300)", 1, MOST_SECONDS, NULL},
+    {"json", NULL, PL_PLAN_COMMAND | RUN | BENCH | PL_VERIFY_COMMAND | DOCTOR, FIELD(PL_SWITCH, json), .help = "print the result as JSON"},
+    {"startup-timeout", NULL, LOAD | DOCTOR, FIELD(PL_NUMBER, startup_seconds), "SECONDS", "how long a rank may take over a stage of its start (300)", 1, MOST_SECONDS, NULL},
     {"step-timeout", NULL, ALL, FIELD(PL_NUMBER, step_seconds), "SECONDS", "and over one step (600)", 1, MOST_SECONDS, NULL},
-    {"worker-dir", NULL, LOAD, FIELD(PL_TEXT, worker_dir), "DIR", .help = "where the workers' programs are (beside this one)"},
-    {"log-level", NULL, LOAD, FIELD(PL_CHOICE, log_level), .help = "the least that is logged (info)", .choices = log_levels},
-    {"log-format", NULL, LOAD, FIELD(PL_CHOICE, log_format), .help = "lines for people, or an object on each (text)", .choices = log_formats},
-    {"config", NULL, LOAD, FIELD(PL_TEXT, config), "FILE", .help = "read options from `key: value` lines"},
+    {"worker-dir", NULL, LOAD | DOCTOR, FIELD(PL_TEXT, worker_dir), "DIR", .help = "where the workers' programs are (beside this one)"},
+    {"log-level", NULL, LOAD | DOCTOR, FIELD(PL_CHOICE, log_level), .help = "the least that is logged (info)", .choices = log_levels},
+    {"log-format", NULL, LOAD | DOCTOR, FIELD(PL_CHOICE, log_format), .help = "lines for people, or an object on each (text)", .choices = log_formats},
+    {"config", NULL, LOAD | DOCTOR, FIELD(PL_TEXT, config), "FILE", .help = "read options from `key: value` lines"},
     {"trust-remote-code", NULL, LOAD, FIELD(PL_SWITCH, trust_remote_code), .help = "changes nothing: a model's code is never run"},
     {"enable-chunked-prefill", NULL, ALL, FIELD(PL_SWITCH, chunked_prefill), .help = "always on"},
     {"enable-auto-tool-choice", NULL, SERVE, FIELD(PL_SWITCH, auto_tool_choice), .help = "always on"},
-    {"help", "h", LOAD, FIELD(PL_SWITCH, help), .help = "show this"},
+    {"help", "h", LOAD | DOCTOR, FIELD(PL_SWITCH, help), .help = "show this"},
 };
 /* clang-format on */
 const size_t pl_option_count = PL_COUNT(pl_option_table);
@@ -139,6 +149,8 @@ pl_options pl_options_defaults(pl_cli_command command) {
                         .startup_seconds = 300,
                         .step_seconds = 600,
                         .prefix_caching = true,
+                        .fp8_activations = true,
+                        .checks_kernels = true,
                         .host = "127.0.0.1",
                         .advice = true,
                         .chunked_prefill = true,
@@ -151,7 +163,9 @@ pl_options pl_options_defaults(pl_cli_command command) {
                         .top_p = 1,
                         .rounds = 5,
                         .prompt_tokens = 512,
-                        .decode_tokens = 32};
+                        .decode_tokens = 32,
+                        .streams = 1,
+                        .context_tokens = 16};
 }
 
 static const struct {

@@ -54,6 +54,10 @@ bool pl_options_apply_flags(pl_options *o, int count, char **words, pl_status *s
     for (int at = 0; at < count;) {
         if (is_flag(words[at])) {
             if (!apply_flag(o, count, words, &at, st)) return false;
+        } else if (o->command == PL_DOCTOR_COMMAND) {
+            return pl_fail(st, PL_INVALID,
+                           "`plimsoll doctor` checks the machine and takes no model; leave out '%s'",
+                           words[at]);
         } else if (model) {
             return pl_fail(
                 st, PL_INVALID,
@@ -115,7 +119,7 @@ bool pl_options_read(pl_options *o, int count, char **words, pl_status *st) {
     const char *inherited_key = getenv("VLLM_API_KEY");
     if (inherited_key && *inherited_key && !o->api_keys.count && !o->api_key_file)
         o->api_keys = (pl_name_list){1, {inherited_key}};
-    return o->model ||
+    return o->model || o->command == PL_DOCTOR_COMMAND ||
            pl_fail(st, PL_INVALID,
                    "no model was given; name a folder or a Hugging Face model, as in `plimsoll %s "
                    "HuggingFaceTB/SmolLM2-135M-Instruct`",

@@ -13,6 +13,7 @@ typedef enum {
     PL_PLAN_COMMAND = 4,
     PL_BENCH_COMMAND = 8,
     PL_VERIFY_COMMAND = 16,
+    PL_DOCTOR_COMMAND = 32,
 } pl_cli_command;
 
 typedef enum { PL_DEVICE_AUTO, PL_DEVICE_CPU, PL_DEVICE_CUDA } pl_device_choice;
@@ -50,6 +51,7 @@ typedef struct {
     pl_rank_list device_ids;
     const char *gpus, *worker_dir;
     uint32_t startup_seconds, step_seconds;
+    bool eager, peer_sums, no_peer_sums, early_launches, fp8_activations, checks_kernels;
 
     int dtype, kv_dtype; /* pl_dtype */
     int quantize;        /* pl_quantize_mode */
@@ -77,7 +79,8 @@ typedef struct {
     pl_name_list stops;
     bool ignore_eos;
 
-    uint32_t rounds, prompt_tokens, decode_tokens;
+    uint32_t rounds, prompt_tokens, decode_tokens, streams, context_tokens;
+    bool profile;
 
     pl_buffer config_text; /* what strings from a --config file point into */
 } pl_options;

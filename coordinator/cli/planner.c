@@ -37,10 +37,12 @@ static size_t process_bytes(const void *context, const pl_settings *settings) {
 static bool check_flags_suit_device(const pl_options *o, const pl_machine *m, pl_status *st) {
     const char *needs_gpu = o->device_ids.count   ? "--device-ids"
                             : o->gpu_fraction > 0 ? "--gpu-memory-utilization"
+                            : o->peer_sums        ? "--custom-all-reduce"
+                            : o->early_launches   ? "--dependent-launch"
                                                   : NULL;
     if (m->device == PL_CPU && needs_gpu)
         return pl_fail(st, PL_INVALID, "%s is for GPUs, and this would run on the CPU; leave it out%s",
-                       needs_gpu, o->device_ids.count ? "" : ", or set a budget with --memory");
+                       needs_gpu, o->gpu_fraction > 0 ? ", or set a budget with --memory" : "");
     if (m->device == PL_CUDA && o->threads)
         return pl_fail(
             st, PL_INVALID,
@@ -174,6 +176,20 @@ static bool choose_codings(pl_setup *setup, pl_status *st) {
     return true;
 }
 
+static void choose_gpu_features(pl_setup *setup) {
+    const pl_options *o = setup->inputs.options;
+    pl_settings *s = &setup->request.settings;
+    bool fp8 = o->command == PL_DOCTOR_COMMAND;
+    for (size_t i = 0; i < PL_COUNT(s->codings.kinds); i++) fp8 |= s->codings.kinds[i].form == PL_FLOAT8;
+    for (uint32_t r = 0; r < s->ranks; r++)
+        fp8 &= setup->request.devices[r].info.capability >= PL_FP8_CAPABILITY;
+    s->gpu = (pl_gpu_features){.graphs = !o->eager,
+                               .fp8_products = fp8 && o->fp8_activations,
+                               .peer_sums = o->peer_sums && !o->no_peer_sums,
+                               .early_launches = o->early_launches};
+    if (o->checks_kernels) setup->ranks.checks = PL_CHECK_IN_USE;
+}
+
 static bool choose_staging(pl_setup *setup, pl_status *st) {
     const pl_options *o = setup->inputs.options;
     const pl_family *family = setup->inputs.config->family;
@@ -223,5 +239,7 @@ bool pl_setup_make(const pl_plan_inputs *inputs, pl_setup *setup, pl_status *st)
         if (!choose_gpus(setup, st)) return false;
         for (uint32_t r = 0; r < ranks; r++) describe_gpu_rank(setup, r);
     }
-    return choose_dtype(setup, st) && choose_codings(setup, st) && choose_staging(setup, st);
+    if (!choose_dtype(setup, st) || !choose_codings(setup, st)) return false;
+    if (m->device == PL_CUDA) choose_gpu_features(setup);
+    return choose_staging(setup, st);
 }

@@ -14,6 +14,8 @@ struct pl_ranks {
     pl_answer answers[PL_MAX_RANKS];
     bool asked[PL_MAX_RANKS]; /* and has not answered yet */
     pl_status failure;        /* the first cause */
+    uint32_t checks_passed[PL_MAX_RANKS];
+    double streaming_seconds;
 
     int doorbell; /* rung when a ring's entry retires */
     int clock;    /* ticks each second */

@@ -74,6 +74,39 @@ static size_t link_bytes(const pl_settings *s) {
     return pl_round_up(PL_MAX(pl_sizes_of(s->device)->link_bytes(&shape), (size_t)1), PL_RING_ALIGN);
 }
 
+static bool ask_each(pl_ranks *r, pl_command command, int fd, const char *task) {
+    if (r->failure.code != PL_OK) return false;
+    for (uint32_t rank = 0; rank < r->count; rank++) {
+        const pl_placement *place = &r->config.placements[rank];
+        command.assignment = pl_plan_assignment(&r->plan, rank);
+        command.block_bytes = r->plan.ranks[rank].total_bytes;
+        command.ordinal = r->config.ordinals[rank];
+        command.pinned = place->cpus != NULL;
+        if (place->cpus) memcpy(command.cpus, place->cpus, place->threads * sizeof *place->cpus);
+        pl_group_ask(r, rank, &command, fd);
+    }
+    /* Workers that are serving watch the step ring and not their sockets. */
+    if (r->steps.memory.base && command.kind != PL_SERVE) pl_ring_knock(&r->steps);
+    return pl_group_await_answers(r, task);
+}
+
+static bool ask_all(pl_ranks *r, pl_command_kind kind, int fd, const char *task) {
+    return ask_each(r, (pl_command){.kind = kind}, fd, task);
+}
+
+static bool check_kernels(pl_ranks *r) {
+    if (r->config.checks == PL_CHECK_NOTHING) return true;
+    pl_command command = {.kind = PL_CHECK, .checks_everything = r->config.checks == PL_CHECK_EVERYTHING};
+    if (!ask_each(r, command, -1, "checking its kernels")) return false;
+    for (uint32_t rank = 0; rank < r->count; rank++) r->checks_passed[rank] = r->answers[rank].checks_passed;
+    pl_log(PL_DEBUG, "rank 0's kernels passed %u checks", r->checks_passed[0]);
+    return true;
+}
+
+uint32_t pl_ranks_checks_passed(const pl_ranks *r, uint32_t rank) {
+    return r->checks_passed[rank];
+}
+
 static bool connect_all(pl_ranks *r) {
     pl_command command = {.kind = PL_MAKE_GROUP, .assignment = pl_plan_assignment(&r->plan, 0)};
     pl_group_ask(r, 0, &command, -1);
@@ -84,24 +117,18 @@ static bool connect_all(pl_ranks *r) {
 
     command.kind = PL_OPEN;
     command.patience_ns = r->config.startup_seconds * PL_SECOND_NS;
+    command.step_patience_ns = r->config.step_seconds * PL_SECOND_NS / 2; /* so that a rank speaks first */
     memcpy(command.group_id, r->answers[0].group_id, sizeof command.group_id);
-    for (uint32_t rank = 0; rank < r->count; rank++) {
-        const pl_placement *place = &r->config.placements[rank];
-        command.assignment = pl_plan_assignment(&r->plan, rank);
-        command.ordinal = r->config.ordinals[rank];
-        command.pinned = place->cpus != NULL;
-        if (place->cpus) memcpy(command.cpus, place->cpus, place->threads * sizeof *place->cpus);
-        pl_group_ask(r, rank, &command, link.fd);
-    }
+    bool connected = ask_each(r, command, link.fd, "connecting and testing itself");
     pl_shared_free(&link);
-    return pl_group_await_answers(r, "connecting and testing itself");
+    return connected;
 }
 
 pl_ranks *pl_ranks_open(const pl_ranks_config *config, const pl_plan *plan, pl_status *st) {
     pl_ranks *r = create(config, st);
     if (!r) return NULL;
     r->plan = *plan;
-    if (spawn_all(r) && connect_all(r)) {
+    if (spawn_all(r) && check_kernels(r) && connect_all(r)) {
         for (uint32_t rank = 0; rank < r->count; rank++)
             r->plan.ranks[rank].device = r->answers[rank].devices[0];
         return r;
@@ -118,19 +145,6 @@ bool pl_ranks_suit(const pl_ranks *r, const pl_plan *plan) {
     for (uint32_t rank = 0; rank < r->count; rank++)
         if (memcmp(&plan->ranks[rank].shard, &r->plan.ranks[rank].shard, sizeof(pl_shard)) != 0) return false;
     return true;
-}
-
-static bool ask_all(pl_ranks *r, pl_command_kind kind, int fd, const char *task) {
-    if (r->failure.code != PL_OK) return false;
-    for (uint32_t rank = 0; rank < r->count; rank++)
-        pl_group_ask(r, rank,
-                     &(pl_command){.kind = kind,
-                                   .assignment = pl_plan_assignment(&r->plan, rank),
-                                   .block_bytes = r->plan.ranks[rank].total_bytes},
-                     fd);
-    /* Workers that are serving watch the step ring and not their sockets. */
-    if (r->steps.memory.base && kind != PL_SERVE) pl_ring_knock(&r->steps);
-    return pl_group_await_answers(r, task);
 }
 
 static size_t step_slot_bytes(const pl_settings *s) {
@@ -151,10 +165,16 @@ bool pl_ranks_load(pl_ranks *r, const pl_plan *plan, const pl_tensor_index *inde
                    pl_status *st) {
     PL_ASSERT(plan->fits && pl_ranks_suit(r, plan));
     r->plan = *plan;
+    pl_load_report report = {0};
     if (ask_all(r, PL_ALLOCATE, -1, "taking its memory") &&
-        pl_group_stream_weights(r, index, staging, &(pl_load_report){0}))
+        pl_group_stream_weights(r, index, staging, &report))
         start_serving(r);
+    r->streaming_seconds = report.seconds;
     return pl_group_result(r, st);
+}
+
+double pl_ranks_streaming_seconds(const pl_ranks *r) {
+    return r->streaming_seconds;
 }
 
 bool pl_ranks_verify(pl_ranks *r, const pl_tensor_index *index, const pl_staging *staging,
@@ -178,6 +198,16 @@ bool pl_ranks_ceilings(pl_ranks *r, pl_ceilings *ceilings, pl_status *st) {
         ceilings->bytes_per_second += own->bytes_per_second;
         ceilings->sustained_bytes_per_second += own->sustained_bytes_per_second;
         ceilings->flops += own->flops;
+    }
+    return pl_group_result(r, st);
+}
+
+bool pl_ranks_profile(pl_ranks *r, pl_trial_step step, double seconds[PL_OPERATIONS], pl_status *st) {
+    ask_each(r, (pl_command){.kind = PL_PROFILE, .step = step}, -1, "timing its operations");
+    for (pl_operation operation = 0; operation < PL_OPERATIONS; operation++) {
+        seconds[operation] = 0;
+        for (uint32_t rank = 0; rank < r->count; rank++)
+            seconds[operation] = PL_MAX(seconds[operation], r->answers[rank].operation_seconds[operation]);
     }
     return pl_group_result(r, st);
 }

@@ -6,15 +6,20 @@
  * After any failure the group is of no further use, and every call gives the first cause. */
 #pragma once
 
+#include "common/wire/profile.h"
 #include "coordinator/checkpoint/checkpoint.h"
 #include "coordinator/ranks/inspect.h"
 #include "coordinator/ranks/staging.h"
 #include "coordinator/ranks/steps.h"
 #include "coordinator/ranks/topology.h"
 
+/* Which kernels each rank holds to their references before it opens. */
+typedef enum { PL_CHECK_NOTHING, PL_CHECK_IN_USE, PL_CHECK_EVERYTHING } pl_kernel_checks;
+
 typedef struct {
     const char *worker_dir; /* NULL: beside this program */
     uint32_t startup_seconds, step_seconds;
+    pl_kernel_checks checks;
     uint32_t ordinals[PL_MAX_RANKS];       /* GPU: each rank's device; ranks may share one */
     pl_placement placements[PL_MAX_RANKS]; /* CPU */
 } pl_ranks_config;
@@ -24,12 +29,15 @@ bool pl_ranks_list_gpus(const pl_ranks_config *config, pl_device_info *infos, ui
 
 pl_ranks *pl_ranks_open(const pl_ranks_config *config, const pl_plan *plan, pl_status *st);
 
+uint32_t pl_ranks_checks_passed(const pl_ranks *r, uint32_t rank);
+
 /* Whether the ranks can take `plan`: it has the shards and the size of step that they were opened with. */
 bool pl_ranks_suit(const pl_ranks *r, const pl_plan *plan);
 
 /* Allocates each rank's block, and streams the weights into it. */
 bool pl_ranks_load(pl_ranks *r, const pl_plan *plan, const pl_tensor_index *index, const pl_staging *staging,
                    pl_status *st);
+double pl_ranks_streaming_seconds(const pl_ranks *r);
 
 typedef struct {
     pl_flaws *flaws; /* the caller's: one for each of the index's arrays, zeroed */
@@ -42,9 +50,11 @@ typedef struct {
 bool pl_ranks_verify(pl_ranks *r, const pl_tensor_index *index, const pl_staging *staging,
                      pl_load_report *report, pl_status *st);
 
-/* These two wait for steps in flight, and must not run beside an engine. */
+/* These three wait for steps in flight, and must not run beside an engine. */
 bool pl_ranks_free_bytes(pl_ranks *r, size_t *free_bytes, pl_status *st);  /* [ranks]; SIZE_MAX on the CPU */
 bool pl_ranks_ceilings(pl_ranks *r, pl_ceilings *ceilings, pl_status *st); /* summed */
+/* The slowest rank's time in each kind of operation. The KV cache is spoilt. */
+bool pl_ranks_profile(pl_ranks *r, pl_trial_step step, double seconds[PL_OPERATIONS], pl_status *st);
 
 /* Leaves no process behind. False if a worker that was idle and well did not exit cleanly. NULL is fine. */
 bool pl_ranks_close(pl_ranks *r);

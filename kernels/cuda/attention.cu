@@ -4,7 +4,7 @@
  * Layout: a block walks its keys in rounds, copying V while it uses K and the next K while it uses V. For
  *         spans of many rows, its warps take different queries and share each round's keys. For spans of one
  *         row, they take the same queries and a page each. When there are few blocks, several share a
- *         context, and a second kernel merges their partial results.
+ *         context. In decode the last of them to end merges their results, and in prefill a second kernel.
  * Bytes:  decode reads each cached key and value once: 4D for a token's KV head, or 2D + 8 in 8 bits.
  * Bound:  memory bandwidth in decode, tensor cores in prefill.
  * Order:  depends on the number of splits, and so on the batch. */
@@ -20,8 +20,12 @@ struct tiling {
     /* In a round. Large heads take fewer, to stay within the registers and leave room for a second block. */
     static constexpr uint32_t KEYS = D > (DECODE ? 128 : 80) ? 32 : 64;
     static constexpr uint32_t WARPS = DECODE ? KEYS / PL_PAGE_TOKENS : 4;
-    /* The blocks that a multiprocessor has registers for. */
+    /* The blocks that a multiprocessor has registers for. Without cp.async, copies need more of those. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+    static constexpr uint32_t RESIDENT = 2;
+#else
     static constexpr uint32_t RESIDENT = !DECODE ? 2 : D > 64 ? 3 : 4;
+#endif
     static constexpr uint32_t COPIED_KEYS = KEYS / WARPS; /* by one warp, all from one page */
     /* A warp's work, in tiles of 16. Two tiles of queries halve the reads of shared memory. */
     static constexpr int QUERY_TILES = DECODE || D > 128 ? 1 : 2;
@@ -70,6 +74,7 @@ struct arguments {
     float cap;               /* of scores before they are scaled, or 0 */
     float2 *partial_weights; /* [rows * heads, splits]: max and sum */
     float2 *partial_values;  /* [rows * heads, splits, D / 2] */
+    uint32_t *arrivals;      /* [rows * heads] */
 };
 
 /* A block's share. Blocks are [tile of queries and KV head, span, split]. */
@@ -78,6 +83,8 @@ struct task {
     uint32_t kv_head;
     uint32_t first_query, queries; /* within the span */
     uint32_t begin, end;           /* of the positions that they see */
+    uint32_t start, stop;          /* of this block's part of those */
+    uint32_t splits;               /* the blocks that share them */
 };
 
 /* Two elements of a result, over some of the keys: the sums of 2^(score - max), alone and times values. */
@@ -162,8 +169,8 @@ __device__ __forceinline__ void copy_slab(const arguments &a, const task &k, uin
         for (int n = 0; n < BATCH; n++) {
             uint32_t i = (first + n) * PL_WARP + pl_lane(), key = i / Tile::CHUNKS;
             if (key >= wanted) continue;
-            bytes[n] = __ldg(from + i);
-            scale[n] = __ldg(scales + key);
+            bytes[n] = from[i];
+            scale[n] = scales[key];
         }
 #pragma unroll
         for (int n = 0; n < BATCH; n++) {
@@ -172,6 +179,7 @@ __device__ __forceinline__ void copy_slab(const arguments &a, const task &k, uin
             pl_store_octet(reinterpret_cast<T *>(chunk), pl_dequantise(bytes[n], scale[n]));
         }
     }
+    pl_copy_commit();
 }
 
 template <typename T, typename Tile>
@@ -206,7 +214,8 @@ __device__ __forceinline__ void hide_unseen(const arguments &a, const task &k, u
     for (int m = 0; m < Tile::QUERY_TILES; m++) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            uint32_t own = position_of(a, k, Tile::warp_first_query() + 16 * m + 8 * half + pl_lane() / 4);
+            uint32_t query = Tile::warp_first_query() + 16 * m + 8 * half + pl_lane() / 4;
+            uint32_t own = Tile::DECODE ? k.end - 1 : position_of(a, k, query);
 #pragma unroll
             for (int i = 0; i < 4 * Tile::KEY_TILES; i++) /* a later key's distance wraps */
                 if (own - (position + i / 2 * 8 + i % 2) >= a.window)
@@ -285,10 +294,11 @@ __device__ __forceinline__ void store_result(void *out, size_t pair, const parti
     static_cast<uint32_t *>(out)[pair] = pl_pack<T>(r.x * inverse, r.y * inverse);
 }
 
-/* Stores elements 2 * pair and the next of the query at `index`: for good, or for merge_kernel. */
+/* Stores elements 2 * pair and the next of the query at `index`: for good, or to be merged. */
 template <typename T, typename Tile>
-__device__ __forceinline__ void emit(const arguments &a, size_t index, uint32_t pair, const partial &r) {
-    if (gridDim.z == 1) return store_result<T>(a.out, index * (Tile::D / 2) + pair, r);
+__device__ __forceinline__ void emit(const arguments &a, const task &k, size_t index, uint32_t pair,
+                                     const partial &r) {
+    if (k.splits == 1) return store_result<T>(a.out, index * (Tile::D / 2) + pair, r);
     size_t slot = (index - (size_t)a.first_row * a.heads) * gridDim.z + blockIdx.z;
     a.partial_values[slot * (Tile::D / 2) + pair] = {r.x, r.y};
     if (pair == 0) a.partial_weights[slot] = {r.max, r.sum};
@@ -316,7 +326,7 @@ __device__ __forceinline__ void conclude(const arguments &a, const task &k, cons
             if constexpr (Tile::DECODE) {
                 values[index * PAIRS + pair] = {x, y};
             } else {
-                emit<T, Tile>(a, index, pair, {p.max[m][half], sum, x, y});
+                emit<T, Tile>(a, k, index, pair, {p.max[m][half], sum, x, y});
             }
         }
     }
@@ -329,32 +339,75 @@ __device__ __forceinline__ void conclude(const arguments &a, const task &k, cons
                 float2 weight = weights[warp * 16 + i / PAIRS], value = values[warp * 16 * PAIRS + i];
                 total = merge(total, {weight.x, weight.y, value.x, value.y});
             }
-            emit<T, Tile>(a, index_of(a, k, i / PAIRS), i % PAIRS, total);
+            emit<T, Tile>(a, k, index_of(a, k, i / PAIRS), i % PAIRS, total);
         }
     }
 }
 
-template <typename T, typename Tile>
-__global__ void __launch_bounds__(Tile::WARPS *PL_WARP, Tile::RESIDENT) attention_kernel(arguments a) {
-    task k = {a.spans[blockIdx.y], blockIdx.x % a.kv_heads, 0, 0, 0, 0};
+/* Merges four elements of the query at `index`, which has room for `slots` partial results. */
+template <typename T>
+__device__ __forceinline__ void merge_splits(const arguments &a, size_t index, uint32_t quad, uint32_t quads,
+                                             uint32_t splits, uint32_t slots) {
+    constexpr uint32_t LOADS = 8;
+    size_t first_slot = (index - (size_t)a.first_row * a.heads) * slots;
+    const float4 *values = reinterpret_cast<const float4 *>(a.partial_values) + first_slot * quads + quad;
+    partial low = {-INFINITY, 0, 0, 0}, high = low;
+#pragma unroll 1
+    for (uint32_t first = 0; first < splits; first += LOADS) {
+        float2 weight[LOADS];
+        float4 value[LOADS];
+#pragma unroll
+        for (uint32_t n = 0; n < LOADS; n++) {
+            uint32_t split = min(first + n, splits - 1);
+            weight[n] = __ldcg(a.partial_weights + first_slot + split);
+            value[n] = __ldcg(values + split * quads);
+        }
+#pragma unroll
+        for (uint32_t n = 0; n < LOADS; n++) {
+            float max = first + n < splits ? weight[n].x : -INFINITY;
+            low = merge(low, {max, weight[n].y, value[n].x, value[n].y});
+            high = merge(high, {max, weight[n].y, value[n].z, value[n].w});
+        }
+    }
+    store_result<T>(a.out, (index * quads + quad) * 2, low);
+    store_result<T>(a.out, (index * quads + quad) * 2 + 1, high);
+}
+
+/* False if the block has nothing to do. */
+template <typename Tile>
+__device__ __forceinline__ bool find_task(const arguments &a, task &k) {
+    k = {a.spans[blockIdx.y], blockIdx.x % a.kv_heads, 0, 0, 0, 0, 0, 0, gridDim.z};
     /* The last queries see the most keys, so they start first. */
     k.first_query = (gridDim.x - 1 - blockIdx.x) / a.kv_heads * Tile::QUERIES;
-    if (k.first_query >= k.span.row_count * a.group) return;
+    if (k.first_query >= k.span.row_count * a.group) return false;
     k.queries = min(k.span.row_count * a.group - k.first_query, Tile::QUERIES);
     k.end = position_of(a, k, k.queries - 1) + 1;
-    uint32_t seen_by_all = position_of(a, k, 0) + 1;
-    k.begin = pl_window_start(seen_by_all - 1, a.window);
+    k.begin = pl_window_start(position_of(a, k, 0), a.window);
     uint32_t start = k.begin / Tile::KEYS * Tile::KEYS;
     uint32_t share = pl_cover(pl_cover(k.end - start, Tile::KEYS), gridDim.z) * Tile::KEYS;
-    uint32_t position = start + blockIdx.z * share, stop = min(position + share, k.end);
+    k.start = start + blockIdx.z * share;
+    k.stop = min(k.start + share, k.end);
+    if (!Tile::DECODE) return true;
+    k.splits =
+        pl_cover(k.end - start, share); /* a recorded launch has blocks enough for the longest context */
+    return k.start < k.stop;
+}
+
+template <typename T, typename Tile>
+__global__ void __launch_bounds__(Tile::WARPS *PL_WARP, Tile::RESIDENT) attention_kernel(arguments a) {
+    pl_release_next();
+    pl_await_inputs();
+    task k;
+    if (!find_task<Tile>(a, k)) return;
+    uint32_t position = k.start, stop = k.stop, seen_by_all = Tile::DECODE ? k.end : position_of(a, k, 0) + 1;
 
     uint4 *queries = PL_SHARED(uint4), *keys = queries + Tile::QUERIES * Tile::PITCH;
     uint4 *values = keys + Tile::KEYS * Tile::PITCH;
     uint32_t page = page_of<Tile>(a, k, position);
     copy_queries<T, Tile>(a, k, queries);
-    pl_copy_commit();
     copy_slab<T, Tile>(a, k, position, page, false, keys);
-    pl_copy_wait<0>();
+    copy_slab<T, Tile>(a, k, position, page, true, values);
+    pl_copy_wait<1>();
     __syncthreads();
 
     progress<Tile> p = {};
@@ -362,7 +415,6 @@ __global__ void __launch_bounds__(Tile::WARPS *PL_WARP, Tile::RESIDENT) attentio
     for (auto &max : p.max) max[0] = max[1] = -INFINITY;
 #pragma unroll 1
     for (; position < stop; position += Tile::KEYS) {
-        copy_slab<T, Tile>(a, k, position, page, true, values);
         page = page_of<Tile>(a, k, position + Tile::KEYS);
         scores<Tile> s = {};
         multiply_keys<T, Tile>(queries, keys, s);
@@ -375,23 +427,24 @@ __global__ void __launch_bounds__(Tile::WARPS *PL_WARP, Tile::RESIDENT) attentio
         weigh<Tile>(a.scale_log2, s, p);
         add_values<T, Tile>(s, values, p);
         Tile::await_copies();
+        if (position + Tile::KEYS < stop) copy_slab<T, Tile>(a, k, position + Tile::KEYS, page, true, values);
     }
+    if constexpr (Tile::DECODE) find_task<Tile>(a, k); /* again, which spares the loop its registers */
     conclude<T, Tile>(a, k, p);
+    if constexpr (Tile::DECODE) {
+        constexpr uint32_t QUADS = Tile::D / 4;
+        if (k.splits == 1 || !pl_arrives_last(a.arrivals + index_of(a, k, 0), k.splits)) return;
+#pragma unroll 1
+        for (uint32_t i = threadIdx.x; i < k.queries * QUADS; i += Tile::WARPS * PL_WARP)
+            merge_splits<T>(a, index_of(a, k, i / QUADS), i % QUADS, QUADS, k.splits, gridDim.z);
+    }
 }
 
-/* A block takes a query, and a thread two of its elements. */
+/* A block takes a query. */
 template <typename T>
-__global__ void merge_kernel(arguments a, uint32_t splits, uint32_t pairs) {
-    if (threadIdx.x >= pairs) return;
-    size_t first_slot = (size_t)blockIdx.x * splits;
-    partial total = {-INFINITY, 0, 0, 0};
-#pragma unroll 8
-    for (uint32_t split = 0; split < splits; split++) {
-        float2 weight = a.partial_weights[first_slot + split];
-        float2 value = a.partial_values[(first_slot + split) * pairs + threadIdx.x];
-        total = merge(total, {weight.x, weight.y, value.x, value.y});
-    }
-    store_result<T>(a.out, ((size_t)a.first_row * a.heads + blockIdx.x) * pairs + threadIdx.x, total);
+__global__ void merge_kernel(arguments a, uint32_t splits, uint32_t quads) {
+    if (threadIdx.x < quads)
+        merge_splits<T>(a, (size_t)a.first_row * a.heads + blockIdx.x, threadIdx.x, quads, splits, splits);
 }
 
 struct variant {
@@ -428,17 +481,21 @@ struct portion {
     uint32_t first_span, spans, rows, longest_span;
 };
 
-/* Enough to fill the card and, in decode, to keep one long context from outlasting the rest. Any number gives
- * the right result for any context. */
+/* Enough to fill the card. In decode, also to keep one long context from outlasting the rest, and a last wave
+ * of few blocks from being much of the whole. Any number gives the right result for any context. */
 uint32_t choose_splits(const pl_cuda_queue *q, const portion &part, const variant &v, uint32_t context) {
-    constexpr uint32_t LONGEST_DECODE_ROUNDS = 32, SHORTEST_PREFILL_ROUNDS = 4;
+    constexpr uint32_t LONGEST_DECODE_ROUNDS = 32, SHORTEST_ROUNDS = 4, WAVES = 4;
     const pl_shape *s = &q->shape;
     uint32_t rounds = pl_cover(context, v.keys);
     uint32_t blocks =
         PL_MAX(pl_cover(part.rows * (s->heads / s->kv_heads), v.queries), part.spans) * s->kv_heads;
-    uint32_t filling = v.resident * q->multiprocessors / blocks;
-    uint32_t splits = part.decode ? PL_MAX(filling, rounds / LONGEST_DECODE_ROUNDS)
-                                  : PL_MIN(filling, rounds / SHORTEST_PREFILL_ROUNDS);
+    uint32_t room = v.resident * q->multiprocessors * q->tuning.attention_fill / 100, splits = room / blocks;
+    if (!part.decode) {
+        splits = PL_MIN(splits, rounds / SHORTEST_ROUNDS);
+    } else {
+        if (splits < 2) splits = PL_MIN(WAVES * room / blocks, rounds / SHORTEST_ROUNDS);
+        splits = PL_MAX(splits, rounds / LONGEST_DECODE_ROUNDS);
+    }
     splits = PL_MIN(splits, q->scratch.partials / (part.rows * s->heads));
     splits = PL_MAX(PL_MIN(splits, PL_CUDA_MAX_SPLITS), 1);
     return pl_cover(rounds, pl_cover(rounds, splits));
@@ -452,11 +509,11 @@ void attend(const pl_cuda_queue *q, const pl_batch *b, const portion &part, argu
     a.spans = b->spans + part.first_span;
     a.first_row = part.first_span; /* each span before it has one row */
     dim3 grid(pl_cover(part.longest_span * a.group, v.queries) * s->kv_heads, part.spans, splits);
-    PL_LAUNCH(v.kernel, grid, v.threads, v.shared_bytes, q->stream, a);
-    if (splits == 1) return;
+    pl_launch_early(q->early, v.kernel, grid, v.threads, v.shared_bytes, q->stream, a);
+    if (splits == 1 || part.decode) return;
     auto kernel = PL_FOR_DTYPE(s->dtype, merge_kernel);
-    uint32_t pairs = s->head_stride / 2;
-    PL_LAUNCH(kernel, part.rows * s->heads, pl_threads_for(pairs, 128), 0, q->stream, a, splits, pairs);
+    uint32_t quads = s->head_stride / 4;
+    PL_LAUNCH(kernel, part.rows * s->heads, pl_threads_for(quads, 64), 0, q->stream, a, splits, quads);
 }
 
 } // namespace
@@ -492,7 +549,8 @@ void pl_cuda_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_a
     a.cap = args->cap / args->scale;
     a.window = args->window ? args->window : INT32_MAX;
     a.partial_weights = static_cast<float2 *>(q->scratch.work);
-    a.partial_values = a.partial_weights + q->scratch.partials;
+    a.partial_values = a.partial_weights + q->scratch.partials; /* an even number */
+    a.arrivals = q->scratch.arrivals;
 
     const pl_batch_header &h = b->header;
     uint32_t singles = h.single_spans;

@@ -1,7 +1,10 @@
 /* blas.c: cuBLASLt is column-major, so it is asked for out' = weights * in', which is the same memory. */
 #include "kernels/cuda/blas.h"
 
+#include <math.h>
 #include <stdlib.h>
+
+#include "kernels/cuda/driver.h"
 
 static bool check(cublasStatus_t status, const char *doing, pl_status *st) {
     if (status == CUBLAS_STATUS_SUCCESS) return true;
@@ -19,7 +22,9 @@ bool pl_cuda_blas_open(pl_cuda_blas *b, pl_dtype dtype, pl_status *st) {
            check(cublasLtMatmulDescCreate(&b->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "starting", st) &&
            check(cublasLtMatmulDescSetAttribute(b->operation, CUBLASLT_MATMUL_DESC_TRANSA, &transposed,
                                                 sizeof transposed),
-                 "starting", st);
+                 "starting", st) &&
+           pl_cuda_check(cudaEventCreate(&b->started), "making a timer", st) &&
+           pl_cuda_check(cudaEventCreate(&b->ended), "making a timer", st);
 }
 
 void pl_cuda_blas_close(pl_cuda_blas *b) {
@@ -29,6 +34,8 @@ void pl_cuda_blas_close(pl_cuda_blas *b) {
             if (layouts[j]) cublasLtMatrixLayoutDestroy(layouts[j]);
     }
     free(b->plans);
+    if (b->started) cudaEventDestroy(b->started);
+    if (b->ended) cudaEventDestroy(b->ended);
     if (b->operation) cublasLtMatmulDescDestroy(b->operation);
     if (b->handle) cublasLtDestroy(b->handle);
     *b = (pl_cuda_blas){0};
@@ -41,7 +48,7 @@ static int compare(const void *left, const void *right) {
                                   {a->outputs, b->outputs},
                                   {a->depth, b->depth},
                                   {a->out_stride, b->out_stride},
-                                  {a->logits, b->logits}};
+                                  {a->kind, b->kind}};
     for (size_t i = 0; i < PL_COUNT(fields); i++)
         if (fields[i][0] != fields[i][1]) return fields[i][0] < fields[i][1] ? -1 : 1;
     return 0;
@@ -53,12 +60,15 @@ static const pl_cuda_plan *search(const pl_cuda_blas *b, const pl_cuda_gemm *gem
 
 static cublasStatus_t describe(const pl_cuda_blas *b, pl_cuda_plan *p) {
     const pl_cuda_gemm *g = &p->gemm;
-    cudaDataType type = b->dtype == PL_BF16 ? CUDA_R_16BF : CUDA_R_16F;
+    cudaDataType own = b->dtype == PL_BF16 ? CUDA_R_16BF : CUDA_R_16F;
+    cudaDataType type = g->kind == PL_CUDA_GEMM_FP8 ? CUDA_R_8F_E4M3 : own;
+    cudaDataType out = g->kind == PL_CUDA_GEMM_FP8      ? CUDA_R_16BF
+                       : g->kind == PL_CUDA_GEMM_LOGITS ? CUDA_R_32F
+                                                        : own;
     cublasStatus_t status = cublasLtMatrixLayoutCreate(&p->weights, type, g->depth, g->outputs, g->depth);
     if (!status) status = cublasLtMatrixLayoutCreate(&p->in, type, g->depth, g->rows, g->depth);
     if (status) return status;
-    return cublasLtMatrixLayoutCreate(&p->out, g->logits ? CUDA_R_32F : type, g->outputs, g->rows,
-                                      g->out_stride);
+    return cublasLtMatrixLayoutCreate(&p->out, out, g->outputs, g->rows, g->out_stride);
 }
 
 static cublasStatus_t restrict_choice(cublasLtMatmulPreference_t wish, bool logits,
@@ -80,23 +90,24 @@ static cublasStatus_t restrict_choice(cublasLtMatmulPreference_t wish, bool logi
     return status;
 }
 
-static cublasStatus_t choose_algorithm(const pl_cuda_blas *b, pl_cuda_plan *p) {
+static cublasStatus_t list_algorithms(const pl_cuda_blas *b, pl_cuda_plan *p, uint32_t wanted) {
     cublasLtMatmulPreference_t wish = NULL;
     cublasStatus_t status = cublasLtMatmulPreferenceCreate(&wish);
     if (status) return status;
-    cublasLtMatmulHeuristicResult_t best = {0};
+    cublasLtMatmulHeuristicResult_t results[PL_CUDA_MAX_ALGORITHMS] = {0};
     int found = 0;
-    status = restrict_choice(wish, p->gemm.logits, p->workspace_bytes);
+    status = restrict_choice(wish, p->gemm.kind == PL_CUDA_GEMM_LOGITS, p->workspace_bytes);
     if (!status)
         status = cublasLtMatmulAlgoGetHeuristic(b->handle, b->operation, p->weights, p->in, p->out, p->out,
-                                                wish, 1, &best, &found);
+                                                wish, (int)wanted, results, &found);
     cublasLtMatmulPreferenceDestroy(wish);
-    p->offered = !status && found > 0 && best.state == CUBLAS_STATUS_SUCCESS;
-    p->algorithm = best.algo;
+    for (int i = 0; i < found && !status; i++)
+        if (results[i].state == CUBLAS_STATUS_SUCCESS) p->algorithms[p->offered++] = results[i].algo;
     return status == CUBLAS_STATUS_NOT_SUPPORTED ? CUBLAS_STATUS_SUCCESS : status;
 }
 
-bool pl_cuda_blas_plan(pl_cuda_blas *b, const pl_cuda_gemm *gemm, size_t workspace_bytes, pl_status *st) {
+bool pl_cuda_blas_plan(pl_cuda_blas *b, const pl_cuda_gemm *gemm, size_t workspace_bytes, uint32_t algorithms,
+                       pl_status *st) {
     if (search(b, gemm)) return true;
     pl_cuda_plan *plans = realloc(b->plans, (b->plan_count + 1) * sizeof *plans);
     if (!plans) return pl_fail_memory(st);
@@ -105,7 +116,7 @@ bool pl_cuda_blas_plan(pl_cuda_blas *b, const pl_cuda_gemm *gemm, size_t workspa
     for (; at > 0 && compare(gemm, &plans[at - 1]) < 0; at--) plans[at] = plans[at - 1];
     plans[at] = (pl_cuda_plan){.gemm = *gemm, .workspace_bytes = workspace_bytes};
     return check(describe(b, &plans[at]), "describing a product", st) &&
-           check(choose_algorithm(b, &plans[at]), "choosing an algorithm", st);
+           check(list_algorithms(b, &plans[at], algorithms), "choosing an algorithm", st);
 }
 
 const pl_cuda_plan *pl_cuda_blas_find(const pl_cuda_blas *b, const pl_cuda_gemm *gemm) {
@@ -117,7 +128,36 @@ bool pl_cuda_blas_run(const pl_cuda_blas *b, const pl_cuda_plan *plan, const pl_
                       cudaStream_t stream, pl_status *st) {
     const float one = 1, zero = 0;
     return check(cublasLtMatmul(b->handle, b->operation, &one, o->weights, plan->weights, o->in, plan->in,
-                                &zero, o->out, plan->out, o->out, plan->out, &plan->algorithm, o->workspace,
-                                plan->workspace_bytes, stream),
+                                &zero, o->out, plan->out, o->out, plan->out, &plan->algorithms[plan->chosen],
+                                o->workspace, plan->workspace_bytes, stream),
                  "starting a product", st);
+}
+
+/* The first run loads the kernel, and keeps the card busy while the host queues the timed one. */
+static bool time_algorithm(const pl_cuda_blas *b, const pl_cuda_plan *plan, const pl_cuda_operands *o,
+                           cudaStream_t stream, float *milliseconds, pl_status *st) {
+    const char *doing = "timing a product";
+    return pl_cuda_blas_run(b, plan, o, stream, st) &&
+           pl_cuda_check(cudaEventRecord(b->started, stream), doing, st) &&
+           pl_cuda_blas_run(b, plan, o, stream, st) &&
+           pl_cuda_check(cudaEventRecord(b->ended, stream), doing, st) &&
+           pl_cuda_check(cudaEventSynchronize(b->ended), doing, st) &&
+           pl_cuda_check(cudaEventElapsedTime(milliseconds, b->started, b->ended), doing, st);
+}
+
+bool pl_cuda_blas_choose(const pl_cuda_blas *b, pl_cuda_plan *plan, const pl_cuda_operands *o,
+                         cudaStream_t stream, pl_status *st) {
+    const float margin = 0.95F; /* noise should seldom change the choice, and with it the order of sums */
+    if (plan->offered <= 1) return plan->offered == 0 || pl_cuda_blas_run(b, plan, o, stream, st);
+    uint32_t best = 0;
+    float least = INFINITY;
+    for (plan->chosen = 0; plan->chosen < plan->offered; plan->chosen++) {
+        float milliseconds = 0;
+        if (!time_algorithm(b, plan, o, stream, &milliseconds, st)) return false;
+        if (milliseconds >= margin * least) continue;
+        best = plan->chosen;
+        least = milliseconds;
+    }
+    plan->chosen = best;
+    return true;
 }

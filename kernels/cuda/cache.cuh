@@ -24,13 +24,9 @@ static __device__ __forceinline__ uint2 pl_quantise(const pl_octet &o, float sca
     return {words[0], words[1]};
 }
 
-/* A byte placed in the mantissa of 2^23 is already a float, which spares the slow conversion unit. */
 static __device__ __forceinline__ pl_octet pl_dequantise(uint2 bytes, float scale) {
     pl_octet o;
 #pragma unroll
-    for (uint32_t i = 0; i < 8; i++) {
-        uint32_t bits = __byte_perm(i < 4 ? bytes.x : bytes.y, 0x4B000000U, 0x7440U + i % 4);
-        o.v[i] = (__uint_as_float(bits) - (8388608.0F + 128.0F)) * scale;
-    }
+    for (uint32_t i = 0; i < 8; i++) o.v[i] = pl_byte_less(i < 4 ? bytes.x : bytes.y, i % 4, 128.0F) * scale;
     return o;
 }

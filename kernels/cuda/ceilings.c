@@ -106,8 +106,8 @@ static bool measure_product(rig *r, double *flops, pl_status *st) {
     for (uint32_t side = SMALLEST_SIDE; side <= LARGEST_SIDE && seconds < ROUND_SECONDS; side *= 2) {
         size_t bytes = pl_cuda_sizes.matrix_bytes(r->blas.dtype, side, side);
         if (4 * bytes > r->bytes) break;
-        pl_cuda_gemm gemm = {side, side, side, side, false};
-        if (!pl_cuda_blas_plan(&r->blas, &gemm, PL_MIN(bytes, 32 * PL_MIB), st)) return false;
+        pl_cuda_gemm gemm = {side, side, side, side, PL_CUDA_GEMM_PLAIN};
+        if (!pl_cuda_blas_plan(&r->blas, &gemm, PL_MIN(bytes, 32 * PL_MIB), 1, st)) return false;
         r->plan = pl_cuda_blas_find(&r->blas, &gemm);
         if (!r->plan)
             return pl_fail(st, PL_DEVICE,

@@ -5,7 +5,7 @@
 #include "common/base/size.h"
 #include "common/base/wait.h"
 
-enum { OLDEST_CAPABILITY = 70, CUDA_13_CAPABILITY = 75, BFLOAT16_CAPABILITY = 80 };
+enum { OLDEST_CAPABILITY = 70, CUDA_13_CAPABILITY = 75, BFLOAT16_CAPABILITY = 80, OVERLAP_CAPABILITY = 90 };
 
 bool pl_cuda_report(const pl_device *d, pl_status *st) {
     return pl_cuda_healthy(d) || pl_fail(st, d->failure.code, "%s", d->failure.text);
@@ -25,9 +25,6 @@ static bool check_shape(const pl_shape *s, pl_status *st) {
     if (s->max_spans > PL_CUDA_MAX_SPANS)
         return pl_fail(st, PL_INVALID, "a GPU runs at most %d sequences at once; lower --max-num-seqs",
                        PL_CUDA_MAX_SPANS);
-    if ((size_t)s->max_rows * s->experts_used / PL_CUDA_STREAMED_ROWS + s->experts > PL_CUDA_MAX_SPANS)
-        return pl_fail(st, PL_INVALID,
-                       "a step has too many tokens for the experts; lower --max-num-batched-tokens");
     if (s->max_rows > PL_CUDA_MAX_ROWS)
         return pl_fail(st, PL_INVALID,
                        "a GPU runs at most %d tokens in a step; lower --max-num-batched-tokens",
@@ -59,6 +56,12 @@ static bool check_code(const pl_shape *s, const pl_device_info *card, pl_status 
                        card->name, card->capability < CUDA_13_CAPABILITY ? "CUDA 12 and " : "",
                        card->capability);
     if (!pl_cuda_check(error, "loading kernels", st)) return false;
+    if (s->gpu.early_launches && code_capability < OVERLAP_CAPABILITY)
+        return pl_fail(
+            st, PL_INVALID,
+            "--dependent-launch needs compute capability 9.0, and the kernels for the %s have %u.%u; "
+            "leave it out",
+            card->name, code_capability / 10, code_capability % 10);
     if (s->dtype != PL_BF16 || code_capability >= BFLOAT16_CAPABILITY) return true;
     return pl_fail(
         st, PL_DEVICE,
@@ -79,6 +82,13 @@ static bool make_queues(pl_device *d, pl_status *st) {
 static void bind_scratch(pl_device *d, void *scratch) {
     pl_arena arena = {.base = scratch, .size = SIZE_MAX};
     pl_cuda_carve_scratch(&arena, &d->queue.shape, &d->queue.scratch);
+    if (scratch)
+        pl_backend.fill(d, d->queue.scratch.arrivals, 0, d->queue.scratch.arrival_count * sizeof(uint32_t));
+}
+
+static void check_links(pl_device *d) {
+    if (pl_cuda_healthy(d) && pl_cuda_group_check(&d->group, &d->failure))
+        pl_cuda_peers_check(&d->peers, &d->failure);
 }
 
 static bool finish(pl_device *d, pl_status *st) {
@@ -92,9 +102,16 @@ static bool finish(pl_device *d, pl_status *st) {
         } else if (pl_cuda_check(error, "working", &d->failure)) {
             i++;
         }
-        pl_cuda_group_check(&d->group, &d->failure);
+        check_links(d);
     }
     return pl_cuda_report(d, st);
+}
+
+/* A copy to pageable memory blocks, so a collective must be over before it is asked for. */
+bool pl_cuda_fetch(pl_device *d, void *host_to, const void *from, size_t bytes) {
+    if (!pl_cuda_healthy(d) || !pl_cuda_group_drain(&d->group, &d->failure)) return false;
+    pl_backend.download(d, host_to, from, bytes);
+    return pl_cuda_healthy(d) && pl_cuda_group_drain(&d->group, &d->failure);
 }
 
 static void unpin(pl_device *d, void *host) {
@@ -108,7 +125,9 @@ static void unpin(pl_device *d, void *host) {
 static void close_device(pl_device *d) {
     pl_status ignored = {0};
     bool healthy = pl_cuda_healthy(d) && finish(d, &ignored);
-    pl_cuda_group_leave(&d->group, healthy); /* first, since freeing waits for a collective that is stuck */
+    pl_cuda_forget_graphs(d);                /* NCCL would wait for them */
+    pl_cuda_group_leave(&d->group, healthy); /* next, since freeing waits for a collective that is stuck */
+    pl_cuda_peers_close(&d->peers);
     if (d->block) cudaFree(d->block);
     for (size_t i = 0; i < PL_CUDA_MAX_PINS; i++) unpin(d, d->pins[i]);
     pl_cuda_blas_close(&d->blas);
@@ -128,15 +147,18 @@ static pl_device *open_device(const pl_device_config *config, pl_device_info *in
         pl_fail_memory(st);
         return NULL;
     }
-    *d = (pl_device){.queue = {.shape = *s, .multiprocessors = info->multiprocessors},
-                     .group = {.rank = config->rank, .ranks = s->ranks, .patience_ns = config->patience_ns},
-                     .ordinal = config->ordinal};
+    *d = (pl_device){
+        .queue = {.shape = *s, .multiprocessors = info->multiprocessors, .early = s->gpu.early_launches},
+        .group = {.rank = config->rank, .ranks = s->ranks, .patience_ns = config->patience_ns},
+        .ordinal = config->ordinal};
     bind_scratch(d, NULL); /* for its sizes */
     pl_status *failure = &d->failure;
-    if (pl_cuda_check(cudaSetDevice((int)config->ordinal), "creating a context", failure) &&
+    if (pl_cuda_read_tuning(&d->queue.tuning, failure) &&
+        pl_cuda_check(cudaSetDevice((int)config->ordinal), "creating a context", failure) &&
         check_code(s, info, failure) && make_queues(d, failure) &&
         pl_cuda_blas_open(&d->blas, s->dtype, failure) && pl_cuda_plan_products(d, failure) &&
-        pl_cuda_group_join(&d->group, config->group_id, failure))
+        pl_cuda_group_join(&d->group, config->group_id, failure) &&
+        pl_cuda_peers_open(d, config->step_patience_ns))
         return d;
     pl_cuda_report(d, st);
     close_device(d);
@@ -205,7 +227,7 @@ static bool reached(pl_device *d, uint32_t fence, bool *done, pl_status *st) {
     cudaError_t error = cudaEventQuery(d->fences[fence]);
     if (error != cudaErrorNotReady) pl_cuda_check(error, "working", &d->failure);
     /* A collective that fails may also end early, with rubbish. */
-    if (pl_cuda_healthy(d)) pl_cuda_group_check(&d->group, &d->failure);
+    check_links(d);
     *done = error == cudaSuccess && pl_cuda_healthy(d);
     return pl_cuda_report(d, st);
 }
@@ -243,6 +265,8 @@ const pl_ops pl_backend = {
     .finish = finish,
     .set_aside = set_aside,
     .await = await_fence,
+    .record = pl_cuda_op_record,
+    .replay = pl_cuda_op_replay,
     .embed = pl_cuda_op_embed,
     .angles = pl_cuda_op_angles,
     .reduce_norm = pl_cuda_op_reduce_norm,

@@ -2,7 +2,10 @@
  * ops.h, which describes them.
  *
  *     device.c      the table; opening, memory, copies and fences
- *     forward.c     the operations of a step, over launch.h, blas.h and group.h
+ *     forward.c     the operations of a step, over launch.h and group.h
+ *     products.c    which kernel takes a product
+ *     graphs.c      recorded decode steps
+ *     peers.c       memory that the ranks map from one another
  *     place.c       weights' way from the staging ring
  *     warm.c        first uses, and the test of the collectives
  *     ceilings.c    the card's measured limits */
@@ -14,6 +17,12 @@
 #include "kernels/cuda/launch.h"
 
 #define PL_CUDA_MAX_PINS 16
+#define PL_CUDA_MAX_RECORDED_ROWS 512U
+
+typedef struct {
+    uint32_t rows, longest_context;
+    cudaGraphExec_t graph;
+} pl_cuda_graph;
 
 struct pl_device {
     pl_cuda_queue queue; /* the main one */
@@ -22,6 +31,9 @@ struct pl_device {
     cudaEvent_t fences[PL_FENCES];
     pl_cuda_blas blas;
     pl_cuda_group group;
+    pl_cuda_mailboxes peers;  /* with no rows, they are not used */
+    pl_cuda_graph graphs[32]; /* by their rows */
+    uint32_t graph_count;
 
     uint32_t ordinal;
     void *block;
@@ -38,7 +50,7 @@ bool pl_cuda_report(const pl_device *d, pl_status *st);
 
 /* Rounds a row count up to one that cuBLASLt and NCCL were warmed with: from 256 rows, by under an eighth. */
 static inline uint32_t pl_cuda_bucket(uint32_t rows, uint32_t limit) {
-    if (rows <= PL_CUDA_STREAMED_ROWS) return rows;
+    if (rows <= PL_CUDA_OWN_ROWS) return rows;
     uint64_t unit = 16;
     while (rows > 16 * unit) unit *= 2;
     return (uint32_t)PL_MIN((rows + unit - 1) / unit * unit, limit);
@@ -51,6 +63,24 @@ static inline uint32_t pl_cuda_next_bucket(uint32_t rows, uint32_t limit) {
 
 /* Plans every product that the operations will give to cuBLASLt. */
 bool pl_cuda_plan_products(pl_device *d, pl_status *st);
+/* `in` and `out` have room for row_limit rows. Both of these may change the product. */
+void pl_cuda_multiply(pl_device *d, pl_cuda_product *p, uint32_t row_limit);
+void pl_cuda_reorder_inputs(const pl_cuda_queue *q, pl_cuda_product *p);
+
+/* Waits for the main queue within the group's patience, and then copies to pageable memory. */
+bool pl_cuda_fetch(pl_device *d, void *host_to, const void *from, size_t bytes);
+
+/* Collective, but for the last two. GPUs that cannot reach each other are no failure: the user is told. The
+ * test's buffers have the mailboxes' rows. */
+bool pl_cuda_peers_open(pl_device *d, int64_t patience_ns);
+bool pl_cuda_peers_test(pl_device *d, void *delta, float *residual);
+bool pl_cuda_peers_check(const pl_cuda_mailboxes *m, pl_status *st); /* false if a kernel has given up */
+void pl_cuda_peers_close(pl_cuda_mailboxes *m);
+
+void pl_cuda_forget_graphs(pl_device *d);
+bool pl_cuda_op_record(pl_device *d, pl_batch *b, uint32_t longest_context, void (*step)(void *context),
+                       void *context, pl_status *st);
+bool pl_cuda_op_replay(pl_device *d, const pl_batch *b);
 
 void pl_cuda_op_embed(pl_device *d, const pl_batch *b, const pl_embed_args *a);
 void pl_cuda_op_angles(pl_device *d, const pl_batch *b, const pl_angles_args *a);

@@ -11,7 +11,7 @@ template <typename T>
 __global__ void embed_kernel(pl_shape s, const pl_row *rows, const pl_score *sampled, pl_embed_args a) {
     pl_row row = rows[blockIdx.x];
     int32_t token = row.token >= 0 ? row.token : max(sampled[-1 - row.token].token, 0);
-    if (threadIdx.x == 0)
+    if (threadIdx.x == 0 && row.page != PL_CUDA_NO_PAGE)
         a.page_tokens[(size_t)row.page * PL_PAGE_TOKENS + row.position % PL_PAGE_TOKENS] = token;
 
     size_t own = (uint32_t)token - s.vocab_first; /* wraps for an earlier rank's token */
@@ -33,7 +33,21 @@ __global__ void angles_kernel(const pl_row *rows, pl_angles_args a) {
     }
 }
 
+/* A spare row attends to one key of the step's first page. Whatever that holds, NaN too, stays in its row. */
+__global__ void pad_kernel(pl_batch b, uint32_t rows) {
+    for (uint32_t i = b.header.count.rows + threadIdx.x; i < rows; i += blockDim.x) {
+        b.rows[i] = {0, 0, PL_CUDA_NO_PAGE, 0};
+        if (b.window_rows) b.window_rows[i] = b.rows[i];
+        b.spans[i] = {i, 1, 0, 0};
+        b.samplers[i] = {0, i, 0, 0.0F, 1.0F, 0.0F, 0, 1.0F, 0.0F, 0.0F, 0, 0, -1};
+    }
+}
+
 } // namespace
+
+void pl_cuda_pad(const pl_cuda_queue *q, const pl_batch *b, uint32_t rows) {
+    PL_LAUNCH(pad_kernel, 1, PL_WARP, 0, q->stream, *b, rows);
+}
 
 void pl_cuda_embed(const pl_cuda_queue *q, const pl_batch *b, const pl_embed_args *a) {
     auto kernel = PL_FOR_DTYPE(q->shape.dtype, embed_kernel);

@@ -1,9 +1,19 @@
-/* epilogue.cuh: what follows a product, for eight adjacent outputs of one row. The streaming product applies
- * it to its fp32 sums, and a kernel of its own applies it after cuBLASLt. */
+/* epilogue.cuh: where a product's rows come from, and what follows it, for eight adjacent outputs of one row.
+ * Our own products apply that to their fp32 sums, and finish.cu applies it after cuBLASLt. */
 #pragma once
 
 #include "kernels/cuda/cache.cuh"
 #include "kernels/cuda/launch.h"
+
+/* A block's rows. A plain product is one expert's, with a slot for each row. */
+static __device__ __forceinline__ pl_cuda_tile pl_tile_of(const pl_cuda_product &p, uint32_t index,
+                                                          uint32_t rows) {
+    return p.tiles ? p.tiles[index] : pl_cuda_tile{0, index * rows, min(rows, p.rows - index * rows)};
+}
+
+static __device__ __forceinline__ uint32_t pl_input_row(const pl_cuda_product &p, uint32_t slot) {
+    return p.slot_rows ? p.slot_rows[slot] : slot;
+}
 
 static __device__ __forceinline__ float pl_sigmoid_times(float x, float y) {
     return __fdividef(y, 1.0F + pl_exp2(fminf(-x * PL_LOG2_E, 126.0F)));
@@ -73,6 +83,7 @@ __device__ __forceinline__ void pl_finish_outputs(const pl_cuda_product &p, uint
                  element = output % p.cache.head_stride;
         pl_row place = p.cache.rows[row];
         pl_rotate(p, row, head, element, o);
+        if (head >= p.cache.heads && place.page == PL_CUDA_NO_PAGE) return;
         if (head >= p.cache.heads)
             to = reinterpret_cast<T *>(pl_slab_of(p, place.page, head, PL_F16)) +
                  (place.position % PL_PAGE_TOKENS * p.cache.head_stride + element);

@@ -1,6 +1,7 @@
 /* experts.cu: what surrounds the experts' grouped products: choosing, sorting into tiles, and summing.
- * Layout: a warp for each logit, then for each row's choice; one block to sort; a block for each row to sum.
- * Bytes:  the router once for each row, from L2. Summing reads 2 for each slot's element.
+ * Layout: a warp for an expert's logits of 8 rows, then for each row's choice; one block to sort; a block for
+ *         each row to sum.
+ * Bytes:  the router once for every 8 rows, from L2. Summing reads 2 for each slot's element.
  * Bound:  launch latency in decode.
  * Order:  a slot's place depends on timing, but its values do not; a row sums its likeliest expert first. */
 #include "kernels/cuda/launch.h"
@@ -8,29 +9,39 @@
 
 namespace {
 
-constexpr uint32_t THREADS = 128, WARPS = THREADS / PL_WARP, NONE = UINT32_MAX;
+constexpr uint32_t THREADS = 128, WARPS = THREADS / PL_WARP, NONE = UINT32_MAX, ROUTED_ROWS = 8;
 
-/* Blocks are [row, some experts]. */
+/* Blocks are [some rows, some experts]. */
 template <typename T>
-__global__ void router_kernel(pl_experts_args a, uint32_t experts, float *logits) {
+__global__ void router_kernel(pl_experts_args a, uint32_t rows, uint32_t experts, float *logits) {
     const pl_matrix &m = a.router;
-    uint32_t expert = blockIdx.y * WARPS + pl_warp();
+    uint32_t expert = blockIdx.y * WARPS + pl_warp(), first_row = blockIdx.x * ROUTED_ROWS;
     if (expert >= experts) return;
-    const T *in = static_cast<const T *>(a.in) + (size_t)blockIdx.x * m.cols;
-    float sum = 0;
+    float sums[ROUTED_ROWS] = {};
+#pragma unroll 2
     for (uint32_t col = 8 * pl_lane(); col < m.cols; col += 8 * PL_WARP) {
-        pl_octet x = pl_load_octet(in + col);
         pl_octet w = m.coding.bits
                          ? pl_load_weights<T>(m, expert, col)
                          : pl_load_octet(static_cast<const float *>(m.data) + (size_t)expert * m.cols + col);
 #pragma unroll
-        for (uint32_t i = 0; i < 8; i++)
-            sum +=
-                w.v[i] *
-                (m.order ? pl_unpack<T>(reinterpret_cast<const uint16_t *>(in)[m.order[col + i]]).x : x.v[i]);
+        for (uint32_t r = 0; r < ROUTED_ROWS; r++) {
+            if (first_row + r >= rows) continue;
+            const T *in = static_cast<const T *>(a.in) + (size_t)(first_row + r) * m.cols;
+            pl_octet x = pl_load_octet(in + col);
+#pragma unroll
+            for (uint32_t i = 0; i < 8; i++) {
+                if (m.order)
+                    x.v[i] = pl_unpack<T>(reinterpret_cast<const uint16_t *>(in)[m.order[col + i]]).x;
+                sums[r] += w.v[i] * x.v[i];
+            }
+        }
     }
-    sum = pl_warp_reduce(sum, pl_plus{});
-    if (pl_lane() == 0) logits[(size_t)blockIdx.x * experts + expert] = sum;
+#pragma unroll
+    for (uint32_t r = 0; r < ROUTED_ROWS; r++) {
+        if (first_row + r >= rows) continue;
+        float sum = pl_warp_reduce(sums[r], pl_plus{});
+        if (pl_lane() == 0) logits[(size_t)(first_row + r) * experts + expert] = sum;
+    }
 }
 
 /* Warp-wide: the likeliest expert not yet taken. Bit i of a lane's `taken` stands for expert 32 i + lane.
@@ -119,7 +130,8 @@ void pl_cuda_route(const pl_cuda_queue *q, uint32_t rows, const pl_experts_args 
     const pl_shape &s = q->shape;
     const pl_cuda_routing &r = q->scratch.routing;
     auto kernel = PL_FOR_DTYPE(s.dtype, router_kernel);
-    PL_LAUNCH(kernel, dim3(rows, pl_cover(s.experts, WARPS)), THREADS, 0, q->stream, *a, s.experts, r.logits);
+    PL_LAUNCH(kernel, dim3(pl_cover(rows, ROUTED_ROWS), pl_cover(s.experts, WARPS)), THREADS, 0, q->stream,
+              *a, rows, s.experts, r.logits);
     PL_LAUNCH(choose_kernel, pl_cover(rows, WARPS), THREADS, 0, q->stream, r, s, rows, a->renormalises,
               a->epsilon);
     uint32_t threads = pl_threads_for(PL_MAX(s.experts, PL_MIN(rows, 512U)), 1024);

@@ -1,77 +1,10 @@
 /* forward.c: the operations of a step. None waits for the device or reads from it, so all can be captured.
- * A dense layer takes 7 launches in decode: four products, attention and two norms. Splitting a context adds
- * one, as do a reordered matrix, and an 8-bit cache or heads' norms. Experts take six. */
-#include "common/base/log.h"
+ * A dense layer takes 7 launches in decode: four products, attention and two norms. An 8-bit cache or heads'
+ * norms add one, as does each reordered matrix. Experts take six. */
 #include "kernels/cuda/device.h"
 
 static bool wanted(const pl_device *d, uint32_t count) {
     return count > 0 && pl_cuda_healthy(d);
-}
-
-bool pl_cuda_plan_products(pl_device *d, pl_status *st) {
-    const pl_shape *s = &d->queue.shape;
-    const pl_cuda_scratch *scratch = &d->queue.scratch;
-    uint32_t head_width = pl_cuda_head_width(s), tile = scratch->score_tokens;
-    /* Each with the most rows that it can have. */
-    const pl_cuda_gemm forms[] = {
-        {s->max_rows, pl_qkv_width(s), s->hidden, pl_qkv_width(s), false},
-        {s->max_rows, s->hidden, pl_query_width(s), s->hidden, false},
-        {s->max_rows, pl_up_width(s), s->hidden, pl_up_width(s), false},
-        {s->max_rows, s->hidden, s->mlp_width, s->hidden, false},
-        {s->max_spans, head_width, s->hidden, s->vocab_stride, true},
-        {scratch->score_rows, tile, s->hidden, tile, true},
-        {scratch->score_rows, tile > 0 ? head_width % tile : 0, s->hidden, tile, true},
-    };
-    uint32_t refused = 0;
-    for (const pl_cuda_gemm *form = forms; form < forms + PL_COUNT(forms); form++) {
-        if (form->outputs == 0 || form->depth == 0) continue;
-        pl_cuda_gemm gemm = *form;
-        gemm.rows = PL_CUDA_STREAMED_ROWS;
-        while ((gemm.rows = pl_cuda_next_bucket(gemm.rows, form->rows)) != 0) {
-            if (!pl_cuda_blas_plan(&d->blas, &gemm, scratch->blas_bytes, st)) return false;
-            refused += !pl_cuda_blas_find(&d->blas, &gemm);
-        }
-    }
-    if (refused > 0)
-        pl_log(PL_WARNING,
-               "cuBLASLt offers no algorithm for %u shapes of product, so prompts will be slower; a newer "
-               "cuBLASLt may have them",
-               refused);
-    return true;
-}
-
-static void reorder_inputs(const pl_cuda_queue *q, pl_cuda_product *p) {
-    if (!p->weights.order) return;
-    pl_cuda_reorder(q, p);
-    p->in = q->scratch.reordered;
-    p->slot_rows = NULL;
-}
-
-/* `in` and `out` have room for row_limit rows. */
-static void multiply(pl_device *d, pl_cuda_product *p, uint32_t row_limit) {
-    const pl_cuda_queue *q = &d->queue;
-    reorder_inputs(q, p);
-    bool logits = p->epilogue == PL_CUDA_STORE_LOGITS, plain = logits || p->epilogue == PL_CUDA_STORE;
-    void *sums = plain ? p->out : q->scratch.work;
-    pl_cuda_gemm gemm = {pl_cuda_bucket(p->rows, row_limit), p->outputs, p->depth,
-                         plain ? p->out_stride : p->outputs, logits};
-    const pl_cuda_plan *plan = p->weights.coding.bits ? NULL : pl_cuda_blas_find(&d->blas, &gemm);
-    if (plan) {
-        pl_cuda_operands operands = {p->in, p->weights.data, sums, q->scratch.blas};
-        if (!pl_cuda_blas_run(&d->blas, plan, &operands, q->stream, &d->failure)) return;
-        if (!plain || p->bias || p->cap > 0) pl_cuda_finish_product(q, p, sums);
-    } else if (pl_cuda_needs_heads(&q->shape, p)) {
-        pl_cuda_product bare = *p;
-        bare.bias = NULL;
-        bare.epilogue = PL_CUDA_STORE;
-        bare.out = sums;
-        bare.out_stride = p->outputs;
-        pl_cuda_stream_product(q, &bare);
-        pl_cuda_finish_product(q, p, sums);
-    } else {
-        pl_cuda_stream_product(q, p);
-    }
-    pl_cuda_check_launches(&d->failure);
 }
 
 static pl_cuda_product product_of(const void *in, uint32_t rows, const pl_linear *weights,
@@ -104,8 +37,10 @@ void pl_cuda_op_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_nor
     uint32_t rows = b->header.count.rows;
     /* NCCL picks an algorithm by size, and allocates when it first uses one. */
     size_t count = (size_t)pl_cuda_bucket(rows, s->max_rows) * s->hidden;
-    if (!wanted(d, rows) || !pl_cuda_group_sum(&d->group, a->delta, count, s->dtype, &d->failure)) return;
-    pl_cuda_norm(&d->queue, rows, a);
+    const pl_cuda_mailboxes *peers = rows <= d->peers.rows ? &d->peers : NULL;
+    if (!wanted(d, rows) || (!peers && !pl_cuda_group_sum(&d->group, a->delta, count, s->dtype, &d->failure)))
+        return;
+    pl_cuda_norm(&d->queue, rows, a, peers);
     pl_cuda_check_launches(&d->failure);
 }
 
@@ -116,7 +51,7 @@ void pl_cuda_op_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a) {
         product_of(a->in, b->header.count.rows, &a->weights, PL_CUDA_CACHE, a->query, pl_query_width(s));
     p.cache = (pl_cuda_cache_write){b->rows,        a->angles,   a->pairs,      s->heads, s->kv_heads,
                                     s->head_stride, a->kv.pages, a->first_head, a->norm};
-    multiply(d, &p, s->max_rows);
+    pl_cuda_multiply(d, &p, s->max_rows);
 }
 
 void pl_cuda_op_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a) {
@@ -131,7 +66,7 @@ void pl_cuda_op_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a)
     pl_cuda_product p = product_of(a->in, b->header.count.rows, &a->weights,
                                    s->gated ? PL_CUDA_GATE : PL_CUDA_ACTIVATE, a->out, s->mlp_width);
     p.activation = a->activation;
-    multiply(d, &p, s->max_rows);
+    pl_cuda_multiply(d, &p, s->max_rows);
 }
 
 void pl_cuda_op_project(pl_device *d, const pl_batch *b, const pl_project_args *a) {
@@ -144,7 +79,7 @@ void pl_cuda_op_project(pl_device *d, const pl_batch *b, const pl_project_args *
     }
     pl_cuda_product p =
         product_of(a->in, rows, &(pl_linear){a->matrix, NULL}, PL_CUDA_STORE, a->out, s->hidden);
-    multiply(d, &p, s->max_rows);
+    pl_cuda_multiply(d, &p, s->max_rows);
 }
 
 /* The host knows only how many slots there are, so it launches the most tiles that any routing could need. */
@@ -154,7 +89,9 @@ void pl_cuda_op_experts(pl_device *d, const pl_batch *b, const pl_experts_args *
     const pl_cuda_routing *routing = &q->scratch.routing;
     uint32_t rows = b->header.count.rows, slots = rows * s->experts_used, chosen = PL_MIN(slots, s->experts);
     if (!wanted(d, rows)) return;
-    uint32_t tile_rows = slots <= 8 * chosen ? 8 : PL_CUDA_STREAMED_ROWS;
+    /* Room for half as many again as the mean, so that most experts are read once. */
+    uint32_t tile_rows =
+        pl_cuda_tile_rows(q, PL_MIN(rows, slots / chosen * 3 / 2), a->up.coding.bits || a->down.coding.bits);
     pl_cuda_product up = product_of(a->in, tile_rows, &(pl_linear){a->up, NULL}, PL_CUDA_GATE,
                                     routing->expanded, s->expert_width);
     pl_cuda_product down = product_of(routing->expanded, tile_rows, &(pl_linear){a->down, NULL},
@@ -167,10 +104,10 @@ void pl_cuda_op_experts(pl_device *d, const pl_batch *b, const pl_experts_args *
     up.activation = a->activation;
 
     pl_cuda_route(q, rows, a, &up);
-    reorder_inputs(q, &up);
-    pl_cuda_stream_product(q, &up);
-    reorder_inputs(q, &down);
-    pl_cuda_stream_product(q, &down);
+    pl_cuda_reorder_inputs(q, &up);
+    pl_cuda_own_product(q, &up);
+    pl_cuda_reorder_inputs(q, &down);
+    pl_cuda_own_product(q, &down);
     pl_cuda_mix(q, rows, a);
     pl_cuda_check_launches(&d->failure);
 }
@@ -186,7 +123,7 @@ void pl_cuda_op_logits(pl_device *d, const pl_batch *b, const pl_head_args *a, f
         pl_cuda_product p = product_of(d->queue.scratch.picked, samplers, &a->weights, PL_CUDA_STORE_LOGITS,
                                        logits + d->group.rank * part, s->vocab_stride);
         p.cap = a->cap;
-        multiply(d, &p, s->max_spans);
+        pl_cuda_multiply(d, &p, s->max_spans);
     }
     if (pl_cuda_healthy(d)) pl_cuda_group_gather(&d->group, logits, part * sizeof(float), &d->failure);
 }
@@ -208,7 +145,7 @@ static void tally_vocabulary(pl_device *d, const pl_cuda_targets *t, const pl_he
         pl_cuda_product p =
             product_of(q->scratch.picked, t->count, &part, PL_CUDA_STORE_LOGITS, q->scratch.work, tile);
         p.cap = a->cap;
-        multiply(d, &p, q->scratch.score_rows);
+        pl_cuda_multiply(d, &p, q->scratch.score_rows);
         pl_cuda_tally_tile(q, t, s->vocab_first + first, PL_MIN(tile, s->vocab_count - first));
     }
 }

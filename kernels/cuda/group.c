@@ -30,6 +30,7 @@ static bool prepare_library(pl_status *st) {
     static const char *const defaults[][2] = {
         {"NCCL_SOCKET_IFNAME", "lo"}, /* all ranks are on this host, so nothing need listen beyond it */
         {"NCCL_RAS_ENABLE", "0"},
+        {"NCCL_GRAPH_REGISTER", "0"}, /* or recording a step could take memory that its trial did not */
         {"NCCL_SET_STACK_SIZE", "1"}, /* or a first launch could enlarge every thread's stack */
     };
     for (size_t i = 0; i < PL_COUNT(defaults); i++)

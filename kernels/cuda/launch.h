@@ -8,6 +8,7 @@
 #include <cuda_runtime_api.h>
 
 #include "kernels/cuda/layout.h"
+#include "kernels/cuda/tuning.h"
 #include "kernels/ops.h"
 
 PL_BEGIN_C
@@ -16,6 +17,8 @@ typedef struct {
     pl_shape shape;
     cudaStream_t stream;
     uint32_t multiprocessors;
+    bool early; /* the kernels of a layer overlap */
+    pl_cuda_tuning tuning;
     pl_cuda_scratch scratch;
 } pl_cuda_queue;
 
@@ -50,6 +53,7 @@ typedef struct {
     pl_activation activation;
     float cap; /* of logits */
     pl_cuda_cache_write cache;
+    bool fp8_sums; /* they are bfloat16, and lack the scales in scratch.fp8 */
     /* For experts. `rows` is then the most in a tile, `outputs` one expert's, and the rows of `out` are
      * slots. */
     const pl_cuda_tile *tiles;
@@ -62,10 +66,29 @@ static inline bool pl_cuda_needs_heads(const pl_shape *s, const pl_cuda_product 
     return p->epilogue == PL_CUDA_CACHE && (s->kv_dtype == PL_INT8 || p->cache.norm.gains);
 }
 
-/* product.cu. The first does it all, for any number of rows, unless it needs whole heads. The second applies
- * the epilogue to finished sums: [rows, outputs] of the model's type, or for logits `out` itself. */
+/* These do it all, unless it needs whole heads. stream.cu takes up to PL_CUDA_STREAMED_ROWS, and tile.cu any
+ * number of rows, in tiles of pl_cuda_tile_rows. */
 void pl_cuda_stream_product(const pl_cuda_queue *q, const pl_cuda_product *p);
+void pl_cuda_tile_product(const pl_cuda_queue *q, const pl_cuda_product *p);
+
+/* Decoding quantised weights takes the registers that the largest tile needs. */
+static inline uint32_t pl_cuda_tile_rows(const pl_cuda_queue *q, uint32_t rows, bool coded) {
+    uint32_t tile = 8;
+    while (tile < rows && tile < PL_MIN(q->tuning.tile_rows, coded ? 64U : 128U)) tile *= 2;
+    return tile;
+}
+
+static inline void pl_cuda_own_product(const pl_cuda_queue *q, const pl_cuda_product *p) {
+    (p->rows <= PL_CUDA_STREAMED_ROWS ? pl_cuda_stream_product : pl_cuda_tile_product)(q, p);
+}
+
+/* finish.cu: applies the epilogue to finished sums: [rows, outputs] of the model's type, or for logits `out`
+ * itself. */
 void pl_cuda_finish_product(const pl_cuda_queue *q, const pl_cuda_product *p, const void *sums);
+
+/* fp8.cu: fill scratch.fp8 with a product's inputs, and with `count` of its matrix's rows. */
+void pl_cuda_narrow_inputs(const pl_cuda_queue *q, const pl_cuda_product *p);
+void pl_cuda_repack_fp8(const pl_cuda_queue *q, const pl_cuda_product *p, uint32_t first, uint32_t count);
 
 /* experts.cu. Routing fills scratch.routing with tiles for `grouped`, and mixing sums each row's slots of
  * scratch.work. */
@@ -78,10 +101,25 @@ void pl_cuda_mix(const pl_cuda_queue *q, uint32_t rows, const pl_experts_args *a
 cudaError_t pl_cuda_prepare_attention(const pl_shape *s, uint32_t *code_capability);
 void pl_cuda_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_args *a);
 
-/* embed.cu and norm.cu. The norm's delta is already summed over the ranks. */
+/* embed.cu. Padding extends a decode step to `rows`, with rows that write no KV. */
+void pl_cuda_pad(const pl_cuda_queue *q, const pl_batch *b, uint32_t rows);
 void pl_cuda_embed(const pl_cuda_queue *q, const pl_batch *b, const pl_embed_args *a);
 void pl_cuda_angles(const pl_cuda_queue *q, const pl_batch *b, const pl_angles_args *a);
-void pl_cuda_norm(const pl_cuda_queue *q, uint32_t rows, const pl_reduce_norm_args *a);
+
+#define PL_CUDA_MAX_PEERS 8
+
+/* What an all-reduce through mapped memory needs. peers.cuh describes it. */
+typedef struct {
+    void *inboxes[PL_CUDA_MAX_PEERS]; /* every rank's: [2, rows, ranks, hidden] of 4 bytes, zeroed at first */
+    uint32_t *epochs;                 /* this rank's: [rows, ranks], likewise */
+    uint32_t *missing;                /* pinned: 1 + a rank that was waited for in vain */
+    uint32_t rank, ranks, rows;
+    uint64_t patience_ns;
+} pl_cuda_mailboxes;
+
+/* norm.cu. Without mailboxes, the delta is already summed over the ranks. */
+void pl_cuda_norm(const pl_cuda_queue *q, uint32_t rows, const pl_reduce_norm_args *a,
+                  const pl_cuda_mailboxes *peers);
 
 /* sample.cu. Picking copies each sampler's row to scratch.picked. */
 void pl_cuda_pick_samplers(const pl_cuda_queue *q, const pl_batch *b, const void *in);

@@ -11,10 +11,12 @@
 
 PL_BEGIN_C
 
-#define PL_CUDA_STREAMED_ROWS 32 /* products of more rows go to cuBLASLt */
-#define PL_CUDA_MAX_SPLITS 128   /* blocks that share one row's context */
-#define PL_CUDA_MAX_HIDDEN 18432 /* a norm keeps its row in one block's registers */
-#define PL_CUDA_MAX_SPANS 65535  /* a grid's second dimension counts spans, or tiles of rows */
+#define PL_CUDA_STREAMED_ROWS 16   /* products of more rows are tiled */
+#define PL_CUDA_OWN_ROWS 32        /* and dense ones of more than this may go to cuBLASLt */
+#define PL_CUDA_NO_PAGE UINT32_MAX /* of a row that only pads a recorded step */
+#define PL_CUDA_MAX_SPLITS 128     /* blocks that share one row's context */
+#define PL_CUDA_MAX_HIDDEN 18432   /* a norm keeps its row in one block's registers */
+#define PL_CUDA_MAX_SPANS 65535    /* a grid's second dimension counts spans */
 #define PL_CUDA_MAX_ROWS 1048576
 
 PL_INLINE uint32_t pl_cuda_slab_bytes(pl_dtype kv_dtype, uint32_t head_stride) {
@@ -49,6 +51,17 @@ typedef struct {
     void *expanded;          /* [slots, expert_width] */
 } pl_cuda_routing;
 
+/* A product's operands as cuBLASLt takes them in fp8: row-major, with a scale for each row. */
+typedef struct {
+    void *in;             /* [max_rows, depth] */
+    void *weights;        /* [pl_cuda_fp8_slab, depth] */
+    float *input_scales;  /* [max_rows] */
+    float *output_scales; /* [outputs] */
+} pl_cuda_fp8_operands;
+
+/* How many of a matrix's rows are repacked and multiplied at once. */
+uint32_t pl_cuda_fp8_slab(uint32_t outputs, uint32_t depth);
+
 typedef struct {
     /* Holds, for one operation at a time: a product before its epilogue, attention's partial results,
      * experts' outputs, samplers' adjusted logits, a tile of logits to score, or a piece of a checkpoint. */
@@ -59,8 +72,11 @@ typedef struct {
     uint32_t score_rows;    /* of a tile of logits */
     uint32_t score_tokens;
 
-    void *blas;
+    void *blas; /* cuBLASLt's workspace, or the partial sums of a tiled product */
     size_t blas_bytes;
+    uint32_t *arrivals; /* counters for blocks that share a result; all 0 between kernels */
+    uint32_t arrival_count;
+    pl_cuda_fp8_operands fp8;
     pl_cuda_routing routing;
     void *reordered;        /* [max_rows or slots, widest input], if the shape reorders */
     void *picked;           /* [max(max_spans, score_rows), hidden]: the rows that the head reads */

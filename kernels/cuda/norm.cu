@@ -1,16 +1,15 @@
 /* norm.cu: residual += scale * delta + bias;
  *         out = (residual - mean) * gain / sqrt(variance + epsilon) + shift. An RMS norm has no mean.
  * Shapes: delta, out [R, H] in the model's type; residual [R, H] and the vectors [H] in fp32.
- * Layout: a block for each row, which stays in registers.
- * Bytes:  reads 6RH and writes 6RH.
- * Bound:  memory bandwidth at large R, latency at small R.
- * Order:  fixed by H, so a row's result does not depend on its batch. */
-#include "kernels/cuda/launch.h"
-#include "kernels/cuda/numbers.cuh"
+ * Layout: a block for each row, which stays in registers. With peers, that block first sums the ranks'
+ * deltas, and one more for each peer sends this rank's. Bytes:  reads 6RH and writes 6RH. Bound:  memory
+ * bandwidth at large R, latency at small R. Order:  fixed by H, and by whether R is small. */
+#include "kernels/cuda/peers.cuh"
 
 namespace {
 
 constexpr uint32_t HELD = 3; /* octets for each thread */
+constexpr uint32_t FEW_ROWS = 64;
 constexpr uint32_t MAX_THREADS = PL_CUDA_MAX_HIDDEN / (8 * HELD);
 
 __device__ __forceinline__ uint32_t column_of(uint32_t octet) {
@@ -45,8 +44,18 @@ __device__ __forceinline__ void add_normalised(const pl_reduce_norm_args &a, uin
 }
 
 template <typename T>
-__global__ void __launch_bounds__(MAX_THREADS, 1) norm_kernel(pl_reduce_norm_args a, uint32_t hidden) {
+__global__ void __launch_bounds__(MAX_THREADS, 1)
+    norm_kernel(pl_reduce_norm_args a, uint32_t hidden, pl_cuda_mailboxes peers) {
+    pl_release_next();
+    pl_await_inputs();
     size_t row_start = (size_t)blockIdx.x * hidden;
+    const T *delta = static_cast<const T *>(a.delta) + row_start;
+    if (peers.ranks > 0) {
+        T *sum = reinterpret_cast<T *>(PL_SHARED(float) + PL_WARP);
+        if (!pl_sum_over_peers(peers, delta, hidden, sum)) return;
+        delta = sum;
+    }
+
     /* Loads come before any store, and the gain before it is needed, so that their latencies overlap. */
     pl_octet x[HELD] = {}, gain[HELD] = {};
 #pragma unroll
@@ -54,7 +63,7 @@ __global__ void __launch_bounds__(MAX_THREADS, 1) norm_kernel(pl_reduce_norm_arg
         uint32_t column = column_of(n);
         if (column >= hidden) continue;
         if (a.norm.gain) gain[n] = pl_load_octet(a.norm.gain + column);
-        x[n] = pl_load_octet(static_cast<const T *>(a.delta) + row_start + column);
+        x[n] = pl_load_octet(delta + column);
 #pragma unroll
         for (float &element : x[n].v) element *= a.scale;
         if (a.bias) x[n] += pl_load_octet(a.bias + column);
@@ -81,8 +90,13 @@ __global__ void __launch_bounds__(MAX_THREADS, 1) norm_kernel(pl_reduce_norm_arg
 
 } // namespace
 
-void pl_cuda_norm(const pl_cuda_queue *q, uint32_t rows, const pl_reduce_norm_args *a) {
+void pl_cuda_norm(const pl_cuda_queue *q, uint32_t rows, const pl_reduce_norm_args *a,
+                  const pl_cuda_mailboxes *peers) {
     auto kernel = PL_FOR_DTYPE(q->shape.dtype, norm_kernel);
-    uint32_t threads = pl_threads_for(pl_cover(q->shape.hidden, 8 * HELD), MAX_THREADS);
-    PL_LAUNCH(kernel, rows, threads, PL_WARP * sizeof(float), q->stream, *a, q->shape.hidden);
+    uint32_t hidden = q->shape.hidden;
+    /* Few rows cannot fill the card, so each takes all the threads that it can use. */
+    uint32_t threads = pl_threads_for(pl_cover(hidden, rows <= FEW_ROWS ? 8 : 8 * HELD), MAX_THREADS);
+    pl_launch_early(q->early, kernel, dim3(rows, peers ? peers->ranks : 1), threads,
+                    PL_WARP * sizeof(float) + (peers ? 2 * hidden : 0), q->stream, *a, hidden,
+                    peers ? *peers : pl_cuda_mailboxes{});
 }

@@ -97,9 +97,26 @@ static __device__ __forceinline__ void pl_store_octet(float *to, const pl_octet 
 }
 
 template <typename T>
+__device__ __forceinline__ uint4 pl_pack_octet(const pl_octet &o) {
+    return {pl_pack<T>(o.v[0], o.v[1]), pl_pack<T>(o.v[2], o.v[3]), pl_pack<T>(o.v[4], o.v[5]),
+            pl_pack<T>(o.v[6], o.v[7])};
+}
+
+template <typename T>
 __device__ __forceinline__ void pl_store_octet(T *to, const pl_octet &o) {
-    *reinterpret_cast<uint4 *>(to) = {pl_pack<T>(o.v[0], o.v[1]), pl_pack<T>(o.v[2], o.v[3]),
-                                      pl_pack<T>(o.v[4], o.v[5]), pl_pack<T>(o.v[6], o.v[7])};
+    *reinterpret_cast<uint4 *>(to) = pl_pack_octet<T>(o);
+}
+
+/* A word's byte, less a whole number. In the mantissa of 2^23 it is a float already, which spares the slow
+ * conversion unit. */
+static __device__ __forceinline__ float pl_byte_less(uint32_t word, uint32_t byte, float zero) {
+    return __uint_as_float(__byte_perm(word, 0x4B000000U, 0x7440U + byte)) - (8388608.0F + zero);
+}
+
+/* A word's byte as an E4M3 number: its fields are moved to those of a float, and the exponents' bias mended.
+ */
+static __device__ __forceinline__ float pl_fp8_in(uint32_t word, uint32_t byte) {
+    return __uint_as_float((uint32_t)((int32_t)(word << (24 - 8 * byte)) >> 4) & 0x87F00000U) * 0x1p120F;
 }
 
 static __device__ __forceinline__ void operator+=(pl_octet &sum, const pl_octet &more) {
@@ -143,6 +160,19 @@ __device__ __forceinline__ V pl_block_reduce(V value, Join join, V *shared) {
     value = pl_lane() < blockDim.x / PL_WARP ? shared[pl_lane()] : V{};
     __syncthreads();
     return pl_warp_reduce(value, join);
+}
+
+/* Block-wide: true in the last of `blocks` to come here, which may then read the others' stores with __ldcg.
+ * The counter is 0 before and after. It takes the first word of shared memory. */
+static __device__ __forceinline__ bool pl_arrives_last(uint32_t *counter, uint32_t blocks) {
+    __threadfence();
+    __syncthreads();
+    if (threadIdx.x == 0) *PL_SHARED(uint32_t) = atomicAdd(counter, 1U);
+    __syncthreads();
+    if (*PL_SHARED(uint32_t) != blocks - 1) return false;
+    if (threadIdx.x == 0) *counter = 0;
+    __threadfence();
+    return true;
 }
 
 /* What to subtract before exponentiating: the maximum, unless nothing has been seen. */

@@ -12,6 +12,8 @@
 #include <cuda_runtime.h>
 #include <stdint.h>
 
+#include "common/base/dtype.h"
+
 #ifdef PL_EMULATED
 #include "tests/emulator/primitives.h"
 #else
@@ -22,6 +24,31 @@
 #define PL_LAUNCH(kernel, grid, block, shared_bytes, stream, ...) \
     (kernel)<<<(grid), (block), (shared_bytes), (stream)>>>(__VA_ARGS__)
 // clang-format on
+
+/* With `early`, for code of sm_90 or later, the kernel may start once every block of the one before it has
+ * called pl_release_next (programmatic dependent launch). Until it calls pl_await_inputs, which it must, it
+ * may only read weights; and it may never take anything else through __ldg, which the compiler can move. */
+template <typename... Parameters, typename... Arguments>
+static inline void pl_launch_early(bool early, void (*kernel)(Parameters...), dim3 grid, dim3 block,
+                                   size_t shared_bytes, cudaStream_t stream, Arguments... arguments) {
+    cudaLaunchAttribute overlap = {};
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config = {grid, block, shared_bytes, stream, &overlap, early ? 1U : 0U};
+    (void)cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+static __device__ __forceinline__ void pl_release_next() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+static __device__ __forceinline__ void pl_await_inputs() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
 
 /* The block's dynamic shared memory, aligned to 128 bytes. Kernels declare no other. */
 extern __shared__ __align__(128) unsigned char pl_shared_memory[];
@@ -71,6 +98,37 @@ __device__ __forceinline__ void pl_mma<__nv_bfloat16>(float (&c)[4], const uint3
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 #else
     __trap(); /* opening the device refuses bfloat16 here */
+#endif
+}
+
+/* Adds two pairs of 16-bit numbers. */
+template <typename T>
+__device__ __forceinline__ uint32_t pl_add_pairs(uint32_t a, uint32_t b);
+
+template <>
+__device__ __forceinline__ uint32_t pl_add_pairs<__half>(uint32_t a, uint32_t b) {
+    asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
+template <>
+__device__ __forceinline__ uint32_t pl_add_pairs<__nv_bfloat16>(uint32_t a, uint32_t b) {
+#if __CUDA_ARCH__ >= 800
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(0x3F803F80U), "r"(b));
+#else
+    __trap();
+#endif
+    return a;
+}
+
+/* Two E4M3 numbers, to the nearest and no further than the largest. The first is the low byte. */
+static __device__ __forceinline__ uint32_t pl_pack_fp8(float low, float high) {
+#if __CUDA_ARCH__ >= 890
+    uint16_t pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    return pl_f32_to_fp8(low) | (uint32_t)pl_f32_to_fp8(high) << 8;
 #endif
 }
 
@@ -139,6 +197,32 @@ __device__ __forceinline__ void pl_copy_wait() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 #endif
+}
+
+/* Write and read 16 aligned bytes that another GPU reads or writes meanwhile. Each half arrives whole. */
+static __device__ __forceinline__ void pl_post(uint4 *global, uint4 v) {
+    asm volatile("st.volatile.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(__cvta_generic_to_global(global)), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+                 : "memory");
+}
+
+static __device__ __forceinline__ uint4 pl_peek(const uint4 *global) {
+    uint4 v;
+    asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "l"(__cvta_generic_to_global(global))
+                 : "memory");
+    return v;
+}
+
+/* Between two looks at what another GPU is to write: whether there is time for one more. `since_ns` starts at
+ * 0. The block must not have stored to global memory yet. */
+static __device__ __forceinline__ bool pl_keep_waiting(uint64_t &since_ns, uint64_t patience_ns) {
+    uint64_t now_ns;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now_ns));
+    if (since_ns == 0 || now_ns < since_ns) since_ns = now_ns;
+    return now_ns - since_ns < patience_ns;
 }
 
 /* 2 to the power x, to 2 ulp in one instruction. Exactly 1 at 0. Results below 2^-126 become 0. */

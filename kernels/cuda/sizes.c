@@ -18,6 +18,27 @@ static size_t clamp(size_t n, size_t lowest, size_t highest) {
     return n < lowest ? lowest : PL_MIN(n, highest);
 }
 
+uint32_t pl_cuda_fp8_slab(uint32_t outputs, uint32_t depth) {
+    size_t slabs = PL_MAX(pl_ceil_div(pl_mul(outputs, depth), 64 * PL_MIB), (size_t)1);
+    return (uint32_t)PL_MIN(pl_round_up(pl_ceil_div(outputs, slabs), 128), outputs);
+}
+
+static void carve_fp8(pl_arena *a, const pl_shape *s, pl_cuda_fp8_operands *fp8) {
+    const uint32_t forms[][2] = {{pl_qkv_width(s), s->hidden},
+                                 {s->hidden, pl_query_width(s)},
+                                 {pl_up_width(s), s->hidden},
+                                 {s->hidden, s->mlp_width}};
+    size_t slab_bytes = 0, outputs = 0;
+    for (size_t i = 0; i < PL_COUNT(forms); i++) {
+        slab_bytes = PL_MAX(slab_bytes, pl_mul(pl_cuda_fp8_slab(forms[i][0], forms[i][1]), forms[i][1]));
+        outputs = PL_MAX(outputs, forms[i][0]);
+    }
+    fp8->in = pl_take(a, s->max_rows, pl_widest_input(s));
+    fp8->weights = pl_take(a, slab_bytes, 1);
+    fp8->input_scales = pl_take(a, s->max_rows, sizeof(float));
+    fp8->output_scales = pl_take(a, outputs, sizeof(float));
+}
+
 /* Each limit suits a large model on a large card, and shrinks with the model. */
 void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scratch) {
     uint32_t widest = PL_MAX(pl_qkv_width(s), pl_up_width(s));
@@ -34,10 +55,13 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
             s->max_rows > PL_CUDA_STREAMED_ROWS ? clamp(widest_bytes, 256 * PL_KIB, 32 * PL_MIB) : 0,
     };
 
+    scratch->arrival_count = PL_MAX(scratch->partials / 2, 256U);
+
+    bool fp8 = s->gpu.fp8_products && s->max_rows > PL_FP8_PRODUCT_ROWS;
     size_t slots = s->expert_width ? (size_t)s->max_rows * s->experts_used : 0;
     const size_t uses[] = {
         pl_mul(slots, matrix_bytes(s->dtype, 1, s->hidden)),
-        matrix_bytes(s->dtype, s->max_rows, widest),
+        matrix_bytes(s->dtype, s->max_rows, fp8 ? PL_MAX(widest, s->hidden) : widest),
         matrix_bytes(PL_F32, scratch->partials, s->head_stride + 2),
         pl_mul(scratch->sampler_slots * sizeof(float), pl_round_up(s->vocab, 4)),
         matrix_bytes(PL_F32, scratch->score_rows, scratch->score_tokens),
@@ -47,6 +71,8 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
 
     scratch->work = pl_take(a, scratch->work_bytes, 1);
     scratch->blas = pl_take(a, scratch->blas_bytes, 1);
+    scratch->arrivals = pl_take(a, scratch->arrival_count, sizeof *scratch->arrivals);
+    if (fp8) carve_fp8(a, s, &scratch->fp8);
     pl_cuda_routing *routing = &scratch->routing;
     routing->logits = pl_take(a, slots ? s->max_rows : 0, s->experts * sizeof(float));
     routing->choices = pl_take(a, slots, sizeof *routing->choices);

@@ -1,6 +1,7 @@
 /* warm.c: the driver loads a kernel when it is first launched, and cuBLASLt and NCCL allocate when they first
  * meet a size. So every kernel, planned product and size of collective runs once here, before free memory is
- * measured. All matrices are one region of zeros, so the block is smaller than the model's own. */
+ * measured, and stand-ins for the graphs take their memory until the real ones are recorded. All matrices are
+ * one region of zeros, so the block is smaller than the model's own. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -11,7 +12,7 @@
 static const pl_ops *const op = &pl_backend;
 
 /* The trial step has a span of one row and a span of two, and claims a context that has to be split. */
-enum { TRIAL_ROWS = 3, TRIAL_CONTEXT = 4096, GATHERED_TEST_BYTES = 64 };
+enum { TRIAL_ROWS = 3, TRIAL_CONTEXT = 4096, GATHERED_TEST_BYTES = 64, MOST_TILE_ROWS = 128 };
 static const pl_batch_size trial_size = {TRIAL_ROWS, 2, 2, 1, 0, 1};
 
 typedef struct {
@@ -35,7 +36,7 @@ static size_t logits_bytes(const pl_shape *s, uint32_t samplers) {
 
 static void lay_out(const pl_device *d, pl_arena *a, trial *t) {
     const pl_shape *s = &d->queue.shape;
-    size_t least = values_bytes(s, PL_CUDA_STREAMED_ROWS, PL_MAX(s->hidden, pl_qkv_width(s)));
+    size_t least = values_bytes(s, MOST_TILE_ROWS, PL_MAX(s->hidden, pl_qkv_width(s)));
     size_t zero_bytes = PL_MAX(least, pl_mul(s->ranks, logits_bytes(s, 1)));
     for (const pl_cuda_plan *plan = d->blas.plans; plan < d->blas.plans + d->blas.plan_count; plan++)
         zero_bytes = PL_MAX(zero_bytes,
@@ -51,7 +52,7 @@ static void lay_out(const pl_device *d, pl_arena *a, trial *t) {
     pl_batch_carve(a, &trial_size, &t->batch);
     t->kv = (pl_kv){pl_take(a, 2, pl_cuda_sizes.page_bytes(s)), 2};
     t->page_tokens = pl_take(a, 2, PL_PAGE_TOKENS * sizeof(int32_t));
-    t->residual = pl_take(a, TRIAL_ROWS, s->hidden * sizeof(float));
+    t->residual = pl_take(a, PL_MAX(TRIAL_ROWS, d->peers.rows), s->hidden * sizeof(float));
 }
 
 static void upload_step(pl_device *d, pl_batch *b) {
@@ -67,17 +68,27 @@ static void upload_step(pl_device *d, pl_batch *b) {
     op->upload(d, b->samplers, &greedy, sizeof greedy);
 }
 
-/* One kernel serves every coding. */
+static void launch_every_tile(const pl_cuda_queue *q, pl_cuda_product p) {
+    for (p.rows = 8; p.rows <= MOST_TILE_ROWS; p.rows *= 2) pl_cuda_own_product(q, &p);
+}
+
+/* 4-bit codes have kernels of their own, and the others share theirs. */
 static void launch_coded_products(const pl_cuda_queue *q, pl_cuda_product p) {
     pl_matrix *m = &p.weights;
-    *m = (pl_matrix){m->data,         .rows = p.outputs,
-                     .cols = p.depth, .coding = {4, PL_CENTRED, PL_F16, false, 16},
-                     .groups = 1,     .group_shift = 4};
-    pl_arrange_codes(m);
-    for (p.rows = 8; p.rows <= PL_CUDA_STREAMED_ROWS; p.rows += 8) pl_cuda_stream_product(q, &p);
+    for (uint8_t bits = 4; bits <= 8; bits += 4) {
+        *m = (pl_matrix){m->data,         .rows = p.outputs,
+                         .cols = p.depth, .coding = {bits, PL_CENTRED, PL_F16, false, 16},
+                         .groups = 1,     .group_shift = 4};
+        pl_arrange_codes(m);
+        launch_every_tile(q, p);
+    }
     p.rows = 1;
     m->order = m->data;
     if (q->shape.reorders) pl_cuda_reorder(q, &p);
+    if (q->scratch.fp8.in) {
+        pl_cuda_narrow_inputs(q, &p);
+        pl_cuda_repack_fp8(q, &p, 0, p.outputs);
+    }
 
     pl_coded_piece piece = {
         m->data, pl_values_storage(PL_F16, false), .width = 1, .factors = true, .rows = 1, .cols = 1};
@@ -94,7 +105,7 @@ static void launch_products(const pl_cuda_queue *q, const trial *t) {
                          .epilogue = PL_CUDA_STORE,
                          .out = t->out,
                          .out_stride = PL_MATRIX_UNIT};
-    for (p.rows = 8; p.rows <= PL_CUDA_STREAMED_ROWS; p.rows += 8) pl_cuda_stream_product(q, &p);
+    launch_every_tile(q, p);
     launch_coded_products(q, p);
     p.rows = TRIAL_ROWS;
     pl_cuda_finish_product(q, &p, t->zeros);
@@ -120,12 +131,14 @@ static void launch_kernels(pl_device *d, const trial *t) {
     const pl_batch *b = &t->batch;
     pl_matrix matrix = {
         .data = t->zeros, .dtype = q->shape.dtype, .rows = PL_MATRIX_UNIT, .cols = q->shape.hidden};
+    pl_cuda_pad(q, b, TRIAL_ROWS);
     pl_cuda_embed(q, b, &(pl_embed_args){.tokens = matrix, .page_tokens = t->page_tokens, .out = t->out});
     pl_cuda_angles(q, b, &(pl_angles_args){t->zeros, 1, t->out, 1});
     pl_cuda_norm(
         q, TRIAL_ROWS,
         &(pl_reduce_norm_args){
-            .delta = t->zeros, .residual = t->residual, .epsilon = 1, .norm = {t->zeros}, .out = t->out});
+            .delta = t->zeros, .residual = t->residual, .epsilon = 1, .norm = {t->zeros}, .out = t->out},
+        NULL);
     if (q->shape.expert_width > 0) launch_routing(q, t);
     launch_products(q, t);
     if (q->shape.heads > 0) pl_cuda_attend(q, b, &(pl_attend_args){t->zeros, t->kv, 1, t->out, 0, 0});
@@ -149,15 +162,7 @@ static void run_plans(pl_device *d, const trial *t) {
     pl_cuda_operands operands = {t->zeros, t->zeros,
                                  t->out_bytes > scratch->work_bytes ? t->out : scratch->work, scratch->blas};
     for (size_t i = 0; i < d->blas.plan_count && pl_cuda_healthy(d); i++)
-        if (d->blas.plans[i].offered)
-            pl_cuda_blas_run(&d->blas, &d->blas.plans[i], &operands, d->queue.stream, &d->failure);
-}
-
-/* A copy to pageable memory blocks, so the collective must be over before it is asked for. */
-static bool fetch(pl_device *d, void *host_to, const void *from, size_t bytes) {
-    if (!pl_cuda_healthy(d) || !pl_cuda_group_drain(&d->group, &d->failure)) return false;
-    op->download(d, host_to, from, bytes);
-    return pl_cuda_healthy(d) && pl_cuda_group_drain(&d->group, &d->failure);
+        pl_cuda_blas_choose(&d->blas, &d->blas.plans[i], &operands, d->queue.stream, &d->failure);
 }
 
 /* Small enough that any number of ranks' sum is exact in bfloat16. */
@@ -174,7 +179,7 @@ static bool test_sum(pl_device *d, const trial *t, uint32_t rows, void *host_row
     op->upload(d, t->out, host_row, row_bytes);
     if (!pl_cuda_healthy(d) ||
         !pl_cuda_group_sum(&d->group, t->out, (size_t)rows * s->hidden, s->dtype, &d->failure) ||
-        !fetch(d, host_row, t->out, row_bytes))
+        !pl_cuda_fetch(d, host_row, t->out, row_bytes))
         return false;
     for (uint32_t i = 0; i < s->hidden; i++) {
         uint32_t sum = 0;
@@ -193,7 +198,7 @@ static bool test_gather(pl_device *d, const trial *t) {
     for (uint32_t i = 0; i < GATHERED_TEST_BYTES; i++) parts[g->rank][i] = test_value(g->rank, i);
     op->upload(d, t->out, parts, bytes);
     if (!pl_cuda_healthy(d) || !pl_cuda_group_gather(g, t->out, sizeof parts[0], &d->failure) ||
-        !fetch(d, parts, t->out, bytes))
+        !pl_cuda_fetch(d, parts, t->out, bytes))
         return false;
     for (uint32_t rank = 0; rank < g->ranks; rank++) {
         for (uint32_t i = 0; i < GATHERED_TEST_BYTES; i++) {
@@ -224,8 +229,42 @@ static bool run_collectives(pl_device *d, const trial *t) {
     for (uint32_t rows = 1; rows != 0 && ok; rows = pl_cuda_next_bucket(rows, scratch->score_rows))
         ok = pl_cuda_group_sum(g, scratch->target_logits, rows, PL_F32, st) &&
              pl_cuda_group_gather(g, scratch->tallies, rows * sizeof(pl_cuda_tally), st);
-    return ok && pl_cuda_group_broadcast(g, t->out, values_bytes(s, s->max_rows, s->hidden), st) &&
+    return ok && pl_cuda_peers_test(d, t->out, t->residual) &&
+           pl_cuda_group_broadcast(g, t->out, values_bytes(s, s->max_rows, s->hidden), st) &&
            pl_cuda_group_drain(g, st);
+}
+
+typedef struct {
+    pl_device *device;
+    trial *trial;
+} stand_in;
+
+static pl_linear zeros_as(const trial *t, const pl_shape *s, uint32_t rows, uint32_t cols) {
+    return (pl_linear){{t->zeros, s->dtype, .rows = rows, .cols = cols}, NULL};
+}
+
+/* It has a real step's kernels and collectives, but is never run, so its buffers need not hold its rows. */
+static void ask_for_stand_in(void *context) {
+    pl_device *d = ((stand_in *)context)->device;
+    const trial *t = ((stand_in *)context)->trial;
+    const pl_shape *s = &d->queue.shape;
+    const pl_batch *b = &t->batch;
+    pl_reduce_norm_args norm = {.delta = t->out};
+    pl_experts_args experts = {.up = zeros_as(t, s, s->experts * 2 * s->expert_width, s->hidden).matrix,
+                               .down = zeros_as(t, s, s->experts * s->hidden, s->expert_width).matrix};
+    for (uint32_t layer = 0; layer < s->layers; layer++) {
+        op->qkv(d, b, &(pl_qkv_args){.in = t->zeros, .weights = zeros_as(t, s, pl_qkv_width(s), s->hidden)});
+        op->attend(d, b, &(pl_attend_args){.scale = 1});
+        op->project(
+            d, b, &(pl_project_args){t->zeros, zeros_as(t, s, s->hidden, pl_query_width(s)).matrix, t->out});
+        op->reduce_norm(d, b, &norm);
+        op->expand(d, b,
+                   &(pl_expand_args){.in = t->zeros, .weights = zeros_as(t, s, pl_up_width(s), s->hidden)});
+        op->project(d, b,
+                    &(pl_project_args){t->zeros, zeros_as(t, s, s->hidden, s->mlp_width).matrix, t->out});
+        if (s->expert_width > 0) op->experts(d, b, &experts);
+        op->reduce_norm(d, b, &norm);
+    }
 }
 
 bool pl_cuda_op_warm(pl_device *d, pl_status *st) {
@@ -245,6 +284,8 @@ bool pl_cuda_op_warm(pl_device *d, pl_status *st) {
     /* After a failure the block is left for `close`: freeing it would wait for a collective that is stuck. */
     if (!op->finish(d, st)) return false;
     if (d->group.ranks > 1 && !run_collectives(d, &t)) return pl_cuda_report(d, st);
+    if (!op->record(d, &t.batch, 1, ask_for_stand_in, &(stand_in){d, &t}, st)) return false;
+    for (uint32_t i = 0; i < d->graph_count; i++) d->graphs[i].longest_context = 0; /* suits no step */
 
     pl_arena_forget(block.base, block.size);
     op->bind(d, NULL);

@@ -24,8 +24,7 @@ __device__ __forceinline__ uint4 pl_decode_octet(const pl_matrix &m, uint32_t ro
                 o.v[j] = i == j ? weight : o.v[j]; /* an index would leave the registers */
         }
     }
-    return {pl_pack<T>(o.v[0], o.v[1]), pl_pack<T>(o.v[2], o.v[3]), pl_pack<T>(o.v[4], o.v[5]),
-            pl_pack<T>(o.v[6], o.v[7])};
+    return pl_pack_octet<T>(o);
 }
 
 template <typename T>

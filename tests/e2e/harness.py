@@ -5,7 +5,8 @@
     with Server(folder, "--tp", 2) as server:
         (choice,) = server.generate(prompt="Hello", max_tokens=8)
 
-Runs are on the CPU and on free ports, unless they name others.
+Runs are on the CPU and on free ports, unless they name others. The emulated GPU skips the check of its
+kernels at start, which takes it seconds, unless they give --check-kernels.
 PLIMSOLL_BUILD_DIR names the build folder, by default build/.
 """
 
@@ -37,6 +38,7 @@ BUILD = Path(os.environ.get("PLIMSOLL_BUILD_DIR", ROOT / "build")).resolve()
 PLIMSOLL = BUILD / "bin" / "plimsoll"
 PATIENCE_S = 120.0  # only ends a hang; no test measures speed by it
 ANY_PORTS = dict.fromkeys(("PLIMSOLL_GRPC_PORT", "PLIMSOLL_HTTP_PORT", "PLIMSOLL_METRICS_PORT"), 0)
+DEFAULTS = {"PLIMSOLL_DEVICE": "cpu", "PLIMSOLL_CHECK_KERNELS": "false", **ANY_PORTS}
 
 T = TypeVar("T")
 
@@ -86,7 +88,7 @@ class Process:
     ) -> None:
         assert program.exists(), f"{program} is missing; run ./dev build, or set PLIMSOLL_BUILD_DIR"
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PLIMSOLL_")}
-        variables = {**inherited, "PLIMSOLL_DEVICE": "cpu", **ANY_PORTS, **(env or {})}
+        variables = {**inherited, **DEFAULTS, **(env or {})}
         self.args = [str(arg) for arg in (*wrapper, program, *args)]
         self._temporary = tempfile.TemporaryDirectory(prefix="plimsoll-test-")
         self._folder = Path(self._temporary.name)

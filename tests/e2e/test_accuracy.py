@@ -186,6 +186,11 @@ def test_emulated_gpu(errors, tp):
     assert_within(BOUND, errors("tiny-llama", *emulated_gpu(), "--tp", tp))
 
 
+def test_the_custom_all_reduce_on_uneven_ranks(errors):
+    flags = (*emulated_gpu(), "--custom-all-reduce", *IN_CHUNKS)
+    assert_within(BOUND, errors("tiny-llama-12-heads", *flags, env={"EMULATED_GPUS": "5x1GiB"}))
+
+
 # The bounds can fail: each fault below is planted in a checkpoint, so that a sound server acts it out.
 
 

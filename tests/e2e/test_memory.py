@@ -204,7 +204,7 @@ def test_offload_serves_weights_that_are_larger_than_the_gpu(model, ranks, pin_l
     rank = run_json("plan", folder, *flags, env=small, status=3)["ranks"][0]
     assert rank["weights_bytes"] > rank["budget_bytes"]
     offloaded = score_and_generate(folder, 20, *flags, "--offload", "auto", env=small)
-    assert offloaded == score_and_generate(folder, 20, *flags, env={})
+    assert offloaded == score_and_generate(folder, 20, *flags, env={"EMULATED_GPU_MULTIPROCESSORS": 1})
 
 
 def test_unequal_gpus_get_unequal_shares_and_the_same_answer(model):

@@ -6,6 +6,11 @@ elseif(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" OR NOT CMAKE_C_COMPILER_ID S
   message(STATUS "Leaving out the emulated GPU: it needs x86-64, GCC and AddressSanitizer")
   return()
 endif()
+pkg_check_modules(unpackers IMPORTED_TARGET liblz4 libzstd)
+if(NOT unpackers_FOUND)
+  message(WARNING "Leaving out the emulated GPU: install liblz4-dev and libzstd-dev, which read the device code")
+  return()
+endif()
 enable_language(CXX)
 
 # The emulator checks its own accesses, a range at a time, and so is built without the sanitizer's checks.
@@ -13,7 +18,7 @@ file(GLOB sources CONFIGURE_DEPENDS core/*.c device/*.c doubles/*.c)
 add_library(pl_emulator STATIC ${sources})
 target_compile_options(pl_emulator PRIVATE -O3 -g1 -fno-sanitize=all -fno-strict-aliasing -fcf-protection=none)
 target_include_directories(pl_emulator SYSTEM PUBLIC ${PLIMSOLL_CUDA_INCLUDE_DIRS})
-target_link_libraries(pl_emulator INTERFACE pl_base_checked stdc++)
+target_link_libraries(pl_emulator PUBLIC PkgConfig::unpackers INTERFACE pl_base_checked stdc++)
 target_link_options(pl_emulator INTERFACE -fsanitize=alignment,bounds LINKER:--undefined=__asan_default_options
                                           LINKER:--require-defined=__ubsan_default_options)
 foreach(size 1 2 4 8 16 N)

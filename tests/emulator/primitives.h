@@ -3,6 +3,7 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
 #include "tests/emulator/device/code.h"
 #include "tests/emulator/device/intrinsics.h"
@@ -15,19 +16,25 @@ __attribute__((constructor)) static void pl_emu_announce_device_code() {
 #endif
 
 template <typename... Parameters>
-void pl_emu_launch_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t shared_bytes,
-                          cudaStream_t stream, std::common_type_t<Parameters>... arguments) {
+void pl_launch_early(bool early, void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t shared_bytes,
+                     cudaStream_t stream, std::common_type_t<Parameters>... arguments) {
     auto call = [=] { kernel(arguments...); };
     using frozen = decltype(call);
     static_assert(std::is_trivially_copyable_v<frozen> && sizeof call <= PL_EMU_MAX_PARAMETER_BYTES);
     auto invoke = [](const void *parameters) { (*static_cast<const frozen *>(parameters))(); };
     pl_emu_launch launch = {
-        reinterpret_cast<const void *>(kernel), invoke, grid, block, shared_bytes, sizeof call};
+        reinterpret_cast<const void *>(kernel), invoke, grid, block, shared_bytes, sizeof call, early};
     pl_emu_submit(&launch, &call, stream);
 }
 
-#define PL_LAUNCH(...) pl_emu_launch_kernel(__VA_ARGS__)
+#define PL_LAUNCH(...) pl_launch_early(false, __VA_ARGS__)
 #define PL_SHARED(type) (reinterpret_cast<type *>(pl_emu_shared_memory))
+
+inline void pl_release_next() {}
+
+inline void pl_await_inputs() {
+    pl_emu_await_inputs();
+}
 
 #include "kernels/cuda/volta.cuh"
 
@@ -37,6 +44,16 @@ __forceinline__ void pl_mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, 
     static_assert(std::is_same_v<T, __half> || std::is_same_v<T, __nv_bfloat16>);
     if (std::is_same_v<T, __half> && pl_emu_is_volta()) return pl_volta_mma(c, a, b0, b1);
     pl_emu_mma(std::is_same_v<T, __nv_bfloat16>, c, a, b0, b1, line);
+}
+
+template <typename T>
+__forceinline__ uint32_t pl_add_pairs(uint32_t a, uint32_t b) {
+    return pl_emu_add_pairs(std::is_same_v<T, __nv_bfloat16>, a, b);
+}
+
+/* By the toolkit's own conversion for hosts. */
+inline uint32_t pl_pack_fp8(float low, float high) {
+    return __nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, __NV_E4M3);
 }
 
 inline void pl_load_matrices(uint32_t (&m)[4], const void *shared_row, int line = __builtin_LINE()) {
@@ -65,6 +82,22 @@ inline void pl_copy_commit() {
 template <int PENDING>
 void pl_copy_wait() {
     pl_emu_copy_wait(PENDING);
+}
+
+inline void pl_post(uint4 *global, uint4 v) {
+    pl_emu_post(global, &v);
+}
+
+inline uint4 pl_peek(const uint4 *global) {
+    uint4 v;
+    pl_emu_peek(&v, global);
+    return v;
+}
+
+/* Blocks run one at a time, so one that would spin is run again later. */
+inline bool pl_keep_waiting(uint64_t &, uint64_t patience_ns) {
+    pl_emu_give_way(patience_ns);
+    return false;
 }
 
 inline float pl_exp2(float x) {

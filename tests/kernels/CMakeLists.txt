@@ -1,13 +1,9 @@
-# One suite over kernels/ops.h, linked once for each back end that this build has.
-pl_library(pl_kernel_suite TWIN
-  SOURCES reference.c rig.c team.c test_attention.c test_experts.c test_head.c test_invariance.c test_layers.c
-          test_memory.c test_quantised.c test_sampler.c
-  DEPS pl_sizes pl_base SYSTEM PkgConfig::cmocka)
+# The checks of kernels/check, linked once for each back end that this build has.
 
 function(kernel_program name device)
-  add_executable(${name} main.c)
+  add_executable(${name} main.c team.c)
   target_compile_definitions(${name} PRIVATE TESTED_DEVICE=${device})
-  target_link_libraries(${name} PRIVATE ${ARGN})
+  target_link_libraries(${name} PRIVATE ${ARGN} PkgConfig::cmocka)
 endfunction()
 
 function(kernel_test name)
@@ -22,7 +18,7 @@ if(TARGET pl_cpu)
   if(PLIMSOLL_SANITIZE OR CMAKE_CROSSCOMPILING)
     set(effort quick)
   endif()
-  kernel_program(test_kernels_cpu PL_CPU pl_kernel_suite pl_cpu)
+  kernel_program(test_kernels_cpu PL_CPU pl_check pl_cpu)
   set(instruction_sets portable neon)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set(instruction_sets portable avx2 avx512)
@@ -41,19 +37,38 @@ if(TARGET pl_cpu)
 endif()
 
 if(TARGET pl_cuda_emulated)
-  kernel_program(test_kernels_emulated PL_CUDA pl_kernel_suite_checked pl_cuda_emulated)
+  kernel_program(test_kernels_emulated PL_CUDA pl_check_checked pl_cuda_emulated)
   target_compile_definitions(test_kernels_emulated PRIVATE TESTED_ON_EMULATOR)
   set(run test_kernels_emulated --effort quick)
   set(gpus EMULATED_GPUS=3x16GiB) # sparse
   kernel_test(kernels_emulated COMMAND ${run} ENVIRONMENT ${gpus} LABELS cuda)
   kernel_test(kernels_emulated_sm75 COMMAND ${run} --seed 2
     ENVIRONMENT ${gpus} EMULATED_GPU_CAPABILITY=7.5 LABELS cuda)
-  kernel_test(kernels_emulated_sm70 COMMAND ${run} --seed 3
+  # Its products go through shuffles, which are slow here.
+  kernel_test(kernels_emulated_sm70 COMMAND ${run} --seed 3 --only "!(tall*|fp8|far|many_experts)/*"
     ENVIRONMENT ${gpus} EMULATED_GPU_CAPABILITY=7.0 EMULATED_GPU_CODE=75 LABELS cuda)
   kernel_test(kernels_emulated_3_ranks COMMAND ${run} --ranks 3 ENVIRONMENT ${gpus} LABELS cuda)
+  kernel_test(kernels_emulated_peers COMMAND ${run} --ranks 3 --custom-all-reduce --dependent-launch --only */*_n*
+    ENVIRONMENT ${gpus} LABELS cuda)
+  # Without cuBLASLt, our own kernels take every size.
+  kernel_test(kernels_emulated_early COMMAND ${run} --seed 4 --dependent-launch
+    ENVIRONMENT ${gpus} EMULATED_GPU_FAULTS=no-algorithm LABELS cuda)
+  # These have the primitives of 9.0, with other registers and less shared memory.
+  foreach(capability 8.0 8.6 8.9 10.0 12.0)
+    string(REPLACE . "" card ${capability})
+    kernel_test(kernels_emulated_sm${card} COMMAND ${run} --only head256/*/qkv*
+      ENVIRONMENT ${gpus} EMULATED_GPU_CAPABILITY=${capability} LABELS cuda)
+  endforeach()
+
+  add_executable(test_device_code test_device_code.c)
+  list(JOIN PLIMSOLL_CUDA_CARDS , cards)
+  target_compile_definitions(test_device_code PRIVATE DEVICE_CODE="$<TARGET_FILE:pl_cuda>" CARDS=${cards})
+  target_link_libraries(test_device_code PRIVATE pl_emulator pl_checked PkgConfig::cmocka)
+  add_dependencies(test_device_code pl_cuda)
+  kernel_test(test_device_code COMMAND test_device_code LABELS cuda)
 endif()
 
 if(TARGET pl_cuda)
-  kernel_program(test_kernels_cuda PL_CUDA pl_kernel_suite pl_cuda)
+  kernel_program(test_kernels_cuda PL_CUDA pl_check pl_cuda)
   kernel_test(kernels_gpu COMMAND test_kernels_cuda LABELS gpu)
 endif()

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "common/base/size.h"
@@ -19,7 +20,7 @@
 typedef struct {
     pl_emu_range range;
     int gpu;    /* device memory */
-    bool owned; /* pinned memory: from cudaHostAlloc */
+    bool owned; /* from cudaMalloc or cudaHostAlloc, and not imported or registered */
 } region;
 
 typedef struct {
@@ -114,6 +115,14 @@ static size_t charged_bytes(int gpu, size_t bytes) {
     return pl_round_up(bytes, PL_MAX(pl_emu_cost(gpu, PL_EMU_GRANULE_BYTES), 1));
 }
 
+static void *add_allocation(char *start, size_t bytes, int gpu, bool owned) {
+    char *pointer = start + MALLOC_ALIGNMENT;
+    __asan_poison_memory_region(start, MALLOC_ALIGNMENT);
+    __asan_poison_memory_region(pointer + bytes, mapping_bytes(bytes) - MALLOC_ALIGNMENT - bytes);
+    add(&allocations, (region){{(uintptr_t)pointer, bytes}, gpu, owned});
+    return pointer;
+}
+
 /* Private views of one small file of NaN, end to end: a page is copied when it is first written. */
 void *pl_emu_allocate(int gpu, size_t bytes) {
     if (!pl_emu_charge(gpu, charged_bytes(gpu, bytes), "cudaMalloc")) return NULL;
@@ -122,20 +131,50 @@ void *pl_emu_allocate(int gpu, size_t bytes) {
     for (size_t done = 0; done < mapped; done += NAN_FILE_BYTES)
         check_system(mmap(start + done, PL_MIN(NAN_FILE_BYTES, mapped - done), PROT_NONE,
                           MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, nan_file(), 0) != MAP_FAILED);
-    char *pointer = start + MALLOC_ALIGNMENT;
-    __asan_poison_memory_region(start, MALLOC_ALIGNMENT);
-    __asan_poison_memory_region(pointer + bytes, mapped - MALLOC_ALIGNMENT - bytes);
-    add(&allocations, (region){.range = {(uintptr_t)pointer, bytes}, .gpu = gpu});
-    return pointer;
+    return add_allocation(start, bytes, gpu, true);
+}
+
+static region *allocation_at(const void *pointer, bool owned) {
+    region *r = find(&allocations, pointer);
+    pl_emu_require(r && r->range.start == (uintptr_t)pointer && r->owned == owned,
+                   "%p is not from %s, or was freed already", pointer,
+                   owned ? "cudaMalloc" : "cudaIpcOpenMemHandle");
+    return r;
+}
+
+static void remove_allocation(region *r) {
+    check_system(map_nothing(mapping_start(r), mapping_bytes(r->range.bytes)) != MAP_FAILED);
+    *r = allocations.items[--allocations.count];
 }
 
 void pl_emu_deallocate(void *pointer) {
-    region *r = find(&allocations, pointer);
-    pl_emu_require(r && r->range.start == (uintptr_t)pointer,
-                   "%p is not from cudaMalloc, or was freed already", pointer);
-    check_system(map_nothing(mapping_start(r), mapping_bytes(r->range.bytes)) != MAP_FAILED);
+    region *r = allocation_at(pointer, true);
     pl_emu_refund(r->gpu, charged_bytes(r->gpu, r->range.bytes), "cudaMalloc");
-    *r = allocations.items[--allocations.count];
+    remove_allocation(r);
+}
+
+int pl_emu_export(void *pointer, size_t *bytes) {
+    const region *r = allocation_at(pointer, true);
+    *bytes = r->range.bytes;
+    size_t mapped = mapping_bytes(*bytes);
+    int fd = memfd_create("emulated-gpu-export", MFD_CLOEXEC);
+    pl_emu_memory_open();
+    /* Not through the C library, since the sanitizer would object to the gaps between carved buffers. */
+    check_system(fd >= 0 && syscall(SYS_write, fd, mapping_start(r), mapped) == (long)mapped);
+    check_system(mmap(mapping_start(r), mapped, PROT_NONE, MAP_SHARED | MAP_FIXED, fd, 0) != MAP_FAILED);
+    pl_emu_memory_close();
+    return fd;
+}
+
+void *pl_emu_import(int gpu, int fd, size_t bytes, bool writes_arrive) {
+    char *start = take_addresses(mapping_bytes(bytes));
+    check_system(mmap(start, mapping_bytes(bytes), PROT_NONE,
+                      (writes_arrive ? MAP_SHARED : MAP_PRIVATE) | MAP_FIXED, fd, 0) != MAP_FAILED);
+    return add_allocation(start, bytes, gpu, false);
+}
+
+void pl_emu_end_import(void *pointer) {
+    remove_allocation(allocation_at(pointer, false));
 }
 
 static void protect_all(int protection) {

@@ -28,6 +28,10 @@ void *pl_emu_map_on_chip(size_t bytes);
 
 void *pl_emu_allocate(int gpu, size_t bytes); /* NULL: the GPU has no room */
 void pl_emu_deallocate(void *pointer);
+/* Moves an allocation into a file that other processes can map, and returns the file. */
+int pl_emu_export(void *pointer, size_t *bytes);
+void *pl_emu_import(int gpu, int fd, size_t bytes, bool writes_arrive);
+void pl_emu_end_import(void *pointer);
 void pl_emu_memory_open(void);
 void pl_emu_memory_close(void);
 void pl_emu_fill(void *device, uint8_t byte, size_t bytes);

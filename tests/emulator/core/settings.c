@@ -114,6 +114,10 @@ static bool add_fault(char *item) {
         machine.old_driver = true;
     else if (!strcmp(item, "no-algorithm"))
         machine.no_algorithm = true;
+    else if (!strcmp(item, "no-peer-access"))
+        machine.no_peer_access = true;
+    else if (!strcmp(item, "wrong-mma"))
+        machine.wrong_mma = true;
     else
         return add_rule(item);
     return true;
@@ -166,6 +170,7 @@ static void read_environment(void) {
                    "EMULATED_GPU_PIN_LIMIT=%s is not a size such as 4MiB", pin_limit);
     machine.overhead = number_variable("EMULATED_GPU_OVERHEAD", -1, 0, 1024);
     machine.seed = (uint64_t)number_variable("EMULATED_GPU_SEED", 1, 0, 1e15);
+    machine.counts_traffic = number_variable("EMULATED_GPU_TRAFFIC", 0, 0, 1) != 0;
     machine.log_path = variable("EMULATED_GPU_LOG", NULL);
     machine.ledger_path = variable("EMULATED_GPU_LEDGER", NULL);
 }

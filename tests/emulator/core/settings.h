@@ -35,7 +35,9 @@ typedef struct {
     uint64_t seed;
     const char *log_path, *ledger_path; /* or NULL */
 
-    bool no_driver, old_driver, no_algorithm;
+    bool counts_traffic;
+
+    bool no_driver, old_driver, no_algorithm, no_peer_access, wrong_mma;
     size_t rule_count;
     pl_emu_fault_rule rules[PL_EMU_MAX_FAULTS];
 } pl_emu_machine;

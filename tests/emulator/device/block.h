@@ -21,18 +21,29 @@ PL_BEGIN_C
 extern PL_EMU_REGISTER uint3 threadIdx, blockIdx, blockDim, gridDim;
 extern PL_EMU_REGISTER unsigned char *pl_emu_shared_memory;
 extern PL_EMU_REGISTER bool pl_emu_in_kernel;
+extern PL_EMU_REGISTER bool pl_emu_watching; /* the kernel's accesses must go to pl_emu_note_access */
 
 typedef struct {
     const void *function; /* names the kernel, as it does for the runtime */
     void (*invoke)(const void *parameters);
     uint3 grid, block;
     size_t shared_bytes, parameter_bytes;
+    bool early; /* it may overlap the kernel before it */
 } pl_emu_launch;
 
-void pl_emu_run_grid(const pl_emu_launch *launch, const void *parameters);
+/* Of a grid that waits for another GPU. It starts zeroed. */
+typedef struct {
+    bool *waiting; /* [blocks] */
+    int64_t since_ns;
+} pl_emu_progress;
+
+/* False if some blocks wait. Another call with the same `so_far` runs those again, from their start. */
+bool pl_emu_run_grid(const pl_emu_launch *launch, const void *parameters, pl_emu_progress *so_far);
 
 /* The rest is for the running thread. `line` tells one place in the source from another. */
 void pl_emu_barrier(int line);
+void pl_emu_await_inputs(void);
+void pl_emu_give_way(uint64_t patience_ns); /* returns only once the grid has waited that long */
 
 typedef struct pl_emu_lane pl_emu_lane;
 /* Done once for the lanes of `present`, when all have come. */
@@ -51,6 +62,9 @@ struct pl_emu_lane {
 pl_emu_lane *pl_emu_this_lane(void); /* for the operands, before and after the meeting */
 void pl_emu_meet(pl_emu_warp_operation operation, uint32_t mask, int line);
 uint32_t pl_emu_this_thread(void); /* within the block */
+
+typedef enum { PL_EMU_LOAD, PL_EMU_READ_ONLY_LOAD, PL_EMU_STORE } pl_emu_access;
+void pl_emu_note_access(const void *address, size_t bytes, pl_emu_access access);
 
 /* A violation unless these are 16 aligned bytes of what the launch asked for. */
 void pl_emu_check_shared(const char *what, const void *pointer);

@@ -14,6 +14,7 @@ typedef struct {
     int architecture; /* 80 for sm_80: the code that the emulated card would run. 0 if there is none. */
     uint32_t registers;
     uint32_t bound_threads; /* from __launch_bounds__, or 0 */
+    uint32_t stack_bytes;   /* spilt registers, and arrays that could not stay in any */
 } pl_emu_code;
 
 /* Names an archive of nvcc's objects. The string must last. */

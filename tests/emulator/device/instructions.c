@@ -5,6 +5,7 @@
 #include "tests/emulator/core/memory.h"
 #include "tests/emulator/core/report.h"
 #include "tests/emulator/core/settings.h"
+#include "tests/emulator/core/stream.h"
 #include "tests/emulator/device/block.h"
 #include "tests/emulator/device/widen.h"
 
@@ -66,6 +67,7 @@ static void multiply(pl_emu_lane *warp, uint32_t present, pl_dtype dtype) {
         for (size_t i = 0; i < 8; i++) a[g + i / 2 % 2 * 8][2 * t + i % 2 + i / 4 * 8] = wide[left[i]];
         for (size_t i = 0; i < 4; i++) b[2 * t + i % 2 + i / 2 * 8][g] = wide[right[i]];
     }
+    if (pl_emu_settings()->wrong_mma) b[15][0] = 0;
     for (size_t row = 0; row < 16; row++) {
         pl_emu_floats low = {0}, high = {0};
         for (size_t k = 0; k < 16; k++) {
@@ -99,6 +101,14 @@ void pl_emu_mma(bool bfloat16, float c[4], const uint32_t a[4], uint32_t b0, uin
     pl_emu_meet(bfloat16 ? multiply_bf16 : multiply_f16, ALL_LANES, line);
 }
 
+uint32_t pl_emu_add_pairs(bool bfloat16, uint32_t a, uint32_t b) {
+    pl_dtype dtype = bfloat16 ? PL_BF16 : PL_F16;
+    uint32_t sum = 0;
+    for (size_t i = 0; i < 2; i++)
+        pl_dtype_store(&sum, dtype, i, pl_dtype_load(&a, dtype, i) + pl_dtype_load(&b, dtype, i));
+    return sum;
+}
+
 static void load_plain(pl_emu_lane *warp, uint32_t present) {
     require_whole_warp("ldmatrix", warp, present);
     for (size_t lane = 0; lane < PL_EMU_WARP; lane++)
@@ -122,9 +132,29 @@ void pl_emu_load_matrices(uint32_t m[4], const void *shared_row, bool transposed
     pl_emu_meet(transposed ? load_transposed : load_plain, ALL_LANES, line);
 }
 
-void pl_emu_check_read_only_load(const void *global, size_t bytes) {
+void pl_emu_load_read_only(void *to, const void *global, size_t bytes) {
     pl_emu_check_aligned("a load", global, bytes);
     pl_emu_check_global("a load", global, bytes);
+    if (pl_emu_watching) pl_emu_note_access(global, bytes, PL_EMU_READ_ONLY_LOAD);
+    memcpy(to, global, bytes);
+}
+
+/* The other process may run between the halves. */
+static void move_halves(void *to, const void *from, const void *global, pl_emu_access access) {
+    pl_emu_check_aligned("a peer's mail", global, COPY_BYTES);
+    pl_emu_check_global("a peer's mail", global, COPY_BYTES);
+    if (pl_emu_watching) pl_emu_note_access(global, COPY_BYTES, access);
+    for (size_t i = 0, half = pl_emu_toss(); i < 2; i++, half ^= 1)
+        __atomic_store_n((uint64_t *)to + half,
+                         __atomic_load_n((const uint64_t *)from + half, __ATOMIC_RELAXED), __ATOMIC_RELAXED);
+}
+
+void pl_emu_post(void *global, const void *value) {
+    move_halves(global, value, global, PL_EMU_STORE);
+}
+
+void pl_emu_peek(void *value, const void *global) {
+    move_halves(value, global, global, PL_EMU_LOAD);
 }
 
 typedef struct {
@@ -149,6 +179,7 @@ void pl_emu_copy_async(void *shared, const void *global, bool wanted) {
     pl_emu_check_shared("cp.async's destination", shared);
     pl_emu_check_aligned("cp.async's source", global, COPY_BYTES);
     if (wanted) pl_emu_check_global("cp.async's source", global, COPY_BYTES);
+    if (wanted && pl_emu_watching) pl_emu_note_access(global, COPY_BYTES, PL_EMU_LOAD);
     copy_list *list = &in_flight[pl_emu_this_thread()];
     copy c = {shared, wanted ? global : NULL, list->closed_groups};
     if (pl_emu_settings()->capability < 80) {

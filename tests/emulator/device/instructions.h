@@ -19,13 +19,19 @@ uint32_t pl_emu_ballot(uint32_t mask, bool vote);
 void pl_emu_mma(bool bfloat16, float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int line);
 void pl_emu_load_matrices(uint32_t m[4], const void *shared_row, bool transposed, int line);
 
+uint32_t pl_emu_add_pairs(bool bfloat16, uint32_t a, uint32_t b);
+
 /* cp.async. The destination turns to NaN at once, and the bytes land only at the wait. */
 void pl_emu_copy_async(void *shared, const void *global, bool wanted);
 void pl_emu_copy_commit(void);
 void pl_emu_copy_wait(uint32_t pending_groups);
 void pl_emu_forget_copies(void); /* those that an earlier thread in this place never waited for */
 
-void pl_emu_check_read_only_load(const void *global, size_t bytes);
+/* 16 bytes that another process shares. Only each half is whole. */
+void pl_emu_post(void *global, const void *value);
+void pl_emu_peek(void *value, const void *global);
+
+void pl_emu_load_read_only(void *to, const void *global, size_t bytes);
 __attribute__((noreturn)) void pl_emu_trap(void);
 
 PL_END_C

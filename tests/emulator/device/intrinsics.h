@@ -83,11 +83,19 @@ inline int __all_sync(uint32_t mask, int vote) {
 
 template <typename V>
 __forceinline__ V __ldg(const V *global) {
-    pl_emu_check_read_only_load(global, sizeof(V));
+    V value;
+    pl_emu_load_read_only(&value, global, sizeof value);
+    return value;
+}
+
+/* One thread runs at a time, and there are no caches. */
+template <typename V>
+__forceinline__ V __ldcg(const V *global) {
     return *global;
 }
 
-/* One thread runs at a time. */
+inline void __threadfence() {}
+
 template <typename V>
 __forceinline__ V atomicExch(V *address, std::common_type_t<V> value) {
     V old = *address;

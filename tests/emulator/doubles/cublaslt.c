@@ -1,6 +1,6 @@
-/* cublaslt.c: cuBLASLt's product D = alpha * A' * B + beta * C, column-major, of 16-bit matrices summed in
- * fp32. An algorithm is good only for the problem that it was offered for, and holds the caller to the
- * alignment and workspace that the preference promised. */
+/* cublaslt.c: cuBLASLt's product D = alpha * A' * B + beta * C, column-major, of 16-bit or E4M3 matrices
+ * summed in fp32. An algorithm is good only for the problem that it was offered for, and holds the caller to
+ * the alignment and workspace that the preference promised. */
 #include <cublasLt.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +20,7 @@
 
 #define USED_WORKSPACE_BYTES (64 * PL_KIB)
 enum { A, B, C, D, MATRICES };
+enum { ALGORITHMS = 2, FP8_CAPABILITY = 89, FP8_ALIGNMENT = 16 };
 
 struct cublasLtContext {
     int gpu;
@@ -41,6 +42,7 @@ typedef struct {
 
 typedef struct {
     uint64_t problem;
+    uint32_t index; /* among those offered */
     wish promised;
 } algorithm;
 _Static_assert(sizeof(algorithm) <= sizeof(cublasLtMatmulAlgo_t), "it travels in the opaque one");
@@ -175,6 +177,23 @@ static pl_dtype dtype_of(const layout *l) {
     return l->type == CUDA_R_16F ? PL_F16 : l->type == CUDA_R_16BF ? PL_BF16 : PL_F32;
 }
 
+static bool is_fp8(const layout *l) {
+    return l->type == CUDA_R_8F_E4M3;
+}
+
+static size_t item_bytes_of(const layout *l) {
+    return is_fp8(l) ? 1 : pl_dtype_bytes(dtype_of(l));
+}
+
+static bool is_supported(const layout l[MATRICES]) {
+    const pl_emu_machine *machine = pl_emu_settings();
+    if (machine->no_algorithm) return false;
+    if (!is_fp8(&l[A])) return l[A].type != CUDA_R_16BF || machine->capability >= 80;
+    for (int i = 0; i < MATRICES; i++)
+        if ((l[i].rows | l[i].ld) * item_bytes_of(&l[i]) % FP8_ALIGNMENT != 0) return false;
+    return machine->capability >= FP8_CAPABILITY;
+}
+
 /* Checks the descriptions against each other, copies them, and gives a number that stands for the problem. */
 static uint64_t describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t description,
                          const cublasLtMatrixLayout_t handles[MATRICES], layout l[MATRICES]) {
@@ -193,9 +212,10 @@ static uint64_t describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t descripti
                        l[C].rows == l[D].rows && l[C].cols == l[D].cols,
                    "the shapes do not agree: (%lu x %lu)' * (%lu x %lu) into %lu x %lu", l[A].rows, l[A].cols,
                    l[B].rows, l[B].cols, l[D].rows, l[D].cols);
-    pl_emu_require(dtype_of(&l[A]) != PL_F32 && l[B].type == l[A].type && l[C].type == l[D].type &&
-                       (l[D].type == l[A].type || l[D].type == CUDA_R_32F),
-                   "A and B must have one 16-bit type, and C and D that or fp32");
+    pl_emu_require(
+        item_bytes_of(&l[A]) <= 2 && l[B].type == l[A].type && l[C].type == l[D].type && !is_fp8(&l[D]) &&
+            (l[D].type == l[A].type || l[D].type == CUDA_R_32F || is_fp8(&l[A])),
+        "A and B must have one 16-bit type, and C and D that or fp32; or E4M3, with a wider result");
     return problem;
 }
 
@@ -210,24 +230,23 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
     pl_emu_require(requestedAlgoCount > 0, "no algorithm was asked for");
     layout l[MATRICES];
     algorithm offer = {
-        describe(lightHandle, operationDesc, (cublasLtMatrixLayout_t[]){Adesc, Bdesc, Cdesc, Ddesc}, l),
+        describe(lightHandle, operationDesc, (cublasLtMatrixLayout_t[]){Adesc, Bdesc, Cdesc, Ddesc}, l), 0,
         *(const wish *)checked("preference", preference)};
-    const pl_emu_machine *machine = pl_emu_settings();
     *returnAlgoCount = 0;
-    if (machine->no_algorithm || (l[A].type == CUDA_R_16BF && machine->capability < 80))
-        return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (!is_supported(l)) return CUBLAS_STATUS_NOT_SUPPORTED;
     offer.promised.workspace_bytes = PL_MIN(offer.promised.workspace_bytes, USED_WORKSPACE_BYTES);
-    *heuristicResultsArray =
-        (cublasLtMatmulHeuristicResult_t){.workspaceSize = offer.promised.workspace_bytes};
-    memcpy(&heuristicResultsArray->algo, &offer, sizeof offer);
-    *returnAlgoCount = 1;
+    *returnAlgoCount = PL_MIN(requestedAlgoCount, ALGORITHMS);
+    for (; offer.index < (uint32_t)*returnAlgoCount; offer.index++) {
+        cublasLtMatmulHeuristicResult_t *result = &heuristicResultsArray[offer.index];
+        *result = (cublasLtMatmulHeuristicResult_t){.workspaceSize = offer.promised.workspace_bytes};
+        memcpy(&result->algo, &offer, sizeof offer);
+    }
     return CUBLAS_STATUS_SUCCESS;
 }
 
 static pl_emu_range extent(const product *p, int matrix) {
     const layout *l = &p->layouts[matrix];
-    return (pl_emu_range){(uintptr_t)p->data[matrix],
-                          ((l->cols - 1) * l->ld + l->rows) * pl_dtype_bytes(dtype_of(l))};
+    return (pl_emu_range){(uintptr_t)p->data[matrix], ((l->cols - 1) * l->ld + l->rows) * item_bytes_of(l)};
 }
 
 static bool overlap(pl_emu_range a, pl_emu_range b) {
@@ -249,6 +268,11 @@ static void check_operands(const product *p) {
 
 static void widen_column(const product *p, int matrix, size_t column, float *to) {
     const layout *l = &p->layouts[matrix];
+    if (is_fp8(l)) {
+        for (size_t i = 0; i < l->rows; i++)
+            to[i] = pl_fp8_to_f32(((const uint8_t *)p->data[matrix])[column * l->ld + i]);
+        return;
+    }
     const float *wide = pl_emu_widening_table(dtype_of(l));
     const uint16_t *from = (const uint16_t *)p->data[matrix] + column * l->ld;
     for (size_t i = 0; i < l->rows; i++) to[i] = wide[from[i]];
@@ -306,10 +330,10 @@ static bool run_product(void *args) {
     return true;
 }
 
-/* The library has a kernel for each type and for each order of magnitude of the batch. */
+/* The library has a kernel for each algorithm, type and order of magnitude of the batch. */
 static bool load_kernel(const product *p) {
-    static uint64_t loaded[PL_EMU_MAX_GPUS][PL_BF16 + 1];
-    uint64_t *sizes = &loaded[p->gpu][dtype_of(&p->layouts[D])];
+    static uint64_t loaded[PL_EMU_MAX_GPUS][ALGORITHMS][2][PL_BF16 + 1];
+    uint64_t *sizes = &loaded[p->gpu][p->algorithm.index][is_fp8(&p->layouts[A])][dtype_of(&p->layouts[D])];
     uint64_t size = 1ULL << __builtin_clzll(p->layouts[D].cols);
     if (!(*sizes & size) &&
         !pl_emu_charge(p->gpu, pl_emu_cost(p->gpu, PL_EMU_KERNEL_BYTES), "cuBLASLt kernel"))

@@ -142,6 +142,7 @@ static const error_words *words_for(cudaError_t error) {
         ERROR(cudaErrorNoDevice, "no CUDA-capable device is detected"),
         ERROR(cudaErrorInvalidDevice, "invalid device ordinal"),
         ERROR(cudaErrorNoKernelImageForDevice, "no kernel image is available for execution on the device"),
+        ERROR(cudaErrorPeerAccessUnsupported, "peer access is not supported between these two devices"),
         ERROR(cudaErrorNotReady, "device not ready"),
         ERROR(cudaErrorLaunchOutOfResources, "too many resources requested for launch"),
         ERROR(cudaErrorLaunchFailure, "unspecified launch failure"),

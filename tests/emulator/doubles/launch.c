@@ -8,6 +8,7 @@
 #include "tests/emulator/core/report.h"
 #include "tests/emulator/core/stream.h"
 #include "tests/emulator/device/code.h"
+#include "tests/emulator/device/traffic.h"
 
 #define UNASKED_SHARED_BYTES (48 * PL_KIB)
 
@@ -23,6 +24,7 @@ typedef struct kernel {
 typedef struct {
     const kernel *kernel;
     pl_emu_launch launch;
+    pl_emu_progress progress;
     max_align_t parameters[];
 } launch_args;
 
@@ -68,16 +70,18 @@ static void check_launch(const kernel *k, const pl_emu_launch *launch) {
     pl_emu_require(threads <= threads_that_fit(&k->code),
                    "%s has %zu threads of %u registers, but only %u fit", name, threads, k->code.registers,
                    threads_that_fit(&k->code));
+    pl_emu_require(!launch->early || k->code.architecture >= 90,
+                   "%s is launched early, which needs code for compute capability 9.0", name);
     pl_emu_require(launch->shared_bytes <= k->shared_limit_bytes,
                    "%s asks for %zu bytes of shared memory, but cudaFuncSetAttribute has allowed %zu", name,
                    launch->shared_bytes, k->shared_limit_bytes);
 }
 
 static bool run_kernel(void *pointer) {
-    const launch_args *args = pointer;
+    launch_args *args = pointer;
     pl_emu_blame(args->kernel->code.name);
-    pl_emu_record(PL_EMU_KERNEL, 0, args->kernel->code.name);
-    pl_emu_run_grid(&args->launch, args->parameters);
+    if (!pl_emu_run_grid(&args->launch, args->parameters, &args->progress)) return false;
+    pl_emu_record(PL_EMU_KERNEL, pl_emu_traffic_end_kernel(), args->kernel->code.name);
     return true;
 }
 

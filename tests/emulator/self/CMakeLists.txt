@@ -10,6 +10,7 @@ endfunction()
 
 add_library(pl_scenario_kernels STATIC hungry.cu kernels.cu)
 set_target_properties(pl_scenario_kernels PROPERTIES CUDA_ARCHITECTURES "75-real;80-real;90")
+target_compile_options(pl_scenario_kernels PRIVATE -Xfatbin=-compress-all)
 pl_emulate(pl_scenario_kernels_emulated pl_scenario_kernels)
 
 set(report ${CMAKE_CURRENT_BINARY_DIR}/ptxas.txt)

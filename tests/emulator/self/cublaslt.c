@@ -89,6 +89,24 @@ HOLDS(turing_has_no_bfloat16_product, "EMULATED_GPU_CAPABILITY=7.5") {
     expect(plan().offered == CUBLAS_STATUS_NOT_SUPPORTED);
 }
 
+static cublasStatus_t offer_for_fp8(uint64_t depth) {
+    product p = plan();
+    cublasLtMatmulPreference_t wish = NULL;
+    expect_ok(cublasLtMatmulPreferenceCreate(&wish));
+    expect_ok(cublasLtMatrixLayoutCreate(&p.a_layout, CUDA_R_8F_E4M3, depth, 8, (int64_t)depth));
+    expect_ok(cublasLtMatrixLayoutCreate(&p.d_layout, CUDA_R_16BF, 8, 8, 8));
+    return cublasLtMatmulAlgoGetHeuristic(p.handle, p.operation, p.a_layout, p.a_layout, p.d_layout,
+                                          p.d_layout, wish, 1, &p.offer, &(int){0});
+}
+
+HOLDS(fp8_needs_columns_of_16_bytes, "EMULATED_GPU_CAPABILITY=8.9") {
+    expect(offer_for_fp8(32) == CUBLAS_STATUS_SUCCESS && offer_for_fp8(24) == CUBLAS_STATUS_NOT_SUPPORTED);
+}
+
+HOLDS(ampere_has_no_fp8_product, "EMULATED_GPU_CAPABILITY=8.6") {
+    expect(offer_for_fp8(32) == CUBLAS_STATUS_NOT_SUPPORTED);
+}
+
 REFUSED(an_operand_less_aligned_than_promised, "", "it needs 256 bytes") {
     product p = plan();
     p.b += 16;

@@ -1,5 +1,7 @@
 /* kernels.cu: small kernels with a bug that can be switched on. Each must be right without it and caught with
  * it. */
+#include <unistd.h>
+
 #include "common/base/arena.h"
 #include "kernels/cuda/primitives.cuh"
 #include "tests/emulator/self/scenario.h"
@@ -140,7 +142,81 @@ __global__ void put(uint32_t *to, uint32_t value) {
     *to = value;
 }
 
+enum haste { AWAITS, READS_FIRST, WRITES_FIRST, NEVER_AWAITS };
+
+__global__ void start_early(haste h, const uint4 *weights, uint32_t *value) {
+    uint32_t sum = pl_load_streaming(weights).x;
+    if (h == READS_FIRST) sum += *value;
+    if (h == WRITES_FIRST) *value = 0;
+    if (h == NEVER_AWAITS) return;
+    pl_await_inputs();
+    *value += sum;
+}
+
+void launch_early(haste h) {
+    pl_launch_early(true, start_early, 1, 1, 0, nullptr, h, static_cast<const uint4 *>(device_memory(16)),
+                    static_cast<uint32_t *>(device_memory(4)));
+    expect_ok(cudaDeviceSynchronize());
+}
+
+/* The middle block sends, so another waits whichever runs first. */
+__global__ void wait_for_mail(uint32_t *right, uint4 *mail, uint64_t patience_ns) {
+    if (blockIdx.x == BLOCKS / 2 && patience_ns > 0) pl_post(mail, {7, 7, 7, 7});
+    uint64_t since_ns = 0;
+    __syncthreads();
+    while (pl_peek(mail).w != 7 && pl_keep_waiting(since_ns, patience_ns)) {
+    }
+    conclude(right, pl_peek(mail).x == 7);
+}
+
+bool mail_arrives(uint64_t patience_ns) {
+    return all_right(wait_for_mail, 0, static_cast<uint4 *>(device_memory(16)), patience_ns);
+}
+
+__global__ void add_up(const uint32_t *words, uint32_t *sums) {
+    sums[threadIdx.x] = words[threadIdx.x] + __ldg(words + threadIdx.x / 2);
+}
+
 } // namespace
+
+HOLDS(an_early_kernel_may_read_weights_and_then_await, "") {
+    launch_early(AWAITS);
+    expect(pl_emu_count(PL_EMU_KERNEL) == 1);
+}
+
+REFUSED(an_early_kernel_reading_its_input, "", "launched early, and reads") {
+    launch_early(READS_FIRST);
+}
+
+REFUSED(an_early_kernel_writing, "", "launched early, and writes") {
+    launch_early(WRITES_FIRST);
+}
+
+REFUSED(an_early_kernel_that_never_awaits, "", "ends without awaiting") {
+    launch_early(NEVER_AWAITS);
+}
+
+REFUSED(an_early_launch_before_hopper, "EMULATED_GPU_CAPABILITY=8.9",
+        "needs code for compute capability 9.0") {
+    launch_early(AWAITS);
+}
+
+HOLDS(a_block_that_waits_gives_way_until_its_patience_ends, "") {
+    for (int run = 0; run < 8; run++) expect(mail_arrives(UINT64_MAX));
+    expect(!mail_arrives(0) && pl_emu_count(PL_EMU_KERNEL) == 9);
+}
+
+HOLDS(each_block_pays_once_for_what_no_recent_kernel_wrote, "EMULATED_GPU_TRAFFIC=1") {
+    int log = name_a_file("EMULATED_GPU_LOG");
+    auto *first = static_cast<uint32_t *>(device_memory(400)),
+         *second = static_cast<uint32_t *>(device_memory(400));
+    PL_LAUNCH(add_up, 3, 100, 0, nullptr, first, second); /* 13 sectors */
+    PL_LAUNCH(add_up, 3, 100, 0, nullptr, second, first);
+    expect_ok(cudaDeviceSynchronize());
+    char text[4096] = "";
+    expect(pread(log, text, sizeof text - 1, 0) > 0 && strstr(text, "kernel\t1248\t") &&
+           strstr(text, "kernel\t0\t"));
+}
 
 HOLDS(a_missing_barrier_shows, "") {
     size_t bytes = THREADS * sizeof(uint32_t);

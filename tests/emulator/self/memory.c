@@ -151,3 +151,44 @@ HOLDS(a_stalled_call_never_returns, "EMULATED_GPU_FAULTS=stall:cudaMalloc:1") {
     sleep_ms(100);
     expect(waitpid(stalled, NULL, WNOHANG) == 0);
 }
+
+/* Whether a peer's byte reaches this process's memory. */
+static bool peer_can_write(void) {
+    int handles[2];
+    cudaIpcMemHandle_t handle;
+    expect_ok(pipe(handles));
+    pid_t peer = fork_peer();
+    if (peer == 0) {
+        void *theirs = NULL;
+        expect(read(handles[0], &handle, sizeof handle) == sizeof handle);
+        cudaError_t error = cudaIpcOpenMemHandle(&theirs, handle, cudaIpcMemLazyEnablePeerAccess);
+        if (error == cudaErrorPeerAccessUnsupported) _exit(0);
+        _exit(error || cudaMemcpy(theirs, "x", 1, cudaMemcpyHostToDevice) || cudaIpcCloseMemHandle(theirs));
+    }
+    char *own = device_memory(2), seen[2];
+    int status = 0;
+    expect_ok(cudaMemcpy(own, "ab", 2, cudaMemcpyHostToDevice));
+    expect_ok(cudaIpcGetMemHandle(&handle, own));
+    expect(write(handles[1], &handle, sizeof handle) == sizeof handle);
+    expect(waitpid(peer, &status, 0) == peer && status == 0);
+    expect(cudaMemcpy(seen, own, 2, cudaMemcpyDeviceToHost) == cudaSuccess && seen[1] == 'b');
+    return seen[0] == 'x';
+}
+
+HOLDS(a_peer_maps_exported_memory, "") {
+    expect(peer_can_write());
+}
+
+HOLDS(peers_may_be_out_of_reach, "EMULATED_GPU_FAULTS=no-peer-access") {
+    expect(!peer_can_write());
+}
+
+HOLDS(a_board_may_lose_a_peers_writes, "EMULATED_GPU_FAULTS=corrupt:cudaIpcOpenMemHandle:1") {
+    expect(!peer_can_write());
+}
+
+REFUSED(importing_ones_own_memory, "", "the process that exported it") {
+    cudaIpcMemHandle_t handle;
+    expect_ok(cudaIpcGetMemHandle(&handle, device_memory(1)));
+    cudaIpcOpenMemHandle(&(void *){NULL}, handle, cudaIpcMemLazyEnablePeerAccess);
+}

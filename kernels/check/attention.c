@@ -1,10 +1,10 @@
-/* test_attention.c: the KV cache. Its order is private, so qkv writes it and attend reads it, while the test
+/* attention.c: the KV cache. Its order is private, so qkv writes it and attend reads it, while the check
  * keeps what it should hold. Every slot that no row has written is NaN. */
 #include <math.h>
 #include <sys/mman.h>
 
 #include "common/base/size.h"
-#include "tests/kernels/suite.h"
+#include "kernels/check/checks.h"
 
 typedef struct {
     uint32_t cached;
@@ -70,12 +70,7 @@ static sequence make_sequence(rig *r, uint32_t tokens) {
 static pl_kv make_sequences(rig *r, sequence *sequences, const uint32_t *lengths, size_t count) {
     uint32_t pages = 2;
     for (size_t i = 0; i < count; i++) pages += (uint32_t)pl_ceil_div(lengths[i], PL_PAGE_TOKENS);
-    uint32_t *deck = rig_host(r, pages, sizeof *deck);
-    for (uint32_t i = 0; i < pages; i++) {
-        uint32_t other = rig_below(r, i + 1);
-        deck[i] = deck[other];
-        deck[other] = i;
-    }
+    uint32_t *deck = rig_shuffled(r, pages);
     for (size_t i = 0; i < count; i++) {
         sequences[i] = make_sequence(r, lengths[i]);
         for (size_t j = 0; j < pl_ceil_div(lengths[i], PL_PAGE_TOKENS); j++) sequences[i].pages[j] = *deck++;
@@ -138,7 +133,7 @@ static void run_qkv(rig *r, const layer *l, const chunk *chunks, size_t count) {
                     project_head(r, l, parts[part] + h * s->head_stride, index++, in + row * s->hidden,
                                  angles + row * turns);
         }
-    rig_expect("the query", rig_read(r, l->qkv.query, r->activation, rows * width), queries, rows, width);
+    rig_expect(r, "the query", rig_read(r, l->qkv.query, r->activation, rows * width), queries, rows, width);
 }
 
 /* For the step that run_qkv sent. Its queries vary from nearly flat attention to a single peak. */
@@ -157,18 +152,23 @@ static void run_attend(rig *r, const layer *l, const chunk *chunks, size_t count
     op->attend(r->device, &r->batch, &(pl_attend_args){l->qkv.query, l->qkv.kv, scale, l->out, l->window, 0});
 
     estimate *wanted = rig_host(r, rows * width, sizeof *wanted);
+    estimate *room = rig_host(r, RIG_MAX_CONTEXT, sizeof *room);
     size_t at = 0;
     for (const chunk *c = chunks; c < chunks + count; c++)
         for (size_t tokens = c->sequence->cached - c->rows + 1; tokens <= c->sequence->cached; tokens++)
             for (size_t h = 0; h < s->heads; h++, at += size) {
                 size_t hidden = l->window && tokens > l->window ? tokens - l->window : 0;
                 size_t first = (hidden * s->kv_heads + h * s->kv_heads / s->heads) * size;
-                ref_context context = {c->sequence->keys + first, c->sequence->values + first,
-                                       tokens - hidden, s->kv_heads * size, size};
+                ref_context context = {c->sequence->keys + first,
+                                       c->sequence->values + first,
+                                       tokens - hidden,
+                                       s->kv_heads * size,
+                                       size,
+                                       room};
                 ref_attend(wanted + at, queries + at, &context, scale, r->working);
             }
     for (size_t i = 0; i < rows * width; i++) wanted[i] = ref_stored(wanted[i], r->activation);
-    rig_expect("attention", rig_read(r, l->out, r->activation, rows * width), wanted, rows, width);
+    rig_expect(r, "attention", rig_read(r, l->out, r->activation, rows * width), wanted, rows, width);
 }
 
 static void run_step(rig *r, const layer *l, const chunk *chunks, size_t count) {
@@ -195,7 +195,7 @@ void qkv_rotates_and_caches(rig *r) {
 void attend_reads_paged_contexts(rig *r) {
     enum { LONG, SHORT, EDGE, FRESH, SEQUENCES };
     const pl_shape *s = &r->shape;
-    uint32_t rows = s->max_rows, longest = !r->thorough                         ? 270
+    uint32_t rows = s->max_rows, longest = !r->setting->thorough                ? 270
                                            : s->kv_heads * s->head_stride <= 64 ? 4100
                                                                                 : 530;
     size_t count = SEQUENCES + s->max_spans;
@@ -225,10 +225,10 @@ void attend_keeps_to_its_window(rig *r) {
     size_t page_bytes = pl_sizes_of(r->shape.device)->page_bytes(&r->shape);
     sequence all[PL_COUNT(lengths)];
     layer l = make_layer(r, true, make_sequences(r, all, lengths, PL_COUNT(all)));
-    for (size_t n = 0; n < (r->thorough ? 3U : 2U); n++) {
+    for (size_t n = 0; n < (r->setting->thorough ? 3U : 2U); n++) {
         sequence *q = &all[2 * n];
         l.window = windows[n];
-        prefill(r, &l, q, r->thorough ? 245 + l.window / 3 : 90);
+        prefill(r, &l, q, r->setting->thorough ? 245 + l.window / 3 : 90);
         const uint32_t chunks[] = {1, PL_MIN(r->shape.max_rows / 2, 40U), 1, 7};
         for (size_t i = 0; i < PL_COUNT(chunks); i++) {
             for (size_t page = 0; (page + 1) * PL_PAGE_TOKENS + l.window <= q->cached + 1; page++)
@@ -246,7 +246,7 @@ void kv_offsets_pass_32_bits(rig *r) {
     char *pages =
         sparse ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
                : rig_extra(r);
-    assert_ptr_not_equal(pages, MAP_FAILED);
+    rig_require(r, pages != MAP_FAILED);
     sequence q[2];
     for (uint32_t i = 0; i < 2; i++) {
         q[i] = make_sequence(r, 18);
@@ -262,6 +262,6 @@ void kv_offsets_pass_32_bits(rig *r) {
     const uint8_t *far = rig_download(r, pages + FAR_PAGE * page_bytes, page_bytes, 1);
     size_t written = 0;
     for (size_t i = 0; i < page_bytes; i++) written += far[i] != 0xFF;
-    assert_true(written > page_bytes / 2);
+    rig_require(r, written > page_bytes / 2);
     if (sparse) munmap(pages, bytes);
 }

@@ -27,6 +27,7 @@ void ref_norm(estimate *out, const float *row, size_t size, pl_norm_kind kind, d
 typedef struct {
     const estimate *keys, *values; /* [count], `stride` apart, each [size] */
     size_t count, stride, size;
+    estimate *room; /* [count], to work in */
 } ref_context;
 
 /* The scaled query and the probabilities may be rounded to `working`. */

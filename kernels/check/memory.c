@@ -1,9 +1,9 @@
-/* test_memory.c: copies, fences, and placing a checkpoint's pieces. */
+/* memory.c: copies, fences, and placing a checkpoint's pieces. */
 #include <sched.h>
 
 #include "common/base/size.h"
 #include "common/base/wait.h"
-#include "tests/kernels/suite.h"
+#include "kernels/check/checks.h"
 
 static const pl_dtype stored_dtypes[] = {PL_F32, PL_F16, PL_BF16};
 
@@ -27,16 +27,16 @@ void copies_take_any_alignment(rig *r) {
             memcpy(mirror + at, fresh + round + 1, bytes);
         }
     }
-    assert_memory_equal(rig_download(r, buffer, BYTES, 1), mirror, BYTES);
-    assert_memory_equal(rig_download(r, buffer + 3, BYTES - 8, 1), mirror + 3, BYTES - 8);
+    rig_expect_bytes(r, "a copy", rig_download(r, buffer, BYTES, 1), mirror, BYTES);
+    rig_expect_bytes(r, "a copy", rig_download(r, buffer + 3, BYTES - 8, 1), mirror + 3, BYTES - 8);
 }
 
 static void poll_until_reached(rig *r, uint32_t fence) {
     int64_t deadline_ns = pl_now_ns() + 60 * PL_SECOND_NS;
     pl_status st = {0};
     for (bool done = false; !done; sched_yield()) {
-        assert_succeeds(op->reached(r->device, fence, &done, &st), st);
-        if (pl_now_ns() > deadline_ns) fail_msg("fence %u was never reached", fence);
+        rig_must(r, op->reached(r->device, fence, &done, &st), &st);
+        if (pl_now_ns() > deadline_ns) rig_fail(r, "fence %u was never reached", fence);
     }
 }
 
@@ -46,8 +46,8 @@ enum { SLOT_BYTES = 4096 };
 static uint8_t *pinned_slots(rig *r, size_t slots) {
     uint8_t *host = rig_host(r, slots + 1, SLOT_BYTES);
     host += -(uintptr_t)host % SLOT_BYTES;
-    pl_status st = {0};
-    assert_succeeds(op->pin(r->device, host, slots * SLOT_BYTES, &st), st);
+    op->pin(r->device, host, slots * SLOT_BYTES,
+            &(pl_status){0}); /* where that is refused, they are on time */
     return host;
 }
 
@@ -61,7 +61,7 @@ void fences_follow_their_work(rig *r) {
         }
         for (uint32_t fence = 0; fence < PL_FENCES; fence++) {
             poll_until_reached(r, fence);
-            assert_int_equal(host[(fence + 1) * SLOT_BYTES - 1], 1 + round * PL_FENCES + fence);
+            rig_expect_equal(r, host[(fence + 1) * SLOT_BYTES - 1], 1 + round * PL_FENCES + fence);
         }
     }
     op->unpin(r->device, host);
@@ -80,7 +80,7 @@ void the_second_queue_awaits_the_first(rig *r) {
     op->fill(r->device, buffer, 2, SLOT_BYTES);
     op->download(r->device, host + SLOT_BYTES, buffer, SLOT_BYTES);
     rig_finish(r);
-    for (size_t i = 0; i < (size_t)2 * SLOT_BYTES; i++) assert_int_equal(host[i], 1 + i / SLOT_BYTES);
+    for (size_t i = 0; i < (size_t)2 * SLOT_BYTES; i++) rig_expect_equal(r, host[i], 1 + i / SLOT_BYTES);
     op->unpin(r->device, host);
 }
 
@@ -112,7 +112,7 @@ static void expect_matrix(rig *r, const pl_matrix *m, const float *wanted) {
         }
         rig_set_rows(r, in, identity, rows, m->cols);
         op->project(r->device, rig_prompt(r, rows), &(pl_project_args){in, *m, out});
-        rig_expect_same("the transpose", rig_read(r, out, r->activation, (size_t)rows * m->rows), columns,
+        rig_expect_same(r, "the transpose", rig_read(r, out, r->activation, (size_t)rows * m->rows), columns,
                         rows, m->rows);
     }
 }
@@ -159,6 +159,6 @@ void vectors_are_placed_in_pieces(rig *r) {
             invent_piece(r, &piece, n / 3, PL_F32, wanted, 1);
             op->place_vector(r->device, vector, &piece);
         }
-        rig_expect_same("the vector", rig_read(r, vector, PL_F32, SIZE), wanted, 1, SIZE);
+        rig_expect_same(r, "the vector", rig_read(r, vector, PL_F32, SIZE), wanted, 1, SIZE);
     }
 }

@@ -1,10 +1,10 @@
-/* test_invariance.c: on the CPU, a sequence's results have the same bits whatever its chunks, its company,
+/* invariance.c: on the CPU, a sequence's results have the same bits whatever its chunks, its company,
  * its pages, the threads and the limits of a step. It runs a whole layer and the head. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "common/base/size.h"
-#include "tests/kernels/suite.h"
+#include "kernels/check/checks.h"
 
 enum { TOKENS = 600, PAGES = (TOKENS + PL_PAGE_TOKENS - 1) / PL_PAGE_TOKENS, SCORED_EVERY = 37, SEED = 7 };
 
@@ -143,11 +143,11 @@ void bits_depend_on_the_request_alone(rig *r) {
         varied.threads = plans[i].threads;
         varied.max_rows += plans[i].extra_rows;
         rig_close(r);
-        assert_true(rig_open(r, &varied, 0, 0));
-        rig_begin_test(r, SEED);
+        rig_require(r, rig_open(r, &varied, 0));
+        rig_begin_check(r, SEED);
         run(r, &plans[i], results[i > 0]);
         if (i == 0) continue;
-        rig_expect_same("a token's results", results[1], results[0], TOKENS, shape.hidden + 2);
-        assert_memory_equal(results[1], results[0], result_floats(&shape) * sizeof(float));
+        rig_expect_same(r, "a token's results", results[1], results[0], TOKENS, shape.hidden + 2);
+        rig_expect_bytes(r, "the results", results[1], results[0], result_floats(&shape) * sizeof(float));
     }
 }

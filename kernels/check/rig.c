@@ -1,11 +1,13 @@
-#include "tests/kernels/rig.h"
+#include "kernels/check/rig.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/base/size.h"
 #include "common/base/wait.h"
-#include "tests/kernels/team.h"
 
 #define NAN_BYTE 0xFF /* in every type */
 #define MAX_BORROWED 65536
@@ -17,32 +19,58 @@ static size_t room_for(const pl_shape *s) {
     return pl_round_up(floats * sizeof(float) + 24 * PL_MIB, PL_ARENA_ALIGN);
 }
 
-bool rig_open(rig *r, const pl_shape *shape, uint32_t ordinal, size_t extra_bytes) {
+void rig_fail(rig *r, const char *format, ...) {
+    pl_status st = {.code = PL_INTERNAL};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(st.text, sizeof st.text, format, arguments);
+    va_end(arguments);
+    r->setting->failure = st;
+    longjmp(r->setting->escape, 1);
+}
+
+void rig_must(rig *r, bool succeeded, const pl_status *st) {
+    if (succeeded) return;
+    r->setting->failure = *st;
+    longjmp(r->setting->escape, 1);
+}
+
+static void *zeroed(rig *r, size_t bytes) {
+    pl_status st = {0};
+    void *memory = calloc(PL_MAX(bytes, 1), 1);
+    rig_must(r, memory || pl_fail_memory(&st), &st);
+    return memory;
+}
+
+bool rig_open(rig *r, const pl_shape *shape, size_t extra_bytes) {
     const pl_sizes *sizes = pl_sizes_of(shape->device);
-    *r = (rig){.shape = *shape,
+    const rig_team *team = r->setting->team;
+    *r = (rig){.setting = r->setting,
+               .shape = *shape,
+               .rank = team ? team->rank : 0,
                .activation = pl_activation_dtype(shape),
                .scratch_bytes = pl_round_up(sizes->scratch_bytes(shape), PL_ARENA_ALIGN),
                .room_bytes = room_for(shape)};
     pl_device_config config = {.shape = *shape,
-                               .rank = team_rank(),
-                               .ordinal = ordinal,
-                               .host_link = team_fresh_link(sizes->link_bytes(shape)),
-                               .patience_ns = 60 * PL_SECOND_NS};
+                               .rank = r->rank,
+                               .ordinal = r->setting->ordinal,
+                               .host_link = team ? team->fresh_link(sizes->link_bytes(shape)) : NULL,
+                               .patience_ns = 60 * PL_SECOND_NS,
+                               .step_patience_ns = 60 * PL_SECOND_NS};
     pl_status st = {0};
-    if (config.rank == 0) assert_succeeds(op->make_group_id(config.group_id, shape->ranks, &st), st);
-    team_broadcast(config.group_id, sizeof config.group_id);
+    if (config.rank == 0) rig_must(r, op->make_group_id(config.group_id, shape->ranks, &st), &st);
+    if (team) team->broadcast(config.group_id, sizeof config.group_id);
     pl_device_info info;
     r->device = op->open(&config, &info, &st);
-    assert_succeeds(r->device && op->warm(r->device, &st), st);
+    rig_must(r, r->device && op->warm(r->device, &st), &st);
     bool multiplies_bf16 = shape->dtype == PL_BF16 && strstr(info.name, "bf16");
     r->working = multiplies_bf16 ? PL_BF16 : r->activation;
 
     r->block = op->allocate(r->device, r->scratch_bytes + r->room_bytes + extra_bytes, &st);
     if (!r->block && extra_bytes > 0 && st.code == PL_NO_FIT) return false;
-    assert_succeeds(r->block && op->free_bytes(r->device, &r->free_bytes_at_start, &st), st);
+    rig_must(r, r->block && op->free_bytes(r->device, &r->free_bytes_at_start, &st), &st);
     r->room.used = r->room_bytes;
-    r->borrowed = calloc(MAX_BORROWED, sizeof(void *));
-    PL_ASSERT(r->borrowed);
+    r->borrowed = zeroed(r, MAX_BORROWED * sizeof(void *));
     return true;
 }
 
@@ -60,10 +88,10 @@ void rig_close(rig *r) {
     give_back(r);
     if (r->device) op->close(r->device);
     free(r->borrowed);
-    *r = (rig){0};
+    *r = (rig){.setting = r->setting};
 }
 
-void rig_begin_test(rig *r, uint64_t seed) {
+void rig_begin_check(rig *r, uint64_t seed) {
     rig_finish(r);
     give_back(r);
     op->fill(r->device, r->block, NAN_BYTE, r->scratch_bytes + r->room.used);
@@ -82,7 +110,7 @@ void rig_begin_test(rig *r, uint64_t seed) {
                          .targets = rig_host(r, limit.targets, sizeof(pl_target))};
 }
 
-void rig_end_test(rig *r) {
+void rig_end_check(rig *r) {
     rig_finish(r);
     pl_arena_forget(r->room.base, r->room.used);
     uint8_t *gaps = rig_host(r, r->gap_count, PL_ARENA_ALIGN);
@@ -91,18 +119,28 @@ void rig_end_test(rig *r) {
     rig_finish(r);
     for (size_t i = 0; i < r->gap_count * PL_ARENA_ALIGN; i++)
         if (gaps[i] != NAN_BYTE)
-            fail_msg("buffer %zu was overrun, at byte %zu past its end", i / PL_ARENA_ALIGN,
+            rig_fail(r, "buffer %zu was overrun, at byte %zu past its end", i / PL_ARENA_ALIGN,
                      i % PL_ARENA_ALIGN);
 }
 
 void *rig_host(rig *r, size_t count, size_t item_bytes) {
-    void *memory = calloc(PL_MAX(count * item_bytes, 1), 1);
-    PL_ASSERT(memory && r->borrowed_count < MAX_BORROWED);
+    PL_ASSERT(r->borrowed_count < MAX_BORROWED);
+    void *memory = zeroed(r, count * item_bytes);
     return r->borrowed[r->borrowed_count++] = memory;
 }
 
 uint32_t rig_below(rig *r, uint32_t bound) {
     return pl_random_below(&r->random, bound);
+}
+
+uint32_t *rig_shuffled(rig *r, uint32_t count) {
+    uint32_t *deck = rig_host(r, count, sizeof *deck);
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t other = rig_below(r, i + 1);
+        deck[i] = deck[other];
+        deck[other] = i;
+    }
+    return deck;
 }
 
 /* The sum of four uniform numbers is near enough. The rig's stream moves by one, whatever the count. */
@@ -127,7 +165,7 @@ float *rig_grid(rig *r, size_t count, uint32_t reach, float step) {
 
 void rig_finish(rig *r) {
     pl_status st = {0};
-    assert_succeeds(op->finish(r->device, &st), st);
+    rig_must(r, op->finish(r->device, &st), &st);
 }
 
 void *rig_take(rig *r, size_t count, size_t item_bytes) {
@@ -261,12 +299,15 @@ size_t rig_row_counts(rig *r, uint32_t counts[RIG_ROW_COUNTS]) {
     size_t count = 0;
     counts[count++] = 1;
     for (size_t i = 0; i < PL_COUNT(edges) && edges[i] < r->shape.max_rows; i++)
-        if (rig_below(r, r->thorough ? 2 : 6) == 0) counts[count++] = edges[i];
+        if (rig_below(r, r->setting->thorough ? 2 : 6) == 0 ||
+            (edges[i] > 8 && __builtin_popcount(edges[i] - 1) == 1))
+            counts[count++] = edges[i];
     counts[count++] = r->shape.max_rows;
     return count;
 }
 
-void rig_expect(const char *what, const float *got, const estimate *wanted, size_t rows, size_t width) {
+void rig_expect(rig *r, const char *what, const float *got, const estimate *wanted, size_t rows,
+                size_t width) {
     size_t wrong = 0, first = 0;
     for (size_t i = rows * width; i-- > 0;) {
         if (fabs(got[i] - wanted[i].value) <= wanted[i].slack) continue;
@@ -274,18 +315,27 @@ void rig_expect(const char *what, const float *got, const estimate *wanted, size
         first = i;
     }
     if (wrong > 0)
-        fail_msg("rank %u: %s[%zu][%zu] is %.9g, not %.9g +- %.3g; %zu of %zu x %zu are wrong", team_rank(),
-                 what, first / width, first % width, got[first], wanted[first].value, wanted[first].slack,
-                 wrong, rows, width);
+        rig_fail(r, "%s[%zu][%zu] is %.9g, not %.9g +- %.3g; %zu of %zu x %zu are wrong", what, first / width,
+                 first % width, got[first], wanted[first].value, wanted[first].slack, wrong, rows, width);
 }
 
-void rig_expect_same(const char *what, const float *got, const float *wanted, size_t rows, size_t width) {
+void rig_expect_same(rig *r, const char *what, const float *got, const float *wanted, size_t rows,
+                     size_t width) {
     for (size_t i = 0; i < rows * width; i++)
         if (got[i] != wanted[i])
-            fail_msg("rank %u: %s[%zu][%zu] is %.9g, not exactly %.9g", team_rank(), what, i / width,
-                     i % width, got[i], wanted[i]);
+            rig_fail(r, "%s[%zu][%zu] is %.9g, not exactly %.9g", what, i / width, i % width, got[i],
+                     wanted[i]);
 }
 
-void rig_expect_on_all_ranks(const char *what, const void *data, size_t bytes) {
-    if (!team_agrees(data, bytes)) fail_msg("rank %u's %s differs from rank 0's", team_rank(), what);
+void rig_expect_number(rig *r, const char *what, int64_t got, int64_t wanted) {
+    if (got != wanted) rig_fail(r, "%s is %" PRId64 ", not %" PRId64, what, got, wanted);
+}
+
+void rig_expect_bytes(rig *r, const char *what, const void *got, const void *wanted, size_t bytes) {
+    if (memcmp(got, wanted, bytes) != 0) rig_fail(r, "some bytes of %s are wrong", what);
+}
+
+void rig_expect_on_all_ranks(rig *r, const char *what, const void *data, size_t bytes) {
+    const rig_team *team = r->setting->team;
+    if (team && !team->agrees(data, bytes)) rig_fail(r, "its %s differs from rank 0's", what);
 }

@@ -1,7 +1,7 @@
-/* test_head.c: the output head, over a vocabulary that is split between the ranks. */
+/* head.c: the output head, over a vocabulary that is split between the ranks. */
 #include <math.h>
 
-#include "tests/kernels/suite.h"
+#include "kernels/check/checks.h"
 
 typedef struct {
     float *in;      /* [max_rows, hidden] */
@@ -61,8 +61,8 @@ static void expect_gathered(rig *r, const head *h, const float *device_logits) {
             wanted[i * s->vocab + token] = logit_of(r, h, span->first_row + span->row_count - 1, token);
         }
     }
-    rig_expect("logits", got, wanted, samplers, s->vocab);
-    rig_expect_on_all_ranks("logits", got, samplers * s->vocab * sizeof *got);
+    rig_expect(r, "logits", got, wanted, samplers, s->vocab);
+    rig_expect_on_all_ranks(r, "logits", got, samplers * s->vocab * sizeof *got);
 }
 
 void logits_are_gathered(rig *r) {
@@ -84,21 +84,21 @@ void logits_are_gathered(rig *r) {
     }
 }
 
-static void expect_logprob(const char *what, float got, double logit, double log_total) {
+static void expect_logprob(rig *r, const char *what, float got, double logit, double log_total) {
     double wanted = logit - log_total, slack = 1e-5 + 0x1p-22 * (fabs(logit) + fabs(log_total));
     if (got != wanted && !(fabs(got - wanted) <= slack))
-        fail_msg("%s logprob is %.9g, not %.9g +- %.3g", what, got, wanted, slack);
+        rig_fail(r, "%s logprob is %.9g, not %.9g +- %.3g", what, got, wanted, slack);
 }
 
 /* Against logits that are exact, so that ranks and orders must be too. */
 void expect_logprobs(rig *r, const pl_score *got, const float *logits, int32_t alternatives) {
     size_t vocab = r->shape.vocab, listed = PL_MIN((size_t)alternatives, vocab);
-    assert_in_range(got->token, 0, vocab - 1);
+    rig_require(r, (size_t)got->token < vocab);
     double log_total = ref_log_sum_exp(logits, vocab);
-    expect_logprob("the token's", got->logprob, logits[got->token], log_total);
+    expect_logprob(r, "the token's", got->logprob, logits[got->token], log_total);
     uint32_t rank = 1;
     for (size_t i = 0; i < vocab; i++) rank += logits[i] > logits[got->token];
-    assert_int_equal(got->rank, rank);
+    rig_expect_equal(r, got->rank, rank);
 
     for (size_t n = 0, last = 0; n < listed; n++) {
         size_t next = vocab;
@@ -107,14 +107,14 @@ void expect_logprobs(rig *r, const pl_score *got, const float *logits, int32_t a
             if (unlisted && (next == vocab || logits[i] > logits[next])) next = i;
         }
         if ((size_t)got->top_tokens[n] != next)
-            fail_msg("alternative %zu is %d, not %zu", n, got->top_tokens[n], next);
-        expect_logprob("an alternative's", got->top_logprobs[n], logits[next], log_total);
+            rig_fail(r, "alternative %zu is %d, not %zu", n, got->top_tokens[n], next);
+        expect_logprob(r, "an alternative's", got->top_logprobs[n], logits[next], log_total);
         last = next;
     }
     pl_score set = {got->token, got->logprob, got->rank, {0}, {0}};
     memcpy(set.top_tokens, got->top_tokens, listed * sizeof *set.top_tokens);
     memcpy(set.top_logprobs, got->top_logprobs, listed * sizeof *set.top_logprobs);
-    rig_expect_on_all_ranks("logprobs", &set, sizeof set);
+    rig_expect_on_all_ranks(r, "logprobs", &set, sizeof set);
 }
 
 static void add_target(rig *r, uint32_t row, uint32_t token, int32_t alternatives) {
@@ -140,7 +140,7 @@ void score_walks_the_vocabulary(rig *r) {
         const pl_score *got = rig_download(r, r->batch.scored, count, sizeof *got);
         for (size_t i = 0; i < count; i++) {
             const pl_target *target = &r->host.targets[i];
-            assert_int_equal(got[i].token, target->token);
+            rig_expect_equal(r, got[i].token, target->token);
             expect_logprobs(r, &got[i], exact_logits(r, &h, target->row), target->logprobs);
         }
     }
@@ -177,8 +177,8 @@ void nan_spoils_its_own_row_alone(rig *r) {
     const pl_score *sampled = rig_download(r, b->sampled, ROWS, sizeof *sampled);
     const pl_score *scored = rig_download(r, b->scored, ROWS, sizeof *scored);
     for (size_t i = 0; i < ROWS; i++) {
-        assert_int_equal(sampled[i].token == PL_NO_TOKEN, i == SPOILT);
-        assert_int_equal(scored[i].token, i == SPOILT ? PL_NO_TOKEN : 2);
-        assert_true(i == SPOILT || isfinite(scored[i].logprob));
+        rig_expect_equal(r, sampled[i].token == PL_NO_TOKEN, i == SPOILT);
+        rig_expect_equal(r, scored[i].token, i == SPOILT ? PL_NO_TOKEN : 2);
+        rig_require(r, i == SPOILT || isfinite(scored[i].logprob));
     }
 }

@@ -1,27 +1,47 @@
-/* rig.h: one open device, and what a test needs to feed it and read it. A test sees numbers as floats on the
- * host. All that it takes, there or on the device, lasts until it ends. Device memory starts as NaN, and the
- * gap after each buffer is checked at the end, so that an overrun shows without a sanitizer too.
- *     float *x = rig_normal(r, n, 1, r->working);
- *     rig_set_rows(r, in, x, rows, width);
- *     op->project(r->device, rig_prompt(r, rows), ...);
- *     rig_expect("out", rig_read(r, out, r->activation, n), wanted, rows, width); */
+/* rig.h: one open device, and what a check needs to feed it and read it. A check sees numbers as floats on
+ * the host. All that it takes, there or on the device, lasts until it ends. Device memory starts as NaN, and
+ * the gap after each buffer is checked at the end, so that an overrun shows without a sanitizer too. float *x
+ * = rig_normal(r, n, 1, r->working); rig_set_rows(r, in, x, rows, width); op->project(r->device,
+ * rig_prompt(r, rows), ...); rig_expect(r, "out", rig_read(r, out, r->activation, n), wanted, rows, width);
+ */
 #pragma once
 
+#include <setjmp.h>
+#include <string.h>
+
 #include "common/base/random.h"
+#include "kernels/check/reference.h"
 #include "kernels/ops.h"
-#include "tests/check.h"
-#include "tests/kernels/reference.h"
 
 #define RIG_MAX_CONTEXT 8192
 
 static const pl_ops *const op = &pl_backend;
 
+/* How the processes of several ranks meet. Every rank makes the same calls. */
 typedef struct {
+    uint32_t rank;
+    void (*broadcast)(void *data, size_t bytes); /* from rank 0 */
+    bool (*agrees)(const void *data, size_t bytes);
+    void *(*fresh_link)(size_t bytes); /* shared and zeroed; the one before must be out of use */
+} rig_team;
+
+/* What outlasts the opening and closing of a rig. */
+typedef struct {
+    const rig_team *team; /* NULL for one rank */
+    uint32_t ordinal;
+    bool thorough;            /* there is time for many more inputs */
+    const pl_coding *codings; /* those to check, ended by a dense one; NULL for some of every kind */
+    jmp_buf escape;           /* where a failure goes, */
+    pl_status failure;        /* with its cause */
+} rig_setting;
+
+typedef struct {
+    rig_setting *setting;
     pl_shape shape; /* of this rank */
+    uint32_t rank;
     pl_device *device;
     pl_dtype activation;
     pl_dtype working; /* what the back end may round its inputs and intermediate results to */
-    bool thorough;    /* there is time for many more inputs */
     pl_random random; /* the same on every rank, as long as they draw alike */
     pl_batch host, batch;
 
@@ -36,14 +56,20 @@ typedef struct {
 } rig;
 
 /* `extra_bytes` follow the room for buffers in the block, at rig_extra. False: they do not fit. */
-bool rig_open(rig *r, const pl_shape *shape, uint32_t ordinal, size_t extra_bytes);
+bool rig_open(rig *r, const pl_shape *shape, size_t extra_bytes);
 void *rig_extra(const rig *r);
 void rig_close(rig *r);
-void rig_begin_test(rig *r, uint64_t seed);
-void rig_end_test(rig *r);
+void rig_begin_check(rig *r, uint64_t seed);
+void rig_end_check(rig *r);
+
+__attribute__((noreturn)) void rig_fail(rig *r, const char *format, ...) PL_PRINTF(2, 3);
+void rig_must(rig *r, bool succeeded, const pl_status *st);
+#define rig_require(r, condition) ((condition) ? (void)0 : rig_fail(r, "%s does not hold", #condition))
+#define rig_expect_equal(r, got, wanted) rig_expect_number(r, #got, (int64_t)(got), (int64_t)(wanted))
 
 void *rig_host(rig *r, size_t count, size_t item_bytes); /* zeroed */
 uint32_t rig_below(rig *r, uint32_t bound);
+uint32_t *rig_shuffled(rig *r, uint32_t count); /* the numbers below it */
 float *rig_normal(rig *r, size_t count, double deviation, pl_dtype rounded_to);
 float *rig_grid(rig *r, size_t count, uint32_t reach, float step); /* -reach to reach whole steps */
 
@@ -75,6 +101,10 @@ const pl_batch *rig_prompt(rig *r, uint32_t rows); /* all of that for one span *
 #define RIG_ROW_COUNTS 24
 size_t rig_row_counts(rig *r, uint32_t counts[RIG_ROW_COUNTS]);
 
-void rig_expect(const char *what, const float *got, const estimate *wanted, size_t rows, size_t width);
-void rig_expect_same(const char *what, const float *got, const float *wanted, size_t rows, size_t width);
-void rig_expect_on_all_ranks(const char *what, const void *data, size_t bytes);
+void rig_expect(rig *r, const char *what, const float *got, const estimate *wanted, size_t rows,
+                size_t width);
+void rig_expect_same(rig *r, const char *what, const float *got, const float *wanted, size_t rows,
+                     size_t width);
+void rig_expect_number(rig *r, const char *what, int64_t got, int64_t wanted);
+void rig_expect_bytes(rig *r, const char *what, const void *got, const void *wanted, size_t bytes);
+void rig_expect_on_all_ranks(rig *r, const char *what, const void *data, size_t bytes);

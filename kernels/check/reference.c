@@ -1,10 +1,9 @@
-#include "tests/kernels/reference.h"
+#include "kernels/check/reference.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #include "common/base/random.h"
-#include "common/base/status.h"
 
 #define F32_UNIT 0x1p-24
 #define FUNCTION_ERROR 0x1p-19 /* of a fast exponential or error function, and the steps around it */
@@ -112,8 +111,7 @@ static estimate score(const float *query, const estimate *key, size_t size, doub
 void ref_attend(estimate *out, const float *query, const ref_context *context, double scale,
                 pl_dtype working) {
     const ref_context c = *context;
-    estimate *weights = calloc(c.count, sizeof *weights);
-    PL_ASSERT(weights);
+    estimate *weights = c.room;
     double largest = -INFINITY, total = 0, least_total = 0;
     for (size_t j = 0; j < c.count; j++) {
         weights[j] = score(query, c.keys + j * c.stride, c.size, scale, working);
@@ -138,7 +136,6 @@ void ref_attend(estimate *out, const float *query, const ref_context *context, d
         }
         out[i] = (estimate){mixed, slack / least_total};
     }
-    free(weights);
 }
 
 static int by_likelihood(const void *left, const void *right) {

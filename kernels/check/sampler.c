@@ -1,9 +1,9 @@
-/* test_sampler.c: the sampler, on logits of the test's choosing. Logits, penalties and biases lie on a grid,
+/* sampler.c: the sampler, on logits of the check's choosing. Logits, penalties and biases lie on a grid,
  * so adjusting them is exact in fp32 and a tie is a tie. */
 #include <math.h>
 
 #include "common/base/size.h"
-#include "tests/kernels/suite.h"
+#include "kernels/check/checks.h"
 
 #define HISTORY_PAGES 3
 #define HISTORY_TOKENS ((size_t)HISTORY_PAGES * PL_PAGE_TOKENS)
@@ -120,20 +120,21 @@ static void expect_choice(rig *r, const table *t, size_t index, const pl_score *
         right = ref_lot(&t->sorted[chosen], s) >= winning - 1e-4 - 0x1p-22 * fabs(winning);
     }
     if (!right)
-        fail_msg(
+        rig_fail(
+            r,
             "sampler %zu chose %d (place %zu) and not %d (place %zu of %zu kept): temperature %g, top_k %u, "
             "top_p %g, min_p %g, penalties %g %g %g, %u biases",
             index, got->token, chosen, t->sorted[best].token, best, surely, s->temperature, s->top_k,
             s->top_p, s->min_p, s->repetition_penalty, s->presence_penalty, s->frequency_penalty,
             s->bias_count);
-    rig_expect_on_all_ranks("token", &got->token, sizeof got->token);
+    rig_expect_on_all_ranks(r, "token", &got->token, sizeof got->token);
     if (s->logprobs >= 0) expect_logprobs(r, got, logits, s->logprobs);
 }
 
 void sample_follows_its_definition(rig *r) {
     table t = make_table(r);
-    size_t wanted =
-        r->thorough ? PL_MIN(400, 16 + 100000 / r->shape.vocab) : PL_MIN(60, 8 + 8000 / r->shape.vocab);
+    size_t wanted = r->setting->thorough ? PL_MIN(400, 16 + 100000 / r->shape.vocab)
+                                         : PL_MIN(60, 8 + 8000 / r->shape.vocab);
     for (size_t done = 0, round = 0; done < wanted; round++) {
         rig_new_step(r);
         if (round == 1) rig_add_span(r, 0, 1, t.pages); /* so that samplers and spans are numbered apart */
@@ -165,8 +166,8 @@ void sample_reports_impossible_rows(rig *r) {
                 add_bias(r, s, (int32_t)token, -INFINITY);
         }
         const pl_score *got = run_samplers(r, &t);
-        for (int i = 0; i < ONE_LEFT; i++) assert_int_equal(got[i].token, PL_NO_TOKEN);
-        assert_int_equal(got[ONE_LEFT].token, last);
+        for (int i = 0; i < ONE_LEFT; i++) rig_expect_equal(r, got[i].token, PL_NO_TOKEN);
+        rig_expect_equal(r, got[ONE_LEFT].token, last);
     }
 }
 
@@ -181,7 +182,7 @@ void draws_have_the_right_distribution(rig *r) {
         size_t token = i % vocab, place = token / spacing;
         t.logits[i] = token % spacing == 0 && place < PL_COUNT(odds) ? (float)(2 * log(odds[place])) : -60;
     }
-    while (draws < (r->thorough ? 20000 : 300)) {
+    while (draws < (r->setting->thorough ? 20000 : 300)) {
         rig_new_step(r);
         for (size_t i = 0; i < r->shape.max_spans; i++) {
             pl_sampler *s = add_sequence(r, &t, 1);
@@ -191,8 +192,8 @@ void draws_have_the_right_distribution(rig *r) {
         }
         const pl_score *got = run_samplers(r, &t);
         for (size_t i = 0; i < r->shape.max_spans; i++) {
-            assert_int_equal(got[i].token % spacing, 0);
-            assert_in_range(got[i].token / spacing, 0, KEPT - 1);
+            rig_expect_equal(r, got[i].token % spacing, 0);
+            rig_require(r, got[i].token / spacing < KEPT);
             counts[got[i].token / spacing % KEPT]++;
         }
     }
@@ -202,5 +203,5 @@ void draws_have_the_right_distribution(rig *r) {
         chi_square += pow((double)counts[i] - expected, 2) / expected;
     }
     if (chi_square > 21.1) /* one in 10,000, with three degrees of freedom */
-        fail_msg("%zu draws fell %zu, %zu, %zu, %zu", draws, counts[0], counts[1], counts[2], counts[3]);
+        rig_fail(r, "%zu draws fell %zu, %zu, %zu, %zu", draws, counts[0], counts[1], counts[2], counts[3]);
 }

@@ -1,8 +1,8 @@
-/* test_quantised.c: products with quantised matrices of every coding, against their decoded weights. */
+/* quantised.c: products with quantised matrices of every coding, against their decoded weights. */
 #include <math.h>
 
 #include "common/base/size.h"
-#include "tests/kernels/suite.h"
+#include "kernels/check/checks.h"
 
 enum { BLOCK_COLS = 32 };
 
@@ -14,7 +14,9 @@ static const struct {
     {{8, PL_CENTRED, PL_BF16, false, 32}, 16},      {{5, PL_SHIFTED, PL_F16, false, 32}, 0},
     {{4, PL_ZEROED, PL_F16, false, 64}, 32},        {{8, PL_ZEROED, PL_F32, false, 128}, 0},
     {{4, PL_NESTED_SHIFTED, PL_F16, false, 32}, 0}, {{5, PL_NESTED_SHIFTED, PL_F16, false, 32}, 48},
-    {{6, PL_NESTED, PL_F16, false, 16}, 0},
+    {{6, PL_NESTED, PL_F16, false, 16}, 0},         {{4, PL_ZEROED, PL_BF16, false, 1024}, 0},
+    {{4, PL_CENTRED, PL_BF16, false, 32}, 16},      {{8, PL_FLOAT8, PL_F32, false, 128}, 0},
+    {{4, PL_ZEROED, PL_F16, false, 24}, 4},         {{4, PL_ZEROED, PL_F16, true, 32}, 0},
 };
 
 static void draw_factors(rig *r, const pl_matrix *m, uint32_t row, uint32_t group) {
@@ -30,20 +32,39 @@ static void draw_factors(rig *r, const pl_matrix *m, uint32_t row, uint32_t grou
     if (m->coding.form == PL_ZEROED && m->coding.bits == 4) *pl_extra_place(m, row, group) &= 15;
 }
 
-/* On the host. The first panel has only the largest code, so that a sum which can overflow does. */
+/* Gives the matrix the tables that the loader would, on the host. */
+static void draw_tables(rig *r, pl_matrix *m) {
+    uint32_t group = m->coding.group;
+    bool regular =
+        m->groups == 1 || (__builtin_popcount(group) == 1 && (group | m->phase) % PL_CODE_CHUNK == 0);
+    if (regular && !m->coding.reordered) {
+        m->group_shift = m->groups == 1 ? 31 : (uint32_t)__builtin_ctz(group);
+        return;
+    }
+    m->group_ids = rig_host(r, m->cols, sizeof *m->group_ids);
+    for (uint32_t col = 0; col < m->cols; col++) m->group_ids[col] = (uint16_t)((col + m->phase) / group);
+    if (!m->coding.reordered) return;
+    m->order = rig_shuffled(r, m->cols);
+}
+
+/* On the host. The first panel has only the largest code, so that an integer sum which can overflow does. */
 static pl_matrix draw_matrix(rig *r, pl_coding coding, uint32_t phase, uint32_t cols) {
     pl_matrix m = {.dtype = r->shape.dtype,
                    .rows = r->shape.hidden,
                    .cols = cols,
                    .coding = coding,
                    .groups = (uint32_t)pl_ceil_div(phase + cols, coding.group),
-                   .phase = phase,
-                   .group_shift = (uint32_t)__builtin_ctz(coding.group)};
+                   .phase = phase};
+    draw_tables(r, &m);
     pl_arrange_codes(&m);
     size_t bytes = (size_t)m.rows / PL_CODE_LANES * m.panel_bytes;
     uint8_t *data = m.data = rig_host(r, bytes, 1);
     for (size_t i = 0; i < bytes; i++)
-        data[i] = i >= m.codes_offset && i < m.panel_bytes ? 0xFF : (uint8_t)rig_below(r, 256);
+        data[i] = i >= m.codes_offset && i < m.panel_bytes && coding.form != PL_FLOAT8
+                      ? 0xFF
+                      : (uint8_t)rig_below(r, 256);
+    for (size_t i = 0; i < bytes && coding.form == PL_FLOAT8; i++)
+        if ((data[i] & 0x7F) == 0x7F) data[i]--; /* which would be NaN */
     for (uint32_t row = 0; row < m.rows; row++)
         for (uint32_t group = 0; group < m.groups; group++) draw_factors(r, &m, row, group);
     return m;
@@ -89,8 +110,10 @@ static estimate *wanted_products(rig *r, const pl_matrix *m, const float *in, si
             pl_factors f = pl_load_factors(m, output, pl_group_of_column(m, col));
             uint32_t code = pl_code_in(pl_load_codes(m, output, col / 8 * 8), col % 8);
             weights[col] = pl_decode(m->coding, f, code);
-            extents[col] =
-                ((float)code + f.zero) * fabsf(f.scale) + fabsf(f.shift); /* parts may be summed apart */
+            /* Parts may be summed apart. */
+            extents[col] = m->coding.form == PL_FLOAT8
+                               ? weights[col]
+                               : ((float)code + f.zero) * fabsf(f.scale) + fabsf(f.shift);
         }
         for (size_t row = 0; row < rows; row++) {
             const float *x = in + row * m->cols;
@@ -104,41 +127,58 @@ static estimate *wanted_products(rig *r, const pl_matrix *m, const float *in, si
     return wanted;
 }
 
+/* `in` is in the order of the matrix's columns. */
+static void set_inputs(rig *r, const pl_matrix *host, const pl_project_args *args, const float *in,
+                       size_t rows) {
+    size_t cols = host->cols;
+    float *given = rig_host(r, rows * cols, sizeof *given);
+    for (size_t i = 0; i < rows * cols; i++)
+        given[host->order ? i / cols * cols + host->order[i % cols] : i] = in[i];
+    rig_set_rows(r, (void *)args->in, given, rows, cols);
+}
+
 static void check_matrix(rig *r, const pl_matrix *host, pl_project_args args, bool exact) {
     size_t hidden = host->rows, cols = host->cols;
-    uint32_t counts[] = {r->shape.max_rows, 1, 2 + rig_below(r, 18)};
+    uint32_t counts[] = {r->shape.max_rows, 1, 2 + rig_below(r, 7), 9 + rig_below(r, 8),
+                         17 + rig_below(r, 16)};
     float *in =
         exact ? draw_exact_inputs(r, counts[0], cols) : rig_normal(r, counts[0] * cols, 1, r->working);
     const estimate *wanted = wanted_products(r, host, in, counts[0], exact);
     const float *all = NULL;
     for (size_t n = 0; n < PL_COUNT(counts); n++) {
-        rig_set_rows(r, (void *)args.in, in, counts[n], cols);
+        set_inputs(r, host, &args, in, counts[n]);
         op->project(r->device, rig_prompt(r, counts[n]), &args);
         const float *out = rig_read(r, args.out, r->activation, counts[n] * hidden);
-        rig_expect("out", out, wanted, counts[n], hidden);
+        rig_expect(r, "out", out, wanted, counts[n], hidden);
         if (n == 0) all = out;
-        if (r->shape.device == PL_CPU) rig_expect_same("a row's bits", out, all, counts[n], hidden);
+        if (r->shape.device == PL_CPU) rig_expect_same(r, "a row's bits", out, all, counts[n], hidden);
     }
     in[cols - 3] = exact ? NAN : INFINITY;
-    rig_set_rows(r, (void *)args.in, in, 2, cols);
+    set_inputs(r, host, &args, in, 2);
     op->project(r->device, rig_prompt(r, 2), &args);
     const float *out = rig_read(r, args.out, r->activation, 2 * hidden);
-    for (size_t i = 0; i < hidden; i++) assert_false(isfinite(out[i]));
-    rig_expect("the row beside a spoilt one", out + hidden, wanted + hidden, 1, hidden);
+    for (size_t i = 0; i < hidden; i++) rig_require(r, !isfinite(out[i]));
+    rig_expect(r, "the row beside a spoilt one", out + hidden, wanted + hidden, 1, hidden);
+}
+
+static void check_coding(rig *r, pl_project_args args, pl_coding coding, uint32_t phase) {
+    for (uint32_t turn = 0, shorter = rig_below(r, 2); turn < (r->setting->thorough ? 2 : 1);
+         turn++, shorter ^= 1) {
+        pl_matrix host = draw_matrix(r, coding, phase, r->shape.mlp_width - shorter * PL_CODE_CHUNK);
+        args.matrix = host;
+        args.matrix.data = rig_copy(r, host.data, host.rows / PL_CODE_LANES, host.panel_bytes);
+        args.matrix.group_ids = rig_copy(r, host.group_ids, host.cols, sizeof *host.group_ids);
+        args.matrix.order = rig_copy(r, host.order, host.cols, sizeof *host.order);
+        if (r->shape.device == PL_CPU) check_matrix(r, &host, args, true); /* only it rounds its inputs */
+        check_matrix(r, &host, args, false);
+    }
 }
 
 void quantised_matrices_multiply(rig *r) {
     pl_project_args args = {.in = rig_take_rows(r, r->shape.mlp_width),
                             .out = rig_take_rows(r, r->shape.hidden)};
-    for (size_t i = 0; i < PL_COUNT(cases); i++) {
-        for (uint32_t shorter = 0; shorter < 2; shorter++) {
-            if (!r->thorough && r->shape.device != PL_CPU && rig_below(r, 4) != 0) continue;
-            pl_matrix host =
-                draw_matrix(r, cases[i].coding, cases[i].phase, r->shape.mlp_width - shorter * PL_CODE_CHUNK);
-            args.matrix = host;
-            args.matrix.data = rig_copy(r, host.data, host.rows / PL_CODE_LANES, host.panel_bytes);
-            check_matrix(r, &host, args, true);
-            check_matrix(r, &host, args, false);
-        }
-    }
+    const pl_coding *asked = r->setting->codings;
+    for (size_t i = 0; asked && asked[i].bits; i++) check_coding(r, args, asked[i], 0);
+    for (size_t i = 0; !asked && i < PL_COUNT(cases); i++)
+        check_coding(r, args, cases[i].coding, cases[i].phase);
 }

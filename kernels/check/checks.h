@@ -1,16 +1,16 @@
-/* suite.h: the tests, each of which runs on an open rig. main.c says which run on which shapes. */
+/* checks.h: the checks, each of which runs on an open rig. suite.c says which run on which shapes. */
 #pragma once
 
-#include "tests/kernels/rig.h"
+#include "kernels/check/rig.h"
 
-/* test_memory.c */
+/* memory.c */
 void copies_take_any_alignment(rig *r);
 void fences_follow_their_work(rig *r);
 void the_second_queue_awaits_the_first(rig *r);
 void matrices_are_placed_in_pieces(rig *r);
 void vectors_are_placed_in_pieces(rig *r);
 
-/* test_layers.c */
+/* layers.c */
 void embed_finds_tokens_and_positions(rig *r);
 void angles_hold_at_far_positions(rig *r);
 void reduce_norm_sums_over_ranks(rig *r);
@@ -18,29 +18,32 @@ void the_residual_outgrows_fp16(rig *r);
 void expand_activates(rig *r);
 void project_multiplies(rig *r);
 
-/* test_quantised.c */
+/* quantised.c */
 void quantised_matrices_multiply(rig *r);
 
-/* test_experts.c */
+/* fp8.c */
+void fp8_products_multiply(rig *r);
+
+/* experts.c */
 void experts_are_chosen_and_mixed(rig *r);
 
-/* test_attention.c */
+/* attention.c */
 void qkv_rotates_and_caches(rig *r);
 void attend_reads_paged_contexts(rig *r);
 void attend_keeps_to_its_window(rig *r);
 #define FAR_PAGE 32768
 void kv_offsets_pass_32_bits(rig *r); /* on a GPU, rig_extra holds FAR_PAGE + 2 pages */
 
-/* test_head.c */
+/* head.c */
 void logits_are_gathered(rig *r);
 void score_walks_the_vocabulary(rig *r);
 void nan_spoils_its_own_row_alone(rig *r);
 void expect_logprobs(rig *r, const pl_score *got, const float *logits, int32_t alternatives);
 
-/* test_sampler.c */
+/* sampler.c */
 void sample_follows_its_definition(rig *r);
 void sample_reports_impossible_rows(rig *r);
 void draws_have_the_right_distribution(rig *r);
 
-/* test_invariance.c: reopens the rig. */
+/* invariance.c: reopens the rig. */
 void bits_depend_on_the_request_alone(rig *r);

@@ -1,9 +1,8 @@
-/* test_layers.c: the operations that treat each row alone. */
+/* layers.c: the operations that treat each row alone. */
 #include <math.h>
 
 #include "common/base/size.h"
-#include "tests/kernels/suite.h"
-#include "tests/kernels/team.h"
+#include "kernels/check/checks.h"
 
 #define EPSILON 1e-5F
 
@@ -49,8 +48,9 @@ void embed_finds_tokens_and_positions(rig *r) {
             }
             recorded[(size_t)r->host.rows[i].page * PL_PAGE_TOKENS + (first + i) % PL_PAGE_TOKENS] = ids[i];
         }
-        rig_expect("out", rig_read(r, args.out, r->activation, rows * hidden), wanted, rows, hidden);
-        assert_memory_equal(rig_download(r, args.page_tokens, 1, sizeof recorded), recorded, sizeof recorded);
+        rig_expect(r, "out", rig_read(r, args.out, r->activation, rows * hidden), wanted, rows, hidden);
+        rig_expect_bytes(r, "the tokens beside the KV", rig_download(r, args.page_tokens, 1, sizeof recorded),
+                         recorded, sizeof recorded);
     }
 }
 
@@ -72,7 +72,7 @@ void angles_hold_at_far_positions(rig *r) {
                 double angle = (float)(starts[n] + row) * frequencies[i / 2];
                 wanted[row * width + i] = (estimate){i % 2 ? sin(angle) : cos(angle), 1e-6};
             }
-        rig_expect("angles", rig_read(r, args.angles, PL_F32, rows * width), wanted, rows, width);
+        rig_expect(r, "angles", rig_read(r, args.angles, PL_F32, rows * width), wanted, rows, width);
     }
 }
 
@@ -99,7 +99,7 @@ static void check_reduce_norm(rig *r, const norm_case *c) {
         .epsilon = EPSILON,
         .norm = {rig_copy(r, gain, hidden, sizeof(float)), rig_copy(r, shift, hidden, sizeof(float))},
         .out = rig_take_rows(r, hidden)};
-    rig_set_rows(r, args.delta, c->deltas + team_rank() * count, c->rows, hidden);
+    rig_set_rows(r, args.delta, c->deltas + r->rank * count, c->rows, hidden);
     if (c->residual) rig_write(r, args.residual, PL_F32, c->residual, count);
     op->reduce_norm(r->device, rig_prompt(r, c->rows), &args);
 
@@ -116,15 +116,15 @@ static void check_reduce_norm(rig *r, const norm_case *c) {
         wanted[i].slack += ref_stored(magnitudes, PL_F32).slack + ref_stored(others, PL_F32).slack;
     }
     const float *residual = rig_read(r, args.residual, PL_F32, count);
-    rig_expect("the residual", residual, wanted, c->rows, hidden);
+    rig_expect(r, "the residual", residual, wanted, c->rows, hidden);
 
     for (size_t i = 0; i < count; i += hidden)
         ref_norm(wanted + i, residual + i, hidden, c->kind, EPSILON, gain, shift);
     for (size_t i = 0; i < count; i++) wanted[i] = ref_stored(wanted[i], r->activation);
     const float *out = rig_read(r, args.out, r->activation, count);
-    rig_expect("out", out, wanted, c->rows, hidden);
-    rig_expect_on_all_ranks("residual", residual, count * sizeof *residual);
-    rig_expect_on_all_ranks("out", out, count * sizeof *out);
+    rig_expect(r, "out", out, wanted, c->rows, hidden);
+    rig_expect_on_all_ranks(r, "residual", residual, count * sizeof *residual);
+    rig_expect_on_all_ranks(r, "out", out, count * sizeof *out);
 }
 
 void reduce_norm_sums_over_ranks(rig *r) {
@@ -196,7 +196,7 @@ void expand_activates(rig *r) {
             *y = s->gated && i % 2 ? ref_multiply(*y, x) : ref_activate(activation, x);
         }
         for (size_t i = 0; i < rows * width; i++) wanted[i] = ref_stored(wanted[i], r->activation);
-        rig_expect("out", rig_read(r, out, r->activation, rows * width), wanted, rows, width);
+        rig_expect(r, "out", rig_read(r, out, r->activation, rows * width), wanted, rows, width);
     }
 }
 
@@ -217,7 +217,8 @@ void project_multiplies(rig *r) {
             rig_set_rows(r, device_in, in, counts[n], cols);
             rig_set_rows(r, out, NULL, 0, hidden);
             op->project(r->device, rig_prompt(r, counts[n]), &args);
-            rig_expect("out", rig_read(r, out, r->activation, counts[n] * hidden), wanted, counts[n], hidden);
+            rig_expect(r, "out", rig_read(r, out, r->activation, counts[n] * hidden), wanted, counts[n],
+                       hidden);
         }
     }
 }

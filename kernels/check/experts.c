@@ -1,8 +1,8 @@
-/* test_experts.c: a mixture of experts, with even routing and with the most lopsided. */
+/* experts.c: a mixture of experts, with even routing and with the most lopsided. */
 #include <math.h>
 
 #include "common/base/size.h"
-#include "tests/kernels/suite.h"
+#include "kernels/check/checks.h"
 
 #define EPSILON 0.25F
 
@@ -82,7 +82,7 @@ void experts_are_chosen_and_mixed(rig *r) {
     m.args = (pl_experts_args){in, .up = rig_matrix(r, m.up, s->experts * 2 * s->expert_width, s->hidden),
                                .down = rig_matrix(r, m.down, s->experts * s->hidden, s->expert_width),
                                .epsilon = EPSILON, .out = rig_take_rows(r, hidden)};
-    const uint32_t counts[] = {1, s->max_rows, 9, s->max_rows, 2};
+    const uint32_t counts[] = {1, s->max_rows, 9, s->max_rows, 2, s->max_rows / 3, s->max_rows * 2 / 3};
     for (size_t n = 0; n < PL_COUNT(counts); n++) {
         uint32_t rows = counts[n];
         m.router = rig_grid(r, s->experts * hidden, 1, n == 3 ? 0 : 0.5F);
@@ -94,12 +94,12 @@ void experts_are_chosen_and_mixed(rig *r) {
         op->experts(r->device, rig_prompt(r, rows), &m.args);
         estimate *wanted = rig_host(r, rows * hidden, sizeof *wanted);
         for (size_t row = 0; row < rows; row++) mix_row(r, &m, row, wanted + row * hidden);
-        rig_expect("out", rig_read(r, m.args.out, r->activation, rows * hidden), wanted, rows, hidden);
+        rig_expect(r, "out", rig_read(r, m.args.out, r->activation, rows * hidden), wanted, rows, hidden);
     }
 
     /* A row that is not finite stays so, and still takes real experts. */
     rig_set_rows(r, in, m.in, 1, hidden);
     op->experts(r->device, rig_prompt(r, 2), &m.args);
     const float *out = rig_read(r, m.args.out, r->activation, 2 * hidden);
-    assert_true(isfinite(out[0]) && isnan(out[hidden]));
+    rig_require(r, isfinite(out[0]) && isnan(out[hidden]));
 }

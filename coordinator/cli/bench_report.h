@@ -1,0 +1,19 @@
+/* bench_report.h: sets what `plimsoll bench` timed against the machine's measured ceilings, and prints it.
+ * A step of decode must read every matrix and each stream's KV once, so its ceiling is memory bandwidth.
+ * Prefill must do two operations for each weight and token, and causal attention's, so its ceiling is
+ * arithmetic. Only that necessary work is counted. */
+#pragma once
+
+#include "coordinator/cli/node.h"
+
+typedef struct {
+    pl_ceilings ceilings;
+    double decode_rate, prefill_rate, scoring_rate; /* tokens a second; the last is a prefill with logprobs */
+    double decode_context;                          /* a stream's mean length while decode was timed */
+    double start_seconds, streaming_seconds;        /* until ready, and the weights' part of that */
+    size_t free_at_ready[PL_MAX_RANKS], free_after[PL_MAX_RANKS];
+    pl_trial_step trials[2]; /* for --profile: a step of decode, and the last of the prefill */
+    double operation_seconds[2][PL_OPERATIONS];
+} pl_bench_figures;
+
+bool pl_bench_print(const pl_node *n, const pl_bench_figures *f, pl_status *st);

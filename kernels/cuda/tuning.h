@@ -1,0 +1,19 @@
+/* tuning.h: the choices of tiles and splits. Each changes speed and the order of sums, and nothing else.
+ * PLIMSOLL_GPU_TUNING=name=value,... overrides them, so that bench/gpu-check can sweep them on a card. */
+#pragma once
+
+#include <stdint.h>
+
+#include "common/base/status.h"
+
+typedef struct {
+    uint32_t stream_warps; /* that share a streamed product's depth; twice this where blocks are few */
+    uint32_t tile_rows;    /* the most in a tiled product's block */
+    uint32_t tile_splits;  /* the most blocks that share a tiled product's depth */
+    uint32_t fused_rows;   /* up to this many, a dense product with an epilogue is ours and not cuBLASLt's */
+    uint32_t fused_qkv_rows; /* the same for the smaller product that writes the cache */
+    uint32_t attention_fill; /* percent of the card's room for blocks that contexts are split to fill */
+    uint32_t algorithms;     /* of cuBLASLt's, timed for each shape */
+} pl_cuda_tuning;
+
+bool pl_cuda_read_tuning(pl_cuda_tuning *tuning, pl_status *st);

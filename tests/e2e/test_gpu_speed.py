@@ -1,0 +1,269 @@
+"""What makes the CUDA worker fast, as far as the emulated GPU can show: launches, bytes read, graphs, fp8
+products, and the two overlaps that are opt-in."""
+
+import math
+import random
+import re
+
+import pytest
+from harness import ROOT, Server, emulated_gpu, error_of, run, run_json
+from recipes import PRESETS
+
+LIMITS = ("--max-model-len", 400, "--max-num-seqs", 32, "--max-num-batched-tokens", 320)
+ROUNDING_NATS = 0.03  # RMS, between two orders of summing in bfloat16
+
+
+def prompt_of(tokens, seed=0):
+    return random.Random(seed).choices(range(256), k=tokens)
+
+
+def events_in(log):
+    return [(event, int(size), name) for _, gpu, event, size, name in map(_fields, log.open()) if gpu == "0"]
+
+
+def _fields(line):
+    return line.rstrip("\n").split("\t")
+
+
+def decode_steps(events):
+    """The work of each step that has no rows of a prompt."""
+    steps = []
+    for event, size, name in events:
+        if "embed_kernel" in name and event == "kernel":
+            steps.append([])
+        if steps and event in ("kernel", "product", "collective"):
+            steps[-1].append((event, size, name))
+    return [
+        step for step in steps if not any(re.search(r"attention_kernel.*false>", name) for *_, name in step)
+    ]
+
+
+@pytest.fixture
+def served(tmp_path):
+    """served(folder, *flags, **request): the choices, and GPU 0's events since ready."""
+
+    def ask(folder, *flags, env=None, **request):
+        log = tmp_path / "gpu.log"
+        log.unlink(missing_ok=True)
+        env = {"EMULATED_GPU_LOG": log, **(env or {})}
+        request = {"prompt_token_ids": prompt_of(20), "max_tokens": 3, "temperature": 0, **request}
+        with Server(folder, *emulated_gpu(), "--tp", 1, *LIMITS, *flags, env=env) as server:
+            at_ready = len(events_in(log))
+            choices = server.generate(ignore_eos=True, **request)
+            events = events_in(log)[at_ready:]
+        assert not [name for event, _, name in events if event == "allocate"]
+        return choices, events
+
+    return ask
+
+
+def distance(ours, theirs):
+    pairs = list(zip(ours, theirs, strict=True))
+    assert all(a.token_id == b.token_id for a, b in pairs)
+    return math.sqrt(sum((a.logprob - b.logprob) ** 2 for a, b in pairs) / len(pairs))
+
+
+@pytest.mark.parametrize(
+    ("flags", "streams", "launches"),
+    [
+        ((), 1, 7),
+        ((), 24, 7),
+        (("--max-num-seqs", 64), 64, 7),
+        (("--max-num-seqs", 128), 128, 8),
+        (("--quantize", "int4"), 1, 7),
+        (("--kv-cache-dtype", "int8"), 1, 8),
+        (("--tp", 2, "--custom-all-reduce"), 1, 7),
+    ],
+)
+def test_launches_in_a_dense_layer(model, served, flags, streams, launches):
+    counts = []
+    for layers in (1, 2):
+        _, events = served(model(layers=layers), *flags, n=streams, temperature=1, max_tokens=4)
+        counts.append(len(decode_steps(events)[-2]))
+    assert counts[1] - counts[0] == launches
+    assert counts[0] - launches <= 8  # around the layers
+
+
+def test_the_host_starts_a_decode_step_with_one_launch(model, served):
+    def launches(*flags):
+        few, more = (served(model(), *flags, max_tokens=count)[1] for count in (2, 6))
+        return [
+            (sum(name == call for *_, name in more) - sum(name == call for *_, name in few)) / 4
+            for call in (
+                "cudaGraphLaunch",
+                "cudaLaunchKernel",
+                "cudaStreamSynchronize",
+                "cudaEventSynchronize",
+            )
+        ]
+
+    assert launches() == [1, 0, 0, 0]
+    assert launches("--enforce-eager") == [0, 20, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "streams", "weight_bits", "head_bits", "kv_bits"),
+    [
+        ((), 1, 16, 16, 16),
+        ((), 12, 16, 16, 16),
+        ((), 24, 16, 16, 16),
+        (("--quantize", "int4"), 1, 4.5, 8.5, 16),
+        (("--quantize", "fp8", "--kv-cache-dtype", "int8"), 8, 8.25, 16, 8.5),
+    ],
+)
+def test_a_decode_step_reads_little_more_than_it_must(
+    model, served, flags, streams, weight_bits, head_bits, kv_bits
+):
+    hidden, heads, kv_heads, size, width, vocab, context = 512, 8, 2, 64, 1024, 1024, 60
+    shape = {"hidden": hidden, "heads": heads, "kv_heads": kv_heads, "head_size": size, "mlp_width": width}
+    _, events = served(
+        model(layers=2, vocab=vocab, **shape),
+        *flags,
+        env={"EMULATED_GPU_TRAFFIC": 1},
+        prompt_token_ids=prompt_of(context),
+        n=streams,
+        temperature=1,
+        max_tokens=4,
+    )
+    read = max(sum(size for _, size, _ in step) for step in decode_steps(events))
+    layer = weight_bits * hidden * (2 * (heads + kv_heads) * size + 3 * width)
+    layer += kv_bits * streams * context * 2 * kv_heads * size
+    least = (2 * layer + head_bits * vocab * hidden) / 8
+    print(f"{read / least:.3f} times the least")
+    assert least <= read <= 1.05 * least
+
+
+@pytest.mark.parametrize("name", ["tiny-llama", "tiny-gemma3", "tiny-qwen3-moe"])
+def test_rows_that_pad_a_graph_change_nothing(model, served, name):
+    request = {"n": 5, "temperature": 1, "seed": 1, "max_tokens": 6, "logprobs": 0}
+    padded, events = served(model(name), **request)
+    eager, _ = served(model(name), "--enforce-eager", **request)
+    assert any("pad_kernel" in kernel for *_, kernel in events)
+    for ours, theirs in zip(padded, eager, strict=True):
+        assert distance(ours.logprobs, theirs.logprobs) <= ROUNDING_NATS
+
+
+@pytest.mark.parametrize("name", ["tiny-llama", "tiny-qwen3", "tiny-gpt2"])
+def test_long_prompts_multiply_in_fp8_where_the_card_can(model, served, name):
+    def score(*flags, capability="8.9"):
+        request = {"prompt_token_ids": prompt_of(300), "max_tokens": 1, "prompt_logprobs": 0}
+        (choice,), events = served(
+            model(name), *flags, env={"EMULATED_GPU_CAPABILITY": capability}, **request
+        )
+        return choice.prompt_logprobs[1:], sum("narrow_kernel" in kernel for *_, kernel in events)
+
+    dense, _ = score()
+    wide, narrowed = score("--quantize", "fp8", "--no-fp8-activations")
+    assert narrowed == score("--quantize", "fp8", capability="8.6")[1] == 0
+    narrow, narrowed = score("--quantize", "fp8")
+    assert narrowed == 4 * PRESETS[name].layers
+    # Inputs lose what weights have lost, and so may add as much error again.
+    assert 0 < distance(narrow, wide) <= 1.5 * distance(wide, dense)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--dependent-launch",),
+        ("--dependent-launch", "--quantize", "int4"),
+        ("--custom-all-reduce", "--tp", 2),
+        ("--custom-all-reduce", "--dependent-launch", "--enforce-eager", "--tp", 2),
+    ],
+)
+def test_the_overlaps_keep_the_bits(model, served, flags):
+    request = {"max_tokens": 8, "logprobs": 0, "prompt_logprobs": 0}
+    folder = model("tiny-qwen3-moe")
+    (ours,), events = served(folder, *flags, **request)
+    (theirs,), _ = served(folder, *flags, "--no-dependent-launch", "--disable-custom-all-reduce", **request)
+    assert (ours.prompt_logprobs, ours.logprobs) == (theirs.prompt_logprobs, theirs.logprobs)
+    assert not [name for *_, name in decode_steps(events)[-1] if "AllReduce" in name]
+
+
+def two_ranks(model, *flags):
+    return (
+        "run",
+        model(),
+        "--prompt",
+        "a",
+        "--max-tokens",
+        40,
+        "--ignore-eos",
+        *emulated_gpu(),
+        *LIMITS,
+        *flags,
+    )
+
+
+def test_gpus_that_cannot_reach_each_other_use_nccl_and_say_so(model):
+    result = run(*two_ranks(model, "--custom-all-reduce"), env={"EMULATED_GPU_FAULTS": "no-peer-access"})
+    assert "every all-reduce goes through NCCL, since rank 0 cannot share memory" in result.stderr
+    assert result.stdout == run(*two_ranks(model)).stdout
+
+
+def test_a_board_that_loses_peers_writes_fails_the_start(model):
+    lossy = {"EMULATED_GPU_FAULTS": "corrupt:cudaIpcOpenMemHandle:1@gpu1"}
+    result = run(*two_ranks(model, "--custom-all-reduce", "--startup-timeout", 6), env=lossy, status=1)
+    assert re.search(
+        "rank 1's part of an all-reduce did not arrive.*leave out --custom-all", error_of(result)
+    )
+
+
+def test_the_two_all_reduces_must_agree_at_start(model, tmp_path):
+    log = tmp_path / "gpu.log"
+    run(*two_ranks(model, "--custom-all-reduce"), env={"EMULATED_GPU_LOG": log})
+    calls = [name for event, _, name in events_in(log) if event == "call"]
+    last = calls[: calls.index("cudaStreamBeginCapture")].count("ncclAllReduce")
+    wrong = {"EMULATED_GPU_FAULTS": f"corrupt:ncclAllReduce:{last}@rank0"}
+    assert "where NCCL gave" in error_of(run(*two_ranks(model, "--custom-all-reduce"), env=wrong, status=1))
+
+
+def test_a_kernel_does_not_wait_for_ever_on_a_stalled_peer(model):
+    stall = {"EMULATED_GPU_FAULTS": "stall:cudaGraphLaunch:5@rank1"}
+    result = run(*two_ranks(model, "--custom-all-reduce", "--step-timeout", 4), env=stall, status=1)
+    assert "rank 1's part of an all-reduce did not arrive within 2 s" in error_of(result)
+
+
+def test_the_overlaps_are_refused_where_they_cannot_be(model):
+    older = {"EMULATED_GPU_CAPABILITY": "8.9"}
+    assert "needs compute capability 9.0" in error_of(
+        run(*two_ranks(model, "--dependent-launch"), env=older, status=2)
+    )
+    for flag in ("--dependent-launch", "--custom-all-reduce"):
+        assert f"{flag} is for GPUs" in error_of(run("plan", model(), flag, status=2))
+
+
+def test_tuning_changes_the_kernels_and_not_the_results(model, served):
+    request = {"prompt_token_ids": prompt_of(270), "max_tokens": 2, "prompt_logprobs": 0}
+    tuning = "stream_warps=1,tile_rows=32, tile_splits=1,fused_rows=1024,"
+    tuning += "fused_qkv_rows=1024,attention_fill=800,algorithms=1"
+    (tuned,), ours = served(model(), env={"PLIMSOLL_GPU_TUNING": tuning}, **request)
+    (usual,), theirs = served(model(), **request)
+    assert [any("tile_kernel" in name for *_, name in events) for events in (ours, theirs)] == [True, False]
+    assert distance(tuned.prompt_logprobs[1:], usual.prompt_logprobs[1:]) <= ROUNDING_NATS
+    for item, remedy in (("tile_rows=7", "from 32 to 128"), ("tiles=2", "docs/gpu.md")):
+        assert remedy in error_of(run(*two_ranks(model), env={"PLIMSOLL_GPU_TUNING": item}, status=2))
+    manual = (ROOT / "docs/gpu.md").read_text()
+    assert all(f"`{name}`" in manual for name in re.findall(r"(\w+)=", tuning))
+
+
+def test_bench_times_streams_logprobs_and_each_operation(model):
+    sizes = (
+        "--rounds",
+        1,
+        "--prompt-tokens",
+        24,
+        "--decode-tokens",
+        2,
+        "--streams",
+        3,
+        "--context-tokens",
+        20,
+    )
+    found = run_json("bench", model(), *emulated_gpu(), *LIMITS, *sizes, "--profile", "--prompt-logprobs", 1)
+    assert (found["decode"]["profile"]["tokens"], found["prefill"]["profile"]["tokens"]) == (3, 24)
+    assert found["decode"]["profile"]["seconds"]["attention"] > 0
+    assert found["prefill"]["tokens_per_second_with_logprobs"] > 0
+    assert found["start"]["seconds"] > found["start"]["streaming_seconds"] > 0
+    assert "raise --max-num-seqs" in error_of(
+        run("bench", model(), *LIMITS, "--streams", 33, *sizes[:4], status=2)
+    )
