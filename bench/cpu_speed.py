@@ -3,7 +3,7 @@
 
     .tools/venv/bin/python bench/cpu_speed.py /path/to/ik_llama.cpp/build/bin --models /tmp/models
 
-The peer's folder needs llama-bench and llama-batched-bench, built for this processor. The models take 8 GiB.
+The peer's folder needs llama-bench and llama-batched-bench, built for this processor. The models take 10 GiB.
 """
 
 from __future__ import annotations
@@ -85,24 +85,25 @@ class Trial:
 
     def streams(self) -> Iterator[Reading]:
         (ours,), theirs = (
-            self.ours(self.model("F16"), [STREAMS]),
-            self.peer.batched(self.model("F16"), STREAMS),
+            self.ours(self.model("BF16"), [STREAMS]),
+            self.peer.batched(self.model("BF16"), STREAMS),
         )
-        yield Reading("16-bit decode, 16 streams", ours.decode, theirs.decode, 2)
+        yield Reading("BF16 decode, 16 streams", ours.decode, theirs.decode, 2)
 
     def long(self) -> Iterator[Reading]:
-        (ours,), theirs = self.ours(self.model("F16"), [LONG]), self.peer.batched(self.model("F16"), LONG)
-        yield Reading("16-bit decode after 8,192 tokens", ours.decode, theirs.decode, 1.3)
-        yield Reading("16-bit prefill of 8,192 tokens", ours.prefill, theirs.prefill, 1.3)
+        (ours,), theirs = self.ours(self.model("BF16"), [LONG]), self.peer.batched(self.model("BF16"), LONG)
+        yield Reading("BF16 decode after 8,192 tokens", ours.decode, theirs.decode, 1.3)
+        yield Reading("BF16 prefill of 8,192 tokens", ours.prefill, theirs.prefill, 1.3)
 
     def ranks(self) -> Iterator[Reading]:
-        two, one = (self.ours(self.model("F16"), [PREFILL, DECODE], "--tp", tp) for tp in (2, 1))
+        two, one = (self.ours(self.model("BF16"), [PREFILL, DECODE], "--tp", tp) for tp in (2, 1))
         yield Reading("Two ranks against one, decode", two[1].decode, one[1].decode, 0.95)
         yield Reading("Two ranks against one, prefill", two[0].prefill, one[0].prefill, 0.95)
 
     def parts(self) -> dict[str, Callable[[], Iterator[Reading]]]:
         return {
-            "16-bit": lambda: self.one_stream("16-bit", self.model("F16"), Speeds(1.7, 1.15)),
+            "bf16": lambda: self.one_stream("BF16", self.model("BF16"), Speeds(1.7, 1.15)),
+            "f16": lambda: self.one_stream("F16", self.model("F16"), Speeds(1.7, 1.15)),
             "streams": self.streams,
             "8-bit": lambda: self.one_stream("Q8_0", self.model("Q8_0"), Speeds(2, 1.3)),
             "4-bit": lambda: self.one_stream("Q4_0", self.model("Q4_0"), Speeds(1.7, 1.4)),
@@ -121,7 +122,7 @@ class Trial:
     def curves(self) -> str:
         works = [Work(8, 16, streams) for streams in CURVE_STREAMS]
         lines: list[Series] = []
-        for kind in ("F16", "Q4_0"):
+        for kind in ("BF16", "Q4_0"):
             model = self.model(kind)
             both = {
                 "Plimsoll": self.ours(model, works),
@@ -180,7 +181,7 @@ def run(trial: Trial, args: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    parts = ["16-bit", "streams", "8-bit", "4-bit", "experts", "long", "ranks", "coordinator"]
+    parts = ["bf16", "f16", "streams", "8-bit", "4-bit", "experts", "long", "ranks", "coordinator"]
     parser = argparse.ArgumentParser(description="Measure the CPU back end beside ik_llama.cpp.")
     parser.add_argument("peer", type=Path, help="the folder of its programs")
     parser.add_argument("--models", type=Path, help="a folder that keeps the generated models for later runs")

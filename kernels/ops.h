@@ -108,6 +108,13 @@ typedef struct {
     pl_head_norm norm; /* comes before the turn */
 } pl_qkv_args;
 
+/* Cuts each span down to its last row, in the batch and in all of these. */
+typedef struct {
+    void *query;
+    float *residual;
+    void *normed; /* [rows, hidden] */
+} pl_last_rows_args;
+
 /* Causal attention of each row over its sequence's cached K and V, its own included. */
 typedef struct {
     const void *query;
@@ -210,6 +217,7 @@ typedef struct {
     void (*angles)(pl_device *d, const pl_batch *b, const pl_angles_args *a);
     void (*reduce_norm)(pl_device *d, const pl_batch *b, const pl_reduce_norm_args *a);
     void (*qkv)(pl_device *d, const pl_batch *b, const pl_qkv_args *a);
+    void (*keep_last_rows)(pl_device *d, pl_batch *b, const pl_last_rows_args *a); /* NULL on a GPU */
     void (*attend)(pl_device *d, const pl_batch *b, const pl_attend_args *a);
     void (*expand)(pl_device *d, const pl_batch *b, const pl_expand_args *a);
     void (*project)(pl_device *d, const pl_batch *b, const pl_project_args *a);

@@ -84,11 +84,14 @@ static void spoil_new_pages(pl_worker *w, const pl_batch *host, const pl_layer *
 }
 #endif
 
-/* In a parallel block there is no MLP norm, so the MLP finds attention's input where it was. */
-static void attention(pl_worker *w, const pl_layer *layer) {
+static pl_batch batch_for(const pl_layout *l, const pl_layer *layer) {
+    return layer->pages == PL_WINDOW_PAGES ? pl_batch_windowed(l->batch) : l->batch;
+}
+
+static void queries_and_cache(pl_worker *w, const pl_layer *layer) {
     const pl_model *m = &w->assignment.settings.model;
     const pl_layout *l = &w->layout;
-    const pl_batch b = layer->pages == PL_WINDOW_PAGES ? pl_batch_windowed(l->batch) : l->batch;
+    const pl_batch b = batch_for(l, layer);
     for (int part = 0; part < 3 && runs(w, PL_QKV_OPERATION); part++)
         if (layer->linears[PL_QKV_LINEAR + part].matrix.data)
             op->qkv(w->device, &b,
@@ -100,6 +103,20 @@ static void attention(pl_worker *w, const pl_layer *layer) {
                                    .query = l->query,
                                    .first_head = pl_first_head(&l->shape, part),
                                    .norm = {layer->head_gains, m->head_size, m->norm_epsilon}});
+}
+
+/* Once the last layer's KV is cached, a row matters only if it is sampled or scored. */
+static void drop_finished_rows(pl_worker *w) {
+    pl_layout *l = &w->layout;
+    if (op->keep_last_rows && l->batch.header.count.targets == 0)
+        op->keep_last_rows(w->device, &l->batch, &(pl_last_rows_args){l->query, l->residual, l->normed});
+}
+
+/* In a parallel block there is no MLP norm, so the MLP finds attention's input where it was. */
+static void attention(pl_worker *w, const pl_layer *layer) {
+    const pl_model *m = &w->assignment.settings.model;
+    const pl_layout *l = &w->layout;
+    const pl_batch b = batch_for(l, layer);
     if (runs(w, PL_ATTEND_OPERATION))
         op->attend(w->device, &b,
                    &(pl_attend_args){l->query, layer->kv, m->attention_scale, l->mixed, layer->window,
@@ -159,6 +176,8 @@ static void compute(void *worker) {
 #ifdef PL_CHECKED
         if (layer->kv_offloaded) spoil_new_pages(w, w->offload.host_batch, layer);
 #endif
+        queries_and_cache(w, layer);
+        if (layer + 1 == end) drop_finished_rows(w);
         attention(w, layer);
         mlp(w, layer, layer + 1 < end ? &layer[1].attention_norm : &l->final_norm);
         pl_offload_after_layer(w, layer);

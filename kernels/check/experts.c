@@ -26,7 +26,7 @@ static void add_expert(rig *r, const mixture *m, const float *in, size_t expert,
         const float *gate = m->up + (expert * width + i) * 2 * hidden;
         inner[i] = ref_stored(ref_multiply(ref_activate(m->args.activation, ref_dot(in, gate, hidden)),
                                            ref_dot(in, gate + hidden, hidden)),
-                              r->activation);
+                              r->working);
     }
     for (size_t i = 0; i < hidden; i++) {
         estimate result =

@@ -98,7 +98,7 @@ static pass begin_pass(const attend_job *j, pl_attention_piece piece, uint32_t i
     for (uint32_t first = 0; first < p.queries; first += p.tile_rows) {
         uint32_t rows = PL_MIN(p.tile_rows, p.queries - first);
         for (uint32_t r = 0; r < rows; r++)
-            d->simd->pack(packed_query(&p, first), rows, r,
+            d->simd->pack(packed_query(&p, first), dtype, rows, r,
                           (const float *)j->args->query + query_offset(&p, first + r), d->shape.head_stride);
     }
     return p;
@@ -201,7 +201,7 @@ static void score_keys(const pass *p, const segment *s, pl_tile_kernel kernel, u
 static void sum_values(const pass *p, const segment *s, pl_tile_kernel kernel, uint32_t first_query,
                        uint32_t pages, float *partials) {
     const pl_device *d = p->d;
-    pl_tile t = {.in = (const float *)(p->desk + d->scratch.desk.weights),
+    pl_tile t = {.in = p->desk + d->scratch.desk.weights,
                  .weights.offsets = s->values,
                  .ahead = {.chunk_bytes = ahead_bytes(p, first_query), .offsets = s->next_keys},
                  .chunks = pages,
@@ -236,7 +236,7 @@ static void attend_tile(const pass *p, const segment *s, uint32_t first_query, u
         *softmax_of(d, partials + r * pl_partial_floats(&d->shape)) =
             d->simd->weigh(scores, p->args->scale, visible_tokens(p, s, first_query + r), padded);
         if (dtype == PL_INT8) d->simd->multiply(scores, scores, s->scales[1], padded);
-        d->simd->pack((float *)(p->desk + d->scratch.desk.weights), rows, r, scores, padded);
+        d->simd->pack(p->desk + d->scratch.desk.weights, dtype, rows, r, scores, padded);
     }
     sum_values(p, s, kernel, first_query, pages, partials);
 }

@@ -161,6 +161,7 @@ const pl_ops pl_backend = {
     .angles = pl_cpu_angles,
     .reduce_norm = pl_cpu_reduce_norm,
     .qkv = pl_cpu_qkv,
+    .keep_last_rows = pl_cpu_keep_last_rows,
     .attend = pl_cpu_attend,
     .expand = pl_cpu_expand,
     .project = pl_cpu_project,

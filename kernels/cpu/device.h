@@ -38,6 +38,7 @@ void pl_cpu_place_vector(pl_device *d, float *to, const pl_piece *piece);
 void pl_cpu_embed(pl_device *d, const pl_batch *b, const pl_embed_args *a);
 void pl_cpu_angles(pl_device *d, const pl_batch *b, const pl_angles_args *a);
 void pl_cpu_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_norm_args *a);
+void pl_cpu_keep_last_rows(pl_device *d, pl_batch *b, const pl_last_rows_args *a);
 void pl_cpu_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a);
 void pl_cpu_project(pl_device *d, const pl_batch *b, const pl_project_args *a);
 

@@ -68,7 +68,8 @@ void pl_cpu_experts(pl_device *d, const pl_batch *b, const pl_experts_args *a) {
     uint32_t rows = b->header.count.rows;
     expert_job j = {d, a, 0};
     pl_inputs in = pl_pack_inputs(d, a->in, NULL, rows, &a->router);
-    pl_multiply_into(d, &in, &(pl_linear){a->router, NULL}, d->scratch.routing, a->router.rows);
+    pl_multiply_into(d, &in, &(pl_linear){a->router, NULL},
+                     (pl_destination){d->scratch.routing, a->router.rows, 0});
     pl_pool_run(d->pool, rows, route_row, &j);
     if (a->first) memset(a->out, 0, sizeof(float) * rows * d->shape.hidden);
     for (; j.expert < d->shape.experts; j.expert++) {

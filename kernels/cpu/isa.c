@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const pl_simd pl_simd_portable, pl_simd_avx2, pl_simd_avx512, pl_simd_neon;
+extern const pl_simd pl_simd_portable, pl_simd_avx2, pl_simd_avx512, pl_simd_avx512_bf16, pl_simd_neon;
 extern const pl_integers pl_integers_portable, pl_integers_avx2, pl_integers_avx2_vnni, pl_integers_avx512,
     pl_integers_avx512_vnni, pl_integers_neon;
 
-enum { AVX2 = 1, AVX_VNNI = 2, AVX512 = 4, AVX512_VNNI = 8, DOT_PRODUCTS = 16 };
+enum { AVX2 = 1, AVX_VNNI = 2, AVX512 = 4, AVX512_VNNI = 8, AVX512_BF16 = 16, DOT_PRODUCTS = 32 };
 
 /* Slowest first. */
 static const pl_isa sets[] = {
@@ -18,6 +18,8 @@ static const pl_isa sets[] = {
     {"avx2-vnni", &pl_simd_avx2, &pl_integers_avx2_vnni, AVX2 | AVX_VNNI},
     {"avx512", &pl_simd_avx512, &pl_integers_avx512, AVX2 | AVX512},
     {"avx512-vnni", &pl_simd_avx512, &pl_integers_avx512_vnni, AVX2 | AVX512 | AVX512_VNNI},
+    {"avx512-bf16", &pl_simd_avx512_bf16, &pl_integers_avx512_vnni,
+     AVX2 | AVX512 | AVX512_VNNI | AVX512_BF16},
 #elif defined(__aarch64__)
     {"neon", &pl_simd_neon, &pl_integers_neon, DOT_PRODUCTS},
 #endif
@@ -34,7 +36,7 @@ static uint32_t features(void) {
     bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     return (avx2 ? AVX2 : 0) | (later[0] & 1U << 4 ? AVX_VNNI : 0) | (avx512 ? AVX512 : 0) |
-           (__builtin_cpu_supports("avx512vnni") ? AVX512_VNNI : 0);
+           (__builtin_cpu_supports("avx512vnni") ? AVX512_VNNI : 0) | (later[0] & 1U << 5 ? AVX512_BF16 : 0);
 }
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
@@ -48,12 +50,10 @@ static uint32_t features(void) {
 }
 #endif
 
-/* On Zen 5 this decodes 14% faster. With AVX2 it gains nothing. */
-bool pl_simd_streams_unaided(const pl_simd *simd) {
+static bool is_amd(void) {
 #ifdef __x86_64__
-    return simd == &pl_simd_avx512 && __builtin_cpu_is("amd");
+    return __builtin_cpu_is("amd");
 #else
-    (void)simd;
     return false;
 #endif
 }
@@ -62,9 +62,14 @@ static bool runs_here(const pl_isa *isa) {
     return (isa->needs & ~features()) == 0;
 }
 
+/* Intel's cores take longer over a product of bfloat16 pairs than over the two of floats that it replaces. */
+static bool gains_here(const pl_isa *isa) {
+    return runs_here(isa) && (!(isa->needs & AVX512_BF16) || is_amd());
+}
+
 const pl_isa *pl_isa_fastest(void) {
     size_t i = PL_COUNT(sets) - 1;
-    while (i > 0 && !runs_here(&sets[i])) i--;
+    while (i > 0 && !gains_here(&sets[i])) i--;
     return &sets[i];
 }
 

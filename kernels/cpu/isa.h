@@ -15,6 +15,3 @@ typedef struct {
  */
 const pl_isa *pl_isa_choose(pl_status *st);
 const pl_isa *pl_isa_fastest(void);
-
-/* Whether a product of one row is fastest with few, long streams and no prefetch instructions. */
-bool pl_simd_streams_unaided(const pl_simd *simd);

@@ -112,6 +112,24 @@ void pl_cpu_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_norm_ar
     for_each_row(d, b, a, norm_row);
 }
 
+static void move_row(float *rows, size_t width, size_t to, size_t from) {
+    if (width > 0) memmove(rows + to * width, rows + from * width, width * sizeof *rows);
+}
+
+void pl_cpu_keep_last_rows(pl_device *d, pl_batch *b, const pl_last_rows_args *a) {
+    for (uint32_t i = b->header.single_spans; i < b->header.count.spans; i++) {
+        pl_span *span = &b->spans[i];
+        uint32_t last = span->first_row + span->row_count - 1;
+        move_row(a->query, pl_query_width(&d->shape), i, last);
+        move_row(a->residual, d->shape.hidden, i, last);
+        move_row(a->normed, d->shape.hidden, i, last);
+        b->rows[i] = b->rows[last];
+        *span = (pl_span){i, 1, span->first_position + span->row_count - 1, span->first_page};
+    }
+    b->header.count.rows = b->header.count.spans;
+    pl_batch_summarise(b);
+}
+
 typedef struct {
     const pl_device *d;
     const pl_expand_args *args;
@@ -138,5 +156,5 @@ void pl_cpu_project(pl_device *d, const pl_batch *b, const pl_project_args *a) {
         return;
     }
     pl_inputs in = pl_pack_inputs(d, a->in, NULL, rows, &a->matrix);
-    pl_multiply_into(d, &in, &(pl_linear){.matrix = a->matrix}, a->out, d->shape.hidden);
+    pl_multiply_into(d, &in, &(pl_linear){.matrix = a->matrix}, (pl_destination){a->out, d->shape.hidden, 0});
 }

@@ -1,29 +1,10 @@
 /* output.c: the output head: whole logits for the rows that are sampled, and summaries for those that are
  * scored. Scoring first works out each target's own logit, so that one walk can also count the likelier. */
-#include <string.h>
-
 #include "common/base/size.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/panels.h"
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/summary.h"
-
-typedef struct {
-    const pl_simd *simd;
-    float cap;
-    float *out;
-    size_t stride;
-} logits_job;
-
-static void store_logits(const void *job, uint32_t row, uint32_t first, uint32_t count, float *sums) {
-    const logits_job *j = job;
-    if (j->cap > 0) j->simd->cap(sums, j->cap, count);
-    memcpy(j->out + row * j->stride + first, sums, count * sizeof *sums);
-}
-
-static void make_logits(pl_device *d, const pl_inputs *in, const pl_linear *weights, logits_job job) {
-    pl_multiply(d, in, &(pl_product){.weights = *weights, .finish = store_logits, .job = &job});
-}
 
 static float one_logit(const pl_device *d, const pl_head_args *a, const float *row, uint32_t token) {
     float logit[PL_SIMD_UNIT] = {pl_multiply_one(d, row, &a->weights, token)};
@@ -40,8 +21,8 @@ void pl_cpu_logits(pl_device *d, const pl_batch *b, const pl_head_args *a, float
     }
     size_t rank_floats = (size_t)samplers * d->shape.vocab_stride;
     pl_inputs in = pl_pack_inputs(d, a->in, d->scratch.head_rows, samplers, &a->weights.matrix);
-    make_logits(d, &in, &a->weights,
-                (logits_job){d->simd, a->cap, logits + d->link.rank * rank_floats, d->shape.vocab_stride});
+    pl_multiply_into(d, &in, &a->weights,
+                     (pl_destination){logits + d->link.rank * rank_floats, d->shape.vocab_stride, a->cap});
     pl_link_gather(&d->link, logits, rank_floats * sizeof *logits);
 }
 
@@ -103,7 +84,7 @@ void pl_cpu_score(pl_device *d, const pl_batch *b, const pl_head_args *a) {
             (uint32_t)PL_MIN(PL_SCORE_TILE, pl_round_up(d->shape.vocab_count - job.tile_first, PL_PANEL));
         pl_linear tile = {pl_matrix_rows(*m, job.tile_first, job.width),
                           a->weights.bias ? a->weights.bias + job.tile_first : NULL};
-        make_logits(d, &in, &tile, (logits_job){d->simd, a->cap, d->scratch.score_tile, job.width});
+        pl_multiply_into(d, &in, &tile, (pl_destination){d->scratch.score_tile, job.width, a->cap});
         pl_pool_run(d->pool, targets, summarise_tile, &job);
     }
 

@@ -14,9 +14,9 @@
 #include "kernels/cpu/panels.h"
 
 enum {
-    STREAM_LEAD_BYTES = 1024,
+    STREAM_LEAD_BYTES = 2048,
     MANY_ROWS = 96,         /* from here on, widening pays */
-    TILE_SLAB_BYTES = 2048, /* of each panel for each tile, so prefetching leads by about the same time */
+    TILE_SLAB_BYTES = 8192, /* of each panel for each tile, so prefetching leads by about the same time */
     MOST_SLAB_BYTES = 16384,
     DECODED_SLAB_BYTES = 16384, /* for few rows, which read it back from the L1 cache */
     BLOCKS_PER_THREAD = 16,     /* enough that threads finish together */
@@ -27,18 +27,27 @@ uint32_t pl_even_part(size_t count, size_t most) {
     return (uint32_t)pl_ceil_div(count, pl_ceil_div(count, most));
 }
 
+/* As the tiles find the panels, unless a slab is widened, which it is only for inputs in PL_F32. */
+static pl_dtype panel_dtype(const pl_matrix *m) {
+    return m->coding.bits ? PL_F32 : m->dtype;
+}
+
+static size_t input_bytes(const pl_device *d, const pl_matrix *m) {
+    return pl_dtype_bytes(pl_input_dtype(d->simd, panel_dtype(m)));
+}
+
 static void pack_tile(const void *job, uint32_t item, uint32_t thread) {
     (void)thread;
     const pl_pack_job *j = job;
     size_t cols = j->matrix->cols;
     uint32_t first = item * j->in->tile_rows;
     uint32_t rows = PL_MIN(j->in->tile_rows, j->in->rows - first);
-    float *tile = j->d->scratch.packed + first * cols;
+    float *tile = (float *)((char *)j->d->scratch.packed + first * cols * input_bytes(j->d, j->matrix));
     for (uint32_t r = 0; r < rows; r++) {
         size_t row = j->chosen ? j->chosen[first + r] : first + r;
         const float *from = j->from + row * cols;
         const uint32_t *order = j->matrix->order;
-        if (!order) j->d->simd->pack(tile, rows, r, from, cols);
+        if (!order) j->d->simd->pack(tile, panel_dtype(j->matrix), rows, r, from, cols);
         for (size_t col = 0; order && col < cols; col++)
             tile[(col / PL_CHUNK * rows + r) * PL_CHUNK + col % PL_CHUNK] = from[order[col]];
     }
@@ -62,10 +71,9 @@ typedef struct {
     const pl_product *product;
     uint32_t block_outputs, block_rows, row_blocks;
     uint32_t chunks, slab_chunks;
-    size_t chunk_bytes, panel_bytes;
+    size_t chunk_bytes, panel_bytes, input_bytes;
     bool widens;
     bool streams; /* one tile has all the rows, so it takes whole panels in one go */
-    bool prefetches;
 } product_job;
 
 typedef struct {
@@ -108,8 +116,9 @@ static void multiply_tile(const product_job *j, const block *b, const slab *s, u
     pl_tile_kernel kernel = j->d->simd->tile_kernel(s->dtype, rows);
     uintptr_t ahead =
         s->next_start + (size_t)(first_row / j->in->tile_rows) * s->chunks * t->ahead.chunk_bytes;
-    t->in = (const float *)j->in->tiles +
-            ((size_t)(b->first_row + first_row) * j->chunks + (size_t)s->first_chunk * rows) * PL_CHUNK;
+    t->in = (const char *)j->in->tiles +
+            ((size_t)(b->first_row + first_row) * j->chunks + (size_t)s->first_chunk * rows) * PL_CHUNK *
+                j->input_bytes;
     for (uint32_t first = 0, panels = b->outputs / PL_PANEL; first < panels; first += kernel.panels) {
         t->panels = PL_MIN(kernel.panels, panels - first);
         t->sums = b->sums + (size_t)first_row * j->block_outputs + (size_t)first * PL_PANEL;
@@ -155,7 +164,7 @@ static void multiply_block(const void *job, uint32_t item, uint32_t thread) {
                .sums = pl_desk_of(j->d, thread)};
     b.rows = PL_MIN(j->block_rows, j->in->rows - b.first_row);
     b.outputs = PL_MIN(j->block_outputs, m->rows - b.first_output);
-    b.ahead_bytes = !j->prefetches ? 0 : pl_ceil_div(j->chunk_bytes, pl_ceil_div(b.rows, j->in->tile_rows));
+    b.ahead_bytes = pl_ceil_div(j->chunk_bytes, pl_ceil_div(b.rows, j->in->tile_rows));
     const char *start = (const char *)m->data + block_offset(j, item);
     for (uint32_t first = 0; first < j->chunks; first += j->slab_chunks) {
         slab s = {first, PL_MIN(j->slab_chunks, j->chunks - first), m->dtype, start + first * j->chunk_bytes,
@@ -192,9 +201,8 @@ void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product) {
         pl_multiply_integers(d, in, product);
         return;
     }
-    product_job j = {d, in, product, .chunks = m->cols / PL_CHUNK};
+    product_job j = {d, in, product, .chunks = m->cols / PL_CHUNK, .input_bytes = input_bytes(d, m)};
     j.streams = in->rows == in->tile_rows && !m->coding.bits;
-    j.prefetches = !j.streams || in->rows > 1 || !pl_simd_streams_unaided(d->simd);
     j.block_outputs = pl_block_outputs(product);
     size_t output_blocks = pl_ceil_div(m->rows, j.block_outputs);
     j.block_rows = block_rows(&j, output_blocks);
@@ -202,38 +210,37 @@ void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product) {
 
     j.chunk_bytes = m->coding.bits ? pl_code_chunk_bytes(m->coding) : pl_chunk_bytes(m->dtype);
     j.panel_bytes = m->coding.bits ? m->panel_bytes : j.chunks * j.chunk_bytes;
-    j.widens = m->coding.bits || (in->rows >= MANY_ROWS && m->dtype != PL_F32);
+    j.widens = m->coding.bits || (in->rows >= MANY_ROWS && pl_dtype_bytes(m->dtype) < j.input_bytes);
     j.slab_chunks = pl_even_part(j.chunks, most_slab_chunks(&j));
     pl_pool_run(d->pool, (uint32_t)(output_blocks * j.row_blocks), multiply_block, &j);
 }
 
 typedef struct {
-    float *out;
-    size_t stride;
+    const pl_simd *simd;
+    pl_destination to;
 } store_job;
 
 static void store_sums(const void *job, uint32_t row, uint32_t first, uint32_t count, float *sums) {
     const store_job *j = job;
-    memcpy(j->out + row * j->stride + first, sums, count * sizeof *sums);
+    if (j->to.cap > 0) j->simd->cap(sums, j->to.cap, count);
+    memcpy(j->to.out + row * j->to.stride + first, sums, count * sizeof *sums);
 }
 
-void pl_multiply_into(pl_device *d, const pl_inputs *in, const pl_linear *weights, float *out,
-                      size_t stride) {
-    store_job job = {.stride = stride};
-    job.out = out;
-    pl_multiply(d, in, &(pl_product){.weights = *weights, .finish = store_sums, .job = &job});
+void pl_multiply_into(pl_device *d, const pl_inputs *in, const pl_linear *weights, pl_destination to) {
+    pl_multiply(d, in,
+                &(pl_product){.weights = *weights, .finish = store_sums, .job = &(store_job){d->simd, to}});
 }
 
 static float multiply_one(const pl_simd *simd, const float *row, const pl_matrix *m, uint32_t output) {
     enum { STRETCH_COLS = 256 };
     _Alignas(64) float packed[STRETCH_COLS], decoded[STRETCH_COLS * PL_PANEL];
-    pl_dtype dtype = m->coding.bits ? PL_F32 : m->dtype;
+    pl_dtype dtype = panel_dtype(m);
     float sums[PL_PANEL] = {0};
     pl_tile t = {.in = packed, .panels = 1, .resume = true, .sums = sums};
     t.weights.chunk_bytes = pl_chunk_bytes(dtype);
     for (size_t col = 0; col < m->cols; col += STRETCH_COLS) {
         size_t cols = PL_MIN(STRETCH_COLS, m->cols - col);
-        simd->pack(packed, 1, 0, row + col, cols);
+        simd->pack(packed, dtype, 1, 0, row + col, cols);
         t.chunks = (uint32_t)(cols / PL_CHUNK);
         if (m->coding.bits)
             simd->decode_chunks(decoded, m, output / PL_PANEL, (uint32_t)(col / PL_CHUNK), t.chunks);

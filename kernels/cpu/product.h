@@ -53,8 +53,14 @@ static inline void pl_finish_row(const pl_device *d, const pl_product *p, uint32
     p->finish(p->job, row, first, count, sums);
 }
 
+typedef struct {
+    float *out;
+    size_t stride;
+    float cap; /* as pl_simd's, unless 0 */
+} pl_destination;
+
 void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product);
-void pl_multiply_into(pl_device *d, const pl_inputs *in, const pl_linear *weights, float *out, size_t stride);
+void pl_multiply_into(pl_device *d, const pl_inputs *in, const pl_linear *weights, pl_destination to);
 
 /* One output for one row, with the bits that pl_multiply gives it. The matrix is not reordered.
  * Any thread may call it. */

@@ -29,7 +29,7 @@ typedef struct {
 /* sums[r][16 p + lane] += in[r][k] * panel p's [lane][k], for each k in turn. Every sum has one accumulator,
  * so its bits depend on neither the tile's shape nor where a long product pauses and resumes. */
 typedef struct {
-    const float *in; /* from `pack` */
+    const void *in;  /* from `pack` */
     pl_walk weights; /* panels past `panels` repeat one that exists */
     pl_walk ahead;   /* prefetched meanwhile: its chunk_bytes of each panel for each chunk */
     uint32_t panels;
@@ -52,11 +52,13 @@ typedef struct {
 } pl_softmax;
 
 typedef struct {
-    /* Products with panels of `dtype`. A tile's inputs are packed as [chunks, rows, 16]. */
+    /* Products with panels of `dtype`. A tile's inputs are packed as [chunks, rows, 16], in pl_input_dtype.
+     */
+    bool multiplies_bf16;
     uint32_t tile_rows;    /* the most */
     uint32_t fastest_rows; /* with PL_F32 panels that are in the cache */
     pl_tile_kernel (*tile_kernel)(pl_dtype dtype, uint32_t rows);
-    void (*pack)(float *tile, uint32_t rows, uint32_t row, const float *from, size_t count);
+    void (*pack)(void *tile, pl_dtype dtype, uint32_t rows, uint32_t row, const float *from, size_t count);
     void (*widen_chunks)(float *to, const void *from, pl_dtype dtype,
                          size_t chunks); /* of 16 bits, to PL_F32 */
     /* The lanes whose rows are not NULL, for a multiple of 32 columns. All are of `dtype`. */
@@ -93,3 +95,8 @@ typedef struct {
     float (*read)(const void *from, size_t bytes, uint32_t streams, size_t ahead_bytes);
     double (*burn)(uint32_t rounds); /* returns the operations that it did */
 } pl_simd;
+
+/* What the inputs are rounded to, for panels of `dtype`. */
+static inline pl_dtype pl_input_dtype(const pl_simd *simd, pl_dtype dtype) {
+    return simd->multiplies_bf16 && dtype == PL_BF16 ? PL_BF16 : PL_F32;
+}

@@ -11,7 +11,7 @@
 #define WIDTH (REGISTERS / 16) /* vectors that are unpacked together */
 #define RUN_QUADS (PL_RUN_COLS / 4)
 #define LINE_BYTES 64
-#define AHEAD_BYTES 1024
+#define AHEAD_BYTES 2048
 #define ANY_FORM (-1)
 
 static bool has_one_zero(pl_coding c) {
@@ -124,9 +124,8 @@ INLINE void prefetch(const pl_integer_block *b, const pl_matrix *m, uint32_t run
     uintptr_t panel = (uintptr_t)pl_code_panel(m, b->first_panel * PL_CODE_LANES);
     for (uint32_t p = 0; p < b->panels; p++, panel += m->panel_bytes) {
         UNROLLED for (size_t line = 0; line < run_bytes; line += LINE_BYTES)
-            __builtin_prefetch((const void *)(panel + codes + line), 0, 3);
-        if (factors < m->codes_offset)
-            __builtin_prefetch((const void *)(panel + block_bytes + factors), 0, 2);
+            ask_for_line((const void *)(panel + codes + line));
+        if (factors < m->codes_offset) ask_for_line((const void *)(panel + block_bytes + factors));
     }
 }
 

@@ -36,8 +36,7 @@ INLINE void place_words(char *panel, const void *const rows[LANES], size_t word_
         vec square[LANES];
         UNROLLED for (size_t i = 0; i < LANES; i++) square[i] =
             load_word_vector(from[i] + word * word_bytes, word_bytes);
-        for (size_t line = 0; line < step_bytes; line += 64, ahead += 64)
-            __builtin_prefetch((const void *)ahead, 0, 2);
+        for (size_t line = 0; line < step_bytes; line += 64, ahead += 64) ask_for_line((const void *)ahead);
         transpose(square);
         UNROLLED for (size_t i = 0; i < LANES; i++) {
             char *to = panel + (word + i) * PL_PANEL * word_bytes;

@@ -11,7 +11,7 @@ INLINE float read_streams(const char *from, size_t bytes, size_t streams, size_t
     for (size_t offset = 0; offset < stream_bytes; offset += line_bytes) {
         UNROLLED for (size_t s = 0; s < streams; s++) {
             const char *line = from + s * stream_bytes + offset;
-            if (ahead_bytes) __builtin_prefetch(line + ahead_bytes);
+            if (ahead_bytes) ask_for_line(line + ahead_bytes);
             UNROLLED for (size_t i = 0; i < line_bytes; i += sizeof(vec)) seen |= (vec_u32)load(line + i);
         }
     }

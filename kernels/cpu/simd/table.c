@@ -16,6 +16,7 @@ static void recode(const pl_matrix *matrix, const pl_coded_piece *piece, uint32_
 }
 
 const pl_simd PL_SIMD_TABLE = {
+    .multiplies_bf16 = MULTIPLIES_BF16,
     .tile_rows = PL_COUNT(tile_kernels),
     .fastest_rows = PL_MIN(6, PL_COUNT(tile_kernels)),
     .tile_kernel = tile_kernel,

@@ -74,13 +74,53 @@ INLINE void add_bf16_pair(vec *sums, const float *in, const char *const *panels,
     }
 }
 
+#ifdef __AVX512BF16__
+#define MULTIPLIES_BF16 true
+
+/* The same where one instruction takes both columns, with the inputs in bfloat16 too. */
+INLINE void dot_bf16_pair(vec sums[][TILE_VECTORS], const char *in, const char *const *panels, size_t offset,
+                          size_t rows, size_t vectors) {
+    vec pairs[TILE_VECTORS];
+    UNROLLED for (size_t v = 0; v < vectors; v++) pairs[v] = load(panels[v] + offset);
+    UNROLLED for (size_t r = 0; r < rows; r++) {
+        uint32_t word = 0;
+        memcpy(&word, in + r * PL_CHUNK * sizeof(uint16_t), sizeof word);
+        const vec_u32 x = (vec_u32){0} + word;
+        UNROLLED for (size_t v = 0; v < vectors;
+                      v++) __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums[r][v]) : "v"(pairs[v]), "v"(x));
+    }
+    __asm__("" ::: "memory");
+}
+#else
+#define MULTIPLIES_BF16 false
+#endif
+
+INLINE void add_any_pair(vec sums[][TILE_VECTORS], const char *in, const char *const *panels, size_t offset,
+                         pl_dtype dtype, size_t rows, size_t vectors) {
+#if MULTIPLIES_BF16
+    if (dtype == PL_BF16) {
+        dot_bf16_pair(sums, in, panels, offset, rows, vectors);
+        return;
+    }
+#endif
+    if (rows == 1 && dtype == PL_BF16) {
+        add_bf16_pair(sums[0], (const float *)in, panels, offset, vectors);
+    } else {
+        add_pair(sums, (const float *)in, panels, offset, dtype, rows, vectors);
+    }
+}
+
+INLINE size_t input_bytes(pl_dtype dtype) {
+    return MULTIPLIES_BF16 && dtype == PL_BF16 ? sizeof(uint16_t) : sizeof(float);
+}
+
 /* Of the first `bytes` of each panel's chunk, the lines that start at this pair's place. */
 INLINE void prefetch_for_pair(const char *const *panels, size_t offset, size_t bytes, size_t pair,
                               pl_dtype dtype, size_t count) {
     UNROLLED for (size_t at = pair * pair_bytes(dtype); at < (pair + 1) * pair_bytes(dtype);
                   at += LINE_BYTES) {
         if (at % LINE_BYTES != 0 || at >= bytes) continue;
-        UNROLLED for (size_t p = 0; p < count; p++) __builtin_prefetch(panels[p] + offset + at);
+        UNROLLED for (size_t p = 0; p < count; p++) ask_for_line(panels[p] + offset + at);
     }
 }
 
@@ -111,22 +151,19 @@ INLINE void run_tile(const pl_tile *t, pl_dtype dtype, size_t rows, size_t panel
     const size_t paced_bytes = paces ? t->ahead.chunk_bytes : 0,
                  ahead_bytes = t->ahead.chunk_bytes - paced_bytes;
     for (size_t chunk = 0; chunk < t->chunks; chunk++) {
-        const float *in = t->in + chunk * rows * PL_CHUNK;
+        const char *in = (const char *)t->in + chunk * rows * PL_CHUNK * input_bytes(dtype);
         size_t offset = chunk_offset(&t->weights, chunk);
         size_t ahead_offset = chunk_offset(&t->ahead, chunk);
         /* The lines that start in this share, which may be less than a line: asking twice would stall. */
         for (size_t line = -((uintptr_t)ahead[0] + ahead_offset) % LINE_BYTES; line < ahead_bytes;
              line += LINE_BYTES) {
-            UNROLLED for (size_t p = 0; p < panels; p++) __builtin_prefetch(ahead[p] + ahead_offset + line);
+            UNROLLED for (size_t p = 0; p < panels; p++) ask_for_line(ahead[p] + ahead_offset + line);
         }
         UNROLLED for (size_t pair = 0; pair < PL_CHUNK / 2; pair++) {
             size_t pair_offset = offset + pair * pair_bytes(dtype);
             prefetch_for_pair(ahead, ahead_offset, paced_bytes, pair, dtype, panels);
-            if (rows == 1 && dtype == PL_BF16) {
-                add_bf16_pair(sums[0], in + 2 * pair, weights, pair_offset, vectors);
-            } else {
-                add_pair(sums, in + 2 * pair, weights, pair_offset, dtype, rows, vectors);
-            }
+            add_any_pair(sums, in + 2 * pair * input_bytes(dtype), weights, pair_offset, dtype, rows,
+                         vectors);
         }
     }
 
@@ -171,8 +208,16 @@ static void widen_chunks(float *to, const void *from, pl_dtype dtype, size_t chu
     }
 }
 
-static void pack(float *tile, uint32_t rows, uint32_t row, const float *from, size_t count) {
-    float *to = tile + (size_t)row * PL_CHUNK;
-    for (size_t i = 0; i < count; i += PL_CHUNK, to += (size_t)rows * PL_CHUNK)
-        memcpy(to, from + i, PL_CHUNK * sizeof *to);
+static void pack(void *tile, pl_dtype dtype, uint32_t rows, uint32_t row, const float *from, size_t count) {
+    const size_t chunk_bytes = PL_CHUNK * input_bytes(dtype);
+    char *to = (char *)tile + row * chunk_bytes;
+    for (size_t i = 0; i < count; i += PL_CHUNK, to += rows * chunk_bytes) {
+#if MULTIPLIES_BF16
+        if (dtype == PL_BF16) {
+            store_halves(to, (vec_u16)_mm512_cvtneps_pbh(load(from + i)));
+            continue;
+        }
+#endif
+        memcpy(to, from + i, PL_CHUNK * sizeof *from);
+    }
 }

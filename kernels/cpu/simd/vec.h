@@ -52,6 +52,12 @@ INLINE void store(void *to, vec v) {
     *(vec_unaligned *)to = v;
 }
 
+/* Into the L2 cache only. A request for the L1 holds one of its few buffers until memory answers, which costs
+ * a quarter of the bandwidth on Zen 4. */
+INLINE void ask_for_line(const void *address) {
+    __builtin_prefetch(address, 0, 2);
+}
+
 INLINE vec splat(float x) {
     return x - (vec){0};
 }
