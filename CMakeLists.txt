@@ -12,7 +12,7 @@ include(cmake/cuda.cmake)
 
 foreach(folder
     common/base common/model common/plan common/wire kernels worker proto
-    coordinator/checkpoint coordinator/text coordinator/scheduler coordinator/ranks
+    coordinator/checkpoint coordinator/text coordinator/scheduler coordinator/net coordinator/ranks
     coordinator/engine coordinator/api coordinator/cli)
   add_subdirectory(${folder})
 endforeach()

@@ -38,7 +38,7 @@ set(reflection ${PLIMSOLL_GRPC_PROTO}/grpc/reflection/v1/reflection.proto)
 set(reflection_alpha ${PLIMSOLL_GRPC_PROTO}/grpc/reflection/v1alpha/reflection.proto) # v1's messages
 
 foreach(schema ${inference} ${open_inference} ${health} ${reflection}
-               ${CMAKE_CURRENT_SOURCE_DIR}/descriptor_outline.proto)
+               ${CMAKE_CURRENT_SOURCE_DIR}/descriptor_outline.proto ${CMAKE_CURRENT_SOURCE_DIR}/hosts.proto)
   generate_c_types(${schema})
 endforeach()
 

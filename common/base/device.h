@@ -7,6 +7,9 @@
 
 #define PL_GROUP_ID_BYTES 128 /* names the ranks' communicator */
 
+/* NCCL's, in /dev/shm: a proxy's 33 MiB, and buffers where there is no peer access. */
+#define PL_SHM_BYTES_A_RANK ((size_t)64 << 20)
+
 #define PL_FP8_CAPABILITY 89 /* Ada and later have fp8 tensor cores */
 
 typedef enum { PL_CPU, PL_CUDA } pl_device_kind;
@@ -16,6 +19,8 @@ typedef struct {
     size_t total_bytes;  /* GPU only, like the next two */
     uint32_t capability; /* 90 for compute capability 9.0 */
     uint32_t multiprocessors;
+    char bus_id[24];         /* "0000:17:00.0"; empty for a GPU that is not here */
+    uint64_t peers, nvlinks; /* in a list, a bit for each GPU whose memory it can reach, and over NVLink */
 } pl_device_info;
 
 /* The GPU back end's optional means. All ranks have the same. */

@@ -40,7 +40,9 @@ static bool same_size(const pl_rank_plan *a, const pl_rank_plan *b) {
 
 static void lay_out_ranks(const pl_fit_request *request, pl_plan *plan) {
     pl_layout layout = {0};
-    plan->host_bytes = request->process_bytes(request->context, &plan->settings);
+    for (pl_host_plan *host = plan->hosts; host < plan->hosts + plan->host_count; host++)
+        host->bytes = request->process_bytes(request->context, &plan->settings, host);
+    plan->host_bytes = 0;
     for (uint32_t r = 0; r < plan->settings.ranks; r++) {
         pl_rank_plan *rank = &plan->ranks[r];
         /* Rank 0 alone holds learned positions. */
@@ -59,7 +61,9 @@ static void lay_out_ranks(const pl_fit_request *request, pl_plan *plan) {
 
         /* The kernel's page tables take 8 bytes for each 4 KiB, and a cgroup is charged for them. */
         size_t mapped = pl_add(layout.host_bytes, plan->settings.device == PL_CPU ? layout.total_bytes : 0);
-        plan->host_bytes = pl_add(plan->host_bytes, pl_add(layout.host_bytes, mapped / 512));
+        pl_host_plan *host = &plan->hosts[request->devices[r].host];
+        host->bytes = pl_add(host->bytes, pl_add(layout.host_bytes, mapped / 512));
+        plan->host_bytes = PL_MAX(plan->host_bytes, host->bytes);
     }
 }
 
@@ -77,8 +81,13 @@ static bool evaluate(const pl_fit_request *request, pl_plan *plan) {
     bool on_cpu = plan->settings.device == PL_CPU;
     size_t blocks = sum_blocks(plan);
     plan->short_rank = -1;
-    plan->shortfall_bytes =
-        pl_sub(pl_add(plan->host_bytes, on_cpu ? blocks : 0), request->host_available_bytes);
+    plan->shortfall_bytes = 0;
+    for (uint32_t h = 0; h < plan->host_count; h++) {
+        size_t shortfall =
+            pl_sub(pl_add(plan->hosts[h].bytes, on_cpu ? blocks : 0), request->host_available_bytes[h]);
+        if (shortfall > plan->shortfall_bytes) plan->short_host = h;
+        plan->shortfall_bytes = PL_MAX(plan->shortfall_bytes, shortfall);
+    }
     for (uint32_t r = 0; r < plan->settings.ranks; r++) {
         pl_rank_plan *rank = &plan->ranks[r];
         size_t shortfall = pl_sub(pl_add(rank->total_bytes, rank->reserve_bytes), rank->budget_bytes);
@@ -88,7 +97,7 @@ static bool evaluate(const pl_fit_request *request, pl_plan *plan) {
         }
         if (!on_cpu) continue;
         /* CPU ranks draw on one pool, so each is shown the part of it that matches its needs. */
-        size_t pool = pl_sub(request->host_available_bytes, plan->host_bytes);
+        size_t pool = pl_sub(request->host_available_bytes[0], plan->host_bytes);
         long double part = (long double)pool * rank->total_bytes / blocks;
         rank->budget_bytes = PL_MIN(rank->budget_bytes, (size_t)ceill(part));
     }
@@ -144,7 +153,7 @@ static bool takes_fair_share(const pl_fit_request *request, const pl_plan *plan)
     if (plan->settings.device != PL_CPU || request->devices[0].budget_bytes != SIZE_MAX) return true;
     size_t kv_bytes = 0;
     for (uint32_t r = 0; r < plan->settings.ranks; r++) kv_bytes = pl_add(kv_bytes, plan->ranks[r].kv_bytes);
-    return kv_bytes <= request->host_available_bytes / 4;
+    return kv_bytes <= request->host_available_bytes[0] / 4;
 }
 
 /* Takes as many pages as are useful and fit, if at least `least` do. */
@@ -286,6 +295,8 @@ bool pl_fit(const pl_fit_request *request, pl_plan *plan, pl_status *st) {
     for (uint32_t r = 0; r < request->settings.ranks; r++) {
         plan->ranks[r].device = request->devices[r].info;
         plan->ranks[r].threads = request->devices[r].threads;
+        if (request->devices[r].host == plan->host_count) plan->hosts[plan->host_count++].first_rank = r;
+        plan->hosts[plan->host_count - 1].ranks++;
     }
     double shares[PL_MAX_RANKS];
     if (!unequal_shares(request, shares)) {

@@ -9,6 +9,7 @@ typedef struct {
     size_t budget_bytes; /* SIZE_MAX on the CPU, where only the host's memory limits it */
     size_t reserve_bytes;
     uint32_t threads;
+    uint32_t host; /* that of the device before it, or the next */
 } pl_fit_device;
 
 typedef struct {
@@ -17,9 +18,9 @@ typedef struct {
     bool offload;
     pl_fit_device devices[PL_MAX_RANKS];
 
-    size_t host_available_bytes; /* SIZE_MAX: planning for another machine */
-    /* What the processes hold on the host, apart from what the layout carves. */
-    size_t (*process_bytes)(const void *context, const pl_settings *settings);
+    size_t host_available_bytes[PL_MAX_RANKS]; /* SIZE_MAX: planning for another machine */
+    /* What the processes hold on a host, apart from what the layout carves. */
+    size_t (*process_bytes)(const void *context, const pl_settings *settings, const pl_host_plan *host);
     const void *context;
 } pl_fit_request;
 

@@ -25,6 +25,12 @@ typedef struct {
     pl_workspace_part workspaces[PL_MAX_WORKSPACES]; /* they sum to workspace_bytes; a NULL name ends them */
 } pl_rank_plan;
 
+/* A host's ranks are consecutive. */
+typedef struct {
+    uint32_t first_rank, ranks;
+    size_t bytes; /* the most that its processes hold beyond the ranks' blocks, offloaded data included */
+} pl_host_plan;
+
 typedef struct {
     char flags[160]; /* to append to the command line; the result was planned, and fits */
     char effect[96];
@@ -34,10 +40,12 @@ typedef struct {
     bool fits;
     pl_settings settings;
     size_t kv_tokens;
-    size_t
-        host_bytes; /* the most that all processes hold beyond the ranks' blocks, offloaded data included */
-    size_t shortfall_bytes; /* of the rank that lacks most, or of the host */
-    int32_t short_rank;     /* which; -1 for the host */
+    size_t host_bytes;      /* the largest of the hosts' */
+    size_t shortfall_bytes; /* of the rank or the host that lacks most */
+    int32_t short_rank;     /* which; -1 for a host, */
+    uint32_t short_host;    /* which is this one */
+    uint32_t host_count;
+    pl_host_plan hosts[PL_MAX_RANKS];
     pl_rank_plan ranks[PL_MAX_RANKS];
     uint32_t suggestion_count;
     pl_suggestion suggestions[PL_MAX_SUGGESTIONS];

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/base/batch.h"
+#include "common/base/buffer.h"
 #include "common/model/assignment.h"
 
 #define PL_STEPS_IN_FLIGHT 2
@@ -14,3 +15,8 @@ typedef struct {
 
 /* Points `out` into `slot`, unless that is NULL. Returns the bytes that a slot needs. */
 size_t pl_step_slot_carve(const pl_settings *s, void *slot, pl_step_slot *out);
+
+/* For another host: the header, and as much of each array as it counts. */
+void pl_step_pack(const pl_batch *batch, pl_buffer *out);
+/* False if those bytes are not a step within the settings' limit. */
+bool pl_step_unpack(const pl_settings *s, const void *data, size_t bytes, pl_batch *batch);

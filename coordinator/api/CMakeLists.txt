@@ -1,16 +1,11 @@
-# grpc.pc lists everything that a static link would need; the shared libraries bring their own.
-pkg_check_modules(grpc REQUIRED grpc>=1.51)
-find_library(PLIMSOLL_GRPC_LIBRARY grpc HINTS ${grpc_LIBRARY_DIRS} REQUIRED)
-find_library(PLIMSOLL_GPR_LIBRARY gpr HINTS ${grpc_LIBRARY_DIRS} REQUIRED)
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.75)
-pkg_check_modules(gnutls REQUIRED IMPORTED_TARGET GLOBAL gnutls)
 
 set(status_page ${PROJECT_BINARY_DIR}/generated/status_page.c)
 pl_embed(pl_status_page ${CMAKE_CURRENT_SOURCE_DIR}/http/status_page.html ${status_page})
 
 pl_library(pl_api
-  SOURCES access.c address.c background.c form.c json_text.c scratch.c site.c unsupported.c
-          grpc/client.c grpc/library.c grpc/message.c grpc/methods.c grpc/rpc.c grpc/server.c
+  SOURCES access.c background.c form.c json_text.c scratch.c site.c unsupported.c
+          grpc/client.c grpc/message.c grpc/methods.c grpc/rpc.c grpc/server.c
           grpc/service_generate.c grpc/service_health.c grpc/service_plimsoll.c grpc/service_reflection.c
           grpc/service_v2.c grpc/service_v2_infer.c grpc/v2_messages.c
           http/admission.c http/exchange.c http/metrics.c http/operations.c http/response.c http/routes.c
@@ -18,7 +13,6 @@ pl_library(pl_api
           inference/inference.c inference/inputs.c inference/metadata.c inference/outputs.c
           inference/routes_infer.c inference/routes_metadata.c inference/tensor.c
           openai/answer.c openai/chat.c openai/completions.c openai/conversation.c openai/models.c openai/tokens.c
-  DEPS pl_base pl_engine pl_json pl_proto
-  SYSTEM ${PLIMSOLL_GRPC_LIBRARY} ${PLIMSOLL_GPR_LIBRARY} PkgConfig::microhttpd PkgConfig::gnutls)
-target_include_directories(pl_api SYSTEM PUBLIC ${grpc_INCLUDE_DIRS})
+  DEPS pl_base pl_engine pl_json pl_net pl_proto
+  SYSTEM PkgConfig::microhttpd)
 target_compile_definitions(pl_api PUBLIC PL_VERSION="${PROJECT_VERSION}")

@@ -1,7 +1,7 @@
 /* access.h: who may call: API keys, and the certificates for TLS. A zeroed pl_access admits everyone in the
- * clear. if (!pl_access_load(&access, &options, st)) return false;   // free it after a failure too if
- * (!pl_access_admits(&access, authorization_header)) refuse(PL_NO_KEY_TEXT); Only digests of the keys are
- * kept, and no message quotes one. */
+ * clear. Only digests of the keys are kept, and no message quotes one.
+ *     if (!pl_access_load(&access, &options, st)) return false;   // free it after a failure too
+ *     if (!pl_access_admits(&access, authorization_header)) refuse(PL_NO_KEY_TEXT); */
 #pragma once
 
 #include "common/base/status.h"

@@ -1,9 +1,10 @@
-/* command_doctor.c: starts ranks as `serve` would, for a small made-up model. Each checks all of its kernels,
- * and then together they test their collectives. */
+/* command_doctor.c: maps the machine, and starts ranks as `serve` would, for a small made-up model. Each
+ * checks all of its kernels, and then together they test their collectives. */
 #include <stdio.h>
 
 #include "common/model/family.h"
 #include "coordinator/cli/commands.h"
+#include "coordinator/cli/doctor.h"
 #include "coordinator/cli/node.h"
 #include "coordinator/cli/terminal.h"
 
@@ -19,12 +20,14 @@ static void make_up_model(pl_config *c) {
     m->max_positions = 64;
 }
 
-static bool open_ranks(pl_node *n, pl_status *st) {
+static bool place_ranks(pl_node *n, pl_status *st) {
     make_up_model(&n->config);
-    if (!pl_machine_survey(n->options, &n->machine, st) ||
-        !pl_setup_make(&(pl_plan_inputs){n->options, &n->config, &n->machine}, &n->setup, st) ||
-        !pl_fit(&n->setup.request, &n->plan, st))
-        return false;
+    return pl_machine_survey(n->options, &n->machine, st) &&
+           pl_setup_make(&(pl_plan_inputs){n->options, &n->config, &n->machine}, &n->setup, st) &&
+           pl_fit(&n->setup.request, &n->plan, st);
+}
+
+static bool open_ranks(pl_node *n, pl_status *st) {
     n->setup.ranks.checks = PL_CHECK_EVERYTHING;
     n->ranks = pl_ranks_open(&n->setup.ranks, &n->plan, st);
     return n->ranks != NULL;
@@ -41,11 +44,23 @@ static json_t *describe_rank(const pl_node *n, uint32_t rank) {
                      pl_json_size(d->total_bytes), "checks_passed", checks);
 }
 
-static bool print_as_json(const pl_node *n, pl_status *st) {
+static bool print_as_json(const pl_node *n, json_t *concerns, pl_status *st) {
     json_t *ranks = json_array();
     for (uint32_t r = 0; r < n->plan.settings.ranks; r++) pl_json_append(&ranks, describe_rank(n, r));
-    return pl_print_json(
-        json_pack("{ss so}", "device", n->machine.device == PL_CPU ? "cpu" : "cuda", "ranks", ranks), st);
+    json_t *report = json_pack("{ss so sO}", "device", n->machine.device == PL_CPU ? "cpu" : "cuda", "ranks",
+                               ranks, "concerns", concerns);
+    if (pl_machine_describe(&n->machine, report)) return pl_print_json(report, st);
+    json_decref(report);
+    return pl_fail_memory(st);
+}
+
+static void print_concerns(const json_t *concerns) {
+    for (size_t i = 0; i < json_array_size(concerns); i++) {
+        const json_t *concern = json_array_get(concerns, i);
+        printf("concern: %s\n  remedy: %s\n", json_string_value(json_object_get(concern, "problem")),
+               json_string_value(json_object_get(concern, "remedy")));
+    }
+    puts(json_array_size(concerns) ? "" : "concerns: none\n");
 }
 
 static void print_as_text(const pl_node *n) {
@@ -67,12 +82,19 @@ static void print_as_text(const pl_node *n) {
 
 bool pl_command_doctor(const pl_options *o, pl_status *st) {
     pl_node *n = pl_node_create(o, st);
-    if (n && open_ranks(n, st)) {
-        if (o->json) {
-            print_as_json(n, st);
-        } else {
-            print_as_text(n);
-        }
+    if (!n || !place_ranks(n, st)) return pl_node_destroy(n, st);
+    json_t *concerns = pl_find_concerns(&n->setup);
+    if (!concerns) {
+        pl_fail_memory(st);
+    } else if (o->json) {
+        if (open_ranks(n, st)) print_as_json(n, concerns, st);
+    } else {
+        /* These come first, since they may be why the checks fail. */
+        pl_machine_print(&n->machine);
+        print_concerns(concerns);
+        fflush(stdout);
+        if (open_ranks(n, st)) print_as_text(n);
     }
+    json_decref(concerns);
     return pl_node_destroy(n, st);
 }

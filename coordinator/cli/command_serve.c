@@ -1,14 +1,15 @@
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/base/wait.h"
-#include "coordinator/api/address.h"
 #include "coordinator/api/grpc/client.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/node.h"
 #include "coordinator/cli/serving.h"
 #include "coordinator/cli/signals.h"
 #include "coordinator/cli/terminal.h"
+#include "coordinator/net/address.h"
 
 #define DEMO_QUESTION "In two sentences, why do large ships float?"
 #define DEMO_OPENING "Large ships float because"
@@ -59,10 +60,47 @@ static void demonstrate(const pl_node *n, const pl_serving *s) {
     fflush(stdout);
 }
 
+/* Once the plan has been made known it stands, whatever happens to the ranks. */
 static bool load(pl_node *n, pl_serving *s, pl_status *st) {
-    pl_serving_log_addresses(s, "listening");
+    if (s->site.plan) return pl_node_reload(n, st);
     return pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_prepare(n, true, st) &&
            pl_serving_announce(s, &n->plan, pl_plan_describe(&n->setup, &n->plan), st) && pl_node_load(n, st);
+}
+
+/* One group of ranks, from its start until it fails or is asked to stop. False if it never became ready. */
+static bool serve_once(pl_node *n, pl_serving *s, pl_status *st) {
+    bool is_first = !pl_engine_plan(n->engine);
+    if (!load(n, s, st)) return false;
+    pl_signals_defer();
+    if (!pl_node_start_engine(n, st)) return false;
+    pl_serving_log_addresses(s, "ready");
+    if (n->options->demo && is_first) demonstrate(n, s);
+    pl_signals_await();
+    if (pl_signals_want_stop()) return true;
+    pl_engine_stop(n->engine);
+    *st = n->failure;
+    return true;
+}
+
+/* A GPU that fails in its first start will do so again, but one that has served may only need a new context.
+ */
+static bool may_mend(const pl_node *n, pl_code code) {
+    return code == PL_UNAVAILABLE || (pl_engine_plan(n->engine) && (code == PL_DEVICE || code == PL_NO_FIT));
+}
+
+static void supervise(pl_node *n, pl_serving *s, pl_status *st) {
+    uint32_t most = n->options->max_restarts;
+    pl_serving_log_addresses(s, "listening");
+    for (uint32_t restarts = 0;; restarts++) {
+        bool was_ready = serve_once(n, s, st);
+        if (!may_mend(n, st->code) || !pl_signals_resume()) return;
+        if (restarts == most) break;
+        pl_log(PL_WARNING, "restart %u of %u: %s", restarts + 1, most, st->text);
+        pl_node_drop_ranks(n, st);
+        *st = (pl_status){0};
+        if (!was_ready) sleep(1); /* or a passing fault would use up every restart at once */
+    }
+    if (most > 0) pl_log(PL_WARNING, "giving up, since --max-restarts is %u", most);
 }
 
 bool pl_command_serve(const pl_options *o, pl_status *st) {
@@ -70,14 +108,7 @@ bool pl_command_serve(const pl_options *o, pl_status *st) {
     if (!n) return false;
     /* Listening comes first, so that a taken port shows before a long load and probes are answered in it. */
     pl_serving serving = {0};
-    if (pl_serving_start(&serving, o, n->engine, st) && load(n, &serving, st)) {
-        pl_signals_defer();
-        if (pl_node_start_engine(n, st)) {
-            pl_serving_log_addresses(&serving, "ready");
-            if (o->demo) demonstrate(n, &serving);
-            pl_signals_await_stop();
-        }
-    }
+    if (pl_serving_start(&serving, o, n->engine, st)) supervise(n, &serving, st);
     bool draining = pl_engine_ready(n->engine);
     if (draining) pl_log(PL_INFO, "stopping once open requests end, in at most %u s", o->drain_seconds);
     /* After a failure, calls need only the moment that it takes to send them the cause. */

@@ -131,7 +131,8 @@ bool pl_command_verify(const pl_options *o, pl_status *st) {
         pl_fail_memory(st);
     } else {
         n->ranks = pl_ranks_open(&n->setup.ranks, &n->plan, st);
-        if (n->ranks && pl_ranks_verify(n->ranks, &n->index, &n->setup.staging, &report, st))
+        if (n->ranks &&
+            pl_ranks_verify(n->ranks, &(pl_weights){&n->source, &n->index, n->setup.staging}, &report, st))
             conclude(n, &report, st);
     }
     free(report.flaws);

@@ -7,45 +7,45 @@
 
 enum { FLAG_COLUMNS = 36 };
 
-static const struct {
-    pl_cli_command command;
-    const char *name, *purpose;
-} commands[] = {
-    {PL_SERVE_COMMAND, "serve", "Serve a model over gRPC and HTTP"},
-    {PL_RUN_COMMAND, "run", "Complete one prompt, or chat on the terminal"},
-    {PL_PLAN_COMMAND, "plan", "Say whether a model fits, and where every byte goes; a config.json is enough"},
-    {PL_VERIFY_COMMAND, "verify",
+const pl_command_entry pl_commands[] = {
+    {PL_SERVE_COMMAND, "serve", "MODEL ", "Serve a model over gRPC and HTTP"},
+    {PL_RUN_COMMAND, "run", "MODEL ", "Complete one prompt, or chat on the terminal"},
+    {PL_PLAN_COMMAND, "plan", "MODEL ",
+     "Say whether a model fits, and where every byte goes; a config.json is enough"},
+    {PL_VERIFY_COMMAND, "verify", "MODEL ",
      "Stream a whole checkpoint through the loader and check it, in little memory"},
-    {PL_BENCH_COMMAND, "bench", "Measure speed as a share of this machine's ceilings"},
-    {PL_DOCTOR_COMMAND, "doctor", "Check every kernel and collective on this machine; it takes no model"},
+    {PL_BENCH_COMMAND, "bench", "MODEL ", "Measure speed as a share of this machine's ceilings"},
+    {PL_DOCTOR_COMMAND, "doctor", "",
+     "Map this machine, and check every kernel and collective; it takes no model"},
+    {PL_JOIN_COMMAND, "join", "HOST:PORT ", "Add this host's GPUs to the node that serves at HOST:PORT"},
+    {0},
 };
 
-static size_t index_of(pl_cli_command command) {
-    size_t i = 0;
-    while (i + 1 < PL_COUNT(commands) && commands[i].command != command) i++;
-    return i;
+static const pl_command_entry *entry_of(pl_cli_command command) {
+    const pl_command_entry *c = pl_commands;
+    while (c[1].name && c->command != command) c++;
+    return c;
 }
 
 const char *pl_command_name(pl_cli_command command) {
-    return commands[index_of(command)].name;
+    return entry_of(command)->name;
 }
 
 bool pl_command_find(const char *name, pl_cli_command *command, pl_status *st) {
-    for (size_t i = 0; i < PL_COUNT(commands); i++) {
-        *command = commands[i].command;
-        if (strcmp(name, commands[i].name) == 0) return true;
+    for (const pl_command_entry *c = pl_commands; c->name; c++) {
+        *command = c->command;
+        if (strcmp(name, c->name) == 0) return true;
     }
-    return pl_fail(
-        st, PL_INVALID,
-        "'%s' is not a command; use serve, run, plan, verify, bench or doctor, or see `plimsoll --help`",
-        name);
+    return pl_fail(st, PL_INVALID,
+                   "'%s' is not a command; use serve, run, plan, verify, bench, doctor or join, or see "
+                   "`plimsoll --help`",
+                   name);
 }
 
 void pl_print_overview(void) {
     printf("Plimsoll " PL_VERSION
            ", a tensor-parallel LLM serving node\n\nUsage: plimsoll COMMAND MODEL [options]\n\n");
-    for (size_t i = 0; i < PL_COUNT(commands); i++)
-        printf("  %-8s%s\n", commands[i].name, commands[i].purpose);
+    for (const pl_command_entry *c = pl_commands; c->name; c++) printf("  %-8s%s\n", c->name, c->purpose);
     printf("\nMODEL is a folder, a GGUF file or a Hugging Face name. `plimsoll COMMAND --help` lists the "
            "options.\n"
            "Exit status: 0 success, 1 failure at run time, 2 bad usage or input, 3 does not fit.\n");
@@ -57,7 +57,7 @@ static void print_option(const pl_option *option) {
     width += printf("--%s", option->name);
     if (option->value_name) width += printf(" %s", option->value_name);
     for (const pl_option_choice *choice = option->choices; choice && choice->word; choice++)
-        if (choice == option->choices || choice->value != choice[-1].value)
+        if (pl_choice_is_listed(option->choices, choice))
             width += printf("%c%s", choice == option->choices ? ' ' : '|', choice->word);
     if (width >= FLAG_COLUMNS) {
         putchar('\n');
@@ -67,8 +67,8 @@ static void print_option(const pl_option *option) {
 }
 
 void pl_print_help(pl_cli_command command) {
-    printf("Usage: plimsoll %s %s[options]\n%s.\n\n", pl_command_name(command),
-           command == PL_DOCTOR_COMMAND ? "" : "MODEL ", commands[index_of(command)].purpose);
+    const pl_command_entry *c = entry_of(command);
+    printf("Usage: plimsoll %s %s[options]\n%s.\n\n", c->name, c->operand, c->purpose);
     for (size_t i = 0; i < pl_option_count; i++)
         if (pl_option_table[i].commands & command) print_option(&pl_option_table[i]);
     printf(

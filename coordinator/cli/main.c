@@ -4,17 +4,21 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "coordinator/cli/cluster.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/signals.h"
 
 static bool carry_out(const pl_options *o, pl_status *st) {
-    switch (o->command) {
+    pl_cluster cluster;
+    if (!pl_cluster_read(o, &cluster, st)) return false;
+    switch (cluster.joins ? PL_JOIN_COMMAND : o->command) {
     case PL_SERVE_COMMAND: return pl_command_serve(o, st);
     case PL_RUN_COMMAND: return pl_command_run(o, st);
     case PL_PLAN_COMMAND: return pl_command_plan(o, st);
     case PL_VERIFY_COMMAND: return pl_command_verify(o, st);
     case PL_BENCH_COMMAND: return pl_command_bench(o, st);
     case PL_DOCTOR_COMMAND: return pl_command_doctor(o, st);
+    case PL_JOIN_COMMAND: return pl_command_join(o, st);
     }
     return false;
 }

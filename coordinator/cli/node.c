@@ -7,13 +7,14 @@
 
 #include "common/base/size.h"
 #include "coordinator/cli/signals.h"
+#include "coordinator/ranks/identity.h"
 #include "coordinator/text/chat_template.h"
 #include "coordinator/text/tokenizer.h"
 
 static void on_rank_failure(void *context, const pl_status *cause) {
     pl_node *n = context;
     n->failure = *cause;
-    pl_signals_request_stop();
+    pl_signals_wake();
 }
 
 bool pl_node_renew_engine(pl_node *n, pl_status *st) {
@@ -42,6 +43,40 @@ static bool make_plan(pl_node *n, pl_plan *plan, pl_status *st) {
            pl_fit(&n->setup.request, plan, st);
 }
 
+static bool listen_for_hosts(pl_node *n, pl_status *st) {
+    const pl_options *o = n->options;
+    pl_cluster c;
+    if (!pl_cluster_read(o, &c, st)) return false;
+    if (c.hosts == 1 || n->machine.elsewhere || n->hosts) return true;
+    n->hosts =
+        pl_hosts_open(&(pl_hosts_config){pl_cluster_net_config(o, &c), *c.address ? c.address : NULL, c.port,
+                                         c.hosts, o->join_seconds, c.names, pl_signals_request_stop},
+                      st);
+    return n->hosts != NULL;
+}
+
+static bool add_other_hosts(pl_node *n, pl_status *st) {
+    if (!n->hosts) return true;
+    if (!pl_hosts_gather(n->hosts, st)) return false;
+    for (uint32_t h = 1; h < n->hosts->config.count; h++)
+        if (!pl_machine_add_host(&n->machine, &n->hosts->seats[h].offer, st)) return false;
+    return true;
+}
+
+void pl_node_drop_ranks(pl_node *n, const pl_status *cause) {
+    pl_hosts_recall(n->hosts, cause);
+    pl_ranks_close(n->ranks);
+    n->ranks = NULL;
+    n->failure = (pl_status){0};
+}
+
+static bool open_ranks(pl_node *n, const pl_plan *plan, pl_status *st) {
+    if (n->ranks) pl_node_drop_ranks(n, &(pl_status){0});
+    n->setup.ranks.hosts = n->hosts;
+    if (!n->hosts || pl_hosts_gather(n->hosts, st)) n->ranks = pl_ranks_open(&n->setup.ranks, plan, st);
+    return n->ranks != NULL;
+}
+
 static bool find_config(pl_node *n, pl_need need, pl_status *st) {
     const pl_options *o = n->options;
     pl_source_options where = {o->revision, o->download_dir, .only_plans = o->command == PL_PLAN_COMMAND};
@@ -51,7 +86,9 @@ static bool find_config(pl_node *n, pl_need need, pl_status *st) {
 
 static bool read_index(pl_node *n, pl_status *st) {
     pl_tensor_index_free(&n->index);
-    return pl_tensor_index_read(&n->source, &n->config, &n->index, st);
+    if (!pl_tensor_index_read(&n->source, &n->config, &n->index, st)) return false;
+    n->stamp = pl_checkpoint_stamp(&n->index);
+    return true;
 }
 
 bool pl_node_read_headers(pl_node *n, pl_status *st) {
@@ -80,10 +117,8 @@ static bool could_fit(pl_node *n, pl_plan *plan, pl_status *st) {
 
 /* Opens ranks for `opening`. Then n->plan is the best that those can take, and `opening` the best of all. */
 static bool open_and_measure(pl_node *n, pl_plan *opening, pl_status *st) {
-    pl_ranks_close(n->ranks);
-    n->ranks = pl_ranks_open(&n->setup.ranks, opening, st);
     size_t free_bytes[PL_MAX_RANKS];
-    if (!n->ranks || !pl_ranks_free_bytes(n->ranks, free_bytes, st)) return false;
+    if (!open_ranks(n, opening, st) || !pl_ranks_free_bytes(n->ranks, free_bytes, st)) return false;
     memset(n->machine.measured, 0, sizeof n->machine.measured);
     for (uint32_t r = 0; r < opening->settings.ranks; r++) {
         n->machine.measured[n->setup.ranks.ordinals[r]] = true;
@@ -117,8 +152,9 @@ static bool plan_on_live_gpus(pl_node *n, pl_plan *best, pl_status *st) {
 }
 
 bool pl_node_plan(pl_node *n, pl_need need, pl_status *st) {
-    if (!pl_machine_survey(n->options, &n->machine, st) || !read_what_is_here(n, st) ||
-        !make_plan(n, &n->plan, st))
+    pl_tensor_index_free(&n->index);
+    if (!pl_machine_survey(n->options, &n->machine, st) || !listen_for_hosts(n, st) ||
+        !read_what_is_here(n, st) || !add_other_hosts(n, st) || !make_plan(n, &n->plan, st))
         return false;
     /* A model that cannot fit is refused before it is downloaded. */
     pl_plan opening;
@@ -141,6 +177,8 @@ static void remark_on_plan(const pl_node *n) {
                s->max_model_len, s->model.max_positions, o->kv_tokens ? "--kv-tokens" : "in memory");
     if (!o->dtype && n->config.stored_dtype == PL_BF16 && s->dtype == PL_F16)
         pl_log(PL_WARNING, "the weights become float16, since bfloat16 needs compute capability 8.0");
+    if (o->peer_sums && n->plan.host_count > 1)
+        pl_log(PL_WARNING, "every all-reduce goes through NCCL, since --custom-all-reduce is for one host");
     if (s->device == PL_CPU && o->offload) pl_log(PL_WARNING, "--offload has nothing to move on the CPU");
     if (s->device == PL_CPU && n->setup.threads > n->machine.topology.usable_threads)
         pl_log(PL_WARNING, "%u threads will take turns on %u cores, which is slow; lower --tp or --threads",
@@ -169,14 +207,21 @@ static void draw_plan(const pl_node *n) {
     pl_buffer_free(&text);
 }
 
+static void forget_text(pl_node *n) {
+    pl_chat_template_free(n->chat_template);
+    pl_tokenizer_free(n->tokenizer);
+    n->chat_template = NULL;
+    n->tokenizer = NULL;
+    n->no_chat = (pl_status){0};
+}
+
 bool pl_node_prepare(pl_node *n, bool show_plan, pl_status *st) {
     if (!n->plan.fits) {
         draw_plan(n);
         return pl_plan_fail_no_fit(&n->setup, &n->plan, st);
     }
-    if (!pl_node_read_text(n, st)) return false;
-    if (!n->ranks) n->ranks = pl_ranks_open(&n->setup.ranks, &n->plan, st);
-    if (!n->ranks) return false;
+    forget_text(n);
+    if (!pl_node_read_text(n, st) || (!n->ranks && !open_ranks(n, &n->plan, st))) return false;
     for (uint32_t r = 0; r < n->plan.settings.ranks; r++)
         n->plan.ranks[r].device = pl_ranks_plan(n->ranks)->ranks[r].device;
     if (show_plan && pl_log_settings().lowest <= PL_INFO) draw_plan(n);
@@ -185,9 +230,24 @@ bool pl_node_prepare(pl_node *n, bool show_plan, pl_status *st) {
 }
 
 bool pl_node_load(pl_node *n, pl_status *st) {
-    bool loaded = pl_ranks_load(n->ranks, &n->plan, &n->index, &n->setup.staging, st);
+    bool loaded =
+        pl_ranks_load(n->ranks, &n->plan, &(pl_weights){&n->source, &n->index, n->setup.staging}, st);
     pl_tensor_index_free(&n->index);
     return loaded;
+}
+
+/* The engine reads the configuration meanwhile, so the index corrects a copy. */
+bool pl_node_reload(pl_node *n, pl_status *st) {
+    pl_config config;
+    pl_tensor_index_free(&n->index);
+    if (!open_ranks(n, &n->plan, st) || !pl_config_read(&n->source, &config, st) ||
+        !pl_tensor_index_read(&n->source, &config, &n->index, st))
+        return false;
+    if (pl_checkpoint_stamp(&n->index) != n->stamp)
+        return pl_fail(st, PL_INVALID,
+                       "the files in %.700s have changed since the plan was made; start again",
+                       n->source.folder);
+    return pl_node_load(n, st);
 }
 
 static double advised(const char *name, double advice, double usual, pl_buffer *changes) {
@@ -216,6 +276,7 @@ static pl_request defaults_from(const pl_sampling_advice *a) {
 
 bool pl_node_start_engine(pl_node *n, pl_status *st) {
     const pl_options *o = n->options;
+    if (pl_engine_plan(n->engine)) return pl_engine_restart(n->engine, n->ranks, st);
     n->defaults = o->command == PL_SERVE_COMMAND && o->advice ? defaults_from(&n->config.advice)
                                                               : pl_request_defaults();
     pl_tool_format tool_format = o->tool_format;
@@ -235,10 +296,11 @@ bool pl_node_destroy(pl_node *n, pl_status *st) {
     if (!n) return false;
     pl_engine_destroy(n->engine);
     if (n->failure.code != PL_OK) *st = n->failure; /* the cause of whatever the caller saw */
+    pl_hosts_dismiss(n->hosts, st);
     if (!pl_ranks_close(n->ranks))
         pl_fail(st, PL_INTERNAL, "a worker did not exit cleanly; look for its messages above");
-    pl_chat_template_free(n->chat_template);
-    pl_tokenizer_free(n->tokenizer);
+    pl_hosts_close(n->hosts);
+    forget_text(n);
     pl_tensor_index_free(&n->index);
     free(n);
     return st->code == PL_OK;

@@ -15,6 +15,7 @@ typedef struct {
     pl_source source;
     pl_config config;
     pl_tensor_index index;
+    uint64_t stamp;                  /* of the files that the plan is for */
     pl_tokenizer *tokenizer;         /* NULL: the model has none */
     pl_chat_template *chat_template; /* NULL: see `no_chat` */
     pl_status no_chat;
@@ -23,6 +24,7 @@ typedef struct {
     pl_machine machine;
     pl_setup setup;
     pl_plan plan;
+    pl_hosts *hosts; /* NULL unless others join this one */
     pl_ranks *ranks;
 } pl_node;
 
@@ -41,10 +43,15 @@ bool pl_node_read_text(pl_node *n, pl_status *st);    /* model_text.c: the token
 bool pl_node_prepare(pl_node *n, bool show_plan, pl_status *st);
 bool pl_node_load(pl_node *n, pl_status *st);
 
-/* If a rank fails from here on, open calls fail and pl_signals_await_stop returns. */
+/* If a rank fails from here on, open calls fail and pl_signals_await returns. */
 bool pl_node_start_engine(pl_node *n, pl_status *st);
 /* Replaces an idle engine with one that has not started, which leaves the ranks free for other work. */
 bool pl_node_renew_engine(pl_node *n, pl_status *st);
+
+/* After a failure, ends the ranks on every host and forgets it. Then pl_node_plan may start from the
+ * beginning; or, once the plan has been made known, pl_node_reload brings up new ranks for it. */
+void pl_node_drop_ranks(pl_node *n, const pl_status *cause);
+bool pl_node_reload(pl_node *n, pl_status *st);
 
 /* Leaves no process behind. False if `st` holds a failure, or a rank has failed. NULL is fine. */
 bool pl_node_destroy(pl_node *n, pl_status *st);

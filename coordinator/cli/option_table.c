@@ -17,6 +17,8 @@
 #define ALL (SERVE | RUN | BENCH) /* that run the model */
 #define LOAD (ALL | PL_VERIFY_COMMAND)
 #define DOCTOR PL_DOCTOR_COMMAND
+#define JOIN PL_JOIN_COMMAND
+#define EVERY (LOAD | DOCTOR | JOIN)
 #define FIELD(kind, field) kind, offsetof(pl_options, field)
 #define MOST_TOKENS 1e9
 #define MOST_BYTES 1e18
@@ -52,7 +54,7 @@ static const pl_option_choice log_levels[] = {
 
 /* clang-format off */
 const pl_option pl_option_table[] = {
-    {"model", NULL, LOAD, FIELD(PL_TEXT, model), "MODEL", .help = "another way to give MODEL"},
+    {"model", NULL, LOAD | JOIN, FIELD(PL_TEXT, model), "MODEL", .help = "another way to give MODEL; for join, this host's copy of it"},
     {"revision", NULL, LOAD, FIELD(PL_TEXT, revision), "REF", .help = "the branch, tag or commit to download (main)"},
     {"download-dir", NULL, LOAD, FIELD(PL_TEXT, download_dir), "DIR", .help = "where downloads go (the Hugging Face cache)"},
     {"tokenizer", NULL, SERVE | RUN, FIELD(PL_TEXT, tokenizer), "MODEL", .help = "take the tokenizer and the chat template from another model"},
@@ -109,6 +111,20 @@ const pl_option pl_option_table[] = {
     {"disable-log-requests", NULL, SERVE, FIELD(PL_SWITCH, log_no_requests), .help = "do not (the default)"},
     {"demo", NULL, SERVE, FIELD(PL_SWITCH, demo), .help = "once ready, stream one answer and show how to call the server"},
 
+    {"nnodes", NULL, SERVE, FIELD(PL_NUMBER, hosts), "N", "hosts that share the model (1, or srun's tasks)", 1, PL_MAX_RANKS, NULL},
+    {"node-rank", NULL, SERVE | JOIN, FIELD(PL_WHOLE, host_number), "N", "this host's number: 0 serves, and the others join it", 0, PL_MAX_RANKS - 1, NULL},
+    {"master-addr", NULL, SERVE | JOIN, FIELD(PL_TEXT, master_address), "HOST", .help = "the first host's name or address"},
+    {"master-port", NULL, SERVE | JOIN, FIELD(PL_WHOLE, master_port), "PORT", "where the others join it (29501)", 0, 65535, NULL},
+    {"headless", NULL, SERVE, FIELD(PL_SWITCH, headless), .help = "always so on hosts other than the first"},
+    {"join-secret", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_secret), "TEXT", .help = "what the hosts know each other by; 16 characters or more"},
+    {"join-secret-file", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_secret_file), "FILE", .help = "or a file that holds it"},
+    {"join-certfile", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_certificate_file), "FILE", .help = "the hosts talk over TLS, and the first has this PEM chain"},
+    {"join-keyfile", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_private_key_file), "FILE", .help = "its private key (in the same file)"},
+    {"join-ca-certs", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_authorities_file), "FILE", .help = "what the others check it against (the chain itself)"},
+    {"join-timeout", NULL, SERVE | JOIN, FIELD(PL_NUMBER, join_seconds), "SECONDS", "how long the hosts wait for each other (600)", 1, MOST_SECONDS, NULL},
+    {"host-timeout", NULL, SERVE | JOIN, FIELD(PL_NUMBER, silence_seconds), "SECONDS", "how long a host may be silent before it is lost (10)", 1, MOST_SECONDS, NULL},
+    {"max-restarts", NULL, SERVE, FIELD(PL_NUMBER, max_restarts), "N", "how often ranks that die or stall are started again (3)", 0, 1e9, NULL},
+
     {"prompt", NULL, RUN, FIELD(PL_TEXT, prompt), "TEXT", .help = "complete this text, instead of chatting"},
     {"prompt-token-ids", NULL, RUN, FIELD(PL_TEXT, prompt_token_ids), "ID,...", .help = "or these tokens"},
     {"max-tokens", NULL, RUN, FIELD(PL_WHOLE, max_tokens), "N", "the most to generate (until the context is full)", 0, MOST_TOKENS, NULL},
@@ -129,16 +145,16 @@ const pl_option pl_option_table[] = {
     {"profile", NULL, BENCH, FIELD(PL_SWITCH, profile), .help = "also time each kind of operation"},
 
     {"json", NULL, PL_PLAN_COMMAND | RUN | BENCH | PL_VERIFY_COMMAND | DOCTOR, FIELD(PL_SWITCH, json), .help = "print the result as JSON"},
-    {"startup-timeout", NULL, LOAD | DOCTOR, FIELD(PL_NUMBER, startup_seconds), "SECONDS", "how long a rank may take over a stage of its start (300)", 1, MOST_SECONDS, NULL},
+    {"startup-timeout", NULL, EVERY, FIELD(PL_NUMBER, startup_seconds), "SECONDS", "how long a rank may take over a stage of its start (300)", 1, MOST_SECONDS, NULL},
     {"step-timeout", NULL, ALL, FIELD(PL_NUMBER, step_seconds), "SECONDS", "and over one step (600)", 1, MOST_SECONDS, NULL},
-    {"worker-dir", NULL, LOAD | DOCTOR, FIELD(PL_TEXT, worker_dir), "DIR", .help = "where the workers' programs are (beside this one)"},
-    {"log-level", NULL, LOAD | DOCTOR, FIELD(PL_CHOICE, log_level), .help = "the least that is logged (info)", .choices = log_levels},
-    {"log-format", NULL, LOAD | DOCTOR, FIELD(PL_CHOICE, log_format), .help = "lines for people, or an object on each (text)", .choices = log_formats},
-    {"config", NULL, LOAD | DOCTOR, FIELD(PL_TEXT, config), "FILE", .help = "read options from `key: value` lines"},
+    {"worker-dir", NULL, EVERY, FIELD(PL_TEXT, worker_dir), "DIR", .help = "where the workers' programs are (beside this one)"},
+    {"log-level", NULL, EVERY, FIELD(PL_CHOICE, log_level), .help = "the least that is logged (info)", .choices = log_levels},
+    {"log-format", NULL, EVERY, FIELD(PL_CHOICE, log_format), .help = "lines for people, or an object on each (text)", .choices = log_formats},
+    {"config", NULL, EVERY, FIELD(PL_TEXT, config), "FILE", .help = "read options from `key: value` lines"},
     {"trust-remote-code", NULL, LOAD, FIELD(PL_SWITCH, trust_remote_code), .help = "changes nothing: a model's code is never run"},
     {"enable-chunked-prefill", NULL, ALL, FIELD(PL_SWITCH, chunked_prefill), .help = "always on"},
     {"enable-auto-tool-choice", NULL, SERVE, FIELD(PL_SWITCH, auto_tool_choice), .help = "always on"},
-    {"help", "h", LOAD | DOCTOR, FIELD(PL_SWITCH, help), .help = "show this"},
+    {"help", "h", EVERY, FIELD(PL_SWITCH, help), .help = "show this"},
 };
 /* clang-format on */
 const size_t pl_option_count = PL_COUNT(pl_option_table);
@@ -148,6 +164,9 @@ pl_options pl_options_defaults(pl_cli_command command) {
                         .log_level = PL_INFO,
                         .startup_seconds = 300,
                         .step_seconds = 600,
+                        .join_seconds = 600,
+                        .silence_seconds = 10,
+                        .max_restarts = 3,
                         .prefix_caching = true,
                         .fp8_activations = true,
                         .checks_kernels = true,

@@ -23,6 +23,11 @@ typedef struct {
     int value;
 } pl_option_choice;
 
+/* A word with the value of the one before it is another spelling, which lists leave out. */
+static inline bool pl_choice_is_listed(const pl_option_choice *choices, const pl_option_choice *choice) {
+    return choice == choices || choice->value != choice[-1].value;
+}
+
 typedef struct {
     const char *name, *alias;
     unsigned commands; /* pl_cli_command bits */

@@ -93,7 +93,7 @@ static bool read_choice(const pl_option_choice *choices, const char *text, const
     }
     pl_buffer words = {0};
     for (const pl_option_choice *choice = choices; choice->word; choice++)
-        if (choice == choices || choice->value != choice[-1].value)
+        if (pl_choice_is_listed(choices, choice))
             pl_buffer_printf(&words, "%s%s", words.size ? ", " : "", choice->word);
     pl_fail(st, PL_INVALID, "%s needs one of %s, not '%s'", spelling, pl_buffer_text(&words), text);
     pl_buffer_free(&words);

@@ -58,6 +58,13 @@ bool pl_options_apply_flags(pl_options *o, int count, char **words, pl_status *s
             return pl_fail(st, PL_INVALID,
                            "`plimsoll doctor` checks the machine and takes no model; leave out '%s'",
                            words[at]);
+        } else if (o->command == PL_JOIN_COMMAND) {
+            if (model)
+                return pl_fail(
+                    st, PL_INVALID,
+                    "'%s' follows the address '%s'; give this host's copy of the model with --model",
+                    words[at], model);
+            o->master_address = model = words[at++];
         } else if (model) {
             return pl_fail(
                 st, PL_INVALID,
@@ -119,7 +126,7 @@ bool pl_options_read(pl_options *o, int count, char **words, pl_status *st) {
     const char *inherited_key = getenv("VLLM_API_KEY");
     if (inherited_key && *inherited_key && !o->api_keys.count && !o->api_key_file)
         o->api_keys = (pl_name_list){1, {inherited_key}};
-    return o->model || o->command == PL_DOCTOR_COMMAND ||
+    return o->model || o->command == PL_DOCTOR_COMMAND || o->command == PL_JOIN_COMMAND ||
            pl_fail(st, PL_INVALID,
                    "no model was given; name a folder or a Hugging Face model, as in `plimsoll %s "
                    "HuggingFaceTB/SmolLM2-135M-Instruct`",

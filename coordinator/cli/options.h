@@ -14,6 +14,7 @@ typedef enum {
     PL_BENCH_COMMAND = 8,
     PL_VERIFY_COMMAND = 16,
     PL_DOCTOR_COMMAND = 32,
+    PL_JOIN_COMMAND = 64,
 } pl_cli_command;
 
 typedef enum { PL_DEVICE_AUTO, PL_DEVICE_CPU, PL_DEVICE_CUDA } pl_device_choice;
@@ -52,6 +53,12 @@ typedef struct {
     const char *gpus, *worker_dir;
     uint32_t startup_seconds, step_seconds;
     bool eager, peer_sums, no_peer_sums, early_launches, fp8_activations, checks_kernels;
+
+    uint32_t hosts, join_seconds, silence_seconds, max_restarts;
+    pl_whole host_number, master_port;
+    const char *master_address, *join_secret, *join_secret_file;
+    const char *join_certificate_file, *join_private_key_file, *join_authorities_file;
+    bool headless;
 
     int dtype, kv_dtype; /* pl_dtype */
     int quantize;        /* pl_quantize_mode */

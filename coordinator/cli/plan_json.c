@@ -24,6 +24,22 @@ static json_t *describe_rank(const pl_rank_plan *rank) {
     /* clang-format on */
 }
 
+static json_t *describe_hosts(const pl_setup *setup, const pl_plan *plan) {
+    json_t *list = json_array();
+    for (uint32_t h = 0; h < plan->host_count; h++) {
+        const pl_host_plan *host = &plan->hosts[h];
+        json_t *ids = json_array();
+        for (uint32_t i = 0; i < host->ranks && plan->settings.device == PL_CUDA; i++)
+            pl_json_append(
+                &ids, json_integer(setup->ranks.ordinals[host->first_rank + i] - setup->ranks.first_gpus[h]));
+        pl_json_append(&list,
+                       json_pack("{si si so sI sI}", "first_rank", (int)host->first_rank, "rank_count",
+                                 (int)host->ranks, "device_ids", ids, "host_bytes", pl_json_size(host->bytes),
+                                 "shm_bytes", pl_json_size(pl_shm_bytes(&plan->settings, host->ranks))));
+    }
+    return list;
+}
+
 static json_t *describe_concurrency(const pl_plan *plan) {
     json_t *list = json_array();
     for (uint32_t n = 0;
@@ -48,7 +64,7 @@ json_t *pl_plan_describe(const pl_setup *setup, const pl_plan *plan) {
     for (const pl_suggestion *at = plan->suggestions; at < plan->suggestions + plan->suggestion_count; at++)
         pl_json_append(&suggestions, json_pack("{ss ss}", "flags", at->flags, "effect", at->effect));
     /* clang-format off */
-    return json_pack("{sb sI ss ss ss ss si sI sI si si sI sI sf so so so so}",
+    return json_pack("{sb sI ss ss ss ss si sI sI si si sI sI sf so so so so so}",
                      "fits", plan->fits,
                      "shortfall_bytes", pl_json_size(plan->shortfall_bytes),
                      "device", s->device == PL_CPU ? "cpu" : "cuda",
@@ -66,6 +82,7 @@ json_t *pl_plan_describe(const pl_setup *setup, const pl_plan *plan) {
                      "requests_at_once", describe_concurrency(plan),
                      "longest_context", describe_longest_contexts(plan),
                      "suggestions", suggestions,
+                     "hosts", describe_hosts(setup, plan),
                      "ranks", ranks);
     /* clang-format on */
 }

@@ -103,6 +103,23 @@ static void write_host(pl_buffer *out, const pl_setup *setup, const pl_plan *pla
     pl_buffer_append_text(out, ".\n");
 }
 
+static void write_hosts(pl_buffer *out, const pl_setup *setup, const pl_plan *plan) {
+    pl_buffer_printf(out, "\nHost RAM, with a ring of %s on each for the weights:\n",
+                     pl_size_text(setup->staging_bytes).text);
+    for (uint32_t h = 0; h < plan->host_count; h++) {
+        const pl_host_plan *host = &plan->hosts[h];
+        const char *name = setup->inputs.machine->hosts[h].name.text;
+        size_t available = setup->request.host_available_bytes[h];
+        pl_buffer_printf(out, *name ? "  host %u (%s)" : "  host %u", h, name);
+        pl_buffer_printf(out, host->ranks > 1 ? ", ranks %u to %u" : ", rank %u", host->first_rank,
+                         host->first_rank + host->ranks - 1);
+        pl_buffer_printf(out, ": at most %s", pl_size_text(host->bytes).text);
+        if (available != SIZE_MAX)
+            pl_buffer_printf(out, ", and %s is available", pl_size_text(available).text);
+        pl_buffer_append_text(out, "\n");
+    }
+}
+
 static void write_capacity(pl_buffer *out, const pl_setup *setup, const pl_plan *plan) {
     const pl_settings *s = &plan->settings;
     pl_buffer_printf(out, "\nIt fits, with a context of %u tokens", s->max_model_len);
@@ -149,7 +166,7 @@ void pl_plan_write_text(const pl_setup *setup, const pl_plan *plan, pl_buffer *o
             last++;
         write_rank(out, setup, plan, first, last);
     }
-    write_host(out, setup, plan);
+    (plan->host_count > 1 ? write_hosts : write_host)(out, setup, plan);
     if (plan->fits) {
         write_capacity(out, setup, plan);
     } else {
@@ -162,6 +179,11 @@ bool pl_plan_fail_no_fit(const pl_setup *setup, const pl_plan *plan, pl_status *
     if (plan->suggestion_count > 0)
         snprintf(remedy, sizeof remedy, "it fits with %s", plan->suggestions[0].flags);
     const pl_machine *m = setup->inputs.machine;
+    uint32_t h = plan->short_host;
+    if (plan->short_rank < 0 && plan->host_count > 1)
+        return pl_fail(st, PL_NO_FIT, "the model does not fit: host %u (%s) needs %s of RAM and has %s; %s",
+                       h, m->hosts[h].name.text, pl_size_text(plan->hosts[h].bytes).text,
+                       pl_size_text(setup->request.host_available_bytes[h]).text, remedy);
     if (plan->short_rank < 0)
         return pl_fail(st, PL_NO_FIT,
                        "the model does not fit: it needs %s of host memory, and %s is available by %s; %s",
@@ -172,7 +194,8 @@ bool pl_plan_fail_no_fit(const pl_setup *setup, const pl_plan *plan, pl_status *
     uint32_t id = setup->ranks.ordinals[plan->short_rank];
     char device[160] = "CPU", free_now[64] = "";
     if (plan->settings.device == PL_CUDA)
-        snprintf(device, sizeof device, "device %u, %s", id, rank->device.name);
+        snprintf(device, sizeof device, "device %u, %s",
+                 id - m->hosts[setup->request.devices[plan->short_rank].host].first_gpu, rank->device.name);
     if (m->measured[id])
         snprintf(free_now, sizeof free_now, " (%s of the device is free)",
                  pl_size_text(m->free_bytes[id]).text);

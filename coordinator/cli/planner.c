@@ -22,16 +22,31 @@ pl_engine_config pl_engine_config_of(const pl_options *o) {
                               .log_requests = o->log_requests && !o->log_no_requests};
 }
 
-static size_t process_bytes(const void *context, const pl_settings *settings) {
+/* Steps on their way to other hosts, or from the first: at each end one more ring's worth, and a copy. */
+static size_t link_bytes(const pl_machine *m, const pl_settings *settings, bool first) {
+    if (m->host_count == 1) return 0;
+    size_t steps = pl_mul(pl_ranks_step_ring_bytes(settings), first ? m->host_count : 3);
+    return pl_add(steps, PL_NET_BYTES + pl_hosts_bytes(m->host_count));
+}
+
+static size_t process_bytes(const void *context, const pl_settings *settings, const pl_host_plan *host) {
     const pl_setup *setup = context;
     const pl_options *o = setup->inputs.options;
-    pl_engine_config engine = pl_engine_config_of(o);
-    bool listens = o->command == PL_SERVE_COMMAND || o->command == PL_PLAN_COMMAND;
-    size_t always =
-        pl_add(COORDINATOR_BYTES + pl_tokenizer_host_bytes(settings->model.vocab),
-               pl_add(pl_ranks_host_bytes(settings, setup->threads), listens ? pl_serving_host_bytes(o) : 0));
-    size_t serving = pl_add(pl_engine_host_bytes(&engine, settings), pl_ranks_step_ring_bytes(settings));
-    return pl_add(always, PL_MAX(setup->staging_bytes, serving)); /* the ring is gone before serving starts */
+    bool first = host->first_rank == 0;
+    size_t always = pl_add(COORDINATOR_BYTES + pl_ranks_host_bytes(settings, host->ranks, setup->threads),
+                           link_bytes(setup->inputs.machine, settings, first));
+    size_t loading = setup->staging_bytes, serving = pl_ranks_step_ring_bytes(settings);
+    if (first) {
+        pl_engine_config engine = pl_engine_config_of(o);
+        size_t engine_bytes = pl_engine_host_bytes(&engine, settings);
+        bool listens = o->command == PL_SERVE_COMMAND || o->command == PL_PLAN_COMMAND;
+        always = pl_add(always, pl_add(pl_tokenizer_host_bytes(settings->model.vocab),
+                                       listens ? pl_serving_host_bytes(o) : 0));
+        serving = pl_add(serving, engine_bytes);
+        /* Finished answers may still be waiting for their readers while the weights load again. */
+        if (listens && o->max_restarts > 0) loading = pl_add(loading, engine_bytes);
+    }
+    return pl_add(always, PL_MAX(loading, serving)); /* the one ring is gone before the other comes */
 }
 
 static bool check_flags_suit_device(const pl_options *o, const pl_machine *m, pl_status *st) {
@@ -90,6 +105,26 @@ static void describe_cpu_ranks(pl_setup *setup) {
     }
 }
 
+/* The hosts take ranks in turn, as far as their GPUs go. */
+static void choose_best_connected(pl_setup *setup) {
+    const pl_machine *m = setup->inputs.machine;
+    uint32_t shares[PL_MAX_RANKS] = {0};
+    for (uint32_t h = 0, left = setup->request.settings.ranks; left > 0; h = (h + 1) % m->host_count) {
+        if (shares[h] == m->hosts[h].gpu_count) continue;
+        shares[h]++;
+        left--;
+    }
+    for (uint32_t h = 0, rank = 0; h < m->host_count; h++) {
+        uint32_t first = m->hosts[h].first_gpu, *ordinals = setup->ranks.ordinals + rank;
+        pl_gpu_map_choose(m->gpus + first, m->places + first, m->hosts[h].gpu_count, shares[h], ordinals);
+        setup->ranks.first_gpus[h] = first;
+        for (uint32_t i = 0; i < shares[h]; i++) {
+            ordinals[i] += first;
+            setup->request.devices[rank++].host = h;
+        }
+    }
+}
+
 static bool choose_gpus(pl_setup *setup, pl_status *st) {
     const pl_options *o = setup->inputs.options;
     const pl_machine *m = setup->inputs.machine;
@@ -101,8 +136,13 @@ static bool choose_gpus(pl_setup *setup, pl_status *st) {
     if (!o->device_ids.count && ranks > m->gpu_count)
         return pl_fail(st, PL_INVALID, "%u ranks need as many GPUs, and %s %u; lower --tp", ranks, have,
                        m->gpu_count);
-    for (uint32_t r = 0; r < ranks; r++) {
-        setup->ranks.ordinals[r] = o->device_ids.count ? (uint32_t)o->device_ids.values[r] : r;
+    if (ranks < m->host_count)
+        return pl_fail(st, PL_INVALID,
+                       "--tp %u counts the ranks of all %u hosts, and leaves some without; raise it", ranks,
+                       m->host_count);
+    if (!o->device_ids.count) choose_best_connected(setup);
+    for (uint32_t r = 0; r < o->device_ids.count; r++) {
+        setup->ranks.ordinals[r] = (uint32_t)o->device_ids.values[r];
         if (setup->ranks.ordinals[r] >= m->gpu_count)
             return pl_fail(st, PL_INVALID, "--device-ids names GPU %u, but they count from 0 and %s %u",
                            setup->ranks.ordinals[r], have, m->gpu_count);
@@ -121,7 +161,8 @@ static void describe_gpu_rank(pl_setup *setup, uint32_t rank) {
     size_t whole = gpu->total_bytes / sharers;
     size_t budget = pl_asked_budget(setup, rank);
     pl_fit_device *d = &setup->request.devices[rank];
-    *d = (pl_fit_device){*gpu, PL_MIN(budget, whole), pl_gpu_estimated_reserve(gpu, ranks), 1};
+    *d = (pl_fit_device){*gpu, PL_MIN(budget, whole), pl_gpu_estimated_reserve(gpu, ranks), 1, d->host};
+    if (d->host == 0) setup->ranks.placements[rank] = pl_gpu_placement(&m->places[id]);
     if (!m->measured[id]) return;
     size_t room = pl_sub(m->free_bytes[id], pl_gpu_margin(gpu)) / sharers;
     if (pl_budget_was_set(o)) {
@@ -185,7 +226,8 @@ static void choose_gpu_features(pl_setup *setup) {
         fp8 &= setup->request.devices[r].info.capability >= PL_FP8_CAPABILITY;
     s->gpu = (pl_gpu_features){.graphs = !o->eager,
                                .fp8_products = fp8 && o->fp8_activations,
-                               .peer_sums = o->peer_sums && !o->no_peer_sums,
+                               .peer_sums =
+                                   o->peer_sums && !o->no_peer_sums && setup->inputs.machine->host_count == 1,
                                .early_launches = o->early_launches};
     if (o->checks_kernels) setup->ranks.checks = PL_CHECK_IN_USE;
 }
@@ -204,7 +246,9 @@ static bool choose_staging(pl_setup *setup, pl_status *st) {
     setup->staging = pl_staging_divide(family, s, setup->staging_bytes);
     if (o->readers) setup->staging.readers = o->readers;
     s->loads_via_group = o->loads_via_group;
-    if (s->loads_via_group || (s->device == PL_CUDA && pl_any_coded(&s->codings)))
+    /* With several hosts, one that cannot see the checkpoint may turn up at any start. */
+    if (s->loads_via_group || setup->inputs.machine->host_count > 1 ||
+        (s->device == PL_CUDA && pl_any_coded(&s->codings)))
         s->landing_bytes = setup->staging.data_bytes;
     return true;
 }
@@ -222,12 +266,14 @@ bool pl_setup_make(const pl_plan_inputs *inputs, pl_setup *setup, pl_status *st)
                                                  .max_model_len = o->max_model_len},
                                     .kv_tokens = o->kv_tokens,
                                     .offload = o->offload,
-                                    .host_available_bytes = m->host.available_bytes,
+                                    .host_available_bytes = {m->host.available_bytes},
                                     .process_bytes = process_bytes,
                                     .context = setup},
                         .ranks = {.worker_dir = o->worker_dir,
                                   .startup_seconds = o->startup_seconds,
                                   .step_seconds = o->step_seconds}};
+    for (uint32_t h = 1; h < m->host_count; h++)
+        setup->request.host_available_bytes[h] = m->hosts[h].available_bytes;
     if (!check_flags_suit_device(o, m, st)) return false;
     if (o->memory.count > 1 && o->memory.count != ranks)
         return pl_fail(st, PL_INVALID,

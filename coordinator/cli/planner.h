@@ -32,6 +32,11 @@ bool pl_setup_make(const pl_plan_inputs *inputs, pl_setup *setup, pl_status *st)
 bool pl_budget_was_set(const pl_options *o);
 size_t pl_asked_budget(const pl_setup *setup, uint32_t rank); /* SIZE_MAX if none was */
 
+/* What NCCL may take in /dev/shm for a host's `ranks`. It counts towards host_bytes. */
+static inline size_t pl_shm_bytes(const pl_settings *s, uint32_t ranks) {
+    return s->device == PL_CUDA && s->ranks > 1 ? ranks * PL_SHM_BYTES_A_RANK : 0;
+}
+
 pl_engine_config pl_engine_config_of(const pl_options *o);
 
 /* suggest.c: fills the suggestions of a plan that does not fit. Each is planned through the real parser. */

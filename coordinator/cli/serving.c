@@ -2,7 +2,7 @@
 
 #include <sys/resource.h>
 
-#include "coordinator/api/address.h"
+#include "coordinator/net/address.h"
 #include "coordinator/text/utf8.h"
 
 #define TOKENIZER_BYTES_PER_BYTE 8 /* the ids and working copies of a request to tokenize */

@@ -8,14 +8,17 @@
 #include <string.h>
 #include <unistd.h>
 
-static sem_t stop;
-static atomic_bool deferring;
+enum { IMMEDIATE, DEFERRING, SIGNALLED };
+
+static sem_t news;
+static atomic_int state;
+static atomic_bool requested; /* apart, so that a signal after a request still counts as the first */
 
 /* A handler even for ending at once, since a container's first process has no default actions. */
 static void on_signal(int number) {
-    if (atomic_exchange(&deferring, false)) {
+    if (atomic_compare_exchange_strong(&state, &(int){DEFERRING}, SIGNALLED)) {
         int saved = errno;
-        sem_post(&stop);
+        sem_post(&news);
         errno = saved;
         return;
     }
@@ -34,7 +37,7 @@ static bool fill_standard_descriptors(pl_status *st) {
 }
 
 bool pl_signals_install(pl_status *st) {
-    sem_init(&stop, 0, 0);
+    sem_init(&news, 0, 0);
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART | SA_NODEFER};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
@@ -44,13 +47,27 @@ bool pl_signals_install(pl_status *st) {
 }
 
 void pl_signals_defer(void) {
-    atomic_store(&deferring, true);
+    atomic_compare_exchange_strong(&state, &(int){IMMEDIATE}, DEFERRING);
 }
 
-void pl_signals_await_stop(void) {
-    while (sem_wait(&stop) != 0 && errno == EINTR) continue;
+bool pl_signals_resume(void) {
+    atomic_compare_exchange_strong(&state, &(int){DEFERRING}, IMMEDIATE);
+    return !pl_signals_want_stop();
 }
 
 void pl_signals_request_stop(void) {
-    sem_post(&stop);
+    requested = true;
+    pl_signals_wake();
+}
+
+void pl_signals_wake(void) {
+    sem_post(&news);
+}
+
+void pl_signals_await(void) {
+    while (sem_wait(&news) != 0 && errno == EINTR) continue;
+}
+
+bool pl_signals_want_stop(void) {
+    return requested || state == SIGNALLED;
 }

@@ -6,6 +6,9 @@
 
 bool pl_signals_install(pl_status *st);
 
-void pl_signals_defer(void);        /* from now, the first signal is kept for pl_signals_await_stop */
-void pl_signals_await_stop(void);   /* returns after that signal, or pl_signals_request_stop */
-void pl_signals_request_stop(void); /* from any thread */
+void pl_signals_defer(void);        /* from now, the first signal only asks for a stop */
+bool pl_signals_resume(void);       /* undoes that; false if a stop has been asked for */
+void pl_signals_request_stop(void); /* as that signal would; this and the next from any thread */
+void pl_signals_wake(void);
+void pl_signals_await(void); /* a request to stop, or pl_signals_wake */
+bool pl_signals_want_stop(void);

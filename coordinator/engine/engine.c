@@ -83,28 +83,49 @@ static bool add_thread(pl_engine *e, const char *name, void *(*body)(void *), vo
     return true;
 }
 
-static bool set_up(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_status *st) {
-    PL_ASSERT(!e->ranks);
-    e->ranks = ranks;
-    e->plan = *pl_ranks_plan(ranks);
-    e->served = (pl_served){.settings = e->plan.settings, .text = *text};
+/* The calls that outlived an earlier scheduler have no sequence left in it. */
+static bool run_on(pl_engine *e, pl_ranks *ranks, pl_status *st) {
     pl_sched_config scheduling = scheduler_config(&e->plan.settings, pl_random_next(&e->nonces));
-    e->runner.scheduler = pl_sched_create(&scheduling);
-    if (!e->runner.scheduler) return pl_fail_memory(st);
+    pl_scheduler *scheduler = pl_sched_create(&scheduling);
+    if (!scheduler) return pl_fail_memory(st);
+    if (e->runner.scheduler) {
+        pl_sched_stats earlier = pl_sched_statistics(e->runner.scheduler);
+        e->runner.totals.steps += earlier.steps;
+        e->runner.totals.preemptions += earlier.preemptions;
+        e->runner.totals.restarts++;
+        pl_sched_destroy(e->runner.scheduler);
+    }
+    e->runner.scheduler = scheduler;
+    e->ranks = ranks;
+    e->refusal = (pl_status){0};
     return add_thread(e, "short prompts", pl_run_lane, &e->lanes[PL_SHORT_LANE], st) &&
            add_thread(e, "long prompts", pl_run_lane, &e->lanes[PL_LONG_LANE], st) &&
            add_thread(e, "steps", pl_run_steps, e, st);
 }
 
-bool pl_engine_start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_status *st) {
+/* `text` is NULL for a restart. */
+static bool start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_status *st) {
     pthread_mutex_lock(&e->lifecycle);
     pthread_mutex_lock(&e->lock);
-    bool ok = is_open(e, st) && set_up(e, ranks, text, st);
+    PL_ASSERT(e->thread_count == 0 && e->started == !text);
+    if (text) {
+        e->plan = *pl_ranks_plan(ranks);
+        e->served = (pl_served){.settings = e->plan.settings, .text = *text};
+    }
+    bool ok = (!text || is_open(e, st)) && run_on(e, ranks, st);
     if (ok) e->started = true;
     pthread_mutex_unlock(&e->lock);
     pthread_mutex_unlock(&e->lifecycle);
     if (!ok) pl_engine_stop(e);
     return ok;
+}
+
+bool pl_engine_start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_status *st) {
+    return start(e, ranks, text, st);
+}
+
+bool pl_engine_restart(pl_engine *e, pl_ranks *ranks, pl_status *st) {
+    return start(e, ranks, NULL, st);
 }
 
 void pl_engine_stop(pl_engine *e) {
@@ -162,8 +183,8 @@ pl_engine_stats pl_engine_statistics(pl_engine *e) {
         stats.running_sequences = s.running;
         stats.pages = e->served.settings.page_count;
         stats.pages_held = s.pages_held;
-        stats.steps = s.steps;
-        stats.preemptions = s.preemptions;
+        stats.steps += s.steps;
+        stats.preemptions += s.preemptions;
     }
     pthread_mutex_unlock(&e->lock);
     return stats;

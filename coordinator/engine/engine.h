@@ -122,7 +122,7 @@ typedef struct {
     size_t max_queued_bytes;      /* of those requests' copies, tokens and unread replies; likewise */
     bool prefix_caching;
     bool log_requests; /* a line for each, of counts and times */
-    /* Called once, on the engine's thread, if a rank fails. Open calls have failed as PL_UNAVAILABLE. */
+    /* Called on the engine's thread when a rank fails. Open calls have failed as PL_UNAVAILABLE. */
     void (*on_failure)(void *context, const pl_status *cause);
     void *context;
 } pl_engine_config;
@@ -144,6 +144,8 @@ bool pl_engine_start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, 
 /* Fails open and later calls as PL_UNAVAILABLE and joins the engine's threads. It may be called twice. It
  * does not wait for the ranks, so steps may be left in flight. */
 void pl_engine_stop(pl_engine *e);
+/* Starts an engine that has stopped again, on new ranks with the same plan. Its cache is empty. */
+bool pl_engine_restart(pl_engine *e, pl_ranks *ranks, pl_status *st);
 void pl_engine_destroy(pl_engine *e); /* stops it; every call must have been released */
 
 /* The most host memory that an engine holds, its queue included, for the plan. */
@@ -162,7 +164,7 @@ const char *pl_outcome_name(pl_outcome outcome);
 typedef struct {
     uint32_t open_calls, waiting_sequences, running_sequences;
     uint32_t pages, pages_held; /* cached pages that nobody uses count as free */
-    uint64_t steps, prompt_tokens, cached_tokens, generated_tokens, preemptions;
+    uint64_t steps, prompt_tokens, cached_tokens, generated_tokens, preemptions, restarts;
     uint64_t requests[PL_OUTCOME_COUNT];
     pl_histogram first_token; /* from submission, for each prompt */
     pl_histogram next_token;  /* between a choice's tokens */

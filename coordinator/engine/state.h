@@ -33,10 +33,10 @@ struct pl_engine {
     pthread_t threads[PL_LANE_COUNT + 1];
     size_t thread_count;
 
-    atomic_bool started; /* from then on, these three never change */
-    pl_ranks *ranks;
+    atomic_bool started; /* from then on, these two never change */
     pl_plan plan;
     pl_served served;
+    pl_ranks *ranks; /* the step thread's */
 
     pthread_mutex_t long_text; /* held while tokenizing a long prompt, so that one at a time takes memory */
 

@@ -6,6 +6,7 @@
 #include "common/base/progress.h"
 #include "coordinator/ranks/group.h"
 #include "coordinator/ranks/host.h"
+#include "coordinator/ranks/identity.h"
 #include "coordinator/ranks/reading.h"
 
 _Static_assert(sizeof(pl_chunk) <= PL_READ_ALIGN, "a chunk's header fits before its aligned data");
@@ -17,6 +18,7 @@ typedef struct {
     const pl_stored_array *array;
     const pl_chunk *chunk;
     pl_flaws flaws;
+    uint64_t digest;
 } arrival;
 
 typedef struct {
@@ -44,6 +46,12 @@ static void inspect(void *context) {
     a->flaws = pl_inspect_numbers(a->settings, a->chunk, data_of(a->chunk));
 }
 
+static void digest(void *context) {
+    arrival *a = context;
+    const pl_chunk *c = a->chunk;
+    a->digest = pl_digest(0, data_of(c), c->line_count * pl_line_bytes(&c->tensor, &c->storage));
+}
+
 static bool has_free_slot(const loader *l) {
     return l->asked - pl_ring_retired(&l->ring) < l->staging->slots;
 }
@@ -65,9 +73,13 @@ static void ask_for_chunk(loader *l) {
                         (uint32_t)(PL_READ_ALIGN + offset % PL_READ_ALIGN)};
     arrival *a = &l->arrivals[l->asked++ % PL_RING_MAX_SLOTS];
     *a = (arrival){.settings = settings, .array = array, .chunk = chunk};
-    pl_reading_ask(l->reading,
-                   &(pl_read){pl_tensor_index_path(l->index, array->file), offset, count * line_bytes,
-                              (char *)chunk + PL_READ_ALIGN, l->report->flaws ? inspect : NULL, a});
+    bool compares = l->ranks->net && !settings->loads_via_group;
+    pl_reading_ask(l->reading, &(pl_read){pl_tensor_index_path(l->index, array->file), offset,
+                                          count * line_bytes, (char *)chunk + PL_READ_ALIGN,
+                                          l->report->flaws ? inspect
+                                          : compares       ? digest
+                                                           : NULL,
+                                          a});
     l->next_line = (l->next_line + count) % lines;
     l->next_array += l->next_line == 0;
 }
@@ -90,15 +102,15 @@ static uint64_t *shared_digest(const loader *l, const pl_tensor *t) {
 static bool check_group_ids(loader *l, const arrival *a, const char *path) {
     const pl_tensor *t = &a->array->tensor;
     pl_coding coding = pl_coding_of(&a->settings->codings, t->layer, t->role);
-    uint64_t digest = 0;
-    if (!pl_inspect_group_ids(coding, data_of(a->chunk), t->cols, &digest))
+    uint64_t order = 0;
+    if (!pl_inspect_group_ids(coding, data_of(a->chunk), t->cols, &order))
         return pl_fail(&l->ranks->failure, PL_INVALID, "%s: tensor %s %s", path, a->array->name,
                        coding.reordered ? "names a group that does not exist; download it again"
                                         : "is not in order, but config.json does not set desc_act; correct "
                                           "that, or download both again");
     uint64_t *known = coding.reordered ? shared_digest(l, t) : NULL;
-    if (known && *known == 0) *known = digest;
-    return !known || *known == digest ||
+    if (known && *known == 0) *known = order;
+    return !known || *known == order ||
            pl_fail(&l->ranks->failure, PL_INVALID,
                    "%s: tensor %s differs from that of another matrix with the same input, which is not "
                    "supported",
@@ -113,6 +125,7 @@ static bool publish(loader *l, const pl_read *read) {
         *total = (pl_flaws){total->nans + a->flaws.nans, total->infinities + a->flaws.infinities,
                             total->too_large + a->flaws.too_large};
     }
+    l->report->digest = pl_digest(l->report->digest, &a->digest, sizeof a->digest);
     pl_ring_publish(&l->ring);
     pl_progress_update(&l->progress, l->progress.done_bytes + read->bytes);
     return true;
@@ -144,7 +157,8 @@ static bool send_arrays(loader *l) {
 /* Nothing grows or shrinks during a load, so its end is its peak. */
 static size_t resident_bytes(const pl_ranks *r) {
     size_t bytes = pl_host_resident_bytes(0);
-    for (uint32_t rank = 0; rank < r->count; rank++) bytes += pl_host_resident_bytes(r->processes[rank].pid);
+    for (uint32_t rank = r->first; rank < r->end; rank++)
+        bytes += pl_host_resident_bytes(r->processes[rank].pid);
     return bytes;
 }
 
@@ -152,11 +166,11 @@ static bool stream(loader *l) {
     pl_ranks *r = l->ranks;
     bool via_group = r->plan.settings.loads_via_group;
     if (!pl_ring_create(&l->ring, "plimsoll-staging", l->staging->slots, l->staging->slot_bytes,
-                        via_group ? 1 : r->count, &r->failure))
+                        via_group ? 1 : r->end - r->first, &r->failure))
         return false;
     l->reading = pl_reading_start(PL_MIN(l->staging->readers, l->staging->slots), r->doorbell, &r->failure);
     if (!l->reading) return false;
-    for (uint32_t rank = 0; rank < r->count; rank++)
+    for (uint32_t rank = r->first; rank < r->end; rank++)
         pl_group_ask(r, rank, &(pl_command){.kind = PL_LOAD}, via_group && rank > 0 ? -1 : l->ring.memory.fd);
 
     for (const pl_stored_array *a = l->index->arrays; a < l->index->arrays + l->index->array_count; a++)
@@ -173,10 +187,9 @@ static bool stream(loader *l) {
     return loaded;
 }
 
-bool pl_group_stream_weights(pl_ranks *r, const pl_tensor_index *index, const pl_staging *staging,
-                             pl_load_report *report) {
+bool pl_group_stream_weights(pl_ranks *r, const pl_tensor_index *index, pl_load_report *report) {
     malloc_trim(0); /* the headers took many times what is kept of them */
-    loader l = {.ranks = r, .index = index, .staging = staging, .report = report};
+    loader l = {.ranks = r, .index = index, .staging = &r->staging, .report = report};
     const pl_model *m = &r->plan.settings.model;
     l.order_digests = calloc((size_t)m->layers * (2 + m->experts), sizeof *l.order_digests);
     bool loaded = l.order_digests ? stream(&l) : pl_fail_memory(&r->failure);

@@ -62,8 +62,23 @@ static int spawn(pid_t *pid, const char *path, int socket, int doorbell, char **
     return error;
 }
 
+/* The child inherits this thread's mask, so even the driver's first threads and pages are in the right place.
+ */
+static int spawn_at(const cpu_set_t *home, pid_t *pid, const char *path, int socket, int doorbell,
+                    char **environment) {
+    cpu_set_t own;
+    bool moved =
+        home && sched_getaffinity(0, sizeof own, &own) == 0 && sched_setaffinity(0, sizeof *home, home) == 0;
+    if (home && !moved)
+        pl_log(PL_WARNING, "a worker cannot be held to its NUMA node (%s), and may be slower",
+               strerror(errno));
+    int error = spawn(pid, path, socket, doorbell, environment);
+    if (moved) sched_setaffinity(0, sizeof own, &own);
+    return error;
+}
+
 bool pl_process_spawn(pl_process *p, const char *path, int doorbell, const char *const *defaults,
-                      pl_status *st) {
+                      const cpu_set_t *home, pl_status *st) {
     *p = (pl_process){.socket = -1};
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
@@ -71,7 +86,8 @@ bool pl_process_spawn(pl_process *p, const char *path, int doorbell, const char 
     int their_socket = fcntl(ends[1], F_DUPFD_CLOEXEC, PL_DOORBELL_FD + 1);
     int their_doorbell = fcntl(doorbell, F_DUPFD_CLOEXEC, PL_DOORBELL_FD + 1);
     char **environment = their_socket >= 0 && their_doorbell >= 0 ? make_environment(defaults) : NULL;
-    int error = environment ? spawn(&p->pid, path, their_socket, their_doorbell, environment) : errno;
+    int error =
+        environment ? spawn_at(home, &p->pid, path, their_socket, their_doorbell, environment) : errno;
     free(environment);
     if (their_doorbell >= 0) close(their_doorbell);
     if (their_socket >= 0) close(their_socket);
@@ -110,11 +126,11 @@ static void explain_death(pl_process *p, pl_status *st) {
                 ? "if nobody sent it, another program has used up the host's memory, and `dmesg` will say so"
                 : "unless somebody sent it, this is a fault in Plimsoll: please report it");
     } else {
-        pl_fail(st, PL_UNAVAILABLE, "the worker (process %d) exited with status %d; %s", pid,
-                WEXITSTATUS(how),
-                WEXITSTATUS(how) == LOADER_FAILED
-                    ? "put the folder of the library that is named above in LD_LIBRARY_PATH"
-                    : "look for its messages above");
+        bool never_ran = WEXITSTATUS(how) == LOADER_FAILED; /* so a restart would not help */
+        pl_fail(st, never_ran ? PL_IO : PL_UNAVAILABLE, "the worker (process %d) exited with status %d; %s",
+                pid, WEXITSTATUS(how),
+                never_ran ? "put the folder of the library that is named above in LD_LIBRARY_PATH"
+                          : "look for its messages above");
     }
 }
 

@@ -1,7 +1,7 @@
-/* process.h: one worker process. Spawn it from the main thread: a worker dies with the thread that made it.
- */
+/* process.h: one worker process. Spawn it from the main thread, since it dies with its maker. */
 #pragma once
 
+#include <sched.h>
 #include <sys/types.h>
 
 #include "common/wire/message.h"
@@ -14,9 +14,10 @@ typedef struct {
 /* Where a back end's worker is, or would be: in `folder`, or beside this program if that is NULL. */
 bool pl_worker_path(const char *folder, pl_device_kind device, char *path, size_t size, pl_status *st);
 
-/* It inherits the environment, with the NULL-ended "NAME=value" `defaults` for whatever is not set. */
+/* It inherits the environment, with the NULL-ended "NAME=value" `defaults` for whatever is not set. It runs
+ * on the processors of `home`, unless that is NULL. */
 bool pl_process_spawn(pl_process *p, const char *path, int doorbell, const char *const *defaults,
-                      pl_status *st);
+                      const cpu_set_t *home, pl_status *st);
 
 /* Reads the worker's next answer. A failure that it reports, or its death, becomes the answer's status. */
 void pl_process_hear(pl_process *p, pl_answer *answer);

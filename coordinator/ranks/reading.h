@@ -1,8 +1,9 @@
 /* reading.h: threads that read chunks of files at once, since one read at a time fills neither NVMe nor a
- * network file system. Reads are asked for, and taken, in order. pl_reading *r = pl_reading_start(threads,
- * doorbell, st); pl_reading_ask(r, &read);                        // at most PL_RING_MAX_SLOTS that have not
- * been taken if (pl_reading_take(r, &read, st)) use(read);    // else wait for the doorbell, unless `st` has
- * failed pl_reading_stop(r); */
+ * network file system. Reads are asked for, and taken, in order.
+ *     pl_reading *r = pl_reading_start(threads, doorbell, st);
+ *     pl_reading_ask(r, &read);                       // at most PL_RING_MAX_SLOTS that have not been taken
+ *     if (pl_reading_take(r, &read, st)) use(read);   // else wait for the doorbell, unless `st` has failed
+ *     pl_reading_stop(r); */
 #pragma once
 
 #include "coordinator/ranks/reader.h"

@@ -21,6 +21,7 @@ void pl_ranks_submit(pl_ranks *ranks) {
     if (!is_working(ranks)) ranks->quiet_seconds = 0;
     pl_step_slot *slot = slot_of(ranks, ranks->submitted++);
     *slot->header = slot->batch.header;
+    pl_group_send_step(ranks, &slot->batch);
     pl_ring_publish(&ranks->steps);
 }
 

@@ -11,10 +11,14 @@
 #include "common/base/buffer.h"
 #include "coordinator/ranks/group.h"
 
-enum { DOORBELL_EVENT = PL_MAX_RANKS, CLOCK_EVENT, EVENT_KINDS };
+enum { DOORBELL_EVENT = PL_MAX_RANKS, CLOCK_EVENT, NET_EVENT, EVENT_KINDS };
 
 /* A rank has the same deadline for its collectives and knows more of the cause, so it may speak first. */
 #define GRACE_SECONDS 3
+/* How long news of a death may take from another host, after NCCL has brought word of its effect. */
+#define HEARSAY_NS (500 * PL_MILLISECOND_NS)
+
+#define STOPPED_TEXT "its worker (process %d) has been stopped by a signal or a debugger"
 
 static bool watch(pl_ranks *r, int fd, uint32_t tag) {
     struct epoll_event event = {.events = EPOLLIN, .data.u32 = tag};
@@ -27,13 +31,15 @@ bool pl_group_start(pl_ranks *r) {
     r->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     r->clock = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
     if (r->clock >= 0) timerfd_settime(r->clock, 0, &(struct itimerspec){{1, 0}, {1, 0}}, NULL);
-    return watch(r, r->doorbell, DOORBELL_EVENT) && watch(r, r->clock, CLOCK_EVENT);
+    return watch(r, r->doorbell, DOORBELL_EVENT) && watch(r, r->clock, CLOCK_EVENT) &&
+           (!r->net || watch(r, pl_net_fd(r->net), NET_EVENT));
 }
 
 bool pl_group_spawn(pl_ranks *r, const char *path, const char *const *environment_defaults) {
-    pl_process *p = &r->processes[r->count];
-    return pl_process_spawn(p, path, r->doorbell, environment_defaults, &r->failure) &&
-           watch(r, p->socket, r->count++);
+    pl_process *p = &r->processes[r->end];
+    return pl_process_spawn(p, path, r->doorbell, environment_defaults, r->config.placements[r->end].home,
+                            &r->failure) &&
+           watch(r, p->socket, r->end++);
 }
 
 void pl_group_ask(pl_ranks *r, uint32_t rank, pl_command *command, int fd) {
@@ -47,18 +53,58 @@ void pl_group_ask(pl_ranks *r, uint32_t rank, pl_command *command, int fd) {
 }
 
 /* One rank's end breaks the others' collectives, so those failures are the least likely to be the cause. */
-static bool may_be_consequence(const pl_status *st) {
-    return st->code == PL_DEVICE;
+static bool may_be_consequence(pl_code code) {
+    return code == PL_DEVICE;
 }
 
-bool pl_group_listen(pl_ranks *r, bool block) {
-    if (r->failure.code != PL_OK) return false;
-    struct epoll_event events[EVENT_KINDS];
-    int count = epoll_wait(r->events, events, EVENT_KINDS, block ? -1 : 0);
-    if (count < 0 && errno != EINTR)
-        return pl_fail(&r->failure, PL_IO, "cannot wait for the workers: %s", strerror(errno));
+void pl_group_blame(pl_status *cause, pl_code code, const char *who, const char *text) {
+    if (cause->code != PL_OK && (may_be_consequence(code) || !may_be_consequence(cause->code))) return;
+    *cause = (pl_status){0};
+    pl_fail(cause, code, "%s%s%s", who, *who ? ": " : "", text);
+}
 
-    const pl_answer *culprit = NULL;
+/* Of any host, as far as this one knows. */
+static pl_pulse find_stopped_worker(const pl_ranks *r) {
+    for (uint32_t rank = r->first; rank < r->end; rank++)
+        if (pl_process_is_stopped(&r->processes[rank]))
+            return (pl_pulse){.stopped_rank = rank, .stopped_pid = r->processes[rank].pid};
+    for (uint32_t host = 1; host < r->plan.host_count; host++)
+        if (r->pulses[host].stopped_pid) return r->pulses[host];
+    return (pl_pulse){0};
+}
+
+static void send_pulse(pl_ranks *r) {
+    pl_pulse now = find_stopped_worker(r);
+    now.reading = r->pulse.reading;
+    if (now.reading || now.stopped_pid != r->pulse.stopped_pid)
+        pl_link_send(r->upstream, PL_PULSE_PARCEL, &now, sizeof now);
+    r->pulse = now;
+}
+
+static void hear_rank(pl_ranks *r, uint32_t rank, pl_status *cause) {
+    pl_answer *answer = &r->answers[rank];
+    pl_process_hear(&r->processes[rank], answer);
+    r->asked[rank] = false;
+    if (answer->status.code == PL_OK) return;
+    epoll_ctl(r->events, EPOLL_CTL_DEL, r->processes[rank].socket, NULL); /* its exit would be no news */
+    char who[16] = "";
+    if (r->plan.settings.ranks > 0) snprintf(who, sizeof who, "rank %u", rank); /* not when listing devices */
+    pl_group_blame(cause, answer->status.code, who, answer->status.text);
+}
+
+static void hear_net(pl_ranks *r, pl_status *cause) {
+    pl_net_wait(r->net, 0);
+    pl_group_hear_hosts(r, cause);
+    pl_status why;
+    if (r->pulse.reading && pl_link_state_of(r->upstream, &why) != PL_LINK_OPEN)
+        pl_group_blame(cause, PL_CANCELLED, "", "the load is no longer wanted");
+}
+
+static void hear(pl_ranks *r, int timeout_ms, pl_status *cause) {
+    struct epoll_event events[EVENT_KINDS];
+    int count = epoll_wait(r->events, events, EVENT_KINDS, timeout_ms);
+    if (count < 0 && errno != EINTR)
+        pl_group_blame(cause, PL_IO, "cannot wait for the workers", strerror(errno));
     for (int i = 0; i < count; i++) {
         uint32_t tag = events[i].data.u32;
         eventfd_t times = 0;
@@ -66,36 +112,41 @@ bool pl_group_listen(pl_ranks *r, bool block) {
             if (eventfd_read(r->doorbell, &times) == 0) r->quiet_seconds = 0;
         } else if (tag == CLOCK_EVENT) {
             if (eventfd_read(r->clock, &times) == 0) r->quiet_seconds++;
-        } else {
-            pl_answer *answer = &r->answers[tag];
-            pl_process_hear(&r->processes[tag], answer);
-            r->asked[tag] = false;
-            if (answer->status.code == PL_OK) continue;
-            if (!culprit || (may_be_consequence(&culprit->status) && !may_be_consequence(&answer->status)))
-                culprit = answer;
+            if (r->upstream) send_pulse(r);
+        } else if (tag != NET_EVENT) {
+            hear_rank(r, tag, cause);
         }
     }
-    if (!culprit) return true;
-    if (r->plan.settings.ranks == 0) { /* only listing devices */
-        r->failure = culprit->status;
-        return false;
-    }
-    return pl_fail(&r->failure, culprit->status.code, "rank %d: %s", (int)(culprit - r->answers),
-                   culprit->status.text);
+    /* Whether or not it rang, since a gathering may have taken the ring that came with a parcel. */
+    if (r->net) hear_net(r, cause);
+}
+
+bool pl_group_listen(pl_ranks *r, bool block) {
+    if (r->failure.code != PL_OK) return false;
+    pl_status cause = {0};
+    hear(r, block ? -1 : 0, &cause);
+    if (cause.code == PL_OK) return true;
+    int64_t deadline_ns = r->config.hosts ? pl_now_ns() + HEARSAY_NS : 0;
+    while (may_be_consequence(cause.code) && pl_now_ns() < deadline_ns) hear(r, 50, &cause);
+
+    pl_pulse stopped = find_stopped_worker(r);
+    if (may_be_consequence(cause.code) && stopped.stopped_pid)
+        return pl_fail(&r->failure, PL_UNAVAILABLE, "rank %u kept the others waiting: " STOPPED_TEXT,
+                       stopped.stopped_rank, (int)stopped.stopped_pid);
+    r->failure = cause;
+    return false;
 }
 
 bool pl_group_check_stall(pl_ranks *r, uint32_t seconds, const char *task, const char *flag) {
     if (r->quiet_seconds <= seconds) return true;
-    for (uint32_t rank = 0; rank < r->count; rank++)
-        if (pl_process_is_stopped(&r->processes[rank]))
-            return pl_fail(&r->failure, PL_UNAVAILABLE,
-                           "rank %u did not finish %s in %u s: its worker (process %d) has been stopped by a "
-                           "signal or a debugger",
-                           rank, task, seconds, (int)r->processes[rank].pid);
+    pl_pulse stopped = find_stopped_worker(r);
+    if (stopped.stopped_pid)
+        return pl_fail(&r->failure, PL_UNAVAILABLE, "rank %u did not finish %s in %u s: " STOPPED_TEXT,
+                       stopped.stopped_rank, task, seconds, (int)stopped.stopped_pid);
     pl_buffer late = {0};
-    for (uint32_t rank = 0; rank < r->count; rank++)
+    for (uint32_t rank = 0; rank < PL_MAX_RANKS; rank++)
         if (r->asked[rank]) pl_buffer_printf(&late, "%srank %u", late.size ? ", " : "", rank);
-    bool linked_gpus = r->plan.settings.device == PL_CUDA && r->count > 1;
+    bool linked_gpus = r->plan.settings.device == PL_CUDA && r->plan.settings.ranks > 1;
     pl_fail(&r->failure, PL_UNAVAILABLE,
             "%s did not finish %s in %u s; raise %s if the machine is just slow%s",
             late.size ? late.data : "the ranks", task, seconds, flag,
@@ -104,13 +155,16 @@ bool pl_group_check_stall(pl_ranks *r, uint32_t seconds, const char *task, const
     return false;
 }
 
+bool pl_group_is_waiting(const pl_ranks *r) {
+    return memchr(r->asked, true, sizeof r->asked) != NULL;
+}
+
 bool pl_group_await_answers(pl_ranks *r, const char *task) {
-    for (uint32_t rank = 0; rank < r->count; rank++)
-        while (r->asked[rank])
-            if (!pl_group_listen(r, true) ||
-                (r->quiet_seconds > r->config.startup_seconds + GRACE_SECONDS &&
-                 !pl_group_check_stall(r, r->config.startup_seconds, task, "--startup-timeout")))
-                return false;
+    while (pl_group_is_waiting(r))
+        if (!pl_group_listen(r, true) ||
+            (r->quiet_seconds > r->config.startup_seconds + GRACE_SECONDS &&
+             !pl_group_check_stall(r, r->config.startup_seconds, task, "--startup-timeout")))
+            return false;
     return r->failure.code == PL_OK;
 }
 

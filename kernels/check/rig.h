@@ -1,9 +1,10 @@
 /* rig.h: one open device, and what a check needs to feed it and read it. A check sees numbers as floats on
  * the host. All that it takes, there or on the device, lasts until it ends. Device memory starts as NaN, and
- * the gap after each buffer is checked at the end, so that an overrun shows without a sanitizer too. float *x
- * = rig_normal(r, n, 1, r->working); rig_set_rows(r, in, x, rows, width); op->project(r->device,
- * rig_prompt(r, rows), ...); rig_expect(r, "out", rig_read(r, out, r->activation, n), wanted, rows, width);
- */
+ * the gap after each buffer is checked at the end, so that an overrun shows without a sanitizer too.
+ *     float *x = rig_normal(r, n, 1, r->working);
+ *     rig_set_rows(r, in, x, rows, width);
+ *     op->project(r->device, rig_prompt(r, rows), ...);
+ *     rig_expect(r, "out", rig_read(r, out, r->activation, n), wanted, rows, width); */
 #pragma once
 
 #include <setjmp.h>

@@ -80,13 +80,30 @@ bool pl_cuda_describe(uint32_t ordinal, pl_device_info *info, pl_status *st) {
                              .capability = (uint32_t)(10 * card.major + card.minor),
                              .multiprocessors = (uint32_t)card.multiProcessorCount};
     snprintf(info->name, sizeof info->name, "%.*s", (int)sizeof info->name - 1, card.name);
+    snprintf(info->bus_id, sizeof info->bus_id, "%04x:%02x:%02x.0", (unsigned)card.pciDomainID,
+             card.pciBusID & 0xFFU, card.pciDeviceID & 0xFFU);
     return true;
+}
+
+/* This only ranks the choices, so a driver that will not say is no failure. */
+static uint64_t linked_by(enum cudaDeviceP2PAttr attribute, uint32_t from, uint32_t count) {
+    uint64_t bits = 0;
+    for (uint32_t to = 0; to < count; to++) {
+        int value = 0;
+        if (to != from && cudaDeviceGetP2PAttribute(&value, attribute, (int)from, (int)to) == cudaSuccess)
+            bits |= (uint64_t)(value != 0) << to;
+    }
+    (void)cudaGetLastError();
+    return bits;
 }
 
 bool pl_cuda_list(pl_device_info *infos, uint32_t capacity, uint32_t *count, pl_status *st) {
     if (!count_devices(count, st)) return false;
     *count = PL_MIN(*count, capacity);
-    for (uint32_t i = 0; i < *count; i++)
+    for (uint32_t i = 0; i < *count; i++) {
         if (!pl_cuda_describe(i, &infos[i], st)) return false;
+        infos[i].peers = linked_by(cudaDevP2PAttrAccessSupported, i, *count);
+        infos[i].nvlinks = linked_by(cudaDevP2PAttrNativeAtomicSupported, i, *count); /* PCIe has none */
+    }
     return true;
 }

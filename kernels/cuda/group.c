@@ -15,7 +15,6 @@ _Static_assert(sizeof(ncclUniqueId) == PL_GROUP_ID_BYTES, "a group's id is NCCL'
 
 #define OLDEST_NCCL NCCL_VERSION(2, 14, 0) /* the first with non-blocking communicators */
 #define LEAVE_PATIENCE_NS (2 * PL_SECOND_NS)
-#define SHM_BYTES_A_RANK (64 * PL_MIB) /* a proxy's 33 MiB, and buffers where there is no peer access */
 
 void pl_cuda_pause(int64_t start_ns) {
     if (pl_now_ns() - start_ns < PL_MILLISECOND_NS) {
@@ -28,7 +27,8 @@ void pl_cuda_pause(int64_t start_ns) {
 /* NCCL reads its environment once, at the first call. What the user has set stands. */
 static bool prepare_library(pl_status *st) {
     static const char *const defaults[][2] = {
-        {"NCCL_SOCKET_IFNAME", "lo"}, /* all ranks are on this host, so nothing need listen beyond it */
+        {"NCCL_SOCKET_IFNAME",
+         "lo"}, /* nothing need listen beyond this host, unless the coordinator says so */
         {"NCCL_RAS_ENABLE", "0"},
         {"NCCL_GRAPH_REGISTER", "0"}, /* or recording a step could take memory that its trial did not */
         {"NCCL_SET_STACK_SIZE", "1"}, /* or a first launch could enlarge every thread's stack */
@@ -65,7 +65,7 @@ static bool fail(const pl_cuda_group *g, ncclResult_t result, const char *doing,
     snprintf(what, sizeof what, "failed while %s: NCCL says \"%s\"%s%.400s", doing,
              ncclGetErrorString(result), detail && *detail ? ": " : "", detail ? detail : "");
     struct statvfs shm;
-    size_t needed = g->ranks * SHM_BYTES_A_RANK;
+    size_t needed = g->ranks * PL_SHM_BYTES_A_RANK;
     if (result != ncclSystemError || statvfs("/dev/shm", &shm) != 0 ||
         pl_mul(shm.f_bavail, shm.f_frsize) >= needed)
         return pl_cuda_group_blame(g, what, st);

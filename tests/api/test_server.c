@@ -4,11 +4,11 @@
 #include <pthread.h>
 
 #include "common/base/json.h"
-#include "coordinator/api/address.h"
 #include "coordinator/api/grpc/client.h"
 #include "coordinator/api/grpc/server.h"
 #include "coordinator/api/http/server.h"
 #include "coordinator/api/json_text.h"
+#include "coordinator/net/address.h"
 #include "tests/engine/rig.h"
 
 enum { TOKENS = 40, CALLERS = 8 };

@@ -69,7 +69,7 @@ def test_a_missing_worker(model, tmp_path):
     ("number", "cause"), [(signal.SIGKILL, "died of signal 9"), (signal.SIGSTOP, "has been stopped")]
 )
 def test_a_rank_that_dies_or_stalls_ends_calls_and_the_server(model, number, cause):
-    with Server(model(), "--tp", 2, "--step-timeout", 2) as server:
+    with Server(model(), "--tp", 2, "--step-timeout", 2, "--max-restarts", 0) as server:
         # Unread, the stream soon pauses, so the call is open for as long as the test needs.
         call = server.stream(prompt="hi", max_tokens=2000, n=8, logprobs=20, ignore_eos=True)
         next(call)
@@ -88,6 +88,7 @@ def test_workers_die_with_the_coordinator_and_the_port_comes_free(model):
         plan = server.memory()
         assert len(server.pids()) == 3
         server.send_signal(signal.SIGKILL)
+        wait_for(lambda: not server.pids(), "the workers to end", 2)
         assert server.wait() == -signal.SIGKILL
     assert set(Path("/dev/shm").glob("*plimsoll*")) == before
     with Server(model(), "--tp", 2, "--memory", "32MiB", "--grpc-port", server.port) as again:

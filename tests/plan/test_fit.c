@@ -4,7 +4,8 @@
 #include "tests/check.h"
 #include "tests/random_model.h"
 
-static size_t process_bytes(const void *context, const pl_settings *settings) {
+static size_t process_bytes(const void *context, const pl_settings *settings, const pl_host_plan *host) {
+    (void)host;
     (void)context;
     return settings->ranks * PL_MIB;
 }
@@ -16,7 +17,7 @@ static pl_fit_request request_for(const pl_model *model, pl_device_kind device, 
                                      .dtype = PL_BF16,
                                      .kv_dtype = PL_BF16,
                                      .ranks = ranks},
-                        .host_available_bytes = SIZE_MAX,
+                        .host_available_bytes = {SIZE_MAX},
                         .process_bytes = process_bytes};
     for (uint32_t i = 0; i < ranks; i++)
         r.devices[i] = (pl_fit_device){.budget_bytes = budget_bytes, .threads = 1};
@@ -31,7 +32,7 @@ static pl_fit_request random_request(dice *d) {
         r.devices[i].budget_bytes = (size_t)roll(d, 4, 120) * PL_MIB;
         r.devices[i].reserve_bytes = device == PL_CPU ? 0 : (size_t)roll(d, 0, 4) * PL_MIB;
     }
-    r.host_available_bytes = (size_t)roll(d, 16, 400) * PL_MIB;
+    r.host_available_bytes[0] = (size_t)roll(d, 16, 400) * PL_MIB;
     r.offload = roll(d, 0, 1);
     if (roll(d, 0, 1)) r.settings.max_model_len = roll(d, 2, m.max_positions);
     if (roll(d, 0, 2) == 0) r.settings.max_spans = roll(d, 1, 64);
@@ -49,7 +50,7 @@ static void check_fitting_plan(const pl_fit_request *r, const pl_plan *plan) {
         assert_true(plan->ranks[i].offloaded_bytes <= plan->host_bytes);
         if (s->device == PL_CPU) host_bytes += plan->ranks[i].total_bytes;
     }
-    assert_true(host_bytes <= r->host_available_bytes);
+    assert_true(host_bytes <= r->host_available_bytes[0]);
     assert_true(plan->kv_tokens >= s->max_model_len && s->max_model_len <= s->model.max_positions);
     assert_true(s->max_spans >= 1 && s->max_spans <= s->max_rows);
     assert_true(pl_plan_concurrency(plan, s->max_model_len) >= 1);
@@ -118,7 +119,7 @@ static void the_cpu_leaves_most_ram_alone_unless_asked(void **state) {
     (void)state;
     pl_model m = llama(8, 512, 8, 512, 131072);
     pl_fit_request r = request_for(&m, PL_CPU, 1, SIZE_MAX);
-    r.host_available_bytes = 4 * PL_GIB;
+    r.host_available_bytes[0] = 4 * PL_GIB;
     pl_plan plan;
     pl_status st = {0};
     assert_true(pl_fit(&r, &plan, &st) && plan.fits);

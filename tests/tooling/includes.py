@@ -25,12 +25,17 @@ RULES = {
     "coordinator/checkpoint": ["common/model"],
     "coordinator/text": [],
     "coordinator/scheduler": ["common/wire"],
-    "coordinator/ranks": ["coordinator/checkpoint", "common/plan", "common/wire"],
+    "coordinator/net": ["proto"],
+    "coordinator/ranks": ["coordinator/checkpoint", "coordinator/net/net.h", "common/plan", "common/wire"],
     "coordinator/engine": ["coordinator/scheduler", "coordinator/text", "coordinator/ranks"],
-    "coordinator/api": ["coordinator/engine", "coordinator/text", "proto"],
+    "coordinator/api": ["coordinator/engine", "coordinator/net", "coordinator/text", "proto"],
     "coordinator/cli": ["coordinator", "common", "proto"],
 }
-CONFINED = {r"cuda|cublas|nccl": "kernels/cuda", r"grpc/|microhttpd": "coordinator/api"}
+CONFINED = {
+    r"cuda|cublas|nccl": ["kernels/cuda"],
+    r"grpc/": ["coordinator/api", "coordinator/net"],
+    r"microhttpd": ["coordinator/api"],
+}
 # The one place where the product knows of the emulated GPU.
 EXCEPTIONS = {("kernels/cuda/primitives.cuh", "tests/emulator/primitives.h")}
 UNCHECKED = ["tests", "bench"]
@@ -50,9 +55,9 @@ def _objection(folder: str, header: str, quoted: bool) -> str | None:
         return "name headers from the repository's root"
     owner = _folder_of(header)
     if owner is None and not any(_within(header, place) for place in UNCHECKED):
-        for pattern, home in CONFINED.items():
-            if re.match(pattern, header) and folder != home:
-                return f"only {home} may include it"
+        for pattern, homes in CONFINED.items():
+            if re.match(pattern, header) and folder not in homes:
+                return f"only {' and '.join(homes)} may include it"
         return "name headers from the repository's root" if quoted else None
     allowed = ["common/base", *RULES[folder]]
     if owner == folder or any(_within(header, place) for place in allowed):

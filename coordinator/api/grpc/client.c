@@ -3,8 +3,8 @@
 #include <grpc/grpc_security.h>
 
 #include "common/base/size.h"
-#include "coordinator/api/grpc/library.h"
 #include "coordinator/api/grpc/message.h"
+#include "coordinator/net/library.h"
 #include "proto/plimsoll.pb-c.h"
 
 #define SCRATCH_BYTES (64 * PL_MIB)

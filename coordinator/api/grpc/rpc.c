@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "coordinator/api/grpc/library.h"
+#include "coordinator/net/library.h"
 
 #define STATUS_TEXT_BYTES sizeof(((pl_status *)0)->text)
 

@@ -10,12 +10,7 @@
 
 #include "coordinator/api/background.h"
 #include "coordinator/api/grpc/service.h"
-
-/* Every tag on the server's queue points at one of these. */
-typedef struct {
-    void (*complete)(void *owner, bool success);
-    void *owner;
-} pl_tag;
+#include "coordinator/net/library.h"
 
 /* One server's calls, and what they share. */
 typedef struct {

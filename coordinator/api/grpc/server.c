@@ -7,10 +7,10 @@
 #include <stdlib.h>
 
 #include "common/base/wait.h"
-#include "coordinator/api/address.h"
-#include "coordinator/api/grpc/library.h"
 #include "coordinator/api/grpc/rpc.h"
 #include "coordinator/api/inference/inference.h"
+#include "coordinator/net/address.h"
+#include "coordinator/net/library.h"
 
 #define ACCEPTORS 32 /* arrivals taken in one pass over a busy queue */
 #define TICK_NS (100 * PL_MILLISECOND_NS)
@@ -86,13 +86,8 @@ static void on_shutdown(void *owner, bool success) {
     server->shut_down = true;
 }
 
-/* Handles one event, or returns at the deadline. */
 static void handle_event(pl_grpc_server *server, int64_t deadline_ns) {
-    gpr_timespec wait = gpr_time_from_nanos(PL_MAX(deadline_ns - pl_now_ns(), 0), GPR_TIMESPAN);
-    grpc_event event = grpc_completion_queue_next(server->queue, wait, NULL);
-    if (event.type != GRPC_OP_COMPLETE) return;
-    const pl_tag *tag = event.tag;
-    tag->complete(tag->owner, event.success != 0);
+    pl_grpc_handle_event(server->queue, deadline_ns, NULL);
 }
 
 static void serve_until_closing(pl_grpc_server *server) {

@@ -1,24 +1,28 @@
 /* service_health.c: grpc.health.v1.Health. The whole server, named "", and each of its services are SERVING
- * while the engine is ready and the server is not stopping. */
+ * while the engine is ready and the server is not stopping. The name "liveness" always is, since a probe
+ * of Kubernetes can tell no other answer from a failure. */
 #include "coordinator/api/grpc/service.h"
 #include "proto/health.pb-c.h"
 
 typedef Grpc__Health__V1__HealthCheckResponse__ServingStatus serving_status;
 #define STATUS(name) GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__##name
 
+#define LIVENESS "liveness"
+
 typedef struct {
-    bool known;
+    bool known, of_liveness;
     serving_status sent; /* UNKNOWN, which is never sent, at first */
 } watch_state;
 
 static bool is_served(ProtobufCBinaryData name) {
     for (const pl_service *const *s = pl_services; *s; s++)
         if (pl_field_equals(name, (*s)->name)) return true;
-    return name.len == 0;
+    return name.len == 0 || pl_field_equals(name, LIVENESS);
 }
 
-static serving_status current_status(pl_rpc *rpc) {
-    return pl_site_ready(pl_rpc_site(rpc), &(pl_status){0}) ? STATUS(SERVING) : STATUS(NOT_SERVING);
+static serving_status current_status(pl_rpc *rpc, bool of_liveness) {
+    return of_liveness || pl_site_ready(pl_rpc_site(rpc), &(pl_status){0}) ? STATUS(SERVING)
+                                                                           : STATUS(NOT_SERVING);
 }
 
 static void reply_status(pl_rpc *rpc, serving_status status) {
@@ -30,7 +34,7 @@ static void reply_status(pl_rpc *rpc, serving_status status) {
 static void check(pl_rpc *rpc, const void *message) {
     const Grpc__Health__V1__HealthCheckRequest *request = message;
     if (is_served(request->service)) {
-        reply_status(rpc, current_status(rpc));
+        reply_status(rpc, current_status(rpc, pl_field_equals(request->service, LIVENESS)));
     } else {
         pl_rpc_refuse(rpc, GRPC_STATUS_NOT_FOUND,
                       "there is no service \"%.*s\"; ask for \"\", the whole server",
@@ -42,12 +46,13 @@ static void start_watch(pl_rpc *rpc, const void *message) {
     const Grpc__Health__V1__HealthCheckRequest *request = message;
     watch_state *watch = pl_rpc_state(rpc);
     watch->known = is_served(request->service);
+    watch->of_liveness = pl_field_equals(request->service, LIVENESS);
 }
 
 static bool report_change(pl_rpc *rpc) {
     watch_state *watch = pl_rpc_state(rpc);
     bool stopping = pl_rpc_site(rpc)->stopping; /* read first, so that NOT_SERVING precedes the end */
-    serving_status status = watch->known ? current_status(rpc) : STATUS(SERVICE_UNKNOWN);
+    serving_status status = watch->known ? current_status(rpc, watch->of_liveness) : STATUS(SERVICE_UNKNOWN);
     if (status != watch->sent) reply_status(rpc, status);
     watch->sent = status;
     return !stopping || pl_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, PL_STOPPING_TEXT);

@@ -2,9 +2,9 @@
  * to reply. One that fails says so in a reply, and leaves the others running. */
 #include <stdlib.h>
 
-#include "coordinator/api/grpc/library.h"
 #include "coordinator/api/grpc/service_v2.h"
 #include "coordinator/api/inference/metadata.h"
+#include "coordinator/net/library.h"
 #include "coordinator/text/utf8.h"
 
 struct pl_rpc_inference {

@@ -68,6 +68,7 @@ static void write_work(writer *w, const pl_engine_stats *s) {
     counter(w, "plimsoll_preemptions_total", s->preemptions,
             "Times that a running sequence gave up its KV pages.");
     counter(w, "plimsoll_steps_total", s->steps, "Forward passes.");
+    counter(w, "plimsoll_restarts_total", s->restarts, "Times that the ranks came back after a failure.");
     histogram(w, "plimsoll_time_to_first_token_seconds", &s->first_token,
               "From a request's arrival to each prompt's first token.");
     histogram(w, "plimsoll_time_per_output_token_seconds", &s->next_token, "Between a choice's tokens.");

@@ -79,7 +79,7 @@ static json_t *describe_transfer(pl_transfer_kind kind) {
 static const char *state_name(pl_site *site) {
     if (site->stopping) return "stopping";
     if (pl_engine_ready(site->engine)) return "ready";
-    if (pl_engine_plan(site->engine)) return "failed";
+    if (pl_engine_plan(site->engine)) return "restarting";
     if (site->plan) return "loading";
     pl_transfer download = pl_transfer_read(PL_DOWNLOAD_TRANSFER);
     return download.done_bytes < download.total_bytes ? "downloading" : "starting";

@@ -6,8 +6,8 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#include "coordinator/api/address.h"
 #include "coordinator/api/http/exchange.h"
+#include "coordinator/net/address.h"
 
 #define TICK_MS 100
 #define SPARE_CONNECTIONS                                                                                    \

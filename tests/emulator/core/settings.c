@@ -73,11 +73,26 @@ static int gpu_named(char *item) {
 
 /* As with the driver, the list ends at the first entry that names no GPU, and a repeat spoils all of it. */
 static bool add_visible(char *item) {
+    bool slice = !strncmp(item, "MIG-", strlen("MIG-"));
+    if (slice) memcpy(item, "GPU", sizeof "GPU" - 1);
     int gpu = gpu_named(item);
+    if (slice && gpu >= 0) {
+        machine.sliced[gpu] = true;
+        machine.total_bytes[gpu] /= 8;
+    }
     for (int ordinal = 0; ordinal < machine.visible; ordinal++)
         if (machine.gpu_of_ordinal[ordinal] == gpu) machine.visible = 0, gpu = -1;
     if (gpu >= 0) machine.gpu_of_ordinal[machine.visible++] = gpu;
     return gpu >= 0;
+}
+
+static bool add_nvlink(char *item) {
+    uint64_t a = 0, b = 0;
+    if (!take_number(&item, &a) || !take_word(&item, "-") || !take_number(&item, &b) || *item ||
+        PL_MAX(a, b) >= (uint64_t)machine.gpus)
+        return false;
+    machine.nvlinks[a][b] = machine.nvlinks[b][a] = true;
+    return true;
 }
 
 static bool take_scope(char **text, const char *word, int *scope) {
@@ -146,6 +161,10 @@ static void read_environment(void) {
     pl_emu_require(add_each(gpus, add_gpus),
                    "EMULATED_GPUS=%s is not up to %d GPUs, as in 2x1GiB or 96MiB,32MiB", gpus,
                    PL_EMU_MAX_GPUS);
+
+    const char *nvlinks = variable("EMULATED_GPU_NVLINKS", NULL);
+    pl_emu_require(!nvlinks || add_each(nvlinks, add_nvlink),
+                   "EMULATED_GPU_NVLINKS=%s is not a list of pairs such as 0-1,2-3", nvlinks);
 
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (visible) add_each(visible, add_visible);

@@ -23,6 +23,8 @@ typedef struct {
 typedef struct {
     int gpus;
     size_t total_bytes[PL_EMU_MAX_GPUS];
+    bool sliced[PL_EMU_MAX_GPUS]; /* only a MIG instance of it is visible */
+    bool nvlinks[PL_EMU_MAX_GPUS][PL_EMU_MAX_GPUS];
     int visible;
     int gpu_of_ordinal[PL_EMU_MAX_GPUS];
 

@@ -74,6 +74,19 @@ static cudaError_t describe(int ordinal, struct cudaDeviceProp *p) {
         .pciDomainID = 0xE000, /* one that no host has, so that a real device is never mistaken for it */
         .pciBusID = gpu + 1,
     };
+    if (machine->sliced[gpu]) snprintf(p->name, sizeof p->name, "Emulated GPU MIG 1g");
+    return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetP2PAttribute(int *value, enum cudaDeviceP2PAttr attr, int srcDevice, int dstDevice) {
+    PL_EMU_RUNTIME_CALL(PL_EMU_DRIVER);
+    if (check_ordinal(srcDevice) || check_ordinal(dstDevice) || srcDevice == dstDevice)
+        return pl_emu_error(cudaErrorInvalidDevice);
+    pl_emu_require(attr == cudaDevP2PAttrAccessSupported || attr == cudaDevP2PAttrNativeAtomicSupported,
+                   "peer attribute %d is not emulated", (int)attr);
+    const pl_emu_machine *machine = pl_emu_settings();
+    bool nvlink = machine->nvlinks[machine->gpu_of_ordinal[srcDevice]][machine->gpu_of_ordinal[dstDevice]];
+    *value = !machine->no_peer_access && (attr == cudaDevP2PAttrAccessSupported || nvlink);
     return cudaSuccess;
 }
 

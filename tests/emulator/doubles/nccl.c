@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statvfs.h>
 
 #include "common/base/dtype.h"
 #include "common/base/wait.h"
@@ -21,6 +22,7 @@
     if (pl_emu_take_fault(PL_EMU_FAIL)) return failure(ncclSystemError, "a fault on demand")
 
 #define CONFIG_MAGIC 0xCAFEBEEFU
+#define SHM_BYTES (33 * PL_MIB) /* that a communicator takes in /dev/shm */
 #define IDENTITY_BYTES 256
 
 /* NCCL picks an algorithm by the message's size, and connects each when it is first used. */
@@ -149,6 +151,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
                    "the config did not start as NCCL_CONFIG_INITIALIZER");
     if (pl_emu_ready(PL_EMU_CONTEXT) != cudaSuccess) return failure(ncclUnhandledCudaError, "Cuda failure");
     pl_emu_forbid_capture();
+    struct statvfs shm;
+    if (statvfs("/dev/shm", &shm) == 0 && shm.f_bavail * shm.f_frsize < SHM_BYTES)
+        return failure(ncclSystemError, "Error while creating shared memory segment");
     pl_emu_fabric fabric;
     if (!pl_emu_fabric_join(&fabric, commId.internal, rank, nranks))
         return failure(ncclRemoteError, "Connection refused");

@@ -1,6 +1,7 @@
-#include "coordinator/api/address.h"
+#include "coordinator/net/address.h"
 
 #include <errno.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <stdio.h>
@@ -119,4 +120,33 @@ bool pl_address_is_loopback(const char *host) {
                 : IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)a->ai_addr)->sin6_addr);
     if (addresses) freeaddrinfo(addresses);
     return loopback;
+}
+
+static bool is_same_host(const struct sockaddr *a, const struct sockaddr_in6 *b) {
+    if (!a || a->sa_family != b->sin6_family) return false;
+    if (a->sa_family == AF_INET6)
+        return IN6_ARE_ADDR_EQUAL(&((const struct sockaddr_in6 *)a)->sin6_addr, &b->sin6_addr);
+    struct sockaddr_in narrow;
+    memcpy(&narrow, b, sizeof narrow);
+    return ((const struct sockaddr_in *)a)->sin_addr.s_addr == narrow.sin_addr.s_addr;
+}
+
+/* Connecting a datagram socket sends nothing, and gives it the address of the route's own end. */
+bool pl_address_find_interface(const char *host, char name[IF_NAMESIZE]) {
+    struct addrinfo *far = look_up(host, 1, &(pl_status){0});
+    if (!far) return false;
+    struct sockaddr_in6 near = {0};
+    struct ifaddrs *interfaces = NULL;
+    int fd = socket(far->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool routed = fd >= 0 && connect(fd, far->ai_addr, far->ai_addrlen) == 0 &&
+                  getsockname(fd, (struct sockaddr *)&near, &(socklen_t){sizeof near}) == 0 &&
+                  getifaddrs(&interfaces) == 0;
+    if (fd >= 0) close(fd);
+    freeaddrinfo(far);
+    if (!routed) return false;
+    const struct ifaddrs *found = interfaces;
+    while (found && !is_same_host(found->ifa_addr, &near)) found = found->ifa_next;
+    if (found) snprintf(name, IF_NAMESIZE, "%s", found->ifa_name);
+    freeifaddrs(interfaces);
+    return found != NULL;
 }

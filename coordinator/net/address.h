@@ -4,6 +4,7 @@
  *     listen_on(pl_address_text(host, port).text); */
 #pragma once
 
+#include <net/if.h>
 #include <stdint.h>
 
 #include "common/base/status.h"
@@ -22,3 +23,6 @@ bool pl_address_check(const char *host, uint16_t port, const char *port_flag, pl
 int pl_address_listen(const char *host, uint16_t *port, const char *port_flag, pl_status *st);
 
 bool pl_address_is_loopback(const char *host); /* each of its addresses is */
+
+/* The name of the network interface through which this machine reaches the numeric address `host`. */
+bool pl_address_find_interface(const char *host, char name[IF_NAMESIZE]);

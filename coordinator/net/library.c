@@ -1,10 +1,11 @@
-#include "coordinator/api/grpc/library.h"
+#include "coordinator/net/library.h"
 
 #include <grpc/support/log.h>
-#include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/base/log.h"
+#include "common/base/wait.h"
 
 #ifdef __SANITIZE_THREAD__
 /* gRPC's libraries are not instrumented, so ThreadSanitizer sees their copies but not their locks. */
@@ -21,18 +22,30 @@ static void log_line(gpr_log_func_args *line) {
     pl_log(last_words ? PL_ERROR : PL_DEBUG, "gRPC: %s:%d: %s", line->file, line->line, line->message);
 }
 
-static void take_over_logging(void) {
+static void prepare_library(void) {
+    /* gRPC's own resolver knows only DNS and /etc/hosts, and clusters name their hosts in other ways too. */
+    setenv("GRPC_DNS_RESOLVER", "native", 0);
     gpr_set_log_function(log_line);
 }
 
 void pl_grpc_library_open(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, take_over_logging);
+    pthread_once(&once, prepare_library);
     grpc_init();
 }
 
 void pl_grpc_library_close(void) {
     grpc_shutdown_blocking();
+}
+
+void pl_grpc_handle_event(grpc_completion_queue *queue, int64_t deadline_ns, pthread_mutex_t *lock) {
+    gpr_timespec wait = gpr_time_from_nanos(PL_MAX(deadline_ns - pl_now_ns(), 0), GPR_TIMESPAN);
+    grpc_event event = grpc_completion_queue_next(queue, wait, NULL);
+    if (event.type != GRPC_OP_COMPLETE) return;
+    const pl_tag *tag = event.tag;
+    if (lock) pthread_mutex_lock(lock);
+    tag->complete(tag->owner, event.success != 0);
+    if (lock) pthread_mutex_unlock(lock);
 }
 
 grpc_arg pl_grpc_integer_arg(const char *key, int value) {

@@ -1,14 +1,25 @@
-/* library.h: what the server and the client share in using gRPC's C core.
+/* library.h: what every server and client here shares in using gRPC's C core.
  *     pl_grpc_library_open();  ...  pl_grpc_library_close();   // pairs may nest */
 #pragma once
 
 #include <grpc/grpc.h>
+#include <pthread.h>
 
 #include "common/base/status.h"
 
 /* gRPC's own log lines become debug lines: whatever matters to a user reaches them as a status. */
 void pl_grpc_library_open(void);
 void pl_grpc_library_close(void);
+
+/* What a completion queue hands back. */
+typedef struct {
+    void (*complete)(void *owner, bool success);
+    void *owner;
+} pl_tag;
+
+/* Completes the queue's next event, whose tag is a pl_tag, or returns at the deadline. `lock`, unless NULL,
+ * is held for the completion. */
+void pl_grpc_handle_event(grpc_completion_queue *queue, int64_t deadline_ns, pthread_mutex_t *lock);
 
 grpc_arg pl_grpc_integer_arg(const char *key, int value);
 

@@ -1,0 +1,121 @@
+/* concerns.c: settings of the machine that let a node run, but badly, or that stop it only later. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
+
+#include "coordinator/cli/doctor.h"
+#include "coordinator/cli/terminal.h"
+
+#define ENOUGH_LOCKED_BYTES PL_GIB
+#define ENOUGH_FILES 4096 /* for the default queue's connections, over both APIs */
+
+static void add(json_t **list, const char *remedy, const char *format, ...) PL_PRINTF(3, 4);
+
+static void add(json_t **list, const char *remedy, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    json_t *problem = json_vsprintf(format, args);
+    va_end(args);
+    pl_json_append(list, json_pack("{so ss}", "problem", problem, "remedy", remedy));
+}
+
+static size_t hard_limit(int resource) {
+    struct rlimit limit;
+    return getrlimit(resource, &limit) == 0 ? limit.rlim_max : SIZE_MAX;
+}
+
+static bool huge_pages_are_off(void) {
+    char modes[64] = "";
+    FILE *file = fopen("/sys/kernel/mm/transparent_hugepage/enabled", "re");
+    bool off = file && fgets(modes, sizeof modes, file) && strstr(modes, "[never]");
+    if (file) fclose(file);
+    return off;
+}
+
+static void check_cpu_ranks(json_t **list, const pl_setup *setup) {
+    const pl_topology *t = &setup->inputs.machine->topology;
+    uint32_t ranks = setup->request.settings.ranks;
+    if (setup->threads > t->usable_threads)
+        add(list, "lower --tp", "%u threads take turns on %u cores", setup->threads, t->usable_threads);
+    if (ranks % t->node_count != 0 && setup->threads > 1)
+        add(list, "leave out --tp, for one rank on each node",
+            "--tp %u on %u NUMA nodes reads weights across nodes", ranks, t->node_count);
+    if (t->usable_threads < t->core_count)
+        add(list, "raise the CPU limit, or give the container whole cores",
+            "the CPU quota pays for %u of the %u cores, so threads are not pinned", t->usable_threads,
+            t->core_count);
+    if (huge_pages_are_off())
+        add(list, "write madvise to /sys/kernel/mm/transparent_hugepage/enabled",
+            "transparent huge pages are off, which slows decoding");
+}
+
+/* One of each kind is enough to send the reader to the map. */
+static void check_paths(json_t **list, const pl_setup *setup) {
+    const pl_machine *m = setup->inputs.machine;
+    bool told_of_peers = false, told_of_nodes = false;
+    for (uint32_t r = 1; r < setup->request.settings.ranks; r++) {
+        for (uint32_t other = 0; other < r; other++) {
+            uint32_t a = setup->ranks.ordinals[other], b = setup->ranks.ordinals[r];
+            if (a != b && !told_of_peers && !pl_gpu_has_peer(&m->gpus[a], b)) {
+                add(list,
+                    "if the cards allow it, turn off PCIe ACS and set iommu=pt; otherwise use as few as fit",
+                    "GPUs %u and %u have no peer access, so all-reduces go through host memory", a, b);
+                told_of_peers = true;
+            }
+            if (!told_of_nodes && m->places[a].paths[b] == PL_ACROSS_NODES) {
+                add(list, "if the model fits, lower --tp to one node's GPUs and run a server on each node",
+                    "GPUs %u and %u are on different NUMA nodes without NVLink, which slows every all-reduce",
+                    a, b);
+                told_of_nodes = true;
+            }
+        }
+    }
+}
+
+static void check_gpu_ranks(json_t **list, const pl_setup *setup) {
+    const pl_machine *m = setup->inputs.machine;
+    const pl_settings *s = &setup->request.settings;
+    const pl_device_info *first = &m->gpus[setup->ranks.ordinals[0]], *unlike = NULL;
+    for (uint32_t r = 0; r < s->ranks; r++) {
+        uint32_t id = setup->ranks.ordinals[r];
+        if (m->places[id].reach == PL_FAR_FROM_HOME)
+            add(list, "allow processors of that node (under Slurm, add --gres-flags=enforce-binding)",
+                "GPU %u is on NUMA node %u, where this process may use no processor", id, m->places[id].node);
+        if (s->ranks > 1 && strstr(m->gpus[id].name, " MIG "))
+            add(list, "use whole GPUs, or --tp 1", "GPU %u is a MIG instance, which NCCL does not support",
+                id);
+        if (strcmp(m->gpus[id].name, first->name) != 0) unlike = &m->gpus[id];
+    }
+    if (unlike)
+        add(list, "choose GPUs of one kind with CUDA_VISIBLE_DEVICES",
+            "the ranks have both the %s and the %s, and each step waits for the slower", first->name,
+            unlike->name);
+    check_paths(list, setup);
+    if (m->topology.usable_threads <= s->ranks)
+        add(list, "allow a core for each GPU and two more",
+            "each rank polls its GPU and the coordinator needs a core too, but the mask and the quota allow "
+            "%u",
+            m->topology.usable_threads);
+
+    struct statvfs shm = {0};
+    statvfs("/dev/shm", &shm);
+    size_t shm_free = pl_mul(shm.f_bavail, shm.f_frsize), shm_needed = pl_shm_bytes(s, s->ranks);
+    if (shm_free < shm_needed)
+        add(list, "enlarge it (in Docker, with --shm-size 1g)", "/dev/shm has %s free, and NCCL may need %s",
+            pl_size_text(shm_free).text, pl_size_text(shm_needed).text);
+    if (hard_limit(RLIMIT_MEMLOCK) < ENOUGH_LOCKED_BYTES)
+        add(list, "lift it: LimitMEMLOCK=infinity in systemd, or --ulimit memlock=-1 in Docker",
+            "locked memory is limited to %s, too little for InfiniBand between hosts",
+            pl_size_text(hard_limit(RLIMIT_MEMLOCK)).text);
+}
+
+json_t *pl_find_concerns(const pl_setup *setup) {
+    json_t *list = json_array();
+    (setup->inputs.machine->device == PL_CPU ? check_cpu_ranks : check_gpu_ranks)(&list, setup);
+    if (hard_limit(RLIMIT_NOFILE) < ENOUGH_FILES)
+        add(&list, "raise the hard limit, `ulimit -Hn`",
+            "open files are limited to %zu, and each client takes one", hard_limit(RLIMIT_NOFILE));
+    return list;
+}

@@ -1,0 +1,11 @@
+# grpc.pc lists everything that a static link would need; the shared libraries bring their own.
+pkg_check_modules(grpc REQUIRED grpc>=1.51)
+find_library(PLIMSOLL_GRPC_LIBRARY grpc HINTS ${grpc_LIBRARY_DIRS} REQUIRED)
+find_library(PLIMSOLL_GPR_LIBRARY gpr HINTS ${grpc_LIBRARY_DIRS} REQUIRED)
+pkg_check_modules(gnutls REQUIRED IMPORTED_TARGET GLOBAL gnutls)
+
+pl_library(pl_net
+  SOURCES address.c credentials.c library.c link.c net.c
+  DEPS pl_base pl_json pl_proto
+  SYSTEM ${PLIMSOLL_GRPC_LIBRARY} ${PLIMSOLL_GPR_LIBRARY} PkgConfig::gnutls)
+target_include_directories(pl_net SYSTEM PUBLIC ${grpc_INCLUDE_DIRS})
