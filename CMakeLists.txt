@@ -6,6 +6,8 @@ option(PLIMSOLL_WERROR "Treat compiler warnings as errors" OFF)
 set(PLIMSOLL_CUDA AUTO CACHE STRING "Build the CUDA worker: ON, OFF, or AUTO (when a toolkit is found)")
 set(PLIMSOLL_SANITIZE "" CACHE STRING "Sanitizers for every target, as -fsanitize takes them")
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
+
 include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
 include(cmake/cuda.cmake)
@@ -21,3 +23,5 @@ if(PLIMSOLL_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/package.cmake)

@@ -20,13 +20,14 @@ function(pl_library name)
   endif()
 endfunction()
 
-# pl_program(NAME SOURCES ... DEPS ...): a program that users get, in bin/.
+# pl_program(NAME SOURCES ... DEPS ... [COMPONENT package]): a program that users get, in bin/.
 function(pl_program name)
-  cmake_parse_arguments(arg "" "" "SOURCES;DEPS" ${ARGN})
+  cmake_parse_arguments(arg "" "COMPONENT" "SOURCES;DEPS" COMPONENT main ${ARGN})
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_DEPS})
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-  install(TARGETS ${name})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
+                                           INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS ${name} COMPONENT ${arg_COMPONENT})
 endfunction()
 
 # pl_test(NAME SOURCES ... DEPS ... [LABELS ...]): a cmocka program, run by ctest.

@@ -22,8 +22,9 @@ compile() {
     cmake --build "$1" --parallel "$JOBS" --target "${@:2}" >&2
 }
 
+# has_target TARGET [FOLDER]
 has_target() {
-    ninja -C "$BUILD" -t query "$1" &>/dev/null
+    ninja -C "${2:-$BUILD}" -t query "$1" &>/dev/null
 }
 
 configure_for_programs() {

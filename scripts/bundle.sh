@@ -1,8 +1,10 @@
 # shellcheck shell=bash
-# ./dev bundle: a tree that runs from anywhere. It takes glibc, the NVIDIA driver, NCCL and cuBLASLt from the
-# machine, and carries every other library.
+# ./dev bundle and ./dev package. The bundle is a tree that runs from anywhere. It takes glibc, the NVIDIA driver,
+# NCCL and cuBLASLt from the machine, and carries every other library.
 
 readonly BUNDLE_LIMIT_MIB=48
+readonly PORTABLE_LIMIT_MIB=96
+readonly PORTABLE_GLIBC=2.28
 readonly GLIBC_LIBRARIES='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl))\.so'
 readonly NVIDIA_LIBRARIES='^lib(cuda|nccl|cublasLt)\.so'
 
@@ -27,19 +29,42 @@ carry() {
     done
 }
 
-carry_licence() {
-    local package
-    have dpkg-query || return 0
-    package=$(dpkg-query --search "*/$(basename "$(realpath "$1")")" 2>/dev/null | sed -n '1s/[:,].*//p') || true
-    [[ ! -e /usr/share/doc/$package/copyright ]] ||
-        install -D --mode=644 "/usr/share/doc/$package/copyright" "$2/share/licences/$package"
+# conda-forge keeps a package's licences in its cache, which the package's record names.
+carry_conda_licence() {
+    local record source
+    record=$(grep -lF "\"lib/${1##*/}\"" "$TOOLS"/portable/conda-meta/*.json | head -n 1)
+    source=$(sed -n 's/^ *"extracted_package_dir": "\(.*\)",$/\1/p' "$record")/info/licenses
+    [[ -d $source ]] || return 0
+    mkdir -p "$2/share/licences"
+    cp -rT "$source" "$2/share/licences/$(basename "$record" .json)"
 }
 
-# make_bundle BUILD_FOLDER TREE
+carry_licence() {
+    local package
+    if [[ $1 == "$TOOLS"/* ]]; then
+        carry_conda_licence "$@"
+    elif have dpkg-query; then
+        package=$(dpkg-query --search "*/$(basename "$(realpath "$1")")" 2>/dev/null | sed -n '1s/[:,].*//p') || true
+        [[ ! -e /usr/share/doc/$package/copyright ]] ||
+            install -D --mode=644 "/usr/share/doc/$package/copyright" "$2/share/licences/$package"
+    fi
+}
+
+# The newest version of glibc's symbols that anything in the tree asks for.
+glibc_needed() {
+    find "$1"/{bin,lib*} -type f -exec readelf --wide --version-info {} + |
+        sed -n 's/.* Name: GLIBC_\([0-9.]*\) .*/\1/p' | sort --version-sort | tail -n 1
+}
+
+# make_bundle BUILD_FOLDER TREE LIMIT_MIB
 make_bundle() {
-    local build=$1 tree=$2 program size_mib
+    local build=$1 tree=$2 program size_mib targets=(plimsoll plimsoll-worker-cpu manual)
+    if has_target plimsoll-worker-cuda "$build"; then targets+=(plimsoll-worker-cuda test_kernels_cuda); fi
+    compile "$build" "${targets[@]}"
+    rm -rf "$tree"
+    cmake --install "$build" --component main --prefix "$tree" >/dev/null
     for program in "$build"/bin/plimsoll{,-worker-cpu}; do carry "$program" "$tree/bin/${program##*/}" "$tree"; done
-    if [[ -e $build/bin/plimsoll-worker-cuda ]]; then
+    if has_target plimsoll-worker-cuda "$build"; then
         carry "$build/bin/plimsoll-worker-cuda" "$tree/bin/plimsoll-worker-cuda" "$tree"
         carry "$build/tests/kernels/test_kernels_cuda" "$tree/libexec/test_kernels_cuda" "$tree"
     else
@@ -48,27 +73,45 @@ make_bundle() {
     install -D --mode=755 --target-directory="$tree/bench" "$ROOT"/bench/{gpu-check,make_model.py}
     install -D --mode=644 --target-directory="$tree/bench" "$ROOT"/bench/{families,recipes}.py
     install -D --mode=644 --target-directory="$tree/bench/gpu_check" "$ROOT"/bench/gpu_check/*.py
-    install -D --mode=644 --target-directory="$tree/share/plimsoll" "$ROOT"/proto/*.proto
-    install -D --mode=644 --target-directory="$tree/docs" "$ROOT"/docs/*
 
     size_mib=$(du --summarize --apparent-size --block-size=1M "$tree" | cut -f1)
-    [[ $size_mib -le $BUNDLE_LIMIT_MIB ]] ||
-        die 1 "the bundle has grown to $size_mib MiB, past its limit of $BUNDLE_LIMIT_MIB; see du -a $tree"
-    say "$tree holds $size_mib MiB, and needs $(getconf GNU_LIBC_VERSION) or later"
+    [[ $size_mib -le $3 ]] || die 1 "the bundle has grown to $size_mib MiB, past its limit of $3; see du -a $tree"
+    say "$tree holds $size_mib MiB, and needs glibc $(glibc_needed "$tree") or later"
+}
+
+make_portable_bundle() {
+    [[ $(uname -m) == x86_64 ]] || die 2 "--portable is for x86-64; here, build on the oldest system that must run it"
+    need_portable_tools || die 1 "--portable needs micromamba on PATH, and conda-forge within reach"
+    configure portable
+    make_bundle "$BUILD/portable" "$1" "$PORTABLE_LIMIT_MIB"
+    printf '%s\n' "$(glibc_needed "$1")" "$PORTABLE_GLIBC" | sort --version-sort --check=quiet ||
+        die 1 "the bundle needs a glibc newer than $PORTABLE_GLIBC; readelf --version-info shows which file does"
 }
 
 dev_bundle() {
-    [[ $# -le 1 ]] || die 2 "bundle takes at most a folder to make"
-    local tree=$ROOT/dist/plimsoll
+    local portable=false tree=$ROOT/dist/plimsoll
+    if [[ ${1:-} == --portable ]]; then
+        portable=true
+        shift
+    fi
+    [[ $# -le 1 && ${1:-} != -* ]] || die 2 "bundle takes --portable, and then at most a folder to make"
     if [[ $# -eq 1 ]]; then
         [[ ! -e $1 ]] || die 2 "'$1' exists already; name a new folder"
         tree=$(realpath --canonicalize-missing -- "$1")
     fi
     need_packages "${BUNDLE_PACKAGES[@]}"
-    configure release -DPLIMSOLL_TESTS=ON
-    local targets=(plimsoll plimsoll-worker-cpu)
-    if has_target plimsoll-worker-cuda; then targets+=(plimsoll-worker-cuda test_kernels_cuda); fi
-    compile "$BUILD" "${targets[@]}"
-    rm -rf "$tree"
-    make_bundle "$BUILD" "$tree"
+    if $portable; then
+        make_portable_bundle "$tree"
+    else
+        configure release -DPLIMSOLL_TESTS=ON
+        make_bundle "$BUILD" "$tree" "$BUNDLE_LIMIT_MIB"
+    fi
+}
+
+dev_package() {
+    [[ $# -eq 0 ]] || die 2 "package takes no arguments"
+    need_packages dpkg-dev file
+    dev_build
+    cpack --config "$BUILD/CPackConfig.cmake" -B "$BUILD/packages" >&2
+    install -D --mode=644 --verbose --target-directory="$ROOT/dist" "$BUILD"/packages/*.deb >&2
 }

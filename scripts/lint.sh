@@ -48,7 +48,7 @@ lint_mypy() {
 # The scripts share variables, so they are checked together.
 lint_shellcheck() {
     shellcheck --external-sources --check-sourced dev .ci/run &&
-        with_sources '^(bench|deploy|tests)/.*\.sh$' shellcheck
+        with_sources '^(bench|deploy|tests)/.*\.(sh|sbatch)$' shellcheck
 }
 
 lint_includes() {

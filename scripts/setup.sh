@@ -12,7 +12,9 @@ readonly BUILD_PACKAGES=(
 readonly TEST_LIBRARIES=(libcmocka-dev liblz4-dev libzstd-dev)
 readonly BUNDLE_PACKAGES=("${BUILD_PACKAGES[@]}" "${TEST_LIBRARIES[@]}" patchelf)
 readonly FORMAT_PACKAGES=(ca-certificates clang-format-14 python3-venv)
-readonly TEST_PACKAGES=("${BUNDLE_PACKAGES[@]}" "${FORMAT_PACKAGES[@]}" ccache clang-tidy-14 openssl shellcheck)
+readonly TEST_PACKAGES=(
+    "${BUNDLE_PACKAGES[@]}" "${FORMAT_PACKAGES[@]}" ccache clang-tidy-14 curl file git groff-base iproute2 openssl shellcheck
+)
 
 have() {
     command -v "$1" >/dev/null
@@ -68,15 +70,43 @@ need_venv() {
     PATH=$VENV/bin:$PATH
 }
 
+# conda_environment NAME PACKAGE...: makes .tools/NAME, unless it holds these already.
+conda_environment() {
+    local folder=$TOOLS/$1
+    [[ $(cat "$folder/installed" 2>/dev/null) != "${*:2}" ]] || return 0
+    have micromamba || return
+    say "installing .tools/$1 from conda-forge"
+    rm -rf "$folder"
+    micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "${@:2}" >&2 &&
+        echo "${*:2}" >"$folder/installed"
+}
+
+# need_from_conda PROGRAM PACKAGE...
+need_from_conda() {
+    PATH=$PATH:$TOOLS/$1/bin
+    have "$1" || conda_environment "$@" || say "$1 could not be installed with micromamba, so its tests will be skipped"
+}
+
+# unpack_packages NAME PACKAGE...: into .tools/NAME, since installing them would start servers.
+unpack_packages() {
+    local folder=$TOOLS/$1 package
+    [[ ! -e $folder/installed ]] || return 0
+    say "installing .tools/$1"
+    mkdir -p "$folder"
+    (cd "$folder" && refresh_package_lists && apt-get -qq download "${@:2}" &>/dev/null) || return
+    for package in "$folder"/*.deb; do dpkg-deb --extract "$package" "$folder" && rm "$package" || return; done
+    touch "$folder/installed"
+}
+
+need_slurm() {
+    unpack_packages slurm slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge libmunge2 ||
+        say "Slurm could not be installed, so its tests will be skipped"
+}
+
 # Neither Debian 12 nor Ubuntu 24.04 packages grpcurl.
 need_grpcurl() {
     PATH=$PATH:$TOOLS/grpcurl/bin
-    ! have grpcurl || return 0
-    say "installing grpcurl in .tools/grpcurl"
-    if have micromamba; then
-        micromamba create --quiet --yes --prefix "$TOOLS/grpcurl" --override-channels --channel conda-forge \
-            grpcurl=1.9.3 >&2 && return
-    fi
+    if have grpcurl || conda_environment grpcurl grpcurl=1.9.3; then return; fi
     have go || need_packages golang-go
     # An older release, since Debian 12 has Go 1.19.
     GOBIN=$TOOLS/grpcurl/bin GOPATH=$TOOLS/go GOFLAGS=-modcacherw \
@@ -84,18 +114,10 @@ need_grpcurl() {
         say "grpcurl could not be installed, so its tests will be skipped; put it on PATH to run them"
 }
 
-# Installing Debian's prometheus would start a server, so promtool is taken out of the package instead.
 need_promtool() {
-    local folder=$TOOLS/promtool
-    PATH=$PATH:$folder/usr/bin
-    ! have promtool || return 0
-    say "installing promtool in .tools/promtool"
-    mkdir -p "$folder"
-    (
-        cd "$folder" && refresh_package_lists &&
-            { apt-get -qq download promtool || apt-get -qq download prometheus; } &>/dev/null &&
-            dpkg-deb --extract prom*.deb . && rm prom*.deb
-    ) || say "promtool could not be installed, so its test will be skipped; put it on PATH to run it"
+    PATH=$PATH:$TOOLS/promtool/usr/bin
+    have promtool || unpack_packages promtool promtool || unpack_packages promtool prometheus ||
+        say "promtool could not be installed, so its tests will be skipped; put it on PATH to run them"
 }
 
 # Ubuntu has Chromium only as a snap, so there Playwright fetches its own.
@@ -125,13 +147,16 @@ need_arm_tools() {
     need_packages gcc-12-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 }
 
+readonly CUDA_PACKAGES=(cuda-nvcc-impl cuda-nvcc-tools cuda-cudart-dev cuda-cudart-static libcublas-dev nccl)
+
 # Many clusters' drivers are too old for CUDA 13.
 need_cuda12() {
-    local folder=$TOOLS/cuda12
-    [[ ! -e $folder/installed ]] || return 0
-    have micromamba || return
-    say "installing CUDA 12.4 in .tools/cuda12"
-    micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge cuda-version=12.4 \
-        cuda-nvcc-impl cuda-nvcc-tools cuda-cudart-dev cuda-cudart-static libcublas-dev nccl >&2 &&
-        touch "$folder/installed"
+    conda_environment cuda12 cuda-version=12.4 "${CUDA_PACKAGES[@]}"
+}
+
+# CUDA 12.8 is the first that knows Blackwell. The pins of libcurl and libxml2 keep out 35 MiB of ICU.
+need_portable_tools() {
+    conda_environment portable gcc_linux-64=12 gxx_linux-64=12 sysroot_linux-64=2.28 pkg-config libgrpc=1.73 \
+        protobuf-c libmicrohttpd jansson libhwloc gnutls libutf8proc pcre2 cmocka 'libcurl<8.17' \
+        libxml2-16=2.15.4=hbdfff7e_1 cuda-version=12.8 "${CUDA_PACKAGES[@]}"
 }

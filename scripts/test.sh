@@ -113,12 +113,22 @@ stage_cuda12() {
 
 stage_python() {
     need_clients
+    need_from_conda helm kubernetes-helm=3.19.0
+    if [[ -v TEST_ALL ]]; then
+        need_from_conda kube-apiserver kubernetes-server=1.33.4 etcd=3.4.16
+        need_slurm
+        need_packages fish zsh
+    fi
     grep -q '^build ' "$RESULTS/steps" || step build build_release || return
     grep -q '^build 0 ' "$RESULTS/steps" && step python run_pytest python
 }
 
 dev_test() {
     local stage
+    if [[ ${1:-} == --all ]]; then
+        export TEST_ALL=1
+        shift
+    fi
     [[ $# -gt 0 ]] || set -- "${STAGES[@]}"
     for stage in "$@"; do
         [[ " ${STAGES[*]} " == *" $stage "* ]] || die 2 "there is no stage '$stage'; choose from: ${STAGES[*]}"

@@ -3,8 +3,7 @@ pl_library(pl_worker TWIN
   SOURCES forward.c main.c offload.c profile.c receive.c serve.c slice.c tables.c worker.c
   DEPS pl_check pl_plan pl_wire pl_base)
 
-foreach(backend cpu cuda)
-  if(TARGET pl_${backend})
-    pl_program(plimsoll-worker-${backend} SOURCES main.c DEPS pl_worker pl_${backend})
-  endif()
-endforeach()
+pl_program(plimsoll-worker-cpu SOURCES main.c DEPS pl_worker pl_cpu)
+if(TARGET pl_cuda)
+  pl_program(plimsoll-worker-cuda SOURCES main.c DEPS pl_worker pl_cuda COMPONENT cuda)
+endif()

@@ -6,6 +6,7 @@
 #include "common/base/wait.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/machine.h"
+#include "coordinator/cli/notify.h"
 #include "coordinator/cli/signals.h"
 #include "coordinator/net/address.h"
 #include "coordinator/ranks/relay.h"
@@ -43,6 +44,7 @@ static bool attend(joiner *j, int64_t deadline_ns, pl_link_state *end, pl_status
     bool seated = pl_relay_take_seat(&config, j->net, link, deadline_ns);
     if (seated) {
         pl_log(PL_INFO, "joined as host %u", j->offer.seat);
+        pl_notify("READY=1");
         pl_relay_run(&config, j->net, link);
     }
     *end = pl_link_state_of(link, why);

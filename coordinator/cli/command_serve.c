@@ -6,6 +6,7 @@
 #include "coordinator/api/grpc/client.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/node.h"
+#include "coordinator/cli/notify.h"
 #include "coordinator/cli/serving.h"
 #include "coordinator/cli/signals.h"
 #include "coordinator/cli/terminal.h"
@@ -74,6 +75,7 @@ static bool serve_once(pl_node *n, pl_serving *s, pl_status *st) {
     pl_signals_defer();
     if (!pl_node_start_engine(n, st)) return false;
     pl_serving_log_addresses(s, "ready");
+    pl_notify("READY=1\nSTATUS=ready");
     if (n->options->demo && is_first) demonstrate(n, s);
     pl_signals_await();
     if (pl_signals_want_stop()) return true;
@@ -96,6 +98,7 @@ static void supervise(pl_node *n, pl_serving *s, pl_status *st) {
         if (!may_mend(n, st->code) || !pl_signals_resume()) return;
         if (restarts == most) break;
         pl_log(PL_WARNING, "restart %u of %u: %s", restarts + 1, most, st->text);
+        pl_notify("STATUS=restarting its ranks");
         pl_node_drop_ranks(n, st);
         *st = (pl_status){0};
         if (!was_ready) sleep(1); /* or a passing fault would use up every restart at once */
@@ -109,6 +112,7 @@ bool pl_command_serve(const pl_options *o, pl_status *st) {
     /* Listening comes first, so that a taken port shows before a long load and probes are answered in it. */
     pl_serving serving = {0};
     if (pl_serving_start(&serving, o, n->engine, st)) supervise(n, &serving, st);
+    pl_notify("STOPPING=1");
     bool draining = pl_engine_ready(n->engine);
     if (draining) pl_log(PL_INFO, "stopping once open requests end, in at most %u s", o->drain_seconds);
     /* After a failure, calls need only the moment that it takes to send them the cause. */

@@ -14,8 +14,9 @@
 
 #include "common/base/status.h"
 
-#define PL_NET_BYTES ((size_t)48 << 20) /* the most that a net holds, apart from the parcels that it sends   \
-                                         */
+#define PL_NET_BYTES                                                                                         \
+    ((size_t)48 << 20) /* the most that a net holds, apart from the parcels that it sends                    \
+                        */
 
 typedef struct pl_net pl_net;
 typedef struct pl_link pl_link;

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "web")
 
 from harness import Server  # noqa: E402
 from make_model import PRESETS, Recipe, make_model  # noqa: E402

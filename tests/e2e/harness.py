@@ -16,7 +16,9 @@ import importlib
 import json
 import os
 import re
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -64,6 +66,26 @@ def wait_for(condition: Callable[[], T], what: str, timeout_s: float = PATIENCE_
         assert time.monotonic() < deadline, f"waited {timeout_s:g} s for {what}"
         time.sleep(0.005)
     return value
+
+
+def tool(name: str) -> Path:
+    """Another project's program. Skips the test without it."""
+    path = shutil.which(name)
+    if not path:
+        pytest.skip(f"{name} is not on PATH; ./dev test installs it where it can")
+    return Path(path)
+
+
+def output_of(*command: object, **options: Any) -> str:
+    """Of a command that is not ours, and must succeed."""
+    result = subprocess.run(list(map(str, command)), check=False, capture_output=True, text=True, **options)
+    assert result.returncode == 0, f"{command}:\n{result.stdout[-3000:]}{result.stderr[-3000:]}"
+    return result.stdout
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
 
 
 def emulated_gpu() -> list[str]:

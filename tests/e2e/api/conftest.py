@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from harness import Server
+from harness import Server, tool
 from scripted_model import make_scripted_model
 
-pytest.register_assert_rewrite("scripted_server", "web")
+pytest.register_assert_rewrite("scripted_server")
 
 from scripted_server import CONTEXT, FLAGS, NOT_FINITE, SCRIPT, SMALL_STEPS  # noqa: E402
 
@@ -35,7 +34,4 @@ def server(shared_server: Server) -> Iterator[Server]:
 
 @pytest.fixture(scope="module")
 def grpcurl() -> Path:
-    path = shutil.which("grpcurl")
-    if not path:
-        pytest.skip("grpcurl is not on PATH; ./dev test installs it")
-    return Path(path)
+    return tool("grpcurl")

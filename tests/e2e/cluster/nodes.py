@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import socket
 import urllib.request
 
 import grpc
@@ -15,11 +14,6 @@ from harness import PATIENCE_S, Process, Server, emulated_gpu, wait_for
 SECRET = "a secret of the tests' own"
 SMALL = ("--max-model-len", 512, "--max-num-seqs", 4, "--max-num-batched-tokens", 16)
 QUESTION = {"prompt_token_ids": list(range(5, 45)), "max_tokens": 6, "temperature": 0, "logprobs": 1}
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def answer_of(server: Server, **fields) -> tuple[list[int], list[float]]:

@@ -9,8 +9,8 @@ import time
 
 import grpc
 import pytest
-from harness import Server, connect, pb, pb_grpc, wait_for
-from nodes import QUESTION, SMALL, answer_of, first_host, free_port, further_host
+from harness import Server, connect, free_port, pb, pb_grpc, wait_for
+from nodes import QUESTION, SMALL, answer_of, first_host, further_host
 
 STRICT = ("--step-timeout", 1, "--startup-timeout", 2, "--drain-timeout", 1, "--host-timeout", 2)
 REQUEST = {**QUESTION, "max_tokens": 24, "ignore_eos": True}

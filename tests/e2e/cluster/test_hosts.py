@@ -14,7 +14,18 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 from grpc_tools import protoc
-from harness import PATIENCE_S, ROOT, Process, Server, connect, emulated_gpu, error_of, run, run_json
+from harness import (
+    PATIENCE_S,
+    ROOT,
+    Process,
+    Server,
+    connect,
+    emulated_gpu,
+    error_of,
+    free_port,
+    run,
+    run_json,
+)
 from nodes import (
     SECRET,
     SMALL,
@@ -22,7 +33,6 @@ from nodes import (
     answer_of_one_host,
     cause_of_end,
     first_host,
-    free_port,
     further_host,
     host_environment,
     is_serving,
@@ -259,7 +269,8 @@ def test_plan_measures_every_host_with_vllms_command_line(model, port):
 
 
 def test_plan_covers_hosts_that_are_not_here(model):
-    whole, split = (run_json("plan", model(), "--gpus", "4xA100-80GB", "--nnodes", n) for n in (1, 2))
+    flags = ("--device", "auto", "--gpus", "4xA100-80GB")
+    whole, split = (run_json("plan", model(), *flags, "--nnodes", n) for n in (1, 2))
     first, second = split["hosts"]
     assert whole["host_bytes"] > split["host_bytes"] == first["host_bytes"] > second["host_bytes"]
     assert (second["first_rank"], second["rank_count"], second["shm_bytes"]) == (2, 2, 128 << 20)
@@ -301,8 +312,8 @@ def test_slurms_variables_name_the_hosts(model, port, nodes, missing):
         (("--nnodes", 2, "--master-addr", "http://first:80"), "is not an address"),
         (("--nnodes", 2, "--device-ids", "0,1"), "CUDA_VISIBLE_DEVICES"),
         (("--headless",), "add --node-rank"),
-        (("--nnodes", 2, "--gpus", "3xT4"), "cannot share evenly"),
-        (("--nnodes", 4, "--gpus", "4xT4", "--tp", 2), "leaves some without"),
+        (("--nnodes", 2, "--device", "auto", "--gpus", "3xT4"), "cannot share evenly"),
+        (("--nnodes", 4, "--device", "auto", "--gpus", "4xT4", "--tp", 2), "leaves some without"),
     ],
 )
 def test_flags_that_make_no_node(model, flags, cause):

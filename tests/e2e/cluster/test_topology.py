@@ -137,8 +137,9 @@ def test_the_cpu_gets_a_rank_on_each_node(model, tmp_path, two_processors):
 
 
 def test_a_mask_of_one_processor_gives_one_thread_inside_it(model, two_processors):
-    with Server(model(), wrapper=["taskset", "-c", two_processors[1]]) as server:
-        assert [rank.threads for rank in server.memory().ranks] == [1]
+    masked = ["taskset", "-c", two_processors[1]]
+    assert [rank["threads"] for rank in run_json("plan", model(), wrapper=masked)["ranks"]] == [1]
+    with Server(model(), wrapper=masked) as server:
         assert processors_of(server.pids()[1]) == [two_processors[1]]
 
 

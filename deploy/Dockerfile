@@ -1,0 +1,26 @@
+# From the repository's root:
+#   docker build -f deploy/Dockerfile -t plimsoll .
+#   docker run --gpus all --shm-size 1g -p 8000:8000 -v plimsoll:/cache plimsoll serve MODEL
+# For the CPU alone, add --build-arg BUILD_IMAGE=ubuntu:24.04.
+ARG BUILD_IMAGE=nvidia/cuda:12.8.1-devel-ubuntu24.04
+# Its glibc must be no older than the other's.
+ARG RUN_IMAGE=ubuntu:24.04
+
+FROM ${BUILD_IMAGE} AS build
+WORKDIR /source
+COPY . .
+RUN ./dev bundle dist/image
+# Of the whole toolkit, the worker needs only these two.
+RUN ldd build/bin/plimsoll-worker-* | awk '/libcublasLt|libnccl/ {print $3}' | xargs -r cp -L -t dist/image/lib
+RUN mkdir dist/cache
+
+FROM ${RUN_IMAGE}
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
+COPY --from=build /source/dist/image /opt/plimsoll
+COPY --from=build --chown=65532:65532 /source/dist/cache /cache
+ENV PATH=/opt/plimsoll/bin:/usr/bin:/bin HF_HOME=/cache CUDA_CACHE_PATH=/cache/cuda PLIMSOLL_HOST=0.0.0.0
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 65532:65532
+EXPOSE 8000 8001 8002
+ENTRYPOINT ["plimsoll"]
+CMD ["--help"]

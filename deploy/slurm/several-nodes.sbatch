@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# sbatch --nodes 2 --gpus-per-node 8 several-nodes.sbatch MODEL [FLAG...]
+#
+# Other users can reach the node, so export PLIMSOLL_API_KEY first. PLIMSOLL names the program (plimsoll).
+#SBATCH --job-name plimsoll
+#SBATCH --nodes 2
+#SBATCH --ntasks-per-node 1
+#SBATCH --cpus-per-task 16
+#SBATCH --time 8:00:00
+#SBATCH --signal TERM@60
+set -euo pipefail
+
+# The hosts of this job alone know it, since it travels in their environment.
+PLIMSOLL_JOIN_SECRET=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
+export PLIMSOLL_JOIN_SECRET
+
+echo "serving on $SLURMD_NODENAME"
+# Slurm signals the tasks itself, and this script must outlast their drain.
+trap '' TERM
+srun --cpus-per-task "$SLURM_CPUS_PER_TASK" --kill-on-bad-exit \
+    "${PLIMSOLL:-plimsoll}" serve --host "${PLIMSOLL_HOST:-0.0.0.0}" "$@"

@@ -1,0 +1,124 @@
+"""The sbatch scripts under a real Slurm of one machine, in namespaces that hide it from everything else."""
+
+import json
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from harness import PLIMSOLL, ROOT, emulated_gpu, output_of, wait_for
+
+pytestmark = pytest.mark.slow
+
+TOOLS = ROOT / ".tools" / "slurm" / "usr"
+SETTINGS = """ClusterName=test
+SlurmctldHost=localhost
+SlurmUser=root
+PluginDir={plugins}
+AuthInfo=socket={folder}/munge
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+MailProg=/bin/true
+ProctrackType=proctrack/linuxproc
+SelectType=select/cons_tres
+SlurmdParameters=config_overrides
+GresTypes=gpu
+NodeName=localhost CPUs=16 Gres=gpu:2
+PartitionName=all Nodes=ALL Default=YES
+"""
+START = """hostname localhost
+ip link set lo up
+ip link add spare type veth peer other
+ip address add 10.0.0.1/24 dev spare  # without an address, getaddrinfo finds not even localhost
+mungekey --keyfile munge.key
+munged --force --key-file munge.key --socket "$PWD/munge" --pid-file munge.pid --log-file munge.log --seed-file seed
+slurmctld -D &
+slurmd -D -d "$(command -v slurmstepd)" &
+sleep 600
+"""
+
+
+class Cluster:
+    def __init__(self, folder):
+        (plugins,) = TOOLS.glob("lib/*/slurm-wlm")
+        (folder / "slurm.conf").write_text(SETTINGS.format(plugins=plugins, folder=folder))
+        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1] Flags=nvidia_gpu_env\n")
+        for name in ("gpu0", "gpu1"):
+            (folder / name).symlink_to("/dev/null" if name == "gpu0" else "/dev/zero")
+        self.folder = folder
+        self.env = {
+            "PATH": f"{TOOLS}/bin:{TOOLS}/sbin:/usr/bin:/usr/sbin:/bin:/sbin",
+            "LD_LIBRARY_PATH": f"{plugins}:{plugins.parent}",
+            "SLURM_CONF": str(folder / "slurm.conf"),
+            "PLIMSOLL": str(PLIMSOLL),
+            "EMULATED_GPUS": "2x256MiB",
+        }
+        apart = ["unshare", "--net", "--uts", "--pid", "--mount-proc", "--fork", "--kill-child"]
+        with (folder / "log").open("w") as log:
+            self.holder = subprocess.Popen([*apart, "sh", "-ec", START], cwd=folder, env=self.env, stderr=log)
+        wait_for(
+            lambda: "slurmd started" in (folder / "log").read_text(), f"slurmd, whose log is in {folder}"
+        )
+        first = Path(f"/proc/{self.holder.pid}/task/{self.holder.pid}/children").read_text().strip()
+        self.inside = ["nsenter", "--target", first, "--net", "--uts", "--pid", "--mount", f"--wd={folder}"]
+
+    def run(self, *command):
+        return output_of(*self.inside, *command, env=self.env)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    if os.geteuid() != 0 or not TOOLS.exists():
+        pytest.skip("it needs root, and the Slurm that ./dev test --all installs")
+    made = Cluster(tmp_path_factory.mktemp("slurm"))
+    yield made
+    made.holder.kill()
+    made.holder.wait()
+
+
+@pytest.mark.parametrize("script", ["one-node", "several-nodes"])
+def test_a_job_serves_and_scancel_drains_it_and_leaves_nothing(cluster, model, script):
+    shape, flags = [], ["--device", "cpu"]
+    if script == "several-nodes":  # two tasks with a GPU each stand for two hosts
+        shape = [
+            "--nodes",
+            1,
+            "--ntasks-per-node",
+            2,
+            "--ntasks",
+            2,
+            "--cpus-per-task",
+            2,
+            "--gpus-per-task",
+            1,
+        ]
+        flags = [*emulated_gpu(), "--no-check-kernels", "--max-num-seqs", 2, "--max-num-batched-tokens", 16]
+    file = ROOT / "deploy" / "slurm" / f"{script}.sbatch"
+    job = cluster.run("sbatch", "--parsable", *shape, file, model(), *flags).strip()
+    log = cluster.folder / f"slurm-{job}.out"
+    wait_for(lambda: log.exists() and re.search("ready: |error: ", log.read_text()), "the job")
+    assert "error: " not in log.read_text()
+    assert ("joined as host 1" in log.read_text()) == (script == "several-nodes")
+
+    curl = ["curl", "--silent", "--fail", "localhost:8000/v1/completions", "--data"]
+    question = {"prompt": "hi", "temperature": 0, "ignore_eos": True, "max_tokens": 8}
+    assert json.loads(cluster.run(*curl, json.dumps(question)))["usage"]["completion_tokens"] == 8
+    long = {**question, "max_tokens": 200} if shape else {**question, "max_tokens": 1500, "n": 64}
+    with subprocess.Popen([*cluster.inside, *curl, json.dumps(long)], stdout=subprocess.PIPE) as client:
+        wait_for(
+            lambda: re.search(r"open_requests\S* 1\n", cluster.run("curl", "-s", "localhost:8002/metrics")),
+            "it",
+        )
+        cluster.run("scancel", job)
+        wait_for(lambda: "stopping once open requests end" in log.read_text(), "the drain", 10)
+        assert client.poll() is None
+        assert json.loads(client.communicate()[0])["choices"][-1]["finish_reason"] == "length"
+    wait_for(lambda: time.sleep(0.2) or not cluster.run("squeue", "--noheader"), "the job's end")
+    assert not re.search(
+        r"^(plimsoll|srun|slurmstepd).*[^Z]$", cluster.run("ps", "-eo", "comm,state"), re.MULTILINE
+    )
+    assert not re.search(r"plimsoll[^:]*: (error|warning: restart)", log.read_text())
