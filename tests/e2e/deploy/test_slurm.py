@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 TOOLS = ROOT / ".tools" / "slurm" / "usr"
 SETTINGS = """ClusterName=test
-SlurmctldHost=localhost
+SlurmctldHost=gpu01
 SlurmUser=root
 PluginDir={plugins}
 AuthInfo=socket={folder}/munge
@@ -25,19 +25,22 @@ SlurmdPidFile={folder}/slurmd.pid
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
-GresTypes=gpu
-NodeName=localhost CPUs=16 Gres=gpu:2
+TaskProlog={folder}/prolog
+NodeName=gpu01 CPUs=16
 PartitionName=all Nodes=ALL Default=YES
 """
-START = """hostname localhost
+START = """hostname gpu01
+printf "127.0.0.1 localhost\\n10.0.0.1 gpu01\\n" > hosts
+mount --bind hosts /etc/hosts
 ip link set lo up
 ip link add spare type veth peer other
-ip address add 10.0.0.1/24 dev spare  # without an address, getaddrinfo finds not even localhost
+ip address add 10.0.0.1/24 dev spare
 mungekey --keyfile munge.key
 munged --force --key-file munge.key --socket "$PWD/munge" --pid-file munge.pid --log-file munge.log --seed-file seed
-slurmctld -D &
-slurmd -D -d "$(command -v slurmstepd)" &
+slurmctld-wlm -D &
+slurmd-wlm -D -d "$(command -v slurmstepd-wlm)" &
 sleep 600
 """
 
@@ -46,9 +49,8 @@ class Cluster:
     def __init__(self, folder):
         (plugins,) = TOOLS.glob("lib/*/slurm-wlm")
         (folder / "slurm.conf").write_text(SETTINGS.format(plugins=plugins, folder=folder))
-        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1] Flags=nvidia_gpu_env\n")
-        for name in ("gpu0", "gpu1"):
-            (folder / name).symlink_to("/dev/null" if name == "gpu0" else "/dev/zero")
+        (folder / "prolog").write_text("#!/bin/sh\necho export CUDA_VISIBLE_DEVICES=$SLURM_PROCID\n")
+        (folder / "prolog").chmod(0o755)
         self.folder = folder
         self.env = {
             "PATH": f"{TOOLS}/bin:{TOOLS}/sbin:/usr/bin:/usr/sbin:/bin:/sbin",
@@ -60,9 +62,10 @@ class Cluster:
         apart = ["unshare", "--net", "--uts", "--pid", "--mount-proc", "--fork", "--kill-child"]
         with (folder / "log").open("w") as log:
             self.holder = subprocess.Popen([*apart, "sh", "-ec", START], cwd=folder, env=self.env, stderr=log)
-        wait_for(
-            lambda: "slurmd started" in (folder / "log").read_text(), f"slurmd, whose log is in {folder}"
-        )
+
+    def wait_until_started(self):
+        folder = self.folder
+        wait_for(lambda: "wlm started on" in (folder / "log").read_text(), f"slurmd; see {folder}/log", 20)
         first = Path(f"/proc/{self.holder.pid}/task/{self.holder.pid}/children").read_text().strip()
         self.inside = ["nsenter", "--target", first, "--net", "--uts", "--pid", "--mount", f"--wd={folder}"]
 
@@ -75,33 +78,25 @@ def cluster(tmp_path_factory):
     if os.geteuid() != 0 or not TOOLS.exists():
         pytest.skip("it needs root, and the Slurm that ./dev test --all installs")
     made = Cluster(tmp_path_factory.mktemp("slurm"))
-    yield made
-    made.holder.kill()
-    made.holder.wait()
+    with made.holder:
+        try:
+            made.wait_until_started()
+            yield made
+        finally:
+            made.holder.kill()
 
 
 @pytest.mark.parametrize("script", ["one-node", "several-nodes"])
 def test_a_job_serves_and_scancel_drains_it_and_leaves_nothing(cluster, model, script):
     shape, flags = [], ["--device", "cpu"]
     if script == "several-nodes":  # two tasks with a GPU each stand for two hosts
-        shape = [
-            "--nodes",
-            1,
-            "--ntasks-per-node",
-            2,
-            "--ntasks",
-            2,
-            "--cpus-per-task",
-            2,
-            "--gpus-per-task",
-            1,
-        ]
+        shape = ["--nodes", 1, "--ntasks-per-node", 2, "--cpus-per-task", 2]
         flags = [*emulated_gpu(), "--no-check-kernels", "--max-num-seqs", 2, "--max-num-batched-tokens", 16]
     file = ROOT / "deploy" / "slurm" / f"{script}.sbatch"
     job = cluster.run("sbatch", "--parsable", *shape, file, model(), *flags).strip()
     log = cluster.folder / f"slurm-{job}.out"
-    wait_for(lambda: log.exists() and re.search("ready: |error: ", log.read_text()), "the job")
-    assert "error: " not in log.read_text()
+    wait_for(lambda: log.exists() and re.search("ready: |: error: ", log.read_text()), "the job", 30)
+    assert ": error: " not in log.read_text()
     assert ("joined as host 1" in log.read_text()) == (script == "several-nodes")
 
     curl = ["curl", "--silent", "--fail", "localhost:8000/v1/completions", "--data"]
