@@ -156,7 +156,7 @@ need_cuda12() {
 
 # CUDA 12.8 is the first that knows Blackwell. The pins of libcurl and libxml2 keep out 35 MiB of ICU.
 need_portable_tools() {
-    conda_environment portable gcc_linux-64=12 gxx_linux-64=12 sysroot_linux-64=2.28 pkg-config libgrpc=1.73 \
+    conda_environment portable gcc_linux-64=12 gxx_linux-64=12 sysroot_linux-64=2.28 libgrpc=1.73 \
         protobuf-c libmicrohttpd jansson libhwloc gnutls libutf8proc pcre2 cmocka 'libcurl<8.17' \
         libxml2-16=2.15.4=hbdfff7e_1 cuda-version=12.8 "${CUDA_PACKAGES[@]}"
 }

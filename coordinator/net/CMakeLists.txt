@@ -1,5 +1,5 @@
 # grpc.pc lists everything that a static link would need; the shared libraries bring their own.
-pkg_check_modules(grpc REQUIRED grpc>=1.51)
+pkg_check_modules(grpc REQUIRED grpc>=29) # the C core of gRPC 1.51
 find_library(PLIMSOLL_GRPC_LIBRARY grpc HINTS ${grpc_LIBRARY_DIRS} REQUIRED)
 find_library(PLIMSOLL_GPR_LIBRARY gpr HINTS ${grpc_LIBRARY_DIRS} REQUIRED)
 pkg_check_modules(gnutls REQUIRED IMPORTED_TARGET GLOBAL gnutls)
@@ -9,3 +9,5 @@ pl_library(pl_net
   DEPS pl_base pl_json pl_proto
   SYSTEM ${PLIMSOLL_GRPC_LIBRARY} ${PLIMSOLL_GPR_LIBRARY} PkgConfig::gnutls)
 target_include_directories(pl_net SYSTEM PUBLIC ${grpc_INCLUDE_DIRS})
+# From gRPC 1.65 on, it logs through Abseil.
+target_compile_definitions(pl_net PRIVATE GRPC_HAS_LOG_HOOK=$<VERSION_LESS:${grpc_VERSION},42>)

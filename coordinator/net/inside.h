@@ -1,7 +1,6 @@
 /* inside.h: what net.c, link.c and credentials.c share. One lock guards a net and all of its links. */
 #pragma once
 
-#include <grpc/grpc_security.h>
 #include <sys/queue.h>
 
 #include "common/base/buffer.h"

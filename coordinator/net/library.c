@@ -17,15 +17,21 @@ const char *__tsan_default_suppressions(void) {
 }
 #endif
 
+#if GRPC_HAS_LOG_HOOK
 static void log_line(gpr_log_func_args *line) {
     bool last_words = strcasestr(line->message, "assertion failed") != NULL;
     pl_log(last_words ? PL_ERROR : PL_DEBUG, "gRPC: %s:%d: %s", line->file, line->line, line->message);
 }
+#endif
 
 static void prepare_library(void) {
     /* gRPC's own resolver knows only DNS and /etc/hosts, and clusters name their hosts in other ways too. */
     setenv("GRPC_DNS_RESOLVER", "native", 0);
+#if GRPC_HAS_LOG_HOOK
     gpr_set_log_function(log_line);
+#else
+    setenv("GRPC_VERBOSITY", "NONE", 0); /* or any stranger could fill the log with failed handshakes */
+#endif
 }
 
 void pl_grpc_library_open(void) {

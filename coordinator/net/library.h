@@ -3,6 +3,10 @@
 #pragma once
 
 #include <grpc/grpc.h>
+#include <grpc/grpc_security.h>
+#if __has_include(<grpc/credentials.h>)
+#include <grpc/credentials.h> /* where newer releases declare them */
+#endif
 #include <pthread.h>
 
 #include "common/base/status.h"

@@ -1,5 +1,5 @@
 # The emulated GPU, and the CUDA worker on it. docs/emulator.md is the manual.
-if(NOT TARGET pl_cuda)
+if(NOT TARGET pl_cuda OR NOT PLIMSOLL_EMULATOR)
   return()
 elseif(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" OR NOT CMAKE_C_COMPILER_ID STREQUAL "GNU"
        OR PLIMSOLL_SANITIZE MATCHES "thread")

@@ -403,10 +403,15 @@ void pl_rpc_cancel_all(pl_rpc_set *set) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 size_t __sanitizer_get_current_allocated_bytes(void);
 #define heap_bytes __sanitizer_get_current_allocated_bytes
-#else
+#elif __GLIBC_PREREQ(2, 33)
 static size_t heap_bytes(void) {
     struct mallinfo2 heap = mallinfo2();
     return heap.uordblks + heap.hblkhd;
+}
+#else
+static size_t heap_bytes(void) { /* each count wraps at 4 GiB, which at worst refuses a slow upload */
+    struct mallinfo heap = mallinfo();
+    return (size_t)(unsigned)heap.uordblks + (unsigned)heap.hblkhd;
 }
 #endif
 

@@ -2,7 +2,6 @@
 #include "coordinator/api/grpc/server.h"
 
 #include <grpc/compression.h>
-#include <grpc/grpc_security.h>
 #include <pthread.h>
 #include <stdlib.h>
 
