@@ -3,7 +3,7 @@
 # NCCL and cuBLASLt from the machine, and carries every other library.
 
 readonly BUNDLE_LIMIT_MIB=48
-readonly PORTABLE_LIMIT_MIB=96
+readonly PORTABLE_LIMIT_MIB=72
 readonly PORTABLE_GLIBC=2.28
 readonly GLIBC_LIBRARIES='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl))\.so'
 readonly NVIDIA_LIBRARIES='^lib(cuda|nccl|cublasLt)\.so'
@@ -52,7 +52,7 @@ carry_licence() {
 
 # The newest version of glibc's symbols that anything in the tree asks for.
 glibc_needed() {
-    find "$1"/{bin,lib*} -type f -exec readelf --wide --version-info {} + |
+    find "$1"/{bin,lib*} -type f -executable -exec readelf --wide --version-info {} + |
         sed -n 's/.* Name: GLIBC_\([0-9.]*\) .*/\1/p' | sort --version-sort | tail -n 1
 }
 
