@@ -136,7 +136,7 @@ def _write_tokenizer(folder: Path) -> None:
 def make_model(recipe: Recipe | str, folder: Path) -> Path:
     """Writes a recipe, or the preset of that name, into `folder`, and returns the folder."""
     r = PRESETS[recipe] if isinstance(recipe, str) else recipe
-    if r.vocab < TOKENIZER_VOCAB:
+    if r.tokenizer and r.vocab < TOKENIZER_VOCAB:
         raise ValueError(f"the vocabulary must have at least {TOKENIZER_VOCAB} tokens, not {r.vocab}")
     if r.family == "gpt2" and (r.kv_heads != r.heads or r.heads * r.head_size != r.hidden):
         raise ValueError("GPT-2 needs kv_heads equal to heads, and hidden equal to heads times head_size")

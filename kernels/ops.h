@@ -53,8 +53,8 @@ typedef struct {
 } pl_piece;
 
 /* out[row] = the row's token's embedding if this rank has it, plus its position's if it has those, or zeros.
- * Resolves pending tokens from batch->sampled (PL_NO_TOKEN becomes 0) and records each token beside its KV.
- */
+ * Resolves pending tokens from batch->sampled (PL_NO_TOKEN becomes 0) and records each token beside its
+ * KV. */
 typedef struct {
     pl_matrix tokens;     /* [vocab_count, padded; hidden] */
     pl_matrix positions;  /* [positions, padded; hidden], or empty */
@@ -71,8 +71,8 @@ typedef struct {
     float magnitude;
 } pl_angles_args;
 
-/* Collective. residual += scale * (the sum of delta over ranks) + bias; out = norm(residual). Spoils delta.
- */
+/* Collective. residual += scale * (the sum of delta over ranks) + bias; out = norm(residual). Spoils
+ * delta. */
 typedef struct {
     void *delta; /* [rows, hidden] */
     float scale;
@@ -187,8 +187,8 @@ typedef struct {
     void (*fill)(pl_device *d, void *to, uint8_t byte, size_t bytes);
     void (*upload)(pl_device *d, void *to, const void *host_from, size_t bytes);
     void (*download)(pl_device *d, void *host_to, const void *from, size_t bytes);
-    /* Convert and repack a piece of any size into a matrix that was zeroed. A vector's piece has one column.
-     */
+    /* Convert and repack a piece of any size into a matrix that was zeroed. A vector's piece has one
+     * column. */
     void (*place_matrix)(pl_device *d, const pl_matrix *to, const pl_piece *piece);
     void (*place_vector)(pl_device *d, float *to, const pl_piece *piece);
     /* The same for a quantised matrix, whose tables must be filled. On a GPU the data must have landed. */

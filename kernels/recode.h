@@ -101,8 +101,8 @@ PL_INLINE void pl_recode_block_factors(const pl_matrix *m, pl_block_kind kind, c
 #define PL_QUANTISED_GROUP 32 /* of integers that we make */
 #define PL_FP8_LARGEST 448.0F
 
-/* Adding and taking away 1.5 * 2^23 rounds to a whole number, in vectors on any processor. NaN gives `least`.
- */
+/* Adding and taking away 1.5 * 2^23 rounds to a whole number, in vectors on any processor. NaN gives
+ * `least`. */
 PL_INLINE float pl_nearest_within(float x, float least, float most) {
     x = x > least ? x : least;
     return ((x < most ? x : most) + 0x1.8p23F) - 0x1.8p23F;

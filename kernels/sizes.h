@@ -14,8 +14,8 @@ PL_BEGIN_C
 /* A matrix's rows and columns are multiples of this; the loader pads with zeros. */
 #define PL_MATRIX_UNIT 16
 
-/* Where fp8 products are used, it is above this many rows: below, repacking would cost more than they save.
- */
+/* Where fp8 products are used, it is above this many rows: below, repacking would cost more than they
+ * save. */
 #define PL_FP8_PRODUCT_ROWS 256
 
 /* One rank's work, as far as kernels care. A rank may have no heads, MLP columns or vocabulary. */

@@ -77,7 +77,7 @@ stage_asan() {
     step build-asan build_asan || return
     step asan run_ctest asan || true
     need_clients
-    PLIMSOLL_BUILD_DIR=$BUILD/asan step asan-api run_pytest asan-api tests/e2e/api -k 'not status_page'
+    PLIMSOLL_BUILD_DIR=$BUILD/asan step asan-api run_pytest asan-api tests/{e2e/api,fuzz,faults} -k 'not status_page'
 }
 
 stage_tsan() {
@@ -141,4 +141,17 @@ dev_test() {
     touch "$RESULTS/steps"
     for stage in "$@"; do "stage_$stage" || true; done
     python3 tests/tooling/tally.py "$RESULTS"
+}
+
+dev_fuzz() {
+    [[ ${1:-1} =~ ^[1-9][0-9]*$ ]] || die 2 "fuzz takes a number of seconds first, not '$1'"
+    local kind tests=()
+    for kind in "${@:2}"; do tests+=("tests/fuzz/test_fuzz.py::test_no_input_breaks_a_parser[$kind]"); done
+    cd "$ROOT" || exit
+    need_packages "${TEST_PACKAGES[@]}" clang-14 libclang-rt-14-dev llvm-14
+    need_venv
+    configure fuzz
+    compile_quietly "$BUILD/fuzz" tests/fuzz/all
+    PLIMSOLL_BUILD_DIR=$BUILD/fuzz FUZZ_SECONDS=${1:-600} ASAN_OPTIONS=quarantine_size_mb=64 \
+        with_fixed_addresses pytest --verbose "${tests[@]:-tests/fuzz}"
 }

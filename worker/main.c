@@ -1,4 +1,5 @@
 /* main.c: a worker process. It carries out the coordinator's commands until its socket closes. */
+#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -53,13 +54,17 @@ static bool obey(pl_worker *w) {
         int fd = -1;
         pl_receipt receipt = pl_message_receive(PL_SOCKET_FD, &command, sizeof command, &fd);
         if (receipt == PL_CLOSED) return true;
+        if (receipt == PL_UNREAD)
+            return pl_fail(&w->status, PL_IO, "cannot hear the coordinator: %s", strerror(errno));
         if (receipt == PL_FOREIGN)
             return pl_fail(&w->status, PL_INTERNAL, "the coordinator is of another version");
 
         memset(&answer, 0, sizeof answer);
         if (!carry_out(w, &command, fd, &answer)) return false;
         if (w->device && !op->free_bytes(w->device, &answer.free_bytes, &w->status)) return false;
-        if (!pl_message_send(PL_SOCKET_FD, &answer, sizeof answer, -1)) return true;
+        if (!pl_message_send(PL_SOCKET_FD, &answer, sizeof answer, -1))
+            return errno == EPIPE ||
+                   pl_fail(&w->status, PL_IO, "cannot reach the coordinator: %s", strerror(errno));
     }
 }
 

@@ -11,8 +11,9 @@ enum { PAGE_READ = 1, PAGE_WRITTEN = 2 };
 
 void pl_offload_start(pl_worker *w) {
     const pl_layout *l = &w->layout;
-    w->offload.active = l->offloaded_bytes > 0;
-    if (!w->offload.active) return;
+    /* Also on a rank with no KV to move, since NCCL needs a step to be a graph on all ranks or on none. */
+    w->offload.active = w->assignment.settings.offloaded_kv_layers > 0;
+    if (l->offloaded_bytes == 0) return;
     w->offload.bouncing = !pl_worker_pin(w, l->homes, l->offloaded_bytes, "offloaded layers");
     if (w->offload.bouncing) pl_worker_pin(w, l->bounce, PL_BOUNCE_BYTES, "offloaded layers");
 }

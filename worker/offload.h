@@ -7,8 +7,8 @@
 
 void pl_offload_start(pl_worker *w); /* once the blocks are carved */
 
-/* During the load: makes `layer` the one whose matrices are on the device, or with NULL sends the last home.
- */
+/* During the load: makes `layer` the one whose matrices are on the device, or with NULL sends the last
+ * home. */
 void pl_offload_receive_into(pl_worker *w, const pl_layer *layer);
 
 void pl_offload_begin_step(pl_worker *w, const pl_batch *host_batch);

@@ -31,8 +31,8 @@ typedef struct {
     bool early_launches; /* a kernel starts on its weights while the one before it ends */
 } pl_gpu_features;
 
-/* A device's measured rates. Bytes are those read from main memory, or on a GPU read plus written by a copy.
- */
+/* A device's measured rates. Bytes are those read from main memory, or on a GPU read plus written by a
+ * copy. */
 typedef struct {
     double bytes_per_second;           /* in the best of many short trials */
     double sustained_bytes_per_second; /* over a long one; far less where neighbours share the memory */

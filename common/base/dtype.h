@@ -69,8 +69,8 @@ PL_INLINE uint16_t pl_f32_to_f16(float value) {
 }
 
 /* E4M3, which has no infinity. Its NaN reads as 480: `verify` is what finds those. A subnormal is read as if
- * it had a leading 1, which doubling and a subtraction then take away; for any other value that gives more.
- */
+ * it had a leading 1, which doubling and a subtraction then take away; for any other value that gives
+ * more. */
 PL_INLINE float pl_fp8_to_f32(uint32_t code) {
     float normal = pl_f32_from_bits(((code & 0x7FU) << 20) + (120U << 23));
     return pl_f32_from_bits(pl_f32_bits(PL_MIN(normal, normal + normal - 0x1p-6F)) | (code & 0x80U) << 24);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -128,14 +129,38 @@ static bool replace_non_finite(const char *text, size_t size, pl_buffer *out) {
     return copied > 0;
 }
 
+/* When jansson gets no memory it may blame the text, or drop a character and go on. So a load watches the
+ * allocator, and refuses everything after a first failure. */
+static _Thread_local enum { NOT_LOADING, LOADING, STARVED } load_state;
+
+static void *allocate(size_t bytes) {
+    void *memory = load_state == STARVED ? NULL : malloc(bytes);
+    if (!memory && load_state == LOADING) load_state = STARVED;
+    return memory;
+}
+
+__attribute__((constructor)) static void watch_allocator(void) {
+    json_set_alloc_funcs(allocate, free);
+}
+
+json_t *pl_json_load(const char *text, size_t size, size_t flags, json_error_t *error, bool *out_of_memory) {
+    load_state = LOADING;
+    json_t *root = json_loadb(size ? text : "", size, flags | JSON_ALLOW_NUL | JSON_DECODE_ANY, error);
+    *out_of_memory = load_state == STARVED;
+    load_state = NOT_LOADING;
+    if (!*out_of_memory) return root;
+    json_decref(root);
+    return NULL;
+}
+
 json_t *pl_json_parse_object(const char *text, size_t size, const char *name, pl_status *st) {
-    const size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
     json_error_t error;
-    json_t *root = json_loadb(size ? text : "", size, flags, &error);
+    bool out_of_memory = false;
+    json_t *root = pl_json_load(text, size, 0, &error, &out_of_memory);
     pl_buffer finite = {0};
-    if (!root && replace_non_finite(text, size, &finite) && !finite.failed)
-        root = json_loadb(finite.data, finite.size, flags, &error);
-    bool out_of_memory = finite.failed || (!root && json_error_code(&error) == json_error_out_of_memory);
+    if (!root && !out_of_memory && replace_non_finite(text, size, &finite) && !finite.failed)
+        root = pl_json_load(finite.data, finite.size, 0, &error, &out_of_memory);
+    out_of_memory |= finite.failed;
     pl_buffer_free(&finite);
     if (json_is_object(root)) return root;
 

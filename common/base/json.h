@@ -25,6 +25,9 @@ bool pl_file_read_text(const char *path, size_t max_bytes, pl_buffer *text, pl_s
 bool pl_file_read_bytes(const char *path, size_t max_bytes, pl_buffer *bytes,
                         pl_status *st); /* as they are */
 
+/* Use this, and not jansson's own loaders, which cannot be trusted when memory runs out. */
+json_t *pl_json_load(const char *text, size_t size, size_t flags, json_error_t *error, bool *out_of_memory);
+
 /* Strings may hold NUL, so take their lengths from jansson. Python's bare NaN, Infinity and -Infinity are
  * read as null. Of two equal keys the last wins. `name` is what errors call the text. */
 json_t *pl_json_parse_object(const char *text, size_t size, const char *name, pl_status *st);

@@ -1,9 +1,10 @@
 #include "common/base/json_request.h"
 
+#include "common/base/json.h"
 #include "common/base/size.h"
 
-/* What jansson allocates for each, with malloc's headers. A slot is in an array that doubles, or in a table.
- */
+/* What jansson allocates for each, with malloc's headers. A slot is in an array that doubles, or in a
+ * table. */
 enum {
     OBJECT_BYTES = 256,
     ARRAY_BYTES = 160,
@@ -73,10 +74,10 @@ json_t *pl_json_parse_request(const char *text, size_t size, size_t max_bytes, c
         return NULL;
     }
     json_error_t error;
-    json_t *root =
-        json_loadb(size ? text : "", size, JSON_ALLOW_NUL | JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &error);
+    bool out_of_memory = false;
+    json_t *root = pl_json_load(text, size, JSON_REJECT_DUPLICATES, &error, &out_of_memory);
     if (root) return root;
-    if (json_error_code(&error) == json_error_out_of_memory) {
+    if (out_of_memory) {
         pl_fail_memory(st);
     } else if (size == 0) {
         pl_fail(st, PL_INVALID, "%s is empty; send a JSON object", name);

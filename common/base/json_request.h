@@ -1,6 +1,6 @@
 /* json_request.h: parses JSON that a client sent, in bounded memory. jansson has no limit of its own, and
- * takes up to a hundred bytes for a byte of text, so the text is measured first. Part of pl_json. json_t
- * *body = pl_json_parse_request(text, size, 8 * PL_MIB, "the request", st); */
+ * takes up to a hundred bytes for a byte of text, so the text is measured first. Part of pl_json.
+ *     json_t *body = pl_json_parse_request(text, size, 8 * PL_MIB, "the request", st); */
 #pragma once
 
 #include <jansson.h>

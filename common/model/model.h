@@ -33,8 +33,8 @@ typedef struct {
     float magnitude;   /* of cosines and sines */
     bool rounds_range; /* YaRN */
     bool adjacent;     /* a head's pairs are dimensions 2i and 2i + 1, and not i and i + pairs */
-    /* Of each pair's frequency, or 0: longrope's short and long factors, and GGUF's form of llama3 scaling.
-     */
+    /* Of each pair's frequency, or 0: longrope's short and long factors, and GGUF's form of llama3
+     * scaling. */
     float divisors[2][PL_MAX_ROPE_PAIRS];
 } pl_rope;
 

@@ -6,8 +6,8 @@ uint32_t pl_rope_pairs(const pl_model *m) {
     return m->rope.kind == PL_ROPE_NONE ? 0 : (uint32_t)(m->head_size * m->rope.turned + 1e-6) / 2;
 }
 
-/* In these two, fast dimensions stay, slow ones are stretched by the factor, and those between are blended.
- */
+/* In these two, fast dimensions stay, slow ones are stretched by the factor, and those between are
+ * blended. */
 static double kept_by_llama3(const pl_rope *r, double frequency) {
     double turns = r->original_max_positions * frequency / (2 * M_PI);
     return (turns - r->low_factor) / (r->high_factor - r->low_factor);

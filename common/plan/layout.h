@@ -1,8 +1,8 @@
 /* layout.h: the one function that decides where everything lies in a rank's memory. The coordinator runs it
  * to count, and that is the plan; the rank runs it again over its block, and that is the allocation.
  *     pl_layout planned;  pl_lay_out(&assignment, NULL, &planned);
- *     pl_layout real;     pl_lay_out(&assignment, &(pl_blocks){allocate(planned.total_bytes), ...}, &real);
- */
+ *     pl_layout real;     pl_lay_out(&assignment, &(pl_blocks){allocate(planned.total_bytes), ...},
+ * &real); */
 #pragma once
 
 #include "common/base/weights.h"

@@ -1,6 +1,6 @@
 /* chunk.h: what a slot of the staging ring holds: this header, then some lines of one of a tensor's arrays,
- * exactly as the file has them. A line is a row of the array's grid, or a column of it if that is transposed.
- */
+ * exactly as the file has them. A line is a row of the array's grid, or a column of it if that is
+ * transposed. */
 #pragma once
 
 #include "common/base/size.h"

@@ -29,6 +29,7 @@ bool pl_message_send(int socket, const void *message, size_t bytes, int fd) {
     do {
         sent = sendmsg(socket, &packet, MSG_NOSIGNAL);
     } while (sent < 0 && errno == EINTR);
+    if (sent < 0 && errno == ECONNRESET) errno = EPIPE;
     return sent > 0;
 }
 
@@ -47,7 +48,7 @@ pl_receipt pl_message_receive(int socket, void *message, size_t bytes, int *fd) 
         /* A peer that exits with a message unread resets the connection, ahead of its own last words. */
         got = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC | MSG_TRUNC);
     } while (got < 0 && (errno == EINTR || errno == ECONNRESET));
-    if (got <= 0) return PL_CLOSED;
+    if (got <= 0) return got == 0 ? PL_CLOSED : PL_UNREAD;
     if (fd && packet.msg_controllen >= CMSG_LEN(sizeof *fd))
         memcpy(fd, control.room + CMSG_LEN(0), sizeof *fd);
     bool ours = (size_t)got == sizeof stamp + bytes && memcmp(their_stamp, stamp, sizeof stamp) == 0;

@@ -51,9 +51,15 @@ typedef struct {
     pl_device_info devices[PL_MAX_RANKS];
 } pl_answer;
 
-typedef enum { PL_RECEIVED, PL_CLOSED, PL_FOREIGN /* from another version */ } pl_receipt;
+typedef enum {
+    PL_RECEIVED,
+    PL_CLOSED,
+    PL_FOREIGN /* from another version */,
+    PL_UNREAD /* see errno */
+} pl_receipt;
 
-/* `fd` goes with the message, unless it is negative. False if the other side is gone. */
+/* `fd` goes with the message, unless it is negative. If it fails, errno is EPIPE when the other side is
+ * gone. */
 bool pl_message_send(int socket, const void *message, size_t bytes, int fd);
 /* Blocks. `fd` may be NULL; otherwise it gets the descriptor that came, or -1. */
 pl_receipt pl_message_receive(int socket, void *message, size_t bytes, int *fd);

@@ -1,5 +1,6 @@
 /* form.h: reads a request's named values from a JSON object, and makes sure that none is ignored. Only types
- * are checked here; the engine judges ranges. pl_form f = pl_form_open(object, false, &scratch, st);
+ * are checked here; the engine judges ranges.
+ *     pl_form f = pl_form_open(object, false, &scratch, st);
  *     pl_form_flag(&f, "stream", &stream);   // leaves `stream` as it is if the field is absent or null
  *     pl_form_sampling(&f, &request);
  *     if (!pl_form_close(&f)) refuse();      // also for any field that nothing read

@@ -60,6 +60,6 @@ bool pl_site_detokenize(pl_site *site, const int32_t *tokens, size_t count, bool
                         pl_buffer *text, pl_status *st);
 
 /* Refuses new work, gives open calls `grace_ns` to finish, and has the servers fail the rest as unavailable.
- * The ports stay open meanwhile, so that a probe hears that the server is stopping, and not that it is dead.
- */
+ * The ports stay open meanwhile, so that a probe hears that the server is stopping, and not that it is
+ * dead. */
 void pl_site_drain(pl_site *site, int64_t grace_ns);

@@ -3,8 +3,8 @@
  *     pl_source source;  pl_config config;  pl_tensor_index index;
  *     pl_source_find(name, PL_NEED_EVERYTHING, &options, &source, st) && pl_config_read(&source, &config, st)
  *         && pl_tensor_index_read(&source, &config, &index, st)
- * A file that is missing or damaged is PL_INVALID, with a message naming the file, the cause and the remedy.
- */
+ * A file that is missing or damaged is PL_INVALID, with a message naming the file, the cause and the
+ * remedy. */
 #pragma once
 
 #include <jansson.h>

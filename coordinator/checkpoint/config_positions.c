@@ -162,8 +162,8 @@ bool pl_read_window(const json_t *root, const pl_family *f, pl_model *m, pl_stat
         m->windowed[layer] = layer >= first && (period == 0 || (layer + 1) % period != 0);
     if (pl_key(root, "layer_types") && !read_layer_types(pl_key(root, "layer_types"), m, st)) return false;
 
-    /* A window that the context cannot fill matters only where it comes with a rotary embedding of its own.
-     */
+    /* A window that the context cannot fill matters only where it comes with a rotary embedding of its
+     * own. */
     if (m->window_theta > 0 && (m->window == 0 || m->window > m->max_positions)) m->window = m->max_positions;
     bool matters = on && m->window > 0 && (m->window < m->max_positions || m->window_theta > 0) &&
                    pl_windowed_layers(m) > 0;

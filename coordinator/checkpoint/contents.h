@@ -1,6 +1,8 @@
 /* contents.h: what one weight file holds: safetensors, PyTorch's zip or GGUF, whatever it is called. Reading
- * it proves that every array lies inside the file. pl_contents c; if (pl_contents_read(path, &c, st))
- * use(c.entries, c.count); pl_contents_free(&c);     // whatever the result; the entries point into it */
+ * it proves that every array lies inside the file.
+ *     pl_contents c;
+ *     if (pl_contents_read(path, &c, st)) use(c.entries, c.count);
+ *     pl_contents_free(&c);   // whatever the result; the entries point into it */
 #pragma once
 
 #include <jansson.h>

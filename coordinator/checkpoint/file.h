@@ -1,5 +1,7 @@
 /* file.h: reads the headers of a weight file, without the read-ahead that would put weights in the page
- * cache. pl_file f; if (pl_file_open(&f, path, st)) pl_file_read(&f, offset, out, bytes, st);
+ * cache.
+ *     pl_file f;
+ *     if (pl_file_open(&f, path, st)) pl_file_read(&f, offset, out, bytes, st);
  *     pl_file_close(&f);   // whatever the result */
 #pragma once
 

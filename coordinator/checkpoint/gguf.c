@@ -2,6 +2,7 @@
  * data. */
 #include "coordinator/checkpoint/gguf.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -61,6 +62,7 @@ typedef struct {
     uint64_t window_offset;
     size_t window_bytes, items;
     pl_buffer text;
+    bool met_bad_text; /* which is not UTF-8, and has become null */
     pl_status *st;
     char window[64 * PL_KIB];
 } cursor;
@@ -102,16 +104,22 @@ static void take_text(cursor *c) {
     if (c->text.failed && is_well(c)) pl_fail_memory(c->st);
 }
 
+static json_t *take_string(cursor *c) {
+    take_text(c);
+    errno = 0;
+    json_t *string = json_stringn(pl_buffer_text(&c->text), c->text.size);
+    if (string || errno == ENOMEM) return string;
+    c->met_bad_text = true;
+    return json_null();
+}
+
 static json_t *real_or_null(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
 static json_t *take_scalar(cursor *c, uint64_t type) {
     static const uint8_t sizes[VALUE_TYPES] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
-    if (type == STRING) {
-        take_text(c);
-        return json_stringn_nocheck(pl_buffer_text(&c->text), c->text.size);
-    }
+    if (type == STRING) return take_string(c);
     if (type >= VALUE_TYPES || type == ARRAY) {
         if (is_well(c))
             pl_file_damaged(c->file, c->st, "its header has a value of an unknown type, or a list of lists");
@@ -166,8 +174,13 @@ static json_t *take_metadata(cursor *c, bool long_lists, uint64_t *tensor_count)
         char key[256];
         take_text(c);
         snprintf(key, sizeof key, "%s", pl_buffer_text(&c->text));
+        c->met_bad_text = false;
         if (json_object_set_new_nocheck(metadata, key, take_value(c, long_lists)) != 0 && is_well(c))
             pl_fail_memory(c->st);
+        if (c->met_bad_text && long_lists && strstr(key, "tokenizer.") == key && is_well(c))
+            pl_fail(c->st, PL_INVALID,
+                    "%s: %s holds text that is not UTF-8; give the original with --tokenizer", c->file->path,
+                    key);
     }
     if (!metadata && is_well(c)) pl_fail_memory(c->st);
     if (is_well(c)) return metadata;

@@ -1,4 +1,6 @@
 /* gguf_tokenizer.c: GGUF keeps a vocabulary, and only the name of the steps around it. */
+#include <string.h>
+
 #include "common/base/json.h"
 #include "coordinator/checkpoint/gguf.h"
 
@@ -95,8 +97,8 @@ static json_t *make_byte_level(const json_t *metadata, pl_status *st) {
     bool adds_bos = false;
     const char *outline = find_outline(metadata, &adds_bos, st);
     if (!outline) return NULL;
-    json_t *root = json_loads(outline, 0, NULL), *model = json_object_get(root, "model"),
-           *vocab = json_object(), *added = json_array();
+    json_t *root = pl_json_parse_object(outline, strlen(outline), "the outline", st);
+    json_t *model = json_object_get(root, "model"), *vocab = json_object(), *added = json_array();
     bool ok = json_object_set(model, "vocab", vocab) == 0 &&
               json_object_set(root, "added_tokens", added) == 0 && add_tokens(metadata, vocab, added) &&
               json_object_set_new(model, "merges", json_pack("O?", get(metadata, "merges"))) == 0 &&

@@ -1,6 +1,7 @@
 /* pickle.h: reads the pickle of a PyTorch state dict as data. Nothing is imported or called: the few globals
- * that such a pickle names are known by name, and any other is refused. pl_buffer tensors = {0};   // of
- * pl_pickled_tensor, which point into `bytes` if (pl_pickle_read(file, bytes, size, &tensors, st)) ... */
+ * that such a pickle names are known by name, and any other is refused.
+ *     pl_buffer tensors = {0};   // of pl_pickled_tensor, which point into `bytes`
+ *     if (pl_pickle_read(file, bytes, size, &tensors, st)) use(&tensors); */
 #pragma once
 
 #include "common/base/buffer.h"

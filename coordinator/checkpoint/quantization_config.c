@@ -1,6 +1,6 @@
 /* quantization_config.c: what config.json says of how the weights were quantised. The tensors' own headers
- * have the last word; until they are read, every matrix of the layers is taken to be quantised as this says.
- */
+ * have the last word; until they are read, every matrix of the layers is taken to be quantised as this
+ * says. */
 #include <stdlib.h>
 #include <strings.h>
 

@@ -1,7 +1,7 @@
 /* zip.h: finds the members of a zip or zip64 archive that stores them uncompressed, as PyTorch does.
  *     pl_zip zip;
- *     if (pl_zip_open(&zip, file, st) && pl_zip_find(&zip, "data.pkl", &member, st)) read(member.offset,
- * member.bytes); pl_zip_close(&zip);   // whatever the result */
+ *     if (pl_zip_open(&zip, file, st) && pl_zip_find(&zip, "data.pkl", &member, st)) use(member);
+ *     pl_zip_close(&zip);   // whatever the result */
 #pragma once
 
 #include <jansson.h>

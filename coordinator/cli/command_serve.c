@@ -84,8 +84,8 @@ static bool serve_once(pl_node *n, pl_serving *s, pl_status *st) {
     return true;
 }
 
-/* A GPU that fails in its first start will do so again, but one that has served may only need a new context.
- */
+/* A GPU that fails in its first start will do so again, but one that has served may only need a new
+ * context. */
 static bool may_mend(const pl_node *n, pl_code code) {
     return code == PL_UNAVAILABLE || (pl_engine_plan(n->engine) && (code == PL_DEVICE || code == PL_NO_FIT));
 }

@@ -1,5 +1,5 @@
-/* commands.h: what `plimsoll` can do. Results go to standard output, and everything else to standard error.
- */
+/* commands.h: what `plimsoll` can do. Results go to standard output, and everything else to standard
+ * error. */
 #pragma once
 
 #include "coordinator/cli/options.h"

@@ -1,5 +1,5 @@
-/* main.c: the coordinator's entry. Whatever fails, one message says why, once everything has been cleaned up.
- */
+/* main.c: the coordinator's entry. Whatever fails, one message says why, once everything has been cleaned
+ * up. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>

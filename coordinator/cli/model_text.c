@@ -62,6 +62,9 @@ bool pl_node_read_text(pl_node *n, pl_status *st) {
     pl_status absence = {0};
     (source.gguf ? read_gguf : read_folder)(n, source.gguf ? source.config_path : source.folder,
                                             o->tokenizer ? st : &absence, st);
+    /* Only the model's own faults are lived with, and not the machine's. */
+    if (n->no_chat.code != PL_OK && n->no_chat.code != PL_INVALID)
+        pl_fail(st, n->no_chat.code, "%s", n->no_chat.text);
     if (st->code != PL_OK) return false;
     if (!n->tokenizer) {
         bool needs_none = o->command == PL_BENCH_COMMAND || o->prompt_token_ids;

@@ -104,8 +104,8 @@ static bool read_what_is_here(pl_node *n, pl_status *st) {
                                                   !pl_source_has_weights(&n->source) || read_index(n, st));
 }
 
-/* Where the estimate alone stands in the way, the GPUs deserve to be measured: plans with no reserve at all.
- */
+/* Where the estimate alone stands in the way, the GPUs deserve to be measured: plans with no reserve at
+ * all. */
 static bool could_fit(pl_node *n, pl_plan *plan, pl_status *st) {
     *plan = n->plan;
     if (plan->fits || n->machine.device == PL_CPU || n->machine.elsewhere || pl_budget_was_set(n->options))

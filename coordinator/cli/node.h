@@ -31,15 +31,15 @@ typedef struct {
 pl_node *pl_node_create(const pl_options *o, pl_status *st);
 
 /* Reads the model's small files and headers, and no weight; then plans. On this machine's GPUs it starts the
- * ranks, to measure what they leave free. Not fitting is no failure. `need` is PL_NEED_CONFIG to plan alone.
- */
+ * ranks, to measure what they leave free. Not fitting is no failure. `need` is PL_NEED_CONFIG to plan
+ * alone. */
 bool pl_node_plan(pl_node *n, pl_need need, pl_status *st);
 
 bool pl_node_read_headers(pl_node *n, pl_status *st); /* of the weights, once they are downloaded */
 bool pl_node_read_text(pl_node *n, pl_status *st);    /* model_text.c: the tokenizer and the chat template */
 
-/* Refuses a plan that does not fit, and otherwise makes it final. `show_plan` draws even one that does fit.
- */
+/* Refuses a plan that does not fit, and otherwise makes it final. `show_plan` draws even one that does
+ * fit. */
 bool pl_node_prepare(pl_node *n, bool show_plan, pl_status *st);
 bool pl_node_load(pl_node *n, pl_status *st);
 

@@ -20,6 +20,7 @@
 #define JOIN PL_JOIN_COMMAND
 #define EVERY (LOAD | DOCTOR | JOIN)
 #define FIELD(kind, field) kind, offsetof(pl_options, field)
+#define RANGE(from, to) .least = (from), .most = (to)
 #define MOST_TOKENS 1e9
 #define MOST_BYTES 1e18
 #define MOST_SECONDS 1e6
@@ -63,24 +64,24 @@ const pl_option pl_option_table[] = {
     {"generation-config", NULL, SERVE, FIELD(PL_CHOICE, advice), .help = "take sampling defaults from generation_config.json (auto)", .choices = advices},
 
     {"device", NULL, ALL | DOCTOR, FIELD(PL_CHOICE, device), .help = "what to run on (auto: GPUs if any are visible)", .choices = devices},
-    {"tensor-parallel-size", "tp", LOAD | DOCTOR, FIELD(PL_NUMBER, ranks), "N", "ranks (one for each GPU, or for each NUMA node)", 1, PL_MAX_RANKS, NULL},
-    {"device-ids", NULL, ALL | DOCTOR, FIELD(PL_INDEX_LIST, device_ids), "ID,...", "each rank's GPU, among those visible", 0, PL_MAX_RANKS - 1, NULL},
-    {"threads", NULL, LOAD, FIELD(PL_NUMBER, threads), "N", "CPU threads over all ranks (one for each core)", 1, PL_MAX_THREADS, NULL},
+    {"tensor-parallel-size", "tp", LOAD | DOCTOR, FIELD(PL_NUMBER, ranks), "N", "ranks (one for each GPU, or for each NUMA node)", RANGE(1, PL_MAX_RANKS)},
+    {"device-ids", NULL, ALL | DOCTOR, FIELD(PL_INDEX_LIST, device_ids), "ID,...", "each rank's GPU, among those visible", RANGE(0, PL_MAX_RANKS - 1)},
+    {"threads", NULL, LOAD, FIELD(PL_NUMBER, threads), "N", "CPU threads over all ranks (one for each core)", RANGE(1, PL_MAX_THREADS)},
     {"gpus", NULL, PL_PLAN_COMMAND, FIELD(PL_TEXT, gpus), "LIST", .help = "plan for GPUs that are not here: T4, 2xV100-32GB, 4GiB"},
 
     {"dtype", NULL, LOAD, FIELD(PL_CHOICE, dtype), .help = "the weights' type in memory (auto: 16 bits)", .choices = dtypes},
     {"quantize", NULL, LOAD, FIELD(PL_CHOICE, quantize), .help = "quantise the weights as they load (none)", .choices = quantize_modes},
     {"quantization", "q", LOAD, FIELD(PL_CHOICE, quantization), .help = "insist on a checkpoint of this kind (auto)", .choices = methods},
     {"kv-cache-dtype", NULL, ALL, FIELD(PL_CHOICE, kv_dtype), .help = "the KV cache's type (auto: the weights')", .choices = kv_dtypes},
-    {"memory", NULL, ALL, FIELD(PL_BYTES_LIST, memory), "SIZE,...", "the budget of each rank, its reserve included (what is free)", 1, MOST_BYTES, NULL},
-    {"gpu-memory-utilization", NULL, ALL, FIELD(PL_REAL, gpu_fraction), "F", "the budget as a fraction of each GPU", 0.001, 1, NULL},
-    {"kv-tokens", NULL, ALL, FIELD(PL_NUMBER, kv_tokens), "N", "tokens in the KV cache (what the load can use)", 1, MOST_TOKENS, NULL},
-    {"max-model-len", NULL, ALL, FIELD(PL_NUMBER, max_model_len), "N", "the longest prompt plus output (the model's, or what fits)", 2, MOST_TOKENS, NULL},
-    {"max-num-seqs", NULL, ALL, FIELD(PL_NUMBER, max_spans), "N", "sequences in a step (256 on GPUs, 32 on the CPU)", 1, 4096, NULL},
-    {"max-num-batched-tokens", NULL, ALL, FIELD(PL_NUMBER, max_rows), "N", "tokens in a step (2048 on GPUs, 512 on the CPU)", 1, 32768, NULL},
+    {"memory", NULL, ALL, FIELD(PL_BYTES_LIST, memory), "SIZE,...", "the budget of each rank, its reserve included (what is free)", RANGE(1, MOST_BYTES)},
+    {"gpu-memory-utilization", NULL, ALL, FIELD(PL_REAL, gpu_fraction), "F", "the budget as a fraction of each GPU", RANGE(0.001, 1)},
+    {"kv-tokens", NULL, ALL, FIELD(PL_NUMBER, kv_tokens), "N", "tokens in the KV cache (what the load can use)", RANGE(1, MOST_TOKENS)},
+    {"max-model-len", NULL, ALL, FIELD(PL_NUMBER, max_model_len), "N", "the longest prompt plus output (the model's, or what fits)", RANGE(2, MOST_TOKENS)},
+    {"max-num-seqs", NULL, ALL, FIELD(PL_NUMBER, max_spans), "N", "sequences in a step (256 on GPUs, 32 on the CPU)", RANGE(1, 4096)},
+    {"max-num-batched-tokens", NULL, ALL, FIELD(PL_NUMBER, max_rows), "N", "tokens in a step (2048 on GPUs, 512 on the CPU)", RANGE(1, 32768)},
     {"offload", NULL, ALL, FIELD(PL_CHOICE, offload), .help = "keep on the host what a GPU cannot hold (off)", .choices = offloads},
-    {"staging", NULL, LOAD, FIELD(PL_BYTES, staging_bytes), "SIZE", "the ring that weights stream through (256MiB at most)", 1, 64.0 * PL_GIB, NULL},
-    {"max-parallel-loading-workers", NULL, LOAD, FIELD(PL_NUMBER, readers), "N", "reads of the checkpoint at once (8)", 1, PL_MAX_READERS, NULL},
+    {"staging", NULL, LOAD, FIELD(PL_BYTES, staging_bytes), "SIZE", "the ring that weights stream through (256MiB at most)", RANGE(1, 64.0 * PL_GIB)},
+    {"max-parallel-loading-workers", NULL, LOAD, FIELD(PL_NUMBER, readers), "N", "reads of the checkpoint at once (8)", RANGE(1, PL_MAX_READERS)},
     {"load-via", NULL, LOAD, FIELD(PL_CHOICE, loads_via_group), .help = "every rank reads the ring, or rank 0 passes it on (ring)", .choices = load_paths},
     {"enable-prefix-caching", NULL, SERVE | RUN, FIELD(PL_SWITCH, prefix_caching), .help = "reuse the KV of prompts that start alike (on)"},
 
@@ -92,9 +93,9 @@ const pl_option pl_option_table[] = {
     {"check-kernels", NULL, ALL, FIELD(PL_SWITCH, checks_kernels), .help = "hold a GPU's kernels to their references at start (on)"},
 
     {"host", NULL, SERVE, FIELD(PL_TEXT, host), "ADDRESS", .help = "where to listen (127.0.0.1)"},
-    {"http-port", "port", SERVE, FIELD(PL_PORT, http_port), "PORT", "0 takes any that is free, and off none (8000)", 0, 65535, NULL},
-    {"grpc-port", NULL, SERVE, FIELD(PL_PORT, grpc_port), "PORT", "likewise (8001)", 0, 65535, NULL},
-    {"metrics-port", NULL, SERVE, FIELD(PL_PORT, metrics_port), "PORT", "likewise, for probes and metrics without TLS (8002)", 0, 65535, NULL},
+    {"http-port", "port", SERVE, FIELD(PL_PORT, http_port), "PORT", "0 takes any that is free, and off none (8000)", RANGE(0, 65535)},
+    {"grpc-port", NULL, SERVE, FIELD(PL_PORT, grpc_port), "PORT", "likewise (8001)", RANGE(0, 65535)},
+    {"metrics-port", NULL, SERVE, FIELD(PL_PORT, metrics_port), "PORT", "likewise, for probes and metrics without TLS (8002)", RANGE(0, 65535)},
     {"api-key", NULL, SERVE, FIELD(PL_NAMES, api_keys), "KEY ...", .help = "callers must send one of these as a bearer token"},
     {"api-key-file", NULL, SERVE, FIELD(PL_TEXT, api_key_file), "FILE", .help = "or one of these, a key on each line"},
     {"ssl-certfile", NULL, SERVE, FIELD(PL_TEXT, certificate_file), "FILE", .help = "serve HTTP and gRPC over TLS, with this PEM chain"},
@@ -102,51 +103,51 @@ const pl_option pl_option_table[] = {
     {"ssl-ca-certs", NULL, SERVE, FIELD(PL_TEXT, authorities_file), "FILE", .help = "callers need a certificate that one of these signed"},
     {"allowed-origins", NULL, SERVE, FIELD(PL_NAMES, origins), "ORIGIN ...", .help = "web pages that may call, or * (none)"},
     {"served-model-name", NULL, SERVE, FIELD(PL_NAMES, served_names), "NAME ...", .help = "what requests may call the model (MODEL)"},
-    {"max-queued-requests", NULL, SERVE, FIELD(PL_NUMBER, max_queued_requests), "N", "requests accepted and not ended (1024)", 1, 1e6, NULL},
-    {"max-queued-bytes", NULL, SERVE, FIELD(PL_BYTES, max_queued_bytes), "SIZE", "the memory that those may hold (64MiB)", PL_MIB, MOST_BYTES, NULL},
-    {"max-request-bytes", NULL, SERVE, FIELD(PL_BYTES, max_request_bytes), "SIZE", "the largest request (4MiB)", PL_KIB, PL_GIB, NULL},
-    {"drain-timeout", NULL, SERVE, FIELD(PL_NUMBER, drain_seconds), "SECONDS", "how long open requests get after SIGTERM (20)", 0, MOST_SECONDS, NULL},
-    {"http-idle-timeout", NULL, SERVE, FIELD(PL_NUMBER, idle_seconds), "SECONDS", "how long a client may be silent, or send a request (75)", 1, MOST_SECONDS, NULL},
+    {"max-queued-requests", NULL, SERVE, FIELD(PL_NUMBER, max_queued_requests), "N", "requests accepted and not ended (1024)", RANGE(1, 1e6)},
+    {"max-queued-bytes", NULL, SERVE, FIELD(PL_BYTES, max_queued_bytes), "SIZE", "the memory that those may hold (64MiB)", RANGE(PL_MIB, MOST_BYTES)},
+    {"max-request-bytes", NULL, SERVE, FIELD(PL_BYTES, max_request_bytes), "SIZE", "the largest request (4MiB)", RANGE(PL_KIB, PL_GIB)},
+    {"drain-timeout", NULL, SERVE, FIELD(PL_NUMBER, drain_seconds), "SECONDS", "how long open requests get after SIGTERM (20)", RANGE(0, MOST_SECONDS)},
+    {"http-idle-timeout", NULL, SERVE, FIELD(PL_NUMBER, idle_seconds), "SECONDS", "how long a client may be silent, or send a request (75)", RANGE(1, MOST_SECONDS)},
     {"enable-log-requests", NULL, SERVE, FIELD(PL_SWITCH, log_requests), .help = "log each request's counts and times, never its text"},
     {"disable-log-requests", NULL, SERVE, FIELD(PL_SWITCH, log_no_requests), .help = "do not (the default)"},
     {"demo", NULL, SERVE, FIELD(PL_SWITCH, demo), .help = "once ready, stream one answer and show how to call the server"},
 
-    {"nnodes", NULL, SERVE, FIELD(PL_NUMBER, hosts), "N", "hosts that share the model (1, or srun's tasks)", 1, PL_MAX_RANKS, NULL},
-    {"node-rank", NULL, SERVE | JOIN, FIELD(PL_WHOLE, host_number), "N", "this host's number: 0 serves, and the others join it", 0, PL_MAX_RANKS - 1, NULL},
+    {"nnodes", NULL, SERVE, FIELD(PL_NUMBER, hosts), "N", "hosts that share the model (1, or srun's tasks)", RANGE(1, PL_MAX_RANKS)},
+    {"node-rank", NULL, SERVE | JOIN, FIELD(PL_WHOLE, host_number), "N", "this host's number: 0 serves, and the others join it", RANGE(0, PL_MAX_RANKS - 1)},
     {"master-addr", NULL, SERVE | JOIN, FIELD(PL_TEXT, master_address), "HOST", .help = "the first host's name or address"},
-    {"master-port", NULL, SERVE | JOIN, FIELD(PL_WHOLE, master_port), "PORT", "where the others join it (29501)", 0, 65535, NULL},
+    {"master-port", NULL, SERVE | JOIN, FIELD(PL_WHOLE, master_port), "PORT", "where the others join it (29501)", RANGE(0, 65535)},
     {"headless", NULL, SERVE, FIELD(PL_SWITCH, headless), .help = "always so on hosts other than the first"},
     {"join-secret", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_secret), "TEXT", .help = "what the hosts know each other by; 16 characters or more"},
     {"join-secret-file", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_secret_file), "FILE", .help = "or a file that holds it"},
     {"join-certfile", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_certificate_file), "FILE", .help = "the hosts talk over TLS, and the first has this PEM chain"},
     {"join-keyfile", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_private_key_file), "FILE", .help = "its private key (in the same file)"},
     {"join-ca-certs", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_authorities_file), "FILE", .help = "what the others check it against (the chain itself)"},
-    {"join-timeout", NULL, SERVE | JOIN, FIELD(PL_NUMBER, join_seconds), "SECONDS", "how long the hosts wait for each other (600)", 1, MOST_SECONDS, NULL},
-    {"host-timeout", NULL, SERVE | JOIN, FIELD(PL_NUMBER, silence_seconds), "SECONDS", "how long a host may be silent before it is lost (10)", 1, MOST_SECONDS, NULL},
-    {"max-restarts", NULL, SERVE, FIELD(PL_NUMBER, max_restarts), "N", "how often ranks that die or stall are started again (3)", 0, 1e9, NULL},
+    {"join-timeout", NULL, SERVE | JOIN, FIELD(PL_NUMBER, join_seconds), "SECONDS", "how long the hosts wait for each other (600)", RANGE(1, MOST_SECONDS)},
+    {"host-timeout", NULL, SERVE | JOIN, FIELD(PL_NUMBER, silence_seconds), "SECONDS", "how long a host may be silent before it is lost (10)", RANGE(1, MOST_SECONDS)},
+    {"max-restarts", NULL, SERVE, FIELD(PL_NUMBER, max_restarts), "N", "how often ranks that die or stall are started again (3)", RANGE(0, 1e9)},
 
     {"prompt", NULL, RUN, FIELD(PL_TEXT, prompt), "TEXT", .help = "complete this text, instead of chatting"},
     {"prompt-token-ids", NULL, RUN, FIELD(PL_TEXT, prompt_token_ids), "ID,...", .help = "or these tokens"},
-    {"max-tokens", NULL, RUN, FIELD(PL_WHOLE, max_tokens), "N", "the most to generate (until the context is full)", 0, MOST_TOKENS, NULL},
-    {"temperature", NULL, RUN, FIELD(PL_REAL, temperature), "T", "0 takes the likeliest token (0)", 0, 1000, NULL},
-    {"top-k", NULL, RUN, FIELD(PL_WHOLE, top_k), "N", "sample among this many tokens (all)", -1, MOST_TOKENS, NULL},
-    {"top-p", NULL, RUN, FIELD(PL_REAL, top_p), "P", "sample within this much probability (1)", 0, 1, NULL},
-    {"seed", NULL, RUN, FIELD(PL_WHOLE, seed), "N", "makes sampling repeatable", -0x1p63, 0x1p63, NULL},
+    {"max-tokens", NULL, RUN, FIELD(PL_WHOLE, max_tokens), "N", "the most to generate (until the context is full)", RANGE(0, MOST_TOKENS)},
+    {"temperature", NULL, RUN, FIELD(PL_REAL, temperature), "T", "0 takes the likeliest token (0)", RANGE(0, 1000)},
+    {"top-k", NULL, RUN, FIELD(PL_WHOLE, top_k), "N", "sample among this many tokens (all)", RANGE(-1, MOST_TOKENS)},
+    {"top-p", NULL, RUN, FIELD(PL_REAL, top_p), "P", "sample within this much probability (1)", RANGE(0, 1)},
+    {"seed", NULL, RUN, FIELD(PL_WHOLE, seed), "N", "makes sampling repeatable", RANGE(-0x1p63, 0x1p63)},
     {"stop", NULL, RUN, FIELD(PL_NAMES, stops), "TEXT ...", .help = "end the output before any of these"},
     {"ignore-eos", NULL, RUN, FIELD(PL_SWITCH, ignore_eos), .help = "go on past the model's end tokens"},
-    {"logprobs", NULL, RUN, FIELD(PL_WHOLE, logprobs), "N", "with --json, output logprobs with N alternatives", 0, PL_MAX_LOGPROBS, NULL},
-    {"prompt-logprobs", NULL, RUN | BENCH, FIELD(PL_WHOLE, prompt_logprobs), "N", "the same for the prompt; bench times a prefill with them too", 0, PL_MAX_LOGPROBS, NULL},
+    {"logprobs", NULL, RUN, FIELD(PL_WHOLE, logprobs), "N", "with --json, output logprobs with N alternatives", RANGE(0, PL_MAX_LOGPROBS)},
+    {"prompt-logprobs", NULL, RUN | BENCH, FIELD(PL_WHOLE, prompt_logprobs), "N", "the same for the prompt; bench times a prefill with them too", RANGE(0, PL_MAX_LOGPROBS)},
 
-    {"rounds", NULL, BENCH, FIELD(PL_NUMBER, rounds), "N", "measurements, of which the median counts (5)", 1, 1000, NULL},
-    {"prompt-tokens", NULL, BENCH, FIELD(PL_NUMBER, prompt_tokens), "N", "the length of the prefill (512)", 1, MOST_TOKENS, NULL},
-    {"decode-tokens", NULL, BENCH, FIELD(PL_NUMBER, decode_tokens), "N", "tokens to decode in a round (32)", 1, MOST_TOKENS, NULL},
-    {"streams", NULL, BENCH, FIELD(PL_NUMBER, streams), "N", "sequences that decode at once (1)", 1, 4096, NULL},
-    {"context-tokens", NULL, BENCH, FIELD(PL_NUMBER, context_tokens), "N", "the length of each before it decodes (16)", 1, MOST_TOKENS, NULL},
+    {"rounds", NULL, BENCH, FIELD(PL_NUMBER, rounds), "N", "measurements, of which the median counts (5)", RANGE(1, 1000)},
+    {"prompt-tokens", NULL, BENCH, FIELD(PL_NUMBER, prompt_tokens), "N", "the length of the prefill (512)", RANGE(1, MOST_TOKENS)},
+    {"decode-tokens", NULL, BENCH, FIELD(PL_NUMBER, decode_tokens), "N", "tokens to decode in a round (32)", RANGE(1, MOST_TOKENS)},
+    {"streams", NULL, BENCH, FIELD(PL_NUMBER, streams), "N", "sequences that decode at once (1)", RANGE(1, 4096)},
+    {"context-tokens", NULL, BENCH, FIELD(PL_NUMBER, context_tokens), "N", "the length of each before it decodes (16)", RANGE(1, MOST_TOKENS)},
     {"profile", NULL, BENCH, FIELD(PL_SWITCH, profile), .help = "also time each kind of operation"},
 
     {"json", NULL, PL_PLAN_COMMAND | RUN | BENCH | PL_VERIFY_COMMAND | DOCTOR, FIELD(PL_SWITCH, json), .help = "print the result as JSON"},
-    {"startup-timeout", NULL, EVERY, FIELD(PL_NUMBER, startup_seconds), "SECONDS", "how long a rank may take over a stage of its start (300)", 1, MOST_SECONDS, NULL},
-    {"step-timeout", NULL, ALL, FIELD(PL_NUMBER, step_seconds), "SECONDS", "and over one step (600)", 1, MOST_SECONDS, NULL},
+    {"startup-timeout", NULL, EVERY, FIELD(PL_NUMBER, startup_seconds), "SECONDS", "how long a rank may take over a stage of its start (300)", RANGE(1, MOST_SECONDS)},
+    {"step-timeout", NULL, ALL, FIELD(PL_NUMBER, step_seconds), "SECONDS", "and over one step (600)", RANGE(1, MOST_SECONDS)},
     {"worker-dir", NULL, EVERY, FIELD(PL_TEXT, worker_dir), "DIR", .help = "where the workers' programs are (beside this one)"},
     {"log-level", NULL, EVERY, FIELD(PL_CHOICE, log_level), .help = "the least that is logged (info)", .choices = log_levels},
     {"log-format", NULL, EVERY, FIELD(PL_CHOICE, log_format), .help = "lines for people, or an object on each (text)", .choices = log_formats},
@@ -187,14 +188,6 @@ pl_options pl_options_defaults(pl_cli_command command) {
                         .context_tokens = 16};
 }
 
-static const struct {
-    const char *name, *instead;
-} refusals[] = {
-    {"pipeline-parallel-size", "any number of GPUs works with --tp"},
-    {"cpu-offload-gb", "--offload auto works out the size"},
-    {"swap-space", "a preempted request is computed again, which needs no memory; leave it out"},
-};
-
 static char folded(char c) {
     return (char)(c == '_' ? '-' : tolower((unsigned char)c));
 }
@@ -209,12 +202,9 @@ static bool is_named(const char *own, const char *name, size_t length) {
 const pl_option *pl_option_find(const char *name, size_t length) {
     for (const pl_option *option = pl_option_table; option < pl_option_table + pl_option_count; option++)
         if (is_named(option->name, name, length) || is_named(option->alias, name, length)) return option;
-    return NULL;
-}
-
-const char *pl_option_refusal(const char *name, size_t length) {
-    for (size_t i = 0; i < PL_COUNT(refusals); i++)
-        if (is_named(refusals[i].name, name, length)) return refusals[i].instead;
+    size_t stem = PL_MIN(length, strcspn(name, ".")); /* vLLM sets a member as --compilation-config.level */
+    for (const pl_option *option = pl_vllm_options; option < pl_vllm_options + pl_vllm_option_count; option++)
+        if (is_named(option->name, name, stem) || is_named(option->alias, name, stem)) return option;
     return NULL;
 }
 
@@ -246,8 +236,6 @@ const pl_option *pl_option_nearest(const char *name, size_t length) {
 }
 
 bool pl_option_fail_unknown(const char *name, size_t length, const char *spelling, pl_status *st) {
-    const char *instead = pl_option_refusal(name, length);
-    if (instead) return pl_fail(st, PL_INVALID, "%s is not offered: %s", spelling, instead);
     const pl_option *nearest = pl_option_nearest(name, length);
     if (nearest)
         return pl_fail(st, PL_INVALID, "%s is not an option; did you mean --%s?", spelling, nearest->name);

@@ -36,18 +36,21 @@ typedef struct {
     const char *value_name, *help;
     double least, most;
     const pl_option_choice *choices; /* ended by a NULL word */
+    /* Only for a flag of vLLM's that sets nothing here: the values, between spaces, that ask for what
+     * Plimsoll does anyway. Any other is refused with `help`. */
+    const char *harmless;
 } pl_option;
 
 extern const pl_option pl_option_table[];
 extern const size_t pl_option_count;
+extern const pl_option pl_vllm_options[]; /* vllm_options.c */
+extern const size_t pl_vllm_option_count;
 
 /* Names compare without regard to case, or to "_" for "-". */
 const pl_option *pl_option_find(const char *name, size_t length);
-/* What to do instead, for a flag of other servers that is known and not offered; else NULL. */
-const char *pl_option_refusal(const char *name, size_t length);
 /* The option that a mistyped name probably meant, or NULL. */
 const pl_option *pl_option_nearest(const char *name, size_t length);
-/* Fails with the refusal or the nearest name. `spelling` is how the user wrote it. */
+/* Fails with the nearest name. `spelling` is how the user wrote it. */
 bool pl_option_fail_unknown(const char *name, size_t length, const char *spelling, pl_status *st);
 
 /* option_value.c. A PL_NAMES option gains `text` if `more`, and is otherwise replaced. */

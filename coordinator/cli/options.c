@@ -98,7 +98,6 @@ static bool apply_variable(pl_options *o, const char *entry, pl_status *st) {
     const pl_option *option = pl_option_find(name, length);
     if (option)
         return !(option->commands & o->command) || pl_option_set(o, option, equals + 1, false, spelling, st);
-    if (pl_option_refusal(name, length)) return pl_option_fail_unknown(name, length, spelling, st);
     option = pl_option_nearest(name, length);
     if (option)
         pl_log(PL_WARNING, "%s has no effect; did you mean the variable for --%s?", spelling, option->name);

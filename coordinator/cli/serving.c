@@ -139,13 +139,12 @@ void pl_serving_log_addresses(const pl_serving *s, const char *state) {
     } open[] = {{"gRPC", s->grpc ? pl_grpc_port(s->grpc) : 0},
                 {s->site.config.tls ? "HTTPS" : "HTTP", s->http ? pl_http_port(s->http, PL_MAIN_PORT) : 0},
                 {"metrics", s->http ? pl_http_port(s->http, PL_METRICS_PORT) : 0}};
-    pl_buffer list = {0};
-    for (size_t i = 0; i < PL_COUNT(open); i++)
+    char list[PL_COUNT(open) * (sizeof(pl_address_string) + 16)] = "";
+    for (size_t i = 0, used = 0; i < PL_COUNT(open); i++)
         if (open[i].port)
-            pl_buffer_printf(&list, "%s%s on %s", list.size ? ", " : "", open[i].name,
-                             pl_address_text(s->site.config.host, open[i].port).text);
-    pl_log(PL_INFO, "%s: %s", state, pl_buffer_text(&list));
-    pl_buffer_free(&list);
+            used += (size_t)snprintf(list + used, sizeof list - used, "%s%s on %s", used ? ", " : "",
+                                     open[i].name, pl_address_text(s->site.config.host, open[i].port).text);
+    pl_log(PL_INFO, "%s: %s", state, list);
 }
 
 void pl_serving_stop(pl_serving *s, int64_t grace_ns) {

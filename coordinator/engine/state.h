@@ -88,8 +88,8 @@ void pl_engine_nudge(pl_engine *e); /* there may be a step to form */
 /* Counts a call and `bytes` against the queue's bounds. It has no job yet. */
 pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_status *st);
 bool pl_call_charge(pl_call *call, size_t bytes, pl_status *st);
-/* Starts a call whose prompts are all tokens, with room for its largest group, or for all if it is `whole`.
- */
+/* Starts a call whose prompts are all tokens, with room for its largest group, or for all if it is
+ * `whole`. */
 bool pl_call_begin(pl_call *call, size_t group_room, pl_status *st);
 void pl_call_accept(const pl_result *result);
 void pl_call_fail(pl_call *call, const pl_status *cause); /* unless it has ended */

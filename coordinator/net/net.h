@@ -1,7 +1,9 @@
 /* net.h: links between the hosts of one node. A link is a gRPC stream whose ends have proved to each other
  * that they hold the secret. A thread keeps the links alive and notices silence, so no call here waits for
- * the network. pl_net *net = pl_net_open(&config, st); pl_link *link = pl_net_dial(net, host, port, st);   //
- * or pl_net_listen, and pl_net_take_arrival pl_link_send(link, kind, &message, sizeof message);
+ * the network.
+ *     pl_net *net = pl_net_open(&config, st);
+ *     pl_link *link = pl_net_dial(net, host, port, st);   // or pl_net_listen, and pl_net_take_arrival
+ *     pl_link_send(link, kind, &message, sizeof message);
  *     pl_net_wait(net, deadline_ns);
  *     for (pl_parcel p; pl_link_peek(link, &p); pl_link_pop(link)) use(p);
  *     pl_link_close(link, PL_LINK_DISMISSED, &why);
@@ -14,9 +16,8 @@
 
 #include "common/base/status.h"
 
-#define PL_NET_BYTES                                                                                         \
-    ((size_t)48 << 20) /* the most that a net holds, apart from the parcels that it sends                    \
-                        */
+/* The most that a net holds, apart from the parcels that it sends. */
+#define PL_NET_BYTES ((size_t)48 << 20)
 
 typedef struct pl_net pl_net;
 typedef struct pl_link pl_link;
@@ -65,6 +66,6 @@ bool pl_link_peek(pl_link *link, pl_parcel *oldest); /* valid until it is popped
 void pl_link_pop(pl_link *link);
 bool pl_parcel_read(const pl_parcel *parcel, void *to, size_t bytes); /* false if it has another size */
 
-/* Gives the link up. On the listening end, the other learns `state`, which is one of the last two, and `why`.
- */
+/* Gives the link up. On the listening end, the other learns `state`, which is one of the last two, and
+ * `why`. */
 void pl_link_close(pl_link *link, pl_link_state state, const pl_status *why);

@@ -1,6 +1,6 @@
 /* gpu_map.h: where one host's GPUs sit, and which of them work best together. The driver tells of NVLink and
- * of peer access, and hwloc of the PCI tree and the NUMA nodes. GPUs are numbered as the driver lists them.
- */
+ * of peer access, and hwloc of the PCI tree and the NUMA nodes. GPUs are numbered as the driver lists
+ * them. */
 #pragma once
 
 #include "coordinator/ranks/topology.h"

@@ -1,7 +1,10 @@
 /* hosts.h: the hosts of a node, as its first sees them. Each group of ranks gets new links, so that nothing
- * of an earlier one can arrive late. pl_hosts *h = pl_hosts_open(&config, st); pl_hosts_gather(h, st); //
- * then open ranks on them pl_hosts_recall(h, &cause);    // before closing those, if others are to follow;
- * then gather again pl_hosts_dismiss(h, &outcome); // before closing the last pl_hosts_close(h); */
+ * of an earlier one can arrive late.
+ *     pl_hosts *h = pl_hosts_open(&config, st);
+ *     pl_hosts_gather(h, st);          // then open ranks on them
+ *     pl_hosts_recall(h, &cause);      // before closing those, if others are to follow; then gather again
+ *     pl_hosts_dismiss(h, &outcome);   // before closing the last
+ *     pl_hosts_close(h); */
 #pragma once
 
 #include "coordinator/net/net.h"

@@ -62,8 +62,8 @@ static int spawn(pid_t *pid, const char *path, int socket, int doorbell, char **
     return error;
 }
 
-/* The child inherits this thread's mask, so even the driver's first threads and pages are in the right place.
- */
+/* The child inherits this thread's mask, so even the driver's first threads and pages are in the right
+ * place. */
 static int spawn_at(const cpu_set_t *home, pid_t *pid, const char *path, int socket, int doorbell,
                     char **environment) {
     cpu_set_t own;
@@ -140,6 +140,8 @@ void pl_process_hear(pl_process *p, pl_answer *answer) {
     answer->status = (pl_status){0};
     if (receipt == PL_CLOSED) {
         explain_death(p, &answer->status);
+    } else if (receipt == PL_UNREAD) {
+        pl_fail(&answer->status, PL_IO, "cannot hear the worker: %s", strerror(errno));
     } else {
         pl_fail(&answer->status, PL_INTERNAL,
                 "the worker is of another version; install plimsoll and its workers from one build");

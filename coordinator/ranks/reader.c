@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/base/json.h"
 #include "common/base/size.h"
 
 static bool set_direct(pl_reader *r, bool direct) {
@@ -16,9 +17,7 @@ static bool set_direct(pl_reader *r, bool direct) {
 
 bool pl_reader_open(pl_reader *r, const char *path, bool try_direct, pl_status *st) {
     *r = (pl_reader){.fd = open(path, O_RDONLY | O_CLOEXEC)};
-    if (r->fd < 0)
-        return pl_fail(st, PL_INVALID, "cannot open %s: %s; restore it, and start again", path,
-                       strerror(errno));
+    if (r->fd < 0) return pl_file_fail_to_open(path, st);
     r->path = path;
     if (try_direct) set_direct(r, true);
     posix_fadvise(r->fd, 0, 0, POSIX_FADV_RANDOM); /* other threads read what lies ahead */

@@ -12,8 +12,8 @@ typedef struct {
     bool (*wants_to_leave)(void);
 } pl_relay_config;
 
-/* Offers this host on a link that was just dialled. False if it ends, or the deadline passes, without a seat.
- */
+/* Offers this host on a link that was just dialled. False if it ends, or the deadline passes, without a
+ * seat. */
 bool pl_relay_take_seat(const pl_relay_config *config, pl_net *net, pl_link *link, int64_t deadline_ns);
 
 /* Returns once the link has ended, and leaves no process behind. A failure here goes to the first host, which

@@ -22,7 +22,7 @@ enum { DOORBELL_EVENT = PL_MAX_RANKS, CLOCK_EVENT, NET_EVENT, EVENT_KINDS };
 
 static bool watch(pl_ranks *r, int fd, uint32_t tag) {
     struct epoll_event event = {.events = EPOLLIN, .data.u32 = tag};
-    if (fd >= 0 && epoll_ctl(r->events, EPOLL_CTL_ADD, fd, &event) == 0) return true;
+    if (fd >= 0 && r->events >= 0 && epoll_ctl(r->events, EPOLL_CTL_ADD, fd, &event) == 0) return true;
     return pl_fail(&r->failure, PL_IO, "cannot watch the workers: %s; check `ulimit -n`", strerror(errno));
 }
 
@@ -47,8 +47,7 @@ void pl_group_ask(pl_ranks *r, uint32_t rank, pl_command *command, int fd) {
     r->asked[rank] = true;
     r->quiet_seconds = 0;
     /* If the worker is gone, listening finds out why. */
-    if (!pl_message_send(r->processes[rank].socket, command, sizeof *command, fd) && errno != EPIPE &&
-        errno != ECONNRESET)
+    if (!pl_message_send(r->processes[rank].socket, command, sizeof *command, fd) && errno != EPIPE)
         pl_fail(&r->failure, PL_IO, "cannot reach rank %u: %s", rank, strerror(errno));
 }
 

@@ -211,8 +211,8 @@ pl_chat pl_chat_from_json(const json_t *fields) {
                      .opening = pl_slice_of_json(json_object_get(fields, "opening"))};
 }
 
-/* Templates may trim a message, so it is sought without its outer spaces. Those at its end stay if they did.
- */
+/* Templates may trim a message, so it is sought without its outer spaces. Those at its end stay if they
+ * did. */
 static bool cut_after_final_message(const json_t *messages, pl_buffer *prompt, size_t start, pl_status *st) {
     const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
     pl_slice whole = pl_slice_of_json(json_object_get(last, "content"));

@@ -1,5 +1,5 @@
-/* tool_calls.c: text is held while it might be the start of a call, and released as prose once it cannot be.
- */
+/* tool_calls.c: text is held while it might be the start of a call, and released as prose once it cannot
+ * be. */
 #include "coordinator/text/tool_calls.h"
 
 #include "common/base/size.h"

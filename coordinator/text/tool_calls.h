@@ -1,7 +1,10 @@
 /* tool_calls.h: separates the tool calls in a model's answer from its prose, as the answer arrives. However
  * the text is cut into pieces, the results join up to the same. What does not turn out to be a call stays
- * prose. pl_tool_parser p = {.format = PL_HERMES_TOOLS}; pl_tool_parser_feed(&p, piece, &sink);   // for each
- * piece, of whole characters pl_tool_parser_finish(&p, &sink); A parser is plain data. */
+ * prose.
+ *     pl_tool_parser p = {.format = PL_HERMES_TOOLS};
+ *     pl_tool_parser_feed(&p, piece, &sink);   // for each piece, of whole characters
+ *     pl_tool_parser_finish(&p, &sink);
+ * A parser is plain data. */
 #pragma once
 
 #include "coordinator/text/slice.h"

@@ -87,8 +87,8 @@ static float *draw_exact_inputs(rig *r, size_t rows, size_t cols) {
     return in;
 }
 
-/* How far rounding may move each of a row's inputs: half a step, whichever block of 16 or 32 sets the step.
- */
+/* How far rounding may move each of a row's inputs: half a step, whichever block of 16 or 32 sets the
+ * step. */
 static double input_slack(const float *row, size_t col, size_t cols, uint32_t bits) {
     double largest = 0;
     for (size_t i = col / BLOCK_COLS * BLOCK_COLS; i < PL_MIN(cols, (col / BLOCK_COLS + 1) * BLOCK_COLS);

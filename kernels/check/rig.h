@@ -97,8 +97,8 @@ pl_sampler *rig_add_sampler(rig *r, uint32_t span); /* greedy, and without logpr
 const pl_batch *rig_send_step(rig *r);
 const pl_batch *rig_prompt(rig *r, uint32_t rows); /* all of that for one span */
 
-/* Fills `counts` with numbers of rows on both sides of the sizes where kernels change, ending with max_rows.
- */
+/* Fills `counts` with numbers of rows on both sides of the sizes where kernels change, ending with
+ * max_rows. */
 #define RIG_ROW_COUNTS 24
 size_t rig_row_counts(rig *r, uint32_t counts[RIG_ROW_COUNTS]);
 

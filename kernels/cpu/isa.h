@@ -11,7 +11,7 @@ typedef struct {
     uint32_t needs; /* features, as isa.c numbers them */
 } pl_isa;
 
-/* The one that PLIMSOLL_CPU_ISA names, or else the fastest. NULL if the variable names none that runs here.
- */
+/* The one that PLIMSOLL_CPU_ISA names, or else the fastest. NULL if the variable names none that runs
+ * here. */
 const pl_isa *pl_isa_choose(pl_status *st);
 const pl_isa *pl_isa_fastest(void);

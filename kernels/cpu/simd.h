@@ -52,8 +52,8 @@ typedef struct {
 } pl_softmax;
 
 typedef struct {
-    /* Products with panels of `dtype`. A tile's inputs are packed as [chunks, rows, 16], in pl_input_dtype.
-     */
+    /* Products with panels of `dtype`. A tile's inputs are packed as [chunks, rows, 16], in
+     * pl_input_dtype. */
     bool multiplies_bf16;
     uint32_t tile_rows;    /* the most */
     uint32_t fastest_rows; /* with PL_F32 panels that are in the cache */

@@ -15,8 +15,8 @@ typedef struct {
     const pl_piece *piece;
 } place_job;
 
-/* Part of a row, dense and in the matrix's type: where it lies if it is so already, and otherwise in `room`.
- */
+/* Part of a row, dense and in the matrix's type: where it lies if it is so already, and otherwise in
+ * `room`. */
 static const void *dense_stretch(const place_job *j, size_t row, size_t first_col, size_t cols, char *room) {
     const pl_piece *p = j->piece;
     size_t element_bytes = pl_dtype_bytes(p->dtype);

@@ -17,7 +17,7 @@ static uint32_t longest_recorded_context(uint32_t rows) {
 }
 
 void pl_cuda_forget_graphs(pl_device *d) {
-    while (d->graph_count > 0) cudaGraphExecDestroy(d->graphs[--d->graph_count].graph);
+    while (d->graph_count > 0) pl_cuda_check(cudaGraphExecDestroy(d->graphs[--d->graph_count].graph), "freeing a graph", &d->failure);
 }
 
 static bool capture(pl_device *d, void (*step)(void *context), void *context, cudaGraphExec_t *ready) {
@@ -30,7 +30,7 @@ static bool capture(pl_device *d, void (*step)(void *context), void *context, cu
     bool made = pl_cuda_check(cudaStreamEndCapture(stream, &graph), doing, &d->failure) &&
                 pl_cuda_healthy(d) &&
                 pl_cuda_check(cudaGraphInstantiate(ready, graph, 0), doing, &d->failure);
-    if (graph) cudaGraphDestroy(graph);
+    if (graph) pl_cuda_check(cudaGraphDestroy(graph), doing, &d->failure);
     d->graph_count += made;
     return made && pl_cuda_check(cudaGraphUpload(*ready, stream), doing, &d->failure); /* takes its memory */
 }

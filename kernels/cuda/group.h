@@ -1,5 +1,6 @@
 /* group.h: the ranks' NCCL communicator. It is non-blocking, so that every wait for a peer can have a
- * deadline. pl_cuda_group g = {.rank = 1, .ranks = 2, .stream = stream, .patience_ns = ...};
+ * deadline.
+ *     pl_cuda_group g = {.rank = 1, .ranks = 2, .stream = stream, .patience_ns = ...};
  *     pl_cuda_group_join(&g, id, st);  pl_cuda_group_sum(&g, ...);  pl_cuda_group_leave(&g, healthy);
  * With one rank there is no communicator, and each call does nothing. */
 #pragma once

@@ -2,8 +2,10 @@
  *         out = (residual - mean) * gain / sqrt(variance + epsilon) + shift. An RMS norm has no mean.
  * Shapes: delta, out [R, H] in the model's type; residual [R, H] and the vectors [H] in fp32.
  * Layout: a block for each row, which stays in registers. With peers, that block first sums the ranks'
- * deltas, and one more for each peer sends this rank's. Bytes:  reads 6RH and writes 6RH. Bound:  memory
- * bandwidth at large R, latency at small R. Order:  fixed by H, and by whether R is small. */
+ *         deltas, and one more for each peer sends this rank's.
+ * Bytes:  reads 6RH and writes 6RH.
+ * Bound:  memory bandwidth at large R, latency at small R.
+ * Order:  fixed by H, and by whether R is small. */
 #include "kernels/cuda/peers.cuh"
 
 namespace {

@@ -1,5 +1,5 @@
-/* peers.c: maps the ranks' inboxes into one another, for the all-reduce in peers.cuh, and holds it to NCCL's.
- */
+/* peers.c: maps the ranks' inboxes into one another, for the all-reduce in peers.cuh, and holds it to
+ * NCCL's. */
 #include <stdlib.h>
 #include <string.h>
 

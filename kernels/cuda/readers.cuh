@@ -1,11 +1,13 @@
 /* readers.cuh: a warp's weights on their way from memory to the tensor cores, a run of 64 columns at a time.
  * They are the large operand and never pass through shared memory: a lane's eight adjacent columns serve as
  * its part of two fragments. That permutes the depth, which does no harm, since the inputs are permuted
- * alike. Reader reader(p, expert, first_output); typename Reader::run weights = reader.load(first_column,
- * end_column);   // only starts the loads reader.multiply(weights, first_column, inputs, sums); `inputs(step,
- * r)` gives the eight columns from Reader::column(step) of row 8r + g, for steps 0 and 1. sums[o][r][i] is
- * for row 8r + 2t + i % 2 and output OUTPUTS * g + 2o + i / 2. Outputs past the end repeat the last ones, and
- * columns past the end are zeros. */
+ * alike.
+ *     Reader reader(p, expert, first_output);
+ *     typename Reader::run weights = reader.load(first_column, end_column);   // only starts the loads
+ *     reader.multiply(weights, first_column, inputs, sums);
+ * `inputs(step, r)` gives the eight columns from Reader::column(step) of row 8r + g, for steps 0 and 1.
+ * sums[o][r][i] is for row 8r + 2t + i % 2 and output OUTPUTS * g + 2o + i / 2. Outputs past the end
+ * repeat the last ones, and columns past the end are zeros. */
 #pragma once
 
 #include <type_traits>

@@ -18,8 +18,8 @@ using u64 = unsigned long long;
 constexpr uint32_t MAX_THREADS = 896; /* more would leave each too few registers */
 constexpr uint32_t DIGIT_BITS = 11, BINS = 1U << DIGIT_BITS, LANE_BINS = BINS / PL_WARP;
 constexpr float MASS_UNIT = 1099511627776.0F; /* 2^40 for the likeliest token: 2^24 tokens fit in a sum */
-/* pl_random_unit's Gumbel noise lies between -2.9 and 16.7, so a token further behind than this cannot win.
- */
+/* pl_random_unit's Gumbel noise lies between -2.9 and 16.7, so a token further behind than this cannot
+ * win. */
 constexpr float HOPELESS = -20.0F;
 constexpr uint32_t IN_PROMPT = 1U << 31; /* beside a token's count in the output */
 

@@ -2,8 +2,8 @@
  * Layout: a warp for each target.
  * Bytes:  4 for each logit, mostly from L2, against 2 * hidden operations to make it.
  * Order:  fixed by the shape. A token's rank is counted against its logit from a separate dot product, since
- *         its tile may come last. So beyond the listed alternatives, a tie within rounding may go either way.
- */
+ *         its tile may come last. So beyond the listed alternatives, a tie within rounding may go either
+ * way. */
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/tally.cuh"
 #include "kernels/cuda/weights.cuh"

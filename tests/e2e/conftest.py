@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +14,6 @@ pytest.register_assert_rewrite("harness", "web")
 
 from harness import Server  # noqa: E402
 from make_model import PRESETS, Recipe, make_model  # noqa: E402
-
-
-def pytest_runtest_setup(item: pytest.Item) -> None:
-    if item.get_closest_marker("slow") and not os.environ.get("TEST_ALL"):
-        pytest.skip("it is slow; ./dev test --all runs it")
 
 
 @pytest.fixture(scope="session")

@@ -207,6 +207,16 @@ def test_offload_serves_weights_that_are_larger_than_the_gpu(model, ranks, pin_l
     assert offloaded == score_and_generate(folder, 20, *flags, env={"EMULATED_GPU_MULTIPROCESSORS": 1})
 
 
+def test_a_rank_without_heads_keeps_step_with_one_that_offloads_its_kv(model):
+    folder = model("tiny-llama-head-128", layers=8, heads=1, kv_heads=1, max_positions=65536)
+    flags = (*emulated_gpu(), "--tp", 2, "--max-model-len", 32768, *SMALL_STEPS)
+    small = {"EMULATED_GPUS": "2x96MiB"}
+    plan = run_json("plan", folder, *flags, "--offload", "auto", env=small)
+    assert sorted(rank["offloaded_bytes"] > 0 for rank in plan["ranks"]) == [False, True]
+    offloaded = score_and_generate(folder, 20, *flags, "--offload", "auto", env=small)
+    assert offloaded["token_ids"] == score_and_generate(folder, 20, *flags, env={})["token_ids"]
+
+
 def test_unequal_gpus_get_unequal_shares_and_the_same_answer(model):
     folder = model("tiny-llama-12-heads", max_positions=65536)
     flags = (*emulated_gpu(), *SMALL_STEPS, "--max-model-len", 60000)

@@ -24,6 +24,18 @@ def test_spellings_of_flags(model, flags):
     assert [rank["budget_bytes"] for rank in plan["ranks"]] == [64 << 20] * 3
 
 
+def test_a_vllm_command_line_that_asks_for_nothing_else_works_as_it_is(model, tmp_path):
+    (tmp_path / "vllm.yaml").write_text("block-size: 16\nenable-lora: false\ndisable-log-stats: true\n")
+    line = """--host 0.0.0.0 --port 8080 -tp 2 -pp 1 --data-parallel-size=1 --distributed-executor-backend mp
+        --gpu-memory-utilization 0.90 --max-model-len -1 --dtype auto --load-format safetensors --swap-space 0
+        --tokenizer-mode auto --trust-remote-code --enable-prefix-caching --enable-chunked-prefill --enforce-eager
+        --async-scheduling --no-enable-expert-parallel --enable-auto-tool-choice --tool-call-parser hermes
+        --served-model-name a b --disable-log-requests --generation-config vllm --api-key k"""
+    here = ("--device", "auto", "--gpus", "2xa100-80gb", "--config", tmp_path / "vllm.yaml")
+    plan = run_json("plan", model(), *line.split(), *here)
+    assert (len(plan["ranks"]), plan["max_model_len"]) == (2, 2048)
+
+
 def test_flags_override_variables_which_override_the_file(model, tmp_path):
     config = tmp_path / "node.yaml"
     config.write_text(f"model: {model()}\ntp: 2\nmax-num-seqs: 2\nmax_model_len: 100\ntemperature: 1\n")
@@ -87,6 +99,10 @@ def test_a_bad_config_file_is_refused_by_line(model, tmp_path, text, cause):
         ("plan --max-modl-len 5", "did you mean --max-model-len?"),
         ("plan --frobnicate", "--frobnicate is not an option"),
         ("plan --pipeline-parallel-size 2", "works with --tp"),
+        ("plan --enable-lora", "--enable-lora is vLLM's, and has no meaning here: merge the adapter"),
+        ("plan --compilation-config.level=3", "nothing is compiled"),
+        ("plan --distributed-executor-backend ray", "give --nnodes"),
+        ("plan --kv-cache-dtype fp8", "one of auto, int8"),
         ("plan --tp", "--tp needs a value"),
         ("plan --tp 0", "from 1 to 64"),
         ("plan --tp 1.5", "whole number"),

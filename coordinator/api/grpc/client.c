@@ -1,6 +1,5 @@
 #include "coordinator/api/grpc/client.h"
 
-
 #include "common/base/size.h"
 #include "coordinator/api/grpc/message.h"
 #include "coordinator/net/library.h"

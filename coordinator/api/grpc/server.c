@@ -144,7 +144,6 @@ static grpc_server *create_grpc_server(const pl_site_config *config) {
         pl_grpc_integer_arg(GRPC_ARG_ALLOW_REUSEPORT, 0),
         /* The quota does not cover what decompression makes. */
         pl_grpc_integer_arg(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
-        /* Probing widens every stream's window, and with it what a client may send unasked. */
         /* A client's keepalive pings must not cost it the connection while it waits in the queue. */
         pl_grpc_integer_arg(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0),
         /* Or the calls of a client whose host has vanished would keep their places for two hours. */

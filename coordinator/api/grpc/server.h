@@ -1,6 +1,8 @@
 /* server.h: serves a site over gRPC, on threads of its own. It may listen before the engine has started, so
- * that a taken port shows before a long load, and probes are answered during one. pl_grpc_server *server =
- * pl_grpc_start(&site, 8001, st); pl_site_drain(&site, grace_ns); pl_grpc_stop(server); */
+ * that a taken port shows before a long load, and probes are answered during one.
+ *     pl_grpc_server *server = pl_grpc_start(&site, 8001, st);
+ *     pl_site_drain(&site, grace_ns);
+ *     pl_grpc_stop(server); */
 #pragma once
 
 #include "coordinator/api/site.h"

@@ -130,8 +130,8 @@ void pl_exchange_drop_body(pl_exchange *x) {
     pl_buffer_free(&x->body);
 }
 
-/* Memory is taken as bytes arrive, and not as they are promised. Large bodies leave a quarter for small ones.
- */
+/* Memory is taken as bytes arrive, and not as they are promised. Large bodies leave a quarter for small
+ * ones. */
 static bool keep_piece(pl_exchange *x, const char *piece, size_t size) {
     pl_exchange_set *set = x->set;
     pl_buffer_append(&x->body, piece, size);

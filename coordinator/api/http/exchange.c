@@ -99,8 +99,8 @@ static void receive(pl_exchange *x) {
     pl_scratch_free(&x->scratch);
 }
 
-/* The loop may free the exchange once it sees `working` end, which the lock keeps until this is done with it.
- */
+/* The loop may free the exchange once it sees `working` end, which the lock keeps until this is done with
+ * it. */
 static void receive_in_background(void *exchange) {
     pl_exchange *x = exchange;
     pl_exchange_set *set = x->set;
@@ -238,12 +238,12 @@ void pl_exchange_close(pl_exchange *x) {
 /* The set */
 
 bool pl_exchanges_open(pl_exchange_set *set, pl_site *site, pl_status *st) {
-    *set = (pl_exchange_set){.site = site,
-                             .hangups = epoll_create1(EPOLL_CLOEXEC),
-                             .doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                             .lock = PTHREAD_MUTEX_INITIALIZER};
+    *set = (pl_exchange_set){.site = site, .doorbell = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&set->woken);
-    if (epoll_ctl(set->hangups, EPOLL_CTL_ADD, set->doorbell, &(struct epoll_event){.events = EPOLLIN}) != 0)
+    set->hangups = epoll_create1(EPOLL_CLOEXEC);
+    if (set->hangups >= 0) set->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (set->doorbell < 0 ||
+        epoll_ctl(set->hangups, EPOLL_CTL_ADD, set->doorbell, &(struct epoll_event){.events = EPOLLIN}) != 0)
         return pl_fail(st, PL_IO, "cannot start the HTTP server: %s; raise the limit on open files",
                        strerror(errno));
     set->background = pl_background_start(st);

@@ -1,9 +1,12 @@
 /* route.h: what an HTTP route is, and what it may do with its exchange: one request and its response.
  * Reading, writing, keys, limits and clients that hang up are the transport's (exchange.h). A new route is a
- * row in routes.c. static void greet(pl_exchange *x) { pl_buffer_append_text(pl_exchange_respond(x, 200,
- * PL_JSON_TYPE), "{}"); } An exchange's hooks run one at a time, and `produce` only once all that was written
- * has been sent, so a client that stops reading stops its own exchange. They run on the server's one loop and
- * must not block, but for the `receive` of a route that is `slow`, or of a large request. */
+ * row in routes.c.
+ *     static void greet(pl_exchange *x) {
+ *         pl_buffer_append_text(pl_exchange_respond(x, 200, PL_JSON_TYPE), "{}");
+ *     }
+ * An exchange's hooks run one at a time, and `produce` only once all that was written has been sent, so a
+ * client that stops reading stops its own exchange. They run on the server's one loop and must not block,
+ * but for the `receive` of a route that is `slow`, or of a large request. */
 #pragma once
 
 #include "coordinator/api/scratch.h"
@@ -32,8 +35,8 @@ typedef struct {
     void (*release)(pl_exchange *x);
 } pl_route;
 
-/* Returns the route, and what its * matched. Otherwise `allowed` is the method that the path takes, if any.
- */
+/* Returns the route, and what its * matched. Otherwise `allowed` is the method that the path takes, if
+ * any. */
 const pl_route *pl_route_find(const char *method, const char *path, pl_text *wildcard, const char **allowed);
 
 pl_site *pl_exchange_site(const pl_exchange *x);

@@ -10,8 +10,8 @@
 #include "coordinator/net/address.h"
 
 #define TICK_MS 100
-#define SPARE_CONNECTIONS                                                                                    \
-    64 /* for idle ones while the server has its fill; and again for those being closed */
+/* For idle ones while the server has its fill; and again for those being closed. */
+#define SPARE_CONNECTIONS 64
 #define CONNECTION_BYTES (32 * PL_KIB) /* libmicrohttpd's buffers, which must hold a request's head */
 #define TLS_SESSION_BYTES (64 * PL_KIB)
 #define EXCHANGE_BYTES (8 * PL_KIB) /* the library's state, ours, and a route's */

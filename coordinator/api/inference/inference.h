@@ -1,8 +1,11 @@
 /* inference.h: runs one Open Inference request, whichever transport carried it. The inputs of TensorRT-LLM's
  * ensemble, of Triton's vLLM back end and of MLServer's HuggingFace runtime are all understood, in any mix.
- * Which of the three a request resembles decides its defaults and the form of its outputs. pl_inference i =
- * {0}; if (pl_inference_start(&i, site, &inputs, &scratch, wake, context, st)) while (pl_inference_next(&i,
- * &outputs, st) == PL_CALL_REPLY) { send(&outputs); pl_outputs_free(&outputs); } pl_inference_end(&i); */
+ * Which of the three a request resembles decides its defaults and the form of its outputs.
+ *     pl_inference i = {0};
+ *     if (pl_inference_start(&i, site, &inputs, &scratch, wake, context, st))
+ *         for (; pl_inference_next(&i, &outputs, st) == PL_CALL_REPLY; pl_outputs_free(&outputs))
+ *             send(&outputs);
+ *     pl_inference_end(&i); */
 #pragma once
 
 #include "coordinator/api/inference/inputs.h"

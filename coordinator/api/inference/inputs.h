@@ -30,8 +30,8 @@ void pl_inputs_free(pl_inputs *in);
 
 /* Sets `values` and `count`, the number of elements that the caller is to append. */
 bool pl_inputs_begin(pl_inputs *in, pl_text name, const int64_t *shape, size_t rank, pl_status *st);
-/* Call it after a failure too, which then names the tensor. `content_type` is MLServer's, and may be empty.
- */
+/* Call it after a failure too, which then names the tensor. `content_type` is MLServer's, and may be
+ * empty. */
 bool pl_inputs_end(pl_inputs *in, pl_text content_type, pl_status *st);
 
 /* Sets a member whose name came from a client. It takes the reference. */

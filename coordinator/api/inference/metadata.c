@@ -11,8 +11,8 @@ typedef struct {
     int dims[2]; /* 0 ends them */
 } tensor_row;
 
-/* What each server's own model declares, as far as it is supported. Every name is accepted under any model.
- */
+/* What each server's own model declares, as far as it is supported. Every name is accepted under any
+ * model. */
 static const tensor_row inputs[] = {
     {"text_input", "BYTES", BOTH, {1}},
     {"max_tokens", "INT32", TENSORRT, {1}},

@@ -1,5 +1,5 @@
-/* outputs.c: from the engine's replies to tensors. Each output has a row for each choice that a reply covers.
- */
+/* outputs.c: from the engine's replies to tensors. Each output has a row for each choice that a reply
+ * covers. */
 #include "coordinator/api/inference/inference.h"
 #include "coordinator/api/json_text.h"
 

@@ -66,8 +66,8 @@ bool pl_tensor_add_text(json_t *values, pl_text text, pl_status *st) {
     return add(values, json_stringn_nocheck(text.size ? text.data : "", text.size), st);
 }
 
-/* A float is read as the short decimal that it stands for, so that 0.001 is within a range that starts there.
- */
+/* A float is read as the short decimal that it stands for, so that 0.001 is within a range that starts
+ * there. */
 bool pl_tensor_add_real(json_t *values, double value, bool single_precision, pl_status *st) {
     if (!isfinite(value)) return pl_fail(st, PL_INVALID, "a number is %g, but must be finite", value);
     char digits[32];

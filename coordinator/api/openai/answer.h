@@ -2,8 +2,10 @@
  * A choice is a list of fields, each of which knows how to write its part of a reply. An event runs every
  * field over one reply. A whole answer runs one field over all of a choice's replies, then has the engine
  * start that choice again for the next field. So no answer is ever held as JSON, however many logprobs it
- * has. pl_answer *a = pl_answer_open(x, &form, "cmpl"); pl_answer_add(a, &text_field); pl_answer_submit(a,
- * &request);   // after pl_form_close */
+ * has.
+ *     pl_answer *a = pl_answer_open(x, &form, "cmpl");
+ *     pl_answer_add(a, &text_field);
+ *     pl_answer_submit(a, &request);   // after pl_form_close */
 #pragma once
 
 #include "coordinator/api/form.h"

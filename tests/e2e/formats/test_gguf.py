@@ -274,6 +274,13 @@ def test_an_offset_that_is_wrong(files, offset, words):
     assert words in error_of(run("verify", file, status=2))
 
 
+def test_a_token_that_is_not_utf8(model, tmp_path):
+    file = make_gguf(model(), tmp_path / "model.gguf", to_type(Type.F16))
+    file.write_bytes(file.read_bytes().replace(b"<|turn|>", b"<|t\xffrn|>", 1))
+    assert "tokens holds text that is not UTF-8" in error_of(run("run", file, "--prompt", "a", status=2))
+    run("run", file, "--prompt", "a", "--max-tokens", 1, "--tokenizer", model())
+
+
 def test_a_pointer_in_its_place(tmp_path):
     (tmp_path / "model.gguf").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n")
     assert "git lfs pull" in error_of(run("plan", tmp_path, status=2))

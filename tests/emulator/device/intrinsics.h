@@ -38,8 +38,8 @@ __forceinline__ To pl_emu_bits_as(From from) {
     return to;
 }
 
-/* `place(own)` is the source within the caller's group of `width` lanes. Outside it, the caller is its own.
- */
+/* `place(own)` is the source within the caller's group of `width` lanes. Outside it, the caller is its
+ * own. */
 template <typename V, typename Place>
 __forceinline__ V pl_emu_shuffle_within(uint32_t mask, V value, uint32_t width, Place place) {
     static_assert(sizeof value <= sizeof(uint64_t));

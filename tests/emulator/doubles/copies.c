@@ -1,7 +1,7 @@
 /* copies.c: the runtime's copies and fills.
  * Pinned memory is read and written when the copy runs. For pageable memory the runtime's manual allows the
- * call to wait for the stream, and here it always does: that shows a stall which the caller did not expect.
- */
+ * call to wait for the stream, and here it always does: that shows a stall which the caller did not
+ * expect. */
 #include <string.h>
 
 #include "common/base/size.h"

@@ -2,8 +2,8 @@
  * message, and then reads everyone's.
  *     *pl_emu_fabric_outbox(f) = ...;  pl_emu_fabric_post(f);
  *     if (pl_emu_fabric_all_posted(f)) use(pl_emu_fabric_inbox(f, rank));
- * As with NCCL, the process that made the name must live until all have joined, and a peer's death is silent.
- */
+ * As with NCCL, the process that made the name must live until all have joined, and a peer's death is
+ * silent. */
 #pragma once
 
 #include <stdbool.h>

@@ -45,7 +45,7 @@ struct ncclComm {
 
 typedef struct {
     ncclComm_t comm; /* first, for pl_emu_graphs_hold */
-    bool gathers, broadcasts, corrupt;
+    bool gathers, broadcasts, corrupt, captured;
     const char *from;
     char *to;
     size_t bytes; /* from each rank */
@@ -242,11 +242,11 @@ static bool run_collective(void *args) {
         size_t bytes = PL_MIN(c->bytes - c->done_bytes, PL_EMU_MESSAGE_BYTES);
         if (!c->posted) {
             pl_emu_message *message = pl_emu_fabric_outbox(f);
-            snprintf(message->purpose, sizeof message->purpose, "%s of %zu bytes of type %d",
+            snprintf(message->purpose, sizeof message->purpose, "%s of %zu bytes of type %d%s",
                      c->gathers      ? "an all-gather"
                      : c->broadcasts ? "a broadcast"
                                      : "an all-reduce",
-                     c->bytes, (int)c->type);
+                     c->bytes, (int)c->type, c->captured ? " in a graph" : "");
             memcpy(message->data, c->from + c->done_bytes, bytes);
             pl_emu_fabric_post(f);
             c->posted = true;
@@ -281,6 +281,7 @@ static ncclResult_t start(collective c, cudaStream_t handle) {
         pl_emu_enqueue_wait(stream, comm->last_work); /* NCCL orders a communicator's work */
     if (pl_emu_take_fault(PL_EMU_STALL))
         *(ncclComm_t *)pl_emu_enqueue(stream, run_stall, sizeof(ncclComm_t)) = comm;
+    c.captured = stream->capture != NULL; /* which NCCL requires to be so on all ranks or none */
     c.corrupt = pl_emu_take_fault(PL_EMU_CORRUPT);
     *(collective *)pl_emu_enqueue(stream, run_collective, sizeof c) = c;
     comm->last_work = pl_emu_end_of(stream);

@@ -13,8 +13,8 @@
 
 PL_BEGIN_C
 
-/* `settings` are NAME=VALUE, separated by spaces. `complaint` is part of what must end the process, or NULL.
- */
+/* `settings` are NAME=VALUE, separated by spaces. `complaint` is part of what must end the process, or
+ * NULL. */
 void add_scenario(const char *name, void (*body)(void), const char *settings, const char *complaint);
 
 #define REFUSED(name, settings, complaint)                                                                   \
@@ -38,8 +38,8 @@ void sleep_ms(int milliseconds);
 
 /* As fork, but the child dies with its parent. Call it before the first use of the GPU. */
 pid_t fork_peer(void);
-/* Sets a variable to the name of a new, empty file that lasts as long as this process, and returns the file.
- */
+/* Sets a variable to the name of a new, empty file that lasts as long as this process, and returns the
+ * file. */
 int name_a_file(const char *variable);
 
 PL_END_C

@@ -56,8 +56,8 @@ HOLDS(work_that_nobody_waits_for_runs_in_the_end, "") {
     while (*(volatile char *)host == 0) sleep_ms(10);
 }
 
-/* One stream writes a byte and another reads it. Of 32 rounds, gives those in which the reader came second.
- */
+/* One stream writes a byte and another reads it. Of 32 rounds, gives those in which the reader came
+ * second. */
 static int rounds_in_order(bool waits) {
     cudaStream_t writer = new_stream(), reader = new_stream();
     cudaEvent_t written = new_event();

@@ -1,0 +1,11 @@
+/* call.h: a blocking gRPC call of raw messages, to the one loopback port that a target has opened. */
+#pragma once
+
+#include "common/base/buffer.h"
+#include "coordinator/net/library.h"
+#include "coordinator/text/slice.h"
+
+grpc_call *fuzz_call_start(uint16_t port, const char *method);
+void fuzz_call_send(grpc_call *call, pl_slice message);
+bool fuzz_call_receive(grpc_call *call, pl_buffer *message); /* which it empties first */
+grpc_status_code fuzz_call_finish(grpc_call *call);          /* drops the replies that are left */

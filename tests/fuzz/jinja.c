@@ -1,0 +1,46 @@
+/* jinja.c: a template, rendered with variables of every type. What it gives also goes to the parsers of tool
+ * calls, as a model's answer would. */
+#include "coordinator/text/jinja/jinja.h"
+#include "coordinator/text/tool_calls.h"
+#include "coordinator/text/utf8.h"
+#include "tests/fuzz/fuzz.h"
+
+enum { MOST_BYTES = 4096 };
+
+static void check_text(void *context, pl_slice text) {
+    (void)context;
+    PL_ASSERT(pl_utf8_valid_size(text) == text.size);
+}
+
+static void check_part(void *context, uint32_t number, pl_slice text) {
+    (void)number;
+    check_text(context, text);
+}
+
+static void find_tool_calls(pl_slice answer) {
+    const pl_tool_sink sink = {check_text, check_part, check_part, NULL};
+    for (pl_tool_format format = PL_HERMES_TOOLS; format <= PL_LLAMA3_TOOLS; format++) {
+        pl_tool_parser parser = {.format = format};
+        pl_tool_parser_feed(&parser, answer, &sink);
+        pl_tool_parser_finish(&parser, &sink);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static json_t *variables;
+    if (!variables)
+        variables = json_pack("{ss si sf sn s[iii] s[sss] s{si s[bn]} s[{ss ss s{ss}} {ss ss}]}", "s",
+                              "  H\xc3\xa9llo, world \n", "n", 7, "x", -2.5, "nil", "xs", 3, 1, 2, "words",
+                              "b", "A", "a", "d", "b", 1, "a", true, "ms", "role", "user", "content",
+                              "Hi <b>", "f", "name", "z", "role", "assistant", "content", "");
+    pl_status st = {0};
+    pl_buffer out = {0};
+    pl_jinja *t = pl_jinja_compile((pl_slice){(const char *)data, size}, &st);
+    fuzz_check_verdict(t && pl_jinja_render(t, variables, MOST_BYTES, &out, &st), &st);
+    PL_ASSERT(out.size <= MOST_BYTES);
+    check_text(NULL, pl_slice_of_buffer(&out));
+    find_tool_calls(pl_slice_of_buffer(&out));
+    pl_buffer_free(&out);
+    pl_jinja_free(t);
+    return 0;
+}

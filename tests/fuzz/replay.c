@@ -1,0 +1,22 @@
+/* replay.c: stands in for libFuzzer in other builds, and gives a target each file that is named. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/base/json.h"
+#include "tests/fuzz/fuzz.h"
+
+int main(int argc, char **argv) {
+    for (int i = 1; i < argc; i++) {
+        pl_buffer file = {0};
+        pl_status st = {0};
+        PL_ASSERT(pl_file_read_bytes(argv[i], PL_GIB, &file, &st));
+        uint8_t *exact = malloc(PL_MAX(file.size, (size_t)1)); /* so that a read past its end is seen */
+        PL_ASSERT(exact);
+        memcpy(exact, pl_buffer_text(&file), file.size);
+        fprintf(stderr, "%s\n", argv[i]);
+        LLVMFuzzerTestOneInput(exact, file.size);
+        free(exact);
+        pl_buffer_free(&file);
+    }
+    return argc > 1 ? 0 : 2;
+}

@@ -1,0 +1,278 @@
+"""Sound inputs for each fuzzer to start from. Each kind has a program, and a function that takes a scratch folder."""
+
+import json
+import shutil
+import struct
+import zipfile
+from dataclasses import replace
+
+import packing
+import torch_files
+from gguf import GGMLQuantizationType as Type
+from make_gguf import make_gguf, read_weights, to_type
+from make_model import make_model
+from recipes import PRESETS
+from reference import SMALLEST
+from test_jinja import EXPRESSIONS, FAULTS, STATEMENTS
+from tokenizer_kinds import KINDS, PIECE_KINDS, trained, trained_pieces
+from twins import save
+
+BARE = replace(SMALLEST, vocab=16, tokenizer=False)
+
+
+def packed(files, head=b""):
+    def as_bytes(data):
+        return (
+            data
+            if isinstance(data, bytes)
+            else (data if isinstance(data, str) else json.dumps(data)).encode()
+        )
+
+    return head + b"".join(f"\n==FILE {name}\n".encode() + as_bytes(data) for name, data in files.items())
+
+
+def whole(folder, pattern="*"):
+    data = packed({file.name: file.read_bytes() for file in sorted(folder.glob(pattern))})
+    shutil.rmtree(folder)
+    return data
+
+
+def config(scratch):
+    for name, recipe in PRESETS.items():
+        if name.startswith("tiny"):
+            yield whole(make_model(replace(recipe, sparse=True), scratch / name), "*config.json")
+    plain = json.loads((make_model(BARE, scratch / "plain") / "config.json").read_text())
+    for scheme in packing.SCHEMES.values():
+        wide = {"hidden_size": 128, "intermediate_size": 128, "head_dim": 64}
+        yield packed(
+            {"config.json": {**plain, **wide, "quantization_config": packing.quantization_config(scheme)}}
+        )
+
+
+def safetensors(scratch):
+    for changes in ({}, {"files": 2, "biases": True}, {"family": "mixtral", "experts": 2, "experts_used": 1}):
+        yield whole(make_model(replace(BARE, **changes), scratch / "dense"))
+    source = make_model(replace(BARE, hidden=64, heads=1, head_size=64, mlp_width=64), scratch / "source")
+    for scheme in packing.SCHEMES.values():
+        arrays = read_weights(source)
+        for key in [key for key in arrays if key.endswith("down_proj.weight")]:
+            parts = packing.pack(scheme, packing.quantise(scheme, arrays.pop(key), order_seed=[0]))
+            arrays |= {key.removesuffix("weight") + suffix: array for suffix, array in parts.items()}
+        halved = {
+            key: a.astype("float16") if key.endswith("proj.weight") and a.itemsize == 4 else a
+            for key, a in arrays.items()
+        }
+        yield whole(
+            save(source, scratch / "packed", halved, quantization_config=packing.quantization_config(scheme))
+        )
+
+
+def pytorch(scratch):
+    usual = zipfile.ZIP64_LIMIT
+    for zipfile.ZIP64_LIMIT in (100, usual):
+        folder = make_model(BARE, scratch / "model")
+        torch_files.save(folder / "pytorch_model.bin", read_weights(folder), first=3)
+        (folder / "model.safetensors").unlink()
+        yield whole(folder)
+    with zipfile.ZipFile(
+        torch_files.__file__.replace("torch_files.py", "values/saved-by-torch.bin")
+    ) as saved:
+        yield packed(
+            {"data.pkl": saved.read(next(name for name in saved.namelist() if name.endswith(".pkl")))}
+        )
+
+
+def gguf(scratch):
+    def add_pieces(writer):
+        writer.add_tokenizer_model("llama")
+        writer.add_token_list(["<unk>", "<s>", "</s>", "<0x0A>", *"▁the sa", "th", "the", "▁the", "▁s", "ea"])
+        writer.add_token_scores([-float(i) for i in range(16)])
+        writer.add_token_types([2, 3, 3, 6] + [1] * 12)
+        writer.add_bos_token_id(1)
+
+    wide = replace(BARE, hidden=32, heads=1, head_size=32, mlp_width=32)
+    cases = [
+        (BARE, Type.F16, {"amend": add_pieces}),
+        (SMALLEST, Type.BF16, {}),
+        (wide, Type.Q4_0, {"tensors_per_file": 6}),
+        (replace(wide, family="mixtral", experts=2, experts_used=1), Type.Q8_0, {}),
+        (replace(wide, family="gemma2", keys={"sliding_window": 8}), Type.Q5_1, {}),
+    ]
+    for recipe, kind, options in cases:
+        folder = make_model(recipe, scratch / "model")
+        make_gguf(folder, folder / "model.gguf", to_type(kind), **options)
+        yield whole(folder, "*.gguf")
+
+
+def tokenizer(_):
+    settings = {
+        "bos_token": "<s>",
+        "eos_token": {"content": "</s>"},
+        "chat_template": "{{ messages[0].content }}",
+    }
+    for kind in KINDS:
+        tree = json.loads(trained(kind))
+        merges = tree["model"]["merges"] = tree["model"]["merges"][:20]
+        made = {"".join(pair.split(" ") if isinstance(pair, str) else pair) for pair in merges}
+        vocab = tree["model"]["vocab"]
+        tree["model"]["vocab"] = {t: i for t, i in vocab.items() if len(t) == 1 or t[0] == "<" or t in made}
+        files = {"tokenizer_config.json": settings, "tokenizer.json": json.dumps(tree, ensure_ascii=False)}
+        yield packed(files, b"the sea")
+    settings["added_tokens_decoder"] = {"1000": {"content": "<x>", "special": True, "rstrip": True}}
+    for kind in PIECE_KINDS:
+        yield packed({"tokenizer_config.json": settings, "tokenizer.model": trained_pieces(kind)}, b"a <x> b")
+
+
+def jinja(_):
+    calls = [
+        'a<tool_call>{"name": "f", "arguments": {"x": [1, "}"]}}</tool_call>',
+        '{"name":"f","parameters":{}}',
+    ]
+    for source in (*("{{ " + expression + " }}" for expression in EXPRESSIONS), *STATEMENTS, *FAULTS, *calls):
+        yield source.encode()
+
+
+def options(scratch):
+    model = (make_model(BARE, scratch / "model") / "config.json").read_bytes()
+    for text in (
+        "gpus: 2xT4,4GiB\ntp: 3\nmax-model-len: 2k # c\nmemory:\n  - 1G\n  - '2 GiB'\n  - 3GB\nquantize: int4\n",
+        'gpus: "4xH100"\nnnodes: 2\nserved_model_name: [a, "b"]\nkv-tokens: 4096.0\noffload: auto\nstaging: 1M\n',
+    ):
+        yield packed({"node.yaml": text, "config.json": model}, b"a,gpu[01-03,7]-x[1-2]")
+
+
+SAMPLING = {
+    "temperature": 0.5,
+    "top_k": 3,
+    "top_p": 0.9,
+    "min_p": 0.1,
+    "seed": 1,
+    "max_tokens": 4,
+    "min_tokens": 1,
+}
+CHOICES = {
+    **SAMPLING,
+    "n": 2,
+    "stop": ["ab"],
+    "logit_bias": {"5": 1},
+    "repetition_penalty": 1.1,
+    "stop_token_ids": [7],
+}
+TOOL = {"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}
+CALL = {"id": "c", "type": "function", "function": {"name": "f", "arguments": '{"x": 1}'}}
+CHAT = [
+    {"role": "user", "content": [{"type": "text", "text": "a"}]},
+    {"role": "assistant", "content": "", "tool_calls": [CALL]},
+    {"role": "tool", "content": "1", "tool_call_id": "c"},
+]
+TENSORS = [
+    ("text_input", "BYTES", [2, 1], ["a", "b"]),
+    ("max_tokens", "INT32", [2, 1], [3, 3]),
+    ("temperature", "FP32", [2, 1], [0.5, 0.5]),
+    ("return_log_probs", "BOOL", [2, 1], [True, True]),
+]
+
+
+def http(_):
+    inputs = [dict(zip(("name", "datatype", "shape", "data"), tensor, strict=True)) for tensor in TENSORS]
+    streamed = {"stream": True, "stream_options": {"include_usage": True}}
+    nested = json.dumps({**SAMPLING, "logprobs": 1})
+    pipeline = [{"name": "args", "datatype": "BYTES", "shape": [1], "data": ["a"]}]
+    for path, body in (
+        (
+            "v1/completions",
+            {"model": "toy", "prompt": ["a", "b"], "echo": True, "logprobs": 2, "best_of": 3, **CHOICES},
+        ),
+        ("v1/completions", {"prompt": [[1, 2]], "prompt_logprobs": 1, "return_token_ids": True, **SAMPLING}),
+        ("v1/completions", {"prompt": "a", **CHOICES, **streamed}),
+        (
+            "v1/chat/completions",
+            {"messages": CHAT, "tools": [TOOL], "tool_choice": "required", **SAMPLING, **streamed},
+        ),
+        ("v1/chat/completions", {"messages": CHAT[:1], "logprobs": True, "top_logprobs": 2, **CHOICES}),
+        ("tokenize", {"messages": CHAT, "chat_template_kwargs": {"a": 1}, "return_token_strs": True}),
+        ("detokenize", {"tokens": [97, 256, 200]}),
+        ("v2/models/toy/infer", {"id": "1", "inputs": inputs, "outputs": [{"name": "text_output"}]}),
+        ("v2/models/toy/infer", {"inputs": pipeline, "parameters": {"extra": {"max_new_tokens": 3}}}),
+        ("v2/models/toy/generate", {"text_input": "a", "sampling_parameters": nested}),
+        ("v2/models/ensemble/generate_stream", {"text_input": "a", "stream": True, "parameters": SAMPLING}),
+        ("v2/repository/index", {"ready": True}),
+        *(
+            (path, None)
+            for path in ("v2/models/toy/versions/1/config", "v1/models/toy", "metrics", "v1/status")
+        ),
+    ):
+        yield f"{path}\n{json.dumps(body) if body else ''}".encode()
+
+
+def grpc(_):
+    from harness import pb
+    from tritonclient.grpc import service_pb2 as triton
+
+    options = {**CHOICES, "logit_bias": {5: 1}, "logprobs": 1, "prompt_logprobs": 1}
+    messages = [{"role": "user", "content": "a"}]
+    fields = {
+        "BYTES": "bytes_contents",
+        "INT32": "int_contents",
+        "FP32": "fp32_contents",
+        "BOOL": "bool_contents",
+    }
+    heads = [{"name": name, "datatype": kind, "shape": shape} for name, kind, shape, _ in TENSORS]
+    typed = [
+        {**head, "contents": {fields[kind]: [v.encode() if kind == "BYTES" else v for v in values]}}
+        for head, (_, kind, _, values) in zip(heads, TENSORS, strict=True)
+    ]
+    raw = [b"\1\0\0\0a\1\0\0\0b", struct.pack("<2i", 3, 3), struct.pack("<2f", 0.5, 0.5), b"\1\1"]
+    named = {"model_name": "toy", "id": "1", "parameters": {"top_k": {"int64_param": 2}}}
+    ours, theirs = "/plimsoll.v1.Inference/", "/inference.GRPCInferenceService/"
+    for method, request in (
+        (
+            ours + "Generate",
+            pb.GenerateRequest(prompts=[{"prompt": "a"}, {"prompt_token_ids": [1]}], **options),
+        ),
+        (ours + "Generate", pb.GenerateRequest(messages=messages, best_of=3, **options)),
+        (ours + "Tokenize", pb.TokenizeRequest(prompt="a")),
+        (ours + "Detokenize", pb.DetokenizeRequest(token_ids=[97, 256, 200])),
+        (
+            theirs + "ModelInfer",
+            triton.ModelInferRequest(inputs=typed, outputs=[{"name": "text_output"}], **named),
+        ),
+        (
+            theirs + "ModelStreamInfer",
+            triton.ModelInferRequest(inputs=heads, raw_input_contents=raw, **named),
+        ),
+        *(
+            (theirs + name, triton.ModelConfigRequest(name="toy"))
+            for name in ("ModelConfig", "ModelStatistics")
+        ),
+    ):
+        yield f"{method}\n".encode() + request.SerializeToString()
+    yield b"/grpc.health.v1.Health/Check\n\x0a\x08liveness"
+    for field, name in (
+        (b"\x1a", b"plimsoll.proto"),
+        (b"\x22", b"plimsoll.v1.Inference.Generate"),
+        (b"\x3a", b"*"),
+    ):
+        yield (
+            b"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo\n" + field + bytes([len(name)]) + name
+        )
+
+
+def join(_):
+    yield b"F\x0a\x011\x12\x20" + bytes(32) + b"\x1a\x20" + bytes(32)
+    yield b"S" + bytes(36)
+    # Ones are a plausible count in any field, wherever it lies.
+    for kind in range(1, 7):
+        yield b"H" + struct.pack("<I", 1) * 250 + bytes([kind]) * 400
+
+
+KINDS_OF_INPUT = {
+    **dict.fromkeys((config, safetensors, pytorch, gguf), "checkpoint"),
+    **{kind: kind.__name__ for kind in (tokenizer, jinja, options, http, grpc, join)},
+}
+
+
+def write(kind, folder, scratch):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, data in enumerate(kind(scratch)):
+        (folder / f"seed-{number}").write_bytes(data)
