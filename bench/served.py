@@ -131,6 +131,11 @@ class Served:
         threads = Path(f"/proc/{self._process.pid}/task").glob("*/schedstat")
         return sum(int(file.read_text().split()[0]) for file in threads) / 1e9
 
+    def processor_seconds(self) -> float:
+        """Of all processes. The scheduler's counts are finer than the ticks in `stat`, but omit ended threads."""
+        tasks = (task for folder in self._folders for task in (folder / "task").iterdir())
+        return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+
     def reset_peaks(self) -> None:
         for folder in self._folders:
             (folder / "clear_refs").write_text("5")

@@ -3,4 +3,4 @@ pl_library(pl_base TWIN
   SYSTEM m Threads::Threads)
 
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET GLOBAL jansson)
-pl_library(pl_json SOURCES json.c json_request.c DEPS pl_base SYSTEM PkgConfig::jansson)
+pl_library(pl_json SOURCES json.c json_request.c small_file.c DEPS pl_base SYSTEM PkgConfig::jansson)

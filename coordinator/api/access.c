@@ -4,8 +4,8 @@
 #include <gnutls/gnutls.h>
 #include <strings.h>
 
-#include "common/base/json.h"
 #include "common/base/size.h"
+#include "common/base/small_file.h"
 
 #define FILE_BYTES PL_MIB
 

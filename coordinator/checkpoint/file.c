@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/base/json.h"
 #include "common/base/size.h"
+#include "common/base/small_file.h"
 
 bool pl_file_open(pl_file *f, const char *path, pl_status *st) {
     *f = (pl_file){.path = path, .fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)}; /* a FIFO would wait */

@@ -12,9 +12,9 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/size.h"
+#include "common/base/small_file.h"
 #include "coordinator/checkpoint/checksum.h"
 #include "coordinator/checkpoint/http.h"
 #include "coordinator/checkpoint/path.h"

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "common/base/json.h"
+#include "common/base/small_file.h"
 #include "common/base/wait.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/machine.h"

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "common/base/json.h"
 #include "common/base/size.h"
+#include "common/base/small_file.h"
 #include "coordinator/cli/option_table.h"
 
 #define SPACES " \t"

@@ -3,8 +3,8 @@
 #include <gnutls/gnutls.h>
 #include <string.h>
 
-#include "common/base/json.h"
 #include "common/base/size.h"
+#include "common/base/small_file.h"
 #include "coordinator/net/inside.h"
 
 #define FILE_BYTES PL_MIB

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/base/json.h"
 #include "common/base/size.h"
+#include "common/base/small_file.h"
 
 static bool set_direct(pl_reader *r, bool direct) {
     if (fcntl(r->fd, F_SETFL, direct ? O_DIRECT : 0) != 0) return false;

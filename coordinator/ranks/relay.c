@@ -1,6 +1,6 @@
 #include "coordinator/ranks/relay.h"
 
-#include "common/base/json.h"
+#include "common/base/small_file.h"
 #include "coordinator/ranks/group.h"
 #include "coordinator/ranks/identity.h"
 

@@ -17,7 +17,9 @@ static uint32_t longest_recorded_context(uint32_t rows) {
 }
 
 void pl_cuda_forget_graphs(pl_device *d) {
-    while (d->graph_count > 0) pl_cuda_check(cudaGraphExecDestroy(d->graphs[--d->graph_count].graph), "freeing a graph", &d->failure);
+    while (d->graph_count > 0)
+        pl_cuda_check(cudaGraphExecDestroy(d->graphs[--d->graph_count].graph), "freeing a graph",
+                      &d->failure);
 }
 
 static bool capture(pl_device *d, void (*step)(void *context), void *context, cudaGraphExec_t *ready) {

@@ -113,6 +113,7 @@ def test_files_saved_on_windows(read, encoding):
 def test_what_python_writes_is_read(read):
     odd = {"limits": [float("inf"), float("nan")], "note": 'a "NaN"', "hidden_size": 16.0}
     assert read(LLAMA | odd).found == read(LLAMA).found
+    read(LLAMA | {"rope_theta": float("nan")}).assert_refused('"rope_theta" must be a number')
 
 
 @pytest.mark.parametrize(

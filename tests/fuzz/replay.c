@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/base/json.h"
+#include "common/base/small_file.h"
 #include "tests/fuzz/fuzz.h"
 
 int main(int argc, char **argv) {

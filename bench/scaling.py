@@ -1,0 +1,94 @@
+#!/usr/bin/env python3
+"""Gives the server each job at a usual size and at ten times that, and compares processor time and memory.
+
+    .tools/venv/bin/python bench/scaling.py
+
+The model is tiny, so that Plimsoll's own bookkeeping shows. Its layers have a sliding window, without which
+attention would rightly take a hundred times as long on ten times the tokens.
+"""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from make_model import PRESETS, make_model
+from served import PROGRAM, Served, mib, pb, planned_bytes
+
+MODEL = replace(PRESETS["tiny-mistral"], head_size=16, max_positions=1 << 18)
+FLAGS = ("--device", "cpu", "--threads", "1", "--max-model-len", "200000", "--kv-tokens", "200000")
+ROOMY_QUEUE = ("--max-queued-requests", "4096", "--max-queued-bytes", "1GiB")
+ALLOWED_RATIO = 15
+
+
+def generate(server: Served, **fields: object) -> None:
+    for _ in server.stub.Generate(pb.GenerateRequest(**{"max_tokens": 1, "ignore_eos": True, **fields})):
+        pass
+
+
+def requests_at_once(server: Served, count: int) -> None:
+    requests = (
+        pb.GenerateRequest(prompt=f"the sea {i}", max_tokens=32, ignore_eos=True) for i in range(count)
+    )
+    for call in [server.stub.Generate(request) for request in requests]:
+        list(call)
+
+
+JOBS: dict[str, tuple[int, Callable[[Served, int], None]]] = {
+    "tokens in a prompt": (16000, lambda s, n: generate(s, prompt=" the sea" * (n // 5))),
+    "tokens scored": (16000, lambda s, n: generate(s, prompt_token_ids=[5] * n, prompt_logprobs=5)),
+    "tokens generated": (4000, lambda s, n: generate(s, prompt="a", max_tokens=n, stop=["never said"])),
+    "messages": (500, lambda s, n: generate(s, messages=[{"role": "user", "content": "the sea"}] * n)),
+    "prompts in a request": (
+        2000,
+        lambda s, n: generate(s, prompts=[{"prompt": f"a {i}"} for i in range(n)]),
+    ),
+    "requests at once": (400, requests_at_once),
+}
+
+
+def cost_of_job(folder: Path, job: Callable[[Served, int], None], size: int) -> tuple[float, int, int]:
+    """Processor seconds, the rise of peak memory, and what the plan leaves over."""
+    with Served(PROGRAM, folder, (*FLAGS, *ROOMY_QUEUE)) as server:
+        generate(server, prompt="warm")
+        server.reset_peaks()
+        seconds, before = server.processor_seconds(), server.summed_peaks_bytes()
+        job(server, size)
+        peak = server.summed_peaks_bytes()
+        return server.processor_seconds() - seconds, peak - before, planned_bytes(server.memory()) - peak
+
+
+def cost_of_start(folder: Path, tensors: int) -> tuple[float, int, int]:
+    layers = tensors // (3 * 128)
+    recipe = replace(
+        PRESETS["tiny-mixtral"], layers=layers, experts=128, mlp_width=16, head_size=16, sparse=True
+    )
+    with Served(PROGRAM, make_model(recipe, folder / str(tensors)), FLAGS[:4]) as server:
+        plan, peak = server.memory(), server.summed_peaks_bytes()
+        return server.processor_seconds(), peak - plan.ranks[0].total_bytes, planned_bytes(plan) - peak
+
+
+def main() -> int:
+    sound = True
+    print("| Job | Sizes | Processor seconds | Ratio | Memory |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = make_model(MODEL, Path(scratch) / "model")
+        rows = [
+            (name, n, [cost_of_job(folder, job, k * n) for k in (1, 10)]) for name, (n, job) in JOBS.items()
+        ]
+        rows.append(("tensors, until ready", 3840, [cost_of_start(Path(scratch), k * 3840) for k in (1, 10)]))
+    for name, size, (usual, large) in rows:
+        ratio = large[0] / usual[0]
+        sound &= ratio <= ALLOWED_RATIO and large[2] >= 0
+        print(
+            f"| {name} | {size:,} and {10 * size:,} | {usual[0]:.2f} and {large[0]:.2f} | {ratio:.1f} "
+            f"| {mib(usual[1])} and {mib(large[1])}{'' if large[2] >= 0 else ', over the plan'} |"
+        )
+    return not sound
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,18 @@
+/* small_file.h: reads a whole file that a user named. One that is missing, a folder, too large or a Git LFS
+ * pointer is PL_INVALID, with the remedy. */
+#pragma once
+
+#include "common/base/buffer.h"
+#include "common/base/status.h"
+
+/* False only if nothing has that name. A dangling link exists, so that reading it says what is wrong. */
+bool pl_file_exists(const char *path);
+
+/* Fails with the cause and the remedy for the errno that opening `path` has just left. */
+bool pl_file_fail_to_open(const char *path, pl_status *st);
+
+/* Fills an empty buffer with a file's text. A byte-order mark is dropped, and UTF-16 becomes UTF-8. The
+ * caller frees the buffer, whatever the result. */
+bool pl_file_read_text(const char *path, size_t max_bytes, pl_buffer *text, pl_status *st);
+bool pl_file_read_bytes(const char *path, size_t max_bytes, pl_buffer *bytes,
+                        pl_status *st); /* as they are */
