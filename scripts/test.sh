@@ -80,8 +80,17 @@ stage_asan() {
     PLIMSOLL_BUILD_DIR=$BUILD/asan step asan-api run_pytest asan-api tests/{e2e/api,fuzz,faults} -k 'not status_page'
 }
 
+# The emulated GPU cannot be built for ThreadSanitizer, so the hosts borrow the release's.
+run_servers_under_tsan() {
+    build_release && compile_quietly "$BUILD/tsan" plimsoll plimsoll-worker-cpu || return
+    ln -sfnT ../emulator "$BUILD/tsan/emulator"
+    PLIMSOLL_BUILD_DIR=$BUILD/tsan run_pytest tsan-servers tests/e2e/{test_engine.py,cluster/test_{hosts,restarts}.py}
+}
+
 stage_tsan() {
-    step build-tsan build_tsan && step tsan run_ctest tsan --label-regex '^threads$'
+    step build-tsan build_tsan || return
+    step tsan run_ctest tsan --label-regex '^threads$' || true
+    [[ ! -v TEST_ALL ]] || step tsan-servers run_servers_under_tsan
 }
 
 build_arm() {

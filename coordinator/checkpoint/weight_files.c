@@ -20,6 +20,7 @@ static const struct {
 } other_weights[] = {
     {"adapter_model.*", "that is an adapter, so merge it into its base model first"},
     {"*.pth", "Meta's own format is not supported, so use the model's Hugging Face checkpoint"},
+    {"config.pbtxt", "that is Triton's, so give the Hugging Face model that it serves"},
 };
 
 static size_t other_kind(const char *name) {

@@ -55,7 +55,7 @@ static const pl_option_choice log_levels[] = {
 
 /* clang-format off */
 const pl_option pl_option_table[] = {
-    {"model", NULL, LOAD | JOIN, FIELD(PL_TEXT, model), "MODEL", .help = "another way to give MODEL; for join, this host's copy of it"},
+    {"model", "m", LOAD | JOIN, FIELD(PL_TEXT, model), "MODEL", .help = "another way to give MODEL; for join, this host's copy of it"},
     {"revision", NULL, LOAD, FIELD(PL_TEXT, revision), "REF", .help = "the branch, tag or commit to download (main)"},
     {"download-dir", NULL, LOAD, FIELD(PL_TEXT, download_dir), "DIR", .help = "where downloads go (the Hugging Face cache)"},
     {"tokenizer", NULL, SERVE | RUN, FIELD(PL_TEXT, tokenizer), "MODEL", .help = "take the tokenizer and the chat template from another model"},
@@ -203,7 +203,8 @@ const pl_option *pl_option_find(const char *name, size_t length) {
     for (const pl_option *option = pl_option_table; option < pl_option_table + pl_option_count; option++)
         if (is_named(option->name, name, length) || is_named(option->alias, name, length)) return option;
     size_t stem = PL_MIN(length, strcspn(name, ".")); /* vLLM sets a member as --compilation-config.level */
-    for (const pl_option *option = pl_vllm_options; option < pl_vllm_options + pl_vllm_option_count; option++)
+    for (const pl_option *option = pl_foreign_options; option < pl_foreign_options + pl_foreign_option_count;
+         option++)
         if (is_named(option->name, name, stem) || is_named(option->alias, name, stem)) return option;
     return NULL;
 }

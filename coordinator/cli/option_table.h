@@ -36,15 +36,15 @@ typedef struct {
     const char *value_name, *help;
     double least, most;
     const pl_option_choice *choices; /* ended by a NULL word */
-    /* Only for a flag of vLLM's that sets nothing here: the values, between spaces, that ask for what
+    /* Only for another server's flag that sets nothing here: the values, between spaces, that ask for what
      * Plimsoll does anyway. Any other is refused with `help`. */
     const char *harmless;
 } pl_option;
 
 extern const pl_option pl_option_table[];
 extern const size_t pl_option_count;
-extern const pl_option pl_vllm_options[]; /* vllm_options.c */
-extern const size_t pl_vllm_option_count;
+extern const pl_option pl_foreign_options[]; /* foreign_options.c */
+extern const size_t pl_foreign_option_count;
 
 /* Names compare without regard to case, or to "_" for "-". */
 const pl_option *pl_option_find(const char *name, size_t length);

@@ -117,14 +117,15 @@ static bool add_name(const char *text, bool more, const char *spelling, pl_name_
     return true;
 }
 
-static bool judge_vllm_option(const pl_option *option, const char *text, const char *spelling,
-                              pl_status *st) {
+static bool judge_foreign_option(const pl_option *option, const char *text, const char *spelling,
+                                 pl_status *st) {
     bool on = false;
     if (option->kind == PL_SWITCH && !read_switch(text, spelling, &on, st)) return false;
     char word[64];
     snprintf(word, sizeof word, " %s ", option->kind != PL_SWITCH ? text : on ? "on" : "off");
     return strcasestr(option->harmless, word) ||
-           pl_fail(st, PL_INVALID, "%s is vLLM's, and has no meaning here: %s", spelling, option->help);
+           pl_fail(st, PL_INVALID, "%s is another server's, and has no meaning here: %s", spelling,
+                   option->help);
 }
 
 bool pl_option_set(pl_options *o, const pl_option *option, const char *text, bool more, const char *spelling,
@@ -132,7 +133,7 @@ bool pl_option_set(pl_options *o, const pl_option *option, const char *text, boo
     void *field = (char *)o + option->offset;
     int64_t whole = 0;
     if (*text == '\0' && field != &o->prompt) return pl_fail(st, PL_INVALID, "%s needs a value", spelling);
-    if (option->harmless) return judge_vllm_option(option, text, spelling, st);
+    if (option->harmless) return judge_foreign_option(option, text, spelling, st);
     if (field == &o->max_model_len && (strcasecmp(text, "auto") == 0 || strcmp(text, "-1") == 0)) {
         o->max_model_len = 0;
         return true;

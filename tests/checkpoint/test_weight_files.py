@@ -233,6 +233,7 @@ def test_an_index_without_a_map(indexed):
         ("notes.txt", "has no model.safetensors, pytorch_model.bin or an index"),
         ("consolidated.00.pth", "Meta's own format"),
         ("adapter_model.safetensors", "merge it into its base model"),
+        ("config.pbtxt", "that is Triton's"),
     ],
 )
 def test_a_folder_without_weights_says_what_it_has(single, name, words):

@@ -16,6 +16,7 @@ static const pl_route routes[] = {
     {"POST", "/detokenize", .receive = pl_openai_detokenize, .slow = true},
 
     {"GET", "/health", .receive = pl_show_health, PROBE},
+    {"GET", "/ping", .receive = pl_show_health, PROBE},
     {"GET", "/livez", .receive = pl_show_liveness, PROBE},
     {"GET", "/metrics", .receive = pl_show_metrics, PROBE},
     {"GET", "/v1/memory", .receive = pl_show_memory, .probe = true},

@@ -29,7 +29,7 @@ def test_a_loading_server_is_live_and_not_ready(folder: Path, tmp_path: Path, se
     server.wait_until("listening")
     for port in (server.http_address, server.metrics_address):
         assert [fetch(port, path).status for path in ("/livez", "/v2/health/live")] == [200, 200]
-        for path in ("/health", "/v2/health/ready", "/v2/models/scripted/ready"):
+        for path in ("/health", "/ping", "/v2/health/ready", "/v2/models/scripted/ready"):
             fetch(port, path).assert_error(503, "loading")
         now = metrics(port)
         assert (now["plimsoll_ready"], now['plimsoll_load_progress_ratio{stage="weights"}']) == (0, 0)

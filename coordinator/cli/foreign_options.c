@@ -1,5 +1,5 @@
-/* vllm_options.c: flags of `vllm serve` that set nothing here. A command line that was written for vLLM thus
- * works if it asks for what Plimsoll does anyway, and is otherwise told what to do instead. */
+/* foreign_options.c: other servers' flags that set nothing here. A command line that was written for one of
+ * them thus works if it asks for what Plimsoll does anyway, and is otherwise told what to do instead. */
 #include "coordinator/cli/option_table.h"
 
 #define ROW(name, alias, kind, words, instead)                                                               \
@@ -17,7 +17,8 @@
 #define PROXY "put a reverse proxy in front for that"
 
 /* clang-format off */
-const pl_option pl_vllm_options[] = {
+const pl_option pl_foreign_options[] = {
+    /* vLLM */
     VALUE("pipeline-parallel-size", "pp", "1", "any number of GPUs works with --tp"),
     VALUE("data-parallel-size", "dp", "1", "start a server for each copy, with its own CUDA_VISIBLE_DEVICES"),
     SWITCH("enable-expert-parallel", "ep", "off", "every rank has a slice of every expert; leave it out"),
@@ -86,6 +87,23 @@ const pl_option pl_vllm_options[] = {
     VALUE("uds", NULL, "", PROXY),
     SWITCH("allow-credentials", NULL, "off", PROXY),
     VALUE("ssl-cert-reqs", NULL, "", "--ssl-ca-certs alone requires client certificates"),
+
+    /* Triton */
+    VALUE("model-repository", "model-store", "", "give the Hugging Face model as MODEL, and its name in the repository as --served-model-name"),
+    VALUE("model-control-mode", NULL, "none", "a server has one model, from start to end; leave it out"),
+    VALUE("log-verbose", NULL, "0", "use --log-level debug"),
+    VALUE("allow-http", NULL, "true 1", "use --http-port off"),
+    VALUE("allow-grpc", NULL, "true 1", "use --grpc-port off"),
+    VALUE("allow-metrics", NULL, "true 1", "use --metrics-port off"),
+    VALUE("http-address", "grpc-address", "", "use --host"),
+    VALUE("exit-timeout-secs", NULL, "", "use --drain-timeout"),
+
+    /* llama.cpp */
+    VALUE("ctx-size", "c", "", "use --max-model-len"),
+    VALUE("parallel", "np", "", "use --max-num-seqs"),
+    VALUE("n-gpu-layers", "ngl", "", "every layer goes to the GPU; see --offload auto and --device cpu"),
+    VALUE("alias", NULL, "", "use --served-model-name"),
+    SWITCH("jinja", NULL, "on", "chat always goes through the model's template; leave it out"),
 };
 /* clang-format on */
-const size_t pl_vllm_option_count = PL_COUNT(pl_vllm_options);
+const size_t pl_foreign_option_count = PL_COUNT(pl_foreign_options);
