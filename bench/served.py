@@ -132,7 +132,7 @@ class Served:
         return sum(int(file.read_text().split()[0]) for file in threads) / 1e9
 
     def processor_seconds(self) -> float:
-        """Of all processes. The scheduler's counts are finer than the ticks in `stat`, but omit ended threads."""
+        """Over the live threads of all processes."""
         tasks = (task for folder in self._folders for task in (folder / "task").iterdir())
         return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 

@@ -49,7 +49,8 @@ bool pl_hostlist_name(const char *list, uint32_t index, char *name, size_t size)
     for (const char *at = list; at < end && length < size; at++) {
         char piece[24] = {*at};
         if (*at == '[') {
-            size_t later = PL_MAX(count_names(strchr(at, ']'), &end), (size_t)1);
+            size_t later = count_names(strchr(at, ']'), &end);
+            if (later == 0) return false;
             read_ranges(at, left / later, piece, sizeof piece);
             left %= later;
             at = strchr(at, ']');

@@ -1,4 +1,4 @@
-"""The worked examples of docs/memory.md, scaled down with their emulated GPUs, and called by their users' clients."""
+"""The worked examples of docs/memory.md, scaled down on emulated GPUs, and called by their users' clients."""
 
 import json
 import random

@@ -130,6 +130,14 @@ def test_on_a_gpu_the_plan_is_the_allocation_and_nothing_follows_it(model, tmp_p
         assert later.isdisjoint({"allocate", "pin"})
 
 
+def test_a_full_step_fills_the_gpus_scratch_where_a_product_is_its_largest_use(model):
+    folder = model("tiny-llama-tied", layers=1, hidden=16, heads=1, kv_heads=1, mlp_width=2048)
+    flags = ("--max-num-batched-tokens", 304, "--max-num-seqs", 1)
+    gpu, cpu = (score_and_generate(folder, 304, *flags, *device, env={}) for device in (emulated_gpu(), ()))
+    last = [[entry["logprob"] for entry in run["prompt_logprobs"][-8:]] for run in (gpu, cpu)]
+    assert last[0] == pytest.approx(last[1], abs=0.05)
+
+
 def test_four_ranks_pin_one_ring_of_the_size_that_was_asked_for(model, tmp_path):
     log = tmp_path / "gpu.log"
     flags = ("--prompt", "a", "--max-tokens", 1, "--staging", "65MiB", *SMALL_STEPS, *emulated_gpu())

@@ -28,9 +28,9 @@ def test_a_vllm_command_line_that_asks_for_nothing_else_works_as_it_is(model, tm
     (tmp_path / "vllm.yaml").write_text("block-size: 16\nenable-lora: false\ndisable-log-stats: true\n")
     line = """--host 0.0.0.0 --port 8080 -tp 2 -pp 1 --data-parallel-size=1 --distributed-executor-backend mp
         --gpu-memory-utilization 0.90 --max-model-len -1 --dtype auto --load-format safetensors --swap-space 0
-        --tokenizer-mode auto --trust-remote-code --enable-prefix-caching --enable-chunked-prefill --enforce-eager
+        --tokenizer-mode auto --trust-remote-code --enable-prefix-caching --enable-chunked-prefill
         --async-scheduling --no-enable-expert-parallel --enable-auto-tool-choice --tool-call-parser hermes
-        --served-model-name a b --disable-log-requests --generation-config vllm --api-key k"""
+        --served-model-name a b --disable-log-requests --generation-config vllm --api-key k --enforce-eager"""
     here = ("--device", "auto", "--gpus", "2xa100-80gb", "--config", tmp_path / "vllm.yaml")
     plan = run_json("plan", model(), *line.split(), *here)
     assert (len(plan["ranks"]), plan["max_model_len"]) == (2, 2048)

@@ -1,6 +1,6 @@
-"""Fails the first call that can fail, then the second, and so on until the server is ready. Each must end it with
-that cause and no process or leak left, or else do no harm. ./dev test --all fails every call, and not only the first
-from each place."""
+"""Fails the first call that can fail, then the second, and so on until the server is ready. Each must end it
+with that cause and no process or leak left, or else do no harm. ./dev test --all fails every call, and not
+only the first from each place."""
 
 import itertools
 import os

@@ -1,4 +1,4 @@
-"""Sound inputs for each fuzzer to start from. Each kind has a program, and a function that takes a scratch folder."""
+"""Sound inputs for the fuzzers to start from. Each kind is a function of a scratch folder."""
 
 import json
 import shutil
@@ -135,8 +135,8 @@ def jinja(_):
 def options(scratch):
     model = (make_model(BARE, scratch / "model") / "config.json").read_bytes()
     for text in (
-        "gpus: 2xT4,4GiB\ntp: 3\nmax-model-len: 2k # c\nmemory:\n  - 1G\n  - '2 GiB'\n  - 3GB\nquantize: int4\n",
-        'gpus: "4xH100"\nnnodes: 2\nserved_model_name: [a, "b"]\nkv-tokens: 4096.0\noffload: auto\nstaging: 1M\n',
+        "gpus: 2xT4,4GiB\ntp: 3\nmax-model-len: 2k # c\nmemory:\n  - 1G\n  - '2 GiB'\n  - 3GB\nq: fp8\n",
+        'gpus: "4xH100"\nnnodes: 2\nserved_model_name: [a, "b"]\nkv-tokens: 4096.0\noffload: auto\n',
     ):
         yield packed({"node.yaml": text, "config.json": model}, b"a,gpu[01-03,7]-x[1-2]")
 

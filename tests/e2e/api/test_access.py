@@ -19,6 +19,7 @@ from web import fetch, openai_client
 
 KEYLESS_ROUTES = {
     "/health",
+    "/ping",
     "/livez",
     "/metrics",
     "/v2/health/live",

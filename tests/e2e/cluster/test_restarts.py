@@ -26,7 +26,8 @@ def gate(tmp_path):
     """Workers from its folder start only while it exists."""
     worker = tmp_path / "plimsoll-worker-cpu"
     worker.write_text(
-        f'#!/bin/bash\nuntil [ -e "{tmp_path}/gate" ]; do sleep 0.02; done\nexec "{BUILD}/bin/{worker.name}"\n'
+        f'#!/bin/bash\nuntil [ -e "{tmp_path}/gate" ]; do sleep 0.02; done\n'
+        f'exec "{BUILD}/bin/{worker.name}"\n'
     )
     worker.chmod(0o755)
     (tmp_path / "gate").touch()

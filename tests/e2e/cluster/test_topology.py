@@ -19,7 +19,8 @@ def bits(numbers):
 
 def element(kind, index, cpus, nodes, inside=""):
     sets = f'cpuset="{bits(cpus)}" complete_cpuset="{bits(cpus)}" nodeset="{bits(nodes)}"'
-    return f'<object type="{kind}" os_index="{index}" {sets} complete_nodeset="{bits(nodes)}">\n{inside}</object>\n'
+    sets += f' complete_nodeset="{bits(nodes)}"'
+    return f'<object type="{kind}" os_index="{index}" {sets}>\n{inside}</object>\n'
 
 
 def pci(kind, bus, inside="", more=""):

@@ -150,9 +150,11 @@ def kubernetes(tmp_path_factory):
         f"{tool('etcd')} --listen-client-urls http://{store} --advertise-client-urls http://{store} "
         f"--listen-peer-urls http://{peers}",
         f"{tool('kube-apiserver')} --etcd-servers http://{store} --bind-address 127.0.0.1 "
-        f"--advertise-address 127.0.0.1 --endpoint-reconciler-type none --secure-port {address.split(':')[1]} "
+        "--advertise-address 127.0.0.1 --endpoint-reconciler-type none "
+        f"--secure-port {address.split(':')[1]} "
         "--cert-dir . --token-auth-file tokens --service-cluster-ip-range 10.0.0.0/24 "
-        "--service-account-issuer test --service-account-key-file key.pem --service-account-signing-key-file key.pem",
+        "--service-account-issuer test --service-account-key-file key.pem "
+        "--service-account-signing-key-file key.pem",
     ]
 
     def call(path, body=None):

@@ -38,7 +38,7 @@ ip link set lo up
 ip link add spare type veth peer other
 ip address add 10.0.0.1/24 dev spare
 mungekey --keyfile munge.key
-munged --force --key-file munge.key --socket "$PWD/munge" --pid-file munge.pid --log-file munge.log --seed-file seed
+munged --force --key-file munge.key --socket "$PWD/munge" --pid-file pid --log-file munge.log --seed-file seed
 slurmctld-wlm -D &
 slurmd-wlm -D -d "$(command -v slurmstepd-wlm)" &
 sleep 600
