@@ -84,7 +84,8 @@ stage_asan() {
 run_servers_under_tsan() {
     build_release && compile_quietly "$BUILD/tsan" plimsoll plimsoll-worker-cpu || return
     ln -sfnT ../emulator "$BUILD/tsan/emulator"
-    PLIMSOLL_BUILD_DIR=$BUILD/tsan run_pytest tsan-servers tests/e2e/{test_engine.py,cluster/test_{hosts,restarts}.py}
+    PLIMSOLL_BUILD_DIR=$BUILD/tsan run_pytest tsan-servers tests/e2e/{test_engine.py,cluster/test_{hosts,restarts}.py} \
+        -k 'not same_memory' # which measures RSS, and the sanitizer's own grows
 }
 
 stage_tsan() {

@@ -212,9 +212,9 @@ static bool translate(translation *t, const json_t *paths, pl_status *st) {
     for (size_t i = 0; i < json_array_size(paths); i++)
         if (!translate_tensors(t, json_string_value(json_array_get(paths, i)), st)) return false;
     translate_rope(t);
-    if (!json_object_get(t->config, t->family->keys.vocab))
-        return pl_fail(st, PL_INVALID, "it lacks tensor token_embd.weight, so it is no whole model");
-    return !t->failed || pl_fail_memory(st);
+    if (t->failed) return pl_fail_memory(st);
+    return json_object_get(t->config, t->family->keys.vocab) ||
+           pl_fail(st, PL_INVALID, "it lacks tensor token_embd.weight, so it is no whole model");
 }
 
 json_t *pl_gguf_config(const char *path, pl_status *st) {

@@ -13,6 +13,8 @@ const char *__tsan_default_suppressions(void);
 const char *__tsan_default_suppressions(void) {
     return "called_from_lib:libgrpc.so\n"
            "called_from_lib:libgpr.so\n"
+           "called_from_lib:libssl.so\n"
+           "called_from_lib:libcrypto.so\n"
            "race:libabsl_\n";
 }
 #endif

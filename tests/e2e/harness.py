@@ -12,7 +12,9 @@ PLIMSOLL_BUILD_DIR names the build folder, by default build/.
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+import itertools
 import json
 import os
 import re
@@ -83,9 +85,14 @@ def output_of(*command: object, **options: Any) -> str:
     return result.stdout
 
 
+_PORTS = itertools.count(10000 + os.getpid() % 80 * 100)
+
+
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """Below those that the kernel hands out, so that nothing takes it by chance before it is used."""
+    while True:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port := next(_PORTS))):
+            return port
 
 
 def emulated_gpu() -> list[str]:

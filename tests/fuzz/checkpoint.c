@@ -10,8 +10,8 @@ static void read_bare_pickle(const char *path) {
     pl_buffer bytes = {0}, tensors = {0};
     pl_status st = {0};
     if (pl_file_read_bytes(path, PL_MIB, &bytes, &st))
-        fuzz_check_verdict(pl_pickle_read(&(pl_file){.path = path}, bytes.data, bytes.size, &tensors, &st),
-                           &st);
+        fuzz_check_verdict(
+            pl_pickle_read(&(pl_file){.path = path}, pl_buffer_text(&bytes), bytes.size, &tensors, &st), &st);
     pl_buffer_free(&bytes);
     pl_buffer_free(&tensors);
 }
