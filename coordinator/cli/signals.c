@@ -24,6 +24,10 @@ static void on_signal(int number) {
     }
     struct sigaction default_action = {.sa_handler = SIG_DFL};
     sigaction(number, &default_action, NULL);
+    sigset_t blocked_while_handled;
+    sigemptyset(&blocked_while_handled);
+    sigaddset(&blocked_while_handled, number);
+    pthread_sigmask(SIG_UNBLOCK, &blocked_while_handled, NULL);
     raise(number); /* so that a calling shell sees the signal, and stops too */
     _exit(128 + number);
 }
@@ -38,7 +42,7 @@ static bool fill_standard_descriptors(pl_status *st) {
 
 bool pl_signals_install(pl_status *st) {
     sem_init(&news, 0, 0);
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART | SA_NODEFER};
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
     signal(SIGPIPE, SIG_IGN);

@@ -37,7 +37,7 @@ def gate(tmp_path):
 def test_ranks_come_back_three_times_and_the_fourth_failure_is_final(model):
     with Server(model(), *SMALL, "--tp", 2, "--step-timeout", 1) as server:
         right, plan = answer_of(server), server.memory().ranks
-        for restart, number in enumerate([signal.SIGKILL, signal.SIGSTOP, signal.SIGSEGV], 1):
+        for restart, number in enumerate([signal.SIGKILL, signal.SIGSTOP, signal.SIGUSR1], 1):
             call = open_call(server)
             kill_rank(server, restart % 2, number)
             assert f"rank {restart % 2}" in cause_of_end(call)
