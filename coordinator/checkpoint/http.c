@@ -18,7 +18,7 @@ enum {
     ATTEMPTS = 7,       /* in a row without progress: about 16 s of pauses */
     FIRST_ATTEMPTS = 3, /* a hub that has never answered is more likely out of reach than busy */
     FIRST_PAUSE_MS = 250,
-    LONGEST_PAUSE_S = 120,
+    LONGEST_PAUSE_S = 310, /* the hub counts requests in windows of five minutes */
     LONGEST_TIMEOUT_S = 3600,
 };
 
@@ -50,6 +50,13 @@ const char *pl_http_variable(const char *name) {
     return value && *value ? value : NULL;
 }
 
+bool pl_http_is_on(const char *value) {
+    static const char *const yes[] = {"1", "on", "true", "yes"};
+    for (size_t i = 0; value && i < PL_COUNT(yes); i++)
+        if (strcasecmp(value, yes[i]) == 0) return true;
+    return false;
+}
+
 static size_t leading_number(const char *text) {
     return isdigit((unsigned char)*text) ? strtoull(text, NULL, 10) : SIZE_MAX;
 }
@@ -61,6 +68,15 @@ static void copy_value(char *out, size_t capacity, const char *value) {
     if (length >= capacity) length = 0;
     memcpy(out, value, length);
     out[length] = '\0';
+}
+
+/* One of the numbers in a header such as `RateLimit: "resolvers";r=0;t=55`, or SIZE_MAX. */
+static size_t parameter(const char *value, char letter) {
+    for (const char *at = strchr(value, ';'); at; at = strchr(at, ';')) {
+        at += strspn(at, "; ");
+        if (at[0] == letter && at[1] == '=') return leading_number(at + 2);
+    }
+    return SIZE_MAX;
 }
 
 static void note_header(exchange *x, const char *name, const char *value) {
@@ -77,6 +93,8 @@ static void note_header(exchange *x, const char *name, const char *value) {
     if (strcasecmp(name, "x-repo-commit") == 0) copy_value(r->commit, sizeof r->commit, value);
     if (strcasecmp(name, "x-error-code") == 0) copy_value(r->error_code, sizeof r->error_code, value);
     if (strcasecmp(name, "retry-after") == 0) x->retry_after_s = leading_number(value);
+    if (r->status == 429 && strcasecmp(name, "ratelimit") == 0 && parameter(value, 'r') == 0)
+        x->retry_after_s = pl_add(parameter(value, 't'), 1); /* the seconds left are rounded */
     if (r->status == 206 && strcasecmp(name, "content-range") == 0)
         x->position = leading_number(value + strcspn(value, "0123456789"));
 }
@@ -294,6 +312,7 @@ static bool configure(pl_http *h, const char *token, pl_status *st) {
     const char *certificates = find_certificates(h->curl);
     if (certificates) curl_easy_setopt(h->curl, CURLOPT_CAINFO, certificates);
     curl_easy_setopt(h->curl, CURLOPT_USERAGENT, "plimsoll");
+    curl_easy_setopt(h->curl, CURLOPT_NOSIGNAL, 1L); /* other threads are running */
     curl_easy_setopt(h->curl, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(h->curl, CURLOPT_MAXREDIRS, 10L);
     curl_easy_setopt(h->curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
@@ -303,14 +322,15 @@ static bool configure(pl_http *h, const char *token, pl_status *st) {
     curl_easy_setopt(h->curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(h->curl, CURLOPT_XFERINFOFUNCTION, on_tick);
     curl_easy_setopt(h->curl, CURLOPT_NOPROGRESS, 0L);
-    if (!*token) return true;
 
+    /* Unless told so, a server may compress, and then its sizes and ranges are not the file's. */
+    h->headers = curl_slist_append(NULL, "Accept-Encoding: identity");
     pl_buffer line = {0};
     pl_buffer_printf(&line, "Authorization: Bearer %s", token);
-    if (!line.failed) h->headers = curl_slist_append(NULL, line.data);
+    bool ok = h->headers && !line.failed && (!*token || curl_slist_append(h->headers, line.data));
     pl_buffer_free(&line);
     curl_easy_setopt(h->curl, CURLOPT_HTTPHEADER, h->headers);
-    return h->headers || pl_fail_memory(st);
+    return ok || pl_fail_memory(st);
 }
 
 pl_http *pl_http_open(const char *token, bool patient, pl_status *st) {

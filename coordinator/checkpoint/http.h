@@ -47,3 +47,5 @@ bool pl_http_get(pl_http *http, const pl_http_file *file, pl_http_sink *sink, pl
 
 /* A variable's value, or NULL if it is unset or empty. */
 const char *pl_http_variable(const char *name);
+/* Whether huggingface_hub takes such a value, which may be NULL, for yes. */
+bool pl_http_is_on(const char *value);

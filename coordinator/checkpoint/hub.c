@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "common/base/log.h"
 #include "common/base/size.h"
@@ -60,13 +59,21 @@ static bool has(const visit *v, const char *name) {
     return pl_hub_cache_look_up(v->cache, v->commit, name) == PL_CACHED_PRESENT;
 }
 
+static const char *offline_variable(void) {
+    return pl_http_variable("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
+}
+
+static bool withholds_token(void) {
+    return pl_http_is_on(pl_http_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN"));
+}
+
 static bool fail_without(const visit *v, const char *name, pl_status *st) {
     if (!v->http)
         return pl_fail(
             st, PL_INVALID,
             "%s is not a folder here, and the cache (%s) lacks its %s at revision %s; check the name, or "
-            "unset HF_HUB_OFFLINE to download it",
-            v->model, v->cache->folder, name, v->revision);
+            "unset %s to download it",
+            v->model, v->cache->folder, name, v->revision, offline_variable());
     return pl_fail(st, PL_INVALID, "%s on %s has no %s; %s", v->model, pl_http_host(v->http), name,
                    v->gguf ? "check the file's name"
                            : "if it holds GGUF files, name one, as in OWNER/NAME/FILE.gguf");
@@ -82,6 +89,7 @@ static bool fail_refused(const visit *v, const char *name, const pl_http_reply *
     const char *token = v->has_token
                             ? "check that your token (HF_TOKEN, or from `hf auth login`) is valid for it"
                             : "set HF_TOKEN to your access token";
+    if (withholds_token()) token = "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, so that your token is sent";
     if (is_code(reply, "EntryNotFound")) return fail_without(v, name, st);
     if (is_code(reply, "GatedRepo"))
         return pl_fail(st, PL_INVALID, "%s is gated; accept its terms at %s/%s, and %s", v->model, host,
@@ -245,20 +253,13 @@ static bool visit_hub(const visit *cached, bool patient, pl_need need, pl_source
     visit v = {
         .model = cached->model, .revision = cached->revision, .gguf = cached->gguf, .cache = cached->cache};
     pl_buffer token = {0};
-    if (pl_hub_token_read(&token, st)) v.http = pl_http_open(pl_buffer_text(&token), patient, st);
+    if (withholds_token() || pl_hub_token_read(&token, st))
+        v.http = pl_http_open(pl_buffer_text(&token), patient, st);
     v.has_token = token.size > 0;
     pl_buffer_free(&token);
     bool ok = v.http && gather(&v, need, source, st) && move_ref(cached, &v, need, st);
     pl_http_close(v.http);
     return ok;
-}
-
-static bool is_offline(void) {
-    static const char *const yes[] = {"1", "on", "true", "yes"};
-    const char *value = pl_http_variable("HF_HUB_OFFLINE");
-    for (size_t i = 0; value && i < PL_COUNT(yes); i++)
-        if (strcasecmp(value, yes[i]) == 0) return true;
-    return false;
 }
 
 bool pl_hub_find(const char *model, pl_need need, const pl_source_options *options, pl_source *source,
@@ -279,7 +280,7 @@ bool pl_hub_find(const char *model, pl_need need, const pl_source_options *optio
                        "\"%.200s\" is no revision; give --revision a branch, a tag or a commit",
                        cached.revision);
     if (!pl_hub_cache_locate(repository, options->download_dir, &cache, st)) return false;
-    if (is_offline()) return gather(&cached, need, source, st);
+    if (pl_http_is_on(pl_http_variable(offline_variable()))) return gather(&cached, need, source, st);
 
     pl_source fallback;
     bool is_cached = gather(&cached, need, &fallback, &(pl_status){0});

@@ -62,8 +62,10 @@ static void trim(pl_buffer *text) {
 }
 
 bool pl_hub_token_read(pl_buffer *token, pl_status *st) {
-    char origin[PATH_MAX] = "HF_TOKEN";
-    const char *given = pl_http_variable("HF_TOKEN");
+    const char *variable = pl_http_variable("HF_TOKEN") ? "HF_TOKEN" : "HUGGING_FACE_HUB_TOKEN";
+    char origin[PATH_MAX];
+    snprintf(origin, sizeof origin, "%s", variable);
+    const char *given = pl_http_variable(variable);
     const char *file = pl_http_variable("HF_TOKEN_PATH");
     if (given) {
         pl_buffer_append_text(token, given);

@@ -4,6 +4,7 @@ As on the real one, small files come from the hub itself, and weights from anoth
 """
 
 import contextlib
+import gzip
 import hashlib
 import threading
 from collections import defaultdict
@@ -109,6 +110,8 @@ class MockHub:
         request = Request(host, method, name, headers["Authorization"], headers["Range"])
         self.requests.append(request)
         reply = self._look_up(request, model, revision, path)
+        if reply.status == 200 and headers["Accept-Encoding"] != "identity":  # as HTTP allows
+            reply = Reply(200, reply.headers | {"Content-Encoding": "gzip"}, gzip.compress(reply.body))
         faults = self.faults[method, name]
         if faults and (method == "HEAD" or self._holds(host, name)):
             return faults.pop(0)(reply)

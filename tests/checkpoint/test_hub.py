@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import re
 import resource
 import signal
 import subprocess
@@ -165,8 +166,9 @@ def test_planning_a_newer_commit_leaves_the_old_one_usable_offline(hub, env, fil
     assert inspect(MODEL, env=env | {"HF_HUB_OFFLINE": "1"}).found["folder"].endswith(new)
 
 
-def test_offline_makes_no_request(hub, env):
-    inspect(MODEL, env=env | {"HF_HUB_OFFLINE": "True"}).assert_refused("config.json", "HF_HUB_OFFLINE")
+@pytest.mark.parametrize("variable", ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
+def test_offline_makes_no_request(hub, env, variable):
+    inspect(MODEL, env=env | {variable: "True"}).assert_refused("config.json", f"unset {variable}")
     assert hub.requests == []
 
 
@@ -178,16 +180,33 @@ def test_the_cached_copy_serves_while_the_hub_is_down(hub, env, files):
     assert "using the cached copy" in outcome.log
 
 
-@pytest.mark.parametrize("place", ["HF_TOKEN", "token", "HF_TOKEN_PATH"])
+@pytest.mark.parametrize("place", ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "token", "HF_TOKEN_PATH"])
 def test_the_token_goes_to_the_hub_alone(hub, env, tmp_path, place):
     hub.token = TOKEN
     inspect(MODEL, env=env).assert_refused("gated", "set HF_TOKEN")
     (tmp_path / place).write_text(TOKEN + "\n")
-    variables = {"HF_TOKEN": {place: TOKEN}, "HF_TOKEN_PATH": {place: tmp_path / place}}.get(place, {})
+    variables = {"token": {}, "HF_TOKEN_PATH": {place: tmp_path / place}}.get(place, {place: TOKEN})
     outcome = inspect(MODEL, env=env | variables)
     assert outcome.status == 0
     assert {request.authorization for request in hub.requests if request.host == "store"} == {None}
     assert TOKEN not in outcome.log
+
+
+def test_a_token_can_be_kept_at_home(hub, env):
+    hub.token = TOKEN
+    outcome = inspect(MODEL, env=env | {"HF_TOKEN": TOKEN, "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"})
+    outcome.assert_refused("gated", "unset HF_HUB_DISABLE_IMPLICIT_TOKEN")
+    assert {request.authorization for request in hub.requests} == {None}
+
+
+def test_a_rate_limit_is_waited_out(hub, env, files):
+    def limited(left: int):
+        return lambda _: Reply(429, {"RateLimit": f'"resolvers";r={left}; t=1'})
+
+    hub.faults["GET", SHARD] = [limited(7), limited(0)]
+    outcome = inspect(MODEL, env=env)
+    assert contents(outcome) == files
+    assert re.findall(r"429; trying again in (\S+) s", outcome.log) == ["0.25", "2"]
 
 
 def test_a_token_cannot_add_a_header(hub, env):
