@@ -199,21 +199,23 @@ __device__ __forceinline__ void pl_copy_wait() {
 #endif
 }
 
-/* Write and read 16 aligned bytes that another GPU reads or writes meanwhile. Each half arrives whole. */
+/* Write and read 16 aligned bytes that another GPU reads or writes meanwhile. Each half arrives whole, since
+ * PTX promises that of a vector's scalars, and these have 64 bits. */
 static __device__ __forceinline__ void pl_post(uint4 *global, uint4 v) {
-    asm volatile("st.volatile.global.v4.u32 [%0], {%1, %2, %3, %4};"
+    asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};"
                  :
-                 : "l"(__cvta_generic_to_global(global)), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+                 : "l"(__cvta_generic_to_global(global)), "l"((uint64_t)v.y << 32 | v.x),
+                   "l"((uint64_t)v.w << 32 | v.z)
                  : "memory");
 }
 
 static __device__ __forceinline__ uint4 pl_peek(const uint4 *global) {
-    uint4 v;
-    asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+    uint64_t low, high;
+    asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(low), "=l"(high)
                  : "l"(__cvta_generic_to_global(global))
                  : "memory");
-    return v;
+    return {(uint32_t)low, (uint32_t)(low >> 32), (uint32_t)high, (uint32_t)(high >> 32)};
 }
 
 /* Between two looks at what another GPU is to write: whether there is time for one more. `since_ns` starts at

@@ -59,12 +59,13 @@ static void no_kernel_spills_or_keeps_a_stack(void **state) {
 #define OVERLAP "griddepcontrol.wait"
 
 static const struct {
-    const char *kernel, *instructions[5];
+    const char *kernel, *instructions[6];
 } hot[] = {
     {"stream_kernel", {WEIGHT_LOAD, TENSOR_CORES, OVERLAP}},
     {"tile_kernel", {WEIGHT_LOAD, TENSOR_CORES, COPY, OVERLAP}},
     {"attention_kernel", {COPY, "ldmatrix.sync.aligned.m8n8.x4", TENSOR_CORES, OVERLAP}},
-    {"norm_kernel", {"ld.global.v4", "st.global.v4", "ld.volatile.global.v4", OVERLAP}},
+    {"norm_kernel",
+     {"ld.global.v4", "st.global.v4", "ld.volatile.global.v2.u64", "st.volatile.global.v2.u64", OVERLAP}},
     {"epilogue_kernel", {"ld.global.v4", "st.global.v4"}},
     {"narrow_kernel", {"ld.global.v4", "cvt.rn.satfinite.e4m3x2"}},
 };

@@ -278,7 +278,12 @@ void pl_emu_check_host(const char *what, const void *pointer, size_t bytes) {
 }
 
 void pl_emu_check_global(const char *what, const void *pointer, size_t bytes) {
-    if (pl_emu_range_holds(pl_emu_device_space, pointer) || !pl_emu_is_pinned(pointer, bytes))
+    if (pl_emu_range_holds(pl_emu_device_space, pointer) || !pl_emu_is_pinned(pointer, bytes)) {
         check_allocated(what, pointer, bytes);
+    } else {
+        pl_emu_require(find(&pinned, pointer)->owned,
+                       "%s, %p, is registered memory, which only some cards reach by its host address", what,
+                       pointer);
+    }
     pl_emu_check_unpoisoned(what, pointer, bytes);
 }

@@ -264,6 +264,12 @@ HOLDS(a_kernel_may_read_device_and_pinned_memory, "") {
     expect(pl_emu_count(PL_EMU_KERNEL) == 2);
 }
 
+REFUSED(reading_registered_memory, "", "by its host address") {
+    alignas(16) static char host[16];
+    expect_ok(cudaHostRegister(host, sizeof host, 0));
+    read_wide_at(host);
+}
+
 REFUSED(reading_past_an_allocation, "", "AddressSanitizer") {
     read_wide_at(static_cast<char *>(device_memory(32)) + 32);
 }
