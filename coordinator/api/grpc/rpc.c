@@ -392,6 +392,8 @@ void pl_rpc_poll_all(pl_rpc_set *set) {
     }
 }
 
+/* gRPC's manual does not promise that the client gets this status. Its HTTP/2 transport sends it, and the
+ * tests of draining hold it to that. */
 void pl_rpc_cancel_all(pl_rpc_set *set) {
     for (pl_rpc *rpc = set->first; rpc; rpc = rpc->next)
         if (!rpc->sent_status)

@@ -19,6 +19,8 @@ from scripted_server import (
     assert_fails,
     assert_serves,
     check_health,
+    paused_workers,
+    wait_for_requests,
     watch_health,
 )
 
@@ -72,6 +74,17 @@ def test_a_drain_finishes_open_calls_and_refuses_new_ones(folder: Path, serve: A
     assert not re.search("warning|error", server.stderr)
 
     assert_serves(serve(folder, *FLAGS, *SMALL_STEPS, "--grpc-port", server.port))
+
+
+def test_a_call_that_outlasts_the_drain_is_told_why(folder: Path, serve: Any) -> None:
+    server = serve(folder, *FLAGS, "--drain-timeout", 0)
+    with paused_workers(server):
+        stub = pb_grpc.InferenceStub(server.channel)
+        call = stub.Generate(pb.GenerateRequest(prompt="!"), timeout=PATIENCE_S)
+        wait_for_requests(server, 1)
+        server.send_signal(signal.SIGTERM)
+        assert_fails(Code.UNAVAILABLE, "stopping", lambda: list(call))
+    assert server.wait() == 0
 
 
 def test_a_taken_port_gives_one_message(server: Server, folder: Path) -> None:
