@@ -99,7 +99,7 @@ def emulated_gpu() -> list[str]:
     """The flags that select the emulated GPU. Skips the test in a build without one."""
     folder = BUILD / "emulator"
     if not (folder / "plimsoll-worker-cuda").exists():
-        pytest.skip(f"{folder} has no emulated GPU; building it needs the CUDA toolkit")
+        pytest.skip(f"{folder} has no emulated GPU; only a release build with the CUDA toolkit makes one")
     return ["--device", "cuda", "--worker-dir", str(folder)]
 
 

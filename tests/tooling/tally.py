@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
@@ -29,7 +30,7 @@ def _case_results(step: str, case: ElementTree.Element) -> Iterator[Result]:
         for inner in sorted(set(re.findall(r"^\[  SKIPPED \] ([^\s]+)$", output, re.MULTILINE))):  # cmocka's
             yield "skipped", f"{name}: {inner}"
     elif not from_ctest:
-        yield "skipped", f"{name}: {reason}"
+        yield "skipped", f"{name.partition('[')[0]}: {reason}"  # so that a test's cases share a line
     elif reason.startswith("SKIP_"):
         last_words = output.strip().rpartition("\n")[2].removeprefix("skipped: ")
         yield "skipped", f"{name}: {last_words}"
@@ -53,7 +54,9 @@ def tally(folder: Path) -> tuple[str, bool]:
     results = [result for name, status, _ in steps for result in _step_results(folder, name, int(status))]
     lines = ["", "== summary", ", ".join(f"{name} {seconds} s" for name, _, seconds in steps)]
     named = {kind: [text for outcome, text in results if outcome == kind] for kind in KINDS}
-    lines += [f"{kind.upper()} {text}" for kind in ("skipped", "failed") for text in named[kind]]
+    for kind in ("skipped", "failed"):
+        for text, count in Counter(named[kind]).items():
+            lines.append(f"{kind.upper()} {text}" + (f" ({count} cases)" if count > 1 else ""))
     lines.append(", ".join(f"{len(named[kind])} {kind}" for kind in KINDS))
     return "\n".join(lines), bool(named["passed"]) and not named["failed"]
 
