@@ -75,7 +75,7 @@ static bool set(reader *r, const char *value) {
     if (option->kind == PL_BYTES_LIST || option->kind == PL_INDEX_LIST) {
         pl_buffer_printf(&r->joined, "%s%s", more ? "," : "", value);
         if (r->joined.failed) return pl_fail_memory(r->st);
-        value = r->joined.data;
+        value = pl_buffer_text(&r->joined);
     } else if (more && option->kind != PL_NAMES) {
         return pl_fail(r->st, PL_INVALID, "%s takes one value, not a list", r->key);
     }
