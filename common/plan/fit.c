@@ -172,15 +172,37 @@ static bool fit_pages(const pl_fit_request *request, pl_plan *plan, uint32_t lea
     return try_pages(request, plan, least);
 }
 
-/* Moves as few layers to the host as will do. KV goes first, since a step copies only its pages in use. */
-static bool fit_by_offload(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
+/* Whether the devices have room once this many moves are made, whatever the host has. KV goes first, since a
+ * step copies only its pages in use. */
+static bool try_moving(const pl_fit_request *request, pl_plan *plan, uint32_t pages, uint32_t moves) {
     pl_settings *s = &plan->settings;
-    for (uint32_t moved = 1; moved <= 2 * s->model.layers; moved++) {
-        s->offloaded_kv_layers = PL_MIN(moved, s->model.layers);
-        s->offloaded_weight_layers = moved - s->offloaded_kv_layers;
-        if (try_pages(request, plan, pages)) return true;
+    s->offloaded_kv_layers = PL_MIN(moves, s->model.layers);
+    s->offloaded_weight_layers = moves - s->offloaded_kv_layers;
+    try_pages(request, plan, pages);
+    for (uint32_t r = 0; r < s->ranks; r++)
+        if (plan->ranks[r].total_bytes > room_of(&request->devices[r])) return false;
+    return true;
+}
+
+/* Moves layers to the host until the devices have room. KV and weights are searched apart, because the first
+ * weights to leave need more room for their visits than they free. */
+static bool fit_by_offload(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
+    uint32_t least = 1, most = plan->settings.model.layers;
+    if (!try_moving(request, plan, pages, most)) {
+        least += most;
+        most *= 2;
+        if (!try_moving(request, plan, pages, most)) return false;
     }
-    return false;
+    while (least < most) {
+        uint32_t middle = least + (most - least) / 2;
+        if (try_moving(request, plan, pages, middle)) {
+            most = middle;
+        } else {
+            least = middle + 1;
+        }
+    }
+    try_moving(request, plan, pages, most);
+    return plan->fits;
 }
 
 static void start_step_size(const pl_settings *asked, pl_settings *s) {

@@ -1,6 +1,7 @@
 #include "common/base/size.h"
 #include "common/plan/fit.h"
 #include "common/plan/gpus.h"
+#include "common/plan/layout.h"
 #include "tests/check.h"
 #include "tests/random_model.h"
 
@@ -104,6 +105,48 @@ static void the_shortfall_is_exact(void **state) {
     assert_true(pl_fit(&r, &plan, &st) && plan.fits);
 }
 
+static size_t block_with_one_layer_back(pl_plan plan) {
+    pl_settings *s = &plan.settings;
+    --*(s->offloaded_weight_layers > 0 ? &s->offloaded_weight_layers : &s->offloaded_kv_layers);
+    pl_assignment assignment = pl_plan_assignment(&plan, 0);
+    pl_layout layout = {0};
+    pl_lay_out(&assignment, NULL, &layout);
+    return layout.total_bytes;
+}
+
+static void offload_moves_no_layer_that_could_stay(void **state) {
+    (void)state;
+    pl_model m = llama(24, 512, 8, 2048, 4096); /* 192 MiB, and as much KV */
+    uint32_t with_weights = 0, kv_alone = 0;
+    for (size_t budget = 64 * PL_MIB; budget < 380 * PL_MIB; budget += 7 * PL_MIB) {
+        pl_fit_request r = request_for(&m, PL_CUDA, 1, budget);
+        r.settings.max_model_len = 4096;
+        r.offload = true;
+        pl_plan plan;
+        pl_status st = {0};
+        assert_true(pl_fit(&r, &plan, &st) && plan.fits);
+        assert_true(block_with_one_layer_back(plan) > budget);
+        ++*(plan.settings.offloaded_weight_layers > 0 ? &with_weights : &kv_alone);
+    }
+    assert_true(with_weights > 5 && kv_alone > 5);
+}
+
+static void a_host_too_small_for_offload_has_an_exact_shortfall(void **state) {
+    (void)state;
+    pl_model m = llama(24, 512, 8, 2048, 4096);
+    pl_fit_request r = request_for(&m, PL_CUDA, 1, 300 * PL_MIB);
+    r.settings.max_model_len = 4096;
+    r.offload = true;
+    r.host_available_bytes[0] = 16 * PL_MIB;
+    pl_plan plan;
+    pl_status st = {0};
+    assert_true(pl_fit(&r, &plan, &st) && !plan.fits && plan.short_rank == -1);
+    r.host_available_bytes[0] += plan.shortfall_bytes - 1;
+    assert_true(pl_fit(&r, &plan, &st) && !plan.fits && plan.shortfall_bytes == 1);
+    r.host_available_bytes[0]++;
+    assert_true(pl_fit(&r, &plan, &st) && plan.fits);
+}
+
 static void unequal_devices_get_unequal_shares(void **state) {
     (void)state;
     pl_model m = llama(12, 512, 16, 2048, 256); /* 97 MiB */
@@ -166,6 +209,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_plan_keeps_its_budgets_and_what_was_asked),
         cmocka_unit_test(the_shortfall_is_exact),
+        cmocka_unit_test(offload_moves_no_layer_that_could_stay),
+        cmocka_unit_test(a_host_too_small_for_offload_has_an_exact_shortfall),
         cmocka_unit_test(unequal_devices_get_unequal_shares),
         cmocka_unit_test(the_cpu_leaves_most_ram_alone_unless_asked),
         cmocka_unit_test(a_gpu_takes_only_what_the_load_can_use),
