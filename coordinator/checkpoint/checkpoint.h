@@ -39,10 +39,12 @@ typedef struct {
 bool pl_source_find(const char *model, pl_need need, const pl_source_options *options, pl_source *source,
                     pl_status *st);
 
-/* generation_config.json's advice. What it leaves open is NAN. */
+/* The publisher's defaults for requests. What the files leave open is NAN. */
 typedef struct {
-    double temperature, top_p, top_k, min_p, repetition_penalty, max_new_tokens;
-} pl_sampling_advice;
+    double temperature, top_p, top_k, min_p;
+    double repetition_penalty, presence_penalty, frequency_penalty;
+    double max_new_tokens;
+} pl_sampling_defaults;
 
 typedef enum { PL_UNQUANTISED, PL_GPTQ, PL_AWQ, PL_FP8, PL_COMPRESSED_TENSORS, PL_GGUF } pl_method_kind;
 const char *pl_method_name(pl_method_kind method); /* as vLLM's --quantization has it */
@@ -62,7 +64,7 @@ typedef struct {
     pl_dtype stored_dtype;                 /* as config.json states it; PL_DTYPE_AUTO if it does not */
     int32_t end_tokens[PL_MAX_END_TOKENS]; /* config.json's and generation_config.json's together */
     uint32_t end_token_count;
-    pl_sampling_advice advice;
+    pl_sampling_defaults sampling;
     pl_scheme scheme;
     pl_codings codings; /* an estimate, until the tensor index has been read */
 } pl_config;

@@ -8,9 +8,9 @@
 #include "common/base/json.h"
 #include "common/base/size.h"
 #include "coordinator/checkpoint/arrays.h"
+#include "coordinator/checkpoint/generation.h"
 #include "coordinator/checkpoint/gguf.h"
 #include "coordinator/checkpoint/keys.h"
-#include "coordinator/checkpoint/path.h"
 
 #define CONFIG_MAX_BYTES (16 * PL_MIB)
 
@@ -148,47 +148,6 @@ static bool read_features(const json_t *root, const pl_config_keys *k, pl_model 
     return ok;
 }
 
-static bool add_end_token(const json_t *value, pl_config *c, pl_status *st) {
-    if (!pl_is_whole(value)) return pl_fail_key_type("eos_token_id", "a token id, or a list of them", st);
-    double id = json_number_value(value);
-    if (id < 0 || id >= c->model.vocab) return true; /* a way to say "none": it can never be sampled */
-    for (uint32_t i = 0; i < c->end_token_count; i++)
-        if (c->end_tokens[i] == (int32_t)id) return true;
-    if (c->end_token_count == PL_MAX_END_TOKENS)
-        return pl_fail(st, PL_INVALID, "\"eos_token_id\" lists more than %d tokens; shorten it",
-                       PL_MAX_END_TOKENS);
-    c->end_tokens[c->end_token_count++] = (int32_t)id;
-    return true;
-}
-
-static bool read_end_tokens(const json_t *root, pl_config *c, pl_status *st) {
-    const json_t *value = pl_key(root, "eos_token_id");
-    if (value && !json_is_array(value)) return add_end_token(value, c, st);
-    for (size_t i = 0; i < json_array_size(value); i++)
-        if (!add_end_token(json_array_get(value, i), c, st)) return false;
-    return true;
-}
-
-static bool read_advice(const json_t *root, const char *key, double least, double most, double *advice,
-                        pl_status *st) {
-    const json_t *value = pl_key(root, key);
-    if (!value) return true;
-    *advice = json_number_value(value);
-    return (json_is_number(value) && *advice >= least && *advice <= most) ||
-           pl_fail(st, PL_INVALID, "%s must be a number from %g to %g; correct it, or remove it", key, least,
-                   most);
-}
-
-static bool read_generation(const json_t *root, pl_config *c, pl_status *st) {
-    pl_sampling_advice *a = &c->advice;
-    return read_end_tokens(root, c, st) && read_advice(root, "temperature", 0, 1000, &a->temperature, st) &&
-           read_advice(root, "top_p", 0, 1, &a->top_p, st) &&
-           read_advice(root, "top_k", -1, 1e9, &a->top_k, st) &&
-           read_advice(root, "min_p", 0, 1, &a->min_p, st) &&
-           read_advice(root, "repetition_penalty", 0.001, 1000, &a->repetition_penalty, st) &&
-           read_advice(root, "max_new_tokens", 0, 1e9, &a->max_new_tokens, st);
-}
-
 static bool read_model(const json_t *root, pl_config *c, pl_status *st) {
     c->family = find_family(root, st);
     if (!c->family) return false;
@@ -201,17 +160,16 @@ static bool read_model(const json_t *root, pl_config *c, pl_status *st) {
         check_implemented(own, f, st) && read_shape(own, f, m, st) && read_experts(own, &f->keys, m, st) &&
         read_features(own, &f->keys, m, st) && read_scales(own, &f->keys, m, st) &&
         pl_read_rope(own, f, m, st) && pl_model_check(m, st) && pl_read_window(own, f, m, st) &&
-        read_end_tokens(root, c, st) && read_end_tokens(own, c, st) && pl_scheme_read(root, c, st) &&
+        pl_scheme_read(root, c, st) &&
         pl_read_choice(root, pl_key(root, "dtype") ? "dtype" : "torch_dtype", "dtype", dtypes, &dtype, st);
     c->stored_dtype = (pl_dtype)dtype;
     return ok;
 }
 
-static bool read_file(const char *path, bool (*reader)(const json_t *, pl_config *, pl_status *),
-                      pl_config *c, pl_status *st) {
+static bool read_file(const char *path, pl_config *c, pl_status *st) {
     json_t *root = pl_json_read_object(path, CONFIG_MAX_BYTES, st);
     if (!root) return false;
-    bool ok = reader(root, c, st) || pl_while(st, "reading %s", path);
+    bool ok = read_model(root, c, st) || pl_while(st, "reading %s", path);
     json_decref(root);
     return ok;
 }
@@ -219,10 +177,10 @@ static bool read_file(const char *path, bool (*reader)(const json_t *, pl_config
 static bool read_gguf(const char *path, pl_config *c, pl_status *st) {
     json_t *root = pl_gguf_config(path, st);
     if (!root) return false;
-    bool ok =
-        (read_model(root, c, st) && (!pl_key(root, "rope_freqs") ||
-                                     pl_read_divisors(root, "rope_freqs", PL_USUAL_ROPE, &c->model, st))) ||
-        pl_while(st, "reading %s", path);
+    bool ok = (read_model(root, c, st) && pl_generation_read(root, c, st) &&
+               (!pl_key(root, "rope_freqs") ||
+                pl_read_divisors(root, "rope_freqs", PL_USUAL_ROPE, &c->model, st))) ||
+              pl_while(st, "reading %s", path);
     json_decref(root);
     c->model.rope.adjacent |= ok && c->family->gguf_adjacent_rope;
     c->model.gain_offset = 0; /* the converter has added it */
@@ -231,12 +189,7 @@ static bool read_gguf(const char *path, pl_config *c, pl_status *st) {
 }
 
 bool pl_config_read(const pl_source *source, pl_config *config, pl_status *st) {
-    *config = (pl_config){.advice = {NAN, NAN, NAN, NAN, NAN, NAN}};
+    *config = (pl_config){0};
     if (source->gguf) return read_gguf(source->config_path, config, st);
-    if (!read_file(source->config_path, read_model, config, st)) return false;
-    /* A configuration under another name stands alone: what lies beside it is not its own. */
-    if (!pl_path_ends_with(source->config_path, "/config.json")) return true;
-    char path[PATH_MAX];
-    return pl_path_format(path, st, "%s/generation_config.json", source->folder) &&
-           (!pl_file_exists(path) || read_file(path, read_generation, config, st));
+    return read_file(source->config_path, config, st) && pl_generation_read_folder(source, config, st);
 }

@@ -1,0 +1,14 @@
+/* generation.h: the tokens that end a model's answers, and the sampling defaults that its publisher chose.
+ * The config's family and vocabulary must have been read. */
+#pragma once
+
+#include "coordinator/checkpoint/checkpoint.h"
+
+/* From config.json and the generation_config.json beside it. */
+bool pl_generation_read_folder(const pl_source *source, pl_config *c, pl_status *st);
+
+/* From an object with the keys of generation_config.json, such as "eos_token_id" and "temperature". */
+bool pl_generation_read(const json_t *settings, pl_config *c, pl_status *st);
+
+/* An id that is listed already, or that is outside the vocabulary and so is never sampled, is left out. */
+bool pl_add_end_token(pl_config *c, int64_t id, pl_status *st);
