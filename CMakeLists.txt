@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(plimsoll VERSION 0.1.0 DESCRIPTION "A tensor-parallel LLM serving node" LANGUAGES C)
+project(plimsoll VERSION 0.1.0 DESCRIPTION "A tensor-parallel LLM serving node" LANGUAGES C CXX)
 
 option(PLIMSOLL_TESTS "Build the tests" ON)
 option(PLIMSOLL_EMULATOR "Build the emulated GPU with the tests" ON)

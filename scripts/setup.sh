@@ -8,6 +8,7 @@ readonly BUILD_PACKAGES=(
     build-essential ca-certificates cmake ninja-build pkg-config
     grpc-proto libgrpc-dev libprotobuf-c-dev libprotobuf-dev protobuf-c-compiler protobuf-compiler
     libcurl4-openssl-dev libgnutls28-dev libhwloc-dev libjansson-dev libmicrohttpd-dev libpcre2-dev libutf8proc-dev
+    rapidjson-dev
 )
 readonly TEST_LIBRARIES=(libcmocka-dev liblz4-dev libzstd-dev)
 readonly BUNDLE_PACKAGES=("${BUILD_PACKAGES[@]}" "${TEST_LIBRARIES[@]}" patchelf)
@@ -157,6 +158,6 @@ need_cuda12() {
 # CUDA 12.8 is the first that knows Blackwell. The pins of libcurl and libxml2 keep out 35 MiB of ICU.
 need_portable_tools() {
     conda_environment portable gcc_linux-64=12 gxx_linux-64=12 sysroot_linux-64=2.28 libgrpc=1.73 \
-        protobuf-c libmicrohttpd jansson libhwloc gnutls libutf8proc pcre2 cmocka 'libcurl<8.17' \
+        protobuf-c libmicrohttpd jansson rapidjson libhwloc gnutls libutf8proc pcre2 cmocka 'libcurl<8.17' \
         libxml2-16=2.15.4=hbdfff7e_1 cuda-version=12.8 "${CUDA_PACKAGES[@]}"
 }

@@ -3,4 +3,10 @@ pl_library(pl_base TWIN
   SYSTEM m Threads::Threads)
 
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET GLOBAL jansson)
-pl_library(pl_json SOURCES json.c json_request.c small_file.c DEPS pl_base SYSTEM PkgConfig::jansson)
+pl_library(pl_json
+  SOURCES json.c json_events.cpp json_number.c json_request.c json_tree.c small_file.c
+  DEPS pl_base SYSTEM PkgConfig::jansson)
+
+find_path(PLIMSOLL_RAPIDJSON_INCLUDE rapidjson/reader.h REQUIRED)
+target_include_directories(pl_json SYSTEM PRIVATE ${PLIMSOLL_RAPIDJSON_INCLUDE})
+set_source_files_properties(json_events.cpp PROPERTIES COMPILE_OPTIONS "-fno-exceptions;-fno-rtti")

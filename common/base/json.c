@@ -1,80 +1,33 @@
 #include "common/base/json.h"
 
-#include <stdlib.h>
-#include <string.h>
+#include <stdint.h>
 
-static size_t non_finite_length(const char *text, size_t size) {
-    static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
-    for (size_t i = 0; i < PL_COUNT(words); i++)
-        if (size >= strlen(words[i]) && memcmp(text, words[i], strlen(words[i])) == 0)
-            return strlen(words[i]);
-    return 0;
-}
+#include "common/base/json_tree.h"
 
-/* Copies the text with quotes around each bare NaN or Infinity. Returns false, copying nothing, if it has
- * none. */
-static bool quote_non_finite(const char *text, size_t size, pl_buffer *out) {
-    size_t copied = 0;
-    bool in_string = false;
-    for (size_t at = 0; at < size; at++) {
-        if (text[at] == '"') in_string = !in_string;
-        if (in_string && text[at] == '\\') at++;
-        size_t length = in_string ? 0 : non_finite_length(text + at, size - at);
-        if (length == 0) continue;
-        pl_buffer_append(out, text + copied, at - copied);
-        pl_buffer_printf(out, "\"%.*s\"", (int)length, text + at);
-        copied = at + length;
-        at = copied - 1;
-    }
-    if (copied > 0) pl_buffer_append(out, text + copied, size - copied);
-    return copied > 0;
-}
-
-/* When jansson gets no memory it may blame the text, or drop a character and go on. So a load watches the
- * allocator, and refuses everything after a first failure. */
-static _Thread_local enum { NOT_LOADING, LOADING, STARVED } load_state;
-
-static void *allocate(size_t bytes) {
-    void *memory = load_state == STARVED ? NULL : malloc(bytes);
-    if (!memory && load_state == LOADING) load_state = STARVED;
-    return memory;
-}
-
-__attribute__((constructor)) static void watch_allocator(void) {
-    json_set_alloc_funcs(allocate, free);
-}
-
-json_t *pl_json_load(const char *text, size_t size, size_t flags, json_error_t *error, bool *out_of_memory) {
-    load_state = LOADING;
-    json_t *root = json_loadb(size ? text : "", size, flags | JSON_ALLOW_NUL | JSON_DECODE_ANY, error);
-    *out_of_memory = load_state == STARVED;
-    load_state = NOT_LOADING;
-    if (!*out_of_memory) return root;
-    json_decref(root);
-    return NULL;
+static size_t line_at(const char *text, size_t offset) {
+    size_t line = 1;
+    for (size_t at = 0; at < offset; at++) line += text[at] == '\n';
+    return line;
 }
 
 json_t *pl_json_parse_object(const char *text, size_t size, const char *name, pl_status *st) {
-    json_error_t error;
-    bool out_of_memory = false;
-    json_t *root = pl_json_load(text, size, 0, &error, &out_of_memory);
-    pl_buffer finite = {0};
-    if (!root && !out_of_memory && quote_non_finite(text, size, &finite) && !finite.failed)
-        root = pl_json_load(finite.data, finite.size, 0, &error, &out_of_memory);
-    out_of_memory |= finite.failed;
-    pl_buffer_free(&finite);
-    if (json_is_object(root)) return root;
+    pl_json_tree tree =
+        pl_json_build(text, size, (pl_json_limits){.max_depth = PL_JSON_DEEPEST, .max_bytes = SIZE_MAX});
+    if (json_is_object(tree.root)) return tree.root;
 
-    if (out_of_memory)
+    if (tree.outcome == PL_JSON_NO_MEMORY)
         pl_fail_memory(st);
     else if (size == 0)
         pl_fail(st, PL_INVALID, "%s is empty; download it again", name);
-    else if (!root)
-        pl_fail(st, PL_INVALID, "%s, line %d: not valid JSON (%s); correct it, or download it again", name,
-                error.line, error.text);
+    else if (tree.outcome == PL_JSON_MALFORMED)
+        pl_fail(st, PL_INVALID, "%s, line %zu: not valid JSON (%s); correct it, or download it again", name,
+                line_at(text, tree.offset), tree.detail);
+    else if (tree.outcome == PL_JSON_TOO_DEEP)
+        pl_fail(st, PL_INVALID, "%s nests more than %d deep; check that it is the right file", name,
+                PL_JSON_DEEPEST);
     else
         pl_fail(st, PL_INVALID, "%s does not hold a JSON object; check that it is the right file", name);
-    json_decref(root);
+    json_decref(tree.root);
     return NULL;
 }
 

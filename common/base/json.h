@@ -9,11 +9,8 @@
 
 #include "common/base/small_file.h"
 
-/* Use this, and not jansson's own loaders, which cannot be trusted when memory runs out. */
-json_t *pl_json_load(const char *text, size_t size, size_t flags, json_error_t *error, bool *out_of_memory);
-
-/* Strings may hold NUL, so take their lengths from jansson. Python's bare NaN, Infinity and -Infinity are
- * read as strings, which a key that needs a number refuses. Of two equal keys the last wins. `name` is what
+/* Whatever Python's json module writes is read. Strings and keys may hold NUL, so take their lengths from
+ * jansson, and a number may be a wide one (json_number.h). Of two equal keys the last wins. `name` is what
  * errors call the text. */
 json_t *pl_json_parse_object(const char *text, size_t size, const char *name, pl_status *st);
 json_t *pl_json_read_object(const char *path, size_t max_bytes, pl_status *st);

@@ -5,15 +5,29 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "common/base/json_number.h"
 #include "coordinator/api/site.h"
 #include "coordinator/api/unsupported.h"
 #include "coordinator/text/folder.h"
+
+/* Names are handled as C strings, in which such a name would pass for a shorter one. */
+static bool has_name_with_nul(json_t *object) {
+    const char *name;
+    size_t size;
+    json_t *value;
+    json_object_keylen_foreach(object, name, size, value) {
+        if (strlen(name) < size) return true;
+    }
+    return false;
+}
 
 pl_form pl_form_open(json_t *object, bool lenient, pl_scratch *scratch, pl_status *st) {
     pl_form f = {.lenient = lenient, .scratch = scratch, .st = st};
     if (json_object_size(object) > PL_MAX_FIELDS) {
         pl_fail(st, PL_INVALID, "the request has %zu fields, but may have at most %d",
                 json_object_size(object), PL_MAX_FIELDS);
+    } else if (has_name_with_nul(object)) {
+        pl_fail(st, PL_INVALID, "the name of a field holds a NUL character; remove it");
     } else if (pl_form_ok(&f)) {
         f.unread = object ? json_copy(object) : json_object();
         if (!f.unread) pl_fail_memory(st);
@@ -81,16 +95,26 @@ static bool whole_of(const json_t *given, int64_t *value) {
 bool pl_form_whole(pl_form *f, const char *name, int64_t *value) {
     json_t *spelled;
     const json_t *given = scalar(f, pl_form_value(f, name), &spelled);
-    bool read = given && (whole_of(given, value) || pl_form_refuse(f, name, "a whole number"));
+    const char *expected =
+        pl_json_is_wide_integer(given) ? "a whole number that fits in 64 bits" : "a whole number";
+    bool read = given && (whole_of(given, value) || pl_form_refuse(f, name, expected));
     json_decref(spelled);
     return read;
+}
+
+/* A seed is any 64 bits, whether the client counts them as signed or not. */
+static bool read_seed(pl_form *f, int64_t *seed) {
+    uint64_t bits = 0;
+    if (!pl_json_unsigned(unwrapped(f, json_object_get(f->unread, "seed")), &bits))
+        return pl_form_whole(f, "seed", seed);
+    *seed = (int64_t)bits;
+    return pl_form_value(f, "seed") != NULL;
 }
 
 bool pl_form_real(pl_form *f, const char *name, double *value) {
     json_t *spelled;
     const json_t *given = scalar(f, pl_form_value(f, name), &spelled);
-    bool read = given && (json_is_number(given) || pl_form_refuse(f, name, "a number"));
-    if (read) *value = json_number_value(given);
+    bool read = given && (pl_json_real(given, value) || pl_form_refuse(f, name, "a number"));
     json_decref(spelled);
     return read;
 }
@@ -138,22 +162,23 @@ static void read_biases(pl_form *f, pl_request *r) {
     json_t *given = pl_form_value(f, "logit_bias"), *value;
     pl_bias *biases = given ? pl_form_take(f, json_object_size(given), sizeof *biases) : NULL;
     if (!biases) return;
-    bool ok = json_is_object(given);
+    bool ok = json_is_object(given) && !has_name_with_nul(given);
     const char *key;
     r->logit_bias = biases;
     json_object_foreach(given, key, value) {
         char *end = NULL;
         long long id = strtoll(key, &end, 10);
-        ok = ok && end > key && *end == '\0' && id == (int32_t)id && json_is_number(value);
-        biases[r->logit_bias_count++] =
-            (pl_bias){(int32_t)id, (float)fmax(fmin(json_number_value(value), 1e30), -1e30)};
+        double bias = 0;
+        ok = ok && end > key && *end == '\0' && id == (int32_t)id && pl_json_real(value, &bias);
+        if (isfinite(bias)) bias = fmax(fmin(bias, 1e30), -1e30); /* the engine judges it as a float */
+        biases[r->logit_bias_count++] = (pl_bias){(int32_t)id, (float)bias};
     }
     if (!ok) pl_form_refuse(f, "logit_bias", "an object from token ids to numbers");
 }
 
 void pl_form_sampling(pl_form *f, pl_request *r) {
     r->has_max_tokens |= pl_form_whole(f, "max_tokens", &r->max_tokens);
-    r->has_seed |= pl_form_whole(f, "seed", &r->seed);
+    r->has_seed |= read_seed(f, &r->seed);
     r->has_prompt_logprobs |= pl_form_whole(f, "prompt_logprobs", &r->prompt_logprobs);
     pl_form_whole(f, "min_tokens", &r->min_tokens);
     pl_form_whole(f, "n", &r->n);

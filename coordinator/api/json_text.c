@@ -1,6 +1,10 @@
 #include "coordinator/api/json_text.h"
 
+#include <stdio.h>
+
+#include "common/base/json_number.h"
 #include "common/base/size.h"
+#include "coordinator/text/folder.h"
 #include "coordinator/text/utf8.h"
 
 static void put_valid(pl_buffer *out, pl_text text) {
@@ -37,14 +41,55 @@ void pl_put_string(pl_buffer *out, pl_text text) {
     pl_buffer_append_text(out, "\"");
 }
 
-static int append_piece(const char *piece, size_t size, void *out) {
-    pl_buffer_append(out, piece, size);
-    return 0;
+static void put_real(pl_buffer *out, double real) {
+    char digits[32];
+    snprintf(digits, sizeof digits, "%.17g", real);
+    pl_buffer_printf(out, "%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
+}
+
+/* jansson's own writer knows neither wide numbers nor keys that hold NUL. */
+static void put_value(pl_buffer *out, json_t *value) {
+    size_t count = 0, size;
+    const char *key;
+    json_t *member;
+    if (pl_json_wide_text(value)) {
+        pl_buffer_append_text(out, pl_json_wide_text(value));
+        return;
+    }
+    switch (json_typeof(value)) {
+    case JSON_NULL: pl_buffer_append_text(out, "null"); break;
+    case JSON_FALSE: pl_buffer_append_text(out, "false"); break;
+    case JSON_TRUE: pl_buffer_append_text(out, "true"); break;
+    case JSON_INTEGER: pl_buffer_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value)); break;
+    case JSON_REAL: put_real(out, json_real_value(value)); break;
+    case JSON_STRING: pl_put_string(out, pl_slice_of_json(value)); break;
+    case JSON_ARRAY:
+        pl_buffer_append_text(out, "[");
+        for (size_t i = 0; i < json_array_size(value); i++) {
+            pl_put_separator(out, &count);
+            put_value(out, json_array_get(value, i));
+        }
+        pl_buffer_append_text(out, "]");
+        break;
+    case JSON_OBJECT:
+        pl_buffer_append_text(out, "{");
+        json_object_keylen_foreach(value, key, size, member) {
+            pl_put_separator(out, &count);
+            pl_put_string(out, (pl_text){key, size});
+            pl_buffer_append_text(out, ":");
+            put_value(out, member);
+        }
+        pl_buffer_append_text(out, "}");
+        break;
+    }
 }
 
 void pl_put_tree(pl_buffer *out, json_t *tree) {
-    if (!tree || json_dump_callback(tree, append_piece, out, JSON_COMPACT | JSON_ENCODE_ANY) != 0)
+    if (tree) {
+        put_value(out, tree);
+    } else {
         out->failed = true;
+    }
     json_decref(tree);
 }
 

@@ -9,7 +9,9 @@
 
 void pl_put_escaped(pl_buffer *out, pl_text text); /* without quotes; a byte that is not UTF-8 is U+FFFD */
 void pl_put_string(pl_buffer *out, pl_text text);
-void pl_put_tree(pl_buffer *out, json_t *tree); /* takes the reference; NULL fails the buffer */
+/* Takes the reference, and NULL fails the buffer. NaN and Infinity are written only where a client sent them.
+ */
+void pl_put_tree(pl_buffer *out, json_t *tree);
 
 /* Writes a comma unless `*count` is 0, and counts the item. */
 void pl_put_separator(pl_buffer *out, size_t *count);

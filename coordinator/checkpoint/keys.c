@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/base/json_number.h"
+
 json_t *pl_key(const json_t *object, const char *key) {
     json_t *value = key ? json_object_get(object, key) : NULL;
     return json_is_null(value) ? NULL : value;
@@ -33,8 +35,9 @@ bool pl_read_count(const json_t *object, const char *key, uint32_t least, uint32
 bool pl_read_number(const json_t *object, const char *key, double *out, pl_status *st) {
     const json_t *value = pl_key(object, key);
     if (!value) return true;
-    if (!json_is_number(value)) return pl_fail_key_type(key, "a number", st);
-    *out = json_number_value(value);
+    double number = 0;
+    if (!pl_json_real(value, &number) || !isfinite(number)) return pl_fail_key_type(key, "a number", st);
+    *out = number;
     return true;
 }
 

@@ -1,5 +1,5 @@
 /* What bounds a client's JSON, and what is written back. */
-#include <stdlib.h>
+#include <malloc.h>
 
 #include "common/base/json_request.h"
 #include "common/base/random.h"
@@ -8,22 +8,12 @@
 #include "coordinator/text/utf8.h"
 #include "tests/check.h"
 
-static size_t held_bytes, peak_bytes;
+enum { THREAD_CACHE_BYTES = 8192 }; /* freed blocks that glibc keeps at hand, and counts as taken */
 
-/* Counts as glibc's malloc does: 8 bytes more, in steps of 16, and at least 32. */
-static void *counting_malloc(size_t bytes) {
-    size_t *block = malloc(bytes + 16);
-    if (!block) return NULL;
-    block[0] = PL_MAX(pl_round_up(bytes + 8, 16), (size_t)32);
-    held_bytes += block[0];
-    peak_bytes = PL_MAX(peak_bytes, held_bytes);
-    return block + 2;
-}
-
-static void counting_free(void *piece) {
-    size_t *block = (size_t *)piece - 2;
-    held_bytes -= block[0];
-    free(block);
+/* What glibc has handed out, or 0 under a sanitizer, whose allocator it does not see. */
+static size_t heap_bytes(void) {
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
 }
 
 static void expect_bounded(const char *opening, const char *format, size_t count, const char *closing) {
@@ -35,22 +25,24 @@ static void expect_bounded(const char *opening, const char *format, size_t count
     }
     pl_buffer_append_text(&text, closing);
     pl_status st = {0};
-    peak_bytes = 0;
-    json_t *root = pl_json_parse_request(text.data, text.size, SIZE_MAX, "it", &st);
-    assert_succeeds(root, st);
-    size_t bound = pl_json_parsed_bytes(text.data, text.size);
-    if (peak_bytes > bound || bound > text.size * PL_JSON_BYTES_PER_BYTE)
-        fail_msg("%zu of %s took %zu bytes, with a bound of %zu for %zu of text", count, format, peak_bytes,
-                 bound, text.size);
-    json_decref(root);
+    size_t before = heap_bytes();
+    pl_json_tree tree =
+        pl_json_build_request(text.data, text.size, text.size * PL_JSON_BYTES_PER_BYTE, "it", &st);
+    assert_succeeds(tree.root, st);
+    size_t taken = pl_sub(heap_bytes(), before);
+    if (taken > tree.bytes + THREAD_CACHE_BYTES)
+        fail_msg("%zu of %s took %zu bytes, but %zu were counted", count, format, taken, tree.bytes);
+    json_decref(tree.root);
+    assert_null(pl_json_parse_request(text.data, text.size, tree.bytes / 2, "it", &st));
+    assert_non_null(strstr(st.text, "too many values"));
     pl_buffer_free(&text);
 }
 
-static void the_measure_covers_what_jansson_takes(void **state) {
+static void a_tree_is_charged_for_all_that_it_takes(void **state) {
     (void)state;
-    json_set_alloc_funcs(counting_malloc, counting_free);
-    static const char *const items[] = {
-        "1,", "{},", "[],", "\"\",", "[[[1]]],", "{\"role\":\"user\",\"content\":\"a\\\"\"},", "1.5,"};
+    static const char *const items[] = {"1,",    "{},",      "[],",
+                                        "\"\",", "[[[1]]],", "{\"role\":\"user\",\"content\":\"a\\\"\"},",
+                                        "1.5,",  "NaN,"};
     static const size_t counts[] = {0, 1, 8, 9, 1024, 4097}; /* around the sizes at which things double */
     for (size_t c = 0; c < PL_COUNT(counts); c++) {
         for (size_t i = 0; i < PL_COUNT(items); i++) expect_bounded("[", items[i], counts[c], "0]");
@@ -58,7 +50,6 @@ static void the_measure_covers_what_jansson_takes(void **state) {
         expect_bounded("\"", "abcdefgh", counts[c], "\"");
         expect_bounded("0.", "00000000", counts[c], "1");
     }
-    json_set_alloc_funcs(malloc, free);
 }
 
 static void any_bytes_become_a_string_that_reads_back(void **state) {
@@ -89,7 +80,7 @@ static void any_bytes_become_a_string_that_reads_back(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_measure_covers_what_jansson_takes),
+        cmocka_unit_test(a_tree_is_charged_for_all_that_it_takes),
         cmocka_unit_test(any_bytes_become_a_string_that_reads_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

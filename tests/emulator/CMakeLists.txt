@@ -11,7 +11,6 @@ if(NOT unpackers_FOUND)
   message(WARNING "Leaving out the emulated GPU: install liblz4-dev and libzstd-dev, which read the device code")
   return()
 endif()
-enable_language(CXX)
 
 # The emulator checks its own accesses, a range at a time, and so is built without the sanitizer's checks.
 file(GLOB sources CONFIGURE_DEPENDS core/*.c device/*.c doubles/*.c)

@@ -77,10 +77,10 @@ static bool parse_elements(pl_inputs *in, pl_status *st) {
     for (size_t i = 0; i < json_array_size(in->values); i++) {
         pl_text text = pl_slice_of_json(json_array_get(in->values, i));
         size_t own_bytes = 3 * text.size + 256;
-        json_t *value =
-            pl_json_parse_request(text.data, text.size, own_bytes + spare_bytes, "an element", st);
-        if (!value || json_array_set_new(in->values, i, value) != 0) return false;
-        spare_bytes = pl_sub(spare_bytes, pl_sub(pl_json_parsed_bytes(text.data, text.size), own_bytes));
+        pl_json_tree tree =
+            pl_json_build_request(text.data, text.size, own_bytes + spare_bytes, "an element", st);
+        if (!tree.root || json_array_set_new(in->values, i, tree.root) != 0) return false;
+        spare_bytes = pl_sub(spare_bytes, pl_sub(tree.bytes, own_bytes));
     }
     return true;
 }

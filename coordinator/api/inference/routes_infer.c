@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/base/json_number.h"
 #include "coordinator/api/inference/metadata.h"
 #include "coordinator/api/inference/routes.h"
 #include "coordinator/api/json_text.h"
@@ -19,7 +20,7 @@ static pl_text member_text(const json_t *object, const char *name) {
 
 /* The depth of a request is bounded, and so is this recursion. */
 static bool flatten(json_t *data, pl_inputs *in, pl_status *st) {
-    if (!json_is_array(data))
+    if (!json_is_array(data) || pl_json_wide_text(data))
         return (json_array_size(in->values) < in->count ||
                 pl_fail(st, PL_INVALID, "its data has more elements than its shape's %zu", in->count)) &&
                (json_array_append(in->values, data) == 0 || pl_fail_memory(st));
@@ -93,12 +94,13 @@ static bool read_tensors(pl_http_inference *h, const json_t *body, pl_text binar
 
 static bool copy_members(json_t *from, const char *const *but, json_t *to, pl_status *st) {
     const char *name;
+    size_t size;
     json_t *value;
-    json_object_foreach(from, name, value) {
+    json_object_keylen_foreach(from, name, size, value) {
+        pl_text key = {name, size};
         const char *const *skipped = but;
-        while (*skipped && strcmp(*skipped, name) != 0) skipped++;
-        if (!*skipped && !json_is_null(value) &&
-            !pl_inputs_set(to, pl_slice_of(name), json_incref(value), st))
+        while (*skipped && !pl_slice_is(key, *skipped)) skipped++;
+        if (!*skipped && !json_is_null(value) && !pl_inputs_set(to, key, json_incref(value), st))
             return false;
     }
     return true;

@@ -46,14 +46,14 @@ static bool parse_arguments(pl_form *f, const json_t *calls, size_t *room_bytes)
             return pl_form_refuse(f, "each of a message's tool_calls", "an object with a function");
         if (!json_is_string(json_object_get(function, "arguments"))) continue;
         pl_text text = member_text(function, "arguments");
-        size_t bytes = pl_json_parsed_bytes(text.data, text.size);
-        if (bytes > *room_bytes)
+        if (text.size == 0) text = pl_slice_of("{}");
+        pl_json_tree tree = pl_json_build_request(text.data, text.size, *room_bytes, "", &(pl_status){0});
+        if (tree.outcome == PL_JSON_NO_MEMORY) return pl_fail_memory(f->st);
+        if (tree.outcome == PL_JSON_TOO_LARGE)
             return pl_form_refuse(f, "the arguments of the conversation's tool calls", "smaller");
-        *room_bytes -= bytes;
-        json_t *arguments = text.size == 0
-                                ? json_object()
-                                : pl_json_parse_request(text.data, text.size, bytes, "", &(pl_status){0});
-        if (arguments && !set_member(f, function, "arguments", arguments)) return false;
+        if (!tree.root) continue;
+        *room_bytes = pl_sub(*room_bytes, tree.bytes);
+        if (!set_member(f, function, "arguments", tree.root)) return false;
     }
     return true;
 }

@@ -100,6 +100,7 @@ static pl_value to_json(pl_sandbox *s, const pl_invocation *c) {
 /* The number that a value is or spells, or none. */
 static pl_value as_number(pl_sandbox *s, pl_value v) {
     if (v.kind == PL_VALUE_UNDEFINED) pl_value_reject(s, v, "a number");
+    if (v.kind == PL_VALUE_WIDE_INTEGER) return pl_value_float(strtod(v.text.data, NULL));
     if (v.kind != PL_VALUE_STRING) return pl_value_is_number(v) ? v : pl_value_none();
     pl_slice text = pl_string_strip(s, v.text, pl_value_none(), PL_STRIP_BOTH);
     char *digits = pl_sandbox_take(s, text.size + 1, 1), *end = digits, *stop;
@@ -117,6 +118,7 @@ static pl_value as_number(pl_sandbox *s, pl_value v) {
 }
 
 static pl_value to_integer(pl_sandbox *s, const pl_invocation *c) {
+    if (c->self.kind == PL_VALUE_WIDE_INTEGER) return c->self;
     pl_value number = as_number(s, c->self);
     if (pl_value_is_whole(number)) return pl_value_integer(number.integer);
     if (number.kind == PL_VALUE_NONE || !isfinite(number.real))

@@ -121,6 +121,7 @@ void pl_print_str(pl_sandbox *s, pl_value v) {
     case PL_VALUE_BOOLEAN: pl_sandbox_write_text(s, v.integer ? "True" : "False"); break;
     case PL_VALUE_INTEGER: write_number(s, "%" PRId64, v.integer); break;
     case PL_VALUE_FLOAT: print_float(s, v.real, "inf", "nan"); break;
+    case PL_VALUE_WIDE_INTEGER:
     case PL_VALUE_STRING: pl_sandbox_write(s, v.text); break;
     case PL_VALUE_LIST: print_list(s, v.list, "[", "]"); break;
     case PL_VALUE_TUPLE: print_list(s, v.list, "(", v.list.count == 1 ? ",)" : ")"); break;
@@ -157,7 +158,8 @@ static void print_json_scalar(pl_sandbox *s, pl_value v, bool ensure_ascii) {
     switch (v.kind) {
     case PL_VALUE_NONE: pl_sandbox_write_text(s, "null"); break;
     case PL_VALUE_BOOLEAN: pl_sandbox_write_text(s, v.integer ? "true" : "false"); break;
-    case PL_VALUE_INTEGER: pl_print_str(s, v); break;
+    case PL_VALUE_INTEGER:
+    case PL_VALUE_WIDE_INTEGER: pl_print_str(s, v); break;
     case PL_VALUE_FLOAT: print_float(s, v.real, "Infinity", "NaN"); break;
     case PL_VALUE_STRING: print_json_string(s, v.text, ensure_ascii); break;
     default: pl_value_reject(s, v, "a value that JSON can hold");

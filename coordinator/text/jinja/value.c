@@ -1,5 +1,8 @@
 #include "coordinator/text/jinja/value.h"
 
+#include <stdlib.h>
+
+#include "common/base/json_number.h"
 #include "coordinator/text/folder.h"
 #include "coordinator/text/utf8.h"
 
@@ -23,7 +26,10 @@ static pl_value dict_from_json(pl_sandbox *s, json_t *object) {
 pl_value pl_value_from_json(pl_sandbox *s, const json_t *json) {
     if (json_is_string(json)) return pl_value_string(pl_slice_of_json(json));
     if (json_is_integer(json)) return pl_value_integer(json_integer_value(json));
-    if (json_is_real(json)) return pl_value_float(json_real_value(json));
+    if (pl_json_is_wide_integer(json))
+        return (pl_value){.kind = PL_VALUE_WIDE_INTEGER, .text = pl_slice_of(pl_json_wide_text(json))};
+    double real = 0;
+    if (pl_json_real(json, &real)) return pl_value_float(real);
     if (json_is_boolean(json)) return pl_value_boolean(json_is_true(json));
     if (!json_is_array(json) && !json_is_object(json)) return pl_value_none();
     pl_sandbox_enter(s);
@@ -50,6 +56,7 @@ void pl_value_reject(pl_sandbox *s, pl_value v, const char *wanted) {
         [PL_VALUE_BOOLEAN] = "a boolean",
         [PL_VALUE_INTEGER] = "an integer",
         [PL_VALUE_FLOAT] = "a float",
+        [PL_VALUE_WIDE_INTEGER] = "an integer of over 64 bits",
         [PL_VALUE_STRING] = "a string",
         [PL_VALUE_LIST] = "a list",
         [PL_VALUE_TUPLE] = "a tuple",
@@ -109,8 +116,33 @@ static bool dicts_equal(pl_sandbox *s, pl_value_dict a, pl_value_dict b) {
     return equal;
 }
 
+static bool is_any_number(pl_value v) {
+    return pl_value_is_number(v) || v.kind == PL_VALUE_WIDE_INTEGER;
+}
+
+/* Whether the two are numbers, of which at least one is a wide integer. */
+static bool compare_widely(pl_value a, pl_value b) {
+    return is_any_number(a) && is_any_number(b) && !(pl_value_is_number(a) && pl_value_is_number(b));
+}
+
+static double nearest_real(pl_value number) {
+    return number.kind == PL_VALUE_WIDE_INTEGER ? strtod(number.text.data, NULL) : pl_value_real(number);
+}
+
+/* Exact between integers. Against a float, a wide integer counts as the float nearest to it. */
+static bool widely_less(pl_value a, pl_value b) {
+    if (a.kind == PL_VALUE_FLOAT || b.kind == PL_VALUE_FLOAT) return nearest_real(a) < nearest_real(b);
+    if (pl_value_is_whole(a)) return b.text.data[0] != '-';
+    bool negative = a.text.data[0] == '-';
+    if (pl_value_is_whole(b) || negative != (b.text.data[0] == '-')) return negative;
+    pl_slice low = negative ? b.text : a.text, high = negative ? a.text : b.text;
+    return low.size != high.size ? low.size < high.size : strcmp(low.data, high.data) < 0;
+}
+
 bool pl_value_equal(pl_sandbox *s, pl_value a, pl_value b) {
     pl_sandbox_spend(s, 1);
+    if (compare_widely(a, b))
+        return nearest_real(a) == nearest_real(b) && !widely_less(a, b) && !widely_less(b, a);
     if (pl_value_is_whole(a) && pl_value_is_whole(b)) return a.integer == b.integer;
     if (pl_value_is_number(a) && pl_value_is_number(b)) return pl_value_real(a) == pl_value_real(b);
     if (a.kind != b.kind) return false;
@@ -130,6 +162,7 @@ bool pl_value_equal(pl_sandbox *s, pl_value a, pl_value b) {
 
 bool pl_value_less(pl_sandbox *s, pl_value a, pl_value b) {
     pl_sandbox_spend(s, 1);
+    if (compare_widely(a, b)) return widely_less(a, b);
     if (pl_value_is_whole(a) && pl_value_is_whole(b)) return a.integer < b.integer;
     if (pl_value_is_number(a) && pl_value_is_number(b)) return pl_value_real(a) < pl_value_real(b);
     if (a.kind != b.kind)

@@ -13,6 +13,7 @@ typedef enum {
     PL_VALUE_BOOLEAN,
     PL_VALUE_INTEGER,
     PL_VALUE_FLOAT,
+    PL_VALUE_WIDE_INTEGER, /* of over 64 bits, from JSON: it is printed and compared, but not computed with */
     PL_VALUE_STRING,
     PL_VALUE_LIST,
     PL_VALUE_TUPLE,
@@ -45,7 +46,8 @@ struct pl_value {
     union {
         int64_t integer; /* also of a boolean */
         double real;
-        pl_slice text; /* of a string, or the name that was undefined */
+        pl_slice
+            text; /* of a string, the name that was undefined, or a wide integer's digits and then a NUL */
         pl_value_list list;
         pl_value_list *remaining; /* of a generator */
         pl_value_dict dict;

@@ -1,0 +1,34 @@
+/* json_tree.h: builds a jansson tree from JSON text, within limits. json.h and json_request.h put its
+ * failures into words, for files and for clients. jansson's own loaders are never used, since they refuse
+ * things that Python writes every day, and cannot be trusted when memory runs out. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#define PL_JSON_DEEPEST 1024 /* Python itself writes nothing deeper */
+
+typedef struct {
+    size_t max_depth; /* at most PL_JSON_DEEPEST */
+    size_t max_bytes; /* of memory, with malloc's own headers */
+    bool unique_keys; /* otherwise the last of two equal keys wins, as in Python */
+} pl_json_limits;
+
+typedef enum {
+    PL_JSON_BUILT,
+    PL_JSON_MALFORMED,
+    PL_JSON_REPEATED_KEY,
+    PL_JSON_TOO_DEEP,
+    PL_JSON_TOO_LARGE,
+    PL_JSON_NO_MEMORY,
+} pl_json_outcome;
+
+typedef struct {
+    pl_json_outcome outcome;
+    json_t *root;     /* NULL unless it was built */
+    size_t bytes;     /* the memory that the tree holds */
+    size_t offset;    /* in the text, of a failure */
+    char detail[100]; /* why the text is malformed, or the key that it repeats */
+} pl_json_tree;
+
+pl_json_tree pl_json_build(const char *text, size_t size, pl_json_limits limits);
