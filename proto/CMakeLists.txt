@@ -2,8 +2,6 @@
 pkg_check_modules(protobuf_c REQUIRED IMPORTED_TARGET GLOBAL libprotobuf-c)
 find_program(PLIMSOLL_PROTOC protoc REQUIRED)
 find_program(PLIMSOLL_PROTOC_GEN_C protoc-gen-c REQUIRED)
-find_path(PLIMSOLL_GRPC_PROTO grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-proto
-  DOC "gRPC's own schemas, from the grpc-proto package" REQUIRED)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 set(sources)
@@ -33,9 +31,14 @@ endfunction()
 
 set(inference ${CMAKE_CURRENT_SOURCE_DIR}/plimsoll.proto)
 set(open_inference ${CMAKE_CURRENT_SOURCE_DIR}/open_inference.proto)
-set(health ${PLIMSOLL_GRPC_PROTO}/grpc/health/v1/health.proto)
-set(reflection ${PLIMSOLL_GRPC_PROTO}/grpc/reflection/v1/reflection.proto)
-set(reflection_alpha ${PLIMSOLL_GRPC_PROTO}/grpc/reflection/v1alpha/reflection.proto) # v1's messages
+set(health ${CMAKE_CURRENT_SOURCE_DIR}/grpc/health/v1/health.proto)
+set(reflection ${CMAKE_CURRENT_SOURCE_DIR}/grpc/reflection/v1/reflection.proto)
+
+# Older clients ask for the same protocol under the name v1alpha.
+set(reflection_alpha ${generated}/alpha/grpc/reflection/v1alpha/reflection.proto)
+file(READ ${reflection} text)
+string(REPLACE "package grpc.reflection.v1;" "package grpc.reflection.v1alpha;" text "${text}")
+file(CONFIGURE OUTPUT ${reflection_alpha} CONTENT "@text@" @ONLY)
 
 foreach(schema ${inference} ${open_inference} ${health} ${reflection}
                ${CMAKE_CURRENT_SOURCE_DIR}/descriptor_outline.proto ${CMAKE_CURRENT_SOURCE_DIR}/hosts.proto)
@@ -44,7 +47,7 @@ endforeach()
 
 set(served ${inference} ${open_inference} ${health} ${reflection} ${reflection_alpha})
 add_custom_command(OUTPUT ${generated}/descriptors.pb
-  COMMAND ${PLIMSOLL_PROTOC} -I${CMAKE_CURRENT_SOURCE_DIR} -I${PLIMSOLL_GRPC_PROTO} --include_imports
+  COMMAND ${PLIMSOLL_PROTOC} -I${CMAKE_CURRENT_SOURCE_DIR} -I${generated}/alpha --include_imports
           --include_source_info --descriptor_set_out=${generated}/descriptors.pb ${served}
   DEPENDS ${served}
   VERBATIM)

@@ -6,7 +6,7 @@ readonly VENV=$TOOLS/venv
 
 readonly BUILD_PACKAGES=(
     build-essential ca-certificates cmake ninja-build pkg-config
-    grpc-proto libgrpc-dev libprotobuf-c-dev libprotobuf-dev protobuf-c-compiler protobuf-compiler
+    libgrpc-dev libprotobuf-c-dev libprotobuf-dev protobuf-c-compiler protobuf-compiler
     libcurl4-openssl-dev libgnutls28-dev libhwloc-dev libjansson-dev libmicrohttpd-dev libpcre2-dev libutf8proc-dev
     rapidjson-dev
 )

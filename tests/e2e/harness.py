@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import itertools
 import json
 import os
 import re
@@ -85,14 +84,24 @@ def output_of(*command: object, **options: Any) -> str:
     return result.stdout
 
 
-_PORTS = itertools.count(10000 + os.getpid() % 80 * 100)
+_PORTS = iter(range(10000, 20000))
+_CLAIMS: list[socket.socket] = []
 
 
 def free_port() -> int:
-    """Below those that the kernel hands out, so that nothing takes it by chance before it is used."""
-    while True:
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port := next(_PORTS))):
+    """A port that nothing takes before it is used. It is below those that the kernel hands out, and an
+    abstract socket named after it keeps other test processes away until this one ends."""
+    for port in _PORTS:
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0plimsoll-test-port-{port}")
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            claim.close()
+        else:
+            _CLAIMS.append(claim)
             return port
+    raise AssertionError("no port is free")
 
 
 def emulated_gpu() -> list[str]:
@@ -152,13 +161,12 @@ class Process:
     def pids(self) -> list[int]:
         """The live processes of the run: the coordinator, then its workers in the order of their start."""
         found = []
-        for stat in Path("/proc").glob("[0-9]*/stat"):
-            try:
-                fields = stat.read_bytes().rpartition(b")")[2].split()
-            except OSError:
-                continue  # it has just ended
-            if fields and int(fields[3]) == self.pid and fields[0] != b"Z":
-                found.append((int(fields[19]), int(stat.parent.name)))
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with contextlib.suppress(OSError):  # it has just ended
+                if os.getsid(pid) == self.pid:
+                    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+                    if fields and fields[0] != b"Z":
+                        found.append((int(fields[19]), pid))
         return [pid for _, pid in sorted(found)]
 
     def send_signal(self, number: int) -> None:

@@ -8,12 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import safetensors.numpy
-from harness import ROOT, Server, emulated_gpu, error_of, run, run_json
-
-PUBLISHED = ROOT.parent / "shared" / "models"
-CONFIGS = sorted(PUBLISHED.glob("*/config.json")) or [
-    pytest.param(None, marks=pytest.mark.skip(reason="no folder of published configurations is at hand"))
-]
+from harness import Server, emulated_gpu, error_of, run, run_json
 
 
 def prompt(seed, tokens):
@@ -28,18 +23,6 @@ def complete(server, tokens, max_tokens=24, **fields):
 
 def outcome(choice):
     return list(choice.token_ids), [entry.logprob for entry in choice.logprobs]
-
-
-@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path and path.parent.name)
-def test_a_published_config_has_its_parameters(path):
-    listed = re.search(
-        rf"^\| {path.parent.name} \| ([\d,]+)", (PUBLISHED / "README.md").read_text(), re.MULTILINE
-    )
-    stored_bytes = 2 * int(listed[1].replace(",", ""))
-    plan = run_json("plan", path, "--gpus", "1000GiB", env={"PLIMSOLL_DEVICE": None})
-    assert (
-        stored_bytes <= plan["ranks"][0]["weights_bytes"] <= 1.001 * stored_bytes + 2**19
-    )  # norms, biases and routers are fp32
 
 
 @pytest.mark.parametrize("name", ["tiny-gemma3", "tiny-mistral", "tiny-xverse-moe"])

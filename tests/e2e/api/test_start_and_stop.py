@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import re
 import signal
-import socket
 from pathlib import Path
 from typing import Any
 
-from harness import BUILD, PATIENCE_S, Server, connect, pb, pb_grpc, run, wait_for
+from harness import BUILD, PATIENCE_S, Server, connect, free_port, pb, pb_grpc, run, wait_for
 from scripted_server import (
     FLAGS,
     SMALL_STEPS,
@@ -23,11 +22,6 @@ from scripted_server import (
     wait_for_requests,
     watch_health,
 )
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def test_a_loading_server_answers_probes_and_refuses_work(folder: Path, tmp_path: Path, serve: Any) -> None:
