@@ -36,9 +36,9 @@ typedef struct {
 } pl_span;
 
 /* Chooses the token that follows a span's last row. In this order:
- *   1. The repetition penalty divides positive logits, and multiplies negative ones, of tokens in the
+ *   1. Biases are added.
+ *   2. The repetition penalty divides positive logits, and multiplies negative ones, of tokens in the
  *      prompt or the output. Tokens in the output then lose presence + frequency * their count.
- *   2. Biases are added.
  *   3. At temperature 0, the largest logit wins, and the lowest id breaks a tie. Otherwise logits are
  *      divided by the temperature, and min_p, top_k and top_p each filter what the one before kept.
  *      A filter keeps every token that ties with the last that it needs.

@@ -157,16 +157,19 @@ double ref_log_sum_exp(const float *logits, size_t vocab) {
 void ref_adjust(ref_candidate *out, const float *logits, size_t vocab, const pl_sampler *sampler,
                 const pl_bias *biases, const int32_t *history, size_t history_tokens) {
     for (size_t i = 0; i < vocab; i++) out[i] = (ref_candidate){(int32_t)i, logits[i]};
+    for (size_t i = sampler->first_bias; i < (size_t)sampler->first_bias + sampler->bias_count; i++)
+        out[biases[i].token].logit += biases[i].value;
     for (size_t i = 0; i < history_tokens; i++) {
-        double logit = logits[history[i]], in_output = 0;
+        size_t first_use = 0;
+        while (history[first_use] != history[i]) first_use++;
+        if (first_use < i) continue; /* a token is penalised once */
+        double logit = out[history[i]].logit, in_output = 0;
         for (size_t j = sampler->prompt_tokens; j < history_tokens; j++)
             in_output += history[j] == history[i];
         logit = logit > 0 ? logit / sampler->repetition_penalty : logit * sampler->repetition_penalty;
         if (in_output > 0) logit -= sampler->presence_penalty + sampler->frequency_penalty * in_output;
         out[history[i]].logit = logit;
     }
-    for (size_t i = sampler->first_bias; i < (size_t)sampler->first_bias + sampler->bias_count; i++)
-        out[biases[i].token].logit += biases[i].value;
     ref_sort(out, vocab);
 }
 

@@ -178,8 +178,8 @@ static void sample_one(const sample_job *j, uint32_t sampler, size_t desk) {
     }
     float largest = d->simd->largest(c.logits, vocab);
     if (!isnan(largest) && (has_penalties(s) || s->bias_count > 0)) {
-        if (has_penalties(s)) penalise(j, s, &c);
         add_biases(j, s, &c);
+        if (has_penalties(s)) penalise(j, s, &c);
         largest = d->simd->largest(c.logits, vocab);
     }
     pl_score *score = &j->b->sampled[sampler];

@@ -29,6 +29,7 @@ struct shared_state {
     uint32_t low[BINS + PL_WARP], high[BINS + PL_WARP];
     uint32_t digit; /* BINS: there is less weight in all than is needed */
     u64 needed;
+    float biased[PL_MAX_BIASES]; /* the final logit of each token that has a bias */
     pl_cuda_tally tallies[MAX_THREADS / PL_WARP];
 };
 
@@ -134,24 +135,34 @@ __device__ __forceinline__ void mark_history(const arguments &a, const pl_sample
     __syncthreads();
 }
 
-/* Block-wide. Applies penalties and biases, if there are any, to a copy. */
+/* `marks` says how the token has appeared in the sequence. */
+__device__ __forceinline__ float penalise(const pl_sampler &s, float logit, uint32_t marks) {
+    uint32_t count = marks & ~IN_PROMPT;
+    if (marks != 0) logit = logit > 0 ? logit / s.repetition_penalty : logit * s.repetition_penalty;
+    return count != 0 ? logit - (s.presence_penalty + s.frequency_penalty * (float)count) : logit;
+}
+
+/* Block-wide. Applies biases and then penalties, if there are any, to a copy. The copy takes the place of the
+ * marks, so the few biased tokens are worked out first, and wait in shared memory until the rest are done. */
 __device__ __forceinline__ logit_row adjust(const arguments &a, const pl_sampler &s, const logit_row &raw) {
     bool penalised =
         s.repetition_penalty != 1.0F || s.presence_penalty != 0.0F || s.frequency_penalty != 0.0F;
     if (!penalised && s.bias_count == 0) return raw;
     float *adjusted = a.adjusted + (size_t)blockIdx.x * pl_cover(a.vocab, 4) * 4;
     if (penalised) mark_history(a, s, reinterpret_cast<uint32_t *>(adjusted));
-    raw.each([&](uint32_t token, float logit) {
-        uint32_t marks = penalised ? __float_as_uint(adjusted[token]) : 0, count = marks & ~IN_PROMPT;
-        if (marks != 0) logit = logit > 0 ? logit / s.repetition_penalty : logit * s.repetition_penalty;
-        if (count != 0) logit -= s.presence_penalty + s.frequency_penalty * (float)count;
-        adjusted[token] = logit;
-    });
-    __syncthreads();
+    auto marks_of = [&](uint32_t token) { return penalised ? __float_as_uint(adjusted[token]) : 0; };
+
+    const pl_bias *biases = a.batch.biases + s.first_bias;
+    float *biased = PL_SHARED(shared_state)->biased;
     for (uint32_t i = threadIdx.x; i < s.bias_count; i += blockDim.x) {
-        pl_bias bias = a.batch.biases[s.first_bias + i];
-        if ((uint32_t)bias.token < a.vocab) adjusted[bias.token] += bias.value;
+        uint32_t token = (uint32_t)biases[i].token;
+        if (token < a.vocab) biased[i] = penalise(s, raw.at(token) + biases[i].value, marks_of(token));
     }
+    __syncthreads();
+    raw.each([&](uint32_t token, float logit) { adjusted[token] = penalise(s, logit, marks_of(token)); });
+    __syncthreads();
+    for (uint32_t i = threadIdx.x; i < s.bias_count; i += blockDim.x)
+        if ((uint32_t)biases[i].token < a.vocab) adjusted[biases[i].token] = biased[i];
     __syncthreads();
     return {adjusted, a.vocab, a.vocab, 0};
 }
