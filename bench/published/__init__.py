@@ -1,0 +1,1 @@
+"""The parts of published_files.py."""
