@@ -70,7 +70,7 @@ static json_t *settings(const pl_config *c) {
     return out;
 }
 
-static json_t *generation_defaults(const pl_sampling_advice *a) {
+static json_t *generation_defaults(const pl_sampling_defaults *a) {
     const struct {
         const char *name;
         double value;
@@ -162,7 +162,7 @@ static json_t *describe(const char *model, const json_t *request) {
     put(out, "settings", settings(&node.config));
     if (json_object_size(request) > 0) put(out, "text", describe_text(&node, request));
     put(out, "end_tokens", id_list(node.config.end_tokens, node.config.end_token_count));
-    put(out, "generation_defaults", generation_defaults(&node.config.advice));
+    put(out, "generation_defaults", generation_defaults(&node.config.sampling));
     pl_tokenizer_free(node.tokenizer);
     pl_chat_template_free(node.chat_template);
     return out;
