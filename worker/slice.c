@@ -189,7 +189,8 @@ static void put_gate_or_up(delivery *d, pl_range own) {
     const pl_tensor *t = &d->chunk->tensor;
     bool gated = d->worker->layout.shape.gated;
     put_rows(d, own, gated && (t->role == PL_UP || t->role == PL_EXPERT_UP), gated ? 2 : 1);
-    if (t->role == PL_GATE_UP) put_rows(d, (pl_range){t->rows / 2 + own.first, own.count}, 1, 2);
+    if (t->role == PL_GATE_UP || t->role == PL_EXPERT_GATE_UP)
+        put_rows(d, (pl_range){t->rows / 2 + own.first, own.count}, 1, 2);
 }
 
 /* Of a matrix whose inputs the ranks divide. */
@@ -261,6 +262,7 @@ void pl_slice_place(pl_worker *w, const pl_chunk *chunk, const void *host_data) 
         break;
     case PL_EXPERT_GATE:
     case PL_EXPERT_UP:
+    case PL_EXPERT_GATE_UP:
         if (aim_at_linear(&d, layer, PL_EXPERT_UP_LINEAR)) put_gate_or_up(&d, shard->expert);
         break;
     case PL_ROUTER:

@@ -94,7 +94,8 @@ const pl_family pl_families[] = {
         .names = {LLAMA_NAMES, HEAD_NORM_NAMES}, LLAMA_PATHS,
     },
     {
-        .architectures = {"Qwen3MoeForCausalLM"}, .model_type = "qwen3_moe", .gguf_architecture = "qwen3moe",
+        .architectures = {"Qwen3MoeForCausalLM", "Qwen3MoeModel"}, .model_type = "qwen3_moe",
+        .gguf_architecture = "qwen3moe",
         .defaults = {RMS_GATED(1e-6F), ROPE(10000, 1), .max_positions = 32768, .kv_heads = 4, .window = 4096,
                      .head_norms = true, .experts = 128, .experts_used = 8},
         .keys = {RMS_KEYS, QWEN_WINDOW_KEYS, .qkv_bias = "attention_bias", .out_bias = "attention_bias",
@@ -134,10 +135,10 @@ const pl_family pl_families[] = {
         .required_key = "multi_query_attention", .unit_keys = {"rmsnorm", "post_layer_norm"},
         .unset_keys = {"add_bias_linear", "apply_residual_connection_post_layernorm", "pre_seq_len", "quantization_bit"},
         .names = {[PL_EMBEDDING] = "embedding.word_embeddings", [PL_FINAL_NORM] = "encoder.final_layernorm",
-                  [PL_HEAD] = "transformer.output_layer", NORM_NAMES, [PL_QKV] = "self_attention.query_key_value",
+                  [PL_HEAD] = "output_layer", NORM_NAMES, [PL_QKV] = "self_attention.query_key_value",
                   [PL_ATTENTION_OUT] = "self_attention.dense", [PL_GATE_UP] = "mlp.dense_h_to_4h",
                   [PL_DOWN] = "mlp.dense_4h_to_h"},
-        .prefix = "transformer.", .layer_prefix = "encoder.layers.",
+        .prefix = "transformer.", .layer_prefix = "encoder.layers.", .head_is_prefixed = true,
     },
     {
         .architectures = {"GlmForCausalLM"}, .model_type = "glm",
@@ -179,7 +180,7 @@ const pl_family pl_families[] = {
         .names = {GEMMA_NAMES}, LLAMA_PATHS,
     },
     {
-        .architectures = {"Gemma3ForCausalLM"}, .model_type = "gemma3_text", .gguf_architecture = "gemma3",
+        .architectures = {"Gemma3ForCausalLM", "Gemma3TextModel"}, .model_type = "gemma3_text", .gguf_architecture = "gemma3",
         GEMMA3, .prefix = "model.",
     },
     {

@@ -41,23 +41,12 @@ typedef struct {
     const char *required_key;  /* true */
 
     /* A tensor is called prefix + name + ".weight" or ".bias". In a layer, layer_prefix and its number come
-     * before the name, in which %u stands for an expert. Checkpoints saved without the head's wrapper lack
-     * the prefix, and PL_HEAD never has it. */
+     * before the name, in which %u stands for an expert. These are the names as published, and
+     * coordinator/checkpoint/spellings.c knows the others that they go by. */
     const char *prefix, *layer_prefix;
+    bool head_is_prefixed;
     const char *names[PL_ROLE_COUNT];
 } pl_family;
 
 extern const pl_family pl_families[];
 extern const size_t pl_family_count;
-
-/* Walks the tensors that a model's checkpoint must hold.
- *     for (pl_tensor_walk w = {family, model}; pl_tensor_next(&w);) find(w.name, &w.tensor); */
-typedef struct {
-    const pl_family *family;
-    const pl_model *model;
-    uint32_t cursor;
-    pl_tensor tensor;
-    char name[128]; /* with its prefix */
-} pl_tensor_walk;
-
-bool pl_tensor_next(pl_tensor_walk *w);

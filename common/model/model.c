@@ -103,6 +103,7 @@ bool pl_model_tensor(const pl_model *m, pl_role role, bool bias, pl_tensor *t) {
         [PL_ROUTER] = {m->experts, false, m->experts, m->hidden},
         [PL_EXPERT_GATE] = {m->experts, false, m->expert_width, m->hidden},
         [PL_EXPERT_UP] = {m->experts, false, m->expert_width, m->hidden},
+        [PL_EXPERT_GATE_UP] = {m->experts, false, 2 * m->expert_width, m->hidden},
         [PL_EXPERT_DOWN] = {m->experts, false, m->hidden, m->expert_width},
     };
     bool vector = bias || roles[role].cols == 0;
@@ -112,6 +113,27 @@ bool pl_model_tensor(const pl_model *m, pl_role role, bool bias, pl_tensor *t) {
                      .rows = roles[role].rows,
                      .cols = vector ? 1 : roles[role].cols};
     return roles[role].present && (!bias || roles[role].has_bias);
+}
+
+/* A layer's experts come one after another, each with all of its roles. */
+bool pl_tensor_next(pl_tensor_walk *w) {
+    const uint32_t common_places = 2 * PL_EXPERT_GATE; /* a weight and a bias for each role */
+    const uint32_t places = common_places + w->model->experts * PL_EXPERT_ROLE_COUNT;
+    while (w->cursor < w->model->layers * places) {
+        uint32_t layer = w->cursor / places, at = w->cursor++ % places;
+        bool of_expert = at >= common_places;
+        if (of_expert) at -= common_places;
+        pl_role role = (pl_role)(of_expert ? PL_EXPERT_GATE + at % PL_EXPERT_ROLE_COUNT : at / 2);
+        pl_tensor *t = &w->tensor;
+        if ((layer > 0 && !pl_is_layer_role(role)) ||
+            !pl_model_tensor(w->model, role, !of_expert && at % 2 != 0, t))
+            continue;
+        t->layer = layer;
+        t->expert = of_expert ? at / PL_EXPERT_ROLE_COUNT : 0;
+        t->transposed = w->transposed && pl_is_layer_role(role) && !t->vector;
+        return true;
+    }
+    return false;
 }
 
 size_t pl_model_parameters(const pl_model *m) {

@@ -101,13 +101,43 @@ typedef enum {
     PL_ROUTER,
     PL_EXPERT_GATE, /* this role and those after it come once for each expert */
     PL_EXPERT_UP,
+    PL_EXPERT_GATE_UP,
     PL_EXPERT_DOWN,
     PL_ROLE_COUNT,
 } pl_role;
 
+#define PL_EXPERT_ROLE_COUNT (PL_ROLE_COUNT - PL_EXPERT_GATE)
+
+static inline bool pl_is_layer_role(pl_role role) {
+    return role >= PL_ATTENTION_NORM;
+}
+
+static inline bool pl_is_expert_role(pl_role role) {
+    return role >= PL_EXPERT_GATE;
+}
+
 /* The first of the roles that a fused one stands for, which run up to it; any other role is its own. */
 static inline pl_role pl_first_part(pl_role role) {
-    return role == PL_QKV ? PL_QUERY : role == PL_GATE_UP ? PL_GATE : role;
+    switch (role) {
+    case PL_QKV: return PL_QUERY;
+    case PL_GATE_UP: return PL_GATE;
+    case PL_EXPERT_GATE_UP: return PL_EXPERT_GATE;
+    default: return role;
+    }
+}
+
+/* The fused role that a role is part of, or else itself. */
+static inline pl_role pl_fused_role(pl_role role) {
+    switch (role) {
+    case PL_QUERY:
+    case PL_KEY:
+    case PL_VALUE: return PL_QKV;
+    case PL_GATE:
+    case PL_UP: return PL_GATE_UP;
+    case PL_EXPERT_GATE:
+    case PL_EXPERT_UP: return PL_EXPERT_GATE_UP;
+    default: return role;
+    }
 }
 
 typedef struct {
@@ -121,6 +151,17 @@ typedef struct {
 
 /* The weight or the bias in a role. False if the model has none. */
 bool pl_model_tensor(const pl_model *m, pl_role role, bool bias, pl_tensor *t);
+
+/* Walks the tensors that a model's checkpoint may hold: those that can be fused come both ways.
+ *     for (pl_tensor_walk w = {.model = model}; pl_tensor_next(&w);) use(&w.tensor); */
+typedef struct {
+    const pl_model *model;
+    bool transposed; /* the layers' matrices are stored as [in, out] */
+    uint32_t cursor;
+    pl_tensor tensor;
+} pl_tensor_walk;
+
+bool pl_tensor_next(pl_tensor_walk *w);
 
 /* Parameters, with tied ones counted once. */
 size_t pl_model_parameters(const pl_model *m);

@@ -1,6 +1,8 @@
 #include "coordinator/checkpoint/arrays.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "common/base/buffer.h"
 #include "common/base/size.h"
@@ -34,16 +36,48 @@ const char *pl_array_suffix(const char *suffix, pl_part *part) {
 bool pl_array_is_idle(const pl_config *config, const char *suffix) {
     static const char *const idle[] = {"weight_shape", "input_scale", "input_zero_point", "input_scale_ub",
                                        "output_scale", "q_scale",     "k_scale",          "v_scale",
-                                       "kv_scale",     "prob_scale"};
+                                       "kv_scale",     "prob_scale",  "activation_scale"};
     for (size_t i = 0; i < PL_COUNT(idle) && config->scheme.method != PL_UNQUANTISED; i++)
         if (strcmp(suffix, idle[i]) == 0) return true;
     return config->scheme.method == PL_GPTQ && strcmp(suffix, "bias") == 0;
 }
 
+#define COMPARED_BYTES PL_MIB
+
+/* What has been read is dropped from the page cache, where weights must not build up. */
+static bool read_piece(const pl_file *f, uint64_t offset, char *out, size_t bytes, pl_status *st) {
+    bool read = pl_file_read(f, offset, out, bytes, st);
+    uint64_t start = pl_sub(offset, COMPARED_BYTES);
+    posix_fadvise(f->fd, (off_t)start, (off_t)(offset + bytes - start), POSIX_FADV_DONTNEED);
+    return read;
+}
+
+bool pl_arrays_compare(const pl_found_array *a, const pl_found_array *b, bool *equal, pl_status *st) {
+    const pl_entry *x = &a->entry, *y = &b->entry;
+    *equal = !a->path == !b->path && strcmp(x->dtype, y->dtype) == 0 && x->bytes == y->bytes &&
+             memcmp(x->shape, y->shape, sizeof x->shape) == 0;
+    /* PyTorch saves tied tensors once, under both names. */
+    if (!*equal || !a->path || (a->file == b->file && x->offset == y->offset)) return true;
+    pl_file first = {.fd = -1}, second = {.fd = -1};
+    char *pieces = malloc(2 * COMPARED_BYTES);
+    if (!pieces) return pl_fail_memory(st);
+    bool ok = pl_file_open(&first, a->path, st) && pl_file_open(&second, b->path, st);
+    for (uint64_t done = 0; ok && *equal && done < x->bytes; done += COMPARED_BYTES) {
+        size_t bytes = PL_MIN(x->bytes - done, COMPARED_BYTES);
+        ok = read_piece(&first, x->offset + done, pieces, bytes, st) &&
+             read_piece(&second, y->offset + done, pieces + bytes, bytes, st);
+        *equal = ok && memcmp(pieces, pieces + bytes, bytes) == 0;
+    }
+    pl_file_close(&first);
+    pl_file_close(&second);
+    free(pieces);
+    return ok;
+}
+
 typedef struct {
+    const pl_config *config;
     const pl_scheme *scheme;
     const pl_tensor *tensor;
-    const char *stem;
     const pl_found_array *found;
     pl_storage *storages;
     pl_coding *coding;
@@ -59,11 +93,10 @@ static pl_dtype real_dtype(const pl_found_array *a) {
 }
 
 static bool refuse_dtype(const resolution *r, const pl_found_array *a, const char *wanted) {
-    return pl_fail(
-        r->st, PL_INVALID,
-        "%s: tensor %s.%s is stored as %s, which is not supported%s; use a checkpoint with it in %s", a->path,
-        r->stem, a->suffix, a->entry.dtype,
-        r->scheme->method == PL_UNQUANTISED ? " without a quantization_config" : "", wanted);
+    return pl_fail(r->st, PL_INVALID,
+                   "%s: tensor %s is stored as %s, which is not supported%s; use a checkpoint with it in %s",
+                   a->path, a->entry.name, a->entry.dtype,
+                   r->scheme->method == PL_UNQUANTISED ? " without a quantization_config" : "", wanted);
 }
 
 static bool refuse_shape(const resolution *r, const pl_found_array *a, const uint64_t grid[2]) {
@@ -74,10 +107,9 @@ static bool refuse_shape(const resolution *r, const pl_found_array *a, const uin
     char implied[48];
     snprintf(implied, sizeof implied, r->tensor->vector ? "%" PRIu64 : "%" PRIu64 ", %" PRIu64, grid[0],
              grid[1]);
-    pl_fail(r->st, PL_INVALID,
-            "%s: tensor %s.%s has the shape [%s%s], but config.json implies [%s]; " PL_SAME_MODEL, a->path,
-            r->stem, a->suffix, pl_buffer_text(&stored), e->rank > PL_COUNT(e->shape) ? ", ..." : "",
-            implied);
+    pl_fail(r->st, PL_INVALID, "%s: tensor %s has the shape [%s%s], but %s implies [%s]; %s", a->path,
+            a->entry.name, pl_buffer_text(&stored), e->rank > PL_COUNT(e->shape) ? ", ..." : "",
+            pl_config_title(r->config), implied, pl_mismatch_remedy(r->config));
     pl_buffer_free(&stored);
     return false;
 }
@@ -98,23 +130,22 @@ static bool accept(const resolution *r, pl_part slot, pl_storage s) {
     if (e->strided)
         return pl_fail(
             r->st, PL_INVALID,
-            "%s: tensor %s.%s is not contiguous; load the model in transformers, and call save_pretrained",
-            a->path, r->stem, a->suffix);
+            "%s: tensor %s is not contiguous; load the model in transformers, and call save_pretrained",
+            a->path, a->entry.name);
     size_t bytes = rows * cols * s.element_bytes;
     if (e->bytes != bytes || (s.part == PL_BLOCKS && t->cols % s.col_span != 0))
         return pl_fail(r->st, PL_INVALID,
-                       "%s is damaged: tensor %s.%s has %" PRIu64
+                       "%s is damaged: tensor %s has %" PRIu64
                        " bytes, but its shape needs %zu; download it again",
-                       a->path, r->stem, a->suffix, e->bytes, bytes);
+                       a->path, a->entry.name, e->bytes, bytes);
     r->storages[slot] = s;
     return true;
 }
 
 static bool require(const resolution *r, pl_part slot, const char *what) {
     return r->found[slot].path ||
-           pl_fail(r->st, PL_INVALID,
-                   "%s has tensor %s.%s, but the checkpoint lacks its %s; download it again",
-                   r->found[PL_CODES].path, r->stem, r->found[PL_CODES].suffix, what);
+           pl_fail(r->st, PL_INVALID, "%s has tensor %s, but the checkpoint lacks its %s; download it again",
+                   r->found[PL_CODES].path, r->found[PL_CODES].entry.name, what);
 }
 
 static bool accept_scales(const resolution *r, uint32_t row_span, bool transposed) {
@@ -128,7 +159,7 @@ static bool accept_scales(const resolution *r, uint32_t row_span, bool transpose
         pl_ceil_div(r->tensor->cols, r->coding->group) > UINT16_MAX)
         return pl_fail(r->st, PL_INVALID,
                        "%s: %s has groups of %u columns, but those under 16 are not supported", a->path,
-                       r->stem, r->coding->group);
+                       r->found[PL_CODES].entry.name, r->coding->group);
     return (s.dtype != PL_DTYPE_AUTO || refuse_dtype(r, a, "BF16, F16 or F32")) && accept(r, PL_SCALES, s);
 }
 
@@ -164,7 +195,7 @@ static bool accept_group_ids(const resolution *r) {
     if (r->coding->reordered && r->tensor->role < PL_ATTENTION_NORM)
         return pl_fail(r->st, PL_INVALID,
                        "%s: %s is quantised with act-order, which is supported only within the layers",
-                       a->path, r->stem);
+                       a->path, r->found[PL_CODES].entry.name);
     return (is(a, "I32") || refuse_dtype(r, a, "I32")) &&
            accept(r, PL_GROUP_IDS,
                   (pl_storage){PL_GROUP_IDS, .row_span = r->tensor->rows, .col_span = 1, .element_bytes = 4});
@@ -217,9 +248,9 @@ static bool resolve_plain(const resolution *r) {
     for (pl_part part = PL_SCALES; part < PL_PART_COUNT; part++)
         if (r->found[part].path)
             return pl_fail(r->st, PL_INVALID,
-                           "%s holds tensor %s.%s beside weights that are not quantised, and leaving it out "
-                           "could change the output; " PL_SAME_MODEL,
-                           r->found[part].path, r->stem, r->found[part].suffix);
+                           "%s holds tensor %s beside weights that are not quantised, and leaving it out "
+                           "could change the output; %s",
+                           r->found[part].path, r->found[part].entry.name, pl_mismatch_remedy(r->config));
     const pl_block_format *format = r->tensor->vector ? NULL : pl_block_format_named(a->entry.dtype);
     if (format) *r->coding = format->coding;
     if (format)
@@ -229,10 +260,15 @@ static bool resolve_plain(const resolution *r) {
     return accept(r, PL_CODES, pl_values_storage(real_dtype(a), r->tensor->transposed));
 }
 
-bool pl_arrays_resolve(const pl_config *config, const pl_tensor *t, const char *stem,
-                       const pl_found_array found[PL_PART_COUNT], pl_storage storages[PL_PART_COUNT],
-                       pl_coding *coding, pl_status *st) {
-    const resolution r = {&config->scheme, t, stem, found, storages, coding, st};
+bool pl_arrays_resolve(const pl_config *config, const pl_tensor *t, const pl_found_array found[PL_PART_COUNT],
+                       pl_storage storages[PL_PART_COUNT], pl_coding *coding, pl_status *st) {
+    const resolution r = {.config = config,
+                          .scheme = &config->scheme,
+                          .tensor = t,
+                          .found = found,
+                          .storages = storages,
+                          .coding = coding,
+                          .st = st};
     const pl_found_array *a = &found[PL_CODES];
     pl_method_kind method = config->scheme.method;
     memset(storages, 0, PL_PART_COUNT * sizeof *storages);

@@ -5,13 +5,21 @@
 #include "coordinator/checkpoint/checkpoint.h"
 #include "coordinator/checkpoint/contents.h"
 
-#define PL_SAME_MODEL "check that config.json and the weights are of the same model"
+/* For messages about tensors that do not match the configuration: where that came from, and the remedy. */
+static inline const char *pl_config_title(const pl_config *config) {
+    return config->scheme.method == PL_GGUF ? "its metadata" : "config.json";
+}
+
+static inline const char *pl_mismatch_remedy(const pl_config *config) {
+    return config->scheme.method == PL_GGUF ? "convert the model again"
+                                            : "check that config.json and the weights are of the same model";
+}
 
 typedef struct {
     const char *path;   /* NULL: there is no such array */
     const char *suffix; /* of its name, after the tensor's stem: "qweight" */
     uint32_t file;
-    pl_entry entry; /* without its name */
+    pl_entry entry;
 } pl_found_array;
 
 /* Which array a suffix names, with PL_CODES for the weights in any form; or NULL. The result is static. */
@@ -19,10 +27,12 @@ const char *pl_array_suffix(const char *suffix, pl_part *part);
 /* Those that quantising tools save beside the weights, and that change nothing here. */
 bool pl_array_is_idle(const pl_config *config, const char *suffix);
 
+/* Whether two arrays have the same type, shape and bytes. It reads them as far as their first difference. */
+bool pl_arrays_compare(const pl_found_array *a, const pl_found_array *b, bool *equal, pl_status *st);
+
 /* `found` and `storages` go by pl_array_suffix's parts. A storage with no element_bytes is not to be read. */
-bool pl_arrays_resolve(const pl_config *config, const pl_tensor *t, const char *stem,
-                       const pl_found_array found[PL_PART_COUNT], pl_storage storages[PL_PART_COUNT],
-                       pl_coding *coding, pl_status *st);
+bool pl_arrays_resolve(const pl_config *config, const pl_tensor *t, const pl_found_array found[PL_PART_COUNT],
+                       pl_storage storages[PL_PART_COUNT], pl_coding *coding, pl_status *st);
 
 /* quantization_config.c: reads "quantization_config" into the config's scheme, and estimates its codings. */
 bool pl_scheme_read(const json_t *root, pl_config *config, pl_status *st);

@@ -10,16 +10,23 @@
 #include "coordinator/checkpoint/path.h"
 
 #define INDEX_MAX_BYTES (64 * PL_MIB)
+#define ONE_SHARD "that is one shard, so give the model's folder, with every shard and their index"
 
 const char *const pl_entry_points[PL_ENTRY_POINTS] = {"model.safetensors", "model.safetensors.index.json",
                                                       "pytorch_model.bin", "pytorch_model.bin.index.json"};
+
+const char *const pl_adapter_files[PL_ADAPTER_FILES] = {"adapter_model.safetensors", "adapter_model.bin"};
 
 /* Of several in one folder, the earliest here is the one to mention. */
 static const struct {
     const char *pattern, *advice;
 } other_weights[] = {
-    {"adapter_model.*", "that is an adapter, so merge it into its base model first"},
+    {"adapter_model.*", PL_MERGE_ADAPTER},
     {"*.pth", "Meta's own format is not supported, so use the model's Hugging Face checkpoint"},
+    {"consolidated*.safetensors",
+     "Mistral's own format is not supported, so use the model's Hugging Face checkpoint"},
+    {"*-of-*.safetensors", ONE_SHARD},
+    {"*-of-*.bin", ONE_SHARD},
     {"config.pbtxt", "that is Triton's, so give the Hugging Face model that it serves"},
 };
 
@@ -34,13 +41,18 @@ const char *pl_weight_files_advice(const char *name) {
     return kind < PL_COUNT(other_weights) ? other_weights[kind].advice : NULL;
 }
 
-bool pl_weight_files_fail_without(const char *folder, const char *missing, pl_status *st) {
-    char found[NAME_MAX + 1] = "";
+static bool find_other_weights(const char *folder, char found[NAME_MAX + 1]) {
+    *found = '\0';
     DIR *dir = opendir(folder);
     for (const struct dirent *entry = NULL; dir && (entry = readdir(dir));)
-        if (other_kind(entry->d_name) < other_kind(found)) snprintf(found, sizeof found, "%s", entry->d_name);
+        if (other_kind(entry->d_name) < other_kind(found)) snprintf(found, NAME_MAX + 1, "%s", entry->d_name);
     if (dir) closedir(dir);
-    if (*found)
+    return *found != '\0';
+}
+
+bool pl_weight_files_fail_without(const char *folder, const char *missing, pl_status *st) {
+    char found[NAME_MAX + 1];
+    if (!pl_weight_files_entry_point(folder) && find_other_weights(folder, found))
         return pl_fail(st, PL_INVALID, "%s has no %s, but has %s; %s", folder, missing, found,
                        pl_weight_files_advice(found));
     return pl_fail(st, PL_INVALID, "%s has no %s; check that it is the model's own folder, and complete",
@@ -92,6 +104,16 @@ static bool has_file(const char *folder, const char *name) {
     return pl_path_format(path, &(pl_status){0}, "%s/%s", folder, name) && pl_file_exists(path);
 }
 
+bool pl_refuse_adapter(const char *folder, pl_status *st) {
+    for (size_t i = 0; i < PL_ADAPTER_FILES; i++)
+        if (has_file(folder, pl_adapter_files[i]))
+            return pl_fail(st, PL_INVALID,
+                           "%s has %s beside its weights; " PL_MERGE_ADAPTER
+                           ", or move it away if the weights are to be served as they are",
+                           folder, pl_adapter_files[i]);
+    return true;
+}
+
 const char *pl_weight_files_entry_point(const char *folder) {
     for (size_t i = 0; i < PL_ENTRY_POINTS; i++)
         if (has_file(folder, pl_entry_points[i])) return pl_entry_points[i];
@@ -116,6 +138,11 @@ bool pl_weight_files_all_here(const char *folder) {
     for (size_t i = 0; all && i < files.count; i++) all = has_file(folder, files.names[i]);
     pl_weight_files_free(&files);
     return all;
+}
+
+bool pl_weight_files_any_here(const char *folder) {
+    char found[NAME_MAX + 1];
+    return pl_weight_files_entry_point(folder) || find_other_weights(folder, found);
 }
 
 void pl_weight_files_free(pl_weight_files *files) {

@@ -13,6 +13,14 @@
 #define PL_ENTRY_POINTS_TEXT "model.safetensors, pytorch_model.bin or an index of either"
 extern const char *const pl_entry_points[PL_ENTRY_POINTS];
 
+/* The files that show an adapter. Beside a model's own weights, transformers would apply it. */
+#define PL_ADAPTER_FILES 2
+extern const char *const pl_adapter_files[PL_ADAPTER_FILES];
+#define PL_MERGE_ADAPTER                                                                                     \
+    "that is an adapter, so merge it into its base model first, with PEFT's merge_and_unload"
+
+bool pl_refuse_adapter(const char *folder, pl_status *st); /* fails if the folder has one of those */
+
 typedef struct {
     const char *entry_point;
     const char **names; /* sorted and distinct; each stays inside the folder, but may not exist */
@@ -25,6 +33,7 @@ void pl_weight_files_free(pl_weight_files *files);
 
 const char *pl_weight_files_entry_point(const char *folder); /* NULL if it has none */
 bool pl_weight_files_all_here(const char *folder);
+bool pl_weight_files_any_here(const char *folder); /* even some that are incomplete, or cannot be read */
 
 /* If a file's name shows weights that cannot be read, what they are and what to do about it; else NULL. */
 const char *pl_weight_files_advice(const char *name);

@@ -28,11 +28,13 @@ static json_t *describe_tensors(const pl_tensor_index *index) {
     json_t *list = json_array();
     for (size_t i = 0; i < index->array_count; i++) {
         const pl_stored_array *t = &index->arrays[i];
-        json_array_append_new(list, json_pack("{ss sI ss sI sb}", "path",
+        json_array_append_new(list, json_pack("{ss sI ss sI sb so}", "path",
                                               pl_tensor_index_path(index, t->file), "offset",
                                               (json_int_t)t->offset, "dtype", pl_dtype_name(t->storage.dtype),
                                               "count", (json_int_t)t->tensor.rows * t->tensor.cols,
-                                              "embedding", t->tensor.role == PL_EMBEDDING));
+                                              "embedding", t->tensor.role == PL_EMBEDDING, "place",
+                                              json_sprintf("%u.%d.%u.%d", t->tensor.layer, t->tensor.role,
+                                                           t->tensor.expert, t->tensor.bias)));
     }
     return list;
 }

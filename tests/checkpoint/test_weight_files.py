@@ -81,7 +81,7 @@ def test_offsets_past_4_gib(single):
         del header["__metadata__"]
         for entry in header.values():
             entry["data_offsets"] = [offset + hole for offset in entry["data_offsets"]]
-        header["hole"] = {"dtype": "U8", "shape": [hole], "data_offsets": [0, hole]}
+        header["vision_tower.hole"] = {"dtype": "U8", "shape": [hole], "data_offsets": [0, hole]}
 
     edit_header(path, shift)
     data = b"".join(expected)
@@ -95,39 +95,6 @@ def test_offsets_past_4_gib(single):
 def test_types_may_be_mixed(single):
     edit_tensors(single / WEIGHTS, lambda t: t.update({NORM: t[NORM].astype(np.float32)}))
     assert {t["dtype"] for t in inspect(single).found["tensors"]} == {"float16", "float32"}
-
-
-def test_old_buffers_are_passed_over_and_unused_weights_reported(single):
-    ones = np.ones(8, np.float32)
-    edit_tensors(single / WEIGHTS, lambda t: t.update({"model.layers.0.self_attn.rotary_emb.inv_freq": ones}))
-    assert inspect(single).log == ""
-    edit_tensors(single / WEIGHTS, lambda t: t.update({"value_head.weight": ones}))
-    outcome = inspect(single)
-    assert outcome.status == 0
-    assert "value_head.weight" in outcome.log
-
-
-@pytest.mark.parametrize("name", ["model.layers.0.self_attn.q_proj.bias", "layers.1.self_attn.q_norm.weight"])
-def test_a_layer_with_more_than_the_config_describes_is_refused(single, name):
-    edit_tensors(single / WEIGHTS, lambda t: t.update({name: np.ones(64, np.float16)}))
-    inspect(single).assert_refused(name, "would change")
-
-
-def test_a_config_may_keep_only_the_first_layers(single):
-    edit_json(single / "config.json", lambda config: config.update(num_hidden_layers=1))
-    outcome = inspect(single)
-    assert len(outcome.found["tensors"]) == 11
-    assert "no use for 9" in outcome.log
-
-
-@pytest.mark.parametrize("both", [False, True])
-def test_a_tied_table_may_be_stored_as_the_head(single, both):
-    table = safetensors.numpy.load_file(single / WEIGHTS)[EMBEDDING]
-    head = -table if both else table
-    edit_tensors(single / WEIGHTS, lambda t: (both or t.pop(EMBEDDING), t.update({"lm_head.weight": head})))
-    tensors = inspect(single).found["tensors"]
-    assert [stored_bytes(t) for t in tensors if t["embedding"]] == [table.tobytes()]
-    assert tensors == sorted(tensors, key=lambda t: t["offset"])
 
 
 @pytest.mark.parametrize("kept", [0, 7, 8, 100, -1000, -1])
@@ -233,6 +200,8 @@ def test_an_index_without_a_map(indexed):
         ("notes.txt", "has no model.safetensors, pytorch_model.bin or an index"),
         ("consolidated.00.pth", "Meta's own format"),
         ("adapter_model.safetensors", "merge it into its base model"),
+        ("consolidated.safetensors", "Mistral's own format"),
+        (SHARD, "and their index"),
         ("config.pbtxt", "that is Triton's"),
     ],
 )

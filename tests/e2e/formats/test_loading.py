@@ -134,9 +134,11 @@ def reads_of(env):
 
 
 @pytest.mark.parametrize("tp", [1, 8])
-def test_each_byte_is_read_once_and_unused_layers_not_at_all(model, tmp_path, watched, tp):
-    source = model("tiny-llama", hidden=512, mlp_width=2048)
-    folder = save(source, tmp_path / "model", read_weights(source), num_hidden_layers=1)
+def test_each_byte_is_read_once_and_a_vision_tower_not_at_all(model, tmp_path, watched, tp):
+    source = model("tiny-llama", hidden=512, mlp_width=2048, layers=1)
+    weights = read_weights(source)
+    tower = {f"vision_tower.{name}": values for name, values in weights.items()}
+    folder = save(source, tmp_path / "model", weights | tower)
     used = run_json("verify", folder, "--tp", tp, "--staging", "8MiB", env=watched)["bytes"]
     assert used < 0.6 * (folder / "model.safetensors").stat().st_size
     assert used <= reads_of(watched)[:, 0].sum() <= 1.02 * used
