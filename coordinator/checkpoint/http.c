@@ -22,9 +22,15 @@ enum {
     LONGEST_TIMEOUT_S = 3600,
 };
 
+/* The hub's network refuses to send more than 50 GB in one reply, and some mirrors' refuse less. */
+#define RANGE_BYTES PL_GIB
+#define LIST_MAX_BYTES (32 * PL_MIB)
+
 struct pl_http {
     CURL *curl;
-    struct curl_slist *headers;
+    struct curl_slist *headers; /* the token's, and then `plain_headers` */
+    struct curl_slist *plain_headers;
+    bool sends_token;
     const char *endpoint;
     char host[256];
     size_t head_timeout_s, get_timeout_s;
@@ -34,7 +40,8 @@ struct pl_http {
 
 /* One attempt at a request. */
 typedef struct {
-    pl_http_sink *sink; /* NULL for HEAD */
+    pl_http_sink *sink; /* where a file's bytes go, */
+    pl_buffer *text;    /* or where a list goes; a request with neither is a HEAD */
     size_t timeout_s;
     int64_t heard_ns;
     pl_http_reply reply;
@@ -111,7 +118,7 @@ static size_t on_header(char *data, size_t size, size_t count, void *context) {
     } else if (colon) {
         *colon = '\0';
         note_header(x, line, colon + 1 + strspn(colon + 1, " \t"));
-    } else if (!x->sink && x->reply.status / 100 == 3 && x->linked_etag && x->linked_size &&
+    } else if (!x->sink && !x->text && x->reply.status / 100 == 3 && x->linked_etag && x->linked_size &&
                *x->reply.commit) {
         x->described = true; /* the signed address that follows need not answer HEAD */
         return 0;
@@ -145,9 +152,19 @@ static bool write_body(exchange *x, const char *data, size_t bytes) {
     return true;
 }
 
+static bool keep_text(exchange *x, const char *data, size_t bytes) {
+    if (x->text->size + bytes > LIST_MAX_BYTES)
+        return pl_fail(&x->failure, PL_IO, "it is over %s; check HF_ENDPOINT and any proxy",
+                       pl_size_text(LIST_MAX_BYTES).text);
+    pl_buffer_append(x->text, data, bytes);
+    x->heard_ns = pl_now_ns();
+    return !x->text->failed || pl_fail_memory(&x->failure);
+}
+
 static size_t on_body(char *data, size_t size, size_t count, void *context) {
     exchange *x = context;
-    if (!x->sink || x->reply.status / 100 != 2) return 0;
+    if (x->reply.status / 100 != 2) return 0;
+    if (!x->sink) return x->text && keep_text(x, data, size * count) ? size * count : 0;
     if (x->reply.status == 200 && x->reply.bytes != SIZE_MAX && x->reply.bytes != x->sink->total_bytes) {
         pl_fail(&x->failure, PL_IO,
                 "the server announced %zu bytes but offers %zu; check any proxy in between",
@@ -165,12 +182,22 @@ static int on_tick(void *context, curl_off_t to_get, curl_off_t got, curl_off_t 
     return pl_seconds_since(x->heard_ns) > (double)x->timeout_s;
 }
 
+static void ask_for_range(pl_http *h, const pl_http_sink *sink) {
+    char range[48] = "";
+    if (sink && sink->total_bytes > RANGE_BYTES) {
+        snprintf(range, sizeof range, "%zu-%zu", sink->done_bytes,
+                 PL_MIN(sink->done_bytes + RANGE_BYTES, sink->total_bytes) - 1);
+    } else if (sink && sink->done_bytes > 0) {
+        snprintf(range, sizeof range, "%zu-", sink->done_bytes);
+    }
+    curl_easy_setopt(h->curl, CURLOPT_RANGE, *range ? range : NULL);
+}
+
 static CURLcode perform(pl_http *h, exchange *x) {
-    char range[32];
-    bool resumed = x->sink && x->sink->done_bytes > 0;
-    snprintf(range, sizeof range, "%zu-", resumed ? x->sink->done_bytes : 0);
-    curl_easy_setopt(h->curl, CURLOPT_RANGE, resumed ? range : NULL);
-    curl_easy_setopt(h->curl, x->sink ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
+    ask_for_range(h, x->sink);
+    if (x->text) pl_buffer_truncate(x->text, 0);
+    curl_easy_setopt(h->curl, CURLOPT_HTTPHEADER, h->sends_token ? h->headers : h->plain_headers);
+    curl_easy_setopt(h->curl, x->sink || x->text ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
     curl_easy_setopt(h->curl, CURLOPT_HEADERDATA, x);
     curl_easy_setopt(h->curl, CURLOPT_WRITEDATA, x);
     curl_easy_setopt(h->curl, CURLOPT_XFERINFODATA, x);
@@ -224,35 +251,64 @@ static void append_escaped(pl_buffer *url, const char *text, const char *kept) {
                          (unsigned char)*c);
 }
 
-static bool aim_at(pl_http *h, const pl_http_file *file, pl_status *st) {
+static bool aim_at(pl_http *h, const pl_http_file *file, bool lists, pl_status *st) {
     pl_buffer url = {0};
     pl_buffer_append_text(&url, h->endpoint);
     while (url.size > 0 && url.data[url.size - 1] == '/') pl_buffer_truncate(&url, url.size - 1);
-    pl_buffer_printf(&url, "/%s/resolve/", file->model);
+    pl_buffer_printf(&url, lists ? "/api/models/%s/revision/" : "/%s/resolve/", file->model);
     append_escaped(&url, file->revision, "-._");
-    pl_buffer_append_text(&url, "/");
-    append_escaped(&url, file->name, "-._/");
+    if (!lists) {
+        pl_buffer_append_text(&url, "/");
+        append_escaped(&url, file->name, "-._/");
+    }
     bool ok = !url.failed && curl_easy_setopt(h->curl, CURLOPT_URL, url.data) == CURLE_OK;
     pl_buffer_free(&url);
     return ok || pl_fail_memory(st);
 }
 
-static bool request(pl_http *h, const pl_http_file *file, pl_http_sink *sink, pl_http_reply *reply,
-                    pl_status *st) {
-    if (!aim_at(h, file, st)) return false;
+/* Gives up the token for good if the hub rejects it, but answers without it. */
+static CURLcode perform_as_allowed(pl_http *h, exchange *x) {
+    exchange anonymous = *x;
+    CURLcode code = perform(h, x);
+    if (x->reply.status != 401 || !h->sends_token) return code;
+    h->sends_token = false;
+    CURLcode anonymous_code = perform(h, &anonymous);
+    long status = anonymous.reply.status;
+    if (status / 100 == 2 || strcmp(anonymous.reply.error_code, "EntryNotFound") == 0) {
+        pl_log(PL_WARNING,
+               "%s rejects your token, so this public model is fetched without it; renew it with "
+               "`hf auth login`, or unset HF_TOKEN",
+               h->host);
+    } else {
+        h->sends_token = true;
+        if (status != 0 && !may_pass(status)) return code;
+    }
+    *x = anonymous;
+    return anonymous_code;
+}
+
+static bool request(pl_http *h, const pl_http_file *file, pl_http_sink *sink, pl_buffer *text,
+                    pl_http_reply *reply, pl_status *st) {
+    if (!aim_at(h, file, text != NULL, st)) return false;
     for (unsigned failures = 1;; failures++) {
         size_t before_bytes = sink ? sink->done_bytes : 0;
         exchange x = {.sink = sink,
+                      .text = text,
                       .timeout_s = sink ? h->get_timeout_s : h->head_timeout_s,
                       .reply.bytes = SIZE_MAX,
                       .retry_after_s = SIZE_MAX};
-        CURLcode code = perform(h, &x);
+        CURLcode code = perform_as_allowed(h, &x);
         *reply = x.reply;
         char cause[CURL_ERROR_SIZE];
         if (x.failure.code != PL_OK) return pl_fail(st, PL_IO, "%s: %s", file->name, x.failure.text);
         if (!fell_short(h, &x, code, cause, sizeof cause)) break;
 
-        if (sink && sink->done_bytes > before_bytes) failures = 1;
+        bool advanced = sink && sink->done_bytes > before_bytes;
+        if (advanced && code == CURLE_OK) { /* a range arrived whole, so the next is due at once */
+            failures = 0;
+            continue;
+        }
+        if (advanced) failures = 1;
         const char *remedy = lasting_remedy(code, x.reply.status);
         if (remedy || failures >= h->attempts)
             return pl_fail(st, PL_IO, "cannot get %s of %s from %s: %s; %s", file->name, file->model, h->host,
@@ -264,11 +320,17 @@ static bool request(pl_http *h, const pl_http_file *file, pl_http_sink *sink, pl
 }
 
 bool pl_http_head(pl_http *http, const pl_http_file *file, pl_http_reply *reply, pl_status *st) {
-    return request(http, file, NULL, reply, st);
+    return request(http, file, NULL, NULL, reply, st);
+}
+
+bool pl_http_list(pl_http *http, const char *model, const char *revision, pl_buffer *text,
+                  pl_http_reply *reply, pl_status *st) {
+    const pl_http_file list = {.model = model, .revision = revision, .name = "the list of files"};
+    return request(http, &list, NULL, text, reply, st);
 }
 
 bool pl_http_get(pl_http *http, const pl_http_file *file, pl_http_sink *sink, pl_status *st) {
-    return sink->done_bytes == sink->total_bytes || request(http, file, sink, &(pl_http_reply){0}, st);
+    return sink->done_bytes == sink->total_bytes || request(http, file, sink, NULL, &(pl_http_reply){0}, st);
 }
 
 static bool read_timeout(const char *variable, size_t *seconds, pl_status *st) {
@@ -323,13 +385,14 @@ static bool configure(pl_http *h, const char *token, pl_status *st) {
     curl_easy_setopt(h->curl, CURLOPT_XFERINFOFUNCTION, on_tick);
     curl_easy_setopt(h->curl, CURLOPT_NOPROGRESS, 0L);
 
-    /* Unless told so, a server may compress, and then its sizes and ranges are not the file's. */
-    h->headers = curl_slist_append(NULL, "Accept-Encoding: identity");
     pl_buffer line = {0};
     pl_buffer_printf(&line, "Authorization: Bearer %s", token);
-    bool ok = h->headers && !line.failed && (!*token || curl_slist_append(h->headers, line.data));
+    h->headers = line.failed ? NULL : curl_slist_append(NULL, line.data);
     pl_buffer_free(&line);
-    curl_easy_setopt(h->curl, CURLOPT_HTTPHEADER, h->headers);
+    /* Unless told so, a server may compress, and then its sizes and ranges are not the file's. */
+    bool ok = h->headers && curl_slist_append(h->headers, "Accept-Encoding: identity");
+    h->plain_headers = ok ? h->headers->next : NULL;
+    h->sends_token = *token != '\0';
     return ok || pl_fail_memory(st);
 }
 

@@ -1,14 +1,14 @@
-/* http.h: the two requests that a download makes, through libcurl, with redirects, time limits and retries.
- * The token goes to the endpoint alone: libcurl drops it when a redirect changes scheme, host or port.
- *     pl_http *http = pl_http_open(token, true, st);
- *     pl_http_reply reply;
- *     if (pl_http_head(http, &(pl_http_file){name, commit, "config.json"}, &reply, st)) look at reply.status;
- *     pl_http_close(http);
- * It reads HF_ENDPOINT, HF_HUB_ETAG_TIMEOUT, HF_HUB_DOWNLOAD_TIMEOUT, CURL_CA_BUNDLE and SSL_CERT_FILE. */
+/* http.h: the requests that a download makes, through libcurl, with redirects, time limits and retries.
+ * The token goes to the endpoint alone: libcurl drops it when a redirect changes scheme, host or port. If
+ * the hub rejects the token, as it does an expired one even for a public model, a request is tried without
+ * it. pl_http *http = pl_http_open(token, true, st); pl_http_reply reply; if (pl_http_head(http,
+ * &(pl_http_file){name, commit, "config.json"}, &reply, st)) look at reply.status; pl_http_close(http); It
+ * reads HF_ENDPOINT, HF_HUB_ETAG_TIMEOUT, HF_HUB_DOWNLOAD_TIMEOUT, CURL_CA_BUNDLE and SSL_CERT_FILE. */
 #pragma once
 
 #include <stddef.h>
 
+#include "common/base/buffer.h"
 #include "common/base/progress.h"
 #include "common/base/status.h"
 
@@ -34,6 +34,10 @@ const char *pl_http_host(const pl_http *http); /* for messages */
 
 /* False only if the hub gave no lasting answer: a refusal such as 404 is a reply. */
 bool pl_http_head(pl_http *http, const pl_http_file *file, pl_http_reply *reply, pl_status *st);
+
+/* The same for the hub's description of a revision, whose JSON is left in `text` if the status is 200. */
+bool pl_http_list(pl_http *http, const char *model, const char *revision, pl_buffer *text,
+                  pl_http_reply *reply, pl_status *st);
 
 typedef struct {
     int fd;

@@ -3,26 +3,42 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/size.h"
 #include "coordinator/checkpoint/gguf.h"
 #include "coordinator/checkpoint/http.h"
 #include "coordinator/checkpoint/hub_cache.h"
+#include "coordinator/checkpoint/hub_name.h"
 #include "coordinator/checkpoint/path.h"
 #include "coordinator/checkpoint/weight_files.h"
 
-#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
+#define SETTINGS_MAX_BYTES (16 * PL_MIB)
 #define QUIET_BYTES PL_MIB /* a smaller download is not worth a line */
 
 static const char *const config_files[] = {"config.json"};
+/* An adapter's settings are fetched so that a repository with one is judged as its folder would be. */
 static const char *const text_files[] = {
-    "generation_config.json", "tokenizer.json",          "tokenizer.model",    "added_tokens.json",
-    "tokenizer_config.json",  "special_tokens_map.json", "chat_template.jinja"};
+    "generation_config.json",
+    "adapter_config.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "processor_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/default.jinja",
+    "additional_chat_templates/tool_use.jinja",
+};
+/* These are large, and are read only where there is no tokenizer.json. */
+static const char *const old_tokenizer_files[] = {"vocab.json", "merges.txt"};
 
 /* One pass over a model's files: in the cache alone, or with the hub. */
 typedef struct {
-    const char *model, *revision;
-    const char *gguf; /* the file that was named, or the first part of its split; or NULL */
+    pl_hub_name name;
+    const char *revision;
     const pl_hub_cache *cache;
     pl_http *http; /* NULL: the cache alone */
     bool has_token;
@@ -35,24 +51,12 @@ typedef struct {
     size_t held_bytes;
 } download;
 
-static bool is_plain_word(const char *text, size_t length) {
-    return length > 0 && length <= 128 && strspn(text, NAME_CHARACTERS) >= length && !strchr(".-", *text);
-}
-
-/* The length of OWNER/NAME, if the text goes on with /FILE.gguf, and otherwise of all of it. */
-static size_t repository_length(const char *text) {
-    const char *first = strchr(text, '/'), *second = first ? strchr(first + 1, '/') : NULL;
-    return second && pl_path_ends_with(text, ".gguf") && pl_path_stays_inside(second + 1)
-               ? (size_t)(second - text)
-               : strlen(text);
-}
-
 bool pl_hub_is_name(const char *text) {
-    size_t first = strcspn(text, "/");
-    const char *second = text + first + 1;
-    return is_plain_word(text, first) &&
-           (!text[first] || is_plain_word(second, repository_length(text) - first - 1)) &&
-           !strstr(text, "--") && !strstr(text, ".."); /* the cache spells a slash as two dashes */
+    return pl_hub_name_parse(text, &(pl_hub_name){0});
+}
+
+static bool is_gguf(const visit *v) {
+    return v->name.tag || *v->name.gguf;
 }
 
 static bool has(const visit *v, const char *name) {
@@ -73,10 +77,11 @@ static bool fail_without(const visit *v, const char *name, pl_status *st) {
             st, PL_INVALID,
             "%s is not a folder here, and the cache (%s) lacks its %s at revision %s; check the name, or "
             "unset %s to download it",
-            v->model, v->cache->folder, name, v->revision, offline_variable());
-    return pl_fail(st, PL_INVALID, "%s on %s has no %s; %s", v->model, pl_http_host(v->http), name,
-                   v->gguf ? "check the file's name"
-                           : "if it holds GGUF files, name one, as in OWNER/NAME/FILE.gguf");
+            v->name.repository, v->cache->folder, name, v->revision, offline_variable());
+    return pl_fail(st, PL_INVALID, "%s on %s has no %s; %s", v->name.repository, pl_http_host(v->http), name,
+                   is_gguf(v)
+                       ? "check the file's name"
+                       : "if it holds GGUF files, name one, as in OWNER/NAME:Q4_K_M or OWNER/NAME/FILE.gguf");
 }
 
 static bool is_code(const pl_http_reply *reply, const char *code) {
@@ -92,25 +97,25 @@ static bool fail_refused(const visit *v, const char *name, const pl_http_reply *
     if (withholds_token()) token = "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, so that your token is sent";
     if (is_code(reply, "EntryNotFound")) return fail_without(v, name, st);
     if (is_code(reply, "GatedRepo"))
-        return pl_fail(st, PL_INVALID, "%s is gated; accept its terms at %s/%s, and %s", v->model, host,
-                       v->model, token);
+        return pl_fail(st, PL_INVALID, "%s is gated; accept its terms at %s/%s, and %s", v->name.repository,
+                       host, v->name.repository, token);
     if (is_code(reply, "RevisionNotFound"))
         return pl_fail(st, PL_INVALID,
-                       "%s has no revision \"%s\"; give --revision a branch, a tag or a commit", v->model,
-                       v->revision);
+                       "%s has no revision \"%s\"; give --revision a branch, a tag or a commit",
+                       v->name.repository, v->revision);
     if (reply->status == 401 || reply->status == 403 || reply->status == 404)
         return pl_fail(
             st, PL_INVALID,
             "%s is neither a folder here nor a model that %s offers at revision %s (HTTP status %ld for "
             "%s); check the spelling, and if it is private, %s",
-            v->model, host, v->revision, reply->status, name, token);
+            v->name.repository, host, v->revision, reply->status, name, token);
     return pl_fail(st, PL_IO, "%s answered with HTTP status %ld for %s; check HF_ENDPOINT and any proxy",
                    host, reply->status, name);
 }
 
 static bool check_reply(const visit *v, const char *name, const pl_http_reply *reply, pl_status *st) {
     if (reply->status != 200) return fail_refused(v, name, reply, st);
-    return (pl_hub_is_commit(reply->commit) && is_plain_word(reply->etag, strlen(reply->etag)) &&
+    return (pl_hub_is_commit(reply->commit) && pl_path_is_word(reply->etag, strlen(reply->etag)) &&
             reply->bytes != SIZE_MAX) ||
            pl_fail(
                st, PL_IO,
@@ -119,18 +124,60 @@ static bool check_reply(const visit *v, const char *name, const pl_http_reply *r
                pl_http_host(v->http), name);
 }
 
-static bool resolve_revision(visit *v, pl_status *st) {
+/* The hub's list of a revision's files also names its commit. */
+static json_t *list_on_hub(visit *v, pl_status *st) {
+    static const char what[] = "its list of files";
     pl_http_reply reply;
-    const char *commit = v->revision;
-    if (!pl_hub_is_commit(commit)) {
-        const pl_http_file file = {v->model, v->revision, v->gguf ? v->gguf : config_files[0]};
-        if (!v->http)
-            return pl_hub_cache_read_ref(v->cache, v->revision, v->commit) || fail_without(v, file.name, st);
-        if (!pl_http_head(v->http, &file, &reply, st) || !check_reply(v, file.name, &reply, st)) return false;
-        commit = reply.commit;
+    pl_buffer text = {0};
+    json_t *model = NULL, *files = NULL;
+    if (pl_http_list(v->http, v->name.repository, v->revision, &text, &reply, st) &&
+        (reply.status == 200 || fail_refused(v, what, &reply, st)))
+        model = pl_json_parse_object(text.data, text.size, what, &(pl_status){0});
+    const char *commit = json_string_value(json_object_get(model, "sha"));
+    if (commit && pl_hub_is_commit(commit)) {
+        memcpy(v->commit, commit, sizeof v->commit);
+        const json_t *entries = json_object_get(model, "siblings");
+        files = json_array();
+        for (size_t i = 0; i < json_array_size(entries); i++) {
+            json_t *path = json_object_get(json_array_get(entries, i), "rfilename");
+            if (path) pl_json_append(&files, json_incref(path));
+        }
+        if (!files) pl_fail_memory(st);
+    } else if (st->code == PL_OK) {
+        pl_fail(
+            st, PL_IO,
+            "%s did not list the files of %s, as a Hugging Face hub would; name the file, as in %s/FILE.gguf",
+            pl_http_host(v->http), v->name.repository, v->name.repository);
     }
-    memcpy(v->commit, commit, sizeof v->commit);
-    return true;
+    json_decref(model);
+    pl_buffer_free(&text);
+    return files;
+}
+
+static bool choose_gguf(visit *v, pl_status *st) {
+    json_t *files = v->http ? list_on_hub(v, st) : pl_hub_cache_list(v->cache, v->commit, st);
+    /* The cache has only some of a repository's files, so what it lacks says nothing of what the hub has. */
+    bool ok = files && (pl_hub_name_choose_gguf(&v->name, files, v->http ? st : &(pl_status){0}) ||
+                        (!v->http && fail_without(v, v->name.tag, st)));
+    json_decref(files);
+    return ok;
+}
+
+static bool resolve_revision(visit *v, pl_status *st) {
+    const char *first_file = v->name.tag ? v->name.tag : *v->name.gguf ? v->name.gguf : config_files[0];
+    if (pl_hub_is_commit(v->revision)) {
+        memcpy(v->commit, v->revision, sizeof v->commit);
+    } else if (!v->http) {
+        if (!pl_hub_cache_read_ref(v->cache, v->revision, v->commit)) return fail_without(v, first_file, st);
+    } else if (!v->name.tag) {
+        pl_http_reply reply;
+        if (!pl_http_head(v->http, &(pl_http_file){v->name.repository, v->revision, first_file}, &reply,
+                          st) ||
+            !check_reply(v, first_file, &reply, st))
+            return false;
+        memcpy(v->commit, reply.commit, sizeof v->commit);
+    }
+    return !v->name.tag || choose_gguf(v, st);
 }
 
 /* Adds a file to `list`, unless the cache has it or it is optional and does not exist. */
@@ -141,7 +188,8 @@ static bool consider(const visit *v, const char *name, bool required, download *
     if (state == PL_CACHED_ABSENT || !v->http) return !required || fail_without(v, name, st);
 
     download *d = &list[*count];
-    if (!pl_http_head(v->http, &(pl_http_file){v->model, v->commit, name}, &d->reply, st)) return false;
+    if (!pl_http_head(v->http, &(pl_http_file){v->name.repository, v->commit, name}, &d->reply, st))
+        return false;
     /* A mirror's bare 404 may not last, so only the hub's own word is remembered. */
     if (is_code(&d->reply, "EntryNotFound")) pl_hub_cache_mark_absent(v->cache, v->commit, name);
     if (d->reply.status == 404 && !required) return true;
@@ -158,7 +206,7 @@ static bool download_one(const visit *v, const download *d, pl_progress *progres
     if (ok) {
         if (progress) pl_progress_update(progress, progress->done_bytes + blob.done_bytes - d->held_bytes);
         pl_http_sink sink = {blob.fd, blob.partial_path, blob.done_bytes, d->reply.bytes, progress};
-        ok = pl_http_get(v->http, &(pl_http_file){v->model, v->commit, d->name}, &sink, st) &&
+        ok = pl_http_get(v->http, &(pl_http_file){v->name.repository, v->commit, d->name}, &sink, st) &&
              pl_blob_publish(v->cache, &blob, v->commit, d->name, st);
     }
     pl_blob_end(&blob);
@@ -175,7 +223,7 @@ static bool download_all(const visit *v, const download *list, size_t count, pl_
     if (!pl_hub_cache_check_room(v->cache, total_bytes - held_bytes, st)) return false;
 
     char label[sizeof((pl_progress){0}.label)];
-    snprintf(label, sizeof label, "downloading %s", v->model);
+    snprintf(label, sizeof label, "downloading %.50s", v->name.repository);
     pl_progress progress = pl_progress_start(PL_DOWNLOAD_TRANSFER, label, held_bytes, total_bytes);
     bool shown = total_bytes - held_bytes >= QUIET_BYTES;
     bool ok = true;
@@ -199,19 +247,48 @@ static bool fetch(const visit *v, const char *const *names, size_t name_count, b
 static bool has_weights(const visit *v) {
     for (size_t i = 0; i < PL_ENTRY_POINTS; i++)
         if (has(v, pl_entry_points[i])) return true;
-    return v->gguf && has(v, v->gguf);
+    return *v->name.gguf && has(v, v->name.gguf);
+}
+
+/* `paths` is an array of strings. */
+static bool fetch_listed(const visit *v, const json_t *paths, bool required, pl_status *st) {
+    size_t count = json_array_size(paths);
+    const char **names = calloc(count + 1, sizeof *names);
+    if (!names) return pl_fail_memory(st);
+    for (size_t i = 0; i < count; i++) names[i] = json_string_value(json_array_get(paths, i));
+    bool ok = count == 0 || fetch(v, names, count, required, st);
+    free(names);
+    return ok;
 }
 
 static bool fetch_gguf(const visit *v, pl_status *st) {
     json_t *parts = json_array();
-    bool ok = pl_gguf_paths(v->gguf, parts, st);
-    const char **names = calloc(json_array_size(parts) + 1, sizeof *names);
-    for (size_t i = 0; names && i < json_array_size(parts); i++)
-        names[i] = json_string_value(json_array_get(parts, i));
-    ok = ok && (names ? fetch(v, names, json_array_size(parts), true, st) : pl_fail_memory(st));
-    free(names);
+    bool ok = pl_gguf_paths(v->name.gguf, parts, st) && fetch_listed(v, parts, true, st);
     json_decref(parts);
     return ok;
+}
+
+/* A tokenizer's settings may name versions of tokenizer.json, of which the tokenizer then chooses one. Damage
+ * to the settings is left for it to report. */
+static bool fetch_tokenizer_versions(const visit *v, const char *folder, pl_status *st) {
+    char path[PATH_MAX];
+    if (!pl_path_format(path, st, "%s/tokenizer_config.json", folder)) return false;
+    json_t *settings = pl_json_read_object(path, SETTINGS_MAX_BYTES, &(pl_status){0});
+    const json_t *versions = json_object_get(settings, "fast_tokenizer_files");
+    bool are_names = true;
+    for (size_t i = 0; i < json_array_size(versions); i++) {
+        const json_t *name = json_array_get(versions, i);
+        are_names = are_names && pl_path_is_word(json_string_value(name), json_string_length(name));
+    }
+    bool ok = !are_names || fetch_listed(v, versions, false, st);
+    json_decref(settings);
+    return ok;
+}
+
+static bool fetch_text(const visit *v, const char *folder, pl_status *st) {
+    return fetch(v, text_files, PL_COUNT(text_files), false, st) && fetch_tokenizer_versions(v, folder, st) &&
+           (has(v, "tokenizer.json") ||
+            fetch(v, old_tokenizer_files, PL_COUNT(old_tokenizer_files), false, st));
 }
 
 static bool fetch_weights(const visit *v, const char *folder, pl_status *st) {
@@ -228,14 +305,15 @@ static bool gather(visit *v, pl_need need, pl_source *source, pl_status *st) {
     if (!resolve_revision(v, st) ||
         !pl_path_format(source->folder, st, "%s/snapshots/%s", v->cache->folder, v->commit))
         return false;
-    source->gguf = v->gguf != NULL;
-    if (v->gguf)
-        return pl_path_format(source->config_path, st, "%s/%s", source->folder, v->gguf) && fetch_gguf(v, st);
+    source->gguf = is_gguf(v);
+    if (source->gguf)
+        return pl_path_format(source->config_path, st, "%s/%s", source->folder, v->name.gguf) &&
+               fetch_gguf(v, st);
     if (!pl_path_format(source->config_path, st, "%s/%s", source->folder, config_files[0]) ||
         !fetch(v, config_files, PL_COUNT(config_files), true, st))
         return false;
     if (need == PL_NEED_CONFIG) return true;
-    if (!fetch(v, text_files, PL_COUNT(text_files), false, st)) return false;
+    if (!fetch_text(v, source->folder, st)) return false;
     /* A model that will be refused is not worth its download. */
     return need == PL_NEED_TEXT ||
            (pl_config_read(source, &(pl_config){0}, st) && fetch_weights(v, source->folder, st));
@@ -250,8 +328,7 @@ static bool move_ref(const visit *from, const visit *to, pl_need need, pl_status
 }
 
 static bool visit_hub(const visit *cached, bool patient, pl_need need, pl_source *source, pl_status *st) {
-    visit v = {
-        .model = cached->model, .revision = cached->revision, .gguf = cached->gguf, .cache = cached->cache};
+    visit v = {.name = cached->name, .revision = cached->revision, .cache = cached->cache};
     pl_buffer token = {0};
     if (withholds_token() || pl_hub_token_read(&token, st))
         v.http = pl_http_open(pl_buffer_text(&token), patient, st);
@@ -265,26 +342,19 @@ static bool visit_hub(const visit *cached, bool patient, pl_need need, pl_source
 bool pl_hub_find(const char *model, pl_need need, const pl_source_options *options, pl_source *source,
                  pl_status *st) {
     pl_hub_cache cache;
-    char repository[PATH_MAX], gguf[PATH_MAX];
-    const char *file = model + repository_length(model);
-    unsigned parts = 0;
-    int stem = (int)pl_path_split_stem(file, &parts);
-    snprintf(repository, sizeof repository, "%.*s", (int)(file - model), model);
-    snprintf(gguf, sizeof gguf, parts ? PL_SPLIT_FORMAT : "%.*s", stem, file, 1U, parts);
-    visit cached = {.model = repository,
-                    .gguf = *file ? gguf + 1 : NULL,
-                    .revision = options->revision ? options->revision : "main",
-                    .cache = &cache};
+    visit cached = {.revision = options->revision ? options->revision : "main", .cache = &cache};
+    bool is_name = pl_hub_name_parse(model, &cached.name);
+    PL_ASSERT(is_name);
     if (!pl_path_stays_inside(cached.revision))
         return pl_fail(st, PL_INVALID,
                        "\"%.200s\" is no revision; give --revision a branch, a tag or a commit",
                        cached.revision);
-    if (!pl_hub_cache_locate(repository, options->download_dir, &cache, st)) return false;
+    if (!pl_hub_cache_locate(cached.name.repository, options->download_dir, &cache, st)) return false;
     if (pl_http_is_on(pl_http_variable(offline_variable()))) return gather(&cached, need, source, st);
 
     pl_source fallback;
     bool is_cached = gather(&cached, need, &fallback, &(pl_status){0});
-    if (cached.gguf && options->only_plans)
+    if (is_gguf(&cached) && options->only_plans)
         return is_cached ? gather(&cached, need, source, st)
                          : pl_fail(st, PL_INVALID,
                                    "%s is not in the cache, and a GGUF file is planned from its own header; "

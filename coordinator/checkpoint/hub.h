@@ -6,6 +6,6 @@
 
 #include "coordinator/checkpoint/checkpoint.h"
 
-bool pl_hub_is_name(const char *text); /* NAME or OWNER/NAME, and nothing that only a path could be */
+bool pl_hub_is_name(const char *text); /* of a form in hub_name.h */
 bool pl_hub_find(const char *model, pl_need need, const pl_source_options *options, pl_source *source,
                  pl_status *st);

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fts.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,6 +13,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/size.h"
 #include "common/base/small_file.h"
@@ -158,6 +160,19 @@ pl_cached pl_hub_cache_look_up(const pl_hub_cache *cache, const char *commit, co
     if (file_bytes(path) != SIZE_MAX) return PL_CACHED_PRESENT;
     bool marked = in_commit(path, cache, ".no_exist", commit, name, &ignored) && file_bytes(path) != SIZE_MAX;
     return marked ? PL_CACHED_ABSENT : PL_CACHED_UNKNOWN;
+}
+
+json_t *pl_hub_cache_list(const pl_hub_cache *cache, const char *commit, pl_status *st) {
+    char folder[PATH_MAX];
+    if (!pl_path_format(folder, st, "%s/snapshots/%s", cache->folder, commit)) return NULL;
+    FTS *walk = fts_open((char *[]){folder, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
+    json_t *paths = walk ? json_array() : NULL;
+    for (const FTSENT *entry; paths && (entry = fts_read(walk));)
+        if (entry->fts_info == FTS_F && entry->fts_level > 0)
+            pl_json_append(&paths, json_string_nocheck(entry->fts_path + strlen(folder) + 1));
+    if (walk) fts_close(walk);
+    if (!paths) pl_fail_memory(st);
+    return paths;
 }
 
 /* The mark only saves a request, so a cache that is read-only goes without. */

@@ -8,6 +8,7 @@
  * Callers check that commits, revisions, ETags and names are fit to be parts of a path. */
 #pragma once
 
+#include <jansson.h>
 #include <limits.h>
 #include <stddef.h>
 
@@ -37,6 +38,9 @@ typedef enum { PL_CACHED_UNKNOWN, PL_CACHED_PRESENT, PL_CACHED_ABSENT } pl_cache
 
 pl_cached pl_hub_cache_look_up(const pl_hub_cache *cache, const char *commit, const char *name);
 void pl_hub_cache_mark_absent(const pl_hub_cache *cache, const char *commit, const char *name);
+
+/* An array of the paths, within the repository, of the commit's files that are here. */
+json_t *pl_hub_cache_list(const pl_hub_cache *cache, const char *commit, pl_status *st);
 
 /* How much of a blob of that size is on the disk, whole or not. */
 size_t pl_hub_cache_held_bytes(const pl_hub_cache *cache, const char *etag, size_t bytes);

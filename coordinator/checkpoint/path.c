@@ -24,6 +24,11 @@ bool pl_path_stays_inside(const char *name) {
     }
 }
 
+bool pl_path_is_word(const char *text, size_t length) {
+    static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
+    return length > 0 && length <= 128 && strspn(text, allowed) >= length && !strchr(".-", *text);
+}
+
 bool pl_path_ends_with(const char *name, const char *suffix) {
     size_t length = strlen(name);
     return length >= strlen(suffix) && strcmp(name + length - strlen(suffix), suffix) == 0;

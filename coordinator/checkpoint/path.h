@@ -13,6 +13,10 @@ bool pl_path_format(char path[PATH_MAX], pl_status *st, const char *format, ...)
 /* Whether a name, joined to a folder, lies under it: relative, with no empty, "." or ".." part. */
 bool pl_path_stays_inside(const char *name);
 
+/* Whether the first `length` characters are a name that is safe in any path or address: up to 128 letters,
+ * digits, dashes, dots and underscores, starting with neither a dot nor a dash. */
+bool pl_path_is_word(const char *text, size_t length);
+
 bool pl_path_ends_with(const char *name, const char *suffix);
 
 /* A GGUF split's parts are called STEM-00001-of-00003.gguf and so on. Gives the length of the stem, and the

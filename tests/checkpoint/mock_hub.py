@@ -6,6 +6,7 @@ As on the real one, small files come from the hub itself, and weights from anoth
 import contextlib
 import gzip
 import hashlib
+import json
 import threading
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
 MODEL = "someone/tiny"
+LIST = "the list of files"  # as the name of a request
 
 
 @dataclass
@@ -72,6 +74,7 @@ class MockHub:
         self.commits: dict[str, dict[str, bytes]] = {}
         self.refs: dict[str, str] = {}
         self.token: str | None = None  # needed, if set
+        self.expired_token: str | None = None  # rejected, even for a public model
         self.requests: list[Request] = []
         # For a method and a file's name: functions that each spoil one reply, in turn.
         self.faults: dict[tuple[str, str], list] = defaultdict(list)
@@ -98,7 +101,9 @@ class MockHub:
 
     def downloads(self) -> list[Request]:
         """The requests that a file's bytes answer."""
-        return [r for r in self.requests if r.method == "GET" and self._holds(r.host, r.name)]
+        return [
+            r for r in self.requests if r.method == "GET" and r.name != LIST and self._holds(r.host, r.name)
+        ]
 
     @staticmethod
     def _holds(host: str, name: str) -> bool:
@@ -107,6 +112,9 @@ class MockHub:
     def answer(self, host: str, method: str, path: str, headers) -> Reply:
         model, _, rest = path[1:].partition("/resolve/")
         revision, _, name = map(unquote, rest.partition("/"))
+        if path.startswith("/api/models/"):
+            model, _, revision = map(unquote, path.removeprefix("/api/models/").partition("/revision/"))
+            name = LIST
         request = Request(host, method, name, headers["Authorization"], headers["Range"])
         self.requests.append(request)
         reply = self._look_up(request, model, revision, path)
@@ -119,12 +127,17 @@ class MockHub:
 
     def _look_up(self, request: Request, model: str, revision: str, path: str) -> Reply:
         commit = self.refs.get(revision, revision)
+        if self.expired_token and request.authorization == f"Bearer {self.expired_token}":
+            return Reply(401, {"X-Error-Message": "Invalid credentials in Authorization header"})
         if model != MODEL:
             return Reply(401, {"X-Error-Code": "RepoNotFound"})
         if self.token and request.host == "hub" and request.authorization != f"Bearer {self.token}":
             return Reply(401, {"X-Error-Code": "GatedRepo"})
         if commit not in self.commits:
             return Reply(404, {"X-Error-Code": "RevisionNotFound"})
+        if request.name == LIST:
+            files = [{"rfilename": name} for name in sorted(self.commits[commit])]
+            return Reply(200, body=json.dumps({"id": model, "sha": commit, "siblings": files}).encode())
         data = self.commits[commit].get(request.name)
         if data is None:
             return Reply(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
@@ -135,5 +148,5 @@ class MockHub:
         described = {"X-Repo-Commit": commit, "ETag": tag} if request.host == "hub" else {}
         if not request.range:
             return Reply(200, described, data)
-        first = int(request.range.removeprefix("bytes=").removesuffix("-"))
+        first = int(request.range.removeprefix("bytes=").partition("-")[0])
         return Reply(206, {"Content-Range": f"bytes {first}-{len(data) - 1}/{len(data)}"}, data[first:])

@@ -1,6 +1,7 @@
 """Downloads by name, from a mock hub on loopback into the cache that huggingface_hub also uses."""
 
 import contextlib
+import hashlib
 import json
 import os
 import pty
@@ -18,7 +19,7 @@ import reference
 from inspector import FAILED, finish, inspect, start
 from make_gguf import Type, make_gguf, to_type
 from make_model import PRESETS, make_model
-from mock_hub import MODEL, MockHub, Reply, etag
+from mock_hub import LIST, MODEL, MockHub, Reply, etag
 
 SHARD = "model-00001-of-00003.safetensors"
 TOKEN = "hf_madeUpForThisTest"
@@ -192,6 +193,17 @@ def test_the_token_goes_to_the_hub_alone(hub, env, tmp_path, place):
     assert TOKEN not in outcome.log
 
 
+def test_an_expired_token_is_no_bar_to_a_public_model(hub, env, files, tmp_path):
+    hub.expired_token = TOKEN
+    outcome = inspect(MODEL, env=env | {"HF_TOKEN": TOKEN})
+    assert contents(outcome) == files
+    assert outcome.log.count("rejects your token") == 1
+    assert sum(request.authorization is not None for request in hub.requests) == 1
+    hub.token = "hf_another"
+    outcome = inspect(MODEL, env=env | {"HF_TOKEN": TOKEN, "HF_HOME": tmp_path / "empty"})
+    outcome.assert_refused("check that your token")
+
+
 def test_a_token_can_be_kept_at_home(hub, env):
     hub.token = TOKEN
     outcome = inspect(MODEL, env=env | {"HF_TOKEN": TOKEN, "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"})
@@ -227,6 +239,58 @@ def test_a_stalled_connection_resumes(hub, env, files):
     outcome = inspect(MODEL, env=env | {"HF_HUB_DOWNLOAD_TIMEOUT": 1})
     assert contents(outcome) == files
     assert "nothing arrived for 1 s" in outcome.log
+
+
+def test_a_large_file_is_asked_for_in_ranges(hub, env, cache):
+    """Nearly all of it is a hole in the partial file, and its ETag is of a form that checks nothing."""
+    size, gib = 60 * 10**9, 1 << 30
+    described = with_headers(**{"X-Linked-Size": size, "X-Linked-ETag": "large"})
+    blob = cache / "blobs/large.incomplete"
+    blob.parent.mkdir(parents=True)
+    blob.touch()
+
+    def piece(first: int):
+        return lambda _: Reply(206, {"Content-Range": f"bytes {first}-{first + 999}/{size}"}, b"x" * 1000)
+
+    first = size - gib - 5000
+    os.truncate(blob, first)
+    hub.faults["HEAD", SHARD], hub.faults["GET", SHARD] = [described], [piece(first), busy(400)]
+    outcome = inspect(MODEL, env=env)
+    outcome.assert_refused("HTTP status 400", status=FAILED)
+    assert ranges(hub) == [f"bytes={at}-{at + gib - 1}" for at in (first, first + 1000)]
+    assert "trying again" not in outcome.log
+
+    os.truncate(blob, size - 2000)
+    hub.faults["HEAD", SHARD], hub.faults["GET", SHARD] = (
+        [described],
+        [piece(size - 2000), piece(size - 1000)],
+    )
+    inspect(MODEL, env=env)
+    assert ranges(hub)[2:] == [f"bytes={size - left}-{size - 1}" for left in (2000, 1000)]
+    whole = next(cache.glob(f"snapshots/*/{SHARD}")).resolve()
+    assert whole.stat().st_size == size
+    whole.unlink()
+
+
+def test_a_mirror_may_give_a_files_plain_sha1(hub, env, files):
+    plain = hashlib.sha1(files["tokenizer.json"]).hexdigest()
+    hub.faults["HEAD", "tokenizer.json"] = [with_headers(ETag=f'"{plain}"')]
+    assert contents(inspect(MODEL, env=env)) == files
+
+
+def test_every_file_that_a_folders_text_is_read_from_is_downloaded(hub, env, files):
+    def downloaded(published: dict[str, bytes]) -> set[str]:
+        hub.publish(published)
+        folder = Path(inspect(MODEL, "text", env=env).found["folder"])
+        return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+    settings = json.dumps({"fast_tokenizer_files": ["tokenizer.4.0.0.json"]}).encode()
+    wanted = {"config.json": files["config.json"], "tokenizer_config.json": settings} | dict.fromkeys(
+        ["additional_chat_templates/tool_use.jinja", "chat_template.json", "tokenizer.4.0.0.json"], b"{}"
+    )
+    old, new = {"vocab.json": b"{}", "merges.txt": b"a b"}, {"tokenizer.json": b"{}"}
+    assert downloaded(wanted | old) == set(wanted | old)
+    assert downloaded(wanted | old | new) == set(wanted | new)
 
 
 def test_a_server_may_ignore_the_range(hub, env, files):
@@ -300,6 +364,26 @@ def test_one_gguf_model_of_a_repository_is_downloaded_with_its_parts(hub, env, t
     hub.publish(parts | {"q8.gguf": b"another"})
     assert contents(inspect(f"{MODEL}/f16-00001-of-00002.gguf", env=env)) == parts
     inspect(f"{MODEL}/q4.gguf", env=env).assert_refused("q4.gguf")
+
+
+def test_a_gguf_model_is_found_by_its_quantisation(hub, env, tmp_path):
+    make_gguf(make_model(reference.SMALLEST, tmp_path / "small"), tmp_path / "m.gguf", to_type(Type.F16))
+    data = (tmp_path / "m.gguf").read_bytes()
+    others = ["m-BF16.gguf", "mmproj-F16.gguf", "m-Q4_0_4_8.gguf", "a-Q8_0.gguf", "b-Q8_0.gguf", "F16.md"]
+    split = [f"F16/m.f16-0000{part}-of-00002.gguf" for part in (1, 2)]
+    hub.publish({"F16/m.f16.gguf": data} | dict.fromkeys(others + split, b"another"))
+    found = inspect(f"{MODEL}:F16", env=env).found
+    assert [request.name for request in hub.downloads()] == ["F16/m.f16.gguf"]
+
+    hub.requests.clear()
+    assert inspect(f"{MODEL}:f16", env=env).found == found
+    assert inspect(f"{MODEL}:F16", env=env | {"HF_HUB_OFFLINE": "1"}).found == found
+    assert [request.name for request in hub.requests] == [LIST]
+    inspect(f"{MODEL}:BF16", env=env | {"HF_HUB_OFFLINE": "1"}).assert_refused("lacks its BF16")
+    inspect(f"{MODEL}:Q4_0", env=env).assert_refused("no GGUF model that matches Q4_0", "m-Q4_0_4_8.gguf")
+    inspect(f"{MODEL}:Q8_0", env=env).assert_refused("several", "a-Q8_0.gguf, b-Q8_0.gguf")
+    hub.faults["GET", LIST] = [lambda _: Reply(200, body=b"<html>")]
+    inspect(f"{MODEL}:BF16", env=env).assert_refused("did not list", "FILE.gguf", status=FAILED)
 
 
 def test_a_disk_that_is_too_small_shows_before_the_download(hub, env):
