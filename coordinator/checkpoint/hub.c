@@ -17,10 +17,8 @@
 #define QUIET_BYTES PL_MIB /* a smaller download is not worth a line */
 
 static const char *const config_files[] = {"config.json"};
-/* An adapter's settings are fetched so that a repository with one is judged as its folder would be. */
 static const char *const text_files[] = {
     "generation_config.json",
-    "adapter_config.json",
     "tokenizer.json",
     "tokenizer.model",
     "tokenizer_config.json",
@@ -292,6 +290,8 @@ static bool fetch_text(const visit *v, const char *folder, pl_status *st) {
 }
 
 static bool fetch_weights(const visit *v, const char *folder, pl_status *st) {
+    if (!fetch(v, pl_adapter_files, PL_ADAPTER_FILES, false, st) || !pl_refuse_adapter(folder, st))
+        return false;
     for (size_t i = 0; i < PL_ENTRY_POINTS && !has_weights(v); i++)
         if (!fetch(v, &pl_entry_points[i], 1, false, st)) return false;
     if (!has_weights(v)) return fail_without(v, PL_ENTRY_POINTS_TEXT, st);

@@ -421,6 +421,8 @@ def test_no_weight_is_downloaded_for_a_model_that_cannot_run(hub, env, files):
     inspect(MODEL, env=env).assert_refused("MambaForCausalLM")
     hub.publish({name: data for name, data in files.items() if "00003-of" not in name})
     inspect(MODEL, env=env).assert_refused("has no model-00003-of-00003.safetensors")
+    hub.publish(files | {"adapter_config.json": b"{}"})
+    inspect(MODEL, env=env).assert_refused("adapter_config.json")
     hub.publish({"config.json": files["config.json"], "tf_model.h5": b"weights"})
     inspect(MODEL, env=env).assert_refused("has no model.safetensors")
     assert not any(request.host == "store" for request in hub.requests)
