@@ -421,11 +421,15 @@ def test_no_weight_is_downloaded_for_a_model_that_cannot_run(hub, env, files):
     inspect(MODEL, env=env).assert_refused("MambaForCausalLM")
     hub.publish({name: data for name, data in files.items() if "00003-of" not in name})
     inspect(MODEL, env=env).assert_refused("has no model-00003-of-00003.safetensors")
-    hub.publish(files | {"adapter_config.json": b"{}"})
-    inspect(MODEL, env=env).assert_refused("adapter_config.json")
     hub.publish({"config.json": files["config.json"], "tf_model.h5": b"weights"})
     inspect(MODEL, env=env).assert_refused("has no model.safetensors")
     assert not any(request.host == "store" for request in hub.requests)
+
+
+def test_an_adapter_is_refused_before_its_base_weights_are_downloaded(hub, env, files):
+    hub.publish(files | {"adapter_model.safetensors": b"an adapter"})
+    inspect(MODEL, env=env).assert_refused("adapter_model.safetensors")
+    assert ranges(hub) == []
 
 
 def test_mistakes_in_names_and_settings(env, tmp_path):
