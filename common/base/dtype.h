@@ -68,7 +68,7 @@ PL_INLINE uint16_t pl_f32_to_f16(float value) {
     return (uint16_t)(sign | ((magnitude - ((127U - 15U) << 23)) >> 13));
 }
 
-/* E4M3, which has no infinity. Its NaN reads as 480: `verify` is what finds those. A subnormal is read as if
+/* E4M3, which has no infinity. Its NaN reads as 480: the loader refuses those. A subnormal is read as if
  * it had a leading 1, which doubling and a subtraction then take away; for any other value that gives
  * more. */
 PL_INLINE float pl_fp8_to_f32(uint32_t code) {

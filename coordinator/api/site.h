@@ -42,8 +42,9 @@ typedef struct {
     pl_engine *engine;
     pl_access access;
 
-    /* Set once, before the weights load: first the description, which is `plan --json`'s. */
-    json_t *plan_description;
+    /* Set before the weights load: first the description, which is `plan --json`'s. That is replaced if the
+     * load changes their type. */
+    json_t *_Atomic plan_description;
     const pl_plan *_Atomic plan;
 
     atomic_bool stopping;    /* only informative calls are admitted */

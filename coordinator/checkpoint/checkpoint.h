@@ -28,7 +28,14 @@ typedef struct {
     bool only_plans;          /* a GGUF file, which holds its own configuration, is not worth downloading */
 } pl_source_options;
 
+typedef enum {
+    PL_LOCAL_MODEL,
+    PL_HUB_MODEL,   /* the folder is in the cache, and may lack what was not needed */
+    PL_LONE_CONFIG, /* a configuration's file was named, and stands for the model */
+} pl_origin;
+
 typedef struct {
+    pl_origin origin;
     char folder[PATH_MAX];
     char config_path[PATH_MAX];
     bool gguf; /* `config_path` is that file, or the first of its parts */
@@ -95,4 +102,7 @@ static inline const char *pl_tensor_index_path(const pl_tensor_index *index, uin
     return json_string_value(json_array_get(index->paths, file));
 }
 
-bool pl_source_has_weights(const pl_source *source); /* here, without any download */
+bool pl_source_has_weights(const pl_source *source); /* all of them, here, without any download */
+/* Whether the weights can be judged now. No download will complete a local folder, so any part of them will
+ * do. */
+bool pl_source_weights_at_hand(const pl_source *source);

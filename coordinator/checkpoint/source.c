@@ -66,12 +66,14 @@ static bool use_file(const char *path, pl_need need, pl_source *source, pl_statu
     if (need != PL_NEED_CONFIG || pl_path_ends_with(name, ".safetensors") || pl_path_ends_with(name, ".bin"))
         return pl_fail(st, PL_INVALID, "%s is a file; give the model's folder instead, such as %s/", path,
                        source->folder);
+    source->origin = PL_LONE_CONFIG;
     return pl_path_format(source->config_path, st, "%s/%s", source->folder, name);
 }
 
 bool pl_source_find(const char *model, pl_need need, const pl_source_options *options, pl_source *source,
                     pl_status *st) {
     const pl_source_options given = options ? *options : (pl_source_options){0};
+    source->origin = PL_LOCAL_MODEL;
     source->gguf = false;
     struct stat info;
     if (stat(model, &info) == 0) {
@@ -87,10 +89,17 @@ bool pl_source_find(const char *model, pl_need need, const pl_source_options *op
                        "Hugging Face name "
                        "such as HuggingFaceTB/SmolLM2-135M-Instruct",
                        model, strerror(cause));
-    return pl_hub_find(model, need, &given, source, st);
+    bool found = pl_hub_find(model, need, &given, source, st);
+    source->origin = PL_HUB_MODEL;
+    return found;
 }
 
 bool pl_source_has_weights(const pl_source *source) {
     return source->gguf || (pl_path_ends_with(source->config_path, "/config.json") &&
                             pl_weight_files_all_here(source->folder));
+}
+
+bool pl_source_weights_at_hand(const pl_source *source) {
+    if (source->origin == PL_LOCAL_MODEL) return source->gguf || pl_weight_files_any_here(source->folder);
+    return source->origin == PL_HUB_MODEL && pl_source_has_weights(source);
 }

@@ -2,6 +2,7 @@
 
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/node.h"
+#include "coordinator/cli/serving.h"
 #include "coordinator/cli/terminal.h"
 
 static bool print_text(const pl_node *n, pl_status *st) {
@@ -13,11 +14,16 @@ static bool print_text(const pl_node *n, pl_status *st) {
     return written;
 }
 
+static void report(const pl_node *n, pl_status *st) {
+    if (n->source.origin == PL_LOCAL_MODEL && !n->index.arrays)
+        pl_log(PL_INFO, "%s has no weights yet, so the plan is from its configuration", n->source.folder);
+    bool printed =
+        n->options->json ? pl_print_json(pl_plan_describe(&n->setup, &n->plan), st) : print_text(n, st);
+    if (printed && !n->plan.fits) pl_plan_fail_no_fit(&n->setup, &n->plan, st);
+}
+
 bool pl_command_plan(const pl_options *o, pl_status *st) {
     pl_node *n = pl_node_create(o, st);
-    if (n && pl_node_plan(n, PL_NEED_CONFIG, st) &&
-        (o->json ? pl_print_json(pl_plan_describe(&n->setup, &n->plan), st) : print_text(n, st)) &&
-        !n->plan.fits)
-        pl_plan_fail_no_fit(&n->setup, &n->plan, st);
+    if (n && pl_serving_check(o, st) && pl_node_plan(n, PL_NEED_CONFIG, st)) report(n, st);
     return pl_node_destroy(n, st);
 }

@@ -61,11 +61,19 @@ static void demonstrate(const pl_node *n, const pl_serving *s) {
     fflush(stdout);
 }
 
-/* Once the plan has been made known it stands, whatever happens to the ranks. */
+static bool announce(pl_node *n, pl_serving *s, pl_status *st) {
+    return pl_serving_announce(s, &n->plan, pl_plan_describe(&n->setup, &n->plan), st);
+}
+
+/* Once the plan has been made known its sizes stand, whatever happens to the ranks. */
 static bool load(pl_node *n, pl_serving *s, pl_status *st) {
-    if (s->site.plan) return pl_node_reload(n, st);
-    return pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_prepare(n, true, st) &&
-           pl_serving_announce(s, &n->plan, pl_plan_describe(&n->setup, &n->plan), st) && pl_node_load(n, st);
+    bool is_known = s->site.plan != NULL;
+    if (!is_known &&
+        !(pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_prepare(n, true, st) && announce(n, s, st)))
+        return false;
+    pl_dtype announced = n->plan.settings.dtype;
+    bool loaded = is_known ? pl_node_reload(n, st) : pl_node_load(n, st);
+    return (n->plan.settings.dtype == announced || announce(n, s, st)) && loaded;
 }
 
 /* One group of ranks, from its start until it fails or is asked to stop. False if it never became ready. */

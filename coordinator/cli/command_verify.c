@@ -1,6 +1,5 @@
-/* command_verify.c: streams a checkpoint through the real loader, to CPU ranks that slice and convert their
- * parts and then discard them. */
-#include <inttypes.h>
+/* command_verify.c: reads a model's files as `serve` does, and streams its weights through the real loader,
+ * to CPU ranks that slice and convert their parts and then discard them. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -30,10 +29,6 @@ static bool plan_to_discard(pl_node *n, pl_status *st) {
     return true;
 }
 
-static bool is_flawed(pl_flaws f) {
-    return f.nans || f.infinities || f.too_large;
-}
-
 /* A path need not be UTF-8. */
 static json_t *describe_text(const char *text) {
     json_t *string = json_string(text);
@@ -47,14 +42,14 @@ static bool print_as_json(const pl_node *n, const pl_load_report *report, pl_sta
     json_t *flaws = json_array();
     /* clang-format off */
     for (size_t i = 0; i < n->index.array_count; i++)
-        if (is_flawed(report->flaws[i]))
+        if (pl_is_flawed(report->flaws[i]))
             pl_json_append(&flaws, json_pack("{so so sI sI sI}",
                                              "file", describe_text(pl_tensor_index_path(&n->index, n->index.arrays[i].file)),
                                              "tensor", describe_text(n->index.arrays[i].name),
                                              "nans", pl_json_size(report->flaws[i].nans),
                                              "infinities", pl_json_size(report->flaws[i].infinities),
                                              "too_large", pl_json_size(report->flaws[i].too_large)));
-    return pl_print_json(json_pack("{sb sI sI sI sf sf sI sI si so}",
+    return pl_print_json(json_pack("{sb sI sI sI sf sf sI sI si ss so}",
                                    "ok", json_array_size(flaws) == 0,
                                    "files", pl_json_size(json_array_size(n->index.paths)),
                                    "tensors", pl_json_size(n->index.array_count),
@@ -64,6 +59,7 @@ static bool print_as_json(const pl_node *n, const pl_load_report *report, pl_sta
                                    "peak_host_bytes", pl_json_size(report->host_bytes),
                                    "staging_bytes", pl_json_size(n->setup.staging_bytes),
                                    "ranks", (int)n->plan.settings.ranks,
+                                   "dtype", pl_dtype_name(n->plan.settings.dtype),
                                    "flaws", flaws), st);
     /* clang-format on */
 }
@@ -72,19 +68,16 @@ static void write_flaws(pl_buffer *out, const pl_node *n, size_t array, pl_flaws
     const pl_stored_array *a = &n->index.arrays[array];
     const char *path = pl_tensor_index_path(&n->index, a->file);
     pl_append_printable(out, path, strlen(path));
-    pl_buffer_printf(out, ": tensor %s has", a->name);
-    if (f.nans) pl_buffer_printf(out, " %" PRIu64 " NaN", f.nans);
-    if (f.infinities) pl_buffer_printf(out, "%s %" PRIu64 " infinite", f.nans ? " and" : "", f.infinities);
-    if (f.too_large)
-        pl_buffer_printf(out, "%s %" PRIu64 " too large for float16", f.nans || f.infinities ? " and" : "",
-                         f.too_large);
-    pl_buffer_append_text(out, " among its values");
+    pl_buffer_printf(out, ": tensor %s ", a->name);
+    pl_flaws_describe(&n->plan.settings, f, out);
 }
 
-static void print_as_text(const pl_node *n, const pl_load_report *report, size_t flawed) {
+static void print_as_text(const pl_node *n, const pl_load_report *report) {
+    size_t flawed = 0;
+    for (size_t i = 0; i < n->index.array_count; i++) flawed += pl_is_flawed(report->flaws[i]);
     pl_buffer text = {0};
     for (size_t i = 0, listed = 0; i < n->index.array_count && listed < MOST_LISTED; i++) {
-        if (!is_flawed(report->flaws[i])) continue;
+        if (!pl_is_flawed(report->flaws[i])) continue;
         write_flaws(&text, n, i, report->flaws[i]);
         pl_buffer_append_text(
             &text, ++listed == MOST_LISTED && flawed > listed ? "\n... --json lists the rest\n" : "\n");
@@ -101,40 +94,30 @@ static void print_as_text(const pl_node *n, const pl_load_report *report, size_t
     pl_buffer_free(&text);
 }
 
-static void conclude(const pl_node *n, const pl_load_report *report, pl_status *st) {
-    size_t flawed = 0, first = 0;
-    for (size_t i = 0; i < n->index.array_count; i++)
-        if (is_flawed(report->flaws[i]) && flawed++ == 0) first = i;
-    if (n->options->json) {
-        print_as_json(n, report, st);
-    } else {
-        print_as_text(n, report, flawed);
-    }
-    if (flawed == 0) return;
-    pl_flaws f = report->flaws[first];
-    pl_buffer cause = {0};
-    write_flaws(&cause, n, first, f);
-    if (flawed > 1) pl_buffer_printf(&cause, ", and is the first of %zu such", flawed);
-    pl_fail(st, PL_INVALID, "%s; %s", pl_buffer_text(&cause),
-            f.nans || f.infinities ? "download the file again, or use another checkpoint"
-                                   : "use --dtype bfloat16");
-    pl_buffer_free(&cause);
+static bool stream_weights(pl_node *n, pl_flaws *flaws, pl_load_report *report, pl_status *st) {
+    memset(flaws, 0, n->index.array_count * sizeof *flaws);
+    *report = (pl_load_report){.flaws = flaws};
+    n->ranks = pl_ranks_open(&n->setup.ranks, &n->plan, st);
+    return n->ranks &&
+           pl_ranks_verify(n->ranks, &(pl_weights){&n->source, &n->index, n->setup.staging}, report, st);
+}
+
+static bool verify_weights(pl_node *n, pl_status *st) {
+    pl_flaws *flaws = malloc(n->index.array_count * sizeof *flaws);
+    if (!flaws) return pl_fail_memory(st);
+    pl_load_report report;
+    bool read = stream_weights(n, flaws, &report, st) &&
+                (!pl_node_widen_range(n) || stream_weights(n, flaws, &report, st));
+    if (read && n->options->json) print_as_json(n, &report, st);
+    if (read && !n->options->json) print_as_text(n, &report);
+    free(flaws);
+    return read &&
+           (report.verdict.code == PL_OK || pl_fail(st, report.verdict.code, "%s", report.verdict.text));
 }
 
 bool pl_command_verify(const pl_options *o, pl_status *st) {
     pl_node *n = pl_node_create(o, st);
-    if (!n || !pl_machine_survey(o, &n->machine, st) || !pl_node_read_headers(n, st) ||
-        !plan_to_discard(n, st))
-        return pl_node_destroy(n, st);
-    pl_load_report report = {.flaws = calloc(n->index.array_count, sizeof *report.flaws)};
-    if (!report.flaws) {
-        pl_fail_memory(st);
-    } else {
-        n->ranks = pl_ranks_open(&n->setup.ranks, &n->plan, st);
-        if (n->ranks &&
-            pl_ranks_verify(n->ranks, &(pl_weights){&n->source, &n->index, n->setup.staging}, &report, st))
-            conclude(n, &report, st);
-    }
-    free(report.flaws);
+    if (n && pl_machine_survey(o, &n->machine, st) && pl_node_read_model(n, st) && plan_to_discard(n, st))
+        verify_weights(n, st);
     return pl_node_destroy(n, st);
 }

@@ -91,17 +91,42 @@ static bool read_index(pl_node *n, pl_status *st) {
     return true;
 }
 
-bool pl_node_read_headers(pl_node *n, pl_status *st) {
-    if (n->index.arrays && n->source.gguf) return true;
+/* Downloads whatever is missing, and reads the headers unless they have been read and cannot have changed. */
+static bool read_all_headers(pl_node *n, pl_status *st) {
+    if (n->index.arrays && (n->source.origin == PL_LOCAL_MODEL || n->source.gguf)) return true;
     if (!find_config(n, PL_NEED_EVERYTHING, st) || !read_index(n, st)) return false;
     n->machine.host = pl_host_memory_read(""); /* a download may have taken hours */
     return true;
 }
 
-/* Only the files say exactly how each matrix was quantised. */
-static bool read_what_is_here(pl_node *n, pl_status *st) {
-    return find_config(n, PL_NEED_CONFIG, st) && (n->config.scheme.method == PL_UNQUANTISED ||
-                                                  !pl_source_has_weights(&n->source) || read_index(n, st));
+/* Only the headers say exactly how each matrix was quantised, and whether the head is tied. Those of a hub
+ * model that will be brought up to date are read then, unless the first plan would be far off without them.
+ */
+static bool read_what_is_here(pl_node *n, pl_need need, pl_status *st) {
+    if (!find_config(n, PL_NEED_CONFIG, st)) return false;
+    bool can_wait = need == PL_NEED_EVERYTHING && n->source.origin == PL_HUB_MODEL &&
+                    n->config.scheme.method == PL_UNQUANTISED;
+    return can_wait || !pl_source_weights_at_hand(&n->source) || read_index(n, st);
+}
+
+static void forget_text(pl_node *n) {
+    pl_chat_template_free(n->chat_template);
+    pl_tokenizer_free(n->tokenizer);
+    n->chat_template = NULL;
+    n->tokenizer = NULL;
+    n->no_chat = (pl_status){0};
+}
+
+/* What lies beside a lone configuration is not its own, so only flags can give it any text files. */
+static bool read_text(pl_node *n, pl_status *st) {
+    const pl_options *o = n->options;
+    forget_text(n);
+    return (n->source.origin == PL_LONE_CONFIG && !o->tokenizer && !o->chat_template) ||
+           pl_node_read_text(n, st);
+}
+
+bool pl_node_read_model(pl_node *n, pl_status *st) {
+    return read_all_headers(n, st) && read_text(n, st);
 }
 
 /* Where the estimate alone stands in the way, the GPUs deserve to be measured: plans with no reserve at
@@ -154,17 +179,17 @@ static bool plan_on_live_gpus(pl_node *n, pl_plan *best, pl_status *st) {
 bool pl_node_plan(pl_node *n, pl_need need, pl_status *st) {
     pl_tensor_index_free(&n->index);
     if (!pl_machine_survey(n->options, &n->machine, st) || !listen_for_hosts(n, st) ||
-        !read_what_is_here(n, st) || !add_other_hosts(n, st) || !make_plan(n, &n->plan, st))
+        !read_what_is_here(n, need, st) || !add_other_hosts(n, st) || !make_plan(n, &n->plan, st))
         return false;
     /* A model that cannot fit is refused before it is downloaded. */
     pl_plan opening;
     if (need != PL_NEED_CONFIG && could_fit(n, &opening, st) &&
-        !(pl_node_read_headers(n, st) && make_plan(n, &n->plan, st)))
+        !(read_all_headers(n, st) && make_plan(n, &n->plan, st)))
         return false;
     bool live_gpus = n->machine.device == PL_CUDA && !n->machine.elsewhere;
     if (live_gpus && could_fit(n, &opening, st) && !plan_on_live_gpus(n, &opening, st)) return false;
     if (!n->plan.fits) pl_suggest(&n->setup, &n->plan);
-    return st->code == PL_OK;
+    return st->code == PL_OK && (!n->plan.fits || read_text(n, st));
 }
 
 /* Whatever differs from what the user asked for or would expect. */
@@ -207,21 +232,12 @@ static void draw_plan(const pl_node *n) {
     pl_buffer_free(&text);
 }
 
-static void forget_text(pl_node *n) {
-    pl_chat_template_free(n->chat_template);
-    pl_tokenizer_free(n->tokenizer);
-    n->chat_template = NULL;
-    n->tokenizer = NULL;
-    n->no_chat = (pl_status){0};
-}
-
 bool pl_node_prepare(pl_node *n, bool show_plan, pl_status *st) {
     if (!n->plan.fits) {
         draw_plan(n);
         return pl_plan_fail_no_fit(&n->setup, &n->plan, st);
     }
-    forget_text(n);
-    if (!pl_node_read_text(n, st) || (!n->ranks && !open_ranks(n, &n->plan, st))) return false;
+    if (!n->ranks && !open_ranks(n, &n->plan, st)) return false;
     for (uint32_t r = 0; r < n->plan.settings.ranks; r++)
         n->plan.ranks[r].device = pl_ranks_plan(n->ranks)->ranks[r].device;
     if (show_plan && pl_log_settings().lowest <= PL_INFO) draw_plan(n);
@@ -229,11 +245,22 @@ bool pl_node_prepare(pl_node *n, bool show_plan, pl_status *st) {
     return true;
 }
 
+bool pl_node_widen_range(pl_node *n) {
+    if (!pl_ranks_overflowed(n->ranks) || !pl_switch_to_bfloat16(&n->setup, &n->plan)) return false;
+    pl_log(PL_INFO, "some weights are too large for float16, so the load starts again in bfloat16");
+    pl_node_drop_ranks(n, &(pl_status){0});
+    return true;
+}
+
 bool pl_node_load(pl_node *n, pl_status *st) {
-    bool loaded =
-        pl_ranks_load(n->ranks, &n->plan, &(pl_weights){&n->source, &n->index, n->setup.staging}, st);
+    const pl_weights weights = {&n->source, &n->index, n->setup.staging};
+    pl_status outcome = {0};
+    if (!pl_ranks_load(n->ranks, &n->plan, &weights, &outcome) && pl_node_widen_range(n)) {
+        outcome = (pl_status){0};
+        if (open_ranks(n, &n->plan, &outcome)) pl_ranks_load(n->ranks, &n->plan, &weights, &outcome);
+    }
     pl_tensor_index_free(&n->index);
-    return loaded;
+    return outcome.code == PL_OK || pl_fail(st, outcome.code, "%s", outcome.text);
 }
 
 /* The engine reads the configuration meanwhile, so the index corrects a copy. */

@@ -30,18 +30,22 @@ typedef struct {
 
 pl_node *pl_node_create(const pl_options *o, pl_status *st);
 
-/* Reads the model's small files and headers, and no weight; then plans. On this machine's GPUs it starts the
- * ranks, to measure what they leave free. Not fitting is no failure. `need` is PL_NEED_CONFIG to plan
- * alone. */
+/* Plans, and reads the model's configuration, headers and text files, but loads no weight. On this machine's
+ * GPUs it starts the ranks, to measure what they leave free. Not fitting is no failure. With PL_NEED_CONFIG
+ * it downloads nothing else, and reads as much of the rest as is at hand. */
 bool pl_node_plan(pl_node *n, pl_need need, pl_status *st);
+/* Downloads and reads the same files, without planning. */
+bool pl_node_read_model(pl_node *n, pl_status *st);
 
-bool pl_node_read_headers(pl_node *n, pl_status *st); /* of the weights, once they are downloaded */
-bool pl_node_read_text(pl_node *n, pl_status *st);    /* model_text.c: the tokenizer and the chat template */
+bool pl_node_read_text(pl_node *n, pl_status *st); /* model_text.c: the tokenizer and the chat template */
 
 /* Refuses a plan that does not fit, and otherwise makes it final. `show_plan` draws even one that does
  * fit. */
 bool pl_node_prepare(pl_node *n, bool show_plan, pl_status *st);
-bool pl_node_load(pl_node *n, pl_status *st);
+bool pl_node_load(pl_node *n, pl_status *st); /* it may change the plan's type, as follows */
+/* If the ranks have met weights too large for a float16 that nobody asked for, ends them, and changes the
+ * plan to bfloat16 for the next. */
+bool pl_node_widen_range(pl_node *n);
 
 /* If a rank fails from here on, open calls fail and pl_signals_await returns. */
 bool pl_node_start_engine(pl_node *n, pl_status *st);

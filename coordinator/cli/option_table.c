@@ -15,7 +15,8 @@
 #define RUN PL_RUN_COMMAND
 #define BENCH PL_BENCH_COMMAND
 #define ALL (SERVE | RUN | BENCH) /* that run the model */
-#define LOAD (ALL | PL_VERIFY_COMMAND)
+#define VERIFY PL_VERIFY_COMMAND
+#define LOAD (ALL | VERIFY)
 #define DOCTOR PL_DOCTOR_COMMAND
 #define JOIN PL_JOIN_COMMAND
 #define EVERY (LOAD | DOCTOR | JOIN)
@@ -58,8 +59,8 @@ const pl_option pl_option_table[] = {
     {"model", "m", LOAD | JOIN, FIELD(PL_TEXT, model), "MODEL", .help = "another way to give MODEL; for join, this host's copy of it"},
     {"revision", NULL, LOAD, FIELD(PL_TEXT, revision), "REF", .help = "the branch, tag or commit to download (main)"},
     {"download-dir", NULL, LOAD, FIELD(PL_TEXT, download_dir), "DIR", .help = "where downloads go (the Hugging Face cache)"},
-    {"tokenizer", NULL, SERVE | RUN, FIELD(PL_TEXT, tokenizer), "MODEL", .help = "take the tokenizer and the chat template from another model"},
-    {"chat-template", NULL, SERVE | RUN, FIELD(PL_TEXT, chat_template), "FILE", .help = "a Jinja template to use instead of the model's"},
+    {"tokenizer", NULL, SERVE | RUN | VERIFY, FIELD(PL_TEXT, tokenizer), "MODEL", .help = "take the tokenizer and the chat template from another model"},
+    {"chat-template", NULL, SERVE | RUN | VERIFY, FIELD(PL_TEXT, chat_template), "FILE", .help = "a Jinja template to use instead of the model's"},
     {"tool-call-parser", NULL, SERVE, FIELD(PL_CHOICE, tool_format), .help = "how the model writes tool calls (auto: as its template says)", .choices = tool_formats},
     {"generation-config", NULL, SERVE, FIELD(PL_CHOICE, advice), .help = "take sampling defaults from generation_config.json (auto)", .choices = advices},
 
@@ -145,7 +146,7 @@ const pl_option pl_option_table[] = {
     {"context-tokens", NULL, BENCH, FIELD(PL_NUMBER, context_tokens), "N", "the length of each before it decodes (16)", RANGE(1, MOST_TOKENS)},
     {"profile", NULL, BENCH, FIELD(PL_SWITCH, profile), .help = "also time each kind of operation"},
 
-    {"json", NULL, PL_PLAN_COMMAND | RUN | BENCH | PL_VERIFY_COMMAND | DOCTOR, FIELD(PL_SWITCH, json), .help = "print the result as JSON"},
+    {"json", NULL, PL_PLAN_COMMAND | RUN | BENCH | VERIFY | DOCTOR, FIELD(PL_SWITCH, json), .help = "print the result as JSON"},
     {"startup-timeout", NULL, EVERY, FIELD(PL_NUMBER, startup_seconds), "SECONDS", "how long a rank may take over a stage of its start (300)", RANGE(1, MOST_SECONDS)},
     {"step-timeout", NULL, ALL, FIELD(PL_NUMBER, step_seconds), "SECONDS", "and over one step (600)", RANGE(1, MOST_SECONDS)},
     {"worker-dir", NULL, EVERY, FIELD(PL_TEXT, worker_dir), "DIR", .help = "where the workers' programs are (beside this one)"},

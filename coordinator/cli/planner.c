@@ -172,27 +172,46 @@ static void describe_gpu_rank(pl_setup *setup, uint32_t rank) {
     }
 }
 
+/* NULL if there is none. */
+static const pl_device_info *gpu_without_bfloat16(const pl_setup *setup) {
+    const pl_settings *s = &setup->request.settings;
+    for (uint32_t r = 0; r < s->ranks && s->device == PL_CUDA; r++)
+        if (setup->request.devices[r].info.capability < 80) return &setup->request.devices[r].info;
+    return NULL;
+}
+
+static void set_dtype(const pl_options *o, pl_dtype dtype, pl_settings *s) {
+    s->dtype = dtype;
+    s->kv_dtype = o->kv_dtype == PL_INT8 ? PL_INT8 : dtype;
+}
+
 /* Never wider than the checkpoint, and always 16 bits. */
 static bool choose_dtype(pl_setup *setup, pl_status *st) {
+    const pl_options *o = setup->inputs.options;
     pl_settings *s = &setup->request.settings;
-    const pl_device_info *old_gpu = NULL;
-    for (uint32_t r = 0; r < s->ranks && s->device == PL_CUDA; r++)
-        if (setup->request.devices[r].info.capability < 80) old_gpu = &setup->request.devices[r].info;
-
+    const pl_device_info *old_gpu = gpu_without_bfloat16(setup);
     pl_dtype stored = setup->inputs.config->stored_dtype;
-    s->dtype = setup->inputs.options->dtype;
-    if (s->dtype == PL_F32 && s->device == PL_CUDA)
+    if (o->dtype == PL_F32 && s->device == PL_CUDA)
         return pl_fail(
             st, PL_INVALID,
             "--dtype float32 is for the CPU; on GPUs use bfloat16 or float16, whose sums are in float32");
-    if (s->dtype == PL_BF16 && old_gpu)
+    if (o->dtype == PL_BF16 && old_gpu)
         return pl_fail(
             st, PL_INVALID,
             "--dtype bfloat16 needs compute capability 8.0, and the %s has %u.%u; use --dtype float16",
             old_gpu->name, old_gpu->capability / 10, old_gpu->capability % 10);
     /* Weights that must narrow lose least as float16: in bfloat16, GPT-2's error is 18 times as large. */
-    if (s->dtype == PL_DTYPE_AUTO) s->dtype = stored == PL_BF16 && !old_gpu ? PL_BF16 : PL_F16;
-    s->kv_dtype = setup->inputs.options->kv_dtype == PL_INT8 ? PL_INT8 : s->dtype;
+    pl_dtype usual = stored == PL_BF16 && !old_gpu ? PL_BF16 : PL_F16;
+    set_dtype(o, o->dtype == PL_DTYPE_AUTO ? usual : (pl_dtype)o->dtype, s);
+    return true;
+}
+
+bool pl_switch_to_bfloat16(pl_setup *setup, pl_plan *plan) {
+    const pl_options *o = setup->inputs.options;
+    if (o->dtype != PL_DTYPE_AUTO || plan->settings.dtype != PL_F16 || gpu_without_bfloat16(setup))
+        return false;
+    set_dtype(o, PL_BF16, &setup->request.settings);
+    set_dtype(o, PL_BF16, &plan->settings);
     return true;
 }
 

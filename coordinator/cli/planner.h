@@ -28,6 +28,10 @@ typedef struct {
 /* Refuses options that contradict each other, the model or the machine. */
 bool pl_setup_make(const pl_plan_inputs *inputs, pl_setup *setup, pl_status *st);
 
+/* For weights that turn out to be too large for float16. bfloat16 has the range of float32 in the same bytes,
+ * so every size in the plan stands. False if the type was the user's choice, or a GPU lacks bfloat16. */
+bool pl_switch_to_bfloat16(pl_setup *setup, pl_plan *plan);
+
 /* Whether a GPU's budget is what the user set, and not simply whatever is free. */
 bool pl_budget_was_set(const pl_options *o);
 size_t pl_asked_budget(const pl_setup *setup, uint32_t rank); /* SIZE_MAX if none was */

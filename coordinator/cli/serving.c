@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include "common/base/small_file.h"
 #include "coordinator/net/address.h"
 #include "coordinator/text/utf8.h"
 
@@ -99,6 +100,28 @@ static bool load_access(pl_site *site, const pl_options *o, pl_status *st) {
     return pl_access_load(&site->access, &options, st);
 }
 
+static bool configure(pl_site *site, const pl_options *o, const ports *p, pl_status *st) {
+    site->config = config_of(o);
+    return check_ports(o, p, st) && check_names(&site->config, st);
+}
+
+/* A plan for another machine may name secrets that only that machine has. */
+static bool secrets_are_elsewhere(const pl_options *o) {
+    const char *const files[] = {o->api_key_file, o->certificate_file, o->private_key_file,
+                                 o->authorities_file};
+    for (size_t i = 0; i < PL_COUNT(files) && o->gpus; i++)
+        if (files[i] && !pl_file_exists(files[i])) return true;
+    return false;
+}
+
+bool pl_serving_check(const pl_options *o, pl_status *st) {
+    pl_site site = {0};
+    ports p = ports_of(o);
+    bool ok = configure(&site, o, &p, st) && (secrets_are_elsewhere(o) || load_access(&site, o, st));
+    pl_access_free(&site.access);
+    return ok;
+}
+
 /* Each connection takes a descriptor, and gRPC stops listening for good the first time that it finds none. */
 static void raise_descriptor_limit(void) {
     struct rlimit limit;
@@ -108,11 +131,9 @@ static void raise_descriptor_limit(void) {
 }
 
 bool pl_serving_start(pl_serving *s, const pl_options *o, pl_engine *engine, pl_status *st) {
-    s->site.config = config_of(o);
     s->site.engine = engine;
     ports p = ports_of(o);
-    if (!check_ports(o, &p, st) || !check_names(&s->site.config, st) || !load_access(&s->site, o, st))
-        return false;
+    if (!configure(&s->site, o, &p, st) || !load_access(&s->site, o, st)) return false;
     raise_descriptor_limit();
     if (p.of[GRPC] >= 0) s->grpc = pl_grpc_start(&s->site, (uint16_t)p.of[GRPC], st);
     if (st->code == PL_OK && (p.of[HTTP] >= 0 || p.of[METRICS] >= 0))
@@ -127,6 +148,8 @@ bool pl_serving_start(pl_serving *s, const pl_options *o, pl_engine *engine, pl_
 
 bool pl_serving_announce(pl_serving *s, const pl_plan *plan, json_t *description, pl_status *st) {
     if (!description) return pl_fail_memory(st);
+    PL_ASSERT(!s->first_description);
+    s->first_description = s->site.plan_description;
     s->site.plan_description = description;
     s->site.plan = plan;
     return true;
@@ -153,4 +176,5 @@ void pl_serving_stop(pl_serving *s, int64_t grace_ns) {
     pl_grpc_stop(s->grpc);
     pl_access_free(&s->site.access);
     json_decref(s->site.plan_description);
+    json_decref(s->first_description);
 }

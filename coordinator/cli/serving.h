@@ -12,10 +12,13 @@ typedef struct {
     pl_site site;
     pl_grpc_server *grpc; /* either may be NULL */
     pl_http_server *http;
+    json_t *first_description; /* of a plan that was corrected; a call may still be reading it */
 } pl_serving;
 
+/* Refuses whatever options, and files that they name, pl_serving_start would. It opens no port. */
+bool pl_serving_check(const pl_options *o, pl_status *st);
 bool pl_serving_start(pl_serving *s, const pl_options *o, pl_engine *engine, pl_status *st);
-/* Borrows the plan, and takes the description's reference. */
+/* Borrows the plan, and takes the description's reference. One more call may correct the description. */
 bool pl_serving_announce(pl_serving *s, const pl_plan *plan, json_t *description, pl_status *st);
 void pl_serving_log_addresses(const pl_serving *s, const char *state);
 void pl_serving_stop(pl_serving *s, int64_t grace_ns);

@@ -1,5 +1,5 @@
 /* loader.c: reads each array once, in chunks, straight into the staging ring. Several slots are being read
- * while the ranks take their slices of earlier ones. */
+ * while the ranks take their slices of earlier ones. The thread that has read a chunk checks its numbers. */
 #include <malloc.h>
 #include <stdlib.h>
 
@@ -17,6 +17,7 @@ typedef struct {
     const pl_settings *settings;
     const pl_stored_array *array;
     const pl_chunk *chunk;
+    bool inspects, digests;
     pl_flaws flaws;
     uint64_t digest;
 } arrival;
@@ -34,6 +35,7 @@ typedef struct {
     uint32_t next_line;
     uint32_t asked; /* entries of the ring, of which some have been published */
     arrival arrivals[PL_RING_MAX_SLOTS];
+    pl_flaws flaws;          /* of the array that is being published */
     uint64_t *order_digests; /* [layers, 2 + experts]; 0 until a reordered matrix's group ids have come */
 } loader;
 
@@ -43,13 +45,10 @@ static const void *data_of(const pl_chunk *chunk) {
 
 static void inspect(void *context) {
     arrival *a = context;
-    a->flaws = pl_inspect_numbers(a->settings, a->chunk, data_of(a->chunk));
-}
-
-static void digest(void *context) {
-    arrival *a = context;
     const pl_chunk *c = a->chunk;
-    a->digest = pl_digest(0, data_of(c), c->line_count * pl_line_bytes(&c->tensor, &c->storage));
+    if (a->inspects) a->flaws = pl_inspect_numbers(a->settings, c, data_of(c));
+    if (a->digests)
+        a->digest = pl_digest(0, data_of(c), c->line_count * pl_line_bytes(&c->tensor, &c->storage));
 }
 
 static bool has_free_slot(const loader *l) {
@@ -72,14 +71,18 @@ static void ask_for_chunk(loader *l) {
     *chunk = (pl_chunk){array->tensor, array->storage, l->next_line, count,
                         (uint32_t)(PL_READ_ALIGN + offset % PL_READ_ALIGN)};
     arrival *a = &l->arrivals[l->asked++ % PL_RING_MAX_SLOTS];
-    *a = (arrival){.settings = settings, .array = array, .chunk = chunk};
-    bool compares = l->ranks->net && !settings->loads_via_group;
-    pl_reading_ask(l->reading, &(pl_read){pl_tensor_index_path(l->index, array->file), offset,
-                                          count * line_bytes, (char *)chunk + PL_READ_ALIGN,
-                                          l->report->flaws ? inspect
-                                          : compares       ? digest
-                                                           : NULL,
-                                          a});
+    /* Other hosts leave the numbers to the first, whose digest shows that they have read the same. */
+    *a = (arrival){.settings = settings,
+                   .array = array,
+                   .chunk = chunk,
+                   .inspects = !l->ranks->upstream,
+                   .digests = l->ranks->net && !settings->loads_via_group};
+    pl_reading_ask(l->reading, &(pl_read){.path = pl_tensor_index_path(l->index, array->file),
+                                          .offset = offset,
+                                          .bytes = count * line_bytes,
+                                          .buffer = (char *)chunk + PL_READ_ALIGN,
+                                          .inspect = inspect,
+                                          .context = a});
     l->next_line = (l->next_line + count) % lines;
     l->next_array += l->next_line == 0;
 }
@@ -117,14 +120,36 @@ static bool check_group_ids(loader *l, const arrival *a, const char *path) {
                    path, a->array->name);
 }
 
+static void judge_first_flaw(loader *l, const pl_stored_array *array, const char *path) {
+    const pl_settings *settings = &l->ranks->plan.settings;
+    pl_buffer text = {0};
+    pl_flaws_describe(settings, l->flaws, &text);
+    pl_fail(&l->report->verdict, PL_INVALID, "%s: tensor %s %s; %s", path, array->name, pl_buffer_text(&text),
+            pl_flaws_remedy(settings, l->flaws));
+    pl_buffer_free(&text);
+    l->ranks->overflowed = !l->flaws.nans && !l->flaws.infinities;
+}
+
+/* An array is judged at its last chunk, so that the counts do not depend on the size of the ring. */
+static bool check_numbers(loader *l, const arrival *a, const char *path) {
+    pl_load_report *report = l->report;
+    const pl_chunk *c = a->chunk;
+    l->flaws.nans += a->flaws.nans;
+    l->flaws.infinities += a->flaws.infinities;
+    l->flaws.too_large += a->flaws.too_large;
+    if (c->first_line + c->line_count < pl_array_lines(&c->tensor, &c->storage) || !pl_is_flawed(l->flaws))
+        return true;
+    if (report->verdict.code == PL_OK) judge_first_flaw(l, a->array, path);
+    if (!report->flaws) return pl_fail(&l->ranks->failure, report->verdict.code, "%s", report->verdict.text);
+    report->flaws[a->array - l->index->arrays] = l->flaws;
+    l->flaws = (pl_flaws){0};
+    return true;
+}
+
 static bool publish(loader *l, const pl_read *read) {
     const arrival *a = read->context;
     if (a->array->storage.part == PL_GROUP_IDS && !check_group_ids(l, a, read->path)) return false;
-    if (l->report->flaws) {
-        pl_flaws *total = &l->report->flaws[a->array - l->index->arrays];
-        *total = (pl_flaws){total->nans + a->flaws.nans, total->infinities + a->flaws.infinities,
-                            total->too_large + a->flaws.too_large};
-    }
+    if (!check_numbers(l, a, read->path)) return false;
     l->report->digest = pl_digest(l->report->digest, &a->digest, sizeof a->digest);
     pl_ring_publish(&l->ring);
     pl_progress_update(&l->progress, l->progress.done_bytes + read->bytes);

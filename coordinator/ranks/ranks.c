@@ -218,6 +218,10 @@ double pl_ranks_streaming_seconds(const pl_ranks *r) {
     return r->streaming_seconds;
 }
 
+bool pl_ranks_overflowed(const pl_ranks *r) {
+    return r->overflowed;
+}
+
 bool pl_ranks_verify(pl_ranks *r, const pl_weights *weights, pl_load_report *report, pl_status *st) {
     PL_ASSERT(r->plan.settings.discards);
     fill_blocks(r, weights, report);

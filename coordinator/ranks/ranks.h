@@ -42,19 +42,22 @@ typedef struct {
     pl_staging staging;
 } pl_weights;
 
-/* Allocates each rank's block, and streams the weights into it. */
+/* Allocates each rank's block, and streams the weights into it. It stops at the first tensor with a value
+ * that is not finite, or would not be in the plan's type. */
 bool pl_ranks_load(pl_ranks *r, const pl_plan *plan, const pl_weights *weights, pl_status *st);
 double pl_ranks_streaming_seconds(const pl_ranks *r);
+bool pl_ranks_overflowed(const pl_ranks *r); /* whether that tensor's only flaw was values too large */
 
 typedef struct {
-    pl_flaws *flaws; /* the caller's: one for each of the index's arrays, zeroed */
+    pl_flaws *flaws;   /* the caller's: one for each of the index's arrays, zeroed */
+    pl_status verdict; /* what a load says of the first of them that is flawed */
     size_t bytes;
     double seconds;
     size_t host_bytes; /* PSS, summed over the processes */
     uint64_t digest;   /* of the bytes, where hosts must compare them */
 } pl_load_report;
 
-/* The same for a plan that discards its weights. No step can follow. */
+/* The same for a plan that discards its weights, but it reads on past flaws. No step can follow. */
 bool pl_ranks_verify(pl_ranks *r, const pl_weights *weights, pl_load_report *report, pl_status *st);
 
 /* These three wait for steps in flight, and must not run beside an engine. The last two are for one host. */

@@ -41,8 +41,8 @@ def _bf16(value: float) -> int:
 def make_scripted_model(
     folder: Path, script: Mapping[int, int], not_finite: Iterable[int] = (), phrases: Sequence[str] = ()
 ) -> Path:
-    """`not_finite` are tokens whose embedding is NaN. `phrases` become tokens, from TOKENIZER_VOCAB on."""
-    assert len(script) <= RECIPE.hidden
+    """`not_finite` are tokens whose values overflow. `phrases` become tokens, from TOKENIZER_VOCAB on."""
+    assert len(script) < RECIPE.hidden  # the last dimension is for those
     make_model(replace(RECIPE, vocab=TOKENIZER_VOCAB + len(phrases)), folder)
     tensors = _tensors(folder / "model.safetensors")
     for name, tensor in tensors.items():
@@ -51,7 +51,8 @@ def make_scripted_model(
         tensors["model.embed_tokens.weight"][token, dimension] = _bf16(1)
         tensors["lm_head.weight"][follower, dimension] = _bf16(8)  # a logit of 45: certain at temperature 1
     for token in not_finite:
-        tensors["model.embed_tokens.weight"][token] = _bf16(float("nan"))
+        tensors["model.embed_tokens.weight"][token, -1] = _bf16(1)
+        tensors["model.layers.0.self_attn.v_proj.weight"][0, -1] = _bf16(3e38)
 
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.post_processor = processors.TemplateProcessing(f"{BEGIN} $A", None, [(BEGIN, BEGIN_ID)])

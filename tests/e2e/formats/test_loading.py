@@ -106,12 +106,6 @@ def test_verify_counts_what_is_not_finite(model, tmp_path, dtype):
     assert f"{file}: tensor {UP} has 1 NaN and 2 infinite" in error_of(run("verify", folder, status=2))
 
 
-def test_verify_knows_what_float16_cannot_hold(model, tmp_path):
-    folder = spoiled(model, tmp_path / "model", np.float32, 70000)
-    assert "--dtype bfloat16" in error_of(run("verify", folder, status=2))
-    run("verify", folder, "--dtype", "bfloat16")
-
-
 def test_a_hugging_face_cache_of_links(model, tmp_path):
     (tmp_path / "snapshot").mkdir()
     for number, file in enumerate(model("tiny-llama-tied").iterdir()):
