@@ -9,8 +9,9 @@ from __future__ import annotations
 import argparse
 import collections
 import json
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,7 @@ SETTINGS = {
     "attn_logit_softcapping": ("attn_logit_softcapping",),
     "final_logit_softcapping": ("final_logit_softcapping",),
     "rope.scaling.original_context_length": ("original_max_position_embeddings",),
+    "attention.sliding_window_pattern": ("sliding_window_pattern",),
     "rope.freq_base_swa": ("rope_local_base_freq",),
     "rope.freq_base": ("rope_theta",),
 }
@@ -101,13 +103,27 @@ def add_settings(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     elif "long_factor" in scaling:
         for kind in ("short", "long"):
             writer.add_tensor(f"rope_factors_{kind}.weight", np.array(scaling[f"{kind}_factor"], np.float32))
+        original = config["original_max_position_embeddings"]
+        stretch = max(config["max_position_embeddings"] / original, 1)
+        writer.add_rope_scaling_attn_factors(math.sqrt(1 + math.log(stretch) / math.log(original)))
     elif scaling:
         writer.add_rope_scaling_type(gguf.RopeScalingType(scaling["rope_type"]))
         writer.add_rope_scaling_factor(scaling["factor"])
         if "original_max_position_embeddings" in scaling:
             writer.add_rope_scaling_orig_ctx_len(scaling["original_max_position_embeddings"])
-    if "partial_rotary_factor" in config:
-        writer.add_rope_dimension_count(int(config["head_dim"] * config["partial_rotary_factor"]))
+    if share := config.get("partial_rotary_factor", 0.5 if writer.arch in ("glm4", "phi2") else None):
+        writer.add_rope_dimension_count(int(config["head_dim"] * share))
+
+
+def set_keys(writer: gguf.GGUFWriter, keys: Mapping[str, object]) -> None:
+    """Adds or replaces keys, or removes those that are None. A leading dot stands for the architecture."""
+    for name, value in keys.items():
+        key = writer.arch + name if name.startswith(".") else name
+        writer.kv_data[0].pop(key, None)
+        if isinstance(value, int) and not isinstance(value, bool) and value >= 0:
+            writer.add_uint32(key, value)
+        elif value is not None:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
 
 
 def stack_experts(weights: dict[str, Array]) -> dict[str, Array]:
@@ -143,6 +159,7 @@ def make_gguf(
     *,
     pre: str = "gpt-2",
     tensors_per_file: int = 0,
+    keys: Mapping[str, object] | None = None,
     amend: Callable[[gguf.GGUFWriter], object] = lambda _: None,
 ) -> Path:
     """Returns the file, or the first of a split."""
@@ -178,6 +195,7 @@ def make_gguf(
             else (values, Type.F32)
         )
         writer.add_tensor(stored, data, raw_dtype=kind)
+    set_keys(writer, keys or {})
     amend(writer)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -174,22 +174,8 @@ static bool read_file(const char *path, pl_config *c, pl_status *st) {
     return ok;
 }
 
-static bool read_gguf(const char *path, pl_config *c, pl_status *st) {
-    json_t *root = pl_gguf_config(path, st);
-    if (!root) return false;
-    bool ok = (read_model(root, c, st) && pl_generation_read(root, c, st) &&
-               (!pl_key(root, "rope_freqs") ||
-                pl_read_divisors(root, "rope_freqs", PL_USUAL_ROPE, &c->model, st))) ||
-              pl_while(st, "reading %s", path);
-    json_decref(root);
-    c->model.rope.adjacent |= ok && c->family->gguf_adjacent_rope;
-    c->model.gain_offset = 0; /* the converter has added it */
-    c->scheme.method = PL_GGUF;
-    return ok;
-}
-
 bool pl_config_read(const pl_source *source, pl_config *config, pl_status *st) {
     *config = (pl_config){0};
-    if (source->gguf) return read_gguf(source->config_path, config, st);
+    if (source->gguf) return pl_gguf_read_config(source->config_path, config, st);
     return read_file(source->config_path, config, st) && pl_generation_read_folder(source, config, st);
 }

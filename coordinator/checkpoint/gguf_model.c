@@ -1,42 +1,14 @@
-/* gguf_model.c: GGUF's names for a model's settings and tensors. */
+/* gguf_model.c: a GGUF file's model. The family gives only its features. Every size and constant comes from
+ * the file, or is what llama.cpp takes where the file is silent. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/base/json.h"
+#include "common/base/size.h"
+#include "coordinator/checkpoint/generation.h"
 #include "coordinator/checkpoint/gguf.h"
+#include "coordinator/checkpoint/keys.h"
 #include "coordinator/checkpoint/path.h"
-
-static const char *const tensor_names[PL_ROLE_COUNT] = {
-    [PL_EMBEDDING] = "token_embd",
-    [PL_POSITIONS] = "position_embd",
-    [PL_FINAL_NORM] = "output_norm",
-    [PL_HEAD] = "output",
-    [PL_ATTENTION_NORM] = "attn_norm",
-    [PL_QUERY] = "attn_q",
-    [PL_KEY] = "attn_k",
-    [PL_VALUE] = "attn_v",
-    [PL_QKV] = "attn_qkv",
-    [PL_ATTENTION_OUT] = "attn_output",
-    [PL_MLP_NORM] = "ffn_norm",
-    [PL_GATE] = "ffn_gate",
-    [PL_UP] = "ffn_up",
-    [PL_DOWN] = "ffn_down",
-    [PL_GATE_UP] = "ffn_up",
-    [PL_QUERY_NORM] = "attn_q_norm",
-    [PL_KEY_NORM] = "attn_k_norm",
-    [PL_ATTENTION_POST_NORM] = "post_attention_norm",
-    [PL_MLP_POST_NORM] = "post_ffw_norm",
-    [PL_ROUTER] = "ffn_gate_inp",
-    [PL_EXPERT_GATE] = "ffn_gate_exps",
-    [PL_EXPERT_UP] = "ffn_up_exps",
-    [PL_EXPERT_DOWN] = "ffn_down_exps",
-};
-
-void pl_gguf_tensor_name(const pl_tensor *t, char *name, size_t size) {
-    char layer[16] = "", expert[16] = "";
-    if (t->role >= PL_ATTENTION_NORM) snprintf(layer, sizeof layer, "blk.%u.", t->layer);
-    if (t->role >= PL_EXPERT_GATE) snprintf(expert, sizeof expert, "[%u]", t->expert);
-    snprintf(name, size, "%s%s%s.%s", layer, tensor_names[t->role], expert, t->bias ? "bias" : "weight");
-}
 
 bool pl_gguf_paths(const char *path, json_t *paths, pl_status *st) {
     unsigned parts = 0;
@@ -50,182 +22,256 @@ bool pl_gguf_paths(const char *path, json_t *paths, pl_status *st) {
     return true;
 }
 
-typedef struct {
-    const json_t *metadata;
-    const pl_family *family;
-    json_t *config;
-    bool failed; /* for want of memory */
-} translation;
-
-static json_t *setting(const translation *t, const char *name) {
-    char key[128];
-    snprintf(key, sizeof key, "%s.%s", t->family->gguf_architecture, name);
-    return json_object_get(t->metadata, key);
+static bool check_is_model(const pl_gguf_section *general, pl_status *st) {
+    const char *type = pl_gguf_text(general, "type");
+    if (strcmp(type, "adapter") == 0 || json_object_get(general->metadata, "adapter.type"))
+        return pl_fail(st, PL_INVALID,
+                       "it is an adapter, not a model; merge it into its base with llama-export-lora");
+    return !*type || strcmp(type, "model") == 0 ||
+           pl_fail(st, PL_INVALID,
+                   "its general.type is \"%.40s\", so it is no language model; name the model's own file",
+                   type);
 }
 
-/* A key that the family lacks, or a value that the file does, is left out. */
-static void set(translation *t, const char *key, json_t *value) {
-    if (key && value) t->failed |= json_object_set(t->config, key, value) != 0;
-}
-
-static void set_new(translation *t, const char *key, json_t *value) {
-    t->failed |= json_object_set_new(t->config, key, value) != 0;
-}
-
-static const pl_family *find_family(const json_t *metadata, pl_status *st) {
-    const char *name = json_string_value(json_object_get(metadata, "general.architecture"));
-    pl_buffer supported = {0};
+/* Llama and Mixtral share an architecture, and only their experts tell them apart. */
+static const pl_family *find_family(const pl_gguf_section *s, pl_status *st) {
+    bool has_experts = pl_gguf_count(s, "expert_count") > 0, known = false;
     for (const pl_family *f = pl_families; f < pl_families + pl_family_count; f++) {
-        if (!f->gguf_architecture) continue;
-        bool has_experts = json_integer_value(setting(&(translation){.metadata = metadata, .family = f},
-                                                      "expert_count")) > 0;
-        if (name && strcmp(name, f->gguf_architecture) == 0 && has_experts == (f->keys.experts != NULL)) {
-            pl_buffer_free(&supported);
-            return f;
-        }
-        if (!strstr(pl_buffer_text(&supported), f->gguf_architecture))
-            pl_buffer_printf(&supported, "%s%s", supported.size ? ", " : "", f->gguf_architecture);
+        if (!f->gguf_architecture || strcmp(s->prefix, f->gguf_architecture) != 0) continue;
+        if (has_experts == (f->keys.experts != NULL)) return f;
+        known = true;
     }
-    pl_fail(st, PL_INVALID, "the architecture \"%.100s\" is not supported; use a model with one of these: %s",
-            name ? name : "", pl_buffer_text(&supported));
-    pl_buffer_free(&supported);
+    if (known) {
+        pl_gguf_refuse(s, "expert_count", "in this architecture", st);
+        return NULL;
+    }
+    pl_buffer supported = {0};
+    for (const pl_family *f = pl_families; f < pl_families + pl_family_count; f++)
+        if (f->gguf_architecture && !strstr(pl_buffer_text(&supported), f->gguf_architecture))
+            pl_buffer_printf(&supported, "%s%s", supported.size ? ", " : "", f->gguf_architecture);
+    pl_fail_unsupported("architecture", s->prefix, &supported, st);
     return NULL;
 }
 
-static double number(const translation *t, const char *name) {
-    return json_number_value(setting(t, name));
+static bool set_if_absent(json_t *metadata, const char *key, double value) {
+    return json_object_get(metadata, key) || json_object_set_new(metadata, key, json_real(value)) == 0;
 }
 
-/* The file leaves it out. As in llama.cpp, the largest Gemmas are known by their layers. */
-static void translate_score_divisor(translation *t) {
-    double heads = number(t, "attention.head_count"), layers = number(t, "block_count");
-    bool largest = (layers == 46 || layers == 62) && heads > 0;
-    set_new(t, t->family->keys.score_divisor,
-            json_real(largest ? number(t, "embedding_length") / heads : number(t, "attention.key_length")));
+/* Ollama's own converter leaves out the constants of Gemma 3 that its engine knows, so that llama.cpp refuses
+ * or misreads those files. They are known by Ollama's keys, and get Ollama's values. */
+static bool complete_ollamas_gemma3(json_t *metadata, pl_status *st) {
+    if (!json_object_get(metadata, "gemma3.mm.tokens_per_image") &&
+        !json_object_get(metadata, "gemma3.vision.block_count") &&
+        !json_object_get(metadata, "gemma3.rope.local.freq_base"))
+        return true;
+    bool is_long = json_integer_value(json_object_get(metadata, "gemma3.context_length")) >= 131072;
+    return (set_if_absent(metadata, "gemma3.attention.layer_norm_rms_epsilon", 1e-6) &&
+            set_if_absent(metadata, "gemma3.rope.global.freq_base", 1e6) &&
+            (!is_long || set_if_absent(metadata, "gemma3.rope.scaling.factor", 8))) ||
+           pl_fail_memory(st);
 }
 
-static void translate_shape(translation *t) {
-    const pl_config_keys *k = &t->family->keys;
-    const char *const pairs[][2] = {
-        {k->layers, "block_count"},
-        {k->hidden, "embedding_length"},
-        {k->heads, "attention.head_count"},
-        {k->max_positions, "context_length"},
-        {k->kv_heads, "attention.head_count_kv"},
-        {k->head_size, "attention.key_length"},
-        {k->mlp_width, "feed_forward_length"},
-        {k->norm_epsilon, "attention.layer_norm_epsilon"},
-        {k->norm_epsilon, "attention.layer_norm_rms_epsilon"},
-        {k->experts, "expert_count"},
-        {k->experts_used, "expert_used_count"},
-        {k->expert_width, "feed_forward_length"},
-        {k->expert_width, "expert_feed_forward_length"},
-        {k->window, "attention.sliding_window"},
-        {k->window_theta, "rope.freq_base_swa"},
-        {k->score_cap, "attn_logit_softcapping"},
-        {k->logit_cap, "final_logit_softcapping"},
-        {"rope_theta", "rope.freq_base"},
-        {"original_max_position_embeddings", "rope.scaling.original_context_length"}};
-    for (size_t i = 0; i < PL_COUNT(pairs); i++) set(t, pairs[i][0], setting(t, pairs[i][1]));
-    set_new(t, "architectures", json_pack("[s]", t->family->architectures[0]));
-    set(t, k->renormalises, json_true());
-    if (k->score_divisor) translate_score_divisor(t);
-
-    json_t *ends = json_array();
-    static const char *const end_keys[] = {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
-                                           "tokenizer.ggml.eom_token_id"};
-    for (size_t i = 0; i < PL_COUNT(end_keys); i++)
-        if (json_object_get(t->metadata, end_keys[i]))
-            pl_json_append(&ends, json_incref(json_object_get(t->metadata, end_keys[i])));
-    set_new(t, "eos_token_id", ends);
+/* Models with layer norms have all their biases. In the others, the tensors that are there decide. */
+static pl_model features_of(const pl_family *f) {
+    const pl_model *d = &f->defaults;
+    bool biased = d->norm == PL_LAYER_NORM;
+    return (pl_model){.norm = d->norm,
+                      .activation = d->activation,
+                      .gated_mlp = d->gated_mlp,
+                      .parallel_block = d->parallel_block,
+                      .head_norms = d->head_norms,
+                      .post_norms = d->post_norms,
+                      .scales_embedding = d->scales_embedding,
+                      .learned_positions = d->learned_positions,
+                      .tied_head = true,
+                      .qkv_bias = biased,
+                      .out_bias = biased,
+                      .mlp_bias = biased,
+                      .head_bias = d->head_bias};
 }
 
-static void translate_rope(translation *t) {
-    double head_size = number(t, "attention.key_length"), heads = number(t, "attention.head_count"),
-           turned = number(t, "rope.dimension_count");
-    if (head_size == 0 && heads > 0) head_size = number(t, "embedding_length") / heads;
-    if (turned > 0 && head_size > 0) set_new(t, "partial_rotary_factor", json_real(turned / head_size));
-
-    json_t *factor = setting(t, "rope.scaling.factor") ? setting(t, "rope.scaling.factor")
-                                                       : setting(t, "rope.scale_linear");
-    const char *kind = json_string_value(setting(t, "rope.scaling.type"));
-    json_t *short_factors = json_object_get(t->config, "rope_factors_short");
-    if (short_factors) {
-        set_new(t, "rope_scaling",
-                json_pack("{ss sO sO* sO*}", "rope_type", "longrope", "short_factor", short_factors,
-                          "long_factor", json_object_get(t->config, "rope_factors_long"), "attention_factor",
-                          setting(t, "rope.scaling.attn_factor")));
-    } else if (json_number_value(factor) != 0 && !(kind && strcmp(kind, "none") == 0)) {
-        set_new(t, "rope_scaling",
-                json_pack("{so sO sO* sO*}", "rope_type", json_string_nocheck(kind ? kind : "linear"),
-                          "factor", factor, "beta_fast", setting(t, "rope.scaling.yarn_beta_fast"),
-                          "beta_slow", setting(t, "rope.scaling.yarn_beta_slow")));
-    }
+static bool check_equals(const pl_gguf_section *s, const char *name, uint32_t wanted, const char *when,
+                         pl_status *st) {
+    return !pl_gguf_value(s, name) || pl_gguf_count(s, name) == wanted || pl_gguf_refuse(s, name, when, st);
 }
 
-static bool read_divisors(translation *t, const char *path, const pl_entry *e, const char *key,
-                          pl_status *st) {
-    float divisors[PL_MAX_ROPE_PAIRS];
+static uint32_t count_or(const pl_gguf_section *s, const char *name, uint32_t otherwise) {
+    return pl_gguf_value(s, name) ? pl_gguf_count(s, name) : otherwise;
+}
+
+static bool read_shape(const pl_gguf_section *s, pl_model *m, pl_status *st) {
+    /* The last blocks may be a draft head, which the model's own answers do not pass through. */
+    m->layers = (uint32_t)pl_sub(pl_gguf_count(s, "block_count"), pl_gguf_count(s, "nextn_predict_layers"));
+    m->hidden = pl_gguf_count(s, "embedding_length");
+    m->max_positions = pl_gguf_count(s, "context_length");
+    m->mlp_width = pl_gguf_count(s, "feed_forward_length");
+    m->heads = pl_gguf_count(s, "attention.head_count");
+    if (m->heads == 0) return pl_gguf_refuse(s, "attention.head_count", "", st);
+    m->kv_heads = count_or(s, "attention.head_count_kv", m->heads);
+    m->head_size = count_or(s, "attention.key_length", m->hidden / m->heads);
+    static const char *const head_sizes[] = {"attention.value_length", "attention.key_length_swa",
+                                             "attention.value_length_swa"};
+    for (size_t i = 0; i < PL_COUNT(head_sizes); i++)
+        if (!check_equals(s, head_sizes[i], m->head_size, "unless all heads have one size", st)) return false;
+    return check_equals(s, "embedding_length_out", m->hidden, "unless it is the embedding_length", st);
+}
+
+static void read_experts(const pl_gguf_section *s, pl_model *m) {
+    m->experts = pl_gguf_count(s, "expert_count");
+    if (m->experts == 0) return;
+    m->experts_used = pl_gguf_count(s, "expert_used_count");
+    m->expert_width = pl_gguf_count(s, "expert_feed_forward_length");
+    /* Mixtral's feed_forward_length is one expert's, and Qwen's that of all those which a token uses. */
+    bool shares_width = strcmp(s->prefix, "qwen3moe") == 0 && m->experts_used > 0;
+    if (m->expert_width == 0) m->expert_width = shares_width ? m->mlp_width / m->experts_used : m->mlp_width;
+    m->mlp_width = 0;
+    m->renormalises = true;
+}
+
+static bool read_cap(const pl_gguf_section *s, const char *name, float *cap, pl_status *st) {
+    *cap = (float)pl_gguf_number(s, name);
+    return *cap == 0 || (*cap >= 1e-6F && *cap <= 1e30F) || pl_gguf_refuse(s, name, "", st);
+}
+
+/* No key has the scale of attention. The Gemmas of 27B, whose scale is unusual, are known by their layers. */
+static bool read_constants(const pl_gguf_section *s, pl_model *m, pl_status *st) {
+    bool is_27b = (strcmp(s->prefix, "gemma2") == 0 && m->layers == 46) ||
+                  (strcmp(s->prefix, "gemma3") == 0 && m->layers == 62);
+    uint32_t divisor = is_27b ? m->hidden / m->heads : m->head_size;
+    m->attention_scale = (float)(1 / sqrt(PL_MAX(divisor, 1U)));
+    m->norm_epsilon = (float)pl_gguf_number(s, m->norm == PL_LAYER_NORM ? "attention.layer_norm_epsilon"
+                                                                        : "attention.layer_norm_rms_epsilon");
+    return read_cap(s, "attn_logit_softcapping", &m->score_cap, st) &&
+           read_cap(s, "final_logit_softcapping", &m->logit_cap, st);
+}
+
+/* Enters a short tensor in `lists` under its name. */
+static bool read_list(const char *path, const pl_entry *e, json_t *lists, pl_status *st) {
+    float values[PL_MAX_ROPE_PAIRS];
     pl_file f;
     bool ok = pl_file_open(&f, path, st) &&
-              ((strcmp(e->dtype, "F32") == 0 && e->bytes <= sizeof divisors) ||
+              ((strcmp(e->dtype, "F32") == 0 && e->bytes <= sizeof values) ||
                pl_file_damaged(&f, st, "%s is not a short list in F32", e->name)) &&
-              pl_file_read(&f, e->offset, divisors, e->bytes, st);
+              pl_file_read(&f, e->offset, values, e->bytes, st);
     pl_file_close(&f);
+    if (!ok) return false;
     json_t *list = json_array();
-    for (size_t i = 0; ok && i < e->bytes / sizeof *divisors; i++)
-        pl_json_append(&list, json_real(divisors[i] > 0 && divisors[i] < 1e30F ? divisors[i] : 0));
-    set_new(t, key, list);
-    return ok;
+    for (size_t i = 0; i < e->bytes / sizeof *values; i++)
+        pl_json_append(&list, json_real(values[i] > 0 && values[i] < 1e30F ? values[i] : 0));
+    return json_object_set_new(lists, e->name, list) == 0 || pl_fail_memory(st);
+}
+
+static bool is(const pl_entry *e, const char *name) {
+    return strcmp(e->name, name) == 0;
 }
 
 /* Some settings show only in which tensors there are. */
-static bool translate_tensors(translation *t, const char *path, pl_status *st) {
-    const pl_config_keys *k = &t->family->keys;
+static bool read_tensors(const char *path, pl_model *m, json_t *divisors, pl_status *st) {
     pl_contents c;
     bool ok = pl_contents_read(path, &c, st);
     for (const pl_entry *e = c.entries; ok && e < c.entries + c.count; e++) {
-        if (strcmp(e->name, "token_embd.weight") == 0)
-            set_new(t, k->vocab, json_integer((json_int_t)e->shape[0]));
-        if (strcmp(e->name, "output.weight") == 0) set(t, "tie_word_embeddings", json_false());
-        if (strcmp(e->name, "blk.0.attn_q.bias") == 0) set(t, k->qkv_bias, json_true());
-        if (strcmp(e->name, "blk.0.ffn_up.bias") == 0) set(t, k->mlp_bias, json_true());
-        if (strcmp(e->name, "blk.0.attn_output.bias") == 0) set(t, k->out_bias, json_true());
-        static const char *const lists[] = {"rope_freqs", "rope_factors_short", "rope_factors_long"};
-        for (size_t i = 0; i < PL_COUNT(lists); i++)
-            if (strncmp(e->name, lists[i], strlen(lists[i])) == 0)
-                ok = read_divisors(t, path, e, lists[i], st);
+        if (is(e, "token_embd.weight")) m->vocab = (uint32_t)PL_MIN(e->shape[0], UINT32_MAX);
+        m->tied_head &= !is(e, "output.weight");
+        m->head_bias |= is(e, "output.bias");
+        m->qkv_bias |= is(e, "blk.0.attn_q.bias") || is(e, "blk.0.attn_qkv.bias");
+        m->out_bias |= is(e, "blk.0.attn_output.bias");
+        m->mlp_bias |= is(e, "blk.0.ffn_up.bias");
+        if (is(e, "rope_freqs.weight") || is(e, "rope_factors_short.weight") ||
+            is(e, "rope_factors_long.weight"))
+            ok = read_list(path, e, divisors, st);
     }
     pl_contents_free(&c);
     return ok;
 }
 
-static bool translate(translation *t, const json_t *paths, pl_status *st) {
-    json_int_t parts = json_integer_value(json_object_get(t->metadata, "split.count"));
-    if (parts > 1 && (size_t)parts != json_array_size(paths))
-        return pl_fail(
-            st, PL_INVALID,
-            "it is one of %d parts; name them as llama.cpp does, NAME-00001-of-%05d.gguf and so on",
-            (int)parts, (int)parts);
-    set(t, "tie_word_embeddings", json_true());
-    translate_shape(t);
-    for (size_t i = 0; i < json_array_size(paths); i++)
-        if (!translate_tensors(t, json_string_value(json_array_get(paths, i)), st)) return false;
-    translate_rope(t);
-    if (t->failed) return pl_fail_memory(st);
-    return json_object_get(t->config, t->family->keys.vocab) ||
-           pl_fail(st, PL_INVALID, "it lacks tensor token_embd.weight, so it is no whole model");
+static bool read_parts(const char *path, const json_t *metadata, pl_model *m, json_t *divisors,
+                       pl_status *st) {
+    json_t *paths = json_array();
+    json_int_t parts = json_integer_value(json_object_get(metadata, "split.count"));
+    bool ok =
+        pl_gguf_paths(path, paths, st) &&
+        (parts <= 1 || (size_t)parts == json_array_size(paths) ||
+         pl_fail(st, PL_INVALID,
+                 "it is one of %d parts; name them as llama.cpp does, NAME-00001-of-%05d.gguf and so on",
+                 (int)parts, (int)parts));
+    for (size_t i = 0; ok && i < json_array_size(paths); i++)
+        ok = read_tensors(json_string_value(json_array_get(paths, i)), m, divisors, st);
+    json_decref(paths);
+    return ok && (m->vocab > 0 ||
+                  pl_fail(st, PL_INVALID, "it lacks tensor token_embd.weight, so it is no whole model"));
 }
 
-json_t *pl_gguf_config(const char *path, pl_status *st) {
-    json_t *metadata = pl_gguf_metadata(path, false, st), *paths = json_array();
-    translation t = {.metadata = metadata, .config = json_object()};
-    bool ok = metadata && pl_gguf_paths(path, paths, st) && (t.family = find_family(metadata, st)) &&
-              translate(&t, paths, st);
+static bool read_model(const char *path, const pl_gguf_section *s, pl_config *c, pl_status *st) {
+    pl_model *m = &c->model;
+    *m = features_of(c->family);
+    if (!pl_gguf_check(s, st) || !read_shape(s, m, st) || !read_constants(s, m, st)) return false;
+    read_experts(s, m);
+    json_t *divisors = json_object();
+    bool ok = read_parts(path, s->metadata, m, divisors, st) &&
+              pl_gguf_read_rope(s, divisors, c->family, m, st) && pl_model_check(m, st) &&
+              pl_gguf_read_window(s, c->family, m, st);
+    json_decref(divisors);
+    return ok;
+}
+
+/* A value beyond either end of its range turns a sampler off in llama.cpp, or makes it greedy. */
+static bool set_default(const pl_gguf_section *general, const char *name, double least, double most,
+                        json_t *settings, const char *key) {
+    return !pl_gguf_value(general, name) ||
+           json_object_set_new(settings, key,
+                               json_real(fmin(fmax(pl_gguf_number(general, name), least), most))) == 0;
+}
+
+static bool read_sampling(const pl_gguf_section *general, pl_config *c, pl_status *st) {
+    double span = pl_gguf_number(general, "sampling.penalty_last_n");
+    bool penalises = span != 0 && pl_gguf_number(general, "sampling.penalty_repeat") != 1;
+    if (penalises && span > 0 && span < c->model.max_positions)
+        return pl_gguf_refuse(general, "sampling.penalty_last_n", "since a penalty covers the whole text",
+                              st);
+    json_t *settings = json_object();
+    bool ok = settings && set_default(general, "sampling.temp", 0, INFINITY, settings, "temperature") &&
+              set_default(general, "sampling.top_k", 0, 1e9, settings, "top_k") &&
+              set_default(general, "sampling.top_p", 0, 1, settings, "top_p") &&
+              set_default(general, "sampling.min_p", 0, 1, settings, "min_p") &&
+              (!penalises ||
+               set_default(general, "sampling.penalty_repeat", 0, INFINITY, settings, "repetition_penalty"));
+    ok = ok ? pl_generation_read(settings, c, st) : pl_fail_memory(st);
+    json_decref(settings);
+    return ok;
+}
+
+/* These hold even beside a --tokenizer. Those that are known by their text come with the vocabulary. */
+static bool read_end_tokens(json_t *metadata, pl_config *c, pl_status *st) {
+    const pl_gguf_section tokenizer = {metadata, &pl_gguf_tokenizer_keys, "tokenizer"};
+    static const char *const keys[] = {"ggml.eos_token_id",     "ggml.eot_token_id",
+                                       "ggml.eom_token_id",     "ggml.fim_pad_token_id",
+                                       "ggml.fim_rep_token_id", "ggml.fim_sep_token_id"};
+    for (size_t i = 0; i < PL_COUNT(keys); i++) {
+        const json_t *id = pl_gguf_value(&tokenizer, keys[i]);
+        if (json_is_integer(id) && !pl_add_end_token(c, json_integer_value(id), st)) return false;
+    }
+    const json_t *list = pl_gguf_value(&tokenizer, "ggml.eos_token_ids");
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *id = json_array_get(list, i);
+        if (json_is_integer(id) && !pl_add_end_token(c, json_integer_value(id), st)) return false;
+    }
+    return true;
+}
+
+static bool read_metadata(const char *path, json_t *metadata, pl_config *c, pl_status *st) {
+    const pl_gguf_section general = {metadata, &pl_gguf_general_keys, "general"};
+    if (!check_is_model(&general, st) || !pl_gguf_check(&general, st)) return false;
+    const pl_gguf_section model = {metadata, &pl_gguf_model_keys, pl_gguf_text(&general, "architecture")};
+    c->family = find_family(&model, st);
+    c->scheme.method = PL_GGUF;
+    return c->family && complete_ollamas_gemma3(metadata, st) && read_model(path, &model, c, st) &&
+           read_sampling(&general, c, st) && read_end_tokens(metadata, c, st);
+}
+
+bool pl_gguf_read_config(const char *path, pl_config *c, pl_status *st) {
+    json_t *metadata = pl_gguf_metadata(path, false, st);
+    bool ok = metadata && read_metadata(path, metadata, c, st);
     if (!ok && !strstr(st->text, path)) pl_while(st, "reading %s", path);
     json_decref(metadata);
-    json_decref(paths);
-    if (ok) return t.config;
-    json_decref(t.config);
-    return NULL;
+    return ok;
 }

@@ -1,147 +1,245 @@
-/* gguf_tokenizer.c: GGUF keeps a vocabulary, and only the name of the steps around it. */
+/* gguf_tokenizer.c: a GGUF file's vocabulary and chat templates, put in the terms of Hugging Face's files. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/base/json.h"
+#include "common/base/log.h"
 #include "coordinator/checkpoint/gguf.h"
 
-enum { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED };
+#define NO_TOKEN (-1)
 
-#define BYTES(regex) "{\"type\":\"ByteLevel\",\"add_prefix_space\":false,\"use_regex\":" #regex "}"
-#define AFTER(step, bytes) "\"pre_tokenizer\":{\"type\":\"Sequence\",\"pretokenizers\":[" step "," bytes "]}"
-#define WORDS(digits)                                                                                        \
-    "{\"type\":\"Split\",\"behavior\":\"Isolated\",\"pattern\":{\"Regex\":\"(?i:'s|'t|'re|'ve|'m|'ll|'d)|"   \
-    "[^\\\\r\\\\n\\\\p{L}\\\\p{N}]?\\\\p{L}+|\\\\p{N}" digits "| ?[^\\\\s\\\\p{L}\\\\p{N}]+[\\\\r\\\\n]*|"   \
-    "\\\\s*[\\\\r\\\\n]+|\\\\s+(?!\\\\S)|\\\\s+\"}}"
-#define BYTE_LEVEL(steps, model)                                                                             \
-    "{" steps ",\"decoder\":{\"type\":\"ByteLevel\"},\"model\":{\"type\":\"BPE\"" model "}}"
+typedef struct {
+    pl_gguf_section keys;
+    const pl_gguf_pretokenizer *pretokenizer; /* NULL for SentencePiece */
+    json_t *tokens;                           /* the metadata's */
+    size_t count;
+    uint8_t *types;      /* [count] of pl_gguf_token_type */
+    json_t *ids_by_text; /* of two tokens with one text, the first */
+    json_t *ends;
+    json_int_t bos, eos, unknown;
+    bool adds_bos, adds_eos;
+} vocabulary;
 
-/* By tokenizer.ggml.pre. Names are separated, and surrounded, by spaces. */
-static const struct {
-    const char *names, *outline;
-    bool adds_bos; /* unless the file says */
-} byte_level_kinds[] = {
-    {" gpt-2 phi-2 ", BYTE_LEVEL("\"pre_tokenizer\":" BYTES(true), ""), false},
-    {" llama-bpe llama3 llama-v3 ",
-     BYTE_LEVEL(AFTER(WORDS("{1,3}"), BYTES(false)), ",\"ignore_merges\":true"), true},
-    {" glm4 chatglm-bpe ", BYTE_LEVEL(AFTER(WORDS("{1,3}"), BYTES(false)), ",\"ignore_merges\":true"), false},
-    {" qwen2 deepseek-r1-qwen ",
-     BYTE_LEVEL("\"normalizer\":{\"type\":\"NFC\"}," AFTER(WORDS(""), BYTES(false)), ""), false},
-    {" smollm starcoder refact ",
-     BYTE_LEVEL(AFTER("{\"type\":\"Digits\",\"individual_digits\":true}", BYTES(true)), ""), false},
-};
-
-static json_t *get(const json_t *metadata, const char *name) {
-    char key[64];
-    snprintf(key, sizeof key, "tokenizer.ggml.%s", name);
-    return json_object_get(metadata, key);
+static bool flag_or(const vocabulary *v, const char *name, bool otherwise) {
+    const json_t *value = pl_gguf_value(&v->keys, name);
+    return value ? json_is_true(value) : otherwise;
 }
 
-static const char *text_of(const json_t *metadata, const char *name) {
-    return json_is_string(get(metadata, name)) ? json_string_value(get(metadata, name)) : "";
+/* An id outside the vocabulary counts as absent. */
+static json_int_t id_or(const vocabulary *v, const char *name, json_int_t otherwise) {
+    if (pl_gguf_value(&v->keys, name) && pl_gguf_count(&v->keys, name) < v->count)
+        return pl_gguf_count(&v->keys, name);
+    return otherwise < (json_int_t)v->count ? otherwise : NO_TOKEN;
 }
 
-static json_t *token_named_by(const json_t *metadata, const char *name) {
-    const json_t *id = get(metadata, name);
-    return json_is_integer(id) ? json_array_get(get(metadata, "tokens"), (size_t)json_integer_value(id))
-                               : NULL;
+static json_t *text_of(const vocabulary *v, json_int_t id) {
+    return id == NO_TOKEN ? NULL : json_array_get(v->tokens, (size_t)id);
 }
 
-static const char *find_outline(const json_t *metadata, bool *adds_bos, pl_status *st) {
-    const char *model = text_of(metadata, "model"), *pre = text_of(metadata, "pre");
-    char word[64];
-    snprintf(word, sizeof word, " %s ", pre);
-    for (size_t i = 0; i < PL_COUNT(byte_level_kinds) && strcmp(model, "gpt2") == 0; i++) {
-        *adds_bos = byte_level_kinds[i].adds_bos;
-        if (strstr(byte_level_kinds[i].names, word)) return byte_level_kinds[i].outline;
+static bool read_kind(vocabulary *v, pl_status *st) {
+    const char *model = pl_gguf_text(&v->keys, "ggml.model"), *pre = pl_gguf_text(&v->keys, "ggml.pre");
+    if (strcmp(model, "llama") == 0) return true;
+    if (strcmp(model, "gpt2") != 0) return pl_gguf_refuse(&v->keys, "ggml.model", "", st);
+    if (!pl_gguf_value(&v->keys, "ggml.merges")) return pl_gguf_refuse(&v->keys, "ggml.merges", "", st);
+    if (!*pre)
+        pl_log(PL_WARNING,
+               "the GGUF file names no pre-tokenizer, so texts are cut by llama.cpp's default one; "
+               "for the model's own, name the original model with --tokenizer");
+    v->pretokenizer = pl_gguf_pretokenizer_named(*pre ? pre : "default");
+    return v->pretokenizer || pl_gguf_refuse(&v->keys, "ggml.pre", "", st);
+}
+
+static bool check_lists(const vocabulary *v, pl_status *st) {
+    static const char *const names[] = {"ggml.token_type", "ggml.scores"};
+    for (size_t i = 0; i < PL_COUNT(names); i++) {
+        const json_t *list = pl_gguf_value(&v->keys, names[i]);
+        if (list && (json_array_size(list) < v->count || !json_is_number(json_array_get(list, 0))))
+            return pl_fail(st, PL_INVALID,
+                           "tokenizer.%s does not have a number for each of the %zu tokens; " PL_FETCH_AGAIN,
+                           names[i], v->count);
     }
-    pl_fail(st, PL_INVALID,
-            "the tokenizer \"%.40s\" with the pre-tokenizer \"%.40s\" is not supported; use the model's "
-            "safetensors with --quantize",
-            model, pre);
-    return NULL;
+    return json_is_string(json_array_get(v->tokens, 0)) ||
+           pl_fail(st, PL_INVALID, "tokenizer.ggml.tokens holds no texts; " PL_FETCH_AGAIN);
 }
 
-/* Of two tokens with one text, the first is the one that text becomes. */
-static bool add_tokens(const json_t *metadata, json_t *vocab, json_t *added) {
-    const json_t *tokens = get(metadata, "tokens"), *types = get(metadata, "token_type");
-    for (size_t id = 0; id < json_array_size(tokens); id++) {
-        json_t *token = json_array_get(tokens, id);
-        const char *text = json_string_value(token);
-        if (!text || json_object_getn(vocab, text, json_string_length(token))) continue;
-        if (json_object_setn_new_nocheck(vocab, text, json_string_length(token),
-                                         json_integer((json_int_t)id)) != 0)
-            return false;
+static bool read_tokens(vocabulary *v, pl_status *st) {
+    const json_t *types = pl_gguf_value(&v->keys, "ggml.token_type");
+    v->types = malloc(v->count);
+    v->ids_by_text = json_object();
+    v->ends = json_array();
+    if (!v->types || !v->ids_by_text) return pl_fail_memory(st);
+    for (size_t id = 0; id < v->count; id++) {
         json_int_t type = json_integer_value(json_array_get(types, id));
-        if (type >= UNKNOWN && type <= USER_DEFINED &&
-            json_array_append_new(added, json_pack("{sO sb sb}", "content", token, "special",
-                                                   type != USER_DEFINED, "normalized", false)) != 0)
-            return false;
+        v->types[id] = type >= PL_GGUF_NORMAL && type <= PL_GGUF_BYTE ? (uint8_t)type : PL_GGUF_NORMAL;
+        const char *text = json_string_value(json_array_get(v->tokens, id));
+        size_t length = json_string_length(json_array_get(v->tokens, id));
+        if (length > 0 && !json_object_getn(v->ids_by_text, text, length) &&
+            json_object_setn_new_nocheck(v->ids_by_text, text, length, json_integer((json_int_t)id)) != 0)
+            return pl_fail_memory(st);
     }
+    pl_gguf_find_special_tokens(&v->keys, v->ids_by_text, v->types, &v->ends);
     return true;
 }
 
-static json_t *added_ids(const json_t *metadata, const char *flag, bool otherwise, const char *id) {
-    bool adds = get(metadata, flag) ? json_is_true(get(metadata, flag)) : otherwise;
-    return json_pack("[O*]", adds ? get(metadata, id) : NULL);
+/* The ids that llama.cpp assumes are Llama 2's for SentencePiece, and Falcon's for byte-level BPE. */
+static bool read_special_ids(vocabulary *v, pl_status *st) {
+    const pl_gguf_pretokenizer *p = v->pretokenizer;
+    v->bos = id_or(v, "ggml.bos_token_id", !p ? 1 : p->lacks_bos ? NO_TOKEN : 11);
+    v->eos = id_or(v, "ggml.eos_token_id", p ? 11 : 2);
+    v->unknown = id_or(v, "ggml.unknown_token_id", p ? NO_TOKEN : 0);
+    v->adds_bos = flag_or(v, "ggml.add_bos_token", !p || p->adds_bos);
+    v->adds_eos = flag_or(v, "ggml.add_eos_token", false);
+    if (v->adds_bos && v->bos == NO_TOKEN)
+        return pl_gguf_refuse(&v->keys, "ggml.bos_token_id", "where each text starts with that token", st);
+    if (v->adds_eos && v->eos == NO_TOKEN)
+        return pl_gguf_refuse(&v->keys, "ggml.eos_token_id", "where each text ends with that token", st);
+    pl_json_append(&v->ends, json_integer(v->eos));
+    return true;
 }
 
-static json_t *post_processor(const json_t *metadata, bool adds_bos) {
-    return json_pack("{ss s[{s{ss}} {s{ss}} {s{ss}}] s{s{so} s{so}}}", "type", "TemplateProcessing", "single",
-                     "SpecialToken", "id", "before", "Sequence", "id", "A", "SpecialToken", "id", "after",
-                     "special_tokens", "before", "ids",
-                     added_ids(metadata, "add_bos_token", adds_bos, "bos_token_id"), "after", "ids",
-                     added_ids(metadata, "add_eos_token", false, "eos_token_id"));
+/* GGUF has no place for a token's flags, so llama.cpp goes by the model's name: Phi-3's added tokens take the
+ * white space that follows them. */
+static bool is_phi3(const vocabulary *v) {
+    const char *name = json_string_value(json_object_get(v->keys.metadata, "general.name"));
+    return name && (strcasestr(name, "phi-3") || strcasestr(name, "phi3"));
 }
 
-static json_t *make_byte_level(const json_t *metadata, pl_status *st) {
-    bool adds_bos = false;
-    const char *outline = find_outline(metadata, &adds_bos, st);
-    if (!outline) return NULL;
-    json_t *root = pl_json_parse_object(outline, strlen(outline), "the outline", st);
-    json_t *model = json_object_get(root, "model"), *vocab = json_object(), *added = json_array();
-    bool ok = json_object_set(model, "vocab", vocab) == 0 &&
-              json_object_set(root, "added_tokens", added) == 0 && add_tokens(metadata, vocab, added) &&
-              json_object_set_new(model, "merges", json_pack("O?", get(metadata, "merges"))) == 0 &&
-              json_object_set_new(root, "post_processor", post_processor(metadata, adds_bos)) == 0;
-    json_decref(vocab);
-    json_decref(added);
-    if (ok) return root;
-    json_decref(root);
-    pl_fail_memory(st);
-    return NULL;
+static bool keeps_spaces_in_phi3(const char *text) {
+    return strcmp(text, "<unk>") == 0 || strcmp(text, "<s>") == 0 || strcmp(text, "<|endoftext|>") == 0;
 }
 
-static json_t *make_tokenizer(const json_t *metadata, pl_status *st) {
-    if (!get(metadata, "tokens")) return json_null();
-    if (strcmp(text_of(metadata, "model"), "llama") != 0) return make_byte_level(metadata, st);
-    json_t *pieces = json_pack("{sO sO* sO* sO* so so}", "pieces", get(metadata, "tokens"), "scores",
-                               get(metadata, "scores"), "types", get(metadata, "token_type"), "adds_prefix",
-                               get(metadata, "add_space_prefix"), "before",
-                               added_ids(metadata, "add_bos_token", true, "bos_token_id"), "after",
-                               added_ids(metadata, "add_eos_token", false, "eos_token_id"));
-    if (!pieces) pl_fail_memory(st);
-    return pieces;
+/* They are all sought in the text as it was given, before any space is marked. */
+static json_t *added_tokens(const vocabulary *v) {
+    json_t *list = json_array();
+    bool phi3 = is_phi3(v);
+    for (size_t id = 0; id < v->count; id++) {
+        json_t *token = json_array_get(v->tokens, id);
+        uint8_t type = v->types[id];
+        if (type != PL_GGUF_UNKNOWN && type != PL_GGUF_CONTROL && type != PL_GGUF_USER_DEFINED) continue;
+        pl_json_append(&list, json_pack("{sO sb sb sb}", "content", token, "special",
+                                        type != PL_GGUF_USER_DEFINED, "normalized", false, "rstrip",
+                                        phi3 && !keeps_spaces_in_phi3(json_string_value(token))));
+    }
+    return list;
 }
 
-static json_t *make_config(const json_t *metadata) {
-    json_t *templates = json_pack("[{ss sO*} {ss sO*}]", "name", "default", "template",
-                                  json_object_get(metadata, "tokenizer.chat_template"), "name", "tool_use",
-                                  "template", json_object_get(metadata, "tokenizer.chat_template.tool_use"));
-    return json_pack("{so sb sO* sO* sO* sO*}", "chat_template", templates, "add_eos_token",
-                     json_is_true(get(metadata, "add_eos_token")), "bos_token",
-                     token_named_by(metadata, "bos_token_id"), "eos_token",
-                     token_named_by(metadata, "eos_token_id"), "unk_token",
-                     token_named_by(metadata, "unknown_token_id"), "pad_token",
-                     token_named_by(metadata, "padding_token_id"));
+static json_t *id_list(bool wanted, json_int_t id) {
+    return wanted ? json_pack("[I]", id) : json_array();
+}
+
+static json_t *word_cutter(const pl_gguf_pretokenizer *p) {
+    json_t *steps = json_array();
+    for (size_t i = 0; i < PL_COUNT(p->patterns) && p->patterns[i]; i++)
+        pl_json_append(&steps, json_pack("{ss ss s{ss}}", "type", "Split", "behavior", "Isolated", "pattern",
+                                         "Regex", p->patterns[i]));
+    pl_json_append(
+        &steps, json_pack("{ss sb sb}", "type", "ByteLevel", "add_prefix_space", false, "use_regex", false));
+    return json_pack("{ss so}", "type", "Sequence", "pretokenizers", steps);
+}
+
+/* Unused tokens, which pad the vocabulary to the embedding's size, are left out here and below, so that they
+ * have no text. */
+static json_t *byte_level_tokenizer(const vocabulary *v) {
+    for (size_t id = 0; id < v->count; id++) {
+        const json_t *token = json_array_get(v->tokens, id);
+        const json_t *first =
+            json_object_getn(v->ids_by_text, json_string_value(token), json_string_length(token));
+        if (v->types[id] == PL_GGUF_UNUSED && first && json_integer_value(first) == (json_int_t)id)
+            json_object_deln(v->ids_by_text, json_string_value(token), json_string_length(token));
+    }
+    /* clang-format off */
+    return json_pack("{so s{ss} s{ss sO sO sb} so s{ss s[{s{ss}} {s{ss}} {s{ss}}] s{s{so} s{so}}}}",
+        "pre_tokenizer", word_cutter(v->pretokenizer),
+        "decoder", "type", "ByteLevel",
+        "model", "type", "BPE", "vocab", v->ids_by_text, "merges", pl_gguf_value(&v->keys, "ggml.merges"),
+                 "ignore_merges", v->pretokenizer->ignore_merges,
+        "added_tokens", added_tokens(v),
+        "post_processor", "type", "TemplateProcessing",
+            "single", "SpecialToken", "id", "before", "Sequence", "id", "A", "SpecialToken", "id", "after",
+            "special_tokens", "before", "ids", id_list(v->adds_bos, v->bos),
+                              "after", "ids", id_list(v->adds_eos, v->eos));
+    /* clang-format on */
+}
+
+/* Unlike SentencePiece itself, llama.cpp also reaches a user-defined piece by merging. */
+static json_t *vocabulary_of_pieces(const vocabulary *v) {
+    json_t *types = json_array();
+    for (size_t id = 0; id < v->count; id++) {
+        pl_json_append(&types,
+                       json_integer(v->types[id] == PL_GGUF_USER_DEFINED ? PL_GGUF_NORMAL : v->types[id]));
+        if (v->types[id] == PL_GGUF_UNUSED) json_array_set_new(v->tokens, id, json_null());
+    }
+    return json_pack("{sO sO* so so sb so so}", "pieces", v->tokens, "scores",
+                     pl_gguf_value(&v->keys, "ggml.scores"), "types", types, "added_tokens", added_tokens(v),
+                     "adds_prefix", flag_or(v, "ggml.add_space_prefix", true), "before",
+                     id_list(v->adds_bos, v->bos), "after", id_list(v->adds_eos, v->eos));
+}
+
+/* clang-format off */
+static const char chatml_template[] =
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+/* Gemma has no system turn, so that message opens the user's. */
+static const char gemma_template[] =
+    "{% for m in messages %}"
+        "{% if loop.first or messages[loop.index0 - 1].role != 'system' %}"
+            "<start_of_turn>{{ 'model' if m.role == 'assistant' else 'user' }}\n"
+        "{% endif %}"
+        "{{ m.content | trim }}{{ '\\n\\n' if m.role == 'system' else '<end_of_turn>\\n' }}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}<start_of_turn>model\n{% endif %}";
+/* clang-format on */
+
+/* Without a template llama.cpp writes ChatML, whatever the model. That is followed where the vocabulary has
+ * ChatML's tokens. Ollama keeps its templates outside the file, so Gemma's tokens get Gemma's turns. For any
+ * other model a guess would give wrong answers, and chat is refused. */
+static const char *default_template(const vocabulary *v) {
+    const char *own = pl_gguf_text(&v->keys, "chat_template");
+    const char *tool_use = pl_gguf_text(&v->keys, "chat_template.tool_use");
+    if (strchr(own, '{')) return own; /* else it is empty, or names one that is built into llama.cpp */
+    if (*tool_use) return tool_use;
+    if (strcmp(own, "chatml") == 0 || json_object_get(v->ids_by_text, "<|im_start|>")) return chatml_template;
+    return json_object_get(v->ids_by_text, "<start_of_turn>") ? gemma_template : NULL;
+}
+
+static json_t *make_config(const vocabulary *v) {
+    const char *tool_use = pl_gguf_text(&v->keys, "chat_template.tool_use");
+    json_t *templates = json_pack("[{ss ss*} {ss ss*}]", "name", "default", "template", default_template(v),
+                                  "name", "tool_use", "template", *tool_use ? tool_use : NULL);
+    return json_pack("{so sb sb sO* sO* sO* sO*}", "chat_template", templates, "chat_starts_with_bos",
+                     v->adds_bos, "add_eos_token", v->adds_eos, "bos_token", text_of(v, v->bos), "eos_token",
+                     text_of(v, v->eos), "unk_token", text_of(v, v->unknown), "pad_token",
+                     text_of(v, id_or(v, "ggml.padding_token_id", NO_TOKEN)));
+}
+
+static json_t *make_files(vocabulary *v, pl_status *st) {
+    v->tokens = pl_gguf_value(&v->keys, "ggml.tokens");
+    v->count = json_array_size(v->tokens);
+    json_t *files = NULL;
+    if (!v->tokens) {
+        files = json_pack("{sn so}", "tokenizer", "config", make_config(v));
+    } else {
+        if (!pl_gguf_check(&v->keys, st) || !read_kind(v, st) || !check_lists(v, st) || !read_tokens(v, st) ||
+            !read_special_ids(v, st))
+            return NULL;
+        json_t *config = make_config(v); /* while every token still has its text */
+        files = json_pack("{so so sO}", "config", config, "tokenizer",
+                          v->pretokenizer ? byte_level_tokenizer(v) : vocabulary_of_pieces(v), "end_tokens",
+                          v->ends);
+    }
+    if (!files) pl_fail_memory(st);
+    return files;
 }
 
 json_t *pl_gguf_text_files(const char *path, pl_status *st) {
     json_t *metadata = pl_gguf_metadata(path, true, st);
-    json_t *tokenizer = metadata ? make_tokenizer(metadata, st) : NULL;
-    json_t *files =
-        tokenizer ? json_pack("{so so}", "tokenizer", tokenizer, "config", make_config(metadata)) : NULL;
-    if (tokenizer && !files) pl_fail_memory(st);
-    if (metadata && !files) pl_while(st, "reading %s", path);
+    if (!metadata) return NULL;
+    vocabulary v = {.keys = {metadata, &pl_gguf_tokenizer_keys, "tokenizer"}};
+    json_t *files = make_files(&v, st);
+    if (!files) pl_while(st, "reading %s", path);
+    free(v.types);
+    json_decref(v.ids_by_text);
+    json_decref(v.ends);
     json_decref(metadata);
     return files;
 }

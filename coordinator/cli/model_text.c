@@ -2,6 +2,7 @@
 #include <malloc.h>
 #include <sys/stat.h>
 
+#include "coordinator/checkpoint/generation.h"
 #include "coordinator/checkpoint/gguf.h"
 #include "coordinator/cli/node.h"
 #include "coordinator/text/dialect.h"
@@ -36,6 +37,9 @@ static void read_gguf(pl_node *n, const char *path, pl_status *absence, pl_statu
         n->tokenizer = pl_tokenizer_from_json(tokenizer, config, st);
         if (!n->tokenizer) pl_while(st, "reading %s", path);
     }
+    const json_t *ends = json_object_get(files, "end_tokens");
+    for (size_t i = 0; st->code == PL_OK && i < json_array_size(ends); i++)
+        pl_add_end_token(&n->config, json_integer_value(json_array_get(ends, i)), st);
     if (st->code == PL_OK)
         n->chat_template =
             pl_chat_template_from_json(config, n->options->chat_template, template_status(n, st));

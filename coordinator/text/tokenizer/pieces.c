@@ -9,6 +9,7 @@ typedef struct {
     const json_t *pieces, *scores, *types;
     json_t *vocab, *added, *unknown;
     bool has_bytes;
+    bool lists_added; /* so the types do not say which tokens are found whole */
 } builder;
 
 static json_int_t type_of(const builder *b, size_t id) {
@@ -38,9 +39,10 @@ static bool add_pieces(builder *b) {
         json_int_t type = type_of(b, id);
         if (text.size == 0 || json_object_getn(b->vocab, text.data, text.size)) continue;
         if (type == UNKNOWN && !b->unknown) b->unknown = piece;
-        b->has_bytes |= type == BYTE;
+        b->has_bytes |= type == BYTE || pl_slice_is(text, "<0x00>"); /* a GGUF file may have no types */
+        bool whole = !b->lists_added && type >= UNKNOWN && type <= USER_DEFINED;
         if (!add_to_vocab(b, text, (json_int_t)id) ||
-            (type >= UNKNOWN && type <= USER_DEFINED && !add_whole_piece(b, piece, type != USER_DEFINED)))
+            (whole && !add_whole_piece(b, piece, type != USER_DEFINED)))
             return false;
     }
     return true;
@@ -133,8 +135,13 @@ static json_t *assemble(const builder *b, const json_t *vocabulary, const json_t
 
 json_t *pl_pieces_as_tokenizer(const json_t *vocabulary, const json_t *config, const json_t *added,
                                pl_status *st) {
-    builder b = {json_object_get(vocabulary, "pieces"), json_object_get(vocabulary, "scores"),
-                 json_object_get(vocabulary, "types"), json_object(), .added = json_array()};
+    json_t *listed = json_object_get(vocabulary, "added_tokens");
+    builder b = {.pieces = json_object_get(vocabulary, "pieces"),
+                 .scores = json_object_get(vocabulary, "scores"),
+                 .types = json_object_get(vocabulary, "types"),
+                 .vocab = json_object(),
+                 .added = listed ? json_incref(listed) : json_array(),
+                 .lists_added = listed != NULL};
     json_t *root =
         add_pieces(&b) && add_configured(&b, config, added) ? assemble(&b, vocabulary, config) : NULL;
     json_decref(b.vocab);

@@ -79,7 +79,7 @@ FAMILIES = {
     "tiny-qwen3": {"new_spellings": False},
     "tiny-qwen3-moe": {"keys": {"norm_topk_prob": True}},
     "tiny-phi2": {},
-    "tiny-phi3-short": {},
+    "tiny-phi3-short": {"keys": {"original_max_position_embeddings": 89}},
     "tiny-phi3-long": {"keys": {"original_max_position_embeddings": 32}},
     "tiny-glm4": {},
     "tiny-gemma2": {"keys": {"sliding_window": 9, "attn_logit_softcapping": 5.0}},
@@ -241,7 +241,6 @@ def set_text(key, value):
             {"amend": lambda writer: writer.tensors[0].pop("blk.0.ffn_up.weight")},
             "lacks tensor blk.0.ffn_up.weight",
         ),
-        ({"pre": "jais"}, '"jais" is not supported'),
     ],
 )
 def test_refusals(files, options, words):

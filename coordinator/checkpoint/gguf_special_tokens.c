@@ -1,0 +1,66 @@
+/* gguf_special_tokens.c: the tokens that llama.cpp knows by their text, whatever type the file gives them. */
+#include "common/base/json.h"
+#include "common/base/size.h"
+#include "coordinator/checkpoint/gguf.h"
+
+/* clang-format off */
+static const char *const end_texts[] = {
+    "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>", "<end_of_turn>",
+    "<end_of_utterance>", "<eos>", "</s>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]", "<｜end▁of▁sentence｜>",
+    "<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "<turn|>", "<|tool_response>",
+};
+
+/* The markers of fill-in-the-middle. Each is sought only if its key is absent. */
+static const struct {
+    const char *key;
+    bool ends;
+    const char *texts[8];
+} markers[] = {
+    {"ggml.fim_pre_token_id", false, {"<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>",
+                                      "▁<PRE>", "<|code_prefix|>", "<|prefix|>"}},
+    {"ggml.fim_suf_token_id", false, {"<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>",
+                                      "▁<SUF>", "<|code_suffix|>", "<|suffix|>"}},
+    {"ggml.fim_mid_token_id", false, {"<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>",
+                                      "▁<MID>", "<|code_middle|>", "<|middle|>"}},
+    {"ggml.fim_pad_token_id", true, {"<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"}},
+    {"ggml.fim_rep_token_id", true, {"<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"}},
+    {"ggml.fim_sep_token_id", true, {"<|file_sep|>"}},
+};
+
+/* In a vocabulary that has both of the others, the token ends nothing. */
+static const struct {
+    const char *text, *others[2];
+} exceptions[] = {
+    {"<|end|>", {"<|return|>", "<|call|>"}},
+    {"<|end|>", {"<|calls|>", "<|flush|>"}},
+    {"</s>", {"<|tool_response>", "</s>"}},
+};
+/* clang-format on */
+
+static bool is_excepted(const json_t *ids_by_text, const char *text) {
+    for (size_t i = 0; i < PL_COUNT(exceptions); i++)
+        if (strcmp(exceptions[i].text, text) == 0 && json_object_get(ids_by_text, exceptions[i].others[0]) &&
+            json_object_get(ids_by_text, exceptions[i].others[1]))
+            return true;
+    return false;
+}
+
+/* Returns whether the vocabulary has the text. `ends` is NULL for a token that ends nothing. */
+static bool make_control(const json_t *ids_by_text, const char *text, uint8_t *types, json_t **ends) {
+    json_t *id = json_object_get(ids_by_text, text);
+    if (!id) return false;
+    types[json_integer_value(id)] = PL_GGUF_CONTROL;
+    if (ends) pl_json_append(ends, json_incref(id));
+    return true;
+}
+
+void pl_gguf_find_special_tokens(const pl_gguf_section *s, const json_t *ids_by_text, uint8_t *types,
+                                 json_t **ends) {
+    for (size_t i = 0; i < PL_COUNT(end_texts); i++)
+        if (!is_excepted(ids_by_text, end_texts[i])) make_control(ids_by_text, end_texts[i], types, ends);
+    for (size_t i = 0; i < PL_COUNT(markers); i++) {
+        bool found = pl_gguf_value(s, markers[i].key);
+        for (size_t k = 0; !found && k < PL_COUNT(markers[i].texts) && markers[i].texts[k]; k++)
+            found = make_control(ids_by_text, markers[i].texts[k], types, markers[i].ends ? ends : NULL);
+    }
+}
