@@ -37,8 +37,9 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.0)
   pl_without_cuda(WARNING "nvcc is version ${CMAKE_CUDA_COMPILER_VERSION}. Install CUDA 12.0 or later.")
 endif()
 
-# Each generation is translated once, which is the slow part, and then assembled for each of its cards. The driver
-# compiles the PTX of 90 for anything newer. CUDA 13 cannot compile for the V100.
+# Each generation is translated once, which is the slow part, and then assembled for each of its cards. 89 is a
+# generation of its own, since it has instructions for fp8. The driver compiles the PTX of 90 for anything newer.
+# CUDA 13 cannot compile for the V100.
 set(PLIMSOLL_CUDA_CARDS "")
 set(PLIMSOLL_CUDA_CODE -Xfatbin=-compress-all)
 if(NOT CMAKE_CUDA_ARCHITECTURES)
@@ -53,7 +54,7 @@ if(NOT CMAKE_CUDA_ARCHITECTURES)
     set(generation ${card})
     if(card GREATER 90)
       set(generation 90)
-    elseif(card GREATER 80 AND card LESS 90)
+    elseif(card GREATER 80 AND card LESS 89)
       set(generation 80)
     endif()
     list(APPEND PLIMSOLL_CUDA_CODE --generate-code=arch=compute_${generation},code=sm_${card})
@@ -68,13 +69,17 @@ set(cuda_roots ${NCCL_ROOT} $ENV{NCCL_ROOT} ${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}
 foreach(folder ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   list(APPEND cuda_roots ${folder}/..)
 endforeach()
+execute_process(COMMAND python3 -c "import sys; print(*sys.path[1:], sep=';', end='')"
+  OUTPUT_VARIABLE python_folders ERROR_QUIET)
+list(TRANSFORM python_folders APPEND /nvidia/nccl OUTPUT_VARIABLE python_nccl)
 find_path(PLIMSOLL_CUDART_INCLUDE cuda_runtime_api.h HINTS ${cuda_roots} PATH_SUFFIXES include)
 find_path(PLIMSOLL_CUBLASLT_INCLUDE cublasLt.h HINTS ${cuda_roots} PATH_SUFFIXES include)
-find_path(PLIMSOLL_NCCL_INCLUDE nccl.h HINTS ${cuda_roots} PATH_SUFFIXES include)
+find_path(PLIMSOLL_NCCL_INCLUDE nccl.h HINTS ${cuda_roots} PATHS ${python_nccl} PATH_SUFFIXES include)
 find_library(PLIMSOLL_CUDART cudart_static HINTS ${cuda_roots} PATH_SUFFIXES lib64 lib)
 find_library(PLIMSOLL_CUBLASLT NAMES cublasLt libcublasLt.so.${cuda_major} NAMES_PER_DIR
   HINTS ${cuda_roots} PATH_SUFFIXES lib64 lib)
-find_library(PLIMSOLL_NCCL NAMES nccl libnccl.so.2 NAMES_PER_DIR HINTS ${cuda_roots} PATH_SUFFIXES lib64 lib)
+find_library(PLIMSOLL_NCCL NAMES nccl libnccl.so.2 NAMES_PER_DIR
+  HINTS ${cuda_roots} PATHS ${python_nccl} PATH_SUFFIXES lib64 lib)
 if(NOT (PLIMSOLL_CUDART AND PLIMSOLL_CUDART_INCLUDE AND PLIMSOLL_CUBLASLT AND PLIMSOLL_CUBLASLT_INCLUDE))
   pl_without_cuda(WARNING "the toolkit lacks the static runtime or cuBLASLt. Install its development packages.")
 endif()

@@ -157,16 +157,29 @@ static __device__ __forceinline__ void pl_load_matrices_transposed(uint32_t (&m)
 #endif
 }
 
-/* Reads 16 aligned bytes of global memory that this kernel never writes, without keeping them in L1. */
+/* Reads 16 aligned bytes of weights, without keeping them in L1. This must not be a non-coherent load (`.nc`,
+ * or __ldg): ptxas moves those past pl_await_inputs, and an early launch would then fetch nothing early. */
 static __device__ __forceinline__ uint4 pl_load_streaming(const void *global) {
 #if __CUDA_ARCH__ < 750
     return __ldg(static_cast<const uint4 *>(global));
 #else
     uint4 v;
-    asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.global.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                  : "l"(__cvta_generic_to_global(global)));
     return v;
+#endif
+}
+
+/* Reads the scales, zeros or tables of quantised weights, which lanes share through L1. Where there are early
+ * launches it is an ordinary load, for the same reason. */
+template <typename V>
+__device__ __forceinline__ V pl_load_cached(const V *global) {
+#if __CUDA_ARCH__ < 900
+    return __ldg(global);
+#else
+    __builtin_assume(__isGlobal(global));
+    return *global;
 #endif
 }
 

@@ -125,11 +125,13 @@ struct pl_coded_reader {
         for (uint32_t i = 0; i < 4; i++)
             if (i < bits / 2) r.codes[i] = pl_load_streaming(chunk + i * PL_CODE_LANES + lane);
         if (bits == 5) {
-            uint2 tops = __ldg(reinterpret_cast<const uint2 *>(chunk + 2 * PL_CODE_LANES + lane / 2));
+            uint2 tops =
+                pl_load_cached(reinterpret_cast<const uint2 *>(chunk + 2 * PL_CODE_LANES + lane / 2));
             r.codes[2] = {tops.x, tops.y, 0, 0};
         }
-        uint32_t group = m.group_ids ? __ldg(m.group_ids + tables + col) : (col + m.phase) >> m.group_shift;
-        r.mixed = m.group_ids && __ldg(m.group_ids + tables + col + PL_CODE_CHUNK - 1) != group;
+        uint32_t group =
+            m.group_ids ? pl_load_cached(m.group_ids + tables + col) : (col + m.phase) >> m.group_shift;
+        r.mixed = m.group_ids && pl_load_cached(m.group_ids + tables + col + PL_CODE_CHUNK - 1) != group;
         load_factors(group, r);
         return r;
     }
@@ -152,15 +154,15 @@ struct pl_coded_reader {
   private:
     __device__ __forceinline__ void load_factors(uint32_t group, run &r) const {
         const char *scale = pl_scale_place(&m, output, group), *extra = pl_extra_place(&m, output, group);
-        auto word = [](const void *at) { return __ldg(static_cast<const uint32_t *>(at)); };
-        auto pair = [](const void *at) { return __ldg(static_cast<const uint2 *>(at)); };
+        auto word = [](const void *at) { return pl_load_cached(static_cast<const uint32_t *>(at)); };
+        auto pair = [](const void *at) { return pl_load_cached(static_cast<const uint2 *>(at)); };
         if (pl_is_nested(m.coding)) {
             const uint16_t *base = pl_base_place(&m, output, group);
             uint2 of_scale = pair(base), of_shift = pair(base + PL_CODE_LANES);
             r.wide = {of_scale.x, of_scale.y, of_shift.x, of_shift.y};
             r.narrow.y = word(scale);
         } else if (m.coding.scale_dtype == PL_F32) {
-            r.wide = __ldg(reinterpret_cast<const uint4 *>(scale));
+            r.wide = pl_load_cached(reinterpret_cast<const uint4 *>(scale));
         } else {
             uint2 halves = pair(scale);
             r.wide = {halves.x, halves.y, 0, 0};
@@ -260,10 +262,11 @@ struct pl_nibble_reader {
             if (start >= end) continue;
             uint32_t item = ((start + m.phase) >> m.group_shift) * PL_CODE_LANES + lane;
             if (col < end) r.codes[step] = pl_load_streaming(panel + (m.codes_offset + 8 * col + 4 * lane));
-            r.scales[step] = __ldg(reinterpret_cast<const uint2 *>(panel + 2 * item));
-            r.zeros[step] = m.coding.form == PL_ZEROED
-                                ? __ldg(reinterpret_cast<const uint32_t *>(panel + (m.extras_offset + item)))
-                                : 0x08080808U;
+            r.scales[step] = pl_load_cached(reinterpret_cast<const uint2 *>(panel + 2 * item));
+            r.zeros[step] =
+                m.coding.form == PL_ZEROED
+                    ? pl_load_cached(reinterpret_cast<const uint32_t *>(panel + (m.extras_offset + item)))
+                    : 0x08080808U;
         }
         return r;
     }

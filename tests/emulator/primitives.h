@@ -71,6 +71,11 @@ inline uint4 pl_load_streaming(const void *global) {
     return __ldg(static_cast<const uint4 *>(global));
 }
 
+template <typename V>
+V pl_load_cached(const V *global) {
+    return __ldg(global);
+}
+
 inline void pl_copy_async(void *shared, const void *global, bool wanted) {
     pl_emu_copy_async(shared, global, wanted);
 }

@@ -53,7 +53,7 @@ static void no_kernel_spills_or_keeps_a_stack(void **state) {
     assert_true(tables > 0);
 }
 
-#define WEIGHT_LOAD "ld.global.nc.L1::no_allocate.L2::128B.v4.u32"
+#define WEIGHT_LOAD "ld.global.L1::no_allocate.L2::128B.v4.u32"
 #define TENSOR_CORES "mma.sync.aligned.m16n8k16"
 #define COPY "cp.async.cg.shared.global"
 #define OVERLAP "griddepcontrol.wait"
