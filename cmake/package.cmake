@@ -17,4 +17,5 @@ set(CPACK_DEBIAN_MAIN_DESCRIPTION "The coordinator and the CPU worker. For GPUs,
 set(CPACK_DEBIAN_MAIN_PACKAGE_RECOMMENDS ca-certificates)
 set(CPACK_DEBIAN_CUDA_DESCRIPTION "The worker for NVIDIA GPUs. It needs the driver, cuBLASLt and NCCL.")
 set(CPACK_DEBIAN_CUDA_PACKAGE_DEPENDS "plimsoll (= ${PROJECT_VERSION})")
+set(CPACK_DEBIAN_CUDA_PACKAGE_RECOMMENDS "libibverbs1, ibverbs-providers") # or NCCL joins hosts by TCP
 include(CPack)

@@ -2,7 +2,8 @@
 #   docker build -f deploy/Dockerfile -t plimsoll .
 #   docker run --gpus all --shm-size 1g -p 8000:8000 -v plimsoll:/cache plimsoll serve MODEL
 # For the CPU alone, add --build-arg BUILD_IMAGE=ubuntu:24.04.
-ARG BUILD_IMAGE=nvidia/cuda:12.8.1-devel-ubuntu24.04
+# Its NCCL, 2.27, can do without the NUMA calls that containers forbid.
+ARG BUILD_IMAGE=nvidia/cuda:12.9.1-devel-ubuntu24.04
 # Its glibc must be no older than the other's.
 ARG RUN_IMAGE=ubuntu:24.04
 
@@ -15,6 +16,8 @@ RUN ldd build/bin/plimsoll-worker-* | awk '/libcublasLt|libnccl/ {print $3}' | x
 RUN mkdir dist/cache
 
 FROM ${RUN_IMAGE}
+# NCCL loads these for InfiniBand and RoCE. Without them it joins hosts by TCP, and does not say so.
+RUN apt-get update && apt-get install --yes --no-install-recommends libibverbs1 ibverbs-providers && rm -r /var/lib/apt/lists/*
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
 COPY --from=build /source/dist/image /opt/plimsoll
 COPY --from=build --chown=65532:65532 /source/dist/cache /cache

@@ -1,5 +1,6 @@
 /* main.c: a worker process. It carries out the coordinator's commands until its socket closes. */
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -19,7 +20,11 @@ static bool tie_to_coordinator(void) {
     /* A terminal and a batch system signal every process; the coordinator decides when the ranks stop. */
     signal(SIGINT, SIG_IGN);
     signal(SIGTERM, SIG_IGN);
-    return prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == peer.pid;
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0) return false;
+    if (peer.pid != getpid()) return peer.pid == getppid();
+    /* Older gVisor names the caller as its own peer. There, an open socket shows that the coordinator lives.
+     */
+    return poll(&(struct pollfd){.fd = PL_SOCKET_FD}, 1, 0) == 0;
 }
 
 static void name_log(const pl_command *command) {

@@ -10,7 +10,8 @@
 /* NCCL's, in /dev/shm: a proxy's 33 MiB, and buffers where there is no peer access. */
 #define PL_SHM_BYTES_A_RANK ((size_t)64 << 20)
 
-#define PL_FP8_CAPABILITY 89 /* Ada and later have fp8 tensor cores */
+#define PL_FP8_CAPABILITY 89  /* Ada and later have fp8 tensor cores */
+#define PL_NVLS_CAPABILITY 90 /* from Hopper on, NCCL has the NVSwitch do its sums (NVLink SHARP) */
 
 typedef enum { PL_CPU, PL_CUDA } pl_device_kind;
 
@@ -22,6 +23,15 @@ typedef struct {
     char bus_id[24];         /* "0000:17:00.0"; empty for a GPU that is not here */
     uint64_t peers, nvlinks; /* in a list, a bit for each GPU whose memory it can reach, and over NVLink */
 } pl_device_info;
+
+/* What to try when collectives fail or hang. Giving up peer-to-peer traffic gives up NVLink, so it is last.
+ */
+static inline const char *pl_link_remedy(uint32_t capability) {
+    return capability >= PL_NVLS_CAPABILITY
+               ? "try NCCL_NVLS_ENABLE=0, and then, in case the board blocks peer-to-peer traffic, "
+                 "NCCL_P2P_DISABLE=1"
+               : "in case the board blocks peer-to-peer traffic, try NCCL_P2P_DISABLE=1";
+}
 
 /* The GPU back end's optional means. All ranks have the same. */
 typedef struct {

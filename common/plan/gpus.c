@@ -138,13 +138,22 @@ size_t pl_gpu_margin(const pl_device_info *gpu) {
     return PL_MIN(256 * PL_MIB, gpu->total_bytes / 64);
 }
 
-/* Reported bare contexts take 2.3 to 3.5 MiB for each multiprocessor, and NCCL up to 392 MiB. The libraries'
- * parts are capped by the card's size, or a very small device would have no room at all. */
+/* NCCL opens more channels over NVLink. On eight H100s its rings take 288 MiB and NVLS 256 MiB, before its
+ * trees and kernels. A card of which only the size is known may be one of those. */
+static size_t nccl_bytes(const pl_device_info *gpu) {
+    bool only_a_size = gpu->bus_id[0] == '\0' && !find_by_name(gpu->name);
+    if (only_a_size || gpu->capability >= PL_NVLS_CAPABILITY) return PL_GIB;
+    bool has_nvlink = gpu->capability == 70 || gpu->capability == 80; /* the V100 and the A100 */
+    return (has_nvlink ? 700 : 400) * PL_MIB;
+}
+
+/* Reported bare contexts take 2.3 to 3.5 MiB for each multiprocessor. The libraries' parts are capped by the
+ * card's size, or a very small device would have no room at all. */
 size_t pl_gpu_estimated_reserve(const pl_device_info *gpu, uint32_t ranks) {
     size_t context = 4 * PL_MIB * gpu->multiprocessors;
     size_t kernels = PL_MIN(128 * PL_MIB, gpu->total_bytes / 32);
     size_t graphs = PL_MIN(128 * PL_MIB, gpu->total_bytes / 256);
-    size_t nccl = ranks > 1 ? PL_MIN(400 * PL_MIB, gpu->total_bytes / 16) : 0;
+    size_t nccl = ranks > 1 ? PL_MIN(nccl_bytes(gpu), gpu->total_bytes / 16) : 0;
     return context + kernels + graphs + nccl + pl_gpu_margin(gpu);
 }
 

@@ -9,18 +9,30 @@
 #include "coordinator/ranks/process.h"
 #include "coordinator/ranks/ranks.h"
 
+static bool exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+static bool has_worker(const pl_options *o, pl_device_kind device) {
+    char path[PATH_MAX];
+    pl_status ignored = {0};
+    return pl_worker_path(o->worker_dir, device, path, sizeof path, &ignored) && exists(path);
+}
+
+/* After a reboot the driver is loaded, but its device files appear only when a privileged program makes
+ * them. CUDA has the setuid nvidia-modprobe do that, which a service's sandbox may prevent. */
+static bool lacks_device_files(void) {
+    return exists("/proc/driver/nvidia") && !exists("/dev/nvidiactl");
+}
+
 /* Starting the CUDA worker takes a while, so it is asked only where a GPU is likely. */
 static bool may_have_gpus(const pl_options *o) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (visible && (*visible == '\0' || *visible == '-')) return false;
-    if (access("/dev/nvidiactl", F_OK) == 0 || access("/usr/lib/wsl/lib/libcuda.so.1", F_OK) == 0)
-        return true;
+    if (exists("/dev/nvidiactl") || exists("/usr/lib/wsl/lib/libcuda.so.1")) return true;
+    if (!has_worker(o, PL_CUDA)) return false;
     /* A folder that holds no other worker can only be meant for GPUs. */
-    char path[PATH_MAX];
-    pl_status ignored = {0};
-    return o->worker_dir && pl_worker_path(o->worker_dir, PL_CUDA, path, sizeof path, &ignored) &&
-           access(path, F_OK) == 0 && pl_worker_path(o->worker_dir, PL_CPU, path, sizeof path, &ignored) &&
-           access(path, F_OK) != 0;
+    return lacks_device_files() || (o->worker_dir && !has_worker(o, PL_CPU));
 }
 
 static bool list_gpus(const pl_options *o, pl_machine *m, pl_status *st) {
@@ -29,6 +41,10 @@ static bool list_gpus(const pl_options *o, pl_machine *m, pl_status *st) {
     if (!pl_ranks_list_gpus(&config, m->gpus, &m->gpu_count, &cause))
         return pl_fail(st, cause.code, "%s%s", cause.text,
                        strstr(cause.text, "--device cpu") ? "" : ", or use --device cpu");
+    if (m->gpu_count == 0 && lacks_device_files())
+        return pl_fail(st, PL_DEVICE,
+                       "the NVIDIA driver is loaded, but there is no /dev/nvidiactl; run `nvidia-smi` and "
+                       "`nvidia-modprobe -u -c 0` as root, give the container its GPUs, or use --device cpu");
     if (m->gpu_count > 0 || o->device == PL_DEVICE_AUTO) return true;
     return pl_fail(st, PL_DEVICE,
                    "no GPU is visible; check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use --device cpu");

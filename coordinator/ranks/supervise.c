@@ -13,7 +13,8 @@
 
 enum { DOORBELL_EVENT = PL_MAX_RANKS, CLOCK_EVENT, NET_EVENT, EVENT_KINDS };
 
-/* A rank has the same deadline for its collectives and knows more of the cause, so it may speak first. */
+/* A rank has the same deadline for its test of the collectives and knows more of the cause, so it may speak
+ * first. */
 #define GRACE_SECONDS 3
 /* How long news of a death may take from another host, after NCCL has brought word of its effect. */
 #define HEARSAY_NS (500 * PL_MILLISECOND_NS)
@@ -147,9 +148,9 @@ bool pl_group_check_stall(pl_ranks *r, uint32_t seconds, const char *task, const
         if (r->asked[rank]) pl_buffer_printf(&late, "%srank %u", late.size ? ", " : "", rank);
     bool linked_gpus = r->plan.settings.device == PL_CUDA && r->plan.settings.ranks > 1;
     pl_fail(&r->failure, PL_UNAVAILABLE,
-            "%s did not finish %s in %u s; raise %s if the machine is just slow%s",
-            late.size ? late.data : "the ranks", task, seconds, flag,
-            linked_gpus ? ", or try NCCL_P2P_DISABLE=1 in case the GPUs cannot reach each other" : "");
+            "%s did not finish %s in %u s; raise %s if the machine is just slow%s%s",
+            late.size ? late.data : "the ranks", task, seconds, flag, linked_gpus ? "; otherwise, " : "",
+            linked_gpus ? pl_link_remedy(r->plan.ranks[0].device.capability) : "");
     pl_buffer_free(&late);
     return false;
 }

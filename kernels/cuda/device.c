@@ -149,7 +149,10 @@ static pl_device *open_device(const pl_device_config *config, pl_device_info *in
     }
     *d = (pl_device){
         .queue = {.shape = *s, .multiprocessors = info->multiprocessors, .early = s->gpu.early_launches},
-        .group = {.rank = config->rank, .ranks = s->ranks, .patience_ns = config->patience_ns},
+        .group = {.rank = config->rank,
+                  .ranks = s->ranks,
+                  .capability = info->capability,
+                  .patience_ns = config->patience_ns},
         .ordinal = config->ordinal};
     bind_scratch(d, NULL); /* for its sizes */
     pl_status *failure = &d->failure;

@@ -13,8 +13,7 @@
 
 _Static_assert(sizeof(ncclUniqueId) == PL_GROUP_ID_BYTES, "a group's id is NCCL's");
 
-#define OLDEST_NCCL NCCL_VERSION(2, 14, 0) /* the first with non-blocking communicators */
-#define LEAVE_PATIENCE_NS (2 * PL_SECOND_NS)
+#define OLDEST_NCCL NCCL_VERSION(2, 14, 0)
 
 void pl_cuda_pause(int64_t start_ns) {
     if (pl_now_ns() - start_ns < PL_MILLISECOND_NS) {
@@ -32,24 +31,28 @@ static bool prepare_library(pl_status *st) {
         {"NCCL_RAS_ENABLE", "0"},
         {"NCCL_GRAPH_REGISTER", "0"}, /* or recording a step could take memory that its trial did not */
         {"NCCL_SET_STACK_SIZE", "1"}, /* or a first launch could enlarge every thread's stack */
+        /* Before 2.26.3 these buffers need NUMA calls that containers forbid. The plan counts /dev/shm. */
+        {"NCCL_CUMEM_HOST_ENABLE", "0"},
     };
     for (size_t i = 0; i < PL_COUNT(defaults); i++)
         if (setenv(defaults[i][0], defaults[i][1], 0) != 0) return pl_fail_memory(st);
+    const char *blocking = getenv("NCCL_COMM_BLOCKING");
+    if (blocking && strcmp(blocking, "0") == 0)
+        return pl_fail(st, PL_INVALID,
+                       "NCCL_COMM_BLOCKING is 0, but the ranks need blocking calls; unset it");
     int version = 0;
     if (ncclGetVersion(&version) == ncclSuccess && version >= OLDEST_NCCL) return true;
     return pl_fail(st, PL_DEVICE, "NCCL's version is %d; install NCCL 2.14 or later, or use --tp 1", version);
 }
 
 bool pl_cuda_group_blame(const pl_cuda_group *g, const char *what, pl_status *st) {
-    return pl_fail(st, PL_DEVICE,
-                   "ranks 0 %s %u %s; if the board blocks peer-to-peer traffic, set NCCL_P2P_DISABLE=1; "
-                   "NCCL_DEBUG=INFO tells more",
-                   g->ranks == 2 ? "and" : "to", g->ranks - 1, what);
+    return pl_fail(st, PL_DEVICE, "ranks 0 %s %u %s; %s; NCCL_DEBUG=INFO tells more",
+                   g->ranks == 2 ? "and" : "to", g->ranks - 1, what, pl_link_remedy(g->capability));
 }
 
-static bool time_out(const pl_cuda_group *g, const char *doing, pl_status *st) {
+static bool time_out(const pl_cuda_group *g, pl_status *st) {
     char what[128];
-    snprintf(what, sizeof what, "did not finish %s within %.3g s", doing,
+    snprintf(what, sizeof what, "did not finish a test of their collectives within %.3g s",
              (double)g->patience_ns / (double)PL_SECOND_NS);
     return pl_cuda_group_blame(g, what, st);
 }
@@ -81,19 +84,7 @@ static ncclResult_t state_of(const pl_cuda_group *g) {
     return asked == ncclSuccess ? state : asked;
 }
 
-/* A call goes on in the background, and until it is over neither the communicator nor the stream may be used.
- * Gives ncclInProgress if it takes too long. */
-static ncclResult_t settle(const pl_cuda_group *g, ncclResult_t result, int64_t patience_ns) {
-    if (result != ncclSuccess && result != ncclInProgress) return result;
-    for (int64_t start_ns = pl_now_ns();; pl_cuda_pause(start_ns)) {
-        result = state_of(g);
-        if (result != ncclInProgress || pl_now_ns() - start_ns > patience_ns) return result;
-    }
-}
-
 static bool complete(const pl_cuda_group *g, ncclResult_t result, const char *doing, pl_status *st) {
-    result = settle(g, result, g->patience_ns);
-    if (result == ncclInProgress) return time_out(g, doing, st);
     return result == ncclSuccess || fail(g, result, doing, st);
 }
 
@@ -113,18 +104,16 @@ bool pl_cuda_group_join(pl_cuda_group *g, const uint8_t id[PL_GROUP_ID_BYTES], p
     if (!prepare_library(st)) return false;
     ncclUniqueId unique;
     memcpy(&unique, id, sizeof unique);
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 0;
-    ncclResult_t result =
-        ncclCommInitRankConfig(&g->communicator, (int)g->ranks, unique, (int)g->rank, &config);
-    if (complete(g, result, "connecting", st)) return true;
+    if (complete(g, ncclCommInitRank(&g->communicator, (int)g->ranks, unique, (int)g->rank), "connecting",
+                 st))
+        return true;
     g->communicator = NULL; /* aborting one that is half made can hang, before the cause has been told */
     return false;
 }
 
 void pl_cuda_group_leave(pl_cuda_group *g, bool healthy) {
     if (!g->communicator) return;
-    if (healthy && settle(g, ncclCommFinalize(g->communicator), LEAVE_PATIENCE_NS) == ncclSuccess) {
+    if (healthy && ncclCommFinalize(g->communicator) == ncclSuccess) {
         ncclCommDestroy(g->communicator);
     } else {
         ncclCommAbort(g->communicator);
@@ -154,7 +143,7 @@ bool pl_cuda_group_broadcast(const pl_cuda_group *g, void *data, size_t bytes, p
 
 bool pl_cuda_group_check(const pl_cuda_group *g, pl_status *st) {
     ncclResult_t state = g->communicator ? state_of(g) : ncclSuccess;
-    return state == ncclSuccess || state == ncclInProgress || fail(g, state, "running a collective", st);
+    return complete(g, state, "running a collective", st);
 }
 
 bool pl_cuda_group_drain(const pl_cuda_group *g, pl_status *st) {
@@ -162,6 +151,6 @@ bool pl_cuda_group_drain(const pl_cuda_group *g, pl_status *st) {
         cudaError_t error = cudaStreamQuery(g->stream);
         if (!pl_cuda_group_check(g, st)) return false;
         if (error != cudaErrorNotReady) return pl_cuda_check(error, "running a collective", st);
-        if (pl_now_ns() - start_ns > g->patience_ns) return time_out(g, "a test of their collectives", st);
+        if (pl_now_ns() - start_ns > g->patience_ns) return time_out(g, st);
     }
 }

@@ -1,4 +1,5 @@
-/* group.h: the ranks' NCCL communicator. It is non-blocking, so that every wait for a peer can have a
+/* group.h: the ranks' NCCL communicator. Its calls block, since from NCCL 2.23 a non-blocking communicator
+ * starts a thread for every collective outside a graph. A call that never returns meets the coordinator's
  * deadline.
  *     pl_cuda_group g = {.rank = 1, .ranks = 2, .stream = stream, .patience_ns = ...};
  *     pl_cuda_group_join(&g, id, st);  pl_cuda_group_sum(&g, ...);  pl_cuda_group_leave(&g, healthy);
@@ -14,8 +15,9 @@
 
 typedef struct {
     uint32_t rank, ranks;
+    uint32_t capability; /* of this rank's card, which decides the advice on a failure */
     cudaStream_t stream;
-    int64_t patience_ns; /* for each wait */
+    int64_t patience_ns; /* for each wait on the stream */
     ncclComm_t communicator;
 } pl_cuda_group;
 

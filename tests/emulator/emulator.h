@@ -22,6 +22,7 @@ typedef enum {
     PL_EMU_KERNEL,     /* ran, whether from a launch or a graph; so do the next two */
     PL_EMU_PRODUCT,    /* by cuBLASLt */
     PL_EMU_COLLECTIVE, /* by NCCL */
+    PL_EMU_THREAD,     /* NCCL would have started one, to queue a collective */
     PL_EMU_FAULT,      /* one from EMULATED_GPU_FAULTS struck */
     PL_EMU_EVENTS,
 } pl_emu_event;

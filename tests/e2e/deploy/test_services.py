@@ -44,7 +44,7 @@ def test_systemd_accepts_the_unit(tmp_path):
 
 
 def test_the_units_command_tells_systemd_when_it_is_ready(model, tmp_path):
-    unit = configparser.RawConfigParser()
+    unit = configparser.RawConfigParser(strict=False)  # systemd lets a key repeat
     unit.read(DEPLOY / "systemd" / "plimsoll.service")
     command = unit["Service"]["ExecStart"].replace("/etc/plimsoll", shlex.quote(str(DEPLOY / "systemd")))
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:

@@ -131,6 +131,10 @@ static bool add_fault(char *item) {
         machine.no_algorithm = true;
     else if (!strcmp(item, "no-peer-access"))
         machine.no_peer_access = true;
+    else if (!strcmp(item, "no-numa"))
+        machine.no_numa = true;
+    else if (!strcmp(item, "no-nvls"))
+        machine.no_nvls = true;
     else if (!strcmp(item, "wrong-mma"))
         machine.wrong_mma = true;
     else

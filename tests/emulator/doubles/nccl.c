@@ -14,6 +14,7 @@
 #include "tests/emulator/core/ledger.h"
 #include "tests/emulator/core/memory.h"
 #include "tests/emulator/core/report.h"
+#include "tests/emulator/core/settings.h"
 #include "tests/emulator/doubles/fabric.h"
 #include "tests/emulator/doubles/graphs.h"
 
@@ -102,15 +103,23 @@ static ncclResult_t connect_algorithm(ncclComm_t comm, int algorithm) {
     return result;
 }
 
+static bool is_switched_off(const char *variable) {
+    const char *value = getenv(variable);
+    return value && !strcmp(value, "0");
+}
+
 static ncclResult_t finish_joining(ncclComm_t comm) {
     const pl_emu_fabric *f = &comm->fabric;
     for (int a = 0; a < f->ranks; a++)
         for (int b = 0; b < a; b++)
             if (!strcmp(pl_emu_fabric_inbox(f, a), pl_emu_fabric_inbox(f, b)))
                 return failure(ncclInvalidUsage, "Duplicate GPU detected");
+    if (pl_emu_settings()->no_numa && !is_switched_off("NCCL_CUMEM_HOST_ENABLE"))
+        return failure(ncclUnhandledCudaError, "Cuda failure 1 'invalid argument'");
+    if (pl_emu_settings()->no_nvls && !is_switched_off("NCCL_NVLS_ENABLE"))
+        return failure(ncclUnhandledCudaError, "Cuda failure 401 'the operation cannot be performed'");
     ncclResult_t result = charge(comm, PL_EMU_COMMUNICATOR_BYTES, "NCCL communicator");
-    const char *at_first_use = getenv("NCCL_RUNTIME_CONNECT");
-    for (int i = 0; i < ALGORITHMS && !result && at_first_use && !strcmp(at_first_use, "0"); i++)
+    for (int i = 0; i < ALGORITHMS && !result && is_switched_off("NCCL_RUNTIME_CONNECT"); i++)
         result = connect_algorithm(comm, i);
     return result;
 }
@@ -140,11 +149,8 @@ static ncclResult_t conclude(ncclComm_t comm, phase next) {
     return comm->error;
 }
 
-ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
-                                    ncclConfig_t *config) {
-    pl_emu_set_rank(rank);
-    *comm = NULL;
-    NCCL_CALL();
+static ncclResult_t join(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
+                         const ncclConfig_t *config) {
     pl_emu_require(rank >= 0 && rank < nranks && nranks <= PL_EMU_MAX_RANKS, "there is no rank %d of %d",
                    rank, nranks);
     pl_emu_require(!config || config->magic == CONFIG_MAGIC,
@@ -169,6 +175,21 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
     snprintf(greeting->data, IDENTITY_BYTES, "GPU %d of %s", (*comm)->gpu, host ? host : "");
     if (!(*comm)->stalled) pl_emu_fabric_post(&fabric);
     return conclude(*comm, JOINING);
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank) {
+    pl_emu_set_rank(rank);
+    *comm = NULL;
+    NCCL_CALL();
+    return join(comm, nranks, commId, rank, NULL);
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
+                                    ncclConfig_t *config) {
+    pl_emu_set_rank(rank);
+    *comm = NULL;
+    NCCL_CALL();
+    return join(comm, nranks, commId, rank, config);
 }
 
 static void check_lives(ncclComm_t comm) {
@@ -285,6 +306,7 @@ static ncclResult_t start(collective c, cudaStream_t handle) {
     c.corrupt = pl_emu_take_fault(PL_EMU_CORRUPT);
     *(collective *)pl_emu_enqueue(stream, run_collective, sizeof c) = c;
     comm->last_work = pl_emu_end_of(stream);
+    if (!comm->blocking && !stream->capture) pl_emu_record(PL_EMU_THREAD, 0, "a non-blocking collective");
     if (comm->blocking || pl_emu_toss()) return ncclSuccess;
     stream->with_nccl = true;
     return conclude(comm, ENQUEUING);
