@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import math
+import os
 import random
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from make_model import PRESETS, Recipe, make_model
+from make_model import PRESETS, Recipe
 
+from gpu_check.machine import free_mib
+from gpu_check.models import available_host_bytes, generate
 from gpu_check.programs import Failed, Programs
 
 # RMS errors in nats. On generated models transformers in bf16 is 0.02 to 0.03 from itself in fp32, and the
 # first bound is twice that. fp16 has three more bits.
 BF16_BOUND, FP16_BOUND, INT8_KV_BOUND = 0.06, 0.015, 0.09
+
+TRIAL_MIB = 4096  # is ample for one trial, on the GPU or on the host
 
 LLAMA = replace(
     PRESETS["tiny-llama"], hidden=1024, heads=12, kv_heads=3, head_size=128, mlp_width=2816, vocab=32003
@@ -94,23 +100,38 @@ def _measure(p: Programs, trial: Trial, model: Path, gpus: tuple[int, ...]) -> t
     asked = ["--max-tokens", new_tokens, "--logprobs", 5, "--prompt-logprobs", 5]
     gpu = run(prompt, *p.on_gpu(*gpus), *trial.flags, *asked, "--no-check-kernels")
     on_cpu = ["--device", "cpu", "--tp", 1, "--dtype", "float32", "--max-tokens", 1, "--prompt-logprobs", 20]
-    wanted = run(prompt + gpu["token_ids"], *on_cpu)["prompt_logprobs"]
+    threads = min(len(os.sched_getaffinity(0)), 2)  # other trials run beside this one
+    wanted = run(prompt + gpu["token_ids"], *on_cpu, "--threads", threads)["prompt_logprobs"]
     return (
         rms_error(gpu["prompt_logprobs"][1:], wanted[1:prompt_tokens]),
         rms_error(gpu["logprobs"], wanted[prompt_tokens:]),
     )
 
 
+def _trials_at_once(gpus: tuple[int, ...]) -> int:
+    """Starting CUDA takes longer than a trial, so trials overlap where there is room. Those with several
+    ranks do not, since NCCL's kernels spin while they wait."""
+    room_mib = min(free_mib(), available_host_bytes() >> 20)
+    return max(1, min(room_mib // TRIAL_MIB, len(os.sched_getaffinity(0)) // 2)) if len(gpus) == 1 else 1
+
+
 def compare(p: Programs, folder: Path, gpus: tuple[int, ...], *flags: object) -> Iterator[str]:
-    wrong = []
-    for trial in _trials(p):
-        model = folder / trial.recipe.family
-        if not (model / "config.json").exists():
-            make_model(trial.recipe, model)
-        prefill, decode = _measure(p, replace(trial, flags=(*trial.flags, *flags)), model, gpus)
-        yield f"{trial.name}: RMS error {prefill:.4f} in prefill, {decode:.4f} in decode; bound {trial.bound}"
-        if not (prefill <= trial.bound and decode <= trial.bound):
-            wrong.append(trial.name)
+    wrong, trials = [], [replace(trial, flags=(*trial.flags, *flags)) for trial in _trials(p)]
+    with ThreadPoolExecutor(_trials_at_once(gpus)) as pool:
+        pending = [
+            pool.submit(_measure, p, trial, generate(trial.recipe, folder / trial.recipe.family), gpus)
+            for trial in trials
+        ]
+        for trial, result in zip(trials, pending, strict=True):
+            try:
+                prefill, decode = result.result()
+            except Failed:
+                pool.shutdown(cancel_futures=True)
+                raise
+            errors = f"RMS error {prefill:.4f} in prefill, {decode:.4f} in decode"
+            yield f"{trial.name}: {errors}; bound {trial.bound}"
+            if not (prefill <= trial.bound and decode <= trial.bound):
+                wrong.append(trial.name)
     if wrong:
         raise Failed(f"too far from the CPU: {'; '.join(wrong)}")
 

@@ -33,6 +33,10 @@ def run_suite(p: Programs, effort: str, *flags: object) -> str:
     return _judge(*run_logged(*_suite(p, effort, *flags)))
 
 
+def quick_kernels(p: Programs, folder: Path) -> Iterator[str]:
+    yield run_suite(p, "quick")
+
+
 def kernels(p: Programs, folder: Path) -> Iterator[str]:
     yield run_suite(p, "large")
 

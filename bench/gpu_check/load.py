@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from make_model import PRESETS, make_model
+from make_model import PRESETS
 
 from gpu_check import client
 from gpu_check.accuracy import LLAMA
 from gpu_check.machine import used_mib
+from gpu_check.models import generate
 from gpu_check.programs import Failed, Programs, announce, ending, log
 
 # Between them, these reach every operation and every path of the sampler.
@@ -70,7 +71,7 @@ def memory(p: Programs, folder: Path) -> Iterator[str]:
     """More is asked for at once than the KV cache holds, so requests also wait and are preempted."""
     recipe = PRESETS["tiny-llama-tied"] if p.emulated else LLAMA
     count, longest, most_new = (8, 40, 3) if p.emulated else (400, 1900, 128)
-    model = make_model(recipe, folder / "model")
+    model = generate(recipe, folder / "model")
     limits = ["--max-model-len", 2048, "--kv-tokens", 8192, "--max-num-seqs", 4 if p.emulated else 64]
     if p.emulated:
         limits += ["--max-num-batched-tokens", 32]

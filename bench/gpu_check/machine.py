@@ -13,7 +13,7 @@ from pathlib import Path
 DRIVER_FOLDER = Path("/usr/local/nvidia")  # where some container runtimes mount it
 
 
-def _output(*command: object, env: Mapping[str, str] | None = None) -> str:
+def output_of(*command: object, env: Mapping[str, str] | None = None) -> str:
     """Empty if the command is missing, fails or hangs."""
     try:
         words = [str(word) for word in command]
@@ -38,13 +38,15 @@ def _library_folders() -> Iterator[Path]:
     for python in dict.fromkeys(
         filter(None, (sys.executable, shutil.which("python3"), shutil.which("python")))
     ):
-        for packages in _output(python, "-c", "import sys; print(*sys.path[1:], sep='\\n')").splitlines():
+        for packages in output_of(python, "-c", "import sys; print(*sys.path[1:], sep='\\n')").splitlines():
             yield from sorted(Path(packages).glob("nvidia/*/lib"))
 
 
 def libraries_of(program: Path, env: Mapping[str, str] | None = None) -> dict[str, str | None]:
     """Each library's path, or None if the loader cannot find it."""
-    found = re.findall(r"^\s*(\S+) => (?:not found|(.*) \(0x\w+\))$", _output("ldd", program, env=env), re.M)
+    found = re.findall(
+        r"^\s*(\S+) => (?:not found|(.*) \(0x\w+\))$", output_of("ldd", program, env=env), re.M
+    )
     return {name: path or None for name, path in found}
 
 
@@ -63,11 +65,22 @@ def library_path(worker: Path) -> str:
 def query_gpus(fields: str) -> list[list[str]]:
     """A row for each GPU, visible or not. There are none without nvidia-smi."""
     tool = find_tool("nvidia-smi")
-    text = _output(tool, f"--query-gpu={fields}", "--format=csv,noheader,nounits") if tool else ""
+    text = output_of(tool, f"--query-gpu={fields}", "--format=csv,noheader,nounits") if tool else ""
     return [[cell.strip() for cell in line.split(",")] for line in text.splitlines()]
+
+
+def describe_cards() -> list[str]:
+    form = "{}, {} MiB with {} in use, compute capability {}, driver {}"
+    fields = "name,memory.total,memory.used,compute_cap,driver_version"
+    return [form.format(*row) for row in query_gpus(fields) if len(row) == len(fields.split(","))]
 
 
 def used_mib() -> list[int] | None:
     """Of each GPU, or None where that cannot be read, as on a MIG slice."""
     cells = [row[0] for row in query_gpus("memory.used")]
     return [int(cell) for cell in cells] if cells and all(map(str.isdigit, cells)) else None
+
+
+def free_mib() -> int:
+    """On the fullest GPU, or 0 where that cannot be read."""
+    return min((int(row[0]) if row[0].isdigit() else 0 for row in query_gpus("memory.free")), default=0)

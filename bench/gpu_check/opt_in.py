@@ -6,14 +6,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from make_model import make_model
-
 from gpu_check import accuracy, kernels, speed
+from gpu_check.models import generate
 from gpu_check.programs import Programs, Skipped
 
 
 def dependent_launch(p: Programs, folder: Path) -> Iterator[str]:
-    model = make_model("tiny-llama", folder / "tiny")
+    model = generate("tiny-llama", folder / "tiny")
     if reason := p.warning("--dependent-launch needs ", "plan", model, *p.on_gpu(0), "--dependent-launch"):
         raise Skipped(f"it needs {reason}")
     yield kernels.run_suite(p, "quick", "--dependent-launch")
@@ -25,7 +24,7 @@ def custom_all_reduce(p: Programs, folder: Path) -> Iterator[str]:
     gpus = min(len(p.describe_gpus(folder)), 8)
     if gpus < 2:
         raise Skipped("it needs two GPUs")
-    model = make_model("tiny-llama", folder / "tiny")
+    model = generate("tiny-llama", folder / "tiny")
     if reason := p.warning(
         "through NCCL, since ", "plan", model, *p.on_gpu(*range(gpus)), "--custom-all-reduce"
     ):

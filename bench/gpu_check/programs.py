@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from make_model import make_model
+from gpu_check.machine import output_of
+from gpu_check.models import generate
 
 
 class Failed(Exception):
@@ -27,6 +28,7 @@ class Programs:
     worker: Path
     kernel_tests: Path
     emulated: bool
+    smollm2: Path | None = None  # the folder that the user named
 
     @staticmethod
     def find(root: Path, emulated: bool) -> Programs:
@@ -38,6 +40,17 @@ class Programs:
 
     def missing(self) -> list[Path]:
         return [path for path in (self.plimsoll, self.worker, self.kernel_tests) if not path.is_file()]
+
+    def origins(self) -> dict[str, str]:
+        """What the programs were built from. A bundle has it in writing; a build folder lies in its clone."""
+        root = self.plimsoll.parents[1]
+        notes = {"Built from": root / "libexec/bundle-origin", "CUDA worker": root / "libexec/worker-origin"}
+        found = {name: path.read_text().strip() for name, path in notes.items() if path.exists()}
+        if not found:
+            describe = ("describe", "--always", "--abbrev=12", "--exclude=*", "--dirty= with changes")
+            commit = output_of("git", "-C", root, *describe).strip()
+            found["Built from"] = f"a clone that is now at commit {commit}" if commit else "an unknown commit"
+        return {"Programs": str(root), **found}
 
     def on_gpu(self, *ids: int) -> list[object]:
         """The flags for one rank on each of these GPUs."""
@@ -68,7 +81,7 @@ class Programs:
     def describe_gpus(self, folder: Path) -> list[Any]:
         """Each visible one, as a rank of a plan."""
         flags = ["--device", "cuda", "--worker-dir", self.worker.parent, "--no-check-kernels"]
-        return list(self.ask("plan", make_model("tiny-llama", folder / "tiny"), *flags)["ranks"])
+        return list(self.ask("plan", generate("tiny-llama", folder / "tiny"), *flags)["ranks"])
 
 
 def announce(*command: object) -> list[str]:

@@ -12,11 +12,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from make_model import PRESETS, Recipe, make_model
+from make_model import PRESETS, Recipe
 
+from gpu_check.models import available_host_bytes, generate
 from gpu_check.programs import Failed, Programs, Skipped, announce, ending
 
 LARGE_MODEL_BYTES = 38 << 30  # of GPU memory, with room for 64 streams
+LARGE_MODEL_HOST_BYTES = 20 << 30  # for its weights, which are generated in memory, and for the worker
 FEW_LAYERS = 4  # whose weights, and whose KV, are still several times the size of L2
 
 
@@ -32,18 +34,18 @@ class Sizes:
     judged: bool = False  # the targets are for this model on this card
 
 
-def _sizes(p: Programs, folder: Path) -> Sizes:
+def choose_sizes(p: Programs, folder: Path, gpus: list[Any] | None = None) -> Sizes:
     if p.emulated:
         return Sizes("tiny-llama", PRESETS["tiny-llama"], 24, 2, 16, 2, 1)
-    rank = p.describe_gpus(folder)[0]
-    large = rank["budget_bytes"] >= LARGE_MODEL_BYTES
+    rank = (gpus or p.describe_gpus(folder))[0]
+    large = rank["budget_bytes"] >= LARGE_MODEL_BYTES and available_host_bytes() >= LARGE_MODEL_HOST_BYTES
     name = "llama-3.1-8b" if large else "llama-3.2-1b"
     return Sizes(name, PRESETS[name], judged=large and "H100" in rank["device_name"])
 
 
 def _few_layers(s: Sizes, folder: Path) -> tuple[Recipe, Path]:
     recipe = replace(s.recipe, layers=min(s.recipe.layers, FEW_LAYERS), vocab=min(s.recipe.vocab, 4096))
-    return recipe, make_model(recipe, folder / "few-layers")
+    return recipe, generate(recipe, folder / "few-layers")
 
 
 def _bench(p: Programs, s: Sizes, model: Path, *flags: object, streams: int = 1) -> Any:
@@ -52,7 +54,8 @@ def _bench(p: Programs, s: Sizes, model: Path, *flags: object, streams: int = 1)
     limits += ["--kv-tokens", max(longest, s.streams * (s.context + s.decoded + 128))]
     sizes = ["--rounds", s.rounds, "--prompt-tokens", s.prompt, "--decode-tokens", s.decoded]
     crowd = ["--streams", streams, "--context-tokens", s.context] if streams > 1 else []
-    return p.ask("bench", model, *p.on_gpu(0), *limits, *sizes, *crowd, "--profile", *flags)
+    checks = ["--no-check-kernels"] if p.emulated else []  # which take the emulator seconds
+    return p.ask("bench", model, *p.on_gpu(0), *limits, *sizes, *crowd, "--profile", *checks, *flags)
 
 
 @dataclass
@@ -82,8 +85,8 @@ def _profile(work: Any) -> str:
 
 
 def speed(p: Programs, folder: Path) -> Iterator[str]:
-    s = _sizes(p, folder)
-    model, targets = make_model(s.recipe, folder / s.name), Targets(s.judged)
+    s = choose_sizes(p, folder)
+    model, targets = generate(s.recipe, folder / s.name), Targets(s.judged)
     found = _bench(p, s, model, "--prompt-logprobs", 5)
     ceilings, prefill, start = found["ceilings"], found["prefill"], found["start"]
     yield (
@@ -123,7 +126,7 @@ def _ask_pytorch(p: Programs, needs: str, *args: object) -> Any:
 
 
 def attention(p: Programs, folder: Path) -> Iterator[str]:
-    s = _sizes(p, folder)
+    s = choose_sizes(p, folder)
     recipe, model = _few_layers(s, folder)
     theirs = _ask_pytorch(p, "torch", "attention", model, s.streams, s.context, s.prompt)
     ours, targets = _bench(p, s, model, streams=s.streams), Targets(s.judged)
@@ -142,8 +145,8 @@ def attention(p: Programs, folder: Path) -> Iterator[str]:
 
 
 def transformers(p: Programs, folder: Path) -> Iterator[str]:
-    s = _sizes(p, folder)
-    model = make_model(replace(s.recipe, sparse=True), folder / s.name)  # only its config is read
+    s = choose_sizes(p, folder)
+    model = generate(replace(s.recipe, sparse=True), folder / s.name)  # only its config is read
     found = _ask_pytorch(p, "transformers", "model", model, s.prompt, s.decoded)
     yield (
         f"{s.name}'s shape in transformers {found['version']}, with a static cache: one stream decodes "
@@ -153,7 +156,7 @@ def transformers(p: Programs, folder: Path) -> Iterator[str]:
 
 def overlap(p: Programs, folder: Path) -> Iterator[str]:
     """What --dependent-launch gains."""
-    s = _sizes(p, folder)
+    s = choose_sizes(p, folder)
     _, model = _few_layers(s, folder)
     plain, early = (_bench(p, s, model, *flags)["decode"] for flags in ([], ["--dependent-launch"]))
     yield f"one stream decodes {early['tokens_per_second'] / plain['tokens_per_second']:.3f} times as fast"
@@ -174,7 +177,7 @@ SWEEP: list[tuple[str, list[int], float, str]] = [
 
 
 def sweep(p: Programs, folder: Path) -> Iterator[str]:
-    s = _sizes(p, folder)
+    s = choose_sizes(p, folder)
     _, model = _few_layers(s, folder)
     for choice, values, crowd, weights in SWEEP:
         streams = max(1, round(crowd * s.streams))

@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import os
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpu_check import accuracy, kernels, load, opt_in, speed
-from gpu_check.machine import libraries_of, query_gpus
+from gpu_check import accuracy, kernels, load, opt_in, published, reserve, speed
+from gpu_check.machine import libraries_of
 from gpu_check.programs import Failed, Programs
 
 
 @dataclass(frozen=True)
 class Stage:
     run: Callable[[Programs, Path], Iterator[str]]  # gets an empty folder to work in
-    deadline_s: int
     purpose: str
+    silence_s: int = 90  # a stage that logs nothing for this long has hung
+    uses_nccl: bool = False
 
 
 def machine(p: Programs, folder: Path) -> Iterator[str]:
     yield f"{platform.platform()}, {len(os.sched_getaffinity(0))} processors"
-    for row in query_gpus("name,memory.total,compute_cap,driver_version"):
-        yield "{}, {} MiB, compute capability {}, driver {}".format(*row)
     libraries = libraries_of(p.worker)
     for name, path in libraries.items():
         if path and name.startswith(("libnccl", "libcublasLt")):
@@ -35,38 +34,41 @@ def machine(p: Programs, folder: Path) -> Iterator[str]:
         )
 
 
-# NCCL comes last, since ranks that share a GPU could hang it.
+# The most telling come first: whether the card computes rightly, whether the plan holds, and how fast it is.
 STAGES = {
-    "machine": Stage(machine, 10, "the GPUs, the driver and NVIDIA's libraries"),
-    "kernels": Stage(kernels.kernels, 110, "every operation against its double-precision reference"),
-    "accuracy": Stage(accuracy.accuracy, 45, "generated models on one rank, against the CPU back end"),
-    "memory": Stage(load.memory, 45, "free device memory stays put under load"),
-    "speed": Stage(speed.speed, 240, "decode, prefill and start against their targets, with profiles"),
-    "attention": Stage(speed.attention, 60, "attention beside PyTorch's"),
-    "transformers": Stage(speed.transformers, 180, "the speed of transformers, compiled, on the same shape"),
-    "dependent-launch": Stage(
-        opt_in.dependent_launch, 90, "kernels, models and speed with --dependent-launch"
+    "machine": Stage(machine, "the system and NVIDIA's libraries"),
+    "quick-kernels": Stage(kernels.quick_kernels, "every kernel against its reference, on small shapes"),
+    "smollm2": Stage(published.smollm2, "SmolLM2's published weights against transformers"),
+    "accuracy": Stage(accuracy.accuracy, "generated models on one rank, against the CPU back end"),
+    "reserve": Stage(reserve.reserve, "the memory that CUDA and NCCL take, beside the plan's estimate"),
+    "speed": Stage(speed.speed, "decode, prefill and start against their targets, with profiles"),
+    "memory": Stage(load.memory, "free device memory stays put under load"),
+    "collectives": Stage(kernels.collectives, "the kernel tests on two ranks, over NCCL", uses_nccl=True),
+    "two-ranks": Stage(
+        accuracy.two_ranks, "generated models on two ranks, against the CPU back end", uses_nccl=True
     ),
-    "sweep": Stage(speed.sweep, 400, "speed under each choice of tiles and splits; only when named"),
-    "memcheck": Stage(kernels.memcheck, 45, "the kernel tests under compute-sanitizer, for bad accesses"),
-    "racecheck": Stage(kernels.racecheck, 50, "the same, for races in shared memory"),
-    "collectives": Stage(kernels.collectives, 35, "the kernel tests on two ranks, over NCCL"),
-    "two-ranks": Stage(accuracy.two_ranks, 55, "generated models on two ranks, against the CPU back end"),
-    "custom-all-reduce": Stage(opt_in.custom_all_reduce, 120, "kernels and models with --custom-all-reduce"),
+    "kernels": Stage(kernels.kernels, "every kernel in every type, on shapes that fill the card"),
+    "dependent-launch": Stage(opt_in.dependent_launch, "kernels, models and speed with --dependent-launch"),
+    "custom-all-reduce": Stage(
+        opt_in.custom_all_reduce, "kernels and models with --custom-all-reduce", uses_nccl=True
+    ),
+    "memcheck": Stage(kernels.memcheck, "the kernel tests under compute-sanitizer, for bad accesses"),
+    "racecheck": Stage(kernels.racecheck, "the same, for races in shared memory"),
+    "attention": Stage(speed.attention, "attention beside PyTorch's"),
+    "transformers": Stage(
+        speed.transformers, "the speed of transformers, compiled, on the same shape", silence_s=240
+    ),
+    "sweep": Stage(speed.sweep, "speed under each choice of tiles and splits; only when named"),
 }
 
-# The deadlines of each of these add up to under ten minutes.
+_PERFORMANCE = ["speed", "dependent-launch", "attention", "transformers"]
 GROUPS = {
-    "correctness": [
-        "machine",
-        "kernels",
-        "accuracy",
-        "memory",
-        "memcheck",
-        "racecheck",
-        "collectives",
-        "two-ranks",
-        "custom-all-reduce",
-    ],
-    "performance": ["machine", "speed", "attention", "transformers", "dependent-launch"],
+    "correctness": [name for name in STAGES if name not in (*_PERFORMANCE, "sweep")],
+    "performance": ["machine", *_PERFORMANCE],
 }
+
+
+def in_order(names: Iterable[str], gpus: int) -> list[str]:
+    """With one GPU, NCCL's stages go last, since ranks that share a card could hang it."""
+    order = list(STAGES)
+    return sorted(set(names), key=lambda name: (gpus < 2 and STAGES[name].uses_nccl, order.index(name)))

@@ -24,7 +24,7 @@ from huggingface_hub import snapshot_download
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 from make_model import PRESETS, make_model
 from oracles import load
-from reference import PUBLISHED, VALUES, fingerprint
+from reference import EXCERPTS, PUBLISHED, VALUES, fingerprint
 
 PROMPT_TOKENS = 77  # ends inside a page, so that the continuation crosses into the next
 LONG_PROMPTS = {"tiny-llama-head-64": 701}  # spans many of attention's blocks
@@ -43,6 +43,8 @@ PASSAGE = (
     "daughter kept the same habit. She walked along the quay at dawn and read the marks on every hull. A "
     "ship that sat too low"
 )
+EXCERPT = "The days of the week are Monday, Tuesday, Wednesday,"
+EXCERPT_OUTPUT_TOKENS = 4
 
 
 class Oracle:
@@ -69,11 +71,11 @@ class Oracle:
         )
         return bool((best[:, 1] - best[:, 2]).min() >= ROUTING_MARGIN)
 
-    def continuation(self, prompt: list[int]) -> list[int] | None:
+    def continuation(self, prompt: list[int], count: int) -> list[int] | None:
         """The greedy output, or None if one of its choices is close."""
         output: list[int] = []
-        for _ in range(OUTPUT_TOKENS):
-            best = self.logprobs(self.exact, prompt + output, len(prompt) + OUTPUT_TOKENS)[-1].topk(2)
+        for _ in range(count):
+            best = self.logprobs(self.exact, prompt + output, len(prompt) + count)[-1].topk(2)
             if best.values[0] - best.values[1] < MARGIN:
                 return None
             output.append(int(best.indices[0]))
@@ -113,7 +115,7 @@ def measure(oracle: Oracle, prompt: list[int], output: list[int]) -> dict:
             logprobs[at][token] = round(float(exact[at - 1, token]), 6)
         return {"bf16_error": round(float(errors.square().mean().sqrt()), 6), "logprobs": logprobs}
 
-    scored = torch.linspace(1, len(prompt) - 1, SCORED_POSITIONS).round().int().tolist()
+    scored = torch.linspace(1, len(prompt) - 1, min(SCORED_POSITIONS, len(prompt) - 1)).round().int().tolist()
     return {
         "prompt": prompt,
         "output": output,
@@ -123,9 +125,10 @@ def measure(oracle: Oracle, prompt: list[int], output: list[int]) -> dict:
 
 
 def make_values(name: str, scratch: Path) -> dict:
-    if name in PUBLISHED:
-        folder = Path(snapshot_download(PUBLISHED[name], allow_patterns=["*.json", "model.safetensors"]))
-        prompts = iter([transformers.AutoTokenizer.from_pretrained(folder).encode(PASSAGE)])
+    if repository := (PUBLISHED | EXCERPTS).get(name):
+        folder = Path(snapshot_download(repository, allow_patterns=["*.json", "model.safetensors"]))
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        prompts = iter([tokenizer.encode(EXCERPT if name in EXCERPTS else PASSAGE)])
         origin = {"commit": folder.name}
     else:
         folder = make_model(name, scratch / name)
@@ -135,7 +138,9 @@ def make_values(name: str, scratch: Path) -> dict:
     if name in PRESETS and PRESETS[name].experts_used == 2:
         prompts = clearly_routed_prompts(name, oracle)
     for prompt in prompts:
-        if output := oracle.continuation(prompt):
+        if output := oracle.continuation(
+            prompt, EXCERPT_OUTPUT_TOKENS if name in EXCERPTS else OUTPUT_TOKENS
+        ):
             made_with = f"transformers {transformers.__version__}, torch {torch.__version__}"
             return {"made_with": made_with, **origin, **measure(oracle, prompt, output)}
     raise SystemExit(f"{name}: no prompt has a continuation with a margin of {MARGIN}; change the prompt")
@@ -150,7 +155,7 @@ def dump(value: object, indent: str = "") -> str:
 
 
 def main() -> None:
-    names = [*(name for name in PRESETS if name.startswith("tiny-")), *PUBLISHED]
+    names = [*(name for name in PRESETS if name.startswith("tiny-")), *PUBLISHED, *EXCERPTS]
     parser = argparse.ArgumentParser(description="Write reference logprobs with transformers.")
     parser.add_argument("names", nargs="*", default=names, metavar="NAME", help=", ".join(names))
     chosen = parser.parse_args().names

@@ -2,14 +2,15 @@
 
 import hashlib
 import json
-import math
-from dataclasses import dataclass
 from pathlib import Path
 
 from make_model import Recipe
+from yardstick import Error as Error
+from yardstick import error as error
 
 VALUES = Path(__file__).with_name("values")
 PUBLISHED = {"gpt2": "openai-community/gpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+EXCERPTS = {"smollm2-short": PUBLISHED["smollm2"]}  # a few tokens, for the emulated GPU
 SMALLEST = Recipe("llama", layers=1, hidden=16, heads=2, kv_heads=1, head_size=8, mlp_width=16, tied=True)
 
 
@@ -23,25 +24,3 @@ def fingerprint(folder: Path) -> str:
     for path in [folder / "config.json", *sorted(folder.glob("*.safetensors"))]:
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
-
-
-@dataclass(frozen=True)
-class Error:
-    rms: float  # in nats, against transformers in fp32
-    ratio: float  # to that of transformers in bf16
-
-
-def error(part: dict, entries: list[dict]) -> Error:
-    """`part` is the values' "prefill" or "decode"; entries[i] is what `run --json` says of token i.
-
-    A token that is not among the reported alternatives counts as at least one nat too unlikely.
-    """
-    squares = []
-    for position, expected in part["logprobs"].items():
-        entry = entries[int(position)]
-        reported = {item["token_id"]: item["logprob"] for item in [*entry["top"], entry]}
-        last = entry["top"][-1]["logprob"]
-        for token, logprob in expected.items():
-            squares.append((reported.get(int(token), min(last, logprob - 1)) - logprob) ** 2)
-    rms = math.sqrt(sum(squares) / len(squares))
-    return Error(rms, rms / part["bf16_error"])

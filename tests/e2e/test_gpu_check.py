@@ -1,0 +1,156 @@
+"""bench/gpu-check keeps to its budget and leaves a report, whatever the programs that it tests may do."""
+
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+import reference
+from gpu_check.main import share_of
+from gpu_check.models import generate
+from gpu_check.stages import GROUPS, STAGES, in_order
+from harness import BUILD, ROOT, Process, emulated_gpu, run, wait_for
+
+PASSES = 'echo "[  PASSED  ] 7 test(s)."'
+HANGS = 'echo $$ >"$0.pid"; echo "[ RUN      ] tiny/float16/stuck"; exec sleep 100'
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+
+
+class Machine:
+    """A bundle of shell scripts, and a driver that lists one card. The kernel tests do as they are told on
+    small shapes, and pass on large ones."""
+
+    def __init__(self, folder, quick_tests, nvidia_smi='echo "Mock 80GB, 81559, 3, 9.0, 580.1"'):
+        self.folder, self.report = folder, folder / "report.md"
+        script(folder / "bin/plimsoll", "exit 1")
+        script(folder / "bin/plimsoll-worker-cuda", "exit 1")
+        script(folder / "libexec/test_kernels_cuda", f'if [ "$2" = quick ]; then {quick_tests}; fi; {PASSES}')
+        script(folder / "driver/nvidia-smi", nvidia_smi)
+        (folder / "libexec/bundle-origin").write_text("commit 0123456789ab\n")
+        (folder / "tmp").mkdir()
+
+    def start(self, *flags):
+        env = {"PATH": f"{self.folder}/driver:{os.environ['PATH']}", "TMPDIR": self.folder / "tmp"}
+        words = ("kernels", "quick-kernels", "--programs", self.folder, "--report", self.report, *flags)
+        return Process(ROOT / "bench/gpu-check", *words, program=Path(sys.executable), env=env)
+
+    def verdicts(self):
+        return re.findall(r"^\| ([a-z-]+) \| ([a-z ]+) \|", self.report.read_text(), re.MULTILINE)
+
+    def wait_until_clean(self):
+        stat = Path(f"/proc/{(self.folder / 'libexec/test_kernels_cuda.pid').read_text().strip()}/stat")
+
+        def ended():
+            try:
+                return stat.read_text().split()[2] == "Z"
+            except OSError:
+                return True
+
+        wait_for(lambda: ended() and not any((self.folder / "tmp").iterdir()), "the stage to end", 30)
+
+
+def test_a_report_names_the_card_and_the_commit(tmp_path):
+    machine = Machine(tmp_path, "true")
+    assert machine.start().wait() == 0
+    assert machine.verdicts() == [("quick-kernels", "passed"), ("kernels", "passed")]
+    for fact in ("Mock 80GB, 81559 MiB", "capability 9.0", "commit 0123456789ab", "The run is complete"):
+        assert fact in machine.report.read_text()
+
+
+@pytest.mark.parametrize(
+    ("misbehaviour", "cause"),
+    [
+        ("kill -SEGV $$", "the tests died of signal 11"),
+        ("kill -KILL $PPID", "the stage died of signal 9"),
+        ('echo "[  FAILED  ] tiny/float16/wrong"', "1 failed, starting with tiny/float16/wrong"),
+        (HANGS, "it hung"),
+    ],
+    ids=["crash", "killed stage", "wrong result", "hang"],
+)
+def test_a_stage_that_goes_wrong_fails_alone(tmp_path, misbehaviour, cause):
+    machine = Machine(tmp_path, misbehaviour)
+    assert machine.start("--patience", 0.03 if misbehaviour == HANGS else 1).wait() == 1
+    assert machine.verdicts() == [("quick-kernels", "failed"), ("kernels", "passed")]
+    assert cause in machine.report.read_text()
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_run_that_is_killed_leaves_a_report_and_nothing_else(tmp_path, number):
+    machine = Machine(tmp_path, HANGS)
+    with machine.start() as process:
+        wait_for(lambda: machine.report.exists() and "stuck" in machine.report.read_text(), "the stage's log")
+        process.send_signal(number)
+        assert process.wait() == (130 if number == signal.SIGTERM else -number)
+    assert machine.verdicts() == [("quick-kernels", "unfinished"), ("kernels", "not run")]
+    machine.wait_until_clean()
+
+
+@pytest.mark.parametrize("driver", ["true", "exec sleep 100"], ids=["in a stage", "in the driver"])
+def test_the_budget_ends_a_run_that_has_shown_nothing(tmp_path, driver):
+    machine = Machine(tmp_path, HANGS, driver)
+    assert machine.start("--budget", 1.5).wait() == 3
+    assert "The budget was too short" in machine.report.read_text()
+    assert "passed" not in dict(machine.verdicts()).values()
+
+
+def test_missing_programs_are_in_the_report_too(tmp_path):
+    machine = Machine(tmp_path, "true")
+    (tmp_path / "bin/plimsoll-worker-cuda").unlink()
+    assert machine.start().wait() == 2
+    assert "plimsoll-worker-cuda is missing" in machine.report.read_text()
+
+
+def test_no_stage_can_starve_the_next_or_outlast_the_budget():
+    assert [share_of(500, 3), share_of(500, 0), share_of(6, 3), share_of(2, 3)] == [250, 500, 5, 2]
+
+
+def test_ranks_share_a_card_only_when_all_else_is_done():
+    alone, several = (in_order(STAGES, gpus) for gpus in (1, 8))
+    assert alone[-3:] == ["collectives", "two-ranks", "custom-all-reduce"]
+    assert several.index("two-ranks") < several.index("kernels")
+    assert {*GROUPS["correctness"], *GROUPS["performance"], "sweep"} == set(STAGES)
+
+
+def on_the_emulator(tmp_path, *args, status=0, **env):
+    emulated_gpu()
+    report = tmp_path / "report.md"
+    words = (ROOT / "bench/gpu-check", "--emulated", "--programs", BUILD, "--report", report, *args)
+    run(*words, "--patience", 10, program=Path(sys.executable), env=env, status=status, timeout_s=6000)
+    print(report.read_text())
+    assert "This ran on the emulated GPU" in report.read_text()
+    return report.read_text()
+
+
+def test_weights_are_generated_in_memory(tmp_path):
+    folder = generate("tiny-llama", tmp_path / "model")
+    assert os.readlink(os.readlink(folder / "model.safetensors")).startswith("/memfd:")
+    assert reference.fingerprint(folder) == reference.load("tiny-llama")["fingerprint"]
+    run("verify", folder)
+
+
+@pytest.mark.slow
+def test_an_estimate_below_the_measured_reserve_fails(tmp_path):
+    report = on_the_emulator(tmp_path, "reserve", status=1, EMULATED_GPUS="1GiB", EMULATED_GPU_OVERHEAD=1)
+    measured, estimated = map(int, re.findall(r"(\d+) MiB as .*, (\d+) MiB estimated", report)[0])
+    assert measured > 400 > estimated
+
+
+@pytest.mark.slow
+def test_every_stage_runs_on_the_emulated_gpu(tmp_path):
+    report = on_the_emulator(tmp_path, HF_HUB_CACHE=tmp_path)
+    skipped = set(re.findall(r"^## (\S+): skipped", report, re.MULTILINE))
+    assert skipped <= {"smollm2", "memcheck", "racecheck", "attention", "transformers"}
+    assert "The run is complete" in report
+
+
+@pytest.mark.slow
+def test_smollm2s_published_weights_agree_with_transformers_through_the_cuda_worker(tmp_path, real_model):
+    folder = real_model(reference.PUBLISHED["smollm2"])
+    assert "## smollm2: passed" in on_the_emulator(tmp_path, "smollm2", "--smollm2", folder)
