@@ -7,9 +7,11 @@ readonly NO_TOOLKIT="there is no CUDA worker without a toolkit; install CUDA 12 
 JOBS=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 readonly JOBS
 
-# configure PRESET [OPTION...]: options that are not given keep their last values.
+# configure PRESET [OPTION...]: options that are not given keep their last values, except for the release's choice of cards.
 configure() {
-    local options=(--log-level=NOTICE "${@:2}") language
+    local options=(--log-level=NOTICE) language
+    [[ $1 != release ]] || options+=("-DCMAKE_CUDA_ARCHITECTURES=${CUDAARCHS:-OFF}")
+    options+=("${@:2}")
     if have ccache; then
         export CCACHE_BASEDIR=$ROOT
         for language in C CXX CUDA; do options+=("-DCMAKE_${language}_COMPILER_LAUNCHER=ccache"); done
@@ -27,11 +29,12 @@ has_target() {
     ninja -C "${2:-$BUILD}" -t query "$1" &>/dev/null
 }
 
+# configure_for_programs [OPTION...]
 configure_for_programs() {
     need_packages "${BUILD_PACKAGES[@]}"
     local tests=OFF
     if pkg-config --exists cmocka; then tests=ON; fi
-    configure release "-DPLIMSOLL_TESTS=$tests"
+    configure release "-DPLIMSOLL_TESTS=$tests" "$@"
 }
 
 dev_build() {
@@ -40,11 +43,6 @@ dev_build() {
     [[ $# -gt 0 ]] || set -- coordinator/cli/all worker/all
     compile "$BUILD" "$@"
     has_target plimsoll-worker-cuda || say "$NO_TOOLKIT"
-}
-
-# The signs that plimsoll itself goes by.
-has_gpus() {
-    [[ ${CUDA_VISIBLE_DEVICES-0} == [!-]* ]] && [[ -e /dev/nvidiactl || -e /usr/lib/wsl/lib/libcuda.so.1 ]]
 }
 
 # The device that these flags, or else the environment, ask for.
@@ -61,15 +59,18 @@ asked_device() {
 }
 
 dev_run() {
-    local model=$DEFAULT_MODEL targets=(plimsoll plimsoll-worker-cpu) device
+    local model=$DEFAULT_MODEL targets=(plimsoll plimsoll-worker-cpu) device cards nvcc choice=()
     if [[ $# -gt 0 && $1 != -* ]]; then
         model=$1
         shift
     fi
     device=$(asked_device "$@")
     if [[ $device == auto ]] && has_gpus; then device=cuda; fi
-    configure_for_programs
-    # The CUDA worker is slow to compile, so it waits until it is wanted.
+    # The CUDA worker is slow to compile, so it waits until it is wanted, and is for the cards at hand alone.
+    if [[ $device == cuda && ! -v CUDAARCHS ]] && nvcc=$(find_nvcc) && cards=$(cards_here) && [[ -n $cards ]]; then
+        choice=("-DCMAKE_CUDA_ARCHITECTURES=$(architectures_for "$nvcc" "$cards")")
+    fi
+    configure_for_programs "${choice[@]}"
     if [[ $device != cuda ]]; then
         export PLIMSOLL_TP=${PLIMSOLL_TP:-2}
     elif has_target plimsoll-worker-cuda; then

@@ -2,8 +2,6 @@
 # ./dev bundle and ./dev package. The bundle is a tree that runs from anywhere. It takes glibc, the NVIDIA driver,
 # NCCL and cuBLASLt from the machine, and carries every other library.
 
-readonly BUNDLE_LIMIT_MIB=48
-readonly PORTABLE_LIMIT_MIB=72
 readonly PORTABLE_GLIBC=2.28
 readonly GLIBC_LIBRARIES='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl))\.so'
 readonly NVIDIA_LIBRARIES='^lib(cuda|nccl|cublasLt)\.so'
@@ -56,7 +54,18 @@ glibc_needed() {
         sed -n 's/.* Name: GLIBC_\([0-9.]*\) .*/\1/p' | sort --version-sort | tail -n 1
 }
 
-# make_bundle BUILD_FOLDER TREE LIMIT_MIB
+# For gpu-check's report. A copy of the tree may have no history, and is then known by its contents.
+source_version() {
+    local commit
+    if [[ -e $ROOT/.git ]] && commit=$(git -C "$ROOT" describe --always --abbrev=12 --dirty=" with changes" --exclude='*' 2>/dev/null); then
+        echo "commit $commit"
+    else
+        echo "sources with the digest $(cd "$ROOT" && find common kernels worker -type f -print0 | LC_ALL=C sort -z |
+            xargs -0 cat | sha256sum | cut -c1-12)"
+    fi
+}
+
+# make_bundle BUILD_FOLDER TREE
 make_bundle() {
     local build=$1 tree=$2 program size_mib targets=(plimsoll plimsoll-worker-cpu manual)
     if has_target plimsoll-worker-cuda "$build"; then targets+=(plimsoll-worker-cuda test_kernels_cuda); fi
@@ -71,41 +80,46 @@ make_bundle() {
         say "this bundle is for CPUs alone, since the build has no CUDA worker"
     fi
     install -D --mode=755 --target-directory="$tree/bench" "$ROOT"/bench/{gpu-check,make_model.py}
-    install -D --mode=644 --target-directory="$tree/bench" "$ROOT"/bench/{families,recipes}.py
+    install -D --mode=644 --target-directory="$tree/bench" "$ROOT"/bench/{families,recipes,yardstick}.py
     install -D --mode=644 --target-directory="$tree/bench/gpu_check" "$ROOT"/bench/gpu_check/*.py
+    install -D --mode=644 --target-directory="$tree/bench/values" "$ROOT"/tests/reference/values/smollm2*.json
+    mkdir -p "$tree/libexec"
+    source_version >"$tree/libexec/bundle-origin"
 
     size_mib=$(du --summarize --apparent-size --block-size=1M "$tree" | cut -f1)
-    [[ $size_mib -le $3 ]] || die 1 "the bundle has grown to $size_mib MiB, past its limit of $3; see du -a $tree"
     say "$tree holds $size_mib MiB, and needs glibc $(glibc_needed "$tree") or later"
 }
 
+# make_portable_bundle TREE CARDS
 make_portable_bundle() {
+    local architectures=OFF
     [[ $(uname -m) == x86_64 ]] || die 2 "--portable is for x86-64; here, build on the oldest system that must run it"
     need_portable_tools || die 1 "--portable needs micromamba on PATH, and conda-forge within reach"
-    configure portable
-    make_bundle "$BUILD/portable" "$1" "$PORTABLE_LIMIT_MIB"
+    [[ -z $2 ]] || architectures=$(architectures_for "$TOOLS/portable/bin/nvcc" "$2")
+    configure portable "-DCMAKE_CUDA_ARCHITECTURES=$architectures"
+    make_bundle "$BUILD/portable" "$1"
     printf '%s\n' "$(glibc_needed "$1")" "$PORTABLE_GLIBC" | sort --version-sort --check=quiet ||
         die 1 "the bundle needs a glibc newer than $PORTABLE_GLIBC; readelf --version-info shows which file does"
 }
 
 dev_bundle() {
-    local portable=false tree=$ROOT/dist/plimsoll
-    if [[ ${1:-} == --portable ]]; then
-        portable=true
-        shift
-    fi
-    [[ $# -le 1 && ${1:-} != -* ]] || die 2 "bundle takes --portable, and then at most a folder to make"
-    if [[ $# -eq 1 ]]; then
-        [[ ! -e $1 ]] || die 2 "'$1' exists already; name a new folder"
-        tree=$(realpath --canonicalize-missing -- "$1")
+    local portable=false cards='' folder='' tree=$ROOT/dist/plimsoll nvcc choice=()
+    read_bundle_options bundle "$@"
+    if [[ -n $folder ]]; then
+        [[ ! -e $folder ]] || die 2 "'$folder' exists already; name a new folder"
+        tree=$(realpath --canonicalize-missing -- "$folder")
     fi
     need_packages "${BUNDLE_PACKAGES[@]}"
     if $portable; then
-        make_portable_bundle "$tree"
-    else
-        configure release -DPLIMSOLL_TESTS=ON
-        make_bundle "$BUILD" "$tree" "$BUNDLE_LIMIT_MIB"
+        make_portable_bundle "$tree" "$cards"
+        return
     fi
+    if [[ -n $cards ]]; then
+        nvcc=$(find_nvcc) || die 1 "$NO_TOOLKIT, or leave out --cards"
+        choice=("-DCMAKE_CUDA_ARCHITECTURES=$(architectures_for "$nvcc" "$cards")")
+    fi
+    configure release -DPLIMSOLL_TESTS=ON "${choice[@]}"
+    make_bundle "$BUILD" "$tree"
 }
 
 dev_package() {

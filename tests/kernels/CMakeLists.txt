@@ -1,9 +1,12 @@
 # The checks of kernels/check, linked once for each back end that this build has.
 
+# scripts/worker.sh reads this list.
+set(runner_sources main.c team.c)
+
 function(kernel_program name device)
-  add_executable(${name} main.c team.c)
+  add_executable(${name} ${runner_sources})
   target_compile_definitions(${name} PRIVATE TESTED_DEVICE=${device})
-  target_link_libraries(${name} PRIVATE ${ARGN} PkgConfig::cmocka)
+  target_link_libraries(${name} PRIVATE ${ARGN})
 endfunction()
 
 function(kernel_test name)

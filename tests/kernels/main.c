@@ -2,14 +2,15 @@
  *     test_kernels_cpu [--ranks N] [--effort quick|full|large] [--only PATTERN] [--seed N]
  *                      [--custom-all-reduce] [--dependent-launch]
  * A test's name is SHAPE/DTYPE/WHAT, and PATTERN is as in bash, with extglob. Quick gives each shape one
- * type. The exit status is 77 if the device or instruction set is not there. */
+ * type. The exit status is 77 if the device or instruction set is not there.
+ * It is rebuilt on machines that have nothing but CUDA, so it prints as cmocka does without linking it. */
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "kernels/check/suite.h"
-#include "tests/check.h"
 #include "tests/kernels/team.h"
 
 enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77 };
@@ -17,29 +18,34 @@ enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77 };
 static suite_choice options = {.device = TESTED_DEVICE, .effort = FULL, .far = true, .seed = 1};
 static suite the_suite;
 
-static void expect_no_allocation(void) {
+static bool allocated_nothing(pl_status *st) {
 #ifdef TESTED_ON_EMULATOR /* a real GPU has other users, such as a sanitizer */
-    pl_status st = {0};
-    size_t free_bytes = 0;
-    assert_succeeds(op->free_bytes(the_suite.rig.device, &free_bytes, &st), st);
-    assert_int_equal(free_bytes, the_suite.rig.free_bytes_at_start);
+    size_t free_bytes = 0, at_start = the_suite.rig.free_bytes_at_start;
+    return op->free_bytes(the_suite.rig.device, &free_bytes, st) &&
+           (free_bytes == at_start ||
+            pl_fail(st, PL_INTERNAL, "free memory went from %zu bytes to %zu", at_start, free_bytes));
+#else
+    (void)st;
+    return true;
 #endif
 }
 
-static void run_case(void **state) {
-    const suite_case *c = *state;
+static suite_verdict run_case(const suite_case *c) {
+    pl_status *failure = &the_suite.setting.failure;
+    *failure = (pl_status){0};
+    printf("[ RUN      ] %s\n", c->name);
     suite_verdict verdict = suite_run(&the_suite, c);
-    if (verdict == SUITE_NO_ROOM) {
-        print_message("skipped: the GPU has too little memory for offsets this large\n");
-        skip();
+    if (verdict == SUITE_PASSED && !allocated_nothing(failure)) verdict = SUITE_FAILED;
+    switch (verdict) {
+    case SUITE_PASSED: printf("[       OK ] %s\n", c->name); break;
+    case SUITE_NO_ROOM:
+        printf("skipped: the GPU has too little memory for offsets this large\n[  SKIPPED ] %s\n", c->name);
+        break;
+    case SUITE_FAILED:
+        fprintf(stderr, "rank %u: %s\n[  FAILED  ] %s\n", team_rank(), failure->text, c->name);
+        if (team_ranks() > 1) _exit(1); /* it is out of step with the others */
     }
-    if (verdict == SUITE_FAILED && team_ranks() > 1) { /* it is out of step with the others */
-        fprintf(stderr, "rank %u: %s\n[  FAILED  ] %s\n", team_rank(), the_suite.setting.failure.text,
-                c->name);
-        _exit(1);
-    }
-    if (verdict == SUITE_FAILED) fail_msg("%s", the_suite.setting.failure.text);
-    expect_no_allocation();
+    return verdict;
 }
 
 /* NCCL refuses two ranks on one GPU, unless they seem to be on different hosts. */
@@ -76,16 +82,19 @@ static int rank_main(void) {
            (unsigned long long)options.seed);
 
     static suite_case cases[SUITE_MAX_CASES];
-    static struct CMUnitTest units[SUITE_MAX_CASES];
     size_t count = suite_list(&options, cases);
     if (count == 0) {
         fprintf(stderr, "no test matches '%s'; try a pattern such as '*/bfloat16/attend*'\n", options.only);
         return EXIT_USAGE;
     }
-    for (size_t i = 0; i < count; i++)
-        units[i] =
-            (struct CMUnitTest){.name = cases[i].name, .test_func = run_case, .initial_state = &cases[i]};
-    int failures = _cmocka_run_group_tests("kernels", units, count, NULL, NULL);
+    size_t passes = 0, failures = 0;
+    for (size_t i = 0; i < count; i++) {
+        suite_verdict verdict = run_case(&cases[i]);
+        passes += verdict == SUITE_PASSED;
+        failures += verdict == SUITE_FAILED;
+    }
+    printf("[  PASSED  ] %zu test(s).\n", passes);
+    if (failures > 0) printf("[  FAILED  ] %zu test(s).\n", failures);
     rig_close(&the_suite.rig);
     the_suite.setting.team = NULL;
     return failures > 0;
