@@ -76,6 +76,10 @@ static void note(stray *first, const pl_found_array *a) {
     if (!first->path) *first = (stray){a->path, a->entry.name};
 }
 
+static void note_unknown(pl_inventory *v, const pl_found_array *a, const char *suffix) {
+    if (!pl_array_is_idle(v->config, suffix)) note(&v->first_unknown, a);
+}
+
 static bool keep(pl_inventory *v, const pl_tensor *t, pl_part part, const pl_found_array *a, pl_status *st) {
     pl_found_array **place = place_of(v, t);
     if (!*place) *place = calloc(PL_PART_COUNT, sizeof **place);
@@ -130,17 +134,15 @@ static bool add_weight(pl_inventory *v, const pl_name_meaning *n, pl_found_array
     a->suffix = pl_array_suffix(n->suffix, &part);
     if (a->suffix && tensor_named(v, n, &a->entry, &t))
         return n->stacked ? keep_stack(v, t, part, a, st) : keep(v, &t, part, a, st);
-    note(&v->first_unknown, a);
+    note_unknown(v, a, n->suffix);
     return true;
 }
 
 static bool add_array(pl_inventory *v, pl_found_array *a, pl_status *st) {
     const pl_name_meaning n = pl_tensor_name_parse(v->config->family, v->source->gguf, a->entry.name);
-    const char *dot = strrchr(a->entry.name, '.');
-    const char *suffix = n.kind == PL_WEIGHT_NAME ? n.suffix : dot ? dot + 1 : "";
     if (n.kind == PL_ADAPTER_NAME)
         return pl_fail(st, PL_INVALID, "%s holds tensor %.200s; " PL_MERGE_ADAPTER, a->path, a->entry.name);
-    if (n.kind == PL_BUFFER_NAME || pl_array_is_idle(v->config, suffix)) return true;
+    if (n.kind == PL_BUFFER_NAME) return true;
     if (n.kind == PL_OTHER_PART_NAME) {
         note(&v->first_other_part, a);
         v->other_part_count++;
@@ -150,7 +152,8 @@ static bool add_array(pl_inventory *v, pl_found_array *a, pl_status *st) {
     } else if (n.kind == PL_WEIGHT_NAME && n.layer < v->config->model.layers) {
         return add_weight(v, &n, a, st);
     } else {
-        note(&v->first_unknown, a);
+        const char *dot = strrchr(a->entry.name, '.');
+        note_unknown(v, a, dot ? dot + 1 : "");
     }
     return true;
 }
