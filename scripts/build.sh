@@ -13,15 +13,14 @@ configure() {
     [[ $1 != release ]] || options+=("-DCMAKE_CUDA_ARCHITECTURES=${CUDAARCHS:-OFF}")
     options+=("${@:2}")
     if have ccache; then
-        export CCACHE_BASEDIR=$ROOT
         for language in C CXX CUDA; do options+=("-DCMAKE_${language}_COMPILER_LAUNCHER=ccache"); done
     fi
     cmake -S "$ROOT" --preset "$1" --no-warn-unused-cli "${options[@]}" >/dev/null
 }
 
-# compile FOLDER TARGET...
+# compile FOLDER TARGET...: in its depend mode, ccache does not run the preprocessor a second time for a new file.
 compile() {
-    cmake --build "$1" --parallel "$JOBS" --target "${@:2}" >&2
+    CCACHE_BASEDIR=$ROOT CCACHE_DEPEND=1 cmake --build "$1" --parallel "$JOBS" --target "${@:2}" >&2
 }
 
 # has_target TARGET [FOLDER]

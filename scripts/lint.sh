@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # ./dev lint and ./dev format.
 
-readonly LINTERS=(clang_format ruff_format ruff mypy shellcheck includes clang_tidy)
+readonly LINTERS=(clang_format ruff_format ruff mypy shellcheck includes outside clang_tidy)
 SOURCES=()
 
 # Sets SOURCES to the files under these paths, or to all, named from the root.
@@ -30,7 +30,7 @@ readonly C_FILES='\.(c|h|cu|cuh|cpp|hpp)$'
 readonly PYTHON_FILES='\.py$|^bench/gpu-check$'
 
 lint_clang_format() {
-    with_sources "$C_FILES" clang-format-14 --dry-run --Werror
+    with_sources "$C_FILES" clang-format-19 --dry-run --Werror
 }
 
 lint_ruff_format() {
@@ -42,7 +42,7 @@ lint_ruff() {
 }
 
 lint_mypy() {
-    with_sources '^bench/(.*\.py|gpu-check)$' mypy --scripts-are-modules --no-error-summary
+    with_sources '^bench/(.*\.py|gpu-check)$|^tests/tooling/[a-z_]*\.py$' mypy --scripts-are-modules --no-error-summary
 }
 
 # The scripts share variables, so they are checked together.
@@ -51,28 +51,35 @@ lint_shellcheck() {
         with_sources '^(bench|deploy|tests)/.*\.(sh|sbatch)$' shellcheck
 }
 
+lint_outside() {
+    with_sources '^tests/.*(\.(py|c|cu|cpp|sh)|CMakeLists\.txt)$' python3 tests/tooling/outside.py
+}
+
 lint_includes() {
     with_sources "$C_FILES" python3 tests/tooling/includes.py
+}
+
+# The analyzer takes most of clang-tidy's time. It runs on every file, unless ANALYZED lists some, one a line.
+is_analyzed() {
+    [[ ! -v ANALYZED ]] || grep -qxF "$1" <<<"$ANALYZED"
 }
 
 # A file outside this build, such as the CUDA worker's without a toolkit, has no flags to be checked with.
 # Headers are checked through the files that include them. The analyzer gets a third of its usual steps in each
 # function, since it would otherwise take longer than the tests.
 tidy() {
-    local file files=()
+    local file
     for file in "$@"; do
-        if grep -qF "\"file\": \"$ROOT/$file\"" "$BUILD/compile_commands.json"; then
-            files+=("$file")
-        else
+        if ! grep -qF "\"file\": \"$ROOT/$file\"" "$BUILD/compile_commands.json"; then
             say "clang-tidy skips $file, which is not in this build"
+        elif is_analyzed "$file"; then
+            printf '%s\0' --checks= "$file"
+        else
+            printf '%s\0' '--checks=-clang-analyzer-*' "$file"
         fi
-    done
-    [[ ${#files[@]} -gt 0 ]] || return 0
-    compile "$BUILD" pl_proto >/dev/null 2>&1 # for its generated headers
-    printf '%s\0' "${files[@]}" |
-        xargs -0 -n 4 -P "$JOBS" clang-tidy-14 -p "$BUILD" --quiet \
-            --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics \
-            --extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=75000}
+    done | xargs -0 --no-run-if-empty -n 2 -P "$JOBS" clang-tidy-19 -p "$BUILD" --quiet \
+        --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics \
+        --extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=75000}
 }
 
 lint_clang_tidy() {
@@ -84,6 +91,7 @@ dev_lint() {
     need_packages "${TEST_PACKAGES[@]}"
     need_venv
     configure release -DPLIMSOLL_TESTS=ON
+    compile "$BUILD" pl_proto >/dev/null 2>&1 # for its generated headers
     local linter failed=()
     for linter in "${LINTERS[@]}"; do
         "lint_$linter" || failed+=("${linter//_/-}")
@@ -96,7 +104,7 @@ dev_format() {
     choose_sources "$@"
     need_packages "${FORMAT_PACKAGES[@]}"
     need_venv
-    with_sources "$C_FILES" clang-format-14 -i
+    with_sources "$C_FILES" clang-format-19 -i
     with_sources "$PYTHON_FILES" ruff check --quiet --select I --fix-only
     with_sources "$PYTHON_FILES" ruff format --quiet
 }

@@ -12,9 +12,11 @@ readonly BUILD_PACKAGES=(
 )
 readonly TEST_LIBRARIES=(libcmocka-dev liblz4-dev libzstd-dev)
 readonly BUNDLE_PACKAGES=("${BUILD_PACKAGES[@]}" "${TEST_LIBRARIES[@]}" patchelf)
-readonly FORMAT_PACKAGES=(ca-certificates clang-format-14 python3-venv)
+# Debian 12 and 13 both have LLVM 19.1.7, so they format and lint alike.
+readonly FORMAT_PACKAGES=(ca-certificates clang-format-19 python3-venv)
 readonly TEST_PACKAGES=(
-    "${BUNDLE_PACKAGES[@]}" "${FORMAT_PACKAGES[@]}" ccache clang-tidy-14 curl file git groff-base iproute2 openssl shellcheck
+    "${BUNDLE_PACKAGES[@]}" "${FORMAT_PACKAGES[@]}" ccache clang-tidy-19 libclang-rt-19-dev
+    curl file git groff-base iproute2 openssl shellcheck
 )
 
 have() {
@@ -31,10 +33,12 @@ missing_packages() {
     done | sort -u
 }
 
+# Steps of ./dev test run side by side, and apt waits only for some of its own locks.
 run_apt() {
     local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
     [[ $EUID -eq 0 ]] || apt=(sudo "${apt[@]}")
-    "${apt[@]}" "$@"
+    mkdir -p "$TOOLS"
+    flock --close "$TOOLS/apt.lock" "${apt[@]}" "$@"
 }
 
 refresh_package_lists() {
@@ -58,6 +62,12 @@ need_packages() {
         die 1 "apt could not install the packages; $remedy"
 }
 
+# Lets the shell find what is installed under .tools, now or later. The system's own clients come first.
+use_tools() {
+    PATH=$VENV/bin:$PATH:$TOOLS/grpcurl/bin:$TOOLS/promtool/usr/bin:$TOOLS/helm/bin:$TOOLS/kube-apiserver/bin
+    export PLAYWRIGHT_BROWSERS_PATH=$TOOLS/browsers
+}
+
 # The copy of the requirements is written last, so an install that was cut short starts again.
 need_venv() {
     local wanted=$ROOT/tests/requirements.txt installed=$VENV/requirements.txt
@@ -68,7 +78,7 @@ need_venv() {
             die 1 "pip could not install tests/requirements.txt; it needs Python 3.11 or later, and the network"
         cp "$wanted" "$installed"
     fi
-    PATH=$VENV/bin:$PATH
+    use_tools
 }
 
 # conda_environment NAME PACKAGE...: makes .tools/NAME, unless it holds these already.
@@ -84,7 +94,6 @@ conda_environment() {
 
 # need_from_conda PROGRAM PACKAGE...
 need_from_conda() {
-    PATH=$PATH:$TOOLS/$1/bin
     have "$1" || conda_environment "$@" || say "$1 could not be installed with micromamba, so its tests will be skipped"
 }
 
@@ -104,9 +113,8 @@ need_slurm() {
         say "Slurm could not be installed, so its tests will be skipped"
 }
 
-# Neither Debian 12 nor Ubuntu 24.04 packages grpcurl.
+# Neither Debian nor Ubuntu 24.04 packages grpcurl.
 need_grpcurl() {
-    PATH=$PATH:$TOOLS/grpcurl/bin
     if have grpcurl || conda_environment grpcurl grpcurl=1.9.3; then return; fi
     have go || need_packages golang-go
     # An older release, since Debian 12 has Go 1.19.
@@ -116,7 +124,6 @@ need_grpcurl() {
 }
 
 need_promtool() {
-    PATH=$PATH:$TOOLS/promtool/usr/bin
     have promtool || unpack_packages promtool promtool || unpack_packages promtool prometheus ||
         say "promtool could not be installed, so its tests will be skipped; put it on PATH to run them"
 }
@@ -124,7 +131,6 @@ need_promtool() {
 # Ubuntu has Chromium only as a snap, so there Playwright fetches its own.
 need_chromium() {
     ! have chromium-headless-shell || return 0
-    export PLAYWRIGHT_BROWSERS_PATH=$TOOLS/browsers
     [[ ! -d $PLAYWRIGHT_BROWSERS_PATH ]] || return 0
     if refresh_package_lists && apt-cache show chromium-headless-shell &>/dev/null; then
         need_packages chromium-headless-shell fonts-dejavu-core

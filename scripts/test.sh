@@ -1,16 +1,65 @@
 # shellcheck shell=bash
-# ./dev test. A stage that fails does not stop the others, and the last line counts all their results.
+# ./dev test and ./dev fuzz. The stages run side by side, one that fails does not stop the others, and the last
+# line counts all their results.
 
 readonly STAGES=(lint release asan tsan arm cuda12 python)
-readonly RESULTS=$BUILD/results
 
-# step NAME COMMAND...: runs the command, and notes its status and time for tests/tooling/tally.py.
-step() {
-    local start=$SECONDS status=0
-    printf '\n== %s\n' "$1"
-    "${@:2}" || status=$?
-    printf '%s %s %s\n' "$1" "$status" "$((SECONDS - start))" >>"$RESULTS/steps"
-    return "$status"
+# Changes to these call for the cross builds.
+readonly CPU_KERNELS='^kernels/(cpu/|[a-z]+\.h$)|^cmake/toolchain\.cmake$'
+readonly CUDA_KERNELS='^kernels/(cuda/.*\.(cu|cuh|h)|[a-z]+\.h)$|^cmake/cuda\.cmake$'
+
+# The oldest and the newest generation take both sides of nearly every #if. The emulator runs other cards on these.
+readonly TWO_CARDS='75;90'
+
+# The release build goes first, since most tests wait for it, and what no test waits for goes last.
+readonly SANITIZER_NICENESS=10 LINT_NICENESS=19
+
+have_packages() {
+    step packages need_packages "${TEST_PACKAGES[@]}"
+}
+
+have_venv() {
+    python3 -c 'import ensurepip' 2>/dev/null || have_packages || return
+    step venv need_venv
+}
+
+install_clients() {
+    need_grpcurl
+    need_promtool
+    need_chromium
+    need_from_conda helm kubernetes-helm=3.19.0
+    [[ -v TEST_ALL ]] || return 0
+    need_from_conda kube-apiserver kubernetes-server=1.33.4 etcd=3.4.16
+    need_slurm
+    need_packages fish zsh
+}
+
+have_clients() {
+    have_packages && have_venv && step clients install_clients
+}
+
+configure_strictly() {
+    configure "$1" -DPLIMSOLL_TESTS=ON -DPLIMSOLL_WERROR=ON "${@:2}"
+}
+
+compile_quietly() {
+    compile "$@" -- --quiet
+}
+
+# The generated headers come first, since clang-tidy reads them while the build goes on.
+configure_release() {
+    local cards=()
+    touches "$CUDA_KERNELS" || [[ -v CUDAARCHS ]] || has_gpus || cards=("-DCMAKE_CUDA_ARCHITECTURES=$TWO_CARDS")
+    configure_strictly release "${cards[@]}" && compile_quietly "$BUILD" pl_proto
+}
+
+# It looks for CuTe's headers and for pytest in the venv.
+have_configuration() {
+    together have_packages have_venv && step configure configure_release
+}
+
+have_release() {
+    have_configuration && step build compile_quietly "$BUILD" all
 }
 
 # GCC's sanitizers crash at random where the kernel spreads addresses over 32 bits, as Ubuntu's does.
@@ -18,27 +67,52 @@ with_fixed_addresses() {
     if setarch --addr-no-randomize true 2>/dev/null; then setarch --addr-no-randomize "$@"; else "$@"; fi
 }
 
-# run_ctest PRESET [OPTION...]
+# run_ctest PRESET [OPTION...]: it leaves the tests labelled `pytest` to the python stage.
 run_ctest() {
-    with_fixed_addresses ctest --preset "$1" --parallel "$JOBS" --no-tests=error \
+    local left_out='^(pytest|slow)$'
+    [[ ! -v TEST_ALL ]] || left_out='^pytest$'
+    with_fixed_addresses ctest --preset "$1" --parallel "$JOBS" --no-tests=error --label-exclude "$left_out" \
         --test-output-size-passed 1000000 --output-junit "$RESULTS/$1.xml" "${@:2}"
 }
 
-configure_strictly() {
-    configure "$1" -DPLIMSOLL_TESTS=ON -DPLIMSOLL_WERROR=ON
+# run_pytest STEP [ARGUMENT...]: with one process more than there are cores, since tests often wait.
+run_pytest() {
+    with_fixed_addresses pytest --quiet --numprocesses "$((JOBS + 1))" --dist worksteal \
+        --junitxml="$RESULTS/$1.xml" "${@:2}"
 }
 
-# Ninja's progress is worth seeing on a terminal, and in a log only its complaints are.
-compile_quietly() {
-    if [[ -t 2 ]]; then compile "$@"; else compile "$@" -- --quiet; fi
+stage_lint() {
+    local linter
+    choose_sources
+    [[ -v TEST_ALL ]] || ANALYZED=$(changed_c_files)
+    have_configuration || return
+    for linter in "${LINTERS[@]}"; do
+        step "${linter//_/-}" at_niceness "$LINT_NICENESS" "lint_$linter" || true
+    done
 }
 
-build_release() {
-    configure_strictly release && compile_quietly "$BUILD" all
+# Without --all, the C tests that the asan stage runs are left to it.
+stage_release() {
+    local choice=(--label-regex '^(kernels|cuda)$')
+    if [[ -v TEST_ALL ]] || ! is_chosen asan; then choice=(); fi
+    have_release && test_step release run_ctest release "${choice[@]}"
 }
 
 build_asan() {
     configure_strictly asan && compile_quietly "$BUILD/asan" tests/all plimsoll plimsoll-worker-cpu
+}
+
+# The emulated GPU has AddressSanitizer in any build, so other builds borrow the release's.
+borrow_emulator() {
+    have_release && ln -sfnT ../emulator "$BUILD/$1/emulator"
+}
+
+# The servers parse what strangers send, so their end-to-end tests run under the sanitizers.
+stage_asan() {
+    have_packages && step build-asan at_niceness "$SANITIZER_NICENESS" build_asan || return
+    test_step asan run_ctest asan
+    have_clients && borrow_emulator asan || return
+    PLIMSOLL_BUILD_DIR=$BUILD/asan test_step asan-api run_pytest asan-api -m sanitized tests/{e2e/api,fuzz,faults}
 }
 
 # A test labelled `threads` is named after its program.
@@ -47,109 +121,79 @@ build_tsan() {
     configure_strictly tsan || return
     mapfile -t programs < <(ctest --preset tsan --show-only --label-regex '^threads$' 2>/dev/null |
         sed -n 's/^ *Test *#[0-9]*: //p')
+    [[ ! -v TEST_ALL ]] || programs+=(plimsoll plimsoll-worker-cpu)
     compile_quietly "$BUILD/tsan" "${programs[@]}"
 }
 
-stage_lint() {
-    local linter
-    choose_sources
-    configure_strictly release
-    for linter in "${LINTERS[@]}"; do step "${linter//_/-}" "lint_$linter" || true; done
-}
-
-stage_release() {
-    step build build_release && step release run_ctest release
-}
-
-# run_pytest STEP [PATH...]
-run_pytest() {
-    with_fixed_addresses pytest --quiet --durations=10 --junitxml="$RESULTS/$1.xml" "${@:2}"
-}
-
-need_clients() {
-    need_grpcurl
-    need_promtool
-    need_chromium
-}
-
-# The servers parse what strangers send, so their end-to-end tests run under the sanitizers too.
-stage_asan() {
-    step build-asan build_asan || return
-    step asan run_ctest asan || true
-    need_clients
-    PLIMSOLL_BUILD_DIR=$BUILD/asan step asan-api run_pytest asan-api tests/{e2e/api,fuzz,faults} -k 'not status_page'
-}
-
-# The emulated GPU cannot be built for ThreadSanitizer, so the hosts borrow the release's.
-run_servers_under_tsan() {
-    build_release && compile_quietly "$BUILD/tsan" plimsoll plimsoll-worker-cpu || return
-    ln -sfnT ../emulator "$BUILD/tsan/emulator"
-    PLIMSOLL_BUILD_DIR=$BUILD/tsan run_pytest tsan-servers tests/e2e/{test_engine.py,cluster/test_{hosts,restarts}.py} \
+stage_tsan() {
+    have_packages && step build-tsan at_niceness "$SANITIZER_NICENESS" build_tsan || return
+    test_step tsan run_ctest tsan --label-regex '^threads$'
+    [[ -v TEST_ALL ]] && borrow_emulator tsan || return
+    PLIMSOLL_BUILD_DIR=$BUILD/tsan test_step tsan-servers run_pytest tsan-servers \
+        tests/e2e/{test_engine.py,cluster/test_{hosts,restarts}.py} \
         -k 'not same_memory' # which measures RSS, and the sanitizer's own grows
 }
 
-stage_tsan() {
-    step build-tsan build_tsan || return
-    step tsan run_ctest tsan --label-regex '^threads$' || true
-    [[ ! -v TEST_ALL ]] || step tsan-servers run_servers_under_tsan
-}
-
 build_arm() {
+    need_arm_tools || skip_step "this system's package sources have no libcmocka0 for arm64" || return
     configure_strictly arm && compile_quietly "$BUILD/arm" test_kernels_cpu
 }
 
+# On Arm itself, the release stage runs those kernels.
 stage_arm() {
-    if [[ $(uname -m) == aarch64 ]]; then
-        say "skipping the arm stage, since the release stage runs those kernels on this machine"
-    elif need_arm_tools; then
-        step build-arm build_arm && step arm run_ctest arm --tests-regex '^kernels_cpu_neon$'
-    else
-        say "skipping the arm stage, since this system's package sources have no libcmocka0 for arm64"
-    fi
+    [[ $(uname -m) != aarch64 ]] && have_packages &&
+        step build-arm at_niceness "$SANITIZER_NICENESS" build_arm &&
+        test_step arm run_ctest arm --tests-regex '^kernels_cpu_neon$'
 }
 
 # The oldest and the newest generation that it knows, which between them take every variant of the primitives.
 build_cuda12() {
+    need_cuda12 || skip_step "micromamba is missing, or could not install CUDA 12" || return
     configure cuda12 -DPLIMSOLL_WERROR=ON && compile_quietly "$BUILD/cuda12" plimsoll-worker-cuda
 }
 
 stage_cuda12() {
-    if need_cuda12; then
-        step build-cuda12 build_cuda12
-    else
-        say "skipping the cuda12 stage, since micromamba is missing or could not install CUDA 12"
-    fi
+    have_packages && step build-cuda12 at_niceness "$LINT_NICENESS" build_cuda12
 }
 
+# Without --all, the tests that the asan stage runs are left to it.
 stage_python() {
-    need_clients
-    need_from_conda helm kubernetes-helm=3.19.0
-    if [[ -v TEST_ALL ]]; then
-        need_from_conda kube-apiserver kubernetes-server=1.33.4 etcd=3.4.16
-        need_slurm
-        need_packages fish zsh
-    fi
-    grep -q '^build ' "$RESULTS/steps" || step build build_release || return
-    grep -q '^build 0 ' "$RESULTS/steps" && step python run_pytest python
+    local choice=(-m 'not sanitized')
+    if [[ -v TEST_ALL ]] || ! is_chosen asan; then choice=(); fi
+    have_clients && have_release && test_step python run_pytest python "${choice[@]}"
+}
+
+is_chosen() {
+    [[ " ${CHOSEN_STAGES[*]} " == *" $1 "* ]]
+}
+
+# choose_stages [STAGE...]: sets CHOSEN_STAGES to those named, or else to those that the changes call for.
+choose_stages() {
+    local stage
+    CHOSEN_STAGES=("$@")
+    for stage in "$@"; do
+        [[ " ${STAGES[*]} " == *" $stage "* ]] || die 2 "there is no stage '$stage'; choose from: ${STAGES[*]}"
+    done
+    [[ $# -eq 0 ]] || return 0
+    CHOSEN_STAGES=(lint release asan tsan python)
+    if touches "$CPU_KERNELS"; then CHOSEN_STAGES+=(arm); fi
+    if touches "$CUDA_KERNELS"; then CHOSEN_STAGES+=(cuda12); fi
 }
 
 dev_test() {
-    local stage
     if [[ ${1:-} == --all ]]; then
         export TEST_ALL=1
         shift
     fi
-    [[ $# -gt 0 ]] || set -- "${STAGES[@]}"
-    for stage in "$@"; do
-        [[ " ${STAGES[*]} " == *" $stage "* ]] || die 2 "there is no stage '$stage'; choose from: ${STAGES[*]}"
-    done
     cd "$ROOT" || exit
-    need_packages "${TEST_PACKAGES[@]}"
-    need_venv
-    rm -rf "$RESULTS"
-    mkdir -p "$RESULTS"
-    touch "$RESULTS/steps"
-    for stage in "$@"; do "stage_$stage" || true; done
+    check_base
+    choose_stages "$@"
+    say "stages: ${CHOSEN_STAGES[*]}"
+    [[ -v TEST_ALL ]] || say "--all adds the slow tests, and the checks that are kept for changed files"
+    use_tools
+    start_steps
+    together "${CHOSEN_STAGES[@]/#/stage_}" || true
+    have python3 || die 1 "python3 could not be installed; see above"
     python3 tests/tooling/tally.py "$RESULTS"
 }
 
@@ -158,7 +202,7 @@ dev_fuzz() {
     local kind tests=()
     for kind in "${@:2}"; do tests+=("tests/fuzz/test_fuzz.py::test_no_input_breaks_a_parser[$kind]"); done
     cd "$ROOT" || exit
-    need_packages "${TEST_PACKAGES[@]}" clang-14 libclang-rt-14-dev llvm-14
+    need_packages "${TEST_PACKAGES[@]}" clang-19 llvm-19
     need_venv
     configure fuzz
     compile_quietly "$BUILD/fuzz" tests/fuzz/all

@@ -1,16 +1,22 @@
 """What holds for every Python test: which ones run, and how their cost is recorded."""
 
 import os
+from pathlib import Path
 
 import pytest
 
+SANITIZED = [Path(__file__).parent / folder for folder in ("e2e/api", "faults", "fuzz")]
 CPU_AT_START = pytest.StashKey[float]()
 
 
+@pytest.hookimpl(tryfirst=True)  # so that -m sees the mark that this adds
 def pytest_collection_modifyitems(config, items):
-    """Slow tests are left out rather than skipped, so that a skip always means that something is missing."""
+    for item in items:
+        if any(map(item.path.is_relative_to, SANITIZED)) and not item.get_closest_marker("unsanitized"):
+            item.add_marker("sanitized")
     if "TEST_ALL" in os.environ:
         return
+    # They are left out rather than skipped, so that a skip always means that something is missing.
     config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
     items[:] = [item for item in items if not item.get_closest_marker("slow")]
 

@@ -72,6 +72,7 @@ using Reader = rapidjson::GenericReader<rapidjson::UTF8<>, rapidjson::UTF8<>, Sc
  * flag for that, so its reading of an escape's digits is specialised to give the replacement character. */
 template <>
 template <>
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): RapidJSON's names are not ours
 unsigned Reader::ParseHex4(Text &text, size_t offset) {
     unsigned unit = ParseHex4(static_cast<rapidjson::MemoryStream &>(text), offset);
     bool ends_pair = text.inside_pair;

@@ -3,7 +3,7 @@
 #include "coordinator/cli/option_table.h"
 
 #define ROW(name, alias, kind, words, instead)                                                               \
-    { name, alias, PL_SERVE_COMMAND | PL_PLAN_COMMAND, kind, .help = (instead), .harmless = " " words " " }
+    {name, alias, PL_SERVE_COMMAND | PL_PLAN_COMMAND, kind, .help = (instead), .harmless = " " words " "}
 #define VALUE(name, alias, words, instead) ROW(name, alias, PL_TEXT, words, instead)
 #define SWITCH(name, alias, word, instead) ROW(name, alias, PL_SWITCH, word, instead)
 

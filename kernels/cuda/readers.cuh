@@ -282,8 +282,7 @@ struct pl_nibble_reader {
                 w[i] = levels(pl_word_of(r.codes[step], i),
                               __byte_perm(r.zeros[step], 0, 0x4040U + 0x0101U * i));
             float parts[2][ROW_TILES][4] = {};
-            pl_multiply_step<T>(
-                w, step, [&](int s, int row) { return paired(inputs(s, row)); }, parts);
+            pl_multiply_step<T>(w, step, [&](int s, int row) { return paired(inputs(s, row)); }, parts);
 #pragma unroll
             for (int i = 0; i < OUTPUTS; i++) {
                 float scale = pl_real_of(pl_half_of(r.scales[step].x, r.scales[step].y, i),

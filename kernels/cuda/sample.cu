@@ -114,7 +114,7 @@ __device__ __forceinline__ int32_t best_token(const logit_row &row, Merit merit)
     });
     u64 entry = broken ? ~0ULL : best > -INFINITY ? (u64)key_of(best) << 32 | ~winner : 0;
     entry = pl_block_reduce(entry, pl_larger{}, PL_SHARED(shared_state)->reduced);
-    return entry == 0 || entry == ~0ULL ? PL_NO_TOKEN : (int32_t) ~(uint32_t)entry;
+    return entry == 0 || entry == ~0ULL ? PL_NO_TOKEN : (int32_t)~(uint32_t)entry;
 }
 
 /* Block-wide. Leaves in `marks` how each token has appeared in the sequence. */

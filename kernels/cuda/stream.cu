@@ -62,8 +62,7 @@ __device__ __forceinline__ void multiply(const pl_cuda_product &p, const pl_cuda
 #pragma unroll
         for (int n = 0; n < Tile::RUNS; n++) {
             uint32_t start = first + n * PL_RUN;
-            reader.multiply(
-                weights[n], start, [&](int step, int r) { return x[n][step][r]; }, sums);
+            reader.multiply(weights[n], start, [&](int step, int r) { return x[n][step][r]; }, sums);
             weights[n] = reader.load(start + stride, p.depth);
             load_inputs(n, start + stride);
         }

@@ -134,11 +134,13 @@ static void launch_kernels(pl_device *d, const trial *t) {
     pl_cuda_pad(q, b, TRIAL_ROWS);
     pl_cuda_embed(q, b, &(pl_embed_args){.tokens = matrix, .page_tokens = t->page_tokens, .out = t->out});
     pl_cuda_angles(q, b, &(pl_angles_args){t->zeros, 1, t->out, 1});
-    pl_cuda_norm(
-        q, TRIAL_ROWS,
-        &(pl_reduce_norm_args){
-            .delta = t->zeros, .residual = t->residual, .epsilon = 1, .norm = {t->zeros}, .out = t->out},
-        NULL);
+    pl_cuda_norm(q, TRIAL_ROWS,
+                 &(pl_reduce_norm_args){.delta = t->zeros,
+                                        .residual = t->residual,
+                                        .epsilon = 1,
+                                        .norm = {.gain = t->zeros},
+                                        .out = t->out},
+                 NULL);
     if (q->shape.expert_width > 0) launch_routing(q, t);
     launch_products(q, t);
     if (q->shape.heads > 0) pl_cuda_attend(q, b, &(pl_attend_args){t->zeros, t->kv, 1, t->out, 0, 0});

@@ -55,7 +55,7 @@ static void a_tree_is_charged_for_all_that_it_takes(void **state) {
 static void any_bytes_become_a_string_that_reads_back(void **state) {
     (void)state;
     static const char *const pieces[] = {"a", "\"", "\\",       "\n",   "\x01",         "\x7F",
-                                         "é", "😊",  "\xF0\x9F", "\xFF", "\xED\xA0\x80", ""};
+                                         "é", "😊", "\xF0\x9F", "\xFF", "\xED\xA0\x80", ""};
     pl_random random = {.key = 1};
     for (int round = 0; round < 2000; round++) {
         pl_buffer text = {0}, out = {0};

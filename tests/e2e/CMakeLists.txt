@@ -12,6 +12,6 @@ foreach(ranks 1 2)
   else()
     add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: no pytest; ./dev test installs it")
   endif()
-  set_tests_properties(${name} PROPERTIES LABELS cuda TIMEOUT 300
+  set_tests_properties(${name} PROPERTIES LABELS "cuda;pytest" TIMEOUT 300
     ENVIRONMENT PLIMSOLL_BUILD_DIR=${PROJECT_BINARY_DIR} SKIP_REGULAR_EXPRESSION "^skipped: ")
 endforeach()

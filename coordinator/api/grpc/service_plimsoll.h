@@ -9,11 +9,11 @@
 
 /* The text and messages of a request that has them as fields of its own, as the initialiser of a Prompt. */
 #define PL_PROMPT_FIELDS(request)                                                                            \
-    {                                                                                                        \
-        .optional_prompt_case = PL_HAS(request, prompt) ? PLIMSOLL__V1__PROMPT__OPTIONAL_PROMPT_PROMPT       \
-                                                        : PLIMSOLL__V1__PROMPT__OPTIONAL_PROMPT__NOT_SET,    \
-        .prompt = (request)->prompt, .messages = (request)->messages, .n_messages = (request)->n_messages    \
-    }
+    {.optional_prompt_case = PL_HAS(request, prompt) ? PLIMSOLL__V1__PROMPT__OPTIONAL_PROMPT_PROMPT          \
+                                                     : PLIMSOLL__V1__PROMPT__OPTIONAL_PROMPT__NOT_SET,       \
+     .prompt = (request)->prompt,                                                                            \
+     .messages = (request)->messages,                                                                        \
+     .n_messages = (request)->n_messages}
 
 /* These fail the call if they return false. */
 bool pl_rpc_check_model(pl_rpc *rpc, ProtobufCBinaryData name);

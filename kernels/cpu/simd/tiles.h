@@ -14,7 +14,7 @@
 #define LINE_BYTES 64
 
 /* Registers hold the sums, an input, a constant and, if a second row needs it, a column of the panels. */
-#define FITS(rows, panels) (((rows) + ((rows) > 1)) * (panels)*PANEL_VECTORS + 2 <= REGISTERS)
+#define FITS(rows, panels) (((rows) + ((rows) > 1)) * (panels) * PANEL_VECTORS + 2 <= REGISTERS)
 #define PANELS_FOR(rows) (FITS(rows, 4) ? 4 : FITS(rows, 2) ? 2 : 1)
 
 #if LANES == 16

@@ -1,4 +1,4 @@
-"""The schemas of gRPC's standard services, which we declare ourselves, against those of gRPC's own clients."""
+"""The schemas of gRPC's standard services, which we declare ourselves, against gRPC's own clients'."""
 
 import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet

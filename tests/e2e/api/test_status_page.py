@@ -17,6 +17,8 @@ from scripted_model import make_scripted_model
 from scripted_server import NOT_FINITE, paused_workers, wait_for_requests
 from web import fetch
 
+pytestmark = pytest.mark.unsanitized
+
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script><b>&amp;'
 
 expect.set_options(timeout=PATIENCE_S * 1000)

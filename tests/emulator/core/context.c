@@ -2,7 +2,9 @@
 
 #include "tests/emulator/core/ledger.h"
 
-static struct { bool created, broken; } contexts[PL_EMU_MAX_GPUS];
+static struct {
+    bool created, broken;
+} contexts[PL_EMU_MAX_GPUS];
 
 static _Thread_local cudaError_t last_error;
 

@@ -145,8 +145,7 @@ typedef struct {
 } error_words;
 
 static const error_words *words_for(cudaError_t error) {
-#define ERROR(code, text)                                                                                    \
-    { code, #code, text }
+#define ERROR(code, text) {code, #code, text}
     static const error_words known[] = {
         ERROR(cudaSuccess, "no error"),
         ERROR(cudaErrorInvalidValue, "invalid argument"),

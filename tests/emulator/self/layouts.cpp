@@ -54,7 +54,7 @@ int wrong_loads(bool transposed) {
     int wrong = 0;
     on_one_warp(512, [&wrong, transposed](int lane) {
         uint16_t *row = PL_SHARED(uint16_t) + (size_t)(lane * 5 % 32) * 8, loaded[8];
-        for (int i = 0; i < 8; i++) row[i] = (uint16_t) typename traits::SrcLayout{}(lane, 16 * i);
+        for (int i = 0; i < 8; i++) row[i] = (uint16_t)typename traits::SrcLayout{}(lane, 16 * i);
         __syncwarp();
         uint32_t m[4];
         transposed ? pl_load_matrices_transposed(m, row) : pl_load_matrices(m, row);
