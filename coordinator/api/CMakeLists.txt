@@ -10,9 +10,10 @@ pl_library(pl_api
           grpc/service_v2.c grpc/service_v2_infer.c grpc/v2_messages.c
           http/admission.c http/exchange.c http/metrics.c http/operations.c http/response.c http/routes.c
           http/server.c ${status_page}
-          inference/inference.c inference/inputs.c inference/metadata.c inference/outputs.c
-          inference/routes_infer.c inference/routes_metadata.c inference/tensor.c
+          inference/dialects.c inference/inference.c inference/inputs.c inference/metadata.c inference/outputs.c
+          inference/prompts.c inference/routes_infer.c inference/routes_metadata.c inference/tensor.c
           openai/answer.c openai/chat.c openai/completions.c openai/conversation.c openai/models.c openai/tokens.c
+          openai/tools.c
   DEPS pl_base pl_engine pl_json pl_net pl_proto
   SYSTEM PkgConfig::microhttpd)
 target_compile_definitions(pl_api PUBLIC PL_VERSION="${PROJECT_VERSION}")

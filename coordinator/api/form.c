@@ -53,6 +53,11 @@ json_t *pl_form_value(pl_form *f, const char *name) {
     return json_is_null(value) ? NULL : value;
 }
 
+bool pl_form_supply(pl_form *f, const char *name, json_t *value) {
+    if (pl_form_value(f, name)) pl_form_refuse(f, name, "left out here");
+    return pl_form_ok(f) && (json_object_set(f->unread, name, value) == 0 || pl_fail_memory(f->st));
+}
+
 static const json_t *unwrapped(const pl_form *f, const json_t *value) {
     return f->lenient && json_array_size(value) == 1 ? json_array_get(value, 0) : value;
 }
@@ -103,12 +108,14 @@ bool pl_form_whole(pl_form *f, const char *name, int64_t *value) {
 }
 
 /* A seed is any 64 bits, whether the client counts them as signed or not. */
-static bool read_seed(pl_form *f, int64_t *seed) {
+void pl_form_seed(pl_form *f, const char *name, pl_request *r) {
     uint64_t bits = 0;
-    if (!pl_json_unsigned(unwrapped(f, json_object_get(f->unread, "seed")), &bits))
-        return pl_form_whole(f, "seed", seed);
-    *seed = (int64_t)bits;
-    return pl_form_value(f, "seed") != NULL;
+    if (pl_json_unsigned(unwrapped(f, json_object_get(f->unread, name)), &bits)) {
+        r->seed = (int64_t)bits;
+        r->has_seed |= pl_form_value(f, name) != NULL;
+    } else {
+        r->has_seed |= pl_form_whole(f, name, &r->seed);
+    }
 }
 
 bool pl_form_real(pl_form *f, const char *name, double *value) {
@@ -176,9 +183,18 @@ static void read_biases(pl_form *f, pl_request *r) {
     if (!ok) pl_form_refuse(f, "logit_bias", "an object from token ids to numbers");
 }
 
+static void read_truncation(pl_form *f, pl_request *r) {
+    pl_form_whole(f, "truncate_prompt_tokens", &r->truncate_prompt_tokens);
+    pl_text side;
+    if (!pl_form_text(f, "truncation_side", &side)) return;
+    r->truncates_right = pl_slice_is(side, "right");
+    if (!r->truncates_right && !pl_slice_is(side, "left"))
+        pl_form_refuse(f, "truncation_side", "left or right");
+}
+
 void pl_form_sampling(pl_form *f, pl_request *r) {
     r->has_max_tokens |= pl_form_whole(f, "max_tokens", &r->max_tokens);
-    r->has_seed |= read_seed(f, &r->seed);
+    pl_form_seed(f, "seed", r);
     r->has_prompt_logprobs |= pl_form_whole(f, "prompt_logprobs", &r->prompt_logprobs);
     pl_form_whole(f, "min_tokens", &r->min_tokens);
     pl_form_whole(f, "n", &r->n);
@@ -193,6 +209,9 @@ void pl_form_sampling(pl_form *f, pl_request *r) {
     pl_form_flag(f, "ignore_eos", &r->ignore_eos);
     pl_form_flag(f, "skip_special_tokens", &r->skip_special_tokens);
     pl_form_stops(f, "stop", r);
+    if (pl_form_flag(f, "include_stop_str_in_output", &r->keeps_stop_string))
+        r->keeps_end_token = r->keeps_stop_string;
+    read_truncation(f, r);
     read_biases(f, r);
     const json_t *ends = pl_form_value(f, "stop_token_ids");
     if (ends) pl_form_tokens(f, "stop_token_ids", ends, &r->stop_token_ids, &r->stop_token_id_count);

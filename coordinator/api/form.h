@@ -34,8 +34,12 @@ bool pl_form_real(pl_form *f, const char *name, double *value);
 bool pl_form_text(pl_form *f, const char *name, pl_text *value);
 bool pl_form_stops(pl_form *f, const char *name, pl_request *r); /* a string or a list */
 
+void pl_form_seed(pl_form *f, const char *name, pl_request *r);
 /* vLLM's sampling parameters, but for `logprobs`, whose meaning depends on the API. */
 void pl_form_sampling(pl_form *f, pl_request *r);
+
+/* Adds a field for another reader to find. Something else must hold the value for as long as the form. */
+bool pl_form_supply(pl_form *f, const char *name, json_t *value);
 
 /* For values inside fields. These return false or NULL once they have failed the form. */
 bool pl_form_refuse(pl_form *f, const char *name, const char *expected); /* "NAME must be EXPECTED" */

@@ -3,8 +3,8 @@
 #include "coordinator/api/site.h"
 #include "coordinator/text/folder.h"
 
-/* The values that change nothing. NOTHING is false, 0, "", [] or {}. */
-enum { NOTHING = 1, ONE = 2, PLAIN_TEXT = 4, ANYTHING = 8 };
+/* The values that change nothing. NOTHING is false, 0, "", [] or {}. Null is always neutral. */
+enum { ONLY_NULL = 0, NOTHING = 1, ONE = 2, MINUS_ONE = 4, PLAIN_TEXT = 8, MEDIUM = 16, ANYTHING = 32 };
 
 /* Names are separated, and surrounded, by spaces. */
 static const struct {
@@ -12,13 +12,20 @@ static const struct {
     unsigned neutral;
     const char *reason;
 } options[] = {
-    {" user safety_identifier metadata request_id service_tier prompt_cache_key prediction priority timeout "
-     "spaces_between_special_tokens pad_id pad_token_id use_cache batch_size content_type headers ",
+    /* Who asks, and what becomes of the request. */
+    {" user safety_identifier metadata request_id session_id store content_type headers ", ANYTHING, NULL},
+    /* Speed and caching. */
+    {" service_tier priority timeout prediction stream_interval use_cache cache_implementation batch_size "
+     "num_workers prompt_cache_key prompt_cache_retention prompt_cache_options skip_reading_prefix_cache "
+     "num_draft_tokens use_draft_logits prompt_lookup_num_tokens ",
      ANYTHING, NULL},
-    {" use_beam_search early_stopping beam_search_diversity_rate ", NOTHING,
-     "there is no beam search; use n and best_of"},
-    {" beam_width num_beams ", ONE, "there is no beam search; use n and best_of"},
-    {" length_penalty len_penalty ", NOTHING | ONE, "there is no beam search; use n and best_of"},
+    /* Settings of what does not happen here: padding, beam search, images and vLLM's other routes. */
+    {" spaces_between_special_tokens padding pad_id pad_token_id bos_token_id length_penalty len_penalty "
+     "early_stopping beam_search_diversity_rate diversity_penalty media_io_kwargs mm_processor_kwargs "
+     "return_token_offsets return_mm_kwargs routed_experts_prompt_start ",
+     ANYTHING, NULL},
+    {" use_beam_search ", NOTHING, "there is no beam search; use n and best_of"},
+    {" beam_width num_beams num_beam_groups ", NOTHING | ONE, "there is no beam search; use n and best_of"},
     {" response_format modalities ", NOTHING | PLAIN_TEXT,
      "answers are free text; ask for the format in the prompt"},
     {" guided_json guided_regex guided_choice guided_grammar guided_decoding guided_decoding_backend "
@@ -26,24 +33,32 @@ static const struct {
      "structured_outputs guided_decoding_guide_type guided_decoding_guide ",
      NOTHING, "answers are free text; ask for the format in the prompt"},
     {" bad_words allowed_token_ids embedding_bias_words embedding_bias_weights logits_processors "
-     "no_repeat_ngram_size ",
+     "no_repeat_ngram_size bad_words_ids suppress_tokens begin_suppress_tokens sequence_bias "
+     "repetition_detection ",
      NOTHING, "use logit_bias or the penalties"},
     {" typical_p ", ONE, "use top_p, top_k or min_p"},
+    {" epsilon_cutoff eta_cutoff penalty_alpha ", NOTHING, "use top_p, top_k or min_p"},
+    {" logprob_token_ids ", NOTHING,
+     "ask for the likeliest tokens, or score each candidate with prompt_logprobs"},
+    {" verbosity ", MEDIUM, "ask for the length in the prompt, or set max_tokens"},
+    {" watermarking watermarking_config ", NOTHING, "text is never watermarked"},
+    {" moderation ", ONLY_NULL, "there is no moderation model; check the text yourself"},
+    {" web_search_options ", ONLY_NULL, "there is no web search; offer one in tools"},
+    {" kv_transfer_params ec_transfer_params ", NOTHING, "each request runs wholly on this server"},
+    {" vllm_xargs extra_args ", NOTHING, "there are no extensions to take it"},
+    {" prefix ", NOTHING, "put it before the prompt"},
     {" suffix ", NOTHING, "write the model's fill-in-the-middle tokens in the prompt"},
-    {" truncate_prompt_tokens truncation ", NOTHING,
-     "prompts are never cut; shorten it, with the help of /tokenize"},
-    {" include_stop_str_in_output ", NOTHING, "a stop string is always left out of the text"},
-    {" functions function_call ", NOTHING, "use tools and tool_choice"},
-    {" echo ", NOTHING, "only /v1/completions echoes the prompt"},
+    {" echo ", NOTHING, "use exclude_input_in_output or return_full_text"},
     {" details ", NOTHING, "use return_finish_reason and return_logprobs"},
-    {" store ", NOTHING, "nothing is stored"},
     {" chat_template ", NOTHING, "start the server with --chat-template"},
     {" reasoning_effort ", NOTHING, "pass what the model's template reads in chat_template_kwargs"},
+    {" include_reasoning ", ONE, "a model's thoughts are part of its text"},
+    {" thinking_token_budget ", MINUS_ONE, "a model's thoughts are part of its text; set max_tokens"},
     {" cache_salt ", NOTHING, "start the server with --no-enable-prefix-caching to keep requests apart"},
     {" lora_name lora_task_id lora_weights lora_config prompt_embedding_table prompt_vocab_size "
      "prompt_table_extra_id prompt_embeds ",
      NOTHING, "there are no adapters; merge them into the checkpoint"},
-    {" image audio decoder_text_input embedding_request ", NOTHING, "only text is continued"},
+    {" image image_input audio decoder_text_input embedding_request ", NOTHING, "only text is continued"},
     {" return_context_logits return_generation_logits ", NOTHING,
      "logits are never kept; ask for logprobs or prompt_logprobs"},
     {" return_perf_metrics return_kv_cache_reuse_stats ", NOTHING, "read /metrics"},
@@ -78,6 +93,8 @@ static bool is_plain_text(const json_t *value) {
 static bool is_neutral(const json_t *value, unsigned neutral) {
     return neutral & ANYTHING || (neutral & NOTHING && is_nothing(value)) ||
            (neutral & ONE && (json_is_true(value) || json_number_value(value) == 1)) ||
+           (neutral & MINUS_ONE && json_number_value(value) == -1) ||
+           (neutral & MEDIUM && pl_slice_is(pl_slice_of_json(value), "medium")) ||
            (neutral & PLAIN_TEXT && is_plain_text(value));
 }
 

@@ -35,6 +35,8 @@ static pl_request request_of(const pl_options *o, pl_text stops[PL_MAX_NAMES]) {
     r.has_seed = o->seed.given;
     r.seed = o->seed.value;
     r.ignore_eos = o->ignore_eos;
+    r.keeps_stop_string = r.keeps_end_token = o->include_stop_str_in_output;
+    r.truncate_prompt_tokens = o->truncate_prompt_tokens.value;
     r.has_logprobs = o->logprobs.given;
     r.logprobs = o->logprobs.value;
     r.has_prompt_logprobs = o->prompt_logprobs.given;

@@ -135,6 +135,8 @@ const pl_option pl_option_table[] = {
     {"top-p", NULL, RUN, FIELD(PL_REAL, top_p), "P", "sample within this much probability (1)", RANGE(0, 1)},
     {"seed", NULL, RUN, FIELD(PL_WHOLE, seed), "N", "makes sampling repeatable", RANGE(-0x1p63, 0x1p63)},
     {"stop", NULL, RUN, FIELD(PL_NAMES, stops), "TEXT ...", .help = "end the output before any of these"},
+    {"include-stop-str-in-output", NULL, RUN, FIELD(PL_SWITCH, include_stop_str_in_output), .help = "end it after the stop string instead"},
+    {"truncate-prompt-tokens", NULL, RUN, FIELD(PL_WHOLE, truncate_prompt_tokens), "N", "keep the prompt's last N tokens; -1: as many as fit", RANGE(-1, MOST_TOKENS)},
     {"ignore-eos", NULL, RUN, FIELD(PL_SWITCH, ignore_eos), .help = "go on past the model's end tokens"},
     {"logprobs", NULL, RUN, FIELD(PL_WHOLE, logprobs), "N", "with --json, output logprobs with N alternatives", RANGE(0, PL_MAX_LOGPROBS)},
     {"prompt-logprobs", NULL, RUN | BENCH, FIELD(PL_WHOLE, prompt_logprobs), "N", "the same for the prompt; bench times a prefill with them too", RANGE(0, PL_MAX_LOGPROBS)},

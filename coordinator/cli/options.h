@@ -81,10 +81,10 @@ typedef struct {
     bool log_requests, log_no_requests, demo;
 
     const char *prompt, *prompt_token_ids;
-    pl_whole max_tokens, top_k, seed, logprobs, prompt_logprobs;
+    pl_whole max_tokens, truncate_prompt_tokens, top_k, seed, logprobs, prompt_logprobs;
     double temperature, top_p;
     pl_name_list stops;
-    bool ignore_eos;
+    bool ignore_eos, include_stop_str_in_output;
 
     uint32_t rounds, prompt_tokens, decode_tokens, streams, context_tokens;
     bool profile;

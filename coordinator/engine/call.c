@@ -235,6 +235,17 @@ pl_call_state pl_call_next(pl_call *call, pl_reply *reply, pl_status *st) {
     return state;
 }
 
+const int32_t *pl_call_prompt_tokens(const pl_call *call, size_t prompt, size_t *count) {
+    PL_ASSERT(prompt < call->job->request.prompt_count &&
+              call->job->prompts[prompt].kind == PL_PROMPT_TOKENS);
+    *count = call->job->prompts[prompt].count;
+    return call->job->prompts[prompt].tokens;
+}
+
+pl_text pl_call_rendered_chat(const pl_call *call) {
+    return pl_slice_of_buffer(&call->job->rendered_chat);
+}
+
 void pl_call_free(pl_call *call) {
     pl_engine *e = call->engine;
     withdraw(call);

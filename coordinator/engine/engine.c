@@ -112,7 +112,7 @@ static bool start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_
         e->plan = *pl_ranks_plan(ranks);
         e->served = (pl_served){.settings = e->plan.settings, .text = *text};
     }
-    bool ok = (!text || is_open(e, st)) && run_on(e, ranks, st);
+    bool ok = (!text || (is_open(e, st) && pl_count_added_tokens(&e->served, st))) && run_on(e, ranks, st);
     if (ok) e->started = true;
     pthread_mutex_unlock(&e->lock);
     pthread_mutex_unlock(&e->lifecycle);
@@ -163,6 +163,10 @@ const pl_plan *pl_engine_plan(pl_engine *e) {
 
 pl_request pl_engine_defaults(pl_engine *e) {
     return e->started && e->served.text.defaults ? *e->served.text.defaults : pl_request_defaults();
+}
+
+bool pl_engine_do_sample(pl_engine *e) {
+    return e->started && e->served.text.do_sample;
 }
 
 bool pl_engine_can_chat(pl_engine *e) {

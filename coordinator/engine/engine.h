@@ -12,14 +12,18 @@
 #include "common/base/buffer.h"
 #include "coordinator/engine/histogram.h"
 #include "coordinator/ranks/steps.h"
+#include "coordinator/text/stops.h"
 #include "coordinator/text/tool_calls.h"
 
-/* The most that one request may hold. PL_MAX_BIASES and PL_MAX_LOGPROBS apply too. */
+/* The most that one request may hold. PL_MAX_BIASES, PL_MAX_LOGPROBS and PL_MAX_STOP_BYTES apply too. */
 #define PL_MAX_PROMPTS 65536
 #define PL_MAX_MESSAGES 16384 /* in one prompt */
 #define PL_MAX_CHOICES 128    /* n and best_of */
 #define PL_MAX_STOPS 256      /* strings, and likewise token ids */
-#define PL_MAX_STOP_BYTES 1024
+
+/* How the refusal of a request that cannot fit the context begins, in every API. These are OpenAI's words,
+ * which clients look for so as to shorten a conversation or turn to another model. */
+#define PL_CONTEXT_REFUSAL "This model's maximum context length is"
 
 #define PL_REPLY_ENTRIES 64         /* the most tokens, or prompt logprobs, in one reply */
 #define PL_REPLY_TEXT_BYTES 2048    /* a reply ends once its text, or its logprobs' tokens, have this much */
@@ -44,6 +48,9 @@ typedef enum { PL_PROMPT_TEXT, PL_PROMPT_TOKENS, PL_PROMPT_MESSAGES, PL_PROMPT_C
 
 typedef struct {
     pl_prompt_kind kind;
+    /* The answer is a new message and does not go on from the prompt, so it loses the space that some
+     * tokenizers put before each text. PL_PROMPT_MESSAGES implies it. */
+    bool opens_message;
     pl_text text;
     const int32_t *tokens;
     const pl_message *messages;
@@ -54,12 +61,17 @@ typedef struct {
 typedef struct {
     const pl_prompt *prompts;
     size_t prompt_count;
-    bool add_special_tokens; /* to text prompts, as the tokenizer's post-processor asks */
+    bool add_special_tokens; /* to texts and conversations, as the tokenizer's post-processor asks */
+    /* A longer prompt is cut to this many tokens. 0: never; -1: to as many as leave room for the output. */
+    int64_t truncate_prompt_tokens;
+    bool truncates_right; /* the prompt loses its end instead of its start */
 
     bool has_max_tokens;
     int64_t max_tokens;          /* 0 scores the prompt and generates nothing */
     uint32_t default_max_tokens; /* without max_tokens: this many if the context has room; 0: fill it */
     int64_t min_tokens;
+    /* transformers' bounds on the prompt and the output together; 0: none. max_tokens overrides the first. */
+    int64_t max_length, min_length;
     int64_t n;
     int64_t best_of; /* 0: n. Those with the highest mean logprob are sent, best first, once all have ended */
 
@@ -76,14 +88,19 @@ typedef struct {
     const int32_t *stop_token_ids;
     size_t stop_token_id_count;
     bool ignore_eos;
+    bool keeps_stop_string, keeps_end_token; /* in the text; vLLM's include_stop_str_in_output is both */
     bool skip_special_tokens;
 
     bool has_logprobs, has_prompt_logprobs;
     int64_t logprobs, prompt_logprobs; /* alternatives for each token, up to PL_MAX_LOGPROBS */
 
-    bool echo;           /* each choice's text starts with its prompt's */
-    bool whole;          /* the answer is kept until it is complete; see pl_call_seek */
-    size_t reader_bytes; /* what the caller holds for the call, to be counted against the queue */
+    bool echo;                /* each choice's text starts with its prompt's */
+    bool echoes_uncut;        /* even the part that was truncated, which rules out text_offsets */
+    pl_text chat_echo;        /* what stands for a chat's text in an echo */
+    bool text_offsets;        /* replies say where their tokens start; not with a chat's echo */
+    bool keeps_rendered_chat; /* for pl_call_rendered_chat; the request has just one prompt */
+    bool whole;               /* the answer is kept until it is complete; see pl_call_seek */
+    size_t reader_bytes;      /* what the caller holds for the call, to be counted against the queue */
 } pl_request;
 
 pl_request pl_request_defaults(void); /* OpenAI's */
@@ -95,7 +112,7 @@ const char *pl_finish_name(pl_finish finish); /* "", "stop" or "length" */
  * any of its text or tokens, and an echo comes next. Valid until the next pl_call_next or pl_call_release. */
 typedef struct {
     uint32_t index; /* prompt * n + choice */
-    pl_text text;   /* whole characters of valid UTF-8, without an end token or a stop string */
+    pl_text text;   /* whole characters of valid UTF-8 */
     const int32_t *tokens;
     const pl_score *logprobs; /* [token_count], if asked for */
     size_t token_count;
@@ -105,6 +122,11 @@ typedef struct {
     size_t prompt_logprob_count;
     size_t prompt_logprob_first; /* the position of prompt_logprobs[0] */
     uint32_t prompt_logprob_alternatives;
+
+    /* If asked for, where each of `tokens`, or with an echo of `prompt_logprobs`, starts in the choice's
+     * whole text, in characters. A stop string's tokens lie at the text's end, and may lie past it unless the
+     * call is `whole`, since they are sent before that is known. */
+    const uint32_t *text_offsets;
 
     pl_finish finish;                                         /* set in a choice's last reply */
     uint32_t prompt_tokens, cached_tokens, completion_tokens; /* so far */
@@ -136,6 +158,7 @@ typedef struct {
     size_t end_token_count;
     pl_tool_format tool_format;
     const pl_request *defaults; /* NULL: pl_request_defaults */
+    bool do_sample;             /* the model's own settings turn transformers' sampling on */
 } pl_engine_text;
 
 pl_engine *pl_engine_create(const pl_engine_config *config, pl_status *st);
@@ -155,6 +178,7 @@ bool pl_engine_ready(pl_engine *e);
 bool pl_engine_is_serving(pl_engine *e, pl_status *st); /* the same, with the reason if not */
 const pl_plan *pl_engine_plan(pl_engine *e);            /* NULL until started */
 pl_request pl_engine_defaults(pl_engine *e);            /* with the model's own, once started */
+bool pl_engine_do_sample(pl_engine *e);
 bool pl_engine_can_chat(pl_engine *e);
 pl_tool_format pl_engine_tool_format(pl_engine *e);
 
@@ -178,6 +202,9 @@ pl_call *pl_engine_submit(pl_engine *e, const pl_request *request, pl_wake *wake
 /* Never blocks. One thread at a time uses a call. `st` is set with PL_CALL_FAILED. */
 pl_call_state pl_call_next(pl_call *call, pl_reply *reply, pl_status *st);
 void pl_call_release(pl_call *call); /* cancels whatever is unfinished */
+/* The tokens that a prompt runs as, once the call has given a reply. Valid until it is released. */
+const int32_t *pl_call_prompt_tokens(const pl_call *call, size_t prompt, size_t *count);
+pl_text pl_call_rendered_chat(const pl_call *call); /* likewise, what the chat template wrote */
 
 /* A `whole` call gives no reply until all of it has run, and cannot fail after that. It then gives the
  * replies of one choice, at first of choice 0, each with its prompt's scores; PL_CALL_DONE ends that choice.

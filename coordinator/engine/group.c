@@ -16,6 +16,7 @@ struct pl_choice {
     pl_decoder writer;   /* makes the same text again for the reader */
     uint32_t made, read; /* tokens */
     size_t echoed;       /* bytes of the prompt's text, or its tokens if it came as those */
+    uint32_t echoed_characters;
     int64_t last_token_ns;
     double logprob_sum;
     pl_finish finish;
@@ -97,10 +98,14 @@ static void move_horizon(pl_group *g, pl_choice *c) {
     pl_sched_allow(g->runner->scheduler, &c->sequence, horizon_of(g, c));
 }
 
-static void start_writer(const pl_job *job, pl_choice *c) {
-    if (!job->served->text.tokenizer) return;
-    c->writer = job->request.echo ? pl_decoder_start(job->served->text.tokenizer, (pl_decoder_options){0})
-                                  : pl_job_decoder(job);
+/* For the echo of a prompt that has no text of its own. */
+static pl_decoder prompt_speller(const pl_group *g) {
+    return pl_decoder_start(g->job->served->text.tokenizer, (pl_decoder_options){0});
+}
+
+static void start_writer(const pl_group *g, pl_choice *c) {
+    if (!g->job->served->text.tokenizer) return;
+    c->writer = g->job->request.echo ? prompt_speller(g) : pl_job_decoder(g->job, g->prompt);
 }
 
 static void start_choice(pl_group *g, const layout *l, uint32_t index) {
@@ -114,8 +119,8 @@ static void start_choice(pl_group *g, const layout *l, uint32_t index) {
     seq->rope = pl_rope_table_for(&job->served->settings.model, (size_t)seq->prompt_tokens + seq->max_tokens);
     if (l->outputs) seq->output = l->outputs + (size_t)index * seq->max_tokens;
     if (c->scores.slots) c->scores.slots += pl_score_bytes(job->alternatives) * c->scores.capacity * index;
-    if (job->served->text.tokenizer) c->watcher = pl_job_decoder(job);
-    start_writer(job, c);
+    if (job->served->text.tokenizer) c->watcher = pl_job_decoder(job, g->prompt);
+    start_writer(g, c);
 
     if (seq->max_tokens > 0) {
         g->unfinished++;
@@ -272,12 +277,36 @@ static void read_score(const pl_group *g, pl_score_ring *ring, pl_reply_room *ro
         room->score_bytes += entry_bytes(tokenizer, score->top_tokens[i]);
 }
 
+/* Where the prompt's token at `position` starts in its echo. Positions are asked for in order, from 0. */
+static uint32_t echo_offset(pl_group *g, size_t position, pl_buffer *scratch) {
+    const pl_served *served = g->job->served;
+    const pl_prompt *prompt = &g->job->prompts[g->prompt];
+    int32_t token = prompt->tokens[position];
+    if (prompt->text.size == 0) {
+        if (position == 0) g->speller = prompt_speller(g);
+        uint32_t offset = pl_decoder_offset(&g->speller, token);
+        pl_decoder_push(&g->speller, token, false, scratch);
+        pl_buffer_truncate(scratch, 0);
+        return offset;
+    }
+    if (position == 0) g->aligner = pl_aligner_start(served->text.tokenizer, prompt->text);
+    bool was_added =
+        g->job->request.add_special_tokens &&
+        (position < served->leading_tokens || prompt->count - position <= served->trailing_tokens);
+    return was_added ? pl_aligner_offset(&g->aligner) : pl_aligner_next(&g->aligner, token, scratch);
+}
+
 static void read_prompt_scores(pl_group *g, pl_reply_room *room, pl_reply *reply) {
     pl_score_ring *ring = &g->prompt_scores;
     reply->prompt_logprobs = room->scores;
     reply->prompt_logprob_first = ring->popped;
-    while (ring->popped < ring->pushed && has_room(room, reply->prompt_logprob_count))
-        read_score(g, ring, room, reply->prompt_logprob_count++);
+    const pl_request *r = &g->job->request;
+    bool has_offsets = r->text_offsets && r->echo && g->job->served->text.tokenizer;
+    while (ring->popped < ring->pushed && has_room(room, reply->prompt_logprob_count)) {
+        size_t entry = reply->prompt_logprob_count++;
+        room->text_offsets[entry] = has_offsets ? echo_offset(g, ring->popped, &room->text) : 0;
+        read_score(g, ring, room, entry);
+    }
     move_horizon(g, &g->choices[0]);
 }
 
@@ -294,10 +323,20 @@ static bool read_echo(pl_group *g, pl_choice *c, pl_buffer *text) {
     }
     while (!prompt->text.size && c->echoed < length && text->size < PL_REPLY_TEXT_BYTES)
         pl_decoder_push(&c->writer, prompt->tokens[c->echoed++], false, text);
-    if (c->echoed < length) return true;
-    pl_decoder_finish(&c->writer, text);
-    c->writer = pl_job_decoder(g->job);
+    if (c->echoed == length) {
+        pl_decoder_finish(&c->writer, text);
+        c->writer = pl_job_decoder(g->job, g->prompt);
+    }
+    if (!text->failed) c->echoed_characters += (uint32_t)pl_utf8_count(pl_slice_of_buffer(text));
     return true;
+}
+
+/* Where the output's next unread token starts in the choice's text. */
+static uint32_t output_offset(const pl_group *g, const pl_choice *c) {
+    uint32_t offset = pl_decoder_offset(&c->writer, c->sequence.output[c->read]);
+    bool met_stop_string = c->finish == PL_FINISH_STOP && !c->met_end_token;
+    if (met_stop_string && keeps_output(g->job)) offset = PL_MIN(offset, pl_decoder_released(&c->watcher));
+    return c->echoed_characters + offset;
 }
 
 static void read_tokens(pl_group *g, pl_choice *c, pl_reply_room *room, pl_reply *reply) {
@@ -305,9 +344,11 @@ static void read_tokens(pl_group *g, pl_choice *c, pl_reply_room *room, pl_reply
     uint32_t count = 0;
     for (; c->read < c->made && has_room(room, count); c->read++) {
         if (g->job->request.has_logprobs) read_score(g, &c->scores, room, count);
+        room->text_offsets[count] = has_text && g->job->request.text_offsets ? output_offset(g, c) : 0;
         room->tokens[count++] = c->sequence.output[c->read];
         bool is_end_token = c->met_end_token && c->read + 1 == c->made;
-        if (has_text && !is_end_token) decode(c, &c->writer, c->read, &room->text);
+        if (has_text && (!is_end_token || g->job->request.keeps_end_token))
+            decode(c, &c->writer, c->read, &room->text);
     }
     reply->token_count = count;
     reply->completion_tokens = c->read;
@@ -328,6 +369,7 @@ bool pl_group_read(pl_group *g, pl_reply_room *room, pl_reply *reply) {
                         .tokens = room->tokens,
                         .logprob_alternatives = job->alternatives,
                         .prompt_logprob_alternatives = job->prompt_alternatives,
+                        .text_offsets = job->request.text_offsets ? room->text_offsets : NULL,
                         .prompt_tokens = first->prompt_tokens,
                         .cached_tokens = first->progress.cached_tokens};
     pl_buffer_truncate(&room->text, 0);
@@ -355,7 +397,7 @@ void pl_group_seek(pl_group *g, uint32_t place) {
     g->next_read = place;
     g->unsent = 1;
     g->prompt_scores.popped = c->scores.popped = c->read = 0;
-    c->echoed = 0;
+    c->echoed = c->echoed_characters = 0;
     c->sent = false;
-    start_writer(g->job, c);
+    start_writer(g, c);
 }

@@ -9,6 +9,7 @@
 
 #include "coordinator/engine/job.h"
 #include "coordinator/engine/scores.h"
+#include "coordinator/text/aligner.h"
 
 /* What all groups run on, and their totals. */
 typedef struct {
@@ -21,6 +22,7 @@ typedef struct {
 /* What a reply points into. */
 typedef struct {
     int32_t tokens[PL_REPLY_ENTRIES];
+    uint32_t text_offsets[PL_REPLY_ENTRIES];
     pl_score *scores; /* [PL_REPLY_ENTRIES], if the job wants logprobs of either kind */
     pl_buffer text;   /* check `failed` after each read */
     size_t score_bytes;
@@ -37,6 +39,10 @@ typedef struct pl_group {
     const pl_job *job;
     uint32_t prompt;
     pl_score_ring prompt_scores;
+    union { /* finds the offsets of an echo's tokens: in the prompt's text, or in the one that they spell */
+        pl_aligner aligner;
+        pl_decoder speller;
+    };
     pl_choice *choices;  /* [job->best_of]; the first scores the prompt */
     pl_choice **ranking; /* [job->best_of]; the first n are sent, under these indices */
     uint32_t unfinished; /* of the choices made */

@@ -72,13 +72,18 @@ static bool charge_tokens(pl_call *call, size_t bytes, pl_status *st) {
 static bool tokenize_prompt(pl_call *call, size_t index, pl_status *st) {
     pl_job *job = call->job;
     if (job->prompts[index].kind == PL_PROMPT_TOKENS) return true;
+    const pl_request *r = &job->request;
     pl_buffer ids = {0};
-    bool ok = pl_prompt_encode(call->engine, &job->prompts[index], job->request.add_special_tokens, &ids, st);
+    bool ok = pl_prompt_encode(call->engine, &job->prompts[index], r->add_special_tokens, &ids,
+                               r->keeps_rendered_chat ? &job->rendered_chat : NULL, st);
     const int32_t *tokens = (const int32_t *)ids.data;
     size_t count = ids.size / sizeof *tokens;
-    ok = ok && pl_validate_tokens(&job->request, tokens, count, job->served, st) &&
-         charge_tokens(call, ids.size, st) && pl_job_set_tokens(job, index, tokens, count, st);
+    size_t kept_bytes = pl_kept_tokens(r, count, &job->served->settings) * sizeof *tokens;
+    ok = ok && pl_validate_tokens(r, job->prompts[index].kind, tokens, count, job->served, st) &&
+         charge_tokens(call, kept_bytes + job->rendered_chat.capacity, st) &&
+         pl_job_set_tokens(job, index, tokens, count, st);
     pl_buffer_free(&ids);
+    if (!ok) pl_buffer_free(&job->rendered_chat); /* it was never charged for */
     return ok || pl_while_prompt(st, &job->request, index);
 }
 

@@ -29,14 +29,14 @@ static size_t ending_token_limit(const pl_request *r, const pl_served *served) {
 static void lay_out(pl_arena *a, const pl_request *r, const pl_served *served, pools *p) {
     size_t messages = 0;
     size_t tokens = ending_token_limit(r, served);
-    size_t text_bytes = 0;
+    size_t text_bytes = r->chat_echo.size;
     for (size_t i = 0; i < r->prompt_count; i++) {
         const pl_prompt *prompt = &r->prompts[i];
         if (prompt->kind == PL_PROMPT_MESSAGES) messages += prompt->count;
-        if (prompt->kind == PL_PROMPT_TOKENS) tokens += prompt->count;
+        if (prompt->kind == PL_PROMPT_TOKENS) tokens += pl_kept_tokens(r, prompt->count, &served->settings);
         text_bytes += pl_prompt_text_bytes(prompt);
     }
-    size_t early_biases = r->min_tokens > 0 ? r->logit_bias_count + ending_token_limit(r, served) : 0;
+    size_t early_biases = pl_has_min_tokens(r) ? r->logit_bias_count + ending_token_limit(r, served) : 0;
     p->job = pl_take(a, 1, sizeof *p->job);
     p->prompts = pl_take(a, r->prompt_count, sizeof *p->prompts);
     p->encoded = pl_take(a, r->prompt_count, sizeof *p->encoded);
@@ -72,11 +72,18 @@ static int32_t *copy_tokens(pools *p, const int32_t *tokens, size_t count) {
 }
 
 static pl_prompt copy_prompt(pools *p, const pl_prompt *from) {
-    pl_prompt to = {.kind = from->kind, .count = from->count};
+    const pl_request *r = &p->job->request;
+    pl_prompt to = {.kind = from->kind,
+                    .opens_message = from->opens_message || from->kind == PL_PROMPT_MESSAGES,
+                    .count = from->count};
     switch (from->kind) {
     case PL_PROMPT_TEXT:
     case PL_PROMPT_CONVERSATION: to.text = copy_text(p, from->text); break;
-    case PL_PROMPT_TOKENS: to.tokens = copy_tokens(p, from->tokens, from->count); break;
+    case PL_PROMPT_TOKENS:
+        to.count = pl_kept_tokens(r, from->count, &p->job->served->settings);
+        to.tokens =
+            copy_tokens(p, from->tokens + (r->truncates_right ? 0 : from->count - to.count), to.count);
+        break;
     case PL_PROMPT_MESSAGES:
         to.messages = p->messages;
         for (size_t i = 0; i < from->count; i++, p->messages++) {
@@ -112,7 +119,7 @@ static void copy_endings(pools *p, const pl_request *r, pl_job *job) {
     size_t count = ending_token_limit(r, job->served);
     job->end_token_count = r->ignore_eos ? r->stop_token_id_count : count;
     job->biases = copy_biases(p, r);
-    if (r->min_tokens == 0) return;
+    if (!pl_has_min_tokens(r)) return;
     job->early_biases = copy_biases(p, r);
     for (size_t i = 0; i < count; i++)
         if ((uint32_t)job->end_tokens[i] < job->served->settings.model.vocab)
@@ -171,6 +178,7 @@ pl_job *pl_job_create(const pl_request *r, const pl_served *served, uint64_t non
                     .submitted_ns = pl_now_ns(),
                     .nonce = nonce,
                     .prefix_caching = prefix_caching};
+    job->request.chat_echo = copy_text(&p, r->chat_echo);
     job->sampler = sampler_of(r, job);
     for (size_t i = 0; i < r->prompt_count; i++) {
         job->prompts[i] = copy_prompt(&p, &r->prompts[i]);
@@ -185,27 +193,49 @@ pl_job *pl_job_create(const pl_request *r, const pl_served *served, uint64_t non
 void pl_job_free(pl_job *job) {
     if (!job) return;
     for (size_t i = 0; i < job->request.prompt_count; i++) free(job->encoded[i]);
+    pl_buffer_free(&job->rendered_chat);
     if (job->stops) pl_stops_free(job->stops);
     pl_arena_forget(job, job->block_bytes);
     free(job);
 }
 
+/* As in the `tokenizers` library, the tokens that were added around a text, such as BOS, outlive the cut. */
+static void copy_kept(const pl_job *job, bool has_added, const int32_t *tokens, size_t count, int32_t *copy,
+                      size_t kept) {
+    size_t leading = job->served->leading_tokens, trailing = job->served->trailing_tokens;
+    if (!has_added || leading + trailing >= kept) leading = trailing = 0;
+    size_t head = job->request.truncates_right ? kept - trailing : leading, tail = kept - head;
+    memcpy(copy, tokens, head * sizeof *copy);
+    memcpy(copy + head, tokens + count - tail, tail * sizeof *copy);
+}
+
 bool pl_job_set_tokens(pl_job *job, size_t prompt, const int32_t *tokens, size_t count, pl_status *st) {
-    int32_t *copy = malloc(count * sizeof *copy);
-    if (!copy) return pl_fail_memory(st);
-    job->encoded[prompt] = memcpy(copy, tokens, count * sizeof *copy);
+    const pl_request *r = &job->request;
     pl_prompt *p = &job->prompts[prompt];
-    pl_text text = p->kind == PL_PROMPT_TEXT ? p->text : (pl_text){0};
-    *p = (pl_prompt){.kind = PL_PROMPT_TOKENS, .text = text, .tokens = copy, .count = count};
+    size_t kept = pl_kept_tokens(r, count, &job->served->settings);
+    int32_t *copy = job->encoded[prompt] = malloc(kept * sizeof *copy);
+    if (!copy) return pl_fail_memory(st);
+    copy_kept(job, p->kind != PL_PROMPT_MESSAGES && r->add_special_tokens, tokens, count, copy, kept);
+    if (p->kind != PL_PROMPT_TEXT) {
+        p->text = r->chat_echo;
+    } else if (kept < count && !r->echoes_uncut) {
+        p->text = (pl_text){0};
+    }
+    *p = (pl_prompt){.kind = PL_PROMPT_TOKENS,
+                     .opens_message = p->opens_message,
+                     .text = p->text,
+                     .tokens = copy,
+                     .count = kept};
     return true;
 }
 
 uint32_t pl_job_max_tokens(const pl_job *job, size_t prompt) {
     const pl_request *r = &job->request;
     if (r->has_max_tokens) return (uint32_t)r->max_tokens;
-    uint32_t room = job->served->settings.max_model_len - (uint32_t)job->prompts[prompt].count;
-    return r->default_max_tokens ? PL_MIN(PL_MAX(r->default_max_tokens, (uint32_t)r->min_tokens), room)
-                                 : room;
+    size_t count = job->prompts[prompt].count, room = job->served->settings.max_model_len - count;
+    if (r->max_length > 0) return (uint32_t)PL_MIN((size_t)r->max_length - count, room);
+    if (r->default_max_tokens == 0) return (uint32_t)room;
+    return (uint32_t)PL_MIN(PL_MAX(r->default_max_tokens, pl_min_tokens(r, count)), room);
 }
 
 /* A seeded prompt draws the same numbers wherever it stands in a batch. Without prefix caching, a prompt
@@ -221,7 +251,8 @@ pl_sequence pl_job_sequence(const pl_job *job, size_t prompt, uint32_t choice) {
                        .sampler = job->sampler,
                        .biases = job->biases,
                        .early_biases = job->early_biases,
-                       .min_tokens = (uint32_t)r->min_tokens,
+                       .min_tokens =
+                           (uint32_t)PL_MIN(pl_min_tokens(r, job->prompts[prompt].count), UINT32_MAX),
                        .cache_scope = job->prefix_caching ? 0 : unique};
     seq.sampler.key = pl_random_at(r->has_seed ? (uint64_t)r->seed : unique, choice);
     return seq;
@@ -233,8 +264,10 @@ bool pl_job_is_end_token(const pl_job *job, int32_t token) {
     return false;
 }
 
-pl_decoder pl_job_decoder(const pl_job *job) {
-    pl_decoder_options options = {
-        .stops = job->stops, .skip_special_tokens = job->request.skip_special_tokens, .continues = true};
+pl_decoder pl_job_decoder(const pl_job *job, size_t prompt) {
+    pl_decoder_options options = {.stops = job->stops,
+                                  .keeps_stop_string = job->request.keeps_stop_string,
+                                  .skip_special_tokens = job->request.skip_special_tokens,
+                                  .continues = !job->prompts[prompt].opens_message};
     return pl_decoder_start(job->served->text.tokenizer, options);
 }

@@ -15,10 +15,11 @@ typedef struct {
     const pl_served *served;
     size_t block_bytes;
 
-    pl_prompt *prompts;    /* [request.prompt_count] */
-    int32_t **encoded;     /* [request.prompt_count]: the tokens of those that came as text, or NULL */
-    uint32_t n, best_of;   /* choices sent, and made, for each prompt */
-    uint32_t alternatives; /* reported with each token */
+    pl_prompt *prompts;      /* [request.prompt_count] */
+    int32_t **encoded;       /* [request.prompt_count]: the tokens of those that came as text, or NULL */
+    pl_buffer rendered_chat; /* if the request keeps it */
+    uint32_t n, best_of;     /* choices sent, and made, for each prompt */
+    uint32_t alternatives;   /* reported with each token */
     uint32_t prompt_alternatives;
 
     pl_sampler sampler;
@@ -37,7 +38,8 @@ pl_job *pl_job_create(const pl_request *r, const pl_served *served, uint64_t non
                       pl_status *st);
 void pl_job_free(pl_job *job);
 
-/* Makes a prompt one of tokens, with a copy of them. A text prompt keeps its text too, for an echo. */
+/* Makes a prompt one of tokens, with a copy of those that truncation keeps. Its `text` is then what an echo
+ * repeats, or empty if an echo is to spell the tokens. */
 bool pl_job_set_tokens(pl_job *job, size_t prompt, const int32_t *tokens, size_t count, pl_status *st);
 
 /* These need the prompt's tokens. The sequence still lacks its arrays and its owner. */
@@ -45,4 +47,4 @@ uint32_t pl_job_max_tokens(const pl_job *job, size_t prompt);
 pl_sequence pl_job_sequence(const pl_job *job, size_t prompt, uint32_t choice);
 
 bool pl_job_is_end_token(const pl_job *job, int32_t token);
-pl_decoder pl_job_decoder(const pl_job *job); /* the model must have a tokenizer */
+pl_decoder pl_job_decoder(const pl_job *job, size_t prompt); /* the model must have a tokenizer */

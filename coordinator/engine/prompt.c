@@ -21,6 +21,23 @@ static bool encode_text(const pl_served *served, pl_slice text, bool add_special
                                tokens, st);
 }
 
+/* An empty text gets only the added tokens, and a word shows where among them the text goes. */
+bool pl_count_added_tokens(pl_served *served, pl_status *st) {
+    if (!served->text.tokenizer) return true;
+    pl_buffer added = {0}, around = {0};
+    bool ok = encode_text(served, pl_slice_of(""), true, &added, st) &&
+              encode_text(served, pl_slice_of("a"), true, &around, st);
+    size_t count = ok ? PL_MIN(added.size, around.size) / sizeof(int32_t) : 0, leading = 0;
+    while (leading < count &&
+           ((const int32_t *)added.data)[leading] == ((const int32_t *)around.data)[leading])
+        leading++;
+    served->leading_tokens = leading;
+    served->trailing_tokens = count - leading;
+    pl_buffer_free(&added);
+    pl_buffer_free(&around);
+    return ok;
+}
+
 /* Whatever fails here would fail again, so it is no matter of retrying. */
 static bool render(const pl_served *served, const pl_chat *chat, pl_buffer *text, pl_status *st) {
     size_t limit = pl_prompt_byte_limit(&served->settings);
@@ -57,22 +74,24 @@ static bool render_conversation(const pl_served *served, pl_text given, pl_buffe
     return ok;
 }
 
-/* The template writes its own BOS, so the tokenizer adds none. */
-static bool encode_chat(const pl_served *served, const pl_prompt *prompt, pl_buffer *tokens, pl_status *st) {
-    pl_buffer text = {0};
-    bool ok = (prompt->kind == PL_PROMPT_MESSAGES ? render_messages(served, prompt, &text, st)
-                                                  : render_conversation(served, prompt->text, &text, st)) &&
-              encode_text(served, (pl_slice){pl_buffer_text(&text), text.size}, false, tokens, st);
-    pl_buffer_free(&text);
+/* The template writes its own BOS, so plain messages never get the tokenizer's. */
+static bool encode_chat(const pl_served *served, const pl_prompt *prompt, bool add_special_tokens,
+                        pl_buffer *tokens, pl_buffer *rendered, pl_status *st) {
+    pl_buffer unkept = {0}, *text = rendered ? rendered : &unkept;
+    bool plain = prompt->kind == PL_PROMPT_MESSAGES;
+    bool ok = (plain ? render_messages(served, prompt, text, st)
+                     : render_conversation(served, prompt->text, text, st)) &&
+              encode_text(served, pl_slice_of_buffer(text), add_special_tokens && !plain, tokens, st);
+    pl_buffer_free(&unkept);
     return ok;
 }
 
 bool pl_prompt_encode(pl_engine *e, const pl_prompt *prompt, bool add_special_tokens, pl_buffer *tokens,
-                      pl_status *st) {
+                      pl_buffer *rendered, pl_status *st) {
     bool is_long = pl_prompt_rendered_bytes(prompt) > PL_SHORT_TEXT_BYTES;
     if (is_long) pthread_mutex_lock(&e->long_text);
     bool ok = prompt->kind != PL_PROMPT_TEXT
-                  ? encode_chat(&e->served, prompt, tokens, st)
+                  ? encode_chat(&e->served, prompt, add_special_tokens, tokens, rendered, st)
                   : encode_text(&e->served, slice_of(prompt->text), add_special_tokens, tokens, st);
     if (is_long) pthread_mutex_unlock(&e->long_text);
     return ok;
@@ -94,7 +113,8 @@ size_t pl_prompt_encode_bytes(const pl_settings *settings) {
 bool pl_engine_tokenize(pl_engine *e, const pl_prompt *prompt, bool add_special_tokens, pl_buffer *tokens,
                         pl_status *st) {
     if (!pl_engine_is_serving(e, st) || !pl_validate_prompt(prompt, &e->served, st)) return false;
-    if (prompt->kind != PL_PROMPT_TOKENS) return pl_prompt_encode(e, prompt, add_special_tokens, tokens, st);
+    if (prompt->kind != PL_PROMPT_TOKENS)
+        return pl_prompt_encode(e, prompt, add_special_tokens, tokens, NULL, st);
     if (!pl_validate_ids("the prompt", prompt->tokens, prompt->count, e->served.settings.model.vocab, st))
         return false;
     pl_buffer_append(tokens, prompt->tokens, prompt->count * sizeof *prompt->tokens);

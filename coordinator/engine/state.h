@@ -99,8 +99,10 @@ void pl_call_free(pl_call *call);
 void *pl_run_lane(void *lane);
 void *pl_run_steps(void *engine);
 
-size_t pl_prompt_rendered_bytes(const pl_prompt *prompt); /* roughly; 0 for token ids */
-/* Appends the tokens of a valid prompt of text or messages. Called without the lock. */
+bool pl_count_added_tokens(pl_served *served, pl_status *st); /* sets its leading and trailing tokens */
+size_t pl_prompt_rendered_bytes(const pl_prompt *prompt);     /* roughly; 0 for token ids */
+/* Appends the tokens of a valid prompt of text or messages. Called without the lock. An empty `rendered`, if
+ * one is given, receives a chat's text. */
 bool pl_prompt_encode(pl_engine *e, const pl_prompt *prompt, bool add_special_tokens, pl_buffer *tokens,
-                      pl_status *st);
+                      pl_buffer *rendered, pl_status *st);
 size_t pl_prompt_encode_bytes(const pl_settings *settings); /* the most that all such calls take together */

@@ -29,6 +29,20 @@ size_t pl_prompt_text_bytes(const pl_prompt *prompt) {
     return bytes;
 }
 
+size_t pl_kept_tokens(const pl_request *r, size_t prompt_tokens, const pl_settings *settings) {
+    if (r->truncate_prompt_tokens == 0) return prompt_tokens;
+    if (r->truncate_prompt_tokens > 0) return PL_MIN(prompt_tokens, (size_t)r->truncate_prompt_tokens);
+    /* A default length is only a wish, so it may not take more than half of the context from the prompt. */
+    size_t wished = PL_MIN(r->default_max_tokens, settings->max_model_len / 2);
+    size_t output = r->has_max_tokens ? (size_t)r->max_tokens : PL_MAX(wished, (size_t)r->min_tokens);
+    size_t room = pl_sub(settings->max_model_len, r->has_max_tokens ? output : PL_MAX(output, 1));
+    return PL_MIN(prompt_tokens, PL_MAX(room, 1));
+}
+
+size_t pl_min_tokens(const pl_request *r, size_t prompt_tokens) {
+    return PL_MAX((size_t)r->min_tokens, pl_sub((size_t)r->min_length, prompt_tokens));
+}
+
 bool pl_while_prompt(pl_status *st, const pl_request *r, size_t index) {
     return r->prompt_count > 1 && pl_while(st, "reading the batch's prompt at index %zu", index);
 }
@@ -72,7 +86,10 @@ bool pl_validate_tokenizer(const char *needed_for, const pl_served *served, pl_s
 static bool check_counts(const pl_request *r, pl_status *st) {
     int64_t most_tokens = r->has_max_tokens ? r->max_tokens : INT64_MAX;
     if (!check_integer("max_tokens", most_tokens, 0, INT64_MAX, st) ||
-        !check_integer("min_tokens", r->min_tokens, 0, INT64_MAX, st))
+        !check_integer("min_tokens", r->min_tokens, 0, INT64_MAX, st) ||
+        !check_integer("max_length", r->max_length, 0, INT64_MAX, st) ||
+        !check_integer("min_length", r->min_length, 0, INT64_MAX, st) ||
+        !check_integer("truncate_prompt_tokens", r->truncate_prompt_tokens, -1, INT64_MAX, st))
         return false;
     if (r->min_tokens > most_tokens)
         return pl_fail(st, PL_INVALID, "min_tokens is %" PRId64 ", but must be at most max_tokens, %" PRId64,
@@ -98,7 +115,7 @@ static bool check_sampling(const pl_request *r, pl_status *st) {
 static bool check_biases(const pl_request *r, const pl_served *served, pl_status *st) {
     if (!check_length("logit_bias", r->logit_bias_count, PL_MAX_BIASES, st)) return false;
     size_t bans = r->stop_token_id_count + served->text.end_token_count;
-    if (r->min_tokens > 0 && r->logit_bias_count + bans > PL_MAX_BIASES)
+    if (pl_has_min_tokens(r) && r->logit_bias_count + bans > PL_MAX_BIASES)
         return pl_fail(st, PL_INVALID,
                        "logit_bias has %zu entries and min_tokens bans %zu end tokens, but together they may "
                        "be at most %d",
@@ -147,17 +164,19 @@ bool pl_validate_prompt(const pl_prompt *prompt, const pl_served *served, pl_sta
     return bytes <= limit ||
            pl_fail(
                st, PL_INVALID,
-               "the prompt has %zu bytes of text, but the limit is %zu with a context of %u tokens; shorten "
-               "it, or start the server with a larger --max-model-len",
-               bytes, limit, served->settings.max_model_len);
+               PL_CONTEXT_REFUSAL
+               " %u tokens. However, the prompt has %zu bytes of text, and at most %zu are "
+               "read, even to be truncated; shorten it, or start the server with a larger --max-model-len",
+               served->settings.max_model_len, bytes, limit);
 }
 
-static bool check_fit(const pl_request *r, size_t prompt_tokens, const pl_settings *settings, pl_status *st) {
-    size_t output = (size_t)(r->has_max_tokens ? r->max_tokens : PL_MAX(r->min_tokens, 1));
+/* Some clients also read the three counts, so the sentence keeps OpenAI's form. */
+static bool check_fit(const pl_request *r, pl_prompt_kind kind, size_t prompt_tokens,
+                      const pl_settings *settings, pl_status *st) {
+    size_t output = r->has_max_tokens ? (size_t)r->max_tokens : PL_MAX(pl_min_tokens(r, prompt_tokens), 1);
     size_t total = pl_add(prompt_tokens, output);
     if (total <= settings->max_model_len) return true;
 
-    const char *asker = r->has_max_tokens ? "max_tokens" : r->min_tokens > 0 ? "min_tokens" : "the output";
     char remedy[128];
     if (total > settings->model.max_positions) {
         snprintf(remedy, sizeof remedy, " (--max-model-len cannot pass the model's own %u)",
@@ -168,26 +187,41 @@ static bool check_fit(const pl_request *r, size_t prompt_tokens, const pl_settin
     } else {
         snprintf(remedy, sizeof remedy, ", or start the server with --max-model-len %zu", total);
     }
-    return pl_fail(
-        st, PL_INVALID,
-        "the prompt has %zu tokens and %s needs %zu more, %zu in all, but the context holds %u; %s%s",
-        prompt_tokens, asker, output, total, settings->max_model_len,
-        prompt_tokens < settings->max_model_len ? "ask for fewer tokens" : "shorten the prompt", remedy);
+    bool is_chat = kind == PL_PROMPT_MESSAGES || kind == PL_PROMPT_CONVERSATION;
+    const char *change = prompt_tokens >= settings->max_model_len ? "shorten the prompt"
+                         : r->has_max_tokens                      ? "lower max_tokens"
+                         : output == (size_t)r->min_tokens        ? "lower min_tokens"
+                                                                  : "lower min_length";
+    return pl_fail(st, PL_INVALID,
+                   PL_CONTEXT_REFUSAL
+                   " %u tokens. However, you requested %zu tokens (%zu in the %s, %zu in the "
+                   "completion); %s%s",
+                   settings->max_model_len, total, prompt_tokens, is_chat ? "messages" : "prompt", output,
+                   change, remedy);
+}
+
+static bool check_max_length(const pl_request *r, size_t prompt_tokens, pl_status *st) {
+    return r->has_max_tokens || r->max_length == 0 || (size_t)r->max_length > prompt_tokens ||
+           pl_fail(st, PL_INVALID,
+                   "max_length is %" PRId64
+                   ", which the prompt's %zu tokens fill; raise it, or use max_new_tokens",
+                   r->max_length, prompt_tokens);
 }
 
 static bool refuse_empty_prompt(pl_status *st) {
     return pl_fail(st, PL_INVALID, "the prompt is empty; give it some text, token ids or messages");
 }
 
-bool pl_validate_tokens(const pl_request *r, const int32_t *tokens, size_t count, const pl_served *served,
-                        pl_status *st) {
+bool pl_validate_tokens(const pl_request *r, pl_prompt_kind kind, const int32_t *tokens, size_t count,
+                        const pl_served *served, pl_status *st) {
     if (count == 0) return refuse_empty_prompt(st);
-    return check_fit(r, count, &served->settings, st) &&
+    size_t kept = pl_kept_tokens(r, count, &served->settings);
+    return check_fit(r, kind, kept, &served->settings, st) && check_max_length(r, kept, st) &&
            pl_validate_ids("the prompt", tokens, count, served->settings.model.vocab, st);
 }
 
 static bool check_prompt(const pl_request *r, const pl_prompt *p, const pl_served *served, pl_status *st) {
-    if (p->kind == PL_PROMPT_TOKENS) return pl_validate_tokens(r, p->tokens, p->count, served, st);
+    if (p->kind == PL_PROMPT_TOKENS) return pl_validate_tokens(r, p->kind, p->tokens, p->count, served, st);
     if ((p->kind == PL_PROMPT_MESSAGES ? p->count : p->text.size) == 0) return refuse_empty_prompt(st);
     return pl_validate_prompt(p, served, st);
 }

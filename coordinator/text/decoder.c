@@ -6,46 +6,122 @@ pl_decoder pl_decoder_start(const pl_tokenizer *t, pl_decoder_options options) {
     return (pl_decoder){.tokenizer = t, .options = options};
 }
 
-static void emit(pl_decoder *d, pl_slice characters, bool may_stop, pl_buffer *text) {
+/* Stop strings */
+
+static pl_slice held_text(const pl_decoder *d) {
+    return d->options.keeps_stop_string ? pl_slice_of("") : pl_stops_begun(d->options.stops, d->stop_state);
+}
+
+/* `place` counts bytes from the start of the text that is held back. */
+static size_t hidden_bit(const pl_decoder *d, size_t place) {
+    return (d->first_held_bit + place) % (8 * sizeof d->hidden);
+}
+
+static void set_hidden(pl_decoder *d, size_t place, bool hidden) {
+    size_t bit = hidden_bit(d, place);
+    d->hidden[bit / 8] = (uint8_t)((d->hidden[bit / 8] & ~(1U << bit % 8)) | (unsigned)hidden << bit % 8);
+}
+
+/* Gives out the first `count` bytes of `held` followed by `character`, but for those that are hidden. */
+static void release(pl_decoder *d, pl_slice held, pl_slice character, size_t count, pl_buffer *text) {
+    for (size_t i = 0; i < count; i++) {
+        size_t bit = hidden_bit(d, i);
+        if (d->hidden[bit / 8] >> bit % 8 & 1) continue;
+        const char *byte = i < held.size ? &held.data[i] : &character.data[i - held.size];
+        pl_buffer_append(text, byte, 1);
+        d->released_characters += !pl_utf8_is_tail((uint8_t)*byte);
+    }
+    d->first_held_bit = (uint32_t)hidden_bit(d, count);
+}
+
+/* What is known of the token that a character came from. */
+typedef struct {
+    bool may_stop, hidden;
+} origin;
+
+static void search(pl_decoder *d, pl_slice character, origin from, pl_buffer *text) {
+    pl_slice held = held_text(d);
+    for (size_t i = 0; i < character.size; i++) set_hidden(d, held.size + i, from.hidden);
+    size_t match_size = pl_stops_advance(d->options.stops, &d->stop_state, character);
+    d->stopped = from.may_stop && match_size > 0;
+    if (d->stopped) d->stop_state = 0;
+    size_t kept_back = d->stopped && !d->options.keeps_stop_string ? match_size : held_text(d).size;
+    release(d, held, character, held.size + character.size - kept_back, text);
+}
+
+/* Characters */
+
+static void emit(pl_decoder *d, pl_slice character, origin from, pl_buffer *text) {
     if (d->stopped) return;
-    if (d->options.stops)
-        d->stopped = pl_stops_feed(d->options.stops, &d->held, characters, may_stop, text);
-    else
-        pl_buffer_append_slice(text, characters);
+    d->characters += !from.hidden;
+    if (d->options.stops) {
+        search(d, character, from, text);
+    } else {
+        pl_buffer_append_slice(text, character);
+        d->released_characters++;
+    }
 }
 
 /* As Unicode recommends, each longest start of a character that cannot be completed is one U+FFFD. */
 static void abandon_partial(pl_decoder *d, bool may_stop, pl_buffer *text) {
-    emit(d, pl_slice_of(PL_UTF8_REPLACEMENT), may_stop, text);
+    emit(d, pl_slice_of(PL_UTF8_REPLACEMENT), (origin){.may_stop = may_stop}, text);
     d->partial_size = 0;
 }
 
-static void push_byte(pl_decoder *d, uint8_t byte, bool may_stop, pl_buffer *text) {
-    if (d->partial_size && !pl_utf8_may_follow(d->partial[0], d->partial_size, byte))
-        abandon_partial(d, may_stop, text);
+static bool breaks_partial(const pl_decoder *d, uint8_t byte) {
+    return d->partial_size && !pl_utf8_may_follow(d->partial[0], d->partial_size, byte);
+}
+
+static void push_byte(pl_decoder *d, uint8_t byte, origin from, pl_buffer *text) {
+    if (breaks_partial(d, byte)) abandon_partial(d, from.may_stop, text);
     d->partial[d->partial_size++] = byte;
     size_t size = pl_utf8_size(d->partial[0]);
     if (size == 0) {
-        abandon_partial(d, may_stop, text);
+        abandon_partial(d, from.may_stop, text);
     } else if (size == d->partial_size) {
-        emit(d, (pl_slice){(const char *)d->partial, size}, may_stop, text);
+        emit(d, (pl_slice){(const char *)d->partial, size}, from, text);
         d->partial_size = 0;
     }
 }
 
+/* Tokens */
+
+static pl_slice bytes_of(const pl_decoder *d, int32_t token) {
+    pl_slice bytes;
+    bytes.data = pl_tokenizer_token_bytes(d->tokenizer, token, &bytes.size);
+    return bytes;
+}
+
+static bool is_hidden(const pl_decoder *d, int32_t token) {
+    return d->options.skip_special_tokens && pl_tokenizer_is_special(d->tokenizer, token);
+}
+
 bool pl_decoder_push(pl_decoder *d, int32_t token, bool may_stop, pl_buffer *text) {
-    if (d->options.skip_special_tokens && pl_tokenizer_is_special(d->tokenizer, token)) return d->stopped;
-    size_t size;
-    const char *bytes = pl_tokenizer_token_bytes(d->tokenizer, token, &size);
-    if (size > 0 && !d->options.continues) {
-        bytes = pl_tokenizer_opening_bytes(d->tokenizer, token, &size);
+    origin from = {.may_stop = may_stop, .hidden = is_hidden(d, token)};
+    pl_slice bytes = bytes_of(d, token);
+    if (from.hidden && !(d->options.stops && pl_stops_contain(d->options.stops, bytes))) return d->stopped;
+    if (bytes.size > 0 && !from.hidden && !d->options.continues) {
+        bytes.data = pl_tokenizer_opening_bytes(d->tokenizer, token, &bytes.size);
         d->options.continues = true;
     }
-    for (size_t i = 0; i < size; i++) push_byte(d, (uint8_t)bytes[i], may_stop, text);
+    for (size_t i = 0; i < bytes.size; i++) push_byte(d, (uint8_t)bytes.data[i], from, text);
     return d->stopped;
 }
 
 void pl_decoder_finish(pl_decoder *d, pl_buffer *text) {
     if (d->partial_size) abandon_partial(d, false, text);
-    if (d->options.stops) pl_stops_flush(d->options.stops, &d->held, text);
+    if (!d->options.stops) return;
+    pl_slice held = held_text(d);
+    release(d, held, pl_slice_of(""), held.size, text);
+    d->stop_state = 0;
+}
+
+uint32_t pl_decoder_offset(const pl_decoder *d, int32_t token) {
+    pl_slice bytes = bytes_of(d, token);
+    return d->characters +
+           (bytes.size > 0 && !is_hidden(d, token) && breaks_partial(d, (uint8_t)bytes.data[0]));
+}
+
+uint32_t pl_decoder_released(const pl_decoder *d) {
+    return d->released_characters;
 }

@@ -1,9 +1,8 @@
 /* decoder.h: turns tokens into text as they arrive, and ends it at a stop string. What it releases is always
- * whole characters of valid UTF-8, and never part of a stop string. Unstreamed text is the same calls into
- * one buffer, so the two cannot differ. Time is linear in the text, however many stop strings there are.
- *     pl_decoder d = pl_decoder_start(tokenizer, (pl_decoder_options){.stops = stops, .continues = true});
- *     for (each token)
- *         if (pl_decoder_push(&d, token, count > min_tokens, &text)) return STOPPED;
+ * whole characters of valid UTF-8, and unless asked, no part of a stop string. Unstreamed text is the same
+ * calls into one buffer, so the two cannot differ. Time is linear in the text, however many stop strings
+ * there are. pl_decoder d = pl_decoder_start(tokenizer, (pl_decoder_options){.stops = stops, .continues =
+ * true}); for (each token) if (pl_decoder_push(&d, token, count > min_tokens, &text)) return STOPPED;
  *     pl_decoder_finish(&d, &text);   // at an end token or the length limit
  * A decoder is plain data: it owns no memory, and may be copied or dropped. Check `text.failed`. */
 #pragma once
@@ -12,7 +11,9 @@
 #include "coordinator/text/tokenizer.h"
 
 typedef struct {
-    const pl_stops *stops; /* borrowed; NULL for none */
+    const pl_stops *stops;  /* borrowed; NULL for none */
+    bool keeps_stop_string; /* the text ends after it, so nothing is held back */
+    /* They are left out of the text. One that a stop string spells is still searched, and can end it. */
     bool skip_special_tokens;
     /* The tokens follow a prompt. If not, they start a text, and a tokenizer that puts a space before each
      * text (as Llama 2's does) takes it off again. */
@@ -22,8 +23,12 @@ typedef struct {
 typedef struct { /* private */
     const pl_tokenizer *tokenizer;
     pl_decoder_options options;
-    pl_stop_state held;
-    uint8_t partial[4]; /* the start of a character */
+    pl_stop_state stop_state;
+    /* A ring with a bit for each byte that is held back, set for those of skipped tokens. */
+    uint8_t hidden[(PL_MAX_STOP_BYTES + 8) / 8];
+    uint32_t first_held_bit;
+    uint32_t characters, released_characters; /* the first includes those held back */
+    uint8_t partial[4];                       /* the start of a character */
     uint8_t partial_size;
     bool stopped;
 } pl_decoder;
@@ -37,3 +42,8 @@ bool pl_decoder_push(pl_decoder *d, int32_t token, bool may_stop, pl_buffer *tex
 
 /* Releases what was held back. A character that was cut short becomes one U+FFFD. */
 void pl_decoder_finish(pl_decoder *d, pl_buffer *text);
+
+/* Where `token` would start in the text, in characters, if it were pushed next. A token that is part of a
+ * character has that character's offset. */
+uint32_t pl_decoder_offset(const pl_decoder *d, int32_t token);
+uint32_t pl_decoder_released(const pl_decoder *d); /* the characters that it has appended in all */

@@ -17,7 +17,7 @@ typedef struct {
 struct pl_stops {
     pl_trie trie;
     state_info *states; /* [the trie's nodes] */
-    pl_buffer strings;
+    pl_buffer strings;  /* each followed by a byte that UTF-8 never has */
 };
 
 static uint32_t advance(const pl_stops *s, uint32_t state, uint8_t byte) {
@@ -30,6 +30,7 @@ static uint32_t advance(const pl_stops *s, uint32_t state, uint8_t byte) {
 static bool add_string(pl_stops *s, pl_slice string) {
     uint32_t offset = (uint32_t)s->strings.size;
     pl_buffer_append_slice(&s->strings, string);
+    pl_buffer_append_text(&s->strings, "\xFF");
     if (s->strings.failed || !pl_trie_insert(&s->trie, string)) return false;
     uint32_t state = 0;
     for (uint32_t i = 0; i < string.size; i++) {
@@ -62,11 +63,14 @@ static bool link_states(pl_stops *s, size_t max_states) {
 static bool check_strings(const pl_slice *strings, size_t count, size_t *total_bytes, pl_status *st) {
     for (size_t i = 0; i < count; i++) {
         if (strings[i].size == 0) return pl_fail(st, PL_INVALID, "stop string %zu is empty; leave it out", i);
+        if (strings[i].size > PL_MAX_STOP_BYTES)
+            return pl_fail(st, PL_INVALID, "stop string %zu has more than %d bytes; shorten it", i,
+                           PL_MAX_STOP_BYTES);
         if (pl_utf8_valid_size(strings[i]) != strings[i].size)
             return pl_fail(st, PL_INVALID, "stop string %zu is not valid UTF-8; send it as UTF-8", i);
         *total_bytes = pl_add(*total_bytes, strings[i].size);
     }
-    return *total_bytes < UINT32_MAX || pl_fail(st, PL_INVALID, "the stop strings pass 4 GiB; shorten them");
+    return *total_bytes < INT32_MAX || pl_fail(st, PL_INVALID, "the stop strings pass 2 GiB; shorten them");
 }
 
 pl_stops *pl_stops_create(const pl_slice *strings, size_t count, pl_status *st) {
@@ -91,35 +95,21 @@ void pl_stops_free(pl_stops *s) {
 }
 
 size_t pl_stops_host_bytes(size_t total_bytes) {
-    size_t growing = 2 * (sizeof(pl_trie_node) + 1); /* buffers double */
+    size_t growing =
+        2 * (sizeof(pl_trie_node) + 2); /* buffers double; a string may be one byte and its end */
     size_t per_state = growing + sizeof(state_info) + sizeof(uint32_t);
     return pl_add(sizeof(pl_stops), pl_mul(pl_add(total_bytes, 8), per_state));
 }
 
-static pl_slice text_of(const pl_stops *s, uint32_t state) {
+pl_slice pl_stops_begun(const pl_stops *s, pl_stop_state state) {
     return (pl_slice){pl_buffer_text(&s->strings) + s->states[state].offset, s->states[state].size};
 }
 
-/* Appends the first `count` bytes of `held` followed by `text`. */
-static void release(pl_slice held, pl_slice text, size_t count, pl_buffer *out) {
-    pl_buffer_append(out, held.data, PL_MIN(count, held.size));
-    pl_buffer_append(out, text.data, pl_sub(count, held.size));
+size_t pl_stops_advance(const pl_stops *s, pl_stop_state *state, pl_slice character) {
+    for (size_t i = 0; i < character.size; i++) *state = advance(s, *state, (uint8_t)character.data[i]);
+    return s->states[*state].match_size;
 }
 
-bool pl_stops_feed(const pl_stops *s, pl_stop_state *state, pl_slice text, bool may_stop, pl_buffer *out) {
-    pl_slice held = text_of(s, *state);
-    for (size_t i = 0; i < text.size; i++) {
-        *state = advance(s, *state, (uint8_t)text.data[i]);
-        if (!may_stop || !s->states[*state].match_size) continue;
-        release(held, text, held.size + i + 1 - s->states[*state].match_size, out);
-        *state = 0;
-        return true;
-    }
-    release(held, text, held.size + text.size - s->states[*state].size, out);
-    return false;
-}
-
-void pl_stops_flush(const pl_stops *s, pl_stop_state *state, pl_buffer *out) {
-    pl_buffer_append_slice(out, text_of(s, *state));
-    *state = 0;
+bool pl_stops_contain(const pl_stops *s, pl_slice text) {
+    return pl_slice_find(pl_slice_of_buffer(&s->strings), 0, text) != SIZE_MAX;
 }

@@ -11,17 +11,21 @@
 #include "common/base/status.h"
 #include "coordinator/text/slice.h"
 
+#define PL_MAX_STOP_BYTES 1024 /* of one string */
+
 typedef struct pl_stops pl_stops;
 
-/* Copies the strings. One that is empty or not UTF-8 is PL_INVALID. `count` may be 0. */
+/* Copies the strings. One that is empty, too long or not UTF-8 is PL_INVALID. `count` may be 0. */
 pl_stops *pl_stops_create(const pl_slice *strings, size_t count, pl_status *st);
 void pl_stops_free(pl_stops *s);
 
 /* The most memory that stop strings of this total size take. */
 size_t pl_stops_host_bytes(size_t total_bytes);
 
-/* For the decoder. The state stands for the text held back: the longest tail that may begin a stop string.
- * It starts at 0. pl_stops_feed appends what is released, and returns true at a stop. */
+/* For the decoder. A state starts at 0, and stands for the longest tail of the text that begins a stop
+ * string. */
 typedef uint32_t pl_stop_state;
-bool pl_stops_feed(const pl_stops *s, pl_stop_state *state, pl_slice text, bool may_stop, pl_buffer *out);
-void pl_stops_flush(const pl_stops *s, pl_stop_state *state, pl_buffer *out);
+pl_slice pl_stops_begun(const pl_stops *s, pl_stop_state state); /* that tail */
+/* Moves over one character, and returns the size of the stop string that ends with it, or 0. */
+size_t pl_stops_advance(const pl_stops *s, pl_stop_state *state, pl_slice character);
+bool pl_stops_contain(const pl_stops *s, pl_slice text); /* whether one of them has it as a part */

@@ -81,6 +81,34 @@ def complete(server: Server, **fields: Any) -> Any:
     return fetch(server, "/v1/completions", fields).json()
 
 
+def streamed(server: Server, **fields: Any) -> list[Any]:
+    """The choices of a stream, joined into the form of a whole answer's."""
+    *events, done = fetch(server, "/v1/completions", {**fields, "stream": True}).events()
+    assert done == "[DONE]"
+    assert len({event["id"] for event in events}) == 1
+    choices: dict[int, Any] = {}
+
+    def join(whole: Any, part: Any) -> None:
+        for name, value in part.items():
+            if isinstance(value, dict):
+                join(whole.setdefault(name, {}), value)
+            else:
+                whole[name] = whole[name] + value if whole.get(name) and name != "index" else value
+
+    for event in events:
+        (part,) = event["choices"]
+        whole = choices.setdefault(part["index"], {})
+        assert not whole.get("finish_reason")
+        join(whole, part)
+    return [choices[index] for index in sorted(choices)]
+
+
+def both_ways(server: Server, **fields: Any) -> list[Any]:
+    choices = complete(server, **fields)["choices"]
+    assert streamed(server, **fields) == choices
+    return choices
+
+
 def open_socket(address: str, receive_bytes: int = 0) -> socket.socket:
     host, _, port = address.rpartition(":")
     plain = socket.socket()

@@ -361,7 +361,7 @@ static void a_bad_prompt_is_refused_before_any_reply(void **state) {
 static void a_request_that_can_never_fit_is_told_its_size_the_limit_and_the_flag(void **state) {
     (void)state;
     rig_start(rig_defaults());
-    assert_invalid(prompt.count = 509, "513 in all, but the context holds 512");
+    assert_invalid(prompt.count = 509, "length is 512 tokens. However, you requested 513 tokens");
     assert_invalid(prompt.count = 509, "--max-model-len 513");
     assert_invalid(prompt.count = 1021, "--max-model-len 1025 --kv-tokens 1040");
     assert_invalid(r.max_tokens = INT64_MAX, "cannot pass the model's own 8192");
@@ -370,7 +370,7 @@ static void a_request_that_can_never_fit_is_told_its_size_the_limit_and_the_flag
     static char text[PL_MIB + 1];
     memset(text, 'a', sizeof text);
     pl_prompt wordy = {.kind = PL_PROMPT_TEXT, .text = {text, 20000}};
-    assert_invalid(prompt = wordy, "the prompt has 20000 tokens");
+    assert_invalid(prompt = wordy, "20000 in the prompt");
     wordy.text.size = sizeof text;
     assert_invalid(prompt = wordy, "the prompt has 1048577 bytes");
 }

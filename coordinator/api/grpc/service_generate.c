@@ -30,19 +30,27 @@ static bool read_prompts(pl_rpc *rpc, const generate_request *in, pl_request *ou
 }
 
 static bool read_lists(pl_rpc *rpc, const generate_request *in, pl_request *out) {
-    pl_text *stop = pl_rpc_take(rpc, in->n_stop, sizeof *stop);
+    pl_text *stop = pl_rpc_take(rpc, out->stop_count + in->n_stop, sizeof *stop);
     pl_bias *biases = pl_rpc_take(rpc, in->n_logit_bias, sizeof *biases);
     if (!stop || !biases) return false;
-    for (size_t i = 0; i < in->n_stop; i++) stop[i] = pl_field_text(in->stop[i]);
+    for (size_t i = 0; i < out->stop_count; i++) stop[i] = out->stop[i]; /* the model's own */
+    for (size_t i = 0; i < in->n_stop; i++) stop[out->stop_count++] = pl_field_text(in->stop[i]);
     for (size_t i = 0; i < in->n_logit_bias; i++)
         biases[i] = (pl_bias){in->logit_bias[i]->key, in->logit_bias[i]->value};
     out->stop = stop;
-    out->stop_count = in->n_stop;
     out->logit_bias = biases;
     out->logit_bias_count = in->n_logit_bias;
     out->stop_token_ids = in->stop_token_ids;
     out->stop_token_id_count = in->n_stop_token_ids;
     return true;
+}
+
+static bool read_truncation(pl_rpc *rpc, const generate_request *in, pl_request *out) {
+    out->truncate_prompt_tokens = in->truncate_prompt_tokens;
+    out->truncates_right = pl_field_equals(in->truncation_side, "right");
+    return out->truncates_right || in->truncation_side.len == 0 ||
+           pl_field_equals(in->truncation_side, "left") ||
+           pl_rpc_refuse(rpc, GRPC_STATUS_INVALID_ARGUMENT, "truncation_side must be left or right");
 }
 
 static pl_request read_options(pl_engine *engine, const generate_request *in) {
@@ -52,6 +60,7 @@ static pl_request read_options(pl_engine *engine, const generate_request *in) {
     out.presence_penalty = in->presence_penalty;
     out.frequency_penalty = in->frequency_penalty;
     out.ignore_eos = in->ignore_eos;
+    out.keeps_stop_string = out.keeps_end_token = in->include_stop_str_in_output;
 
     if (PL_HAS(in, add_special_tokens)) out.add_special_tokens = in->add_special_tokens;
     if (PL_HAS(in, n)) out.n = in->n;
@@ -77,7 +86,7 @@ void pl_generate_receive(pl_rpc *rpc, const void *message) {
     const generate_request *in = message;
     pl_request request = read_options(pl_rpc_engine(rpc), in);
     if (!pl_rpc_check_model(rpc, in->model) || !read_prompts(rpc, in, &request) ||
-        !read_lists(rpc, in, &request))
+        !read_lists(rpc, in, &request) || !read_truncation(rpc, in, &request))
         return;
     pl_status st = {0};
     pl_generation *g = pl_rpc_state(rpc);

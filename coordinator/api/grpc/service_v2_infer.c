@@ -1,5 +1,7 @@
 /* service_v2_infer.c: ModelInfer and ModelStreamInfer. A stream's requests run side by side, and take turns
- * to reply. One that fails says so in a reply, and leaves the others running. */
+ * to reply. One that fails says so in a reply, and leaves the others running.
+ * That is Triton's form. MLServer's replies have no envelope to say which is a request's last or that it
+ * failed, so there requests reply in their order, and a failure ends the call. */
 #include <stdlib.h>
 
 #include "coordinator/api/grpc/service_v2.h"
@@ -12,7 +14,7 @@ struct pl_rpc_inference {
     pl_rpc *rpc;
     pl_inference inference;
     atomic_bool has_news; /* or may have */
-    bool in_stream, raw;
+    bool in_stream, in_envelope, raw;
     bool owes_empty_reply;
     const char *model;
     size_t id_size;
@@ -24,7 +26,7 @@ static void send_response(const pl_rpc_inference *r, Inference__ModelInferRespon
     response->model_name = pl_string_field(r->model ? r->model : "");
     response->model_version = pl_string_field(PL_MODEL_VERSION);
     response->id = pl_text_field((pl_text){r->id, r->id_size});
-    if (!r->in_stream) {
+    if (!r->in_envelope) {
         pl_rpc_reply(r->rpc, &response->base);
         return;
     }
@@ -46,7 +48,7 @@ static void send_response(const pl_rpc_inference *r, Inference__ModelInferRespon
 }
 
 static void send_failure(const pl_rpc_inference *r, grpc_status_code code, pl_status *cause) {
-    if (!r->in_stream || pl_rpc_wants_statuses(r->rpc)) {
+    if (!r->in_envelope || pl_rpc_wants_statuses(r->rpc)) {
         pl_rpc_refuse(r->rpc, code, "%s", cause->text);
         return;
     }
@@ -77,13 +79,15 @@ static bool start(pl_rpc_inference *r, const Inference__ModelInferRequest *reque
     pl_inputs in = pl_inputs_open(st);
     in.model = r->model;
     in.many_replies = r->in_stream;
+    in.mlserver_stream = r->in_stream && !r->in_envelope;
     bool ok = st->code == PL_OK &&
               (!site->stopping || !r->in_stream || pl_fail(st, PL_UNAVAILABLE, PL_STOPPING_TEXT)) &&
               pl_v2_read_inputs(request, &in, st) &&
               pl_inference_start(&r->inference, site, &in, pl_rpc_scratch(r->rpc), wake, r, st);
     pl_inputs_free(&in);
     /* Triton always replies raw, and MLServer in the form of the request. */
-    r->raw = request->n_raw_input_contents > 0 || r->inference.dialect != PL_MLSERVER_DIALECT;
+    r->raw = request->n_raw_input_contents > 0 ||
+             (r->inference.dialect != PL_MLSERVER_DIALECT && !pl_v2_is_from_mlserver(request));
     return ok;
 }
 
@@ -102,14 +106,18 @@ static void receive(pl_rpc *rpc, const Inference__ModelInferRequest *request, bo
         return;
     }
     r->rpc = rpc;
+    pl_rpc_inferences *open = pl_rpc_state(rpc);
+    if (open->form == PL_UNDECIDED_FORM)
+        open->form = pl_v2_is_from_mlserver(request) ? PL_MLSERVER_FORM : PL_TRITON_FORM;
     r->in_stream = in_stream;
+    r->in_envelope = in_stream && open->form == PL_TRITON_FORM;
     pl_status st = {0};
     bool has_id = keep_id(r, pl_field_text(request->id), &st);
     if (has_id)
         r->model = pl_v2_find_model(pl_rpc_site(rpc), pl_field_text(request->model_name),
                                     pl_field_text(request->model_version), &st);
     if (r->model && start(r, request, &st)) {
-        push(pl_rpc_state(rpc), r);
+        push(open, r);
         return;
     }
     send_failure(r, has_id && !r->model ? GRPC_STATUS_NOT_FOUND : pl_grpc_code(st.code), &st);
@@ -142,28 +150,40 @@ static turn take_turn(pl_rpc_inference *r) {
         return ENDED;
     }
     r->has_news = true;
-    r->owes_empty_reply = outputs.last && r->in_stream && r->inference.ends_with_empty_reply;
+    r->owes_empty_reply = outputs.last && r->in_envelope && r->inference.ends_with_empty_reply;
     bool ended = outputs.last && !r->owes_empty_reply;
     if (pl_v2_write_outputs(r->rpc, &outputs, r->raw, &response)) send_response(r, &response, ended, "");
     pl_outputs_free(&outputs);
     return ended ? ENDED : REPLIED;
 }
 
-bool pl_v2_produce_reply(pl_rpc *rpc) {
-    pl_rpc_inferences *open = pl_rpc_state(rpc);
+static turn hear_first(pl_rpc_inferences *open) {
+    pl_rpc_inference *r = open->first;
+    turn taken = r ? take_turn(r) : SILENT;
+    if (taken != ENDED) return taken;
+    open->first = r->next;
+    end(r);
+    return ENDED;
+}
+
+/* Each request goes to the back once it has had its turn, until one has replied or all have had theirs. */
+static turn hear_any(pl_rpc_inferences *open) {
     const pl_rpc_inference *last = open->last;
     turn taken = SILENT;
     for (bool was_last = !open->first; !was_last && taken == SILENT;) {
         pl_rpc_inference *r = open->first;
-        open->first = r->next;
         was_last = r == last;
-        taken = take_turn(r);
-        if (taken == ENDED) {
-            end(r);
-        } else {
-            push(open, r);
-        }
+        taken = hear_first(open);
+        if (taken == ENDED) break;
+        open->first = r->next;
+        push(open, r);
     }
+    return taken;
+}
+
+bool pl_v2_produce_reply(pl_rpc *rpc) {
+    pl_rpc_inferences *open = pl_rpc_state(rpc);
+    turn taken = open->form == PL_MLSERVER_FORM ? hear_first(open) : hear_any(open);
     /* Clients keep a stream open between requests, which must not hold up a drain. */
     if (!open->first && taken == SILENT && pl_rpc_site(rpc)->stopping) pl_rpc_end_idle(rpc);
     return open->first != NULL;

@@ -58,6 +58,20 @@ static pl_text content_type_of(const input_tensor *t) {
     return pl_slice_of("");
 }
 
+/* MLServer's codecs give a content type. A request that was put together by hand may have none, but then has
+ * the pipeline's inputs in typed contents, which Triton's clients never use. */
+bool pl_v2_is_from_mlserver(const Inference__ModelInferRequest *request) {
+    for (size_t i = 0; i < request->n_parameters; i++)
+        if (pl_field_equals(request->parameters[i]->key, "content_type")) return true;
+    for (size_t i = 0; i < request->n_inputs; i++) {
+        const input_tensor *t = request->inputs[i];
+        if (content_type_of(t).size > 0 ||
+            (request->n_raw_input_contents == 0 && pl_is_pipeline_input(pl_field_text(t->name))))
+            return true;
+    }
+    return false;
+}
+
 static bool read_tensor(const input_tensor *t, const ProtobufCBinaryData *raw, pl_inputs *in, pl_status *st) {
     pl_text datatype = pl_field_text(t->datatype);
     if (pl_inputs_begin(in, pl_field_text(t->name), t->shape, t->n_shape, st) &&

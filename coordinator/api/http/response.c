@@ -87,6 +87,8 @@ static void put_openai_error(pl_buffer *out, unsigned status, const char *messag
     const char *code = "invalid_request";
     for (size_t i = 0; i < PL_COUNT(codes); i++)
         if (codes[i].status == status) code = codes[i].code;
+    if (pl_slice_starts_with(pl_slice_of(message), pl_slice_of(PL_CONTEXT_REFUSAL)))
+        code = "context_length_exceeded";
     pl_buffer_append_text(out, "{\"message\":");
     pl_put_string(out, pl_slice_of(message));
     pl_buffer_printf(out, ",\"type\":\"%s\",\"param\":null,\"code\":\"%s\"}",

@@ -29,6 +29,7 @@ static const pl_route routes[] = {
     {"GET", "/v2", .receive = pl_v2_show_server},
     {"POST", "/v2/repository/index", .receive = pl_v2_show_index},
     {"POST", "/v2/models/*/infer", .receive = pl_v2_infer, INFERENCE},
+    {"POST", "/v2/models/*/infer_stream", .receive = pl_v2_infer_stream, INFERENCE},
     {"POST", "/v2/models/*/generate", .receive = pl_v2_generate, INFERENCE},
     {"POST", "/v2/models/*/generate_stream", .receive = pl_v2_generate_stream, INFERENCE},
     {"GET", "/v2/models/*/ready", .receive = pl_v2_show_model_ready, PROBE},

@@ -8,14 +8,11 @@
  *     pl_inference_end(&i); */
 #pragma once
 
-#include "coordinator/api/inference/inputs.h"
-#include "coordinator/api/scratch.h"
+#include "coordinator/api/inference/dialects.h"
 #include "coordinator/api/site.h"
 
 /* What a streamed reply may take beyond a small message. The engine's queue is charged for it. */
 #define PL_INFERENCE_ALLOWANCE_BYTES (16 * PL_KIB)
-
-typedef enum { PL_VLLM_DIALECT, PL_TENSORRT_DIALECT, PL_MLSERVER_DIALECT } pl_dialect;
 
 typedef enum {
     PL_TEXT_OUTPUT,
@@ -54,16 +51,17 @@ typedef struct {
     unsigned wanted; /* a bit for each pl_output_kind */
     bool stream, lists_logprobs;
     bool reply_for_each_choice;
-    bool list_for_each_prompt;                  /* MLServer's, for array_inputs */
+    bool list_for_each_prompt;                  /* MLServer's, for a list of prompts */
     bool ends_with_empty_reply, binary_outputs; /* what Triton's parameters ask of the transport */
     uint32_t n, choice_count, choices_done;
     pl_choice_progress *progress; /* [choice_count], in a stream */
+    pl_buffer history;            /* the JSON of a pipeline's chat, up to the answer's text */
 } pl_inference;
-
-pl_dialect pl_dialect_of_name(const char *model); /* by the names that those servers' examples use */
 
 bool pl_inference_start(pl_inference *i, pl_site *site, const pl_inputs *in, pl_scratch *scratch,
                         pl_wake *wake, void *context, pl_status *st);
+/* prompts.c, for pl_inference_start, which frees `chat_text`. It comes after `echo` and `stream` are set. */
+void pl_inference_read_prompts(pl_inference *i, pl_form *f, pl_request *r, pl_buffer *chat_text);
 /* outputs.c. It does not give PL_CALL_DONE: the last reply says so. */
 pl_call_state pl_inference_next(pl_inference *i, pl_outputs *out, pl_status *st);
 void pl_outputs_free(pl_outputs *out);

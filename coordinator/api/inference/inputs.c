@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "common/base/json_request.h"
-#include "coordinator/api/form.h"
+#include "coordinator/api/inference/dialects.h"
 #include "coordinator/api/site.h"
 #include "coordinator/text/folder.h"
 
@@ -55,7 +55,7 @@ bool pl_inputs_begin(pl_inputs *in, pl_text name, const int64_t *shape, size_t r
 }
 
 static bool holds_prompts(pl_text name) {
-    return pl_slice_is(name, "text_input") || pl_slice_is(name, "args") || pl_slice_is(name, "array_inputs");
+    return pl_slice_is(name, "text_input") || pl_is_pipeline_input(name);
 }
 
 /* An option has a row for each prompt of a batch, and the engine takes one set of options. */
@@ -85,16 +85,41 @@ static bool parse_elements(pl_inputs *in, pl_status *st) {
     return true;
 }
 
+/* What MLServer's codecs make of a tensor. To them its shape means nothing: a list of n strings is [n, 1]. */
+typedef struct {
+    const char *name;
+    bool is_json, is_single;
+} codec;
+
+static const codec *find_codec(pl_text content_type, pl_status *st) {
+    static const codec codecs[] = {{.name = ""},
+                                   {.name = "str"},
+                                   {.name = "np"},
+                                   {.name = "nplist"},
+                                   {.name = "raw", .is_single = true},
+                                   {.name = "hg_json", .is_json = true},
+                                   {.name = "hg_jsonlist", .is_json = true}};
+    for (size_t i = 0; i < PL_COUNT(codecs); i++)
+        if (pl_slice_is(content_type, codecs[i].name)) return &codecs[i];
+    pl_fail(
+        st, PL_INVALID,
+        "its content_type \"%.*s\" is not supported; use str, raw, np, hg_json or, for a chat, hg_jsonlist",
+        PL_QUOTE(content_type));
+    return NULL;
+}
+
 bool pl_inputs_end(pl_inputs *in, pl_text content_type, pl_status *st) {
     size_t given = json_array_size(in->values);
-    bool is_json = pl_slice_is(content_type, "hg_json") || pl_slice_is(content_type, "hg_jsonlist");
+    const codec *c = st->code == PL_OK ? find_codec(content_type, st) : NULL;
+    bool has_rows = in->rows > 1 && content_type.size == 0 && !holds_prompts(in->name);
     bool ok =
-        st->code == PL_OK &&
+        c &&
         (given == in->count ||
          pl_fail(st, PL_INVALID, "its data has %zu elements, but its shape has %zu", given, in->count)) &&
-        (in->rows <= 1 || holds_prompts(in->name) || keep_one_row(in, st)) &&
-        (!is_json || parse_elements(in, st)) &&
-        pl_inputs_set(in->tensors, in->name, json_incref(in->values), st);
+        (!has_rows || keep_one_row(in, st)) && (!c->is_json || parse_elements(in, st)) &&
+        pl_inputs_set(in->tensors, in->name,
+                      json_incref(c->is_single && given == 1 ? json_array_get(in->values, 0) : in->values),
+                      st);
     json_decref(in->values);
     in->values = NULL;
     return ok || pl_while(st, "reading the input %.*s", PL_QUOTE(in->name));

@@ -12,12 +12,13 @@
 #define PL_MAX_REQUEST_ID_BYTES 256
 
 typedef struct {
-    const char *model;  /* the served name that was asked for */
-    json_t *tensors;    /* name: a flat list, or for /generate any value */
-    json_t *parameters; /* name: a value */
-    json_t *outputs;    /* a list of names */
-    bool batched;       /* the prompt has a batch dimension */
-    bool many_replies;  /* the transport can carry them */
+    const char *model;    /* the served name that was asked for */
+    json_t *tensors;      /* name: a flat list, or a value that MLServer or /generate gives by itself */
+    json_t *parameters;   /* name: a value */
+    json_t *outputs;      /* a list of names */
+    bool batched;         /* the prompt has a batch dimension */
+    bool many_replies;    /* the transport can carry them */
+    bool mlserver_stream; /* and MLServer's clients take it to mean a stream */
 
     /* The tensor in hand. */
     pl_text name;

@@ -61,8 +61,10 @@ static void append_list(pl_buffer *raw, const pl_buffer *items, bool present) {
 static void append_result(builder *b, const row *r) {
     const pl_inference *i = b->inference;
     pl_buffer_printf(&b->results, "%s{\"generated_text\": ", b->results.size > 0 ? ", " : "");
-    pl_put_string(&b->results, pl_slice_of_buffer(&r->text));
-    pl_buffer_append_text(&b->results, "}");
+    bool is_chat = i->history.size > 0;
+    pl_buffer_append_slice(&b->results, is_chat ? pl_slice_of_buffer(&i->history) : pl_slice_of("\""));
+    pl_put_escaped(&b->results, pl_slice_of_buffer(&r->text));
+    pl_buffer_append_text(&b->results, is_chat ? "\"}]}" : "\"}");
     if (!i->list_for_each_prompt) {
         pl_tensor_append_text(&b->raw[PL_PIPELINE_OUTPUT], pl_slice_of_buffer(&b->results));
     } else if (r->index % i->n == i->n - 1) {

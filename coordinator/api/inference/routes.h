@@ -15,6 +15,7 @@ typedef struct {
 
 /* routes_infer.c. The state of these is a pl_http_inference. */
 void pl_v2_infer(pl_exchange *x);
+void pl_v2_infer_stream(pl_exchange *x);
 void pl_v2_generate(pl_exchange *x);
 void pl_v2_generate_stream(pl_exchange *x);
 pl_sequel pl_v2_produce(pl_exchange *x);

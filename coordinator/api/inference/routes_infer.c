@@ -1,4 +1,4 @@
-/* routes_infer.c: /infer, /generate and /generate_stream. MLServer's generate routes take tensors, and
+/* routes_infer.c: /infer, /generate and their streams. MLServer's generate routes take tensors, and
  * Triton's a flat object, so the body tells which is meant. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -134,7 +134,7 @@ static void receive(pl_exchange *x, bool flat, bool events) {
     pl_status st = {0};
     pl_inputs in = pl_inputs_open(&st);
     in.model = h->model;
-    in.many_replies = events;
+    in.many_replies = in.mlserver_stream = events;
     if (st.code == PL_OK && read_envelope(h, body, &in, &st) &&
         (h->flat || read_tensors(h, body, pl_slice_between(text, json_bytes, text.size), &in, &st)) &&
         pl_inference_start(&h->inference, pl_exchange_site(x), &in, pl_exchange_scratch(x), pl_exchange_wake,
@@ -148,6 +148,10 @@ static void receive(pl_exchange *x, bool flat, bool events) {
 
 void pl_v2_infer(pl_exchange *x) {
     receive(x, false, false);
+}
+
+void pl_v2_infer_stream(pl_exchange *x) {
+    receive(x, false, true);
 }
 
 void pl_v2_generate(pl_exchange *x) {

@@ -6,10 +6,12 @@
 
 #include "coordinator/api/json_text.h"
 #include "coordinator/api/openai/routes.h"
+#include "coordinator/text/utf8.h"
 
 /* What a reply's JSON may take beyond a small message. */
 #define TEXT_ALLOWANCE_BYTES (16 * PL_KIB)
 #define LOGPROBS_ALLOWANCE_BYTES (48 * PL_KIB)
+#define PIECE_ITEMS 512 /* of a prompt's token ids, or of its bytes */
 
 /* Fields that both routes have */
 
@@ -32,6 +34,13 @@ static void write_token_ids(pl_answer *a, const pl_reply *reply) {
 }
 
 static const pl_answer_field token_ids_field = {",\"token_ids\":[", "]", .write = write_token_ids};
+
+static void begin_prompt_token_ids(pl_answer *a) {
+    a->unwritten_ids = pl_call_prompt_tokens(a->call, a->choice / a->n, &a->unwritten_id_count);
+}
+
+const pl_answer_field pl_prompt_token_ids_field = {",\"prompt_token_ids\":[", "]",
+                                                   .begin = begin_prompt_token_ids, .once = true};
 
 /* The request */
 
@@ -71,14 +80,14 @@ pl_answer *pl_answer_open(pl_exchange *x, pl_form *f, const char *id_prefix, pl_
     return a;
 }
 
-void pl_answer_add(pl_answer *a, const pl_answer_field *field) {
-    PL_ASSERT(a->field_count < PL_COUNT(a->fields));
-    a->fields[a->field_count++] = field;
+void pl_answer_add(pl_answer_fields *fields, const pl_answer_field *field) {
+    PL_ASSERT(fields->count < PL_COUNT(fields->items));
+    fields->items[fields->count++] = field;
 }
 
 void pl_answer_submit(pl_answer *a, pl_request *r) {
     bool scored = r->has_logprobs || r->has_prompt_logprobs;
-    if (a->token_ids) pl_answer_add(a, &token_ids_field);
+    if (a->token_ids) pl_answer_add(&a->fields, &token_ids_field);
     a->quiet_without_text = !scored && !a->token_ids;
     a->n = (uint32_t)PL_MIN(PL_MAX(r->n, 1), PL_MAX_CHOICES); /* the engine refuses any other */
     a->choice_count = a->n * (uint32_t)PL_MIN(r->prompt_count, PL_MAX_PROMPTS);
@@ -132,12 +141,27 @@ static void end_field(pl_answer *a, const pl_answer_field *field) {
 
 static void end_choice(pl_answer *a, pl_finish finish) {
     bool called = finish == PL_FINISH_STOP && a->tools.parsers && a->tools.parsers[a->slot].calls > 0;
+    const char *call_reason = a->tools.as_function_call ? "function_call" : "tool_calls";
     if (finish == PL_UNFINISHED) {
         pl_buffer_append_text(a->out, ",\"finish_reason\":null}");
     } else {
-        pl_buffer_printf(a->out, ",\"finish_reason\":\"%s\"}",
-                         called ? "tool_calls" : pl_finish_name(finish));
+        pl_buffer_printf(a->out, ",\"finish_reason\":\"%s\"}", called ? call_reason : pl_finish_name(finish));
     }
+}
+
+/* Writes a piece of what a field has left. False if it has left nothing. */
+static bool write_unwritten(pl_answer *a) {
+    pl_text text = a->unwritten_text;
+    size_t ids = PL_MIN(a->unwritten_id_count, PIECE_ITEMS), bytes = PL_MIN(text.size, PIECE_ITEMS);
+    for (size_t i = 0; i < ids; i++, a->unwritten_id_count--) {
+        pl_put_separator(a->out, &a->items);
+        pl_buffer_printf(a->out, "%d", *a->unwritten_ids++);
+    }
+    if (bytes == 0) return ids > 0;
+    while (bytes < text.size && pl_utf8_is_tail((uint8_t)text.data[bytes])) bytes++;
+    pl_put_escaped(a->out, pl_slice_between(text, 0, bytes));
+    a->unwritten_text = pl_slice_between(text, bytes, text.size);
+    return true;
 }
 
 /* A prompt counts once, however many choices it has. */
@@ -158,29 +182,71 @@ static void put_usage(pl_buffer *out, uint64_t prompt, uint64_t cached, uint64_t
 
 /* Events */
 
-static void run_field(pl_answer *a, const pl_answer_field *field, const pl_reply *reply) {
-    begin_field(a, field);
-    if (field->write) field->write(a, reply);
-    end_field(a, field);
+static void run_fields(pl_answer *a, const pl_answer_fields *fields, const pl_reply *reply) {
+    for (size_t i = 0; i < fields->count; i++) {
+        const pl_answer_field *field = fields->items[i];
+        if (field->once) continue;
+        begin_field(a, field);
+        if (field->write) field->write(a, reply);
+        end_field(a, field);
+    }
 }
 
-static pl_sequel write_event(pl_answer *a, const pl_reply *reply) {
-    if (a->quiet_without_text && reply->text.size == 0 && reply->finish == PL_UNFINISHED) return PL_MORE_NOW;
-    a->choice = reply->index;
-    a->slot = a->slot_count > 1 ? reply->index : 0;
+static void write_empty_reply(pl_answer *a) {
+    run_fields(a, &a->fields, &(pl_reply){.text = {"", 0}});
+}
+
+const pl_answer_field pl_empty_reply_field = {.begin = write_empty_reply};
+
+static void begin_event(pl_answer *a, uint32_t choice) {
+    a->choice = choice;
+    a->slot = a->slot_count > 1 ? choice : 0;
     pl_buffer_append_text(a->out, "data: ");
     put_head(a);
-    pl_buffer_printf(a->out, "{\"index\":%u", reply->index);
-    for (size_t i = 0; i < a->field_count; i++) run_field(a, a->fields[i], reply);
-    end_choice(a, reply->finish);
-    pl_buffer_append_text(a->out, "]");
-    if (a->outer_field && reply->prompt_logprob_count > 0) run_field(a, a->outer_field, reply);
+    pl_buffer_printf(a->out, "{\"index\":%u", choice);
+}
+
+static void end_event(pl_answer *a, const pl_reply *so_far) {
     if (a->include_usage && a->continuous_usage) {
-        put_usage(a->out, reply->prompt_tokens, reply->cached_tokens, reply->completion_tokens);
+        put_usage(a->out, so_far->prompt_tokens, so_far->cached_tokens, so_far->completion_tokens);
     } else if (a->include_usage) {
         pl_buffer_append_text(a->out, ",\"usage\":null");
     }
     pl_buffer_append_text(a->out, "}\n\n");
+}
+
+/* Goes one field further in the opening event of the next choice that has had none. */
+static void write_opening(pl_answer *a) {
+    const pl_answer_fields *fields = &a->opening_fields;
+    if (a->field == 0) {
+        begin_event(a, a->opened_choices);
+    } else {
+        end_field(a, fields->items[a->field - 1]);
+    }
+    if (a->field < fields->count) {
+        begin_field(a, fields->items[a->field++]);
+        return;
+    }
+    size_t prompt_tokens = 0;
+    pl_call_prompt_tokens(a->call, a->choice / a->n, &prompt_tokens);
+    end_event(a, &(pl_reply){.prompt_tokens = (uint32_t)prompt_tokens});
+    a->field = 0;
+    a->opened_choices++;
+}
+
+static pl_sequel write_event(pl_answer *a, const pl_reply *reply) {
+    a->holds_reply = a->opening_fields.count > 0 && a->opened_choices <= reply->index;
+    if (a->holds_reply) {
+        write_opening(a);
+        return PL_MORE_NOW;
+    }
+    if (a->quiet_without_text && reply->text.size == 0 && reply->finish == PL_UNFINISHED) return PL_MORE_NOW;
+    begin_event(a, reply->index);
+    run_fields(a, &a->fields, reply);
+    end_choice(a, reply->finish);
+    pl_buffer_append_text(a->out, "]");
+    if (reply->prompt_logprob_count > 0) run_fields(a, &a->outer_fields, reply);
+    end_event(a, reply);
     a->notes[a->slot].begun = true;
     if (reply->finish != PL_UNFINISHED) count_choice(a, reply);
     return PL_MORE_NOW;
@@ -201,7 +267,7 @@ static pl_sequel end_events(pl_answer *a) {
 /* A whole answer */
 
 static const pl_answer_field *field_in_hand(const pl_answer *a) {
-    return a->stage == PL_ANSWER_OUTER ? a->outer_field : a->fields[a->field];
+    return (a->stage == PL_ANSWER_OUTER ? &a->outer_fields : &a->fields)->items[a->field];
 }
 
 static pl_sequel begin_pass(pl_answer *a) {
@@ -215,16 +281,17 @@ static pl_sequel begin_pass(pl_answer *a) {
 
 static pl_sequel end_pass(pl_answer *a) {
     end_field(a, field_in_hand(a));
+    a->field++;
     if (a->stage == PL_ANSWER_CHOICES) {
-        if (++a->field < a->field_count) return begin_pass(a);
+        if (a->field < a->fields.count) return begin_pass(a);
         end_choice(a, a->finish);
         a->field = 0;
         if (++a->choice < a->choice_count) return begin_pass(a);
         pl_buffer_append_text(a->out, "]");
         a->stage = PL_ANSWER_OUTER;
         a->choice = 0;
-        if (a->outer_field) return begin_pass(a);
     }
+    if (a->field < a->outer_fields.count) return begin_pass(a);
     put_usage(a->out, a->prompt_tokens, a->cached_tokens, a->completion_tokens);
     pl_buffer_append_text(a->out, "}");
     return PL_NO_MORE;
@@ -249,11 +316,12 @@ static pl_sequel write_piece(pl_answer *a, const pl_reply *reply) {
 
 pl_sequel pl_openai_produce(pl_exchange *x) {
     pl_answer *a = pl_exchange_state(x);
-    pl_reply reply;
+    if (write_unwritten(a)) return PL_MORE_NOW;
+    if (a->holds_reply) return write_event(a, &a->reply);
     pl_status st = {0};
-    switch (pl_call_next(a->call, &reply, &st)) {
+    switch (pl_call_next(a->call, &a->reply, &st)) {
     case PL_CALL_WAIT: return PL_MORE_LATER;
-    case PL_CALL_REPLY: return a->stream ? write_event(a, &reply) : write_piece(a, &reply);
+    case PL_CALL_REPLY: return a->stream ? write_event(a, &a->reply) : write_piece(a, &a->reply);
     case PL_CALL_DONE: return a->stream ? end_events(a) : end_pass(a);
     case PL_CALL_FAILED: pl_exchange_fail(x, &st); break;
     }

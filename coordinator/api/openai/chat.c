@@ -7,9 +7,8 @@
 /* The message */
 
 static void begin_message(pl_answer *a) {
-    bool begun = a->notes[a->slot].begun;
-    pl_buffer_printf(a->out, ",\"%s\":{%s\"content\":", a->stream ? "delta" : "message",
-                     begun ? "" : "\"role\":\"assistant\",");
+    pl_buffer_append_text(a->out, a->stream ? ",\"delta\":{\"content\":"
+                                            : ",\"message\":{\"role\":\"assistant\",\"content\":");
     if (a->tools.parsers) a->tools.parsers[a->slot_count] = a->tools.parsers[a->slot];
 }
 
@@ -51,23 +50,31 @@ static void end_content(pl_answer *a) {
 }
 
 static void end_call(pl_answer *a) {
-    if (a->tools.call_in_hand) pl_buffer_append_text(a->out, "\"}}");
+    if (a->tools.call_in_hand) pl_buffer_append_text(a->out, a->tools.as_function_call ? "\"}" : "\"}}");
     a->tools.call_in_hand = 0;
 }
 
-static void open_call(pl_answer *a, uint32_t number) {
+/* Writes up to the members of the call's function. A call has its id only where it is first named. */
+static void open_call(pl_answer *a, uint32_t number, bool with_id) {
     end_call(a);
+    a->tools.call_in_hand = number + 1;
+    if (a->tools.as_function_call) {
+        pl_buffer_append_text(a->out, ",\"function_call\":{");
+        return;
+    }
     pl_buffer_append_text(a->out, a->items++ == 0 ? ",\"tool_calls\":[{" : ",{");
     if (a->stream) pl_buffer_printf(a->out, "\"index\":%u,", number);
-    a->tools.call_in_hand = number + 1;
+    if (with_id)
+        pl_buffer_printf(a->out, "\"id\":\"call_%.20s_%u_%u\",\"type\":\"function\",", strchr(a->id, '-') + 1,
+                         a->choice, number);
+    pl_buffer_append_text(a->out, "\"function\":{");
 }
 
 static void put_call(void *answer, uint32_t number, pl_text name) {
     pl_answer *a = answer;
     if (a->tools.only_first && number > 0) return;
-    open_call(a, number);
-    pl_buffer_printf(a->out, "\"id\":\"call_%.20s_%u_%u\",\"type\":\"function\",\"function\":{\"name\":",
-                     strchr(a->id, '-') + 1, a->choice, number);
+    open_call(a, number, true);
+    pl_buffer_append_text(a->out, "\"name\":");
     pl_put_string(a->out, name);
     pl_buffer_append_text(a->out, ",\"arguments\":\"");
 }
@@ -76,8 +83,8 @@ static void put_arguments(void *answer, uint32_t number, pl_text json) {
     pl_answer *a = answer;
     if (a->tools.only_first && number > 0) return;
     if (a->tools.call_in_hand != number + 1) {
-        open_call(a, number);
-        pl_buffer_append_text(a->out, "\"function\":{\"arguments\":\"");
+        open_call(a, number, false);
+        pl_buffer_append_text(a->out, "\"arguments\":\"");
     }
     pl_put_escaped(a->out, json);
 }
@@ -117,6 +124,16 @@ static void write_logprobs(pl_answer *a, const pl_reply *reply) {
     }
 }
 
+static void begin_prompt_text(pl_answer *a) {
+    a->unwritten_text = pl_call_rendered_chat(a->call);
+}
+
+/* OpenAI's client counts twice whatever else a choice's first event holds. */
+static const pl_answer_field role_field = {
+    .opening =
+        ",\"delta\":{\"role\":\"assistant\",\"content\":\"\"},\"logprobs\":null,\"finish_reason\":null}]"};
+static const pl_answer_field prompt_text_field = {",\"prompt_text\":\"", "\"", .begin = begin_prompt_text,
+                                                  .once = true};
 static const pl_answer_field content_field = {
     .begin = begin_message, .write = write_content, .end = end_content};
 static const pl_answer_field calls_field = {.write = write_calls, .end = end_calls};
@@ -124,7 +141,15 @@ static const pl_answer_field logprobs_field = {"},\"logprobs\":{\"content\":[", 
                                                .write = write_logprobs};
 static const pl_answer_field no_logprobs_field = {.opening = "},\"logprobs\":null"};
 
-static void read_options(pl_form *f, pl_request *r) {
+static void read_options(pl_form *f, const pl_answer *a, const pl_conversation *c, pl_request *r) {
+    r->prompts = &c->prompt;
+    r->prompt_count = 1;
+    r->add_special_tokens = c->add_special_tokens;
+    pl_form_flag(f, "echo", &r->echo);
+    r->echo &= c->own_content.size > 0;
+    if (r->echo) r->chat_echo = c->own_content;
+    if (r->echo && a->tools.opening[0]) pl_form_refuse(f, "echo", "false when a tool call is forced");
+    pl_form_flag(f, "return_prompt_text", &r->keeps_rendered_chat);
     r->has_max_tokens |= pl_form_whole(f, "max_completion_tokens", &r->max_tokens);
     pl_form_flag(f, "logprobs", &r->has_logprobs);
     pl_form_whole(f, "top_logprobs", &r->logprobs);
@@ -132,13 +157,21 @@ static void read_options(pl_form *f, pl_request *r) {
     if (r->logprobs < 0 || r->logprobs > PL_MAX_LOGPROBS) pl_form_refuse(f, "top_logprobs", "from 0 to 20");
 }
 
+static void add_prompt_field(pl_answer *a, const pl_answer_field *field) {
+    pl_answer_add(&a->outer_fields, field);
+    pl_answer_add(&a->opening_fields, field);
+}
+
 static void submit(pl_answer *a, pl_request *r) {
     a->object = a->stream ? "chat.completion.chunk" : "chat.completion";
     a->needs_notes = true;
-    pl_answer_add(a, &content_field);
-    if (a->tools.format != PL_NO_TOOLS) pl_answer_add(a, &calls_field);
-    pl_answer_add(a, r->has_logprobs ? &logprobs_field : &no_logprobs_field);
-    if (r->has_prompt_logprobs) a->outer_field = &pl_prompt_logprobs_field;
+    pl_answer_add(&a->fields, &content_field);
+    if (a->tools.format != PL_NO_TOOLS) pl_answer_add(&a->fields, &calls_field);
+    pl_answer_add(&a->fields, r->has_logprobs ? &logprobs_field : &no_logprobs_field);
+    if (r->has_prompt_logprobs) pl_answer_add(&a->outer_fields, &pl_prompt_logprobs_field);
+    pl_answer_add(&a->opening_fields, &role_field);
+    if (a->token_ids) add_prompt_field(a, &pl_prompt_token_ids_field);
+    if (r->keeps_rendered_chat) add_prompt_field(a, &prompt_text_field);
     if (a->tools.format == PL_HERMES_TOOLS)
         r->skip_special_tokens = false; /* its tags may be special tokens */
     pl_answer_submit(a, r);
@@ -150,19 +183,16 @@ void pl_openai_chat(pl_exchange *x) {
     pl_status st = {0};
     pl_form f = pl_form_open(body, false, pl_exchange_scratch(x), &st);
     pl_request r;
-    pl_prompt prompt;
-    pl_buffer conversation = {0};
+    pl_conversation conversation = {0};
     pl_answer *a = pl_answer_open(x, &f, "chatcmpl", &r);
     if (a) {
-        prompt = pl_read_conversation(&f, a->engine, &a->tools, &conversation);
-        r.prompts = &prompt;
-        r.prompt_count = 1;
-        read_options(&f, &r);
+        conversation = pl_read_conversation(&f, a->engine, &a->tools);
+        read_options(&f, a, &conversation, &r);
     }
     if (!pl_form_close(&f)) {
         pl_exchange_fail(x, &st);
     } else if (a) {
         submit(a, &r);
     }
-    pl_buffer_free(&conversation);
+    pl_buffer_free(&conversation.text);
 }

@@ -2,7 +2,6 @@
 #include "coordinator/api/json_text.h"
 #include "coordinator/api/openai/routes.h"
 #include "coordinator/text/folder.h"
-#include "coordinator/text/utf8.h"
 
 #define DEFAULT_MAX_TOKENS 16
 
@@ -35,15 +34,6 @@ static void put_logprob(pl_answer *a, const pl_score *score, uint32_t alternativ
     } else {
         pl_buffer_printf(a->out, "%.9g", (double)score->logprob);
     }
-}
-
-/* Counts the characters of the tokens before it. A character that is split counts with its first byte. */
-static void put_offset(pl_answer *a, const pl_score *score, uint32_t alternatives) {
-    (void)alternatives;
-    size_t *characters = &a->notes[a->slot].characters;
-    pl_buffer_printf(a->out, "%zu", *characters);
-    pl_text bytes = pl_engine_token_bytes(a->engine, score->token);
-    for (size_t i = 0; i < bytes.size; i++) *characters += !pl_utf8_is_tail((uint8_t)bytes.data[i]);
 }
 
 /* Two tokens may have one text, and an object's keys must differ. */
@@ -82,7 +72,11 @@ static void write_logprobs(pl_answer *a, const pl_reply *reply) {
 }
 
 static void write_offsets(pl_answer *a, const pl_reply *reply) {
-    write_scores(a, reply, put_offset);
+    size_t count = (a->echo ? reply->prompt_logprob_count : 0) + reply->token_count;
+    for (size_t i = 0; i < count; i++) {
+        pl_put_separator(a->out, &a->items);
+        pl_buffer_printf(a->out, "%u", reply->text_offsets[i]);
+    }
 }
 
 static void write_alternatives(pl_answer *a, const pl_reply *reply) {
@@ -91,6 +85,7 @@ static void write_alternatives(pl_answer *a, const pl_reply *reply) {
 
 static const pl_answer_field text_field = {",\"text\":\"", "\"", .write = write_text};
 static const pl_answer_field no_logprobs_field = {.opening = ",\"logprobs\":null"};
+static const pl_answer_field unfinished_field = {.opening = ",\"finish_reason\":null}]"};
 static const pl_answer_field logprobs_fields[] = {
     {",\"logprobs\":{\"tokens\":[", "]", .write = write_tokens},
     {",\"token_logprobs\":[", "]", .write = write_logprobs},
@@ -118,12 +113,17 @@ static void read_prompts(pl_form *f, pl_request *r) {
 }
 
 static void choose_fields(pl_answer *a, pl_request *r) {
-    pl_answer_add(a, &text_field);
+    pl_answer_add(&a->fields, &text_field);
     for (size_t i = 0; r->has_logprobs && i < PL_COUNT(logprobs_fields); i++)
-        pl_answer_add(a, &logprobs_fields[i]);
-    if (!r->has_logprobs) pl_answer_add(a, &no_logprobs_field);
-    if (r->has_prompt_logprobs) pl_answer_add(a, &pl_prompt_logprobs_field);
-    a->needs_notes = r->has_logprobs;
+        pl_answer_add(&a->fields, &logprobs_fields[i]);
+    if (!r->has_logprobs) pl_answer_add(&a->fields, &no_logprobs_field);
+    if (r->has_prompt_logprobs) pl_answer_add(&a->fields, &pl_prompt_logprobs_field);
+    if (a->token_ids) {
+        pl_answer_add(&a->fields, &pl_prompt_token_ids_field);
+        a->opening_fields = (pl_answer_fields){
+            .items = {&pl_empty_reply_field, &pl_prompt_token_ids_field, &unfinished_field}, .count = 3};
+    }
+    r->text_offsets = r->has_logprobs;
     a->echo = r->echo;
     if (r->echo && r->has_logprobs && !r->has_prompt_logprobs) {
         r->has_prompt_logprobs = true;

@@ -1,13 +1,10 @@
 /* conversation.c: the request's own tree is changed in place, so that a long chat is not copied. */
 #include "coordinator/api/openai/conversation.h"
 
-#include <stdio.h>
-
 #include "common/base/json_request.h"
 #include "coordinator/api/json_text.h"
+#include "coordinator/api/openai/tools.h"
 #include "coordinator/text/folder.h"
-
-#define MAX_TOOL_NAME_BYTES 96
 
 static pl_text member_text(const json_t *object, const char *name) {
     return pl_slice_of_json(json_object_get(object, name));
@@ -22,7 +19,9 @@ static bool join_parts(pl_form *f, json_t *message, const json_t *parts) {
     pl_buffer text = {0};
     for (size_t i = 0; i < json_array_size(parts) && pl_form_ok(f); i++) {
         const json_t *part = json_array_get(parts, i);
-        const json_t *content = json_is_string(part) ? part : json_object_get(part, "text");
+        bool is_refusal = pl_slice_is(member_text(part, "type"), "refusal");
+        const json_t *content =
+            json_is_string(part) ? part : json_object_get(part, is_refusal ? "refusal" : "text");
         if (!json_is_string(content))
             pl_fail(f->st, PL_INVALID, "a message has a part of type \"%.*s\", but only text is supported",
                     PL_QUOTE(member_text(part, "type")));
@@ -58,18 +57,37 @@ static bool parse_arguments(pl_form *f, const json_t *calls, size_t *room_bytes)
     return true;
 }
 
+/* Templates know only today's roles and tool calls, so the older spellings of OpenAI's API become those. */
+static bool modernise(pl_form *f, json_t *message) {
+    pl_text role = member_text(message, "role");
+    const char *newer = pl_slice_is(role, "developer")  ? "system"
+                        : pl_slice_is(role, "function") ? "tool"
+                                                        : NULL;
+    if (newer && !set_member(f, message, "role", json_string(newer))) return false;
+    json_t *call = json_object_get(message, "function_call");
+    if (!call || json_is_null(call) || json_array_size(json_object_get(message, "tool_calls")) > 0)
+        return true;
+    if (!set_member(f, message, "tool_calls", json_pack("[{ss sO}]", "type", "function", "function", call)))
+        return false;
+    json_object_del(message, "function_call");
+    return true;
+}
+
 static bool read_message(pl_form *f, json_t *message, size_t *room_bytes) {
     if (!json_is_string(json_object_get(message, "role")))
         return pl_form_refuse(f, "each of messages", "an object with a role and a content");
-    if (pl_slice_is(member_text(message, "role"), "developer") &&
-        !set_member(f, message, "role", json_string("system")))
-        return false;
+    if (json_is_object(json_object_get(message, "audio")))
+        return pl_form_refuse(f, "a message's audio", "left out, since only text is supported");
+    if (!modernise(f, message)) return false;
 
     const json_t *calls = json_object_get(message, "tool_calls");
     if (calls && !json_is_null(calls) && !parse_arguments(f, calls, room_bytes)) return false;
     if (json_array_size(calls) == 0) json_object_del(message, "tool_calls"); /* templates test for the key */
 
     const json_t *content = json_object_get(message, "content");
+    json_t *refusal = json_object_get(message, "refusal");
+    if ((!content || json_is_null(content)) && json_is_string(refusal))
+        return set_member(f, message, "content", json_incref(refusal));
     if (!content || json_is_null(content) || json_is_array(content)) return join_parts(f, message, content);
     return json_is_string(content) ||
            pl_form_refuse(f, "a message's content", "a string or a list of text parts");
@@ -87,77 +105,42 @@ static json_t *read_messages(pl_form *f) {
     return messages;
 }
 
-static pl_text tool_name(const json_t *tool) {
-    return member_text(json_object_get(tool, "function"), "name");
+/* Returns a new reference, or NULL if there are none. */
+static json_t *read_variables(pl_form *f) {
+    json_t *given = pl_form_value(f, "chat_template_kwargs"), *documents = pl_form_value(f, "documents");
+    if (given && !json_is_object(given)) pl_form_refuse(f, "chat_template_kwargs", "an object");
+    if (documents && !json_is_array(documents)) pl_form_refuse(f, "documents", "a list");
+    if (!documents || !pl_form_ok(f)) return json_incref(given);
+    json_t *variables = given ? json_incref(given) : json_object();
+    set_member(f, variables, "documents", json_incref(documents));
+    return variables;
 }
 
-static json_t *read_tools(pl_form *f, pl_tool_format format) {
-    json_t *tools = pl_form_value(f, "tools");
-    if (tools && !json_is_array(tools)) pl_form_refuse(f, "tools", "a list");
-    for (size_t i = 0; i < json_array_size(tools); i++) {
-        const json_t *tool = json_array_get(tools, i);
-        if (tool_name(tool).size == 0) pl_form_refuse(f, "each of tools", "a function with a name");
-        if (json_is_true(json_object_get(json_object_get(tool, "function"), "strict")))
-            pl_form_refuse(f, "a tool's strict", "false, since arguments are not held to their schema");
-    }
-    if (json_array_size(tools) > 0 && format == PL_NO_TOOLS && pl_form_ok(f))
-        pl_fail(f->st, PL_INVALID,
-                "tools are not supported with this model, whose chat template uses neither the Hermes nor "
-                "the Llama 3 "
-                "format; leave them out, or start the server with --chat-template and --tool-call-parser");
-    return json_array_size(tools) > 0 ? tools : NULL;
-}
-
-static bool is_listed(const json_t *tools, pl_text name) {
-    bool listed = false;
-    for (size_t i = 0; i < json_array_size(tools); i++)
-        listed |= pl_slice_equal(tool_name(json_array_get(tools, i)), name);
-    for (size_t i = 0; i < name.size; i++)
-        listed &= (uint8_t)name.data[i] >= ' ' && name.data[i] != '"' && name.data[i] != '\\';
-    return listed && name.size <= MAX_TOOL_NAME_BYTES;
-}
-
-/* A call is forced by writing its start for the model. */
-static void read_tool_choice(pl_form *f, const json_t *tools, pl_tool_format format, pl_answer_tools *out) {
-    bool parallel = true;
-    pl_form_flag(f, "parallel_tool_calls", &parallel);
-    const json_t *choice = pl_form_value(f, "tool_choice");
-    pl_text word = pl_slice_of_json(choice), name = tool_name(choice);
-    *out = (pl_answer_tools){.format = tools && !pl_slice_is(word, "none") ? format : PL_NO_TOOLS,
-                             .only_first = !parallel || name.size > 0};
-    if (!choice || pl_slice_is(word, "none") || pl_slice_is(word, "auto")) return;
-    if (!tools || !(pl_slice_is(word, "required") || is_listed(tools, name))) {
-        pl_form_refuse(f, "tool_choice", "none, auto, or with tools, required or one of their functions");
-        return;
-    }
-    pl_buffer opening = {0};
-    pl_tool_call_opening(format, name, &opening);
-    snprintf(out->opening, sizeof out->opening, "%s", pl_buffer_text(&opening));
-    if (opening.failed) pl_fail_memory(f->st);
-    pl_buffer_free(&opening);
-}
-
-pl_prompt pl_read_conversation(pl_form *f, pl_engine *engine, pl_answer_tools *tools, pl_buffer *text) {
-    json_t *messages = read_messages(f), *offered = read_tools(f, pl_engine_tool_format(engine));
-    if (tools) read_tool_choice(f, offered, pl_engine_tool_format(engine), tools);
-    json_t *variables = pl_form_value(f, "chat_template_kwargs");
-    if (variables && !json_is_object(variables)) pl_form_refuse(f, "chat_template_kwargs", "an object");
-
-    bool continues = false, adds_special_tokens = false;
+pl_conversation pl_read_conversation(pl_form *f, pl_engine *engine, pl_answer_tools *tools) {
+    pl_conversation c = {0};
+    json_t *messages = read_messages(f), *offered = pl_read_tools(f, pl_engine_tool_format(engine), tools);
+    json_t *variables = read_variables(f);
+    bool continues = false;
     pl_form_flag(f, "continue_final_message", &continues);
     bool prompts = !continues;
     pl_form_flag(f, "add_generation_prompt", &prompts);
-    pl_form_flag(f, "add_special_tokens", &adds_special_tokens);
+    pl_form_flag(f, "add_special_tokens", &c.add_special_tokens);
     if (continues && prompts) pl_form_refuse(f, "add_generation_prompt", "false with continue_final_message");
-    if (adds_special_tokens)
-        pl_form_refuse(f, "add_special_tokens",
-                       "false with messages, since the chat template writes its own");
 
+    const char *opening = tools ? tools->opening : "";
     if (pl_form_ok(f))
-        pl_put_tree(text,
-                    json_pack("{sO sO* sO* sb sb ss}", "messages", messages, "tools", offered, "variables",
-                              variables, "add_generation_prompt", prompts, "continue_final_message",
-                              continues, "opening", tools ? tools->opening : ""));
-    if (text->failed) pl_fail_memory(f->st);
-    return (pl_prompt){.kind = PL_PROMPT_CONVERSATION, .text = pl_slice_of_buffer(text)};
+        pl_put_tree(&c.text, json_pack("{sO sO* sO* sb sb ss}", "messages", messages, "tools", offered,
+                                       "variables", variables, "add_generation_prompt", prompts,
+                                       "continue_final_message", continues, "opening", opening));
+    if (c.text.failed) pl_fail_memory(f->st);
+    json_decref(offered);
+    json_decref(variables);
+
+    const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    if (!prompts || pl_slice_is(member_text(last, "role"), "assistant"))
+        c.own_content = member_text(last, "content");
+    c.prompt = (pl_prompt){.kind = PL_PROMPT_CONVERSATION,
+                           .opens_message = !opening[0] && (!continues || c.own_content.size == 0),
+                           .text = pl_slice_of_buffer(&c.text)};
+    return c;
 }

@@ -1,7 +1,19 @@
-/* conversation.h: reads a chat's messages and tools into what the model's template expects. */
+/* conversation.h: reads a chat's messages and tools into what the model's template expects.
+ *     pl_conversation c = pl_read_conversation(&form, engine, &tools);
+ *     request.prompts = &c.prompt;  request.add_special_tokens = c.add_special_tokens;
+ *     ... submit ...  pl_buffer_free(&c.text); */
 #pragma once
 
 #include "coordinator/api/openai/answer.h"
 
-/* `text` receives the prompt's text, for the caller to free. `tools` is NULL if no answer will be parsed. */
-pl_prompt pl_read_conversation(pl_form *f, pl_engine *engine, pl_answer_tools *tools, pl_buffer *text);
+typedef struct {
+    pl_prompt prompt; /* borrows from `text` */
+    pl_buffer text;
+    bool add_special_tokens; /* besides those that the template writes */
+    /* The last message's content if the answer has the same role, which is what vLLM's `echo` repeats. It
+     * borrows from the request. */
+    pl_text own_content;
+} pl_conversation;
+
+/* `tools` is NULL if no answer will be parsed. */
+pl_conversation pl_read_conversation(pl_form *f, pl_engine *engine, pl_answer_tools *tools);

@@ -39,12 +39,15 @@ void pl_openai_tokenize(pl_exchange *x) {
     pl_form f;
     if (!open_form(x, &f, &st)) return;
     pl_engine *engine = pl_exchange_site(x)->engine;
-    pl_buffer conversation = {0}, tokens = {0};
+    pl_conversation conversation = {0};
+    pl_buffer tokens = {0};
     pl_prompt prompt = {.kind = PL_PROMPT_TEXT};
     bool add_special_tokens = true, with_strings = false;
     pl_form_flag(&f, "return_token_strs", &with_strings);
     if (json_object_get(f.unread, "messages")) {
-        prompt = pl_read_conversation(&f, engine, NULL, &conversation);
+        conversation = pl_read_conversation(&f, engine, NULL);
+        prompt = conversation.prompt;
+        add_special_tokens = conversation.add_special_tokens;
     } else if (pl_form_text(&f, "prompt", &prompt.text)) {
         pl_form_flag(&f, "add_special_tokens", &add_special_tokens);
     } else {
@@ -55,7 +58,7 @@ void pl_openai_tokenize(pl_exchange *x) {
     } else {
         pl_exchange_fail(x, &st);
     }
-    pl_buffer_free(&conversation);
+    pl_buffer_free(&conversation.text);
     pl_buffer_free(&tokens);
 }
 

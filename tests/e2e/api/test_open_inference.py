@@ -114,7 +114,7 @@ def test_tensorrt_llms_inputs(infer: Any) -> None:
         "temperature": np.array([[0.5]], np.float32),
     }
     assert infer({**request, **old, "exclude_input_in_output": [[True]]}, "text_output") == {
-        "text_output": ["go "]
+        "text_output": ["go END"]
     }
     assert infer(as_tensorrt(">", max_tokens=9, end_id=32))["text_output"] == [">go"]
     assert infer(as_tensorrt("?", max_tokens=2))["text_output"] == ["?\0z"]  # greedy unless asked to sample
@@ -394,6 +394,7 @@ def test_every_api_gives_the_same_tokens(serve: Any, model: Any, sampling: Any) 
     pipeline = {
         "args": [prompt],
         "return_full_text": [False],
+        "do_sample": [True],
         **{name: [value] for name, value in options.items()},
     }
     for client, module in ((grpc_client(server), over_grpc), (http_client(server), over_http)):

@@ -15,38 +15,10 @@ from openai.types import Model
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from recipes import BEGIN_ID, END_ID, TOKENIZER_VOCAB
 from scripted_server import CONTEXT, NAMES, NOT_FINITE
-from web import complete, fetch, openai_client
+from web import both_ways, complete, fetch, openai_client
 
 HELLO = [{"role": "user", "content": "Hello"}]
 UNIFORM = -math.log(TOKENIZER_VOCAB)
-
-
-def streamed(server: Server, **fields: Any) -> list[Any]:
-    """The choices of a stream, joined into the form of a whole answer's."""
-    *events, done = fetch(server, "/v1/completions", {**fields, "stream": True}).events()
-    assert done == "[DONE]"
-    assert len({event["id"] for event in events}) == 1
-    choices: dict[int, Any] = {}
-
-    def join(whole: Any, part: Any) -> None:
-        for name, value in part.items():
-            if isinstance(value, dict):
-                join(whole.setdefault(name, {}), value)
-            else:
-                whole[name] = whole[name] + value if whole.get(name) and name != "index" else value
-
-    for event in events:
-        (part,) = event["choices"]
-        whole = choices.setdefault(part["index"], {})
-        assert not whole.get("finish_reason")
-        join(whole, part)
-    return [choices[index] for index in sorted(choices)]
-
-
-def both_ways(server: Server, **fields: Any) -> list[Any]:
-    choices = complete(server, **fields)["choices"]
-    assert streamed(server, **fields) == choices
-    return choices
 
 
 def test_the_client_completes_and_streams(server: Server) -> None:
@@ -132,7 +104,7 @@ def test_a_character_in_several_tokens_comes_whole_with_each_tokens_bytes(server
     events = fetch(server, "/v1/chat/completions", {**chat, "stream": True, "max_tokens": 4}).events()
     parts = [event["choices"][0] for event in events[:-1]]
     assert [part["delta"]["content"] for part in parts if part["delta"]["content"]] == ["😊"]
-    assert [entry["bytes"] for part in parts for entry in part["logprobs"]["content"]] == [
+    assert [entry["bytes"] for part in parts[1:] for entry in part["logprobs"]["content"]] == [
         [240],
         [159],
         [152],
@@ -250,14 +222,14 @@ def test_neutral_values_change_nothing(server: Server) -> None:
         ({"suffix": "}"}, "suffix is not supported"),
         ({"response_format": {"type": "json_object"}}, "response_format is not supported"),
         ({"guided_regex": "a+"}, "guided_regex is not supported"),
-        ({"truncate_prompt_tokens": 5}, "truncate_prompt_tokens is not supported"),
+        ({"truncate_prompt_tokens": -2}, "truncate_prompt_tokens is -2"),
         ({"temprature": 0}, '"temprature" is not an option'),
         ({"stream_options": {"include_all": True}}, '"include_all" is not an option'),
         ({"temperature": "0"}, "temperature must be a number"),
         ({"temperature": -1}, "temperature is -1"),
         ({"max_tokens": 1.5}, "max_tokens must be a whole number"),
-        ({"max_tokens": CONTEXT}, f"context holds {CONTEXT}"),
-        ({"prompt": "?" * CONTEXT, "stream": True}, f"context holds {CONTEXT}"),
+        ({"max_tokens": CONTEXT}, f"context length is {CONTEXT}.*lower max_tokens"),
+        ({"prompt": "?" * CONTEXT, "stream": True}, f"context length is {CONTEXT}.*shorten the prompt"),
         ({"prompt": None}, "prompt must be"),
         ({"prompt": []}, "empty"),
         ({"prompt": [1, "a"]}, "list of token ids"),
@@ -284,7 +256,7 @@ def test_a_bad_completion_is_refused_by_name(server: Server, fields: Any, patter
         ({"messages": [{"role": "user", "content": 3}]}, "content must be"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "image_url"),
         ({"top_logprobs": 2}, "logprobs must be true"),
-        ({"echo": True}, "echo is not supported"),
+        ({"function_call": {"name": "f"}}, "function_call must be used with functions"),
         (
             {"tools": [{"type": "function", "function": {"name": "f"}}]},
             "tools are not supported with this model",
@@ -332,7 +304,7 @@ def test_tokenize_and_detokenize(server: Server) -> None:
     fetch(server, "/detokenize", {"tokens": [-1]}).assert_error(400, "token id -1")
 
 
-def test_generation_config_gives_every_api_its_defaults(serve: Any, model: Any, tmp_path: Path) -> None:
+def test_generation_config_gives_requests_their_defaults(serve: Any, model: Any, tmp_path: Path) -> None:
     folder = shutil.copytree(model(), tmp_path / "model")
     (folder / "generation_config.json").write_text(
         json.dumps({"top_k": 1, "max_new_tokens": 7, "min_p": None})

@@ -81,6 +81,41 @@ def test_llama_calls_come_in_openais_shape(serve: Any, folder: Any) -> None:
     assert ask(server, "@llama") == (None, [("tide", '{"port": "Leith"}')], "tool_calls")
 
 
+def test_only_allowed_tools_are_shown(server: Server) -> None:
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": TOOLS[1:]}}
+    request = {"messages": [{"role": "user", "content": "@prose"}], "tools": TOOLS, "tool_choice": choice}
+    answer = fetch(server, "/v1/chat/completions", {**request, "return_prompt_text": True}).json()
+    assert answer["prompt_text"] == json.dumps(TOOLS[1]) + "@prose"
+    fetch(server, "/v1/chat/completions", {**request, "tools": TOOLS[:1]}).assert_error(400, "allowed tools")
+
+
+def test_functions_are_tools_in_the_older_form(server: Server) -> None:
+    client = openai_client(server)
+    earlier = {"role": "assistant", "function_call": {"name": "tide", "arguments": '{"port": "Hull"}'}}
+    messages = [earlier, {"role": "function", "name": "tide", "content": "@hermes"}]
+    request = {"model": "", "messages": messages, "functions": [tool["function"] for tool in TOOLS]}
+
+    def call(**options: Any) -> Any:
+        with client.chat.completions.stream(**request, **options) as stream:
+            (joined,) = stream.get_final_completion().choices
+        (whole,) = client.chat.completions.create(**request, **options).choices
+        assert (joined.message.function_call, joined.finish_reason) == (
+            whole.message.function_call,
+            whole.finish_reason,
+        )
+        assert not whole.message.tool_calls
+        return whole.message.function_call and whole.message.function_call.to_dict(), whole.finish_reason
+
+    assert call() == ({"name": "tide", "arguments": '{"port": "Bristol \\"é\\""}'}, "function_call")
+    assert call(function_call={"name": "wind"}) == (
+        {"name": "wind", "arguments": '{"knots": 3}'},
+        "function_call",
+    )
+    assert call(function_call="none") == (None, "stop")
+    answer = fetch(server, "/v1/chat/completions", {**request, "return_prompt_text": True}).json()
+    assert answer["prompt_text"] == "".join(map(json.dumps, TOOLS)) + "Hull@hermes"
+
+
 def test_what_is_no_call_stays_prose(server: Server) -> None:
     assert ask(server, "@prose") == ("It is <tool> high.", [], "stop")
     assert ask(server, "@hermes", tool_choice="none") == ("".join(ANSWERS[0][1:]), [], "stop")

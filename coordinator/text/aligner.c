@@ -1,0 +1,88 @@
+#include "coordinator/text/aligner.h"
+
+#include <utf8proc.h>
+
+#include "coordinator/text/tokenizer/unicode.h"
+#include "coordinator/text/utf8.h"
+
+enum { END_OF_TEXT = -1, SPACE_MARK = 0x2581 /* SentencePiece's, which decodes as a space */ };
+
+pl_aligner pl_aligner_start(const pl_tokenizer *t, pl_slice text) {
+    return (pl_aligner){.decoder = pl_decoder_start(t, (pl_decoder_options){.continues = true}),
+                        .rest = text};
+}
+
+static int32_t peek(const pl_aligner *a) {
+    return a->rest.size > 0 ? pl_utf8_next(a->rest, &(size_t){0}) : END_OF_TEXT;
+}
+
+static void advance(pl_aligner *a) {
+    if (a->rest.size == 0) return;
+    a->rest = pl_slice_between(a->rest, pl_utf8_size((uint8_t)a->rest.data[0]), a->rest.size);
+    a->characters++;
+}
+
+static bool is_at(const pl_aligner *a, int32_t code) {
+    return peek(a) == code || (code == ' ' && peek(a) == SPACE_MARK);
+}
+
+/* Whether normalization may join it to the character before: a mark, or a Hangul vowel or final. */
+static bool is_combining(int32_t code) {
+    utf8proc_category_t category = utf8proc_category(code);
+    return category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_MC ||
+           (code >= 0x1161 && code <= 0x11C2);
+}
+
+/* A tokenizer may add, drop or reorder these: special tokens swallow white space, and normalization sorts
+ * marks. Any other character is in both the text and the tokens, if perhaps in another form. */
+static bool is_loose(int32_t code) {
+    return pl_unicode_is_space(code) || is_combining(code);
+}
+
+static void skip_loose(pl_aligner *a) {
+    while (a->rest.size > 0 && is_loose(peek(a))) advance(a);
+}
+
+/* Moves past what the tokens' next character stands for, and returns where that starts. */
+static uint32_t take_character(pl_aligner *a, int32_t code) {
+    while (a->after_unknown && a->rest.size > 0 && !is_at(a, code)) advance(a);
+    a->after_unknown = false;
+    if (!is_loose(code)) skip_loose(a);
+    uint32_t offset = a->characters;
+    if (is_at(a, code) || !is_loose(code)) advance(a);
+    return offset;
+}
+
+/* A special token that the text does not spell here is the one for unknown characters. */
+static bool is_unknown(const pl_aligner *a, int32_t token) {
+    if (!pl_tokenizer_is_special(a->decoder.tokenizer, token)) return false;
+    pl_slice name;
+    name.data = pl_tokenizer_opening_bytes(a->decoder.tokenizer, token, &name.size);
+    pl_aligner ahead = *a;
+    skip_loose(&ahead);
+    return !pl_slice_starts_with(a->rest, name) && !pl_slice_starts_with(ahead.rest, name);
+}
+
+/* It may stand for several characters. The next token shows how many. */
+static uint32_t take_unknown(pl_aligner *a) {
+    while (peek(a) == ' ') advance(a);
+    uint32_t offset = a->characters;
+    advance(a);
+    a->after_unknown = true;
+    return offset;
+}
+
+uint32_t pl_aligner_next(pl_aligner *a, int32_t token, pl_buffer *scratch) {
+    if (is_unknown(a, token)) return take_unknown(a);
+    uint32_t offset = a->characters;
+    pl_buffer_truncate(scratch, 0);
+    pl_decoder_push(&a->decoder, token, false, scratch);
+    pl_slice spelled = pl_slice_of_buffer(scratch);
+    for (size_t at = 0; at < spelled.size && !scratch->failed;) {
+        bool is_first = at == 0;
+        uint32_t start = take_character(a, pl_utf8_next(spelled, &at));
+        if (is_first) offset = start;
+    }
+    pl_buffer_truncate(scratch, 0);
+    return offset;
+}
