@@ -20,7 +20,7 @@ typedef enum { ANY, FLAG, COUNT, NUMBER, TEXT, LIST, PER_LAYER } value_type;
 
 /* The first row that fits a key and the architecture decides. */
 typedef struct {
-    const char *name; /* a harmless one may have wildcards */
+    const char *name; /* may have wildcards, unless the key is honoured */
     verdict verdict;
     value_type type;
     double usual;      /* what an honoured key means when absent, or the value of a neutral one */
@@ -109,6 +109,7 @@ static const row model_rows[] = {
     KEY("rope.scaling.yarn_ext_factor",     NEUTRAL,  NUMBER, .usual = 1,
                                                               .alias = "rope.scaling.extrapolation_factor"),
     KEY("rope.scaling.yarn_log_multiplier", NEUTRAL,  NUMBER),
+    KEY("rope.scaling.yarn_truncate",       NEUTRAL,  FLAG, .usual = true),
     KEY("rope.scaling.alpha",               NEUTRAL,  NUMBER, .usual = 1),
     KEY("rope.scaling.finetuned",           HARMLESS, ANY),
 
@@ -164,8 +165,13 @@ static const row tokenizer_rows[] = {
     KEY("ggml.add_bos_token",            HONOURED, FLAG),
     KEY("ggml.add_eos_token",            HONOURED, FLAG),
     KEY("ggml.add_space_prefix",         HONOURED, FLAG),
+    KEY("ggml.metaspace.prepend_scheme", HONOURED, TEXT),
+    KEY("ggml.normalizer.nfc",           HONOURED, FLAG),
     KEY("chat_template",                 HONOURED, TEXT),
     KEY("chat_template.tool_use",        HONOURED, TEXT),
+
+    KEY("ggml.normalizer.*",             NEUTRAL,  FLAG),
+    KEY("ggml.suppress_tokens",          REFUSED,  ANY),
 
     /* llama.cpp uses these only in other kinds of tokenizer, or not at all. */
     KEY("ggml.*_token_id",               HARMLESS, ANY),
@@ -173,6 +179,7 @@ static const row tokenizer_rows[] = {
     KEY("ggml.add_*_token",              HARMLESS, ANY),
     KEY("ggml.token_type_count",         HARMLESS, ANY),
     KEY("ggml.remove_extra_whitespaces", HARMLESS, ANY),
+    KEY("ggml.clean_spaces",             HARMLESS, ANY), /* not in answers, only in its /detokenize */
     KEY("ggml.precompiled_charsmap",     HARMLESS, ANY),
     KEY("ggml.added_tokens",             HARMLESS, ANY),
     KEY("huggingface.json",              HARMLESS, ANY),

@@ -38,7 +38,14 @@ static json_t *text_of(const vocabulary *v, json_int_t id) {
 
 static bool read_kind(vocabulary *v, pl_status *st) {
     const char *model = pl_gguf_text(&v->keys, "ggml.model"), *pre = pl_gguf_text(&v->keys, "ggml.pre");
-    if (strcmp(model, "llama") == 0) return true;
+    const char *scheme = pl_gguf_text(&v->keys, "ggml.metaspace.prepend_scheme");
+    bool is_pieces = strcmp(model, "llama") == 0;
+    if (*scheme && strcmp(scheme, "never") != 0 &&
+        !(is_pieces && (strcmp(scheme, "first") == 0 || strcmp(scheme, "always") == 0)))
+        return pl_gguf_refuse(&v->keys, "ggml.metaspace.prepend_scheme", "in this kind of tokenizer", st);
+    if (is_pieces)
+        return !flag_or(v, "ggml.normalizer.nfc", false) ||
+               pl_gguf_refuse(&v->keys, "ggml.normalizer.nfc", "in this kind of tokenizer", st);
     if (strcmp(model, "gpt2") != 0) return pl_gguf_refuse(&v->keys, "ggml.model", "", st);
     if (!pl_gguf_value(&v->keys, "ggml.merges")) return pl_gguf_refuse(&v->keys, "ggml.merges", "", st);
     if (!*pre)
@@ -147,8 +154,11 @@ static json_t *byte_level_tokenizer(const vocabulary *v) {
         if (v->types[id] == PL_GGUF_UNUSED && first && json_integer_value(first) == (json_int_t)id)
             json_object_deln(v->ids_by_text, json_string_value(token), json_string_length(token));
     }
+    json_t *normalizer =
+        flag_or(v, "ggml.normalizer.nfc", false) ? json_pack("{ss}", "type", "NFC") : json_null();
     /* clang-format off */
-    return json_pack("{so s{ss} s{ss sO sO sb} so s{ss s[{s{ss}} {s{ss}} {s{ss}}] s{s{so} s{so}}}}",
+    return json_pack("{so so s{ss} s{ss sO sO sb} so s{ss s[{s{ss}} {s{ss}} {s{ss}}] s{s{so} s{so}}}}",
+        "normalizer", normalizer,
         "pre_tokenizer", word_cutter(v->pretokenizer),
         "decoder", "type", "ByteLevel",
         "model", "type", "BPE", "vocab", v->ids_by_text, "merges", pl_gguf_value(&v->keys, "ggml.merges"),
@@ -169,10 +179,14 @@ static json_t *vocabulary_of_pieces(const vocabulary *v) {
                        json_integer(v->types[id] == PL_GGUF_USER_DEFINED ? PL_GGUF_NORMAL : v->types[id]));
         if (v->types[id] == PL_GGUF_UNUSED) json_array_set_new(v->tokens, id, json_null());
     }
-    return json_pack("{sO sO* so so sb so so}", "pieces", v->tokens, "scores",
-                     pl_gguf_value(&v->keys, "ggml.scores"), "types", types, "added_tokens", added_tokens(v),
-                     "adds_prefix", flag_or(v, "ggml.add_space_prefix", true), "before",
-                     id_list(v->adds_bos, v->bos), "after", id_list(v->adds_eos, v->eos));
+    bool only_first = strcmp(pl_gguf_text(&v->keys, "ggml.metaspace.prepend_scheme"), "first") == 0;
+    /* clang-format off */
+    return json_pack("{sO sO* so so sb sb so so}",
+        "pieces", v->tokens, "scores", pl_gguf_value(&v->keys, "ggml.scores"), "types", types,
+        "added_tokens", added_tokens(v),
+        "adds_prefix", flag_or(v, "ggml.add_space_prefix", true), "prefix_only_first", only_first,
+        "before", id_list(v->adds_bos, v->bos), "after", id_list(v->adds_eos, v->eos));
+    /* clang-format on */
 }
 
 /* clang-format off */

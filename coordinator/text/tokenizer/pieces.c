@@ -114,14 +114,19 @@ static json_t *side(const json_t *vocabulary, const char *name, bool wanted) {
 static json_t *assemble(const builder *b, const json_t *vocabulary, const json_t *config) {
     bool prefix =
         pl_field_flag(vocabulary, "adds_prefix", true) && pl_field_flag(config, "add_prefix_space", true);
-    json_t *prepend = prefix ? json_pack("{ss ss sb}", "type", "Prepend", "prepend", "▁", "first_only",
-                                         !pl_field_flag(config, "legacy", true))
-                             : NULL;
+    bool only_first = prefix && pl_field_flag(vocabulary, "prefix_only_first", false);
+    json_t *metaspace = only_first ? json_pack("{ss ss ss sb}", "type", "Metaspace", "replacement", "▁",
+                                               "prepend_scheme", "first", "split", false)
+                                   : json_null();
+    json_t *prepend = prefix && !only_first ? json_pack("{ss ss sb}", "type", "Prepend", "prepend", "▁",
+                                                        "first_only", !pl_field_flag(config, "legacy", true))
+                                            : NULL;
     json_t *strip =
         prefix ? json_pack("{ss ss si si}", "type", "Strip", "content", " ", "start", 1, "stop", 0) : NULL;
     /* clang-format off */
-    return json_pack("{s{ss s[o*o]} s{ss s[o{ss}{ss}o*]} s{ss sO so sO* sb sb} sO s{ss s[{s{ss}} {s{}} {s{ss}}] s{so so}}}",
+    return json_pack("{s{ss s[o*o]} so s{ss s[o{ss}{ss}o*]} s{ss sO so sO* sb sb} sO s{ss s[{s{ss}} {s{}} {s{ss}}] s{so so}}}",
         "normalizer", "type", "Sequence", "normalizers", prepend, replacement(" ", "▁"),
+        "pre_tokenizer", metaspace,
         "decoder", "type", "Sequence", "decoders", replacement("▁", " "), "type", "ByteFallback", "type", "Fuse", strip,
         "model", "type", "BPE", "vocab", b->vocab, "merges", merges_from_scores(b), "unk_token", b->unknown,
                  "byte_fallback", b->has_bytes, "fuse_unk", true,

@@ -1,10 +1,11 @@
 /* pieces.h: SentencePiece's BPE, put in the terms of tokenizer.json. Each function returns a new reference,
  * or NULL with a failure. A vocabulary of pieces is an object, which GGUF files give too:
- *     {"pieces": [text...], "scores": [...], "types": [...], "adds_prefix": bool,
- *      "before": [id...], "after": [id...], "added_tokens": as in tokenizer.json}
- * Without "added_tokens", the types say which pieces are found whole. The result has three things that
- * `tokenizers` lacks: a Prepend that is "first_only", an added token's own "normal_form", and a merge whose
- * third item, true, gives it the rank of the one before. */
+ *     {"pieces": [text...], "scores": [...], "types": [...], "added_tokens": as in tokenizer.json,
+ *      "adds_prefix": bool, "prefix_only_first": bool, "before": [id...], "after": [id...]}
+ * Without "added_tokens", the types say which pieces are found whole. "prefix_only_first" is Metaspace's
+ * scheme "first". The result has three things that `tokenizers` lacks: a Prepend that is "first_only", an
+ * added token's own "normal_form", and a merge whose third item, true, gives it the rank of the one before.
+ */
 #pragma once
 
 #include "coordinator/text/tokenizer/fields.h"

@@ -83,6 +83,23 @@ def test_tekken_cuts_words_by_case_in_every_script(write):
         assert [len(tokenize(server, prompt=text)) for text in ("яЯ", " नमस्ते")] == [2, 1]
 
 
+def test_text_is_normalised_only_if_the_file_says(write):
+    for nfc, counts in ((None, [1, 3]), (True, [1, 1])):
+        keys = cases.byte_level("é", {}) | {"tokenizer.ggml.normalizer.nfc": nfc}
+        with Server(write(cases.carrier(keys)), *SMALL) as server:
+            assert [len(tokenize(server, prompt=text)) for text in ("\u00e9", "e\u0301")] == counts
+
+
+def test_the_space_may_come_only_before_a_texts_start(write):
+    keys = cases.pieces({}) | {"tokenizer.ggml.metaspace.prepend_scheme": "first"}
+    with Server(write(cases.carrier(keys)), *SMALL) as server:
+        spelled = [
+            "".join(keys["tokenizer.ggml.tokens"][token] for token in tokenize(server, prompt=text))
+            for text in ("Hi</s>Hi", " Hi", "</s>Hi")
+        ]
+    assert spelled == ["<s>▁Hi</s>Hi", "<s>▁Hi", "<s></s>Hi"]
+
+
 def test_ollamas_gemma_chats_and_stops(write):
     """Its files have no template, a list of end tokens, and a token for pictures that has no embedding."""
     keys = cases.pieces({"<start_of_turn>": Kind.CONTROL, "<end_of_turn>": Kind.CONTROL})
@@ -169,10 +186,12 @@ REFUSALS = [
         {"general.sampling.penalty_repeat": 1.1, "general.sampling.penalty_last_n": 64},
         "general.sampling.penalty_last_n is 64",
     ),
+    (cases.LLAMA, token_keys(dropout=0.5), "tokenizer.ggml.dropout is 0.5, but that key is not known"),
+    (cases.LLAMA, token_keys(suppress_tokens=[3]), "tokenizer.ggml.suppress_tokens is [3]"),
     (
         cases.LLAMA,
-        token_keys(suppress_tokens=[3]),
-        "tokenizer.ggml.suppress_tokens is [3], but that key is not known",
+        {"tokenizer.ggml.normalizer.lowercase": True},
+        "tokenizer.ggml.normalizer.lowercase is true",
     ),
     (cases.LLAMA, token_keys(model="t5"), 'tokenizer.ggml.model is "t5"'),
     (cases.LLAMA, token_keys(pre="kimi-k2"), 'tokenizer.ggml.pre is "kimi-k2"'),
@@ -196,7 +215,9 @@ def test_what_publishers_add_is_harmless(write):
         "quantize.imatrix.entries_count": 7,
         "publisher.date": "today",
     }
-    inert = token_keys(add_sep_token=False, seperator_token_id=3, token_type_count=1, add_mask_token=False)
+    inert = token_keys(
+        add_sep_token=False, seperator_token_id=3, token_type_count=1, add_mask_token=False, clean_spaces=True
+    )
     named = {"tokenizer.chat_templates": ["rag"], "tokenizer.chat_template.rag": "{{ documents }}"}
     asked = ("--prompt", "The tide", "--max-tokens", 4, "--logprobs", 1, "--temperature", 0)
     plain = run_json("run", write(Case(cases.LLAMA)), *asked)
