@@ -7,7 +7,8 @@ pl_library(pl_text
           jinja/builtins.c jinja/casing.c jinja/expressions.c jinja/filters.c jinja/globals.c jinja/lexer.c
           jinja/loop.c jinja/methods.c jinja/operators.c jinja/parser.c jinja/predicates.c jinja/print.c
           jinja/render.c jinja/sandbox.c jinja/sequence_filters.c jinja/strings.c jinja/value.c
-          tokenizer/added.c tokenizer/bpe.c tokenizer/byte_level.c tokenizer/encode.c tokenizer/fields.c
+          tokenizer/added.c tokenizer/bpe.c tokenizer/byte_level.c tokenizer/classes.c
+          tokenizer/configured_tokens.c tokenizer/encode.c tokenizer/fields.c tokenizer/files.c tokenizer/settings.c
           tokenizer/load.c tokenizer/merges.c tokenizer/normalizer.c tokenizer/pattern.c tokenizer/pieces.c
           tokenizer/sentencepiece.c tokenizer/splitter.c tokenizer/texts.c tokenizer/unicode.c
   DEPS pl_base pl_json

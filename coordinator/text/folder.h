@@ -15,9 +15,8 @@ pl_folder_path pl_folder_file(const char *folder, const char *name);
 json_t *pl_folder_json(const char *folder, const char *name,
                        pl_status *st); /* an empty object if there is no such file */
 
-/* tokenizer_config.json, or an empty object if there is none. Special tokens that only
- * special_tokens_map.json names are added, and each special token is a plain string under a key that ends in
- * "_token". */
+/* tokenizer/settings.c: tokenizer_config.json, or an empty object if there is none. Under the keys that end
+ * in "_token" are the special tokens that transformers would find for the folder, each as a plain string. */
 json_t *pl_folder_tokenizer_config(const char *folder, pl_status *st);
 bool pl_is_special_token_key(const char *key);
 

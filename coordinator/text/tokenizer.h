@@ -15,22 +15,23 @@
 
 typedef struct pl_tokenizer pl_tokenizer;
 
-/* Whether the folder has a tokenizer.json or SentencePiece's tokenizer.model. If not, pl_tokenizer_load fails
- * with a message that is fit for a warning: it names any tokenizer of another format that is there, and how
- * to convert it. */
+/* Whether the folder has a tokenizer.json, SentencePiece's tokenizer.model, or a vocab.json and merges.txt of
+ * a known class. If not, pl_tokenizer_load fails with a message that is fit for a warning: it names any
+ * tokenizer of another format that is there, and how to convert it. */
 bool pl_tokenizer_present(const char *folder);
 
-/* Reads the first of those, and tokenizer_config.json if there is one. */
+/* Reads the first of those, and applies the folder's other files as transformers' AutoTokenizer does. */
 pl_tokenizer *pl_tokenizer_load(const char *folder, pl_status *st);
-/* The same from their contents. `root`, which it may change, may also be a vocabulary of pieces
- * (tokenizer/pieces.h). */
+/* `root`, which it may change, is a tokenizer.json that is followed as it stands, or a vocabulary of pieces
+ * (tokenizer/pieces.h). `config` may be NULL, or give "eos_token" and "split_special_tokens". */
 pl_tokenizer *pl_tokenizer_from_json(json_t *root, const json_t *config, pl_status *st);
 void pl_tokenizer_free(pl_tokenizer *t);
 
 /* Appends int32_t ids to `ids`, or leaves it as it was and fails: as PL_INVALID if the text is not UTF-8, and
  * as PL_EXHAUSTED, without reading on, once it is known to need more than `max_tokens` (SIZE_MAX: no limit).
- * Special tokens that are spelled out in the text are always recognised. `add_special_tokens` adds those of
- * the post-processor, such as BOS; leave it off for a rendered chat, whose template writes its own. */
+ * Special tokens that are spelled out in the text are recognised, unless the model's files say otherwise.
+ * `add_special_tokens` adds those of the post-processor, such as BOS; leave it off for a rendered chat, whose
+ * template writes its own. */
 bool pl_tokenizer_encode(const pl_tokenizer *t, const char *text, size_t size, bool add_special_tokens,
                          size_t max_tokens, pl_buffer *ids, pl_status *st);
 
@@ -44,7 +45,7 @@ const char *pl_tokenizer_token_bytes(const pl_tokenizer *t, int32_t id, size_t *
 const char *pl_tokenizer_opening_bytes(const pl_tokenizer *t, int32_t id, size_t *size);
 bool pl_tokenizer_is_special(const pl_tokenizer *t, int32_t id);
 
-/* The id of tokenizer_config.json's eos_token, or -1. */
+/* The id of the tokenizer's eos_token, or -1. */
 int32_t pl_tokenizer_end_token(const pl_tokenizer *t);
 
 /* For the plan. The most host memory that a tokenizer takes, which is while it loads; */

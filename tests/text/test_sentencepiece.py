@@ -53,7 +53,7 @@ def test_ids_and_their_text_are_the_librarys(probe, load, kind):
 @pytest.mark.parametrize("legacy", [True, False])
 def test_the_configuration_adds_tokens_as_in_transformers(probe, load, legacy):
     size = SentencePieceProcessor(model_proto=trained_pieces("llama")).vocab_size()
-    added = {str(size + 1): {"content": "<|end|>", "special": True, "normalized": False, "rstrip": True}}
+    added = {str(size): {"content": "<|end|>", "special": True, "normalized": False, "rstrip": True}}
     library = load(added_tokens_decoder=added, add_eos_token=True, legacy=legacy)
     first = library.encode("the")
     library = SentencePieceProcessor(
@@ -62,7 +62,7 @@ def test_the_configuration_adds_tokens_as_in_transformers(probe, load, legacy):
     assert probe("encode", text="the<|end|> fox", special=True) == [
         1,
         *first,
-        size + 1,
+        size,
         *library.encode("fox"),
         2,
     ]

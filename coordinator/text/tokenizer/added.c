@@ -56,7 +56,8 @@ bool pl_added_next(pl_added_scan *scan, pl_slice *plain, int32_t *id) {
         size_t end = start + 1;
         const pl_added_token *token = longest_at(scan->set, scan->text, start, &end);
         scan->searched = end; /* as in the library, the search goes on inside white space that was stripped */
-        if (!token || (token->single_word && touches_word(scan->text, start, end))) continue;
+        if (!token || token->stays_text || (token->single_word && touches_word(scan->text, start, end)))
+            continue;
         if (token->lstrip) start = widen_left(scan, start);
         if (token->rstrip) end = widen_right(scan, end);
         if (start >= end) continue;

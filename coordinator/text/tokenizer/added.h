@@ -10,6 +10,7 @@ typedef struct {
     int32_t id;
     bool single_word;    /* not matched next to a letter or digit */
     bool lstrip, rstrip; /* takes the white space on that side with it */
+    bool stays_text;     /* it is found, and so hides the tokens that overlap it, but is not taken out */
 } pl_added_token;
 
 typedef struct {

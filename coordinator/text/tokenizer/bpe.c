@@ -106,18 +106,18 @@ static bool read_vocabulary(pl_bpe *b, json_t *vocab, pl_status *st) {
     b->mask = slots - 1;
     b->slots = calloc(slots, sizeof *b->slots);
     if (!b->slots) return pl_fail_memory(st);
-    const char *token;
+    pl_slice token;
     json_t *value;
-    json_object_foreach(vocab, token, value) {
+    json_object_keylen_foreach(vocab, token.data, token.size, value) {
         json_int_t id = json_is_integer(value) ? json_integer_value(value) : -1;
         if (id < 0 || id >= PL_MAX_TOKEN_IDS)
-            return pl_damaged(st, "the id of \"%s\" is not an integer from 0 to %d", token,
+            return pl_damaged(st, "the id of \"%s\" is not an integer from 0 to %d", token.data,
                               PL_MAX_TOKEN_IDS - 1);
         size_t offset = b->spellings.size;
         if (b->byte_level)
-            pl_append_byte_level(&b->spellings, pl_slice_of(token));
+            pl_append_byte_level(&b->spellings, token);
         else
-            pl_buffer_append_text(&b->spellings, token);
+            pl_buffer_append_slice(&b->spellings, token);
         if (b->spellings.failed) return pl_fail_memory(st);
         pl_bpe_entry entry = {
             .offset = (uint32_t)offset, .size = (uint32_t)(b->spellings.size - offset), .id = (int32_t)id};

@@ -25,7 +25,7 @@ static void refuse(pl_status *st, const char *remedy, const char *format, va_lis
 bool pl_unsupported(pl_status *st, const char *format, ...) {
     va_list args;
     va_start(args, format);
-    refuse(st, " is not supported; to serve token ids only, use a folder without tokenizer.json", format,
+    refuse(st, " is not supported; to serve token ids only, use a folder without tokenizer files", format,
            args);
     va_end(args);
     return false;

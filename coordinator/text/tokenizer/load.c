@@ -1,12 +1,9 @@
-/* Reads a tokenizer from its folder, and answers questions about its tokens. */
-#include <malloc.h>
+/* Builds a tokenizer from the contents of a tokenizer.json, and answers questions about its tokens. */
 #include <stdlib.h>
 
 #include "common/base/size.h"
 #include "coordinator/text/tokenizer/pieces.h"
 #include "coordinator/text/tokenizer/pipeline.h"
-
-#define MAX_FILE_BYTES (256 * PL_MIB)
 
 static bool read_text_and_model(pl_tokenizer *t, const json_t *root, pl_status *st) {
     const json_t *model = json_object_get(root, "model");
@@ -15,12 +12,11 @@ static bool read_text_and_model(pl_tokenizer *t, const json_t *root, pl_status *
         !pl_bpe_read(&t->bpe, model, t->splitter.byte_level, st) ||
         !pl_token_texts_read(&t->texts, json_object_get(t->sections, "decoder"), st))
         return false;
-    const char *token;
+    pl_slice token;
     json_t *id;
     json_t *vocab = json_object_get(model, "vocab");
-    json_object_foreach(vocab, token, id) {
-        if (!pl_token_texts_set(&t->texts, (int32_t)json_integer_value(id), pl_slice_of(token), false, st))
-            return false;
+    json_object_keylen_foreach(vocab, token.data, token.size, id) {
+        if (!pl_token_texts_set(&t->texts, (int32_t)json_integer_value(id), token, false, st)) return false;
     }
     return true;
 }
@@ -42,6 +38,7 @@ static bool read_added_token(pl_tokenizer *t, const json_t *json, json_t *vocab,
                             .lstrip = pl_field_flag(json, "lstrip", false),
                             .rstrip = pl_field_flag(json, "rstrip", false)};
     bool special = pl_field_flag(json, "special", false);
+    token.stays_text = special && t->splits_special_tokens;
     bool normalized = pl_field_flag(json, "normalized", !special);
     pl_slice sought = content;
     if (normalized && json_object_get(json, "normal_form")) {
@@ -113,6 +110,7 @@ static bool keep_sections(pl_tokenizer *t, json_t *root, pl_status *st) {
  * too turns them off unless it is asked for them. */
 static bool read_pipeline(pl_tokenizer *t, json_t *root, const json_t *config, pl_status *st) {
     json_t *vocab = json_object_get(json_object_get(root, "model"), "vocab");
+    t->splits_special_tokens = pl_field_flag(config, "split_special_tokens", false);
     if (!keep_sections(t, root, st) || !read_text_and_model(t, root, st) ||
         !read_added_tokens(t, json_object_get(root, "added_tokens"), vocab, st) ||
         !pl_each_step(json_object_get(root, "post_processor"), "processors", read_post_processor, t, st))
@@ -123,26 +121,8 @@ static bool read_pipeline(pl_tokenizer *t, json_t *root, const json_t *config, p
     return true;
 }
 
-bool pl_tokenizer_present(const char *folder) {
-    return pl_file_exists(pl_folder_file(folder, "tokenizer.json").text) ||
-           pl_file_exists(pl_folder_file(folder, "tokenizer.model").text);
-}
-
-static bool explain_absence(const char *folder, pl_status *st) {
-    static const char *const other_formats[] = {"spiece.model", "vocab.json", "tekken.json", "vocab.txt"};
-    for (size_t i = 0; i < PL_COUNT(other_formats); i++)
-        if (pl_file_exists(pl_folder_file(folder, other_formats[i]).text))
-            return pl_fail(st, PL_INVALID,
-                           "%s has %s but neither tokenizer.json nor tokenizer.model; write the first with "
-                           "transformers: AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
-                           folder, other_formats[i]);
-    return pl_fail(st, PL_INVALID, "%s has no tokenizer.json; copy the model's tokenizer files there",
-                   folder);
-}
-
-static pl_tokenizer *create(json_t *root, const json_t *config, const json_t *added, pl_status *st) {
-    root =
-        json_object_get(root, "pieces") ? pl_pieces_as_tokenizer(root, config, added, st) : json_incref(root);
+pl_tokenizer *pl_tokenizer_from_json(json_t *root, const json_t *config, pl_status *st) {
+    root = json_object_get(root, "pieces") ? pl_pieces_as_tokenizer(root, st) : json_incref(root);
     pl_tokenizer *t = root ? calloc(1, sizeof *t) : NULL;
     if (root && !t) pl_fail_memory(st);
     bool ok = t && read_pipeline(t, root, config, st);
@@ -150,29 +130,6 @@ static pl_tokenizer *create(json_t *root, const json_t *config, const json_t *ad
     if (ok) return t;
     pl_tokenizer_free(t);
     return NULL;
-}
-
-pl_tokenizer *pl_tokenizer_from_json(json_t *root, const json_t *config, pl_status *st) {
-    return create(root, config, NULL, st);
-}
-
-pl_tokenizer *pl_tokenizer_load(const char *folder, pl_status *st) {
-    if (!pl_tokenizer_present(folder) && !explain_absence(folder, st)) return NULL;
-    bool pieces = !pl_file_exists(pl_folder_file(folder, "tokenizer.json").text);
-    pl_folder_path path = pl_folder_file(folder, pieces ? "tokenizer.model" : "tokenizer.json");
-    json_t *config = pl_folder_tokenizer_config(folder, st);
-    json_t *added = config && pieces ? pl_folder_json(folder, "added_tokens.json", st) : NULL;
-    json_t *root = st->code != PL_OK ? NULL
-                   : pieces          ? pl_pieces_read(path.text, st)
-                                     : pl_json_read_object(path.text, MAX_FILE_BYTES, st);
-    pl_tokenizer *t = root ? create(root, config, added, st) : NULL;
-    json_decref(added);
-    if (root && !t) pl_while(st, "reading %s", path.text);
-    json_decref(root);
-    json_decref(config);
-    /* The parsed file was ten times what is kept, in pieces too small to go back by themselves. */
-    malloc_trim(0);
-    return t;
 }
 
 void pl_tokenizer_free(pl_tokenizer *t) {

@@ -14,6 +14,7 @@ static bool read_step(void *context, const json_t *json, pl_status *st) {
         step->kind = PL_NORMALIZE_PREPEND;
         step->to = pl_field_text(json, "prepend");
         step->first_only = pl_field_flag(json, "first_only", false);
+        step->unless_spaced = pl_field_flag(json, "unless_spaced", false);
         return true;
     }
     if (pl_step_is(json, "Replace")) {
@@ -27,6 +28,11 @@ bool pl_normalizer_read(pl_normalizer *n, const json_t *section, pl_status *st) 
     return pl_each_step(section, "normalizers", read_step, n, st);
 }
 
+static bool takes_prefix(const pl_normalizer_step *step, pl_slice text, bool first) {
+    bool spaced = text.data[0] == ' ' || pl_slice_starts_with(text, step->to);
+    return (first || !step->first_only) && !(spaced && step->unless_spaced);
+}
+
 bool pl_normalize(const pl_normalizer *n, pl_slice *text, bool first, pl_buffer scratch[2], pl_status *st) {
     for (size_t i = 0; i < n->count && text->size > 0; i++) {
         const pl_normalizer_step *step = &n->steps[i];
@@ -36,7 +42,7 @@ bool pl_normalize(const pl_normalizer *n, pl_slice *text, bool first, pl_buffer 
         case PL_NORMALIZE_NFC: pl_unicode_append_nfc(out, *text); break;
         case PL_NORMALIZE_REPLACE: pl_append_replaced(out, *text, step->from, step->to); break;
         case PL_NORMALIZE_PREPEND:
-            if (first || !step->first_only) pl_buffer_append_slice(out, step->to);
+            if (takes_prefix(step, *text, first)) pl_buffer_append_slice(out, step->to);
             pl_buffer_append_slice(out, *text);
             break;
         }

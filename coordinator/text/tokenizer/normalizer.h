@@ -8,7 +8,8 @@
 typedef struct {
     enum { PL_NORMALIZE_NFC, PL_NORMALIZE_PREPEND, PL_NORMALIZE_REPLACE } kind;
     pl_slice from, to;
-    bool first_only; /* for a text that nothing comes before */
+    bool first_only;    /* for a text that nothing comes before */
+    bool unless_spaced; /* not for a text that begins with a space, or with what would be put before it */
 } pl_normalizer_step;
 
 /* Borrows strings from the section that it was read from. */

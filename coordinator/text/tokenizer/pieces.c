@@ -48,22 +48,6 @@ static bool add_pieces(builder *b) {
     return true;
 }
 
-static bool add_configured(builder *b, const json_t *config, const json_t *added) {
-    const char *key;
-    json_t *value;
-    json_object_foreach((json_t *)added, key, value) {
-        if (!add_to_vocab(b, pl_slice_of(key), json_integer_value(value)) ||
-            json_array_append_new(b->added, json_pack("{ss sb}", "content", key, "normalized", false)) != 0)
-            return false;
-    }
-    json_object_foreach(json_object_get(config, "added_tokens_decoder"), key, value) {
-        if (!add_to_vocab(b, pl_field_text(value, "content"), strtoll(key, NULL, 10)) ||
-            json_array_append(b->added, value) != 0)
-            return false;
-    }
-    return true;
-}
-
 typedef struct {
     double score;
     uint32_t id, cut;
@@ -106,40 +90,46 @@ static json_t *replacement(const char *from, const char *to) {
     return json_pack("{ss s{ss} ss}", "type", "Replace", "pattern", "String", from, "content", to);
 }
 
-static json_t *side(const json_t *vocabulary, const char *name, bool wanted) {
-    return wanted ? json_pack("{sO*}", "ids", json_object_get(vocabulary, name)) : json_pack("{s[]}", "ids");
+json_t *pl_pieces_normalizer(bool prefix, bool legacy) {
+    json_t *steps = prefix ? json_pack("[{ss ss sb sb}]", "type", "Prepend", "prepend", "▁", "first_only",
+                                       !legacy, "unless_spaced", !legacy)
+                           : json_array();
+    pl_json_append(&steps, replacement(" ", "▁"));
+    return json_pack("{ss so}", "type", "Sequence", "normalizers", steps);
 }
 
-/* transformers puts the prefix after each added token too, unless "legacy" is false. */
-static json_t *assemble(const builder *b, const json_t *vocabulary, const json_t *config) {
-    bool prefix =
-        pl_field_flag(vocabulary, "adds_prefix", true) && pl_field_flag(config, "add_prefix_space", true);
+json_t *pl_pieces_metaspace(const char *prepend_scheme) {
+    return json_pack("{ss ss ss sb}", "type", "Metaspace", "replacement", "▁", "prepend_scheme",
+                     prepend_scheme, "split", false);
+}
+
+json_t *pl_pieces_decoder(bool prefix) {
+    json_t *steps = json_pack("[o {ss} {ss}]", replacement("▁", " "), "type", "ByteFallback", "type", "Fuse");
+    if (prefix)
+        pl_json_append(&steps,
+                       json_pack("{ss ss si si}", "type", "Strip", "content", " ", "start", 1, "stop", 0));
+    return json_pack("{ss so}", "type", "Sequence", "decoders", steps);
+}
+
+static json_t *assemble(const builder *b, const json_t *vocabulary) {
+    bool prefix = pl_field_flag(vocabulary, "adds_prefix", true);
     bool only_first = prefix && pl_field_flag(vocabulary, "prefix_only_first", false);
-    json_t *metaspace = only_first ? json_pack("{ss ss ss sb}", "type", "Metaspace", "replacement", "▁",
-                                               "prepend_scheme", "first", "split", false)
-                                   : json_null();
-    json_t *prepend = prefix && !only_first ? json_pack("{ss ss sb}", "type", "Prepend", "prepend", "▁",
-                                                        "first_only", !pl_field_flag(config, "legacy", true))
-                                            : NULL;
-    json_t *strip =
-        prefix ? json_pack("{ss ss si si}", "type", "Strip", "content", " ", "start", 1, "stop", 0) : NULL;
     /* clang-format off */
-    return json_pack("{s{ss s[o*o]} so s{ss s[o{ss}{ss}o*]} s{ss sO so sO* sb sb} sO s{ss s[{s{ss}} {s{}} {s{ss}}] s{so so}}}",
-        "normalizer", "type", "Sequence", "normalizers", prepend, replacement(" ", "▁"),
-        "pre_tokenizer", metaspace,
-        "decoder", "type", "Sequence", "decoders", replacement("▁", " "), "type", "ByteFallback", "type", "Fuse", strip,
+    return json_pack("{so so so s{ss sO so sO* sb sb} sO s{ss s[{s{ss}} {s{}} {s{ss}}] s{s{sO*} s{sO*}}}}",
+        "normalizer", pl_pieces_normalizer(prefix && !only_first, true),
+        "pre_tokenizer", only_first ? pl_pieces_metaspace("first") : json_null(),
+        "decoder", pl_pieces_decoder(prefix),
         "model", "type", "BPE", "vocab", b->vocab, "merges", merges_from_scores(b), "unk_token", b->unknown,
                  "byte_fallback", b->has_bytes, "fuse_unk", true,
         "added_tokens", b->added,
         "post_processor", "type", "TemplateProcessing",
             "single", "SpecialToken", "id", "before", "Sequence", "SpecialToken", "id", "after",
-            "special_tokens", "before", side(vocabulary, "before", pl_field_flag(config, "add_bos_token", true)),
-                              "after", side(vocabulary, "after", pl_field_flag(config, "add_eos_token", false)));
+            "special_tokens", "before", "ids", json_object_get(vocabulary, "before"),
+                              "after", "ids", json_object_get(vocabulary, "after"));
     /* clang-format on */
 }
 
-json_t *pl_pieces_as_tokenizer(const json_t *vocabulary, const json_t *config, const json_t *added,
-                               pl_status *st) {
+json_t *pl_pieces_as_tokenizer(const json_t *vocabulary, pl_status *st) {
     json_t *listed = json_object_get(vocabulary, "added_tokens");
     builder b = {.pieces = json_object_get(vocabulary, "pieces"),
                  .scores = json_object_get(vocabulary, "scores"),
@@ -147,8 +137,7 @@ json_t *pl_pieces_as_tokenizer(const json_t *vocabulary, const json_t *config, c
                  .vocab = json_object(),
                  .added = listed ? json_incref(listed) : json_array(),
                  .lists_added = listed != NULL};
-    json_t *root =
-        add_pieces(&b) && add_configured(&b, config, added) ? assemble(&b, vocabulary, config) : NULL;
+    json_t *root = add_pieces(&b) ? assemble(&b, vocabulary) : NULL;
     json_decref(b.vocab);
     json_decref(b.added);
     if (!root) pl_fail_memory(st);

@@ -3,8 +3,9 @@
  *     {"pieces": [text...], "scores": [...], "types": [...], "added_tokens": as in tokenizer.json,
  *      "adds_prefix": bool, "prefix_only_first": bool, "before": [id...], "after": [id...]}
  * Without "added_tokens", the types say which pieces are found whole. "prefix_only_first" is Metaspace's
- * scheme "first". The result has three things that `tokenizers` lacks: a Prepend that is "first_only", an
- * added token's own "normal_form", and a merge whose third item, true, gives it the rank of the one before.
+ * scheme "first". The result has three things that `tokenizers` lacks: a Prepend that is "first_only" or
+ * "unless_spaced", an added token's own "normal_form", and a merge whose third item, true, gives it the rank
+ * of the one before.
  */
 #pragma once
 
@@ -12,8 +13,13 @@
 
 /* sentencepiece.c: reads tokenizer.model. */
 json_t *pl_pieces_read(const char *path, pl_status *st);
+json_t *pl_pieces_read_special(const char *path, pl_status *st); /* only its "bos_token" and the like */
 
-/* pieces.c. `config` is tokenizer_config.json, which may add tokens, and `added` added_tokens.json. Either
- * may be NULL. */
-json_t *pl_pieces_as_tokenizer(const json_t *vocabulary, const json_t *config, const json_t *added,
-                               pl_status *st);
+json_t *pl_pieces_as_tokenizer(const json_t *vocabulary, pl_status *st);
+
+/* Sections of its result, or NULL for want of memory. With `prefix`, a space is put before a text and
+ * taken off again in decoding. With `legacy`, that is so after each added token too, and even before another
+ * space. */
+json_t *pl_pieces_normalizer(bool prefix, bool legacy);
+json_t *pl_pieces_metaspace(const char *prepend_scheme); /* a pre-tokenizer, which does not split */
+json_t *pl_pieces_decoder(bool prefix);

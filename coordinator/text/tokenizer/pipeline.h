@@ -19,5 +19,6 @@ struct pl_tokenizer {
 
     pl_token_texts texts;
     int32_t end_token;
+    bool splits_special_tokens;
     json_t *sections; /* the small parts of tokenizer.json, whose strings the stages borrow */
 };

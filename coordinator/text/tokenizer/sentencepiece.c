@@ -84,8 +84,8 @@ static bool add_piece(pl_slice piece, json_t *lists[3], pl_status *st) {
     return true;
 }
 
-static json_t *id_list(pl_slice model, uint64_t number, uint64_t otherwise) {
-    int32_t id = (int32_t)find(find(model, TRAINER, 0).bytes, number, otherwise).value;
+static json_t *bos_list(pl_slice model) {
+    int32_t id = (int32_t)find(find(model, TRAINER, 0).bytes, 41, 1).value;
     return id < 0 ? json_array() : json_pack("[i]", id);
 }
 
@@ -108,17 +108,51 @@ static json_t *parse(pl_slice model, pl_status *st) {
     json_t *vocabulary =
         json_pack("{so so so sb so so}", "pieces", lists[0], "scores", lists[1], "types", lists[2],
                   "adds_prefix", find(find(model, NORMALIZER, 0).bytes, 3, true).value != 0, "before",
-                  id_list(model, 41, 1), "after", id_list(model, 42, 2));
+                  bos_list(model), "after", json_array());
     if (st->code == PL_OK && (vocabulary || pl_fail_memory(st))) return vocabulary;
     json_decref(vocabulary);
     return NULL;
 }
 
-json_t *pl_pieces_read(const char *path, pl_status *st) {
+/* Each is named in the trainer's settings, and is absent if its id there is negative. */
+static json_t *parse_special(pl_slice model, pl_status *st) {
+    static const struct {
+        const char *name, *usual;
+        uint64_t id_field, text_field;
+    } specials[] = {{.name = "unk_token", .usual = "<unk>", .id_field = 40, .text_field = 45},
+                    {.name = "bos_token", .usual = "<s>", .id_field = 41, .text_field = 46},
+                    {.name = "eos_token", .usual = "</s>", .id_field = 42, .text_field = 47}};
+    pl_slice trainer = find(model, TRAINER, 0).bytes;
+    json_t *tokens = json_object();
+    bool ok = tokens || pl_fail_memory(st);
+    for (size_t i = 0; ok && i < PL_COUNT(specials); i++) {
+        if ((int32_t)find(trainer, specials[i].id_field, 0).value < 0) continue;
+        pl_slice text = find(trainer, specials[i].text_field, 0).bytes;
+        if (text.size == 0) text = pl_slice_of(specials[i].usual);
+        ok =
+            (pl_utf8_valid_size(text) == text.size ||
+             pl_damaged(st, "its %s is not text", specials[i].name)) &&
+            (json_object_set_new(tokens, specials[i].name, json_stringn_nocheck(text.data, text.size)) == 0 ||
+             pl_fail_memory(st));
+    }
+    if (ok) return tokens;
+    json_decref(tokens);
+    return NULL;
+}
+
+static json_t *read_with(json_t *(*parser)(pl_slice, pl_status *), const char *path, pl_status *st) {
     pl_buffer bytes = {0};
     bool read = pl_file_read_bytes(path, MAX_FILE_BYTES, &bytes, st);
-    json_t *vocabulary = read ? parse(pl_slice_of_buffer(&bytes), st) : NULL;
-    if (read && !vocabulary) pl_while(st, "reading %s", path);
+    json_t *result = read ? parser(pl_slice_of_buffer(&bytes), st) : NULL;
+    if (read && !result) pl_while(st, "reading %s", path);
     pl_buffer_free(&bytes);
-    return vocabulary;
+    return result;
+}
+
+json_t *pl_pieces_read(const char *path, pl_status *st) {
+    return read_with(parse, path, st);
+}
+
+json_t *pl_pieces_read_special(const char *path, pl_status *st) {
+    return read_with(parse_special, path, st);
 }

@@ -4,14 +4,16 @@
 
 #include "coordinator/text/tokenizer/byte_level.h"
 
-/* Steps must come in this order, each once, for a token's text not to depend on its neighbours. */
-enum { NO_STAGE, RESPELL, FALL_BACK, FUSE, STRIP };
+/* Steps must come in this order, each once, for a token's text not to depend on its neighbours. The first two
+ * may change places, as in ChatGLM's file, since the one reads the tokens that the other leaves alone. */
+enum { RESPELL = 1, FALL_BACK = 2, FUSE = 4, STRIP = 8 };
 
 static bool enter(pl_token_texts *t, int stage, const json_t *step, pl_status *st) {
-    if (stage <= t->stage)
+    bool exchanged = stage == RESPELL && t->stages == FALL_BACK && !pl_step_is(step, "ByteLevel");
+    if (stage <= t->stages && !exchanged)
         return pl_unsupported(st, "the decoder \"%s\" at this place in a Sequence",
                               pl_field_text(step, "type").data);
-    t->stage = stage;
+    t->stages |= stage;
     return true;
 }
 
@@ -55,7 +57,7 @@ static bool read_step(void *context, const json_t *step, pl_status *st) {
 
 bool pl_token_texts_read(pl_token_texts *t, const json_t *section, pl_status *st) {
     if (!pl_each_step(section, "decoders", read_step, t, st)) return false;
-    return t->stage != NO_STAGE || pl_unsupported(st, "a tokenizer without a decoder");
+    return t->stages != 0 || pl_unsupported(st, "a tokenizer without a decoder");
 }
 
 static bool is_byte_name(pl_slice token) {

@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
     pl_buffer tokens; /* pl_token_text, by id */
     pl_buffer pool;
-    int stage; /* of the last step read */
+    int stages; /* a bit for each kind of step that has been read */
     bool byte_level, byte_fallback, fused;
     pl_slice from, to; /* a replacement, if `from` is not empty */
     bool opening_drops_marks;
