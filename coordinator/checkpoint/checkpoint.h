@@ -15,6 +15,7 @@
 #include "common/model/family.h"
 
 #define PL_MAX_END_TOKENS 64
+#define PL_MAX_DEFAULT_STOPS 16
 
 typedef enum {
     PL_NEED_CONFIG, /* config.json alone; MODEL may then be that file, under any name */
@@ -49,8 +50,12 @@ bool pl_source_find(const char *model, pl_need need, const pl_source_options *op
 /* The publisher's defaults for requests. What the files leave open is NAN. */
 typedef struct {
     double temperature, top_p, top_k, min_p;
-    double repetition_penalty, presence_penalty, frequency_penalty;
-    double max_new_tokens;
+    double repetition_penalty, max_new_tokens;
+    bool do_sample; /* it is given as true; if it is given as false, the temperature is 0 */
+    char stop_strings[PL_MAX_DEFAULT_STOPS][128];
+    uint32_t stop_string_count;
+    const char *unsupported_key; /* or NULL; see pl_generation_check */
+    bool has_own_file;           /* they are from generation_config.json */
 } pl_sampling_defaults;
 
 typedef enum { PL_UNQUANTISED, PL_GPTQ, PL_AWQ, PL_FP8, PL_COMPRESSED_TENSORS, PL_GGUF } pl_method_kind;
@@ -67,9 +72,9 @@ typedef struct {
 
 typedef struct {
     const pl_family *family;
-    pl_model model;                        /* has passed pl_model_check */
-    pl_dtype stored_dtype;                 /* as config.json states it; PL_DTYPE_AUTO if it does not */
-    int32_t end_tokens[PL_MAX_END_TOKENS]; /* config.json's and generation_config.json's together */
+    pl_model model;        /* has passed pl_model_check */
+    pl_dtype stored_dtype; /* as config.json states it; PL_DTYPE_AUTO if it does not */
+    int32_t end_tokens[PL_MAX_END_TOKENS];
     uint32_t end_token_count;
     pl_sampling_defaults sampling;
     pl_scheme scheme;

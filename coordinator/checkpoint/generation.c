@@ -1,6 +1,7 @@
 #include "coordinator/checkpoint/generation.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "common/base/json.h"
 #include "common/base/size.h"
@@ -43,21 +44,103 @@ static bool read_default(const json_t *settings, const char *key, double least, 
                    most);
 }
 
+static bool add_stop_string(const json_t *value, pl_sampling_defaults *d, pl_status *st) {
+    size_t size = json_string_length(value);
+    if (size == 0 || size >= sizeof d->stop_strings[0] || strlen(json_string_value(value)) < size ||
+        d->stop_string_count == PL_COUNT(d->stop_strings))
+        return pl_fail(
+            st, PL_INVALID,
+            "\"stop_strings\" must be up to %zu strings of 1 to %zu bytes; correct it, or remove it",
+            PL_COUNT(d->stop_strings), sizeof d->stop_strings[0] - 1);
+    memcpy(d->stop_strings[d->stop_string_count++], json_string_value(value), size + 1);
+    return true;
+}
+
+static bool read_stop_strings(const json_t *settings, pl_sampling_defaults *d, pl_status *st) {
+    const json_t *value = pl_key(settings, "stop_strings");
+    if (value && !json_is_array(value)) return add_stop_string(value, d, st);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (!add_stop_string(json_array_get(value, i), d, st)) return false;
+    return true;
+}
+
+typedef enum { ALWAYS, IF_SAMPLING, IF_GREEDY } condition; /* as transformers decides, by "do_sample" */
+
+/* The keys of transformers' GenerationConfig that change its answer in a way that no request can ask for. A
+ * number from `least` to `most` changes nothing, nor does null, false or an empty list. The keys that are
+ * neither here nor read below are about speed, the form of the result, or beams; or else, like "max_length"
+ * and "num_return_sequences", they only say how much a caller wants, which each request says for itself. */
+static const struct {
+    const char *key;
+    double least, most;
+    condition when;
+} unsupported_keys[] = {
+/* clang-format off */
+#define UNLESS(name, from, to, applies) {.key = (name), .least = (from), .most = (to), .when = (applies)}
+#define IF_SET(name) UNLESS(name, NAN, NAN, ALWAYS)
+    UNLESS("num_beams", 1, 1, ALWAYS),
+    UNLESS("penalty_alpha", 0, 0, IF_GREEDY),
+    UNLESS("typical_p", 1, INFINITY, IF_SAMPLING),
+    UNLESS("epsilon_cutoff", 0, 0, IF_SAMPLING),
+    UNLESS("eta_cutoff", 0, 0, IF_SAMPLING),
+    UNLESS("top_h", NAN, NAN, IF_SAMPLING),
+    UNLESS("min_length", 0, 1, ALWAYS), /* it counts the prompt, which has a token */
+    UNLESS("min_new_tokens", 0, 0, ALWAYS),
+    UNLESS("no_repeat_ngram_size", 0, 0, ALWAYS),
+    UNLESS("encoder_no_repeat_ngram_size", 0, 0, ALWAYS),
+    UNLESS("encoder_repetition_penalty", 1, 1, ALWAYS),
+    UNLESS("guidance_scale", 1, 1, ALWAYS),
+    IF_SET("bad_words_ids"), IF_SET("begin_suppress_tokens"),
+    IF_SET("constraints"), IF_SET("dola_layers"), IF_SET("exponential_decay_length_penalty"),
+    IF_SET("force_words_ids"), IF_SET("forced_bos_token_id"), IF_SET("forced_eos_token_id"),
+    IF_SET("max_time"), IF_SET("sequence_bias"), IF_SET("suppress_tokens"), IF_SET("token_healing"),
+    IF_SET("watermarking_config"),
+    /* clang-format on */
+};
+
+static const char *find_unsupported(const json_t *settings, bool samples) {
+    for (size_t i = 0; i < PL_COUNT(unsupported_keys); i++) {
+        const json_t *value = pl_key(settings, unsupported_keys[i].key);
+        double number = json_is_number(value) ? json_number_value(value) : NAN;
+        bool neutral = !value || json_is_false(value) ||
+                       (json_is_array(value) && json_array_size(value) == 0) ||
+                       (number >= unsupported_keys[i].least && number <= unsupported_keys[i].most);
+        if (!neutral && unsupported_keys[i].when != (samples ? IF_GREEDY : IF_SAMPLING))
+            return unsupported_keys[i].key;
+    }
+    return NULL;
+}
+
+/* transformers is greedy unless "do_sample" is true. Here it takes a false one, because most publishers say
+ * nothing, and a client that sends no temperature expects OpenAI's. */
+static bool read_sampling(const json_t *settings, pl_sampling_defaults *d, pl_status *st) {
+    bool samples = false;
+    bool ok = pl_read_flag(settings, "do_sample", &samples, st) &&
+              read_default(settings, "temperature", 0, 1000, &d->temperature, st) &&
+              read_default(settings, "top_p", 0, 1, &d->top_p, st) &&
+              read_default(settings, "top_k", -1, 1e9, &d->top_k, st) &&
+              read_default(settings, "min_p", 0, 1, &d->min_p, st) &&
+              read_default(settings, "repetition_penalty", 0.001, 1000, &d->repetition_penalty, st) &&
+              read_default(settings, "max_new_tokens", 0, 1e9, &d->max_new_tokens, st) &&
+              read_stop_strings(settings, d, st);
+    if (json_is_false(pl_key(settings, "do_sample"))) d->temperature = 0;
+    d->do_sample = samples;
+    d->unsupported_key = find_unsupported(settings, samples);
+    return ok;
+}
+
 bool pl_generation_read(const json_t *settings, pl_config *c, pl_status *st) {
-    pl_sampling_defaults *d = &c->sampling;
-    return read_end_tokens(settings, c, st) &&
-           read_default(settings, "temperature", 0, 1000, &d->temperature, st) &&
-           read_default(settings, "top_p", 0, 1, &d->top_p, st) &&
-           read_default(settings, "top_k", -1, 1e9, &d->top_k, st) &&
-           read_default(settings, "min_p", 0, 1, &d->min_p, st) &&
-           read_default(settings, "repetition_penalty", 0.001, 1000, &d->repetition_penalty, st) &&
-           read_default(settings, "presence_penalty", -2, 2, &d->presence_penalty, st) &&
-           read_default(settings, "frequency_penalty", -2, 2, &d->frequency_penalty, st) &&
-           read_default(settings, "max_new_tokens", 0, 1e9, &d->max_new_tokens, st);
+    return read_end_tokens(settings, c, st) && read_sampling(settings, &c->sampling, st);
 }
 
 static bool read_model_end_tokens(const json_t *root, pl_config *c, pl_status *st) {
-    return read_end_tokens(root, c, st) && read_end_tokens(pl_key(root, c->family->section), c, st);
+    const json_t *section = pl_key(root, c->family->section);
+    return read_end_tokens(pl_key(root, "eos_token_id") ? root : section, c, st);
+}
+
+/* Before there was a file for them, the settings were kept in config.json. */
+static bool read_old_settings(const json_t *root, pl_config *c, pl_status *st) {
+    return read_model_end_tokens(root, c, st) && read_sampling(root, &c->sampling, st);
 }
 
 static bool read_file(const char *path, bool (*reader)(const json_t *, pl_config *, pl_status *),
@@ -71,11 +154,22 @@ static bool read_file(const char *path, bool (*reader)(const json_t *, pl_config
 
 bool pl_generation_read_folder(const pl_source *source, pl_config *c, pl_status *st) {
     char path[PATH_MAX];
-    if (!read_file(source->config_path, read_model_end_tokens, c, st) ||
-        !pl_path_format(path, st, "%s/generation_config.json", source->folder))
-        return false;
+    if (!pl_path_format(path, st, "%s/generation_config.json", source->folder)) return false;
     /* A configuration under another name stands alone: what lies beside it is not its own. */
-    if (pl_path_ends_with(source->config_path, "/config.json") && pl_file_exists(path))
-        return read_file(path, pl_generation_read, c, st);
-    return pl_generation_read(NULL, c, st);
+    c->sampling.has_own_file = pl_path_ends_with(source->config_path, "/config.json") && pl_file_exists(path);
+    if (!c->sampling.has_own_file) return read_file(source->config_path, read_old_settings, c, st);
+    /* With a file that names no end token, transformers would never stop. */
+    return read_file(path, pl_generation_read, c, st) &&
+           (c->end_token_count > 0 || read_file(source->config_path, read_model_end_tokens, c, st));
+}
+
+bool pl_generation_check(const pl_source *source, const pl_config *c, pl_status *st) {
+    const pl_sampling_defaults *d = &c->sampling;
+    return !d->unsupported_key ||
+           pl_fail(
+               st, PL_INVALID,
+               "\"%s\" in %s%s is not supported; remove it, or serve without the model's sampling defaults, "
+               "with --generation-config none",
+               d->unsupported_key, d->has_own_file ? source->folder : source->config_path,
+               d->has_own_file ? "/generation_config.json" : "");
 }

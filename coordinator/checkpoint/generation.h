@@ -4,11 +4,14 @@
 
 #include "coordinator/checkpoint/checkpoint.h"
 
-/* From config.json and the generation_config.json beside it. */
+/* From generation_config.json, or from config.json if the folder has no such file. */
 bool pl_generation_read_folder(const pl_source *source, pl_config *c, pl_status *st);
 
 /* From an object with the keys of generation_config.json, such as "eos_token_id" and "temperature". */
 bool pl_generation_read(const json_t *settings, pl_config *c, pl_status *st);
+
+/* Refuses, by name, a setting that cannot be followed. Only whoever is going to use the defaults asks. */
+bool pl_generation_check(const pl_source *source, const pl_config *c, pl_status *st);
 
 /* An id that is listed already, or that is outside the vocabulary and so is never sampled, is left out. */
 bool pl_add_end_token(pl_config *c, int64_t id, pl_status *st);

@@ -12,11 +12,6 @@ static pl_status *template_status(pl_node *n, pl_status *st) {
     return n->options->chat_template ? st : &n->no_chat;
 }
 
-static void add_end_token(pl_config *c, int32_t token) {
-    if (token >= 0 && (uint32_t)token < c->model.vocab && c->end_token_count < PL_MAX_END_TOKENS)
-        c->end_tokens[c->end_token_count++] = token;
-}
-
 static void read_folder(pl_node *n, const char *folder, pl_status *absence, pl_status *st) {
     pl_dialect dialect = pl_dialect_of(n->config.family->dialect, folder);
     n->tokenizer = pl_dialect_tokenizer(dialect, folder, pl_tokenizer_present(folder) ? st : absence);
@@ -24,8 +19,8 @@ static void read_folder(pl_node *n, const char *folder, pl_status *absence, pl_s
         n->chat_template =
             pl_dialect_template(dialect, folder, n->options->chat_template, template_status(n, st));
     int32_t ends[2];
-    for (size_t i = pl_dialect_end_tokens(dialect, n->tokenizer, ends); i-- > 0;)
-        add_end_token(&n->config, ends[i]);
+    for (size_t i = pl_dialect_end_tokens(dialect, n->tokenizer, ends); st->code == PL_OK && i-- > 0;)
+        pl_add_end_token(&n->config, ends[i], st);
 }
 
 static void read_gguf(pl_node *n, const char *path, pl_status *absence, pl_status *st) {
@@ -71,11 +66,12 @@ bool pl_node_read_text(pl_node *n, pl_status *st) {
         pl_fail(st, n->no_chat.code, "%s", n->no_chat.text);
     if (st->code != PL_OK) return false;
     if (!n->tokenizer) {
-        bool needs_none = o->command == PL_BENCH_COMMAND || o->prompt_token_ids;
+        bool needs_none =
+            o->command == PL_BENCH_COMMAND || o->command == PL_PLAN_COMMAND || o->prompt_token_ids;
         pl_log(needs_none ? PL_DEBUG : PL_WARNING, "only token ids will go in and out: %s", absence.text);
     }
 
     /* Chat models often end a turn with a token that only their tokenizer's settings name. */
-    if (n->tokenizer) add_end_token(&n->config, pl_tokenizer_end_token(n->tokenizer));
-    return true;
+    return (!n->tokenizer || pl_add_end_token(&n->config, pl_tokenizer_end_token(n->tokenizer), st)) &&
+           pl_node_check_defaults(n, st);
 }

@@ -1,6 +1,5 @@
 #include "coordinator/cli/node.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -277,36 +276,10 @@ bool pl_node_reload(pl_node *n, pl_status *st) {
     return pl_node_load(n, st);
 }
 
-static double advised(const char *name, double advice, double usual, pl_buffer *changes) {
-    if (isnan(advice) || advice == usual) return usual;
-    pl_buffer_printf(changes, "%s%s %g", changes->size ? ", " : "", name, advice);
-    return advice;
-}
-
-static pl_request defaults_from(const pl_sampling_defaults *a) {
-    pl_request r = pl_request_defaults();
-    pl_buffer changes = {0};
-    r.temperature = advised("temperature", a->temperature, r.temperature, &changes);
-    r.top_p = advised("top_p", a->top_p > 0 ? a->top_p : NAN, r.top_p, &changes);
-    r.top_k = (int64_t)advised("top_k", a->top_k, (double)r.top_k, &changes);
-    r.min_p = advised("min_p", a->min_p, r.min_p, &changes);
-    r.repetition_penalty =
-        advised("repetition_penalty", a->repetition_penalty, r.repetition_penalty, &changes);
-    r.presence_penalty = advised("presence_penalty", a->presence_penalty, r.presence_penalty, &changes);
-    r.frequency_penalty = advised("frequency_penalty", a->frequency_penalty, r.frequency_penalty, &changes);
-    r.default_max_tokens = (uint32_t)advised("max_tokens", a->max_new_tokens, r.default_max_tokens, &changes);
-    if (changes.size > 0)
-        pl_log(PL_INFO, "requests default to the model's own %s; --generation-config none turns that off",
-               changes.data);
-    pl_buffer_free(&changes);
-    return r;
-}
-
 bool pl_node_start_engine(pl_node *n, pl_status *st) {
     const pl_options *o = n->options;
     if (pl_engine_plan(n->engine)) return pl_engine_restart(n->engine, n->ranks, st);
-    n->defaults = o->command == PL_SERVE_COMMAND && o->advice ? defaults_from(&n->config.sampling)
-                                                              : pl_request_defaults();
+    pl_node_set_defaults(n);
     pl_tool_format tool_format = o->tool_format;
     if (tool_format == PL_NO_TOOLS && n->chat_template)
         tool_format = pl_chat_template_tool_format(n->chat_template);

@@ -20,6 +20,7 @@ typedef struct {
     pl_chat_template *chat_template; /* NULL: see `no_chat` */
     pl_status no_chat;
     pl_request defaults;
+    pl_text default_stops[PL_MAX_DEFAULT_STOPS];
 
     pl_machine machine;
     pl_setup setup;
@@ -38,6 +39,10 @@ bool pl_node_plan(pl_node *n, pl_need need, pl_status *st);
 bool pl_node_read_model(pl_node *n, pl_status *st);
 
 bool pl_node_read_text(pl_node *n, pl_status *st); /* model_text.c: the tokenizer and the chat template */
+
+/* model_defaults.c: the model's own defaults for requests, once its text has been read. */
+bool pl_node_check_defaults(const pl_node *n, pl_status *st);
+void pl_node_set_defaults(pl_node *n);
 
 /* Refuses a plan that does not fit, and otherwise makes it final. `show_plan` draws even one that does
  * fit. */

@@ -85,9 +85,11 @@ def test_older_architecture_names(read, base, architecture, family):
 
 @pytest.mark.parametrize(
     ("in_config", "in_generation_config", "expected"),
-    [([2, 7, 9], None, [2, 7, 9]), (None, [2, 7, 9], [2, 7, 9]), (7, [2, 7], [7, 2]), (-1, 100, [])],
+    [([2, 7, 9], None, [2, 7, 9]), (None, [2, 7, 9], [2, 7, 9]), (7, [2, 9], [2, 9]), (-1, 100, [])],
 )
-def test_end_tokens_come_from_both_files(read, tmp_path, in_config, in_generation_config, expected):
+def test_end_tokens_come_from_the_newer_file_that_names_any(
+    read, tmp_path, in_config, in_generation_config, expected
+):
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": in_generation_config}))
     assert read(LLAMA | {"eos_token_id": in_config}).found["end_tokens"] == expected
 
