@@ -15,7 +15,7 @@ typedef struct {
 } spelling;
 
 /* Beside its family's own names, any checkpoint may use these: matrices fused or apart, and the experts as
- * transformers 5 holds them in memory. */
+ * transformers 5 and MLX hold them in memory. */
 static const spelling shared_spellings[] = {
     {PL_HEAD, "lm_head"},
     {PL_QUERY, "self_attn.q_proj"},
@@ -40,6 +40,12 @@ static const spelling shared_spellings[] = {
     {PL_EXPERT_DOWN, "mlp.experts.down_proj"},
     {PL_EXPERT_GATE_UP, "block_sparse_moe.experts.gate_up_proj"},
     {PL_EXPERT_DOWN, "block_sparse_moe.experts.down_proj"},
+    {PL_EXPERT_GATE, "mlp.switch_mlp.gate_proj"},
+    {PL_EXPERT_UP, "mlp.switch_mlp.up_proj"},
+    {PL_EXPERT_DOWN, "mlp.switch_mlp.down_proj"},
+    {PL_EXPERT_GATE, "block_sparse_moe.switch_mlp.gate_proj"},
+    {PL_EXPERT_UP, "block_sparse_moe.switch_mlp.up_proj"},
+    {PL_EXPERT_DOWN, "block_sparse_moe.switch_mlp.down_proj"},
     {0},
 };
 

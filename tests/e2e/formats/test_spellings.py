@@ -54,6 +54,12 @@ def as_in_memory(tensors: dict) -> dict:
     return {re.sub(r"(experts\.\w+)\.weight", r"\1", name): values for name, values in stacks.items()}
 
 
+def as_in_mlx(tensors: dict) -> dict:
+    for old, new in {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}.items():
+        tensors = {name.replace(old, new): values for name, values in tensors.items()}
+    return {name.replace("experts", "switch_mlp"): values for name, values in stack_experts(tensors).items()}
+
+
 @pytest.mark.parametrize(
     ("name", "respell"),
     [
@@ -62,6 +68,7 @@ def as_in_memory(tensors: dict) -> dict:
         ("tiny-phi3-short", all_apart),
         ("tiny-mixtral", as_in_memory),
         ("tiny-qwen3-moe", as_in_memory),
+        ("tiny-mixtral", as_in_mlx),
     ],
 )
 def test_safetensors(model, tmp_path, name, respell):
