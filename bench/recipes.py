@@ -118,8 +118,9 @@ FAMILY_PRESETS: dict[str, Recipe] = {
         dtype="float16",
         keys={"partial_rotary_factor": 0.4},
     ),
-    "tiny-phi3-short": replace(_PHI3, keys={"original_max_position_embeddings": 89, "sliding_window": 47}),
-    "tiny-phi3-long": replace(_PHI3, keys={"original_max_position_embeddings": 88, "sliding_window": 262144}),
+    # The reference's prompt of 77 tokens is short for the first, whose answer then passes the original context.
+    "tiny-phi3-short": replace(_PHI3, keys={"original_max_position_embeddings": 82, "sliding_window": 47}),
+    "tiny-phi3-long": replace(_PHI3, keys={"original_max_position_embeddings": 76, "sliding_window": 262144}),
     "tiny-chatglm": replace(_SMALL, family="chatglm", head_size=128, dtype="float16"),
     "tiny-glm": replace(_SMALL, family="glm", head_size=128),
     "tiny-glm4": replace(_SMALL, family="glm4", head_size=128),

@@ -173,5 +173,6 @@ typedef enum { PL_USUAL_ROPE, PL_LONG_ROPE, PL_WINDOW_ROPE, PL_ROPE_TABLES } pl_
 /* Pairs of a head's dimensions that turn, and the radians that each turns for one position. */
 uint32_t pl_rope_pairs(const pl_model *m);
 float pl_rope_frequency(const pl_model *m, pl_rope_table table, uint32_t pair);
-/* A sequence has one table throughout, chosen by the most tokens that it may come to. */
-pl_rope_table pl_rope_table_for(const pl_model *m, size_t tokens);
+/* The most tokens that a sequence may have with PL_USUAL_ROPE, after which it takes PL_LONG_ROPE. It is 0 for
+ * a model that has no long table. */
+uint32_t pl_rope_short_tokens(const pl_model *m);

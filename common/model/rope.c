@@ -40,7 +40,6 @@ float pl_rope_frequency(const pl_model *m, pl_rope_table table, uint32_t pair) {
     return (float)(divisor > 0 ? frequency / divisor : frequency);
 }
 
-pl_rope_table pl_rope_table_for(const pl_model *m, size_t tokens) {
-    return m->rope.kind == PL_ROPE_LONG && tokens > m->rope.original_max_positions ? PL_LONG_ROPE
-                                                                                   : PL_USUAL_ROPE;
+uint32_t pl_rope_short_tokens(const pl_model *m) {
+    return m->rope.kind == PL_ROPE_LONG ? m->rope.original_max_positions : 0;
 }

@@ -13,6 +13,8 @@
 #define PATIENCE_NS (100 * PL_MILLISECOND_NS)
 #define THREAD_BYTES PL_MIB /* of its stack and its malloc arena, in use */
 
+_Static_assert(PL_USUAL_ROPE == 0 && PL_LONG_ROPE == 1, "the scheduler numbers the rotary tables");
+
 static pl_sched_config scheduler_config(const pl_settings *s, uint64_t hash_seed) {
     return (pl_sched_config){.max_rows = s->max_rows,
                              .max_spans = s->max_spans,
@@ -21,7 +23,8 @@ static pl_sched_config scheduler_config(const pl_settings *s, uint64_t hash_seed
                              .patience = PATIENCE_NS,
                              .hash_seed = hash_seed,
                              .window = s->model.window,
-                             .window_page_count = s->window_page_count};
+                             .window_page_count = s->window_page_count,
+                             .short_rope_tokens = pl_rope_short_tokens(&s->model)};
 }
 
 size_t pl_engine_host_bytes(const pl_engine_config *config, const pl_settings *settings) {

@@ -116,7 +116,6 @@ static void start_choice(pl_group *g, const layout *l, uint32_t index) {
     seq->owner = g;
     seq->pages = l->pages + index * l->page_limit;
     if (l->window_pages) seq->window_pages = l->window_pages + index * l->page_limit;
-    seq->rope = pl_rope_table_for(&job->served->settings.model, (size_t)seq->prompt_tokens + seq->max_tokens);
     if (l->outputs) seq->output = l->outputs + (size_t)index * seq->max_tokens;
     if (c->scores.slots) c->scores.slots += pl_score_bytes(job->alternatives) * c->scores.capacity * index;
     if (job->served->text.tokenizer) c->watcher = pl_job_decoder(job, g->prompt);

@@ -102,6 +102,12 @@ static void move(pl_scheduler *s, pl_sequence *seq, pl_sequence_state state) {
     to->count++;
 }
 
+/* The table for its next result. A prompt is scored with the table for the whole of it. */
+static uint32_t rope_for(const pl_scheduler *s, const pl_sequence *seq) {
+    uint32_t limit = s->config.short_rope_tokens;
+    return limit > 0 && PL_MAX(seq->prompt_tokens, seq->progress.scheduled) > limit;
+}
+
 void pl_sched_add(pl_scheduler *s, pl_sequence *seq, uint32_t horizon) {
     uint32_t first_yield = seq->prompt_logprobs >= 0 ? 1 : seq->prompt_tokens;
     PL_ASSERT(seq->progress.state == PL_SEQUENCE_OUT && seq->prompt_tokens > 0);
@@ -109,6 +115,7 @@ void pl_sched_add(pl_scheduler *s, pl_sequence *seq, uint32_t horizon) {
     PL_ASSERT(seq->biases.count <= PL_MAX_BIASES && seq->early_biases.count <= PL_MAX_BIASES);
     seq->progress = (pl_progress){
         .horizon = horizon, .scheduled = first_yield, .received = first_yield, .paused_at = PL_NEVER};
+    seq->progress.rope = rope_for(s, seq);
     move(s, seq, pl_sequence_may_yield(seq) ? PL_SEQUENCE_ARRIVING : PL_SEQUENCE_PARKED);
 }
 
@@ -126,6 +133,10 @@ void pl_sched_remove(pl_scheduler *s, pl_sequence *seq) {
     move(s, seq, PL_SEQUENCE_OUT);
 }
 
+static void unseat(pl_scheduler *s, pl_sequence *seq) {
+    move(s, seq, pl_sequence_may_yield(seq) ? PL_SEQUENCE_RETURNING : PL_SEQUENCE_PARKED);
+}
+
 /* Takes stock of the running sequences. One whose last step is in flight needs its seat no longer. */
 static void settle(pl_scheduler *s) {
     for (pl_sequence *seq = TAILQ_FIRST(&s->running.list), *next; seq; seq = next) {
@@ -135,6 +146,9 @@ static void settle(pl_scheduler *s) {
         pl_window_catch_up(seq, &s->pools);
         if (p->scheduled == pl_sequence_end(seq)) {
             move(s, seq, PL_SEQUENCE_PARKED);
+        } else if (p->rope != rope_for(s, seq)) {
+            unseat(s, seq);
+            p->rope = rope_for(s, seq);
         } else if (p->received >= p->horizon && p->paused_at == PL_NEVER) {
             p->paused_at = s->now + s->config.patience;
         }
@@ -142,7 +156,7 @@ static void settle(pl_scheduler *s) {
 }
 
 static void preempt(pl_scheduler *s, pl_sequence *seq) {
-    move(s, seq, pl_sequence_may_yield(seq) ? PL_SEQUENCE_RETURNING : PL_SEQUENCE_PARKED);
+    unseat(s, seq);
     s->preemptions++;
 }
 

@@ -33,6 +33,10 @@ typedef struct {
     uint64_t hash_seed; /* unknown to clients, so that they cannot crowd one of the cache's buckets */
     /* Where windowed layers have pages of their own: at least a pl_window_share and the pl_window_slack. */
     uint32_t window, window_page_count;
+    /* A sequence of more tokens than this takes the second rotary table; 0 if there is none. Keys that were
+     * cached with the first are then of no use, so one that grows past it is computed again from its start.
+     */
+    uint32_t short_rope_tokens;
 } pl_sched_config;
 
 typedef struct {
@@ -65,6 +69,7 @@ typedef struct {
     uint32_t window_first, window_end; /* the window pages that it holds */
     uint32_t pages_lacked;             /* the free pages that it needed when last refused a seat */
     uint32_t sampler;                  /* its index in the last step that sampled for it */
+    uint32_t rope;                     /* the rotary table of its rows and its pages: 0 or 1 */
     bool has_run;
     uint64_t ready_step; /* it sits out the steps before this one */
     int64_t paused_at;   /* when its patience ends, or PL_NEVER if it is not waiting at its horizon */
@@ -80,7 +85,6 @@ struct pl_sequence {
     int32_t *output;         /* [max_tokens], filled as results are taken */
     uint32_t *pages;         /* [pl_sequence_page_limit], the scheduler's page table */
     uint32_t *window_pages;  /* likewise, if the configuration has those */
-    uint32_t rope;           /* for its rows */
 
     pl_sampler sampler; /* `key` names its random stream; the scheduler fills in the spans and biases */
     pl_bias_list biases;

@@ -3,7 +3,7 @@
 #include "common/base/size.h"
 
 static pl_page_key key_of(const pl_sequence *seq, uint32_t index, uint32_t parent) {
-    pl_page_key key = {.scope = seq->cache_scope, .rope = seq->rope, .parent = parent};
+    pl_page_key key = {.scope = seq->cache_scope, .rope = seq->progress.rope, .parent = parent};
     for (uint32_t i = 0; i < PL_PAGE_TOKENS; i++)
         key.tokens[i] = pl_sequence_token(seq, index * PL_PAGE_TOKENS + i);
     return key;

@@ -58,8 +58,10 @@ static void write_span(const pl_chunk *chunk, pl_batch *b) {
     uint32_t known = pl_sequence_known_tokens(seq);
     for (uint32_t at = chunk->first_position; at < end; at++) {
         int32_t token = at < known ? pl_sequence_token(seq, at) : PL_PENDING_TOKEN(seq->progress.sampler);
-        b->rows[count->rows++] = (pl_row){
-            .token = token, .position = at, .page = seq->pages[at / PL_PAGE_TOKENS], .rope = seq->rope};
+        b->rows[count->rows++] = (pl_row){.token = token,
+                                          .position = at,
+                                          .page = seq->pages[at / PL_PAGE_TOKENS],
+                                          .rope = seq->progress.rope};
     }
 }
 

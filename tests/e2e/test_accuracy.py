@@ -217,7 +217,7 @@ FAULTS = {
     "no llama3 scaling": ("tiny-llama", with_keys(rope_scaling=None)),
     "a window one token short": ("tiny-gemma3", with_keys(sliding_window=16)),
     "no cap on scores": ("tiny-gemma2", with_keys(attn_logit_softcapping=None)),
-    "the wrong longrope factors": ("tiny-phi3-long", with_keys(original_max_position_embeddings=89)),
+    "the wrong longrope factors": ("tiny-phi3-long", with_keys(original_max_position_embeddings=77)),
     "renormalised routing": ("tiny-qwen3-moe", with_keys(norm_topk_prob=True)),
     "no head bias": ("tiny-phi2", with_zeros("lm_head.bias")),
     "no QKV bias": ("tiny-gpt2", with_zeros("h.1.attn.c_attn.bias")),

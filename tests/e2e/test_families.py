@@ -105,12 +105,16 @@ def test_offloaded_windows_and_experts(model):
     )
 
 
-def test_longrope_is_chosen_for_the_whole_request_and_keys_the_cache(model):
-    tokens = prompt(1, 80)
+def test_longrope_goes_by_the_length_so_far_and_keys_the_cache(model):
+    tokens = prompt(1, 70)  # the original context is 76
     with Server(model("tiny-phi3-long")) as server:
-        short, long, long_again, short_again = (complete(server, tokens, count) for count in (8, 9, 20, 2))
-    assert [each.usage.cached_tokens for each in (short, long, long_again, short_again)] == [0, 0, 64, 64]
-    assert short.logprobs[0] == short_again.logprobs[0] != long.logprobs[0] == long_again.logprobs[0]
+        short, passing = (complete(server, tokens, count) for count in (7, 20))
+        ids, logprobs = outcome(passing)
+        long = complete(server, tokens + ids[:7], 13)
+        fresh = complete(server, tokens + ids[:7], 13, prompt_logprobs=0)  # which the cache cannot serve
+    assert outcome(short) == (ids[:7], logprobs[:7])
+    assert outcome(long) == outcome(fresh) == (ids[7:], logprobs[7:])
+    assert [each.usage.cached_tokens for each in (short, passing, long, fresh)] == [0, 64, 64, 0]
 
 
 def test_the_text_model_inside_a_gemma_3_that_sees(model, tmp_path):

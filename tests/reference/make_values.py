@@ -53,13 +53,17 @@ class Oracle:
     def __init__(self, folder: Path):
         self.exact, self.rounded = (load(folder, dtype) for dtype in (torch.float32, torch.bfloat16))
 
-    def logprobs(self, model, tokens: list[int], length: int = 0) -> torch.Tensor:
+    def logprobs(self, model, tokens: list[int]) -> torch.Tensor:
         """[tokens, vocabulary]; row i predicts token i + 1. The head is always the fp32 model's."""
-        padded = tokens + [0] * (length - len(tokens))  # longrope goes by the length that a request may reach
-        hidden = model.base_model(torch.tensor([padded])).last_hidden_state[0, : len(tokens)]
+        hidden = model.base_model(torch.tensor([tokens])).last_hidden_state[0]
         logits = self.exact.lm_head(hidden.float())
         cap = getattr(model.config, "final_logit_softcapping", None)
         return (cap * torch.tanh(logits / cap) if cap else logits).log_softmax(-1)
+
+    def generated_logprobs(self, model, prompt: list[int], output: list[int]) -> torch.Tensor:
+        """The same, as generation meets them. Longrope goes by the length so far, so each token has its own pass."""
+        later = [self.logprobs(model, prompt + output[:count])[-1:] for count in range(1, len(output))]
+        return torch.cat([self.logprobs(model, prompt), *later])
 
     def routes_clearly(self, tokens: list[int]) -> bool:
         if getattr(self.exact.config, "num_experts_per_tok", 0) != 2:
@@ -75,7 +79,7 @@ class Oracle:
         """The greedy output, or None if one of its choices is close."""
         output: list[int] = []
         for _ in range(count):
-            best = self.logprobs(self.exact, prompt + output, len(prompt) + count)[-1].topk(2)
+            best = self.logprobs(self.exact, prompt + output)[-1].topk(2)
             if best.values[0] - best.values[1] < MARGIN:
                 return None
             output.append(int(best.indices[0]))
@@ -101,7 +105,9 @@ def clearly_routed_prompts(name: str, oracle: Oracle) -> Iterator[list[int]]:
 
 def measure(oracle: Oracle, prompt: list[int], output: list[int]) -> dict:
     tokens = prompt + output
-    exact, rounded = oracle.logprobs(oracle.exact, tokens), oracle.logprobs(oracle.rounded, tokens)
+    exact, rounded = (
+        oracle.generated_logprobs(model, prompt, output) for model in (oracle.exact, oracle.rounded)
+    )
 
     def part(positions: list[int]) -> dict:
         entries = [

@@ -25,8 +25,12 @@ static struct {
 static void start(uint32_t max_rows, uint32_t max_spans, uint32_t page_count) {
     memset(&rig, 0, sizeof rig);
     uint32_t context = PL_MIN(LONGEST, page_count * PL_PAGE_TOKENS);
-    rig.scheduler =
-        pl_sched_create(&(pl_sched_config){max_rows, max_spans, context, page_count, PATIENCE, 1, 0, 0});
+    rig.scheduler = pl_sched_create(&(pl_sched_config){.max_rows = max_rows,
+                                                       .max_spans = max_spans,
+                                                       .max_model_len = context,
+                                                       .page_count = page_count,
+                                                       .patience = PATIENCE,
+                                                       .hash_seed = 1});
     assert_non_null(rig.scheduler);
     rig.model = toy_create(VOCAB, page_count, pl_batch_limit(max_rows, max_spans, context));
     for (size_t i = 0; i < PL_COUNT(rig.batches); i++)

@@ -25,7 +25,8 @@ typedef struct {
 } client;
 
 typedef struct {
-    uint64_t preemptions, cached_tokens, cached_windows, shared_pages, pending_rows, finished, failed, waits;
+    uint64_t preemptions, cached_tokens, cached_windows, shared_pages, pending_rows, finished, failed, waits,
+        changed_ropes;
 } coverage;
 
 typedef struct {
@@ -68,6 +69,7 @@ static void start_world(world *w, uint64_t seed, coverage *seen) {
         one_in(w, 3) ? fewest_pages : between(w, fewest_pages, PL_MIN(4 * fewest_pages, MOST_PAGES));
     c->patience = between(w, 0, 40);
     c->hash_seed = seed;
+    if (one_in(w, 3)) c->short_rope_tokens = between(w, 1, c->max_model_len);
     if (seed % 2) {
         c->window = between(w, 1, 60);
         c->window_page_count = pl_window_share(c->window) + pl_window_slack(c->max_rows) +
@@ -77,6 +79,7 @@ static void start_world(world *w, uint64_t seed, coverage *seen) {
     assert_non_null(w->scheduler);
     w->model = toy_create(VOCAB, c->page_count, pl_batch_limit(c->max_rows, c->max_spans, c->max_model_len));
     if (c->window) toy_add_window(&w->model, c->window, c->window_page_count);
+    w->model.short_rope_tokens = c->short_rope_tokens;
     w->model.fatal_token = FATAL_TOKEN;
     for (size_t i = 0; i < PL_COUNT(w->batches); i++)
         w->batches[i] = toy_batch_create(&w->model.limit, c->window > 0);
@@ -108,7 +111,6 @@ static void invent_request(world *w, client *c) {
                       .max_tokens = between(w, scores && prompt_tokens > 1 ? 0 : 1, longest - prompt_tokens),
                       .prompt_logprobs = scores ? 2 : -1,
                       .sampler = {.key = pl_random_next(&w->random), .logprobs = 1},
-                      .rope = one_in(w, 8),
                       .cache_scope = one_in(w, 6)};
     c->seq.sampler.temperature = (float)one_in(w, 2);
     c->seq.biases = some_biases(w);
@@ -181,6 +183,7 @@ static void take_result(world *w, const pl_result *result) {
         c->open = false;
         w->seen->failed += failed;
         w->seen->finished += !failed;
+        w->seen->changed_ropes += c->seq.progress.rope && c->seq.prompt_tokens <= w->config.short_rope_tokens;
         w->seen->cached_tokens += c->seq.progress.cached_tokens;
         w->seen->cached_windows +=
             w->config.window > 0 && c->seq.progress.cached_tokens > w->config.window + PL_PAGE_TOKENS;
@@ -225,7 +228,7 @@ static void account_for_pages(world *w) {
             if (!other) continue;
             EXPECT(w, other != c && other->pages[i] == c->pages[i]);
             EXPECT(w, i < p->shared_pages && i < other->seq.progress.shared_pages);
-            EXPECT(w, other->seq.cache_scope == c->seq.cache_scope && other->seq.rope == c->seq.rope);
+            EXPECT(w, other->seq.cache_scope == c->seq.cache_scope && other->seq.progress.rope == p->rope);
             w->seen->shared_pages++;
         }
     }
@@ -297,7 +300,7 @@ static void every_sequence_gets_its_own_results_and_every_page_comes_back(void *
     /* The worlds did reach the paths that they are here for. */
     assert_true(seen.finished > SEEDS * CLIENTS / 2);
     assert_true(seen.preemptions > SEEDS && seen.cached_tokens > SEEDS && seen.shared_pages > SEEDS);
-    assert_true(seen.cached_windows > SEEDS / 10);
+    assert_true(seen.cached_windows > SEEDS / 10 && seen.changed_ropes > SEEDS / 10);
     assert_true(seen.pending_rows > SEEDS && seen.failed > SEEDS / 10 && seen.waits > SEEDS / 10);
 }
 

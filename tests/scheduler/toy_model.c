@@ -16,6 +16,7 @@
 struct toy_page {
     int32_t tokens[PL_PAGE_TOKENS];
     uint64_t contexts[PL_PAGE_TOKENS];
+    uint32_t ropes[PL_PAGE_TOKENS];
     uint64_t written_in_step;
     uint32_t written_by_span;
 };
@@ -163,6 +164,7 @@ static const char *write_span(toy_model *m, const pl_batch *b, uint32_t index) {
         int32_t token = row->token >= 0 ? row->token : m->last_sampled[pending];
         uint64_t before = at > 0 ? page_at(m, b, span, at - 1)->contexts[(at - 1) % PL_PAGE_TOKENS] : 0;
         page->tokens[at % PL_PAGE_TOKENS] = token;
+        page->ropes[at % PL_PAGE_TOKENS] = row->rope;
         page->contexts[at % PL_PAGE_TOKENS] = toy_extend(before, token);
     }
     return NULL;
@@ -175,6 +177,7 @@ static const char *read_span(const toy_model *m, const pl_batch *b, uint32_t ind
         const toy_page *page = page_at(m, b, span, at);
         context = toy_extend(context, page->tokens[at % PL_PAGE_TOKENS]);
         REQUIRE(page->contexts[at % PL_PAGE_TOKENS] == context);
+        REQUIRE(page->ropes[at % PL_PAGE_TOKENS] == b->rows[span->first_row].rope);
         REQUIRE(page->written_in_step != m->steps || page->written_by_span == index);
     }
     return NULL;
@@ -228,6 +231,7 @@ static const char *sample(toy_model *m, pl_batch *b, uint32_t index) {
     const pl_span *span = &b->spans[sampler->span];
     const pl_row *row = &b->rows[span->first_row + span->row_count - 1];
     REQUIRE(row->position + 1 >= sampler->prompt_tokens);
+    REQUIRE(row->rope == (m->short_rope_tokens > 0 && row->position + 1 > m->short_rope_tokens));
 
     const pl_bias *biases = b->biases + sampler->first_bias;
     uint32_t output = row->position + 1 - sampler->prompt_tokens;

@@ -15,6 +15,7 @@ typedef struct {
     uint32_t vocab, page_count;
     pl_batch_size limit;
     toy_page *pages;
+    uint32_t short_rope_tokens; /* as in pl_sched_config */
     uint32_t window;
     toy_page *window_pages; /* or NULL */
     int32_t *last_sampled;  /* [limit.samplers] */
