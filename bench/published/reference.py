@@ -17,6 +17,9 @@ transformers.logging.set_verbosity(transformers.logging.CRITICAL)
 ACTIVATIONS = {
     "swish": "silu",
     "gelu": "gelu_erf",
+    "gelu_python": "gelu_erf",
+    "gelu_accurate": "gelu_tanh",
+    "gelu_python_tanh": "gelu_tanh",
     "gelu_new": "gelu_tanh",
     "gelu_fast": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
@@ -75,6 +78,7 @@ def settings(config: Any) -> Any:
     ]
     activation = _first(text, "hidden_activation", "hidden_act", "activation_function")
     experts_used = _first(text, "num_experts_per_tok") or 0
+    quantization = _first(config, "quantization_config") or _first(text, "quantization_config") or {}
     context = _context(text)
     found = {
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
@@ -91,7 +95,7 @@ def settings(config: Any) -> Any:
         "logit_cap": _first(text, "final_logit_softcapping") or 0,
         "experts_used": experts_used,
         "renormalises": experts_used > 0 and getattr(text, "norm_topk_prob", True),
-        "quantization": (_first(config, "quantization_config") or {}).get("quant_method", "none"),
+        "quantization": quantization.get("quant_method", "none").removeprefix("fbgemm_"),
         "max_positions": context,
         "windows": [min(window or context, context) for window in windows],
     }

@@ -40,6 +40,9 @@ class Chat:
         for message in self.messages:
             calls = [call["function"]["arguments"]["city"] for call in message.get("tool_calls", [])]
             found += calls or [message["content"].rpartition("</think>")[2].strip()]
+            found += (
+                [message["role"]] if message["role"] not in ("system", "user", "assistant", "tool") else []
+            )
         return found
 
 

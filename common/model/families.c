@@ -28,6 +28,7 @@
 #define GLM_DEFAULTS                                                                                         \
     RMS_GATED(1.5625e-7F), .max_positions = 131072, .kv_heads = 2, .head_size = 128, .qkv_bias = true,       \
     .rope = {.kind = PL_ROPE_PLAIN, .theta = 10000, .turned = 0.5, .adjacent = true}
+#define PARTIAL_ROTARY_KEY .rotary_share = "partial_rotary_factor"
 #define QWEN_WINDOW_KEYS .window = "sliding_window", .window_switch = "use_sliding_window"
 
 #define GEMMA_DEFAULTS                                                                                       \
@@ -42,9 +43,11 @@
     OUTER_NAMES, ATTENTION_NAMES, MLP_NAMES, [PL_ATTENTION_NORM] = "input_layernorm",                        \
     [PL_ATTENTION_POST_NORM] = "post_attention_layernorm", [PL_MLP_NORM] = "pre_feedforward_layernorm",      \
     [PL_MLP_POST_NORM] = "post_feedforward_layernorm"
+/* A saved "text_config" leaves out whatever has its default, even the shape. */
 #define GEMMA3                                                                                               \
     .defaults = {GEMMA_DEFAULTS, ROPE(1e6, 1), .window_theta = 10000, .vocab = 262208,                       \
-                 .max_positions = 131072, .head_norms = true},                                               \
+                 .layers = 26, .hidden = 2304, .mlp_width = 9216, .max_positions = 131072,                   \
+                 .head_norms = true},                                                                        \
     .window_period = 6,                                                                                      \
     .keys = {GEMMA_KEYS, .window_period = "sliding_window_pattern", .window_theta = "rope_local_base_freq"}, \
     .unset_keys = {"attn_logit_softcapping", "use_bidirectional_attention"},                                 \
@@ -72,6 +75,7 @@ const pl_family pl_families[] = {
                      .experts_used = 2, .renormalises = true},
         .keys = {RMS_KEYS, .window = "sliding_window", .experts = "num_local_experts",
                  .experts_used = "num_experts_per_tok", .expert_width = "intermediate_size"},
+        .aliases = {{"num_experts", "num_local_experts"}},
         .names = {OUTER_NAMES, NORM_NAMES, ATTENTION_NAMES, [PL_ROUTER] = "block_sparse_moe.gate",
                   [PL_EXPERT_GATE] = "block_sparse_moe.experts.%u.w1",
                   [PL_EXPERT_UP] = "block_sparse_moe.experts.%u.w3",
@@ -101,6 +105,7 @@ const pl_family pl_families[] = {
         .keys = {RMS_KEYS, QWEN_WINDOW_KEYS, .qkv_bias = "attention_bias", .out_bias = "attention_bias",
                  .experts = "num_experts", .experts_used = "num_experts_per_tok",
                  .expert_width = "moe_intermediate_size", .renormalises = "norm_topk_prob"},
+        .aliases = {{"num_local_experts", "num_experts"}},
         .unset_keys = {"mlp_only_layers"}, .unit_keys = {"decoder_sparse_step"},
         .names = {OUTER_NAMES, NORM_NAMES, ATTENTION_NAMES, HEAD_NORM_NAMES, EXPERT_NAMES, [PL_ROUTER] = "mlp.gate"},
         LLAMA_PATHS,
@@ -111,7 +116,7 @@ const pl_family pl_families[] = {
                      .max_positions = 2048, .parallel_block = true, .qkv_bias = true, .out_bias = true,
                      .mlp_bias = true, .head_bias = true},
         .keys = {SHAPE_KEYS, .mlp_width = "intermediate_size", .norm_epsilon = "layer_norm_eps",
-                 .activation = "hidden_act"},
+                 .activation = "hidden_act", PARTIAL_ROTARY_KEY},
         .unset_keys = {"qk_layernorm"},
         .names = {[PL_EMBEDDING] = "embed_tokens", [PL_FINAL_NORM] = "final_layernorm", [PL_HEAD] = "lm_head",
                   [PL_ATTENTION_NORM] = "input_layernorm", QKV_NAMES, [PL_ATTENTION_OUT] = "self_attn.dense",
@@ -119,8 +124,8 @@ const pl_family pl_families[] = {
     },
     {
         .architectures = {"Phi3ForCausalLM"}, .model_type = "phi3", .gguf_architecture = "phi3",
-        .defaults = {RMS_GATED(1e-5F), ROPE(10000, 1), .max_positions = 4096},
-        .keys = {LLAMA_KEYS, .window = "sliding_window"},
+        .defaults = {RMS_GATED(1e-5F), ROPE(10000, 1), .max_positions = 4096}, .original_positions = 4096,
+        .keys = {LLAMA_KEYS, .window = "sliding_window", PARTIAL_ROTARY_KEY},
         .names = {OUTER_NAMES, NORM_NAMES, [PL_QKV] = "self_attn.qkv_proj", [PL_ATTENTION_OUT] = "self_attn.o_proj",
                   FUSED_MLP_NAMES}, LLAMA_PATHS,
     },
@@ -143,13 +148,13 @@ const pl_family pl_families[] = {
     {
         .architectures = {"GlmForCausalLM"}, .model_type = "glm",
         .defaults = {GLM_DEFAULTS},
-        .keys = {LLAMA_KEYS, .qkv_bias = "attention_bias"},
+        .keys = {LLAMA_KEYS, .qkv_bias = "attention_bias", PARTIAL_ROTARY_KEY},
         .names = {OUTER_NAMES, NORM_NAMES, ATTENTION_NAMES, FUSED_MLP_NAMES}, LLAMA_PATHS,
     },
     {
         .architectures = {"Glm4ForCausalLM"}, .model_type = "glm4", .gguf_architecture = "glm4",
         .defaults = {GLM_DEFAULTS, .post_norms = true},
-        .keys = {LLAMA_KEYS, .qkv_bias = "attention_bias"},
+        .keys = {LLAMA_KEYS, .qkv_bias = "attention_bias", PARTIAL_ROTARY_KEY},
         .names = {OUTER_NAMES, NORM_NAMES, ATTENTION_NAMES, FUSED_MLP_NAMES,
                   [PL_ATTENTION_POST_NORM] = "post_self_attn_layernorm", [PL_MLP_POST_NORM] = "post_mlp_layernorm"},
         LLAMA_PATHS,
@@ -195,6 +200,8 @@ const pl_family pl_families[] = {
         .keys = {.layers = "n_layer", .hidden = "n_embd", .heads = "n_head", .vocab = "vocab_size",
                  .max_positions = "n_positions", .mlp_width = "n_inner", .norm_epsilon = "layer_norm_epsilon",
                  .activation = "activation_function"},
+        .aliases = {{"num_hidden_layers", "n_layer"}, {"hidden_size", "n_embd"}, {"num_attention_heads", "n_head"},
+                    {"max_position_embeddings", "n_positions"}},
         .unit_keys = {"scale_attn_weights"}, .unset_keys = {"scale_attn_by_inverse_layer_idx", "add_cross_attention"},
         .names = {[PL_EMBEDDING] = "wte", [PL_POSITIONS] = "wpe", [PL_FINAL_NORM] = "ln_f", [PL_HEAD] = "lm_head",
                   [PL_ATTENTION_NORM] = "ln_1", [PL_QKV] = "attn.c_attn", [PL_ATTENTION_OUT] = "attn.c_proj",

@@ -15,7 +15,8 @@ typedef struct {
     const char *score_cap, *logit_cap, *window; /* null: none */
     const char *window_switch;                  /* must be true, for any window */
     const char *window_period, *first_windowed, *window_theta;
-    const char *theta_ratio; /* multiplies rope_theta */
+    const char *theta_ratio;  /* multiplies rope_theta */
+    const char *rotary_share; /* of a head's dimensions */
     const char *experts, *experts_used, *expert_width, *shared_experts, *renormalises;
 } pl_config_keys;
 
@@ -29,12 +30,17 @@ typedef struct {
 
     pl_model defaults; /* its features, and what an absent key means; 0 where the key must be there */
     uint32_t mlp_ratio;
+    uint32_t
+        original_positions; /* if not 0, what a scaled rotary embedding takes unless the top level says */
     /* Unless "layer_types" lists them, layers are windowed from `first_windowed` on, but for the last of each
      * period. */
     uint32_t first_windowed, window_period;
     bool transposed;         /* the layers' matrices are stored as [in, out] */
     bool gguf_adjacent_rope; /* the converter has reordered the rows of Q and K */
     pl_config_keys keys;
+    struct {
+        const char *alias, *key; /* the alias wins */
+    } aliases[4];
     /* Keys that could change the maths in ways that are not implemented. */
     const char *unset_keys[4]; /* absent, null, false, 0 or empty */
     const char *unit_keys[2];  /* absent, null, true or 1 */

@@ -11,17 +11,30 @@
 #include "coordinator/checkpoint/generation.h"
 #include "coordinator/checkpoint/gguf.h"
 #include "coordinator/checkpoint/keys.h"
+#include "coordinator/checkpoint/path.h"
 
 #define CONFIG_MAX_BYTES (16 * PL_MIB)
 
 static const pl_key_choice activations[] = {
-    {"silu", PL_SILU},           {"swish", PL_SILU},
-    {"gelu", PL_GELU_ERF},       {"gelu_new", PL_GELU_TANH},
-    {"gelu_fast", PL_GELU_TANH}, {"gelu_pytorch_tanh", PL_GELU_TANH},
-    {"relu", PL_RELU},           {0},
+    {"silu", PL_SILU},
+    {"swish", PL_SILU},
+    {"gelu", PL_GELU_ERF},
+    {"gelu_python", PL_GELU_ERF},
+    {"gelu_new", PL_GELU_TANH},
+    {"gelu_fast", PL_GELU_TANH},
+    {"gelu_accurate", PL_GELU_TANH},
+    {"gelu_pytorch_tanh", PL_GELU_TANH},
+    {"gelu_python_tanh", PL_GELU_TANH},
+    {"relu", PL_RELU},
+    {0},
 };
-static const pl_key_choice dtypes[] = {
-    {"bfloat16", PL_BF16}, {"float16", PL_F16}, {"float32", PL_F32}, {"auto", PL_DTYPE_AUTO}, {0}};
+static const pl_key_choice dtypes[] = {{"bfloat16", PL_BF16},
+                                       {"float16", PL_F16},
+                                       {"half", PL_F16},
+                                       {"float32", PL_F32},
+                                       {"float", PL_F32},
+                                       {"auto", PL_DTYPE_AUTO},
+                                       {0}};
 
 /* Early conversions say "LLaMAForCausalLM", and a model saved without its head's wrapper "GPT2Model". */
 static bool is_architecture_of(const pl_family *f, const char *name) {
@@ -31,6 +44,26 @@ static bool is_architecture_of(const pl_family *f, const char *name) {
     return (strncasecmp(name, f->model_type, stem) == 0 && strcmp(name + stem, "Model") == 0);
 }
 
+static bool is_model_type_of(const pl_family *f, const char *name) {
+    return strcmp(name, f->model_type) == 0;
+}
+
+static const pl_family *family_named(const json_t *root, const char *name,
+                                     bool (*is_name_of)(const pl_family *, const char *)) {
+    for (const pl_family *f = pl_families; name && f < pl_families + pl_family_count; f++)
+        if (is_name_of(f, name) && (!f->telling_key || pl_key(root, f->telling_key))) return f;
+    return NULL;
+}
+
+/* Trainers save the name of their own wrapper, such as "FSDPQwen2ForCausalLM" or "PeftModelForCausalLM". With
+ * "auto_map", such a name is that of the model's own code instead, which may compute anything. */
+static bool is_wrapper(const json_t *root, const char *architecture, const pl_family *f) {
+    return !pl_key(root, "auto_map") && (pl_path_ends_with(architecture, f->architectures[0]) ||
+                                         pl_path_ends_with(architecture, "ModelForCausalLM"));
+}
+
+/* transformers goes by "model_type" alone. "architectures" is what tells a language model from a classifier,
+ * and it stands in for a type that is absent or the publisher's own. */
 static const pl_family *find_family(const json_t *root, pl_status *st) {
     const char *architecture = json_string_value(json_array_get(pl_key(root, "architectures"), 0));
     const char *model_type = json_string_value(pl_key(root, "model_type"));
@@ -40,15 +73,25 @@ static const pl_family *find_family(const json_t *root, pl_status *st) {
                 "of a model in Hugging Face's format");
         return NULL;
     }
-    for (const pl_family *f = pl_families; f < pl_families + pl_family_count; f++)
-        if ((architecture ? is_architecture_of(f, architecture) : strcmp(model_type, f->model_type) == 0) &&
-            (!f->telling_key || pl_key(root, f->telling_key)))
-            return f;
+    const pl_family *by_type = family_named(root, model_type, is_model_type_of);
+    const pl_family *by_architecture = family_named(root, architecture, is_architecture_of);
+    if (by_architecture)
+        return by_type && (!by_type->section || pl_key(root, by_type->section)) ? by_type : by_architecture;
+    if (by_type && (!architecture || is_wrapper(root, architecture, by_type))) return by_type;
+
     pl_buffer supported = {0};
     for (size_t i = 0; i < pl_family_count; i++)
         pl_buffer_printf(&supported, "%s%s", i ? ", " : "", pl_families[i].architectures[0]);
     pl_fail_unsupported("architecture", architecture ? architecture : model_type, &supported, st);
     return NULL;
+}
+
+static bool resolve_aliases(json_t *root, const pl_family *f, pl_status *st) {
+    for (size_t i = 0; i < PL_COUNT(f->aliases); i++) {
+        json_t *value = pl_key(root, f->aliases[i].alias);
+        if (value && json_object_set(root, f->aliases[i].key, value) != 0) return pl_fail_memory(st);
+    }
+    return true;
 }
 
 static bool fail_setting(const json_t *root, const char *key, const char *supported, pl_status *st) {
@@ -69,7 +112,17 @@ static bool check_unset(const json_t *root, const char *key, pl_status *st) {
     const json_t *value = pl_key(root, key);
     return !value || json_is_false(value) || (json_is_number(value) && json_number_value(value) == 0) ||
            (json_is_array(value) && json_array_size(value) == 0) ||
+           (json_is_object(value) && json_object_size(value) == 0) ||
            fail_setting(root, key, json_is_true(value) ? "false" : "not set", st);
+}
+
+/* These two send transformers to other files than the usual ones. */
+static bool check_files(const json_t *root, pl_status *st) {
+    const char *weights = json_string_value(pl_key(root, "transformers_weights"));
+    bool is_usual = weights && (strcmp(weights, "model.safetensors") == 0 ||
+                                strcmp(weights, "model.safetensors.index.json") == 0);
+    return (is_usual || check_unset(root, "transformers_weights", st)) &&
+           check_unset(root, "configuration_files", st);
 }
 
 static bool check_implemented(const json_t *root, const pl_family *f, pl_status *st) {
@@ -77,7 +130,7 @@ static bool check_implemented(const json_t *root, const pl_family *f, pl_status 
         if (!check_unset(root, f->unset_keys[i], st)) return false;
     for (size_t i = 0; i < PL_COUNT(f->unit_keys); i++)
         if (!check_unit(root, f->unit_keys[i], st)) return false;
-    return check_unit(root, "is_causal", st) &&
+    return check_unit(root, "is_causal", st) && check_unset(root, "per_layer_config", st) &&
            (!f->required_key || json_is_true(pl_key(root, f->required_key)) ||
             fail_setting(root, f->required_key, "true", st));
 }
@@ -106,8 +159,7 @@ static bool read_shape(const json_t *root, const pl_family *f, pl_model *m, pl_s
 static bool read_experts(const json_t *root, const pl_config_keys *k, pl_model *m, pl_status *st) {
     uint32_t shared = 0;
     if (!k->experts) return true;
-    if (!pl_read_count(root, "num_local_experts", 1, &m->experts, st) ||
-        !pl_require_count(root, k->experts, &m->experts, st) ||
+    if (!pl_require_count(root, k->experts, &m->experts, st) ||
         !pl_require_count(root, k->experts_used, &m->experts_used, st) ||
         !pl_require_count(root, k->expert_width, &m->expert_width, st) ||
         !pl_read_count(root, k->shared_experts, 0, &shared, st))
@@ -148,19 +200,21 @@ static bool read_features(const json_t *root, const pl_config_keys *k, pl_model 
     return ok;
 }
 
-static bool read_model(const json_t *root, pl_config *c, pl_status *st) {
+static bool read_model(json_t *root, pl_config *c, pl_status *st) {
     c->family = find_family(root, st);
     if (!c->family) return false;
     const pl_family *f = c->family;
-    const json_t *own = f->section ? pl_key(root, f->section) : root;
+    json_t *own = f->section ? pl_key(root, f->section) : root;
+    if (!json_is_object(own)) return pl_fail_key_type(f->section, "an object", st);
     pl_model *m = &c->model;
     *m = f->defaults;
     int dtype = PL_DTYPE_AUTO;
     bool ok =
-        check_implemented(own, f, st) && read_shape(own, f, m, st) && read_experts(own, &f->keys, m, st) &&
+        resolve_aliases(own, f, st) && check_files(root, st) && check_implemented(own, f, st) &&
+        read_shape(own, f, m, st) && read_experts(own, &f->keys, m, st) &&
         read_features(own, &f->keys, m, st) && read_scales(own, &f->keys, m, st) &&
         pl_read_rope(own, f, m, st) && pl_model_check(m, st) && pl_read_window(own, f, m, st) &&
-        pl_scheme_read(root, c, st) &&
+        pl_scheme_read(pl_key(root, "quantization_config") ? root : own, c, st) &&
         pl_read_choice(root, pl_key(root, "dtype") ? "dtype" : "torch_dtype", "dtype", dtypes, &dtype, st);
     c->stored_dtype = (pl_dtype)dtype;
     return ok;

@@ -7,13 +7,11 @@
 
 #define ORIGINAL_KEY "original_max_position_embeddings"
 
-static const pl_key_choice rope_kinds[] = {{"default", PL_ROPE_PLAIN},
-                                           {"linear", PL_ROPE_LINEAR},
-                                           {"llama3", PL_ROPE_LLAMA3},
-                                           {"yarn", PL_ROPE_YARN},
-                                           {"longrope", PL_ROPE_LONG},
-                                           {"su", PL_ROPE_LONG},
-                                           {0}};
+/* Dynamic scaling changes nothing until a sequence passes max_position_embeddings, and none may. */
+static const pl_key_choice rope_kinds[] = {{"default", PL_ROPE_PLAIN}, {"dynamic", PL_ROPE_PLAIN},
+                                           {"linear", PL_ROPE_LINEAR}, {"llama3", PL_ROPE_LLAMA3},
+                                           {"yarn", PL_ROPE_YARN},     {"longrope", PL_ROPE_LONG},
+                                           {"su", PL_ROPE_LONG},       {0}};
 
 bool pl_read_divisors(const json_t *object, const char *key, pl_rope_table table, pl_model *m,
                       pl_status *st) {
@@ -33,14 +31,14 @@ bool pl_read_divisors(const json_t *object, const char *key, pl_rope_table table
 static bool read_yarn(const json_t *scaling, pl_model *m, double *magnitude, pl_status *st) {
     pl_rope *r = &m->rope;
     double own = 0, shared = 0, growth = r->factor > 1 ? 0.1 * log(r->factor) : 0;
-    r->low_factor = 1;
-    r->high_factor = 32;
     r->rounds_range = true;
     bool ok = pl_read_number(scaling, "beta_slow", &r->low_factor, st) &&
               pl_read_number(scaling, "beta_fast", &r->high_factor, st) &&
               pl_read_flag(scaling, "truncate", &r->rounds_range, st) &&
               pl_read_number(scaling, "mscale", &own, st) &&
               pl_read_number(scaling, "mscale_all_dim", &shared, st);
+    if (r->low_factor == 0) r->low_factor = 1;
+    if (r->high_factor == 0) r->high_factor = 32;
     *magnitude = own != 0 && shared != 0 ? (1 + own * growth) / (1 + shared * growth) : 1 + growth;
     /* Makers' instructions add the scaling, and leave max_position_embeddings as it was. */
     m->max_positions =
@@ -48,12 +46,14 @@ static bool read_yarn(const json_t *scaling, pl_model *m, double *magnitude, pl_
     return ok;
 }
 
-static bool read_scaling(const json_t *root, const json_t *scaling, pl_model *m, pl_status *st) {
+static bool read_scaling(const json_t *root, const json_t *scaling, const pl_family *f, pl_model *m,
+                         pl_status *st) {
     pl_rope *r = &m->rope;
     if (r->kind == PL_ROPE_PLAIN) return true;
     if (r->kind == PL_ROPE_LINEAR) return pl_require_number(scaling, "factor", &r->factor, st);
-    r->original_max_positions = m->max_positions;
-    if (!pl_read_count(scaling, ORIGINAL_KEY, 1, &r->original_max_positions, st) ||
+    r->original_max_positions = f->original_positions ? f->original_positions : m->max_positions;
+    if (!pl_read_count(f->original_positions ? NULL : scaling, ORIGINAL_KEY, 1, &r->original_max_positions,
+                       st) ||
         !pl_read_count(root, ORIGINAL_KEY, 1, &r->original_max_positions, st))
         return false;
     if (r->kind == PL_ROPE_LLAMA3)
@@ -107,7 +107,8 @@ static bool read_theta_ratio(const json_t *root, const pl_family *f, pl_model *m
 }
 
 /* transformers 4 writes rope_theta beside rope_scaling. Version 5 writes both into rope_parameters, for each
- * kind of layer if they differ. */
+ * kind of layer if they differ. Makers' instructions add rope_scaling to either form, and must not cost the
+ * model its rope_theta, as they do in version 5. */
 bool pl_read_rope(const json_t *root, const pl_family *f, pl_model *m, pl_status *st) {
     if (m->rope.kind == PL_ROPE_NONE) return true;
     m->rope.magnitude = 1;
@@ -124,13 +125,13 @@ bool pl_read_rope(const json_t *root, const pl_family *f, pl_model *m, pl_status
     const json_t *places[] = {root, parameters, scaling}; /* the last wins */
     for (size_t i = 0; i < PL_COUNT(places); i++)
         if (!pl_read_number(places[i], "rope_theta", &m->rope.theta, st) ||
-            !pl_read_number(places[i], "partial_rotary_factor", &m->rope.turned, st))
+            !pl_read_number(places[i], f->keys.rotary_share, &m->rope.turned, st))
             return false;
     if (!(m->rope.turned > 0 && m->rope.turned <= 1))
-        return pl_fail_key_type("partial_rotary_factor", "above 0 and at most 1", st);
+        return pl_fail_key_type(f->keys.rotary_share, "above 0 and at most 1", st);
     if (!json_object_size(scaling)) scaling = parameters;
     return read_theta_ratio(root, f, m, st) && read_kind(scaling, &m->rope.kind, st) &&
-           read_scaling(root, scaling, m, st) && read_window_rope(root, sliding, f, m, st);
+           read_scaling(root, scaling, f, m, st) && read_window_rope(root, sliding, f, m, st);
 }
 
 static bool read_layer_types(const json_t *types, pl_model *m, pl_status *st) {

@@ -112,6 +112,10 @@ static bool read_compressed_tensors(const json_t *q, pl_scheme *s, pl_coding *es
 bool pl_scheme_read(const json_t *root, pl_config *config, pl_status *st) {
     const json_t *q = json_object_get(root, "quantization_config");
     if (!q || json_is_null(q)) return true;
+    if (says(q, "quant_method", ""))
+        return pl_fail(st, PL_INVALID,
+                       "a \"quantization_config\" without \"quant_method\", as ModelOpt, MLX and early "
+                       "bitsandbytes write it, is not supported; " REMEDY);
     pl_scheme *s = &config->scheme;
     for (pl_method_kind method = PL_GPTQ; method < PL_GGUF; method++)
         if (says(q, "quant_method", pl_method_name(method))) s->method = method;

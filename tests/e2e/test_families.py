@@ -161,7 +161,7 @@ def test_gemma_3_as_transformers_5_writes_it(model):
             {"layer_types": ["full_attention", "linear_attention"]},
             '"linear_attention" is not supported',
         ),
-        ("tiny-qwen3", {"rope_scaling": {"type": "dynamic", "factor": 2}}, '"dynamic" is not supported'),
+        ("tiny-qwen3", {"rope_scaling": {"type": "mrope", "factor": 2}}, '"mrope" is not supported'),
         ("tiny-phi3-long", {"partial_rotary_factor": 0.5}, '"short_factor" must be a list of 24'),
         ("tiny-phi2", {"qk_layernorm": True}, "qk_layernorm"),
         ("tiny-chatglm", {"multi_query_attention": None}, "multi_query_attention"),
