@@ -2,8 +2,8 @@ pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 
 pl_library(pl_text
-  SOURCES aligner.c
-          chat_template.c decoder.c dialect.c folder.c stops.c tool_calls.c trie.c utf8.c
+  SOURCES aligner.c chat_template.c decoder.c dialect.c folder.c messages.c omissions.c stops.c
+          template_files.c tool_calls.c trie.c utf8.c
           jinja/builtins.c jinja/casing.c jinja/expressions.c jinja/filters.c jinja/globals.c jinja/lexer.c
           jinja/loop.c jinja/methods.c jinja/operators.c jinja/parser.c jinja/predicates.c jinja/print.c
           jinja/render.c jinja/sandbox.c jinja/sequence_filters.c jinja/strings.c jinja/value.c

@@ -1,81 +1,71 @@
 #include "coordinator/text/chat_template.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 #include "coordinator/text/folder.h"
-#include "coordinator/text/jinja/jinja.h"
+#include "coordinator/text/jinja/strings.h"
+#include "coordinator/text/messages.h"
+#include "coordinator/text/omissions.h"
+#include "coordinator/text/template_files.h"
 #include "coordinator/text/utf8.h"
 
+/* transformers' own mark, so that a template does the same to a continued message here as there. Its last
+ * space shows whether the template trims. */
+#define END_WORD "CONTINUE_FINAL_MESSAGE_TAG"
+#define END_MARK END_WORD " "
+
+typedef struct {
+    pl_jinja *compiled;
+    pl_status fault; /* why it is NULL; zeroed if it is simply not there */
+} variant;
+
 struct pl_chat_template {
-    pl_jinja *plain;
-    pl_jinja *with_tools; /* or NULL */
+    variant plain, with_tools;
     json_t *defaults; /* the variables that a request may override; never changed, so threads may share it */
+    pl_slice required_bos; /* in `defaults`; empty unless every prompt must start with it */
     pl_tool_format tool_format;
 };
+
+/* Loading */
 
 static bool mentions(pl_slice source, const char *text) {
     return pl_slice_find(source, 0, pl_slice_of(text)) != SIZE_MAX;
 }
 
 /* Some templates put XML or bare names between Hermes's tags, so the tags alone do not tell. */
-static bool compile(pl_chat_template *t, pl_slice source, pl_jinja **compiled, pl_status *st) {
-    if (mentions(source, "<tool_call>") && !mentions(source, "<function=") &&
-        !mentions(source, "<arg_key>")) {
-        t->tool_format = PL_HERMES_TOOLS;
-    } else if (mentions(source, "ipython") && mentions(source, "\"parameters\"")) {
-        t->tool_format = PL_LLAMA3_TOOLS;
-    }
-    *compiled = pl_jinja_compile(source, st);
-    return *compiled != NULL;
+static pl_tool_format tool_format_of(const pl_template_sources *sources) {
+    pl_slice source =
+        pl_slice_of_buffer(sources->with_tools.file ? &sources->with_tools.text : &sources->plain.text);
+    if (mentions(source, "<tool_call>") && !mentions(source, "<function=") && !mentions(source, "<arg_key>"))
+        return PL_HERMES_TOOLS;
+    return mentions(source, "ipython") && mentions(source, "\"parameters\"") ? PL_LLAMA3_TOOLS : PL_NO_TOOLS;
 }
 
 pl_tool_format pl_chat_template_tool_format(const pl_chat_template *t) {
     return t->tool_format;
 }
 
-static bool compile_file(pl_chat_template *t, const char *path, pl_jinja **compiled, pl_status *st) {
-    pl_buffer source = {0};
-    if (pl_file_read_text(path, PL_JINJA_MAX_SOURCE_BYTES, &source, st))
-        compile(t, pl_slice_of_buffer(&source), compiled, st);
-    pl_buffer_free(&source);
-    return *compiled != NULL;
+static bool compile(const pl_template_source *source, variant *v) {
+    if (!source->file) return true;
+    v->compiled = pl_jinja_compile(pl_slice_of_buffer(&source->text), &v->fault);
+    return v->compiled || pl_while(&v->fault, "reading %s", source->file);
 }
 
-/* In tokenizer_config.json the default template may stand alone, or all are in a list of {name, template}. */
-static const json_t *configured(const json_t *config, const char *name) {
-    const json_t *templates = json_object_get(config, "chat_template");
-    if (json_is_string(templates)) return strcmp(name, "default") == 0 ? templates : NULL;
-    for (size_t i = 0; i < json_array_size(templates); i++) {
-        const json_t *entry = json_array_get(templates, i);
-        if (pl_slice_is(pl_slice_of_json(json_object_get(entry, "name")), name))
-            return json_object_get(entry, "template");
-    }
-    return NULL;
+static bool fail_as(const variant *v, pl_status *st) {
+    return pl_fail(st, v->fault.code, "%s", v->fault.text);
 }
 
-static bool has_file(const char *folder, const char *name) {
-    return folder && pl_file_exists(pl_folder_file(folder, name).text);
-}
-
-/* Leaves `compiled` NULL if the model has no template of this name. */
-static bool compile_named(pl_chat_template *t, const char *folder, const char *file, const json_t *config,
-                          const char *name, pl_jinja **compiled, pl_status *st) {
-    if (has_file(folder, file)) return compile_file(t, pl_folder_file(folder, file).text, compiled, st);
-    const json_t *source = configured(config, name);
-    return !json_is_string(source) || compile(t, pl_slice_of_json(source), compiled, st);
-}
-
-static bool compile_models_own(pl_chat_template *t, const char *folder, const json_t *config, pl_status *st) {
-    static const char file[] = "chat_template.jinja";
-    if (has_file(folder, file)) config = NULL; /* files replace all that it has */
-    if (!compile_named(t, folder, file, config, "default", &t->plain, st) ||
-        !compile_named(t, folder, "additional_chat_templates/tool_use.jinja", config, "tool_use",
-                       &t->with_tools, st))
-        return false;
-    return t->plain || pl_fail(st, PL_INVALID,
-                               "the model has no chat template; send a prompt instead of messages, or start "
-                               "the server with --chat-template");
+/* A fault in the model's own template for tools costs only the requests that have tools. */
+static bool compile_all(pl_chat_template *t, const pl_template_sources *sources, bool is_models_own,
+                        pl_status *st) {
+    if (!pl_template_sources_found(sources))
+        return pl_fail(st, PL_INVALID,
+                       "the model has no chat template; send a prompt instead of messages, or start the "
+                       "server with --chat-template");
+    t->tool_format = tool_format_of(sources);
+    if (!compile(&sources->plain, &t->plain)) return fail_as(&t->plain, st);
+    return compile(&sources->with_tools, &t->with_tools) ||
+           (is_models_own && t->with_tools.fault.code == PL_INVALID) || fail_as(&t->with_tools, st);
 }
 
 static bool read_defaults(pl_chat_template *t, json_t *config, pl_status *st) {
@@ -88,15 +78,21 @@ static bool read_defaults(pl_chat_template *t, json_t *config, pl_status *st) {
             json_object_set(t->defaults, key, value) != 0)
             return pl_fail_memory(st);
     }
+    bool needs_bos = json_is_true(json_object_get(config, "chat_starts_with_bos"));
+    t->required_bos = pl_slice_of_json(needs_bos ? json_object_get(t->defaults, "bos_token") : NULL);
     return true;
 }
 
 static pl_chat_template *load(const char *folder, json_t *config, const char *file, pl_status *st) {
     pl_chat_template *t = calloc(1, sizeof *t);
     if (!t) pl_fail_memory(st);
-    if (t && read_defaults(t, config, st) &&
-        (file ? compile_file(t, file, &t->plain, st) : compile_models_own(t, folder, config, st)))
-        return t;
+    pl_template_sources sources = {0};
+    bool ok = t && read_defaults(t, config, st) &&
+              (file ? pl_template_sources_of_file(file, &sources, st)
+                    : pl_template_sources_of_model(folder, config, &sources, st)) &&
+              compile_all(t, &sources, !file, st);
+    pl_template_sources_free(&sources);
+    if (ok) return t;
     pl_chat_template_free(t);
     return NULL;
 }
@@ -112,20 +108,27 @@ pl_chat_template *pl_chat_template_from_json(json_t *config, const char *file, p
     return load(NULL, config, file, st);
 }
 
+/* One that cannot be read counts, so that loading it says what is wrong. */
 bool pl_chat_template_present(const char *folder) {
-    json_t *config = pl_folder_tokenizer_config(folder, &(pl_status){0});
-    bool present = configured(config, "default") || has_file(folder, "chat_template.jinja");
+    pl_status st = {0};
+    pl_template_sources sources = {0};
+    json_t *config = pl_folder_tokenizer_config(folder, &st);
+    bool present = !config || !pl_template_sources_of_model(folder, config, &sources, &st) ||
+                   pl_template_sources_found(&sources);
+    pl_template_sources_free(&sources);
     json_decref(config);
     return present;
 }
 
 void pl_chat_template_free(pl_chat_template *t) {
     if (!t) return;
-    pl_jinja_free(t->plain);
-    pl_jinja_free(t->with_tools);
+    pl_jinja_free(t->plain.compiled);
+    pl_jinja_free(t->with_tools.compiled);
     json_decref(t->defaults);
     free(t);
 }
+
+/* Conversations */
 
 static bool set_text(json_t *message, const char *key, pl_slice text, pl_status *st) {
     size_t valid = pl_utf8_valid_size(text);
@@ -145,62 +148,6 @@ bool pl_chat_add_message(json_t *messages, pl_slice role, pl_slice content, pl_s
     return ok;
 }
 
-static json_t *reasoning_in(const json_t *message) {
-    static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
-    for (size_t i = 0; i < PL_COUNT(names); i++) {
-        json_t *reasoning = json_object_get(message, names[i]);
-        if (reasoning && !json_is_null(reasoning)) return reasoning;
-    }
-    return NULL;
-}
-
-/* A message as transformers shows it to a template: without its null fields, and with its reasoning under
- * both of the names that templates read. Most need no change, and are not copied. NULL: out of memory. */
-static json_t *normal_form(json_t *message) {
-    json_t *reasoning = reasoning_in(message), *value;
-    const char *key;
-    bool has_null = false;
-    json_object_foreach(message, key, value) has_null = has_null || json_is_null(value);
-    if (!reasoning && !has_null) return json_incref(message);
-
-    json_t *copy = json_object();
-    bool ok = copy && (!reasoning || json_object_set(copy, "thinking", reasoning) == 0);
-    json_object_foreach(message, key, value) ok =
-        ok && (json_is_null(value) || json_object_set(copy, key, value) == 0);
-    if (ok && (!reasoning || json_object_set(copy, "reasoning_content", reasoning) == 0)) return copy;
-    json_decref(copy);
-    return NULL;
-}
-
-static bool set_messages(json_t *variables, const json_t *messages, pl_status *st) {
-    if (json_array_size(messages) == 0)
-        return pl_fail(st, PL_INVALID, "the conversation is empty; send at least one message");
-    json_t *list = json_array();
-    if (json_object_set_new(variables, "messages", list) != 0) return pl_fail_memory(st);
-    for (size_t i = 0; i < json_array_size(messages); i++) {
-        json_t *message = json_array_get(messages, i);
-        if (!json_is_object(message))
-            return pl_fail(st, PL_INVALID, "message %zu is not an object; give it a role and a content", i);
-        if (json_array_append_new(list, normal_form(message)) != 0) return pl_fail_memory(st);
-    }
-    return true;
-}
-
-/* jansson counts references atomically, so borrowing these values is safe from any thread. */
-static bool set_variables(json_t *variables, const pl_chat_template *t, const pl_chat *chat, pl_status *st) {
-    if (chat->tools && !json_is_array(chat->tools))
-        return pl_fail(st, PL_INVALID, "the tools must be a list");
-    if (chat->variables && !json_is_object(chat->variables))
-        return pl_fail(st, PL_INVALID, "the chat template's variables must be an object");
-    if (json_object_update(variables, t->defaults) != 0 ||
-        (chat->variables && json_object_update(variables, (json_t *)chat->variables) != 0) ||
-        (chat->tools && json_object_set(variables, "tools", (json_t *)chat->tools) != 0) ||
-        json_object_set_new(variables, "add_generation_prompt", json_boolean(chat->add_generation_prompt)) !=
-            0)
-        return pl_fail_memory(st);
-    return set_messages(variables, chat->messages, st);
-}
-
 pl_chat pl_chat_from_json(const json_t *fields) {
     return (pl_chat){.messages = json_object_get(fields, "messages"),
                      .tools = json_object_get(fields, "tools"),
@@ -211,41 +158,113 @@ pl_chat pl_chat_from_json(const json_t *fields) {
                      .opening = pl_slice_of_json(json_object_get(fields, "opening"))};
 }
 
-/* Templates may trim a message, so it is sought without its outer spaces. Those at its end stay if they
- * did. */
-static bool cut_after_final_message(const json_t *messages, pl_buffer *prompt, size_t start, pl_status *st) {
-    const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
-    pl_slice whole = pl_slice_of_json(json_object_get(last, "content"));
-    while (whole.size > 0 && isspace((unsigned char)whole.data[0]))
-        whole = pl_slice_between(whole, 1, whole.size);
-    pl_slice core = whole, text = pl_slice_of_buffer(prompt);
-    while (core.size > 0 && isspace((unsigned char)core.data[core.size - 1])) core.size--;
-    size_t found = SIZE_MAX;
-    for (size_t at = start; core.size > 0 && (at = pl_slice_find(text, at, core)) != SIZE_MAX;
-         at += core.size)
-        found = at;
-    if (found == SIZE_MAX) {
-        pl_buffer_truncate(prompt, start);
-        return pl_fail(st, PL_INVALID,
-                       "the last message cannot be continued, since it is empty or the chat template changes "
-                       "it; leave out continue_final_message");
-    }
-    bool untrimmed = pl_slice_starts_with(pl_slice_between(text, found, text.size), whole);
-    pl_buffer_truncate(prompt, found + (untrimmed ? whole.size : core.size));
+static bool check_chat(const pl_chat *chat, pl_status *st) {
+    if (chat->tools && !json_is_array(chat->tools))
+        return pl_fail(st, PL_INVALID, "the tools must be a list");
+    if (chat->variables && !json_is_object(chat->variables))
+        return pl_fail(st, PL_INVALID, "the chat template's variables must be an object");
+    size_t count = json_array_size(chat->messages);
+    if (count == 0) return pl_fail(st, PL_INVALID, "the conversation is empty; send at least one message");
+    for (size_t i = 0; i < count; i++)
+        if (!json_is_object(json_array_get(chat->messages, i)))
+            return pl_fail(st, PL_INVALID, "message %zu is not an object; give it a role and a content", i);
+    return !chat->continue_final_message ||
+           json_is_string(json_object_get(json_array_get(chat->messages, count - 1), "content")) ||
+           pl_fail(st, PL_INVALID,
+                   "the last message has no text to continue; leave out continue_final_message");
+}
+
+/* jansson counts references atomically, so borrowing these values is safe from any thread. */
+static bool set_variables(json_t *variables, const pl_chat_template *t, const pl_chat *chat, pl_status *st) {
+    return (json_object_update(variables, t->defaults) == 0 &&
+            (!chat->variables || json_object_update(variables, (json_t *)chat->variables) == 0) &&
+            (!chat->tools || json_object_set(variables, "tools", (json_t *)chat->tools) == 0) &&
+            json_object_set(variables, "messages", (json_t *)chat->messages) == 0 &&
+            json_object_set_new(variables, "add_generation_prompt",
+                                json_boolean(chat->add_generation_prompt)) == 0) ||
+           pl_fail_memory(st);
+}
+
+/* Rendering */
+
+static const pl_jinja *choose(const pl_chat_template *t, const pl_chat *chat, pl_status *st) {
+    bool has_tool_variant = t->with_tools.compiled || t->with_tools.fault.code != PL_OK;
+    const variant *v = chat->tools && has_tool_variant ? &t->with_tools : &t->plain;
+    if (v->fault.code != PL_OK)
+        fail_as(v, st);
+    else if (!v->compiled)
+        pl_fail(st, PL_INVALID,
+                "the model's only chat template is for tools; send some, or start the server with "
+                "--chat-template");
+    return v->compiled;
+}
+
+typedef struct {
+    bool wanted;
+    pl_slice core; /* the last message without its outer white space, in the request's own memory */
+} continuation;
+
+static void prepare_messages(pl_sandbox *s, const pl_value *variables, void *context) {
+    continuation *c = context;
+    pl_value_list messages = pl_messages_normalize(s, variables);
+    if (!c->wanted) return;
+    pl_value *content = pl_message_field(s, &messages.items[messages.count - 1], "content");
+    c->core = pl_string_strip(s, content->text, pl_value_none(), PL_STRIP_BOTH);
+    content->text = pl_sandbox_join(s, content->text, pl_slice_of(END_MARK));
+}
+
+static size_t find_last(pl_slice text, pl_slice part) {
+    size_t last = SIZE_MAX;
+    for (size_t at = 0; (at = pl_slice_find(text, at, part)) != SIZE_MAX; at += part.size) last = at;
+    return last;
+}
+
+static size_t size_without_final_spaces(pl_slice text) {
+    for (size_t at = text.size; at > 0 && pl_string_is_space(pl_utf8_previous(text, &at));) text.size = at;
+    return text.size;
+}
+
+static bool cut_at_end_mark(const continuation *c, pl_buffer *prompt, size_t start, pl_status *st) {
+    pl_slice text = pl_slice_between(pl_slice_of_buffer(prompt), start, prompt->size);
+    size_t end = find_last(text, pl_slice_of(END_WORD));
+    if (end == SIZE_MAX || pl_slice_find(text, 0, c->core) == SIZE_MAX)
+        return pl_fail(
+            st, PL_INVALID,
+            "the last message cannot be continued, since the chat template changes it or leaves it "
+            "out; leave out continue_final_message");
+    bool trims = !pl_slice_starts_with(pl_slice_between(text, end, text.size), pl_slice_of(END_MARK));
+    pl_buffer_truncate(prompt,
+                       start + (trims ? size_without_final_spaces(pl_slice_between(text, 0, end)) : end));
     return true;
+}
+
+static void start_with(pl_slice bos, pl_buffer *prompt, size_t start) {
+    size_t size = prompt->size - start;
+    if (pl_slice_starts_with(pl_slice_between(pl_slice_of_buffer(prompt), start, prompt->size), bos)) return;
+    pl_buffer_append_slice(prompt, bos);
+    if (prompt->failed) return;
+    memmove(prompt->data + start + bos.size, prompt->data + start, size);
+    memcpy(prompt->data + start, bos.data, bos.size);
 }
 
 bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, size_t max_bytes,
                              pl_buffer *prompt, pl_status *st) {
-    const pl_jinja *chosen = chat->tools && t->with_tools ? t->with_tools : t->plain;
+    const pl_jinja *chosen = check_chat(chat, st) ? choose(t, chat, st) : NULL;
+    if (!chosen) return false;
+    size_t start = prompt->size, room = pl_sub(max_bytes, chat->opening.size + t->required_bos.size);
+    continuation c = {.wanted = chat->continue_final_message};
     json_t *variables = json_object();
-    size_t start = prompt->size;
     bool ok = set_variables(variables, t, chat, st) &&
-              pl_jinja_render(chosen, variables, pl_sub(max_bytes, chat->opening.size), prompt, st) &&
-              (!chat->continue_final_message || cut_after_final_message(chat->messages, prompt, start, st));
+              pl_check_omissions(chosen, variables, room, prompt, st) &&
+              pl_jinja_render_edited(chosen, variables, (pl_jinja_editor){prepare_messages, &c}, room, prompt,
+                                     st) &&
+              (!c.wanted || cut_at_end_mark(&c, prompt, start, st));
     json_decref(variables);
+    if (ok) start_with(t->required_bos, prompt, start);
     if (ok && chat->opening.size > 0) pl_buffer_append_slice(prompt, chat->opening);
-    return ok && (!prompt->failed || pl_fail_memory(st));
+    if (ok && (!prompt->failed || pl_fail_memory(st))) return true;
+    pl_buffer_truncate(prompt, start);
+    return false;
 }
 
 size_t pl_chat_template_render_bytes(size_t max_bytes) {

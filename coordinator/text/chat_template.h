@@ -15,11 +15,12 @@
 
 typedef struct pl_chat_template pl_chat_template;
 
-/* Takes the template from `file` if that is not NULL, else from the folder's chat_template.jinja, else from
- * its tokenizer_config.json, which also gives the special tokens. If there is no template, or it uses
- * something that is not supported, the status says so in words that are fit for a client. */
+/* Takes the template from `file` if that is not NULL, and else from the folder (template_files.h), which also
+ * gives the special tokens. If there is no template, or it uses something that is not supported, the status
+ * says so in words that are fit for a client. */
 pl_chat_template *pl_chat_template_load(const char *folder, const char *file, pl_status *st);
-/* The same for a model that has no folder, but the contents of a tokenizer_config.json. */
+/* The same for a model that has no folder, but the contents of a tokenizer_config.json. If that has
+ * "chat_starts_with_bos", a prompt gets its bos_token wherever the template has not written it. */
 pl_chat_template *pl_chat_template_from_json(json_t *config, const char *file, pl_status *st);
 bool pl_chat_template_present(const char *folder);
 void pl_chat_template_free(pl_chat_template *t);
@@ -43,7 +44,8 @@ pl_tool_format pl_chat_template_tool_format(const pl_chat_template *t);
 bool pl_chat_add_message(json_t *messages, pl_slice role, pl_slice content, pl_status *st);
 
 /* Appends the prompt, or leaves `prompt` as it was and fails: as PL_INVALID if the template rejects the
- * conversation, and as PL_EXHAUSTED if the prompt would pass `max_bytes` or takes too much work. */
+ * conversation or would leave a part of it out (omissions.h), and as PL_EXHAUSTED if the prompt would pass
+ * `max_bytes` or takes too much work. */
 bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, size_t max_bytes,
                              pl_buffer *prompt, pl_status *st);
 

@@ -103,10 +103,7 @@ static json_t *load_template(probe *p) {
 }
 
 static json_t *chat(probe *p) {
-    pl_chat conversation = {.messages = field(p, "messages"),
-                            .tools = field(p, "tools"),
-                            .variables = field(p, "variables"),
-                            .add_generation_prompt = json_is_true(field(p, "add_generation_prompt"))};
+    pl_chat conversation = pl_chat_from_json(p->request);
     bool ok = pl_chat_template_render(p->chat_template, &conversation, limit(p, PL_MIB), &p->out, &p->st);
     return ok ? output(p) : NULL;
 }

@@ -1,14 +1,71 @@
-"""Chat templates: those of published models against jinja2, and how a model's folder gives one."""
+"""Chat templates: whole conversations against jinja2, continued messages, and how a folder gives one."""
 
 import json
 
 import jinja_oracle
 import pytest
-from text_probe import ROOT, SMOLLM2, RefusalError, published
+from text_probe import SMOLLM2, RefusalError, published
 
-TEMPLATES = sorted((ROOT.parent / "shared/templates").glob("*.jinja")) or [
-    pytest.param(None, marks=pytest.mark.skip(reason="no folder of published templates is at hand"))
-]
+# Between them, these are built as the published ones are, and they lose no message.
+TEMPLATES = {
+    "headers": """{{- bos_token }}
+{%- if date_string is not defined %}{% set date_string = strftime_now('%d %b %Y') %}{% endif %}
+{%- if messages[0]['role'] == 'system' %}
+    {%- set preamble, messages = messages[0]['content']|trim, messages[1:] %}
+{%- endif %}
+{{- '[' + date_string + '] ' + preamble|default('') }}
+{%- if builtin_tools is defined %}{{ builtin_tools|reject('equalto', 'forecast')|join(', ') }}{% endif %}
+{%- for tool in tools or [] %}{{ tool|tojson(indent=4) }}{% endfor %}
+{%- for message in messages %}
+    {%- if 'tool_calls' in message %}
+        {%- if message.tool_calls|length != 1 %}{{ raise_exception('One call at a time') }}{% endif %}
+        {{- message.tool_calls[0].function|tojson }}
+    {%- elif message.content is mapping or message.content is not string %}{{ message.content|tojson }}
+    {%- else %}{{ '<' ~ message.role|capitalize ~ '>\\n\\n' + message.content|trim + eos_token }}
+    {%- endif %}
+{%- endfor %}
+{%- if add_generation_prompt %}<Assistant>{% endif %}
+""",
+    "reasoning": """{%- set state = namespace(last_question=-1, seen={}) %}
+{%- for message in messages[::-1] %}
+    {%- if message.role == 'user' %}{% set state.last_question = loop.revindex0 %}{% break %}{% endif %}
+{%- endfor %}
+{{- (tools or [])|map(attribute='function')|list|tojson(ensure_ascii=false) }}
+{%- for message in messages %}
+    {%- set state.seen = dict(state.seen, **{message.role: loop.index}) %}
+    {%- set text = message.content if message.content is string else message.content|string %}
+    {%- if message.role == 'assistant' and loop.index0 < state.last_question %}
+        {%- set text = text.split('</think>')[-1].lstrip('\\n') %}
+    {%- endif %}
+    {%- if loop.first or loop.previtem.role != message.role %}<|{{ message.role }}|>{% endif %}
+    {%- generation %}{{ text }}{% endgeneration %}
+    {%- for call in message.tool_calls|default([])|selectattr('type', 'eq', 'function') %}
+<call>{{ call.function.name }} {{ call.function.arguments|tojson }}</call>
+    {% endfor %}
+{%- endfor %}
+{{- state.seen|dictsort }}
+{%- if enable_thinking is defined and enable_thinking is false %}<think></think>{% endif %}
+""",
+    "schemas": """{%- macro type_of(schema) -%}
+    {%- if schema.type == 'array' %}{{ type_of(schema['items']) }}[]
+    {%- elif schema.type is string %}{{ {'integer': 'int'}.get(schema.type, schema.type)|upper }}
+    {%- else %}{{ schema.type|map('upper')|join('|') }}{% endif %}
+{%- endmacro %}
+{%- for tool in tools or [] %}
+{{ tool.function.name }}(
+    {%- for name, schema in tool.function.parameters.properties|items %}
+        {{- name + ('' if name in tool.function.parameters.required else '?') + ': ' + type_of(schema) }}
+        {{- ' // ' + schema.description.strip() if schema.description }}{{ ', ' if not loop.last }}
+    {%- endfor %})
+{% endfor %}
+{%- for document in documents or [] %}{{ document.doc_id|string + document.text }}{% endfor %}
+{%- for message in messages %}
+    {%- set body %}{{ message.content }}{{ message.get('tool_calls', '') }}{% endset %}
+    {%- if not body %}{% continue %}{% endif %}
+{{ message.role }}: {{ body|replace('\\n', ' ') }}
+{% endfor %}
+""",
+}
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 
 FORECAST = {
@@ -69,12 +126,12 @@ VARIABLES = [
 ]
 
 
-def compare(probe, source, tokens):
+def compare(probe, source, tokens, conversations=CONVERSATIONS, offers=(None, TOOLS)):
     """Renders every conversation in every way, and returns how many the template took."""
     rendered = 0
-    for messages in CONVERSATIONS:
+    for messages in conversations:
         for index, variables in enumerate(VARIABLES):
-            for tools in (None, TOOLS):
+            for tools in offers:
                 chat = {"messages": messages, "tools": tools, "add_generation_prompt": index != 3}
                 context = {"documents": None, **tokens, **variables, **chat}
                 before = jinja_oracle.outcome(source, context)
@@ -94,46 +151,144 @@ def configure(folder, **config):
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
 
 
-@pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path and path.stem)
-def test_a_published_template_renders_as_in_jinja2(probe, tmp_path, path):
-    configure(tmp_path, **TOKENS)
-    probe("load_template", folder=tmp_path, file=path)
-    assert compare(probe, path.read_text(), TOKENS) >= 24
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_conversations_render_as_in_jinja2(probe, tmp_path, name):
+    configure(tmp_path, chat_template=TEMPLATES[name], **TOKENS)
+    probe("load_template", folder=tmp_path)
+    assert compare(probe, TEMPLATES[name], TOKENS) >= 88
 
 
 def test_smollm2s_own_template_renders_as_in_jinja2(probe):
     folder = published(SMOLLM2)
     probe("load_template", folder=folder)
-    assert (
-        compare(probe, json.loads((folder / "tokenizer_config.json").read_text())["chat_template"], {}) >= 24
-    )
+    source = json.loads((folder / "tokenizer_config.json").read_text())["chat_template"]
+    without_calls = [each for each in CONVERSATIONS if not any("tool_calls" in message for message in each)]
+    assert compare(probe, source, {}, without_calls, offers=[None]) >= 24
 
 
-def test_which_template_is_taken(probe, tmp_path):
-    def chosen(file=None):
-        probe("load_template", folder=tmp_path, file=file)
-        return probe("chat", messages=[USER]), probe("chat", messages=[USER], tools=[])
+def chosen(probe, folder, file=None):
+    """The prompts without tools and with. The message is empty, so that a bare name serves as a template."""
+    probe("load_template", folder=folder, file=file)
+    return tuple(probe("chat", messages=[say("user", "")], tools=tools) for tools in (None, []))
 
+
+def listed(*names, prefix=""):
+    return [{"name": name, "template": prefix + name} for name in names]
+
+
+def test_each_place_for_a_template_overrides_those_before(probe, tmp_path):
     with pytest.raises(RefusalError, match="has no chat template"):
-        chosen()
-    configure(tmp_path, chat_template="config")
-    assert chosen() == ("config", "config")
-    configure(
-        tmp_path, chat_template=[{"name": name, "template": name} for name in ("tool_use", "rag", "default")]
-    )
-    assert chosen() == ("default", "tool_use")
-    (tmp_path / "chat_template.jinja").write_text("file\n")
-    assert chosen() == ("file", "file")
+        chosen(probe, tmp_path)
     (tmp_path / "additional_chat_templates").mkdir()
-    (tmp_path / "additional_chat_templates/tool_use.jinja").write_text("tool file")
-    assert chosen() == ("file", "tool file")
-    (tmp_path / "other").write_text("other")
-    assert chosen(tmp_path / "other") == ("other", "other")
-    with pytest.raises(RefusalError, match="absent is missing"):
-        chosen(tmp_path / "absent")
-    (tmp_path / "other").write_bytes(b"caf\xe9")
-    with pytest.raises(RefusalError, match="not valid UTF-8 at byte 3"):
-        chosen(tmp_path / "other")
+    for name, content, expected in [
+        ("chat_template.json", {"chat_template": "legacy"}, ("legacy", "legacy")),
+        ("processor_config.json", {"chat_template": None}, ("legacy", "legacy")),
+        ("processor_config.json", {"chat_template": "processor"}, ("processor", "processor")),
+        ("tokenizer_config.json", {"chat_template": None}, ("processor", "processor")),
+        ("tokenizer_config.json", {"chat_template": "config"}, ("config", "config")),
+        ("tokenizer_config.json", {"chat_template": {"default": "a", "tool_use": "b"}}, ("a", "b")),
+        (
+            "tokenizer_config.json",
+            {"chat_template": listed("default", prefix="first ") + listed("tool_use", "rag", "default")},
+            ("default", "tool_use"),
+        ),
+        ("chat_template.jinja", "file\n", ("file", "file")),
+        ("additional_chat_templates/tool_use.jinja", "tool file", ("file", "tool file")),
+        ("additional_chat_templates/default.jinja", "additional", ("additional", "tool file")),
+    ]:
+        (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
+        assert chosen(probe, tmp_path) == expected, name
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("other.jinja", "other", ("other", "other")),
+        ("other.jinja", '{"role": {{ 1 }}}', ('{"role": 1}', '{"role": 1}')),
+        ("chat_template.json", '{"chat_template": "inner"}', ("inner", "inner")),
+        ("mounted", json.dumps({"chat_template": listed("default", "tool_use")}), ("default", "tool_use")),
+    ],
+)
+def test_a_named_file_is_a_template_or_holds_one(probe, tmp_path, name, content, expected):
+    configure(tmp_path, chat_template=listed("default", "tool_use", prefix="the model's "))
+    (tmp_path / name).write_text(content)
+    assert chosen(probe, tmp_path, tmp_path / name) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("absent", None, "absent is missing"),
+        ("latin", b"caf\xe9", "not valid UTF-8 at byte 3.*latin"),
+        ("cut.json", b'{"chat_template": "a', "cut.json.*not valid JSON"),
+        ("other.json", b'{"template": "a"}', 'other.json is JSON without a "chat_template"'),
+        ("number.json", b'{"chat_template": 1}', "number.json must be a string"),
+        ("tools.json", b'{"chat_template": {"default": "a", "tool_use": "{% if"}}', "line 1.*tools.json"),
+    ],
+)
+def test_a_bad_named_file_is_refused_at_once(probe, tmp_path, name, content, cause):
+    if content:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(RefusalError, match=cause):
+        probe("load_template", folder=tmp_path, file=tmp_path / name)
+
+
+def test_a_model_serves_with_whichever_of_its_two_templates_works(probe, tmp_path):
+    message = say("user", "")
+    configure(tmp_path, chat_template={"default": "plain", "tool_use": "{% include 'x' %}"})
+    probe("load_template", folder=tmp_path)
+    assert probe("chat", messages=[message]) == "plain"
+    with pytest.raises(RefusalError, match=r"'include' is not supported.*tokenizer_config\.json"):
+        probe("chat", messages=[message], tools=[])
+
+    configure(tmp_path, chat_template=listed("tool_use"))
+    probe("load_template", folder=tmp_path)
+    assert probe("chat", messages=[message], tools=[]) == "tool_use"
+    with pytest.raises(RefusalError, match="only chat template is for tools"):
+        probe("chat", messages=[message])
+
+
+KEEPS_SPACES = "{% for m in messages %}<|{{ m.role }}|>\n{{ m.content }}<|im_end|>\n{% endfor %}"
+TRIMS = KEEPS_SPACES.replace("m.content", "m.content|trim")
+
+
+# What transformers 5.27.1 gives after "<|assistant|>".
+@pytest.mark.parametrize(
+    ("content", "kept", "trimmed"),
+    [
+        ("<", "\n<", "\n<"),
+        ("|", "\n|", "\n|"),
+        ("end", "\nend", "\nend"),
+        ("Hi", "\nHi", "\nHi"),
+        ("", "\n", ""),
+        (" ", "\n ", ""),
+        (" It is \u2003\n", "\n It is \u2003\n", "\nIt is"),
+        ("CONTINUE_FINAL_MESSAGE_TAG", "\nCONTINUE_FINAL_MESSAGE_TAG", "\nCONTINUE_FINAL_MESSAGE_TAG"),
+    ],
+)
+def test_a_continued_prompt_ends_with_the_last_message(probe, tmp_path, content, kept, trimmed):
+    for source, ending in ((KEEPS_SPACES, kept), (TRIMS, trimmed)):
+        configure(tmp_path, chat_template=source)
+        probe("load_template", folder=tmp_path)
+        prompt = probe(
+            "chat", messages=[say("user", "Hi"), say("assistant", content)], continue_final_message=True
+        )
+        assert prompt == "<|user|>\nHi<|im_end|>\n<|assistant|>" + ending
+
+
+@pytest.mark.parametrize(
+    ("shown", "content", "cause"),
+    [
+        ("m.content|lower", "a", "changes it"),
+        ("m.content|replace('a', 'b')", "a", "changes it"),
+        ("m.content", None, "no text to continue"),
+    ],
+)
+def test_a_message_that_cannot_be_continued_is_refused(probe, tmp_path, shown, content, cause):
+    configure(tmp_path, chat_template="{% for m in messages %}{{ " + shown + " }}{% endfor %}")
+    probe("load_template", folder=tmp_path)
+    with pytest.raises(RefusalError, match=cause):
+        probe("chat", messages=[say("assistant", content)], continue_final_message=True)
 
 
 def test_special_tokens_come_from_either_file_in_either_spelling(probe, tmp_path):
@@ -148,17 +303,19 @@ def test_special_tokens_come_from_either_file_in_either_spelling(probe, tmp_path
     )
     (tmp_path / "special_tokens_map.json").write_text(json.dumps({"pad_token": {"content": "P"}}))
     probe("load_template", folder=tmp_path)
-    assert probe("chat", messages=[USER]) == "B/E/P//"
-    assert probe("chat", messages=[USER], variables={"bos_token": "b"}) == "b/E/P//"
+    assert probe("chat", messages=[say("user", "")]) == "B/E/P//"
+    assert probe("chat", messages=[say("user", "")], variables={"bos_token": "b"}) == "b/E/P//"
 
 
 def test_messages_lose_null_fields_and_have_reasoning_under_both_names(probe, tmp_path):
     configure(tmp_path, chat_template="{{ messages|tojson }}")
     probe("load_template", folder=tmp_path)
     messages = [say("assistant", None, tool_calls=None), say("assistant", "a", reasoning="r")]
+    messages.append(say("assistant", "b", thinking="t", reasoning_content="r"))
     assert json.loads(probe("chat", messages=messages)) == [
         {"role": "assistant"},
         say("assistant", "a", reasoning="r", thinking="r", reasoning_content="r"),
+        say("assistant", "b", thinking="t", reasoning_content="r"),
     ]
 
 

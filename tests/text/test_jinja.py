@@ -61,7 +61,8 @@ s.rfind('l'), s.find('z'), s.replace('ö', 'o'), '-'.join(words), "it's a-b".tit
 'abc'.removesuffix('b'), xs.index(1), xs.append is defined, d.get('b'), d.get('z'), d.get('z', 4)
 d.keys()|list, d.values()|list, d.items()|list, d.items()|length, range(3)|list, range(5, 0, -2)|list
 range(1, 1)|list, range(4)[::-1]|list, dict(a=1), dict(d, b=2), dict([[1, 2]]), strftime_now('%Y')|length
-strftime_now('é%%%z'), strftime_now is defined
+strftime_now('é%%%z'), strftime_now is defined, range(1, *[7, 2])|list, dict(d, **{'b': 2, s: 3}), dict(z=1, **d)
+xs|join(*['-']), ms|tojson(**{'indent': 1}), '{}{}{a}'.format(0, *'x', **{'a': 1}), dict(*u, **{})
 """.strip().splitlines()
 
 STATEMENTS = [
@@ -86,6 +87,7 @@ STATEMENTS = [
     "{% if keep(n) %}{% endif %}{{ [1, 2] ~ 'overwrites' }}{{ ns.a }}",
     "{% macro m(a, b=a ~ '!', c=none) %}[{{ a }} {{ b }} {{ c }} {{ late }}]{% endmacro %}{% set late = 1 %}"
     "{{ m(1) }}{{ m(1, c=3)|upper }}{{ m() }}{% for late in xs %}{{ m(b=2) }}{% endfor %}",
+    "{% macro m(a, b, c=3) %}{{ a, b, c }}{% endmacro %}{{ m(*xs[:2]) }}{{ m(1, **{'c': 4, 'b': 5}) }}",
     "{% macro down(k) %}{{ k }}{% if k %}{{ down(k - 1) }}{% endif %}{% endmacro %}{{ down(20) }}",
     "{% set a %} x{{ n }} {% endset %}{% set b | trim | upper %} y {% set c = 1 %}{% endset %}{{ a, b, c }}",
     "{% filter upper | trim %} a{{ s }}{% endfilter %}{% generation %}{{ n }}{% endgeneration %}",
@@ -105,6 +107,10 @@ FAULTS = {
     "{{ xs|select|length }}": "not a generator",
     "{{ u|tojson }}": "'u' is undefined",
     "{{ xs.append(1) }}": "'append' is undefined",
+    "{{ dict(**xs) }}": "a dict to unpack is needed",
+    "{{ dict(**{1: 2}) }}": "a string is needed",
+    "{{ dict(b=0, **d) }}": "'b' is given twice",
+    "{{ range(*n) }}": "a sequence is needed",
     "{{ xs[::0] }}": "step is 0",
     "{{ range(100001) }}": "over 100000",
     "{% for a in nil %}{% endfor %}": "not none",
@@ -132,7 +138,6 @@ UNSUPPORTED = {
     "{{ s.zfill(3) }}": "zfill",
     "{{ '1'|int(base=2) }}": "base",
     "{{ '%5d' % n }}": "%5d",
-    "{{ range(*xs) }}": "unpacking",
     "{{ 2 ** 64 }}": "64 bits",
     "{{ joiner() }}": "joiner",
 }

@@ -81,8 +81,8 @@ static pl_syntax *parse_entry(pl_parser *p) {
 }
 
 static pl_syntax *parse_argument(pl_parser *p) {
-    if (pl_parser_at(p, "*") || pl_parser_at(p, "**"))
-        pl_sandbox_fail(p->sandbox, "unpacking arguments with * is not supported");
+    if (pl_parser_accept(p, "*")) return joined(p, PL_SYNTAX_STAR, pl_parse_expression(p), NULL);
+    if (pl_parser_accept(p, "**")) return joined(p, PL_SYNTAX_TWO_STARS, pl_parse_expression(p), NULL);
     if (p->current.kind != PL_LEXEME_NAME || !is_followed_by(p, "=")) return pl_parse_expression(p);
     pl_syntax *name = literal(p, pl_value_string(pl_parser_name(p)));
     pl_parser_advance(p);

@@ -9,7 +9,7 @@
 
 #include "common/base/size.h"
 #include "common/base/status.h"
-#include "coordinator/text/slice.h"
+#include "coordinator/text/jinja/value.h"
 
 #define PL_JINJA_MAX_SOURCE_BYTES (256 * PL_KIB)
 
@@ -22,6 +22,14 @@ void pl_jinja_free(pl_jinja *t);
  * at a limit on output, memory, steps or depth, and otherwise as PL_INVALID. */
 bool pl_jinja_render(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_buffer *out,
                      pl_status *st);
+
+/* The same, but `edit` may first change the rendering's own copy of the variables, which is a dict. */
+typedef struct {
+    void (*edit)(pl_sandbox *s, const pl_value *variables, void *context);
+    void *context;
+} pl_jinja_editor;
+bool pl_jinja_render_edited(const pl_jinja *t, const json_t *variables, pl_jinja_editor editor,
+                            size_t max_bytes, pl_buffer *out, pl_status *st);
 
 /* The most memory that a rendering takes, `out` aside. */
 size_t pl_jinja_working_bytes(size_t max_bytes);

@@ -25,6 +25,7 @@ typedef struct {
     pl_sandbox *sandbox;
     const pl_syntax *body;
     const json_t *input;
+    pl_jinja_editor editor;
     pl_value_dict variables;
     pl_buffer *out;
     size_t out_start, max_bytes;
@@ -115,6 +116,29 @@ static pl_value capture(renderer *r, pl_scope *scope, const pl_syntax *body) {
     return pl_value_string(pl_sandbox_written(r->sandbox, copy));
 }
 
+/* Each leaves room for the `later` items of the call, should they all be of its kind. */
+static void unpack_sequence(pl_sandbox *s, pl_value sequence, size_t later, pl_value_list *positional) {
+    pl_value_list more = pl_value_iterate(s, sequence);
+    pl_value_list all = pl_value_reserve(s, positional->count + more.count + later);
+    for (size_t i = 0; i < positional->count; i++) all.items[all.count++] = positional->items[i];
+    for (size_t i = 0; i < more.count; i++) all.items[all.count++] = more.items[i];
+    *positional = all;
+}
+
+static void unpack_dict(pl_sandbox *s, pl_value dict, size_t later, pl_value_dict *named) {
+    if (dict.kind != PL_VALUE_DICT) pl_value_reject(s, dict, "a dict to unpack");
+    pl_value_dict all = {pl_sandbox_take(s, named->count + dict.dict.count + later, sizeof(pl_value_pair)),
+                         0};
+    for (size_t i = 0; i < named->count; i++) all.pairs[all.count++] = named->pairs[i];
+    for (size_t i = 0; i < dict.dict.count; i++) {
+        pl_value_pair pair = dict.dict.pairs[i];
+        pl_slice name = pl_value_need_string(s, pair.key);
+        if (pl_value_find(s, *named, pair.key)) pl_sandbox_fail(s, "'%.*s' is given twice", PL_EXCERPT(name));
+        all.pairs[all.count++] = pair;
+    }
+    *named = all;
+}
+
 /* Evaluates the items of a call, a list or a dict. */
 static pl_invocation gather(renderer *r, pl_scope *scope, const pl_syntax *items) {
     size_t pairs = 0;
@@ -125,6 +149,11 @@ static pl_invocation gather(renderer *r, pl_scope *scope, const pl_syntax *items
         if (item->kind == PL_SYNTAX_PAIR) {
             pl_value key = evaluate(r, scope, item->left);
             pl_value_put(r->sandbox, &call.named, key, evaluate(r, scope, item->right));
+        } else if (item->kind == PL_SYNTAX_STAR) {
+            unpack_sequence(r->sandbox, evaluate(r, scope, item->left), count_nodes(item->next),
+                            &call.positional);
+        } else if (item->kind == PL_SYNTAX_TWO_STARS) {
+            unpack_dict(r->sandbox, evaluate(r, scope, item->left), count_nodes(item->next), &call.named);
         } else {
             call.positional.items[call.positional.count++] = evaluate(r, scope, item);
         }
@@ -329,7 +358,9 @@ static flow run(renderer *r, pl_scope *scope, const pl_syntax *body) {
 
 static void render(void *context) {
     renderer *r = context;
-    r->variables = pl_value_from_json(r->sandbox, r->input).dict;
+    pl_value variables = pl_value_from_json(r->sandbox, r->input);
+    if (r->editor.edit) r->editor.edit(r->sandbox, &variables, r->editor.context);
+    r->variables = variables.dict;
     run(r, open_scope(r, NULL), r->body);
 }
 
@@ -339,11 +370,17 @@ size_t pl_jinja_working_bytes(size_t max_bytes) {
 
 bool pl_jinja_render(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_buffer *out,
                      pl_status *st) {
+    return pl_jinja_render_edited(t, variables, (pl_jinja_editor){0}, max_bytes, out, st);
+}
+
+bool pl_jinja_render_edited(const pl_jinja *t, const json_t *variables, pl_jinja_editor editor,
+                            size_t max_bytes, pl_buffer *out, pl_status *st) {
     PL_ASSERT(json_is_object(variables));
     pl_sandbox sandbox = {0};
     renderer r = {.sandbox = &sandbox,
                   .body = t->body,
                   .input = variables,
+                  .editor = editor,
                   .out = out,
                   .out_start = out->size,
                   .max_bytes = max_bytes};

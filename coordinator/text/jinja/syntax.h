@@ -13,6 +13,8 @@ typedef enum {
     PL_SYNTAX_TUPLE,     /* items */
     PL_SYNTAX_DICT,      /* items, each a PAIR */
     PL_SYNTAX_PAIR,      /* left: right, in a dict; left=right, as an argument or a parameter */
+    PL_SYNTAX_STAR,      /* *left, as an argument */
+    PL_SYNTAX_TWO_STARS, /* **left, likewise */
     PL_SYNTAX_ATTRIBUTE, /* left.name */
     PL_SYNTAX_SUBSCRIPT, /* left[right] */
     PL_SYNTAX_SLICE,     /* left[items], which are three */

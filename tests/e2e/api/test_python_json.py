@@ -9,7 +9,7 @@ from web import complete, fetch
 
 LARGEST = 2**64 - 1
 TEMPLATE = """{# <tool_call> #}{{ tools | tojson }}
-{%- for m in messages %}{% for call in m.tool_calls %}{{ call.function.arguments | tojson }}{% endfor %}
+{%- for m in messages %}{% for call in m.tool_calls %}{{ call.function | tojson }}{% endfor %}
 {{- m.content }}{% endfor %}"""
 
 
@@ -44,7 +44,8 @@ def test_tools_and_calls_reach_the_prompt_as_they_were_sent(server):
     tools = [{"type": "function", "function": {"name": "count", "parameters": odd}}]
     call = {"id": "c", "type": "function", "function": {"name": "count", "arguments": json.dumps(odd)}}
     messages = [{"role": "assistant", "content": "", "tool_calls": [call]}]
-    assert prompt_of(server, {"messages": messages, "tools": tools}) == json.dumps(tools) + json.dumps(odd)
+    expected = json.dumps(tools) + json.dumps({"name": "count", "arguments": odd})
+    assert prompt_of(server, {"messages": messages, "tools": tools}) == expected
 
 
 def test_half_of_a_surrogate_pair_is_the_replacement_character(server):

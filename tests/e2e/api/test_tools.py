@@ -30,7 +30,8 @@ ANSWERS = [
 PHRASES = [piece for answer in ANSWERS for piece in answer]
 TEMPLATE = """
 {%- for tool in tools or [] %}{{ tool | tojson }}{% endfor %}{# <tool_call> #}
-{%- for m in messages %}{% for call in m.tool_calls or [] %}{{ call.function.arguments.port }}{% endfor %}
+{%- for m in messages %}{% for call in m.tool_calls or [] %}
+{{- call.function.name + call.function.arguments.port }}{% endfor %}
 {{- m.tool_call_id or '' }}{{ mood or '' }}{{ m.content }}{% endfor %}"""
 TOOLS = [{"type": "function", "function": {"name": name, "parameters": {}}} for name in ("tide", "wind")]
 
@@ -113,7 +114,7 @@ def test_functions_are_tools_in_the_older_form(server: Server) -> None:
     )
     assert call(function_call="none") == (None, "stop")
     answer = fetch(server, "/v1/chat/completions", {**request, "return_prompt_text": True}).json()
-    assert answer["prompt_text"] == "".join(map(json.dumps, TOOLS)) + "Hull@hermes"
+    assert answer["prompt_text"] == "".join(map(json.dumps, TOOLS)) + "tideHull@hermes"
 
 
 def test_what_is_no_call_stays_prose(server: Server) -> None:
@@ -138,5 +139,5 @@ def test_the_template_sees_tools_calls_and_results(server: Server) -> None:
     tokens = fetch(server, "/tokenize", request).json()["tokens"]
     assert (
         fetch(server, "/detokenize", {"tokens": tokens}).json()["prompt"]
-        == json.dumps(TOOLS[0]) + "Hull~c1~4 m"
+        == json.dumps(TOOLS[0]) + "tideHull~c1~4 m"
     )

@@ -1,0 +1,12 @@
+/* messages.h: a conversation as its template sees it. These work on the copy that a rendering makes in its
+ * sandbox, so they take no memory beyond that, and the request's own JSON stays as it was. */
+#pragma once
+
+#include "coordinator/text/jinja/value.h"
+
+/* A member of a dict. NULL if there is none, or if `dict` is NULL or no dict. */
+pl_value *pl_message_field(pl_sandbox *s, const pl_value *dict, const char *name);
+
+/* Changes the variable "messages", a list of dicts, as transformers does, and returns it. A message loses its
+ * null fields, and has its reasoning under both of the names that templates read. */
+pl_value_list pl_messages_normalize(pl_sandbox *s, const pl_value *variables);

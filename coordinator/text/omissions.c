@@ -1,0 +1,179 @@
+#include "coordinator/text/omissions.h"
+
+#include <stdio.h>
+
+#include "coordinator/text/folder.h"
+#include "coordinator/text/jinja/builtins.h"
+#include "coordinator/text/messages.h"
+#include "coordinator/text/utf8.h"
+
+/* Markers are digits, which no trimming, escaping or change of case alters. */
+#define TOOL_MARKER "58204719361"
+#define ROLE_MARKER "58204719362"
+#define PART_MARKER_FORMAT "58204719363%06zu%07zu"
+
+#define REMEDY "or start the server with another --chat-template"
+#define MAX_QUOTED_BYTES 60
+
+typedef struct {
+    char text[64];
+} marker;
+
+typedef struct {
+    const json_t *messages;
+    bool hides_unusual_roles;
+} outline;
+
+/* A message's parts are its tool calls, or else its content alone. */
+static const json_t *calls_of(const json_t *message) {
+    const json_t *calls = json_object_get(message, "tool_calls");
+    return json_array_size(calls) > 0 ? calls : NULL;
+}
+
+static size_t part_count(const json_t *message) {
+    return calls_of(message) ? json_array_size(calls_of(message)) : 1;
+}
+
+/* The text that the outline replaces. Where it is empty there is nothing to lose, and no marker. */
+static pl_slice part_text(const json_t *message, size_t part) {
+    if (!calls_of(message)) return pl_slice_of_json(json_object_get(message, "content"));
+    const json_t *function = json_object_get(json_array_get(calls_of(message), part), "function");
+    return pl_slice_of_json(json_object_get(function, "name"));
+}
+
+static marker part_marker(size_t message, size_t part) {
+    marker m;
+    snprintf(m.text, sizeof m.text, PART_MARKER_FORMAT, message, part);
+    return m;
+}
+
+static pl_slice role_of(const json_t *message) {
+    return pl_slice_of_json(json_object_get(message, "role"));
+}
+
+static bool has_unusual_role(const json_t *message) {
+    return role_of(message).size > 0 &&
+           pl_word_index("system user assistant tool", role_of(message)) == SIZE_MAX;
+}
+
+/* Drawing the outline */
+
+static pl_value *function_name(pl_sandbox *s, const pl_value *call_or_tool) {
+    return pl_message_field(s, pl_message_field(s, call_or_tool, "function"), "name");
+}
+
+static void replace(pl_sandbox *s, pl_value *value, const char *text) {
+    if (!value) return;
+    size_t start = s->text_end;
+    pl_sandbox_write_text(s, text);
+    *value = pl_value_string(pl_sandbox_written(s, start));
+}
+
+static void mark_message(pl_sandbox *s, const json_t *original, size_t index, const pl_value *message) {
+    for (size_t part = 0; part < part_count(original); part++) {
+        if (part_text(original, part).size == 0) continue;
+        pl_value *text = calls_of(original)
+                             ? function_name(s, &pl_message_field(s, message, "tool_calls")->list.items[part])
+                             : pl_message_field(s, message, "content");
+        replace(s, text, part_marker(index, part).text);
+    }
+}
+
+static void draw_outline(pl_sandbox *s, const pl_value *variables, void *context) {
+    const outline *o = context;
+    pl_value_list messages = pl_messages_normalize(s, variables);
+    for (size_t i = 0; i < messages.count; i++) {
+        const json_t *original = json_array_get(o->messages, i);
+        mark_message(s, original, i, &messages.items[i]);
+        if (o->hides_unusual_roles && has_unusual_role(original))
+            replace(s, pl_message_field(s, &messages.items[i], "role"), ROLE_MARKER);
+    }
+    const pl_value *tools = pl_message_field(s, variables, "tools");
+    for (size_t i = 0; tools && tools->kind == PL_VALUE_LIST && i < tools->list.count; i++)
+        replace(s, function_name(s, &tools->list.items[i]), TOOL_MARKER);
+}
+
+static bool render_outline(const pl_jinja *t, const json_t *variables, bool hides_unusual_roles,
+                           size_t max_bytes, pl_buffer *out) {
+    outline o = {json_object_get(variables, "messages"), hides_unusual_roles};
+    return pl_jinja_render_edited(t, variables, (pl_jinja_editor){draw_outline, &o}, max_bytes, out,
+                                  &(pl_status){0});
+}
+
+/* Reading it */
+
+static pl_slice excerpt(pl_slice text) {
+    text.size = PL_MIN(text.size, MAX_QUOTED_BYTES);
+    return pl_slice_between(text, 0, pl_utf8_valid_size(text));
+}
+
+static bool fail_part(const json_t *message, size_t index, size_t part, pl_status *st) {
+    pl_slice name = excerpt(calls_of(message) ? part_text(message, part) : role_of(message));
+    if (calls_of(message))
+        return pl_fail(
+            st, PL_INVALID,
+            "the chat template would leave out the call of \"%.*s\" in messages[%zu]; write it in the "
+            "content instead, " REMEDY,
+            (int)name.size, name.data, index);
+    return pl_fail(st, PL_INVALID,
+                   "the chat template would leave out messages[%zu], whose role is \"%.*s\"; %s, " REMEDY,
+                   index, (int)name.size, name.data,
+                   has_unusual_role(message) ? "use the role system, user, assistant or tool"
+                                             : "move its text into another message");
+}
+
+/* Markers mostly come in order, so searching on from the last one keeps this linear. */
+static bool check_messages(const json_t *messages, pl_slice rendered, pl_status *st) {
+    size_t at = 0;
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        const json_t *message = json_array_get(messages, i);
+        for (size_t part = 0; part < part_count(message); part++) {
+            if (part_text(message, part).size == 0) continue;
+            marker m = part_marker(i, part);
+            at = pl_slice_find(rendered, at, pl_slice_of(m.text));
+            if (at == SIZE_MAX) at = pl_slice_find(rendered, 0, pl_slice_of(m.text));
+            if (at == SIZE_MAX) return fail_part(message, i, part, st);
+        }
+    }
+    return true;
+}
+
+/* One tool is enough, since some templates hold back those that are marked to be loaded later. */
+static bool check_tools(const json_t *tools, pl_slice rendered, pl_status *st) {
+    bool has_marker = json_object_get(json_object_get(json_array_get(tools, 0), "function"), "name");
+    return !has_marker || pl_slice_find(rendered, 0, pl_slice_of(TOOL_MARKER)) != SIZE_MAX ||
+           pl_fail(st, PL_INVALID,
+                   "the chat template would leave out the tools, so the model could not see them; send "
+                   "none, " REMEDY);
+}
+
+/* A template whose `else` takes every role that it does not know keeps such a message, but as another
+ * speaker's. That shows in the outline's being the same under a role that no template knows. */
+static bool check_roles(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_buffer *scratch,
+                        size_t start, pl_status *st) {
+    const json_t *messages = json_object_get(variables, "messages");
+    size_t first = 0, end = scratch->size;
+    while (first < json_array_size(messages) && !has_unusual_role(json_array_get(messages, first))) first++;
+    if (first == json_array_size(messages) ||
+        !render_outline(t, variables, true, max_bytes - (end - start), scratch))
+        return true;
+    pl_slice both = pl_slice_of_buffer(scratch), role = excerpt(role_of(json_array_get(messages, first)));
+    return !pl_slice_equal(pl_slice_between(both, start, end), pl_slice_between(both, end, both.size)) ||
+           pl_fail(st, PL_INVALID,
+                   "the chat template would leave out the role \"%.*s\" of messages[%zu], which it does not "
+                   "know; "
+                   "use the role system, user, assistant or tool, " REMEDY,
+                   (int)role.size, role.data, first);
+}
+
+bool pl_check_omissions(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_buffer *scratch,
+                        pl_status *st) {
+    size_t start = scratch->size;
+    if (!render_outline(t, variables, false, max_bytes, scratch)) return true;
+    pl_slice rendered = pl_slice_between(pl_slice_of_buffer(scratch), start, scratch->size);
+    bool ok = check_tools(json_object_get(variables, "tools"), rendered, st) &&
+              check_messages(json_object_get(variables, "messages"), rendered, st) &&
+              check_roles(t, variables, max_bytes, scratch, start, st);
+    pl_buffer_truncate(scratch, start);
+    return ok;
+}
