@@ -306,3 +306,23 @@ bool pl_gguf_check(const pl_gguf_section *s, pl_status *st) {
                            r->name);
     return true;
 }
+
+/* Takes the value's reference. */
+static bool set_if_absent(json_t *metadata, const char *key, json_t *value) {
+    bool ok = json_object_get(metadata, key) || json_object_set(metadata, key, value) == 0;
+    json_decref(value);
+    return ok;
+}
+
+bool pl_gguf_add_assumed_keys(json_t *metadata, pl_status *st) {
+    if (!json_object_get(metadata, "gemma3.mm.tokens_per_image") &&
+        !json_object_get(metadata, "gemma3.vision.block_count") &&
+        !json_object_get(metadata, "gemma3.rope.local.freq_base"))
+        return true;
+    bool is_long = json_integer_value(json_object_get(metadata, "gemma3.context_length")) >= 131072;
+    return (set_if_absent(metadata, "gemma3.attention.layer_norm_rms_epsilon", json_real(1e-6)) &&
+            set_if_absent(metadata, "gemma3.rope.global.freq_base", json_real(1e6)) &&
+            set_if_absent(metadata, "gemma3.rope.scaling.factor", json_real(is_long ? 8 : 1)) &&
+            set_if_absent(metadata, "tokenizer.ggml.add_space_prefix", json_false())) ||
+           pl_fail_memory(st);
+}

@@ -23,6 +23,10 @@ typedef struct {
 
 bool pl_gguf_check(const pl_gguf_section *s, pl_status *st);
 
+/* Ollama's own converter leaves out the constants of Gemma 3 that its engine knows, so that llama.cpp refuses
+ * or misreads those files. This knows them by Ollama's keys, and adds Ollama's values. */
+bool pl_gguf_add_assumed_keys(json_t *metadata, pl_status *st);
+
 /* These take a name from the table, without the prefix. NULL: it is absent, or it is not honoured in this
  * architecture. */
 json_t *pl_gguf_value(const pl_gguf_section *s, const char *name);

@@ -53,24 +53,6 @@ static const pl_family *find_family(const pl_gguf_section *s, pl_status *st) {
     return NULL;
 }
 
-static bool set_if_absent(json_t *metadata, const char *key, double value) {
-    return json_object_get(metadata, key) || json_object_set_new(metadata, key, json_real(value)) == 0;
-}
-
-/* Ollama's own converter leaves out the constants of Gemma 3 that its engine knows, so that llama.cpp refuses
- * or misreads those files. They are known by Ollama's keys, and get Ollama's values. */
-static bool complete_ollamas_gemma3(json_t *metadata, pl_status *st) {
-    if (!json_object_get(metadata, "gemma3.mm.tokens_per_image") &&
-        !json_object_get(metadata, "gemma3.vision.block_count") &&
-        !json_object_get(metadata, "gemma3.rope.local.freq_base"))
-        return true;
-    bool is_long = json_integer_value(json_object_get(metadata, "gemma3.context_length")) >= 131072;
-    return (set_if_absent(metadata, "gemma3.attention.layer_norm_rms_epsilon", 1e-6) &&
-            set_if_absent(metadata, "gemma3.rope.global.freq_base", 1e6) &&
-            (!is_long || set_if_absent(metadata, "gemma3.rope.scaling.factor", 8))) ||
-           pl_fail_memory(st);
-}
-
 /* Models with layer norms have all their biases. In the others, the tensors that are there decide. */
 static pl_model features_of(const pl_family *f) {
     const pl_model *d = &f->defaults;
@@ -264,7 +246,7 @@ static bool read_metadata(const char *path, json_t *metadata, pl_config *c, pl_s
     const pl_gguf_section model = {metadata, &pl_gguf_model_keys, pl_gguf_text(&general, "architecture")};
     c->family = find_family(&model, st);
     c->scheme.method = PL_GGUF;
-    return c->family && complete_ollamas_gemma3(metadata, st) && read_model(path, &model, c, st) &&
+    return c->family && pl_gguf_add_assumed_keys(metadata, st) && read_model(path, &model, c, st) &&
            read_sampling(&general, c, st) && read_end_tokens(metadata, c, st);
 }
 

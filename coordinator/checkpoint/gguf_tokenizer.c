@@ -249,7 +249,7 @@ json_t *pl_gguf_text_files(const char *path, pl_status *st) {
     json_t *metadata = pl_gguf_metadata(path, true, st);
     if (!metadata) return NULL;
     vocabulary v = {.keys = {metadata, &pl_gguf_tokenizer_keys, "tokenizer"}};
-    json_t *files = make_files(&v, st);
+    json_t *files = pl_gguf_add_assumed_keys(metadata, st) ? make_files(&v, st) : NULL;
     if (!files) pl_while(st, "reading %s", path);
     free(v.types);
     json_decref(v.ids_by_text);

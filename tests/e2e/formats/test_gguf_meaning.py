@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import gguf
 import gguf_cases as cases
@@ -102,11 +103,10 @@ def test_the_space_may_come_only_before_a_texts_start(write):
 
 def test_ollamas_gemma_chats_and_stops(write):
     """Its files have no template, a list of end tokens, and a token for pictures that has no embedding."""
-    keys = cases.pieces({"<start_of_turn>": Kind.CONTROL, "<end_of_turn>": Kind.CONTROL})
-    case = cases.carrier(keys | token_keys(eos_token_ids=[2, 70], add_space_prefix=False))
-    case.keys.update(
-        cases.pieces(dict.fromkeys(("<start_of_turn>", "<end_of_turn>", "<image>"), Kind.CONTROL))
-    )
+    keys = cases.pieces(dict.fromkeys(("<start_of_turn>", "<end_of_turn>", "<image>"), Kind.CONTROL))
+    tokens = keys["tokenizer.ggml.tokens"]
+    recipe = replace(cases.GEMMA3, tokenizer=False, vocab=len(tokens) - 1)
+    case = Case(recipe, keys | cases.OLLAMA_GEMMA3 | token_keys(eos_token_ids=[2, 70]))
     messages = [
         {"role": "system", "content": "there"},
         *cases.CHAT,
@@ -116,6 +116,7 @@ def test_ollamas_gemma_chats_and_stops(write):
     turns = ["user\nthere\n\nHi", "model\nHi", "user\nHi"]
     prompt = "".join(f"<start_of_turn>{turn}<end_of_turn>\n" for turn in turns) + "<start_of_turn>model\n"
     with Server(write(case), *SMALL) as server:
+        assert [tokens[token] for token in tokenize(server, prompt="Hi")] == ["<s>", "Hi"]
         assert tokenize(server, messages=messages) == tokenize(server, prompt=prompt)
         assert (
             server.generate(messages=cases.CHAT, max_tokens=2, logit_bias={70: 100})[0].finish_reason
