@@ -220,9 +220,9 @@ static json_t *make_config(const vocabulary *v) {
     const char *tool_use = pl_gguf_text(&v->keys, "chat_template.tool_use");
     json_t *templates = json_pack("[{ss ss*} {ss ss*}]", "name", "default", "template", default_template(v),
                                   "name", "tool_use", "template", *tool_use ? tool_use : NULL);
-    return json_pack("{so sb sb sO* sO* sO* sO*}", "chat_template", templates, "chat_starts_with_bos",
-                     v->adds_bos, "add_eos_token", v->adds_eos, "bos_token", text_of(v, v->bos), "eos_token",
-                     text_of(v, v->eos), "unk_token", text_of(v, v->unknown), "pad_token",
+    return json_pack("{so sb sO* sO* sO* sO*}", "chat_template", templates, "chat_starts_with_bos",
+                     v->adds_bos, "bos_token", text_of(v, v->bos), "eos_token", text_of(v, v->eos),
+                     "unk_token", text_of(v, v->unknown), "pad_token",
                      text_of(v, id_or(v, "ggml.padding_token_id", NO_TOKEN)));
 }
 

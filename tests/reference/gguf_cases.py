@@ -272,6 +272,7 @@ VOCABULARIES = {
     "pieces with ids out of range": PIECES | token_keys(bos_token_id=2**32 - 1, eos_token_id=9999),
     "pieces that are user-defined": pieces(markers(Kind.USER_DEFINED, "▁▁", "   "))
     | with_template(PHI3_TEMPLATE),
+    "pieces that end with EOS": PIECES | token_keys(add_eos_token=True),
     "bytes with no ids or flags": BYTES,
     "bytes of Llama 3": BYTES | token_keys(pre="llama-bpe", bos_token_id=LAST - 2, eos_token_id=LAST - 4),
     "bytes with their flags and ids": BYTES
