@@ -62,7 +62,7 @@ const pl_option pl_option_table[] = {
     {"tokenizer", NULL, SERVE | RUN | VERIFY, FIELD(PL_TEXT, tokenizer), "MODEL", .help = "take the tokenizer and the chat template from another model"},
     {"chat-template", NULL, SERVE | RUN | VERIFY, FIELD(PL_TEXT, chat_template), "FILE", .help = "a Jinja template to use instead of the model's"},
     {"tool-call-parser", NULL, SERVE, FIELD(PL_CHOICE, tool_format), .help = "how the model writes tool calls (auto: as its template says)", .choices = tool_formats},
-    {"generation-config", NULL, SERVE, FIELD(PL_CHOICE, advice), .help = "take sampling defaults from generation_config.json (auto)", .choices = advices},
+    {"generation-config", NULL, SERVE | VERIFY, FIELD(PL_CHOICE, advice), .help = "take sampling defaults from generation_config.json (auto)", .choices = advices},
 
     {"device", NULL, ALL | DOCTOR, FIELD(PL_CHOICE, device), .help = "what to run on (auto: GPUs if any are visible)", .choices = devices},
     {"tensor-parallel-size", "tp", LOAD | DOCTOR, FIELD(PL_NUMBER, ranks), "N", "ranks (one for each GPU, or for each NUMA node)", RANGE(1, PL_MAX_RANKS)},

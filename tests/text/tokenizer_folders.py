@@ -160,98 +160,183 @@ def tekken(**config):
     return files
 
 
-# fmt: off
 FOLDERS = {
     "an end token only in added_tokens_decoder": folder(
-        byte_level(), "llama", FAST, eos_token="<|im_end|>", added_tokens_decoder=decoder(NEXT_BYTE_ID, *CHATML)),
+        byte_level(),
+        "llama",
+        FAST,
+        eos_token="<|im_end|>",
+        added_tokens_decoder=decoder(NEXT_BYTE_ID, *CHATML),
+    ),
     "added_tokens_decoder's flags override tokenizer.json's": folder(
-        byte_level(AddedToken("<tool>"), AddedToken("fox", special=True)), "llama", FAST,
+        byte_level(AddedToken("<tool>"), AddedToken("fox", special=True)),
+        "llama",
+        FAST,
         added_tokens_decoder=decoder(NEXT_BYTE_ID, token("<tool>", lstrip=True, special=True))
-        | decoder(BYTE_VOCAB["fox"], token("fox", single_word=True, special=False))),
+        | decoder(BYTE_VOCAB["fox"], token("fox", single_word=True, special=False)),
+    ),
     "a new token takes the next id": folder(
-        byte_level(), "llama", FAST, added_tokens_decoder=decoder(NEXT_BYTE_ID + 50, *CHATML)),
+        byte_level(), "llama", FAST, added_tokens_decoder=decoder(NEXT_BYTE_ID + 50, *CHATML)
+    ),
     "added_tokens_decoder hides the old files": folder(
-        byte_level(), "llama", FAST, OLD_FILES, eos_token=END, added_tokens_decoder={}),
-    "the old files override tokenizer_config.json": folder(byte_level(), "llama", FAST, OLD_FILES, eos_token=END),
+        byte_level(), "llama", FAST, OLD_FILES, eos_token=END, added_tokens_decoder={}
+    ),
+    "the old files override tokenizer_config.json": folder(
+        byte_level(), "llama", FAST, OLD_FILES, eos_token=END
+    ),
     "the old files alone": folder(byte_level(), "gpt2", None, OLD_FILES),
     "tokenizer.json overrides added_tokens.json": folder(
-        byte_level(AddedToken("<|im_end|>", rstrip=True)), "llama", FAST, OLD_FILES),
+        byte_level(AddedToken("<|im_end|>", rstrip=True)), "llama", FAST, OLD_FILES
+    ),
     "the map's null removes a token": folder(
-        byte_level(), "llama", FAST, {"special_tokens_map.json": {"bos_token": None}}, bos_token=END),
+        byte_level(), "llama", FAST, {"special_tokens_map.json": {"bos_token": None}}, bos_token=END
+    ),
     "the map's list where the config has none": folder(
-        byte_level(), "llama", FAST, {"special_tokens_map.json": {"additional_special_tokens": ["<tool>"]}}),
+        byte_level(), "llama", FAST, {"special_tokens_map.json": {"additional_special_tokens": ["<tool>"]}}
+    ),
     "the config's list hides the map's": folder(
-        byte_level(), "llama", FAST, {"special_tokens_map.json": {"additional_special_tokens": ["<tool>"]}},
-        additional_special_tokens=["<pad>"]),
+        byte_level(),
+        "llama",
+        FAST,
+        {"special_tokens_map.json": {"additional_special_tokens": ["<tool>"]}},
+        additional_special_tokens=["<pad>"],
+    ),
     "a listed token of added_tokens.json is special": folder(
-        byte_level(), "llama", FAST, OLD_FILES, additional_special_tokens=["<tool>"]),
+        byte_level(), "llama", FAST, OLD_FILES, additional_special_tokens=["<tool>"]
+    ),
     "special tokens as objects": folder(
-        byte_level(), "llama", FAST, eos_token=typed("<|im_end|>", lstrip=True, rstrip=True),
-        bos_token=typed("fox", single_word=True, normalized=True), additional_special_tokens=[typed("<tool>")]),
+        byte_level(),
+        "llama",
+        FAST,
+        eos_token=typed("<|im_end|>", lstrip=True, rstrip=True),
+        bos_token=typed("fox", single_word=True, normalized=True),
+        additional_special_tokens=[typed("<tool>")],
+    ),
     "of two special tokens with one text the last has the flags": folder(
-        byte_level(), "llama", FAST, eos_token=typed("<|im_end|>", rstrip=True), pad_token="<|im_end|>"),
+        byte_level(), "llama", FAST, eos_token=typed("<|im_end|>", rstrip=True), pad_token="<|im_end|>"
+    ),
     "missing tokens get ids in a fixed order": folder(
-        byte_level(), "llama", FAST, additional_special_tokens=["<|im_start|>"], tool_token="<tool>",
-        pad_token="<pad>", eos_token="<|im_end|>"),
+        byte_level(),
+        "llama",
+        FAST,
+        additional_special_tokens=["<|im_start|>"],
+        tool_token="<tool>",
+        pad_token="<pad>",
+        eos_token="<|im_end|>",
+    ),
     "extra_special_tokens hides the older list": folder(
-        byte_level(), "llama", FAST, extra_special_tokens=["<tool>"], additional_special_tokens=["<pad>"]),
+        byte_level(), "llama", FAST, extra_special_tokens=["<tool>"], additional_special_tokens=["<pad>"]
+    ),
     "extra_special_tokens with names": folder(
-        byte_level(), "llama", FAST, extra_special_tokens={"tool_token": "<tool>"},
-        additional_special_tokens=["<pad>"]),
+        byte_level(),
+        "llama",
+        FAST,
+        extra_special_tokens={"tool_token": "<tool>"},
+        additional_special_tokens=["<pad>"],
+    ),
     "a plain token is special once it is named": folder(
-        byte_level(AddedToken("<|im_end|>")), "llama", FAST, eos_token="<|im_end|>"),
+        byte_level(AddedToken("<|im_end|>")), "llama", FAST, eos_token="<|im_end|>"
+    ),
     "a named token stays plain if added_tokens_decoder omits it": folder(
-        byte_level(AddedToken("<|im_end|>")), "llama", FAST, eos_token="<|im_end|>", added_tokens_decoder={}),
+        byte_level(AddedToken("<|im_end|>")), "llama", FAST, eos_token="<|im_end|>", added_tokens_decoder={}
+    ),
     "Qwen2's class makes listed tokens special": folder(
-        byte_level(AddedToken("<tool>"), qwen=True), "qwen3", QWEN2, additional_special_tokens=["<tool>"],
-        unk_token=None),
-    "split_special_tokens": folder(byte_level(AddedToken("<tool>")), "llama", FAST, split_special_tokens=True),
+        byte_level(AddedToken("<tool>"), qwen=True),
+        "qwen3",
+        QWEN2,
+        additional_special_tokens=["<tool>"],
+        unk_token=None,
+    ),
+    "split_special_tokens": folder(
+        byte_level(AddedToken("<tool>")), "llama", FAST, split_special_tokens=True
+    ),
     "add_bos_token yields to the post-processor": folder(
-        byte_level(), "llama", FAST, bos_token=END, eos_token=END, add_bos_token=True, add_eos_token=True),
+        byte_level(), "llama", FAST, bos_token=END, eos_token=END, add_bos_token=True, add_eos_token=True
+    ),
     "the post-processor's BOS stays": folder(byte_level(bos=True), "llama", FAST, add_bos_token=False),
     "truncation and padding are not applied": folder(
-        byte_level(trainers_leavings=True), "llama", FAST, pad_token=END),
+        byte_level(trainers_leavings=True), "llama", FAST, pad_token=END
+    ),
     "spaces are not cleaned up": folder(byte_level(), "llama", FAST, clean_up_tokenization_spaces=True),
     "a versioned file": folder(
-        byte_level() | {"tokenizer.4.0.0.json": byte_level(AddedToken("<tool>"))["tokenizer.json"]}, "llama", FAST,
-        fast_tokenizer_files=["tokenizer.9.0.0.json", "tokenizer.4.0.0.json", "tokenizer.3.1.json"]),
+        byte_level() | {"tokenizer.4.0.0.json": byte_level(AddedToken("<tool>"))["tokenizer.json"]},
+        "llama",
+        FAST,
+        fast_tokenizer_files=["tokenizer.9.0.0.json", "tokenizer.4.0.0.json", "tokenizer.3.1.json"],
+    ),
     "GPT-2 with add_prefix_space": folder(byte_level(), "gpt2", GPT2, add_prefix_space=True),
     "the class in config.json": folder(
-        vocab_and_merges(), files={"config.json": {"model_type": "llama", "tokenizer_class": "GPTNeoXTokenizerFast"}}),
+        vocab_and_merges(),
+        files={"config.json": {"model_type": "llama", "tokenizer_class": "GPTNeoXTokenizerFast"}},
+    ),
     "Phi-3's type overrides its class": folder(marked_spaces(bos=False), "phi3", LLAMA, legacy=False),
     "Mistral's type overrides its class": folder(marked_spaces(), "mistral", LLAMA, legacy=False),
     "Qwen2's type overrides its class": folder(byte_level(qwen=True), "qwen2", "LlamaTokenizerFast"),
     "Llama's class on bytes": folder(byte_level(bos=True), "llama", "LlamaTokenizerFast", legacy=True),
-    "Llama 2": folder(marked_spaces(), "llama", LLAMA, bos_token=typed("<s>", normalized=True), pad_token=None),
+    "Llama 2": folder(
+        marked_spaces(), "llama", LLAMA, bos_token=typed("<s>", normalized=True), pad_token=None
+    ),
     "Llama with legacy": folder(marked_spaces(), "llama", LLAMA, legacy=True),
     "Llama without a prefix": folder(marked_spaces(), "llama", LLAMA, add_prefix_space=False),
     "Code Llama": folder(marked_spaces(), "llama", "CodeLlamaTokenizer", legacy=True),
     "Gemma's defaults": folder(marked_spaces(False, controls=["<unk>", "<bos>", "<eos>"]), "gemma2"),
     "tokenizer.json hides the other vocabularies": folder(
-        byte_level(qwen=True) | sentencepiece() | vocab_and_merges(), "llama", FAST),
+        byte_level(qwen=True) | sentencepiece() | vocab_and_merges(), "llama", FAST
+    ),
     "tokenizer.model hides vocab.json": folder(
-        sentencepiece() | vocab_and_merges(), "llama", LLAMA, add_bos_token=True),
+        sentencepiece() | vocab_and_merges(), "llama", LLAMA, add_bos_token=True
+    ),
     "tokenizer.model with Llama's class": folder(
-        sentencepiece(), "llama", LLAMA, add_bos_token=True, add_eos_token=True, legacy=True,
-        eos_token="<|im_end|>", added_tokens_decoder=decoder(NEXT_PIECE_ID, *CHATML)),
+        sentencepiece(),
+        "llama",
+        LLAMA,
+        add_bos_token=True,
+        add_eos_token=True,
+        legacy=True,
+        eos_token="<|im_end|>",
+        added_tokens_decoder=decoder(NEXT_PIECE_ID, *CHATML),
+    ),
     "tokenizer.model with no class": folder(sentencepiece(), "mistral", LLAMA, add_bos_token=False),
-    "tokenizer.model without legacy": folder(sentencepiece(), "phi3", LLAMA, add_bos_token=True, legacy=False),
+    "tokenizer.model without legacy": folder(
+        sentencepiece(), "phi3", LLAMA, add_bos_token=True, legacy=False
+    ),
     "tokenizer.model with added_tokens.json": folder(
-        sentencepiece(), "mistral", LLAMA, {"added_tokens.json": {"<tool>": NEXT_PIECE_ID}}, add_bos_token=True,
-        bos_token="<tool>"),
+        sentencepiece(),
+        "mistral",
+        LLAMA,
+        {"added_tokens.json": {"<tool>": NEXT_PIECE_ID}},
+        add_bos_token=True,
+        bos_token="<tool>",
+    ),
     "a spare piece is renamed": folder(
-        sentencepiece(False), "mistral", LLAMA, add_bos_token=True, additional_special_tokens=["<|im_end|>"],
-        added_tokens_decoder=decoder(NEXT_PIECE_ID - 1, *CHATML)),
+        sentencepiece(False),
+        "mistral",
+        LLAMA,
+        add_bos_token=True,
+        additional_special_tokens=["<|im_end|>"],
+        added_tokens_decoder=decoder(NEXT_PIECE_ID - 1, *CHATML),
+    ),
     "GPT-2's vocab.json": folder(vocab_and_merges(), "gpt2"),
     "Phi's vocab.json": folder(
-        vocab_and_merges("\r\n"), "phi", "CodeGenTokenizer", OLD_FILES, add_bos_token=True, add_prefix_space=True),
+        vocab_and_merges("\r\n"),
+        "phi",
+        "CodeGenTokenizer",
+        OLD_FILES,
+        add_bos_token=True,
+        add_prefix_space=True,
+    ),
     "Qwen2's vocab.json": folder(
-        vocab_and_merges(), "qwen2", QWEN2, bos_token=None, add_bos_token=True, eos_token="<|im_end|>",
-        added_tokens_decoder=decoder(NEXT_BYTE_ID, token("<|im_end|>", special=True))),
+        vocab_and_merges(),
+        "qwen2",
+        QWEN2,
+        bos_token=None,
+        add_bos_token=True,
+        eos_token="<|im_end|>",
+        added_tokens_decoder=decoder(NEXT_BYTE_ID, token("<|im_end|>", special=True)),
+    ),
     "Mistral's pattern as published": tekken(),
     "Mistral's pattern corrected": tekken(fix_mistral_regex=True),
 }
-# fmt: on
 
 
 def make(name, path):
