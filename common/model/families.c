@@ -48,7 +48,7 @@
     .defaults = {GEMMA_DEFAULTS, ROPE(1e6, 1), .window_theta = 10000, .vocab = 262208,                       \
                  .layers = 26, .hidden = 2304, .mlp_width = 9216, .max_positions = 131072,                   \
                  .head_norms = true},                                                                        \
-    .window_period = 6,                                                                                      \
+    .window_period = 6, .overflows_float16 = true,                                                           \
     .keys = {GEMMA_KEYS, .window_period = "sliding_window_pattern", .window_theta = "rope_local_base_freq"}, \
     .unset_keys = {"attn_logit_softcapping", "use_bidirectional_attention"},                                 \
     .names = {GEMMA_NAMES, HEAD_NORM_NAMES}, .layer_prefix = "layers."
@@ -153,7 +153,7 @@ const pl_family pl_families[] = {
     },
     {
         .architectures = {"Glm4ForCausalLM"}, .model_type = "glm4", .gguf_architecture = "glm4",
-        .defaults = {GLM_DEFAULTS, .post_norms = true},
+        .defaults = {GLM_DEFAULTS, .post_norms = true}, .overflows_float16 = true,
         .keys = {LLAMA_KEYS, .qkv_bias = "attention_bias", PARTIAL_ROTARY_KEY},
         .names = {OUTER_NAMES, NORM_NAMES, ATTENTION_NAMES, FUSED_MLP_NAMES,
                   [PL_ATTENTION_POST_NORM] = "post_self_attn_layernorm", [PL_MLP_POST_NORM] = "post_mlp_layernorm"},
@@ -179,7 +179,7 @@ const pl_family pl_families[] = {
     {
         .architectures = {"Gemma2ForCausalLM"}, .model_type = "gemma2", .gguf_architecture = "gemma2",
         .defaults = {GEMMA_DEFAULTS, ROPE(10000, 1), .max_positions = 8192, .score_cap = 50, .logit_cap = 30},
-        .window_period = 2,
+        .window_period = 2, .overflows_float16 = true,
         .keys = {GEMMA_KEYS, .score_cap = "attn_logit_softcapping"},
         .unset_keys = {"use_bidirectional_attention"},
         .names = {GEMMA_NAMES}, LLAMA_PATHS,

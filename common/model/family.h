@@ -37,6 +37,7 @@ typedef struct {
     uint32_t first_windowed, window_period;
     bool transposed;         /* the layers' matrices are stored as [in, out] */
     bool gguf_adjacent_rope; /* the converter has reordered the rows of Q and K */
+    bool overflows_float16;  /* its published models have activations beyond that type's range */
     pl_config_keys keys;
     struct {
         const char *alias, *key; /* the alias wins */

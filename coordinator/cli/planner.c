@@ -200,8 +200,10 @@ static bool choose_dtype(pl_setup *setup, pl_status *st) {
             st, PL_INVALID,
             "--dtype bfloat16 needs compute capability 8.0, and the %s has %u.%u; use --dtype float16",
             old_gpu->name, old_gpu->capability / 10, old_gpu->capability % 10);
+    /* A GPU holds activations in the weights' type, and the CPU in float32. */
+    bool needs_range = s->device == PL_CUDA && setup->inputs.config->family->overflows_float16;
     /* Weights that must narrow lose least as float16: in bfloat16, GPT-2's error is 18 times as large. */
-    pl_dtype usual = stored == PL_BF16 && !old_gpu ? PL_BF16 : PL_F16;
+    pl_dtype usual = (stored == PL_BF16 || needs_range) && !old_gpu ? PL_BF16 : PL_F16;
     set_dtype(o, o->dtype == PL_DTYPE_AUTO ? usual : (pl_dtype)o->dtype, s);
     return true;
 }

@@ -178,3 +178,17 @@ def test_a_refusal_names_the_small_device_and_its_shortfall():
         "plan", "meta-llama/Llama-2-13b-hf", "--gpus", "L40S,200MiB", env={"PLIMSOLL_DEVICE": None}, status=3
     )
     assert re.search(r"device 1, .* short by \d", error_of(result))
+
+
+@pytest.mark.parametrize(
+    ("name", "where", "dtype"),
+    [
+        ("google/gemma-3-1b-it", "--gpus L4", "bfloat16"),
+        ("google/gemma-3-1b-it", "--gpus T4", "float16"),
+        ("google/gemma-3-1b-it", "--device cpu --max-model-len 64", "float16"),
+        ("meta-llama/Llama-3.1-8B", "--gpus L4", "float16"),
+    ],
+)
+def test_float32_narrows_to_a_type_that_holds_the_activations(name, where, dtype):
+    Path(name, "config.json").write_text(json.dumps(SHAPES[name] | {"torch_dtype": "float32"}))
+    assert plan(f"{name} {where}", status=None)["dtype"] == dtype
