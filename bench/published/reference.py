@@ -116,6 +116,8 @@ def generation_defaults(generation: Any) -> Any:
     if isinstance(generation, Refusal):
         return generation
     found = {key: value for key in SAMPLING_KEYS if (value := getattr(generation, key)) is not None}
+    stops = generation.stop_strings or []
+    found["stop_strings"] = [stops] if isinstance(stops, str) else stops
     return found | ({"temperature": 0} if generation.do_sample is False else {})
 
 

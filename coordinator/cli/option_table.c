@@ -60,7 +60,7 @@ const pl_option pl_option_table[] = {
     {"revision", NULL, LOAD, FIELD(PL_TEXT, revision), "REF", .help = "the branch, tag or commit to download (main)"},
     {"download-dir", NULL, LOAD, FIELD(PL_TEXT, download_dir), "DIR", .help = "where downloads go (the Hugging Face cache)"},
     {"tokenizer", NULL, SERVE | RUN | VERIFY, FIELD(PL_TEXT, tokenizer), "MODEL", .help = "take the tokenizer and the chat template from another model"},
-    {"chat-template", NULL, SERVE | RUN | VERIFY, FIELD(PL_TEXT, chat_template), "FILE", .help = "a Jinja template to use instead of the model's"},
+    {"chat-template", NULL, SERVE | RUN | VERIFY, FIELD(PL_TEXT, chat_template), "FILE", .help = "a Jinja template, or a JSON file with one, to use instead of the model's"},
     {"tool-call-parser", NULL, SERVE, FIELD(PL_CHOICE, tool_format), .help = "how the model writes tool calls (auto: as its template says)", .choices = tool_formats},
     {"generation-config", NULL, SERVE | VERIFY, FIELD(PL_CHOICE, advice), .help = "take sampling defaults from generation_config.json (auto)", .choices = advices},
 

@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "common/base/json.h"
+#include "coordinator/checkpoint/generation.h"
 #include "coordinator/cli/node.h"
 #include "coordinator/text/chat_template.h"
 #include "coordinator/text/decoder.h"
@@ -70,19 +71,26 @@ static json_t *settings(const pl_config *c) {
     return out;
 }
 
-static json_t *generation_defaults(const pl_sampling_defaults *a) {
+static json_t *generation_defaults(const pl_node *n) {
+    pl_status st = {0};
+    if (!pl_generation_check(&n->source, &n->config, &st)) return refusal(&st);
+    const pl_sampling_defaults *d = &n->config.sampling;
     const struct {
         const char *name;
         double value;
-    } all[] = {{"temperature", a->temperature},
-               {"top_p", a->top_p},
-               {"top_k", a->top_k},
-               {"min_p", a->min_p},
-               {"repetition_penalty", a->repetition_penalty},
-               {"max_new_tokens", a->max_new_tokens}};
+    } all[] = {{"temperature", d->temperature},
+               {"top_p", d->top_p},
+               {"top_k", d->top_k},
+               {"min_p", d->min_p},
+               {"repetition_penalty", d->repetition_penalty},
+               {"max_new_tokens", d->max_new_tokens}};
     json_t *out = json_object();
     for (size_t i = 0; i < PL_COUNT(all); i++)
         if (!isnan(all[i].value)) put(out, all[i].name, json_real(all[i].value));
+    json_t *stops = json_array();
+    for (uint32_t i = 0; i < d->stop_string_count; i++)
+        json_array_append_new(stops, json_string(d->stop_strings[i]));
+    put(out, "stop_strings", stops);
     return out;
 }
 
@@ -162,7 +170,7 @@ static json_t *describe(const char *model, const json_t *request) {
     put(out, "settings", settings(&node.config));
     if (json_object_size(request) > 0) put(out, "text", describe_text(&node, request));
     put(out, "end_tokens", id_list(node.config.end_tokens, node.config.end_token_count));
-    put(out, "generation_defaults", generation_defaults(&node.config.sampling));
+    put(out, "generation_defaults", generation_defaults(&node));
     pl_tokenizer_free(node.tokenizer);
     pl_chat_template_free(node.chat_template);
     return out;

@@ -97,6 +97,14 @@ static pl_value keys_or_values(pl_sandbox *s, const pl_invocation *c) {
     return pl_value_sequence(s, PL_VALUE_VIEW, list);
 }
 
+static pl_value from_keys(pl_sandbox *s, const pl_invocation *c) {
+    pl_value_list keys = pl_value_iterate(s, c->args[0]);
+    pl_value value = pl_value_is_given(c->args[1]) ? c->args[1] : pl_value_none();
+    pl_value_dict made = {.pairs = pl_sandbox_take(s, keys.count, sizeof(pl_value_pair))};
+    for (size_t i = 0; i < keys.count; i++) pl_value_put(s, &made, keys.items[i], value);
+    return (pl_value){.kind = PL_VALUE_DICT, .dict = made};
+}
+
 static pl_value cycle(pl_sandbox *s, const pl_invocation *c) {
     if (c->positional.count == 0) pl_sandbox_fail(s, "cycle has no items");
     return c->positional.items[c->self.loop->index % c->positional.count];
@@ -126,6 +134,7 @@ static const pl_builtin string_methods[] = {
 };
 static const pl_builtin list_methods[] = {{"index", index_of, "value", 0}};
 static const pl_builtin dict_methods[] = {
+    {"fromkeys", from_keys, "iterable value", 0},
     {"get", get, "key default", 0},
     {"items", items, "", 0},
     {"keys", keys_or_values, "", false},
@@ -142,8 +151,7 @@ typedef struct {
 } method_set;
 
 static const method_set method_sets[] = {
-    {PL_VALUE_DICT, dict_methods, PL_COUNT(dict_methods), "copy fromkeys",
-     "clear pop popitem setdefault update"},
+    {PL_VALUE_DICT, dict_methods, PL_COUNT(dict_methods), "copy", "clear pop popitem setdefault update"},
     {PL_VALUE_STRING, string_methods, PL_COUNT(string_methods),
      "casefold center encode expandtabs format_map index isalnum isalpha isascii isdecimal isdigit "
      "isidentifier "
@@ -170,6 +178,10 @@ static pl_value bound(pl_sandbox *s, const pl_builtin *method, pl_value self) {
 pl_value pl_builtin_method(pl_sandbox *s, pl_value self, pl_slice name) {
     static const pl_builtin refusal = {"", refuse, NULL, 0};
     pl_sandbox_spend(s, STEPS_PER_LOOKUP);
+    /* transformers leaves the function `dict` this one method of the class. */
+    if (self.kind == PL_VALUE_FUNCTION && strcmp(self.function.builtin->name, "dict") == 0 &&
+        pl_slice_is(name, "fromkeys"))
+        self = (pl_value){.kind = PL_VALUE_DICT};
     for (const method_set *set = method_sets; set < method_sets + PL_COUNT(method_sets); set++) {
         if (set->kind != self.kind) continue;
         const pl_builtin *method = pl_builtin_in(set->supported, set->count, name);

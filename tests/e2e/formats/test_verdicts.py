@@ -116,7 +116,9 @@ def test_a_file_that_a_flag_names(model, tmp_path, flag, text, commands):
 
 def test_a_template_that_was_asked_for_must_compile(model, tmp_path):
     (tmp_path / "chat.jinja").write_text("{% for %}")
-    assert "line 1" in verdict("serve plan verify", model(), "--chat-template", tmp_path / "chat.jinja")
+    message = verdict("serve plan verify", model(), "--chat-template", tmp_path / "chat.jinja")
+    assert "line 1" in message
+    assert str(tmp_path / "chat.jinja") in message
 
 
 def test_a_plan_for_another_machine_reads_only_the_secrets_that_are_here(model, tmp_path):
