@@ -70,7 +70,9 @@ static bool compile_all(pl_chat_template *t, const pl_template_sources *sources,
 
 static bool read_defaults(pl_chat_template *t, json_t *config, pl_status *st) {
     t->defaults = json_pack("{s:n, s:n}", "tools", "documents");
-    if (!t->defaults) return pl_fail_memory(st);
+    json_t *named = json_object_get(config, "extra_special_tokens");
+    if (!t->defaults || (json_is_object(named) && json_object_update(t->defaults, named) != 0))
+        return pl_fail_memory(st);
     const char *key;
     json_t *value;
     json_object_foreach(config, key, value) {

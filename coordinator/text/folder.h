@@ -16,7 +16,8 @@ json_t *pl_folder_json(const char *folder, const char *name,
                        pl_status *st); /* an empty object if there is no such file */
 
 /* tokenizer/settings.c: tokenizer_config.json, or an empty object if there is none. Under the keys that end
- * in "_token" are the special tokens that transformers would find for the folder, each as a plain string. */
+ * in "_token" are the special tokens that transformers would find for the folder, each as a plain string.
+ * Any that have other names are in the object "extra_special_tokens". */
 json_t *pl_folder_tokenizer_config(const char *folder, pl_status *st);
 bool pl_is_special_token_key(const char *key);
 

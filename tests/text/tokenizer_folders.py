@@ -231,7 +231,7 @@ FOLDERS = {
         byte_level(),
         "llama",
         FAST,
-        extra_special_tokens={"tool_token": "<tool>"},
+        extra_special_tokens={"tool_token": "<tool>", "opening": "<|im_start|>"},
         additional_special_tokens=["<pad>"],
     ),
     "a plain token is special once it is named": folder(

@@ -244,13 +244,16 @@ static bool settle_named(pl_tokenizer_settings *s) {
     s->named = ordered;
     const char *name;
     void *next;
+    json_t *others = json_object();
+    ok = json_object_set_new(s->config, "extra_special_tokens", others) == 0 && ok;
     json_object_foreach_safe(ordered, next, name, token) {
         json_t *content = json_object_get(token, "content");
         if (!content) {
-            json_object_del(s->config, name);
+            if (pl_is_special_token_key(name)) json_object_del(s->config, name);
             json_object_del(ordered, name);
-        } else if (pl_is_special_token_key(name)) {
-            ok = ok && json_object_set(s->config, name, content) == 0;
+        } else {
+            ok =
+                ok && json_object_set(pl_is_special_token_key(name) ? s->config : others, name, content) == 0;
         }
     }
     return ok;
