@@ -289,7 +289,8 @@ bool pl_node_start_engine(pl_node *n, pl_status *st) {
                            .end_tokens = n->config.end_tokens,
                            .end_token_count = n->config.end_token_count,
                            .tool_format = tool_format,
-                           .defaults = &n->defaults};
+                           .defaults = &n->defaults,
+                           .do_sample = o->advice && n->config.sampling.do_sample};
     return pl_engine_start(n->engine, n->ranks, &text, st);
 }
 

@@ -166,6 +166,34 @@ static void random_streams_agree_with_a_plain_search(void **state) {
     assert_in_range(stopped_count, 2000, 18000);
 }
 
+/* The stop string is the longest there can be, and the text keeps coming close to it, so what is held back
+ * has skipped tokens all through it. The same token spelled out in bytes is ordinary text. */
+static void skipped_tokens_are_searched_but_never_shown(void **state) {
+    (void)state;
+    enum { REPEATS = PL_MAX_STOP_BYTES / 8 };
+    pl_buffer stop = {0}, expected = {0}, text = {0};
+    for (int i = 0; i < REPEATS; i++) pl_buffer_append_text(&stop, i + 1 < REPEATS ? "</s>baba" : "</s>go !");
+    pl_stops *stops = pl_stops_create(&(pl_slice){stop.data, stop.size}, 1, &(pl_status){0});
+    pl_decoder d =
+        pl_decoder_start(tokenizer, (pl_decoder_options){.stops = stops, .skip_special_tokens = true});
+    pl_random random = {.key = 2};
+    for (int i = 0; i < 5 * REPEATS; i++) {
+        bool spelled = pl_random_below(&random, 2);
+        const int32_t *token = spelled ? TOKENS('<', '/', 's', '>', 'b', ABA) : TOKENS(END_OF_TEXT, 'b', ABA);
+        for (; *token >= 0; token++) assert_false(pl_decoder_push(&d, *token, true, &text));
+        if (i <= 4 * REPEATS) pl_buffer_append_text(&expected, spelled ? "</s>baba" : "baba");
+    }
+    pl_decoder_push(&d, END_OF_TEXT, true, &text);
+    pl_decoder_push(&d, GO, true, &text);
+    assert_true(pl_decoder_push(&d, '!', true, &text));
+    assert_string_equal(pl_buffer_text(&text), pl_buffer_text(&expected));
+    assert_int_equal(pl_decoder_released(&d), expected.size);
+    pl_buffer_free(&stop);
+    pl_buffer_free(&expected);
+    pl_buffer_free(&text);
+    pl_stops_free(stops);
+}
+
 static void text_that_is_not_utf8_is_refused(void **state) {
     (void)state;
     static const char *const texts[] = {"a\xFF", "a\xC3", "a\xC0\x80", "a\xED\xA0\x80", "a\xF4\x90\x80\x80"};
@@ -229,6 +257,7 @@ int main(void) {
         cmocka_unit_test(a_character_across_tokens_arrives_whole),
         cmocka_unit_test(skipped_and_unknown_ids_give_nothing),
         cmocka_unit_test(random_streams_agree_with_a_plain_search),
+        cmocka_unit_test(skipped_tokens_are_searched_but_never_shown),
         cmocka_unit_test(text_that_is_not_utf8_is_refused),
         cmocka_unit_test(an_empty_stop_string_is_refused),
         cmocka_unit_test(threads_share_a_tokenizer_and_a_template),

@@ -33,7 +33,10 @@ static void read_chat(pl_inference *i, pl_form *f, json_t *messages, pl_request 
     *prompt = c.prompt;
     *text = c.text;
     r->add_special_tokens = false;
-    if (pl_form_ok(f) && r->echo && !i->stream) write_history(messages, continues, &i->history);
+    bool returns_history = r->echo && !i->stream;
+    if (returns_history && c.text.size >= PL_MAX_REPLY_BYTES)
+        pl_form_refuse(f, "return_full_text", "false for a chat that is too long for one reply");
+    if (pl_form_ok(f) && returns_history) write_history(messages, continues, &i->history);
     if (i->history.failed) pl_fail_memory(f->st);
     r->echo = false;
 }

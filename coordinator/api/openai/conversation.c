@@ -6,6 +6,8 @@
 #include "coordinator/api/openai/tools.h"
 #include "coordinator/text/folder.h"
 
+#define WRAPPED_CALL_BYTES PL_KIB /* the most that a list with one object of two members takes */
+
 static pl_text member_text(const json_t *object, const char *name) {
     return pl_slice_of_json(json_object_get(object, name));
 }
@@ -58,7 +60,7 @@ static bool parse_arguments(pl_form *f, const json_t *calls, size_t *room_bytes)
 }
 
 /* Templates know only today's roles and tool calls, so the older spellings of OpenAI's API become those. */
-static bool modernise(pl_form *f, json_t *message) {
+static bool modernise(pl_form *f, json_t *message, size_t *room_bytes) {
     pl_text role = member_text(message, "role");
     const char *newer = pl_slice_is(role, "developer")  ? "system"
                         : pl_slice_is(role, "function") ? "tool"
@@ -67,6 +69,9 @@ static bool modernise(pl_form *f, json_t *message) {
     json_t *call = json_object_get(message, "function_call");
     if (!call || json_is_null(call) || json_array_size(json_object_get(message, "tool_calls")) > 0)
         return true;
+    if (*room_bytes < WRAPPED_CALL_BYTES)
+        return pl_form_refuse(f, "the conversation's function calls", "fewer");
+    *room_bytes -= WRAPPED_CALL_BYTES;
     if (!set_member(f, message, "tool_calls", json_pack("[{ss sO}]", "type", "function", "function", call)))
         return false;
     json_object_del(message, "function_call");
@@ -78,7 +83,7 @@ static bool read_message(pl_form *f, json_t *message, size_t *room_bytes) {
         return pl_form_refuse(f, "each of messages", "an object with a role and a content");
     if (json_is_object(json_object_get(message, "audio")))
         return pl_form_refuse(f, "a message's audio", "left out, since only text is supported");
-    if (!modernise(f, message)) return false;
+    if (!modernise(f, message, room_bytes)) return false;
 
     const json_t *calls = json_object_get(message, "tool_calls");
     if (calls && !json_is_null(calls) && !parse_arguments(f, calls, room_bytes)) return false;

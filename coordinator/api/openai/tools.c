@@ -6,7 +6,7 @@
 #include "coordinator/text/folder.h"
 
 #define MAX_TOOL_NAME_BYTES 96
-#define MAX_TOOLS_COMPARED 1024 /* each name in a list of allowed tools is looked for among all the tools */
+#define MAX_COPIED_TOOLS 1024 /* in a list from which another is made */
 
 static pl_text name_of(const json_t *function) {
     return pl_slice_of_json(json_object_get(function, "name"));
@@ -16,15 +16,9 @@ static pl_text tool_name(const json_t *tool) {
     return name_of(json_object_get(tool, "function"));
 }
 
-static json_t *find_tool(const json_t *tools, pl_text name) {
-    for (size_t i = 0; i < json_array_size(tools); i++)
-        if (pl_slice_equal(tool_name(json_array_get(tools, i)), name)) return json_array_get(tools, i);
-    return NULL;
-}
-
 static json_t *tools_of_functions(pl_form *f, const json_t *functions) {
-    if (json_array_size(functions) > MAX_TOOLS_COMPARED) {
-        pl_form_refuse(f, "functions", "a shorter list; send so many as tools");
+    if (json_array_size(functions) > MAX_COPIED_TOOLS) {
+        pl_form_refuse(f, "functions", "a list of at most 1024; send more as tools");
         return NULL;
     }
     json_t *tools = json_array();
@@ -50,26 +44,42 @@ static void check_tools(pl_form *f, const json_t *tools, pl_tool_format format) 
                 "--tool-call-parser");
 }
 
-/* The model is shown only the tools that it may call. Takes the reference to `tools`. */
-static json_t *keep_allowed(pl_form *f, json_t *tools, const json_t *allowed) {
-    if (json_array_size(allowed) == 0 || json_array_size(allowed) > MAX_TOOLS_COMPARED)
+/* Returns an object with those names as its keys. */
+static json_t *read_allowed_names(pl_form *f, const json_t *allowed) {
+    if (json_array_size(allowed) == 0 || json_array_size(allowed) > MAX_COPIED_TOOLS)
         pl_form_refuse(f, "tool_choice's allowed tools", "a list of 1 to 1024");
-    json_t *kept = json_array();
+    json_t *names = json_object();
     for (size_t i = 0; i < json_array_size(allowed) && pl_form_ok(f); i++) {
         pl_text name = tool_name(json_array_get(allowed, i));
-        json_t *tool = find_tool(tools, name);
-        if (!tool) pl_form_refuse(f, "each of tool_choice's allowed tools", "one of the functions in tools");
-        if (tool && !find_tool(kept, name)) pl_json_append(&kept, json_incref(tool));
+        if (json_object_setn_new_nocheck(names, name.data, name.size, json_null()) != 0)
+            pl_fail_memory(f->st);
     }
+    return names;
+}
+
+/* The model is shown only the tools that it may call. Takes the reference to `tools`. */
+static json_t *keep_allowed(pl_form *f, json_t *tools, const json_t *allowed) {
+    json_t *missing = read_allowed_names(f, allowed), *kept = json_array();
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        json_t *tool = json_array_get(tools, i);
+        pl_text name = tool_name(tool);
+        if (json_object_deln(missing, name.data, name.size) == 0) pl_json_append(&kept, json_incref(tool));
+    }
+    if (json_object_size(missing) > 0)
+        pl_form_refuse(f, "each of tool_choice's allowed tools", "one of the functions in tools");
     if (!kept) pl_fail_memory(f->st);
+    json_decref(missing);
     json_decref(tools);
     return kept;
 }
 
 static bool can_be_forced(const json_t *tools, pl_text name) {
+    bool listed = false;
+    for (size_t i = 0; i < json_array_size(tools); i++)
+        listed |= pl_slice_equal(tool_name(json_array_get(tools, i)), name);
     for (size_t i = 0; i < name.size; i++)
-        if ((uint8_t)name.data[i] < ' ' || name.data[i] == '"' || name.data[i] == '\\') return false;
-    return name.size <= MAX_TOOL_NAME_BYTES && find_tool(tools, name);
+        listed &= (uint8_t)name.data[i] >= ' ' && name.data[i] != '"' && name.data[i] != '\\';
+    return listed && name.size <= MAX_TOOL_NAME_BYTES;
 }
 
 /* A call is forced by writing its start for the model. An empty name leaves the tool to it. */

@@ -92,7 +92,7 @@ def test_only_the_pipeline_follows_generation_config(serve: Any, model: Any, tmp
         return fetch(server, f"/v2/models/{name}/generate", request).json()["text_output"]
 
     answers = [
-        generated(server, "tide", seed=1, do_sample=True),
+        generated(server, "tide", seed=1),
         flat("vllm_model"),
         flat("vllm_model", pad_id=0),
     ]
@@ -109,6 +109,7 @@ def test_the_pipelines_arguments(server: Server) -> None:
     assert generated(server, "?", do_sample=True, seed=1, max_new_tokens=2) != GREEDY
     assert generated(server, ">", max_length=5) == ">go "  # BOS counts
     assert generated(server, ">", max_length=1, generate_kwargs={"max_new_tokens": 1}) == ">g"
+    assert generated(server, "0", min_length=1 << 40, max_new_tokens=3) == "0\0z\0"
     assert generated(server, "0", min_length=5) == "0\0z\0z"
     assert generated(server, ">!", truncation=True, max_length=2, max_new_tokens=2) == ">!go"
     for extra, pattern in [
