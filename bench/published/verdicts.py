@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import math
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,19 +32,23 @@ class Finding:
     detail: str = ""
 
 
+def _common_length(ours: list[Any], theirs: list[Any]) -> int:
+    shorter = min(len(ours), len(theirs))
+    return next((i for i in range(shorter) if difference(ours[i], theirs[i])), shorter)
+
+
 def difference(ours: Any, theirs: Any) -> str | None:
     """The first place at which two JSON values differ, in words."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
         inner = ((key, difference(ours.get(key), theirs.get(key))) for key in {**theirs, **ours})
         return next((f"{key}: {found}" for key, found in inner if found), None)
     if isinstance(ours, list) and isinstance(theirs, list):
-        at = next((i for i, pair in enumerate(zip(ours, theirs, strict=False)) if difference(*pair)), None)
-        if at is None and len(ours) == len(theirs):
+        at = _common_length(ours, theirs)
+        if at == len(ours) == len(theirs):
             return None
-        at = min(len(ours), len(theirs)) if at is None else at
         return f"from item {at}, ours {ours[at : at + 6]}, theirs {theirs[at : at + 6]}"
     if isinstance(ours, str) and isinstance(theirs, str) and ours != theirs:
-        start = max(0, len(os.path.commonprefix([ours, theirs])) - 20)
+        start = max(0, _common_length(list(map(ord, ours)), list(map(ord, theirs))) - 20)
         return f"ours {ours[start : start + 70]!r}, theirs {theirs[start : start + 70]!r}"
     if isinstance(ours, float) and isinstance(theirs, int | float):
         same = math.isclose(ours, theirs, rel_tol=RELATIVE_TOLERANCE)

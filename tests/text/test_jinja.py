@@ -61,7 +61,8 @@ s.rfind('l'), s.find('z'), s.replace('ö', 'o'), '-'.join(words), "it's a-b".tit
 'abc'.removesuffix('b'), xs.index(1), xs.append is defined, d.get('b'), d.get('z'), d.get('z', 4)
 d.keys()|list, d.values()|list, d.items()|list, d.items()|length, range(3)|list, range(5, 0, -2)|list
 range(1, 1)|list, range(4)[::-1]|list, dict(a=1), dict(d, b=2), dict([[1, 2]]), strftime_now('%Y')|length
-strftime_now('é%%%z'), strftime_now is defined, range(1, *[7, 2])|list, dict(d, **{'b': 2, s: 3}), dict(z=1, **d)
+strftime_now('é%%%z'), strftime_now is defined, range(1, *[7, 2])|list
+dict(d, **{'b': 2, s: 3}), dict(z=1, **d)
 dict.fromkeys(words + words), d.fromkeys('ab', n), dict.fromkeys is defined, range.fromkeys is defined
 xs|join(*['-']), ms|tojson(**{'indent': 1}), '{}{}{a}'.format(0, *'x', **{'a': 1}), dict(*u, **{})
 """.strip().splitlines()

@@ -7,7 +7,8 @@ from harness import Server
 from scripted_model import make_scripted_model
 from web import fetch
 
-TEMPLATE = """{% for m in messages if m.role in ['user', 'assistant'] %}<|{{ m.role }}|>{{ m.content }}<|im_end|>
+TEMPLATE = """{% for m in messages if m.role in ['user', 'assistant'] %}
+<|{{ m.role }}|>{{ m.content }}<|im_end|>
 {%- endfor %}"""
 HI = {"role": "user", "content": "Hi"}
 
