@@ -31,9 +31,12 @@ static void write_tokenizer(FILE *file) {
 }
 
 static void write_template(FILE *file) {
-    fputs("{% for m in messages %}{% if m.role == 'cat' %}{{ raise_exception('no cats') }}{% endif %}"
-          "<turn>{{ m.role }}:{{ m.content }}{% endfor %}{% if add_generation_prompt %}<turn>{% endif %}",
-          file);
+    fputs(
+        "{{ tools|map(attribute='function.name')|join }}"
+        "{% for m in messages %}{% if m.role == 'cat' %}{{ raise_exception('no cats') }}{% endif %}"
+        "<turn>{{ m.role }}:{{ m.content }}{{ m.tool_calls|map(attribute='function.name')|join }}{% endfor %}"
+        "{% if add_generation_prompt %}<turn>{% endif %}",
+        file);
 }
 
 int rig_load_text(void **state) {
