@@ -54,6 +54,7 @@ static pl_request defaults_of(pl_dialect dialect, pl_engine *engine) {
     if (dialect == PL_TENSORRT_DIALECT) r.top_p = 0; /* its way of leaving it out */
     if (dialect == PL_MLSERVER_DIALECT && r.top_k == 0) r.top_k = PIPELINE_TOP_K;
     if (r.temperature == 0) r.temperature = 1; /* the model is greedy by default, which do_sample may undo */
+    r.keeps_end_token = dialect == PL_MLSERVER_DIALECT; /* the pipeline drops one only for being special */
     r.echoes_uncut = true;
     return r;
 }

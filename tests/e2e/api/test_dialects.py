@@ -65,7 +65,7 @@ def test_tensorrt_llm_samples_only_with_a_filter(server: Server, options: Any, g
 def test_their_end_tokens_replace_the_models(server: Server) -> None:
     request = {"text_input": "0", "max_tokens": 9, "end_id": ord("a"), "return_num_output_tokens": True}
     assert fetch(server, MODEL + "generate", request).json()["num_output_tokens"] == 9
-    assert generated(server, ">", eos_token_id=[ord("a"), ord("N")]) == ">go E"
+    assert generated(server, ">", eos_token_id=[ord("a"), ord("N")]) == ">go EN"
     assert generated(server, "0", eos_token_id=ord("a"), max_new_tokens=5) == "0\0z\0z"
 
 
