@@ -213,13 +213,17 @@ static const char *default_template(const vocabulary *v) {
     if (strchr(own, '{')) return own; /* else it is empty, or names one that is built into llama.cpp */
     if (*tool_use) return tool_use;
     if (strcmp(own, "chatml") == 0 || json_object_get(v->ids_by_text, "<|im_start|>")) return chatml_template;
-    return json_object_get(v->ids_by_text, "<start_of_turn>") ? gemma_template : NULL;
+    return json_object_get(v->ids_by_text, "<start_of_turn>") ? gemma_template : "";
+}
+
+static json_t *named_template(const char *name, const char *source) {
+    return json_pack("{ss so}", "name", name, "template", *source ? json_string(source) : json_null());
 }
 
 static json_t *make_config(const vocabulary *v) {
-    const char *tool_use = pl_gguf_text(&v->keys, "chat_template.tool_use");
-    json_t *templates = json_pack("[{ss ss*} {ss ss*}]", "name", "default", "template", default_template(v),
-                                  "name", "tool_use", "template", *tool_use ? tool_use : NULL);
+    json_t *templates =
+        json_pack("[oo]", named_template("default", default_template(v)),
+                  named_template("tool_use", pl_gguf_text(&v->keys, "chat_template.tool_use")));
     return json_pack("{so sb sO* sO* sO* sO*}", "chat_template", templates, "chat_starts_with_bos",
                      v->adds_bos, "bos_token", text_of(v, v->bos), "eos_token", text_of(v, v->eos),
                      "unk_token", text_of(v, v->unknown), "pad_token",

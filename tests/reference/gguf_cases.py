@@ -171,26 +171,26 @@ MODELS = {
 # Vocabularies. Each goes into the smallest of models, as its tokenizer.* keys.
 
 WORDS = (
-    "It's I'LL camelCase HTTPServer 1234567 3.14 ٣٤٥½ a_b x+=`y`; </p>\n\n/ (né)… é ß Ωμέγα ქართ 北京。，かな 한글 🙂"
-    "  two\t\ttabs \r\n\r\n  $5|^5~5 #tag\u00a0\u00a0z \n"
+    "It's I'LL camelCase HTTPServer 1234567 3.14 ٣٤٥½ a_b x+=`y`; </p>\n\n/ (né)… é ß Ωμέγα ქართ "
+    "北京。，かな 한글 🙂  two\t\ttabs \r\n\r\n  $5|^5~5 #tag\u00a0\u00a0z \n"
 )
 WHOLE_WORD = "zq"  # a token that no merges lead to
 PRE_TOKENIZER_TEXTS = [WORDS, WHOLE_WORD]
 # fmt: off
 PRE_TOKENIZERS = [
     None, "default", "falcon", "gpt-2", "phi-2", "mpt", "olmo", "jais", "gigachat", "a.x-4.0", "mellum",
-    "trillion", "granite-docling", "exaone4", "smollm", "starcoder", "refact", "command-r", "codeshell", "exaone",
-    "minerva-7b", "llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "pixtral", "midm-2.0", "lfm2", "dbrx",
-    "smaug-bpe", "chatglm-bpe", "qwen2", "deepseek-r1-qwen", "stablelm2", "megrez", "kormo", "f2llmv2", "hunyuan",
-    "solar-open", "grok-2", "bailingmoe", "bailingmoe2", "qwen35", "seed-coder", "tekken", "gpt-4o", "llama4",
-    "kanana2", "minimax-m2", "poro-chat", "bloom", "gpt3-finnish", "viking", "deepseek-coder", "deepseek-llm",
-    "deepseek-v3", "hunyuan-dense",
+    "trillion", "granite-docling", "exaone4", "smollm", "starcoder", "refact", "command-r", "codeshell",
+    "exaone", "minerva-7b", "llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "pixtral",
+    "midm-2.0", "lfm2", "dbrx", "smaug-bpe", "chatglm-bpe", "qwen2", "deepseek-r1-qwen", "stablelm2",
+    "megrez", "kormo", "f2llmv2", "hunyuan", "solar-open", "grok-2", "bailingmoe", "bailingmoe2",
+    "qwen35", "seed-coder", "tekken", "gpt-4o", "llama4", "kanana2", "minimax-m2", "poro-chat", "bloom",
+    "gpt3-finnish", "viking", "deepseek-coder", "deepseek-llm", "deepseek-v3", "hunyuan-dense",
 ]
 MARKERS = [
-    "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_start|>", "<|im_end|>", "<|endoftext|>", "<|end|>",
-    "<start_of_turn>", "<end_of_turn>", "<end_of_utterance>", "<eos>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]",
-    "<｜end▁of▁sentence｜>", "<turn|>", "<|user|>", "<|assistant|>", "<|fim_prefix|>", "<|fim_suffix|>",
-    "<|fim_middle|>", "<|fim_pad|>", "<|repo_name|>", "<|file_sep|>", "<think>",
+    "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_start|>", "<|im_end|>", "<|endoftext|>",
+    "<|end|>", "<start_of_turn>", "<end_of_turn>", "<end_of_utterance>", "<eos>", "<EOT>", "_<EOT>",
+    "[EOT]", "[EOS]", "<｜end▁of▁sentence｜>", "<turn|>", "<|user|>", "<|assistant|>", "<|fim_prefix|>",
+    "<|fim_suffix|>", "<|fim_middle|>", "<|fim_pad|>", "<|repo_name|>", "<|file_sep|>", "<think>",
 ]
 # fmt: on
 TEXTS = [

@@ -13,7 +13,7 @@ from gguf_cases import Case, Kind, token_keys
 from harness import ROOT, Server, error_of, pb, run, run_json
 
 THEIRS = json.loads(cases.LLAMA_CPP_VALUES.read_text())
-# llama.cpp looks GELU up in a table of float16. Without that, the two agree to the digits that are stored.
+# llama.cpp looks GELU up in a table of float16, which moves these logprobs by up to 0.006 in 62 layers.
 NATS = {"silu": 1e-4, "gelu": 1e-2}
 SMALL = ("--dtype", "float32", "--max-model-len", 256, "--max-num-seqs", 1, "--max-num-batched-tokens", 256)
 
@@ -47,6 +47,16 @@ def test_pre_tokenizers(write, name):
     with Server(write(cases.carrier(cases.pre_tokenizer_keys(name))), *SMALL) as server:
         ours = [tokenize(server, prompt=text) for text in cases.PRE_TOKENIZER_TEXTS]
     assert ours == THEIRS[f"pre-tokenizer: {name}"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["glm4", "minicpm5"])
+def test_pre_tokenizers_that_later_builds_changed_or_added(write, name):
+    """Both cut these words as Llama 3 does, and take a word whole if it is a token."""
+    keys = cases.pre_tokenizer_keys(name) | token_keys(add_bos_token=True)
+    with Server(write(cases.carrier(keys)), *SMALL) as server:
+        ours = [tokenize(server, prompt=text) for text in cases.PRE_TOKENIZER_TEXTS]
+    assert ours == THEIRS["pre-tokenizer: llama-bpe"]
 
 
 @pytest.mark.parametrize("name", cases.VOCABULARIES)
