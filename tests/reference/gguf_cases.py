@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import gguf
+import numpy as np
 from make_gguf import Type, make_gguf, to_type
 from make_model import PRESETS, Recipe, _byte_symbols
 from reference import VALUES
@@ -25,17 +26,20 @@ class Case:
     recipe: Recipe
     keys: dict[str, object] = field(default_factory=dict)
     without: tuple[str, ...] = ()  # tensors whose names end so
+    more: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the shapes of further tensors
     # Where the manual says that we depart from llama.cpp, what makes it compute the same.
     their_keys: dict[str, object] = field(default_factory=dict)
     their_flags: tuple[object, ...] = ()
 
     def write(self, folder: Path, path: Path, *, theirs: bool = False) -> Path:
-        def remove_tensors(writer):
+        def change_tensors(writer):
             for name in [name for name in writer.tensors[0] if name.endswith(self.without)]:
                 del writer.tensors[0][name]
+            for name, shape in self.more.items():
+                writer.add_tensor(name, np.ones(shape, np.float32))
 
         keys = self.keys | self.their_keys if theirs else self.keys
-        return make_gguf(folder, path, to_type(Type.F32), keys=keys, amend=remove_tensors)
+        return make_gguf(folder, path, to_type(Type.F32), keys=keys, amend=change_tensors)
 
 
 def small(name: str, **changes) -> Recipe:
@@ -136,6 +140,15 @@ MODELS = {
     "glm4 without biases": Case(GLM4, {".rope.dimension_count": 8}, without=QKV_BIASES),
     "glm4 with sections": Case(GLM4, {".rope.dimension_count": 8, ".rope.dimension_sections": [2, 1, 1, 0]}),
     "glm4 with empty sections": Case(GLM4, {".rope.dimension_count": 8, ".rope.dimension_sections": [0] * 4}),
+    "glm4 with a draft head": Case(
+        replace(GLM4, layers=3),
+        {".nextn_predict_layers": 1},
+        more={
+            "blk.2.nextn.eh_proj.weight": (64, 128),
+            "blk.2.nextn.enorm.weight": (64,),
+            "blk.2.nextn.hnorm.weight": (64,),
+        },
+    ),
     "gemma2": Case(GEMMA2, {".attention.sliding_window": 9}),
     "gemma2 without its caps or window": Case(
         GEMMA2,
