@@ -26,7 +26,8 @@ def _judge(status: int, output: str) -> str:
         last_line = output.strip().rpartition("\n")[2].removeprefix("skipped: ")
         raise Failed(f"the tests {ending(status)}: {last_line}")
     skipped = dict.fromkeys(re.findall(r"^\[  SKIPPED \] (\S+/\S+)$", output, re.MULTILINE))
-    return f"{passed[1]} tests passed" + (f"; skipped {', '.join(skipped)}" if skipped else "")
+    card = "".join(re.findall(r"^testing (.*) on \d+ rank", output, re.MULTILINE)[:1]) or "GPU"
+    return f"{passed[1]} tests passed on the {card}" + (f"; skipped {', '.join(skipped)}" if skipped else "")
 
 
 def run_suite(p: Programs, effort: str, *flags: object) -> str:

@@ -17,7 +17,7 @@ from gpu_check import client
 from gpu_check.accuracy import LLAMA
 from gpu_check.machine import used_mib
 from gpu_check.models import generate
-from gpu_check.programs import Failed, Programs, announce, ending, log
+from gpu_check.programs import Failed, Programs, announce, ending, logged
 
 # Between them, these reach every operation and every path of the sampler.
 OPTIONS: list[dict[str, client.Value]] = [
@@ -34,7 +34,7 @@ def _serving(p: Programs, *args: object) -> Iterator[int]:
     ports = ("--grpc-port", 0, "--http-port", "off", "--metrics-port", "off")
     command = announce(p.plimsoll, "serve", *args, *ports)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as server:
-        lines = (_logged(line) for line in server.stderr or ())
+        lines = map(logged, server.stderr or ())
         ready = next(filter(None, (re.search(r"ready: gRPC on \S+:(\d+)", line) for line in lines)), None)
         if not ready:
             raise Failed(f"the server {ending(server.wait())} before it was ready")
@@ -47,11 +47,6 @@ def _serving(p: Programs, *args: object) -> Iterator[int]:
             reader.join()
     if server.returncode != 0:
         raise Failed(f"the server {ending(server.returncode)}")
-
-
-def _logged(line: str) -> str:
-    log(line.rstrip())
-    return line
 
 
 def _requests(count: int, vocab: int, longest: int, most_new: int) -> Iterator[dict[str, client.Value]]:

@@ -6,6 +6,7 @@ import json
 import shlex
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,10 +69,17 @@ class Programs:
 
     def ask(self, *args: object) -> Any:
         """The answer of `plimsoll ARGS --json`."""
-        done = subprocess.run(announce(self.plimsoll, *args, "--json"), stdout=subprocess.PIPE, check=False)
-        if done.returncode != 0:
-            raise Failed(f"`plimsoll {args[0]}` {ending(done.returncode)}")
-        return json.loads(done.stdout)
+        with tempfile.TemporaryFile() as answer:
+            command = announce(self.plimsoll, *args, "--json")
+            with subprocess.Popen(
+                command, stdout=answer, stderr=subprocess.PIPE, text=True, errors="replace"
+            ) as process:
+                said = "".join(map(logged, process.stderr or ()))
+            if process.returncode != 0:
+                cause = said.partition(": error")[2].partition("\n")[0]
+                raise Failed(f"`plimsoll {args[0]}` {ending(process.returncode)}{cause}")
+            answer.seek(0)
+            return json.load(answer)
 
     def warning(self, after: str, *args: object) -> str:
         """The rest of the line on which `plimsoll ARGS` logs `after`, or nothing."""
@@ -93,6 +101,11 @@ def announce(*command: object) -> list[str]:
 
 def log(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def logged(line: str) -> str:
+    log(line.rstrip())
+    return line
 
 
 def ending(status: int) -> str:

@@ -100,6 +100,13 @@ def test_the_budget_ends_a_run_that_has_shown_nothing(tmp_path, driver):
     assert "passed" not in dict(machine.verdicts()).values()
 
 
+def test_the_report_gives_the_cause_that_plimsoll_gave(tmp_path):
+    machine = Machine(tmp_path, "true")
+    script(tmp_path / "bin/plimsoll", "echo 'plimsoll: error: no GPU is visible' >&2; exit 1")
+    assert machine.start("reserve").wait() == 1
+    assert "- `plimsoll plan` exited with status 1: no GPU is visible" in machine.report.read_text()
+
+
 def test_missing_programs_are_in_the_report_too(tmp_path):
     machine = Machine(tmp_path, "true")
     (tmp_path / "bin/plimsoll-worker-cuda").unlink()
