@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+import safetensors.numpy
 from grpc_tools import protoc
 from harness import (
     PATIENCE_S,
@@ -112,6 +113,32 @@ def test_another_checkpoint_is_refused(model, port, tmp_path, spoil, cause):
         assert (server.wait(), other.wait()) == (2, 2)
         assert re.match(rf"host 1 \(.*\): .*{cause}", error_of(server))
         assert cause in error_of(other)
+
+
+def with_first_value(source, folder, value: float):
+    """A copy of a float32 model, with another first value in its embedding."""
+    file = shutil.copytree(source, folder) / "model.safetensors"
+    tensors = safetensors.numpy.load_file(file)
+    tensors["model.embed_tokens.weight"][0, 0] = value
+    safetensors.numpy.save_file(tensors, file)
+    return folder
+
+
+@pytest.mark.slow
+def test_every_host_loads_again_if_a_weight_needs_bfloat16(model, port, tmp_path):
+    folder = with_first_value(model("tiny-llama-12-heads"), tmp_path / "model", 1e6)
+    with first_host(folder, port) as server, further_host(port):
+        server.wait_until_ready()
+        assert "starts again in bfloat16" in server.stderr
+        assert answer_of(server) == answer_of_one_host(folder, 2)
+        server.stop()
+
+
+def test_a_nan_ends_every_host(model, port, tmp_path):
+    folder = with_first_value(model("tiny-llama-12-heads"), tmp_path / "model", float("nan"))
+    with first_host(folder, port) as server, further_host(port) as other:
+        assert (server.wait(), other.wait()) == (2, 2)
+        assert all("embed_tokens.weight has 1 NaN" in error_of(host) for host in (server, other))
 
 
 def test_the_deadline_names_who_is_missing_and_who_was_refused(model, port):
