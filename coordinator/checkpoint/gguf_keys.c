@@ -46,9 +46,10 @@ static const row general_rows[] = {
     KEY("sampling.min_p",           HONOURED, NUMBER),
     KEY("sampling.penalty_repeat",  HONOURED, NUMBER, .usual = 1),
     KEY("sampling.penalty_last_n",  HONOURED, NUMBER, .usual = -1),
-    KEY("sampling.mirostat",        NEUTRAL,  NUMBER),
+    KEY("sampling.mirostat",        HONOURED, NUMBER), /* these three are refused only if they would be used */
+    KEY("sampling.xtc_probability", HONOURED, NUMBER),
+    KEY("sampling.sequence",        HONOURED, ANY),
     KEY("sampling.mirostat_*",      HARMLESS, ANY),
-    KEY("sampling.xtc_probability", NEUTRAL,  NUMBER),
     KEY("sampling.xtc_threshold",   HARMLESS, ANY),
     KEY("sampling.*",               REFUSED,  ANY),
     KEY("*",                        HARMLESS, ANY), /* names, licences, sources; gguf.c reads the alignment */

@@ -204,12 +204,19 @@ static bool set_default(const pl_gguf_section *general, const char *name, double
                                json_real(fmin(fmax(pl_gguf_number(general, name), least), most))) == 0;
 }
 
-static bool read_sampling(const pl_gguf_section *general, pl_config *c, pl_status *st) {
+/* A penalty here covers the whole text, so it cannot be held to a shorter span. */
+static const char *unsupported_sampling_key(const pl_gguf_section *general, bool penalises,
+                                            const pl_model *m) {
     double span = pl_gguf_number(general, "sampling.penalty_last_n");
-    bool penalises = span != 0 && pl_gguf_number(general, "sampling.penalty_repeat") != 1;
-    if (penalises && span > 0 && span < c->model.max_positions)
-        return pl_gguf_refuse(general, "sampling.penalty_last_n", "since a penalty covers the whole text",
-                              st);
+    if (penalises && span > 0 && span < m->max_positions) return "general.sampling.penalty_last_n";
+    if (pl_gguf_number(general, "sampling.mirostat") != 0) return "general.sampling.mirostat";
+    if (pl_gguf_number(general, "sampling.xtc_probability") != 0) return "general.sampling.xtc_probability";
+    return pl_gguf_value(general, "sampling.sequence") ? "general.sampling.sequence" : NULL;
+}
+
+static bool read_sampling(const pl_gguf_section *general, pl_config *c, pl_status *st) {
+    bool penalises = pl_gguf_number(general, "sampling.penalty_last_n") != 0 &&
+                     pl_gguf_number(general, "sampling.penalty_repeat") != 1;
     json_t *settings = json_object();
     bool ok = settings && set_default(general, "sampling.temp", 0, INFINITY, settings, "temperature") &&
               set_default(general, "sampling.top_k", 0, 1e9, settings, "top_k") &&
@@ -219,6 +226,7 @@ static bool read_sampling(const pl_gguf_section *general, pl_config *c, pl_statu
                set_default(general, "sampling.penalty_repeat", 0, INFINITY, settings, "repetition_penalty"));
     ok = ok ? pl_generation_read(settings, c, st) : pl_fail_memory(st);
     json_decref(settings);
+    c->sampling.unsupported_key = unsupported_sampling_key(general, penalises, &c->model);
     return ok;
 }
 

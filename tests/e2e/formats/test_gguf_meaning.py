@@ -162,6 +162,23 @@ def test_sampling_defaults(write, keys, meaning):
     assert unsaid == said != other
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"mirostat": 2},
+        {"xtc_probability": 0.5},
+        {"sequence": "top_k"},
+        {"penalty_last_n": 64, "penalty_repeat": 1.1},
+    ],
+    ids=lambda keys: next(iter(keys)),
+)
+def test_sampling_that_cannot_be_followed_is_refused_unless_it_is_turned_off(write, keys):
+    file = write(Case(cases.LLAMA, {f"general.sampling.{name}": value for name, value in keys.items()}))
+    message = error_of(run("serve", file, "--http-port", 0, "--grpc-port", 0, "--metrics-port", 0, status=2))
+    assert f'"general.sampling.{next(iter(keys))}" in {file}' in message
+    run("plan", file, "--generation-config", "none")
+
+
 REFUSALS = [
     (cases.LLAMA, {".attention.gate": 1}, "llama.attention.gate is 1, but that key is not known"),
     (cases.LLAMA, {".attention.causal": False}, "llama.attention.causal is false"),
@@ -190,13 +207,7 @@ REFUSALS = [
     (cases.GEMMA3, {".attention.sliding_window_pattern": [True]}, "sliding_window_pattern is [true]"),
     (cases.LLAMA, {"general.type": "adapter", "adapter.type": "lora"}, "llama-export-lora"),
     (cases.LLAMA, {"general.type": "mmproj"}, "it is no language model"),
-    (cases.LLAMA, {"general.sampling.mirostat": 2}, "general.sampling.mirostat is 2"),
-    (cases.LLAMA, {"general.sampling.sequence": "top_k;temperature"}, "general.sampling.sequence"),
-    (
-        cases.LLAMA,
-        {"general.sampling.penalty_repeat": 1.1, "general.sampling.penalty_last_n": 64},
-        "general.sampling.penalty_last_n is 64",
-    ),
+    (cases.LLAMA, {"general.sampling.dry_base": 2.0}, "general.sampling.dry_base is 2"),
     (cases.LLAMA, token_keys(dropout=0.5), "tokenizer.ggml.dropout is 0.5, but that key is not known"),
     (cases.LLAMA, token_keys(suppress_tokens=[3]), "tokenizer.ggml.suppress_tokens is [3]"),
     (
