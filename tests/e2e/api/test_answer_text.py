@@ -181,7 +181,7 @@ def test_the_command_line_truncates_and_keeps_a_stop_string(folder: Path) -> Non
 
 
 def test_a_bias_is_added_before_the_repetition_penalty(server: Server) -> None:
-    """After "?" all logits are 0. Halving 4 leaves "?" behind "A" at 3; the other order would leave it at 4."""
+    """After "?" all logits are 0. Halving its bias of 4 puts "?" behind "A"; halving its 0 would not."""
     options = {"logit_bias": {ord("?"): 4, ord("A"): 3}, "max_tokens": 1}
     assert in_every_api(server, "?", **options) == "?"
     assert in_every_api(server, "?", **options, repetition_penalty=2) == "A"
