@@ -270,8 +270,14 @@ def test_a_drain_finishes_open_requests_and_then_ends_the_rest(serve: Any, folde
     assert server.wait() == 0
 
 
-def test_any_value_in_any_field_gets_an_answer_or_a_refusal(serve: Any, model: Any) -> None:
-    server = serve(model(), "--served-model-name", "m", "--max-model-len", 64, "--tool-call-parser", "hermes")
+def test_any_value_in_any_field_gets_an_answer_or_a_refusal(serve: Any, model: Any, tmp_path: Any) -> None:
+    template = tmp_path / "tools.jinja"
+    template.write_text(
+        "{% for m in messages %}{{ m.content }}{{ m.tool_calls|map(attribute='function.name')|join }}"
+        "{% endfor %}{{ tools|map(attribute='function.name')|join }}"
+    )
+    tools = ("--chat-template", template, "--tool-call-parser", "hermes")
+    server = serve(model(), "--served-model-name", "m", "--max-model-len", 64, *tools)
     shared = {
         "max_tokens": 2,
         "n": 2,
