@@ -1,4 +1,4 @@
-"""How far a completion lies from the logprobs that transformers gave, as tests/reference/values holds them."""
+"""How far a completion lies from the logprobs of transformers that tests/reference/values holds."""
 
 import math
 from dataclasses import dataclass

@@ -103,7 +103,7 @@ make_portable_bundle() {
 }
 
 dev_bundle() {
-    local portable=false cards='' folder='' tree=$ROOT/dist/plimsoll nvcc choice=()
+    local portable=false card_list='' folder='' tree=$ROOT/dist/plimsoll nvcc choice=()
     read_bundle_options bundle "$@"
     if [[ -n $folder ]]; then
         [[ ! -e $folder ]] || die 2 "'$folder' exists already; name a new folder"
@@ -111,12 +111,12 @@ dev_bundle() {
     fi
     need_packages "${BUNDLE_PACKAGES[@]}"
     if $portable; then
-        make_portable_bundle "$tree" "$cards"
+        make_portable_bundle "$tree" "$card_list"
         return
     fi
-    if [[ -n $cards ]]; then
+    if [[ -n $card_list ]]; then
         nvcc=$(find_nvcc) || die 1 "$NO_TOOLKIT, or leave out --cards"
-        choice=("-DCMAKE_CUDA_ARCHITECTURES=$(architectures_for "$nvcc" "$cards")")
+        choice=("-DCMAKE_CUDA_ARCHITECTURES=$(architectures_for "$nvcc" "$card_list")")
     fi
     configure release -DPLIMSOLL_TESTS=ON "${choice[@]}"
     make_bundle "$BUILD" "$tree"

@@ -41,7 +41,7 @@ architectures_for() {
     printf '%s\n' "${architectures[@]}" | sort -u | paste -sd';'
 }
 
-# read_bundle_options COMMAND WORD...: sets the caller's `cards` and `folder`, and for a bundle its `portable`.
+# read_bundle_options COMMAND WORD...: sets the caller's `card_list` and `folder`, and for a bundle its `portable`.
 read_bundle_options() {
     local command=$1
     shift
@@ -50,7 +50,7 @@ read_bundle_options() {
         bundle:--portable) portable=true ;;
         *:--cards)
             [[ -n ${2:-} ]] || die 2 "--cards needs a list of compute capabilities, such as 9.0"
-            cards=$2
+            card_list=$2
             shift
             ;;
         *)

@@ -104,7 +104,7 @@ link_program() {
 }
 
 dev_worker() {
-    local cards='' folder='' nvcc architectures architecture version major objects
+    local card_list='' folder='' nvcc architectures architecture version major objects
     local cmake_calls roots worker tests sources compiling=() linking=(-lm -Xlinker=--strip-all) device_code=()
     read_bundle_options worker "$@"
     folder=$(realpath --canonicalize-missing -- "${folder:-$ROOT/dist/plimsoll}")
@@ -113,9 +113,9 @@ dev_worker() {
         die 2 "$folder is not a bundle; make one with ./dev bundle on a machine with a network, and copy it here"
     [[ -w $folder/bin ]] || die 2 "$folder/bin is read-only; copy the bundle, and name the copy"
     nvcc=$(find_nvcc) || die 1 "there is no nvcc; put CUDA's bin folder on PATH, or set CUDA_HOME"
-    cards=${cards:-$(cards_here)}
-    [[ -n $cards ]] || die 2 "nvidia-smi lists no GPU; give the compute capability, as in --cards 9.0"
-    architectures=$(architectures_for "$nvcc" "$cards")
+    card_list=${card_list:-$(cards_here)}
+    [[ -n $card_list ]] || die 2 "nvidia-smi lists no GPU; give the compute capability, as in --cards 9.0"
+    architectures=$(architectures_for "$nvcc" "$card_list")
     for architecture in ${architectures//;/ }; do
         architecture=${architecture/%-real/,code=sm_${architecture%-*}}
         device_code+=("--generate-code=arch=compute_${architecture/%-virtual/,code=compute_90}")
@@ -138,7 +138,7 @@ dev_worker() {
     objects=$(mktemp --directory --tmpdir plimsoll-worker.XXXXXX)
     # shellcheck disable=SC2064 # the variable is gone by then
     trap "rm -rf ${objects@Q}" EXIT
-    say "compiling ${#sources[@]} files for compute capability $cards, $JOBS at a time"
+    say "compiling ${#sources[@]} files for compute capability $card_list, $JOBS at a time"
     compile_commands "$nvcc" "${sources[@]}" | xargs -0 -n 1 -P "$JOBS" bash -c ||
         die 1 "the sources did not compile, so the bundle is unchanged"
     link_program "$nvcc" plimsoll-worker-cuda "${worker[@]}"
@@ -146,6 +146,6 @@ dev_worker() {
 
     install "$objects/plimsoll-worker-cuda" "$folder/bin"
     install -D --target-directory="$folder/libexec" "$objects/test_kernels_cuda"
-    echo "rebuilt for compute capability $cards with CUDA $major, from $(source_version)" >"$folder/libexec/worker-origin"
+    echo "rebuilt for compute capability $card_list with CUDA $major, from $(source_version)" >"$folder/libexec/worker-origin"
     say "rebuilt the CUDA worker and its kernel tests in $folder, in $SECONDS s"
 }

@@ -48,7 +48,13 @@ def _trials(p: Programs) -> list[Trial]:
         Trial("Llama, 8-bit KV", LLAMA, INT8_KV_BOUND, ("--kv-cache-dtype", "int8")),
         Trial("GPT-2 in fp16", replace(GPT2, dtype="float16"), FP16_BOUND),
         Trial("GPT-2 in 4 bits", replace(GPT2, dtype="float16"), FP16_BOUND, both=("--quantize", "int4")),
-        Trial("Gemma 3", replace(PRESETS["tiny-gemma3"], dtype="float16", hidden=256), FP16_BOUND),
+        # A GPU would run this family in bfloat16, which hides smaller errors.
+        Trial(
+            "Gemma 3",
+            replace(PRESETS["tiny-gemma3"], dtype="float16", hidden=256),
+            FP16_BOUND,
+            ("--dtype", "float16"),
+        ),
         # All are used, so that rounding cannot change the choice.
         Trial(
             "Experts",
