@@ -31,7 +31,7 @@ def test_a_command_works(model, tmp_path, monkeypatch, variables, line):
     )
     (tmp_path / "SmolLM2-135M-Instruct").symlink_to(folder)
     stand_ins = {
-        r"\S+\.gguf": make_gguf(folder, tmp_path / "model.gguf", to_type(Type.F16)),
+        r"\S+(\.gguf|:Q4_K_M)": make_gguf(folder, tmp_path / "model.gguf", to_type(Type.F16)),
         r"\S+\.json": shutil.copy(folder / "config.json", tmp_path / "other.json"),
         r"MODEL|(/data|/tmp|HuggingFaceTB)/\S+": folder,
     }

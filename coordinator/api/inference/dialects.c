@@ -46,14 +46,18 @@ pl_dialect pl_dialect_of_request(const pl_inputs *in, const json_t *options) {
 
 /* Options */
 
-/* Neither of Triton's back ends takes sampling defaults from the model's generation_config.json. */
 static pl_request defaults_of(pl_dialect dialect, pl_engine *engine) {
-    pl_request r = dialect == PL_MLSERVER_DIALECT ? pl_engine_defaults(engine) : pl_request_defaults();
+    pl_request r = pl_engine_defaults(engine);
     if (r.default_max_tokens == 0)
         r.default_max_tokens = dialect == PL_MLSERVER_DIALECT ? PIPELINE_MAX_TOKENS : VLLM_MAX_TOKENS;
-    if (dialect == PL_TENSORRT_DIALECT) r.top_p = 0; /* its way of leaving it out */
+    /* A filter is what makes TensorRT-LLM sample, so only the request may set one. To it, 0 means unset. */
+    if (dialect == PL_TENSORRT_DIALECT) {
+        r.top_k = 0;
+        r.top_p = r.min_p = 0;
+    }
     if (dialect == PL_MLSERVER_DIALECT && r.top_k == 0) r.top_k = PIPELINE_TOP_K;
-    if (r.temperature == 0) r.temperature = 1; /* the model is greedy by default, which do_sample may undo */
+    /* The other two choose between greed and sampling by their own rules, even for a model that is greedy. */
+    if (dialect != PL_VLLM_DIALECT && r.temperature == 0) r.temperature = 1;
     r.keeps_end_token = dialect == PL_MLSERVER_DIALECT; /* the pipeline drops one only for being special */
     r.echoes_uncut = true;
     return r;
@@ -93,12 +97,10 @@ static void read_end_tokens(pl_form *f, const char *name, pl_request *r) {
     r->ignore_eos = true;
 }
 
-/* TensorRT-LLM and transformers leave a stop word in the text, and vLLM's `stop` takes it out. */
 static void read_stop_words(pl_form *f, pl_request *r) {
     pl_form_stops(f, "stop_words", r);
     pl_form_stops(f, "stop_sequence", r);
     pl_form_stops(f, "stop_strings", r);
-    r->keeps_stop_string = r->stop_count > 0;
 }
 
 /* transformers counts the prompt in min_length, and TensorRT-LLM does not. */

@@ -69,18 +69,21 @@ def test_their_end_tokens_replace_the_models(server: Server) -> None:
     assert generated(server, "0", eos_token_id=ord("a"), max_new_tokens=5) == "0\0z\0z"
 
 
-def test_their_stop_words_stay_in_the_text(server: Server) -> None:
+def test_a_stop_word_is_left_out_unless_it_is_asked_for(server: Server) -> None:
     request = {"text_input": ">", "stop_words": ["EN"]}
-    assert fetch(server, MODEL + "generate", request).json()["text_output"] == ">go EN"
-    without = {**request, "include_stop_str_in_output": False}
-    assert fetch(server, MODEL + "generate", without).json()["text_output"] == ">go "
+    assert fetch(server, MODEL + "generate", request).json()["text_output"] == ">go "
+    kept = {**request, "include_stop_str_in_output": True}
+    assert fetch(server, MODEL + "generate", kept).json()["text_output"] == ">go EN"
     stops = tensor("stop_strings", "zz", "EN")
-    assert pipeline(server, tensor("args", ">"), stops) == [{"generated_text": ">go EN"}]
+    assert pipeline(server, tensor("args", ">"), stops) == [{"generated_text": ">go "}]
 
 
-def test_only_the_pipeline_follows_generation_config(serve: Any, model: Any, tmp_path: Path) -> None:
+def test_generation_config_gives_defaults_but_does_not_make_tensorrt_llm_sample(
+    serve: Any, model: Any, tmp_path: Path
+) -> None:
     folder = shutil.copytree(model(), tmp_path / "model")
     settings = {"do_sample": True, "temperature": 3.0, "repetition_penalty": 1.5, "max_new_tokens": 30}
+    settings |= {"top_p": 0.99}
     (folder / "generation_config.json").write_text(json.dumps(settings))
     server = serve(folder, "--served-model-name", "scripted", "vllm_model")
 
@@ -98,10 +101,10 @@ def test_only_the_pipeline_follows_generation_config(serve: Any, model: Any, tmp
     ]
     assert answers == [
         expected(top_k=50),
-        expected(temperature=1, repetition_penalty=1),
-        expected(temperature=0, repetition_penalty=1),
+        expected(),
+        expected(temperature=0),
     ]
-    assert len({*answers, expected()}) == 4
+    assert len({*answers, expected(temperature=1, repetition_penalty=1, top_p=1)}) == 4
 
 
 def test_the_pipelines_arguments(server: Server) -> None:

@@ -114,7 +114,7 @@ def test_tensorrt_llms_inputs(infer: Any) -> None:
         "temperature": np.array([[0.5]], np.float32),
     }
     assert infer({**request, **old, "exclude_input_in_output": [[True]]}, "text_output") == {
-        "text_output": ["go END"]
+        "text_output": ["go "]
     }
     assert infer(as_tensorrt(">", max_tokens=9, end_id=32))["text_output"] == [">go"]
     assert infer(as_tensorrt("?", max_tokens=2))["text_output"] == ["?\0z"]  # greedy unless asked to sample
