@@ -118,7 +118,7 @@ FAMILY_PRESETS: dict[str, Recipe] = {
         dtype="float16",
         keys={"partial_rotary_factor": 0.4},
     ),
-    # The reference's prompt of 77 tokens is short for the first, whose answer then passes the original context.
+    # The reference's prompt has 77 tokens, so the first passes its original context during the answer.
     "tiny-phi3-short": replace(_PHI3, keys={"original_max_position_embeddings": 82, "sliding_window": 47}),
     "tiny-phi3-long": replace(_PHI3, keys={"original_max_position_embeddings": 76, "sliding_window": 262144}),
     "tiny-chatglm": replace(_SMALL, family="chatglm", head_size=128, dtype="float16"),

@@ -1,6 +1,6 @@
 # What is installed beside the programs, and the Debian packages. The CUDA worker has a package of its own, so
 # that a machine without GPUs needs none of NVIDIA's.
-install(FILES README.md DESTINATION share/doc/plimsoll)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/plimsoll)
 install(DIRECTORY docs DESTINATION share/doc/plimsoll)
 install(DIRECTORY deploy DESTINATION share/plimsoll USE_SOURCE_PERMISSIONS)
 install(FILES deploy/systemd/plimsoll.service DESTINATION lib/systemd/system)

@@ -10,7 +10,7 @@ import pytest
 from harness import BUILD, ROOT, Process, Server, emulated_gpu, free_port, output_of, run
 from make_gguf import Type, make_gguf, to_type
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMAND = re.compile(r"^((?:\w+=\S+ )*)(?:build/bin/)?plimsoll (.*?)(?: +#.*| > \S+)?$", re.MULTILINE)
 
 

@@ -61,7 +61,7 @@ class Oracle:
         return (cap * torch.tanh(logits / cap) if cap else logits).log_softmax(-1)
 
     def generated_logprobs(self, model, prompt: list[int], output: list[int]) -> torch.Tensor:
-        """The same, as generation meets them. Longrope goes by the length so far, so each token has its own pass."""
+        """The same, with a pass for each new token, since longrope goes by the length so far."""
         later = [self.logprobs(model, prompt + output[:count])[-1:] for count in range(1, len(output))]
         return torch.cat([self.logprobs(model, prompt), *later])
 

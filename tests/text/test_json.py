@@ -1,4 +1,4 @@
-"""The JSON reader against Python's json, which writes our files and requests. A template shows what was read."""
+"""The JSON reader against Python's json, which writes our input. A template shows what was read."""
 
 import json
 import random
@@ -98,6 +98,7 @@ def test_a_template_treats_a_wide_integer_as_jinja2_does(probe):
     numbers = [-(10**30), -(2**64), -(2**63) - 1, -(2**63), 0, 1.5, 2**63 - 1, 2**63, 2**64 - 1, 2**64, 1e40]
     source = """{% for a in numbers %}{{ a }} {{ [a] }} {{ a | string }} {{ a | float }} {{ a is number }}
         {{ a is integer }} {{ a is iterable }} {{ a is sequence }} {{ not a }}
-        {% for b in numbers %}{{ a == b }}{{ a < b }}{{ a >= b }}{% endfor %}{% endfor %}{{ numbers[0] | int }}"""
+        {% for b in numbers %}{{ a == b }}{{ a < b }}{{ a >= b }}{% endfor %}{% endfor %}
+        {{ numbers[0] | int }}"""
     variables = {"numbers": numbers}
     assert probe("render", source=source, variables=variables) == jinja_oracle.render(source, variables)

@@ -1,4 +1,4 @@
-"""Requests that hold what only Python's json writes: wide integers, Infinity, NUL in keys, half a character."""
+"""Requests with what only Python's json writes: wide integers, Infinity, NUL keys, half a character."""
 
 import json
 
