@@ -51,7 +51,7 @@ int rig_load_text(void **state) {
     for (size_t i = 0; i < PL_COUNT(files); i++) {
         snprintf(paths[i], sizeof paths[i], "%s/%s", folder, files[i].name);
         FILE *file = fopen(paths[i], "w");
-        assert_non_null(file);
+        PL_ASSERT(file);
         files[i].write(file);
         assert_int_equal(fclose(file), 0);
     }
