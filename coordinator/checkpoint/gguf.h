@@ -32,6 +32,9 @@ bool pl_gguf_read_window(const pl_gguf_section *s, const pl_family *f, pl_model 
  *      "config": as tokenizer_config.json,
  *      "end_tokens": the ids of those that are known by their text, and of EOS} */
 json_t *pl_gguf_text_files(const char *path, pl_status *st);
+/* Only the ids of the end tokens that are known by their text, for a model that is given another tokenizer.
+ */
+json_t *pl_gguf_end_tokens(const char *path, pl_status *st);
 
 /* gguf_pretokenizers.c: what tokenizer.ggml.pre stands for. */
 typedef struct {

@@ -230,7 +230,7 @@ static bool read_sampling(const pl_gguf_section *general, pl_config *c, pl_statu
     return ok;
 }
 
-/* These hold even beside a --tokenizer. Those that are known by their text come with the vocabulary. */
+/* Those that are known only by their text are found when the vocabulary is read. */
 static bool read_end_tokens(json_t *metadata, pl_config *c, pl_status *st) {
     const pl_gguf_section tokenizer = {metadata, &pl_gguf_tokenizer_keys, "tokenizer"};
     static const char *const keys[] = {"ggml.eos_token_id",     "ggml.eot_token_id",

@@ -231,8 +231,6 @@ static json_t *make_config(const vocabulary *v) {
 }
 
 static json_t *make_files(vocabulary *v, pl_status *st) {
-    v->tokens = pl_gguf_value(&v->keys, "ggml.tokens");
-    v->count = json_array_size(v->tokens);
     json_t *files = NULL;
     if (!v->tokens) {
         files = json_pack("{sn so}", "tokenizer", "config", make_config(v));
@@ -249,15 +247,35 @@ static json_t *make_files(vocabulary *v, pl_status *st) {
     return files;
 }
 
-json_t *pl_gguf_text_files(const char *path, pl_status *st) {
+/* It asks nothing of the tokenizer's kind, since one that is not supported is the usual reason to bring
+ * another. */
+static json_t *find_end_tokens(vocabulary *v, pl_status *st) {
+    if (v->count > 0 && !read_tokens(v, st)) return NULL;
+    json_t *ends = v->count > 0 ? json_incref(v->ends) : json_array();
+    if (!ends) pl_fail_memory(st);
+    return ends;
+}
+
+static json_t *read_vocabulary(const char *path, json_t *(*reader)(vocabulary *, pl_status *),
+                               pl_status *st) {
     json_t *metadata = pl_gguf_metadata(path, true, st);
     if (!metadata) return NULL;
     vocabulary v = {.keys = {metadata, &pl_gguf_tokenizer_keys, "tokenizer"}};
-    json_t *files = pl_gguf_add_assumed_keys(metadata, st) ? make_files(&v, st) : NULL;
-    if (!files) pl_while(st, "reading %s", path);
+    v.tokens = pl_gguf_value(&v.keys, "ggml.tokens");
+    v.count = json_array_size(v.tokens);
+    json_t *result = pl_gguf_add_assumed_keys(metadata, st) ? reader(&v, st) : NULL;
+    if (!result) pl_while(st, "reading %s", path);
     free(v.types);
     json_decref(v.ids_by_text);
     json_decref(v.ends);
     json_decref(metadata);
-    return files;
+    return result;
+}
+
+json_t *pl_gguf_text_files(const char *path, pl_status *st) {
+    return read_vocabulary(path, make_files, st);
+}
+
+json_t *pl_gguf_end_tokens(const char *path, pl_status *st) {
+    return read_vocabulary(path, find_end_tokens, st);
 }

@@ -23,6 +23,11 @@ static void read_folder(pl_node *n, const char *folder, pl_status *absence, pl_s
         pl_add_end_token(&n->config, ends[i], st);
 }
 
+static void add_end_tokens(pl_node *n, const json_t *ids, pl_status *st) {
+    for (size_t i = 0; st->code == PL_OK && i < json_array_size(ids); i++)
+        pl_add_end_token(&n->config, json_integer_value(json_array_get(ids, i)), st);
+}
+
 static void read_gguf(pl_node *n, const char *path, pl_status *absence, pl_status *st) {
     json_t *files = pl_gguf_text_files(path, st);
     json_t *tokenizer = json_object_get(files, "tokenizer"), *config = json_object_get(files, "config");
@@ -32,14 +37,21 @@ static void read_gguf(pl_node *n, const char *path, pl_status *absence, pl_statu
         n->tokenizer = pl_tokenizer_from_json(tokenizer, config, st);
         if (!n->tokenizer) pl_while(st, "reading %s", path);
     }
-    const json_t *ends = json_object_get(files, "end_tokens");
-    for (size_t i = 0; st->code == PL_OK && i < json_array_size(ends); i++)
-        pl_add_end_token(&n->config, json_integer_value(json_array_get(ends, i)), st);
+    add_end_tokens(n, json_object_get(files, "end_tokens"), st);
     if (st->code == PL_OK)
         n->chat_template =
             pl_chat_template_from_json(config, n->options->chat_template, template_status(n, st));
     json_decref(files);
     malloc_trim(0);
+}
+
+/* A model ends its turns with the same tokens, whichever tokenizer it is given. */
+static bool keep_gguf_end_tokens(pl_node *n, pl_status *st) {
+    json_t *ids = pl_gguf_end_tokens(n->source.config_path, st);
+    add_end_tokens(n, ids, st);
+    json_decref(ids);
+    malloc_trim(0);
+    return st->code == PL_OK;
 }
 
 /* A folder with a tokenizer need not hold a model. */
@@ -58,6 +70,7 @@ bool pl_node_read_text(pl_node *n, pl_status *st) {
     const pl_options *o = n->options;
     pl_source source = n->source;
     if (o->tokenizer && !find_other(o, &source, st)) return false;
+    if (o->tokenizer && n->source.gguf && !keep_gguf_end_tokens(n, st)) return false;
     pl_status absence = {0};
     (source.gguf ? read_gguf : read_folder)(n, source.gguf ? source.config_path : source.folder,
                                             o->tokenizer ? st : &absence, st);

@@ -134,6 +134,18 @@ def test_ollamas_gemma_chats_and_stops(write):
         )
 
 
+def test_turns_still_end_beside_another_tokenizer(write, model):
+    """Even where the file's own is not supported, which is when another is needed."""
+    keys = cases.pieces({"<end_of_turn>": Kind.CONTROL}) | token_keys(model="t5")
+    end = keys["tokenizer.ggml.tokens"].index("<end_of_turn>")
+    with Server(write(cases.carrier(keys)), "--tokenizer", model(cases.LLAMA), *SMALL) as server:
+        reasons = [
+            server.generate(prompt_token_ids=[68], max_tokens=1, logit_bias={token: 100})[0].finish_reason
+            for token in (end, 68)
+        ]
+    assert reasons == ["stop", "length"]
+
+
 def test_no_template_is_guessed_for_a_vocabulary_without_its_tokens(write):
     with Server(write(cases.carrier(cases.pieces({}))), *SMALL) as server:
         with pytest.raises(grpc.RpcError, match="no chat template"):
