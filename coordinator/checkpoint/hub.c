@@ -289,9 +289,21 @@ static bool fetch_text(const visit *v, const char *folder, pl_status *st) {
             fetch(v, old_tokenizer_files, PL_COUNT(old_tokenizer_files), false, st));
 }
 
+/* An adapter that was moved out of the cache would only be downloaded again, so the remedy is a folder. */
+static bool refuse_adapter(const visit *v, pl_status *st) {
+    if (!fetch(v, pl_adapter_files, PL_ADAPTER_FILES, false, st)) return false;
+    for (size_t i = 0; i < PL_ADAPTER_FILES; i++)
+        if (has(v, pl_adapter_files[i]))
+            return pl_fail(st, PL_INVALID,
+                           "%s has %s; " PL_MERGE_ADAPTER
+                           ", or, if the weights are to be served as they are, serve the folder from "
+                           "`hf download %s --exclude 'adapter_*' --local-dir FOLDER`",
+                           v->name.repository, pl_adapter_files[i], v->name.repository);
+    return true;
+}
+
 static bool fetch_weights(const visit *v, const char *folder, pl_status *st) {
-    if (!fetch(v, pl_adapter_files, PL_ADAPTER_FILES, false, st) || !pl_refuse_adapter(folder, st))
-        return false;
+    if (!refuse_adapter(v, st)) return false;
     for (size_t i = 0; i < PL_ENTRY_POINTS && !has_weights(v); i++)
         if (!fetch(v, &pl_entry_points[i], 1, false, st)) return false;
     if (!has_weights(v)) return fail_without(v, PL_ENTRY_POINTS_TEXT, st);
@@ -323,7 +335,8 @@ static bool gather(visit *v, pl_need need, pl_source *source, pl_status *st) {
  * still does after `plan`, or after a download that failed. */
 static bool move_ref(const visit *from, const visit *to, pl_need need, pl_status *st) {
     if (strcmp(from->commit, to->commit) == 0) return true;
-    if (need != PL_NEED_EVERYTHING && *from->commit && has_weights(from)) return true;
+    bool has_everything = need == PL_NEED_EVERYTHING || is_gguf(to); /* a GGUF model always comes whole */
+    if (!has_everything && *from->commit && has_weights(from)) return true;
     return pl_hub_cache_write_ref(to->cache, to->revision, to->commit, st);
 }
 

@@ -386,6 +386,15 @@ def test_a_gguf_model_is_found_by_its_quantisation(hub, env, tmp_path):
     inspect(f"{MODEL}:BF16", env=env).assert_refused("did not list", "FILE.gguf", status=FAILED)
 
 
+def test_the_newest_gguf_file_that_was_downloaded_is_the_one_for_offline_use(hub, env, tmp_path):
+    """A server asks only for a GGUF model's configuration, which brings the whole file."""
+    make_gguf(make_model(reference.SMALLEST, tmp_path / "small"), tmp_path / "m.gguf", to_type(Type.F16))
+    for _ in range(2):
+        commit = hub.publish({"m-F16.gguf": (tmp_path / "m.gguf").read_bytes()})
+        assert inspect(f"{MODEL}:F16", "config", env=env).found["folder"].endswith(commit)
+        assert inspect(f"{MODEL}:F16", env=env | {"HF_HUB_OFFLINE": "1"}).found["folder"].endswith(commit)
+
+
 def test_a_disk_that_is_too_small_shows_before_the_download(hub, env):
     hub.faults["HEAD", SHARD] = [with_headers(**{"X-Linked-Size": 1 << 60})]
     inspect(MODEL, env=env).assert_refused("the download needs", "--download-dir", status=FAILED)
@@ -428,7 +437,7 @@ def test_no_weight_is_downloaded_for_a_model_that_cannot_run(hub, env, files):
 
 def test_an_adapter_is_refused_before_its_base_weights_are_downloaded(hub, env, files):
     hub.publish(files | {"adapter_model.safetensors": b"an adapter"})
-    inspect(MODEL, env=env).assert_refused("adapter_model.safetensors")
+    inspect(MODEL, env=env).assert_refused("adapter_model.safetensors", f"hf download {MODEL} --exclude")
     assert ranges(hub) == []
 
 
