@@ -7,6 +7,9 @@ readonly NO_TOOLKIT="there is no CUDA worker without a toolkit; install CUDA 12 
 JOBS=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 readonly JOBS
 
+# In its depend mode, ccache does not run the preprocessor a second time for a file that is new to it.
+export CCACHE_BASEDIR=$ROOT CCACHE_DEPEND=1
+
 # configure PRESET [OPTION...]: options that are not given keep their last values, except for the release's choice of cards.
 configure() {
     local options=(--log-level=NOTICE) language
@@ -18,9 +21,9 @@ configure() {
     cmake -S "$ROOT" --preset "$1" --no-warn-unused-cli "${options[@]}" >/dev/null
 }
 
-# compile FOLDER TARGET...: in its depend mode, ccache does not run the preprocessor a second time for a new file.
+# compile FOLDER TARGET...
 compile() {
-    CCACHE_BASEDIR=$ROOT CCACHE_DEPEND=1 cmake --build "$1" --parallel "$JOBS" --target "${@:2}" >&2
+    cmake --build "$1" --parallel "$JOBS" --target "${@:2}" >&2
 }
 
 # has_target TARGET [FOLDER]

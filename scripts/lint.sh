@@ -42,7 +42,7 @@ lint_ruff() {
 }
 
 lint_mypy() {
-    with_sources '^bench/(.*\.py|gpu-check)$|^tests/tooling/[a-z_]*\.py$' mypy --scripts-are-modules --no-error-summary
+    with_sources '^bench/(.*\.py|gpu-check)$|^tests/tooling/(includes|outside|plant.*|tally)\.py$' mypy --scripts-are-modules --no-error-summary
 }
 
 # The scripts share variables, so they are checked together.

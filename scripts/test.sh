@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# ./dev test and ./dev fuzz. The stages run side by side, one that fails does not stop the others, and the last
+# ./dev test, plant and fuzz. The stages run side by side, one that fails does not stop the others, and the last
 # line counts all their results.
 
 readonly STAGES=(lint release asan tsan arm cuda12 python)
@@ -48,9 +48,9 @@ compile_quietly() {
 
 # The generated headers come first, since clang-tidy reads them while the build goes on.
 configure_release() {
-    local cards=()
-    touches "$CUDA_KERNELS" || [[ -v CUDAARCHS ]] || has_gpus || cards=("-DCMAKE_CUDA_ARCHITECTURES=$TWO_CARDS")
-    configure_strictly release "${cards[@]}" && compile_quietly "$BUILD" pl_proto
+    local choice=()
+    touches "$CUDA_KERNELS" || [[ -v CUDAARCHS ]] || has_gpus || choice=("-DCMAKE_CUDA_ARCHITECTURES=$TWO_CARDS")
+    configure_strictly release "${choice[@]}" && compile_quietly "$BUILD" pl_proto
 }
 
 # It looks for CuTe's headers and for pytest in the venv.
@@ -195,6 +195,15 @@ dev_test() {
     together "${CHOSEN_STAGES[@]/#/stage_}" || true
     have python3 || die 1 "python3 could not be installed; see above"
     python3 tests/tooling/tally.py "$RESULTS"
+}
+
+dev_plant() {
+    cd "$ROOT" || exit
+    need_packages "${TEST_PACKAGES[@]}"
+    need_venv
+    configure_release
+    compile "$BUILD" all
+    with_fixed_addresses python3 tests/tooling/plant.py "$@"
 }
 
 dev_fuzz() {

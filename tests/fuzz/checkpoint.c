@@ -5,15 +5,17 @@
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/use.h"
 
-/* Inside an archive a pickle cannot change its length, so it may also come bare. */
-static void read_bare_pickle(const char *path) {
+/* Inside an archive a pickle cannot change its length, so it may also come bare. False if there is none. */
+static bool read_bare_pickle(const char *path) {
     pl_buffer bytes = {0}, tensors = {0};
     pl_status st = {0};
-    if (pl_file_read_bytes(path, PL_MIB, &bytes, &st))
+    bool present = pl_file_read_bytes(path, PL_MIB, &bytes, &st);
+    if (present)
         fuzz_check_verdict(
             pl_pickle_read(&(pl_file){.path = path}, pl_buffer_text(&bytes), bytes.size, &tensors, &st), &st);
     pl_buffer_free(&bytes);
     pl_buffer_free(&tensors);
+    return present;
 }
 
 static void read_text_inside(const char *path) {
@@ -58,7 +60,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static pl_source source;
     static pl_config config;
     const char *folder = fuzz_folder(data, size);
-    read_bare_pickle(fuzz_path("data.pkl"));
+    if (read_bare_pickle(fuzz_path("data.pkl"))) return 0;
     pl_status st = {0};
     bool read = pl_source_find(folder, PL_NEED_CONFIG, &(pl_source_options){0}, &source, &st) &&
                 pl_config_read(&source, &config, &st);

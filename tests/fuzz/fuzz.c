@@ -9,6 +9,8 @@
 #include "common/base/log.h"
 
 static char folder[PATH_MAX / 2];
+static bool noted, refused;
+static char refusal[sizeof(pl_status) + 16];
 
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place) {
     (void)info, (void)kind;
@@ -63,7 +65,20 @@ const char *fuzz_folder(const uint8_t *data, size_t size) {
     return folder;
 }
 
+void fuzz_note(bool accepted, const char *why) {
+    if (!accepted && !refused) snprintf(refusal, sizeof refusal, "refused: %s", why);
+    noted = true;
+    refused |= !accepted;
+}
+
+const char *fuzz_take_outcome(void) {
+    const char *outcome = refused ? refusal : noted ? "accepted" : "refused: no parser saw it";
+    noted = refused = false;
+    return outcome;
+}
+
 void fuzz_check_verdict(bool accepted, const pl_status *st) {
+    fuzz_note(accepted, st->text);
     if (accepted ? st->code == PL_OK : st->code != PL_OK && st->code != PL_INTERNAL && *st->text) return;
     fprintf(stderr, "%s with code %d: %s\n", accepted ? "accepted" : "refused", (int)st->code, st->text);
     abort();

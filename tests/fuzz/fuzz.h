@@ -17,5 +17,10 @@ const char *fuzz_path(const char *name); /* in that folder; likewise */
 /* Takes the input's first line off. */
 pl_slice fuzz_take_line(pl_slice *input);
 
-/* A refusal must have words, and must not blame Plimsoll. */
+/* An input is accepted if it is noted as such at least once, and never as refused. A seed that is refused
+ * would leave the fuzzer at the parser's door. */
+void fuzz_note(bool accepted, const char *why);
+const char *fuzz_take_outcome(void); /* "accepted", or else why not; forgets the notes so far */
+
+/* Notes it. A refusal must have words, and must not blame Plimsoll. */
 void fuzz_check_verdict(bool accepted, const pl_status *st);

@@ -20,6 +20,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (int i = 0; i <= method->many_requests; i++) fuzz_call_send(call, message);
     grpc_status_code code = fuzz_call_finish(call);
     PL_ASSERT(code != GRPC_STATUS_INTERNAL && code != GRPC_STATUS_UNKNOWN);
+    fuzz_note(code == GRPC_STATUS_OK, "its status is not OK");
     fuzz_await_idle();
     return 0;
 }

@@ -39,6 +39,7 @@ static void check_answer(CURL *curl, pl_slice path, pl_slice body) {
     curl_easy_getinfo(curl, CURLINFO_CONTENT_TYPE, &type);
     bool sound =
         !type || (strstr(type, "json") ? is_json(body) : !strstr(type, "event-stream") || are_events(body));
+    fuzz_note(status == 200, body.data);
     if (sound && status != 500) return;
     fprintf(stderr, "%.*s gave %ld: %.*s\n", (int)path.size, path.data, status, (int)body.size, body.data);
     abort();

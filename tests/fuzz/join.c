@@ -94,7 +94,9 @@ static void join(grpc_call *call, pl_slice input) {
     send_frame(call, (frame){.kind = PL_OFFER_PARCEL, .body = {sizeof offer, (uint8_t *)&offer}});
     hosts->seats[1].known = false;
     pl_net_wait(hosts->net, pl_now_ns() + PL_MILLISECOND_NS);
-    if (!pl_hosts_gather(hosts, &(pl_status){0})) return;
+    pl_status st = {0};
+    fuzz_note(pl_hosts_gather(hosts, &st), st.text);
+    if (st.code != PL_OK) return;
     plan_with(&hosts->seats[1].offer);
     hear_parcel(call, input);
 }
@@ -105,7 +107,9 @@ static void unpack_step(pl_slice input) {
     static pl_step_slot slot;
     static _Alignas(4096) char memory[PL_MIB];
     if (!slot.header) PL_ASSERT(pl_step_slot_carve(&settings, memory, &slot) <= sizeof memory);
-    if (!pl_step_unpack(&settings, input.data, input.size, &slot.batch)) return;
+    bool whole = pl_step_unpack(&settings, input.data, input.size, &slot.batch);
+    fuzz_note(whole, "the step cannot be unpacked");
+    if (!whole) return;
     pl_buffer again = {0};
     pl_step_pack(&slot.batch, &again);
     PL_ASSERT(again.size == input.size && memcmp(again.data, input.data, input.size) == 0);
@@ -132,6 +136,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     pl_hosts_dismiss(hosts, &(pl_status){0});
     grpc_status_code code = fuzz_call_finish(call);
     PL_ASSERT(role == 'H' || code != GRPC_STATUS_OK);
+    if (role == 'F') fuzz_note(false, "a stranger may not join");
     while (is_under_way()) sched_yield(); /* or the link has leaked */
     return 0;
 }

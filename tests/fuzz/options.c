@@ -25,6 +25,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         pl_source_find(folder, PL_NEED_CONFIG, &(pl_source_options){0}, &source, &st) &&
         pl_config_read(&source, &config, &st))
         fuzz_plan(&o, &config, &machine);
+    fuzz_note(st.code == PL_OK, st.text);
     pl_options_free(&o);
     return 0;
 }

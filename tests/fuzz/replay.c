@@ -1,4 +1,5 @@
-/* replay.c: stands in for libFuzzer in other builds, and gives a target each file that is named. */
+/* replay.c: stands in for libFuzzer in other builds, and gives a target each file that is named.
+ * For each it prints the outcome, and then a NUL. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -15,6 +16,7 @@ int main(int argc, char **argv) {
         memcpy(exact, pl_buffer_text(&file), file.size);
         fprintf(stderr, "%s\n", argv[i]);
         LLVMFuzzerTestOneInput(exact, file.size);
+        printf("%s%c", fuzz_take_outcome(), 0);
         free(exact);
         pl_buffer_free(&file);
     }

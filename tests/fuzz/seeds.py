@@ -20,6 +20,10 @@ from twins import save
 BARE = replace(SMALLEST, vocab=16, tokenizer=False)
 
 
+class Unsound(bytes):
+    """A seed that is meant to be refused, to reach the refusal's code. All others must be accepted."""
+
+
 def packed(files, head=b""):
     def as_bytes(data):
         return (
@@ -128,8 +132,10 @@ def jinja(_):
         'a<tool_call>{"name": "f", "arguments": {"x": [1, "}"]}}</tool_call>',
         '{"name":"f","parameters":{}}',
     ]
-    for source in (*("{{ " + expression + " }}" for expression in EXPRESSIONS), *STATEMENTS, *FAULTS, *calls):
+    for source in (*("{{ " + expression + " }}" for expression in EXPRESSIONS), *STATEMENTS, *calls):
         yield source.encode()
+    for source in FAULTS:
+        yield Unsound(source.encode())
 
 
 def options(scratch):
@@ -259,7 +265,7 @@ def grpc(_):
 
 
 def join(_):
-    yield b"F\x0a\x011\x12\x20" + bytes(32) + b"\x1a\x20" + bytes(32)
+    yield Unsound(b"F\x0a\x011\x12\x20" + bytes(32) + b"\x1a\x20" + bytes(32))
     yield b"S" + bytes(36)
     # Ones are a plausible count in any field, wherever it lies.
     for kind in range(1, 7):
@@ -273,6 +279,9 @@ KINDS_OF_INPUT = {
 
 
 def write(kind, folder, scratch):
+    """Returns each file's contents by its path."""
     folder.mkdir(parents=True, exist_ok=True)
-    for number, data in enumerate(kind(scratch)):
-        (folder / f"seed-{number}").write_bytes(data)
+    files = {folder / f"seed-{number}": data for number, data in enumerate(kind(scratch))}
+    for path, data in files.items():
+        path.write_bytes(data)
+    return files

@@ -1,0 +1,191 @@
+"""Faults of one line each, across the product, and the test of the default run that catches each.
+
+plant.py plants them. A change to one of these lines fails test_tooling.py until its fault is updated.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class CTest:
+    name: str
+    program: str | None = None  # if it is not named after the test
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return (self.program or self.name,)
+
+
+@dataclass(frozen=True)
+class PyTest:
+    name: str
+    targets: tuple[str, ...] = ("plimsoll", "plimsoll-worker-cpu")
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    path: str
+    sound: str
+    faulty: str
+    test: CTest | PyTest
+
+    def applied_to(self, source: str) -> str:
+        if source.count(self.sound) != 1:
+            raise ValueError(f"{self.name}: {self.path} must hold {self.sound!r} once; update the fault")
+        return source.replace(self.sound, self.faulty)
+
+
+CPU_KERNELS = CTest("test_kernels_cpu")
+EMULATED_KERNELS = CTest("kernels_emulated", program="test_kernels_emulated")
+ACCURACY = "tests/e2e/test_accuracy.py::"
+OPENAI = "tests/e2e/api/test_openai.py::"
+SPLITS = PyTest(ACCURACY + "test_splits_types_and_chunks")
+
+FAULTS = [
+    Fault(
+        name="cache-evicts-newest",
+        path="coordinator/scheduler/pages.c",
+        sound="p->published ? anchor(pool)->older : pool->count",
+        faulty="pool->count",
+        test=CTest("test_scheduler"),
+    ),
+    Fault(
+        name="cache-ignores-parent",
+        path="coordinator/scheduler/pages.c",
+        sound="a->parent == b->parent &&",
+        faulty="",
+        test=CTest("test_scheduler_simulation"),
+    ),
+    Fault(
+        name="prompt-scores-own-token",
+        path="coordinator/scheduler/step.c",
+        sound="seq->prompt[b->rows[row].position + 1]",
+        faulty="seq->prompt[b->rows[row].position]",
+        test=CTest("test_scheduler_simulation"),
+    ),
+    Fault(
+        name="biases-overfill-step",
+        path="coordinator/scheduler/step.c",
+        sound="step->limit.biases - step->bias_count",
+        faulty="step->limit.biases",
+        test=CTest("test_scheduler"),
+    ),
+    Fault(
+        name="shards-drop-last-columns",
+        path="common/model/shard.c",
+        sound="pl_ceil_div(m->mlp_width, CUT_UNIT)",
+        faulty="(m->mlp_width / CUT_UNIT)",
+        test=CTest("test_shard"),
+    ),
+    Fault(
+        name="residual-too-narrow",
+        path="common/plan/layout.c",
+        sound="s->hidden * sizeof(float));",
+        faulty="s->hidden * sizeof(float) / 2);",
+        test=SPLITS,
+    ),
+    Fault(
+        name="logits-of-one-rank",
+        path="common/plan/layout.c",
+        sound="pl_mul(s->ranks, s->max_spans)",
+        faulty="s->max_spans",
+        test=PyTest("tests/e2e/test_plan.py"),
+    ),
+    Fault(
+        name="values-rotated",
+        path="worker/slice.c",
+        sound="part == 2 ? 0 : pairs_to_join(m)",
+        faulty="pairs_to_join(m)",
+        test=SPLITS,
+    ),
+    Fault(
+        name="every-rank-takes-first-heads",
+        path="worker/slice.c",
+        sound="(pl_range){(heads.first + h) * size,",
+        faulty="(pl_range){h * size,",
+        test=SPLITS,
+    ),
+    Fault(
+        name="gain-offset-lost",
+        path="worker/slice.c",
+        sound="d->addend = d->worker->assignment.settings.model.gain_offset;",
+        faulty="d->addend = 0;",
+        test=PyTest(ACCURACY + "test_fp32_agrees_closely[tiny-gemma2]"),
+    ),
+    Fault(
+        name="first-position-not-embedded",
+        path="kernels/cpu/layers.c",
+        sound="a->positions.data && r.position <",
+        faulty="a->positions.data && r.position > 0 && r.position <",
+        test=CPU_KERNELS,
+    ),
+    Fault(
+        name="gpu-variance-keeps-mean",
+        path="kernels/cuda/norm.cu",
+        sound="(v - mean) * (v - mean)",
+        faulty="v * v + 0 * mean",
+        test=EMULATED_KERNELS,
+    ),
+    Fault(
+        name="top-k-keeps-one-more",
+        path="kernels/cpu/sampler.c",
+        sound="c->count) < k) magnitude",
+        faulty="c->count) <= k) magnitude",
+        test=CPU_KERNELS,
+    ),
+    Fault(
+        name="penalty-rewards-negative-logits",
+        path="kernels/cpu/sampler.c",
+        sound=": logit * s->repetition_penalty",
+        faulty=": logit / s->repetition_penalty",
+        test=CPU_KERNELS,
+    ),
+    Fault(
+        name="merge-forgets-left-neighbour",
+        path="coordinator/text/tokenizer/merges.c",
+        sound="if (left->previous != NO_SYMBOL) rank_pair(m, left->previous);",
+        faulty="",
+        test=PyTest("tests/text/test_tokenizer.py::test_long_words_and_runs", targets=("text_probe",)),
+    ),
+    Fault(
+        name="stop-inside-a-longer-one-missed",
+        path="coordinator/text/stops.c",
+        sound="if (!state->match_size) state->match_size = s->states[state->fallback].match_size;",
+        faulty="",
+        test=CTest("test_text"),
+    ),
+    Fault(
+        name="only-last-key-admitted",
+        path="coordinator/api/access.c",
+        sound="known |= gnutls_memcmp",
+        faulty="known = gnutls_memcmp",
+        test=PyTest("tests/e2e/api/test_access.py::test_keys_come_from_a_file_and_from_flags"),
+    ),
+    Fault(
+        name="usage-counts-last-prompt",
+        path="coordinator/api/openai/answer.c",
+        sound="a->prompt_tokens += last->prompt_tokens",
+        faulty="a->prompt_tokens = last->prompt_tokens",
+        test=PyTest(OPENAI + "test_a_batch_keeps_its_order_and_counts_each_prompt_once"),
+    ),
+    Fault(
+        name="trailing-bytes-accepted",
+        path="coordinator/checkpoint/safetensors.c",
+        sound="(end == f->bytes ||",
+        faulty="(end <= f->bytes ||",
+        test=PyTest(
+            "tests/checkpoint/test_weight_files.py::test_bytes_after_the_last_tensor",
+            targets=("inspect_model",),
+        ),
+    ),
+    Fault(
+        name="later-chunks-reread-the-first",
+        path="coordinator/ranks/loader.c",
+        sound="array->offset + l->next_line * line_bytes",
+        faulty="array->offset",
+        test=SPLITS,
+    ),
+]
