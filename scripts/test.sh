@@ -8,8 +8,8 @@ readonly STAGES=(lint release asan tsan arm cuda12 python)
 readonly CPU_KERNELS='^kernels/(cpu/|[a-z]+\.h$)|^cmake/toolchain\.cmake$'
 readonly CUDA_KERNELS='^kernels/(cuda/.*\.(cu|cuh|h)|[a-z]+\.h)$|^cmake/cuda\.cmake$'
 
-# The oldest and the newest generation take both sides of nearly every #if. The emulator runs other cards on these.
-readonly TWO_CARDS='75;90'
+# The emulated GPU runs every card on this one's registers. Its own tests compile the primitives for older ones.
+readonly ONE_CARD=90
 
 # The release build goes first, since most tests wait for it, and what no test waits for goes last.
 readonly SANITIZER_NICENESS=10 LINT_NICENESS=19
@@ -49,7 +49,7 @@ compile_quietly() {
 # The generated headers come first, since clang-tidy reads them while the build goes on.
 configure_release() {
     local choice=()
-    touches "$CUDA_KERNELS" || [[ -v CUDAARCHS ]] || has_gpus || choice=("-DCMAKE_CUDA_ARCHITECTURES=$TWO_CARDS")
+    touches "$CUDA_KERNELS" || [[ -v CUDAARCHS ]] || has_gpus || choice=("-DCMAKE_CUDA_ARCHITECTURES=$ONE_CARD")
     configure_strictly release "${choice[@]}" && compile_quietly "$BUILD" pl_proto
 }
 

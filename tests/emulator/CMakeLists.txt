@@ -43,7 +43,8 @@ function(pl_emulate name real)
   target_compile_definitions(${name} PRIVATE PL_EMULATED
     "$<$<COMPILE_LANGUAGE:CXX>:PL_EMU_DEVICE_CODE=\"$<TARGET_FILE:${real}>\">")
   # Every access calls the sanitizer, so that device/access.c can stand in between.
-  set(kernel_options -O2 -fno-strict-aliasing -fno-exceptions -Wno-unknown-pragmas -fsanitize=alignment,bounds
+  # -O2 would take half as long again to compile, and most of the time goes to those calls anyway.
+  set(kernel_options -O1 -fno-strict-aliasing -fno-exceptions -Wno-unknown-pragmas -fsanitize=alignment,bounds
     -fno-sanitize-recover=all --param=asan-instrumentation-with-call-threshold=0 --param=asan-use-after-return=0)
   target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${kernel_options}>")
   target_link_libraries(${name} PUBLIC pl_emulator pl_checked ${arg_DEPS})

@@ -28,17 +28,27 @@ static int architecture_to_run(pl_emu_archive archive) {
     return best;
 }
 
-static void keep(void *context, const pl_emu_code *code) {
-    (void)context;
+/* nvcc takes a minute for each generation, so the usual test build has code for the newest alone. Older cards
+ * borrow its registers and launch bounds, as far back as every toolkit can compile for. */
+static int architecture_to_borrow(pl_emu_archive archive) {
+    if (pl_emu_settings()->code_capability < 75) return 0;
+    for (pl_emu_image image; pl_emu_next_image(&archive, &image);)
+        if (!image.is_ptx) return image.architecture;
+    return 0;
+}
+
+static void keep(void *architecture, const pl_emu_code *code) {
     compiled = pl_emu_resized(compiled, (compiled_count + 1) * sizeof *code);
-    compiled[compiled_count++] = *code;
+    compiled[compiled_count] = *code;
+    compiled[compiled_count++].architecture = *(int *)architecture;
 }
 
 static void read_archive(const char *path) {
     pl_emu_archive archive = pl_emu_archive_open(path);
-    int architecture = architecture_to_run(archive);
+    int own = architecture_to_run(archive), source = own ? own : architecture_to_borrow(archive);
+    int reported = own ? own : pl_emu_settings()->code_capability;
     for (pl_emu_image image; pl_emu_next_image(&archive, &image);)
-        if (!image.is_ptx && image.architecture == architecture) pl_emu_read_cubin(&image, keep, NULL);
+        if (!image.is_ptx && image.architecture == source) pl_emu_read_cubin(&image, keep, &reported);
     pl_emu_archive_close(&archive);
 }
 
