@@ -1,6 +1,7 @@
 """Sound inputs for the fuzzers to start from. Each kind is a function of a scratch folder."""
 
 import json
+import math
 import shutil
 import struct
 import zipfile
@@ -46,6 +47,8 @@ def config(scratch):
         if name.startswith("tiny"):
             yield whole(make_model(replace(recipe, sparse=True), scratch / name), "*config.json")
     plain = json.loads((make_model(BARE, scratch / "plain") / "config.json").read_text())
+    generation = {"stop_strings": ["a"], "eos_token_id": [1, 2], "unknown": [10**30, math.inf]}
+    yield packed({"config.json": plain, "generation_config.json": generation})
     for scheme in packing.SCHEMES.values():
         wide = {"hidden_size": 128, "intermediate_size": 128, "head_dim": 64}
         yield packed(
@@ -122,6 +125,15 @@ def tokenizer(_):
         tree["model"]["vocab"] = {t: i for t, i in vocab.items() if len(t) == 1 or t[0] == "<" or t in made}
         files = {"tokenizer_config.json": settings, "tokenizer.json": json.dumps(tree, ensure_ascii=False)}
         yield packed(files, b"the sea")
+    older = {
+        "tokenizer_config.json": {"tokenizer_class": "GPT2Tokenizer"},
+        "vocab.json": {"a": 0, "b": 1, "Ġ": 2, "ab": 3, "<|endoftext|>": 4},
+        "merges.txt": "#version: 0.2\na b\n",
+        "special_tokens_map.json": {"eos_token": "<|endoftext|>", "additional_special_tokens": ["<x>"]},
+        "added_tokens.json": {"<x>": 5},
+        "chat_template.json": {"chat_template": settings["chat_template"]},
+    }
+    yield packed(older, b"ab <x> b")
     settings["added_tokens_decoder"] = {"1000": {"content": "<x>", "special": True, "rstrip": True}}
     for kind in PIECE_KINDS:
         yield packed({"tokenizer_config.json": settings, "tokenizer.model": trained_pieces(kind)}, b"a <x> b")
@@ -184,6 +196,10 @@ def http(_):
     streamed = {"stream": True, "stream_options": {"include_usage": True}}
     nested = json.dumps({**SAMPLING, "logprobs": 1})
     pipeline = [{"name": "args", "datatype": "BYTES", "shape": [1], "data": ["a"]}]
+    functions = {"functions": [TOOL["function"]], "function_call": "auto"}
+    extras = dict.fromkeys(("return_token_ids", "return_prompt_text", "include_stop_str_in_output"), True)
+    extras["truncate_prompt_tokens"] = 3
+    limits = {"max_length": 6, "stop_strings": ["b"], "eos_token_id": [1, 2]}
     for path, body in (
         (
             "v1/completions",
@@ -196,10 +212,12 @@ def http(_):
             {"messages": CHAT, "tools": [TOOL], "tool_choice": "required", **SAMPLING, **streamed},
         ),
         ("v1/chat/completions", {"messages": CHAT[:1], "logprobs": True, "top_logprobs": 2, **CHOICES}),
+        ("v1/chat/completions", {"messages": CHAT[:1], **functions, **extras, **CHOICES, **streamed}),
         ("tokenize", {"messages": CHAT, "chat_template_kwargs": {"a": 1}, "return_token_strs": True}),
         ("detokenize", {"tokens": [97, 256, 200]}),
         ("v2/models/toy/infer", {"id": "1", "inputs": inputs, "outputs": [{"name": "text_output"}]}),
         ("v2/models/toy/infer", {"inputs": pipeline, "parameters": {"extra": {"max_new_tokens": 3}}}),
+        ("v2/models/toy/infer_stream", {"inputs": pipeline, "parameters": {"extra": limits}}),
         ("v2/models/toy/generate", {"text_input": "a", "sampling_parameters": nested}),
         ("v2/models/ensemble/generate_stream", {"text_input": "a", "stream": True, "parameters": SAMPLING}),
         ("v2/repository/index", {"ready": True}),
