@@ -3,6 +3,7 @@ project(plimsoll VERSION 0.1.0 DESCRIPTION "A tensor-parallel LLM serving node" 
 
 option(PLIMSOLL_TESTS "Build the tests" ON)
 option(PLIMSOLL_EMULATOR "Build the emulated GPU with the tests" ON)
+option(PLIMSOLL_AVX512 "Build the CPU kernels for AVX-512, which take long to compile under sanitizers" ON)
 option(PLIMSOLL_WERROR "Treat compiler warnings as errors" OFF)
 set(PLIMSOLL_CUDA AUTO CACHE STRING "Build the CUDA worker: ON, OFF, or AUTO (when a toolkit is found)")
 set(PLIMSOLL_SANITIZE "" CACHE STRING "Sanitizers for every target, as -fsanitize takes them")

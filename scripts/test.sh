@@ -98,8 +98,15 @@ stage_release() {
     have_release && test_step release run_ctest release "${choice[@]}"
 }
 
+# Every instruction set's kernels come from one source, so the sanitizers usually see AVX2's alone.
+configure_sanitizer() {
+    local avx512=OFF
+    if touches "$CPU_KERNELS"; then avx512=ON; fi
+    configure_strictly "$1" "-DPLIMSOLL_AVX512=$avx512"
+}
+
 build_asan() {
-    configure_strictly asan && compile_quietly "$BUILD/asan" tests/all plimsoll plimsoll-worker-cpu
+    configure_sanitizer asan && compile_quietly "$BUILD/asan" tests/all plimsoll plimsoll-worker-cpu
 }
 
 # The emulated GPU has AddressSanitizer in any build, so other builds borrow the release's.
@@ -115,19 +122,27 @@ stage_asan() {
     PLIMSOLL_BUILD_DIR=$BUILD/asan test_step asan-api run_pytest asan-api -m sanitized tests/{e2e/api,fuzz,faults}
 }
 
-# A test labelled `threads` is named after its program.
+# The CPU kernels are half of ThreadSanitizer's time, so they wait for a change to them or to how threads wait.
+thread_tests() {
+    printf '%s\n' --label-regex '^threads$'
+    touches "$CPU_KERNELS|^common/base/wait" || printf '%s\n' --exclude-regex kernels
+}
+
+# build_tsan CTEST_OPTION...: a test labelled `threads` is named after its program.
 build_tsan() {
     local programs
-    configure_strictly tsan || return
-    mapfile -t programs < <(ctest --preset tsan --show-only --label-regex '^threads$' 2>/dev/null |
+    configure_sanitizer tsan || return
+    mapfile -t programs < <(ctest --preset tsan --show-only "$@" 2>/dev/null |
         sed -n 's/^ *Test *#[0-9]*: //p')
     [[ ! -v TEST_ALL ]] || programs+=(plimsoll plimsoll-worker-cpu)
     compile_quietly "$BUILD/tsan" "${programs[@]}"
 }
 
 stage_tsan() {
-    have_packages && step build-tsan at_niceness "$SANITIZER_NICENESS" build_tsan || return
-    test_step tsan run_ctest tsan --label-regex '^threads$'
+    local choice
+    mapfile -t choice < <(thread_tests)
+    have_packages && step build-tsan at_niceness "$SANITIZER_NICENESS" build_tsan "${choice[@]}" || return
+    test_step tsan run_ctest tsan "${choice[@]}"
     [[ -v TEST_ALL ]] && borrow_emulator tsan || return
     PLIMSOLL_BUILD_DIR=$BUILD/tsan test_step tsan-servers run_pytest tsan-servers \
         tests/e2e/{test_engine.py,cluster/test_{hosts,restarts}.py} \

@@ -16,10 +16,12 @@ static const pl_isa sets[] = {
 #if defined(__x86_64__)
     {"avx2", &pl_simd_avx2, &pl_integers_avx2, AVX2},
     {"avx2-vnni", &pl_simd_avx2, &pl_integers_avx2_vnni, AVX2 | AVX_VNNI},
+#ifndef PL_WITHOUT_AVX512
     {"avx512", &pl_simd_avx512, &pl_integers_avx512, AVX2 | AVX512},
     {"avx512-vnni", &pl_simd_avx512, &pl_integers_avx512_vnni, AVX2 | AVX512 | AVX512_VNNI},
     {"avx512-bf16", &pl_simd_avx512_bf16, &pl_integers_avx512_vnni,
      AVX2 | AVX512 | AVX512_VNNI | AVX512_BF16},
+#endif
 #elif defined(__aarch64__)
     {"neon", &pl_simd_neon, &pl_integers_neon, DOT_PRODUCTS},
 #endif

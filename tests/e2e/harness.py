@@ -69,6 +69,11 @@ def wait_for(condition: Callable[[], T], what: str, timeout_s: float = PATIENCE_
     return value
 
 
+def slow(*values: object) -> Any:
+    """A case of a parametrised test that only --all runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def tool(name: str) -> Path:
     """Another project's program. Skips the test without it."""
     path = shutil.which(name)

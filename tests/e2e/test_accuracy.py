@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import reference
 import safetensors.numpy
-from harness import emulated_gpu, run_json
+from harness import emulated_gpu, run_json, slow
 from recipes import FAMILY_PRESETS, PRESETS
 
 BOUND = 2  # times the yardstick
@@ -73,7 +73,7 @@ def assert_within(bound: float, errors: list[reference.Error]) -> None:
     assert all(error.ratio <= bound for error in errors), errors
 
 
-@pytest.mark.parametrize("tp", [1, 2, 3, 4])
+@pytest.mark.parametrize("tp", [slow(1), 2, slow(3), slow(4)])
 @pytest.mark.parametrize("name", reference.PUBLISHED)
 def test_published_models(errors, name, tp):
     assert_within(BOUND, errors(name, "--tp", tp))
@@ -96,8 +96,14 @@ def test_each_family_on_more_ranks_in_chunks(errors, name, tp):
     assert_within(BOUND, errors(name, "--tp", tp, *IN_CHUNKS))
 
 
-@pytest.mark.parametrize("flags", [("--tp", 1), ("--tp", 2, *IN_CHUNKS)], ids=flag_names)
-@pytest.mark.parametrize("name", FAMILY_PRESETS)
+def each_family_one_way():
+    """Every third family takes two ranks. The rest of the cross product is slow."""
+    for number, name in enumerate(FAMILY_PRESETS):
+        whole, split = (name, ("--tp", 1)), (name, ("--tp", 2, *IN_CHUNKS))
+        yield from (split, slow(*whole)) if number % 3 == 2 else (whole, slow(*split))
+
+
+@pytest.mark.parametrize(("name", "flags"), list(each_family_one_way()), ids=flag_names)
 def test_each_family_on_the_emulated_gpu(errors, name, flags):
     assert_within(BOUND, errors(name, *emulated_gpu(), *flags))
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch_files
-from harness import Server, emulated_gpu, error_of, run, run_json
+from harness import Server, emulated_gpu, error_of, run, run_json, slow
 from make_gguf import Type, make_gguf, read_weights, to_type
 from triton_calls import as_tensorrt, as_vllm, stream_infer
 from web import fetch, openai_client
@@ -82,7 +82,7 @@ def test_phi_3_is_refused_on_a_small_gpu_with_a_way_to_keep_its_context(model, t
         )
 
 
-@pytest.mark.parametrize(("gpus", "batch"), [(1, 8), (2, 24)])
+@pytest.mark.parametrize(("gpus", "batch"), [(1, 8), slow(2, 24)])
 def test_chatglm2_runs_whole_batches_on_v100s(model, tmp_path, gpus, batch):
     source = model("tiny-chatglm", layers=1, head_size=32)
     folder = shutil.copytree(source, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))

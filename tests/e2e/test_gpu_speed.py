@@ -6,7 +6,7 @@ import random
 import re
 
 import pytest
-from harness import ROOT, Server, emulated_gpu, error_of, run, run_json
+from harness import ROOT, Server, emulated_gpu, error_of, run, run_json, slow
 from recipes import PRESETS
 
 LIMITS = ("--max-model-len", 400, "--max-num-seqs", 32, "--max-num-batched-tokens", 320)
@@ -69,7 +69,7 @@ def distance(ours, theirs):
         ((), 1, 7),
         ((), 24, 7),
         (("--max-num-seqs", 64), 64, 7),
-        (("--max-num-seqs", 128), 128, 8),
+        slow(("--max-num-seqs", 128), 128, 8),
         (("--quantize", "int4"), 1, 7),
         (("--kv-cache-dtype", "int8"), 1, 8),
         (("--tp", 2, "--custom-all-reduce"), 1, 7),
@@ -105,10 +105,10 @@ def test_the_host_starts_a_decode_step_with_one_launch(model, served):
     ("flags", "streams", "weight_bits", "head_bits", "kv_bits"),
     [
         ((), 1, 16, 16, 16),
-        ((), 12, 16, 16, 16),
+        slow((), 12, 16, 16, 16),
         ((), 24, 16, 16, 16),
         (("--quantize", "int4"), 1, 4.5, 8.5, 16),
-        (("--quantize", "fp8", "--kv-cache-dtype", "int8"), 8, 8.25, 16, 8.5),
+        slow(("--quantize", "fp8", "--kv-cache-dtype", "int8"), 8, 8.25, 16, 8.5),
     ],
 )
 def test_a_decode_step_reads_little_more_than_it_must(
@@ -133,7 +133,7 @@ def test_a_decode_step_reads_little_more_than_it_must(
     assert least <= read <= 1.05 * least
 
 
-@pytest.mark.parametrize("name", ["tiny-llama", "tiny-gemma3", "tiny-qwen3-moe"])
+@pytest.mark.parametrize("name", [slow("tiny-llama"), "tiny-gemma3", "tiny-qwen3-moe"])
 def test_rows_that_pad_a_graph_change_nothing(model, served, name):
     request = {"n": 5, "temperature": 1, "seed": 1, "max_tokens": 6, "logprobs": 0}
     padded, events = served(model(name), **request)
@@ -166,7 +166,7 @@ def test_long_prompts_multiply_in_fp8_where_the_card_can(model, served, name):
     [
         ("--dependent-launch",),
         ("--dependent-launch", "--quantize", "int4"),
-        ("--custom-all-reduce", "--tp", 2),
+        slow(("--custom-all-reduce", "--tp", 2)),
         ("--custom-all-reduce", "--dependent-launch", "--enforce-eager", "--tp", 2),
     ],
 )

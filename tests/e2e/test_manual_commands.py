@@ -7,7 +7,7 @@ import shlex
 import shutil
 
 import pytest
-from harness import BUILD, ROOT, Process, Server, emulated_gpu, free_port, output_of, run
+from harness import BUILD, ROOT, Process, Server, emulated_gpu, free_port, output_of, run, slow
 from make_gguf import Type, make_gguf, to_type
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,7 +21,11 @@ def blocks(page, language):
 LINES = [line for page in PAGES if page.name != "cluster.md" for line in COMMAND.findall(blocks(page, "sh"))]
 
 
-@pytest.mark.parametrize(("variables", "line"), LINES)
+# These take seconds whatever the model, and tests of their own run them.
+CASES = [slow(*line) if line[1].startswith(("bench", "doctor")) else line for line in LINES]
+
+
+@pytest.mark.parametrize(("variables", "line"), CASES)
 def test_a_command_works(model, tmp_path, monkeypatch, variables, line):
     folder = model("tiny-llama-head-64", max_positions=8192)
     monkeypatch.chdir(tmp_path)

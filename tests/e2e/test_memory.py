@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import BUILD, Server, emulated_gpu, error_of, run, run_json
+from harness import BUILD, Server, emulated_gpu, error_of, run, run_json, slow
 
 MIB = 1 << 20
 PARTS = ("weights_bytes", "kv_bytes", "workspace_bytes", "total_bytes", "offloaded_bytes")
@@ -176,7 +176,7 @@ def score_and_generate(folder, tokens, *flags, env):
 
 @pytest.mark.parametrize(
     ("ranks", "pin_limit", "kv_dtype"),
-    [(1, None, "auto"), (2, None, "int8"), (1, "5MiB", "auto"), (1, "0", "int8")],
+    [slow(1, None, "auto"), (2, None, "int8"), (1, "5MiB", "auto"), (1, "0", "int8")],
 )
 def test_offload_serves_a_sequence_whose_kv_is_larger_than_the_gpu(model, ranks, pin_limit, kv_dtype):
     folder = model("tiny-llama-head-128", layers=8, kv_heads=2, max_positions=65536)
@@ -204,7 +204,7 @@ def test_offload_serves_a_sequence_whose_kv_is_larger_than_the_gpu(model, ranks,
     assert offloaded == score_and_generate(folder, 50, *flags, env={})
 
 
-@pytest.mark.parametrize(("ranks", "pin_limit"), [(1, None), (2, "5MiB")])
+@pytest.mark.parametrize(("ranks", "pin_limit"), [(1, None), slow(2, "5MiB")])
 def test_offload_serves_weights_that_are_larger_than_the_gpu(model, ranks, pin_limit):
     folder = model("tiny-llama-head-64", layers=12, hidden=128, mlp_width=4096)
     flags = (*emulated_gpu(), "--tp", ranks, "--max-model-len", 256, *SMALL_STEPS)

@@ -120,6 +120,7 @@ def test_it_asks_for_the_key_and_notices_the_end(page: Page, serve: Any, folder:
     expect(page.locator("#state")).to_have_text("unreachable")
 
 
+@pytest.mark.slow
 def test_a_real_model_answers_a_chat(page: Page, serve: Any, real_model: Any) -> None:
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     server = serve(

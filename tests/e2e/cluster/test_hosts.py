@@ -26,6 +26,7 @@ from harness import (
     free_port,
     run,
     run_json,
+    slow,
 )
 from nodes import (
     SECRET,
@@ -59,7 +60,7 @@ def frame(tmp_path_factory):
     sys.path.remove(str(folder))
 
 
-@pytest.mark.parametrize("name", ["tiny-llama", "tiny-gemma3"])
+@pytest.mark.parametrize("name", [slow("tiny-llama"), "tiny-gemma3"])
 def test_three_hosts_in_any_order_give_the_bits_of_one(model, port, name):
     fields = {
         "temperature": 0.8,
@@ -272,6 +273,7 @@ def test_a_replacement_must_have_the_same_gpus(model, port):
             server.stop()
 
 
+@pytest.mark.slow
 def test_a_signal_to_any_host_drains_the_node(model, port):
     with first_host(model(), port, "--drain-timeout", 100) as server, further_host(port) as other:
         server.wait_until_ready()
