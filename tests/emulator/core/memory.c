@@ -32,6 +32,7 @@ pl_emu_range pl_emu_device_space;
 static size_t space_used_bytes;
 static region_list allocations, pinned;
 static int openings;
+static bool all_accessible;
 static struct sigaction outer_action;
 
 static region *find(region_list *list, const void *pointer) {
@@ -120,6 +121,7 @@ static void *add_allocation(char *start, size_t bytes, int gpu, bool owned) {
     __asan_poison_memory_region(start, MALLOC_ALIGNMENT);
     __asan_poison_memory_region(pointer + bytes, mapping_bytes(bytes) - MALLOC_ALIGNMENT - bytes);
     add(&allocations, (region){{(uintptr_t)pointer, bytes}, gpu, owned});
+    all_accessible = false;
     return pointer;
 }
 
@@ -180,10 +182,15 @@ void pl_emu_end_import(void *pointer) {
 static void protect_all(int protection) {
     for (const region *r = allocations.items; r < allocations.items + allocations.count; r++)
         check_system(mprotect(mapping_start(r), mapping_bytes(r->range.bytes), protection) == 0);
+    all_accessible = protection != PROT_NONE;
 }
 
 void pl_emu_memory_open(void) {
-    if (openings++ == 0) protect_all(PROT_READ | PROT_WRITE);
+    if (openings++ == 0 && !all_accessible) protect_all(PROT_READ | PROT_WRITE);
+}
+
+void pl_emu_memory_leave_open(void) {
+    openings--;
 }
 
 void pl_emu_memory_close(void) {

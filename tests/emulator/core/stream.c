@@ -69,7 +69,12 @@ static bool advance(pl_emu_point point) {
         pl_emu_blame(outer_name);
         if (done) remove_first(queue);
     }
-    pl_emu_memory_close();
+    bool awaits_a_peer = !pl_emu_reached(point) && !queue->first->stalled;
+    if (awaits_a_peer) {
+        pl_emu_memory_leave_open();
+    } else {
+        pl_emu_memory_close();
+    }
     return pl_emu_reached(point);
 }
 
