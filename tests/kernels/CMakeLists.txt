@@ -59,8 +59,11 @@ if(TARGET pl_cuda_emulated)
   kernel_test(kernels_emulated_sm75 COMMAND ${run} --seed 2
     ENVIRONMENT ${gpus} EMULATED_GPU_CAPABILITY=7.5 LABELS cuda)
   # Its products go through shuffles, which are slow here.
-  kernel_test(kernels_emulated_sm70 COMMAND ${run} --seed 3 --only "!(tall*|fp8|far|many_experts)/*"
-    ENVIRONMENT ${gpus} EMULATED_GPU_CAPABILITY=7.0 EMULATED_GPU_CODE=75 LABELS cuda)
+  set(volta ${gpus} EMULATED_GPU_CAPABILITY=7.0 EMULATED_GPU_CODE=75)
+  kernel_test(kernels_emulated_sm70 COMMAND ${run} --seed 3 --only "@(tiny|head96)/*"
+    ENVIRONMENT ${volta} LABELS cuda)
+  kernel_test(kernels_emulated_sm70_rest COMMAND ${run} --seed 3 --only "!(tiny|head96|tall*|fp8|far|many_experts)/*"
+    ENVIRONMENT ${volta} LABELS cuda slow)
   kernel_test(kernels_emulated_3_ranks COMMAND ${run} --ranks 3 ENVIRONMENT ${gpus} LABELS cuda)
   kernel_test(kernels_emulated_peers COMMAND ${run} --ranks 3 --custom-all-reduce --dependent-launch --only */*_n*
     ENVIRONMENT ${gpus} LABELS cuda)

@@ -34,8 +34,8 @@ void *pl_emu_import(int gpu, int fd, size_t bytes, bool writes_arrive);
 void pl_emu_end_import(void *pointer);
 void pl_emu_memory_open(void);
 void pl_emu_memory_close(void);
-/* Instead of closing, for work that must be tried again in a moment. The next close ends it. Changing every
- * page's protection at each try would take most of the time of a run on several ranks. */
+/* Instead of closing, when more work follows in a moment. The next close ends it. Changing every page's
+ * protection each time would take most of a small model's run. */
 void pl_emu_memory_leave_open(void);
 void pl_emu_fill(void *device, uint8_t byte, size_t bytes);
 bool pl_emu_is_zero(const void *memory, size_t bytes);

@@ -2,6 +2,7 @@
 #include "common/base/wait.h"
 #include "tests/emulator/core/context.h"
 #include "tests/emulator/core/handle.h"
+#include "tests/emulator/core/memory.h"
 #include "tests/emulator/core/report.h"
 #include "tests/emulator/core/stream.h"
 
@@ -128,7 +129,11 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     PL_EMU_RUNTIME_CALL(PL_EMU_CONTEXT);
-    pl_emu_finish(point_of(event));
+    pl_emu_point point = point_of(event);
+    /* A start times hundreds of products in a row, so memory stays open from one to the next. */
+    if (event->reached_ns) pl_emu_memory_open();
+    pl_emu_finish(point);
+    if (event->reached_ns) pl_emu_memory_leave_open();
     return cudaSuccess;
 }
 
