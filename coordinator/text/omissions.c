@@ -1,6 +1,7 @@
 #include "coordinator/text/omissions.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "coordinator/text/folder.h"
 #include "coordinator/text/jinja/builtins.h"
@@ -10,14 +11,12 @@
 /* Markers are digits, which no trimming, escaping or change of case alters. */
 #define TOOL_MARKER "58204719361"
 #define ROLE_MARKER "58204719362"
-#define PART_MARKER_FORMAT "58204719363%06zu%07zu"
+#define DOCUMENT_MARKER "58204719363"
+#define PART_MARKER "58204719364" /* followed by the part's number in the whole conversation */
+#define PART_DIGITS 9
 
 #define REMEDY "or start the server with another --chat-template"
 #define MAX_QUOTED_BYTES 60
-
-typedef struct {
-    char text[64];
-} marker;
 
 typedef struct {
     const json_t *messages;
@@ -39,12 +38,6 @@ static pl_slice part_text(const json_t *message, size_t part) {
     if (!calls_of(message)) return pl_slice_of_json(json_object_get(message, "content"));
     const json_t *function = json_object_get(json_array_get(calls_of(message), part), "function");
     return pl_slice_of_json(json_object_get(function, "name"));
-}
-
-static marker part_marker(size_t message, size_t part) {
-    marker m;
-    snprintf(m.text, sizeof m.text, PART_MARKER_FORMAT, message, part);
-    return m;
 }
 
 static pl_slice role_of(const json_t *message) {
@@ -69,35 +62,54 @@ static void replace(pl_sandbox *s, pl_value *value, const char *text) {
     *value = pl_value_string(pl_sandbox_written(s, start));
 }
 
-static void mark_message(pl_sandbox *s, const json_t *original, size_t index, const pl_value *message) {
+static void mark_message(pl_sandbox *s, const json_t *original, size_t first_part, const pl_value *message) {
     for (size_t part = 0; part < part_count(original); part++) {
         if (part_text(original, part).size == 0) continue;
         pl_value *text = calls_of(original)
                              ? function_name(s, &pl_message_field(s, message, "tool_calls")->list.items[part])
                              : pl_message_field(s, message, "content");
-        replace(s, text, part_marker(index, part).text);
+        char marker[64];
+        snprintf(marker, sizeof marker, PART_MARKER "%0*zu", PART_DIGITS, first_part + part);
+        replace(s, text, marker);
     }
+}
+
+/* Templates do not agree on the names of a document's fields, so each of its texts is marked. */
+static void mark_document(pl_sandbox *s, pl_value *document) {
+    if (document->kind == PL_VALUE_STRING) replace(s, document, DOCUMENT_MARKER);
+    for (size_t i = 0; document->kind == PL_VALUE_DICT && i < document->dict.count; i++) {
+        pl_value *field = &document->dict.pairs[i].value;
+        if (field->kind == PL_VALUE_STRING) replace(s, field, DOCUMENT_MARKER);
+    }
+}
+
+static pl_value_list list_named(pl_sandbox *s, const pl_value *variables, const char *name) {
+    const pl_value *list = pl_message_field(s, variables, name);
+    return list && list->kind == PL_VALUE_LIST ? list->list : (pl_value_list){0};
 }
 
 static void draw_outline(pl_sandbox *s, const pl_value *variables, void *context) {
     const outline *o = context;
     pl_value_list messages = pl_messages_normalize(s, variables);
-    for (size_t i = 0; i < messages.count; i++) {
+    for (size_t i = 0, first_part = 0; i < messages.count; i++) {
         const json_t *original = json_array_get(o->messages, i);
-        mark_message(s, original, i, &messages.items[i]);
+        mark_message(s, original, first_part, &messages.items[i]);
+        first_part += part_count(original);
         if (o->hides_unusual_roles && has_unusual_role(original))
             replace(s, pl_message_field(s, &messages.items[i], "role"), ROLE_MARKER);
     }
-    const pl_value *tools = pl_message_field(s, variables, "tools");
-    for (size_t i = 0; tools && tools->kind == PL_VALUE_LIST && i < tools->list.count; i++)
-        replace(s, function_name(s, &tools->list.items[i]), TOOL_MARKER);
+    pl_value_list tools = list_named(s, variables, "tools"),
+                  documents = list_named(s, variables, "documents");
+    for (size_t i = 0; i < tools.count; i++) replace(s, function_name(s, &tools.items[i]), TOOL_MARKER);
+    for (size_t i = 0; i < documents.count; i++) mark_document(s, &documents.items[i]);
 }
 
 static bool render_outline(const pl_jinja *t, const json_t *variables, bool hides_unusual_roles,
                            size_t max_bytes, pl_buffer *out) {
-    outline o = {json_object_get(variables, "messages"), hides_unusual_roles};
-    return pl_jinja_render_edited(t, variables, (pl_jinja_editor){draw_outline, &o}, max_bytes, out,
-                                  &(pl_status){0});
+    outline o = {.messages = json_object_get(variables, "messages"),
+                 .hides_unusual_roles = hides_unusual_roles};
+    pl_jinja_editor editor = {.edit = draw_outline, .context = &o};
+    return pl_jinja_render_edited(t, variables, editor, max_bytes, out, &(pl_status){0});
 }
 
 /* Reading it */
@@ -122,20 +134,55 @@ static bool fail_part(const json_t *message, size_t index, size_t part, pl_statu
                                              : "move its text into another message");
 }
 
-/* Markers mostly come in order, so searching on from the last one keeps this linear. */
-static bool check_messages(const json_t *messages, pl_slice rendered, pl_status *st) {
-    size_t at = 0;
+/* One pass over the text, since a template may write the parts in any order. */
+static void find_parts(pl_slice rendered, bool *written, size_t count) {
+    pl_slice marker = pl_slice_of(PART_MARKER);
+    for (size_t at = 0; (at = pl_slice_find(rendered, at, marker)) != SIZE_MAX;) {
+        at += marker.size;
+        char digits[PART_DIGITS + 1] = {0};
+        memcpy(digits, rendered.data + at, PL_MIN(rendered.size - at, PART_DIGITS));
+        size_t part = strtoul(digits, NULL, 10);
+        if (part < count) written[part] = true;
+    }
+}
+
+static bool check_parts(const json_t *messages, const bool *written, pl_status *st) {
     for (size_t i = 0; i < json_array_size(messages); i++) {
         const json_t *message = json_array_get(messages, i);
-        for (size_t part = 0; part < part_count(message); part++) {
-            if (part_text(message, part).size == 0) continue;
-            marker m = part_marker(i, part);
-            at = pl_slice_find(rendered, at, pl_slice_of(m.text));
-            if (at == SIZE_MAX) at = pl_slice_find(rendered, 0, pl_slice_of(m.text));
-            if (at == SIZE_MAX) return fail_part(message, i, part, st);
-        }
+        for (size_t part = 0; part < part_count(message); part++, written++)
+            if (!*written && part_text(message, part).size > 0) return fail_part(message, i, part, st);
     }
     return true;
+}
+
+/* The flags need no room of their own in the plan: the rendering has just freed a value for each part. */
+static bool check_messages(const json_t *messages, pl_slice rendered, pl_status *st) {
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(messages); i++) count += part_count(json_array_get(messages, i));
+    if (count == 0) return true;
+    bool *written = calloc(count, sizeof *written);
+    if (!written) return pl_fail_memory(st);
+    find_parts(rendered, written, count);
+    bool ok = check_parts(messages, written, st);
+    free(written);
+    return ok;
+}
+
+static bool has_text(json_t *document) {
+    const char *name;
+    json_t *field;
+    json_object_foreach(document, name, field) {
+        if (json_is_string(field)) return true;
+    }
+    return json_is_string(document);
+}
+
+static bool check_documents(const json_t *documents, pl_slice rendered, pl_status *st) {
+    return !has_text(json_array_get(documents, 0)) ||
+           pl_slice_find(rendered, 0, pl_slice_of(DOCUMENT_MARKER)) != SIZE_MAX ||
+           pl_fail(st, PL_INVALID,
+                   "the chat template would leave out the documents, so the model could not see them; put "
+                   "their text in a message, " REMEDY);
 }
 
 /* One tool is enough, since some templates hold back those that are marked to be loaded later. */
@@ -161,8 +208,7 @@ static bool check_roles(const pl_jinja *t, const json_t *variables, size_t max_b
     return !pl_slice_equal(pl_slice_between(both, start, end), pl_slice_between(both, end, both.size)) ||
            pl_fail(st, PL_INVALID,
                    "the chat template would leave out the role \"%.*s\" of messages[%zu], which it does not "
-                   "know; "
-                   "use the role system, user, assistant or tool, " REMEDY,
+                   "know; use the role system, user, assistant or tool, " REMEDY,
                    (int)role.size, role.data, first);
 }
 
@@ -172,6 +218,7 @@ bool pl_check_omissions(const pl_jinja *t, const json_t *variables, size_t max_b
     if (!render_outline(t, variables, false, max_bytes, scratch)) return true;
     pl_slice rendered = pl_slice_between(pl_slice_of_buffer(scratch), start, scratch->size);
     bool ok = check_tools(json_object_get(variables, "tools"), rendered, st) &&
+              check_documents(json_object_get(variables, "documents"), rendered, st) &&
               check_messages(json_object_get(variables, "messages"), rendered, st) &&
               check_roles(t, variables, max_bytes, scratch, start, st);
     pl_buffer_truncate(scratch, start);

@@ -130,7 +130,11 @@ def compare(probe, source, tokens, conversations=CONVERSATIONS, offers=(None, TO
     """Renders every conversation in every way, and returns how many the template took."""
     rendered = 0
     for messages in conversations:
-        for index, variables in enumerate(VARIABLES):
+        for index, given in enumerate(VARIABLES):
+            # A template is given documents only if it writes them, since losing them is refused.
+            variables = {
+                name: value for name, value in given.items() if name != "documents" or name in source
+            }
             for tools in offers:
                 chat = {"messages": messages, "tools": tools, "add_generation_prompt": index != 3}
                 context = {"documents": None, **tokens, **variables, **chat}

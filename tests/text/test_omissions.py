@@ -80,6 +80,26 @@ def test_what_is_kept_or_cut_on_purpose_renders_as_in_jinja2(probe, tmp_path, so
     assert probe("chat", messages=messages, tools=tools) == expected
 
 
+@pytest.mark.parametrize("document", ["High tide", {"doc_id": 1, "title": "Tides", "text": "High tide"}])
+def test_documents_need_a_template_that_writes_them(probe, tmp_path, document):
+    chat = {"messages": [say("user")], "variables": {"documents": [document]}}
+    load(probe, tmp_path, KNOWN_ROLES)
+    with pytest.raises(RefusalError, match="would leave out the documents"):
+        probe("chat", **chat)
+    load(probe, tmp_path, "{% for d in documents %}{{ d.text or d }}. {% endfor %}" + KNOWN_ROLES)
+    assert probe("chat", **chat) == "High tide. Hi"
+
+
+def test_a_long_chat_may_be_written_in_any_order(probe, tmp_path):
+    messages = [say("user", "a"), calls("b", "c"), say("tool", "d")] * 1000
+    body = "{{ m.content }}{% for c in m.tool_calls %}{{ c.function.name }}{% endfor %}{% endfor %}"
+    load(probe, tmp_path, "{% for m in messages|reverse %}" + body)
+    assert probe("chat", messages=messages) == "dbca" * 1000
+    load(probe, tmp_path, "{% for m in messages[:-1]|reverse %}" + body)
+    with pytest.raises(RefusalError, match=r"would leave out messages\[2999\]"):
+        probe("chat", messages=messages)
+
+
 def test_a_random_chat_is_refused_exactly_if_jinja2_loses_a_message(probe, tmp_path):
     rng = random.Random(1)
     conditions = ["true", "true", "loop.first", "not loop.last", "loop.index is odd", "false"]

@@ -96,7 +96,7 @@ HARMLESS_IN = {
         "function_call": "none",
         "add_generation_prompt": False,
         "chat_template_kwargs": {"a": 1},
-        "documents": [{"text": "t"}],
+        "documents": [],
         "include_reasoning": True,
         "return_prompt_text": True,
         "media_io_kwargs": {"video": {"fps": 1}},
@@ -194,3 +194,8 @@ def test_what_cannot_fit_is_refused_in_openais_words(server: Server) -> None:
     )
     fetch(server, "/v2/models/scripted/generate", {"text_input": "?" * CONTEXT}).assert_error(400, opening)
     assert_fails(Code.INVALID_ARGUMENT, opening, lambda: server.generate(prompt="?" * CONTEXT))
+
+
+def test_documents_that_the_template_ignores_are_refused(server: Server) -> None:
+    answer = fetch(server, CHAT, {**REQUESTS[CHAT], "documents": [{"text": "High tide is at noon."}]})
+    answer.assert_error(400, "would leave out the documents")
