@@ -58,16 +58,17 @@ static bool holds_prompts(pl_text name) {
     return pl_slice_is(name, "text_input") || pl_is_pipeline_input(name);
 }
 
-/* An option has a row for each prompt of a batch, and the engine takes one set of options. */
-static bool keep_one_row(pl_inputs *in, pl_status *st) {
+/* An option has a row for each prompt of a batch, and the engine takes one set of options. MLServer's codecs
+ * write a list of n values as [n, 1], so where `may_be_list`, rows that differ are kept. */
+static bool keep_one_row(pl_inputs *in, bool may_be_list, pl_status *st) {
     size_t width = in->count / in->rows;
-    for (size_t i = in->count; i-- > width;) {
+    for (size_t i = width; i < in->count; i++)
         if (!json_equal(json_array_get(in->values, i), json_array_get(in->values, i % width)))
-            return pl_fail(
-                st, PL_INVALID,
-                "it differs between the prompts of the batch; send those in requests of their own");
-        json_array_remove(in->values, i);
-    }
+            return may_be_list ||
+                   pl_fail(
+                       st, PL_INVALID,
+                       "it differs between the prompts of the batch; send those in requests of their own");
+    for (size_t i = in->count; i-- > width;) json_array_remove(in->values, i);
     return true;
 }
 
@@ -85,7 +86,7 @@ static bool parse_elements(pl_inputs *in, pl_status *st) {
     return true;
 }
 
-/* What MLServer's codecs make of a tensor. To them its shape means nothing: a list of n strings is [n, 1]. */
+/* What MLServer's codecs make of a tensor. */
 typedef struct {
     const char *name;
     bool is_json, is_single;
@@ -111,12 +112,13 @@ static const codec *find_codec(pl_text content_type, pl_status *st) {
 bool pl_inputs_end(pl_inputs *in, pl_text content_type, pl_status *st) {
     size_t given = json_array_size(in->values);
     const codec *c = st->code == PL_OK ? find_codec(content_type, st) : NULL;
-    bool has_rows = in->rows > 1 && content_type.size == 0 && !holds_prompts(in->name);
+    bool has_rows = c && !c->is_json && in->rows > 1 && !holds_prompts(in->name);
     bool ok =
         c &&
         (given == in->count ||
          pl_fail(st, PL_INVALID, "its data has %zu elements, but its shape has %zu", given, in->count)) &&
-        (!has_rows || keep_one_row(in, st)) && (!c->is_json || parse_elements(in, st)) &&
+        (!has_rows || keep_one_row(in, content_type.size > 0, st)) &&
+        (!c->is_json || parse_elements(in, st)) &&
         pl_inputs_set(in->tensors, in->name,
                       json_incref(c->is_single && given == 1 ? json_array_get(in->values, 0) : in->values),
                       st);

@@ -127,6 +127,15 @@ def test_the_pipelines_arguments(server: Server) -> None:
     fetch(server, MODEL + "infer", encoded).assert_error(400, '"base64" is not supported.*input args')
 
 
+def test_an_option_with_a_content_type_may_have_a_row_for_each_prompt(server: Server) -> None:
+    lengths = {**tensor("max_new_tokens", 2, 2, content_type="np"), "datatype": "INT32"}
+    assert lengths["shape"] == [2, 1]
+    assert pipeline(server, tensor("args", ">", "g"), lengths) == [
+        [{"generated_text": ">go"}],
+        [{"generated_text": "go "}],
+    ]
+
+
 def test_text_inputs_is_a_text_a_list_or_a_chat(server: Server) -> None:
     result = {"generated_text": "!😊"}
     assert pipeline(server, tensor("text_inputs", "!", content_type="raw")) == [result]
