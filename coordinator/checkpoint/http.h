@@ -1,9 +1,12 @@
 /* http.h: the requests that a download makes, through libcurl, with redirects, time limits and retries.
  * The token goes to the endpoint alone: libcurl drops it when a redirect changes scheme, host or port. If
  * the hub rejects the token, as it does an expired one even for a public model, a request is tried without
- * it. pl_http *http = pl_http_open(token, true, st); pl_http_reply reply; if (pl_http_head(http,
- * &(pl_http_file){name, commit, "config.json"}, &reply, st)) look at reply.status; pl_http_close(http); It
- * reads HF_ENDPOINT, HF_HUB_ETAG_TIMEOUT, HF_HUB_DOWNLOAD_TIMEOUT, CURL_CA_BUNDLE and SSL_CERT_FILE. */
+ * it.
+ *     pl_http *http = pl_http_open(token, true, st);
+ *     pl_http_reply reply;
+ *     if (pl_http_head(http, &(pl_http_file){name, commit, "config.json"}, &reply, st)) look at reply.status;
+ *     pl_http_close(http);
+ * It reads HF_ENDPOINT, HF_HUB_ETAG_TIMEOUT, HF_HUB_DOWNLOAD_TIMEOUT, CURL_CA_BUNDLE and SSL_CERT_FILE. */
 #pragma once
 
 #include <stddef.h>

@@ -34,8 +34,7 @@ typedef struct {
     /* Where windowed layers have pages of their own: at least a pl_window_share and the pl_window_slack. */
     uint32_t window, window_page_count;
     /* A sequence of more tokens than this takes the second rotary table; 0 if there is none. Keys that were
-     * cached with the first are then of no use, so one that grows past it is computed again from its start.
-     */
+     * cached with the first are then of no use, so one that grows past it is computed again. */
     uint32_t short_rope_tokens;
 } pl_sched_config;
 

@@ -255,11 +255,11 @@ bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, siz
     if (!chosen) return false;
     size_t start = prompt->size, room = pl_sub(max_bytes, chat->opening.size + t->required_bos.size);
     continuation c = {.wanted = chat->continue_final_message};
+    pl_jinja_editor editor = {.edit = prepare_messages, .context = &c};
     json_t *variables = json_object();
     bool ok = set_variables(variables, t, chat, st) &&
               pl_check_omissions(chosen, variables, room, prompt, st) &&
-              pl_jinja_render_edited(chosen, variables, (pl_jinja_editor){prepare_messages, &c}, room, prompt,
-                                     st) &&
+              pl_jinja_render_edited(chosen, variables, editor, room, prompt, st) &&
               (!c.wanted || cut_at_end_mark(&c, prompt, start, st));
     json_decref(variables);
     if (ok) start_with(t->required_bos, prompt, start);

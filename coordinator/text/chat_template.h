@@ -30,9 +30,8 @@ typedef struct {
     const json_t *tools;     /* an array, or NULL. With tools, a template named "tool_use" is preferred */
     const json_t *variables; /* an object of further variables, such as enable_thinking, or NULL */
     bool add_generation_prompt;
-    bool
-        continue_final_message; /* the prompt ends with the last message's content, and not with its markup */
-    pl_slice opening;           /* put after the prompt, for the answer to go on from */
+    bool continue_final_message; /* the prompt ends with the last message's text, not with its markup */
+    pl_slice opening;            /* put after the prompt, for the answer to go on from */
 } pl_chat;
 
 pl_chat pl_chat_from_json(const json_t *fields); /* borrows from an object with those names, or from NULL */

@@ -1,8 +1,9 @@
 /* decoder.h: turns tokens into text as they arrive, and ends it at a stop string. What it releases is always
  * whole characters of valid UTF-8, and unless asked, no part of a stop string. Unstreamed text is the same
  * calls into one buffer, so the two cannot differ. Time is linear in the text, however many stop strings
- * there are. pl_decoder d = pl_decoder_start(tokenizer, (pl_decoder_options){.stops = stops, .continues =
- * true}); for (each token) if (pl_decoder_push(&d, token, count > min_tokens, &text)) return STOPPED;
+ * there are.
+ *     pl_decoder d = pl_decoder_start(tokenizer, (pl_decoder_options){.stops = stops, .continues = true});
+ *     for (each token) if (pl_decoder_push(&d, token, count > min_tokens, &text)) return STOPPED;
  *     pl_decoder_finish(&d, &text);   // at an end token or the length limit
  * A decoder is plain data: it owns no memory, and may be copied or dropped. Check `text.failed`. */
 #pragma once

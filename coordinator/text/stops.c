@@ -95,8 +95,8 @@ void pl_stops_free(pl_stops *s) {
 }
 
 size_t pl_stops_host_bytes(size_t total_bytes) {
-    size_t growing =
-        2 * (sizeof(pl_trie_node) + 2); /* buffers double; a string may be one byte and its end */
+    /* Buffers double, and a string may be just one byte and its separator. */
+    size_t growing = 2 * (sizeof(pl_trie_node) + 2);
     size_t per_state = growing + sizeof(state_info) + sizeof(uint32_t);
     return pl_add(sizeof(pl_stops), pl_mul(pl_add(total_bytes, 8), per_state));
 }

@@ -10,8 +10,7 @@ typedef struct pl_rpc_inference pl_rpc_inference;
 /* The state of ModelInfer and ModelStreamInfer. */
 typedef struct {
     pl_rpc_inference *first, *last; /* the requests that are open, the next to be heard first */
-    /* Triton and MLServer give the stream's method different replies. Its first request shows which is meant.
-     */
+    /* Triton and MLServer give the stream's method different replies. The first request decides. */
     enum { PL_UNDECIDED_FORM, PL_TRITON_FORM, PL_MLSERVER_FORM } form;
 } pl_rpc_inferences;
 

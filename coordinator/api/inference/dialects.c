@@ -74,8 +74,7 @@ static void choose_sampling(pl_dialect dialect, pl_engine *engine, pl_form *f, p
     if (dialect == PL_TENSORRT_DIALECT && r->top_p == 0) r->top_p = 1;
 }
 
-/* These take the place of the model's own end tokens. TensorRT-LLM's -1 means that nothing ends the answer.
- */
+/* These take the place of the model's own end tokens. TensorRT-LLM's -1 means that there is none. */
 static void read_end_tokens(pl_form *f, const char *name, pl_request *r) {
     const int32_t *given = NULL;
     size_t count = 0;

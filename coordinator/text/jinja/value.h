@@ -46,8 +46,7 @@ struct pl_value {
     union {
         int64_t integer; /* also of a boolean */
         double real;
-        pl_slice
-            text; /* of a string, the name that was undefined, or a wide integer's digits and then a NUL */
+        pl_slice text; /* of a string, an undefined name, or a wide integer's digits and then a NUL */
         pl_value_list list;
         pl_value_list *remaining; /* of a generator */
         pl_value_dict dict;
