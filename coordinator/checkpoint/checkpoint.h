@@ -18,8 +18,8 @@
 #define PL_MAX_DEFAULT_STOPS 16
 
 typedef enum {
-    PL_NEED_CONFIG, /* config.json alone; MODEL may then be that file, under any name */
-    PL_NEED_TEXT,   /* also generation_config.json, the tokenizer and the chat template, where they exist */
+    PL_NEED_CONFIG, /* config.json and any generation_config.json; MODEL may be the first, under any name */
+    PL_NEED_TEXT,   /* also the tokenizer and the chat template, where they exist */
     PL_NEED_EVERYTHING, /* also the weights */
 } pl_need;
 

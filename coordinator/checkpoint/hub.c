@@ -17,8 +17,9 @@
 #define QUIET_BYTES PL_MIB /* a smaller download is not worth a line */
 
 static const char *const config_files[] = {"config.json"};
+/* This overrides settings in config.json, which therefore cannot be judged without it. */
+static const char *const generation_files[] = {"generation_config.json"};
 static const char *const text_files[] = {
-    "generation_config.json",
     "tokenizer.json",
     "tokenizer.model",
     "tokenizer_config.json",
@@ -322,7 +323,8 @@ static bool gather(visit *v, pl_need need, pl_source *source, pl_status *st) {
         return pl_path_format(source->config_path, st, "%s/%s", source->folder, v->name.gguf) &&
                fetch_gguf(v, st);
     if (!pl_path_format(source->config_path, st, "%s/%s", source->folder, config_files[0]) ||
-        !fetch(v, config_files, PL_COUNT(config_files), true, st))
+        !fetch(v, config_files, PL_COUNT(config_files), true, st) ||
+        !fetch(v, generation_files, PL_COUNT(generation_files), false, st))
         return false;
     if (need == PL_NEED_CONFIG) return true;
     if (!fetch_text(v, source->folder, st)) return false;

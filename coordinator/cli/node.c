@@ -90,14 +90,6 @@ static bool read_index(pl_node *n, pl_status *st) {
     return true;
 }
 
-/* Downloads whatever is missing, and reads the headers unless they have been read and cannot have changed. */
-static bool read_all_headers(pl_node *n, pl_status *st) {
-    if (n->index.arrays && (n->source.origin == PL_LOCAL_MODEL || n->source.gguf)) return true;
-    if (!find_config(n, PL_NEED_EVERYTHING, st) || !read_index(n, st)) return false;
-    n->machine.host = pl_host_memory_read(""); /* a download may have taken hours */
-    return true;
-}
-
 /* Only the headers say exactly how each matrix was quantised, and whether the head is tied. Those of a hub
  * model that will be brought up to date are read then, unless the first plan would be far off without them.
  */
@@ -124,8 +116,19 @@ static bool read_text(pl_node *n, pl_status *st) {
            pl_node_read_text(n, st);
 }
 
+/* Downloads whatever is missing, and reads the headers unless they have been read and cannot have changed. */
+static bool read_all_headers(pl_node *n, pl_status *st) {
+    if (n->index.arrays && (n->source.origin == PL_LOCAL_MODEL || n->source.gguf)) return true;
+    /* A model that its small files will refuse is not worth its download. */
+    bool must_download = n->source.origin == PL_HUB_MODEL && !pl_source_has_weights(&n->source);
+    if (must_download && !(find_config(n, PL_NEED_TEXT, st) && read_text(n, st))) return false;
+    if (!find_config(n, PL_NEED_EVERYTHING, st) || !read_index(n, st)) return false;
+    n->machine.host = pl_host_memory_read(""); /* a download may have taken hours */
+    return true;
+}
+
 bool pl_node_read_model(pl_node *n, pl_status *st) {
-    return read_all_headers(n, st) && read_text(n, st);
+    return find_config(n, PL_NEED_CONFIG, st) && read_all_headers(n, st) && read_text(n, st);
 }
 
 /* Where the estimate alone stands in the way, the GPUs deserve to be measured: plans with no reserve at

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 import reference
+from harness import error_of, run
 from inspector import FAILED, finish, inspect, start
 from make_gguf import Type, make_gguf, to_type
 from make_model import PRESETS, make_model
@@ -433,6 +434,22 @@ def test_no_weight_is_downloaded_for_a_model_that_cannot_run(hub, env, files):
     hub.publish({"config.json": files["config.json"], "tf_model.h5": b"weights"})
     inspect(MODEL, env=env).assert_refused("has no model.safetensors")
     assert not any(request.host == "store" for request in hub.requests)
+
+
+@pytest.mark.parametrize("command", ["serve", "verify"])
+def test_no_weight_is_downloaded_for_a_model_that_its_small_files_refuse(hub, env, files, command):
+    ports = ["--http-port", 0, "--grpc-port", 0, "--metrics-port", 0] * (command == "serve")
+    for name, text in [("tokenizer.json", b"{"), ("generation_config.json", b'{"num_beams": 4}')]:
+        hub.publish(files | {name: text})
+        assert name in error_of(run(command, MODEL, *ports, env=env | {"HF_HUB_OFFLINE": None}, status=2))
+    assert not any(request.host == "store" for request in hub.requests)
+
+
+def test_plan_judges_a_config_with_the_file_that_overrides_it(hub, env, files):
+    config = json.dumps(json.loads(files["config.json"]) | {"num_beams": 4}).encode()
+    for more, status in [({}, 2), ({"generation_config.json": b"{}"}, 0)]:
+        hub.publish(files | {"config.json": config} | more)
+        run("plan", MODEL, env=env | {"HF_HUB_OFFLINE": None}, status=status)
 
 
 def test_an_adapter_is_refused_before_its_base_weights_are_downloaded(hub, env, files):
