@@ -16,14 +16,10 @@ bool pl_is_pipeline_input(pl_text name) {
     return false;
 }
 
-static const char *find_member(const json_t *object, const char *const *names, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (json_object_get(object, names[i])) return names[i];
-    return NULL;
-}
-
 const char *pl_find_pipeline_input(const json_t *options) {
-    return find_member(options, pipeline_inputs, PL_COUNT(pipeline_inputs));
+    for (size_t i = 0; i < PL_COUNT(pipeline_inputs); i++)
+        if (json_object_get(options, pipeline_inputs[i])) return pipeline_inputs[i];
+    return NULL;
 }
 
 pl_dialect pl_dialect_of_name(const char *model) {
@@ -34,12 +30,9 @@ pl_dialect pl_dialect_of_name(const char *model) {
 /* Triton's generate routes take vLLM's options beside the prompt too, so max_tokens alone decides only under
  * a name that does not. */
 pl_dialect pl_dialect_of_request(const pl_inputs *in, const json_t *options) {
-    static const char *const tensorrt_inputs[] = {"stop_words", "end_id", "pad_id", "beam_width",
-                                                  "random_seed"};
     if (pl_find_pipeline_input(options)) return PL_MLSERVER_DIALECT;
     if (json_object_get(in->tensors, "sampling_parameters")) return PL_VLLM_DIALECT;
-    if (in->batched || find_member(options, tensorrt_inputs, PL_COUNT(tensorrt_inputs)))
-        return PL_TENSORRT_DIALECT;
+    if (in->batched) return PL_TENSORRT_DIALECT;
     if (strcmp(in->model, "vllm_model") == 0) return PL_VLLM_DIALECT;
     return json_object_get(in->tensors, "max_tokens") ? PL_TENSORRT_DIALECT : pl_dialect_of_name(in->model);
 }

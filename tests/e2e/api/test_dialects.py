@@ -97,7 +97,7 @@ def test_generation_config_gives_defaults_but_does_not_make_tensorrt_llm_sample(
     answers = [
         generated(server, "tide", seed=1),
         flat("vllm_model"),
-        flat("vllm_model", pad_id=0),
+        flat("scripted"),
     ]
     assert answers == [
         expected(top_k=50),
