@@ -1,5 +1,11 @@
-# grpc.pc lists everything that a static link would need; the shared libraries bring their own.
-pkg_check_modules(grpc REQUIRED grpc>=29) # the C core of gRPC 1.51
+# grpc.pc lists everything that a static link would need, which pkg-config takes up to 20 s to walk. The shared
+# libraries bring their own.
+block(PROPAGATE grpc_VERSION grpc_LIBRARY_DIRS grpc_INCLUDE_DIRS)
+  if(PKG_CONFIG_VERSION_STRING VERSION_GREATER_EQUAL 1) # it is pkgconf
+    list(APPEND PKG_CONFIG_EXECUTABLE --maximum-traverse-depth=2)
+  endif()
+  pkg_check_modules(grpc REQUIRED grpc>=29) # the C core of gRPC 1.51
+endblock()
 find_library(PLIMSOLL_GRPC_LIBRARY grpc HINTS ${grpc_LIBRARY_DIRS} REQUIRED)
 find_library(PLIMSOLL_GPR_LIBRARY gpr HINTS ${grpc_LIBRARY_DIRS} REQUIRED)
 pkg_check_modules(gnutls REQUIRED IMPORTED_TARGET GLOBAL gnutls)

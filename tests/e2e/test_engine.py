@@ -208,7 +208,7 @@ def test_a_request_that_can_never_fit_is_told_the_flag_that_admits_it(server, se
     fields = {"prompt_token_ids": tokens(1020), "max_tokens": 10, "ignore_eos": True}
     code, details = refusal(server, **fields)
     assert code == grpc.StatusCode.INVALID_ARGUMENT
-    assert "1030 in all" in details and f"holds {CONTEXT}" in details
+    assert "requested 1030 tokens" in details and f"length is {CONTEXT}" in details
     flags = details[details.index("--max-model-len") :].split()
     (choice,) = serve(model("tiny-llama"), *SMALL, *flags).generate(**fields)
     assert len(choice.token_ids) == 10

@@ -29,10 +29,11 @@ static void find_tool_calls(pl_slice answer) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static json_t *variables;
     if (!variables)
-        variables = json_pack("{ss si sf sn s[iii] s[sss] s{si s[bn]} s[{ss ss s{ss}} {ss ss}]}", "s",
-                              "  H\xc3\xa9llo, world \n", "n", 7, "x", -2.5, "nil", "xs", 3, 1, 2, "words",
-                              "b", "A", "a", "d", "b", 1, "a", true, "ms", "role", "user", "content",
-                              "Hi <b>", "f", "name", "z", "role", "assistant", "content", "");
+        variables =
+            json_pack("{ss si sf sn s[iii] s[sss] s{si s[bn] ss si} s[{ss ss s{ss}} {ss ss}]}", "s",
+                      "  H\xc3\xa9llo, world \n", "n", 7, "x", -2.5, "nil", "xs", 3, 1, 2, "words", "b", "A",
+                      "a", "d", "b", 1, "a", true, "items", "key", "pop", 5, "ms", "role", "user", "content",
+                      "Hi <b>", "f", "name", "z", "role", "assistant", "content", "");
     pl_status st = {0};
     pl_buffer out = {0};
     pl_jinja *t = pl_jinja_compile((pl_slice){(const char *)data, size}, &st);

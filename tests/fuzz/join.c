@@ -85,6 +85,13 @@ static bool is_under_way(void) {
     return linked;
 }
 
+static void await_offer(void) {
+    pthread_mutex_lock(&hosts->net->lock);
+    pl_link *link = TAILQ_FIRST(&hosts->net->links); /* the only one */
+    pthread_mutex_unlock(&hosts->net->lock);
+    while (!pl_link_peek(link, &(pl_parcel){0})) pl_net_wait(hosts->net, pl_now_ns() + PL_MILLISECOND_NS);
+}
+
 static void join(grpc_call *call, pl_slice input) {
     static pl_offer offer;
     memset(&offer, 0, sizeof offer);
@@ -93,7 +100,7 @@ static void join(grpc_call *call, pl_slice input) {
     prove(call);
     send_frame(call, (frame){.kind = PL_OFFER_PARCEL, .body = {sizeof offer, (uint8_t *)&offer}});
     hosts->seats[1].known = false;
-    pl_net_wait(hosts->net, pl_now_ns() + PL_MILLISECOND_NS);
+    await_offer();
     pl_status st = {0};
     fuzz_note(pl_hosts_gather(hosts, &st), st.text);
     if (st.code != PL_OK) return;

@@ -119,10 +119,7 @@ def tokenizer(_):
     }
     for kind in KINDS:
         tree = json.loads(trained(kind))
-        merges = tree["model"]["merges"] = tree["model"]["merges"][:20]
-        made = {"".join(pair.split(" ") if isinstance(pair, str) else pair) for pair in merges}
-        vocab = tree["model"]["vocab"]
-        tree["model"]["vocab"] = {t: i for t, i in vocab.items() if len(t) == 1 or t[0] == "<" or t in made}
+        tree["model"]["merges"] = tree["model"]["merges"][:20]
         files = {"tokenizer_config.json": settings, "tokenizer.json": json.dumps(tree, ensure_ascii=False)}
         yield packed(files, b"the sea")
     older = {

@@ -44,6 +44,7 @@ def option(**fields: Any) -> tuple[bytes, str]:
     return encoded(prompt="a", **fields), rf"\b{next(iter(fields))}\b"
 
 
+TOO_LONG = f"length is {CONTEXT} tokens.*{CONTEXT + 1} in the prompt"
 BAD_REQUESTS = [
     (b"", "no prompt"),
     (encoded(prompt=""), "empty"),
@@ -52,8 +53,8 @@ BAD_REQUESTS = [
     (encoded(prompts=[{"prompt": "a"}, {}]), "no prompt"),
     (encoded(prompts=[{"prompt": "a"}, {"prompt_token_ids": [-1]}]), "token id -1.*index 1"),
     (encoded(prompt_token_ids=[RECIPE.vocab]), "vocabulary"),
-    (encoded(prompt_token_ids=[1] * (CONTEXT + 1)), f"{CONTEXT + 1} tokens.*holds {CONTEXT}"),
-    (encoded(prompt="?" * CONTEXT), f"{CONTEXT + 1} tokens.*holds {CONTEXT}"),
+    (encoded(prompt_token_ids=[1] * (CONTEXT + 1)), TOO_LONG),
+    (encoded(prompt="?" * CONTEXT), TOO_LONG),
     option(max_tokens=-1),
     option(max_tokens=2**31 - 1),
     option(min_tokens=5, max_tokens=4),
