@@ -27,6 +27,7 @@ install_clients() {
     need_grpcurl
     need_promtool
     need_chromium
+    have systemd-analyze || need_packages systemd
     need_from_conda helm kubernetes-helm=3.19.0
     [[ -v TEST_ALL ]] || return 0
     need_from_conda kube-apiserver kubernetes-server=1.33.4 etcd=3.4.16

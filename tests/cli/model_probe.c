@@ -159,7 +159,8 @@ static json_t *describe(const char *model, const json_t *request) {
     static pl_node node = {.options = &options};
     options = pl_options_defaults(PL_SERVE_COMMAND);
     options.model = model;
-    options.advice = false; /* so that a refused sampling default does not hide the text */
+    /* Only on request, so that a refused sampling default does not hide the text. */
+    options.advice = json_is_true(json_object_get(request, "check_defaults"));
     options.tokenizer = json_string_value(json_object_get(request, "tokenizer"));
     options.chat_template = json_string_value(json_object_get(request, "chat_template"));
     pl_status st = {0};

@@ -33,7 +33,8 @@ def read(tmp_path):
             files["generation_config.json"] = generation
         for name, contents in files.items():
             (tmp_path / name).write_text("" if contents is None else json.dumps(contents))
-        done = subprocess.run([PROBE, tmp_path], input=b'{"texts": []}', capture_output=True, check=True)
+        request = b'{"texts": [], "check_defaults": true}'
+        done = subprocess.run([PROBE, tmp_path], input=request, capture_output=True, check=True)
         return json.loads(done.stdout)
 
     return run
@@ -80,7 +81,7 @@ def test_every_other_setting_is_accepted(read, samples):
 )
 def test_sampling_defaults(read, generation, config, expected):
     answer = read(generation, **config)
-    assert (answer["generation_defaults"], refusal(answer)) == (expected, None)
+    assert (answer["generation_defaults"], refusal(answer)) == (expected | {"stop_strings": []}, None)
 
 
 @pytest.mark.parametrize(

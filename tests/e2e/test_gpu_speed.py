@@ -105,8 +105,8 @@ def test_the_host_starts_a_decode_step_with_one_launch(model, served):
     ("flags", "streams", "weight_bits", "head_bits", "kv_bits"),
     [
         ((), 1, 16, 16, 16),
-        slow((), 12, 16, 16, 16),
-        ((), 24, 16, 16, 16),
+        ((), 12, 16, 16, 16),
+        slow((), 24, 16, 16, 16),
         (("--quantize", "int4"), 1, 4.5, 8.5, 16),
         slow(("--quantize", "fp8", "--kv-cache-dtype", "int8"), 8, 8.25, 16, 8.5),
     ],
@@ -143,7 +143,7 @@ def test_rows_that_pad_a_graph_change_nothing(model, served, name):
         assert distance(ours.logprobs, theirs.logprobs) <= ROUNDING_NATS
 
 
-@pytest.mark.parametrize("name", ["tiny-llama", "tiny-qwen3", "tiny-gpt2"])
+@pytest.mark.parametrize("name", [slow("tiny-llama"), "tiny-qwen3", slow("tiny-gpt2")])
 def test_long_prompts_multiply_in_fp8_where_the_card_can(model, served, name):
     def score(*flags, capability="8.9"):
         request = {"prompt_token_ids": prompt_of(300), "max_tokens": 1, "prompt_logprobs": 0}

@@ -59,8 +59,8 @@ def test_a_step_that_dies_or_is_skipped_is_counted(tmp_path):
     [
         (["ROOT", ".parent / 'models'"], 1),
         (["open('../", "shared/a')"], 1),
-        (["Path(__file__)", ".parents[3]"], 1),
-        (["Path(__file__)", ".parents[2] / 'docs'"], 0),
+        (["Path(__file", "__).parents[3]"], 1),
+        (["Path(__file", "__).parents[2] / 'docs'"], 0),
     ],
 )
 def test_a_path_out_of_the_repository_is_found(words, count):

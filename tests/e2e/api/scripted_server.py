@@ -76,7 +76,8 @@ def paused_workers(server: Server) -> Iterator[None]:
         yield
     finally:
         for pid in workers:
-            os.kill(pid, signal.SIGCONT)
+            with contextlib.suppress(ProcessLookupError):  # a server that stops kills them
+                os.kill(pid, signal.SIGCONT)
 
 
 def wait_for_requests(server: Server, count: int) -> None:
