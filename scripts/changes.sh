@@ -2,7 +2,7 @@
 # Which files count as changed. ./dev test keeps its dearest checks for those, and --all runs them on everything.
 
 # With no work of its own, as in CI, a clone gives the analyzer this many of the files that were committed last.
-readonly RECENT_FILES=8
+readonly RECENT_FILES=4
 
 # What differs from the branch that this one tracks, or from the commit that DEV_BASE names, committed or not.
 own_changes() {

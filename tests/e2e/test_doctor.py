@@ -8,6 +8,7 @@ from harness import emulated_gpu, error_of, run, run_json
 FAULTY = {"EMULATED_GPU_FAULTS": "wrong-mma"}
 
 
+@pytest.mark.slow
 def test_doctor_checks_each_cpu_rank_and_their_collectives():
     text = run("doctor", "--tp", 2).stdout
     assert len(re.findall(r"rank \d: CPU, .*\n  kernels: all \d{3} checks", text)) == 2

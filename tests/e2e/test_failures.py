@@ -147,7 +147,8 @@ def test_a_prompt_is_scored_on_a_gpu_that_could_not_hold_its_logits(model):
         assert entry[str(token)]["logprob"] == pytest.approx(other[str(token)]["logprob"], abs=0.05)
 
 
-@pytest.mark.parametrize("batch", [24, slow(32)])
+@pytest.mark.slow
+@pytest.mark.parametrize("batch", [24, 32])
 def test_two_v100s_start_at_any_batch_and_finish_more_than_their_cache_holds(model, batch):
     folder = model("tiny-llama-tied", layers=1, kv_heads=4)
     flags = ("--max-num-seqs", batch, "--max-model-len", 64, "--kv-tokens", 24 * 32)

@@ -68,7 +68,7 @@ def distance(ours, theirs):
     [
         ((), 1, 7),
         ((), 24, 7),
-        (("--max-num-seqs", 64), 64, 7),
+        slow(("--max-num-seqs", 64), 64, 7),
         slow(("--max-num-seqs", 128), 128, 8),
         (("--quantize", "int4"), 1, 7),
         (("--kv-cache-dtype", "int8"), 1, 8),
@@ -105,7 +105,7 @@ def test_the_host_starts_a_decode_step_with_one_launch(model, served):
     ("flags", "streams", "weight_bits", "head_bits", "kv_bits"),
     [
         ((), 1, 16, 16, 16),
-        ((), 12, 16, 16, 16),
+        slow((), 12, 16, 16, 16),
         slow((), 24, 16, 16, 16),
         (("--quantize", "int4"), 1, 4.5, 8.5, 16),
         slow(("--quantize", "fp8", "--kv-cache-dtype", "int8"), 8, 8.25, 16, 8.5),

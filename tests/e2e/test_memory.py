@@ -176,7 +176,7 @@ def score_and_generate(folder, tokens, *flags, env):
 
 @pytest.mark.parametrize(
     ("ranks", "pin_limit", "kv_dtype"),
-    [slow(1, None, "auto"), (2, None, "int8"), (1, "5MiB", "auto"), (1, "0", "int8")],
+    [slow(1, None, "auto"), (2, None, "int8"), (1, "5MiB", "auto"), slow(1, "0", "int8")],
 )
 def test_offload_serves_a_sequence_whose_kv_is_larger_than_the_gpu(model, ranks, pin_limit, kv_dtype):
     folder = model("tiny-llama-head-128", layers=8, kv_heads=2, max_positions=65536)

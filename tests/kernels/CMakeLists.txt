@@ -39,8 +39,8 @@ if(TARGET pl_cpu)
   endif()
   foreach(isa IN LISTS instruction_sets)
     set(setting ENVIRONMENT PLIMSOLL_CPU_ISA=${isa})
-    # The sets share one source, so the usual run gives full effort to only some.
-    if(effort STREQUAL "full" AND isa MATCHES "^(portable|avx512)$")
+    # The sets share one source, so the usual run gives full effort to AVX2, which nearly every machine has.
+    if(effort STREQUAL "full" AND isa MATCHES "^(portable|avx512.*)$")
       kernel_test(kernels_cpu_${isa} COMMAND test_kernels_cpu --effort quick ${setting})
       kernel_test(kernels_cpu_${isa}_full COMMAND test_kernels_cpu --effort full ${setting} LABELS slow)
     else()

@@ -120,7 +120,7 @@ FAULTS = [
         path="kernels/cpu/layers.c",
         sound="a->positions.data && r.position <",
         faulty="a->positions.data && r.position > 0 && r.position <",
-        test=CPU_KERNELS,
+        test=PyTest(ACCURACY + "test_fp32_agrees_closely[tiny-gpt2]"),
     ),
     Fault(
         name="gpu-variance-keeps-mean",

@@ -87,7 +87,7 @@ def test_changed_means_own_work_or_else_the_latest_few_files(tmp_path):
     shell(tmp_path, f"git init -q origin; cd origin; {history}; cd ..; git clone -q origin clone")
     clone, ask = tmp_path / "clone", "changed_c_files; if touches '^new'; then echo touched; fi"
     recent = shell(clone, ask)
-    assert (recent[0], len(recent), "touched" in recent) == ("new.c", 8, False)
+    assert (recent[0], len(recent), "touched" in recent) == ("new.c", 4, False)
     assert shell(clone, f"DEV_BASE=HEAD~; {ask}") == ["new.c", "touched"]
     work = "echo >old1.c; git commit -qam c; echo >old2.c; touch newer.h"
     assert shell(clone, f"{work}; {ask}") == ["old1.c", "old2.c", "newer.c", "touched"]
