@@ -35,8 +35,13 @@ install_clients() {
     need_packages fish zsh
 }
 
+# Otherwise each of pytest's processes would compile all that the tests import. The real run reports any error.
+cache_bytecode() {
+    pytest --collect-only &>/dev/null || true
+}
+
 have_clients() {
-    have_packages && have_venv && step clients install_clients
+    have_packages && have_venv && step clients install_clients && step bytecode cache_bytecode
 }
 
 configure_strictly() {
@@ -206,6 +211,7 @@ dev_test() {
     choose_stages "$@"
     say "stages: ${CHOSEN_STAGES[*]}"
     [[ -v TEST_ALL ]] || say "--all adds the slow tests, and the checks that are kept for changed files"
+    unset PYTHONDONTWRITEBYTECODE
     use_tools
     start_steps
     together "${CHOSEN_STAGES[@]/#/stage_}" || true

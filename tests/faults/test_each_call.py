@@ -112,6 +112,7 @@ def test_the_systems_calls(folder, tmp_path, program, convert):
     judge(verdicts, 5)
 
 
+@pytest.mark.unsanitized  # the emulated GPU's worker has AddressSanitizer in any build
 def test_the_calls_of_cuda_cublaslt_and_nccl(folder, tmp_path):
     flags = (*emulated_gpu(), "--startup-timeout", 20)
     with Server(folder, *SMALL, *flags, env={"EMULATED_GPU_LOG": tmp_path / "log"}) as server:
