@@ -121,11 +121,11 @@ def test_generated_tokens_score_the_same_as_a_prompt(server):
         ]
 
 
-def resident_bytes(server):
+def resident_bytes(server, measure="Pss"):
     total = 0
     for pid in server.pids():
         with open(f"/proc/{pid}/smaps_rollup") as file:
-            total += sum(1024 * int(line.split()[1]) for line in file if line.startswith("Pss:"))
+            total += sum(1024 * int(line.split()[1]) for line in file if line.startswith(f"{measure}:"))
     return total
 
 
@@ -140,7 +140,8 @@ def test_a_conversation_grows_to_the_limit_three_times_in_the_same_memory(serve,
             (choice,) = server.generate(prompt_token_ids=history, max_tokens=16, ignore_eos=True)
             assert choice.usage.cached_tokens == max(earlier - 16, 0)  # the last token has no KV yet
             history += choice.token_ids
-            resident.append(resident_bytes(server))
+            # PSS would move whenever another test's server, which shares our libraries, starts or ends.
+            resident.append(resident_bytes(server, "Rss"))
     assert max(resident) - resident[0] < 2 << 20
 
 
