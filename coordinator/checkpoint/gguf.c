@@ -152,7 +152,7 @@ static json_t *take_value(cursor *c, bool long_lists) {
     return list;
 }
 
-static json_t *take_metadata(cursor *c, bool long_lists, uint64_t *tensor_count) {
+static json_t *take_metadata(cursor *c, pl_gguf_extent extent, uint64_t *tensor_count) {
     char magic[5] = "";
     take(c, magic, 4);
     if (is_well(c) && strcmp(magic, "GGUF") != 0)
@@ -175,9 +175,11 @@ static json_t *take_metadata(cursor *c, bool long_lists, uint64_t *tensor_count)
         take_text(c);
         snprintf(key, sizeof key, "%s", pl_buffer_text(&c->text));
         c->met_bad_text = false;
-        if (json_object_set_new_nocheck(metadata, key, take_value(c, long_lists)) != 0 && is_well(c))
+        if (json_object_set_new_nocheck(metadata, key, take_value(c, extent != PL_GGUF_SHORT_LISTS)) != 0 &&
+            is_well(c))
             pl_fail_memory(c->st);
-        if (c->met_bad_text && long_lists && strstr(key, "tokenizer.") == key && is_well(c))
+        if (c->met_bad_text && extent == PL_GGUF_SOUND_TOKENIZER && strstr(key, "tokenizer.") == key &&
+            is_well(c))
             pl_fail(c->st, PL_INVALID,
                     "%s: %s holds text that is not UTF-8; give the original with --tokenizer", c->file->path,
                     key);
@@ -188,10 +190,10 @@ static json_t *take_metadata(cursor *c, bool long_lists, uint64_t *tensor_count)
     return NULL;
 }
 
-json_t *pl_gguf_metadata(const char *path, bool vocabulary, pl_status *st) {
+json_t *pl_gguf_metadata(const char *path, pl_gguf_extent extent, pl_status *st) {
     pl_file f;
     cursor c = {.file = &f, .st = st};
-    json_t *metadata = pl_file_open(&f, path, st) ? take_metadata(&c, vocabulary, &(uint64_t){0}) : NULL;
+    json_t *metadata = pl_file_open(&f, path, st) ? take_metadata(&c, extent, &(uint64_t){0}) : NULL;
     pl_file_close(&f);
     pl_buffer_free(&c.text);
     return metadata;
@@ -246,7 +248,7 @@ static bool place_entries(const pl_file *f, pl_contents *c, uint64_t data_offset
 bool pl_gguf_read_contents(const pl_file *f, pl_contents *contents, pl_status *st) {
     cursor c = {.file = f, .st = st};
     uint64_t count = 0;
-    json_t *metadata = take_metadata(&c, false, &count);
+    json_t *metadata = take_metadata(&c, PL_GGUF_SHORT_LISTS, &count);
     const json_t *stated = json_object_get(metadata, "general.alignment");
     json_int_t alignment = stated ? json_integer_value(stated) : 32;
     if (metadata && (alignment <= 0 || alignment > UINT32_MAX))

@@ -6,8 +6,13 @@
 #include "coordinator/checkpoint/contents.h"
 #include "coordinator/checkpoint/gguf_keys.h"
 
-/* gguf.c: the key-value pairs. Without `vocabulary`, a long list is replaced by its length. */
-json_t *pl_gguf_metadata(const char *path, bool vocabulary, pl_status *st);
+/* gguf.c: the key-value pairs. Text that is not UTF-8 becomes null. */
+typedef enum {
+    PL_GGUF_SHORT_LISTS, /* a long list, such as the vocabulary, is replaced by its length */
+    PL_GGUF_ALL_LISTS,
+    PL_GGUF_SOUND_TOKENIZER, /* all lists, and the tokenizer's text must be UTF-8 */
+} pl_gguf_extent;
+json_t *pl_gguf_metadata(const char *path, pl_gguf_extent extent, pl_status *st);
 
 typedef struct {
     const char *name;
@@ -32,8 +37,7 @@ bool pl_gguf_read_window(const pl_gguf_section *s, const pl_family *f, pl_model 
  *      "config": as tokenizer_config.json,
  *      "end_tokens": the ids of those that are known by their text, and of EOS} */
 json_t *pl_gguf_text_files(const char *path, pl_status *st);
-/* Only the ids of the end tokens that are known by their text, for a model that is given another tokenizer.
- */
+/* Only the end tokens that are known by their text, for a model that is given another tokenizer. */
 json_t *pl_gguf_end_tokens(const char *path, pl_status *st);
 
 /* gguf_pretokenizers.c: what tokenizer.ggml.pre stands for. */

@@ -259,7 +259,7 @@ static bool read_metadata(const char *path, json_t *metadata, pl_config *c, pl_s
 }
 
 bool pl_gguf_read_config(const char *path, pl_config *c, pl_status *st) {
-    json_t *metadata = pl_gguf_metadata(path, false, st);
+    json_t *metadata = pl_gguf_metadata(path, PL_GGUF_SHORT_LISTS, st);
     bool ok = metadata && read_metadata(path, metadata, c, st);
     if (!ok && !strstr(st->text, path)) pl_while(st, "reading %s", path);
     json_decref(metadata);

@@ -256,9 +256,9 @@ static json_t *find_end_tokens(vocabulary *v, pl_status *st) {
     return ends;
 }
 
-static json_t *read_vocabulary(const char *path, json_t *(*reader)(vocabulary *, pl_status *),
-                               pl_status *st) {
-    json_t *metadata = pl_gguf_metadata(path, true, st);
+static json_t *read_vocabulary(const char *path, pl_gguf_extent extent,
+                               json_t *(*reader)(vocabulary *, pl_status *), pl_status *st) {
+    json_t *metadata = pl_gguf_metadata(path, extent, st);
     if (!metadata) return NULL;
     vocabulary v = {.keys = {metadata, &pl_gguf_tokenizer_keys, "tokenizer"}};
     v.tokens = pl_gguf_value(&v.keys, "ggml.tokens");
@@ -273,9 +273,9 @@ static json_t *read_vocabulary(const char *path, json_t *(*reader)(vocabulary *,
 }
 
 json_t *pl_gguf_text_files(const char *path, pl_status *st) {
-    return read_vocabulary(path, make_files, st);
+    return read_vocabulary(path, PL_GGUF_SOUND_TOKENIZER, make_files, st);
 }
 
 json_t *pl_gguf_end_tokens(const char *path, pl_status *st) {
-    return read_vocabulary(path, find_end_tokens, st);
+    return read_vocabulary(path, PL_GGUF_ALL_LISTS, find_end_tokens, st);
 }
