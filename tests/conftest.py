@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("harness", "web")
+
 SANITIZED = [Path(__file__).parent / folder for folder in ("e2e/api", "faults", "fuzz")]
 CPU_AT_START = pytest.StashKey[float]()
 

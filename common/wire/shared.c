@@ -34,7 +34,7 @@ bool pl_shared_create(pl_shared *s, const char *name, size_t bytes, pl_status *s
     int error = fd < 0 ? errno : EINTR;
     if (fd >= 0) ask_for_huge_pages(fd, bytes);
     while (error == EINTR) error = posix_fallocate(fd, 0, (off_t)PL_MAX(bytes, (size_t)1));
-    if (error == 0) return pl_shared_attach(s, fd, st);
+    if (fd >= 0 && error == 0) return pl_shared_attach(s, fd, st);
     if (fd >= 0) close(fd);
     return pl_fail(st, PL_IO, "cannot make %s of shared memory for %s: %s; check free memory and `ulimit -a`",
                    pl_size_text(bytes).text, name, strerror(error));

@@ -34,6 +34,9 @@ foreach(isa IN LISTS whole_sets integer_only_sets float_only_sets)
     target_sources(pl_cpu_${isa} PRIVATE simd/table.c)
   endif()
   target_compile_options(pl_cpu_${isa} PRIVATE ${flags_${isa}})
+  if(PLIMSOLL_SANITIZE) # optimising these with a sanitizer's checks takes longer than all of their tests
+    target_compile_options(pl_cpu_${isa} PRIVATE -Og)
+  endif()
   target_compile_definitions(pl_cpu_${isa} PRIVATE
     PL_SIMD_TABLE=pl_simd_${isa} PL_INTEGERS_TABLE=pl_integers_${isa})
   target_sources(pl_cpu PRIVATE $<TARGET_OBJECTS:pl_cpu_${isa}>)

@@ -83,7 +83,7 @@ static void the_first_cause_survives(void **state) {
 static void a_log_line_stays_one_line_of_text(void **state) {
     (void)state;
     int ends[2], saved = dup(STDERR_FILENO);
-    assert_int_equal(pipe(ends), 0);
+    PL_ASSERT(saved >= 0 && pipe(ends) == 0);
     dup2(ends[1], STDERR_FILENO);
     pl_log(PL_DEBUG, "hidden");
     pl_log(PL_WARNING, "%s", "a\nb\033[2J");

@@ -9,11 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-
-pytest.register_assert_rewrite("harness", "web")
-
-from harness import Server  # noqa: E402
-from make_model import PRESETS, Recipe, make_model  # noqa: E402
+from harness import Server
+from make_model import PRESETS, Recipe, make_model
 
 
 @pytest.fixture(scope="session")

@@ -40,6 +40,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("PLIMSOLL_BUILD_DIR", ROOT / "build")).resolve()
 PLIMSOLL = BUILD / "bin" / "plimsoll"
 PATIENCE_S = 120.0  # only ends a hang; no test measures speed by it
+TEST_ALL = "TEST_ALL" in os.environ  # as ./dev test --all sets it
 ANY_PORTS = dict.fromkeys(("PLIMSOLL_GRPC_PORT", "PLIMSOLL_HTTP_PORT", "PLIMSOLL_METRICS_PORT"), 0)
 DEFAULTS = {"PLIMSOLL_DEVICE": "cpu", "PLIMSOLL_CHECK_KERNELS": "false", **ANY_PORTS}
 

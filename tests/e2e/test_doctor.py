@@ -16,6 +16,7 @@ def test_doctor_checks_each_cpu_rank_and_their_collectives():
     assert "takes no model" in error_of(run("doctor", "gpt2", status=2))
 
 
+@pytest.mark.slow  # the kernels' own tests run the same checks
 def test_doctor_reaches_the_kernels_of_every_kind(tmp_path):
     log = tmp_path / "gpu.log"
     env = {"EMULATED_GPUS": "1GiB", "EMULATED_GPU_CAPABILITY": "7.5", "EMULATED_GPU_LOG": log}

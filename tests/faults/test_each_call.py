@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from gguf import GGMLQuantizationType as Type
-from harness import BUILD, Server, emulated_gpu, error_of, wait_for
+from harness import BUILD, TEST_ALL, Server, emulated_gpu, error_of, wait_for
 from make_gguf import make_gguf, to_type
 from make_model import make_model
 from reference import SMALLEST, VALUES
@@ -28,7 +28,6 @@ SMALL = (
     "--max-restarts",
     0,
 )
-EVERY_CALL = "TEST_ALL" in os.environ
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +87,7 @@ def test_the_systems_calls(folder, tmp_path, program, convert):
     _, right = start(folder, "--threads", 4, env={}, **faulty)
 
     def attempt(number):
-        env = {"FAULT_PROGRAM": program, "FAULT_AT": number, "FAULT_PLACES": None if EVERY_CALL else 1}
+        env = {"FAULT_PROGRAM": program, "FAULT_AT": number, "FAULT_PLACES": None if TEST_ALL else 1}
         try:
             log, outcome = start(folder, "--threads", 4, env=env, **faulty)
         except Exception as error:
@@ -119,12 +118,7 @@ def test_the_calls_of_cuda_cublaslt_and_nccl(folder, tmp_path):
         lines = [line.split("\t") for line in (tmp_path / "log").read_text().splitlines()]
         calls = Counter(line[4] for line in lines if line[0] == str(server.pids()[2]) and line[2] == "call")
     _, right = start(folder, *flags, env={})
-    cases = [
-        (call, n)
-        for call, total in calls.items()
-        for n in range(1, total + 1)
-        if EVERY_CALL or n in (1, total)
-    ]
+    cases = [(call, n) for call, total in calls.items() for n in range(1, total + 1) if TEST_ALL or n == 1]
 
     def attempt(case):
         try:

@@ -22,7 +22,7 @@ static void put(const char *name, const char *text) {
         *slash = '/';
     }
     FILE *file = fopen(path, "w");
-    assert_non_null(file);
+    PL_ASSERT(file);
     fputs(text, file);
     fclose(file);
 }

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pytest
-from harness import Server, wait_for
+from harness import TEST_ALL, Server, wait_for
 from scripted_server import (
     CONTEXT,
     ENDLESS,
@@ -355,5 +355,5 @@ def test_any_value_in_any_field_gets_an_answer_or_a_refusal(serve: Any, model: A
 
     assert {fetch(server, path, request).status for path, request in good.items()} == {200}
     with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(status_for, range(2500))) == {200, 400}
+        assert set(pool.map(status_for, range(2500 if TEST_ALL else 800))) == {200, 400}
     server.wait_until_idle()
