@@ -9,4 +9,6 @@ pl_library(pl_json
 
 find_path(PLIMSOLL_RAPIDJSON_INCLUDE rapidjson/reader.h REQUIRED)
 target_include_directories(pl_json SYSTEM PRIVATE ${PLIMSOLL_RAPIDJSON_INCLUDE})
-set_source_files_properties(json_events.cpp PROPERTIES COMPILE_OPTIONS "-fno-exceptions;-fno-rtti")
+# Version 1.1.0 tests for room by adding to the null pointer of an empty stack, which clang's sanitizer reports.
+set_source_files_properties(json_events.cpp PROPERTIES
+  COMPILE_OPTIONS "-fno-exceptions;-fno-rtti;-fno-sanitize=pointer-overflow")
