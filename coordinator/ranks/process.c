@@ -1,12 +1,9 @@
 #include "coordinator/ranks/process.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -33,64 +30,12 @@ bool pl_worker_path(const char *folder, pl_device_kind device, char *path, size_
     return (length > 0 && (size_t)length < size) || pl_fail(st, PL_INVALID, "--worker-dir is too long");
 }
 
-static char **make_environment(const char *const *defaults) {
-    size_t inherited = 0, extra = 0;
-    while (environ[inherited]) inherited++;
-    while (defaults[extra]) extra++;
-    char **all = calloc(inherited + extra + 1, sizeof *all);
-    if (!all) return NULL;
-    memcpy(all, environ, inherited * sizeof *all);
-    for (size_t i = 0, count = inherited; i < extra; i++) {
-        char name[64];
-        snprintf(name, sizeof name, "%.*s", (int)strcspn(defaults[i], "="), defaults[i]);
-        if (!getenv(name)) all[count++] = (char *)defaults[i];
-    }
-    return all;
-}
-
-/* Returns an errno. Both descriptors lie above those that they become, so neither copy spoils the other. */
-static int spawn(pid_t *pid, const char *path, int socket, int doorbell, char **environment) {
-    posix_spawn_file_actions_t actions;
-    int error = posix_spawn_file_actions_init(&actions);
-    if (error) return error;
-    error = posix_spawn_file_actions_adddup2(&actions, socket, PL_SOCKET_FD);
-    if (!error) error = posix_spawn_file_actions_adddup2(&actions, doorbell, PL_DOORBELL_FD);
-    /* Standard output is for results, and NCCL would log to it. */
-    if (!error) error = posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-    if (!error) error = posix_spawn(pid, path, &actions, NULL, (char *[]){(char *)path, NULL}, environment);
-    posix_spawn_file_actions_destroy(&actions);
-    return error;
-}
-
-/* The child inherits this thread's mask, so even the driver's first threads and pages are in the right
- * place. */
-static int spawn_at(const cpu_set_t *home, pid_t *pid, const char *path, int socket, int doorbell,
-                    char **environment) {
-    cpu_set_t own;
-    bool moved =
-        home && sched_getaffinity(0, sizeof own, &own) == 0 && sched_setaffinity(0, sizeof *home, home) == 0;
-    if (home && !moved)
-        pl_log(PL_WARNING, "a worker cannot be held to its NUMA node (%s), and may be slower",
-               strerror(errno));
-    int error = spawn(pid, path, socket, doorbell, environment);
-    if (moved) sched_setaffinity(0, sizeof own, &own);
-    return error;
-}
-
-bool pl_process_spawn(pl_process *p, const char *path, int doorbell, const char *const *defaults,
-                      const cpu_set_t *home, pl_status *st) {
+bool pl_process_spawn(pl_process *p, const pl_launch *launch, pl_status *st) {
     *p = (pl_process){.socket = -1};
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return pl_fail(st, PL_IO, "cannot make a worker's socket: %s; check `ulimit -n`", strerror(errno));
-    int their_socket = fcntl(ends[1], F_DUPFD_CLOEXEC, PL_DOORBELL_FD + 1);
-    int their_doorbell = fcntl(doorbell, F_DUPFD_CLOEXEC, PL_DOORBELL_FD + 1);
-    char **environment = their_socket >= 0 && their_doorbell >= 0 ? make_environment(defaults) : NULL;
-    int error =
-        environment ? spawn_at(home, &p->pid, path, their_socket, their_doorbell, environment) : errno;
-    free(environment);
-    if (their_doorbell >= 0) close(their_doorbell);
-    if (their_socket >= 0) close(their_socket);
+    int error = pl_spawn(launch, ends[1], &p->pid, &p->launch);
     close(ends[1]);
     if (p->pid > 0 && !error) {
         p->socket = ends[0];
@@ -98,7 +43,7 @@ bool pl_process_spawn(pl_process *p, const char *path, int doorbell, const char 
     }
     p->pid = 0;
     close(ends[0]);
-    return pl_fail(st, PL_IO, "cannot start %s: %s; %s", path, strerror(error),
+    return pl_fail(st, PL_IO, "cannot start %s: %s; %s", launch->path, strerror(error),
                    error == ENOENT || error == EACCES || error == ENOEXEC
                        ? "install the workers beside plimsoll, or give their folder with --worker-dir"
                        : "check `ulimit -u` and `ulimit -n`");
@@ -149,9 +94,7 @@ void pl_process_hear(pl_process *p, pl_answer *answer) {
 }
 
 bool pl_process_is_stopped(const pl_process *p) {
-    siginfo_t info = {0};
-    return p->pid > 0 && waitid(P_PID, (id_t)p->pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
-           info.si_pid != 0;
+    return p->pid > 0 && pl_child_is_stopped(p->pid);
 }
 
 void pl_process_hang_up(pl_process *p) {

@@ -37,10 +37,25 @@ bool pl_group_start(pl_ranks *r) {
 }
 
 bool pl_group_spawn(pl_ranks *r, const char *path, const char *const *environment_defaults) {
-    pl_process *p = &r->processes[r->end];
-    return pl_process_spawn(p, path, r->doorbell, environment_defaults, r->config.placements[r->end].home,
-                            &r->failure) &&
-           watch(r, p->socket, r->end++);
+    uint32_t rank = r->end, seconds = r->config.startup_seconds;
+    pl_process *p = &r->processes[rank];
+    const pl_launch launch = {.path = path,
+                              .doorbell = r->doorbell,
+                              .environment_defaults = environment_defaults,
+                              .home = r->config.placements[rank].home,
+                              .seconds = seconds + GRACE_SECONDS};
+    if (!pl_process_spawn(p, &launch, &r->failure)) return false;
+    r->end++;
+    if (p->launch == PL_STOPPED_BEFORE_PROGRAM)
+        return pl_fail(&r->failure, PL_UNAVAILABLE, "rank %u did not finish starting in %u s: " STOPPED_TEXT,
+                       rank, seconds, (int)p->pid);
+    if (p->launch == PL_PROGRAM_UNREAD)
+        return pl_fail(
+            &r->failure, PL_UNAVAILABLE,
+            "rank %u did not finish starting in %u s: %.600s could not be read in that time; check "
+            "its file system, or raise --startup-timeout",
+            rank, seconds, path);
+    return watch(r, p->socket, rank);
 }
 
 void pl_group_ask(pl_ranks *r, uint32_t rank, pl_command *command, int fd) {

@@ -1,5 +1,7 @@
 """A rank's death or stall ends the open calls, and the group comes back with the same plan."""
 
+import contextlib
+import fcntl
 import json
 import os
 import shutil
@@ -80,6 +82,31 @@ def test_a_rank_that_is_lost_in_the_first_start_is_started_again(model, gate, nu
         server.wait_until_ready()
         assert cause in server.wait_for_log("restart 1 of 3: rank 0.*")[0]
         assert server.generate(prompt="hi", max_tokens=2)
+
+
+@contextlib.contextmanager
+def unreadable(path):
+    """Whoever opens a file under a lease waits, as on a file system that has hung."""
+    with path.open() as file:
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # the usual signal would end this process
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        yield
+
+
+@pytest.mark.parametrize(("stopped", "cause"), [(True, "been stopped"), (False, "check its file system")])
+def test_a_rank_whose_program_never_begins_is_started_again(model, gate, stopped, cause):
+    flags = (model(), "--tp", 1, "--worker-dir", gate.parent, "--startup-timeout", 1)
+    with contextlib.ExitStack() as lease:
+        lease.enter_context(unreadable(gate.parent / "plimsoll-worker-cpu"))
+        with Server(*flags, ready=False) as server:
+            child = wait_for(lambda: server.pids()[1:], "the worker's process")[0]
+            if stopped:
+                os.kill(child, signal.SIGSTOP)
+            assert cause in server.wait_for_log("restart 1 of 3: rank 0 did not finish starting.*\n")[0]
+            lease.close()
+            server.wait_until_ready()
+            assert not os.path.exists(f"/proc/{child}")
+            assert server.generate(prompt="hi", max_tokens=2)
 
 
 def test_a_finished_answer_can_still_be_read_after_a_restart(model):
