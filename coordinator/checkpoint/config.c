@@ -220,16 +220,13 @@ static bool read_model(json_t *root, pl_config *c, pl_status *st) {
     return ok;
 }
 
-static bool read_file(const char *path, pl_config *c, pl_status *st) {
-    json_t *root = pl_json_read_object(path, CONFIG_MAX_BYTES, st);
-    if (!root) return false;
-    bool ok = read_model(root, c, st) || pl_while(st, "reading %s", path);
-    json_decref(root);
-    return ok;
-}
-
 bool pl_config_read(const pl_source *source, pl_config *config, pl_status *st) {
     *config = (pl_config){0};
     if (source->gguf) return pl_gguf_read_config(source->config_path, config, st);
-    return read_file(source->config_path, config, st) && pl_generation_read_folder(source, config, st);
+    json_t *root = pl_json_read_object(source->config_path, CONFIG_MAX_BYTES, st);
+    if (!root) return false;
+    bool ok = read_model(root, config, st) ? pl_generation_read_folder(source, root, config, st)
+                                           : pl_while(st, "reading %s", source->config_path);
+    json_decref(root);
+    return ok;
 }

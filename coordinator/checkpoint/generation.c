@@ -143,24 +143,24 @@ static bool read_old_settings(const json_t *root, pl_config *c, pl_status *st) {
     return read_model_end_tokens(root, c, st) && read_sampling(root, &c->sampling, st);
 }
 
-static bool read_file(const char *path, bool (*reader)(const json_t *, pl_config *, pl_status *),
-                      pl_config *c, pl_status *st) {
-    json_t *root = pl_json_read_object(path, MAX_FILE_BYTES, st);
-    if (!root) return false;
-    bool ok = reader(root, c, st) || pl_while(st, "reading %s", path);
-    json_decref(root);
+static bool read_own_file(const char *path, pl_config *c, pl_status *st) {
+    json_t *settings = pl_json_read_object(path, MAX_FILE_BYTES, st);
+    if (!settings) return false;
+    bool ok = pl_generation_read(settings, c, st) || pl_while(st, "reading %s", path);
+    json_decref(settings);
     return ok;
 }
 
-bool pl_generation_read_folder(const pl_source *source, pl_config *c, pl_status *st) {
+bool pl_generation_read_folder(const pl_source *source, const json_t *root, pl_config *c, pl_status *st) {
     char path[PATH_MAX];
     if (!pl_path_format(path, st, "%s/generation_config.json", source->folder)) return false;
     /* A configuration under another name stands alone: what lies beside it is not its own. */
     c->sampling.has_own_file = pl_path_ends_with(source->config_path, "/config.json") && pl_file_exists(path);
-    if (!c->sampling.has_own_file) return read_file(source->config_path, read_old_settings, c, st);
+    if (c->sampling.has_own_file && !read_own_file(path, c, st)) return false;
     /* With a file that names no end token, transformers would never stop. */
-    return read_file(path, pl_generation_read, c, st) &&
-           (c->end_token_count > 0 || read_file(source->config_path, read_model_end_tokens, c, st));
+    bool ok = c->sampling.has_own_file ? c->end_token_count > 0 || read_model_end_tokens(root, c, st)
+                                       : read_old_settings(root, c, st);
+    return ok || pl_while(st, "reading %s", source->config_path);
 }
 
 bool pl_generation_check(const pl_source *source, const pl_config *c, pl_status *st) {

@@ -4,8 +4,8 @@
 
 #include "coordinator/checkpoint/checkpoint.h"
 
-/* From generation_config.json, or from config.json if the folder has no such file. */
-bool pl_generation_read_folder(const pl_source *source, pl_config *c, pl_status *st);
+/* From generation_config.json, or from `root`, the tree of config.json, if the folder has no such file. */
+bool pl_generation_read_folder(const pl_source *source, const json_t *root, pl_config *c, pl_status *st);
 
 /* From an object with the keys of generation_config.json, such as "eos_token_id" and "temperature". */
 bool pl_generation_read(const json_t *settings, pl_config *c, pl_status *st);

@@ -290,7 +290,8 @@ static bool fetch_text(const visit *v, const char *folder, pl_status *st) {
             fetch(v, old_tokenizer_files, PL_COUNT(old_tokenizer_files), false, st));
 }
 
-/* An adapter that was moved out of the cache would only be downloaded again, so the remedy is a folder. */
+/* The adapter is downloaded, so that a later start from the cache alone refuses the model too. One that was
+ * moved out of the cache would only be downloaded again, so the remedy is a folder. */
 static bool refuse_adapter(const visit *v, pl_status *st) {
     if (!fetch(v, pl_adapter_files, PL_ADAPTER_FILES, false, st)) return false;
     for (size_t i = 0; i < PL_ADAPTER_FILES; i++)
