@@ -9,7 +9,8 @@ enum { END_OF_TEXT = -1, SPACE_MARK = 0x2581 /* SentencePiece's, which decodes a
 
 pl_aligner pl_aligner_start(const pl_tokenizer *t, pl_slice text) {
     return (pl_aligner){.decoder = pl_decoder_start(t, (pl_decoder_options){.continues = true}),
-                        .rest = text};
+                        .rest = text,
+                        .past_loose = SIZE_MAX};
 }
 
 static int32_t peek(const pl_aligner *a) {
@@ -53,14 +54,22 @@ static uint32_t take_character(pl_aligner *a, int32_t code) {
     return offset;
 }
 
+/* The answer is kept, since each character of a long run may be an unknown token that asks again. */
+static pl_slice rest_past_loose(pl_aligner *a) {
+    if (a->past_loose > a->rest.size) {
+        pl_aligner ahead = *a;
+        skip_loose(&ahead);
+        a->past_loose = ahead.rest.size;
+    }
+    return pl_slice_between(a->rest, a->rest.size - a->past_loose, a->rest.size);
+}
+
 /* A special token that the text does not spell here is the one for unknown characters. */
-static bool is_unknown(const pl_aligner *a, int32_t token) {
+static bool is_unknown(pl_aligner *a, int32_t token) {
     if (!pl_tokenizer_is_special(a->decoder.tokenizer, token)) return false;
     pl_slice name;
     name.data = pl_tokenizer_opening_bytes(a->decoder.tokenizer, token, &name.size);
-    pl_aligner ahead = *a;
-    skip_loose(&ahead);
-    return !pl_slice_starts_with(a->rest, name) && !pl_slice_starts_with(ahead.rest, name);
+    return !pl_slice_starts_with(a->rest, name) && !pl_slice_starts_with(rest_past_loose(a), name);
 }
 
 /* It may stand for several characters. The next token shows how many. */

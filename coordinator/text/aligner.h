@@ -11,6 +11,7 @@
 typedef struct { /* private */
     pl_decoder decoder;
     pl_slice rest;       /* of the text */
+    size_t past_loose;   /* bytes of the text after the white space and marks that were last looked past */
     uint32_t characters; /* before `rest` */
     bool after_unknown;  /* the last token stood for characters that it does not spell */
 } pl_aligner;

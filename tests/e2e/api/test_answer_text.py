@@ -121,6 +121,17 @@ def test_an_echos_offsets_are_those_of_tokenizers(serve: Any, model: Any, tmp_pa
             assert added or is_ambiguous(between), (json.dumps(text), ours, encoding.offsets)
 
 
+def test_unknown_white_space_keeps_its_offsets(serve: Any, model: Any, tmp_path: Path) -> None:
+    tokenizer = Tokenizer(models.BPE({"<unk>": 0, "a": 1, "b": 2}, [], unk_token="<unk>"))
+    tokenizer.add_special_tokens(["<unk>", "<s>"])
+    tokenizer.decoder = decoders.Fuse()
+    folder = shutil.copytree(model(tokenizer=False), tmp_path / "model")
+    tokenizer.save(str(folder / "tokenizer.json"))
+    text = "a\t\t\tb\n\n<s>a\t\t\t\tb<s>\t\t"
+    (choice,) = complete(serve(folder), prompt=text, echo=True, logprobs=0, max_tokens=0)["choices"]
+    assert choice["logprobs"]["text_offset"] == [start for start, _ in tokenizer.encode(text).offsets]
+
+
 def is_ambiguous(between: str) -> bool:
     """White space that a token swallows, and the marks of a letter, may go with either neighbour."""
     return all(
