@@ -30,12 +30,12 @@ bool pl_worker_path(const char *folder, pl_device_kind device, char *path, size_
     return (length > 0 && (size_t)length < size) || pl_fail(st, PL_INVALID, "--worker-dir is too long");
 }
 
-bool pl_process_spawn(pl_process *p, const pl_launch *launch, pl_status *st) {
+bool pl_process_spawn(pl_process *p, const pl_launch *launch, pl_launch_outcome *outcome, pl_status *st) {
     *p = (pl_process){.socket = -1};
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return pl_fail(st, PL_IO, "cannot make a worker's socket: %s; check `ulimit -n`", strerror(errno));
-    int error = pl_spawn(launch, ends[1], &p->pid, &p->launch);
+    int error = pl_spawn(launch, ends[1], &p->pid, outcome);
     close(ends[1]);
     if (p->pid > 0 && !error) {
         p->socket = ends[0];

@@ -9,14 +9,13 @@
 typedef struct {
     pid_t pid; /* 0: none, or reaped */
     int socket;
-    pl_launch_outcome launch;
 } pl_process;
 
 /* Where a back end's worker is, or would be: in `folder`, or beside this program if that is NULL. */
 bool pl_worker_path(const char *folder, pl_device_kind device, char *path, size_t size, pl_status *st);
 
-/* True if a process was made. `p->launch` then says whether its program began. */
-bool pl_process_spawn(pl_process *p, const pl_launch *launch, pl_status *st);
+/* True if a process was made. `outcome` then says whether its program began. */
+bool pl_process_spawn(pl_process *p, const pl_launch *launch, pl_launch_outcome *outcome, pl_status *st);
 
 /* Reads the worker's next answer. A failure that it reports, or its death, becomes the answer's status. */
 void pl_process_hear(pl_process *p, pl_answer *answer);

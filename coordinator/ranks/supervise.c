@@ -44,12 +44,13 @@ bool pl_group_spawn(pl_ranks *r, const char *path, const char *const *environmen
                               .environment_defaults = environment_defaults,
                               .home = r->config.placements[rank].home,
                               .seconds = seconds + GRACE_SECONDS};
-    if (!pl_process_spawn(p, &launch, &r->failure)) return false;
+    pl_launch_outcome outcome;
+    if (!pl_process_spawn(p, &launch, &outcome, &r->failure)) return false;
     r->end++;
-    if (p->launch == PL_STOPPED_BEFORE_PROGRAM)
+    if (outcome == PL_STOPPED_BEFORE_PROGRAM)
         return pl_fail(&r->failure, PL_UNAVAILABLE, "rank %u did not finish starting in %u s: " STOPPED_TEXT,
                        rank, seconds, (int)p->pid);
-    if (p->launch == PL_PROGRAM_UNREAD)
+    if (outcome == PL_PROGRAM_UNREAD)
         return pl_fail(
             &r->failure, PL_UNAVAILABLE,
             "rank %u did not finish starting in %u s: %.600s could not be read in that time; check "
