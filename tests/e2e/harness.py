@@ -172,8 +172,9 @@ class Process:
                 if os.getsid(pid) == self.pid:
                     fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
                     if fields and fields[0] != b"Z":
-                        found.append((int(fields[19]), pid))
-        return [pid for _, pid in sorted(found)]
+                        # Within one tick of the clock, ids give the order, but they wrap around.
+                        found.append((int(fields[19]), pid < self.pid, pid))
+        return [pid for *_, pid in sorted(found)]
 
     def send_signal(self, number: int) -> None:
         self._popen.send_signal(number)
