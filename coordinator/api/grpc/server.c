@@ -37,6 +37,8 @@ struct pl_grpc_server {
     acceptor acceptors[ACCEPTORS];
     uint32_t accepting;
 
+    /* gRPC never completes a request for a call that overlaps the shutdown, so this keeps the two apart. */
+    pthread_mutex_t accept_lock;
     pl_tag on_shutdown;
     atomic_bool closing; /* the drain is over */
     bool shut_down;
@@ -60,8 +62,10 @@ static void accept_next(acceptor *a) {
     pl_grpc_server *server = a->server;
     grpc_call_details_init(&a->details);
     grpc_metadata_array_init(&a->metadata);
+    pthread_mutex_lock(&server->accept_lock);
     grpc_call_error refusal = grpc_server_request_call(server->grpc, &a->call, &a->details, &a->metadata,
                                                        server->queue, server->queue, &a->tag);
+    pthread_mutex_unlock(&server->accept_lock);
     PL_ASSERT(refusal == GRPC_CALL_OK);
     server->accepting++;
 }
@@ -187,7 +191,9 @@ static bool start_loop(pl_grpc_server *server, pl_status *st) {
 
 static void stop_listening(pl_grpc_server *server) {
     server->closing = true;
+    pthread_mutex_lock(&server->accept_lock);
     grpc_server_shutdown_and_notify(server->grpc, server->queue, &server->on_shutdown); /* wakes the loop */
+    pthread_mutex_unlock(&server->accept_lock);
 }
 
 static void destroy(pl_grpc_server *server) {
@@ -195,6 +201,7 @@ static void destroy(pl_grpc_server *server) {
     grpc_server_destroy(server->grpc);
     grpc_completion_queue_shutdown(server->queue);
     grpc_completion_queue_destroy(server->queue);
+    pthread_mutex_destroy(&server->accept_lock);
     free(server);
     pl_grpc_library_close();
 }
@@ -206,7 +213,7 @@ pl_grpc_server *pl_grpc_start(pl_site *site, uint16_t port, pl_status *st) {
         pl_fail_memory(st);
         return NULL;
     }
-    *server = (pl_grpc_server){.calls = {.site = site}};
+    *server = (pl_grpc_server){.calls = {.site = site}, .accept_lock = PTHREAD_MUTEX_INITIALIZER};
     pl_grpc_library_open();
     server->calls.background = pl_background_start(st);
     server->on_shutdown = (pl_tag){on_shutdown, server};
