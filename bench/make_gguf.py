@@ -59,13 +59,13 @@ REAL_SETTINGS = ("epsilon", "freq_base", "freq_base_swa", "softcapping")
 
 
 def read_weights(folder: Path) -> dict[str, Array]:
-    """All of a checkpoint, in float32."""
+    """All of a checkpoint, in float32 and by name, since the library's order differs from run to run."""
     weights = {}
     for path in sorted(folder.glob("*.safetensors")):
         for name, tensor in safetensors.deserialize(path.read_bytes()):  # type: ignore[no-untyped-call]
             raw = np.frombuffer(tensor["data"], np.uint8).reshape(*tensor["shape"][:-1], -1)
             weights[name] = gguf.dequantize(raw, getattr(Type, tensor["dtype"])).astype(np.float32)
-    return weights
+    return dict(sorted(weights.items()))
 
 
 def to_type(kind: Type) -> Encoder:

@@ -48,7 +48,10 @@ def save(
     items = b"".join(
         text(name) + tensor(str(i), array, first) for i, (name, array) in enumerate(arrays.items())
     )
-    with zipfile.ZipFile(path, "w", compression) as archive:
-        archive.writestr("archive/data.pkl", pickled or b"\x80\x02}(" + items + b"u.")
-        for i, array in enumerate(arrays.values()):
-            archive.writestr(f"archive/data/{i}", bytes(first * array.itemsize) + array.tobytes())
+    members = {"data.pkl": pickled or b"\x80\x02}(" + items + b"u."}
+    for i, array in enumerate(arrays.values()):
+        members[f"data/{i}"] = bytes(first * array.itemsize) + array.tobytes()
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in members.items():
+            # A plain name would be stamped with the time, and the file would differ from run to run.
+            archive.writestr(zipfile.ZipInfo(f"archive/{name}"), data, compression)

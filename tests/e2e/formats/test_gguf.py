@@ -255,11 +255,20 @@ def test_a_type_that_is_not_supported_is_named(files):
     assert "blk.0.ffn_down.weight is stored as TQ2_0" in error_of(run("plan", file, status=2))
 
 
+def without_final_padding(file):
+    last = gguf.GGUFReader(file).tensors[-1]
+    return file.read_bytes()[: last.data_offset + last.n_bytes]
+
+
 @pytest.mark.parametrize("kept", [3, 20, 2000, 100_000, -1])
 def test_a_truncated_file(files, kept):
     file, _ = files("Q8_0")
-    file.write_bytes(file.read_bytes()[:kept])
+    file.write_bytes(without_final_padding(file)[:kept])
     assert f"{file} is truncated" in error_of(run("verify", file, status=2))
+
+
+def test_a_converted_file_is_the_same_each_time(files):
+    assert len({files("Q8_0")[0].read_bytes() for _ in range(3)}) == 1
 
 
 @pytest.mark.parametrize(

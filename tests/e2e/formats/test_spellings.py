@@ -129,7 +129,7 @@ def gguf_fused_experts(tensors: dict) -> dict:
 
 def gguf_experts_one_by_one(tensors: dict) -> dict:
     out = {name: values for name, values in tensors.items() if "_exps" not in name}
-    for name in tensors.keys() - out.keys():
+    for name in sorted(tensors.keys() - out.keys()):
         out |= {name.replace("_exps", f".{i}"): values for i, values in enumerate(tensors[name])}
     return out
 
