@@ -78,7 +78,8 @@ bool pl_node_read_text(pl_node *n, pl_status *st) {
     if (n->no_chat.code != PL_OK && n->no_chat.code != PL_INVALID)
         pl_fail(st, n->no_chat.code, "%s", n->no_chat.text);
     if (st->code != PL_OK) return false;
-    if (!n->tokenizer) {
+    if (!n->tokenizer && !n->told_of_no_tokenizer) {
+        n->told_of_no_tokenizer = true;
         bool needs_none =
             o->command == PL_BENCH_COMMAND || o->command == PL_PLAN_COMMAND || o->prompt_token_ids;
         pl_log(needs_none ? PL_DEBUG : PL_WARNING, "only token ids will go in and out: %s", absence.text);

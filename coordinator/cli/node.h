@@ -19,6 +19,7 @@ typedef struct {
     pl_tokenizer *tokenizer;         /* NULL: the model has none */
     pl_chat_template *chat_template; /* NULL: see `no_chat` */
     pl_status no_chat;
+    bool told_of_no_tokenizer; /* the text is read both before and after a download */
     pl_request defaults;
     pl_text default_stops[PL_MAX_DEFAULT_STOPS];
 

@@ -479,3 +479,8 @@ def test_a_terminal_gets_a_bar(hub, env):
     os.close(screen)
     assert finish(process).status == 0
     assert any(b"downloading" in line and b"%" in line for line in shown.split(b"\r"))
+
+
+def test_a_missing_tokenizer_is_warned_of_once_in_a_first_download(hub, env, files):
+    hub.publish({name: data for name, data in files.items() if "tokenizer" not in name})
+    assert run("verify", MODEL, env=env).stderr.count("only token ids will go in and out") == 1
