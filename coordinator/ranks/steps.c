@@ -39,3 +39,7 @@ bool pl_ranks_check(pl_ranks *ranks, pl_status *st) {
         pl_group_check_stall(ranks, ranks->config.step_seconds, "a step", "--step-timeout");
     return pl_group_result(ranks, st);
 }
+
+bool pl_ranks_step_is_overdue(const pl_ranks *ranks) {
+    return is_working(ranks) && ranks->quiet_seconds > ranks->config.step_seconds / 2;
+}

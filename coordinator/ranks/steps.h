@@ -20,7 +20,11 @@ void pl_ranks_submit(pl_ranks *ranks);
 /* The oldest step in flight if it has finished, or NULL. Valid until the next pl_ranks_free_batch. */
 const pl_batch *pl_ranks_take_finished(pl_ranks *ranks);
 
-/* Readable when a step may have finished or a rank may have failed. */
+/* Readable when a step may have finished or a rank may have failed, and at least once a second. */
 int pl_ranks_fd(const pl_ranks *ranks);
 /* Makes the descriptor quiet again; call it before taking steps. False, for good, once a rank has failed. */
 bool pl_ranks_check(pl_ranks *ranks, pl_status *st);
+
+/* Whether, as of the last pl_ranks_check, the oldest step in flight has taken far longer than a sound one
+ * could, though not yet so long that the ranks are given up. It is cheap. */
+bool pl_ranks_step_is_overdue(const pl_ranks *ranks);
