@@ -4,7 +4,7 @@ set(status_page ${PROJECT_BINARY_DIR}/generated/status_page.c)
 pl_embed(pl_status_page ${CMAKE_CURRENT_SOURCE_DIR}/http/status_page.html ${status_page})
 
 pl_library(pl_api
-  SOURCES access.c background.c form.c json_text.c scratch.c site.c unsupported.c
+  SOURCES access.c background.c form.c json_text.c port.c scratch.c site.c unsupported.c
           grpc/client.c grpc/message.c grpc/methods.c grpc/rpc.c grpc/server.c
           grpc/service_generate.c grpc/service_health.c grpc/service_plimsoll.c grpc/service_reflection.c
           grpc/service_v2.c grpc/service_v2_infer.c grpc/v2_messages.c

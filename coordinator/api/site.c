@@ -12,8 +12,17 @@ const char *pl_site_find_model(const pl_site *site, pl_text name, pl_status *st)
     return NULL;
 }
 
+bool pl_site_alive(pl_site *site, pl_status *st) {
+    for (pl_port_kind kind = 0; kind < PL_PORT_COUNT; kind++)
+        if (site->ports[kind].dead)
+            return pl_fail(st, PL_UNAVAILABLE,
+                           "the %s port takes no connections; see the log, and restart the server",
+                           pl_port_name(kind));
+    return true;
+}
+
 bool pl_site_ready(pl_site *site, pl_status *st) {
-    return pl_engine_is_serving(site->engine, st) &&
+    return pl_site_alive(site, st) && pl_engine_is_serving(site->engine, st) &&
            (!site->stopping || pl_fail(st, PL_UNAVAILABLE, PL_STOPPING_TEXT));
 }
 

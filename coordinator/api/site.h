@@ -11,6 +11,7 @@
 #include "common/base/size.h"
 #include "common/base/wait.h"
 #include "coordinator/api/access.h"
+#include "coordinator/api/port.h"
 #include "coordinator/engine/engine.h"
 
 /* A message of up to this size is never refused. Larger ones share a bounded pool while they wait. */
@@ -30,10 +31,15 @@ typedef struct {
     size_t model_name_count;    /* at least 1 */
     const char *const *origins; /* the web pages that may call, or "*" */
     size_t origin_count;
-    size_t max_request_bytes;
-    uint32_t max_open_calls; /* on each server; past it, a refusal at once */
-    uint32_t idle_seconds;   /* of an HTTP connection */
+    uint32_t idle_seconds; /* how long a client may be silent, take to send a request, or not read */
     bool tls;
+
+    /* Where the model leaves too little memory, these three are lowered once, before the engine starts. */
+    _Atomic size_t max_request_bytes;
+    _Atomic uint32_t max_open_calls; /* on each server; past it, a refusal at once */
+    /* Each port's share of the descriptors, which its sockets never exceed, even while they shake hands or
+     * close. It includes the room for probes, and is 0 for a port that is off. */
+    _Atomic uint32_t max_connections[PL_PORT_COUNT];
 } pl_site_config;
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is only one, so fields go by meaning */
@@ -41,6 +47,7 @@ typedef struct {
     pl_site_config config;
     pl_engine *engine;
     pl_access access;
+    pl_port_state ports[PL_PORT_COUNT];
 
     /* Set before the weights load: first the description, which is `plan --json`'s. That is replaced if the
      * load changes their type. */
@@ -54,6 +61,9 @@ typedef struct {
 
 /* The served name that equals `name`, or the first if that is empty. NULL, with the remedy, for any other. */
 const char *pl_site_find_model(const pl_site *site, pl_text name, pl_status *st);
+
+/* Liveness: false if a listener is dead or the engine is stuck. Readiness implies it. Neither blocks. */
+bool pl_site_alive(pl_site *site, pl_status *st);
 bool pl_site_ready(pl_site *site, pl_status *st);
 
 /* Detokenizes, unless the text would pass PL_MAX_REPLY_BYTES: a few bytes of ids may stand for much text. */

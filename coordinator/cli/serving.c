@@ -8,7 +8,7 @@
 
 #define TOKENIZER_BYTES_PER_BYTE 8 /* the ids and working copies of a request to tokenize */
 
-enum { HTTP = PL_MAIN_PORT, METRICS = PL_METRICS_PORT, GRPC = PL_HTTP_PORT_COUNT, PORT_COUNT };
+enum { HTTP = PL_MAIN_PORT, METRICS = PL_METRICS_PORT, GRPC = PL_GRPC_PORT, PORT_COUNT };
 static const char *const port_flags[PORT_COUNT] = {
     [HTTP] = "--http-port", [METRICS] = "--metrics-port", [GRPC] = "--grpc-port"};
 static const int32_t usual_ports[PORT_COUNT] = {[HTTP] = 8000, [GRPC] = 8001, [METRICS] = 8002};
@@ -40,16 +40,19 @@ static ports ports_of(const pl_options *o) {
 
 static pl_site_config config_of(const pl_options *o) {
     bool named = o->served_names.count > 0;
-    return (pl_site_config){.host = o->host,
-                            .model_names = named ? o->served_names.values : &o->model,
-                            .model_name_count = named ? o->served_names.count : 1,
-                            .origins = o->origins.values,
-                            .origin_count = o->origins.count,
-                            .max_request_bytes = o->max_request_bytes,
-                            /* Beyond a full queue, there is room for refusals. */
-                            .max_open_calls = o->max_queued_requests + 256,
-                            .idle_seconds = o->idle_seconds,
-                            .tls = o->certificate_file != NULL};
+    return (pl_site_config){
+        .host = o->host,
+        .model_names = named ? o->served_names.values : &o->model,
+        .model_name_count = named ? o->served_names.count : 1,
+        .origins = o->origins.values,
+        .origin_count = o->origins.count,
+        .max_request_bytes = o->max_request_bytes,
+        /* Beyond a full queue, there is room for refusals. */
+        .max_open_calls = o->max_queued_requests + 256,
+        .max_connections =
+            {[HTTP] = o->max_queued_requests + 384, [METRICS] = 64, [GRPC] = o->max_queued_requests + 384},
+        .idle_seconds = o->idle_seconds,
+        .tls = o->certificate_file != NULL};
 }
 
 size_t pl_serving_host_bytes(const pl_options *o) {

@@ -16,9 +16,13 @@ void pl_show_health(pl_exchange *x) {
     }
 }
 
-/* A server whose rank has failed exits by itself, so whatever answers is alive. */
 void pl_show_liveness(pl_exchange *x) {
-    pl_exchange_respond_json(x, json_pack("{sb}", "live", true));
+    pl_status st = {0};
+    if (pl_site_alive(pl_exchange_site(x), &st)) {
+        pl_exchange_respond_json(x, json_pack("{sb}", "live", true));
+    } else {
+        pl_exchange_fail(x, &st);
+    }
 }
 
 void pl_show_version(pl_exchange *x) {

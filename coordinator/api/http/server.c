@@ -25,7 +25,7 @@ typedef struct client {
 
 typedef struct {
     pl_http_server *server;
-    pl_http_port_kind kind;
+    pl_port_kind kind;
     struct MHD_Daemon *daemon;
     uint16_t port;
     uint32_t client_count, client_limit;
@@ -40,13 +40,13 @@ struct pl_http_server {
     atomic_bool closing;
 };
 
-static uint32_t client_limit(const pl_site_config *config, pl_http_port_kind kind) {
+static uint32_t client_limit(const pl_site_config *config, pl_port_kind kind) {
     return (kind == PL_MAIN_PORT ? config->max_open_calls : 0) + PL_SPARE_PROBE_CALLS + SPARE_CONNECTIONS;
 }
 
 size_t pl_http_host_bytes(const pl_site_config *config, const int32_t ports[PL_HTTP_PORT_COUNT]) {
     size_t bytes = ports[PL_MAIN_PORT] >= 0 ? pl_exchanges_host_bytes(config) : 0;
-    for (pl_http_port_kind kind = 0; kind < PL_HTTP_PORT_COUNT; kind++) {
+    for (pl_port_kind kind = 0; kind <= PL_METRICS_PORT; kind++) {
         size_t each = CONNECTION_BYTES + EXCHANGE_BYTES + PL_SMALL_MESSAGE_BYTES +
                       (config->tls && kind == PL_MAIN_PORT ? TLS_SESSION_BYTES : 0);
         if (ports[kind] >= 0)
@@ -157,7 +157,7 @@ static void *run_loop(void *context) {
 
 /* Starting and stopping */
 
-static bool start_listener(pl_http_server *server, pl_http_port_kind kind, uint16_t port, pl_status *st) {
+static bool start_listener(pl_http_server *server, pl_port_kind kind, uint16_t port, pl_status *st) {
     const pl_site *site = server->exchanges.site;
     listener *l = &server->listeners[kind];
     *l = (listener){
@@ -200,7 +200,7 @@ pl_http_server *pl_http_start(pl_site *site, const int32_t ports[PL_HTTP_PORT_CO
         return NULL;
     }
     bool ok = pl_exchanges_open(&server->exchanges, site, st);
-    for (pl_http_port_kind kind = 0; ok && kind < PL_HTTP_PORT_COUNT; kind++)
+    for (pl_port_kind kind = 0; ok && kind <= PL_METRICS_PORT; kind++)
         ok = ports[kind] < 0 || start_listener(server, kind, (uint16_t)ports[kind], st);
     int error = ok ? pthread_create(&server->thread, NULL, run_loop, server) : 0;
     server->running =
@@ -211,7 +211,7 @@ pl_http_server *pl_http_start(pl_site *site, const int32_t ports[PL_HTTP_PORT_CO
     return NULL;
 }
 
-uint16_t pl_http_port(const pl_http_server *server, pl_http_port_kind kind) {
+uint16_t pl_http_port(const pl_http_server *server, pl_port_kind kind) {
     return server->listeners[kind].port;
 }
 

@@ -9,11 +9,11 @@
 
 typedef struct pl_http_server pl_http_server;
 
-typedef enum { PL_MAIN_PORT, PL_METRICS_PORT, PL_HTTP_PORT_COUNT } pl_http_port_kind;
+enum { PL_HTTP_PORT_COUNT = PL_METRICS_PORT + 1 };
 
 /* A port of 0 takes any that is free, and a negative one is not opened. Errors are pl_address_listen's. */
 pl_http_server *pl_http_start(pl_site *site, const int32_t ports[PL_HTTP_PORT_COUNT], pl_status *st);
-uint16_t pl_http_port(const pl_http_server *server, pl_http_port_kind kind);
+uint16_t pl_http_port(const pl_http_server *server, pl_port_kind kind);
 void pl_http_stop(pl_http_server *server); /* closes every connection, and frees the server, if any */
 
 /* The most host memory that the server holds, for the plan. */

@@ -1,0 +1,43 @@
+/* port.h: what every listening port has in common, whichever server is behind it: small socket buffers that
+ * the plan can count, and figures for the probes and the metrics. Any thread may update those.
+ *     pl_port_bound_buffers(listener);   // accepted sockets inherit the sizes
+ *     site->ports[PL_GRPC_PORT].refusals[PL_REFUSED_TOO_SLOW]++; */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/base/size.h"
+
+/* Linux doubles both for its own bookkeeping, and lets a write pass the first by one segment. */
+#define PL_SOCKET_SEND_BYTES (16 * PL_KIB)
+#define PL_SOCKET_RECEIVE_BYTES (32 * PL_KIB)
+/* The most that the kernel holds for one connection: those buffers, that segment, and the socket itself. */
+#define PL_SOCKET_BYTES (2 * (PL_SOCKET_SEND_BYTES + PL_SOCKET_RECEIVE_BYTES) + 36 * PL_KIB)
+/* Connections that may wait to be accepted. The kernel buffers what they send, so the plan counts them. */
+#define PL_PORT_BACKLOG 128
+
+typedef enum { PL_MAIN_PORT, PL_METRICS_PORT, PL_GRPC_PORT, PL_PORT_COUNT } pl_port_kind;
+const char *pl_port_name(pl_port_kind kind); /* "http", "metrics" or "grpc" */
+
+/* Why a server turned a client away before the engine saw its request. */
+typedef enum {
+    PL_REFUSED_CONNECTION, /* closed, since the port had its limit of connections */
+    PL_REFUSED_BUSY,       /* the limit of open calls, or the memory for messages, was in use */
+    PL_REFUSED_TOO_LARGE,
+    PL_REFUSED_TOO_SLOW, /* a handshake, a request or a reply passed its deadline */
+    PL_REFUSED_ACCESS,   /* by its key, certificate, Host or Origin */
+    PL_REFUSAL_COUNT
+} pl_refusal;
+const char *pl_refusal_name(pl_refusal reason);
+
+typedef struct {
+    atomic_bool dead; /* its server sets this while it cannot take connections, which fails the probes */
+    _Atomic uint32_t connections; /* open now */
+    _Atomic uint64_t refusals[PL_REFUSAL_COUNT];
+} pl_port_state;
+
+/* Turns the kernel's own tuning off, which would let each socket grow to megabytes. Sets errno if it fails.
+ */
+bool pl_port_bound_buffers(int socket);
