@@ -11,6 +11,9 @@
 /* How long a sequence keeps its place while it waits for its reader. Losing it may mean computing its KV
  * again, which a reader that is only a moment behind should not cause. */
 #define PATIENCE_NS (100 * PL_MILLISECOND_NS)
+/* The step thread turns every PL_TURN_MS, unless it is deadlocked or gets no processor. */
+#define STUCK_NS (10 * PL_SECOND_NS)
+#define STUCK_GRACE_NS (2 * PL_SECOND_NS)
 #define THREAD_BYTES PL_MIB /* of its stack and its malloc arena, in use */
 
 _Static_assert(PL_USUAL_ROPE == 0 && PL_LONG_ROPE == 1, "the scheduler numbers the rotary tables");
@@ -78,48 +81,79 @@ bool pl_engine_is_serving(pl_engine *e, pl_status *st) {
     return accepts;
 }
 
-static bool add_thread(pl_engine *e, const char *name, void *(*body)(void *), void *argument, pl_status *st) {
-    int error = pthread_create(&e->threads[e->thread_count], NULL, body, argument);
+bool pl_engine_is_ready(pl_engine *e, pl_status *st) {
+    pthread_mutex_lock(&e->lock);
+    bool ready = pl_engine_accepts(e, st) &&
+                 (e->outage.code == PL_OK ||
+                  pl_fail(st, PL_UNAVAILABLE, "the ranks are being restarted: %s", e->outage.text));
+    pthread_mutex_unlock(&e->lock);
+    return ready;
+}
+
+/* After the whole process was suspended, a probe may run before the step thread does. So the thread has a
+ * moment's grace from when it is first missed. */
+static bool has_stopped_turning(pl_engine *e) {
+    int64_t turned_ns = e->turned_ns, now_ns = pl_now_ns();
+    if (turned_ns == 0 || now_ns - turned_ns < STUCK_NS) return false;
+    if (e->missed_ns < turned_ns) e->missed_ns = now_ns;
+    return now_ns - e->missed_ns > STUCK_GRACE_NS;
+}
+
+bool pl_engine_is_stuck(pl_engine *e, pl_status *st) {
+    const char *fault = e->overdue               ? "a step is far overdue"
+                        : has_stopped_turning(e) ? "the thread that runs steps has stopped turning"
+                                                 : NULL;
+    if (fault) pl_fail(st, PL_UNAVAILABLE, "%s; restart the server if this lasts", fault);
+    return fault != NULL;
+}
+
+static bool begin(pl_thread *thread, const char *name, void *(*body)(void *), void *argument, pl_status *st) {
+    int error = pthread_create(&thread->id, NULL, body, argument);
     if (error != 0)
         return pl_fail(st, PL_IO, "cannot start a thread: %s; raise the limit on processes", strerror(error));
-    pthread_setname_np(e->threads[e->thread_count++], name);
+    thread->exists = true;
+    pthread_setname_np(thread->id, name);
     return true;
 }
 
-/* The calls that outlived an earlier scheduler have no sequence left in it. */
+static void join(pl_thread *thread) {
+    if (thread->exists) pthread_join(thread->id, NULL);
+    thread->exists = false;
+}
+
+static bool begin_lane(pl_lane *lane, const char *name, pl_status *st) {
+    return lane->thread.exists || begin(&lane->thread, name, pl_run_lane, lane, st);
+}
+
+static bool take_model(pl_engine *e, const pl_plan *plan, const pl_engine_text *text, pl_status *st) {
+    e->plan = *plan;
+    e->served = (pl_served){.settings = plan->settings, .text = *text};
+    if (!pl_count_added_tokens(&e->served, st)) return false;
+    pl_sched_config scheduling = scheduler_config(&plan->settings, pl_random_next(&e->nonces));
+    e->runner.scheduler = pl_sched_create(&scheduling);
+    return e->runner.scheduler || pl_fail_memory(st);
+}
+
 static bool run_on(pl_engine *e, pl_ranks *ranks, pl_status *st) {
-    pl_sched_config scheduling = scheduler_config(&e->plan.settings, pl_random_next(&e->nonces));
-    pl_scheduler *scheduler = pl_sched_create(&scheduling);
-    if (!scheduler) return pl_fail_memory(st);
-    if (e->runner.scheduler) {
-        pl_sched_stats earlier = pl_sched_statistics(e->runner.scheduler);
-        e->runner.totals.steps += earlier.steps;
-        e->runner.totals.preemptions += earlier.preemptions;
-        e->runner.totals.restarts++;
-        pl_sched_destroy(e->runner.scheduler);
-    }
-    e->runner.scheduler = scheduler;
     e->ranks = ranks;
-    e->refusal = (pl_status){0};
-    return add_thread(e, "short prompts", pl_run_lane, &e->lanes[PL_SHORT_LANE], st) &&
-           add_thread(e, "long prompts", pl_run_lane, &e->lanes[PL_LONG_LANE], st) &&
-           add_thread(e, "steps", pl_run_steps, e, st);
+    e->outage = (pl_status){0};
+    return begin_lane(&e->lanes[PL_SHORT_LANE], "short prompts", st) &&
+           begin_lane(&e->lanes[PL_LONG_LANE], "long prompts", st) &&
+           begin(&e->stepper, "steps", pl_run_steps, e, st);
 }
 
 /* `text` is NULL for a restart. */
 static bool start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_status *st) {
     pthread_mutex_lock(&e->lifecycle);
     pthread_mutex_lock(&e->lock);
-    PL_ASSERT(e->thread_count == 0 && e->started == !text);
-    if (text) {
-        e->plan = *pl_ranks_plan(ranks);
-        e->served = (pl_served){.settings = e->plan.settings, .text = *text};
-    }
-    bool ok = (!text || (is_open(e, st) && pl_count_added_tokens(&e->served, st))) && run_on(e, ranks, st);
+    PL_ASSERT(!e->stepper.exists && e->started == !text);
+    bool ok =
+        is_open(e, st) && (!text || take_model(e, pl_ranks_plan(ranks), text, st)) && run_on(e, ranks, st);
     if (ok) e->started = true;
+    if (ok && !text) e->runner.totals.restarts++;
     pthread_mutex_unlock(&e->lock);
     pthread_mutex_unlock(&e->lifecycle);
-    if (!ok) pl_engine_stop(e);
+    if (!ok) pl_engine_fail(e, st);
     return ok;
 }
 
@@ -127,19 +161,40 @@ bool pl_engine_start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, 
     return start(e, ranks, text, st);
 }
 
+void pl_engine_pause(pl_engine *e) {
+    pthread_mutex_lock(&e->lifecycle);
+    join(&e->stepper);
+    pthread_mutex_unlock(&e->lifecycle);
+}
+
 bool pl_engine_restart(pl_engine *e, pl_ranks *ranks, pl_status *st) {
     return start(e, ranks, NULL, st);
 }
 
-void pl_engine_stop(pl_engine *e) {
+void pl_engine_refuse_all(pl_engine *e, const pl_status *cause) {
+    if (cause->code == PL_OK) {
+        pl_fail(&e->refusal, PL_UNAVAILABLE, "the server is shutting down");
+    } else {
+        pl_fail(&e->refusal, PL_UNAVAILABLE, "the server has failed: %s", cause->text);
+    }
+    pl_call *call;
+    TAILQ_FOREACH(call, &e->calls, in_engine) pl_call_fail(call, &e->refusal);
+    for (int i = 0; i < PL_LANE_COUNT; i++) pthread_cond_signal(&e->lanes[i].changed);
+    eventfd_write(e->nudge_fd, 1);
+}
+
+void pl_engine_fail(pl_engine *e, const pl_status *cause) {
     pthread_mutex_lock(&e->lifecycle);
     pthread_mutex_lock(&e->lock);
-    if (e->refusal.code == PL_OK) pl_fail(&e->refusal, PL_UNAVAILABLE, "the server is shutting down");
-    for (int i = 0; i < PL_LANE_COUNT; i++) pthread_cond_signal(&e->lanes[i].changed);
+    if (e->refusal.code == PL_OK) pl_engine_refuse_all(e, cause->code == PL_OK ? &e->outage : cause);
     pthread_mutex_unlock(&e->lock);
-    eventfd_write(e->nudge_fd, 1);
-    while (e->thread_count > 0) pthread_join(e->threads[--e->thread_count], NULL);
+    join(&e->stepper);
+    for (int i = 0; i < PL_LANE_COUNT; i++) join(&e->lanes[i].thread);
     pthread_mutex_unlock(&e->lifecycle);
+}
+
+void pl_engine_stop(pl_engine *e) {
+    pl_engine_fail(e, &(pl_status){0});
 }
 
 void pl_engine_destroy(pl_engine *e) {
@@ -157,7 +212,7 @@ void pl_engine_destroy(pl_engine *e) {
 }
 
 bool pl_engine_ready(pl_engine *e) {
-    return pl_engine_is_serving(e, &(pl_status){0});
+    return pl_engine_is_ready(e, &(pl_status){0});
 }
 
 const pl_plan *pl_engine_plan(pl_engine *e) {
@@ -190,8 +245,8 @@ pl_engine_stats pl_engine_statistics(pl_engine *e) {
         stats.running_sequences = s.running;
         stats.pages = e->served.settings.page_count;
         stats.pages_held = s.pages_held;
-        stats.steps += s.steps;
-        stats.preemptions += s.preemptions;
+        stats.steps = s.steps;
+        stats.preemptions = s.preemptions;
     }
     pthread_mutex_unlock(&e->lock);
     return stats;

@@ -57,10 +57,19 @@ typedef struct {
     size_t count; /* of tokens or messages */
 } pl_prompt;
 
+/* Who is calling, as a digest of their key and certificate. Zeroed, it is a caller who has neither. */
+typedef struct {
+    uint8_t digest[32];
+} pl_tenant;
+
 /* Options have the names and meanings that they have in OpenAI's API and vLLM. */
 typedef struct {
     const pl_prompt *prompts;
     size_t prompt_count;
+    /* Requests share cached prefixes only if both of these are equal. An empty salt is none. */
+    pl_tenant tenant;
+    pl_text cache_salt;
+    int64_t priority;        /* lower is sooner, and takes seats and pages from higher; 0 by default */
     bool add_special_tokens; /* to texts and conversations, as the tokenizer's post-processor asks */
     /* A longer prompt is cut to this many tokens. 0: never; -1: to as many as leave room for the output. */
     int64_t truncate_prompt_tokens;
@@ -144,7 +153,9 @@ typedef struct {
     size_t max_queued_bytes;      /* of those requests' copies, tokens and unread replies; likewise */
     bool prefix_caching;
     bool log_requests; /* a line for each, of counts and times */
-    /* Called on the engine's thread when a rank fails. Open calls have failed as PL_UNAVAILABLE. */
+    /* When a rank fails, open calls wait for pl_engine_restart. Otherwise the engine stops. */
+    bool outlives_ranks;
+    /* Called on the engine's thread when a rank fails. */
     void (*on_failure)(void *context, const pl_status *cause);
     void *context;
 } pl_engine_config;
@@ -162,22 +173,33 @@ typedef struct {
 } pl_engine_text;
 
 pl_engine *pl_engine_create(const pl_engine_config *config, pl_status *st);
-/* From here until pl_engine_stop, only the engine runs steps on `ranks`. */
+/* From here until pl_engine_pause or pl_engine_stop, only the engine runs steps on `ranks`. */
 bool pl_engine_start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_status *st);
-/* Fails open and later calls as PL_UNAVAILABLE and joins the engine's threads. It may be called twice. It
- * does not wait for the ranks, so steps may be left in flight. */
-void pl_engine_stop(pl_engine *e);
-/* Starts an engine that has stopped again, on new ranks with the same plan. Its cache is empty. */
+/* After `on_failure`, waits until the engine has let go of the ranks. It keeps every call, and takes more. */
+void pl_engine_pause(pl_engine *e);
+/* Carries a paused engine's calls on, on new ranks with the same plan. Its cache is empty. False if
+ * it has been stopped. */
 bool pl_engine_restart(pl_engine *e, pl_ranks *ranks, pl_status *st);
+/* Fails open and later calls as PL_UNAVAILABLE, naming the ranks' failure if it is paused, and joins the
+ * engine's threads. It may be called twice. It does not wait for the ranks, so steps may be left in flight.
+ */
+void pl_engine_stop(pl_engine *e);
+/* The same, with the reason why the ranks cannot come back. */
+void pl_engine_fail(pl_engine *e, const pl_status *cause);
 void pl_engine_destroy(pl_engine *e); /* stops it; every call must have been released */
 
 /* The most host memory that an engine holds, its queue included, for the plan. */
 size_t pl_engine_host_bytes(const pl_engine_config *config, const pl_settings *settings);
 
+/* Whether it takes requests, which it does while paused too. `st` has the reason if not. */
+bool pl_engine_is_serving(pl_engine *e, pl_status *st);
+/* Whether it takes requests and has ranks to run them: readiness. */
+bool pl_engine_is_ready(pl_engine *e, pl_status *st);
 bool pl_engine_ready(pl_engine *e);
-bool pl_engine_is_serving(pl_engine *e, pl_status *st); /* the same, with the reason if not */
-const pl_plan *pl_engine_plan(pl_engine *e);            /* NULL until started */
-pl_request pl_engine_defaults(pl_engine *e);            /* with the model's own, once started */
+/* Whether a step is far overdue, or the step thread has stopped turning. It takes no lock. */
+bool pl_engine_is_stuck(pl_engine *e, pl_status *st);
+const pl_plan *pl_engine_plan(pl_engine *e); /* NULL until started */
+pl_request pl_engine_defaults(pl_engine *e); /* with the model's own, once started */
 bool pl_engine_do_sample(pl_engine *e);
 bool pl_engine_can_chat(pl_engine *e);
 pl_tool_format pl_engine_tool_format(pl_engine *e);

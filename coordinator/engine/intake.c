@@ -30,7 +30,7 @@ static pl_call *admit(pl_engine *e, const pl_request *request, pl_wake *wake, vo
 
     pthread_mutex_lock(&e->lock);
     call->job = job;
-    /* The ranks may have failed meanwhile, and even have come back. */
+    /* The engine may have stopped meanwhile. */
     if (call->failure.code != PL_OK) pl_fail(st, call->failure.code, "%s", call->failure.text);
     if (job && call->failure.code == PL_OK && pl_engine_accepts(e, st)) {
         call->wake = wake;

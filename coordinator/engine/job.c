@@ -143,6 +143,7 @@ static pl_request without_lists(pl_request r) {
     r.prompts = NULL;
     r.logit_bias = NULL;
     r.stop = NULL;
+    r.cache_salt = (pl_text){0};
     r.stop_token_ids = NULL;
     return r;
 }

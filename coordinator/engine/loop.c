@@ -19,7 +19,7 @@ static void take_finished_steps(pl_engine *e) {
         while (pl_sched_take_result(e->runner.scheduler, done, &result)) pl_call_accept(&result);
 }
 
-/* Returns the milliseconds after which to try again unprompted, or -1. */
+/* Returns the milliseconds after which to try again unprompted. */
 static int submit_steps(pl_engine *e) {
     int64_t now_ns = pl_now_ns();
     pl_batch *batch;
@@ -27,7 +27,7 @@ static int submit_steps(pl_engine *e) {
         pl_ranks_submit(e->ranks);
     e->wants_work = batch != NULL;
     int64_t retry_ns = pl_sched_retry_at(e->runner.scheduler);
-    return retry_ns == PL_NEVER ? -1 : (int)((retry_ns - now_ns) / PL_MILLISECOND_NS) + 1;
+    return (int)PL_MIN((retry_ns - now_ns) / PL_MILLISECOND_NS + 1, PL_TURN_MS);
 }
 
 static bool sleep_until_news(pl_engine *e, int timeout_ms, pl_status *st) {
@@ -36,20 +36,22 @@ static bool sleep_until_news(pl_engine *e, int timeout_ms, pl_status *st) {
     if (poll(fds, PL_COUNT(fds), timeout_ms) < 0 && errno != EINTR)
         return pl_fail(st, PL_IO, "cannot wait for the ranks: %s", strerror(errno));
     if (fds[0].revents) eventfd_read(e->nudge_fd, &(eventfd_t){0});
-    return pl_ranks_check(e->ranks, st);
+    if (!pl_ranks_check(e->ranks, st)) return false;
+    e->overdue = pl_ranks_step_is_overdue(e->ranks);
+    return true;
 }
 
 /* False if it ended because a rank failed, and not because the engine was stopped. */
 static bool run(pl_engine *e, pl_status *cause) {
     while (e->refusal.code == PL_OK) {
+        e->turned_ns = pl_now_ns();
         e->wants_work = false;
         take_finished_steps(e);
         int timeout_ms = submit_steps(e);
         pthread_mutex_unlock(&e->lock);
         bool healthy = sleep_until_news(e, timeout_ms, cause);
         pthread_mutex_lock(&e->lock);
-        if (!healthy && e->refusal.code == PL_OK)
-            return pl_fail(&e->refusal, PL_UNAVAILABLE, "the server has failed: %s", cause->text);
+        if (!healthy && e->refusal.code == PL_OK) return false;
     }
     return true;
 }
@@ -59,8 +61,13 @@ void *pl_run_steps(void *engine) {
     pl_status cause = {0};
     pthread_mutex_lock(&e->lock);
     bool stopped = run(e, &cause);
-    pl_call *call;
-    TAILQ_FOREACH(call, &e->calls, in_engine) pl_call_fail(call, &e->refusal);
+    e->turned_ns = 0;
+    e->overdue = false;
+    if (!stopped) {
+        e->outage = cause;
+        pl_sched_reset(e->runner.scheduler);
+        if (!e->config.outlives_ranks) pl_engine_refuse_all(e, &cause);
+    }
     pthread_mutex_unlock(&e->lock);
     if (!stopped && e->config.on_failure) e->config.on_failure(e->config.context, &cause);
     return NULL;

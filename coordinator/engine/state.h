@@ -14,11 +14,19 @@
 /* Up to this much text takes about a millisecond to tokenize, and never waits behind more. */
 #define PL_SHORT_TEXT_BYTES (16 * PL_KIB)
 
+#define PL_TURN_MS 1000 /* the longest that the step thread sleeps */
+
 TAILQ_HEAD(pl_call_list, pl_call);
+
+typedef struct {
+    pthread_t id;
+    bool exists;
+} pl_thread;
 
 /* A thread that tokenizes, and the calls that wait for it. */
 typedef struct {
     pl_engine *engine;
+    pl_thread thread;
     struct pl_call_list calls;
     pthread_cond_t changed;
 } pl_lane;
@@ -30,8 +38,10 @@ struct pl_engine {
     int nudge_fd; /* an eventfd that wakes the step thread */
 
     pthread_mutex_t lifecycle; /* held while starting and stopping; taken before `lock` */
-    pthread_t threads[PL_LANE_COUNT + 1];
-    size_t thread_count;
+    pl_thread stepper;
+    atomic_int_fast64_t turned_ns; /* when the step thread last went round its loop; 0 while there is none */
+    atomic_int_fast64_t missed_ns; /* when a probe first found that too long ago */
+    atomic_bool overdue;           /* the step at hand, as the ranks judge it */
 
     atomic_bool started; /* from then on, these two never change */
     pl_plan plan;
@@ -41,7 +51,8 @@ struct pl_engine {
     pthread_mutex_t long_text; /* held while tokenizing a long prompt, so that one at a time takes memory */
 
     pthread_mutex_t lock; /* guards the rest, and the calls */
-    pl_status refusal;    /* why it takes no more calls, once it has stopped or a rank has failed */
+    pl_status refusal;    /* why it takes no more calls, once it has stopped */
+    pl_status outage;     /* how the ranks failed, from then until it restarts */
     bool wants_work;      /* the step thread sleeps with room for another step */
     pl_runner runner;
     pl_lane lanes[PL_LANE_COUNT];
@@ -83,7 +94,8 @@ struct pl_call {
 
 /* These need the lock. */
 bool pl_engine_accepts(const pl_engine *e, pl_status *st);
-void pl_engine_nudge(pl_engine *e); /* there may be a step to form */
+void pl_engine_refuse_all(pl_engine *e, const pl_status *cause); /* with no cause, it is shutting down */
+void pl_engine_nudge(pl_engine *e);                              /* there may be a step to form */
 
 /* Counts a call and `bytes` against the queue's bounds. It has no job yet. */
 pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_status *st);

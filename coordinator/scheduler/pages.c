@@ -34,17 +34,22 @@ static void leave_ring(pl_pages *pool, uint32_t page) {
     pool->free_count--;
 }
 
-void pl_pages_carve(pl_arena *a, uint32_t count, uint64_t hash_seed, pl_pages *pool) {
-    *pool = (pl_pages){.count = count, .hash_seed = hash_seed};
-    pool->pages = pl_take(a, (size_t)count + 1, sizeof *pool->pages);
-    pool->buckets = pl_take(a, count, sizeof *pool->buckets);
-    if (!a->base) return;
-    *anchor(pool) = (pl_page){.older = count, .newer = count};
-    for (uint32_t page = 0; page < count; page++) {
+void pl_pages_forget(pl_pages *pool) {
+    if (!pool->pages) return;
+    *anchor(pool) = (pl_page){.older = pool->count, .newer = pool->count};
+    pool->free_count = 0;
+    for (uint32_t page = 0; page < pool->count; page++) {
         pool->pages[page] = (pl_page){0};
         pool->buckets[page] = PL_NO_PAGE;
         enter_ring(pool, page, anchor(pool)->older);
     }
+}
+
+void pl_pages_carve(pl_arena *a, uint32_t count, uint64_t hash_seed, pl_pages *pool) {
+    *pool = (pl_pages){.count = count, .hash_seed = hash_seed};
+    pool->pages = pl_take(a, (size_t)count + 1, sizeof *pool->pages);
+    pool->buckets = pl_take(a, count, sizeof *pool->buckets);
+    pl_pages_forget(pool);
 }
 
 static uint32_t *bucket_of(const pl_pages *pool, const pl_page_key *key) {

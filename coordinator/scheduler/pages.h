@@ -41,6 +41,7 @@ void pl_pages_hold(pl_pages *pool, uint32_t page); /* a published page, which ot
 void pl_pages_drop(pl_pages *pool, uint32_t page);
 bool pl_pages_is_held(const pl_pages *pool, uint32_t page);
 
+void pl_pages_forget(pl_pages *pool); /* empties the cache; nobody may hold a page */
 uint32_t pl_pages_find(const pl_pages *pool, const pl_page_key *key);
 /* `ready_step` is the first step in which other sequences may read the page. */
 void pl_pages_publish(pl_pages *pool, uint32_t page, const pl_page_key *key, uint64_t ready_step);

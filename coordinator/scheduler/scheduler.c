@@ -303,6 +303,23 @@ bool pl_sched_take_result(pl_scheduler *s, const pl_batch *done, pl_result *resu
     return true;
 }
 
+void pl_sched_reset(pl_scheduler *s) {
+    while (s->running.count > 0) unseat(s, TAILQ_LAST(&s->running.list, sequence_list));
+    for (; s->steps_retired < s->steps_formed; s->steps_retired++) {
+        const pl_step *step = &s->steps[s->steps_retired % 2];
+        for (uint32_t i = 0; i < step->chunk_count; i++) {
+            pl_sequence *seq = step->chunks[i].sequence;
+            if (!seq) continue;
+            pl_step_forget(seq);
+            seq->progress.scheduled = seq->progress.received;
+            seq->progress.rope = rope_for(s, seq);
+            pl_sched_allow(s, seq, seq->progress.horizon);
+        }
+    }
+    pl_pages_forget(&s->pools.main);
+    pl_pages_forget(&s->pools.windows);
+}
+
 pl_sched_stats pl_sched_statistics(const pl_scheduler *s) {
     return (pl_sched_stats){.waiting = s->arriving.count + s->returning.count,
                             .running = s->running.count,

@@ -126,6 +126,9 @@ typedef struct {
  * which retires the step, before the next pl_sched_next. Sequences may come and go in between. */
 bool pl_sched_take_result(pl_scheduler *s, const pl_batch *done, pl_result *result);
 
+/* The steps in flight and all KV are lost. Every sequence goes on from its last result that was taken. */
+void pl_sched_reset(pl_scheduler *s);
+
 typedef struct {
     uint32_t waiting, running; /* sequences; those that are parked are neither */
     uint32_t pages_held;

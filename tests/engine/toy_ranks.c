@@ -1,6 +1,7 @@
 #include "tests/engine/toy_ranks.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -12,6 +13,7 @@ struct pl_ranks {
     pl_batch batches[2];
     int fd;
     uint64_t submitted, finished, taken;
+    atomic_bool overdue;
 
     pthread_mutex_t lock; /* guards the rest, and the model while it runs */
     pl_sampler last_sampler;
@@ -64,6 +66,15 @@ void toy_ranks_hold(pl_ranks *r, bool held) {
 
 void toy_ranks_fail(pl_ranks *r) {
     set_and_tell(r, &r->failed, true);
+}
+
+void toy_ranks_run_late(pl_ranks *r, bool overdue) {
+    r->overdue = overdue;
+    eventfd_write(r->fd, 1);
+}
+
+bool pl_ranks_step_is_overdue(const pl_ranks *ranks) {
+    return ranks->overdue;
 }
 
 const pl_plan *pl_ranks_plan(const pl_ranks *ranks) {

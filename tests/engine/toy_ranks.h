@@ -13,3 +13,4 @@ pl_sampler toy_ranks_last_sampler(pl_ranks *ranks);
 
 void toy_ranks_hold(pl_ranks *ranks, bool held); /* no step finishes while they are held */
 void toy_ranks_fail(pl_ranks *ranks);
+void toy_ranks_run_late(pl_ranks *ranks, bool overdue); /* what pl_ranks_step_is_overdue says */
