@@ -65,6 +65,14 @@ pl_engine *pl_engine_create(const pl_engine_config *config, pl_status *st) {
     return e;
 }
 
+void pl_engine_set_queue(pl_engine *e, uint32_t max_queued_requests, size_t max_queued_bytes) {
+    pthread_mutex_lock(&e->lock);
+    PL_ASSERT(!e->started);
+    e->config.max_queued_requests = max_queued_requests;
+    e->config.max_queued_bytes = max_queued_bytes;
+    pthread_mutex_unlock(&e->lock);
+}
+
 static bool is_open(const pl_engine *e, pl_status *st) {
     return e->refusal.code == PL_OK || pl_fail(st, e->refusal.code, "%s", e->refusal.text);
 }

@@ -173,6 +173,8 @@ typedef struct {
 } pl_engine_text;
 
 pl_engine *pl_engine_create(const pl_engine_config *config, pl_status *st);
+/* Replaces the configuration's bounds on the queue, before the start. */
+void pl_engine_set_queue(pl_engine *e, uint32_t max_queued_requests, size_t max_queued_bytes);
 /* From here until pl_engine_pause or pl_engine_stop, only the engine runs steps on `ranks`. */
 bool pl_engine_start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_status *st);
 /* After `on_failure`, waits until the engine has let go of the ranks. It keeps every call, and takes more. */
