@@ -98,14 +98,30 @@ void pl_access_free(pl_access *a) {
     pl_buffer_free(&a->authorities);
 }
 
-bool pl_access_admits(const pl_access *a, pl_slice authorization) {
+/* Empty if the header holds none. */
+static pl_slice bearer_token(pl_slice authorization) {
     static const char scheme[] = "Bearer ";
+    if (authorization.size < strlen(scheme) || strncasecmp(authorization.data, scheme, strlen(scheme)) != 0)
+        return pl_slice_of("");
+    return trimmed(pl_slice_between(authorization, strlen(scheme), authorization.size));
+}
+
+bool pl_access_admits(const pl_access *a, pl_slice authorization) {
     if (a->key_count == 0) return true;
     uint8_t given[32];
-    if (authorization.size < strlen(scheme) || strncasecmp(authorization.data, scheme, strlen(scheme)) != 0 ||
-        !digest(trimmed(pl_slice_between(authorization, strlen(scheme), authorization.size)), given))
-        return false;
+    if (!digest(bearer_token(authorization), given)) return false;
     bool known = false;
     for (size_t i = 0; i < a->key_count; i++) known |= gnutls_memcmp(given, a->digests[i], sizeof given) == 0;
     return known;
+}
+
+pl_tenant pl_access_tenant(const pl_access *a, pl_slice authorization, pl_slice client_certificate_der) {
+    pl_tenant tenant = {0};
+    if (a->key_count == 0 && client_certificate_der.size == 0) return tenant;
+    uint8_t parts[2][32] = {0};
+    bool hashed = (a->key_count == 0 || digest(bearer_token(authorization), parts[0])) &&
+                  (client_certificate_der.size == 0 || digest(client_certificate_der, parts[1])) &&
+                  digest((pl_slice){(const char *)parts, sizeof parts}, tenant.digest);
+    PL_ASSERT(hashed); /* SHA-256 allocates nothing, and loading the keys or certificates has used it */
+    return tenant;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/base/status.h"
+#include "coordinator/engine/engine.h"
 #include "coordinator/text/slice.h"
 
 #define PL_MAX_KEYS 256
@@ -29,3 +30,7 @@ void pl_access_free(pl_access *a);
 
 /* Its time does not depend on how much of a key is right. */
 bool pl_access_admits(const pl_access *a, pl_slice authorization);
+
+/* Who an admitted caller is, the same over every API. Either slice may be empty. A token counts only on a
+ * server that has keys, since clients send placeholders to the others. */
+pl_tenant pl_access_tenant(const pl_access *a, pl_slice authorization, pl_slice client_certificate_der);
