@@ -1,5 +1,5 @@
 pl_library(pl_base TWIN
-  SOURCES arena.c batch.c buffer.c dtype.c log.c progress.c size.c status.c wait.c
+  SOURCES arena.c batch.c buffer.c dtype.c log.c log_queue.c progress.c size.c status.c wait.c
   SYSTEM m Threads::Threads)
 
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET GLOBAL jansson)

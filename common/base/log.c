@@ -1,10 +1,16 @@
 #include "common/base/log.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
-#include <unistd.h>
+
+#include "common/base/log_queue.h"
+
+#define MESSAGE_BYTES 2048
+#define LINE_BYTES (5 * MESSAGE_BYTES + 160) /* were every byte escaped */
 
 static pl_log_style log_style = {PL_INFO, PL_TEXT_LOG};
 static const char *log_source;
@@ -49,24 +55,54 @@ static size_t printable_length(const unsigned char *text) {
     return code >= least && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) ? length : 0;
 }
 
-void pl_log(pl_log_level level, const char *format, ...) {
-    if (level < log_style.lowest) return;
-
-    char message[2048];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
-    va_end(args);
-
+static size_t compose(char line[LINE_BYTES], pl_log_level level, const char *message) {
     bool json = log_style.format == PL_JSON_LOG;
-    char line[5 * sizeof message + 160];
-    size_t used = (size_t)(json ? begin_json : begin_text)(line, sizeof line, level);
+    size_t used = (size_t)(json ? begin_json : begin_text)(line, LINE_BYTES, level);
     for (const unsigned char *c = (const unsigned char *)message; *c;) {
         size_t length = printable_length(c);
         if (json && (length == 0 || *c == '"' || *c == '\\')) line[used++] = '\\';
-        if (length == 0) used += (size_t)snprintf(line + used, sizeof line - used, "\\x%02x", *c++);
+        if (length == 0) used += (size_t)snprintf(line + used, LINE_BYTES - used, "\\x%02x", *c++);
         while (length-- > 0) line[used++] = (char)*c++;
     }
-    used += (size_t)snprintf(line + used, sizeof line - used, json ? "\"}\n" : "\n");
-    if (write(STDERR_FILENO, line, used) < 0) return; /* there is nowhere left to say so */
+    return used + (size_t)snprintf(line + used, LINE_BYTES - used, json ? "\"}\n" : "\n");
+}
+
+PL_PRINTF(2, 0) static void put(pl_log_level level, const char *format, va_list args) {
+    char message[MESSAGE_BYTES], line[LINE_BYTES];
+    vsnprintf(message, sizeof message, format, args);
+    pl_log_queue_put(line, compose(line, level, message), level >= PL_WARNING);
+}
+
+void pl_log(pl_log_level level, const char *format, ...) {
+    if (level < log_style.lowest) return;
+    va_list args;
+    va_start(args, format);
+    put(level, format, args);
+    va_end(args);
+}
+
+void pl_log_drawing(const char *text) {
+    pl_log_queue_put(text, strlen(text), false);
+}
+
+static void report_drops(uint64_t lines) {
+    char message[128], line[LINE_BYTES];
+    snprintf(message, sizeof message,
+             "%" PRIu64 " lines of this log were dropped, since it was not read fast enough", lines);
+    pl_log_write(line, compose(line, PL_WARNING, message));
+}
+
+bool pl_log_start_queue(pl_status *st) {
+    int error = pl_log_queue_start(report_drops);
+    return error == 0 || pl_fail(st, PL_IO, "cannot start the log: %s; check `ulimit -a`", strerror(error));
+}
+
+void pl_log_last_words(const char *format, ...) {
+    pl_log_flush();
+    pl_log_queue_discard();
+    va_list args;
+    va_start(args, format);
+    put(PL_ERROR, format, args);
+    va_end(args);
+    pl_log_flush();
 }

@@ -1,10 +1,20 @@
 /* log.h: lines on standard error. Any thread may log; a line is one write and allocates nothing.
- * Control characters are escaped, so that users' text stays text. Never log prompts or keys. */
+ * Control characters are escaped, so that users' text stays text. Never log prompts or keys.
+ *
+ * A command that someone watches writes each line at once. A server must outlive a reader who has stopped, so
+ * it calls pl_log_start_queue. From then on no line waits: it joins a bounded queue, or is dropped and
+ * counted. if (!pl_log_start_queue(st)) return false; pl_log(PL_INFO, "ready"); ok ? pl_log_flush() :
+ * pl_log_last_words("%s", st->text);   // before the process ends */
 #pragma once
 
-#include "common/base/portable.h"
+#include "common/base/size.h"
+#include "common/base/status.h"
 
 PL_BEGIN_C
+
+#define PL_LOG_QUEUE_BYTES (256 * PL_KIB)
+/* For the plan: the queue, its two threads' stacks, and the pipes on either side of it. */
+#define PL_LOG_BYTES (4 * PL_LOG_QUEUE_BYTES)
 
 typedef enum { PL_DEBUG, PL_INFO, PL_WARNING, PL_ERROR } pl_log_level;
 
@@ -19,5 +29,18 @@ typedef struct {
 void pl_log_configure(pl_log_style style, const char *source);
 pl_log_style pl_log_settings(void);
 void pl_log(pl_log_level level, const char *format, ...) PL_PRINTF(2, 3);
+/* A drawing of our own, such as a table or a progress bar, with no label, escaping or newline added. */
+void pl_log_drawing(const char *text);
+
+bool pl_log_start_queue(pl_status *st); /* once, before other threads start */
+/* What a child's standard output and error should be, so that it and its libraries cannot block either. */
+int pl_log_child_fd(void);
+uint64_t pl_log_dropped_lines(void); /* children's too */
+
+/* Waits until what has been logged is written, for a second at most. */
+void pl_log_flush(void);
+/* The error with which the process ends. It displaces whatever a slow reader has left in the queue, and takes
+ * two seconds at most. */
+void pl_log_last_words(const char *format, ...) PL_PRINTF(1, 2);
 
 PL_END_C

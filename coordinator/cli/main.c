@@ -11,6 +11,8 @@
 static bool carry_out(const pl_options *o, pl_status *st) {
     pl_cluster cluster;
     if (!pl_cluster_read(o, &cluster, st)) return false;
+    bool unattended = cluster.joins || o->command == PL_SERVE_COMMAND;
+    if (unattended && !pl_log_start_queue(st)) return false;
     switch (cluster.joins ? PL_JOIN_COMMAND : o->command) {
     case PL_SERVE_COMMAND: return pl_command_serve(o, st);
     case PL_RUN_COMMAND: return pl_command_run(o, st);
@@ -56,6 +58,10 @@ int main(int argc, char **argv) {
     if (pl_signals_install(&st)) dispatch(argc - 1, argv + 1, &st);
     if (fflush(stdout) != 0 || ferror(stdout))
         pl_fail(&st, PL_IO, "cannot write to standard output: %s", strerror(errno));
-    if (st.code != PL_OK) pl_log(PL_ERROR, "%s", st.text);
+    if (st.code == PL_OK) {
+        pl_log_flush();
+    } else {
+        pl_log_last_words("%s", st.text);
+    }
     return pl_exit_status(st.code);
 }
