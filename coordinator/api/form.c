@@ -206,6 +206,8 @@ void pl_form_sampling(pl_form *f, pl_request *r) {
     pl_form_real(f, "repetition_penalty", &r->repetition_penalty);
     pl_form_real(f, "presence_penalty", &r->presence_penalty);
     pl_form_real(f, "frequency_penalty", &r->frequency_penalty);
+    pl_form_whole(f, "priority", &r->priority);
+    pl_form_text(f, "cache_salt", &r->cache_salt);
     pl_form_flag(f, "ignore_eos", &r->ignore_eos);
     pl_form_flag(f, "skip_special_tokens", &r->skip_special_tokens);
     pl_form_stops(f, "stop", r);

@@ -35,7 +35,8 @@ bool pl_form_text(pl_form *f, const char *name, pl_text *value);
 bool pl_form_stops(pl_form *f, const char *name, pl_request *r); /* a string or a list */
 
 void pl_form_seed(pl_form *f, const char *name, pl_request *r);
-/* vLLM's sampling parameters, but for `logprobs`, whose meaning depends on the API. */
+/* vLLM's sampling parameters with its `priority` and `cache_salt`, but not `logprobs`, whose meaning depends
+ * on the API. */
 void pl_form_sampling(pl_form *f, pl_request *r);
 
 /* Adds a field for another reader to find. Something else must hold the value for as long as the form. */

@@ -15,8 +15,16 @@
 #define PL_SOCKET_RECEIVE_BYTES (32 * PL_KIB)
 /* The most that the kernel holds for one connection: those buffers, that segment, and the socket itself. */
 #define PL_SOCKET_BYTES (2 * (PL_SOCKET_SEND_BYTES + PL_SOCKET_RECEIVE_BYTES) + 36 * PL_KIB)
-/* Connections that may wait to be accepted. The kernel buffers what they send, so the plan counts them. */
-#define PL_PORT_BACKLOG 128
+/* And for one that has yet to be accepted, to which nothing has been written. */
+#define PL_WAITING_SOCKET_BYTES (2 * PL_SOCKET_RECEIVE_BYTES + 4 * PL_KIB)
+
+/* How many connections may wait to be accepted. Past it, a client waits a second before it tries again. */
+static inline uint32_t pl_port_backlog(uint32_t max_connections) {
+    return PL_MIN(PL_MAX(max_connections, 128U), 1024U);
+}
+
+/* For a new connection to shake hands and send the head of its first request. */
+#define PL_GREETING_SECONDS 10U
 
 typedef enum { PL_MAIN_PORT, PL_METRICS_PORT, PL_GRPC_PORT, PL_PORT_COUNT } pl_port_kind;
 const char *pl_port_name(pl_port_kind kind); /* "http", "metrics" or "grpc" */

@@ -18,11 +18,11 @@ bool pl_site_alive(pl_site *site, pl_status *st) {
             return pl_fail(st, PL_UNAVAILABLE,
                            "the %s port takes no connections; see the log, and restart the server",
                            pl_port_name(kind));
-    return true;
+    return !pl_engine_is_stuck(site->engine, st);
 }
 
 bool pl_site_ready(pl_site *site, pl_status *st) {
-    return pl_site_alive(site, st) && pl_engine_is_serving(site->engine, st) &&
+    return pl_site_alive(site, st) && pl_engine_is_ready(site->engine, st) &&
            (!site->stopping || pl_fail(st, PL_UNAVAILABLE, PL_STOPPING_TEXT));
 }
 

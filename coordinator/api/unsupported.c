@@ -15,7 +15,7 @@ static const struct {
     /* Who asks, and what becomes of the request. */
     {" user safety_identifier metadata request_id session_id store content_type headers ", ANYTHING, NULL},
     /* Speed and caching. */
-    {" service_tier priority timeout prediction stream_interval use_cache cache_implementation batch_size "
+    {" service_tier timeout prediction stream_interval use_cache cache_implementation batch_size "
      "num_workers prompt_cache_key prompt_cache_retention prompt_cache_options skip_reading_prefix_cache "
      "num_draft_tokens use_draft_logits prompt_lookup_num_tokens ",
      ANYTHING, NULL},
@@ -54,7 +54,6 @@ static const struct {
     {" reasoning_effort ", NOTHING, "pass what the model's template reads in chat_template_kwargs"},
     {" include_reasoning ", ONE, "a model's thoughts are part of its text"},
     {" thinking_token_budget ", MINUS_ONE, "a model's thoughts are part of its text; set max_tokens"},
-    {" cache_salt ", NOTHING, "start the server with --no-enable-prefix-caching to keep requests apart"},
     {" lora_name lora_task_id lora_weights lora_config prompt_embedding_table prompt_vocab_size "
      "prompt_table_extra_id prompt_embeds ",
      NOTHING, "there are no adapters; merge them into the checkpoint"},

@@ -59,12 +59,14 @@ static json_t *describe_longest_contexts(const pl_plan *plan) {
 
 json_t *pl_plan_describe(const pl_setup *setup, const pl_plan *plan) {
     const pl_settings *s = &plan->settings;
+    const char *commit = setup->commit;
     json_t *ranks = json_array(), *suggestions = json_array();
     for (uint32_t r = 0; r < s->ranks; r++) pl_json_append(&ranks, describe_rank(&plan->ranks[r]));
     for (const pl_suggestion *at = plan->suggestions; at < plan->suggestions + plan->suggestion_count; at++)
         pl_json_append(&suggestions, json_pack("{ss ss}", "flags", at->flags, "effect", at->effect));
     /* clang-format off */
-    return json_pack("{sb sI ss ss ss ss si sI sI si si sI sI sf so so so so so}",
+    return json_pack("{ss* sb sI ss ss ss ss si sI sI si si sI sI sf so so so so so}",
+                     "commit", commit && *commit ? commit : NULL,
                      "fits", plan->fits,
                      "shortfall_bytes", pl_json_size(plan->shortfall_bytes),
                      "device", s->device == PL_CPU ? "cpu" : "cuda",

@@ -23,6 +23,7 @@ typedef struct {
     uint32_t threads; /* over all ranks */
     size_t staging_bytes;
     pl_staging staging;
+    const char *commit; /* of a hub model, which the caller adds; NULL or empty for any other */
 } pl_setup;
 
 /* Refuses options that contradict each other, the model or the machine. */

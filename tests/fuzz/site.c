@@ -10,6 +10,7 @@ pl_site *fuzz_site(void) {
                                       .model_name_count = PL_COUNT(names),
                                       .max_request_bytes = PL_MIB,
                                       .max_open_calls = 8,
+                                      .max_connections = {64, 64, 64},
                                       .idle_seconds = 600}};
     rig_options options = rig_defaults();
     options.settings.max_model_len = 64;

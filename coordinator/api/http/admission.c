@@ -43,23 +43,31 @@ static bool answer_preflight(pl_exchange *x, const char *method) {
     return true;
 }
 
-static bool has_trusted_certificate(const pl_exchange *x) {
+/* The client's certificate in DER, or nothing unless one of the server's authorities signed it. */
+static pl_slice trusted_certificate(const pl_exchange *x) {
     const union MHD_ConnectionInfo *info =
         MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_GNUTLS_SESSION);
     gnutls_typed_vdata_st purpose = {GNUTLS_DT_KEY_PURPOSE_OID, (unsigned char *)GNUTLS_KP_TLS_WWW_CLIENT, 0};
-    unsigned faults = 0;
-    return info && info->tls_session &&
-           gnutls_certificate_verify_peers(info->tls_session, &purpose, 1, &faults) == 0 && faults == 0;
+    unsigned faults = 0, length = 0;
+    bool trusted = info && info->tls_session &&
+                   gnutls_certificate_verify_peers(info->tls_session, &purpose, 1, &faults) == 0 &&
+                   faults == 0;
+    const gnutls_datum_t *chain = trusted ? gnutls_certificate_get_peers(info->tls_session, &length) : NULL;
+    return length > 0 ? (pl_slice){(const char *)chain[0].data, chain[0].size} : pl_slice_of("");
 }
 
 /* An unknown path needs a key too, so that nothing can be learned without one. */
 static bool check_access(pl_exchange *x, const pl_route *route, bool metrics_port) {
     const pl_access *access = &x->set->site->access;
     if (route && route->keyless) return true;
-    if (access->authorities.size > 0 && !has_trusted_certificate(x))
+    bool needs_certificate = access->authorities.size > 0;
+    pl_slice certificate = needs_certificate ? trusted_certificate(x) : pl_slice_of("");
+    if (needs_certificate && certificate.size == 0)
         return pl_exchange_refuse(x, 403,
                                   "this needs a client certificate from one of the server's --ssl-ca-certs");
-    x->admitted = pl_access_admits(access, header_text(x, "Authorization"));
+    pl_text authorization = header_text(x, "Authorization");
+    x->admitted = pl_access_admits(access, authorization);
+    if (x->admitted) x->tenant = pl_access_tenant(access, authorization, certificate);
     return x->admitted || (route && route->asks_for_key && !metrics_port) ||
            pl_exchange_refuse(x, 401, PL_NO_KEY_TEXT);
 }

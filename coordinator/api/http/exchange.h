@@ -33,6 +33,7 @@ struct pl_exchange {
     const pl_route *route; /* NULL if it was refused on arrival */
     pl_text wildcard;
     bool triton_errors, admitted;
+    pl_tenant tenant;
     const char *origin; /* of a web page that may read the response */
 
     pl_buffer body;

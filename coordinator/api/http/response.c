@@ -18,6 +18,10 @@ bool pl_exchange_admitted(const pl_exchange *x) {
     return x->admitted;
 }
 
+pl_tenant pl_exchange_tenant(const pl_exchange *x) {
+    return x->tenant;
+}
+
 const char *pl_exchange_header(const pl_exchange *x, const char *name) {
     return MHD_lookup_connection_value(x->connection, MHD_HEADER_KIND, name);
 }

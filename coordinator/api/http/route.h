@@ -42,6 +42,7 @@ const pl_route *pl_route_find(const char *method, const char *path, pl_text *wil
 pl_site *pl_exchange_site(const pl_exchange *x);
 void *pl_exchange_state(pl_exchange *x); /* zeroed at first */
 bool pl_exchange_admitted(const pl_exchange *x);
+pl_tenant pl_exchange_tenant(const pl_exchange *x);
 const char *pl_exchange_header(const pl_exchange *x, const char *name); /* NULL if there is none */
 pl_text pl_exchange_wildcard(const pl_exchange *x);
 

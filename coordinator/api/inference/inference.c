@@ -131,6 +131,7 @@ bool pl_inference_start(pl_inference *i, pl_site *site, const pl_inputs *in, pl_
     *i = (pl_inference){.engine = site->engine, .dialect = pl_dialect_of_request(in, options)};
     pl_form f = pl_form_open(options, true, scratch, st);
     pl_request r = pl_read_dialect_options(i->dialect, i->engine, &f);
+    r.tenant = in->tenant;
     pl_buffer chat_text = {0};
     read_manner(i, in, &f, &r);
     pl_inference_read_prompts(i, &f, &r, &chat_text);

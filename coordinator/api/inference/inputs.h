@@ -7,12 +7,14 @@
 #pragma once
 
 #include "coordinator/api/inference/tensor.h"
+#include "coordinator/engine/engine.h"
 
 #define PL_MAX_INPUT_ELEMENTS ((size_t)2 * PL_MAX_PROMPTS) /* over all of a request's tensors */
 #define PL_MAX_REQUEST_ID_BYTES 256
 
 typedef struct {
     const char *model;    /* the served name that was asked for */
+    pl_tenant tenant;     /* who asks */
     json_t *tensors;      /* name: a flat list, or a value that MLServer or /generate gives by itself */
     json_t *parameters;   /* name: a value */
     json_t *outputs;      /* a list of names */

@@ -134,6 +134,7 @@ static void receive(pl_exchange *x, bool flat, bool events) {
     pl_status st = {0};
     pl_inputs in = pl_inputs_open(&st);
     in.model = h->model;
+    in.tenant = pl_exchange_tenant(x);
     in.many_replies = in.mlserver_stream = events;
     if (st.code == PL_OK && read_envelope(h, body, &in, &st) &&
         (h->flat || read_tensors(h, body, pl_slice_between(text, json_bytes, text.size), &in, &st)) &&

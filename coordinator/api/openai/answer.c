@@ -67,6 +67,7 @@ pl_answer *pl_answer_open(pl_exchange *x, pl_form *f, const char *id_prefix, pl_
     if (pl_form_ok(f))
         pl_engine_is_serving(a->engine, f->st); /* from then on, its defaults are the model's */
     *r = pl_engine_defaults(a->engine);
+    r->tenant = pl_exchange_tenant(x);
 
     uint64_t random[2] = {0};
     if (getrandom(random, sizeof random, 0) != sizeof random) random[0] = (uint64_t)pl_now_ns();
