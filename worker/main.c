@@ -18,6 +18,7 @@ static bool tie_to_coordinator(void) {
     socklen_t size = sizeof peer;
     if (getsockopt(PL_SOCKET_FD, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return false;
     /* A terminal and a batch system signal every process; the coordinator decides when the ranks stop. */
+    signal(SIGHUP, SIG_IGN);
     signal(SIGINT, SIG_IGN);
     signal(SIGTERM, SIG_IGN);
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0) return false;

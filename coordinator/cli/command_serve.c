@@ -1,65 +1,27 @@
-#include <stdio.h>
+/* command_serve.c: the life of a server. The main thread starts the ranks, and starts them again when they
+ * fail. Another waits for the request to stop, and drains, so that the two can happen at once: a request that
+ * was accepted is still finished if a rank dies in the drain, or if the drain begins in a restart. */
+#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/base/wait.h"
-#include "coordinator/api/grpc/client.h"
 #include "coordinator/cli/commands.h"
-#include "coordinator/cli/node.h"
+#include "coordinator/cli/demo.h"
 #include "coordinator/cli/notify.h"
-#include "coordinator/cli/serving.h"
 #include "coordinator/cli/signals.h"
-#include "coordinator/cli/terminal.h"
-#include "coordinator/net/address.h"
 
-#define DEMO_QUESTION "In two sentences, why do large ships float?"
-#define DEMO_OPENING "Large ships float because"
-#define DEMO_TOKENS 64U
+/* After a failure, calls need only the moment that it takes to send them the cause. */
+#define LAST_WORDS_NS PL_SECOND_NS
 
-static void print_demo_piece(void *context, pl_text piece) {
-    pl_print_piece(piece, context);
-}
-
-/* A demonstration that fails, perhaps on a very short context, is no reason to stop serving. */
-static void stream_an_answer(const pl_node *n, const char *address) {
-    pl_message question = {pl_slice_of("user"), pl_slice_of(DEMO_QUESTION)};
-    pl_prompt prompt = {.kind = PL_PROMPT_TEXT, .text = pl_slice_of(DEMO_OPENING)};
-    if (n->chat_template) prompt = (pl_prompt){.kind = PL_PROMPT_MESSAGES, .messages = &question, .count = 1};
-    pl_status st = {0};
-    pl_print_piece(pl_slice_of(n->chat_template ? "\n> " DEMO_QUESTION "\n" : "\n" DEMO_OPENING), &st);
-    int32_t tokens = (int32_t)PL_MIN(DEMO_TOKENS, n->plan.settings.max_model_len / 2);
-    const char *key = n->options->api_keys.count ? n->options->api_keys.values[0] : NULL;
-    if (!pl_grpc_generate(address, key, &prompt, tokens, print_demo_piece, &st, &st))
-        pl_log(PL_WARNING, "the demonstration failed: %s", st.text);
-    putchar('\n');
-}
-
-static void demonstrate(const pl_node *n, const pl_serving *s) {
-    const char *host = n->options->host;
-    if (strcmp(host, "0.0.0.0") == 0 || strcmp(host, "::") == 0 || strcmp(host, "[::]") == 0)
-        host = "localhost";
-    pl_address_string grpc = pl_address_text(host, pl_grpc_port(s->grpc));
-    if (n->tokenizer) stream_an_answer(n, grpc.text);
-
-    bool chats = n->tokenizer && n->chat_template;
-    const char *prompt = chats          ? "\"messages\": [{\"role\": \"user\", \"content\": \"Hello!\"}]"
-                         : n->tokenizer ? "\"prompt\": \"Once upon a time\""
-                                        : NULL;
-    const char *header = s->site.access.key_count ? " -H 'authorization: Bearer KEY'" : "";
-    printf("\nThe server is running until Ctrl-C. Call it with any gRPC client:\n"
-           "  grpcurl -plaintext%s -d '{%s, \"max_tokens\": 32}' \\\n"
-           "    '%s' plimsoll.v1.Inference/Generate\n",
-           header, prompt ? prompt : "\"prompt_token_ids\": [0, 1, 2]", grpc.text);
-    uint16_t http_port = s->http ? pl_http_port(s->http, PL_MAIN_PORT) : 0;
-    pl_address_string http = pl_address_text(host, http_port);
-    if (http_port)
-        printf("or any client of OpenAI's:\n"
-               "  curl%s -d '{%s, \"max_tokens\": 32}' \\\n"
-               "    'http://%s/v1/%scompletions'\n"
-               "or open http://%s/ in a browser.\n",
-               header, prompt ? prompt : "\"prompt\": [0, 1, 2]", http.text, chats ? "chat/" : "", http.text);
-    fflush(stdout);
-}
+typedef struct {
+    pl_node *node;
+    pl_serving serving;
+    pthread_t attendant;
+    bool has_served;      /* and so has an attendant */
+    pl_counter announced; /* advances once the log has said "ready" for the first time */
+    uint32_t recent_restarts;
+} server;
 
 static bool announce(pl_node *n, pl_serving *s, pl_status *st) {
     return pl_serving_announce(s, &n->plan, pl_plan_describe(&n->setup, &n->plan), st);
@@ -76,54 +38,93 @@ static bool load(pl_node *n, pl_serving *s, pl_status *st) {
     return (n->plan.settings.dtype == announced || announce(n, s, st)) && loaded;
 }
 
-/* One group of ranks, from its start until it fails or is asked to stop. False if it never became ready. */
-static bool serve_once(pl_node *n, pl_serving *s, pl_status *st) {
-    bool is_first = !pl_engine_plan(n->engine);
-    if (!load(n, s, st)) return false;
+static void *attend(void *context) {
+    server *s = context;
+    const pl_options *o = s->node->options;
+    pl_counter_wait(&s->announced, 1, 0, PL_FOREVER);
+    if (o->demo) pl_demonstrate(s->node, &s->serving);
+    pl_signals_await_stop();
+    pl_notify("STOPPING=1");
+    if (pl_engine_is_serving(s->node->engine, &(pl_status){0})) {
+        pl_log(PL_INFO, "stopping once open requests end, in at most %u s", o->drain_seconds);
+        pl_site_drain(&s->serving.site, o->drain_seconds * PL_SECOND_NS);
+    }
+    pl_node_give_up(s->node);
+    return NULL;
+}
+
+static bool start_attendant(server *s, pl_status *st) {
+    int error = pthread_create(&s->attendant, NULL, attend, s);
+    s->has_served = error == 0;
+    return s->has_served ||
+           pl_fail(st, PL_IO, "cannot start a thread: %s; raise the limit on processes", strerror(error));
+}
+
+static bool get_ready(server *s, pl_status *st) {
+    if (!load(s->node, &s->serving, st)) return false;
     pl_signals_defer();
-    if (!pl_node_start_engine(n, st)) return false;
-    pl_serving_log_addresses(s, "ready");
-    pl_notify("READY=1\nSTATUS=ready");
-    if (n->options->demo && is_first) demonstrate(n, s);
-    pl_signals_await();
-    if (pl_signals_want_stop()) return true;
-    pl_engine_stop(n->engine);
-    *st = n->failure;
+    if (!pl_node_start_engine(s->node, st) || (!s->has_served && !start_attendant(s, st))) return false;
+    pl_serving_log_addresses(&s->serving, "ready");
+    if (!pl_signals_want_stop()) pl_notify("READY=1\nSTATUS=ready");
+    pl_counter_advance(&s->announced);
     return true;
+}
+
+/* Only time in service makes up for a restart, since a model may take longer to load than any fixed span, and
+ * ranks that fail as soon as they are ready would then be started for ever. */
+static void serve_until_failure(server *s, pl_status *st) {
+    int64_t ready_ns = pl_now_ns();
+    pl_node_watch_ranks(s->node, st);
+    int64_t forgotten = (pl_now_ns() - ready_ns) / PL_SECOND_NS / s->node->options->forget_restart_seconds;
+    s->recent_restarts -= (uint32_t)PL_MIN(forgotten, (int64_t)s->recent_restarts);
 }
 
 /* A GPU that fails in its first start will do so again, but one that has served may only need a new
  * context. */
-static bool may_mend(const pl_node *n, pl_code code) {
-    return code == PL_UNAVAILABLE || (pl_engine_plan(n->engine) && (code == PL_DEVICE || code == PL_NO_FIT));
+static bool may_mend(const server *s, pl_code code) {
+    const pl_hosts *hosts = s->node->hosts;
+    if (hosts && hosts->one_is_leaving) return false;
+    return code == PL_UNAVAILABLE || (s->has_served && (code == PL_DEVICE || code == PL_NO_FIT));
 }
 
-static void supervise(pl_node *n, pl_serving *s, pl_status *st) {
+/* False if the ranks cannot come back. True once the server has drained, whether or not it has ranks. */
+static bool supervise(server *s, pl_status *st) {
+    pl_node *n = s->node;
     uint32_t most = n->options->max_restarts;
-    pl_serving_log_addresses(s, "listening");
-    for (uint32_t restarts = 0;; restarts++) {
-        bool was_ready = serve_once(n, s, st);
-        if (!may_mend(n, st->code) || !pl_signals_resume()) return;
-        if (restarts == most) break;
-        pl_log(PL_WARNING, "restart %u of %u: %s", restarts + 1, most, st->text);
+    pl_serving_log_addresses(&s->serving, "listening");
+    for (;;) {
+        bool was_ready = get_ready(s, st);
+        if (was_ready) serve_until_failure(s, st);
+        if (n->unwanted) return true;
+        if (!may_mend(s, st->code)) return false;
+        if (s->recent_restarts == most) break;
+        pl_log(PL_WARNING, "restart %u of %u: %s", ++s->recent_restarts, most, st->text);
         pl_notify("STATUS=restarting its ranks");
         pl_node_drop_ranks(n, st);
         *st = (pl_status){0};
         if (!was_ready) sleep(1); /* or a passing fault would use up every restart at once */
     }
     if (most > 0) pl_log(PL_WARNING, "giving up, since --max-restarts is %u", most);
+    return false;
 }
 
 bool pl_command_serve(const pl_options *o, pl_status *st) {
-    pl_node *n = pl_node_create(o, st);
-    if (!n) return false;
+    server s = {.node = pl_node_create(o, st)};
+    if (!s.node) return false;
     /* Listening comes first, so that a taken port shows before a long load and probes are answered in it. */
-    pl_serving serving = {0};
-    if (pl_serving_start(&serving, o, n->engine, st)) supervise(n, &serving, st);
-    pl_notify("STOPPING=1");
-    bool draining = pl_engine_ready(n->engine);
-    if (draining) pl_log(PL_INFO, "stopping once open requests end, in at most %u s", o->drain_seconds);
-    /* After a failure, calls need only the moment that it takes to send them the cause. */
-    pl_serving_stop(&serving, (draining ? o->drain_seconds : 1) * PL_SECOND_NS);
-    return pl_node_destroy(n, st);
+    if (pl_serving_start(&s.serving, o, s.node->engine, st) && supervise(&s, st)) {
+        *st = (pl_status){0}; /* a restart that the end of the drain cut short is no failure */
+    } else {
+        pl_engine_fail(s.node->engine, st);
+    }
+    if (s.has_served) {
+        pl_signals_request_stop();
+        pthread_join(s.attendant, NULL);
+        /* The same options have worked, so a supervisor that starts the server again may well succeed. */
+        if (st->code != PL_OK) st->code = PL_UNAVAILABLE;
+    } else {
+        pl_notify("STOPPING=1");
+    }
+    pl_serving_stop(&s.serving, LAST_WORDS_NS);
+    return pl_node_destroy(s.node, st);
 }

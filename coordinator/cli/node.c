@@ -1,6 +1,5 @@
 #include "coordinator/cli/node.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,11 +12,12 @@
 static void on_rank_failure(void *context, const pl_status *cause) {
     pl_node *n = context;
     n->failure = *cause;
-    pl_signals_wake();
+    sem_post(&n->news);
 }
 
 bool pl_node_renew_engine(pl_node *n, pl_status *st) {
     pl_engine_config config = pl_engine_config_of(n->options);
+    config.outlives_ranks = n->options->command == PL_SERVE_COMMAND;
     config.on_failure = on_rank_failure;
     config.context = n;
     pl_engine_destroy(n->engine);
@@ -32,6 +32,7 @@ pl_node *pl_node_create(const pl_options *o, pl_status *st) {
         return NULL;
     }
     n->options = o;
+    sem_init(&n->news, 0, 0);
     if (pl_node_renew_engine(n, st)) return n;
     free(n);
     return NULL;
@@ -47,10 +48,15 @@ static bool listen_for_hosts(pl_node *n, pl_status *st) {
     pl_cluster c;
     if (!pl_cluster_read(o, &c, st)) return false;
     if (c.hosts == 1 || n->machine.elsewhere || n->hosts) return true;
-    n->hosts =
-        pl_hosts_open(&(pl_hosts_config){pl_cluster_net_config(o, &c), *c.address ? c.address : NULL, c.port,
-                                         c.hosts, o->join_seconds, c.names, pl_signals_request_stop},
-                      st);
+    const pl_hosts_config config = {.net = pl_cluster_net_config(o, &c),
+                                    .address = *c.address ? c.address : NULL,
+                                    .port = c.port,
+                                    .count = c.hosts,
+                                    .join_seconds = o->join_seconds,
+                                    .expected = c.names,
+                                    .on_leave = pl_signals_request_stop,
+                                    .unwanted = &n->unwanted};
+    n->hosts = pl_hosts_open(&config, st);
     return n->hosts != NULL;
 }
 
@@ -72,6 +78,8 @@ void pl_node_drop_ranks(pl_node *n, const pl_status *cause) {
 static bool open_ranks(pl_node *n, const pl_plan *plan, pl_status *st) {
     if (n->ranks) pl_node_drop_ranks(n, &(pl_status){0});
     n->setup.ranks.hosts = n->hosts;
+    n->setup.ranks.stopped_seconds = n->options->stopped_seconds;
+    n->setup.ranks.unwanted = &n->unwanted;
     if (!n->hosts || pl_hosts_gather(n->hosts, st)) n->ranks = pl_ranks_open(&n->setup.ranks, plan, st);
     return n->ranks != NULL;
 }
@@ -225,7 +233,8 @@ static void draw_plan(const pl_node *n) {
     pl_buffer text = {0};
     pl_plan_write_text(&n->setup, &n->plan, &text);
     if (pl_log_settings().format == PL_TEXT_LOG) {
-        fprintf(stderr, "%s\n", pl_buffer_text(&text));
+        pl_buffer_append_text(&text, "\n");
+        pl_log_drawing(pl_buffer_text(&text));
     } else if (text.data) {
         char *rest = NULL;
         for (char *line = strtok_r(text.data, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
@@ -297,16 +306,30 @@ bool pl_node_start_engine(pl_node *n, pl_status *st) {
     return pl_engine_start(n->engine, n->ranks, &text, st);
 }
 
+bool pl_node_watch_ranks(pl_node *n, pl_status *st) {
+    while (sem_wait(&n->news) != 0) continue;
+    if (n->unwanted) return true;
+    pl_engine_pause(n->engine);
+    return pl_fail(st, n->failure.code, "%s", n->failure.text);
+}
+
+void pl_node_give_up(pl_node *n) {
+    n->unwanted = true;
+    sem_post(&n->news);
+}
+
 bool pl_node_destroy(pl_node *n, pl_status *st) {
     if (!n) return false;
     pl_engine_destroy(n->engine);
-    if (n->failure.code != PL_OK) *st = n->failure; /* the cause of whatever the caller saw */
+    /* It is the cause of whatever the caller saw, unless the caller has had no more use for the ranks. */
+    if (n->failure.code != PL_OK && !n->unwanted) *st = n->failure;
     pl_hosts_dismiss(n->hosts, st);
     if (!pl_ranks_close(n->ranks))
         pl_fail(st, PL_INTERNAL, "a worker did not exit cleanly; look for its messages above");
     pl_hosts_close(n->hosts);
     forget_text(n);
     pl_tensor_index_free(&n->index);
+    sem_destroy(&n->news);
     free(n);
     return st->code == PL_OK;
 }

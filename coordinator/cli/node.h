@@ -5,12 +5,16 @@
  *     pl_node_destroy(n, st);      // after any failure too */
 #pragma once
 
+#include <semaphore.h>
+
 #include "coordinator/cli/planner.h"
 
 typedef struct {
     const pl_options *options;
-    pl_engine *engine; /* from the start, so that a server can listen while the rest loads */
-    pl_status failure; /* of a rank under the engine; read it once the engine has stopped */
+    pl_engine *engine;    /* from the start, so that a server can listen while the rest loads */
+    pl_status failure;    /* of a rank under the engine; read it once the engine has let go */
+    sem_t news;           /* posted when that is set, and when the node is given up */
+    atomic_bool unwanted; /* see pl_node_give_up */
 
     pl_source source;
     pl_config config;
@@ -53,8 +57,13 @@ bool pl_node_load(pl_node *n, pl_status *st); /* it may change the plan's type, 
  * plan to bfloat16 for the next. */
 bool pl_node_widen_range(pl_node *n);
 
-/* If a rank fails from here on, open calls fail and pl_signals_await returns. */
+/* If a rank fails from here on, a server's calls wait for new ranks, and any other command's fail. */
 bool pl_node_start_engine(pl_node *n, pl_status *st);
+/* Fails with the cause once a rank has, and the engine has let go of the ranks. True once the node has been
+ * given up. */
+bool pl_node_watch_ranks(pl_node *n, pl_status *st);
+/* From any thread: ends that wait, and has a start of new ranks fail as PL_CANCELLED within a second. */
+void pl_node_give_up(pl_node *n);
 /* Replaces an idle engine with one that has not started, which leaves the ranks free for other work. */
 bool pl_node_renew_engine(pl_node *n, pl_status *st);
 

@@ -51,10 +51,10 @@ typedef struct {
     uint32_t ranks, threads;
     pl_rank_list device_ids;
     const char *gpus, *worker_dir;
-    uint32_t startup_seconds, step_seconds;
+    uint32_t startup_seconds, step_seconds, stopped_seconds;
     bool eager, peer_sums, no_peer_sums, early_launches, fp8_activations, checks_kernels;
 
-    uint32_t hosts, join_seconds, silence_seconds, max_restarts;
+    uint32_t hosts, join_seconds, silence_seconds, max_restarts, forget_restart_seconds;
     pl_whole host_number, master_port;
     const char *master_address, *join_secret, *join_secret_file;
     const char *join_certificate_file, *join_private_key_file, *join_authorities_file;

@@ -10,15 +10,22 @@
 
 enum { IMMEDIATE, DEFERRING, SIGNALLED };
 
-static sem_t news;
+static sem_t stop;
 static atomic_int state;
 static atomic_bool requested; /* apart, so that a signal after a request still counts as the first */
 
+/* A terminal that closes sends SIGHUP twice, and systemd may send it along with SIGTERM, so it is never
+ * counted. */
+static bool only_asks_to_stop(int number) {
+    if (number == SIGHUP) return state != IMMEDIATE;
+    return atomic_compare_exchange_strong(&state, &(int){DEFERRING}, SIGNALLED);
+}
+
 /* A handler even for ending at once, since a container's first process has no default actions. */
 static void on_signal(int number) {
-    if (atomic_compare_exchange_strong(&state, &(int){DEFERRING}, SIGNALLED)) {
+    if (only_asks_to_stop(number)) {
         int saved = errno;
-        sem_post(&news);
+        pl_signals_request_stop();
         errno = saved;
         return;
     }
@@ -41,10 +48,13 @@ static bool fill_standard_descriptors(pl_status *st) {
 }
 
 bool pl_signals_install(pl_status *st) {
-    sem_init(&news, 0, 0);
+    sem_init(&stop, 0, 0);
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    struct sigaction inherited;
+    sigaction(SIGHUP, NULL, &inherited);
+    if (inherited.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, NULL); /* nohup leaves it ignored */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL); /* if it was left ignored, workers' exit statuses would be lost */
     return fill_standard_descriptors(st);
@@ -61,17 +71,13 @@ bool pl_signals_resume(void) {
 
 void pl_signals_request_stop(void) {
     requested = true;
-    pl_signals_wake();
+    sem_post(&stop);
 }
 
-void pl_signals_wake(void) {
-    sem_post(&news);
-}
-
-void pl_signals_await(void) {
-    while (sem_wait(&news) != 0 && errno == EINTR) continue;
+void pl_signals_await_stop(void) {
+    while (!requested) sem_wait(&stop);
 }
 
 bool pl_signals_want_stop(void) {
-    return requested || state == SIGNALLED;
+    return requested;
 }

@@ -37,6 +37,31 @@ static size_t read_number(const char *folder, const char *name, const char *key,
     return read_numbers(folder, name, key, &value, 1) ? value : otherwise;
 }
 
+static bool has_line(const char *folder, const char *name, const char *start) {
+    FILE *file = open_in(folder, name);
+    if (!file) return false;
+    bool found = false;
+    for (char line[256]; !found && fgets(line, sizeof line, file);)
+        found = strncmp(line, start, strlen(start)) == 0;
+    fclose(file);
+    return found;
+}
+
+typedef struct {
+    char text[48];
+} process_file;
+
+/* A pid of 0 is this process. */
+static process_file file_of(int pid, const char *name) {
+    process_file file;
+    if (pid) {
+        snprintf(file.text, sizeof file.text, "proc/%d/%s", pid, name);
+    } else {
+        snprintf(file.text, sizeof file.text, "proc/self/%s", name);
+    }
+    return file;
+}
+
 static bool lists(const char *controllers, const char *controller) {
     size_t length = strlen(controller);
     for (const char *at = controllers;; at++) {
@@ -48,10 +73,11 @@ static bool lists(const char *controllers, const char *controller) {
 
 typedef void group_visitor(const char *folder, void *context);
 
-/* Visits this process's group and then its ancestors, since a limit on any of them binds. A container may see
+/* Visits a process's group and then its ancestors, since a limit on any of them binds. A container may see
  * its own group at the mount's top under the host's name for it, so folders that are missing are normal. */
-static void visit_groups(const char *root, const char *controller, group_visitor *visit, void *context) {
-    FILE *file = open_in(root, "proc/self/cgroup");
+static void visit_groups(const char *root, int pid, const char *controller, group_visitor *visit,
+                         void *context) {
+    FILE *file = open_in(root, file_of(pid, "cgroup").text);
     if (!file) return;
     for (char line[PATH_MAX]; fgets(line, sizeof line, file);) {
         line[strcspn(line, "\n")] = '\0';
@@ -67,6 +93,10 @@ static void visit_groups(const char *root, const char *controller, group_visitor
             char folder[2 * PATH_MAX];
             snprintf(folder, sizeof folder, "%s/sys/fs/cgroup%s%s%s", root, version_2 ? "" : "/",
                      version_2 ? "" : controller, group);
+            visit(folder, context);
+            if (!version_2) continue;
+            /* This is its place on a system that mounts both versions. */
+            snprintf(folder, sizeof folder, "%s/sys/fs/cgroup/unified%s", root, group);
             visit(folder, context);
         }
     }
@@ -107,7 +137,7 @@ pl_host_memory pl_host_memory_read(const char *root) {
     size_t free_bytes = pl_mul(read_number(root, "proc/meminfo", "MemAvailable:", SIZE_MAX), PL_KIB);
     search.memory.available_bytes = pl_add(free_bytes, search.own_bytes);
     snprintf(search.memory.source, sizeof search.memory.source, "MemAvailable in /proc/meminfo");
-    visit_groups(root, "memory", lower_to_group_memory, &search);
+    visit_groups(root, 0, "memory", lower_to_group_memory, &search);
     return search.memory;
 }
 
@@ -125,12 +155,26 @@ static void lower_to_group_quota(const char *folder, void *context) {
 
 uint32_t pl_host_cpu_quota(const char *root) {
     uint32_t cpus = UINT32_MAX;
-    visit_groups(root, "cpu", lower_to_group_quota, &cpus);
+    visit_groups(root, 0, "cpu", lower_to_group_quota, &cpus);
     return cpus;
 }
 
 size_t pl_host_resident_bytes(int pid) {
-    char folder[32] = "/proc/self";
-    if (pid) snprintf(folder, sizeof folder, "/proc/%d", pid);
-    return pl_mul(read_number(folder, "smaps_rollup", "Pss:", 0), PL_KIB);
+    return pl_mul(read_number("", file_of(pid, "smaps_rollup").text, "Pss:", 0), PL_KIB);
+}
+
+bool pl_host_is_held_by_debugger(const char *root, int pid) {
+    return has_line(root, file_of(pid, "status").text, "State:\tt");
+}
+
+/* Version 1 says FREEZING until the last thread has stopped, and then FROZEN. */
+static void look_for_freeze(const char *folder, void *context) {
+    bool *frozen = context;
+    *frozen = *frozen || has_line(folder, "cgroup.freeze", "1") || has_line(folder, "freezer.state", "FR");
+}
+
+bool pl_host_is_frozen(const char *root, int pid) {
+    bool frozen = false;
+    visit_groups(root, pid, "freezer", look_for_freeze, &frozen);
+    return frozen;
 }

@@ -1,7 +1,9 @@
 /* host.h: what this process may use of the machine, going by /proc and by cgroups of both versions.
- * `root` goes before every path that is read: "" except in tests. */
+ * It also tells what keeps another process from running. `root` goes before every path that is read: ""
+ * except in tests. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -20,3 +22,7 @@ uint32_t pl_host_cpu_quota(const char *root);
 /* A process's PSS, in which a page that is shared counts in equal parts; 0 if it cannot be read. A pid of 0
  * is this one. */
 size_t pl_host_resident_bytes(int pid);
+
+/* Neither is told to a process's parent, as a stop by a signal is. */
+bool pl_host_is_held_by_debugger(const char *root, int pid);
+bool pl_host_is_frozen(const char *root, int pid);

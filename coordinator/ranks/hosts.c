@@ -169,7 +169,12 @@ static pl_buffer list_missing(const pl_hosts *h) {
     return list;
 }
 
+static bool is_unwanted(const pl_hosts *h) {
+    return h->config.unwanted && *h->config.unwanted;
+}
+
 static bool give_up(const pl_hosts *h, pl_status *st) {
+    if (is_unwanted(h)) return pl_fail(st, PL_CANCELLED, "the other hosts are no longer wanted");
     pl_buffer missing = list_missing(h);
     pl_status refusal = pl_net_last_refusal(h->net);
     pl_fail(st, PL_IO, "%.600s did not join on port %u within %u s; %s", pl_buffer_text(&missing),
@@ -195,7 +200,7 @@ bool pl_hosts_gather(pl_hosts *h, pl_status *st) {
         count_missing(h); /* so that the seats of those who have left are free */
         for (uint32_t i = count; i-- > 0;)
             if (settle_arrival(h, arrivals[i])) arrivals[i] = arrivals[--count];
-        if (count_missing(h) == 0 || pl_now_ns() >= deadline_ns) break;
+        if (count_missing(h) == 0 || pl_now_ns() >= deadline_ns || is_unwanted(h)) break;
         pl_net_wait(h->net, deadline_ns);
     }
     while (count > 0) pl_link_close(arrivals[--count], PL_LINK_RECALLED, &(pl_status){0});

@@ -7,6 +7,8 @@
  *     pl_hosts_close(h); */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "coordinator/net/net.h"
 #include "coordinator/ranks/gpu_map.h"
 
@@ -31,6 +33,7 @@ typedef struct {
     uint32_t count, join_seconds;
     const pl_host_name *expected; /* [count], or NULL; for saying who is missing */
     void (*on_leave)(void);       /* a host has been told to stop; on whichever thread runs the ranks */
+    const atomic_bool *unwanted;  /* optional; once it is set, a gathering fails within a second */
 } pl_hosts_config;
 
 typedef struct {
@@ -43,7 +46,8 @@ typedef struct {
 typedef struct {
     pl_hosts_config config;
     pl_net *net;
-    pl_seat seats[]; /* the first is this host's, and stays empty */
+    bool one_is_leaving; /* it has been told to stop, so it will not come back after a failure */
+    pl_seat seats[];     /* the first is this host's, and stays empty */
 } pl_hosts;
 
 const char *pl_hosts_version(void);

@@ -32,7 +32,7 @@ typedef struct {
 typedef struct {
     pl_command command;
     pl_staging staging;
-    uint32_t startup_seconds;
+    uint32_t startup_seconds, stopped_seconds;
     pl_host_plan host;
     struct {
         pl_shard shard;

@@ -6,15 +6,20 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "common/base/wait.h"
+#include "coordinator/ranks/host.h"
 
 /* A killed process that is stuck in a driver may never be reapable; the coordinator must not hang on it. */
 #define KILL_WAIT_NS (10 * PL_SECOND_NS)
 #define LOADER_FAILED 127 /* the dynamic loader's exit status */
+#ifndef SYS_process_mrelease
+#define SYS_process_mrelease 448 /* on every architecture */
+#endif
 
 bool pl_worker_path(const char *folder, pl_device_kind device, char *path, size_t size, pl_status *st) {
     char own[PATH_MAX] = {0};
@@ -97,9 +102,33 @@ bool pl_process_is_stopped(const pl_process *p) {
     return p->pid > 0 && pl_child_is_stopped(p->pid);
 }
 
+static int64_t cpu_time_ns(pid_t pid) {
+    clockid_t clock = 0;
+    struct timespec time = {0};
+    if (clock_getcpuclockid(pid, &clock) == 0) clock_gettime(clock, &time);
+    return time.tv_sec * PL_SECOND_NS + time.tv_nsec;
+}
+
+/* A tracer or a limiter of CPU time stops a worker over and over, but lets it run in between. Asking its
+ * clock first also spares a busy node the reading of files. */
+void pl_process_look(pl_process *p) {
+    int64_t earlier_ns = p->cpu_ns;
+    if (p->pid > 0) p->cpu_ns = cpu_time_ns(p->pid);
+    p->stopped_seconds = p->cpu_ns == earlier_ns && pl_process_is_stopped(p) ? p->stopped_seconds + 1 : 0;
+}
+
 void pl_process_hang_up(pl_process *p) {
     if (p->socket >= 0) close(p->socket);
     p->socket = -1;
+}
+
+/* Under cgroups of version 1, a process that was killed while frozen dies only when it is thawed. From
+ * Linux 5.15 its memory can be taken back meanwhile, so that its successor stays within the plan. */
+static void release_memory(pid_t pid) {
+    int handle = (int)syscall(SYS_pidfd_open, pid, 0);
+    if (handle < 0) return;
+    syscall(SYS_process_mrelease, handle, 0);
+    close(handle);
 }
 
 bool pl_process_end(pl_process *p, int64_t deadline_ns) {
@@ -108,7 +137,16 @@ bool pl_process_end(pl_process *p, int64_t deadline_ns) {
     if (p->pid == 0) return false;
     if (reap(p, deadline_ns, &how)) return WIFEXITED(how) && WEXITSTATUS(how) == 0;
     kill(p->pid, SIGKILL);
-    if (!reap(p, pl_now_ns() + KILL_WAIT_NS, &how))
-        pl_log(PL_WARNING, "process %d is stuck in the kernel, and its GPU may need a reset", (int)p->pid);
+    for (int64_t killed_ns = pl_now_ns();;) {
+        int64_t cpu_ns = cpu_time_ns(p->pid);
+        if (reap(p, pl_now_ns() + PL_SECOND_NS, &how)) break;
+        bool frozen = pl_host_is_frozen("", p->pid) && cpu_time_ns(p->pid) == cpu_ns;
+        if (!frozen && pl_now_ns() < killed_ns + KILL_WAIT_NS) continue;
+        release_memory(p->pid);
+        pl_log(PL_WARNING, "process %d %s", (int)p->pid,
+               frozen ? "cannot end until its cgroup is thawed"
+                      : "is stuck in the kernel, and its GPU may need a reset");
+        break;
+    }
     return false;
 }

@@ -6,6 +6,8 @@
  * After any failure the group is of no further use, and every call gives the first cause. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "common/wire/profile.h"
 #include "coordinator/checkpoint/checkpoint.h"
 #include "coordinator/ranks/hosts.h"
@@ -19,6 +21,9 @@ typedef enum { PL_CHECK_NOTHING, PL_CHECK_IN_USE, PL_CHECK_EVERYTHING } pl_kerne
 typedef struct {
     const char *worker_dir; /* NULL: beside this program */
     uint32_t startup_seconds, step_seconds;
+    uint32_t stopped_seconds; /* how long a worker may be stopped; 0 leaves that to the other deadlines */
+    /* Optional. Once another thread sets it, a start or a load fails as PL_CANCELLED within a second. */
+    const atomic_bool *unwanted;
     pl_kernel_checks checks;
     uint32_t ordinals[PL_MAX_RANKS]; /* GPU: each rank's device, among all hosts'; ranks may share one */
     pl_placement placements[PL_MAX_RANKS]; /* of this host's ranks */

@@ -69,6 +69,7 @@ static bool adopt_plan(relay *y, const pl_order *order) {
     r->plan.settings = order->command.assignment.settings;
     r->staging = order->staging;
     r->config.startup_seconds = order->startup_seconds;
+    r->config.stopped_seconds = order->stopped_seconds;
     if (host->ranks == 0 || host->first_rank > PL_MAX_RANKS || host->ranks > PL_MAX_RANKS - host->first_rank)
         return fail_on_nonsense(r);
     for (uint32_t rank = host->first_rank; rank < host->first_rank + host->ranks; rank++) {
@@ -139,7 +140,7 @@ static void report(relay *y) {
     y->owes_report = false;
 }
 
-/* The first host keeps the deadlines, and this end only those of its own loader. */
+/* The first host keeps the deadlines, and this end only those of its own loader and of stopped workers. */
 static void follow(relay *y) {
     pl_ranks *r = y->ranks;
     do {

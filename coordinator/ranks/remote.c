@@ -26,7 +26,11 @@ static void ask_host(pl_ranks *r, uint32_t host, pl_parcel_kind kind, const void
 
 void pl_group_order(pl_ranks *r, const pl_command *command) {
     for (uint32_t h = 1; h < host_count(r); h++) {
-        pl_order order = {*command, r->staging, r->config.startup_seconds, .host = r->plan.hosts[h]};
+        pl_order order = {.command = *command,
+                          .staging = r->staging,
+                          .startup_seconds = r->config.startup_seconds,
+                          .stopped_seconds = r->config.stopped_seconds,
+                          .host = r->plan.hosts[h]};
         order.command.assignment.settings = r->plan.settings;
         for (uint32_t rank = order.host.first_rank; rank < order.host.first_rank + order.host.ranks; rank++) {
             order.ranks[rank].shard = r->plan.ranks[rank].shard;
@@ -78,6 +82,7 @@ static bool take_parcel(pl_ranks *r, uint32_t h, const pl_parcel *parcel, pl_sta
         return true;
     case PL_LEAVING_PARCEL:
         pl_log(PL_INFO, "%s has been told to stop", pl_hosts_title(r->config.hosts, h).text);
+        r->config.hosts->one_is_leaving = true;
         r->config.hosts->config.on_leave();
         return true;
     default: return false;

@@ -14,6 +14,7 @@
 
 #include "common/base/wait.h"
 #include "common/wire/message.h"
+#include "coordinator/ranks/host.h"
 
 static char **make_environment(const char *const *defaults) {
     size_t inherited = 0, extra = 0;
@@ -35,10 +36,12 @@ static int spawn(pid_t *pid, const char *path, int socket, int doorbell, char **
     posix_spawn_file_actions_t actions;
     int error = posix_spawn_file_actions_init(&actions);
     if (error) return error;
-    error = posix_spawn_file_actions_adddup2(&actions, socket, PL_SOCKET_FD);
+    /* Standard output is for results, and NCCL would log to it. These two come first, since the log's
+     * descriptor may have the number that the socket or the doorbell takes. */
+    error = posix_spawn_file_actions_adddup2(&actions, pl_log_child_fd(), STDOUT_FILENO);
+    if (!error) error = posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    if (!error) error = posix_spawn_file_actions_adddup2(&actions, socket, PL_SOCKET_FD);
     if (!error) error = posix_spawn_file_actions_adddup2(&actions, doorbell, PL_DOORBELL_FD);
-    /* Standard output is for results, and NCCL would log to it. */
-    if (!error) error = posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
     if (!error) error = posix_spawn(pid, path, &actions, NULL, (char *[]){(char *)path, NULL}, environment);
     posix_spawn_file_actions_destroy(&actions);
     return error;
@@ -61,7 +64,8 @@ static int spawn_at(const cpu_set_t *home, pid_t *pid, const char *path, int soc
 
 bool pl_child_is_stopped(pid_t pid) {
     siginfo_t info = {0};
-    return waitid(P_PID, (id_t)pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid != 0;
+    return (waitid(P_PID, (id_t)pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid != 0) ||
+           pl_host_is_held_by_debugger("", pid) || pl_host_is_frozen("", pid);
 }
 
 /* posix_spawn holds its caller until the child's program begins, which is for ever if the child is stopped

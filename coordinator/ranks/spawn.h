@@ -18,11 +18,11 @@ typedef struct {
 /* A process whose program has not begun by the deadline is killed, and must be reaped like any other. */
 typedef enum {
     PL_PROGRAM_BEGAN,
-    PL_STOPPED_BEFORE_PROGRAM, /* by a signal or a debugger */
+    PL_STOPPED_BEFORE_PROGRAM, /* see pl_child_is_stopped */
     PL_PROGRAM_UNREAD,         /* its file system did not answer */
 } pl_launch_outcome;
 
 /* Returns an errno. The worker gets `socket` as PL_SOCKET_FD, and the doorbell as PL_DOORBELL_FD. */
 int pl_spawn(const pl_launch *launch, int socket, pid_t *pid, pl_launch_outcome *outcome);
 
-bool pl_child_is_stopped(pid_t pid); /* by a signal or a debugger */
+bool pl_child_is_stopped(pid_t pid); /* by a signal, a debugger or a frozen cgroup */

@@ -40,6 +40,8 @@ bool pl_ranks_check(pl_ranks *ranks, pl_status *st) {
     return pl_group_result(ranks, st);
 }
 
+/* By default that is a minute on a GPU, where steps take a second or so. A CPU may need minutes for one. */
 bool pl_ranks_step_is_overdue(const pl_ranks *ranks) {
-    return is_working(ranks) && ranks->quiet_seconds > ranks->config.step_seconds / 2;
+    uint32_t share = ranks->plan.settings.device == PL_CPU ? 2 : 10;
+    return is_working(ranks) && ranks->quiet_seconds > PL_MAX(ranks->config.step_seconds / share, 1U);
 }

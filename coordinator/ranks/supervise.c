@@ -1,5 +1,5 @@
 /* supervise.c: watches the workers. Every wait of the coordinator's goes through here, so that a death ends
- * it at once and a stall at its deadline. */
+ * it at once, a worker that is stopped within seconds, and a stall at its deadline. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -19,7 +19,7 @@ enum { DOORBELL_EVENT = PL_MAX_RANKS, CLOCK_EVENT, NET_EVENT, EVENT_KINDS };
 /* How long news of a death may take from another host, after NCCL has brought word of its effect. */
 #define HEARSAY_NS (500 * PL_MILLISECOND_NS)
 
-#define STOPPED_TEXT "its worker (process %d) has been stopped by a signal or a debugger"
+#define STOPPED_TEXT "its worker (process %d) has been stopped by a signal, a debugger or a frozen cgroup"
 
 static bool watch(pl_ranks *r, int fd, uint32_t tag) {
     struct epoll_event event = {.events = EPOLLIN, .data.u32 = tag};
@@ -90,11 +90,40 @@ static pl_pulse find_stopped_worker(const pl_ranks *r) {
 }
 
 static void send_pulse(pl_ranks *r) {
-    pl_pulse now = find_stopped_worker(r);
-    now.reading = r->pulse.reading;
+    pl_pulse now = {.reading = r->pulse.reading};
+    for (uint32_t rank = r->first; rank < r->end && !now.stopped_pid; rank++) {
+        if (r->processes[rank].stopped_seconds == 0) continue;
+        now.stopped_rank = rank;
+        now.stopped_pid = r->processes[rank].pid;
+    }
     if (now.reading || now.stopped_pid != r->pulse.stopped_pid)
         pl_link_send(r->upstream, PL_PULSE_PARCEL, &now, sizeof now);
     r->pulse = now;
+}
+
+/* A clock that has run on without us shows that this process was stopped too, as in a job that is suspended.
+ * Its workers then get their whole time again, since they may be resumed a moment after it. */
+static void look_at_workers(pl_ranks *r, uint64_t seconds_passed, pl_status *cause) {
+    uint32_t limit = r->config.stopped_seconds;
+    for (uint32_t rank = r->first; rank < r->end && limit > 0; rank++) {
+        pl_process *p = &r->processes[rank];
+        pl_process_look(p);
+        if (seconds_passed > 1) p->stopped_seconds = 0;
+        if (p->stopped_seconds < limit) continue;
+        pl_status stop = {0};
+        pl_fail(&stop, PL_UNAVAILABLE,
+                "rank %u: " STOPPED_TEXT " for %u s; if that is meant, raise --stopped-timeout", rank,
+                (int)p->pid, limit);
+        pl_group_blame(cause, stop.code, "", stop.text);
+    }
+}
+
+static void tick(pl_ranks *r, pl_status *cause) {
+    uint64_t seconds_passed = 0;
+    if (eventfd_read(r->clock, &seconds_passed) != 0) return;
+    r->quiet_seconds++;
+    look_at_workers(r, seconds_passed, cause);
+    if (r->upstream) send_pulse(r);
 }
 
 static void hear_rank(pl_ranks *r, uint32_t rank, pl_status *cause) {
@@ -123,12 +152,10 @@ static void hear(pl_ranks *r, int timeout_ms, pl_status *cause) {
         pl_group_blame(cause, PL_IO, "cannot wait for the workers", strerror(errno));
     for (int i = 0; i < count; i++) {
         uint32_t tag = events[i].data.u32;
-        eventfd_t times = 0;
         if (tag == DOORBELL_EVENT) {
-            if (eventfd_read(r->doorbell, &times) == 0) r->quiet_seconds = 0;
+            if (eventfd_read(r->doorbell, &(eventfd_t){0}) == 0) r->quiet_seconds = 0;
         } else if (tag == CLOCK_EVENT) {
-            if (eventfd_read(r->clock, &times) == 0) r->quiet_seconds++;
-            if (r->upstream) send_pulse(r);
+            tick(r, cause);
         } else if (tag != NET_EVENT) {
             hear_rank(r, tag, cause);
         }
@@ -139,6 +166,8 @@ static void hear(pl_ranks *r, int timeout_ms, pl_status *cause) {
 
 bool pl_group_listen(pl_ranks *r, bool block) {
     if (r->failure.code != PL_OK) return false;
+    if (block && r->config.unwanted && *r->config.unwanted)
+        return pl_fail(&r->failure, PL_CANCELLED, "the ranks are no longer wanted");
     pl_status cause = {0};
     hear(r, block ? -1 : 0, &cause);
     if (cause.code == PL_OK) return true;
