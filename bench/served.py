@@ -63,13 +63,17 @@ class Served:
 
     def __init__(self, program: Path, model: Path, flags: Sequence[str], wrapper: Sequence[str] = ()) -> None:
         self._command = [*wrapper, str(program), "serve", str(model), *ANY_PORTS, *flags]
+        self._environment = {
+            **os.environ,
+            "PLIMSOLL_STOPPED_TIMEOUT": f"{PATIENCE_S:.0f}",
+        }  # for paused_workers
 
     def __enter__(self) -> Served:
         with contextlib.ExitStack() as cleanup:
             self._log = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "log"
             with self._log.open("wb") as log:
                 self._process = subprocess.Popen(
-                    self._command, stdout=log, stderr=log, start_new_session=True
+                    self._command, stdout=log, stderr=log, env=self._environment, start_new_session=True
                 )
             cleanup.callback(self._end)
             self.address, self.http_address = self._wait_for_addresses()

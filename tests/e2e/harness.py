@@ -6,7 +6,8 @@
         (choice,) = server.generate(prompt="Hello", max_tokens=8)
 
 Runs are on the CPU and on free ports, unless they name others. The emulated GPU skips the check of its
-kernels at start, which takes it seconds, unless they give --check-kernels.
+kernels at start, which takes it seconds, unless they give --check-kernels. A rank may stay stopped, so that
+tests can hold requests where they are.
 PLIMSOLL_BUILD_DIR names the build folder, by default build/.
 """
 
@@ -42,7 +43,12 @@ PLIMSOLL = BUILD / "bin" / "plimsoll"
 PATIENCE_S = 120.0  # only ends a hang; no test measures speed by it
 TEST_ALL = "TEST_ALL" in os.environ  # as ./dev test --all sets it
 ANY_PORTS = dict.fromkeys(("PLIMSOLL_GRPC_PORT", "PLIMSOLL_HTTP_PORT", "PLIMSOLL_METRICS_PORT"), 0)
-DEFAULTS = {"PLIMSOLL_DEVICE": "cpu", "PLIMSOLL_CHECK_KERNELS": "false", **ANY_PORTS}
+DEFAULTS = {
+    "PLIMSOLL_DEVICE": "cpu",
+    "PLIMSOLL_CHECK_KERNELS": "false",
+    "PLIMSOLL_STOPPED_TIMEOUT": 600,
+    **ANY_PORTS,
+}
 
 T = TypeVar("T")
 
