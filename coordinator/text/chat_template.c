@@ -4,10 +4,12 @@
 
 #include "coordinator/text/folder.h"
 #include "coordinator/text/jinja/strings.h"
+#include "coordinator/text/markers.h"
 #include "coordinator/text/messages.h"
 #include "coordinator/text/omissions.h"
 #include "coordinator/text/template_files.h"
 #include "coordinator/text/utf8.h"
+#include "coordinator/text/vouching.h"
 
 /* transformers' own mark, so that a template does the same to a continued message here as there. Its last
  * space shows whether the template trims. */
@@ -24,6 +26,7 @@ struct pl_chat_template {
     json_t *defaults; /* the variables that a request may override; never changed, so threads may share it */
     pl_slice required_bos; /* in `defaults`; empty unless every prompt must start with it */
     pl_tool_format tool_format;
+    pl_controls controls;
 };
 
 /* Loading */
@@ -127,7 +130,17 @@ void pl_chat_template_free(pl_chat_template *t) {
     pl_jinja_free(t->plain.compiled);
     pl_jinja_free(t->with_tools.compiled);
     json_decref(t->defaults);
+    pl_controls_free(&t->controls);
     free(t);
+}
+
+bool pl_chat_template_bind(pl_chat_template *t, const pl_tokenizer *tokenizer, pl_status *st) {
+    pl_controls_free(&t->controls);
+    const pl_jinja *variants[] = {t->plain.compiled, t->with_tools.compiled};
+    for (size_t i = 0; i < PL_COUNT(variants); i++)
+        if (variants[i] && !pl_find_markers(variants[i], t->defaults, tokenizer, &t->controls, st))
+            return false;
+    return true;
 }
 
 /* Conversations */
@@ -202,17 +215,21 @@ static const pl_jinja *choose(const pl_chat_template *t, const pl_chat *chat, pl
 }
 
 typedef struct {
-    bool wanted;
-    pl_slice core; /* the last message without its outer white space, in the request's own memory */
-} continuation;
+    const json_t *defaults;
+    bool continues;
+    pl_slice core; /* the continued message without its outer white space, in the request's own memory */
+} preparation;
 
-static void prepare_messages(pl_sandbox *s, const pl_value *variables, void *context) {
-    continuation *c = context;
+static void prepare_variables(pl_sandbox *s, const pl_value *variables, void *context) {
+    preparation *p = context;
     pl_value_list messages = pl_messages_normalize(s, variables);
-    if (!c->wanted) return;
-    pl_value *content = pl_message_field(s, &messages.items[messages.count - 1], "content");
-    c->core = pl_string_strip(s, content->text, pl_value_none(), PL_STRIP_BOTH);
-    content->text = pl_sandbox_join(s, content->text, pl_slice_of(END_MARK));
+    if (p->continues) {
+        pl_value *content = pl_message_field(s, &messages.items[messages.count - 1], "content");
+        p->core = pl_string_strip(s, content->text, pl_value_none(), PL_STRIP_BOTH);
+        content->text = pl_sandbox_join(s, content->text, pl_slice_of(END_MARK));
+    }
+    pl_vouch_for_defaults(s, variables, p->defaults);
+    pl_vouch_for_messages(s, messages, p->continues);
 }
 
 static size_t find_last(pl_slice text, pl_slice part) {
@@ -226,49 +243,69 @@ static size_t size_without_final_spaces(pl_slice text) {
     return text.size;
 }
 
-static bool cut_at_end_mark(const continuation *c, pl_buffer *prompt, size_t start, pl_status *st) {
-    pl_slice text = pl_slice_between(pl_slice_of_buffer(prompt), start, prompt->size);
+static bool cut_at_end_mark(pl_slice core, pl_buffer *prompt, pl_status *st) {
+    pl_slice text = pl_slice_of_buffer(prompt);
     size_t end = find_last(text, pl_slice_of(END_WORD));
-    if (end == SIZE_MAX || pl_slice_find(text, 0, c->core) == SIZE_MAX)
+    if (end == SIZE_MAX || pl_slice_find(text, 0, core) == SIZE_MAX)
         return pl_fail(
             st, PL_INVALID,
             "the last message cannot be continued, since the chat template changes it or leaves it "
             "out; leave out continue_final_message");
     bool trims = !pl_slice_starts_with(pl_slice_between(text, end, text.size), pl_slice_of(END_MARK));
-    pl_buffer_truncate(prompt,
-                       start + (trims ? size_without_final_spaces(pl_slice_between(text, 0, end)) : end));
+    pl_buffer_truncate(prompt, trims ? size_without_final_spaces(pl_slice_between(text, 0, end)) : end);
     return true;
 }
 
-static void start_with(pl_slice bos, pl_buffer *prompt, size_t start) {
-    size_t size = prompt->size - start;
-    if (pl_slice_starts_with(pl_slice_between(pl_slice_of_buffer(prompt), start, prompt->size), bos)) return;
-    pl_buffer_append_slice(prompt, bos);
-    if (prompt->failed) return;
-    memmove(prompt->data + start + bos.size, prompt->data + start, size);
-    memcpy(prompt->data + start, bos.data, bos.size);
+/* The copy takes less than the rendering has just given back. */
+static void start_with(pl_slice bos, pl_traced *prompt) {
+    pl_origins rendered = pl_traced_origins(prompt);
+    if (bos.size == 0 || (pl_slice_starts_with(rendered.text, bos) &&
+                          pl_is_own(rendered, pl_slice_between(rendered.text, 0, bos.size))))
+        return;
+    pl_traced longer = {0};
+    pl_traced_append_as(&longer, bos, true);
+    pl_traced_append(&longer, rendered.text, rendered);
+    pl_traced_free(prompt);
+    *prompt = longer;
+}
+
+/* What follows the marker of a forced call holds the tool's name, which is the request's. */
+static void end_with(pl_slice opening, pl_traced *prompt) {
+    if (opening.size == 0) return;
+    size_t marker = pl_prefill_marker_size(opening);
+    pl_traced_append_as(prompt, pl_slice_between(opening, 0, marker), true);
+    pl_traced_append_as(prompt, pl_slice_between(opening, marker, opening.size), false);
 }
 
 bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, size_t max_bytes,
-                             pl_buffer *prompt, pl_status *st) {
+                             pl_traced *prompt, pl_status *st) {
+    PL_ASSERT(prompt->text.size == 0);
     const pl_jinja *chosen = check_chat(chat, st) ? choose(t, chat, st) : NULL;
     if (!chosen) return false;
-    size_t start = prompt->size, room = pl_sub(max_bytes, chat->opening.size + t->required_bos.size);
-    continuation c = {.wanted = chat->continue_final_message};
-    pl_jinja_editor editor = {.edit = prepare_messages, .context = &c};
+    size_t room = pl_sub(max_bytes, chat->opening.size + t->required_bos.size);
+    preparation p = {.defaults = t->defaults, .continues = chat->continue_final_message};
+    pl_jinja_editor editor = {.edit = prepare_variables, .context = &p};
     json_t *variables = json_object();
     bool ok = set_variables(variables, t, chat, st) &&
               pl_check_omissions(chosen, variables, room, prompt, st) &&
               pl_jinja_render_edited(chosen, variables, editor, room, prompt, st) &&
-              (!c.wanted || cut_at_end_mark(&c, prompt, start, st));
+              (!p.continues || cut_at_end_mark(p.core, &prompt->text, st));
     json_decref(variables);
-    if (ok) start_with(t->required_bos, prompt, start);
-    if (ok && chat->opening.size > 0) pl_buffer_append_slice(prompt, chat->opening);
-    if (ok && (!prompt->failed || pl_fail_memory(st))) return true;
-    pl_buffer_truncate(prompt, start);
+    if (ok) start_with(t->required_bos, prompt);
+    if (ok) end_with(chat->opening, prompt);
+    if (ok && (!prompt->text.failed || pl_fail_memory(st))) return true;
+    pl_buffer_truncate(&prompt->text, 0);
     return false;
 }
 
+bool pl_chat_template_encode(const pl_chat_template *t, const pl_tokenizer *tokenizer,
+                             const pl_traced *prompt, bool add_special_tokens, pl_buffer *ids,
+                             pl_status *st) {
+    PL_ASSERT(t->controls.bits);
+    return pl_tokenizer_encode_chat(tokenizer, pl_traced_origins(prompt), t->controls, add_special_tokens,
+                                    ids, st);
+}
+
 size_t pl_chat_template_render_bytes(size_t max_bytes) {
-    return pl_add(pl_jinja_working_bytes(max_bytes), pl_mul(max_bytes, 2)); /* buffers double */
+    return pl_add(pl_jinja_working_bytes(max_bytes), pl_traced_max_bytes(max_bytes));
 }

@@ -1,9 +1,11 @@
 /* chat_template.h: renders a conversation into a prompt with the model's own Jinja template, byte for byte
- * as transformers does. Once loaded, a template never changes, and any number of threads may use it.
+ * as transformers does, and encodes it so that only the template's own text makes control tokens. Once loaded
+ * and bound, a template never changes, and any number of threads may use it.
  *     pl_chat_template *t = pl_chat_template_load(folder, NULL, &why);   // NULL: serve without chat
  *     pl_chat chat = {.messages = messages, .add_generation_prompt = true};
  *     bool ok = pl_chat_add_message(messages, pl_slice_of("user"), pl_slice_of("Hello"), st) &&
- *               pl_chat_template_render(t, &chat, max_bytes, &prompt, st);
+ *               pl_chat_template_render(t, &chat, max_bytes, &prompt, st) &&
+ *               pl_chat_template_encode(t, tokenizer, &prompt, false, &ids, st);
  * The template writes any BOS itself, so encode the prompt without add_special_tokens. */
 #pragma once
 
@@ -11,6 +13,7 @@
 
 #include "common/base/buffer.h"
 #include "common/base/status.h"
+#include "coordinator/text/tokenizer.h"
 #include "coordinator/text/tool_calls.h"
 
 typedef struct pl_chat_template pl_chat_template;
@@ -24,6 +27,9 @@ pl_chat_template *pl_chat_template_load(const char *folder, const char *file, pl
 pl_chat_template *pl_chat_template_from_json(json_t *config, const char *file, pl_status *st);
 bool pl_chat_template_present(const char *folder);
 void pl_chat_template_free(pl_chat_template *t);
+
+/* Finds which of the tokenizer's tokens are the template's markers (markers.h). Encoding needs this. */
+bool pl_chat_template_bind(pl_chat_template *t, const pl_tokenizer *tokenizer, pl_status *st);
 
 typedef struct {
     const json_t *messages;  /* an array of objects, in OpenAI's shape */
@@ -42,11 +48,15 @@ pl_tool_format pl_chat_template_tool_format(const pl_chat_template *t);
 /* Appends {"role": role, "content": content} to an array. Text that is not UTF-8 is PL_INVALID. */
 bool pl_chat_add_message(json_t *messages, pl_slice role, pl_slice content, pl_status *st);
 
-/* Appends the prompt, or leaves `prompt` as it was and fails: as PL_INVALID if the template rejects the
+/* Writes `prompt`, which must be empty, or leaves it so and fails: as PL_INVALID if the template rejects the
  * conversation or would leave a part of it out (omissions.h), and as PL_EXHAUSTED if the prompt would pass
  * `max_bytes` or takes too much work. */
 bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, size_t max_bytes,
-                             pl_buffer *prompt, pl_status *st);
+                             pl_traced *prompt, pl_status *st);
+
+/* As pl_tokenizer_encode, with no limit, but a control token is text unless the template wrote all of it. */
+bool pl_chat_template_encode(const pl_chat_template *t, const pl_tokenizer *tokenizer,
+                             const pl_traced *prompt, bool add_special_tokens, pl_buffer *ids, pl_status *st);
 
 /* For the plan: the most memory that one rendering takes, the growth of `prompt` included. */
 size_t pl_chat_template_render_bytes(size_t max_bytes);

@@ -6,9 +6,7 @@
 
 #define APART "\xEF\xB7\x90"
 #define SOP "\xEF\xB7\x91"
-#define EACH_MESSAGE                                                                                         \
-    "{% for m in messages %}{% set text = (m.content or '') | replace('" APART                               \
-    "', '\xEF\xBF\xBD') | replace('" SOP "', '\xEF\xBF\xBD') %}"
+#define EACH_MESSAGE "{% for m in messages %}{% set text = m.content or '' %}"
 #define NO_OTHER_ROLE                                                                                        \
     "{% else %}{{ raise_exception('this model has no ' ~ m.role ~ ' message at this place') }}{% endif "     \
     "%}{% endfor %}"

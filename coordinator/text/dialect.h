@@ -1,7 +1,7 @@
 /* dialect.h: the special tokens and chat formats that ChatGLM and XVERSE keep in code, and not in their
  * files. Their formats encode some parts of a prompt apart, so the templates here write noncharacters that
  * the tokenizer takes out: U+FDD0 divides a text, and U+FDD1 is ChatGLM's `sop`, which is a common syllable.
- * In messages, both become U+FFFD. */
+ * Like every control token, they are plain text in a message. */
 #pragma once
 
 #include "coordinator/text/chat_template.h"

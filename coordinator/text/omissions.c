@@ -105,7 +105,7 @@ static void draw_outline(pl_sandbox *s, const pl_value *variables, void *context
 }
 
 static bool render_outline(const pl_jinja *t, const json_t *variables, bool hides_unusual_roles,
-                           size_t max_bytes, pl_buffer *out) {
+                           size_t max_bytes, pl_traced *out) {
     outline o = {.messages = json_object_get(variables, "messages"),
                  .hides_unusual_roles = hides_unusual_roles};
     pl_jinja_editor editor = {.edit = draw_outline, .context = &o};
@@ -196,15 +196,16 @@ static bool check_tools(const json_t *tools, pl_slice rendered, pl_status *st) {
 
 /* A template whose `else` takes every role that it does not know keeps such a message, but as another
  * speaker's. That shows in the outline's being the same under a role that no template knows. */
-static bool check_roles(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_buffer *scratch,
+static bool check_roles(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_traced *scratch,
                         size_t start, pl_status *st) {
     const json_t *messages = json_object_get(variables, "messages");
-    size_t first = 0, end = scratch->size;
+    size_t first = 0, end = scratch->text.size;
     while (first < json_array_size(messages) && !has_unusual_role(json_array_get(messages, first))) first++;
     if (first == json_array_size(messages) ||
         !render_outline(t, variables, true, max_bytes - (end - start), scratch))
         return true;
-    pl_slice both = pl_slice_of_buffer(scratch), role = excerpt(role_of(json_array_get(messages, first)));
+    pl_slice both = pl_slice_of_buffer(&scratch->text),
+             role = excerpt(role_of(json_array_get(messages, first)));
     return !pl_slice_equal(pl_slice_between(both, start, end), pl_slice_between(both, end, both.size)) ||
            pl_fail(st, PL_INVALID,
                    "the chat template would leave out the role \"%.*s\" of messages[%zu], which it does not "
@@ -212,15 +213,15 @@ static bool check_roles(const pl_jinja *t, const json_t *variables, size_t max_b
                    (int)role.size, role.data, first);
 }
 
-bool pl_check_omissions(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_buffer *scratch,
+bool pl_check_omissions(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_traced *scratch,
                         pl_status *st) {
-    size_t start = scratch->size;
+    size_t start = scratch->text.size;
     if (!render_outline(t, variables, false, max_bytes, scratch)) return true;
-    pl_slice rendered = pl_slice_between(pl_slice_of_buffer(scratch), start, scratch->size);
+    pl_slice rendered = pl_slice_between(pl_slice_of_buffer(&scratch->text), start, scratch->text.size);
     bool ok = check_tools(json_object_get(variables, "tools"), rendered, st) &&
               check_documents(json_object_get(variables, "documents"), rendered, st) &&
               check_messages(json_object_get(variables, "messages"), rendered, st) &&
               check_roles(t, variables, max_bytes, scratch, start, st);
-    pl_buffer_truncate(scratch, start);
+    pl_buffer_truncate(&scratch->text, start);
     return ok;
 }

@@ -12,5 +12,5 @@
 /* `variables` is the rendering's, with "messages", "tools" and "documents". Fails as PL_INVALID, naming the
  * first thing that would be lost. It borrows up to `max_bytes` at the end of `scratch`, and gives them back.
  */
-bool pl_check_omissions(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_buffer *scratch,
+bool pl_check_omissions(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_traced *scratch,
                         pl_status *st);

@@ -12,6 +12,8 @@
 
 #include "common/base/buffer.h"
 #include "common/base/status.h"
+#include "coordinator/text/tokenizer/controls.h"
+#include "coordinator/text/traced.h"
 
 typedef struct pl_tokenizer pl_tokenizer;
 
@@ -30,10 +32,19 @@ void pl_tokenizer_free(pl_tokenizer *t);
 /* Appends int32_t ids to `ids`, or leaves it as it was and fails: as PL_INVALID if the text is not UTF-8, and
  * as PL_EXHAUSTED, without reading on, once it is known to need more than `max_tokens` (SIZE_MAX: no limit).
  * Special tokens that are spelled out in the text are recognised, unless the model's files say otherwise.
- * `add_special_tokens` adds those of the post-processor, such as BOS; leave it off for a rendered chat, whose
- * template writes its own. */
+ * `add_special_tokens` adds those of the post-processor, such as BOS. */
 bool pl_tokenizer_encode(const pl_tokenizer *t, const char *text, size_t size, bool add_special_tokens,
                          size_t max_tokens, pl_buffer *ids, pl_status *st);
+
+/* Adds the special tokens, and the added tokens that a text of the template's spells and that look like
+ * markup. */
+bool pl_tokenizer_add_controls(const pl_tokenizer *t, pl_slice text, pl_controls *controls, pl_status *st);
+void pl_controls_free(pl_controls *controls);
+
+/* As pl_tokenizer_encode, with no limit. But a control token must be spelled by own bytes alone (traced.h).
+ * Elsewhere the text is encoded as if the vocabulary did not have that token. */
+bool pl_tokenizer_encode_chat(const pl_tokenizer *t, pl_origins prompt, pl_controls controls,
+                              bool add_special_tokens, pl_buffer *ids, pl_status *st);
 
 /* One more than the highest id. A model's vocabulary is often padded beyond it. */
 uint32_t pl_tokenizer_id_count(const pl_tokenizer *t);
@@ -50,5 +61,5 @@ int32_t pl_tokenizer_end_token(const pl_tokenizer *t);
 
 /* For the plan. The most host memory that a tokenizer takes, which is while it loads; */
 size_t pl_tokenizer_host_bytes(size_t vocab_size);
-/* and the most that one call of pl_tokenizer_encode takes, the growth of `ids` included. */
+/* and the most that one encoding takes, the growth of `ids` included. */
 size_t pl_tokenizer_encode_bytes(size_t text_bytes, size_t max_tokens);

@@ -123,12 +123,12 @@ static json_t *decode(const pl_node *n, const json_t *request) {
 static json_t *render(const pl_node *n, const json_t *request) {
     if (!n->chat_template) return refusal(&n->no_chat);
     pl_chat chat = pl_chat_from_json(request);
-    pl_buffer prompt = {0};
+    pl_traced prompt = {0};
     pl_status st = {0};
     json_t *out = pl_chat_template_render(n->chat_template, &chat, PL_MIB, &prompt, &st)
-                      ? json_stringn(pl_buffer_text(&prompt), prompt.size)
+                      ? json_stringn(pl_buffer_text(&prompt.text), prompt.text.size)
                       : refusal(&st);
-    pl_buffer_free(&prompt);
+    pl_traced_free(&prompt);
     return out;
 }
 

@@ -20,8 +20,26 @@ static void encode_and_decode(const pl_tokenizer *t, pl_slice text) {
     pl_buffer_free(&decoded);
 }
 
+/* The text is both a template's, which names the markers, and a request's. */
+static void encode_as_a_request(const pl_tokenizer *t, pl_slice text) {
+    if (pl_utf8_valid_size(text) < text.size) return;
+    pl_controls controls = {0};
+    pl_traced prompt = {0};
+    pl_buffer ids = {0};
+    pl_status st = {0};
+    pl_traced_append_as(&prompt, text, true);
+    pl_traced_append_as(&prompt, text, false);
+    bool ok = pl_tokenizer_add_controls(t, text, &controls, &st) &&
+              pl_tokenizer_encode_chat(t, pl_traced_origins(&prompt), controls, false, &ids, &st);
+    fuzz_check_verdict(ok, &st);
+    pl_buffer_free(&ids);
+    pl_traced_free(&prompt);
+    pl_controls_free(&controls);
+}
+
 void fuzz_use_tokenizer(pl_tokenizer *t, pl_slice text) {
     if (!t) return;
+    encode_as_a_request(t, text);
     encode_and_decode(t, text);
     encode_and_decode(
         t, pl_slice_of(" It's 12345 o'clock,<s>the <|end|>  sea\r\n\n\tcafe\xcc\x81 \xf0\x9f\x98\x8a "));
@@ -31,12 +49,12 @@ void fuzz_use_tokenizer(pl_tokenizer *t, pl_slice text) {
 void fuzz_use_template(pl_chat_template *t) {
     if (!t) return;
     json_t *messages = json_array();
-    pl_buffer prompt = {0};
+    pl_traced prompt = {0};
     pl_status st = {0};
     PL_ASSERT(pl_chat_add_message(messages, pl_slice_of("user"), pl_slice_of("Hello"), &st));
     pl_chat chat = {.messages = messages, .add_generation_prompt = true};
     fuzz_check_verdict(pl_chat_template_render(t, &chat, 4096, &prompt, &st), &st);
-    pl_buffer_free(&prompt);
+    pl_traced_free(&prompt);
     json_decref(messages);
     pl_chat_template_free(t);
 }

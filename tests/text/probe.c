@@ -20,7 +20,9 @@ typedef struct {
     pl_tokenizer *tokenizer;
     pl_chat_template *chat_template;
     const json_t *request;
+    bool bound; /* the template to the tokenizer */
     pl_buffer out;
+    pl_traced rendered;
     pl_status st;
 } probe;
 
@@ -34,6 +36,17 @@ static size_t limit(const probe *p, size_t otherwise) {
 
 static json_t *output(const probe *p) {
     return json_stringn(pl_buffer_text(&p->out), p->out.size);
+}
+
+static json_t *rendered_text(const probe *p) {
+    return json_stringn(pl_buffer_text(&p->rendered.text), p->rendered.text.size);
+}
+
+static json_t *output_ids(const probe *p) {
+    json_t *ids = json_array();
+    for (size_t i = 0; i < p->out.size / sizeof(int32_t); i++)
+        json_array_append_new(ids, json_integer(((const int32_t *)p->out.data)[i]));
+    return ids;
 }
 
 static size_t status_bytes(const char *label) {
@@ -59,6 +72,7 @@ static pl_dialect dialect(const probe *p) {
 }
 
 static json_t *load_tokenizer(probe *p) {
+    p->bound = false;
     pl_tokenizer_free(p->tokenizer);
     p->tokenizer = pl_dialect_tokenizer(dialect(p), json_string_value(field(p, "folder")), &p->st);
     if (!p->tokenizer) return NULL;
@@ -71,10 +85,7 @@ static json_t *encode(probe *p) {
     if (!pl_tokenizer_encode(p->tokenizer, text.data, text.size, json_is_true(field(p, "special")),
                              limit(p, SIZE_MAX), &p->out, &p->st))
         return NULL;
-    json_t *ids = json_array();
-    for (size_t i = 0; i < p->out.size / sizeof(int32_t); i++)
-        json_array_append_new(ids, json_integer(((const int32_t *)p->out.data)[i]));
-    return ids;
+    return output_ids(p);
 }
 
 /* What each token releases, and then what the end does. */
@@ -96,6 +107,7 @@ static json_t *decode(probe *p) {
 }
 
 static json_t *load_template(probe *p) {
+    p->bound = false;
     pl_chat_template_free(p->chat_template);
     p->chat_template = pl_dialect_template(dialect(p), json_string_value(field(p, "folder")),
                                            json_string_value(field(p, "file")), &p->st);
@@ -104,15 +116,25 @@ static json_t *load_template(probe *p) {
 
 static json_t *chat(probe *p) {
     pl_chat conversation = pl_chat_from_json(p->request);
-    bool ok = pl_chat_template_render(p->chat_template, &conversation, limit(p, PL_MIB), &p->out, &p->st);
-    return ok ? output(p) : NULL;
+    bool ok =
+        pl_chat_template_render(p->chat_template, &conversation, limit(p, PL_MIB), &p->rendered, &p->st);
+    return ok ? rendered_text(p) : NULL;
+}
+
+static json_t *encode_chat(probe *p) {
+    p->bound = p->bound || pl_chat_template_bind(p->chat_template, p->tokenizer, &p->st);
+    json_decref(chat(p));
+    bool ok = p->st.code == PL_OK &&
+              pl_chat_template_encode(p->chat_template, p->tokenizer, &p->rendered, false, &p->out, &p->st);
+    pl_buffer_truncate(&p->rendered.text, 0);
+    return ok ? output_ids(p) : NULL;
 }
 
 static json_t *render(probe *p) {
     pl_jinja *t = pl_jinja_compile(pl_slice_of_json(field(p, "source")), &p->st);
-    bool ok = t && pl_jinja_render(t, field(p, "variables"), limit(p, PL_MIB), &p->out, &p->st);
+    bool ok = t && pl_jinja_render(t, field(p, "variables"), limit(p, PL_MIB), &p->rendered, &p->st);
     pl_jinja_free(t);
-    return ok ? output(p) : NULL;
+    return ok ? rendered_text(p) : NULL;
 }
 
 /* Encodes the text, or else loads the folder. Gives the bytes taken and the bytes planned, or null if this
@@ -139,6 +161,7 @@ static json_t *answer(probe *p) {
                       {"decode", decode},
                       {"load_template", load_template},
                       {"chat", chat},
+                      {"encode_chat", encode_chat},
                       {"render", render},
                       {"measure", measure}};
     json_t *result = NULL;
@@ -146,7 +169,7 @@ static json_t *answer(probe *p) {
         if (pl_slice_is(pl_slice_of_json(field(p, "operation")), operations[i].name))
             result = operations[i].run(p);
     if (p->st.code == PL_OK) return json_pack("{s:o}", "result", result);
-    PL_ASSERT(p->out.size == 0); /* a failure leaves its output as it was */
+    PL_ASSERT(p->out.size + p->rendered.text.size == 0); /* a failure leaves its output as it was */
     return json_pack("{s:s, s:b}", "error", p->st.text, "exhausted", p->st.code == PL_EXHAUSTED);
 }
 
@@ -166,6 +189,7 @@ int main(void) {
         json_decref(reply);
         json_decref(request);
         pl_buffer_free(&p.out);
+        pl_traced_free(&p.rendered);
     }
     free(line);
     pl_tokenizer_free(p.tokenizer);

@@ -108,15 +108,15 @@ def test_damaged_files_load_or_are_refused(probe, tmp_path):
 def chat_ids(probe, tmp_path, dialect, *messages):
     probe("load_template", folder=tmp_path, dialect=dialect)
     listed = [{"role": role, "content": content} for role, content in messages]
-    return probe("encode", text=probe("chat", messages=listed, add_generation_prompt=True))
+    return probe("encode_chat", messages=listed, add_generation_prompt=True)
 
 
 def test_chatglm2s_rounds(probe, load, tmp_path):
     library = load(dialect="chatglm", name_or_path="THUDM/chatglm2-6b")
     opening = [library.vocab_size() + 1, library.vocab_size() + 3]
     assert probe("encode", text="sop eop", special=True) == opening + library.encode("sop eop")
-    rounds = "[Round 1]\n\n问：你好\n\n答：sop\n\n[Round 2]\n\n问：a\ufffdb\n\n答："
-    talk = [("user", "你好"), ("assistant", "sop"), ("user", "a\ufdd1b")]
+    rounds = "[Round 1]\n\n问：你好\n\n答：sop\n\n[Round 2]\n\n问：a\ufdd1b\ufdd0[gMASK]\n\n答："
+    talk = [("user", "你好"), ("assistant", "sop"), ("user", "a\ufdd1b\ufdd0[gMASK]")]
     assert chat_ids(probe, tmp_path, "chatglm", *talk) == opening + library.encode(rounds)
     with pytest.raises(RefusalError, match="no system message"):
         chat_ids(probe, tmp_path, "chatglm", ("system", "Be brief."), ("user", "Hello"))

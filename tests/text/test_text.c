@@ -57,7 +57,7 @@ static int set_up(void **state) {
     unlink(pl_folder_file(folder, "tokenizer_config.json").text);
     rmdir(folder);
     if (st.code != PL_OK) print_error("%s\n", st.text);
-    return tokenizer && chat_template ? 0 : -1;
+    return tokenizer && chat_template && pl_chat_template_bind(chat_template, tokenizer, &st) ? 0 : -1;
 }
 
 static int tear_down(void **state) {
@@ -226,14 +226,15 @@ static void *chat_repeatedly(void *result) {
     bool ok = true;
     for (int round = 0; ok && round < 200; round++) {
         pl_status st = {0};
-        pl_buffer prompt = {0}, ids = {0};
+        pl_traced prompt = {0};
+        pl_buffer ids = {0};
         json_t *messages = json_array();
         ok = pl_chat_add_message(messages, pl_slice_of("user"), pl_slice_of(" aba1e\xCC\x81 "), &st) &&
              pl_chat_template_render(chat_template, &(pl_chat){.messages = messages}, PL_KIB, &prompt, &st) &&
-             pl_tokenizer_encode(tokenizer, prompt.data, prompt.size, false, SIZE_MAX, &ids, &st) &&
+             pl_chat_template_encode(chat_template, tokenizer, &prompt, false, &ids, &st) &&
              pl_slice_equal(pl_slice_of_buffer(&ids), (pl_slice){(const char *)expected, sizeof expected});
         json_decref(messages);
-        pl_buffer_free(&prompt);
+        pl_traced_free(&prompt);
         pl_buffer_free(&ids);
     }
     *(bool *)result = ok;

@@ -54,9 +54,10 @@ static bool starts_word(pl_casing casing, int32_t previous) {
 
 pl_slice pl_recase(pl_sandbox *s, pl_slice text, pl_casing casing) {
     size_t written = s->text_end;
+    pl_origins origins = pl_sandbox_origins_of(s, text);
     int32_t previous = 0;
     for (size_t at = 0; at < text.size;) {
-        size_t start = at;
+        size_t start = at, recased = s->text_end;
         int32_t code = pl_utf8_next(text, &at);
         if (casing == PL_CASE_UPPER || (casing != PL_CASE_LOWER && start == 0) ||
             starts_word(casing, previous))
@@ -67,6 +68,8 @@ pl_slice pl_recase(pl_sandbox *s, pl_slice text, pl_casing casing) {
             pl_sandbox_write_character(s, FINAL_SIGMA);
         else
             pl_sandbox_write_character(s, utf8proc_tolower(code));
+        if (pl_is_own(origins, pl_slice_between(text, start, at)))
+            pl_sandbox_make_own(s, pl_sandbox_written(s, recased));
         previous = code;
     }
     return pl_sandbox_written(s, written);

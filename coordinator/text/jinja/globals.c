@@ -3,7 +3,6 @@
 
 #include "coordinator/text/jinja/builtins.h"
 #include "coordinator/text/jinja/print.h"
-#include "coordinator/text/utf8.h"
 
 #define MAX_RANGE 100000 /* as in Jinja's sandbox */
 #define STEPS_PER_CLOCK_READING 256
@@ -20,8 +19,11 @@ static pl_value range(pl_sandbox *s, const pl_invocation *c) {
     if (step < 0 && stop < start) count = (-distance - 1) / -stride + 1;
     if (count > MAX_RANGE) pl_sandbox_fail(s, "a range has over %d items", MAX_RANGE);
     pl_value_list list = pl_value_reserve(s, count);
-    for (; list.count < count; list.count++)
+    bool counts = (!has_start || c->args[0].own) && (step == 1 || c->args[2].own); /* as loop.index does */
+    for (; list.count < count; list.count++) {
         list.items[list.count] = pl_value_integer((int64_t)(first + list.count * stride));
+        list.items[list.count].own = counts;
+    }
     return pl_value_sequence(s, PL_VALUE_RANGE, list);
 }
 
@@ -63,7 +65,7 @@ static pl_value strftime_now(pl_sandbox *s, const pl_invocation *c) {
     size_t start = s->text_end;
     for (size_t at = 0; at < format.size;) {
         if (format.data[at] != '%') {
-            pl_sandbox_write_character(s, pl_utf8_next(format, &at));
+            pl_sandbox_write(s, (pl_slice){format.data + at++, 1});
             continue;
         }
         pl_slice rest = pl_slice_between(format, at, format.size);

@@ -8,10 +8,12 @@
 
 /* As in Jinja, every line ends in \n, and the last in nothing. */
 pl_lexer pl_lexer_start(pl_sandbox *s, pl_slice source) {
+    size_t text_start = s->text_end;
     source = pl_string_replace(s, source, pl_slice_of("\r\n"), pl_slice_of("\n"), pl_value_none());
     source = pl_string_replace(s, source, pl_slice_of("\r"), pl_slice_of("\n"), pl_value_none());
     source.size -= pl_slice_ends_with(source, pl_slice_of("\n"));
     char *copy = memcpy(pl_sandbox_take(s, source.size + 1, 1), source.data, source.size);
+    s->text_end = text_start; /* the text of a compiled template is its literals alone */
     return (pl_lexer){.sandbox = s, .source = {copy, source.size}, .line = 1};
 }
 
@@ -181,7 +183,7 @@ static pl_value read_number(pl_lexer *l) {
     errno = 0;
     int64_t integer = strtoll(digits, NULL, 10);
     if (errno != 0) pl_sandbox_fail(l->sandbox, "an integer of over 64 bits is not supported");
-    return pl_value_integer(integer);
+    return pl_value_own_integer(integer);
 }
 
 static void read_symbol(pl_lexer *l) {

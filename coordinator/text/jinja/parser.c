@@ -26,7 +26,10 @@ static pl_syntax *parse_body(pl_parser *p, const char *enders) {
             (*end)->left = pl_parse_tuple(p, pl_parse_expression);
             pl_parser_expect(p, "}}");
         } else {
-            pl_value text = pl_value_string(pl_parser_advance(p).text);
+            pl_slice source = pl_parser_advance(p).text;
+            size_t start = p->sandbox->text_end;
+            pl_sandbox_write(p->sandbox, source);
+            pl_value text = pl_value_string(pl_sandbox_written(p->sandbox, start));
             (*end)->left = pl_parser_node(p, (pl_syntax){.kind = PL_SYNTAX_LITERAL, .literal = text});
         }
     }
@@ -197,6 +200,10 @@ pl_jinja *pl_jinja_compile(pl_slice source, pl_status *st) {
         return t;
     pl_jinja_free(t);
     return NULL;
+}
+
+pl_slice pl_jinja_literal_text(const pl_jinja *t) {
+    return pl_sandbox_written(&t->memory, 0);
 }
 
 void pl_jinja_free(pl_jinja *t) {

@@ -16,6 +16,12 @@ static void write_number(pl_sandbox *s, const char *format, int64_t number) {
     pl_sandbox_write_text(s, text);
 }
 
+static void print_integer(pl_sandbox *s, pl_value v) {
+    size_t start = s->text_end;
+    write_number(s, "%" PRId64, v.integer);
+    if (v.own) pl_sandbox_make_own(s, pl_sandbox_written(s, start));
+}
+
 /* The fewest digits that read back as `real`, which is finite and not negative. Returns the power of ten of
  * the first. At a power of two the nearest such digits may fail where the next above them do not. */
 static int shortest_digits(pl_sandbox *s, double real, char digits[24]) {
@@ -68,10 +74,11 @@ static void print_quoted(pl_sandbox *s, pl_slice text) {
     char quote = memchr(text.data, '\'', text.size) && !memchr(text.data, '"', text.size) ? '"' : '\'';
     pl_sandbox_write_character(s, quote);
     for (size_t at = 0; at < text.size;) {
+        size_t start = at;
         int32_t code = pl_utf8_next(text, &at);
         if (write_short_escape(s, code, quote == '"' ? "\\\n\r\t" : "\\\n\r\t'", "\\nrt'")) continue;
         if (is_printable(code))
-            pl_sandbox_write_character(s, code);
+            pl_sandbox_write(s, pl_slice_between(text, start, at));
         else if (code < 0x100)
             write_number(s, "\\x%02" PRIx64, code);
         else
@@ -119,7 +126,7 @@ void pl_print_str(pl_sandbox *s, pl_value v) {
     case PL_VALUE_UNDEFINED: break;
     case PL_VALUE_NONE: pl_sandbox_write_text(s, "None"); break;
     case PL_VALUE_BOOLEAN: pl_sandbox_write_text(s, v.integer ? "True" : "False"); break;
-    case PL_VALUE_INTEGER: write_number(s, "%" PRId64, v.integer); break;
+    case PL_VALUE_INTEGER: print_integer(s, v); break;
     case PL_VALUE_FLOAT: print_float(s, v.real, "inf", "nan"); break;
     case PL_VALUE_WIDE_INTEGER:
     case PL_VALUE_STRING: pl_sandbox_write(s, v.text); break;

@@ -27,7 +27,7 @@ typedef struct {
     const json_t *input;
     pl_jinja_editor editor;
     pl_value_dict variables;
-    pl_buffer *out;
+    pl_traced *out;
     size_t out_start, max_bytes;
 } renderer;
 
@@ -108,11 +108,13 @@ static void assign(renderer *r, pl_scope *scope, const pl_syntax *target, pl_val
 
 /* Runs a body, and takes what it wrote back out of the output. */
 static pl_value capture(renderer *r, pl_scope *scope, const pl_syntax *body) {
-    size_t start = r->out->size;
+    size_t start = r->out->text.size;
     run(r, scope, body);
+    if (r->out->text.failed) return pl_value_string(pl_slice_of("")); /* the rendering fails at its end */
     size_t copy = r->sandbox->text_end;
-    pl_sandbox_write(r->sandbox, pl_slice_between(pl_slice_of_buffer(r->out), start, r->out->size));
-    pl_buffer_truncate(r->out, start);
+    pl_origins out = pl_traced_origins(r->out);
+    pl_sandbox_write_from(r->sandbox, pl_slice_between(out.text, start, out.text.size), out);
+    pl_buffer_truncate(&r->out->text, start);
     return pl_value_string(pl_sandbox_written(r->sandbox, copy));
 }
 
@@ -271,11 +273,11 @@ static void output(renderer *r, pl_scope *scope, const pl_syntax *expression) {
     pl_sandbox *s = r->sandbox;
     pl_sandbox_mark mark = pl_sandbox_here(s);
     pl_slice text = pl_value_str(s, evaluate(r, scope, expression));
-    if (text.size > r->max_bytes - (r->out->size - r->out_start))
+    if (text.size > r->max_bytes - (r->out->text.size - r->out_start))
         pl_sandbox_stop(s, PL_EXHAUSTED, "the prompt is over %s long; shorten the conversation",
                         pl_size_text(r->max_bytes).text);
     pl_sandbox_spend_on(s, text);
-    pl_buffer_append_slice(r->out, text);
+    pl_traced_append(r->out, text, pl_sandbox_origins_of(s, text));
     pl_sandbox_rewind(s, mark);
 }
 
@@ -364,17 +366,21 @@ static void render(void *context) {
     run(r, open_scope(r, NULL), r->body);
 }
 
-size_t pl_jinja_working_bytes(size_t max_bytes) {
+static size_t sandbox_bytes(size_t max_bytes) {
     return BASE_BYTES + BYTES_PER_OUTPUT_BYTE * PL_MIN(max_bytes, MAX_SCALED_BYTES);
 }
 
-bool pl_jinja_render(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_buffer *out,
+size_t pl_jinja_working_bytes(size_t max_bytes) {
+    return pl_sandbox_mapped_bytes(sandbox_bytes(max_bytes));
+}
+
+bool pl_jinja_render(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_traced *out,
                      pl_status *st) {
     return pl_jinja_render_edited(t, variables, (pl_jinja_editor){0}, max_bytes, out, st);
 }
 
 bool pl_jinja_render_edited(const pl_jinja *t, const json_t *variables, pl_jinja_editor editor,
-                            size_t max_bytes, pl_buffer *out, pl_status *st) {
+                            size_t max_bytes, pl_traced *out, pl_status *st) {
     PL_ASSERT(json_is_object(variables));
     pl_sandbox sandbox = {0};
     renderer r = {.sandbox = &sandbox,
@@ -382,12 +388,16 @@ bool pl_jinja_render_edited(const pl_jinja *t, const json_t *variables, pl_jinja
                   .input = variables,
                   .editor = editor,
                   .out = out,
-                  .out_start = out->size,
+                  .out_start = out->text.size,
                   .max_bytes = max_bytes};
     size_t steps = BASE_STEPS + STEPS_PER_OUTPUT_BYTE * PL_MIN(max_bytes, MAX_SCALED_BYTES);
-    bool ok = pl_sandbox_open(&sandbox, pl_jinja_working_bytes(max_bytes), steps, st) &&
-              pl_sandbox_run(&sandbox, render, &r, st) && (!out->failed || pl_fail_memory(st));
+    if (!pl_sandbox_open(&sandbox, sandbox_bytes(max_bytes), steps, st)) {
+        out->text.failed = true;
+        return false;
+    }
+    sandbox.literals = pl_all_own(pl_jinja_literal_text(t));
+    bool ok = pl_sandbox_run(&sandbox, render, &r, st) && (!out->text.failed || pl_fail_memory(st));
     pl_sandbox_close(&sandbox);
-    if (!ok) pl_buffer_truncate(out, r.out_start);
+    if (!ok) pl_buffer_truncate(&out->text, r.out_start);
     return ok;
 }

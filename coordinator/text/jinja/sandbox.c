@@ -11,18 +11,27 @@
 #define ALIGNMENT 8
 #define MESSAGE_BYTES 600
 
+size_t pl_sandbox_mapped_bytes(size_t bytes) {
+    return pl_add(bytes, pl_origins_bytes(bytes));
+}
+
 bool pl_sandbox_open(pl_sandbox *s, size_t bytes, size_t steps, pl_status *st) {
     size_t size = bytes - bytes % ALIGNMENT;
-    void *block =
-        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    size_t mapped = pl_sandbox_mapped_bytes(size);
+    char *block =
+        mmap(NULL, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (block == MAP_FAILED) return pl_fail_memory(st);
-    madvise(block, size, MADV_NOHUGEPAGE); /* most uses touch a few pages at each end */
-    *s = (pl_sandbox){.block = block, .size = size, .objects_start = size, .steps_left = steps};
+    madvise(block, mapped, MADV_NOHUGEPAGE); /* most uses touch a few pages at each end */
+    *s = (pl_sandbox){.block = block,
+                      .size = size,
+                      .objects_start = size,
+                      .own = (uint64_t *)(block + size),
+                      .steps_left = steps};
     return true;
 }
 
 void pl_sandbox_close(pl_sandbox *s) {
-    if (s->block) munmap(s->block, s->size);
+    if (s->block) munmap(s->block, pl_sandbox_mapped_bytes(s->size));
     s->block = NULL;
 }
 
@@ -93,10 +102,28 @@ void *pl_sandbox_take(pl_sandbox *s, size_t count, size_t item_bytes) {
     return memset(s->block + s->objects_start, 0, bytes);
 }
 
-void pl_sandbox_write(pl_sandbox *s, pl_slice text) {
+pl_origins pl_sandbox_origins(const pl_sandbox *s) {
+    return (pl_origins){.text = pl_sandbox_written(s, 0), .own = s->own};
+}
+
+pl_origins pl_sandbox_origins_of(const pl_sandbox *s, pl_slice text) {
+    return pl_origins_cover(s->literals, text) ? s->literals : pl_sandbox_origins(s);
+}
+
+void pl_sandbox_make_own(pl_sandbox *s, pl_slice written) {
+    PL_ASSERT(pl_origins_cover(pl_sandbox_origins(s), written));
+    pl_origins_fill(s->own, (size_t)(written.data - s->block), written.size, true);
+}
+
+void pl_sandbox_write_from(pl_sandbox *s, pl_slice text, pl_origins source) {
     make_room(s, text.size);
     if (text.size) memcpy(s->block + s->text_end, text.data, text.size);
+    pl_origins_copy(s->own, s->text_end, text, source);
     s->text_end += text.size;
+}
+
+void pl_sandbox_write(pl_sandbox *s, pl_slice text) {
+    pl_sandbox_write_from(s, text, pl_sandbox_origins_of(s, text));
 }
 
 void pl_sandbox_write_text(pl_sandbox *s, const char *text) {
@@ -140,6 +167,7 @@ pl_slice pl_sandbox_keep_only(pl_sandbox *s, pl_sandbox_mark mark, pl_slice text
     size_t offset = (uintptr_t)text.data - (uintptr_t)s->block;
     if (s->escapes != mark.escapes || offset <= mark.text_end || offset > s->text_end) return text;
     pl_sandbox_spend_on(s, text);
+    pl_origins_copy(s->own, mark.text_end, text, pl_sandbox_origins(s));
     text.data = memmove(s->block + mark.text_end, text.data, text.size);
     mark.text_end += text.size;
     pl_sandbox_rewind(s, mark);

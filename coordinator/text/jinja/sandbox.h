@@ -1,23 +1,23 @@
 /* sandbox.h: the memory, steps and depth that one compilation or one rendering may use.
  * All of its memory is one block, so a failure has nothing to undo, and jumps straight out of pl_sandbox_run.
  * Text grows up from the block's start and other objects down from its end, so that a string can be built,
- * and later lengthened, in place.
- *     size_t start = s->text_end;
- *     pl_sandbox_write(s, greeting);
- *     pl_sandbox_write(s, name);
- *     pl_slice both = pl_sandbox_written(s, start); */
+ * and later lengthened, in place. Every write carries over which of its bytes are the template's own
+ * (traced.h). size_t start = s->text_end; pl_sandbox_write(s, greeting); pl_sandbox_write(s, name); pl_slice
+ * both = pl_sandbox_written(s, start); */
 #pragma once
 
 #include <setjmp.h>
 
 #include "common/base/status.h"
-#include "coordinator/text/slice.h"
+#include "coordinator/text/traced.h"
 
 #define PL_SANDBOX_MAX_DEPTH 400
 
 typedef struct {
     char *block;
     size_t size, text_end, objects_start;
+    uint64_t *own;       /* a bit for each byte of text, after the block */
+    pl_origins literals; /* of the template that is being rendered */
     size_t steps_left;
     size_t escapes; /* counts the times that an older object was made to point to a newer one */
     unsigned depth;
@@ -29,6 +29,7 @@ typedef struct {
 /* Pages are taken from the system only as they are used. A zeroed sandbox may be closed. */
 bool pl_sandbox_open(pl_sandbox *s, size_t bytes, size_t steps, pl_status *st);
 void pl_sandbox_close(pl_sandbox *s);
+size_t pl_sandbox_mapped_bytes(size_t bytes);
 
 /* False if `work` failed. Everything below may be called only inside it. */
 bool pl_sandbox_run(pl_sandbox *s, void (*work)(void *context), void *context, pl_status *st);
@@ -51,6 +52,13 @@ void pl_sandbox_write_text(pl_sandbox *s, const char *text);
 void pl_sandbox_write_character(pl_sandbox *s, int32_t code);
 pl_slice pl_sandbox_written(const pl_sandbox *s, size_t start);
 pl_slice pl_sandbox_join(pl_sandbox *s, pl_slice left, pl_slice right);
+
+pl_origins pl_sandbox_origins(const pl_sandbox *s);                   /* of the text in the block */
+pl_origins pl_sandbox_origins_of(const pl_sandbox *s, pl_slice text); /* of a string, wherever it lies */
+/* For text that does not lie in the block or the template, but that has origins. */
+void pl_sandbox_write_from(pl_sandbox *s, pl_slice text, pl_origins source);
+/* For text in the block that stands for the template's own, though it is no copy of it. */
+void pl_sandbox_make_own(pl_sandbox *s, pl_slice written);
 
 /* Rewinding frees all that was taken since the mark, unless something has escaped since. */
 typedef struct {

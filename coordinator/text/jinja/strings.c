@@ -169,7 +169,8 @@ pl_slice pl_string_interpolate(pl_sandbox *s, pl_slice format, pl_value_list val
             pl_sandbox_fail(s, "the format at \"%.*s\" is not supported", PL_EXCERPT(rest));
         if (used == values.count) pl_sandbox_fail(s, "a format has too few values");
         pl_value v = values.items[used++];
-        pl_print_str(s, integer ? pl_value_integer(pl_value_need_integer(s, v)) : v);
+        if (integer && v.kind != PL_VALUE_INTEGER) v = pl_value_integer(pl_value_need_integer(s, v));
+        pl_print_str(s, v);
     }
     if (used < values.count) pl_sandbox_fail(s, "a format has too many values");
     return pl_sandbox_written(s, start);
@@ -192,7 +193,7 @@ pl_slice pl_string_format(pl_sandbox *s, pl_slice format, pl_value_list values, 
         char c = format.data[at];
         bool brace = c == '{' || c == '}';
         if (!brace || (at + 1 < format.size && format.data[at + 1] == c)) {
-            pl_sandbox_write(s, (pl_slice){&c, 1});
+            pl_sandbox_write(s, pl_slice_between(format, at, at + 1));
             at += brace;
             continue;
         }

@@ -16,18 +16,41 @@ void pl_added_free(pl_added_set *set) {
     pl_buffer_free(&set->tokens);
 }
 
-static const pl_added_token *longest_at(const pl_added_set *set, pl_slice text, size_t start, size_t *end) {
-    const pl_added_token *token = NULL;
-    uint32_t node = 0;
-    for (size_t at = start; at < text.size; at++) {
-        node = pl_trie_child(&set->trie, node, (uint8_t)text.data[at]);
-        if (!node) break;
-        uint32_t value = pl_trie_at(&set->trie, node)->value;
-        if (!value) continue;
-        token = (const pl_added_token *)set->tokens.data + (value - 1);
-        *end = at + 1;
+/* The next longer token that the text spells from one start. Begin with `node` 0, and `end` at that start. */
+static const pl_added_token *next_longer(const pl_added_set *set, pl_slice text, uint32_t *node,
+                                         size_t *end) {
+    while (*end < text.size && (*node = pl_trie_child(&set->trie, *node, (uint8_t)text.data[(*end)++]))) {
+        uint32_t value = pl_trie_at(&set->trie, *node)->value;
+        if (value) return (const pl_added_token *)set->tokens.data + (value - 1);
     }
-    return token;
+    return NULL;
+}
+
+void pl_added_visit(const pl_added_set *set, const char *lead, pl_slice text,
+                    void (*visit)(void *context, int32_t id, pl_slice spelling), void *context) {
+    uint32_t after_lead = 0;
+    for (; *lead; lead++)
+        if (!(after_lead = pl_trie_child(&set->trie, after_lead, (uint8_t)*lead))) return;
+    for (size_t start = 0; start < text.size; start++) {
+        uint32_t node = after_lead;
+        size_t end = start;
+        for (const pl_added_token *token; (token = next_longer(set, text, &node, &end));)
+            visit(context, token->id, pl_slice_between(text, start, end));
+    }
+}
+
+static const pl_added_token *longest_at(const pl_added_scan *scan, size_t start, size_t *end) {
+    const pl_added_token *longest = NULL;
+    uint32_t node = 0;
+    size_t at = start;
+    for (const pl_added_token *token; (token = next_longer(scan->set, scan->text, &node, &at));) {
+        if (!token->stays_text &&
+            !scan->allows(scan->context, token->id, pl_slice_between(scan->text, start, at)))
+            continue;
+        longest = token;
+        *end = at;
+    }
+    return longest;
 }
 
 static bool touches_word(pl_slice text, size_t start, size_t end) {
@@ -54,7 +77,7 @@ bool pl_added_next(pl_added_scan *scan, pl_slice *plain, int32_t *id) {
     while (scan->set->tokens.size > 0 && scan->searched < scan->text.size) {
         size_t start = scan->searched;
         size_t end = start + 1;
-        const pl_added_token *token = longest_at(scan->set, scan->text, start, &end);
+        const pl_added_token *token = longest_at(scan, start, &end);
         scan->searched = end; /* as in the library, the search goes on inside white space that was stripped */
         if (!token || token->stays_text || (token->single_word && touches_word(scan->text, start, end)))
             continue;

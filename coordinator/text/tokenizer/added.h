@@ -1,6 +1,6 @@
 /* added.h: finds added tokens, such as <|im_start|>, which are taken out of a text before it is split and
  * merged. The leftmost match wins, then the longest. A zeroed set is empty.
- *     pl_added_scan scan = {.set = &set, .text = text};
+ *     pl_added_scan scan = {.set = &set, .text = text, .allows = allows};
  *     while (pl_added_next(&scan, &plain, &id)) { encode(plain);  if (id >= 0) emit(id); } */
 #pragma once
 
@@ -21,10 +21,18 @@ typedef struct {
 bool pl_added_insert(pl_added_set *set, pl_slice content, pl_added_token token); /* false: out of memory */
 void pl_added_free(pl_added_set *set);
 
-/* Set the first two fields and zero the rest. */
+/* Calls `visit` for each token at each place where the text spells it, even inside another. Only
+ * tokens that start with `lead` count, and the text need not have that part. */
+void pl_added_visit(const pl_added_set *set, const char *lead, pl_slice text,
+                    void (*visit)(void *context, int32_t id, pl_slice spelling), void *context);
+
+/* Set the first four fields and zero the rest. */
 typedef struct {
     const pl_added_set *set;
     pl_slice text;
+    /* A token is found only where this allows it. Elsewhere it hides no other. */
+    bool (*allows)(const void *context, int32_t id, pl_slice spelling);
+    const void *context;
     size_t searched, taken;
     size_t spaces_end; /* of the last run that rstrip crossed, so that no run is crossed twice */
     bool finished;

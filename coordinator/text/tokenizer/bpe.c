@@ -69,6 +69,7 @@ static bool merge_word(const pl_bpe *b, pl_slice word, pl_merger *merger, size_t
         size = b->byte_level ? 1 : pl_utf8_size((uint8_t)word.data[at]);
         pl_slice symbol = {word.data + at, size};
         int32_t id = b->byte_level ? b->byte_ids[(uint8_t)symbol.data[0]] : find_id(b, symbol);
+        if (id >= 0 && pl_is_control(merger->barred, id) && has_byte_ids(b, symbol)) id = -1;
         bool apart = last_known && id >= 0 && !are_neighbours(b, symbol.data - 1);
         if (apart && !pl_merger_end_word(merger, st)) return false;
         if (!push_symbol(b, symbol, id, &unknown_waits, merger, st)) return false;
@@ -79,7 +80,8 @@ static bool merge_word(const pl_bpe *b, pl_slice word, pl_merger *merger, size_t
 
 bool pl_bpe_encode(const pl_bpe *b, pl_slice word, pl_merger *merger, size_t max_bytes, pl_status *st) {
     const pl_bpe_entry *entry = slot_for(b, word);
-    if (!entry->whole) return merge_word(b, word, merger, max_bytes, st);
+    if (!entry->whole || pl_is_control(merger->barred, entry->id))
+        return merge_word(b, word, merger, max_bytes, st);
     pl_buffer_append(merger->ids, &entry->id, sizeof entry->id);
     return !merger->ids->failed || pl_fail_memory(st);
 }

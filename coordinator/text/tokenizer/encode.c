@@ -10,7 +10,9 @@ typedef struct {
     pl_buffer *ids;
     size_t max_tokens;
     size_t max_ids_bytes; /* with what was there before */
-    pl_buffer normalized[2];
+    pl_controls controls;
+    pl_origins raw, normalized; /* the whole text, and the normal form of the part at hand */
+    pl_traced scratch[2];
     pl_splitting splitting;
     pl_merger merger;
 } encoding;
@@ -30,10 +32,28 @@ static bool encode_normalized(encoding *e, pl_slice text, bool first, pl_status 
     return pl_split(&e->splitting, text, first, st);
 }
 
+/* An added token with no id only divides a text (dialect.h), which is the template's right too. */
+static bool is_allowed(const encoding *e, pl_origins origins, int32_t id, pl_slice spelling) {
+    return (id >= 0 && !pl_is_control(e->controls, id)) || pl_is_own(origins, spelling);
+}
+
+static bool allows_raw(const void *context, int32_t id, pl_slice spelling) {
+    const encoding *e = context;
+    return is_allowed(e, e->raw, id, spelling);
+}
+
+/* A normalizer may have put a space before the token's own spelling, and anybody's space will do for that. */
+static bool allows_normalized(const void *context, int32_t id, pl_slice spelling) {
+    const encoding *e = context;
+    pl_slice space = pl_slice_of(PL_SPACE_MARK);
+    if (spelling.size > space.size && pl_slice_starts_with(spelling, space))
+        spelling = pl_slice_between(spelling, space.size, spelling.size);
+    return is_allowed(e, e->normalized, id, spelling);
+}
+
 /* Emits the added tokens in a text, and gives what lies between them to the next stage. */
-static bool take_added(encoding *e, const pl_added_set *set, pl_slice text, bool first,
+static bool take_added(encoding *e, pl_added_scan scan, bool first,
                        bool (*next_stage)(encoding *, pl_slice, bool, pl_status *), pl_status *st) {
-    pl_added_scan scan = {.set = set, .text = text};
     pl_slice plain;
     for (int32_t id; pl_added_next(&scan, &plain, &id); first = false) {
         if (plain.size > 0 && !next_stage(e, plain, first, st)) return false;
@@ -44,15 +64,17 @@ static bool take_added(encoding *e, const pl_added_set *set, pl_slice text, bool
 }
 
 static bool encode_raw(encoding *e, pl_slice text, bool first, pl_status *st) {
-    return pl_normalize(&e->tokenizer->normalizer, &text, first, e->normalized, st) &&
-           take_added(e, &e->tokenizer->added_normalized, text, first, encode_normalized, st);
+    e->normalized = e->raw;
+    if (!pl_normalize(&e->tokenizer->normalizer, &text, &e->normalized, first, e->scratch, st)) return false;
+    pl_added_scan scan = {
+        .set = &e->tokenizer->added_normalized, .text = text, .allows = allows_normalized, .context = e};
+    return take_added(e, scan, first, encode_normalized, st);
 }
 
-bool pl_tokenizer_encode(const pl_tokenizer *t, const char *text, size_t size, bool add_special_tokens,
-                         size_t max_tokens, pl_buffer *ids, pl_status *st) {
-    pl_slice whole = size ? (pl_slice){text, size} : pl_slice_of("");
-    size_t valid = pl_utf8_valid_size(whole);
-    if (valid < size)
+static bool encode(const pl_tokenizer *t, pl_origins raw, pl_controls controls, bool add_special_tokens,
+                   size_t max_tokens, pl_buffer *ids, pl_status *st) {
+    size_t valid = pl_utf8_valid_size(raw.text);
+    if (valid < raw.text.size)
         return pl_fail(st, PL_INVALID, "the text is not valid UTF-8 at byte %zu; convert it to UTF-8", valid);
 
     size_t start = ids->size;
@@ -61,26 +83,43 @@ bool pl_tokenizer_encode(const pl_tokenizer *t, const char *text, size_t size, b
         .ids = ids,
         .max_tokens = max_tokens,
         .max_ids_bytes = pl_add(start, pl_mul(max_tokens, sizeof(int32_t))),
+        .controls = controls,
+        .raw = raw,
         .splitting = {.splitter = &t->splitter, .take_word = encode_word, .context = &e},
-        .merger = {.merges = &t->bpe.merges, .ids = ids},
+        .merger = {.merges = &t->bpe.merges, .ids = ids, .barred = controls},
     };
     if (add_special_tokens) pl_buffer_append(ids, t->before.data, t->before.size);
-    bool ok = take_added(&e, &t->added_raw, whole, true, encode_raw, st);
+    pl_added_scan scan = {.set = &t->added_raw, .text = raw.text, .allows = allows_raw, .context = &e};
+    bool ok = take_added(&e, scan, true, encode_raw, st);
     if (add_special_tokens) pl_buffer_append(ids, t->after.data, t->after.size);
     ok = ok && check_limit(&e, st);
 
     if (!ok) pl_buffer_truncate(ids, start);
-    pl_buffer_free(&e.normalized[0]);
-    pl_buffer_free(&e.normalized[1]);
+    pl_traced_free(&e.scratch[0]);
+    pl_traced_free(&e.scratch[1]);
     pl_splitting_free(&e.splitting);
     pl_merger_free(&e.merger);
     return ok;
 }
 
+bool pl_tokenizer_encode(const pl_tokenizer *t, const char *text, size_t size, bool add_special_tokens,
+                         size_t max_tokens, pl_buffer *ids, pl_status *st) {
+    pl_slice whole = size ? (pl_slice){text, size} : pl_slice_of("");
+    return encode(t, pl_all_own(whole), (pl_controls){0}, add_special_tokens, max_tokens, ids, st);
+}
+
+bool pl_tokenizer_encode_chat(const pl_tokenizer *t, pl_origins prompt, pl_controls controls,
+                              bool add_special_tokens, pl_buffer *ids, pl_status *st) {
+    return encode(t, prompt, controls, add_special_tokens, SIZE_MAX, ids, st);
+}
+
 /* NFC and the marking of spaces can each triple a text, but not the same bytes. The costliest text is one run
- * of combining marks, which NFC holds whole beside its output; spaces cost three tripled copies. */
+ * of combining marks, which NFC holds whole beside its output; spaces cost three tripled copies. Two
+ * of the copies have origins. */
 size_t pl_tokenizer_encode_bytes(size_t text_bytes, size_t max_tokens) {
     size_t tokens = PL_MIN(max_tokens, pl_mul(text_bytes, 3));
     size_t ids_bytes = pl_mul(pl_add(tokens, PL_MERGE_WINDOW), 2 * sizeof(int32_t)); /* buffers double */
-    return pl_add(pl_add(pl_mul(text_bytes, PL_NFC_WORKING_BYTES + 4), ids_bytes), pl_merger_max_bytes());
+    size_t origins_bytes = pl_mul(pl_origins_bytes(pl_mul(text_bytes, 3)), 2 * 2);
+    size_t normal_bytes = pl_add(pl_mul(text_bytes, PL_NFC_WORKING_BYTES + 4), origins_bytes);
+    return pl_add(pl_add(normal_bytes, ids_bytes), pl_merger_max_bytes());
 }

@@ -23,7 +23,7 @@ static bool read_text_and_model(pl_tokenizer *t, const json_t *root, pl_status *
 
 /* As in the library, the id in the file is not consulted: a token that is new takes the next id, which is the
  * size of `vocab`, where it is then entered. */
-static bool read_added_token(pl_tokenizer *t, const json_t *json, json_t *vocab, pl_buffer scratch[2],
+static bool read_added_token(pl_tokenizer *t, const json_t *json, json_t *vocab, pl_traced scratch[2],
                              pl_status *st) {
     pl_slice content = pl_field_text(json, "content");
     if (content.size == 0) return true;
@@ -43,7 +43,7 @@ static bool read_added_token(pl_tokenizer *t, const json_t *json, json_t *vocab,
     pl_slice sought = content;
     if (normalized && json_object_get(json, "normal_form")) {
         sought = pl_field_text(json, "normal_form");
-    } else if (normalized && !pl_normalize(&t->normalizer, &sought, true, scratch, st)) {
+    } else if (normalized && !pl_normalize(&t->normalizer, &sought, &PL_NOT_OWN, true, scratch, st)) {
         return false;
     }
     if (sought.size && !pl_added_insert(normalized ? &t->added_normalized : &t->added_raw, sought, token))
@@ -52,12 +52,12 @@ static bool read_added_token(pl_tokenizer *t, const json_t *json, json_t *vocab,
 }
 
 static bool read_added_tokens(pl_tokenizer *t, const json_t *list, json_t *vocab, pl_status *st) {
-    pl_buffer scratch[2] = {0};
+    pl_traced scratch[2] = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < json_array_size(list); i++)
         ok = read_added_token(t, json_array_get(list, i), vocab, scratch, st);
-    pl_buffer_free(&scratch[0]);
-    pl_buffer_free(&scratch[1]);
+    pl_traced_free(&scratch[0]);
+    pl_traced_free(&scratch[1]);
     return ok;
 }
 
@@ -146,7 +146,8 @@ void pl_tokenizer_free(pl_tokenizer *t) {
 }
 
 /* Nearly all of it is the parsed file: about 250 bytes for a token and 420 for a merge, with their text and
- * their tables. A vocabulary that was converted from another format has up to 2.3 merges for each token. */
+ * their tables. A vocabulary that was converted from another format has up to 2.3 merges for each token. A
+ * template's markers take one bit for each token, once the file has been freed. */
 size_t pl_tokenizer_host_bytes(size_t vocab_size) {
     return pl_add(pl_mul(vocab_size, 1400), 2 * PL_MIB);
 }

@@ -79,9 +79,10 @@ static void rank_pair(pl_merger *m, uint32_t at) {
     left->rank = 0;
     if (left->next == m->count) return;
     const pl_merge_rule *rule = slot_for(m->merges, pair_of(left->id, m->symbols[left->next].id));
+    if (!rule->rank || pl_is_control(m->barred, rule->merged)) return;
     left->rank = rule->rank;
     left->merged = rule->merged;
-    if (rule->rank) enqueue(m, (uint64_t)rule->rank << 32 | at);
+    enqueue(m, (uint64_t)rule->rank << 32 | at);
 }
 
 static void merge_window(pl_merger *m) {

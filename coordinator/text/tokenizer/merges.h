@@ -10,6 +10,7 @@
 
 #include "common/base/buffer.h"
 #include "common/base/status.h"
+#include "coordinator/text/tokenizer/controls.h"
 
 typedef struct pl_merge_rule pl_merge_rule;
 typedef struct {
@@ -24,11 +25,12 @@ bool pl_merges_reserve(pl_merges *m, size_t count, pl_status *st);
 void pl_merges_add(pl_merges *m, int32_t left, int32_t right, int32_t merged, bool ties);
 void pl_merges_free(pl_merges *m);
 
-/* One thread's use of the rules. Set the first two fields and zero the rest. */
+/* One thread's use of the rules. Set the first two fields, or three, and zero the rest. */
 typedef struct pl_merge_symbol pl_merge_symbol;
 typedef struct {
     const pl_merges *merges;
-    pl_buffer *ids; /* gains int32_t values */
+    pl_buffer *ids;     /* gains int32_t values */
+    pl_controls barred; /* no merge makes one of these */
     pl_merge_symbol *symbols;
     uint64_t *queue;
     uint32_t count, capacity, queued;

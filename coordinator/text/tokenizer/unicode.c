@@ -142,7 +142,7 @@ static void compose(pl_buffer *cluster, pl_buffer *out) {
     pl_buffer_truncate(cluster, 0);
 }
 
-static bool may_join_previous(int32_t code) {
+bool pl_unicode_may_join_previous(int32_t code) {
     bool hangul_vowel_or_final = code >= 0x1160 && code <= 0x11FF;
     return hangul_vowel_or_final || category_between(code, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME);
 }
@@ -166,7 +166,7 @@ void pl_unicode_append_nfc(pl_buffer *out, pl_slice text) {
             pl_buffer_append_slice(out, pl_slice_between(text, start, at));
             continue;
         }
-        if (!may_join_previous(code)) compose(&cluster, out);
+        if (!pl_unicode_may_join_previous(code)) compose(&cluster, out);
         int32_t parts[4]; /* Unicode's longest canonical decomposition */
         ptrdiff_t count = utf8proc_decompose_char(code, parts, PL_COUNT(parts), UTF8PROC_COMPOSE, NULL);
         pl_buffer_append(&cluster, parts, PL_MIN((size_t)count, PL_COUNT(parts)) * sizeof *parts);
