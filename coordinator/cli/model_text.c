@@ -78,6 +78,8 @@ bool pl_node_read_text(pl_node *n, pl_status *st) {
     if (n->no_chat.code != PL_OK && n->no_chat.code != PL_INVALID)
         pl_fail(st, n->no_chat.code, "%s", n->no_chat.text);
     if (st->code != PL_OK) return false;
+    if (n->tokenizer && n->chat_template && !pl_chat_template_bind(n->chat_template, n->tokenizer, st))
+        return false;
     if (!n->tokenizer && !n->told_of_no_tokenizer) {
         n->told_of_no_tokenizer = true;
         bool needs_none =
