@@ -41,7 +41,7 @@ string(REPLACE "package grpc.reflection.v1;" "package grpc.reflection.v1alpha;" 
 file(CONFIGURE OUTPUT ${reflection_alpha} CONTENT "@text@" @ONLY)
 
 foreach(schema ${inference} ${open_inference} ${health} ${reflection}
-               ${CMAKE_CURRENT_SOURCE_DIR}/descriptor_outline.proto ${CMAKE_CURRENT_SOURCE_DIR}/hosts.proto)
+               ${CMAKE_CURRENT_SOURCE_DIR}/descriptor_outline.proto)
   generate_c_types(${schema})
 endforeach()
 

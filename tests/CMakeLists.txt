@@ -1,5 +1,5 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
-foreach(folder base model plan wire checkpoint text scheduler ranks engine api cli fuzz faults emulator kernels e2e)
+foreach(folder base model plan wire net checkpoint text scheduler ranks engine api cli fuzz faults emulator kernels e2e)
   add_subdirectory(${folder})
 endforeach()

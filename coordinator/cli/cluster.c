@@ -142,5 +142,6 @@ pl_net_config pl_cluster_net_config(const pl_options *o, const pl_cluster *c) {
                            .authorities_file = o->join_authorities_file,
                            .version = pl_hosts_version(),
                            .silence_seconds = o->silence_seconds,
+                           .hosts = c->hosts,
                            .listens = !c->joins};
 }

@@ -80,11 +80,10 @@ static bool keep_joining(joiner *j, pl_status *st) {
         }
         nanosleep(&(struct timespec){.tv_nsec = REDIAL_NS}, NULL);
     }
-    return pl_fail(
-        st, PL_IO,
-        "could not join host 0 at %s within %u s (%s); check that it runs with --nnodes, that both have "
-        "TLS or neither, and that no firewall blocks the port, or raise --join-timeout",
-        address.text, j->options->join_seconds, obstacle.text);
+    return pl_fail(st, PL_IO,
+                   "could not join host 0 at %s within %u s (%s); check that it runs with --nnodes, and that "
+                   "no firewall blocks the port, or raise --join-timeout",
+                   address.text, j->options->join_seconds, obstacle.text);
 }
 
 bool pl_command_join(const pl_options *o, pl_status *st) {

@@ -26,7 +26,7 @@ pl_engine_config pl_engine_config_of(const pl_options *o) {
 static size_t link_bytes(const pl_machine *m, const pl_settings *settings, bool first) {
     if (m->host_count == 1) return 0;
     size_t steps = pl_mul(pl_ranks_step_ring_bytes(settings), first ? m->host_count : 3);
-    return pl_add(steps, PL_NET_BYTES + pl_hosts_bytes(m->host_count));
+    return pl_add(steps, pl_net_host_bytes(m->host_count, first) + pl_hosts_bytes(m->host_count));
 }
 
 static size_t process_bytes(const void *context, const pl_settings *settings, const pl_host_plan *host) {

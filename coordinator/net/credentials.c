@@ -1,17 +1,27 @@
-/* credentials.c: the hosts' shared secret, and their certificates. */
+/* credentials.c: the hosts' shared secret, and the certificate without which TLS does not start. */
 #include <gnutls/crypto.h>
-#include <gnutls/gnutls.h>
+#include <gnutls/x509.h>
 #include <string.h>
+#include <time.h>
 
-#include "common/base/size.h"
 #include "common/base/small_file.h"
 #include "coordinator/net/inside.h"
 
 #define FILE_BYTES PL_MIB
-#define LEAST_SECRET_BYTES 16 /* whoever overhears a proof can try guesses at leisure */
+#define LEAST_SECRET_BYTES 16
+#define SALT "plimsoll hosts"
+#define ROUNDS 600000
 #define SPACES " \t\r\n"
 
-static bool load_secret(pl_buffer *secret, const pl_net_config *config, pl_status *st) {
+static gnutls_datum_t datum_of(const pl_buffer *b) {
+    return (gnutls_datum_t){(unsigned char *)pl_buffer_text(b), (unsigned)b->size};
+}
+
+static bool succeeds(int result, const char *aim, pl_status *st) {
+    return result >= 0 || pl_fail(st, PL_INTERNAL, "GnuTLS cannot %s: %s", aim, gnutls_strerror(result));
+}
+
+static bool read_secret(pl_buffer *secret, const pl_net_config *config, pl_status *st) {
     if (config->secret && config->secret_file)
         return pl_fail(st, PL_INVALID, "--join-secret and --join-secret-file are both set; give one of them");
     if (config->secret) pl_buffer_append_text(secret, config->secret);
@@ -20,6 +30,7 @@ static bool load_secret(pl_buffer *secret, const pl_net_config *config, pl_statu
     if (secret->failed) return pl_fail_memory(st);
     while (secret->size > 0 && strchr(SPACES, secret->data[secret->size - 1]))
         pl_buffer_truncate(secret, secret->size - 1);
+    if (secret->size > 0) pl_buffer_drop_front(secret, strspn(secret->data, SPACES));
     return secret->size >= LEAST_SECRET_BYTES ||
            pl_fail(
                st, PL_INVALID,
@@ -28,54 +39,101 @@ static bool load_secret(pl_buffer *secret, const pl_net_config *config, pl_statu
                LEAST_SECRET_BYTES);
 }
 
-static bool load_pem(const char *path, const char *flag, const char *label, pl_buffer *text, pl_status *st) {
+static bool derive_key(pl_credentials *c, const pl_net_config *config, pl_status *st) {
+    pl_buffer secret = {0};
+    bool ok = read_secret(&secret, config, st);
+    gnutls_datum_t password = datum_of(&secret), salt = {(unsigned char *)SALT, sizeof SALT - 1};
+    ok = ok && succeeds(gnutls_pbkdf2(GNUTLS_MAC_SHA256, &password, &salt, ROUNDS, c->key, sizeof c->key),
+                        "derive a key from the secret", st);
+    pl_buffer_free(&secret);
+    return ok;
+}
+
+/* Nobody checks this certificate: the proofs are what tie a session to the hosts. */
+static bool make_certificate(pl_credentials *c, pl_status *st) {
+    const char *aim = "make a certificate for the hosts' port";
+    const unsigned curve = GNUTLS_CURVE_TO_BITS(GNUTLS_ECC_CURVE_SECP256R1);
+    gnutls_x509_privkey_t key = NULL;
+    gnutls_x509_crt_t made = NULL;
+    bool ok = succeeds(gnutls_x509_privkey_init(&key), aim, st) &&
+              succeeds(gnutls_x509_privkey_generate(key, GNUTLS_PK_ECDSA, curve, 0), aim, st) &&
+              succeeds(gnutls_x509_crt_init(&made), aim, st) &&
+              succeeds(gnutls_x509_crt_set_serial(made, "\1", 1), aim, st) &&
+              succeeds(gnutls_x509_crt_set_dn(made, "CN=Plimsoll", NULL), aim, st) &&
+              succeeds(gnutls_x509_crt_set_activation_time(made, time(NULL)), aim, st) &&
+              succeeds(gnutls_x509_crt_set_expiration_time(made, (time_t)-1), aim, st) &&
+              succeeds(gnutls_x509_crt_set_key(made, key), aim, st) &&
+              succeeds(gnutls_x509_crt_sign2(made, made, key, GNUTLS_DIG_SHA256, 0), aim, st) &&
+              succeeds(gnutls_certificate_set_x509_key(c->certificates, &made, 1, key), aim, st);
+    gnutls_x509_crt_deinit(made);
+    gnutls_x509_privkey_deinit(key);
+    return ok;
+}
+
+static bool read_pem(const char *path, const char *flag, const char *label, pl_buffer *text, pl_status *st) {
     if (!pl_file_read_text(path, FILE_BYTES, text, st)) return pl_while(st, "reading %s", flag);
     return strstr(pl_buffer_text(text), label) ||
            pl_fail(st, PL_INVALID, "%s holds no %s; give %s one in PEM", path, label, flag);
 }
 
+static bool load_certificate(pl_credentials *c, const char *chain_file, const char *key_file, pl_status *st) {
+    pl_buffer chain = {0}, key = {0};
+    bool ok = read_pem(chain_file, "--join-certfile", "CERTIFICATE", &chain, st) &&
+              read_pem(key_file, "--join-keyfile", "PRIVATE KEY", &key, st);
+    gnutls_datum_t pair[] = {datum_of(&chain), datum_of(&key)};
+    int error =
+        ok ? gnutls_certificate_set_x509_key_mem(c->certificates, &pair[0], &pair[1], GNUTLS_X509_FMT_PEM)
+           : 0;
+    pl_buffer_free(&chain);
+    pl_buffer_free(&key);
+    if (error < 0)
+        return pl_fail(st, PL_INVALID,
+                       "%s and its key cannot be used (%s); give --join-certfile and --join-keyfile a "
+                       "matching pair in PEM, without a password",
+                       chain_file, gnutls_strerror(error));
+    return ok;
+}
+
+static bool load_authorities(pl_credentials *c, const char *file, pl_status *st) {
+    pl_buffer text = {0};
+    bool ok = read_pem(file, "--join-ca-certs", "CERTIFICATE", &text, st);
+    gnutls_datum_t authorities = datum_of(&text);
+    if (ok && gnutls_certificate_set_x509_trust_mem(c->certificates, &authorities, GNUTLS_X509_FMT_PEM) <= 0)
+        ok = pl_fail(st, PL_INVALID, "the certificates in %s are damaged; copy the file again", file);
+    pl_buffer_free(&text);
+    c->checks_certificate = true;
+    return ok;
+}
+
 /* Every host may be given the same flags, and reads only what its own end needs. */
-bool pl_credentials_load(pl_credentials *c, const pl_net_config *config, pl_status *st) {
-    if (!load_secret(&c->secret, config, st)) return false;
-    const char *certificate = config->certificate_file, *key = config->private_key_file;
+static bool set_certificates(pl_credentials *c, const pl_net_config *config, pl_status *st) {
+    const char *chain = config->certificate_file, *key = config->private_key_file;
     const char *authorities = config->authorities_file;
-    if (!certificate && !key && !authorities) return true;
-    if (!certificate && (config->listens || !authorities))
-        return pl_fail(st, PL_INVALID, "--join-keyfile and --join-ca-certs are for TLS; add --join-certfile");
-    if (!config->listens)
-        return load_pem(authorities ? authorities : certificate, "--join-ca-certs", "CERTIFICATE",
-                        &c->authorities, st);
-    return load_pem(certificate, "--join-certfile", "CERTIFICATE", &c->certificate, st) &&
-           load_pem(key ? key : certificate, "--join-keyfile", "PRIVATE KEY", &c->private_key, st);
+    if (!chain && !key && !authorities) return !config->listens || make_certificate(c, st);
+    if (!chain && (config->listens || !authorities))
+        return pl_fail(st, PL_INVALID,
+                       "--join-keyfile and --join-ca-certs are for a certificate; add --join-certfile");
+    return config->listens ? load_certificate(c, chain, key ? key : chain, st)
+                           : load_authorities(c, authorities ? authorities : chain, st);
+}
+
+bool pl_credentials_load(pl_credentials *c, const pl_net_config *config, pl_status *st) {
+    return succeeds(gnutls_certificate_allocate_credentials(&c->certificates), "start", st) &&
+           succeeds(gnutls_priority_init(&c->priorities, "NORMAL:-VERS-ALL:+VERS-TLS1.3", NULL),
+                    "offer TLS 1.3", st) &&
+           set_certificates(c, config, st) && derive_key(c, config, st);
 }
 
 void pl_credentials_free(pl_credentials *c) {
-    pl_buffer_free(&c->secret);
-    pl_buffer_free(&c->certificate);
-    pl_buffer_free(&c->private_key);
-    pl_buffer_free(&c->authorities);
+    if (c->certificates) gnutls_certificate_free_credentials(c->certificates);
+    if (c->priorities) gnutls_priority_deinit(c->priorities);
+    gnutls_memset(c->key, 0, sizeof c->key);
 }
 
-grpc_server_credentials *pl_credentials_for_server(const pl_credentials *c) {
-    if (c->certificate.size == 0) return grpc_insecure_server_credentials_create();
-    grpc_ssl_pem_key_cert_pair pair = {c->private_key.data, c->certificate.data};
-    return grpc_ssl_server_credentials_create_ex(NULL, &pair, 1, GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE,
-                                                 NULL);
-}
-
-grpc_channel_credentials *pl_credentials_for_channel(const pl_credentials *c) {
-    if (c->authorities.size == 0) return grpc_insecure_credentials_create();
-    return grpc_ssl_credentials_create(c->authorities.data, NULL, NULL, NULL);
-}
-
-bool pl_credentials_prove(const pl_credentials *c, const pl_challenge *challenge, uint8_t *proof) {
-    return gnutls_hmac_fast(GNUTLS_MAC_SHA256, c->secret.data, c->secret.size, challenge, sizeof *challenge,
-                            proof) == 0;
-}
-
-bool pl_credentials_accept(const pl_credentials *c, const pl_challenge *challenge, const uint8_t *proof,
-                           size_t bytes) {
-    uint8_t right[PL_PROOF_BYTES];
-    return bytes == sizeof right && pl_credentials_prove(c, challenge, right) &&
-           gnutls_memcmp(proof, right, sizeof right) == 0;
+bool pl_credentials_prove(const pl_credentials *c, gnutls_session_t session, pl_side side,
+                          uint8_t proof[PL_PROOF_BYTES]) {
+    static const char label[] = "EXPORTER-Channel-Binding";
+    char message[1 + 32] = {(char)side};
+    return gnutls_prf_rfc5705(session, strlen(label), label, 0, "", sizeof message - 1, message + 1) == 0 &&
+           gnutls_hmac_fast(GNUTLS_MAC_SHA256, c->key, sizeof c->key, message, sizeof message, proof) == 0;
 }

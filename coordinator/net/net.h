@@ -1,39 +1,41 @@
-/* net.h: links between the hosts of one node. A link is a gRPC stream whose ends have proved to each other
- * that they hold the secret. A thread keeps the links alive and notices silence, so no call here waits for
- * the network.
- *     pl_net *net = pl_net_open(&config, st);
- *     pl_link *link = pl_net_dial(net, host, port, st);   // or pl_net_listen, and pl_net_take_arrival
- *     pl_link_send(link, kind, &message, sizeof message);
- *     pl_net_wait(net, deadline_ns);
- *     for (pl_parcel p; pl_link_peek(link, &p); pl_link_pop(link)) use(p);
- *     pl_link_close(link, PL_LINK_DISMISSED, &why);
- * One thread at a time uses a link. */
+/* net.h: links between the hosts of one node. A link is an encrypted stream whose ends have proved to each
+ * other that they hold the secret. A thread keeps the links alive and notices silence, so no call here waits
+ * for the network, except to look up a name. pl_net *net = pl_net_open(&config, st); pl_link *link =
+ * pl_net_dial(net, host, port, st);   // or pl_net_listen, and pl_net_take_arrival pl_link_send(link, kind,
+ * &message, sizeof message); pl_net_wait(net, deadline_ns); for (pl_parcel p; pl_link_peek(link, &p);
+ * pl_link_pop(link)) use(p); pl_link_close(link, PL_LINK_DISMISSED, &why); One thread at a time uses a link.
+ */
 #pragma once
 
 #include <net/if.h>
 #include <stddef.h>
 #include <stdint.h>
 
+#include "common/base/size.h"
 #include "common/base/status.h"
-
-/* The most that a net holds, apart from the parcels that it sends. */
-#define PL_NET_BYTES ((size_t)48 << 20)
 
 typedef struct pl_net pl_net;
 typedef struct pl_link pl_link;
 
 typedef struct {
     const char *secret, *secret_file;
-    const char *certificate_file, *private_key_file, *authorities_file; /* PEM; all NULL without TLS */
-    const char *version;                                                /* both ends must give the same */
-    uint32_t silence_seconds;
+    const char *certificate_file, *private_key_file,
+        *authorities_file;    /* PEM; the secret is enough without */
+    const char *version;      /* both ends must give the same */
+    uint32_t silence_seconds; /* also the time that a caller has to prove itself */
+    uint32_t hosts;           /* of the node, if this end listens */
     bool listens;
 } pl_net_config;
+
+/* The most that a net holds, whoever calls it. Steps that are on their way come on top. */
+size_t pl_net_host_bytes(uint32_t hosts, bool listens);
+uint32_t pl_net_descriptors(uint32_t hosts);
 
 pl_net *pl_net_open(const pl_net_config *config, pl_status *st);
 void pl_net_close(pl_net *net); /* once every link has been closed; NULL is fine */
 
-/* On `host` if that is a numeric address of this machine, and otherwise on all. A port of 0 takes any. */
+/* On the addresses of `host` alone. It is on all if this machine has none of them, as behind a NAT, or if
+ * `host` is its own name and means loopback here. A port of 0 takes any. */
 bool pl_net_listen(pl_net *net, const char *host, uint16_t *port, pl_status *st);
 pl_link *pl_net_take_arrival(pl_net *net);  /* an open link, or NULL */
 pl_status pl_net_last_refusal(pl_net *net); /* of a caller without the secret, or of another version */
@@ -60,7 +62,8 @@ typedef struct {
     size_t bytes;
 } pl_parcel;
 
-/* Copies the data. A link that has ended drops it, and one that cannot queue it ends. */
+/* Copies the data, for a link that has opened. One that has ended drops it, and one that cannot queue it
+ * ends. */
 void pl_link_send(pl_link *link, uint32_t kind, const void *data, size_t bytes);
 bool pl_link_peek(pl_link *link, pl_parcel *oldest); /* valid until it is popped */
 void pl_link_pop(pl_link *link);

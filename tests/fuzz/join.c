@@ -1,18 +1,20 @@
 /* join.c: what the first host takes in from another, and a step on its way back. The first byte chooses:
- * a stranger's frame, a step, or a host with the secret. That sends the start of its offer, of its first two
+ * a stranger's frames, a step, or a host with the secret. That sends the start of its offer, of its first two
  * GPUs and of their places, and then a parcel: a byte for its kind, and its start. The rest of each is zeros.
  */
+#include <poll.h>
+#include <sys/socket.h>
+
 #include "common/base/wait.h"
 #include "coordinator/net/inside.h"
 #include "coordinator/ranks/group.h"
-#include "proto/hosts.pb-c.h"
-#include "tests/fuzz/call.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/use.h"
 
-typedef Plimsoll__Hosts__V1__Frame frame;
+#define ADDRESS "127.0.0.1"
 
 static pl_hosts *hosts;
+static pl_net *joiners;
 
 static void take(pl_slice *input, void *to, size_t bytes) {
     bytes = PL_MIN(bytes, input->size);
@@ -20,22 +22,30 @@ static void take(pl_slice *input, void *to, size_t bytes) {
     *input = (pl_slice){input->data + bytes, input->size - bytes};
 }
 
-static void send_frame(grpc_call *call, frame f) {
-    static uint8_t packed[2 * sizeof(pl_offer)];
-    f.base.descriptor = &plimsoll__hosts__v1__frame__descriptor;
-    fuzz_call_send(call, (pl_slice){(const char *)packed, protobuf_c_message_pack(&f.base, packed)});
+static void await(const pl_connection *c, bool writing) {
+    poll(&(struct pollfd){.fd = c->fd, .events = writing ? POLLOUT : POLLIN}, 1, -1);
 }
 
-static void prove(grpc_call *call) {
-    pl_buffer opening = {0};
-    PL_ASSERT(fuzz_call_receive(call, &opening) && opening.size > PL_NONCE_BYTES);
-    pl_challenge challenge = {.side = 'J'};
-    memcpy(challenge.listeners_nonce, opening.data + opening.size - PL_NONCE_BYTES, PL_NONCE_BYTES);
-    uint8_t proof[PL_PROOF_BYTES];
-    PL_ASSERT(pl_credentials_prove(&hosts->net->credentials, &challenge, proof));
-    send_frame(call, (frame){.version = {1, (uint8_t *)"1"}, .proof = {sizeof proof, proof}});
-    PL_ASSERT(fuzz_call_receive(call, &opening));
-    pl_buffer_free(&opening);
+/* Anyone can get as far as TLS. */
+static void call_as_stranger(pl_slice input) {
+    struct sockaddr_in first = {AF_INET, htons(hosts->config.port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    const struct addrinfo address = {
+        .ai_family = AF_INET, .ai_addr = (struct sockaddr *)&first, .ai_addrlen = sizeof first};
+    pl_connection c = {0};
+    pl_status st = {0};
+    PL_ASSERT(pl_connection_dial(&c, &joiners->credentials, ADDRESS, &address, &st));
+    do await(&c, c.writes_next);
+    while (pl_connection_secure(&c, &st) == PL_WOULD_BLOCK);
+    PL_ASSERT(st.code == PL_OK);
+    for (size_t sent = 0; pl_connection_send(&c, input.data, input.size, &sent) == PL_WOULD_BLOCK;)
+        await(&c, true);
+    shutdown(c.fd, SHUT_WR);
+    uint32_t answer[2 * sizeof(pl_status)] = {0};
+    size_t heard = 0;
+    while (pl_connection_receive(&c, answer, sizeof answer, &heard, &st) == PL_WOULD_BLOCK) await(&c, false);
+    pl_connection_close(&c);
+    PL_ASSERT(heard == 0 || answer[0] == PL_FAREWELL_KIND);
+    fuzz_note(false, "a stranger may not join");
 }
 
 static void plan_with(const pl_offer *offer) {
@@ -58,7 +68,7 @@ static void plan_with(const pl_offer *offer) {
     if (pl_machine_add_host(&machine, offer, &st)) fuzz_plan(&o, &config, &machine);
 }
 
-static void hear_parcel(grpc_call *call, pl_slice input) {
+static void hear_parcel(pl_link *link, pl_slice input) {
     static const size_t sizes[] = {[PL_REPORT_PARCEL] = sizeof(pl_report),
                                    [PL_PULSE_PARCEL] = sizeof(pl_pulse),
                                    [PL_FAILURE_PARCEL] = sizeof(pl_status),
@@ -67,8 +77,7 @@ static void hear_parcel(grpc_call *call, pl_slice input) {
     take(&input, &kind, 1);
     take(&input, body, sizeof body);
     if (kind == 0) return;
-    send_frame(call,
-               (frame){.kind = kind, .body = {kind < PL_COUNT(sizes) ? sizes[kind] : input.size % 9, body}});
+    pl_link_send(link, kind, body, kind < PL_COUNT(sizes) ? sizes[kind] : input.size % 9);
     while (!pl_link_peek(hosts->seats[1].link, &(pl_parcel){0})) pl_net_wait(hosts->net, PL_FOREVER);
     static pl_ranks r;
     r.config.hosts = hosts;
@@ -78,10 +87,10 @@ static void hear_parcel(grpc_call *call, pl_slice input) {
     pl_group_hear_hosts(&r, &(pl_status){0});
 }
 
-static bool is_under_way(void) {
-    pthread_mutex_lock(&hosts->net->lock);
-    bool linked = hosts->net->link_count > 0;
-    pthread_mutex_unlock(&hosts->net->lock);
+static bool has_links(pl_net *net) {
+    pthread_mutex_lock(&net->lock);
+    bool linked = !TAILQ_EMPTY(&net->links);
+    pthread_mutex_unlock(&net->lock);
     return linked;
 }
 
@@ -92,20 +101,30 @@ static void await_offer(void) {
     while (!pl_link_peek(link, &(pl_parcel){0})) pl_net_wait(hosts->net, pl_now_ns() + PL_MILLISECOND_NS);
 }
 
-static void join(grpc_call *call, pl_slice input) {
+static void offer_and_report(pl_link *link, pl_slice input) {
     static pl_offer offer;
     memset(&offer, 0, sizeof offer);
     take(&input, &offer, offsetof(pl_offer, gpus[2]));
     take(&input, offer.places, 2 * sizeof *offer.places);
-    prove(call);
-    send_frame(call, (frame){.kind = PL_OFFER_PARCEL, .body = {sizeof offer, (uint8_t *)&offer}});
+    pl_link_send(link, PL_OFFER_PARCEL, &offer, sizeof offer);
     hosts->seats[1].known = false;
     await_offer();
     pl_status st = {0};
     fuzz_note(pl_hosts_gather(hosts, &st), st.text);
     if (st.code != PL_OK) return;
     plan_with(&hosts->seats[1].offer);
-    hear_parcel(call, input);
+    hear_parcel(link, input);
+}
+
+static void join(pl_slice input) {
+    pl_status st = {0};
+    pl_link *link = pl_net_dial(joiners, ADDRESS, hosts->config.port, &st);
+    PL_ASSERT(link);
+    while (pl_link_state_of(link, &st) == PL_LINK_OPENING) pl_net_wait(joiners, PL_FOREVER);
+    PL_ASSERT(st.code == PL_OK);
+    offer_and_report(link, input);
+    pl_hosts_dismiss(hosts, &st);
+    pl_link_close(link, PL_LINK_DISMISSED, &st);
 }
 
 static void unpack_step(pl_slice input) {
@@ -125,25 +144,23 @@ static void unpack_step(pl_slice input) {
 
 static void ignore_leaving(void) {}
 
+static void open_both_ends(void) {
+    pl_net_config net = {.secret = "the fuzzer's own secret", .version = "1", .silence_seconds = 600};
+    pl_status st = {0};
+    PL_ASSERT(joiners = pl_net_open(&net, &st));
+    net.listens = true;
+    PL_ASSERT(
+        hosts = pl_hosts_open(&(pl_hosts_config){net, ADDRESS, .count = 2, .on_leave = ignore_leaving}, &st));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    pl_net_config net = {
-        .secret = "the fuzzer's own secret", .version = "1", .silence_seconds = 600, .listens = true};
-    if (!hosts)
-        PL_ASSERT(hosts = pl_hosts_open(
-                      &(pl_hosts_config){net, "127.0.0.1", .count = 2, .on_leave = ignore_leaving},
-                      &(pl_status){0}));
+    if (!hosts) open_both_ends();
     pl_slice input = {(const char *)data, size};
     char role = 0;
     take(&input, &role, 1);
     if (role == 'S') unpack_step(input);
-    if (role != 'F' && role != 'H') return 0;
-    grpc_call *call = fuzz_call_start(hosts->config.port, "/plimsoll.hosts.v1.Hosts/Join");
-    if (role == 'F') fuzz_call_send(call, input);
-    if (role == 'H') join(call, input);
-    pl_hosts_dismiss(hosts, &(pl_status){0});
-    grpc_status_code code = fuzz_call_finish(call);
-    PL_ASSERT(role == 'H' || code != GRPC_STATUS_OK);
-    if (role == 'F') fuzz_note(false, "a stranger may not join");
-    while (is_under_way()) sched_yield(); /* or the link has leaked */
+    if (role == 'F') call_as_stranger(input);
+    if (role == 'H') join(input);
+    while (has_links(hosts->net) || has_links(joiners)) sched_yield(); /* or a link has leaked */
     return 0;
 }

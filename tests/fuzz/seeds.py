@@ -280,7 +280,7 @@ def grpc(_):
 
 
 def join(_):
-    yield Unsound(b"F\x0a\x011\x12\x20" + bytes(32) + b"\x1a\x20" + bytes(32))
+    yield Unsound(b"F" + struct.pack("<II", 0, 33) + bytes(32) + b"1")
     yield b"S" + bytes(36)
     # Ones are a plausible count in any field, wherever it lies.
     for kind in range(1, 7):

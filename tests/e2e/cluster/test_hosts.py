@@ -1,26 +1,15 @@
 """A node of several hosts, on emulated GPUs and loopback."""
 
-import hmac
-import importlib
-import os
-import queue
 import re
 import shutil
 import signal
 import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import pytest
 import safetensors.numpy
-from grpc_tools import protoc
 from harness import (
-    PATIENCE_S,
-    ROOT,
     Process,
     Server,
-    connect,
     emulated_gpu,
     error_of,
     free_port,
@@ -33,7 +22,6 @@ from nodes import (
     SMALL,
     answer_of,
     answer_of_one_host,
-    cause_of_end,
     first_host,
     further_host,
     host_environment,
@@ -43,21 +31,10 @@ from nodes import (
     wait_until_ready_again,
 )
 
-JOIN = "/plimsoll.hosts.v1.Hosts/Join"
-
 
 @pytest.fixture
 def port():
     return free_port()
-
-
-@pytest.fixture(scope="module")
-def frame(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("schema")
-    assert protoc.main(["protoc", f"-I{ROOT / 'proto'}", f"--python_out={folder}", "hosts.proto"]) == 0
-    sys.path.insert(0, str(folder))
-    yield importlib.import_module("hosts_pb2").Frame
-    sys.path.remove(str(folder))
 
 
 @pytest.mark.parametrize("name", [slow("tiny-llama"), "tiny-gemma3"])
@@ -168,55 +145,7 @@ def test_a_host_gives_up_on_a_first_that_never_comes_or_is_none(model, port):
         assert "--master-port" in error_of(mistaken)
 
 
-def test_another_version_and_a_senseless_offer_are_refused_and_the_node_waits_on(model, port, frame):
-    def refusal(version, *parcels):
-        outbox, nonce = queue.Queue(), os.urandom(32)
-        with connect(f"127.0.0.1:{port}") as channel, pytest.raises(grpc.RpcError) as ended:
-            join = channel.stream_stream(JOIN, frame.SerializeToString, frame.FromString)
-            call = join(iter(outbox.get, None), timeout=PATIENCE_S)
-            nonces = next(call).nonce + nonce
-            proof = hmac.digest(SECRET.encode(), b"J" + nonces, "sha256")
-            for message in (frame(version=version, nonce=nonce, proof=proof), *parcels):
-                outbox.put(message)
-            assert next(call).proof == hmac.digest(SECRET.encode(), b"S" + nonces, "sha256")
-            list(call)
-        outbox.put(None)
-        assert ended.value.code() == grpc.StatusCode.INVALID_ARGUMENT
-        return ended.value.details()
-
-    with first_host(model(), port) as server:
-        server.wait_for_log("waiting on port")
-        version = re.search(r"runs Plimsoll 0.0.1, and the first runs (\S+);", refusal("0.0.1"))[1]
-        assert "makes no sense" in refusal(version, frame(kind=1, body=b"short"))
-        with further_host(port):
-            server.wait_until_ready()
-            server.stop()
-
-
-def test_a_listener_without_the_secret_gets_no_offer(frame):
-    heard = []
-
-    def pretend(requests, _):
-        yield frame(nonce=bytes(32))
-        heard.append(next(requests))
-        yield frame(proof=heard[0].proof)
-        heard.extend(requests)
-
-    method = grpc.stream_stream_rpc_method_handler(pretend, frame.FromString, frame.SerializeToString)
-    server = grpc.server(
-        ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler(JOIN.split("/")[1], {"Join": method})]
-    )
-    port = server.add_insecure_port("127.0.0.1:0")
-    server.start()
-    with further_host(port) as joiner:
-        assert joiner.wait() == 2
-        assert "does not hold the secret" in error_of(joiner)
-    server.stop(0).wait()
-    assert len(heard) == 1
-    assert SECRET.encode() not in heard[0].SerializeToString()
-
-
-def test_tls_and_a_secret_from_a_file(model, port, tmp_path):
+def test_a_certificate_and_a_secret_from_a_file(model, port, tmp_path):
     for name in ("own", "other"):
         files = ["-keyout", tmp_path / f"{name}.key", "-out", tmp_path / f"{name}.pem"]
         subject = ["-subj", "/CN=first", "-addext", "subjectAltName=IP:127.0.0.1"]
@@ -229,9 +158,9 @@ def test_tls_and_a_secret_from_a_file(model, port, tmp_path):
         assert "a matching pair" in error_of(server)
     with first_host(model(), port, *certificate, "--join-keyfile", tmp_path / "own.key") as server:
         server.wait_for_log("waiting on port")
-        for flags in ((), ("--join-ca-certs", tmp_path / "other.pem")):
-            with further_host(port, "--join-timeout", 1, *flags) as refused:
-                assert refused.wait() == 1
+        with further_host(port, "--join-timeout", 1, "--join-ca-certs", tmp_path / "other.pem") as refused:
+            assert refused.wait() == 1
+            assert "is not signed by --join-ca-certs" in error_of(refused)
         flags = (*certificate, "--join-secret-file", tmp_path / "secret")
         with further_host(port, *flags, env={"PLIMSOLL_JOIN_SECRET": None}):
             server.wait_until_ready()

@@ -1,0 +1,163 @@
+/* Both ends of a link in one process. tests/e2e/cluster/test_link.py has the callers that mean harm. */
+#include <stdlib.h>
+
+#include "common/base/random.h"
+#include "common/base/wait.h"
+#include "coordinator/net/inside.h"
+#include "tests/check.h"
+
+#define HOSTS 2
+
+static pl_net *first, *further;
+static uint16_t port;
+
+static int open_nets(void **state) {
+    (void)state;
+    pl_status st = {0};
+    pl_net_config config = {.secret = "a secret of the tests' own", .version = "1", .silence_seconds = 600};
+    assert_succeeds(further = pl_net_open(&config, &st), st);
+    config.listens = true;
+    config.hosts = HOSTS;
+    assert_succeeds(first = pl_net_open(&config, &st), st);
+    assert_succeeds(pl_net_listen(first, "127.0.0.1", &port, &st), st);
+    return 0;
+}
+
+static int close_nets(void **state) {
+    (void)state;
+    pl_net_close(further);
+    pl_net_close(first);
+    return 0;
+}
+
+static pl_link_state await_state_after(pl_link_state state, pl_link *link, pl_status *why) {
+    while (pl_link_state_of(link, why) <= state) pl_net_wait(link->net, PL_FOREVER);
+    return pl_link_state_of(link, why);
+}
+
+typedef struct {
+    pl_link *near, *far; /* the first host's end, and the joiner's */
+} ends;
+
+/* Waits for the first host to forget earlier links, which would count against its cap. */
+static void await_no_links(void) {
+    for (bool empty = false; !empty; pl_net_wait(first, pl_now_ns() + PL_MILLISECOND_NS)) {
+        pthread_mutex_lock(&first->lock);
+        empty = TAILQ_EMPTY(&first->links);
+        pthread_mutex_unlock(&first->lock);
+    }
+}
+
+static ends join(void) {
+    pl_status st = {0};
+    ends e = {.far = pl_net_dial(further, "127.0.0.1", port, &st)};
+    assert_succeeds(e.far && await_state_after(PL_LINK_OPENING, e.far, &st) == PL_LINK_OPEN, st);
+    while (!(e.near = pl_net_take_arrival(first))) pl_net_wait(first, PL_FOREVER);
+    return e;
+}
+
+static void hang_up(pl_link *link) {
+    pl_link_close(link, PL_LINK_DISMISSED, &(pl_status){0});
+}
+
+static void expect_parcel(pl_link *link, uint32_t kind, const void *data, size_t bytes) {
+    pl_parcel parcel;
+    pl_status why;
+    while (!pl_link_peek(link, &parcel)) {
+        assert_succeeds(pl_link_state_of(link, &why) == PL_LINK_OPEN, why);
+        pl_net_wait(link->net, PL_FOREVER);
+    }
+    assert_int_equal(parcel.kind, kind);
+    assert_int_equal(parcel.bytes, bytes);
+    assert_true(memcmp(parcel.data, data, bytes) == 0);
+    pl_link_pop(link);
+}
+
+static void parcels_of_every_size_arrive_whole_and_in_order(void **state) {
+    (void)state;
+    /* Around a TLS record's limit, and beyond what the sockets hold. */
+    static const size_t sizes[] = {0, 1, 16375, 16376, 16377, 8 * PL_MIB, 3, 32 * PL_KIB, 0, PL_MIB + 1};
+    uint8_t *data = malloc(8 * PL_MIB + PL_COUNT(sizes));
+    assert_non_null(data);
+    for (size_t i = 0; i < 8 * PL_MIB + PL_COUNT(sizes); i++) data[i] = (uint8_t)pl_random_at(1, i);
+    ends e = join();
+    for (uint32_t i = 0; i < PL_COUNT(sizes); i++) pl_link_send(e.near, i + 1, data + i, sizes[i]);
+    for (uint32_t i = 0; i < PL_COUNT(sizes); i++) {
+        expect_parcel(e.far, i + 1, data + i, sizes[i]);
+        size_t back = PL_MIN(sizes[i], PL_JOINERS_FRAME_BYTES);
+        pl_link_send(e.far, 7, data + i, back);
+        expect_parcel(e.near, 7, data + i, back);
+    }
+    hang_up(e.near);
+    hang_up(e.far);
+    free(data);
+}
+
+static void a_full_inbox_holds_parcels_back_and_loses_none(void **state) {
+    (void)state;
+    ends e = join();
+    for (uint32_t i = 0; i < 5 * PL_QUEUE_FRAMES; i++) pl_link_send(e.near, 1, &i, sizeof i);
+    for (uint32_t i = 0; i < 5 * PL_QUEUE_FRAMES; i++) expect_parcel(e.far, 1, &i, sizeof i);
+    hang_up(e.near);
+    hang_up(e.far);
+}
+
+static void a_host_that_stops_reading_or_sends_too_much_is_lost(void **state) {
+    (void)state;
+    static const char step[PL_MIB];
+    pl_status why;
+    ends deaf = join(), loud = join();
+    for (int i = 0; i < 1000; i++) pl_link_send(deaf.near, 1, step, sizeof step);
+    assert_int_equal(pl_link_state_of(deaf.near, &why), PL_LINK_LOST);
+    assert_contains(why.text, "stopped reading");
+
+    pl_link_send(loud.far, 1, step, PL_JOINERS_FRAME_BYTES + 1);
+    assert_int_equal(await_state_after(PL_LINK_OPEN, loud.near, &why), PL_LINK_LOST);
+    assert_contains(why.text, "no room");
+    pl_link *links[] = {deaf.near, deaf.far, loud.near, loud.far};
+    for (size_t i = 0; i < PL_COUNT(links); i++) hang_up(links[i]);
+}
+
+static void the_farewell_follows_the_last_parcel(void **state) {
+    (void)state;
+    const pl_link_state ways[] = {PL_LINK_RECALLED, PL_LINK_DISMISSED};
+    for (size_t i = 0; i < PL_COUNT(ways); i++) {
+        ends e = join();
+        pl_status why;
+        pl_link_send(e.far, 1, "unread", 6);
+        pl_link_send(e.near, 2, "last", 4);
+        pl_link_close(e.near, ways[i], &(pl_status){.code = PL_INVALID, .text = "the cause"});
+        assert_int_equal(await_state_after(PL_LINK_OPEN, e.far, &why), ways[i]);
+        assert_int_equal(why.code, PL_INVALID);
+        assert_string_equal(why.text, "the cause");
+        expect_parcel(e.far, 2, "last", 4);
+        hang_up(e.far);
+    }
+}
+
+static void hosts_beyond_the_cap_are_told_to_come_back(void **state) {
+    (void)state;
+    await_no_links();
+    ends joined[HOSTS + PL_SPARE_LINKS];
+    for (size_t i = 0; i < PL_COUNT(joined); i++) joined[i] = join();
+    pl_status why = {0};
+    pl_link *surplus = pl_net_dial(further, "127.0.0.1", port, &why);
+    assert_int_equal(await_state_after(PL_LINK_OPENING, surplus, &why), PL_LINK_RECALLED);
+    assert_contains(why.text, "too many hosts");
+    hang_up(surplus);
+    for (size_t i = 0; i < PL_COUNT(joined); i++) {
+        hang_up(joined[i].near);
+        hang_up(joined[i].far);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(parcels_of_every_size_arrive_whole_and_in_order),
+        cmocka_unit_test(a_full_inbox_holds_parcels_back_and_loses_none),
+        cmocka_unit_test(a_host_that_stops_reading_or_sends_too_much_is_lost),
+        cmocka_unit_test(the_farewell_follows_the_last_parcel),
+        cmocka_unit_test(hosts_beyond_the_cap_are_told_to_come_back),
+    };
+    return cmocka_run_group_tests(tests, open_nets, close_nets);
+}
