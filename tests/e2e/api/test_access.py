@@ -5,13 +5,13 @@ from __future__ import annotations
 import http.client
 import re
 import ssl
-import subprocess
 from pathlib import Path
 from typing import Any
 
 import grpc
 import openai
 import pytest
+from authority import tls_flags
 from harness import PATIENCE_S, ROOT, Server, error_of, join_replies, pb, pb_grpc, run
 from scripted_server import FLAGS, Code, assert_fails
 from triton_calls import as_vllm, grpc_client, over_grpc, tensors
@@ -26,7 +26,7 @@ KEYLESS_ROUTES = {
     "/v2/health/ready",
     "/v2/models/*/ready",
 }
-KEYLESS_METHODS = {"Check", "ServerLive", "ServerReady", "ModelReady"}
+KEYLESS_METHODS = {"Check", "Watch", "ServerLive", "ServerReady", "ModelReady"}
 
 
 def bearer(key: str) -> dict[str, str]:
@@ -73,7 +73,7 @@ def test_a_key_guards_every_method_but_probes(serve: Any, folder: Path, grpcurl:
     for service, _, method in [*methods, ("no", ".", "Such")]:
         call = server.channel.unary_stream(f"/{service}/{method}")
         if method in KEYLESS_METHODS:
-            assert len(list(call(b"", PATIENCE_S))) == 1
+            assert next(call(b"", PATIENCE_S)) is not None
         else:
             for headers in ({}, bearer("other")):
                 assert_fails(
@@ -128,23 +128,6 @@ def test_other_sites_pages_are_refused_unless_allowed(serve: Any, folder: Path) 
     assert "'*'" in error_of(run("serve", folder, "--allowed-origins", '["*"]', status=2))
 
 
-@pytest.fixture(scope="module")
-def certificates(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """NAME.pem and NAME.key for an authority, a server and a client that it signed, and a stranger."""
-    folder = tmp_path_factory.mktemp("certificates")
-    leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1"
-    for name, more in (
-        ("ca", "-addext keyUsage=keyCertSign"),
-        ("server", leaf),
-        ("client", leaf),
-        ("stranger", ""),
-    ):
-        command = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN={name}"
-        command += f" -keyout {name}.key -out {name}.pem {more}"
-        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    return folder
-
-
 def over_tls(server: Server, certificates: Path, client: str | None) -> tuple[Any, Any]:
     """Functions that complete a prompt over HTTPS and over gRPC."""
     context = ssl.create_default_context(cafile=certificates / "ca.pem")
@@ -164,10 +147,6 @@ def over_tls(server: Server, certificates: Path, client: str | None) -> tuple[An
     return lambda **fields: fetch(
         server, "/v1/completions", {"prompt": "!", **fields}, tls=context
     ), over_grpc
-
-
-def tls_flags(certificates: Path) -> tuple[Any, ...]:
-    return "--ssl-certfile", certificates / "server.pem", "--ssl-keyfile", certificates / "server.key"
 
 
 def test_tls_covers_http_and_grpc_and_leaves_the_metrics_port_plain(

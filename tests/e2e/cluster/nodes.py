@@ -38,6 +38,10 @@ def cause_of_end(call) -> str:
     return ended.value.details()
 
 
+def cause_of_restart(server: Server, number: int) -> str:
+    return server.wait_for_log(rf"\A(?:(?s:.*?)restart \d+ of \d+: (.*)\n){{{number}}}")[1]
+
+
 def is_serving(channel: grpc.Channel, service: str = "") -> bool:
     request = health_pb2.HealthCheckRequest(service=service)
     status = health_pb2_grpc.HealthStub(channel).Check(request, timeout=PATIENCE_S).status

@@ -4,6 +4,7 @@ import re
 import shutil
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import safetensors.numpy
@@ -22,6 +23,7 @@ from nodes import (
     SMALL,
     answer_of,
     answer_of_one_host,
+    cause_of_restart,
     first_host,
     further_host,
     host_environment,
@@ -179,12 +181,13 @@ def test_failures_on_another_host_are_named_and_mended(model, port):
             (lambda: other.send_signal(signal.SIGSTOP), r"host 1 \(.*\) is lost: .* silent for 2 s"),
         ]
         for times, (strike, cause) in enumerate(faults, 2):
-            call = open_call(server)
             strike()
-            assert re.search(cause, cause_of_end(call))
-            other.send_signal(signal.SIGCONT)
+            with ThreadPoolExecutor() as pool:
+                answer = pool.submit(answer_of, server)
+                assert re.search(cause, cause_of_restart(server, times - 1))
+                other.send_signal(signal.SIGCONT)
+                assert answer.result() == right
             wait_until_ready_again(server, times)
-            assert answer_of(server) == right
         kill_rank(server, 0, signal.SIGKILL)
         assert (server.wait(), other.wait()) == (1, 1)
         assert "has failed: rank 0" in error_of(other)

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from nodes import (
     answer_of,
     answer_of_one_host,
     cause_of_end,
+    cause_of_restart,
     first_host,
     further_host,
     open_call,
@@ -96,17 +98,17 @@ def test_service_resumes_after_a_cut_link_and_after_the_death_of_either_host(mod
         for host in (server, other):
             assert b"NCCL_SOCKET_IFNAME==cable\0" in Path(f"/proc/{host.pids()[1]}/environ").read_bytes()
 
-        call = open_call(server)
         cable("down")
-        assert f"silent for {SILENCE_S} s" in cause_of_end(call)
+        answer = hosts.enter_context(ThreadPoolExecutor()).submit(answer_of, server)
+        assert f"silent for {SILENCE_S} s" in cause_of_restart(server, 1)
         wait_for(lambda: len(server.pids() + other.pids()) == 2, "both hosts to let go of their GPUs")
         time.sleep(1)
         cable("up")
+        assert answer.result() == right
         check_service(server, 2)
 
-        call = open_call(server)
         other.send_signal(signal.SIGKILL)
-        assert "is lost" in cause_of_end(call)
+        assert "is lost" in cause_of_restart(server, 2)
         assert other.wait() == -signal.SIGKILL
         other = hosts.enter_context(start_further())
         check_service(server, 3)

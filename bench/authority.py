@@ -1,0 +1,26 @@
+"""Certificates for servers on loopback, made by OpenSSL."""
+
+from __future__ import annotations
+
+import subprocess
+from pathlib import Path
+
+
+def make_certificates(folder: Path) -> Path:
+    """NAME.pem and NAME.key for an authority (ca), a server and two clients that it signed, and a stranger."""
+    leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1"
+    for name, more in (
+        ("ca", "-addext keyUsage=keyCertSign"),
+        ("server", leaf),
+        ("client", leaf),
+        ("other-client", leaf),
+        ("stranger", ""),
+    ):
+        command = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN={name}"
+        command += f" -keyout {name}.key -out {name}.pem {more}"
+        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+def tls_flags(certificates: Path) -> tuple[str, ...]:
+    return "--ssl-certfile", f"{certificates}/server.pem", "--ssl-keyfile", f"{certificates}/server.key"
