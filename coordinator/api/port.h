@@ -48,4 +48,4 @@ typedef struct {
 
 /* Turns the kernel's own tuning off, which would let each socket grow to megabytes. Sets errno if it fails.
  */
-bool pl_port_bound_buffers(int socket);
+bool pl_port_bound_buffers(int listener);

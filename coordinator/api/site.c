@@ -12,6 +12,10 @@ const char *pl_site_find_model(const pl_site *site, pl_text name, pl_status *st)
     return NULL;
 }
 
+const char *pl_site_commit(const pl_site *site) {
+    return json_string_value(json_object_get(site->plan_description, "commit"));
+}
+
 bool pl_site_alive(pl_site *site, pl_status *st) {
     for (pl_port_kind kind = 0; kind < PL_PORT_COUNT; kind++)
         if (site->ports[kind].dead)

@@ -61,6 +61,7 @@ typedef struct {
 
 /* The served name that equals `name`, or the first if that is empty. NULL, with the remedy, for any other. */
 const char *pl_site_find_model(const pl_site *site, pl_text name, pl_status *st);
+const char *pl_site_commit(const pl_site *site); /* of a model from the hub, once it is planned; or NULL */
 
 /* Liveness: false if a listener is dead or the engine is stuck. Readiness implies it. Neither blocks. */
 bool pl_site_alive(pl_site *site, pl_status *st);

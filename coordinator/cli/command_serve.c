@@ -24,7 +24,7 @@ typedef struct {
 } server;
 
 static bool announce(pl_node *n, pl_serving *s, pl_status *st) {
-    return pl_serving_announce(s, &n->plan, pl_plan_describe(&n->setup, &n->plan), st);
+    return pl_serving_announce(s, &n->setup, &n->plan, st);
 }
 
 /* Once the plan has been made known its sizes stand, whatever happens to the ranks. */

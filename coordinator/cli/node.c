@@ -40,7 +40,7 @@ pl_node *pl_node_create(const pl_options *o, pl_status *st) {
 
 static bool make_plan(pl_node *n, pl_plan *plan, pl_status *st) {
     return pl_setup_make(&(pl_plan_inputs){n->options, &n->config, &n->machine}, &n->setup, st) &&
-           pl_fit(&n->setup.request, plan, st);
+           pl_setup_fit(&n->setup, plan, st);
 }
 
 static bool listen_for_hosts(pl_node *n, pl_status *st) {

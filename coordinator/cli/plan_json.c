@@ -24,18 +24,48 @@ static json_t *describe_rank(const pl_rank_plan *rank) {
     /* clang-format on */
 }
 
+static json_t *describe_parts(const pl_host_parts *parts) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < PL_HOST_PART_COUNT; i++)
+        if (parts->bytes[i] > 0)
+            pl_json_append(&list, json_pack("{ss sI}", "name", pl_host_part_names[i], "bytes",
+                                            pl_json_size(parts->bytes[i])));
+    return list;
+}
+
+static json_t *describe_limits(const pl_setup *setup) {
+    const pl_bounds *b = &setup->bounds;
+    uint32_t idle_seconds = setup->inputs.options->idle_seconds;
+    /* clang-format off */
+    return json_pack("{si sI sI si s{si si si} si si si}",
+                     "max_queued_requests", (int)b->max_queued_requests,
+                     "max_queued_bytes", pl_json_size(b->max_queued_bytes),
+                     "max_request_bytes", pl_json_size(b->max_request_bytes),
+                     "max_open_calls", (int)b->max_open_calls,
+                     "max_connections",
+                         pl_port_name(PL_MAIN_PORT), (int)b->max_connections[PL_MAIN_PORT],
+                         pl_port_name(PL_GRPC_PORT), (int)b->max_connections[PL_GRPC_PORT],
+                         pl_port_name(PL_METRICS_PORT), (int)b->max_connections[PL_METRICS_PORT],
+                     "wanted_descriptors", (int)b->wanted_descriptors,
+                     "greeting_seconds", (int)PL_MIN(PL_GREETING_SECONDS, idle_seconds),
+                     "idle_seconds", (int)idle_seconds);
+    /* clang-format on */
+}
+
 static json_t *describe_hosts(const pl_setup *setup, const pl_plan *plan) {
     json_t *list = json_array();
     for (uint32_t h = 0; h < plan->host_count; h++) {
         const pl_host_plan *host = &plan->hosts[h];
+        pl_host_parts parts = pl_plan_host_parts(setup, plan, host);
         json_t *ids = json_array();
         for (uint32_t i = 0; i < host->ranks && plan->settings.device == PL_CUDA; i++)
             pl_json_append(
                 &ids, json_integer(setup->ranks.ordinals[host->first_rank + i] - setup->ranks.first_gpus[h]));
         pl_json_append(&list,
-                       json_pack("{si si so sI sI}", "first_rank", (int)host->first_rank, "rank_count",
+                       json_pack("{si si so sI so sI}", "first_rank", (int)host->first_rank, "rank_count",
                                  (int)host->ranks, "device_ids", ids, "host_bytes", pl_json_size(host->bytes),
-                                 "shm_bytes", pl_json_size(pl_shm_bytes(&plan->settings, host->ranks))));
+                                 "parts", describe_parts(&parts), "shm_bytes",
+                                 pl_json_size(pl_shm_bytes(&plan->settings, host->ranks))));
     }
     return list;
 }
@@ -65,7 +95,7 @@ json_t *pl_plan_describe(const pl_setup *setup, const pl_plan *plan) {
     for (const pl_suggestion *at = plan->suggestions; at < plan->suggestions + plan->suggestion_count; at++)
         pl_json_append(&suggestions, json_pack("{ss ss}", "flags", at->flags, "effect", at->effect));
     /* clang-format off */
-    return json_pack("{ss* sb sI ss ss ss ss si sI sI si si sI sI sf so so so so so}",
+    return json_pack("{ss* sb sI ss ss ss ss si sI sI si si sI sI sf so so so so so so}",
                      "commit", commit && *commit ? commit : NULL,
                      "fits", plan->fits,
                      "shortfall_bytes", pl_json_size(plan->shortfall_bytes),
@@ -84,6 +114,7 @@ json_t *pl_plan_describe(const pl_setup *setup, const pl_plan *plan) {
                      "requests_at_once", describe_concurrency(plan),
                      "longest_context", describe_longest_contexts(plan),
                      "suggestions", suggestions,
+                     "limits", describe_limits(setup),
                      "hosts", describe_hosts(setup, plan),
                      "ranks", ranks);
     /* clang-format on */

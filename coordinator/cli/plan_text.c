@@ -89,13 +89,47 @@ static size_t host_need(const pl_plan *plan) {
     return need;
 }
 
+/* Of the first host, which is the one that clients call. */
+static void write_parts(pl_buffer *out, const pl_setup *setup, const pl_plan *plan) {
+    const pl_bounds *b = &setup->bounds;
+    char notes[PL_HOST_PART_COUNT][80] = {[PL_SOCKETS_PART] = "the kernel's, for those and the backlog"};
+    snprintf(notes[PL_QUEUE_PART], sizeof *notes, "%u requests in %s", b->max_queued_requests,
+             pl_size_text(b->max_queued_bytes).text);
+    snprintf(notes[PL_MESSAGES_PART], sizeof *notes, "requests of up to %s, and large replies",
+             pl_size_text(b->max_request_bytes).text);
+    snprintf(notes[PL_CONNECTIONS_PART], sizeof *notes, "%u HTTP, %u gRPC, %u for metrics%s",
+             b->max_connections[PL_MAIN_PORT], b->max_connections[PL_GRPC_PORT],
+             b->max_connections[PL_METRICS_PORT],
+             setup->inputs.options->certificate_file ? ", with TLS" : "");
+    pl_host_parts parts = pl_plan_host_parts(setup, plan, &plan->hosts[0]);
+    for (size_t i = 0; i < PL_HOST_PART_COUNT; i++)
+        if (parts.bytes[i] > 0) write_row(out, ' ', pl_host_part_names[i], parts.bytes[i], notes[i]);
+
+    uint32_t idle_seconds = setup->inputs.options->idle_seconds;
+    if (b->share < PL_WHOLE_SHARE)
+        pl_buffer_printf(out,
+                         "  Bounds that were left open have %u%% of their defaults, for lack of memory.\n",
+                         (100 * b->share + PL_WHOLE_SHARE / 2) / PL_WHOLE_SHARE);
+    if (b->short_of_descriptors) {
+        pl_buffer_printf(out, "  Connections are cut to the limit of %zu descriptors; they could use %u.\n",
+                         setup->descriptor_limit, b->wanted_descriptors);
+    } else {
+        pl_buffer_printf(out, "  It opens up to %u descriptors.\n", b->wanted_descriptors);
+    }
+    pl_buffer_printf(out,
+                     "  A client has %u s for its handshake, and %u s to send a request or to read on.\n",
+                     PL_MIN(PL_GREETING_SECONDS, idle_seconds), idle_seconds);
+}
+
 static void write_host(pl_buffer *out, const pl_setup *setup, const pl_plan *plan) {
     const pl_host_memory *host = &setup->inputs.machine->host;
     pl_buffer_printf(out, "\nHost RAM: at most %s", pl_size_text(host_need(plan)).text);
     if (plan->settings.device == PL_CPU)
         pl_buffer_printf(out, ", of which %s is outside the ranks' blocks",
                          pl_size_text(plan->host_bytes).text);
-    pl_buffer_printf(out, "\n  Weights stream through a ring of %s.\n",
+    pl_buffer_append_text(out, "\n");
+    if (pl_setup_listens(setup)) write_parts(out, setup, plan);
+    pl_buffer_printf(out, "  Weights stream through a ring of %s.\n",
                      pl_size_text(setup->staging_bytes).text);
     if (host->available_bytes == SIZE_MAX) return;
     pl_buffer_printf(out, "  %s is available, by ", pl_size_text(host->available_bytes).text);
@@ -117,6 +151,7 @@ static void write_hosts(pl_buffer *out, const pl_setup *setup, const pl_plan *pl
         if (available != SIZE_MAX)
             pl_buffer_printf(out, ", and %s is available", pl_size_text(available).text);
         pl_buffer_append_text(out, "\n");
+        if (h == 0 && pl_setup_listens(setup)) write_parts(out, setup, plan);
     }
 }
 

@@ -4,49 +4,18 @@
 
 #include "common/base/size.h"
 #include "common/plan/gpus.h"
-#include "coordinator/cli/serving.h"
-#include "coordinator/text/tokenizer.h"
-
-/* The coordinator's code and libraries, its threads' stacks, and the index of tensors. */
-#define COORDINATOR_BYTES (32 * PL_MIB)
 
 bool pl_budget_was_set(const pl_options *o) {
     return o->memory.count > 0 || o->gpu_fraction > 0;
 }
 
 pl_engine_config pl_engine_config_of(const pl_options *o) {
-    return (pl_engine_config){.max_queued_requests = o->max_queued_requests,
-                              .max_queued_bytes = o->max_queued_bytes,
+    pl_bounds bounds = pl_bounds_of(o, PL_WHOLE_SHARE, SIZE_MAX);
+    return (pl_engine_config){.max_queued_requests = bounds.max_queued_requests,
+                              .max_queued_bytes = bounds.max_queued_bytes,
                               /* A benchmark repeats its prompts, and must compute them each time. */
                               .prefix_caching = o->prefix_caching && o->command != PL_BENCH_COMMAND,
                               .log_requests = o->log_requests && !o->log_no_requests};
-}
-
-/* Steps on their way to other hosts, or from the first: at each end one more ring's worth, and a copy. */
-static size_t link_bytes(const pl_machine *m, const pl_settings *settings, bool first) {
-    if (m->host_count == 1) return 0;
-    size_t steps = pl_mul(pl_ranks_step_ring_bytes(settings), first ? m->host_count : 3);
-    return pl_add(steps, pl_net_host_bytes(m->host_count, first) + pl_hosts_bytes(m->host_count));
-}
-
-static size_t process_bytes(const void *context, const pl_settings *settings, const pl_host_plan *host) {
-    const pl_setup *setup = context;
-    const pl_options *o = setup->inputs.options;
-    bool first = host->first_rank == 0;
-    size_t always = pl_add(COORDINATOR_BYTES + pl_ranks_host_bytes(settings, host->ranks, setup->threads),
-                           link_bytes(setup->inputs.machine, settings, first));
-    size_t loading = setup->staging_bytes, serving = pl_ranks_step_ring_bytes(settings);
-    if (first) {
-        pl_engine_config engine = pl_engine_config_of(o);
-        size_t engine_bytes = pl_engine_host_bytes(&engine, settings);
-        bool listens = o->command == PL_SERVE_COMMAND || o->command == PL_PLAN_COMMAND;
-        always = pl_add(always, pl_add(pl_tokenizer_host_bytes(settings->model.vocab),
-                                       listens ? pl_serving_host_bytes(o) : 0));
-        serving = pl_add(serving, engine_bytes);
-        /* Finished answers may still be waiting for their readers while the weights load again. */
-        if (listens && o->max_restarts > 0) loading = pl_add(loading, engine_bytes);
-    }
-    return pl_add(always, PL_MAX(loading, serving)); /* the one ring is gone before the other comes */
 }
 
 static bool check_flags_suit_device(const pl_options *o, const pl_machine *m, pl_status *st) {
@@ -288,11 +257,13 @@ bool pl_setup_make(const pl_plan_inputs *inputs, pl_setup *setup, pl_status *st)
                                     .kv_tokens = o->kv_tokens,
                                     .offload = o->offload,
                                     .host_available_bytes = {m->host.available_bytes},
-                                    .process_bytes = process_bytes,
+                                    .process_bytes = pl_process_bytes,
                                     .context = setup},
                         .ranks = {.worker_dir = o->worker_dir,
                                   .startup_seconds = o->startup_seconds,
                                   .step_seconds = o->step_seconds}};
+    setup->descriptor_limit = pl_setup_listens(setup) && !m->elsewhere ? pl_claim_descriptors() : SIZE_MAX;
+    setup->bounds = pl_bounds_of(o, PL_WHOLE_SHARE, setup->descriptor_limit);
     for (uint32_t h = 1; h < m->host_count; h++)
         setup->request.host_available_bytes[h] = m->hosts[h].available_bytes;
     if (!check_flags_suit_device(o, m, st)) return false;

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "common/plan/fit.h"
+#include "coordinator/cli/bounds.h"
 #include "coordinator/cli/machine.h"
 #include "coordinator/engine/engine.h"
 #include "coordinator/ranks/ranks.h"
@@ -23,6 +24,8 @@ typedef struct {
     uint32_t threads; /* over all ranks */
     size_t staging_bytes;
     pl_staging staging;
+    size_t descriptor_limit; /* SIZE_MAX for another machine */
+    pl_bounds bounds;
     const char *commit; /* of a hub model, which the caller adds; NULL or empty for any other */
 } pl_setup;
 
@@ -42,7 +45,32 @@ static inline size_t pl_shm_bytes(const pl_settings *s, uint32_t ranks) {
     return s->device == PL_CUDA && s->ranks > 1 ? ranks * PL_SHM_BYTES_A_RANK : 0;
 }
 
-pl_engine_config pl_engine_config_of(const pl_options *o);
+pl_engine_config pl_engine_config_of(const pl_options *o); /* with the queue's bounds before any shrinking */
+
+/* host_memory.c: as pl_fit, but a server's open bounds shrink where the host's memory would cramp the model.
+ */
+bool pl_setup_fit(pl_setup *setup, pl_plan *plan, pl_status *st);
+bool pl_setup_listens(const pl_setup *setup); /* whether the plan is a server's */
+size_t pl_process_bytes(const void *setup, const pl_settings *settings,
+                        const pl_host_plan *host); /* for fit.h */
+
+enum {
+    PL_PROCESSES_PART,
+    PL_OFFLOAD_PART,
+    PL_RING_PART,
+    PL_QUEUE_PART,
+    PL_MESSAGES_PART,
+    PL_CONNECTIONS_PART,
+    PL_SOCKETS_PART,
+    PL_LOG_PART,
+    PL_HOST_PART_COUNT
+};
+extern const char *const pl_host_part_names[PL_HOST_PART_COUNT];
+
+typedef struct {
+    size_t bytes[PL_HOST_PART_COUNT]; /* they sum to the host's */
+} pl_host_parts;
+pl_host_parts pl_plan_host_parts(const pl_setup *setup, const pl_plan *plan, const pl_host_plan *host);
 
 /* suggest.c: fills the suggestions of a plan that does not fit. Each is planned through the real parser. */
 void pl_suggest(const pl_setup *setup, pl_plan *plan);

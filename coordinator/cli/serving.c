@@ -1,7 +1,5 @@
 #include "coordinator/cli/serving.h"
 
-#include <sys/resource.h>
-
 #include "common/base/small_file.h"
 #include "coordinator/net/address.h"
 #include "coordinator/text/utf8.h"
@@ -38,29 +36,39 @@ static ports ports_of(const pl_options *o) {
     return p;
 }
 
-static pl_site_config config_of(const pl_options *o) {
+static pl_site_config config_of(const pl_options *o, const pl_bounds *bounds) {
     bool named = o->served_names.count > 0;
-    return (pl_site_config){
-        .host = o->host,
-        .model_names = named ? o->served_names.values : &o->model,
-        .model_name_count = named ? o->served_names.count : 1,
-        .origins = o->origins.values,
-        .origin_count = o->origins.count,
-        .max_request_bytes = o->max_request_bytes,
-        /* Beyond a full queue, there is room for refusals. */
-        .max_open_calls = o->max_queued_requests + 256,
-        .max_connections =
-            {[HTTP] = o->max_queued_requests + 384, [METRICS] = 64, [GRPC] = o->max_queued_requests + 384},
-        .idle_seconds = o->idle_seconds,
-        .tls = o->certificate_file != NULL};
+    return (pl_site_config){.host = o->host,
+                            .model_names = named ? o->served_names.values : &o->model,
+                            .model_name_count = named ? o->served_names.count : 1,
+                            .origins = o->origins.values,
+                            .origin_count = o->origins.count,
+                            .idle_seconds = o->idle_seconds,
+                            .tls = o->certificate_file != NULL,
+                            .max_request_bytes = bounds->max_request_bytes,
+                            .max_open_calls = bounds->max_open_calls,
+                            .max_connections = {[HTTP] = bounds->max_connections[HTTP],
+                                                [METRICS] = bounds->max_connections[METRICS],
+                                                [GRPC] = bounds->max_connections[GRPC]}};
 }
 
-size_t pl_serving_host_bytes(const pl_options *o) {
-    pl_site_config config = config_of(o);
-    ports p = ports_of(o);
-    size_t servers =
-        pl_add(pl_http_host_bytes(&config, p.of), p.of[GRPC] < 0 ? 0 : pl_grpc_host_bytes(&config));
-    return pl_add(servers, pl_mul(config.max_request_bytes, TOKENIZER_BYTES_PER_BYTE));
+pl_serving_bytes pl_serving_host_bytes(const pl_options *o, const pl_bounds *bounds) {
+    pl_site_config config = config_of(o, bounds);
+    pl_serving_bytes bytes = {.messages = pl_mul(bounds->max_request_bytes, TOKENIZER_BYTES_PER_BYTE)};
+    for (pl_port_kind kind = 0; kind < PL_PORT_COUNT; kind++) {
+        uint32_t count = bounds->max_connections[kind];
+        if (count == 0) continue;
+        bool is_grpc = kind == PL_GRPC_PORT;
+        bytes.messages += is_grpc ? pl_grpc_host_bytes(&config) : pl_http_host_bytes(&config, kind);
+        bytes.connections += count * (is_grpc ? 0 : pl_http_connection_bytes(&config, kind));
+        bytes.sockets += count * PL_SOCKET_BYTES + pl_port_backlog(count) * PL_WAITING_SOCKET_BYTES;
+    }
+    return bytes;
+}
+
+size_t pl_serving_total_bytes(const pl_options *o, const pl_bounds *bounds) {
+    pl_serving_bytes bytes = pl_serving_host_bytes(o, bounds);
+    return bytes.messages + bytes.connections + bytes.sockets;
 }
 
 static bool check_ports(const pl_options *o, const ports *p, pl_status *st) {
@@ -103,8 +111,23 @@ static bool load_access(pl_site *site, const pl_options *o, pl_status *st) {
     return pl_access_load(&site->access, &options, st);
 }
 
+/* The ports open before the model is known, so until then clients may have whatever the host can hold. */
+static pl_bounds first_bounds(const pl_options *o, size_t descriptor_limit) {
+    size_t available = pl_host_memory_read("").available_bytes;
+    pl_bounds bounds = pl_bounds_of(o, PL_WHOLE_SHARE, descriptor_limit);
+    while (bounds.share > PL_LEAST_SHARE && pl_serving_total_bytes(o, &bounds) > available)
+        bounds = pl_bounds_of(o, bounds.share - 1, descriptor_limit);
+    return bounds;
+}
+
 static bool configure(pl_site *site, const pl_options *o, const ports *p, pl_status *st) {
-    site->config = config_of(o);
+    size_t descriptor_limit = o->gpus ? SIZE_MAX : pl_claim_descriptors();
+    if (descriptor_limit < PL_LEAST_DESCRIPTORS)
+        return pl_fail(st, PL_INVALID,
+                       "a server needs to open %d files, and the limit is %zu; raise ulimit -n",
+                       PL_LEAST_DESCRIPTORS, descriptor_limit);
+    pl_bounds bounds = first_bounds(o, descriptor_limit);
+    site->config = config_of(o, &bounds);
     return check_ports(o, p, st) && check_names(&site->config, st);
 }
 
@@ -125,19 +148,10 @@ bool pl_serving_check(const pl_options *o, pl_status *st) {
     return ok;
 }
 
-/* Each connection takes a descriptor, and gRPC stops listening for good the first time that it finds none. */
-static void raise_descriptor_limit(void) {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 bool pl_serving_start(pl_serving *s, const pl_options *o, pl_engine *engine, pl_status *st) {
     s->site.engine = engine;
     ports p = ports_of(o);
     if (!configure(&s->site, o, &p, st) || !load_access(&s->site, o, st)) return false;
-    raise_descriptor_limit();
     if (p.of[GRPC] >= 0) s->grpc = pl_grpc_start(&s->site, (uint16_t)p.of[GRPC], st);
     if (st->code == PL_OK && (p.of[HTTP] >= 0 || p.of[METRICS] >= 0))
         s->http = pl_http_start(&s->site, p.of, st);
@@ -149,8 +163,40 @@ bool pl_serving_start(pl_serving *s, const pl_options *o, pl_engine *engine, pl_
     return true;
 }
 
-bool pl_serving_announce(pl_serving *s, const pl_plan *plan, json_t *description, pl_status *st) {
+/* The servers sized some things when they started, so their limits are never raised. */
+static void lower_bounds(pl_site *site, const pl_bounds *bounds) {
+    pl_site_config *config = &site->config;
+    pl_engine_set_queue(site->engine, bounds->max_queued_requests, bounds->max_queued_bytes);
+    if (bounds->max_request_bytes < config->max_request_bytes)
+        config->max_request_bytes = bounds->max_request_bytes;
+    if (bounds->max_open_calls < config->max_open_calls) config->max_open_calls = bounds->max_open_calls;
+    for (pl_port_kind kind = 0; kind < PL_PORT_COUNT; kind++)
+        if (bounds->max_connections[kind] < config->max_connections[kind])
+            config->max_connections[kind] = bounds->max_connections[kind];
+}
+
+static void remark_on_bounds(const pl_setup *setup) {
+    const pl_bounds *b = &setup->bounds;
+    if (b->share < PL_WHOLE_SHARE)
+        pl_log(PL_WARNING,
+               "to fit in memory, the queue holds %u requests in %s, and a request may have %s; "
+               "--max-queued-requests, --max-queued-bytes and --max-request-bytes insist on a size",
+               b->max_queued_requests, pl_size_text(b->max_queued_bytes).text,
+               pl_size_text(b->max_request_bytes).text);
+    if (b->short_of_descriptors)
+        pl_log(PL_WARNING,
+               "a port takes %u connections, since the limit on open files is %zu; raise ulimit -n to %u",
+               PL_MAX(b->max_connections[HTTP], b->max_connections[GRPC]), setup->descriptor_limit,
+               b->wanted_descriptors);
+}
+
+bool pl_serving_announce(pl_serving *s, const pl_setup *setup, const pl_plan *plan, pl_status *st) {
+    json_t *description = pl_plan_describe(setup, plan);
     if (!description) return pl_fail_memory(st);
+    if (!s->site.plan) {
+        lower_bounds(&s->site, &setup->bounds);
+        remark_on_bounds(setup);
+    }
     PL_ASSERT(!s->first_description);
     s->first_description = s->site.plan_description;
     s->site.plan_description = description;

@@ -45,7 +45,7 @@ static bool fits(search *s, const char *format, ...) {
     bool moved = s->options.gpus != asked->options->gpus || s->options.device != asked->options->device;
     if (moved && !pl_machine_survey(&s->options, &s->machine, &refusal)) return false;
     return pl_setup_make(&(pl_plan_inputs){&s->options, asked->config, &s->machine}, &s->setup, &refusal) &&
-           pl_fit(&s->setup.request, &s->plan, &refusal) && s->plan.fits;
+           pl_setup_fit(&s->setup, &s->plan, &refusal) && s->plan.fits;
 }
 
 /* Keeps the latest trial, which fitted. */

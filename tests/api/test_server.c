@@ -25,6 +25,7 @@ static pl_site_config default_config(void) {
                             .model_name_count = 1,
                             .max_request_bytes = PL_MIB,
                             .max_open_calls = 64,
+                            .max_connections = {128, 64, 128},
                             .idle_seconds = 60};
 }
 

@@ -1,20 +1,58 @@
-/* admission.c: from a request's head to the end of its body. A request that is refused is still read to its
- * end where that is cheap, since many clients do not look for an answer until they have sent everything. */
+/* admission.c: what a request's head rules out: who asks, from which page, and for what. */
+#include <arpa/inet.h>
 #include <gnutls/x509.h>
+#include <limits.h>
+#include <netdb.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "coordinator/api/http/exchange.h"
-
-#define MOST_DISCARDED_BYTES (64 * PL_MIB)
 
 static pl_text header_text(const pl_exchange *x, const char *name) {
     const char *value = pl_exchange_header(x, name);
     return pl_slice_of(value ? value : "");
 }
 
-static size_t declared_bytes(const pl_exchange *x) {
-    return strtoull(header_text(x, "Content-Length").data, NULL, 10);
+/* An authority without its port, and without the dot that may end a name. */
+static pl_text host_in(const char *authority) {
+    size_t size = authority[0] == '[' ? strlen(authority) : strcspn(authority, ":");
+    return (pl_text){authority, size - (size > 0 && authority[size - 1] == '.')};
+}
+
+static bool names_host(const char *authority, const char *host) {
+    pl_text name = host_in(authority);
+    return strlen(host) == name.size && strncasecmp(name.data, host, name.size) == 0;
+}
+
+/* Whether `host` is an address, or a name that no other site can point here. */
+static bool is_own_host(const pl_site_config *config, const char *host) {
+    const char *last_label = strrchr(host, '.') ? strrchr(host, '.') + 1 : host;
+    char machine[HOST_NAME_MAX + 1] = "";
+    if (host[0] == '[' || inet_pton(AF_INET, host, &(struct in_addr){0}) == 1 ||
+        strcasecmp(last_label, "localhost") == 0 || names_host(config->host, host))
+        return true;
+    for (size_t i = 0; i < config->origin_count; i++) {
+        const char *authority = strstr(config->origins[i], "://");
+        if (!authority || names_host(authority + 3, host)) return true; /* "*" has none */
+    }
+    return gethostname(machine, sizeof machine - 1) == 0 && names_host(machine, host);
+}
+
+/* A site can point its own name at 127.0.0.1, and a browser then takes this server for part of that site.
+ * Where no key or certificate stands in its way, only the name gives it away. */
+static bool check_host(pl_exchange *x) {
+    const pl_site *site = x->set->site;
+    pl_text given = host_in(header_text(x, "Host").data);
+    if (!x->set->checks_host || given.size == 0) return true;
+    char host[NI_MAXHOST];
+    snprintf(host, sizeof host, "%.*s", (int)given.size, given.data);
+    return (given.size < sizeof host && is_own_host(&site->config, host)) ||
+           pl_exchange_refuse(x, 403,
+                              "a server with no key does not answer to the name %.100s; call it as localhost, "
+                              "give it an --api-key, or add http://%.100s to --allowed-origins",
+                              host, host);
 }
 
 static bool is_own_origin(const pl_exchange *x, const char *origin) {
@@ -56,6 +94,18 @@ static pl_slice trusted_certificate(const pl_exchange *x) {
     return length > 0 ? (pl_slice){(const char *)chain[0].data, chain[0].size} : pl_slice_of("");
 }
 
+static bool refuse_on_metrics_port(pl_exchange *x) {
+    return pl_exchange_refuse(x, 404, "this port has only the probes and the metrics; call the --http-port");
+}
+
+/* The metrics port never has TLS. Where the others do, it neither asks for a key nor serves what one guards. */
+static bool check_privacy(pl_exchange *x, const pl_route *route, bool metrics_port) {
+    const pl_site *site = x->set->site;
+    bool guarded = site->access.key_count > 0 || site->access.authorities.size > 0;
+    return !(metrics_port && site->config.tls && guarded) || (route && route->keyless) ||
+           refuse_on_metrics_port(x);
+}
+
 /* An unknown path needs a key too, so that nothing can be learned without one. */
 static bool check_access(pl_exchange *x, const pl_route *route, bool metrics_port) {
     const pl_access *access = &x->set->site->access;
@@ -74,9 +124,7 @@ static bool check_access(pl_exchange *x, const pl_route *route, bool metrics_por
 
 static bool check_route(pl_exchange *x, const pl_route *route, const char *path, const char *allowed,
                         bool metrics_port) {
-    if (route && metrics_port && !route->probe)
-        return pl_exchange_refuse(x, 404,
-                                  "this port has only the probes and the metrics; call the --http-port");
+    if (route && metrics_port && !route->probe) return refuse_on_metrics_port(x);
     if (route) return true;
     if (!allowed)
         return pl_exchange_refuse(x, 404,
@@ -88,15 +136,6 @@ static bool check_route(pl_exchange *x, const pl_route *route, const char *path,
     return false;
 }
 
-static bool check_size(pl_exchange *x, size_t bytes) {
-    size_t limit = x->set->site->config.max_request_bytes;
-    return bytes <= limit ||
-           pl_exchange_refuse(x, 413,
-                              "the request is over the limit of %zu bytes; send it in parts, or start the "
-                              "server with a larger --max-request-bytes",
-                              limit);
-}
-
 static bool check_encoding(pl_exchange *x) {
     const char *encoding = pl_exchange_header(x, "Content-Encoding");
     return !encoding || strcasecmp(encoding, "identity") == 0 ||
@@ -104,7 +143,8 @@ static bool check_encoding(pl_exchange *x) {
 }
 
 pl_exchange *pl_exchange_open(pl_exchange_set *set, struct MHD_Connection *connection, const char *method,
-                              const char *path, bool metrics_port) {
+                              const char *path) {
+    bool metrics_port = set->kind == PL_METRICS_PORT;
     pl_text wildcard = {"", 0};
     const char *allowed = NULL;
     const pl_route *route = pl_route_find(method, path, &wildcard, &allowed);
@@ -116,57 +156,9 @@ pl_exchange *pl_exchange_open(pl_exchange_set *set, struct MHD_Connection *conne
     x->wildcard = wildcard;
     x->triton_errors = strncmp(path, "/v2", 3) == 0;
     x->opened_ns = pl_now_ns();
-    if (check_origin(x) && !answer_preflight(x, method) && check_access(x, route, metrics_port) &&
-        check_route(x, route, path, allowed, metrics_port) && check_size(x, declared_bytes(x)) &&
+    if (check_host(x) && check_privacy(x, route, metrics_port) && check_origin(x) && !answer_preflight(x, method) && check_access(x, route, metrics_port) &&
+        check_route(x, route, path, allowed, metrics_port) && pl_upload_check_declared_size(x) &&
         check_encoding(x))
         x->route = route;
     return x;
-}
-
-bool pl_exchange_answers_at_once(const pl_exchange *x) {
-    return x->refused && (pl_exchange_header(x, "Expect") || declared_bytes(x) > MOST_DISCARDED_BYTES);
-}
-
-/* Twice, since a buffer doubles. */
-size_t pl_upload_pool_bytes(const pl_site_config *config) {
-    return pl_add(8 * PL_MIB, pl_mul(config->max_request_bytes, 6));
-}
-
-void pl_exchange_drop_body(pl_exchange *x) {
-    x->set->upload_bytes -= x->upload_bytes;
-    x->upload_bytes = 0;
-    pl_buffer_free(&x->body);
-}
-
-/* Memory is taken as bytes arrive, and not as they are promised. Large bodies leave a quarter for small
- * ones. */
-static bool keep_piece(pl_exchange *x, const char *piece, size_t size) {
-    pl_exchange_set *set = x->set;
-    pl_buffer_append(&x->body, piece, size);
-    set->upload_bytes += x->body.capacity - x->upload_bytes;
-    x->upload_bytes = x->body.capacity;
-    size_t pool = pl_upload_pool_bytes(&set->site->config);
-    if (!x->body.failed && set->upload_bytes <= (x->body.size > PL_SMALL_MESSAGE_BYTES ? pool / 4 * 3 : pool))
-        return true;
-    return pl_exchange_refuse(x, 429, "the server's %s for requests that are arriving is in use; retry later",
-                              pl_size_text(pool).text);
-}
-
-static bool check_pace(pl_exchange *x) {
-    uint32_t seconds = x->set->site->config.idle_seconds;
-    return pl_seconds_since(x->opened_ns) <= seconds ||
-           pl_exchange_refuse(x, 408,
-                              "the request took over %u s to arrive; send it faster, or raise the server's "
-                              "--http-idle-timeout",
-                              seconds);
-}
-
-bool pl_exchange_upload(pl_exchange *x, const char *piece, size_t size) {
-    /* A route that needs no key takes no body, so that nobody without one can fill the pool. */
-    bool wanted = !x->ended && x->admitted;
-    if (wanted && check_pace(x) && check_size(x, x->body.size + size) && keep_piece(x, piece, size))
-        return true;
-    pl_exchange_drop_body(x);
-    x->discarded_bytes += size;
-    return x->discarded_bytes <= MOST_DISCARDED_BYTES;
 }

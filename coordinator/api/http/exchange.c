@@ -9,11 +9,16 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "coordinator/api/http/clients.h"
+#include "coordinator/net/address.h"
+
 #define CHUNK_BYTES (4 * PL_KIB)
 #define LINGER_NS (500 * PL_MILLISECOND_NS) /* for a client to read that the server is stopping */
 
 /* Escaping can make a reply several times its text, and a buffer doubles. */
-#define REPLY_POOL_BYTES (4 * PL_MAX_REPLY_BYTES)
+#define CALL_POOL_BYTES (4 * PL_MAX_REPLY_BYTES)
+/* The metrics of the most ranks, for every connection of the metrics port. */
+#define PROBE_POOL_BYTES (4 * PL_MIB)
 
 /* Token ids take up to twice their text, and prompts 40 bytes each. */
 static size_t scratch_limit_bytes(const pl_site_config *config) {
@@ -21,9 +26,10 @@ static size_t scratch_limit_bytes(const pl_site_config *config) {
 }
 
 /* One large request is handled at a time, and one large reply is made. */
-size_t pl_exchanges_host_bytes(const pl_site_config *config) {
+size_t pl_exchanges_host_bytes(const pl_site_config *config, pl_port_kind kind) {
+    if (kind == PL_METRICS_PORT) return PROBE_POOL_BYTES;
     size_t request = pl_add(pl_parse_limit_bytes(config), scratch_limit_bytes(config));
-    return pl_add(pl_add(pl_upload_pool_bytes(config), request), 2 * REPLY_POOL_BYTES);
+    return pl_add(pl_add(pl_upload_pool_bytes(config), request), 2 * CALL_POOL_BYTES + PROBE_POOL_BYTES);
 }
 
 /* Waiting and waking */
@@ -39,14 +45,14 @@ void pl_exchange_wake(void *exchange) {
     if (first) eventfd_write(set->doorbell, 1);
 }
 
-static void suspend(pl_exchange *x) {
+void pl_exchange_suspend(pl_exchange *x) {
     struct epoll_event watch = {.events = EPOLLRDHUP | EPOLLONESHOT, .data.ptr = x};
     if (!x->watched) x->watched = epoll_ctl(x->set->hangups, EPOLL_CTL_ADD, x->socket, &watch) == 0;
     x->suspended = true;
     MHD_suspend_connection(x->connection);
 }
 
-static void resume(pl_exchange *x) {
+void pl_exchange_resume(pl_exchange *x) {
     if (!x->suspended || x->working) return;
     x->suspended = false;
     MHD_resume_connection(x->connection);
@@ -58,7 +64,7 @@ static void resume_woken(pl_exchange_set *set) {
     for (pl_exchange *x; (x = TAILQ_FIRST(&set->woken));) {
         TAILQ_REMOVE(&set->woken, x, in_woken);
         x->woken = false;
-        resume(x);
+        pl_exchange_resume(x);
     }
     pthread_mutex_unlock(&set->lock);
 }
@@ -67,10 +73,10 @@ static void end_overdue(pl_exchange_set *set) {
     if (set->overdue_ns == 0) set->overdue_ns = pl_now_ns();
     pl_exchange *x;
     LIST_FOREACH(x, &set->serving, in_serving) {
-        if (x->working || x->route->probe) continue;
+        if (x->working) continue;
         if (!x->ended) pl_exchange_refuse(x, 503, PL_STOPPING_TEXT);
         if (pl_now_ns() - set->overdue_ns > LINGER_NS) shutdown(x->socket, SHUT_RDWR);
-        resume(x);
+        pl_exchange_resume(x);
     }
 }
 
@@ -81,11 +87,12 @@ void pl_exchanges_tend(pl_exchange_set *set) {
         pl_exchange *x = events[i].data.ptr;
         if (x) {
             x->gone = true;
-            resume(x);
+            pl_exchange_resume(x);
         } else {
             resume_woken(set);
         }
     }
+    pl_uploads_tend(set);
     if (set->site->overdue) end_overdue(set);
 }
 
@@ -113,13 +120,18 @@ static void receive_in_background(void *exchange) {
     eventfd_write(set->doorbell, 1);
 }
 
+/* A probe, or the page that asks for a key, is answered at once and holds only its connection. So it takes no
+ * call's place. */
 static bool begin_serving(pl_exchange *x) {
     pl_exchange_set *set = x->set;
-    uint32_t limit = set->site->config.max_open_calls;
-    if (set->serving_count >= (size_t)limit + (x->route->probe ? PL_SPARE_PROBE_CALLS : 0))
-        return pl_exchange_refuse(x, 429, "the server has its limit of %u open requests; retry later", limit);
-    if (set->site->stopping && !x->route->probe) return pl_exchange_refuse(x, 503, PL_STOPPING_TEXT);
-    if (!x->route->probe) pl_counter_advance(&set->site->begun);
+    if (x->route->probe || !x->admitted) return true;
+    const pl_site_config *config = &set->site->config;
+    uint32_t room = pl_clients_call_room(config->max_connections[set->kind]), calls = config->max_open_calls;
+    if (set->serving_count >= PL_MIN(room, calls))
+        return pl_exchange_refuse(x, 429, "the server has its limit of %u open requests; retry later%s",
+                                  PL_MIN(room, calls), room < calls ? ", or raise its ulimit -n" : "");
+    if (set->site->stopping) return pl_exchange_refuse(x, 503, PL_STOPPING_TEXT);
+    pl_counter_advance(&set->site->begun);
     LIST_INSERT_HEAD(&set->serving, x, in_serving);
     set->serving_count++;
     x->serving = true;
@@ -133,29 +145,33 @@ static void release_route(pl_exchange *x) {
     x->released = true;
 }
 
+static size_t *pooled_bytes(const pl_exchange *x) {
+    return x->serving ? &x->set->call_reply_bytes : &x->set->probe_reply_bytes;
+}
+
 static void drop_output(pl_exchange *x) {
-    x->set->reply_bytes -= x->reply_bytes;
+    *pooled_bytes(x) -= x->reply_bytes;
     x->reply_bytes = x->sent_bytes = 0;
     if (x->out.capacity > PL_SMALL_MESSAGE_BYTES || x->out.failed) pl_buffer_free(&x->out);
     pl_buffer_truncate(&x->out, 0);
 }
 
 static void account_for_output(pl_exchange *x) {
-    pl_exchange_set *set = x->set;
+    size_t pool = x->serving ? CALL_POOL_BYTES : PROBE_POOL_BYTES;
     size_t bytes = pl_sub(x->out.capacity, PL_SMALL_MESSAGE_BYTES + x->allowance_bytes);
-    if (!x->out.failed && bytes <= REPLY_POOL_BYTES - set->reply_bytes) {
-        set->reply_bytes += bytes;
+    if (!x->out.failed && bytes <= pool - *pooled_bytes(x)) {
+        *pooled_bytes(x) += bytes;
         x->reply_bytes = bytes;
         return;
     }
     drop_output(x);
     x->refused = false;
-    if (bytes > REPLY_POOL_BYTES) {
+    if (bytes > pool) {
         pl_exchange_refuse(x, 400, "the reply would take over %s; send the input in parts",
-                           pl_size_text(REPLY_POOL_BYTES).text);
+                           pl_size_text(pool).text);
     } else {
         pl_exchange_refuse(x, 429, "the server's %s for large replies is in use; retry later",
-                           pl_size_text(REPLY_POOL_BYTES).text);
+                           pl_size_text(pool).text);
     }
 }
 
@@ -180,7 +196,7 @@ static ssize_t read_output(void *exchange, uint64_t position, char *to, size_t r
     if (x->gone) return MHD_CONTENT_READER_END_WITH_ERROR;
     size_t count = PL_MIN(room, x->out.size - x->sent_bytes);
     if (count == 0 && x->ended) return MHD_CONTENT_READER_END_OF_STREAM;
-    if (count == 0) suspend(x);
+    if (count == 0) pl_exchange_suspend(x);
     memcpy(to, pl_buffer_text(&x->out) + x->sent_bytes, count);
     x->sent_bytes += count;
     return (ssize_t)count;
@@ -199,21 +215,23 @@ static enum MHD_Result begin_response(pl_exchange *x) {
 }
 
 enum MHD_Result pl_exchange_advance(pl_exchange *x) {
-    if (!x->serving && !x->ended && begin_serving(x)) {
+    bool is_new = !x->received;
+    x->received = true;
+    if (is_new && !x->ended && begin_serving(x)) {
         if (x->route->slow || x->body.size > PL_SMALL_MESSAGE_BYTES) {
             x->working = true;
             x->job = (pl_job){.run = receive_in_background, .context = x};
-            suspend(x);
+            pl_exchange_suspend(x);
             pl_background_add(x->set->background, &x->job);
             return MHD_YES;
         }
         receive(x);
     }
-    pl_exchange_drop_body(x);
+    pl_upload_drop(x);
     if (x->gone) return MHD_NO;
     fill_output(x);
     if (x->ended || x->out.size > 0) return begin_response(x);
-    suspend(x);
+    pl_exchange_suspend(x);
     return MHD_YES;
 }
 
@@ -227,9 +245,9 @@ void pl_exchange_close(pl_exchange *x) {
     if (x->serving) {
         LIST_REMOVE(x, in_serving);
         set->serving_count--;
-        if (!x->route->probe) pl_counter_advance(&set->site->ended);
+        pl_counter_advance(&set->site->ended);
     }
-    pl_exchange_drop_body(x);
+    pl_upload_drop(x);
     drop_output(x);
     pl_buffer_free(&x->out);
     free(x);
@@ -237,15 +255,20 @@ void pl_exchange_close(pl_exchange *x) {
 
 /* The set */
 
-bool pl_exchanges_open(pl_exchange_set *set, pl_site *site, pl_status *st) {
-    *set = (pl_exchange_set){.site = site, .doorbell = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
+bool pl_exchanges_open(pl_exchange_set *set, pl_site *site, pl_port_kind kind, pl_status *st) {
+    /* Under TLS, a browser checks the name against the certificate itself. */
+    bool guarded = site->access.key_count > 0 || (site->config.tls && kind == PL_MAIN_PORT);
+    *set = (pl_exchange_set){.site = site, .kind = kind, .checks_host = !guarded && pl_address_is_loopback(site->config.host), .doorbell = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&set->woken);
+    TAILQ_INIT(&set->holding);
+    TAILQ_INIT(&set->waiting);
     set->hangups = epoll_create1(EPOLL_CLOEXEC);
     if (set->hangups >= 0) set->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (set->doorbell < 0 ||
         epoll_ctl(set->hangups, EPOLL_CTL_ADD, set->doorbell, &(struct epoll_event){.events = EPOLLIN}) != 0)
         return pl_fail(st, PL_IO, "cannot start the HTTP server: %s; raise the limit on open files",
                        strerror(errno));
+    if (kind == PL_METRICS_PORT) return true;
     set->background = pl_background_start(st);
     return set->background != NULL;
 }
@@ -255,7 +278,11 @@ void pl_exchanges_abandon(pl_exchange_set *set) {
     LIST_FOREACH(x, &set->serving, in_serving) x->gone = true;
     pl_background_stop(set->background);
     set->background = NULL;
-    LIST_FOREACH(x, &set->serving, in_serving) resume(x);
+    while ((x = TAILQ_FIRST(&set->waiting))) {
+ x->gone = true;
+ pl_upload_drop(x);
+}
+    LIST_FOREACH(x, &set->serving, in_serving) pl_exchange_resume(x);
 }
 
 void pl_exchanges_close(pl_exchange_set *set) {

@@ -1,4 +1,4 @@
-/* exchange.h: the life of an HTTP server's requests, between libmicrohttpd's callbacks and the routes.
+/* exchange.h: the life of an HTTP port's requests, between libmicrohttpd's callbacks and the routes.
  * Private to this folder; routes see an exchange through route.h. An exchange that waits is suspended, which
  * costs the loop nothing. libmicrohttpd then stops watching its socket, so the set watches it instead, to
  * cancel the work if the client hangs up. */
@@ -13,17 +13,23 @@
 
 typedef struct {
     pl_site *site;
-    pl_background *background;
+    pl_port_kind kind;
+    bool checks_host;          /* the port trusts whoever is on this machine, so it must know its own name */
+    pl_background *background; /* NULL on the metrics port, which takes no bodies */
     int hangups;  /* an epoll, readable when pl_exchanges_tend has work */
     int doorbell; /* an eventfd in it */
 
     pthread_mutex_t lock; /* guards `woken` alone */
     TAILQ_HEAD(, pl_exchange) woken;
 
-    LIST_HEAD(, pl_exchange) serving; /* those whose request has arrived and was admitted */
+    LIST_HEAD(, pl_exchange) serving; /* the calls: requests that have arrived with a key, and are no probes */
     uint32_t serving_count;
-    size_t upload_bytes, reply_bytes; /* in the two pools */
-    int64_t overdue_ns;               /* when the drain was first seen to be over */
+    int64_t overdue_ns; /* when the drain was first seen to be over */
+
+    TAILQ_HEAD(, pl_exchange) holding, waiting; /* large bodies that have room in their pool, or wait for it */
+    size_t upload_bytes;
+    /* Large replies. Those to calls have a pool of their own, which nobody without a key can fill. */
+    size_t call_reply_bytes, probe_reply_bytes;
 } pl_exchange_set;
 
 struct pl_exchange {
@@ -39,15 +45,18 @@ struct pl_exchange {
     pl_buffer body;
     size_t upload_bytes, discarded_bytes;
     int64_t opened_ns;
+    int64_t waiting_ns; /* since when the body has waited for room, or 0 */
+    int64_t due_ns;     /* when a body that has room falls behind, unless more of it comes */
     json_t *parsed;
     pl_scratch scratch;
     pl_job job;
 
     TAILQ_ENTRY(pl_exchange) in_woken;
+    TAILQ_ENTRY(pl_exchange) in_uploads;
     LIST_ENTRY(pl_exchange) in_serving;
     atomic_bool working; /* the background thread has it, and the loop keeps its hands off */
     atomic_bool gone;    /* the client is, or the connection is to be cut */
-    bool woken, serving, suspended, watched, released;
+    bool woken, received, serving, suspended, watched, released;
 
     unsigned status;
     const char *type, *header_name;
@@ -61,24 +70,33 @@ struct pl_exchange {
     _Alignas(max_align_t) char state[];
 };
 
-bool pl_exchanges_open(pl_exchange_set *set, pl_site *site, pl_status *st); /* close it after a failure too */
+/* Close the set after a failure too. */
+bool pl_exchanges_open(pl_exchange_set *set, pl_site *site, pl_port_kind kind, pl_status *st);
 void pl_exchanges_tend(pl_exchange_set *set);    /* run it on each turn of the loop */
 void pl_exchanges_abandon(pl_exchange_set *set); /* leaves none suspended, so that the daemons can stop */
 void pl_exchanges_close(pl_exchange_set *set);
-size_t pl_exchanges_host_bytes(const pl_site_config *config); /* beyond what each connection holds */
+/* Beyond what each connection holds. */
+size_t pl_exchanges_host_bytes(const pl_site_config *config, pl_port_kind kind);
 
 /* admission.c: makes an exchange from a request's head, and refuses what the head alone rules out. */
 pl_exchange *pl_exchange_open(pl_exchange_set *set, struct MHD_Connection *connection, const char *method,
-                              const char *path, bool metrics_port);
+                              const char *path);
+
+/* upload.c */
+bool pl_upload_check_declared_size(pl_exchange *x);
 bool pl_exchange_answers_at_once(const pl_exchange *x); /* without reading the body */
-/* Takes a piece of the body. False if the connection is to be closed. */
-bool pl_exchange_upload(pl_exchange *x, const char *piece, size_t size);
-void pl_exchange_drop_body(pl_exchange *x);
+/* Takes a piece of the body and sets `size` to 0, or leaves it until there is room. False if the connection is
+ * to be closed. */
+bool pl_upload_take(pl_exchange *x, const char *piece, size_t *size);
+void pl_upload_drop(pl_exchange *x);
+void pl_uploads_tend(pl_exchange_set *set);
 size_t pl_upload_pool_bytes(const pl_site_config *config);
 
 /* Runs once the request has arrived, and again after each wait, until it has queued a response. */
 enum MHD_Result pl_exchange_advance(pl_exchange *x);
 void pl_exchange_close(pl_exchange *x);
+void pl_exchange_suspend(pl_exchange *x);
+void pl_exchange_resume(pl_exchange *x);
 
 /* response.c */
 size_t pl_parse_limit_bytes(const pl_site_config *config);

@@ -93,9 +93,10 @@ void pl_show_status(pl_exchange *x) {
     pl_site *site = pl_exchange_site(x);
     pl_engine_stats stats = pl_engine_statistics(site->engine);
     /* clang-format off */
-    pl_exchange_respond_json(x, json_pack("{ss ss ss sb so so so}",
+    pl_exchange_respond_json(x, json_pack("{ss ss ss* ss sb so so so}",
                                           "state", state_name(site),
                                           "model", site->config.model_names[0],
+                                          "commit", pl_site_commit(site),
                                           "version", PL_VERSION,
                                           "chat", pl_engine_can_chat(site->engine),
                                           "download", describe_transfer(PL_DOWNLOAD_TRANSFER),

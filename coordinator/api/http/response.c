@@ -112,14 +112,8 @@ static void put_error(pl_exchange *x, unsigned status, const char *message) {
     pl_buffer_append_text(&x->out, "}");
 }
 
-bool pl_exchange_refuse(pl_exchange *x, unsigned status, const char *format, ...) {
+static bool end_with_error(pl_exchange *x, unsigned status, const char *message) {
     if (x->refused) return false;
-    char message[sizeof(((pl_status *)0)->text)];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
-    va_end(args);
-
     bool in_events = x->status == 200 && x->type && strcmp(x->type, PL_EVENTS_TYPE) == 0;
     if (in_events && (x->begun || x->out.size > 0)) {
         pl_buffer_append_text(&x->out, "data: ");
@@ -137,13 +131,36 @@ bool pl_exchange_refuse(pl_exchange *x, unsigned status, const char *format, ...
     return false;
 }
 
+static void count_refusal(const pl_exchange *x, unsigned status) {
+    _Atomic uint64_t *refusals = x->set->site->ports[x->set->kind].refusals;
+    switch (status) {
+    case 401:
+    case 403: refusals[PL_REFUSED_ACCESS]++; break;
+    case 408: refusals[PL_REFUSED_TOO_SLOW]++; break;
+    case 413: refusals[PL_REFUSED_TOO_LARGE]++; break;
+    case 429: refusals[PL_REFUSED_BUSY]++; break;
+    default: break;
+    }
+}
+
+bool pl_exchange_refuse(pl_exchange *x, unsigned status, const char *format, ...) {
+    char message[sizeof(((pl_status *)0)->text)];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    if (!x->refused) count_refusal(x, status);
+    return end_with_error(x, status, message);
+}
+
+/* The engine counts its own refusals. */
 bool pl_exchange_fail(pl_exchange *x, const pl_status *cause) {
     pl_code code = cause->code;
     unsigned status = code == PL_INVALID       ? 400
                       : code == PL_EXHAUSTED   ? 429
                       : code == PL_UNAVAILABLE ? 503
                                                : 500;
-    return pl_exchange_refuse(x, status, "%s", cause->text);
+    return end_with_error(x, status, cause->text);
 }
 
 void pl_exchange_add_headers(const pl_exchange *x, struct MHD_Response *response) {

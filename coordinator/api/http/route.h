@@ -5,7 +5,7 @@
  *         pl_buffer_append_text(pl_exchange_respond(x, 200, PL_JSON_TYPE), "{}");
  *     }
  * An exchange's hooks run one at a time, and `produce` only once all that was written has been sent, so a
- * client that stops reading stops its own exchange. They run on the server's one loop and must not block,
+ * client that stops reading stops its own exchange. They run on their port's one loop and must not block,
  * but for the `receive` of a route that is `slow`, or of a large request. */
 #pragma once
 

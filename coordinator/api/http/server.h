@@ -16,5 +16,6 @@ pl_http_server *pl_http_start(pl_site *site, const int32_t ports[PL_HTTP_PORT_CO
 uint16_t pl_http_port(const pl_http_server *server, pl_port_kind kind);
 void pl_http_stop(pl_http_server *server); /* closes every connection, and frees the server, if any */
 
-/* The most host memory that the server holds, for the plan. */
-size_t pl_http_host_bytes(const pl_site_config *config, const int32_t ports[PL_HTTP_PORT_COUNT]);
+/* For the plan: the most that one connection holds outside the kernel, and that a port holds besides. */
+size_t pl_http_connection_bytes(const pl_site_config *config, pl_port_kind kind);
+size_t pl_http_host_bytes(const pl_site_config *config, pl_port_kind kind);

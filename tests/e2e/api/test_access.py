@@ -171,7 +171,7 @@ def test_client_certificates_are_checked_on_both(serve: Any, folder: Path, certi
         https, rpc = over_tls(server, certificates, client)
         https().assert_error(403, "client certificate")
         assert_fails(Code.UNAVAILABLE, "", rpc)
-    assert [fetch(server.metrics_address, path).status for path in ("/metrics", "/v1/memory")] == [200, 403]
+    assert [fetch(server.metrics_address, path).status for path in ("/metrics", "/v1/memory")] == [200, 404]
 
 
 def test_bad_certificates_are_named(folder: Path, certificates: Path) -> None:

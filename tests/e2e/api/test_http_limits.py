@@ -31,7 +31,7 @@ COMPLETIONS = "/v1/completions"
 
 def head(length: int, *lines: str) -> bytes:
     return "\r\n".join(
-        [f"POST {COMPLETIONS} HTTP/1.1", "Host: h", f"Content-Length: {length}", *lines, "", ""]
+        [f"POST {COMPLETIONS} HTTP/1.1", "Host: localhost", f"Content-Length: {length}", *lines, "", ""]
     ).encode()
 
 
@@ -202,18 +202,19 @@ def test_idle_connections_give_way_and_a_full_queue_refuses_at_once(serve: Any, 
     assert [read_answer(connection).json()["choices"][0]["text"] for connection in accepted] == ["😊"] * 2
 
 
-def test_unfinished_uploads_cannot_crowd_out_small_requests(server: Server) -> None:
+def test_unfinished_uploads_hold_up_neither_small_requests_nor_large_ones(server: Server) -> None:
+    request = b'{"prompt": "!"}'.ljust(REQUEST_LIMIT)
     with contextlib.ExitStack() as stack:
-        uploads = [stack.enter_context(open_socket(server.http_address)) for _ in range(16)]
-        for upload in uploads:
-            upload.sendall(
-                head(REQUEST_LIMIT, "Connection: close") + b'{"prompt": "!"}'.ljust(REQUEST_LIMIT - 1)
-            )
+        stalled = [stack.enter_context(open_socket(server.http_address)) for _ in range(8)]  # the whole pool
+        for upload in stalled:
+            upload.sendall(head(REQUEST_LIMIT, "Connection: close") + request[:-1])
         assert complete(server, prompt="!")["choices"][0]["text"] == "😊"
-        for upload in uploads:
+        assert fetch(server, COMPLETIONS, request).json()["choices"][0]["text"] == "😊"
+        for upload in stalled:
             upload.sendall(b" ")
-        statuses = {read_all(upload)[9:12] for upload in uploads}
-    assert statuses == {b"200", b"429"}
+        answers = [read_all(upload) for upload in stalled]
+    assert {answer[9:12] for answer in answers} <= {b"200", b"408"}
+    assert any(b"while others waited for its room" in answer for answer in answers)
 
 
 def test_one_connection_serves_many_requests_and_old_clients_are_served(server: Server) -> None:
