@@ -270,6 +270,7 @@ void pl_call_release(pl_call *call) {
     pthread_mutex_lock(&e->lock);
     pl_outcome outcome = outcome_of(call);
     e->runner.totals.requests[outcome]++;
+    e->runner.totals.queue_refusals += call->failure.code == PL_EXHAUSTED;
     if (outcome == PL_COMPLETED) pl_histogram_add(&e->runner.totals.duration, duration_ns);
     uint64_t number = call->number, prompt_tokens = call->prompt_tokens, generated = call->generated_tokens;
     int64_t waited_ns = generated ? call->first_token_ns - submitted_ns : duration_ns;

@@ -214,6 +214,7 @@ typedef struct {
     uint32_t pages, pages_held; /* cached pages that nobody uses count as free */
     uint64_t steps, prompt_tokens, cached_tokens, generated_tokens, preemptions, restarts;
     uint64_t requests[PL_OUTCOME_COUNT];
+    uint64_t queue_refusals;  /* of those refused, the ones that found the queue full */
     pl_histogram first_token; /* from submission, for each prompt */
     pl_histogram next_token;  /* between a choice's tokens */
     pl_histogram duration;    /* of completed requests */

@@ -53,6 +53,7 @@ pl_call *pl_engine_submit(pl_engine *e, const pl_request *request, pl_wake *wake
     if (call) return call;
     pthread_mutex_lock(&e->lock);
     e->runner.totals.requests[PL_REFUSED]++;
+    e->runner.totals.queue_refusals += st->code == PL_EXHAUSTED;
     pthread_mutex_unlock(&e->lock);
     return NULL;
 }

@@ -61,6 +61,7 @@ int rig_load_text(void **state) {
     for (size_t i = 0; i < PL_COUNT(files); i++) unlink(paths[i]);
     rmdir(folder);
     assert_succeeds(tokenizer && chat_template, st);
+    assert_succeeds(pl_chat_template_bind(chat_template, tokenizer, &st), st);
     for (size_t i = 0; i < PL_COUNT(counting_tokens); i++) counting_tokens[i] = (int32_t)(i % 256);
     return 0;
 }
