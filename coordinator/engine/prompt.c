@@ -81,7 +81,8 @@ static bool encode_chat(const pl_served *served, const pl_prompt *prompt, bool a
     bool plain = prompt->kind == PL_PROMPT_MESSAGES;
     bool ok = (plain ? render_messages(served, prompt, &text, st)
                      : render_conversation(served, prompt->text, &text, st)) &&
-              encode_text(served, pl_slice_of_buffer(&text.text), add_special_tokens && !plain, tokens, st);
+              pl_chat_template_encode(served->text.chat_template, served->text.tokenizer, &text,
+                                      add_special_tokens && !plain, tokens, st);
     if (rendered) {
         pl_buffer_free(rendered);
         *rendered = text.text;

@@ -132,6 +132,20 @@ static json_t *render(const pl_node *n, const json_t *request) {
     return out;
 }
 
+static json_t *encode_chat(const pl_node *n, const json_t *request) {
+    if (!n->chat_template) return refusal(&n->no_chat);
+    pl_chat chat = pl_chat_from_json(request);
+    pl_traced prompt = {0};
+    pl_buffer ids = {0};
+    pl_status st = {0};
+    bool ok = pl_chat_template_render(n->chat_template, &chat, PL_MIB, &prompt, &st) &&
+              pl_chat_template_encode(n->chat_template, n->tokenizer, &prompt, false, &ids, &st);
+    json_t *out = ok ? id_list((const int32_t *)ids.data, ids.size / sizeof(int32_t)) : refusal(&st);
+    pl_buffer_free(&ids);
+    pl_traced_free(&prompt);
+    return out;
+}
+
 static json_t *answer_each(const pl_node *n, const json_t *requests,
                            json_t *(*answer)(const pl_node *, const json_t *)) {
     json_t *answers = json_array();
@@ -151,6 +165,7 @@ static json_t *describe_text(pl_node *n, const json_t *request) {
     put(out, "texts", answer_each(n, json_object_get(request, "texts"), encode));
     put(out, "sequences", answer_each(n, json_object_get(request, "sequences"), decode));
     put(out, "chats", answer_each(n, json_object_get(request, "chats"), render));
+    put(out, "chat_ids", answer_each(n, json_object_get(request, "chat_ids"), encode_chat));
     return out;
 }
 
