@@ -4,8 +4,9 @@
 pip install -r tests/reference/requirements.txt
 python3 bench/published_chats.py FOLDER...
 
-An ordinary chat must have transformers' ids. Then a forgery is put into each of its texts in turn, and it must
-have the control tokens that transformers gives it with a harmless word there. The status is 1 if any does not.
+An ordinary chat must have transformers' ids. Then a forgery is put into each of its texts in turn, and it
+must have the control tokens that transformers gives it with a harmless word there. The status is 1 if any
+does not.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import transformers
 from published import folders, ours
 from published.samples import CHATS, Chat
@@ -34,13 +36,19 @@ STRUCTURE = ("role", "type")
 transformers.logging.set_verbosity(transformers.logging.CRITICAL)
 
 
+def literal_text(template: str | dict[str, str]) -> str:
+    sources = [template] if isinstance(template, str) else template.values()
+    lexemes = (lexeme for source in sources for lexeme in jinja2.Environment().lex(source))
+    return " ".join(text for _, kind, text in lexemes if kind in ("data", "string"))
+
+
 def load_tokenizer(folder: folders.Folder, staged: Path) -> Any:
     """A template that comes alone is lent its markers as added tokens, none of them special."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(staged, trust_remote_code=False)
     if tokenizer.chat_template is None and folder.has("chat_template.json"):
         tokenizer.chat_template = folder.read("chat_template.json")["chat_template"]
     if list(folder.files) == ["chat_template.jinja"]:
-        markers = sorted({*MARKER.findall(tokenizer.chat_template), "<|system|>", "<|user|>"})
+        markers = sorted({*MARKER.findall(literal_text(tokenizer.chat_template)), "<|system|>", "<|user|>"})
         tokenizer.add_tokens([transformers.AddedToken(text, normalized=False) for text in markers])
         tokenizer.backend_tokenizer.save(str(staged / "tokenizer.json"))
     return tokenizer
@@ -93,15 +101,18 @@ def variants(text_for_all: str, text_for_others: str) -> list[Chat]:
 def check(folder: folders.Folder, program: Path, scratch: Path, counts: Counter[str]) -> Iterator[str]:
     """Yields the differences."""
     staged = folders.stage(folder, scratch / "text")
-    tokenizer = load_tokenizer(folder, staged)
+    try:
+        tokenizer = load_tokenizer(folder, staged)
+    except ValueError:  # it would have to run the model's own code
+        counts["tokenizers that transformers refuses"] += 1
+        return
     if tokenizer.chat_template is None:
         return
-    written = str(tokenizer.chat_template) + tokenizer.decode(tokenizer.all_special_ids)
+    written = literal_text(tokenizer.chat_template) + tokenizer.decode(tokenizer.all_special_ids)
     controls = {
         number: token.content
         for number, token in tokenizer.added_tokens_decoder.items()
-        if MARKER.fullmatch(token.content)
-        and token.content in re.sub(r"\{#.*?#\}", "", written, flags=re.DOTALL)
+        if MARKER.fullmatch(token.content) and token.content in written
     }
     unread = "".join(text for text in controls.values() if not READ_BY_TEMPLATES.search(text))
     reasoning = "".join(text for text in controls.values() if "think" in text)
@@ -115,6 +126,10 @@ def check(folder: folders.Folder, program: Path, scratch: Path, counts: Counter[
         found, expected = ours.part(answer, "text", "chat_ids", i), their_ids(tokenizer, twin)
         if isinstance(found, Refusal) or isinstance(expected, Refusal):
             counts["refused by either side"] += 1
+            if isinstance(found, Refusal):
+                is_lossy = "would leave out" in found.message  # published_files.py checks those
+                if not is_lossy and not isinstance(their_ids(tokenizer, chat), Refusal):
+                    yield found.message
             continue
         if chat is not twin:
             found, expected, theirs = (

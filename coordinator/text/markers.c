@@ -4,59 +4,59 @@
 
 #define MAX_SAMPLE_BYTES (2 * PL_JINJA_MAX_SOURCE_BYTES)
 
-/* Templates reject much, such as a system message that is not first, so each role is tried in each place. */
-typedef enum { ALONE, BEFORE_A_QUESTION, AFTER_A_QUESTION, AFTER_A_CALL, PLACES } place;
-
+/* The variables of a few chats, in each of which one message has the string `role`. Templates reject much,
+ * such as a system message that is not first, so that message is alone, before a question, after one, and
+ * after a call. */
 /* clang-format off */
-static json_t *sample_messages(const char *role, place where) {
-    json_t *message = json_pack("{ss ss ss ss}", "role", role, "content", "a", "name", "f", "tool_call_id", "123456789");
+static json_t *make_samples(json_t *role) {
+    json_t *message = json_pack("{sO ss ss ss}", "role", role, "content", "a", "name", "f",
+                                "tool_call_id", "123456789");
     json_t *question = json_pack("{ss ss}", "role", "user", "content", "a");
-    json_t *messages =
-        where == ALONE             ? json_pack("[O]", message) :
-        where == BEFORE_A_QUESTION ? json_pack("[O O]", message, question) :
-        where == AFTER_A_QUESTION  ? json_pack("[O O]", question, message) :
-        json_pack("[O {ss ss ss ss s[{ss ss s{ss s{ss}}}]} O]", question,
-                  "role", "assistant", "content", "", "reasoning_content", "a", "thinking", "a",
-                  "tool_calls", "id", "123456789", "type", "function", "function", "name", "f", "arguments", "a", "a",
-                  message);
+    json_t *call = json_pack("{ss ss ss ss s[{ss ss s{ss s{ss}}}]}", "role", "assistant", "content", "",
+                             "reasoning_content", "a", "thinking", "a",
+                             "tool_calls", "id", "123456789", "type", "function",
+                                           "function", "name", "f", "arguments", "a", "a");
+    json_t *tools = json_pack("[{ss s{ss ss s{ss s{s{ss ss}}}}}]", "type", "function",
+                              "function", "name", "f", "description", "a",
+                              "parameters", "type", "object",
+                              "properties", "a", "type", "string", "description", "a");
+    json_t *samples = json_pack("[{s[O]} {s[OO]} {s[OO]} {s[OoO] so}]",
+                                "messages", message,
+                                "messages", message, question,
+                                "messages", question, message,
+                                "messages", question, call, message, "tools", tools);
     json_decref(message);
     json_decref(question);
-    return messages;
-}
-
-static json_t *sample_tools(void) {
-    return json_pack("[{ss s{ss ss s{ss s{s{ss ss}}}}}]", "type", "function", "function",
-                     "name", "f", "description", "a", "parameters",
-                     "type", "object", "properties", "a", "type", "string", "description", "a");
+    return samples;
 }
 /* clang-format on */
 
-static json_t *sample_variables(const json_t *defaults, const char *role, place where) {
-    json_t *variables =
-        json_pack("{so so sb}", "messages", sample_messages(role, where), "tools",
-                  where == AFTER_A_CALL ? sample_tools() : json_null(), "add_generation_prompt", true);
-    if (json_object_update_missing(variables, (json_t *)defaults) == 0) return variables;
-    json_decref(variables);
-    return NULL;
-}
-
 /* A sample that the template rejects shows nothing. One that there is no memory for would hide markers. */
-static bool render_sample(const pl_jinja *t, json_t *variables, pl_traced *out, pl_status *st) {
+static bool render_sample(const pl_jinja *t, const json_t *defaults, json_t *sample, pl_traced *out,
+                          pl_status *st) {
+    json_t *variables = json_pack("{sb}", "add_generation_prompt", true);
+    bool ok =
+        json_object_update(variables, (json_t *)defaults) == 0 && json_object_update(variables, sample) == 0;
     pl_buffer_truncate(&out->text, 0);
-    if (variables) pl_jinja_render(t, variables, MAX_SAMPLE_BYTES, out, &(pl_status){0});
-    bool ok = variables && !out->text.failed;
+    if (ok) pl_jinja_render(t, variables, MAX_SAMPLE_BYTES, out, &(pl_status){0});
     json_decref(variables);
-    return ok || pl_fail_memory(st);
+    return (ok && !out->text.failed) || pl_fail_memory(st);
 }
 
 bool pl_find_markers(const pl_jinja *t, const json_t *defaults, const pl_tokenizer *tokenizer,
                      pl_controls *controls, pl_status *st) {
-    pl_traced sample = {0};
-    bool ok = pl_tokenizer_add_controls(tokenizer, pl_jinja_literal_text(t), controls, st);
-    for (const char *const *role = pl_ordinary_roles; ok && *role; role++)
-        for (place where = ALONE; ok && where < PLACES; where++)
-            ok = render_sample(t, sample_variables(defaults, *role, where), &sample, st) &&
-                 pl_tokenizer_add_controls(tokenizer, pl_slice_of_buffer(&sample.text), controls, st);
-    pl_traced_free(&sample);
+    json_t *role = json_string(""), *samples = make_samples(role);
+    pl_traced out = {0};
+    bool ok = (samples || pl_fail_memory(st)) &&
+              pl_tokenizer_add_controls(tokenizer, pl_jinja_literal_text(t), controls, st);
+    for (const char *const *name = pl_ordinary_roles; ok && *name; name++) {
+        ok = json_string_set(role, *name) == 0 || pl_fail_memory(st);
+        for (size_t i = 0; ok && i < json_array_size(samples); i++)
+            ok = render_sample(t, defaults, json_array_get(samples, i), &out, st) &&
+                 pl_tokenizer_add_controls(tokenizer, pl_slice_of_buffer(&out.text), controls, st);
+    }
+    pl_traced_free(&out);
+    json_decref(samples);
+    json_decref(role);
     return ok;
 }

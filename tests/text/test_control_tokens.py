@@ -120,7 +120,8 @@ def test_markers_in_any_field_are_encoded_as_if_they_were_no_tokens(probe, tmp_p
         return text.replace("<", "‹")
 
     spec = json.loads(json.dumps(with_markers(kind)).replace("<|end|>!", "<i>"))  # the oracle would miss it
-    model, rng = Model(probe, tmp_path, spec).use(EVERY_FIELD), random.Random(kind)
+    Model(probe, tmp_path, spec).use(EVERY_FIELD)
+    rng = random.Random(kind)
     for token in spec["added_tokens"]:
         token["content"] = secret(token["content"]) if token["content"] in CONTROLS else token["content"]
     library = Tokenizer.from_str(json.dumps(spec))
@@ -139,14 +140,15 @@ def test_markers_in_any_field_are_encoded_as_if_they_were_no_tokens(probe, tmp_p
 
 STEPS = [
     *["X | trim", "X | lower", "X | upper | lower", "X | capitalize", "X | title | lower", "X | string"],
-    *["X.strip('#')", "X.replace('#', '')", "X | replace(' ', Y)", "X.split('#') | join", "X.rsplit(' ', 1)[0]"],
+    *["X.strip('#')", "X.replace('#', '')", "X | replace(' ', Y)", "X.split('#') | join"],
     *["Y.join(X.split(' '))", "X.splitlines() | join(Y)", "X | indent(Y)", "X | list | join", "X * 2"],
     *["X[::-1]", "X[::-1][::-1]", "X[2:]", "X[:-3]", "X[::2]", "X | reverse | join", "X.removeprefix('#')"],
     *["X | tojson", "[X, Y] | tojson(separators=(Y, Y))", "{X: Y} | tojson(true)", "[X] | string"],
-    *["X + Y", "Y ~ X", "Y + (X | trim)", "'<|%s|>' % X", "'%s%s' | format(Y, X)", "'<s>{}{a}'.format(X, a=Y)"],
+    *["X + Y", "Y ~ X", "Y + (X | trim)", "'<|%s|>' % X", "'%s%s' | format(Y, X)"],
     *["echo(X, Y)", "[X, Y] | map('trim') | join", "(X or Y) | default(Y)", "dict(a=X).values() | first"],
     *["namespace(a=X).a", "strftime_now(X)", "(X | safe) ~ Y"],
-]  # fmt: skip
+    *["X.rsplit(' ', 1)[0]", "'<s>{}{a}'.format(X, a=Y)"],
+]
 OPERANDS = ["a", "b", "eos_token", "'<think>'", "'<|'", "'|>'", "'<|user'", "'<S>'", "'<|end|> <mask>'", "''"]
 HARMLESS = str.maketrans({"<": "(", ">": ")", "|": "!", "/": "!"})
 

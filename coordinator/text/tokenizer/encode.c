@@ -115,11 +115,11 @@ bool pl_tokenizer_encode_chat(const pl_tokenizer *t, pl_origins prompt, pl_contr
 
 /* NFC and the marking of spaces can each triple a text, but not the same bytes. The costliest text is one run
  * of combining marks, which NFC holds whole beside its output; spaces cost three tripled copies. Two
- * of the copies have origins. */
+ * of the copies have origins, in buffers that double. */
 size_t pl_tokenizer_encode_bytes(size_t text_bytes, size_t max_tokens) {
     size_t tokens = PL_MIN(max_tokens, pl_mul(text_bytes, 3));
     size_t ids_bytes = pl_mul(pl_add(tokens, PL_MERGE_WINDOW), 2 * sizeof(int32_t)); /* buffers double */
-    size_t origins_bytes = pl_mul(pl_origins_bytes(pl_mul(text_bytes, 3)), 2 * 2);
+    size_t origins_bytes = pl_mul(pl_origins_bytes(pl_mul(text_bytes, 3)), 4);
     size_t normal_bytes = pl_add(pl_mul(text_bytes, PL_NFC_WORKING_BYTES + 4), origins_bytes);
     return pl_add(pl_add(normal_bytes, ids_bytes), pl_merger_max_bytes());
 }
