@@ -9,7 +9,7 @@ from pathlib import Path
 
 import grpc
 import pytest
-from harness import Server, emulated_gpu, error_of, run, wait_for
+from harness import Server, emulated_gpu, error_of, join_replies, run, wait_for
 
 PROMPT = ("--prompt", "hi", "--max-tokens", 2)
 
@@ -99,6 +99,25 @@ def test_ctrl_c_reaches_every_process_and_still_stops_cleanly(model):
     with Server(model(), "--tp", 2) as server:
         os.killpg(server.pid, signal.SIGINT)
         assert server.wait() == 0
+
+
+def test_a_hangup_drains_however_often_it_comes(model):
+    with Server(model(), "--tp", 2, "--drain-timeout", 1000) as server:
+        call = server.stream(prompt="hi", max_tokens=1000, n=8, logprobs=20, ignore_eos=True)
+        first = next(call)
+        os.killpg(server.pid, signal.SIGHUP)  # as a terminal that closes does, and then its shell
+        server.wait_for_log("stopping once open requests end")
+        os.killpg(server.pid, signal.SIGHUP)
+        assert [len(choice.token_ids) for choice in join_replies([first, *call])] == [1000] * 8
+        assert server.wait() == 0
+        assert "restart" not in server.stderr
+
+
+def test_a_hangup_is_ignored_under_nohup(model):
+    with Server(model(), wrapper=["nohup"]) as server:
+        os.killpg(server.pid, signal.SIGHUP)
+        assert server.generate(prompt="hi", max_tokens=200, ignore_eos=True)
+        assert "stopping" not in server.stderr
 
 
 def test_the_demonstration_streams_and_says_how_to_call(model):

@@ -1,4 +1,5 @@
 pl_test(test_host SOURCES test_host.c DEPS pl_ranks)
+pl_test(test_process SOURCES test_process.c DEPS pl_ranks)
 pl_test(test_streaming SOURCES test_streaming.c DEPS pl_ranks)
 
 # The sanitizers bring allocators of their own.

@@ -1,4 +1,4 @@
-/* Memory limits, CPU quotas and topologies, from made-up system files. */
+/* Memory limits, CPU quotas, frozen groups and topologies, from made-up system files. */
 #include <ftw.h>
 #include <limits.h>
 #include <sched.h>
@@ -137,6 +137,26 @@ static void the_affinity_mask_is_respected(void **state) {
     assert_true(t.usable_threads == 1 && t.cpus[0] == last);
 }
 
+static void a_group_is_frozen_in_either_version_and_by_any_ancestor(void **state) {
+    (void)state;
+    static const struct {
+        const char *groups, *file, *thawed, *frozen;
+    } systems[] = {
+        {"0::/job/rank\n", "sys/fs/cgroup/job/cgroup.freeze", "0\n", "1\n"},
+        {"3:cpu:/job\n0::/job\n", "sys/fs/cgroup/unified/job/cgroup.freeze", "0\n", "1\n"},
+        {"7:freezer:/job\n", "sys/fs/cgroup/freezer/job/freezer.state", "THAWED\n", "FROZEN\n"},
+    };
+    put("proc/8/cgroup", "7:freezer:/other\n0::/other\n");
+    for (size_t i = 0; i < PL_COUNT(systems); i++) {
+        put("proc/7/cgroup", systems[i].groups);
+        put(systems[i].file, systems[i].frozen);
+        assert_true(pl_host_is_frozen(root, 7));
+        assert_false(pl_host_is_frozen(root, 8));
+        put(systems[i].file, systems[i].thawed);
+        assert_false(pl_host_is_frozen(root, 7));
+    }
+}
+
 #define with_root(test) cmocka_unit_test_setup_teardown(test, make_root, remove_root)
 
 int main(void) {
@@ -145,6 +165,7 @@ int main(void) {
         with_root(others_count_against_a_limit_but_cache_and_our_own_do_not),
         with_root(version_1_limits_bind_also_under_the_hosts_name),
         with_root(a_quota_caps_the_threads_of_all_ranks),
+        with_root(a_group_is_frozen_in_either_version_and_by_any_ancestor),
         cmocka_unit_test(a_rank_for_each_node_gets_that_nodes_cores),
         cmocka_unit_test(the_affinity_mask_is_respected),
     };

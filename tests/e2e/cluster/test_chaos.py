@@ -1,4 +1,5 @@
-"""Seeded kills and stalls at random moments, from load to drain: no hang, no orphan and no wrong token."""
+"""Seeded kills and stalls at random moments, from load to drain: no hang, no orphan and no wrong token.
+No answer is cut short, unless the server itself ends."""
 
 import contextlib
 import os
@@ -105,10 +106,11 @@ def test_one_blow(model, reference, seed):
                 wait_for(lambda: not server.pids(), "the workers to die with the coordinator", 2)
                 assert server.wait() == -signal.SIGKILL
             elif stage == "drain":
-                assert server.wait() in (0, 1, -signal.SIGTERM)  # the last if a restart had begun
+                assert server.wait() in (0, 1)
             else:
                 wait_for(lambda: all(victim not in host.pids() for host in hosts), "the victim's end")
                 client.await_whole_answer()
+                assert set(map(len, client.answers)) <= {0, len(right)}
                 server.stop()
             for host in hosts[1:]:
                 assert host.wait() in (0, 1)
