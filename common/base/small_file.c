@@ -83,13 +83,19 @@ static bool convert_utf16(pl_buffer *text, bool big_endian, const char *path, pl
     return valid || pl_fail(st, PL_INVALID, "%s is damaged UTF-16; save it again as UTF-8", path);
 }
 
+static _Thread_local pl_file_observer *current_observer;
+
+void pl_file_observe(pl_file_observer *observer) {
+    current_observer = observer;
+}
+
 bool pl_file_read_bytes(const char *path, size_t max_bytes, pl_buffer *bytes, pl_status *st) {
     PL_ASSERT(bytes->size == 0);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return pl_file_fail_to_open(path, st);
     bool ok = read_all(fd, path, max_bytes, bytes, st);
     close(fd);
-    return ok;
+    return ok && (!current_observer || current_observer(path, bytes, st));
 }
 
 bool pl_file_read_text(const char *path, size_t max_bytes, pl_buffer *text, pl_status *st) {

@@ -16,3 +16,7 @@ bool pl_file_fail_to_open(const char *path, pl_status *st);
 bool pl_file_read_text(const char *path, size_t max_bytes, pl_buffer *text, pl_status *st);
 bool pl_file_read_bytes(const char *path, size_t max_bytes, pl_buffer *bytes,
                         pl_status *st); /* as they are */
+
+/* From now on, `observer` sees each file that this thread reads, and may fail the read. NULL ends that. */
+typedef bool pl_file_observer(const char *path, const pl_buffer *bytes, pl_status *st);
+void pl_file_observe(pl_file_observer *observer);

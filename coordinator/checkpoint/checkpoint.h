@@ -16,6 +16,7 @@
 
 #define PL_MAX_END_TOKENS 64
 #define PL_MAX_DEFAULT_STOPS 16
+#define PL_COMMIT_DIGITS 40
 
 typedef enum {
     PL_NEED_CONFIG, /* config.json and any generation_config.json; MODEL may be the first, under any name */
@@ -39,13 +40,23 @@ typedef struct {
     pl_origin origin;
     char folder[PATH_MAX];
     char config_path[PATH_MAX];
-    bool gguf; /* `config_path` is that file, or the first of its parts */
+    bool gguf;                         /* `config_path` is that file, or the first of its parts */
+    char commit[PL_COMMIT_DIGITS + 1]; /* on the hub; empty unless the files lie in a cache's snapshot */
+    /* Where the cache's ref is still at an older commit, until pl_source_accept: that commit, or else empty;
+     * and the ref's name, which is borrowed from the options. */
+    char older_commit[PL_COMMIT_DIGITS + 1];
+    const char *revision;
+    bool replaces_older; /* it has whatever the older had: weights, if that had them */
 } pl_source;
 
 /* `model` is a folder, a GGUF file, or a Hugging Face name or NAME/FILE.gguf, of which what is needed and not
  * cached is downloaded. */
 bool pl_source_find(const char *model, pl_need need, const pl_source_options *options, pl_source *source,
                     pl_status *st);
+
+/* Call it once the files have proved sound. The cache's ref then moves to their commit, so that until then a
+ * start without the hub finds the copy that worked. If the ref cannot be written, it warns. */
+void pl_source_accept(pl_source *source);
 
 /* The publisher's defaults for requests. What the files leave open is NAN. */
 typedef struct {

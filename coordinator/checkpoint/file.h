@@ -7,6 +7,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 #include "common/base/status.h"
 
@@ -16,8 +17,13 @@ typedef struct {
     const char *path; /* borrowed */
     int fd;
     uint64_t bytes;
+    uint64_t stamp; /* when it was opened */
 } pl_file;
 
+/* A number that changes if the file is replaced, written to or touched. */
+uint64_t pl_file_stamp(const struct stat *info);
+
+/* The file is noted in the ledger that is in use (ledger.h). */
 bool pl_file_open(pl_file *f, const char *path, pl_status *st);
 bool pl_file_read(const pl_file *f, uint64_t offset, void *out, size_t bytes, pl_status *st);
 void pl_file_close(pl_file *f);

@@ -14,6 +14,7 @@
 #include "coordinator/checkpoint/weight_files.h"
 
 #define SETTINGS_MAX_BYTES (16 * PL_MIB)
+#define SNAPSHOTS "/snapshots/"
 #define QUIET_BYTES PL_MIB /* a smaller download is not worth a line */
 
 static const char *const config_files[] = {"config.json"};
@@ -34,11 +35,19 @@ static const char *const text_files[] = {
 /* These are large, and are read only where there is no tokenizer.json. */
 static const char *const old_tokenizer_files[] = {"vocab.json", "merges.txt"};
 
+/* What a commit's tokenizer_config.json names, kept from one pass to the next since that file can be large.
+ */
+typedef struct {
+    char commit[PL_COMMIT_DIGITS + 1];
+    json_t *names;
+} tokenizer_versions;
+
 /* One pass over a model's files: in the cache alone, or with the hub. */
 typedef struct {
     pl_hub_name name;
     const char *revision;
     const pl_hub_cache *cache;
+    tokenizer_versions *versions;
     pl_http *http; /* NULL: the cache alone */
     bool has_token;
     char commit[PL_COMMIT_DIGITS + 1];
@@ -269,19 +278,27 @@ static bool fetch_gguf(const visit *v, pl_status *st) {
 
 /* A tokenizer's settings may name versions of tokenizer.json, of which the tokenizer then chooses one. Damage
  * to the settings is left for it to report. */
-static bool fetch_tokenizer_versions(const visit *v, const char *folder, pl_status *st) {
+static bool read_tokenizer_versions(const visit *v, const char *folder, pl_status *st) {
     char path[PATH_MAX];
     if (!pl_path_format(path, st, "%s/tokenizer_config.json", folder)) return false;
     json_t *settings = pl_json_read_object(path, SETTINGS_MAX_BYTES, &(pl_status){0});
-    const json_t *versions = json_object_get(settings, "fast_tokenizer_files");
-    bool are_names = true;
-    for (size_t i = 0; i < json_array_size(versions); i++) {
-        const json_t *name = json_array_get(versions, i);
-        are_names = are_names && pl_path_is_word(json_string_value(name), json_string_length(name));
+    json_t *names = json_object_get(settings, "fast_tokenizer_files");
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const json_t *name = json_array_get(names, i);
+        if (!pl_path_is_word(json_string_value(name), json_string_length(name))) names = NULL;
     }
-    bool ok = !are_names || fetch_listed(v, versions, false, st);
+    json_decref(v->versions->names);
+    v->versions->names = json_incref(names);
+    memcpy(v->versions->commit, v->commit, sizeof v->commit);
     json_decref(settings);
-    return ok;
+    return true;
+}
+
+static bool fetch_tokenizer_versions(const visit *v, const char *folder, pl_status *st) {
+    if (!has(v, "tokenizer_config.json")) return true;
+    bool known = strcmp(v->versions->commit, v->commit) == 0;
+    return (known || read_tokenizer_versions(v, folder, st)) &&
+           fetch_listed(v, v->versions->names, false, st);
 }
 
 static bool fetch_text(const visit *v, const char *folder, pl_status *st) {
@@ -317,8 +334,9 @@ static bool fetch_weights(const visit *v, const char *folder, pl_status *st) {
 
 static bool gather(visit *v, pl_need need, pl_source *source, pl_status *st) {
     if (!resolve_revision(v, st) ||
-        !pl_path_format(source->folder, st, "%s/snapshots/%s", v->cache->folder, v->commit))
+        !pl_path_format(source->folder, st, "%s" SNAPSHOTS "%s", v->cache->folder, v->commit))
         return false;
+    memcpy(source->commit, v->commit, sizeof source->commit);
     source->gguf = is_gguf(v);
     if (source->gguf)
         return pl_path_format(source->config_path, st, "%s/%s", source->folder, v->name.gguf) &&
@@ -329,59 +347,85 @@ static bool gather(visit *v, pl_need need, pl_source *source, pl_status *st) {
         return false;
     if (need == PL_NEED_CONFIG) return true;
     if (!fetch_text(v, source->folder, st)) return false;
+    if (need == PL_NEED_TEXT) return true;
     /* A model that will be refused is not worth its download. */
-    return need == PL_NEED_TEXT ||
-           (pl_config_read(source, &(pl_config){0}, st) && fetch_weights(v, source->folder, st));
+    bool will_download = v->http && !has_weights(v);
+    return (!will_download || pl_config_read(source, &(pl_config){0}, st)) &&
+           fetch_weights(v, source->folder, st);
 }
 
-/* The ref moves last, and never from a commit with weights to one without, so that a model which ran offline
- * still does after `plan`, or after a download that failed. */
-static bool move_ref(const visit *from, const visit *to, pl_need need, pl_status *st) {
+/* A ref that leads to something of use waits for pl_source_accept, and never moves from a commit with weights
+ * to one without. So a model that ran offline still does after `plan`, after a download that failed, and
+ * after a commit that is broken. */
+static bool propose_ref(const visit *from, const visit *to, pl_need need, pl_source *source, pl_status *st) {
     if (strcmp(from->commit, to->commit) == 0) return true;
-    bool has_everything = need == PL_NEED_EVERYTHING || is_gguf(to); /* a GGUF model always comes whole */
-    if (!has_everything && *from->commit && has_weights(from)) return true;
-    return pl_hub_cache_write_ref(to->cache, to->revision, to->commit, st);
+    source->revision = to->revision;
+    /* A GGUF model always comes whole, and the older commit may hold other files of its kind. */
+    bool gains_weights = need == PL_NEED_EVERYTHING && !is_gguf(to) && !has_weights(from);
+    if (!*from->commit || gains_weights) return pl_hub_move_ref(source, st);
+    memcpy(source->older_commit, from->commit, sizeof source->older_commit);
+    source->replaces_older = need == PL_NEED_EVERYTHING || is_gguf(to) || !has_weights(from);
+    return true;
+}
+
+bool pl_hub_move_ref(const pl_source *source, pl_status *st) {
+    pl_hub_cache cache = {0};
+    int length = (int)(strlen(source->folder) - strlen(SNAPSHOTS) - PL_COMMIT_DIGITS);
+    return pl_path_format(cache.folder, st, "%.*s", length, source->folder) &&
+           pl_hub_cache_write_ref(&cache, source->revision, source->commit, st);
 }
 
 static bool visit_hub(const visit *cached, bool patient, pl_need need, pl_source *source, pl_status *st) {
-    visit v = {.name = cached->name, .revision = cached->revision, .cache = cached->cache};
+    visit v = {.name = cached->name,
+               .revision = cached->revision,
+               .cache = cached->cache,
+               .versions = cached->versions};
     pl_buffer token = {0};
     if (withholds_token() || pl_hub_token_read(&token, st))
         v.http = pl_http_open(pl_buffer_text(&token), patient, st);
     v.has_token = token.size > 0;
     pl_buffer_free(&token);
-    bool ok = v.http && gather(&v, need, source, st) && move_ref(cached, &v, need, st);
+    bool ok = v.http && gather(&v, need, source, st) && propose_ref(cached, &v, need, source, st);
     pl_http_close(v.http);
     return ok;
+}
+
+static bool find(const char *model, visit *cached, pl_need need, bool only_plans, pl_source *source,
+                 pl_status *st) {
+    if (pl_http_is_on(pl_http_variable(offline_variable()))) return gather(cached, need, source, st);
+
+    pl_source fallback = {0};
+    bool is_cached = gather(cached, need, &fallback, &(pl_status){0});
+    if (is_gguf(cached) && only_plans)
+        return is_cached ? gather(cached, need, source, st)
+                         : pl_fail(st, PL_INVALID,
+                                   "%s is not in the cache, and a GGUF file is planned from its own header; "
+                                   "download it with "
+                                   "`plimsoll verify`, or plan the original model with --quantize",
+                                   model);
+    if (!is_cached) return visit_hub(cached, true, need, source, st);
+    pl_status update = {0};
+    if (visit_hub(cached, false, need, source, &update)) return true;
+    pl_log(PL_WARNING, "using the cached copy of %s (commit %.8s), which could not be brought up to date: %s",
+           model, cached->commit, update.text);
+    *source = fallback;
+    return true;
 }
 
 bool pl_hub_find(const char *model, pl_need need, const pl_source_options *options, pl_source *source,
                  pl_status *st) {
     pl_hub_cache cache;
-    visit cached = {.revision = options->revision ? options->revision : "main", .cache = &cache};
+    tokenizer_versions versions = {0};
+    visit cached = {
+        .revision = options->revision ? options->revision : "main", .cache = &cache, .versions = &versions};
     bool is_name = pl_hub_name_parse(model, &cached.name);
     PL_ASSERT(is_name);
     if (!pl_path_stays_inside(cached.revision))
         return pl_fail(st, PL_INVALID,
                        "\"%.200s\" is no revision; give --revision a branch, a tag or a commit",
                        cached.revision);
-    if (!pl_hub_cache_locate(cached.name.repository, options->download_dir, &cache, st)) return false;
-    if (pl_http_is_on(pl_http_variable(offline_variable()))) return gather(&cached, need, source, st);
-
-    pl_source fallback;
-    bool is_cached = gather(&cached, need, &fallback, &(pl_status){0});
-    if (is_gguf(&cached) && options->only_plans)
-        return is_cached ? gather(&cached, need, source, st)
-                         : pl_fail(st, PL_INVALID,
-                                   "%s is not in the cache, and a GGUF file is planned from its own header; "
-                                   "download it with "
-                                   "`plimsoll verify`, or plan the original model with --quantize",
-                                   model);
-    if (!is_cached) return visit_hub(&cached, true, need, source, st);
-    pl_status update = {0};
-    if (visit_hub(&cached, false, need, source, &update)) return true;
-    pl_log(PL_WARNING, "using the cached copy of %s (commit %.8s), which could not be brought up to date: %s",
-           model, cached.commit, update.text);
-    *source = fallback;
-    return true;
+    bool found = pl_hub_cache_locate(cached.name.repository, options->download_dir, &cache, st) &&
+                 find(model, &cached, need, options->only_plans, source, st);
+    json_decref(versions.names);
+    return found;
 }

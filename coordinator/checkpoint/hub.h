@@ -9,3 +9,4 @@
 bool pl_hub_is_name(const char *text); /* of a form in hub_name.h */
 bool pl_hub_find(const char *model, pl_need need, const pl_source_options *options, pl_source *source,
                  pl_status *st);
+bool pl_hub_move_ref(const pl_source *source, pl_status *st); /* its revision's, to its commit */

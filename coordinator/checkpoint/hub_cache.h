@@ -13,9 +13,7 @@
 #include <stddef.h>
 
 #include "common/base/buffer.h"
-#include "common/base/status.h"
-
-#define PL_COMMIT_DIGITS 40
+#include "coordinator/checkpoint/checkpoint.h"
 
 typedef struct {
     char folder[PATH_MAX];

@@ -7,9 +7,12 @@
 #include <sys/stat.h>
 
 #include "common/base/json.h"
+#include "common/base/log.h"
 #include "coordinator/checkpoint/checkpoint.h"
 #include "coordinator/checkpoint/contents.h"
 #include "coordinator/checkpoint/hub.h"
+#include "coordinator/checkpoint/hub_cache.h"
+#include "coordinator/checkpoint/ledger.h"
 #include "coordinator/checkpoint/path.h"
 #include "coordinator/checkpoint/weight_files.h"
 
@@ -70,17 +73,29 @@ static bool use_file(const char *path, pl_need need, pl_source *source, pl_statu
     return pl_path_format(source->config_path, st, "%s/%s", source->folder, name);
 }
 
-bool pl_source_find(const char *model, pl_need need, const pl_source_options *options, pl_source *source,
-                    pl_status *st) {
+/* A folder that huggingface_hub has fetched is often given by its path, models--NAME/snapshots/COMMIT. */
+static void find_commit_in_path(pl_source *source) {
+    char path[PATH_MAX];
+    char *snapshots = realpath(source->folder, path) ? strstr(path, "/snapshots/") : NULL;
+    if (!snapshots || !strstr(path, "/models--")) return;
+    char *name = snapshots + strlen("/snapshots/");
+    name[strcspn(name, "/")] = '\0';
+    if (pl_hub_is_commit(name)) memcpy(source->commit, name, sizeof source->commit);
+}
+
+static bool find(const char *model, pl_need need, const pl_source_options *options, pl_source *source,
+                 pl_status *st) {
     const pl_source_options given = options ? *options : (pl_source_options){0};
-    source->origin = PL_LOCAL_MODEL;
-    source->gguf = false;
+    *source = (pl_source){.origin = PL_LOCAL_MODEL};
     struct stat info;
     if (stat(model, &info) == 0) {
         if (given.revision)
             return pl_fail(st, PL_INVALID,
                            "--revision is for models on the hub, but %s is a local path; drop it", model);
-        return S_ISDIR(info.st_mode) ? use_folder(model, source, st) : use_file(model, need, source, st);
+        bool usable =
+            S_ISDIR(info.st_mode) ? use_folder(model, source, st) : use_file(model, need, source, st);
+        if (usable) find_commit_in_path(source);
+        return usable;
     }
     int cause = errno;
     if (!pl_hub_is_name(model))
@@ -92,6 +107,24 @@ bool pl_source_find(const char *model, pl_need need, const pl_source_options *op
     bool found = pl_hub_find(model, need, &given, source, st);
     source->origin = PL_HUB_MODEL;
     return found;
+}
+
+/* Refs, tokens and unfinished downloads are not the model's files, and may change. */
+bool pl_source_find(const char *model, pl_need need, const pl_source_options *options, pl_source *source,
+                    pl_status *st) {
+    pl_ledger *ledger = pl_ledger_use(NULL);
+    bool found = find(model, need, options, source, st);
+    pl_ledger_use(ledger);
+    return found;
+}
+
+void pl_source_accept(pl_source *source) {
+    pl_status failure = {0};
+    if (source->replaces_older && !pl_hub_move_ref(source, &failure))
+        pl_log(PL_WARNING, "a start without the hub will still use commit %s: %s", source->older_commit,
+               failure.text);
+    source->replaces_older = false;
+    *source->older_commit = '\0';
 }
 
 bool pl_source_has_weights(const pl_source *source) {

@@ -49,7 +49,7 @@ static bool print_as_json(const pl_node *n, const pl_load_report *report, pl_sta
                                              "nans", pl_json_size(report->flaws[i].nans),
                                              "infinities", pl_json_size(report->flaws[i].infinities),
                                              "too_large", pl_json_size(report->flaws[i].too_large)));
-    return pl_print_json(json_pack("{sb sI sI sI sf sf sI sI si ss so}",
+    return pl_print_json(json_pack("{sb sI sI sI sf sf sI sI si ss ss* so}",
                                    "ok", json_array_size(flaws) == 0,
                                    "files", pl_json_size(json_array_size(n->index.paths)),
                                    "tensors", pl_json_size(n->index.array_count),
@@ -60,6 +60,7 @@ static bool print_as_json(const pl_node *n, const pl_load_report *report, pl_sta
                                    "staging_bytes", pl_json_size(n->setup.staging_bytes),
                                    "ranks", (int)n->plan.settings.ranks,
                                    "dtype", pl_dtype_name(n->plan.settings.dtype),
+                                   "commit", *n->source.commit ? n->source.commit : NULL,
                                    "flaws", flaws), st);
     /* clang-format on */
 }
@@ -97,9 +98,7 @@ static void print_as_text(const pl_node *n, const pl_load_report *report) {
 static bool stream_weights(pl_node *n, pl_flaws *flaws, pl_load_report *report, pl_status *st) {
     memset(flaws, 0, n->index.array_count * sizeof *flaws);
     *report = (pl_load_report){.flaws = flaws};
-    n->ranks = pl_ranks_open(&n->setup.ranks, &n->plan, st);
-    return n->ranks &&
-           pl_ranks_verify(n->ranks, &(pl_weights){&n->source, &n->index, n->setup.staging}, report, st);
+    return pl_node_verify(n, report, st);
 }
 
 static bool verify_weights(pl_node *n, pl_status *st) {

@@ -61,7 +61,7 @@ static bool find_other(const pl_options *o, pl_source *source, pl_status *st) {
         return pl_source_find(o->tokenizer, PL_NEED_TEXT,
                               &(pl_source_options){.download_dir = o->download_dir}, source, st) ||
                pl_while(st, "finding --tokenizer");
-    source->gguf = false;
+    *source = (pl_source){.origin = PL_LOCAL_MODEL};
     snprintf(source->folder, sizeof source->folder, "%s", o->tokenizer);
     return true;
 }
@@ -80,6 +80,10 @@ bool pl_node_read_text(pl_node *n, pl_status *st) {
     if (st->code != PL_OK) return false;
     if (n->tokenizer && n->chat_template && !pl_chat_template_bind(n->chat_template, n->tokenizer, st))
         return false;
+    if (o->tokenizer && source.origin == PL_HUB_MODEL) {
+        pl_log(PL_INFO, "the tokenizer is from commit %s of %s", source.commit, o->tokenizer);
+        pl_source_accept(&source);
+    }
     if (!n->tokenizer && !n->told_of_no_tokenizer) {
         n->told_of_no_tokenizer = true;
         bool needs_none =

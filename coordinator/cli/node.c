@@ -39,8 +39,9 @@ pl_node *pl_node_create(const pl_options *o, pl_status *st) {
 }
 
 static bool make_plan(pl_node *n, pl_plan *plan, pl_status *st) {
-    return pl_setup_make(&(pl_plan_inputs){n->options, &n->config, &n->machine}, &n->setup, st) &&
-           pl_setup_fit(&n->setup, plan, st);
+    if (!pl_setup_make(&(pl_plan_inputs){n->options, &n->config, &n->machine}, &n->setup, st)) return false;
+    n->setup.commit = n->source.commit;
+    return pl_setup_fit(&n->setup, plan, st);
 }
 
 static bool listen_for_hosts(pl_node *n, pl_status *st) {
@@ -75,7 +76,7 @@ void pl_node_drop_ranks(pl_node *n, const pl_status *cause) {
     n->failure = (pl_status){0};
 }
 
-static bool open_ranks(pl_node *n, const pl_plan *plan, pl_status *st) {
+bool pl_node_open_ranks(pl_node *n, const pl_plan *plan, pl_status *st) {
     if (n->ranks) pl_node_drop_ranks(n, &(pl_status){0});
     n->setup.ranks.hosts = n->hosts;
     n->setup.ranks.stopped_seconds = n->options->stopped_seconds;
@@ -84,17 +85,23 @@ static bool open_ranks(pl_node *n, const pl_plan *plan, pl_status *st) {
     return n->ranks != NULL;
 }
 
+/* Looking for more of a model's files leads to the same configuration, unless the hub has a new commit. */
 static bool find_config(pl_node *n, pl_need need, pl_status *st) {
     const pl_options *o = n->options;
     pl_source_options where = {o->revision, o->download_dir, .only_plans = o->command == PL_PLAN_COMMAND};
-    return pl_source_find(o->model, need, &where, &n->source, st) &&
-           pl_config_read(&n->source, &n->config, st);
+    pl_source found;
+    if (!pl_source_find(o->model, need, &where, &found, st)) return false;
+    bool is_known = strcmp(found.config_path, n->source.config_path) == 0;
+    n->source = found;
+    if (!is_known && !pl_config_read(&n->source, &n->stated_config, st)) return false;
+    n->config = n->stated_config;
+    return true;
 }
 
 static bool read_index(pl_node *n, pl_status *st) {
     pl_tensor_index_free(&n->index);
     if (!pl_tensor_index_read(&n->source, &n->config, &n->index, st)) return false;
-    n->stamp = pl_checkpoint_stamp(&n->index);
+    n->index_digest = pl_tensor_index_digest(&n->index);
     return true;
 }
 
@@ -136,7 +143,9 @@ static bool read_all_headers(pl_node *n, pl_status *st) {
 }
 
 bool pl_node_read_model(pl_node *n, pl_status *st) {
-    return find_config(n, PL_NEED_CONFIG, st) && read_all_headers(n, st) && read_text(n, st);
+    pl_node_begin_reading(n);
+    if (find_config(n, PL_NEED_CONFIG, st) && read_all_headers(n, st)) read_text(n, st);
+    return pl_node_end_reading(n, st);
 }
 
 /* Where the estimate alone stands in the way, the GPUs deserve to be measured: plans with no reserve at
@@ -153,7 +162,7 @@ static bool could_fit(pl_node *n, pl_plan *plan, pl_status *st) {
 /* Opens ranks for `opening`. Then n->plan is the best that those can take, and `opening` the best of all. */
 static bool open_and_measure(pl_node *n, pl_plan *opening, pl_status *st) {
     size_t free_bytes[PL_MAX_RANKS];
-    if (!open_ranks(n, opening, st) || !pl_ranks_free_bytes(n->ranks, free_bytes, st)) return false;
+    if (!pl_node_open_ranks(n, opening, st) || !pl_ranks_free_bytes(n->ranks, free_bytes, st)) return false;
     memset(n->machine.measured, 0, sizeof n->machine.measured);
     for (uint32_t r = 0; r < opening->settings.ranks; r++) {
         n->machine.measured[n->setup.ranks.ordinals[r]] = true;
@@ -186,10 +195,8 @@ static bool plan_on_live_gpus(pl_node *n, pl_plan *best, pl_status *st) {
     return true;
 }
 
-bool pl_node_plan(pl_node *n, pl_need need, pl_status *st) {
-    pl_tensor_index_free(&n->index);
-    if (!pl_machine_survey(n->options, &n->machine, st) || !listen_for_hosts(n, st) ||
-        !read_what_is_here(n, need, st) || !add_other_hosts(n, st) || !make_plan(n, &n->plan, st))
+static bool read_and_plan(pl_node *n, pl_need need, pl_status *st) {
+    if (!read_what_is_here(n, need, st) || !add_other_hosts(n, st) || !make_plan(n, &n->plan, st))
         return false;
     /* A model that cannot fit is refused before it is downloaded. */
     pl_plan opening;
@@ -200,6 +207,18 @@ bool pl_node_plan(pl_node *n, pl_need need, pl_status *st) {
     if (live_gpus && could_fit(n, &opening, st) && !plan_on_live_gpus(n, &opening, st)) return false;
     if (!n->plan.fits) pl_suggest(&n->setup, &n->plan);
     return st->code == PL_OK && (!n->plan.fits || read_text(n, st));
+}
+
+bool pl_node_plan(pl_node *n, pl_need need, pl_status *st) {
+    pl_tensor_index_free(&n->index);
+    pl_ledger_free(&n->ledger);
+    n->source = (pl_source){0};
+    if (!pl_machine_survey(n->options, &n->machine, st) || !listen_for_hosts(n, st)) return false;
+    pl_node_begin_reading(n);
+    read_and_plan(n, need, st);
+    if (!pl_node_end_reading(n, st)) return false;
+    if (need == PL_NEED_CONFIG) pl_source_accept(&n->source);
+    return true;
 }
 
 /* Whatever differs from what the user asked for or would expect. */
@@ -248,44 +267,12 @@ bool pl_node_prepare(pl_node *n, bool show_plan, pl_status *st) {
         draw_plan(n);
         return pl_plan_fail_no_fit(&n->setup, &n->plan, st);
     }
-    if (!n->ranks && !open_ranks(n, &n->plan, st)) return false;
+    if (!n->ranks && !pl_node_open_ranks(n, &n->plan, st)) return false;
     for (uint32_t r = 0; r < n->plan.settings.ranks; r++)
         n->plan.ranks[r].device = pl_ranks_plan(n->ranks)->ranks[r].device;
     if (show_plan && pl_log_settings().lowest <= PL_INFO) draw_plan(n);
     remark_on_plan(n);
     return true;
-}
-
-bool pl_node_widen_range(pl_node *n) {
-    if (!pl_ranks_overflowed(n->ranks) || !pl_switch_to_bfloat16(&n->setup, &n->plan)) return false;
-    pl_log(PL_INFO, "some weights are too large for float16, so the load starts again in bfloat16");
-    pl_node_drop_ranks(n, &(pl_status){0});
-    return true;
-}
-
-bool pl_node_load(pl_node *n, pl_status *st) {
-    const pl_weights weights = {&n->source, &n->index, n->setup.staging};
-    pl_status outcome = {0};
-    if (!pl_ranks_load(n->ranks, &n->plan, &weights, &outcome) && pl_node_widen_range(n)) {
-        outcome = (pl_status){0};
-        if (open_ranks(n, &n->plan, &outcome)) pl_ranks_load(n->ranks, &n->plan, &weights, &outcome);
-    }
-    pl_tensor_index_free(&n->index);
-    return outcome.code == PL_OK || pl_fail(st, outcome.code, "%s", outcome.text);
-}
-
-/* The engine reads the configuration meanwhile, so the index corrects a copy. */
-bool pl_node_reload(pl_node *n, pl_status *st) {
-    pl_config config;
-    pl_tensor_index_free(&n->index);
-    if (!open_ranks(n, &n->plan, st) || !pl_config_read(&n->source, &config, st) ||
-        !pl_tensor_index_read(&n->source, &config, &n->index, st))
-        return false;
-    if (pl_checkpoint_stamp(&n->index) != n->stamp)
-        return pl_fail(st, PL_INVALID,
-                       "the files in %.700s have changed since the plan was made; start again",
-                       n->source.folder);
-    return pl_node_load(n, st);
 }
 
 bool pl_node_start_engine(pl_node *n, pl_status *st) {
@@ -323,12 +310,16 @@ bool pl_node_destroy(pl_node *n, pl_status *st) {
     pl_engine_destroy(n->engine);
     /* It is the cause of whatever the caller saw, unless the caller has had no more use for the ranks. */
     if (n->failure.code != PL_OK && !n->unwanted) *st = n->failure;
+    if ((st->code == PL_INVALID || st->code == PL_NO_FIT) && *n->source.older_commit)
+        pl_log(PL_WARNING, "commit %s of %s is new; the cache still has the one before it, for --revision %s",
+               n->source.commit, n->options->model, n->source.older_commit);
     pl_hosts_dismiss(n->hosts, st);
     if (!pl_ranks_close(n->ranks))
         pl_fail(st, PL_INTERNAL, "a worker did not exit cleanly; look for its messages above");
     pl_hosts_close(n->hosts);
     forget_text(n);
     pl_tensor_index_free(&n->index);
+    pl_ledger_free(&n->ledger);
     sem_destroy(&n->news);
     free(n);
     return st->code == PL_OK;

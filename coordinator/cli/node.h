@@ -7,6 +7,7 @@
 
 #include <semaphore.h>
 
+#include "coordinator/checkpoint/ledger.h"
 #include "coordinator/cli/planner.h"
 
 typedef struct {
@@ -17,15 +18,21 @@ typedef struct {
     atomic_bool unwanted; /* see pl_node_give_up */
 
     pl_source source;
-    pl_config config;
+    pl_config stated_config; /* as its files have it */
+    pl_config config;        /* with what the headers and the tokenizer add */
     pl_tensor_index index;
-    uint64_t stamp;                  /* of the files that the plan is for */
     pl_tokenizer *tokenizer;         /* NULL: the model has none */
     pl_chat_template *chat_template; /* NULL: see `no_chat` */
     pl_status no_chat;
     bool told_of_no_tokenizer; /* the text is read both before and after a download */
     pl_request defaults;
     pl_text default_stops[PL_MAX_DEFAULT_STOPS];
+
+    /* Up to the end of the first load, no file may change. After that only the weights are read again, and
+     * they must be the same bytes. */
+    pl_ledger ledger;
+    bool has_loaded;
+    uint64_t index_digest, weights_digest;
 
     pl_machine machine;
     pl_setup setup;
@@ -56,6 +63,8 @@ bool pl_node_load(pl_node *n, pl_status *st); /* it may change the plan's type, 
 /* If the ranks have met weights too large for a float16 that nobody asked for, ends them, and changes the
  * plan to bfloat16 for the next. */
 bool pl_node_widen_range(pl_node *n);
+/* Opens ranks for a plan that discards its weights, and streams them through. See pl_ranks_verify. */
+bool pl_node_verify(pl_node *n, pl_load_report *report, pl_status *st);
 
 /* If a rank fails from here on, a server's calls wait for new ranks, and any other command's fail. */
 bool pl_node_start_engine(pl_node *n, pl_status *st);
@@ -71,6 +80,12 @@ bool pl_node_renew_engine(pl_node *n, pl_status *st);
  * beginning; or, once the plan has been made known, pl_node_reload brings up new ranks for it. */
 void pl_node_drop_ranks(pl_node *n, const pl_status *cause);
 bool pl_node_reload(pl_node *n, pl_status *st);
+
+/* For node.c and node_load.c. Between the first two, the files that are read go into the ledger; the second
+ * fails if `st` has. The third ends whichever ranks are open. */
+void pl_node_begin_reading(pl_node *n);
+bool pl_node_end_reading(pl_node *n, pl_status *st);
+bool pl_node_open_ranks(pl_node *n, const pl_plan *plan, pl_status *st);
 
 /* Leaves no process behind. False if `st` holds a failure, or a rank has failed. NULL is fine. */
 bool pl_node_destroy(pl_node *n, pl_status *st);

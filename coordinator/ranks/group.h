@@ -19,6 +19,7 @@ struct pl_ranks {
     pl_status failure;        /* the first cause */
     uint32_t checks_passed[PL_MAX_RANKS];
     double streaming_seconds;
+    uint64_t weights_digest;
     bool overflowed; /* see pl_ranks_overflowed */
 
     int doorbell; /* rung when a ring's entry retires */

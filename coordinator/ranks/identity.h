@@ -3,11 +3,8 @@
 
 #include "coordinator/checkpoint/checkpoint.h"
 
-/* Of its configuration, and of where each array lies. Copies agree; so may two fine-tunes of one model. */
+/* Of where each array lies, and of its form. Copies agree; so may two fine-tunes of one model. */
+uint64_t pl_tensor_index_digest(const pl_tensor_index *index);
+/* Of that, and of the configuration's file. */
 bool pl_checkpoint_identify(const pl_source *source, const pl_tensor_index *index, uint64_t *identity,
                             pl_status *st);
-
-/* Of its files' sizes and times, which change whenever they are written. */
-uint64_t pl_checkpoint_stamp(const pl_tensor_index *index);
-
-uint64_t pl_digest(uint64_t key, const void *data, size_t bytes); /* at about the speed of memory */

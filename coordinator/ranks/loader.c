@@ -1,12 +1,14 @@
 /* loader.c: reads each array once, in chunks, straight into the staging ring. Several slots are being read
- * while the ranks take their slices of earlier ones. The thread that has read a chunk checks its numbers. */
+ * while the ranks take their slices of earlier ones. The thread that has read a chunk checks its numbers,
+ * and takes its digest while it is in the cache. */
 #include <malloc.h>
 #include <stdlib.h>
 
 #include "common/base/progress.h"
+#include "coordinator/checkpoint/digest.h"
+#include "coordinator/checkpoint/ledger.h"
 #include "coordinator/ranks/group.h"
 #include "coordinator/ranks/host.h"
-#include "coordinator/ranks/identity.h"
 #include "coordinator/ranks/reading.h"
 
 _Static_assert(sizeof(pl_chunk) <= PL_READ_ALIGN, "a chunk's header fits before its aligned data");
@@ -17,7 +19,7 @@ typedef struct {
     const pl_settings *settings;
     const pl_stored_array *array;
     const pl_chunk *chunk;
-    bool inspects, digests;
+    bool inspects;
     pl_flaws flaws;
     uint64_t digest;
 } arrival;
@@ -47,8 +49,7 @@ static void inspect(void *context) {
     arrival *a = context;
     const pl_chunk *c = a->chunk;
     if (a->inspects) a->flaws = pl_inspect_numbers(a->settings, c, data_of(c));
-    if (a->digests)
-        a->digest = pl_digest(0, data_of(c), c->line_count * pl_line_bytes(&c->tensor, &c->storage));
+    a->digest = pl_digest(0, data_of(c), c->line_count * pl_line_bytes(&c->tensor, &c->storage));
 }
 
 static bool has_free_slot(const loader *l) {
@@ -72,11 +73,7 @@ static void ask_for_chunk(loader *l) {
                         (uint32_t)(PL_READ_ALIGN + offset % PL_READ_ALIGN)};
     arrival *a = &l->arrivals[l->asked++ % PL_RING_MAX_SLOTS];
     /* Other hosts leave the numbers to the first, whose digest shows that they have read the same. */
-    *a = (arrival){.settings = settings,
-                   .array = array,
-                   .chunk = chunk,
-                   .inspects = !l->ranks->upstream,
-                   .digests = l->ranks->net && !settings->loads_via_group};
+    *a = (arrival){.settings = settings, .array = array, .chunk = chunk, .inspects = !l->ranks->upstream};
     pl_reading_ask(l->reading, &(pl_read){.path = pl_tensor_index_path(l->index, array->file),
                                           .offset = offset,
                                           .bytes = count * line_bytes,
@@ -148,6 +145,7 @@ static bool check_numbers(loader *l, const arrival *a, const char *path) {
 
 static bool publish(loader *l, const pl_read *read) {
     const arrival *a = read->context;
+    if (!pl_ledger_note_stamp(read->path, read->stamp, &l->ranks->failure)) return false;
     if (a->array->storage.part == PL_GROUP_IDS && !check_group_ids(l, a, read->path)) return false;
     if (!check_numbers(l, a, read->path)) return false;
     l->report->digest = pl_digest(l->report->digest, &a->digest, sizeof a->digest);

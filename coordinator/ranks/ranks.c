@@ -211,11 +211,16 @@ bool pl_ranks_load(pl_ranks *r, const pl_plan *plan, const pl_weights *weights, 
     pl_load_report report = {0};
     if (fill_blocks(r, weights, &report)) ask_all(r, PL_SERVE, "getting ready");
     r->streaming_seconds = report.seconds;
+    r->weights_digest = report.digest;
     return pl_group_result(r, st);
 }
 
 double pl_ranks_streaming_seconds(const pl_ranks *r) {
     return r->streaming_seconds;
+}
+
+uint64_t pl_ranks_weights_digest(const pl_ranks *r) {
+    return r->weights_digest;
 }
 
 bool pl_ranks_overflowed(const pl_ranks *r) {

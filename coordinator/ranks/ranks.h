@@ -51,6 +51,7 @@ typedef struct {
  * that is not finite, or would not be in the plan's type. */
 bool pl_ranks_load(pl_ranks *r, const pl_plan *plan, const pl_weights *weights, pl_status *st);
 double pl_ranks_streaming_seconds(const pl_ranks *r);
+uint64_t pl_ranks_weights_digest(const pl_ranks *r); /* of the bytes that were loaded, for a given staging */
 bool pl_ranks_overflowed(const pl_ranks *r); /* whether that tensor's only flaw was values too large */
 
 typedef struct {
@@ -59,7 +60,7 @@ typedef struct {
     size_t bytes;
     double seconds;
     size_t host_bytes; /* PSS, summed over the processes */
-    uint64_t digest;   /* of the bytes, where hosts must compare them */
+    uint64_t digest;   /* of the bytes */
 } pl_load_report;
 
 /* The same for a plan that discards its weights, but it reads on past flaws. No step can follow. */

@@ -8,6 +8,7 @@
 
 #include "common/base/size.h"
 #include "common/base/small_file.h"
+#include "coordinator/checkpoint/file.h"
 
 static bool set_direct(pl_reader *r, bool direct) {
     if (fcntl(r->fd, F_SETFL, direct ? O_DIRECT : 0) != 0) return false;
@@ -46,6 +47,15 @@ bool pl_reader_read(pl_reader *r, uint64_t offset, size_t bytes, void *buffer, p
         }
     }
     if (!r->direct) posix_fadvise(r->fd, (off_t)start, (off_t)aligned, POSIX_FADV_DONTNEED);
+    return true;
+}
+
+bool pl_reader_stamp(const pl_reader *r, uint64_t *stamp, pl_status *st) {
+    struct stat info;
+    if (fstat(r->fd, &info) != 0)
+        return pl_fail(st, PL_IO, "cannot read %s: %s; check the disk or the mount", r->path,
+                       strerror(errno));
+    *stamp = pl_file_stamp(&info);
     return true;
 }
 

@@ -22,6 +22,9 @@ bool pl_reader_open(pl_reader *r, const char *path, bool try_direct, pl_status *
  * twice that beyond `bytes`. */
 bool pl_reader_read(pl_reader *r, uint64_t offset, size_t bytes, void *buffer, pl_status *st);
 
+/* As pl_file_stamp has it. A write changes it before any byte, so it vouches for the reads before it. */
+bool pl_reader_stamp(const pl_reader *r, uint64_t *stamp, pl_status *st);
+
 /* The kernel keeps any large page of the cache that a read covers only in part. This drops those too, once
  * every thread that reads the file has passed `offset`. */
 void pl_reader_drop_before(const pl_reader *r, uint64_t offset);

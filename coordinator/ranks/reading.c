@@ -42,10 +42,11 @@ static void *run_jobs(void *reading) {
     pthread_setname_np(pthread_self(), "reading");
     uint64_t finished = 0;
     for (job *j; (j = wait_for_job(r, &finished));) {
-        const pl_read *read = &j->read;
+        pl_read *read = &j->read;
         if (reader.path != read->path) pl_reader_close(&reader);
         bool ok = (reader.path || pl_reader_open(&reader, read->path, true, &j->status)) &&
-                  pl_reader_read(&reader, read->offset, read->bytes, read->buffer, &j->status);
+                  pl_reader_read(&reader, read->offset, read->bytes, read->buffer, &j->status) &&
+                  pl_reader_stamp(&reader, &read->stamp, &j->status);
         if (ok) pl_reader_drop_before(&reader, finished);
         if (ok && read->inspect) read->inspect(read->context);
         pthread_mutex_lock(&r->lock);

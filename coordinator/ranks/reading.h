@@ -19,6 +19,7 @@ typedef struct {
     void *buffer;                   /* as pl_reader_read wants it */
     void (*inspect)(void *context); /* optional; runs on the reading thread, once the bytes are there */
     void *context;
+    uint64_t stamp; /* once it is taken: the file's, just after the read */
 } pl_read;
 
 /* `doorbell` is an eventfd, which is rung whenever a read ends. */

@@ -61,10 +61,12 @@ int main(int argc, char **argv) {
     pl_tensor_index index = {0};
     pl_status st = {0};
     if (pl_source_find(argv[1], need, &options, &source, &st) && pl_config_read(&source, &config, &st) &&
-        (need != PL_NEED_EVERYTHING || pl_tensor_index_read(&source, &config, &index, &st)))
+        (need != PL_NEED_EVERYTHING || pl_tensor_index_read(&source, &config, &index, &st))) {
+        pl_source_accept(&source);
         print_findings(&source, &config, &index);
-    else
+    } else {
         fprintf(stderr, "error: %s\n", st.text);
+    }
     pl_tensor_index_free(&index);
     return pl_exit_status(st.code);
 }

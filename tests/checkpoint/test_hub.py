@@ -16,11 +16,12 @@ from pathlib import Path
 
 import pytest
 import reference
-from harness import error_of, run
+from harness import Server, error_of, run, run_json
 from inspector import FAILED, finish, inspect, start
 from make_gguf import Type, make_gguf, to_type
 from make_model import PRESETS, make_model
 from mock_hub import LIST, MODEL, MockHub, Reply, etag
+from web import openai_client
 
 SHARD = "model-00001-of-00003.safetensors"
 TOKEN = "hf_madeUpForThisTest"
@@ -484,3 +485,65 @@ def test_a_terminal_gets_a_bar(hub, env):
 def test_a_missing_tokenizer_is_warned_of_once_in_a_first_download(hub, env, files):
     hub.publish({name: data for name, data in files.items() if "tokenizer" not in name})
     assert run("verify", MODEL, env=env).stderr.count("only token ids will go in and out") == 1
+
+
+def test_the_commit_is_named_wherever_the_model_is(hub, env, cache, files):
+    old = hub.refs["main"]
+    assert run_json("verify", MODEL, env=env)["commit"] == old
+    new = hub.publish(files)
+    assert run_json("plan", MODEL, env=env)["commit"] == new
+    with Server(MODEL, env=env) as server:
+        assert f"{MODEL} is at commit {new}, and was at {old}\n" in server.stderr
+        models = openai_client(server).models
+        assert [models.list().data[0].commit, models.retrieve(MODEL).commit] == [new, new]
+    assert (cache / "refs/main").read_text() == new
+    assert run_json("plan", cache / "snapshots" / old)["commit"] == old
+
+
+def with_nans(data: bytes) -> bytes:
+    return data[:-8] + b"\xff" * 8
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "spoil"),
+    [
+        ("serve", "config.json", lambda data: data[:-9]),
+        ("serve", "tokenizer.json", lambda data: data[:-9]),
+        ("serve", SHARD, lambda data: data[:-9]),
+        ("serve", SHARD, with_nans),
+        ("verify", SHARD, with_nans),
+    ],
+)
+def test_a_broken_commit_leaves_the_good_one_in_the_cache(hub, env, cache, files, command, name, spoil):
+    good = run_json("verify", MODEL, env=env)["commit"]
+    hub.publish(files | {name: spoil(files[name])})
+    refused = run(command, MODEL, env=env, status=2)
+    assert name in error_of(refused)
+    assert f"--revision {good}" in refused.stderr
+    assert (cache / "refs/main").read_text() == good
+    assert run_json("verify", MODEL, env=env | {"HF_HUB_OFFLINE": "1"})["commit"] == good
+    mended = hub.publish(files)
+    run("verify", MODEL, env=env)
+    assert (cache / "refs/main").read_text() == mended
+
+
+def test_a_broken_gguf_file_leaves_the_good_one_in_the_cache(hub, env, cache, tmp_path):
+    path = make_gguf(
+        make_model(reference.SMALLEST, tmp_path / "small"), tmp_path / "m.gguf", to_type(Type.F16)
+    )
+    for status, data in [(0, path.read_bytes()), (2, path.read_bytes()[:-100])]:
+        hub.publish({"m-F16.gguf": data})
+        run("verify", f"{MODEL}:F16", env=env, status=status)
+    run("verify", f"{MODEL}:F16", env=env | {"HF_HUB_OFFLINE": "1"})
+
+
+def test_a_broken_commit_of_a_tokenizer_leaves_the_good_one_in_the_cache(hub, env, cache, files, tmp_path):
+    command = ("verify", make_model("tiny-llama-tied", tmp_path / "local"), "--tokenizer", MODEL)
+    good = hub.publish(files)
+    assert f"the tokenizer is from commit {good}" in run(*command, env=env).stderr
+    hub.publish(files | {"tokenizer.json": b"{"})
+    run(*command, env=env, status=2)
+    assert (cache / "refs/main").read_text() == good
+    mended = hub.publish(files)
+    run(*command, env=env)
+    assert (cache / "refs/main").read_text() == mended

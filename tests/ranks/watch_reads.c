@@ -1,6 +1,7 @@
 /* A library for LD_PRELOAD, which watches the threads that read weights.
  * READS_LOG gains a line for each read: its bytes, and how many reads were under way.
  * With READS_AWAITED, the first reads wait until that many have begun.
+ * With READS_HELD_BY, all but the first wait while that file exists.
  * With READS_FAIL_FROM, those from that offset on fail. */
 #include <errno.h>
 #include <fcntl.h>
@@ -36,7 +37,8 @@ ssize_t pread(int fd, void *buffer, size_t bytes, off_t offset) {
         return -1;
     }
     int company = ++under_way;
-    for (begun++; begun < setting("READS_AWAITED", 0);) usleep(1000);
+    const char *hold = begun++ > 0 ? getenv("READS_HELD_BY") : NULL;
+    while (begun < setting("READS_AWAITED", 0) || (hold && access(hold, F_OK) == 0)) usleep(1000);
     ssize_t got = syscall(SYS_pread64, fd, buffer, bytes, offset);
     int cause = errno;
     under_way--;

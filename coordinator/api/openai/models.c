@@ -6,9 +6,10 @@
 
 static json_t *describe(pl_site *site, const char *name) {
     const pl_plan *plan = site->plan;
-    return json_pack("{ss ss sI ss so?}", "id", name, "object", "model", "created", (json_int_t)time(NULL),
-                     "owned_by", "plimsoll", "max_model_len",
-                     plan ? json_integer(plan->settings.max_model_len) : NULL);
+    const char *commit = json_string_value(json_object_get(site->plan_description, "commit"));
+    return json_pack("{ss ss sI ss so? ss*}", "id", name, "object", "model", "created",
+                     (json_int_t)time(NULL), "owned_by", "plimsoll", "max_model_len",
+                     plan ? json_integer(plan->settings.max_model_len) : NULL, "commit", commit);
 }
 
 /* Scripts take this route's answer to mean that the server is up, so it waits for that. */
