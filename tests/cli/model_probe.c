@@ -1,9 +1,8 @@
 /* model_probe.c: reads a model's small files as `plimsoll serve` does, and prints what they came to as JSON.
  *     model_probe MODEL < REQUEST
- * REQUEST is a JSON object. If it has "texts" to encode, "sequences" of ids to decode or "chats" to render,
- * or has "chat_ids", chats to encode, the tokenizer and the template are read too, and "tokenizer" and
- * "chat_template" stand for those flags.
- * Whatever is refused becomes {"refused": message}. */
+ * REQUEST is a JSON object. If it has "texts" to encode, "sequences" of ids to decode, "chats" to render or
+ * chats to encode as "chat_ids", the tokenizer and the template are read too, and "tokenizer" and
+ * "chat_template" stand for those flags. Whatever is refused becomes {"refused": message}. */
 #include <math.h>
 #include <stdio.h>
 

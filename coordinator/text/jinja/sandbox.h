@@ -2,8 +2,11 @@
  * All of its memory is one block, so a failure has nothing to undo, and jumps straight out of pl_sandbox_run.
  * Text grows up from the block's start and other objects down from its end, so that a string can be built,
  * and later lengthened, in place. Every write carries over which of its bytes are the template's own
- * (traced.h). size_t start = s->text_end; pl_sandbox_write(s, greeting); pl_sandbox_write(s, name); pl_slice
- * both = pl_sandbox_written(s, start); */
+ * (traced.h).
+ *     size_t start = s->text_end;
+ *     pl_sandbox_write(s, greeting);
+ *     pl_sandbox_write(s, name);
+ *     pl_slice both = pl_sandbox_written(s, start); */
 #pragma once
 
 #include <setjmp.h>
@@ -29,7 +32,7 @@ typedef struct {
 /* Pages are taken from the system only as they are used. A zeroed sandbox may be closed. */
 bool pl_sandbox_open(pl_sandbox *s, size_t bytes, size_t steps, pl_status *st);
 void pl_sandbox_close(pl_sandbox *s);
-size_t pl_sandbox_mapped_bytes(size_t bytes);
+size_t pl_sandbox_mapped_bytes(size_t bytes); /* a block of that size, and the origins of its text */
 
 /* False if `work` failed. Everything below may be called only inside it. */
 bool pl_sandbox_run(pl_sandbox *s, void (*work)(void *context), void *context, pl_status *st);

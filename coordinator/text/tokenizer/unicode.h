@@ -14,7 +14,8 @@ bool pl_unicode_is_word(int32_t code);  /* what \w matches */
 
 /* Appends valid UTF-8 in normalization form C, in linear time. Check `out->failed`. */
 void pl_unicode_append_nfc(pl_buffer *out, pl_slice text);
+/* Its working memory for each byte of text, when all of that is combining marks. */
+#define PL_NFC_WORKING_BYTES 12
+
 /* Whether NFC may move or combine a character with what is before it. A text may be cut before any other. */
 bool pl_unicode_may_join_previous(int32_t code);
-/* pl_unicode_append_nfc's working memory for each byte of text, when all of that is combining marks. */
-#define PL_NFC_WORKING_BYTES 12
