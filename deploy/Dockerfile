@@ -1,6 +1,7 @@
 # From the repository's root:
 #   docker build -f deploy/Dockerfile -t plimsoll .
-#   docker run --gpus all --shm-size 1g -p 8000:8000 -v plimsoll:/cache plimsoll serve MODEL
+#   docker run --name llm --gpus all --shm-size 1g -p 8000:8000 -v plimsoll:/cache plimsoll serve MODEL
+#   docker exec llm cat /cache/api-key    # the key that it made, unless you gave PLIMSOLL_API_KEY
 # For the CPU alone, add --build-arg BUILD_IMAGE=ubuntu:24.04.
 # Its NCCL, 2.27, can do without the NUMA calls that containers forbid.
 ARG BUILD_IMAGE=nvidia/cuda:12.9.1-devel-ubuntu24.04
@@ -21,7 +22,8 @@ RUN apt-get update && apt-get install --yes --no-install-recommends libibverbs1 
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
 COPY --from=build /source/dist/image /opt/plimsoll
 COPY --from=build --chown=65532:65532 /source/dist/cache /cache
-ENV PATH=/opt/plimsoll/bin:/usr/bin:/bin HF_HOME=/cache CUDA_CACHE_PATH=/cache/cuda PLIMSOLL_HOST=0.0.0.0
+ENV PATH=/opt/plimsoll/bin:/usr/bin:/bin HF_HOME=/cache CUDA_CACHE_PATH=/cache/cuda
+ENV PLIMSOLL_HOST=0.0.0.0 PLIMSOLL_MAKE_API_KEY=/cache/api-key
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 65532:65532
 EXPOSE 8000 8001 8002

@@ -108,3 +108,11 @@ bool pl_file_read_text(const char *path, size_t max_bytes, pl_buffer *text, pl_s
     if (starts_with(text->data, text->size, "\xEF\xBB\xBF")) pl_buffer_drop_front(text, 3);
     return true;
 }
+
+bool pl_file_read_secret(const char *path, const char *flag, size_t max_bytes, pl_buffer *text,
+                         pl_status *st) {
+    if (lstat(path, &(struct stat){0}) != 0 && errno != EACCES)
+        return pl_fail(st, PL_INVALID, "the file of %s is missing; give its path, and not what it holds",
+                       flag);
+    return pl_file_read_text(path, max_bytes, text, st) || pl_while(st, "reading %s", flag);
+}

@@ -14,6 +14,10 @@ bool pl_file_fail_to_open(const char *path, pl_status *st);
 /* Fills an empty buffer with a file's text. A byte-order mark is dropped, and UTF-16 becomes UTF-8. The
  * caller frees the buffer, whatever the result. */
 bool pl_file_read_text(const char *path, size_t max_bytes, pl_buffer *text, pl_status *st);
+/* Likewise, for the file of a secret, which `flag` names. People give the secret itself there by mistake, so
+ * a path that leads nowhere is not quoted. */
+bool pl_file_read_secret(const char *path, const char *flag, size_t max_bytes, pl_buffer *text,
+                         pl_status *st);
 bool pl_file_read_bytes(const char *path, size_t max_bytes, pl_buffer *bytes,
                         pl_status *st); /* as they are */
 

@@ -37,7 +37,11 @@ static bool add_key(pl_access *a, pl_slice key, pl_status *st) {
 static bool add_keys_from(pl_access *a, const char *path, pl_status *st) {
     pl_buffer file = {0};
     size_t before = a->key_count;
-    bool ok = pl_file_read_text(path, FILE_BYTES, &file, st);
+    if (!pl_file_read_secret(path, "--api-key-file", FILE_BYTES, &file, st)) {
+        pl_buffer_free(&file);
+        return false;
+    }
+    bool ok = true;
     pl_slice text = pl_slice_of_buffer(&file);
     for (size_t start = 0, end; ok && start < text.size; start = end + 1) {
         end = PL_MIN(pl_slice_find(text, start, pl_slice_of("\n")), text.size);
@@ -78,8 +82,8 @@ static bool load_certificates(pl_access *a, const pl_access_options *o, pl_statu
         return (!o->private_key_file && !o->authorities_file) ||
                pl_fail(st, PL_INVALID, "--ssl-keyfile and --ssl-ca-certs are for TLS; add --ssl-certfile");
     const char *key_file = o->private_key_file ? o->private_key_file : o->certificate_file;
-    return pl_file_read_text(o->certificate_file, FILE_BYTES, &a->certificate, st) &&
-           pl_file_read_text(key_file, FILE_BYTES, &a->private_key, st) &&
+    return pl_file_read_secret(o->certificate_file, "--ssl-certfile", FILE_BYTES, &a->certificate, st) &&
+           pl_file_read_secret(key_file, "--ssl-keyfile", FILE_BYTES, &a->private_key, st) &&
            (!o->authorities_file ||
             pl_file_read_text(o->authorities_file, FILE_BYTES, &a->authorities, st)) &&
            check_certificates(a, o, st);

@@ -2,7 +2,7 @@ pl_library(pl_cli
   SOURCES
     ask.c bench_report.c bounds.c chat.c cluster.c command_bench.c command_doctor.c command_join.c command_plan.c command_run.c
     command_serve.c command_verify.c concerns.c config_file.c foreign_options.c help.c host_memory.c machine.c machine_report.c
-    demo.c model_defaults.c node_load.c
+    demo.c made_key.c model_defaults.c node_load.c
     model_text.c node.c notify.c option_table.c option_value.c options.c plan_json.c plan_text.c planner.c serving.c
     signals.c suggest.c terminal.c
   DEPS pl_api pl_engine pl_ranks pl_text pl_checkpoint pl_plan pl_json)

@@ -13,10 +13,12 @@
 
 typedef struct {
     pl_options *options;
-    pl_options elsewhere;  /* takes the options of other commands, which are checked and then dropped */
-    const pl_option *open; /* the latest key, while items may follow it */
+    pl_options elsewhere;    /* takes the options of other commands, which are checked and then dropped */
+    const pl_option *open;   /* the latest key, while items may follow it */
+    const pl_option *latest; /* even once they may not */
     char key[64];
     uint32_t items;
+    size_t line, key_line;
     pl_buffer joined; /* the items so far, with commas */
     pl_status *st;
 } reader;
@@ -105,6 +107,14 @@ static bool read_bracketed_list(reader *r, char *at) {
     return at_end(at) || pl_fail(r->st, PL_INVALID, "something follows the list");
 }
 
+/* A template that had no key to fill in leaves `api-key:` or `api-key: []` behind. */
+static bool check_latest(reader *r) {
+    if (!r->latest || !r->latest->guards || !(r->latest->commands & r->options->command) || r->items > 0)
+        return true;
+    r->line = r->key_line;
+    return pl_option_fail_empty(r->key, r->st);
+}
+
 static bool read_line(reader *r, char *at) {
     at += strspn(at, SPACES);
     if (at_end(at) || ((strncmp(at, "---", 3) == 0 || strncmp(at, "...", 3) == 0) && at_end(at + 3)))
@@ -118,12 +128,15 @@ static bool read_line(reader *r, char *at) {
     const char *key = *at == '{' ? "" : cut_value(&at, ":", &ender, &quoted, r->st);
     if (!key) return false;
     if (ender != ':') return pl_fail(r->st, PL_INVALID, "expected `key: value`, as in `max-model-len: 4096`");
+    if (!check_latest(r)) return false;
     snprintf(r->key, sizeof r->key, "'%.60s'", key);
     key += strspn(key, "-");
     r->open = pl_option_find(key, strlen(key));
     r->items = 0;
     pl_buffer_truncate(&r->joined, 0);
-    if (!r->open) return pl_option_fail_unknown(key, strlen(key), r->key, r->st);
+    if (!r->open) return pl_option_fail_unknown(key, strlen(key), r->key, r->latest, r->st);
+    r->latest = r->open;
+    r->key_line = r->line;
     if (r->open->offset == offsetof(pl_options, config))
         return pl_fail(r->st, PL_INVALID, "one file cannot name another; join the two");
     if (at_end(at)) return true;
@@ -140,13 +153,14 @@ bool pl_options_apply_file(pl_options *o, const char *path, pl_status *st) {
         return pl_fail(st, PL_INVALID, "%s is not text; save it as UTF-8", path);
     pl_status cause = {0};
     reader r = {.options = o, .st = &cause};
-    size_t number = 0;
-    for (char *next = o->config_text.data; next && *next && cause.code == PL_OK; number++) {
+    for (char *next = o->config_text.data; next && *next && cause.code == PL_OK;) {
+        r.line++;
         char *line = next, *end = line + strcspn(line, "\r\n");
         next = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
         *end = '\0';
         read_line(&r, line);
     }
+    if (cause.code == PL_OK) check_latest(&r);
     pl_buffer_free(&r.joined);
-    return cause.code == PL_OK || pl_fail(st, cause.code, "%s, line %zu: %s", path, number, cause.text);
+    return cause.code == PL_OK || pl_fail(st, cause.code, "%s, line %zu: %s", path, r.line, cause.text);
 }

@@ -36,10 +36,11 @@ bool pl_command_find(const char *name, pl_cli_command *command, pl_status *st) {
         *command = c->command;
         if (strcmp(name, c->name) == 0) return true;
     }
+    /* A flag's value, or the rest of a quoted command line, may be a key. */
     return pl_fail(st, PL_INVALID,
-                   "'%s' is not a command; use serve, run, plan, verify, bench, doctor or join, or see "
+                   "'%.*s' is not a command; use serve, run, plan, verify, bench, doctor or join, or see "
                    "`plimsoll --help`",
-                   name);
+                   (int)strcspn(name, "= "), name);
 }
 
 void pl_print_overview(void) {

@@ -8,13 +8,13 @@
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/signals.h"
 
-static bool carry_out(const pl_options *o, pl_status *st) {
+static bool carry_out(pl_options *o, pl_status *st) {
     pl_cluster cluster;
     if (!pl_cluster_read(o, &cluster, st)) return false;
     bool unattended = cluster.joins || o->command == PL_SERVE_COMMAND;
     if (unattended && !pl_log_start_queue(st)) return false;
     switch (cluster.joins ? PL_JOIN_COMMAND : o->command) {
-    case PL_SERVE_COMMAND: return pl_command_serve(o, st);
+    case PL_SERVE_COMMAND: return pl_options_make_key(o, st) && pl_command_serve(o, st);
     case PL_RUN_COMMAND: return pl_command_run(o, st);
     case PL_PLAN_COMMAND: return pl_command_plan(o, st);
     case PL_VERIFY_COMMAND: return pl_command_verify(o, st);

@@ -97,11 +97,13 @@ const pl_option pl_option_table[] = {
     {"http-port", "port", SERVE, FIELD(PL_PORT, http_port), "PORT", "0 takes any that is free, and off none (8000)", RANGE(0, 65535)},
     {"grpc-port", NULL, SERVE, FIELD(PL_PORT, grpc_port), "PORT", "likewise (8001)", RANGE(0, 65535)},
     {"metrics-port", NULL, SERVE, FIELD(PL_PORT, metrics_port), "PORT", "likewise, for probes and metrics without TLS (8002)", RANGE(0, 65535)},
-    {"api-key", NULL, SERVE, FIELD(PL_NAMES, api_keys), "KEY ...", .help = "callers must send one of these as a bearer token"},
-    {"api-key-file", NULL, SERVE, FIELD(PL_TEXT, api_key_file), "FILE", .help = "or one of these, a key on each line"},
-    {"ssl-certfile", NULL, SERVE, FIELD(PL_TEXT, certificate_file), "FILE", .help = "serve HTTP and gRPC over TLS, with this PEM chain"},
+    {"api-key", NULL, SERVE, FIELD(PL_NAMES, api_keys), "KEY ...", .help = "callers must send one of these as a bearer token", .guards = true, .secret = true},
+    {"api-key-file", NULL, SERVE, FIELD(PL_TEXT, api_key_file), "FILE", .help = "or one of these, a key on each line", .guards = true},
+    {"make-api-key", NULL, SERVE, FIELD(PL_TEXT, made_key_file), "FILE", .help = "if others could call without a key, make one and keep it in this file", .guards = true},
+    {"allow-keyless", NULL, SERVE, FIELD(PL_SWITCH, allows_keyless), .help = "make no key after all, and let anyone call"},
+    {"ssl-certfile", NULL, SERVE, FIELD(PL_TEXT, certificate_file), "FILE", .help = "serve HTTP and gRPC over TLS, with this PEM chain", .guards = true},
     {"ssl-keyfile", NULL, SERVE, FIELD(PL_TEXT, private_key_file), "FILE", .help = "its private key (in the same file)"},
-    {"ssl-ca-certs", NULL, SERVE, FIELD(PL_TEXT, authorities_file), "FILE", .help = "callers need a certificate that one of these signed"},
+    {"ssl-ca-certs", NULL, SERVE, FIELD(PL_TEXT, authorities_file), "FILE", .help = "callers need a certificate that one of these signed", .guards = true},
     {"allowed-origins", NULL, SERVE, FIELD(PL_NAMES, origins), "ORIGIN ...", .help = "web pages that may call, or * (none)"},
     {"served-model-name", NULL, SERVE, FIELD(PL_NAMES, served_names), "NAME ...", .help = "what requests may call the model (MODEL)"},
     {"max-queued-requests", NULL, SERVE, FIELD(PL_NUMBER, max_queued_requests), "N", "requests accepted and not ended (1024 at most)", RANGE(1, 1e6)},
@@ -118,9 +120,9 @@ const pl_option pl_option_table[] = {
     {"master-addr", NULL, SERVE | JOIN, FIELD(PL_TEXT, master_address), "HOST", .help = "the first host's name or address"},
     {"master-port", NULL, SERVE | JOIN, FIELD(PL_WHOLE, master_port), "PORT", "where the others join it (29501)", RANGE(0, 65535)},
     {"headless", NULL, SERVE, FIELD(PL_SWITCH, headless), .help = "always so on hosts other than the first"},
-    {"join-secret", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_secret), "TEXT", .help = "what the hosts know each other by; 16 characters or more"},
+    {"join-secret", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_secret), "TEXT", .help = "what the hosts know each other by; 16 characters or more", .secret = true},
     {"join-secret-file", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_secret_file), "FILE", .help = "or a file that holds it"},
-    {"join-certfile", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_certificate_file), "FILE", .help = "the hosts talk over TLS, and the first has this PEM chain"},
+    {"join-certfile", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_certificate_file), "FILE", .help = "the first host also shows this PEM chain"},
     {"join-keyfile", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_private_key_file), "FILE", .help = "its private key (in the same file)"},
     {"join-ca-certs", NULL, SERVE | JOIN, FIELD(PL_TEXT, join_authorities_file), "FILE", .help = "what the others check it against (the chain itself)"},
     {"join-timeout", NULL, SERVE | JOIN, FIELD(PL_NUMBER, join_seconds), "SECONDS", "how long the hosts wait for each other (600)", RANGE(1, MOST_SECONDS)},
@@ -240,8 +242,40 @@ const pl_option *pl_option_nearest(const char *name, size_t length) {
     return nearest;
 }
 
-bool pl_option_fail_unknown(const char *name, size_t length, const char *spelling, pl_status *st) {
-    const pl_option *nearest = pl_option_nearest(name, length);
+const pl_option *pl_option_secret_at(const char *text) {
+    for (const pl_option *option = pl_option_table; option < pl_option_table + pl_option_count; option++)
+        if (option->secret && is_named(option->name, text, strnlen(text, strlen(option->name))))
+            return option;
+    return NULL;
+}
+
+bool pl_option_fail_empty(const char *spelling, pl_status *st) {
+    return pl_fail(st, PL_INVALID,
+                   "%s is empty, which would leave the server unguarded; give it a value, or leave it out",
+                   spelling);
+}
+
+bool pl_option_fail_unknown(const char *name, size_t length, const char *spelling, const pl_option *previous,
+                            pl_status *st) {
+    const pl_option *nearest = pl_option_nearest(name, length), *secret = pl_option_secret_at(name);
+    if (secret && nearest && !nearest->secret)
+        return pl_fail(st, PL_INVALID, "a name that starts with %s is not an option; did you mean --%s?",
+                       secret->name, nearest->name);
+    if (secret)
+        return pl_fail(
+            st, PL_INVALID,
+            "a name that starts with %s is not an option; write --%s=VALUE, or `%s: VALUE` in a file",
+            secret->name, secret->name, secret->name);
+    if (previous && previous->secret && !nearest)
+        return pl_fail(
+            st, PL_INVALID,
+            "what follows the value of --%s is not an option; if it is a key, put it in --api-key-file",
+            previous->name);
+    /* A flag and its value may have been quoted as one word. */
+    int shown = (int)strcspn(spelling, " ");
+    if (spelling[shown] && spelling[0] == '-')
+        return pl_fail(st, PL_INVALID, "%.*s and what follows it came as one word; give them as two", shown,
+                       spelling);
     if (nearest)
         return pl_fail(st, PL_INVALID, "%s is not an option; did you mean --%s?", spelling, nearest->name);
     return pl_fail(st, PL_INVALID, "%s is not an option; --help lists them", spelling);

@@ -39,6 +39,8 @@ typedef struct {
     /* Only for another server's flag that sets nothing here: the values, between spaces, that ask for what
      * Plimsoll does anyway. Any other is refused with `help`. */
     const char *harmless;
+    bool guards; /* it keeps strangers out, so an empty value is an error even where others count as unset */
+    bool secret; /* no message may quote its value, or a word that may be one */
 } pl_option;
 
 extern const pl_option pl_option_table[];
@@ -50,8 +52,13 @@ extern const size_t pl_foreign_option_count;
 const pl_option *pl_option_find(const char *name, size_t length);
 /* The option that a mistyped name probably meant, or NULL. */
 const pl_option *pl_option_nearest(const char *name, size_t length);
-/* Fails with the nearest name. `spelling` is how the user wrote it. */
-bool pl_option_fail_unknown(const char *name, size_t length, const char *spelling, pl_status *st);
+/* Fails with the nearest name. `spelling` is how the user wrote it, and `previous` is the option before, or
+ * NULL. */
+bool pl_option_fail_unknown(const char *name, size_t length, const char *spelling, const pl_option *previous,
+                            pl_status *st);
+/* The secret option whose name `text` starts with, or NULL. */
+const pl_option *pl_option_secret_at(const char *text);
+bool pl_option_fail_empty(const char *spelling, pl_status *st); /* for one that guards */
 
 /* option_value.c. A PL_NAMES option gains `text` if `more`, and is otherwise replaced. */
 bool pl_option_set(pl_options *o, const pl_option *option, const char *text, bool more, const char *spelling,

@@ -19,8 +19,9 @@ static bool fail_elsewhere(const pl_options *o, const pl_option *option, const c
                    pl_command_name(first), pl_command_name(o->command));
 }
 
-/* Applies the flag at words[*at], and moves past it and its values. */
-static bool apply_flag(pl_options *o, int count, char **words, int *at, pl_status *st) {
+/* Applies the flag at words[*at], and moves past it and its values. `*latest` becomes its option. */
+static bool apply_flag(pl_options *o, int count, char **words, int *at, const pl_option **latest,
+                       pl_status *st) {
     const char *word = words[(*at)++];
     const char *name = word + (word[1] == '-' ? 2 : 1);
     size_t length = strcspn(name, "=");
@@ -35,7 +36,8 @@ static bool apply_flag(pl_options *o, int count, char **words, int *at, pl_statu
         if (option && option->kind != PL_SWITCH) option = NULL;
         value = "false";
     }
-    if (!option) return pl_option_fail_unknown(name, length, spelling, st);
+    if (!option) return pl_option_fail_unknown(name, length, spelling, *latest, st);
+    *latest = option;
     if (!(option->commands & o->command)) return fail_elsewhere(o, option, spelling, st);
 
     if (!value && option->kind == PL_SWITCH) value = "true";
@@ -49,32 +51,65 @@ static bool apply_flag(pl_options *o, int count, char **words, int *at, pl_statu
     return true;
 }
 
-bool pl_options_apply_flags(pl_options *o, int count, char **words, pl_status *st) {
-    const char *model = NULL;
-    for (int at = 0; at < count;) {
-        if (is_flag(words[at])) {
-            if (!apply_flag(o, count, words, &at, st)) return false;
-        } else if (o->command == PL_DOCTOR_COMMAND) {
-            return pl_fail(st, PL_INVALID,
-                           "`plimsoll doctor` checks the machine and takes no model; leave out '%s'",
-                           words[at]);
-        } else if (o->command == PL_JOIN_COMMAND) {
-            if (model)
-                return pl_fail(
-                    st, PL_INVALID,
-                    "'%s' follows the address '%s'; give this host's copy of the model with --model",
-                    words[at], model);
-            o->master_address = model = words[at++];
-        } else if (model) {
+/* Quotes in the wrong place make one word of several flags, and whatever took that word would print it. */
+static bool check_for_buried_secret(const pl_options *o, const char *word, pl_status *st) {
+    if (o->command == PL_RUN_COMMAND) return true; /* a prompt may say anything */
+    for (const char *at = word; (at = strstr(at, " --")); at++) {
+        const pl_option *secret = pl_option_secret_at(at + strlen(" --"));
+        if (secret)
             return pl_fail(
                 st, PL_INVALID,
-                "'%s' follows the model '%s' and belongs to no flag; quote a value that has spaces",
-                words[at], model);
-        } else {
-            o->model = model = words[at++];
-        }
+                "--%s stands inside another word; give each flag and each value as a word of its own",
+                secret->name);
     }
     return true;
+}
+
+/* A path that exists, or the hub's owner/name, which keys seldom look like. */
+static bool is_surely_a_model(const char *word) {
+    const char *slash = strchr(word, '/');
+    return access(word, F_OK) == 0 ||
+           (slash && slash > word && slash == strrchr(word, '/') && !strpbrk(word, "+="));
+}
+
+/* A word that belongs to no flag. `*taken` is the one before it, if any. */
+static bool apply_operand(pl_options *o, const char *word, const pl_option *latest, const char **taken,
+                          pl_status *st) {
+    bool joins = o->command == PL_JOIN_COMMAND;
+    if (latest && latest->secret &&
+        (*taken || !(joins ? strchr(word, ':') != NULL : is_surely_a_model(word))))
+        return pl_fail(
+            st, PL_INVALID,
+            "a word that belongs to no flag follows the value of --%s; %s, and put the %s before the flag",
+            latest->name,
+            latest->kind == PL_NAMES ? "write several keys as `--api-key A B`, without the ="
+                                     : "quote a value that has spaces",
+            joins ? "address" : "model");
+    if (o->command == PL_DOCTOR_COMMAND)
+        return pl_fail(st, PL_INVALID,
+                       "`plimsoll doctor` checks the machine and takes no model; leave out '%s'", word);
+    if (*taken && joins)
+        return pl_fail(st, PL_INVALID,
+                       "'%s' follows the address '%s'; give this host's copy of the model with --model", word,
+                       *taken);
+    if (*taken)
+        return pl_fail(st, PL_INVALID,
+                       "'%s' follows the model '%s' and belongs to no flag; quote a value that has spaces",
+                       word, *taken);
+    *(joins ? &o->master_address : &o->model) = *taken = word;
+    return true;
+}
+
+bool pl_options_apply_flags(pl_options *o, int count, char **words, pl_status *st) {
+    for (int at = 0; at < count; at++)
+        if (!check_for_buried_secret(o, words[at], st)) return false;
+    const pl_option *latest = NULL;
+    const char *operand = NULL;
+    bool ok = true;
+    for (int at = 0; ok && at < count;)
+        ok = is_flag(words[at]) ? apply_flag(o, count, words, &at, &latest, st)
+                                : apply_operand(o, words[at++], latest, &operand, st);
+    return ok;
 }
 
 /* Kubernetes describes a Service called plimsoll to every pod, in variables such as PLIMSOLL_PORT. */
@@ -87,7 +122,7 @@ static bool is_service_link(const char *name, const char *value) {
 static bool apply_variable(pl_options *o, const char *entry, pl_status *st) {
     static const char prefix[] = "PLIMSOLL_";
     const char *equals = strchr(entry, '=');
-    if (strncmp(entry, prefix, strlen(prefix)) != 0 || !equals || equals[1] == '\0') return true;
+    if (strncmp(entry, prefix, strlen(prefix)) != 0 || !equals) return true;
     const char *name = entry + strlen(prefix);
     size_t length = (size_t)(equals - name);
     if (is_service_link(name, equals + 1)) return true;
@@ -96,12 +131,22 @@ static bool apply_variable(pl_options *o, const char *entry, pl_status *st) {
              entry);
 
     const pl_option *option = pl_option_find(name, length);
-    if (option)
-        return !(option->commands & o->command) || pl_option_set(o, option, equals + 1, false, spelling, st);
+    if (option && !(option->commands & o->command)) return true;
+    if (equals[1] == '\0') return !option || !option->guards || pl_option_fail_empty(spelling, st);
+    if (option) return pl_option_set(o, option, equals + 1, false, spelling, st);
     option = pl_option_nearest(name, length);
     if (option)
         pl_log(PL_WARNING, "%s has no effect; did you mean the variable for --%s?", spelling, option->name);
     return true;
+}
+
+/* A server that was guarded under vLLM must not come up open. */
+static bool inherit_key(pl_options *o, pl_status *st) {
+    const char *key = getenv("VLLM_API_KEY");
+    if (!key || o->api_keys.count || o->api_key_file || !(o->command & (PL_SERVE_COMMAND | PL_PLAN_COMMAND)))
+        return true;
+    o->api_keys = (pl_name_list){1, {key}};
+    return *key || pl_option_fail_empty("VLLM_API_KEY", st);
 }
 
 bool pl_options_read(pl_options *o, int count, char **words, pl_status *st) {
@@ -121,10 +166,7 @@ bool pl_options_read(pl_options *o, int count, char **words, pl_status *st) {
     if (!o->auto_tool_choice)
         return pl_fail(st, PL_INVALID,
                        "tool calls cannot be turned off for the server; send tool_choice none, or no tools");
-    /* A server that was guarded under vLLM must not come up open. */
-    const char *inherited_key = getenv("VLLM_API_KEY");
-    if (inherited_key && *inherited_key && !o->api_keys.count && !o->api_key_file)
-        o->api_keys = (pl_name_list){1, {inherited_key}};
+    if (!inherit_key(o, st)) return false;
     return o->model || o->command == PL_DOCTOR_COMMAND || o->command == PL_JOIN_COMMAND ||
            pl_fail(st, PL_INVALID,
                    "no model was given; name a folder or a Hugging Face model, as in `plimsoll %s "
@@ -134,4 +176,5 @@ bool pl_options_read(pl_options *o, int count, char **words, pl_status *st) {
 
 void pl_options_free(pl_options *o) {
     pl_buffer_free(&o->config_text);
+    pl_buffer_free(&o->made_key);
 }

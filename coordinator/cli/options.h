@@ -77,8 +77,8 @@ typedef struct {
     uint32_t max_queued_requests, drain_seconds, idle_seconds;
     size_t max_request_bytes, max_queued_bytes;
     pl_name_list served_names, origins, api_keys;
-    const char *api_key_file, *certificate_file, *private_key_file, *authorities_file;
-    bool log_requests, log_no_requests, demo;
+    const char *api_key_file, *made_key_file, *certificate_file, *private_key_file, *authorities_file;
+    bool log_requests, log_no_requests, demo, allows_keyless;
 
     const char *prompt, *prompt_token_ids;
     pl_whole max_tokens, truncate_prompt_tokens, top_k, seed, logprobs, prompt_logprobs;
@@ -90,6 +90,7 @@ typedef struct {
     bool profile;
 
     pl_buffer config_text; /* what strings from a --config file point into */
+    pl_buffer made_key;    /* and the key from --make-api-key */
 } pl_options;
 
 pl_options pl_options_defaults(pl_cli_command command);
@@ -99,3 +100,6 @@ bool pl_options_read(pl_options *o, int count, char **words, pl_status *st);
 /* Applies flags alone, as if they were appended to the command line. */
 bool pl_options_apply_flags(pl_options *o, int count, char **words, pl_status *st);
 void pl_options_free(pl_options *o);
+
+/* made_key.c: carries out --make-api-key, after which the options name its file and key like any others. */
+bool pl_options_make_key(pl_options *o, pl_status *st);

@@ -25,8 +25,9 @@ static bool read_secret(pl_buffer *secret, const pl_net_config *config, pl_statu
     if (config->secret && config->secret_file)
         return pl_fail(st, PL_INVALID, "--join-secret and --join-secret-file are both set; give one of them");
     if (config->secret) pl_buffer_append_text(secret, config->secret);
-    if (config->secret_file && !pl_file_read_text(config->secret_file, FILE_BYTES, secret, st))
-        return pl_while(st, "reading --join-secret-file");
+    if (config->secret_file &&
+        !pl_file_read_secret(config->secret_file, "--join-secret-file", FILE_BYTES, secret, st))
+        return false;
     if (secret->failed) return pl_fail_memory(st);
     while (secret->size > 0 && strchr(SPACES, secret->data[secret->size - 1]))
         pl_buffer_truncate(secret, secret->size - 1);
@@ -71,7 +72,7 @@ static bool make_certificate(pl_credentials *c, pl_status *st) {
 }
 
 static bool read_pem(const char *path, const char *flag, const char *label, pl_buffer *text, pl_status *st) {
-    if (!pl_file_read_text(path, FILE_BYTES, text, st)) return pl_while(st, "reading %s", flag);
+    if (!pl_file_read_secret(path, flag, FILE_BYTES, text, st)) return false;
     return strstr(pl_buffer_text(text), label) ||
            pl_fail(st, PL_INVALID, "%s holds no %s; give %s one in PEM", path, label, flag);
 }

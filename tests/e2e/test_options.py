@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import shlex
 import subprocess
 
 import pytest
@@ -185,3 +186,62 @@ def test_bench_reports_shares_of_ceilings(model):
     assert min(report["decode"]["share"], report["prefill"]["share"]) > 0
     assert report["decode"]["sustained_share"] >= report["decode"]["share"]
     assert len(report["ranks"]) == 2
+
+
+@pytest.mark.parametrize(
+    "name", ["PLIMSOLL_API_KEY", "PLIMSOLL_API_KEY_FILE", "PLIMSOLL_SSL_CA_CERTS", "VLLM_API_KEY"]
+)
+def test_an_empty_variable_does_not_take_a_guard_away(model, name):
+    assert error_of(run("serve", model(), env={name: ""}, status=2)).startswith(f"{name} is empty")
+    run("verify", model(), env={name: ""})
+
+
+@pytest.mark.parametrize("value", ["", " null", " []", " ~ # to do", "\n  - null"])
+@pytest.mark.parametrize("rest", ["", "\n\ntp: 1\n"])
+def test_an_empty_key_in_a_file_is_refused(model, tmp_path, value, rest):
+    (tmp_path / "node.yaml").write_text(f"dtype: auto\napi-key:{value}{rest}")
+    message = error_of(run("serve", model(), "--config", tmp_path / "node.yaml", status=2))
+    assert "line 2: 'api-key' is empty" in message
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"),
+    [
+        ("serve MODEL --api-key=a sesame", "--api-key A B"),
+        ("serve --api-key=a sesame", "put the model before"),
+        ("serve --api-key=a sesame MODEL", "put the model before"),
+        ("serve --api-key=a MODEL sesame", "--api-key A B"),
+        ("serve MODEL --api-key a -sesame", "--api-key-file"),
+        ("serve MODEL --api-key a --sesame", "--api-key-file"),
+        ("serve MODEL '--api-key sesame'", "--api-key=VALUE"),
+        ("serve MODEL '--apikey sesame'", "give them as two"),
+        ("serve MODEL --api_key:sesame", "--api-key=VALUE"),
+        ("serve MODEL --apikey=sesame", "did you mean --api-key"),
+        ("serve MODEL --api-key-fil=sesame", "did you mean --api-key-file"),
+        ("serve MODEL --api-key sesame --max-modl-len 5", "did you mean --max-model-len"),
+        ("serve 'MODEL --api-key sesame'", "a word of its own"),
+        ("serve MODEL --port '0 --api-key=sesame'", "a word of its own"),
+        ("'serve MODEL --api-key sesame'", "not a command"),
+        ("--api-key=sesame serve MODEL", "not a command"),
+        ("run MODEL --api-key=sesame", "an option of `plimsoll serve`"),
+        ("serve MODEL --api-key-file sesame", "not what it holds"),
+        ("serve MODEL --ssl-certfile=-----BEGIN-sesame", "not what it holds"),
+        ("serve MODEL --join-secret open sesame", "quote a value"),
+        ("join --join-secret open sesame 127.0.0.1:1", "put the address before"),
+        ("serve MODEL --config api-key=sesame:1", "`api-key: VALUE`"),
+        ("serve MODEL --config 'api-key: a\n  sesame: b'", "--api-key-file"),
+        ("serve MODEL --config 'api-key: \"sesame'", "not closed"),
+    ],
+)
+def test_no_error_prints_a_key(model, tmp_path, line, remedy):
+    words = [word.replace("MODEL", str(model())) for word in shlex.split(line)]
+    if "--config" in words:
+        (tmp_path / "node.yaml").write_text(words[-1])
+        words[-1] = tmp_path / "node.yaml"
+    result = run(*words, status=2, env={"PLIMSOLL_LOG_LEVEL": "debug", "HF_HUB_OFFLINE": 1})
+    assert remedy in error_of(result)
+    assert "sesame" not in result.stdout + result.stderr
+
+
+def test_a_model_may_still_follow_a_key(model):
+    run("plan", "--api-key=sesame", model())

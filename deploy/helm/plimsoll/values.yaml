@@ -6,7 +6,11 @@ args: []
 # The hosts, GPUs, memory and /dev/shm follow from it.
 plan: ""
 # A Secret with the keys api-key, join-secret (for several hosts) and, for gated models, hf-token.
-secretName: plimsoll
+# Left empty, it is the Secret `plimsoll` if the namespace has one. Otherwise the chart makes its own, with random
+# values that upgrades keep. `helm template` cannot see the cluster, so name one there.
+secretName: ""
+# Lets anyone who can reach the Service call it, with no api-key.
+allowKeyless: false
 
 image:
   repository: plimsoll

@@ -1,7 +1,9 @@
 """The chart, before Helm, a real API server, and a server started as its pods would start it."""
 
+import base64
 import contextlib
 import json
+import re
 import ssl
 import subprocess
 
@@ -53,7 +55,7 @@ def containers(flags):
     """Each kind of workload, with its one container under "container"."""
     found = {}
     for item in yaml.safe_load_all(output_of(tool("helm"), "template", "llm", CHART, *flags)):
-        if pod := item["spec"].get("template"):
+        if pod := item.get("spec", {}).get("template"):
             found[item["kind"]] = {**item["spec"], **pod["spec"], "container": pod["spec"]["containers"][0]}
     return found
 
@@ -113,6 +115,25 @@ def test_the_pods_command_keeps_to_the_plan_and_asks_for_the_key(values):
             rank["total_bytes"] for rank in plan["ranks"]
         ]
         assert live["host_bytes"] == plan["host_bytes"]
+
+
+def test_the_chart_makes_its_keys_unless_it_is_given_some_or_told_not_to(values):
+    def render(**others):
+        flags = values(SHAPES["cpu"], **others)[1]
+        items = yaml.safe_load_all(output_of(tool("helm"), "template", "llm", CHART, *flags))
+        env = containers(flags)["Deployment"]["container"]["env"]
+        return [item for item in items if item["kind"] == "Secret"], {entry["name"]: entry for entry in env}
+
+    ((made,), env), ((again,), _) = render(), render()
+    source = {"name": made["metadata"]["name"], "key": "api-key", "optional": False}
+    assert env["PLIMSOLL_API_KEY"]["valueFrom"]["secretKeyRef"] == source
+    keys = {base64.b64decode(value) for secret in (made, again) for value in secret["data"].values()}
+    assert [len(key) for key in keys] == [43] * 4
+    secrets, env = render(secretName="mine")
+    assert (secrets, env["PLIMSOLL_API_KEY"]["valueFrom"]["secretKeyRef"]) == ([], {**source, "name": "mine"})
+    _, env = render(allowKeyless=True)
+    assert "PLIMSOLL_API_KEY" not in env
+    assert env["PLIMSOLL_ALLOW_KEYLESS"]["value"] == "true"
 
 
 def test_the_pods_of_several_hosts_make_one_node(values):
@@ -201,3 +222,23 @@ def test_a_real_api_server_admits_the_release_and_its_pods_as_restricted(kuberne
         pod = {"metadata": {"name": item["metadata"]["name"]}, "spec": item["spec"]["template"]["spec"]}
         answer = call(f"/api/v1/namespaces/{shape}/pods?fieldValidation=Strict", pod)
         assert answer.status == 201, answer.body
+
+
+@pytest.mark.slow
+def test_upgrades_keep_the_made_key_and_a_secret_called_plimsoll_is_used(kubernetes, values):
+    connection, call = kubernetes
+    secrets = "/api/v1/namespaces/keys/secrets"
+    assert call("/api/v1/namespaces", {"metadata": {"name": "keys"}}).status == 201
+
+    def release(name):
+        flags = ["-n", "keys", *connection, *values(SHAPES["cpu"])[1]]
+        notes = output_of(tool("helm"), "upgrade", "--install", name, CHART, *flags)
+        secret = re.search(r"get secret (\S+)", notes)[1]
+        key = base64.b64decode(json.loads(call(f"{secrets}/{secret}").body)["data"]["api-key"]).decode()
+        assert key not in notes
+        assert f'"{secret}"' in call(f"/apis/apps/v1/namespaces/keys/deployments/{name}").body.decode()
+        return key
+
+    made = release("first")
+    assert call(secrets, {"metadata": {"name": "plimsoll"}, "stringData": SECRET}).status == 201
+    assert (release("first"), release("second")) == (made, SECRET["api-key"])

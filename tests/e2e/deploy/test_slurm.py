@@ -99,7 +99,10 @@ def test_a_job_serves_and_scancel_drains_it_and_leaves_nothing(cluster, model, s
     assert ": error: " not in log.read_text()
     assert ("joined as host 1" in log.read_text()) == (script == "several-nodes")
 
-    curl = ["curl", "--silent", "--fail", "localhost:8000/v1/completions", "--data"]
+    key = (cluster.folder / f"plimsoll-{job}.key").read_text().strip()
+    assert key not in log.read_text()
+    assert "API key is missing" in cluster.run("curl", "--silent", "localhost:8000/v1/models")
+    curl = ["curl", "--silent", "--fail", "--oauth2-bearer", key, "localhost:8000/v1/completions", "--data"]
     question = {"prompt": "hi", "temperature": 0, "ignore_eos": True, "max_tokens": 8}
     assert json.loads(cluster.run(*curl, json.dumps(question)))["usage"]["completion_tokens"] == 8
     long = {**question, "max_tokens": 200} if shape else {**question, "max_tokens": 1500, "n": 64}

@@ -10,10 +10,26 @@ app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
 app.kubernetes.io/component: {{ .role }}
 {{- end -}}
 
+{{- define "plimsoll.ownSecretName" -}}
+{{- include "plimsoll.name" . }}-made-keys
+{{- end -}}
+
+{{/* A release that has made its own keeps to it, so that its callers' key does not change by itself. */}}
+{{- define "plimsoll.secretName" -}}
+{{- $own := include "plimsoll.ownSecretName" . -}}
+{{- if .Values.secretName -}}
+  {{- .Values.secretName -}}
+{{- else if and (lookup "v1" "Secret" .Release.Namespace "plimsoll") (not (lookup "v1" "Secret" .Release.Namespace $own)) -}}
+  plimsoll
+{{- else -}}
+  {{- $own -}}
+{{- end -}}
+{{- end -}}
+
 {{- define "plimsoll.secret" -}}
 - name: {{ .variable }}
   valueFrom:
-    secretKeyRef: {name: {{ .root.Values.secretName | quote }}, key: {{ .key }}, optional: {{ .optional | default false }}}
+    secretKeyRef: {name: {{ include "plimsoll.secretName" .root | quote }}, key: {{ .key }}, optional: {{ .optional | default false }}}
 {{- end -}}
 
 {{/* What both kinds of pod share, for `root`, `role`, `plan` and `host`. It ends inside the container. */}}
@@ -71,7 +87,11 @@ spec:
         {{- end }}
       env:
         {{- if eq .role "server" }}
+        {{- if $values.allowKeyless }}
+        - {name: PLIMSOLL_ALLOW_KEYLESS, value: "true"}
+        {{- else }}
         {{- include "plimsoll.secret" (dict "root" .root "variable" "PLIMSOLL_API_KEY" "key" "api-key") | nindent 8 }}
+        {{- end }}
         {{- include "plimsoll.secret" (dict "root" .root "variable" "HF_TOKEN" "key" "hf-token" "optional" true) | nindent 8 }}
         {{- end }}
         {{- if gt (len .plan.hosts) 1 }}
