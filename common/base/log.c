@@ -85,11 +85,16 @@ void pl_log_drawing(const char *text) {
     pl_log_queue_put(text, strlen(text), false);
 }
 
-static void report_drops(uint64_t lines) {
-    char message[128], line[LINE_BYTES];
+static size_t compose_drops(char line[LINE_BYTES], uint64_t lines) {
+    char message[128];
     snprintf(message, sizeof message,
              "%" PRIu64 " lines of this log were dropped, since it was not read fast enough", lines);
-    pl_log_write(line, compose(line, PL_WARNING, message));
+    return compose(line, PL_WARNING, message);
+}
+
+static void report_drops(uint64_t lines) {
+    char line[LINE_BYTES];
+    pl_log_write(line, compose_drops(line, lines));
 }
 
 bool pl_log_start_queue(pl_status *st) {
@@ -99,7 +104,9 @@ bool pl_log_start_queue(pl_status *st) {
 
 void pl_log_last_words(const char *format, ...) {
     pl_log_flush();
-    pl_log_queue_discard();
+    char line[LINE_BYTES];
+    uint64_t dropped = pl_log_queue_discard();
+    if (dropped > 0) pl_log_queue_put(line, compose_drops(line, dropped), true);
     va_list args;
     va_start(args, format);
     put(PL_ERROR, format, args);

@@ -88,6 +88,13 @@ static size_t pop(char piece[PIECE_BYTES]) {
     return bytes;
 }
 
+/* The drops that the log has yet to mention, which the caller now must. */
+static uint64_t take_news(void) {
+    uint64_t news = queue.dropped - queue.reported;
+    queue.reported = queue.dropped;
+    return news;
+}
+
 static bool has_work(void) {
     return queue.used > 0 || queue.dropped > queue.reported;
 }
@@ -144,8 +151,7 @@ static void *keep_writing(void *unused) {
         }
         queue.writing = true;
         size_t bytes = queue.used > 0 ? pop(piece) : 0;
-        uint64_t news = bytes > 0 ? 0 : queue.dropped - queue.reported;
-        queue.reported += news;
+        uint64_t news = bytes > 0 ? 0 : take_news();
         pthread_mutex_unlock(&queue.lock);
         if (news > 0) queue.report(news);
         bool written = pl_log_write(piece, bytes);
@@ -193,11 +199,13 @@ void pl_log_queue_put(const char *text, size_t bytes, bool urgent) {
     errno = saved;
 }
 
-void pl_log_queue_discard(void) {
+uint64_t pl_log_queue_discard(void) {
     char piece[PIECE_BYTES];
     pthread_mutex_lock(&queue.lock);
     for (; queue.used > 0; queue.dropped++) pop(piece);
+    uint64_t news = take_news();
     pthread_mutex_unlock(&queue.lock);
+    return news;
 }
 
 int pl_log_child_fd(void) {

@@ -12,4 +12,5 @@ bool pl_log_write(const char *text, size_t bytes);
 int pl_log_queue_start(void (*report)(uint64_t dropped_lines));
 /* Writes at once until the queue has been started. Part of the queue is kept for `urgent` text. */
 void pl_log_queue_put(const char *text, size_t bytes, bool urgent);
-void pl_log_queue_discard(void); /* what is waiting counts as dropped */
+/* Drops all that is waiting. Returns the drops that have not been reported, which the caller now must. */
+uint64_t pl_log_queue_discard(void);

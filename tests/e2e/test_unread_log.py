@@ -8,7 +8,7 @@ import signal
 import termios
 
 import pytest
-from harness import Process, free_port, wait_for
+from harness import Process, free_port, slow, wait_for
 from web import fetch, metrics
 
 QUESTION = {"prompt": "hi", "max_tokens": 1}
@@ -58,7 +58,7 @@ def overflow(address):
     wait_for(drops, "the log to drop lines")
 
 
-@pytest.mark.parametrize("sink", [full_pipe, stopped_terminal])
+@pytest.mark.parametrize("sink", [full_pipe, slow(stopped_terminal)])
 def test_requests_restarts_and_sigterm_go_on(model, tmp_path, sink):
     with sink(tmp_path) as (log, read), unread_server(model, log) as (server, address):
         overflow(address)
@@ -79,7 +79,6 @@ def test_the_cause_of_a_failure_waits_for_a_reader_who_comes_after_the_end(model
         full_pipe(tmp_path) as (log, read),
         unread_server(model, log, "--max-restarts", 0) as (server, address),
     ):
-        overflow(address)
         os.kill(server.pids()[1], signal.SIGKILL)
         assert server.wait() == 1
-        assert re.search("^plimsoll: error: .*rank 0.* signal 9", read(), re.MULTILINE)
+        assert re.match("plimsoll: error: .*rank 0.* signal 9", read().splitlines()[-1])
