@@ -37,7 +37,7 @@ typedef struct {
     /* Where the model leaves too little memory, these three are lowered once, before the engine starts. */
     _Atomic size_t max_request_bytes;
     _Atomic uint32_t max_open_calls; /* on each server; past it, a refusal at once */
-    /* Each port's share of the descriptors, which its sockets never exceed, even while they shake hands or
+    /* What a port's share of the descriptors allows. It counts connections that are shaking hands or that
      * close. It includes the room for probes, and is 0 for a port that is off. */
     _Atomic uint32_t max_connections[PL_PORT_COUNT];
 } pl_site_config;

@@ -17,12 +17,19 @@
 
 /* What clients can never take: for the ranks, other hosts, the checkpoint's readers and the libraries. */
 #define KEPT_DESCRIPTORS 256U
+#define LEAST_CLIENT_DESCRIPTORS 128U
+#define DESCRIPTORS_OF_A_GRPC_CONNECTION 3 /* the client's, and a pair that relays it to the library */
 
 size_t pl_claim_descriptors(void) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return SIZE_MAX;
     struct rlimit raised = {.rlim_cur = limit.rlim_max, .rlim_max = limit.rlim_max};
     return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? limit.rlim_max : limit.rlim_cur;
+}
+
+/* One host can do with less, but the link to others keeps room for strangers of its own. */
+size_t pl_least_descriptors(const pl_options *o) {
+    return LEAST_CLIENT_DESCRIPTORS + (o->hosts > 1 ? KEPT_DESCRIPTORS : LEAST_CLIENT_DESCRIPTORS);
 }
 
 static size_t part_of(size_t whole, uint32_t share, size_t least) {
@@ -40,22 +47,26 @@ static bool is_on(pl_whole port) {
     return !port.given || port.value >= 0;
 }
 
-/* The metrics port takes its few first, and the other two have equal parts of the rest. */
+/* The metrics port takes its few first. Of the rest HTTP has at least half, if it wants that much: each of
+ * its calls needs a connection, where gRPC's can share one. */
 static void divide_descriptors(const pl_options *o, size_t limit, pl_bounds *b) {
-    uint32_t wanted =
-        b->max_open_calls + (uint32_t)part_of(SPARE_CONNECTIONS, b->share, LEAST_SPARE_CONNECTIONS);
-    uint32_t api_ports = is_on(o->http_port) + is_on(o->grpc_port);
-    uint32_t metrics = is_on(o->metrics_port) ? METRICS_CONNECTIONS : 0;
-    b->wanted_descriptors = KEPT_DESCRIPTORS + metrics + api_ports * wanted;
+    size_t each = b->max_open_calls + part_of(SPARE_CONNECTIONS, b->share, LEAST_SPARE_CONNECTIONS);
+    size_t http = is_on(o->http_port) ? each : 0;
+    size_t grpc = is_on(o->grpc_port) ? each * DESCRIPTORS_OF_A_GRPC_CONNECTION : 0;
+    size_t metrics = is_on(o->metrics_port) ? METRICS_CONNECTIONS : 0;
+    b->wanted_descriptors = (uint32_t)(KEPT_DESCRIPTORS + http + grpc + metrics);
 
-    size_t room = limit - PL_MIN(limit / 2, KEPT_DESCRIPTORS);
-    if (room < metrics + api_ports * wanted)
-        metrics = (uint32_t)PL_MIN(metrics, PL_MAX(room / 8, LEAST_METRICS_CONNECTIONS));
-    uint32_t each = (uint32_t)PL_MIN(wanted, pl_sub(room, metrics) / PL_MAX(api_ports, 1U));
-    b->short_of_descriptors = each < wanted;
-    b->max_connections[PL_METRICS_PORT] = metrics;
-    b->max_connections[PL_MAIN_PORT] = is_on(o->http_port) ? each : 0;
-    b->max_connections[PL_GRPC_PORT] = is_on(o->grpc_port) ? each : 0;
+    size_t room = pl_sub(limit, o->hosts > 1 ? KEPT_DESCRIPTORS : PL_MIN(limit / 2, KEPT_DESCRIPTORS));
+    b->short_of_descriptors = room < http + grpc + metrics;
+    if (b->short_of_descriptors) {
+        metrics = PL_MIN(metrics, PL_MAX(room / 8, LEAST_METRICS_CONNECTIONS));
+        room = pl_sub(room, metrics);
+        http = PL_MIN(http, grpc > 0 ? room / 2 : room);
+        grpc = PL_MIN(grpc, room - http);
+    }
+    b->max_connections[PL_MAIN_PORT] = (uint32_t)http;
+    b->max_connections[PL_GRPC_PORT] = (uint32_t)(grpc / DESCRIPTORS_OF_A_GRPC_CONNECTION);
+    b->max_connections[PL_METRICS_PORT] = (uint32_t)metrics;
 }
 
 pl_bounds pl_bounds_of(const pl_options *o, uint32_t share, size_t descriptor_limit) {

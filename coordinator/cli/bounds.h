@@ -7,7 +7,6 @@
 #include "coordinator/cli/options.h"
 
 enum { PL_LEAST_SHARE = 1, PL_WHOLE_SHARE = 64 };
-#define PL_LEAST_DESCRIPTORS 128
 
 typedef struct {
     uint32_t share;
@@ -23,3 +22,4 @@ pl_bounds pl_bounds_of(const pl_options *o, uint32_t share, size_t descriptor_li
 
 /* Raises this process's limit as far as it may go, and returns it. */
 size_t pl_claim_descriptors(void);
+size_t pl_least_descriptors(const pl_options *o); /* with which a server starts */

@@ -1,5 +1,6 @@
 /* planner.h: from options, a model and a machine to a plan. Every command plans through here, so what `plan`
- * shows is what `serve`, `run` and `bench` allocate. Nothing here does any I/O. */
+ * shows is what `serve`, `run` and `bench` allocate. Nothing here does any I/O, beyond asking for the limit
+ * on descriptors. */
 #pragma once
 
 #include <jansson.h>

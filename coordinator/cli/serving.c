@@ -122,10 +122,10 @@ static pl_bounds first_bounds(const pl_options *o, size_t descriptor_limit) {
 
 static bool configure(pl_site *site, const pl_options *o, const ports *p, pl_status *st) {
     size_t descriptor_limit = o->gpus ? SIZE_MAX : pl_claim_descriptors();
-    if (descriptor_limit < PL_LEAST_DESCRIPTORS)
+    if (descriptor_limit < pl_least_descriptors(o))
         return pl_fail(st, PL_INVALID,
-                       "a server needs to open %d files, and the limit is %zu; raise ulimit -n",
-                       PL_LEAST_DESCRIPTORS, descriptor_limit);
+                       "a server needs to open %zu files, and the limit is %zu; raise ulimit -n",
+                       pl_least_descriptors(o), descriptor_limit);
     pl_bounds bounds = first_bounds(o, descriptor_limit);
     site->config = config_of(o, &bounds);
     return check_ports(o, p, st) && check_names(&site->config, st);
@@ -156,7 +156,7 @@ bool pl_serving_start(pl_serving *s, const pl_options *o, pl_engine *engine, pl_
     if (st->code == PL_OK && (p.of[HTTP] >= 0 || p.of[METRICS] >= 0))
         s->http = pl_http_start(&s->site, p.of, st);
     if (st->code != PL_OK) return false;
-    if (!pl_address_is_loopback(o->host) && s->site.access.key_count == 0 && !o->authorities_file)
+    if (!pl_address_is_loopback(o->host) && s->site.access.key_count == 0 && !o->authorities_file && !o->allows_keyless)
         pl_log(PL_WARNING,
                "anyone who can reach %s may use this server; set --api-key-file, or --host 127.0.0.1",
                o->host);
@@ -185,8 +185,9 @@ static void remark_on_bounds(const pl_setup *setup) {
                pl_size_text(b->max_request_bytes).text);
     if (b->short_of_descriptors)
         pl_log(PL_WARNING,
-               "a port takes %u connections, since the limit on open files is %zu; raise ulimit -n to %u",
-               PL_MAX(b->max_connections[HTTP], b->max_connections[GRPC]), setup->descriptor_limit,
+               "HTTP takes %u connections and gRPC %u, since the limit on open files is %zu; raise ulimit -n "
+               "to %u",
+               b->max_connections[HTTP], b->max_connections[GRPC], setup->descriptor_limit,
                b->wanted_descriptors);
 }
 

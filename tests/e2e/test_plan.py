@@ -110,6 +110,45 @@ def test_the_parts_of_a_plan_add_up():
     assert [rank["heads"] for rank in whole["ranks"]] == [8, 8, 16]
 
 
+def host_parts(whole):
+    return {part["name"]: part["bytes"] for part in whole["hosts"][0]["parts"]}
+
+
+@pytest.mark.parametrize("machine", ["--gpus L4", "--gpus 4GiB --offload auto", "--gpus 4xL4 --nnodes 2"])
+def test_the_parts_of_a_hosts_memory_add_up_and_are_shown(machine):
+    command = f"meta-llama/Llama-3.1-8B {machine}"
+    whole = plan(command)
+    assert all(sum(part["bytes"] for part in host["parts"]) == host["host_bytes"] for host in whole["hosts"])
+    assert host_parts(whole).keys() >= {"queue", "messages", "connections", "socket buffers", "log"}
+    assert host_parts(whole).get("offloaded layers", 0) == whole["ranks"][0]["offloaded_bytes"]
+    shown = run("plan", *command.split(), env={"PLIMSOLL_DEVICE": None}).stdout
+    for name in host_parts(whole):
+        assert re.search(rf"^ +{name} +[\d.]+ [KMG]iB", shown, re.MULTILINE)
+    assert f"up to {whole['limits']['wanted_descriptors']} descriptors" in shown
+
+
+def test_connections_are_planned_for_the_ports_that_are_on_and_for_tls():
+    command = "meta-llama/Llama-3.1-8B --gpus L4"
+    usual, fewer, secure = (
+        plan(f"{command} {more}") for more in ("", "--grpc-port off", "--ssl-certfile elsewhere.pem")
+    )
+    assert fewer["limits"]["max_connections"] == usual["limits"]["max_connections"] | {"grpc": 0}
+    assert host_parts(fewer)["socket buffers"] < 0.6 * host_parts(usual)["socket buffers"]
+    assert host_parts(secure)["connections"] > host_parts(usual)["connections"]
+
+
+@pytest.mark.parametrize("limit", [256, 1024, 4096])
+def test_connections_follow_this_machines_limit_on_descriptors(model, limit):
+    wrapper = ["prlimit", f"--nofile=64:{limit}"]
+    limits = run_json("plan", model(), wrapper=wrapper)["limits"]
+    http, grpc, metrics = (limits["max_connections"][port] for port in ("http", "grpc", "metrics"))
+    assert limit / 2 - 3 <= http + 3 * grpc + metrics <= limit - 128
+    assert min(http, grpc, metrics) >= 16
+    assert f"the limit of {limit} descriptors" in run("plan", model(), wrapper=wrapper).stdout
+    elsewhere = run_json("plan", model(), "--gpus", "L4", "--device", "cuda", wrapper=wrapper)["limits"]
+    assert elsewhere["max_connections"]["http"] > elsewhere["max_queued_requests"] == 1024
+
+
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [

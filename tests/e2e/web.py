@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import http.client
 import json
 import re
@@ -117,6 +118,22 @@ def open_socket(address: str, receive_bytes: int = 0) -> socket.socket:
     plain.settimeout(PATIENCE_S)
     plain.connect((host, int(port)))
     return plain
+
+
+def read_all(plain: Any) -> bytes:
+    with contextlib.suppress(ConnectionResetError):
+        return b"".join(iter(lambda: plain.recv(1 << 16), b""))
+    return b""
+
+
+def begin_unread(server: Server, tokens: int) -> Any:
+    """A stream with far more output than the kernel will buffer for it."""
+    connection = http.client.HTTPConnection(server.http_address)
+    connection.sock = open_socket(server.http_address, receive_bytes=4096)
+    chat = {"messages": [{"role": "user", "content": "x"}], "continue_final_message": True, "stream": True}
+    request = {**chat, "max_tokens": tokens, "logprobs": True, "top_logprobs": 20}
+    connection.request("POST", "/v1/chat/completions", json.dumps(request))
+    return connection
 
 
 def openai_client(server: Server, key: str = "unused") -> openai.OpenAI:

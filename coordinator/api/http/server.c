@@ -107,7 +107,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         go_on = pl_exchange_advance(x) == MHD_YES;
     }
     /* The library cuts a client that is silent or reads nothing, but not one that trickles. A body that is
-     * too slow is refused after one timeout, and has a second in which to end and hear so. */
+     * too slow is refused after one timeout, and has one more in which to end and hear so. */
     if (x->serving) {
         pl_client_update(client_of(connection), PL_CLIENT_CALLS, true, PL_FOREVER);
     } else {

@@ -6,12 +6,14 @@ import contextlib
 import http.client
 import json
 import random
+import select
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pytest
-from harness import TEST_ALL, Server, wait_for
+from harness import PATIENCE_S, TEST_ALL, Server, wait_for
 from scripted_server import (
     CONTEXT,
     ENDLESS,
@@ -24,7 +26,7 @@ from scripted_server import (
     wait_for_requests,
 )
 from triton_calls import as_vllm
-from web import begin, complete, fetch, open_socket, read_answer
+from web import begin, begin_unread, complete, fetch, open_socket, read_all, read_answer
 
 COMPLETIONS = "/v1/completions"
 
@@ -33,12 +35,6 @@ def head(length: int, *lines: str) -> bytes:
     return "\r\n".join(
         [f"POST {COMPLETIONS} HTTP/1.1", "Host: localhost", f"Content-Length: {length}", *lines, "", ""]
     ).encode()
-
-
-def read_all(plain: Any) -> bytes:
-    with contextlib.suppress(ConnectionResetError):
-        return b"".join(iter(lambda: plain.recv(1 << 16), b""))
-    return b""
 
 
 @pytest.mark.parametrize(
@@ -88,6 +84,21 @@ def test_the_body_limit_is_exact_and_its_refusal_is_heard(server: Server) -> Non
         with open_socket(server.http_address) as plain:
             plain.sendall(refused)
             assert read_all(plain).startswith(b"HTTP/1.1 413")
+
+
+def test_an_oversized_body_harms_only_its_sender(server: Server) -> None:
+    request = b'{"prompt": "!"}'
+    with paused_workers(server), open_socket(server.http_address) as slow:
+        streams = [begin(server.http_address, COMPLETIONS, {"prompt": "!", "stream": True}) for _ in range(8)]
+        wait_for_requests(server, 8)
+        slow.sendall(head(len(request), "Connection: close") + request[:6])
+        fetch(server, COMPLETIONS, iter([b" " * MIB] * 60)).assert_error(413, "--max-request-bytes")
+        with pytest.raises(ConnectionError):  # past 64 MiB it is not heard out
+            fetch(server, COMPLETIONS, iter([b" " * MIB] * 200))
+        slow.sendall(request[6:])
+        wait_for_requests(server, 9)
+    for stream in streams:
+        assert "".join(event["choices"][0]["text"] for event in read_answer(stream).events()[:-1]) == "😊"
 
 
 def test_a_prompt_of_128k_tokens_passes_every_limit(serve: Any, model: Any) -> None:
@@ -143,16 +154,6 @@ def test_hanging_up_stops_the_work(server: Server, stage: str, route: str) -> No
     server.wait_until_idle()
     assert server.memory().statistics.steps <= steps + 2  # those in flight
     assert_serves(server)
-
-
-def begin_unread(server: Server, tokens: int) -> Any:
-    """A stream with far more output than the kernel will buffer for it."""
-    connection = http.client.HTTPConnection(server.http_address)
-    connection.sock = open_socket(server.http_address, receive_bytes=4096)
-    chat = {"messages": [{"role": "user", "content": "x"}], "continue_final_message": True, "stream": True}
-    request = {**chat, "max_tokens": tokens, "logprobs": True, "top_logprobs": 20}
-    connection.request("POST", "/v1/chat/completions", json.dumps(request))
-    return connection
 
 
 def test_a_client_that_stops_reading_stalls_only_itself(server: Server) -> None:
@@ -215,6 +216,53 @@ def test_unfinished_uploads_hold_up_neither_small_requests_nor_large_ones(server
         answers = [read_all(upload) for upload in stalled]
     assert {answer[9:12] for answer in answers} <= {b"200", b"408"}
     assert any(b"while others waited for its room" in answer for answer in answers)
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "chunked"), [(48, 550_000, False), (40, REQUEST_LIMIT, False), (24, 550_000, True)]
+)
+def test_large_bodies_that_arrive_at_once_are_all_accepted(
+    server: Server, count: int, size: int, chunked: bool
+) -> None:
+    request, together = b'{"prompt": "!"}'.ljust(size), threading.Barrier(count)
+
+    def answer(_: int) -> str:
+        together.wait(PATIENCE_S)
+        body = iter([request[:30_000], request[30_000:]]) if chunked else request
+        return fetch(server, COMPLETIONS, body).json()["choices"][0]["text"]
+
+    with ThreadPoolExecutor(count) as pool:
+        assert list(pool.map(answer, range(count))) == ["😊"] * count
+
+
+def test_48_chats_of_550_kb_all_find_room_in_the_queue(serve: Any, model: Any) -> None:
+    server = serve(model(max_positions=131_072, layers=1), "--max-model-len", 131_072)
+    text = "a line of prose " * (550_000 // 16)
+    chat = {"messages": [{"role": "user", "content": text}], "truncate_prompt_tokens": 125_000}
+
+    def settled() -> bool:
+        now = server.memory().statistics
+        return now.waiting_sequences + now.running_sequences == 48 or bool(
+            select.select(sockets, [], [], 0)[0]
+        )
+
+    with paused_workers(server), contextlib.ExitStack() as stack, ThreadPoolExecutor(48) as pool:
+        calls = list(pool.map(lambda _: begin(server.http_address, "/v1/chat/completions", chat), range(48)))
+        sockets = [stack.enter_context(call.sock) for call in calls]
+        wait_for(settled, "each chat to be scheduled, or one to be refused")
+        assert [each.recv(1000) for each in select.select(sockets, [], [], 0)[0]] == []
+
+
+def test_one_keys_stalled_uploads_do_not_put_anothers_behind_them(serve: Any, folder: Any) -> None:
+    server = serve(folder, *FLAGS, "--api-key", "alice", "bob")
+    with contextlib.ExitStack() as stack:
+        for _ in range(400):  # fifty poolfuls, which would take longer to drop than a body may wait
+            upload = stack.enter_context(open_socket(server.http_address))
+            upload.sendall(head(REQUEST_LIMIT, "Authorization: Bearer alice") + b" " * 20_000)
+        assert fetch(server, "/livez").status == 200
+        request = b'{"prompt": "!"}'.ljust(REQUEST_LIMIT)
+        assert fetch(server, COMPLETIONS, request, headers={"Authorization": "Bearer bob"}).status == 200
+        server.stop()  # with most of them still waiting
 
 
 def test_one_connection_serves_many_requests_and_old_clients_are_served(server: Server) -> None:

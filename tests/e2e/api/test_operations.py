@@ -179,6 +179,21 @@ def test_a_vllm_command_line_works_as_typed(model: Any, own_network: list[str], 
         assert "http://127.0.0.1:8001/v1/chat/completions" in server.stdout
 
 
+@pytest.mark.parametrize(("host", "table"), [("0.0.0.0", "tcp"), ("::", "tcp6")])
+def test_every_port_listens_on_the_family_that_was_named(folder: Path, own_network: list[str], host: str, table: str) -> None:
+    if not Path("/proc/net/tcp6").exists():
+        pytest.skip("this kernel has no IPv6")
+    with Server(folder, "--host", host, "--api-key", "k", wrapper=own_network) as server:
+        listening = [
+            (name, int(row[1].rpartition(":")[2], 16))
+            for name in ("tcp", "tcp6")
+            for row in map(str.split, Path(f"/proc/{server.pid}/net/{name}").read_text().splitlines())
+            if row[3] == "0A"
+        ]
+        addresses = (server.http_address, server.metrics_address, server.address)
+        assert sorted(listening) == sorted((table, int(each.rpartition(":")[2])) for each in addresses)
+
+
 def test_listening_beyond_loopback_without_a_key_is_warned_of(folder: Path, own_network: list[str]) -> None:
     for flags, warned in (
         (["0.0.0.0"], True),
