@@ -120,30 +120,28 @@ static json_t *decode(const pl_node *n, const json_t *request) {
     return out;
 }
 
-static json_t *render(const pl_node *n, const json_t *request) {
-    if (!n->chat_template) return refusal(&n->no_chat);
-    pl_chat chat = pl_chat_from_json(request);
-    pl_traced prompt = {0};
-    pl_status st = {0};
-    json_t *out = pl_chat_template_render(n->chat_template, &chat, PL_MIB, &prompt, &st)
-                      ? json_stringn(pl_buffer_text(&prompt.text), prompt.text.size)
-                      : refusal(&st);
-    pl_traced_free(&prompt);
-    return out;
-}
-
-static json_t *encode_chat(const pl_node *n, const json_t *request) {
+static json_t *answer_chat(const pl_node *n, const json_t *request, bool as_ids) {
     if (!n->chat_template) return refusal(&n->no_chat);
     pl_chat chat = pl_chat_from_json(request);
     pl_traced prompt = {0};
     pl_buffer ids = {0};
     pl_status st = {0};
     bool ok = pl_chat_template_render(n->chat_template, &chat, PL_MIB, &prompt, &st) &&
-              pl_chat_template_encode(n->chat_template, n->tokenizer, &prompt, false, &ids, &st);
-    json_t *out = ok ? id_list((const int32_t *)ids.data, ids.size / sizeof(int32_t)) : refusal(&st);
+              (!as_ids || pl_chat_template_encode(n->chat_template, n->tokenizer, &prompt, false, &ids, &st));
+    json_t *out = !ok      ? refusal(&st)
+                  : as_ids ? id_list((const int32_t *)ids.data, ids.size / sizeof(int32_t))
+                           : json_stringn(pl_buffer_text(&prompt.text), prompt.text.size);
     pl_buffer_free(&ids);
     pl_traced_free(&prompt);
     return out;
+}
+
+static json_t *render(const pl_node *n, const json_t *request) {
+    return answer_chat(n, request, false);
+}
+
+static json_t *encode_chat(const pl_node *n, const json_t *request) {
+    return answer_chat(n, request, true);
 }
 
 static json_t *answer_each(const pl_node *n, const json_t *requests,
