@@ -12,4 +12,5 @@ function(faulty_program name main)
 endfunction()
 
 faulty_program(plimsoll coordinator/cli/main.c pl_cli)
+target_sources(faulty-plimsoll PRIVATE preempt.c)
 faulty_program(plimsoll-worker-cpu worker/main.c pl_worker pl_cpu)
