@@ -12,7 +12,7 @@
 #include "common/base/log.h"
 #include "coordinator/net/address.h"
 
-#define ACCEPTS_IN_A_TURN 32U /* so that their handshakes do not hold up the streams for long */
+#define ACCEPTS_IN_A_TURN 32U /* so that a flood does not hold up the streams */
 #define DEAD_AFTER_NS PL_SECOND_NS
 
 struct pl_client {
@@ -133,6 +133,10 @@ void pl_client_update(pl_client *c, pl_client_state state, bool showed_key, int6
     c->deadline_ns = deadline_ns;
     c->unused_bytes = 0;
     if (state != PL_CLIENT_CALLS) join_line(c);
+}
+
+uint32_t pl_client_crowd(const pl_client *c) {
+    return c->set->strangers[c->source].count;
 }
 
 ssize_t pl_client_receive(pl_client *c, void *to, size_t room) {

@@ -2,29 +2,30 @@
  * port has a loop of its own, so that no work on the main one delays a probe on the other. */
 #include "coordinator/api/http/server.h"
 
-#include <gnutls/gnutls.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "coordinator/api/http/clients.h"
 #include "coordinator/api/http/exchange.h"
+#include "coordinator/api/http/handshakes.h"
 
 #define TICK_MS 100
+#define HANDSHAKES_IN_A_TURN 4
 #define LIBRARY_BYTES (32 * PL_KIB) /* libmicrohttpd's buffers, which must hold a request's head */
 #define EXCHANGE_BYTES (8 * PL_KIB) /* the library's state, ours, and a route's */
-#define TLS_SESSION_BYTES (48 * PL_KIB + PL_MOST_UNUSED_BYTES)
 /* With finite-field groups, a stranger could choose one that costs the loop a tenth of a second. */
 #define TLS_PRIORITIES "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1:-GROUP-DH-ALL:-DHE-RSA"
 
 typedef struct {
     pl_client_set clients;
+    pl_handshake_set handshakes;
     pl_exchange_set exchanges;
     struct MHD_Daemon *daemon;
     uint16_t port;
     int64_t tick_ns;
     pthread_t thread;
-    bool opened, running;
+    bool tls, opened, running;
     atomic_bool closing;
 } port_loop;
 
@@ -38,7 +39,7 @@ static bool has_tls(const pl_site_config *config, pl_port_kind kind) {
 
 size_t pl_http_connection_bytes(const pl_site_config *config, pl_port_kind kind) {
     return LIBRARY_BYTES + EXCHANGE_BYTES + PL_SMALL_MESSAGE_BYTES +
-           (has_tls(config, kind) ? TLS_SESSION_BYTES : 0);
+           (has_tls(config, kind) ? PL_TLS_SESSION_BYTES : 0);
 }
 
 size_t pl_http_host_bytes(const pl_site_config *config, pl_port_kind kind) {
@@ -47,27 +48,11 @@ size_t pl_http_host_bytes(const pl_site_config *config, pl_port_kind kind) {
 
 /* The library's callbacks */
 
-static ssize_t pull(gnutls_transport_ptr_t client, void *to, size_t room) {
-    return pl_client_receive(client, to, room);
-}
-
-/* The socket does not block, so there is never a reason to wait before pulling. */
-static int may_pull(gnutls_transport_ptr_t client, unsigned timeout_ms) {
-    (void)client, (void)timeout_ms;
-    return 1;
-}
-
-/* GnuTLS gathers a whole handshake message before it looks at its size, which may be 16 MiB. */
-static void meter_session(gnutls_session_t session, pl_client *client) {
-    gnutls_transport_set_ptr2(session, client, gnutls_transport_get_ptr(session));
-    gnutls_transport_set_pull_function(session, pull);
-    gnutls_transport_set_pull_timeout_function(session, may_pull);
-}
-
 static void on_connection(void *context, struct MHD_Connection *connection, void **client,
                           enum MHD_ConnectionNotificationCode event) {
     port_loop *loop = context;
     if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
+        if (loop->tls) pl_handshake_forget(connection);
         pl_client_release(*client);
         *client = NULL;
         return;
@@ -76,9 +61,7 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
     const struct sockaddr *peer =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
     *client = pl_client_open(&loop->clients, socket, peer);
-    const union MHD_ConnectionInfo *tls =
-        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION);
-    if (*client && tls && tls->tls_session) meter_session(tls->tls_session, *client);
+    if (loop->tls) pl_handshake_begin(&loop->handshakes, connection, *client);
 }
 
 static pl_client *client_of(struct MHD_Connection *connection) {
@@ -136,6 +119,7 @@ static void adopt(void *daemon, int socket, const struct sockaddr *peer, socklen
 
 static int wait_ms(port_loop *loop) {
     MHD_UNSIGNED_LONG_LONG due_ms = TICK_MS;
+    if (pl_handshakes_are_waiting(&loop->handshakes)) return 0;
     if (loop->clients.count == 0 && pl_clients_may_accept(&loop->clients)) return -1;
     return MHD_get_timeout(loop->daemon, &due_ms) == MHD_YES ? (int)PL_MIN(due_ms, TICK_MS) : TICK_MS;
 }
@@ -143,7 +127,8 @@ static int wait_ms(port_loop *loop) {
 static void take_turn(port_loop *loop) {
     pl_client_set *clients = &loop->clients;
     MHD_run(loop->daemon);
-    /* Deadlines come straight after the library has read what there is, so our own delay expires none. */
+    pl_handshakes_settle(&loop->handshakes);
+    /* Deadlines are judged after the library has read what there is. */
     bool ticks = pl_now_ns() >= loop->tick_ns;
     if (ticks) {
         pl_clients_tick(clients);
@@ -152,10 +137,15 @@ static void take_turn(port_loop *loop) {
     struct pollfd sources[] = {
         {.fd = pl_clients_may_accept(clients) ? clients->listener : -1, .events = POLLIN},
         {.fd = loop->exchanges.hangups, .events = POLLIN},
+        {.fd = loop->handshakes.events, .events = POLLIN},
         {.fd = MHD_get_daemon_info(loop->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd, .events = POLLIN}};
     poll(sources, PL_COUNT(sources), wait_ms(loop));
     pl_exchanges_tend(&loop->exchanges);
     if (sources[0].revents || (ticks && clients->failing_ns)) pl_clients_accept(clients, adopt, loop->daemon);
+    if (!loop->tls) return;
+    pl_handshakes_settle(&loop->handshakes);
+    /* Those in the backlog cannot be told from a flood until they are accepted, so that comes first. */
+    pl_handshakes_give_turns(&loop->handshakes, sources[0].revents ? 1 : HANDSHAKES_IN_A_TURN);
 }
 
 static void *run_loop(void *context) {
@@ -170,7 +160,7 @@ static void *run_loop(void *context) {
 static bool start_daemon(port_loop *loop, pl_status *st) {
     const pl_site *site = loop->clients.site;
     const pl_access *access = &site->access;
-    bool tls = has_tls(&site->config, loop->clients.kind);
+    bool tls = loop->tls;
     struct MHD_OptionItem tls_options[] = {
         {tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, access->certificate.data},
         {MHD_OPTION_HTTPS_MEM_KEY, 0, access->private_key.data},
@@ -199,8 +189,10 @@ static bool start_daemon(port_loop *loop, pl_status *st) {
 static bool start_loop(port_loop *loop, pl_site *site, pl_port_kind kind, uint16_t port, pl_status *st) {
     loop->port = port;
     loop->opened = true;
-    loop->clients.listener = -1;
+    loop->tls = has_tls(&site->config, kind);
+    loop->clients.listener = loop->handshakes.events = -1;
     if (!pl_exchanges_open(&loop->exchanges, site, kind, st) ||
+        (loop->tls && !pl_handshakes_open(&loop->handshakes, st)) ||
         !pl_clients_listen(&loop->clients, site, kind, &loop->port, st) || !start_daemon(loop, st))
         return false;
     int error = pthread_create(&loop->thread, NULL, run_loop, loop);
@@ -217,7 +209,9 @@ static void stop_loop(port_loop *loop) {
         pthread_join(loop->thread, NULL);
     }
     pl_exchanges_abandon(&loop->exchanges);
+    pl_handshakes_abandon(&loop->handshakes);
     if (loop->daemon) MHD_stop_daemon(loop->daemon);
+    pl_handshakes_close(&loop->handshakes);
     pl_exchanges_close(&loop->exchanges);
     pl_clients_close(&loop->clients);
 }

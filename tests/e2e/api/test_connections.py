@@ -9,6 +9,8 @@ import os
 import resource
 import signal
 import socket
+import ssl
+import struct
 import subprocess
 import time
 from collections.abc import Iterator
@@ -19,11 +21,22 @@ import pytest
 from authority import tls_flags
 from harness import PATIENCE_S, Server, error_of, run, tool, wait_for
 from scripted_server import FLAGS, SMALL_STEPS, assert_serves, paused_workers, wait_for_requests
-from web import begin, begin_unread, complete, fetch, metrics, open_socket, openai_client, read_all, read_answer
+from web import (
+    begin,
+    begin_unread,
+    complete,
+    fetch,
+    metrics,
+    open_socket,
+    openai_client,
+    read_all,
+    read_answer,
+)
 
 KEY = {"Authorization": "Bearer sesame"}
 COMPLETIONS = "/v1/completions"
 KIB = 1024
+SO_TIMESTAMPNS = 35
 
 
 @pytest.fixture
@@ -225,6 +238,51 @@ def test_handshakes_are_capped_in_number_and_in_size(
     assert connections(server) <= cap(server)
 
 
+def real_client_hello() -> bytes:
+    sent = ssl.MemoryBIO()
+    with contextlib.suppress(ssl.SSLWantReadError):
+        ssl.create_default_context().wrap_bio(
+            ssl.MemoryBIO(), sent, server_hostname="localhost"
+        ).do_handshake()
+    return sent.read()
+
+
+def loop_state(server: Server) -> str:
+    stats = (task.joinpath("stat").read_text() for task in Path(f"/proc/{server.pid}/task").iterdir())
+    return next(stat.split()[2] for stat in stats if "(http-loop)" in stat)
+
+
+def test_a_burst_of_handshakes_waits_for_another_addresss_and_then_costs_nothing(
+    serve: Any, folder: Path, certificates: Path, stack: contextlib.ExitStack
+) -> None:
+    def answered_at(plain: socket.socket) -> tuple[int, ...]:
+        _, ((_, _, stamp),), _, _ = plain.recvmsg(1, socket.CMSG_SPACE(16))
+        return struct.unpack("qq", stamp)
+
+    server = serve(folder, *FLAGS, *tls_flags(certificates))
+    hello, (host, _, port) = real_client_hello(), server.http_address.rpartition(":")
+    sources = ["127.0.0.1"] * 100 + ["127.0.0.2"] + ["127.0.0.1"] * 100
+    clients = [
+        stack.enter_context(socket.create_connection((host, int(port)), PATIENCE_S, (source, 0)))
+        for source in sources
+    ]
+    for plain in clients:
+        plain.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
+    wait_for(lambda: connections(server) == len(clients), "all to be accepted")
+    server.send_signal(signal.SIGSTOP)
+    try:
+        wait_for(lambda: loop_state(server) == "T", "the server to pause")
+        for plain in clients:
+            plain.sendall(hello)
+    finally:
+        server.send_signal(signal.SIGCONT)
+    times = list(map(answered_at, clients))
+    assert sorted(times).index(times[100]) < 20
+    wait_for(lambda: loop_state(server) == "S", "the loop to sleep")
+    assert connections(server) == len(clients)
+    server.stop()  # with each handshake half done
+
+
 def test_unread_streams_hold_only_the_socket_buffers_that_were_planned(
     server: Server, stack: contextlib.ExitStack
 ) -> None:
@@ -277,7 +335,15 @@ def test_a_slow_reader_is_served(serve: Any, folder: Path) -> None:
 @pytest.mark.slow
 def test_curl_at_4_kb_a_second_outlasts_the_default_timeout(server: Server) -> None:
     request = json.dumps({"prompt": "x", "max_tokens": 30000, "logprobs": 20, "stream": True})
-    command = [tool("curl"), "--noproxy", "*", "-sN", "-d", request, f"http://{server.http_address}{COMPLETIONS}"]
+    command = [
+        tool("curl"),
+        "--noproxy",
+        "*",
+        "-sN",
+        "-d",
+        request,
+        f"http://{server.http_address}{COMPLETIONS}",
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, bufsize=0) as curl:
         assert curl.stdout
         for _ in range(100):

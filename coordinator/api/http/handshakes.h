@@ -1,0 +1,37 @@
+/* handshakes.h: keeps TLS handshakes, which need no key, from taking the loop or the memory. Left to itself,
+ * libmicrohttpd runs every handshake that can run before it serves anyone else, at milliseconds each, and
+ * spins on those that wait. So a handshake stays suspended, but for the turns that it is given here.
+ *     MHD_run(daemon);
+ *     pl_handshakes_settle(&set);
+ *     ... wait on set.events, unless pl_handshakes_are_waiting ...
+ *     pl_handshakes_give_turns(&set, 4); */
+#pragma once
+
+#include <microhttpd.h>
+
+#include "coordinator/api/http/clients.h"
+
+/* The most that GnuTLS holds for a connection, with a message that it is still gathering. */
+#define PL_TLS_SESSION_BYTES (48 * PL_KIB + PL_MOST_UNUSED_BYTES)
+
+typedef struct pl_handshake pl_handshake;
+typedef LIST_HEAD(, pl_handshake) pl_handshake_list;
+
+typedef struct {
+    int events;                /* an epoll */
+    pl_handshake_list blocked; /* on their sockets */
+    pl_handshake_list ready;   /* for a turn, the newest first */
+    pl_handshake_list running; /* not suspended */
+} pl_handshake_set;
+
+bool pl_handshakes_open(pl_handshake_set *set, pl_status *st); /* close it after a failure too */
+void pl_handshakes_abandon(pl_handshake_set *set); /* leaves none suspended, so that the daemon can stop */
+void pl_handshakes_close(pl_handshake_set *set);
+
+/* For the start and the end of each connection of a daemon that has TLS. */
+void pl_handshake_begin(pl_handshake_set *set, struct MHD_Connection *connection, pl_client *client);
+void pl_handshake_forget(struct MHD_Connection *connection);
+
+void pl_handshakes_settle(pl_handshake_set *set); /* suspends those that are new, or have had their turn */
+bool pl_handshakes_are_waiting(const pl_handshake_set *set);
+void pl_handshakes_give_turns(pl_handshake_set *set, int turns);
