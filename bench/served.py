@@ -76,7 +76,7 @@ class Served:
                     self._command, stdout=log, stderr=log, env=self._environment, start_new_session=True
                 )
             cleanup.callback(self._end)
-            self.address, self.http_address = self._wait_for_addresses()
+            self.address, self.http_address, self.metrics_address = self._wait_for_addresses()
             self.stub = pb_grpc.InferenceStub(cleanup.enter_context(self.connect()))
             self._folders = self._process_folders()
             self._cleanup = cleanup.pop_all()
@@ -91,13 +91,15 @@ class Served:
     def log(self) -> str:
         return self._log.read_text(errors="backslashreplace")
 
-    def _wait_for_addresses(self) -> tuple[str, str]:
+    def _wait_for_addresses(self) -> tuple[str, str, str]:
         deadline = time.monotonic() + PATIENCE_S
-        while not (match := re.search(r"ready: gRPC on (\S+), HTTP on (\S+),", self.log())):
+        while not (
+            match := re.search(r"ready: gRPC on (\S+), HTTPS? on (\S+), metrics on (\S+)\n", self.log())
+        ):
             if self._process.poll() is not None or time.monotonic() > deadline:
                 raise ServerError(f"the server did not start:\n{self.log()}")
             time.sleep(0.02)
-        return match[1], match[2]
+        return match[1], match[2], match[3]
 
     def _process_folders(self) -> list[Path]:
         folders = []
@@ -148,10 +150,22 @@ class Served:
         """The kernel's record of each process's highest RSS since reset_peaks, which misses no spike."""
         return sum(_kib_field(folder / "status", "VmHWM") for folder in self._folders)
 
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def workers(self) -> list[int]:
+        """Their process ids. After a restart, this also makes the measures above follow the new ones."""
+        self._folders = self._process_folders()
+        return [int(folder.name) for folder in self._folders if int(folder.name) != self._process.pid]
+
+    def descriptors(self) -> int:
+        """How many the coordinator has open."""
+        return len(os.listdir(f"/proc/{self._process.pid}/fd"))
+
     @contextlib.contextmanager
     def paused_workers(self) -> Iterator[None]:
         """Holds every request where it is."""
-        workers = [int(folder.name) for folder in self._folders if int(folder.name) != self._process.pid]
+        workers = self.workers()
         for pid in workers:
             os.kill(pid, signal.SIGSTOP)
         try:

@@ -1,77 +1,246 @@
 #!/usr/bin/env python3
-"""Overloads a server on the CPU, inside a memory cgroup whose limit is the plan's total.
+"""Overloads and harasses a server on the CPU, with TLS and keys on, in a memory cgroup of its plan's size.
 
-    sudo .tools/venv/bin/python bench/soak.py [--requests 10000] [--tp 2]
+    sudo .tools/venv/bin/python bench/soak.py [--requests 100000] [--kill-every 3000] [--tp 2]
 
-There are four clients for each sequence that a step can hold, and more than the queue admits. They send
-short, long and scored prompts, batches and several choices; some cancel, read slowly or walk away. Each
-request is then run alone, on a second server without prefix caching, and must give the same bits.
+A few thousand questions are first answered alone, by a server without prefix caching. Well-behaved clients then
+ask them over and over, over HTTP and gRPC: four clients for each sequence that a step holds, and more than the
+queue admits. Each answer must have the bits that it had alone. Meanwhile other clients stall, flood, send too
+much and vanish, liveness is probed on every port, and ranks are killed.
 """
 
 from __future__ import annotations
 
 import argparse
 import collections
+import contextlib
+import itertools
+import json
+import multiprocessing
+import os
+import random
+import secrets
+import signal
+import subprocess
 import sys
 import tempfile
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from authority import make_certificates, tls_flags
 from cgroup import CgroupError, MemoryCgroup
 from make_model import make_model
-from served import MIB, PROGRAM, Served, ServerError, mib, planned_bytes, report
-from soak_requests import CONTEXT_TOKENS, Answer, ask, invent
+from served import ANY_PORTS, MIB, PROGRAM, Served, ServerError, mib, report
+from soaking.clients import Answer, Client
+from soaking.probes import Record, watch_liveness
+from soaking.questions import CONTEXT_TOKENS, Question, invent
+from soaking.target import Target
+from soaking.unruly import misbehave
 
 SEATS = 16
 CLIENTS = 4 * SEATS
 QUEUE = CLIENTS - 4
-KV_TOKENS = 2 * CONTEXT_TOKENS
+CHANNELS = 8
+TENANTS = 3  # besides the unruly clients'
+KV_TOKENS = CONTEXT_TOKENS + 256  # so that sequences are preempted often
+WATCH_S = 0.25
+LIVENESS_S = 1.0
+SETTLE_S = 30.0
 FLAT_BYTES = 2 * MIB
 
 Check = tuple[bool, str]
 
 
-def progress(server: Served, what: str, done: int, total: int, start: float) -> None:
-    if done % max(total // 10, 1) == 0:
-        seconds, resident = time.monotonic() - start, mib(server.resident_bytes())
-        print(f"{what}: {done} of {total} after {seconds:.0f} s, in {resident}", file=sys.stderr)
+@dataclass
+class Setup:
+    program: Path
+    model: Path
+    certificates: Path
+    keys: list[str]  # the first is the unruly clients'
+    flags: list[str]
+
+    def planned_bytes(self) -> int:
+        command = [str(self.program), "plan", str(self.model), *ANY_PORTS, *self.flags, "--json"]
+        plan = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        return int(plan["host_bytes"] + sum(rank["total_bytes"] for rank in plan["ranks"]))
+
+    @contextlib.contextmanager
+    def serve(self, *flags: str, wrapper: Sequence[str] = ()) -> Iterator[tuple[Served, Target]]:
+        with Served(self.program, self.model, [*self.flags, *flags], wrapper) as server:
+            addresses = server.address, server.http_address, server.metrics_address
+            yield server, Target(*addresses, self.certificates / "ca.pem")
 
 
-def overload(server: Served, seed: int, count: int) -> list[Answer]:
-    answers = []
-    start = time.monotonic()
-    with ThreadPoolExecutor(CLIENTS) as clients:
-        for answer in clients.map(lambda number: ask(server, *invent(seed, number)), range(count)):
-            answers.append(answer)
-            progress(server, "together", len(answers), count, start)
+@dataclass
+class Tally:
+    """What came of the well-behaved clients' requests."""
+
+    done: int = 0
+    finished: collections.Counter[str] = field(default_factory=collections.Counter)  # by route
+    retries: collections.Counter[str] = field(default_factory=collections.Counter)
+    losses: collections.Counter[str] = field(default_factory=collections.Counter)
+    different: list[int] = field(default_factory=list)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def add(self, question: Question, answer: Answer, alone: Answer) -> None:
+        with self.lock:
+            self.done += 1
+            self.finished[question.route] += answer.complete
+            self.retries += answer.retries
+            if answer.error:
+                self.losses[answer.error] += 1
+            if not answer.agrees_with(alone):
+                self.different.append(question.number)
+
+
+def prepare(args: argparse.Namespace, folder: Path) -> Setup:
+    certificates = make_certificates(folder)
+    keys = [secrets.token_hex(16) for _ in range(1 + TENANTS)]
+    (folder / "keys").write_text("\n".join(keys))
+    flags = (
+        f"--device cpu --tp {args.tp} --max-model-len {CONTEXT_TOKENS} --kv-tokens {KV_TOKENS} "
+        f"--max-num-seqs {SEATS} --max-num-batched-tokens 256 --max-queued-requests {QUEUE} "
+        f"--max-queued-bytes 8MiB --max-request-bytes 64KiB --kv-cache-dtype {args.kv_cache_dtype} "
+        f"--max-restarts {args.requests // args.kill_every}"
+    ).split()
+    flags += [*tls_flags(certificates), "--api-key-file", str(folder / "keys")]
+    return Setup(args.program, make_model("tiny-llama", folder / "model"), certificates, keys, flags)
+
+
+def answer_alone(setup: Setup, questions: list[Question]) -> list[Answer]:
+    with (
+        setup.serve("--no-enable-prefix-caching") as (_, target),
+        target.channel() as channel,
+        contextlib.closing(Client(target, channel, setup.keys[1])) as client,
+    ):
+        answers = [client.ask(question, alone=True) for question in questions]
+    for question, answer in zip(questions, answers, strict=True):
+        if not answer.complete:
+            raise ServerError(f"even alone, {question} failed: {answer.error}")
     return answers
 
 
-def settled_statistics(server: Served) -> Any:
+@contextlib.contextmanager
+def company(target: Target, key: str, seed: int) -> Iterator[tuple[Any, Any]]:
+    """Futures for the probes' records and the unruly clients'. Each has a process, so that the well-behaved
+    clients' hold on the interpreter does not pass for the server's delay."""
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(2, context) as processes:
+        stop: Any = manager.Event()
+        try:
+            yield (
+                processes.submit(watch_liveness, target, stop),
+                processes.submit(misbehave, target, stop, key, seed),
+            )
+        finally:
+            stop.set()
+
+
+class Overload:
+    def __init__(self, args: argparse.Namespace, server: Served, target: Target) -> None:
+        self._args, self._server, self._target = args, server, target
+        self._numbers = itertools.count()
+        self.tally = Tally()
+        self.kills = 0
+        self.readings: list[int] = []
+
+    def _keep_asking(self, client: Client, known: list[tuple[Question, Answer]]) -> None:
+        with contextlib.closing(client):
+            while (number := next(self._numbers)) < self._args.requests and not client.gives_up:
+                question, alone = random.Random(f"{self._args.seed} turn {number}").choice(known)
+                self.tally.add(question, client.ask(question), alone)
+
+    def _look(self) -> None:
+        """Reads the server's memory, and kills a rank if one is due and the last has been replaced."""
+        if not self._server.is_running():
+            raise ServerError("the server has ended")
+        workers = self._server.workers()
+        with contextlib.suppress(OSError):  # the ranks are restarting
+            self.readings.append(self._server.resident_bytes())
+        due = min(self.tally.done, self._args.requests - CLIENTS) // self._args.kill_every
+        if due > self.kills and self._server.log().count("ready: ") > self.kills:
+            os.kill(workers[self.kills % len(workers)], signal.SIGKILL)
+            self.kills += 1
+            print(
+                f"{self.tally.done} requests, in {mib(self.readings[-1])}; kill {self.kills}", file=sys.stderr
+            )
+
+    def run(self, keys: list[str], known: list[tuple[Question, Answer]]) -> None:
+        with contextlib.ExitStack() as cleanup:
+            channels = [cleanup.enter_context(self._target.channel()) for _ in range(CHANNELS)]
+            threads = cleanup.enter_context(ThreadPoolExecutor(CLIENTS))
+            clients = [
+                Client(self._target, channels[n % CHANNELS], keys[n % len(keys)]) for n in range(CLIENTS)
+            ]
+            for client in clients:
+                cleanup.callback(setattr, client, "gives_up", True)
+            jobs = [threads.submit(self._keep_asking, client, known) for client in clients]
+            while wait(jobs, WATCH_S).not_done:
+                self._look()
+            for job in jobs:
+                job.result()
+
+
+def settled_metrics(server: Served, target: Target, descriptors: int) -> dict[str, float]:
     """The server may take a moment to notice the last clients' leaving."""
-    deadline = time.monotonic() + 10
-    while (now := server.memory().statistics).open_requests and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return now
+    deadline = time.monotonic() + SETTLE_S
+    while (
+        server.descriptors() > descriptors or target.metrics()["open_requests"]
+    ) and time.monotonic() < deadline:
+        time.sleep(WATCH_S)
+    return target.metrics()
 
 
-def judge_requests(answers: list[Answer], now: Any) -> list[Check]:
-    errors = collections.Counter(answer.error for answer in answers if answer.error)
-    complete = sum(answer.complete for answer in answers)
-    given_up = len(answers) - complete - errors.total()
-    refusals = sum(answer.refusals for answer in answers)
-    left = now.open_requests + now.waiting_sequences + now.running_sequences
-    print(f"{now.steps} steps made {now.generated_tokens} tokens and reused {now.cached_tokens}")
+def listed(counts: collections.Counter[str]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.most_common()) or "none"
+
+
+def judge_requests(tally: Tally, kills: int, now: dict[str, float]) -> list[Check]:
+    lost, failed = tally.losses.total(), now['requests_total{outcome="failed"}']
+    examples = f", such as questions {sorted(set(tally.different))[:5]}" if tally.different else ""
+    left = now["open_requests"] + now["waiting_sequences"] + now["running_sequences"]
+    cancelled = tally.done - tally.finished.total() - lost
     return [
-        (not errors, f"{errors.total()} requests lost, {complete} finished, {given_up} given up by clients"),
-        *((False, f"{count} times: {error}") for error, count in errors.most_common(5)),
-        (now.preemptions > 0, f"the cache was overloaded: {now.preemptions} preemptions"),
-        (refusals > 0, f"the queue was overloaded: {refusals} refusals, each retried"),
-        (now.pages_held == 0, f"{now.pages_held} of {now.pages} pages still held at the end"),
-        (left == 0, f"{left} requests or sequences still open at the end"),
+        (lost == 0, f"{lost} requests lost, {cancelled} cancelled; finished: {listed(tally.finished)}"),
+        *((False, f"{count} times: {error}") for error, count in tally.losses.most_common(5)),
+        (failed == 0, f"the server counts {failed:.0f} requests as failed, of any client's"),
+        (
+            not tally.different,
+            f"{len(tally.different)} of {tally.done} answers differ from theirs alone{examples}",
+        ),
+        (0 < kills == now["restarts_total"], f"{kills} ranks killed, {now['restarts_total']:.0f} restarts"),
+        (
+            now["preemptions_total"] > 0,
+            f"the cache was overloaded: {now['preemptions_total']:.0f} preemptions",
+        ),
+        (
+            tally.retries["a full queue"] > 0,
+            f"the queue was overloaded; tries again: {listed(tally.retries)}",
+        ),
+        (
+            left == now["kv_cache_usage_ratio"] == 0,
+            f"{left:.0f} requests or sequences, and "
+            f"{now['kv_cache_usage_ratio']:.0%} of the cache, still held at the end",
+        ),
     ]
+
+
+def judge_company(records: dict[str, Record], habits: dict[str, collections.Counter[str]]) -> list[Check]:
+    checks = []
+    for port, record in records.items():
+        slowest = max(record.seconds, default=float("inf"))
+        text = f"liveness on {port}: the slowest of {len(record.seconds)} took {slowest:.3f} s"
+        checks.append(
+            (slowest < LIVENESS_S and not record.failures, f"{text}; failures: {listed(record.failures)}")
+        )
+    for habit, ends in habits.items():
+        checks.append((bool(ends) and not ends["ACCEPTED"], f"clients that {habit}: {listed(ends)}"))
+    return checks
 
 
 def judge_memory(readings: list[int], limit_bytes: int, cgroup: MemoryCgroup) -> list[Check]:
@@ -81,61 +250,60 @@ def judge_memory(readings: list[int], limit_bytes: int, cgroup: MemoryCgroup) ->
     if peak := cgroup.peak_bytes():
         print(f"the cgroup peaked at {mib(peak)}, and PSS began at {mib(readings[0])}")
     return [
-        (cgroup.kills() == 0, f"{cgroup.kills()} kills in a v{cgroup.version} cgroup of {mib(limit_bytes)}"),
+        (
+            cgroup.kills() == 0,
+            f"{cgroup.kills()} kills for memory in a v{cgroup.version} cgroup of {mib(limit_bytes)}",
+        ),
         (max(readings) <= limit_bytes, f"PSS peaked at {mib(max(readings))} of {mib(limit_bytes)} planned"),
         (late - early <= FLAT_BYTES, f"PSS peaked at {mib(early)} in the first half, then at {mib(late)}"),
     ]
 
 
-def judge_outputs(server: Served, seed: int, answers: list[Answer]) -> Check:
-    different = []
+def soak(args: argparse.Namespace, setup: Setup) -> int:
     start = time.monotonic()
-    for number, answer in enumerate(answers):
-        if not answer.agrees_with(ask(server, "alone", invent(seed, number)[1])):
-            different.append(number)
-        progress(server, "alone", number + 1, len(answers), start)
-    examples = f", such as numbers {different[:5]}" if different else ""
-    return (
-        not different,
-        f"{len(different)} of {len(answers)} outputs differ from the same request alone{examples}",
-    )
-
-
-def soak(args: argparse.Namespace, model: Path) -> int:
-    flags = (
-        f"--device cpu --tp {args.tp} --max-model-len {CONTEXT_TOKENS} --kv-tokens {KV_TOKENS} "
-        f"--max-num-seqs {SEATS} --max-num-batched-tokens 256 --max-queued-requests {QUEUE} "
-        f"--max-queued-bytes 8MiB --max-request-bytes 64KiB --kv-cache-dtype {args.kv_cache_dtype}"
-    ).split()
-    with Served(args.program, model, flags) as server:
-        limit_bytes = planned_bytes(server.memory())
+    questions = [invent(args.seed, number) for number in range(min(args.questions, args.requests))]
+    known = list(zip(questions, answer_alone(setup, questions), strict=True))
+    print(f"{len(known)} questions were answered alone in {time.monotonic() - start:.0f} s", flush=True)
+    limit_bytes = setup.planned_bytes()
     with (
         MemoryCgroup(limit_bytes, args.cgroup_parent) as cgroup,
-        Served(args.program, model, flags, cgroup.wrapper) as server,
+        setup.serve(wrapper=cgroup.wrapper) as (server, target),
     ):
-        with server.watch_memory(0.25) as readings:
-            answers = overload(server, args.seed, args.requests)
-        status = report(judge_memory(readings, limit_bytes, cgroup))
-        status |= report(judge_requests(answers, settled_statistics(server)))
-    with Served(args.program, model, [*flags, "--no-enable-prefix-caching"]) as server:
-        return status | report([judge_outputs(server, args.seed, answers)])
+        start, before = time.monotonic(), server.descriptors()
+        overload = Overload(args, server, target)
+        with company(target, setup.keys[0], args.seed) as (records, habits):
+            overload.run(setup.keys[1:], known)
+        print(f"{overload.tally.done} requests took {time.monotonic() - start:.0f} s")
+        status = report(judge_memory(overload.readings, limit_bytes, cgroup))
+        status |= report(judge_company(records.result(), habits.result()))
+        now = settled_metrics(server, target, before)
+        status |= report(judge_requests(overload.tally, overload.kills, now))
+        time.sleep(WATCH_S)  # for the connection that fetched the metrics to go
+        after = server.descriptors()
+        return status | report(
+            [(after <= before, f"{before} descriptors at the start, and {after} at the end")]
+        )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Overload a server inside a memory cgroup set to its plan.")
-    parser.add_argument("--requests", type=int, default=10000, help="(default: %(default)s)")
+    parser.add_argument("--requests", type=int, default=100_000, help="(default: %(default)s)")
+    parser.add_argument("--questions", type=int, default=5000, help="different ones (default: %(default)s)")
+    parser.add_argument("--kill-every", type=int, default=3000, help="requests (default: %(default)s)")
     parser.add_argument("--tp", type=int, default=2, help="ranks (default: %(default)s)")
     parser.add_argument("--kv-cache-dtype", choices=("auto", "int8"), default="auto")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--program", type=Path, default=PROGRAM, help="the plimsoll program")
     parser.add_argument("--cgroup-parent", type=Path, metavar="FOLDER", help="where to create the cgroup")
     args = parser.parse_args()
+    if args.questions < 1 or not 0 < args.kill_every <= args.requests - CLIENTS:
+        parser.error(f"it needs a question, and {CLIENTS} more --requests than --kill-every")
     try:
         with tempfile.TemporaryDirectory() as folder:
-            return soak(args, make_model("tiny-llama", Path(folder)))
+            return soak(args, prepare(args, Path(folder)))
     except CgroupError as error:
         sys.exit(f"{parser.prog}: {error}; run it as root, or name a delegated cgroup with --cgroup-parent")
-    except (ServerError, OSError) as error:
+    except (ServerError, OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"{parser.prog}: {error}")
 
 

@@ -77,7 +77,7 @@ def test_requests_restarts_and_sigterm_go_on(model, tmp_path, sink):
 def test_the_cause_of_a_failure_waits_for_a_reader_who_comes_after_the_end(model, tmp_path):
     with (
         full_pipe(tmp_path) as (log, read),
-        unread_server(model, log, "--max-restarts", 0) as (server, address),
+        unread_server(model, log, "--max-restarts", 0) as (server, _),
     ):
         os.kill(server.pids()[1], signal.SIGKILL)
         assert server.wait() == 1
