@@ -5,7 +5,8 @@ pl_embed(pl_status_page ${CMAKE_CURRENT_SOURCE_DIR}/http/status_page.html ${stat
 
 pl_library(pl_api
   SOURCES access.c background.c form.c json_text.c port.c scratch.c site.c unsupported.c
-          grpc/client.c grpc/message.c grpc/methods.c grpc/rpc.c grpc/server.c
+          grpc/client.c grpc/frames.c grpc/gate.c grpc/ledger.c grpc/message.c grpc/methods.c grpc/passage.c
+          grpc/rooms.c grpc/roster.c grpc/rpc.c grpc/server.c grpc/wire.c
           grpc/service_generate.c grpc/service_health.c grpc/service_plimsoll.c grpc/service_reflection.c
           grpc/service_v2.c grpc/service_v2_infer.c grpc/v2_messages.c
           http/admission.c http/clients.c http/exchange.c http/handshakes.c http/metrics.c http/operations.c

@@ -60,7 +60,8 @@ pl_serving_bytes pl_serving_host_bytes(const pl_options *o, const pl_bounds *bou
         if (count == 0) continue;
         bool is_grpc = kind == PL_GRPC_PORT;
         bytes.messages += is_grpc ? pl_grpc_host_bytes(&config) : pl_http_host_bytes(&config, kind);
-        bytes.connections += count * (is_grpc ? 0 : pl_http_connection_bytes(&config, kind));
+        bytes.connections +=
+            count * (is_grpc ? pl_grpc_connection_bytes(&config) : pl_http_connection_bytes(&config, kind));
         bytes.sockets += count * PL_SOCKET_BYTES + pl_port_backlog(count) * PL_WAITING_SOCKET_BYTES;
     }
     return bytes;

@@ -31,7 +31,7 @@ static int bind_to(const struct addrinfo *address) {
     int fd =
         socket(address->ai_family, address->ai_socktype | SOCK_CLOEXEC | SOCK_NONBLOCK, address->ai_protocol);
     if (fd < 0) return -errno;
-    /* As gRPC does: "::" takes IPv4 too, and the last run's closed connections do not hold the port. */
+    /* "::" takes IPv4 too, and the last run's closed connections do not hold the port. */
     if (address->ai_family == AF_INET6) setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
     if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
         bind(fd, address->ai_addr, address->ai_addrlen) == 0)

@@ -1,7 +1,6 @@
-/* address.h: addresses to listen on. Server libraries only say that listening failed, so this finds out why
- * beforehand.
- *     if (!pl_address_check(host, port, "--grpc-port", st)) return false;
- *     listen_on(pl_address_text(host, port).text); */
+/* address.h: addresses to listen on. "0.0.0.0" is every address of IPv4, and "::" every one of both kinds.
+ *     int socket = pl_address_listen(host, &port, "--grpc-port", st);
+ * A library that listens by itself only says that it failed, so pl_address_check finds out why beforehand. */
 #pragma once
 
 #include <net/if.h>

@@ -21,8 +21,11 @@ const char *__tsan_default_suppressions(void) {
 
 #if GRPC_HAS_LOG_HOOK
 static void log_line(gpr_log_func_args *line) {
-    bool last_words = strcasestr(line->message, "assertion failed") != NULL;
-    pl_log(last_words ? PL_ERROR : PL_DEBUG, "gRPC: %s:%d: %s", line->file, line->line, line->message);
+    if (strcasestr(line->message, "assertion failed")) { /* gRPC aborts next */
+        pl_log_last_words("gRPC: %s:%d: %s", line->file, line->line, line->message);
+    } else {
+        pl_log(PL_DEBUG, "gRPC: %s:%d: %s", line->file, line->line, line->message);
+    }
 }
 #endif
 

@@ -1,24 +1,28 @@
-/* server.c: listens, runs the one loop that every call's events pass through, and stops. */
+/* server.c: runs gRPC's server behind the gate, and the one loop that every call's events pass through. */
 #include "coordinator/api/grpc/server.h"
 
+#include <errno.h>
 #include <grpc/compression.h>
+#include <grpc/grpc_posix.h>
 #include <pthread.h>
 #include <stdlib.h>
 
 #include "common/base/wait.h"
+#include "coordinator/api/grpc/frames.h"
+#include "coordinator/api/grpc/gate.h"
 #include "coordinator/api/grpc/rpc.h"
 #include "coordinator/api/inference/inference.h"
-#include "coordinator/net/address.h"
 #include "coordinator/net/library.h"
 
 #define ACCEPTORS 32 /* arrivals taken in one pass over a busy queue */
 #define TICK_NS (100 * PL_MILLISECOND_NS)
-/* After the last call, how long clients get to read its end and hang up. An idle client may never do so. */
-#define LINGER_NS (500 * PL_MILLISECOND_NS)
 #define KEEPALIVE_MS 60000 /* between pings of a silent client, and then for its answer */
+#define METADATA_BYTES (8 * PL_KIB + PL_TICKET_FRAME_BYTES + 32) /* gRPC's default, and the gate's ticket */
 
-#define LIBRARY_BYTES (16 * PL_MIB)    /* gRPC's code and threads, at rest */
-#define CALL_QUOTA_BYTES (16 * PL_KIB) /* gRPC's own state for an open call */
+/* What gRPC holds, as measured in 1.51 and 1.73. */
+#define LIBRARY_BYTES (16 * PL_MIB)   /* its code and threads, at rest */
+#define TRANSPORT_BYTES (48 * PL_KIB) /* for a connection, with full tables of headers */
+#define CALL_BYTES (32 * PL_KIB)      /* for a call with the most metadata, and its first chunk */
 
 typedef struct {
     pl_tag tag;
@@ -29,31 +33,63 @@ typedef struct {
 } acceptor;
 
 struct pl_grpc_server {
+    pl_ledger ledger;
+    pl_gate *gate;
     pl_rpc_set calls;
     grpc_server *grpc;
     grpc_completion_queue *queue;
+    grpc_resource_quota *quota;
+    size_t quota_bytes; /* the limits behind it may be lowered after the start */
     uint16_t port;
     pthread_t thread;
     acceptor acceptors[ACCEPTORS];
     uint32_t accepting;
 
-    /* gRPC never completes a request for a call that overlaps the shutdown, so this keeps the two apart. */
+    /* gRPC never completes a request for a call that overlaps the shutdown, so this keeps the two apart, and
+     * new connections too. */
     pthread_mutex_t accept_lock;
     pl_tag on_shutdown;
     atomic_bool closing; /* the drain is over */
     bool shut_down;
 };
 
-/* The last bound on what clients can make gRPC hold. Past it gRPC fails calls that were accepted, so there is
- * room for as much again as pl_rpc_check_uploads allows. */
-static size_t quota_bytes(const pl_site_config *config) {
-    size_t uploads = pl_mul(pl_rpc_upload_allowance_bytes(config), 2);
-    return pl_add(uploads, pl_mul(config->max_open_calls, CALL_QUOTA_BYTES));
+/* The plan */
+
+static size_t call_bytes(pl_room room) {
+    return CALL_BYTES + sizeof(pl_rpc) + 2 * pl_flow_own_bytes(room); /* with a request and a reply */
+}
+
+/* Each connection brings a place for a probe, and may have one call that the loop has yet to judge. */
+static size_t library_connection_bytes(void) {
+    return TRANSPORT_BYTES + call_bytes(PL_PROBE_ROOM) + PL_MAX_HEAD_BYTES;
+}
+
+/* A long piece of a request may keep as much again of others' bytes. */
+static size_t calls_bytes(const pl_site_config *config) {
+    size_t calls = pl_add(pl_mul(config->max_open_calls, call_bytes(PL_WORK_ROOM)),
+                          PL_SPARE_PROBE_CALLS * call_bytes(PL_PROBE_ROOM));
+    return pl_add(calls, pl_mul(pl_add(pl_ledger_pool_bytes(config), PL_POOL_RESERVE_BYTES), 2));
+}
+
+size_t pl_grpc_connection_bytes(const pl_site_config *config) {
+    return pl_gate_connection_bytes(config) + library_connection_bytes();
 }
 
 size_t pl_grpc_host_bytes(const pl_site_config *config) {
-    size_t grpc = pl_add(LIBRARY_BYTES, quota_bytes(config));
-    return pl_add(pl_add(grpc, PL_INFERENCE_WORK_BYTES), pl_rpc_host_bytes(config));
+    size_t hook =
+        pl_add(config->max_request_bytes, pl_rpc_scratch_bytes(config)); /* on each of two threads */
+    size_t fixed = LIBRARY_BYTES + PL_INFERENCE_WORK_BYTES + PL_REPLY_POOL_BYTES;
+    return pl_add(pl_add(fixed, calls_bytes(config)), pl_mul(hook, 2));
+}
+
+/* The last bound on what clients can make gRPC hold. Near it gRPC fails calls of its own choosing, so the
+ * gate and the rooms keep well below. */
+static void fit_quota(pl_grpc_server *server) {
+    const pl_site_config *config = &server->calls.site->config;
+    size_t bytes = pl_add(calls_bytes(config),
+                          pl_mul(config->max_connections[PL_GRPC_PORT], library_connection_bytes()));
+    if (bytes != server->quota_bytes) grpc_resource_quota_resize(server->quota, bytes);
+    server->quota_bytes = bytes;
 }
 
 /* The loop */
@@ -99,20 +135,15 @@ static void serve_until_closing(pl_grpc_server *server) {
         *a = (acceptor){.tag = {on_arrival, a}, .server = server};
         accept_next(a);
     }
-    int64_t poll_ns = 0;
-    int64_t check_ns = 0;
-    while (!server->closing) {
-        handle_event(server, server->calls.uploading > 0 ? PL_MIN(poll_ns, check_ns) : poll_ns);
+    for (int64_t tick_ns = 0; !server->closing;) {
+        handle_event(server, tick_ns);
         int64_t now_ns = pl_now_ns();
-        if (now_ns >= check_ns && server->calls.uploading > 0) {
-            pl_rpc_check_uploads(&server->calls);
-            check_ns = now_ns + PL_UPLOAD_CHECK_NS;
-        }
-        if (now_ns >= poll_ns) {
-            pl_rpc_poll_all(&server->calls);
-            if (server->calls.site->overdue) pl_rpc_cancel_all(&server->calls);
-            poll_ns = now_ns + TICK_NS;
-        }
+        if (now_ns < tick_ns) continue;
+        tick_ns = now_ns + TICK_NS;
+        fit_quota(server);
+        pl_rooms_tend(&server->calls);
+        pl_rpc_poll_all(&server->calls);
+        if (server->calls.site->overdue) pl_rpc_cancel_all(&server->calls);
     }
 }
 
@@ -121,10 +152,11 @@ static void close_calls(pl_grpc_server *server) {
     pl_rpc_poll_all(&server->calls); /* so that watchers hear of it */
     pl_rpc_cancel_all(&server->calls);
 
-    int64_t deadline_ns = pl_now_ns() + LINGER_NS;
+    int64_t deadline_ns = pl_now_ns() + PL_LINGER_NS;
     while (!server->shut_down && pl_now_ns() < deadline_ns) handle_event(server, deadline_ns);
     grpc_server_cancel_all_calls(server->grpc); /* closes the connections */
-    while (server->calls.count > 0 || !server->shut_down) handle_event(server, pl_now_ns() + TICK_NS);
+    while (!TAILQ_EMPTY(&server->calls.all) || !server->shut_down)
+        handle_event(server, pl_now_ns() + TICK_NS);
 }
 
 static void *run_loop(void *context) {
@@ -136,16 +168,19 @@ static void *run_loop(void *context) {
 
 /* Starting and stopping */
 
-static grpc_server *create_grpc_server(const pl_site_config *config) {
-    grpc_resource_quota *quota = grpc_resource_quota_create("plimsoll");
-    grpc_resource_quota_resize(quota, quota_bytes(config));
+static grpc_server *create_grpc_server(grpc_resource_quota *quota) {
     grpc_arg args[] = {
         {.type = GRPC_ARG_POINTER,
          .key = (char *)GRPC_ARG_RESOURCE_QUOTA,
          .value.pointer = {quota, grpc_resource_quota_arg_vtable()}},
-        pl_grpc_integer_arg(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, -1), /* rpc.c checks it */
-        /* Or a second server would silently share the port. */
-        pl_grpc_integer_arg(GRPC_ARG_ALLOW_REUSEPORT, 0),
+        pl_grpc_integer_arg(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, -1), /* the gate checks it */
+        pl_grpc_integer_arg(GRPC_ARG_MAX_METADATA_SIZE, METADATA_BYTES),
+#ifdef GRPC_ARG_ABSOLUTE_MAX_METADATA_SIZE
+        pl_grpc_integer_arg(GRPC_ARG_ABSOLUTE_MAX_METADATA_SIZE, METADATA_BYTES),
+#endif
+        /* Or it would widen the windows to megabytes, and a call could fill one that nobody reads. */
+        pl_grpc_integer_arg(GRPC_ARG_HTTP2_BDP_PROBE, 0),
+        pl_grpc_integer_arg(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, PL_READ_CHUNK_BYTES),
         /* The quota does not cover what decompression makes. */
         pl_grpc_integer_arg(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
         /* A client's keepalive pings must not cost it the connection while it waits in the queue. */
@@ -155,41 +190,35 @@ static grpc_server *create_grpc_server(const pl_site_config *config) {
         pl_grpc_integer_arg(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, KEEPALIVE_MS),
         pl_grpc_integer_arg(GRPC_ARG_ENABLE_CHANNELZ, 0),
     };
-    grpc_server *grpc = grpc_server_create(&(grpc_channel_args){PL_COUNT(args), args}, NULL);
-    grpc_resource_quota_unref(quota);
-    return grpc;
+    return grpc_server_create(&(grpc_channel_args){PL_COUNT(args), args}, NULL);
 }
 
-static grpc_server_credentials *make_credentials(const pl_access *access) {
-    if (access->certificate.size == 0) return grpc_insecure_server_credentials_create();
-    grpc_ssl_pem_key_cert_pair pair = {access->private_key.data, access->certificate.data};
-    return grpc_ssl_server_credentials_create_ex(
-        access->authorities.data, &pair, 1,
-        access->authorities.size > 0 ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
-                                     : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE,
-        NULL);
-}
-
-static bool add_port(pl_grpc_server *server, uint16_t port, pl_status *st) {
-    const pl_site *site = server->calls.site;
-    pl_address_string address = pl_address_text(site->config.host, port);
-    grpc_server_credentials *credentials = make_credentials(&site->access);
-    server->port = (uint16_t)grpc_server_add_http2_port(server->grpc, address.text, credentials);
+/* The gate has seen to TLS. */
+static bool take_connection(void *context, int socket) {
+    pl_grpc_server *server = context;
+    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+    pthread_mutex_lock(&server->accept_lock);
+    bool taken = !server->closing;
+    if (taken) grpc_server_add_channel_from_fd(server->grpc, socket, credentials);
+    pthread_mutex_unlock(&server->accept_lock);
     grpc_server_credentials_release(credentials);
-    return server->port != 0 ||
-           pl_fail(st, PL_IO, "cannot listen on %s; choose another port with --grpc-port%s", address.text,
-                   site->config.tls ? ", or see with --log-level debug whether gRPC refused the certificate"
-                                    : "");
+    return taken;
+}
+
+static bool start_gate(pl_grpc_server *server, pl_status *st) {
+    pl_gate_handover handover = {.take = take_connection, .context = server};
+    server->gate = pl_gate_start(&server->ledger, &server->port, handover, st);
+    return server->gate != NULL;
 }
 
 static bool start_loop(pl_grpc_server *server, pl_status *st) {
-    grpc_server_start(server->grpc);
     int error = pthread_create(&server->thread, NULL, run_loop, server);
     return error == 0 ||
            pl_fail(st, PL_IO, "cannot start a thread: %s; raise the limit on processes", strerror(error));
 }
 
 static void stop_listening(pl_grpc_server *server) {
+    pl_gate_close(server->gate);
     server->closing = true;
     pthread_mutex_lock(&server->accept_lock);
     grpc_server_shutdown_and_notify(server->grpc, server->queue, &server->on_shutdown); /* wakes the loop */
@@ -197,8 +226,11 @@ static void stop_listening(pl_grpc_server *server) {
 }
 
 static void destroy(pl_grpc_server *server) {
+    pl_gate_stop(server->gate);
     pl_background_stop(server->calls.background);
+    pl_ledger_close(&server->ledger);
     grpc_server_destroy(server->grpc);
+    grpc_resource_quota_unref(server->quota);
     grpc_completion_queue_shutdown(server->queue);
     grpc_completion_queue_destroy(server->queue);
     pthread_mutex_destroy(&server->accept_lock);
@@ -207,20 +239,26 @@ static void destroy(pl_grpc_server *server) {
 }
 
 pl_grpc_server *pl_grpc_start(pl_site *site, uint16_t port, pl_status *st) {
-    if (!pl_address_check(site->config.host, port, "--grpc-port", st)) return NULL;
     pl_grpc_server *server = malloc(sizeof *server);
     if (!server) {
         pl_fail_memory(st);
         return NULL;
     }
-    *server = (pl_grpc_server){.calls = {.site = site}, .accept_lock = PTHREAD_MUTEX_INITIALIZER};
+    *server = (pl_grpc_server){.calls = {.site = site, .ledger = &server->ledger},
+                               .port = port,
+                               .accept_lock = PTHREAD_MUTEX_INITIALIZER,
+                               .on_shutdown = {on_shutdown, server}};
+    TAILQ_INIT(&server->calls.all);
     pl_grpc_library_open();
-    server->calls.background = pl_background_start(st);
-    server->on_shutdown = (pl_tag){on_shutdown, server};
     server->queue = grpc_completion_queue_create_for_next(NULL);
-    server->grpc = create_grpc_server(&site->config);
+    server->quota = grpc_resource_quota_create("plimsoll");
+    fit_quota(server);
+    server->grpc = create_grpc_server(server->quota);
     grpc_server_register_completion_queue(server->grpc, server->queue, NULL);
-    if (server->calls.background && add_port(server, port, st) && start_loop(server, st)) return server;
+    grpc_server_start(server->grpc);
+    if (pl_ledger_open(&server->ledger, site) || pl_fail(st, PL_IO, PL_NO_DESCRIPTOR_FORMAT, strerror(errno)))
+        server->calls.background = pl_background_start(st);
+    if (server->calls.background && start_gate(server, st) && start_loop(server, st)) return server;
 
     stop_listening(server);
     close_calls(server);

@@ -9,10 +9,11 @@
 
 typedef struct pl_grpc_server pl_grpc_server;
 
-/* A port of 0 takes any that is free. Errors are pl_address_check's. */
+/* A port of 0 takes any that is free. Errors are pl_address_listen's. */
 pl_grpc_server *pl_grpc_start(pl_site *site, uint16_t port, pl_status *st);
 uint16_t pl_grpc_port(const pl_grpc_server *server);
 void pl_grpc_stop(pl_grpc_server *server); /* cancels what is still open, and frees the server, if any */
 
-/* The most host memory that the server holds, for the plan. */
+/* For the plan: the most host memory that each connection holds, outside the kernel, and all the rest. */
+size_t pl_grpc_connection_bytes(const pl_site_config *config);
 size_t pl_grpc_host_bytes(const pl_site_config *config);

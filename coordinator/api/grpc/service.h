@@ -13,6 +13,8 @@
 #include "coordinator/api/grpc/message.h"
 #include "coordinator/api/site.h"
 
+#define PL_NO_MEMORY_TEXT "the server is out of memory"
+
 typedef struct pl_rpc pl_rpc;
 
 typedef struct {
@@ -22,7 +24,7 @@ typedef struct {
     bool many_requests; /* the client streams */
     bool slow;          /* `receive` runs on the background thread */
     bool polled;        /* `produce` also runs several times a second */
-    bool probe;         /* answered even when the server has its fill of calls */
+    bool probe;         /* has room of its own, and takes only a short request */
     bool keyless;       /* needs no API key */
     bool informative;   /* answered during a drain, which does not wait for it */
 
@@ -52,6 +54,7 @@ const pl_method *pl_method_find(pl_text path, const pl_service **service);
 
 pl_engine *pl_rpc_engine(const pl_rpc *rpc);
 pl_site *pl_rpc_site(const pl_rpc *rpc);
+pl_tenant pl_rpc_tenant(const pl_rpc *rpc);    /* who is calling, by their key and certificate */
 bool pl_rpc_wants_statuses(const pl_rpc *rpc); /* Triton's header: any failure is to end the stream */
 void *pl_rpc_state(pl_rpc *rpc);               /* zeroed at first, and kept for the whole call */
 

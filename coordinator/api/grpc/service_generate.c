@@ -55,6 +55,8 @@ static bool read_truncation(pl_rpc *rpc, const generate_request *in, pl_request 
 
 static pl_request read_options(pl_engine *engine, const generate_request *in) {
     pl_request out = pl_engine_defaults(engine);
+    out.cache_salt = pl_field_text(in->cache_salt);
+    out.priority = in->priority;
     out.min_tokens = in->min_tokens;
     out.best_of = in->best_of;
     out.presence_penalty = in->presence_penalty;
@@ -85,6 +87,7 @@ static pl_request read_options(pl_engine *engine, const generate_request *in) {
 void pl_generate_receive(pl_rpc *rpc, const void *message) {
     const generate_request *in = message;
     pl_request request = read_options(pl_rpc_engine(rpc), in);
+    request.tenant = pl_rpc_tenant(rpc);
     if (!pl_rpc_check_model(rpc, in->model) || !read_prompts(rpc, in, &request) ||
         !read_lists(rpc, in, &request) || !read_truncation(rpc, in, &request))
         return;

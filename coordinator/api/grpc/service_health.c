@@ -1,6 +1,7 @@
 /* service_health.c: grpc.health.v1.Health. The whole server, named "", and each of its services are SERVING
- * while the engine is ready and the server is not stopping. The name "liveness" always is, since a probe
- * of Kubernetes can tell no other answer from a failure. */
+ * while the engine is ready and the server is not stopping. The name "liveness" is SERVING unless only a
+ * restart would help, since a probe of Kubernetes can tell no other answer from a failure. Neither method
+ * needs a key: a client's own health checking calls Watch without its credentials. */
 #include "coordinator/api/grpc/service.h"
 #include "proto/health.pb-c.h"
 
@@ -21,8 +22,10 @@ static bool is_served(ProtobufCBinaryData name) {
 }
 
 static serving_status current_status(pl_rpc *rpc, bool of_liveness) {
-    return of_liveness || pl_site_ready(pl_rpc_site(rpc), &(pl_status){0}) ? STATUS(SERVING)
-                                                                           : STATUS(NOT_SERVING);
+    pl_site *site = pl_rpc_site(rpc);
+    pl_status cause = {0};
+    bool well = of_liveness ? pl_site_alive(site, &cause) : pl_site_ready(site, &cause);
+    return well ? STATUS(SERVING) : STATUS(NOT_SERVING);
 }
 
 static void reply_status(pl_rpc *rpc, serving_status status) {
@@ -69,7 +72,9 @@ static const pl_method methods[] = {
      .request = &grpc__health__v1__health_check_request__descriptor,
      .state_bytes = sizeof(watch_state),
      .polled = true,
+     .probe = true,
      .informative = true,
+     .keyless = true,
      .receive = start_watch,
      .produce = report_change},
 };

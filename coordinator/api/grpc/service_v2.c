@@ -9,7 +9,7 @@ static void reply_with(pl_rpc *rpc, const ProtobufCMessageDescriptor *type, json
     if (reply) {
         pl_rpc_reply(rpc, reply);
     } else {
-        pl_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED, "the server is out of memory");
+        pl_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED, PL_NO_MEMORY_TEXT);
     }
     json_decref(fields);
 }
@@ -23,7 +23,8 @@ static const char *find_model(pl_rpc *rpc, ProtobufCBinaryData name, ProtobufCBi
 
 static void server_live(pl_rpc *rpc, const void *message) {
     (void)message;
-    reply_with(rpc, &inference__server_live_response__descriptor, json_pack("{sb}", "live", true));
+    reply_with(rpc, &inference__server_live_response__descriptor,
+               json_pack("{sb}", "live", pl_site_alive(pl_rpc_site(rpc), &(pl_status){0})));
 }
 
 static void server_ready(pl_rpc *rpc, const void *message) {

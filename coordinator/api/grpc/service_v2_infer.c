@@ -78,6 +78,7 @@ static bool start(pl_rpc_inference *r, const Inference__ModelInferRequest *reque
     pl_site *site = pl_rpc_site(r->rpc);
     pl_inputs in = pl_inputs_open(st);
     in.model = r->model;
+    in.tenant = pl_rpc_tenant(r->rpc);
     in.many_replies = r->in_stream;
     in.mlserver_stream = r->in_stream && !r->in_envelope;
     bool ok = st->code == PL_OK &&
@@ -102,7 +103,7 @@ static bool keep_id(pl_rpc_inference *r, pl_text id, pl_status *st) {
 static void receive(pl_rpc *rpc, const Inference__ModelInferRequest *request, bool in_stream) {
     pl_rpc_inference *r = calloc(1, sizeof *r);
     if (!r) {
-        pl_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED, "the server is out of memory");
+        pl_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED, PL_NO_MEMORY_TEXT);
         return;
     }
     r->rpc = rpc;

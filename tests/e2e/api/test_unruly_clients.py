@@ -138,7 +138,7 @@ def test_huge_requests_disturb_no_other_and_stay_within_the_plan(folder: Path, s
     server = serve(folder, *FLAGS, *SMALL_STEPS)
     other = UnreadCall(server)
     huge = bytes(400_000_002)
-    assert_fails(Code.RESOURCE_EXHAUSTED, "over the limit", lambda: generate_raw(server.connect(), huge))
+    assert_fails(Code.RESOURCE_EXHAUSTED, "400000002 bytes", lambda: generate_raw(server.connect(), huge))
 
     large = request_of_size(REQUEST_LIMIT)
     burst = [server.connect().unary_stream(GENERATE)(large, timeout=PATIENCE_S) for _ in range(64)]
