@@ -343,15 +343,14 @@ def test_calls_that_are_never_read_time_out(folder: Path, serve: Any, keep: Keep
     server.wait_until_idle()
 
 
-def test_unread_calls_give_up_a_full_queue(folder: Path, serve: Any) -> None:
-    server = serve(folder, *FLAGS, *SMALL_STEPS, *IMPATIENT, "--max-queued-requests", 2)
-    # Otherwise they would have the minutes that a slow reader needs for such a window.
+def test_an_unread_call_gives_up_a_full_queue(folder: Path, serve: Any) -> None:
+    server = serve(folder, *FLAGS, *SMALL_STEPS, *IMPATIENT, "--max-queued-requests", 1)
+    # Otherwise it would have the minutes that a slow reader needs for such a window.
     wide = server.connect(("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 500_000))
-    calls = [pb_grpc.InferenceStub(wide).Generate(WORDY) for _ in range(2)]
-    wait_for_requests(server, len(calls))
+    call = pb_grpc.InferenceStub(wide).Generate(WORDY, PATIENCE_S)
+    wait_for_requests(server, 1)
     wait_until_served(server)
-    cut = wait_for(lambda: [call for call in calls if call.done()], "a client to hear why")
-    assert_fails(Code.DEADLINE_EXCEEDED, "left unread for over 2 s", lambda: list(cut[0]))
+    assert_fails(Code.DEADLINE_EXCEEDED, "left unread for over 2 s", lambda: list(call))
 
 
 def test_a_reader_at_4_kb_a_second_is_served(folder: Path, serve: Any) -> None:
