@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def make_certificates(folder: Path) -> Path:
-    """NAME.pem and NAME.key for an authority (ca), a server and two clients that it signed, and a stranger."""
+    """NAME.pem and NAME.key for an authority, a server and two clients that it signed, and a stranger."""
     leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1"
     for name, more in (
         ("ca", "-addext keyUsage=keyCertSign"),

@@ -3,10 +3,10 @@
 
     sudo .tools/venv/bin/python bench/soak.py [--requests 100000] [--kill-every 3000] [--tp 2]
 
-A few thousand questions are first answered alone, by a server without prefix caching. Well-behaved clients then
-ask them over and over, over HTTP and gRPC: four clients for each sequence that a step holds, and more than the
-queue admits. Each answer must have the bits that it had alone. Meanwhile other clients stall, flood, send too
-much and vanish, liveness is probed on every port, and ranks are killed.
+A few thousand questions are first answered alone, by a server without prefix caching. Well-behaved clients
+then ask them over and over, over HTTP and gRPC: four clients for each sequence that a step holds, and more
+than the queue admits. Each answer must have the bits that it had alone. Meanwhile other clients stall, flood,
+send too much and vanish, liveness is probed on every port, and ranks are killed.
 """
 
 from __future__ import annotations

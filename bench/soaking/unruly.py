@@ -1,5 +1,5 @@
-"""Clients that stall, flood, send too much and vanish. Each habit repeats in a thread of its own until it is told
-to stop. Those without a key come from several of loopback's addresses, but never the well-behaved clients'."""
+"""Clients that stall, flood, send too much and vanish. Each habit repeats in a thread of its own until it is
+told to stop. Floods come from several of loopback's addresses, but never from the well-behaved clients'."""
 
 from __future__ import annotations
 

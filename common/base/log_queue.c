@@ -117,6 +117,7 @@ static void finish_line(void) {
 static void hear_children(void) {
     const size_t longest = sizeof unfinished - 1;
     for (int i = 0; i < CHILD_READS; i++) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): this end of the pipe never blocks */
         ssize_t count = read(queue.from_children[0], unfinished + queue.unfinished_bytes,
                              longest - queue.unfinished_bytes);
         if (count <= 0) return;

@@ -44,7 +44,7 @@ static bool add_keys_from(pl_access *a, const char *path, pl_status *st) {
     bool ok = true;
     pl_slice text = pl_slice_of_buffer(&file);
     for (size_t start = 0, end; ok && start < text.size; start = end + 1) {
-        end = PL_MIN(pl_slice_find(text, start, pl_slice_of("\n")), text.size);
+        for (end = start; end < text.size && text.data[end] != '\n' && text.data[end] != '\r';) end++;
         pl_slice line = trimmed(pl_slice_between(text, start, end));
         if (line.size > 0 && line.data[0] != '#') ok = add_key(a, line, st);
     }

@@ -90,7 +90,7 @@ def test_a_key_guards_every_method_but_probes(serve: Any, folder: Path, grpcurl:
 def test_keys_come_from_a_file_and_from_flags(
     serve: Any, folder: Path, tmp_path: Path, encoding: str
 ) -> None:
-    (tmp_path / "keys").write_bytes("one\r\n# rotated monthly\r\n\r\n  two  ".encode(encoding))
+    (tmp_path / "keys").write_bytes("one\r\n\r\n# rotated monthly\r  two  ".encode(encoding))
     server = serve(folder, "--api-key-file", tmp_path / "keys", "--api-key", "three", "four")
     keys = ("one", "two", "three", "four", "#", "")
     assert [fetch(server, "/version", headers=bearer(key)).status for key in keys] == [200] * 4 + [401] * 2

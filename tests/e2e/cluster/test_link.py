@@ -130,8 +130,8 @@ def impostor(tmp_path, certificate):
 
 
 class Tap:
-    """Carries one connection to `port`, a TLS record at a time, and keeps what it sees. Once `meddle` is set, the
-    next two records from the listener pass through it, with the joiner's latest."""
+    """Carries one connection to `port`, a TLS record at a time, and keeps what it sees. Once `meddle` is
+    set, the next two records from the listener pass through it, with the joiner's latest."""
 
     def __init__(self, port):
         self._listener = socket.create_server(("127.0.0.1", 0))
