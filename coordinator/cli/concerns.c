@@ -5,11 +5,11 @@
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 
+#include "coordinator/cli/bounds.h"
 #include "coordinator/cli/doctor.h"
 #include "coordinator/cli/terminal.h"
 
 #define ENOUGH_LOCKED_BYTES PL_GIB
-#define ENOUGH_FILES 4096 /* for the default queue's connections, over both APIs */
 
 static void add(json_t **list, const char *remedy, const char *format, ...) PL_PRINTF(3, 4);
 
@@ -114,8 +114,11 @@ static void check_gpu_ranks(json_t **list, const pl_setup *setup) {
 json_t *pl_find_concerns(const pl_setup *setup) {
     json_t *list = json_array();
     (setup->inputs.machine->device == PL_CPU ? check_cpu_ranks : check_gpu_ranks)(&list, setup);
-    if (hard_limit(RLIMIT_NOFILE) < ENOUGH_FILES)
+    pl_options usual = pl_options_defaults(PL_SERVE_COMMAND);
+    pl_bounds bounds = pl_bounds_of(&usual, PL_WHOLE_SHARE, hard_limit(RLIMIT_NOFILE));
+    if (bounds.short_of_descriptors)
         add(&list, "raise the hard limit, `ulimit -Hn`",
-            "open files are limited to %zu, and each client takes one", hard_limit(RLIMIT_NOFILE));
+            "open files are limited to %zu, and a server takes fewer connections below %u",
+            hard_limit(RLIMIT_NOFILE), bounds.wanted_descriptors);
     return list;
 }

@@ -10,7 +10,7 @@
 
 static bool carry_out(pl_options *o, pl_status *st) {
     pl_cluster cluster;
-    if (!pl_cluster_read(o, &cluster, st)) return false;
+    if (!pl_options_hide_secrets(o, st) || !pl_cluster_read(o, &cluster, st)) return false;
     bool unattended = cluster.joins || o->command == PL_SERVE_COMMAND;
     if (unattended && !pl_log_start_queue(st)) return false;
     switch (cluster.joins ? PL_JOIN_COMMAND : o->command) {

@@ -174,7 +174,24 @@ bool pl_options_read(pl_options *o, int count, char **words, pl_status *st) {
                    pl_command_name(o->command));
 }
 
+bool pl_options_hide_secrets(pl_options *o, pl_status *st) {
+    const char **secrets[PL_MAX_NAMES + 1];
+    size_t count = 0;
+    for (uint32_t i = 0; i < o->api_keys.count; i++) secrets[count++] = &o->api_keys.values[i];
+    if (o->join_secret) secrets[count++] = &o->join_secret;
+    for (size_t i = 0; i < count; i++) pl_buffer_append(&o->secrets, *secrets[i], strlen(*secrets[i]) + 1);
+    if (o->secrets.failed) return pl_fail_memory(st);
+    for (size_t i = 0, at = 0; i < count; i++) {
+        size_t length = strlen(*secrets[i]);
+        memset((char *)*secrets[i], '*', length);
+        *secrets[i] = o->secrets.data + at;
+        at += length + 1;
+    }
+    return true;
+}
+
 void pl_options_free(pl_options *o) {
+    pl_buffer_free(&o->secrets);
     pl_buffer_free(&o->config_text);
     pl_buffer_free(&o->made_key);
 }

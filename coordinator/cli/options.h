@@ -91,6 +91,7 @@ typedef struct {
 
     pl_buffer config_text; /* what strings from a --config file point into */
     pl_buffer made_key;    /* and the key from --make-api-key */
+    pl_buffer secrets;     /* and those that have been hidden */
 } pl_options;
 
 pl_options pl_options_defaults(pl_cli_command command);
@@ -99,6 +100,9 @@ pl_options pl_options_defaults(pl_cli_command command);
 bool pl_options_read(pl_options *o, int count, char **words, pl_status *st);
 /* Applies flags alone, as if they were appended to the command line. */
 bool pl_options_apply_flags(pl_options *o, int count, char **words, pl_status *st);
+/* Copies the keys and the hosts' secret, and overwrites them where they were given, since `ps` shows a
+ * command line to every user. */
+bool pl_options_hide_secrets(pl_options *o, pl_status *st);
 void pl_options_free(pl_options *o);
 
 /* made_key.c: carries out --make-api-key, after which the options name its file and key like any others. */

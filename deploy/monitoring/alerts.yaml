@@ -8,6 +8,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No server of {{ $labels.model_name }} answers. The last line of its log has the cause.
+      - alert: PlimsollNotAlive
+        expr: plimsoll_live == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has a dead listener or a step that is far overdue. Restart it."
       - alert: PlimsollNotReady
         expr: plimsoll_ready == 0 unless on (instance) changes(plimsoll_load_progress_ratio[10m]) > 0
         for: 10m
@@ -47,3 +53,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over 5% of the requests to {{ $labels.instance }} wait 10 s for a first token. Add a replica.
+      - alert: PlimsollLogDropped
+        expr: increase(plimsoll_log_lines_dropped_total[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} drops lines of its log. Whatever reads its standard error has fallen behind."

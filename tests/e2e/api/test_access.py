@@ -96,6 +96,15 @@ def test_keys_come_from_a_file_and_from_flags(
     assert [fetch(server, "/version", headers=bearer(key)).status for key in keys] == [200] * 4 + [401] * 2
 
 
+def test_other_users_cannot_read_keys_in_the_list_of_processes(serve: Any, folder: Path) -> None:
+    server = serve(folder, "--api-key", "sesame", "sesame2", "--join-secret=sesame for the hosts")
+    shown = Path(f"/proc/{server.pid}/cmdline").read_text()
+    assert "--api-key" in shown
+    assert "sesame" not in shown
+    keys = ("sesame", "sesame2", "******")
+    assert [fetch(server, "/version", headers=bearer(key)).status for key in keys] == [200, 200, 401]
+
+
 def test_vllms_variable_guards_the_server_too(serve: Any, folder: Path) -> None:
     server = serve(folder, env={"VLLM_API_KEY": "old"})
     assert [fetch(server, "/version", headers=bearer(key)).status for key in ("old", "")] == [200, 401]

@@ -13,6 +13,8 @@ RULES = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["gro
 
 HEALTHY = {
     "ready{}": "1+0x40",
+    "live{}": "1+0x40",
+    "log_lines_dropped_total{}": "0+0x40",
     'load_progress_ratio{,stage="weights"}': "1+0x40",
     "restarts_total{}": "0+0x40",
     "preemptions_total{}": "0+1x40",
@@ -28,6 +30,8 @@ TROUBLES = [
     ({"ready{}": "0+0x40", 'load_progress_ratio{,stage="weights"}': "0+0.01x40"}, None),
     ({"ready{}": "1 1 stale"}, "PlimsollGone"),
     ({"ready{}": "0+0x40"}, "PlimsollNotReady"),
+    ({"live{}": "1+0x20 0+0x20"}, "PlimsollNotAlive"),
+    ({"log_lines_dropped_total{}": "0+0x20 9+0x20"}, "PlimsollLogDropped"),
     ({"restarts_total{}": "0+0x20 1+0x20"}, "PlimsollRanksRestarted"),
     ({'requests_total{,outcome="failed"}': "0+5x40"}, "PlimsollRequestsFail"),
     ({'requests_total{,outcome="refused"}': "0+20x40"}, "PlimsollRequestsRefused"),
