@@ -17,8 +17,12 @@
 /* A killed process that is stuck in a driver may never be reapable; the coordinator must not hang on it. */
 #define KILL_WAIT_NS (10 * PL_SECOND_NS)
 #define LOADER_FAILED 127 /* the dynamic loader's exit status */
+/* Older headers lack these numbers, which are the same on every architecture. */
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
 #ifndef SYS_process_mrelease
-#define SYS_process_mrelease 448 /* on every architecture */
+#define SYS_process_mrelease 448
 #endif
 
 bool pl_worker_path(const char *folder, pl_device_kind device, char *path, size_t size, pl_status *st) {

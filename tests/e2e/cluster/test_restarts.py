@@ -125,7 +125,7 @@ def test_real_clients_get_the_same_answers_over_a_restart(model, real_model, gat
 
 
 def test_ranks_come_back_three_times_and_the_fourth_failure_ends_every_call(model):
-    flags = (*SMALL, "--tp", 2, "--step-timeout", 2, "--forget-restart-after", 1000)
+    flags = (*SMALL, "--tp", 2, "--stopped-timeout", 2, "--forget-restart-after", 1000)
     with Server(model(), *flags, "--served-model-name", "m") as server:
         right, plan = answer_of(server), server.memory().ranks
         for restart, number in enumerate([signal.SIGKILL, signal.SIGSTOP, signal.SIGUSR1], 1):
