@@ -32,7 +32,7 @@ const pl_option pl_foreign_options[] = {
     VALUE("kv-cache-memory-bytes", NULL, "", "size the cache with --kv-tokens, or the whole rank with --memory"),
     SWITCH("calculate-kv-scales", NULL, "off", "--kv-cache-dtype int8 finds its own scales"),
     VALUE("kv-transfer-config", NULL, "", "KV stays within one node; leave it out"),
-    VALUE("scheduling-policy", NULL, "fcfs", "requests run in order of arrival; leave it out"),
+    VALUE("scheduling-policy", NULL, "fcfs priority", "requests run by their priority, and then in turn; leave it out"),
     SWITCH("async-scheduling", NULL, "on", "the next step is always scheduled while one runs; leave it out"),
     VALUE("num-scheduler-steps", NULL, "1", "the next step is always scheduled while one runs; leave it out"),
     SWITCH("disable-sliding-window", NULL, "off", "a model's windows are always followed; leave it out"),

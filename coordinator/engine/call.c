@@ -1,4 +1,4 @@
-/* A call's life after intake: its share of the queue's memory, its window of open prompts, and its reader. */
+/* A call's life after intake: its window of open prompts, and its reader. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -18,25 +18,6 @@ const char *pl_outcome_name(pl_outcome outcome) {
     return names[outcome];
 }
 
-static bool take_queue_bytes(pl_engine *e, size_t held, size_t more, pl_status *st) {
-    size_t limit = e->config.max_queued_bytes;
-    size_t needed = pl_add(held, more);
-    if (needed > limit)
-        return pl_fail(st, PL_INVALID,
-                       "the request needs at least %s for its prompts and output, but the server keeps %s "
-                       "for all requests; send fewer prompts at once, stream the answer, lower max_tokens, "
-                       "n, best_of or "
-                       "logprobs, or start the server with a larger --max-queued-bytes",
-                       pl_size_text(needed).text, pl_size_text(limit).text);
-    if (more > limit - e->queued_bytes)
-        return pl_fail(st, PL_EXHAUSTED,
-                       "the queue is full: open requests hold %s of its %s, and this one needs %s more; "
-                       "retry later, or start the server with a larger --max-queued-bytes",
-                       pl_size_text(e->queued_bytes).text, pl_size_text(limit).text, pl_size_text(more).text);
-    e->queued_bytes += more;
-    return true;
-}
-
 pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_status *st) {
     if (e->call_count >= e->config.max_queued_requests) {
         pl_fail(st, PL_EXHAUSTED,
@@ -48,14 +29,15 @@ pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_stat
     size_t scores = r->has_logprobs || r->has_prompt_logprobs ? PL_REPLY_ENTRIES : 0;
     size_t own_bytes = sizeof(pl_call) + scores * sizeof(pl_score);
     bytes = pl_add(bytes, own_bytes + REPLY_TEXT_CHARGE);
-    if (!take_queue_bytes(e, 0, bytes, st)) return NULL;
+    if (!pl_queue_take(e, 0, bytes, st)) return NULL;
     pl_call *call = malloc(own_bytes);
     if (!call) {
-        e->queued_bytes -= bytes;
+        e->queue.bytes -= bytes;
         pl_fail_memory(st);
         return NULL;
     }
     *call = (pl_call){.engine = e, .bytes = bytes, .number = ++e->calls_ever, .room.scores = call->scores};
+    pl_party_start(&call->party, r->priority, call);
     TAILQ_INIT(&call->groups);
     TAILQ_INSERT_TAIL(&e->calls, call, in_engine);
     e->call_count++;
@@ -63,41 +45,29 @@ pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_stat
 }
 
 bool pl_call_charge(pl_call *call, size_t bytes, pl_status *st) {
-    if (!take_queue_bytes(call->engine, call->bytes, bytes, st)) return false;
+    if (!pl_queue_take(call->engine, call->bytes, bytes, st)) return false;
     call->bytes += bytes;
     return true;
 }
 
-/* What the queue would hold if the call's open groups took `group_bytes`. */
-static size_t queued_bytes_with(const pl_call *call, size_t group_bytes) {
-    return call->engine->queued_bytes - PL_MAX(call->group_room, call->group_bytes) +
-           PL_MAX(call->group_room, group_bytes);
-}
-
-static void set_group_bytes(pl_call *call, size_t group_bytes) {
-    call->engine->queued_bytes = queued_bytes_with(call, group_bytes);
-    call->group_bytes = group_bytes;
-}
-
-/* A batch opens enough prompts to fill the step twice over, so that it runs at full speed while others queue
- * behind only that many. It borrows their memory only from the first half of the queue. */
+/* A batch opens enough prompts to fill the step twice over, so that it runs at full speed. A stream borrows
+ * their memory only from the first half of the queue. */
 static bool may_open(const pl_call *call, size_t bytes) {
     const pl_engine *e = call->engine;
     if (call->running_groups == 0) return true;
     return call->running_groups * call->job->best_of < 2 * (size_t)e->served.settings.max_spans &&
-           (call->job->request.whole ||
-            queued_bytes_with(call, call->group_bytes + bytes) <= e->config.max_queued_bytes / 2);
+           (call->job->request.whole || pl_queue_may_lend(call, bytes));
 }
 
 static bool open_groups(pl_call *call, pl_status *st) {
     for (; call->next_prompt < call->job->request.prompt_count; call->next_prompt++) {
         if (!may_open(call, pl_group_bytes(call->job, call->next_prompt))) break;
-        pl_group *g = pl_group_open(&call->engine->runner, call->job, call->next_prompt, call);
+        pl_group *g = pl_group_open(&call->engine->runner, call->job, call->next_prompt, &call->party);
         if (!g) return pl_fail_memory(st);
         TAILQ_INSERT_TAIL(&call->groups, g, link);
         call->group_count++;
         call->running_groups += !(call->job->request.whole && pl_group_has_run(g));
-        set_group_bytes(call, call->group_bytes + g->bytes);
+        pl_queue_add_group(call, g);
     }
     return true;
 }
@@ -105,7 +75,7 @@ static bool open_groups(pl_call *call, pl_status *st) {
 static void close_group(pl_call *call, pl_group *g) {
     TAILQ_REMOVE(&call->groups, g, link);
     call->group_count--;
-    set_group_bytes(call, call->group_bytes - g->bytes);
+    pl_queue_remove_group(call, g);
     pl_group_close(g);
 }
 
@@ -136,9 +106,8 @@ static void wake_for_reply(pl_call *call, const pl_group *g) {
         wake_reader(call);
 }
 
-bool pl_call_begin(pl_call *call, size_t group_room, pl_status *st) {
-    if (!take_queue_bytes(call->engine, call->bytes, group_room, st)) return false;
-    call->group_room = group_room;
+bool pl_call_begin(pl_call *call, size_t group_room, size_t claim, pl_status *st) {
+    if (!pl_queue_admit(call, group_room, claim, st)) return false;
     call->prepared = true;
     if (!open_groups(call, st)) return false;
     pl_engine_nudge(call->engine);
@@ -250,7 +219,8 @@ void pl_call_free(pl_call *call) {
     pl_engine *e = call->engine;
     withdraw(call);
     if (!call->released) e->call_count--;
-    e->queued_bytes -= call->bytes + call->group_room;
+    pl_queue_leave(call);
+    if (!TAILQ_EMPTY(&e->runner.cramped)) pl_engine_nudge(e);
     TAILQ_REMOVE(&e->calls, call, in_engine);
     pl_job_free(call->job);
     pl_buffer_free(&call->room.text);

@@ -57,6 +57,7 @@ pl_engine *pl_engine_create(const pl_engine_config *config, pl_status *st) {
     pthread_mutex_init(&e->long_text, NULL);
     pthread_mutex_init(&e->lock, NULL);
     TAILQ_INIT(&e->calls);
+    TAILQ_INIT(&e->runner.cramped);
     for (pl_lane *lane = e->lanes; lane < e->lanes + PL_LANE_COUNT; lane++) {
         lane->engine = e;
         TAILQ_INIT(&lane->calls);
@@ -208,7 +209,7 @@ void pl_engine_stop(pl_engine *e) {
 void pl_engine_destroy(pl_engine *e) {
     if (!e) return;
     pl_engine_stop(e);
-    PL_ASSERT(TAILQ_EMPTY(&e->calls) && e->queued_bytes == 0);
+    PL_ASSERT(TAILQ_EMPTY(&e->calls) && e->queue.bytes == 0);
     pl_sched_destroy(e->runner.scheduler);
     pl_buffer_free(&e->runner.scratch);
     for (int i = 0; i < PL_LANE_COUNT; i++) pthread_cond_destroy(&e->lanes[i].changed);

@@ -9,69 +9,35 @@
 #define UNREAD_PROMPT_SCORE_BYTES (256 * PL_KIB)
 #define ENTRY_BYTES 16 /* what a logprob counts for in a reply's size, beside its token's bytes */
 
-struct pl_choice {
-    pl_sequence sequence; /* first, so that a result leads to its choice */
-    pl_score_ring scores;
-    pl_decoder watcher;  /* looks for stop strings as tokens arrive */
-    pl_decoder writer;   /* makes the same text again for the reader */
-    uint32_t made, read; /* tokens */
-    size_t echoed;       /* bytes of the prompt's text, or its tokens if it came as those */
-    uint32_t echoed_characters;
-    int64_t last_token_ns;
-    double logprob_sum;
-    pl_finish finish;
-    bool met_end_token;
-    bool sent; /* its last reply */
-};
-
-/* A group's arrays. Those of the choices hold one equal part for each. */
 typedef struct {
     pl_group *group;
     pl_choice *choices;
     pl_choice **ranking;
-    int32_t *outputs;
-    uint32_t *pages, *window_pages;
-    size_t page_limit;
-    pl_score_ring prompt_scores, scores;
+    char *first_blocks; /* of choice_bytes for each choice */
+    size_t choice_bytes;
+    pl_score_ring prompt_scores;
 } layout;
 
-/* No choice can be sent until all have ended and the best are known. */
-static bool is_contest(const pl_job *job) {
-    return job->best_of > job->n;
-}
-
-static bool keeps_output(const pl_job *job) {
-    return job->request.whole || is_contest(job);
-}
-
-static pl_score_ring take_rings(pl_arena *a, size_t count, size_t capacity, uint32_t alternatives) {
-    return (pl_score_ring){.slots = pl_take(a, count * capacity, pl_score_bytes(alternatives)),
-                           .capacity = (uint32_t)capacity,
-                           .alternatives = alternatives};
-}
-
 static layout lay_out(pl_arena *a, const pl_job *job, size_t prompt) {
-    size_t prompt_tokens = job->prompts[prompt].count;
-    size_t max_tokens = pl_job_max_tokens(job, prompt);
-    layout l = {.page_limit = pl_sequence_page_limit(prompt_tokens, max_tokens)};
+    layout l = {.choice_bytes = pl_choice_bytes(job, prompt, pl_choice_first_room(job, prompt))};
     l.group = pl_take(a, 1, sizeof *l.group);
     l.choices = pl_take(a, job->best_of, sizeof *l.choices);
     l.ranking = pl_take(a, job->best_of, sizeof(pl_choice *));
-    l.outputs = pl_take(a, job->best_of * max_tokens, sizeof *l.outputs);
-    l.pages = pl_take(a, job->best_of * l.page_limit, sizeof *l.pages);
-    if (job->served->settings.window_page_count > 0)
-        l.window_pages = pl_take(a, job->best_of * l.page_limit, sizeof *l.window_pages);
+    l.first_blocks = pl_take(a, job->best_of, l.choice_bytes);
     if (job->request.has_prompt_logprobs) {
-        size_t window = job->request.whole
-                            ? prompt_tokens
-                            : UNREAD_PROMPT_SCORE_BYTES / pl_score_bytes(job->prompt_alternatives);
-        l.prompt_scores = take_rings(a, 1, PL_MIN(prompt_tokens, window), job->prompt_alternatives);
-    }
-    if (job->request.has_logprobs) {
-        size_t window = keeps_output(job) ? max_tokens : PL_MIN(max_tokens, PL_UNREAD_TOKENS);
-        l.scores = take_rings(a, job->best_of, window, job->alternatives);
+        size_t score_bytes = pl_score_bytes(job->prompt_alternatives), count = job->prompts[prompt].count;
+        if (!job->request.whole) count = PL_MIN(count, UNREAD_PROMPT_SCORE_BYTES / score_bytes);
+        l.prompt_scores = (pl_score_ring){.slots = pl_take(a, count, score_bytes),
+                                          .capacity = (uint32_t)count,
+                                          .alternatives = job->prompt_alternatives};
     }
     return l;
+}
+
+size_t pl_group_claim(const pl_job *job, size_t prompt) {
+    uint32_t max_tokens = pl_job_max_tokens(job, prompt);
+    if (pl_choice_first_room(job, prompt) == max_tokens) return 0;
+    return job->best_of * pl_choice_bytes(job, prompt, max_tokens);
 }
 
 size_t pl_group_bytes(const pl_job *job, size_t prompt) {
@@ -90,12 +56,26 @@ static uint32_t horizon_of(const pl_group *g, const pl_choice *c) {
     uint32_t total = prompt_score_total(g);
     if (c != g->choices && ring->pushed < total) return 0;
     if (ring->popped + ring->capacity < total) return ring->popped + ring->capacity;
-    return keeps_output(g->job) ? UINT32_MAX : c->sequence.prompt_tokens + c->read + PL_UNREAD_TOKENS;
+    uint32_t tokens = pl_job_keeps_output(g->job) ? c->room : PL_MIN(c->room, c->read + PL_UNREAD_TOKENS);
+    return c->sequence.prompt_tokens + tokens;
 }
 
 static void move_horizon(pl_group *g, pl_choice *c) {
     if (c->sequence.progress.state == PL_SEQUENCE_OUT) return;
     pl_sched_allow(g->runner->scheduler, &c->sequence, horizon_of(g, c));
+}
+
+static void update_listing(pl_group *g, pl_choice *c, bool cramped) {
+    if (cramped && !c->listed) TAILQ_INSERT_TAIL(&g->runner->cramped, c, link);
+    if (!cramped && c->listed) TAILQ_REMOVE(&g->runner->cramped, c, link);
+    c->listed = cramped;
+}
+
+bool pl_group_give_room(pl_group *g, pl_choice *c, uint32_t room) {
+    if (!pl_choice_move(c, g->job, g->prompt, room)) return false;
+    update_listing(g, c, false);
+    move_horizon(g, c);
+    return true;
 }
 
 /* For the echo of a prompt that has no text of its own. */
@@ -108,16 +88,14 @@ static void start_writer(const pl_group *g, pl_choice *c) {
     c->writer = g->job->request.echo ? prompt_speller(g) : pl_job_decoder(g->job, g->prompt);
 }
 
-static void start_choice(pl_group *g, const layout *l, uint32_t index) {
+static void start_choice(pl_group *g, const layout *l, uint32_t index, pl_party *party) {
     const pl_job *job = g->job;
     pl_choice *c = g->ranking[index] = &g->choices[index];
-    *c = (pl_choice){.sequence = pl_job_sequence(job, g->prompt, index), .scores = l->scores};
+    *c = (pl_choice){.sequence = pl_job_sequence(job, g->prompt, index)};
     pl_sequence *seq = &c->sequence;
     seq->owner = g;
-    seq->pages = l->pages + index * l->page_limit;
-    if (l->window_pages) seq->window_pages = l->window_pages + index * l->page_limit;
-    if (l->outputs) seq->output = l->outputs + (size_t)index * seq->max_tokens;
-    if (c->scores.slots) c->scores.slots += pl_score_bytes(job->alternatives) * c->scores.capacity * index;
+    seq->party = party;
+    pl_choice_settle(c, job, g->prompt, l->first_blocks + index * l->choice_bytes);
     if (job->served->text.tokenizer) c->watcher = pl_job_decoder(job, g->prompt);
     start_writer(g, c);
 
@@ -130,13 +108,13 @@ static void start_choice(pl_group *g, const layout *l, uint32_t index) {
         pl_sched_add(g->runner->scheduler, seq, horizon_of(g, c));
 }
 
-pl_group *pl_group_open(pl_runner *runner, const pl_job *job, size_t prompt, void *owner) {
+pl_group *pl_group_open(pl_runner *runner, const pl_job *job, size_t prompt, pl_party *party) {
     pl_arena block = {.size = pl_group_bytes(job, prompt)};
     block.base = aligned_alloc(PL_ARENA_ALIGN, block.size);
     if (!block.base) return NULL;
     layout l = lay_out(&block, job, prompt);
     pl_group *g = l.group;
-    *g = (pl_group){.owner = owner,
+    *g = (pl_group){.owner = party->owner,
                     .bytes = block.size,
                     .runner = runner,
                     .job = job,
@@ -147,13 +125,16 @@ pl_group *pl_group_open(pl_runner *runner, const pl_job *job, size_t prompt, voi
                     .unsent = job->n};
     if (job->request.has_prompt_logprobs)
         pl_scores_push(&g->prompt_scores, &(pl_score){.token = job->prompts[prompt].tokens[0]});
-    for (uint32_t i = 0; i < job->best_of; i++) start_choice(g, &l, i);
+    for (uint32_t i = 0; i < job->best_of; i++) start_choice(g, &l, i, party);
     return g;
 }
 
 void pl_group_close(pl_group *g) {
-    for (uint32_t i = 0; i < g->job->best_of; i++)
+    for (uint32_t i = 0; i < g->job->best_of; i++) {
         pl_sched_remove(g->runner->scheduler, &g->choices[i].sequence);
+        update_listing(g, &g->choices[i], false);
+        pl_choice_vacate(&g->choices[i]);
+    }
     pl_arena_forget(g, g->bytes);
     free(g);
 }
@@ -169,7 +150,7 @@ static int better_first(const void *left, const void *right) {
 static void finish_choice(pl_group *g, pl_choice *c, pl_finish finish) {
     c->finish = finish;
     pl_sched_remove(g->runner->scheduler, &c->sequence);
-    if (--g->unfinished == 0 && is_contest(g->job))
+    if (--g->unfinished == 0 && pl_job_is_contest(g->job))
         qsort(g->ranking, g->job->best_of, sizeof(pl_choice *), better_first);
 }
 
@@ -199,13 +180,14 @@ static bool accept_token(pl_group *g, pl_choice *c, const pl_result *result, pl_
     const pl_score *score = result->score;
     count_token(g, c);
     if (g->job->request.has_logprobs) pl_scores_push(&c->scores, score);
-    if (is_contest(g->job)) c->logprob_sum += pl_floored_logprob(score->logprob);
+    if (pl_job_is_contest(g->job)) c->logprob_sum += pl_floored_logprob(score->logprob);
     c->met_end_token = pl_job_is_end_token(g->job, score->token);
     if (c->met_end_token || meets_stop_string(g, c)) {
         finish_choice(g, c, PL_FINISH_STOP);
     } else if (result->last) {
         finish_choice(g, c, PL_FINISH_LENGTH);
     }
+    update_listing(g, c, pl_choice_is_cramped(c));
     if (!g->runner->scratch.failed) return true;
     pl_buffer_free(&g->runner->scratch);
     return pl_fail_memory(st);
@@ -243,7 +225,7 @@ static bool owes_prompt_scores(const pl_group *g) {
 /* The place in the ranking of the next choice with something to read, or n. */
 static uint32_t next_readable(const pl_group *g) {
     uint32_t n = g->job->n;
-    if (is_contest(g->job) && g->unfinished > 0) return n;
+    if (pl_job_is_contest(g->job) && g->unfinished > 0) return n;
     for (uint32_t i = 0; i < (g->sought ? 1 : n); i++) {
         uint32_t place = (g->next_read + i) % n;
         const pl_choice *c = g->ranking[place];
@@ -334,7 +316,8 @@ static bool read_echo(pl_group *g, pl_choice *c, pl_buffer *text) {
 static uint32_t output_offset(const pl_group *g, const pl_choice *c) {
     uint32_t offset = pl_decoder_offset(&c->writer, c->sequence.output[c->read]);
     bool met_stop_string = c->finish == PL_FINISH_STOP && !c->met_end_token;
-    if (met_stop_string && keeps_output(g->job)) offset = PL_MIN(offset, pl_decoder_released(&c->watcher));
+    if (met_stop_string && pl_job_keeps_output(g->job))
+        offset = PL_MIN(offset, pl_decoder_released(&c->watcher));
     return c->echoed_characters + offset;
 }
 

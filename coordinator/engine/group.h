@@ -1,21 +1,19 @@
-/* group.h: one prompt's choices, from the scheduler's results to replies. A group is a single allocation
- * with room for all that it will hold, so once it is open it can always finish. Text is made when it is
- * read, and unread output takes no other memory. The caller holds the engine's lock.
- *     pl_group *g = pl_group_open(runner, job, prompt, owner);
- *     pl_group_accept(pl_group_of(result.sequence), &result, st);   // for each of the scheduler's results
- *     while (pl_group_read(g, &room, &reply)) ...
- *     if (pl_group_is_done(g)) pl_group_close(g); */
+/* group.h: one prompt's choices, from the scheduler's results to replies. A group is a single allocation,
+ * until its choices outgrow their first room (choice.h). Text is made when it is read, and unread output
+ * takes no other memory. The caller holds the engine's lock. pl_group *g = pl_group_open(runner, job, prompt,
+ * party); pl_group_accept(pl_group_of(result.sequence), &result, st);   // for each of the scheduler's
+ * results while (pl_group_read(g, &room, &reply)) ... if (pl_group_is_done(g)) pl_group_close(g); */
 #pragma once
 
-#include "coordinator/engine/job.h"
-#include "coordinator/engine/scores.h"
+#include "coordinator/engine/choice.h"
 #include "coordinator/text/aligner.h"
 
 /* What all groups run on, and their totals. */
 typedef struct {
     pl_scheduler *scheduler;
-    pl_buffer scratch; /* text that is searched for stop strings and dropped */
-    int64_t now_ns;    /* when the results at hand arrived */
+    pl_buffer scratch;               /* text that is searched for stop strings and dropped */
+    int64_t now_ns;                  /* when the results at hand arrived */
+    TAILQ_HEAD(, pl_choice) cramped; /* those that wait for pl_group_give_room, the longest first */
     pl_engine_stats totals;
 } pl_runner;
 
@@ -28,11 +26,9 @@ typedef struct {
     size_t score_bytes;
 } pl_reply_room;
 
-typedef struct pl_choice pl_choice;
-
 typedef struct pl_group {
-    TAILQ_ENTRY(pl_group) link; /* these two are the owner's */
-    void *owner;
+    TAILQ_ENTRY(pl_group) link; /* the owner's */
+    void *owner;                /* that of its party */
     size_t bytes;
 
     pl_runner *runner;
@@ -53,10 +49,12 @@ typedef struct pl_group {
     bool counted;        /* its prompt is in the runner's totals */
 } pl_group;
 
-size_t pl_group_bytes(const pl_job *job, size_t prompt);
+size_t pl_group_bytes(const pl_job *job, size_t prompt); /* when it opens */
+size_t pl_group_claim(const pl_job *job, size_t prompt); /* the most that its choices' own blocks come to */
 pl_group *pl_group_open(pl_runner *runner, const pl_job *job, size_t prompt,
-                        void *owner); /* NULL: no memory */
-void pl_group_close(pl_group *g);     /* cancels whatever is unfinished */
+                        pl_party *party);                          /* NULL: no memory */
+void pl_group_close(pl_group *g);                                  /* cancels whatever is unfinished */
+bool pl_group_give_room(pl_group *g, pl_choice *c, uint32_t room); /* false: no memory */
 
 static inline pl_group *pl_group_of(const pl_sequence *seq) {
     return seq->owner;

@@ -10,6 +10,19 @@ static pl_lane *lane_for(pl_engine *e, const pl_request *r) {
     return &e->lanes[work <= PL_SHORT_TEXT_BYTES ? PL_SHORT_LANE : PL_LONG_LANE];
 }
 
+static void join_lane(pl_lane *lane, pl_call *call) {
+    pl_call *before = TAILQ_LAST(&lane->calls, pl_call_list);
+    while (before && before->party.priority > call->party.priority)
+        before = TAILQ_PREV(before, pl_call_list, in_lane);
+    if (before) {
+        TAILQ_INSERT_AFTER(&lane->calls, before, call, in_lane);
+    } else {
+        TAILQ_INSERT_HEAD(&lane->calls, call, in_lane);
+    }
+    call->lane = lane;
+    pthread_cond_signal(&lane->changed);
+}
+
 /* The queue is charged before the request is copied, so a refusal costs no memory. */
 static pl_call *reserve(pl_engine *e, const pl_request *r, uint64_t *nonce, pl_status *st) {
     size_t bytes = pl_add(pl_job_bytes(r, &e->served), r->reader_bytes);
@@ -36,9 +49,7 @@ static pl_call *admit(pl_engine *e, const pl_request *request, pl_wake *wake, vo
         call->wake = wake;
         call->context = context;
         call->wake_due = true;
-        call->lane = lane;
-        TAILQ_INSERT_TAIL(&lane->calls, call, in_lane);
-        pthread_cond_signal(&lane->changed);
+        join_lane(lane, call);
     } else {
         pl_call_free(call);
         call = NULL;
@@ -88,12 +99,17 @@ static bool tokenize_prompt(pl_call *call, size_t index, pl_status *st) {
     return ok || pl_while_prompt(st, &job->request, index);
 }
 
+/* A `whole` call holds all of its groups at once. Any other can do with one at a time. */
+static size_t with_group(const pl_job *job, size_t bytes, size_t group_bytes) {
+    return job->request.whole ? pl_add(bytes, group_bytes) : PL_MAX(bytes, group_bytes);
+}
+
 /* Every prompt is judged before any runs, so a batch is never refused half-way through its replies. */
-static bool tokenize_job(pl_call *call, size_t *group_room, pl_status *st) {
+static bool tokenize_job(pl_call *call, size_t *group_room, size_t *claim, pl_status *st) {
     for (size_t i = 0; i < call->job->request.prompt_count; i++) {
         if (!tokenize_prompt(call, i, st)) return false;
-        size_t bytes = pl_group_bytes(call->job, i);
-        *group_room = call->job->request.whole ? pl_add(*group_room, bytes) : PL_MAX(*group_room, bytes);
+        *group_room = with_group(call->job, *group_room, pl_group_bytes(call->job, i));
+        *claim = with_group(call->job, *claim, pl_group_claim(call->job, i));
     }
     return true;
 }
@@ -107,14 +123,14 @@ static void prepare_first(pl_lane *lane) {
 
     pthread_mutex_unlock(&lane->engine->lock);
     pl_status st = {0};
-    size_t group_room = 0;
-    bool ok = tokenize_job(call, &group_room, &st);
+    size_t group_room = 0, claim = 0;
+    bool ok = tokenize_job(call, &group_room, &claim, &st);
     pthread_mutex_lock(&lane->engine->lock);
 
     call->in_hand = false;
     if (call->released) {
         pl_call_free(call);
-    } else if (!ok || !is_wanted(call, &st) || !pl_call_begin(call, group_room, &st)) {
+    } else if (!ok || !is_wanted(call, &st) || !pl_call_begin(call, group_room, claim, &st)) {
         pl_call_fail(call, &st);
     }
 }

@@ -1,6 +1,7 @@
 #include "coordinator/engine/job.h"
 
 #include <float.h>
+#include <gnutls/crypto.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -127,7 +128,7 @@ static void copy_endings(pools *p, const pl_request *r, pl_job *job) {
 }
 
 static pl_sampler sampler_of(const pl_request *r, const pl_job *job) {
-    bool scored = r->has_logprobs || job->best_of > job->n;
+    bool scored = r->has_logprobs || pl_job_is_contest(job);
     return (pl_sampler){
         .temperature = r->temperature < LOWEST_TEMPERATURE ? 0 : (float)r->temperature,
         .top_p = fmaxf((float)r->top_p, FLT_MIN),
@@ -152,6 +153,18 @@ static bool compile_stops(const pl_request *r, pl_job *job, pl_status *st) {
     if (r->stop_count == 0) return true;
     job->stops = pl_stops_create(r->stop, r->stop_count, st);
     return job->stops != NULL;
+}
+
+/* Both parts have one length, so that no salt can stand in for a piece of another tenant's digest. */
+static bool find_cache_scope(const pl_request *r, pl_cache_scope *scope, pl_status *st) {
+    struct {
+        pl_tenant tenant;
+        uint8_t salt[sizeof *scope];
+    } parts = {.tenant = r->tenant};
+    pl_text salt = r->cache_salt;
+    return ((salt.size == 0 || gnutls_hash_fast(GNUTLS_DIG_SHA256, salt.data, salt.size, parts.salt) == 0) &&
+            gnutls_hash_fast(GNUTLS_DIG_SHA256, &parts, sizeof parts, scope) == 0) ||
+           pl_fail(st, PL_INTERNAL, "GnuTLS cannot compute the SHA-256 that keeps callers' caches apart");
 }
 
 pl_job *pl_job_create(const pl_request *r, const pl_served *served, uint64_t nonce, bool prefix_caching,
@@ -186,7 +199,7 @@ pl_job *pl_job_create(const pl_request *r, const pl_served *served, uint64_t non
         job->encoded[i] = NULL;
     }
     copy_endings(&p, r, job);
-    if (compile_stops(r, job, st)) return job;
+    if (find_cache_scope(r, &job->cache_scope, st) && compile_stops(r, job, st)) return job;
     pl_job_free(job);
     return NULL;
 }
@@ -254,7 +267,8 @@ pl_sequence pl_job_sequence(const pl_job *job, size_t prompt, uint32_t choice) {
                        .early_biases = job->early_biases,
                        .min_tokens =
                            (uint32_t)PL_MIN(pl_min_tokens(r, job->prompts[prompt].count), UINT32_MAX),
-                       .cache_scope = job->prefix_caching ? 0 : unique};
+                       .cache_scope = job->cache_scope};
+    if (!job->prefix_caching) seq.cache_scope.words[0] ^= unique;
     seq.sampler.key = pl_random_at(r->has_seed ? (uint64_t)r->seed : unique, choice);
     return seq;
 }

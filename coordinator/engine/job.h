@@ -28,6 +28,7 @@ typedef struct {
     size_t end_token_count;
     pl_stops *stops; /* NULL without stop strings */
 
+    pl_cache_scope cache_scope; /* a digest of the tenant and the salt */
     int64_t submitted_ns;
     uint64_t nonce; /* random, and different for each job */
     bool prefix_caching;
@@ -42,9 +43,18 @@ void pl_job_free(pl_job *job);
  * repeats, or empty if an echo is to spell the tokens. */
 bool pl_job_set_tokens(pl_job *job, size_t prompt, const int32_t *tokens, size_t count, pl_status *st);
 
-/* These need the prompt's tokens. The sequence still lacks its arrays and its owner. */
+/* These need the prompt's tokens. The sequence still lacks its arrays, its party and its owner. */
 uint32_t pl_job_max_tokens(const pl_job *job, size_t prompt);
 pl_sequence pl_job_sequence(const pl_job *job, size_t prompt, uint32_t choice);
+
+/* No choice can be sent until all have ended and the best are known. */
+static inline bool pl_job_is_contest(const pl_job *job) {
+    return job->best_of > job->n;
+}
+
+static inline bool pl_job_keeps_output(const pl_job *job) {
+    return job->request.whole || pl_job_is_contest(job);
+}
 
 bool pl_job_is_end_token(const pl_job *job, int32_t token);
 pl_decoder pl_job_decoder(const pl_job *job, size_t prompt); /* the model must have a tokenizer */

@@ -1,9 +1,11 @@
 /* The step thread. It keeps two steps in flight, so that the ranks never wait for the host, and otherwise
  * sleeps: on the CPU, the ranks need every core. */
 #include <errno.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include "common/base/log.h"
 #include "common/base/wait.h"
 #include "coordinator/engine/state.h"
 
@@ -47,6 +49,7 @@ static bool run(pl_engine *e, pl_status *cause) {
         e->turned_ns = pl_now_ns();
         e->wants_work = false;
         take_finished_steps(e);
+        pl_queue_grow_choices(e);
         int timeout_ms = submit_steps(e);
         pthread_mutex_unlock(&e->lock);
         bool healthy = sleep_until_news(e, timeout_ms, cause);
@@ -56,19 +59,32 @@ static bool run(pl_engine *e, pl_status *cause) {
     return true;
 }
 
+/* The coordinator has every token, so the calls lose only their KV. One that is at fault gets a code that
+ * does not invite a retry, and `verdict` then says so. */
+static void lose_ranks(pl_engine *e, const pl_status *cause, pl_status *verdict) {
+    e->outage = *cause;
+    const pl_party *at_fault = pl_sched_reset(e->runner.scheduler);
+    if (at_fault) {
+        pl_call *call = at_fault->owner;
+        pl_fail(verdict, PL_INTERNAL,
+                "request %" PRIu64 " was in the step at two failures of the ranks in a row, the second time "
+                "alone, so it is not run again; change it before any retry. The last failure: %s",
+                call->number, cause->text);
+        pl_call_fail(call, verdict);
+    }
+    if (!e->config.outlives_ranks) pl_engine_refuse_all(e, cause);
+}
+
 void *pl_run_steps(void *engine) {
     pl_engine *e = engine;
-    pl_status cause = {0};
+    pl_status cause = {0}, verdict = {0};
     pthread_mutex_lock(&e->lock);
     bool stopped = run(e, &cause);
     e->turned_ns = 0;
     e->overdue = false;
-    if (!stopped) {
-        e->outage = cause;
-        pl_sched_reset(e->runner.scheduler);
-        if (!e->config.outlives_ranks) pl_engine_refuse_all(e, &cause);
-    }
+    if (!stopped) lose_ranks(e, &cause, &verdict);
     pthread_mutex_unlock(&e->lock);
+    if (verdict.code != PL_OK) pl_log(PL_WARNING, "%s", verdict.text);
     if (!stopped && e->config.on_failure) e->config.on_failure(e->config.context, &cause);
     return NULL;
 }

@@ -33,6 +33,15 @@ typedef struct {
 
 enum { PL_SHORT_LANE, PL_LONG_LANE, PL_LANE_COUNT };
 
+/* The memory that calls hold, within max_queued_bytes. queue.c has the rules. */
+typedef struct {
+    size_t bytes;
+    size_t grown_bytes;   /* of those, the blocks that choices have moved to */
+    size_t claimed_bytes; /* the calls' claims together */
+    size_t reserve_bytes; /* the largest claim */
+    const void *drawer;   /* who is using the reserve, or NULL */
+} pl_queue;
+
 struct pl_engine {
     pl_engine_config config;
     int nudge_fd; /* an eventfd that wakes the step thread */
@@ -59,7 +68,7 @@ struct pl_engine {
     struct pl_call_list calls;
     uint32_t call_count;
     uint64_t calls_ever;
-    size_t queued_bytes;
+    pl_queue queue;
     pl_random nonces;
 };
 
@@ -79,7 +88,9 @@ struct pl_call {
     size_t bytes;       /* its charge against the queue, apart from groups */
     size_t group_room;  /* charged for groups at all times, so that any one of them can be opened */
     size_t group_bytes; /* of its open groups */
+    size_t claim;       /* the most that its output may take beyond that, at one time */
     bool prepared;
+    pl_party party;
     TAILQ_HEAD(, pl_group) groups; /* the next to be read comes first */
     size_t group_count, next_prompt;
     size_t running_groups; /* those that hold a place in the window */
@@ -101,11 +112,20 @@ void pl_engine_nudge(pl_engine *e);                              /* there may be
 pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_status *st);
 bool pl_call_charge(pl_call *call, size_t bytes, pl_status *st);
 /* Starts a call whose prompts are all tokens, with room for its largest group, or for all if it is
- * `whole`. */
-bool pl_call_begin(pl_call *call, size_t group_room, pl_status *st);
+ * `whole`, and a claim likewise. */
+bool pl_call_begin(pl_call *call, size_t group_room, size_t claim, pl_status *st);
 void pl_call_accept(const pl_result *result);
 void pl_call_fail(pl_call *call, const pl_status *cause); /* unless it has ended */
 void pl_call_free(pl_call *call);
+
+/* Takes `more` bytes for a call that has `held` already. */
+bool pl_queue_take(pl_engine *e, size_t held, size_t more, pl_status *st);
+bool pl_queue_admit(pl_call *call, size_t group_room, size_t claim, pl_status *st);
+bool pl_queue_may_lend(const pl_call *call, size_t group_bytes); /* for a group beyond its group_room */
+void pl_queue_add_group(pl_call *call, const pl_group *g);
+void pl_queue_remove_group(pl_call *call, const pl_group *g);
+void pl_queue_leave(pl_call *call);       /* once it has no groups */
+void pl_queue_grow_choices(pl_engine *e); /* gives room to those that are cramped, as far as it can */
 
 /* The threads' bodies. */
 void *pl_run_lane(void *lane);

@@ -53,7 +53,7 @@ void pl_pages_carve(pl_arena *a, uint32_t count, uint64_t hash_seed, pl_pages *p
 }
 
 static uint32_t *bucket_of(const pl_pages *pool, const pl_page_key *key) {
-    uint64_t hash = pl_random_at(pool->hash_seed ^ key->scope, key->parent);
+    uint64_t hash = pl_random_at(pool->hash_seed ^ key->scope.words[0], key->parent);
     for (int i = 0; i < PL_PAGE_TOKENS; i += 2)
         hash = pl_mix64(hash ^ ((uint64_t)(uint32_t)key->tokens[i] << 32 | (uint32_t)key->tokens[i + 1]));
     return &pool->buckets[((hash >> 32) * pool->count) >> 32];
@@ -85,13 +85,13 @@ void pl_pages_drop(pl_pages *pool, uint32_t page) {
     if (--p->holders == 0) enter_ring(pool, page, p->published ? anchor(pool)->older : pool->count);
 }
 
-bool pl_pages_is_held(const pl_pages *pool, uint32_t page) {
-    return pool->pages[page].holders > 0;
+uint32_t pl_pages_holders(const pl_pages *pool, uint32_t page) {
+    return pool->pages[page].holders;
 }
 
 static bool same_key(const pl_page_key *a, const pl_page_key *b) {
-    return a->scope == b->scope && a->rope == b->rope && a->parent == b->parent &&
-           memcmp(a->tokens, b->tokens, sizeof a->tokens) == 0;
+    return memcmp(&a->scope, &b->scope, sizeof a->scope) == 0 && a->rope == b->rope &&
+           a->parent == b->parent && memcmp(a->tokens, b->tokens, sizeof a->tokens) == 0;
 }
 
 uint32_t pl_pages_find(const pl_pages *pool, const pl_page_key *key) {

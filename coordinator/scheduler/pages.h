@@ -14,9 +14,14 @@
 
 #define PL_NO_PAGE UINT32_MAX
 
+/* Whose pages these are. It is as wide as a digest, so that nobody can search for a name with another's. */
+typedef struct {
+    uint64_t words[4];
+} pl_cache_scope;
+
 /* Everything that decides a full page's contents. A match compares all of it; the hash only finds it. */
 typedef struct {
-    uint64_t scope;
+    pl_cache_scope scope;
     uint32_t rope;
     uint32_t parent; /* the page before it, or PL_NO_PAGE */
     int32_t tokens[PL_PAGE_TOKENS];
@@ -35,13 +40,14 @@ typedef struct {
 /* Lays the pool out, and frees every page unless `a` only counts. */
 void pl_pages_carve(pl_arena *a, uint32_t count, uint64_t hash_seed, pl_pages *pool);
 
+void pl_pages_forget(pl_pages *pool); /* empties the cache; nobody may hold a page */
+
 /* Holds a free page: an unpublished one, or else the least recently used. There must be one. */
 uint32_t pl_pages_take(pl_pages *pool);
 void pl_pages_hold(pl_pages *pool, uint32_t page); /* a published page, which others may hold too */
 void pl_pages_drop(pl_pages *pool, uint32_t page);
-bool pl_pages_is_held(const pl_pages *pool, uint32_t page);
+uint32_t pl_pages_holders(const pl_pages *pool, uint32_t page);
 
-void pl_pages_forget(pl_pages *pool); /* empties the cache; nobody may hold a page */
 uint32_t pl_pages_find(const pl_pages *pool, const pl_page_key *key);
 /* `ready_step` is the first step in which other sequences may read the page. */
 void pl_pages_publish(pl_pages *pool, uint32_t page, const pl_page_key *key, uint64_t ready_step);

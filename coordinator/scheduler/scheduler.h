@@ -1,6 +1,7 @@
 /* scheduler.h: decides what each step runs. It is a pure state machine: no I/O, clock or threads, and no
- * allocation after pl_sched_create. Sequences belong to the caller, and a step's cost does not depend on
- * how many of them wait.
+ * allocation after pl_sched_create. Sequences and parties belong to the caller. A step costs a glance at
+ * each party that waits, however many sequences it has.
+ *     pl_party_start(&party, priority, call);                 // the sequences of one call
  *     pl_sched_add(s, &sequence, horizon);
  *     while (pl_sched_next(s, now, batch)) run(batch);        // up to two steps may be in flight
  *     while (pl_sched_take_result(s, done, &result)) use(&result);   // for each step, in order
@@ -12,15 +13,24 @@
  * A sequence yields one result for each position: a score while inside its prompt, if it asked for them,
  * and a sampled token after that. It yields none at or past its horizon, which is how the caller bounds
  * unread output. One that stands at its horizon for longer than `patience` is paused: it keeps its pages
- * and its seat only until another sequence needs them. */
+ * and its seat only until another sequence needs them.
+ *
+ * docs/architecture.md states how parties share seats, pages and rows, and how long a new one can wait. */
 #pragma once
 
 #include <stdbool.h>
 #include <sys/queue.h>
 
 #include "common/base/batch.h"
+#include "coordinator/scheduler/pages.h"
 
 #define PL_NEVER INT64_MAX
+#define PL_NO_TICKET UINT64_MAX
+
+/* A turn. The eldest sequence is held up for no longer, and then has as long to itself. */
+#define PL_TURN_STEPS 64
+/* How long it may be held up instead by sequences of an earlier priority. */
+#define PL_OUTRANKED_STEPS 1024
 
 typedef struct pl_scheduler pl_scheduler;
 
@@ -44,38 +54,74 @@ typedef struct {
 } pl_bias_list;
 
 typedef enum {
-    PL_SEQUENCE_OUT,       /* not added, or removed */
-    PL_SEQUENCE_ARRIVING,  /* queued, and has never run */
-    PL_SEQUENCE_RETURNING, /* queued after preemption or a pause, ahead of the arrivals */
-    PL_SEQUENCE_RUNNING,   /* has a seat and pages */
-    PL_SEQUENCE_PARKED,    /* has neither, and cannot use them: it is at its horizon or its end */
+    PL_SEQUENCE_OUT,     /* not added, or removed */
+    PL_SEQUENCE_WAITING, /* for a seat and pages */
+    PL_SEQUENCE_RUNNING, /* has both */
+    PL_SEQUENCE_BENCHED, /* has given up its seat, but not its pages, so it has lost no work */
+    PL_SEQUENCE_PARKED,  /* has neither, and cannot use them: it is at its horizon or its end */
 } pl_sequence_state;
 
 typedef struct pl_sequence pl_sequence;
 typedef struct pl_chunk pl_chunk;
 
+TAILQ_HEAD(pl_sequence_list, pl_sequence);
+
+/* What a party's running and benched sequences held at the last census. */
+typedef struct {
+    uint32_t pages;
+    uint32_t spare_pages; /* those that it could give up and still run a sequence */
+    uint32_t backlog;     /* rows to prefill */
+    bool counted;
+} pl_holdings;
+
+/* The sequences of one call, which take their turns as one. It must outlive them, and stay where it is. */
+typedef struct pl_party {
+    int64_t priority; /* lower is sooner */
+    void *owner;
+
+    /* The rest is the scheduler's. */
+    TAILQ_ENTRY(pl_party) link;
+    struct pl_sequence_list waiting;
+    uint32_t waiting_count, seats, benched; /* sequences */
+    uint64_t prefilled_rows;
+    pl_holdings holdings;
+    uint64_t heard_round;   /* the last in which it was considered for a seat out of turn */
+    uint32_t doubted;       /* sequences with rows in doubt */
+    uint32_t suspect_steps; /* that it must still get through, since it was in a step that failed */
+    uint64_t advanced_step; /* the step after the last that counted towards those */
+} pl_party;
+
+void pl_party_start(pl_party *party, int64_t priority, void *owner);
+
 /* The scheduler's own notes on a sequence. Its owner may read them. */
 typedef struct {
     pl_sequence_state state;
     TAILQ_ENTRY(pl_sequence) link;
+    uint64_t ticket; /* lower is elder; PL_NO_TICKET until it comes to the front of its party */
     uint32_t horizon;
     uint32_t computed;      /* positions whose KV is in its pages, once the steps in flight have run */
+    uint32_t furthest;      /* the most that `computed` has been after a step of its own */
     uint32_t scheduled;     /* the first position whose result no step has been asked for */
     uint32_t received;      /* the first position whose result has not been taken */
     uint32_t cached_tokens; /* of its prompt, which it found in the cache when it first ran */
     uint32_t page_count;
-    uint32_t shared_pages;             /* the first ones, which are in the prefix cache */
-    uint32_t window_first, window_end; /* the window pages that it holds */
-    uint32_t pages_lacked;             /* the free pages that it needed when last refused a seat */
-    uint32_t sampler;                  /* its index in the last step that sampled for it */
-    uint32_t rope;                     /* the rotary table of its rows and its pages: 0 or 1 */
-    bool has_run;
-    uint64_t ready_step; /* it sits out the steps before this one */
+    uint32_t shared_pages;               /* the first ones, which are in the prefix cache */
+    uint32_t window_first, window_end;   /* the window pages that it holds */
+    uint32_t pages_lacked;               /* the free pages that it needed when last refused a seat */
+    uint32_t uncached_rows;              /* that it would have to run, as found once while it waits; or 0 */
+    uint32_t doubted_first, doubted_end; /* rows that were in a step that failed; none if the end is 0 */
+    uint32_t sampler;                    /* its index in the last step that sampled for it */
+    uint32_t rope;                       /* the rotary table of its rows and its pages: 0 or 1 */
+    uint64_t ready_step;                 /* it sits out the steps before this one */
+    uint64_t seated_step;                /* the first since it last got a seat */
+    uint64_t advanced_step;              /* the step after the last that moved `furthest` */
+    uint64_t offered_round;              /* the last in which it was offered all of the free rows */
     int64_t paused_at;   /* when its patience ends, or PL_NEVER if it is not waiting at its horizon */
     pl_chunk *chunks[2]; /* its part in each step in flight */
 } pl_progress;
 
-/* The owner fills this in, with `progress` zeroed, and keeps it and its arrays until it is removed. */
+/* The owner fills this in, with `progress` zeroed, and keeps it until it is removed. Its arrays need reach
+ * only as far as its horizon, and may be replaced by longer copies between any two calls. */
 struct pl_sequence {
     const int32_t *prompt; /* [prompt_tokens], at least one */
     uint32_t prompt_tokens;
@@ -90,7 +136,8 @@ struct pl_sequence {
     pl_bias_list early_biases; /* used instead for the first min_tokens tokens */
     uint32_t min_tokens;
 
-    uint64_t cache_scope; /* sequences share pages only within a scope, and with the same rope */
+    pl_cache_scope cache_scope; /* sequences share pages only within a scope, and with the same rope */
+    pl_party *party;
     void *owner;
     pl_progress progress;
 };
@@ -110,7 +157,7 @@ void pl_sched_allow(pl_scheduler *s, pl_sequence *seq, uint32_t horizon); /* a h
 void pl_sched_remove(pl_scheduler *s, pl_sequence *seq);
 
 /* Writes a step, within pl_batch_limit of the configuration, which must then be run. False if there is
- * nothing to run, or two steps are in flight. */
+ * nothing to run until a step in flight has been retired, or at all. */
 bool pl_sched_next(pl_scheduler *s, int64_t now, pl_batch *batch);
 /* When time alone could change pl_sched_next's last answer, or PL_NEVER. */
 int64_t pl_sched_retry_at(const pl_scheduler *s);
@@ -126,11 +173,13 @@ typedef struct {
  * which retires the step, before the next pl_sched_next. Sequences may come and go in between. */
 bool pl_sched_take_result(pl_scheduler *s, const pl_batch *done, pl_result *result);
 
-/* The steps in flight and all KV are lost. Every sequence goes on from its last result that was taken. */
-void pl_sched_reset(pl_scheduler *s);
+/* The steps in flight and all KV are lost. Every sequence goes on from its last result that was taken.
+ * Returns the party that is at fault, which the caller should remove, or NULL: one that was in the steps at
+ * two failures in a row, the second time alone. */
+pl_party *pl_sched_reset(pl_scheduler *s);
 
 typedef struct {
-    uint32_t waiting, running; /* sequences; those that are parked are neither */
+    uint32_t waiting, running; /* sequences; the benched count as waiting, and the parked as neither */
     uint32_t pages_held;
     uint64_t steps, preemptions;
 } pl_sched_stats;

@@ -57,10 +57,28 @@ uint32_t pl_sequence_admission_pages(const pl_sequence *seq, const pl_pools *poo
     for (uint32_t i = 0, cached = cached_pages(seq, pools); i < cached; i++) {
         pl_page_key key = key_of(seq, i, page);
         page = pl_pages_find(&pools->main, &key);
-        if (!pl_pages_is_held(&pools->main, page)) break;
+        if (pl_pages_holders(&pools->main, page) == 0) break;
         needed--;
     }
     return needed;
+}
+
+uint32_t pl_sequence_uncached_rows(const pl_sequence *seq, const pl_pools *pools) {
+    return pl_sequence_rows(seq) - cached_pages(seq, pools) * PL_PAGE_TOKENS;
+}
+
+/* Whoever holds a page holds those before it, so the pages with other holders come first. */
+uint32_t pl_sequence_common_pages(const pl_sequence *seq, const pl_pools *pools) {
+    uint32_t low = 0, high = seq->progress.shared_pages;
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+        if (pl_pages_holders(&pools->main, seq->pages[middle]) > 1) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
 }
 
 static void set_page_count(pl_sequence *seq, pl_pools *pools, uint32_t count) {
@@ -104,10 +122,12 @@ static bool adopt_cached_page(pl_sequence *seq, pl_pools *pools) {
 
 void pl_sequence_skip_cached(pl_sequence *seq, pl_pools *pools) {
     pl_progress *p = &seq->progress;
-    if (p->computed != p->shared_pages * PL_PAGE_TOKENS) return;
-    for (uint32_t cached = cached_pages(seq, pools);
-         p->shared_pages < cached && adopt_cached_page(seq, pools);)
-        p->computed += PL_PAGE_TOKENS;
+    if (p->computed / PL_PAGE_TOKENS != p->shared_pages) return;
+    uint32_t cached = cached_pages(seq, pools);
+    if (cached == p->shared_pages) return;
+    pl_window_rewind(seq, pools);
+    while (p->shared_pages < cached && adopt_cached_page(seq, pools))
+        p->computed = p->shared_pages * PL_PAGE_TOKENS;
     pl_window_catch_up(seq, pools);
 }
 

@@ -26,6 +26,11 @@ static inline bool pl_sequence_may_yield(const pl_sequence *seq) {
     return seq->progress.scheduled < PL_MIN(seq->progress.horizon, pl_sequence_end(seq));
 }
 
+/* The table for its next result. A prompt is scored with the table for the whole of it. */
+static inline uint32_t pl_sequence_rope(const pl_sequence *seq, uint32_t short_rope_tokens) {
+    return short_rope_tokens > 0 && PL_MAX(seq->prompt_tokens, seq->progress.scheduled) > short_rope_tokens;
+}
+
 static inline const pl_bias_list *pl_sequence_biases(const pl_sequence *seq, uint32_t position) {
     return position - seq->prompt_tokens < seq->min_tokens ? &seq->early_biases : &seq->biases;
 }
@@ -36,10 +41,13 @@ uint32_t pl_sequence_missing_pages(const pl_sequence *seq);
 bool pl_sequence_has_window_share(const pl_sequence *seq, const pl_pools *pools, uint32_t spare);
 /* The free pages that a sequence without any would use up, given what the cache holds. */
 uint32_t pl_sequence_admission_pages(const pl_sequence *seq, const pl_pools *pools);
+uint32_t pl_sequence_uncached_rows(const pl_sequence *seq, const pl_pools *pools); /* likewise, its rows */
+uint32_t pl_sequence_common_pages(const pl_sequence *seq, const pl_pools *pools);  /* that others hold too */
 void pl_sequence_take_pages(pl_sequence *seq, pl_pools *pools); /* the missing ones, which must be free */
 void pl_sequence_drop_pages(pl_sequence *seq, pl_pools *pools);
 
-/* Passes over the pages that the cache holds, short of any row whose result is still wanted. */
+/* Passes over the pages that the cache holds, short of any row whose result is still wanted. The
+ * sequence must not be in the step that is being formed. */
 void pl_sequence_skip_cached(pl_sequence *seq, pl_pools *pools);
 /* Publishes its newly full pages, up to one whose contents the cache holds already. */
 void pl_sequence_publish(pl_sequence *seq, pl_pools *pools, uint64_t ready_step);

@@ -29,14 +29,15 @@ uint32_t pl_step_add(pl_step *step, pl_sequence *seq, uint32_t rows) {
     if (rows == 0) return 0;
 
     uint32_t yields = (uint32_t)pl_sub((size_t)p->computed + rows + 1, p->scheduled);
-    pl_chunk *chunk = &step->chunks[step->chunk_count++];
-    *chunk = (pl_chunk){.sequence = seq,
-                        .first_position = p->computed,
-                        .row_count = rows,
-                        .target_count = yields - samples,
-                        .samples = samples};
+    pl_chunk *chunk = p->chunks[step->number % 2];
+    if (!chunk) {
+        chunk = p->chunks[step->number % 2] = &step->chunks[step->chunk_count++];
+        *chunk = (pl_chunk){.sequence = seq, .first_position = p->computed};
+    }
+    chunk->row_count += rows;
+    chunk->target_count += yields - samples;
+    chunk->samples = samples;
     step->row_count += rows;
-    p->chunks[step->number % 2] = chunk;
     p->computed += rows;
     p->scheduled += yields;
     p->ready_step = step->number + 1;

@@ -26,7 +26,8 @@ typedef struct {
 } pl_step;
 
 void pl_step_begin(pl_step *step, uint64_t number);
-/* Adds as many of the sequence's next `rows` as fit, and returns their number. */
+/* Adds as many of the sequence's next `rows` as fit, and returns their number. It may have rows in the step
+ * already, unless it samples from them. */
 uint32_t pl_step_add(pl_step *step, pl_sequence *seq, uint32_t rows);
 void pl_step_write(pl_step *step, pl_batch *batch);
 /* Sets all of the result but `last`, and records it in the sequence. */

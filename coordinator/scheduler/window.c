@@ -14,7 +14,7 @@ void pl_pools_carve(pl_arena *a, const pl_sched_config *config, pl_pools *pools)
 }
 
 static pl_page_key key_for(const pl_pools *pools, uint32_t main_page) {
-    return (pl_page_key){.scope = pl_pages_serial(&pools->main, main_page), .parent = PL_NO_PAGE};
+    return (pl_page_key){.scope.words = {pl_pages_serial(&pools->main, main_page)}, .parent = PL_NO_PAGE};
 }
 
 static uint32_t find(const pl_pools *pools, uint32_t main_page) {
@@ -45,6 +45,12 @@ void pl_window_catch_up(pl_sequence *seq, pl_pools *pools) {
         uint64_t ready_step = pl_pages_ready_step(&pools->windows, page);
         p->ready_step = PL_MAX(p->ready_step, ready_step);
     }
+}
+
+void pl_window_rewind(pl_sequence *seq, pl_pools *pools) {
+    pl_progress *p = &seq->progress;
+    while (p->window_end > PL_MAX(p->window_first, p->computed / PL_PAGE_TOKENS))
+        pl_pages_drop(&pools->windows, seq->window_pages[--p->window_end]);
 }
 
 void pl_window_extend(pl_sequence *seq, pl_pools *pools) {

@@ -31,6 +31,7 @@ bool pl_window_is_cached(const pl_pools *pools, uint32_t main_page);
 
 /* Drops the pages that the next row does not need, and holds those of the cache that it does. */
 void pl_window_catch_up(pl_sequence *seq, pl_pools *pools);
+void pl_window_rewind(pl_sequence *seq, pl_pools *pools); /* drops a page that is not full */
 void pl_window_extend(pl_sequence *seq, pl_pools *pools); /* takes pages for the rows just placed */
 /* Once the main page at `index` is in the cache. */
 void pl_window_publish(const pl_sequence *seq, pl_pools *pools, uint32_t index, uint64_t ready_step);

@@ -4,3 +4,5 @@ target_link_libraries(pl_engine_rig PUBLIC pl_engine_core pl_toy_model PkgConfig
 
 pl_test(test_engine_requests SOURCES test_requests.c DEPS pl_engine_rig LABELS threads)
 pl_test(test_engine_overload SOURCES test_overload.c DEPS pl_engine_rig LABELS threads)
+pl_test(test_engine_recovery SOURCES test_recovery.c DEPS pl_engine_rig LABELS threads)
+pl_test(test_engine_sharing SOURCES test_sharing.c DEPS pl_engine_rig LABELS threads)

@@ -8,7 +8,7 @@
 #include "coordinator/text/chat_template.h"
 #include "coordinator/text/tokenizer.h"
 
-enum { MOST_CLIENTS = 64, LONGEST_PROMPT = 8192 };
+enum { MOST_CLIENTS = 64, LONGEST_PROMPT = 24000 };
 
 rig_state rig;
 static pl_tokenizer *tokenizer;
@@ -80,7 +80,7 @@ static void count_failure(void *context, const pl_status *cause) {
 
 rig_options rig_defaults(void) {
     static const int32_t end_tokens[] = {END_TOKEN};
-    return (rig_options){.settings = {.model = {.vocab = VOCAB, .max_positions = LONGEST_PROMPT},
+    return (rig_options){.settings = {.model = {.vocab = VOCAB, .max_positions = 8192},
                                       .max_rows = 48,
                                       .max_spans = 4,
                                       .max_model_len = 512,
@@ -106,6 +106,17 @@ void rig_start(rig_options options) {
                                 .end_token_count = options.end_token_count};
     assert_succeeds(rig.engine = pl_engine_create(&options.config, &st), st);
     if (!options.unstarted) assert_succeeds(pl_engine_start(rig.engine, rig.ranks, &rig.text, &st), st);
+}
+
+void rig_pause(int failures) {
+    WAIT_UNTIL(rig.failures == failures);
+    pl_engine_pause(rig.engine);
+}
+
+void rig_restart(void) {
+    pl_status st = {0};
+    toy_ranks_revive(rig.ranks);
+    assert_succeeds(pl_engine_restart(rig.engine, rig.ranks, &st), st);
 }
 
 int rig_stop(void **state) {

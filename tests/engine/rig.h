@@ -34,6 +34,8 @@ extern rig_state rig;
 
 rig_options rig_defaults(void);
 void rig_start(rig_options options);
+void rig_pause(int failures); /* once the ranks have failed so many times in all */
+void rig_restart(void);
 int rig_stop(void **state);
 int rig_load_text(void **state); /* a group's set-up and tear-down */
 int rig_free_text(void **state);

@@ -30,7 +30,7 @@ static void requests_are_refused_until_the_start_and_after_the_stop(void **state
     assert_int_equal(rig.failures, 0);
 }
 
-static void a_lost_rank_fails_every_call_with_its_cause(void **state) {
+static void without_restarts_a_lost_rank_fails_every_call_with_its_cause(void **state) {
     (void)state;
     rig_start(rig_defaults());
     toy_ranks_hold(rig.ranks, true);
@@ -62,6 +62,7 @@ static void a_full_queue_refuses_at_once_and_recovers(void **state) {
     client *second = client_submit(&r);
     assert_null(client_submit(&r)->call);
     assert_refused(&r, PL_EXHAUSTED, "--max-queued-requests");
+    assert_int_equal(rig_stats().queue_refusals, 2);
 
     client_release(first);
     toy_ranks_hold(rig.ranks, false);
@@ -212,7 +213,9 @@ static void *be_a_client(void *argument) {
         client_open(&c, &k->request);
         while (replies > 0 && client_read(&c)) replies--;
         m->finished += c.state == PL_CALL_DONE;
-        m->wrong += c.state == PL_CALL_FAILED && c.status.code != PL_UNAVAILABLE;
+        /* A thread that is held up may leave its call to meet two failures in a row. */
+        m->wrong += c.state == PL_CALL_FAILED && !strstr(c.status.text, "shutting down") &&
+                    !strstr(c.status.text, "two failures");
         for (size_t j = 0; c.state == PL_CALL_DONE && j < c.choice_count; j++)
             m->wrong += !same_answer(&c.choices[j], &k->alone->choices[j]);
         client_close(&c);
@@ -224,6 +227,7 @@ static void *be_a_client(void *argument) {
 static size_t run_crowd(void (*meanwhile)(void)) {
     rig_options options = rig_defaults();
     options.settings.page_count = 32;
+    options.config.outlives_ranks = true;
     rig_start(options);
     static kind kinds[KINDS];
     pl_random random = {.key = 1};
@@ -255,6 +259,20 @@ static void a_crowd_gets_the_answers_that_each_would_get_alone(void **state) {
     assert_true(rig_stats().preemptions > 0 && rig_stats().cached_tokens > 0);
 }
 
+static void restart_often(void) {
+    for (int failures = 1; failures <= 8; failures++) {
+        toy_ranks_fail_after(rig.ranks, 500 + (uint64_t)failures);
+        rig_pause(failures);
+        rig_restart();
+    }
+}
+
+static void a_crowd_gets_the_same_answers_while_its_ranks_keep_failing(void **state) {
+    (void)state;
+    assert_true(run_crowd(restart_often) > THREADS * CALLS_PER_THREAD / 2);
+    assert_int_equal(rig_stats().restarts, 8);
+}
+
 static void stop_soon(void) {
     uint64_t steps = rig_stats().steps;
     WAIT_UNTIL(rig_stats().steps > steps + 100);
@@ -273,13 +291,14 @@ static void stopping_amid_a_crowd_leaves_nobody_waiting(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(requests_are_refused_until_the_start_and_after_the_stop),
-        TEST(a_lost_rank_fails_every_call_with_its_cause),
+        TEST(without_restarts_a_lost_rank_fails_every_call_with_its_cause),
         TEST(a_full_queue_refuses_at_once_and_recovers),
         TEST(the_queue_is_bounded_in_bytes_too),
         TEST(a_batch_larger_than_the_queue_completes_and_lets_others_in),
         TEST(stalled_readers_stall_only_themselves),
         TEST(releasing_a_call_frees_its_pages_wherever_it_stands),
         TEST(a_crowd_gets_the_answers_that_each_would_get_alone),
+        TEST(a_crowd_gets_the_same_answers_while_its_ranks_keep_failing),
         TEST(stopping_amid_a_crowd_leaves_nobody_waiting),
     };
     return cmocka_run_group_tests(tests, rig_load_text, rig_free_text);

@@ -18,6 +18,8 @@ struct pl_ranks {
     pthread_mutex_t lock; /* guards the rest, and the model while it runs */
     pl_sampler last_sampler;
     bool held, failed;
+    uint64_t steps_to_live;
+    int32_t poison;
 };
 
 pl_ranks *toy_ranks_create(const pl_settings *s) {
@@ -28,6 +30,8 @@ pl_ranks *toy_ranks_create(const pl_settings *s) {
                           pl_batch_limit(s->max_rows, s->max_spans, s->max_model_len));
     for (size_t i = 0; i < PL_COUNT(r->batches); i++)
         r->batches[i] = toy_batch_create(&r->model.limit, false);
+    r->steps_to_live = UINT64_MAX;
+    r->poison = INT32_MAX;
     r->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     PL_ASSERT(r->fd >= 0);
     pthread_mutex_init(&r->lock, NULL);
@@ -68,6 +72,24 @@ void toy_ranks_fail(pl_ranks *r) {
     set_and_tell(r, &r->failed, true);
 }
 
+void toy_ranks_fail_after(pl_ranks *r, uint64_t steps) {
+    pthread_mutex_lock(&r->lock);
+    r->steps_to_live = steps;
+    pthread_mutex_unlock(&r->lock);
+}
+
+void toy_ranks_poison(pl_ranks *r, int32_t token) {
+    pthread_mutex_lock(&r->lock);
+    r->poison = token;
+    pthread_mutex_unlock(&r->lock);
+}
+
+void toy_ranks_revive(pl_ranks *r) {
+    toy_wipe(&r->model);
+    r->submitted = r->finished = r->taken = 0;
+    set_and_tell(r, &r->failed, false);
+}
+
 void toy_ranks_run_late(pl_ranks *r, bool overdue) {
     r->overdue = overdue;
     eventfd_write(r->fd, 1);
@@ -99,7 +121,11 @@ int pl_ranks_fd(const pl_ranks *ranks) {
 }
 
 static void run_oldest(pl_ranks *r) {
-    pl_batch *b = &r->batches[r->finished++ % 2];
+    pl_batch *b = &r->batches[r->finished % 2];
+    r->failed = r->steps_to_live-- == 0;
+    for (uint32_t i = 0; i < b->header.count.rows; i++) r->failed |= b->rows[i].token == r->poison;
+    if (r->failed) return;
+    r->finished++;
     const char *broken = toy_run(&r->model, b);
     if (broken) fprintf(stderr, "a step broke the rule %s\n", broken);
     PL_ASSERT(!broken);
@@ -110,8 +136,8 @@ static void run_oldest(pl_ranks *r) {
 bool pl_ranks_check(pl_ranks *ranks, pl_status *st) {
     eventfd_read(ranks->fd, &(eventfd_t){0});
     pthread_mutex_lock(&ranks->lock);
+    if (!ranks->failed && !ranks->held && ranks->finished < ranks->submitted) run_oldest(ranks);
     bool healthy = !ranks->failed;
-    if (healthy && !ranks->held && ranks->finished < ranks->submitted) run_oldest(ranks);
     pthread_mutex_unlock(&ranks->lock);
     return healthy || pl_fail(st, PL_DEVICE, "rank 1 was killed");
 }

@@ -13,4 +13,7 @@ pl_sampler toy_ranks_last_sampler(pl_ranks *ranks);
 
 void toy_ranks_hold(pl_ranks *ranks, bool held); /* no step finishes while they are held */
 void toy_ranks_fail(pl_ranks *ranks);
+void toy_ranks_fail_after(pl_ranks *ranks, uint64_t steps); /* in the step that follows so many more */
+void toy_ranks_poison(pl_ranks *ranks, int32_t token);      /* they fail in any step that runs this token */
+void toy_ranks_revive(pl_ranks *ranks); /* with no KV and no steps, while the engine is paused */
 void toy_ranks_run_late(pl_ranks *ranks, bool overdue); /* what pl_ranks_step_is_overdue says */

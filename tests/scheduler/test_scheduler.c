@@ -8,6 +8,7 @@ enum { LONGEST = 256, MOST_SEQUENCES = 400, VOCAB = 2048, PATIENCE = 100 };
 
 typedef struct {
     pl_sequence seq;
+    pl_party party;
     int32_t prompt[LONGEST], output[LONGEST];
     uint32_t pages[LONGEST / PL_PAGE_TOKENS];
 } slot;
@@ -50,7 +51,9 @@ static pl_sequence *draft(int32_t theme, uint32_t prompt_tokens, uint32_t max_to
     assert_true(rig.slot_count < MOST_SEQUENCES);
     slot *s = &rig.slots[rig.slot_count++];
     for (int32_t i = 0; i < LONGEST; i++) s->prompt[i] = theme + i;
-    s->seq = (pl_sequence){.prompt = s->prompt,
+    pl_party_start(&s->party, 0, NULL);
+    s->seq = (pl_sequence){.party = &s->party,
+                           .prompt = s->prompt,
                            .prompt_tokens = prompt_tokens,
                            .max_tokens = max_tokens,
                            .prompt_logprobs = -1,
@@ -64,6 +67,18 @@ static pl_sequence *add(int32_t theme, uint32_t prompt_tokens, uint32_t max_toke
     pl_sequence *seq = draft(theme, prompt_tokens, max_tokens);
     pl_sched_add(rig.scheduler, seq, NO_HORIZON);
     return seq;
+}
+
+/* The choices of one call, which follow the one that is returned in the rig's slots. */
+static pl_sequence *add_choices(int32_t theme, uint32_t prompt_tokens, uint32_t max_tokens, uint32_t count) {
+    pl_sequence *first = add(theme, prompt_tokens, max_tokens);
+    for (uint32_t i = 1; i < count; i++) {
+        pl_sequence *seq = draft(theme, prompt_tokens, max_tokens);
+        seq->prompt = first->prompt;
+        seq->party = first->party;
+        pl_sched_add(rig.scheduler, seq, NO_HORIZON);
+    }
+    return first;
 }
 
 static const pl_batch *form(void) {
@@ -148,7 +163,7 @@ static void a_cached_prefix_is_not_computed_again(void **state) {
     /* The last token has to run, for its logits. */
     pl_sequence *whole_pages = add(0, 64, 1);
     pl_sequence *other_scope = draft(0, 100, 1);
-    other_scope->cache_scope = 1;
+    other_scope->cache_scope.words[3] = 1;
     pl_sched_add(rig.scheduler, other_scope, NO_HORIZON);
     run_dry();
     assert_int_equal(whole_pages->progress.cached_tokens, 48);
@@ -186,7 +201,7 @@ static void the_cache_gives_up_the_oldest_tail_first(void **state) {
 static void choices_compute_and_hold_their_prompt_once(void **state) {
     (void)state;
     start(48, 8, 10 + 2 * 8);
-    for (int i = 0; i < 8; i++) add(0, 161, 10);
+    add_choices(0, 161, 10, 8);
     uint32_t most_pages = 0;
     while (step()) most_pages = PL_MAX(most_pages, stats().pages_held);
     assert_int_equal(most_pages, 10 + 8);
@@ -212,7 +227,7 @@ static void the_youngest_is_preempted(void **state) {
     pl_sequence *elder = add(0, 16, 100);
     pl_sequence *younger = add(500, 16, 100);
     while (stats().preemptions == 0) assert_true(step());
-    assert_int_equal(younger->progress.state, PL_SEQUENCE_RETURNING);
+    assert_int_equal(younger->progress.state, PL_SEQUENCE_WAITING);
     while (!is_complete(elder)) assert_true(step());
     assert_int_equal(rig.retired, 100);
     run_dry();
@@ -226,7 +241,7 @@ static void a_stream_of_small_requests_does_not_starve_one_that_needs_every_page
     for (int32_t i = 0; i < 4; i++) add(i, 3, 5 + (uint32_t)i);
     step();
     pl_sequence *large = add(1000, 200, 56);
-    for (int32_t i = 0; i < 100 && !is_complete(large); i++) {
+    for (int32_t i = 0; i < 2 * PL_TURN_STEPS + 16 && !is_complete(large); i++) {
         add(10 + i, 3, 8);
         assert_true(step());
     }

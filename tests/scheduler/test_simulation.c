@@ -14,6 +14,7 @@ enum { EVENT_LIMIT = 500000, FATAL_TOKEN = VOCAB - 1 };
 
 typedef struct {
     pl_sequence seq;
+    pl_party party; /* unless it has joined that of the client before it */
     int32_t prompt[LONGEST], output[LONGEST];
     uint32_t pages[LONGEST / PL_PAGE_TOKENS], window_pages[LONGEST / PL_PAGE_TOKENS];
     uint32_t position; /* of the result that is due */
@@ -26,7 +27,7 @@ typedef struct {
 
 typedef struct {
     uint64_t preemptions, cached_tokens, cached_windows, shared_pages, pending_rows, finished, failed, waits,
-        changed_ropes;
+        changed_ropes, benched, restarts, verdicts;
 } coverage;
 
 typedef struct {
@@ -106,12 +107,13 @@ static void invent_request(world *w, client *c) {
     bool scores = one_in(w, 4);
     memcpy(c->prompt, w->themes[between(w, 0, THEMES - 1)], sizeof c->prompt);
     if (one_in(w, 2)) c->prompt[between(w, 0, prompt_tokens - 1)] = one_in(w, 10) ? FATAL_TOKEN : 99;
-    c->seq =
-        (pl_sequence){.prompt_tokens = prompt_tokens,
-                      .max_tokens = between(w, scores && prompt_tokens > 1 ? 0 : 1, longest - prompt_tokens),
-                      .prompt_logprobs = scores ? 2 : -1,
-                      .sampler = {.key = pl_random_next(&w->random), .logprobs = 1},
-                      .cache_scope = one_in(w, 6)};
+    c->seq = (pl_sequence){
+        .prompt_tokens = prompt_tokens,
+        .max_tokens = between(w, scores && prompt_tokens > 1 ? 0 : 1, longest - prompt_tokens),
+        .prompt_logprobs = scores ? 2 : -1,
+        .sampler = {.key = pl_random_next(&w->random), .logprobs = 1},
+    };
+    if (one_in(w, 6)) c->seq.cache_scope.words[between(w, 0, 3)] = 1;
     c->seq.sampler.temperature = (float)one_in(w, 2);
     c->seq.biases = some_biases(w);
     c->seq.early_biases = some_biases(w);
@@ -120,13 +122,16 @@ static void invent_request(world *w, client *c) {
 
 static void arrive(world *w) {
     client *c = &w->clients[w->arrived++];
-    if (w->arrived > 1 && one_in(w, 4)) { /* a twin, whose output pages may be duplicates too */
+    bool is_twin = w->arrived > 1 && one_in(w, 3), joins = w->arrived > 1 && one_in(w, 2);
+    if (is_twin) { /* its output pages may be duplicates too */
         *c = c[-1];
         c->seq.progress = (pl_progress){0};
     } else {
         invent_request(w, c);
     }
-    c->seq.prompt = c->prompt;
+    pl_party_start(&c->party, one_in(w, 4) ? (int64_t)between(w, 0, 2) - 1 : 0, NULL);
+    c->seq.party = joins ? c[-1].seq.party : &c->party;
+    if (!is_twin || !joins) c->seq.prompt = c->prompt;
     c->seq.output = c->output;
     c->seq.pages = c->pages;
     c->seq.window_pages = c->window_pages;
@@ -210,16 +215,28 @@ static bool finish_step(world *w) {
     return true;
 }
 
+/* The device loses the steps in flight, and all of its KV. */
+static void restart(world *w) {
+    const pl_party *at_fault = pl_sched_reset(w->scheduler);
+    w->retired = w->formed;
+    toy_wipe(&w->model);
+    w->seen->restarts++;
+    w->seen->verdicts += at_fault != NULL;
+    for (client *c = w->clients; c < w->clients + w->arrived; c++)
+        if (c->seq.party == at_fault) leave(w, c);
+}
+
 static void account_for_pages(world *w) {
     const client *holders[MOST_PAGES] = {0};
     pl_sched_stats counted = {0};
     for (const client *c = w->clients; c < w->clients + w->arrived; c++) {
         const pl_progress *p = &c->seq.progress;
         EXPECT(w, c->open == (p->state != PL_SEQUENCE_OUT));
-        EXPECT(w, p->state == PL_SEQUENCE_RUNNING || p->page_count == 0);
+        EXPECT(w, p->state == PL_SEQUENCE_RUNNING || p->state == PL_SEQUENCE_BENCHED || p->page_count == 0);
         EXPECT(w, p->page_count <= pl_sequence_page_limit(c->seq.prompt_tokens, c->seq.max_tokens));
         counted.running += p->state == PL_SEQUENCE_RUNNING;
-        counted.waiting += p->state == PL_SEQUENCE_ARRIVING || p->state == PL_SEQUENCE_RETURNING;
+        counted.waiting += p->state == PL_SEQUENCE_WAITING || p->state == PL_SEQUENCE_BENCHED;
+        w->seen->benched += p->state == PL_SEQUENCE_BENCHED;
         for (uint32_t i = 0; i < p->page_count; i++) {
             EXPECT(w, c->pages[i] < w->config.page_count);
             const client *other = holders[c->pages[i]];
@@ -228,7 +245,8 @@ static void account_for_pages(world *w) {
             if (!other) continue;
             EXPECT(w, other != c && other->pages[i] == c->pages[i]);
             EXPECT(w, i < p->shared_pages && i < other->seq.progress.shared_pages);
-            EXPECT(w, other->seq.cache_scope == c->seq.cache_scope && other->seq.progress.rope == p->rope);
+            EXPECT(w, memcmp(&other->seq.cache_scope, &c->seq.cache_scope, sizeof c->seq.cache_scope) == 0);
+            EXPECT(w, other->seq.progress.rope == p->rope);
             w->seen->shared_pages++;
         }
     }
@@ -251,6 +269,8 @@ static void random_event(world *w) {
         arrive(w);
     } else if (kind == 9 && c->open && c->cancels) {
         leave(w, c);
+    } else if (kind == 10 && w->seed % 3 == 0 && one_in(w, 20)) {
+        restart(w);
     } else {
         read_output(w, c);
     }
@@ -302,6 +322,7 @@ static void every_sequence_gets_its_own_results_and_every_page_comes_back(void *
     assert_true(seen.preemptions > SEEDS && seen.cached_tokens > SEEDS && seen.shared_pages > SEEDS);
     assert_true(seen.cached_windows > SEEDS / 10 && seen.changed_ropes > SEEDS / 10);
     assert_true(seen.pending_rows > SEEDS && seen.failed > SEEDS / 10 && seen.waits > SEEDS / 10);
+    assert_true(seen.benched > SEEDS && seen.restarts > SEEDS && seen.verdicts > SEEDS / 10);
 }
 
 int main(void) {

@@ -34,8 +34,15 @@ toy_model toy_create(uint32_t vocab, uint32_t page_count, pl_batch_size limit) {
 
 void toy_add_window(toy_model *m, uint32_t window, uint32_t page_count) {
     m->window = window;
+    m->window_page_count = page_count;
     m->window_pages = calloc(page_count, sizeof(toy_page));
     PL_ASSERT(m->window_pages);
+}
+
+void toy_wipe(toy_model *m) {
+    memset(m->pages, 0, m->page_count * sizeof *m->pages);
+    if (m->window_pages) memset(m->window_pages, 0, m->window_page_count * sizeof *m->window_pages);
+    m->last_samplers = 0;
 }
 
 void toy_free(toy_model *m) {

@@ -1,0 +1,209 @@
+#include "coordinator/scheduler/census.h"
+
+enum {
+    PARTS = 8,    /* more than one such part of the seats, the pages or another's pages is a large share */
+    DWARFING = 4, /* one amount of work dwarfs another if it is this many times as large */
+};
+
+static bool dwarfs(uint64_t large, uint64_t small) {
+    return large >= DWARFING * small;
+}
+
+static uint32_t light_limit(const pl_scheduler *s) {
+    return PL_MAX(s->config.page_count / PARTS, 1U);
+}
+
+/* Shares of the window pool may run out before the main pages do. This is the part of those shares that a
+ * sequence of so many pages takes, in main pages. */
+static uint32_t window_weight(const pl_scheduler *s, uint32_t pages) {
+    if (s->pools.window == 0) return 0;
+    uint32_t shares = s->config.window_page_count - pl_window_slack(s->config.max_rows);
+    return (uint32_t)((uint64_t)pl_window_share_for(&s->pools, pages) * s->config.page_count / shares);
+}
+
+static uint32_t weight_wanted(const pl_scheduler *s, const pl_sequence *seq) {
+    if (seq->progress.state != PL_SEQUENCE_WAITING) return 0;
+    uint32_t pages = pl_sequence_missing_pages(seq);
+    return PL_MAX(pages, window_weight(s, pages));
+}
+
+static uint32_t rows_to_prefill(const pl_sequence *seq) {
+    uint32_t rows = pl_sequence_rows(seq) - seq->progress.computed;
+    return rows > 1 ? rows : 0;
+}
+
+static uint32_t steps_left(const pl_scheduler *s, const pl_sequence *seq, uint32_t rows) {
+    uint32_t tokens = pl_sequence_end(seq) - PL_MAX(seq->prompt_tokens, seq->progress.scheduled);
+    return rows / s->config.max_rows + PL_MAX(tokens, 1U);
+}
+
+/* Pages that are held in common are divided among their holders. */
+static void weigh(const pl_scheduler *s, const pl_sequence *seq) {
+    pl_holdings *h = &seq->party->holdings;
+    uint32_t pages = seq->progress.page_count, common = pl_sequence_common_pages(seq, &s->pools);
+    uint32_t part = common ? common / pl_pages_holders(&s->pools.main, seq->pages[common - 1]) : 0;
+    if (h->pages > 0) h->spare_pages += PL_MAX(pages - common, window_weight(s, pages));
+    h->pages += PL_MAX(pages - common + part, window_weight(s, pages));
+    h->backlog += rows_to_prefill(seq);
+}
+
+static void count_party(pl_census *c, pl_party *party, int64_t priority) {
+    pl_holdings *h = &party->holdings;
+    if (h->counted || party->priority < priority) return;
+    h->counted = true;
+    if (party->priority > priority) {
+        c->outranked_pages += h->pages;
+        return;
+    }
+    if (!c->richest || party->seats >= c->richest->seats) c->richest = party;
+    if (party->seats > 0) c->largest_backlog = PL_MAX(c->largest_backlog, h->backlog);
+    if (h->pages <= light_limit(c->scheduler)) {
+        c->light_pages += h->pages;
+    } else if (!c->heaviest || h->pages >= c->heaviest->holdings.pages) {
+        c->heaviest = party;
+    }
+}
+
+pl_census pl_census_take(pl_scheduler *s, int64_t priority) {
+    pl_census c = {.scheduler = s};
+    const pl_sequence *seq;
+    PL_FOR_EACH_RUNNING(seq, s) seq->party->holdings = (pl_holdings){0};
+    PL_FOR_EACH_BENCHED(seq, s) seq->party->holdings = (pl_holdings){0};
+    PL_FOR_EACH_RUNNING(seq, s) weigh(s, seq);
+    PL_FOR_EACH_BENCHED(seq, s) weigh(s, seq);
+    PL_FOR_EACH_RUNNING(seq, s) {
+        count_party(&c, seq->party, priority);
+        if (seq->party->priority == priority)
+            c.most_steps_left = PL_MAX(c.most_steps_left, steps_left(s, seq, rows_to_prefill(seq)));
+    }
+    PL_FOR_EACH_BENCHED(seq, s) {
+        count_party(&c, seq->party, priority);
+        c.sidelined += seq->party->priority == priority && seq->party->seats == 0;
+    }
+    return c;
+}
+
+static pl_holdings holdings_of(const pl_party *party) {
+    return party->seats + party->benched > 0 ? party->holdings : (pl_holdings){0};
+}
+
+/* Of `party`, or of any if that is NULL. */
+static pl_sequence *last_in(const pl_scheduler *s, const struct pl_sequence_list *list,
+                            const pl_party *party) {
+    pl_sequence *seq;
+    TAILQ_FOREACH_REVERSE(seq, list, pl_sequence_list, progress.link) {
+        if (seq != s->privileged && (!party || seq->party == party)) break;
+    }
+    return seq;
+}
+
+static pl_sequence *last_holder_of(const pl_scheduler *s, const pl_party *party) {
+    pl_sequence *benched = last_in(s, &s->benched, party);
+    return benched ? benched : last_in(s, &s->running, party);
+}
+
+pl_sequence *pl_last_running(const pl_scheduler *s) {
+    return last_in(s, &s->running, NULL);
+}
+
+pl_sequence *pl_last_holder(const pl_scheduler *s) {
+    return last_holder_of(s, NULL);
+}
+
+/* What its party would hold with it, and with a page for each other that waits, if that leaves the party
+ * light; otherwise 0. */
+static uint32_t light_weight(const pl_census *c, const pl_sequence *seq) {
+    uint32_t others = seq->party->waiting_count - (seq->progress.state == PL_SEQUENCE_WAITING);
+    uint32_t weight = holdings_of(seq->party).pages + weight_wanted(c->scheduler, seq) + others;
+    return weight <= light_limit(c->scheduler) ? PL_MAX(weight, 1U) : 0;
+}
+
+/* A guest may hold up the whole of a heavy party. That can cost both sides some KV, so it is only for a light
+ * party's first tokens, and not when light parties are themselves a large load. */
+static bool is_guest(const pl_census *c, const pl_sequence *seq) {
+    const pl_scheduler *s = c->scheduler;
+    return seq->progress.scheduled < seq->prompt_tokens + PL_TURN_STEPS && light_weight(c, seq) > 0 &&
+           c->light_pages + weight_wanted(s, seq) <= light_limit(s);
+}
+
+static bool outweighs(const pl_census *c, uint32_t pages, const pl_sequence *seq) {
+    uint32_t weight = light_weight(c, seq);
+    return pages > light_limit(c->scheduler) && weight > 0 && pages >= PARTS * weight;
+}
+
+static bool is_outweighed(const pl_census *c, const pl_sequence *seq) {
+    return c->heaviest && outweighs(c, c->heaviest->holdings.pages, seq);
+}
+
+bool pl_may_pass(const pl_census *c, const pl_sequence *seq, const pl_sequence *head) {
+    return is_guest(c, seq) &&
+           (is_outweighed(c, seq) || outweighs(c, weight_wanted(c->scheduler, head), seq));
+}
+
+pl_sequence *pl_page_giver(const pl_census *c, const pl_sequence *seq) {
+    const pl_scheduler *s = c->scheduler;
+    uint32_t wanted = weight_wanted(s, seq);
+    pl_sequence *last = c->outranked_pages > 0 ? pl_last_holder(s) : NULL;
+    if (last && last->party->priority > seq->party->priority &&
+        c->outranked_pages + s->pools.main.free_count >= wanted)
+        return last;
+    if (!is_outweighed(c, seq)) return NULL;
+    bool has_spare = c->heaviest->holdings.spare_pages >= PL_MAX(wanted, 1U);
+    return has_spare || is_guest(c, seq) ? last_holder_of(s, c->heaviest) : NULL;
+}
+
+/* Seats are levelled down to one for each party while pages are plentiful. Otherwise a few choices of one
+ * prompt stay together, because as many different prompts would need far more pages. */
+static bool is_outseated(const pl_census *c, const pl_party *party) {
+    const pl_scheduler *s = c->scheduler;
+    if (!c->richest || c->richest->seats < party->seats + 2) return false;
+    return c->richest->seats > s->config.max_spans / PARTS ||
+           s->pools.main.free_count >= s->config.page_count / 2;
+}
+
+/* The cache is asked once, and not in every step that the sequence waits. */
+static uint32_t uncached_rows(const pl_scheduler *s, pl_sequence *seq) {
+    if (seq->progress.uncached_rows == 0)
+        seq->progress.uncached_rows = pl_sequence_uncached_rows(seq, &s->pools);
+    return seq->progress.uncached_rows;
+}
+
+/* Whether one with so many rows to prefill, or steps to run, would keep `seq` waiting out of all proportion.
+ */
+static bool outlasts(const pl_scheduler *s, uint32_t rows, uint32_t steps, pl_sequence *seq) {
+    uint32_t own_rows = uncached_rows(s, seq), own_steps = steps_left(s, seq, own_rows);
+    return (rows > s->config.max_rows && dwarfs(rows, own_rows)) ||
+           (own_steps <= PL_TURN_STEPS && dwarfs(steps, own_steps));
+}
+
+bool pl_may_go_early(const pl_census *c, pl_sequence *seq) {
+    const pl_scheduler *s = c->scheduler;
+    const pl_party *party = seq->party;
+    if (party->benched > 0 || holdings_of(party).backlog > s->config.max_rows / 2) return false;
+    return c->outranked_pages > 0 || is_outseated(c, party) || is_outweighed(c, seq) ||
+           (party->seats == 0 && outlasts(s, c->largest_backlog, c->most_steps_left, seq));
+}
+
+/* Those that lend their party's only seat take turns at it. The first does not, if there is any other seat.
+ */
+static pl_sequence *seat_lender(const pl_census *c, pl_sequence *borrower) {
+    const pl_scheduler *s = c->scheduler;
+    if (borrower->party->seats > 0 || c->sidelined >= PL_MAX(s->config.max_spans / PARTS, 1U)) return NULL;
+    pl_sequence *seq, *lender = NULL;
+    const pl_sequence *first = s->config.max_spans > 1 ? TAILQ_FIRST(&s->running) : NULL;
+    PL_FOR_EACH_RUNNING(seq, s) {
+        uint32_t rows = rows_to_prefill(seq);
+        if (seq != first && seq != s->privileged && seq->party->priority == borrower->party->priority &&
+            (!lender || seq->progress.seated_step <= lender->progress.seated_step) &&
+            outlasts(s, rows, steps_left(s, seq, rows), borrower))
+            lender = seq;
+    }
+    return lender;
+}
+
+pl_sequence *pl_seat_giver(const pl_census *c, pl_sequence *seq) {
+    const pl_scheduler *s = c->scheduler;
+    pl_sequence *last = pl_last_running(s);
+    if (last && last->party->priority > seq->party->priority) return last;
+    return is_outseated(c, seq->party) ? last_in(s, &s->running, c->richest) : seat_lender(c, seq);
+}
