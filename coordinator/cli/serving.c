@@ -157,7 +157,8 @@ bool pl_serving_start(pl_serving *s, const pl_options *o, pl_engine *engine, pl_
     if (st->code == PL_OK && (p.of[HTTP] >= 0 || p.of[METRICS] >= 0))
         s->http = pl_http_start(&s->site, p.of, st);
     if (st->code != PL_OK) return false;
-    if (!pl_address_is_loopback(o->host) && s->site.access.key_count == 0 && !o->authorities_file && !o->allows_keyless)
+    if (!pl_address_is_loopback(o->host) && s->site.access.key_count == 0 && !o->authorities_file &&
+        !o->allows_keyless)
         pl_log(PL_WARNING,
                "anyone who can reach %s may use this server; set --api-key-file, or --host 127.0.0.1",
                o->host);

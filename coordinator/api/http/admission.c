@@ -49,10 +49,11 @@ static bool check_host(pl_exchange *x) {
     char host[NI_MAXHOST];
     snprintf(host, sizeof host, "%.*s", (int)given.size, given.data);
     return (given.size < sizeof host && is_own_host(&site->config, host)) ||
-           pl_exchange_refuse(x, 403,
-                              "a server with no key does not answer to the name %.100s; call it as localhost, "
-                              "give it an --api-key, or add http://%.100s to --allowed-origins",
-                              host, host);
+           pl_exchange_refuse(
+               x, 403,
+               "a server with no key does not answer to the name %.100s; call it as localhost, "
+               "give it an --api-key, or add http://%.100s to --allowed-origins",
+               host, host);
 }
 
 static bool is_own_origin(const pl_exchange *x, const char *origin) {
@@ -98,7 +99,8 @@ static bool refuse_on_metrics_port(pl_exchange *x) {
     return pl_exchange_refuse(x, 404, "this port has only the probes and the metrics; call the --http-port");
 }
 
-/* The metrics port never has TLS. Where the others do, it neither asks for a key nor serves what one guards. */
+/* The metrics port never has TLS. Where the others do, it neither asks for a key nor serves what one guards.
+ */
 static bool check_privacy(pl_exchange *x, const pl_route *route, bool metrics_port) {
     const pl_site *site = x->set->site;
     bool guarded = site->access.key_count > 0 || site->access.authorities.size > 0;
@@ -156,7 +158,8 @@ pl_exchange *pl_exchange_open(pl_exchange_set *set, struct MHD_Connection *conne
     x->wildcard = wildcard;
     x->triton_errors = strncmp(path, "/v2", 3) == 0;
     x->opened_ns = pl_now_ns();
-    if (check_host(x) && check_privacy(x, route, metrics_port) && check_origin(x) && !answer_preflight(x, method) && check_access(x, route, metrics_port) &&
+    if (check_host(x) && check_privacy(x, route, metrics_port) && check_origin(x) &&
+        !answer_preflight(x, method) && check_access(x, route, metrics_port) &&
         check_route(x, route, path, allowed, metrics_port) && pl_upload_check_declared_size(x) &&
         check_encoding(x))
         x->route = route;

@@ -103,6 +103,7 @@ static void make_room(pl_client_set *set, uint32_t newcomers) {
         pl_client *evicted = few_strangers && set->known.count > 0 ? TAILQ_FIRST(&set->known.members)
                                                                    : oldest_of_commonest_source(set);
         if (!evicted) return;
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that a client leaves its line first */
         pl_client_cut(evicted, PL_REFUSED_CONNECTION);
     }
 }

@@ -258,7 +258,11 @@ void pl_exchange_close(pl_exchange *x) {
 bool pl_exchanges_open(pl_exchange_set *set, pl_site *site, pl_port_kind kind, pl_status *st) {
     /* Under TLS, a browser checks the name against the certificate itself. */
     bool guarded = site->access.key_count > 0 || (site->config.tls && kind == PL_MAIN_PORT);
-    *set = (pl_exchange_set){.site = site, .kind = kind, .checks_host = !guarded && pl_address_is_loopback(site->config.host), .doorbell = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *set = (pl_exchange_set){.site = site,
+                             .kind = kind,
+                             .checks_host = !guarded && pl_address_is_loopback(site->config.host),
+                             .doorbell = -1,
+                             .lock = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&set->woken);
     TAILQ_INIT(&set->holding);
     TAILQ_INIT(&set->waiting);
@@ -279,9 +283,9 @@ void pl_exchanges_abandon(pl_exchange_set *set) {
     pl_background_stop(set->background);
     set->background = NULL;
     while ((x = TAILQ_FIRST(&set->waiting))) {
- x->gone = true;
- pl_upload_drop(x);
-}
+        x->gone = true;
+        pl_upload_drop(x);
+    }
     LIST_FOREACH(x, &set->serving, in_serving) pl_exchange_resume(x);
 }
 

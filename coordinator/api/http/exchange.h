@@ -16,17 +16,19 @@ typedef struct {
     pl_port_kind kind;
     bool checks_host;          /* the port trusts whoever is on this machine, so it must know its own name */
     pl_background *background; /* NULL on the metrics port, which takes no bodies */
-    int hangups;  /* an epoll, readable when pl_exchanges_tend has work */
-    int doorbell; /* an eventfd in it */
+    int hangups;               /* an epoll, readable when pl_exchanges_tend has work */
+    int doorbell;              /* an eventfd in it */
 
     pthread_mutex_t lock; /* guards `woken` alone */
     TAILQ_HEAD(, pl_exchange) woken;
 
-    LIST_HEAD(, pl_exchange) serving; /* the calls: requests that have arrived with a key, and are no probes */
+    LIST_HEAD(, pl_exchange)
+    serving; /* the calls: requests that have arrived with a key, and are no probes */
     uint32_t serving_count;
     int64_t overdue_ns; /* when the drain was first seen to be over */
 
-    TAILQ_HEAD(, pl_exchange) holding, waiting; /* large bodies that have room in their pool, or wait for it */
+    TAILQ_HEAD(, pl_exchange)
+    holding, waiting; /* large bodies that have room in their pool, or wait for it */
     size_t upload_bytes;
     /* Large replies. Those to calls have a pool of their own, which nobody without a key can fill. */
     size_t call_reply_bytes, probe_reply_bytes;
@@ -85,8 +87,8 @@ pl_exchange *pl_exchange_open(pl_exchange_set *set, struct MHD_Connection *conne
 /* upload.c */
 bool pl_upload_check_declared_size(pl_exchange *x);
 bool pl_exchange_answers_at_once(const pl_exchange *x); /* without reading the body */
-/* Takes a piece of the body and sets `size` to 0, or leaves it until there is room. False if the connection is
- * to be closed. */
+/* Takes a piece of the body and sets `size` to 0, or leaves it until there is room. False if the connection
+ * is to be closed. */
 bool pl_upload_take(pl_exchange *x, const char *piece, size_t *size);
 void pl_upload_drop(pl_exchange *x);
 void pl_uploads_tend(pl_exchange_set *set);

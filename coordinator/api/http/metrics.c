@@ -97,15 +97,18 @@ static void write_ports(writer *w, pl_site *site) {
     for (pl_port_kind kind = 0; kind < PL_PORT_COUNT; kind++)
         if (site->config.max_connections[kind] > 0) open[count++] = kind;
     family(w, "plimsoll_connections", "gauge", "Connections that are open.");
-    for (size_t i = 0; i < count; i++) labelled(w, "port", pl_port_name(open[i]), site->ports[open[i]].connections);
+    for (size_t i = 0; i < count; i++)
+        labelled(w, "port", pl_port_name(open[i]), site->ports[open[i]].connections);
     family(w, "plimsoll_connections_limit", "gauge", "The most that may be.");
     for (size_t i = 0; i < count; i++)
         labelled(w, "port", pl_port_name(open[i]), site->config.max_connections[open[i]]);
-    family(w, "plimsoll_refusals_total", "counter", "Clients that were turned away before the engine, or cut off.");
+    family(w, "plimsoll_refusals_total", "counter",
+           "Clients that were turned away before the engine, or cut off.");
     for (size_t i = 0; i < count; i++) {
         for (pl_refusal reason = 0; reason < PL_REFUSAL_COUNT; reason++) {
             char labels[64];
-            snprintf(labels, sizeof labels, ",port=\"%s\",reason=\"%s\"", pl_port_name(open[i]), pl_refusal_name(reason));
+            snprintf(labels, sizeof labels, ",port=\"%s\",reason=\"%s\"", pl_port_name(open[i]),
+                     pl_refusal_name(reason));
             sample(w, "", labels, (double)site->ports[open[i]].refusals[reason]);
         }
     }
@@ -152,7 +155,8 @@ void pl_show_metrics(pl_exchange *x) {
     pl_engine_stats stats = pl_engine_statistics(site->engine);
 
     write_identity(&w, site);
-    gauge(&w, "plimsoll_live", pl_site_alive(site, &(pl_status){0}), "0 while a listener is dead or a step is far overdue.");
+    gauge(&w, "plimsoll_live", pl_site_alive(site, &(pl_status){0}),
+          "0 while a listener is dead or a step is far overdue.");
     gauge(&w, "plimsoll_ready", pl_site_ready(site, &(pl_status){0}), "1 while the server takes work.");
     family(&w, "plimsoll_load_progress_ratio", "gauge",
            "The share done of the file being downloaded, and of the weights.");
@@ -161,7 +165,8 @@ void pl_show_metrics(pl_exchange *x) {
     write_queue(&w, &stats);
     write_work(&w, &stats);
     write_ports(&w, site);
-    counter(&w, "plimsoll_log_lines_dropped_total", pl_log_dropped_lines(), "Lines that the log's reader was too slow for.");
+    counter(&w, "plimsoll_log_lines_dropped_total", pl_log_dropped_lines(),
+            "Lines that the log's reader was too slow for.");
     const pl_plan *plan = site->plan;
     if (plan) write_memory(&w, plan, &stats);
     w.out->failed |= w.model.failed;

@@ -1,8 +1,8 @@
-/* upload.c: a request's body. A small one is part of its connection's memory. A large one takes room for all of
- * itself from a pool, or waits unread until there is some, so that a burst is slowed down and never refused.
- * While one waits, those that have room must keep sending, or they lose it.
- * A request that is refused is still read to its end where that is cheap, since many clients do not look for
- * an answer until they have sent everything. */
+/* upload.c: a request's body. A small one is part of its connection's memory. A large one takes room for all
+ * of itself from a pool, or waits unread until there is some, so that a burst is slowed down and never
+ * refused. While one waits, those that have room must keep sending, or they lose it. A request that is
+ * refused is still read to its end where that is cheap, since many clients do not look for an answer until
+ * they have sent everything. */
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
@@ -150,7 +150,8 @@ static bool check_time(pl_exchange *x) {
 static bool keep_piece(pl_exchange *x, const char *piece, size_t size) {
     pl_buffer *body = &x->body;
     if (body->size + size >= body->capacity) {
-        body->capacity = 1 + (x->upload_bytes ? x->upload_bytes : PL_MIN(most_bytes(x), PL_SMALL_MESSAGE_BYTES));
+        body->capacity =
+            1 + (x->upload_bytes ? x->upload_bytes : PL_MIN(most_bytes(x), PL_SMALL_MESSAGE_BYTES));
         char *data = realloc(body->data, body->capacity);
         if (!data) return pl_exchange_refuse(x, 503, "the host has no memory for the request; retry later");
         body->data = data;

@@ -33,10 +33,19 @@ def test_a_loopback_server_with_no_key_refuses_a_foreign_name(server: Server) ->
     foreign += ["notlocalhost", "other.example.", "a" * 2000 + ".example"]
     for host in foreign:
         as_page_of(server, host).assert_error(403, "does not answer to the name")
-    assert metrics(server)['plimsoll_refusals_total{port="http",reason="access"}'] == before + 1 + len(foreign)
+    assert metrics(server)['plimsoll_refusals_total{port="http",reason="access"}'] == before + 1 + len(
+        foreign
+    )
     for path in ("/metrics", "/v1/memory"):
         assert fetch(server.metrics_address, path, headers={"Host": "other.example"}).status == 403
-    for host in ("localhost", "LocalHost.:1", "app.localhost", "127.0.0.1:1", "[::1]:1", socket.gethostname()):
+    for host in (
+        "localhost",
+        "LocalHost.:1",
+        "app.localhost",
+        "127.0.0.1:1",
+        "[::1]:1",
+        socket.gethostname(),
+    ):
         assert as_page_of(server, host).status == 200, host
 
 
@@ -58,6 +67,8 @@ def test_under_tls_the_metrics_port_asks_for_no_key_and_shows_nothing_that_one_g
     assert {"/v1/memory", "/v1/status", "/metrics"} <= {path for _, path, _ in routes}
     for method, pattern, traits in [*routes, ("GET", "/unknown", "")]:
         for headers in ({}, {"Authorization": "Bearer sesame"}):
-            answer = fetch(server.metrics_address, pattern.replace("*", "scripted"), method=method, headers=headers)
+            answer = fetch(
+                server.metrics_address, pattern.replace("*", "scripted"), method=method, headers=headers
+            )
             assert answer.status == (200 if "PROBE" in traits else 404), pattern
             assert "WWW-Authenticate" not in answer.headers

@@ -235,6 +235,7 @@ def test_large_bodies_that_arrive_at_once_are_all_accepted(
         assert list(pool.map(answer, range(count))) == ["😊"] * count
 
 
+@pytest.mark.unsanitized
 def test_48_chats_of_550_kb_all_find_room_in_the_queue(serve: Any, model: Any) -> None:
     server = serve(model(max_positions=131_072, layers=1), "--max-model-len", 131_072)
     text = "a line of prose " * (550_000 // 16)

@@ -180,7 +180,9 @@ def test_a_vllm_command_line_works_as_typed(model: Any, own_network: list[str], 
 
 
 @pytest.mark.parametrize(("host", "table"), [("0.0.0.0", "tcp"), ("::", "tcp6")])
-def test_every_port_listens_on_the_family_that_was_named(folder: Path, own_network: list[str], host: str, table: str) -> None:
+def test_every_port_listens_on_the_family_that_was_named(
+    folder: Path, own_network: list[str], host: str, table: str
+) -> None:
     if not Path("/proc/net/tcp6").exists():
         pytest.skip("this kernel has no IPv6")
     with Server(folder, "--host", host, "--api-key", "k", wrapper=own_network) as server:

@@ -8,6 +8,8 @@ from harness import Server, run_json
 from scripted_server import MIB, paused_workers, wait_for_requests
 from web import begin, fetch, metrics, openai_client
 
+pytestmark = pytest.mark.unsanitized  # a sanitizer's own memory is in no plan
+
 
 @contextlib.contextmanager
 def container(limit_bytes):

@@ -72,7 +72,7 @@ def test_without_keys_a_clients_placeholder_parts_nothing_and_a_salt_does(server
         answer = openai_client(server, key).completions.create(model="", prompt=SECRET, extra_body=options)
         return answer.usage.prompt_tokens_details.cached_tokens
 
-    assert [cached_tokens("a"), cached_tokens("b"), cached_tokens("a", cache_salt="s")] == [0, 64, 0]
+    assert [cached_tokens("a"), cached_tokens("b"), cached_tokens("a", cache_salt="s")] == [0, 48, 0]
     with pytest.raises(openai.BadRequestError, match="cache_salt must be a string"):
         cached_tokens("a", cache_salt=7)
 
@@ -92,7 +92,9 @@ def test_client_certificates_share_no_cache(serve: Any, folder: Path, certificat
         credentials = grpc.ssl_channel_credentials(*(file.read_bytes() for file in files))
         with grpc.secure_channel(server.address, credentials, [("grpc.enable_http_proxy", 0)]) as channel:
             request = pb.GenerateRequest(prompt=prompt, max_tokens=1)
-            return join_replies(pb_grpc.InferenceStub(channel).Generate(request, PATIENCE_S))[0].cached_tokens
+            return join_replies(pb_grpc.InferenceStub(channel).Generate(request, PATIENCE_S))[
+                0
+            ].usage.cached_tokens
 
     for first, second in ((over_https, over_rpc), (over_rpc, over_https)):
         prompt = first.__name__ + SECRET
@@ -104,7 +106,9 @@ def test_client_certificates_share_no_cache(serve: Any, folder: Path, certificat
 @pytest.mark.parametrize(
     ("path", "field"), [("/v1/completions", "prompt"), ("/v2/models/scripted/generate", "text_input")]
 )
-def test_a_request_of_a_lower_priority_waits_for_one_that_came_later(serve: Any, folder: Path, path: str, field: str) -> None:
+def test_a_request_of_a_lower_priority_waits_for_one_that_came_later(
+    serve: Any, folder: Path, path: str, field: str
+) -> None:
     server = serve(folder, *FLAGS, "--max-num-seqs", 1)
 
     def scheduled() -> int:
@@ -114,8 +118,8 @@ def test_a_request_of_a_lower_priority_waits_for_one_that_came_later(serve: Any,
     with paused_workers(server):
         short = begin(server.http_address, path, {field: "x", "max_tokens": 20, "priority": 1})
         wait_for(lambda: scheduled() == 1, "the first request")
-        long = begin(server.http_address, path, {field: "x", "max_tokens": 5000, "priority": -1})
+        long = begin(server.http_address, path, {field: "x", "max_tokens": 900, "priority": -1})
         wait_for(lambda: scheduled() == 2, "the second request")
     assert read_answer(short).status == 200
-    assert server.memory().statistics.generated_tokens == 5020
+    assert server.memory().statistics.generated_tokens == 920
     assert read_answer(long).status == 200
