@@ -6,10 +6,10 @@
 /* From RFC 9113. */
 #define PREFACE "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 enum { DATA = 0, HEADERS = 1, RST_STREAM = 3, SETTINGS = 4, PING = 6, GOAWAY = 7, CONTINUATION = 9 };
-enum { END_STREAM = 1, END_HEADERS = 4 };
+enum { END_STREAM = 1, ACK = 1, END_HEADERS = 4 };
 enum { TYPE_AT = 3, FLAGS_AT = 4, STREAM_AT = 5 };
 
-/* Frames that gRPC must answer, which a client may send for each bufferful that it is slow to read. */
+/* Frames that gRPC must answer, which a client may send before it has to take some of its output. */
 #define MOST_UNANSWERED 16
 
 static uint32_t get_32(const uint8_t *bytes) {
@@ -76,7 +76,8 @@ static void begin_headers(pl_inbound_frames *in, uint8_t *header) {
 static size_t clear_header(pl_inbound_frames *in, pl_peer *peer, uint8_t *bytes, size_t count) {
     if (count < PL_FRAME_HEADER_BYTES) return 0;
     pl_frame frame = get_frame(bytes);
-    if (peer->blocked && (frame.type == HEADERS || frame.type == SETTINGS || frame.type == PING)) {
+    bool asks = (frame.type == SETTINGS || frame.type == PING) && !(frame.flags & ACK);
+    if (asks || (frame.type == HEADERS && peer->blocked)) {
         in->held = peer->unanswered >= MOST_UNANSWERED;
         if (in->held) return 0;
         peer->unanswered++;

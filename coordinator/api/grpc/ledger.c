@@ -8,6 +8,11 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+/* gRPC reads in chunks of this size, and keeps a whole one for as long as it needs any of its bytes. A byte
+ * of a pool stands for as many as a client's frames of 16 KiB can keep when several calls take turns. */
+#define CHUNK_BYTES (64 * PL_KIB)
+#define KEPT_FOR_EACH_POOLED_BYTE 4
+
 bool pl_ledger_open(pl_ledger *l, pl_site *site) {
     *l = (pl_ledger){.site = site, .lock = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&l->claimable);
@@ -17,7 +22,7 @@ bool pl_ledger_open(pl_ledger *l, pl_site *site) {
 }
 
 void pl_ledger_close(pl_ledger *l) {
-    PL_ASSERT(l->pooled_bytes == 0);
+    PL_ASSERT(l->pooled_bytes[PL_WORK_ROOM] == 0 && l->pooled_bytes[PL_PROBE_ROOM] == 0);
     if (l->doorbell >= 0) close(l->doorbell);
     pthread_mutex_destroy(&l->lock);
 }
@@ -28,6 +33,11 @@ size_t pl_flow_own_bytes(pl_room room) {
 
 size_t pl_ledger_pool_bytes(const pl_site_config *config) {
     return pl_add(pl_mul(config->max_request_bytes, 8), PL_MIB);
+}
+
+size_t pl_ledger_host_bytes(const pl_site_config *config) {
+    size_t pools = pl_add(pl_ledger_pool_bytes(config), PL_ROOM_COUNT * PL_POOL_RESERVE_BYTES);
+    return pl_mul(pools, KEPT_FOR_EACH_POOLED_BYTE);
 }
 
 /* Peers. Static functions are called with the lock held. */
@@ -172,14 +182,15 @@ bool pl_flow_open(pl_flow *flow, pl_peer *peer, uint32_t stream) {
 
 static void set_pooled(pl_flow *flow, size_t bytes) {
     pl_ledger *l = flow->peer->ledger;
-    if (flow->pooled_bytes == 0 && bytes > 0) LIST_INSERT_HEAD(&l->pool, flow, in_pool);
+    if (flow->pooled_bytes == 0 && bytes > 0) LIST_INSERT_HEAD(&l->pools[flow->room], flow, in_pool);
     if (flow->pooled_bytes > 0 && bytes == 0) LIST_REMOVE(flow, in_pool);
-    l->pooled_bytes = l->pooled_bytes - flow->pooled_bytes + bytes;
+    l->pooled_bytes[flow->room] = l->pooled_bytes[flow->room] - flow->pooled_bytes + bytes;
     flow->pooled_bytes = bytes;
 }
 
 static void update_pool(pl_flow *flow) {
-    set_pooled(flow, pl_sub(flow->held_bytes + flow->pinned_bytes, pl_flow_own_bytes(flow->room)));
+    size_t own = pl_flow_own_bytes(flow->room), kept = flow->held_bytes + flow->pinned_bytes;
+    set_pooled(flow, PL_MAX(pl_sub(flow->held_bytes, own), pl_sub(kept, own) / KEPT_FOR_EACH_POOLED_BYTE));
 }
 
 /* Its peer sends nothing more until the loop has ended the call, so its share is free as good as at once. */
@@ -192,12 +203,11 @@ static bool condemn(pl_flow *flow, pl_verdict verdict) {
     return false;
 }
 
-/* The upload in the pool that began first, if that was a while ago and before the needy one. */
-static pl_flow *upload_to_displace(pl_ledger *l, const pl_flow *needy) {
-    int64_t before_ns = pl_now_ns() - PL_MAKE_WAY_AFTER_NS;
+/* The upload in the pool that began first, if that was before the needy one and before the given time. */
+static pl_flow *upload_to_displace(pl_ledger *l, const pl_flow *needy, int64_t before_ns) {
     if (needy->arriving_since_ns > 0) before_ns = PL_MIN(before_ns, needy->arriving_since_ns);
     pl_flow *flow, *found = NULL;
-    LIST_FOREACH(flow, &l->pool, in_pool) {
+    LIST_FOREACH(flow, &l->pools[needy->room], in_pool) {
         if (flow->arriving_since_ns == 0 || flow->arriving_since_ns >= before_ns) continue;
         found = flow;
         before_ns = flow->arriving_since_ns;
@@ -205,14 +215,15 @@ static pl_flow *upload_to_displace(pl_ledger *l, const pl_flow *needy) {
     return found;
 }
 
+/* A large message displaces only an upload that has had a while. A small one may use the reserve, which is
+ * all that probes have, and then displaces any. */
 static bool find_room(pl_ledger *l, pl_flow *flow) {
     update_pool(flow);
-    if (flow->pooled_bytes == 0) return true;
-    if (flow->room == PL_PROBE_ROOM) return condemn(flow, PL_TOO_LARGE);
-    size_t limit = pl_ledger_pool_bytes(&l->site->config) +
-                   (flow->message_bytes <= PL_SMALL_MESSAGE_BYTES ? PL_POOL_RESERVE_BYTES : 0);
-    while (l->pooled_bytes > limit) {
-        pl_flow *slow = upload_to_displace(l, flow);
+    bool small = flow->message_bytes <= PL_SMALL_MESSAGE_BYTES;
+    size_t limit = (flow->room == PL_WORK_ROOM ? pl_ledger_pool_bytes(&l->site->config) : 0) +
+                   (small ? PL_POOL_RESERVE_BYTES : 0);
+    while (flow->pooled_bytes > 0 && l->pooled_bytes[flow->room] > limit) {
+        pl_flow *slow = upload_to_displace(l, flow, pl_now_ns() - (small ? 0 : PL_MAKE_WAY_AFTER_NS));
         if (!slow) return condemn(flow, PL_NO_ROOM);
         condemn(slow, PL_NO_ROOM);
     }
@@ -241,16 +252,19 @@ static bool follow_messages(pl_flow *flow, const uint8_t *bytes, size_t count, s
     return true;
 }
 
-/* A short piece between others' bytes keeps a chunk to itself. A long one wastes less than it holds, and a
- * call's first is planned with the call. */
+/* A piece keeps the bytes between it and the call's last one, or else the rest of its chunk. */
 static bool count_data(pl_flow *flow, const uint8_t *bytes, size_t count, uint64_t position) {
     pl_ledger *l = flow->peer->ledger;
-    size_t limit = flow->room == PL_PROBE_ROOM ? PL_PROBE_MESSAGE_BYTES : l->site->config.max_request_bytes;
+    bool is_probe = flow->room == PL_PROBE_ROOM;
+    size_t limit = is_probe ? PL_PROBE_MESSAGE_BYTES : l->site->config.max_request_bytes;
     if (flow->verdict != PL_NO_VERDICT || !follow_messages(flow, bytes, count, limit)) return false;
-    if (flow->held_bytes > 0 && count < PL_READ_CHUNK_BYTES)
-        flow->pinned_bytes += PL_MIN(position - flow->last_position, PL_READ_CHUNK_BYTES);
+    bool passes_through = flow->is_prompt && flow->last_position == 0 && flow->prefix_bytes == 0 &&
+                          count == PL_PREFIX_BYTES + flow->message_bytes;
+    uint64_t gap = flow->held_bytes > 0 ? position - flow->last_position : CHUNK_BYTES;
+    if (!passes_through) flow->pinned_bytes += PL_MIN(gap, pl_sub(CHUNK_BYTES, count));
     flow->held_bytes += count;
     flow->last_position = position + count;
+    if (is_probe && flow->held_bytes > pl_flow_own_bytes(flow->room)) return condemn(flow, PL_TOO_LARGE);
     return find_room(l, flow);
 }
 
@@ -268,7 +282,8 @@ void pl_flow_credit(pl_flow *flow, size_t message_bytes) {
     if (!flow->peer) return;
     pthread_mutex_lock(&flow->peer->ledger->lock);
     size_t left = pl_sub(flow->held_bytes, PL_PREFIX_BYTES + message_bytes);
-    flow->pinned_bytes = left > 0 ? pl_mul(flow->pinned_bytes, left) / flow->held_bytes : 0;
+    flow->pinned_bytes =
+        left > 0 ? PL_MAX(pl_mul(flow->pinned_bytes, left) / flow->held_bytes, CHUNK_BYTES) : 0;
     flow->held_bytes = left;
     if (flow->verdict == PL_NO_VERDICT) update_pool(flow);
     pthread_mutex_unlock(&flow->peer->ledger->lock);

@@ -17,8 +17,6 @@
 #define PL_TICKET_HEADER "plimsoll-ticket"
 #define PL_PREFIX_BYTES 5 /* before each message: a flag for compression, and its size */
 #define PL_PROBE_MESSAGE_BYTES PL_KIB
-#define PL_READ_CHUNK_BYTES (8 * PL_KIB) /* gRPC keeps a whole one for as long as it needs any of its bytes  \
-                                          */
 #define PL_MAKE_WAY_AFTER_NS (2 * PL_SECOND_NS) /* of waiting for a request, when others need the room */
 
 /* Probes are counted apart from other calls, so that neither kind can take the other's places. */
@@ -34,10 +32,11 @@ typedef struct pl_peer pl_peer;
 
 typedef enum { PL_NO_VERDICT, PL_TOO_LARGE, PL_NO_ROOM } pl_verdict;
 
-/* The loop owns it, and fills the first three fields before it opens it. */
+/* The loop owns it, and fills the first four fields before it opens it. */
 typedef struct pl_flow {
     pl_room room;
-    pl_wake *wake; /* called for a verdict, upon which the loop must end the call and close the flow */
+    bool is_prompt; /* its first message is freed as soon as it is whole */
+    pl_wake *wake;  /* called for a verdict, upon which the loop must end the call and close the flow */
     void *call;
 
     _Atomic int64_t arriving_since_ns; /* of the message that has arrived in part, or 0 */
@@ -62,7 +61,7 @@ struct pl_peer {
     atomic_bool known;           /* it has made a call that needs a key, and had one if the server has any */
     atomic_bool dropped;         /* the loop wants it closed */
     atomic_bool blocked;         /* the client is not taking what it is sent */
-    _Atomic uint32_t unanswered; /* how many answers have joined gRPC's queue for it since then */
+    _Atomic uint32_t unanswered; /* answers that have joined gRPC's queue since it last took any */
     _Atomic int64_t used_ns;     /* when one of its calls last began or ended */
     _Atomic uint32_t call_counts[PL_ROOM_COUNT];
 
@@ -81,8 +80,8 @@ struct pl_ledger {
     pthread_mutex_t lock;
     int doorbell; /* an eventfd, rung for the gate when a peer has news */
     TAILQ_HEAD(, pl_peer) claimable, news;
-    LIST_HEAD(, pl_flow) pool;
-    size_t pooled_bytes;
+    LIST_HEAD(, pl_flow) pools[PL_ROOM_COUNT];
+    size_t pooled_bytes[PL_ROOM_COUNT];
 };
 
 bool pl_ledger_open(pl_ledger *l, pl_site *site); /* sets errno if it fails; close it even then */
@@ -92,6 +91,7 @@ void pl_ledger_close(pl_ledger *l);
 size_t pl_flow_own_bytes(pl_room room);
 size_t pl_ledger_pool_bytes(const pl_site_config *config);
 #define PL_POOL_RESERVE_BYTES PL_MIB
+size_t pl_ledger_host_bytes(const pl_site_config *config); /* the most that the pools cost in gRPC */
 
 /* For the gate */
 

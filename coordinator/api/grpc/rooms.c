@@ -125,7 +125,7 @@ bool pl_rooms_admit(pl_rpc *rpc, const pl_method *method, uint32_t stream) {
         pl_rooms_count_refusal(set, PL_REFUSED_BUSY);
         return false;
     }
-    rpc->flow = (pl_flow){.room = room, .wake = pl_rpc_wake, .call = rpc};
+    rpc->flow = (pl_flow){.room = room, .is_prompt = !method->slow, .wake = pl_rpc_wake, .call = rpc};
     if (!pl_flow_open(&rpc->flow, rpc->peer, stream))
         return pl_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, PL_CLOSING_TEXT);
     rpc->has_place = true;
@@ -140,6 +140,10 @@ void pl_rooms_obey_verdict(pl_rpc *rpc) {
     pl_verdict verdict = rpc->flow.verdict;
     if (verdict == PL_NO_VERDICT || rpc->aborted) return;
     const pl_site_config *config = &rpc->set->site->config;
+    if (rpc->flow.room == PL_PROBE_ROOM && verdict == PL_NO_ROOM) {
+        displace(rpc);
+        return;
+    }
     pl_rooms_count_refusal(rpc->set, verdict == PL_NO_ROOM ? PL_REFUSED_BUSY : PL_REFUSED_TOO_LARGE);
     if (verdict == PL_NO_ROOM) {
         pl_rpc_abort(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED,

@@ -20,9 +20,11 @@
 #define METADATA_BYTES (8 * PL_KIB + PL_TICKET_FRAME_BYTES + 32) /* gRPC's default, and the gate's ticket */
 
 /* What gRPC holds, as measured in 1.51 and 1.73. */
-#define LIBRARY_BYTES (16 * PL_MIB)   /* its code and threads, at rest */
-#define TRANSPORT_BYTES (48 * PL_KIB) /* for a connection, with full tables of headers */
-#define CALL_BYTES (32 * PL_KIB)      /* for a call with the most metadata, and its first chunk */
+#define LIBRARY_BYTES (16 * PL_MIB) /* its code and threads, at rest */
+#define TRANSPORT_BYTES                                                                                      \
+    (112 * PL_KIB)               /* for a connection, with a chunk to read into and full tables of headers */
+#define CALL_BYTES (36 * PL_KIB) /* for a call with the most metadata */
+#define HEAD_BYTES (PL_MAX_HEAD_BYTES / 4 * 7) /* for the headers of one that is arriving */
 
 typedef struct {
     pl_tag tag;
@@ -61,14 +63,13 @@ static size_t call_bytes(pl_room room) {
 
 /* Each connection brings a place for a probe, and may have one call that the loop has yet to judge. */
 static size_t library_connection_bytes(void) {
-    return TRANSPORT_BYTES + call_bytes(PL_PROBE_ROOM) + PL_MAX_HEAD_BYTES;
+    return TRANSPORT_BYTES + call_bytes(PL_PROBE_ROOM) + HEAD_BYTES;
 }
 
-/* A long piece of a request may keep as much again of others' bytes. */
 static size_t calls_bytes(const pl_site_config *config) {
     size_t calls = pl_add(pl_mul(config->max_open_calls, call_bytes(PL_WORK_ROOM)),
                           PL_SPARE_PROBE_CALLS * call_bytes(PL_PROBE_ROOM));
-    return pl_add(calls, pl_mul(pl_add(pl_ledger_pool_bytes(config), PL_POOL_RESERVE_BYTES), 2));
+    return pl_add(calls, pl_ledger_host_bytes(config));
 }
 
 size_t pl_grpc_connection_bytes(const pl_site_config *config) {
@@ -180,7 +181,6 @@ static grpc_server *create_grpc_server(grpc_resource_quota *quota) {
 #endif
         /* Or it would widen the windows to megabytes, and a call could fill one that nobody reads. */
         pl_grpc_integer_arg(GRPC_ARG_HTTP2_BDP_PROBE, 0),
-        pl_grpc_integer_arg(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, PL_READ_CHUNK_BYTES),
         /* The quota does not cover what decompression makes. */
         pl_grpc_integer_arg(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
         /* A client's keepalive pings must not cost it the connection while it waits in the queue. */

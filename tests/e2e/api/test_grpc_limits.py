@@ -23,10 +23,13 @@ from cgroup import CgroupError, MemoryCgroup
 from harness import PATIENCE_S, Server, join_replies, pb, pb_grpc, run, run_json, wait_for
 from raw_grpc import (
     CONTINUATION,
+    DATA,
     END_HEADERS,
     GOAWAY,
     HEADERS,
+    PING,
     PREFACE,
+    RST_STREAM,
     SETTINGS,
     Connection,
     Frame,
@@ -63,6 +66,7 @@ WITH_KEY = {"authorization": "Bearer sesame"}
 SHORT = pb.GenerateRequest(prompt=">", max_tokens=6)
 WORDY = pb.GenerateRequest(**ENDLESS, logprobs=20)
 IMPATIENT = ("--http-idle-timeout", 2)
+FILLER = Frame(0x20, 0, 0, bytes(16000))  # of a kind that has no meaning
 # With the default queue.
 CALL_LIMIT, CONNECTION_LIMIT = 1280, 1408
 
@@ -121,6 +125,21 @@ def silent_call(channel: grpc.Channel, path: str) -> Iterator[Any]:
         over.set()
 
 
+@contextlib.contextmanager
+def server_in_cgroup(folder: Path, *flags: object) -> Iterator[Server]:
+    """Of the size that its plan gives."""
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 13000:
+        pytest.skip("the limit on open files is below 13,000")
+    with contextlib.ExitStack() as stack:
+        try:
+            cgroup = stack.enter_context(MemoryCgroup(run_json("plan", folder, *flags)["host_bytes"]))
+        except CgroupError as error:
+            pytest.skip(str(error))
+        yield stack.enter_context(Server(folder, *flags, wrapper=cgroup.wrapper))
+        print(f"The peak was {cgroup.peak_bytes()} bytes.")
+        assert cgroup.kills() == 0
+
+
 # Addresses
 
 
@@ -177,17 +196,8 @@ def test_unfinished_handshakes_are_capped_and_lock_nobody_out(
 def test_12000_unfinished_handshakes_fit_a_cgroup_of_the_plans_size(
     folder: Path, certificates: Path, keep: Keep
 ) -> None:
-    if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 13000:
-        pytest.skip("the limit on open files is below 13,000")
-    flags = (*FLAGS, *SMALL_STEPS, *KEY, *tls_flags(certificates))
-    with contextlib.ExitStack() as stack:
-        try:
-            cgroup = stack.enter_context(MemoryCgroup(run_json("plan", folder, *flags)["host_bytes"]))
-        except CgroupError as error:
-            pytest.skip(str(error))
-        server = stack.enter_context(Server(folder, *flags, wrapper=cgroup.wrapper))
+    with server_in_cgroup(folder, *FLAGS, *SMALL_STEPS, *KEY, *tls_flags(certificates)) as server:
         leave_handshakes_unfinished(server, certificates, 12000, keep)
-        assert cgroup.kills() == 0
 
 
 def test_a_handshake_has_a_deadline(folder: Path, serve: Any, certificates: Path, keep: Keep) -> None:
@@ -366,6 +376,16 @@ def test_a_reader_at_4_kb_a_second_is_served(folder: Path, serve: Any) -> None:
     assert join_replies(replies)[0].text == "x" * 3000
 
 
+def test_a_connection_that_is_not_read_is_closed(folder: Path, serve: Any, keep: Keep) -> None:
+    server = serve(folder, *FLAGS, *SMALL_STEPS, *IMPATIENT)
+    client = keep(Connection(open_socket(server.address), window=1 << 30))
+    client.call(head(GENERATE), WORDY.SerializeToString())
+    with pytest.raises(ConnectionError):  # it stays in touch, but the server stops listening
+        while True:
+            client.send(*[Frame(PING, 0, 0, bytes(8))] * 1000)
+    server.wait_until_idle()
+
+
 def test_unread_streams_hold_small_socket_buffers(server: Server, keep: Keep) -> None:
     clients = [keep(Connection(open_socket(server.address), window=1 << 30)) for _ in range(4)]
     for client in clients:
@@ -441,6 +461,25 @@ def test_stalled_uploads_make_way(folder: Path, serve: Any, keep: Keep) -> None:
     wait_for(takes_large_request, "a stalled upload to be displaced")
 
 
+def scatter(client: Connection, streams: list[int], rounds: int) -> None:
+    """Bytes of requests, so far apart that each keeps one of gRPC's chunks of input in memory."""
+    for stream in streams:
+        client.write(stream, prefix(1000))
+    for stream in streams * rounds:
+        client.send(Frame(DATA, 0, stream, b"a"), *[FILLER] * 4)
+
+
+@pytest.mark.parametrize("path", [GENERATE, CHECK])
+def test_a_request_is_charged_for_the_memory_that_it_keeps(
+    folder: Path, serve: Any, keep: Keep, path: str
+) -> None:
+    server = serve(folder, *FLAGS, "--max-request-bytes", "1KiB")
+    client = keep(Connection(open_socket(server.address)))
+    scatter(client, [client.begin(head(path)) for _ in range(10)], 20)
+    assert any(frame.ends_call for frame in client.catch_up())
+    assert_takes_newcomers(server.connect)
+
+
 def test_a_stream_takes_requests_that_are_sent_ahead(server: Server) -> None:
     stub = service_pb2_grpc.GRPCInferenceServiceStub(server.channel)
     sizes = random.Random(1).choices([0, 10, 16_379, 70_000, 300_000], k=60)
@@ -474,7 +513,7 @@ def test_damaged_frames_disturb_no_other_client(server: Server) -> None:
     frames = [Frame(SETTINGS, 0, 0)]
     for stream, path in zip((1, 3, 5, 7), (GENERATE, STREAM_INFER, CHECK, "/plimsoll.v1.Inference/Tokenize")):
         frames += [Frame(HEADERS, END_HEADERS, stream, head(path, grpc_timeout="9S"))]
-        frames += [Frame(0, last, stream, prefix(len(request)) + request) for last in (0, 1)]
+        frames += [Frame(DATA, last, stream, prefix(len(request)) + request) for last in (0, 1)]
     sound = b"".join(frame.encode() for frame in frames)
     running, draw = UnreadCall(server), random.Random(1)
     for _ in range(1000):
@@ -492,6 +531,48 @@ def test_thousands_of_cancellations_leave_a_connection_open(server: Server, keep
     for _ in range(3000):
         client.cancel(client.begin(head(GENERATE)))
     assert GOAWAY not in [frame.kind for frame in client.catch_up()]
+
+
+def test_a_client_cannot_write_its_own_ticket(server: Server, keep: Keep) -> None:
+    assert list(server.stub.Generate(SHORT, PATIENCE_S, [("plimsoll-ticket", "a" * 32)]))
+    # A last header whose value is so long that it takes in the gate's.
+    client = keep(Connection(open_socket(server.address)))
+    swallowing = head(GENERATE, plimsoll_ticket="a" * 32) + b"\0\x04note" + bytes([50])
+    with paused_workers(server):
+        stream = client.call(swallowing, SHORT.SerializeToString())
+        assert any(
+            frame.stream == stream and (frame.ends_call or frame.kind == RST_STREAM)
+            for frame in client.frames()
+        )
+    assert_serves(server)
+
+
+# All at once
+
+
+@pytest.mark.slow
+@pytest.mark.unsanitized
+def test_the_dearest_connections_and_calls_fit_their_lines_of_the_plan(
+    folder: Path, certificates: Path, keep: Keep
+) -> None:
+    flags = (*FLAGS, *SMALL_STEPS, *tls_flags(certificates), "--http-port", "off", "--metrics-port", "off")
+    flags += ("--http-idle-timeout", 1000, "--max-request-bytes", "1KiB", "--max-queued-bytes", "1MiB")
+    context = ssl.create_default_context(cafile=certificates / "ca.pem")
+    context.set_alpn_protocols(["h2"])
+    # Enough to fill HPACK's table, and a call's metadata.
+    indexed = b"".join(b"\x40\x02%c%c\0" % (97 + i // 26, 97 + i % 26) for i in range(215))
+    unfinished = head(CHECK, note="a" * 40000)
+    with server_in_cgroup(folder, *flags) as server:
+        for _ in range(CONNECTION_LIMIT):
+            plain = open_socket(server.address)
+            client = keep(Connection(context.wrap_socket(plain, server_hostname="127.0.0.1")))
+            client.call(head(WATCH) + indexed, b"")
+            scatter(client, [client.begin(head(GENERATE) + indexed)], 1)
+            client.catch_up()
+            client.send(
+                Frame(HEADERS, 0, 5, unfinished[:16000]), Frame(CONTINUATION, 0, 5, unfinished[16000:32000])
+            )
+        assert_takes_newcomers(lambda: secure_channel(server, certificates))
 
 
 # Health checking
