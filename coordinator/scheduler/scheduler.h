@@ -29,8 +29,8 @@
 
 /* A turn. The eldest sequence is held up for no longer, and then has as long to itself. */
 #define PL_TURN_STEPS 64
-/* How long it may be held up instead by sequences of an earlier priority. */
-#define PL_OUTRANKED_STEPS 1024
+/* How long it may be held up instead by sequences of an earlier priority: some minutes, on a GPU. */
+#define PL_OUTRANKED_STEPS 16384
 
 typedef struct pl_scheduler pl_scheduler;
 

@@ -217,7 +217,10 @@ static pl_sequence *find_eldest(const pl_scheduler *s) {
  * that it computes again gain nothing. */
 void pl_watch_eldest(pl_scheduler *s) {
     pl_sequence *eldest = s->privileged ? s->privileged : find_eldest(s);
-    if (!eldest) return;
+    if (!eldest) {
+        s->arrears = 0;
+        return;
+    }
     if (eldest->progress.advanced_step == s->steps_formed) {
         s->arrears = (uint32_t)pl_sub(s->arrears, STEP_ARREARS);
     } else if (!s->privileged) {

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import os
 import random
+import resource
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 from harness import PATIENCE_S, Server, join_replies, pb, pb_grpc, wait_for
 from recipes import END_ID, TOKENIZER_VOCAB
+from web import begin
 
 CONTEXT = 1024
 SMALL = (
@@ -107,6 +112,81 @@ def test_output_is_bit_equal_alone_and_under_batching_chunking_preemption_and_re
     assert bits(again) == alone[8]
     assert tight.memory().statistics.preemptions > 0
     tight.wait_until_idle()
+
+
+def test_every_kind_of_request_is_bit_equal_over_the_death_of_a_rank(serve, model):
+    server = serve(model("tiny-llama"), "--tp", 2, *SMALL)
+    requests = [{**fields, "max_tokens": 250, "logprobs": 20} for fields in mixed_requests()[4:]]
+    contest = {**requests[2], "best_of": 3, "max_tokens": 40, "prompt_logprobs": 2}
+    calm = [bits(server.generate(**fields)) for fields in [*requests, contest]]
+    before = server.memory().statistics.generated_tokens
+
+    streams = [stalled_call(server, **fields) for fields in requests]
+    firsts = [next(stream) for stream in streams]
+    worker = server.pids()[-1]
+    os.kill(worker, signal.SIGSTOP)
+    late = server.stream(**contest)
+    wait_for(
+        lambda: server.memory().statistics.open_requests == len(requests) + 1, "every request to be open"
+    )
+    assert server.memory().statistics.generated_tokens - before < 250 * len(requests)
+    os.kill(worker, signal.SIGKILL)
+
+    answers = [join_replies([first, *stream]) for first, stream in zip(firsts, streams, strict=True)]
+    assert [bits(choices) for choices in [*answers, join_replies(late)]] == calm
+    assert "restart 1 of" in server.stderr
+
+
+@contextlib.contextmanager
+def many_descriptors():
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (before[1], before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
+
+
+@pytest.mark.parametrize(
+    ("count", "fields"),
+    [(1024, {}), (256, {"logprobs": True, "top_logprobs": 20})],
+    ids=["plain", "logprobs"],
+)
+def test_chats_with_no_max_tokens_on_a_long_context_are_all_accepted_and_answered(
+    serve, model, count, fields
+):
+    server = serve(
+        model("tiny-llama", max_positions=1 << 17), "--max-model-len", 1 << 17, "--kv-tokens", 1 << 17
+    )
+    chat = {"messages": [{"role": "user", "content": "Hello"}], "logit_bias": {END_ID: 100}, **fields}
+    worker = server.pids()[-1]
+    with many_descriptors(), contextlib.ExitStack() as stack:
+        os.kill(worker, signal.SIGSTOP)
+        try:
+            connections = [
+                stack.enter_context(
+                    contextlib.closing(begin(server.http_address, "/v1/chat/completions", chat))
+                )
+                for _ in range(count)
+            ]
+            wait_for(lambda: server.memory().statistics.open_requests == count, "every chat to be accepted")
+        finally:
+            os.kill(worker, signal.SIGCONT)
+        assert [connection.getresponse().status for connection in connections] == [200] * count
+
+
+def test_an_answer_that_outgrows_its_room_again_and_again_is_what_its_tokens_would_score(serve, model):
+    server = serve(
+        model("tiny-gemma3", max_positions=2048), "--max-model-len", 2048, "--max-num-batched-tokens", 64
+    )
+    prompt = tokens(20)
+    (made,) = server.generate(
+        prompt_token_ids=prompt, max_tokens=1500, ignore_eos=True, logprobs=1, best_of=2, seed=1
+    )
+    (scored,) = server.generate(prompt_token_ids=[*prompt, *made.token_ids], max_tokens=0, prompt_logprobs=1)
+    assert [entry.logprob for entry in made.logprobs] == pytest.approx(
+        [entry.logprob for entry in scored.prompt_logprobs[20:]], abs=1e-5
+    )
 
 
 def test_generated_tokens_score_the_same_as_a_prompt(server):

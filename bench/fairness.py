@@ -1,0 +1,171 @@
+#!/usr/bin/env python3
+"""Measures what fairness costs and what it gives, against a build that serves requests in order of arrival.
+
+    .tools/venv/bin/python bench/fairness.py --baseline OLD/bin/plimsoll
+
+Commit 9312d1c is the last such build. Both servers get the same saturating loads, in alternating order, and
+the cost is the median of the rounds' ratios. Then each is asked for one token behind a large request.
+"""
+
+from __future__ import annotations
+
+import argparse
+import random
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from make_model import PRESETS, make_model
+from served import PATIENCE_S, PROGRAM, Served, ServerError, pb, report
+
+# Large enough that the ranks, and not this client, are the limit. The window keeps a long prompt quick.
+MODEL = replace(
+    PRESETS["tiny-mistral"],
+    hidden=512,
+    mlp_width=1536,
+    layers=4,
+    max_positions=1 << 15,
+    keys={"sliding_window": 2048},
+)
+LONG_PROMPT_TOKENS = 24000
+ALLOWED_COST = 0.03
+ALLOWED_STEPS = 8  # the scheduler's 6, and what passes while this client asks and listens
+
+
+@dataclass(frozen=True)
+class Load:
+    """Each client sends its next call when its last has ended. Lengths are log-uniform in their ranges."""
+
+    name: str
+    clients: int
+    calls: int
+    prompt_tokens: tuple[int, int]
+    output_tokens: tuple[int, int]
+    choices: int = 1
+    first_call_prompts: int = 1
+    kv_tokens: int = 65536
+
+
+LOADS = (
+    Load("even requests", 64, 256, (128, 128), (64, 64)),
+    Load("mixed lengths", 64, 160, (16, 2000), (8, 300)),
+    Load("mixed lengths in a full cache", 64, 160, (16, 2000), (8, 300), kv_tokens=8192),
+    Load("eight choices each", 16, 48, (128, 1000), (32, 100), choices=8),
+    Load("chats beside a batch", 5, 40, (16, 500), (32, 64), first_call_prompts=256),
+)
+
+
+def draw(rng: random.Random, span: tuple[int, int]) -> int:
+    return round(float(span[0] * (span[1] / span[0]) ** rng.random()))
+
+
+def some_tokens(rng: random.Random, count: int) -> list[int]:
+    return rng.choices(range(256), k=count)
+
+
+def requests_of(load: Load, scale: float, seed: int) -> list[Any]:
+    rng = random.Random(seed)
+    sizes = [max(round(load.first_call_prompts * scale), 1)] + [1] * round(load.calls * scale)
+    return [
+        pb.GenerateRequest(
+            prompts=[
+                {"prompt_token_ids": some_tokens(rng, draw(rng, load.prompt_tokens))} for _ in range(size)
+            ],
+            max_tokens=draw(rng, load.output_tokens),
+            n=load.choices,
+            seed=seed,
+            ignore_eos=True,
+        )
+        for size in sizes
+    ]
+
+
+def finish(server: Served, request: Any) -> None:
+    for _ in server.stub.Generate(request, timeout=PATIENCE_S):
+        pass
+
+
+def seconds_for(server: Served, requests: Sequence[Any], clients: int) -> float:
+    start = time.perf_counter()
+    with ThreadPoolExecutor(clients) as pool:
+        list(pool.map(lambda request: finish(server, request), requests))
+    return time.perf_counter() - start
+
+
+def flags_for(args: argparse.Namespace, kv_tokens: int) -> list[str]:
+    context = min(kv_tokens, MODEL.max_positions)
+    return ["--device", args.device, "--kv-tokens", str(kv_tokens), "--max-model-len", str(context)]
+
+
+def cost_of(load: Load, folder: Path, args: argparse.Namespace) -> tuple[bool, str]:
+    flags, ratios = flags_for(args, load.kv_tokens), []
+    with Served(args.program, folder, flags) as fair, Served(args.baseline, folder, flags) as baseline:
+        for server in (fair, baseline):  # so that both have touched their memory
+            seconds_for(server, requests_of(load, args.scale / 4, seed=0), load.clients)
+        for number in range(1, args.rounds + 1):
+            requests = requests_of(load, args.scale, seed=number)
+            order = (fair, baseline) if number % 2 else (baseline, fair)
+            seconds = {server: seconds_for(server, requests, load.clients) for server in order}
+            ratios.append(seconds[baseline] / seconds[fair])
+    ratio = statistics.median(ratios)
+    text = (
+        f"{load.name}: {ratio:.3f} of the baseline's throughput (from {min(ratios):.3f} to {max(ratios):.3f})"
+    )
+    return ratio > 1 - ALLOWED_COST, text
+
+
+def steps_behind(program: Path, folder: Path, args: argparse.Namespace, large: Any) -> int:
+    with Served(program, folder, flags_for(args, 65536)) as server:
+        call = server.stub.Generate(large, timeout=PATIENCE_S)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(list, call)
+            while (before := server.memory().statistics.steps) < 5:
+                time.sleep(0.001)
+            finish(server, pb.GenerateRequest(prompt_token_ids=[1, 2, 3], max_tokens=1))
+            steps = int(server.memory().statistics.steps - before)
+            call.cancel()
+    return steps
+
+
+def waits(folder: Path, args: argparse.Namespace) -> list[tuple[bool, str]]:
+    long_prompt = some_tokens(random.Random(0), LONG_PROMPT_TOKENS)
+    large = {
+        "128 choices": pb.GenerateRequest(prompt_token_ids=[5, 6], n=128, max_tokens=500, ignore_eos=True),
+        f"a prompt of {LONG_PROMPT_TOKENS:,} tokens": pb.GenerateRequest(
+            prompt_token_ids=long_prompt, max_tokens=1
+        ),
+    }
+    results = []
+    for name, request in large.items():
+        fair, baseline = (
+            steps_behind(program, folder, args, request) for program in (args.program, args.baseline)
+        )
+        results.append((fair <= ALLOWED_STEPS, f"one token behind {name}: {fair} steps, against {baseline}"))
+    return results
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Measure the cost and the gain of fair scheduling.")
+    parser.add_argument("--program", type=Path, default=PROGRAM, help="the plimsoll program")
+    parser.add_argument("--baseline", type=Path, required=True, help="one that serves in order of arrival")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the number of calls in each load")
+    args = parser.parse_args()
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = make_model(MODEL, Path(scratch))
+            statuses = [report([cost_of(load, folder, args)]) for load in LOADS]
+            return max(*statuses, report(waits(folder, args)))
+    except (ServerError, OSError) as error:
+        sys.exit(f"{parser.prog}: {error}")
+
+
+if __name__ == "__main__":
+    sys.exit(main())
