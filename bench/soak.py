@@ -21,6 +21,7 @@ import os
 import random
 import secrets
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -244,9 +245,10 @@ def judge_company(records: dict[str, Record], habits: dict[str, collections.Coun
 
 
 def judge_memory(readings: list[int], limit_bytes: int, cgroup: MemoryCgroup) -> list[Check]:
-    """The first half warms the allocator's pools, and the second must stay at that level."""
-    half = max(len(readings) // 2, 1)
-    early, late = max(readings[:half]), max(readings[-half:])
+    """Floods swing the memory by megabytes, so two peaks say little. The first half warms the allocator's
+    pools, and the usual level of the last quarter must not have climbed above all of it."""
+    quarter = max(len(readings) // 4, 1)
+    early, late = max(readings[: 2 * quarter]), statistics.median(readings[-quarter:])
     if peak := cgroup.peak_bytes():
         print(f"the cgroup peaked at {mib(peak)}, and PSS began at {mib(readings[0])}")
     return [
@@ -255,7 +257,10 @@ def judge_memory(readings: list[int], limit_bytes: int, cgroup: MemoryCgroup) ->
             f"{cgroup.kills()} kills for memory in a v{cgroup.version} cgroup of {mib(limit_bytes)}",
         ),
         (max(readings) <= limit_bytes, f"PSS peaked at {mib(max(readings))} of {mib(limit_bytes)} planned"),
-        (late - early <= FLAT_BYTES, f"PSS peaked at {mib(early)} in the first half, then at {mib(late)}"),
+        (
+            late - early <= FLAT_BYTES,
+            f"PSS peaked at {mib(early)} in the first half; the last quarter's median is {mib(late)}",
+        ),
     ]
 
 
