@@ -1,7 +1,7 @@
 #include "coordinator/scheduler/census.h"
 
 enum {
-    PARTS = 8,    /* more than one such part of the seats, the pages or another's pages is a large share */
+    PARTS = 8,    /* over one such part of the seats or pages is a lot; one such part of another's, little */
     DWARFING = 4, /* one amount of work dwarfs another if it is this many times as large */
 };
 
@@ -128,7 +128,7 @@ static bool is_guest(const pl_census *c, const pl_sequence *seq) {
 
 static bool outweighs(const pl_census *c, uint32_t pages, const pl_sequence *seq) {
     uint32_t weight = light_weight(c, seq);
-    return pages > light_limit(c->scheduler) && weight > 0 && pages >= PARTS * weight;
+    return pages > light_limit(c->scheduler) && weight > 0 && pages >= (uint64_t)PARTS * weight;
 }
 
 static bool is_outweighed(const pl_census *c, const pl_sequence *seq) {
@@ -168,8 +168,7 @@ static uint32_t uncached_rows(const pl_scheduler *s, pl_sequence *seq) {
     return seq->progress.uncached_rows;
 }
 
-/* Whether one with so many rows to prefill, or steps to run, would keep `seq` waiting out of all proportion.
- */
+/* Whether one with so many rows to prefill, or steps to run, would keep `seq` waiting far too long. */
 static bool outlasts(const pl_scheduler *s, uint32_t rows, uint32_t steps, pl_sequence *seq) {
     uint32_t own_rows = uncached_rows(s, seq), own_steps = steps_left(s, seq, own_rows);
     return (rows > s->config.max_rows && dwarfs(rows, own_rows)) ||
@@ -184,8 +183,7 @@ bool pl_may_go_early(const pl_census *c, pl_sequence *seq) {
            (party->seats == 0 && outlasts(s, c->largest_backlog, c->most_steps_left, seq));
 }
 
-/* Those that lend their party's only seat take turns at it. The first does not, if there is any other seat.
- */
+/* Those that lend their party's only seat take turns. The first is spared, if there is another seat. */
 static pl_sequence *seat_lender(const pl_census *c, pl_sequence *borrower) {
     const pl_scheduler *s = c->scheduler;
     if (borrower->party->seats > 0 || c->sidelined >= PL_MAX(s->config.max_spans / PARTS, 1U)) return NULL;

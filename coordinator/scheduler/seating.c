@@ -66,7 +66,7 @@ pl_sequence *pl_seat_next(pl_scheduler *s) {
     return seq;
 }
 
-/* For the first on the bench, which has an earlier priority than one that runs once a privilege has ended. */
+/* For the first on the bench. Once a privilege has ended, that may outrank one that runs. */
 static bool free_a_seat(pl_scheduler *s) {
     if (!seats_are_full(s) || preempt_paused(s)) return true;
     pl_sequence *last = pl_last_running(s);
@@ -137,7 +137,7 @@ static const pl_sequence *blocked_head(const pl_scheduler *s) {
     return head && head->party->seats == 0 && !has_pages_for(s, head, true) ? head : NULL;
 }
 
-/* These two keep the census fresh. Whoever could take pages anyway needs to leave no margin. */
+/* This and seat_early keep the census fresh. Whoever could take pages anyway need leave no margin. */
 static bool find_pages(pl_census *c, pl_sequence *seq) {
     pl_scheduler *s = c->scheduler;
     bool margin = true;
@@ -166,8 +166,7 @@ static bool seat_early(pl_census *c, pl_sequence *seq) {
     return true;
 }
 
-/* Looks down the line for those who should not wait for their place in it. None passes an earlier priority.
- */
+/* Looks down the line, as far as its first priority goes, for those who should not wait for their place. */
 static void seat_out_of_turn(pl_scheduler *s) {
     if (TAILQ_EMPTY(&s->line) || s->running_count == 0) return;
     if (seats_are_full(s)) preempt_paused(s);

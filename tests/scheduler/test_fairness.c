@@ -198,7 +198,7 @@ static void a_short_call_starts_within_the_bound_when_others_hold_every_seat_and
         pl_sched_config config = some_step(seed);
         config.page_count = 8 * config.max_spans * FULL_PAGES;
         start(seed, config);
-        probe_behind(seed, between(1, PL_MIN(config.max_spans - 1, 12U)), short_prompt());
+        probe_behind(seed, between(1, config.max_spans - 1), short_prompt());
     }
 }
 
