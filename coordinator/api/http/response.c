@@ -172,6 +172,8 @@ void pl_exchange_add_headers(const pl_exchange *x, struct MHD_Response *response
         {"X-Accel-Buffering", x->ended ? NULL : "no"}, /* or nginx holds a stream back */
         {"WWW-Authenticate", x->status == 401 ? "Bearer" : NULL},
         {"Retry-After", x->status == 429 || x->status == 503 ? "1" : NULL},
+        /* OpenAI's clients would retry a request that has made the ranks fail, and make them fail again. */
+        {"X-Should-Retry", x->status == 500 ? "false" : NULL},
         {"Access-Control-Allow-Origin", x->origin},
         {"Access-Control-Allow-Headers", asked},
         {"Access-Control-Max-Age", asked ? "600" : NULL},

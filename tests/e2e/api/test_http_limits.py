@@ -218,10 +218,8 @@ def test_unfinished_uploads_hold_up_neither_small_requests_nor_large_ones(server
     assert any(b"while others waited for its room" in answer for answer in answers)
 
 
-@pytest.mark.parametrize(
-    ("count", "size", "chunked"), [(48, 550_000, False), (40, REQUEST_LIMIT, False), (24, 550_000, True)]
-)
-def test_large_bodies_that_arrive_at_once_are_all_accepted(
+@pytest.mark.parametrize(("count", "size", "chunked"), [(40, REQUEST_LIMIT, False), (24, 550_000, True)])
+def test_more_large_bodies_than_the_pool_holds_wait_their_turn(
     server: Server, count: int, size: int, chunked: bool
 ) -> None:
     request, together = b'{"prompt": "!"}'.ljust(size), threading.Barrier(count)
@@ -236,7 +234,7 @@ def test_large_bodies_that_arrive_at_once_are_all_accepted(
 
 
 @pytest.mark.unsanitized
-def test_48_chats_of_550_kb_all_find_room_in_the_queue(serve: Any, model: Any) -> None:
+def test_48_chats_of_550_kb_at_once_are_all_accepted(serve: Any, model: Any) -> None:
     server = serve(model(max_positions=131_072, layers=1), "--max-model-len", 131_072)
     text = "a line of prose " * (550_000 // 16)
     chat = {"messages": [{"role": "user", "content": text}], "truncate_prompt_tokens": 125_000}
@@ -247,9 +245,13 @@ def test_48_chats_of_550_kb_all_find_room_in_the_queue(serve: Any, model: Any) -
             select.select(sockets, [], [], 0)[0]
         )
 
-    with paused_workers(server), contextlib.ExitStack() as stack, ThreadPoolExecutor(48) as pool:
-        calls = list(pool.map(lambda _: begin(server.http_address, "/v1/chat/completions", chat), range(48)))
-        sockets = [stack.enter_context(call.sock) for call in calls]
+    body = json.dumps(chat).encode()
+    request = head(len(body)).replace(COMPLETIONS.encode(), b"/v1/chat/completions") + body
+    with paused_workers(server), contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(open_socket(server.http_address)) for _ in range(48)]
+        for part in (request[:-1], request[-1:]):  # so that all are arriving at once
+            for each in sockets:
+                each.sendall(part)
         wait_for(settled, "each chat to be scheduled, or one to be refused")
         assert [each.recv(1000) for each in select.select(sockets, [], [], 0)[0]] == []
 

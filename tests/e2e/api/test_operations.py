@@ -11,11 +11,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import openai
 import pytest
 from harness import ANY_PORTS, BUILD, Server, error_of, run, run_json, wait_for
 from scripted_server import ENDLESS, FLAGS, NOT_FINITE, SMALL_STEPS, paused_workers
 from triton_calls import grpc_client
-from web import begin, complete, fetch, metrics
+from web import begin, complete, fetch, metrics, openai_client
 
 GATEWAY_GAUGES = ("vllm:num_requests_waiting", "vllm:num_requests_running", "vllm:kv_cache_usage_perc")
 
@@ -96,6 +97,14 @@ def test_metrics_count_what_happened(serve: Any, folder: Path) -> None:
     assert now["plimsoll_preemptions_total"] > 0
     outcomes = ("completed", "abandoned", "refused", "failed")
     assert [now[f'plimsoll_requests_total{{outcome="{name}"}}'] for name in outcomes] == [3, 1, 1, 1]
+
+
+def test_openais_client_does_not_repeat_a_request_that_the_model_failed_on(server: Server) -> None:
+    before = metrics(server)['plimsoll_requests_total{outcome="failed"}']
+    with pytest.raises(openai.InternalServerError):
+        openai_client(server).with_options(max_retries=2).completions.create(model="", prompt=NOT_FINITE)
+    server.wait_until_idle()
+    assert metrics(server)['plimsoll_requests_total{outcome="failed"}'] == before + 1
 
 
 def test_promtool_objects_only_to_the_colons_that_gateways_need(serve: Any, folder: Path) -> None:
