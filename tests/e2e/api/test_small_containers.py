@@ -50,11 +50,13 @@ def test_a_tiny_model_serves_in_512_mib(model):
 
 
 def test_bounds_that_were_asked_for_never_shrink(model):
-    asked = {"max_queued_requests": 300, "max_queued_bytes": 64 * MIB, "max_request_bytes": 2 * MIB}
-    with container(512 * MIB) as cgroup:
+    asked = {"max_queued_requests": 300, "max_queued_bytes": 64 * MIB, "max_request_bytes": 3 * MIB}
+    with container(768 * MIB) as cgroup:
         for name, value in asked.items():
             flag = "--" + name.replace("_", "-")
-            assert run_json("plan", model(), flag, value, wrapper=cgroup.wrapper)["limits"][name] == value
+            limits = run_json("plan", model(), flag, value, wrapper=cgroup.wrapper)["limits"]
+            assert limits[name] == value
+            assert limits["max_open_calls"] - limits["max_queued_requests"] < 256  # the others gave way
         refused = run_json("plan", model(), "--max-queued-requests", 4096, wrapper=cgroup.wrapper, status=3)
         assert refused["limits"]["max_queued_requests"] == 4096
         assert "--max-queued-requests" in refused["suggestions"][0]["flags"]
