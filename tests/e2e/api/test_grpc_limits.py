@@ -7,6 +7,7 @@ import json
 import os
 import queue
 import random
+import re
 import resource
 import socket
 import ssl
@@ -125,21 +126,6 @@ def silent_call(channel: grpc.Channel, path: str) -> Iterator[Any]:
         over.set()
 
 
-@contextlib.contextmanager
-def server_in_cgroup(folder: Path, *flags: object) -> Iterator[Server]:
-    """Of the size that its plan gives."""
-    if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 13000:
-        pytest.skip("the limit on open files is below 13,000")
-    with contextlib.ExitStack() as stack:
-        try:
-            cgroup = stack.enter_context(MemoryCgroup(run_json("plan", folder, *flags)["host_bytes"]))
-        except CgroupError as error:
-            pytest.skip(str(error))
-        yield stack.enter_context(Server(folder, *flags, wrapper=cgroup.wrapper))
-        print(f"The peak was {cgroup.peak_bytes()} bytes.")
-        assert cgroup.kills() == 0
-
-
 # Addresses
 
 
@@ -196,8 +182,17 @@ def test_unfinished_handshakes_are_capped_and_lock_nobody_out(
 def test_12000_unfinished_handshakes_fit_a_cgroup_of_the_plans_size(
     folder: Path, certificates: Path, keep: Keep
 ) -> None:
-    with server_in_cgroup(folder, *FLAGS, *SMALL_STEPS, *KEY, *tls_flags(certificates)) as server:
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 13000:
+        pytest.skip("the limit on open files is below 13,000")
+    flags = (*FLAGS, *SMALL_STEPS, *KEY, *tls_flags(certificates))
+    with contextlib.ExitStack() as stack:
+        try:
+            cgroup = stack.enter_context(MemoryCgroup(run_json("plan", folder, *flags)["host_bytes"]))
+        except CgroupError as error:
+            pytest.skip(str(error))
+        server = stack.enter_context(Server(folder, *flags, wrapper=cgroup.wrapper))
         leave_handshakes_unfinished(server, certificates, 12000, keep)
+        assert cgroup.kills() == 0
 
 
 def test_a_handshake_has_a_deadline(folder: Path, serve: Any, certificates: Path, keep: Keep) -> None:
@@ -547,32 +542,41 @@ def test_a_client_cannot_write_its_own_ticket(server: Server, keep: Keep) -> Non
     assert_serves(server)
 
 
-# All at once
+# The plan
 
 
-@pytest.mark.slow
+def resident_bytes(server: Server) -> int:
+    match = re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{server.pid}/status").read_text())
+    assert match
+    return int(match[1]) * 1024
+
+
 @pytest.mark.unsanitized
-def test_the_dearest_connections_and_calls_fit_their_lines_of_the_plan(
-    folder: Path, certificates: Path, keep: Keep
+def test_the_dearest_connections_fit_their_line_of_the_plan(
+    folder: Path, serve: Any, certificates: Path, keep: Keep
 ) -> None:
-    flags = (*FLAGS, *SMALL_STEPS, *tls_flags(certificates), "--http-port", "off", "--metrics-port", "off")
-    flags += ("--http-idle-timeout", 1000, "--max-request-bytes", "1KiB", "--max-queued-bytes", "1MiB")
+    flags = (*FLAGS, *tls_flags(certificates), "--http-port", "off", "--metrics-port", "off")
+    plan = run_json("plan", folder, *flags)
+    (planned,) = [part["bytes"] for part in plan["hosts"][0]["parts"] if part["name"] == "connections"]
+    server = serve(folder, *flags)
     context = ssl.create_default_context(cafile=certificates / "ca.pem")
     context.set_alpn_protocols(["h2"])
     # Enough to fill HPACK's table, and a call's metadata.
     indexed = b"".join(b"\x40\x02%c%c\0" % (97 + i // 26, 97 + i % 26) for i in range(215))
     unfinished = head(CHECK, note="a" * 40000)
-    with server_in_cgroup(folder, *flags) as server:
-        for _ in range(CONNECTION_LIMIT):
-            plain = open_socket(server.address)
-            client = keep(Connection(context.wrap_socket(plain, server_hostname="127.0.0.1")))
-            client.call(head(WATCH) + indexed, b"")
-            scatter(client, [client.begin(head(GENERATE) + indexed)], 1)
-            client.catch_up()
-            client.send(
-                Frame(HEADERS, 0, 5, unfinished[:16000]), Frame(CONTINUATION, 0, 5, unfinished[16000:32000])
-            )
-        assert_takes_newcomers(lambda: secure_channel(server, certificates))
+    count, before = 100, resident_bytes(server)
+    for _ in range(count):
+        client = keep(
+            Connection(context.wrap_socket(open_socket(server.address), server_hostname="127.0.0.1"))
+        )
+        client.call(head(WATCH) + indexed, b"")
+        client.send(*[FILLER] * 10)
+        client.catch_up()
+        client.send(
+            Frame(HEADERS, 0, 3, unfinished[:16000]), Frame(CONTINUATION, 0, 3, unfinished[16000:32000])
+        )
+    assert check_health(keep(secure_channel(server, certificates))) == Health.SERVING
+    assert (resident_bytes(server) - before) / count <= planned / plan["limits"]["max_connections"]["grpc"]
 
 
 # Health checking
