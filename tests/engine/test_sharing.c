@@ -134,7 +134,8 @@ static void accepted_requests_all_finish_though_their_outputs_do_not_fit_togethe
     r.temperature = 1;
     r.has_seed = r.has_logprobs = true;
     r.logprobs = PL_MAX_LOGPROBS;
-    r.best_of = r.prompt_count = 2;
+    r.best_of = 2;
+    r.prompt_count = 2;
     const client *alone = client_run(&r);
 
     toy_ranks_hold(rig.ranks, true);
