@@ -63,7 +63,7 @@ typedef struct {
 const char *pl_site_find_model(const pl_site *site, pl_text name, pl_status *st);
 const char *pl_site_commit(const pl_site *site); /* of a model from the hub, once it is planned; or NULL */
 
-/* Liveness: false if a listener is dead or the engine is stuck. Readiness implies it. Neither blocks. */
+/* Liveness is false if a listener is dead or the engine is stuck, and takes no lock. Readiness implies it. */
 bool pl_site_alive(pl_site *site, pl_status *st);
 bool pl_site_ready(pl_site *site, pl_status *st);
 
