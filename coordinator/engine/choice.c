@@ -59,6 +59,10 @@ uint32_t pl_choice_next_room(const pl_choice *c) {
     return PL_MIN(c->room + c->room / 2, c->sequence.max_tokens);
 }
 
+uint32_t pl_choice_least_room(const pl_choice *c) {
+    return PL_MIN(c->made + 2 * ROOM_MARGIN, c->room);
+}
+
 bool pl_choice_is_cramped(const pl_choice *c) {
     return c->finish == PL_UNFINISHED && c->room < c->sequence.max_tokens && c->made + ROOM_MARGIN >= c->room;
 }
@@ -84,7 +88,7 @@ static void copy(void *to, const void *from, size_t bytes) {
     if (to) memcpy(to, from, bytes);
 }
 
-/* Scores that are kept have not been read yet, and other rings keep their size, so no entry changes place. */
+/* A ring of scores that are kept never wraps, and other rings keep their size, so no entry changes place. */
 bool pl_choice_move(pl_choice *c, const pl_job *job, size_t prompt, uint32_t room) {
     char *block = malloc(pl_choice_bytes(job, prompt, room));
     if (!block) return false;
@@ -92,7 +96,8 @@ bool pl_choice_move(pl_choice *c, const pl_job *job, size_t prompt, uint32_t roo
     lay_out(block, job, prompt, room, &a);
     const pl_sequence *seq = &c->sequence;
     size_t table_bytes = seq->progress.page_count * sizeof *a.pages;
-    copy(a.scores.slots, c->scores.slots, c->scores.capacity * pl_score_bytes(job->alternatives));
+    uint32_t scores = PL_MIN(c->scores.capacity, a.scores.capacity);
+    copy(a.scores.slots, c->scores.slots, scores * pl_score_bytes(job->alternatives));
     copy(a.output, seq->output, c->made * sizeof *a.output);
     copy(a.pages, seq->pages, table_bytes);
     copy(a.window_pages, seq->window_pages, table_bytes);

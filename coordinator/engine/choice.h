@@ -34,6 +34,7 @@ typedef struct pl_choice {
 size_t pl_choice_bytes(const pl_job *job, size_t prompt, uint32_t room);
 uint32_t pl_choice_first_room(const pl_job *job, size_t prompt);
 uint32_t pl_choice_next_room(const pl_choice *c);
+uint32_t pl_choice_least_room(const pl_choice *c); /* for one that has finished, or stands at its horizon */
 bool pl_choice_is_cramped(const pl_choice *c);
 
 void pl_choice_settle(pl_choice *c, const pl_job *job, size_t prompt, void *first_block);

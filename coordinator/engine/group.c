@@ -239,6 +239,13 @@ bool pl_group_has_reply(const pl_group *g) {
     return next_readable(g) < g->job->n;
 }
 
+bool pl_group_waits_for_reader(const pl_group *g) {
+    if (pl_job_keeps_output(g->job)) return g->unfinished == 0;
+    for (const pl_choice *c = g->choices; c < g->choices + g->job->best_of; c++)
+        if (c->finish == PL_UNFINISHED && c->made < c->read + PL_UNREAD_TOKENS) return false;
+    return true;
+}
+
 static bool has_room(const pl_reply_room *room, size_t entries) {
     return entries < PL_REPLY_ENTRIES && PL_MAX(room->text.size, room->score_bytes) < PL_REPLY_TEXT_BYTES;
 }

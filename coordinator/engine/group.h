@@ -1,8 +1,10 @@
 /* group.h: one prompt's choices, from the scheduler's results to replies. A group is a single allocation,
  * until its choices outgrow their first room (choice.h). Text is made when it is read, and unread output
- * takes no other memory. The caller holds the engine's lock. pl_group *g = pl_group_open(runner, job, prompt,
- * party); pl_group_accept(pl_group_of(result.sequence), &result, st);   // for each of the scheduler's
- * results while (pl_group_read(g, &room, &reply)) ... if (pl_group_is_done(g)) pl_group_close(g); */
+ * takes no other memory. The caller holds the engine's lock.
+ *     pl_group *g = pl_group_open(runner, job, prompt, party);
+ *     pl_group_accept(pl_group_of(result.sequence), &result, st);   // for each of the scheduler's results
+ *     while (pl_group_read(g, &room, &reply)) ...
+ *     if (pl_group_is_done(g)) pl_group_close(g); */
 #pragma once
 
 #include "coordinator/engine/choice.h"
@@ -63,6 +65,7 @@ static inline pl_group *pl_group_of(const pl_sequence *seq) {
 /* False if the group cannot go on. */
 bool pl_group_accept(pl_group *g, const pl_result *result, pl_status *st);
 bool pl_group_has_reply(const pl_group *g);
+bool pl_group_waits_for_reader(const pl_group *g); /* no choice can make a token until some are read */
 /* False if there is nothing to read yet. Reading lets the choice run further. */
 bool pl_group_read(pl_group *g, pl_reply_room *room, pl_reply *reply);
 

@@ -3,12 +3,20 @@
  * runs out, one call at a time draws on that reserve, and so finishes and leaves it to the next. Whoever was
  * accepted therefore finishes, though all of the claims together may be far more than there is.
  * A stream frees each prompt's choices once they are read, so it claims and draws for one prompt at a time.
+ * A drawer that waits for its client would hold up all the others, so it moves into the spare room instead.
  */
 #include "coordinator/engine/state.h"
 
-/* New calls leave up to this much of the queue for running ones to grow into, so that those seldom wait. */
+/* Only a drawer that gives the reserve back may take this. */
+static size_t spare_bytes(const pl_engine *e, size_t claims, size_t reserve) {
+    return PL_MIN(claims - reserve, e->config.max_queued_bytes / 16);
+}
+
+/* New calls leave the spare room, and more for running ones to grow into, so that those seldom wait. */
 static size_t growth_allowance(const pl_engine *e, size_t claims, size_t reserve) {
-    return pl_sub(PL_MIN(claims - reserve, e->config.max_queued_bytes / 4), e->queue.grown_bytes);
+    size_t spare = spare_bytes(e, claims, reserve);
+    size_t growth = PL_MIN(claims - reserve, e->config.max_queued_bytes / 4 - spare);
+    return spare + pl_sub(growth, e->queue.grown_bytes);
 }
 
 static bool has_room(const pl_engine *e, size_t held, size_t more, size_t claim, pl_status *st) {
@@ -76,16 +84,16 @@ static void set_charge(pl_queue *q, pl_choice *c, size_t bytes) {
     c->charged_bytes = bytes;
 }
 
-/* What draws on the reserve as one. */
-static const void *claimant_of(const pl_group *g) {
-    return g->job->request.whole ? g->owner : (const void *)g;
+/* A whole call's groups draw on the reserve as one. */
+static bool is_drawing(const pl_queue *q, const pl_group *g) {
+    return q->drawer == g || (q->drawer && g->job->request.whole && q->drawer->owner == g->owner);
 }
 
 void pl_queue_remove_group(pl_call *call, const pl_group *g) {
     pl_queue *q = &call->engine->queue;
     set_group_bytes(call, call->group_bytes - g->bytes);
     for (uint32_t i = 0; i < g->job->best_of; i++) set_charge(q, &g->choices[i], 0);
-    if (q->drawer == claimant_of(g)) q->drawer = NULL; /* a whole call's groups all go together */
+    if (is_drawing(q, g)) q->drawer = NULL; /* a whole call's groups all go together */
 }
 
 void pl_queue_leave(pl_call *call) {
@@ -105,9 +113,10 @@ static bool grow(pl_engine *e, pl_choice *c) {
     pl_group *g = pl_group_of(&c->sequence);
     uint32_t room = pl_choice_next_room(c);
     size_t bytes = pl_choice_bytes(g->job, g->prompt, room);
-    if (q->bytes + bytes + q->reserve_bytes > e->config.max_queued_bytes) {
-        if (q->drawer && q->drawer != claimant_of(g)) return true;
-        q->drawer = claimant_of(g);
+    size_t kept_free = q->reserve_bytes + spare_bytes(e, q->claimed_bytes, q->reserve_bytes);
+    if (q->bytes + bytes + kept_free > e->config.max_queued_bytes) {
+        if (q->drawer && !is_drawing(q, g)) return true;
+        q->drawer = g;
         room = c->sequence.max_tokens;
         bytes = 0;
     }
@@ -116,7 +125,44 @@ static bool grow(pl_engine *e, pl_choice *c) {
     return true;
 }
 
+static bool is_in_reserve(const pl_choice *c) {
+    return c->block && c->charged_bytes == 0;
+}
+
+/* What the group's choices in the reserve would take outside it. */
+static size_t bytes_to_move_out(const pl_group *g) {
+    size_t bytes = 0;
+    for (const pl_choice *c = g->choices; c < g->choices + g->job->best_of; c++)
+        if (is_in_reserve(c)) bytes += pl_choice_bytes(g->job, g->prompt, pl_choice_least_room(c));
+    return bytes;
+}
+
+static bool move_out(pl_queue *q, pl_group *g) {
+    for (pl_choice *c = g->choices; c < g->choices + g->job->best_of; c++) {
+        if (!is_in_reserve(c)) continue;
+        if (!pl_group_give_room(g, c, pl_choice_least_room(c))) return false;
+        set_charge(q, c, pl_choice_bytes(g->job, g->prompt, c->room));
+    }
+    return true;
+}
+
+/* From a drawer that waits for its client, if there is room for what it has made. */
+static void take_reserve_back(pl_engine *e) {
+    pl_queue *q = &e->queue;
+    const pl_call *call = q->drawer->owner;
+    if (call->job->request.whole ? call->running_groups > 0 : !pl_group_waits_for_reader(q->drawer)) return;
+    size_t bytes = 0;
+    pl_group *g;
+    TAILQ_FOREACH(g, &call->groups, link) bytes += is_drawing(q, g) ? bytes_to_move_out(g) : 0;
+    if (q->bytes + bytes + q->reserve_bytes > e->config.max_queued_bytes) return;
+    TAILQ_FOREACH(g, &call->groups, link) {
+        if (is_drawing(q, g) && !move_out(q, g)) return;
+    }
+    q->drawer = NULL;
+}
+
 void pl_queue_grow_choices(pl_engine *e) {
+    if (e->queue.drawer && !TAILQ_EMPTY(&e->runner.cramped)) take_reserve_back(e);
     for (pl_choice *c = TAILQ_FIRST(&e->runner.cramped), *next; c; c = next) {
         next = TAILQ_NEXT(c, link);
         if (grow(e, c)) continue;

@@ -39,7 +39,7 @@ typedef struct {
     size_t grown_bytes;   /* of those, the blocks that choices have moved to */
     size_t claimed_bytes; /* the calls' claims together */
     size_t reserve_bytes; /* the largest claim */
-    const void *drawer;   /* who is using the reserve, or NULL */
+    pl_group *drawer;     /* a group that is using the reserve, or NULL */
 } pl_queue;
 
 struct pl_engine {

@@ -159,6 +159,68 @@ static void accepted_requests_all_finish_though_their_outputs_do_not_fit_togethe
     assert_int_equal(queue_bytes(), 0);
 }
 
+static bool reserve_is_in_use(void) {
+    pthread_mutex_lock(&rig.engine->lock);
+    bool in_use = rig.engine->queue.drawer != NULL;
+    pthread_mutex_unlock(&rig.engine->lock);
+    return in_use;
+}
+
+/* As if other calls had taken all but the reserve and the spare room. Returns the new limit. */
+static size_t fill_queue(void) {
+    pl_engine *e = rig.engine;
+    pthread_mutex_lock(&e->lock);
+    size_t limit = e->config.max_queued_bytes = e->queue.bytes + e->queue.claimed_bytes;
+    pthread_mutex_unlock(&e->lock);
+    return limit;
+}
+
+/* The first request draws on the reserve, and is not read again until a second that needs it has ended. */
+static void assert_holds_nobody_up(const pl_request *r, size_t tokens_read) {
+    pl_prompt prompt = counting_prompt(3, 10);
+    pl_request other = request_for(&prompt, 8000);
+    other.reader_bytes = PL_MIB;
+    const client *alone = client_run(r), *other_alone = client_run(&other);
+
+    toy_ranks_hold(rig.ranks, true);
+    client *stalled = client_submit(r), *reading = client_submit(&other);
+    WAIT_UNTIL(rig_stats().waiting_sequences + rig_stats().running_sequences == r->n + 1);
+    size_t limit = fill_queue();
+    toy_ranks_hold(rig.ranks, false);
+    while (token_count_of(stalled, 0) < tokens_read) assert_true(client_read(stalled));
+    assert_true(reserve_is_in_use());
+
+    while (client_read(reading)) assert_true(queue_bytes() <= limit);
+    assert_true(same_answer(&reading->choices[0], &other_alone->choices[0]));
+    client_release(reading);
+    client_finish(stalled);
+    assert_true(same_answer(&stalled->choices[0], &alone->choices[0]));
+}
+
+static void a_stream_that_is_not_read_gives_the_reserve_back(void **state) {
+    (void)state;
+    start_with_context(8192);
+    pl_prompt prompt = counting_prompt(0, 10);
+    pl_request r = request_for(&prompt, 8000);
+    r.n = 2;
+    r.has_logprobs = true;
+    assert_holds_nobody_up(&r, 600);
+}
+
+static void a_whole_answer_that_is_not_read_gives_the_reserve_back(void **state) {
+    (void)state;
+    start_with_context(8192);
+    pl_prompt prompt = counting_prompt(0, 10);
+    pl_request r = request_for(&prompt, 100);
+    const int32_t stop = tokens_of(client_run(&r), 0)[99];
+    r.max_tokens = 8000;
+    r.stop_token_ids = &stop;
+    r.stop_token_id_count = 1;
+    r.whole = r.has_logprobs = true;
+    r.logprobs = PL_MAX_LOGPROBS;
+    assert_holds_nobody_up(&r, 1);
+}
+
 #define TEST(name) cmocka_unit_test_teardown(name, rig_stop)
 
 int main(void) {
@@ -169,6 +231,8 @@ int main(void) {
         TEST(chats_with_no_max_tokens_fill_the_queue_on_a_long_context),
         TEST(with_twenty_logprobs_they_fill_the_largest_default_step),
         TEST(accepted_requests_all_finish_though_their_outputs_do_not_fit_together),
+        TEST(a_stream_that_is_not_read_gives_the_reserve_back),
+        TEST(a_whole_answer_that_is_not_read_gives_the_reserve_back),
     };
     return cmocka_run_group_tests(tests, rig_load_text, rig_free_text);
 }
