@@ -64,6 +64,19 @@ static void count_party(pl_census *c, pl_party *party, int64_t priority) {
     }
 }
 
+/* The first is spared, if there is another seat. */
+static bool may_lend(const pl_scheduler *s, const pl_sequence *seq) {
+    return seq != s->privileged && (s->config.max_spans == 1 || seq != TAILQ_FIRST(&s->running));
+}
+
+static void count_work(pl_census *c, const pl_sequence *seq) {
+    uint32_t rows = rows_to_prefill(seq), steps = steps_left(c->scheduler, seq, rows);
+    c->most_steps_left = PL_MAX(c->most_steps_left, steps);
+    if (!may_lend(c->scheduler, seq)) return;
+    c->lender_rows = PL_MAX(c->lender_rows, rows);
+    c->lender_steps = PL_MAX(c->lender_steps, steps);
+}
+
 pl_census pl_census_take(pl_scheduler *s, int64_t priority) {
     pl_census c = {.scheduler = s};
     const pl_sequence *seq;
@@ -73,8 +86,7 @@ pl_census pl_census_take(pl_scheduler *s, int64_t priority) {
     PL_FOR_EACH_BENCHED(seq, s) weigh(s, seq);
     PL_FOR_EACH_RUNNING(seq, s) {
         count_party(&c, seq->party, priority);
-        if (seq->party->priority == priority)
-            c.most_steps_left = PL_MAX(c.most_steps_left, steps_left(s, seq, rows_to_prefill(seq)));
+        if (seq->party->priority == priority) count_work(&c, seq);
     }
     PL_FOR_EACH_BENCHED(seq, s) {
         count_party(&c, seq->party, priority);
@@ -183,15 +195,16 @@ bool pl_may_go_early(const pl_census *c, pl_sequence *seq) {
            (party->seats == 0 && outlasts(s, c->largest_backlog, c->most_steps_left, seq));
 }
 
-/* Those that lend their party's only seat take turns. The first is spared, if there is another seat. */
+/* Those that lend their party's only seat take turns. The census says whether there is any, so that a long
+ * line does not cost a search of the seats for each who waits. */
 static pl_sequence *seat_lender(const pl_census *c, pl_sequence *borrower) {
     const pl_scheduler *s = c->scheduler;
     if (borrower->party->seats > 0 || c->sidelined >= PL_MAX(s->config.max_spans / PARTS, 1U)) return NULL;
+    if (!outlasts(s, c->lender_rows, c->lender_steps, borrower)) return NULL;
     pl_sequence *seq, *lender = NULL;
-    const pl_sequence *first = s->config.max_spans > 1 ? TAILQ_FIRST(&s->running) : NULL;
     PL_FOR_EACH_RUNNING(seq, s) {
         uint32_t rows = rows_to_prefill(seq);
-        if (seq != first && seq != s->privileged && seq->party->priority == borrower->party->priority &&
+        if (may_lend(s, seq) && seq->party->priority == borrower->party->priority &&
             (!lender || seq->progress.seated_step <= lender->progress.seated_step) &&
             outlasts(s, rows, steps_left(s, seq, rows), borrower))
             lender = seq;

@@ -11,13 +11,14 @@
 /* Of the parties with one priority, except where it says otherwise. */
 typedef struct {
     pl_scheduler *scheduler;
-    const pl_party *richest;  /* in seats, or NULL */
-    const pl_party *heaviest; /* in pages, if it is heavy; or NULL */
-    uint32_t light_pages;     /* that light parties hold together */
-    uint32_t outranked_pages; /* that parties of a later priority hold */
-    uint32_t largest_backlog; /* of rows to prefill, in one party */
-    uint32_t most_steps_left; /* to one running sequence */
-    uint32_t sidelined;       /* benched sequences whose party has no seat */
+    const pl_party *richest;            /* in seats, or NULL */
+    const pl_party *heaviest;           /* in pages, if it is heavy; or NULL */
+    uint32_t light_pages;               /* that light parties hold together */
+    uint32_t outranked_pages;           /* that parties of a later priority hold */
+    uint32_t largest_backlog;           /* of rows to prefill, in one party */
+    uint32_t most_steps_left;           /* to one running sequence */
+    uint32_t lender_rows, lender_steps; /* the most that are left to one that may lend its seat */
+    uint32_t sidelined;                 /* benched sequences whose party has no seat */
 } pl_census;
 
 pl_census pl_census_take(pl_scheduler *s, int64_t priority);
