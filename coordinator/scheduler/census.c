@@ -27,6 +27,10 @@ static uint32_t weight_wanted(const pl_scheduler *s, const pl_sequence *seq) {
     return PL_MAX(pages, window_weight(s, pages));
 }
 
+static bool is_starting(const pl_sequence *seq) {
+    return seq->progress.scheduled < seq->prompt_tokens + PL_TURN_STEPS;
+}
+
 static uint32_t rows_to_prefill(const pl_sequence *seq) {
     uint32_t rows = pl_sequence_rows(seq) - seq->progress.computed;
     return rows > 1 ? rows : 0;
@@ -70,6 +74,7 @@ static bool may_lend(const pl_scheduler *s, const pl_sequence *seq) {
 }
 
 static void count_work(pl_census *c, const pl_sequence *seq) {
+    c->borrowers += seq->progress.borrowed && is_starting(seq);
     uint32_t rows = rows_to_prefill(seq), steps = steps_left(c->scheduler, seq, rows);
     c->most_steps_left = PL_MAX(c->most_steps_left, steps);
     if (!may_lend(c->scheduler, seq)) return;
@@ -134,7 +139,7 @@ static uint32_t light_weight(const pl_census *c, const pl_sequence *seq) {
  * party's first tokens, and not when light parties are themselves a large load. */
 static bool is_guest(const pl_census *c, const pl_sequence *seq) {
     const pl_scheduler *s = c->scheduler;
-    return seq->progress.scheduled < seq->prompt_tokens + PL_TURN_STEPS && light_weight(c, seq) > 0 &&
+    return is_starting(seq) && light_weight(c, seq) > 0 &&
            c->light_pages + weight_wanted(s, seq) <= light_limit(s);
 }
 
@@ -196,10 +201,12 @@ bool pl_may_go_early(const pl_census *c, pl_sequence *seq) {
 }
 
 /* Those that lend their party's only seat take turns. The census says whether there is any, so that a long
- * line does not cost a search of the seats for each who waits. */
+ * line does not cost a search of the seats for each who waits. A loan counts even once its lender has another
+ * seat, or endless brief calls would come to hold them all. */
 static pl_sequence *seat_lender(const pl_census *c, pl_sequence *borrower) {
     const pl_scheduler *s = c->scheduler;
-    if (borrower->party->seats > 0 || c->sidelined >= PL_MAX(s->config.max_spans / PARTS, 1U)) return NULL;
+    uint32_t loans = PL_MAX(c->sidelined, c->borrowers);
+    if (borrower->party->seats > 0 || loans >= PL_MAX(s->config.max_spans / PARTS, 1U)) return NULL;
     if (!outlasts(s, c->lender_rows, c->lender_steps, borrower)) return NULL;
     pl_sequence *seq, *lender = NULL;
     PL_FOR_EACH_RUNNING(seq, s) {
@@ -210,6 +217,16 @@ static pl_sequence *seat_lender(const pl_census *c, pl_sequence *borrower) {
             lender = seq;
     }
     return lender;
+}
+
+bool pl_waits_for_juniors(const pl_scheduler *s, const pl_sequence *head) {
+    const pl_sequence *seq;
+    uint64_t elders_rows = 0;
+    PL_FOR_EACH_RUNNING(seq, s) {
+        if (pl_precedes(head, seq)) return head->party->seats == 0 && elders_rows < s->config.max_rows / 2;
+        elders_rows += rows_to_prefill(seq);
+    }
+    return false;
 }
 
 pl_sequence *pl_seat_giver(const pl_census *c, pl_sequence *seq) {

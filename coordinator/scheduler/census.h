@@ -19,6 +19,7 @@ typedef struct {
     uint32_t most_steps_left;           /* to one running sequence */
     uint32_t lender_rows, lender_steps; /* the most that are left to one that may lend its seat */
     uint32_t sidelined;                 /* benched sequences whose party has no seat */
+    uint32_t borrowers;                 /* running sequences at their first tokens, in a seat that was lent */
 } pl_census;
 
 pl_census pl_census_take(pl_scheduler *s, int64_t priority);
@@ -29,6 +30,9 @@ bool pl_may_go_early(const pl_census *c, pl_sequence *seq);
 bool pl_may_pass(const pl_census *c, const pl_sequence *seq, const pl_sequence *head);
 /* and who must give it a seat, or NULL. */
 pl_sequence *pl_seat_giver(const pl_census *c, pl_sequence *seq);
+
+/* Whether the head of the line has been passed, and those before it leave rows that it could use. */
+bool pl_waits_for_juniors(const pl_scheduler *s, const pl_sequence *head);
 
 /* Who must give up their pages for a sequence, which may be waiting or running; or NULL. */
 pl_sequence *pl_page_giver(const pl_census *c, const pl_sequence *seq);

@@ -116,6 +116,7 @@ typedef struct {
     uint64_t seated_step;                /* the first since it last got a seat */
     uint64_t advanced_step;              /* the step after the last that moved `furthest` */
     uint64_t offered_round;              /* the last in which it was offered all of the free rows */
+    bool borrowed;                       /* its seat, from a party that had no other */
     int64_t paused_at;   /* when its patience ends, or PL_NEVER if it is not waiting at its horizon */
     pl_chunk *chunks[2]; /* its part in each step in flight */
 } pl_progress;

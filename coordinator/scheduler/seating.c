@@ -48,6 +48,7 @@ static bool has_pages_for(const pl_scheduler *s, pl_sequence *seq, bool margin) 
 }
 
 static void seat(pl_scheduler *s, pl_sequence *seq) {
+    seq->progress.borrowed = false;
     pl_move(s, seq, PL_SEQUENCE_RUNNING);
     pl_sequence_skip_cached(seq, &s->pools);
     pl_sequence_take_pages(seq, &s->pools);
@@ -160,8 +161,10 @@ static bool seat_early(pl_census *c, pl_sequence *seq) {
     pl_scheduler *s = c->scheduler;
     pl_sequence *giver = seats_are_full(s) ? pl_seat_giver(c, seq) : NULL;
     if ((seats_are_full(s) && !giver) || !find_pages(c, seq)) return false;
-    if (giver && seats_are_full(s)) pl_move(s, giver, PL_SEQUENCE_BENCHED);
+    bool benches = giver && seats_are_full(s);
+    if (benches) pl_move(s, giver, PL_SEQUENCE_BENCHED);
     seat(s, seq);
+    seq->progress.borrowed = benches && giver->party->seats == 0;
     *c = pl_census_take(s, seq->party->priority);
     return true;
 }
@@ -185,10 +188,18 @@ static void seat_out_of_turn(pl_scheduler *s) {
     }
 }
 
+/* Those who go early could otherwise take every seat that comes free, or every row, for as long as they keep
+ * coming. */
+static void seat_those_passed(pl_scheduler *s) {
+    const pl_sequence *head;
+    while ((head = head_of_line(s)) && pl_waits_for_juniors(s, head) && pl_seat_next(s)) continue;
+}
+
 bool pl_arrange_seats(pl_scheduler *s) {
     empty_bench(s);
     seat_privileged(s);
     bool all_grew = grow_all(s);
+    if (all_grew) seat_those_passed(s);
     seat_out_of_turn(s);
     if (s->benched_count == 0 || seats_are_full(s)) return all_grew;
     empty_bench(s); /* into the seats of those who lost their pages */

@@ -278,6 +278,34 @@ static void endless_short_calls_and_one_that_needs_every_page_take_turns(void **
     assert_true(world.calls[1].made > PL_TURN_STEPS / 2);
 }
 
+/* Each flood may go early beside the elder call. Eight others join the line behind it, and must all start in
+ * the time that it takes the flood to go round a few times. */
+static void assert_line_moves(shape elder, shape flood, uint32_t steps) {
+    start(1, (pl_sched_config){.max_rows = 256, .max_spans = 16, .page_count = 4 * FULL_PAGES});
+    dial(0, elder);
+    for (size_t i = 1; i <= 32; i++)
+        keep_dialling(i, single(flood.prompt_tokens, between(flood.max_tokens / 2 + 1, flood.max_tokens)));
+    run(20);
+    for (size_t i = 33; i < 41; i++) dial(i, single(200, 400));
+    run(steps);
+    for (size_t i = 33; i < 41; i++) assert_true(world.calls[i].made > 0);
+}
+
+static void endless_brief_calls_do_not_take_every_seat_from_the_line(void **state) {
+    (void)state;
+    assert_line_moves(single(10, 1000), single(10, 16), 64);
+}
+
+static void endless_brief_calls_do_not_take_every_row_from_the_line(void **state) {
+    (void)state;
+    assert_line_moves(single(10, 1000), single(100, 1), 64);
+}
+
+static void endless_light_calls_beside_a_heavy_one_do_not_stop_the_line(void **state) {
+    (void)state;
+    assert_line_moves(single(1200, 800), single(10, 100), 300);
+}
+
 static void waiting_calls_start_by_priority_and_then_by_arrival(void **state) {
     (void)state;
     start(1, (pl_sched_config){.max_rows = 16, .max_spans = 1, .page_count = FULL_PAGES});
@@ -340,6 +368,9 @@ int main(void) {
         TEST(prompts_of_one_length_are_prefilled_in_order),
         TEST(endless_short_calls_leave_a_long_prompt_half_of_the_rows),
         TEST(endless_short_calls_and_one_that_needs_every_page_take_turns),
+        TEST(endless_brief_calls_do_not_take_every_seat_from_the_line),
+        TEST(endless_brief_calls_do_not_take_every_row_from_the_line),
+        TEST(endless_light_calls_beside_a_heavy_one_do_not_stop_the_line),
         TEST(waiting_calls_start_by_priority_and_then_by_arrival),
         TEST(an_earlier_priority_takes_seats_and_pages_at_once_and_keeps_them),
         TEST(a_late_priority_is_slow_but_does_not_starve),
