@@ -151,6 +151,31 @@ static void two_failures_far_apart_are_not_held_against_a_long_request(void **st
     assert_int_equal(token_count_of(fail_twice(80), 0), 120);
 }
 
+/* The second failure comes after their trials, and while both are still suspect. */
+static void requests_that_share_two_failures_are_not_blamed(void **state) {
+    (void)state;
+    start();
+    toy_ranks_hold(rig.ranks, true);
+    pl_prompt prompts[] = {counting_prompt(0, 10), counting_prompt(1, 10)};
+    client *clients[PL_COUNT(prompts)];
+    for (size_t i = 0; i < PL_COUNT(prompts); i++) {
+        pl_request r = request_for(&prompts[i], 100);
+        clients[i] = client_submit(&r);
+    }
+    await_sequences(PL_COUNT(prompts));
+    toy_ranks_fail_after(rig.ranks, 10);
+    toy_ranks_hold(rig.ranks, false);
+    rig_pause(1);
+    toy_ranks_fail_after(rig.ranks, 30);
+    rig_restart();
+    rig_pause(2);
+    rig_restart();
+    for (size_t i = 0; i < PL_COUNT(prompts); i++) {
+        client_finish(clients[i]);
+        assert_true(token_count_of(clients[i], 0) == 100 && is_greedy_answer(clients[i], 0, &prompts[i]));
+    }
+}
+
 static void an_overdue_step_shows_until_it_ends(void **state) {
     (void)state;
     start();
@@ -191,6 +216,7 @@ int main(void) {
         TEST(a_poisonous_request_is_failed_by_name_and_its_company_is_spared),
         TEST(a_request_alone_in_two_failures_in_a_row_is_failed),
         TEST(two_failures_far_apart_are_not_held_against_a_long_request),
+        TEST(requests_that_share_two_failures_are_not_blamed),
         TEST(an_overdue_step_shows_until_it_ends),
         TEST(a_step_thread_that_does_not_turn_shows_after_a_grace),
     };
