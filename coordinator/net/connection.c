@@ -9,8 +9,10 @@
 
 #include "coordinator/net/inside.h"
 
-#define PROTOCOL "plimsoll-hosts"        /* by ALPN, which tells this port from a server's others */
-#define JOINERS_HELLO_BYTES (8 * PL_KIB) /* the longest message of a handshake that a listener takes */
+#define PROTOCOL "plimsoll-hosts" /* by ALPN, which tells this port from a server's others */
+/* All that an end may send before its proof has been accepted. A listener's includes its certificates. */
+#define JOINERS_OPENING_BYTES (16 * PL_KIB)
+#define LISTENERS_OPENING_BYTES (256 * PL_KIB)
 #define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
 
 static void note_peer(pl_connection *c, const struct sockaddr *address, socklen_t size) {
@@ -19,6 +21,24 @@ static void note_peer(pl_connection *c, const struct sockaddr *address, socklen_
     getnameinfo(address, size, text, sizeof text, NULL, 0, NI_NUMERICHOST);
     bool is_mapped = strncmp(text, mapped, strlen(mapped)) == 0 && strchr(text, '.');
     snprintf(c->peer, sizeof c->peer, "%s", text + (is_mapped ? strlen(mapped) : 0));
+}
+
+/* GnuTLS gathers a whole message of a handshake, which may be 16 MiB, before it applies its own limit. */
+static ssize_t pull(gnutls_transport_ptr_t connection, void *to, size_t room) {
+    pl_connection *c = connection;
+    if (c->allowance_bytes == 0) {
+        errno = EMSGSIZE;
+        return -1;
+    }
+    ssize_t count = recv(c->fd, to, PL_MIN(room, c->allowance_bytes), 0);
+    if (count > 0 && c->allowance_bytes != SIZE_MAX) c->allowance_bytes -= (size_t)count;
+    return count;
+}
+
+/* The socket does not block, so there is never a reason to wait before pulling. */
+static int may_pull(gnutls_transport_ptr_t connection, unsigned timeout_ms) {
+    (void)connection, (void)timeout_ms;
+    return 1;
 }
 
 static bool start_session(pl_connection *c, const pl_credentials *credentials, unsigned role, pl_status *st) {
@@ -32,7 +52,11 @@ static bool start_session(pl_connection *c, const pl_credentials *credentials, u
         pl_connection_close(c);
         return pl_fail_memory(st);
     }
+    c->allowance_bytes = role == GNUTLS_SERVER ? JOINERS_OPENING_BYTES : LISTENERS_OPENING_BYTES;
     gnutls_transport_set_int(c->session, c->fd);
+    gnutls_transport_set_ptr2(c->session, c, gnutls_transport_get_ptr(c->session));
+    gnutls_transport_set_pull_function(c->session, pull);
+    gnutls_transport_set_pull_timeout_function(c->session, may_pull);
     gnutls_handshake_set_timeout(c->session, 0); /* the link has its own */
     return true;
 }
@@ -60,9 +84,7 @@ bool pl_connection_accept(pl_connection *c, const pl_credentials *credentials, i
         return errno != EAGAIN && errno != ECONNABORTED &&
                pl_fail(st, PL_IO, "cannot take a host's connection: %s", strerror(errno));
     note_peer(c, (struct sockaddr *)&address, size);
-    if (!start_session(c, credentials, GNUTLS_SERVER, st)) return false;
-    gnutls_handshake_set_max_packet_length(c->session, JOINERS_HELLO_BYTES);
-    return true;
+    return start_session(c, credentials, GNUTLS_SERVER, st);
 }
 
 void pl_connection_close(pl_connection *c) {

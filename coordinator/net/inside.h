@@ -22,9 +22,10 @@
 #define PL_TICKS_A_SECOND 4
 #define PL_PROOF_BYTES 32
 #define PL_MOST_LISTENERS 8
-#define PL_MOST_STRANGERS 64 /* connections that have yet to prove themselves */
-#define PL_SPARE_LINKS 8     /* beyond one for each host: replacements, and hosts that will be turned away */
-#define PL_QUEUE_FRAMES 16   /* far more than a host that keeps to the protocol lets build up */
+#define PL_MOST_STRANGERS 64    /* connections that have yet to prove themselves */
+#define PL_LISTENERS_BACKLOG 64 /* those that wait to be accepted, whose bytes the kernel holds meanwhile */
+#define PL_SPARE_LINKS 8   /* beyond one for each host: replacements, and hosts that will be turned away */
+#define PL_QUEUE_FRAMES 16 /* far more than a host that keeps to the protocol lets build up */
 #define PL_JOINERS_FRAME_BYTES (32 * PL_KIB)
 /* The kernel doubles both. Steps go from the listener, and joiners send little. */
 #define PL_LISTENERS_SEND_BYTES (128 * PL_KIB)
@@ -45,12 +46,14 @@ void pl_credentials_free(pl_credentials *c); /* after a failure too */
 bool pl_credentials_prove(const pl_credentials *c, gnutls_session_t session, pl_side side,
                           uint8_t proof[PL_PROOF_BYTES]);
 
-/* connection.c: a socket and its TLS session. Nothing here blocks. */
+/* connection.c: a socket and its TLS session. Nothing here blocks. The session points to its
+ * connection, which so must not move. */
 typedef struct {
     int fd; /* -1: there is none */
     gnutls_session_t session;
-    char peer[64];    /* its numeric address */
-    bool writes_next; /* in its handshake */
+    char peer[64];          /* its numeric address */
+    bool writes_next;       /* in its handshake */
+    size_t allowance_bytes; /* what the other end may still send, or SIZE_MAX once it has proved itself */
 } pl_connection;
 
 typedef enum { PL_DONE, PL_WOULD_BLOCK, PL_BROKEN } pl_transit;

@@ -18,6 +18,7 @@ static bool add(pl_listeners *l, const char *address, uint16_t *port, pl_status 
     /* Its connections inherit these. */
     setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){PL_LISTENERS_SEND_BYTES}, sizeof(int));
     setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){PL_LISTENERS_RECEIVE_BYTES}, sizeof(int));
+    listen(fd, PL_LISTENERS_BACKLOG);
     l->fds[l->count++] = fd;
     pl_log(PL_INFO, "hosts may join at %s", pl_address_text(address, *port).text);
     return true;

@@ -37,6 +37,7 @@ static bool has_room_for_a_host(const pl_net *net) {
 static void open_link(pl_link *link) {
     if (pl_link_has_ended(link)) return;
     link->proved = true;
+    link->connection.allowance_bytes = SIZE_MAX;
     link->state = PL_LINK_OPEN;
     link->quiet_ticks = 0;
     eventfd_write(link->net->doorbell, 1);

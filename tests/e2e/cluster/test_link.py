@@ -15,7 +15,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE_S, error_of, free_port, output_of, wait_for
+from harness import PATIENCE_S, error_of, free_port, output_of, tool, wait_for
 from nodes import SECRET, answer_of, first_host, further_host
 
 PROTOCOL = "plimsoll-hosts"
@@ -302,3 +302,19 @@ def test_a_stranger_has_one_deadline_and_little_room(model, port, tmp_path):
     with waiting_node(model, port, "--host-timeout", 600), Peer(dial(port), tmp_path) as greedy:
         greedy.tls.sendall(struct.pack("<II", 0, 1 << 20))
         assert greedy.receive() is None
+
+
+def test_a_strangers_handshake_is_cut_long_before_it_is_whole(model, port):
+    """GnuTLS alone would gather all 16 MB that this one declares."""
+    message = b"\1" + (16_000_000).to_bytes(3, "big") + bytes(63_996)
+    records = [b"\x16\x03\x01\x3e\x80" + message[at : at + 16_000] for at in range(0, len(message), 16_000)]
+    with waiting_node(model, port, "--host-timeout", 600), dial(port) as greedy:
+        with contextlib.suppress(ConnectionError):
+            greedy.sendall(b"".join(records))
+        wait_for(lambda: is_closed(greedy), "it to be cut off", 30)
+
+
+def test_few_strangers_can_wait_to_be_accepted(model, port):
+    with waiting_node(model, port, address="127.0.0.1"):
+        _, _, backlog, *_ = output_of(tool("ss"), "-Hltn", f"sport = :{port}").split()
+        assert int(backlog) == MOST_STRANGERS
