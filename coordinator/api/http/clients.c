@@ -20,6 +20,7 @@ struct pl_client {
     LIST_ENTRY(pl_client) in_all;
     TAILQ_ENTRY(pl_client) in_line;
     pl_client_line *line; /* NULL while it may not be evicted */
+    pl_handshake *handshake;
     int socket;
     uint32_t source;
     pl_client_state state;
@@ -138,6 +139,17 @@ void pl_client_update(pl_client *c, pl_client_state state, bool showed_key, int6
 
 uint32_t pl_client_crowd(const pl_client *c) {
     return c->set->strangers[c->source].count;
+}
+
+void pl_client_renew(pl_client *c) {
+    if (!c->line) return;
+    leave_line(c);
+    c->updated_ns = pl_now_ns();
+    join_line(c);
+}
+
+pl_handshake **pl_client_handshake(pl_client *c) {
+    return &c->handshake;
 }
 
 ssize_t pl_client_receive(pl_client *c, void *to, size_t room) {

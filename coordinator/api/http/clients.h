@@ -17,6 +17,7 @@
 #define PL_MOST_UNUSED_BYTES (48 * PL_KIB)
 
 typedef struct pl_client pl_client;
+typedef struct pl_handshake pl_handshake;
 
 /* Connections that may be closed to make room, the longest silent first. */
 typedef struct {
@@ -63,6 +64,8 @@ pl_client *pl_client_open(pl_client_set *set, int socket, const struct sockaddr 
 void pl_client_update(pl_client *c, pl_client_state state, bool showed_key, int64_t deadline_ns);
 /* As recv, but it cuts a client that has sent PL_MOST_UNUSED_BYTES since its last update. Not for NULL. */
 ssize_t pl_client_receive(pl_client *c, void *to, size_t room);
-uint32_t pl_client_crowd(const pl_client *c); /* how many strangers have its address; likewise */
+uint32_t pl_client_crowd(const pl_client *c);     /* how many strangers have its address; likewise */
+void pl_client_renew(pl_client *c);               /* makes it the last of them to give way; likewise */
+pl_handshake **pl_client_handshake(pl_client *c); /* where handshakes.c keeps its own; likewise */
 void pl_client_cut(pl_client *c, pl_refusal reason);
 void pl_client_release(pl_client *c); /* just before its owner closes the socket */

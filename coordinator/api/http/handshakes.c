@@ -6,6 +6,9 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#define PROMPT_NS (750 * PL_MILLISECOND_NS)
+#define OVERDUE_NS (6 * PL_SECOND_NS) /* which leaves time for a full port's before PL_GREETING_SECONDS */
+
 /* It lasts as long as its connection, whose reads pass through it. */
 struct pl_handshake {
     LIST_ENTRY(pl_handshake) link;
@@ -13,6 +16,7 @@ struct pl_handshake {
     gnutls_session_t session;
     pl_client *client;
     int socket;
+    int64_t ready_ns;
     bool has_run, done;
     bool abandoned; /* by its client, so that what it sent is not worth an answer */
 };
@@ -49,18 +53,24 @@ void pl_handshake_begin(pl_handshake_set *set, struct MHD_Connection *connection
     *h = (pl_handshake){
         .connection = connection, .session = session_of(connection), .client = client, .socket = socket};
     LIST_INSERT_HEAD(&set->running, h, link);
+    *pl_client_handshake(client) = h;
     gnutls_transport_set_ptr2(h->session, h, gnutls_transport_get_ptr(h->session));
     gnutls_transport_set_pull_function(h->session, pull);
     gnutls_transport_set_pull_timeout_function(h->session, may_pull);
 }
 
-void pl_handshake_forget(struct MHD_Connection *connection) {
-    gnutls_transport_ptr_t reader = NULL, writer = NULL;
-    gnutls_transport_get_ptr2(session_of(connection), &reader, &writer);
-    if (reader == writer) return; /* it never began */
-    pl_handshake *h = reader;
-    if (!h->done) LIST_REMOVE(h, link);
-    free(h);
+void pl_handshake_finish(pl_client *client) {
+    pl_handshake *h = client ? *pl_client_handshake(client) : NULL;
+    if (!h || h->done) return;
+    h->done = true;
+    LIST_REMOVE(h, link);
+}
+
+void pl_handshake_forget(pl_client *client) {
+    if (!client) return;
+    pl_handshake_finish(client);
+    free(*pl_client_handshake(client));
+    *pl_client_handshake(client) = NULL;
 }
 
 /* A session has no description until its handshake is over. */
@@ -82,8 +92,7 @@ void pl_handshakes_settle(pl_handshake_set *set) {
         next = LIST_NEXT(h, link);
         bool writes = h->has_run && gnutls_record_get_direction(h->session) == 1;
         if (is_over(h)) {
-            h->done = true;
-            LIST_REMOVE(h, link);
+            pl_handshake_finish(h->client);
         } else if (!h->abandoned && watch(set, h, EPOLL_CTL_ADD, writes ? EPOLLOUT : EPOLLIN)) {
             MHD_suspend_connection(h->connection);
             move_to(&set->blocked, h);
@@ -96,18 +105,27 @@ void pl_handshakes_settle(pl_handshake_set *set) {
 static void run(pl_handshake_set *set, pl_handshake *h) {
     epoll_ctl(set->events, EPOLL_CTL_DEL, h->socket, NULL);
     h->has_run = true;
+    pl_client_renew(h->client);
     move_to(&set->running, h);
     MHD_resume_connection(h->connection);
 }
 
-/* The address with the fewest strangers goes first, so a flood delays only itself. Among equals the newest
- * does, so that a probe from the flood's own address does not wait for all of it. */
-static pl_handshake *next_in_turn(pl_handshake_set *set) {
-    pl_handshake *chosen = LIST_FIRST(&set->ready), *h;
-    LIST_FOREACH(h, &set->ready, link) {
-        if (pl_client_crowd(h->client) < pl_client_crowd(chosen->client)) chosen = h;
+/* The address with the fewest strangers goes first, so a flood delays only itself. Behind a proxy nothing
+ * tells a probe from a flood, so among equals the oldest does. If that takes too long to keep every wait
+ * short, those that are late already stand back for a while, and most are still served promptly. */
+static pl_handshake *next_in_turn(pl_handshake_list *ready) {
+    int64_t now_ns = pl_now_ns();
+    pl_handshake *chosen = LIST_FIRST(ready), *h;
+    LIST_FOREACH(h, ready, link) {
+        uint32_t crowd = pl_client_crowd(h->client), least = pl_client_crowd(chosen->client);
+        bool stands_back = now_ns - h->ready_ns > PROMPT_NS && now_ns - h->ready_ns < OVERDUE_NS;
+        if (crowd < least || (crowd == least && !stands_back)) chosen = h;
     }
     return chosen;
+}
+
+static bool was_answered(const pl_handshake *h) {
+    return (int)gnutls_handshake_get_last_out(h->session) > 0;
 }
 
 void pl_handshakes_give_turns(pl_handshake_set *set, int turns) {
@@ -120,14 +138,18 @@ void pl_handshakes_give_turns(pl_handshake_set *set, int turns) {
         if (h->abandoned) {
             run(set, h);
         } else {
-            move_to(&set->ready, h);
+            h->ready_ns = pl_now_ns();
+            move_to(was_answered(h) ? &set->answered : &set->opening, h);
         }
     }
-    for (int i = 0; i < turns && !LIST_EMPTY(&set->ready); i++) run(set, next_in_turn(set));
+    for (int i = 0; i < turns; i++) {
+        if (!LIST_EMPTY(&set->answered)) run(set, next_in_turn(&set->answered));
+        if (!LIST_EMPTY(&set->opening)) run(set, next_in_turn(&set->opening));
+    }
 }
 
 bool pl_handshakes_are_waiting(const pl_handshake_set *set) {
-    return !LIST_EMPTY(&set->ready);
+    return !LIST_EMPTY(&set->opening) || !LIST_EMPTY(&set->answered);
 }
 
 bool pl_handshakes_open(pl_handshake_set *set, pl_status *st) {
@@ -139,7 +161,8 @@ bool pl_handshakes_open(pl_handshake_set *set, pl_status *st) {
 
 void pl_handshakes_abandon(pl_handshake_set *set) {
     while (!LIST_EMPTY(&set->blocked)) run(set, LIST_FIRST(&set->blocked));
-    while (!LIST_EMPTY(&set->ready)) run(set, LIST_FIRST(&set->ready));
+    while (!LIST_EMPTY(&set->opening)) run(set, LIST_FIRST(&set->opening));
+    while (!LIST_EMPTY(&set->answered)) run(set, LIST_FIRST(&set->answered));
 }
 
 void pl_handshakes_close(pl_handshake_set *set) {

@@ -4,7 +4,11 @@
  *     MHD_run(daemon);
  *     pl_handshakes_settle(&set);
  *     ... wait on set.events, unless pl_handshakes_are_waiting ...
- *     pl_handshakes_give_turns(&set, 4); */
+ *     pl_handshakes_give_turns(&set, 4);
+ * The library's manual allows a suspension only in a request's callbacks, and a handshake has none. The call
+ * only moves a connection between lists, which is unsafe while another thread or MHD_run walks them, or if
+ * the connection is suspended or closed already. So it is made between runs, on the daemon's only thread,
+ * and never once a request has begun. That holds for the sources of versions 0.9.75 and 1.0.1. */
 #pragma once
 
 #include <microhttpd.h>
@@ -14,13 +18,14 @@
 /* The most that GnuTLS holds for a connection, with a message that it is still gathering. */
 #define PL_TLS_SESSION_BYTES (48 * PL_KIB + PL_MOST_UNUSED_BYTES)
 
-typedef struct pl_handshake pl_handshake;
 typedef LIST_HEAD(, pl_handshake) pl_handshake_list;
 
 typedef struct {
     int events;                /* an epoll */
     pl_handshake_list blocked; /* on their sockets */
-    pl_handshake_list ready;   /* for a turn, the newest first */
+    /* Ready for a turn, the newest first. Those that have been answered wait apart, since their dear part is
+     * done, and would be wasted if a flood kept them from the rest. */
+    pl_handshake_list opening, answered;
     pl_handshake_list running; /* not suspended */
 } pl_handshake_set;
 
@@ -28,10 +33,11 @@ bool pl_handshakes_open(pl_handshake_set *set, pl_status *st); /* close it after
 void pl_handshakes_abandon(pl_handshake_set *set); /* leaves none suspended, so that the daemon can stop */
 void pl_handshakes_close(pl_handshake_set *set);
 
-/* For the start and the end of each connection of a daemon that has TLS. */
+/* For a connection's start, each of its requests, and its end. The last two do nothing without the first. */
 void pl_handshake_begin(pl_handshake_set *set, struct MHD_Connection *connection, pl_client *client);
-void pl_handshake_forget(struct MHD_Connection *connection);
+void pl_handshake_finish(pl_client *client);
+void pl_handshake_forget(pl_client *client); /* the library has freed the session by then */
 
 void pl_handshakes_settle(pl_handshake_set *set); /* suspends those that are new, or have had their turn */
 bool pl_handshakes_are_waiting(const pl_handshake_set *set);
-void pl_handshakes_give_turns(pl_handshake_set *set, int turns);
+void pl_handshakes_give_turns(pl_handshake_set *set, int turns); /* that many to each kind */

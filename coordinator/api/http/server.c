@@ -52,7 +52,7 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
                           enum MHD_ConnectionNotificationCode event) {
     port_loop *loop = context;
     if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
-        if (loop->tls) pl_handshake_forget(connection);
+        pl_handshake_forget(*client);
         pl_client_release(*client);
         *client = NULL;
         return;
@@ -81,6 +81,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     pl_exchange *x = *state;
     bool go_on = true;
     if (!x) {
+        pl_handshake_finish(client_of(connection));
         x = *state = pl_exchange_open(&loop->exchanges, connection, method, path);
         if (!x) return MHD_NO;
         if (pl_exchange_answers_at_once(x)) go_on = pl_exchange_advance(x) == MHD_YES;

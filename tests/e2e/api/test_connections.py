@@ -252,16 +252,19 @@ def loop_state(server: Server) -> str:
     return next(stat.split()[2] for stat in stats if "(http-loop)" in stat)
 
 
-def test_a_burst_of_handshakes_waits_for_another_addresss_and_then_costs_nothing(
-    serve: Any, folder: Path, certificates: Path, stack: contextlib.ExitStack
-) -> None:
-    def answered_at(plain: socket.socket) -> tuple[int, ...]:
-        _, ((_, _, stamp),), _, _ = plain.recvmsg(1, socket.CMSG_SPACE(16))
-        return struct.unpack("qq", stamp)
+@contextlib.contextmanager
+def paused_loop(server: Server) -> Iterator[None]:
+    """What clients send meanwhile is all there when the server next looks."""
+    server.send_signal(signal.SIGSTOP)
+    try:
+        wait_for(lambda: loop_state(server) == "T", "the server to pause")
+        yield
+    finally:
+        server.send_signal(signal.SIGCONT)
 
-    server = serve(folder, *FLAGS, *tls_flags(certificates))
-    hello, (host, _, port) = real_client_hello(), server.http_address.rpartition(":")
-    sources = ["127.0.0.1"] * 100 + ["127.0.0.2"] + ["127.0.0.1"] * 100
+
+def timed_clients(server: Server, stack: contextlib.ExitStack, sources: list[str]) -> list[socket.socket]:
+    host, _, port = server.http_address.rpartition(":")
     clients = [
         stack.enter_context(socket.create_connection((host, int(port)), PATIENCE_S, (source, 0)))
         for source in sources
@@ -269,18 +272,64 @@ def test_a_burst_of_handshakes_waits_for_another_addresss_and_then_costs_nothing
     for plain in clients:
         plain.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
     wait_for(lambda: connections(server) == len(clients), "all to be accepted")
-    server.send_signal(signal.SIGSTOP)
-    try:
-        wait_for(lambda: loop_state(server) == "T", "the server to pause")
+    return clients
+
+
+def place_of(index: int, clients: list[socket.socket]) -> int:
+    """How many of the clients were answered before this one."""
+    stamps = [plain.recvmsg(1, socket.CMSG_SPACE(16))[1][0][2] for plain in clients]
+    times = [struct.unpack("qq", stamp) for stamp in stamps]
+    return sorted(times).index(times[index])
+
+
+@pytest.mark.parametrize(("index", "source"), [(100, "127.0.0.2"), (0, "127.0.0.1")], ids=["apart", "first"])
+def test_a_burst_of_handshakes_waits_for_another_addresss_or_an_earlier_one_and_then_costs_nothing(
+    serve: Any, folder: Path, certificates: Path, stack: contextlib.ExitStack, index: int, source: str
+) -> None:
+    server, hello = serve(folder, *FLAGS, *tls_flags(certificates)), real_client_hello()
+    clients = timed_clients(server, stack, [source if i == index else "127.0.0.1" for i in range(200)])
+    with paused_loop(server):
         for plain in clients:
             plain.sendall(hello)
-    finally:
-        server.send_signal(signal.SIGCONT)
-    times = list(map(answered_at, clients))
-    assert sorted(times).index(times[100]) < 20
+    assert place_of(index, clients) < 20
     wait_for(lambda: loop_state(server) == "S", "the loop to sleep")
     assert connections(server) == len(clients)
     server.stop()  # with each handshake half done
+
+
+def test_a_handshake_that_was_answered_ends_before_new_ones_from_its_address(
+    serve: Any, folder: Path, certificates: Path, stack: contextlib.ExitStack
+) -> None:
+    server, hello = serve(folder, *FLAGS, *tls_flags(certificates)), real_client_hello()
+    clients = timed_clients(server, stack, ["127.0.0.1"] * 200)
+    probe, received, sent = clients[100], ssl.MemoryBIO(), ssl.MemoryBIO()
+    context = ssl.create_default_context(cafile=certificates / "ca.pem")
+    tls = context.wrap_bio(received, sent, server_hostname="127.0.0.1")
+    while not tls.version():
+        try:
+            tls.do_handshake()
+        except ssl.SSLWantReadError:
+            probe.sendall(sent.read())
+            received.write(probe.recv(64 * KIB))
+    tls.write(b"GET /livez HTTP/1.1\r\nHost: h\r\n\r\n")
+    with paused_loop(server):
+        for plain in clients:
+            plain.sendall(sent.read() if plain is probe else hello)
+    assert place_of(100, clients) < 40
+
+
+@pytest.mark.unsanitized
+def test_a_closed_connections_session_is_not_read_once_it_is_freed(
+    serve: Any, folder: Path, certificates: Path
+) -> None:
+    """Such a read is inside GnuTLS, where no sanitizer sees it, so glibc spoils what is freed instead."""
+    server = serve(folder, *FLAGS, *tls_flags(certificates), env={"MALLOC_PERTURB_": 165})
+    context = ssl.create_default_context(cafile=certificates / "ca.pem")
+    for _ in range(20):
+        with open_socket(server.http_address) as plain:
+            plain.sendall(b"this is no handshake")
+            read_all(plain)
+        assert fetch(server, "/livez", tls=context).status == 200
 
 
 def test_unread_streams_hold_only_the_socket_buffers_that_were_planned(
