@@ -10,7 +10,7 @@ pl_library(pl_api
           grpc/service_generate.c grpc/service_health.c grpc/service_plimsoll.c grpc/service_reflection.c
           grpc/service_v2.c grpc/service_v2_infer.c grpc/v2_messages.c
           http/admission.c http/clients.c http/exchange.c http/handshakes.c http/metrics.c http/operations.c
-          http/response.c http/routes.c http/server.c http/upload.c ${status_page}
+          http/replies.c http/response.c http/routes.c http/server.c http/upload.c ${status_page}
           inference/dialects.c inference/inference.c inference/inputs.c inference/metadata.c inference/outputs.c
           inference/prompts.c inference/routes_infer.c inference/routes_metadata.c inference/tensor.c
           openai/answer.c openai/chat.c openai/completions.c openai/conversation.c openai/models.c openai/tokens.c

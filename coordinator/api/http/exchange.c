@@ -14,8 +14,9 @@
 
 #define CHUNK_BYTES (4 * PL_KIB)
 #define LINGER_NS (500 * PL_MILLISECOND_NS) /* for a client to read that the server is stopping */
+#define SLACK_NS (3 * PL_SECOND_NS)         /* how far it may fall behind the least pace */
 
-/* Escaping can make a reply several times its text, and a buffer doubles. */
+/* Escaping can make a reply several times its text. */
 #define CALL_POOL_BYTES (4 * PL_MAX_REPLY_BYTES)
 /* The metrics of the most ranks, for every connection of the metrics port. */
 #define PROBE_POOL_BYTES (4 * PL_MIB)
@@ -96,6 +97,22 @@ void pl_exchanges_tend(pl_exchange_set *set) {
     if (set->site->overdue) end_overdue(set);
 }
 
+/* Sharing the pools */
+
+void pl_exchange_begin_pace(pl_exchange *x) {
+    x->due_ns = pl_now_ns() + SLACK_NS;
+}
+
+void pl_exchange_keep_pace(pl_exchange *x, size_t moved_bytes) {
+    int64_t earned_ns = (int64_t)moved_bytes * PL_SECOND_NS / (int64_t)PL_LEAST_BYTES_PER_SECOND;
+    int64_t latest_ns = pl_now_ns() + SLACK_NS;
+    x->due_ns = PL_MIN(x->due_ns + earned_ns, latest_ns);
+}
+
+bool pl_exchanges_share_tenant(const pl_exchange *a, const pl_exchange *b) {
+    return memcmp(&a->tenant, &b->tenant, sizeof a->tenant) == 0;
+}
+
 /* The request */
 
 static void receive(pl_exchange *x) {
@@ -145,25 +162,33 @@ static void release_route(pl_exchange *x) {
     x->released = true;
 }
 
-static size_t *pooled_bytes(const pl_exchange *x) {
-    return x->serving ? &x->set->call_reply_bytes : &x->set->probe_reply_bytes;
-}
-
 static void drop_output(pl_exchange *x) {
-    *pooled_bytes(x) -= x->reply_bytes;
-    x->reply_bytes = x->sent_bytes = 0;
+    pl_reply_leave_room(x);
+    x->sent_bytes = 0;
     if (x->out.capacity > PL_SMALL_MESSAGE_BYTES || x->out.failed) pl_buffer_free(&x->out);
     pl_buffer_truncate(&x->out, 0);
 }
 
+void pl_exchange_cut(pl_exchange *x) {
+    x->gone = true;
+    drop_output(x);
+    pl_client_cut(MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context,
+                  PL_REFUSED_TOO_SLOW);
+}
+
+/* A buffer doubles, so up to half of it may be spare. */
+static void trim(pl_buffer *out) {
+    char *data = realloc(out->data, out->size + 1);
+    if (!data) return;
+    out->data = data;
+    out->capacity = out->size + 1;
+}
+
 static void account_for_output(pl_exchange *x) {
-    size_t pool = x->serving ? CALL_POOL_BYTES : PROBE_POOL_BYTES;
-    size_t bytes = pl_sub(x->out.capacity, PL_SMALL_MESSAGE_BYTES + x->allowance_bytes);
-    if (!x->out.failed && bytes <= pool - *pooled_bytes(x)) {
-        *pooled_bytes(x) += bytes;
-        x->reply_bytes = bytes;
-        return;
-    }
+    size_t pool = pl_reply_pool_of(x)->limit_bytes, own_bytes = PL_SMALL_MESSAGE_BYTES + x->allowance_bytes;
+    if (x->out.capacity > own_bytes) trim(&x->out);
+    size_t bytes = pl_sub(x->out.capacity, own_bytes);
+    if (!x->out.failed && pl_reply_take_room(x, bytes)) return;
     drop_output(x);
     x->refused = false;
     if (bytes > pool) {
@@ -199,13 +224,17 @@ static ssize_t read_output(void *exchange, uint64_t position, char *to, size_t r
     if (count == 0) pl_exchange_suspend(x);
     memcpy(to, pl_buffer_text(&x->out) + x->sent_bytes, count);
     x->sent_bytes += count;
+    if (x->reply_bytes > 0) pl_exchange_keep_pace(x, count);
     return (ssize_t)count;
 }
 
+/* The library must not point into a reply that may be cut. */
 static enum MHD_Result begin_response(pl_exchange *x) {
+    uint64_t size = x->ended ? x->out.size : MHD_SIZE_UNKNOWN;
     struct MHD_Response *response =
-        x->ended ? MHD_create_response_from_buffer(x->out.size, x->out.data, MHD_RESPMEM_PERSISTENT)
-                 : MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, CHUNK_BYTES, read_output, x, NULL);
+        x->ended && x->reply_bytes == 0
+            ? MHD_create_response_from_buffer(x->out.size, x->out.data, MHD_RESPMEM_PERSISTENT)
+            : MHD_create_response_from_callback(size, CHUNK_BYTES, read_output, x, NULL);
     if (!response) return MHD_NO;
     pl_exchange_add_headers(x, response);
     enum MHD_Result queued = MHD_queue_response(x->connection, x->status, response);
@@ -262,6 +291,8 @@ bool pl_exchanges_open(pl_exchange_set *set, pl_site *site, pl_port_kind kind, p
                              .kind = kind,
                              .checks_host = !guarded && pl_address_is_loopback(site->config.host),
                              .doorbell = -1,
+                             .call_replies.limit_bytes = CALL_POOL_BYTES,
+                             .probe_replies.limit_bytes = PROBE_POOL_BYTES,
                              .lock = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&set->woken);
     TAILQ_INIT(&set->holding);

@@ -11,6 +11,14 @@
 #include "coordinator/api/background.h"
 #include "coordinator/api/http/route.h"
 
+/* The pace that keeps a large body or reply its room while others need it. */
+#define PL_LEAST_BYTES_PER_SECOND (64 * PL_KIB)
+
+typedef struct {
+    LIST_HEAD(, pl_exchange) holders;
+    size_t used_bytes, limit_bytes;
+} pl_reply_pool;
+
 typedef struct {
     pl_site *site;
     pl_port_kind kind;
@@ -31,7 +39,7 @@ typedef struct {
     holding, waiting; /* large bodies that have room in their pool, or wait for it */
     size_t upload_bytes;
     /* Large replies. Those to calls have a pool of their own, which nobody without a key can fill. */
-    size_t call_reply_bytes, probe_reply_bytes;
+    pl_reply_pool call_replies, probe_replies;
 } pl_exchange_set;
 
 struct pl_exchange {
@@ -48,7 +56,7 @@ struct pl_exchange {
     size_t upload_bytes, discarded_bytes;
     int64_t opened_ns;
     int64_t waiting_ns; /* since when the body has waited for room, or 0 */
-    int64_t due_ns;     /* when a body that has room falls behind, unless more of it comes */
+    int64_t due_ns;     /* when a body or reply that has room falls behind, unless more of it moves */
     json_t *parsed;
     pl_scratch scratch;
     pl_job job;
@@ -56,6 +64,7 @@ struct pl_exchange {
     TAILQ_ENTRY(pl_exchange) in_woken;
     TAILQ_ENTRY(pl_exchange) in_uploads;
     LIST_ENTRY(pl_exchange) in_serving;
+    LIST_ENTRY(pl_exchange) in_replies;
     atomic_bool working; /* the background thread has it, and the loop keeps its hands off */
     atomic_bool gone;    /* the client is, or the connection is to be cut */
     bool woken, received, serving, suspended, watched, released;
@@ -64,10 +73,12 @@ struct pl_exchange {
     const char *type, *header_name;
     char header_value[192];
     pl_buffer out;
-    size_t sent_bytes, allowance_bytes, reply_bytes;
-    bool begun;   /* the status has been sent */
-    bool ended;   /* nothing will be added to `out` */
-    bool refused; /* `out` ends with an error; or, if it cannot hold one, the connection is cut */
+    size_t sent_bytes, allowance_bytes;
+    size_t reply_bytes,
+        tenant_reply_bytes; /* in their pool; the second is kept only while there is a first */
+    bool begun;             /* the status has been sent */
+    bool ended;             /* nothing will be added to `out` */
+    bool refused;           /* `out` ends with an error; or, if it cannot hold one, the connection is cut */
 
     _Alignas(max_align_t) char state[];
 };
@@ -94,11 +105,20 @@ void pl_upload_drop(pl_exchange *x);
 void pl_uploads_tend(pl_exchange_set *set);
 size_t pl_upload_pool_bytes(const pl_site_config *config);
 
+/* replies.c */
+pl_reply_pool *pl_reply_pool_of(const pl_exchange *x);
+bool pl_reply_take_room(pl_exchange *x, size_t bytes); /* for one that has none; it may cut others */
+void pl_reply_leave_room(pl_exchange *x);
+
 /* Runs once the request has arrived, and again after each wait, until it has queued a response. */
 enum MHD_Result pl_exchange_advance(pl_exchange *x);
 void pl_exchange_close(pl_exchange *x);
 void pl_exchange_suspend(pl_exchange *x);
 void pl_exchange_resume(pl_exchange *x);
+void pl_exchange_cut(pl_exchange *x); /* closes its connection, and frees its reply at once */
+void pl_exchange_begin_pace(pl_exchange *x);
+void pl_exchange_keep_pace(pl_exchange *x, size_t moved_bytes);
+bool pl_exchanges_share_tenant(const pl_exchange *a, const pl_exchange *b);
 
 /* response.c */
 size_t pl_parse_limit_bytes(const pl_site_config *config);

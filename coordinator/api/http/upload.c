@@ -10,9 +10,6 @@
 #include "coordinator/api/http/exchange.h"
 
 #define MOST_DISCARDED_BYTES (64 * PL_MIB)
-/* The pace that keeps a body its room, and how far behind that it may fall. */
-#define LEAST_BYTES_PER_SECOND (64 * PL_KIB)
-#define SLACK_NS (3 * PL_SECOND_NS)
 
 size_t pl_upload_pool_bytes(const pl_site_config *config) {
     return pl_mul(config->max_request_bytes, 8);
@@ -55,7 +52,7 @@ static bool has_room_for(const pl_exchange *x) {
 static void give_room(pl_exchange *x) {
     x->upload_bytes = most_bytes(x);
     x->set->upload_bytes += x->upload_bytes;
-    x->due_ns = pl_now_ns() + SLACK_NS;
+    pl_exchange_begin_pace(x);
     TAILQ_INSERT_TAIL(&x->set->holding, x, in_uploads);
 }
 
@@ -87,7 +84,7 @@ void pl_upload_drop(pl_exchange *x) {
 static bool tenant_holds_room(const pl_exchange *x) {
     const pl_exchange *holder;
     TAILQ_FOREACH(holder, &x->set->holding, in_uploads) {
-        if (memcmp(&holder->tenant, &x->tenant, sizeof x->tenant) == 0) return true;
+        if (pl_exchanges_share_tenant(holder, x)) return true;
     }
     return false;
 }
@@ -114,7 +111,7 @@ static void drop_laggards(pl_exchange_set *set) {
         pl_exchange_refuse(x, 408,
                            "the request came at under %s a second while others waited for its room; send it "
                            "faster, or retry later",
-                           pl_size_text(LEAST_BYTES_PER_SECOND).text);
+                           pl_size_text(PL_LEAST_BYTES_PER_SECOND).text);
         pl_upload_drop(x);
     }
 }
@@ -157,8 +154,7 @@ static bool keep_piece(pl_exchange *x, const char *piece, size_t size) {
         body->data = data;
     }
     pl_buffer_append(body, piece, size);
-    int64_t earned_ns = (int64_t)size * PL_SECOND_NS / (int64_t)LEAST_BYTES_PER_SECOND, now_ns = pl_now_ns();
-    x->due_ns = PL_MIN(x->due_ns + earned_ns, now_ns + SLACK_NS);
+    pl_exchange_keep_pace(x, size);
     return true;
 }
 

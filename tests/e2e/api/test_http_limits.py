@@ -9,6 +9,7 @@ import random
 import select
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -266,6 +267,40 @@ def test_one_keys_stalled_uploads_do_not_put_anothers_behind_them(serve: Any, fo
         request = b'{"prompt": "!"}'.ljust(REQUEST_LIMIT)
         assert fetch(server, COMPLETIONS, request, headers={"Authorization": "Bearer bob"}).status == 200
         server.stop()  # with most of them still waiting
+
+
+LONG_TEXT = {"prompt": "x" * 950_000}  # whose tokens are 3.8 MB of JSON, so that four fill the replies' pool
+
+
+def begin_long_reply(server: Server, stack: contextlib.ExitStack, key: str) -> http.client.HTTPResponse:
+    connection = http.client.HTTPConnection(server.http_address)
+    connection.sock = open_socket(server.http_address, receive_bytes=4096)
+    stack.callback(connection.close)
+    connection.request("POST", "/tokenize", json.dumps(LONG_TEXT), {"Authorization": f"Bearer {key}"})
+    return connection.getresponse()
+
+
+def is_whole(reply: http.client.HTTPResponse) -> bool:
+    try:
+        return len(json.loads(reply.read())["tokens"]) >= len(LONG_TEXT["prompt"])
+    except (ConnectionResetError, http.client.IncompleteRead):
+        return False
+
+
+@pytest.mark.parametrize(("key", "pause_s"), [("bob", 0), ("alice", 4)], ids=["another key", "the same key"])
+def test_large_replies_that_are_not_read_give_way_to_another(
+    serve: Any, model: Any, key: str, pause_s: int
+) -> None:
+    """They do so at once for a key that holds less, and for their own once they have fallen behind."""
+    server = serve(model(), "--api-key", "alice", "bob")
+    with contextlib.ExitStack() as stack:
+        unread = [begin_long_reply(server, stack, "alice") for _ in range(4)]
+        assert [reply.status for reply in unread] == [200] * 4
+        time.sleep(pause_s)
+        newcomer = begin_long_reply(server, stack, key)
+        assert newcomer.status == 200
+        assert is_whole(newcomer)
+        assert sorted(map(is_whole, unread)) == [False, True, True, True]
 
 
 def test_one_connection_serves_many_requests_and_old_clients_are_served(server: Server) -> None:
