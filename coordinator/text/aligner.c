@@ -44,11 +44,29 @@ static void skip_loose(pl_aligner *a) {
     while (a->rest.size > 0 && is_loose(peek(a))) advance(a);
 }
 
+/* A space is left aside, since the vocabulary may have it under SentencePiece's mark. */
+static bool is_at_lacking(const pl_aligner *a) {
+    if (a->rest.size == 0 || peek(a) == ' ') return false;
+    pl_slice character = pl_slice_between(a->rest, 0, pl_utf8_size((uint8_t)a->rest.data[0]));
+    return pl_tokenizer_lacks(a->decoder.tokenizer, character);
+}
+
+/* An unknown token may stand for several characters, which end where the next token's text starts. Only an
+ * added token can start with a character that the vocabulary lacks, and then the text spells all of it. */
+static void skip_unknown(pl_aligner *a, pl_slice next) {
+    int32_t first = pl_utf8_next(next, &(size_t){0});
+    while (a->rest.size > 0 &&
+           !(is_at(a, first) && (!is_at_lacking(a) || pl_slice_starts_with(a->rest, next))))
+        advance(a);
+    a->after_unknown = false;
+}
+
 /* Moves past what the tokens' next character stands for, and returns where that starts. */
 static uint32_t take_character(pl_aligner *a, int32_t code) {
-    while (a->after_unknown && a->rest.size > 0 && !is_at(a, code)) advance(a);
-    a->after_unknown = false;
-    if (!is_loose(code)) skip_loose(a);
+    bool drops_lacking = pl_tokenizer_unknown_token(a->decoder.tokenizer) < 0;
+    while (a->rest.size > 0 && !is_at(a, code) &&
+           ((!is_loose(code) && is_loose(peek(a))) || (drops_lacking && is_at_lacking(a))))
+        advance(a);
     uint32_t offset = a->characters;
     if (is_at(a, code) || !is_loose(code)) advance(a);
     return offset;
@@ -64,15 +82,14 @@ static pl_slice rest_past_loose(pl_aligner *a) {
     return pl_slice_between(a->rest, a->rest.size - a->past_loose, a->rest.size);
 }
 
-/* A special token that the text does not spell here is the one for unknown characters. */
+/* The unknown token can also be spelled out, like any special token. */
 static bool is_unknown(pl_aligner *a, int32_t token) {
-    if (!pl_tokenizer_is_special(a->decoder.tokenizer, token)) return false;
+    if (token != pl_tokenizer_unknown_token(a->decoder.tokenizer)) return false;
     pl_slice name;
     name.data = pl_tokenizer_opening_bytes(a->decoder.tokenizer, token, &name.size);
     return !pl_slice_starts_with(a->rest, name) && !pl_slice_starts_with(rest_past_loose(a), name);
 }
 
-/* It may stand for several characters. The next token shows how many. */
 static uint32_t take_unknown(pl_aligner *a) {
     while (peek(a) == ' ') advance(a);
     uint32_t offset = a->characters;
@@ -87,11 +104,14 @@ uint32_t pl_aligner_next(pl_aligner *a, int32_t token, pl_buffer *scratch) {
     pl_buffer_truncate(scratch, 0);
     pl_decoder_push(&a->decoder, token, false, scratch);
     pl_slice spelled = pl_slice_of_buffer(scratch);
+    if (a->after_unknown && spelled.size > 0) skip_unknown(a, spelled);
     for (size_t at = 0; at < spelled.size && !scratch->failed;) {
         bool is_first = at == 0;
         uint32_t start = take_character(a, pl_utf8_next(spelled, &at));
         if (is_first) offset = start;
     }
     pl_buffer_truncate(scratch, 0);
+    if (pl_tokenizer_strips_after(a->decoder.tokenizer, token))
+        while (a->rest.size > 0 && pl_unicode_is_space(peek(a))) advance(a);
     return offset;
 }

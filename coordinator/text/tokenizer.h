@@ -55,6 +55,12 @@ const char *pl_tokenizer_token_bytes(const pl_tokenizer *t, int32_t id, size_t *
 /* The same for a token that opens a text, without the space that some tokenizers put before each text. */
 const char *pl_tokenizer_opening_bytes(const pl_tokenizer *t, int32_t id, size_t *size);
 bool pl_tokenizer_is_special(const pl_tokenizer *t, int32_t id);
+bool pl_tokenizer_strips_after(const pl_tokenizer *t, int32_t id); /* it takes the white space after it */
+
+/* Whether no token spells a character, or its bytes. Such a one becomes the unknown token, or is dropped if
+ * that is -1. */
+bool pl_tokenizer_lacks(const pl_tokenizer *t, pl_slice character);
+int32_t pl_tokenizer_unknown_token(const pl_tokenizer *t);
 
 /* The id of the tokenizer's eos_token, or -1. */
 int32_t pl_tokenizer_end_token(const pl_tokenizer *t);

@@ -42,6 +42,10 @@ static bool has_byte_ids(const pl_bpe *b, pl_slice text) {
     return true;
 }
 
+bool pl_bpe_lacks(const pl_bpe *b, pl_slice character) {
+    return !has_byte_ids(b, character) && (b->byte_level || find_id(b, character) < 0);
+}
+
 /* An unknown token waits, so that the next can fuse with it. As in the library, bytes overtake it. */
 static bool push_symbol(const pl_bpe *b, pl_slice symbol, int32_t id, bool *unknown_waits, pl_merger *merger,
                         pl_status *st) {

@@ -48,7 +48,9 @@ static bool read_added_token(pl_tokenizer *t, const json_t *json, json_t *vocab,
     }
     if (sought.size && !pl_added_insert(normalized ? &t->added_normalized : &t->added_raw, sought, token))
         return pl_fail_memory(st);
-    return pl_token_texts_set(&t->texts, token.id, sought, special, st);
+    if (!pl_token_texts_set(&t->texts, token.id, sought, special, st)) return false;
+    ((pl_token_text *)t->texts.tokens.data)[token.id].rstrip = token.rstrip;
+    return true;
 }
 
 static bool read_added_tokens(pl_tokenizer *t, const json_t *list, json_t *vocab, pl_status *st) {
@@ -171,6 +173,18 @@ const char *pl_tokenizer_opening_bytes(const pl_tokenizer *t, int32_t id, size_t
 
 bool pl_tokenizer_is_special(const pl_tokenizer *t, int32_t id) {
     return pl_token_texts_get(&t->texts, id).special;
+}
+
+bool pl_tokenizer_strips_after(const pl_tokenizer *t, int32_t id) {
+    return pl_token_texts_get(&t->texts, id).rstrip;
+}
+
+bool pl_tokenizer_lacks(const pl_tokenizer *t, pl_slice character) {
+    return pl_bpe_lacks(&t->bpe, character);
+}
+
+int32_t pl_tokenizer_unknown_token(const pl_tokenizer *t) {
+    return t->bpe.unknown;
 }
 
 int32_t pl_tokenizer_end_token(const pl_tokenizer *t) {

@@ -12,6 +12,7 @@ typedef struct {
 typedef struct {
     pl_pooled text, opening; /* in a text, and as its first token */
     bool special;
+    bool rstrip; /* an added token that takes the white space after it */
 } pl_token_text;
 
 /* Borrows strings from the section that it was read from. */

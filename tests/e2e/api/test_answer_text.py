@@ -104,7 +104,9 @@ def test_a_stop_strings_tokens_lie_at_the_end_of_the_text(server: Server) -> Non
     assert (choice["text"], choice["logprobs"]["text_offset"]) == ("go ", [0, 1, 2, 3, 3, 3])
 
 
-@pytest.mark.parametrize("kind", ["llama3", "qwen2", "falcon", "llama2", "mistral", "gemma"])
+@pytest.mark.parametrize(
+    "kind", ["llama3", "qwen2", "falcon", "llama2", "mistral", "gemma", "metaspace", "unfused"]
+)
 def test_an_echos_offsets_are_those_of_tokenizers(serve: Any, model: Any, tmp_path: Path, kind: str) -> None:
     folder = shutil.copytree(model(vocab=1024, tokenizer=False), tmp_path / "model")
     (folder / "tokenizer.json").write_text(trained(kind))
@@ -130,6 +132,18 @@ def test_unknown_white_space_keeps_its_offsets(serve: Any, model: Any, tmp_path:
     text = "a\t\t\tb\n\n<s>a\t\t\t\tb<s>\t\t"
     (choice,) = complete(serve(folder), prompt=text, echo=True, logprobs=0, max_tokens=0)["choices"]
     assert choice["logprobs"]["text_offset"] == [start for start, _ in tokenizer.encode(text).offsets]
+
+
+def test_characters_that_a_vocabulary_drops_move_no_offset(serve: Any, model: Any, tmp_path: Path) -> None:
+    """SmolLM2's has no token for some control characters, and no unknown token."""
+    tokenizer = Tokenizer(models.BPE({"a": 0, "b": 1}, []))
+    tokenizer.decoder = decoders.Fuse()
+    folder = shutil.copytree(model(tokenizer=False), tmp_path / "model")
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (choice,) = complete(serve(folder), prompt="a\x04\x06b中a", echo=True, logprobs=0, max_tokens=0)[
+        "choices"
+    ]
+    assert choice["logprobs"]["text_offset"] == [0, 3, 5]
 
 
 def is_ambiguous(between: str) -> bool:
