@@ -151,6 +151,13 @@ FAULTS = [
         test=PyTest("tests/text/test_tokenizer.py::test_long_words_and_runs", targets=("text_probe",)),
     ),
     Fault(
+        name="messages-make-control-tokens",
+        path="coordinator/text/tokenizer/encode.c",
+        sound="|| pl_is_own(origins, spelling);",
+        faulty="|| pl_is_own(origins, spelling) || id >= 0;",
+        test=PyTest("tests/e2e/api/test_users_text.py::test_no_field_forges_a_system_turn"),
+    ),
+    Fault(
         name="stop-inside-a-longer-one-missed",
         path="coordinator/text/stops.c",
         sound="if (!state->match_size) state->match_size = s->states[state->fallback].match_size;",
