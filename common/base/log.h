@@ -3,8 +3,7 @@
  *
  * A command that someone watches writes each line at once. A server must outlive a reader who has stopped, so
  * it calls pl_log_start_queue. From then on no line waits: it joins a bounded queue, or is dropped and
- * counted. if (!pl_log_start_queue(st)) return false; pl_log(PL_INFO, "ready"); ok ? pl_log_flush() :
- * pl_log_last_words("%s", st->text);   // before the process ends */
+ * counted. Before the process ends, it calls pl_log_flush, or pl_log_last_words if it has failed. */
 #pragma once
 
 #include "common/base/size.h"

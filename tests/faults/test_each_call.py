@@ -94,11 +94,15 @@ def test_the_systems_calls(folder, tmp_path, program, convert):
             return f"call {number}: {' '.join(str(error).split())[-600:]}"
         if outcome is None:
             return None
-        call, cause = re.search(r"injected into (\w+): (.*)", log).groups()
+        # Each rank has a fault of its own, at a call that need not be the same, and either may be the first.
+        calls, causes = zip(*re.findall(r"injected into (\w+): (.*)", log), strict=True)
+        call = " and ".join(calls)
         if isinstance(outcome, str):
             return "harmless" if outcome == right else f"call {number}, {call}: the answer is {outcome!r}"
         status, message = outcome
-        named = cause in message or (cause == "Cannot allocate memory" and "out of memory" in message)
+        named = any(cause in message for cause in causes) or (
+            "Cannot allocate memory" in causes and "out of memory" in message
+        )
         return (
             "reported" if status in (1, 3) and named else f"call {number}, {call}: status {status}, {message}"
         )

@@ -103,7 +103,6 @@ def test_a_gguf_with_a_broken_tokenizer(model, tmp_path):
         ("--chat-template", None, "serve plan verify"),
         ("--tokenizer", None, "serve plan verify"),
         ("--api-key-file", "\n", "serve plan"),
-        ("--api-key-file", None, "serve plan"),
         ("--ssl-certfile", "no certificate", "serve plan"),
     ],
 )
@@ -112,6 +111,12 @@ def test_a_file_that_a_flag_names(model, tmp_path, flag, text, commands):
     if text:
         file.write_text(text)
     assert str(file) in verdict(commands, model(), flag, file)
+
+
+def test_a_missing_key_file_is_named_by_its_flag_since_its_path_may_be_the_key(model):
+    message = verdict("serve plan", model(), "--api-key-file", "the-key-itself")
+    assert "--api-key-file is missing" in message
+    assert "the-key-itself" not in message
 
 
 def test_a_template_that_was_asked_for_must_compile(model, tmp_path):
