@@ -1,10 +1,13 @@
 /* net.h: links between the hosts of one node. A link is an encrypted stream whose ends have proved to each
  * other that they hold the secret. A thread keeps the links alive and notices silence, so no call here waits
- * for the network, except to look up a name. pl_net *net = pl_net_open(&config, st); pl_link *link =
- * pl_net_dial(net, host, port, st);   // or pl_net_listen, and pl_net_take_arrival pl_link_send(link, kind,
- * &message, sizeof message); pl_net_wait(net, deadline_ns); for (pl_parcel p; pl_link_peek(link, &p);
- * pl_link_pop(link)) use(p); pl_link_close(link, PL_LINK_DISMISSED, &why); One thread at a time uses a link.
- */
+ * for the network, except to look up a name. One thread at a time uses a link.
+ *
+ *     pl_net *net = pl_net_open(&config, st);
+ *     pl_link *link = pl_net_dial(net, host, port, st);   // or pl_net_listen, and pl_net_take_arrival
+ *     pl_link_send(link, kind, &message, sizeof message);
+ *     pl_net_wait(net, deadline_ns);
+ *     for (pl_parcel p; pl_link_peek(link, &p); pl_link_pop(link)) use(p);
+ *     pl_link_close(link, PL_LINK_DISMISSED, &why); */
 #pragma once
 
 #include <net/if.h>
