@@ -279,6 +279,28 @@ def grpc(_):
         )
 
 
+def frames(_):
+    data, headers, settings, ping, continuation, end_headers = 0, 1, 4, 6, 9, 4
+
+    def frame(kind, flags, stream, payload=b""):
+        return len(payload).to_bytes(3, "big") + struct.pack(">BBI", kind, flags, stream) + payload
+
+    def message(text):
+        return struct.pack(">BI", 0, len(text)) + text
+
+    start = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(settings, 0, 0)
+    # The gate reads no headers, so any bytes stand for them.
+    calls = [frame(headers, end_headers, stream, b"head") for stream in range(1, 41, 2)]
+    pieces = [
+        frame(data, 0, stream, message(b"abcd")[at : at + 3]) for at in (0, 3, 6) for stream in (1, 3, 5, 7)
+    ]
+    yield start + b"".join(calls + pieces)
+    parted = frame(headers, 0, 1, b"he") + frame(continuation, end_headers, 1, b"ad")
+    streamed = calls[1] + frame(data, 0, 3, message(b"") + message(b"a")) + calls[1]
+    yield start + parted + streamed + frame(ping, 0, 0, bytes(8)) * 20
+    yield Unsound(start + calls[0] + frame(data, 0, 1, message(bytes(1 << 20))[:8]))
+
+
 def join(_):
     yield Unsound(b"F" + struct.pack("<II", 0, 33) + bytes(32) + b"1")
     yield b"S" + bytes(36)
@@ -289,7 +311,7 @@ def join(_):
 
 KINDS_OF_INPUT = {
     **dict.fromkeys((config, safetensors, pytorch, gguf), "checkpoint"),
-    **{kind: kind.__name__ for kind in (tokenizer, jinja, options, http, grpc, join)},
+    **{kind: kind.__name__ for kind in (tokenizer, jinja, options, http, grpc, frames, join)},
 }
 
 

@@ -24,6 +24,7 @@ struct pl_gate {
     bool resting;   /* after an error, until the next tick */
     pthread_t thread;
     _Atomic int64_t closed_ns, stopped_ns; /* 0 until then */
+    int64_t ending_ns;                     /* when the loop saw that the drain was over, or 0 */
 };
 
 size_t pl_gate_connection_bytes(const pl_site_config *config) {
@@ -122,8 +123,7 @@ static void take_turn(pl_gate *gate) {
     pl_passages_reap(set);
 }
 
-/* Clients have had their time to hang up since the port closed, but not to take what the library wrote last.
- */
+/* Clients have had time to hang up since the port closed, but not to take what the library wrote last. */
 static bool is_done(const pl_gate *gate, int64_t now_ns) {
     if (!gate->stopped_ns) return false;
     const pl_passage *p;
@@ -132,6 +132,18 @@ static bool is_done(const pl_gate *gate, int64_t now_ns) {
         if (p->stage == PL_PARTING && now_ns < gate->closed_ns + PL_LINGER_NS) return false;
     }
     return true;
+}
+
+/* The library ends neither a call nor a connection in the middle of a write, so a server that stops would
+ * wait for a client that does not read. */
+static void close_unread(pl_gate *gate, int64_t now_ns) {
+    if (!gate->closed_ns && !gate->site->overdue) return;
+    if (!gate->ending_ns) gate->ending_ns = now_ns;
+    if (now_ns - gate->ending_ns < 2 * PL_LINGER_NS) return;
+    for (pl_passage *p = LIST_FIRST(&gate->passages.open), *next; p; p = next) {
+        next = LIST_NEXT(p, in_set);
+        if (p->peer && p->peer->blocked) pl_passage_close(p);
+    }
 }
 
 static void *run_loop(void *context) {
@@ -144,6 +156,7 @@ static void *run_loop(void *context) {
         tick_ns = now_ns + TICK_MS * PL_MILLISECOND_NS;
         gate->resting = false;
         if (!gate->closed_ns) fit_backlog(gate);
+        close_unread(gate, now_ns);
         pl_roster_tend(&gate->passages, now_ns);
     }
     return NULL;

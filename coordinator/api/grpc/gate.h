@@ -1,8 +1,9 @@
 /* gate.h: stands between the gRPC port and gRPC's library, on a thread of its own. By itself the library
  * takes any number of connections and handshakes, and gathers a whole message before it tells its size, so no
  * plan could hold it to a figure. The gate accepts, speaks TLS and keeps the caps and deadlines of
- * connections, and relays each one's bytes to the library as the ledger allows. pl_gate *gate =
- * pl_gate_start(&ledger, &port, handover, st); pl_gate_close(gate);   // then shut the library's server down
+ * connections, and relays each one's bytes to the library as the ledger allows.
+ *     pl_gate *gate = pl_gate_start(&ledger, &port, handover, st);
+ *     pl_gate_close(gate);   // then shut the library's server down
  *     pl_gate_stop(gate); */
 #pragma once
 

@@ -182,7 +182,10 @@ bool pl_flow_open(pl_flow *flow, pl_peer *peer, uint32_t stream) {
 
 static void set_pooled(pl_flow *flow, size_t bytes) {
     pl_ledger *l = flow->peer->ledger;
-    if (flow->pooled_bytes == 0 && bytes > 0) LIST_INSERT_HEAD(&l->pools[flow->room], flow, in_pool);
+    if (flow->pooled_bytes == 0 && bytes > 0) {
+        LIST_INSERT_HEAD(&l->pools[flow->room], flow, in_pool);
+        flow->pooled_since_ns = pl_now_ns();
+    }
     if (flow->pooled_bytes > 0 && bytes == 0) LIST_REMOVE(flow, in_pool);
     l->pooled_bytes[flow->room] = l->pooled_bytes[flow->room] - flow->pooled_bytes + bytes;
     flow->pooled_bytes = bytes;
@@ -203,14 +206,16 @@ static bool condemn(pl_flow *flow, pl_verdict verdict) {
     return false;
 }
 
-/* The upload in the pool that began first, if that was before the needy one and before the given time. */
+/* The upload that has been in the pool longest, if it came before the needy one and before the given time.
+ * A stream's whole requests count, since they stay for as long as its client leaves a reply unread. */
 static pl_flow *upload_to_displace(pl_ledger *l, const pl_flow *needy, int64_t before_ns) {
-    if (needy->arriving_since_ns > 0) before_ns = PL_MIN(before_ns, needy->arriving_since_ns);
+    if (needy->arriving_since_ns > 0) before_ns = PL_MIN(before_ns, needy->pooled_since_ns);
     pl_flow *flow, *found = NULL;
     LIST_FOREACH(flow, &l->pools[needy->room], in_pool) {
-        if (flow->arriving_since_ns == 0 || flow->arriving_since_ns >= before_ns) continue;
+        bool is_in_hand = flow->takes_one && flow->arriving_since_ns == 0;
+        if (flow == needy || is_in_hand || flow->pooled_since_ns >= before_ns) continue;
         found = flow;
-        before_ns = flow->arriving_since_ns;
+        before_ns = flow->pooled_since_ns;
     }
     return found;
 }
@@ -233,7 +238,11 @@ static bool find_room(pl_ledger *l, pl_flow *flow) {
 /* Finds each message's prefix, and judges the size in it. */
 static bool follow_messages(pl_flow *flow, const uint8_t *bytes, size_t count, size_t limit) {
     for (const uint8_t *end = bytes + count; bytes < end;) {
-        if (flow->prefix_bytes == 0) flow->arriving_since_ns = pl_now_ns();
+        if (flow->prefix_bytes == 0) {
+            if (flow->takes_one && flow->has_begun) return condemn(flow, PL_TOO_MANY);
+            flow->has_begun = true;
+            flow->arriving_since_ns = pl_now_ns();
+        }
         if (flow->prefix_bytes < PL_PREFIX_BYTES) {
             flow->prefix[flow->prefix_bytes++] = *bytes++;
             if (flow->prefix_bytes < PL_PREFIX_BYTES) continue;
@@ -255,8 +264,7 @@ static bool follow_messages(pl_flow *flow, const uint8_t *bytes, size_t count, s
 /* A piece keeps the bytes between it and the call's last one, or else the rest of its chunk. */
 static bool count_data(pl_flow *flow, const uint8_t *bytes, size_t count, uint64_t position) {
     pl_ledger *l = flow->peer->ledger;
-    bool is_probe = flow->room == PL_PROBE_ROOM;
-    size_t limit = is_probe ? PL_PROBE_MESSAGE_BYTES : l->site->config.max_request_bytes;
+    size_t limit = flow->room == PL_PROBE_ROOM ? PL_PROBE_MESSAGE_BYTES : l->site->config.max_request_bytes;
     if (flow->verdict != PL_NO_VERDICT || !follow_messages(flow, bytes, count, limit)) return false;
     bool passes_through = flow->is_prompt && flow->last_position == 0 && flow->prefix_bytes == 0 &&
                           count == PL_PREFIX_BYTES + flow->message_bytes;
@@ -264,7 +272,6 @@ static bool count_data(pl_flow *flow, const uint8_t *bytes, size_t count, uint64
     if (!passes_through) flow->pinned_bytes += PL_MIN(gap, pl_sub(CHUNK_BYTES, count));
     flow->held_bytes += count;
     flow->last_position = position + count;
-    if (is_probe && flow->held_bytes > pl_flow_own_bytes(flow->room)) return condemn(flow, PL_TOO_LARGE);
     return find_room(l, flow);
 }
 
@@ -285,6 +292,7 @@ void pl_flow_credit(pl_flow *flow, size_t message_bytes) {
     flow->pinned_bytes =
         left > 0 ? PL_MAX(pl_mul(flow->pinned_bytes, left) / flow->held_bytes, CHUNK_BYTES) : 0;
     flow->held_bytes = left;
+    flow->pooled_since_ns = pl_now_ns();
     if (flow->verdict == PL_NO_VERDICT) update_pool(flow);
     pthread_mutex_unlock(&flow->peer->ledger->lock);
 }

@@ -1,7 +1,8 @@
 /* ledger.h: what the gate and the server's loop both know of each connection, a peer, and of each call's
  * bytes on their way in, a flow. gRPC tells neither which connection a call is on nor how much of a message
  * it has gathered, so the gate adds a ticket to each call's headers, and counts its bytes before gRPC has
- * them. gate:  pl_peer_announce(peer, stream, &ticket);   // and passes nothing more until pl_peer_may_send
+ * them.
+ *     gate:  pl_peer_announce(peer, stream, &ticket);   // and passes nothing more until pl_peer_may_send
  *     loop:  peer = pl_ledger_claim(ledger, ticket, &stream);  pl_flow_open(&flow, peer, stream);
  *     gate:  if (pl_peer_count_data(peer, stream, ...)) pass_it_on();   // or else the flow has a verdict
  *     loop:  pl_flow_credit(&flow, message_bytes);  ...  pl_flow_close(&flow);  pl_peer_release(peer);
@@ -30,11 +31,12 @@ typedef struct {
 typedef struct pl_ledger pl_ledger;
 typedef struct pl_peer pl_peer;
 
-typedef enum { PL_NO_VERDICT, PL_TOO_LARGE, PL_NO_ROOM } pl_verdict;
+typedef enum { PL_NO_VERDICT, PL_TOO_LARGE, PL_TOO_MANY, PL_NO_ROOM } pl_verdict;
 
-/* The loop owns it, and fills the first four fields before it opens it. */
+/* The loop owns it, and fills the first five fields before it opens it. */
 typedef struct pl_flow {
     pl_room room;
+    bool takes_one; /* nothing would read a second message, so it would stay in memory */
     bool is_prompt; /* its first message is freed as soon as it is whole */
     pl_wake *wake;  /* called for a verdict, upon which the loop must end the call and close the flow */
     void *call;
@@ -49,8 +51,10 @@ typedef struct pl_flow {
     uint8_t prefix[PL_PREFIX_BYTES];
     size_t prefix_bytes, message_bytes, missing_bytes; /* of the message that is arriving */
     size_t held_bytes, pinned_bytes;                   /* its own in gRPC, and others' that they keep there */
+    bool has_begun;                                    /* a message */
     size_t pooled_bytes;
-    uint64_t last_position; /* in the connection's bytes */
+    int64_t pooled_since_ns; /* or since one of its messages was last freed */
+    uint64_t last_position;  /* in the connection's bytes */
 } pl_flow;
 
 struct pl_peer {
@@ -98,8 +102,8 @@ size_t pl_ledger_host_bytes(const pl_site_config *config); /* the most that the 
 pl_peer *pl_peer_create(pl_ledger *l, pl_slice certificate, void *passage); /* NULL if memory runs out */
 /* Admits no more of its calls, and gives the last that was. With `if_idle` it fails if there is work open. */
 bool pl_peer_retire(pl_peer *peer, bool if_idle, uint32_t *last_stream);
-void *
-pl_ledger_next_news(pl_ledger *l); /* the passage of a peer that may send again or was dropped, or NULL */
+/* The passage of a peer that may send again or was dropped, or NULL. */
+void *pl_ledger_next_news(pl_ledger *l);
 
 bool pl_peer_may_send(pl_peer *peer);
 bool pl_peer_awaits_word(pl_peer *peer); /* the call that it announced is neither admitted nor ended */

@@ -125,7 +125,11 @@ bool pl_rooms_admit(pl_rpc *rpc, const pl_method *method, uint32_t stream) {
         pl_rooms_count_refusal(set, PL_REFUSED_BUSY);
         return false;
     }
-    rpc->flow = (pl_flow){.room = room, .is_prompt = !method->slow, .wake = pl_rpc_wake, .call = rpc};
+    rpc->flow = (pl_flow){.room = room,
+                          .takes_one = !method->many_requests,
+                          .is_prompt = !method->slow,
+                          .wake = pl_rpc_wake,
+                          .call = rpc};
     if (!pl_flow_open(&rpc->flow, rpc->peer, stream))
         return pl_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, PL_CLOSING_TEXT);
     rpc->has_place = true;
@@ -149,6 +153,9 @@ void pl_rooms_obey_verdict(pl_rpc *rpc) {
         pl_rpc_abort(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED,
                      "the server's %s for requests that are arriving is in use; retry later",
                      pl_size_text(pl_ledger_pool_bytes(config)).text);
+    } else if (verdict == PL_TOO_MANY) {
+        pl_rpc_abort(rpc, GRPC_STATUS_INVALID_ARGUMENT, "%s takes one request; make a call for each",
+                     rpc->method->name);
     } else if (rpc->flow.room == PL_PROBE_ROOM) {
         pl_rpc_abort(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED, "a probe may send %s; give a shorter name",
                      pl_size_text(PL_PROBE_MESSAGE_BYTES).text);

@@ -1,6 +1,7 @@
 /* rpc.h: the life of a server's calls, from arrival to the last completed operation. Only the server's loop
  * uses it; methods see a call through service.h. rpc.c runs a call, and rooms.c decides which calls the
- * server keeps. pl_rpc_open(&calls, call, path, &headers);   // for each call that arrives
+ * server keeps.
+ *     pl_rpc_open(&calls, call, path, &headers);   // for each call that arrives
  *     tag->complete(tag->owner, event.success);    // for each event on the queue
  * A call frees itself once it has closed and gRPC has given back all of its operations. */
 #pragma once

@@ -9,6 +9,7 @@ import queue
 import random
 import re
 import resource
+import signal
 import socket
 import ssl
 import threading
@@ -381,6 +382,16 @@ def test_a_connection_that_is_not_read_is_closed(folder: Path, serve: Any, keep:
     server.wait_until_idle()
 
 
+def test_a_connection_that_is_not_read_does_not_delay_the_exit(folder: Path, serve: Any, keep: Keep) -> None:
+    server = serve(folder, *FLAGS, *SMALL_STEPS, "--drain-timeout", 0, "--http-idle-timeout", 1000)
+    client = keep(Connection(open_socket(server.address), window=1 << 30))
+    client.call(head(GENERATE), WORDY.SerializeToString())
+    wait_for_requests(server, 1)
+    UnreadCall(server).finish()  # a megabyte, by which time the other call has filled every buffer
+    server.send_signal(signal.SIGTERM)
+    assert server.wait(30) == 0  # sooner than gRPC's keepalive would give up on the connection
+
+
 def test_unread_streams_hold_small_socket_buffers(server: Server, keep: Keep) -> None:
     clients = [keep(Connection(open_socket(server.address), window=1 << 30)) for _ in range(4)]
     for client in clients:
@@ -435,6 +446,15 @@ def test_a_slow_small_request_is_served_beside_large_ones(server: Server) -> Non
     assert all(list(call) for call in others)
 
 
+def takes_request(server: Server, size: int) -> bool:
+    large = pb.GenerateRequest(prompt="a" * (size - 9)).SerializeToString() + SHORT.SerializeToString()
+    call = server.channel.unary_stream(GENERATE)(large, PATIENCE_S)
+    with contextlib.suppress(grpc.RpcError):
+        list(call)
+    assert call.code() == Code.OK or "requests that are arriving is in use" in call.details()
+    return call.code() == Code.OK
+
+
 def test_stalled_uploads_make_way(folder: Path, serve: Any, keep: Keep) -> None:
     limit = 60_000  # within a stream's first window
     server = serve(folder, *FLAGS, "--max-request-bytes", limit, "--http-idle-timeout", 1000)
@@ -444,16 +464,32 @@ def test_stalled_uploads_make_way(folder: Path, serve: Any, keep: Keep) -> None:
         staller.write(staller.begin(head(GENERATE)), prefix(limit) + bytes(limit - 1))
         refused = [frame for frame in staller.catch_up() if frame.ends_call]
     assert_serves(server)
+    wait_for(lambda: takes_request(server, limit), "a stalled upload to be displaced")
 
-    def takes_large_request() -> bool:
-        large = pb.GenerateRequest(prompt="a" * (limit - 9)).SerializeToString() + SHORT.SerializeToString()
-        call = server.channel.unary_stream(GENERATE)(large, PATIENCE_S)
-        with contextlib.suppress(grpc.RpcError):
-            list(call)
-        assert call.code() == Code.OK or "requests that are arriving is in use" in call.details()
-        return call.code() == Code.OK
 
-    wait_for(takes_large_request, "a stalled upload to be displaced")
+def test_requests_that_wait_behind_an_unread_reply_make_way(folder: Path, serve: Any, keep: Keep) -> None:
+    limit = 60_000
+    server = serve(folder, *FLAGS, "--max-request-bytes", limit, "--http-idle-timeout", 1000)
+    client = keep(Connection(open_socket(server.address), window=0))
+    requests = [
+        service_pb2.ModelInferRequest(
+            model_name="absent", raw_input_contents=[bytes(size)]
+        ).SerializeToString()
+        for size in (0, limit // 3)
+    ]
+    refused = []
+    while not refused:
+        client.write(client.begin(head(STREAM_INFER)), b"".join(prefix(len(r)) + r for r in requests))
+        refused = [frame for frame in client.catch_up() if frame.ends_call]
+    wait_for(lambda: takes_request(server, limit), "a stream to be displaced")
+
+
+@pytest.mark.parametrize("path", [GENERATE, WATCH])
+def test_a_method_that_takes_one_request_keeps_no_second(server: Server, path: str) -> None:
+    first = WORDY.SerializeToString() if path == GENERATE else b""
+    with paused_workers(server):
+        call = server.channel.stream_stream(path)(iter([first, b""]), PATIENCE_S)
+        assert_fails(Code.INVALID_ARGUMENT, "takes one request", lambda: list(call))
 
 
 def scatter(client: Connection, streams: list[int], rounds: int) -> None:
