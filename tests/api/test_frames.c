@@ -15,7 +15,7 @@ typedef struct {
     pl_inbound_frames in;
     pl_flow flows[CALLS];
     size_t call_count, refused_bytes[CALLS], passed_before_verdict;
-    pl_buffer passed; /* without the tickets */
+    pl_buffer passed; /* without what the gate adds */
 } rig;
 
 static void put_frame(pl_buffer *b, uint8_t type, uint8_t flags, uint8_t stream, const void *bytes,
@@ -50,6 +50,7 @@ static void ignore_wake(void *call) {
 }
 
 static void play_the_loop(rig *r) {
+    if (r->in.added_bytes == PL_FRAME_HEADER_BYTES) r->in.added_bytes = 0; /* an acknowledgement */
     if (r->in.added_bytes > 0) {
         assert_false(pl_peer_may_send(r->peer));
         pl_slice ticket = {(const char *)r->in.added + sizeof r->in.added - sizeof(pl_ticket),

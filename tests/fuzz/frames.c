@@ -6,7 +6,8 @@
 #include "coordinator/api/grpc/frames.h"
 #include "tests/fuzz/fuzz.h"
 
-enum { HEADERS = 1, CONTINUATION = 9, END_HEADERS = 4, FLAGS_AT = 4, PREFACE_BYTES = 24 };
+enum { HEADERS = 1, SETTINGS = 4, CONTINUATION = 9, ACK = 1, END_HEADERS = 4 };
+enum { TYPE_AT = 3, FLAGS_AT = 4, STREAM_AT = 5, PREFACE_BYTES = 24 };
 enum { MOST_CALLS = 16, REQUEST_LIMIT = 40000 };
 
 typedef struct {
@@ -16,15 +17,23 @@ typedef struct {
     pl_inbound_frames in;
     pl_flow flows[MOST_CALLS];
     size_t call_count, ticket_count;
-    pl_buffer passed;
+    bool acknowledged;
+    pl_buffer passed; /* with the tickets, but not the acknowledgement */
 } connection;
 
 static void ignore_wake(void *call) {
     (void)call;
 }
 
+static void take_acknowledgement(connection *c) {
+    PL_ASSERT(!c->acknowledged);
+    c->acknowledged = true;
+    c->in.added_bytes = 0;
+}
+
 /* Calls take the kinds of flow in turn, and those past the last place are refused. */
 static void admit_call(connection *c) {
+    PL_ASSERT(c->acknowledged);
     const char *frame = (const char *)c->in.added;
     pl_buffer_append(&c->passed, frame, sizeof c->in.added);
     c->in.added_bytes = 0;
@@ -70,6 +79,7 @@ static size_t relay(connection *c, uint8_t *bytes, size_t size, size_t most) {
         pl_buffer_append(&c->passed, bytes + done, cleared);
         done += cleared;
         bool wants_more = !c->in.held && c->in.added_bytes == 0;
+        if (c->in.added_bytes == PL_FRAME_HEADER_BYTES) take_acknowledgement(c);
         if (c->in.added_bytes > 0) admit_call(c);
         obey_verdicts(c);
         c->peer->unanswered = 0;
@@ -87,18 +97,19 @@ static uint32_t number_at(const uint8_t *bytes, size_t count) {
     return value;
 }
 
-/* gRPC gets the client's frames unchanged, except that a ticket is what ends each new call's headers. */
+/* gRPC gets the client's frames unchanged, except that a ticket is what ends each new call's headers, and
+ * that the first acknowledgement of settings is none. */
 static void check_passed(const connection *c, const uint8_t *sent) {
     if (c->passed.size <= PREFACE_BYTES) return;
     const uint8_t *frame = (const uint8_t *)c->passed.data, *end = frame + c->passed.size;
     uint32_t newest = 0;
     size_t tickets = 0;
-    bool in_head = false, is_ticket = false;
+    bool in_head = false, is_ticket = false, acknowledged = false;
     for (frame += PREFACE_BYTES, sent += PREFACE_BYTES; frame < end;) {
         size_t size = PL_MIN((size_t)PL_FRAME_HEADER_BYTES + number_at(frame, 3), (size_t)(end - frame));
-        uint32_t stream = number_at(frame + 5, 4) & INT32_MAX;
-        PL_ASSERT(!in_head || (frame[3] == CONTINUATION && stream == newest));
-        if (frame[3] == HEADERS && stream > newest) {
+        uint32_t stream = number_at(frame + STREAM_AT, 4) & INT32_MAX;
+        PL_ASSERT(!in_head || (frame[TYPE_AT] == CONTINUATION && stream == newest));
+        if (frame[TYPE_AT] == HEADERS && stream > newest) {
             newest = stream;
             in_head = true;
         }
@@ -108,7 +119,10 @@ static void check_passed(const connection *c, const uint8_t *sent) {
             in_head = is_ticket = false;
         } else {
             PL_ASSERT(frame[FLAGS_AT] == (sent[FLAGS_AT] & ~(in_head ? END_HEADERS : 0)));
-            for (size_t i = 0; i < size; i++) PL_ASSERT(i == FLAGS_AT || frame[i] == sent[i]);
+            bool is_hidden = !acknowledged && sent[TYPE_AT] == SETTINGS && (sent[FLAGS_AT] & ACK);
+            acknowledged |= is_hidden;
+            PL_ASSERT(is_hidden ? frame[TYPE_AT] > CONTINUATION : frame[TYPE_AT] == sent[TYPE_AT]);
+            for (size_t i = 0; i < size; i++) PL_ASSERT(i == TYPE_AT || i == FLAGS_AT || frame[i] == sent[i]);
             is_ticket = in_head && (sent[FLAGS_AT] & END_HEADERS);
             sent += size;
         }

@@ -296,8 +296,8 @@ def frames(_):
     ]
     yield start + b"".join(calls + pieces)
     parted = frame(headers, 0, 1, b"he") + frame(continuation, end_headers, 1, b"ad")
-    streamed = calls[1] + frame(data, 0, 3, message(b"") + message(b"a")) + calls[1]
-    yield start + parted + streamed + frame(ping, 0, 0, bytes(8)) * 20
+    streamed = calls[1] + frame(data, 0, 3, message(b"") + message(b"a")) + frame(headers, end_headers, 3)
+    yield start + parted + frame(settings, 1, 0) * 2 + streamed + frame(ping, 0, 0, bytes(8)) * 20
     yield Unsound(start + calls[0] + frame(data, 0, 1, message(bytes(1 << 20))[:8]))
 
 

@@ -6,6 +6,7 @@
 /* From RFC 9113. */
 #define PREFACE "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 enum { DATA = 0, HEADERS = 1, RST_STREAM = 3, SETTINGS = 4, PING = 6, GOAWAY = 7, CONTINUATION = 9 };
+enum { IGNORED = 0xff }; /* like any type that has no meaning */
 enum { END_STREAM = 1, ACK = 1, END_HEADERS = 4 };
 enum { TYPE_AT = 3, FLAGS_AT = 4, STREAM_AT = 5 };
 
@@ -59,16 +60,36 @@ static void add_ticket(pl_inbound_frames *in, pl_peer *peer) {
     in->added_bytes = sizeof in->added;
 }
 
+/* gRPC may apply its limit on metadata only once the client has acknowledged it, and until then a few
+ * kilobytes of HPACK unpack to megabytes. So the gate acknowledges it first, and gRPC ignores the client's
+ * own word. */
+static void add_acknowledgement(pl_inbound_frames *in) {
+    in->added_bytes = PL_FRAME_HEADER_BYTES;
+    put_frame(in->added + sizeof in->added - in->added_bytes, (pl_frame){.type = SETTINGS, .flags = ACK});
+}
+
+/* gRPC may hold each frame to the limit on metadata, and not their sum. What is within the limit needs only
+ * one, so a call with a second is refused. A third ends the connection, as do trailers, which gRPC's clients
+ * lack. */
+static void bound_headers(pl_inbound_frames *in, pl_peer *peer) {
+    const pl_frame *frame = &in->frame;
+    if (frame->type == CONTINUATION) {
+        in->broken |= peer->overlong_stream == frame->stream;
+        peer->overlong_stream = frame->stream;
+    }
+    in->head_bytes = (frame->type == HEADERS ? 0 : in->head_bytes) + PL_FRAME_HEADER_BYTES + frame->size;
+    in->broken |= in->head_bytes > PL_MAX_HEAD_BYTES || (!in->in_call_head && frame->size > 0);
+}
+
 /* The end of a new call's headers is moved to the frame that follows with the ticket. */
-static void begin_headers(pl_inbound_frames *in, uint8_t *header) {
+static void begin_headers(pl_inbound_frames *in, pl_peer *peer, uint8_t *header) {
     const pl_frame *frame = &in->frame;
     if (frame->type == HEADERS && frame->stream > in->last_stream) {
         in->broken |= frame->stream % 2 == 0;
         in->last_stream = frame->stream;
         in->in_call_head = true;
     }
-    in->head_bytes = (frame->type == HEADERS ? 0 : in->head_bytes) + PL_FRAME_HEADER_BYTES + frame->size;
-    in->broken |= in->head_bytes > PL_MAX_HEAD_BYTES;
+    bound_headers(in, peer);
     in->ends_call_head = in->in_call_head && (frame->flags & END_HEADERS);
     if (in->ends_call_head) header[FLAGS_AT] &= (uint8_t)~END_HEADERS;
 }
@@ -82,11 +103,16 @@ static size_t clear_header(pl_inbound_frames *in, pl_peer *peer, uint8_t *bytes,
         if (in->held) return 0;
         peer->unanswered++;
     }
+    in->broken |= !in->greeted && (frame.type != SETTINGS || !asks);
+    if (frame.type == SETTINGS && !asks && !in->acknowledged) {
+        in->acknowledged = true;
+        bytes[TYPE_AT] = IGNORED;
+    }
     in->broken |= in->in_call_head && (frame.type != CONTINUATION || frame.stream != in->last_stream);
     in->frame = frame;
     in->left_bytes = frame.size;
     in->in_frame = true;
-    if (frame.type == HEADERS || frame.type == CONTINUATION) begin_headers(in, bytes);
+    if (frame.type == HEADERS || frame.type == CONTINUATION) begin_headers(in, peer, bytes);
     return PL_FRAME_HEADER_BYTES;
 }
 
@@ -119,6 +145,7 @@ size_t pl_frames_clear(pl_inbound_frames *in, pl_peer *peer, uint8_t *bytes, siz
         in->position += step;
         if (!in->in_frame || in->left_bytes > 0) continue;
         in->in_frame = false;
+        if (!in->greeted) add_acknowledgement(in);
         in->greeted = true;
         if (in->ends_call_head) add_ticket(in, peer);
     }

@@ -21,9 +21,10 @@ typedef struct {
     pl_frame frame;
     uint32_t left_bytes; /* of its payload */
     bool in_frame;
-    bool greeted; /* a whole frame has followed the preface */
-    bool broken;  /* the connection must be closed */
-    bool held;    /* what is left is not waiting for more bytes, but for the loop or for the client to read */
+    bool greeted;      /* a whole frame has followed the preface */
+    bool acknowledged; /* the client has answered gRPC's first settings */
+    bool broken;       /* the connection must be closed */
+    bool held; /* what is left is not waiting for more bytes, but for the loop or for the client to read */
 
     uint32_t last_stream;
     size_t head_bytes;
@@ -32,7 +33,8 @@ typedef struct {
     uint8_t added[PL_TICKET_FRAME_BYTES];
 } pl_inbound_frames;
 
-/* How many of the client's next bytes may go to gRPC now. It may change a flag among them. */
+/* How many of the client's next bytes may go to gRPC now. It may change a frame's type or flags among
+ * them. gRPC must have written its settings first. */
 size_t pl_frames_clear(pl_inbound_frames *in, pl_peer *peer, uint8_t *bytes, size_t count);
 
 typedef struct {

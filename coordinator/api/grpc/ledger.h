@@ -67,6 +67,7 @@ struct pl_peer {
     atomic_bool blocked;         /* the client is not taking what it is sent */
     _Atomic uint32_t unanswered; /* answers that have joined gRPC's queue since it last took any */
     _Atomic int64_t used_ns;     /* when one of its calls last began or ended */
+    _Atomic uint32_t overlong_stream; /* the last call whose headers took a second frame */
     _Atomic uint32_t call_counts[PL_ROOM_COUNT];
 
     uint32_t references;

@@ -11,7 +11,7 @@
 #define OUTPUT_BYTES (8 * PL_KIB)
 /* For each direction of the pair. Linux doubles it, and lets a write pass that by half. */
 #define PAIR_SEND_BYTES (8 * PL_KIB)
-#define PAIR_BYTES (2 * 3 * PAIR_SEND_BYTES + 4 * PL_KIB)
+#define PAIR_BYTES (PAIR_SEND_BYTES * 2 * 3 + 4 * PL_KIB)
 #define HANG_UPS (EPOLLRDHUP | EPOLLHUP | EPOLLERR)
 
 struct pl_passage_bytes {
@@ -226,6 +226,10 @@ static void send_cleared(pl_passage *p) {
 
 static bool write_to_grpc(pl_passage *p) {
     pl_passage_bytes *b = p->bytes;
+    if (!p->outbound.begun) {
+        p->inbound.held = true; /* until gRPC has written the settings that the gate acknowledges */
+        return true;
+    }
     if (has_cleared_input(p)) send_cleared(p);
     while (!has_cleared_input(p)) {
         b->input_cleared +=
@@ -281,7 +285,7 @@ static bool open_pair(pl_passage *p) {
 
 static void start_relaying(pl_passage *p) {
     p->bytes = calloc(1, sizeof *p->bytes);
-    if (p->bytes) p->peer = pl_peer_create(p->set->ledger, pl_wire_certificate(&p->wire), p);
+    p->peer = p->bytes ? pl_peer_create(p->set->ledger, pl_wire_certificate(&p->wire), p) : NULL;
     if (!p->peer || !open_pair(p)) {
         pl_passage_close(p);
         return;

@@ -280,6 +280,10 @@ static void admit(pl_rpc *rpc, const pl_method *method, pl_text path, const grpc
     rpc->peer = pl_ledger_claim(rpc->set->ledger, header_value(headers, PL_TICKET_HEADER), &stream);
     if (!rpc->peer) {
         pl_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, PL_CLOSING_TEXT);
+    } else if (rpc->peer->overlong_stream == stream) {
+        pl_rooms_count_refusal(rpc->set, PL_REFUSED_TOO_LARGE);
+        pl_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED,
+                      "the call's metadata takes more than one frame; send less");
     } else if (!(method && method->keyless) && !pl_access_admits(&site->access, authorization)) {
         pl_rooms_count_refusal(rpc->set, PL_REFUSED_ACCESS);
         pl_rpc_refuse(rpc, GRPC_STATUS_UNAUTHENTICATED, PL_NO_KEY_TEXT);

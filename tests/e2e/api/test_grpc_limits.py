@@ -27,6 +27,7 @@ from raw_grpc import (
     CONTINUATION,
     DATA,
     END_HEADERS,
+    END_STREAM,
     GOAWAY,
     HEADERS,
     PING,
@@ -39,6 +40,7 @@ from raw_grpc import (
     head,
     open_socket,
     prefix,
+    string_size,
     wait_until_closed,
 )
 from scripted_server import (
@@ -69,6 +71,7 @@ SHORT = pb.GenerateRequest(prompt=">", max_tokens=6)
 WORDY = pb.GenerateRequest(**ENDLESS, logprobs=20)
 IMPATIENT = ("--http-idle-timeout", 2)
 FILLER = Frame(0x20, 0, 0, bytes(16000))  # of a kind that has no meaning
+INDEXED, REPEAT = b"\x40\x01a\0", b"\xbe"  # a header that enters HPACK's table, and a byte that repeats it
 # With the default queue.
 CALL_LIMIT, CONNECTION_LIMIT = 1280, 1408
 
@@ -434,16 +437,17 @@ def test_a_slow_small_request_is_served_beside_large_ones(server: Server) -> Non
         yield SHORT.SerializeToString()
 
     slow = server.channel.stream_stream(GENERATE, response_deserializer=pb.GenerateReply.FromString)(slowly())
-    # A first value of `prompt`, which the second replaces.
-    large = pb.GenerateRequest(prompt="a" * 400_000).SerializeToString() + SHORT.SerializeToString()
+    # Their tokens stay in the queue, so the server grows by some 40 MB while the small one is on its way.
+    large = pb.GenerateRequest(prompts=[{"prompt_token_ids": [97] * 30_000}] * 4, max_tokens=1)
     try:
         with paused_workers(server):
-            others = [server.channel.unary_stream(GENERATE)(large, PATIENCE_S) for _ in range(80)]
+            others = [server.stub.Generate(large, PATIENCE_S) for _ in range(80)]
             wait_for_requests(server, len(others))
+            time.sleep(0.3)  # for several rounds of the server's deadlines
+            assert all(call.cancel() for call in others)
     finally:
         sent.set()
     assert join_replies(slow)[0].text == "go END"
-    assert all(list(call) for call in others)
 
 
 def takes_request(server: Server, size: int) -> bool:
@@ -533,16 +537,50 @@ def test_metadata_has_a_limit(server: Server, keep: Keep) -> None:
     assert call(7000)
     assert_fails(Code.RESOURCE_EXHAUSTED, "", lambda: call(17_000))
     endless = keep(Connection(open_socket(server.address)))
-    endless.send(Frame(HEADERS, 0, 1, head(CHECK)))
+    # One value that is never whole, so that gRPC has no cause of its own to end the connection.
+    endless.send(Frame(HEADERS, 0, 1, head(CHECK) + b"\0\x04note" + string_size(1 << 24)))
     with pytest.raises(ConnectionError):
-        endless.send(*[Frame(CONTINUATION, 0, 1, head(CHECK, note="a" * 16000))] * 1000)
+        endless.send(*[Frame(CONTINUATION, 0, 1, b"a" * 16000)] * 1000)
     assert_serves(server)
+
+
+def is_exhausted(end: Frame) -> bool:
+    return b"grpc-status\x01%d" % Code.RESOURCE_EXHAUSTED.value[0] in end.payload
+
+
+def test_metadata_has_a_limit_before_a_client_acknowledges_it(server: Server, keep: Keep) -> None:
+    client = keep(Connection(open_socket(server.address)))
+    client.call(head(CHECK) + INDEXED + REPEAT * 15000, b"")
+    assert is_exhausted(next(frame for frame in client.frames() if frame.ends_call))
+
+
+def test_metadata_cannot_pass_its_limit_in_parts(server: Server, keep: Keep) -> None:
+    part = REPEAT * 200  # within the limit, once
+    first, last = (
+        Frame(HEADERS, 0, 1, head(CHECK) + INDEXED + part),
+        Frame(CONTINUATION, END_HEADERS, 1, part),
+    )
+    client = keep(Connection(open_socket(server.address)))
+    client.send(first, last, Frame(DATA, 0, 1, prefix(0)))
+    assert is_exhausted(next(frame for frame in client.frames() if frame.ends_call))
+    in_three = [first, last._replace(flags=0), last]
+    trailers = [first._replace(flags=END_HEADERS), Frame(HEADERS, END_HEADERS | END_STREAM, 1, part)]
+    for frames in (in_three, trailers):
+        client = keep(Connection(open_socket(server.address)))
+        client.send(*frames)
+        with pytest.raises(ConnectionError):
+            client.catch_up()
 
 
 def test_damaged_frames_disturb_no_other_client(server: Server) -> None:
     request = SHORT.SerializeToString()
     frames = [Frame(SETTINGS, 0, 0)]
-    for stream, path in zip((1, 3, 5, 7), (GENERATE, STREAM_INFER, CHECK, "/plimsoll.v1.Inference/Tokenize")):
+    for stream, path in {
+        1: GENERATE,
+        3: STREAM_INFER,
+        5: CHECK,
+        7: "/plimsoll.v1.Inference/Tokenize",
+    }.items():
         frames += [Frame(HEADERS, END_HEADERS, stream, head(path, grpc_timeout="9S"))]
         frames += [Frame(DATA, last, stream, prefix(len(request)) + request) for last in (0, 1)]
     sound = b"".join(frame.encode() for frame in frames)
