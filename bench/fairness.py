@@ -3,20 +3,24 @@
 
     .tools/venv/bin/python bench/fairness.py --baseline OLD/bin/plimsoll
 
-Commit 9312d1c is the last such build. Both servers get the same saturating loads, in alternating order, and
-the cost is the median of the rounds' ratios. Then each is asked for one token behind a large request.
+Commit 9312d1c is the last such build. Both servers get the same saturating load at once, and their ranks take
+turns of 40 ms, because a shared machine's speed moves by far more from second to second than the cost that is
+sought. Each is charged for its own turns, and the cost is the median of the rounds' ratios. Then each is asked
+for one token behind a large request.
 """
 
 from __future__ import annotations
 
 import argparse
+import os
 import random
+import signal
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -34,6 +38,7 @@ MODEL = replace(
     keys={"sliding_window": 2048},
 )
 LONG_PROMPT_TOKENS = 24000
+TURN_S = 0.04
 ALLOWED_COST = 0.03
 ALLOWED_STEPS = 8  # the scheduler's 6, and what passes while this client asks and listens
 
@@ -91,28 +96,54 @@ def finish(server: Served, request: Any) -> None:
         pass
 
 
-def seconds_for(server: Served, requests: Sequence[Any], clients: int) -> float:
-    start = time.perf_counter()
+def finish_all(server: Served, requests: Sequence[Any], clients: int) -> None:
     with ThreadPoolExecutor(clients) as pool:
         list(pool.map(lambda request: finish(server, request), requests))
-    return time.perf_counter() - start
+
+
+def send(workers: Sequence[int], number: signal.Signals) -> None:
+    for worker in workers:
+        os.kill(worker, number)
+
+
+def seconds_in_turns(servers: Sequence[Served], requests: Sequence[Any], clients: int) -> list[float]:
+    """How long each server's ranks were let run until it had finished the requests."""
+    workers, seconds = [server.workers() for server in servers], [0.0] * len(servers)
+    everyone = [worker for own in workers for worker in own]
+    with ThreadPoolExecutor(len(servers)) as pool:
+        try:
+            send(everyone, signal.SIGSTOP)
+            jobs = [pool.submit(finish_all, server, requests, clients) for server in servers]
+            while unfinished := [index for index, job in enumerate(jobs) if not job.done()]:
+                for index in unfinished:
+                    start = time.perf_counter()
+                    send(workers[index], signal.SIGCONT)
+                    wait([jobs[index]], TURN_S)
+                    send(workers[index], signal.SIGSTOP)
+                    seconds[index] += time.perf_counter() - start
+        finally:
+            send(everyone, signal.SIGCONT)
+        for job in jobs:
+            job.result()
+    return seconds
 
 
 def flags_for(args: argparse.Namespace, kv_tokens: int) -> list[str]:
     context = min(kv_tokens, MODEL.max_positions)
-    return ["--device", args.device, "--kv-tokens", str(kv_tokens), "--max-model-len", str(context)]
+    # One thread leaves a core to the coordinator and the clients, even on a machine of two.
+    return f"--device {args.device} --threads 1 --kv-tokens {kv_tokens} --max-model-len {context}".split()
 
 
 def cost_of(load: Load, folder: Path, args: argparse.Namespace) -> tuple[bool, str]:
     flags, ratios = flags_for(args, load.kv_tokens), []
-    with Served(args.program, folder, flags) as fair, Served(args.baseline, folder, flags) as baseline:
+    patient = [*flags, "--stopped-timeout", str(PATIENCE_S)]
+    with Served(args.program, folder, patient) as fair, Served(args.baseline, folder, flags) as baseline:
         for server in (fair, baseline):  # so that both have touched their memory
-            seconds_for(server, requests_of(load, args.scale / 4, seed=0), load.clients)
+            finish_all(server, requests_of(load, args.scale / 4, seed=0), load.clients)
         for number in range(1, args.rounds + 1):
             requests = requests_of(load, args.scale, seed=number)
-            order = (fair, baseline) if number % 2 else (baseline, fair)
-            seconds = {server: seconds_for(server, requests, load.clients) for server in order}
-            ratios.append(seconds[baseline] / seconds[fair])
+            fair_seconds, baseline_seconds = seconds_in_turns((fair, baseline), requests, load.clients)
+            ratios.append(baseline_seconds / fair_seconds)
     ratio = statistics.median(ratios)
     text = (
         f"{load.name}: {ratio:.3f} of the baseline's throughput (from {min(ratios):.3f} to {max(ratios):.3f})"

@@ -2,6 +2,7 @@
 
 enum {
     PARTS = 8,    /* over one such part of the seats or pages is a lot; one such part of another's, little */
+    QUARTERS = 4, /* pages are plentiful while at most one is held; a short prompt takes one of a step */
     DWARFING = 4, /* one amount of work dwarfs another if it is this many times as large */
 };
 
@@ -13,12 +14,15 @@ static uint32_t light_limit(const pl_scheduler *s) {
     return PL_MAX(s->config.page_count / PARTS, 1U);
 }
 
+static uint32_t all_shares(const pl_scheduler *s) {
+    return s->pools.window > 0 ? s->config.window_page_count - pl_window_slack(s->config.max_rows) : 0;
+}
+
 /* Shares of the window pool may run out before the main pages do. This is the part of those shares that a
  * sequence of so many pages takes, in main pages. */
 static uint32_t window_weight(const pl_scheduler *s, uint32_t pages) {
     if (s->pools.window == 0) return 0;
-    uint32_t shares = s->config.window_page_count - pl_window_slack(s->config.max_rows);
-    return (uint32_t)((uint64_t)pl_window_share_for(&s->pools, pages) * s->config.page_count / shares);
+    return (uint32_t)((uint64_t)pl_window_share_for(&s->pools, pages) * s->config.page_count / all_shares(s));
 }
 
 static uint32_t weight_wanted(const pl_scheduler *s, const pl_sequence *seq) {
@@ -127,12 +131,13 @@ pl_sequence *pl_last_holder(const pl_scheduler *s) {
     return last_holder_of(s, NULL);
 }
 
-/* What its party would hold with it, and with a page for each other that waits, if that leaves the party
- * light; otherwise 0. */
+/* What its party would hold with it and with the others that wait, if that leaves the party light; otherwise
+ * 0. Those others may need only a page each, but each takes a share of the window pool for itself. */
 static uint32_t light_weight(const pl_census *c, const pl_sequence *seq) {
     uint32_t others = seq->party->waiting_count - (seq->progress.state == PL_SEQUENCE_WAITING);
-    uint32_t weight = holdings_of(seq->party).pages + weight_wanted(c->scheduler, seq) + others;
-    return weight <= light_limit(c->scheduler) ? PL_MAX(weight, 1U) : 0;
+    uint64_t each = PL_MAX(window_weight(c->scheduler, pl_sequence_missing_pages(seq)), 1U);
+    uint64_t weight = holdings_of(seq->party).pages + weight_wanted(c->scheduler, seq) + others * each;
+    return weight <= light_limit(c->scheduler) ? PL_MAX((uint32_t)weight, 1U) : 0;
 }
 
 /* A guest may hold up the whole of a heavy party. That can cost both sides some KV, so it is only for a light
@@ -169,20 +174,31 @@ pl_sequence *pl_page_giver(const pl_census *c, const pl_sequence *seq) {
     return has_spare || is_guest(c, seq) ? last_holder_of(s, c->heaviest) : NULL;
 }
 
-/* Seats are levelled down to one for each party while pages are plentiful. Otherwise a few choices of one
- * prompt stay together, because as many different prompts would need far more pages. */
-static bool is_outseated(const pl_census *c, const pl_party *party) {
-    const pl_scheduler *s = c->scheduler;
-    if (!c->richest || c->richest->seats < party->seats + 2) return false;
-    return c->richest->seats > s->config.max_spans / PARTS ||
-           s->pools.main.free_count >= s->config.page_count / 2;
-}
-
 /* The cache is asked once, and not in every step that the sequence waits. */
 static uint32_t uncached_rows(const pl_scheduler *s, pl_sequence *seq) {
     if (seq->progress.uncached_rows == 0)
         seq->progress.uncached_rows = pl_sequence_uncached_rows(seq, &s->pools);
     return seq->progress.uncached_rows;
+}
+
+static uint32_t size_of(const pl_party *party) {
+    return party->seats + party->benched + party->waiting_count;
+}
+
+static bool pages_are_plentiful(const pl_scheduler *s) {
+    return s->pools.main.free_count >= s->config.page_count - s->config.page_count / QUARTERS &&
+           s->pools.free_shares >= all_shares(s) - all_shares(s) / QUARTERS;
+}
+
+/* Seats are levelled down to one for each party while pages are plentiful. Otherwise the choices of a prompt
+ * stay together, because as many different prompts would need far more pages. A party then gives up seats
+ * only to one of at most half its size, or to let a short prompt start. */
+static bool is_outseated(const pl_census *c, pl_sequence *seq) {
+    const pl_scheduler *s = c->scheduler;
+    const pl_party *party = seq->party;
+    if (!c->richest || c->richest->seats < party->seats + 2) return false;
+    return pages_are_plentiful(s) || size_of(c->richest) >= 2 * size_of(party) ||
+           (party->seats == 0 && uncached_rows(s, seq) <= s->config.max_rows / QUARTERS);
 }
 
 /* Whether one with so many rows to prefill, or steps to run, would keep `seq` waiting far too long. */
@@ -196,7 +212,7 @@ bool pl_may_go_early(const pl_census *c, pl_sequence *seq) {
     const pl_scheduler *s = c->scheduler;
     const pl_party *party = seq->party;
     if (party->benched > 0 || holdings_of(party).backlog > s->config.max_rows / 2) return false;
-    return c->outranked_pages > 0 || is_outseated(c, party) || is_outweighed(c, seq) ||
+    return c->outranked_pages > 0 || is_outseated(c, seq) || is_outweighed(c, seq) ||
            (party->seats == 0 && outlasts(s, c->largest_backlog, c->most_steps_left, seq));
 }
 
@@ -233,5 +249,5 @@ pl_sequence *pl_seat_giver(const pl_census *c, pl_sequence *seq) {
     const pl_scheduler *s = c->scheduler;
     pl_sequence *last = pl_last_running(s);
     if (last && last->party->priority > seq->party->priority) return last;
-    return is_outseated(c, seq->party) ? last_in(s, &s->running, c->richest) : seat_lender(c, seq);
+    return is_outseated(c, seq) ? last_in(s, &s->running, c->richest) : seat_lender(c, seq);
 }
