@@ -156,6 +156,26 @@ static bool takes_fair_share(const pl_fit_request *request, const pl_plan *plan)
     return kv_bytes <= request->host_available_bytes[0] / 4;
 }
 
+/* Where the other layers have all the pages that they can use, the windowed ones are not held to their
+ * bytes, or a few short requests would fill them while memory lay free. */
+static bool widen_windows(const pl_fit_request *request, pl_plan *plan) {
+    pl_settings *s = &plan->settings;
+    uint32_t least = s->window_page_count;
+    if (least == 0) return true;
+    size_t useful = (size_t)pl_window_share(s->model.window) * s->max_spans + pl_window_slack(s->max_rows);
+    uint32_t most = (uint32_t)PL_MIN(useful, (size_t)s->page_count - 1);
+    while (least < most) {
+        s->window_page_count = most - (most - least) / 2;
+        if (evaluate(request, plan) && takes_fair_share(request, plan)) {
+            least = s->window_page_count;
+        } else {
+            most = s->window_page_count - 1;
+        }
+    }
+    s->window_page_count = least;
+    return evaluate(request, plan);
+}
+
 /* Takes as many pages as are useful and fit, if at least `least` do. */
 static bool fit_pages(const pl_fit_request *request, pl_plan *plan, uint32_t least) {
     plan->settings.offloaded_kv_layers = plan->settings.offloaded_weight_layers = 0;
@@ -169,7 +189,7 @@ static bool fit_pages(const pl_fit_request *request, pl_plan *plan, uint32_t lea
             most = middle - 1;
         }
     }
-    return try_pages(request, plan, least);
+    return try_pages(request, plan, least) && widen_windows(request, plan);
 }
 
 /* Whether the devices have room once this many moves are made, whatever the host has. KV goes first, since a

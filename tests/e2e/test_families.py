@@ -49,8 +49,17 @@ def test_windowed_layers_take_only_their_window(model):
     assert "2 of 3 layers keep a window of 17" in run("plan", model("tiny-gemma3")).stdout
 
 
+def test_windowed_layers_have_room_for_every_seat_where_memory_allows(model):
+    folder = model("tiny-gemma3", max_positions=1 << 17, keys={"sliding_window": 1024})
+    plan = run_json("plan", folder)
+    assert plan["requests_at_once"][0] == {"tokens": 512, "requests": plan["max_num_seqs"]}
+    assert plan["window_kv_tokens"] < plan["kv_tokens"] / 2
+
+
 def test_the_window_pool_holds_as_many_requests_as_the_plan_says(model):
     flags = ("--max-model-len", 512, "--kv-tokens", 1024, "--max-num-batched-tokens", 64)
+    (roomy,) = run_json("plan", model("tiny-mistral"), *flags)["ranks"]
+    flags += ("--memory", roomy["total_bytes"] - roomy["kv_bytes"] * 3 // 4)
     plan = run_json("plan", model("tiny-mistral"), *flags)
     assert plan["window_kv_tokens"] < plan["kv_tokens"] / 4
     with Server(model("tiny-mistral"), *flags) as server:
