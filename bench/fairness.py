@@ -28,15 +28,8 @@ from typing import Any
 from make_model import PRESETS, make_model
 from served import PATIENCE_S, PROGRAM, Served, ServerError, pb, report
 
-# Large enough that the ranks, and not this client, are the limit. The window keeps a long prompt quick.
-MODEL = replace(
-    PRESETS["tiny-mistral"],
-    hidden=512,
-    mlp_width=1536,
-    layers=4,
-    max_positions=1 << 15,
-    keys={"sliding_window": 2048},
-)
+# Large enough that the ranks, and not this client, are the limit.
+MODEL = replace(PRESETS["tiny-llama"], hidden=512, mlp_width=1536, layers=4, max_positions=1 << 15)
 LONG_PROMPT_TOKENS = 24000
 TURN_S = 0.04
 ALLOWED_COST = 0.03
@@ -60,8 +53,18 @@ class Load:
 LOADS = (
     Load("even requests", 64, 256, (128, 128), (64, 64)),
     Load("mixed lengths", 64, 160, (16, 2000), (8, 300)),
-    Load("mixed lengths in a full cache", 64, 160, (16, 2000), (8, 300), kv_tokens=8192),
+    Load("mixed lengths in a full cache", 64, 160, (16, 2000), (8, 300), kv_tokens=4096),
     Load("eight choices each", 16, 48, (128, 1000), (32, 100), choices=8),
+    Load("eight choices each in a full cache", 16, 48, (128, 1000), (32, 100), choices=8, kv_tokens=4096),
+    Load(
+        "four choices of mixed lengths in a full cache",
+        32,
+        96,
+        (16, 2000),
+        (8, 300),
+        choices=4,
+        kv_tokens=6144,
+    ),
     Load("chats beside a batch", 5, 40, (16, 500), (32, 64), first_call_prompts=256),
 )
 
@@ -186,7 +189,7 @@ def main() -> int:
     parser.add_argument("--program", type=Path, default=PROGRAM, help="the plimsoll program")
     parser.add_argument("--baseline", type=Path, required=True, help="one that serves in order of arrival")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of calls in each load")
     args = parser.parse_args()
     try:

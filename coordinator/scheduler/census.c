@@ -170,7 +170,8 @@ pl_sequence *pl_page_giver(const pl_census *c, const pl_sequence *seq) {
         c->outranked_pages + s->pools.main.free_count >= wanted)
         return last;
     if (!is_outweighed(c, seq)) return NULL;
-    bool has_spare = c->heaviest->holdings.spare_pages >= PL_MAX(wanted, 1U);
+    /* A few choices of one prompt free little apart, and may have to compute it again. */
+    bool has_spare = c->heaviest->holdings.spare_pages >= PL_MAX(wanted, light_limit(s));
     return has_spare || is_guest(c, seq) ? last_holder_of(s, c->heaviest) : NULL;
 }
 
@@ -179,6 +180,10 @@ static uint32_t uncached_rows(const pl_scheduler *s, pl_sequence *seq) {
     if (seq->progress.uncached_rows == 0)
         seq->progress.uncached_rows = pl_sequence_uncached_rows(seq, &s->pools);
     return seq->progress.uncached_rows;
+}
+
+static bool is_short(const pl_scheduler *s, pl_sequence *seq) {
+    return uncached_rows(s, seq) <= s->config.max_rows / QUARTERS;
 }
 
 static uint32_t size_of(const pl_party *party) {
@@ -198,12 +203,26 @@ static bool is_outseated(const pl_census *c, pl_sequence *seq) {
     const pl_party *party = seq->party;
     if (!c->richest || c->richest->seats < party->seats + 2) return false;
     return pages_are_plentiful(s) || size_of(c->richest) >= 2 * size_of(party) ||
-           (party->seats == 0 && uncached_rows(s, seq) <= s->config.max_rows / QUARTERS);
+           (party->seats == 0 && is_short(s, seq));
 }
 
-/* Whether one with so many rows to prefill, or steps to run, would keep `seq` waiting far too long. */
+bool pl_may_follow(const pl_census *c, const pl_sequence *seq) {
+    const pl_scheduler *s = c->scheduler;
+    const pl_party *party = seq->party;
+    if (party->seats == 0 || size_of(party) > s->config.max_spans || pages_are_plentiful(s)) return false;
+    const pl_sequence *first;
+    PL_FOR_EACH_RUNNING(first, s) {
+        if (first->prompt == seq->prompt) break;
+    }
+    return first && first->progress.computed >= seq->prompt_tokens;
+}
+
+/* Whether one with so many rows to prefill, or steps to run, would keep `seq` waiting far too long. The rest
+ * of its party will come after it, so their work counts too, unless its prompt is short. */
 static bool outlasts(const pl_scheduler *s, uint32_t rows, uint32_t steps, pl_sequence *seq) {
-    uint32_t own_rows = uncached_rows(s, seq), own_steps = steps_left(s, seq, own_rows);
+    uint64_t times = is_short(s, seq) ? 1 : size_of(seq->party);
+    uint64_t own_rows = times * uncached_rows(s, seq),
+             own_steps = times * steps_left(s, seq, uncached_rows(s, seq));
     return (rows > s->config.max_rows && dwarfs(rows, own_rows)) ||
            (own_steps <= PL_TURN_STEPS && dwarfs(steps, own_steps));
 }

@@ -28,6 +28,8 @@ pl_census pl_census_take(pl_scheduler *s, int64_t priority);
 bool pl_may_go_early(const pl_census *c, pl_sequence *seq);
 /* whether it may pass `head`, which waits for pages and whose party has no seat; */
 bool pl_may_pass(const pl_census *c, const pl_sequence *seq, const pl_sequence *head);
+/* whether it may follow a choice that has computed their prompt, to keep that from being lost; */
+bool pl_may_follow(const pl_census *c, const pl_sequence *seq);
 /* and who must give it a seat, or NULL. */
 pl_sequence *pl_seat_giver(const pl_census *c, pl_sequence *seq);
 

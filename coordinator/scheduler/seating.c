@@ -169,6 +169,18 @@ static bool seat_early(pl_census *c, pl_sequence *seq) {
     return true;
 }
 
+/* Once a choice has computed their prompt, the next leaves the line for a free seat or the bench. It needs
+ * few pages, and keeps the prompt's from being taken when the first has ended. */
+static bool follow_first_choice(pl_census *c, pl_sequence *seq) {
+    pl_scheduler *s = c->scheduler;
+    if (!pl_may_follow(c, seq) || !has_pages_for(s, seq, true)) return false;
+    bool benches = seats_are_full(s);
+    seat(s, seq);
+    if (benches) pl_move(s, seq, PL_SEQUENCE_BENCHED);
+    *c = pl_census_take(s, seq->party->priority);
+    return true;
+}
+
 /* Looks down the line, as far as its first priority goes, for those who should not wait for their place. */
 static void seat_out_of_turn(pl_scheduler *s) {
     if (TAILQ_EMPTY(&s->line) || s->running_count == 0) return;
@@ -183,7 +195,7 @@ static void seat_out_of_turn(pl_scheduler *s) {
         for (pl_sequence *seq; (seq = TAILQ_FIRST(&party->waiting)); head = blocked_head(s)) {
             bool is_entitled = head && head != seq ? party->seats == 0 && pl_may_pass(&census, seq, head)
                                                    : pl_may_go_early(&census, seq);
-            if (!is_entitled || !seat_early(&census, seq)) break;
+            if (!(is_entitled && seat_early(&census, seq)) && !follow_first_choice(&census, seq)) break;
         }
     }
 }

@@ -356,6 +356,27 @@ static void choices_stay_together_when_pages_are_short(void **state) {
     assert_true(world.rows <= world.needed_rows * 103 / 100);
 }
 
+/* Seats and pages are both short, and small calls keep passing large ones. In order of arrival, preemptions
+ * alone would cost 3% of the rows. */
+static void choices_of_mixed_lengths_seldom_compute_their_prompt_again(void **state) {
+    (void)state;
+    start(1, (pl_sched_config){.max_rows = 512, .max_spans = 32, .page_count = 3 * FULL_PAGES});
+    for (uint32_t calls = 0; calls < 800; step()) {
+        for (size_t i = 0; i < 32; i++) {
+            if (world.calls[i].unfinished > 0) continue;
+            uint32_t prompt_tokens = between(14, 27) << between(0, 6), max_tokens = between(8, 16)
+                                                                                    << between(0, 4);
+            dial(i,
+                 (shape){
+                     .prompts = 1, .choices = 4, .prompt_tokens = prompt_tokens, .max_tokens = max_tokens});
+            calls++;
+        }
+    }
+    while (step()) {
+    }
+    assert_in_range(world.rows, world.needed_rows, world.needed_rows * 106 / 100);
+}
+
 #define TEST(name) cmocka_unit_test_teardown(name, stop)
 
 int main(void) {
@@ -375,6 +396,7 @@ int main(void) {
         TEST(an_earlier_priority_takes_seats_and_pages_at_once_and_keeps_them),
         TEST(a_late_priority_is_slow_but_does_not_starve),
         TEST(choices_stay_together_when_pages_are_short),
+        TEST(choices_of_mixed_lengths_seldom_compute_their_prompt_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
