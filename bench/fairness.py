@@ -38,7 +38,8 @@ ALLOWED_STEPS = 8  # the scheduler's 6, and what passes while this client asks a
 
 @dataclass(frozen=True)
 class Load:
-    """Each client sends its next call when its last has ended. Lengths are log-uniform in their ranges."""
+    """Each client sends its next call when its last has ended. Lengths are log-uniform in their ranges. There
+    are enough calls that the end, when seats stand empty, is a small part of the time."""
 
     name: str
     clients: int
@@ -59,7 +60,7 @@ LOADS = (
     Load(
         "four choices of mixed lengths in a full cache",
         32,
-        96,
+        320,
         (16, 2000),
         (8, 300),
         choices=4,
@@ -189,7 +190,7 @@ def main() -> int:
     parser.add_argument("--program", type=Path, default=PROGRAM, help="the plimsoll program")
     parser.add_argument("--baseline", type=Path, required=True, help="one that serves in order of arrival")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of calls in each load")
     args = parser.parse_args()
     try:

@@ -195,15 +195,15 @@ static bool pages_are_plentiful(const pl_scheduler *s) {
            s->pools.free_shares >= all_shares(s) - all_shares(s) / QUARTERS;
 }
 
-/* Seats are levelled down to one for each party while pages are plentiful. Otherwise the choices of a prompt
- * stay together, because as many different prompts would need far more pages. A party then gives up seats
- * only to one of at most half its size, or to let a short prompt start. */
+/* The choices of a prompt do best together, since as many different prompts would hold and read far more
+ * pages. So a party gives up seats to one of at most half its size, or to let a short prompt start. Among
+ * equals it keeps a quarter of the seats, and all of its own unless pages are plentiful. */
 static bool is_outseated(const pl_census *c, pl_sequence *seq) {
     const pl_scheduler *s = c->scheduler;
     const pl_party *party = seq->party;
     if (!c->richest || c->richest->seats < party->seats + 2) return false;
-    return pages_are_plentiful(s) || size_of(c->richest) >= 2 * size_of(party) ||
-           (party->seats == 0 && is_short(s, seq));
+    if (size_of(c->richest) >= 2 * size_of(party) || (party->seats == 0 && is_short(s, seq))) return true;
+    return c->richest->seats > s->config.max_spans / QUARTERS && pages_are_plentiful(s);
 }
 
 bool pl_may_follow(const pl_census *c, const pl_sequence *seq) {
