@@ -132,10 +132,12 @@ pl_sequence *pl_last_holder(const pl_scheduler *s) {
 }
 
 /* What its party would hold with it and with the others that wait, if that leaves the party light; otherwise
- * 0. Those others may need only a page each, but each takes a share of the window pool for itself. */
+ * 0. Those others may share its prompt's pages, but not those of their first tokens or a share of the window
+ * pool. */
 static uint32_t light_weight(const pl_census *c, const pl_sequence *seq) {
     uint32_t others = seq->party->waiting_count - (seq->progress.state == PL_SEQUENCE_WAITING);
-    uint64_t each = PL_MAX(window_weight(c->scheduler, pl_sequence_missing_pages(seq)), 1U);
+    uint32_t own_pages = 1 + PL_MIN(seq->max_tokens, (uint32_t)PL_TURN_STEPS) / PL_PAGE_TOKENS;
+    uint64_t each = PL_MAX(window_weight(c->scheduler, pl_sequence_missing_pages(seq)), own_pages);
     uint64_t weight = holdings_of(seq->party).pages + weight_wanted(c->scheduler, seq) + others * each;
     return weight <= light_limit(c->scheduler) ? PL_MAX((uint32_t)weight, 1U) : 0;
 }

@@ -173,7 +173,7 @@ static bool seat_early(pl_census *c, pl_sequence *seq) {
  * few pages, and keeps the prompt's from being taken when the first has ended. */
 static bool follow_first_choice(pl_census *c, pl_sequence *seq) {
     pl_scheduler *s = c->scheduler;
-    if (!pl_may_follow(c, seq) || !has_pages_for(s, seq, true)) return false;
+    if (!pl_may_follow(c, seq) || !has_pages_for(s, seq, false)) return false;
     bool benches = seats_are_full(s);
     seat(s, seq);
     if (benches) pl_move(s, seq, PL_SEQUENCE_BENCHED);
