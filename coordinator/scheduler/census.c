@@ -174,7 +174,10 @@ pl_sequence *pl_page_giver(const pl_census *c, const pl_sequence *seq) {
     if (!is_outweighed(c, seq)) return NULL;
     /* A few choices of one prompt free little apart, and may have to compute it again. */
     bool has_spare = c->heaviest->holdings.spare_pages >= PL_MAX(wanted, light_limit(s));
-    return has_spare || is_guest(c, seq) ? last_holder_of(s, c->heaviest) : NULL;
+    /* Where several calls fill a small cache, one of them will end sooner than it pays to stop another. */
+    uint32_t held = c->heaviest->holdings.pages;
+    bool dominates = held > s->config.page_count / 2 || held / (PARTS * PARTS) >= light_weight(c, seq);
+    return has_spare || (dominates && is_guest(c, seq)) ? last_holder_of(s, c->heaviest) : NULL;
 }
 
 /* The cache is asked once, and not in every step that the sequence waits. */
