@@ -5,8 +5,8 @@
 
 Commit 9312d1c is the last such build. Both servers get the same saturating load at once, and their ranks take
 turns of 40 ms, because a shared machine's speed moves by far more from second to second than the cost that is
-sought. Each is charged for its own turns, and the cost is the median of the rounds' ratios. Then each is asked
-for one token behind a large request.
+sought. Each is charged for its own turns, and the cost is the median of the rounds' ratios. Then each is
+asked for one token behind a large request.
 """
 
 from __future__ import annotations

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 import pytest
 from authority import make_certificates
+from downloads import download
 from harness import Server
 from make_model import PRESETS, Recipe, make_model
 
@@ -32,25 +34,15 @@ def model(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., Path]:
 
 @pytest.fixture(scope="session")
 def real_model() -> Callable[[str], Path]:
-    """real_model("openai-community/gpt2"): its folder in the Hugging Face cache, or the test is skipped.
-    The hub's own client fetches it, so that a fault in our downloader cannot pass for a missing network."""
-    from huggingface_hub import snapshot_download
-
+    """real_model("openai-community/gpt2"): its folder in the Hugging Face cache, or the test is skipped."""
     files = ["config.json", "generation_config.json", "tokenizer*.json", "*.jinja", "model*.safetensors*"]
-    outcomes: dict[str, Path | str] = {}
 
+    @functools.cache
     def get(name: str) -> Path:
-        if name not in outcomes:
-            try:
-                outcomes[name] = Path(snapshot_download(name, allow_patterns=files, ignore_patterns="*/*"))
-            except Exception as error:  # the client's own errors, its HTTP library's and the disk's
-                outcomes[name] = f"{name} cannot be downloaded: {' '.join(str(error).split())[:200]}"
-        outcome = outcomes[name]
-        if isinstance(outcome, str):
-            pytest.skip(outcome)
-        if not any(outcome.glob("*.safetensors")):
+        folder = download(name, files)
+        if not any(folder.glob("*.safetensors")):
             pytest.skip(f"{name} cannot be downloaded, and the cache lacks its weights")
-        return outcome
+        return folder
 
     return get
 

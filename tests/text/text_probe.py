@@ -6,7 +6,7 @@ import os
 import subprocess
 from pathlib import Path
 
-import pytest
+from downloads import download
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("PLIMSOLL_BUILD_DIR", ROOT / "build"))
@@ -48,9 +48,4 @@ class Probe:
 @functools.cache
 def published(name):
     """The folder with a model's tokenizer files. Skips the test if they cannot be had."""
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(name, allow_patterns=["tokenizer*.json", "special_tokens_map.json"]))
-    except Exception as error:  # the client's own errors, its HTTP library's and the disk's
-        pytest.skip(f"cannot download {name}: {error}")
+    return download(name, ["tokenizer*.json", "special_tokens_map.json"])

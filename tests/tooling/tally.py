@@ -21,6 +21,8 @@ ALLOWED_SKIPS = (
     r"no GPU is visible",
     r"this processor lacks avx[\w-]+",
     r'PLIMSOLL_CPU_ISA is "avx[\w-]+", which is not an instruction set of this processor: .*',
+    # A mirror of the hub need not carry this one. GPT-2 is required, so published weights are always tested.
+    r"the hub does not offer HuggingFaceTB/SmolLM2-135M-Instruct \(HTTP 40[34]\)",
 )
 KINDS = ("passed", "failed", "skipped")
 SKIPPED_STATUS = 77

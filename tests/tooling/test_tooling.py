@@ -43,6 +43,18 @@ def test_ci_allows_a_skip_only_for_missing_hardware(tmp_path, skip):
     assert verdict(tmp_path, skip("helm is not on PATH"), in_ci=False) == allowed
 
 
+@pytest.mark.parametrize(
+    ("reason", "passes"),
+    [
+        ("the hub does not offer HuggingFaceTB/SmolLM2-135M-Instruct (HTTP 404)", True),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct cannot be downloaded: timed out", False),
+        ("the hub does not offer openai-community/gpt2 (HTTP 404)", False),
+    ],
+)
+def test_ci_needs_the_hub_and_gpt2(tmp_path, reason, passes):
+    assert verdict(tmp_path, by_pytest(reason), in_ci=True)[1] == passes
+
+
 def test_the_kernels_may_lack_an_instruction_set(tmp_path):
     assert verdict(tmp_path, by_ctest(NO_VNNI), in_ci=True) == ("0 failed, 1 skipped", True)
 

@@ -1,4 +1,4 @@
-"""gRPC as HTTP/2's frames, for what no real client will do: stall halfway, lie about a size, or read at a pace."""
+"""gRPC as HTTP/2's frames, for what no real client does: stall halfway, lie about a size, or read slowly."""
 
 from __future__ import annotations
 
