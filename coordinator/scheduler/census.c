@@ -226,8 +226,8 @@ bool pl_may_follow(const pl_census *c, const pl_sequence *seq) {
  * of its party will come after it, so their work counts too, unless its prompt is short. */
 static bool outlasts(const pl_scheduler *s, uint32_t rows, uint32_t steps, pl_sequence *seq) {
     uint64_t times = is_short(s, seq) ? 1 : size_of(seq->party);
-    uint64_t own_rows = times * uncached_rows(s, seq),
-             own_steps = times * steps_left(s, seq, uncached_rows(s, seq));
+    uint32_t uncached = uncached_rows(s, seq);
+    uint64_t own_rows = times * uncached, own_steps = times * steps_left(s, seq, uncached);
     return (rows > s->config.max_rows && dwarfs(rows, own_rows)) ||
            (own_steps <= PL_TURN_STEPS && dwarfs(steps, own_steps));
 }

@@ -9,12 +9,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "coordinator/api/http/clients.h"
 #include "coordinator/net/address.h"
 
 #define CHUNK_BYTES (4 * PL_KIB)
 #define LINGER_NS (500 * PL_MILLISECOND_NS) /* for a client to read that the server is stopping */
-#define SLACK_NS (3 * PL_SECOND_NS)         /* how far it may fall behind the least pace */
+#define SLACK_NS (3 * PL_SECOND_NS)         /* how far a body or reply may fall behind the least pace */
 
 /* Escaping can make a reply several times its text. */
 #define CALL_POOL_BYTES (4 * PL_MAX_REPLY_BYTES)
@@ -169,11 +168,14 @@ static void drop_output(pl_exchange *x) {
     pl_buffer_truncate(&x->out, 0);
 }
 
+pl_client *pl_client_of(struct MHD_Connection *connection) {
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
 void pl_exchange_cut(pl_exchange *x) {
     x->gone = true;
     drop_output(x);
-    pl_client_cut(MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context,
-                  PL_REFUSED_TOO_SLOW);
+    pl_client_cut(pl_client_of(x->connection), PL_REFUSED_TOO_SLOW);
 }
 
 /* A buffer doubles, so up to half of it may be spare. */

@@ -9,6 +9,7 @@
 #include <sys/queue.h>
 
 #include "coordinator/api/background.h"
+#include "coordinator/api/http/clients.h"
 #include "coordinator/api/http/route.h"
 
 /* The pace that keeps a large body or reply its room while others need it. */
@@ -74,11 +75,11 @@ struct pl_exchange {
     char header_value[192];
     pl_buffer out;
     size_t sent_bytes, allowance_bytes;
-    size_t reply_bytes,
-        tenant_reply_bytes; /* in their pool; the second is kept only while there is a first */
-    bool begun;             /* the status has been sent */
-    bool ended;             /* nothing will be added to `out` */
-    bool refused;           /* `out` ends with an error; or, if it cannot hold one, the connection is cut */
+    size_t reply_bytes;        /* that it holds in its pool */
+    size_t tenant_reply_bytes; /* that its tenant holds there; kept only while it holds some itself */
+    bool begun;                /* the status has been sent */
+    bool ended;                /* nothing will be added to `out` */
+    bool refused; /* `out` ends with an error; or, if it cannot hold one, the connection is cut */
 
     _Alignas(max_align_t) char state[];
 };
@@ -115,6 +116,7 @@ enum MHD_Result pl_exchange_advance(pl_exchange *x);
 void pl_exchange_close(pl_exchange *x);
 void pl_exchange_suspend(pl_exchange *x);
 void pl_exchange_resume(pl_exchange *x);
+pl_client *pl_client_of(struct MHD_Connection *connection);
 void pl_exchange_cut(pl_exchange *x); /* closes its connection, and frees its reply at once */
 void pl_exchange_begin_pace(pl_exchange *x);
 void pl_exchange_keep_pace(pl_exchange *x, size_t moved_bytes);

@@ -64,10 +64,6 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
     if (loop->tls) pl_handshake_begin(&loop->handshakes, connection, *client);
 }
 
-static pl_client *client_of(struct MHD_Connection *connection) {
-    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-}
-
 static int64_t idle_ns(const port_loop *loop) {
     return loop->clients.site->config.idle_seconds * PL_SECOND_NS;
 }
@@ -81,7 +77,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     pl_exchange *x = *state;
     bool go_on = true;
     if (!x) {
-        pl_handshake_finish(client_of(connection));
+        pl_handshake_finish(pl_client_of(connection));
         x = *state = pl_exchange_open(&loop->exchanges, connection, method, path);
         if (!x) return MHD_NO;
         if (pl_exchange_answers_at_once(x)) go_on = pl_exchange_advance(x) == MHD_YES;
@@ -93,9 +89,9 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     /* The library cuts a client that is silent or reads nothing, but not one that trickles. A body that is
      * too slow is refused after one timeout, and has one more in which to end and hear so. */
     if (x->serving) {
-        pl_client_update(client_of(connection), PL_CLIENT_CALLS, true, PL_FOREVER);
+        pl_client_update(pl_client_of(connection), PL_CLIENT_CALLS, true, PL_FOREVER);
     } else {
-        pl_client_update(client_of(connection), PL_CLIENT_OWES, x->admitted,
+        pl_client_update(pl_client_of(connection), PL_CLIENT_OWES, x->admitted,
                          x->opened_ns + 2 * idle_ns(loop));
     }
     return go_on ? MHD_YES : MHD_NO;
@@ -106,9 +102,9 @@ static void on_request_end(void *context, struct MHD_Connection *connection, voi
     if (*state) pl_exchange_close(*state);
     *state = NULL;
     if (reason == MHD_REQUEST_TERMINATED_TIMEOUT_REACHED) {
-        pl_client_cut(client_of(connection), PL_REFUSED_TOO_SLOW);
+        pl_client_cut(pl_client_of(connection), PL_REFUSED_TOO_SLOW);
     } else {
-        pl_client_update(client_of(connection), PL_CLIENT_RESTS, false, pl_now_ns() + idle_ns(context));
+        pl_client_update(pl_client_of(connection), PL_CLIENT_RESTS, false, pl_now_ns() + idle_ns(context));
     }
 }
 
