@@ -12,6 +12,7 @@ asked for one token behind a large request.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import random
 import signal
@@ -113,22 +114,19 @@ def send(workers: Sequence[int], number: signal.Signals) -> None:
 def seconds_in_turns(servers: Sequence[Served], requests: Sequence[Any], clients: int) -> list[float]:
     """How long each server's ranks were let run until it had finished the requests."""
     workers, seconds = [server.workers() for server in servers], [0.0] * len(servers)
-    everyone = [worker for own in workers for worker in own]
-    with ThreadPoolExecutor(len(servers)) as pool:
-        try:
-            send(everyone, signal.SIGSTOP)
-            jobs = [pool.submit(finish_all, server, requests, clients) for server in servers]
-            while unfinished := [index for index, job in enumerate(jobs) if not job.done()]:
-                for index in unfinished:
-                    start = time.perf_counter()
-                    send(workers[index], signal.SIGCONT)
-                    wait([jobs[index]], TURN_S)
-                    send(workers[index], signal.SIGSTOP)
-                    seconds[index] += time.perf_counter() - start
-        finally:
-            send(everyone, signal.SIGCONT)
-        for job in jobs:
-            job.result()
+    with ThreadPoolExecutor(len(servers)) as pool, contextlib.ExitStack() as pauses:
+        for server in servers:
+            pauses.enter_context(server.paused_workers())
+        jobs = [pool.submit(finish_all, server, requests, clients) for server in servers]
+        while unfinished := [index for index, job in enumerate(jobs) if not job.done()]:
+            for index in unfinished:
+                start = time.perf_counter()
+                send(workers[index], signal.SIGCONT)
+                wait([jobs[index]], TURN_S)
+                send(workers[index], signal.SIGSTOP)
+                seconds[index] += time.perf_counter() - start
+    for job in jobs:
+        job.result()
     return seconds
 
 
