@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -37,7 +36,6 @@ def real_model() -> Callable[[str], Path]:
     """real_model("openai-community/gpt2"): its folder in the Hugging Face cache, or the test is skipped."""
     files = ["config.json", "generation_config.json", "tokenizer*.json", "*.jinja", "model*.safetensors*"]
 
-    @functools.cache
     def get(name: str) -> Path:
         folder = download(name, files)
         if not any(folder.glob("*.safetensors")):

@@ -1,6 +1,5 @@
 """Calls the text library through probe.c, and finds the published tokenizers."""
 
-import functools
 import json
 import os
 import subprocess
@@ -45,7 +44,6 @@ class Probe:
         assert self.process.returncode == 0
 
 
-@functools.cache
 def published(name):
     """The folder with a model's tokenizer files. Skips the test if they cannot be had."""
     return download(name, ["tokenizer*.json", "special_tokens_map.json"])

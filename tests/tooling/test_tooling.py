@@ -35,7 +35,7 @@ def verdict(folder, case, in_ci, status=0):
 
 
 @pytest.mark.parametrize("skip", [by_pytest, by_ctest, by_cmocka])
-def test_ci_allows_a_skip_only_for_missing_hardware(tmp_path, skip):
+def test_ci_allows_a_skip_for_missing_hardware_but_not_for_a_missing_tool(tmp_path, skip):
     allowed, refused = ("0 failed, 1 skipped", True), ("1 failed, 0 skipped", False)
     assert verdict(tmp_path, skip("no GPU is visible"), in_ci=True) == allowed
     assert verdict(tmp_path, skip("this processor lacks avx512"), in_ci=True) == allowed
