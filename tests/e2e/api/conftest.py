@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+import resource
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import pytest
 from harness import Server, tool
 from scripted_model import make_scripted_model
 
-pytest.register_assert_rewrite("scripted_server")
+pytest.register_assert_rewrite("scripted_server", "grpc_callers")
 
 from scripted_server import CONTEXT, FLAGS, NOT_FINITE, SCRIPT, SMALL_STEPS  # noqa: E402
 
@@ -35,3 +38,13 @@ def server(shared_server: Server) -> Iterator[Server]:
 @pytest.fixture(scope="module")
 def grpcurl() -> Path:
     return tool("grpcurl")
+
+
+@pytest.fixture
+def keep() -> Iterator[Callable[[Any], Any]]:
+    """keep(client) gives it back, and closes it when the test ends. There may be thousands."""
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
+    with contextlib.ExitStack() as stack:
+        yield lambda client: stack.enter_context(contextlib.closing(client))
+    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
