@@ -15,9 +15,10 @@ include(cmake/targets.cmake)
 include(cmake/cuda.cmake)
 
 foreach(folder
-    common/base common/model common/plan common/wire kernels worker proto
-    coordinator/checkpoint coordinator/text coordinator/scheduler coordinator/net coordinator/ranks
-    coordinator/engine coordinator/api coordinator/cli)
+    common/base common/tensor common/step common/model common/layout common/wire kernels worker proto
+    coordinator/util coordinator/net coordinator/text coordinator/scheduler coordinator/checkpoint
+    coordinator/machine coordinator/ranks coordinator/loader coordinator/cluster coordinator/engine coordinator/api
+    coordinator/options coordinator/plan coordinator/node coordinator/cli tools/manual)
   add_subdirectory(${folder})
 endforeach()
 

@@ -27,7 +27,7 @@ from published import folders, ours
 from published.samples import CHATS, Chat
 from published.verdicts import Refusal, difference
 
-PROBE = Path(__file__).resolve().parents[1] / "build" / "tests" / "cli" / "model_probe"
+PROBE = Path(__file__).resolve().parents[1] / "build" / "tests/coordinator/cli/model_probe"
 MARKER = re.compile(r"<[|｜/]*[\w▁\"]+[|｜]*>|\[/?[A-Za-z_]*[A-Z]{3}\]|｜DSML｜")
 # Templates read these, in order to move an assistant's reasoning or to refuse a chat.
 READ_BY_TEMPLATES = re.compile(r"think|channel|image", re.IGNORECASE)
@@ -147,7 +147,7 @@ def main() -> int:
     parser.add_argument(
         "folders", type=Path, nargs="+", metavar="FOLDER", help="searched for models' folders"
     )
-    parser.add_argument("--probe", type=Path, default=PROBE, help="the build's tests/cli/model_probe")
+    parser.add_argument("--probe", type=Path, default=PROBE, help="the build's tests/coordinator/cli/model_probe")
     args = parser.parse_args()
     if not args.probe.is_file():
         parser.error(f"{args.probe} does not exist; run ./dev build all, or give --probe")

@@ -19,7 +19,7 @@ from published import folders
 from published.compare import ASPECTS, Comparison
 from published.verdicts import Verdict
 
-PROBE = Path(__file__).resolve().parents[1] / "build" / "tests" / "cli" / "model_probe"
+PROBE = Path(__file__).resolve().parents[1] / "build" / "tests/coordinator/cli/model_probe"
 
 
 def print_counts(counts: Counter[tuple[str, Verdict]]) -> None:
@@ -50,7 +50,7 @@ def compare_all(root: Path, program: Path, listed: set[Verdict]) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description="Compare our reading of published files with transformers'.")
     parser.add_argument("folders", type=Path, nargs="+", metavar="FOLDER", help="each has counts of its own")
-    parser.add_argument("--probe", type=Path, default=PROBE, help="the build's tests/cli/model_probe")
+    parser.add_argument("--probe", type=Path, default=PROBE, help="the build's tests/coordinator/cli/model_probe")
     parser.add_argument("--refusals", action="store_true", help="also list what either side refuses")
     args = parser.parse_args()
     if not args.probe.is_file():

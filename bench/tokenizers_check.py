@@ -21,7 +21,7 @@ from typing import Any
 from served import ROOT, report
 
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
-sys.path.insert(0, str(ROOT / "tests" / "text"))
+sys.path.insert(0, str(ROOT / "tests/coordinator/text"))
 kinds, text_probe, tokenizers, sentencepiece = (
     importlib.import_module(name) for name in ("tokenizer_kinds", "text_probe", "tokenizers", "sentencepiece")
 )

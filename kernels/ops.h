@@ -16,10 +16,10 @@
  * Every rank makes the same calls, also with an empty shard. A "collective" gives all ranks the same bits. */
 #pragma once
 
-#include "common/base/batch.h"
-#include "common/base/layer.h"
 #include "common/base/status.h"
-#include "common/base/storage.h"
+#include "common/step/batch.h"
+#include "common/tensor/functions.h"
+#include "common/tensor/storage.h"
 #include "kernels/sizes.h"
 
 PL_BEGIN_C

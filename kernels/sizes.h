@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/base/codes.h"
 #include "common/base/device.h"
+#include "common/tensor/codes.h"
 
 PL_BEGIN_C
 

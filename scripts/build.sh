@@ -42,7 +42,7 @@ configure_for_programs() {
 dev_build() {
     [[ $# -eq 0 ]] || need_packages "${BUILD_PACKAGES[@]}" "${TEST_LIBRARIES[@]}"
     configure_for_programs
-    [[ $# -gt 0 ]] || set -- coordinator/cli/all worker/all
+    [[ $# -gt 0 ]] || set -- coordinator/cli/all worker/all tools/manual/all
     compile "$BUILD" "$@"
     has_target plimsoll-worker-cuda || say "$NO_TOOLKIT"
 }

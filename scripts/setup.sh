@@ -8,7 +8,7 @@ readonly BUILD_PACKAGES=(
     build-essential ca-certificates cmake ninja-build pkg-config
     libgrpc-dev libprotobuf-c-dev libprotobuf-dev protobuf-c-compiler protobuf-compiler
     libcurl4-openssl-dev libgnutls28-dev libhwloc-dev libjansson-dev libmicrohttpd-dev libpcre2-dev libutf8proc-dev
-    rapidjson-dev
+    libedit-dev libonig-dev libxxhash-dev libyaml-dev rapidjson-dev
 )
 readonly TEST_LIBRARIES=(libcmocka-dev liblz4-dev libzstd-dev)
 readonly BUNDLE_PACKAGES=("${BUILD_PACKAGES[@]}" "${TEST_LIBRARIES[@]}" patchelf)

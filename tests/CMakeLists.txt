@@ -1,5 +1,9 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
-foreach(folder base model plan wire net checkpoint text scheduler ranks engine api cli fuzz faults emulator kernels e2e)
+foreach(folder
+    common/base common/model common/layout common/wire
+    coordinator/net coordinator/text coordinator/scheduler coordinator/checkpoint coordinator/machine
+    coordinator/ranks coordinator/loader coordinator/engine coordinator/api coordinator/plan coordinator/cli
+    fuzz faults emulator kernels e2e)
   add_subdirectory(${folder})
 endforeach()

@@ -1,7 +1,7 @@
 # The library holds main, so that each back end makes a worker by linking it.
 pl_library(pl_worker TWIN
-  SOURCES forward.c main.c offload.c profile.c receive.c serve.c slice.c tables.c worker.c
-  DEPS pl_check pl_plan pl_wire pl_base)
+  SOURCES forward.c main.c offload.c profile.c serve.c worker.c load/receive.c load/slice.c load/tables.c
+  DEPS pl_check pl_layout pl_wire pl_base)
 
 pl_program(plimsoll-worker-cpu SOURCES main.c DEPS pl_worker pl_cpu)
 if(TARGET pl_cuda)

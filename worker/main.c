@@ -34,7 +34,7 @@ static void name_log(const pl_command *command) {
     pl_log_configure(command->log_style, source);
 }
 
-static bool carry_out(pl_worker *w, const pl_command *command, int fd, pl_answer *answer) {
+static bool carry_out(pl_worker *w, const pl_command *command, int fd, pl_worker_reply *answer) {
     switch (command->kind) {
     case PL_LIST_DEVICES: return op->list(answer->devices, PL_MAX_RANKS, &answer->device_count, &w->status);
     case PL_MAKE_GROUP:
@@ -54,7 +54,7 @@ static bool carry_out(pl_worker *w, const pl_command *command, int fd, pl_answer
 /* True if the coordinator closed the socket. */
 static bool obey(pl_worker *w) {
     static pl_command command;
-    static pl_answer answer;
+    static pl_worker_reply answer;
     for (;;) {
         if (w->steps.memory.base && !pl_worker_run_steps(w)) return false;
         int fd = -1;
@@ -84,7 +84,7 @@ int main(void) {
         pl_worker_close(&worker);
         return 0;
     }
-    static pl_answer last_words;
+    static pl_worker_reply last_words;
     last_words.status = worker.status;
     pl_message_send(PL_SOCKET_FD, &last_words, sizeof last_words, -1);
     /* Closing a device that has failed can hang, and could only add a second error. */

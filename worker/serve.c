@@ -38,10 +38,10 @@ bool pl_worker_run_steps(pl_worker *w) {
     while (release_finished_steps(w)) {
         bool idle = w->finished == w->started;
         int64_t deadline_ns = idle ? PL_FOREVER : pl_now_ns() + DEVICE_POLL_NS;
-        if (pl_ring_wait(&w->steps, w->started, w->knocks, idle ? IDLE_SPIN_NS : 0, deadline_ns)) {
+        if (pl_ring_wait(&w->steps, w->started, w->interrupts, idle ? IDLE_SPIN_NS : 0, deadline_ns)) {
             start_step(w);
         } else if (idle) {
-            w->knocks++;
+            w->interrupts++;
             return op->finish(w->device, &w->status);
         }
     }

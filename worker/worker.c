@@ -8,8 +8,8 @@
 
 #include "common/base/size.h"
 #include "kernels/check/check.h"
+#include "worker/load/tables.h"
 #include "worker/offload.h"
-#include "worker/tables.h"
 
 static const pl_ops *const op = &pl_backend;
 

@@ -2,10 +2,10 @@
  * They come in the order below, and nothing is allocated after pl_worker_start_serving. */
 #pragma once
 
-#include "common/plan/layout.h"
+#include "common/layout/layout.h"
+#include "common/step/slot.h"
 #include "common/wire/message.h"
 #include "common/wire/ring.h"
-#include "common/wire/step.h"
 #include "kernels/ops.h"
 
 enum {
@@ -36,7 +36,7 @@ typedef struct {
     pl_ring steps;
     pl_step_slot slots[PL_STEPS_IN_FLIGHT];
     uint32_t started, finished; /* steps */
-    uint32_t knocks;
+    uint32_t interrupts;
     uint32_t left_out; /* for a profile: a bit for each pl_operation that steps skip */
     pl_status status;  /* the first failure */
 } pl_worker;
@@ -47,7 +47,7 @@ bool pl_worker_check(pl_worker *w, const pl_command *command, uint32_t *passed);
 bool pl_worker_allocate(pl_worker *w, const pl_command *command);
 bool pl_worker_load(pl_worker *w, int staging_fd);
 bool pl_worker_start_serving(pl_worker *w, int steps_fd);
-/* Runs steps until the coordinator knocks and none is left. */
+/* Runs steps until the coordinator interrupts and none is left. */
 bool pl_worker_run_steps(pl_worker *w);
 void pl_worker_close(pl_worker *w);
 

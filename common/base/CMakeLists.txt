@@ -1,14 +1,3 @@
 pl_library(pl_base TWIN
-  SOURCES arena.c batch.c buffer.c dtype.c log.c log_queue.c progress.c size.c status.c wait.c
+  SOURCES arena.c buffer.c log.c log_queue.c size.c status.c utf8.c wait.c
   SYSTEM m Threads::Threads)
-
-pkg_check_modules(jansson REQUIRED IMPORTED_TARGET GLOBAL jansson)
-pl_library(pl_json
-  SOURCES json.c json_events.cpp json_number.c json_request.c json_tree.c small_file.c
-  DEPS pl_base SYSTEM PkgConfig::jansson)
-
-find_path(PLIMSOLL_RAPIDJSON_INCLUDE rapidjson/reader.h REQUIRED)
-target_include_directories(pl_json SYSTEM PRIVATE ${PLIMSOLL_RAPIDJSON_INCLUDE})
-# Version 1.1.0 tests for room by adding to the null pointer of an empty stack, which clang's sanitizer reports.
-set_source_files_properties(json_events.cpp PROPERTIES
-  COMPILE_OPTIONS "-fno-exceptions;-fno-rtti;-fno-sanitize=pointer-overflow")

@@ -1,1 +1,3 @@
-pl_library(pl_model TWIN SOURCES codings.c families.c model.c rope.c shard.c DEPS pl_base)
+pl_library(pl_model TWIN
+  SOURCES codings.c families.c model.c rope.c shard.c
+  DEPS pl_step pl_tensor)

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "common/base/device.h"
-#include "common/base/dtype.h"
 #include "common/model/codings.h"
 #include "common/model/shard.h"
+#include "common/tensor/dtype.h"
 
 /* What all ranks have in common. */
 typedef struct {

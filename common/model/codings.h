@@ -1,8 +1,8 @@
 /* codings.h: how each of a model's matrices is quantised in memory. Plain data; zeroed, none is. */
 #pragma once
 
-#include "common/base/weights.h"
 #include "common/model/model.h"
+#include "common/tensor/weights.h"
 
 typedef struct {
     pl_coding kinds[16];                      /* the first is dense */

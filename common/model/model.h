@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/base/layer.h"
 #include "common/base/status.h"
+#include "common/tensor/functions.h"
 
 #define PL_MAX_LAYERS 256
 #define PL_MAX_ROPE_PAIRS 128

@@ -1,7 +1,7 @@
 #include "common/model/shard.h"
 
-#include "common/base/batch.h"
 #include "common/base/size.h"
+#include "common/step/batch.h"
 
 enum { CUT_UNIT = 16 };
 

@@ -4,8 +4,8 @@
 #pragma once
 
 #include "common/base/size.h"
-#include "common/base/storage.h"
 #include "common/model/assignment.h"
+#include "common/tensor/storage.h"
 
 typedef struct {
     pl_tensor tensor;

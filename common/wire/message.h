@@ -3,9 +3,9 @@
  * cause, and exits; it also exits when the socket closes. */
 #pragma once
 
-#include "common/base/batch.h"
 #include "common/base/log.h"
 #include "common/model/assignment.h"
+#include "common/step/batch.h"
 #include "common/wire/profile.h"
 
 /* The descriptors that a worker is spawned with. */
@@ -20,7 +20,7 @@ typedef enum {
     PL_OPEN,         /* with the link's descriptor; opens and warms, and replies with devices[0] */
     PL_ALLOCATE,     /* takes the block */
     PL_LOAD,         /* with the staging ring's descriptor; replies after the last chunk */
-    PL_SERVE,        /* with the step ring's descriptor; later commands follow a knock on that ring */
+    PL_SERVE,        /* with the step ring's descriptor; later commands follow an interrupt on that ring */
     PL_MEASURE,      /* does nothing but reply, as all do once open, with `free_bytes` */
     PL_CEILINGS,     /* replies with the measured rates */
     PL_PROFILE,      /* replies with `operation_seconds` */
@@ -49,7 +49,7 @@ typedef struct {
     uint8_t group_id[PL_GROUP_ID_BYTES];
     uint32_t device_count;
     pl_device_info devices[PL_MAX_RANKS];
-} pl_answer;
+} pl_worker_reply;
 
 typedef enum {
     PL_RECEIVED,

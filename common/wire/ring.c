@@ -5,8 +5,8 @@
 #include "common/base/size.h"
 
 typedef struct {
-    pl_counter events; /* entries and knocks together, so that a reader has one thing to wait on */
-    pl_counter published, knocks, retired;
+    pl_counter events; /* entries and interrupts together, so that a reader has one thing to wait on */
+    pl_counter published, interrupts, retired;
     size_t slot_bytes;
     uint32_t slots, readers;
     uint32_t releases[PL_RING_MAX_SLOTS];
@@ -54,8 +54,8 @@ uint32_t pl_ring_retired(const pl_ring *r) {
     return pl_counter_read(&header_of(r)->retired);
 }
 
-uint32_t pl_ring_knocks(const pl_ring *r) {
-    return pl_counter_read(&header_of(r)->knocks);
+uint32_t pl_ring_interrupts(const pl_ring *r) {
+    return pl_counter_read(&header_of(r)->interrupts);
 }
 
 bool pl_ring_has_room(const pl_ring *r) {
@@ -67,19 +67,21 @@ void pl_ring_publish(pl_ring *r) {
     pl_counter_advance(&header_of(r)->events);
 }
 
-void pl_ring_knock(pl_ring *r) {
-    pl_counter_advance(&header_of(r)->knocks);
+void pl_ring_interrupt(pl_ring *r) {
+    pl_counter_advance(&header_of(r)->interrupts);
     pl_counter_advance(&header_of(r)->events);
 }
 
-bool pl_ring_wait(pl_ring *r, uint32_t entry, uint32_t knocks_seen, int64_t spin_ns, int64_t deadline_ns) {
+bool pl_ring_wait(pl_ring *r, uint32_t entry, uint32_t interrupts_seen, int64_t spin_ns,
+                  int64_t deadline_ns) {
     ring_header *h = header_of(r);
     for (;;) {
         uint32_t events = pl_counter_read(&h->events);
-        /* Read first: a knock that follows an entry must not be seen without it, or ranks would part ways. */
-        uint32_t knocks = pl_ring_knocks(r);
+        /* Read first: an interrupt that follows an entry must not be seen without it, or ranks would part
+         * ways. */
+        uint32_t interrupts = pl_ring_interrupts(r);
         if (pl_counter_reached(&h->published, entry + 1)) return true;
-        if (knocks != knocks_seen || !pl_counter_wait(&h->events, events + 1, spin_ns, deadline_ns))
+        if (interrupts != interrupts_seen || !pl_counter_wait(&h->events, events + 1, spin_ns, deadline_ns))
             return false;
     }
 }

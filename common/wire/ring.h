@@ -31,9 +31,10 @@ uint32_t pl_ring_retired(const pl_ring *r); /* entries that every reader has rel
 bool pl_ring_has_room(const pl_ring *r);
 void pl_ring_publish(pl_ring *r);
 /* Wakes the readers without an entry, so that they look at their sockets. */
-void pl_ring_knock(pl_ring *r);
-uint32_t pl_ring_knocks(const pl_ring *r);
+void pl_ring_interrupt(pl_ring *r);
+uint32_t pl_ring_interrupts(const pl_ring *r);
 
-/* True once `entry` is published. False at the deadline, or once the knocks differ from `knocks_seen`. */
-bool pl_ring_wait(pl_ring *r, uint32_t entry, uint32_t knocks_seen, int64_t spin_ns, int64_t deadline_ns);
+/* True once `entry` is published. False at the deadline, or once the interrupts differ from
+ * `interrupts_seen`. */
+bool pl_ring_wait(pl_ring *r, uint32_t entry, uint32_t interrupts_seen, int64_t spin_ns, int64_t deadline_ns);
 void pl_ring_release(pl_ring *r, uint32_t entry); /* in order */

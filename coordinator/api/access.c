@@ -5,7 +5,7 @@
 #include <strings.h>
 
 #include "common/base/size.h"
-#include "common/base/small_file.h"
+#include "coordinator/util/small_file.h"
 
 #define FILE_BYTES PL_MIB
 

@@ -4,9 +4,9 @@
  *     if (!pl_access_admits(&access, authorization_header)) refuse(PL_NO_KEY_TEXT); */
 #pragma once
 
+#include "common/base/slice.h"
 #include "common/base/status.h"
 #include "coordinator/engine/engine.h"
-#include "coordinator/text/slice.h"
 
 #define PL_MAX_KEYS 256
 #define PL_NO_KEY_TEXT "the API key is missing or wrong; send the header \"authorization: Bearer KEY\""

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "common/base/json_number.h"
-#include "coordinator/api/site.h"
+#include "coordinator/api/frontend.h"
 #include "coordinator/api/unsupported.h"
 #include "coordinator/text/folder.h"
+#include "coordinator/util/json_number.h"
 
 /* Names are handled as C strings, in which such a name would pass for a shorter one. */
 static bool has_name_with_nul(json_t *object) {

@@ -2,10 +2,10 @@
 
 #include <stdio.h>
 
-#include "common/base/json_number.h"
 #include "common/base/size.h"
+#include "common/base/utf8.h"
 #include "coordinator/text/folder.h"
-#include "coordinator/text/utf8.h"
+#include "coordinator/util/json_number.h"
 
 static void put_valid(pl_buffer *out, pl_text text) {
     static const char special[] = "\"\\\n\r\t", letters[] = "\"\\nrt";

@@ -1,7 +1,7 @@
 /* port.h: what every listening port has in common, whichever server is behind it: small socket buffers that
  * the plan can count, and figures for the probes and the metrics. Any thread may update those.
  *     pl_port_bound_buffers(listener);   // accepted sockets inherit the sizes
- *     site->ports[PL_GRPC_PORT].refusals[PL_REFUSED_TOO_SLOW]++; */
+ *     frontend->ports[PL_GRPC_PORT].refusals[PL_REFUSED_TOO_SLOW]++; */
 #pragma once
 
 #include <stdatomic.h>

@@ -1,6 +1,6 @@
 #include "coordinator/api/unsupported.h"
 
-#include "coordinator/api/site.h"
+#include "coordinator/api/frontend.h"
 #include "coordinator/text/folder.h"
 
 /* The values that change nothing. NOTHING is false, 0, "", [] or {}. Null is always neutral. */

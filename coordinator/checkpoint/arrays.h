@@ -3,7 +3,7 @@
 #pragma once
 
 #include "coordinator/checkpoint/checkpoint.h"
-#include "coordinator/checkpoint/contents.h"
+#include "coordinator/checkpoint/formats/contents.h"
 
 /* For messages about tensors that do not match the configuration: where that came from, and the remedy. */
 static inline const char *pl_config_title(const pl_config *config) {

@@ -10,9 +10,9 @@
 #include <jansson.h>
 #include <limits.h>
 
-#include "common/base/storage.h"
 #include "common/model/codings.h"
 #include "common/model/family.h"
+#include "common/tensor/storage.h"
 
 #define PL_MAX_END_TOKENS 64
 #define PL_MAX_DEFAULT_STOPS 16

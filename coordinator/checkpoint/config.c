@@ -5,13 +5,13 @@
 #include <string.h>
 #include <strings.h>
 
-#include "common/base/json.h"
 #include "common/base/size.h"
 #include "coordinator/checkpoint/arrays.h"
 #include "coordinator/checkpoint/generation.h"
 #include "coordinator/checkpoint/gguf.h"
 #include "coordinator/checkpoint/keys.h"
-#include "coordinator/checkpoint/path.h"
+#include "coordinator/util/json.h"
+#include "coordinator/util/path.h"
 
 #define CONFIG_MAX_BYTES (16 * PL_MIB)
 

@@ -3,10 +3,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "common/base/json.h"
 #include "common/base/size.h"
 #include "coordinator/checkpoint/keys.h"
-#include "coordinator/checkpoint/path.h"
+#include "coordinator/util/json.h"
+#include "coordinator/util/path.h"
 
 #define MAX_FILE_BYTES (16 * PL_MIB)
 

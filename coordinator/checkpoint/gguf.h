@@ -3,7 +3,7 @@
 #pragma once
 
 #include "coordinator/checkpoint/checkpoint.h"
-#include "coordinator/checkpoint/contents.h"
+#include "coordinator/checkpoint/formats/contents.h"
 #include "coordinator/checkpoint/gguf_keys.h"
 
 /* gguf.c: the key-value pairs. Text that is not UTF-8 becomes null. */

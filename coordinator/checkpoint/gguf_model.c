@@ -3,12 +3,12 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/base/json.h"
 #include "common/base/size.h"
 #include "coordinator/checkpoint/generation.h"
 #include "coordinator/checkpoint/gguf.h"
 #include "coordinator/checkpoint/keys.h"
-#include "coordinator/checkpoint/path.h"
+#include "coordinator/util/json.h"
+#include "coordinator/util/path.h"
 
 bool pl_gguf_paths(const char *path, json_t *paths, pl_status *st) {
     unsigned parts = 0;

@@ -1,7 +1,7 @@
 /* gguf_special_tokens.c: the tokens that llama.cpp knows by their text, whatever type the file gives them. */
-#include "common/base/json.h"
 #include "common/base/size.h"
 #include "coordinator/checkpoint/gguf.h"
+#include "coordinator/util/json.h"
 
 /* clang-format off */
 static const char *const end_texts[] = {

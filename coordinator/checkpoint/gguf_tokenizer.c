@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/base/json.h"
 #include "common/base/log.h"
 #include "coordinator/checkpoint/gguf.h"
+#include "coordinator/util/json.h"
 
 #define NO_TOKEN (-1)
 

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "common/base/json_number.h"
+#include "coordinator/util/json_number.h"
 
 json_t *pl_key(const json_t *object, const char *key) {
     json_t *value = key ? json_object_get(object, key) : NULL;

@@ -3,9 +3,9 @@
 #include <sys/stat.h>
 
 #include "common/base/size.h"
-#include "common/base/small_file.h"
 #include "coordinator/checkpoint/digest.h"
-#include "coordinator/checkpoint/file.h"
+#include "coordinator/checkpoint/formats/file.h"
+#include "coordinator/util/small_file.h"
 
 /* A digest goes piece by piece, so that the check needs no room for a whole tokenizer beside the weights. */
 #define PIECE_BYTES (64 * PL_KIB)

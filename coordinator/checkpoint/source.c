@@ -6,15 +6,15 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "common/base/json.h"
 #include "common/base/log.h"
 #include "coordinator/checkpoint/checkpoint.h"
-#include "coordinator/checkpoint/contents.h"
-#include "coordinator/checkpoint/hub.h"
-#include "coordinator/checkpoint/hub_cache.h"
+#include "coordinator/checkpoint/formats/contents.h"
+#include "coordinator/checkpoint/hub/hub.h"
+#include "coordinator/checkpoint/hub/hub_cache.h"
 #include "coordinator/checkpoint/ledger.h"
-#include "coordinator/checkpoint/path.h"
 #include "coordinator/checkpoint/weight_files.h"
+#include "coordinator/util/json.h"
+#include "coordinator/util/path.h"
 
 /* Of a split, only the first part describes the model. */
 static bool use_gguf(const char *path, pl_source *source, pl_status *st) {

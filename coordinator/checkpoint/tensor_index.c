@@ -4,7 +4,7 @@
 
 #include "coordinator/checkpoint/gguf.h"
 #include "coordinator/checkpoint/inventory.h"
-#include "coordinator/checkpoint/path.h"
+#include "coordinator/util/path.h"
 
 static bool list_paths(const pl_source *source, pl_weight_files *files, pl_tensor_index *index,
                        pl_status *st) {

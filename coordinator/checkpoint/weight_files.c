@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/base/json.h"
 #include "common/base/size.h"
-#include "coordinator/checkpoint/path.h"
+#include "coordinator/util/json.h"
+#include "coordinator/util/path.h"
 
 #define INDEX_MAX_BYTES (64 * PL_MIB)
 #define ONE_SHARD "that is one shard, so give the model's folder, with every shard and their index"

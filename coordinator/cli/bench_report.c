@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "common/base/codes.h"
+#include "common/tensor/codes.h"
 #include "coordinator/cli/terminal.h"
 
 static const char *const operation_names[PL_OPERATIONS] = {"embed", "norm", "qkv",     "attention", "out",

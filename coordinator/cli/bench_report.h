@@ -4,7 +4,7 @@
  * arithmetic. Only that necessary work is counted. */
 #pragma once
 
-#include "coordinator/cli/node.h"
+#include "coordinator/node/node.h"
 
 typedef struct {
     pl_ceilings ceilings;

@@ -1,8 +1,8 @@
 /* cluster.h: this process's place among the hosts of a node, from its options and from Slurm's variables. */
 #pragma once
 
-#include "coordinator/cli/options.h"
-#include "coordinator/ranks/hosts.h"
+#include "coordinator/cluster/hosts.h"
+#include "coordinator/options/options.h"
 
 typedef struct {
     uint32_t hosts; /* 1 on a node of one host; 0 for `join`, which is not told */

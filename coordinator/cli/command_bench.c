@@ -5,10 +5,10 @@
 #include "common/base/random.h"
 #include "common/base/size.h"
 #include "common/base/wait.h"
-#include "common/plan/fit.h"
 #include "coordinator/cli/ask.h"
 #include "coordinator/cli/bench_report.h"
 #include "coordinator/cli/commands.h"
+#include "coordinator/plan/fit.h"
 
 enum { DECODE, PREFILL, SCORING, SUSTAINED, MEASURES };
 

@@ -5,8 +5,8 @@
 #include "common/model/family.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/doctor.h"
-#include "coordinator/cli/node.h"
 #include "coordinator/cli/terminal.h"
+#include "coordinator/node/node.h"
 
 static void make_up_model(pl_config *c) {
     c->family = &pl_families[0];

@@ -2,14 +2,14 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "common/base/small_file.h"
 #include "common/base/wait.h"
 #include "coordinator/cli/commands.h"
-#include "coordinator/cli/machine.h"
-#include "coordinator/cli/notify.h"
-#include "coordinator/cli/signals.h"
+#include "coordinator/cluster/relay.h"
 #include "coordinator/net/address.h"
-#include "coordinator/ranks/relay.h"
+#include "coordinator/node/notify.h"
+#include "coordinator/node/signals.h"
+#include "coordinator/plan/machine.h"
+#include "coordinator/util/small_file.h"
 
 #define REDIAL_NS (250 * PL_MILLISECOND_NS)
 #define REMINDER_NS (30 * PL_SECOND_NS)

@@ -1,9 +1,9 @@
 #include <stdio.h>
 
 #include "coordinator/cli/commands.h"
-#include "coordinator/cli/node.h"
-#include "coordinator/cli/serving.h"
 #include "coordinator/cli/terminal.h"
+#include "coordinator/node/node.h"
+#include "coordinator/node/serving.h"
 
 static bool print_text(const pl_node *n, pl_status *st) {
     pl_buffer text = {0};

@@ -8,8 +8,8 @@
 #include "common/base/wait.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/demo.h"
-#include "coordinator/cli/notify.h"
-#include "coordinator/cli/signals.h"
+#include "coordinator/node/notify.h"
+#include "coordinator/node/signals.h"
 
 /* After a failure, calls need only the moment that it takes to send them the cause. */
 #define LAST_WORDS_NS PL_SECOND_NS
@@ -29,7 +29,7 @@ static bool announce(pl_node *n, pl_serving *s, pl_status *st) {
 
 /* Once the plan has been made known its sizes stand, whatever happens to the ranks. */
 static bool load(pl_node *n, pl_serving *s, pl_status *st) {
-    bool is_known = s->site.plan != NULL;
+    bool is_known = s->frontend.plan != NULL;
     if (!is_known &&
         !(pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_prepare(n, true, st) && announce(n, s, st)))
         return false;
@@ -47,7 +47,7 @@ static void *attend(void *context) {
     pl_notify("STOPPING=1");
     if (pl_engine_is_serving(s->node->engine, &(pl_status){0})) {
         pl_log(PL_INFO, "stopping once open requests end, in at most %u s", o->drain_seconds);
-        pl_site_drain(&s->serving.site, o->drain_seconds * PL_SECOND_NS);
+        pl_frontend_drain(&s->serving.frontend, o->drain_seconds * PL_SECOND_NS);
     }
     pl_node_give_up(s->node);
     return NULL;

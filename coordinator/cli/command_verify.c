@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/plan/layout.h"
+#include "common/layout/layout.h"
 #include "coordinator/cli/commands.h"
-#include "coordinator/cli/node.h"
 #include "coordinator/cli/terminal.h"
+#include "coordinator/node/node.h"
 
 enum { MOST_LISTED = 20 }; /* flawed tensors, for people */
 

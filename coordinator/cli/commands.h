@@ -2,7 +2,7 @@
  * error. */
 #pragma once
 
-#include "coordinator/cli/options.h"
+#include "coordinator/options/options.h"
 
 bool pl_command_serve(const pl_options *o, pl_status *st);
 bool pl_command_run(const pl_options *o, pl_status *st);

@@ -5,9 +5,9 @@
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 
-#include "coordinator/cli/bounds.h"
 #include "coordinator/cli/doctor.h"
 #include "coordinator/cli/terminal.h"
+#include "coordinator/plan/bounds.h"
 
 #define ENOUGH_LOCKED_BYTES PL_GIB
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "coordinator/api/grpc/client.h"
+#include "coordinator/api/native/client.h"
 #include "coordinator/cli/terminal.h"
 #include "coordinator/net/address.h"
 
@@ -41,7 +41,7 @@ void pl_demonstrate(const pl_node *n, const pl_serving *s) {
     const char *prompt = chats          ? "\"messages\": [{\"role\": \"user\", \"content\": \"Hello!\"}]"
                          : n->tokenizer ? "\"prompt\": \"Once upon a time\""
                                         : NULL;
-    const char *header = s->site.access.key_count ? " -H 'authorization: Bearer KEY'" : "";
+    const char *header = s->frontend.access.key_count ? " -H 'authorization: Bearer KEY'" : "";
     printf("\nThe server is running until Ctrl-C. Call it with any gRPC client:\n"
            "  grpcurl -plaintext%s -d '{%s, \"max_tokens\": 32}' \\\n"
            "    '%s' plimsoll.v1.Inference/Generate\n",

@@ -1,7 +1,7 @@
 /* doctor.h: what `plimsoll doctor` says of the machine, for the ranks that `serve` would start on it. */
 #pragma once
 
-#include "coordinator/cli/planner.h"
+#include "coordinator/plan/planner.h"
 
 /* machine_report.c */
 void pl_machine_print(const pl_machine *m);

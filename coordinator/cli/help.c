@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "coordinator/cli/commands.h"
-#include "coordinator/cli/option_table.h"
+#include "coordinator/options/option_table.h"
 
 enum { FLAG_COLUMNS = 36 };
 

@@ -6,7 +6,7 @@
 
 #include "coordinator/cli/cluster.h"
 #include "coordinator/cli/commands.h"
-#include "coordinator/cli/signals.h"
+#include "coordinator/node/signals.h"
 
 static bool carry_out(pl_options *o, pl_status *st) {
     pl_cluster cluster;

@@ -4,9 +4,9 @@
 #include <jansson.h>
 
 #include "common/base/buffer.h"
-#include "common/base/json.h"
 #include "common/base/size.h"
 #include "coordinator/engine/engine.h"
+#include "coordinator/util/json.h"
 
 /* Control characters other than tab and newline are spelled out, so that text cannot command a terminal. */
 void pl_append_printable(pl_buffer *out, const char *text, size_t size);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/size.h"
-#include "coordinator/text/utf8.h"
+#include "common/base/utf8.h"
 
 /* Enough for a step's worth at top 20, and for most whole prompts with few alternatives. */
 #define UNREAD_PROMPT_SCORE_BYTES (256 * PL_KIB)

@@ -1,7 +1,7 @@
 /* Between text and tokens, on whichever thread asks. */
-#include "common/base/json_request.h"
 #include "coordinator/engine/state.h"
 #include "coordinator/text/chat_template.h"
+#include "coordinator/util/json_request.h"
 
 enum { JSON_BYTES_PER_MESSAGE = 768, MARKUP_BYTES_PER_MESSAGE = 32 };
 

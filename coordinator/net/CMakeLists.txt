@@ -12,7 +12,7 @@ pkg_check_modules(gnutls REQUIRED IMPORTED_TARGET GLOBAL gnutls)
 
 pl_library(pl_net
   SOURCES address.c connection.c credentials.c library.c link.c listeners.c net.c opening.c
-  DEPS pl_base pl_json pl_proto
+  DEPS pl_base pl_util pl_proto
   SYSTEM ${PLIMSOLL_GRPC_LIBRARY} ${PLIMSOLL_GPR_LIBRARY} PkgConfig::gnutls)
 target_include_directories(pl_net SYSTEM PUBLIC ${grpc_INCLUDE_DIRS})
 # From gRPC 1.65 on, it logs through Abseil.

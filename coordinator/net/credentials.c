@@ -4,8 +4,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "common/base/small_file.h"
 #include "coordinator/net/inside.h"
+#include "coordinator/util/small_file.h"
 
 #define FILE_BYTES PL_MIB
 #define LEAST_SECRET_BYTES 16

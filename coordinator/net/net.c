@@ -7,9 +7,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "common/base/batch.h"
 #include "common/base/log.h"
 #include "common/base/wait.h"
+#include "common/step/batch.h"
 #include "coordinator/net/inside.h"
 
 #define TICK_NS (PL_SECOND_NS / PL_TICKS_A_SECOND)

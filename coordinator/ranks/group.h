@@ -2,9 +2,9 @@
  * the node's numbers for its ranks. The first host's also stands for the ranks of the others. */
 #pragma once
 
+#include "common/step/slot.h"
 #include "common/wire/ring.h"
-#include "common/wire/step.h"
-#include "coordinator/ranks/parcels.h"
+#include "coordinator/cluster/messages.h"
 #include "coordinator/ranks/process.h"
 #include "coordinator/ranks/ranks.h"
 
@@ -14,7 +14,7 @@ struct pl_ranks {
     pl_staging staging;
     uint32_t first, end; /* the ranks whose processes have been spawned here */
     pl_process processes[PL_MAX_RANKS];
-    pl_answer answers[PL_MAX_RANKS];
+    pl_worker_reply answers[PL_MAX_RANKS];
     bool asked[PL_MAX_RANKS]; /* and has not answered yet */
     pl_status failure;        /* the first cause */
     uint32_t checks_passed[PL_MAX_RANKS];

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "common/base/wait.h"
-#include "coordinator/ranks/host.h"
+#include "coordinator/machine/limits.h"
 
 /* A killed process that is stuck in a driver may never be reapable; the coordinator must not hang on it. */
 #define KILL_WAIT_NS (10 * PL_SECOND_NS)
@@ -88,7 +88,7 @@ static void explain_death(pl_process *p, pl_status *st) {
     }
 }
 
-void pl_process_hear(pl_process *p, pl_answer *answer) {
+void pl_process_hear(pl_process *p, pl_worker_reply *answer) {
     pl_receipt receipt = pl_message_receive(p->socket, answer, sizeof *answer, NULL);
     if (receipt == PL_RECEIVED) return;
     answer->status = (pl_status){0};

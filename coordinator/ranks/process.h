@@ -20,7 +20,7 @@ bool pl_worker_path(const char *folder, pl_device_kind device, char *path, size_
 bool pl_process_spawn(pl_process *p, const pl_launch *launch, pl_launch_outcome *outcome, pl_status *st);
 
 /* Reads the worker's next answer. A failure that it reports, or its death, becomes the answer's status. */
-void pl_process_hear(pl_process *p, pl_answer *answer);
+void pl_process_hear(pl_process *p, pl_worker_reply *answer);
 
 bool pl_process_is_stopped(const pl_process *p); /* by a signal, a debugger or a frozen cgroup */
 /* Call it once a second, to bring `stopped_seconds` up to date. Only the kernel's word counts, so a worker

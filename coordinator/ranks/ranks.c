@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "common/base/size.h"
-#include "common/plan/fit.h"
-#include "common/plan/layout.h"
+#include "common/layout/layout.h"
+#include "coordinator/plan/fit.h"
 #include "coordinator/ranks/group.h"
 
 #define EXIT_GRACE_NS (10 * PL_SECOND_NS)
@@ -132,7 +132,7 @@ bool pl_group_command(pl_ranks *r, pl_command *command) {
     }
     pl_shared_free(&link);
     /* Workers that are serving watch the step ring and not their sockets. */
-    if (r->steps.memory.base && command->kind != PL_SERVE) pl_ring_knock(&r->steps);
+    if (r->steps.memory.base && command->kind != PL_SERVE) pl_ring_interrupt(&r->steps);
     return r->failure.code == PL_OK;
 }
 
@@ -269,7 +269,7 @@ bool pl_ranks_close(pl_ranks *r) {
         r->failure.code != PL_OK || (r->steps.memory.base && pl_ring_retired(&r->steps) != r->submitted);
     int64_t deadline_ns = busy ? 0 : pl_now_ns() + EXIT_GRACE_NS;
     for (uint32_t rank = r->first; rank < r->end; rank++) pl_process_hang_up(&r->processes[rank]);
-    if (r->steps.memory.base) pl_ring_knock(&r->steps);
+    if (r->steps.memory.base) pl_ring_interrupt(&r->steps);
     bool clean = true;
     for (uint32_t rank = r->first; rank < r->end; rank++)
         clean &= pl_process_end(&r->processes[rank], deadline_ns);

@@ -10,9 +10,9 @@
 
 #include "common/wire/profile.h"
 #include "coordinator/checkpoint/checkpoint.h"
-#include "coordinator/ranks/hosts.h"
-#include "coordinator/ranks/inspect.h"
-#include "coordinator/ranks/staging.h"
+#include "coordinator/cluster/hosts.h"
+#include "coordinator/loader/inspect.h"
+#include "coordinator/loader/staging.h"
 #include "coordinator/ranks/steps.h"
 
 /* Which kernels each rank holds to their references before it opens. */

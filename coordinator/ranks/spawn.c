@@ -14,7 +14,7 @@
 
 #include "common/base/wait.h"
 #include "common/wire/message.h"
-#include "coordinator/ranks/host.h"
+#include "coordinator/machine/limits.h"
 
 static char **make_environment(const char *const *defaults) {
     size_t inherited = 0, extra = 0;

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "common/base/status.h"
-#include "common/plan/plan.h"
+#include "common/layout/plan.h"
 
 typedef struct pl_ranks pl_ranks;
 

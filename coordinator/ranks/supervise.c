@@ -127,7 +127,7 @@ static void tick(pl_ranks *r, pl_status *cause) {
 }
 
 static void hear_rank(pl_ranks *r, uint32_t rank, pl_status *cause) {
-    pl_answer *answer = &r->answers[rank];
+    pl_worker_reply *answer = &r->answers[rank];
     pl_process_hear(&r->processes[rank], answer);
     r->asked[rank] = false;
     if (answer->status.code == PL_OK) return;

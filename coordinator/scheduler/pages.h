@@ -10,7 +10,7 @@
 
 #include <stdbool.h>
 
-#include "common/base/batch.h"
+#include "common/step/batch.h"
 
 #define PL_NO_PAGE UINT32_MAX
 

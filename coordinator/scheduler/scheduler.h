@@ -21,7 +21,7 @@
 #include <stdbool.h>
 #include <sys/queue.h>
 
-#include "common/base/batch.h"
+#include "common/step/batch.h"
 #include "coordinator/scheduler/pages.h"
 
 #define PL_NEVER INT64_MAX

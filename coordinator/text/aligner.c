@@ -2,8 +2,8 @@
 
 #include <utf8proc.h>
 
+#include "common/base/utf8.h"
 #include "coordinator/text/tokenizer/unicode.h"
-#include "coordinator/text/utf8.h"
 
 enum { END_OF_TEXT = -1, SPACE_MARK = 0x2581 /* SentencePiece's, which decodes as a space */ };
 

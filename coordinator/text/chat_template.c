@@ -2,13 +2,13 @@
 
 #include <stdlib.h>
 
+#include "common/base/utf8.h"
 #include "coordinator/text/folder.h"
 #include "coordinator/text/jinja/strings.h"
 #include "coordinator/text/markers.h"
 #include "coordinator/text/messages.h"
 #include "coordinator/text/omissions.h"
 #include "coordinator/text/template_files.h"
-#include "coordinator/text/utf8.h"
 #include "coordinator/text/vouching.h"
 
 /* transformers' own mark, so that a template does the same to a continued message here as there. Its last

@@ -1,6 +1,6 @@
 #include "coordinator/text/decoder.h"
 
-#include "coordinator/text/utf8.h"
+#include "common/base/utf8.h"
 
 pl_decoder pl_decoder_start(const pl_tokenizer *t, pl_decoder_options options) {
     return (pl_decoder){.tokenizer = t, .options = options};

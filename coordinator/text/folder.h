@@ -3,8 +3,8 @@
 
 #include <limits.h>
 
-#include "common/base/json.h"
-#include "coordinator/text/slice.h"
+#include "common/base/slice.h"
+#include "coordinator/util/json.h"
 
 /* Returned by value. Two parts of a length that the system accepts are never cut short. */
 typedef struct {

@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/base/utf8.h"
 #include "coordinator/text/folder.h"
 #include "coordinator/text/jinja/builtins.h"
 #include "coordinator/text/messages.h"
-#include "coordinator/text/utf8.h"
 
 /* Markers are digits, which no trimming, escaping or change of case alters. */
 #define TOOL_MARKER "58204719361"

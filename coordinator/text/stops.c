@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "common/base/size.h"
+#include "common/base/utf8.h"
 #include "coordinator/text/trie.h"
-#include "coordinator/text/utf8.h"
 
 typedef struct {
     uint32_t offset, size; /* the state's text, in `strings` */

@@ -8,8 +8,8 @@
 #include <stdint.h>
 
 #include "common/base/buffer.h"
+#include "common/base/slice.h"
 #include "common/base/status.h"
-#include "coordinator/text/slice.h"
 
 #define PL_MAX_STOP_BYTES 1024 /* of one string */
 

@@ -3,7 +3,7 @@
 #include "coordinator/text/tool_calls.h"
 
 #include "common/base/size.h"
-#include "coordinator/text/utf8.h"
+#include "common/base/utf8.h"
 
 static const char opening_tag[] = "<tool_call>", closing_tag[] = "</tool_call>";
 

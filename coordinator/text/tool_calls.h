@@ -7,7 +7,7 @@
  * A parser is plain data. */
 #pragma once
 
-#include "coordinator/text/slice.h"
+#include "common/base/slice.h"
 
 typedef enum {
     PL_NO_TOOLS,

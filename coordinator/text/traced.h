@@ -9,7 +9,7 @@
  *     pl_traced_free(&prompt); */
 #pragma once
 
-#include "coordinator/text/slice.h"
+#include "common/base/slice.h"
 
 /* A borrowed text, with a bit for each byte that is set if the byte is own. Without bits, all of them are. */
 typedef struct {

@@ -4,7 +4,7 @@
  *     for (node = 0; (node = pl_trie_child(&trie, node, *text++));) ... */
 #pragma once
 
-#include "coordinator/text/slice.h"
+#include "common/base/slice.h"
 
 typedef struct {
     uint32_t child, sibling;

@@ -4,9 +4,9 @@
 
 #include <stdbool.h>
 
-#include "common/base/batch.h"
-#include "common/base/dtype.h"
-#include "common/base/layer.h"
+#include "common/step/batch.h"
+#include "common/tensor/dtype.h"
+#include "common/tensor/functions.h"
 
 typedef struct {
     double value;

@@ -6,7 +6,7 @@
 
 #include <stddef.h>
 
-#include "common/base/weights.h"
+#include "common/tensor/weights.h"
 
 #define PL_RUN_COLS 32 /* the most */
 

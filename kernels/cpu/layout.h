@@ -3,8 +3,8 @@
  * operation to the next. */
 #pragma once
 
-#include "common/base/batch.h"
 #include "common/base/wait.h"
+#include "common/step/batch.h"
 #include "kernels/sizes.h"
 
 #define PL_PRODUCT_SLAB 32768   /* floats in the widened weights that a thread works on */

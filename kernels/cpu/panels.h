@@ -11,7 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/base/weights.h"
+#include "common/tensor/weights.h"
 
 #define PL_PANEL 16 /* lanes in a panel */
 #define PL_CHUNK 16 /* columns in a chunk */

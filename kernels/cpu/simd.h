@@ -9,9 +9,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/base/layer.h"
 #include "common/base/status.h"
-#include "common/base/storage.h"
+#include "common/tensor/functions.h"
+#include "common/tensor/storage.h"
 
 #define PL_SIMD_UNIT 16  /* floats in the widest vector */
 #define PL_TILE_ROWS 12  /* the most that any instruction set's tile has */

@@ -8,8 +8,8 @@
 
 #include <cublasLt.h>
 
-#include "common/base/dtype.h"
 #include "common/base/status.h"
+#include "common/tensor/dtype.h"
 
 #define PL_CUDA_MAX_ALGORITHMS 8
 

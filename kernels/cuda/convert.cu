@@ -3,9 +3,9 @@
  * Layout: a thread for each element, or for each row of a chunk of codes. Reads are contiguous; writes are
  *         too, unless it transposes.
  * Bound:  the copy from the host that comes before it. */
+#include "common/tensor/recode.h"
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/numbers.cuh"
-#include "kernels/recode.h"
 
 namespace {
 

@@ -10,8 +10,8 @@
 #include <nccl.h>
 
 #include "common/base/device.h"
-#include "common/base/dtype.h"
 #include "common/base/status.h"
+#include "common/tensor/dtype.h"
 
 typedef struct {
     uint32_t rank, ranks;

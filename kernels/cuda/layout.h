@@ -6,7 +6,7 @@
 #pragma once
 
 #include "common/base/arena.h"
-#include "common/base/batch.h"
+#include "common/step/batch.h"
 #include "kernels/sizes.h"
 
 PL_BEGIN_C

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "common/base/dtype.h"
+#include "common/tensor/dtype.h"
 #include "kernels/cuda/primitives.cuh"
 
 constexpr uint32_t PL_WARP = 32;

@@ -12,7 +12,7 @@
 #include <cuda_runtime.h>
 #include <stdint.h>
 
-#include "common/base/dtype.h"
+#include "common/tensor/dtype.h"
 
 #ifdef PL_EMULATED
 #include "tests/emulator/primitives.h"

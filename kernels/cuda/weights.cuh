@@ -2,7 +2,7 @@
  * decoded in registers, and rounded to that type as a tensor core needs. */
 #pragma once
 
-#include "common/base/codes.h"
+#include "common/tensor/codes.h"
 #include "kernels/cuda/numbers.cuh"
 
 /* `col` serves only to find the group. */

@@ -111,7 +111,7 @@ def test_a_file_that_changes_after_it_was_checked_ends_the_start(folder, gate, n
 @contextlib.contextmanager
 def held_in_its_load(model, tmp_path):
     """A server that has read its first chunk of weights."""
-    library, hold, log = BUILD / "tests/ranks/libwatch_reads.so", tmp_path / "hold", tmp_path / "reads"
+    library, hold, log = BUILD / "tests/coordinator/ranks/libwatch_reads.so", tmp_path / "hold", tmp_path / "reads"
     if not library.exists():
         pytest.skip(f"{library} is not built with the sanitizers")
     hold.touch()

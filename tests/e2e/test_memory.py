@@ -70,7 +70,7 @@ def read(pid, name):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_on_the_cpu_the_plan_is_the_allocation_and_nothing_follows_it(model, tmp_path, seed):
-    counter = BUILD / "tests" / "ranks" / "libcount_allocations.so"
+    counter = BUILD / "tests/coordinator/ranks/libcount_allocations.so"
     if not counter.exists():
         pytest.skip("allocations cannot be counted in a build with sanitizers")
     folder, flags = random_case(model, seed, most_ranks=5)

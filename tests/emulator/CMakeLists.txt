@@ -17,7 +17,7 @@ file(GLOB sources CONFIGURE_DEPENDS core/*.c device/*.c doubles/*.c)
 add_library(pl_emulator STATIC ${sources})
 target_compile_options(pl_emulator PRIVATE -O3 -g1 -fno-sanitize=all -fno-strict-aliasing -fcf-protection=none)
 target_include_directories(pl_emulator SYSTEM PUBLIC ${PLIMSOLL_CUDA_INCLUDE_DIRS})
-target_link_libraries(pl_emulator PUBLIC PkgConfig::unpackers INTERFACE pl_base_checked stdc++)
+target_link_libraries(pl_emulator PUBLIC PkgConfig::unpackers INTERFACE pl_tensor_checked stdc++)
 target_link_options(pl_emulator INTERFACE -fsanitize=alignment,bounds LINKER:--undefined=__asan_default_options
                                           LINKER:--require-defined=__ubsan_default_options)
 foreach(size 1 2 4 8 16 N)

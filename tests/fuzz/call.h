@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/base/buffer.h"
+#include "common/base/slice.h"
 #include "coordinator/net/library.h"
-#include "coordinator/text/slice.h"
 
 grpc_call *fuzz_call_start(uint16_t port, const char *method);
 void fuzz_call_send(grpc_call *call, pl_slice message);

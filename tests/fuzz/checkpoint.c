@@ -1,7 +1,7 @@
 /* checkpoint.c: a model's folder: its configuration, and weights in any format. */
-#include "common/base/json.h"
+#include "coordinator/checkpoint/formats/pickle.h"
 #include "coordinator/checkpoint/gguf.h"
-#include "coordinator/checkpoint/pickle.h"
+#include "coordinator/util/json.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/use.h"
 

@@ -11,7 +11,7 @@ enum { TYPE_AT = 3, FLAGS_AT = 4, STREAM_AT = 5, PREFACE_BYTES = 24 };
 enum { MOST_CALLS = 16, REQUEST_LIMIT = 40000 };
 
 typedef struct {
-    pl_site site;
+    pl_frontend frontend;
     pl_ledger ledger;
     pl_peer *peer;
     pl_inbound_frames in;
@@ -66,7 +66,7 @@ static void obey_verdicts(connection *c) {
     PL_ASSERT(pl_peer_may_send(c->peer));
     PL_ASSERT(c->ledger.pooled_bytes[PL_PROBE_ROOM] <= PL_POOL_RESERVE_BYTES);
     PL_ASSERT(c->ledger.pooled_bytes[PL_WORK_ROOM] <=
-              pl_ledger_pool_bytes(&c->site.config) + PL_POOL_RESERVE_BYTES);
+              pl_ledger_pool_bytes(&c->frontend.config) + PL_POOL_RESERVE_BYTES);
 }
 
 /* Offers the bytes in pieces of up to `most`, and says how many of them passed. */
@@ -133,9 +133,9 @@ static void check_passed(const connection *c, const uint8_t *sent) {
 
 static void run(const uint8_t *data, size_t size, size_t most) {
     static connection c;
-    c = (connection){.site.config.max_request_bytes = REQUEST_LIMIT};
+    c = (connection){.frontend.config.max_request_bytes = REQUEST_LIMIT};
     uint8_t *bytes = malloc(size);
-    PL_ASSERT(bytes && pl_ledger_open(&c.ledger, &c.site));
+    PL_ASSERT(bytes && pl_ledger_open(&c.ledger, &c.frontend));
     PL_ASSERT(c.peer = pl_peer_create(&c.ledger, pl_slice_of(""), NULL));
     memcpy(bytes, data, size);
     bool whole = relay(&c, bytes, size, most) == size && !c.in.in_frame;

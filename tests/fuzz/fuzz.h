@@ -5,8 +5,8 @@
 #include <stdint.h>
 
 #include "common/base/size.h"
+#include "common/base/slice.h"
 #include "common/base/status.h"
-#include "coordinator/text/slice.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

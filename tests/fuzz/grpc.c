@@ -4,12 +4,12 @@
 #include "coordinator/api/grpc/server.h"
 #include "coordinator/api/grpc/service.h"
 #include "tests/fuzz/call.h"
+#include "tests/fuzz/frontend.h"
 #include "tests/fuzz/fuzz.h"
-#include "tests/fuzz/site.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static pl_grpc_server *server;
-    if (!server) PL_ASSERT(server = pl_grpc_start(fuzz_site(), 0, &(pl_status){0}));
+    if (!server) PL_ASSERT(server = pl_grpc_start(fuzz_frontend(), 0, &(pl_status){0}));
     pl_slice message = {(const char *)data, size}, line = fuzz_take_line(&message);
     const pl_service *service = NULL;
     const pl_method *method = pl_method_find(line, &service);

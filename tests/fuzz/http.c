@@ -6,8 +6,8 @@
 
 #include "coordinator/api/http/server.h"
 #include "coordinator/net/address.h"
+#include "tests/fuzz/frontend.h"
 #include "tests/fuzz/fuzz.h"
-#include "tests/fuzz/site.h"
 
 static size_t keep(char *piece, size_t size, size_t count, void *body) {
     pl_buffer_append(body, piece, size * count);
@@ -49,7 +49,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static pl_http_server *server;
     static CURL *curl;
     if (!server) {
-        PL_ASSERT(server = pl_http_start(fuzz_site(), (int32_t[]){0, -1}, &(pl_status){0}));
+        PL_ASSERT(server = pl_http_start(fuzz_frontend(), (int32_t[]){0, -1}, &(pl_status){0}));
         curl = curl_easy_init();
         curl_easy_setopt(curl, CURLOPT_PROXY, "");
         curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);

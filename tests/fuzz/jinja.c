@@ -1,8 +1,8 @@
 /* jinja.c: a template, rendered with variables of every type. What it gives also goes to the parsers of tool
  * calls, as a model's answer would. */
 #include "coordinator/text/jinja/jinja.h"
+#include "common/base/utf8.h"
 #include "coordinator/text/tool_calls.h"
-#include "coordinator/text/utf8.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_BYTES = 4096 };

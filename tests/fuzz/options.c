@@ -1,7 +1,7 @@
 /* options.c: a line that is one of Slurm's lists of hosts, and then a folder with a --config file. */
 #include <stdio.h>
 
-#include "coordinator/cli/option_table.h"
+#include "coordinator/options/option_table.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/use.h"
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/base/small_file.h"
+#include "coordinator/util/small_file.h"
 #include "tests/fuzz/fuzz.h"
 
 int main(int argc, char **argv) {

@@ -1,7 +1,7 @@
 #include "tests/fuzz/use.h"
 
+#include "common/base/utf8.h"
 #include "coordinator/text/decoder.h"
-#include "coordinator/text/utf8.h"
 #include "tests/fuzz/fuzz.h"
 
 static void encode_and_decode(const pl_tokenizer *t, pl_slice text) {

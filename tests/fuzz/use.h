@@ -1,7 +1,7 @@
 /* use.h: what a server would go on to do with something that a parser has accepted. */
 #pragma once
 
-#include "coordinator/cli/planner.h"
+#include "coordinator/plan/planner.h"
 #include "coordinator/text/chat_template.h"
 #include "coordinator/text/tokenizer.h"
 

@@ -9,10 +9,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/base/batch.h"
 #include "common/base/size.h"
 #include "common/base/status.h"
 #include "common/base/wait.h"
+#include "common/step/batch.h"
 
 #define PATIENCE_NS (120 * PL_SECOND_NS)
 

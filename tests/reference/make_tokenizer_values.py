@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes values/tokenizer-folders.json: what AutoTokenizer makes of the folders in tests/text.
+"""Writes values/tokenizer-folders.json: what AutoTokenizer makes of the folders in tests/coordinator/text.
 
 pip install -r tests/reference/requirements.txt
 python3 tests/reference/make_tokenizer_values.py
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from transformers import AutoTokenizer
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "text"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "coordinator/text"))
 from tokenizer_folders import FOLDERS, TEXTS, VALUES, make
 
 

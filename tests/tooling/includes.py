@@ -13,28 +13,27 @@ from pathlib import Path
 
 RULES = {
     "common/base": [],
-    "common/model": [],
-    "common/plan": ["common/model", "kernels/sizes.h"],
-    "common/wire": ["common/model"],
-    "kernels": [],
-    "kernels/cpu": ["kernels/ops.h", "kernels/recode.h", "kernels/sizes.h"],
-    "kernels/cuda": ["kernels/ops.h", "kernels/recode.h", "kernels/sizes.h"],
-    "kernels/check": ["kernels/ops.h", "kernels/sizes.h"],
-    "worker": ["common", "kernels/ops.h", "kernels/check/check.h"],
+    "common/tensor": [],
+    "common/step": [],
+    "kernels": ["common/tensor", "common/step"],
+    "kernels/cpu": ["common/tensor", "common/step", "kernels"],
+    "kernels/cuda": ["common/tensor", "common/step", "kernels"],
+    "kernels/check": ["common/tensor", "common/step", "kernels"],
+    "common/model": ["common/tensor", "common/step"],
+    "common/layout": ["common/tensor", "common/step", "common/model", "kernels"],
+    "common/wire": ["common/tensor", "common/step", "common/model"],
+    "worker": ["common/tensor", "common/step", "common/model", "common/layout", "common/wire", "kernels", "kernels/check"],
     "proto": [],
-    "coordinator/checkpoint": ["common/model"],
-    "coordinator/text": [],
-    "coordinator/scheduler": ["common/wire"],
-    "coordinator/net": ["proto"],
-    "coordinator/ranks": ["coordinator/checkpoint", "coordinator/net/net.h", "common/plan", "common/wire"],
-    "coordinator/engine": ["coordinator/scheduler", "coordinator/text", "coordinator/ranks"],
-    "coordinator/api": ["coordinator/engine", "coordinator/net", "coordinator/text", "proto"],
-    "coordinator/cli": ["coordinator", "common", "proto"],
 }
+# Each of these may include any that comes before it.
+LAYERS = "util net text scheduler checkpoint machine ranks loader cluster engine api api/http api/grpc api/openai api/open_inference api/native api/ops api/routes options plan node cli"
+for _name in LAYERS.split():
+    RULES[f"coordinator/{_name}"] = [folder for folder in RULES if not folder.startswith(("worker", "kernels/"))]
+RULES["tools/manual"] = ["coordinator/options", "coordinator/cli"]
 CONFINED = {
     r"cuda|cublas|nccl": ["kernels/cuda"],
-    r"grpc/": ["coordinator/api", "coordinator/net"],
-    r"microhttpd": ["coordinator/api"],
+    r"grpc/": ["coordinator/net", "coordinator/api/grpc", "coordinator/api/native"],
+    r"microhttpd": ["coordinator/api/http"],
 }
 # The one place where the product knows of the emulated GPU.
 EXCEPTIONS = {("kernels/cuda/primitives.cuh", "tests/emulator/primitives.h")}
@@ -55,12 +54,12 @@ def _objection(folder: str, header: str, quoted: bool) -> str | None:
         return "name headers from the repository's root"
     owner = _folder_of(header)
     if owner is None and not any(_within(header, place) for place in UNCHECKED):
-        for pattern, homes in CONFINED.items():
-            if re.match(pattern, header) and folder not in homes:
-                return f"only {' and '.join(homes)} may include it"
+        for pattern, users in CONFINED.items():
+            if re.match(pattern, header) and folder not in users:
+                return f"only {' and '.join(users)} may include it"
         return "name headers from the repository's root" if quoted else None
     allowed = ["common/base", *RULES[folder]]
-    if owner == folder or any(_within(header, place) for place in allowed):
+    if owner == folder or owner in allowed:
         return None
     return f"{folder} may include only {', '.join(allowed)}"
 

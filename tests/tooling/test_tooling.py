@@ -77,7 +77,7 @@ def test_a_step_that_dies_or_is_skipped_is_counted(tmp_path):
 )
 def test_a_path_out_of_the_repository_is_found(words, count):
     """The lines come in pieces, or this file would not pass the check."""
-    assert len(list(outside.problems("tests/text/test_a.py", "".join(words)))) == count
+    assert len(list(outside.problems("tests/coordinator/text/test_a.py", "".join(words)))) == count
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)

@@ -16,7 +16,7 @@
 #define TICK_MS 100
 
 struct pl_gate {
-    pl_site *site;
+    pl_frontend *frontend;
     pl_passage_set passages; /* an event carries the ledger, the address of `listener`, or a passage's side */
     int listener;
     uint32_t backlog;
@@ -27,7 +27,7 @@ struct pl_gate {
     int64_t ending_ns;                     /* when the loop saw that the drain was over, or 0 */
 };
 
-size_t pl_gate_connection_bytes(const pl_site_config *config) {
+size_t pl_gate_connection_bytes(const pl_frontend_config *config) {
     return pl_passage_host_bytes(config->tls);
 }
 
@@ -40,7 +40,7 @@ static bool watch(pl_gate *gate, int fd, void *source) {
 
 /* The limit on connections may be lowered after the start. */
 static bool fit_backlog(pl_gate *gate) {
-    uint32_t backlog = pl_port_backlog(gate->site->config.max_connections[PL_GRPC_PORT]);
+    uint32_t backlog = pl_port_backlog(gate->frontend->config.max_connections[PL_GRPC_PORT]);
     if (backlog != gate->backlog && listen(gate->listener, (int)backlog) != 0) return false;
     gate->backlog = backlog;
     return true;
@@ -48,7 +48,7 @@ static bool fit_backlog(pl_gate *gate) {
 
 /* The client that waits would wake the loop again at once, so the listener is left alone for a tick. */
 static void rest_listener(pl_gate *gate, int error) {
-    if (!atomic_exchange(&gate->site->ports[PL_GRPC_PORT].dead, true))
+    if (!atomic_exchange(&gate->frontend->ports[PL_GRPC_PORT].dead, true))
         pl_log(PL_ERROR, "the gRPC port takes no connections: %s", strerror(error));
     gate->resting = true;
 }
@@ -72,7 +72,7 @@ static bool is_listeners_error(int error) {
 
 /* No more at a time than the spare room holds, so that each is heard before another can displace it. */
 static void accept_clients(pl_gate *gate) {
-    uint32_t most = pl_gate_spare_limit(&gate->site->config);
+    uint32_t most = pl_gate_spare_limit(&gate->frontend->config);
     for (uint32_t taken = 0; taken < most && pl_roster_has_room(&gate->passages); taken++) {
         struct sockaddr_storage address = {0};
         int socket = accept4(gate->listener, (struct sockaddr *)&address, &(socklen_t){sizeof address},
@@ -84,7 +84,7 @@ static void accept_clients(pl_gate *gate) {
             if (error != EMFILE || !pl_roster_evict(&gate->passages)) rest_listener(gate, error);
             return;
         }
-        if (atomic_exchange(&gate->site->ports[PL_GRPC_PORT].dead, false))
+        if (atomic_exchange(&gate->frontend->ports[PL_GRPC_PORT].dead, false))
             pl_log(PL_INFO, "the gRPC port takes connections again");
         pl_roster_admit(&gate->passages, socket, &address);
     }
@@ -137,7 +137,7 @@ static bool is_done(const pl_gate *gate, int64_t now_ns) {
 /* The library ends neither a call nor a connection in the middle of a write, so a server that stops would
  * wait for a client that does not read. */
 static void close_unread(pl_gate *gate, int64_t now_ns) {
-    if (!gate->closed_ns && !gate->site->overdue) return;
+    if (!gate->closed_ns && !gate->frontend->overdue) return;
     if (!gate->ending_ns) gate->ending_ns = now_ns;
     if (now_ns - gate->ending_ns < 2 * PL_LINGER_NS) return;
     for (pl_passage *p = LIST_FIRST(&gate->passages.open), *next; p; p = next) {
@@ -166,7 +166,7 @@ static void *run_loop(void *context) {
 
 static bool start_listening(pl_gate *gate, uint16_t *port, pl_status *st) {
     pl_passage_set *set = &gate->passages;
-    gate->listener = pl_address_listen(gate->site->config.host, port, "--grpc-port", st);
+    gate->listener = pl_address_listen(gate->frontend->config.host, port, "--grpc-port", st);
     if (gate->listener < 0) return false;
     set->epoll = epoll_create1(EPOLL_CLOEXEC);
     gate->listening = set->epoll >= 0 && pl_port_bound_buffers(gate->listener) && fit_backlog(gate) &&
@@ -193,16 +193,16 @@ static void destroy(pl_gate *gate) {
 }
 
 pl_gate *pl_gate_start(pl_ledger *ledger, uint16_t *port, pl_gate_handover handover, pl_status *st) {
-    PL_ASSERT(pl_gate_spare_limit(&ledger->site->config) > 0);
+    PL_ASSERT(pl_gate_spare_limit(&ledger->frontend->config) > 0);
     pl_gate *gate = malloc(sizeof *gate);
     if (!gate) {
         pl_fail_memory(st);
         return NULL;
     }
-    *gate = (pl_gate){.site = ledger->site,
+    *gate = (pl_gate){.frontend = ledger->frontend,
                       .passages = {.ledger = ledger, .handover = handover, .epoll = -1},
                       .listener = -1};
-    if (pl_tls_load(&gate->passages.tls, &gate->site->access, st) && start_listening(gate, port, st) &&
+    if (pl_tls_load(&gate->passages.tls, &gate->frontend->access, st) && start_listening(gate, port, st) &&
         start_loop(gate, st))
         return gate;
     destroy(gate);

@@ -30,16 +30,16 @@ void pl_gate_stop(pl_gate *gate);
 #define PL_LINGER_NS (500 * PL_MILLISECOND_NS)
 
 /* How many of the port's connections are kept for newcomers and probes, and how many may have other calls. */
-uint32_t pl_gate_spare_limit(const pl_site_config *config);
-uint32_t pl_gate_busy_limit(const pl_site_config *config);
+uint32_t pl_gate_spare_limit(const pl_frontend_config *config);
+uint32_t pl_gate_busy_limit(const pl_frontend_config *config);
 
 /* How long a client may take over a request, and over something as short as a handshake or a probe. */
-static inline int64_t pl_patience_ns(const pl_site_config *config) {
+static inline int64_t pl_patience_ns(const pl_frontend_config *config) {
     return config->idle_seconds * PL_SECOND_NS;
 }
 
-static inline int64_t pl_brief_patience_ns(const pl_site_config *config) {
+static inline int64_t pl_brief_patience_ns(const pl_frontend_config *config) {
     return PL_MIN(config->idle_seconds, PL_GREETING_SECONDS) * PL_SECOND_NS;
 }
 
-size_t pl_gate_connection_bytes(const pl_site_config *config); /* for the plan, outside the library */
+size_t pl_gate_connection_bytes(const pl_frontend_config *config); /* for the plan, outside the library */

@@ -13,8 +13,8 @@
 #define CHUNK_BYTES (64 * PL_KIB)
 #define KEPT_FOR_EACH_POOLED_BYTE 4
 
-bool pl_ledger_open(pl_ledger *l, pl_site *site) {
-    *l = (pl_ledger){.site = site, .lock = PTHREAD_MUTEX_INITIALIZER};
+bool pl_ledger_open(pl_ledger *l, pl_frontend *frontend) {
+    *l = (pl_ledger){.frontend = frontend, .lock = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&l->claimable);
     TAILQ_INIT(&l->news);
     l->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -31,11 +31,11 @@ size_t pl_flow_own_bytes(pl_room room) {
     return PL_PREFIX_BYTES + (room == PL_PROBE_ROOM ? PL_PROBE_MESSAGE_BYTES : PL_SMALL_MESSAGE_BYTES);
 }
 
-size_t pl_ledger_pool_bytes(const pl_site_config *config) {
+size_t pl_ledger_pool_bytes(const pl_frontend_config *config) {
     return pl_add(pl_mul(config->max_request_bytes, 8), PL_MIB);
 }
 
-size_t pl_ledger_host_bytes(const pl_site_config *config) {
+size_t pl_ledger_host_bytes(const pl_frontend_config *config) {
     size_t pools = pl_add(pl_ledger_pool_bytes(config), PL_ROOM_COUNT * PL_POOL_RESERVE_BYTES);
     return pl_mul(pools, KEPT_FOR_EACH_POOLED_BYTE);
 }
@@ -225,7 +225,7 @@ static pl_flow *upload_to_displace(pl_ledger *l, const pl_flow *needy, int64_t b
 static bool find_room(pl_ledger *l, pl_flow *flow) {
     update_pool(flow);
     bool small = flow->message_bytes <= PL_SMALL_MESSAGE_BYTES;
-    size_t limit = (flow->room == PL_WORK_ROOM ? pl_ledger_pool_bytes(&l->site->config) : 0) +
+    size_t limit = (flow->room == PL_WORK_ROOM ? pl_ledger_pool_bytes(&l->frontend->config) : 0) +
                    (small ? PL_POOL_RESERVE_BYTES : 0);
     while (flow->pooled_bytes > 0 && l->pooled_bytes[flow->room] > limit) {
         pl_flow *slow = upload_to_displace(l, flow, pl_now_ns() - (small ? 0 : PL_MAKE_WAY_AFTER_NS));
@@ -264,7 +264,8 @@ static bool follow_messages(pl_flow *flow, const uint8_t *bytes, size_t count, s
 /* A piece keeps the bytes between it and the call's last one, or else the rest of its chunk. */
 static bool count_data(pl_flow *flow, const uint8_t *bytes, size_t count, uint64_t position) {
     pl_ledger *l = flow->peer->ledger;
-    size_t limit = flow->room == PL_PROBE_ROOM ? PL_PROBE_MESSAGE_BYTES : l->site->config.max_request_bytes;
+    size_t limit =
+        flow->room == PL_PROBE_ROOM ? PL_PROBE_MESSAGE_BYTES : l->frontend->config.max_request_bytes;
     if (flow->verdict != PL_NO_VERDICT || !follow_messages(flow, bytes, count, limit)) return false;
     bool passes_through = flow->is_prompt && flow->last_position == 0 && flow->prefix_bytes == 0 &&
                           count == PL_PREFIX_BYTES + flow->message_bytes;

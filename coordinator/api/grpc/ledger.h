@@ -13,7 +13,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-#include "coordinator/api/site.h"
+#include "coordinator/api/frontend.h"
 
 #define PL_TICKET_HEADER "plimsoll-ticket"
 #define PL_PREFIX_BYTES 5 /* before each message: a flag for compression, and its size */
@@ -81,7 +81,7 @@ struct pl_peer {
 };
 
 struct pl_ledger {
-    pl_site *site;
+    pl_frontend *frontend;
     pthread_mutex_t lock;
     int doorbell; /* an eventfd, rung for the gate when a peer has news */
     TAILQ_HEAD(, pl_peer) claimable, news;
@@ -89,14 +89,14 @@ struct pl_ledger {
     size_t pooled_bytes[PL_ROOM_COUNT];
 };
 
-bool pl_ledger_open(pl_ledger *l, pl_site *site); /* sets errno if it fails; close it even then */
+bool pl_ledger_open(pl_ledger *l, pl_frontend *frontend); /* sets errno if it fails; close it even then */
 void pl_ledger_close(pl_ledger *l);
 
 /* What a flow has to itself, and what all may take beyond that. Small messages have a little more. */
 size_t pl_flow_own_bytes(pl_room room);
-size_t pl_ledger_pool_bytes(const pl_site_config *config);
+size_t pl_ledger_pool_bytes(const pl_frontend_config *config);
 #define PL_POOL_RESERVE_BYTES PL_MIB
-size_t pl_ledger_host_bytes(const pl_site_config *config); /* the most that the pools cost in gRPC */
+size_t pl_ledger_host_bytes(const pl_frontend_config *config); /* the most that the pools cost in gRPC */
 
 /* For the gate */
 

@@ -4,8 +4,8 @@
 #include <grpc/slice.h>
 
 #include "common/base/size.h"
+#include "common/base/utf8.h"
 #include "coordinator/text/folder.h"
-#include "coordinator/text/utf8.h"
 
 static void *take(void *scratch, size_t bytes) {
     return pl_scratch_take(scratch, 1, bytes);

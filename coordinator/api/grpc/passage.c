@@ -88,19 +88,19 @@ static void finish_closing(pl_passage *p) {
 void pl_passage_close(pl_passage *p) {
     if (p->stage >= PL_CLOSING) return;
     pl_passage_set *set = p->set;
-    pl_site *site = set->ledger->site;
+    pl_frontend *frontend = set->ledger->frontend;
     set_awaiting_turn(p, false);
     let_go_of_peer(p);
     watch(&p->outer_side, 0);
     /* The last answers of a server that stops may still reach a slow client. */
-    if (!site->stopping) pl_wire_forget_unsent(&p->wire);
+    if (!frontend->stopping) pl_wire_forget_unsent(&p->wire);
     pl_wire_close(&p->wire);
     free(p->bytes);
     p->bytes = NULL;
 
     LIST_REMOVE(p, in_set);
     LIST_INSERT_HEAD(&set->closing, p, in_set);
-    site->ports[PL_GRPC_PORT].connections = --set->open_count;
+    frontend->ports[PL_GRPC_PORT].connections = --set->open_count;
     set->closing_count++;
     enter_stage(p, PL_CLOSING);
     if (p->inner < 0 || !watch(&p->inner_side, EPOLLIN)) finish_closing(p);
@@ -298,7 +298,8 @@ static void start_relaying(pl_passage *p) {
 void pl_passage_shake_hands(pl_passage *p) {
     set_awaiting_turn(p, false);
     int outcome = pl_wire_shake_hands(&p->wire);
-    if (outcome == PL_WIRE_UNTRUSTED) p->set->ledger->site->ports[PL_GRPC_PORT].refusals[PL_REFUSED_ACCESS]++;
+    if (outcome == PL_WIRE_UNTRUSTED)
+        p->set->ledger->frontend->ports[PL_GRPC_PORT].refusals[PL_REFUSED_ACCESS]++;
     if (outcome == PL_WIRE_BLOCKED) {
         watch_greeting(p, pl_wire_waits_to_write(&p->wire) ? EPOLLOUT : EPOLLIN);
     } else {
@@ -332,7 +333,7 @@ void pl_passage_open(pl_passage_set *set, int socket, uint8_t source) {
                       .outer_side = {.passage = p},
                       .inner_side = {.passage = p}};
     LIST_INSERT_HEAD(&set->open, p, in_set);
-    set->ledger->site->ports[PL_GRPC_PORT].connections = ++set->open_count;
+    set->ledger->frontend->ports[PL_GRPC_PORT].connections = ++set->open_count;
     /* The client speaks first, so a silent one costs gRPC nothing. */
     pl_wire_open(&p->wire, socket, &set->tls) ? watch_greeting(p, EPOLLIN) : pl_passage_close(p);
 }

@@ -9,7 +9,7 @@
 #define MOST_CREDITED_BYTES (8 * PL_MIB)
 
 void pl_rooms_count_refusal(pl_rpc_set *set, pl_refusal reason) {
-    set->site->ports[PL_GRPC_PORT].refusals[reason]++;
+    set->frontend->ports[PL_GRPC_PORT].refusals[reason]++;
     set->crowded |= reason == PL_REFUSED_BUSY;
 }
 
@@ -64,7 +64,7 @@ static void displace(pl_rpc *rpc) {
 
 /* Probes have more places than there are connections, so one that is alone on its own is never displaced. */
 static bool find_place(pl_rpc_set *set, pl_room room, const pl_peer *peer) {
-    const pl_site_config *config = &set->site->config;
+    const pl_frontend_config *config = &set->frontend->config;
     size_t limit = room == PL_WORK_ROOM
                        ? config->max_open_calls
                        : (size_t)config->max_connections[PL_GRPC_PORT] + PL_SPARE_PROBE_CALLS;
@@ -86,7 +86,7 @@ static bool has_only_stale_work(const pl_peer *peer, int64_t now_ns) {
 
 /* A connection with work cannot be closed for a newcomer, so not all of them may have some. */
 static bool find_busy_place(pl_rpc_set *set, const pl_peer *peer) {
-    if (peer->call_counts[PL_WORK_ROOM] > 0 || set->busy_peers < pl_gate_busy_limit(&set->site->config))
+    if (peer->call_counts[PL_WORK_ROOM] > 0 || set->busy_peers < pl_gate_busy_limit(&set->frontend->config))
         return true;
     int64_t now_ns = pl_now_ns();
     pl_rpc *rpc;
@@ -105,7 +105,7 @@ static bool find_busy_place(pl_rpc_set *set, const pl_peer *peer) {
 
 static bool find_room(pl_rpc *rpc, pl_room room) {
     pl_rpc_set *set = rpc->set;
-    const pl_site_config *config = &set->site->config;
+    const pl_frontend_config *config = &set->frontend->config;
     if (!find_place(set, room, rpc->peer))
         return pl_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED,
                              "the server has its limit of %u open calls; retry later",
@@ -143,7 +143,7 @@ bool pl_rooms_admit(pl_rpc *rpc, const pl_method *method, uint32_t stream) {
 void pl_rooms_obey_verdict(pl_rpc *rpc) {
     pl_verdict verdict = rpc->flow.verdict;
     if (verdict == PL_NO_VERDICT || rpc->aborted) return;
-    const pl_site_config *config = &rpc->set->site->config;
+    const pl_frontend_config *config = &rpc->set->frontend->config;
     if (rpc->flow.room == PL_PROBE_ROOM && verdict == PL_NO_ROOM) {
         displace(rpc);
         return;
@@ -204,7 +204,7 @@ static bool is_late_with_reading(const pl_rpc *rpc, int64_t now_ns, int64_t pati
 }
 
 static void keep_deadlines(pl_rpc *rpc, int64_t now_ns) {
-    const pl_site_config *config = &rpc->set->site->config;
+    const pl_frontend_config *config = &rpc->set->frontend->config;
     int64_t patience_ns =
         rpc->flow.room == PL_PROBE_ROOM ? pl_brief_patience_ns(config) : pl_patience_ns(config);
     unsigned seconds = (unsigned)(patience_ns / PL_SECOND_NS);
@@ -223,7 +223,7 @@ static void keep_deadlines(pl_rpc *rpc, int64_t now_ns) {
 }
 
 void pl_rooms_tend(pl_rpc_set *set) {
-    uint64_t queue_refusals = pl_engine_statistics(set->site->engine).queue_refusals;
+    uint64_t queue_refusals = pl_engine_statistics(set->frontend->engine).queue_refusals;
     set->crowded |= queue_refusals != set->queue_refusals;
     set->queue_refusals = queue_refusals;
     int64_t now_ns = pl_now_ns();

@@ -10,25 +10,25 @@
 #define LEAVING_NS (2 * PL_SECOND_NS) /* for a client to read that it should go, and for gRPC to let go */
 
 /* The port's connections, less a few for those that gRPC has yet to let go of. */
-static uint32_t open_limit(const pl_site_config *config) {
+static uint32_t open_limit(const pl_frontend_config *config) {
     uint32_t all = config->max_connections[PL_GRPC_PORT];
     return all - PL_MIN(all / 8, PL_SPARE_PROBE_CALLS / 2U);
 }
 
-uint32_t pl_gate_spare_limit(const pl_site_config *config) {
+uint32_t pl_gate_spare_limit(const pl_frontend_config *config) {
     return PL_MIN(open_limit(config) / 4, (uint32_t)PL_SPARE_PROBE_CALLS);
 }
 
-uint32_t pl_gate_busy_limit(const pl_site_config *config) {
+uint32_t pl_gate_busy_limit(const pl_frontend_config *config) {
     return open_limit(config) - pl_gate_spare_limit(config);
 }
 
-static const pl_site_config *config_of(const pl_passage_set *set) {
-    return &set->ledger->site->config;
+static const pl_frontend_config *config_of(const pl_passage_set *set) {
+    return &set->ledger->frontend->config;
 }
 
 static void count_refusal(pl_passage_set *set, pl_refusal reason) {
-    set->ledger->site->ports[PL_GRPC_PORT].refusals[reason]++;
+    set->ledger->frontend->ports[PL_GRPC_PORT].refusals[reason]++;
 }
 
 /* Making way */
@@ -120,7 +120,7 @@ void pl_roster_shake_hands(pl_passage_set *set) {
 /* Deadlines */
 
 static bool is_late(const pl_passage *p, int64_t now_ns) {
-    const pl_site_config *config = config_of(p->set);
+    const pl_frontend_config *config = config_of(p->set);
     if (!p->inbound.greeted) return now_ns - p->opened_ns > pl_brief_patience_ns(config);
     /* It reads nothing, or gRPC has passed over one of its calls in silence and it can send no more. */
     int64_t stalled_since_ns = p->peer->blocked ? p->moved_ns : PL_MAX(p->moved_ns, used_ns(p));

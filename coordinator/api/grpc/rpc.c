@@ -11,18 +11,18 @@
 #define MOST_WAITING_STATUSES 64
 
 /* A token id takes one byte on the wire at the least, and four once unpacked. */
-size_t pl_rpc_scratch_bytes(const pl_site_config *config) {
+size_t pl_rpc_scratch_bytes(const pl_frontend_config *config) {
     return pl_add(pl_mul(config->max_request_bytes, 4), 2 * PL_MIB);
 }
 
 /* What methods call */
 
 pl_engine *pl_rpc_engine(const pl_rpc *rpc) {
-    return rpc->set->site->engine;
+    return rpc->set->frontend->engine;
 }
 
-pl_site *pl_rpc_site(const pl_rpc *rpc) {
-    return rpc->set->site;
+pl_frontend *pl_rpc_frontend(const pl_rpc *rpc) {
+    return rpc->set->frontend;
 }
 
 bool pl_rpc_wants_statuses(const pl_rpc *rpc) {
@@ -172,7 +172,7 @@ static void destroy(pl_rpc *rpc) {
     TAILQ_REMOVE(&rpc->set->all, rpc, in_set);
     pl_rooms_leave(rpc);
     pl_peer_release(rpc->peer);
-    if (rpc->method && !rpc->method->informative) pl_counter_advance(&rpc->set->site->ended);
+    if (rpc->method && !rpc->method->informative) pl_counter_advance(&rpc->set->frontend->ended);
     drop_message(&rpc->request);
     drop_message(&rpc->reply);
     grpc_call_unref(rpc->call);
@@ -274,7 +274,7 @@ static pl_text header_value(const grpc_metadata_array *headers, const char *name
 }
 
 static void admit(pl_rpc *rpc, const pl_method *method, pl_text path, const grpc_metadata_array *headers) {
-    pl_site *site = rpc->set->site;
+    pl_frontend *frontend = rpc->set->frontend;
     pl_text authorization = header_value(headers, "authorization");
     uint32_t stream = 0;
     rpc->peer = pl_ledger_claim(rpc->set->ledger, header_value(headers, PL_TICKET_HEADER), &stream);
@@ -284,20 +284,20 @@ static void admit(pl_rpc *rpc, const pl_method *method, pl_text path, const grpc
         pl_rooms_count_refusal(rpc->set, PL_REFUSED_TOO_LARGE);
         pl_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED,
                       "the call's metadata takes more than one frame; send less");
-    } else if (!(method && method->keyless) && !pl_access_admits(&site->access, authorization)) {
+    } else if (!(method && method->keyless) && !pl_access_admits(&frontend->access, authorization)) {
         pl_rooms_count_refusal(rpc->set, PL_REFUSED_ACCESS);
         pl_rpc_refuse(rpc, GRPC_STATUS_UNAUTHENTICATED, PL_NO_KEY_TEXT);
     } else if (!method) {
         pl_rpc_refuse(rpc, GRPC_STATUS_UNIMPLEMENTED,
                       "there is no method %.*s; reflection lists those served", PL_QUOTE(path));
-    } else if (site->stopping && !method->informative) {
+    } else if (frontend->stopping && !method->informative) {
         pl_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, PL_STOPPING_TEXT);
     } else if (pl_rooms_admit(rpc, method, stream)) {
         const pl_buffer *certificate = &rpc->peer->certificate;
         rpc->method = method;
-        rpc->tenant = pl_access_tenant(&site->access, authorization,
+        rpc->tenant = pl_access_tenant(&frontend->access, authorization,
                                        (pl_slice){pl_buffer_text(certificate), certificate->size});
-        if (!method->informative) pl_counter_advance(&site->begun);
+        if (!method->informative) pl_counter_advance(&frontend->begun);
     }
 }
 
@@ -323,7 +323,7 @@ void pl_rpc_open(pl_rpc_set *set, grpc_call *call, pl_text path, const grpc_meta
         .on_worked = {on_worked, rpc},
 
         .job = {.run = work_in_background, .context = rpc},
-        .scratch = {.limit_bytes = pl_rpc_scratch_bytes(&set->site->config)},
+        .scratch = {.limit_bytes = pl_rpc_scratch_bytes(&set->frontend->config)},
     };
     TAILQ_INSERT_TAIL(&set->all, rpc, in_set);
 

@@ -18,7 +18,7 @@
 
 /* One server's calls, and what they share. */
 typedef struct {
-    pl_site *site;
+    pl_frontend *frontend;
     pl_ledger *ledger;
     pl_background *background;
     TAILQ_HEAD(, pl_rpc) all; /* the oldest first */
@@ -74,7 +74,7 @@ void pl_rpc_poll_all(pl_rpc_set *set);                /* runs the methods that a
 void pl_rpc_cancel_all(pl_rpc_set *set);              /* as UNAVAILABLE */
 /* Ends a call that is not `working` at once, even in the middle of a message. The text must be ASCII. */
 void pl_rpc_abort(pl_rpc *rpc, grpc_status_code code, const char *format, ...) PL_PRINTF(3, 4);
-size_t pl_rpc_scratch_bytes(const pl_site_config *config); /* the most that a hook takes */
+size_t pl_rpc_scratch_bytes(const pl_frontend_config *config); /* the most that a hook takes */
 
 /* rooms.c */
 

@@ -11,7 +11,7 @@
 #include "coordinator/api/grpc/frames.h"
 #include "coordinator/api/grpc/gate.h"
 #include "coordinator/api/grpc/rpc.h"
-#include "coordinator/api/inference/inference.h"
+#include "coordinator/api/open_inference/inference.h"
 #include "coordinator/net/library.h"
 
 #define ACCEPTORS 32 /* arrivals taken in one pass over a busy queue */
@@ -66,17 +66,17 @@ static size_t library_connection_bytes(void) {
     return TRANSPORT_BYTES + call_bytes(PL_PROBE_ROOM) + HEAD_BYTES;
 }
 
-static size_t calls_bytes(const pl_site_config *config) {
+static size_t calls_bytes(const pl_frontend_config *config) {
     size_t calls = pl_add(pl_mul(config->max_open_calls, call_bytes(PL_WORK_ROOM)),
                           PL_SPARE_PROBE_CALLS * call_bytes(PL_PROBE_ROOM));
     return pl_add(calls, pl_ledger_host_bytes(config));
 }
 
-size_t pl_grpc_connection_bytes(const pl_site_config *config) {
+size_t pl_grpc_connection_bytes(const pl_frontend_config *config) {
     return pl_gate_connection_bytes(config) + library_connection_bytes();
 }
 
-size_t pl_grpc_host_bytes(const pl_site_config *config) {
+size_t pl_grpc_host_bytes(const pl_frontend_config *config) {
     size_t hook =
         pl_add(config->max_request_bytes, pl_rpc_scratch_bytes(config)); /* on each of two threads */
     size_t fixed = LIBRARY_BYTES + PL_INFERENCE_WORK_BYTES + PL_REPLY_POOL_BYTES;
@@ -86,7 +86,7 @@ size_t pl_grpc_host_bytes(const pl_site_config *config) {
 /* The last bound on what clients can make gRPC hold. Near it gRPC fails calls of its own choosing, so the
  * gate and the rooms keep well below. */
 static void fit_quota(pl_grpc_server *server) {
-    const pl_site_config *config = &server->calls.site->config;
+    const pl_frontend_config *config = &server->calls.frontend->config;
     size_t bytes = pl_add(calls_bytes(config),
                           pl_mul(config->max_connections[PL_GRPC_PORT], library_connection_bytes()));
     if (bytes != server->quota_bytes) grpc_resource_quota_resize(server->quota, bytes);
@@ -144,7 +144,7 @@ static void serve_until_closing(pl_grpc_server *server) {
         fit_quota(server);
         pl_rooms_tend(&server->calls);
         pl_rpc_poll_all(&server->calls);
-        if (server->calls.site->overdue) pl_rpc_cancel_all(&server->calls);
+        if (server->calls.frontend->overdue) pl_rpc_cancel_all(&server->calls);
     }
 }
 
@@ -238,13 +238,13 @@ static void destroy(pl_grpc_server *server) {
     pl_grpc_library_close();
 }
 
-pl_grpc_server *pl_grpc_start(pl_site *site, uint16_t port, pl_status *st) {
+pl_grpc_server *pl_grpc_start(pl_frontend *frontend, uint16_t port, pl_status *st) {
     pl_grpc_server *server = malloc(sizeof *server);
     if (!server) {
         pl_fail_memory(st);
         return NULL;
     }
-    *server = (pl_grpc_server){.calls = {.site = site, .ledger = &server->ledger},
+    *server = (pl_grpc_server){.calls = {.frontend = frontend, .ledger = &server->ledger},
                                .port = port,
                                .accept_lock = PTHREAD_MUTEX_INITIALIZER,
                                .on_shutdown = {on_shutdown, server}};
@@ -256,7 +256,8 @@ pl_grpc_server *pl_grpc_start(pl_site *site, uint16_t port, pl_status *st) {
     server->grpc = create_grpc_server(server->quota);
     grpc_server_register_completion_queue(server->grpc, server->queue, NULL);
     grpc_server_start(server->grpc);
-    if (pl_ledger_open(&server->ledger, site) || pl_fail(st, PL_IO, PL_NO_DESCRIPTOR_FORMAT, strerror(errno)))
+    if (pl_ledger_open(&server->ledger, frontend) ||
+        pl_fail(st, PL_IO, PL_NO_DESCRIPTOR_FORMAT, strerror(errno)))
         server->calls.background = pl_background_start(st);
     if (server->calls.background && start_gate(server, st) && start_loop(server, st)) return server;
 

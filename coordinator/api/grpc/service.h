@@ -10,8 +10,8 @@
 #include <grpc/status.h>
 
 #include "common/base/size.h"
+#include "coordinator/api/frontend.h"
 #include "coordinator/api/grpc/message.h"
-#include "coordinator/api/site.h"
 
 #define PL_NO_MEMORY_TEXT "the server is out of memory"
 
@@ -53,7 +53,7 @@ extern const pl_service pl_plimsoll_service, pl_open_inference_service, pl_healt
 const pl_method *pl_method_find(pl_text path, const pl_service **service);
 
 pl_engine *pl_rpc_engine(const pl_rpc *rpc);
-pl_site *pl_rpc_site(const pl_rpc *rpc);
+pl_frontend *pl_rpc_frontend(const pl_rpc *rpc);
 pl_tenant pl_rpc_tenant(const pl_rpc *rpc);    /* who is calling, by their key and certificate */
 bool pl_rpc_wants_statuses(const pl_rpc *rpc); /* Triton's header: any failure is to end the stream */
 void *pl_rpc_state(pl_rpc *rpc);               /* zeroed at first, and kept for the whole call */

@@ -26,8 +26,8 @@ static bool names_host(const char *authority, const char *host) {
     return strlen(host) == name.size && strncasecmp(name.data, host, name.size) == 0;
 }
 
-/* Whether `host` is an address, or a name that no other site can point here. */
-static bool is_own_host(const pl_site_config *config, const char *host) {
+/* Whether `host` is an address, or a name that no other frontend can point here. */
+static bool is_own_host(const pl_frontend_config *config, const char *host) {
     const char *last_label = strrchr(host, '.') ? strrchr(host, '.') + 1 : host;
     char machine[HOST_NAME_MAX + 1] = "";
     if (host[0] == '[' || inet_pton(AF_INET, host, &(struct in_addr){0}) == 1 ||
@@ -40,15 +40,15 @@ static bool is_own_host(const pl_site_config *config, const char *host) {
     return gethostname(machine, sizeof machine - 1) == 0 && names_host(machine, host);
 }
 
-/* A site can point its own name at 127.0.0.1, and a browser then takes this server for part of that site.
- * Where no key or certificate stands in its way, only the name gives it away. */
+/* A frontend can point its own name at 127.0.0.1, and a browser then takes this server for part of that
+ * frontend. Where no key or certificate stands in its way, only the name gives it away. */
 static bool check_host(pl_exchange *x) {
-    const pl_site *site = x->set->site;
+    const pl_frontend *frontend = x->set->frontend;
     pl_text given = host_in(header_text(x, "Host").data);
     if (!x->set->checks_host || given.size == 0) return true;
     char host[NI_MAXHOST];
     snprintf(host, sizeof host, "%.*s", (int)given.size, given.data);
-    return (given.size < sizeof host && is_own_host(&site->config, host)) ||
+    return (given.size < sizeof host && is_own_host(&frontend->config, host)) ||
            pl_exchange_refuse(
                x, 403,
                "a server with no key does not answer to the name %.100s; call it as localhost, "
@@ -62,9 +62,10 @@ static bool is_own_origin(const pl_exchange *x, const char *origin) {
            (authority && strcasecmp(authority + 3, header_text(x, "Host").data) == 0);
 }
 
-/* A browser lets any page post to any address, so other sites' pages are refused unless they were allowed. */
+/* A browser lets any page post to any address, so other frontends' pages are refused unless they were
+ * allowed. */
 static bool check_origin(pl_exchange *x) {
-    const pl_site_config *config = &x->set->site->config;
+    const pl_frontend_config *config = &x->set->frontend->config;
     const char *origin = pl_exchange_header(x, "Origin");
     if (!origin || is_own_origin(x, origin)) return true;
     for (size_t i = 0; i < config->origin_count && !x->origin; i++)
@@ -102,15 +103,15 @@ static bool refuse_on_metrics_port(pl_exchange *x) {
 /* The metrics port never has TLS. Where the others do, it neither asks for a key nor serves what one guards.
  */
 static bool check_privacy(pl_exchange *x, const pl_route *route, bool metrics_port) {
-    const pl_site *site = x->set->site;
-    bool guarded = site->access.key_count > 0 || site->access.authorities.size > 0;
-    return !(metrics_port && site->config.tls && guarded) || (route && route->keyless) ||
+    const pl_frontend *frontend = x->set->frontend;
+    bool guarded = frontend->access.key_count > 0 || frontend->access.authorities.size > 0;
+    return !(metrics_port && frontend->config.tls && guarded) || (route && route->keyless) ||
            refuse_on_metrics_port(x);
 }
 
 /* An unknown path needs a key too, so that nothing can be learned without one. */
 static bool check_access(pl_exchange *x, const pl_route *route, bool metrics_port) {
-    const pl_access *access = &x->set->site->access;
+    const pl_access *access = &x->set->frontend->access;
     if (route && route->keyless) return true;
     bool needs_certificate = access->authorities.size > 0;
     pl_slice certificate = needs_certificate ? trusted_certificate(x) : pl_slice_of("");

@@ -33,7 +33,7 @@ struct pl_client {
 /* The division of a port's connections */
 
 static uint32_t limit_of(const pl_client_set *set) {
-    return set->site->config.max_connections[set->kind];
+    return set->frontend->config.max_connections[set->kind];
 }
 
 /* What calls leave for probes, for new clients, and for `turnover`. */
@@ -120,8 +120,8 @@ pl_client *pl_client_open(pl_client_set *set, int socket, const struct sockaddr 
     make_room(set, 1);
     *c = (pl_client){.set = set, .socket = socket, .source = source_of(peer)};
     LIST_INSERT_HEAD(&set->all, c, in_all);
-    set->site->ports[set->kind].connections = ++set->count;
-    uint32_t seconds = PL_MIN(PL_GREETING_SECONDS, set->site->config.idle_seconds);
+    set->frontend->ports[set->kind].connections = ++set->count;
+    uint32_t seconds = PL_MIN(PL_GREETING_SECONDS, set->frontend->config.idle_seconds);
     pl_client_update(c, PL_CLIENT_OWES, false, pl_now_ns() + seconds * PL_SECOND_NS);
     return c;
 }
@@ -178,7 +178,7 @@ static void forget(pl_client *c) {
     leave_line(c);
     LIST_REMOVE(c, in_all);
     set->cut_count -= c->cut;
-    set->site->ports[set->kind].connections = --set->count;
+    set->frontend->ports[set->kind].connections = --set->count;
     free(c);
 }
 
@@ -189,7 +189,7 @@ static void reset_on_close(const pl_client *c) {
 void pl_client_cut(pl_client *c, pl_refusal reason) {
     if (!c || c->cut) return;
     if (c->state != PL_CLIENT_RESTS || reason != PL_REFUSED_TOO_SLOW)
-        c->set->site->ports[c->set->kind].refusals[reason]++;
+        c->set->frontend->ports[c->set->kind].refusals[reason]++;
     leave_line(c);
     c->cut = true;
     c->set->cut_count++;
@@ -208,7 +208,7 @@ static bool linger(pl_client *c) {
     c->lingers = true;
     shutdown(copy, SHUT_WR);
     pl_client_update(c, PL_CLIENT_OWES, false,
-                     pl_now_ns() + c->set->site->config.idle_seconds * PL_SECOND_NS);
+                     pl_now_ns() + c->set->frontend->config.idle_seconds * PL_SECOND_NS);
     return true;
 }
 
@@ -243,11 +243,12 @@ static bool follow_limit(pl_client_set *set) {
     return true;
 }
 
-bool pl_clients_listen(pl_client_set *set, pl_site *site, pl_port_kind kind, uint16_t *port, pl_status *st) {
-    *set = (pl_client_set){.site = site, .kind = kind};
+bool pl_clients_listen(pl_client_set *set, pl_frontend *frontend, pl_port_kind kind, uint16_t *port,
+                       pl_status *st) {
+    *set = (pl_client_set){.frontend = frontend, .kind = kind};
     TAILQ_INIT(&set->known.members);
     for (size_t i = 0; i < PL_COUNT(set->strangers); i++) TAILQ_INIT(&set->strangers[i].members);
-    set->listener = pl_address_listen(site->config.host, port,
+    set->listener = pl_address_listen(frontend->config.host, port,
                                       kind == PL_MAIN_PORT ? "--http-port" : "--metrics-port", st);
     return set->listener >= 0 &&
            ((pl_port_bound_buffers(set->listener) && follow_limit(set)) ||
@@ -262,7 +263,7 @@ bool pl_clients_may_accept(const pl_client_set *set) {
 static void report_health(pl_client_set *set, int error) {
     if (error == 0 || set->failing_ns == 0) set->failing_ns = error ? pl_now_ns() : 0;
     bool dead = error != 0 && pl_now_ns() - set->failing_ns > DEAD_AFTER_NS;
-    if (atomic_exchange(&set->site->ports[set->kind].dead, dead) == dead) return;
+    if (atomic_exchange(&set->frontend->ports[set->kind].dead, dead) == dead) return;
     if (dead) {
         pl_log(PL_WARNING, "the %s port cannot take connections: %s; the probes fail until it can",
                pl_port_name(set->kind), strerror(error));

@@ -10,7 +10,7 @@
 #include <sys/queue.h>
 #include <sys/socket.h>
 
-#include "coordinator/api/site.h"
+#include "coordinator/api/frontend.h"
 
 #define PL_SOURCE_BITS 8
 /* More than a handshake with its certificates and a request's head take together. */
@@ -26,7 +26,7 @@ typedef struct {
 } pl_client_line;
 
 typedef struct {
-    pl_site *site;
+    pl_frontend *frontend;
     pl_port_kind kind;
     int listener;
     uint32_t backlog;
@@ -46,7 +46,8 @@ typedef enum {
 } pl_client_state;
 
 /* A `port` of 0 becomes the one that was taken. Close the set after a failure too. */
-bool pl_clients_listen(pl_client_set *set, pl_site *site, pl_port_kind kind, uint16_t *port, pl_status *st);
+bool pl_clients_listen(pl_client_set *set, pl_frontend *frontend, pl_port_kind kind, uint16_t *port,
+                       pl_status *st);
 void pl_clients_close(pl_client_set *set); /* once each client has been released */
 
 /* How many of a port's connections may be serving calls. */

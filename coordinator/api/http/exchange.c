@@ -21,12 +21,12 @@
 #define PROBE_POOL_BYTES (4 * PL_MIB)
 
 /* Token ids take up to twice their text, and prompts 40 bytes each. */
-static size_t scratch_limit_bytes(const pl_site_config *config) {
+static size_t scratch_limit_bytes(const pl_frontend_config *config) {
     return pl_add(pl_mul(config->max_request_bytes, 2), 4 * PL_MIB);
 }
 
 /* One large request is handled at a time, and one large reply is made. */
-size_t pl_exchanges_host_bytes(const pl_site_config *config, pl_port_kind kind) {
+size_t pl_exchanges_host_bytes(const pl_frontend_config *config, pl_port_kind kind) {
     if (kind == PL_METRICS_PORT) return PROBE_POOL_BYTES;
     size_t request = pl_add(pl_parse_limit_bytes(config), scratch_limit_bytes(config));
     return pl_add(pl_add(pl_upload_pool_bytes(config), request), 2 * CALL_POOL_BYTES + PROBE_POOL_BYTES);
@@ -93,7 +93,7 @@ void pl_exchanges_tend(pl_exchange_set *set) {
         }
     }
     pl_uploads_tend(set);
-    if (set->site->overdue) end_overdue(set);
+    if (set->frontend->overdue) end_overdue(set);
 }
 
 /* Sharing the pools */
@@ -115,7 +115,7 @@ bool pl_exchanges_share_tenant(const pl_exchange *a, const pl_exchange *b) {
 /* The request */
 
 static void receive(pl_exchange *x) {
-    x->scratch.limit_bytes = scratch_limit_bytes(&x->set->site->config);
+    x->scratch.limit_bytes = scratch_limit_bytes(&x->set->frontend->config);
     x->route->receive(x);
     x->ended |= !x->route->produce;
     json_decref(x->parsed);
@@ -141,13 +141,13 @@ static void receive_in_background(void *exchange) {
 static bool begin_serving(pl_exchange *x) {
     pl_exchange_set *set = x->set;
     if (x->route->probe || !x->admitted) return true;
-    const pl_site_config *config = &set->site->config;
+    const pl_frontend_config *config = &set->frontend->config;
     uint32_t room = pl_clients_call_room(config->max_connections[set->kind]), calls = config->max_open_calls;
     if (set->serving_count >= PL_MIN(room, calls))
         return pl_exchange_refuse(x, 429, "the server has its limit of %u open requests; retry later%s",
                                   PL_MIN(room, calls), room < calls ? ", or raise its ulimit -n" : "");
-    if (set->site->stopping) return pl_exchange_refuse(x, 503, PL_STOPPING_TEXT);
-    pl_counter_advance(&set->site->begun);
+    if (set->frontend->stopping) return pl_exchange_refuse(x, 503, PL_STOPPING_TEXT);
+    pl_counter_advance(&set->frontend->begun);
     LIST_INSERT_HEAD(&set->serving, x, in_serving);
     set->serving_count++;
     x->serving = true;
@@ -276,7 +276,7 @@ void pl_exchange_close(pl_exchange *x) {
     if (x->serving) {
         LIST_REMOVE(x, in_serving);
         set->serving_count--;
-        pl_counter_advance(&set->site->ended);
+        pl_counter_advance(&set->frontend->ended);
     }
     pl_upload_drop(x);
     drop_output(x);
@@ -286,12 +286,12 @@ void pl_exchange_close(pl_exchange *x) {
 
 /* The set */
 
-bool pl_exchanges_open(pl_exchange_set *set, pl_site *site, pl_port_kind kind, pl_status *st) {
+bool pl_exchanges_open(pl_exchange_set *set, pl_frontend *frontend, pl_port_kind kind, pl_status *st) {
     /* Under TLS, a browser checks the name against the certificate itself. */
-    bool guarded = site->access.key_count > 0 || (site->config.tls && kind == PL_MAIN_PORT);
-    *set = (pl_exchange_set){.site = site,
+    bool guarded = frontend->access.key_count > 0 || (frontend->config.tls && kind == PL_MAIN_PORT);
+    *set = (pl_exchange_set){.frontend = frontend,
                              .kind = kind,
-                             .checks_host = !guarded && pl_address_is_loopback(site->config.host),
+                             .checks_host = !guarded && pl_address_is_loopback(frontend->config.host),
                              .doorbell = -1,
                              .call_replies.limit_bytes = CALL_POOL_BYTES,
                              .probe_replies.limit_bytes = PROBE_POOL_BYTES,

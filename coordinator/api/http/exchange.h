@@ -21,7 +21,7 @@ typedef struct {
 } pl_reply_pool;
 
 typedef struct {
-    pl_site *site;
+    pl_frontend *frontend;
     pl_port_kind kind;
     bool checks_host;          /* the port trusts whoever is on this machine, so it must know its own name */
     pl_background *background; /* NULL on the metrics port, which takes no bodies */
@@ -85,12 +85,12 @@ struct pl_exchange {
 };
 
 /* Close the set after a failure too. */
-bool pl_exchanges_open(pl_exchange_set *set, pl_site *site, pl_port_kind kind, pl_status *st);
+bool pl_exchanges_open(pl_exchange_set *set, pl_frontend *frontend, pl_port_kind kind, pl_status *st);
 void pl_exchanges_tend(pl_exchange_set *set);    /* run it on each turn of the loop */
 void pl_exchanges_abandon(pl_exchange_set *set); /* leaves none suspended, so that the daemons can stop */
 void pl_exchanges_close(pl_exchange_set *set);
 /* Beyond what each connection holds. */
-size_t pl_exchanges_host_bytes(const pl_site_config *config, pl_port_kind kind);
+size_t pl_exchanges_host_bytes(const pl_frontend_config *config, pl_port_kind kind);
 
 /* admission.c: makes an exchange from a request's head, and refuses what the head alone rules out. */
 pl_exchange *pl_exchange_open(pl_exchange_set *set, struct MHD_Connection *connection, const char *method,
@@ -104,7 +104,7 @@ bool pl_exchange_answers_at_once(const pl_exchange *x); /* without reading the b
 bool pl_upload_take(pl_exchange *x, const char *piece, size_t *size);
 void pl_upload_drop(pl_exchange *x);
 void pl_uploads_tend(pl_exchange_set *set);
-size_t pl_upload_pool_bytes(const pl_site_config *config);
+size_t pl_upload_pool_bytes(const pl_frontend_config *config);
 
 /* replies.c */
 pl_reply_pool *pl_reply_pool_of(const pl_exchange *x);
@@ -123,5 +123,5 @@ void pl_exchange_keep_pace(pl_exchange *x, size_t moved_bytes);
 bool pl_exchanges_share_tenant(const pl_exchange *a, const pl_exchange *b);
 
 /* response.c */
-size_t pl_parse_limit_bytes(const pl_site_config *config);
+size_t pl_parse_limit_bytes(const pl_frontend_config *config);
 void pl_exchange_add_headers(const pl_exchange *x, struct MHD_Response *response);

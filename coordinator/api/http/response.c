@@ -2,12 +2,12 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "common/base/json_request.h"
 #include "coordinator/api/http/exchange.h"
+#include "coordinator/util/json_request.h"
 #include "coordinator/api/json_text.h"
 
-pl_site *pl_exchange_site(const pl_exchange *x) {
-    return x->set->site;
+pl_frontend *pl_exchange_frontend(const pl_exchange *x) {
+    return x->set->frontend;
 }
 
 void *pl_exchange_state(pl_exchange *x) {
@@ -39,14 +39,14 @@ pl_scratch *pl_exchange_scratch(pl_exchange *x) {
 }
 
 /* Enough for a request that is all token ids of five digits. */
-size_t pl_parse_limit_bytes(const pl_site_config *config) {
+size_t pl_parse_limit_bytes(const pl_frontend_config *config) {
     return pl_add(pl_mul(config->max_request_bytes, 10), PL_MIB);
 }
 
 json_t *pl_exchange_parse(pl_exchange *x, pl_text text) {
     PL_ASSERT(!x->parsed);
     pl_status st = {0};
-    x->parsed = pl_json_parse_request(text.data, text.size, pl_parse_limit_bytes(&x->set->site->config),
+    x->parsed = pl_json_parse_request(text.data, text.size, pl_parse_limit_bytes(&x->set->frontend->config),
                                       "the request", &st);
     if (json_is_object(x->parsed)) return x->parsed;
     if (x->parsed) pl_fail(&st, PL_INVALID, "the request must be a JSON object");
@@ -56,7 +56,7 @@ json_t *pl_exchange_parse(pl_exchange *x, pl_text text) {
 
 const char *pl_exchange_find_model(pl_exchange *x, pl_text name) {
     pl_status st = {0};
-    const char *served = pl_site_find_model(x->set->site, name, &st);
+    const char *served = pl_frontend_find_model(x->set->frontend, name, &st);
     if (!served) pl_exchange_refuse(x, 404, "%s", st.text);
     return served;
 }
@@ -132,7 +132,7 @@ static bool end_with_error(pl_exchange *x, unsigned status, const char *message)
 }
 
 static void count_refusal(const pl_exchange *x, unsigned status) {
-    _Atomic uint64_t *refusals = x->set->site->ports[x->set->kind].refusals;
+    _Atomic uint64_t *refusals = x->set->frontend->ports[x->set->kind].refusals;
     switch (status) {
     case 401:
     case 403: refusals[PL_REFUSED_ACCESS]++; break;

@@ -9,8 +9,8 @@
  * but for the `receive` of a route that is `slow`, or of a large request. */
 #pragma once
 
+#include "coordinator/api/frontend.h"
 #include "coordinator/api/scratch.h"
-#include "coordinator/api/site.h"
 
 #define PL_JSON_TYPE "application/json"
 #define PL_EVENTS_TYPE "text/event-stream; charset=utf-8"
@@ -39,7 +39,7 @@ typedef struct {
  * any. */
 const pl_route *pl_route_find(const char *method, const char *path, pl_text *wildcard, const char **allowed);
 
-pl_site *pl_exchange_site(const pl_exchange *x);
+pl_frontend *pl_exchange_frontend(const pl_exchange *x);
 void *pl_exchange_state(pl_exchange *x); /* zeroed at first */
 bool pl_exchange_admitted(const pl_exchange *x);
 pl_tenant pl_exchange_tenant(const pl_exchange *x);

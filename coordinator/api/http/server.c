@@ -33,16 +33,16 @@ struct pl_http_server {
     port_loop loops[PL_HTTP_PORT_COUNT];
 };
 
-static bool has_tls(const pl_site_config *config, pl_port_kind kind) {
+static bool has_tls(const pl_frontend_config *config, pl_port_kind kind) {
     return config->tls && kind == PL_MAIN_PORT;
 }
 
-size_t pl_http_connection_bytes(const pl_site_config *config, pl_port_kind kind) {
+size_t pl_http_connection_bytes(const pl_frontend_config *config, pl_port_kind kind) {
     return LIBRARY_BYTES + EXCHANGE_BYTES + PL_SMALL_MESSAGE_BYTES +
            (has_tls(config, kind) ? PL_TLS_SESSION_BYTES : 0);
 }
 
-size_t pl_http_host_bytes(const pl_site_config *config, pl_port_kind kind) {
+size_t pl_http_host_bytes(const pl_frontend_config *config, pl_port_kind kind) {
     return pl_exchanges_host_bytes(config, kind);
 }
 
@@ -65,7 +65,7 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
 }
 
 static int64_t idle_ns(const port_loop *loop) {
-    return loop->clients.site->config.idle_seconds * PL_SECOND_NS;
+    return loop->clients.frontend->config.idle_seconds * PL_SECOND_NS;
 }
 
 /* Called for a request's head, for each piece of its body, and then until it has a response. */
@@ -155,8 +155,8 @@ static void *run_loop(void *context) {
 /* Starting and stopping */
 
 static bool start_daemon(port_loop *loop, pl_status *st) {
-    const pl_site *site = loop->clients.site;
-    const pl_access *access = &site->access;
+    const pl_frontend *frontend = loop->clients.frontend;
+    const pl_access *access = &frontend->access;
     bool tls = loop->tls;
     struct MHD_OptionItem tls_options[] = {
         {tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, access->certificate.data},
@@ -167,14 +167,14 @@ static bool start_daemon(port_loop *loop, pl_status *st) {
         {MHD_OPTION_END, 0, NULL}};
     unsigned flags =
         MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | (tls ? MHD_USE_TLS : 0);
-    uint32_t connections = site->config.max_connections[loop->clients.kind];
+    uint32_t connections = frontend->config.max_connections[loop->clients.kind];
     /* clang-format off */
     loop->daemon = MHD_start_daemon(flags, 0, NULL, NULL, on_request, loop,
                                     MHD_OPTION_NOTIFY_CONNECTION, on_connection, loop,
                                     MHD_OPTION_NOTIFY_COMPLETED, on_request_end, loop,
                                     MHD_OPTION_CONNECTION_LIMIT, connections,
                                     MHD_OPTION_CONNECTION_MEMORY_LIMIT, LIBRARY_BYTES,
-                                    MHD_OPTION_CONNECTION_TIMEOUT, site->config.idle_seconds,
+                                    MHD_OPTION_CONNECTION_TIMEOUT, frontend->config.idle_seconds,
                                     MHD_OPTION_ARRAY, tls_options,
                                     MHD_OPTION_END);
     /* clang-format on */
@@ -183,14 +183,15 @@ static bool start_daemon(port_loop *loop, pl_status *st) {
                    loop->port, tls ? ", and the certificate" : "");
 }
 
-static bool start_loop(port_loop *loop, pl_site *site, pl_port_kind kind, uint16_t port, pl_status *st) {
+static bool start_loop(port_loop *loop, pl_frontend *frontend, pl_port_kind kind, uint16_t port,
+                       pl_status *st) {
     loop->port = port;
     loop->opened = true;
-    loop->tls = has_tls(&site->config, kind);
+    loop->tls = has_tls(&frontend->config, kind);
     loop->clients.listener = loop->handshakes.events = -1;
-    if (!pl_exchanges_open(&loop->exchanges, site, kind, st) ||
+    if (!pl_exchanges_open(&loop->exchanges, frontend, kind, st) ||
         (loop->tls && !pl_handshakes_open(&loop->handshakes, st)) ||
-        !pl_clients_listen(&loop->clients, site, kind, &loop->port, st) || !start_daemon(loop, st))
+        !pl_clients_listen(&loop->clients, frontend, kind, &loop->port, st) || !start_daemon(loop, st))
         return false;
     int error = pthread_create(&loop->thread, NULL, run_loop, loop);
     loop->running = error == 0;
@@ -213,11 +214,11 @@ static void stop_loop(port_loop *loop) {
     pl_clients_close(&loop->clients);
 }
 
-pl_http_server *pl_http_start(pl_site *site, const int32_t ports[PL_HTTP_PORT_COUNT], pl_status *st) {
+pl_http_server *pl_http_start(pl_frontend *frontend, const int32_t ports[PL_HTTP_PORT_COUNT], pl_status *st) {
     pl_http_server *server = calloc(1, sizeof *server);
     bool ok = server || pl_fail_memory(st);
     for (pl_port_kind kind = 0; server && ok && kind <= PL_METRICS_PORT; kind++)
-        ok = ports[kind] < 0 || start_loop(&server->loops[kind], site, kind, (uint16_t)ports[kind], st);
+        ok = ports[kind] < 0 || start_loop(&server->loops[kind], frontend, kind, (uint16_t)ports[kind], st);
     if (ok) return server;
     pl_http_stop(server);
     return NULL;

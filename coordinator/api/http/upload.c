@@ -11,7 +11,7 @@
 
 #define MOST_DISCARDED_BYTES (64 * PL_MIB)
 
-size_t pl_upload_pool_bytes(const pl_site_config *config) {
+size_t pl_upload_pool_bytes(const pl_frontend_config *config) {
     return pl_mul(config->max_request_bytes, 8);
 }
 
@@ -22,12 +22,12 @@ static size_t declared_bytes(const pl_exchange *x) {
 }
 
 static size_t most_bytes(const pl_exchange *x) {
-    size_t declared = declared_bytes(x), limit = x->set->site->config.max_request_bytes;
+    size_t declared = declared_bytes(x), limit = x->set->frontend->config.max_request_bytes;
     return declared > 0 ? PL_MIN(declared, limit) : limit;
 }
 
 static bool check_size(pl_exchange *x, size_t bytes) {
-    size_t limit = x->set->site->config.max_request_bytes;
+    size_t limit = x->set->frontend->config.max_request_bytes;
     return bytes <= limit ||
            pl_exchange_refuse(x, 413,
                               "the request is over the limit of %zu bytes; send it in parts, or start the "
@@ -46,7 +46,7 @@ bool pl_exchange_answers_at_once(const pl_exchange *x) {
 /* The pool */
 
 static bool has_room_for(const pl_exchange *x) {
-    return most_bytes(x) <= pl_sub(pl_upload_pool_bytes(&x->set->site->config), x->set->upload_bytes);
+    return most_bytes(x) <= pl_sub(pl_upload_pool_bytes(&x->set->frontend->config), x->set->upload_bytes);
 }
 
 static void give_room(pl_exchange *x) {
@@ -125,9 +125,9 @@ void pl_uploads_tend(pl_exchange_set *set) {
         give_room(x);
     }
     while ((x = TAILQ_FIRST(&set->waiting)) &&
-           pl_seconds_since(x->waiting_ns) > set->site->config.idle_seconds) {
+           pl_seconds_since(x->waiting_ns) > set->frontend->config.idle_seconds) {
         pl_exchange_refuse(x, 429, "the server's %s for requests that are arriving is in use; retry later",
-                           pl_size_text(pl_upload_pool_bytes(&set->site->config)).text);
+                           pl_size_text(pl_upload_pool_bytes(&set->frontend->config)).text);
         pl_upload_drop(x);
     }
 }
@@ -135,7 +135,7 @@ void pl_uploads_tend(pl_exchange_set *set) {
 /* The pieces */
 
 static bool check_time(pl_exchange *x) {
-    uint32_t seconds = x->set->site->config.idle_seconds;
+    uint32_t seconds = x->set->frontend->config.idle_seconds;
     return pl_seconds_since(x->opened_ns) <= seconds ||
            pl_exchange_refuse(x, 408,
                               "the request took over %u s to arrive; send it faster, or raise the server's "

@@ -4,9 +4,9 @@
 #include <sys/random.h>
 #include <time.h>
 
-#include "coordinator/api/json_text.h"
+#include "common/base/utf8.h"
 #include "coordinator/api/openai/routes.h"
-#include "coordinator/text/utf8.h"
+#include "coordinator/api/json_text.h"
 
 /* What a reply's JSON may take beyond a small message. */
 #define TEXT_ALLOWANCE_BYTES (16 * PL_KIB)
@@ -56,11 +56,11 @@ static void read_stream_options(pl_answer *a, pl_form *f) {
 
 pl_answer *pl_answer_open(pl_exchange *x, pl_form *f, const char *id_prefix, pl_request *r) {
     pl_answer *a = pl_exchange_state(x);
-    pl_site *site = pl_exchange_site(x);
+    pl_frontend *frontend = pl_exchange_frontend(x);
     pl_text model = {"", 0};
     pl_form_text(f, "model", &model);
     *a = (pl_answer){.exchange = x,
-                     .engine = site->engine,
+                     .engine = frontend->engine,
                      .model = pl_exchange_find_model(x, model),
                      .created = time(NULL)};
     if (!a->model) return NULL;

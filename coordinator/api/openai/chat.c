@@ -1,8 +1,8 @@
 /* chat.c: /v1/chat/completions. With tools, a choice's text is parsed twice: for its content, and for its
  * calls. */
-#include "coordinator/api/json_text.h"
 #include "coordinator/api/openai/conversation.h"
 #include "coordinator/api/openai/routes.h"
+#include "coordinator/api/json_text.h"
 
 /* The message */
 

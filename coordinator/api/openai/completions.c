@@ -1,7 +1,7 @@
 /* completions.c: /v1/completions. */
-#include "coordinator/api/json_text.h"
 #include "coordinator/api/openai/routes.h"
 #include "coordinator/text/folder.h"
+#include "coordinator/api/json_text.h"
 
 #define DEFAULT_MAX_TOKENS 16
 

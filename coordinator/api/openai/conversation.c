@@ -1,10 +1,10 @@
 /* conversation.c: the request's own tree is changed in place, so that a long chat is not copied. */
 #include "coordinator/api/openai/conversation.h"
 
-#include "common/base/json_request.h"
-#include "coordinator/api/json_text.h"
 #include "coordinator/api/openai/tools.h"
 #include "coordinator/text/folder.h"
+#include "coordinator/util/json_request.h"
+#include "coordinator/api/json_text.h"
 
 #define WRAPPED_CALL_BYTES PL_KIB /* the most that a list with one object of two members takes */
 

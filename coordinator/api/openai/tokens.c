@@ -1,7 +1,7 @@
 /* tokens.c: vLLM's /tokenize and /detokenize. */
-#include "coordinator/api/json_text.h"
 #include "coordinator/api/openai/conversation.h"
 #include "coordinator/api/openai/routes.h"
+#include "coordinator/api/json_text.h"
 
 /* Returns false, with no form to close, once it has refused the request. */
 static bool open_form(pl_exchange *x, pl_form *f, pl_status *st) {
@@ -10,14 +10,14 @@ static bool open_form(pl_exchange *x, pl_form *f, pl_status *st) {
     *f = pl_form_open(body, false, pl_exchange_scratch(x), st);
     pl_text model = {"", 0};
     pl_form_text(f, "model", &model);
-    if (pl_form_ok(f)) pl_engine_is_serving(pl_exchange_site(x)->engine, st);
+    if (pl_form_ok(f)) pl_engine_is_serving(pl_exchange_frontend(x)->engine, st);
     if (pl_exchange_find_model(x, model)) return true;
     pl_form_close(f);
     return false;
 }
 
 static void put_tokens(pl_exchange *x, const int32_t *tokens, size_t count, bool with_strings) {
-    pl_engine *engine = pl_exchange_site(x)->engine;
+    pl_engine *engine = pl_exchange_frontend(x)->engine;
     pl_buffer *out = pl_exchange_respond(x, 200, PL_JSON_TYPE);
     pl_buffer_printf(out, "{\"count\":%zu,\"max_model_len\":%u,\"tokens\":[", count,
                      pl_engine_plan(engine)->settings.max_model_len);
@@ -38,7 +38,7 @@ void pl_openai_tokenize(pl_exchange *x) {
     pl_status st = {0};
     pl_form f;
     if (!open_form(x, &f, &st)) return;
-    pl_engine *engine = pl_exchange_site(x)->engine;
+    pl_engine *engine = pl_exchange_frontend(x)->engine;
     pl_conversation conversation = {0};
     pl_buffer tokens = {0};
     pl_prompt prompt = {.kind = PL_PROMPT_TEXT};
@@ -73,7 +73,7 @@ void pl_openai_detokenize(pl_exchange *x) {
     pl_form_flag(&f, "skip_special_tokens", &skip_special_tokens);
     pl_buffer text = {0};
     if (pl_form_close(&f) &&
-        pl_site_detokenize(pl_exchange_site(x), tokens, count, skip_special_tokens, &text, &st)) {
+        pl_frontend_detokenize(pl_exchange_frontend(x), tokens, count, skip_special_tokens, &text, &st)) {
         pl_buffer *out = pl_exchange_respond(x, 200, PL_JSON_TYPE);
         pl_buffer_append_text(out, "{\"prompt\":");
         pl_put_string(out, pl_slice_of_buffer(&text));

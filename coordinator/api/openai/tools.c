@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "common/base/json.h"
 #include "coordinator/text/folder.h"
+#include "coordinator/util/json.h"
 
 #define MAX_TOOL_NAME_BYTES 96
 #define MAX_COPIED_TOOLS 1024 /* in a list from which another is made */

@@ -2,8 +2,8 @@
 
 #include <utf8proc.h>
 
+#include "common/base/utf8.h"
 #include "coordinator/text/jinja/strings.h"
-#include "coordinator/text/utf8.h"
 
 enum { CAPITAL_I_WITH_DOT = 0x130, CAPITAL_SIGMA = 0x3A3, FINAL_SIGMA = 0x3C2 };
 

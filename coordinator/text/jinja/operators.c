@@ -3,11 +3,11 @@
 #include <math.h>
 
 #include "common/base/size.h"
+#include "common/base/utf8.h"
 #include "coordinator/text/jinja/builtins.h"
 #include "coordinator/text/jinja/loop.h"
 #include "coordinator/text/jinja/print.h"
 #include "coordinator/text/jinja/strings.h"
-#include "coordinator/text/utf8.h"
 
 /* Returns whether the result overflowed, as the compiler's built-in functions do. */
 static bool power_overflows(int64_t base, int64_t exponent, int64_t *result) {

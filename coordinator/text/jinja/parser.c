@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "coordinator/text/utf8.h"
+#include "common/base/utf8.h"
 
 /* No byte of source makes more than two nodes, with room to spare for copies of the text. */
 #define BYTES_PER_SOURCE_BYTE (3 * sizeof(pl_syntax))

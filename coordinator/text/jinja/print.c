@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
-#include "coordinator/text/utf8.h"
+#include "common/base/utf8.h"
 
 #define STEPS_PER_CONVERSION 32 /* of a float, to text and back */
 

@@ -5,7 +5,8 @@
 #include <sys/mman.h>
 
 #include "common/base/size.h"
-#include "coordinator/text/utf8.h"
+#include "common/base/utf8.h"
+#include "coordinator/text/code_point.h"
 
 #define BYTES_PER_STEP 8
 #define ALIGNMENT 8

@@ -2,9 +2,9 @@
 
 #include <ctype.h>
 
+#include "common/base/utf8.h"
 #include "coordinator/text/jinja/print.h"
 #include "coordinator/text/tokenizer/unicode.h"
-#include "coordinator/text/utf8.h"
 
 bool pl_string_is_space(int32_t code) {
     return (code >= 0x1C && code <= 0x1F) || pl_unicode_is_space(code);

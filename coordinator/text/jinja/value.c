@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "common/base/json_number.h"
+#include "common/base/utf8.h"
 #include "coordinator/text/folder.h"
-#include "coordinator/text/utf8.h"
+#include "coordinator/util/json_number.h"
 
 static pl_value list_from_json(pl_sandbox *s, const json_t *array) {
     pl_value_list list = pl_value_reserve(s, json_array_size(array));

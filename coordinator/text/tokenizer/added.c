@@ -1,7 +1,7 @@
 #include "coordinator/text/tokenizer/added.h"
 
+#include "common/base/utf8.h"
 #include "coordinator/text/tokenizer/unicode.h"
-#include "coordinator/text/utf8.h"
 
 bool pl_added_insert(pl_added_set *set, pl_slice content, pl_added_token token) {
     uint32_t node = pl_trie_insert(&set->trie, content);

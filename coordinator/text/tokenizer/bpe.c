@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "common/base/random.h"
+#include "common/base/utf8.h"
 #include "coordinator/text/tokenizer/byte_level.h"
-#include "coordinator/text/utf8.h"
 
 struct pl_bpe_entry {
     uint32_t offset, size; /* in `spellings`; the size is 0 in an empty slot */

@@ -1,6 +1,6 @@
 #include "coordinator/text/tokenizer/byte_level.h"
 
-#include "coordinator/text/utf8.h"
+#include "common/base/utf8.h"
 
 /* Latin-1's printable characters stand for themselves, and the other bytes follow in order from U+0100. */
 static int byte_of(int32_t code) {

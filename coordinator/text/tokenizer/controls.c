@@ -1,8 +1,8 @@
 #include <stdlib.h>
 
+#include "common/base/utf8.h"
 #include "coordinator/text/tokenizer/pipeline.h"
 #include "coordinator/text/tokenizer/unicode.h"
-#include "coordinator/text/utf8.h"
 
 static void add(pl_controls *controls, int32_t id) {
     controls->bits[id / 8] |= (uint8_t)(1U << id % 8);

@@ -1,9 +1,9 @@
 /* Runs a text through a tokenizer's stages. Each hands its pieces straight to the next, so that the limit on
  * tokens stops them all. */
 #include "common/base/size.h"
+#include "common/base/utf8.h"
 #include "coordinator/text/tokenizer/pipeline.h"
 #include "coordinator/text/tokenizer/unicode.h"
-#include "coordinator/text/utf8.h"
 
 typedef struct {
     const pl_tokenizer *tokenizer;

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "coordinator/text/utf8.h"
+#include "common/base/utf8.h"
 
 bool pl_each_step(const json_t *section, const char *list_key, pl_step_reader *read, void *context,
                   pl_status *st) {

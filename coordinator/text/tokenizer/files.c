@@ -3,10 +3,10 @@
 #include <malloc.h>
 
 #include "common/base/size.h"
+#include "common/base/utf8.h"
 #include "coordinator/text/tokenizer/pieces.h"
 #include "coordinator/text/tokenizer/pipeline.h"
 #include "coordinator/text/tokenizer/settings.h"
-#include "coordinator/text/utf8.h"
 
 static bool explain_absence(const pl_tokenizer_settings *s, const char *folder, pl_status *st) {
     static const char *const other_formats[] = {"spiece.model", "vocab.json", "tekken.json", "vocab.txt"};

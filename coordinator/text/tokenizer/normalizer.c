@@ -1,7 +1,7 @@
 #include "coordinator/text/tokenizer/normalizer.h"
 
+#include "common/base/utf8.h"
 #include "coordinator/text/tokenizer/unicode.h"
-#include "coordinator/text/utf8.h"
 
 static bool read_step(void *context, const json_t *json, pl_status *st) {
     pl_normalizer *n = context;

@@ -5,9 +5,10 @@
 #include <pcre2.h>
 #include <stdlib.h>
 
+#include "common/base/utf8.h"
+#include "coordinator/text/code_point.h"
 #include "coordinator/text/tokenizer/fields.h"
 #include "coordinator/text/tokenizer/unicode.h"
-#include "coordinator/text/utf8.h"
 
 /* PCRE2's own \s also takes U+180E, which has not been a space since Unicode 6.3. */
 #define WHITE_SPACE "\\t-\\r\\x{85}\\p{Z}"

@@ -6,8 +6,8 @@
  *     pl_search_free(&search);   // or start it again */
 #pragma once
 
+#include "common/base/slice.h"
 #include "common/base/status.h"
-#include "coordinator/text/slice.h"
 
 typedef struct pl_pattern pl_pattern;
 

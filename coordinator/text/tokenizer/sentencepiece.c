@@ -2,10 +2,10 @@
  * those of sentencepiece_model.proto. */
 #include <math.h>
 
-#include "common/base/dtype.h"
 #include "common/base/size.h"
+#include "common/base/utf8.h"
+#include "common/tensor/dtype.h"
 #include "coordinator/text/tokenizer/pieces.h"
-#include "coordinator/text/utf8.h"
 
 #define MAX_FILE_BYTES (64 * PL_MIB)
 

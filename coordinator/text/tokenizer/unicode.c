@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
-#include "coordinator/text/utf8.h"
+#include "common/base/utf8.h"
+#include "coordinator/text/code_point.h"
 
 typedef enum { LU, LL, LM, LO, MN, MC, ND, NO, PD, PO, SM, SO, CF } category;
 

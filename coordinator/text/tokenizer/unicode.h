@@ -3,7 +3,7 @@
  * on. */
 #pragma once
 
-#include "coordinator/text/slice.h"
+#include "common/base/slice.h"
 
 /* For a character that Unicode 15 or 16 added, an older one of the same category and size in UTF-8. Any other
  * character stands for itself. */

@@ -1,7 +1,7 @@
 /* factors.h: reads a vector's lanes of a quantised panel. */
 #pragma once
 
-#include "common/base/codes.h"
+#include "common/tensor/codes.h"
 #include "kernels/cpu/simd/vec.h"
 
 typedef struct {

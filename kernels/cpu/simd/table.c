@@ -1,11 +1,11 @@
 /* table.c: compiled once for each instruction set, with its flags and its name in PL_SIMD_TABLE. */
+#include "common/tensor/recode.h"
 #include "kernels/cpu/simd/decode.h"
 #include "kernels/cpu/simd/place.h"
 #include "kernels/cpu/simd/probes.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/scans.h"
 #include "kernels/cpu/simd/tiles.h"
-#include "kernels/recode.h"
 
 /* Rows are inmost, so that a chunk's cache lines are filled in one visit. */
 static void recode(const pl_matrix *matrix, const pl_coded_piece *piece, uint32_t first_row, uint32_t rows) {

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "common/base/dtype.h"
+#include "common/tensor/dtype.h"
 
 #define INLINE static inline __attribute__((always_inline))
 #ifdef PL_CHECKED

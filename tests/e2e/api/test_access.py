@@ -35,7 +35,7 @@ def bearer(key: str) -> dict[str, str]:
 
 def test_a_key_guards_every_route_but_probes_and_metrics(serve: Any, folder: Path) -> None:
     server = serve(folder, *FLAGS, "--api-key", "sesame")
-    routes = re.findall(r'\{"(GET|POST)", "(/[^"]*)"', (ROOT / "coordinator/api/http/routes.c").read_text())
+    routes = re.findall(r'\{"(GET|POST)", "(/[^"]*)"', (ROOT / "coordinator/api/routes/http_routes.c").read_text())
     assert len(routes) > 20
     for method, pattern in [*routes, ("GET", "/unknown")]:
         path, body = pattern.replace("*", "scripted"), b"{}" if method == "POST" else None

@@ -62,7 +62,7 @@ def test_under_tls_the_metrics_port_asks_for_no_key_and_shows_nothing_that_one_g
 ) -> None:
     flags = ("--api-key", "sesame") if guard == "key" else ("--ssl-ca-certs", certificates / "ca.pem")
     server = serve(folder, *FLAGS, *tls_flags(certificates), *flags)
-    table = (ROOT / "coordinator/api/http/routes.c").read_text()
+    table = (ROOT / "coordinator/api/routes/http_routes.c").read_text()
     routes = re.findall(r'\{"(GET|POST)", "(/[^"]*)"(.*)', table)
     assert {"/v1/memory", "/v1/status", "/metrics"} <= {path for _, path, _ in routes}
     for method, pattern, traits in [*routes, ("GET", "/unknown", "")]:

@@ -116,7 +116,7 @@ def test_a_hugging_face_cache_of_links(model, tmp_path):
 
 @pytest.fixture
 def watched(tmp_path):
-    library = BUILD / "tests/ranks/libwatch_reads.so"
+    library = BUILD / "tests/coordinator/ranks/libwatch_reads.so"
     if not library.exists():
         pytest.skip("a sanitizer's build cannot preload a library")
     return {"LD_PRELOAD": library, "READS_LOG": tmp_path / "reads"}

@@ -1,7 +1,7 @@
 /* widen.h: what makes the emulator's matrix products quick on any x86-64. */
 #pragma once
 
-#include "common/base/dtype.h"
+#include "common/tensor/dtype.h"
 
 typedef float pl_emu_floats __attribute__((vector_size(16), aligned(4)));
 

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <sys/statvfs.h>
 
-#include "common/base/dtype.h"
 #include "common/base/wait.h"
+#include "common/tensor/dtype.h"
 #include "tests/emulator/core/context.h"
 #include "tests/emulator/core/handle.h"
 #include "tests/emulator/core/ledger.h"

@@ -1,7 +1,7 @@
 /* cublaslt.c: scenarios of a product of 3 x 2 by 2 x 2, whose columns are padded to 4. */
 #include <cublasLt.h>
 
-#include "common/base/dtype.h"
+#include "common/tensor/dtype.h"
 #include "tests/emulator/self/scenario.h"
 
 #define WORKSPACE_BYTES 1024

@@ -1,0 +1,3 @@
+pl_library(pl_step TWIN
+  SOURCES batch.c slot.c
+  DEPS pl_base)

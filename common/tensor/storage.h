@@ -1,0 +1,61 @@
+/* storage.h: how a checkpoint stores a matrix. Each of its arrays is a grid of elements, and an element
+ * stands for a rectangle of the matrix: one weight, several packed codes, a block, or a group's scale. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "common/tensor/weights.h"
+
+PL_BEGIN_C
+
+/* A matrix's arrays may arrive in any order, but for its group ids, which come first. */
+typedef enum {
+    PL_VALUES, /* floating-point weights */
+    PL_BLOCKS, /* GGUF's, with codes and factors together */
+    PL_CODES,
+    PL_SCALES,
+    PL_ZEROS,
+    PL_GROUP_IDS, /* int32: each column's group, where groups follow the order of activations */
+    PL_PART_COUNT,
+} pl_part;
+
+typedef enum { PL_Q4_0, PL_Q4_1, PL_Q5_0, PL_Q5_1, PL_Q8_0, PL_Q4_K, PL_Q5_K, PL_Q6_K } pl_block_kind;
+
+/* Of a block's float16 scale, or base, which its shift's follows if it has one. */
+PL_INLINE uint32_t pl_block_scale_offset(pl_block_kind kind) {
+    return kind == PL_Q6_K ? 208 : 0;
+}
+
+typedef struct {
+    pl_part part;
+    pl_dtype dtype;      /* of values and scales */
+    pl_block_kind block; /* of blocks */
+    uint32_t row_span, col_span, element_bytes;
+    bool transposed; /* the grid is stored column by column */
+    /* Codes and zeros are fields of an element, from its low bits up. */
+    bool shuffled; /* as AWQ has them: the even ones first */
+    uint8_t bits;
+    uint8_t addend; /* modulo 2^bits: 128 makes int8 unsigned, and GPTQ stores zeros less 1 */
+} pl_storage;
+
+PL_INLINE pl_storage pl_values_storage(pl_dtype dtype, bool transposed) {
+    pl_storage s = {PL_VALUES, dtype, PL_Q4_0, 1, 1, dtype == PL_F32 ? 4U : 2U, transposed, false, 0, 0};
+    return s;
+}
+
+/* Part of a stored array, and where it goes in a quantised matrix that was zeroed. `data` is the element that
+ * holds (0, 0), and the array reaches at least `width` columns from there. Values are quantised on the way,
+ * in two pieces: first the factors, of whole groups, and then the codes. */
+typedef struct {
+    const void *data;
+    pl_storage storage;
+    size_t row_stride, col_stride; /* in bytes, between elements */
+    uint32_t width;
+    bool factors; /* else codes */
+    uint32_t row, rows, first_row, row_step;
+    /* Stored columns from `col` become inputs from `first_col`. For factors, `cols` and `first_col` count
+     * groups. */
+    uint32_t col, cols, first_col;
+} pl_coded_piece;
+
+PL_END_C

@@ -1,0 +1,59 @@
+/* weights.h: handles on weights in a rank's block, which the layout carves and the kernels read. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/tensor/dtype.h"
+
+/* Which factors a group of codes has (codes.h). */
+typedef enum {
+    PL_CENTRED,        /* a scale; the zero is the middle code */
+    PL_ZEROED,         /* a scale and a zero */
+    PL_SHIFTED,        /* a scale and a shift */
+    PL_NESTED,         /* centred, with the scale as an 8-bit multiple of a base */
+    PL_NESTED_SHIFTED, /* shifted, with both as such multiples */
+    PL_FLOAT8,         /* a scale; the codes are E4M3 numbers */
+} pl_code_form;
+
+/* How a matrix is quantised. All zeros: it is not. It has no padding, so memcmp compares two. */
+typedef struct {
+    uint8_t bits;        /* 4, 5, 6 or 8 */
+    uint8_t form;        /* pl_code_form */
+    uint8_t scale_dtype; /* pl_dtype */
+    uint8_t reordered;   /* a group's columns are anywhere in the row: GPTQ's act-order */
+    uint32_t group;      /* columns */
+} pl_coding;
+
+/* Logically [rows, cols], one row for each output. A dense one's order in memory is the back end's own. All
+ * zero bytes mean all zeros. With no rows or no columns, `data` is NULL. */
+typedef struct {
+    void *data;
+    pl_dtype dtype; /* of a dense one */
+    uint32_t rows, cols;
+
+    /* The rest is for a quantised one. A rank has the factors of every group that it has a column of. */
+    pl_coding coding;
+    uint32_t first_group, groups;
+    uint32_t phase, group_shift; /* give a column's group where those are regular, */
+    uint16_t *group_ids;         /* [cols] and otherwise this does; it never falls */
+    uint32_t *order;             /* [cols] if reordered: the input that each column multiplies */
+    uint32_t extras_offset, bases_offset, codes_offset, panel_bytes;
+} pl_matrix;
+
+typedef struct {
+    pl_matrix matrix;
+    float *bias; /* [rows], or NULL */
+} pl_linear;
+
+typedef struct {
+    float *gain; /* [hidden] */
+    float *bias; /* [hidden], or NULL */
+} pl_norm;
+
+/* One layer's KV cache: pages of pl_sizes.page_bytes each, in the back end's own order within a page.
+ * Slots that no row has written hold anything, NaN included. */
+typedef struct {
+    void *pages;
+    uint32_t page_count;
+} pl_kv;

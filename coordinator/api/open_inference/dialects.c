@@ -1,0 +1,136 @@
+#include "coordinator/api/open_inference/dialects.h"
+
+#include "coordinator/text/folder.h"
+
+#define VLLM_MAX_TOKENS 16
+#define PIPELINE_MAX_TOKENS 256
+#define PIPELINE_TOP_K 50
+
+/* Which dialect */
+
+static const char *const pipeline_inputs[] = {"args", "array_inputs", "text_inputs"};
+
+bool pl_is_pipeline_input(pl_text name) {
+    for (size_t i = 0; i < PL_COUNT(pipeline_inputs); i++)
+        if (pl_slice_is(name, pipeline_inputs[i])) return true;
+    return false;
+}
+
+const char *pl_find_pipeline_input(const json_t *options) {
+    for (size_t i = 0; i < PL_COUNT(pipeline_inputs); i++)
+        if (json_object_get(options, pipeline_inputs[i])) return pipeline_inputs[i];
+    return NULL;
+}
+
+pl_dialect pl_dialect_of_name(const char *model) {
+    return strcmp(model, "ensemble") == 0 || strcmp(model, "tensorrt_llm_bls") == 0 ? PL_TENSORRT_DIALECT
+                                                                                    : PL_VLLM_DIALECT;
+}
+
+/* Triton's generate routes take vLLM's options beside the prompt too, so max_tokens alone decides only under
+ * a name that does not. */
+pl_dialect pl_dialect_of_request(const pl_inputs *in, const json_t *options) {
+    if (pl_find_pipeline_input(options)) return PL_MLSERVER_DIALECT;
+    if (json_object_get(in->tensors, "sampling_parameters")) return PL_VLLM_DIALECT;
+    if (in->batched) return PL_TENSORRT_DIALECT;
+    if (strcmp(in->model, "vllm_model") == 0) return PL_VLLM_DIALECT;
+    return json_object_get(in->tensors, "max_tokens") ? PL_TENSORRT_DIALECT : pl_dialect_of_name(in->model);
+}
+
+/* Options */
+
+static pl_request defaults_of(pl_dialect dialect, pl_engine *engine) {
+    pl_request r = pl_engine_defaults(engine);
+    if (r.default_max_tokens == 0)
+        r.default_max_tokens = dialect == PL_MLSERVER_DIALECT ? PIPELINE_MAX_TOKENS : VLLM_MAX_TOKENS;
+    /* A filter is what makes TensorRT-LLM sample, so only the request may set one. To it, 0 means unset. */
+    if (dialect == PL_TENSORRT_DIALECT) {
+        r.top_k = 0;
+        r.top_p = r.min_p = 0;
+    }
+    if (dialect == PL_MLSERVER_DIALECT && r.top_k == 0) r.top_k = PIPELINE_TOP_K;
+    /* The other two choose between greed and sampling by their own rules, even for a model that is greedy. */
+    if (dialect != PL_VLLM_DIALECT && r.temperature == 0) r.temperature = 1;
+    r.keeps_end_token = dialect == PL_MLSERVER_DIALECT; /* the pipeline drops one only for being special */
+    r.echoes_uncut = true;
+    return r;
+}
+
+/* TensorRT-LLM samples only with a filter, whatever the temperature, and transformers only with do_sample. */
+static void choose_sampling(pl_dialect dialect, pl_engine *engine, pl_form *f, pl_request *r) {
+    bool has_filter = r->top_k != 0 || r->top_p != 0 || r->min_p != 0;
+    bool samples = dialect == PL_TENSORRT_DIALECT   ? has_filter && r->top_k != 1
+                   : dialect == PL_MLSERVER_DIALECT ? pl_engine_do_sample(engine)
+                                                    : true;
+    pl_form_flag(f, "do_sample", &samples);
+    if (!samples && r->temperature > 0) r->temperature = 0; /* one that is out of range is still refused */
+    if (dialect == PL_TENSORRT_DIALECT && r->top_p == 0) r->top_p = 1;
+}
+
+/* These take the place of the model's own end tokens. TensorRT-LLM's -1 means that there is none. */
+static void read_end_tokens(pl_form *f, const char *name, pl_request *r) {
+    const int32_t *given = NULL;
+    size_t count = 0;
+    int64_t only = 0;
+    int32_t narrowed = 0;
+    if (json_array_size(json_object_get(f->unread, name)) > 1) {
+        if (!pl_form_tokens(f, name, pl_form_value(f, name), &given, &count)) return;
+    } else {
+        if (!pl_form_whole(f, name, &only)) return;
+        narrowed = (int32_t)PL_MAX(PL_MIN(only, INT32_MAX), INT32_MIN);
+        given = &narrowed;
+        count = only != -1;
+    }
+    int32_t *tokens = pl_form_take(f, r->stop_token_id_count + count, sizeof *tokens);
+    if (!tokens) return;
+    for (size_t i = 0; i < r->stop_token_id_count; i++) tokens[i] = r->stop_token_ids[i];
+    for (size_t i = 0; i < count; i++) tokens[r->stop_token_id_count++] = given[i];
+    r->stop_token_ids = tokens;
+    r->ignore_eos = true;
+}
+
+static void read_stop_words(pl_form *f, pl_request *r) {
+    pl_form_stops(f, "stop_words", r);
+    pl_form_stops(f, "stop_sequence", r);
+    pl_form_stops(f, "stop_strings", r);
+}
+
+/* transformers counts the prompt in min_length, and TensorRT-LLM does not. */
+static void read_lengths(pl_dialect dialect, pl_form *f, pl_request *r) {
+    r->has_max_tokens |= pl_form_whole(f, "max_new_tokens", &r->max_tokens);
+    pl_form_whole(f, "max_length", &r->max_length);
+    pl_form_whole(f, "min_length", dialect == PL_MLSERVER_DIALECT ? &r->min_length : &r->min_tokens);
+    if (pl_form_whole(f, "min_new_tokens", &r->min_tokens)) r->min_length = 0;
+}
+
+/* The pipeline's two ways to shorten a prompt. Its tokenizer cuts the end, to max_length if that is given. */
+static void read_truncation(pl_form *f, pl_request *r) {
+    bool truncates = false;
+    if (pl_form_flag(f, "truncation", &truncates) && truncates) {
+        r->truncate_prompt_tokens = r->max_length > 0 ? r->max_length : -1;
+        r->truncates_right = true;
+    }
+    pl_text method;
+    if (!pl_form_text(f, "handle_long_generation", &method)) return;
+    if (!pl_slice_is(method, "hole") || truncates)
+        pl_form_refuse(f, "handle_long_generation", "\"hole\", and come without truncation");
+    r->truncate_prompt_tokens = -1;
+    r->truncates_right = false;
+}
+
+pl_request pl_read_dialect_options(pl_dialect dialect, pl_engine *engine, pl_form *f) {
+    pl_request r = defaults_of(dialect, engine);
+    read_stop_words(f, &r);
+    pl_form_sampling(f, &r);
+    choose_sampling(dialect, engine, f, &r);
+    read_lengths(dialect, f, &r);
+    read_truncation(f, &r);
+    read_end_tokens(f, "end_id", &r);
+    read_end_tokens(f, "eos_token_id", &r);
+    pl_form_seed(f, "random_seed", &r);
+    r.has_logprobs = pl_form_whole(f, "logprobs", &r.logprobs);
+    pl_form_whole(f, "num_return_sequences", &r.n);
+    if (dialect == PL_TENSORRT_DIALECT && r.n == 0) r.n = 1; /* it takes 0 for unset */
+    pl_form_flag(f, "add_special_tokens", &r.add_special_tokens);
+    return r;
+}

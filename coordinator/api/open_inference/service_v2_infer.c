@@ -1,0 +1,199 @@
+/* service_v2_infer.c: ModelInfer and ModelStreamInfer. A stream's requests run side by side, and take turns
+ * to reply. One that fails says so in a reply, and leaves the others running.
+ * That is Triton's form. MLServer's replies have no envelope to say which is a request's last or that it
+ * failed, so there requests reply in their order, and a failure ends the call. */
+#include <stdlib.h>
+
+#include "common/base/utf8.h"
+#include "coordinator/api/open_inference/metadata.h"
+#include "coordinator/api/open_inference/service_v2.h"
+#include "coordinator/net/library.h"
+
+struct pl_rpc_inference {
+    pl_rpc_inference *next;
+    pl_rpc *rpc;
+    pl_inference inference;
+    atomic_bool has_news; /* or may have */
+    bool in_stream, in_envelope, raw;
+    bool owes_empty_reply;
+    const char *model;
+    size_t id_size;
+    char id[PL_MAX_REQUEST_ID_BYTES];
+};
+
+static void send_response(const pl_rpc_inference *r, Inference__ModelInferResponse *response, bool last,
+                          const char *error) {
+    response->model_name = pl_string_field(r->model ? r->model : "");
+    response->model_version = pl_string_field(PL_MODEL_VERSION);
+    response->id = pl_text_field((pl_text){r->id, r->id_size});
+    if (!r->in_envelope) {
+        pl_rpc_reply(r->rpc, &response->base);
+        return;
+    }
+    Inference__InferParameter flag = INFERENCE__INFER_PARAMETER__INIT;
+    flag.parameter_choice_case = INFERENCE__INFER_PARAMETER__PARAMETER_CHOICE_BOOL_PARAM;
+    flag.bool_param = last;
+    Inference__ModelInferResponse__ParametersEntry
+        entry = INFERENCE__MODEL_INFER_RESPONSE__PARAMETERS_ENTRY__INIT,
+        *entries = &entry;
+    entry.key = pl_string_field("triton_final_response");
+    entry.value = &flag;
+    Inference__ModelInferResponse flagged = *response;
+    flagged.parameters = &entries;
+    flagged.n_parameters = 1;
+    Inference__ModelStreamInferResponse envelope = INFERENCE__MODEL_STREAM_INFER_RESPONSE__INIT;
+    envelope.error_message = pl_string_field(error);
+    envelope.infer_response = &flagged;
+    pl_rpc_reply(r->rpc, &envelope.base);
+}
+
+static void send_failure(const pl_rpc_inference *r, grpc_status_code code, pl_status *cause) {
+    if (!r->in_envelope || pl_rpc_wants_statuses(r->rpc)) {
+        pl_rpc_refuse(r->rpc, code, "%s", cause->text);
+        return;
+    }
+    Inference__ModelInferResponse response = INFERENCE__MODEL_INFER_RESPONSE__INIT;
+    pl_replace_invalid_bytes(cause->text);
+    send_response(r, &response, true, cause->text);
+}
+
+static void push(pl_rpc_inferences *open, pl_rpc_inference *r) {
+    r->next = NULL;
+    *(open->first ? &open->last->next : &open->first) = r;
+    open->last = r;
+}
+
+static void end(pl_rpc_inference *r) {
+    pl_inference_end(&r->inference);
+    free(r);
+}
+
+static void wake(void *request) {
+    pl_rpc_inference *r = request;
+    r->has_news = true;
+    pl_rpc_wake(r->rpc);
+}
+
+static bool start(pl_rpc_inference *r, const Inference__ModelInferRequest *request, pl_status *st) {
+    pl_frontend *frontend = pl_rpc_frontend(r->rpc);
+    pl_inputs in = pl_inputs_open(st);
+    in.model = r->model;
+    in.tenant = pl_rpc_tenant(r->rpc);
+    in.many_replies = r->in_stream;
+    in.mlserver_stream = r->in_stream && !r->in_envelope;
+    bool ok = st->code == PL_OK &&
+              (!frontend->stopping || !r->in_stream || pl_fail(st, PL_UNAVAILABLE, PL_STOPPING_TEXT)) &&
+              pl_v2_read_inputs(request, &in, st) &&
+              pl_inference_start(&r->inference, frontend, &in, pl_rpc_scratch(r->rpc), wake, r, st);
+    pl_inputs_free(&in);
+    /* Triton always replies raw, and MLServer in the form of the request. */
+    r->raw = request->n_raw_input_contents > 0 ||
+             (r->inference.dialect != PL_MLSERVER_DIALECT && !pl_v2_is_from_mlserver(request));
+    return ok;
+}
+
+static bool keep_id(pl_rpc_inference *r, pl_text id, pl_status *st) {
+    if (id.size > sizeof r->id || pl_utf8_valid_size(id) < id.size)
+        return pl_fail(st, PL_INVALID, "id must be UTF-8 of up to %zu bytes", sizeof r->id);
+    memcpy(r->id, id.data, id.size);
+    r->id_size = id.size;
+    return true;
+}
+
+static void receive(pl_rpc *rpc, const Inference__ModelInferRequest *request, bool in_stream) {
+    pl_rpc_inference *r = calloc(1, sizeof *r);
+    if (!r) {
+        pl_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED, PL_NO_MEMORY_TEXT);
+        return;
+    }
+    r->rpc = rpc;
+    pl_rpc_inferences *open = pl_rpc_state(rpc);
+    if (open->form == PL_UNDECIDED_FORM)
+        open->form = pl_v2_is_from_mlserver(request) ? PL_MLSERVER_FORM : PL_TRITON_FORM;
+    r->in_stream = in_stream;
+    r->in_envelope = in_stream && open->form == PL_TRITON_FORM;
+    pl_status st = {0};
+    bool has_id = keep_id(r, pl_field_text(request->id), &st);
+    if (has_id)
+        r->model = pl_v2_find_model(pl_rpc_frontend(rpc), pl_field_text(request->model_name),
+                                    pl_field_text(request->model_version), &st);
+    if (r->model && start(r, request, &st)) {
+        push(open, r);
+        return;
+    }
+    send_failure(r, has_id && !r->model ? GRPC_STATUS_NOT_FOUND : pl_grpc_code(st.code), &st);
+    end(r);
+}
+
+void pl_v2_receive_only(pl_rpc *rpc, const void *message) {
+    receive(rpc, message, false);
+}
+
+void pl_v2_receive_one_of_many(pl_rpc *rpc, const void *message) {
+    receive(rpc, message, true);
+}
+
+typedef enum { SILENT, REPLIED, ENDED } turn;
+
+static turn take_turn(pl_rpc_inference *r) {
+    Inference__ModelInferResponse response = INFERENCE__MODEL_INFER_RESPONSE__INIT;
+    if (r->owes_empty_reply) {
+        send_response(r, &response, true, "");
+        return ENDED;
+    }
+    if (!atomic_exchange(&r->has_news, false)) return SILENT;
+    pl_outputs outputs;
+    pl_status st = {0};
+    pl_call_state state = pl_inference_next(&r->inference, &outputs, &st);
+    if (state == PL_CALL_WAIT) return SILENT;
+    if (state == PL_CALL_FAILED) {
+        send_failure(r, pl_grpc_code(st.code), &st);
+        return ENDED;
+    }
+    r->has_news = true;
+    r->owes_empty_reply = outputs.last && r->in_envelope && r->inference.ends_with_empty_reply;
+    bool ended = outputs.last && !r->owes_empty_reply;
+    if (pl_v2_write_outputs(r->rpc, &outputs, r->raw, &response)) send_response(r, &response, ended, "");
+    pl_outputs_free(&outputs);
+    return ended ? ENDED : REPLIED;
+}
+
+static turn hear_first(pl_rpc_inferences *open) {
+    pl_rpc_inference *r = open->first;
+    turn taken = r ? take_turn(r) : SILENT;
+    if (taken != ENDED) return taken;
+    open->first = r->next;
+    end(r);
+    return ENDED;
+}
+
+/* Each request goes to the back once it has had its turn, until one has replied or all have had theirs. */
+static turn hear_any(pl_rpc_inferences *open) {
+    const pl_rpc_inference *last = open->last;
+    turn taken = SILENT;
+    for (bool was_last = !open->first; !was_last && taken == SILENT;) {
+        pl_rpc_inference *r = open->first;
+        was_last = r == last;
+        taken = hear_first(open);
+        if (taken == ENDED) break;
+        open->first = r->next;
+        push(open, r);
+    }
+    return taken;
+}
+
+bool pl_v2_produce_reply(pl_rpc *rpc) {
+    pl_rpc_inferences *open = pl_rpc_state(rpc);
+    turn taken = open->form == PL_MLSERVER_FORM ? hear_first(open) : hear_any(open);
+    /* Clients keep a stream open between requests, which must not hold up a drain. */
+    if (!open->first && taken == SILENT && pl_rpc_frontend(rpc)->stopping) pl_rpc_end_idle(rpc);
+    return open->first != NULL;
+}
+
+void pl_v2_release_all(pl_rpc *rpc) {
+    pl_rpc_inferences *open = pl_rpc_state(rpc);
+    for (pl_rpc_inference *r; (r = open->first);) {
+        open->first = r->next;
+        end(r);
+    }
+}

@@ -1,0 +1,132 @@
+#include "coordinator/loader/inspect.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "common/base/random.h"
+
+#define STRETCH_BYTES 4096
+#define LINE_BYTES 64
+
+/* The least magnitudes that round to infinity. */
+#define FLOAT16_LIMIT 65520.0F
+#define BFLOAT16_LIMIT 0x1.FFp127F
+
+#define FP8_MAGNITUDE 0x7FU /* all set in its NaN */
+#define FLOAT16_EXPONENT 0x7C00U
+
+/* Nearly every stretch is fine, which this shows at the speed of memory: adding to a magnitude carries into
+ * the sign's place only if it has reached the limit. The processor's own prefetching would stop at the
+ * stretch's end. `signs` and `limits` have a field for each number in a word. */
+static bool may_reach(const char *data, size_t bytes, uint32_t signs, uint32_t limits) {
+    typedef uint32_t words __attribute__((vector_size(16), aligned(1), may_alias));
+    words carries = {0};
+    for (const char *line = data; line + LINE_BYTES <= data + bytes; line += LINE_BYTES) {
+        __builtin_prefetch((const void *)((uintptr_t)line + STRETCH_BYTES), 0, 2);
+        for (size_t i = 0; i < LINE_BYTES / sizeof(words); i++)
+            carries |= (((const words *)line)[i] & ~signs) + (signs - limits);
+    }
+    return ((carries[0] | carries[1] | carries[2] | carries[3]) & signs) || bytes % LINE_BYTES != 0;
+}
+
+static void count_flaw(pl_flaws *flaws, float value, float limit) {
+    flaws->nans += isnan(value) != 0;
+    flaws->infinities += isinf(value) != 0;
+    flaws->too_large += isfinite(value) && fabsf(value) >= limit;
+}
+
+static pl_flaws inspect_reals(const char *data, pl_dtype dtype, size_t count, float limit) {
+    pl_flaws flaws = {0};
+    const size_t element_bytes = pl_dtype_bytes(dtype), stretch = STRETCH_BYTES / element_bytes;
+    const uint32_t half_limit = dtype == PL_F16 ? pl_f32_to_f16(limit) : pl_f32_to_bf16(limit);
+    const uint32_t signs = dtype == PL_F32 ? 0x80000000U : 0x80008000U;
+    const uint32_t limits = dtype == PL_F32 ? pl_f32_bits(limit) : half_limit << 16 | half_limit;
+    for (size_t first = 0; first < count; first += stretch) {
+        size_t length = PL_MIN(count - first, stretch);
+        const char *at = data + first * element_bytes;
+        if (!may_reach(at, length * element_bytes, signs, limits)) continue;
+        for (size_t i = 0; i < length; i++) count_flaw(&flaws, pl_dtype_load(at, dtype, i), limit);
+    }
+    return flaws;
+}
+
+static pl_flaws inspect_fp8(const char *codes, size_t count) {
+    pl_flaws flaws = {0};
+    for (size_t first = 0; first < count; first += STRETCH_BYTES) {
+        size_t length = PL_MIN(count - first, (size_t)STRETCH_BYTES);
+        if (!may_reach(codes + first, length, 0x80808080U, FP8_MAGNITUDE * 0x01010101U)) continue;
+        for (size_t i = first; i < first + length; i++)
+            flaws.nans += ((uint8_t)codes[i] & FP8_MAGNITUDE) == FP8_MAGNITUDE;
+    }
+    return flaws;
+}
+
+/* Each of GGUF's blocks has one factor in float16, and some kinds have a second after it. */
+static pl_flaws inspect_blocks(const char *blocks, const pl_storage *s, pl_coding coding, size_t count) {
+    pl_flaws flaws = {0};
+    const size_t factors = coding.form == PL_SHIFTED || coding.form == PL_NESTED_SHIFTED ? 2 : 1;
+    for (size_t factor = 0; factor < factors; factor++) {
+        const char *at = blocks + pl_block_scale_offset(s->block) + factor * sizeof(uint16_t);
+        for (size_t block = 0; block < count; block++, at += s->element_bytes) {
+            uint16_t bits;
+            memcpy(&bits, at, sizeof bits);
+            if ((bits & FLOAT16_EXPONENT) == FLOAT16_EXPONENT)
+                count_flaw(&flaws, pl_f16_to_f32(bits), INFINITY);
+        }
+    }
+    return flaws;
+}
+
+/* Norms, biases and routers stay in float32, but what they produce is held in the model's type, so they have
+ * its limit too. Weights that are being quantised to integers need a scale that float16 can hold. */
+static float limit_of(const pl_settings *settings, const pl_storage *s, pl_coding coding) {
+    if (settings->dtype == PL_F16) return FLOAT16_LIMIT;
+    if (s->part == PL_VALUES && coding.bits && coding.scale_dtype == PL_F16)
+        return FLOAT16_LIMIT * (float)((1U << (coding.bits - 1)) - 2);
+    return settings->dtype == PL_BF16 ? BFLOAT16_LIMIT : INFINITY;
+}
+
+pl_flaws pl_inspect_numbers(const pl_settings *settings, const pl_chunk *chunk, const void *data) {
+    const pl_storage *s = &chunk->storage;
+    const pl_tensor *t = &chunk->tensor;
+    pl_coding coding = t->vector ? (pl_coding){0} : pl_coding_of(&settings->codings, t->layer, t->role);
+    size_t count = chunk->line_count * pl_line_bytes(t, s) / s->element_bytes;
+    if (s->part == PL_VALUES || s->part == PL_SCALES)
+        return inspect_reals(data, s->dtype, count, limit_of(settings, s, coding));
+    if (s->part == PL_BLOCKS) return inspect_blocks(data, s, coding, count);
+    return s->part == PL_CODES && coding.form == PL_FLOAT8 ? inspect_fp8(data, count) : (pl_flaws){0};
+}
+
+static bool overflows_scales(const pl_settings *settings) {
+    return settings->dtype != PL_F16 && pl_any_coded(&settings->codings);
+}
+
+void pl_flaws_describe(const pl_settings *settings, pl_flaws f, pl_buffer *out) {
+    pl_buffer_append_text(out, "has");
+    if (f.nans) pl_buffer_printf(out, " %" PRIu64 " NaN", f.nans);
+    if (f.infinities) pl_buffer_printf(out, "%s %" PRIu64 " infinite", f.nans ? " and" : "", f.infinities);
+    if (f.too_large)
+        pl_buffer_printf(out, "%s %" PRIu64 " too large for %s", f.nans || f.infinities ? " and" : "",
+                         f.too_large,
+                         overflows_scales(settings) ? "quantising" : pl_dtype_name(settings->dtype));
+    pl_buffer_append_text(out, " among its values");
+}
+
+const char *pl_flaws_remedy(const pl_settings *settings, pl_flaws f) {
+    if (f.nans || f.infinities) return "download the file again, or use another checkpoint";
+    if (settings->dtype == PL_F16)
+        return "use --dtype bfloat16, for which a GPU needs compute capability 8.0";
+    return overflows_scales(settings) ? "leave out --quantize" : "use --dtype float32, on the CPU";
+}
+
+bool pl_inspect_group_ids(pl_coding coding, const void *data, uint32_t cols, uint64_t *digest) {
+    *digest = 1;
+    for (uint32_t col = 0; col < cols; col++) {
+        uint32_t group = 0;
+        memcpy(&group, (const char *)data + col * sizeof group, sizeof group);
+        if (coding.reordered ? group >= pl_ceil_div(cols, coding.group) : group != col / coding.group)
+            return false;
+        *digest = pl_random_at(*digest, group) | 1;
+    }
+    return true;
+}

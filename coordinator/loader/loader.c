@@ -1,0 +1,223 @@
+/* loader.c: reads each array once, in chunks, straight into the staging ring. Several slots are being read
+ * while the ranks take their slices of earlier ones. The thread that has read a chunk checks its numbers,
+ * and takes its digest while it is in the cache. */
+#include <malloc.h>
+#include <stdlib.h>
+
+#include "coordinator/checkpoint/digest.h"
+#include "coordinator/checkpoint/ledger.h"
+#include "coordinator/loader/reading.h"
+#include "coordinator/machine/limits.h"
+#include "coordinator/ranks/group.h"
+#include "coordinator/util/progress.h"
+
+_Static_assert(sizeof(pl_chunk) <= PL_READ_ALIGN, "a chunk's header fits before its aligned data");
+_Static_assert((size_t)PL_RING_ALIGN % PL_READ_ALIGN == 0, "slots start at addresses that suit direct reads");
+
+/* A chunk between the disk and the ring. */
+typedef struct {
+    const pl_settings *settings;
+    const pl_stored_array *array;
+    const pl_chunk *chunk;
+    bool inspects;
+    pl_flaws flaws;
+    uint64_t digest;
+} arrival;
+
+typedef struct {
+    pl_ranks *ranks;
+    const pl_tensor_index *index;
+    const pl_staging *staging;
+    pl_load_report *report;
+    pl_ring ring;
+    pl_reading *reading;
+    pl_progress progress;
+
+    size_t next_array;
+    uint32_t next_line;
+    uint32_t asked; /* entries of the ring, of which some have been published */
+    arrival arrivals[PL_RING_MAX_SLOTS];
+    pl_flaws flaws;          /* of the array that is being published */
+    uint64_t *order_digests; /* [layers, 2 + experts]; 0 until a reordered matrix's group ids have come */
+} loader;
+
+static const void *data_of(const pl_chunk *chunk) {
+    return (const char *)chunk + chunk->data_offset;
+}
+
+static void inspect(void *context) {
+    arrival *a = context;
+    const pl_chunk *c = a->chunk;
+    if (a->inspects) a->flaws = pl_inspect_numbers(a->settings, c, data_of(c));
+    a->digest = pl_digest(0, data_of(c), c->line_count * pl_line_bytes(&c->tensor, &c->storage));
+}
+
+static bool has_free_slot(const loader *l) {
+    return l->asked - pl_ring_retired(&l->ring) < l->staging->slots;
+}
+
+static void ask_for_chunk(loader *l) {
+    const pl_settings *settings = &l->ranks->plan.settings;
+    const pl_stored_array *array = &l->index->arrays[l->next_array];
+    size_t line_bytes = pl_line_bytes(&array->tensor, &array->storage);
+    size_t granule = pl_chunk_granule(settings, &array->tensor, &array->storage);
+    uint32_t lines = pl_array_lines(&array->tensor, &array->storage);
+    size_t most = l->staging->data_bytes / line_bytes / granule * granule, left = lines - l->next_line;
+    PL_ASSERT(most > 0);
+    /* Even parts, since a scrap at the end would idle a slot and a reader. */
+    uint32_t count = (uint32_t)PL_MIN(pl_round_up(pl_ceil_div(left, pl_ceil_div(left, most)), granule), left);
+    uint64_t offset = array->offset + l->next_line * line_bytes;
+
+    pl_chunk *chunk = pl_ring_slot(&l->ring, l->asked);
+    *chunk = (pl_chunk){array->tensor, array->storage, l->next_line, count,
+                        (uint32_t)(PL_READ_ALIGN + offset % PL_READ_ALIGN)};
+    arrival *a = &l->arrivals[l->asked++ % PL_RING_MAX_SLOTS];
+    /* Other hosts leave the numbers to the first, whose digest shows that they have read the same. */
+    *a = (arrival){.settings = settings, .array = array, .chunk = chunk, .inspects = !l->ranks->upstream};
+    pl_reading_ask(l->reading, &(pl_read){.path = pl_tensor_index_path(l->index, array->file),
+                                          .offset = offset,
+                                          .bytes = count * line_bytes,
+                                          .buffer = (char *)chunk + PL_READ_ALIGN,
+                                          .inspect = inspect,
+                                          .context = a});
+    l->next_line = (l->next_line + count) % lines;
+    l->next_array += l->next_line == 0;
+}
+
+/* Tensors that share a matrix share its order of inputs. NULL for one that has a matrix to itself. */
+static uint64_t *shared_digest(const loader *l, const pl_tensor *t) {
+    uint64_t *layer = l->order_digests + (size_t)t->layer * (2 + l->ranks->plan.settings.model.experts);
+    switch (t->role) {
+    case PL_QUERY:
+    case PL_KEY:
+    case PL_VALUE: return layer;
+    case PL_GATE:
+    case PL_UP: return layer + 1;
+    case PL_EXPERT_GATE:
+    case PL_EXPERT_UP: return layer + 2 + t->expert;
+    default: return NULL;
+    }
+}
+
+static bool check_group_ids(loader *l, const arrival *a, const char *path) {
+    const pl_tensor *t = &a->array->tensor;
+    pl_coding coding = pl_coding_of(&a->settings->codings, t->layer, t->role);
+    uint64_t order = 0;
+    if (!pl_inspect_group_ids(coding, data_of(a->chunk), t->cols, &order))
+        return pl_fail(&l->ranks->failure, PL_INVALID, "%s: tensor %s %s", path, a->array->name,
+                       coding.reordered ? "names a group that does not exist; download it again"
+                                        : "is not in order, but config.json does not set desc_act; correct "
+                                          "that, or download both again");
+    uint64_t *known = coding.reordered ? shared_digest(l, t) : NULL;
+    if (known && *known == 0) *known = order;
+    return !known || *known == order ||
+           pl_fail(&l->ranks->failure, PL_INVALID,
+                   "%s: tensor %s differs from that of another matrix with the same input, which is not "
+                   "supported",
+                   path, a->array->name);
+}
+
+static void judge_first_flaw(loader *l, const pl_stored_array *array, const char *path) {
+    const pl_settings *settings = &l->ranks->plan.settings;
+    pl_buffer text = {0};
+    pl_flaws_describe(settings, l->flaws, &text);
+    pl_fail(&l->report->verdict, PL_INVALID, "%s: tensor %s %s; %s", path, array->name, pl_buffer_text(&text),
+            pl_flaws_remedy(settings, l->flaws));
+    pl_buffer_free(&text);
+    l->ranks->overflowed = !l->flaws.nans && !l->flaws.infinities;
+}
+
+/* An array is judged at its last chunk, so that the counts do not depend on the size of the ring. */
+static bool check_numbers(loader *l, const arrival *a, const char *path) {
+    pl_load_report *report = l->report;
+    const pl_chunk *c = a->chunk;
+    l->flaws.nans += a->flaws.nans;
+    l->flaws.infinities += a->flaws.infinities;
+    l->flaws.too_large += a->flaws.too_large;
+    if (c->first_line + c->line_count < pl_array_lines(&c->tensor, &c->storage) || !pl_is_flawed(l->flaws))
+        return true;
+    if (report->verdict.code == PL_OK) judge_first_flaw(l, a->array, path);
+    if (!report->flaws) return pl_fail(&l->ranks->failure, report->verdict.code, "%s", report->verdict.text);
+    report->flaws[a->array - l->index->arrays] = l->flaws;
+    l->flaws = (pl_flaws){0};
+    return true;
+}
+
+static bool publish(loader *l, const pl_read *read) {
+    const arrival *a = read->context;
+    if (!pl_ledger_note_stamp(read->path, read->stamp, &l->ranks->failure)) return false;
+    if (a->array->storage.part == PL_GROUP_IDS && !check_group_ids(l, a, read->path)) return false;
+    if (!check_numbers(l, a, read->path)) return false;
+    l->report->digest = pl_digest(l->report->digest, &a->digest, sizeof a->digest);
+    pl_ring_publish(&l->ring);
+    pl_progress_update(&l->progress, l->progress.done_bytes + read->bytes);
+    return true;
+}
+
+/* A slow disk is no stall of the ranks', so time counts only while they hold every slot. */
+static bool await_news(loader *l) {
+    pl_ranks *r = l->ranks;
+    if (l->asked != pl_ring_published(&l->ring)) r->quiet_seconds = 0;
+    return pl_group_listen(r, true) && pl_group_check_stall(r, r->config.startup_seconds,
+                                                            "taking a chunk of weights", "--startup-timeout");
+}
+
+static bool send_arrays(loader *l) {
+    pl_status *st = &l->ranks->failure;
+    for (;;) {
+        while (l->next_array < l->index->array_count && has_free_slot(l)) ask_for_chunk(l);
+        for (pl_read read; st->code == PL_OK && pl_reading_take(l->reading, &read, st);) publish(l, &read);
+        if (st->code != PL_OK) return false;
+        if (l->next_array == l->index->array_count && l->asked == pl_ring_published(&l->ring) &&
+            has_free_slot(l))
+            break;
+        if (!await_news(l)) return false;
+    }
+    *(pl_chunk *)pl_ring_slot(&l->ring, l->asked) = (pl_chunk){0};
+    return true;
+}
+
+/* Nothing grows or shrinks during a load, so its end is its peak. */
+static size_t resident_bytes(const pl_ranks *r) {
+    size_t bytes = pl_host_resident_bytes(0);
+    for (uint32_t rank = r->first; rank < r->end; rank++)
+        bytes += pl_host_resident_bytes(r->processes[rank].pid);
+    return bytes;
+}
+
+static bool stream(loader *l) {
+    pl_ranks *r = l->ranks;
+    bool via_group = r->plan.settings.loads_via_group;
+    if (!pl_ring_create(&l->ring, "plimsoll-staging", l->staging->slots, l->staging->slot_bytes,
+                        via_group ? 1 : r->end - r->first, &r->failure))
+        return false;
+    l->reading = pl_reading_start(PL_MIN(l->staging->readers, l->staging->slots), r->doorbell, &r->failure);
+    if (!l->reading) return false;
+    for (uint32_t rank = r->first; rank < r->end; rank++)
+        pl_group_ask(r, rank, &(pl_command){.kind = PL_LOAD}, via_group && rank > 0 ? -1 : l->ring.memory.fd);
+
+    for (const pl_stored_array *a = l->index->arrays; a < l->index->arrays + l->index->array_count; a++)
+        l->report->bytes += pl_array_bytes(&a->tensor, &a->storage);
+    l->progress = pl_progress_start(PL_WEIGHTS_TRANSFER,
+                                    r->plan.settings.discards ? "verifying weights" : "loading weights", 0,
+                                    l->report->bytes);
+    bool sent = send_arrays(l);
+    if (sent && l->report->flaws) l->report->host_bytes = resident_bytes(r);
+    if (sent) pl_ring_publish(&l->ring);
+    bool loaded = sent && pl_group_await_answers(r, "placing its weights");
+    l->report->seconds = pl_seconds_since(l->progress.start_ns);
+    pl_progress_end(&l->progress);
+    return loaded;
+}
+
+bool pl_group_stream_weights(pl_ranks *r, const pl_tensor_index *index, pl_load_report *report) {
+    malloc_trim(0); /* the headers took many times what is kept of them */
+    loader l = {.ranks = r, .index = index, .staging = &r->staging, .report = report};
+    const pl_model *m = &r->plan.settings.model;
+    l.order_digests = calloc((size_t)m->layers * (2 + m->experts), sizeof *l.order_digests);
+    bool loaded = l.order_digests ? stream(&l) : pl_fail_memory(&r->failure);
+    free(l.order_digests);
+    pl_reading_stop(l.reading);
+    pl_ring_free(&l.ring);
+    return loaded;
+}

@@ -1,0 +1,109 @@
+/* options.h: what the user asked for. Every option is one row of option_table.c, and may come from a --config
+ * file, a PLIMSOLL_* variable or a flag; the later of those wins. */
+#pragma once
+
+#include "common/base/buffer.h"
+#include "common/base/log.h"
+#include "common/base/status.h"
+#include "common/step/batch.h"
+
+typedef enum {
+    PL_SERVE_COMMAND = 1,
+    PL_RUN_COMMAND = 2,
+    PL_PLAN_COMMAND = 4,
+    PL_BENCH_COMMAND = 8,
+    PL_VERIFY_COMMAND = 16,
+    PL_DOCTOR_COMMAND = 32,
+    PL_JOIN_COMMAND = 64,
+} pl_cli_command;
+
+typedef enum { PL_DEVICE_AUTO, PL_DEVICE_CPU, PL_DEVICE_CUDA } pl_device_choice;
+
+#define PL_MAX_NAMES 16
+
+typedef struct {
+    bool given;
+    int64_t value;
+} pl_whole;
+
+typedef struct {
+    uint32_t count;
+    size_t values[PL_MAX_RANKS];
+} pl_rank_list;
+
+typedef struct {
+    uint32_t count;
+    const char *values[PL_MAX_NAMES];
+} pl_name_list;
+
+/* A count, size or fraction of 0 was left open. Choices are ints that hold the enum named beside them. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is only one, so fields go by meaning */
+typedef struct {
+    pl_cli_command command;
+    const char *model, *revision, *download_dir, *tokenizer, *chat_template, *config;
+    int log_level, log_format; /* pl_log_level, pl_log_format */
+    int advice;                /* bool: generation_config.json gives the defaults */
+    int tool_format;           /* pl_tool_format */
+    bool trust_remote_code, chunked_prefill, auto_tool_choice;
+    bool help, json;
+
+    int device; /* pl_device_choice */
+    uint32_t ranks, threads;
+    pl_rank_list device_ids;
+    const char *gpus, *worker_dir;
+    uint32_t startup_seconds, step_seconds, stopped_seconds;
+    bool eager, peer_sums, no_peer_sums, early_launches, fp8_activations, checks_kernels;
+
+    uint32_t hosts, join_seconds, silence_seconds, max_restarts, forget_restart_seconds;
+    pl_whole host_number, master_port;
+    const char *master_address, *join_secret, *join_secret_file;
+    const char *join_certificate_file, *join_private_key_file, *join_authorities_file;
+    bool headless;
+
+    int dtype, kv_dtype; /* pl_dtype */
+    int quantize;        /* pl_quantize_mode */
+    int quantization;    /* pl_method_kind */
+    pl_rank_list memory;
+    double gpu_fraction;
+    uint32_t kv_tokens, max_model_len, max_spans, max_rows;
+    int offload; /* bool */
+    size_t staging_bytes;
+    uint32_t readers;
+    int loads_via_group; /* bool */
+    bool prefix_caching;
+
+    const char *host;
+    pl_whole http_port, grpc_port, metrics_port; /* -1: off */
+    uint32_t max_queued_requests, drain_seconds, idle_seconds;
+    size_t max_request_bytes, max_queued_bytes;
+    pl_name_list served_names, origins, api_keys;
+    const char *api_key_file, *made_key_file, *certificate_file, *private_key_file, *authorities_file;
+    bool log_requests, log_no_requests, demo, allows_keyless;
+
+    const char *prompt, *prompt_token_ids;
+    pl_whole max_tokens, truncate_prompt_tokens, top_k, seed, logprobs, prompt_logprobs;
+    double temperature, top_p;
+    pl_name_list stops;
+    bool ignore_eos, include_stop_str_in_output;
+
+    uint32_t rounds, prompt_tokens, decode_tokens, streams, context_tokens;
+    bool profile;
+
+    pl_buffer config_text; /* what strings from a --config file point into */
+    pl_buffer made_key;    /* and the key from --make-api-key */
+    pl_buffer secrets;     /* and those that have been hidden */
+} pl_options;
+
+pl_options pl_options_defaults(pl_cli_command command);
+
+/* `words` follow the command's name. Strings are borrowed from them and from the environment. */
+bool pl_options_read(pl_options *o, int count, char **words, pl_status *st);
+/* Applies flags alone, as if they were appended to the command line. */
+bool pl_options_apply_flags(pl_options *o, int count, char **words, pl_status *st);
+/* Copies the keys and the hosts' secret, and overwrites them where they were given, since `ps` shows a
+ * command line to every user. */
+bool pl_options_hide_secrets(pl_options *o, pl_status *st);
+void pl_options_free(pl_options *o);
+
+/* made_key.c: carries out --make-api-key, after which the options name its file and key like any others. */
+bool pl_options_make_key(pl_options *o, pl_status *st);

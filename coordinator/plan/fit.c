@@ -1,0 +1,393 @@
+#include "coordinator/plan/fit.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "common/base/size.h"
+#include "common/layout/layout.h"
+#include "coordinator/plan/gpus.h"
+
+enum {
+    LEAST_CONTEXT = 256,      /* an open context does not shrink below this */
+    OFFLOAD_CONTEXT = 4096,   /* nor below this, when offload may make room */
+    CPU_USUAL_CONTEXT = 2048, /* what a CPU sequence is expected to use, when nothing was asked */
+    LEAST_ROWS = 16,
+    MOST_PAGES = 1 << 26,
+};
+
+static const struct {
+    uint32_t rows, spans;
+} default_step[] = {[PL_CPU] = {512, 32}, [PL_CUDA] = {2048, 256}};
+
+pl_assignment pl_plan_assignment(const pl_plan *plan, uint32_t rank) {
+    return (pl_assignment){plan->settings, rank, plan->ranks[rank].threads, plan->ranks[rank].shard};
+}
+
+static uint32_t pages_for(size_t tokens) {
+    return (uint32_t)PL_MIN(pl_ceil_div(tokens, PL_PAGE_TOKENS), (size_t)MOST_PAGES);
+}
+
+static size_t room_of(const pl_fit_device *d) {
+    return pl_sub(d->budget_bytes, d->reserve_bytes);
+}
+
+/* Ranks that differ only in where their shards start need the same memory, unless cuts fall inside groups. */
+static bool same_size(const pl_rank_plan *a, const pl_rank_plan *b) {
+    return a->threads == b->threads && a->shard.heads.count == b->shard.heads.count &&
+           a->shard.kv_heads.count == b->shard.kv_heads.count && a->shard.mlp.count == b->shard.mlp.count &&
+           a->shard.expert.count == b->shard.expert.count && a->shard.vocab.count == b->shard.vocab.count;
+}
+
+static void lay_out_ranks(const pl_fit_request *request, pl_plan *plan) {
+    pl_layout layout = {0};
+    for (pl_host_plan *host = plan->hosts; host < plan->hosts + plan->host_count; host++)
+        host->bytes = request->process_bytes(request->context, &plan->settings, host);
+    plan->host_bytes = 0;
+    for (uint32_t r = 0; r < plan->settings.ranks; r++) {
+        pl_rank_plan *rank = &plan->ranks[r];
+        /* Rank 0 alone holds learned positions. */
+        if (r < 2 || pl_any_coded(&plan->settings.codings) || !same_size(rank, rank - 1)) {
+            pl_assignment assignment = pl_plan_assignment(plan, r);
+            pl_lay_out(&assignment, NULL, &layout);
+        }
+        rank->budget_bytes = request->devices[r].budget_bytes;
+        rank->reserve_bytes = request->devices[r].reserve_bytes;
+        rank->weights_bytes = layout.weights_bytes;
+        rank->kv_bytes = layout.kv_bytes;
+        rank->workspace_bytes = layout.workspace_bytes;
+        rank->total_bytes = layout.total_bytes;
+        rank->offloaded_bytes = layout.offloaded_bytes;
+        memcpy(rank->workspaces, layout.workspaces, sizeof rank->workspaces);
+
+        /* The kernel's page tables take 8 bytes for each 4 KiB, and a cgroup is charged for them. */
+        size_t mapped = pl_add(layout.host_bytes, plan->settings.device == PL_CPU ? layout.total_bytes : 0);
+        pl_host_plan *host = &plan->hosts[request->devices[r].host];
+        host->bytes = pl_add(host->bytes, pl_add(layout.host_bytes, mapped / 512));
+        plan->host_bytes = PL_MAX(plan->host_bytes, host->bytes);
+    }
+}
+
+static size_t sum_blocks(const pl_plan *plan) {
+    size_t sum = 0;
+    for (uint32_t r = 0; r < plan->settings.ranks; r++) sum = pl_add(sum, plan->ranks[r].total_bytes);
+    return sum;
+}
+
+/* Lays out plan->settings as they stand, and says whether they fit. */
+static bool evaluate(const pl_fit_request *request, pl_plan *plan) {
+    lay_out_ranks(request, plan);
+    plan->kv_tokens = (size_t)plan->settings.page_count * PL_PAGE_TOKENS;
+
+    bool on_cpu = plan->settings.device == PL_CPU;
+    size_t blocks = sum_blocks(plan);
+    plan->short_rank = -1;
+    plan->shortfall_bytes = 0;
+    for (uint32_t h = 0; h < plan->host_count; h++) {
+        size_t shortfall =
+            pl_sub(pl_add(plan->hosts[h].bytes, on_cpu ? blocks : 0), request->host_available_bytes[h]);
+        if (shortfall > plan->shortfall_bytes) plan->short_host = h;
+        plan->shortfall_bytes = PL_MAX(plan->shortfall_bytes, shortfall);
+    }
+    for (uint32_t r = 0; r < plan->settings.ranks; r++) {
+        pl_rank_plan *rank = &plan->ranks[r];
+        size_t shortfall = pl_sub(pl_add(rank->total_bytes, rank->reserve_bytes), rank->budget_bytes);
+        if (shortfall > plan->shortfall_bytes) {
+            plan->shortfall_bytes = shortfall;
+            plan->short_rank = (int32_t)r;
+        }
+        if (!on_cpu) continue;
+        /* CPU ranks draw on one pool, so each is shown the part of it that matches its needs. */
+        size_t pool = pl_sub(request->host_available_bytes[0], plan->host_bytes);
+        long double part = (long double)pool * rank->total_bytes / blocks;
+        rank->budget_bytes = PL_MIN(rank->budget_bytes, (size_t)ceill(part));
+    }
+    plan->fits = plan->shortfall_bytes == 0 && blocks < SIZE_MAX;
+    return plan->fits;
+}
+
+/* Enough for one sequence; and of what is left, as many bytes as the other layers have, which serves short
+ * and long sequences at least half as well as the best division for either. */
+static uint32_t window_pages(const pl_settings *s) {
+    uint32_t windowed = pl_windowed_layers(&s->model), share = pl_window_share(s->model.window),
+             longest = pages_for(s->max_model_len);
+    if (windowed == 0) return 0;
+    double ratio = fmax((double)share / longest, (double)(s->model.layers - windowed) / windowed);
+    double shares =
+        fmin(share + ratio * (double)pl_sub(s->page_count, longest), (double)share * s->max_spans);
+    double pages = shares + pl_window_slack(s->max_rows);
+    return pages < s->page_count ? (uint32_t)pages : 0;
+}
+
+/* Sets the page count, and with it a context that was left open. */
+static bool try_pages(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
+    pl_settings *s = &plan->settings;
+    s->page_count = pages;
+    s->max_model_len = request->settings.max_model_len;
+    if (s->max_model_len == 0) s->max_model_len = PL_MIN(s->model.max_positions, pages * PL_PAGE_TOKENS);
+    s->window_page_count = window_pages(s);
+    return evaluate(request, plan);
+}
+
+/* The fewest pages that honour the request, where an open context is `open_context` tokens. */
+static uint32_t least_pages(const pl_fit_request *request, uint32_t open_context) {
+    const pl_settings *asked = &request->settings;
+    if (request->kv_tokens) return pages_for(request->kv_tokens);
+    return pages_for(asked->max_model_len ? asked->max_model_len
+                                          : PL_MIN(asked->model.max_positions, open_context));
+}
+
+/* The most pages that the configured load can use. */
+static uint32_t useful_pages(const pl_fit_request *request, const pl_plan *plan) {
+    const pl_settings *asked = &request->settings;
+    if (request->kv_tokens) return pages_for(request->kv_tokens);
+    uint32_t context = asked->max_model_len ? asked->max_model_len : asked->model.max_positions;
+    uint32_t each = context;
+    /* The CPU's cache is taken from the other programs' RAM, so it is modest until the load is described. */
+    if (asked->device == PL_CPU && !asked->max_model_len && !asked->max_spans)
+        each = PL_MIN(context, (uint32_t)CPU_USUAL_CONTEXT);
+    size_t tokens = pl_mul(pl_round_up(each, PL_PAGE_TOKENS), plan->settings.max_spans);
+    return pages_for(PL_MAX(tokens, context));
+}
+
+static bool takes_fair_share(const pl_fit_request *request, const pl_plan *plan) {
+    if (plan->settings.device != PL_CPU || request->devices[0].budget_bytes != SIZE_MAX) return true;
+    size_t kv_bytes = 0;
+    for (uint32_t r = 0; r < plan->settings.ranks; r++) kv_bytes = pl_add(kv_bytes, plan->ranks[r].kv_bytes);
+    return kv_bytes <= request->host_available_bytes[0] / 4;
+}
+
+/* Where the other layers have all the pages that they can use, the windowed ones are not held to their
+ * bytes, or a few short requests would fill them while memory lay free. */
+static bool widen_windows(const pl_fit_request *request, pl_plan *plan) {
+    pl_settings *s = &plan->settings;
+    uint32_t least = s->window_page_count;
+    if (least == 0) return true;
+    size_t useful = (size_t)pl_window_share(s->model.window) * s->max_spans + pl_window_slack(s->max_rows);
+    uint32_t most = (uint32_t)PL_MIN(useful, (size_t)s->page_count - 1);
+    while (least < most) {
+        s->window_page_count = most - (most - least) / 2;
+        if (evaluate(request, plan) && takes_fair_share(request, plan)) {
+            least = s->window_page_count;
+        } else {
+            most = s->window_page_count - 1;
+        }
+    }
+    s->window_page_count = least;
+    return evaluate(request, plan);
+}
+
+/* Takes as many pages as are useful and fit, if at least `least` do. */
+static bool fit_pages(const pl_fit_request *request, pl_plan *plan, uint32_t least) {
+    plan->settings.offloaded_kv_layers = plan->settings.offloaded_weight_layers = 0;
+    if (!try_pages(request, plan, least)) return false;
+    uint32_t most = useful_pages(request, plan);
+    while (least < most) {
+        uint32_t middle = most - (most - least) / 2;
+        if (try_pages(request, plan, middle) && takes_fair_share(request, plan)) {
+            least = middle;
+        } else {
+            most = middle - 1;
+        }
+    }
+    return try_pages(request, plan, least) && widen_windows(request, plan);
+}
+
+/* Whether the devices have room once this many moves are made, whatever the host has. KV goes first, since a
+ * step copies only its pages in use. */
+static bool try_moving(const pl_fit_request *request, pl_plan *plan, uint32_t pages, uint32_t moves) {
+    pl_settings *s = &plan->settings;
+    s->offloaded_kv_layers = PL_MIN(moves, s->model.layers);
+    s->offloaded_weight_layers = moves - s->offloaded_kv_layers;
+    try_pages(request, plan, pages);
+    for (uint32_t r = 0; r < s->ranks; r++)
+        if (plan->ranks[r].total_bytes > room_of(&request->devices[r])) return false;
+    return true;
+}
+
+/* Moves layers to the host until the devices have room. KV and weights are searched apart, because the first
+ * weights to leave need more room for their visits than they free. */
+static bool fit_by_offload(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
+    uint32_t least = 1, most = plan->settings.model.layers;
+    if (!try_moving(request, plan, pages, most)) {
+        least += most;
+        most *= 2;
+        if (!try_moving(request, plan, pages, most)) return false;
+    }
+    while (least < most) {
+        uint32_t middle = least + (most - least) / 2;
+        if (try_moving(request, plan, pages, middle)) {
+            most = middle;
+        } else {
+            least = middle + 1;
+        }
+    }
+    try_moving(request, plan, pages, most);
+    return plan->fits;
+}
+
+static void start_step_size(const pl_settings *asked, pl_settings *s) {
+    uint32_t rows = PL_MIN(default_step[asked->device].rows, PL_MAX(asked->model.max_positions, 64U));
+    s->max_rows = asked->max_rows ? asked->max_rows : PL_MAX(rows, asked->max_spans);
+    s->max_spans =
+        asked->max_spans ? asked->max_spans : PL_MIN(default_step[asked->device].spans, s->max_rows);
+}
+
+/* Halves what was left open of a step's size. False if nothing could shrink. */
+static bool shrink_step(const pl_settings *asked, pl_settings *s) {
+    uint32_t rows = s->max_rows, spans = s->max_spans;
+    if (!asked->max_spans) s->max_spans = PL_MAX(spans / 2, 1U);
+    if (!asked->max_rows) s->max_rows = PL_MAX(PL_MAX(rows / 2, (uint32_t)LEAST_ROWS), s->max_spans);
+    return s->max_rows != rows || s->max_spans != spans;
+}
+
+/* A larger step is faster, but not worth more than a quarter of the room that the weights leave. */
+static bool workspace_is_modest(const pl_fit_request *request, pl_plan *plan) {
+    try_pages(request, plan, 1);
+    for (uint32_t r = 0; r < plan->settings.ranks; r++) {
+        const pl_rank_plan *rank = &plan->ranks[r];
+        if (rank->workspace_bytes >
+            pl_sub(rank->budget_bytes, pl_add(rank->reserve_bytes, rank->weights_bytes)) / 4)
+            return false;
+    }
+    return true;
+}
+
+static bool fit_on_device(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
+    const pl_settings *asked = &request->settings;
+    plan->settings = *asked;
+    start_step_size(asked, &plan->settings);
+    /* Below this, what a step needs at any size outweighs what shrinking it saves. */
+    uint32_t modest_rows = default_step[asked->device].rows / 8;
+    while (plan->settings.max_rows > modest_rows && !workspace_is_modest(request, plan))
+        if (!shrink_step(asked, &plan->settings)) break;
+    do {
+        if (fit_pages(request, plan, pages)) return true;
+    } while (shrink_step(asked, &plan->settings));
+    return false;
+}
+
+static bool fit_with_host(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
+    const pl_settings *asked = &request->settings;
+    plan->settings = *asked;
+    start_step_size(asked, &plan->settings);
+    /* Each step pays for the copies, so many rows are worth their room; the few pages serve few sequences. */
+    if (!asked->max_spans) plan->settings.max_spans = PL_MIN(plan->settings.max_spans, 16U);
+    do {
+        if (fit_by_offload(request, plan, pages)) return true;
+    } while (shrink_step(asked, &plan->settings));
+    return false;
+}
+
+static bool may_offload(const pl_fit_request *request) {
+    return request->offload && request->settings.device == PL_CUDA;
+}
+
+static bool fit_shards(const pl_fit_request *request, const double *shares, pl_plan *plan) {
+    pl_shard shards[PL_MAX_RANKS];
+    pl_shard_model(&request->settings.model, request->settings.ranks, shares, shards);
+    for (uint32_t r = 0; r < request->settings.ranks; r++) plan->ranks[r].shard = shards[r];
+
+    uint32_t least = least_pages(request, LEAST_CONTEXT);
+    if (!may_offload(request)) return fit_on_device(request, plan, least);
+    uint32_t wanted = least_pages(request, OFFLOAD_CONTEXT);
+    return fit_on_device(request, plan, wanted) || fit_with_host(request, plan, wanted) ||
+           fit_on_device(request, plan, least) || fit_with_host(request, plan, least);
+}
+
+/* Shares follow the room that each device has beyond its even part of the vocabulary. False if devices are
+ * within a tenth of each other, where an even split is the faster one. */
+static bool unequal_shares(const pl_fit_request *request, double *shares) {
+    const pl_settings *s = &request->settings;
+    double vocab_bytes = (double)s->model.vocab * s->model.hidden * (double)pl_dtype_bytes(s->dtype) *
+                         (s->model.tied_head ? 1 : 2) / s->ranks;
+    double least = INFINITY, most = 0;
+    for (uint32_t r = 0; r < s->ranks; r++) {
+        double room = (double)room_of(&request->devices[r]);
+        shares[r] = fmax(room - vocab_bytes, 1);
+        least = fmin(least, room);
+        most = fmax(most, room);
+    }
+    return most > 1.1 * least;
+}
+
+static bool check_request(const pl_fit_request *request, pl_status *st) {
+    const pl_settings *s = &request->settings;
+    if (s->max_model_len > s->model.max_positions)
+        return pl_fail(st, PL_INVALID,
+                       "--max-model-len %u is more than the model's %u positions; ask for at most %u",
+                       s->max_model_len, s->model.max_positions, s->model.max_positions);
+    if (request->kv_tokens && pages_for(request->kv_tokens) < pages_for(s->max_model_len))
+        return pl_fail(
+            st, PL_INVALID,
+            "--kv-tokens %zu cannot hold one sequence of --max-model-len %u; raise the first or lower "
+            "the second",
+            request->kv_tokens, s->max_model_len);
+    if (s->max_rows && s->max_spans > s->max_rows)
+        return pl_fail(
+            st, PL_INVALID,
+            "--max-num-batched-tokens %u is less than --max-num-seqs %u, but a step takes a token from "
+            "each sequence; raise the first or lower the second",
+            s->max_rows, s->max_spans);
+    return true;
+}
+
+bool pl_fit(const pl_fit_request *request, pl_plan *plan, pl_status *st) {
+    if (!check_request(request, st)) return false;
+    memset(plan, 0, sizeof *plan);
+    for (uint32_t r = 0; r < request->settings.ranks; r++) {
+        plan->ranks[r].device = request->devices[r].info;
+        plan->ranks[r].threads = request->devices[r].threads;
+        if (request->devices[r].host == plan->host_count) plan->hosts[plan->host_count++].first_rank = r;
+        plan->hosts[plan->host_count - 1].ranks++;
+    }
+    double shares[PL_MAX_RANKS];
+    if (!unequal_shares(request, shares)) {
+        fit_shards(request, NULL, plan);
+    } else if (!fit_shards(request, shares, plan)) {
+        /* Whole heads can make a proportional split the worse one. */
+        size_t shortfall = plan->shortfall_bytes;
+        if (!fit_shards(request, NULL, plan) && plan->shortfall_bytes > shortfall)
+            fit_shards(request, shares, plan);
+    }
+    return true;
+}
+
+void pl_refit(const pl_fit_request *request, pl_plan *plan) {
+    uint32_t least = least_pages(request, LEAST_CONTEXT);
+    uint32_t wanted = least_pages(request, OFFLOAD_CONTEXT);
+    if (may_offload(request) && (fit_pages(request, plan, wanted) || fit_by_offload(request, plan, wanted)))
+        return;
+    if (!fit_pages(request, plan, least) && may_offload(request)) fit_by_offload(request, plan, least);
+}
+
+static uint32_t window_shares(const pl_settings *s) {
+    return s->window_page_count - pl_window_slack(s->max_rows);
+}
+
+uint32_t pl_plan_concurrency(const pl_plan *plan, uint32_t tokens) {
+    const pl_settings *s = &plan->settings;
+    uint32_t sequences = PL_MIN(s->page_count / pages_for(tokens), s->max_spans);
+    if (s->window_page_count == 0) return sequences;
+    return PL_MIN(sequences, window_shares(s) / PL_MIN(pages_for(tokens), pl_window_share(s->model.window)));
+}
+
+uint32_t pl_plan_longest_context(const pl_plan *plan, uint32_t sequences) {
+    const pl_settings *s = &plan->settings;
+    uint32_t pages = s->page_count / sequences;
+    if (s->window_page_count > 0 && window_shares(s) / sequences < pl_window_share(s->model.window))
+        pages = PL_MIN(pages, window_shares(s) / sequences);
+    return PL_MIN(pages * PL_PAGE_TOKENS, s->max_model_len);
+}
+
+double pl_plan_slowdown(const pl_plan *plan) {
+    double slowdown = 1;
+    for (uint32_t r = 0; r < plan->settings.ranks; r++) {
+        const pl_rank_plan *rank = &plan->ranks[r];
+        if (rank->offloaded_bytes == 0) continue;
+        double read_bytes =
+            (double)rank->weights_bytes + (double)rank->kv_bytes + (double)rank->offloaded_bytes;
+        double copy_seconds = (double)rank->offloaded_bytes / pl_gpu_link_rate(&rank->device);
+        slowdown = fmax(slowdown, copy_seconds / (read_bytes / pl_gpu_memory_rate(&rank->device)));
+    }
+    return slowdown;
+}

@@ -1,0 +1,42 @@
+/* fit.h: makes a plan. It chooses whatever the user left open so that the model fits, and never changes what
+ * was asked for. Pure arithmetic: the caller says what the devices and the host have. */
+#pragma once
+
+#include "common/layout/plan.h"
+
+typedef struct {
+    pl_device_info info;
+    size_t budget_bytes; /* SIZE_MAX on the CPU, where only the host's memory limits it */
+    size_t reserve_bytes;
+    uint32_t threads;
+    uint32_t host; /* that of the device before it, or the next */
+} pl_fit_device;
+
+typedef struct {
+    pl_settings settings; /* model, device, types and ranks; then the three limits, where 0 leaves one open */
+    size_t kv_tokens;     /* 0: what the load can use and the memory allows */
+    bool offload;
+    pl_fit_device devices[PL_MAX_RANKS];
+
+    size_t host_available_bytes[PL_MAX_RANKS]; /* SIZE_MAX: planning for another machine */
+    /* What the processes hold on a host, apart from what the layout carves. */
+    size_t (*process_bytes)(const void *context, const pl_settings *settings, const pl_host_plan *host);
+    const void *context;
+} pl_fit_request;
+
+/* False only if the request contradicts itself or the model. A plan that does not fit describes the least
+ * that the request allows. */
+bool pl_fit(const pl_fit_request *request, pl_plan *plan, pl_status *st);
+
+/* Fits again after budgets or reserves have changed, keeping what ranks were opened with: the shards, and
+ * the rows and spans of a step. */
+void pl_refit(const pl_fit_request *request, pl_plan *plan);
+
+pl_assignment pl_plan_assignment(const pl_plan *plan, uint32_t rank);
+
+/* How many sequences of `tokens` run at once, and how long each of `sequences` at once can be. */
+uint32_t pl_plan_concurrency(const pl_plan *plan, uint32_t tokens);
+uint32_t pl_plan_longest_context(const pl_plan *plan, uint32_t sequences);
+
+/* An estimate of how many times slower offload makes a decode step when the KV cache is full; 1 without. */
+double pl_plan_slowdown(const pl_plan *plan);

@@ -1,0 +1,1 @@
+pl_test(test_layout SOURCES test_layout.c DEPS pl_layout)

@@ -1,0 +1,128 @@
+/* The layout that is carved is the one that was counted, and every buffer has its own room in it. */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "common/base/size.h"
+#include "common/layout/layout.h"
+#include "tests/check.h"
+#include "tests/random_model.h"
+
+typedef struct {
+    const char *first, *end;
+} extent;
+
+typedef struct {
+    extent all[256];
+    size_t count;
+} extents;
+
+/* Buffers that are meant to be shared, such as a tied head or a visiting place, have the same start. */
+static void claim(extents *e, const void *start, size_t bytes, const void *block, size_t block_bytes) {
+    if (bytes == 0) return;
+    extent own = {start, (const char *)start + bytes};
+    assert_true(own.first >= (const char *)block && own.end <= (const char *)block + block_bytes);
+    assert_int_equal((uintptr_t)start % PL_ARENA_ALIGN, 0);
+    for (const extent *other = e->all; other < e->all + e->count; other++) {
+        if (other->first == own.first) return;
+        assert_true(own.end < other->first || other->end < own.first);
+    }
+    assert_true(e->count < PL_COUNT(e->all));
+    e->all[e->count++] = own;
+}
+
+static void check_buffers(const pl_assignment *a, const pl_blocks *blocks, const pl_layout *l) {
+    const pl_shape *s = &l->shape;
+    size_t rows = s->max_rows, value_bytes = pl_dtype_bytes(pl_activation_dtype(s));
+    size_t page_bytes = pl_sizes_of(s->device)->page_bytes(s);
+    extents e = {0};
+#define ON_DEVICE(start, bytes) claim(&e, start, bytes, blocks->device, l->total_bytes)
+#define ON_HOST(start, bytes) claim(&e, start, bytes, l->homes, l->offloaded_bytes)
+    ON_DEVICE(l->residual, rows * s->hidden * sizeof(float));
+    ON_DEVICE(l->normed, rows * s->hidden * value_bytes);
+    ON_DEVICE(l->delta, rows * s->hidden * value_bytes);
+    ON_DEVICE(l->query, rows * pl_query_width(s) * value_bytes);
+    ON_DEVICE(l->mixed, rows * pl_query_width(s) * value_bytes);
+    ON_DEVICE(l->expanded, rows * s->mlp_width * value_bytes);
+    ON_DEVICE(l->logits, sizeof(float) * s->ranks * s->max_spans * s->vocab_stride);
+    ON_DEVICE(l->scratch, pl_sizes_of(s->device)->scratch_bytes(s));
+    ON_DEVICE(l->batch.pages,
+              sizeof(uint32_t) * s->max_spans * pl_ceil_div(a->settings.max_model_len, PL_PAGE_TOKENS));
+    ON_DEVICE(l->page_tokens, sizeof(int32_t) * a->settings.page_count * PL_PAGE_TOKENS);
+    ON_DEVICE(l->embedding.data, pl_matrix_bytes(s, &l->embedding));
+    ON_DEVICE(l->head.matrix.data, pl_matrix_bytes(s, &l->head.matrix));
+    uint32_t kv_away = 0, weights_away = 0;
+    for (const pl_layer *layer = l->layers; layer < l->layers + a->settings.model.layers; layer++) {
+        ON_DEVICE(layer->attention_norm.gain, s->hidden * sizeof(float));
+        size_t kv_bytes =
+            page_bytes * (layer->window && a->settings.window_page_count ? a->settings.window_page_count
+                                                                         : a->settings.page_count);
+        ON_DEVICE(layer->kv.pages, kv_bytes);
+        if (layer->kv_offloaded) ON_HOST(layer->kv_home, kv_bytes);
+        for (int i = 0; i < PL_LAYER_LINEARS; i++) {
+            size_t bytes = pl_matrix_bytes(s, &layer->linears[i].matrix);
+            ON_DEVICE(layer->linears[i].matrix.data, bytes);
+            if (layer->weights_offloaded) ON_HOST(layer->matrix_homes[i], bytes);
+        }
+        kv_away += layer->kv_offloaded;
+        weights_away += layer->weights_offloaded;
+    }
+    assert_int_equal(kv_away, a->settings.offloaded_kv_layers);
+    assert_int_equal(weights_away, a->settings.offloaded_weight_layers);
+}
+
+static pl_assignment random_assignment(dice *d) {
+    pl_settings s = {.model = random_model(d)};
+    s.device = roll(d, 0, 1) ? PL_CPU : PL_CUDA;
+    s.dtype = roll(d, s.device == PL_CPU ? PL_F32 : PL_F16, PL_BF16);
+    s.kv_dtype = roll(d, 0, 1) ? PL_INT8 : s.dtype;
+    s.ranks = roll(d, 1, 9);
+    s.max_rows = roll(d, 1, 600);
+    s.max_spans = roll(d, 1, PL_MIN(s.max_rows, 40U));
+    s.max_model_len = roll(d, 2, s.model.max_positions);
+    s.page_count = roll(d, 1, 300);
+    s.window_page_count = s.model.window ? roll(d, 0, s.page_count - 1) : 0;
+    if (s.device == PL_CUDA) {
+        s.offloaded_kv_layers = roll(d, 0, s.model.layers);
+        s.offloaded_weight_layers = roll(d, 0, s.model.layers);
+    }
+    pl_shard shards[PL_MAX_RANKS];
+    pl_shard_model(&s.model, s.ranks, NULL, shards);
+    uint32_t rank = roll(d, 0, s.ranks - 1);
+    return (pl_assignment){s, rank, roll(d, 1, 8), shards[rank]};
+}
+
+static void *map(size_t bytes, int protection) {
+    void *block = mmap(NULL, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    assert_ptr_not_equal(block, MAP_FAILED);
+    return block;
+}
+
+static void carving_matches_counting(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 500; seed++) {
+        pl_assignment a = random_assignment(&(dice){.seed = seed});
+        pl_layout counted, carved;
+        pl_lay_out(&a, NULL, &counted);
+        size_t workspace_bytes = 0;
+        for (size_t i = 0; i < PL_MAX_WORKSPACES; i++) workspace_bytes += counted.workspaces[i].bytes;
+        assert_int_equal(workspace_bytes, counted.workspace_bytes);
+        assert_int_equal(counted.weights_bytes + counted.kv_bytes + workspace_bytes, counted.total_bytes);
+
+        /* As on a GPU, the device's block cannot be touched. */
+        pl_blocks blocks = {map(counted.total_bytes, PROT_NONE),
+                            map(counted.host_bytes, PROT_READ | PROT_WRITE)};
+        pl_lay_out(&a, &blocks, &carved);
+        assert_int_equal(carved.total_bytes, counted.total_bytes);
+        assert_int_equal(carved.host_bytes, counted.host_bytes);
+        check_buffers(&a, &blocks, &carved);
+        pl_arena_forget(blocks.device, counted.total_bytes);
+        pl_arena_forget(blocks.host, counted.host_bytes);
+        munmap(blocks.device, counted.total_bytes);
+        munmap(blocks.host, counted.host_bytes);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(carving_matches_counting)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,209 @@
+/* model_probe.c: reads a model's small files as `plimsoll serve` does, and prints what they came to as JSON.
+ *     model_probe MODEL < REQUEST
+ * REQUEST is a JSON object. If it has "texts" to encode, "sequences" of ids to decode, "chats" to render or
+ * chats to encode as "chat_ids", the tokenizer and the template are read too, and "tokenizer" and
+ * "chat_template" stand for those flags. Whatever is refused becomes {"refused": message}. */
+#include <math.h>
+#include <stdio.h>
+
+#include "coordinator/checkpoint/generation.h"
+#include "coordinator/node/node.h"
+#include "coordinator/text/chat_template.h"
+#include "coordinator/text/decoder.h"
+#include "coordinator/text/folder.h"
+#include "coordinator/util/json.h"
+
+static json_t *refusal(const pl_status *st) {
+    return json_pack("{ss}", "refused", st->text);
+}
+
+static void put(json_t *object, const char *key, json_t *value) {
+    PL_ASSERT(json_object_set_new(object, key, value) == 0);
+}
+
+static json_t *id_list(const int32_t *ids, size_t count) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++) json_array_append_new(list, json_integer(ids[i]));
+    return list;
+}
+
+static json_t *frequencies(const pl_model *m, pl_rope_table table) {
+    json_t *list = json_array();
+    for (uint32_t pair = 0; pair < pl_rope_pairs(m); pair++)
+        json_array_append_new(list, json_real(pl_rope_frequency(m, table, pair)));
+    return list;
+}
+
+static void put_positions(json_t *out, const pl_model *m) {
+    json_t *windows = json_array();
+    for (uint32_t layer = 0; layer < m->layers; layer++)
+        json_array_append_new(windows, json_integer(m->windowed[layer] ? m->window : m->max_positions));
+    put(out, "windows", windows);
+    put(out, "max_positions", json_integer(m->max_positions));
+    if (m->rope.kind == PL_ROPE_NONE) return;
+    put(out, "frequencies", frequencies(m, PL_USUAL_ROPE));
+    put(out, "rotary_magnitude", json_real(m->rope.magnitude));
+    if (m->rope.kind == PL_ROPE_LONG) put(out, "long_frequencies", frequencies(m, PL_LONG_ROPE));
+    if (m->window_theta > 0) put(out, "window_frequencies", frequencies(m, PL_WINDOW_ROPE));
+}
+
+static json_t *settings(const pl_config *c) {
+    static const char *const activations[] = {
+        [PL_SILU] = "silu", [PL_GELU_TANH] = "gelu_tanh", [PL_GELU_ERF] = "gelu_erf", [PL_RELU] = "relu"};
+    const pl_model *m = &c->model;
+    json_t *out = json_object();
+    put(out, "parameters", json_integer((json_int_t)pl_model_parameters(m)));
+    put(out, "layers", json_integer(m->layers));
+    put(out, "hidden", json_integer(m->hidden));
+    put(out, "heads", json_integer(m->heads));
+    put(out, "kv_heads", json_integer(m->kv_heads));
+    put(out, "head_size", json_integer(m->head_size));
+    put(out, "vocab", json_integer(m->vocab));
+    put(out, "norm_epsilon", json_real(m->norm_epsilon));
+    put(out, "activation", json_string(activations[m->activation]));
+    put(out, "attention_scale", json_real(m->attention_scale));
+    put(out, "score_cap", json_real(m->score_cap));
+    put(out, "logit_cap", json_real(m->logit_cap));
+    put(out, "experts_used", json_integer(m->experts_used));
+    put(out, "renormalises", json_boolean(m->renormalises));
+    put(out, "quantization", json_string(pl_method_name(c->scheme.method)));
+    put_positions(out, m);
+    return out;
+}
+
+static json_t *generation_defaults(const pl_node *n) {
+    pl_status st = {0};
+    if (!pl_generation_check(&n->source, &n->config, &st)) return refusal(&st);
+    const pl_sampling_defaults *d = &n->config.sampling;
+    const struct {
+        const char *name;
+        double value;
+    } all[] = {{"temperature", d->temperature},
+               {"top_p", d->top_p},
+               {"top_k", d->top_k},
+               {"min_p", d->min_p},
+               {"repetition_penalty", d->repetition_penalty},
+               {"max_new_tokens", d->max_new_tokens}};
+    json_t *out = json_object();
+    for (size_t i = 0; i < PL_COUNT(all); i++)
+        if (!isnan(all[i].value)) put(out, all[i].name, json_real(all[i].value));
+    json_t *stops = json_array();
+    for (uint32_t i = 0; i < d->stop_string_count; i++)
+        json_array_append_new(stops, json_string(d->stop_strings[i]));
+    put(out, "stop_strings", stops);
+    return out;
+}
+
+static json_t *encode(const pl_node *n, const json_t *request) {
+    pl_slice text = pl_slice_of_json(json_object_get(request, "text"));
+    bool add_special_tokens = json_is_true(json_object_get(request, "add_special_tokens"));
+    pl_buffer ids = {0};
+    pl_status st = {0};
+    json_t *out =
+        pl_tokenizer_encode(n->tokenizer, text.data, text.size, add_special_tokens, SIZE_MAX, &ids, &st)
+            ? id_list((const int32_t *)ids.data, ids.size / sizeof(int32_t))
+            : refusal(&st);
+    pl_buffer_free(&ids);
+    return out;
+}
+
+static json_t *decode(const pl_node *n, const json_t *request) {
+    const json_t *ids = json_object_get(request, "ids");
+    bool skips = json_is_true(json_object_get(request, "skip_special_tokens"));
+    pl_decoder decoder = pl_decoder_start(n->tokenizer, (pl_decoder_options){.skip_special_tokens = skips});
+    pl_buffer text = {0};
+    for (size_t i = 0; i < json_array_size(ids); i++)
+        pl_decoder_push(&decoder, (int32_t)json_integer_value(json_array_get(ids, i)), false, &text);
+    pl_decoder_finish(&decoder, &text);
+    json_t *out = json_stringn(pl_buffer_text(&text), text.size);
+    pl_buffer_free(&text);
+    return out;
+}
+
+static json_t *answer_chat(const pl_node *n, const json_t *request, bool as_ids) {
+    if (!n->chat_template) return refusal(&n->no_chat);
+    pl_chat chat = pl_chat_from_json(request);
+    pl_traced prompt = {0};
+    pl_buffer ids = {0};
+    pl_status st = {0};
+    bool ok = pl_chat_template_render(n->chat_template, &chat, PL_MIB, &prompt, &st) &&
+              (!as_ids || pl_chat_template_encode(n->chat_template, n->tokenizer, &prompt, false, &ids, &st));
+    json_t *out = !ok      ? refusal(&st)
+                  : as_ids ? id_list((const int32_t *)ids.data, ids.size / sizeof(int32_t))
+                           : json_stringn(pl_buffer_text(&prompt.text), prompt.text.size);
+    pl_buffer_free(&ids);
+    pl_traced_free(&prompt);
+    return out;
+}
+
+static json_t *render(const pl_node *n, const json_t *request) {
+    return answer_chat(n, request, false);
+}
+
+static json_t *encode_chat(const pl_node *n, const json_t *request) {
+    return answer_chat(n, request, true);
+}
+
+static json_t *answer_each(const pl_node *n, const json_t *requests,
+                           json_t *(*answer)(const pl_node *, const json_t *)) {
+    json_t *answers = json_array();
+    for (size_t i = 0; i < json_array_size(requests); i++)
+        PL_ASSERT(json_array_append_new(answers, answer(n, json_array_get(requests, i))) == 0);
+    return answers;
+}
+
+static json_t *describe_text(pl_node *n, const json_t *request) {
+    pl_status st = {0};
+    if (!pl_node_read_text(n, &st)) return refusal(&st);
+    if (!n->tokenizer) return json_pack("{ss}", "refused", "only token ids go in and out");
+    json_t *out = json_object(), *special = json_array();
+    for (int32_t id = 0; id < (int32_t)pl_tokenizer_id_count(n->tokenizer); id++)
+        if (pl_tokenizer_is_special(n->tokenizer, id)) json_array_append_new(special, json_integer(id));
+    put(out, "special_ids", special);
+    put(out, "texts", answer_each(n, json_object_get(request, "texts"), encode));
+    put(out, "sequences", answer_each(n, json_object_get(request, "sequences"), decode));
+    put(out, "chats", answer_each(n, json_object_get(request, "chats"), render));
+    put(out, "chat_ids", answer_each(n, json_object_get(request, "chat_ids"), encode_chat));
+    return out;
+}
+
+static json_t *describe(const char *model, const json_t *request) {
+    static pl_options options;
+    static pl_node node = {.options = &options};
+    options = pl_options_defaults(PL_SERVE_COMMAND);
+    options.model = model;
+    /* Only on request, so that a refused sampling default does not hide the text. */
+    options.advice = json_is_true(json_object_get(request, "check_defaults"));
+    options.tokenizer = json_string_value(json_object_get(request, "tokenizer"));
+    options.chat_template = json_string_value(json_object_get(request, "chat_template"));
+    pl_status st = {0};
+    if (!pl_source_find(model, PL_NEED_TEXT, &(pl_source_options){0}, &node.source, &st) ||
+        !pl_config_read(&node.source, &node.config, &st))
+        return refusal(&st);
+
+    json_t *out = json_object();
+    put(out, "settings", settings(&node.config));
+    if (json_object_size(request) > 0) put(out, "text", describe_text(&node, request));
+    put(out, "end_tokens", id_list(node.config.end_tokens, node.config.end_token_count));
+    put(out, "generation_defaults", generation_defaults(&node));
+    pl_tokenizer_free(node.tokenizer);
+    pl_chat_template_free(node.chat_template);
+    return out;
+}
+
+int main(int argc, char **argv) {
+    PL_ASSERT(argc == 2);
+    pl_buffer text = {0};
+    char block[4096];
+    for (size_t size; (size = fread(block, 1, sizeof block, stdin)) > 0;)
+        pl_buffer_append(&text, block, size);
+    pl_status st = {0};
+    json_t *request = pl_json_parse_object(pl_buffer_text(&text), text.size, "the request", &st);
+    PL_ASSERT(request);
+    json_t *out = describe(argv[1], request);
+    PL_ASSERT(json_dumpf(out, stdout, 0) == 0);
+    json_decref(out);
+    json_decref(request);
+    pl_buffer_free(&text);
+    return 0;
+}

@@ -1,0 +1,1 @@
+pl_test(test_streaming SOURCES test_streaming.c DEPS pl_loader)

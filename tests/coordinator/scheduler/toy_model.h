@@ -1,0 +1,47 @@
+/* toy_model.h: a back end whose "KV" is a hash of all the tokens so far. It holds each step to batch.h, and
+ * sees any page that is stale, misplaced or shared too early. Its answers are pure functions of a context,
+ * so a test can work them out without a scheduler.
+ *     uint64_t context = toy_context(tokens, count);
+ *     pl_score expected = toy_sample(model, context, &sampler, biases); */
+#pragma once
+
+#include <stdbool.h>
+
+#include "common/step/batch.h"
+
+typedef struct toy_page toy_page;
+
+typedef struct {
+    uint32_t vocab, page_count;
+    pl_batch_size limit;
+    toy_page *pages;
+    uint32_t short_rope_tokens; /* as in pl_sched_config */
+    uint32_t window, window_page_count;
+    toy_page *window_pages; /* or NULL */
+    int32_t *last_sampled;  /* [limit.samplers] */
+    uint32_t last_samplers;
+    uint64_t steps, rows;
+
+    const int32_t *script; /* output i is script[i] for as long as that lasts, unless it is banned */
+    size_t script_length;
+    int32_t fatal_token; /* whatever follows it is not finite; -1 for none */
+} toy_model;
+
+toy_model toy_create(uint32_t vocab, uint32_t page_count, pl_batch_size limit);
+void toy_free(toy_model *m);
+void toy_wipe(toy_model *m); /* it loses its KV and its last tokens, as in a restart */
+void toy_add_window(toy_model *m, uint32_t window, uint32_t page_count);
+
+/* A batch with room for the limit. Its arrays are one allocation, which starts at `rows`. */
+pl_batch toy_batch_create(const pl_batch_size *limit, bool windowed);
+void toy_batch_free(pl_batch *b, const pl_batch_size *limit);
+
+/* Fills in the step's results. Returns the rule that it broke, or NULL. */
+const char *toy_run(toy_model *m, pl_batch *b);
+
+uint64_t toy_extend(uint64_t context, int32_t token);
+uint64_t toy_context(const int32_t *tokens, size_t count);
+pl_score toy_score(const toy_model *m, uint64_t context, int32_t token, int32_t alternatives);
+/* `biases` are the sampler's own. Of its other options, only a temperature of 0 or not matters. */
+pl_score toy_sample(const toy_model *m, uint64_t context, const pl_sampler *sampler, const pl_bias *biases);
+bool toy_same_score(const pl_score *a, const pl_score *b, int32_t alternatives);

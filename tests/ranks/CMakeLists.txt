@@ -1,9 +1,0 @@
-pl_test(test_host SOURCES test_host.c DEPS pl_ranks)
-pl_test(test_process SOURCES test_process.c DEPS pl_ranks)
-pl_test(test_streaming SOURCES test_streaming.c DEPS pl_ranks)
-
-# The sanitizers bring allocators of their own.
-if(NOT PLIMSOLL_SANITIZE)
-  add_library(count_allocations MODULE count_allocations.c)
-  add_library(watch_reads MODULE watch_reads.c)
-endif()
