@@ -108,7 +108,7 @@ static bool check(const pl_options *o, const pl_cluster *c, pl_status *st) {
     if (c->hosts > 0 && c->seat >= c->hosts)
         return pl_fail(st, PL_INVALID, "--node-rank %u needs more hosts than --nnodes %u; they count from 0",
                        c->seat, c->hosts);
-    if (c->hosts == 0 && o->host_number.given && c->seat == 0)
+    if (c->hosts == 0 && o->node_rank.given && c->seat == 0)
         return pl_fail(st, PL_INVALID,
                        "--node-rank 0 is the host that runs `plimsoll serve`; give 1 or more");
     if (o->headless && c->seat == 0)
@@ -128,7 +128,7 @@ bool pl_cluster_read(const pl_options *o, pl_cluster *c, pl_status *st) {
     *c = (pl_cluster){.hosts = o->command == PL_JOIN_COMMAND ? 0 : PL_MAX(o->hosts, 1U), .port = USUAL_PORT};
     if ((o->command == PL_SERVE_COMMAND || o->command == PL_PLAN_COMMAND) && !read_slurm(o, c, st))
         return false;
-    if (o->host_number.given) c->seat = (uint32_t)o->host_number.value;
+    if (o->node_rank.given) c->seat = (uint32_t)o->node_rank.value;
     if (o->master_port.given) c->port = (uint16_t)o->master_port.value;
     c->joins = o->command == PL_JOIN_COMMAND || (c->seat > 0 && !o->gpus);
     return (!o->master_address || read_address(o->master_address, c, st)) && check(o, c, st);
@@ -141,7 +141,7 @@ pl_net_config pl_cluster_net_config(const pl_options *o, const pl_cluster *c) {
                            .private_key_file = o->join_private_key_file,
                            .authorities_file = o->join_authorities_file,
                            .version = pl_hosts_version(),
-                           .silence_seconds = o->silence_seconds,
+                           .silence_seconds = o->host_timeout_seconds,
                            .hosts = c->hosts,
                            .listens = !c->joins};
 }

@@ -6,7 +6,8 @@
 
 /* `run` and `bench` have defaults of their own. `plan` and `verify` answer for `serve`. */
 static bool uses_defaults(const pl_options *o) {
-    return o->advice && (o->command & (PL_SERVE_COMMAND | PL_PLAN_COMMAND | PL_VERIFY_COMMAND));
+    return o->uses_generation_config &&
+           (o->command & (PL_SERVE_COMMAND | PL_PLAN_COMMAND | PL_VERIFY_COMMAND));
 }
 
 bool pl_node_check_defaults(const pl_node *n, pl_status *st) {

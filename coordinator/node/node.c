@@ -231,7 +231,7 @@ static void remark_on_plan(const pl_node *n) {
                s->max_model_len, s->model.max_positions, o->kv_tokens ? "--kv-tokens" : "in memory");
     if (!o->dtype && n->config.stored_dtype == PL_BF16 && s->dtype == PL_F16)
         pl_log(PL_WARNING, "the weights become float16, since bfloat16 needs compute capability 8.0");
-    if (o->peer_sums && n->plan.host_count > 1)
+    if (o->custom_all_reduce && n->plan.host_count > 1)
         pl_log(PL_WARNING, "every all-reduce goes through NCCL, since --custom-all-reduce is for one host");
     if (s->device == PL_CPU && o->offload) pl_log(PL_WARNING, "--offload has nothing to move on the CPU");
     if (s->device == PL_CPU && n->setup.threads > n->machine.topology.usable_threads)
@@ -289,7 +289,7 @@ bool pl_node_start_engine(pl_node *n, pl_status *st) {
                            .end_token_count = n->config.end_token_count,
                            .tool_format = tool_format,
                            .defaults = &n->defaults,
-                           .do_sample = o->advice && n->config.sampling.do_sample};
+                           .do_sample = o->uses_generation_config && n->config.sampling.do_sample};
     return pl_engine_start(n->engine, n->ranks, &text, st);
 }
 

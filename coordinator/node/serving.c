@@ -24,7 +24,7 @@ static bool clashes(const ports *p, int kind) {
 
 /* A default gives way to a port that was asked for, and takes the next that the server does not use. */
 static ports ports_of(const pl_options *o) {
-    const pl_whole given[PORT_COUNT] = {
+    const pl_optional_int given[PORT_COUNT] = {
         [HTTP] = o->http_port, [METRICS] = o->metrics_port, [GRPC] = o->grpc_port};
     ports p;
     for (int kind = 0; kind < PORT_COUNT; kind++) {

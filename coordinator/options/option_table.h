@@ -5,17 +5,18 @@
 
 /* Each kind is stored as the type beside it. */
 typedef enum {
-    PL_SWITCH,     /* bool; --no-NAME turns it off */
-    PL_TEXT,       /* const char * */
-    PL_CHOICE,     /* int */
-    PL_NUMBER,     /* uint32_t */
-    PL_WHOLE,      /* pl_whole */
-    PL_PORT,       /* pl_whole; "off" is -1 */
-    PL_REAL,       /* double */
-    PL_BYTES,      /* size_t */
-    PL_BYTES_LIST, /* pl_rank_list */
-    PL_INDEX_LIST, /* pl_rank_list */
-    PL_NAMES,      /* pl_name_list; the flag takes every word up to the next flag */
+    PL_SWITCH,      /* bool; --no-NAME turns it off */
+    PL_TEXT,        /* const char * */
+    PL_CHOICE,      /* an enum */
+    PL_BOOL_CHOICE, /* bool */
+    PL_NUMBER,      /* uint32_t */
+    PL_WHOLE,       /* pl_optional_int */
+    PL_PORT,        /* pl_optional_int; "off" is -1 */
+    PL_REAL,        /* double */
+    PL_BYTES,       /* size_t */
+    PL_BYTES_LIST,  /* pl_rank_list */
+    PL_INDEX_LIST,  /* pl_rank_list */
+    PL_NAMES,       /* pl_name_list; the flag takes every word up to the next flag */
 } pl_option_kind;
 
 typedef struct {

@@ -132,6 +132,7 @@ bool pl_option_set(pl_options *o, const pl_option *option, const char *text, boo
                    pl_status *st) {
     void *field = (char *)o + option->offset;
     int64_t whole = 0;
+    int chosen = 0;
     if (*text == '\0' && field != &o->prompt) return pl_fail(st, PL_INVALID, "%s needs a value", spelling);
     if (option->harmless) return judge_foreign_option(option, text, spelling, st);
     if (field == &o->max_model_len && (strcasecmp(text, "auto") == 0 || strcmp(text, "-1") == 0)) {
@@ -142,18 +143,22 @@ bool pl_option_set(pl_options *o, const pl_option *option, const char *text, boo
     case PL_SWITCH: return read_switch(text, spelling, field, st);
     case PL_TEXT: *(const char **)field = text; return true;
     case PL_CHOICE: return read_choice(option->choices, text, spelling, field, st);
+    case PL_BOOL_CHOICE:
+        if (!read_choice(option->choices, text, spelling, &chosen, st)) return false;
+        *(bool *)field = chosen;
+        return true;
     case PL_NUMBER:
         if (!read_whole(option, text, spelling, &whole, st)) return false;
         *(uint32_t *)field = (uint32_t)whole;
         return true;
     case PL_WHOLE:
         if (!read_whole(option, text, spelling, &whole, st)) return false;
-        *(pl_whole *)field = (pl_whole){true, whole};
+        *(pl_optional_int *)field = (pl_optional_int){true, whole};
         return true;
     case PL_PORT:
         whole = -1;
         if (strcasecmp(text, "off") != 0 && !read_whole(option, text, spelling, &whole, st)) return false;
-        *(pl_whole *)field = (pl_whole){true, whole};
+        *(pl_optional_int *)field = (pl_optional_int){true, whole};
         return true;
     case PL_REAL: return read_real(option, text, spelling, field, st);
     case PL_BYTES: return read_bytes(option, text, spelling, field, st);

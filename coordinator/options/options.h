@@ -5,7 +5,11 @@
 #include "common/base/buffer.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
+#include "common/model/codings.h"
 #include "common/step/batch.h"
+#include "common/tensor/dtype.h"
+#include "coordinator/checkpoint/checkpoint.h"
+#include "coordinator/text/tool_calls.h"
 
 typedef enum {
     PL_SERVE_COMMAND = 1,
@@ -24,7 +28,7 @@ typedef enum { PL_DEVICE_AUTO, PL_DEVICE_CPU, PL_DEVICE_CUDA } pl_device_choice;
 typedef struct {
     bool given;
     int64_t value;
-} pl_whole;
+} pl_optional_int;
 
 typedef struct {
     uint32_t count;
@@ -36,52 +40,54 @@ typedef struct {
     const char *values[PL_MAX_NAMES];
 } pl_name_list;
 
-/* A count, size or fraction of 0 was left open. Choices are ints that hold the enum named beside them. */
+/* A count, size or fraction of 0 was left open. */
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is only one, so fields go by meaning */
 typedef struct {
     pl_cli_command command;
     const char *model, *revision, *download_dir, *tokenizer, *chat_template, *config;
-    int log_level, log_format; /* pl_log_level, pl_log_format */
-    int advice;                /* bool: generation_config.json gives the defaults */
-    int tool_format;           /* pl_tool_format */
+    pl_log_level log_level;
+    pl_log_format log_format;
+    bool uses_generation_config;
+    pl_tool_format tool_format;
     bool trust_remote_code, chunked_prefill, auto_tool_choice;
     bool help, json;
 
-    int device; /* pl_device_choice */
+    pl_device_choice device;
     uint32_t ranks, threads;
     pl_rank_list device_ids;
     const char *gpus, *worker_dir;
     uint32_t startup_seconds, step_seconds, stopped_seconds;
-    bool eager, peer_sums, no_peer_sums, early_launches, fp8_activations, checks_kernels;
+    bool enforce_eager, custom_all_reduce, disable_custom_all_reduce, dependent_launch, fp8_activations,
+        checks_kernels;
 
-    uint32_t hosts, join_seconds, silence_seconds, max_restarts, forget_restart_seconds;
-    pl_whole host_number, master_port;
+    uint32_t hosts, join_seconds, host_timeout_seconds, max_restarts, forget_restart_seconds;
+    pl_optional_int node_rank, master_port;
     const char *master_address, *join_secret, *join_secret_file;
     const char *join_certificate_file, *join_private_key_file, *join_authorities_file;
     bool headless;
 
-    int dtype, kv_dtype; /* pl_dtype */
-    int quantize;        /* pl_quantize_mode */
-    int quantization;    /* pl_method_kind */
+    pl_dtype dtype, kv_dtype;
+    pl_quantize_mode quantize;
+    pl_method_kind quantization;
     pl_rank_list memory;
-    double gpu_fraction;
-    uint32_t kv_tokens, max_model_len, max_spans, max_rows;
-    int offload; /* bool */
+    double gpu_memory_utilization;
+    uint32_t kv_tokens, max_model_len, max_num_seqs, max_num_batched_tokens;
+    bool offload;
     size_t staging_bytes;
     uint32_t readers;
-    int loads_via_group; /* bool */
+    bool loads_via_nccl;
     bool prefix_caching;
 
     const char *host;
-    pl_whole http_port, grpc_port, metrics_port; /* -1: off */
+    pl_optional_int http_port, grpc_port, metrics_port; /* -1: off */
     uint32_t max_queued_requests, drain_seconds, idle_seconds;
     size_t max_request_bytes, max_queued_bytes;
     pl_name_list served_names, origins, api_keys;
     const char *api_key_file, *made_key_file, *certificate_file, *private_key_file, *authorities_file;
-    bool log_requests, log_no_requests, demo, allows_keyless;
+    bool log_requests, disable_log_requests, demo, allows_keyless;
 
     const char *prompt, *prompt_token_ids;
-    pl_whole max_tokens, truncate_prompt_tokens, top_k, seed, logprobs, prompt_logprobs;
+    pl_optional_int max_tokens, truncate_prompt_tokens, top_k, seed, logprobs, prompt_logprobs;
     double temperature, top_p;
     pl_name_list stops;
     bool ignore_eos, include_stop_str_in_output;

@@ -43,7 +43,7 @@ static size_t request_bytes(uint32_t share) {
     return bytes;
 }
 
-static bool is_on(pl_whole port) {
+static bool is_on(pl_optional_int port) {
     return !port.given || port.value >= 0;
 }
 

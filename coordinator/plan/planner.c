@@ -6,7 +6,7 @@
 #include "coordinator/plan/gpus.h"
 
 bool pl_budget_was_set(const pl_options *o) {
-    return o->memory.count > 0 || o->gpu_fraction > 0;
+    return o->memory.count > 0 || o->gpu_memory_utilization > 0;
 }
 
 pl_engine_config pl_engine_config_of(const pl_options *o) {
@@ -15,23 +15,23 @@ pl_engine_config pl_engine_config_of(const pl_options *o) {
                               .max_queued_bytes = bounds.max_queued_bytes,
                               /* A benchmark repeats its prompts, and must compute them each time. */
                               .prefix_caching = o->prefix_caching && o->command != PL_BENCH_COMMAND,
-                              .log_requests = o->log_requests && !o->log_no_requests};
+                              .log_requests = o->log_requests && !o->disable_log_requests};
 }
 
 static bool check_flags_suit_device(const pl_options *o, const pl_machine *m, pl_status *st) {
-    const char *needs_gpu = o->device_ids.count   ? "--device-ids"
-                            : o->gpu_fraction > 0 ? "--gpu-memory-utilization"
-                            : o->peer_sums        ? "--custom-all-reduce"
-                            : o->early_launches   ? "--dependent-launch"
-                                                  : NULL;
+    const char *needs_gpu = o->device_ids.count             ? "--device-ids"
+                            : o->gpu_memory_utilization > 0 ? "--gpu-memory-utilization"
+                            : o->custom_all_reduce          ? "--custom-all-reduce"
+                            : o->dependent_launch           ? "--dependent-launch"
+                                                            : NULL;
     if (m->device == PL_CPU && needs_gpu)
         return pl_fail(st, PL_INVALID, "%s is for GPUs, and this would run on the CPU; leave it out%s",
-                       needs_gpu, o->gpu_fraction > 0 ? ", or set a budget with --memory" : "");
+                       needs_gpu, o->gpu_memory_utilization > 0 ? ", or set a budget with --memory" : "");
     if (m->device == PL_CUDA && o->threads)
         return pl_fail(
             st, PL_INVALID,
             "--threads is for the CPU, and this would run on GPUs; leave it out, or add --device cpu");
-    if (o->memory.count && o->gpu_fraction > 0)
+    if (o->memory.count && o->gpu_memory_utilization > 0)
         return pl_fail(st, PL_INVALID,
                        "--memory and --gpu-memory-utilization both set the budget; give one of them");
     return true;
@@ -55,9 +55,9 @@ static uint32_t ranks_on_gpu_of(const pl_setup *setup, uint32_t rank) {
 size_t pl_asked_budget(const pl_setup *setup, uint32_t rank) {
     const pl_options *o = setup->inputs.options;
     if (o->memory.count) return o->memory.values[o->memory.count > 1 ? rank : 0];
-    if (o->gpu_fraction == 0) return SIZE_MAX;
+    if (o->gpu_memory_utilization == 0) return SIZE_MAX;
     const pl_device_info *gpu = &setup->inputs.machine->gpus[setup->ranks.ordinals[rank]];
-    return (size_t)(o->gpu_fraction * (double)gpu->total_bytes) / ranks_on_gpu_of(setup, rank);
+    return (size_t)(o->gpu_memory_utilization * (double)gpu->total_bytes) / ranks_on_gpu_of(setup, rank);
 }
 
 static void describe_cpu_ranks(pl_setup *setup) {
@@ -214,11 +214,11 @@ static void choose_gpu_features(pl_setup *setup) {
     for (size_t i = 0; i < PL_COUNT(s->codings.kinds); i++) fp8 |= s->codings.kinds[i].form == PL_FLOAT8;
     for (uint32_t r = 0; r < s->ranks; r++)
         fp8 &= setup->request.devices[r].info.capability >= PL_FP8_CAPABILITY;
-    s->gpu = (pl_gpu_features){.graphs = !o->eager,
+    s->gpu = (pl_gpu_features){.graphs = !o->enforce_eager,
                                .fp8_products = fp8 && o->fp8_activations,
-                               .peer_sums =
-                                   o->peer_sums && !o->no_peer_sums && setup->inputs.machine->host_count == 1,
-                               .early_launches = o->early_launches};
+                               .peer_sums = o->custom_all_reduce && !o->disable_custom_all_reduce &&
+                                            setup->inputs.machine->host_count == 1,
+                               .early_launches = o->dependent_launch};
     if (o->checks_kernels) setup->ranks.checks = PL_CHECK_IN_USE;
 }
 
@@ -235,7 +235,7 @@ static bool choose_staging(pl_setup *setup, pl_status *st) {
                        pl_size_text(o->staging_bytes).text, least / PL_KIB);
     setup->staging = pl_staging_divide(family, s, setup->staging_bytes);
     if (o->readers) setup->staging.readers = o->readers;
-    s->loads_via_group = o->loads_via_group;
+    s->loads_via_group = o->loads_via_nccl;
     /* With several hosts, one that cannot see the checkpoint may turn up at any start. */
     if (s->loads_via_group || setup->inputs.machine->host_count > 1 ||
         (s->device == PL_CUDA && pl_any_coded(&s->codings)))
@@ -251,8 +251,8 @@ bool pl_setup_make(const pl_plan_inputs *inputs, pl_setup *setup, pl_status *st)
                         .request = {.settings = {.model = inputs->config->model,
                                                  .device = m->device,
                                                  .ranks = ranks,
-                                                 .max_rows = o->max_rows,
-                                                 .max_spans = o->max_spans,
+                                                 .max_rows = o->max_num_batched_tokens,
+                                                 .max_spans = o->max_num_seqs,
                                                  .max_model_len = o->max_model_len},
                                     .kv_tokens = o->kv_tokens,
                                     .offload = o->offload,

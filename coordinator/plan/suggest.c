@@ -97,7 +97,7 @@ static void try_more_ranks(search *s) {
 static void try_larger_budget(search *s) {
     const pl_options *o = s->asked->inputs.options;
     if (!has_room(s) || s->refused->short_rank < 0) return;
-    if (o->gpu_fraction > 0 && fits(s, "--gpu-memory-utilization 1")) keep(s, "all of each GPU");
+    if (o->gpu_memory_utilization > 0 && fits(s, "--gpu-memory-utilization 1")) keep(s, "all of each GPU");
     size_t most = 0;
     for (const pl_rank_plan *r = s->refused->ranks; r < s->refused->ranks + s->refused->settings.ranks; r++)
         most = PL_MAX(most, pl_add(r->total_bytes, r->reserve_bytes));
@@ -108,7 +108,7 @@ static void try_larger_budget(search *s) {
 static void try_smaller_steps(search *s) {
     const pl_settings *refused = &s->refused->settings;
     const pl_options *o = s->asked->inputs.options;
-    if (!has_room(s) || (!o->max_rows && !o->max_spans)) return;
+    if (!has_room(s) || (!o->max_num_batched_tokens && !o->max_num_seqs)) return;
     for (uint32_t rows = refused->max_rows / 2; rows >= 16; rows /= 2) {
         if (!fits(s, "--max-num-batched-tokens %u --max-num-seqs %u", rows,
                   PL_MIN(refused->max_spans, rows / 8)))

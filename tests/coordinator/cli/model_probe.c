@@ -173,7 +173,7 @@ static json_t *describe(const char *model, const json_t *request) {
     options = pl_options_defaults(PL_SERVE_COMMAND);
     options.model = model;
     /* Only on request, so that a refused sampling default does not hide the text. */
-    options.advice = json_is_true(json_object_get(request, "check_defaults"));
+    options.uses_generation_config = json_is_true(json_object_get(request, "check_defaults"));
     options.tokenizer = json_string_value(json_object_get(request, "tokenizer"));
     options.chat_template = json_string_value(json_object_get(request, "chat_template"));
     pl_status st = {0};
