@@ -19,12 +19,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from chart import Series, line_chart
-from make_gguf import Type, make_gguf, to_type
-from make_model import PRESETS, Recipe, make_model
-from peer import Peer, PeerError
-from served import PROGRAM, Served, ServerError
-from streams import Speeds, Work, measure
+import tools_path
+
+from ik_llama import Peer, PeerError
+
+from tools.chart import Series, line_chart
+from tools.models.make_gguf import Type, make_gguf, to_type
+from tools.models.make_model import make_model
+from tools.models.recipes import PRESETS, Recipe
+from tools.served import PROGRAM, Served, ServerError
+from tools.streams import Speeds, Work, measure
 
 DENSE = replace(PRESETS["llama-3.2-1b"], tokenizer=True)
 # Two of Qwen3-30B-A3B's layers, with a vocabulary that does not outweigh them.

@@ -26,8 +26,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from make_model import PRESETS, make_model
-from served import PATIENCE_S, PROGRAM, Served, ServerError, pb, report
+import tools_path
+
+from tools.models.make_model import make_model
+from tools.models.recipes import PRESETS
+from tools.served import PATIENCE_S, PROGRAM, Served, ServerError, pb, report
 
 # Large enough that the ranks, and not this client, are the limit.
 MODEL = replace(PRESETS["tiny-llama"], hidden=512, mlp_width=1536, layers=4, max_positions=1 << 15)

@@ -22,10 +22,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import tools_path
+
 import numpy as np
-from cgroup import CgroupError, MemoryCgroup
-from make_model import PRESETS, make_model
-from served import MIB, PROGRAM, Served, mib, report
+
+from tools.cgroup import CgroupError, MemoryCgroup
+from tools.models.make_model import make_model
+from tools.models.recipes import PRESETS
+from tools.served import MIB, PROGRAM, Served, mib, report
 
 Check = tuple[bool, str]
 STAGING_BYTES = 256 * MIB

@@ -21,10 +21,13 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
+import tools_path
+
 import gguf
 import numpy as np
-from make_gguf import Type, make_gguf, to_type
-from served import PROGRAM, Served, pb, report
+
+from tools.models.make_gguf import Type, make_gguf, to_type
+from tools.served import PROGRAM, Served, pb, report
 
 CONTEXT = 512
 OWN_KERNELS = ("--ubatch-size", 16)  # a build with BLAS unpacks the weights for larger steps

@@ -15,8 +15,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from make_model import PRESETS, make_model
-from served import PROGRAM, Served, mib, pb, planned_bytes
+import tools_path
+
+from tools.models.make_model import make_model
+from tools.models.recipes import PRESETS
+from tools.served import PROGRAM, Served, mib, pb, planned_bytes
 
 MODEL = replace(PRESETS["tiny-mistral"], head_size=16, max_positions=1 << 18)
 FLAGS = ("--device", "cpu", "--threads", "1", "--max-model-len", "200000", "--kv-tokens", "200000")

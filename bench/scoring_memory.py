@@ -16,8 +16,11 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from make_model import PRESETS, make_model
-from served import MIB, PATIENCE_S, PROGRAM, Served, ServerError, mib, pb, planned_bytes, report
+import tools_path
+
+from tools.models.make_model import make_model
+from tools.models.recipes import PRESETS
+from tools.served import MIB, PATIENCE_S, PROGRAM, Served, ServerError, mib, pb, planned_bytes, report
 
 TOKENS = 16384
 VOCAB = 128256

@@ -21,9 +21,11 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from gpu_check.client import Connection
-from make_model import make_model
-from served import PATIENCE_S, PROGRAM, Served, ServerError, mib, pb, pb_grpc, planned_bytes, report
+import tools_path
+
+from tools.gpu_check.client import Connection
+from tools.models.make_model import make_model
+from tools.served import PATIENCE_S, PROGRAM, Served, ServerError, mib, pb, pb_grpc, planned_bytes, report
 
 STREAMS = 1000
 STREAM_TOKENS = 200

@@ -33,15 +33,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from authority import make_certificates, tls_flags
-from cgroup import CgroupError, MemoryCgroup
-from make_model import make_model
-from served import ANY_PORTS, MIB, PROGRAM, Served, ServerError, mib, report
-from soaking.clients import Answer, Client
-from soaking.probes import Record, watch_liveness
-from soaking.questions import CONTEXT_TOKENS, Question, invent
-from soaking.target import Target
-from soaking.unruly import misbehave
+import tools_path
+
+from stress.clients import Answer, Client
+from stress.misbehaving import misbehave
+from stress.probes import Record, watch_liveness
+from stress.questions import CONTEXT_TOKENS, Question, invent
+from stress.target import Target
+
+from tools.certificates import make_certificates, tls_flags
+from tools.cgroup import CgroupError, MemoryCgroup
+from tools.models.make_model import make_model
+from tools.served import ANY_PORTS, MIB, PROGRAM, Served, ServerError, mib, report
 
 SEATS = 16
 CLIENTS = 4 * SEATS

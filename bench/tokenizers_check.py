@@ -7,7 +7,6 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 import os
 import random
 import sys
@@ -18,14 +17,19 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
-from served import ROOT, report
+import tools_path
+
+import sentencepiece
+import tokenizers
+from huggingface_hub import hf_hub_download
+
+from tools import tokenizer_kinds as kinds
+from tools.served import report
+from tools.text_probe import Probe
 
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
-sys.path.insert(0, str(ROOT / "tests/coordinator/text"))
-kinds, text_probe, tokenizers, sentencepiece = (
-    importlib.import_module(name) for name in ("tokenizer_kinds", "text_probe", "tokenizers", "sentencepiece")
-)
 
+PUBLISHED = ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
 PROSE = "\n".join(topics.values())
 
 
@@ -55,7 +59,7 @@ def check_json(probe: Any, folder: Path, name: str, strings: int) -> tuple[bool,
     text = (
         kinds.trained(name)
         if name in kinds.KINDS
-        else (text_probe.published(name) / "tokenizer.json").read_text()
+        else Path(hf_hub_download(name, "tokenizer.json")).read_text()
     )
     (folder / "tokenizer.json").write_text(text)
     probe("load_tokenizer", folder=folder)
@@ -85,10 +89,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Compare the tokenizer with the libraries.")
     parser.add_argument("--strings", type=int, default=100_000, help="for each tokenizer")
     strings = parser.parse_args().strings
-    probe = text_probe.Probe()
+    probe = Probe()
     with tempfile.TemporaryDirectory() as folder:
         status = 0
-        for name in (text_probe.GPT2, text_probe.SMOLLM2, *kinds.KINDS):
+        for name in (*PUBLISHED, *kinds.KINDS):
             status |= report([check_json(probe, Path(folder), name, strings)])
         for name in kinds.PIECE_KINDS:
             status |= report([check_pieces(probe, Path(folder), name, strings)])

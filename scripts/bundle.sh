@@ -80,10 +80,9 @@ make_bundle() {
         say "this bundle is for CPUs alone, since the build has no CUDA worker"
     fi
     install -D --mode=755 --target-directory="$tree/bench" "$ROOT"/bench/{gpu-check,make_model.py}
-    install -D --mode=644 --target-directory="$tree/bench" "$ROOT"/bench/{families,recipes,yardstick}.py
-    install -D --mode=644 --target-directory="$tree/bench/gpu_check" "$ROOT"/bench/gpu_check/*.py
-    install -D --mode=644 --target-directory="$tree/bench/values" "$ROOT"/tests/reference/values/smollm2*.json
-    mkdir -p "$tree/libexec"
+    (cd "$ROOT" && cp --parents --no-preserve=mode bench/tools_path.py tools/{__init__,logprob_error,paths}.py \
+        tools/models/{__init__,families,make_model,recipes}.py tools/gpu_check/*.py "$tree")
+    install -D --mode=644 --target-directory="$tree/libexec/values" "$ROOT"/tests/reference/values/smollm2*.json
     source_version >"$tree/libexec/bundle-origin"
 
     size_mib=$(du --summarize --apparent-size --block-size=1M "$tree" | cut -f1)

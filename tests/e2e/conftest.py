@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from authority import make_certificates
 from downloads import download
 from harness import Server
-from make_model import PRESETS, Recipe, make_model
+
+from tools.certificates import make_certificates
+from tools.models.make_model import make_model
+from tools.models.recipes import PRESETS, Recipe
 
 
 @pytest.fixture(scope="session")

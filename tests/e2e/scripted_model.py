@@ -13,9 +13,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from make_model import Recipe, make_model
-from recipes import BEGIN, BEGIN_ID, TOKENIZER_VOCAB
 from tokenizers import Tokenizer, processors
+
+from tools.models.make_model import make_model
+from tools.models.recipes import BEGIN, BEGIN_ID, TOKENIZER_VOCAB, Recipe
 
 RECIPE = Recipe(
     "llama", layers=1, hidden=32, heads=1, kv_heads=1, head_size=16, mlp_width=16, max_positions=32768

@@ -12,7 +12,8 @@ import pytest
 import reference
 import safetensors.numpy
 from harness import emulated_gpu, run_json, slow
-from recipes import FAMILY_PRESETS, PRESETS
+
+from tools.models.recipes import FAMILY_PRESETS, PRESETS
 
 BOUND = 2  # times the yardstick
 INT8_KV_BOUND = 3

@@ -9,8 +9,9 @@ import grpc
 import pytest
 from gate import Gate
 from harness import BUILD, Server, error_of, wait_for
-from make_gguf import Type, make_gguf, to_type
 from web import fetch
+
+from tools.models.make_gguf import Type, make_gguf, to_type
 
 WEIGHTS = "model.safetensors"
 SMALL_FILES = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "t.jinja"]
@@ -111,7 +112,11 @@ def test_a_file_that_changes_after_it_was_checked_ends_the_start(folder, gate, n
 @contextlib.contextmanager
 def held_in_its_load(model, tmp_path):
     """A server that has read its first chunk of weights."""
-    library, hold, log = BUILD / "tests/coordinator/ranks/libwatch_reads.so", tmp_path / "hold", tmp_path / "reads"
+    library, hold, log = (
+        BUILD / "tests/coordinator/ranks/libwatch_reads.so",
+        tmp_path / "hold",
+        tmp_path / "reads",
+    )
     if not library.exists():
         pytest.skip(f"{library} is not built with the sanitizers")
     hold.touch()

@@ -13,8 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 from harness import PATIENCE_S, Server, join_replies, pb, pb_grpc, wait_for
-from recipes import END_ID, TOKENIZER_VOCAB
 from web import begin
+
+from tools.models.recipes import END_ID, TOKENIZER_VOCAB
 
 CONTEXT = 1024
 SMALL = (

@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch_files
 from harness import Server, emulated_gpu, error_of, run, run_json, slow
-from make_gguf import Type, make_gguf, read_weights, to_type
 from triton_calls import as_tensorrt, as_vllm, stream_infer
 from web import fetch, openai_client
+
+from tools.models.make_gguf import Type, make_gguf, read_weights, to_type
 
 MIB = 1 << 20
 

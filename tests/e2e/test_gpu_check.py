@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 import reference
-from gpu_check.main import share_of
-from gpu_check.models import generate
-from gpu_check.stages import GROUPS, STAGES, in_order
 from harness import BUILD, ROOT, Process, emulated_gpu, run, wait_for
+
+from tools.gpu_check.main import share_of
+from tools.gpu_check.models import generate
+from tools.gpu_check.stages import GROUPS, STAGES, in_order
 
 PASSES = 'echo "[  PASSED  ] 7 test(s)."'
 HANGS = 'echo $$ >"$0.pid"; echo "[ RUN      ] tiny/float16/stuck"; exec sleep 100'

@@ -7,7 +7,8 @@ import re
 
 import pytest
 from harness import ROOT, Server, emulated_gpu, error_of, run, run_json, slow
-from recipes import PRESETS
+
+from tools.models.recipes import PRESETS
 
 LIMITS = ("--max-model-len", 400, "--max-num-seqs", 32, "--max-num-batched-tokens", 320)
 ROUNDING_NATS = 0.03  # RMS, between two orders of summing in bfloat16

@@ -12,9 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from gguf import GGMLQuantizationType as Type
 from harness import BUILD, TEST_ALL, Server, emulated_gpu, error_of, wait_for
-from make_gguf import make_gguf, to_type
-from make_model import make_model
 from reference import SMALLEST, VALUES
+
+from tools.models.make_gguf import make_gguf, to_type
+from tools.models.make_model import make_model
 
 SMALL = (
     "--tp",

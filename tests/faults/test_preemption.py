@@ -3,8 +3,9 @@
 import signal
 
 from harness import BUILD, Server
-from make_model import make_model
 from reference import SMALLEST
+
+from tools.models.make_model import make_model
 
 
 def test_a_server_stops_while_it_is_asking_grpc_for_a_call(tmp_path):

@@ -10,13 +10,14 @@ from dataclasses import replace
 import packing
 import torch_files
 from gguf import GGMLQuantizationType as Type
-from make_gguf import make_gguf, read_weights, to_type
-from make_model import make_model
-from recipes import PRESETS
 from reference import SMALLEST
 from test_jinja import EXPRESSIONS, FAULTS, STATEMENTS
-from tokenizer_kinds import KINDS, PIECE_KINDS, trained, trained_pieces
 from twins import save
+
+from tools.models.make_gguf import make_gguf, read_weights, to_type
+from tools.models.make_model import make_model
+from tools.models.recipes import PRESETS
+from tools.tokenizer_kinds import KINDS, PIECE_KINDS, trained, trained_pieces
 
 BARE = replace(SMALLEST, vocab=16, tokenizer=False)
 

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+GPT2 = "openai-community/gpt2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
 
 @functools.cache
 def _folder_or_reason(name, files):
@@ -30,3 +33,8 @@ def download(name, files):
     if isinstance(outcome, str):
         pytest.skip(outcome)
     return outcome
+
+
+def published_tokenizer(name):
+    """The folder with a model's tokenizer files. Skips the test if they cannot be had."""
+    return download(name, ["tokenizer*.json", "special_tokens_map.json"])

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import gguf
 import numpy as np
-from make_gguf import Type, make_gguf, to_type
-from make_model import PRESETS, Recipe, _byte_symbols
 from reference import VALUES
+
+from tools.models.make_gguf import Type, make_gguf, to_type
+from tools.models.make_model import byte_symbols
+from tools.models.recipes import PRESETS, Recipe
 
 LLAMA_CPP_VALUES = VALUES / "llama-cpp.json"
 Kind = gguf.TokenType
@@ -229,7 +231,7 @@ def parts_of(text: str, longest: int) -> list[str]:
 
 def byte_level(text: str, extra: dict[str, Kind]) -> dict[str, object]:
     """Any word of up to ten characters in the text becomes one token, so the tokens show each cut."""
-    symbols = _byte_symbols()
+    symbols = byte_symbols()
 
     def spelled(part: str) -> str:
         return "".join(symbols[byte] for byte in part.encode())

@@ -18,10 +18,11 @@ import transformers
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.quantization import QuantizationScheme
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
-from make_model import make_model
+sys.path.insert(0, str(Path(__file__).parents[2]))
 from packing import CT, SCHEMES, digest, quantization_config, sample
 from reference import SMALLEST, VALUES
+
+from tools.models.make_model import make_model
 
 
 def import_alone(name: str) -> types.ModuleType:

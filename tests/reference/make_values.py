@@ -21,10 +21,12 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
-from make_model import PRESETS, make_model
+sys.path.insert(0, str(Path(__file__).parents[2]))
 from oracles import load
 from reference import EXCERPTS, PUBLISHED, VALUES, fingerprint
+
+from tools.models.make_model import make_model
+from tools.models.recipes import PRESETS
 
 PROMPT_TOKENS = 77  # ends inside a page, so that the continuation crosses into the next
 LONG_PROMPTS = {"tiny-llama-head-64": 701}  # spans many of attention's blocks

@@ -4,9 +4,9 @@ import hashlib
 import json
 from pathlib import Path
 
-from make_model import Recipe
-from yardstick import Error as Error
-from yardstick import error as error
+from tools.logprob_error import Error as Error
+from tools.logprob_error import error as error
+from tools.models.recipes import Recipe
 
 VALUES = Path(__file__).with_name("values")
 PUBLISHED = {"gpt2": "openai-community/gpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}

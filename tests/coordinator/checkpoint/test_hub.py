@@ -18,10 +18,12 @@ import pytest
 import reference
 from harness import Server, error_of, run, run_json
 from inspector import FAILED, finish, inspect, start
-from make_gguf import Type, make_gguf, to_type
-from make_model import PRESETS, make_model
 from mock_hub import LIST, MODEL, MockHub, Reply, etag
 from web import openai_client
+
+from tools.models.make_gguf import Type, make_gguf, to_type
+from tools.models.make_model import make_model
+from tools.models.recipes import PRESETS
 
 SHARD = "model-00001-of-00003.safetensors"
 TOKEN = "hf_madeUpForThisTest"

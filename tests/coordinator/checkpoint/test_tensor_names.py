@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from inspector import inspect
-from make_model import PRESETS, make_model
+
+from tools.models.make_model import make_model
+from tools.models.recipes import PRESETS
 
 SMALL = replace(PRESETS["tiny-llama-tied"], hidden=16, mlp_width=16, tokenizer=False, files=1)
 EMBEDDING, HEAD, QUERY = "model.embed_tokens.weight", "lm_head.weight", "model.layers.1.self_attn.q_proj"

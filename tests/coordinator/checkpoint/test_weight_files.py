@@ -13,7 +13,9 @@ import pytest
 import safetensors
 import safetensors.numpy
 from inspector import BAD_INPUT, inspect
-from make_model import DTYPE_BYTES, PRESETS, make_model
+
+from tools.models.make_model import DTYPE_BYTES, make_model
+from tools.models.recipes import PRESETS
 
 SMALL = replace(PRESETS["tiny-llama-tied"], hidden=16, mlp_width=16, tokenizer=False)
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"

@@ -1,15 +1,16 @@
 """Settings that transformers resolves in ways that config.json does not show.
 
-Each expected value is what bench/published_files.py found transformers 5.27.1 to make of that file.
+Each expected value is what tools/published/check_files.py found transformers 5.27.1 to make of that file.
 """
 
 import json
 from pathlib import Path
 
 import pytest
-from published import ours
-from published.verdicts import Refusal
-from text_probe import BUILD
+
+from tools.paths import BUILD
+from tools.published import ours
+from tools.published.verdicts import Refusal
 
 SHAPE = {
     "num_hidden_layers": 2,

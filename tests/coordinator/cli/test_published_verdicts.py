@@ -1,7 +1,8 @@
-"""bench/published_files.py can find a difference, and takes no other refusal for one by name."""
+"""tools/published/check_files.py can find a difference, and takes no other refusal for one by name."""
 
 import pytest
-from published.verdicts import Refusal, Verdict, judge
+
+from tools.published.verdicts import Refusal, Verdict, judge
 
 LOSSY = Refusal("the chat template would leave out the tools")
 

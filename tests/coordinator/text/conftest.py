@@ -1,5 +1,6 @@
 import pytest
-from text_probe import Probe
+
+from tools.text_probe import Probe
 
 
 @pytest.fixture

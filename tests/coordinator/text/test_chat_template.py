@@ -4,7 +4,9 @@ import json
 
 import jinja_oracle
 import pytest
-from text_probe import SMOLLM2, RefusalError, published
+from downloads import SMOLLM2, published_tokenizer
+
+from tools.text_probe import RefusalError
 
 # Between them, these are built as the published ones are, and they lose no message.
 TEMPLATES = {
@@ -163,7 +165,7 @@ def test_conversations_render_as_in_jinja2(probe, tmp_path, name):
 
 
 def test_smollm2s_own_template_renders_as_in_jinja2(probe):
-    folder = published(SMOLLM2)
+    folder = published_tokenizer(SMOLLM2)
     probe("load_template", folder=folder)
     source = json.loads((folder / "tokenizer_config.json").read_text())["chat_template"]
     without_calls = [each for each in CONVERSATIONS if not any("tool_calls" in message for message in each)]

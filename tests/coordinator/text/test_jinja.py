@@ -6,7 +6,8 @@ import unicodedata
 
 import jinja_oracle
 import pytest
-from text_probe import RefusalError
+
+from tools.text_probe import RefusalError
 
 VARIABLES = {
     "s": "  Héllo, wörld \n",

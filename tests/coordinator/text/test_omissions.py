@@ -5,7 +5,8 @@ import random
 
 import jinja_oracle
 import pytest
-from text_probe import RefusalError
+
+from tools.text_probe import RefusalError
 
 TOOLS = [{"type": "function", "function": {"name": name}} for name in ("tide", "wind")]
 

@@ -5,9 +5,10 @@ import random
 
 import pytest
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
-from text_probe import RefusalError
-from tokenizer_kinds import PIECE_KINDS, random_text, trained, trained_pieces
 from tokenizers import Tokenizer
+
+from tools.text_probe import RefusalError
+from tools.tokenizer_kinds import PIECE_KINDS, random_text, trained, trained_pieces
 
 
 @pytest.fixture

@@ -4,9 +4,12 @@ import json
 import random
 
 import pytest
-from text_probe import GPT2, ROOT, SMOLLM2, RefusalError, published
-from tokenizer_kinds import KINDS, random_text, trained
+from downloads import GPT2, SMOLLM2, published_tokenizer
 from tokenizers import Tokenizer
+
+from tools.paths import ROOT
+from tools.text_probe import RefusalError
+from tools.tokenizer_kinds import KINDS, random_text, trained
 
 EVERY_KIND = [GPT2, SMOLLM2, *KINDS]
 
@@ -16,7 +19,7 @@ def load(probe, tmp_path):
     """Loads a tokenizer, after any change to its file, into the probe and into the library."""
 
     def run(kind, change=None):
-        text = trained(kind) if kind in KINDS else (published(kind) / "tokenizer.json").read_text()
+        text = trained(kind) if kind in KINDS else (published_tokenizer(kind) / "tokenizer.json").read_text()
         if change:
             spec = json.loads(text)
             change(spec)
@@ -116,7 +119,7 @@ def test_encoding_takes_no_more_memory_than_planned(probe, load, kind):
 
 def test_loading_takes_no_more_memory_than_planned(probe, tmp_path):
     """Like Llama 3's file at its costliest: indented, with merges as pairs, and every way to make a token."""
-    spec = json.loads((published(GPT2) / "tokenizer.json").read_text())
+    spec = json.loads((published_tokenizer(GPT2) / "tokenizer.json").read_text())
     vocab = spec["model"]["vocab"]
     cuts = [[token[:at], token[at:]] for token in vocab for at in range(1, len(token))]
     spec["model"]["merges"] = [pair for pair in cuts if pair[0] in vocab and pair[1] in vocab]
@@ -152,7 +155,7 @@ def test_a_chat_has_one_bos(probe, load, tmp_path):
 
 
 def test_the_end_token_comes_from_the_configuration(probe):
-    assert probe("load_tokenizer", folder=published(SMOLLM2))["end_token"] == 2
+    assert probe("load_tokenizer", folder=published_tokenizer(SMOLLM2))["end_token"] == 2
 
 
 def test_the_limit_on_tokens_is_exact(probe, load):

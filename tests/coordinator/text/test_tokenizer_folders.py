@@ -4,7 +4,6 @@ import json
 
 import pytest
 from sentencepiece import SentencePieceProcessor
-from text_probe import RefusalError
 from tokenizer_folders import (
     CHATML,
     FAST,
@@ -26,6 +25,8 @@ from tokenizer_folders import (
     write,
 )
 from tokenizers import AddedToken, Tokenizer
+
+from tools.text_probe import RefusalError
 
 EXPECTED = json.loads(VALUES.read_text())
 NAMES = sorted({name for values in EXPECTED.values() for name in values["special_tokens"]})

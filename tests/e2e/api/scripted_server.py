@@ -14,8 +14,9 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from harness import PATIENCE_S, Server, join_replies, pb, pb_grpc, wait_for
-from recipes import BEGIN_ID, END_ID
 from scripted_model import RECIPE
+
+from tools.models.recipes import BEGIN_ID, END_ID
 
 Code = grpc.StatusCode
 Health = health_pb2.HealthCheckResponse

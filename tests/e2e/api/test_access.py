@@ -11,11 +11,12 @@ from typing import Any
 import grpc
 import openai
 import pytest
-from authority import tls_flags
 from harness import PATIENCE_S, ROOT, Server, error_of, join_replies, pb, pb_grpc, run
 from scripted_server import FLAGS, Code, assert_fails
 from triton_calls import as_vllm, grpc_client, over_grpc, tensors
 from web import fetch, openai_client
+
+from tools.certificates import tls_flags
 
 KEYLESS_ROUTES = {
     "/health",
@@ -35,7 +36,9 @@ def bearer(key: str) -> dict[str, str]:
 
 def test_a_key_guards_every_route_but_probes_and_metrics(serve: Any, folder: Path) -> None:
     server = serve(folder, *FLAGS, "--api-key", "sesame")
-    routes = re.findall(r'\{"(GET|POST)", "(/[^"]*)"', (ROOT / "coordinator/api/routes/http_routes.c").read_text())
+    routes = re.findall(
+        r'\{"(GET|POST)", "(/[^"]*)"', (ROOT / "coordinator/api/routes/http_routes.c").read_text()
+    )
     assert len(routes) > 20
     for method, pattern in [*routes, ("GET", "/unknown")]:
         path, body = pattern.replace("*", "scripted"), b"{}" if method == "POST" else None

@@ -12,12 +12,13 @@ from typing import Any
 
 import pytest
 from harness import Server, run_json
-from recipes import BEGIN, BEGIN_ID, END, END_ID
 from scripted_model import make_scripted_model
 from scripted_server import Code, assert_fails
-from tokenizer_kinds import random_text, trained
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers
 from web import both_ways, complete, fetch, openai_client
+
+from tools.models.recipes import BEGIN, BEGIN_ID, END, END_ID
+from tools.tokenizer_kinds import random_text, trained
 
 
 def in_every_api(server: Server, prompt: str, **options: Any) -> str:

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from authority import tls_flags
 from harness import PATIENCE_S, Server, error_of, run, tool, wait_for
 from scripted_server import FLAGS, SMALL_STEPS, assert_serves, paused_workers, wait_for_requests
 from web import (
@@ -32,6 +31,8 @@ from web import (
     read_all,
     read_answer,
 )
+
+from tools.certificates import tls_flags
 
 KEY = {"Authorization": "Bearer sesame"}
 COMPLETIONS = "/v1/completions"

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from authority import tls_flags
 from harness import ROOT, Server, run, tool
 from scripted_server import FLAGS
 from web import fetch, metrics
+
+from tools.certificates import tls_flags
 
 COMPLETIONS = "/v1/completions"
 

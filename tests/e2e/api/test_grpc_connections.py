@@ -14,8 +14,6 @@ from typing import Any
 
 import grpc
 import pytest
-from authority import tls_flags
-from cgroup import CgroupError, MemoryCgroup
 from grpc_callers import (
     CHECK,
     CONNECTION_LIMIT,
@@ -56,6 +54,9 @@ from scripted_server import (
 )
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from web import fetch
+
+from tools.certificates import tls_flags
+from tools.cgroup import CgroupError, MemoryCgroup
 
 
 def descriptors(server: Server) -> int:

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import grpc
-from authority import tls_flags
 from harness import PATIENCE_S, join_replies, pb, pb_grpc, wait_for
 from scripted_server import FLAGS, paused_workers, wait_for_requests
 from triton_calls import as_vllm, grpc_client, over_grpc, stream_infer, tensors
 from web import fetch
+
+from tools.certificates import tls_flags
 
 SECRET = "a" * 200 + "!"
 

@@ -13,9 +13,10 @@ import pytest
 from harness import Server
 from openai.types import Model
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
-from recipes import BEGIN_ID, END_ID, TOKENIZER_VOCAB
 from scripted_server import CONTEXT, NAMES, NOT_FINITE
 from web import both_ways, complete, fetch, openai_client
+
+from tools.models.recipes import BEGIN_ID, END_ID, TOKENIZER_VOCAB
 
 HELLO = [{"role": "user", "content": "Hello"}]
 UNIFORM = -math.log(TOKENIZER_VOCAB)

@@ -10,9 +10,10 @@ import pytest
 from harness import Server
 from openai.types import completion_create_params as completion
 from openai.types.chat import completion_create_params as chat
-from recipes import BEGIN_ID
 from scripted_server import CONTEXT, Code, assert_fails
 from web import fetch, openai_client
+
+from tools.models.recipes import BEGIN_ID
 
 CHAT, COMPLETION = "/v1/chat/completions", "/v1/completions"
 # After ">" the scripted model says "go END".

@@ -10,7 +10,6 @@ import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 from harness import Server, join_replies, pb, run, run_json, wait_for
-from recipes import BEGIN_ID
 from scripted_server import (
     CONTEXT,
     FLAGS,
@@ -23,6 +22,8 @@ from scripted_server import (
     watch_health,
 )
 from tokenizers import Tokenizer
+
+from tools.models.recipes import BEGIN_ID
 
 
 @pytest.mark.parametrize("text", ["", "the tide\0 rises 😊<|end|>", "sea " * 50000], ids=len)

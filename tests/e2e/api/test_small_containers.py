@@ -3,10 +3,11 @@
 import contextlib
 
 import pytest
-from cgroup import CgroupError, MemoryCgroup
 from harness import Server, run_json
 from scripted_server import MIB, paused_workers, wait_for_requests
 from web import begin, fetch, metrics, openai_client
+
+from tools.cgroup import CgroupError, MemoryCgroup
 
 pytestmark = pytest.mark.unsanitized  # a sanitizer's own memory is in no plan
 

@@ -12,10 +12,11 @@ from typing import Any
 import pytest
 from harness import PATIENCE_S, ROOT, Server
 from playwright.sync_api import Page, expect, sync_playwright
-from recipes import END_ID, TOKENIZER_VOCAB
 from scripted_model import make_scripted_model
 from scripted_server import NOT_FINITE, paused_workers, wait_for_requests
 from web import fetch
+
+from tools.models.recipes import END_ID, TOKENIZER_VOCAB
 
 pytestmark = pytest.mark.unsanitized
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import pytest
 from harness import Server
-from recipes import END_ID, TOKENIZER_VOCAB
 from scripted_model import make_scripted_model
 from web import fetch, openai_client
+
+from tools.models.recipes import END_ID, TOKENIZER_VOCAB
 
 # Each answer follows the prompt that ends in its first piece.
 ANSWERS = [

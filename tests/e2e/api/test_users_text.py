@@ -7,10 +7,11 @@ import subprocess
 
 import pytest
 from harness import PATIENCE_S, PLIMSOLL, Server, pb
-from recipes import BEGIN_ID, END, END_ID, TOKENIZER_VOCAB, TURN
 from scripted_model import make_scripted_model
 from tokenizers import Tokenizer
 from web import fetch, openai_client
+
+from tools.models.recipes import BEGIN_ID, END, END_ID, TOKENIZER_VOCAB, TURN
 
 THINK, THINK_ID, TURN_ID = "<think>", TOKENIZER_VOCAB, BEGIN_ID + 1
 # The prompt ends with the last message, and the model says what its last token was: a marker or text.

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 import tokenizers
 from harness import ROOT, Server, error_of, pb, run, run_json
-from make_gguf import Type, make_gguf, to_type
-from make_model import PRESETS
 from packing import noise
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer, sentencepiece_model_pb2
 from twins import EXACT, assert_close_on_gpu, assert_same_on_cpu, distance, logprobs
+
+from tools.models.make_gguf import Type, make_gguf, to_type
+from tools.models.recipes import PRESETS
 
 RECIPE = replace(
     PRESETS["tiny-llama"], layers=1, hidden=256, heads=8, kv_heads=4, head_size=32, mlp_width=512

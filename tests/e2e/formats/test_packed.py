@@ -9,10 +9,11 @@ import packing
 import pytest
 import reference
 from harness import emulated_gpu, error_of, run, run_json
-from make_gguf import read_weights
-from make_model import PRESETS
 from packing import SCHEMES
 from twins import EXACT, REORDERED_NATS, assert_close_on_gpu, assert_same_on_cpu, distance, logprobs, save
+
+from tools.models.make_gguf import read_weights
+from tools.models.recipes import PRESETS
 
 # On three ranks, cuts fall inside groups.
 RECIPE = replace(PRESETS["tiny-llama"], hidden=64, heads=8, kv_heads=4, head_size=16, mlp_width=192)

@@ -12,8 +12,9 @@ import pytest
 import reference
 import torch_files
 from harness import error_of, run
-from make_gguf import read_weights
 from twins import assert_same_on_cpu
+
+from tools.models.make_gguf import read_weights
 
 BIN = "pytorch_model.bin"
 SAVED_BY_TORCH = reference.VALUES / "saved-by-torch.bin"

@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from make_gguf import Type, make_gguf, read_weights, stack_experts, to_type
 from twins import assert_close_on_gpu, assert_same_on_cpu, save
+
+from tools.models.make_gguf import Type, make_gguf, read_weights, stack_experts, to_type
 
 RANKS = ("--tp", 3, "--staging", "128KiB")
 

@@ -8,9 +8,10 @@ import gguf
 import numpy as np
 import pytest
 from harness import Server, emulated_gpu, error_of, run, run_json
-from make_gguf import Type, make_gguf, read_weights
 from twins import distance, logprobs, save
 from web import fetch
+
+from tools.models.make_gguf import Type, make_gguf, read_weights
 
 SHARD, INDEX = "model-00002-of-00003.safetensors", "model.safetensors.index.json"
 UP, DOWN = "model.layers.1.mlp.up_proj.weight", "model.layers.1.mlp.down_proj.weight"

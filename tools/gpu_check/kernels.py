@@ -1,0 +1,70 @@
+"""The stages that run tests/kernels: alone, under compute-sanitizer, and on two ranks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from tools.gpu_check.machine import find_tool
+from tools.gpu_check.programs import Failed, Programs, Skipped, ending, run_logged
+
+
+def _suite(p: Programs, effort: str, *flags: object) -> list[object]:
+    if p.emulated:
+        return [p.kernel_tests, "--effort", "quick", "--only", "tiny/*/reduce_norm*", *flags]
+    return [p.kernel_tests, "--effort", effort, *flags]
+
+
+def _judge(status: int, output: str) -> str:
+    """The suite's own skip, for want of a GPU, is a failure here."""
+    failed = dict.fromkeys(re.findall(r"^\[  FAILED  \] (\S+/\S+)$", output, re.MULTILINE))
+    if failed:
+        raise Failed(f"{len(failed)} failed, starting with {', '.join(list(failed)[:3])}")
+    passed = re.search(r"^\[  PASSED  \] (\d+)", output, re.MULTILINE)
+    if status != 0 or not passed:
+        last_line = output.strip().rpartition("\n")[2].removeprefix("skipped: ")
+        raise Failed(f"the tests {ending(status)}: {last_line}")
+    skipped = dict.fromkeys(re.findall(r"^\[  SKIPPED \] (\S+/\S+)$", output, re.MULTILINE))
+    card = "".join(re.findall(r"^testing (.*) on \d+ rank", output, re.MULTILINE)[:1]) or "GPU"
+    return f"{passed[1]} tests passed on the {card}" + (f"; skipped {', '.join(skipped)}" if skipped else "")
+
+
+def run_suite(p: Programs, effort: str, *flags: object) -> str:
+    return _judge(*run_logged(*_suite(p, effort, *flags)))
+
+
+def quick_kernels(p: Programs, folder: Path) -> Iterator[str]:
+    yield run_suite(p, "quick")
+
+
+def kernels(p: Programs, folder: Path) -> Iterator[str]:
+    yield run_suite(p, "large")
+
+
+def collectives(p: Programs, folder: Path) -> Iterator[str]:
+    yield run_suite(p, "quick", "--ranks", 2)
+
+
+def _sanitize(p: Programs, *flags: str) -> str:
+    tool = None if p.emulated else find_tool("compute-sanitizer")
+    if not tool:
+        raise Skipped(
+            "compute-sanitizer needs a real GPU" if p.emulated else "compute-sanitizer is not installed"
+        )
+    status, output = run_logged(
+        tool, *flags, "--error-exitcode", 99, "--print-limit", 10, *_suite(p, "quick")
+    )
+    if "Device not supported" in output:
+        raise Skipped("compute-sanitizer does not support this device")
+    return _judge(status, output)
+
+
+def memcheck(p: Programs, folder: Path) -> Iterator[str]:
+    # The back end checks every call itself, and expects some to fail.
+    yield _sanitize(p, "--tool", "memcheck", "--report-api-errors", "no")
+
+
+def racecheck(p: Programs, folder: Path) -> Iterator[str]:
+    # Only our own kernels, which are all in anonymous namespaces.
+    yield _sanitize(p, "--tool", "racecheck", "--kernel-name", "kns=_GLOBAL__N_")

@@ -1,0 +1,125 @@
+"""Where the programs under test are, and how a stage runs them."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tools.gpu_check.machine import output_of
+from tools.gpu_check.models import generate
+
+
+class Failed(Exception):
+    """The stage found something wrong."""
+
+
+class Skipped(Exception):
+    """The stage cannot run on this machine."""
+
+
+@dataclass(frozen=True)
+class Programs:
+    plimsoll: Path
+    worker: Path
+    kernel_tests: Path
+    emulated: bool
+    smollm2: Path | None = None  # the folder that the user named
+
+    @staticmethod
+    def find(root: Path, emulated: bool) -> Programs:
+        """`root` is a bundle or a build folder."""
+        worker = root / ("emulator" if emulated else "bin") / "plimsoll-worker-cuda"
+        tests = root / ("libexec" if (root / "libexec").is_dir() else "tests/kernels")
+        name = "test_kernels_emulated" if emulated else "test_kernels_cuda"
+        return Programs(root / "bin/plimsoll", worker, tests / name, emulated)
+
+    def missing(self) -> list[Path]:
+        return [path for path in (self.plimsoll, self.worker, self.kernel_tests) if not path.is_file()]
+
+    def origins(self) -> dict[str, str]:
+        """What the programs were built from. A bundle has it in writing; a build folder lies in its clone."""
+        root = self.plimsoll.parents[1]
+        notes = {"Built from": root / "libexec/bundle-origin", "CUDA worker": root / "libexec/worker-origin"}
+        found = {name: path.read_text().strip() for name, path in notes.items() if path.exists()}
+        if not found:
+            describe = ("describe", "--always", "--abbrev=12", "--exclude=*", "--dirty= with changes")
+            commit = output_of("git", "-C", root, *describe).strip()
+            found["Built from"] = f"a clone that is now at commit {commit}" if commit else "an unknown commit"
+        return {"Programs": str(root), **found}
+
+    def on_gpu(self, *ids: int) -> list[object]:
+        """The flags for one rank on each of these GPUs."""
+        listed = ",".join(map(str, ids))
+        return [
+            "--device",
+            "cuda",
+            "--worker-dir",
+            self.worker.parent,
+            "--tp",
+            len(ids),
+            "--device-ids",
+            listed,
+        ]
+
+    def ask(self, *args: object) -> Any:
+        """The answer of `plimsoll ARGS --json`."""
+        with tempfile.TemporaryFile() as answer:
+            command = announce(self.plimsoll, *args, "--json")
+            with subprocess.Popen(
+                command, stdout=answer, stderr=subprocess.PIPE, text=True, errors="replace"
+            ) as process:
+                said = "".join(map(logged, process.stderr or ()))
+            if process.returncode != 0:
+                cause = said.partition(": error")[2].partition("\n")[0]
+                raise Failed(f"`plimsoll {args[0]}` {ending(process.returncode)}{cause}")
+            answer.seek(0)
+            return json.load(answer)
+
+    def warning(self, after: str, *args: object) -> str:
+        """The rest of the line on which `plimsoll ARGS` logs `after`, or nothing."""
+        _, output = run_logged(self.plimsoll, *args)
+        return output.partition(after)[2].partition("\n")[0]
+
+    def describe_gpus(self, folder: Path) -> list[Any]:
+        """Each visible one, as a rank of a plan."""
+        flags = ["--device", "cuda", "--worker-dir", self.worker.parent, "--no-check-kernels"]
+        return list(self.ask("plan", generate("tiny-llama", folder / "tiny"), *flags)["ranks"])
+
+
+def announce(*command: object) -> list[str]:
+    """Writes a command to the stage's log, and returns it ready to run."""
+    words = [str(word) for word in command]
+    log("$ " + shlex.join(word if len(word) < 200 else word[:40] + "..." for word in words))
+    return words
+
+
+def log(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def logged(line: str) -> str:
+    log(line.rstrip())
+    return line
+
+
+def ending(status: int) -> str:
+    return f"died of signal {-status}" if status < 0 else f"exited with status {status}"
+
+
+def run_logged(*command: object) -> tuple[int, str]:
+    """The exit status and output. The log gets each line at once, so it shows where a program hung."""
+    lines = []
+    with subprocess.Popen(
+        announce(*command), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+    ) as process:
+        for line in process.stdout or ():
+            lines.append(line)
+            if not line.startswith("[       OK ]"):
+                log(line.rstrip())
+    return process.returncode, "".join(lines)

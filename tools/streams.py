@@ -1,0 +1,44 @@
+"""Times streams of tokens as a gRPC client sees them."""
+
+from __future__ import annotations
+
+import random
+import time
+from typing import NamedTuple
+
+from tools.models.recipes import TOKENIZER_VOCAB
+from tools.served import Served, pb
+
+
+class Work(NamedTuple):
+    prompt: int
+    output: int
+    streams: int = 1
+
+
+class Speeds(NamedTuple):
+    """Tokens a second, over all streams."""
+
+    prefill: float
+    decode: float
+
+
+def measure(server: Served, work: Work) -> Speeds:
+    """Prefill lasts until every stream has a token, and decode from then until the first stream ends."""
+    prompts = [
+        pb.Prompt(prompt_token_ids=random.choices(range(TOKENIZER_VOCAB), k=work.prompt))
+        for _ in range(work.streams)
+    ]
+    request = pb.GenerateRequest(prompts=prompts, max_tokens=work.output + 1, temperature=0, ignore_eos=True)
+    counts = [0] * work.streams
+    readings: list[tuple[float, int]] = []
+    start = time.perf_counter()
+    for reply in server.stub.Generate(request):
+        counts[reply.index] += len(reply.token_ids)
+        # Only once a whole step has come, and while all streams still run.
+        ended = any(count > work.output for count in counts[:-1]) and counts[-1] <= work.output
+        if reply.index == work.streams - 1 and min(counts) > 0 and not ended:
+            readings.append((time.perf_counter(), sum(counts)))
+    (first_at, first_count), (last_at, last_count) = readings[0], readings[-1]
+    decode = (last_count - first_count) / (last_at - first_at) if last_count > first_count else 0
+    return Speeds(work.streams * work.prompt / (first_at - start), decode)
