@@ -50,3 +50,11 @@ typedef struct {
     uint32_t suggestion_count;
     pl_suggestion suggestions[PL_MAX_SUGGESTIONS];
 } pl_plan;
+
+/* What one rank is told of the plan. */
+static inline pl_assignment pl_plan_assignment(const pl_plan *plan, uint32_t rank) {
+    return (pl_assignment){.settings = plan->settings,
+                           .rank = rank,
+                           .threads = plan->ranks[rank].threads,
+                           .shard = plan->ranks[rank].shard};
+}

@@ -7,6 +7,7 @@
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/terminal.h"
 #include "coordinator/node/node.h"
+#include "coordinator/util/printable.h"
 
 enum { MOST_LISTED = 20 }; /* flawed tensors, for people */
 

@@ -8,15 +8,8 @@
 #include "coordinator/engine/engine.h"
 #include "coordinator/util/json.h"
 
-/* Control characters other than tab and newline are spelled out, so that text cannot command a terminal. */
-void pl_append_printable(pl_buffer *out, const char *text, size_t size);
-
 /* Prints a piece of a model's output at once: printable on a terminal, and unchanged elsewhere. */
 bool pl_print_piece(pl_text piece, pl_status *st);
 
 bool pl_print_json(json_t *value,
                    pl_status *st); /* takes the reference; NULL stands for a failed allocation */
-
-static inline json_int_t pl_json_size(size_t size) {
-    return (json_int_t)PL_MIN(size, (size_t)INT64_MAX);
-}

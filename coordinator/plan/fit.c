@@ -19,10 +19,6 @@ static const struct {
     uint32_t rows, spans;
 } default_step[] = {[PL_CPU] = {512, 32}, [PL_CUDA] = {2048, 256}};
 
-pl_assignment pl_plan_assignment(const pl_plan *plan, uint32_t rank) {
-    return (pl_assignment){plan->settings, rank, plan->ranks[rank].threads, plan->ranks[rank].shard};
-}
-
 static uint32_t pages_for(size_t tokens) {
     return (uint32_t)PL_MIN(pl_ceil_div(tokens, PL_PAGE_TOKENS), (size_t)MOST_PAGES);
 }

@@ -32,8 +32,6 @@ bool pl_fit(const pl_fit_request *request, pl_plan *plan, pl_status *st);
  * the rows and spans of a step. */
 void pl_refit(const pl_fit_request *request, pl_plan *plan);
 
-pl_assignment pl_plan_assignment(const pl_plan *plan, uint32_t rank);
-
 /* How many sequences of `tokens` run at once, and how long each of `sequences` at once can be. */
 uint32_t pl_plan_concurrency(const pl_plan *plan, uint32_t tokens);
 uint32_t pl_plan_longest_context(const pl_plan *plan, uint32_t sequences);

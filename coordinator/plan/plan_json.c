@@ -1,6 +1,6 @@
 /* plan_json.c: a plan for programs. gRPC's GetMemory uses the same names. */
-#include "coordinator/cli/terminal.h"
 #include "coordinator/plan/planner.h"
+#include "coordinator/util/json.h"
 
 static json_t *describe_rank(const pl_rank_plan *rank) {
     json_t *workspaces = json_array();

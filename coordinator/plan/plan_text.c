@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "common/base/size.h"
-#include "coordinator/cli/terminal.h"
 #include "coordinator/plan/planner.h"
+#include "coordinator/util/printable.h"
 
 enum { BAR_COLUMNS = 64 };
 

@@ -7,7 +7,6 @@
 
 #include "common/base/size.h"
 #include "common/layout/layout.h"
-#include "coordinator/plan/fit.h"
 #include "coordinator/ranks/group.h"
 
 #define EXIT_GRACE_NS (10 * PL_SECOND_NS)

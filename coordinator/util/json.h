@@ -7,6 +7,7 @@
 
 #include <jansson.h>
 
+#include "common/base/size.h"
 #include "coordinator/util/small_file.h"
 
 /* Whatever Python's json module writes is read. Strings and keys may hold NUL, so take their lengths from
@@ -17,3 +18,8 @@ json_t *pl_json_read_object(const char *path, size_t max_bytes, pl_status *st);
 
 /* Takes the item's reference. A NULL one stands for a failed allocation, and makes the list NULL too. */
 void pl_json_append(json_t **list, json_t *item);
+
+/* Sizes saturate at SIZE_MAX, which is more than a JSON integer of ours holds. */
+static inline json_int_t pl_json_size(size_t size) {
+    return (json_int_t)PL_MIN(size, (size_t)INT64_MAX);
+}
