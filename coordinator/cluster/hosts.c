@@ -62,8 +62,8 @@ pl_hosts *pl_hosts_open(const pl_hosts_config *config, pl_status *st) {
     return NULL;
 }
 
-static bool read_offer(const pl_parcel *parcel, pl_offer *offer) {
-    if (parcel->kind != PL_OFFER_PARCEL || !pl_parcel_read(parcel, offer, sizeof *offer) ||
+static bool read_offer(const pl_link_message *parcel, pl_offer *offer) {
+    if (parcel->kind != PL_OFFER_PARCEL || !pl_link_message_read(parcel, offer, sizeof *offer) ||
         offer->gpu_count == 0 || offer->gpu_count > PL_MAX_RANKS)
         return false;
     make_printable(offer->name.text, sizeof offer->name.text);
@@ -130,7 +130,7 @@ static void admit(pl_hosts *h, pl_link *link, const pl_offer *offer) {
 /* False while its offer has yet to come. */
 static bool settle_arrival(pl_hosts *h, pl_link *link) {
     static pl_offer offer;
-    pl_parcel parcel;
+    pl_link_message parcel;
     pl_status why;
     if (pl_link_state_of(link, &why) != PL_LINK_OPEN) {
         pl_link_close(link, PL_LINK_RECALLED, &why);
@@ -196,7 +196,7 @@ bool pl_hosts_gather(pl_hosts *h, pl_status *st) {
     pl_link *arrivals[PL_MAX_RANKS];
     uint32_t count = 0;
     for (;;) {
-        while (count < PL_MAX_RANKS && (arrivals[count] = pl_net_take_arrival(h->net))) count++;
+        while (count < PL_MAX_RANKS && (arrivals[count] = pl_net_accept(h->net))) count++;
         count_missing(h); /* so that the seats of those who have left are free */
         for (uint32_t i = count; i-- > 0;)
             if (settle_arrival(h, arrivals[i])) arrivals[i] = arrivals[--count];
@@ -223,7 +223,7 @@ void pl_hosts_recall(pl_hosts *h, const pl_status *cause) {
 
 void pl_hosts_dismiss(pl_hosts *h, const pl_status *outcome) {
     empty_seats(h, PL_LINK_DISMISSED, outcome);
-    for (pl_link *spare; h && (spare = pl_net_take_arrival(h->net));)
+    for (pl_link *spare; h && (spare = pl_net_accept(h->net));)
         pl_link_close(spare, PL_LINK_DISMISSED, outcome);
 }
 

@@ -18,14 +18,15 @@ static bool has_ended(pl_link *link) {
 
 bool pl_relay_take_seat(const pl_relay_config *config, pl_net *net, pl_link *link, int64_t deadline_ns) {
     pl_offer *offer = config->offer;
-    pl_parcel parcel;
+    pl_link_message parcel;
     for (bool offered = false; !pl_link_peek(link, &parcel); pl_net_wait(net, deadline_ns)) {
         if (has_ended(link) || pl_now_ns() >= deadline_ns) return false;
         if (offered || pl_link_state_of(link, &(pl_status){0}) != PL_LINK_OPEN) continue;
         pl_link_send(link, PL_OFFER_PARCEL, offer, sizeof *offer);
         offered = true;
     }
-    bool seated = parcel.kind == PL_SEAT_PARCEL && pl_parcel_read(&parcel, &offer->seat, sizeof offer->seat);
+    bool seated =
+        parcel.kind == PL_SEAT_PARCEL && pl_link_message_read(&parcel, &offer->seat, sizeof offer->seat);
     pl_link_pop(link);
     return seated;
 }
@@ -42,12 +43,12 @@ static bool find_weights(const char *path, pl_source *source) {
            pl_source_has_weights(source);
 }
 
-static bool search(relay *y, const pl_parcel *parcel) {
+static bool search(relay *y, const pl_link_message *parcel) {
     pl_ranks *r = y->ranks;
     static pl_search wanted;
     static pl_source source;
     static pl_config config;
-    if (!pl_parcel_read(parcel, &wanted, sizeof wanted)) return fail_on_nonsense(r);
+    if (!pl_link_message_read(parcel, &wanted, sizeof wanted)) return fail_on_nonsense(r);
     wanted.path[sizeof wanted.path - 1] = '\0';
     y->owes_report = true;
     y->report.has_checkpoint = find_weights(y->config->model, &source) || find_weights(wanted.path, &source);
@@ -94,10 +95,11 @@ static bool load_own_copy(relay *y) {
     return loaded;
 }
 
-static bool obey(relay *y, const pl_parcel *parcel) {
+static bool obey(relay *y, const pl_link_message *parcel) {
     pl_ranks *r = y->ranks;
     static pl_order order;
-    if (r->steps.memory.base || !pl_parcel_read(parcel, &order, sizeof order)) return fail_on_nonsense(r);
+    if (r->steps.memory.base || !pl_link_message_read(parcel, &order, sizeof order))
+        return fail_on_nonsense(r);
     if (!adopt_plan(y, &order)) return false;
     y->owes_report = true;
     if (order.command.kind == PL_SERVE) pl_tensor_index_free(&y->index);
@@ -106,7 +108,7 @@ static bool obey(relay *y, const pl_parcel *parcel) {
 }
 
 /* False if it must wait: rank 0 may be done with a step a moment before this host's ranks are. */
-static bool pass_step_on(pl_ranks *r, const pl_parcel *parcel) {
+static bool pass_step_on(pl_ranks *r, const pl_link_message *parcel) {
     if (!r->steps.memory.base) return fail_on_nonsense(r);
     while (pl_ranks_take_finished(r)) continue;
     pl_batch *batch = pl_ranks_free_batch(r);
@@ -116,7 +118,7 @@ static bool pass_step_on(pl_ranks *r, const pl_parcel *parcel) {
     return true;
 }
 
-static bool take_parcel(relay *y, const pl_parcel *parcel) {
+static bool take_parcel(relay *y, const pl_link_message *parcel) {
     switch (parcel->kind) {
     case PL_SEARCH_PARCEL: return search(y, parcel);
     case PL_ORDER_PARCEL: return obey(y, parcel);
@@ -144,7 +146,7 @@ static void report(relay *y) {
 static void follow(relay *y) {
     pl_ranks *r = y->ranks;
     do {
-        for (pl_parcel parcel; pl_link_peek(r->upstream, &parcel) && take_parcel(y, &parcel);)
+        for (pl_link_message parcel; pl_link_peek(r->upstream, &parcel) && take_parcel(y, &parcel);)
             pl_link_pop(r->upstream);
         if (r->failure.code != PL_OK) return;
         if (y->owes_report && !pl_group_is_waiting(r)) report(y);

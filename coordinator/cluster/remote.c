@@ -51,9 +51,9 @@ void pl_group_send_step(pl_ranks *r, const pl_batch *batch) {
         pl_link_send(link_to(r, h), PL_STEP_PARCEL, step->data, step->size);
 }
 
-static bool take_report(pl_ranks *r, uint32_t h, const pl_parcel *parcel) {
+static bool take_report(pl_ranks *r, uint32_t h, const pl_link_message *parcel) {
     const pl_host_plan *host = &r->plan.hosts[h];
-    if (!r->asked[host->first_rank] || !pl_parcel_read(parcel, &r->reports[h], sizeof(pl_report)))
+    if (!r->asked[host->first_rank] || !pl_link_message_read(parcel, &r->reports[h], sizeof(pl_report)))
         return false;
     for (uint32_t rank = host->first_rank; rank < host->first_rank + host->ranks; rank++) {
         r->answers[rank].free_bytes = r->reports[h].free_bytes[rank];
@@ -63,21 +63,22 @@ static bool take_report(pl_ranks *r, uint32_t h, const pl_parcel *parcel) {
     return true;
 }
 
-static bool take_failure(pl_ranks *r, uint32_t h, const pl_parcel *parcel, pl_status *cause) {
+static bool take_failure(pl_ranks *r, uint32_t h, const pl_link_message *parcel, pl_status *cause) {
     pl_status theirs;
-    if (!pl_parcel_read(parcel, &theirs, sizeof theirs) || theirs.code == PL_OK || theirs.code > PL_INTERNAL)
+    if (!pl_link_message_read(parcel, &theirs, sizeof theirs) || theirs.code == PL_OK ||
+        theirs.code > PL_INTERNAL)
         return false;
     theirs.text[sizeof theirs.text - 1] = '\0';
     pl_group_blame(cause, theirs.code, pl_hosts_title(r->config.hosts, h).text, theirs.text);
     return true;
 }
 
-static bool take_parcel(pl_ranks *r, uint32_t h, const pl_parcel *parcel, pl_status *cause) {
+static bool take_parcel(pl_ranks *r, uint32_t h, const pl_link_message *parcel, pl_status *cause) {
     switch (parcel->kind) {
     case PL_REPORT_PARCEL: return take_report(r, h, parcel);
     case PL_FAILURE_PARCEL: return take_failure(r, h, parcel, cause);
     case PL_PULSE_PARCEL:
-        if (!pl_parcel_read(parcel, &r->pulses[h], sizeof(pl_pulse))) return false;
+        if (!pl_link_message_read(parcel, &r->pulses[h], sizeof(pl_pulse))) return false;
         if (r->pulses[h].reading) r->quiet_seconds = 0;
         return true;
     case PL_LEAVING_PARCEL:
@@ -94,7 +95,7 @@ void pl_group_hear_hosts(pl_ranks *r, pl_status *cause) {
         pl_link *link = link_to(r, h);
         pl_status why;
         bool open = pl_link_state_of(link, &why) == PL_LINK_OPEN; /* first, so that its last words count */
-        for (pl_parcel parcel; pl_link_peek(link, &parcel); pl_link_pop(link))
+        for (pl_link_message parcel; pl_link_peek(link, &parcel); pl_link_pop(link))
             if (!take_parcel(r, h, &parcel, cause))
                 pl_group_blame(cause, PL_INTERNAL, pl_hosts_title(r->config.hosts, h).text,
                                "its message makes no sense; install one build on every host");

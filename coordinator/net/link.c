@@ -133,7 +133,8 @@ static void await_hang_up(pl_link *link) {
 static void hear_farewell(pl_link *link, const pl_frame *frame) {
     farewell last;
     pl_status why = {0};
-    if (!pl_parcel_read(&(pl_parcel){.data = frame->body, .bytes = frame->bytes}, &last, sizeof last)) {
+    if (!pl_link_message_read(&(pl_link_message){.data = frame->body, .bytes = frame->bytes}, &last,
+                              sizeof last)) {
         pl_link_lose(link, "it sent something that is no frame");
         return;
     }
@@ -301,10 +302,10 @@ void pl_link_send(pl_link *link, uint32_t kind, const void *data, size_t bytes) 
     pthread_mutex_unlock(&link->net->lock);
 }
 
-bool pl_link_peek(pl_link *link, pl_parcel *oldest) {
+bool pl_link_peek(pl_link *link, pl_link_message *oldest) {
     pthread_mutex_lock(&link->net->lock);
     const pl_frame *frame = STAILQ_FIRST(&link->inbox.frames);
-    if (frame) *oldest = (pl_parcel){.kind = frame->kind, .data = frame->body, .bytes = frame->bytes};
+    if (frame) *oldest = (pl_link_message){.kind = frame->kind, .data = frame->body, .bytes = frame->bytes};
     pthread_mutex_unlock(&link->net->lock);
     return frame != NULL;
 }
@@ -316,7 +317,7 @@ void pl_link_pop(pl_link *link) {
     pthread_mutex_unlock(&link->net->lock);
 }
 
-bool pl_parcel_read(const pl_parcel *parcel, void *to, size_t bytes) {
+bool pl_link_message_read(const pl_link_message *parcel, void *to, size_t bytes) {
     if (parcel->bytes == bytes) memcpy(to, parcel->data, bytes);
     return parcel->bytes == bytes;
 }

@@ -183,7 +183,7 @@ bool pl_net_listen(pl_net *net, const char *host, uint16_t *port, pl_status *st)
     return true;
 }
 
-pl_link *pl_net_take_arrival(pl_net *net) {
+pl_link *pl_net_accept(pl_net *net) {
     pthread_mutex_lock(&net->lock);
     pl_link *link = TAILQ_FIRST(&net->links);
     while (link && (link->claimed || link->state != PL_LINK_OPEN)) link = TAILQ_NEXT(link, in_net);

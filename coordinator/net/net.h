@@ -3,10 +3,10 @@
  * for the network, except to look up a name. One thread at a time uses a link.
  *
  *     pl_net *net = pl_net_open(&config, st);
- *     pl_link *link = pl_net_dial(net, host, port, st);   // or pl_net_listen, and pl_net_take_arrival
+ *     pl_link *link = pl_net_dial(net, host, port, st);   // or pl_net_listen, and pl_net_accept
  *     pl_link_send(link, kind, &message, sizeof message);
  *     pl_net_wait(net, deadline_ns);
- *     for (pl_parcel p; pl_link_peek(link, &p); pl_link_pop(link)) use(p);
+ *     for (pl_link_message p; pl_link_peek(link, &p); pl_link_pop(link)) use(p);
  *     pl_link_close(link, PL_LINK_DISMISSED, &why); */
 #pragma once
 
@@ -40,7 +40,7 @@ void pl_net_close(pl_net *net); /* once every link has been closed; NULL is fine
 /* On the addresses of `host` alone. It is on all if this machine has none of them, as behind a NAT, or if
  * `host` is its own name and means loopback here. A port of 0 takes any. */
 bool pl_net_listen(pl_net *net, const char *host, uint16_t *port, pl_status *st);
-pl_link *pl_net_take_arrival(pl_net *net);  /* an open link, or NULL */
+pl_link *pl_net_accept(pl_net *net);        /* an open link, or NULL */
 pl_status pl_net_last_refusal(pl_net *net); /* of a caller without the secret, or of another version */
 pl_link *pl_net_dial(pl_net *net, const char *host, uint16_t port, pl_status *st);
 
@@ -63,14 +63,15 @@ typedef struct {
     uint32_t kind; /* not 0 */
     const void *data;
     size_t bytes;
-} pl_parcel;
+} pl_link_message;
 
 /* Copies the data, for a link that has opened. One that has ended drops it, and one that cannot queue it
  * ends. */
 void pl_link_send(pl_link *link, uint32_t kind, const void *data, size_t bytes);
-bool pl_link_peek(pl_link *link, pl_parcel *oldest); /* valid until it is popped */
+bool pl_link_peek(pl_link *link, pl_link_message *oldest); /* valid until it is popped */
 void pl_link_pop(pl_link *link);
-bool pl_parcel_read(const pl_parcel *parcel, void *to, size_t bytes); /* false if it has another size */
+bool pl_link_message_read(const pl_link_message *parcel, void *to,
+                          size_t bytes); /* false if it has another size */
 
 /* Gives the link up. On the listening end, the other learns `state`, which is one of the last two, and
  * `why`. */

@@ -1,6 +1,7 @@
 #include "coordinator/node/serving.h"
 
 #include "common/base/utf8.h"
+#include "coordinator/api/routes/routes.h"
 #include "coordinator/net/address.h"
 #include "coordinator/util/small_file.h"
 
@@ -59,7 +60,8 @@ pl_serving_bytes pl_serving_host_bytes(const pl_options *o, const pl_bounds *bou
         uint32_t count = bounds->max_connections[kind];
         if (count == 0) continue;
         bool is_grpc = kind == PL_GRPC_PORT;
-        bytes.messages += is_grpc ? pl_grpc_host_bytes(&config) : pl_http_host_bytes(&config, kind);
+        bytes.messages +=
+            is_grpc ? pl_grpc_host_bytes(&config, &pl_grpc_services) : pl_http_host_bytes(&config, kind);
         bytes.connections +=
             count * (is_grpc ? pl_grpc_connection_bytes(&config) : pl_http_connection_bytes(&config, kind));
         bytes.sockets += count * PL_SOCKET_BYTES + pl_port_backlog(count) * PL_WAITING_SOCKET_BYTES;
@@ -153,9 +155,9 @@ bool pl_serving_start(pl_serving *s, const pl_options *o, pl_engine *engine, pl_
     s->frontend.engine = engine;
     ports p = ports_of(o);
     if (!configure(&s->frontend, o, &p, st) || !load_access(&s->frontend, o, st)) return false;
-    if (p.of[GRPC] >= 0) s->grpc = pl_grpc_start(&s->frontend, (uint16_t)p.of[GRPC], st);
+    if (p.of[GRPC] >= 0) s->grpc = pl_grpc_start(&s->frontend, &pl_grpc_services, (uint16_t)p.of[GRPC], st);
     if (st->code == PL_OK && (p.of[HTTP] >= 0 || p.of[METRICS] >= 0))
-        s->http = pl_http_start(&s->frontend, p.of, st);
+        s->http = pl_http_start(&s->frontend, &pl_http_routes, p.of, st);
     if (st->code != PL_OK) return false;
     if (!pl_address_is_loopback(o->host) && s->frontend.access.key_count == 0 && !o->authorities_file &&
         !o->allows_keyless)

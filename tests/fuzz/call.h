@@ -3,7 +3,7 @@
 
 #include "common/base/buffer.h"
 #include "common/base/slice.h"
-#include "coordinator/net/library.h"
+#include "coordinator/net/grpc_core.h"
 
 grpc_call *fuzz_call_start(uint16_t port, const char *method);
 void fuzz_call_send(grpc_call *call, pl_slice message);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "coordinator/api/http/server.h"
+#include "coordinator/api/routes/routes.h"
 #include "coordinator/net/address.h"
 #include "tests/fuzz/frontend.h"
 #include "tests/fuzz/fuzz.h"
@@ -49,7 +50,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static pl_http_server *server;
     static CURL *curl;
     if (!server) {
-        PL_ASSERT(server = pl_http_start(fuzz_frontend(), (int32_t[]){0, -1}, &(pl_status){0}));
+        PL_ASSERT(server =
+                      pl_http_start(fuzz_frontend(), &pl_http_routes, (int32_t[]){0, -1}, &(pl_status){0}));
         curl = curl_easy_init();
         curl_easy_setopt(curl, CURLOPT_PROXY, "");
         curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);

@@ -78,7 +78,7 @@ static void hear_parcel(pl_link *link, pl_slice input) {
     take(&input, body, sizeof body);
     if (kind == 0) return;
     pl_link_send(link, kind, body, kind < PL_COUNT(sizes) ? sizes[kind] : input.size % 9);
-    while (!pl_link_peek(hosts->seats[1].link, &(pl_parcel){0})) pl_net_wait(hosts->net, PL_FOREVER);
+    while (!pl_link_peek(hosts->seats[1].link, &(pl_link_message){0})) pl_net_wait(hosts->net, PL_FOREVER);
     static pl_ranks r;
     r.config.hosts = hosts;
     r.plan.host_count = 2;
@@ -98,7 +98,8 @@ static void await_offer(void) {
     pthread_mutex_lock(&hosts->net->lock);
     pl_link *link = TAILQ_FIRST(&hosts->net->links); /* the only one */
     pthread_mutex_unlock(&hosts->net->lock);
-    while (!pl_link_peek(link, &(pl_parcel){0})) pl_net_wait(hosts->net, pl_now_ns() + PL_MILLISECOND_NS);
+    while (!pl_link_peek(link, &(pl_link_message){0}))
+        pl_net_wait(hosts->net, pl_now_ns() + PL_MILLISECOND_NS);
 }
 
 static void offer_and_report(pl_link *link, pl_slice input) {

@@ -126,7 +126,7 @@ bool pl_rooms_admit(pl_rpc *rpc, const pl_method *method, uint32_t stream) {
         return false;
     }
     rpc->flow = (pl_flow){.room = room,
-                          .takes_one = !method->many_requests,
+                          .takes_one = !method->client_streams,
                           .is_prompt = !method->slow,
                           .wake = pl_rpc_wake,
                           .call = rpc};
@@ -193,7 +193,7 @@ void pl_rooms_release_reply(pl_rpc *rpc) {
 static bool is_late_with_request(const pl_rpc *rpc, int64_t now_ns, int64_t patience_ns) {
     int64_t arriving_ns = rpc->flow.arriving_since_ns;
     if (!rpc->reading) return false;
-    if (!rpc->method->many_requests) return now_ns - rpc->awaited_since_ns > patience_ns;
+    if (!rpc->method->client_streams) return now_ns - rpc->awaited_since_ns > patience_ns;
     return arriving_ns > 0 && now_ns - PL_MAX(arriving_ns, rpc->read_since_ns) > patience_ns;
 }
 

@@ -25,8 +25,12 @@ pl_frontend *pl_rpc_frontend(const pl_rpc *rpc) {
     return rpc->set->frontend;
 }
 
-bool pl_rpc_wants_statuses(const pl_rpc *rpc) {
-    return rpc->wants_statuses;
+const pl_service_table *pl_rpc_services(const pl_rpc *rpc) {
+    return rpc->set->services;
+}
+
+bool pl_rpc_has_flag(const pl_rpc *rpc) {
+    return rpc->has_flag;
 }
 
 pl_tenant pl_rpc_tenant(const pl_rpc *rpc) {
@@ -54,7 +58,7 @@ void *pl_rpc_take(pl_rpc *rpc, size_t count, size_t item_bytes) {
 }
 
 void *pl_rpc_take_messages(pl_rpc *rpc, const ProtobufCMessageDescriptor *type, size_t count) {
-    return or_refuse(rpc, pl_message_array(type, count, &rpc->scratch));
+    return or_refuse(rpc, pl_protobuf_array(type, count, &rpc->scratch));
 }
 
 void pl_rpc_reply(pl_rpc *rpc, const ProtobufCMessage *reply) {
@@ -64,7 +68,7 @@ void pl_rpc_reply(pl_rpc *rpc, const ProtobufCMessage *reply) {
         pl_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED,
                       "the reply would take %s, and must stay under %s; send the input in parts",
                       pl_size_text(bytes).text, pl_size_text(PL_MAX_REPLY_BYTES).text);
-    if (!rpc->ended) rpc->reply = pl_message_pack(reply);
+    if (!rpc->ended) rpc->reply = pl_protobuf_pack(reply);
 }
 
 bool pl_rpc_refuse(pl_rpc *rpc, grpc_status_code code, const char *format, ...) {
@@ -113,10 +117,10 @@ static void deliver_request(pl_rpc *rpc) {
     size_t request_bytes = grpc_byte_buffer_length(rpc->request);
     pl_status st = {0};
     const ProtobufCMessage *request =
-        pl_message_unpack(rpc->method->request, rpc->request, &rpc->scratch, &st);
+        pl_protobuf_unpack(rpc->method->request, rpc->request, &rpc->scratch, &st);
     drop_message(&rpc->request);
     pl_flow_credit(&rpc->flow, request_bytes);
-    if (request && (!rpc->service->strict || pl_message_check_known(request, &st))) {
+    if (request && (!rpc->service->strict || pl_protobuf_check_known(request, &st))) {
         rpc->method->receive(rpc, request);
     } else {
         pl_rpc_fail(rpc, &st);
@@ -172,7 +176,7 @@ static void destroy(pl_rpc *rpc) {
     TAILQ_REMOVE(&rpc->set->all, rpc, in_set);
     pl_rooms_leave(rpc);
     pl_peer_release(rpc->peer);
-    if (rpc->method && !rpc->method->informative) pl_counter_advance(&rpc->set->frontend->ended);
+    if (rpc->method && !rpc->method->ignores_drain) pl_counter_advance(&rpc->set->frontend->ended);
     drop_message(&rpc->request);
     drop_message(&rpc->reply);
     grpc_call_unref(rpc->call);
@@ -192,7 +196,7 @@ static void run_method(pl_rpc *rpc) {
         }
     }
     if (rpc->ended || (method->produce && rpc->reply)) return;
-    bool more = method->produce && (rpc->received_any || method->many_requests) && method->produce(rpc);
+    bool more = method->produce && (rpc->received_any || method->client_streams) && method->produce(rpc);
     pl_scratch_free(&rpc->scratch);
     rpc->producing = more;
     if (!more && rpc->received_all) rpc->ended = true;
@@ -229,11 +233,11 @@ static void on_read(void *owner, bool success) {
     pl_rpc *rpc = owner;
     rpc->reading = false;
     if (!success) drop_message(&rpc->request);
-    if (!rpc->request && !rpc->received_any && !rpc->method->many_requests)
+    if (!rpc->request && !rpc->received_any && !rpc->method->client_streams)
         pl_rpc_refuse(rpc, GRPC_STATUS_INVALID_ARGUMENT, "the call had no request; send one %s",
                       rpc->method->request->name);
     rpc->received_any |= rpc->request != NULL;
-    rpc->received_all = !rpc->request || !rpc->method->many_requests;
+    rpc->received_all = !rpc->request || !rpc->method->client_streams;
     advance(rpc);
 }
 
@@ -242,7 +246,7 @@ static void on_write(void *owner, bool success) {
     rpc->writing = false;
     drop_message(&rpc->reply);
     pl_rooms_release_reply(rpc);
-    if (rpc->method && rpc->method->many_requests) rpc->awaited_since_ns = pl_now_ns();
+    if (rpc->method && rpc->method->client_streams) rpc->awaited_since_ns = pl_now_ns();
     if (!success) pl_rpc_refuse(rpc, GRPC_STATUS_CANCELLED, "the client is gone");
     advance(rpc);
 }
@@ -290,20 +294,20 @@ static void admit(pl_rpc *rpc, const pl_method *method, pl_text path, const grpc
     } else if (!method) {
         pl_rpc_refuse(rpc, GRPC_STATUS_UNIMPLEMENTED,
                       "there is no method %.*s; reflection lists those served", PL_QUOTE(path));
-    } else if (frontend->stopping && !method->informative) {
+    } else if (frontend->stopping && !method->ignores_drain) {
         pl_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, PL_STOPPING_TEXT);
     } else if (pl_rooms_admit(rpc, method, stream)) {
         const pl_buffer *certificate = &rpc->peer->certificate;
         rpc->method = method;
         rpc->tenant = pl_access_tenant(&frontend->access, authorization,
                                        (pl_slice){pl_buffer_text(certificate), certificate->size});
-        if (!method->informative) pl_counter_advance(&frontend->begun);
+        if (!method->ignores_drain) pl_counter_advance(&frontend->begun);
     }
 }
 
 void pl_rpc_open(pl_rpc_set *set, grpc_call *call, pl_text path, const grpc_metadata_array *headers) {
     const pl_service *service = NULL;
-    const pl_method *method = pl_method_find(path, &service);
+    const pl_method *method = pl_method_find(set->services, path, &service);
     pl_rpc *rpc = calloc(1, sizeof *rpc + (method ? method->state_bytes : 0));
     if (!rpc) {
         grpc_call_cancel_with_status(call, GRPC_STATUS_RESOURCE_EXHAUSTED, PL_NO_MEMORY_TEXT, NULL);
@@ -315,7 +319,8 @@ void pl_rpc_open(pl_rpc_set *set, grpc_call *call, pl_text path, const grpc_meta
 
         .call = call,
         .service = service,
-        .wants_statuses = pl_slice_is(header_value(headers, "triton_grpc_error"), "true"),
+        .has_flag = service && service->flag_header &&
+                    pl_slice_is(header_value(headers, service->flag_header), "true"),
         .on_close = {on_close, rpc},
         .on_read = {on_read, rpc},
         .on_write = {on_write, rpc},

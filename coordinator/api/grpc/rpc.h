@@ -12,13 +12,14 @@
 #include "coordinator/api/background.h"
 #include "coordinator/api/grpc/ledger.h"
 #include "coordinator/api/grpc/service.h"
-#include "coordinator/net/library.h"
+#include "coordinator/net/grpc_core.h"
 
 #define PL_CLOSING_TEXT "the connection is closing; call again"
 
 /* One server's calls, and what they share. */
 typedef struct {
     pl_frontend *frontend;
+    const pl_service_table *services;
     pl_ledger *ledger;
     pl_background *background;
     TAILQ_HEAD(, pl_rpc) all; /* the oldest first */
@@ -40,13 +41,13 @@ struct pl_rpc {
     pl_tenant tenant;
     bool has_place; /* it counts in its flow's room */
 
-    pl_tag on_close, on_read, on_write, on_wake, on_worked;
+    pl_grpc_tag on_close, on_read, on_write, on_wake, on_worked;
     bool reading, writing;
     atomic_bool waking, closed;
     atomic_bool working; /* the background thread has the call, and the loop keeps its hands off */
     bool producing;      /* the method has said that more replies may follow */
     bool aborted;
-    bool received_any, received_all, sent_headers, sent_status, released, wants_statuses;
+    bool received_any, received_all, sent_headers, sent_status, released, has_flag;
     int cancelled; /* for gRPC to write; a closed call is treated alike either way */
 
     int64_t awaited_since_ns; /* when the wait for a request began, or the last reply left */

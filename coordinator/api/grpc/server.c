@@ -11,8 +11,7 @@
 #include "coordinator/api/grpc/frames.h"
 #include "coordinator/api/grpc/gate.h"
 #include "coordinator/api/grpc/rpc.h"
-#include "coordinator/api/open_inference/inference.h"
-#include "coordinator/net/library.h"
+#include "coordinator/net/grpc_core.h"
 
 #define ACCEPTORS 32 /* arrivals taken in one pass over a busy queue */
 #define TICK_NS (100 * PL_MILLISECOND_NS)
@@ -27,7 +26,7 @@
 #define HEAD_BYTES (PL_MAX_HEAD_BYTES / 4 * 7) /* for the headers of one that is arriving */
 
 typedef struct {
-    pl_tag tag;
+    pl_grpc_tag tag;
     pl_grpc_server *server;
     grpc_call *call;
     grpc_call_details details;
@@ -50,7 +49,7 @@ struct pl_grpc_server {
     /* gRPC never completes a request for a call that overlaps the shutdown, so this keeps the two apart, and
      * new connections too. */
     pthread_mutex_t accept_lock;
-    pl_tag on_shutdown;
+    pl_grpc_tag on_shutdown;
     atomic_bool closing; /* the drain is over */
     bool shut_down;
 };
@@ -76,10 +75,10 @@ size_t pl_grpc_connection_bytes(const pl_frontend_config *config) {
     return pl_gate_connection_bytes(config) + library_connection_bytes();
 }
 
-size_t pl_grpc_host_bytes(const pl_frontend_config *config) {
+size_t pl_grpc_host_bytes(const pl_frontend_config *config, const pl_service_table *services) {
     size_t hook =
         pl_add(config->max_request_bytes, pl_rpc_scratch_bytes(config)); /* on each of two threads */
-    size_t fixed = LIBRARY_BYTES + PL_INFERENCE_WORK_BYTES + PL_REPLY_POOL_BYTES;
+    size_t fixed = LIBRARY_BYTES + services->work_bytes + PL_REPLY_POOL_BYTES;
     return pl_add(pl_add(fixed, calls_bytes(config)), pl_mul(hook, 2));
 }
 
@@ -238,16 +237,18 @@ static void destroy(pl_grpc_server *server) {
     pl_grpc_library_close();
 }
 
-pl_grpc_server *pl_grpc_start(pl_frontend *frontend, uint16_t port, pl_status *st) {
+pl_grpc_server *pl_grpc_start(pl_frontend *frontend, const pl_service_table *services, uint16_t port,
+                              pl_status *st) {
     pl_grpc_server *server = malloc(sizeof *server);
     if (!server) {
         pl_fail_memory(st);
         return NULL;
     }
-    *server = (pl_grpc_server){.calls = {.frontend = frontend, .ledger = &server->ledger},
-                               .port = port,
-                               .accept_lock = PTHREAD_MUTEX_INITIALIZER,
-                               .on_shutdown = {on_shutdown, server}};
+    *server =
+        (pl_grpc_server){.calls = {.frontend = frontend, .services = services, .ledger = &server->ledger},
+                         .port = port,
+                         .accept_lock = PTHREAD_MUTEX_INITIALIZER,
+                         .on_shutdown = {on_shutdown, server}};
     TAILQ_INIT(&server->calls.all);
     pl_grpc_library_open();
     server->queue = grpc_completion_queue_create_for_next(NULL);

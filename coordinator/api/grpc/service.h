@@ -11,7 +11,7 @@
 
 #include "common/base/size.h"
 #include "coordinator/api/frontend.h"
-#include "coordinator/api/grpc/message.h"
+#include "coordinator/api/grpc/protobuf.h"
 
 #define PL_NO_MEMORY_TEXT "the server is out of memory"
 
@@ -20,13 +20,13 @@ typedef struct pl_rpc pl_rpc;
 typedef struct {
     const char *name;
     const ProtobufCMessageDescriptor *request;
-    size_t state_bytes; /* for pl_rpc_state */
-    bool many_requests; /* the client streams */
-    bool slow;          /* `receive` runs on the background thread */
-    bool polled;        /* `produce` also runs several times a second */
-    bool probe;         /* has room of its own, and takes only a short request */
-    bool keyless;       /* needs no API key */
-    bool informative;   /* answered during a drain, which does not wait for it */
+    size_t state_bytes;  /* for pl_rpc_state */
+    bool client_streams; /* the client streams */
+    bool slow;           /* `receive` runs on the background thread */
+    bool polled;         /* `produce` also runs several times a second */
+    bool probe;          /* has room of its own, and takes only a short request */
+    bool keyless;        /* needs no API key */
+    bool ignores_drain;  /* answered during a drain, which does not wait for it */
 
     /* Takes a request, which is valid until it returns. It may reply once. */
     void (*receive)(pl_rpc *rpc, const void *request);
@@ -41,22 +41,27 @@ typedef struct {
     const char *name; /* with its package */
     const pl_method *methods;
     size_t method_count;
-    bool strict; /* unknown fields are refused */
+    bool strict;             /* unknown fields are refused */
+    const char *flag_header; /* optional: metadata that a client may set to "true"; see pl_rpc_has_flag */
 } pl_service;
 
-/* Every service; a NULL ends them. */
-extern const pl_service *const pl_services[];
-extern const pl_service pl_plimsoll_service, pl_open_inference_service, pl_health_service,
-    pl_reflection_service, pl_reflection_alpha_service;
+/* All that one server serves. It must outlive the server. */
+typedef struct {
+    const pl_service *const *services;
+    size_t service_count;
+    size_t
+        work_bytes; /* for the plan: the most that the methods allocate for a moment, beyond their scratch */
+} pl_service_table;
 
 /* Finds "/package.Service/Method", or returns NULL. */
-const pl_method *pl_method_find(pl_text path, const pl_service **service);
+const pl_method *pl_method_find(const pl_service_table *table, pl_text path, const pl_service **service);
 
 pl_engine *pl_rpc_engine(const pl_rpc *rpc);
 pl_frontend *pl_rpc_frontend(const pl_rpc *rpc);
-pl_tenant pl_rpc_tenant(const pl_rpc *rpc);    /* who is calling, by their key and certificate */
-bool pl_rpc_wants_statuses(const pl_rpc *rpc); /* Triton's header: any failure is to end the stream */
-void *pl_rpc_state(pl_rpc *rpc);               /* zeroed at first, and kept for the whole call */
+const pl_service_table *pl_rpc_services(const pl_rpc *rpc);
+pl_tenant pl_rpc_tenant(const pl_rpc *rpc); /* who is calling, by their key and certificate */
+bool pl_rpc_has_flag(const pl_rpc *rpc);    /* whether the client set its service's `flag_header` */
+void *pl_rpc_state(pl_rpc *rpc);            /* zeroed at first, and kept for the whole call */
 
 /* Zeroed memory that lasts until the hook returns. If there is none, it fails the call and returns NULL. */
 void *pl_rpc_take(pl_rpc *rpc, size_t count, size_t item_bytes);

@@ -130,10 +130,8 @@ static bool check_route(pl_exchange *x, const pl_route *route, const char *path,
     if (route && metrics_port && !route->probe) return refuse_on_metrics_port(x);
     if (route) return true;
     if (!allowed)
-        return pl_exchange_refuse(x, 404,
-                                  "there is no route %.100s; the main ones are /v1/completions, "
-                                  "/v1/chat/completions, /v2/models/NAME/generate and /health",
-                                  path);
+        return pl_exchange_refuse(x, 404, "there is no route %.100s; the main ones are %s", path,
+                                  x->set->routes->main_paths);
     pl_exchange_refuse(x, 405, "%.100s takes %s", path, allowed);
     pl_exchange_add_header(x, "Allow", allowed);
     return false;
@@ -148,20 +146,19 @@ static bool check_encoding(pl_exchange *x) {
 pl_exchange *pl_exchange_open(pl_exchange_set *set, struct MHD_Connection *connection, const char *method,
                               const char *path) {
     bool metrics_port = set->kind == PL_METRICS_PORT;
-    pl_text wildcard = {"", 0};
-    const char *allowed = NULL;
-    const pl_route *route = pl_route_find(method, path, &wildcard, &allowed);
+    pl_route_match match = pl_route_find(set->routes, method, path);
+    const pl_route *route = match.route;
     pl_exchange *x = calloc(1, sizeof *x + (route ? route->state_bytes : 0));
     if (!x) return NULL;
     x->set = set;
     x->connection = connection;
     x->socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    x->wildcard = wildcard;
-    x->triton_errors = strncmp(path, "/v2", 3) == 0;
+    x->wildcard = match.wildcard;
+    x->write_error = match.write_error;
     x->opened_ns = pl_now_ns();
     if (check_host(x) && check_privacy(x, route, metrics_port) && check_origin(x) &&
         !answer_preflight(x, method) && check_access(x, route, metrics_port) &&
-        check_route(x, route, path, allowed, metrics_port) && pl_upload_check_declared_size(x) &&
+        check_route(x, route, path, match.allowed_method, metrics_port) && pl_upload_check_declared_size(x) &&
         check_encoding(x))
         x->route = route;
     return x;

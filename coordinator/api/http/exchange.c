@@ -203,7 +203,7 @@ static void account_for_output(pl_exchange *x) {
 }
 
 static void fill_output(pl_exchange *x) {
-    for (pl_sequel next = PL_MORE_NOW;
+    for (pl_produce_state next = PL_MORE_NOW;
          next == PL_MORE_NOW && !x->ended && !x->out.failed && x->out.size < CHUNK_BYTES;) {
         next = x->route->produce(x);
         x->ended |= next == PL_NO_MORE;
@@ -286,10 +286,12 @@ void pl_exchange_close(pl_exchange *x) {
 
 /* The set */
 
-bool pl_exchanges_open(pl_exchange_set *set, pl_frontend *frontend, pl_port_kind kind, pl_status *st) {
+bool pl_exchanges_open(pl_exchange_set *set, pl_frontend *frontend, const pl_route_table *routes,
+                       pl_port_kind kind, pl_status *st) {
     /* Under TLS, a browser checks the name against the certificate itself. */
     bool guarded = frontend->access.key_count > 0 || (frontend->config.tls && kind == PL_MAIN_PORT);
     *set = (pl_exchange_set){.frontend = frontend,
+                             .routes = routes,
                              .kind = kind,
                              .checks_host = !guarded && pl_address_is_loopback(frontend->config.host),
                              .doorbell = -1,

@@ -22,6 +22,7 @@ typedef struct {
 
 typedef struct {
     pl_frontend *frontend;
+    const pl_route_table *routes;
     pl_port_kind kind;
     bool checks_host;          /* the port trusts whoever is on this machine, so it must know its own name */
     pl_background *background; /* NULL on the metrics port, which takes no bodies */
@@ -49,7 +50,8 @@ struct pl_exchange {
     int socket;
     const pl_route *route; /* NULL if it was refused on arrival */
     pl_text wildcard;
-    bool triton_errors, admitted;
+    pl_error_writer *write_error;
+    bool admitted;
     pl_tenant tenant;
     const char *origin; /* of a web page that may read the response */
 
@@ -85,7 +87,8 @@ struct pl_exchange {
 };
 
 /* Close the set after a failure too. */
-bool pl_exchanges_open(pl_exchange_set *set, pl_frontend *frontend, pl_port_kind kind, pl_status *st);
+bool pl_exchanges_open(pl_exchange_set *set, pl_frontend *frontend, const pl_route_table *routes,
+                       pl_port_kind kind, pl_status *st);
 void pl_exchanges_tend(pl_exchange_set *set);    /* run it on each turn of the loop */
 void pl_exchanges_abandon(pl_exchange_set *set); /* leaves none suspended, so that the daemons can stop */
 void pl_exchanges_close(pl_exchange_set *set);

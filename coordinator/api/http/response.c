@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "coordinator/api/http/exchange.h"
-#include "coordinator/util/json_request.h"
 #include "coordinator/api/json_text.h"
+#include "coordinator/util/json_request.h"
 
 pl_frontend *pl_exchange_frontend(const pl_exchange *x) {
     return x->set->frontend;
@@ -81,43 +81,12 @@ void pl_exchange_set_allowance(pl_exchange *x, size_t bytes) {
     x->allowance_bytes = bytes;
 }
 
-static void put_openai_error(pl_buffer *out, unsigned status, const char *message) {
-    static const struct {
-        unsigned status;
-        const char *code;
-    } codes[] = {{401, "invalid_api_key"},    {403, "forbidden"},       {404, "not_found"},
-                 {405, "method_not_allowed"}, {408, "request_timeout"}, {413, "request_too_large"},
-                 {429, "overloaded"},         {500, "internal_error"},  {503, "unavailable"}};
-    const char *code = "invalid_request";
-    for (size_t i = 0; i < PL_COUNT(codes); i++)
-        if (codes[i].status == status) code = codes[i].code;
-    if (pl_slice_starts_with(pl_slice_of(message), pl_slice_of(PL_CONTEXT_REFUSAL)))
-        code = "context_length_exceeded";
-    pl_buffer_append_text(out, "{\"message\":");
-    pl_put_string(out, pl_slice_of(message));
-    pl_buffer_printf(out, ",\"type\":\"%s\",\"param\":null,\"code\":\"%s\"}",
-                     status >= 500   ? "server_error"
-                     : status == 429 ? "rate_limit_error"
-                                     : "invalid_request_error",
-                     code);
-}
-
-static void put_error(pl_exchange *x, unsigned status, const char *message) {
-    pl_buffer_append_text(&x->out, "{\"error\":");
-    if (x->triton_errors) {
-        pl_put_string(&x->out, pl_slice_of(message));
-    } else {
-        put_openai_error(&x->out, status, message);
-    }
-    pl_buffer_append_text(&x->out, "}");
-}
-
 static bool end_with_error(pl_exchange *x, unsigned status, const char *message) {
     if (x->refused) return false;
     bool in_events = x->status == 200 && x->type && strcmp(x->type, PL_EVENTS_TYPE) == 0;
     if (in_events && (x->begun || x->out.size > 0)) {
         pl_buffer_append_text(&x->out, "data: ");
-        put_error(x, status, message);
+        x->write_error(&x->out, status, message);
         pl_buffer_append_text(&x->out, "\n\n");
     } else if (x->begun) {
         x->gone = true; /* a cut connection is the one way left to say that the answer is not whole */
@@ -125,7 +94,7 @@ static bool end_with_error(pl_exchange *x, unsigned status, const char *message)
         pl_buffer_free(&x->out);
         pl_exchange_respond(x, status, PL_JSON_TYPE);
         x->header_name = NULL;
-        put_error(x, status, message);
+        x->write_error(&x->out, status, message);
     }
     x->refused = x->ended = true;
     return false;

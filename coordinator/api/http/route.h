@@ -17,7 +17,7 @@
 
 typedef struct pl_exchange pl_exchange;
 
-typedef enum { PL_MORE_NOW, PL_MORE_LATER, PL_NO_MORE } pl_sequel;
+typedef enum { PL_MORE_NOW, PL_MORE_LATER, PL_NO_MORE } pl_produce_state;
 
 typedef struct {
     const char *method; /* GET also takes HEAD */
@@ -30,14 +30,38 @@ typedef struct {
 
     void (*receive)(pl_exchange *x);
     /* Optional; writes the next piece. After PL_MORE_LATER it runs again once pl_exchange_wake is called. */
-    pl_sequel (*produce)(pl_exchange *x);
+    pl_produce_state (*produce)(pl_exchange *x);
     /* Optional; runs once, however the exchange ends, even if `receive` never ran. */
     void (*release)(pl_exchange *x);
 } pl_route;
 
-/* Returns the route, and what its * matched. Otherwise `allowed` is the method that the path takes, if
- * any. */
-const pl_route *pl_route_find(const char *method, const char *path, pl_text *wildcard, const char **allowed);
+/* Appends the JSON body of an error, in the shape that one protocol's clients expect. */
+typedef void pl_error_writer(pl_buffer *out, unsigned status, const char *message);
+
+/* The format goes by the path and not by the route, since a request that matches no route needs one too. */
+typedef struct {
+    const char *path_prefix;
+    pl_error_writer *write;
+} pl_error_format;
+
+/* All that one server serves. It must outlive the server. In both lists the first row that matches wins. */
+typedef struct {
+    const pl_route *routes;
+    size_t route_count;
+    const pl_error_format *error_formats; /* the last one takes every path that is left */
+    size_t error_format_count;
+    const char *main_paths; /* suggested to a client that asks for an unknown path */
+} pl_route_table;
+
+typedef struct {
+    const pl_route *route;      /* NULL unless both the path and the method match */
+    const char *allowed_method; /* NULL unless the path matches */
+    pl_text wildcard;           /* the part of the path that * matched */
+    pl_error_writer *write_error;
+} pl_route_match;
+
+/* A slash at the end of `path` is ignored if no route matches with it. */
+pl_route_match pl_route_find(const pl_route_table *table, const char *method, const char *path);
 
 pl_frontend *pl_exchange_frontend(const pl_exchange *x);
 void *pl_exchange_state(pl_exchange *x); /* zeroed at first */

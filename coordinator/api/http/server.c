@@ -183,13 +183,13 @@ static bool start_daemon(port_loop *loop, pl_status *st) {
                    loop->port, tls ? ", and the certificate" : "");
 }
 
-static bool start_loop(port_loop *loop, pl_frontend *frontend, pl_port_kind kind, uint16_t port,
-                       pl_status *st) {
+static bool start_loop(port_loop *loop, pl_frontend *frontend, const pl_route_table *routes,
+                       pl_port_kind kind, uint16_t port, pl_status *st) {
     loop->port = port;
     loop->opened = true;
     loop->tls = has_tls(&frontend->config, kind);
     loop->clients.listener = loop->handshakes.events = -1;
-    if (!pl_exchanges_open(&loop->exchanges, frontend, kind, st) ||
+    if (!pl_exchanges_open(&loop->exchanges, frontend, routes, kind, st) ||
         (loop->tls && !pl_handshakes_open(&loop->handshakes, st)) ||
         !pl_clients_listen(&loop->clients, frontend, kind, &loop->port, st) || !start_daemon(loop, st))
         return false;
@@ -214,11 +214,13 @@ static void stop_loop(port_loop *loop) {
     pl_clients_close(&loop->clients);
 }
 
-pl_http_server *pl_http_start(pl_frontend *frontend, const int32_t ports[PL_HTTP_PORT_COUNT], pl_status *st) {
+pl_http_server *pl_http_start(pl_frontend *frontend, const pl_route_table *routes,
+                              const int32_t ports[PL_HTTP_PORT_COUNT], pl_status *st) {
     pl_http_server *server = calloc(1, sizeof *server);
     bool ok = server || pl_fail_memory(st);
-    for (pl_port_kind kind = 0; server && ok && kind <= PL_METRICS_PORT; kind++)
-        ok = ports[kind] < 0 || start_loop(&server->loops[kind], frontend, kind, (uint16_t)ports[kind], st);
+    for (pl_port_kind kind = 0; server && ok && kind < PL_COUNT(server->loops); kind++)
+        ok = ports[kind] < 0 ||
+             start_loop(&server->loops[kind], frontend, routes, kind, (uint16_t)ports[kind], st);
     if (ok) return server;
     pl_http_stop(server);
     return NULL;

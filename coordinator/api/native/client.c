@@ -1,8 +1,8 @@
 #include "coordinator/api/native/client.h"
 
 #include "common/base/size.h"
-#include "coordinator/api/grpc/message.h"
-#include "coordinator/net/library.h"
+#include "coordinator/api/grpc/protobuf.h"
+#include "coordinator/net/grpc_core.h"
 #include "proto/plimsoll.pb-c.h"
 
 #define SCRATCH_BYTES (64 * PL_MIB)
@@ -57,7 +57,8 @@ static bool write_prompt(const pl_prompt *prompt, Plimsoll__V1__GenerateRequest 
         request->prompt_token_ids = (int32_t *)prompt->tokens;
         request->n_prompt_token_ids = prompt->count;
     } else {
-        request->messages = pl_message_array(&plimsoll__v1__chat_message__descriptor, prompt->count, scratch);
+        request->messages =
+            pl_protobuf_array(&plimsoll__v1__chat_message__descriptor, prompt->count, scratch);
         if (!request->messages) return false;
         request->n_messages = prompt->count;
         for (size_t i = 0; i < prompt->count; i++) {
@@ -76,7 +77,7 @@ static grpc_byte_buffer *pack_request(const pl_prompt *prompt, int32_t max_token
     request.optional_temperature_case = PLIMSOLL__V1__GENERATE_REQUEST__OPTIONAL_TEMPERATURE_TEMPERATURE;
     request.temperature = 0;
     grpc_byte_buffer *buffer =
-        write_prompt(prompt, &request, scratch) ? pl_message_pack(&request.base) : NULL;
+        write_prompt(prompt, &request, scratch) ? pl_protobuf_pack(&request.base) : NULL;
     pl_scratch_free(scratch);
     return buffer;
 }
@@ -106,7 +107,7 @@ static bool read_replies(client *c, pl_text_sink *sink, void *context, pl_status
         run_batch(c, &(grpc_op){.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &buffer}, 1);
         if (!buffer) return true;
         const Plimsoll__V1__GenerateReply *reply =
-            pl_message_unpack(&plimsoll__v1__generate_reply__descriptor, buffer, &c->scratch, st);
+            pl_protobuf_unpack(&plimsoll__v1__generate_reply__descriptor, buffer, &c->scratch, st);
         grpc_byte_buffer_destroy(buffer);
         if (reply && reply->text.len > 0) sink(context, pl_field_text(reply->text));
         pl_scratch_free(&c->scratch);

@@ -172,7 +172,7 @@ static const pl_method methods[] = {
     {.name = "GetMemory",
      .request = &plimsoll__v1__get_memory_request__descriptor,
      .probe = true,
-     .informative = true,
+     .ignores_drain = true,
      .receive = get_memory},
 };
 

@@ -28,3 +28,5 @@ typedef struct {
 void pl_generate_receive(pl_rpc *rpc, const void *message);
 bool pl_generate_produce(pl_rpc *rpc);
 void pl_generate_release(pl_rpc *rpc);
+
+extern const pl_service pl_plimsoll_service;

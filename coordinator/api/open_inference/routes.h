@@ -18,7 +18,7 @@ void pl_v2_infer(pl_exchange *x);
 void pl_v2_infer_stream(pl_exchange *x);
 void pl_v2_generate(pl_exchange *x);
 void pl_v2_generate_stream(pl_exchange *x);
-pl_sequel pl_v2_produce(pl_exchange *x);
+pl_produce_state pl_v2_produce(pl_exchange *x);
 void pl_v2_release(pl_exchange *x);
 
 /* routes_metadata.c */

@@ -3,11 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "coordinator/api/json_text.h"
 #include "coordinator/api/open_inference/metadata.h"
 #include "coordinator/api/open_inference/routes.h"
 #include "coordinator/text/folder.h"
 #include "coordinator/util/json_number.h"
-#include "coordinator/api/json_text.h"
 
 /* Says how much of a body is JSON, when raw tensors follow it. */
 #define JSON_LENGTH_HEADER "Inference-Header-Content-Length"
@@ -225,7 +225,7 @@ static void append_binary(pl_exchange *x, const pl_http_inference *h, const pl_o
     }
 }
 
-pl_sequel pl_v2_produce(pl_exchange *x) {
+pl_produce_state pl_v2_produce(pl_exchange *x) {
     pl_http_inference *h = pl_exchange_state(x);
     pl_outputs outputs;
     pl_status st = {0};

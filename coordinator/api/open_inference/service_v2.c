@@ -5,7 +5,7 @@
 
 /* Takes the reference. */
 static void reply_with(pl_rpc *rpc, const ProtobufCMessageDescriptor *type, json_t *fields) {
-    const ProtobufCMessage *reply = fields ? pl_message_from_json(type, fields, pl_rpc_scratch(rpc)) : NULL;
+    const ProtobufCMessage *reply = fields ? pl_protobuf_from_json(type, fields, pl_rpc_scratch(rpc)) : NULL;
     if (reply) {
         pl_rpc_reply(rpc, reply);
     } else {
@@ -77,7 +77,7 @@ static void repository_index(pl_rpc *rpc, const void *message) {
                json_pack("{so}", "models", pl_v2_index(pl_rpc_frontend(rpc), request->ready)));
 }
 
-#define PROBE .probe = true, .informative = true, .keyless = true
+#define PROBE .probe = true, .ignores_drain = true, .keyless = true
 #define INFERENCE                                                                                            \
     .state_bytes = sizeof(pl_rpc_inferences), .produce = pl_v2_produce_reply, .release = pl_v2_release_all
 
@@ -92,8 +92,11 @@ static const pl_method methods[] = {
     {"RepositoryIndex", &inference__repository_index_request__descriptor, .receive = repository_index},
     {"ModelInfer", &inference__model_infer_request__descriptor, .receive = pl_v2_receive_only, INFERENCE},
     {"ModelStreamInfer", &inference__model_infer_request__descriptor, .receive = pl_v2_receive_one_of_many,
-     INFERENCE, .many_requests = true, .polled = true},
+     INFERENCE, .client_streams = true, .polled = true},
 };
 
-const pl_service pl_open_inference_service = {
-    .name = "inference.GRPCInferenceService", .methods = methods, .method_count = PL_COUNT(methods)};
+/* With Triton's header, any failure ends the stream with a status. */
+const pl_service pl_open_inference_service = {.flag_header = "triton_grpc_error",
+                                              .name = "inference.GRPCInferenceService",
+                                              .methods = methods,
+                                              .method_count = PL_COUNT(methods)};

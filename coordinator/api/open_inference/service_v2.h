@@ -25,3 +25,5 @@ bool pl_v2_is_from_mlserver(const Inference__ModelInferRequest *request);
 bool pl_v2_read_inputs(const Inference__ModelInferRequest *request, pl_inputs *in, pl_status *st);
 bool pl_v2_write_outputs(pl_rpc *rpc, const pl_outputs *outputs, bool raw,
                          Inference__ModelInferResponse *out);
+
+extern const pl_service pl_open_inference_service;

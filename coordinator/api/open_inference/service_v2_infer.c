@@ -7,7 +7,7 @@
 #include "common/base/utf8.h"
 #include "coordinator/api/open_inference/metadata.h"
 #include "coordinator/api/open_inference/service_v2.h"
-#include "coordinator/net/library.h"
+#include "coordinator/net/grpc_core.h"
 
 struct pl_rpc_inference {
     pl_rpc_inference *next;
@@ -48,7 +48,7 @@ static void send_response(const pl_rpc_inference *r, Inference__ModelInferRespon
 }
 
 static void send_failure(const pl_rpc_inference *r, grpc_status_code code, pl_status *cause) {
-    if (!r->in_envelope || pl_rpc_wants_statuses(r->rpc)) {
+    if (!r->in_envelope || pl_rpc_has_flag(r->rpc)) {
         pl_rpc_refuse(r->rpc, code, "%s", cause->text);
         return;
     }

@@ -5,8 +5,8 @@
 #include <time.h>
 
 #include "common/base/utf8.h"
-#include "coordinator/api/openai/routes.h"
 #include "coordinator/api/json_text.h"
+#include "coordinator/api/openai/routes.h"
 
 /* What a reply's JSON may take beyond a small message. */
 #define TEXT_ALLOWANCE_BYTES (16 * PL_KIB)
@@ -235,7 +235,7 @@ static void write_opening(pl_answer *a) {
     a->opened_choices++;
 }
 
-static pl_sequel write_event(pl_answer *a, const pl_reply *reply) {
+static pl_produce_state write_event(pl_answer *a, const pl_reply *reply) {
     a->holds_reply = a->opening_fields.count > 0 && a->opened_choices <= reply->index;
     if (a->holds_reply) {
         write_opening(a);
@@ -253,7 +253,7 @@ static pl_sequel write_event(pl_answer *a, const pl_reply *reply) {
     return PL_MORE_NOW;
 }
 
-static pl_sequel end_events(pl_answer *a) {
+static pl_produce_state end_events(pl_answer *a) {
     if (a->include_usage) {
         pl_buffer_append_text(a->out, "data: ");
         put_head(a);
@@ -271,7 +271,7 @@ static const pl_answer_field *field_in_hand(const pl_answer *a) {
     return (a->stage == PL_ANSWER_OUTER ? &a->outer_fields : &a->fields)->items[a->field];
 }
 
-static pl_sequel begin_pass(pl_answer *a) {
+static pl_produce_state begin_pass(pl_answer *a) {
     if (a->stage == PL_ANSWER_CHOICES && a->field == 0)
         pl_buffer_printf(a->out, "%s{\"index\":%u", a->choice > 0 ? "," : "", a->choice);
     a->notes[0] = (pl_choice_notes){0};
@@ -280,7 +280,7 @@ static pl_sequel begin_pass(pl_answer *a) {
     return PL_MORE_NOW;
 }
 
-static pl_sequel end_pass(pl_answer *a) {
+static pl_produce_state end_pass(pl_answer *a) {
     end_field(a, field_in_hand(a));
     a->field++;
     if (a->stage == PL_ANSWER_CHOICES) {
@@ -298,7 +298,7 @@ static pl_sequel end_pass(pl_answer *a) {
     return PL_NO_MORE;
 }
 
-static pl_sequel write_piece(pl_answer *a, const pl_reply *reply) {
+static pl_produce_state write_piece(pl_answer *a, const pl_reply *reply) {
     if (a->stage == PL_ANSWER_WAITING) {
         a->stage = PL_ANSWER_CHOICES;
         put_head(a);
@@ -315,7 +315,7 @@ static pl_sequel write_piece(pl_answer *a, const pl_reply *reply) {
     return PL_MORE_NOW;
 }
 
-pl_sequel pl_openai_produce(pl_exchange *x) {
+pl_produce_state pl_openai_produce(pl_exchange *x) {
     pl_answer *a = pl_exchange_state(x);
     if (write_unwritten(a)) return PL_MORE_NOW;
     if (a->holds_reply) return write_event(a, &a->reply);

@@ -6,7 +6,7 @@
 /* The state of these two is a pl_answer. */
 void pl_openai_complete(pl_exchange *x);
 void pl_openai_chat(pl_exchange *x);
-pl_sequel pl_openai_produce(pl_exchange *x);
+pl_produce_state pl_openai_produce(pl_exchange *x);
 void pl_openai_release(pl_exchange *x);
 
 void pl_openai_list_models(pl_exchange *x);

@@ -2,7 +2,7 @@
  * while the engine is ready and the server is not stopping. The name "liveness" is SERVING unless only a
  * restart would help, since a probe of Kubernetes can tell no other answer from a failure. Neither method
  * needs a key: a client's own health checking calls Watch without its credentials. */
-#include "coordinator/api/grpc/service.h"
+#include "coordinator/api/ops/services.h"
 #include "proto/health.pb-c.h"
 
 typedef Grpc__Health__V1__HealthCheckResponse__ServingStatus serving_status;
@@ -15,9 +15,10 @@ typedef struct {
     serving_status sent; /* UNKNOWN, which is never sent, at first */
 } watch_state;
 
-static bool is_served(ProtobufCBinaryData name) {
-    for (const pl_service *const *s = pl_services; *s; s++)
-        if (pl_field_equals(name, (*s)->name)) return true;
+static bool is_served(const pl_rpc *rpc, ProtobufCBinaryData name) {
+    const pl_service_table *table = pl_rpc_services(rpc);
+    for (size_t i = 0; i < table->service_count; i++)
+        if (pl_field_equals(name, table->services[i]->name)) return true;
     return name.len == 0 || pl_field_equals(name, LIVENESS);
 }
 
@@ -36,7 +37,7 @@ static void reply_status(pl_rpc *rpc, serving_status status) {
 
 static void check(pl_rpc *rpc, const void *message) {
     const Grpc__Health__V1__HealthCheckRequest *request = message;
-    if (is_served(request->service)) {
+    if (is_served(rpc, request->service)) {
         reply_status(rpc, current_status(rpc, pl_field_equals(request->service, LIVENESS)));
     } else {
         pl_rpc_refuse(rpc, GRPC_STATUS_NOT_FOUND,
@@ -48,7 +49,7 @@ static void check(pl_rpc *rpc, const void *message) {
 static void start_watch(pl_rpc *rpc, const void *message) {
     const Grpc__Health__V1__HealthCheckRequest *request = message;
     watch_state *watch = pl_rpc_state(rpc);
-    watch->known = is_served(request->service);
+    watch->known = is_served(rpc, request->service);
     watch->of_liveness = pl_field_equals(request->service, LIVENESS);
 }
 
@@ -65,7 +66,7 @@ static const pl_method methods[] = {
     {.name = "Check",
      .request = &grpc__health__v1__health_check_request__descriptor,
      .probe = true,
-     .informative = true,
+     .ignores_drain = true,
      .keyless = true,
      .receive = check},
     {.name = "Watch",
@@ -73,7 +74,7 @@ static const pl_method methods[] = {
      .state_bytes = sizeof(watch_state),
      .polled = true,
      .probe = true,
-     .informative = true,
+     .ignores_drain = true,
      .keyless = true,
      .receive = start_watch,
      .produce = report_change},

@@ -1,6 +1,6 @@
 /* service_reflection.c: gRPC's server reflection, from the descriptors built into the program. Versions v1
  * and v1alpha have the same messages. A file is sent alone: clients ask by name for any that it imports. */
-#include "coordinator/api/grpc/service.h"
+#include "coordinator/api/ops/services.h"
 #include "proto/descriptor_outline.pb-c.h"
 #include "proto/descriptors.h"
 #include "proto/reflection.pb-c.h"
@@ -73,10 +73,11 @@ static bool defines(const Outline__File *file, ProtobufCBinaryData symbol) {
 static ProtobufCBinaryData *find_file(pl_rpc *rpc, file_test *passes, ProtobufCBinaryData wanted) {
     pl_status st = {0};
     ProtobufCBinaryData bytes = {pl_descriptor_set_bytes, (uint8_t *)pl_descriptor_set};
-    Outline__FileSet *set = pl_message_parse(&outline__file_set__descriptor, bytes, pl_rpc_scratch(rpc), &st);
+    Outline__FileSet *set =
+        pl_protobuf_parse(&outline__file_set__descriptor, bytes, pl_rpc_scratch(rpc), &st);
     for (size_t i = 0; set && i < set->n_files; i++) {
         Outline__File *file =
-            pl_message_parse(&outline__file__descriptor, set->files[i], pl_rpc_scratch(rpc), &st);
+            pl_protobuf_parse(&outline__file__descriptor, set->files[i], pl_rpc_scratch(rpc), &st);
         if (file && passes(file, wanted)) return &set->files[i];
     }
     if (st.code != PL_OK) pl_rpc_fail(rpc, &st);
@@ -122,11 +123,13 @@ static void send_no_extensions(pl_rpc *rpc, answer reply, ProtobufCBinaryData ty
 
 static void send_services(pl_rpc *rpc, answer reply) {
     Grpc__Reflection__V1__ListServiceResponse list = GRPC__REFLECTION__V1__LIST_SERVICE_RESPONSE__INIT;
-    while (pl_services[list.n_service]) list.n_service++;
+    const pl_service_table *table = pl_rpc_services(rpc);
+    list.n_service = table->service_count;
     list.service =
         pl_rpc_take_messages(rpc, &grpc__reflection__v1__service_response__descriptor, list.n_service);
     if (!list.service) return;
-    for (size_t i = 0; i < list.n_service; i++) list.service[i]->name = pl_string_field(pl_services[i]->name);
+    for (size_t i = 0; i < list.n_service; i++)
+        list.service[i]->name = pl_string_field(table->services[i]->name);
     reply.message_response_case = ANSWER(LIST_SERVICES_RESPONSE);
     reply.list_services_response = &list;
     pl_rpc_reply(rpc, &reply.base);
@@ -156,8 +159,8 @@ static void reflect(pl_rpc *rpc, const void *message) {
 static const pl_method methods[] = {
     {.name = "ServerReflectionInfo",
      .request = &grpc__reflection__v1__server_reflection_request__descriptor,
-     .many_requests = true,
-     .informative = true,
+     .client_streams = true,
+     .ignores_drain = true,
      .receive = reflect},
 };
 

@@ -4,7 +4,7 @@
 
 #include "common/base/random.h"
 #include "common/base/size.h"
-#include "coordinator/api/grpc/message.h"
+#include "coordinator/api/grpc/protobuf.h"
 #include "proto/plimsoll.pb-c.h"
 #include "tests/check.h"
 
@@ -22,7 +22,7 @@ static const char sample[] = "\012\003a\000b"                       /* prompt */
 #define SAMPLE_BYTES (sizeof sample - 1)
 
 static void *parse(const void *bytes, size_t size, pl_scratch *scratch, pl_status *st) {
-    return pl_message_parse(REQUEST, (ProtobufCBinaryData){size, (uint8_t *)bytes}, scratch, st);
+    return pl_protobuf_parse(REQUEST, (ProtobufCBinaryData){size, (uint8_t *)bytes}, scratch, st);
 }
 
 static void fields_keep_their_nuls_and_their_presence(void **state) {
@@ -30,7 +30,7 @@ static void fields_keep_their_nuls_and_their_presence(void **state) {
     pl_scratch scratch = {.limit_bytes = PL_MIB};
     pl_status st = {0};
     const Plimsoll__V1__GenerateRequest *request = parse(sample, SAMPLE_BYTES, &scratch, &st);
-    assert_succeeds(request && pl_message_check_known(&request->base, &st), st);
+    assert_succeeds(request && pl_protobuf_check_known(&request->base, &st), st);
     assert_int_equal(request->prompt.len, 3);
     assert_memory_equal(request->prompt.data, "a\0b", 3);
     assert_int_equal(request->prompt_token_ids[1], 300);
@@ -48,7 +48,7 @@ static void an_unknown_field_is_found_at_any_depth(void **state) {
     pl_status st = {0};
     const ProtobufCMessage *request = parse(deep, sizeof deep - 1, &scratch, &st);
     assert_non_null(request);
-    assert_false(pl_message_check_known(request, &st));
+    assert_false(pl_protobuf_check_known(request, &st));
     assert_contains(st.text, "ChatMessage has no field number 7");
     pl_scratch_free(&scratch);
 }
@@ -85,9 +85,9 @@ static void damaged_requests_are_parsed_or_refused(void **state) {
         pl_scratch scratch = {.limit_bytes = PL_MIB};
         pl_status st = {0};
         const ProtobufCMessage *request = parse(bytes, size, &scratch, &st);
-        bool ok = request && pl_message_check_known(request, &st);
+        bool ok = request && pl_protobuf_check_known(request, &st);
         assert_int_equal(st.code, ok ? PL_OK : PL_INVALID);
-        if (ok) grpc_byte_buffer_destroy(pl_message_pack(request)); /* reads all that it points to */
+        if (ok) grpc_byte_buffer_destroy(pl_protobuf_pack(request)); /* reads all that it points to */
         accepted += ok;
         pl_scratch_free(&scratch);
         test_free(bytes);

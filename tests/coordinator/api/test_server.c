@@ -5,10 +5,11 @@
 
 #include "coordinator/api/grpc/server.h"
 #include "coordinator/api/http/server.h"
+#include "coordinator/api/json_text.h"
 #include "coordinator/api/native/client.h"
+#include "coordinator/api/routes/routes.h"
 #include "coordinator/net/address.h"
 #include "coordinator/util/json.h"
-#include "coordinator/api/json_text.h"
 #include "tests/coordinator/engine/rig.h"
 
 enum { TOKENS = 40, CALLERS = 8 };
@@ -33,8 +34,8 @@ static void start(rig_options options, pl_frontend_config config) {
     rig_start(options);
     frontend = (pl_frontend){.config = config, .engine = rig.engine};
     pl_status st = {0};
-    server = pl_grpc_start(&frontend, 0, &st);
-    http_server = pl_http_start(&frontend, (int32_t[]){0, -1}, &st);
+    server = pl_grpc_start(&frontend, &pl_grpc_services, 0, &st);
+    http_server = pl_http_start(&frontend, &pl_http_routes, (int32_t[]){0, -1}, &st);
     assert_succeeds(server && http_server, st);
     address = pl_address_text(config.host, pl_grpc_port(server));
     http_address = pl_address_text(config.host, pl_http_port(http_server, PL_MAIN_PORT));
@@ -243,8 +244,9 @@ static void a_taken_port_is_refused_and_its_holder_serves_on(void **state) {
     (void)state;
     start(rig_defaults(), default_config());
     pl_status st = {0};
-    assert_null(pl_grpc_start(&frontend, pl_grpc_port(server), &st));
-    assert_null(pl_http_start(&frontend, (int32_t[]){0, pl_grpc_port(server)}, &(pl_status){0}));
+    assert_null(pl_grpc_start(&frontend, &pl_grpc_services, pl_grpc_port(server), &st));
+    assert_null(
+        pl_http_start(&frontend, &pl_http_routes, (int32_t[]){0, pl_grpc_port(server)}, &(pl_status){0}));
     assert_int_equal(st.code, PL_IO);
     assert_contains(st.text, "is in use");
     caller c;

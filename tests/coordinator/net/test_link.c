@@ -52,7 +52,7 @@ static ends join(void) {
     pl_status st = {0};
     ends e = {.far = pl_net_dial(further, "127.0.0.1", port, &st)};
     assert_succeeds(e.far && await_state_after(PL_LINK_OPENING, e.far, &st) == PL_LINK_OPEN, st);
-    while (!(e.near = pl_net_take_arrival(first))) pl_net_wait(first, PL_FOREVER);
+    while (!(e.near = pl_net_accept(first))) pl_net_wait(first, PL_FOREVER);
     return e;
 }
 
@@ -61,7 +61,7 @@ static void hang_up(pl_link *link) {
 }
 
 static void expect_parcel(pl_link *link, uint32_t kind, const void *data, size_t bytes) {
-    pl_parcel parcel;
+    pl_link_message parcel;
     pl_status why;
     while (!pl_link_peek(link, &parcel)) {
         assert_succeeds(pl_link_state_of(link, &why) == PL_LINK_OPEN, why);

@@ -1,4 +1,4 @@
-#include "coordinator/api/grpc/message.h"
+#include "coordinator/api/grpc/protobuf.h"
 
 #include <grpc/byte_buffer_reader.h>
 #include <grpc/slice.h>
@@ -16,8 +16,8 @@ static void keep(void *scratch, void *piece) {
     (void)piece;
 }
 
-void *pl_message_parse(const ProtobufCMessageDescriptor *type, ProtobufCBinaryData bytes, pl_scratch *scratch,
-                       pl_status *st) {
+void *pl_protobuf_parse(const ProtobufCMessageDescriptor *type, ProtobufCBinaryData bytes,
+                        pl_scratch *scratch, pl_status *st) {
     ProtobufCAllocator allocator = {.alloc = take, .free = keep, .allocator_data = scratch};
     ProtobufCMessage *message = protobuf_c_message_unpack(type, &allocator, bytes.len, bytes.data);
     if (scratch->failed) {
@@ -30,8 +30,8 @@ void *pl_message_parse(const ProtobufCMessageDescriptor *type, ProtobufCBinaryDa
     return message;
 }
 
-void *pl_message_unpack(const ProtobufCMessageDescriptor *type, grpc_byte_buffer *buffer, pl_scratch *scratch,
-                        pl_status *st) {
+void *pl_protobuf_unpack(const ProtobufCMessageDescriptor *type, grpc_byte_buffer *buffer,
+                         pl_scratch *scratch, pl_status *st) {
     grpc_byte_buffer_reader reader;
     if (!grpc_byte_buffer_reader_init(&reader, buffer)) {
         pl_fail(st, PL_INVALID, "the message cannot be read; send it without compression");
@@ -40,7 +40,7 @@ void *pl_message_unpack(const ProtobufCMessageDescriptor *type, grpc_byte_buffer
     grpc_slice whole = grpc_byte_buffer_reader_readall(&reader);
     grpc_byte_buffer_reader_destroy(&reader);
     ProtobufCBinaryData bytes = {GRPC_SLICE_LENGTH(whole), GRPC_SLICE_START_PTR(whole)};
-    void *message = pl_message_parse(type, bytes, scratch, st);
+    void *message = pl_protobuf_parse(type, bytes, scratch, st);
     grpc_slice_unref(whole);
     return message;
 }
@@ -60,7 +60,7 @@ static size_t field_messages(const ProtobufCMessage *message, const ProtobufCFie
     return **children ? 1 : 0;
 }
 
-bool pl_message_check_known(const ProtobufCMessage *message, pl_status *st) {
+bool pl_protobuf_check_known(const ProtobufCMessage *message, pl_status *st) {
     const ProtobufCMessageDescriptor *type = message->descriptor;
     if (message->n_unknown_fields > 0)
         return pl_fail(st, PL_INVALID,
@@ -70,12 +70,12 @@ bool pl_message_check_known(const ProtobufCMessage *message, pl_status *st) {
         ProtobufCMessage *const *children = NULL;
         size_t count = field_messages(message, &type->fields[f], &children);
         for (size_t i = 0; i < count; i++)
-            if (!pl_message_check_known(children[i], st)) return false;
+            if (!pl_protobuf_check_known(children[i], st)) return false;
     }
     return true;
 }
 
-void *pl_message_array(const ProtobufCMessageDescriptor *type, size_t count, pl_scratch *scratch) {
+void *pl_protobuf_array(const ProtobufCMessageDescriptor *type, size_t count, pl_scratch *scratch) {
     void **pointers = pl_scratch_take(scratch, count, sizeof *pointers);
     char *messages = pl_scratch_take(scratch, count, type->sizeof_message);
     if (!pointers || !messages) return NULL;
@@ -98,7 +98,7 @@ static bool set_value(const ProtobufCFieldDescriptor *field, const json_t *value
     switch (field->type) {
     case PROTOBUF_C_TYPE_BYTES: *(ProtobufCBinaryData *)to = pl_text_field(pl_slice_of_json(value)); break;
     case PROTOBUF_C_TYPE_MESSAGE:
-        *(void **)to = pl_message_from_json(field->descriptor, value, scratch);
+        *(void **)to = pl_protobuf_from_json(field->descriptor, value, scratch);
         break;
     case PROTOBUF_C_TYPE_BOOL: *(protobuf_c_boolean *)to = json_is_true(value); break;
     case PROTOBUF_C_TYPE_ENUM:
@@ -124,8 +124,8 @@ static bool set_list(const ProtobufCFieldDescriptor *field, const json_t *list, 
     return items != NULL;
 }
 
-void *pl_message_from_json(const ProtobufCMessageDescriptor *type, const json_t *fields,
-                           pl_scratch *scratch) {
+void *pl_protobuf_from_json(const ProtobufCMessageDescriptor *type, const json_t *fields,
+                            pl_scratch *scratch) {
     char *message = pl_scratch_take(scratch, 1, type->sizeof_message);
     if (!message) return NULL;
     protobuf_c_message_init(type, message);
@@ -147,7 +147,7 @@ void pl_replace_invalid_bytes(char *text) {
         text[at] = '?';
 }
 
-grpc_byte_buffer *pl_message_pack(const ProtobufCMessage *message) {
+grpc_byte_buffer *pl_protobuf_pack(const ProtobufCMessage *message) {
     grpc_slice bytes = grpc_slice_malloc(protobuf_c_message_get_packed_size(message));
     protobuf_c_message_pack(message, GRPC_SLICE_START_PTR(bytes));
     grpc_byte_buffer *buffer = grpc_raw_byte_buffer_create(&bytes, 1);

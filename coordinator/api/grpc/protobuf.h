@@ -1,7 +1,7 @@
 /* message.h: protobuf messages to and from gRPC's buffers. In the generated types every string is counted
  * bytes, so it may hold NUL, and nothing checks that it is UTF-8.
- *     const Request *request = pl_message_unpack(&request_descriptor, buffer, &scratch, st);
- *     grpc_byte_buffer *buffer = pl_message_pack(&reply.base); */
+ *     const Request *request = pl_protobuf_unpack(&request_descriptor, buffer, &scratch, st);
+ *     grpc_byte_buffer *buffer = pl_protobuf_pack(&reply.base); */
 #pragma once
 
 #include <grpc/byte_buffer.h>
@@ -14,18 +14,19 @@
 
 /* The message lives in `scratch`. PL_INVALID if it is malformed, PL_EXHAUSTED if it outgrows the scratch.
  * protobuf-c recurses without a limit, so a type that clients send must not contain itself. */
-void *pl_message_parse(const ProtobufCMessageDescriptor *type, ProtobufCBinaryData bytes, pl_scratch *scratch,
-                       pl_status *st);
-void *pl_message_unpack(const ProtobufCMessageDescriptor *type, grpc_byte_buffer *buffer, pl_scratch *scratch,
-                        pl_status *st);
+void *pl_protobuf_parse(const ProtobufCMessageDescriptor *type, ProtobufCBinaryData bytes,
+                        pl_scratch *scratch, pl_status *st);
+void *pl_protobuf_unpack(const ProtobufCMessageDescriptor *type, grpc_byte_buffer *buffer,
+                         pl_scratch *scratch, pl_status *st);
 /* PL_INVALID if the message, or one inside it, has a field that its type lacks. */
-bool pl_message_check_known(const ProtobufCMessage *message, pl_status *st);
+bool pl_protobuf_check_known(const ProtobufCMessage *message, pl_status *st);
 
 /* The value of a repeated field: an array of pointers to `count` empty messages. NULL if `scratch` fails. */
-void *pl_message_array(const ProtobufCMessageDescriptor *type, size_t count, pl_scratch *scratch);
+void *pl_protobuf_array(const ProtobufCMessageDescriptor *type, size_t count, pl_scratch *scratch);
 /* A message from an object with its fields' names, and enums by name. It borrows the object's strings. */
-void *pl_message_from_json(const ProtobufCMessageDescriptor *type, const json_t *fields, pl_scratch *scratch);
-grpc_byte_buffer *pl_message_pack(const ProtobufCMessage *message);
+void *pl_protobuf_from_json(const ProtobufCMessageDescriptor *type, const json_t *fields,
+                            pl_scratch *scratch);
+grpc_byte_buffer *pl_protobuf_pack(const ProtobufCMessage *message);
 
 /* For an error that may quote a request, which need not be UTF-8; clients require that the error is. */
 void pl_replace_invalid_bytes(char *text);

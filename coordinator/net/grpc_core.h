@@ -19,10 +19,10 @@ void pl_grpc_library_close(void);
 typedef struct {
     void (*complete)(void *owner, bool success);
     void *owner;
-} pl_tag;
+} pl_grpc_tag;
 
-/* Completes the queue's next event, whose tag is a pl_tag, or returns at the deadline. `lock`, unless NULL,
- * is held for the completion. */
+/* Completes the queue's next event, whose tag is a pl_grpc_tag, or returns at the deadline. `lock`, unless
+ * NULL, is held for the completion. */
 void pl_grpc_handle_event(grpc_completion_queue *queue, int64_t deadline_ns, pthread_mutex_t *lock);
 
 grpc_arg pl_grpc_integer_arg(const char *key, int value);

@@ -1,4 +1,4 @@
-#include "coordinator/net/library.h"
+#include "coordinator/net/grpc_core.h"
 
 #include <grpc/support/log.h>
 #include <stdlib.h>
@@ -53,7 +53,7 @@ void pl_grpc_handle_event(grpc_completion_queue *queue, int64_t deadline_ns, pth
     gpr_timespec wait = gpr_time_from_nanos(PL_MAX(deadline_ns - pl_now_ns(), 0), GPR_TIMESPAN);
     grpc_event event = grpc_completion_queue_next(queue, wait, NULL);
     if (event.type != GRPC_OP_COMPLETE) return;
-    const pl_tag *tag = event.tag;
+    const pl_grpc_tag *tag = event.tag;
     if (lock) pthread_mutex_lock(lock);
     tag->complete(tag->owner, event.success != 0);
     if (lock) pthread_mutex_unlock(lock);
