@@ -2,16 +2,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdint.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/size.h"
+#include "common/base/utf8.h"
 
-static bool starts_with(const char *text, size_t size, const char *prefix) {
-    return size >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
-}
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+#define GIT_LFS_POINTER "version https://git-lfs"
 
 bool pl_file_exists(const char *path) {
     struct stat info;
@@ -49,40 +48,6 @@ static bool read_all(int fd, const char *path, size_t max_bytes, pl_buffer *text
     }
 }
 
-static void append_utf8(pl_buffer *out, uint32_t code) {
-    static const uint8_t leads[] = {0x00, 0xC0, 0xE0, 0xF0};
-    size_t tail = (size_t)(code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    uint8_t bytes[4];
-    for (size_t i = tail; i > 0; i--, code >>= 6) bytes[i] = (uint8_t)(0x80 | (code & 0x3F));
-    bytes[0] = (uint8_t)(leads[tail] | code);
-    pl_buffer_append(out, bytes, tail + 1);
-}
-
-static uint32_t utf16_unit(const pl_buffer *text, size_t at, bool big_endian) {
-    const uint8_t *bytes = (const uint8_t *)text->data + at;
-    return (uint32_t)bytes[big_endian ? 0 : 1] << 8 | bytes[big_endian ? 1 : 0];
-}
-
-/* Windows PowerShell writes UTF-16 when its output is redirected. */
-static bool convert_utf16(pl_buffer *text, bool big_endian, const char *path, pl_status *st) {
-    pl_buffer out = {0};
-    bool valid = text->size % 2 == 0;
-    for (size_t at = 2; valid && at < text->size; at += 2) {
-        uint32_t code = utf16_unit(text, at, big_endian);
-        if (code >= 0xD800 && code < 0xE000) {
-            at += 2;
-            uint32_t low = at < text->size ? utf16_unit(text, at, big_endian) : 0;
-            valid = code < 0xDC00 && low >= 0xDC00 && low < 0xE000;
-            code = 0x10000 + ((code & 0x3FF) << 10) + (low & 0x3FF);
-        }
-        append_utf8(&out, code);
-    }
-    pl_buffer_free(text);
-    *text = out;
-    if (out.failed) return pl_fail_memory(st);
-    return valid || pl_fail(st, PL_INVALID, "%s is damaged UTF-16; save it again as UTF-8", path);
-}
-
 static _Thread_local pl_file_observer *current_observer;
 
 void pl_file_observe(pl_file_observer *observer) {
@@ -98,15 +63,28 @@ bool pl_file_read_bytes(const char *path, size_t max_bytes, pl_buffer *bytes, pl
     return ok && (!current_observer || current_observer(path, bytes, st));
 }
 
+/* NUL is refused too, because ASCII that was saved as UTF-16 without a byte-order mark is valid UTF-8. The
+ * message quotes nothing from the file, which may hold a secret. */
+static bool check_utf8(const char *path, pl_slice text, pl_status *st) {
+    size_t valid = pl_utf8_valid_size(pl_slice_between(text, 0, strnlen(text.data, text.size)));
+    if (valid == text.size) return true;
+    size_t line = 1;
+    for (size_t at = 0; at < valid; at++) line += text.data[at] == '\n';
+    return pl_fail(
+        st, PL_INVALID,
+        "%s is not UTF-8 text at line %zu; check that it is the right file and is whole, and save it "
+        "as UTF-8 (`iconv -f UTF-16 -t UTF-8` converts what Windows PowerShell writes)",
+        path, line);
+}
+
 bool pl_file_read_text(const char *path, size_t max_bytes, pl_buffer *text, pl_status *st) {
     if (!pl_file_read_bytes(path, max_bytes, text, st)) return false;
-    if (starts_with(text->data, text->size, "version https://git-lfs"))
+    if (pl_slice_starts_with(pl_slice_of_buffer(text), pl_slice_of(GIT_LFS_POINTER)))
         return pl_fail(st, PL_INVALID, "%s is a Git LFS pointer, not the file itself; run `git lfs pull`",
                        path);
-    if (starts_with(text->data, text->size, "\xFF\xFE")) return convert_utf16(text, false, path, st);
-    if (starts_with(text->data, text->size, "\xFE\xFF")) return convert_utf16(text, true, path, st);
-    if (starts_with(text->data, text->size, "\xEF\xBB\xBF")) pl_buffer_drop_front(text, 3);
-    return true;
+    if (pl_slice_starts_with(pl_slice_of_buffer(text), pl_slice_of(BYTE_ORDER_MARK)))
+        pl_buffer_drop_front(text, strlen(BYTE_ORDER_MARK));
+    return check_utf8(path, pl_slice_of_buffer(text), st);
 }
 
 bool pl_file_read_secret(const char *path, const char *flag, size_t max_bytes, pl_buffer *text,

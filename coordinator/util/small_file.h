@@ -11,15 +11,15 @@ bool pl_file_exists(const char *path);
 /* Fails with the cause and the remedy for the errno that opening `path` has just left. */
 bool pl_file_fail_to_open(const char *path, pl_status *st);
 
-/* Fills an empty buffer with a file's text. A byte-order mark is dropped, and UTF-16 becomes UTF-8. The
- * caller frees the buffer, whatever the result. */
+/* Fills an empty buffer with a file's bytes, as they are. The caller frees it, whatever the result. */
+bool pl_file_read_bytes(const char *path, size_t max_bytes, pl_buffer *bytes, pl_status *st);
+/* The same for text, which must be UTF-8 without NUL. A byte-order mark is dropped, and line ends are kept.
+ */
 bool pl_file_read_text(const char *path, size_t max_bytes, pl_buffer *text, pl_status *st);
-/* Likewise, for the file of a secret, which `flag` names. People give the secret itself there by mistake, so
- * a path that leads nowhere is not quoted. */
+/* The same for the text of a secret, whose file `flag` names. People give the secret itself there by mistake,
+ * so a path that leads nowhere is not quoted. */
 bool pl_file_read_secret(const char *path, const char *flag, size_t max_bytes, pl_buffer *text,
                          pl_status *st);
-bool pl_file_read_bytes(const char *path, size_t max_bytes, pl_buffer *bytes,
-                        pl_status *st); /* as they are */
 
 /* From now on, `observer` sees each file that this thread reads, and may fail the read. NULL ends that. */
 typedef bool pl_file_observer(const char *path, const pl_buffer *bytes, pl_status *st);

@@ -3,7 +3,6 @@
 #include <malloc.h>
 
 #include "common/base/size.h"
-#include "common/base/utf8.h"
 #include "coordinator/text/tokenizer/pieces.h"
 #include "coordinator/text/tokenizer/pipeline.h"
 #include "coordinator/text/tokenizer/settings.h"
@@ -73,8 +72,6 @@ static json_t *read_merges(const char *path, pl_status *st) {
     pl_buffer file = {0};
     bool ok = pl_file_read_text(path, PL_MAX_VOCABULARY_FILE_BYTES, &file, st);
     pl_slice text = pl_slice_of_buffer(&file);
-    if (ok && pl_utf8_valid_size(text) < text.size)
-        ok = pl_fail(st, PL_INVALID, "%s is not UTF-8 text; download the file again", path);
     json_t *merges = ok ? json_array() : NULL;
     for (size_t start = 0, end = 0; merges && start < text.size; start = end + 1) {
         end = PL_MIN(pl_slice_find(text, start, pl_slice_of("\n")), text.size);

@@ -106,10 +106,19 @@ def test_a_config_under_another_name_stands_alone(tmp_path):
     inspect(tmp_path / "70b.json").assert_refused("is a file", "folder")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_saved_on_windows(read, encoding):
+def test_files_saved_on_windows(read):
     text = json.dumps(LLAMA | {"_name_or_path": "modèle 🦙"}, ensure_ascii=False, indent=1)
-    assert read(text.replace("\n", "\r\n").encode(encoding)).found == read(LLAMA).found
+    assert read(text.replace("\n", "\r\n").encode("utf-8-sig")).found == read(LLAMA).found
+
+
+@pytest.mark.parametrize(
+    ("encoding", "line"), [("utf-16", 1), ("utf-16-le", 1), ("utf-16-be", 1), ("cp1252", 2)]
+)
+def test_a_file_that_is_not_utf8_is_refused(read, encoding, line):
+    text = json.dumps({"_name_or_path": "modèle"} | LLAMA, ensure_ascii=False, indent=1)
+    read(text.encode(encoding)).assert_refused(
+        f"config.json is not UTF-8 text at line {line}", "save it as UTF-8"
+    )
 
 
 def test_what_python_writes_is_read(read):

@@ -225,7 +225,7 @@ def test_a_named_file_is_a_template_or_holds_one(probe, tmp_path, name, content,
     ("name", "content", "cause"),
     [
         ("absent", None, "absent is missing"),
-        ("latin", b"caf\xe9", "not valid UTF-8 at byte 3.*latin"),
+        ("latin", b"caf\xe9", "latin is not UTF-8 text at line 1; .*save it as UTF-8"),
         ("cut.json", b'{"chat_template": "a', "cut.json.*not valid JSON"),
         ("other.json", b'{"template": "a"}', 'other.json is JSON without a "chat_template"'),
         ("number.json", b'{"chat_template": 1}', "number.json must be a string"),

@@ -89,7 +89,7 @@ def test_a_key_guards_every_method_but_probes(serve: Any, folder: Path, grpcurl:
     assert result.as_numpy("text_output")[0] == b"<b"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_keys_come_from_a_file_and_from_flags(
     serve: Any, folder: Path, tmp_path: Path, encoding: str
 ) -> None:
@@ -97,6 +97,14 @@ def test_keys_come_from_a_file_and_from_flags(
     server = serve(folder, "--api-key-file", tmp_path / "keys", "--api-key", "three", "four")
     keys = ("one", "two", "three", "four", "#", "")
     assert [fetch(server, "/version", headers=bearer(key)).status for key in keys] == [200] * 4 + [401] * 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("flag", ["--api-key-file", "--ssl-certfile"])
+def test_a_secret_in_utf16_is_refused(folder: Path, tmp_path: Path, flag: str, encoding: str) -> None:
+    (tmp_path / "keys").write_bytes("sesame-sesame-sesame\r\n".encode(encoding))
+    message = error_of(run("serve", folder, flag, tmp_path / "keys", status=2))
+    assert re.search("keys is not UTF-8 text.*save it as UTF-8", message) and "sesame" not in message
 
 
 def test_other_users_cannot_read_keys_in_the_list_of_processes(serve: Any, folder: Path) -> None:
