@@ -1,5 +1,6 @@
 pkg_check_modules(curl REQUIRED IMPORTED_TARGET GLOBAL libcurl>=7.85)
 pkg_check_modules(gnutls REQUIRED IMPORTED_TARGET GLOBAL gnutls)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash>=0.8)
 
 pl_library(pl_checkpoint
   SOURCES arrays.c config.c config_positions.c digest.c generation.c gguf_keys.c gguf_model.c gguf_positions.c
@@ -8,4 +9,4 @@ pl_library(pl_checkpoint
           formats/gguf.c formats/pickle.c formats/pytorch.c formats/safetensors.c formats/zip.c hub/checksum.c
           hub/http.c hub/hub.c hub/hub_cache.c hub/hub_name.c
   DEPS pl_util pl_model
-  SYSTEM PkgConfig::curl PkgConfig::gnutls)
+  SYSTEM PkgConfig::curl PkgConfig::gnutls PkgConfig::xxhash)
