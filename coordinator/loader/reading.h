@@ -7,8 +7,7 @@
 #pragma once
 
 #include "coordinator/loader/reader.h"
-
-#define PL_MAX_READERS 32
+#include "coordinator/loader/staging.h"
 
 typedef struct pl_reading pl_reading;
 

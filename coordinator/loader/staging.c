@@ -5,10 +5,8 @@
 #include "common/wire/ring.h"
 #include "coordinator/loader/reader.h"
 
-#define USUAL_BYTES (256 * PL_MIB)
 #define USUAL_SLOT_BYTES (8 * PL_MIB)  /* large enough for a disk's full rate */
 #define MOST_CHUNK_BYTES (64 * PL_MIB) /* a GPU may have to hold one */
-#define USUAL_READERS 8
 #define SLOT_OVERHEAD_BYTES (3 * PL_READ_ALIGN)
 #define LEAST_SLOTS 2U /* one being read, and one being placed */
 
@@ -34,8 +32,8 @@ size_t pl_staging_least_bytes(const pl_family *family, const pl_settings *settin
 
 size_t pl_staging_default_bytes(const pl_family *family, const pl_settings *settings,
                                 size_t host_available_bytes) {
-    size_t bytes =
-        PL_MIN(PL_MIN(pl_model_parameters(&settings->model) / 4, host_available_bytes / 16), USUAL_BYTES);
+    size_t bytes = PL_MIN(PL_MIN(pl_model_parameters(&settings->model) / 4, host_available_bytes / 16),
+                          PL_DEFAULT_STAGING_MIB * PL_MIB);
     return pl_round_up(PL_MAX(bytes, pl_staging_least_bytes(family, settings)), PL_MIB);
 }
 
@@ -53,5 +51,5 @@ pl_staging pl_staging_divide(const pl_family *family, const pl_settings *setting
     PL_ASSERT(slot_bytes >= least);
     return (pl_staging){slots, slot_bytes,
                         PL_MIN(slot_bytes, PL_MAX(least, MOST_CHUNK_BYTES)) - SLOT_OVERHEAD_BYTES,
-                        USUAL_READERS};
+                        PL_DEFAULT_READERS};
 }

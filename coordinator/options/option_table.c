@@ -7,7 +7,7 @@
 #include "common/tensor/dtype.h"
 #include "common/wire/message.h"
 #include "coordinator/checkpoint/checkpoint.h"
-#include "coordinator/loader/reading.h"
+#include "coordinator/loader/staging.h"
 #include "coordinator/text/tool_calls.h"
 
 /* So that `plan` takes a `serve` command line as it is. */
