@@ -21,14 +21,16 @@ from pathlib import Path
 
 import tools_path
 
-from ik_llama import Peer, PeerError
-
 from tools.chart import Series, line_chart
 from tools.models.make_gguf import Type, make_gguf, to_type
 from tools.models.make_model import make_model
 from tools.models.recipes import PRESETS, Recipe
-from tools.served import PROGRAM, Served, ServerError
+from tools.paths import PLIMSOLL
+from tools.process import RunError
 from tools.streams import Speeds, Work, measure
+
+from ik_llama import Peer, PeerError
+from measured_server import MeasuredServer
 
 DENSE = replace(PRESETS["llama-3.2-1b"], tokenizer=True)
 # Two of Qwen3-30B-A3B's layers, with a vocabulary that does not outweigh them.
@@ -71,10 +73,10 @@ class Trial:
             os.sync()  # or the writing would go on while we measure
         return file
 
-    def serve(self, model: Path, *flags: object) -> Served:
+    def serve(self, model: Path, *flags: object) -> MeasuredServer:
         sizes = ("--max-model-len", 8256, "--kv-tokens", 8256, "--no-enable-prefix-caching")
         words = ("--device", "cpu", "--threads", self.peer.threads, "--tp", 1, *sizes, *flags)
-        return Served(self.program, model, [str(word) for word in words])
+        return MeasuredServer(model, *words, program=self.program)
 
     def ours(self, model: Path, works: list[Work], *flags: object) -> list[Speeds]:
         with self.serve(model, *flags) as server:
@@ -189,7 +191,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Measure the CPU back end beside ik_llama.cpp.")
     parser.add_argument("peer", type=Path, help="the folder of its programs")
     parser.add_argument("--models", type=Path, help="a folder that keeps the generated models for later runs")
-    parser.add_argument("--program", type=Path, default=PROGRAM)
+    parser.add_argument("--program", type=Path, default=PLIMSOLL)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument(
@@ -206,7 +208,7 @@ def main() -> int:
         models.mkdir(parents=True, exist_ok=True)
         try:
             return 0 if run(Trial(args.program, Peer(args.peer.resolve(), args.threads), models), args) else 1
-        except (PeerError, ServerError) as error:
+        except (PeerError, RunError) as error:
             parser.exit(1, f"{parser.prog}: {error}\n")
 
 

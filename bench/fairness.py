@@ -28,9 +28,14 @@ from typing import Any
 
 import tools_path
 
+from tools.checks import Check, report
+from tools.grpc_client import pb
 from tools.models.make_model import make_model
 from tools.models.recipes import PRESETS
-from tools.served import PATIENCE_S, PROGRAM, Served, ServerError, pb, report
+from tools.paths import PLIMSOLL
+from tools.process import RunError
+
+from measured_server import LONG_WAIT_S, MeasuredServer
 
 # Large enough that the ranks, and not this client, are the limit.
 MODEL = replace(PRESETS["tiny-llama"], hidden=512, mlp_width=1536, layers=4, max_positions=1 << 15)
@@ -99,12 +104,12 @@ def requests_of(load: Load, scale: float, seed: int) -> list[Any]:
     ]
 
 
-def finish(server: Served, request: Any) -> None:
-    for _ in server.stub.Generate(request, timeout=PATIENCE_S):
+def finish(server: MeasuredServer, request: Any) -> None:
+    for _ in server.stub.Generate(request, timeout=LONG_WAIT_S):
         pass
 
 
-def finish_all(server: Served, requests: Sequence[Any], clients: int) -> None:
+def finish_all(server: MeasuredServer, requests: Sequence[Any], clients: int) -> None:
     with ThreadPoolExecutor(clients) as pool:
         list(pool.map(lambda request: finish(server, request), requests))
 
@@ -114,7 +119,7 @@ def send(workers: Sequence[int], number: signal.Signals) -> None:
         os.kill(worker, number)
 
 
-def seconds_in_turns(servers: Sequence[Served], requests: Sequence[Any], clients: int) -> list[float]:
+def seconds_in_turns(servers: Sequence[MeasuredServer], requests: Sequence[Any], clients: int) -> list[float]:
     """How long each server's ranks were let run until it had finished the requests."""
     workers, seconds = [server.workers() for server in servers], [0.0] * len(servers)
     with ThreadPoolExecutor(len(servers)) as pool, contextlib.ExitStack() as pauses:
@@ -139,10 +144,12 @@ def flags_for(args: argparse.Namespace, kv_tokens: int) -> list[str]:
     return f"--device {args.device} --threads 1 --kv-tokens {kv_tokens} --max-model-len {context}".split()
 
 
-def cost_of(load: Load, folder: Path, args: argparse.Namespace) -> tuple[bool, str]:
+def cost_of(load: Load, folder: Path, args: argparse.Namespace) -> Check:
     flags, ratios = flags_for(args, load.kv_tokens), []
-    patient = [*flags, "--stopped-timeout", str(PATIENCE_S)]
-    with Served(args.program, folder, patient) as fair, Served(args.baseline, folder, flags) as baseline:
+    with (
+        MeasuredServer(folder, *flags, program=args.program) as fair,
+        MeasuredServer(folder, *flags, program=args.baseline) as baseline,
+    ):
         for server in (fair, baseline):  # so that both have touched their memory
             finish_all(server, requests_of(load, args.scale / 4, seed=0), load.clients)
         for number in range(1, args.rounds + 1):
@@ -157,8 +164,8 @@ def cost_of(load: Load, folder: Path, args: argparse.Namespace) -> tuple[bool, s
 
 
 def steps_behind(program: Path, folder: Path, args: argparse.Namespace, large: Any) -> int:
-    with Served(program, folder, flags_for(args, 65536)) as server:
-        call = server.stub.Generate(large, timeout=PATIENCE_S)
+    with MeasuredServer(folder, *flags_for(args, 65536), program=program) as server:
+        call = server.stub.Generate(large, timeout=LONG_WAIT_S)
         with ThreadPoolExecutor(1) as pool:
             pool.submit(list, call)
             while (before := server.memory().statistics.steps) < 5:
@@ -169,7 +176,7 @@ def steps_behind(program: Path, folder: Path, args: argparse.Namespace, large: A
     return steps
 
 
-def waits(folder: Path, args: argparse.Namespace) -> list[tuple[bool, str]]:
+def waits(folder: Path, args: argparse.Namespace) -> list[Check]:
     long_prompt = some_tokens(random.Random(0), LONG_PROMPT_TOKENS)
     large = {
         "128 choices": pb.GenerateRequest(prompt_token_ids=[5, 6], n=128, max_tokens=500, ignore_eos=True),
@@ -188,7 +195,7 @@ def waits(folder: Path, args: argparse.Namespace) -> list[tuple[bool, str]]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Measure the cost and the gain of fair scheduling.")
-    parser.add_argument("--program", type=Path, default=PROGRAM, help="the plimsoll program")
+    parser.add_argument("--program", type=Path, default=PLIMSOLL, help="the plimsoll program")
     parser.add_argument("--baseline", type=Path, required=True, help="one that serves in order of arrival")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=5)
@@ -199,7 +206,7 @@ def main() -> int:
             folder = make_model(MODEL, Path(scratch))
             statuses = [report([cost_of(load, folder, args)]) for load in LOADS]
             return max(*statuses, report(waits(folder, args)))
-    except (ServerError, OSError) as error:
+    except (RunError, OSError) as error:
         sys.exit(f"{parser.prog}: {error}")
 
 

@@ -27,11 +27,14 @@ import tools_path
 import numpy as np
 
 from tools.cgroup import CgroupError, MemoryCgroup
+from tools.checks import Check, report
 from tools.models.make_model import make_model
 from tools.models.recipes import PRESETS
-from tools.served import MIB, PROGRAM, Served, mib, report
+from tools.paths import PLIMSOLL
+from tools.process import RunError
 
-Check = tuple[bool, str]
+from measured_server import MIB, MeasuredServer, mib
+
 STAGING_BYTES = 256 * MIB
 READ_BYTES = 8 * MIB
 READERS = 8
@@ -111,7 +114,9 @@ def touch_memory(size_bytes: int) -> float:
 
 def seconds_until_ready(program: Path, model: Path) -> float:
     start = time.monotonic()
-    with Served(program, model, ["--device", "cpu", "--max-model-len", "2048", "--kv-tokens", "2048"]):
+    with MeasuredServer(
+        model, "--device", "cpu", "--max-model-len", 2048, "--kv-tokens", 2048, program=program
+    ):
         return time.monotonic() - start
 
 
@@ -168,7 +173,7 @@ def measure_speed(program: Path, folder: Path, rounds: int) -> list[Check]:
 def main() -> int:
     parser = argparse.ArgumentParser(description="Measure the loader's host memory, or its speed.")
     parser.add_argument("what", choices=["memory", "speed"])
-    parser.add_argument("--program", type=Path, default=PROGRAM)
+    parser.add_argument("--program", type=Path, default=PLIMSOLL)
     parser.add_argument("--folder", type=Path, help="on the disk to measure (the temporary folder)")
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
@@ -177,7 +182,7 @@ def main() -> int:
             if args.what == "memory":
                 return report(measure_memory(args.program, Path(folder)))
             return report(measure_speed(args.program, Path(folder), args.rounds))
-        except (CgroupError, subprocess.CalledProcessError) as error:
+        except (CgroupError, RunError, subprocess.CalledProcessError) as error:
             parser.exit(1, f"{parser.prog}: {error}\n")
 
 

@@ -26,8 +26,12 @@ import tools_path
 import gguf
 import numpy as np
 
+from tools.checks import Check, report
+from tools.grpc_client import pb
 from tools.models.make_gguf import Type, make_gguf, to_type
-from tools.served import PROGRAM, Served, pb, report
+from tools.paths import PLIMSOLL
+
+from measured_server import MeasuredServer
 
 CONTEXT = 512
 OWN_KERNELS = ("--ubatch-size", 16)  # a build with BLAS unpacks the weights for larger steps
@@ -41,7 +45,7 @@ class Trial:
         self.f16 = make_gguf(args.folder, scratch / "f16.gguf", to_type(Type.F16), pre=args.pre)
 
     def scores(self, model: Path, *flags: str) -> list[Any]:
-        with Served(self.args.program, model, ["--device", "cpu", *flags]) as server:
+        with MeasuredServer(model, "--device", "cpu", *flags, program=self.args.program) as server:
             tokens = server.stub.Tokenize(pb.TokenizeRequest(prompt=self.text)).token_ids
             found = []
             for first in range(0, CONTEXT * self.args.contexts, CONTEXT):
@@ -120,7 +124,7 @@ def divergence(exact: dict[int, float], other: dict[int, float]) -> float:
     return sum(p * math.log(p / q) for p, q in pairs)
 
 
-def check_modes(trial: Trial) -> list[tuple[bool, str]]:
+def check_modes(trial: Trial) -> list[Check]:
     ours = {
         mode: perplexity(trial.scores(trial.args.folder, "--quantize", mode))
         for mode in ("none", "int8", "fp8", "int4")
@@ -138,7 +142,7 @@ def check_modes(trial: Trial) -> list[tuple[bool, str]]:
     ]
 
 
-def check_file(trial: Trial, kind: str) -> tuple[bool, str]:
+def check_file(trial: Trial, kind: str) -> Check:
     file = trial.quantised(kind)
     exact = [listed(entry) for entry in trial.scores(trial.unpacked(file), "--dtype", "float32")]
     ours, theirs = (
@@ -156,7 +160,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--llama-cpp", type=Path, required=True, help="the folder of its programs")
     parser.add_argument("--pre", default="gpt-2", help="llama.cpp's name for the pre-tokenizer")
-    parser.add_argument("--program", type=Path, default=PROGRAM)
+    parser.add_argument("--program", type=Path, default=PLIMSOLL)
     parser.add_argument("--contexts", type=int, default=16)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

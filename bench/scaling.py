@@ -17,22 +17,25 @@ from pathlib import Path
 
 import tools_path
 
+from tools.grpc_client import pb
 from tools.models.make_model import make_model
 from tools.models.recipes import PRESETS
-from tools.served import PROGRAM, Served, mib, pb, planned_bytes
+
+from measured_server import MeasuredServer, mib, planned_bytes
 
 MODEL = replace(PRESETS["tiny-mistral"], head_size=16, max_positions=1 << 18)
-FLAGS = ("--device", "cpu", "--threads", "1", "--max-model-len", "200000", "--kv-tokens", "200000")
+FLAGS = ("--device", "cpu", "--threads", "1")
+LONG_CONTEXT = ("--max-model-len", "200000", "--kv-tokens", "200000")
 ROOMY_QUEUE = ("--max-queued-requests", "4096", "--max-queued-bytes", "1GiB")
 ALLOWED_RATIO = 15
 
 
-def generate(server: Served, **fields: object) -> None:
+def generate(server: MeasuredServer, **fields: object) -> None:
     for _ in server.stub.Generate(pb.GenerateRequest(**{"max_tokens": 1, "ignore_eos": True, **fields})):
         pass
 
 
-def requests_at_once(server: Served, count: int) -> None:
+def requests_at_once(server: MeasuredServer, count: int) -> None:
     requests = (
         pb.GenerateRequest(prompt=f"the sea {i}", max_tokens=32, ignore_eos=True) for i in range(count)
     )
@@ -40,7 +43,7 @@ def requests_at_once(server: Served, count: int) -> None:
         list(call)
 
 
-JOBS: dict[str, tuple[int, Callable[[Served, int], None]]] = {
+JOBS: dict[str, tuple[int, Callable[[MeasuredServer, int], None]]] = {
     "tokens in a prompt": (16000, lambda s, n: generate(s, prompt=" the sea" * (n // 5))),
     "tokens scored": (16000, lambda s, n: generate(s, prompt_token_ids=[5] * n, prompt_logprobs=5)),
     "tokens generated": (4000, lambda s, n: generate(s, prompt="a", max_tokens=n, stop=["never said"])),
@@ -53,9 +56,11 @@ JOBS: dict[str, tuple[int, Callable[[Served, int], None]]] = {
 }
 
 
-def cost_of_job(folder: Path, job: Callable[[Served, int], None], size: int) -> tuple[float, int, int]:
+def cost_of_job(
+    folder: Path, job: Callable[[MeasuredServer, int], None], size: int
+) -> tuple[float, int, int]:
     """Processor seconds, the rise of peak memory, and what the plan leaves over."""
-    with Served(PROGRAM, folder, (*FLAGS, *ROOMY_QUEUE)) as server:
+    with MeasuredServer(folder, *FLAGS, *LONG_CONTEXT, *ROOMY_QUEUE) as server:
         generate(server, prompt="warm")
         server.reset_peaks()
         seconds, before = server.processor_seconds(), server.summed_peaks_bytes()
@@ -69,7 +74,7 @@ def cost_of_start(folder: Path, tensors: int) -> tuple[float, int, int]:
     recipe = replace(
         PRESETS["tiny-mixtral"], layers=layers, experts=128, mlp_width=16, head_size=16, sparse=True
     )
-    with Served(PROGRAM, make_model(recipe, folder / str(tensors)), FLAGS[:4]) as server:
+    with MeasuredServer(make_model(recipe, folder / str(tensors)), *FLAGS) as server:
         plan, peak = server.memory(), server.summed_peaks_bytes()
         return server.processor_seconds(), peak - plan.ranks[0].total_bytes, planned_bytes(plan) - peak
 

@@ -18,9 +18,14 @@ from pathlib import Path
 
 import tools_path
 
+from tools.checks import report
+from tools.grpc_client import pb
 from tools.models.make_model import make_model
 from tools.models.recipes import PRESETS
-from tools.served import MIB, PATIENCE_S, PROGRAM, Served, ServerError, mib, pb, planned_bytes, report
+from tools.paths import PLIMSOLL
+from tools.process import RunError
+
+from measured_server import LONG_WAIT_S, MIB, MeasuredServer, mib, planned_bytes
 
 TOKENS = 16384
 VOCAB = 128256
@@ -28,7 +33,7 @@ ALTERNATIVES = 20
 ALLOWED_RISE_BYTES = 32 * MIB
 
 
-def measure(server: Served) -> int:
+def measure(server: MeasuredServer) -> int:
     prompt = random.Random(1).choices(range(VOCAB), k=TOKENS)
     request = pb.GenerateRequest(prompt_token_ids=prompt, max_tokens=0, prompt_logprobs=ALTERNATIVES)
     scored: list[int] = []
@@ -37,7 +42,7 @@ def measure(server: Served) -> int:
     before = server.summed_peaks_bytes()
     start = time.monotonic()
     with server.watch_memory(0.1) as readings:
-        for reply in server.stub.Generate(request, timeout=PATIENCE_S):
+        for reply in server.stub.Generate(request, timeout=LONG_WAIT_S):
             scored += [entry.token_id for entry in reply.prompt_logprobs]
             alternatives += sum(len(entry.top_logprobs) for entry in reply.prompt_logprobs)
     seconds = time.monotonic() - start
@@ -62,17 +67,17 @@ def measure(server: Served) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description="Measure the memory that scoring a long prompt takes.")
     parser.add_argument("--tp", type=int, default=2, help="ranks (default: %(default)s)")
-    parser.add_argument("--program", type=Path, default=PROGRAM, help="the plimsoll program")
+    parser.add_argument("--program", type=Path, default=PLIMSOLL, help="the plimsoll program")
     args = parser.parse_args()
     recipe = replace(PRESETS["tiny-llama-tied"], vocab=VOCAB, max_positions=TOKENS)
     flags = f"--device cpu --tp {args.tp} --max-model-len {TOKENS} --kv-tokens {TOKENS}".split()
     try:
         with (
             tempfile.TemporaryDirectory() as folder,
-            Served(args.program, make_model(recipe, Path(folder)), flags) as server,
+            MeasuredServer(make_model(recipe, Path(folder)), *flags, program=args.program) as server,
         ):
             return measure(server)
-    except (ServerError, OSError) as error:
+    except (RunError, OSError) as error:
         sys.exit(f"{parser.prog}: {error}")
 
 

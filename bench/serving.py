@@ -23,9 +23,14 @@ from pathlib import Path
 
 import tools_path
 
-from tools.gpu_check.client import Connection
+from tools.checks import Check, report
+from tools.grpc_client import pb, pb_grpc
 from tools.models.make_model import make_model
-from tools.served import PATIENCE_S, PROGRAM, Served, ServerError, mib, pb, pb_grpc, planned_bytes, report
+from tools.paths import PLIMSOLL
+from tools.process import RunError
+
+from bare_grpc import Connection
+from measured_server import LONG_WAIT_S, MeasuredServer, mib, planned_bytes
 
 STREAMS = 1000
 STREAM_TOKENS = 200
@@ -36,14 +41,14 @@ PROMPT = "the tide is high"
 Begin = Callable[[int], Iterator[str]]  # sends a request for so many tokens, and gives the pieces of its text
 
 
-def over_http(server: Served, path: str, reuse: bool) -> Begin:
-    shared = http.client.HTTPConnection(server.http_address, timeout=PATIENCE_S)
+def over_http(server: MeasuredServer, path: str, reuse: bool) -> Begin:
+    shared = http.client.HTTPConnection(server.http_address, timeout=LONG_WAIT_S)
     flat = path.startswith("/v2")
 
     def pieces(connection: http.client.HTTPConnection) -> Iterator[str]:
         response = connection.getresponse()
         if response.status != 200:
-            raise ServerError(f"{path} gave {response.status}: {response.read().decode()}")
+            raise RunError(f"{path} gave {response.status}: {response.read().decode()}")
         while line := response.readline():
             if line.startswith(b"data: {"):
                 event = json.loads(line[6:])
@@ -51,7 +56,7 @@ def over_http(server: Served, path: str, reuse: bool) -> Begin:
         response.close()  # which frees the connection for the next request
 
     def begin(tokens: int) -> Iterator[str]:
-        connection = shared if reuse else http.client.HTTPConnection(server.http_address, timeout=PATIENCE_S)
+        connection = shared if reuse else http.client.HTTPConnection(server.http_address, timeout=LONG_WAIT_S)
         options = {"max_tokens": tokens, "temperature": 0, "ignore_eos": True, "stream": True}
         connection.request(
             "POST", path, json.dumps({"text_input" if flat else "prompt": PROMPT, **options}).encode()
@@ -61,37 +66,37 @@ def over_http(server: Served, path: str, reuse: bool) -> Begin:
     return begin
 
 
-def over_grpc(server: Served) -> Begin:
+def over_grpc(server: MeasuredServer) -> Begin:
     # Or grpcio starts a thread for each call, and those would be the limit.
     stub = pb_grpc.InferenceStub(server.connect(("SingleThreadedUnaryStream", 1)))
 
     def begin(tokens: int) -> Iterator[str]:
         request = pb.GenerateRequest(prompt=PROMPT, max_tokens=tokens, temperature=0, ignore_eos=True)
-        return (reply.text for reply in stub.Generate(request, timeout=PATIENCE_S))
+        return (reply.text for reply in stub.Generate(request, timeout=LONG_WAIT_S))
 
     return begin
 
 
-def over_bare_grpc(server: Served) -> Begin:
+def over_bare_grpc(server: MeasuredServer) -> Begin:
     """For timing, since grpcio takes longer over a call than the server does. Its pieces are not text."""
-    connection = Connection(int(server.address.rpartition(":")[2]))
+    connection = Connection(server.port)
     request = pb.GenerateRequest(prompt=PROMPT, max_tokens=1, temperature=0).SerializeToString()
     return lambda _: (piece.hex() for piece in connection.call(request))
 
 
-def metric(server: Served, name: str) -> float:
-    connection = http.client.HTTPConnection(server.http_address, timeout=PATIENCE_S)
+def metric(server: MeasuredServer, name: str) -> float:
+    connection = http.client.HTTPConnection(server.http_address, timeout=LONG_WAIT_S)
     connection.request("GET", "/metrics")
     match = re.search(
         rf"^plimsoll_{name}\{{.*\}} (\S+)$", connection.getresponse().read().decode(), re.MULTILINE
     )
     connection.close()
     if not match:
-        raise ServerError(f"/metrics has no {name}")
+        raise RunError(f"/metrics has no {name}")
     return float(match[1])
 
 
-def first_token(server: Served, name: str, begin: Begin) -> tuple[bool, str]:
+def first_token(server: MeasuredServer, name: str, begin: Begin) -> Check:
     added, own = [], []
     for _ in range(TRIALS):
         before = metric(server, "time_to_first_token_seconds_sum")
@@ -108,7 +113,7 @@ def first_token(server: Served, name: str, begin: Begin) -> tuple[bool, str]:
     return median < ALLOWED_MS, f"{text}, to the engine's {statistics.median(own):.2f}"
 
 
-def many_streams(server: Served, name: str, begin: Begin) -> tuple[bool, str]:
+def many_streams(server: MeasuredServer, name: str, begin: Begin) -> Check:
     expected = "".join(begin(STREAM_TOKENS))
     with server.watch_memory(0.1) as readings:
         with server.paused_workers():  # or the first would end before the last began
@@ -126,7 +131,7 @@ def many_streams(server: Served, name: str, begin: Begin) -> tuple[bool, str]:
     ) <= plan, f"{text}; {mib(max(readings))} of a planned {mib(plan)}"
 
 
-def measure(server: Served) -> int:
+def measure(server: MeasuredServer) -> int:
     paths = {"OpenAI": "/v1/completions", "generate_stream": "/v2/models/tiny/generate_stream"}
     results = [first_token(server, name, over_http(server, path, reuse=True)) for name, path in paths.items()]
     results.append(first_token(server, "gRPC", over_bare_grpc(server)))
@@ -139,7 +144,7 @@ def measure(server: Served) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Measure the servers' delay and their room for streams.")
-    parser.add_argument("--program", type=Path, default=PROGRAM, help="the plimsoll program")
+    parser.add_argument("--program", type=Path, default=PLIMSOLL, help="the plimsoll program")
     args = parser.parse_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -147,10 +152,10 @@ def main() -> int:
     try:
         with (
             tempfile.TemporaryDirectory() as folder,
-            Served(args.program, make_model("tiny-llama", Path(folder)), flags) as server,
+            MeasuredServer(make_model("tiny-llama", Path(folder)), *flags, program=args.program) as server,
         ):
             return measure(server)
-    except (ServerError, OSError) as error:
+    except (RunError, OSError) as error:
         sys.exit(f"{parser.prog}: {error}")
 
 

@@ -35,16 +35,20 @@ from typing import Any
 
 import tools_path
 
+from tools.certificates import make_certificates, tls_flags
+from tools.cgroup import CgroupError, MemoryCgroup
+from tools.checks import Check, report
+from tools.models.make_model import make_model
+from tools.paths import PLIMSOLL
+from tools.process import RunError
+from tools.server import ANY_PORTS
+
+from measured_server import MIB, MeasuredServer, mib
 from stress.clients import Answer, Client
 from stress.misbehaving import misbehave
 from stress.probes import Record, watch_liveness
 from stress.questions import CONTEXT_TOKENS, Question, invent
 from stress.target import Target
-
-from tools.certificates import make_certificates, tls_flags
-from tools.cgroup import CgroupError, MemoryCgroup
-from tools.models.make_model import make_model
-from tools.served import ANY_PORTS, MIB, PROGRAM, Served, ServerError, mib, report
 
 SEATS = 16
 CLIENTS = 4 * SEATS
@@ -57,8 +61,6 @@ LIVENESS_S = 1.0
 SETTLE_S = 30.0
 FLAT_BYTES = 2 * MIB
 
-Check = tuple[bool, str]
-
 
 @dataclass
 class Setup:
@@ -69,13 +71,15 @@ class Setup:
     flags: list[str]
 
     def planned_bytes(self) -> int:
-        command = [str(self.program), "plan", str(self.model), *ANY_PORTS, *self.flags, "--json"]
-        plan = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        command = [str(self.program), "plan", str(self.model), *self.flags, "--json"]
+        plan = json.loads(
+            subprocess.run(command, check=True, stdout=subprocess.PIPE, env=os.environ | ANY_PORTS).stdout
+        )
         return int(plan["host_bytes"] + sum(rank["total_bytes"] for rank in plan["ranks"]))
 
     @contextlib.contextmanager
-    def serve(self, *flags: str, wrapper: Sequence[str] = ()) -> Iterator[tuple[Served, Target]]:
-        with Served(self.program, self.model, [*self.flags, *flags], wrapper) as server:
+    def serve(self, *flags: str, wrapper: Sequence[str] = ()) -> Iterator[tuple[MeasuredServer, Target]]:
+        with MeasuredServer(self.model, *self.flags, *flags, program=self.program, wrapper=wrapper) as server:
             addresses = server.address, server.http_address, server.metrics_address
             yield server, Target(*addresses, self.certificates / "ca.pem")
 
@@ -125,7 +129,7 @@ def answer_alone(setup: Setup, questions: list[Question]) -> list[Answer]:
         answers = [client.ask(question, alone=True) for question in questions]
     for question, answer in zip(questions, answers, strict=True):
         if not answer.complete:
-            raise ServerError(f"even alone, {question} failed: {answer.error}")
+            raise RunError(f"even alone, {question} failed: {answer.error}")
     return answers
 
 
@@ -146,7 +150,7 @@ def company(target: Target, key: str, seed: int) -> Iterator[tuple[Any, Any]]:
 
 
 class Overload:
-    def __init__(self, args: argparse.Namespace, server: Served, target: Target) -> None:
+    def __init__(self, args: argparse.Namespace, server: MeasuredServer, target: Target) -> None:
         self._args, self._server, self._target = args, server, target
         self._numbers = itertools.count()
         self.tally = Tally()
@@ -161,13 +165,13 @@ class Overload:
 
     def _look(self) -> None:
         """Reads the server's memory, and kills a rank if one is due and the last has been replaced."""
-        if not self._server.is_running():
-            raise ServerError("the server has ended")
+        if self._server.returncode is not None:
+            raise RunError("the server has ended")
         workers = self._server.workers()
         with contextlib.suppress(OSError):  # the ranks are restarting
             self.readings.append(self._server.resident_bytes())
         due = min(self.tally.done, self._args.requests - CLIENTS) // self._args.kill_every
-        if due > self.kills and self._server.log().count("ready: ") > self.kills:
+        if due > self.kills and self._server.stderr.count("ready: ") > self.kills:
             os.kill(workers[self.kills % len(workers)], signal.SIGKILL)
             self.kills += 1
             print(
@@ -190,7 +194,7 @@ class Overload:
                 job.result()
 
 
-def settled_metrics(server: Served, target: Target, descriptors: int) -> dict[str, float]:
+def settled_metrics(server: MeasuredServer, target: Target, descriptors: int) -> dict[str, float]:
     """The server may take a moment to notice the last clients' leaving."""
     deadline = time.monotonic() + SETTLE_S
     while (
@@ -301,7 +305,7 @@ def main() -> int:
     parser.add_argument("--tp", type=int, default=2, help="ranks (default: %(default)s)")
     parser.add_argument("--kv-cache-dtype", choices=("auto", "int8"), default="auto")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--program", type=Path, default=PROGRAM, help="the plimsoll program")
+    parser.add_argument("--program", type=Path, default=PLIMSOLL, help="the plimsoll program")
     parser.add_argument("--cgroup-parent", type=Path, metavar="FOLDER", help="where to create the cgroup")
     args = parser.parse_args()
     if args.questions < 1 or not 0 < args.kill_every <= args.requests - CLIENTS:
@@ -311,7 +315,7 @@ def main() -> int:
             return soak(args, prepare(args, Path(folder)))
     except CgroupError as error:
         sys.exit(f"{parser.prog}: {error}; run it as root, or name a delegated cgroup with --cgroup-parent")
-    except (ServerError, OSError, subprocess.CalledProcessError) as error:
+    except (RunError, OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"{parser.prog}: {error}")
 
 

@@ -24,7 +24,7 @@ import tokenizers
 from huggingface_hub import hf_hub_download
 
 from tools import tokenizer_kinds as kinds
-from tools.served import report
+from tools.checks import Check, report
 from tools.text_probe import Probe
 
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
@@ -55,7 +55,7 @@ def best_seconds(work: Callable[[], object]) -> float:
     return min(times)
 
 
-def check_json(probe: Any, folder: Path, name: str, strings: int) -> tuple[bool, str]:
+def check_json(probe: Any, folder: Path, name: str, strings: int) -> Check:
     text = (
         kinds.trained(name)
         if name in kinds.KINDS
@@ -76,7 +76,7 @@ def check_json(probe: Any, folder: Path, name: str, strings: int) -> tuple[bool,
     return wrong == 0 and ours <= theirs, f"{name}: {wrong} mismatches; {theirs / ours:.1f} times as fast"
 
 
-def check_pieces(probe: Any, folder: Path, name: str, strings: int) -> tuple[bool, str]:
+def check_pieces(probe: Any, folder: Path, name: str, strings: int) -> Check:
     (folder / "tokenizer.json").unlink(missing_ok=True)
     (folder / "tokenizer.model").write_bytes(kinds.trained_pieces(name))
     probe("load_tokenizer", folder=folder)

@@ -1,4 +1,4 @@
-"""Lets a script in this folder import `tools`. Python searches a script's own folder, but not the one above."""
+"""Lets a script here import `tools`. Python searches a script's own folder, but not the one above."""
 
 import sys
 from pathlib import Path

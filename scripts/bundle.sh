@@ -48,6 +48,17 @@ carry_licence() {
     fi
 }
 
+# carry_python TREE: gpu-check and the model generator, which need only Python's standard library.
+carry_python() {
+    local file
+    install -D --mode=755 --target-directory="$1/bench" "$ROOT"/bench/{gpu-check,make_model.py}
+    for file in "$ROOT"/bench/tools_path.py "$ROOT"/tools/{__init__,logprob_error,paths,process,server}.py \
+        "$ROOT"/tools/models/{__init__,families,make_model,recipes}.py "$ROOT"/tools/gpu_check/*.py; do
+        install -D --mode=644 "$file" "$1/${file#"$ROOT"/}"
+    done
+    install -D --mode=644 --target-directory="$1/libexec/values" "$ROOT"/tests/reference/values/smollm2*.json
+}
+
 # The newest version of glibc's symbols that anything in the tree asks for.
 glibc_needed() {
     find "$1"/{bin,lib*} -type f -executable -exec readelf --wide --version-info {} + |
@@ -79,10 +90,7 @@ make_bundle() {
     else
         say "this bundle is for CPUs alone, since the build has no CUDA worker"
     fi
-    install -D --mode=755 --target-directory="$tree/bench" "$ROOT"/bench/{gpu-check,make_model.py}
-    (cd "$ROOT" && cp --parents --no-preserve=mode bench/tools_path.py tools/{__init__,logprob_error,paths}.py \
-        tools/models/{__init__,families,make_model,recipes}.py tools/gpu_check/*.py "$tree")
-    install -D --mode=644 --target-directory="$tree/libexec/values" "$ROOT"/tests/reference/values/smollm2*.json
+    carry_python "$tree"
     source_version >"$tree/libexec/bundle-origin"
 
     size_mib=$(du --summarize --apparent-size --block-size=1M "$tree" | cut -f1)

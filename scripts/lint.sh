@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # ./dev lint and ./dev format.
 
-readonly LINTERS=(clang_format ruff_format ruff mypy shellcheck includes outside clang_tidy)
+readonly LINTERS=(clang_format ruff_format ruff mypy shellcheck includes imports outside clang_tidy)
 SOURCES=()
 
 # Sets SOURCES to the files under these paths, or to all, named from the root.
@@ -28,6 +28,7 @@ with_sources() {
 
 readonly C_FILES='\.(c|h|cu|cuh|cpp|hpp)$'
 readonly PYTHON_FILES='\.py$|^bench/gpu-check$'
+readonly TYPED_PYTHON_FILES='^(bench|tools)/.*\.py$|^bench/gpu-check$|^tests/tooling/(circles|imports|includes|outside|plant.*|tally)\.py$'
 
 lint_clang_format() {
     with_sources "$C_FILES" clang-format-19 --dry-run --Werror
@@ -42,13 +43,13 @@ lint_ruff() {
 }
 
 lint_mypy() {
-    with_sources '^bench/(.*\.py|gpu-check)$|^tests/tooling/(includes|outside|plant.*|tally)\.py$' mypy --scripts-are-modules --no-error-summary
+    with_sources "$TYPED_PYTHON_FILES" mypy --scripts-are-modules --no-error-summary
 }
 
 # The scripts share variables, so they are checked together.
 lint_shellcheck() {
     shellcheck --external-sources --check-sourced dev .ci/run &&
-        with_sources '^(bench|deploy|tests)/.*\.(sh|sbatch)$' shellcheck
+        with_sources '^(bench|deploy|tests|tools)/.*\.(sh|sbatch)$' shellcheck
 }
 
 lint_outside() {
@@ -57,6 +58,10 @@ lint_outside() {
 
 lint_includes() {
     with_sources "$C_FILES" python3 tests/tooling/includes.py
+}
+
+lint_imports() {
+    with_sources "$PYTHON_FILES" python3 tests/tooling/imports.py
 }
 
 # The analyzer takes most of clang-tidy's time. It runs on every file, unless ANALYZED lists some, one a line.

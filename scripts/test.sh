@@ -101,7 +101,9 @@ stage_lint() {
 stage_release() {
     local choice=(--label-regex '^(kernels|cuda)$')
     if [[ -v TEST_ALL ]] || ! is_chosen asan; then choice=(); fi
-    have_release && test_step release run_ctest release "${choice[@]}"
+    have_release || return
+    step circles python3 tests/tooling/circles.py "$BUILD" || true # it reads the built objects, so it is no linter
+    test_step release run_ctest release "${choice[@]}"
 }
 
 # Every instruction set's kernels come from one source, so the sanitizers usually see AVX2's alone.

@@ -17,7 +17,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tools.served import PROGRAM, ROOT, Served, ServerError, report
+from tools.checks import Check, report
+from tools.paths import PLIMSOLL, ROOT
+from tools.process import RunError
+from tools.server import Server
 
 MODEL = "openai-community/gpt2"
 ALLOWED_SHARE = 1e-4  # of a log-likelihood: float32, summed in another order
@@ -87,7 +90,7 @@ def evaluate(lm_eval: Path, tasks: Path, kind: str, arguments: str) -> dict[str,
         command, capture_output=True, text=True, env={**os.environ, "no_proxy": "127.0.0.1"}
     )
     if done.returncode != 0:
-        raise ServerError(f"lm_eval failed with {kind}:\n{done.stderr[-4000:]}")
+        raise RunError(f"lm_eval failed with {kind}:\n{done.stderr[-4000:]}")
     return {
         file.name.split("_")[1]: [
             (float(response[0]), response[1]) if isinstance(response, list) else (float(response), "")
@@ -98,7 +101,7 @@ def evaluate(lm_eval: Path, tasks: Path, kind: str, arguments: str) -> dict[str,
     }
 
 
-def compare(name: str, ours: list[tuple[float, str]], theirs: list[tuple[float, str]]) -> tuple[bool, str]:
+def compare(name: str, ours: list[tuple[float, str]], theirs: list[tuple[float, str]]) -> Check:
     pairs = list(zip(ours, theirs, strict=True))
     worst = max(abs(a / b - 1) for (a, _), (b, _) in pairs)
     agreed = sum(a == b for (_, a), (_, b) in pairs)
@@ -112,20 +115,19 @@ def main() -> int:
         description="Compare lm-evaluation-harness's results with transformers'."
     )
     parser.add_argument("lm_eval", type=Path, help="the harness's program")
-    parser.add_argument("--program", type=Path, default=PROGRAM, help="the plimsoll program")
+    parser.add_argument("--program", type=Path, default=PLIMSOLL, help="the plimsoll program")
     args = parser.parse_args()
     try:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             write_tasks(folder)
             theirs = evaluate(args.lm_eval, folder, "hf", f"pretrained={MODEL},dtype=float32")
-            with Served(
-                args.program, Path(MODEL), ["--device", "cpu", "--tp", "2", "--dtype", "float32"]
-            ) as server:
+            flags = ("--device", "cpu", "--tp", 2, "--dtype", "float32")
+            with Server(MODEL, *flags, program=args.program) as server:
                 arguments = (
                     f"model={MODEL},base_url=http://{server.http_address}/v1/completions,max_length=1024"
                 )
                 ours = evaluate(args.lm_eval, folder, "local-completions", arguments)
         return report([compare(task, ours[task], theirs[task]) for task in ("capitals", "prose")])
-    except (ServerError, OSError) as error:
+    except (RunError, OSError) as error:
         sys.exit(f"{parser.prog}: {error}")

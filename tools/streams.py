@@ -6,8 +6,8 @@ import random
 import time
 from typing import NamedTuple
 
+from tools.grpc_client import GrpcServer, pb
 from tools.models.recipes import TOKENIZER_VOCAB
-from tools.served import Served, pb
 
 
 class Work(NamedTuple):
@@ -23,7 +23,7 @@ class Speeds(NamedTuple):
     decode: float
 
 
-def measure(server: Served, work: Work) -> Speeds:
+def measure(server: GrpcServer, work: Work) -> Speeds:
     """Prefill lasts until every stream has a token, and decode from then until the first stream ends."""
     prompts = [
         pb.Prompt(prompt_token_ids=random.choices(range(TOKENIZER_VOCAB), k=work.prompt))

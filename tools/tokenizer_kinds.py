@@ -5,6 +5,8 @@ import io
 import json
 import random
 import string
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from sentencepiece import SentencePieceTrainer
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
@@ -43,22 +45,29 @@ ADDED = [
 ]
 
 
-def random_text(rng, extra=(), longest=24):
+def random_text(rng: random.Random, extra: Iterable[str] = (), longest: int = 24) -> str:
     return "".join(rng.choices([*FRAGMENTS, *extra], k=rng.randrange(longest)))
 
 
-def _train(tokenizer, **options):
+def _train(tokenizer: Any, **options: Any) -> None:
     rng = random.Random(0)
     trainer = trainers.BpeTrainer(vocab_size=900, show_progress=False, **options)
     tokenizer.train_from_iterator([random_text(rng) for _ in range(400)], trainer)
 
 
-def _with_bos(tokenizer, single="<s> $A"):
+def _with_bos(tokenizer: Any, single: str = "<s> $A") -> Any:
     ids = [(token, tokenizer.token_to_id(token)) for token in ("<s>", "</s>")]
     return processors.TemplateProcessing(single=single, special_tokens=ids)
 
 
-def _byte_level(*steps, normalizer=None, post=_with_bos, own_split=False, prefix=False, ignore_merges=False):
+def _byte_level(
+    *steps: Any,
+    normalizer: Any = None,
+    post: Callable[[Any], Any] = _with_bos,
+    own_split: bool = False,
+    prefix: bool = False,
+    ignore_merges: bool = False,
+) -> Any:
     tokenizer = Tokenizer(models.BPE(ignore_merges=ignore_merges))
     tokenizer.normalizer = normalizer
     tokenizer.pre_tokenizer = pre.Sequence(
@@ -71,8 +80,8 @@ def _byte_level(*steps, normalizer=None, post=_with_bos, own_split=False, prefix
     return json.loads(tokenizer.to_str())
 
 
-def _llama3():
-    def post(tokenizer):
+def _llama3() -> Any:
+    def post(tokenizer: Any) -> Any:
         return processors.Sequence([processors.ByteLevel(), _with_bos(tokenizer)])
 
     spec = _byte_level(pre.Split(Regex(LLAMA3_WORDS), "isolated"), post=post, ignore_merges=True)
@@ -80,7 +89,13 @@ def _llama3():
     return spec
 
 
-def _sentencepiece(normalizer=None, splitter=None, decoder=None, fallback=True, fuse=True):
+def _sentencepiece(
+    normalizer: Any = None,
+    splitter: Any = None,
+    decoder: Any = None,
+    fallback: bool = True,
+    fuse: bool = True,
+) -> Any:
     tokenizer = Tokenizer(models.BPE(unk_token="<unk>", byte_fallback=fallback, fuse_unk=fuse))
     tokenizer.pre_tokenizer = pre.Metaspace()
     byte_names = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -99,17 +114,18 @@ def _sentencepiece(normalizer=None, splitter=None, decoder=None, fallback=True, 
     return json.loads(tokenizer.to_str())
 
 
-def _llama2():
+def _llama2() -> Any:
     spec = _sentencepiece(normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]))
     spec["model"]["merges"] = [" ".join(pair) for pair in spec["model"]["merges"]]  # the older spelling
     return spec
 
 
-def _roberta(tokenizer):
-    return processors.RobertaProcessing(*((token, tokenizer.token_to_id(token)) for token in ("</s>", "<s>")))
+def _roberta(tokenizer: Any) -> Any:
+    end, begin = ((token, tokenizer.token_to_id(token)) for token in ("</s>", "<s>"))
+    return processors.RobertaProcessing(end, begin)
 
 
-KINDS = {
+KINDS: dict[str, Callable[[], Any]] = {
     "llama3": _llama3,
     "qwen2": lambda: _byte_level(
         pre.Split(Regex(LLAMA3_WORDS.replace("{1,3}", "")), "isolated"),
@@ -148,18 +164,22 @@ KINDS = {
     ),
     "metaspace": lambda: _sentencepiece(None, pre.Metaspace(), decoders.Metaspace(), fallback=False),
     "unfused": lambda: _sentencepiece(
-        None, pre.Metaspace(prepend_scheme="never"), decoders.Metaspace(prepend_scheme="never"), False, False
+        None,
+        pre.Metaspace(prepend_scheme="never"),
+        decoders.Metaspace(prepend_scheme="never"),
+        fallback=False,
+        fuse=False,
     ),
 }
 
 
 @functools.cache
-def trained(kind):
+def trained(kind: str) -> str:
     """The text of a tokenizer.json."""
     return json.dumps(KINDS[kind]())
 
 
-PIECE_KINDS = {
+PIECE_KINDS: dict[str, dict[str, Any]] = {
     "llama": {},  # Mistral's, Phi-3's and ChatGLM's too
     "gemma": {"add_dummy_prefix": False, "user_defined_symbols": ["<sep>", "\n", "\n\n", "▁▁", "▁▁▁"]},
     "no-bytes": {
@@ -172,10 +192,10 @@ PIECE_KINDS = {
 
 
 @functools.cache
-def trained_pieces(kind):
+def trained_pieces(kind: str) -> bytes:
     """The bytes of a tokenizer.model."""
     rng, model = random.Random(0), io.BytesIO()
-    options = {
+    options: dict[str, Any] = {
         "model_type": "bpe",
         "vocab_size": 1000,
         "byte_fallback": True,

@@ -17,9 +17,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from tools.grpc_client import grpc, pb, pb_grpc
+
+from measured_server import LONG_WAIT_S
 from stress.questions import Question, as_openai
 from stress.target import SMALL_WINDOW, Target, bearer
-from tools.served import PATIENCE_S, grpc, pb, pb_grpc
 
 STALL_S = 0.5
 RETRY_S = 0.05
@@ -103,7 +105,7 @@ class Client:
             stub, heard = self._stub, False
             if question.kind == "slow":
                 stub = pb_grpc.InferenceStub(cleanup.enter_context(self._target.channel(*SMALL_WINDOW)))
-            call = stub.Generate(pb.GenerateRequest(**question.fields), PATIENCE_S, [*self._headers.items()])
+            call = stub.Generate(pb.GenerateRequest(**question.fields), LONG_WAIT_S, [*self._headers.items()])
             cleanup.callback(call.cancel)
             try:
                 for reply in call:
@@ -172,7 +174,7 @@ class Client:
     def ask(self, question: Question, alone: bool = False) -> Answer:
         """Unless it is `alone`, it cancels or reads slowly as the question's kind says."""
         answer = Answer()
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + LONG_WAIT_S
         while time.monotonic() < deadline and not self.gives_up:
             try:
                 self._converse(question, alone, answer)

@@ -18,8 +18,10 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.synchronize import Event
 from typing import Any
 
+from tools.grpc_client import grpc, pb, pb_grpc
+
+from measured_server import LONG_WAIT_S, MIB
 from stress.target import SMALL_WINDOW, Target, bearer, open_socket
-from tools.served import MIB, PATIENCE_S, grpc, pb, pb_grpc
 
 FLOOD = 600  # more connections than a port takes
 CONNECT_S = 5.0
@@ -113,7 +115,7 @@ class Unruly:
         """With a reset, in the middle of an answer."""
         with contextlib.ExitStack() as held:
             connection = self._post_long_answer(held)
-            connection.settimeout(PATIENCE_S)
+            connection.settimeout(LONG_WAIT_S)
             connection.recv(self._draw.randint(1, 4000))
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         with self._target.channel() as channel:
@@ -129,7 +131,7 @@ class Unruly:
         with self._target.channel() as channel:
             request = pb.GenerateRequest(prompt="x" * self._draw.choice((MIB, 90 * MIB)), max_tokens=1)
             try:
-                list(pb_grpc.InferenceStub(channel).Generate(request, PATIENCE_S, self._metadata))
+                list(pb_grpc.InferenceStub(channel).Generate(request, LONG_WAIT_S, self._metadata))
             except grpc.RpcError as error:
                 if error.code() != grpc.StatusCode.RESOURCE_EXHAUSTED:
                     raise

@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from multiprocessing.synchronize import Event
 
+from tools.grpc_client import grpc
+
 from stress.target import Target
-from tools.served import grpc
 
 PERIOD_S = 0.2
 GIVE_UP_S = 10.0

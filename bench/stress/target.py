@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tools.served import PATIENCE_S, grpc
+from tools.grpc_client import connect, grpc
+
+from measured_server import LONG_WAIT_S
 
 # With these, a client that does not read soon stops the server's writes.
 SMALL_WINDOW = (("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024))
@@ -37,20 +39,19 @@ class Target:
 
     def channel(self, *options: tuple[str, int]) -> Any:
         """A new connection, which shares nothing with the others."""
-        alone = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
         credentials = grpc.ssl_channel_credentials(self.authority.read_bytes())
-        return grpc.secure_channel(self.grpc_address, credentials, [*alone, *options])
+        return connect(self.grpc_address, *options, credentials=credentials)
 
     def tls(self, address: str) -> ssl.SSLContext:
         return _tls_context(self.authority, "h2" if address == self.grpc_address else "http/1.1")
 
-    def https(self, timeout_s: float = PATIENCE_S) -> http.client.HTTPSConnection:
+    def https(self, timeout_s: float = LONG_WAIT_S) -> http.client.HTTPSConnection:
         context = self.tls(self.http_address)
         return http.client.HTTPSConnection(self.http_address, timeout=timeout_s, context=context)
 
     def metrics(self) -> dict[str, float]:
         """Each sample, under its name and its labels other than the model's."""
-        connection = http.client.HTTPConnection(self.metrics_address, timeout=PATIENCE_S)
+        connection = http.client.HTTPConnection(self.metrics_address, timeout=LONG_WAIT_S)
         try:
             connection.request("GET", "/metrics")
             text = re.sub(r'model_name="[^"]*",?', "", connection.getresponse().read().decode())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from harness import BUILD
+from tools.paths import BUILD
 
 
 class Gate:

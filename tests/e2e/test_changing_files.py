@@ -8,10 +8,12 @@ import signal
 import grpc
 import pytest
 from gate import Gate
-from harness import BUILD, Server, error_of, wait_for
+from harness import Server, error_of
 from web import fetch
 
 from tools.models.make_gguf import Type, make_gguf, to_type
+from tools.paths import BUILD
+from tools.process import wait_for
 
 WEIGHTS = "model.safetensors"
 SMALL_FILES = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "t.jinja"]

@@ -12,10 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from harness import PATIENCE_S, Server, join_replies, pb, pb_grpc, wait_for
+from harness import Server
 from web import begin
 
+from tools.grpc_client import join_replies, pb, pb_grpc
 from tools.models.recipes import END_ID, TOKENIZER_VOCAB
+from tools.process import PATIENCE_S, wait_for
 
 CONTEXT = 1024
 SMALL = (

@@ -8,11 +8,14 @@ from pathlib import Path
 
 import pytest
 import reference
-from harness import BUILD, ROOT, Process, emulated_gpu, run, wait_for
+from harness import Process, emulated_gpu, output_of, run
 
+from tools.gpu_check import load
 from tools.gpu_check.main import share_of
 from tools.gpu_check.models import generate
 from tools.gpu_check.stages import GROUPS, STAGES, in_order
+from tools.paths import BUILD, ROOT
+from tools.process import wait_for
 
 PASSES = 'echo "[  PASSED  ] 7 test(s)."'
 HANGS = 'echo $$ >"$0.pid"; echo "[ RUN      ] tiny/float16/stuck"; exec sleep 100'
@@ -45,8 +48,8 @@ class Machine:
     def verdicts(self):
         return re.findall(r"^\| ([a-z-]+) \| ([a-z ]+) \|", self.report.read_text(), re.MULTILINE)
 
-    def wait_until_clean(self):
-        stat = Path(f"/proc/{(self.folder / 'libexec/test_kernels_cuda.pid').read_text().strip()}/stat")
+    def wait_until_clean(self, program="libexec/test_kernels_cuda"):
+        stat = Path(f"/proc/{(self.folder / f'{program}.pid').read_text().strip()}/stat")
 
         def ended():
             try:
@@ -106,6 +109,46 @@ def test_the_report_gives_the_cause_that_plimsoll_gave(tmp_path):
     script(tmp_path / "bin/plimsoll", "echo 'plimsoll: error: no GPU is visible' >&2; exit 1")
     assert machine.start("reserve").wait() == 1
     assert "- `plimsoll plan` exited with status 1: no GPU is visible" in machine.report.read_text()
+
+
+def test_a_server_that_does_not_start_leaves_its_log_in_the_report(tmp_path):
+    machine = Machine(tmp_path, "true")
+    script(tmp_path / "bin/plimsoll", "echo 'plimsoll: error: no GPU is visible' >&2; exit 1")
+    assert machine.start("memory").wait() == 1
+    assert "- the server exited with status 1 before it was ready" in machine.report.read_text()
+    assert machine.report.read_text().count("plimsoll: error: no GPU is visible") == 1
+
+
+def test_a_server_is_killed_with_its_stage(tmp_path):
+    machine = Machine(tmp_path, "true")
+    script(tmp_path / "bin/plimsoll", 'echo $$ >"$0.pid"; echo stuck >&2; exec sleep 100')
+    with machine.start("memory") as process:
+        wait_for(
+            lambda: machine.report.exists() and "stuck" in machine.report.read_text(), "the server's log"
+        )
+        process.send_signal(signal.SIGKILL)
+    machine.wait_until_clean("bin/plimsoll")
+
+
+def test_the_load_finishes_over_http_and_a_refused_request_does_not(serve, model, capfd):
+    server = serve(model(), "--grpc-port", "off")
+    url = f"http://{server.http_address}/v1/completions"
+    bodies = list(load.requests(count=len(load.SAMPLING_OPTIONS), vocab=256, longest=40, most_new=3))
+    assert all(load.finishes(url, body) for body in bodies)
+    assert not load.finishes(url, {**bodies[0], "top_p": 7})
+    assert "a request got status 400" in capfd.readouterr().err
+
+
+def test_a_bundles_scripts_need_only_the_standard_library(tmp_path):
+    bundle = tmp_path / "a bundle"
+    output_of("bash", "-ec", 'ROOT=$0; source "$0/scripts/bundle.sh"; carry_python "$1"', ROOT, bundle)
+    machine = Machine(bundle, "true")
+    bare_python = (sys.executable, "-E", "-S")
+    output_of(*bare_python, bundle / "bench/gpu-check", "kernels", "--report", machine.report, cwd=tmp_path)
+    assert machine.verdicts() == [("kernels", "passed")]
+    assert not list(bundle.rglob("__pycache__"))
+    output_of(*bare_python, bundle / "bench/make_model.py", "tiny-llama", "model", cwd=tmp_path)
+    assert reference.fingerprint(tmp_path / "model") == reference.load("tiny-llama")["fingerprint"]
 
 
 def test_missing_programs_are_in_the_report_too(tmp_path):

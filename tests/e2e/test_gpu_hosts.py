@@ -4,7 +4,9 @@ import re
 import subprocess
 
 import pytest
-from harness import BUILD, emulated_gpu, error_of, output_of, run, run_json, tool
+from harness import emulated_gpu, error_of, output_of, run, run_json, tool
+
+from tools.paths import BUILD
 
 MIB = 1 << 20
 

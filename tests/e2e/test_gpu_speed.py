@@ -6,9 +6,10 @@ import random
 import re
 
 import pytest
-from harness import ROOT, Server, emulated_gpu, error_of, run, run_json, slow
+from harness import Server, emulated_gpu, error_of, run, run_json, slow
 
 from tools.models.recipes import PRESETS
+from tools.paths import ROOT
 
 LIMITS = ("--max-model-len", 400, "--max-num-seqs", 32, "--max-num-batched-tokens", 320)
 ROUNDING_NATS = 0.03  # RMS, between two orders of summing in bfloat16

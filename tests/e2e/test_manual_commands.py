@@ -7,9 +7,10 @@ import shlex
 import shutil
 
 import pytest
-from harness import BUILD, ROOT, Process, Server, emulated_gpu, free_port, output_of, run, slow
+from harness import Process, Server, emulated_gpu, free_port, output_of, run, slow
 
 from tools.models.make_gguf import Type, make_gguf, to_type
+from tools.paths import BUILD, ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMAND = re.compile(r"^((?:\w+=\S+ )*)(?:build/bin/)?plimsoll (.*?)(?: +#.*| > \S+)?$", re.MULTILINE)

@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import BUILD, Server, emulated_gpu, error_of, run, run_json, slow
+from harness import Server, emulated_gpu, error_of, run, run_json, slow
+
+from tools.paths import BUILD
 
 MIB = 1 << 20
 PARTS = ("weights_bytes", "kv_bytes", "workspace_bytes", "total_bytes", "offloaded_bytes")

@@ -7,7 +7,9 @@ import shlex
 import subprocess
 
 import pytest
-from harness import PLIMSOLL, ROOT, error_of, run, run_json
+from harness import error_of, run, run_json
+
+from tools.paths import PLIMSOLL, ROOT
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,10 @@ import shlex
 from pathlib import Path
 
 import pytest
-from harness import ROOT, error_of, run, run_json
+from harness import error_of, run, run_json
 from real_shapes import SHAPES
+
+from tools.paths import ROOT
 
 MANUAL = ROOT / "docs" / "memory.md"
 PINNED = Path(__file__).with_name("pinned_plans.json")

@@ -9,7 +9,10 @@ from pathlib import Path
 
 import grpc
 import pytest
-from harness import Server, emulated_gpu, error_of, join_replies, run, wait_for
+from harness import Server, emulated_gpu, error_of, run
+
+from tools.grpc_client import join_replies
+from tools.process import wait_for
 
 PROMPT = ("--prompt", "hi", "--max-tokens", 2)
 

@@ -8,8 +8,10 @@ import signal
 import termios
 
 import pytest
-from harness import Process, free_port, slow, wait_for
+from harness import Process, free_port, slow
 from web import fetch, metrics
+
+from tools.process import wait_for
 
 QUESTION = {"prompt": "hi", "max_tokens": 1}
 DROPPED = "plimsoll_log_lines_dropped_total"

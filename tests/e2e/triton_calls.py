@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import tritonclient.grpc as over_grpc
 import tritonclient.http as over_http
-from harness import PATIENCE_S, Server
+from harness import Server
 from tritonclient.utils import np_to_triton_dtype
+
+from tools.process import PATIENCE_S
 
 NUMPY_TYPES = {str: object, bool: bool, int: np.int32, float: np.float32}
 

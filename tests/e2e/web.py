@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import openai
-from harness import PATIENCE_S, Server
+from harness import Server
+
+from tools.process import PATIENCE_S
 
 
 def _refuse(constant: str) -> None:

@@ -11,11 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from gguf import GGMLQuantizationType as Type
-from harness import BUILD, TEST_ALL, Server, emulated_gpu, error_of, wait_for
+from harness import TEST_ALL, Server, emulated_gpu, error_of
 from reference import SMALLEST, VALUES
 
 from tools.models.make_gguf import make_gguf, to_type
 from tools.models.make_model import make_model
+from tools.paths import BUILD
+from tools.process import wait_for
 
 SMALL = (
     "--tp",

@@ -2,10 +2,11 @@
 
 import signal
 
-from harness import BUILD, Server
+from harness import Server
 from reference import SMALLEST
 
 from tools.models.make_model import make_model
+from tools.paths import BUILD
 
 
 def test_a_server_stops_while_it_is_asking_grpc_for_a_call(tmp_path):

@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 import seeds
-from harness import BUILD
+
+from tools.paths import BUILD
 
 SECONDS = os.environ.get("FUZZ_SECONDS")
 MEMORY_MIB = 1024

@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import BUILD, output_of
+from harness import output_of
+
+from tools.paths import BUILD
 
 OBJECTS = BUILD / "kernels/cuda/CMakeFiles/pl_cuda.dir"
 AWAIT_INPUTS = "ACQBULK"  # griddepcontrol.wait

@@ -17,7 +17,8 @@ import urllib.request
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[2]))
+import tools_path
+
 import gguf_cases as cases
 
 from tools.models.make_model import make_model

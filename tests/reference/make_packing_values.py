@@ -13,12 +13,12 @@ import tempfile
 import types
 from pathlib import Path
 
+import tools_path
+
 import torch
 import transformers
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.quantization import QuantizationScheme
-
-sys.path.insert(0, str(Path(__file__).parents[2]))
 from packing import CT, SCHEMES, digest, quantization_config, sample
 from reference import SMALLEST, VALUES
 

@@ -6,14 +6,13 @@ python3 tests/reference/make_tokenizer_values.py
 """
 
 import json
-import sys
 import tempfile
 from pathlib import Path
 
-from transformers import AutoTokenizer
+import tools_path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "coordinator/text"))
 from tokenizer_folders import FOLDERS, TEXTS, VALUES, make
+from transformers import AutoTokenizer
 
 
 def describe(folder: Path) -> dict:

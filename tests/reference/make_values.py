@@ -12,16 +12,15 @@ them is the yardstick: the RMS error of transformers in bf16, with an fp32 head,
 import argparse
 import json
 import random
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import tools_path
+
 import torch
 import transformers
 from huggingface_hub import snapshot_download
-
-sys.path.insert(0, str(Path(__file__).parents[2]))
 from oracles import load
 from reference import EXCERPTS, PUBLISHED, VALUES, fingerprint
 

@@ -1,14 +1,17 @@
-"""The tools that judge a run: the tally, the check on paths, the planted faults and the changed files."""
+"""The tools that judge a run: the tally, the checks of the sources, planted faults and changed files."""
 
+import json
 import subprocess
-from pathlib import Path
+import sys
 
+import imports
 import outside
 import pytest
 from planted_faults import FAULTS
 from tally import tally
 
-ROOT = Path(__file__).resolve().parents[2]
+from tools.paths import ROOT
+
 NO_VNNI = 'PLIMSOLL_CPU_ISA is "avx512-vnni", which is not an instruction set of this processor: unset it'
 
 
@@ -71,13 +74,62 @@ def test_a_step_that_dies_or_is_skipped_is_counted(tmp_path):
     [
         (["ROOT", ".parent / 'models'"], 1),
         (["open('../", "shared/a')"], 1),
-        (["Path(__file", "__).parents[3]"], 1),
-        (["Path(__file", "__).parents[2] / 'docs'"], 0),
+        (["Path(__file", "__).parents[4]"], 1),
+        (["Path(__file", "__).parents[3] / 'docs'"], 0),
     ],
 )
 def test_a_path_out_of_the_repository_is_found(words, count):
     """The lines come in pieces, or this file would not pass the check."""
     assert len(list(outside.problems("tests/coordinator/text/test_a.py", "".join(words)))) == count
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "problem"),
+    [
+        ("tests/e2e/test_a.py", "import harness, json; from tools.server import Server", None),
+        ("bench/a.py", "import tools_path; from stress import target; from tools import paths", None),
+        ("tests/e2e/test_a.py", "from stress.target import Target", "stress.target from bench/"),
+        ("tests/e2e/test_a.py", "import bench.soak", "bench.soak from bench/"),
+        ("tools/a.py", "def f():\n    import harness", "a.py:2: tools/ may not import harness from tests/"),
+        ("tools/a.py", "import measured_server", "from bench/"),
+        ("bench/a.py", "from tests.e2e import web", "from tests/"),
+        ("bench/a.py", "sys.path" + ".insert(0, 'a')", "import tools_path instead"),
+        ("scripts/a.py", "", "Python belongs in"),
+    ],
+)
+def test_an_import_in_the_wrong_direction_is_found(path, text, problem):
+    found = list(imports.problems(path, text, imports.importable_names()))
+    assert [problem in line for line in found] == ([True] if problem else [])
+
+
+def check_circles(build, **sources):
+    """Compiles each source as a file of the worker's, and runs the check on that build folder."""
+    (build / "worker").mkdir()
+    entries = []
+    for name, text in sources.items():
+        command = f"cc -x c -c - -o worker/{name}.o"
+        subprocess.run(command.split(), input=text, text=True, cwd=build, check=True)
+        entries.append({"file": str(ROOT / f"worker/{name}.c"), "command": command})
+    (build / "compile_commands.json").write_text(json.dumps(entries))
+    command = [sys.executable, ROOT / "tests/tooling/circles.py", build]
+    return subprocess.run(command, check=False, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("last", "status"),
+    [
+        ("void c(void) {}", 0),
+        ("void a(void); void c(void) { a(); }", 1),
+        ("void a(void); void (*table[])(void) = {a}; void c(void) {}", 1),
+    ],
+    ids=["a chain", "a call back", "a table that names the first"],
+)
+def test_files_that_call_each_other_in_a_circle_are_found(tmp_path, last, status):
+    first, second = "void b(void); void a(void) { b(); }", "void c(void); void b(void) { c(); }"
+    result = check_circles(tmp_path, first=first, second=second, last=last)
+    assert result.returncode == status, result.stderr
+    for call in ("worker/first.c uses b", "worker/second.c uses c", "worker/last.c uses a"):
+        assert (call in result.stderr) == bool(status)
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)

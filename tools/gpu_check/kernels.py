@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tools.gpu_check.machine import find_tool
-from tools.gpu_check.programs import Failed, Programs, Skipped, ending, run_logged
+from tools.gpu_check.programs import Failed, Programs, Skipped, run_logged
+from tools.process import describe_exit
 
 
 def _suite(p: Programs, effort: str, *flags: object) -> list[object]:
@@ -24,7 +25,7 @@ def _judge(status: int, output: str) -> str:
     passed = re.search(r"^\[  PASSED  \] (\d+)", output, re.MULTILINE)
     if status != 0 or not passed:
         last_line = output.strip().rpartition("\n")[2].removeprefix("skipped: ")
-        raise Failed(f"the tests {ending(status)}: {last_line}")
+        raise Failed(f"the tests {describe_exit(status)}: {last_line}")
     skipped = dict.fromkeys(re.findall(r"^\[  SKIPPED \] (\S+/\S+)$", output, re.MULTILINE))
     card = "".join(re.findall(r"^testing (.*) on \d+ rank", output, re.MULTILINE)[:1]) or "GPU"
     return f"{passed[1]} tests passed on the {card}" + (f"; skipped {', '.join(skipped)}" if skipped else "")

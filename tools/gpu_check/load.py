@@ -3,62 +3,74 @@
 from __future__ import annotations
 
 import contextlib
+import http.client
+import json
+import math
 import random
-import re
-import subprocess
-import threading
+import urllib.error
+import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
-from tools.gpu_check import client
 from tools.gpu_check.accuracy import LLAMA
 from tools.gpu_check.machine import used_mib
 from tools.gpu_check.models import generate
-from tools.gpu_check.programs import Failed, Programs, announce, ending, logged
+from tools.gpu_check.programs import STAGE_LOG, Failed, Programs, announce, log
 from tools.models.recipes import PRESETS
+from tools.process import RunError
+from tools.server import Server
 
+CLIENTS = 96
 # Between them, these reach every operation and every path of the sampler.
-OPTIONS: list[dict[str, client.Value]] = [
+SAMPLING_OPTIONS: list[dict[str, Any]] = [
     {"temperature": 0.0},
     {"temperature": 0.8, "top_p": 0.9, "top_k": 50, "logprobs": 20},
     {"prompt_logprobs": 20},
     {"n": 3, "min_p": 0.05, "repetition_penalty": 1.2},
 ]
+WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @contextlib.contextmanager
-def _serving(p: Programs, *args: object) -> Iterator[int]:
-    """Gives the port."""
-    ports = ("--grpc-port", 0, "--http-port", "off", "--metrics-port", "off")
-    command = announce(p.plimsoll, "serve", *args, *ports)
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as server:
-        lines = map(logged, server.stderr or ())
-        ready = next(filter(None, (re.search(r"ready: gRPC on \S+:(\d+)", line) for line in lines)), None)
-        if not ready:
-            raise Failed(f"the server {ending(server.wait())} before it was ready")
-        reader = threading.Thread(target=list, args=(lines,))
-        reader.start()
-        try:
-            yield int(ready[1])
-        finally:
-            server.terminate()
-            reader.join()
-    if server.returncode != 0:
-        raise Failed(f"the server {ending(server.returncode)}")
+def _serving(p: Programs, *args: object) -> Iterator[str]:
+    """Gives the URL for completions. The supervisor keeps the time, and kills the server with the stage."""
+    flags = (*args, "--grpc-port", "off", "--http-port", 0, "--metrics-port", "off")
+    announce(p.plimsoll, "serve", *flags)
+    try:
+        with Server(*flags, ready=False, program=p.plimsoll, log=STAGE_LOG, own_session=False) as server:
+            server.wait_until_ready(math.inf)
+            yield f"http://{server.http_address}/v1/completions"
+    except RunError as error:
+        raise Failed(error.reason) from None
 
 
-def _requests(count: int, vocab: int, longest: int, most_new: int) -> Iterator[dict[str, client.Value]]:
+def requests(count: int, vocab: int, longest: int, most_new: int) -> Iterator[dict[str, Any]]:
     draw = random.Random(1)
     for i in range(count):
         prompt = draw.choices(range(vocab), k=round(longest ** draw.random()) if i else longest)
-        sizes = {"max_tokens": draw.randint(1, most_new), "seed": i, "ignore_eos": 1}
-        yield {"prompt_token_ids": prompt, **sizes, **OPTIONS[i % len(OPTIONS)]}
+        sizes = {"max_tokens": draw.randint(1, most_new), "seed": i, "ignore_eos": True}
+        yield {"prompt": prompt, "stream": True, **sizes, **SAMPLING_OPTIONS[i % len(SAMPLING_OPTIONS)]}
 
 
-def _finishes(port: int, request: dict[str, client.Value]) -> bool:
-    reasons = client.generate(port, request)
-    return len(reasons) == request.get("n", 1) and set(reasons) == {"length"}
+def finishes(url: str, body: dict[str, Any]) -> bool:
+    """Whether every choice of a streamed completion runs to its full length. The log gets any error."""
+    request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+    try:
+        with WITHOUT_PROXY.open(request) as response:
+            events = [json.loads(line[len("data: ") :]) for line in response if line.startswith(b"data: {")]
+    except urllib.error.HTTPError as error:
+        log(f"a request got status {error.code}: {error.read().decode(errors='replace')}")
+        return False
+    except (OSError, http.client.HTTPException) as error:
+        log(f"a request failed: {error!r}")
+        return False
+    for event in events:
+        if "error" in event:
+            log(f"a request failed: {event['error']}")
+    reasons = [choice["finish_reason"] for event in events for choice in event.get("choices", ())]
+    return [reason for reason in reasons if reason] == ["length"] * int(body.get("n", 1))
 
 
 def memory(p: Programs, folder: Path) -> Iterator[str]:
@@ -69,11 +81,9 @@ def memory(p: Programs, folder: Path) -> Iterator[str]:
     limits = ["--max-model-len", 2048, "--kv-tokens", 8192, "--max-num-seqs", 4 if p.emulated else 64]
     if p.emulated:
         limits += ["--max-num-batched-tokens", 32]
-    with _serving(p, model, *p.on_gpu(0), *limits) as port, ThreadPoolExecutor(96) as clients:
+    with _serving(p, model, *p.on_gpu(0), *limits) as url, ThreadPoolExecutor(CLIENTS) as clients:
         readings = [used_mib()]
-        calls = [
-            clients.submit(_finishes, port, r) for r in _requests(count, recipe.vocab, longest, most_new)
-        ]
+        calls = [clients.submit(finishes, url, r) for r in requests(count, recipe.vocab, longest, most_new)]
         for call in calls[:: max(count // 8, 4)]:
             call.result()
             readings.append(used_mib())

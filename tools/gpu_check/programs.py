@@ -13,6 +13,9 @@ from typing import Any
 
 from tools.gpu_check.machine import output_of
 from tools.gpu_check.models import generate
+from tools.process import describe_exit
+
+STAGE_LOG = Path("/proc/self/fd/2")  # the supervisor makes a stage's standard error a regular file
 
 
 class Failed(Exception):
@@ -77,7 +80,7 @@ class Programs:
                 said = "".join(map(logged, process.stderr or ()))
             if process.returncode != 0:
                 cause = said.partition(": error")[2].partition("\n")[0]
-                raise Failed(f"`plimsoll {args[0]}` {ending(process.returncode)}{cause}")
+                raise Failed(f"`plimsoll {args[0]}` {describe_exit(process.returncode)}{cause}")
             answer.seek(0)
             return json.load(answer)
 
@@ -106,10 +109,6 @@ def log(text: str) -> None:
 def logged(line: str) -> str:
     log(line.rstrip())
     return line
-
-
-def ending(status: int) -> str:
-    return f"died of signal {-status}" if status < 0 else f"exited with status {status}"
 
 
 def run_logged(*command: object) -> tuple[int, str]:

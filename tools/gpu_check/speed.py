@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from tools.gpu_check.models import available_host_bytes, generate
-from tools.gpu_check.programs import Failed, Programs, Skipped, announce, ending
+from tools.gpu_check.programs import Failed, Programs, Skipped, announce
 from tools.models.recipes import PRESETS, Recipe
+from tools.process import describe_exit
 
 LARGE_MODEL_BYTES = 38 << 30  # of GPU memory, with room for 64 streams
 LARGE_MODEL_HOST_BYTES = 20 << 30  # for its weights, which are generated in memory, and for the worker
@@ -120,7 +121,7 @@ def _ask_pytorch(p: Programs, needs: str, *args: object) -> Any:
     command = announce(sys.executable, "-I", script, "cpu" if p.emulated else "cuda", *args)
     done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     if done.returncode != 0:
-        raise Failed(f"PyTorch {ending(done.returncode)}")
+        raise Failed(f"PyTorch {describe_exit(done.returncode)}")
     return json.loads(done.stdout.splitlines()[-1])
 
 

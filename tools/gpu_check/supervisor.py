@@ -18,8 +18,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from tools.gpu_check.programs import Failed, Programs, Skipped, ending
+from tools.gpu_check.programs import Failed, Programs, Skipped
 from tools.gpu_check.stages import Stage
+from tools.process import describe_exit
 
 POLL_S = 0.1
 
@@ -46,6 +47,7 @@ def _end_with_supervisor(supervisor: int, folder: Path) -> None:
 
 def _in_child(stage: Stage, programs: Programs, folder: Path, supervisor: int) -> None:
     os.setsid()
+    tempfile.tempdir = str(folder)  # so that a stage which is killed leaves no temporary files
     threading.Thread(target=_end_with_supervisor, args=(supervisor, folder), daemon=True).start()
     with (folder / "log").open("ab") as log, open(os.devnull, "rb") as nothing:
         for stream, number in ((nothing, 0), (log, 1), (log, 2)):
@@ -95,7 +97,7 @@ def run_stage(
             while True:
                 seconds = time.monotonic() - start
                 if child.exitcode is not None:
-                    reason = f"the stage {ending(child.exitcode)}"
+                    reason = f"the stage {describe_exit(child.exitcode)}"
                     break
                 size = sum((folder / part).stat().st_size for part in ("log", "notes"))
                 if size != written_bytes:

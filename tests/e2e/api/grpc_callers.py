@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import grpc
-from harness import PATIENCE_S, Server, join_replies, pb, pb_grpc, wait_for
+from harness import Server
 from raw_grpc import (
     Frame,
 )
@@ -16,6 +16,9 @@ from scripted_server import (
     Health,
     check_health,
 )
+
+from tools.grpc_client import join_replies, pb, pb_grpc
+from tools.process import PATIENCE_S, wait_for
 
 CHECK, WATCH = "/grpc.health.v1.Health/Check", "/grpc.health.v1.Health/Watch"
 STREAM_INFER = "/inference.GRPCInferenceService/ModelStreamInfer"

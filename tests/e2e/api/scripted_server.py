@@ -13,10 +13,12 @@ from typing import Any
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from harness import PATIENCE_S, Server, join_replies, pb, pb_grpc, wait_for
+from harness import Server
 from scripted_model import RECIPE
 
+from tools.grpc_client import join_replies, pb, pb_grpc
 from tools.models.recipes import BEGIN_ID, END_ID
+from tools.process import PATIENCE_S, wait_for
 
 Code = grpc.StatusCode
 Health = health_pb2.HealthCheckResponse

@@ -11,12 +11,15 @@ from typing import Any
 import grpc
 import openai
 import pytest
-from harness import PATIENCE_S, ROOT, Server, error_of, join_replies, pb, pb_grpc, run
+from harness import Server, error_of, run
 from scripted_server import FLAGS, Code, assert_fails
 from triton_calls import as_vllm, grpc_client, over_grpc, tensors
 from web import fetch, openai_client
 
 from tools.certificates import tls_flags
+from tools.grpc_client import join_replies, pb, pb_grpc
+from tools.paths import ROOT
+from tools.process import PATIENCE_S
 
 KEYLESS_ROUTES = {
     "/health",

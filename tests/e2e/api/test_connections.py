@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import PATIENCE_S, Server, error_of, run, tool, wait_for
+from harness import Server, error_of, run, tool
 from scripted_server import FLAGS, SMALL_STEPS, assert_serves, paused_workers, wait_for_requests
 from web import (
     begin,
@@ -33,6 +33,7 @@ from web import (
 )
 
 from tools.certificates import tls_flags
+from tools.process import PATIENCE_S, wait_for
 
 KEY = {"Authorization": "Bearer sesame"}
 COMPLETIONS = "/v1/completions"

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import PATIENCE_S, Server
+from harness import Server
 from scripted_server import Code, assert_fails
 from triton_calls import as_tensorrt, stream_infer
 from tritonclient.grpc import service_pb2
 from web import fetch
+
+from tools.process import PATIENCE_S
 
 MODEL = "/v2/models/scripted/"
 # After "?" all tokens are equally likely. Greedy choice takes the first, which the script follows with "z".

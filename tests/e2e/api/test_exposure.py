@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import ROOT, Server, run, tool
+from harness import Server, run, tool
 from scripted_server import FLAGS
 from web import fetch, metrics
 
 from tools.certificates import tls_flags
+from tools.paths import ROOT
 
 COMPLETIONS = "/v1/completions"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import ROOT, Server, join_replies, pb, run, run_json
+from harness import Server, run, run_json
 from scripted_model import RECIPE
 from scripted_server import (
     CONTEXT,
@@ -23,6 +23,9 @@ from scripted_server import (
     assert_fails,
     assert_serves,
 )
+
+from tools.grpc_client import join_replies, pb
+from tools.paths import ROOT
 
 
 def test_grpcio_streams_a_completion(server: Server) -> None:

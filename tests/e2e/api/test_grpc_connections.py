@@ -28,7 +28,7 @@ from grpc_callers import (
     assert_takes_newcomers,
     wait_until_served,
 )
-from harness import PATIENCE_S, Server, run, run_json
+from harness import Server, run, run_json
 from raw_grpc import (
     CONTINUATION,
     GOAWAY,
@@ -57,6 +57,7 @@ from web import fetch
 
 from tools.certificates import tls_flags
 from tools.cgroup import CgroupError, MemoryCgroup
+from tools.process import PATIENCE_S
 
 
 def descriptors(server: Server) -> int:

@@ -26,7 +26,7 @@ from grpc_callers import (
     assert_takes_newcomers,
     wait_until_served,
 )
-from harness import PATIENCE_S, Server, join_replies, pb, pb_grpc
+from harness import Server
 from raw_grpc import (
     PING,
     Connection,
@@ -47,6 +47,9 @@ from scripted_server import (
     wait_for_requests,
     watch_health,
 )
+
+from tools.grpc_client import join_replies, pb, pb_grpc
+from tools.process import PATIENCE_S
 
 
 @contextlib.contextmanager

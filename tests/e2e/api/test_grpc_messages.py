@@ -23,7 +23,7 @@ from grpc_callers import (
     Keep,
     assert_takes_newcomers,
 )
-from harness import PATIENCE_S, Server, join_replies, pb, wait_for
+from harness import Server
 from raw_grpc import (
     CONTINUATION,
     DATA,
@@ -55,6 +55,9 @@ from scripted_server import (
 )
 from triton_calls import as_vllm, grpc_client, over_grpc, tensors
 from tritonclient.grpc import service_pb2, service_pb2_grpc
+
+from tools.grpc_client import join_replies, pb
+from tools.process import PATIENCE_S, wait_for
 
 INDEXED, REPEAT = b"\x40\x01a\0", b"\xbe"  # a header that enters HPACK's table, and a byte that repeats it
 

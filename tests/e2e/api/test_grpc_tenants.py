@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import grpc
-from harness import PATIENCE_S, join_replies, pb, pb_grpc, wait_for
 from scripted_server import FLAGS, paused_workers, wait_for_requests
 from triton_calls import as_vllm, grpc_client, over_grpc, stream_infer, tensors
 from web import fetch
 
 from tools.certificates import tls_flags
+from tools.grpc_client import join_replies, pb, pb_grpc
+from tools.process import PATIENCE_S, wait_for
 
 SECRET = "a" * 200 + "!"
 

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pytest
-from harness import PATIENCE_S, TEST_ALL, Server, wait_for
+from harness import TEST_ALL, Server
 from scripted_server import (
     CONTEXT,
     ENDLESS,
@@ -28,6 +28,8 @@ from scripted_server import (
 )
 from triton_calls import as_vllm
 from web import begin, begin_unread, complete, fetch, open_socket, read_all, read_answer
+
+from tools.process import PATIENCE_S, wait_for
 
 COMPLETIONS = "/v1/completions"
 

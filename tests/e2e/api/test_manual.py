@@ -14,8 +14,10 @@ from typing import Any
 import openai
 import pytest
 import yaml
-from harness import BUILD, ROOT, Server, run
+from harness import Server, run
 from web import metrics
+
+from tools.paths import BUILD, ROOT
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from harness import PATIENCE_S, ROOT, Server, run
+from harness import Server, run
 from scripted_server import ENDLESS, FLAGS, NAMES, NOT_FINITE, Code, assert_fails, wait_for_requests
 from triton_calls import (
     as_tensorrt,
@@ -25,6 +25,9 @@ from triton_calls import (
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 from web import complete, fetch
+
+from tools.paths import ROOT
+from tools.process import PATIENCE_S
 
 
 @pytest.fixture(params=["grpc", "http", "http-json"])

@@ -13,10 +13,14 @@ from typing import Any
 
 import openai
 import pytest
-from harness import ANY_PORTS, BUILD, Server, error_of, run, run_json, wait_for
+from harness import Server, error_of, run, run_json
 from scripted_server import ENDLESS, FLAGS, NOT_FINITE, SMALL_STEPS, paused_workers
 from triton_calls import grpc_client
 from web import begin, complete, fetch, metrics, openai_client
+
+from tools.paths import BUILD
+from tools.process import wait_for
+from tools.server import ANY_PORTS
 
 GATEWAY_GAUGES = ("vllm:num_requests_waiting", "vllm:num_requests_running", "vllm:kv_cache_usage_perc")
 

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
-from harness import Server, join_replies, pb, run, run_json, wait_for
+from harness import Server, run, run_json
 from scripted_server import (
     CONTEXT,
     FLAGS,
@@ -23,7 +23,9 @@ from scripted_server import (
 )
 from tokenizers import Tokenizer
 
+from tools.grpc_client import join_replies, pb
 from tools.models.recipes import BEGIN_ID
+from tools.process import wait_for
 
 
 @pytest.mark.parametrize("text", ["", "the tide\0 rises 😊<|end|>", "sea " * 50000], ids=len)

@@ -4,7 +4,8 @@ import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection_pb2
-from harness import BUILD
+
+from tools.paths import BUILD
 
 
 def declarations(file):

@@ -9,7 +9,7 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from harness import BUILD, PATIENCE_S, Server, connect, free_port, pb, pb_grpc, run, wait_for
+from harness import Server, free_port, run
 from scripted_server import (
     FLAGS,
     SMALL_STEPS,
@@ -23,6 +23,10 @@ from scripted_server import (
     wait_for_requests,
     watch_health,
 )
+
+from tools.grpc_client import connect, pb, pb_grpc
+from tools.paths import BUILD
+from tools.process import PATIENCE_S, wait_for
 
 
 def test_a_loading_server_answers_probes_and_refuses_work(folder: Path, tmp_path: Path, serve: Any) -> None:

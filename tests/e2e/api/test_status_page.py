@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import PATIENCE_S, ROOT, Server
+from harness import Server
 from playwright.sync_api import Page, expect, sync_playwright
 from scripted_model import make_scripted_model
 from scripted_server import NOT_FINITE, paused_workers, wait_for_requests
 from web import fetch
 
 from tools.models.recipes import END_ID, TOKENIZER_VOCAB
+from tools.paths import ROOT
+from tools.process import PATIENCE_S
 
 pytestmark = pytest.mark.unsanitized
 

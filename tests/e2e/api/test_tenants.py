@@ -9,12 +9,14 @@ from typing import Any
 import grpc
 import openai
 import pytest
-from harness import PATIENCE_S, Server, join_replies, pb, pb_grpc, wait_for
+from harness import Server
 from scripted_server import FLAGS, SMALL_STEPS, paused_workers
 from triton_calls import as_vllm, grpc_client, http_client, over_grpc, over_http, stream_infer, tensors
 from web import begin, fetch, metrics, openai_client, read_answer
 
 from tools.certificates import tls_flags
+from tools.grpc_client import join_replies, pb, pb_grpc
+from tools.process import PATIENCE_S, wait_for
 
 SECRET = "The combination of the safe is 31 41 59, and the key is under the mat. x"
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import grpc
 import pytest
-from harness import PATIENCE_S, Process, Server, join_replies, pb, pb_grpc, wait_for
+from harness import Process, Server
 from scripted_model import RECIPE
 from scripted_server import (
     CONTEXT,
@@ -31,6 +31,9 @@ from scripted_server import (
     paused_workers,
     wait_for_requests,
 )
+
+from tools.grpc_client import join_replies, pb, pb_grpc
+from tools.process import PATIENCE_S, wait_for
 
 # Bad requests
 

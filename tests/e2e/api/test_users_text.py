@@ -6,12 +6,15 @@ import pty
 import subprocess
 
 import pytest
-from harness import PATIENCE_S, PLIMSOLL, Server, pb
+from harness import Server
 from scripted_model import make_scripted_model
 from tokenizers import Tokenizer
 from web import fetch, openai_client
 
+from tools.grpc_client import pb
 from tools.models.recipes import BEGIN_ID, END, END_ID, TOKENIZER_VOCAB, TURN
+from tools.paths import PLIMSOLL
+from tools.process import PATIENCE_S
 
 THINK, THINK_ID, TURN_ID = "<think>", TOKENIZER_VOCAB, BEGIN_ID + 1
 # The prompt ends with the last message, and the model says what its last token was: a marker or text.

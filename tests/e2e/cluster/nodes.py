@@ -9,7 +9,9 @@ import urllib.request
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from harness import PATIENCE_S, Process, Server, emulated_gpu, wait_for
+from harness import Process, Server, emulated_gpu
+
+from tools.process import PATIENCE_S, wait_for
 
 SECRET = "a secret of the tests' own"
 SMALL = ("--max-model-len", 512, "--max-num-seqs", 4, "--max-num-batched-tokens", 16)

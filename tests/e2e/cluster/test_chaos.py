@@ -10,8 +10,11 @@ import time
 
 import grpc
 import pytest
-from harness import Server, connect, free_port, pb, pb_grpc, wait_for
+from harness import Server, free_port
 from nodes import QUESTION, SMALL, answer_of, first_host, further_host
+
+from tools.grpc_client import connect, pb, pb_grpc
+from tools.process import wait_for
 
 STRICT = ("--step-timeout", 1, "--startup-timeout", 2, "--drain-timeout", 1, "--host-timeout", 2)
 REQUEST = {**QUESTION, "max_tokens": 24, "ignore_eos": True}

@@ -15,8 +15,10 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE_S, error_of, free_port, output_of, tool, wait_for
+from harness import error_of, free_port, output_of, tool
 from nodes import SECRET, answer_of, first_host, further_host
+
+from tools.process import PATIENCE_S, wait_for
 
 PROTOCOL = "plimsoll-hosts"
 FAREWELL, OFFER = 0xFFFFFFFF, 1

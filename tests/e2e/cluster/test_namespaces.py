@@ -14,7 +14,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import pb_grpc, wait_for
 from nodes import (
     answer_of,
     answer_of_one_host,
@@ -25,6 +24,9 @@ from nodes import (
     open_call,
     wait_until_ready_again,
 )
+
+from tools.grpc_client import pb_grpc
+from tools.process import wait_for
 
 FIRST, FURTHER = (f"plimsoll-{os.getpid()}-{name}" for name in "ab")
 ADDRESS, PORT, GRPC_PORT = "10.0.0.1", 29501, 8001

@@ -12,18 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 from gate import Gate
-from harness import (
-    PATIENCE_S,
-    Server,
-    emulated_gpu,
-    error_of,
-    free_port,
-    join_replies,
-    pb,
-    pb_grpc,
-    slow,
-    wait_for,
-)
+from harness import Server, emulated_gpu, error_of, free_port, slow
 from nodes import (
     SMALL,
     answer_of,
@@ -37,6 +26,9 @@ from nodes import (
     wait_until_ready_again,
 )
 from web import fetch, openai_client
+
+from tools.grpc_client import join_replies, pb, pb_grpc
+from tools.process import PATIENCE_S, wait_for
 
 LONG = {"max_tokens": 400, "n": 3, "seed": 7, "temperature": 1.0}
 

@@ -7,8 +7,10 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import Server, emulated_gpu, error_of, free_port, run, slow, wait_for
+from harness import Server, emulated_gpu, error_of, free_port, run, slow
 from nodes import SMALL, answer_of, first_host, further_host, kill_rank, wait_until_ready_again
+
+from tools.process import wait_for
 
 USUAL = {"PLIMSOLL_STOPPED_TIMEOUT": None}
 NOTICED = r"restart 1 of 3: .*rank 1: its worker \(process \d+\) has been stopped .* for 3 s"

@@ -7,7 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, error_of, output_of, run, tool
+from harness import error_of, output_of, run, tool
+
+from tools.paths import BUILD, ROOT
 
 MIB = 1 << 20
 COPY_LIMIT_MIB = 60  # of the sources and a bundle together

@@ -11,8 +11,11 @@ import grpc
 import pytest
 import yaml
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from harness import PATIENCE_S, ROOT, Process, Server, emulated_gpu, free_port, output_of, run, tool, wait_for
+from harness import Process, Server, emulated_gpu, free_port, output_of, run, tool
 from web import fetch
+
+from tools.paths import ROOT
+from tools.process import PATIENCE_S, wait_for
 
 CHART = ROOT / "deploy" / "helm" / "plimsoll"
 SECRET = {"api-key": "the-key", "join-secret": "a secret of the tests' own"}

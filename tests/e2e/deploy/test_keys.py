@@ -10,8 +10,11 @@ import stat
 import subprocess
 
 import pytest
-from harness import PLIMSOLL, ROOT, Process, Server, error_of, output_of, run, tool, wait_for
+from harness import Process, Server, error_of, output_of, run, tool
 from web import fetch
+
+from tools.paths import PLIMSOLL, ROOT
+from tools.process import wait_for
 
 DEPLOY = ROOT / "deploy"
 APART = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]

@@ -4,8 +4,10 @@ import json
 import re
 
 import yaml
-from harness import ROOT, output_of, tool
+from harness import output_of, tool
 from web import metrics
+
+from tools.paths import ROOT
 
 ALERTS = ROOT / "deploy" / "monitoring" / "alerts.yaml"
 DASHBOARD = ALERTS.with_name("dashboard.json")

@@ -8,7 +8,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import ROOT, Server, output_of, run, tool
+from harness import Server, output_of, run, tool
+
+from tools.paths import ROOT
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,11 @@ import socket
 import subprocess
 
 import pytest
-from harness import BUILD, PATIENCE_S, PLIMSOLL, ROOT, Process, output_of, run, tool
+from harness import Process, output_of, run, tool
 from web import fetch
+
+from tools.paths import BUILD, PLIMSOLL, ROOT
+from tools.process import PATIENCE_S
 
 DEPLOY = ROOT / "deploy"
 SHARE = BUILD / "share"

@@ -8,7 +8,10 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import PLIMSOLL, ROOT, emulated_gpu, output_of, wait_for
+from harness import emulated_gpu, output_of
+
+from tools.paths import PLIMSOLL, ROOT
+from tools.process import wait_for
 
 pytestmark = pytest.mark.slow
 

@@ -9,13 +9,15 @@ import gguf
 import numpy as np
 import pytest
 import tokenizers
-from harness import ROOT, Server, error_of, pb, run, run_json
+from harness import Server, error_of, run, run_json
 from packing import noise
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer, sentencepiece_model_pb2
 from twins import EXACT, assert_close_on_gpu, assert_same_on_cpu, distance, logprobs
 
+from tools.grpc_client import pb
 from tools.models.make_gguf import Type, make_gguf, to_type
 from tools.models.recipes import PRESETS
+from tools.paths import ROOT
 
 RECIPE = replace(
     PRESETS["tiny-llama"], layers=1, hidden=256, heads=8, kv_heads=4, head_size=32, mlp_width=512

@@ -10,7 +10,10 @@ import grpc
 import numpy as np
 import pytest
 from gguf_cases import Case, Kind, token_keys
-from harness import ROOT, Server, error_of, pb, run, run_json
+from harness import Server, error_of, run, run_json
+
+from tools.grpc_client import pb
+from tools.paths import ROOT
 
 THEIRS = json.loads(cases.LLAMA_CPP_VALUES.read_text())
 # llama.cpp looks GELU up in a table of float16, which moves these logprobs by up to 0.006 in 62 layers.

@@ -3,10 +3,11 @@
 import gguf
 import numpy as np
 import pytest
-from harness import BUILD, emulated_gpu, error_of, run, run_json
+from harness import emulated_gpu, error_of, run, run_json
 from twins import EXACT, GPU_NATS, assert_same_on_cpu, distance, logprobs, save
 
 from tools.models.make_gguf import Type, read_weights
+from tools.paths import BUILD
 
 UP = "model.layers.1.mlp.up_proj.weight"
 SMALL_RING = ("--staging", "128KiB")

@@ -11,7 +11,7 @@ from sentencepiece import sentencepiece_model_pb2
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
 from tokenizers import pre_tokenizers as pre
 
-VALUES = Path(__file__).parents[2] / "reference/values/tokenizer-folders.json"
+VALUES = Path(__file__).with_name("values") / "tokenizer-folders.json"
 END = "<|endoftext|>"
 TEXTS = [
     "the fox\0",
