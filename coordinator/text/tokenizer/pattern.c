@@ -1,3 +1,8 @@
+/* pattern.c: translates Oniguruma's syntax into PCRE2's, and runs the result.
+ * Oniguruma itself would need no translation, but it has no JIT. With version 6.9.8, the whole encoding of
+ * prose and code took 1.6 to 1.9 times as long under the patterns of GPT-2, Llama 3 and Tekken, and that of
+ * CJK 1.4 to 1.8 times. Its backtracking stack also took 35 bytes for each byte of a long word, which the
+ * plan would have to count for every prompt. */
 #include "coordinator/text/tokenizer/pattern.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -13,19 +18,19 @@
 /* PCRE2's own \s also takes U+180E, which has not been a space since Unicode 6.3. */
 #define WHITE_SPACE "\\t-\\r\\x{85}\\p{Z}"
 
-/* A sound pattern backs out of a long run a few times. One that does so without end is stopped. */
+/* The limit on backtracking in one match. A good pattern passes over a long run only a few times. */
 #define BASE_STEPS 100000
 #define STEPS_PER_BYTE 32
 
 struct pl_pattern {
     pcre2_code *code;
-    bool uses_categories;
+    bool uses_properties;
 };
 
 typedef struct {
     const char *at; /* in a source that ends in NUL */
     bool in_class;
-    bool uses_categories;
+    bool uses_properties;
     pl_buffer out;
 } translation;
 
@@ -41,13 +46,30 @@ static bool rewrite(translation *t, size_t count, const char *text) {
     return true;
 }
 
-/* Only general categories, such as \p{L} and \p{Lu}: the two disagree on what belongs to a script. */
+/* A bare script's name means the Script property in Oniguruma, but Script_Extensions in PCRE2, which adds
+ * shared characters such as CJK punctuation. */
+static bool translate_script(translation *t, size_t size, const pl_unicode_script *script) {
+    bool negated = t->at[1] == 'P';
+    if (!t->in_class)
+        pl_buffer_printf(&t->out, "[%s\\p{sc=%s}%s]", negated ? "^" : "", script->name, script->borrowed);
+    else if (negated && *script->borrowed)
+        return false; /* a class cannot take characters away */
+    else
+        pl_buffer_printf(&t->out, "%s\\%c{sc=%s}", script->borrowed, t->at[1], script->name);
+    t->at += size;
+    return true;
+}
+
+/* Takes general categories, such as \p{L} and \p{Lu}, and scripts, such as \p{Han}. */
 static bool translate_property(translation *t) {
-    size_t size = strcspn(t->at, "}");
-    if (t->at[2] != '{' || t->at[size] != '}' || size > strlen("\\p{Lu") || !strchr("LMNPSZC", t->at[3]))
-        return false;
-    t->uses_categories = true;
-    return copy(t, size + 1);
+    const char *end = t->at[2] == '{' ? strchr(t->at, '}') : NULL;
+    if (!end) return false;
+    size_t size = (size_t)(end + 1 - t->at);
+    pl_slice name = {t->at + strlen("\\p{"), size - strlen("\\p{}")};
+    t->uses_properties = true;
+    const pl_unicode_script *script = pl_unicode_script_named(name);
+    if (script) return translate_script(t, size, script);
+    return name.size <= strlen("Lu") && strchr("LMNPSZC", name.data[0]) && copy(t, size);
 }
 
 static bool translate_escape(translation *t) {
@@ -59,9 +81,9 @@ static bool translate_escape(translation *t) {
     case 'p':
     case 'P': return translate_property(t);
     case 'd':
-    case 'D': t->uses_categories = true; return copy(t, 2);
+    case 'D': t->uses_properties = true; return copy(t, 2);
     case 'x':
-        return t->at[2] == '{' ? copy(t, 3) : t->at[2] < '8' && copy(t, 2); /* \x80 is a raw byte there */
+        return t->at[2] == '{' ? copy(t, 3) : t->at[2] < '8' && copy(t, 2); /* to Oniguruma, \x80 is a byte */
     case 'u':
         if (strspn(t->at + 2, "0123456789abcdefABCDEF") < 4) return false;
         return rewrite(t, 2, "\\x{") && copy(t, 4) && rewrite(t, 0, "}");
@@ -70,7 +92,7 @@ static bool translate_escape(translation *t) {
 }
 
 /* In Oniguruma {,n} counts from 0, {n,m}+ is not possessive and {n}? is not lazy. */
-static bool translate_count(translation *t) {
+static bool translate_quantifier(translation *t) {
     size_t size = 1 + strspn(t->at + 1, "0123456789,");
     if (t->at[size] != '}') return copy(t, 1);
     bool exact = !memchr(t->at, ',', size);
@@ -78,7 +100,7 @@ static bool translate_count(translation *t) {
     return t->at[1] != ',' && after != '+' && !(exact && after == '?') && copy(t, size + 1);
 }
 
-static bool translate_group(translation *t) {
+static bool translate_parenthesis(translation *t) {
     static const char *const shared[] = {"(?:", "(?i:", "(?=", "(?!", "(?<=", "(?<!", "(?>"};
     if (t->at[1] != '?' && t->at[1] != '*') return copy(t, 1);
     for (size_t i = 0; i < PL_COUNT(shared); i++)
@@ -86,7 +108,7 @@ static bool translate_group(translation *t) {
     return false;
 }
 
-/* Translates one item, or returns false with `at` on it. */
+/* Translates one item, or returns false and leaves `at` pointing to it. */
 static bool translate_item(translation *t) {
     if (*t->at == '\\') return translate_escape(t);
     if (t->in_class) {
@@ -94,8 +116,8 @@ static bool translate_item(translation *t) {
         t->in_class = *t->at != ']';
         return copy(t, 1);
     }
-    if (*t->at == '{') return translate_count(t);
-    if (*t->at == '(') return translate_group(t);
+    if (*t->at == '{') return translate_quantifier(t);
+    if (*t->at == '(') return translate_parenthesis(t);
     if (*t->at != '[') return copy(t, 1);
     t->in_class = true;
     size_t size = t->at[1] == '^' ? 2 : 1;
@@ -137,7 +159,7 @@ pl_pattern *pl_pattern_compile(pl_slice source, bool literal, pl_status *st) {
     bool ok = literal ? compile(p, source, PCRE2_LITERAL, st)
                       : translate(&t, source, st) &&
                             compile(p, pl_slice_of_buffer(&t.out), PCRE2_UCP | PCRE2_MULTILINE, st);
-    p->uses_categories = t.uses_categories;
+    p->uses_properties = t.uses_properties;
     pl_buffer_free(&t.out);
     if (ok) return p;
     pl_pattern_free(p);
@@ -151,8 +173,8 @@ void pl_pattern_free(pl_pattern *p) {
 }
 
 /* Searches a copy if the text has characters that PCRE2 may be too old to know. Offsets do not change. */
-static bool use_stand_ins(pl_search *s, pl_slice text) {
-    pl_buffer_truncate(&s->copy, 0);
+static bool use_stand_ins(pl_matcher *m, pl_slice text) {
+    pl_buffer_truncate(&m->copy, 0);
     for (size_t at = 0; at < text.size;) {
         if ((uint8_t)text.data[at] < 0xE0) {
             at++;
@@ -162,32 +184,32 @@ static bool use_stand_ins(pl_search *s, pl_slice text) {
         int32_t code = pl_utf8_next(text, &at);
         int32_t stand_in = pl_unicode_stand_in(code);
         if (stand_in == code) continue;
-        if (s->copy.size == 0) pl_buffer_append_slice(&s->copy, text);
-        if (s->copy.failed) return false;
-        pl_utf8_encode(stand_in, s->copy.data + start);
-        s->subject = pl_slice_of_buffer(&s->copy);
+        if (m->copy.size == 0) pl_buffer_append_slice(&m->copy, text);
+        if (m->copy.failed) return false;
+        pl_utf8_encode(stand_in, m->copy.data + start);
+        m->subject = pl_slice_of_buffer(&m->copy);
     }
     return true;
 }
 
-bool pl_search_start(pl_search *s, const pl_pattern *p, pl_slice text, pl_status *st) {
-    s->pattern = p;
-    s->subject = text;
-    s->at = 0;
-    if (!s->match) s->match = pcre2_match_data_create(1, NULL);
-    if (!s->limits) s->limits = pcre2_match_context_create(NULL);
-    if (!s->match || !s->limits || (p->uses_categories && !use_stand_ins(s, text))) return pl_fail_memory(st);
-    pcre2_set_match_limit(s->limits, (uint32_t)PL_MIN(BASE_STEPS + STEPS_PER_BYTE * text.size, UINT32_MAX));
+bool pl_matcher_start(pl_matcher *m, const pl_pattern *p, pl_slice text, pl_status *st) {
+    m->pattern = p;
+    m->subject = text;
+    m->at = 0;
+    if (!m->match) m->match = pcre2_match_data_create(1, NULL);
+    if (!m->limits) m->limits = pcre2_match_context_create(NULL);
+    if (!m->match || !m->limits || (p->uses_properties && !use_stand_ins(m, text))) return pl_fail_memory(st);
+    pcre2_set_match_limit(m->limits, (uint32_t)PL_MIN(BASE_STEPS + STEPS_PER_BYTE * text.size, UINT32_MAX));
     return true;
 }
 
-bool pl_search_next(pl_search *s, size_t *start, size_t *end, pl_status *st) {
-    *start = *end = s->subject.size;
-    if (s->at == s->subject.size) return true;
-    int result = pcre2_match(s->pattern->code, (PCRE2_SPTR)s->subject.data, s->subject.size, s->at,
-                             PCRE2_NO_UTF_CHECK, s->match, s->limits);
+bool pl_matcher_next(pl_matcher *m, size_t *start, size_t *end, pl_status *st) {
+    *start = *end = m->subject.size;
+    if (m->at == m->subject.size) return true;
+    int result = pcre2_match(m->pattern->code, (PCRE2_SPTR)m->subject.data, m->subject.size, m->at,
+                             PCRE2_NO_UTF_CHECK, m->match, m->limits);
     if (result >= 0) {
-        const size_t *offsets = pcre2_get_ovector_pointer(s->match);
+        const size_t *offsets = pcre2_get_ovector_pointer(m->match);
         *start = offsets[0];
         *end = offsets[1];
     } else if (result != PCRE2_ERROR_NOMATCH) {
@@ -195,15 +217,15 @@ bool pl_search_next(pl_search *s, size_t *start, size_t *end, pl_status *st) {
         pcre2_get_error_message(result, message, sizeof message);
         return pl_fail(
             st, PL_INVALID,
-            "the tokenizer's pattern cannot split the text at byte %zu (%s); break up the run there", s->at,
+            "the tokenizer's pattern cannot split the text at byte %zu (%s); break up the run there", m->at,
             (const char *)message);
     }
-    s->at = *end;
+    m->at = *end;
     return true;
 }
 
-void pl_search_free(pl_search *s) {
-    pcre2_match_data_free(s->match);
-    pcre2_match_context_free(s->limits);
-    pl_buffer_free(&s->copy);
+void pl_matcher_free(pl_matcher *m) {
+    pcre2_match_data_free(m->match);
+    pcre2_match_context_free(m->limits);
+    pl_buffer_free(&m->copy);
 }

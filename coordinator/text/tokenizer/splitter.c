@@ -117,11 +117,11 @@ static bool add_part(cutting *c, size_t end, bool matched, pl_status *st) {
 }
 
 static bool cut(cutting *c, pl_status *st) {
-    pl_search *search = &c->run->searches[c->index];
-    if (!pl_search_start(search, c->run->splitter->steps[c->index].pattern, c->text, st)) return false;
+    pl_matcher *matcher = &c->run->matchers[c->index];
+    if (!pl_matcher_start(matcher, c->run->splitter->steps[c->index].pattern, c->text, st)) return false;
     while (c->end < c->text.size) {
         size_t start, end;
-        if (!pl_search_next(search, &start, &end, st) || !add_part(c, start, false, st) ||
+        if (!pl_matcher_next(matcher, &start, &end, st) || !add_part(c, start, false, st) ||
             !add_part(c, end, true, st))
             return false;
     }
@@ -155,6 +155,6 @@ bool pl_split(pl_splitting *run, pl_slice text, bool first, pl_status *st) {
 void pl_splitting_free(pl_splitting *run) {
     for (size_t i = 0; i < run->splitter->count; i++) {
         pl_buffer_free(&run->marked[i]);
-        pl_search_free(&run->searches[i]);
+        pl_matcher_free(&run->matchers[i]);
     }
 }

@@ -43,7 +43,7 @@ typedef struct {
     bool (*take_word)(void *context, pl_slice word, pl_status *st);
     void *context;
     pl_buffer marked[PL_MAX_SPLITTER_STEPS];
-    pl_search searches[PL_MAX_SPLITTER_STEPS];
+    pl_matcher matchers[PL_MAX_SPLITTER_STEPS];
 } pl_splitting;
 
 /* `first`: nothing, not even an added token, comes before this text. */

@@ -5,9 +5,16 @@
 
 #include "common/base/slice.h"
 
-/* For a character that Unicode 15 or 16 added, an older one of the same category and size in UTF-8. Any other
- * character stands for itself. */
+/* For a character that Unicode 15 or 16 added, returns an older one with the same category and size in UTF-8,
+ * and in the same class below. Nearly any other character stands for itself. */
 int32_t pl_unicode_stand_in(int32_t code);
+
+/* A script whose characters are told apart exactly, in a text with stand-ins. */
+typedef struct {
+    const char *name;
+    const char *borrowed; /* the stand-ins that its class must add, in PCRE2's syntax */
+} pl_unicode_script;
+const pl_unicode_script *pl_unicode_script_named(pl_slice name); /* NULL for any other script */
 
 bool pl_unicode_is_space(int32_t code); /* the White_Space property */
 bool pl_unicode_is_word(int32_t code);  /* what \w matches */

@@ -171,6 +171,39 @@ def split(pattern):
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
+SCRIPTS = """
+Arabic Armenian Bengali Bopomofo Cyrillic Devanagari Ethiopic Georgian Greek Gujarati Gurmukhi Han Hangul Hebrew
+Hiragana Kannada Katakana Khmer Lao Latin Malayalam Mongolian Myanmar Oriya Sinhala Tamil Telugu Thai Tibetan
+"""
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "|".join(rf"\p{{{script}}}+" for script in SCRIPTS.split()),
+        r"[\p{Han}\p{Arabic}0-9]+|[^\p{Cyrillic}\P{L}\p{Han}]+|[^\P{Katakana}]+",
+        r"\P{Han}+",
+        r"\P{Myanmar}+",
+    ],
+    ids=["each", "in classes", "negated", "negated with a borrowed stand-in"],
+)
+def test_scripts_are_the_librarys(probe, load, pattern):
+    """Tries every character of the first two planes, and the ends of Han's later blocks. A space shows each cut."""
+
+    def change(spec):
+        steps = spec["pre_tokenizer"]["pretokenizers"]
+        steps[0], steps[1]["add_prefix_space"] = split(pattern), True
+
+    han = [
+        *range(0x2B730, 0x2B750),
+        *range(0x2EBD0, 0x2EE70),
+        *range(0x31340, 0x31360),
+        *range(0x323A0, 0x323C0),
+    ]
+    text = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x20010), *han]))
+    assert_same_ids(probe, load("llama3", change), text)
+
+
 @pytest.mark.parametrize(
     ("section", "value", "cause"),
     [
@@ -184,7 +217,9 @@ def split(pattern):
             "Replace.*not supported",
         ),
         ("pre_tokenizer", {"type": "Whitespace"}, '"Whitespace" is not supported'),
-        ("pre_tokenizer", split(r"\p{Han}+"), "Han.*not supported"),
+        ("pre_tokenizer", split(r"\p{Miao}+"), "Miao.*not supported"),
+        ("pre_tokenizer", split(r"[\P{Cyrillic}a]+"), "Cyrillic.*not supported"),
+        ("pre_tokenizer", split(r"[\p{L}&&[^\p{Han}]]+"), "&&.*not supported"),
         ("pre_tokenizer", split("a*"), "empty string is not supported"),
         ("pre_tokenizer", split("(a"), "parenthesis"),
         ("post_processor", {"type": "Novel"}, '"Novel" is not supported'),
