@@ -1,8 +1,8 @@
 #include "coordinator/text/dialect.h"
 
 #include "common/base/size.h"
-#include "coordinator/text/tokenizer/pieces.h"
 #include "coordinator/text/tokenizer/pipeline.h"
+#include "coordinator/text/tokenizer/sentencepiece.h"
 
 #define APART "\xEF\xB7\x90"
 #define SOP "\xEF\xB7\x91"
@@ -75,7 +75,7 @@ static bool add_chatglm_tokens(pl_tokenizer *t, int32_t count, pl_status *st) {
 
 /* Its configuration lists `sop` as an added token, which must never be found in a text. */
 static pl_tokenizer *load_bare_pieces(const char *folder, pl_status *st) {
-    json_t *vocabulary = pl_pieces_read(pl_folder_file(folder, "tokenizer.model").text, st);
+    json_t *vocabulary = pl_sentencepiece_read(pl_folder_file(folder, "tokenizer.model").text, st);
     pl_tokenizer *t = vocabulary ? pl_tokenizer_from_json(vocabulary, NULL, st) : NULL;
     json_decref(vocabulary);
     return t;

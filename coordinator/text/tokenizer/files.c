@@ -5,6 +5,7 @@
 #include "common/base/size.h"
 #include "coordinator/text/tokenizer/pieces.h"
 #include "coordinator/text/tokenizer/pipeline.h"
+#include "coordinator/text/tokenizer/sentencepiece.h"
 #include "coordinator/text/tokenizer/settings.h"
 
 static bool explain_absence(const pl_tokenizer_settings *s, const char *folder, pl_status *st) {
@@ -59,7 +60,7 @@ static bool rename_pieces(json_t *pieces, const json_t *added) {
 }
 
 static json_t *read_pieces(const pl_tokenizer_settings *s, const char *path, pl_status *st) {
-    json_t *vocabulary = pl_pieces_read(path, st);
+    json_t *vocabulary = pl_sentencepiece_read(path, st);
     bool ok =
         vocabulary && (rename_pieces(json_object_get(vocabulary, "pieces"), s->added) || pl_fail_memory(st));
     json_t *root = ok ? pl_pieces_as_tokenizer(vocabulary, st) : NULL;

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-enum { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE };
 #define LONGEST_PIECE 512
 
 typedef struct {
@@ -13,7 +12,7 @@ typedef struct {
 } builder;
 
 static json_int_t type_of(const builder *b, size_t id) {
-    return b->types ? json_integer_value(json_array_get(b->types, id)) : NORMAL;
+    return b->types ? json_integer_value(json_array_get(b->types, id)) : PL_PIECE_NORMAL;
 }
 
 static bool add_to_vocab(builder *b, pl_slice text, json_int_t id) {
@@ -38,11 +37,13 @@ static bool add_pieces(builder *b) {
         pl_slice text = pl_slice_of_json(piece);
         json_int_t type = type_of(b, id);
         if (text.size == 0 || json_object_getn(b->vocab, text.data, text.size)) continue;
-        if (type == UNKNOWN && !b->unknown) b->unknown = piece;
-        b->has_bytes |= type == BYTE || pl_slice_is(text, "<0x00>"); /* a GGUF file may have no types */
-        bool whole = !b->lists_added && type >= UNKNOWN && type <= USER_DEFINED;
+        if (type == PL_PIECE_UNKNOWN && !b->unknown) b->unknown = piece;
+        b->has_bytes |=
+            type == PL_PIECE_BYTE || pl_slice_is(text, "<0x00>"); /* a GGUF file may have no types */
+        bool whole = !b->lists_added &&
+                     (type == PL_PIECE_UNKNOWN || type == PL_PIECE_CONTROL || type == PL_PIECE_USER_DEFINED);
         if (!add_to_vocab(b, text, (json_int_t)id) ||
-            (whole && !add_whole_piece(b, piece, type != USER_DEFINED)))
+            (whole && !add_whole_piece(b, piece, type != PL_PIECE_USER_DEFINED)))
             return false;
     }
     return true;
@@ -64,8 +65,8 @@ static json_t *merges_from_scores(const builder *b) {
     pl_buffer list = {0};
     for (uint32_t id = 0; id < json_array_size(b->pieces); id++) {
         pl_slice text = pl_slice_of_json(json_array_get(b->pieces, id));
-        for (uint32_t cut = 1; cut < text.size && text.size <= LONGEST_PIECE && type_of(b, id) == NORMAL;
-             cut++)
+        for (uint32_t cut = 1;
+             cut < text.size && text.size <= LONGEST_PIECE && type_of(b, id) == PL_PIECE_NORMAL; cut++)
             if (json_object_getn(b->vocab, text.data, cut) &&
                 json_object_getn(b->vocab, text.data + cut, text.size - cut))
                 pl_buffer_append(&list, &(split){json_number_value(json_array_get(b->scores, id)), id, cut},

@@ -11,9 +11,15 @@
 
 #include "coordinator/text/tokenizer/fields.h"
 
-/* sentencepiece.c: reads tokenizer.model. */
-json_t *pl_pieces_read(const char *path, pl_status *st);
-json_t *pl_pieces_read_special(const char *path, pl_status *st); /* only its "bos_token" and the like */
+/* The items of "types". SentencePiece's files and GGUF have the same numbers. */
+typedef enum {
+    PL_PIECE_NORMAL = 1,
+    PL_PIECE_UNKNOWN = 2,
+    PL_PIECE_CONTROL = 3,
+    PL_PIECE_USER_DEFINED = 4,
+    PL_PIECE_UNUSED = 5,
+    PL_PIECE_BYTE = 6,
+} pl_piece_type;
 
 json_t *pl_pieces_as_tokenizer(const json_t *vocabulary, pl_status *st);
 

@@ -1,158 +1,158 @@
-/* sentencepiece.c: tokenizer.model is a protocol buffer, of which few fields matter here. The numbers are
- * those of sentencepiece_model.proto. */
+#include "coordinator/text/tokenizer/sentencepiece.h"
+
 #include <math.h>
+#include <stdlib.h>
 
 #include "common/base/size.h"
 #include "common/base/utf8.h"
-#include "common/tensor/dtype.h"
 #include "coordinator/text/tokenizer/pieces.h"
+#include "coordinator/text/tokenizer/sentencepiece_outline.pb-c.h"
+#include "coordinator/util/small_file.h"
 
 #define MAX_FILE_BYTES (64 * PL_MIB)
-
-enum { VARINT = 0, FIXED64 = 1, BYTES = 2, FIXED32 = 5 };
-enum { PIECE = 1, TRAINER = 2, NORMALIZER = 3, DENORMALIZER = 5 };
-enum { UNIGRAM_MODEL = 1, BPE_MODEL = 2, NORMAL_PIECE = 1, UNUSED_PIECE = 5 };
+/* protobuf-c takes about a hundred bytes for a field of two, so the file's size is no bound on its memory. A
+ * vocabulary of 262,144 pieces, as Gemma 3 has, takes under half of this. */
+#define MAX_UNPACKED_BYTES (128 * PL_MIB)
+#define MALLOC_OVERHEAD_BYTES 32
 
 typedef struct {
-    uint64_t number, value;
-    pl_slice bytes;
-} field;
+    size_t taken_bytes; /* what is freed is not given back */
+    bool out_of_memory;
+} budget;
 
-static bool take_varint(pl_slice *rest, uint64_t *value) {
-    *value = 0;
-    for (size_t i = 0; i < rest->size && i < 10; i++) {
-        *value |= (uint64_t)(rest->data[i] & 0x7F) << 7 * i;
-        if (rest->data[i] & 0x80) continue;
-        *rest = pl_slice_between(*rest, i + 1, rest->size);
-        return true;
-    }
-    return false;
+static void *allocate_within(void *context, size_t bytes) {
+    budget *b = context;
+    b->taken_bytes = pl_add(b->taken_bytes, pl_add(bytes, MALLOC_OVERHEAD_BYTES));
+    if (b->taken_bytes > MAX_UNPACKED_BYTES) return NULL;
+    void *block = malloc(bytes);
+    b->out_of_memory |= !block;
+    return block;
 }
 
-/* False at the end, and at damage, which leaves some of the message. */
-static bool take_field(pl_slice *message, field *f) {
-    pl_slice rest = *message;
-    uint64_t key = 0;
-    if (!take_varint(&rest, &key)) return false;
-    *f = (field){.number = key >> 3};
-    uint64_t kind = key & 7, size = kind == FIXED64 ? 8 : kind == FIXED32 ? 4 : 0;
-    bool known = kind == VARINT  ? take_varint(&rest, &f->value)
-                 : kind == BYTES ? take_varint(&rest, &size)
-                                 : size > 0;
-    if (!known || size > rest.size) return false;
-    f->bytes = pl_slice_between(rest, 0, size);
-    if (kind == FIXED32) memcpy(&f->value, rest.data, size);
-    *message = pl_slice_between(rest, size, rest.size);
-    return true;
+static void release(void *context, void *block) {
+    (void)context;
+    free(block);
 }
 
-static field find(pl_slice message, uint64_t number, uint64_t otherwise) {
-    field found = {number, otherwise, pl_slice_of("")};
-    for (field f; take_field(&message, &f);)
-        if (f.number == number) found = f;
-    return found;
-}
-
-static bool check_settings(pl_slice model, pl_status *st) {
-    pl_slice trainer = find(model, TRAINER, 0).bytes, normalizer = find(model, NORMALIZER, 0).bytes,
-             name = find(normalizer, 1, 0).bytes;
-    uint64_t kind = find(trainer, 3, UNIGRAM_MODEL).value;
-    if (kind != BPE_MODEL)
-        return pl_unsupported(st, "a SentencePiece model of the type %s",
-                              kind == UNIGRAM_MODEL ? "Unigram" : "word or char");
-    if (find(normalizer, 2, 0).bytes.size > 0 ||
-        find(find(model, DENORMALIZER, 0).bytes, 2, 0).bytes.size > 0)
-        return pl_unsupported(st, "SentencePiece's normalisation \"%.*s\"",
-                              (int)PL_MIN(pl_utf8_valid_size(name), 40U), name.data);
-    const char *option = find(normalizer, 4, true).value    ? "remove_extra_whitespaces"
-                         : !find(normalizer, 5, true).value ? "escape_whitespaces=false"
-                         : find(trainer, 24, false).value   ? "treat_whitespace_as_suffix"
-                                                            : NULL;
-    return !option || pl_unsupported(st, "SentencePiece's %s", option);
-}
-
-static bool add_piece(pl_slice piece, json_t *lists[3], pl_status *st) {
-    pl_slice text = find(piece, 1, 0).bytes;
-    float score = pl_f32_from_bits((uint32_t)find(piece, 2, 0).value);
-    uint64_t type = find(piece, 3, NORMAL_PIECE).value;
-    if (type == UNUSED_PIECE) return pl_unsupported(st, "a SentencePiece model with unused pieces");
-    if (pl_utf8_valid_size(text) < text.size || !isfinite(score))
-        return pl_damaged(st, "piece %zu is not text with a score", json_array_size(lists[0]));
-    pl_json_append(&lists[0], json_stringn_nocheck(text.data, text.size));
-    pl_json_append(&lists[1], json_real(score));
-    pl_json_append(&lists[2], json_integer((json_int_t)(type & 7)));
-    return true;
-}
-
-static json_t *bos_list(pl_slice model) {
-    int32_t id = (int32_t)find(find(model, TRAINER, 0).bytes, 41, 1).value;
-    return id < 0 ? json_array() : json_pack("[i]", id);
-}
-
-static json_t *parse(pl_slice model, pl_status *st) {
-    pl_slice rest = model;
-    for (field f; take_field(&rest, &f);) continue;
-    if (rest.size > 0 || find(model, PIECE, 0).bytes.size == 0) {
-        pl_fail(st, PL_INVALID, "%s",
-                pl_slice_starts_with(model, pl_slice_of("version "))
-                    ? "it is a Git LFS pointer; run `git lfs pull` in its folder"
-                    : "it is damaged, or is not SentencePiece's; download it again, or use a copy of the "
-                      "model that has tokenizer.json");
-        return NULL;
-    }
-    if (!check_settings(model, st)) return NULL;
-    json_t *lists[] = {json_array(), json_array(), json_array()};
-    rest = model;
-    for (field f; st->code == PL_OK && take_field(&rest, &f);)
-        if (f.number == PIECE) add_piece(f.bytes, lists, st);
-    json_t *vocabulary =
-        json_pack("{so so so sb so so}", "pieces", lists[0], "scores", lists[1], "types", lists[2],
-                  "adds_prefix", find(find(model, NORMALIZER, 0).bytes, 3, true).value != 0, "before",
-                  bos_list(model), "after", json_array());
-    if (st->code == PL_OK && (vocabulary || pl_fail_memory(st))) return vocabulary;
-    json_decref(vocabulary);
+/* The result is freed with protobuf-c's own allocator, which is malloc too. */
+static Sp__Model *unpack(pl_slice file, pl_status *st) {
+    budget b = {0};
+    ProtobufCAllocator allocator = {.alloc = allocate_within, .free = release, .allocator_data = &b};
+    Sp__Model *model = sp__model__unpack(&allocator, file.size, (const uint8_t *)file.data);
+    if (model && model->n_pieces > 0) return model;
+    sp__model__free_unpacked(model, NULL);
+    if (b.out_of_memory)
+        pl_fail_memory(st);
+    else if (b.taken_bytes > MAX_UNPACKED_BYTES)
+        pl_fail(st, PL_INVALID, "it would take over %s to read; check that it is the right file",
+                pl_size_text(MAX_UNPACKED_BYTES).text);
+    else if (pl_slice_starts_with(file, pl_slice_of("version ")))
+        pl_fail(st, PL_INVALID, "it is a Git LFS pointer; run `git lfs pull` in its folder");
+    else
+        pl_fail(
+            st, PL_INVALID,
+            "it is damaged, or is not SentencePiece's; download it again, or use a copy of the model that "
+            "has tokenizer.json");
     return NULL;
 }
 
-/* Each is named in the trainer's settings, and is absent if its id there is negative. */
-static json_t *parse_special(pl_slice model, pl_status *st) {
-    static const struct {
-        const char *name, *usual;
-        uint64_t id_field, text_field;
-    } specials[] = {{.name = "unk_token", .usual = "<unk>", .id_field = 40, .text_field = 45},
-                    {.name = "bos_token", .usual = "<s>", .id_field = 41, .text_field = 46},
-                    {.name = "eos_token", .usual = "</s>", .id_field = 42, .text_field = 47}};
-    pl_slice trainer = find(model, TRAINER, 0).bytes;
-    json_t *tokens = json_object();
-    bool ok = tokens || pl_fail_memory(st);
-    for (size_t i = 0; ok && i < PL_COUNT(specials); i++) {
-        if ((int32_t)find(trainer, specials[i].id_field, 0).value < 0) continue;
-        pl_slice text = find(trainer, specials[i].text_field, 0).bytes;
-        if (text.size == 0) text = pl_slice_of(specials[i].usual);
-        ok =
-            (pl_utf8_valid_size(text) == text.size ||
-             pl_damaged(st, "its %s is not text", specials[i].name)) &&
-            (json_object_set_new(tokens, specials[i].name, json_stringn_nocheck(text.data, text.size)) == 0 ||
-             pl_fail_memory(st));
+static pl_slice slice_of(ProtobufCBinaryData field) {
+    return field.len > 0 ? (pl_slice){(const char *)field.data, field.len} : pl_slice_of("");
+}
+
+static const Sp__Trainer *trainer_of(const Sp__Model *model) {
+    static const Sp__Trainer defaults = SP__TRAINER__INIT;
+    return model->trainer ? model->trainer : &defaults;
+}
+
+static const Sp__Normalizer *normalizer_of(const Sp__Model *model) {
+    static const Sp__Normalizer defaults = SP__NORMALIZER__INIT;
+    return model->normalizer ? model->normalizer : &defaults;
+}
+
+static bool check_settings(const Sp__Model *model, pl_status *st) {
+    const Sp__Trainer *trainer = trainer_of(model);
+    const Sp__Normalizer *normalizer = normalizer_of(model);
+    if (trainer->algorithm != SP__ALGORITHM__BPE)
+        return pl_unsupported(st, "a SentencePiece model of the type %s",
+                              trainer->algorithm == SP__ALGORITHM__UNIGRAM ? "Unigram" : "word or char");
+    if (normalizer->precompiled_charsmap.len > 0 ||
+        (model->denormalizer && model->denormalizer->precompiled_charsmap.len > 0)) {
+        pl_slice name = slice_of(normalizer->name);
+        return pl_unsupported(st, "SentencePiece's normalisation \"%.*s\"",
+                              (int)PL_MIN(pl_utf8_valid_size(name), 40U), name.data);
     }
-    if (ok) return tokens;
+    const char *option = normalizer->remove_extra_whitespaces  ? "remove_extra_whitespaces"
+                         : !normalizer->escape_whitespaces     ? "escape_whitespaces=false"
+                         : trainer->treat_whitespace_as_suffix ? "treat_whitespace_as_suffix"
+                                                               : NULL;
+    return !option || pl_unsupported(st, "SentencePiece's %s", option);
+}
+
+static bool check_pieces(const Sp__Model *model, pl_status *st) {
+    for (size_t id = 0; id < model->n_pieces; id++) {
+        const Sp__Piece *piece = model->pieces[id];
+        if (piece->type == PL_PIECE_UNUSED)
+            return pl_unsupported(st, "a SentencePiece model with unused pieces");
+        if (pl_utf8_valid_size(slice_of(piece->text)) < piece->text.len || !isfinite(piece->score))
+            return pl_damaged(st, "piece %zu is not text with a score", id);
+    }
+    return true;
+}
+
+static json_t *vocabulary_of(const Sp__Model *model, pl_status *st) {
+    if (!check_settings(model, st) || !check_pieces(model, st)) return NULL;
+    json_t *texts = json_array(), *scores = json_array(), *types = json_array();
+    for (size_t id = 0; id < model->n_pieces; id++) {
+        const Sp__Piece *piece = model->pieces[id];
+        pl_json_append(&texts, json_stringn_nocheck(slice_of(piece->text).data, piece->text.len));
+        pl_json_append(&scores, json_real(piece->score));
+        pl_json_append(&types, json_integer(piece->type));
+    }
+    int32_t bos = trainer_of(model)->bos_id;
+    json_t *vocabulary = json_pack("{so so so sb so s[]}", "pieces", texts, "scores", scores, "types", types,
+                                   "adds_prefix", normalizer_of(model)->add_dummy_prefix, "before",
+                                   bos < 0 ? json_array() : json_pack("[i]", bos), "after");
+    if (!vocabulary) pl_fail_memory(st);
+    return vocabulary;
+}
+
+static bool add_special_token(json_t *tokens, const char *name, int32_t id, ProtobufCBinaryData piece,
+                              const char *default_piece, pl_status *st) {
+    if (id < 0) return true;
+    pl_slice text = piece.len > 0 ? slice_of(piece) : pl_slice_of(default_piece);
+    if (pl_utf8_valid_size(text) < text.size) return pl_damaged(st, "its %s is not text", name);
+    return json_object_set_new(tokens, name, json_stringn_nocheck(text.data, text.size)) == 0 ||
+           pl_fail_memory(st);
+}
+
+static json_t *special_tokens_of(const Sp__Model *model, pl_status *st) {
+    const Sp__Trainer *t = trainer_of(model);
+    json_t *tokens = json_object();
+    if ((tokens || pl_fail_memory(st)) &&
+        add_special_token(tokens, "unk_token", t->unk_id, t->unk_piece, "<unk>", st) &&
+        add_special_token(tokens, "bos_token", t->bos_id, t->bos_piece, "<s>", st) &&
+        add_special_token(tokens, "eos_token", t->eos_id, t->eos_piece, "</s>", st))
+        return tokens;
     json_decref(tokens);
     return NULL;
 }
 
-static json_t *read_with(json_t *(*parser)(pl_slice, pl_status *), const char *path, pl_status *st) {
-    pl_buffer bytes = {0};
-    bool read = pl_file_read_bytes(path, MAX_FILE_BYTES, &bytes, st);
-    json_t *result = read ? parser(pl_slice_of_buffer(&bytes), st) : NULL;
+static json_t *read_as(json_t *(*convert)(const Sp__Model *, pl_status *), const char *path, pl_status *st) {
+    pl_buffer file = {0};
+    bool read = pl_file_read_bytes(path, MAX_FILE_BYTES, &file, st);
+    Sp__Model *model = read ? unpack(pl_slice_of_buffer(&file), st) : NULL;
+    pl_buffer_free(&file);
+    json_t *result = model ? convert(model, st) : NULL;
+    sp__model__free_unpacked(model, NULL);
     if (read && !result) pl_while(st, "reading %s", path);
-    pl_buffer_free(&bytes);
     return result;
 }
 
-json_t *pl_pieces_read(const char *path, pl_status *st) {
-    return read_with(parse, path, st);
+json_t *pl_sentencepiece_read(const char *path, pl_status *st) {
+    return read_as(vocabulary_of, path, st);
 }
 
-json_t *pl_pieces_read_special(const char *path, pl_status *st) {
-    return read_with(parse_special, path, st);
+json_t *pl_sentencepiece_special_tokens(const char *path, pl_status *st) {
+    return read_as(special_tokens_of, path, st);
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "common/base/size.h"
-#include "coordinator/text/tokenizer/pieces.h"
+#include "coordinator/text/tokenizer/sentencepiece.h"
 
 #define CONFIG_FILE "tokenizer_config.json"
 #define MAP_FILE "special_tokens_map.json"
@@ -226,7 +226,8 @@ static bool read_defaults(pl_tokenizer_settings *s, const char *folder, pl_statu
         json_decref(content);
     }
     if (!ok || c != &pl_generic_class || s->format != PL_SENTENCEPIECE) return ok;
-    json_t *tokens = pl_pieces_read_special(pl_folder_file(folder, s->vocabulary_file).text, st), *content;
+    json_t *tokens = pl_sentencepiece_special_tokens(pl_folder_file(folder, s->vocabulary_file).text, st),
+           *content;
     const char *name;
     json_object_foreach(tokens, name, content) ok = ok && set_default(s, name, content, st);
     json_decref(tokens);

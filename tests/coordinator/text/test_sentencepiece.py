@@ -84,11 +84,40 @@ def test_the_configuration_adds_tokens_as_in_transformers(probe, load, legacy):
             '"nmt_nfkc" is not supported',
         ),
         (lambda model: setattr(model.pieces[300], "type", 5), "unused pieces"),
+        (lambda model: setattr(model.normalizer_spec, "escape_whitespaces", False), "escape_whitespaces"),
+        (lambda model: setattr(model.trainer_spec, "treat_whitespace_as_suffix", True), "as_suffix"),
+        (lambda model: setattr(model.denormalizer_spec, "precompiled_charsmap", b"x"), "normalisation"),
+        (lambda model: model.ClearField("trainer_spec"), "Unigram is not supported"),
+        (lambda model: model.ClearField("normalizer_spec"), "remove_extra_whitespaces"),
     ],
 )
 def test_what_cannot_be_followed_is_refused_by_name(load, change, cause):
     with pytest.raises(RefusalError, match=cause):
         load(changed(change))
+
+
+def test_settings_that_are_given_twice_are_merged(probe, load):
+    """Protocol buffers allow that, and appending to a file is a way to patch it."""
+    patch = sentencepiece_model_pb2.ModelProto(normalizer_spec={"add_dummy_prefix": False})
+    library = load(trained_pieces("llama") + patch.SerializeToString())
+    unpatched = SentencePieceProcessor(model_proto=trained_pieces("llama"))
+    assert probe("encode", text="the  fox") == library.encode("the  fox") != unpatched.encode("the  fox")
+
+
+def test_a_vocabulary_twice_the_size_of_gemmas_loads(probe, load):
+    def enlarge(model):
+        for index in range(2 * 262_144):
+            model.pieces.add(piece=f"<spare{index}>", score=-1e6)
+
+    library = load(changed(enlarge))
+    assert probe("encode", text="the fox") == library.encode("the fox")
+
+
+@pytest.mark.parametrize("field", [b"\x0a\x00", b"\x78\x00"], ids=["pieces", "unknown fields"])
+def test_a_file_of_countless_tiny_fields_is_refused(probe, tmp_path, field):
+    (tmp_path / "tokenizer.model").write_bytes(trained_pieces("llama") + field * 10_000_000)
+    with pytest.raises(RefusalError, match=r"would take over 128(\.0+)? MiB to read"):
+        probe("load_tokenizer", folder=tmp_path)
 
 
 def test_damaged_files_load_or_are_refused(probe, tmp_path):
