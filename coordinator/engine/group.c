@@ -277,11 +277,12 @@ static uint32_t echo_offset(pl_group *g, size_t position, pl_buffer *scratch) {
         pl_buffer_truncate(scratch, 0);
         return offset;
     }
-    if (position == 0) g->aligner = pl_aligner_start(served->text.tokenizer, prompt->text);
+    if (position == 0) g->aligner = pl_offset_mapper_start(served->text.tokenizer, prompt->text);
     bool was_added =
         g->job->request.add_special_tokens &&
         (position < served->leading_tokens || prompt->count - position <= served->trailing_tokens);
-    return was_added ? pl_aligner_offset(&g->aligner) : pl_aligner_next(&g->aligner, token, scratch);
+    return was_added ? pl_offset_mapper_position(&g->aligner)
+                     : pl_offset_mapper_next(&g->aligner, token, scratch);
 }
 
 static void read_prompt_scores(pl_group *g, pl_reply_room *room, pl_reply *reply) {

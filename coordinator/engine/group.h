@@ -8,7 +8,7 @@
 #pragma once
 
 #include "coordinator/engine/choice.h"
-#include "coordinator/text/aligner.h"
+#include "coordinator/text/offsets.h"
 
 /* What all groups run on, and their totals. */
 typedef struct {
@@ -38,7 +38,7 @@ typedef struct pl_group {
     uint32_t prompt;
     pl_score_ring prompt_scores;
     union { /* finds the offsets of an echo's tokens: in the prompt's text, or in the one that they spell */
-        pl_aligner aligner;
+        pl_offset_mapper aligner;
         pl_decoder speller;
     };
     pl_choice *choices;  /* [job->best_of]; the first scores the prompt */

@@ -39,14 +39,14 @@ bool pl_count_added_tokens(pl_served *served, pl_status *st) {
 }
 
 /* Whatever fails here would fail again, so it is no matter of retrying. */
-static bool render(const pl_served *served, const pl_chat *chat, pl_traced *text, pl_status *st) {
+static bool render(const pl_served *served, const pl_chat *chat, pl_taint_buffer *text, pl_status *st) {
     size_t limit = pl_prompt_byte_limit(&served->settings);
     if (pl_chat_template_render(served->text.chat_template, chat, limit, text, st)) return true;
     if (st->code == PL_EXHAUSTED) st->code = PL_INVALID;
     return false;
 }
 
-static bool render_messages(const pl_served *served, const pl_prompt *prompt, pl_traced *text,
+static bool render_messages(const pl_served *served, const pl_prompt *prompt, pl_taint_buffer *text,
                             pl_status *st) {
     json_t *messages = json_array();
     bool ok = messages || pl_fail_memory(st);
@@ -65,7 +65,8 @@ static size_t tree_bytes(size_t text_bytes) {
                   3 * text_bytes + (size_t)PL_MAX_MESSAGES * JSON_BYTES_PER_MESSAGE);
 }
 
-static bool render_conversation(const pl_served *served, pl_text given, pl_traced *text, pl_status *st) {
+static bool render_conversation(const pl_served *served, pl_text given, pl_taint_buffer *text,
+                                pl_status *st) {
     json_t *root =
         pl_json_parse_request(given.data, given.size, tree_bytes(given.size), "the conversation", st);
     pl_chat chat = pl_chat_from_json(root);
@@ -77,7 +78,7 @@ static bool render_conversation(const pl_served *served, pl_text given, pl_trace
 /* The template writes its own BOS, so plain messages never get the tokenizer's. */
 static bool encode_chat(const pl_served *served, const pl_prompt *prompt, bool add_special_tokens,
                         pl_buffer *tokens, pl_buffer *rendered, pl_status *st) {
-    pl_traced text = {0};
+    pl_taint_buffer text = {0};
     bool plain = prompt->kind == PL_PROMPT_MESSAGES;
     bool ok = (plain ? render_messages(served, prompt, &text, st)
                      : render_conversation(served, prompt->text, &text, st)) &&
@@ -88,7 +89,7 @@ static bool encode_chat(const pl_served *served, const pl_prompt *prompt, bool a
         *rendered = text.text;
         text.text = (pl_buffer){0};
     }
-    pl_traced_free(&text);
+    pl_taint_buffer_free(&text);
     return ok;
 }
 
@@ -106,7 +107,8 @@ bool pl_prompt_encode(pl_engine *e, const pl_prompt *prompt, bool add_special_to
 /* Of all that rendering takes, only its text, with its origins, is left when tokenizing begins. */
 static size_t one_encoding_bytes(size_t text_bytes) {
     size_t rendering = tree_bytes(text_bytes) + pl_chat_template_render_bytes(text_bytes);
-    size_t tokenizing = pl_traced_max_bytes(text_bytes) + pl_tokenizer_encode_bytes(text_bytes, text_bytes);
+    size_t tokenizing =
+        pl_taint_buffer_max_bytes(text_bytes) + pl_tokenizer_encode_bytes(text_bytes, text_bytes);
     return PL_MAX(rendering, tokenizing);
 }
 

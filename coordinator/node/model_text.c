@@ -5,7 +5,7 @@
 #include "coordinator/checkpoint/generation.h"
 #include "coordinator/checkpoint/gguf.h"
 #include "coordinator/node/node.h"
-#include "coordinator/text/dialect.h"
+#include "coordinator/text/custom_code.h"
 
 /* A template that was asked for must work. Without the model's own, only chat is refused. */
 static pl_status *template_status(pl_node *n, pl_status *st) {
@@ -13,13 +13,13 @@ static pl_status *template_status(pl_node *n, pl_status *st) {
 }
 
 static void read_folder(pl_node *n, const char *folder, pl_status *absence, pl_status *st) {
-    pl_dialect dialect = pl_dialect_of(n->config.family->dialect, folder);
-    n->tokenizer = pl_dialect_tokenizer(dialect, folder, pl_tokenizer_present(folder) ? st : absence);
+    pl_custom_code code = pl_custom_code_of(n->config.family->dialect, folder);
+    n->tokenizer = pl_custom_code_tokenizer(code, folder, pl_tokenizer_present(folder) ? st : absence);
     if (st->code == PL_OK)
         n->chat_template =
-            pl_dialect_template(dialect, folder, n->options->chat_template, template_status(n, st));
+            pl_custom_code_template(code, folder, n->options->chat_template, template_status(n, st));
     int32_t ends[2];
-    for (size_t i = pl_dialect_end_tokens(dialect, n->tokenizer, ends); st->code == PL_OK && i-- > 0;)
+    for (size_t i = pl_custom_code_end_tokens(code, n->tokenizer, ends); st->code == PL_OK && i-- > 0;)
         pl_add_end_token(&n->config, ends[i], st);
 }
 

@@ -18,13 +18,14 @@ target_include_directories(pl_sentencepiece_outline SYSTEM PUBLIC ${generated})
 set_target_properties(pl_sentencepiece_outline PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 pl_library(pl_text
-  SOURCES aligner.c chat_template.c decoder.c dialect.c folder.c markers.c messages.c omissions.c stops.c
-          template_files.c tool_calls.c traced.c trie.c vouching.c jinja/builtins.c jinja/casing.c jinja/expressions.c
-          jinja/filters.c jinja/globals.c jinja/lexer.c jinja/loop.c jinja/methods.c jinja/operators.c jinja/parser.c
-          jinja/predicates.c jinja/print.c jinja/render.c jinja/sandbox.c jinja/sequence_filters.c jinja/strings.c
-          jinja/value.c tokenizer/added.c tokenizer/bpe.c tokenizer/byte_level.c tokenizer/classes.c
-          tokenizer/configured_tokens.c tokenizer/controls.c tokenizer/encode.c tokenizer/fields.c tokenizer/files.c
-          tokenizer/load.c tokenizer/merges.c tokenizer/normalizer.c tokenizer/pattern.c tokenizer/pieces.c
-          tokenizer/sentencepiece.c tokenizer/settings.c tokenizer/splitter.c tokenizer/texts.c tokenizer/unicode.c
+  SOURCES chat_template.c custom_code.c decoder.c folder.c offsets.c stops.c taint.c tool_calls.c trie.c
+          chat/allowlist.c chat/dropped_input.c chat/markers.c chat/messages.c chat/template_files.c jinja/builtins.c
+          jinja/casing.c jinja/expressions.c jinja/filters.c jinja/globals.c jinja/lexer.c jinja/loop.c jinja/methods.c
+          jinja/operators.c jinja/parser.c jinja/predicates.c jinja/print.c jinja/render.c jinja/sandbox.c
+          jinja/sequence_filters.c jinja/strings.c jinja/value.c tokenizer/added.c tokenizer/bpe.c
+          tokenizer/byte_level.c tokenizer/classes.c tokenizer/configured_tokens.c tokenizer/controls.c
+          tokenizer/encode.c tokenizer/fields.c tokenizer/files.c tokenizer/load.c tokenizer/merges.c
+          tokenizer/normalizer.c tokenizer/pattern.c tokenizer/pieces.c tokenizer/pretokenizer.c
+          tokenizer/sentencepiece.c tokenizer/settings.c tokenizer/token_texts.c tokenizer/unicode.c
   DEPS pl_base pl_util pl_sentencepiece_outline
   SYSTEM PkgConfig::pcre2 PkgConfig::utf8proc m)

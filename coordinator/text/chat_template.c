@@ -3,13 +3,13 @@
 #include <stdlib.h>
 
 #include "common/base/utf8.h"
+#include "coordinator/text/chat/allowlist.h"
+#include "coordinator/text/chat/dropped_input.h"
+#include "coordinator/text/chat/markers.h"
+#include "coordinator/text/chat/messages.h"
+#include "coordinator/text/chat/template_files.h"
 #include "coordinator/text/folder.h"
 #include "coordinator/text/jinja/strings.h"
-#include "coordinator/text/markers.h"
-#include "coordinator/text/messages.h"
-#include "coordinator/text/omissions.h"
-#include "coordinator/text/template_files.h"
-#include "coordinator/text/vouching.h"
 
 /* transformers' own mark, so that a template does the same to a continued message here as there. Its last
  * space shows whether the template trims. */
@@ -228,8 +228,8 @@ static void prepare_variables(pl_sandbox *s, const pl_value *variables, void *co
         p->core = pl_string_strip(s, content->text, pl_value_none(), PL_STRIP_BOTH);
         content->text = pl_sandbox_join(s, content->text, pl_slice_of(END_MARK));
     }
-    pl_vouch_for_defaults(s, variables, p->defaults);
-    pl_vouch_for_messages(s, messages, p->continues);
+    pl_trust_special_tokens(s, variables, p->defaults);
+    pl_trust_allowed_parts(s, messages, p->continues);
 }
 
 static size_t find_last(pl_slice text, pl_slice part) {
@@ -257,28 +257,28 @@ static bool cut_at_end_mark(pl_slice core, pl_buffer *prompt, pl_status *st) {
 }
 
 /* The copy takes less than the rendering has just given back. */
-static void start_with(pl_slice bos, pl_traced *prompt) {
-    pl_origins rendered = pl_traced_origins(prompt);
+static void start_with(pl_slice bos, pl_taint_buffer *prompt) {
+    pl_taint_slice rendered = pl_taint_view(prompt);
     if (bos.size == 0 || (pl_slice_starts_with(rendered.text, bos) &&
-                          pl_is_own(rendered, pl_slice_between(rendered.text, 0, bos.size))))
+                          pl_is_trusted(rendered, pl_slice_between(rendered.text, 0, bos.size))))
         return;
-    pl_traced longer = {0};
-    pl_traced_append_as(&longer, bos, true);
-    pl_traced_append(&longer, rendered.text, rendered);
-    pl_traced_free(prompt);
+    pl_taint_buffer longer = {0};
+    pl_taint_append_as(&longer, bos, true);
+    pl_taint_append(&longer, rendered.text, rendered);
+    pl_taint_buffer_free(prompt);
     *prompt = longer;
 }
 
 /* What follows the marker of a forced call holds the tool's name, which is the request's. */
-static void end_with(pl_slice opening, pl_traced *prompt) {
+static void end_with(pl_slice opening, pl_taint_buffer *prompt) {
     if (opening.size == 0) return;
     size_t marker = pl_prefill_marker_size(opening);
-    pl_traced_append_as(prompt, pl_slice_between(opening, 0, marker), true);
-    pl_traced_append_as(prompt, pl_slice_between(opening, marker, opening.size), false);
+    pl_taint_append_as(prompt, pl_slice_between(opening, 0, marker), true);
+    pl_taint_append_as(prompt, pl_slice_between(opening, marker, opening.size), false);
 }
 
 bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, size_t max_bytes,
-                             pl_traced *prompt, pl_status *st) {
+                             pl_taint_buffer *prompt, pl_status *st) {
     PL_ASSERT(prompt->text.size == 0);
     const pl_jinja *chosen = check_chat(chat, st) ? choose(t, chat, st) : NULL;
     if (!chosen) return false;
@@ -287,7 +287,7 @@ bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, siz
     pl_jinja_editor editor = {.edit = prepare_variables, .context = &p};
     json_t *variables = json_object();
     bool ok = set_variables(variables, t, chat, st) &&
-              pl_check_omissions(chosen, variables, room, prompt, st) &&
+              pl_check_nothing_dropped(chosen, variables, room, prompt, st) &&
               pl_jinja_render_edited(chosen, variables, editor, room, prompt, st) &&
               (!p.continues || cut_at_end_mark(p.core, &prompt->text, st));
     json_decref(variables);
@@ -299,13 +299,13 @@ bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, siz
 }
 
 bool pl_chat_template_encode(const pl_chat_template *t, const pl_tokenizer *tokenizer,
-                             const pl_traced *prompt, bool add_special_tokens, pl_buffer *ids,
+                             const pl_taint_buffer *prompt, bool add_special_tokens, pl_buffer *ids,
                              pl_status *st) {
     PL_ASSERT(t->controls.bits);
-    return pl_tokenizer_encode_chat(tokenizer, pl_traced_origins(prompt), t->controls, add_special_tokens,
-                                    ids, st);
+    return pl_tokenizer_encode_chat(tokenizer, pl_taint_view(prompt), t->controls, add_special_tokens, ids,
+                                    st);
 }
 
 size_t pl_chat_template_render_bytes(size_t max_bytes) {
-    return pl_add(pl_jinja_working_bytes(max_bytes), pl_traced_max_bytes(max_bytes));
+    return pl_add(pl_jinja_working_bytes(max_bytes), pl_taint_buffer_max_bytes(max_bytes));
 }

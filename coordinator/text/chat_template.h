@@ -49,14 +49,15 @@ pl_tool_format pl_chat_template_tool_format(const pl_chat_template *t);
 bool pl_chat_add_message(json_t *messages, pl_slice role, pl_slice content, pl_status *st);
 
 /* Writes `prompt`, which must be empty, or leaves it so and fails: as PL_INVALID if the template rejects the
- * conversation or would leave a part of it out (omissions.h), and as PL_EXHAUSTED if the prompt would pass
- * `max_bytes` or takes too much work. */
+ * conversation or would leave a part of it out (dropped_input.h), and as PL_EXHAUSTED if the prompt would
+ * pass `max_bytes` or takes too much work. */
 bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, size_t max_bytes,
-                             pl_traced *prompt, pl_status *st);
+                             pl_taint_buffer *prompt, pl_status *st);
 
 /* As pl_tokenizer_encode, with no limit, but a control token is text unless the template wrote all of it. */
 bool pl_chat_template_encode(const pl_chat_template *t, const pl_tokenizer *tokenizer,
-                             const pl_traced *prompt, bool add_special_tokens, pl_buffer *ids, pl_status *st);
+                             const pl_taint_buffer *prompt, bool add_special_tokens, pl_buffer *ids,
+                             pl_status *st);
 
 /* For the plan: the most memory that one rendering takes, the growth of `prompt` included. */
 size_t pl_chat_template_render_bytes(size_t max_bytes);

@@ -20,9 +20,3 @@ json_t *pl_folder_json(const char *folder, const char *name,
  * Any that have other names are in the object "extra_special_tokens". */
 json_t *pl_folder_tokenizer_config(const char *folder, pl_status *st);
 bool pl_is_special_token_key(const char *key);
-
-/* A JSON string's bytes; empty for any other value. */
-static inline pl_slice pl_slice_of_json(const json_t *string) {
-    return json_is_string(string) ? (pl_slice){json_string_value(string), json_string_length(string)}
-                                  : pl_slice_of("");
-}

@@ -12,8 +12,8 @@
 
 #include "common/base/buffer.h"
 #include "common/base/status.h"
+#include "coordinator/text/taint.h"
 #include "coordinator/text/tokenizer/controls.h"
-#include "coordinator/text/traced.h"
 
 typedef struct pl_tokenizer pl_tokenizer;
 
@@ -41,9 +41,9 @@ bool pl_tokenizer_encode(const pl_tokenizer *t, const char *text, size_t size, b
 bool pl_tokenizer_add_controls(const pl_tokenizer *t, pl_slice text, pl_controls *controls, pl_status *st);
 void pl_controls_free(pl_controls *controls);
 
-/* As pl_tokenizer_encode, with no limit. But a control token must be spelled by own bytes alone (traced.h).
+/* As pl_tokenizer_encode, with no limit. But a control token must be spelled by own bytes alone (taint.h).
  * Elsewhere the text is encoded as if the vocabulary did not have that token. */
-bool pl_tokenizer_encode_chat(const pl_tokenizer *t, pl_origins prompt, pl_controls controls,
+bool pl_tokenizer_encode_chat(const pl_tokenizer *t, pl_taint_slice prompt, pl_controls controls,
                               bool add_special_tokens, pl_buffer *ids, pl_status *st);
 
 /* One more than the highest id. A model's vocabulary is often padded beyond it. */

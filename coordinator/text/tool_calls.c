@@ -20,36 +20,36 @@ static void hold(pl_tool_parser *p, pl_slice character) {
     p->held_size += character.size;
 }
 
-static void release_as_prose(pl_tool_parser *p, const pl_tool_sink *sink) {
-    if (p->held_size > 0) sink->prose(sink->context, (pl_slice){p->held, p->held_size});
+static void release_as_prose(pl_tool_parser *p, const pl_tool_callbacks *callbacks) {
+    if (p->held_size > 0) callbacks->prose(callbacks->context, (pl_slice){p->held, p->held_size});
     p->had_prose = true;
     p->phase = PL_TOOL_PROSE;
     p->held_size = p->tag_matched = 0;
 }
 
-static void release_arguments(pl_tool_parser *p, pl_slice json, const pl_tool_sink *sink) {
+static void release_arguments(pl_tool_parser *p, pl_slice json, const pl_tool_callbacks *callbacks) {
     if (json.size == 0) return;
-    sink->arguments(sink->context, p->calls - 1, json);
+    callbacks->arguments(callbacks->context, p->calls - 1, json);
     p->object.had_arguments = true;
 }
 
 /* From here on, `held` gathers the arguments that have yet to be released, or the key at hand. */
-static void begin_call(pl_tool_parser *p, const pl_tool_sink *sink) {
-    sink->call(sink->context, p->calls++, held_part(p, p->object.name));
-    release_arguments(p, held_part(p, p->object.arguments), sink);
+static void begin_call(pl_tool_parser *p, const pl_tool_callbacks *callbacks) {
+    callbacks->call(callbacks->context, p->calls++, held_part(p, p->object.name));
+    release_arguments(p, held_part(p, p->object.arguments), callbacks);
     p->object.begun = true;
     p->held_size = 0;
 }
 
-static void end_object(pl_tool_parser *p, const pl_tool_sink *sink) {
+static void end_object(pl_tool_parser *p, const pl_tool_callbacks *callbacks) {
     /* Without tags, an object that only has a name is more likely an answer than a call. */
     bool bare = p->object.name.end && !p->object.odd_arguments && p->format == PL_HERMES_TOOLS;
-    if (!p->object.begun && bare) begin_call(p, sink);
+    if (!p->object.begun && bare) begin_call(p, callbacks);
     if (!p->object.begun) {
-        release_as_prose(p, sink);
+        release_as_prose(p, callbacks);
         return;
     }
-    if (!p->object.had_arguments) release_arguments(p, pl_slice_of("{}"), sink);
+    if (!p->object.had_arguments) release_arguments(p, pl_slice_of("{}"), callbacks);
     p->phase = PL_TOOL_CLOSED;
     p->held_size = p->tag_matched = 0;
 }
@@ -77,24 +77,24 @@ static void note_quote(pl_tool_parser *p, size_t at) {
     span->end = p->object.in_string && span == &p->object.name ? 0 : PL_MAX(at, span->start);
 }
 
-static void read_arguments(pl_tool_parser *p, const pl_tool_sink *sink) {
+static void read_arguments(pl_tool_parser *p, const pl_tool_callbacks *callbacks) {
     if (p->object.depth > 1) return;
     p->object.in_arguments = false;
     p->object.arguments.end = p->held_size;
-    if (p->object.begun) release_arguments(p, (pl_slice){p->held, p->held_size}, sink);
+    if (p->object.begun) release_arguments(p, (pl_slice){p->held, p->held_size}, callbacks);
     if (p->object.begun) p->held_size = 0;
 }
 
-static void read_object(pl_tool_parser *p, pl_slice character, const pl_tool_sink *sink) {
+static void read_object(pl_tool_parser *p, pl_slice character, const pl_tool_callbacks *callbacks) {
     char c = character.data[0];
     size_t at = p->held_size;
     uint32_t depth = p->object.depth;
     bool escaped = p->object.escaped, quoted = track_nesting(p, c);
     if (!p->object.begun || p->object.in_arguments) hold(p, character);
     if (p->object.in_arguments) {
-        read_arguments(p, sink);
+        read_arguments(p, callbacks);
     } else if (p->object.depth == 0) {
-        end_object(p, sink);
+        end_object(p, callbacks);
         return;
     } else if (p->object.begun || depth > 1) {
         return;
@@ -107,7 +107,7 @@ static void read_object(pl_tool_parser *p, pl_slice character, const pl_tool_sin
         p->object.in_arguments = true;
         p->object.arguments = (pl_tool_span){at, p->held_size};
     }
-    if (!p->object.begun && p->object.name.end && p->object.arguments.end) begin_call(p, sink);
+    if (!p->object.begun && p->object.name.end && p->object.arguments.end) begin_call(p, callbacks);
 }
 
 static void open_object(pl_tool_parser *p, pl_slice brace) {
@@ -118,18 +118,18 @@ static void open_object(pl_tool_parser *p, pl_slice brace) {
 }
 
 /* Spaces are held too, since those before a call are no part of the prose. */
-static void read_prose(pl_tool_parser *p, pl_slice character, const pl_tool_sink *sink) {
+static void read_prose(pl_tool_parser *p, pl_slice character, const pl_tool_callbacks *callbacks) {
     char c = character.data[0];
     if (p->format == PL_LLAMA3_TOOLS && c == '{' && !p->had_prose) {
         open_object(p, character);
         return;
     }
-    if (p->tag_matched > 0 && c != opening_tag[p->tag_matched]) release_as_prose(p, sink);
+    if (p->tag_matched > 0 && c != opening_tag[p->tag_matched]) release_as_prose(p, callbacks);
     hold(p, character);
     if (p->format == PL_HERMES_TOOLS && c == opening_tag[p->tag_matched]) {
         if (++p->tag_matched == strlen(opening_tag)) p->phase = PL_TOOL_OPENED;
     } else if (!is_space(c)) {
-        release_as_prose(p, sink);
+        release_as_prose(p, callbacks);
     }
 }
 
@@ -147,38 +147,38 @@ static bool read_ending(pl_tool_parser *p, pl_slice character) {
     return false;
 }
 
-static void flush_arguments(pl_tool_parser *p, const pl_tool_sink *sink) {
+static void flush_arguments(pl_tool_parser *p, const pl_tool_callbacks *callbacks) {
     if (p->phase != PL_TOOL_OBJECT || !p->object.begun) return;
-    release_arguments(p, (pl_slice){p->held, p->held_size}, sink);
+    release_arguments(p, (pl_slice){p->held, p->held_size}, callbacks);
     p->held_size = 0;
 }
 
-static void read_character(pl_tool_parser *p, pl_slice character, const pl_tool_sink *sink) {
-    if (p->held_size + character.size > sizeof p->held) flush_arguments(p, sink);
-    if (p->held_size + character.size > sizeof p->held) release_as_prose(p, sink);
+static void read_character(pl_tool_parser *p, pl_slice character, const pl_tool_callbacks *callbacks) {
+    if (p->held_size + character.size > sizeof p->held) flush_arguments(p, callbacks);
+    if (p->held_size + character.size > sizeof p->held) release_as_prose(p, callbacks);
     if (p->phase == PL_TOOL_CLOSED && read_ending(p, character)) return;
     if (p->phase == PL_TOOL_OBJECT) {
-        read_object(p, character, sink);
+        read_object(p, character, callbacks);
     } else if (p->phase == PL_TOOL_OPENED && character.data[0] == '{') {
         open_object(p, character);
     } else if (p->phase == PL_TOOL_OPENED && is_space(character.data[0])) {
         hold(p, character);
     } else {
-        if (p->phase == PL_TOOL_OPENED) release_as_prose(p, sink);
-        read_prose(p, character, sink);
+        if (p->phase == PL_TOOL_OPENED) release_as_prose(p, callbacks);
+        read_prose(p, character, callbacks);
     }
 }
 
-void pl_tool_parser_feed(pl_tool_parser *p, pl_slice text, const pl_tool_sink *sink) {
+void pl_tool_parser_feed(pl_tool_parser *p, pl_slice text, const pl_tool_callbacks *callbacks) {
     for (size_t at = 0, start = 0; at < text.size; start = at) {
         pl_utf8_next(text, &at);
-        read_character(p, pl_slice_between(text, start, at), sink);
+        read_character(p, pl_slice_between(text, start, at), callbacks);
     }
-    flush_arguments(p, sink);
+    flush_arguments(p, callbacks);
 }
 
-void pl_tool_parser_finish(pl_tool_parser *p, const pl_tool_sink *sink) {
-    if (p->phase != PL_TOOL_CLOSED) release_as_prose(p, sink);
+void pl_tool_parser_finish(pl_tool_parser *p, const pl_tool_callbacks *callbacks) {
+    if (p->phase != PL_TOOL_CLOSED) release_as_prose(p, callbacks);
 }
 
 void pl_tool_call_opening(pl_tool_format format, pl_slice name, pl_buffer *text) {

@@ -21,7 +21,7 @@ typedef struct {
     void (*call)(void *context, uint32_t number, pl_slice name);
     void (*arguments)(void *context, uint32_t number, pl_slice json); /* a piece of the latest call's */
     void *context;
-} pl_tool_sink;
+} pl_tool_callbacks;
 
 /* A call must name its tool within this much text. */
 #define PL_TOOL_HELD_BYTES 2048
@@ -47,8 +47,8 @@ typedef struct {
     char held[PL_TOOL_HELD_BYTES];
 } pl_tool_parser;
 
-void pl_tool_parser_feed(pl_tool_parser *p, pl_slice text, const pl_tool_sink *sink);
-void pl_tool_parser_finish(pl_tool_parser *p, const pl_tool_sink *sink);
+void pl_tool_parser_feed(pl_tool_parser *p, pl_slice text, const pl_tool_callbacks *callbacks);
+void pl_tool_parser_finish(pl_tool_parser *p, const pl_tool_callbacks *callbacks);
 
 /* Appends the start of a call, which makes a model that continues it call `name`, or some tool if that is
  * empty. The name must need no escaping. Feed the parser the same text. */

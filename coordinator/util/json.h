@@ -8,6 +8,7 @@
 #include <jansson.h>
 
 #include "common/base/size.h"
+#include "common/base/slice.h"
 #include "coordinator/util/small_file.h"
 
 /* Whatever Python's json module writes is read. Strings and keys may hold NUL, so take their lengths from
@@ -22,4 +23,10 @@ void pl_json_append(json_t **list, json_t *item);
 /* Sizes saturate at SIZE_MAX, which is more than a JSON integer of ours holds. */
 static inline json_int_t pl_json_size(size_t size) {
     return (json_int_t)PL_MIN(size, (size_t)INT64_MAX);
+}
+
+/* Returns a string's bytes, or an empty slice for any other value. */
+static inline pl_slice pl_slice_of_json(const json_t *string) {
+    return json_is_string(string) ? (pl_slice){json_string_value(string), json_string_length(string)}
+                                  : pl_slice_of("");
 }

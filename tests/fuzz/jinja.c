@@ -18,20 +18,20 @@ static void check_part(void *context, uint32_t number, pl_slice text) {
 }
 
 /* No character is partly own. */
-static void check_origins(pl_origins origins) {
-    for (pl_slice rest = origins.text; rest.size > 0;) {
-        size_t run = pl_origins_run(origins, rest);
+static void check_taint(pl_taint_slice taint) {
+    for (pl_slice rest = taint.text; rest.size > 0;) {
+        size_t run = pl_taint_run_size(taint, rest);
         check_text(NULL, pl_slice_between(rest, 0, run));
         rest = pl_slice_between(rest, run, rest.size);
     }
 }
 
 static void find_tool_calls(pl_slice answer) {
-    const pl_tool_sink sink = {check_text, check_part, check_part, NULL};
+    const pl_tool_callbacks callbacks = {check_text, check_part, check_part, NULL};
     for (pl_tool_format format = PL_HERMES_TOOLS; format <= PL_LLAMA3_TOOLS; format++) {
         pl_tool_parser parser = {.format = format};
-        pl_tool_parser_feed(&parser, answer, &sink);
-        pl_tool_parser_finish(&parser, &sink);
+        pl_tool_parser_feed(&parser, answer, &callbacks);
+        pl_tool_parser_finish(&parser, &callbacks);
     }
 }
 
@@ -44,14 +44,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                       "a", "d", "b", 1, "a", true, "items", "key", "pop", 5, "ms", "role", "user", "content",
                       "Hi <b>", "f", "name", "z", "role", "assistant", "content", "");
     pl_status st = {0};
-    pl_traced out = {0};
+    pl_taint_buffer out = {0};
     pl_jinja *t = pl_jinja_compile((pl_slice){(const char *)data, size}, &st);
     fuzz_check_verdict(t && pl_jinja_render(t, variables, MOST_BYTES, &out, &st), &st);
     PL_ASSERT(out.text.size <= MOST_BYTES);
     check_text(NULL, pl_slice_of_buffer(&out.text));
-    check_origins(pl_traced_origins(&out));
+    check_taint(pl_taint_view(&out));
     find_tool_calls(pl_slice_of_buffer(&out.text));
-    pl_traced_free(&out);
+    pl_taint_buffer_free(&out);
     pl_jinja_free(t);
     return 0;
 }

@@ -24,16 +24,16 @@ static void encode_and_decode(const pl_tokenizer *t, pl_slice text) {
 static void encode_as_a_request(const pl_tokenizer *t, pl_slice text) {
     if (pl_utf8_valid_size(text) < text.size) return;
     pl_controls controls = {0};
-    pl_traced prompt = {0};
+    pl_taint_buffer prompt = {0};
     pl_buffer ids = {0};
     pl_status st = {0};
-    pl_traced_append_as(&prompt, text, true);
-    pl_traced_append_as(&prompt, text, false);
+    pl_taint_append_as(&prompt, text, true);
+    pl_taint_append_as(&prompt, text, false);
     bool ok = pl_tokenizer_add_controls(t, text, &controls, &st) &&
-              pl_tokenizer_encode_chat(t, pl_traced_origins(&prompt), controls, false, &ids, &st);
+              pl_tokenizer_encode_chat(t, pl_taint_view(&prompt), controls, false, &ids, &st);
     fuzz_check_verdict(ok, &st);
     pl_buffer_free(&ids);
-    pl_traced_free(&prompt);
+    pl_taint_buffer_free(&prompt);
     pl_controls_free(&controls);
 }
 
@@ -49,12 +49,12 @@ void fuzz_use_tokenizer(pl_tokenizer *t, pl_slice text) {
 void fuzz_use_template(pl_chat_template *t) {
     if (!t) return;
     json_t *messages = json_array();
-    pl_traced prompt = {0};
+    pl_taint_buffer prompt = {0};
     pl_status st = {0};
     PL_ASSERT(pl_chat_add_message(messages, pl_slice_of("user"), pl_slice_of("Hello"), &st));
     pl_chat chat = {.messages = messages, .add_generation_prompt = true};
     fuzz_check_verdict(pl_chat_template_render(t, &chat, 4096, &prompt, &st), &st);
-    pl_traced_free(&prompt);
+    pl_taint_buffer_free(&prompt);
     json_decref(messages);
     pl_chat_template_free(t);
 }

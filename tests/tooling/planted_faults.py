@@ -153,8 +153,8 @@ FAULTS = [
     Fault(
         name="messages-make-control-tokens",
         path="coordinator/text/tokenizer/encode.c",
-        sound="|| pl_is_own(origins, spelling);",
-        faulty="|| pl_is_own(origins, spelling) || id >= 0;",
+        sound="|| pl_is_trusted(taint, spelling);",
+        faulty="|| pl_is_trusted(taint, spelling) || id >= 0;",
         test=PyTest("tests/e2e/api/test_users_text.py::test_no_field_forges_a_system_turn"),
     ),
     Fault(

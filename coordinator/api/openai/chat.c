@@ -1,8 +1,8 @@
 /* chat.c: /v1/chat/completions. With tools, a choice's text is parsed twice: for its content, and for its
  * calls. */
+#include "coordinator/api/json_text.h"
 #include "coordinator/api/openai/conversation.h"
 #include "coordinator/api/openai/routes.h"
-#include "coordinator/api/json_text.h"
 
 /* The message */
 
@@ -26,7 +26,8 @@ static void skip_call(void *answer, uint32_t number, pl_text text) {
     (void)answer, (void)number, (void)text;
 }
 
-static void parse(pl_answer *a, pl_tool_parser *parser, const pl_reply *reply, const pl_tool_sink *sink) {
+static void parse(pl_answer *a, pl_tool_parser *parser, const pl_reply *reply,
+                  const pl_tool_callbacks *sink) {
     if (!a->notes[a->slot].begun) {
         *parser = (pl_tool_parser){.format = a->tools.format};
         pl_tool_parser_feed(parser, pl_slice_of(a->tools.opening), sink);
@@ -38,7 +39,7 @@ static void parse(pl_answer *a, pl_tool_parser *parser, const pl_reply *reply, c
 static void write_content(pl_answer *a, const pl_reply *reply) {
     if (a->tools.parsers) {
         parse(a, &a->tools.parsers[a->slot_count], reply,
-              &(pl_tool_sink){put_content, skip_call, skip_call, a});
+              &(pl_tool_callbacks){put_content, skip_call, skip_call, a});
     } else {
         put_content(a, reply->text);
     }
@@ -90,7 +91,7 @@ static void put_arguments(void *answer, uint32_t number, pl_text json) {
 }
 
 static void write_calls(pl_answer *a, const pl_reply *reply) {
-    parse(a, &a->tools.parsers[a->slot], reply, &(pl_tool_sink){skip_prose, put_call, put_arguments, a});
+    parse(a, &a->tools.parsers[a->slot], reply, &(pl_tool_callbacks){skip_prose, put_call, put_arguments, a});
 }
 
 static void end_calls(pl_answer *a) {

@@ -54,7 +54,7 @@ static bool starts_word(pl_casing casing, int32_t previous) {
 
 pl_slice pl_recase(pl_sandbox *s, pl_slice text, pl_casing casing) {
     size_t written = s->text_end;
-    pl_origins origins = pl_sandbox_origins_of(s, text);
+    pl_taint_slice taint = pl_sandbox_taint_of(s, text);
     int32_t previous = 0;
     for (size_t at = 0; at < text.size;) {
         size_t start = at, recased = s->text_end;
@@ -68,8 +68,8 @@ pl_slice pl_recase(pl_sandbox *s, pl_slice text, pl_casing casing) {
             pl_sandbox_write_character(s, FINAL_SIGMA);
         else
             pl_sandbox_write_character(s, utf8proc_tolower(code));
-        if (pl_is_own(origins, pl_slice_between(text, start, at)))
-            pl_sandbox_make_own(s, pl_sandbox_written(s, recased));
+        if (pl_is_trusted(taint, pl_slice_between(text, start, at)))
+            pl_sandbox_trust(s, pl_sandbox_written(s, recased));
         previous = code;
     }
     return pl_sandbox_written(s, written);

@@ -19,10 +19,11 @@ static pl_value range(pl_sandbox *s, const pl_invocation *c) {
     if (step < 0 && stop < start) count = (-distance - 1) / -stride + 1;
     if (count > MAX_RANGE) pl_sandbox_fail(s, "a range has over %d items", MAX_RANGE);
     pl_value_list list = pl_value_reserve(s, count);
-    bool counts = (!has_start || c->args[0].own) && (step == 1 || c->args[2].own); /* as loop.index does */
+    bool counts =
+        (!has_start || c->args[0].trusted) && (step == 1 || c->args[2].trusted); /* as loop.index does */
     for (; list.count < count; list.count++) {
         list.items[list.count] = pl_value_integer((int64_t)(first + list.count * stride));
-        list.items[list.count].own = counts;
+        list.items[list.count].trusted = counts;
     }
     return pl_value_sequence(s, PL_VALUE_RANGE, list);
 }

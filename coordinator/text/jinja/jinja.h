@@ -18,13 +18,13 @@ typedef struct pl_jinja pl_jinja;
 pl_jinja *pl_jinja_compile(pl_slice source, pl_status *st);
 void pl_jinja_free(pl_jinja *t);
 
-/* All of its strings and of its text between tags, end to end. These bytes are its own (traced.h). */
+/* All of its strings and of its text between tags, end to end. These bytes are its own (taint.h). */
 pl_slice pl_jinja_literal_text(const pl_jinja *t);
 
 /* `variables` is an object. Appends at most `max_bytes`, or leaves `out` as it was and fails: as PL_EXHAUSTED
  * at a limit on output, memory, steps or depth, and otherwise as PL_INVALID. If the host has no memory, `out`
  * has failed too. */
-bool pl_jinja_render(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_traced *out,
+bool pl_jinja_render(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_taint_buffer *out,
                      pl_status *st);
 
 /* The same, but `edit` may first change the rendering's own copy of the variables, which is a dict. */
@@ -33,7 +33,7 @@ typedef struct {
     void *context;
 } pl_jinja_editor;
 bool pl_jinja_render_edited(const pl_jinja *t, const json_t *variables, pl_jinja_editor editor,
-                            size_t max_bytes, pl_traced *out, pl_status *st);
+                            size_t max_bytes, pl_taint_buffer *out, pl_status *st);
 
 /* The most memory that a rendering takes, `out` aside. */
 size_t pl_jinja_working_bytes(size_t max_bytes);

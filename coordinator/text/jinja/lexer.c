@@ -183,7 +183,7 @@ static pl_value read_number(pl_lexer *l) {
     errno = 0;
     int64_t integer = strtoll(digits, NULL, 10);
     if (errno != 0) pl_sandbox_fail(l->sandbox, "an integer of over 64 bits is not supported");
-    return pl_value_own_integer(integer);
+    return pl_value_trusted_integer(integer);
 }
 
 static void read_symbol(pl_lexer *l) {

@@ -16,8 +16,8 @@ static int64_t length(pl_loop *loop) {
 
 pl_value pl_loop_attribute(pl_loop *loop, pl_slice name) {
     int64_t index = (int64_t)loop->index;
-    if (pl_slice_is(name, "index0")) return pl_value_own_integer(index);
-    if (pl_slice_is(name, "index")) return pl_value_own_integer(index + 1);
+    if (pl_slice_is(name, "index0")) return pl_value_trusted_integer(index);
+    if (pl_slice_is(name, "index")) return pl_value_trusted_integer(index + 1);
     if (pl_slice_is(name, "first")) return pl_value_boolean(index == 0);
     if (pl_slice_is(name, "last")) return pl_value_boolean(!pl_loop_has(loop, loop->index + 1));
     if (pl_slice_is(name, "length")) return pl_value_integer(length(loop));

@@ -61,7 +61,7 @@ static pl_value on_numbers(pl_sandbox *s, pl_operator op, pl_value a, pl_value b
         int64_t result = 0;
         if (integers_overflow(op, a.integer, b.integer, &result))
             pl_sandbox_fail(s, "an integer of over 64 bits is not supported");
-        return a.own && b.own ? pl_value_own_integer(result) : pl_value_integer(result);
+        return a.trusted && b.trusted ? pl_value_trusted_integer(result) : pl_value_integer(result);
     }
     double result = on_floats(op, pl_value_real(a), pl_value_real(b));
     if (op == PL_OPERATOR_POWER && !isfinite(result)) pl_sandbox_fail(s, "a power has no finite, real value");

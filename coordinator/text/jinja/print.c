@@ -19,7 +19,7 @@ static void write_number(pl_sandbox *s, const char *format, int64_t number) {
 static void print_integer(pl_sandbox *s, pl_value v) {
     size_t start = s->text_end;
     write_number(s, "%" PRId64, v.integer);
-    if (v.own) pl_sandbox_make_own(s, pl_sandbox_written(s, start));
+    if (v.trusted) pl_sandbox_trust(s, pl_sandbox_written(s, start));
 }
 
 /* The fewest digits that read back as `real`, which is finite and not negative. Returns the power of ten of

@@ -27,7 +27,7 @@ typedef struct {
     const json_t *input;
     pl_jinja_editor editor;
     pl_value_dict variables;
-    pl_traced *out;
+    pl_taint_buffer *out;
     size_t out_start, max_bytes;
 } renderer;
 
@@ -112,7 +112,7 @@ static pl_value capture(renderer *r, pl_scope *scope, const pl_syntax *body) {
     run(r, scope, body);
     if (r->out->text.failed) return pl_value_string(pl_slice_of("")); /* the rendering fails at its end */
     size_t copy = r->sandbox->text_end;
-    pl_origins out = pl_traced_origins(r->out);
+    pl_taint_slice out = pl_taint_view(r->out);
     pl_sandbox_write_from(r->sandbox, pl_slice_between(out.text, start, out.text.size), out);
     pl_buffer_truncate(&r->out->text, start);
     return pl_value_string(pl_sandbox_written(r->sandbox, copy));
@@ -277,7 +277,7 @@ static void output(renderer *r, pl_scope *scope, const pl_syntax *expression) {
         pl_sandbox_stop(s, PL_EXHAUSTED, "the prompt is over %s long; shorten the conversation",
                         pl_size_text(r->max_bytes).text);
     pl_sandbox_spend_on(s, text);
-    pl_traced_append(r->out, text, pl_sandbox_origins_of(s, text));
+    pl_taint_append(r->out, text, pl_sandbox_taint_of(s, text));
     pl_sandbox_rewind(s, mark);
 }
 
@@ -374,13 +374,13 @@ size_t pl_jinja_working_bytes(size_t max_bytes) {
     return pl_sandbox_mapped_bytes(sandbox_bytes(max_bytes));
 }
 
-bool pl_jinja_render(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_traced *out,
+bool pl_jinja_render(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_taint_buffer *out,
                      pl_status *st) {
     return pl_jinja_render_edited(t, variables, (pl_jinja_editor){0}, max_bytes, out, st);
 }
 
 bool pl_jinja_render_edited(const pl_jinja *t, const json_t *variables, pl_jinja_editor editor,
-                            size_t max_bytes, pl_traced *out, pl_status *st) {
+                            size_t max_bytes, pl_taint_buffer *out, pl_status *st) {
     PL_ASSERT(json_is_object(variables));
     pl_sandbox sandbox = {0};
     renderer r = {.sandbox = &sandbox,
@@ -395,7 +395,7 @@ bool pl_jinja_render_edited(const pl_jinja *t, const json_t *variables, pl_jinja
         out->text.failed = true;
         return false;
     }
-    sandbox.literals = pl_all_own(pl_jinja_literal_text(t));
+    sandbox.literals = pl_all_trusted(pl_jinja_literal_text(t));
     bool ok = pl_sandbox_run(&sandbox, render, &r, st) && (!out->text.failed || pl_fail_memory(st));
     pl_sandbox_close(&sandbox);
     if (!ok) pl_buffer_truncate(&out->text, r.out_start);

@@ -13,7 +13,7 @@
 #define MESSAGE_BYTES 600
 
 size_t pl_sandbox_mapped_bytes(size_t bytes) {
-    return pl_add(bytes, pl_origins_bytes(bytes));
+    return pl_add(bytes, pl_taint_bitmap_bytes(bytes));
 }
 
 bool pl_sandbox_open(pl_sandbox *s, size_t bytes, size_t steps, pl_status *st) {
@@ -26,7 +26,7 @@ bool pl_sandbox_open(pl_sandbox *s, size_t bytes, size_t steps, pl_status *st) {
     *s = (pl_sandbox){.block = block,
                       .size = size,
                       .objects_start = size,
-                      .own = (uint64_t *)(block + size),
+                      .trusted = (uint64_t *)(block + size),
                       .steps_left = steps};
     return true;
 }
@@ -103,28 +103,28 @@ void *pl_sandbox_take(pl_sandbox *s, size_t count, size_t item_bytes) {
     return memset(s->block + s->objects_start, 0, bytes);
 }
 
-pl_origins pl_sandbox_origins(const pl_sandbox *s) {
-    return (pl_origins){.text = pl_sandbox_written(s, 0), .own = s->own};
+pl_taint_slice pl_sandbox_taint(const pl_sandbox *s) {
+    return (pl_taint_slice){.text = pl_sandbox_written(s, 0), .trusted = s->trusted};
 }
 
-pl_origins pl_sandbox_origins_of(const pl_sandbox *s, pl_slice text) {
-    return pl_origins_cover(s->literals, text) ? s->literals : pl_sandbox_origins(s);
+pl_taint_slice pl_sandbox_taint_of(const pl_sandbox *s, pl_slice text) {
+    return pl_taint_covers(s->literals, text) ? s->literals : pl_sandbox_taint(s);
 }
 
-void pl_sandbox_make_own(pl_sandbox *s, pl_slice written) {
-    PL_ASSERT(pl_origins_cover(pl_sandbox_origins(s), written));
-    pl_origins_fill(s->own, (size_t)(written.data - s->block), written.size, true);
+void pl_sandbox_trust(pl_sandbox *s, pl_slice written) {
+    PL_ASSERT(pl_taint_covers(pl_sandbox_taint(s), written));
+    pl_taint_fill(s->trusted, (size_t)(written.data - s->block), written.size, true);
 }
 
-void pl_sandbox_write_from(pl_sandbox *s, pl_slice text, pl_origins source) {
+void pl_sandbox_write_from(pl_sandbox *s, pl_slice text, pl_taint_slice source) {
     make_room(s, text.size);
     if (text.size) memcpy(s->block + s->text_end, text.data, text.size);
-    pl_origins_copy(s->own, s->text_end, text, source);
+    pl_taint_copy(s->trusted, s->text_end, text, source);
     s->text_end += text.size;
 }
 
 void pl_sandbox_write(pl_sandbox *s, pl_slice text) {
-    pl_sandbox_write_from(s, text, pl_sandbox_origins_of(s, text));
+    pl_sandbox_write_from(s, text, pl_sandbox_taint_of(s, text));
 }
 
 void pl_sandbox_write_text(pl_sandbox *s, const char *text) {
@@ -168,7 +168,7 @@ pl_slice pl_sandbox_keep_only(pl_sandbox *s, pl_sandbox_mark mark, pl_slice text
     size_t offset = (uintptr_t)text.data - (uintptr_t)s->block;
     if (s->escapes != mark.escapes || offset <= mark.text_end || offset > s->text_end) return text;
     pl_sandbox_spend_on(s, text);
-    pl_origins_copy(s->own, mark.text_end, text, pl_sandbox_origins(s));
+    pl_taint_copy(s->trusted, mark.text_end, text, pl_sandbox_taint(s));
     text.data = memmove(s->block + mark.text_end, text.data, text.size);
     mark.text_end += text.size;
     pl_sandbox_rewind(s, mark);

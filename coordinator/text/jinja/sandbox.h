@@ -2,7 +2,7 @@
  * All of its memory is one block, so a failure has nothing to undo, and jumps straight out of pl_sandbox_run.
  * Text grows up from the block's start and other objects down from its end, so that a string can be built,
  * and later lengthened, in place. Every write carries over which of its bytes are the template's own
- * (traced.h).
+ * (taint.h).
  *     size_t start = s->text_end;
  *     pl_sandbox_write(s, greeting);
  *     pl_sandbox_write(s, name);
@@ -12,15 +12,15 @@
 #include <setjmp.h>
 
 #include "common/base/status.h"
-#include "coordinator/text/traced.h"
+#include "coordinator/text/taint.h"
 
 #define PL_SANDBOX_MAX_DEPTH 400
 
 typedef struct {
     char *block;
     size_t size, text_end, objects_start;
-    uint64_t *own;       /* a bit for each byte of text, after the block */
-    pl_origins literals; /* of the template that is being rendered */
+    uint64_t *trusted;       /* a bit for each byte of text, after the block */
+    pl_taint_slice literals; /* of the template that is being rendered */
     size_t steps_left;
     size_t escapes; /* counts the times that an older object was made to point to a newer one */
     unsigned depth;
@@ -56,12 +56,12 @@ void pl_sandbox_write_character(pl_sandbox *s, int32_t code);
 pl_slice pl_sandbox_written(const pl_sandbox *s, size_t start);
 pl_slice pl_sandbox_join(pl_sandbox *s, pl_slice left, pl_slice right);
 
-pl_origins pl_sandbox_origins(const pl_sandbox *s);                   /* of the text in the block */
-pl_origins pl_sandbox_origins_of(const pl_sandbox *s, pl_slice text); /* of a string, wherever it lies */
+pl_taint_slice pl_sandbox_taint(const pl_sandbox *s);                   /* of the text in the block */
+pl_taint_slice pl_sandbox_taint_of(const pl_sandbox *s, pl_slice text); /* of a string, wherever it lies */
 /* For text that does not lie in the block or the template, but that has origins. */
-void pl_sandbox_write_from(pl_sandbox *s, pl_slice text, pl_origins source);
+void pl_sandbox_write_from(pl_sandbox *s, pl_slice text, pl_taint_slice source);
 /* For text in the block that stands for the template's own, though it is no copy of it. */
-void pl_sandbox_make_own(pl_sandbox *s, pl_slice written);
+void pl_sandbox_trust(pl_sandbox *s, pl_slice written);
 
 /* Rewinding frees all that was taken since the mark, unless something has escaped since. */
 typedef struct {

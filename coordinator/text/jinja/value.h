@@ -42,8 +42,8 @@ typedef struct {
 
 struct pl_value {
     pl_value_kind kind;
-    bool markup; /* a string that went through `safe`: text that is added to it with + is escaped */
-    bool own;    /* an integer that the template wrote or counted: its digits are own text (traced.h) */
+    bool markup;  /* a string that went through `safe`: text that is added to it with + is escaped */
+    bool trusted; /* an integer that the template wrote or counted: its digits are own text (taint.h) */
     union {
         int64_t integer; /* also of a boolean */
         double real;
@@ -84,8 +84,8 @@ static inline pl_value pl_value_integer(int64_t integer) {
     return (pl_value){.kind = PL_VALUE_INTEGER, .integer = integer};
 }
 
-static inline pl_value pl_value_own_integer(int64_t integer) {
-    return (pl_value){.kind = PL_VALUE_INTEGER, .own = true, .integer = integer};
+static inline pl_value pl_value_trusted_integer(int64_t integer) {
+    return (pl_value){.kind = PL_VALUE_INTEGER, .trusted = true, .integer = integer};
 }
 
 static inline pl_value pl_value_float(double real) {

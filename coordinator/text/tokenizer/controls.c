@@ -37,14 +37,14 @@ static bool start_with_special_tokens(const pl_tokenizer *t, pl_controls *contro
 bool pl_tokenizer_add_controls(const pl_tokenizer *t, pl_slice text, pl_controls *controls, pl_status *st) {
     if (!controls->bits && !start_with_special_tokens(t, controls, st)) return false;
     pl_added_visit(&t->added_raw, "", text, add_if_markup, controls);
-    pl_traced scratch[2] = {0};
-    bool ok = pl_normalize(&t->normalizer, &text, &PL_NOT_OWN, true, scratch, st);
+    pl_taint_buffer scratch[2] = {0};
+    bool ok = pl_normalize(&t->normalizer, &text, &PL_ALL_TAINTED, true, scratch, st);
     if (ok) {
         pl_added_visit(&t->added_normalized, "", text, add_if_markup, controls);
         pl_added_visit(&t->added_normalized, PL_SPACE_MARK, text, add_if_markup, controls);
     }
-    pl_traced_free(&scratch[0]);
-    pl_traced_free(&scratch[1]);
+    pl_taint_buffer_free(&scratch[0]);
+    pl_taint_buffer_free(&scratch[1]);
     return ok;
 }
 

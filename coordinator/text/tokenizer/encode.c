@@ -11,9 +11,9 @@ typedef struct {
     size_t max_tokens;
     size_t max_ids_bytes; /* with what was there before */
     pl_controls controls;
-    pl_origins raw, normalized; /* the whole text, and the normal form of the part at hand */
-    pl_traced scratch[2];
-    pl_splitting splitting;
+    pl_taint_slice raw, normalized; /* the whole text, and the normal form of the part at hand */
+    pl_taint_buffer scratch[2];
+    pl_pretokenizing pretokenizing;
     pl_merger merger;
 } encoding;
 
@@ -29,12 +29,12 @@ static bool encode_word(void *context, pl_slice word, pl_status *st) {
 }
 
 static bool encode_normalized(encoding *e, pl_slice text, bool first, pl_status *st) {
-    return pl_split(&e->splitting, text, first, st);
+    return pl_pretokenize(&e->pretokenizing, text, first, st);
 }
 
-/* An added token with no id only divides a text (dialect.h), which is the template's right too. */
-static bool is_allowed(const encoding *e, pl_origins origins, int32_t id, pl_slice spelling) {
-    return (id >= 0 && !pl_is_control(e->controls, id)) || pl_is_own(origins, spelling);
+/* An added token with no id only divides a text (custom_code.h), which is the template's right too. */
+static bool is_allowed(const encoding *e, pl_taint_slice taint, int32_t id, pl_slice spelling) {
+    return (id >= 0 && !pl_is_control(e->controls, id)) || pl_is_trusted(taint, spelling);
 }
 
 static bool allows_raw(const void *context, int32_t id, pl_slice spelling) {
@@ -71,7 +71,7 @@ static bool encode_raw(encoding *e, pl_slice text, bool first, pl_status *st) {
     return take_added(e, scan, first, encode_normalized, st);
 }
 
-static bool encode(const pl_tokenizer *t, pl_origins raw, pl_controls controls, bool add_special_tokens,
+static bool encode(const pl_tokenizer *t, pl_taint_slice raw, pl_controls controls, bool add_special_tokens,
                    size_t max_tokens, pl_buffer *ids, pl_status *st) {
     size_t valid = pl_utf8_valid_size(raw.text);
     if (valid < raw.text.size)
@@ -85,7 +85,7 @@ static bool encode(const pl_tokenizer *t, pl_origins raw, pl_controls controls, 
         .max_ids_bytes = pl_add(start, pl_mul(max_tokens, sizeof(int32_t))),
         .controls = controls,
         .raw = raw,
-        .splitting = {.splitter = &t->splitter, .take_word = encode_word, .context = &e},
+        .pretokenizing = {.pretokenizer = &t->pretokenizer, .take_word = encode_word, .context = &e},
         .merger = {.merges = &t->bpe.merges, .ids = ids, .barred = controls},
     };
     if (add_special_tokens) pl_buffer_append(ids, t->before.data, t->before.size);
@@ -95,9 +95,9 @@ static bool encode(const pl_tokenizer *t, pl_origins raw, pl_controls controls, 
     ok = ok && check_limit(&e, st);
 
     if (!ok) pl_buffer_truncate(ids, start);
-    pl_traced_free(&e.scratch[0]);
-    pl_traced_free(&e.scratch[1]);
-    pl_splitting_free(&e.splitting);
+    pl_taint_buffer_free(&e.scratch[0]);
+    pl_taint_buffer_free(&e.scratch[1]);
+    pl_pretokenizing_free(&e.pretokenizing);
     pl_merger_free(&e.merger);
     return ok;
 }
@@ -105,10 +105,10 @@ static bool encode(const pl_tokenizer *t, pl_origins raw, pl_controls controls, 
 bool pl_tokenizer_encode(const pl_tokenizer *t, const char *text, size_t size, bool add_special_tokens,
                          size_t max_tokens, pl_buffer *ids, pl_status *st) {
     pl_slice whole = size ? (pl_slice){text, size} : pl_slice_of("");
-    return encode(t, pl_all_own(whole), (pl_controls){0}, add_special_tokens, max_tokens, ids, st);
+    return encode(t, pl_all_trusted(whole), (pl_controls){0}, add_special_tokens, max_tokens, ids, st);
 }
 
-bool pl_tokenizer_encode_chat(const pl_tokenizer *t, pl_origins prompt, pl_controls controls,
+bool pl_tokenizer_encode_chat(const pl_tokenizer *t, pl_taint_slice prompt, pl_controls controls,
                               bool add_special_tokens, pl_buffer *ids, pl_status *st) {
     return encode(t, prompt, controls, add_special_tokens, SIZE_MAX, ids, st);
 }
@@ -119,7 +119,7 @@ bool pl_tokenizer_encode_chat(const pl_tokenizer *t, pl_origins prompt, pl_contr
 size_t pl_tokenizer_encode_bytes(size_t text_bytes, size_t max_tokens) {
     size_t tokens = PL_MIN(max_tokens, pl_mul(text_bytes, 3));
     size_t ids_bytes = pl_mul(pl_add(tokens, PL_MERGE_WINDOW), 2 * sizeof(int32_t)); /* buffers double */
-    size_t origins_bytes = pl_mul(pl_origins_bytes(pl_mul(text_bytes, 3)), 4);
-    size_t normal_bytes = pl_add(pl_mul(text_bytes, PL_NFC_WORKING_BYTES + 4), origins_bytes);
+    size_t taint_bytes = pl_mul(pl_taint_bitmap_bytes(pl_mul(text_bytes, 3)), 4);
+    size_t normal_bytes = pl_add(pl_mul(text_bytes, PL_NFC_WORKING_BYTES + 4), taint_bytes);
     return pl_add(pl_add(normal_bytes, ids_bytes), pl_merger_max_bytes());
 }

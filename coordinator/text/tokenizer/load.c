@@ -8,8 +8,8 @@
 static bool read_text_and_model(pl_tokenizer *t, const json_t *root, pl_status *st) {
     const json_t *model = json_object_get(root, "model");
     if (!pl_normalizer_read(&t->normalizer, json_object_get(t->sections, "normalizer"), st) ||
-        !pl_splitter_read(&t->splitter, json_object_get(t->sections, "pre_tokenizer"), st) ||
-        !pl_bpe_read(&t->bpe, model, t->splitter.byte_level, st) ||
+        !pl_pretokenizer_read(&t->pretokenizer, json_object_get(t->sections, "pre_tokenizer"), st) ||
+        !pl_bpe_read(&t->bpe, model, t->pretokenizer.byte_level, st) ||
         !pl_token_texts_read(&t->texts, json_object_get(t->sections, "decoder"), st))
         return false;
     pl_slice token;
@@ -23,7 +23,7 @@ static bool read_text_and_model(pl_tokenizer *t, const json_t *root, pl_status *
 
 /* As in the library, the id in the file is not consulted: a token that is new takes the next id, which is the
  * size of `vocab`, where it is then entered. */
-static bool read_added_token(pl_tokenizer *t, const json_t *json, json_t *vocab, pl_traced scratch[2],
+static bool read_added_token(pl_tokenizer *t, const json_t *json, json_t *vocab, pl_taint_buffer scratch[2],
                              pl_status *st) {
     pl_slice content = pl_field_text(json, "content");
     if (content.size == 0) return true;
@@ -43,7 +43,7 @@ static bool read_added_token(pl_tokenizer *t, const json_t *json, json_t *vocab,
     pl_slice sought = content;
     if (normalized && json_object_get(json, "normal_form")) {
         sought = pl_field_text(json, "normal_form");
-    } else if (normalized && !pl_normalize(&t->normalizer, &sought, &PL_NOT_OWN, true, scratch, st)) {
+    } else if (normalized && !pl_normalize(&t->normalizer, &sought, &PL_ALL_TAINTED, true, scratch, st)) {
         return false;
     }
     if (sought.size && !pl_added_insert(normalized ? &t->added_normalized : &t->added_raw, sought, token))
@@ -54,12 +54,12 @@ static bool read_added_token(pl_tokenizer *t, const json_t *json, json_t *vocab,
 }
 
 static bool read_added_tokens(pl_tokenizer *t, const json_t *list, json_t *vocab, pl_status *st) {
-    pl_traced scratch[2] = {0};
+    pl_taint_buffer scratch[2] = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < json_array_size(list); i++)
         ok = read_added_token(t, json_array_get(list, i), vocab, scratch, st);
-    pl_traced_free(&scratch[0]);
-    pl_traced_free(&scratch[1]);
+    pl_taint_buffer_free(&scratch[0]);
+    pl_taint_buffer_free(&scratch[1]);
     return ok;
 }
 
@@ -138,7 +138,7 @@ void pl_tokenizer_free(pl_tokenizer *t) {
     if (!t) return;
     pl_added_free(&t->added_raw);
     pl_added_free(&t->added_normalized);
-    pl_splitter_free(&t->splitter);
+    pl_pretokenizer_free(&t->pretokenizer);
     pl_bpe_free(&t->bpe);
     pl_buffer_free(&t->before);
     pl_buffer_free(&t->after);

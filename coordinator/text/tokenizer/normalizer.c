@@ -40,8 +40,8 @@ static bool joins_previous_at(pl_slice text, size_t at) {
 
 /* The longest start of a text that has one origin and that NFC keeps apart from the rest. If there is none,
  * it is the one character, with its marks, in which origins mix. */
-static pl_slice first_piece(pl_slice text, pl_origins origins) {
-    size_t run = pl_origins_run(origins, text), end = run;
+static pl_slice first_piece(pl_slice text, pl_taint_slice taint) {
+    size_t run = pl_taint_run_size(taint, text), end = run;
     while (end > 0 && joins_previous_at(text, end)) pl_utf8_previous(text, &end);
     if (end == 0)
         for (end = run; joins_previous_at(text, end);) pl_utf8_next(text, &end);
@@ -50,52 +50,52 @@ static pl_slice first_piece(pl_slice text, pl_origins origins) {
 
 /* How much of the start of a piece's normal form is own. A request's mark after the template's marker leaves
  * the marker whole, unless the two combine. */
-static size_t own_start(pl_slice piece, pl_origins origins, pl_slice normal) {
-    pl_slice run = pl_slice_between(piece, 0, pl_origins_run(origins, piece));
-    if (!pl_is_own(origins, run)) return 0;
+static size_t trusted_start(pl_slice piece, pl_taint_slice taint, pl_slice normal) {
+    pl_slice run = pl_slice_between(piece, 0, pl_taint_run_size(taint, piece));
+    if (!pl_is_trusted(taint, run)) return 0;
     if (run.size == piece.size) return normal.size;
     return pl_slice_starts_with(normal, run) ? run.size : 0;
 }
 
-static void append_nfc(pl_traced *out, pl_slice text, pl_origins origins) {
+static void append_nfc(pl_taint_buffer *out, pl_slice text, pl_taint_slice taint) {
     while (text.size > 0) {
-        pl_slice piece = first_piece(text, origins);
+        pl_slice piece = first_piece(text, taint);
         size_t start = out->text.size;
         pl_unicode_append_nfc(&out->text, piece);
         pl_slice normal = pl_slice_between(pl_slice_of_buffer(&out->text), start, out->text.size);
-        pl_traced_settle(out, start, own_start(piece, origins, normal));
+        pl_taint_mark_appended(out, start, trusted_start(piece, taint, normal));
         text = pl_slice_between(text, piece.size, text.size);
     }
 }
 
-static void append_replaced(pl_traced *out, pl_slice text, pl_origins origins,
+static void append_replaced(pl_taint_buffer *out, pl_slice text, pl_taint_slice taint,
                             const pl_normalizer_step *step) {
     size_t at = 0;
     for (size_t found; (found = pl_slice_find(text, at, step->from)) != SIZE_MAX;) {
-        pl_traced_append(out, pl_slice_between(text, at, found), origins);
+        pl_taint_append(out, pl_slice_between(text, at, found), taint);
         at = found + step->from.size;
-        pl_traced_append_as(out, step->to, pl_is_own(origins, pl_slice_between(text, found, at)));
+        pl_taint_append_as(out, step->to, pl_is_trusted(taint, pl_slice_between(text, found, at)));
     }
-    pl_traced_append(out, pl_slice_between(text, at, text.size), origins);
+    pl_taint_append(out, pl_slice_between(text, at, text.size), taint);
 }
 
-bool pl_normalize(const pl_normalizer *n, pl_slice *text, pl_origins *origins, bool first,
-                  pl_traced scratch[2], pl_status *st) {
+bool pl_normalize(const pl_normalizer *n, pl_slice *text, pl_taint_slice *taint, bool first,
+                  pl_taint_buffer scratch[2], pl_status *st) {
     for (size_t i = 0; i < n->count && text->size > 0; i++) {
         const pl_normalizer_step *step = &n->steps[i];
-        pl_traced *out = &scratch[i % 2];
+        pl_taint_buffer *out = &scratch[i % 2];
         pl_buffer_truncate(&out->text, 0);
         switch (step->kind) {
-        case PL_NORMALIZE_NFC: append_nfc(out, *text, *origins); break;
-        case PL_NORMALIZE_REPLACE: append_replaced(out, *text, *origins, step); break;
+        case PL_NORMALIZE_NFC: append_nfc(out, *text, *taint); break;
+        case PL_NORMALIZE_REPLACE: append_replaced(out, *text, *taint, step); break;
         case PL_NORMALIZE_PREPEND:
-            if (takes_prefix(step, *text, first)) pl_traced_append_as(out, step->to, true);
-            pl_traced_append(out, *text, *origins);
+            if (takes_prefix(step, *text, first)) pl_taint_append_as(out, step->to, true);
+            pl_taint_append(out, *text, *taint);
             break;
         }
         if (out->text.failed) return pl_fail_memory(st);
-        *origins = pl_traced_origins(out);
-        *text = origins->text;
+        *taint = pl_taint_view(out);
+        *text = taint->text;
     }
     return true;
 }

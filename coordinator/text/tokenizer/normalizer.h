@@ -1,8 +1,8 @@
 /* normalizer.h: the first stage of encoding, which rewrites text: NFC, Prepend and Replace. */
 #pragma once
 
+#include "coordinator/text/taint.h"
 #include "coordinator/text/tokenizer/fields.h"
-#include "coordinator/text/traced.h"
 
 #define PL_MAX_NORMALIZER_STEPS 8
 
@@ -23,5 +23,5 @@ bool pl_normalizer_read(pl_normalizer *n, const json_t *section, pl_status *st);
 
 /* Points `text` at its normal form, which may be in either buffer, and `origins` at those of that form: what
  * is made of own bytes alone is own. Fails only for want of memory. */
-bool pl_normalize(const pl_normalizer *n, pl_slice *text, pl_origins *origins, bool first,
-                  pl_traced scratch[2], pl_status *st);
+bool pl_normalize(const pl_normalizer *n, pl_slice *text, pl_taint_slice *taint, bool first,
+                  pl_taint_buffer scratch[2], pl_status *st);

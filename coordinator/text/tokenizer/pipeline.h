@@ -6,14 +6,14 @@
 #include "coordinator/text/tokenizer/added.h"
 #include "coordinator/text/tokenizer/bpe.h"
 #include "coordinator/text/tokenizer/normalizer.h"
-#include "coordinator/text/tokenizer/splitter.h"
-#include "coordinator/text/tokenizer/texts.h"
+#include "coordinator/text/tokenizer/pretokenizer.h"
+#include "coordinator/text/tokenizer/token_texts.h"
 
 struct pl_tokenizer {
     pl_added_set added_raw;
     pl_normalizer normalizer;
     pl_added_set added_normalized;
-    pl_splitter splitter;
+    pl_pretokenizer pretokenizer;
     pl_bpe bpe;
     pl_buffer before, after; /* int32_t: the post-processor's special tokens */
 

@@ -123,7 +123,7 @@ static json_t *decode(const pl_node *n, const json_t *request) {
 static json_t *answer_chat(const pl_node *n, const json_t *request, bool as_ids) {
     if (!n->chat_template) return refusal(&n->no_chat);
     pl_chat chat = pl_chat_from_json(request);
-    pl_traced prompt = {0};
+    pl_taint_buffer prompt = {0};
     pl_buffer ids = {0};
     pl_status st = {0};
     bool ok = pl_chat_template_render(n->chat_template, &chat, PL_MIB, &prompt, &st) &&
@@ -132,7 +132,7 @@ static json_t *answer_chat(const pl_node *n, const json_t *request, bool as_ids)
                   : as_ids ? id_list((const int32_t *)ids.data, ids.size / sizeof(int32_t))
                            : json_stringn(pl_buffer_text(&prompt.text), prompt.text.size);
     pl_buffer_free(&ids);
-    pl_traced_free(&prompt);
+    pl_taint_buffer_free(&prompt);
     return out;
 }
 

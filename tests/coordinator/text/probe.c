@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "coordinator/text/custom_code.h"
 #include "coordinator/text/decoder.h"
-#include "coordinator/text/dialect.h"
 #include "coordinator/text/folder.h"
 #include "coordinator/text/jinja/jinja.h"
 
@@ -22,7 +22,7 @@ typedef struct {
     const json_t *request;
     bool bound; /* the template to the tokenizer */
     pl_buffer out;
-    pl_traced rendered;
+    pl_taint_buffer rendered;
     pl_status st;
 } probe;
 
@@ -67,14 +67,14 @@ static size_t reset_peak(void) {
     return fclose(control) == 0 ? status_bytes("VmHWM:") : 0;
 }
 
-static pl_dialect dialect(const probe *p) {
-    return pl_dialect_of(json_string_value(field(p, "dialect")), json_string_value(field(p, "folder")));
+static pl_custom_code custom_code(const probe *p) {
+    return pl_custom_code_of(json_string_value(field(p, "dialect")), json_string_value(field(p, "folder")));
 }
 
 static json_t *load_tokenizer(probe *p) {
     p->bound = false;
     pl_tokenizer_free(p->tokenizer);
-    p->tokenizer = pl_dialect_tokenizer(dialect(p), json_string_value(field(p, "folder")), &p->st);
+    p->tokenizer = pl_custom_code_tokenizer(custom_code(p), json_string_value(field(p, "folder")), &p->st);
     if (!p->tokenizer) return NULL;
     return json_pack("{s:i, s:i}", "id_count", (int)pl_tokenizer_id_count(p->tokenizer), "end_token",
                      pl_tokenizer_end_token(p->tokenizer));
@@ -109,8 +109,8 @@ static json_t *decode(probe *p) {
 static json_t *load_template(probe *p) {
     p->bound = false;
     pl_chat_template_free(p->chat_template);
-    p->chat_template = pl_dialect_template(dialect(p), json_string_value(field(p, "folder")),
-                                           json_string_value(field(p, "file")), &p->st);
+    p->chat_template = pl_custom_code_template(custom_code(p), json_string_value(field(p, "folder")),
+                                               json_string_value(field(p, "file")), &p->st);
     return json_null();
 }
 
@@ -189,7 +189,7 @@ int main(void) {
         json_decref(reply);
         json_decref(request);
         pl_buffer_free(&p.out);
-        pl_traced_free(&p.rendered);
+        pl_taint_buffer_free(&p.rendered);
     }
     free(line);
     pl_tokenizer_free(p.tokenizer);

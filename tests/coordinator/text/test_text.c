@@ -226,7 +226,7 @@ static void *chat_repeatedly(void *result) {
     bool ok = true;
     for (int round = 0; ok && round < 200; round++) {
         pl_status st = {0};
-        pl_traced prompt = {0};
+        pl_taint_buffer prompt = {0};
         pl_buffer ids = {0};
         json_t *messages = json_array();
         ok = pl_chat_add_message(messages, pl_slice_of("user"), pl_slice_of(" aba1e\xCC\x81 "), &st) &&
@@ -234,7 +234,7 @@ static void *chat_repeatedly(void *result) {
              pl_chat_template_encode(chat_template, tokenizer, &prompt, false, &ids, &st) &&
              pl_slice_equal(pl_slice_of_buffer(&ids), (pl_slice){(const char *)expected, sizeof expected});
         json_decref(messages);
-        pl_traced_free(&prompt);
+        pl_taint_buffer_free(&prompt);
         pl_buffer_free(&ids);
     }
     *(bool *)result = ok;

@@ -40,14 +40,14 @@ static void note_arguments(void *context, uint32_t number, pl_slice json) {
 
 static record parse(pl_tool_format format, pl_slice text, uint64_t longest_piece, pl_random *random) {
     record r = {0};
-    pl_tool_sink sink = {note_prose, note_call, note_arguments, &r};
+    pl_tool_callbacks callbacks = {note_prose, note_call, note_arguments, &r};
     pl_tool_parser parser = {.format = format};
     for (size_t start = 0, end = 0; start < text.size; start = end) {
         for (uint64_t n = 1 + pl_random_next(random) % longest_piece; n > 0 && end < text.size; n--)
             pl_utf8_next(text, &end);
-        pl_tool_parser_feed(&parser, pl_slice_between(text, start, end), &sink);
+        pl_tool_parser_feed(&parser, pl_slice_between(text, start, end), &callbacks);
     }
-    pl_tool_parser_finish(&parser, &sink);
+    pl_tool_parser_finish(&parser, &callbacks);
     end_call(&r);
     return r;
 }

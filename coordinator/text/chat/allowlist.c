@@ -1,9 +1,9 @@
-#include "coordinator/text/vouching.h"
+#include "coordinator/text/chat/allowlist.h"
 
 #include "common/base/size.h"
+#include "coordinator/text/chat/messages.h"
 #include "coordinator/text/folder.h"
 #include "coordinator/text/jinja/strings.h"
-#include "coordinator/text/messages.h"
 
 const char *const pl_ordinary_roles[] = {"system",   "developer", "user",        "assistant", "tool",
                                          "function", "ipython",   "observation", NULL};
@@ -44,13 +44,13 @@ size_t pl_prefill_marker_size(pl_slice text) {
 }
 
 /* Only the sandbox's text can be own, so the string moves there, unless it already has. */
-static void vouch(pl_sandbox *s, pl_value *string, size_t at, size_t size) {
-    if (!pl_origins_cover(pl_sandbox_origins(s), string->text)) {
+static void trust(pl_sandbox *s, pl_value *string, size_t at, size_t size) {
+    if (!pl_taint_covers(pl_sandbox_taint(s), string->text)) {
         size_t start = s->text_end;
         pl_sandbox_write(s, string->text);
         string->text = pl_sandbox_written(s, start);
     }
-    pl_sandbox_make_own(s, pl_slice_between(string->text, at, at + size));
+    pl_sandbox_trust(s, pl_slice_between(string->text, at, at + size));
 }
 
 static pl_value *string_field(pl_sandbox *s, const pl_value *dict, const char *name) {
@@ -58,13 +58,13 @@ static pl_value *string_field(pl_sandbox *s, const pl_value *dict, const char *n
     return field && field->kind == PL_VALUE_STRING ? field : NULL;
 }
 
-void pl_vouch_for_defaults(pl_sandbox *s, const pl_value *variables, const json_t *defaults) {
+void pl_trust_special_tokens(pl_sandbox *s, const pl_value *variables, const json_t *defaults) {
     const char *name;
     json_t *token;
     json_object_foreach((json_t *)defaults, name, token) {
         pl_value *variable = string_field(s, variables, name);
         if (variable && pl_slice_equal(variable->text, pl_slice_of_json(token)))
-            vouch(s, variable, 0, variable->text.size);
+            trust(s, variable, 0, variable->text.size);
     }
 }
 
@@ -76,36 +76,36 @@ static bool is_ordinary(pl_slice role) {
 
 /* The opening marker is missing where the generation prompt had written it, and the closing one where the
  * answer was cut short. */
-static void vouch_for_reasoning(pl_sandbox *s, pl_value *content) {
+static void trust_reasoning_markers(pl_sandbox *s, pl_value *content) {
     pl_slice original = content->text, rest = pl_string_strip(s, original, pl_value_none(), PL_STRIP_LEFT);
     for (size_t i = 0; i < PL_COUNT(reasoning_markers); i++) {
         pl_slice opening = pl_slice_of(reasoning_markers[i].opening),
                  closing = pl_slice_of(reasoning_markers[i].closing);
-        if (pl_slice_starts_with(rest, opening)) vouch(s, content, original.size - rest.size, opening.size);
+        if (pl_slice_starts_with(rest, opening)) trust(s, content, original.size - rest.size, opening.size);
         size_t end = pl_slice_find(original, 0, closing);
-        if (end != SIZE_MAX) vouch(s, content, end, closing.size);
+        if (end != SIZE_MAX) trust(s, content, end, closing.size);
     }
 }
 
-static void vouch_for_prefill(pl_sandbox *s, pl_value *content) {
+static void trust_prefill_markers(pl_sandbox *s, pl_value *content) {
     pl_slice original = content->text;
     for (size_t at = 0; at < original.size; at++) {
         size_t size = pl_prefill_marker_size(pl_slice_between(original, at, original.size));
-        if (size > 0) vouch(s, content, at, size);
+        if (size > 0) trust(s, content, at, size);
     }
 }
 
-void pl_vouch_for_messages(pl_sandbox *s, pl_value_list messages, bool continues) {
+void pl_trust_allowed_parts(pl_sandbox *s, pl_value_list messages, bool continues) {
     for (size_t i = 0; i < messages.count; i++) {
         const pl_value *message = &messages.items[i];
         pl_value *role = string_field(s, message, "role"), *content = string_field(s, message, "content");
         if (!role || !is_ordinary(role->text)) continue;
-        vouch(s, role, 0, role->text.size);
+        trust(s, role, 0, role->text.size);
         if (!content || !pl_slice_is(role->text, "assistant")) continue;
         const pl_value *reasoning = string_field(s, message, "reasoning_content");
         if (continues && i == messages.count - 1)
-            vouch_for_prefill(s, content);
+            trust_prefill_markers(s, content);
         else if (!reasoning || reasoning->text.size == 0)
-            vouch_for_reasoning(s, content);
+            trust_reasoning_markers(s, content);
     }
 }

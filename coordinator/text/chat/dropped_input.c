@@ -1,12 +1,12 @@
-#include "coordinator/text/omissions.h"
+#include "coordinator/text/chat/dropped_input.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "common/base/utf8.h"
+#include "coordinator/text/chat/messages.h"
 #include "coordinator/text/folder.h"
 #include "coordinator/text/jinja/builtins.h"
-#include "coordinator/text/messages.h"
 
 /* Markers are digits, which no trimming, escaping or change of case alters. */
 #define TOOL_MARKER "58204719361"
@@ -105,7 +105,7 @@ static void draw_outline(pl_sandbox *s, const pl_value *variables, void *context
 }
 
 static bool render_outline(const pl_jinja *t, const json_t *variables, bool hides_unusual_roles,
-                           size_t max_bytes, pl_traced *out) {
+                           size_t max_bytes, pl_taint_buffer *out) {
     outline o = {.messages = json_object_get(variables, "messages"),
                  .hides_unusual_roles = hides_unusual_roles};
     pl_jinja_editor editor = {.edit = draw_outline, .context = &o};
@@ -196,8 +196,8 @@ static bool check_tools(const json_t *tools, pl_slice rendered, pl_status *st) {
 
 /* A template whose `else` takes every role that it does not know keeps such a message, but as another
  * speaker's. That shows in the outline's being the same under a role that no template knows. */
-static bool check_roles(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_traced *scratch,
-                        size_t start, pl_status *st) {
+static bool check_roles(const pl_jinja *t, const json_t *variables, size_t max_bytes,
+                        pl_taint_buffer *scratch, size_t start, pl_status *st) {
     const json_t *messages = json_object_get(variables, "messages");
     size_t first = 0, end = scratch->text.size;
     while (first < json_array_size(messages) && !has_unusual_role(json_array_get(messages, first))) first++;
@@ -213,8 +213,8 @@ static bool check_roles(const pl_jinja *t, const json_t *variables, size_t max_b
                    (int)role.size, role.data, first);
 }
 
-bool pl_check_omissions(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_traced *scratch,
-                        pl_status *st) {
+bool pl_check_nothing_dropped(const pl_jinja *t, const json_t *variables, size_t max_bytes,
+                              pl_taint_buffer *scratch, pl_status *st) {
     size_t start = scratch->text.size;
     if (!render_outline(t, variables, false, max_bytes, scratch)) return true;
     pl_slice rendered = pl_slice_between(pl_slice_of_buffer(&scratch->text), start, scratch->text.size);

@@ -1,4 +1,4 @@
-/* omissions.h: finds the parts of a conversation that a template would silently leave out of the prompt.
+/* dropped_input.h: finds the parts of a conversation that a template would silently leave out of the prompt.
  *
  * It renders an outline of the conversation, in which each message's or document's text, and each call's
  * or tool's name, is a marker, and looks for the markers. So it catches what is lost for its role or its
@@ -12,5 +12,5 @@
 /* `variables` is the rendering's, with "messages", "tools" and "documents". Fails as PL_INVALID, naming the
  * first thing that would be lost. It borrows up to `max_bytes` at the end of `scratch`, and gives them back.
  */
-bool pl_check_omissions(const pl_jinja *t, const json_t *variables, size_t max_bytes, pl_traced *scratch,
-                        pl_status *st);
+bool pl_check_nothing_dropped(const pl_jinja *t, const json_t *variables, size_t max_bytes,
+                              pl_taint_buffer *scratch, pl_status *st);

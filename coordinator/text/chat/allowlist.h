@@ -1,4 +1,4 @@
-/* vouching.h: the few parts of a request that count as the template's own text (traced.h), and so may make
+/* allowlist.h: the few parts of a request that count as the template's own text (taint.h), and so may make
  * control tokens. Nothing else does.
  *
  * - An ordinary role, since some templates build a turn's marker from it, as in '<|' + role + '|>'.
@@ -14,8 +14,8 @@ extern const char *const pl_ordinary_roles[];
 
 /* Both work on a rendering's own copy of its variables. `defaults` has the model's special tokens, and a
  * variable is vouched for while it has the same text. If `continues`, the last message is a prefill. */
-void pl_vouch_for_defaults(pl_sandbox *s, const pl_value *variables, const json_t *defaults);
-void pl_vouch_for_messages(pl_sandbox *s, pl_value_list messages, bool continues);
+void pl_trust_special_tokens(pl_sandbox *s, const pl_value *variables, const json_t *defaults);
+void pl_trust_allowed_parts(pl_sandbox *s, pl_value_list messages, bool continues);
 
 /* The size of the marker of reasoning or of a call that a text starts with, or 0. */
 size_t pl_prefill_marker_size(pl_slice text);

@@ -1,4 +1,4 @@
-#include "coordinator/text/messages.h"
+#include "coordinator/text/chat/messages.h"
 
 #include "common/base/size.h"
 

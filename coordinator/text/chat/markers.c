@@ -1,6 +1,6 @@
-#include "coordinator/text/markers.h"
+#include "coordinator/text/chat/markers.h"
 
-#include "coordinator/text/vouching.h"
+#include "coordinator/text/chat/allowlist.h"
 
 #define MAX_SAMPLE_BYTES (2 * PL_JINJA_MAX_SOURCE_BYTES)
 
@@ -32,7 +32,7 @@ static json_t *make_samples(json_t *role) {
 /* clang-format on */
 
 /* A sample that the template rejects shows nothing. One that there is no memory for would hide markers. */
-static bool render_sample(const pl_jinja *t, const json_t *defaults, json_t *sample, pl_traced *out,
+static bool render_sample(const pl_jinja *t, const json_t *defaults, json_t *sample, pl_taint_buffer *out,
                           pl_status *st) {
     json_t *variables = json_pack("{sb}", "add_generation_prompt", true);
     bool ok =
@@ -46,7 +46,7 @@ static bool render_sample(const pl_jinja *t, const json_t *defaults, json_t *sam
 bool pl_find_markers(const pl_jinja *t, const json_t *defaults, const pl_tokenizer *tokenizer,
                      pl_controls *controls, pl_status *st) {
     json_t *role = json_string(""), *samples = make_samples(role);
-    pl_traced out = {0};
+    pl_taint_buffer out = {0};
     bool ok = (samples || pl_fail_memory(st)) &&
               pl_tokenizer_add_controls(tokenizer, pl_jinja_literal_text(t), controls, st);
     for (const char *const *name = pl_ordinary_roles; ok && *name; name++) {
@@ -55,7 +55,7 @@ bool pl_find_markers(const pl_jinja *t, const json_t *defaults, const pl_tokeniz
             ok = render_sample(t, defaults, json_array_get(samples, i), &out, st) &&
                  pl_tokenizer_add_controls(tokenizer, pl_slice_of_buffer(&out.text), controls, st);
     }
-    pl_traced_free(&out);
+    pl_taint_buffer_free(&out);
     json_decref(samples);
     json_decref(role);
     return ok;

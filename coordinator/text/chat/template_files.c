@@ -1,4 +1,4 @@
-#include "coordinator/text/template_files.h"
+#include "coordinator/text/chat/template_files.h"
 
 #include "coordinator/text/folder.h"
 #include "coordinator/text/jinja/jinja.h"

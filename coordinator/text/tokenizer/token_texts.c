@@ -1,4 +1,4 @@
-#include "coordinator/text/tokenizer/texts.h"
+#include "coordinator/text/tokenizer/token_texts.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "coordinator/text/tokenizer/splitter.h"
+#include "coordinator/text/tokenizer/pretokenizer.h"
 
 static const char byte_level_words[] =
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
@@ -9,12 +9,12 @@ static const char punctuation[] =
     "\\x{2E43}-\\x{2E5D}\\x{10EAD}-\\x{10F89}\\x{1144B}-\\x{1145D}\\x{11660}-\\x{116B9}\\x{1183B}-\\x{11FFF}"
     "\\x{12FF1}\\x{12FF2}\\x{16E97}-\\x{16FE2}\\x{1E95E}\\x{1E95F}])\\p{P}";
 
-static bool set_pattern(pl_splitter_step *step, pl_slice source, bool literal, pl_status *st) {
+static bool set_pattern(pl_pretokenizer_step *step, pl_slice source, bool literal, pl_status *st) {
     step->pattern = pl_pattern_compile(source, literal, st);
     return step->pattern != NULL;
 }
 
-static bool read_behavior(pl_splitter_step *step, const json_t *json, pl_status *st) {
+static bool read_behavior(pl_pretokenizer_step *step, const json_t *json, pl_status *st) {
     static const char *const names[] = {"Isolated", "Removed", "MergedWithPrevious", "MergedWithNext",
                                         "Contiguous"};
     pl_slice name = pl_field_text(json, "behavior");
@@ -26,7 +26,7 @@ static bool read_behavior(pl_splitter_step *step, const json_t *json, pl_status 
     return pl_unsupported(st, "the split behavior \"%s\"", name.data);
 }
 
-static bool read_split(pl_splitter_step *step, const json_t *json, pl_status *st) {
+static bool read_split(pl_pretokenizer_step *step, const json_t *json, pl_status *st) {
     const json_t *pattern = json_object_get(json, "pattern");
     bool literal = json_object_get(pattern, "String") != NULL;
     step->invert = pl_field_flag(json, "invert", false);
@@ -34,14 +34,14 @@ static bool read_split(pl_splitter_step *step, const json_t *json, pl_status *st
            set_pattern(step, pl_field_text(pattern, literal ? "String" : "Regex"), literal, st);
 }
 
-static bool read_metaspace(pl_splitter_step *step, const json_t *json, pl_status *st) {
+static bool read_metaspace(pl_pretokenizer_step *step, const json_t *json, pl_status *st) {
     step->marks_spaces = true;
     step->behavior = PL_SPLIT_WITH_NEXT;
     if (!pl_read_metaspace(json, &step->mark, &step->prepend, st)) return false;
     return !pl_field_flag(json, "split", true) || set_pattern(step, step->mark, true, st);
 }
 
-static bool read_byte_level(pl_splitter_step *step, const json_t *json, pl_status *st) {
+static bool read_byte_level(pl_pretokenizer_step *step, const json_t *json, pl_status *st) {
     step->mark = pl_slice_of(" ");
     step->prepend = pl_field_flag(json, "add_prefix_space", true) ? PL_PREPEND_ALWAYS : PL_PREPEND_NEVER;
     return !pl_field_flag(json, "use_regex", true) ||
@@ -49,12 +49,12 @@ static bool read_byte_level(pl_splitter_step *step, const json_t *json, pl_statu
 }
 
 static bool read_step(void *context, const json_t *json, pl_status *st) {
-    pl_splitter *s = context;
+    pl_pretokenizer *s = context;
     const char *type = pl_field_text(json, "type").data;
     if (s->byte_level) return pl_unsupported(st, "the pre-tokenizer \"%s\" after ByteLevel", type);
     if (s->count == PL_COUNT(s->steps))
         return pl_unsupported(st, "a pre-tokenizer of over %zu steps", s->count);
-    pl_splitter_step *step = &s->steps[s->count++];
+    pl_pretokenizer_step *step = &s->steps[s->count++];
     s->byte_level = pl_step_is(json, "ByteLevel");
     if (s->byte_level) return read_byte_level(step, json, st);
     if (pl_step_is(json, "Split")) return read_split(step, json, st);
@@ -68,20 +68,20 @@ static bool read_step(void *context, const json_t *json, pl_status *st) {
     return pl_unsupported(st, "the pre-tokenizer \"%s\"", type);
 }
 
-bool pl_splitter_read(pl_splitter *s, const json_t *section, pl_status *st) {
+bool pl_pretokenizer_read(pl_pretokenizer *s, const json_t *section, pl_status *st) {
     return pl_each_step(section, "pretokenizers", read_step, s, st);
 }
 
-void pl_splitter_free(pl_splitter *s) {
+void pl_pretokenizer_free(pl_pretokenizer *s) {
     for (size_t i = 0; i < s->count; i++) pl_pattern_free(s->steps[i].pattern);
 }
 
-static bool run_step(pl_splitting *run, size_t index, pl_slice text, bool first, pl_status *st);
+static bool run_step(pl_pretokenizing *run, size_t index, pl_slice text, bool first, pl_status *st);
 
 /* One step's pass over one text, which is a series of parts: matches, and the gaps between them. The piece
  * from `start` to `end` waits to see whether the next part joins it. */
 typedef struct {
-    pl_splitting *run;
+    pl_pretokenizing *run;
     size_t index;
     pl_slice text;
     bool first;
@@ -101,14 +101,14 @@ static bool joins(pl_split_behavior behavior, bool previous_is_match, bool is_ma
 static bool pass_piece_on(cutting *c, pl_status *st) {
     size_t start = c->start;
     c->start = c->end;
-    if (c->ends_in_match && c->run->splitter->steps[c->index].behavior == PL_SPLIT_REMOVED) return true;
+    if (c->ends_in_match && c->run->pretokenizer->steps[c->index].behavior == PL_SPLIT_REMOVED) return true;
     return run_step(c->run, c->index + 1, pl_slice_between(c->text, start, c->end), c->first && start == 0,
                     st);
 }
 
 static bool add_part(cutting *c, size_t end, bool matched, pl_status *st) {
     if (end == c->end) return true;
-    const pl_splitter_step *step = &c->run->splitter->steps[c->index];
+    const pl_pretokenizer_step *step = &c->run->pretokenizer->steps[c->index];
     bool is_match = matched != step->invert;
     if (!joins(step->behavior, c->ends_in_match, is_match) && !pass_piece_on(c, st)) return false;
     c->end = end;
@@ -118,7 +118,7 @@ static bool add_part(cutting *c, size_t end, bool matched, pl_status *st) {
 
 static bool cut(cutting *c, pl_status *st) {
     pl_matcher *matcher = &c->run->matchers[c->index];
-    if (!pl_matcher_start(matcher, c->run->splitter->steps[c->index].pattern, c->text, st)) return false;
+    if (!pl_matcher_start(matcher, c->run->pretokenizer->steps[c->index].pattern, c->text, st)) return false;
     while (c->end < c->text.size) {
         size_t start, end;
         if (!pl_matcher_next(matcher, &start, &end, st) || !add_part(c, start, false, st) ||
@@ -128,7 +128,7 @@ static bool cut(cutting *c, pl_status *st) {
     return pass_piece_on(c, st);
 }
 
-static bool write_marks(const pl_splitter_step *step, pl_slice *text, bool first, pl_buffer *out) {
+static bool write_marks(const pl_pretokenizer_step *step, pl_slice *text, bool first, pl_buffer *out) {
     bool prepend = step->prepend == PL_PREPEND_ALWAYS || (step->prepend == PL_PREPEND_FIRST && first);
     if (!prepend && !step->marks_spaces) return true;
     pl_buffer_truncate(out, 0);
@@ -139,21 +139,21 @@ static bool write_marks(const pl_splitter_step *step, pl_slice *text, bool first
     return !out->failed;
 }
 
-static bool run_step(pl_splitting *run, size_t index, pl_slice text, bool first, pl_status *st) {
+static bool run_step(pl_pretokenizing *run, size_t index, pl_slice text, bool first, pl_status *st) {
     if (text.size == 0) return true;
-    if (index == run->splitter->count) return run->take_word(run->context, text, st);
-    const pl_splitter_step *step = &run->splitter->steps[index];
+    if (index == run->pretokenizer->count) return run->take_word(run->context, text, st);
+    const pl_pretokenizer_step *step = &run->pretokenizer->steps[index];
     if (!write_marks(step, &text, first, &run->marked[index])) return pl_fail_memory(st);
     if (!step->pattern) return run_step(run, index + 1, text, first, st);
     return cut(&(cutting){.run = run, .index = index, .text = text, .first = first}, st);
 }
 
-bool pl_split(pl_splitting *run, pl_slice text, bool first, pl_status *st) {
+bool pl_pretokenize(pl_pretokenizing *run, pl_slice text, bool first, pl_status *st) {
     return run_step(run, 0, text, first, st);
 }
 
-void pl_splitting_free(pl_splitting *run) {
-    for (size_t i = 0; i < run->splitter->count; i++) {
+void pl_pretokenizing_free(pl_pretokenizing *run) {
+    for (size_t i = 0; i < run->pretokenizer->count; i++) {
         pl_buffer_free(&run->marked[i]);
         pl_matcher_free(&run->matchers[i]);
     }

@@ -1,5 +1,5 @@
-/* texts.h: the bytes that each id stands for. The "decoder" of tokenizer.json is applied to every token once,
- * at loading, so that decoding is a look-up: ByteLevel, or Replace or Metaspace, ByteFallback, Fuse and
+/* token_texts.h: the bytes that each id stands for. The "decoder" of tokenizer.json is applied to every token
+ * once, at loading, so that decoding is a look-up: ByteLevel, or Replace or Metaspace, ByteFallback, Fuse and
  * Strip. */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* splitter.h: the pre-tokenizer, which cuts text into the words that are merged one at a time: ByteLevel,
+/* pretokenizer.h: the pre-tokenizer, which cuts text into the words that are merged one at a time: ByteLevel,
  * Split, Digits, Punctuation and Metaspace. Words go to a callback as they are found, so no list is kept.
  * ByteLevel's respelling of bytes is left out, since the vocabulary is spelled back into bytes instead. */
 #pragma once
@@ -6,7 +6,7 @@
 #include "coordinator/text/tokenizer/fields.h"
 #include "coordinator/text/tokenizer/pattern.h"
 
-#define PL_MAX_SPLITTER_STEPS 8
+#define PL_MAX_PRETOKENIZER_STEPS 8
 
 /* What becomes of a pattern's matches. */
 typedef enum {
@@ -25,27 +25,27 @@ typedef struct {
     pl_pattern *pattern;
     pl_split_behavior behavior;
     bool invert;
-} pl_splitter_step;
+} pl_pretokenizer_step;
 
 /* Borrows strings from the section that it was read from. */
 typedef struct {
-    pl_splitter_step steps[PL_MAX_SPLITTER_STEPS];
+    pl_pretokenizer_step steps[PL_MAX_PRETOKENIZER_STEPS];
     size_t count;
     bool byte_level;
-} pl_splitter;
+} pl_pretokenizer;
 
-bool pl_splitter_read(pl_splitter *s, const json_t *section, pl_status *st);
-void pl_splitter_free(pl_splitter *s);
+bool pl_pretokenizer_read(pl_pretokenizer *s, const json_t *section, pl_status *st);
+void pl_pretokenizer_free(pl_pretokenizer *s);
 
 /* One thread's use of a splitter. Set the first three fields and zero the rest. */
 typedef struct {
-    const pl_splitter *splitter;
+    const pl_pretokenizer *pretokenizer;
     bool (*take_word)(void *context, pl_slice word, pl_status *st);
     void *context;
-    pl_buffer marked[PL_MAX_SPLITTER_STEPS];
-    pl_matcher matchers[PL_MAX_SPLITTER_STEPS];
-} pl_splitting;
+    pl_buffer marked[PL_MAX_PRETOKENIZER_STEPS];
+    pl_matcher matchers[PL_MAX_PRETOKENIZER_STEPS];
+} pl_pretokenizing;
 
 /* `first`: nothing, not even an added token, comes before this text. */
-bool pl_split(pl_splitting *run, pl_slice text, bool first, pl_status *st);
-void pl_splitting_free(pl_splitting *run);
+bool pl_pretokenize(pl_pretokenizing *run, pl_slice text, bool first, pl_status *st);
+void pl_pretokenizing_free(pl_pretokenizing *run);

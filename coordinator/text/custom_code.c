@@ -1,4 +1,4 @@
-#include "coordinator/text/dialect.h"
+#include "coordinator/text/custom_code.h"
 
 #include "common/base/size.h"
 #include "coordinator/text/tokenizer/pipeline.h"
@@ -45,10 +45,10 @@ static const struct {
 
 /* The two ChatGLMs have the same config.json. Only the later's tokenizer_config.json has its name, or its
  * roles. */
-pl_dialect pl_dialect_of(const char *name, const char *folder) {
-    if (!name) return PL_NO_DIALECT;
+pl_custom_code pl_custom_code_of(const char *name, const char *folder) {
+    if (!name) return PL_NO_CUSTOM_CODE;
     if (strcmp(name, "xverse") == 0) return PL_XVERSE;
-    if (!pl_file_exists(pl_folder_file(folder, "tokenizer.model").text)) return PL_NO_DIALECT;
+    if (!pl_file_exists(pl_folder_file(folder, "tokenizer.model").text)) return PL_NO_CUSTOM_CODE;
     pl_buffer text = {0};
     pl_file_read_text(pl_folder_file(folder, "tokenizer_config.json").text, 16 * PL_MIB, &text,
                       &(pl_status){0});
@@ -81,31 +81,31 @@ static pl_tokenizer *load_bare_pieces(const char *folder, pl_status *st) {
     return t;
 }
 
-pl_tokenizer *pl_dialect_tokenizer(pl_dialect dialect, const char *folder, pl_status *st) {
-    bool chatglm = dialect == PL_CHATGLM2 || dialect == PL_CHATGLM3;
+pl_tokenizer *pl_custom_code_tokenizer(pl_custom_code code, const char *folder, pl_status *st) {
+    bool chatglm = code == PL_CHATGLM2 || code == PL_CHATGLM3;
     pl_tokenizer *t = chatglm ? load_bare_pieces(folder, st) : pl_tokenizer_load(folder, st);
-    if (!t || dialect == PL_NO_DIALECT) return t;
+    if (!t || code == PL_NO_CUSTOM_CODE) return t;
     if (spell(t, APART, -1, st) &&
-        (!chatglm || add_chatglm_tokens(t, dialect == PL_CHATGLM2 ? CHATGLM2_TOKENS : CHATGLM3_TOKENS, st)))
+        (!chatglm || add_chatglm_tokens(t, code == PL_CHATGLM2 ? CHATGLM2_TOKENS : CHATGLM3_TOKENS, st)))
         return t;
     pl_tokenizer_free(t);
     return NULL;
 }
 
 /* An XVERSE that has a template of its own keeps it. ChatGLM's own cannot divide its texts. */
-pl_chat_template *pl_dialect_template(pl_dialect dialect, const char *folder, const char *file,
-                                      pl_status *st) {
-    if (file || dialect == PL_NO_DIALECT || (dialect == PL_XVERSE && pl_chat_template_present(folder)))
+pl_chat_template *pl_custom_code_template(pl_custom_code code, const char *folder, const char *file,
+                                          pl_status *st) {
+    if (file || code == PL_NO_CUSTOM_CODE || (code == PL_XVERSE && pl_chat_template_present(folder)))
         return pl_chat_template_load(folder, file, st);
-    json_t *config = json_pack("{ss}", "chat_template", templates[dialect]);
+    json_t *config = json_pack("{ss}", "chat_template", templates[code]);
     if (!config) pl_fail_memory(st);
     pl_chat_template *t = config ? pl_chat_template_from_json(config, NULL, st) : NULL;
     json_decref(config);
     return t;
 }
 
-size_t pl_dialect_end_tokens(pl_dialect dialect, const pl_tokenizer *t, int32_t ends[2]) {
-    if (dialect != PL_CHATGLM3 || !t) return 0;
+size_t pl_custom_code_end_tokens(pl_custom_code code, const pl_tokenizer *t, int32_t ends[2]) {
+    if (code != PL_CHATGLM3 || !t) return 0;
     int32_t first = (int32_t)pl_tokenizer_id_count(t) - CHATGLM3_TOKENS;
     ends[0] = first + USER;
     ends[1] = first + OBSERVATION;
