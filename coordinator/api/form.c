@@ -53,6 +53,11 @@ json_t *pl_form_value(pl_form *f, const char *name) {
     return json_is_null(value) ? NULL : value;
 }
 
+bool pl_form_has(const pl_form *f, const char *name) {
+    const json_t *value = json_object_get(f->unread, name);
+    return value && !json_is_null(value);
+}
+
 bool pl_form_supply(pl_form *f, const char *name, json_t *value) {
     if (pl_form_value(f, name)) pl_form_refuse(f, name, "left out here");
     return pl_form_ok(f) && (json_object_set(f->unread, name, value) == 0 || pl_fail_memory(f->st));
@@ -107,17 +112,6 @@ bool pl_form_whole(pl_form *f, const char *name, int64_t *value) {
     return read;
 }
 
-/* A seed is any 64 bits, whether the client counts them as signed or not. */
-void pl_form_seed(pl_form *f, const char *name, pl_request *r) {
-    uint64_t bits = 0;
-    if (pl_json_unsigned(unwrapped(f, json_object_get(f->unread, name)), &bits)) {
-        r->seed = (int64_t)bits;
-        r->has_seed |= pl_form_value(f, name) != NULL;
-    } else {
-        r->has_seed |= pl_form_whole(f, name, &r->seed);
-    }
-}
-
 bool pl_form_real(pl_form *f, const char *name, double *value) {
     json_t *spelled;
     const json_t *given = scalar(f, pl_form_value(f, name), &spelled);
@@ -149,74 +143,85 @@ bool pl_form_tokens(pl_form *f, const char *name, const json_t *list, const int3
     return true;
 }
 
-/* Triton's documented examples send "" for no stop word. */
-bool pl_form_stops(pl_form *f, const char *name, pl_request *r) {
-    const json_t *given = pl_form_value(f, name);
-    size_t count = json_is_array(given) ? json_array_size(given) : 1;
-    pl_text *stops = given ? pl_form_take(f, r->stop_count + count, sizeof *stops) : NULL;
-    if (!stops) return false;
-    for (size_t i = 0; i < r->stop_count; i++) stops[i] = r->stop[i];
-    r->stop = stops;
-    for (size_t i = 0; i < count; i++) {
-        const json_t *stop = json_is_array(given) ? json_array_get(given, i) : given;
-        if (!json_is_string(stop)) return pl_form_refuse(f, name, "a string or a list of strings");
-        if (!f->lenient || json_string_length(stop) > 0) stops[r->stop_count++] = pl_slice_of_json(stop);
-    }
-    return true;
+/* Sampling options */
+
+static bool read_integer(pl_form *f, const char *name, bool takes_unsigned, int64_t *value) {
+    uint64_t bits = 0;
+    if (!takes_unsigned || !pl_json_unsigned(unwrapped(f, json_object_get(f->unread, name)), &bits))
+        return pl_form_whole(f, name, value);
+    *value = (int64_t)bits;
+    return pl_form_value(f, name) != NULL;
 }
 
-static void read_biases(pl_form *f, pl_request *r) {
-    json_t *given = pl_form_value(f, "logit_bias"), *value;
-    pl_bias *biases = given ? pl_form_take(f, json_object_size(given), sizeof *biases) : NULL;
-    if (!biases) return;
+/* A lenient form skips empty strings, since Triton's documented examples send "" for no stop word. */
+static void add_strings(pl_form *f, const char *name, pl_sampling_strings *list) {
+    const json_t *given = pl_form_value(f, name);
+    size_t count = json_is_array(given) ? json_array_size(given) : 1;
+    pl_slice *items = given ? pl_form_take(f, list->count + count, sizeof *items) : NULL;
+    if (!items) return;
+    for (size_t i = 0; i < list->count; i++) items[i] = list->items[i];
+    list->items = items;
+    for (size_t i = 0; i < count && pl_form_ok(f); i++) {
+        const json_t *item = json_is_array(given) ? json_array_get(given, i) : given;
+        if (!json_is_string(item)) pl_form_refuse(f, name, "a string or a list of strings");
+        if (!f->lenient || json_string_length(item) > 0) items[list->count++] = pl_slice_of_json(item);
+    }
+}
+
+static void read_tokens(pl_form *f, const char *name, pl_sampling_tokens *list) {
+    const json_t *given = pl_form_value(f, name);
+    if (given) pl_form_tokens(f, name, given, &list->items, &list->count);
+}
+
+static void read_biases(pl_form *f, const char *name, pl_sampling_biases *list) {
+    json_t *given = pl_form_value(f, name), *value;
+    pl_bias *items = given ? pl_form_take(f, json_object_size(given), sizeof *items) : NULL;
+    if (!items) return;
     bool ok = json_is_object(given) && !has_name_with_nul(given);
     const char *key;
-    r->logit_bias = biases;
+    *list = (pl_sampling_biases){.items = items};
     json_object_foreach(given, key, value) {
         char *end = NULL;
         long long id = strtoll(key, &end, 10);
         double bias = 0;
         ok = ok && end > key && *end == '\0' && id == (int32_t)id && pl_json_real(value, &bias);
-        if (isfinite(bias)) bias = fmax(fmin(bias, 1e30), -1e30); /* the engine judges it as a float */
-        biases[r->logit_bias_count++] = (pl_bias){(int32_t)id, (float)bias};
+        if (isfinite(bias)) bias = fmax(fmin(bias, 1e30), -1e30); /* It must fit a float to be checked. */
+        items[list->count++] = (pl_bias){(int32_t)id, (float)bias};
     }
-    if (!ok) pl_form_refuse(f, "logit_bias", "an object from token ids to numbers");
+    if (!ok) pl_form_refuse(f, name, "an object from token ids to numbers");
 }
 
-static void read_truncation(pl_form *f, pl_request *r) {
-    pl_form_whole(f, "truncate_prompt_tokens", &r->truncate_prompt_tokens);
-    pl_text side;
-    if (!pl_form_text(f, "truncation_side", &side)) return;
-    r->truncates_right = pl_slice_is(side, "right");
-    if (!r->truncates_right && !pl_slice_is(side, "left"))
-        pl_form_refuse(f, "truncation_side", "left or right");
+static void read_option(pl_form *f, const char *name, const pl_sampling_option *o, pl_sampling_params *p) {
+    bool flag = false;
+    int64_t integer = 0;
+    double real = 0;
+    pl_slice word = {0};
+    switch (o->kind) {
+    case PL_SAMPLING_FLAG:
+        if (pl_form_flag(f, name, &flag)) pl_sampling_set_flag(p, o, flag);
+        break;
+    case PL_SAMPLING_INTEGER:
+        if (read_integer(f, name, o->takes_unsigned, &integer)) pl_sampling_set_integer(p, o, integer);
+        break;
+    case PL_SAMPLING_REAL:
+        if (pl_form_real(f, name, &real)) pl_sampling_set_real(p, o, real);
+        break;
+    case PL_SAMPLING_WORD:
+        if (pl_form_text(f, name, &word)) pl_sampling_set_word(p, o, word, f->st);
+        break;
+    case PL_SAMPLING_TEXT: pl_form_text(f, name, pl_sampling_field(p, o)); break;
+    case PL_SAMPLING_STRINGS: add_strings(f, name, pl_sampling_field(p, o)); break;
+    case PL_SAMPLING_TOKENS: read_tokens(f, name, pl_sampling_field(p, o)); break;
+    case PL_SAMPLING_BIASES: read_biases(f, name, pl_sampling_field(p, o)); break;
+    }
 }
 
-void pl_form_sampling(pl_form *f, pl_request *r) {
-    r->has_max_tokens |= pl_form_whole(f, "max_tokens", &r->max_tokens);
-    pl_form_seed(f, "seed", r);
-    r->has_prompt_logprobs |= pl_form_whole(f, "prompt_logprobs", &r->prompt_logprobs);
-    pl_form_whole(f, "min_tokens", &r->min_tokens);
-    pl_form_whole(f, "n", &r->n);
-    pl_form_whole(f, "best_of", &r->best_of);
-    pl_form_whole(f, "top_k", &r->top_k);
-    pl_form_real(f, "temperature", &r->temperature);
-    pl_form_real(f, "top_p", &r->top_p);
-    pl_form_real(f, "min_p", &r->min_p);
-    pl_form_real(f, "repetition_penalty", &r->repetition_penalty);
-    pl_form_real(f, "presence_penalty", &r->presence_penalty);
-    pl_form_real(f, "frequency_penalty", &r->frequency_penalty);
-    pl_form_whole(f, "priority", &r->priority);
-    pl_form_text(f, "cache_salt", &r->cache_salt);
-    pl_form_flag(f, "ignore_eos", &r->ignore_eos);
-    pl_form_flag(f, "skip_special_tokens", &r->skip_special_tokens);
-    pl_form_stops(f, "stop", r);
-    if (pl_form_flag(f, "include_stop_str_in_output", &r->keeps_stop_string))
-        r->keeps_end_token = r->keeps_stop_string;
-    read_truncation(f, r);
-    read_biases(f, r);
-    const json_t *ends = pl_form_value(f, "stop_token_ids");
-    if (ends) pl_form_tokens(f, "stop_token_ids", ends, &r->stop_token_ids, &r->stop_token_id_count);
+void pl_form_sampling(pl_form *f, pl_sampling_api api, pl_sampling_params *p) {
+    PL_EACH_SAMPLING_OPTION(o) {
+        read_option(f, o->name, o, p);
+        for (size_t i = 0; i < PL_MAX_SAMPLING_ALIASES && o->aliases[api][i]; i++)
+            read_option(f, o->aliases[api][i], o, p);
+    }
 }
 
 bool pl_form_close(pl_form *f) {

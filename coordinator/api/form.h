@@ -2,7 +2,7 @@
  * are checked here; the engine judges ranges.
  *     pl_form f = pl_form_open(object, false, &scratch, st);
  *     pl_form_flag(&f, "stream", &stream);   // leaves `stream` as it is if the field is absent or null
- *     pl_form_sampling(&f, &request);
+ *     pl_form_sampling(&f, PL_CHAT_API, &request.sampling);
  *     if (!pl_form_close(&f)) refuse();      // also for any field that nothing read
  * After a failure every field counts as absent. What is read borrows from the object and the scratch. */
 #pragma once
@@ -11,6 +11,7 @@
 
 #include "coordinator/api/scratch.h"
 #include "coordinator/engine/engine.h"
+#include "coordinator/sampling/table.h"
 
 #define PL_MAX_FIELDS 128
 
@@ -32,12 +33,11 @@ bool pl_form_flag(pl_form *f, const char *name, bool *value);
 bool pl_form_whole(pl_form *f, const char *name, int64_t *value);
 bool pl_form_real(pl_form *f, const char *name, double *value);
 bool pl_form_text(pl_form *f, const char *name, pl_text *value);
-bool pl_form_stops(pl_form *f, const char *name, pl_request *r); /* a string or a list */
 
-void pl_form_seed(pl_form *f, const char *name, pl_request *r);
-/* vLLM's sampling parameters with its `priority` and `cache_salt`, but not `logprobs`, whose meaning depends
- * on the API. */
-void pl_form_sampling(pl_form *f, pl_request *r);
+/* Reads every option of the sampling table, under its own name and its aliases in that API. */
+void pl_form_sampling(pl_form *f, pl_sampling_api api, pl_sampling_params *p);
+
+bool pl_form_has(const pl_form *f, const char *name); /* The field is given, and stays unread. */
 
 /* Adds a field for another reader to find. Something else must hold the value for as long as the form. */
 bool pl_form_supply(pl_form *f, const char *name, json_t *value);

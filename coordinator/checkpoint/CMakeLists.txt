@@ -8,5 +8,5 @@ pl_library(pl_checkpoint
           quantization_config.c source.c spellings.c tensor_index.c weight_files.c formats/contents.c formats/file.c
           formats/gguf.c formats/pickle.c formats/pytorch.c formats/safetensors.c formats/zip.c hub/checksum.c
           hub/http.c hub/hub.c hub/hub_cache.c hub/hub_name.c
-  DEPS pl_util pl_model
+  DEPS pl_util pl_model pl_sampling
   SYSTEM PkgConfig::curl PkgConfig::gnutls PkgConfig::xxhash)

@@ -13,6 +13,7 @@
 #include "common/model/codings.h"
 #include "common/model/family.h"
 #include "common/tensor/storage.h"
+#include "coordinator/sampling/table.h"
 
 #define PL_MAX_END_TOKENS 64
 #define PL_MAX_DEFAULT_STOPS 16
@@ -58,10 +59,10 @@ bool pl_source_find(const char *model, pl_need need, const pl_source_options *op
  * start without the hub finds the copy that worked. If the ref cannot be written, it warns. */
 void pl_source_accept(pl_source *source);
 
-/* The publisher's defaults for requests. What the files leave open is NAN. */
+/* The publisher's defaults for requests. */
 typedef struct {
-    double temperature, top_p, top_k, min_p;
-    double repetition_penalty, max_new_tokens;
+    double
+        numbers[PL_MAX_SAMPLING_OPTIONS]; /* by row of the sampling table; NAN if the files leave it open */
     bool do_sample; /* it is given as true; if it is given as false, the temperature is 0 */
     char stop_strings[PL_MAX_DEFAULT_STOPS][128];
     uint32_t stop_string_count;

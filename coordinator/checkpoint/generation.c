@@ -1,3 +1,4 @@
+/* generation.c: end tokens and sampling defaults, from generation_config.json, config.json or a GGUF file. */
 #include "coordinator/checkpoint/generation.h"
 
 #include <math.h>
@@ -35,13 +36,21 @@ static bool read_end_tokens(const json_t *settings, pl_config *c, pl_status *st)
     return true;
 }
 
-static bool read_default(const json_t *settings, const char *key, double least, double most, double *out,
-                         pl_status *st) {
-    const json_t *value = pl_key(settings, key);
-    *out = value ? json_number_value(value) : NAN;
-    return !value || (json_is_number(value) && *out >= least && *out <= most) ||
-           pl_fail(st, PL_INVALID, "%s must be a number from %g to %g; correct it, or remove it", key, least,
-                   most);
+static double *default_of(pl_sampling_defaults *d, const pl_sampling_option *o) {
+    return &d->numbers[o - pl_sampling_options];
+}
+
+/* The end that a range excludes, such as top_p's 0, is how publishers leave an option open. */
+static bool set_default(pl_sampling_defaults *d, const pl_sampling_option *o, double value, pl_status *st) {
+    if (o->excludes_low && value == o->low) return true;
+    *default_of(d, o) = value;
+    return (isfinite(value) && pl_sampling_in_range(o, value)) ||
+           pl_fail(st, PL_INVALID, "%s must be a number %s%s; correct it, or remove it",
+                   o->generation_config_key, isfinite(o->high) ? "" : "of ", pl_sampling_range_text(o).text);
+}
+
+static void clear_defaults(pl_sampling_defaults *d) {
+    for (size_t i = 0; i < PL_COUNT(d->numbers); i++) d->numbers[i] = NAN;
 }
 
 static bool add_stop_string(const json_t *value, pl_sampling_defaults *d, pl_status *st) {
@@ -56,9 +65,8 @@ static bool add_stop_string(const json_t *value, pl_sampling_defaults *d, pl_sta
     return true;
 }
 
-static bool read_stop_strings(const json_t *settings, pl_sampling_defaults *d, pl_status *st) {
-    const json_t *value = pl_key(settings, "stop_strings");
-    if (value && !json_is_array(value)) return add_stop_string(value, d, st);
+static bool read_stop_strings(const json_t *value, pl_sampling_defaults *d, pl_status *st) {
+    if (!json_is_array(value)) return add_stop_string(value, d, st);
     for (size_t i = 0; i < json_array_size(value); i++)
         if (!add_stop_string(json_array_get(value, i), d, st)) return false;
     return true;
@@ -115,22 +123,20 @@ static const char *find_unsupported(const json_t *settings, bool samples) {
  * nothing, and a client that sends no temperature expects OpenAI's. */
 static bool read_sampling(const json_t *settings, pl_sampling_defaults *d, pl_status *st) {
     bool samples = false;
-    bool ok = pl_read_flag(settings, "do_sample", &samples, st) &&
-              read_default(settings, "temperature", 0, 1000, &d->temperature, st) &&
-              read_default(settings, "top_p", 0, 1, &d->top_p, st) &&
-              read_default(settings, "top_k", -1, 1e9, &d->top_k, st) &&
-              read_default(settings, "min_p", 0, 1, &d->min_p, st) &&
-              read_default(settings, "repetition_penalty", 0.001, 1000, &d->repetition_penalty, st) &&
-              read_default(settings, "max_new_tokens", 0, 1e9, &d->max_new_tokens, st) &&
-              read_stop_strings(settings, d, st);
-    if (json_is_false(pl_key(settings, "do_sample"))) d->temperature = 0;
+    if (!pl_read_flag(settings, "do_sample", &samples, st)) return false;
+    clear_defaults(d);
+    PL_EACH_SAMPLING_OPTION(o) {
+        const json_t *value = pl_key(settings, o->generation_config_key);
+        if (!value) continue;
+        double number = json_is_number(value) ? json_number_value(value) : NAN;
+        bool ok =
+            o->kind == PL_SAMPLING_STRINGS ? read_stop_strings(value, d, st) : set_default(d, o, number, st);
+        if (!ok) return false;
+    }
+    if (json_is_false(pl_key(settings, "do_sample"))) *default_of(d, pl_sampling_find("temperature")) = 0;
     d->do_sample = samples;
     d->unsupported_key = find_unsupported(settings, samples);
-    return ok;
-}
-
-bool pl_generation_read(const json_t *settings, pl_config *c, pl_status *st) {
-    return read_end_tokens(settings, c, st) && read_sampling(settings, &c->sampling, st);
+    return true;
 }
 
 static bool read_model_end_tokens(const json_t *root, pl_config *c, pl_status *st) {
@@ -138,15 +144,16 @@ static bool read_model_end_tokens(const json_t *root, pl_config *c, pl_status *s
     return read_end_tokens(pl_key(root, "eos_token_id") ? root : section, c, st);
 }
 
-/* Before there was a file for them, the settings were kept in config.json. */
-static bool read_old_settings(const json_t *root, pl_config *c, pl_status *st) {
+/* Models from before generation_config.json keep the same settings in config.json. */
+static bool read_from_config(const json_t *root, pl_config *c, pl_status *st) {
     return read_model_end_tokens(root, c, st) && read_sampling(root, &c->sampling, st);
 }
 
 static bool read_own_file(const char *path, pl_config *c, pl_status *st) {
     json_t *settings = pl_json_read_object(path, MAX_FILE_BYTES, st);
     if (!settings) return false;
-    bool ok = pl_generation_read(settings, c, st) || pl_while(st, "reading %s", path);
+    bool ok = (read_end_tokens(settings, c, st) && read_sampling(settings, &c->sampling, st)) ||
+              pl_while(st, "reading %s", path);
     json_decref(settings);
     return ok;
 }
@@ -159,8 +166,38 @@ bool pl_generation_read_folder(const pl_source *source, const json_t *root, pl_c
     if (c->sampling.has_own_file && !read_own_file(path, c, st)) return false;
     /* With a file that names no end token, transformers would never stop. */
     bool ok = c->sampling.has_own_file ? c->end_token_count > 0 || read_model_end_tokens(root, c, st)
-                                       : read_old_settings(root, c, st);
+                                       : read_from_config(root, c, st);
     return ok || pl_while(st, "reading %s", source->config_path);
+}
+
+/* A penalty here covers the whole text, so it cannot be held to a shorter span. */
+static const char *find_unsupported_in_gguf(const pl_gguf_section *general, bool penalises,
+                                            const pl_model *m) {
+    double span = pl_gguf_number(general, "sampling.penalty_last_n");
+    if (penalises && span > 0 && span < m->max_positions) return "general.sampling.penalty_last_n";
+    if (pl_gguf_number(general, "sampling.mirostat") != 0) return "general.sampling.mirostat";
+    if (pl_gguf_number(general, "sampling.xtc_probability") != 0) return "general.sampling.xtc_probability";
+    return pl_gguf_value(general, "sampling.sequence") ? "general.sampling.sequence" : NULL;
+}
+
+/* In llama.cpp a negative value, or a probability above 1, turns a sampler off or makes it greedy. */
+static double gguf_default(const pl_gguf_section *general, const pl_sampling_option *o) {
+    double value = fmax(pl_gguf_number(general, o->gguf_key), 0);
+    return o->high == 1 ? fmin(value, 1) : value;
+}
+
+bool pl_generation_read_gguf(const pl_gguf_section *general, pl_config *c, pl_status *st) {
+    pl_sampling_defaults *d = &c->sampling;
+    const pl_sampling_option *penalty = pl_sampling_find("repetition_penalty");
+    bool penalises = pl_gguf_number(general, "sampling.penalty_last_n") != 0 &&
+                     pl_gguf_number(general, penalty->gguf_key) != 1;
+    clear_defaults(d);
+    PL_EACH_SAMPLING_OPTION(o) {
+        bool applies = o->gguf_key && pl_gguf_value(general, o->gguf_key) && (o != penalty || penalises);
+        if (applies && !set_default(d, o, gguf_default(general, o), st)) return false;
+    }
+    d->unsupported_key = find_unsupported_in_gguf(general, penalises, &c->model);
+    return true;
 }
 
 bool pl_generation_check(const pl_source *source, const pl_config *c, pl_status *st) {

@@ -3,12 +3,13 @@
 #pragma once
 
 #include "coordinator/checkpoint/checkpoint.h"
+#include "coordinator/checkpoint/gguf_keys.h"
 
 /* From generation_config.json, or from `root`, the tree of config.json, if the folder has no such file. */
 bool pl_generation_read_folder(const pl_source *source, const json_t *root, pl_config *c, pl_status *st);
 
-/* From an object with the keys of generation_config.json, such as "eos_token_id" and "temperature". */
-bool pl_generation_read(const json_t *settings, pl_config *c, pl_status *st);
+/* The sampling defaults among a GGUF file's `general` keys, which have been checked. */
+bool pl_generation_read_gguf(const pl_gguf_section *general, pl_config *c, pl_status *st);
 
 /* Refuses, by name, a setting that cannot be followed. Only whoever is going to use the defaults asks. */
 bool pl_generation_check(const pl_source *source, const pl_config *c, pl_status *st);

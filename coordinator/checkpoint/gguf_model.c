@@ -196,40 +196,6 @@ static bool read_model(const char *path, const pl_gguf_section *s, pl_config *c,
     return ok;
 }
 
-/* A value beyond either end of its range turns a sampler off in llama.cpp, or makes it greedy. */
-static bool set_default(const pl_gguf_section *general, const char *name, double least, double most,
-                        json_t *settings, const char *key) {
-    return !pl_gguf_value(general, name) ||
-           json_object_set_new(settings, key,
-                               json_real(fmin(fmax(pl_gguf_number(general, name), least), most))) == 0;
-}
-
-/* A penalty here covers the whole text, so it cannot be held to a shorter span. */
-static const char *unsupported_sampling_key(const pl_gguf_section *general, bool penalises,
-                                            const pl_model *m) {
-    double span = pl_gguf_number(general, "sampling.penalty_last_n");
-    if (penalises && span > 0 && span < m->max_positions) return "general.sampling.penalty_last_n";
-    if (pl_gguf_number(general, "sampling.mirostat") != 0) return "general.sampling.mirostat";
-    if (pl_gguf_number(general, "sampling.xtc_probability") != 0) return "general.sampling.xtc_probability";
-    return pl_gguf_value(general, "sampling.sequence") ? "general.sampling.sequence" : NULL;
-}
-
-static bool read_sampling(const pl_gguf_section *general, pl_config *c, pl_status *st) {
-    bool penalises = pl_gguf_number(general, "sampling.penalty_last_n") != 0 &&
-                     pl_gguf_number(general, "sampling.penalty_repeat") != 1;
-    json_t *settings = json_object();
-    bool ok = settings && set_default(general, "sampling.temp", 0, INFINITY, settings, "temperature") &&
-              set_default(general, "sampling.top_k", 0, 1e9, settings, "top_k") &&
-              set_default(general, "sampling.top_p", 0, 1, settings, "top_p") &&
-              set_default(general, "sampling.min_p", 0, 1, settings, "min_p") &&
-              (!penalises ||
-               set_default(general, "sampling.penalty_repeat", 0, INFINITY, settings, "repetition_penalty"));
-    ok = ok ? pl_generation_read(settings, c, st) : pl_fail_memory(st);
-    json_decref(settings);
-    c->sampling.unsupported_key = unsupported_sampling_key(general, penalises, &c->model);
-    return ok;
-}
-
 /* Those that are known only by their text are found when the vocabulary is read. */
 static bool read_end_tokens(json_t *metadata, pl_config *c, pl_status *st) {
     const pl_gguf_section tokenizer = {metadata, &pl_gguf_tokenizer_keys, "tokenizer"};
@@ -255,7 +221,7 @@ static bool read_metadata(const char *path, json_t *metadata, pl_config *c, pl_s
     c->family = find_family(&model, st);
     c->scheme.method = PL_GGUF;
     return c->family && pl_gguf_add_assumed_keys(metadata, st) && read_model(path, &model, c, st) &&
-           read_sampling(&general, c, st) && read_end_tokens(metadata, c, st);
+           pl_generation_read_gguf(&general, c, st) && read_end_tokens(metadata, c, st);
 }
 
 bool pl_gguf_read_config(const char *path, pl_config *c, pl_status *st) {

@@ -40,9 +40,9 @@ static pl_request request_for(const pl_prompt *prompts, uint32_t count, uint32_t
     pl_request request = pl_request_defaults();
     request.prompts = prompts;
     request.prompt_count = count;
-    request.has_max_tokens = request.ignore_eos = true;
-    request.max_tokens = max_tokens;
-    request.temperature = 0;
+    request.sampling.has_max_tokens = request.sampling.ignore_eos = true;
+    request.sampling.max_tokens = max_tokens;
+    request.sampling.temperature = 0;
     return request;
 }
 
@@ -70,8 +70,8 @@ static bool time_decode(pl_node *n, const pl_prompt *prompts, uint32_t tokens, d
 static bool time_prefill(pl_node *n, const int32_t *tokens, bool scores, double *rate, pl_status *st) {
     pl_prompt prompt = {.kind = PL_PROMPT_TOKENS, .tokens = tokens, .count = n->options->prompt_tokens};
     pl_request request = request_for(&prompt, 1, 1);
-    request.has_prompt_logprobs = scores;
-    request.prompt_logprobs = n->options->prompt_logprobs.value;
+    request.sampling.has_prompt_logprobs = scores;
+    request.sampling.prompt_logprobs = n->options->prompt_logprobs.value;
     timing t = {.streams_left = 1};
     int64_t start_ns = pl_now_ns();
     if (!pl_ask(n->engine, &request, note_time, &t, st)) return false;

@@ -27,24 +27,24 @@ static bool parse_token_ids(const char *text, pl_buffer *ids, pl_status *st) {
 
 static pl_request request_of(const pl_options *o, pl_text stops[PL_MAX_NAMES]) {
     pl_request r = pl_request_defaults();
-    r.has_max_tokens = o->max_tokens.given;
-    r.max_tokens = o->max_tokens.value;
-    r.temperature = o->temperature;
-    r.top_k = o->top_k.value;
-    r.top_p = o->top_p;
-    r.has_seed = o->seed.given;
-    r.seed = o->seed.value;
-    r.ignore_eos = o->ignore_eos;
-    r.keeps_stop_string = r.keeps_end_token = o->include_stop_str_in_output;
-    r.truncate_prompt_tokens = o->truncate_prompt_tokens.value;
-    r.has_logprobs = o->logprobs.given;
-    r.logprobs = o->logprobs.value;
-    r.has_prompt_logprobs = o->prompt_logprobs.given;
-    r.prompt_logprobs = o->prompt_logprobs.value;
+    r.sampling.has_max_tokens = o->max_tokens.given;
+    r.sampling.max_tokens = o->max_tokens.value;
+    r.sampling.temperature = o->temperature;
+    r.sampling.top_k = o->top_k.value;
+    r.sampling.top_p = o->top_p;
+    r.sampling.has_seed = o->seed.given;
+    r.sampling.seed = o->seed.value;
+    r.sampling.ignore_eos = o->ignore_eos;
+    r.sampling.include_stop_str_in_output = o->include_stop_str_in_output;
+    r.sampling.truncate_prompt_tokens = o->truncate_prompt_tokens.value;
+    r.sampling.has_logprobs = o->logprobs.given;
+    r.sampling.logprobs = o->logprobs.value;
+    r.sampling.has_prompt_logprobs = o->prompt_logprobs.given;
+    r.sampling.prompt_logprobs = o->prompt_logprobs.value;
     for (uint32_t i = 0; i < o->stops.count; i++)
         stops[i] = (pl_text){o->stops.values[i], strlen(o->stops.values[i])};
-    r.stop = stops;
-    r.stop_count = o->stops.count;
+    r.sampling.stop.items = stops;
+    r.sampling.stop.count = o->stops.count;
     return r;
 }
 

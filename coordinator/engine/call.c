@@ -26,7 +26,7 @@ pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_stat
                 e->call_count);
         return NULL;
     }
-    size_t scores = r->has_logprobs || r->has_prompt_logprobs ? PL_REPLY_ENTRIES : 0;
+    size_t scores = r->sampling.has_logprobs || r->sampling.has_prompt_logprobs ? PL_REPLY_ENTRIES : 0;
     size_t own_bytes = sizeof(pl_call) + scores * sizeof(pl_score);
     bytes = pl_add(bytes, own_bytes + REPLY_TEXT_CHARGE);
     if (!pl_queue_take(e, 0, bytes, st)) return NULL;
@@ -37,7 +37,7 @@ pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_stat
         return NULL;
     }
     *call = (pl_call){.engine = e, .bytes = bytes, .number = ++e->calls_ever, .room.scores = call->scores};
-    pl_party_start(&call->party, r->priority, call);
+    pl_party_start(&call->party, r->sampling.priority, call);
     TAILQ_INIT(&call->groups);
     TAILQ_INSERT_TAIL(&e->calls, call, in_engine);
     e->call_count++;

@@ -18,7 +18,8 @@ typedef struct {
 } arrays;
 
 static size_t kept_score_bytes(const pl_job *job) {
-    return job->request.has_logprobs && pl_job_keeps_output(job) ? pl_score_bytes(job->alternatives) : 0;
+    return job->request.sampling.has_logprobs && pl_job_keeps_output(job) ? pl_score_bytes(job->alternatives)
+                                                                          : 0;
 }
 
 /* Every array is of 4-byte items, so they lie end to end, without an arena's gaps. A batch has very many. */
@@ -30,7 +31,7 @@ static void *take(char *block, size_t *used, size_t bytes) {
 static size_t lay_out(char *block, const pl_job *job, size_t prompt, uint32_t room, arrays *a) {
     size_t used = 0,
            table_bytes = pl_sequence_page_limit(job->prompts[prompt].count, room) * sizeof(uint32_t);
-    uint32_t scores = !job->request.has_logprobs ? 0
+    uint32_t scores = !job->request.sampling.has_logprobs ? 0
                       : pl_job_keeps_output(job)
                           ? room
                           : PL_MIN(pl_job_max_tokens(job, prompt), (uint32_t)PL_UNREAD_TOKENS);

@@ -12,14 +12,13 @@
 #include "common/base/buffer.h"
 #include "coordinator/engine/histogram.h"
 #include "coordinator/ranks/steps.h"
+#include "coordinator/sampling/params.h"
 #include "coordinator/text/stops.h"
 #include "coordinator/text/tool_calls.h"
 
-/* The most that one request may hold. PL_MAX_BIASES, PL_MAX_LOGPROBS and PL_MAX_STOP_BYTES apply too. */
+/* The most that one request may hold, beside the limits of its sampling options. */
 #define PL_MAX_PROMPTS 65536
 #define PL_MAX_MESSAGES 16384 /* in one prompt */
-#define PL_MAX_CHOICES 128    /* n and best_of */
-#define PL_MAX_STOPS 256      /* strings, and likewise token ids */
 
 /* How the refusal of a request that cannot fit the context begins, in every API. These are OpenAI's words,
  * which clients look for so as to shorten a conversation or turn to another model. */
@@ -62,46 +61,16 @@ typedef struct {
     uint8_t digest[32];
 } pl_tenant;
 
-/* Options have the names and meanings that they have in OpenAI's API and vLLM. */
 typedef struct {
     const pl_prompt *prompts;
     size_t prompt_count;
-    /* Requests share cached prefixes only if both of these are equal. An empty salt is none. */
-    pl_tenant tenant;
-    pl_text cache_salt;
-    int64_t priority;        /* lower is sooner, and takes seats and pages from higher; 0 by default */
+    pl_sampling_params sampling;
+    pl_tenant tenant;        /* Requests share cached prefixes only if this and their cache_salt are equal. */
     bool add_special_tokens; /* to texts and conversations, as the tokenizer's post-processor asks */
-    /* A longer prompt is cut to this many tokens. 0: never; -1: to as many as leave room for the output. */
-    int64_t truncate_prompt_tokens;
-    bool truncates_right; /* the prompt loses its end instead of its start */
 
-    bool has_max_tokens;
-    int64_t max_tokens;          /* 0 scores the prompt and generates nothing */
-    uint32_t default_max_tokens; /* without max_tokens: this many if the context has room; 0: fill it */
-    int64_t min_tokens;
     /* transformers' bounds on the prompt and the output together; 0: none. max_tokens overrides the first. */
     int64_t max_length, min_length;
-    int64_t n;
-    int64_t best_of; /* 0: n. Those with the highest mean logprob are sent, best first, once all have ended */
-
-    double temperature, top_p, min_p;
-    int64_t top_k; /* 0 or -1: off */
-    bool has_seed;
-    int64_t seed;
-    double repetition_penalty, presence_penalty, frequency_penalty;
-    const pl_bias *logit_bias;
-    size_t logit_bias_count;
-
-    const pl_text *stop;
-    size_t stop_count;
-    const int32_t *stop_token_ids;
-    size_t stop_token_id_count;
-    bool ignore_eos;
-    bool keeps_stop_string, keeps_end_token; /* in the text; vLLM's include_stop_str_in_output is both */
-    bool skip_special_tokens;
-
-    bool has_logprobs, has_prompt_logprobs;
-    int64_t logprobs, prompt_logprobs; /* alternatives for each token, up to PL_MAX_LOGPROBS */
+    bool keeps_end_token; /* in the text, even without include_stop_str_in_output */
 
     bool echo;                /* each choice's text starts with its prompt's */
     bool echoes_uncut;        /* even the part that was truncated, which rules out text_offsets */

@@ -24,7 +24,7 @@ static layout lay_out(pl_arena *a, const pl_job *job, size_t prompt) {
     l.choices = pl_take(a, job->best_of, sizeof *l.choices);
     l.ranking = pl_take(a, job->best_of, sizeof(pl_choice *));
     l.first_blocks = pl_take(a, job->best_of, l.choice_bytes);
-    if (job->request.has_prompt_logprobs) {
+    if (job->request.sampling.has_prompt_logprobs) {
         size_t score_bytes = pl_score_bytes(job->prompt_alternatives), count = job->prompts[prompt].count;
         if (!job->request.whole) count = PL_MIN(count, UNREAD_PROMPT_SCORE_BYTES / score_bytes);
         l.prompt_scores = (pl_score_ring){.slots = pl_take(a, count, score_bytes),
@@ -47,7 +47,7 @@ size_t pl_group_bytes(const pl_job *job, size_t prompt) {
 }
 
 static uint32_t prompt_score_total(const pl_group *g) {
-    return g->job->request.has_prompt_logprobs ? g->choices[0].sequence.prompt_tokens : 0;
+    return g->job->request.sampling.has_prompt_logprobs ? g->choices[0].sequence.prompt_tokens : 0;
 }
 
 /* The other choices wait until the first has scored the prompt, and then find its pages in the cache. */
@@ -123,7 +123,7 @@ pl_group *pl_group_open(pl_runner *runner, const pl_job *job, size_t prompt, pl_
                     .choices = l.choices,
                     .ranking = l.ranking,
                     .unsent = job->n};
-    if (job->request.has_prompt_logprobs)
+    if (job->request.sampling.has_prompt_logprobs)
         pl_scores_push(&g->prompt_scores, &(pl_score){.token = job->prompts[prompt].tokens[0]});
     for (uint32_t i = 0; i < job->best_of; i++) start_choice(g, &l, i, party);
     return g;
@@ -179,7 +179,7 @@ static void count_token(pl_group *g, pl_choice *c) {
 static bool accept_token(pl_group *g, pl_choice *c, const pl_result *result, pl_status *st) {
     const pl_score *score = result->score;
     count_token(g, c);
-    if (g->job->request.has_logprobs) pl_scores_push(&c->scores, score);
+    if (g->job->request.sampling.has_logprobs) pl_scores_push(&c->scores, score);
     if (pl_job_is_contest(g->job)) c->logprob_sum += pl_floored_logprob(score->logprob);
     c->met_end_token = pl_job_is_end_token(g->job, score->token);
     if (c->met_end_token || meets_stop_string(g, c)) {
@@ -333,16 +333,16 @@ static void read_tokens(pl_group *g, pl_choice *c, pl_reply_room *room, pl_reply
     bool has_text = g->job->served->text.tokenizer != NULL;
     uint32_t count = 0;
     for (; c->read < c->made && has_room(room, count); c->read++) {
-        if (g->job->request.has_logprobs) read_score(g, &c->scores, room, count);
+        if (g->job->request.sampling.has_logprobs) read_score(g, &c->scores, room, count);
         room->text_offsets[count] = has_text && g->job->request.text_offsets ? output_offset(g, c) : 0;
         room->tokens[count++] = c->sequence.output[c->read];
         bool is_end_token = c->met_end_token && c->read + 1 == c->made;
-        if (has_text && (!is_end_token || g->job->request.keeps_end_token))
+        if (has_text && (!is_end_token || pl_job_keeps_end_token(g->job)))
             decode(c, &c->writer, c->read, &room->text);
     }
     reply->token_count = count;
     reply->completion_tokens = c->read;
-    if (g->job->request.has_logprobs) reply->logprobs = room->scores;
+    if (g->job->request.sampling.has_logprobs) reply->logprobs = room->scores;
     move_horizon(g, c);
     if (c->read < c->made || c->finish == PL_UNFINISHED) return;
     if (has_text) pl_decoder_finish(&c->writer, &room->text);

@@ -24,7 +24,7 @@ typedef struct {
 } pools;
 
 static size_t ending_token_limit(const pl_request *r, const pl_served *served) {
-    return r->stop_token_id_count + served->text.end_token_count;
+    return r->sampling.stop_token_ids.count + served->text.end_token_count;
 }
 
 static void lay_out(pl_arena *a, const pl_request *r, const pl_served *served, pools *p) {
@@ -37,14 +37,15 @@ static void lay_out(pl_arena *a, const pl_request *r, const pl_served *served, p
         if (prompt->kind == PL_PROMPT_TOKENS) tokens += pl_kept_tokens(r, prompt->count, &served->settings);
         text_bytes += pl_prompt_text_bytes(prompt);
     }
-    size_t early_biases = pl_has_min_tokens(r) ? r->logit_bias_count + ending_token_limit(r, served) : 0;
+    size_t early_biases =
+        pl_has_min_tokens(r) ? r->sampling.logit_bias.count + ending_token_limit(r, served) : 0;
     p->job = pl_take(a, 1, sizeof *p->job);
     p->prompts = pl_take(a, r->prompt_count, sizeof *p->prompts);
     p->encoded = pl_take(a, r->prompt_count, sizeof *p->encoded);
     p->messages = pl_take(a, messages, sizeof *p->messages);
     p->tokens = pl_take(a, tokens, sizeof *p->tokens);
     p->text = pl_take(a, text_bytes, 1);
-    p->biases = pl_take(a, r->logit_bias_count + early_biases, sizeof *p->biases);
+    p->biases = pl_take(a, r->sampling.logit_bias.count + early_biases, sizeof *p->biases);
 }
 
 static size_t block_bytes(const pl_request *r, const pl_served *served) {
@@ -55,8 +56,8 @@ static size_t block_bytes(const pl_request *r, const pl_served *served) {
 
 size_t pl_job_bytes(const pl_request *r, const pl_served *served) {
     size_t stop_bytes = 0;
-    for (size_t i = 0; i < r->stop_count; i++) stop_bytes += r->stop[i].size;
-    return pl_add(block_bytes(r, served), r->stop_count > 0 ? pl_stops_host_bytes(stop_bytes) : 0);
+    for (size_t i = 0; i < r->sampling.stop.count; i++) stop_bytes += r->sampling.stop.items[i].size;
+    return pl_add(block_bytes(r, served), r->sampling.stop.count > 0 ? pl_stops_host_bytes(stop_bytes) : 0);
 }
 
 static pl_text copy_text(pools *p, pl_text text) {
@@ -82,8 +83,9 @@ static pl_prompt copy_prompt(pools *p, const pl_prompt *from) {
     case PL_PROMPT_CONVERSATION: to.text = copy_text(p, from->text); break;
     case PL_PROMPT_TOKENS:
         to.count = pl_kept_tokens(r, from->count, &p->job->served->settings);
-        to.tokens =
-            copy_tokens(p, from->tokens + (r->truncates_right ? 0 : from->count - to.count), to.count);
+        to.tokens = copy_tokens(
+            p, from->tokens + (r->sampling.truncation_side == PL_TRUNCATE_RIGHT ? 0 : from->count - to.count),
+            to.count);
         break;
     case PL_PROMPT_MESSAGES:
         to.messages = p->messages;
@@ -97,8 +99,8 @@ static pl_prompt copy_prompt(pools *p, const pl_prompt *from) {
 }
 
 static pl_bias_list copy_biases(pools *p, const pl_request *r) {
-    pl_bias_list list = {p->biases, (uint32_t)r->logit_bias_count};
-    for (size_t i = 0; i < r->logit_bias_count; i++) *p->biases++ = r->logit_bias[i];
+    pl_bias_list list = {p->biases, (uint32_t)r->sampling.logit_bias.count};
+    for (size_t i = 0; i < r->sampling.logit_bias.count; i++) *p->biases++ = r->sampling.logit_bias.items[i];
     return list;
 }
 
@@ -115,10 +117,10 @@ static void ban(pools *p, pl_bias_list *list, int32_t token) {
 /* As in vLLM, min_tokens bans the model's end tokens even where ignore_eos makes them end nothing. */
 static void copy_endings(pools *p, const pl_request *r, pl_job *job) {
     const pl_engine_text *text = &job->served->text;
-    job->end_tokens = copy_tokens(p, r->stop_token_ids, r->stop_token_id_count);
+    job->end_tokens = copy_tokens(p, r->sampling.stop_token_ids.items, r->sampling.stop_token_ids.count);
     copy_tokens(p, text->end_tokens, text->end_token_count);
     size_t count = ending_token_limit(r, job->served);
-    job->end_token_count = r->ignore_eos ? r->stop_token_id_count : count;
+    job->end_token_count = r->sampling.ignore_eos ? r->sampling.stop_token_ids.count : count;
     job->biases = copy_biases(p, r);
     if (!pl_has_min_tokens(r)) return;
     job->early_biases = copy_biases(p, r);
@@ -127,31 +129,31 @@ static void copy_endings(pools *p, const pl_request *r, pl_job *job) {
             ban(p, &job->early_biases, job->end_tokens[i]);
 }
 
-static pl_sampler sampler_of(const pl_request *r, const pl_job *job) {
-    bool scored = r->has_logprobs || pl_job_is_contest(job);
+static pl_sampler sampler_of(const pl_sampling_params *p, const pl_job *job) {
+    bool scored = p->has_logprobs || pl_job_is_contest(job);
     return (pl_sampler){
-        .temperature = r->temperature < LOWEST_TEMPERATURE ? 0 : (float)r->temperature,
-        .top_p = fmaxf((float)r->top_p, FLT_MIN),
-        .min_p = (float)r->min_p,
-        .top_k = r->top_k > 0 && r->top_k < job->served->settings.model.vocab ? (uint32_t)r->top_k : 0,
-        .repetition_penalty = (float)r->repetition_penalty,
-        .presence_penalty = (float)r->presence_penalty,
-        .frequency_penalty = (float)r->frequency_penalty,
+        .temperature = p->temperature < LOWEST_TEMPERATURE ? 0 : (float)p->temperature,
+        .top_p = fmaxf((float)p->top_p, FLT_MIN),
+        .min_p = (float)p->min_p,
+        .top_k = p->top_k > 0 && p->top_k < job->served->settings.model.vocab ? (uint32_t)p->top_k : 0,
+        .repetition_penalty = (float)p->repetition_penalty,
+        .presence_penalty = (float)p->presence_penalty,
+        .frequency_penalty = (float)p->frequency_penalty,
         .logprobs = scored ? (int32_t)job->alternatives : -1};
 }
 
 static pl_request without_lists(pl_request r) {
     r.prompts = NULL;
-    r.logit_bias = NULL;
-    r.stop = NULL;
-    r.cache_salt = (pl_text){0};
-    r.stop_token_ids = NULL;
+    r.sampling.logit_bias.items = NULL;
+    r.sampling.stop.items = NULL;
+    r.sampling.cache_salt = (pl_text){0};
+    r.sampling.stop_token_ids.items = NULL;
     return r;
 }
 
 static bool compile_stops(const pl_request *r, pl_job *job, pl_status *st) {
-    if (r->stop_count == 0) return true;
-    job->stops = pl_stops_create(r->stop, r->stop_count, st);
+    if (r->sampling.stop.count == 0) return true;
+    job->stops = pl_stops_create(r->sampling.stop.items, r->sampling.stop.count, st);
     return job->stops != NULL;
 }
 
@@ -161,7 +163,7 @@ static bool find_cache_scope(const pl_request *r, pl_cache_scope *scope, pl_stat
         pl_tenant tenant;
         uint8_t salt[sizeof *scope];
     } parts = {.tenant = r->tenant};
-    pl_text salt = r->cache_salt;
+    pl_text salt = r->sampling.cache_salt;
     return ((salt.size == 0 || gnutls_hash_fast(GNUTLS_DIG_SHA256, salt.data, salt.size, parts.salt) == 0) &&
             gnutls_hash_fast(GNUTLS_DIG_SHA256, &parts, sizeof parts, scope) == 0) ||
            pl_fail(st, PL_INTERNAL, "GnuTLS cannot compute the SHA-256 that keeps callers' caches apart");
@@ -179,21 +181,22 @@ pl_job *pl_job_create(const pl_request *r, const pl_served *served, uint64_t non
     lay_out(&block, r, served, &p);
     int64_t vocab = served->settings.model.vocab;
     pl_job *job = p.job;
-    *job = (pl_job){.request = without_lists(*r),
-                    .served = served,
-                    .block_bytes = block.size,
-                    .prompts = p.prompts,
-                    .encoded = p.encoded,
-                    .n = (uint32_t)r->n,
-                    .best_of = (uint32_t)PL_MAX(r->best_of, r->n),
-                    .alternatives = r->has_logprobs ? (uint32_t)PL_MIN(r->logprobs, vocab) : 0,
-                    .prompt_alternatives =
-                        r->has_prompt_logprobs ? (uint32_t)PL_MIN(r->prompt_logprobs, vocab) : 0,
-                    .submitted_ns = pl_now_ns(),
-                    .nonce = nonce,
-                    .prefix_caching = prefix_caching};
+    *job = (pl_job){
+        .request = without_lists(*r),
+        .served = served,
+        .block_bytes = block.size,
+        .prompts = p.prompts,
+        .encoded = p.encoded,
+        .n = (uint32_t)r->sampling.n,
+        .best_of = (uint32_t)PL_MAX(r->sampling.best_of, r->sampling.n),
+        .alternatives = r->sampling.has_logprobs ? (uint32_t)PL_MIN(r->sampling.logprobs, vocab) : 0,
+        .prompt_alternatives =
+            r->sampling.has_prompt_logprobs ? (uint32_t)PL_MIN(r->sampling.prompt_logprobs, vocab) : 0,
+        .submitted_ns = pl_now_ns(),
+        .nonce = nonce,
+        .prefix_caching = prefix_caching};
     job->request.chat_echo = copy_text(&p, r->chat_echo);
-    job->sampler = sampler_of(r, job);
+    job->sampler = sampler_of(&r->sampling, job);
     for (size_t i = 0; i < r->prompt_count; i++) {
         job->prompts[i] = copy_prompt(&p, &r->prompts[i]);
         job->encoded[i] = NULL;
@@ -218,7 +221,8 @@ static void copy_kept(const pl_job *job, bool has_added, const int32_t *tokens, 
                       size_t kept) {
     size_t leading = job->served->leading_tokens, trailing = job->served->trailing_tokens;
     if (!has_added || leading + trailing >= kept) leading = trailing = 0;
-    size_t head = job->request.truncates_right ? kept - trailing : leading, tail = kept - head;
+    size_t head = job->request.sampling.truncation_side == PL_TRUNCATE_RIGHT ? kept - trailing : leading,
+           tail = kept - head;
     memcpy(copy, tokens, head * sizeof *copy);
     memcpy(copy + head, tokens + count - tail, tail * sizeof *copy);
 }
@@ -245,11 +249,11 @@ bool pl_job_set_tokens(pl_job *job, size_t prompt, const int32_t *tokens, size_t
 
 uint32_t pl_job_max_tokens(const pl_job *job, size_t prompt) {
     const pl_request *r = &job->request;
-    if (r->has_max_tokens) return (uint32_t)r->max_tokens;
+    if (r->sampling.has_max_tokens) return (uint32_t)r->sampling.max_tokens;
     size_t count = job->prompts[prompt].count, room = job->served->settings.max_model_len - count;
     if (r->max_length > 0) return (uint32_t)PL_MIN((size_t)r->max_length - count, room);
-    if (r->default_max_tokens == 0) return (uint32_t)room;
-    return (uint32_t)PL_MIN(PL_MAX(r->default_max_tokens, pl_min_tokens(r, count)), room);
+    if (r->sampling.default_max_tokens == 0) return (uint32_t)room;
+    return (uint32_t)PL_MIN(PL_MAX(r->sampling.default_max_tokens, pl_min_tokens(r, count)), room);
 }
 
 /* A seeded prompt draws the same numbers wherever it stands in a batch. Without prefix caching, a prompt
@@ -257,7 +261,7 @@ uint32_t pl_job_max_tokens(const pl_job *job, size_t prompt) {
 pl_sequence pl_job_sequence(const pl_job *job, size_t prompt, uint32_t choice) {
     const pl_request *r = &job->request;
     uint64_t unique = pl_random_at(job->nonce, prompt);
-    bool scores = r->has_prompt_logprobs && choice == 0;
+    bool scores = r->sampling.has_prompt_logprobs && choice == 0;
     pl_sequence seq = {.prompt = job->prompts[prompt].tokens,
                        .prompt_tokens = (uint32_t)job->prompts[prompt].count,
                        .max_tokens = pl_job_max_tokens(job, prompt),
@@ -269,7 +273,7 @@ pl_sequence pl_job_sequence(const pl_job *job, size_t prompt, uint32_t choice) {
                            (uint32_t)PL_MIN(pl_min_tokens(r, job->prompts[prompt].count), UINT32_MAX),
                        .cache_scope = job->cache_scope};
     if (!job->prefix_caching) seq.cache_scope.words[0] ^= unique;
-    seq.sampler.key = pl_random_at(r->has_seed ? (uint64_t)r->seed : unique, choice);
+    seq.sampler.key = pl_random_at(r->sampling.has_seed ? (uint64_t)r->sampling.seed : unique, choice);
     return seq;
 }
 
@@ -281,8 +285,8 @@ bool pl_job_is_end_token(const pl_job *job, int32_t token) {
 
 pl_decoder pl_job_decoder(const pl_job *job, size_t prompt) {
     pl_decoder_options options = {.stops = job->stops,
-                                  .keeps_stop_string = job->request.keeps_stop_string,
-                                  .skip_special_tokens = job->request.skip_special_tokens,
+                                  .keeps_stop_string = job->request.sampling.include_stop_str_in_output,
+                                  .skip_special_tokens = job->request.sampling.skip_special_tokens,
                                   .continues = !job->prompts[prompt].opens_message};
     return pl_decoder_start(job->served->text.tokenizer, options);
 }

@@ -56,5 +56,9 @@ static inline bool pl_job_keeps_output(const pl_job *job) {
     return job->request.whole || pl_job_is_contest(job);
 }
 
+static inline bool pl_job_keeps_end_token(const pl_job *job) {
+    return job->request.keeps_end_token || job->request.sampling.include_stop_str_in_output;
+}
+
 bool pl_job_is_end_token(const pl_job *job, int32_t token);
 pl_decoder pl_job_decoder(const pl_job *job, size_t prompt); /* the model must have a tokenizer */

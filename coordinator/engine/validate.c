@@ -9,12 +9,7 @@
 enum { PROMPT_BYTES_PER_TOKEN = 16 };
 
 pl_request pl_request_defaults(void) {
-    return (pl_request){.add_special_tokens = true,
-                        .n = 1,
-                        .temperature = 1,
-                        .top_p = 1,
-                        .repetition_penalty = 1,
-                        .skip_special_tokens = true};
+    return (pl_request){.sampling = pl_sampling_params_default(), .add_special_tokens = true};
 }
 
 size_t pl_prompt_byte_limit(const pl_settings *settings) {
@@ -30,35 +25,27 @@ size_t pl_prompt_text_bytes(const pl_prompt *prompt) {
 }
 
 size_t pl_kept_tokens(const pl_request *r, size_t prompt_tokens, const pl_settings *settings) {
-    if (r->truncate_prompt_tokens == 0) return prompt_tokens;
-    if (r->truncate_prompt_tokens > 0) return PL_MIN(prompt_tokens, (size_t)r->truncate_prompt_tokens);
+    if (r->sampling.truncate_prompt_tokens == 0) return prompt_tokens;
+    if (r->sampling.truncate_prompt_tokens > 0)
+        return PL_MIN(prompt_tokens, (size_t)r->sampling.truncate_prompt_tokens);
     /* A default length is only a wish, so it may not take more than half of the context from the prompt. */
-    size_t wished = PL_MIN(r->default_max_tokens, settings->max_model_len / 2);
-    size_t output = r->has_max_tokens ? (size_t)r->max_tokens : PL_MAX(wished, (size_t)r->min_tokens);
-    size_t room = pl_sub(settings->max_model_len, r->has_max_tokens ? output : PL_MAX(output, 1));
+    size_t wished = PL_MIN(r->sampling.default_max_tokens, settings->max_model_len / 2);
+    size_t output = r->sampling.has_max_tokens ? (size_t)r->sampling.max_tokens
+                                               : PL_MAX(wished, (size_t)r->sampling.min_tokens);
+    size_t room = pl_sub(settings->max_model_len, r->sampling.has_max_tokens ? output : PL_MAX(output, 1));
     return PL_MIN(prompt_tokens, PL_MAX(room, 1));
 }
 
 size_t pl_min_tokens(const pl_request *r, size_t prompt_tokens) {
-    return PL_MAX((size_t)r->min_tokens, pl_sub((size_t)r->min_length, prompt_tokens));
+    return PL_MAX((size_t)r->sampling.min_tokens, pl_sub((size_t)r->min_length, prompt_tokens));
 }
 
 bool pl_while_prompt(pl_status *st, const pl_request *r, size_t index) {
     return r->prompt_count > 1 && pl_while(st, "reading the batch's prompt at index %zu", index);
 }
 
-static bool check_integer(const char *name, int64_t value, int64_t low, int64_t high, pl_status *st) {
-    if (value >= low && value <= high) return true;
-    if (high == INT64_MAX)
-        return pl_fail(st, PL_INVALID, "%s is %" PRId64 ", but must be %" PRId64 " or more", name, value,
-                       low);
-    return pl_fail(st, PL_INVALID, "%s is %" PRId64 ", but must be from %" PRId64 " to %" PRId64, name, value,
-                   low, high);
-}
-
-static bool check_number(const char *name, double value, double low, double high, pl_status *st) {
-    return (value >= low && value <= high) ||
-           pl_fail(st, PL_INVALID, "%s is %g, but must be from %g to %g", name, value, low, high);
+static bool check_not_negative(const char *name, int64_t value, pl_status *st) {
+    return value >= 0 || pl_fail(st, PL_INVALID, "%s is %" PRId64 ", but must be 0 or more", name, value);
 }
 
 static bool check_length(const char *name, size_t count, size_t limit, pl_status *st) {
@@ -83,66 +70,23 @@ bool pl_validate_tokenizer(const char *needed_for, const pl_served *served, pl_s
                    needed_for);
 }
 
-static bool check_counts(const pl_request *r, pl_status *st) {
-    int64_t most_tokens = r->has_max_tokens ? r->max_tokens : INT64_MAX;
-    if (!check_integer("max_tokens", most_tokens, 0, INT64_MAX, st) ||
-        !check_integer("min_tokens", r->min_tokens, 0, INT64_MAX, st) ||
-        !check_integer("max_length", r->max_length, 0, INT64_MAX, st) ||
-        !check_integer("min_length", r->min_length, 0, INT64_MAX, st) ||
-        !check_integer("truncate_prompt_tokens", r->truncate_prompt_tokens, -1, INT64_MAX, st))
-        return false;
-    if (r->min_tokens > most_tokens)
-        return pl_fail(st, PL_INVALID, "min_tokens is %" PRId64 ", but must be at most max_tokens, %" PRId64,
-                       r->min_tokens, most_tokens);
-    return check_integer("n", r->n, 1, PL_MAX_CHOICES, st) &&
-           (r->best_of == 0 || check_integer("best_of", r->best_of, r->n, PL_MAX_CHOICES, st)) &&
-           (!r->has_logprobs || check_integer("logprobs", r->logprobs, 0, PL_MAX_LOGPROBS, st)) &&
-           (!r->has_prompt_logprobs ||
-            check_integer("prompt_logprobs", r->prompt_logprobs, 0, PL_MAX_LOGPROBS, st));
-}
-
-/* The outer limits of temperature and repetition_penalty keep the logits within fp32. */
-static bool check_sampling(const pl_request *r, pl_status *st) {
-    if (!(r->top_p > 0 && r->top_p <= 1))
-        return pl_fail(st, PL_INVALID, "top_p is %g, but must be above 0 and at most 1", r->top_p);
-    return check_number("temperature", r->temperature, 0, 1000, st) &&
-           check_number("min_p", r->min_p, 0, 1, st) && check_integer("top_k", r->top_k, -1, INT64_MAX, st) &&
-           check_number("repetition_penalty", r->repetition_penalty, 0.001, 1000, st) &&
-           check_number("presence_penalty", r->presence_penalty, -2, 2, st) &&
-           check_number("frequency_penalty", r->frequency_penalty, -2, 2, st);
-}
-
 static bool check_biases(const pl_request *r, const pl_served *served, pl_status *st) {
-    if (!check_length("logit_bias", r->logit_bias_count, PL_MAX_BIASES, st)) return false;
-    size_t bans = r->stop_token_id_count + served->text.end_token_count;
-    if (pl_has_min_tokens(r) && r->logit_bias_count + bans > PL_MAX_BIASES)
+    const pl_sampling_biases *biases = &r->sampling.logit_bias;
+    size_t bans = r->sampling.stop_token_ids.count + served->text.end_token_count;
+    if (pl_has_min_tokens(r) && biases->count + bans > PL_MAX_BIASES)
         return pl_fail(st, PL_INVALID,
                        "logit_bias has %zu entries and min_tokens bans %zu end tokens, but together they may "
                        "be at most %d",
-                       r->logit_bias_count, bans, PL_MAX_BIASES);
-    for (size_t i = 0; i < r->logit_bias_count; i++) {
-        const pl_bias *bias = &r->logit_bias[i];
-        if (!pl_validate_ids("logit_bias", &bias->token, 1, served->settings.model.vocab, st) ||
-            !check_number("a value of logit_bias", bias->value, -100, 100, st))
+                       biases->count, bans, PL_MAX_BIASES);
+    for (size_t i = 0; i < biases->count; i++)
+        if (!pl_validate_ids("logit_bias", &biases->items[i].token, 1, served->settings.model.vocab, st))
             return false;
-        for (size_t j = 0; j < i; j++)
-            if (r->logit_bias[j].token == bias->token)
-                return pl_fail(st, PL_INVALID, "logit_bias names token %d twice; give it one value",
-                               bias->token);
-    }
     return true;
 }
 
-static bool check_stops(const pl_request *r, const pl_served *served, pl_status *st) {
-    if (!check_length("stop", r->stop_count, PL_MAX_STOPS, st) ||
-        !check_length("stop_token_ids", r->stop_token_id_count, PL_MAX_STOPS, st))
-        return false;
-    for (size_t i = 0; i < r->stop_count; i++)
-        if (r->stop[i].size == 0 || r->stop[i].size > PL_MAX_STOP_BYTES)
-            return pl_fail(st, PL_INVALID, "a stop string has %zu bytes, but must have from 1 to %d",
-                           r->stop[i].size, PL_MAX_STOP_BYTES);
-    return (r->stop_count == 0 || pl_validate_tokenizer("stop", served, st)) &&
-           pl_validate_ids("stop_token_ids", r->stop_token_ids, r->stop_token_id_count,
+static bool check_stops(const pl_sampling_params *p, const pl_served *served, pl_status *st) {
+    return (p->stop.count == 0 || pl_validate_tokenizer("stop", served, st)) &&
+           pl_validate_ids("stop_token_ids", p->stop_token_ids.items, p->stop_token_ids.count,
                            served->settings.model.vocab, st);
 }
 
@@ -173,7 +117,8 @@ bool pl_validate_prompt(const pl_prompt *prompt, const pl_served *served, pl_sta
 /* Some clients also read the three counts, so the sentence keeps OpenAI's form. */
 static bool check_fit(const pl_request *r, pl_prompt_kind kind, size_t prompt_tokens,
                       const pl_settings *settings, pl_status *st) {
-    size_t output = r->has_max_tokens ? (size_t)r->max_tokens : PL_MAX(pl_min_tokens(r, prompt_tokens), 1);
+    size_t output = r->sampling.has_max_tokens ? (size_t)r->sampling.max_tokens
+                                               : PL_MAX(pl_min_tokens(r, prompt_tokens), 1);
     size_t total = pl_add(prompt_tokens, output);
     if (total <= settings->max_model_len) return true;
 
@@ -188,10 +133,10 @@ static bool check_fit(const pl_request *r, pl_prompt_kind kind, size_t prompt_to
         snprintf(remedy, sizeof remedy, ", or start the server with --max-model-len %zu", total);
     }
     bool is_chat = kind == PL_PROMPT_MESSAGES || kind == PL_PROMPT_CONVERSATION;
-    const char *change = prompt_tokens >= settings->max_model_len ? "shorten the prompt"
-                         : r->has_max_tokens                      ? "lower max_tokens"
-                         : output == (size_t)r->min_tokens        ? "lower min_tokens"
-                                                                  : "lower min_length";
+    const char *change = prompt_tokens >= settings->max_model_len   ? "shorten the prompt"
+                         : r->sampling.has_max_tokens               ? "lower max_tokens"
+                         : output == (size_t)r->sampling.min_tokens ? "lower min_tokens"
+                                                                    : "lower min_length";
     return pl_fail(st, PL_INVALID,
                    PL_CONTEXT_REFUSAL
                    " %u tokens. However, you requested %zu tokens (%zu in the %s, %zu in the "
@@ -201,7 +146,7 @@ static bool check_fit(const pl_request *r, pl_prompt_kind kind, size_t prompt_to
 }
 
 static bool check_max_length(const pl_request *r, size_t prompt_tokens, pl_status *st) {
-    return r->has_max_tokens || r->max_length == 0 || (size_t)r->max_length > prompt_tokens ||
+    return r->sampling.has_max_tokens || r->max_length == 0 || (size_t)r->max_length > prompt_tokens ||
            pl_fail(st, PL_INVALID,
                    "max_length is %" PRId64
                    ", which the prompt's %zu tokens fill; raise it, or use max_new_tokens",
@@ -227,7 +172,8 @@ static bool check_prompt(const pl_request *r, const pl_prompt *p, const pl_serve
 }
 
 bool pl_validate_request(const pl_request *r, const pl_served *served, pl_status *st) {
-    if (!check_counts(r, st) || !check_sampling(r, st) || !check_stops(r, served, st) ||
+    if (!pl_sampling_check(&r->sampling, st) || !check_not_negative("max_length", r->max_length, st) ||
+        !check_not_negative("min_length", r->min_length, st) || !check_stops(&r->sampling, served, st) ||
         !check_biases(r, served, st))
         return false;
     if (r->prompt_count == 0)

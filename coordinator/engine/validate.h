@@ -23,7 +23,7 @@ size_t pl_kept_tokens(const pl_request *r, size_t prompt_tokens, const pl_settin
 size_t pl_min_tokens(const pl_request *r, size_t prompt_tokens);
 
 static inline bool pl_has_min_tokens(const pl_request *r) {
-    return r->min_tokens > 0 || r->min_length > 0;
+    return r->sampling.min_tokens > 0 || r->min_length > 0;
 }
 
 /* All that can be judged without tokenizing. */

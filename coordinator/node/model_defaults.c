@@ -22,10 +22,8 @@ bool pl_node_check_defaults(const pl_node *n, pl_status *st) {
     return pl_generation_check(&n->source, &n->config, st);
 }
 
-static double choose(const char *name, double given, double usual, pl_buffer *changes) {
-    if (isnan(given) || given == usual) return usual;
-    pl_buffer_printf(changes, "%s%s %g", changes->size ? ", " : "", name, given);
-    return given;
+static void note_change(pl_buffer *changes, const char *name, double value) {
+    pl_buffer_printf(changes, "%s%s %g", changes->size ? ", " : "", name, value);
 }
 
 void pl_node_set_defaults(pl_node *n) {
@@ -35,17 +33,15 @@ void pl_node_set_defaults(pl_node *n) {
     if (!uses_defaults(n->options)) return;
 
     pl_buffer changes = {0};
-    r->temperature = choose("temperature", d->temperature, r->temperature, &changes);
-    r->top_p = choose("top_p", d->top_p > 0 ? d->top_p : NAN, r->top_p, &changes);
-    r->top_k = (int64_t)choose("top_k", d->top_k, (double)r->top_k, &changes);
-    r->min_p = choose("min_p", d->min_p, r->min_p, &changes);
-    r->repetition_penalty =
-        choose("repetition_penalty", d->repetition_penalty, r->repetition_penalty, &changes);
-    r->default_max_tokens =
-        (uint32_t)choose("max_tokens", d->max_new_tokens, r->default_max_tokens, &changes);
+    PL_EACH_SAMPLING_OPTION(o) {
+        double value = d->numbers[o - pl_sampling_options];
+        if (isnan(value) || value == o->default_value) continue;
+        pl_sampling_set_default(&r->sampling, o, value);
+        note_change(&changes, o->name, value);
+    }
     for (uint32_t i = 0; i < d->stop_string_count; i++) n->default_stops[i] = pl_slice_of(d->stop_strings[i]);
-    r->stop = n->default_stops;
-    r->stop_count = (size_t)choose("stop strings", d->stop_string_count, 0, &changes);
+    r->sampling.stop = (pl_sampling_strings){n->default_stops, d->stop_string_count};
+    if (d->stop_string_count > 0) note_change(&changes, "stop strings", d->stop_string_count);
     if (changes.size > 0)
         pl_log(PL_INFO, "requests default to the model's own %s; --generation-config none turns that off",
                changes.data);

@@ -1,5 +1,6 @@
 /* service_generate.c: Generate. A request becomes the engine's, and the engine's replies are pulled one at a
  * time, as the client takes them. */
+#include "coordinator/api/native/sampling.h"
 #include "coordinator/api/native/service_plimsoll.h"
 
 typedef Plimsoll__V1__GenerateRequest generate_request;
@@ -29,71 +30,16 @@ static bool read_prompts(pl_rpc *rpc, const generate_request *in, pl_request *ou
     return true;
 }
 
-static bool read_lists(pl_rpc *rpc, const generate_request *in, pl_request *out) {
-    pl_text *stop = pl_rpc_take(rpc, out->stop_count + in->n_stop, sizeof *stop);
-    pl_bias *biases = pl_rpc_take(rpc, in->n_logit_bias, sizeof *biases);
-    if (!stop || !biases) return false;
-    for (size_t i = 0; i < out->stop_count; i++) stop[i] = out->stop[i]; /* the model's own */
-    for (size_t i = 0; i < in->n_stop; i++) stop[out->stop_count++] = pl_field_text(in->stop[i]);
-    for (size_t i = 0; i < in->n_logit_bias; i++)
-        biases[i] = (pl_bias){in->logit_bias[i]->key, in->logit_bias[i]->value};
-    out->stop = stop;
-    out->logit_bias = biases;
-    out->logit_bias_count = in->n_logit_bias;
-    out->stop_token_ids = in->stop_token_ids;
-    out->stop_token_id_count = in->n_stop_token_ids;
-    return true;
-}
-
-static bool read_truncation(pl_rpc *rpc, const generate_request *in, pl_request *out) {
-    out->truncate_prompt_tokens = in->truncate_prompt_tokens;
-    out->truncates_right = pl_field_equals(in->truncation_side, "right");
-    return out->truncates_right || in->truncation_side.len == 0 ||
-           pl_field_equals(in->truncation_side, "left") ||
-           pl_rpc_refuse(rpc, GRPC_STATUS_INVALID_ARGUMENT, "truncation_side must be left or right");
-}
-
-static pl_request read_options(pl_engine *engine, const generate_request *in) {
-    pl_request out = pl_engine_defaults(engine);
-    out.cache_salt = pl_field_text(in->cache_salt);
-    out.priority = in->priority;
-    out.min_tokens = in->min_tokens;
-    out.best_of = in->best_of;
-    out.presence_penalty = in->presence_penalty;
-    out.frequency_penalty = in->frequency_penalty;
-    out.ignore_eos = in->ignore_eos;
-    out.keeps_stop_string = out.keeps_end_token = in->include_stop_str_in_output;
-
-    if (PL_HAS(in, add_special_tokens)) out.add_special_tokens = in->add_special_tokens;
-    if (PL_HAS(in, n)) out.n = in->n;
-    if (PL_HAS(in, temperature)) out.temperature = in->temperature;
-    if (PL_HAS(in, top_k)) out.top_k = in->top_k;
-    if (PL_HAS(in, min_p)) out.min_p = in->min_p;
-    if (PL_HAS(in, top_p)) out.top_p = in->top_p;
-    if (PL_HAS(in, repetition_penalty)) out.repetition_penalty = in->repetition_penalty;
-    if (PL_HAS(in, skip_special_tokens)) out.skip_special_tokens = in->skip_special_tokens;
-
-    out.has_max_tokens = PL_HAS(in, max_tokens);
-    out.max_tokens = in->max_tokens;
-    out.has_seed = PL_HAS(in, seed);
-    out.seed = in->seed;
-    out.has_logprobs = PL_HAS(in, logprobs);
-    out.logprobs = in->logprobs;
-    out.has_prompt_logprobs = PL_HAS(in, prompt_logprobs);
-    out.prompt_logprobs = in->prompt_logprobs;
-    return out;
-}
-
 void pl_generate_receive(pl_rpc *rpc, const void *message) {
     const generate_request *in = message;
-    pl_request request = read_options(pl_rpc_engine(rpc), in);
+    pl_request request = pl_engine_defaults(pl_rpc_engine(rpc));
     request.tenant = pl_rpc_tenant(rpc);
-    if (!pl_rpc_check_model(rpc, in->model) || !read_prompts(rpc, in, &request) ||
-        !read_lists(rpc, in, &request) || !read_truncation(rpc, in, &request))
-        return;
+    if (PL_HAS(in, add_special_tokens)) request.add_special_tokens = in->add_special_tokens;
+    if (!pl_rpc_check_model(rpc, in->model) || !read_prompts(rpc, in, &request)) return;
     pl_status st = {0};
     pl_generation *g = pl_rpc_state(rpc);
-    g->call = pl_engine_submit(pl_rpc_engine(rpc), &request, pl_rpc_wake, rpc, &st);
+    if (pl_native_read_sampling(&in->base, &request.sampling, pl_rpc_scratch(rpc), &st))
+        g->call = pl_engine_submit(pl_rpc_engine(rpc), &request, pl_rpc_wake, rpc, &st);
     if (!g->call) pl_rpc_fail(rpc, &st);
 }
 

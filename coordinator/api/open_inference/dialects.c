@@ -41,30 +41,31 @@ pl_dialect pl_dialect_of_request(const pl_inputs *in, const json_t *options) {
 
 static pl_request defaults_of(pl_dialect dialect, pl_engine *engine) {
     pl_request r = pl_engine_defaults(engine);
-    if (r.default_max_tokens == 0)
-        r.default_max_tokens = dialect == PL_MLSERVER_DIALECT ? PIPELINE_MAX_TOKENS : VLLM_MAX_TOKENS;
+    if (r.sampling.default_max_tokens == 0)
+        r.sampling.default_max_tokens =
+            dialect == PL_MLSERVER_DIALECT ? PIPELINE_MAX_TOKENS : VLLM_MAX_TOKENS;
     /* A filter is what makes TensorRT-LLM sample, so only the request may set one. To it, 0 means unset. */
     if (dialect == PL_TENSORRT_DIALECT) {
-        r.top_k = 0;
-        r.top_p = r.min_p = 0;
+        r.sampling.top_k = 0;
+        r.sampling.top_p = r.sampling.min_p = 0;
     }
-    if (dialect == PL_MLSERVER_DIALECT && r.top_k == 0) r.top_k = PIPELINE_TOP_K;
+    if (dialect == PL_MLSERVER_DIALECT && r.sampling.top_k == 0) r.sampling.top_k = PIPELINE_TOP_K;
     /* The other two choose between greed and sampling by their own rules, even for a model that is greedy. */
-    if (dialect != PL_VLLM_DIALECT && r.temperature == 0) r.temperature = 1;
-    r.keeps_end_token = dialect == PL_MLSERVER_DIALECT; /* the pipeline drops one only for being special */
+    if (dialect != PL_VLLM_DIALECT && r.sampling.temperature == 0) r.sampling.temperature = 1;
     r.echoes_uncut = true;
     return r;
 }
 
 /* TensorRT-LLM samples only with a filter, whatever the temperature, and transformers only with do_sample. */
 static void choose_sampling(pl_dialect dialect, pl_engine *engine, pl_form *f, pl_request *r) {
-    bool has_filter = r->top_k != 0 || r->top_p != 0 || r->min_p != 0;
-    bool samples = dialect == PL_TENSORRT_DIALECT   ? has_filter && r->top_k != 1
+    bool has_filter = r->sampling.top_k != 0 || r->sampling.top_p != 0 || r->sampling.min_p != 0;
+    bool samples = dialect == PL_TENSORRT_DIALECT   ? has_filter && r->sampling.top_k != 1
                    : dialect == PL_MLSERVER_DIALECT ? pl_engine_do_sample(engine)
                                                     : true;
     pl_form_flag(f, "do_sample", &samples);
-    if (!samples && r->temperature > 0) r->temperature = 0; /* one that is out of range is still refused */
-    if (dialect == PL_TENSORRT_DIALECT && r->top_p == 0) r->top_p = 1;
+    if (!samples && r->sampling.temperature > 0)
+        r->sampling.temperature = 0; /* one that is out of range is still refused */
+    if (dialect == PL_TENSORRT_DIALECT && r->sampling.top_p == 0) r->sampling.top_p = 1;
 }
 
 /* These take the place of the model's own end tokens. TensorRT-LLM's -1 means that there is none. */
@@ -81,56 +82,50 @@ static void read_end_tokens(pl_form *f, const char *name, pl_request *r) {
         given = &narrowed;
         count = only != -1;
     }
-    int32_t *tokens = pl_form_take(f, r->stop_token_id_count + count, sizeof *tokens);
+    int32_t *tokens = pl_form_take(f, r->sampling.stop_token_ids.count + count, sizeof *tokens);
     if (!tokens) return;
-    for (size_t i = 0; i < r->stop_token_id_count; i++) tokens[i] = r->stop_token_ids[i];
-    for (size_t i = 0; i < count; i++) tokens[r->stop_token_id_count++] = given[i];
-    r->stop_token_ids = tokens;
-    r->ignore_eos = true;
+    for (size_t i = 0; i < r->sampling.stop_token_ids.count; i++)
+        tokens[i] = r->sampling.stop_token_ids.items[i];
+    for (size_t i = 0; i < count; i++) tokens[r->sampling.stop_token_ids.count++] = given[i];
+    r->sampling.stop_token_ids.items = tokens;
+    r->sampling.ignore_eos = true;
 }
 
-static void read_stop_words(pl_form *f, pl_request *r) {
-    pl_form_stops(f, "stop_words", r);
-    pl_form_stops(f, "stop_sequence", r);
-    pl_form_stops(f, "stop_strings", r);
-}
-
-/* transformers counts the prompt in min_length, and TensorRT-LLM does not. */
-static void read_lengths(pl_dialect dialect, pl_form *f, pl_request *r) {
-    r->has_max_tokens |= pl_form_whole(f, "max_new_tokens", &r->max_tokens);
+/* transformers counts the prompt in min_length, and TensorRT-LLM does not. min_new_tokens overrides it. */
+static void read_lengths(pl_dialect dialect, pl_form *f, bool has_min_new_tokens, pl_request *r) {
     pl_form_whole(f, "max_length", &r->max_length);
-    pl_form_whole(f, "min_length", dialect == PL_MLSERVER_DIALECT ? &r->min_length : &r->min_tokens);
-    if (pl_form_whole(f, "min_new_tokens", &r->min_tokens)) r->min_length = 0;
+    int64_t min_length = 0;
+    if (!pl_form_whole(f, "min_length", &min_length) || has_min_new_tokens) return;
+    *(dialect == PL_MLSERVER_DIALECT ? &r->min_length : &r->sampling.min_tokens) = min_length;
 }
 
 /* The pipeline's two ways to shorten a prompt. Its tokenizer cuts the end, to max_length if that is given. */
 static void read_truncation(pl_form *f, pl_request *r) {
     bool truncates = false;
     if (pl_form_flag(f, "truncation", &truncates) && truncates) {
-        r->truncate_prompt_tokens = r->max_length > 0 ? r->max_length : -1;
-        r->truncates_right = true;
+        r->sampling.truncate_prompt_tokens = r->max_length > 0 ? r->max_length : -1;
+        r->sampling.truncation_side = PL_TRUNCATE_RIGHT;
     }
     pl_text method;
     if (!pl_form_text(f, "handle_long_generation", &method)) return;
     if (!pl_slice_is(method, "hole") || truncates)
         pl_form_refuse(f, "handle_long_generation", "\"hole\", and come without truncation");
-    r->truncate_prompt_tokens = -1;
-    r->truncates_right = false;
+    r->sampling.truncate_prompt_tokens = -1;
+    r->sampling.truncation_side = PL_TRUNCATE_LEFT;
 }
 
 pl_request pl_read_dialect_options(pl_dialect dialect, pl_engine *engine, pl_form *f) {
     pl_request r = defaults_of(dialect, engine);
-    read_stop_words(f, &r);
-    pl_form_sampling(f, &r);
+    /* Unless the request says otherwise, the pipeline drops an end token only for being special. */
+    r.keeps_end_token = dialect == PL_MLSERVER_DIALECT && !pl_form_has(f, "include_stop_str_in_output");
+    bool has_min_new_tokens = pl_form_has(f, "min_new_tokens");
+    pl_form_sampling(f, PL_OPEN_INFERENCE_API, &r.sampling);
     choose_sampling(dialect, engine, f, &r);
-    read_lengths(dialect, f, &r);
+    read_lengths(dialect, f, has_min_new_tokens, &r);
     read_truncation(f, &r);
     read_end_tokens(f, "end_id", &r);
     read_end_tokens(f, "eos_token_id", &r);
-    pl_form_seed(f, "random_seed", &r);
-    r.has_logprobs = pl_form_whole(f, "logprobs", &r.logprobs);
-    pl_form_whole(f, "num_return_sequences", &r.n);
-    if (dialect == PL_TENSORRT_DIALECT && r.n == 0) r.n = 1; /* it takes 0 for unset */
+    if (dialect == PL_TENSORRT_DIALECT && r.sampling.n == 0) r.sampling.n = 1; /* it takes 0 for unset */
     pl_form_flag(f, "add_special_tokens", &r.add_special_tokens);
     return r;
 }

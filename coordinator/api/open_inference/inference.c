@@ -94,8 +94,8 @@ static void choose_outputs(pl_inference *i, const pl_inputs *in, pl_form *f, pl_
     i->wanted = BIT(i->dialect == PL_MLSERVER_DIALECT ? PL_PIPELINE_OUTPUT : PL_TEXT_OUTPUT);
     if (i->dialect == PL_TENSORRT_DIALECT)
         i->wanted |= BIT(PL_BATCH_INDEX_OUTPUT) | BIT(PL_SEQUENCE_INDEX_OUTPUT);
-    if (r->has_logprobs) i->wanted |= BIT(PL_LOGPROBS_OUTPUT);
-    if (r->has_prompt_logprobs) i->wanted |= BIT(PL_PROMPT_LOGPROBS_OUTPUT);
+    if (r->sampling.has_logprobs) i->wanted |= BIT(PL_LOGPROBS_OUTPUT);
+    if (r->sampling.has_prompt_logprobs) i->wanted |= BIT(PL_PROMPT_LOGPROBS_OUTPUT);
     for (size_t k = 0; k < PL_COUNT(switches); k++) {
         bool on = false;
         if (pl_form_flag(f, switches[k].name, &on) && on) i->wanted |= switches[k].outputs;
@@ -105,13 +105,14 @@ static void choose_outputs(pl_inference *i, const pl_inputs *in, pl_form *f, pl_
         pl_form_refuse(
             f, "the prompt",
             "in args, array_inputs or text_inputs for the output named output; text_input has text_output");
-    i->lists_logprobs = r->has_logprobs;
-    r->has_logprobs |= (i->wanted & (BIT(PL_CUMULATIVE_LOGPROB_OUTPUT) | BIT(PL_CUM_LOG_PROBS_OUTPUT) |
-                                     BIT(PL_OUTPUT_LOG_PROBS_OUTPUT))) != 0;
+    i->lists_logprobs = r->sampling.has_logprobs;
+    r->sampling.has_logprobs |=
+        (i->wanted & (BIT(PL_CUMULATIVE_LOGPROB_OUTPUT) | BIT(PL_CUM_LOG_PROBS_OUTPUT) |
+                      BIT(PL_OUTPUT_LOG_PROBS_OUTPUT))) != 0;
 }
 
 static bool submit(pl_inference *i, pl_request *r, pl_wake *wake, void *context, pl_status *st) {
-    i->n = (uint32_t)PL_MIN(PL_MAX(r->n, 1), PL_MAX_CHOICES); /* the engine refuses any other */
+    i->n = (uint32_t)PL_MIN(PL_MAX(r->sampling.n, 1), PL_MAX_CHOICES); /* the engine refuses any other */
     i->choice_count = i->n * (uint32_t)PL_MIN(r->prompt_count, PL_MAX_PROMPTS);
     if (i->stream && !i->reply_for_each_choice && i->choice_count > PL_MAX_CHOICES)
         return pl_fail(st, PL_INVALID,

@@ -73,7 +73,6 @@ pl_answer *pl_answer_open(pl_exchange *x, pl_form *f, const char *id_prefix, pl_
     if (getrandom(random, sizeof random, 0) != sizeof random) random[0] = (uint64_t)pl_now_ns();
     snprintf(a->id, sizeof a->id, "%s-%016" PRIx64 "%016" PRIx64, id_prefix, random[0], random[1]);
 
-    pl_form_sampling(f, r);
     pl_form_flag(f, "stream", &a->stream);
     pl_form_flag(f, "return_token_ids", &a->token_ids);
     pl_form_flag(f, "return_tokens_as_token_ids", &a->tokens_as_ids);
@@ -87,10 +86,10 @@ void pl_answer_add(pl_answer_fields *fields, const pl_answer_field *field) {
 }
 
 void pl_answer_submit(pl_answer *a, pl_request *r) {
-    bool scored = r->has_logprobs || r->has_prompt_logprobs;
+    bool scored = r->sampling.has_logprobs || r->sampling.has_prompt_logprobs;
     if (a->token_ids) pl_answer_add(&a->fields, &token_ids_field);
     a->quiet_without_text = !scored && !a->token_ids;
-    a->n = (uint32_t)PL_MIN(PL_MAX(r->n, 1), PL_MAX_CHOICES); /* the engine refuses any other */
+    a->n = (uint32_t)PL_MIN(PL_MAX(r->sampling.n, 1), PL_MAX_CHOICES); /* the engine refuses any other */
     a->choice_count = a->n * (uint32_t)PL_MIN(r->prompt_count, PL_MAX_PROMPTS);
     a->slot_count = a->stream && a->needs_notes ? a->choice_count : 1;
     size_t parsers = a->tools.format == PL_NO_TOOLS ? 0 : a->slot_count + 1;

@@ -142,6 +142,18 @@ static const pl_answer_field logprobs_field = {"},\"logprobs\":{\"content\":[", 
                                                .write = write_logprobs};
 static const pl_answer_field no_logprobs_field = {.opening = "},\"logprobs\":null"};
 
+/* Here `logprobs` is a flag, and `top_logprobs` has the number that other APIs give in it. */
+static void read_sampling(pl_form *f, pl_sampling_params *p) {
+    bool wants_logprobs = false;
+    pl_form_flag(f, "logprobs", &wants_logprobs);
+    pl_form_sampling(f, PL_CHAT_API, p);
+    p->has_logprobs = wants_logprobs;
+    if (p->logprobs != 0 && !wants_logprobs) pl_form_refuse(f, "logprobs", "true with top_logprobs");
+    const pl_sampling_option *o = pl_sampling_find("logprobs");
+    if (!pl_sampling_in_range(o, (double)p->logprobs))
+        pl_form_refuse(f, "top_logprobs", pl_sampling_range_text(o).text);
+}
+
 static void read_options(pl_form *f, const pl_answer *a, const pl_conversation *c, pl_request *r) {
     r->prompts = &c->prompt;
     r->prompt_count = 1;
@@ -151,11 +163,6 @@ static void read_options(pl_form *f, const pl_answer *a, const pl_conversation *
     if (r->echo) r->chat_echo = c->own_content;
     if (r->echo && a->tools.opening[0]) pl_form_refuse(f, "echo", "false when a tool call is forced");
     pl_form_flag(f, "return_prompt_text", &r->keeps_rendered_chat);
-    r->has_max_tokens |= pl_form_whole(f, "max_completion_tokens", &r->max_tokens);
-    pl_form_flag(f, "logprobs", &r->has_logprobs);
-    pl_form_whole(f, "top_logprobs", &r->logprobs);
-    if (r->logprobs != 0 && !r->has_logprobs) pl_form_refuse(f, "logprobs", "true with top_logprobs");
-    if (r->logprobs < 0 || r->logprobs > PL_MAX_LOGPROBS) pl_form_refuse(f, "top_logprobs", "from 0 to 20");
 }
 
 static void add_prompt_field(pl_answer *a, const pl_answer_field *field) {
@@ -168,13 +175,13 @@ static void submit(pl_answer *a, pl_request *r) {
     a->needs_notes = true;
     pl_answer_add(&a->fields, &content_field);
     if (a->tools.format != PL_NO_TOOLS) pl_answer_add(&a->fields, &calls_field);
-    pl_answer_add(&a->fields, r->has_logprobs ? &logprobs_field : &no_logprobs_field);
-    if (r->has_prompt_logprobs) pl_answer_add(&a->outer_fields, &pl_prompt_logprobs_field);
+    pl_answer_add(&a->fields, r->sampling.has_logprobs ? &logprobs_field : &no_logprobs_field);
+    if (r->sampling.has_prompt_logprobs) pl_answer_add(&a->outer_fields, &pl_prompt_logprobs_field);
     pl_answer_add(&a->opening_fields, &role_field);
     if (a->token_ids) add_prompt_field(a, &pl_prompt_token_ids_field);
     if (r->keeps_rendered_chat) add_prompt_field(a, &prompt_text_field);
     if (a->tools.format == PL_HERMES_TOOLS)
-        r->skip_special_tokens = false; /* its tags may be special tokens */
+        r->sampling.skip_special_tokens = false; /* its tags may be special tokens */
     pl_answer_submit(a, r);
 }
 
@@ -187,6 +194,7 @@ void pl_openai_chat(pl_exchange *x) {
     pl_conversation conversation = {0};
     pl_answer *a = pl_answer_open(x, &f, "chatcmpl", &r);
     if (a) {
+        read_sampling(&f, &r.sampling);
         conversation = pl_read_conversation(&f, a->engine, &a->tools);
         read_options(&f, a, &conversation, &r);
     }

@@ -1,7 +1,7 @@
 /* completions.c: /v1/completions. */
+#include "coordinator/api/json_text.h"
 #include "coordinator/api/openai/routes.h"
 #include "coordinator/text/folder.h"
-#include "coordinator/api/json_text.h"
 
 #define DEFAULT_MAX_TOKENS 16
 
@@ -114,20 +114,20 @@ static void read_prompts(pl_form *f, pl_request *r) {
 
 static void choose_fields(pl_answer *a, pl_request *r) {
     pl_answer_add(&a->fields, &text_field);
-    for (size_t i = 0; r->has_logprobs && i < PL_COUNT(logprobs_fields); i++)
+    for (size_t i = 0; r->sampling.has_logprobs && i < PL_COUNT(logprobs_fields); i++)
         pl_answer_add(&a->fields, &logprobs_fields[i]);
-    if (!r->has_logprobs) pl_answer_add(&a->fields, &no_logprobs_field);
-    if (r->has_prompt_logprobs) pl_answer_add(&a->fields, &pl_prompt_logprobs_field);
+    if (!r->sampling.has_logprobs) pl_answer_add(&a->fields, &no_logprobs_field);
+    if (r->sampling.has_prompt_logprobs) pl_answer_add(&a->fields, &pl_prompt_logprobs_field);
     if (a->token_ids) {
         pl_answer_add(&a->fields, &pl_prompt_token_ids_field);
         a->opening_fields = (pl_answer_fields){
             .items = {&pl_empty_reply_field, &pl_prompt_token_ids_field, &unfinished_field}, .count = 3};
     }
-    r->text_offsets = r->has_logprobs;
+    r->text_offsets = r->sampling.has_logprobs;
     a->echo = r->echo;
-    if (r->echo && r->has_logprobs && !r->has_prompt_logprobs) {
-        r->has_prompt_logprobs = true;
-        r->prompt_logprobs = r->logprobs;
+    if (r->echo && r->sampling.has_logprobs && !r->sampling.has_prompt_logprobs) {
+        r->sampling.has_prompt_logprobs = true;
+        r->sampling.prompt_logprobs = r->sampling.logprobs;
     }
 }
 
@@ -140,12 +140,12 @@ void pl_openai_complete(pl_exchange *x) {
     pl_answer *a = pl_answer_open(x, &f, "cmpl", &r);
     if (a) {
         a->object = "text_completion";
-        r.default_max_tokens = DEFAULT_MAX_TOKENS;
+        r.sampling.default_max_tokens = DEFAULT_MAX_TOKENS;
+        pl_form_sampling(&f, PL_COMPLETIONS_API, &r.sampling);
         read_prompts(&f, &r);
-        r.has_logprobs = pl_form_whole(&f, "logprobs", &r.logprobs);
         pl_form_flag(&f, "echo", &r.echo);
         pl_form_flag(&f, "add_special_tokens", &r.add_special_tokens);
-        if (a->stream && r.echo && r.has_logprobs && r.n > 1)
+        if (a->stream && r.echo && r.sampling.has_logprobs && r.sampling.n > 1)
             pl_form_refuse(
                 &f, "n", "1 in a stream with echo and logprobs, since a prompt's logprobs are streamed once");
     }

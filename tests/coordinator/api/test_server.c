@@ -154,7 +154,7 @@ static void expect_answer(caller *c) {
     pthread_join(c->thread, NULL);
     assert_succeeds(c->status.code == PL_OK, c->status);
     pl_request request = request_for(&c->prompt, TOKENS);
-    request.ignore_eos = false;
+    request.sampling.ignore_eos = false;
     const pl_buffer *expected = &client_run(&request)->choices[0].text;
     assert_true(expected->size > 0);
     assert_int_equal(c->text.size, expected->size);

@@ -75,18 +75,11 @@ static json_t *generation_defaults(const pl_node *n) {
     pl_status st = {0};
     if (!pl_generation_check(&n->source, &n->config, &st)) return refusal(&st);
     const pl_sampling_defaults *d = &n->config.sampling;
-    const struct {
-        const char *name;
-        double value;
-    } all[] = {{"temperature", d->temperature},
-               {"top_p", d->top_p},
-               {"top_k", d->top_k},
-               {"min_p", d->min_p},
-               {"repetition_penalty", d->repetition_penalty},
-               {"max_new_tokens", d->max_new_tokens}};
     json_t *out = json_object();
-    for (size_t i = 0; i < PL_COUNT(all); i++)
-        if (!isnan(all[i].value)) put(out, all[i].name, json_real(all[i].value));
+    PL_EACH_SAMPLING_OPTION(o) {
+        double value = d->numbers[o - pl_sampling_options];
+        if (!isnan(value)) put(out, o->generation_config_key, json_real(value));
+    }
     json_t *stops = json_array();
     for (uint32_t i = 0; i < d->stop_string_count; i++)
         json_array_append_new(stops, json_string(d->stop_strings[i]));

@@ -146,7 +146,7 @@ void client_open(client *c, const pl_request *request) {
     c->call = pl_engine_submit(rig.engine, request, wake, &c->wakes, &c->status);
     c->state = c->call ? PL_CALL_WAIT : PL_CALL_FAILED;
     if (!c->call) return;
-    c->choice_count = request->prompt_count * (size_t)request->n;
+    c->choice_count = request->prompt_count * (size_t)request->sampling.n;
     c->choices = calloc(c->choice_count, sizeof *c->choices);
     PL_ASSERT(c->choices);
 }
@@ -248,10 +248,10 @@ pl_request request_for(const pl_prompt *prompt, int64_t max_tokens) {
     pl_request r = pl_request_defaults();
     r.prompts = prompt;
     r.prompt_count = 1;
-    r.has_max_tokens = true;
-    r.max_tokens = max_tokens;
-    r.temperature = 0;
-    r.ignore_eos = true;
+    r.sampling.has_max_tokens = true;
+    r.sampling.max_tokens = max_tokens;
+    r.sampling.temperature = 0;
+    r.sampling.ignore_eos = true;
     return r;
 }
 

@@ -78,12 +78,12 @@ static void the_queue_is_bounded_in_bytes_too(void **state) {
     rig_start(options);
     pl_prompt prompt = counting_prompt(0, 10);
     pl_request r = request_for(&prompt, 500);
-    r.has_logprobs = true;
-    r.logprobs = PL_MAX_LOGPROBS;
-    r.best_of = 4;
+    r.sampling.has_logprobs = true;
+    r.sampling.logprobs = PL_MAX_LOGPROBS;
+    r.sampling.best_of = 4;
     assert_refused(&r, PL_INVALID, "the server keeps 256");
 
-    r.best_of = 2;
+    r.sampling.best_of = 2;
     client *holder = client_submit(&r);
     assert_true(client_read(holder));
     assert_refused(&r, PL_EXHAUSTED, "the queue is full");
@@ -101,9 +101,9 @@ static void a_batch_larger_than_the_queue_completes_and_lets_others_in(void **st
     for (size_t i = 0; i < PL_COUNT(prompts); i++) prompts[i] = counting_prompt((int32_t)i, 1 + i % 40);
     pl_request r = request_for(prompts, 8);
     r.prompt_count = PL_COUNT(prompts);
-    r.n = 2;
-    r.has_logprobs = true;
-    r.logprobs = PL_MAX_LOGPROBS;
+    r.sampling.n = 2;
+    r.sampling.has_logprobs = true;
+    r.sampling.logprobs = PL_MAX_LOGPROBS;
     client *batch = client_submit(&r);
     assert_true(client_read(batch));
 
@@ -192,15 +192,15 @@ static void invent(kind *k, pl_random *random) {
     k->prompts[1] = text_prompt(&"Some text, so that a lane has work to do."[pl_random_below(random, 20)]);
     pl_request r = request_for(k->prompts, pl_random_below(random, 200));
     r.prompt_count = 1 + pl_random_below(random, 2);
-    r.temperature = 1;
-    r.has_seed = true;
-    r.n = 1 + pl_random_below(random, 2);
-    r.best_of = r.n + (pl_random_below(random, 4) == 0);
-    r.has_logprobs = pl_random_below(random, 2);
-    r.has_prompt_logprobs = pl_random_below(random, 4) == 0;
-    r.logprobs = r.prompt_logprobs = 2;
-    r.stop = &stop;
-    r.stop_count = pl_random_below(random, 2);
+    r.sampling.temperature = 1;
+    r.sampling.has_seed = true;
+    r.sampling.n = 1 + pl_random_below(random, 2);
+    r.sampling.best_of = r.sampling.n + (pl_random_below(random, 4) == 0);
+    r.sampling.has_logprobs = pl_random_below(random, 2);
+    r.sampling.has_prompt_logprobs = pl_random_below(random, 4) == 0;
+    r.sampling.logprobs = r.sampling.prompt_logprobs = 2;
+    r.sampling.stop.items = &stop;
+    r.sampling.stop.count = pl_random_below(random, 2);
     k->request = r;
 }
 

@@ -26,12 +26,12 @@ static void a_failure_in_any_step_changes_no_answer(void **state) {
     pl_prompt prompts[] = {counting_prompt(0, 130), counting_prompt(7, 20)};
     pl_request r = request_for(prompts, 12);
     r.prompt_count = 2;
-    r.temperature = 1;
-    r.has_seed = r.has_logprobs = r.has_prompt_logprobs = r.echo = true;
-    r.logprobs = r.prompt_logprobs = 2;
-    r.n = 2;
+    r.sampling.temperature = 1;
+    r.sampling.has_seed = r.sampling.has_logprobs = r.sampling.has_prompt_logprobs = r.echo = true;
+    r.sampling.logprobs = r.sampling.prompt_logprobs = 2;
+    r.sampling.n = 2;
     int failures = 0;
-    for (r.best_of = 2; r.best_of <= 3; r.best_of++) {
+    for (r.sampling.best_of = 2; r.sampling.best_of <= 3; r.sampling.best_of++) {
         const client *calm = client_run(&r);
         for (uint64_t step = 0; step < 12; step++) {
             toy_ranks_fail_after(rig.ranks, step);

@@ -71,17 +71,17 @@ static void any_end_token_stops_and_gives_no_text(void **state) {
     pl_request r = request_for(&prompt, 6);
     assert_ending(client_run(&r), "azbcyd", 6, PL_FINISH_LENGTH);
 
-    r.stop_token_ids = &(int32_t){'c'};
-    r.stop_token_id_count = 1;
+    r.sampling.stop_token_ids.items = &(int32_t){'c'};
+    r.sampling.stop_token_ids.count = 1;
     assert_ending(client_run(&r), "azb", 4, PL_FINISH_STOP);
 
-    r.ignore_eos = false;
+    r.sampling.ignore_eos = false;
     assert_ending(client_run(&r), "a", 2, PL_FINISH_STOP);
-    r.max_tokens = 2;
+    r.sampling.max_tokens = 2;
     assert_ending(client_run(&r), "a", 2, PL_FINISH_STOP);
 
-    r.max_tokens = 6;
-    r.min_tokens = 4;
+    r.sampling.max_tokens = 6;
+    r.sampling.min_tokens = 4;
     const client *c = client_run(&r);
     assert_int_equal(token_count_of(c, 0), 5);
     assert_int_not_equal(tokens_of(c, 0)[1], 'z');
@@ -95,13 +95,13 @@ static void a_stop_string_is_found_across_tokens_and_never_sent(void **state) {
     start_scripted(rig_defaults(), script, PL_COUNT(script));
     pl_prompt prompt = text_prompt("END");
     pl_request r = request_for(&prompt, 11);
-    r.stop = &(pl_text){"END", 3};
-    r.stop_count = 1;
+    r.sampling.stop.items = &(pl_text){"END", 3};
+    r.sampling.stop.count = 1;
     assert_ending(client_run(&r), "go ", 6, PL_FINISH_STOP);
-    r.min_tokens = 6;
+    r.sampling.min_tokens = 6;
     assert_ending(client_run(&r), "go ENDx", 10, PL_FINISH_STOP);
-    r.min_tokens = 0;
-    r.max_tokens = 5;
+    r.sampling.min_tokens = 0;
+    r.sampling.max_tokens = 5;
     assert_ending(client_run(&r), "go EN", 5, PL_FINISH_LENGTH);
 }
 
@@ -112,9 +112,9 @@ static void text_is_whole_characters(void **state) {
     pl_prompt prompt = text_prompt("smile");
     pl_request r = request_for(&prompt, 5);
     assert_ending(client_run(&r), "\U0001F60A", 5, PL_FINISH_LENGTH);
-    r.skip_special_tokens = false;
+    r.sampling.skip_special_tokens = false;
     assert_ending(client_run(&r), "\U0001F60A<turn>", 5, PL_FINISH_LENGTH);
-    r.max_tokens = 2;
+    r.sampling.max_tokens = 2;
     assert_ending(client_run(&r), "\uFFFD", 2, PL_FINISH_LENGTH);
 }
 
@@ -123,7 +123,7 @@ static void without_max_tokens_the_context_fills(void **state) {
     rig_start(rig_defaults());
     pl_prompt prompt = counting_prompt(0, 100);
     pl_request r = request_for(&prompt, 0);
-    r.has_max_tokens = false;
+    r.sampling.has_max_tokens = false;
     const client *c = client_run(&r);
     assert_int_equal(token_count_of(c, 0), 412);
     assert_true(is_greedy_answer(c, 0, &prompt));
@@ -134,24 +134,24 @@ static void options_reach_the_sampler(void **state) {
     rig_start(rig_defaults());
     pl_prompt prompt = text_prompt("abc");
     pl_request r = request_for(&prompt, 3);
-    r.temperature = 0.5;
-    r.top_p = 0.75;
-    r.min_p = 0.125;
-    r.top_k = 7;
-    r.repetition_penalty = 1.5;
-    r.presence_penalty = -1;
-    r.frequency_penalty = 0.25;
-    r.logit_bias = &(pl_bias){'q', 100};
-    r.logit_bias_count = 1;
+    r.sampling.temperature = 0.5;
+    r.sampling.top_p = 0.75;
+    r.sampling.min_p = 0.125;
+    r.sampling.top_k = 7;
+    r.sampling.repetition_penalty = 1.5;
+    r.sampling.presence_penalty = -1;
+    r.sampling.frequency_penalty = 0.25;
+    r.sampling.logit_bias.items = &(pl_bias){'q', 100};
+    r.sampling.logit_bias.count = 1;
     assert_string_equal(text_of(client_run(&r), 0), "qqq");
     pl_sampler s = toy_ranks_last_sampler(rig.ranks);
     assert_true(s.temperature == 0.5F && s.top_p == 0.75F && s.min_p == 0.125F && s.top_k == 7);
     assert_true(s.repetition_penalty == 1.5F && s.presence_penalty == -1 && s.frequency_penalty == 0.25F);
     assert_true(s.prompt_tokens == 3 && s.logprobs == -1);
 
-    r.temperature = 1e-30;
-    r.top_p = 1e-300;
-    r.top_k = INT64_MAX;
+    r.sampling.temperature = 1e-30;
+    r.sampling.top_p = 1e-300;
+    r.sampling.top_k = INT64_MAX;
     client_run(&r);
     s = toy_ranks_last_sampler(rig.ranks);
     assert_true(s.temperature == 0 && s.top_p > 0 && s.top_k == 0);
@@ -163,16 +163,16 @@ static void a_seed_repeats_its_draws_and_nothing_else_does(void **state) {
     pl_prompt prompts[] = {text_prompt("abc"), text_prompt("abc")};
     pl_request r = request_for(prompts, 20);
     r.prompt_count = 2;
-    r.temperature = 1;
+    r.sampling.temperature = 1;
     const choice *unseeded = client_run(&r)->choices;
     assert_false(same_answer(&unseeded[0], &unseeded[1]));
     assert_false(same_answer(unseeded, client_run(&r)->choices));
 
-    r.has_seed = true;
+    r.sampling.has_seed = true;
     const choice *seeded = client_run(&r)->choices;
     assert_true(same_answer(&seeded[0], &seeded[1]));
     assert_true(same_answer(seeded, client_run(&r)->choices));
-    r.seed = 1;
+    r.sampling.seed = 1;
     assert_false(same_answer(seeded, client_run(&r)->choices));
 }
 
@@ -196,10 +196,10 @@ static void logprobs_come_for_every_token_of_a_prompt_longer_than_their_buffer(v
     rig_start(options);
     pl_prompt prompt = counting_prompt(5, 5000);
     pl_request r = request_for(&prompt, 150);
-    r.n = 2;
-    r.has_logprobs = r.has_prompt_logprobs = true;
-    r.logprobs = 3;
-    r.prompt_logprobs = PL_MAX_LOGPROBS;
+    r.sampling.n = 2;
+    r.sampling.has_logprobs = r.sampling.has_prompt_logprobs = true;
+    r.sampling.logprobs = 3;
+    r.sampling.prompt_logprobs = PL_MAX_LOGPROBS;
     const client *c = client_run(&r);
     const pl_buffer *scores = &c->choices[0].prompt_logprobs;
     assert_scores(scores, toy_context(prompt.tokens, 1), prompt.tokens, 1, prompt.count, PL_MAX_LOGPROBS);
@@ -219,14 +219,14 @@ static void max_tokens_0_only_scores(void **state) {
         pl_prompt prompt = counting_prompt(1, lengths[i]);
         pl_request r = request_for(&prompt, 0);
         assert_ending(client_run(&r), "", 0, PL_FINISH_LENGTH);
-        r.has_prompt_logprobs = true;
-        r.prompt_logprobs = 1;
+        r.sampling.has_prompt_logprobs = true;
+        r.sampling.prompt_logprobs = 1;
         const client *first = client_run(&r);
         assert_ending(first, "", 0, PL_FINISH_LENGTH);
         assert_scores(&first->choices->prompt_logprobs, toy_context(prompt.tokens, 1), prompt.tokens, 1,
                       lengths[i], 1);
-        r.n = 2;
-        r.best_of = 3;
+        r.sampling.n = 2;
+        r.sampling.best_of = 3;
         assert_true(same_answer(first->choices, client_run(&r)->choices));
     }
 }
@@ -243,13 +243,13 @@ static void best_of_sends_the_likeliest_of_the_same_draws(void **state) {
     rig_start(rig_defaults());
     pl_prompt prompt = counting_prompt(0, 40);
     pl_request r = request_for(&prompt, 2 * (int64_t)PL_UNREAD_TOKENS);
-    r.temperature = 1;
-    r.has_seed = r.has_logprobs = true;
-    r.ignore_eos = false;
-    r.n = 9;
+    r.sampling.temperature = 1;
+    r.sampling.has_seed = r.sampling.has_logprobs = true;
+    r.sampling.ignore_eos = false;
+    r.sampling.n = 9;
     const choice *all = client_run(&r)->choices;
-    r.best_of = 9;
-    r.n = 3;
+    r.sampling.best_of = 9;
+    r.sampling.n = 3;
     const client *best = client_run(&r);
     for (size_t i = 0; i < 9; i++) {
         size_t place = 0;
@@ -257,7 +257,7 @@ static void best_of_sends_the_likeliest_of_the_same_draws(void **state) {
         assert_true(i == 0 || !same_answer(&all[i], &all[0]));
         assert_true(place >= 3 || same_answer(&all[i], &best->choices[place]));
     }
-    r.has_logprobs = false;
+    r.sampling.has_logprobs = false;
     assert_string_equal(text_of(client_run(&r), 2), text_of(best, 2));
 }
 
@@ -268,7 +268,7 @@ static void choices_share_their_prompt_even_without_prefix_caching(void **state)
     rig_start(options);
     pl_prompt prompt = counting_prompt(0, 401);
     pl_request r = request_for(&prompt, 10);
-    r.n = 6;
+    r.sampling.n = 6;
     client_run(&r);
     assert_int_equal(client_run(&r)->choices[0].last.cached_tokens, 0);
     assert_int_equal(rig.model->rows, 2 * (400 + 6 * 10));
@@ -313,30 +313,33 @@ static void output_that_is_not_finite_fails_only_its_own_request(void **state) {
 static void a_bad_option_is_refused_by_name(void **state) {
     (void)state;
     rig_start(rig_defaults());
-    assert_invalid(r.max_tokens = -1, "max_tokens is -1");
-    assert_invalid(r.min_tokens = 5, "min_tokens is 5, but must be at most max_tokens, 4");
-    assert_invalid(r.n = 0, "n is 0");
-    assert_invalid(r.n = PL_MAX_CHOICES + 1, "from 1 to 128");
-    assert_invalid((r.n = 3, r.best_of = 2), "best_of is 2");
-    assert_invalid(r.temperature = NAN, "temperature is nan");
-    assert_invalid(r.top_p = 0, "top_p is 0");
-    assert_invalid(r.top_k = -2, "top_k is -2");
-    assert_invalid(r.min_p = 1.5, "min_p is 1.5");
-    assert_invalid(r.repetition_penalty = 0, "repetition_penalty is 0");
-    assert_invalid(r.presence_penalty = 3, "presence_penalty is 3");
-    assert_invalid(r.frequency_penalty = -INFINITY, "frequency_penalty is -inf");
-    assert_invalid((r.has_logprobs = true, r.logprobs = 21), "logprobs is 21");
-    assert_invalid((r.has_prompt_logprobs = true, r.prompt_logprobs = -1), "prompt_logprobs is -1");
+    assert_invalid(r.sampling.max_tokens = -1, "max_tokens is -1");
+    assert_invalid(r.sampling.min_tokens = 5, "min_tokens is 5, but must be at most max_tokens, 4");
+    assert_invalid(r.sampling.n = 0, "n is 0");
+    assert_invalid(r.sampling.n = PL_MAX_CHOICES + 1, "from 1 to 128");
+    assert_invalid((r.sampling.n = 3, r.sampling.best_of = 2), "best_of is 2");
+    assert_invalid(r.sampling.temperature = NAN, "temperature is nan");
+    assert_invalid(r.sampling.top_p = 0, "top_p is 0");
+    assert_invalid(r.sampling.top_k = -2, "top_k is -2");
+    assert_invalid(r.sampling.min_p = 1.5, "min_p is 1.5");
+    assert_invalid(r.sampling.repetition_penalty = 0, "repetition_penalty is 0");
+    assert_invalid(r.sampling.presence_penalty = 3, "presence_penalty is 3");
+    assert_invalid(r.sampling.frequency_penalty = -INFINITY, "frequency_penalty is -inf");
+    assert_invalid((r.sampling.has_logprobs = true, r.sampling.logprobs = 21), "logprobs is 21");
+    assert_invalid((r.sampling.has_prompt_logprobs = true, r.sampling.prompt_logprobs = -1),
+                   "prompt_logprobs is -1");
 
     const pl_bias biases[] = {{1, 1}, {1, 2}, {VOCAB, 1}, {2, 101}};
-    assert_invalid((r.logit_bias = biases, r.logit_bias_count = 2), "token 1 twice");
-    assert_invalid((r.logit_bias = biases + 2, r.logit_bias_count = 1), "logit_bias holds token id 2048");
-    assert_invalid((r.logit_bias = biases + 3, r.logit_bias_count = 1), "logit_bias is 101");
+    assert_invalid((r.sampling.logit_bias.items = biases, r.sampling.logit_bias.count = 2), "token 1 twice");
+    assert_invalid((r.sampling.logit_bias.items = biases + 2, r.sampling.logit_bias.count = 1),
+                   "logit_bias holds token id 2048");
+    assert_invalid((r.sampling.logit_bias.items = biases + 3, r.sampling.logit_bias.count = 1),
+                   "logit_bias is 101");
     const pl_text stops[] = {{"", 0}, {"\xFF", 1}};
-    assert_invalid((r.stop = stops, r.stop_count = 1), "a stop string has 0 bytes");
-    assert_invalid((r.stop = stops + 1, r.stop_count = 1), "UTF-8");
+    assert_invalid((r.sampling.stop.items = stops, r.sampling.stop.count = 1), "a stop string has 0 bytes");
+    assert_invalid((r.sampling.stop.items = stops + 1, r.sampling.stop.count = 1), "UTF-8");
     const int32_t negative = -1;
-    assert_invalid((r.stop_token_ids = &negative, r.stop_token_id_count = 1),
+    assert_invalid((r.sampling.stop_token_ids.items = &negative, r.sampling.stop_token_ids.count = 1),
                    "stop_token_ids holds token id -1");
     assert_int_equal(rig_stats().steps, 0);
 }
@@ -364,8 +367,8 @@ static void a_request_that_can_never_fit_is_told_its_size_the_limit_and_the_flag
     assert_invalid(prompt.count = 509, "length is 512 tokens. However, you requested 513 tokens");
     assert_invalid(prompt.count = 509, "--max-model-len 513");
     assert_invalid(prompt.count = 1021, "--max-model-len 1025 --kv-tokens 1040");
-    assert_invalid(r.max_tokens = INT64_MAX, "cannot pass the model's own 8192");
-    assert_invalid((r.has_max_tokens = false, prompt.count = 512), "shorten the prompt");
+    assert_invalid(r.sampling.max_tokens = INT64_MAX, "cannot pass the model's own 8192");
+    assert_invalid((r.sampling.has_max_tokens = false, prompt.count = 512), "shorten the prompt");
 
     static char text[PL_MIB + 1];
     memset(text, 'a', sizeof text);
@@ -382,7 +385,7 @@ static void a_model_without_a_tokenizer_serves_token_ids(void **state) {
     rig_start(options);
     assert_invalid(prompt = text_prompt("Hi"), "a text prompt needs a tokenizer");
     const pl_text stop = {"x", 1};
-    assert_invalid((r.stop = &stop, r.stop_count = 1), "stop needs a tokenizer");
+    assert_invalid((r.sampling.stop.items = &stop, r.sampling.stop.count = 1), "stop needs a tokenizer");
     pl_prompt ids = counting_prompt(0, 10);
     pl_request request = request_for(&ids, 30);
     assert_ending(client_run(&request), "", 30, PL_FINISH_LENGTH);

@@ -7,7 +7,7 @@ static uint32_t cached_tokens(pl_tenant tenant, const char *salt) {
     pl_prompt prompt = counting_prompt(0, 70);
     pl_request r = request_for(&prompt, 1);
     r.tenant = tenant;
-    r.cache_salt = pl_slice_of(salt);
+    r.sampling.cache_salt = pl_slice_of(salt);
     return client_run(&r)->choices[0].last.cached_tokens;
 }
 
@@ -53,7 +53,7 @@ static void one_token_comes_at_once_behind_128_choices(void **state) {
     start_with_context(512);
     pl_prompt prompt = counting_prompt(0, 10);
     pl_request r = request_for(&prompt, 500);
-    r.n = PL_MAX_CHOICES;
+    r.sampling.n = PL_MAX_CHOICES;
     assert_starts_within(3, &r);
 }
 
@@ -78,10 +78,10 @@ static size_t chats_accepted(bool whole, bool with_logprobs) {
     toy_ranks_hold(rig.ranks, true);
     pl_prompt prompt = counting_prompt(0, 200);
     pl_request r = request_for(&prompt, 0);
-    r.has_max_tokens = false;
+    r.sampling.has_max_tokens = false;
     r.whole = whole;
-    r.has_logprobs = with_logprobs;
-    r.logprobs = PL_MAX_LOGPROBS;
+    r.sampling.has_logprobs = with_logprobs;
+    r.sampling.logprobs = PL_MAX_LOGPROBS;
     r.reader_bytes = (with_logprobs ? 48 : 16) * PL_KIB;
     static client clients[PLACES];
     size_t count = 0;
@@ -131,10 +131,10 @@ static void accepted_requests_all_finish_though_their_outputs_do_not_fit_togethe
     rig_start(options);
     pl_prompt prompts[] = {counting_prompt(0, 10), counting_prompt(1, 10)};
     pl_request r = request_for(prompts, 500);
-    r.temperature = 1;
-    r.has_seed = r.has_logprobs = true;
-    r.logprobs = PL_MAX_LOGPROBS;
-    r.best_of = 2;
+    r.sampling.temperature = 1;
+    r.sampling.has_seed = r.sampling.has_logprobs = true;
+    r.sampling.logprobs = PL_MAX_LOGPROBS;
+    r.sampling.best_of = 2;
     r.prompt_count = 2;
     const client *alone = client_run(&r);
 
@@ -184,7 +184,7 @@ static void assert_holds_nobody_up(const pl_request *r, size_t tokens_read) {
 
     toy_ranks_hold(rig.ranks, true);
     client *stalled = client_submit(r), *reading = client_submit(&other);
-    WAIT_UNTIL(rig_stats().waiting_sequences + rig_stats().running_sequences == r->n + 1);
+    WAIT_UNTIL(rig_stats().waiting_sequences + rig_stats().running_sequences == r->sampling.n + 1);
     size_t limit = fill_queue();
     toy_ranks_hold(rig.ranks, false);
     while (token_count_of(stalled, 0) < tokens_read) assert_true(client_read(stalled));
@@ -202,8 +202,8 @@ static void a_stream_that_is_not_read_gives_the_reserve_back(void **state) {
     start_with_context(8192);
     pl_prompt prompt = counting_prompt(0, 10);
     pl_request r = request_for(&prompt, 8000);
-    r.n = 2;
-    r.has_logprobs = true;
+    r.sampling.n = 2;
+    r.sampling.has_logprobs = true;
     assert_holds_nobody_up(&r, 600);
 }
 
@@ -213,11 +213,11 @@ static void a_whole_answer_that_is_not_read_gives_the_reserve_back(void **state)
     pl_prompt prompt = counting_prompt(0, 10);
     pl_request r = request_for(&prompt, 100);
     const int32_t stop = tokens_of(client_run(&r), 0)[99];
-    r.max_tokens = 8000;
-    r.stop_token_ids = &stop;
-    r.stop_token_id_count = 1;
-    r.whole = r.has_logprobs = true;
-    r.logprobs = PL_MAX_LOGPROBS;
+    r.sampling.max_tokens = 8000;
+    r.sampling.stop_token_ids.items = &stop;
+    r.sampling.stop_token_ids.count = 1;
+    r.whole = r.sampling.has_logprobs = true;
+    r.sampling.logprobs = PL_MAX_LOGPROBS;
     assert_holds_nobody_up(&r, 1);
 }
 
