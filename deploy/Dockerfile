@@ -3,9 +3,9 @@
 #   docker run --name llm --gpus all --shm-size 1g -p 8000:8000 -v plimsoll:/cache plimsoll serve MODEL
 #   docker exec llm cat /cache/api-key    # the key that it made, unless you gave PLIMSOLL_API_KEY
 # For the CPU alone, add --build-arg BUILD_IMAGE=ubuntu:24.04.
-# Its NCCL, 2.27, can do without the NUMA calls that containers forbid.
+# This image's NCCL, 2.27, can do without the NUMA calls that containers forbid.
 ARG BUILD_IMAGE=nvidia/cuda:12.9.1-devel-ubuntu24.04
-# Its glibc must be no older than the other's.
+# This image's glibc must be no older than the build image's. The chat's line editor also uses its terminfo files.
 ARG RUN_IMAGE=ubuntu:24.04
 
 FROM ${BUILD_IMAGE} AS build

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs a server in the background, on a machine without a service manager.
 #
-#   launch.sh start MODEL [FLAG...]   returns once it is ready, or with its exit status and its last words
+#   launch.sh start MODEL [FLAG...]   returns once it is ready, or with its exit status and the end of its log
 #   launch.sh status                  succeeds if it is running
 #   launch.sh stop                    returns once it has drained
 #
@@ -10,7 +10,7 @@ set -euo pipefail
 
 readonly folder=${RUN_DIR:-$PWD/plimsoll-run}
 
-# A lock that the server and its workers inherit says whether they live, as a reused process id cannot.
+# The server and its workers inherit a lock, which shows that they live. A process id could have been reused.
 is_running() {
     [[ -e $folder/lock ]] && ! flock --nonblock --shared "$folder/lock" true
 }

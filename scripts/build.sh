@@ -10,7 +10,7 @@ readonly JOBS
 # In its depend mode, ccache does not run the preprocessor a second time for a file that is new to it.
 export CCACHE_BASEDIR=$ROOT CCACHE_DEPEND=1
 
-# configure PRESET [OPTION...]: options that are not given keep their last values, except for the release's choice of cards.
+# configure PRESET [OPTION...]: an option that is not given keeps its last value, except the release's list of cards.
 configure() {
     local options=(--log-level=NOTICE) language
     [[ $1 != release ]] || options+=("-DCMAKE_CUDA_ARCHITECTURES=${CUDAARCHS:-OFF}")
@@ -47,7 +47,7 @@ dev_build() {
     has_target plimsoll-worker-cuda || say "$NO_TOOLKIT"
 }
 
-# The device that these flags, or else the environment, ask for.
+# Prints the device that these flags, or else the environment, ask for.
 asked_device() {
     local device=${PLIMSOLL_DEVICE:-auto}
     while [[ $# -gt 0 ]]; do
@@ -68,7 +68,7 @@ dev_run() {
     fi
     device=$(asked_device "$@")
     if [[ $device == auto ]] && has_gpus; then device=cuda; fi
-    # The CUDA worker is slow to compile, so it waits until it is wanted, and is for the cards at hand alone.
+    # The CUDA worker is slow to compile, so it is built only when it is wanted, and only for this machine's cards.
     if [[ $device == cuda && ! -v CUDAARCHS ]] && nvcc=$(find_nvcc) && cards=$(cards_here) && [[ -n $cards ]]; then
         choice=("-DCMAKE_CUDA_ARCHITECTURES=$(architectures_for "$nvcc" "$cards")")
     fi

@@ -3,22 +3,23 @@
 # NCCL and cuBLASLt from the machine, and carries every other library.
 
 readonly PORTABLE_GLIBC=2.28
+readonly SYSTEM_TERMINFO=/etc/terminfo:/lib/terminfo:/usr/share/terminfo
 readonly GLIBC_LIBRARIES='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl))\.so'
 readonly NVIDIA_LIBRARIES='^lib(cuda|nccl|cublasLt)\.so'
 
-# The libraries that a file names itself, other than the machine's.
-own_needs() {
+# Prints the libraries that a file links directly, except those that the bundle takes from the machine.
+libraries_to_carry() {
     patchelf --print-needed "$1" | grep -Ev "$GLIBC_LIBRARIES|$NVIDIA_LIBRARIES" || true
 }
 
-# carry FILE DESTINATION TREE: copies a program or library, and all that it needs. Each gets a search path of
-# the kind that outranks LD_LIBRARY_PATH, which on a cluster may hold other versions of anything.
+# carry FILE DESTINATION TREE: copies a program or library, and all that it needs. Each gets an RPATH, which
+# outranks LD_LIBRARY_PATH, since on a cluster that may hold other versions of anything.
 carry() {
     local name path relative
     install -D --mode=755 --strip "$1" "$2"
     relative=$(realpath --canonicalize-missing --relative-to="$(dirname "$2")" "$3/lib")
     patchelf --force-rpath --set-rpath "\$ORIGIN/$relative" "$2"
-    for name in $(own_needs "$1"); do
+    for name in $(libraries_to_carry "$1"); do
         [[ ! -e $3/lib/$name ]] || continue
         path=$(ldd "$1" | sed -n "s|^\t$name => \(/.*\) (0x.*|\1|p")
         [[ -n $path ]] || die 1 "$1 needs $name, which is not installed"
@@ -27,7 +28,7 @@ carry() {
     done
 }
 
-# conda-forge keeps a package's licences in its cache, which the package's record names.
+# carry_conda_licence LIBRARY TREE: a package's licences are in conda's cache, at the place that its record names.
 carry_conda_licence() {
     local record source
     record=$(grep -lF "\"lib/${1##*/}\"" "$TOOLS"/portable/conda-meta/*.json | head -n 1)
@@ -37,6 +38,7 @@ carry_conda_licence() {
     cp -rT "$source" "$2/share/licences/$(basename "$record" .json)"
 }
 
+# carry_licence LIBRARY TREE
 carry_licence() {
     local package
     if [[ $1 == "$TOOLS"/* ]]; then
@@ -48,7 +50,7 @@ carry_licence() {
     fi
 }
 
-# carry_python TREE: gpu-check and the model generator, which need only Python's standard library.
+# carry_python TREE: copies gpu-check and the model generator, which need only Python's standard library.
 carry_python() {
     local file
     install -D --mode=755 --target-directory="$1/bench" "$ROOT"/bench/{gpu-check,make_model.py}
@@ -59,13 +61,13 @@ carry_python() {
     install -D --mode=644 --target-directory="$1/libexec/values" "$ROOT"/tests/reference/values/smollm2*.json
 }
 
-# The newest version of glibc's symbols that anything in the tree asks for.
+# Prints the newest version of glibc's symbols that anything in the tree asks for.
 glibc_needed() {
     find "$1"/{bin,lib*} -type f -executable -exec readelf --wide --version-info {} + |
         sed -n 's/.* Name: GLIBC_\([0-9.]*\) .*/\1/p' | sort --version-sort | tail -n 1
 }
 
-# For gpu-check's report. A copy of the tree may have no history, and is then known by its contents.
+# Names the sources for gpu-check's report. A copy without git's history is named by a digest of its contents.
 source_version() {
     local commit
     if [[ -e $ROOT/.git ]] && commit=$(git -C "$ROOT" describe --always --abbrev=12 --dirty=" with changes" --exclude='*' 2>/dev/null); then
@@ -97,6 +99,22 @@ make_bundle() {
     say "$tree holds $size_mib MiB, and needs glibc $(glibc_needed "$tree") or later"
 }
 
+# overwrite_string FILE TEXT NEW: in a library that has the string TEXT once, with room for NEW.
+overwrite_string() {
+    local offset
+    offset=$(LC_ALL=C grep --text --byte-offset --only-matching -F "$2" "$1" | cut -d: -f1) || true
+    [[ $offset =~ ^[0-9]+$ ]] || die 1 "$1 should hold '$2' once; its package has changed, so amend scripts/bundle.sh"
+    printf '%s\0' "$3" | dd of="$1" bs=1 seek="$offset" conv=notrunc status=none
+}
+
+# use_system_terminfo TREE: libedit learns about the terminal through libtinfo. conda-forge's build of that looks only
+# where it was installed, and for 78/xterm where systems have x/xterm. conda relocates it by overwriting the path,
+# which has a field of over 255 bytes. This does likewise, so that the bundle knows the terminals that the machine does.
+use_system_terminfo() {
+    overwrite_string "$1/lib/libtinfo.so.6" "$(realpath "$TOOLS/portable")/share/terminfo" "$SYSTEM_TERMINFO"
+    overwrite_string "$1/lib/libtinfo.so.6" %s/./%02x/%s %s/%c/%s
+}
+
 # make_portable_bundle TREE CARDS
 make_portable_bundle() {
     local architectures=OFF
@@ -105,6 +123,7 @@ make_portable_bundle() {
     [[ -z $2 ]] || architectures=$(architectures_for "$TOOLS/portable/bin/nvcc" "$2")
     configure portable "-DCMAKE_CUDA_ARCHITECTURES=$architectures"
     make_bundle "$BUILD/portable" "$1"
+    use_system_terminfo "$1"
     printf '%s\n' "$(glibc_needed "$1")" "$PORTABLE_GLIBC" | sort --version-sort --check=quiet ||
         die 1 "the bundle needs a glibc newer than $PORTABLE_GLIBC; readelf --version-info shows which file does"
 }

@@ -4,7 +4,7 @@
 # Container runtimes and WSL put the driver's tools in these.
 readonly DRIVER_FOLDERS=/usr/local/nvidia/bin:/usr/lib/wsl/lib
 
-# The kinds of GPU on this machine, as a list with commas. It is empty without a driver.
+# Prints the kinds of GPU on this machine, as a list with commas, or nothing without a driver.
 cards_here() {
     PATH=$PATH:$DRIVER_FOLDERS timeout 60 nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
         grep -E '^[0-9]+\.[0-9]$' | sort -u | paste -sd, || true
@@ -15,15 +15,15 @@ has_gpus() {
         [[ -e /dev/nvidiactl || -e /usr/lib/wsl/lib/libcuda.so.1 || -n $(cards_here) ]]
 }
 
-# It looks where cmake/cuda.cmake does.
+# Prints nvcc's path. It looks where cmake/cuda.cmake does.
 find_nvcc() {
     local root folders=
     for root in "${CUDAToolkit_ROOT:-}" "${CUDA_HOME:-}" "${CUDA_PATH:-}"; do folders+=${root:+$root/bin:}; done
     PATH=$folders$PATH:/usr/local/cuda/bin:/opt/cuda/bin command -v "${CUDACXX:-nvcc}"
 }
 
-# architectures_for NVCC CARDS: as CMAKE_CUDA_ARCHITECTURES takes them. A card that is newer than the toolkit gets
-# the PTX of 9.0, which its driver compiles.
+# architectures_for NVCC CARDS: prints a value for CMAKE_CUDA_ARCHITECTURES. A card that is newer than the toolkit
+# gets the PTX of 9.0, which its driver compiles.
 architectures_for() {
     local known card architectures=()
     [[ $2 =~ ^[0-9]+\.[0-9](,[0-9]+\.[0-9])*$ ]] ||

@@ -1,10 +1,10 @@
 # shellcheck shell=bash
-# Which files count as changed. ./dev test keeps its dearest checks for those, and --all runs them on everything.
+# Which files count as changed. ./dev test keeps its slowest checks for those, and --all runs them on everything.
 
-# With no work of its own, as in CI, a clone gives the analyzer this many of the files that were committed last.
+# In a clone without changes of its own, as in CI, the analyzer gets this many of the files that were committed last.
 readonly RECENT_FILES=4
 
-# What differs from the branch that this one tracks, or from the commit that DEV_BASE names, committed or not.
+# Prints the files that differ from the branch that this one tracks, or from DEV_BASE, committed or not.
 own_changes() {
     local base=${DEV_BASE:-}
     [[ -n $base ]] || base=$(git merge-base HEAD '@{upstream}' || git merge-base HEAD origin/HEAD || echo HEAD)
@@ -16,7 +16,7 @@ touches() {
     [[ -v TEST_ALL ]] || grep -qE "$1" <<<"$(own_changes)"
 }
 
-# The C files for the analyzer. A header stands for the file of the same name.
+# Prints the C files for the analyzer. A header stands for the file of the same name.
 changed_c_files() {
     local files
     files=$(own_changes)

@@ -4,7 +4,7 @@
 readonly LINTERS=(clang_format ruff_format ruff mypy shellcheck includes imports outside clang_tidy)
 SOURCES=()
 
-# Sets SOURCES to the files under these paths, or to all, named from the root.
+# Sets SOURCES to the files under these paths, or to all, with names relative to the repository's root.
 choose_sources() {
     local path paths=()
     for path in "$@"; do
@@ -28,7 +28,8 @@ with_sources() {
 
 readonly C_FILES='\.(c|h|cu|cuh|cpp|hpp)$'
 readonly PYTHON_FILES='\.py$|^bench/gpu-check$'
-readonly TYPED_PYTHON_FILES='^(bench|tools)/.*\.py$|^bench/gpu-check$|^tests/tooling/(circles|imports|includes|outside|plant.*|tally)\.py$'
+readonly TYPED_TOOLING='circles|imports|includes|outside|plant.*|tally'
+readonly TYPED_PYTHON_FILES="^bench/gpu-check$|^(bench/.*|tools/.*|tests/tooling/($TYPED_TOOLING))\.py$"
 
 lint_clang_format() {
     with_sources "$C_FILES" clang-format-19 --dry-run --Werror

@@ -8,7 +8,7 @@ readonly BUILD_PACKAGES=(
     build-essential ca-certificates cmake ninja-build pkg-config
     libgrpc-dev libprotobuf-c-dev libprotobuf-dev protobuf-c-compiler protobuf-compiler
     libcurl4-openssl-dev libgnutls28-dev libhwloc-dev libjansson-dev libmicrohttpd-dev libpcre2-dev libutf8proc-dev
-    libedit-dev libonig-dev libxxhash-dev libyaml-dev rapidjson-dev
+    libedit-dev libxxhash-dev libyaml-dev rapidjson-dev
 )
 readonly TEST_LIBRARIES=(libcmocka-dev liblz4-dev libzstd-dev)
 readonly BUNDLE_PACKAGES=("${BUILD_PACKAGES[@]}" "${TEST_LIBRARIES[@]}" patchelf)
@@ -23,7 +23,7 @@ have() {
     command -v "$1" >/dev/null
 }
 
-# Installed under its own name, or provided by another package.
+# Prints those of the packages that are neither installed nor provided by an installed package.
 missing_packages() {
     local installed package
     installed=$(dpkg-query --show --showformat='${db:Status-Status} ${Package}, ${Provides},\n' |
@@ -92,12 +92,12 @@ conda_environment() {
         echo "${*:2}" >"$folder/installed"
 }
 
-# need_from_conda PROGRAM PACKAGE...
+# need_from_conda PROGRAM PACKAGE...: installs the packages in .tools/PROGRAM, unless the program is on PATH.
 need_from_conda() {
     have "$1" || conda_environment "$@" || say "$1 could not be installed with micromamba, so its tests will be skipped"
 }
 
-# unpack_packages NAME PACKAGE...: into .tools/NAME, since installing them would start servers.
+# unpack_packages NAME PACKAGE...: unpacks them into .tools/NAME, since installing them would start servers.
 unpack_packages() {
     local folder=$TOOLS/$1 package
     [[ ! -e $folder/installed ]] || return 0
@@ -117,7 +117,7 @@ need_slurm() {
 need_grpcurl() {
     if have grpcurl || conda_environment grpcurl grpcurl=1.9.3; then return; fi
     have go || need_packages golang-go
-    # An older release, since Debian 12 has Go 1.19.
+    # This is an older release, since Debian 12 has Go 1.19.
     GOBIN=$TOOLS/grpcurl/bin GOPATH=$TOOLS/go GOFLAGS=-modcacherw \
         go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9 ||
         say "grpcurl could not be installed, so its tests will be skipped; put it on PATH to run them"
@@ -156,7 +156,7 @@ need_arm_tools() {
 
 readonly CUDA_PACKAGES=(cuda-nvcc-impl cuda-nvcc-tools cuda-cudart-dev cuda-cudart-static libcublas-dev nccl)
 
-# Many clusters' drivers are too old for CUDA 13.
+# The worker must also build with CUDA 12, since many clusters' drivers are too old for CUDA 13.
 need_cuda12() {
     conda_environment cuda12 cuda-version=12.4 "${CUDA_PACKAGES[@]}"
 }
@@ -164,6 +164,6 @@ need_cuda12() {
 # CUDA 12.8 is the first that knows Blackwell. The pins of libcurl and libxml2 keep out 35 MiB of ICU.
 need_portable_tools() {
     conda_environment portable gcc_linux-64=12 gxx_linux-64=12 sysroot_linux-64=2.28 libgrpc=1.73 \
-        protobuf-c libmicrohttpd jansson rapidjson libhwloc gnutls libutf8proc pcre2 cmocka 'libcurl<8.17' \
-        libxml2-16=2.15.4=hbdfff7e_1 cuda-version=12.8 "${CUDA_PACKAGES[@]}"
+        protobuf-c libmicrohttpd jansson rapidjson libhwloc gnutls libutf8proc pcre2 libedit xxhash yaml cmocka \
+        'libcurl<8.17' libxml2-16=2.15.4=hbdfff7e_1 cuda-version=12.8 "${CUDA_PACKAGES[@]}"
 }

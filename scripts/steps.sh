@@ -16,7 +16,7 @@ together() {
     [[ $# -eq 0 ]] || { "$1" >&3 | together "${@:2}" >&3; } 3>&1
 }
 
-# holding LOCK COMMAND...
+# holding LOCK COMMAND...: runs the command while holding the lock of that name.
 holding() {
     { flock 9 && "${@:2}" 9>&-; } 9>"$RESULTS/locks/$1"
 }
@@ -52,7 +52,7 @@ test_step() {
 # at_niceness N COMMAND...: for use in a step, which has a process of its own.
 at_niceness() {
     local self=$BASHPID
-    renice --priority "$1" --pid "$self" &>/dev/null # which fails if it is nicer already
+    renice --priority "$1" --pid "$self" &>/dev/null # this fails harmlessly if it is nicer already
     "${@:2}"
 }
 

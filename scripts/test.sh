@@ -4,14 +4,16 @@
 
 readonly STAGES=(lint release asan tsan arm cuda12 python)
 
-# Changes to these call for the cross builds.
-readonly CPU_KERNELS='^kernels/(cpu/|[a-z]+\.h$)|^cmake/toolchain\.cmake$'
-readonly CUDA_KERNELS='^kernels/(cuda/.*\.(cu|cuh|h)|[a-z]+\.h)$|^cmake/cuda\.cmake$'
+# A change to these calls for the builds for Arm, for AVX-512 under the sanitizers, or for every card and CUDA 12.
+readonly KERNEL_HEADERS='^(kernels|common/tensor)/[^/]+\.h$'
+readonly CPU_KERNELS="$KERNEL_HEADERS|^kernels/cpu/|^cmake/toolchain\.cmake$"
+readonly CUDA_KERNELS="$KERNEL_HEADERS|^kernels/cuda/.*\.(cu|cuh|h)$|^cmake/cuda\.cmake$"
 
-# The emulated GPU runs every card on this one's registers. Its own tests compile the primitives for older ones.
+# Unless the CUDA kernels have changed, they are compiled for this card alone. The emulated GPU takes its counts of
+# registers from that build, whichever card it plays, and its own tests compile the primitives for older cards.
 readonly ONE_CARD=90
 
-# The release build goes first, since most tests wait for it, and what no test waits for goes last.
+# The release build has the highest priority, since most tests wait for it. What no test waits for has the lowest.
 readonly SANITIZER_NICENESS=10 LINT_NICENESS=19
 
 have_packages() {
@@ -59,7 +61,7 @@ configure_release() {
     configure_strictly release "${choice[@]}" && compile_quietly "$BUILD" pl_proto
 }
 
-# It looks for CuTe's headers and for pytest in the venv.
+# The venv comes first, since CMake looks there for CuTe's headers and for pytest.
 have_configuration() {
     together have_packages have_venv && step configure configure_release
 }
@@ -81,7 +83,7 @@ run_ctest() {
         --test-output-size-passed 1000000 --output-junit "$RESULTS/$1.xml" "${@:2}"
 }
 
-# run_pytest STEP [ARGUMENT...]: with one process more than there are cores, since tests often wait.
+# run_pytest STEP [ARGUMENT...]: uses one process more than there are cores, since tests often wait.
 run_pytest() {
     with_fixed_addresses pytest --quiet --numprocesses "$((JOBS + 1))" --dist worksteal \
         --junitxml="$RESULTS/$1.xml" "${@:2}"
@@ -130,7 +132,8 @@ stage_asan() {
     PLIMSOLL_BUILD_DIR=$BUILD/asan test_step asan-api run_pytest asan-api -m sanitized tests/{e2e/api,fuzz,faults}
 }
 
-# The CPU kernels are half of ThreadSanitizer's time, so they wait for a change to them or to how threads wait.
+# Prints ctest's options for ThreadSanitizer. The CPU kernels take half of its time, so they are tested only after a
+# change to them or to the way that threads wait.
 thread_tests() {
     printf '%s\n' --label-regex '^threads$'
     touches "$CPU_KERNELS|^common/base/wait" || printf '%s\n' --exclude-regex kernels
@@ -154,7 +157,7 @@ stage_tsan() {
     [[ -v TEST_ALL ]] && borrow_emulator tsan || return
     PLIMSOLL_BUILD_DIR=$BUILD/tsan test_step tsan-servers run_pytest tsan-servers \
         tests/e2e/{test_engine.py,cluster/test_{hosts,restarts}.py} \
-        -k 'not same_memory' # which measures RSS, and the sanitizer's own grows
+        -k 'not same_memory' # that test measures RSS, which the sanitizer itself makes grow
 }
 
 build_arm() {
@@ -169,7 +172,8 @@ stage_arm() {
         test_step arm run_ctest arm --tests-regex '^kernels_cpu_neon$'
 }
 
-# The oldest and the newest generation that it knows, which between them take every variant of the primitives.
+# This compiles for the oldest and the newest cards that CUDA 12.4 knows, which between them use every variant of
+# the primitives.
 build_cuda12() {
     need_cuda12 || skip_step "micromamba is missing, or could not install CUDA 12" || return
     configure cuda12 -DPLIMSOLL_WERROR=ON && compile_quietly "$BUILD/cuda12" plimsoll-worker-cuda

@@ -11,7 +11,7 @@
 #SBATCH --signal TERM@60
 set -euo pipefail
 
-# The hosts of this job alone know it, since it travels in their environment.
+# Only the hosts of this job know the secret, since it travels in their environment.
 PLIMSOLL_JOIN_SECRET=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export PLIMSOLL_JOIN_SECRET
 

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -115,3 +116,7 @@ def test_the_portable_bundle_serves_on_glibc_2_28(model, tmp_path):
     check_service_in_root(tmp_path / "root", glibc, model(), "65532:65532", {}, ["/plimsoll/bin/plimsoll"])
     worker = tmp_path / "root" / "plimsoll" / "bin" / "plimsoll-worker-cuda"
     assert "libcublasLt.so.12" in output_of("patchelf", "--print-needed", worker)
+    look_up = "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).setupterm(b'xterm', 1, None))"
+    library = tmp_path / "root" / "plimsoll" / "lib" / "libtinfo.so.6"
+    assert b"/.tools/portable/share/terminfo" not in library.read_bytes()
+    output_of(sys.executable, "-c", look_up, library, env={})

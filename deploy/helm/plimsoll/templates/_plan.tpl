@@ -41,8 +41,9 @@
 {{- $threads -}}
 {{- end -}}
 
-{{/* For `plan` and `host`. /dev/shm counts against a pod, as the CPU's blocks do. The 128 MiB more are for
-     the kernel's own records, and for a tokenizer that the plan did not see. */}}
+{{/* A pod's resources. It takes `root`, `plan` and `host`. /dev/shm counts against a pod's memory, as the CPU
+     workers' memory does. The further 128 MiB are for the kernel's own records, and for a tokenizer that
+     the plan did not see. */}}
 {{- define "plimsoll.resources" -}}
 {{- $bytes := add .host.host_bytes .host.shm_bytes 134217728 -}}
 {{- $limits := deepCopy .root.Values.extraResources -}}

@@ -1,9 +1,9 @@
-{{/* Short enough for a suffix, and for the hash that a StatefulSet adds. */}}
+{{/* The name leaves room for a suffix, and for the hash that a StatefulSet adds. */}}
 {{- define "plimsoll.name" -}}
 {{- .Release.Name | trunc 44 | trimSuffix "-" -}}
 {{- end -}}
 
-{{/* For `root` and `role`. */}}
+{{/* The labels of one kind of pod. It takes `root` and `role`. */}}
 {{- define "plimsoll.selector" -}}
 app.kubernetes.io/name: plimsoll
 app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
@@ -14,7 +14,7 @@ app.kubernetes.io/component: {{ .role }}
 {{- include "plimsoll.name" . }}-made-keys
 {{- end -}}
 
-{{/* A release that has made its own keeps to it, so that its callers' key does not change by itself. */}}
+{{/* A release that has made its own Secret keeps using it, so that its callers' key does not change by itself. */}}
 {{- define "plimsoll.secretName" -}}
 {{- $own := include "plimsoll.ownSecretName" . -}}
 {{- if .Values.secretName -}}
@@ -32,7 +32,7 @@ app.kubernetes.io/component: {{ .role }}
     secretKeyRef: {name: {{ include "plimsoll.secretName" .root | quote }}, key: {{ .key }}, optional: {{ .optional | default false }}}
 {{- end -}}
 
-{{/* What both kinds of pod share, for `root`, `role`, `plan` and `host`. It ends inside the container. */}}
+{{/* What both kinds of pod share. It takes `root`, `role`, `plan` and `host`. It ends inside the container. */}}
 {{- define "plimsoll.pod" -}}
 {{- $values := .root.Values -}}
 {{- $annotations := deepCopy $values.podAnnotations -}}
