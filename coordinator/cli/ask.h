@@ -3,7 +3,8 @@
 
 #include "coordinator/engine/engine.h"
 
-/* Returning false, with the status set, cancels the request. */
-typedef bool pl_reply_taker(void *context, const pl_reply *reply, pl_status *st);
+/* It is called for each reply, in order. To cancel the request, it sets the status and returns false. */
+typedef bool pl_reply_handler(void *context, const pl_reply *reply, pl_status *st);
 
-bool pl_ask(pl_engine *engine, const pl_request *request, pl_reply_taker *take, void *context, pl_status *st);
+bool pl_ask(pl_engine *engine, const pl_request *request, pl_reply_handler *on_reply, void *context,
+            pl_status *st);

@@ -1,16 +1,17 @@
+/* chat.c: keeps the conversation, and asks the engine for each of the model's turns. */
 #include "coordinator/cli/chat.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "coordinator/cli/ask.h"
+#include "coordinator/cli/line_editor.h"
 #include "coordinator/cli/terminal.h"
 
 enum { MOST_MESSAGES = 1024 };
 
 typedef struct {
-    pl_buffer contents[MOST_MESSAGES]; /* the user's, then the model's, and so on */
+    pl_buffer contents[MOST_MESSAGES]; /* The user's and the model's alternate. */
     pl_message messages[MOST_MESSAGES];
     size_t count;
 } conversation;
@@ -25,19 +26,36 @@ static bool print_and_remember(void *context, const pl_reply *reply, pl_status *
     return answer->failed ? pl_fail_memory(st) : pl_print_piece(reply->text, st);
 }
 
-static bool take_turn(pl_node *n, pl_request request, conversation *c, const char *line, pl_status *st) {
+static bool take_turn(pl_node *n, pl_request request, conversation *c, pl_slice line, pl_status *st) {
     if (c->count + 2 > MOST_MESSAGES) return pl_fail(st, PL_INVALID, "the conversation is too long");
-    pl_buffer_append_text(&c->contents[c->count++], line);
+    pl_buffer_append_slice(&c->contents[c->count++], line);
     if (c->contents[c->count - 1].failed) return pl_fail_memory(st);
     for (size_t i = 0; i < c->count; i++) {
         const char *role = i % 2 ? "assistant" : "user";
         c->messages[i] =
-            (pl_message){{role, strlen(role)}, {pl_buffer_text(&c->contents[i]), c->contents[i].size}};
+            (pl_message){.role = pl_slice_of(role), .content = pl_slice_of_buffer(&c->contents[i])};
     }
     request.prompts = &(pl_prompt){.kind = PL_PROMPT_MESSAGES, .messages = c->messages, .count = c->count};
     request.prompt_count = 1;
     return pl_ask(n->engine, &request, print_and_remember, &c->contents[c->count++], st) &&
-           pl_print_piece((pl_text){"\n", 1}, st);
+           pl_print_piece(pl_slice_of("\n"), st);
+}
+
+/* A turn that the engine refuses is logged and forgotten, and the chat goes on. */
+static bool act_on_line(pl_node *n, const pl_request *options, conversation *c, pl_slice line,
+                        pl_status *st) {
+    if (pl_slice_is(line, "/clear")) {
+        forget_from(c, 0);
+        return true;
+    }
+    size_t before = c->count;
+    pl_status cause = {0};
+    if (line.size == 0 || take_turn(n, *options, c, line, &cause)) return true;
+    if (cause.code != PL_INVALID && cause.code != PL_EXHAUSTED)
+        return pl_fail(st, cause.code, "%s", cause.text);
+    pl_log(PL_ERROR, "%s (/clear starts again)", cause.text);
+    forget_from(c, before);
+    return true;
 }
 
 bool pl_chat_on_terminal(pl_node *n, const pl_request *options, pl_status *st) {
@@ -45,26 +63,15 @@ bool pl_chat_on_terminal(pl_node *n, const pl_request *options, pl_status *st) {
         return pl_fail(st, PL_INVALID, "%s; or complete text with --prompt", n->no_chat.text);
     conversation *c = calloc(1, sizeof *c);
     if (!c) return pl_fail_memory(st);
-    puts("Type a message. /clear starts again, and Ctrl-D ends.");
-    char *line = NULL;
-    size_t capacity = 0;
-    while (pl_print_piece((pl_text){"\n> ", 3}, st) && getline(&line, &capacity, stdin) >= 0) {
-        line[strcspn(line, "\r\n")] = '\0';
-        size_t before = c->count;
-        pl_status cause = {0};
-        if (strcmp(line, "/clear") == 0) {
-            forget_from(c, 0);
-        } else if (*line && !take_turn(n, *options, c, line, &cause)) {
-            if (cause.code != PL_INVALID && cause.code != PL_EXHAUSTED) {
-                pl_fail(st, cause.code, "%s", cause.text);
-                break;
-            }
-            pl_log(PL_ERROR, "%s (/clear starts again)", cause.text);
-            forget_from(c, before);
-        }
+    pl_line_editor *editor = pl_line_editor_open("> ", st);
+    if (editor) {
+        puts("Type a message. /clear starts again, and Ctrl-D ends.");
+        pl_slice line;
+        while (pl_print_piece(pl_slice_of("\n"), st) && pl_line_editor_read(editor, &line, st))
+            if (!act_on_line(n, options, c, line, st)) break;
+        putchar('\n');
     }
-    putchar('\n');
-    free(line);
+    pl_line_editor_close(editor);
     forget_from(c, 0);
     free(c);
     return st->code == PL_OK;

@@ -1,7 +1,7 @@
-/* chat.h: a conversation on the terminal, a line for each turn, until the input ends. */
+/* chat.h: holds a conversation on the terminal until the input ends. Each line is one turn. */
 #pragma once
 
 #include "coordinator/node/node.h"
 
-/* `options` is a request, of which the prompts are not used. */
+/* Every turn is a copy of the request `options`, with the conversation as its prompt. */
 bool pl_chat_on_terminal(pl_node *n, const pl_request *options, pl_status *st);

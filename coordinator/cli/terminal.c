@@ -1,3 +1,4 @@
+/* terminal.c: writes to standard output, and reports a write that fails. */
 #include "coordinator/cli/terminal.h"
 
 #include <errno.h>
@@ -12,11 +13,11 @@ static bool flush(pl_status *st) {
            pl_fail(st, PL_IO, "cannot write to standard output: %s", strerror(errno));
 }
 
-bool pl_print_piece(pl_text piece, pl_status *st) {
+bool pl_print_piece(pl_slice piece, pl_status *st) {
     pl_buffer printable = {0};
     if (isatty(STDOUT_FILENO)) {
         pl_append_printable(&printable, piece.data, piece.size);
-        piece = (pl_text){printable.data, printable.size};
+        piece = pl_slice_of_buffer(&printable);
     }
     if (piece.size > 0) fwrite(piece.data, 1, piece.size, stdout);
     bool printed = printable.failed ? pl_fail_memory(st) : flush(st);
