@@ -71,7 +71,7 @@ static bool time_prefill(pl_node *n, const int32_t *tokens, bool scores, double 
     pl_prompt prompt = {.kind = PL_PROMPT_TOKENS, .tokens = tokens, .count = n->options->prompt_tokens};
     pl_request request = request_for(&prompt, 1, 1);
     request.sampling.has_prompt_logprobs = scores;
-    request.sampling.prompt_logprobs = n->options->prompt_logprobs.value;
+    request.sampling.prompt_logprobs = n->options->sampling.prompt_logprobs;
     timing t = {.streams_left = 1};
     int64_t start_ns = pl_now_ns();
     if (!pl_ask(n->engine, &request, note_time, &t, st)) return false;
@@ -106,7 +106,7 @@ static bool time_round(pl_node *n, const pl_prompt *prompts, double *rates, size
     return pl_node_start_engine(n, st) &&
            pl_ask(n->engine, &waking, note_time, &(timing){.streams_left = 1}, st) &&
            time_prefill(n, prompts->tokens, false, &rates[PREFILL * stride], st) &&
-           (!o->prompt_logprobs.given ||
+           (!o->sampling.has_prompt_logprobs ||
             time_prefill(n, prompts->tokens, true, &rates[SCORING * stride], st)) &&
            time_decode(n, prompts, o->decode_tokens, &rates[DECODE * stride], st) &&
            pl_node_renew_engine(n, st);

@@ -27,20 +27,7 @@ static bool parse_token_ids(const char *text, pl_buffer *ids, pl_status *st) {
 
 static pl_request request_of(const pl_options *o, pl_text stops[PL_MAX_NAMES]) {
     pl_request r = pl_request_defaults();
-    r.sampling.has_max_tokens = o->max_tokens.given;
-    r.sampling.max_tokens = o->max_tokens.value;
-    r.sampling.temperature = o->temperature;
-    r.sampling.top_k = o->top_k.value;
-    r.sampling.top_p = o->top_p;
-    r.sampling.has_seed = o->seed.given;
-    r.sampling.seed = o->seed.value;
-    r.sampling.ignore_eos = o->ignore_eos;
-    r.sampling.include_stop_str_in_output = o->include_stop_str_in_output;
-    r.sampling.truncate_prompt_tokens = o->truncate_prompt_tokens.value;
-    r.sampling.has_logprobs = o->logprobs.given;
-    r.sampling.logprobs = o->logprobs.value;
-    r.sampling.has_prompt_logprobs = o->prompt_logprobs.given;
-    r.sampling.prompt_logprobs = o->prompt_logprobs.value;
+    r.sampling = o->sampling;
     for (uint32_t i = 0; i < o->stops.count; i++)
         stops[i] = (pl_text){o->stops.values[i], strlen(o->stops.values[i])};
     r.sampling.stop.items = stops;
@@ -113,12 +100,13 @@ static bool check_usage(const pl_options *o, pl_status *st) {
     if (o->prompt && o->prompt_token_ids)
         return pl_fail(st, PL_INVALID,
                        "--prompt and --prompt-token-ids both give the prompt; use one of them");
-    if ((o->logprobs.given || o->prompt_logprobs.given) && !o->json)
+    if ((o->sampling.has_logprobs || o->sampling.has_prompt_logprobs) && !o->json)
         return pl_fail(st, PL_INVALID, "logprobs are printed only as JSON; add --json");
     if (!o->prompt && !o->prompt_token_ids && (o->json || !isatty(STDIN_FILENO)))
         return pl_fail(st, PL_INVALID,
                        "give a prompt with --prompt TEXT; a chat needs a terminal, and no --json");
-    if (o->temperature == 0 && (o->top_k.value > 0 || o->top_p < 1 || o->seed.given))
+    if (o->sampling.temperature == 0 &&
+        (o->sampling.top_k > 0 || o->sampling.top_p < 1 || o->sampling.has_seed))
         pl_log(PL_WARNING, "--top-k, --top-p and --seed change nothing until --temperature is above 0");
     return true;
 }

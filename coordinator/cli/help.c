@@ -1,78 +1,64 @@
-/* help.c: the commands' names, and --help. */
+/* help.c: lays out the commands and their flags for a terminal. */
+#include "coordinator/cli/help.h"
+
 #include <stdio.h>
 #include <string.h>
 
-#include "coordinator/cli/commands.h"
-#include "coordinator/options/option_table.h"
+#include "coordinator/options/flag_text.h"
 
-enum { FLAG_COLUMNS = 36 };
-
-const pl_command_entry pl_commands[] = {
-    {PL_SERVE_COMMAND, "serve", "MODEL ", "Serve a model over gRPC and HTTP"},
-    {PL_RUN_COMMAND, "run", "MODEL ", "Complete one prompt, or chat on the terminal"},
-    {PL_PLAN_COMMAND, "plan", "MODEL ",
-     "Say whether a model fits, and where every byte goes; a config.json is enough"},
-    {PL_VERIFY_COMMAND, "verify", "MODEL ",
-     "Stream a whole checkpoint through the loader and check it, in little memory"},
-    {PL_BENCH_COMMAND, "bench", "MODEL ", "Measure speed as a share of this machine's ceilings"},
-    {PL_DOCTOR_COMMAND, "doctor", "",
-     "Map this machine, and check every kernel and collective; it takes no model"},
-    {PL_JOIN_COMMAND, "join", "HOST:PORT ", "Add this host's GPUs to the node that serves at HOST:PORT"},
-    {0},
-};
-
-static const pl_command_entry *entry_of(pl_cli_command command) {
-    const pl_command_entry *c = pl_commands;
-    while (c[1].name && c->command != command) c++;
-    return c;
-}
-
-const char *pl_command_name(pl_cli_command command) {
-    return entry_of(command)->name;
-}
-
-bool pl_command_find(const char *name, pl_cli_command *command, pl_status *st) {
-    for (const pl_command_entry *c = pl_commands; c->name; c++) {
-        *command = c->command;
-        if (strcmp(name, c->name) == 0) return true;
-    }
-    /* A flag's value, or the rest of a quoted command line, may be a key. */
-    return pl_fail(st, PL_INVALID,
-                   "'%.*s' is not a command; use serve, run, plan, verify, bench, doctor or join, or see "
-                   "`plimsoll --help`",
-                   (int)strcspn(name, "= "), name);
-}
+enum { USAGE_COLUMNS = 36, LINE_COLUMNS = 100 };
 
 void pl_print_overview(void) {
     printf("Plimsoll " PL_VERSION
            ", a tensor-parallel LLM serving node\n\nUsage: plimsoll COMMAND MODEL [options]\n\n");
-    for (const pl_command_entry *c = pl_commands; c->name; c++) printf("  %-8s%s\n", c->name, c->purpose);
+    for (const pl_cli_command_row *row = pl_cli_commands; row->name; row++)
+        printf("  %-8s%s\n", row->name, row->purpose);
     printf("\nMODEL is a folder, a GGUF file or a Hugging Face name. `plimsoll COMMAND --help` lists the "
            "options.\n"
            "Exit status: 0 success, 1 failure at run time, 2 bad usage or input, 3 does not fit.\n");
 }
 
-static void print_option(const pl_option *option) {
-    int width = printf("  ");
-    if (option->alias) width += printf("%s%s, ", option->alias[1] ? "--" : "-", option->alias);
-    width += printf("--%s", option->name);
-    if (option->value_name) width += printf(" %s", option->value_name);
-    for (const pl_option_choice *choice = option->choices; choice && choice->word; choice++)
-        if (pl_choice_is_listed(option->choices, choice))
-            width += printf("%c%s", choice == option->choices ? ' ' : '|', choice->word);
-    if (width >= FLAG_COLUMNS) {
-        putchar('\n');
-        width = 0;
+/* Prints the usage on the left, and wraps the description in a column to its right. */
+static void print_columns(const char *usage, const char *description) {
+    int column = printf("  %s", usage);
+    if (column >= USAGE_COLUMNS) column = LINE_COLUMNS; /* The description starts on the next line. */
+    for (const char *word = description; *word; word += strspn(word, " ")) {
+        int length = (int)strcspn(word, " ");
+        if (column + 1 + length > LINE_COLUMNS) {
+            putchar('\n');
+            column = 0;
+        }
+        column += printf("%*s%.*s", PL_MAX(USAGE_COLUMNS - column, 1), "", length, word);
+        word += length;
     }
-    printf("%*s%s\n", FLAG_COLUMNS - width, "", option->help);
+    putchar('\n');
 }
 
-void pl_print_help(pl_cli_command command) {
-    const pl_command_entry *c = entry_of(command);
-    printf("Usage: plimsoll %s %s[options]\n%s.\n\n", c->name, c->operand, c->purpose);
-    for (size_t i = 0; i < pl_option_count; i++)
-        if (pl_option_table[i].commands & command) print_option(&pl_option_table[i]);
+static bool print_flag(const pl_flag *flag, pl_status *st) {
+    pl_buffer usage = {0}, description = {0};
+    pl_flag_write_usage(flag, &usage);
+    pl_flag_write_description(flag, &description);
+    bool ok = !usage.failed && !description.failed;
+    if (ok) print_columns(usage.data, description.data);
+    pl_buffer_free(&usage);
+    pl_buffer_free(&description);
+    return ok || pl_fail_memory(st);
+}
+
+bool pl_print_help(pl_cli_command command, pl_status *st) {
+    const pl_cli_command_row *row = pl_cli_command_row_of(command);
+    printf("Usage: plimsoll %s", row->name);
+    if (row->operand) printf(" %s", row->operand);
+    printf(" [options]\n%s\n", row->purpose);
+    const pl_flag_section *section = NULL;
+    for (pl_flag_walk w = {0}; pl_flag_next(&w);) {
+        if (!(w.flag->commands & command)) continue;
+        if (w.section != section) printf("\n%s:\n", w.section->title);
+        section = w.section;
+        if (!print_flag(w.flag, st)) return false;
+    }
     printf(
-        "\nDefaults are in brackets, and --no-NAME turns a switch off. --max-model-len can also be given as\n"
-        "PLIMSOLL_MAX_MODEL_LEN, and so on; flags override variables, which override --config.\n");
+        "\n--no-NAME turns a switch off. Each flag can also be a variable, such as PLIMSOLL_MAX_MODEL_LEN.\n"
+        "Flags override variables, which override --config.\n");
+    return true;
 }

@@ -1,11 +1,12 @@
-/* main.c: the coordinator's entry. Whatever fails, one message says why, once everything has been cleaned
- * up. */
+/* main.c: the coordinator's entry, which reads the options and starts the command. If anything fails, one
+ * message gives the first cause after everything has been cleaned up. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "coordinator/cli/cluster.h"
 #include "coordinator/cli/commands.h"
+#include "coordinator/cli/help.h"
 #include "coordinator/node/signals.h"
 
 static bool carry_out(pl_options *o, pl_status *st) {
@@ -25,6 +26,19 @@ static bool carry_out(pl_options *o, pl_status *st) {
     return false;
 }
 
+static void read_and_carry_out(pl_cli_command command, int count, char **words, pl_status *st) {
+    pl_options options = pl_options_defaults(command);
+    bool ok = pl_options_read(&options, count, words, st);
+    /* Even an error in the options is logged in the format that was asked for, if that could be read. */
+    pl_log_configure((pl_log_style){.lowest = options.log_level, .format = options.log_format}, NULL);
+    if (ok && options.help) {
+        pl_print_help(command, st);
+    } else if (ok) {
+        carry_out(&options, st);
+    }
+    pl_options_free(&options);
+}
+
 static bool is_one_of(const char *word, const char *a, const char *b, const char *c) {
     return strcmp(word, a) == 0 || strcmp(word, b) == 0 || strcmp(word, c) == 0;
 }
@@ -38,18 +52,8 @@ static void dispatch(int count, char **words, pl_status *st) {
         pl_print_overview();
     } else if (is_one_of(words[0], "--version", "-V", "version")) {
         puts("plimsoll " PL_VERSION);
-    } else if (pl_command_find(words[0], &command, st)) {
-        pl_options options = pl_options_defaults(command);
-        bool read = pl_options_read(&options, count - 1, words + 1, st);
-        pl_log_configure((pl_log_style){options.log_level, options.log_format}, NULL);
-        if (read) {
-            if (options.help) {
-                pl_print_help(command);
-            } else {
-                carry_out(&options, st);
-            }
-        }
-        pl_options_free(&options);
+    } else if (pl_cli_command_find(words[0], &command, st)) {
+        read_and_carry_out(command, count - 1, words + 1, st);
     }
 }
 

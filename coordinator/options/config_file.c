@@ -1,166 +1,171 @@
-/* config_file.c: reads --config, which is the flat YAML that vLLM's takes: `key: value` lines, comments,
- * quoted values, and lists written as `[a, b]` or as `- a` lines. Anything else is refused with its line
- * number. Values are cut out of the text in place. */
+/* config_file.c: applies the keys of a YAML document to the flags that they name. It never goes deeper than
+ * the items of a key's list, so a nested key cannot be taken for a flag, and an alias cannot lead in a
+ * circle. */
+#include "coordinator/options/config_file.h"
+
 #include <stdio.h>
-#include <string.h>
-#include <strings.h>
+#include <stdlib.h>
 
-#include "common/base/size.h"
-#include "coordinator/options/option_table.h"
-#include "coordinator/util/small_file.h"
+#include "coordinator/options/flag_lookup.h"
+#include "coordinator/options/flag_value.h"
+#include "coordinator/options/yaml_file.h"
 
-#define SPACES " \t"
+/* Text grows by at most half as UTF-16 and escapes are decoded, so only aliases can fill this. */
+#define STRING_BYTES (2 * PL_YAML_MOST_BYTES)
+
+#define EXPECTED_KEY "expected `key: value`, as in `max-model-len: 4096`"
 
 typedef struct {
+    yaml_document_t document;
     pl_options *options;
-    pl_options elsewhere;    /* takes the options of other commands, which are checked and then dropped */
-    const pl_option *open;   /* the latest key, while items may follow it */
-    const pl_option *latest; /* even once they may not */
-    char key[64];
-    uint32_t items;
-    size_t line, key_line;
-    pl_buffer joined; /* the items so far, with commas */
+    pl_options dropped;      /* takes the options of other commands */
+    size_t string_bytes;     /* how much of options->config_strings is in use */
+    const pl_flag *previous; /* the flag of the key before this one, or NULL */
+    size_t line;             /* the line that an error is about, from 0 */
     pl_status *st;
 } reader;
 
-static bool at_end(const char *at) {
-    at += strspn(at, SPACES);
-    return *at == '\0' || *at == '#';
+/* One key, while its values are applied. */
+typedef struct {
+    const pl_flag *flag;
+    bool is_negated; /* The key is no-NAME. */
+    char spelling[64];
+    pl_options *target;
+    uint32_t value_count;
+} entry;
+
+static pl_slice text_of(const yaml_node_t *scalar) {
+    return (pl_slice){.data = (const char *)scalar->data.scalar.value, .size = scalar->data.scalar.length};
 }
 
-static char *cut_quoted(char **cursor, pl_status *st) {
-    static const char escapes[] = "\\\"/nt", meanings[] = "\\\"/\n\t";
-    char quote = **cursor, *value = *cursor, *to = value, *at = value + 1;
-    for (; *at && (*at != quote || (quote == '\'' && at[1] == quote)); at++) {
-        const char *escape = quote == '"' && *at == '\\' && at[1] ? strchr(escapes, at[1]) : NULL;
-        if (quote == '"' && *at == '\\' && !escape) {
-            pl_fail(st, PL_INVALID, "this escape is not supported; put the value in single quotes");
-            return NULL;
-        }
-        if (escape || *at == quote) at++;
-        *to++ = *(escape ? &meanings[escape - escapes] : at);
-    }
-    if (*at == '\0') {
-        pl_fail(st, PL_INVALID, "a quote is not closed on its line");
+static bool has_keys(const yaml_node_t *node) {
+    return node->type == YAML_MAPPING_NODE && node->data.mapping.pairs.start < node->data.mapping.pairs.top;
+}
+
+/* Returns a copy that outlives the document, or NULL. */
+static const char *copy_value(reader *r, const entry *e, const yaml_node_t *scalar) {
+    pl_slice text = text_of(scalar);
+    /* A value after | or > ends with a newline, which is no part of a path, a key or a number. */
+    yaml_scalar_style_t style = scalar->data.scalar.style;
+    if ((style == YAML_LITERAL_SCALAR_STYLE || style == YAML_FOLDED_SCALAR_STYLE) && !e->flag->is_verbatim)
+        while (pl_slice_ends_with(text, pl_slice_of("\n"))) text.size--;
+    if (memchr(text.data, '\0', text.size)) {
+        pl_fail(r->st, PL_INVALID, "%s holds a NUL character; take it out", e->spelling);
         return NULL;
     }
-    *to = '\0';
-    *cursor = at + 1 + strspn(at + 1, SPACES);
-    return value;
-}
-
-/* Cuts out the value at the cursor. `ender` gets the character that follows it, which the cursor passes. */
-static char *cut_value(char **cursor, const char *enders, char *ender, bool *quoted, pl_status *st) {
-    char *value = *cursor + strspn(*cursor, SPACES), *at = value;
-    *quoted = *at == '"' || *at == '\'';
-    if (*quoted) {
-        if (!cut_quoted(&at, st)) return NULL;
-    } else if (*at && strchr("{[&*!|>", *at)) {
-        pl_fail(st, PL_INVALID,
-                "only plain values and lists are supported; quote a value that starts with %c", *at);
+    if (text.size >= STRING_BYTES - r->string_bytes) {
+        pl_fail(r->st, PL_INVALID, "aliases expand the values to over %s; check that this is the right file",
+                pl_size_text(STRING_BYTES).text);
         return NULL;
     }
-    while (!*quoted && *at && !strchr(enders, *at) &&
-           !(*at == '#' && (at == value || strchr(SPACES, at[-1]))))
-        at++;
-    *ender = *at;
-    *cursor = at + (*at != '\0');
-    while (!*quoted && at > value && strchr(SPACES, at[-1])) at--;
-    *at = '\0';
-    return value;
+    char *copy = memcpy(r->options->config_strings + r->string_bytes, text.data, text.size);
+    copy[text.size] = '\0';
+    r->string_bytes += text.size + 1;
+    return copy;
 }
 
-static bool set(reader *r, const char *value) {
-    const pl_option *option = r->open;
-    pl_options *to = option->commands & r->options->command ? r->options : &r->elsewhere;
-    bool more = r->items++ > 0;
-    if (option->kind == PL_BYTES_LIST || option->kind == PL_INDEX_LIST) {
-        pl_buffer_printf(&r->joined, "%s%s", more ? "," : "", value);
-        if (r->joined.failed) return pl_fail_memory(r->st);
-        value = pl_buffer_text(&r->joined);
-    } else if (more && option->kind != PL_NAMES) {
-        return pl_fail(r->st, PL_INVALID, "%s takes one value, not a list", r->key);
+/* As in vLLM, `no-NAME: true` turns the switch off, and `no-NAME: false` does nothing. */
+static bool apply_negation(reader *r, const entry *e, const char *text) {
+    bool negates = false;
+    return pl_flag_read_switch(text, e->spelling, &negates, r->st) &&
+           (!negates || pl_flag_set(e->target, e->flag, "false", e->spelling, r->st));
+}
+
+/* Applies a key's value, or one item of its list. */
+static bool apply_value(reader *r, entry *e, const yaml_node_t *node) {
+    if (node->type != YAML_SCALAR_NODE) {
+        if (e->flag->remedy) return pl_flag_fail_foreign(e->flag, e->spelling, r->st);
+        return pl_fail(r->st, PL_INVALID,
+                       "%s takes no nested %s; give it a plain value, and start each option on a line of its "
+                       "own without indentation",
+                       e->spelling, node->type == YAML_MAPPING_NODE ? "keys" : "lists");
     }
-    return pl_option_set(to, option, value, more, r->key, r->st);
+    const char *text = copy_value(r, e, node);
+    if (!text) return false;
+    if (e->value_count++ > 0) return pl_flag_add(e->target, e->flag, text, e->spelling, r->st);
+    return e->is_negated ? apply_negation(r, e, text)
+                         : pl_flag_set(e->target, e->flag, text, e->spelling, r->st);
 }
 
-static bool read_scalar(reader *r, char *at) {
-    char ender = 0;
-    bool quoted = false;
-    const char *value = cut_value(&at, "", &ender, &quoted, r->st);
-    if (!value) return false;
-    if (ender != '\0' && ender != '#')
-        return pl_fail(r->st, PL_INVALID, "something follows the closing quote");
-    bool null = !quoted && (strcasecmp(value, "null") == 0 || strcmp(value, "~") == 0);
-    return null || set(r, value);
-}
-
-static bool read_bracketed_list(reader *r, char *at) {
-    for (char ender = ','; ender != ']';) {
-        bool quoted = false;
-        const char *value = cut_value(&at, ",]", &ender, &quoted, r->st);
-        if (!value) return false;
-        if (ender != ',' && ender != ']')
-            return pl_fail(r->st, PL_INVALID, "a list is not closed on its line");
-        if ((*value || quoted || ender == ',') && !set(r, value)) return false;
+static bool apply_values(reader *r, entry *e, const yaml_node_t *node) {
+    if (pl_yaml_is_null(node) || (node->type == YAML_MAPPING_NODE && !has_keys(node))) return true;
+    if (node->type != YAML_SEQUENCE_NODE) return apply_value(r, e, node);
+    for (const yaml_node_item_t *id = node->data.sequence.items.start; id < node->data.sequence.items.top;
+         id++) {
+        const yaml_node_t *item = yaml_document_get_node(&r->document, *id);
+        r->line = item->start_mark.line;
+        /* An item that says `null` is left out. A dash with nothing after it is a slip, and is refused. */
+        if (pl_yaml_is_null(item) && text_of(item).size > 0) continue;
+        if (!apply_value(r, e, item)) return false;
     }
-    return at_end(at) || pl_fail(r->st, PL_INVALID, "something follows the list");
+    return true;
 }
 
-/* A template that had no key to fill in leaves `api-key:` or `api-key: []` behind. */
-static bool check_latest(reader *r) {
-    if (!r->latest || !r->latest->guards || !(r->latest->commands & r->options->command) || r->items > 0)
-        return true;
-    r->line = r->key_line;
-    return pl_option_fail_empty(r->key, r->st);
-}
-
-static bool read_line(reader *r, char *at) {
-    at += strspn(at, SPACES);
-    if (at_end(at) || ((strncmp(at, "---", 3) == 0 || strncmp(at, "...", 3) == 0) && at_end(at + 3)))
-        return true;
-    if (at[0] == '-' && at[1] && strchr(SPACES, at[1]))
-        return r->open ? read_scalar(r, at + 1)
-                       : pl_fail(r->st, PL_INVALID, "a list's item follows no `key:` line");
-
-    char ender = 0;
-    bool quoted = false;
-    const char *key = *at == '{' ? "" : cut_value(&at, ":", &ender, &quoted, r->st);
-    if (!key) return false;
-    if (ender != ':') return pl_fail(r->st, PL_INVALID, "expected `key: value`, as in `max-model-len: 4096`");
-    if (!check_latest(r)) return false;
-    snprintf(r->key, sizeof r->key, "'%.60s'", key);
-    key += strspn(key, "-");
-    r->open = pl_option_find(key, strlen(key));
-    r->items = 0;
-    pl_buffer_truncate(&r->joined, 0);
-    if (!r->open) return pl_option_fail_unknown(key, strlen(key), r->key, r->latest, r->st);
-    r->latest = r->open;
-    r->key_line = r->line;
-    if (r->open->offset == offsetof(pl_options, config))
+static bool find_flag(reader *r, const yaml_node_t *key, entry *e) {
+    if (key->type != YAML_SCALAR_NODE) return pl_fail(r->st, PL_INVALID, EXPECTED_KEY);
+    pl_slice name = text_of(key);
+    if (pl_slice_is(name, "<<"))
+        return pl_fail(r->st, PL_INVALID,
+                       "the merge key << is not supported; write its options in its place");
+    snprintf(e->spelling, sizeof e->spelling, "'%.60s'", name.data);
+    name = pl_slice_between(name, strspn(name.data, "-"), name.size);
+    e->flag = pl_flag_find(name);
+    e->is_negated = !e->flag;
+    if (e->is_negated) e->flag = pl_flag_find_negated(name);
+    if (!e->flag) return pl_flag_fail_unknown(name, e->spelling, r->previous, r->st);
+    if (e->flag->offset == offsetof(pl_options, config))
         return pl_fail(r->st, PL_INVALID, "one file cannot name another; join the two");
-    if (at_end(at)) return true;
+    e->target = e->flag->commands & r->options->command ? r->options : &r->dropped;
+    return true;
+}
 
-    at += strspn(at, SPACES);
-    bool read = *at == '[' ? read_bracketed_list(r, at + 1) : read_scalar(r, at);
-    r->open = NULL;
-    return read;
+/* A later key overrides an earlier one for the same flag, even if it has no value. */
+static bool apply_entry(reader *r, const yaml_node_t *key, const yaml_node_t *value) {
+    entry e = {0};
+    r->line = key->start_mark.line;
+    if (!find_flag(r, key, &e) || !apply_values(r, &e, value)) return false;
+    r->previous = e.flag;
+    if (e.value_count > 0 || e.is_negated) return true;
+    /* A template that had no key to fill in leaves `api-key:` or `api-key: []` behind. */
+    r->line = key->start_mark.line;
+    if (e.flag->guards_access && e.target == r->options) return pl_flag_fail_empty(e.spelling, r->st);
+    pl_flag_reset(e.target, e.flag);
+    return true;
+}
+
+static bool check_root(reader *r, const yaml_node_t *root) {
+    r->line = root->start_mark.line;
+    if (root->type == YAML_SEQUENCE_NODE)
+        return pl_fail(r->st, PL_INVALID, "a list's item follows no `key:` line; " EXPECTED_KEY);
+    if (root->type == YAML_SCALAR_NODE && pl_flag_secret_at(text_of(root).data))
+        return pl_flag_fail_unknown(text_of(root), "", NULL, r->st);
+    if (root->type == YAML_SCALAR_NODE)
+        return pl_fail(r->st, PL_INVALID, EXPECTED_KEY ", with a space after the colon");
+    if (has_keys(root) && root->data.mapping.style == YAML_FLOW_MAPPING_STYLE)
+        return pl_fail(r->st, PL_INVALID, EXPECTED_KEY ", on a line for each option and without braces");
+    return true;
+}
+
+static bool apply_document(reader *r) {
+    const yaml_node_t *root = yaml_document_get_root_node(&r->document);
+    if (!root) return true;
+    if (!check_root(r, root)) return false;
+    for (const yaml_node_pair_t *pair = root->data.mapping.pairs.start; pair < root->data.mapping.pairs.top;
+         pair++)
+        if (!apply_entry(r, yaml_document_get_node(&r->document, pair->key),
+                         yaml_document_get_node(&r->document, pair->value)))
+            return false;
+    return true;
 }
 
 bool pl_options_apply_file(pl_options *o, const char *path, pl_status *st) {
-    if (!pl_file_read_text(path, PL_MIB, &o->config_text, st)) return pl_while(st, "reading --config");
-    if (strlen(pl_buffer_text(&o->config_text)) != o->config_text.size)
-        return pl_fail(st, PL_INVALID, "%s is not text; save it as UTF-8", path);
+    PL_ASSERT(!o->config_strings);
+    o->config_strings = malloc(STRING_BYTES); /* Only the pages that values fill become resident. */
+    if (!o->config_strings) return pl_fail_memory(st);
     pl_status cause = {0};
     reader r = {.options = o, .st = &cause};
-    for (char *next = o->config_text.data; next && *next && cause.code == PL_OK;) {
-        r.line++;
-        char *line = next, *end = line + strcspn(line, "\r\n");
-        next = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
-        *end = '\0';
-        read_line(&r, line);
-    }
-    if (cause.code == PL_OK) check_latest(&r);
-    pl_buffer_free(&r.joined);
-    return cause.code == PL_OK || pl_fail(st, cause.code, "%s, line %zu: %s", path, r.line, cause.text);
+    if (!pl_yaml_read(path, &r.document, st)) return false;
+    bool ok = apply_document(&r);
+    yaml_document_delete(&r.document);
+    return ok || pl_fail(st, cause.code, "%s, line %zu: %s", path, r.line + 1, cause.text);
 }

@@ -1,5 +1,9 @@
-/* options.h: what the user asked for. Every option is one row of option_table.c, and may come from a --config
- * file, a PLIMSOLL_* variable or a flag; the later of those wins. */
+/* options.h: what the user asked for. Each field has a row in flag_table.c, which gives its flag, its default
+ * and its meaning. A value may come from a --config file, a PLIMSOLL_ variable or a flag, and the later of
+ * those wins.
+ *     pl_options o = pl_options_defaults(PL_SERVE_COMMAND);
+ *     if (pl_options_read(&o, count, words, st)) serve(&o);
+ *     pl_options_free(&o); */
 #pragma once
 
 #include "common/base/buffer.h"
@@ -9,17 +13,9 @@
 #include "common/step/batch.h"
 #include "common/tensor/dtype.h"
 #include "coordinator/checkpoint/checkpoint.h"
+#include "coordinator/options/command_table.h"
+#include "coordinator/sampling/params.h"
 #include "coordinator/text/tool_calls.h"
-
-typedef enum {
-    PL_SERVE_COMMAND = 1,
-    PL_RUN_COMMAND = 2,
-    PL_PLAN_COMMAND = 4,
-    PL_BENCH_COMMAND = 8,
-    PL_VERIFY_COMMAND = 16,
-    PL_DOCTOR_COMMAND = 32,
-    PL_JOIN_COMMAND = 64,
-} pl_cli_command;
 
 typedef enum { PL_DEVICE_AUTO, PL_DEVICE_CPU, PL_DEVICE_CUDA } pl_device_choice;
 
@@ -27,7 +23,7 @@ typedef enum { PL_DEVICE_AUTO, PL_DEVICE_CPU, PL_DEVICE_CUDA } pl_device_choice;
 
 typedef struct {
     bool given;
-    int64_t value;
+    int64_t value; /* the default, unless it was given */
 } pl_optional_int;
 
 typedef struct {
@@ -40,8 +36,8 @@ typedef struct {
     const char *values[PL_MAX_NAMES];
 } pl_name_list;
 
-/* A count, size or fraction of 0 was left open. */
-/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is only one, so fields go by meaning */
+/* Where a flag cannot be 0, a 0 or an empty list means that it was left open for the planner to choose. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): few exist, so the fields go by meaning. */
 typedef struct {
     pl_cli_command command;
     const char *model, *revision, *download_dir, *tokenizer, *chat_template, *config;
@@ -87,22 +83,22 @@ typedef struct {
     bool log_requests, disable_log_requests, demo, allows_keyless;
 
     const char *prompt, *prompt_token_ids;
-    pl_optional_int max_tokens, truncate_prompt_tokens, top_k, seed, logprobs, prompt_logprobs;
-    double temperature, top_p;
+    pl_sampling_params sampling; /* without its stop strings, which are in `stops` */
     pl_name_list stops;
-    bool ignore_eos, include_stop_str_in_output;
 
     uint32_t rounds, prompt_tokens, decode_tokens, streams, context_tokens;
     bool profile;
 
-    pl_buffer config_text; /* what strings from a --config file point into */
-    pl_buffer made_key;    /* and the key from --make-api-key */
-    pl_buffer secrets;     /* and those that have been hidden */
+    /* The strings above point into the command line, the environment, or one of these. */
+    char *config_strings; /* the values of the --config file */
+    pl_buffer made_key;   /* the key of --make-api-key */
+    pl_buffer secrets;    /* the copies that pl_options_hide_secrets made */
 } pl_options;
 
 pl_options pl_options_defaults(pl_cli_command command);
 
-/* `words` follow the command's name. Strings are borrowed from them and from the environment. */
+/* Applies the file, the environment and `words`, which follow the command's name. Strings are borrowed from
+ * the last two. */
 bool pl_options_read(pl_options *o, int count, char **words, pl_status *st);
 /* Applies flags alone, as if they were appended to the command line. */
 bool pl_options_apply_flags(pl_options *o, int count, char **words, pl_status *st);

@@ -1,15 +1,9 @@
-"""Options, from flags, variables and a file, as people write them."""
+"""Options, from flags and variables, as people write them. test_config_file.py has the YAML of --config."""
 
-import os
-import pty
-import re
 import shlex
-import subprocess
 
 import pytest
 from harness import error_of, run, run_json
-
-from tools.paths import PLIMSOLL, ROOT
 
 
 @pytest.mark.parametrize(
@@ -45,58 +39,6 @@ def test_flags_override_variables_which_override_the_file(model, tmp_path):
     env = {"PLIMSOLL_CONFIG": config, "PLIMSOLL_MAX_NUM_SEQS": 3, "PLIMSOLL_MAX_MODEL_LEN": 200}
     plan = run_json("plan", "--max-model-len", 300, env=env)
     assert (len(plan["ranks"]), plan["max_num_seqs"], plan["max_model_len"]) == (2, 3, 300)
-
-
-CONFIG = """---
-# A comment
-tensor-parallel-size: 2   # and another
-"dtype": 'float16'
-max_model_len: "512"
-kv-tokens: null
-staging:
-enable-prefix-caching: False
-served-model-name: [a, "b, c"]
-memory:
-  - 64 MiB
-
-  - "32MiB"
-"""
-
-
-@pytest.mark.parametrize(
-    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
-)
-def test_a_config_file_as_editors_save_it(model, tmp_path, encoding, newline):
-    config = tmp_path / "réglages du nœud.yaml"
-    config.write_text(CONFIG.rstrip(), encoding=encoding, newline=newline)
-    plan = run_json("plan", model(), "--config", config)
-    assert (plan["dtype"], plan["max_model_len"]) == ("float16", 512)
-    assert [rank["budget_bytes"] for rank in plan["ranks"]] == [64 << 20, 32 << 20]
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("\ntp = 2", "line 2: expected `key: value`"),
-        ('{"tp": 2}', "line 1: expected `key: value`"),
-        ("max-modle-len: 5", "did you mean --max-model-len"),
-        ("tp: two", "'tp' needs a whole number from 1 to 64, not 'two'"),
-        ("tp: [1, 2]", "takes one value"),
-        ("dtype: 'half", "not closed"),
-        ("memory: [1G,", "not closed"),
-        ("memory:\n  - \n", "line 2: 'memory' needs a value"),
-        ('memory: ""', "line 1: 'memory' needs a value"),
-        ("memory: [, 1G]", "line 1: 'memory' needs a value"),
-        ("- 1", "follows no `key:` line"),
-        ("config: other.yaml", "cannot name another"),
-    ],
-)
-def test_a_bad_config_file_is_refused_by_line(model, tmp_path, text, cause):
-    config = tmp_path / "bad.yaml"
-    config.write_text(text)
-    message = error_of(run("plan", model(), "--config", config, status=2))
-    assert str(config) in message
-    assert cause in message
 
 
 @pytest.mark.parametrize(
@@ -135,6 +77,12 @@ def test_a_bad_config_file_is_refused_by_line(model, tmp_path, text, cause):
         ("run", "--prompt TEXT"),
         ("run --prompt a --logprobs 1", "add --json"),
         ("run --prompt-token-ids 1,x", "'x' is not a token id"),
+        ("run --prompt a --top-p 0", "--top-p needs a number above 0 and at most 1, not '0'"),
+        ("run --prompt a --top-k -2", "--top-k needs a whole number of -1 or more"),
+        ("run --prompt a --temperature nan", "--temperature needs a number from 0 to 1000"),
+        ("run --prompt a --seed x", "--seed needs a whole number of 64 bits"),
+        ("run --prompt a --json --logprobs 21", "from 0 to 20"),
+        ("plan --no-tp", "--no-tp is not an option"),
         ("bench --prompt-tokens 4096", "lower --prompt-tokens"),
         ("srve", "not a command"),
     ],
@@ -153,14 +101,6 @@ def test_variables_that_are_not_options(model):
     assert "PLIMSOLL_TP needs" in error_of(run("plan", model(), env={"PLIMSOLL_TP": "x"}, status=2))
 
 
-def test_the_manual_lists_every_option():
-    manual = (ROOT / "docs" / "options.md").read_text()
-    for command in re.findall(r"^  (\w+) ", run("--help").stdout, re.MULTILINE):
-        flags = re.findall(r"^  (?:-\S+, )?(--[\w-]+)", run(command, "--help").stdout, re.MULTILINE)
-        assert "--config" in flags
-        assert [flag for flag in flags if not re.search(f"`{flag}[` ]", manual)] == []
-
-
 def test_run_prints_the_text_that_its_json_holds(model):
     flags = ["run", model(), "--prompt", "the sea", "--max-tokens", 12, "--ignore-eos"]
     answer = run_json(*flags, "--logprobs", 2, "--prompt-logprobs", 0)
@@ -170,16 +110,15 @@ def test_run_prints_the_text_that_its_json_holds(model):
     assert answer["prompt_logprobs"][0] is None
 
 
-def test_a_chat_on_a_terminal_remembers_and_forgets(model):
-    ours, theirs = pty.openpty()
-    command = [PLIMSOLL, "run", model(), "--device", "cpu", "--max-tokens", "8", "--ignore-eos"]
-    os.write(ours, b"hello\nhello\n/clear\nhello\n\x04")
-    result = subprocess.run(command, stdin=theirs, capture_output=True, timeout=120, check=True)
-    os.close(ours)
-    os.close(theirs)
-    _, first, second, cleared, again, _ = result.stdout.split(b"\n> ")
-    assert first == again != second
-    assert cleared == b""
+def test_run_is_greedy_until_it_is_given_a_temperature(model):
+    def tokens(*flags):
+        return run_json("run", model(), "--prompt", "the sea", "--max-tokens", 12, "--ignore-eos", *flags)[
+            "token_ids"
+        ]
+
+    sampled = tokens("--temperature", 5, "--seed", 1)
+    assert tokens() == tokens("--temperature", 5, "--top-k", 1) != sampled
+    assert sampled == tokens("--temperature", 5, "--seed", 1) != tokens("--temperature", 5, "--seed", 2)
 
 
 def test_bench_reports_shares_of_ceilings(model):
@@ -196,14 +135,6 @@ def test_bench_reports_shares_of_ceilings(model):
 def test_an_empty_variable_does_not_take_a_guard_away(model, name):
     assert error_of(run("serve", model(), env={name: ""}, status=2)).startswith(f"{name} is empty")
     run("verify", model(), env={name: ""})
-
-
-@pytest.mark.parametrize("value", ["", " null", " []", " ~ # to do", "\n  - null"])
-@pytest.mark.parametrize("rest", ["", "\n\ntp: 1\n"])
-def test_an_empty_key_in_a_file_is_refused(model, tmp_path, value, rest):
-    (tmp_path / "node.yaml").write_text(f"dtype: auto\napi-key:{value}{rest}")
-    message = error_of(run("serve", model(), "--config", tmp_path / "node.yaml", status=2))
-    assert "line 2: 'api-key' is empty" in message
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
-/* options.c: a line that is one of Slurm's lists of hosts, and then a folder with a --config file. */
+/* options.c: fuzzes --config and Slurm's lists of hosts. The input's first line is such a list, and the rest
+ * is a folder with the file and a model's config.json. */
 #include <stdio.h>
 
-#include "coordinator/options/option_table.h"
+#include "coordinator/options/config_file.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/use.h"
 

@@ -1,0 +1,1 @@
+pl_test(test_flag_table SOURCES test_flag_table.c DEPS pl_options)
