@@ -37,99 +37,98 @@ static double weight_bytes(const pl_settings *s, uint32_t streams) {
     return bytes;
 }
 
-static double decode_share(const pl_node *n, const pl_bench_figures *f, double bytes_per_second) {
-    const pl_settings *s = &n->plan.settings;
+static double decode_share(const pl_bench *b, double bytes_per_second) {
+    const pl_settings *s = &b->node->plan.settings;
     const pl_model *m = &s->model;
-    uint32_t streams = n->options->streams;
-    double kv = 2.0 * m->layers * m->kv_heads * m->head_size * f->decode_context * streams;
+    uint32_t streams = b->options->streams;
+    double kv = 2.0 * m->layers * m->kv_heads * m->head_size * b->decode_context * streams;
     double bytes = weight_bytes(s, streams) + kv * (double)pl_dtype_bytes(s->kv_dtype);
-    return bytes * f->decode_rate / streams / bytes_per_second;
+    return bytes * b->decode_rate / streams / bytes_per_second;
 }
 
-static double prefill_share(const pl_node *n, const pl_bench_figures *f) {
-    const pl_model *m = &n->plan.settings.model;
-    double tokens = n->options->prompt_tokens;
+static double prefill_share(const pl_bench *b) {
+    const pl_model *m = &b->node->plan.settings.model;
+    double tokens = b->options->prompt_tokens;
     double attention = 2.0 * m->layers * m->heads * m->head_size * (tokens + 1),
            head = 2.0 * m->vocab * m->hidden / tokens;
-    return (2 * layer_weights(m) + attention + head) * f->prefill_rate / f->ceilings.flops;
+    return (2 * layer_weights(m) + attention + head) * b->prefill_rate / b->ceilings.flops;
 }
 
 static json_t *describe_free(size_t bytes) {
     return bytes == SIZE_MAX ? json_null() : json_integer(pl_json_size(bytes));
 }
 
-static json_t *describe_profile(const pl_node *n, const pl_bench_figures *f, size_t trial) {
-    if (!n->options->profile) return json_null();
+static json_t *describe_profile(const pl_bench *b, size_t trial) {
+    if (!b->options->profile) return json_null();
     json_t *seconds = json_object();
     for (pl_operation operation = 0; operation < PL_OPERATIONS; operation++)
         json_object_set_new(seconds, operation_names[operation],
-                            json_real(f->operation_seconds[trial][operation]));
-    const pl_trial_step *step = &f->trials[trial];
+                            json_real(b->operation_seconds[trial][operation]));
+    const pl_trial_step *step = &b->trials[trial];
     return json_pack("{si si so}", "tokens", (int)(step->spans * step->rows), "context", (int)step->context,
                      "seconds", seconds);
 }
 
-static bool print_as_json(const pl_node *n, const pl_bench_figures *f, pl_status *st) {
+static bool print_as_json(const pl_bench *b, pl_status *st) {
     json_t *ranks = json_array();
     /* clang-format off */
-    for (uint32_t r = 0; r < n->plan.settings.ranks; r++)
+    for (uint32_t r = 0; r < b->node->plan.settings.ranks; r++)
         pl_json_append(&ranks, json_pack("{ss si so so}",
-                                         "device_name", n->plan.ranks[r].device.name,
-                                         "threads", (int)n->plan.ranks[r].threads,
-                                         "free_bytes_at_ready", describe_free(f->free_at_ready[r]),
-                                         "free_bytes_after", describe_free(f->free_after[r])));
+                                         "device_name", b->node->plan.ranks[r].device.name,
+                                         "threads", (int)b->node->plan.ranks[r].threads,
+                                         "free_bytes_at_ready", describe_free(b->free_at_ready[r]),
+                                         "free_bytes_after", describe_free(b->free_after[r])));
     return pl_print_json(json_pack("{ss si s{sf sf sf} s{si si sf sf sf sf so} s{si sf sf so so} s{sf sf} so}",
-        "dtype", pl_dtype_name(n->plan.settings.dtype),
-        "rounds", (int)n->options->rounds,
-        "ceilings", "bytes_per_second", f->ceilings.bytes_per_second, "flops", f->ceilings.flops,
-                    "sustained_bytes_per_second", f->ceilings.sustained_bytes_per_second,
-        "decode", "tokens", (int)n->options->decode_tokens, "streams", (int)n->options->streams,
-                  "context", f->decode_context, "tokens_per_second", f->decode_rate,
-                  "share", decode_share(n, f, f->ceilings.bytes_per_second),
-                  "sustained_share", decode_share(n, f, f->ceilings.sustained_bytes_per_second),
-                  "profile", describe_profile(n, f, 0),
-        "prefill", "tokens", (int)n->options->prompt_tokens, "tokens_per_second", f->prefill_rate,
-                   "share", prefill_share(n, f),
-                   "tokens_per_second_with_logprobs", f->scoring_rate > 0 ? json_real(f->scoring_rate) : json_null(),
-                   "profile", describe_profile(n, f, 1),
-        "start", "seconds", f->start_seconds, "streaming_seconds", f->streaming_seconds,
+        "dtype", pl_dtype_name(b->node->plan.settings.dtype),
+        "rounds", (int)b->options->rounds,
+        "ceilings", "bytes_per_second", b->ceilings.bytes_per_second, "flops", b->ceilings.flops,
+                    "sustained_bytes_per_second", b->ceilings.sustained_bytes_per_second,
+        "decode", "tokens", (int)b->options->decode_tokens, "streams", (int)b->options->streams,
+                  "context", b->decode_context, "tokens_per_second", b->decode_rate,
+                  "share", decode_share(b, b->ceilings.bytes_per_second),
+                  "sustained_share", decode_share(b, b->ceilings.sustained_bytes_per_second),
+                  "profile", describe_profile(b, 0),
+        "prefill", "tokens", (int)b->options->prompt_tokens, "tokens_per_second", b->prefill_rate,
+                   "share", prefill_share(b),
+                   "tokens_per_second_with_logprobs", b->scoring_rate > 0 ? json_real(b->scoring_rate) : json_null(),
+                   "profile", describe_profile(b, 1),
+        "start", "seconds", b->start_seconds, "streaming_seconds", b->streaming_seconds,
         "ranks", ranks), st);
     /* clang-format on */
 }
 
-static void print_as_text(const pl_node *n, const pl_bench_figures *f) {
-    const pl_settings *s = &n->plan.settings;
+static void print_as_text(const pl_bench *b) {
+    const pl_settings *s = &b->node->plan.settings;
     bool on_cpu = s->device == PL_CPU;
-    printf("%u x %s", s->ranks, n->plan.ranks[0].device.name);
-    if (on_cpu) printf(", %u threads in all", n->setup.threads);
-    printf(", %s; the median of %u rounds\n", pl_dtype_name(s->dtype), n->options->rounds);
+    printf("%u x %s", s->ranks, b->node->plan.ranks[0].device.name);
+    if (on_cpu) printf(", %u threads in all", b->node->planner.devices.threads);
+    printf(", %s; the median of %u rounds\n", pl_dtype_name(s->dtype), b->options->rounds);
     char streams[24] = "one stream";
-    if (n->options->streams > 1) snprintf(streams, sizeof streams, "%u streams", n->options->streams);
+    if (b->options->streams > 1) snprintf(streams, sizeof streams, "%u streams", b->options->streams);
     printf("  decode, %-13s%10.1f tokens/s  %3.0f%% of %.1f GB/s at peak, %.0f%% of %.1f sustained\n",
-           streams, f->decode_rate, 100 * decode_share(n, f, f->ceilings.bytes_per_second),
-           f->ceilings.bytes_per_second / 1e9,
-           100 * decode_share(n, f, f->ceilings.sustained_bytes_per_second),
-           f->ceilings.sustained_bytes_per_second / 1e9);
-    printf("  prefill of %-10u%10.1f tokens/s  %3.0f%% of %.0f GFLOP/s in %s\n", n->options->prompt_tokens,
-           f->prefill_rate, 100 * prefill_share(n, f), f->ceilings.flops / 1e9,
+           streams, b->decode_rate, 100 * decode_share(b, b->ceilings.bytes_per_second),
+           b->ceilings.bytes_per_second / 1e9, 100 * decode_share(b, b->ceilings.sustained_bytes_per_second),
+           b->ceilings.sustained_bytes_per_second / 1e9);
+    printf("  prefill of %-10u%10.1f tokens/s  %3.0f%% of %.0f GFLOP/s in %s\n", b->options->prompt_tokens,
+           b->prefill_rate, 100 * prefill_share(b), b->ceilings.flops / 1e9,
            pl_dtype_name(on_cpu ? PL_F32 : s->dtype));
-    if (f->scoring_rate > 0)
-        printf("    with logprobs      %10.1f tokens/s  %+3.0f%% in time\n", f->scoring_rate,
-               100 * (f->prefill_rate / f->scoring_rate - 1));
-    printf("  start to ready       %10.1f s, of which %.1f streamed the weights\n", f->start_seconds,
-           f->streaming_seconds);
+    if (b->scoring_rate > 0)
+        printf("    with logprobs      %10.1f tokens/s  %+3.0f%% in time\n", b->scoring_rate,
+               100 * (b->prefill_rate / b->scoring_rate - 1));
+    printf("  start to ready       %10.1f s, of which %.1f streamed the weights\n", b->start_seconds,
+           b->streaming_seconds);
 }
 
-static void print_profile(const pl_bench_figures *f) {
+static void print_profile(const pl_bench *b) {
     printf("\n  ms in a step of      %10s  %10s\n", "decode", "prefill");
     for (pl_operation operation = 0; operation < PL_OPERATIONS; operation++)
         printf("    %-19s%10.3f  %10.3f\n", operation_names[operation],
-               1e3 * f->operation_seconds[0][operation], 1e3 * f->operation_seconds[1][operation]);
+               1e3 * b->operation_seconds[0][operation], 1e3 * b->operation_seconds[1][operation]);
 }
 
-bool pl_bench_print(const pl_node *n, const pl_bench_figures *f, pl_status *st) {
-    if (n->options->json) return print_as_json(n, f, st);
-    print_as_text(n, f);
-    if (n->options->profile) print_profile(f);
+bool pl_bench_print(const pl_bench *b, pl_status *st) {
+    if (b->options->json) return print_as_json(b, st);
+    print_as_text(b);
+    if (b->options->profile) print_profile(b);
     return true;
 }

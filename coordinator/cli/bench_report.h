@@ -5,8 +5,12 @@
 #pragma once
 
 #include "coordinator/node/node.h"
+#include "coordinator/options/options.h"
 
 typedef struct {
+    const pl_options *options;
+    pl_node *node;
+
     pl_ceilings ceilings;
     double decode_rate, prefill_rate, scoring_rate; /* tokens a second; the last is a prefill with logprobs */
     double decode_context;                          /* a stream's mean length while decode was timed */
@@ -14,6 +18,6 @@ typedef struct {
     size_t free_at_ready[PL_MAX_RANKS], free_after[PL_MAX_RANKS];
     pl_trial_step trials[2]; /* for --profile: a step of decode, and the last of the prefill */
     double operation_seconds[2][PL_OPERATIONS];
-} pl_bench_figures;
+} pl_bench;
 
-bool pl_bench_print(const pl_node *n, const pl_bench_figures *f, pl_status *st);
+bool pl_bench_print(const pl_bench *b, pl_status *st);

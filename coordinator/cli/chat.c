@@ -59,8 +59,8 @@ static bool act_on_line(pl_node *n, const pl_request *options, conversation *c, 
 }
 
 bool pl_chat_on_terminal(pl_node *n, const pl_request *options, pl_status *st) {
-    if (!n->chat_template)
-        return pl_fail(st, PL_INVALID, "%s; or complete text with --prompt", n->no_chat.text);
+    if (!n->files.text.chat_template)
+        return pl_fail(st, PL_INVALID, "%s; or complete text with --prompt", n->files.text.no_chat.text);
     conversation *c = calloc(1, sizeof *c);
     if (!c) return pl_fail_memory(st);
     pl_line_editor *editor = pl_line_editor_open("> ", st);

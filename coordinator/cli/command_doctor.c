@@ -4,9 +4,10 @@
 
 #include "common/model/family.h"
 #include "coordinator/cli/commands.h"
+#include "coordinator/cli/configure.h"
 #include "coordinator/cli/doctor.h"
 #include "coordinator/cli/terminal.h"
-#include "coordinator/node/node.h"
+#include "coordinator/node/planning.h"
 
 static void make_up_model(pl_config *c) {
     c->family = &pl_families[0];
@@ -21,35 +22,28 @@ static void make_up_model(pl_config *c) {
 }
 
 static bool place_ranks(pl_node *n, pl_status *st) {
-    make_up_model(&n->config);
-    return pl_machine_survey(n->options, &n->machine, st) &&
-           pl_setup_make(&(pl_plan_inputs){n->options, &n->config, &n->machine}, &n->setup, st) &&
-           pl_fit(&n->setup.request, &n->plan, st);
-}
-
-static bool open_ranks(pl_node *n, pl_status *st) {
-    n->setup.ranks.checks = PL_CHECK_EVERYTHING;
-    n->ranks = pl_ranks_open(&n->setup.ranks, &n->plan, st);
-    return n->ranks != NULL;
+    pl_config model = {0};
+    make_up_model(&model);
+    return pl_node_plan_for(n, &model, st);
 }
 
 static json_t *describe_rank(const pl_node *n, uint32_t rank) {
     const pl_device_info *d = &pl_ranks_plan(n->ranks)->ranks[rank].device;
     int checks = (int)pl_ranks_checks_passed(n->ranks, rank);
-    if (n->machine.device == PL_CPU)
+    if (n->hardware.device == PL_CPU)
         return json_pack("{ss si si}", "device_name", d->name, "threads", (int)n->plan.ranks[rank].threads,
                          "checks_passed", checks);
     return json_pack("{ss si si sI si}", "device_name", d->name, "device_id",
-                     (int)n->setup.ranks.ordinals[rank], "capability", (int)d->capability, "total_bytes",
+                     (int)n->planner.devices.ordinals[rank], "capability", (int)d->capability, "total_bytes",
                      pl_json_size(d->total_bytes), "checks_passed", checks);
 }
 
 static bool print_as_json(const pl_node *n, json_t *concerns, pl_status *st) {
     json_t *ranks = json_array();
     for (uint32_t r = 0; r < n->plan.settings.ranks; r++) pl_json_append(&ranks, describe_rank(n, r));
-    json_t *report = json_pack("{ss so sO}", "device", n->machine.device == PL_CPU ? "cpu" : "cuda", "ranks",
+    json_t *report = json_pack("{ss so sO}", "device", n->hardware.device == PL_CPU ? "cpu" : "cuda", "ranks",
                                ranks, "concerns", concerns);
-    if (pl_machine_describe(&n->machine, report)) return pl_print_json(report, st);
+    if (pl_hardware_describe(&n->hardware, report)) return pl_print_json(report, st);
     json_decref(report);
     return pl_fail_memory(st);
 }
@@ -67,11 +61,11 @@ static void print_as_text(const pl_node *n) {
     uint32_t ranks = n->plan.settings.ranks;
     for (uint32_t r = 0; r < ranks; r++) {
         const pl_device_info *d = &pl_ranks_plan(n->ranks)->ranks[r].device;
-        if (n->machine.device == PL_CPU) {
+        if (n->hardware.device == PL_CPU) {
             printf("rank %u: CPU, %s, %u thread%s", r, d->name, n->plan.ranks[r].threads,
                    n->plan.ranks[r].threads == 1 ? "" : "s");
         } else {
-            printf("rank %u: GPU %u, %s, %s, compute capability %u.%u", r, n->setup.ranks.ordinals[r],
+            printf("rank %u: GPU %u, %s, %s, compute capability %u.%u", r, n->planner.devices.ordinals[r],
                    d->name, pl_size_text(d->total_bytes).text, d->capability / 10, d->capability % 10);
         }
         printf("\n  kernels: all %u checks against their references passed\n",
@@ -81,19 +75,19 @@ static void print_as_text(const pl_node *n) {
 }
 
 bool pl_command_doctor(const pl_options *o, pl_status *st) {
-    pl_node *n = pl_node_create(o, st);
+    pl_node *n = pl_create_configured_node(o, st);
     if (!n || !place_ranks(n, st)) return pl_node_destroy(n, st);
-    json_t *concerns = pl_find_concerns(&n->setup);
+    json_t *concerns = pl_find_concerns(&n->planner);
     if (!concerns) {
         pl_fail_memory(st);
     } else if (o->json) {
-        if (open_ranks(n, st)) print_as_json(n, concerns, st);
+        if (pl_node_open_ranks(n, &n->plan, st)) print_as_json(n, concerns, st);
     } else {
         /* These come first, since they may be why the checks fail. */
-        pl_machine_print(&n->machine);
+        pl_hardware_print(&n->hardware);
         print_concerns(concerns);
         fflush(stdout);
-        if (open_ranks(n, st)) print_as_text(n);
+        if (pl_node_open_ranks(n, &n->plan, st)) print_as_text(n);
     }
     json_decref(concerns);
     return pl_node_destroy(n, st);

@@ -7,7 +7,10 @@
 #include "coordinator/cli/ask.h"
 #include "coordinator/cli/chat.h"
 #include "coordinator/cli/commands.h"
+#include "coordinator/cli/configure.h"
 #include "coordinator/cli/terminal.h"
+#include "coordinator/node/loading.h"
+#include "coordinator/node/planning.h"
 
 /* Takes "1,2,3", "1 2 3" or "[1, 2, 3]". */
 static bool parse_token_ids(const char *text, pl_buffer *ids, pl_status *st) {
@@ -92,7 +95,8 @@ static bool complete_as_json(pl_node *n, const pl_request *request, pl_status *s
 /* Without a tokenizer, the ids are all there is to show. */
 static bool print_reply(void *context, const pl_reply *reply, pl_status *st) {
     const pl_node *n = context;
-    for (size_t i = 0; i < reply->token_count && !n->tokenizer; i++) printf("%d ", reply->tokens[i]);
+    for (size_t i = 0; i < reply->token_count && !n->files.text.tokenizer; i++)
+        printf("%d ", reply->tokens[i]);
     return pl_print_piece(reply->text, st) && (!reply->finish || pl_print_piece((pl_text){"\n", 1}, st));
 }
 
@@ -115,9 +119,9 @@ bool pl_command_run(const pl_options *o, pl_status *st) {
     pl_buffer ids = {0};
     pl_node *n = NULL;
     if (check_usage(o, st) && (!o->prompt_token_ids || parse_token_ids(o->prompt_token_ids, &ids, st)))
-        n = pl_node_create(o, st);
-    if (n && pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_prepare(n, false, st) &&
-        pl_node_load(n, st) && pl_node_start_engine(n, st)) {
+        n = pl_create_configured_node(o, st);
+    if (n && pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_adopt_plan(n, st) && pl_node_load(n, st) &&
+        pl_node_start_engine(n, st)) {
         pl_text stops[PL_MAX_NAMES];
         pl_prompt prompt = {.kind = PL_PROMPT_TOKENS,
                             .tokens = (const int32_t *)ids.data,

@@ -16,31 +16,33 @@ static void print_demo_piece(void *context, pl_text piece) {
 }
 
 /* A demonstration that fails, perhaps on a very short context, is no reason to stop serving. */
-static void stream_an_answer(const pl_node *n, const char *address) {
+static void stream_an_answer(const pl_node *n, const char *address, const char *key) {
     pl_message question = {pl_slice_of("user"), pl_slice_of(DEMO_QUESTION)};
     pl_prompt prompt = {.kind = PL_PROMPT_TEXT, .text = pl_slice_of(DEMO_OPENING)};
-    if (n->chat_template) prompt = (pl_prompt){.kind = PL_PROMPT_MESSAGES, .messages = &question, .count = 1};
+    if (n->files.text.chat_template)
+        prompt = (pl_prompt){.kind = PL_PROMPT_MESSAGES, .messages = &question, .count = 1};
     pl_status st = {0};
-    pl_print_piece(pl_slice_of(n->chat_template ? "\n> " DEMO_QUESTION "\n" : "\n" DEMO_OPENING), &st);
+    pl_print_piece(pl_slice_of(n->files.text.chat_template ? "\n> " DEMO_QUESTION "\n" : "\n" DEMO_OPENING),
+                   &st);
     int32_t tokens = (int32_t)PL_MIN(DEMO_TOKENS, n->plan.settings.max_model_len / 2);
-    const char *key = n->options->api_keys.count ? n->options->api_keys.values[0] : NULL;
     if (!pl_grpc_generate(address, key, &prompt, tokens, print_demo_piece, &st, &st))
         pl_log(PL_WARNING, "the demonstration failed: %s", st.text);
     putchar('\n');
 }
 
-void pl_demonstrate(const pl_node *n, const pl_serving *s) {
+void pl_demonstrate(const pl_node *n, const pl_api_servers *s) {
     pl_log_flush(); /* so that its output follows the line that says "ready" */
-    const char *host = n->options->host;
+    const char *host = s->config->host;
     if (strcmp(host, "0.0.0.0") == 0 || strcmp(host, "::") == 0 || strcmp(host, "[::]") == 0)
         host = "localhost";
     pl_address_string grpc = pl_address_text(host, pl_grpc_port(s->grpc));
-    if (n->tokenizer) stream_an_answer(n, grpc.text);
+    const pl_access_options *access = &s->config->access;
+    if (n->files.text.tokenizer) stream_an_answer(n, grpc.text, access->key_count ? access->keys[0] : NULL);
 
-    bool chats = n->tokenizer && n->chat_template;
-    const char *prompt = chats          ? "\"messages\": [{\"role\": \"user\", \"content\": \"Hello!\"}]"
-                         : n->tokenizer ? "\"prompt\": \"Once upon a time\""
-                                        : NULL;
+    bool chats = n->files.text.tokenizer && n->files.text.chat_template;
+    const char *prompt = chats ? "\"messages\": [{\"role\": \"user\", \"content\": \"Hello!\"}]"
+                         : n->files.text.tokenizer ? "\"prompt\": \"Once upon a time\""
+                                                   : NULL;
     const char *header = s->frontend.access.key_count ? " -H 'authorization: Bearer KEY'" : "";
     printf("\nThe server is running until Ctrl-C. Call it with any gRPC client:\n"
            "  grpcurl -plaintext%s -d '{%s, \"max_tokens\": 32}' \\\n"

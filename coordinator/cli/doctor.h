@@ -3,9 +3,9 @@
 
 #include "coordinator/plan/planner.h"
 
-/* machine_report.c */
-void pl_machine_print(const pl_machine *m);
-bool pl_machine_describe(const pl_machine *m, json_t *into); /* false if memory runs out */
+/* doctor_hardware.c */
+void pl_hardware_print(const pl_hardware *hw);
+bool pl_hardware_describe(const pl_hardware *hw, json_t *into); /* false if memory runs out */
 
-/* concerns.c: what will hurt, as objects with a `problem` and a `remedy`. NULL if memory runs out. */
-json_t *pl_find_concerns(const pl_setup *setup);
+/* doctor_concerns.c: what will hurt, as objects with a `problem` and a `remedy`. NULL if memory runs out. */
+json_t *pl_find_concerns(const pl_planner *p);

@@ -4,18 +4,18 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "coordinator/cli/cluster.h"
 #include "coordinator/cli/commands.h"
+#include "coordinator/cli/configure.h"
 #include "coordinator/cli/help.h"
 #include "coordinator/node/signals.h"
 
 static bool carry_out(pl_options *o, pl_status *st) {
-    pl_cluster cluster;
-    if (!pl_options_hide_secrets(o, st) || !pl_cluster_read(o, &cluster, st)) return false;
-    bool unattended = cluster.joins || o->command == PL_SERVE_COMMAND;
+    pl_membership membership;
+    if (!pl_options_hide_secrets(o, st) || !pl_configure_membership(o, &membership, st)) return false;
+    bool unattended = membership.joins || o->command == PL_SERVE_COMMAND;
     if (unattended && !pl_log_start_queue(st)) return false;
-    switch (cluster.joins ? PL_JOIN_COMMAND : o->command) {
-    case PL_SERVE_COMMAND: return pl_options_make_key(o, st) && pl_command_serve(o, st);
+    switch (membership.joins ? PL_JOIN_COMMAND : o->command) {
+    case PL_SERVE_COMMAND: return pl_command_serve(o, st);
     case PL_RUN_COMMAND: return pl_command_run(o, st);
     case PL_PLAN_COMMAND: return pl_command_plan(o, st);
     case PL_VERIFY_COMMAND: return pl_command_verify(o, st);

@@ -74,5 +74,4 @@ void pl_options_free(pl_options *o) {
     pl_buffer_free(&o->secrets);
     free(o->config_strings);
     o->config_strings = NULL;
-    pl_buffer_free(&o->made_key);
 }

@@ -91,7 +91,6 @@ typedef struct {
 
     /* The strings above point into the command line, the environment, or one of these. */
     char *config_strings; /* the values of the --config file */
-    pl_buffer made_key;   /* the key of --make-api-key */
     pl_buffer secrets;    /* the copies that pl_options_hide_secrets made */
 } pl_options;
 
@@ -106,6 +105,3 @@ bool pl_options_apply_flags(pl_options *o, int count, char **words, pl_status *s
  * command line to every user. */
 bool pl_options_hide_secrets(pl_options *o, pl_status *st);
 void pl_options_free(pl_options *o);
-
-/* made_key.c: carries out --make-api-key, after which the options name its file and key like any others. */
-bool pl_options_make_key(pl_options *o, pl_status *st);

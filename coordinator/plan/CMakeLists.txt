@@ -1,3 +1,4 @@
 pl_library(pl_plan
-  SOURCES bounds.c fit.c gpus.c host_memory.c machine.c plan_json.c plan_text.c planner.c suggest.c
-  DEPS pl_api pl_checkpoint pl_cli pl_layout pl_machine pl_options)
+  SOURCES client_limits.c devices.c fit.c gpus.c hardware.c host_memory.c plan_json.c plan_log.c plan_text.c planner.c
+          suggest.c
+  DEPS pl_api_routes pl_checkpoint pl_cluster pl_engine pl_layout pl_loader pl_machine pl_ranks pl_text pl_util)

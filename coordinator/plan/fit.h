@@ -2,6 +2,7 @@
  * was asked for. Pure arithmetic: the caller says what the devices and the host have. */
 #pragma once
 
+#include "common/base/size.h"
 #include "common/layout/plan.h"
 
 typedef struct {
@@ -38,3 +39,10 @@ uint32_t pl_plan_longest_context(const pl_plan *plan, uint32_t sequences);
 
 /* An estimate of how many times slower offload makes a decode step when the KV cache is full; 1 without. */
 double pl_plan_slowdown(const pl_plan *plan);
+
+/* The values at which a plan's capacity is reported: `least`, four times that and so on, ending with `most`.
+ *     for (uint32_t n = pl_next_rung(0, least, most); n; n = pl_next_rung(n, least, most)) */
+static inline uint32_t pl_next_rung(uint32_t last, uint32_t least, uint32_t most) {
+    return last == most ? 0 : (uint32_t)PL_MIN(last ? 4 * (uint64_t)last : least, (uint64_t)most);
+}
+#define PL_LEAST_RUNG_TOKENS 512

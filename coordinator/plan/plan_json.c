@@ -1,5 +1,5 @@
-/* plan_json.c: a plan for programs. gRPC's GetMemory uses the same names. */
-#include "coordinator/plan/planner.h"
+#include "coordinator/plan/plan_json.h"
+
 #include "coordinator/util/json.h"
 
 static json_t *describe_rank(const pl_rank_plan *rank) {
@@ -33,39 +33,38 @@ static json_t *describe_parts(const pl_host_parts *parts) {
     return list;
 }
 
-static json_t *describe_limits(const pl_setup *setup) {
-    const pl_bounds *b = &setup->bounds;
-    uint32_t idle_seconds = setup->inputs.options->idle_seconds;
+static json_t *describe_limits(const pl_planner *p) {
+    const pl_client_limits *limits = &p->limits;
+    uint32_t idle_seconds = p->config->clients.idle_seconds;
     /* clang-format off */
     return json_pack("{si sI sI si s{si si si} si si si}",
-                     "max_queued_requests", (int)b->max_queued_requests,
-                     "max_queued_bytes", pl_json_size(b->max_queued_bytes),
-                     "max_request_bytes", pl_json_size(b->max_request_bytes),
-                     "max_open_calls", (int)b->max_open_calls,
+                     "max_queued_requests", (int)limits->max_queued_requests,
+                     "max_queued_bytes", pl_json_size(limits->max_queued_bytes),
+                     "max_request_bytes", pl_json_size(limits->max_request_bytes),
+                     "max_open_calls", (int)limits->max_open_calls,
                      "max_connections",
-                         pl_port_name(PL_MAIN_PORT), (int)b->max_connections[PL_MAIN_PORT],
-                         pl_port_name(PL_GRPC_PORT), (int)b->max_connections[PL_GRPC_PORT],
-                         pl_port_name(PL_METRICS_PORT), (int)b->max_connections[PL_METRICS_PORT],
-                     "wanted_descriptors", (int)b->wanted_descriptors,
+                         pl_port_name(PL_MAIN_PORT), (int)limits->max_connections[PL_MAIN_PORT],
+                         pl_port_name(PL_GRPC_PORT), (int)limits->max_connections[PL_GRPC_PORT],
+                         pl_port_name(PL_METRICS_PORT), (int)limits->max_connections[PL_METRICS_PORT],
+                     "wanted_descriptors", (int)limits->wanted_descriptors,
                      "greeting_seconds", (int)PL_MIN(PL_GREETING_SECONDS, idle_seconds),
                      "idle_seconds", (int)idle_seconds);
     /* clang-format on */
 }
 
-static json_t *describe_hosts(const pl_setup *setup, const pl_plan *plan) {
+static json_t *describe_hosts(const pl_planner *p, const pl_plan *plan) {
     json_t *list = json_array();
     for (uint32_t h = 0; h < plan->host_count; h++) {
         const pl_host_plan *host = &plan->hosts[h];
-        pl_host_parts parts = pl_plan_host_parts(setup, plan, host);
+        pl_host_parts parts = pl_planner_host_parts(p, plan, host);
         json_t *ids = json_array();
         for (uint32_t i = 0; i < host->ranks && plan->settings.device == PL_CUDA; i++)
-            pl_json_append(
-                &ids, json_integer(setup->ranks.ordinals[host->first_rank + i] - setup->ranks.first_gpus[h]));
+            pl_json_append(&ids, json_integer(pl_planner_device_id(p, host->first_rank + i)));
         pl_json_append(&list,
                        json_pack("{si si so sI so sI}", "first_rank", (int)host->first_rank, "rank_count",
                                  (int)host->ranks, "device_ids", ids, "host_bytes", pl_json_size(host->bytes),
                                  "parts", describe_parts(&parts), "shm_bytes",
-                                 pl_json_size(pl_shm_bytes(&plan->settings, host->ranks))));
+                                 pl_json_size(pl_host_shm_bytes(&plan->settings, host->ranks))));
     }
     return list;
 }
@@ -87,16 +86,15 @@ static json_t *describe_longest_contexts(const pl_plan *plan) {
     return list;
 }
 
-json_t *pl_plan_describe(const pl_setup *setup, const pl_plan *plan) {
+json_t *pl_plan_describe(const pl_planner *p, const pl_plan *plan, const char *commit) {
     const pl_settings *s = &plan->settings;
-    const char *commit = setup->commit;
     json_t *ranks = json_array(), *suggestions = json_array();
     for (uint32_t r = 0; r < s->ranks; r++) pl_json_append(&ranks, describe_rank(&plan->ranks[r]));
     for (const pl_suggestion *at = plan->suggestions; at < plan->suggestions + plan->suggestion_count; at++)
         pl_json_append(&suggestions, json_pack("{ss ss}", "flags", at->flags, "effect", at->effect));
     /* clang-format off */
     return json_pack("{ss* sb sI ss ss ss ss si sI sI si si sI sI sf so so so so so so}",
-                     "commit", commit && *commit ? commit : NULL,
+                     "commit", *commit ? commit : NULL,
                      "fits", plan->fits,
                      "shortfall_bytes", pl_json_size(plan->shortfall_bytes),
                      "device", s->device == PL_CPU ? "cpu" : "cuda",
@@ -109,13 +107,13 @@ json_t *pl_plan_describe(const pl_setup *setup, const pl_plan *plan) {
                      "max_num_seqs", (int)s->max_spans,
                      "max_num_batched_tokens", (int)s->max_rows,
                      "host_bytes", pl_json_size(plan->host_bytes),
-                     "staging_bytes", pl_json_size(setup->staging_bytes),
+                     "staging_bytes", pl_json_size(p->staging_bytes),
                      "offload_slowdown", pl_plan_slowdown(plan),
                      "requests_at_once", describe_concurrency(plan),
                      "longest_context", describe_longest_contexts(plan),
                      "suggestions", suggestions,
-                     "limits", describe_limits(setup),
-                     "hosts", describe_hosts(setup, plan),
+                     "limits", describe_limits(p),
+                     "hosts", describe_hosts(p, plan),
                      "ranks", ranks);
     /* clang-format on */
 }

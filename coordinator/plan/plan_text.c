@@ -1,9 +1,9 @@
-/* plan_text.c: draws a plan for people. */
+#include "coordinator/plan/plan_text.h"
+
 #include <stdio.h>
 #include <string.h>
 
 #include "common/base/size.h"
-#include "coordinator/plan/planner.h"
 #include "coordinator/util/printable.h"
 
 enum { BAR_COLUMNS = 64 };
@@ -32,12 +32,11 @@ static void write_bar(pl_buffer *out, const pl_rank_plan *rank) {
     pl_buffer_printf(out, "  [%s]\n", bar);
 }
 
-static bool reserve_is_measured(const pl_setup *setup, uint32_t rank) {
-    return setup->inputs.machine->measured[setup->ranks.ordinals[rank]] &&
-           !pl_budget_was_set(setup->inputs.options);
+static bool reserve_is_measured(const pl_planner *p, uint32_t rank) {
+    return p->hardware->measured[p->devices.ordinals[rank]] && !pl_budget_was_set(p->config);
 }
 
-static void write_rank(pl_buffer *out, const pl_setup *setup, const pl_plan *plan, uint32_t first,
+static void write_rank(pl_buffer *out, const pl_planner *p, const pl_plan *plan, uint32_t first,
                        uint32_t last) {
     const pl_rank_plan *rank = &plan->ranks[first];
     const pl_settings *s = &plan->settings;
@@ -64,8 +63,8 @@ static void write_rank(pl_buffer *out, const pl_setup *setup, const pl_plan *pla
         write_row(out, '+', rank->workspaces[i].name, rank->workspaces[i].bytes, "");
     if (s->device == PL_CUDA)
         write_row(out, '-', "reserve", rank->reserve_bytes,
-                  reserve_is_measured(setup, first) ? "measured: CUDA, NCCL and other programs, plus a margin"
-                                                    : "estimated: CUDA and NCCL, plus a margin");
+                  reserve_is_measured(p, first) ? "measured: CUDA, NCCL and other programs, plus a margin"
+                                                : "estimated: CUDA and NCCL, plus a margin");
     if (need_of(rank) <= rank->budget_bytes) {
         write_row(out, '.', "free", rank->budget_bytes - need_of(rank), "");
     } else {
@@ -90,60 +89,58 @@ static size_t host_need(const pl_plan *plan) {
 }
 
 /* Of the first host, which is the one that clients call. */
-static void write_parts(pl_buffer *out, const pl_setup *setup, const pl_plan *plan) {
-    const pl_bounds *b = &setup->bounds;
+static void write_parts(pl_buffer *out, const pl_planner *p, const pl_plan *plan) {
+    const pl_client_limits *limits = &p->limits;
     char notes[PL_HOST_PART_COUNT][80] = {[PL_SOCKETS_PART] = "the kernel's, for those and the backlog"};
-    snprintf(notes[PL_QUEUE_PART], sizeof *notes, "%u requests in %s", b->max_queued_requests,
-             pl_size_text(b->max_queued_bytes).text);
+    snprintf(notes[PL_QUEUE_PART], sizeof *notes, "%u requests in %s", limits->max_queued_requests,
+             pl_size_text(limits->max_queued_bytes).text);
     snprintf(notes[PL_MESSAGES_PART], sizeof *notes, "requests of up to %s, and large replies",
-             pl_size_text(b->max_request_bytes).text);
+             pl_size_text(limits->max_request_bytes).text);
     snprintf(notes[PL_CONNECTIONS_PART], sizeof *notes, "%u HTTP, %u gRPC, %u for metrics%s",
-             b->max_connections[PL_MAIN_PORT], b->max_connections[PL_GRPC_PORT],
-             b->max_connections[PL_METRICS_PORT],
-             setup->inputs.options->certificate_file ? ", with TLS" : "");
-    pl_host_parts parts = pl_plan_host_parts(setup, plan, &plan->hosts[0]);
+             limits->max_connections[PL_MAIN_PORT], limits->max_connections[PL_GRPC_PORT],
+             limits->max_connections[PL_METRICS_PORT], p->config->clients.tls ? ", with TLS" : "");
+    pl_host_parts parts = pl_planner_host_parts(p, plan, &plan->hosts[0]);
     for (size_t i = 0; i < PL_HOST_PART_COUNT; i++)
         if (parts.bytes[i] > 0) write_row(out, ' ', pl_host_part_names[i], parts.bytes[i], notes[i]);
 
-    uint32_t idle_seconds = setup->inputs.options->idle_seconds;
-    if (b->share < PL_WHOLE_SHARE)
+    uint32_t idle_seconds = p->config->clients.idle_seconds;
+    if (limits->share < PL_WHOLE_SHARE)
         pl_buffer_printf(out,
                          "  Bounds that were left open have %u%% of their defaults, for lack of memory.\n",
-                         (100 * b->share + PL_WHOLE_SHARE / 2) / PL_WHOLE_SHARE);
-    if (b->short_of_descriptors) {
+                         (100 * limits->share + PL_WHOLE_SHARE / 2) / PL_WHOLE_SHARE);
+    if (limits->short_of_descriptors) {
         pl_buffer_printf(out, "  Connections are cut to the limit of %zu descriptors; they could use %u.\n",
-                         setup->descriptor_limit, b->wanted_descriptors);
+                         p->descriptor_limit, limits->wanted_descriptors);
     } else {
-        pl_buffer_printf(out, "  It opens up to %u descriptors.\n", b->wanted_descriptors);
+        pl_buffer_printf(out, "  It opens up to %u descriptors.\n", limits->wanted_descriptors);
     }
     pl_buffer_printf(out,
                      "  A client has %u s for its handshake, and %u s to send a request or to read on.\n",
                      PL_MIN(PL_GREETING_SECONDS, idle_seconds), idle_seconds);
 }
 
-static void write_host(pl_buffer *out, const pl_setup *setup, const pl_plan *plan) {
-    const pl_host_memory *host = &setup->inputs.machine->host;
+static void write_host(pl_buffer *out, const pl_planner *p, const pl_plan *plan) {
+    const pl_host_memory *host = &p->hardware->memory;
     pl_buffer_printf(out, "\nHost RAM: at most %s", pl_size_text(host_need(plan)).text);
     if (plan->settings.device == PL_CPU)
         pl_buffer_printf(out, ", of which %s is outside the ranks' blocks",
                          pl_size_text(plan->host_bytes).text);
     pl_buffer_append_text(out, "\n");
-    if (pl_setup_listens(setup)) write_parts(out, setup, plan);
-    pl_buffer_printf(out, "  Weights stream through a ring of %s.\n",
-                     pl_size_text(setup->staging_bytes).text);
+    if (p->config->serves_clients) write_parts(out, p, plan);
+    pl_buffer_printf(out, "  Weights stream through a ring of %s.\n", pl_size_text(p->staging_bytes).text);
     if (host->available_bytes == SIZE_MAX) return;
     pl_buffer_printf(out, "  %s is available, by ", pl_size_text(host->available_bytes).text);
     pl_append_printable(out, host->source, strlen(host->source));
     pl_buffer_append_text(out, ".\n");
 }
 
-static void write_hosts(pl_buffer *out, const pl_setup *setup, const pl_plan *plan) {
+static void write_hosts(pl_buffer *out, const pl_planner *p, const pl_plan *plan) {
     pl_buffer_printf(out, "\nHost RAM, with a ring of %s on each for the weights:\n",
-                     pl_size_text(setup->staging_bytes).text);
+                     pl_size_text(p->staging_bytes).text);
     for (uint32_t h = 0; h < plan->host_count; h++) {
         const pl_host_plan *host = &plan->hosts[h];
-        const char *name = setup->inputs.machine->hosts[h].name.text;
-        size_t available = setup->request.host_available_bytes[h];
+        const char *name = p->hardware->hosts[h].name.text;
+        size_t available = p->request.host_available_bytes[h];
         pl_buffer_printf(out, *name ? "  host %u (%s)" : "  host %u", h, name);
         pl_buffer_printf(out, host->ranks > 1 ? ", ranks %u to %u" : ", rank %u", host->first_rank,
                          host->first_rank + host->ranks - 1);
@@ -151,14 +148,14 @@ static void write_hosts(pl_buffer *out, const pl_setup *setup, const pl_plan *pl
         if (available != SIZE_MAX)
             pl_buffer_printf(out, ", and %s is available", pl_size_text(available).text);
         pl_buffer_append_text(out, "\n");
-        if (h == 0 && pl_setup_listens(setup)) write_parts(out, setup, plan);
+        if (h == 0 && p->config->serves_clients) write_parts(out, p, plan);
     }
 }
 
-static void write_capacity(pl_buffer *out, const pl_setup *setup, const pl_plan *plan) {
+static void write_capacity(pl_buffer *out, const pl_planner *p, const pl_plan *plan) {
     const pl_settings *s = &plan->settings;
     pl_buffer_printf(out, "\nIt fits, with a context of %u tokens", s->max_model_len);
-    if (!setup->inputs.options->max_model_len && s->max_model_len < s->model.max_positions)
+    if (!p->config->max_model_len && s->max_model_len < s->model.max_positions)
         pl_buffer_printf(out, " (shortened from the model's %u to fit)", s->model.max_positions);
     pl_buffer_printf(out, ".\n  A step takes up to %u tokens from up to %u sequences.\n", s->max_rows,
                      s->max_spans);
@@ -188,52 +185,52 @@ static void write_suggestions(pl_buffer *out, const pl_plan *plan) {
                          plan->suggestions[i].effect);
 }
 
-void pl_plan_write_text(const pl_setup *setup, const pl_plan *plan, pl_buffer *out) {
-    const char *name = setup->inputs.options->model;
+void pl_plan_write_text(const pl_planner *p, const pl_plan *plan, pl_buffer *out) {
+    const char *name = p->config->model_name;
     double parameters = (double)pl_model_parameters(&plan->settings.model);
     pl_buffer_append_text(out, "Memory plan for ");
     pl_append_printable(out, name, strlen(name));
-    pl_buffer_printf(out, ": %s, %.3g %s parameters\n", setup->inputs.config->family->architectures[0],
+    pl_buffer_printf(out, ": %s, %.3g %s parameters\n", p->model->family->architectures[0],
                      parameters / (parameters < 999.5e6 ? 1e6 : 1e9),
                      parameters < 999.5e6 ? "million" : "billion");
     for (uint32_t first = 0, last = 0; first < plan->settings.ranks; first = ++last) {
         while (last + 1 < plan->settings.ranks && look_alike(&plan->ranks[first], &plan->ranks[last + 1]))
             last++;
-        write_rank(out, setup, plan, first, last);
+        write_rank(out, p, plan, first, last);
     }
-    (plan->host_count > 1 ? write_hosts : write_host)(out, setup, plan);
+    (plan->host_count > 1 ? write_hosts : write_host)(out, p, plan);
     if (plan->fits) {
-        write_capacity(out, setup, plan);
+        write_capacity(out, p, plan);
     } else {
         write_suggestions(out, plan);
     }
 }
 
-bool pl_plan_fail_no_fit(const pl_setup *setup, const pl_plan *plan, pl_status *st) {
+bool pl_plan_fail_no_fit(const pl_planner *p, const pl_plan *plan, pl_status *st) {
     char remedy[256] = "use a smaller model, or more memory";
     if (plan->suggestion_count > 0)
         snprintf(remedy, sizeof remedy, "it fits with %s", plan->suggestions[0].flags);
-    const pl_machine *m = setup->inputs.machine;
+    const pl_hardware *hw = p->hardware;
     uint32_t h = plan->short_host;
     if (plan->short_rank < 0 && plan->host_count > 1)
         return pl_fail(st, PL_NO_FIT, "the model does not fit: host %u (%s) needs %s of RAM and has %s; %s",
-                       h, m->hosts[h].name.text, pl_size_text(plan->hosts[h].bytes).text,
-                       pl_size_text(setup->request.host_available_bytes[h]).text, remedy);
+                       h, hw->hosts[h].name.text, pl_size_text(plan->hosts[h].bytes).text,
+                       pl_size_text(p->request.host_available_bytes[h]).text, remedy);
     if (plan->short_rank < 0)
         return pl_fail(st, PL_NO_FIT,
                        "the model does not fit: it needs %s of host memory, and %s is available by %s; %s",
-                       pl_size_text(host_need(plan)).text, pl_size_text(m->host.available_bytes).text,
-                       m->host.source, remedy);
+                       pl_size_text(host_need(plan)).text, pl_size_text(hw->memory.available_bytes).text,
+                       hw->memory.source, remedy);
 
     const pl_rank_plan *rank = &plan->ranks[plan->short_rank];
-    uint32_t id = setup->ranks.ordinals[plan->short_rank];
+    uint32_t id = p->devices.ordinals[plan->short_rank];
     char device[160] = "CPU", free_now[64] = "";
     if (plan->settings.device == PL_CUDA)
-        snprintf(device, sizeof device, "device %u, %s",
-                 id - m->hosts[setup->request.devices[plan->short_rank].host].first_gpu, rank->device.name);
-    if (m->measured[id])
+        snprintf(device, sizeof device, "device %u, %s", pl_planner_device_id(p, (uint32_t)plan->short_rank),
+                 rank->device.name);
+    if (hw->measured[id])
         snprintf(free_now, sizeof free_now, " (%s of the device is free)",
-                 pl_size_text(m->free_bytes[id]).text);
+                 pl_size_text(hw->free_bytes[id]).text);
     return pl_fail(
         st, PL_NO_FIT, "the model does not fit: rank %d (%s) needs %s and has %s%s, so it is short by %s; %s",
         (int)plan->short_rank, device, pl_size_text(need_of(rank)).text,

@@ -1,4 +1,5 @@
 /* checkpoint.c: a model's folder: its configuration, and weights in any format. */
+#include "common/wire/chunk.h"
 #include "coordinator/checkpoint/formats/pickle.h"
 #include "coordinator/checkpoint/gguf.h"
 #include "coordinator/util/json.h"
@@ -45,15 +46,14 @@ static bool read_index(const pl_source *source, pl_config *config) {
 }
 
 static void plan(const pl_config *config, bool on_cpu) {
-    static pl_machine machines[2];
+    static pl_hardware hardware[2];
     pl_options o = pl_options_defaults(PL_PLAN_COMMAND);
     o.model = "the model";
     o.ranks = 3;
     o.device = on_cpu ? PL_DEVICE_CPU : PL_DEVICE_AUTO;
     o.gpus = on_cpu ? NULL : "2xT4,H100";
-    if (machines[on_cpu].host_count == 0)
-        PL_ASSERT(pl_machine_survey(&o, &machines[on_cpu], &(pl_status){0}));
-    fuzz_plan(&o, config, &machines[on_cpu]);
+    if (hardware[on_cpu].host_count == 0) PL_ASSERT(fuzz_survey(&o, &hardware[on_cpu], &(pl_status){0}));
+    fuzz_plan(&o, config, &hardware[on_cpu]);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -49,7 +49,7 @@ static void call_as_stranger(pl_slice input) {
 }
 
 static void plan_with(const pl_offer *offer) {
-    static pl_machine machine;
+    static pl_hardware hardware;
     static pl_source source;
     static pl_config config;
     static const char model[] =
@@ -64,8 +64,8 @@ static void plan_with(const pl_offer *offer) {
                   pl_config_read(&source, &config, &st));
     o.gpus = "T4";
     o.ranks = 2 + offer->gpu_count / 2;
-    PL_ASSERT(pl_machine_survey(&o, &machine, &st));
-    if (pl_machine_add_host(&machine, offer, &st)) fuzz_plan(&o, &config, &machine);
+    PL_ASSERT(fuzz_survey(&o, &hardware, &st));
+    if (pl_hardware_add_host(&hardware, offer, &st)) fuzz_plan(&o, &config, &hardware);
 }
 
 static void hear_parcel(pl_link *link, pl_slice input) {

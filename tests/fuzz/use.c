@@ -1,6 +1,9 @@
 #include "tests/fuzz/use.h"
 
 #include "common/base/utf8.h"
+#include "coordinator/cli/configure.h"
+#include "coordinator/plan/plan_json.h"
+#include "coordinator/plan/plan_text.h"
 #include "coordinator/text/decoder.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -59,20 +62,27 @@ void fuzz_use_template(pl_chat_template *t) {
     pl_chat_template_free(t);
 }
 
-void fuzz_plan(const pl_options *o, const pl_config *config, const pl_machine *machine) {
-    static pl_setup setup;
+bool fuzz_survey(const pl_options *o, pl_hardware *hardware, pl_status *st) {
+    pl_planner_config config;
+    return pl_configure_planner(o, &config, st) && pl_hardware_survey(&config.hardware, hardware, st);
+}
+
+void fuzz_plan(const pl_options *o, const pl_config *model, const pl_hardware *hardware) {
+    static pl_planner planner;
     static pl_plan plan;
+    pl_planner_config config;
     pl_status st = {0};
-    bool planned = pl_setup_make(&(pl_plan_inputs){o, config, machine}, &setup, &st) &&
-                   pl_fit(&setup.request, &plan, &st);
+    bool planned = pl_configure_planner(o, &config, &st) &&
+                   pl_planner_init(&planner, &config, model, hardware, &st) &&
+                   pl_fit(&planner.request, &plan, &st);
     fuzz_check_verdict(planned, &st);
     if (!planned) return;
     for (const pl_rank_plan *rank = plan.ranks; plan.fits && rank < plan.ranks + plan.settings.ranks; rank++)
         PL_ASSERT(pl_add(rank->total_bytes, rank->reserve_bytes) <= rank->budget_bytes);
     pl_buffer text = {0};
-    pl_plan_write_text(&setup, &plan, &text);
+    pl_plan_write_text(&planner, &plan, &text);
     pl_buffer_free(&text);
-    json_t *description = pl_plan_describe(&setup, &plan);
+    json_t *description = pl_plan_describe(&planner, &plan, "");
     PL_ASSERT(description);
     json_decref(description);
 }

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #include "coordinator/checkpoint/generation.h"
-#include "coordinator/node/node.h"
+#include "coordinator/node/model_files.h"
 #include "coordinator/text/chat_template.h"
 #include "coordinator/text/decoder.h"
 #include "coordinator/text/folder.h"
@@ -71,10 +71,10 @@ static json_t *settings(const pl_config *c) {
     return out;
 }
 
-static json_t *generation_defaults(const pl_node *n) {
+static json_t *generation_defaults(const pl_model_files *f) {
     pl_status st = {0};
-    if (!pl_generation_check(&n->source, &n->config, &st)) return refusal(&st);
-    const pl_sampling_defaults *d = &n->config.sampling;
+    if (!pl_generation_check(&f->source, &f->config, &st)) return refusal(&st);
+    const pl_sampling_defaults *d = &f->config.sampling;
     json_t *out = json_object();
     PL_EACH_SAMPLING_OPTION(o) {
         double value = d->numbers[o - pl_sampling_options];
@@ -87,23 +87,24 @@ static json_t *generation_defaults(const pl_node *n) {
     return out;
 }
 
-static json_t *encode(const pl_node *n, const json_t *request) {
+static json_t *encode(const pl_model_files *f, const json_t *request) {
     pl_slice text = pl_slice_of_json(json_object_get(request, "text"));
     bool add_special_tokens = json_is_true(json_object_get(request, "add_special_tokens"));
     pl_buffer ids = {0};
     pl_status st = {0};
     json_t *out =
-        pl_tokenizer_encode(n->tokenizer, text.data, text.size, add_special_tokens, SIZE_MAX, &ids, &st)
+        pl_tokenizer_encode(f->text.tokenizer, text.data, text.size, add_special_tokens, SIZE_MAX, &ids, &st)
             ? id_list((const int32_t *)ids.data, ids.size / sizeof(int32_t))
             : refusal(&st);
     pl_buffer_free(&ids);
     return out;
 }
 
-static json_t *decode(const pl_node *n, const json_t *request) {
+static json_t *decode(const pl_model_files *f, const json_t *request) {
     const json_t *ids = json_object_get(request, "ids");
     bool skips = json_is_true(json_object_get(request, "skip_special_tokens"));
-    pl_decoder decoder = pl_decoder_start(n->tokenizer, (pl_decoder_options){.skip_special_tokens = skips});
+    pl_decoder decoder =
+        pl_decoder_start(f->text.tokenizer, (pl_decoder_options){.skip_special_tokens = skips});
     pl_buffer text = {0};
     for (size_t i = 0; i < json_array_size(ids); i++)
         pl_decoder_push(&decoder, (int32_t)json_integer_value(json_array_get(ids, i)), false, &text);
@@ -113,14 +114,15 @@ static json_t *decode(const pl_node *n, const json_t *request) {
     return out;
 }
 
-static json_t *answer_chat(const pl_node *n, const json_t *request, bool as_ids) {
-    if (!n->chat_template) return refusal(&n->no_chat);
+static json_t *answer_chat(const pl_model_files *f, const json_t *request, bool as_ids) {
+    if (!f->text.chat_template) return refusal(&f->text.no_chat);
     pl_chat chat = pl_chat_from_json(request);
     pl_taint_buffer prompt = {0};
     pl_buffer ids = {0};
     pl_status st = {0};
-    bool ok = pl_chat_template_render(n->chat_template, &chat, PL_MIB, &prompt, &st) &&
-              (!as_ids || pl_chat_template_encode(n->chat_template, n->tokenizer, &prompt, false, &ids, &st));
+    bool ok = pl_chat_template_render(f->text.chat_template, &chat, PL_MIB, &prompt, &st) &&
+              (!as_ids ||
+               pl_chat_template_encode(f->text.chat_template, f->text.tokenizer, &prompt, false, &ids, &st));
     json_t *out = !ok      ? refusal(&st)
                   : as_ids ? id_list((const int32_t *)ids.data, ids.size / sizeof(int32_t))
                            : json_stringn(pl_buffer_text(&prompt.text), prompt.text.size);
@@ -129,58 +131,58 @@ static json_t *answer_chat(const pl_node *n, const json_t *request, bool as_ids)
     return out;
 }
 
-static json_t *render(const pl_node *n, const json_t *request) {
-    return answer_chat(n, request, false);
+static json_t *render(const pl_model_files *f, const json_t *request) {
+    return answer_chat(f, request, false);
 }
 
-static json_t *encode_chat(const pl_node *n, const json_t *request) {
-    return answer_chat(n, request, true);
+static json_t *encode_chat(const pl_model_files *f, const json_t *request) {
+    return answer_chat(f, request, true);
 }
 
-static json_t *answer_each(const pl_node *n, const json_t *requests,
-                           json_t *(*answer)(const pl_node *, const json_t *)) {
+static json_t *answer_each(const pl_model_files *f, const json_t *requests,
+                           json_t *(*answer)(const pl_model_files *, const json_t *)) {
     json_t *answers = json_array();
     for (size_t i = 0; i < json_array_size(requests); i++)
-        PL_ASSERT(json_array_append_new(answers, answer(n, json_array_get(requests, i))) == 0);
+        PL_ASSERT(json_array_append_new(answers, answer(f, json_array_get(requests, i))) == 0);
     return answers;
 }
 
-static json_t *describe_text(pl_node *n, const json_t *request) {
+static json_t *describe_text(pl_model_files *f, const json_t *request) {
     pl_status st = {0};
-    if (!pl_node_read_text(n, &st)) return refusal(&st);
-    if (!n->tokenizer) return json_pack("{ss}", "refused", "only token ids go in and out");
+    if (!pl_model_files_read_text(f, &st)) return refusal(&st);
+    if (!f->text.tokenizer) return json_pack("{ss}", "refused", "only token ids go in and out");
     json_t *out = json_object(), *special = json_array();
-    for (int32_t id = 0; id < (int32_t)pl_tokenizer_id_count(n->tokenizer); id++)
-        if (pl_tokenizer_is_special(n->tokenizer, id)) json_array_append_new(special, json_integer(id));
+    for (int32_t id = 0; id < (int32_t)pl_tokenizer_id_count(f->text.tokenizer); id++)
+        if (pl_tokenizer_is_special(f->text.tokenizer, id)) json_array_append_new(special, json_integer(id));
     put(out, "special_ids", special);
-    put(out, "texts", answer_each(n, json_object_get(request, "texts"), encode));
-    put(out, "sequences", answer_each(n, json_object_get(request, "sequences"), decode));
-    put(out, "chats", answer_each(n, json_object_get(request, "chats"), render));
-    put(out, "chat_ids", answer_each(n, json_object_get(request, "chat_ids"), encode_chat));
+    put(out, "texts", answer_each(f, json_object_get(request, "texts"), encode));
+    put(out, "sequences", answer_each(f, json_object_get(request, "sequences"), decode));
+    put(out, "chats", answer_each(f, json_object_get(request, "chats"), render));
+    put(out, "chat_ids", answer_each(f, json_object_get(request, "chat_ids"), encode_chat));
     return out;
 }
 
 static json_t *describe(const char *model, const json_t *request) {
-    static pl_options options;
-    static pl_node node = {.options = &options};
-    options = pl_options_defaults(PL_SERVE_COMMAND);
-    options.model = model;
-    /* Only on request, so that a refused sampling default does not hide the text. */
-    options.uses_generation_config = json_is_true(json_object_get(request, "check_defaults"));
-    options.tokenizer = json_string_value(json_object_get(request, "tokenizer"));
-    options.chat_template = json_string_value(json_object_get(request, "chat_template"));
+    static pl_model_files_config wanted;
+    static pl_model_files files = {.wanted = &wanted};
+    wanted = (pl_model_files_config){
+        .name = model,
+        .text = {.tokenizer = json_string_value(json_object_get(request, "tokenizer")),
+                 .chat_template = json_string_value(json_object_get(request, "chat_template"))},
+        /* Only on request, so that a refused sampling default does not hide the text. */
+        .uses_defaults = json_is_true(json_object_get(request, "check_defaults")),
+        .wants_tokenizer = true};
     pl_status st = {0};
-    if (!pl_source_find(model, PL_NEED_TEXT, &(pl_source_options){0}, &node.source, &st) ||
-        !pl_config_read(&node.source, &node.config, &st))
+    if (!pl_source_find(model, PL_NEED_TEXT, &(pl_source_options){0}, &files.source, &st) ||
+        !pl_config_read(&files.source, &files.config, &st))
         return refusal(&st);
 
     json_t *out = json_object();
-    put(out, "settings", settings(&node.config));
-    if (json_object_size(request) > 0) put(out, "text", describe_text(&node, request));
-    put(out, "end_tokens", id_list(node.config.end_tokens, node.config.end_token_count));
-    put(out, "generation_defaults", generation_defaults(&node));
-    pl_tokenizer_free(node.tokenizer);
-    pl_chat_template_free(node.chat_template);
+    put(out, "settings", settings(&files.config));
+    if (json_object_size(request) > 0) put(out, "text", describe_text(&files, request));
+    put(out, "end_tokens", id_list(files.config.end_tokens, files.config.end_token_count));
+    put(out, "generation_defaults", generation_defaults(&files));
+    pl_model_files_free(&files);
     return out;
 }
 

@@ -1,27 +1,28 @@
-/* made_key.c: a key for a server that would otherwise be open. Logs travel, and a job's output is often there
- * for all to read, so the key goes only into a file of the owner's, and the log says which. */
+#include "coordinator/node/generated_key.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/log.h"
+#include "coordinator/machine/slurm.h"
 #include "coordinator/net/address.h"
-#include "coordinator/options/options.h"
 #include "coordinator/util/small_file.h"
 
 #define RANDOM_BYTES 32
 #define REMEDY                                                                                               \
     "give a key in PLIMSOLL_API_KEY, another file in --make-api-key, or --allow-keyless to let anyone call"
 
-/* On a cluster's node even loopback is shared with other people's jobs. */
-static bool others_could_call(const pl_options *o) {
-    bool guarded = o->api_keys.count > 0 || o->api_key_file || o->authorities_file;
-    return !guarded && (getenv("SLURM_JOB_ID") || !pl_address_is_loopback(o->host));
+/* In a Slurm job even the loopback address is shared with other people's jobs. */
+static bool others_could_call(const pl_api_config *config) {
+    const pl_access_options *access = &config->access;
+    bool guarded = access->key_count > 0 || access->key_file || access->authorities_file;
+    return !guarded && (pl_slurm_in_job() || !pl_address_is_loopback(config->host));
 }
 
 static bool fail_to_keep(const char *path, pl_status *st) {
@@ -38,15 +39,16 @@ static bool write_key(int fd) {
     errno = ENOSPC; /* what a short write means */
     if (write(fd, line, sizeof line) == sizeof line && fsync(fd) == 0) return true;
     int cause = errno;
-    if (ftruncate(fd, 0) == 0) errno = cause; /* or the next start would take part of a key for a key */
+    /* The next start must not accept the part that was written as a whole key. */
+    if (ftruncate(fd, 0) == 0) errno = cause;
     return false;
 }
 
 /* In a shared folder someone else may have put the file there first, with a key that they know. */
 static bool fill_if_empty(int fd, const char *path, bool *made, pl_status *st) {
     struct stat info;
-    flock(fd,
-          LOCK_EX); /* against servers that start together on one volume; not every file system has locks */
+    /* Servers may start together on one volume. Not every file system has locks, so a failure is ignored. */
+    flock(fd, LOCK_EX);
     if (fstat(fd, &info) != 0) return fail_to_keep(path, st);
     if (!S_ISREG(info.st_mode) || info.st_uid != geteuid() || (info.st_mode & (S_IRWXG | S_IRWXO)))
         return pl_fail(st, PL_INVALID,
@@ -62,18 +64,19 @@ static bool is_blank_or_comment(const char *line) {
     return first == '\0' || first == '#';
 }
 
-/* The demonstration calls the server, and needs a key in hand. */
-static bool take_first_key(pl_options *o, pl_status *st) {
-    if (!pl_file_read_text(o->made_key_file, PL_MIB, &o->made_key, st)) return false;
-    char *rest = NULL, *line = o->made_key.data ? strtok_r(o->made_key.data, "\r\n", &rest) : NULL;
+static bool take_first_key(const char *path, pl_generated_key *key, pl_access_options *access,
+                           pl_status *st) {
+    if (!pl_file_read_text(path, PL_MIB, &key->file, st)) return false;
+    char *rest = NULL, *line = key->file.data ? strtok_r(key->file.data, "\r\n", &rest) : NULL;
     while (line && is_blank_or_comment(line)) line = strtok_r(NULL, "\r\n", &rest);
-    if (line) o->api_keys = (pl_name_list){1, {line}};
+    key->first_key = line;
+    access->keys = &key->first_key;
+    access->key_count = line != NULL;
     return true;
 }
 
-bool pl_options_make_key(pl_options *o, pl_status *st) {
-    const char *path = o->made_key_file;
-    if (!path || o->allows_keyless || !others_could_call(o)) return true;
+bool pl_generated_key_add(const char *path, pl_generated_key *key, pl_api_config *config, pl_status *st) {
+    if (config->allows_keyless || !others_could_call(config)) return true;
     int fd = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (fd < 0) return fail_to_keep(path, st);
     bool made = false, ok = fill_if_empty(fd, path, &made, st);
@@ -82,6 +85,6 @@ bool pl_options_make_key(pl_options *o, pl_status *st) {
     pl_log(made ? PL_WARNING : PL_INFO,
            "no API key was given, so callers need the one that %s in %s; --allow-keyless lets anyone call",
            made ? "has just been made and put" : "is kept", path);
-    o->api_key_file = path;
-    return !o->demo || take_first_key(o, st);
+    config->access.key_file = path;
+    return !config->calls_itself || take_first_key(path, key, &config->access, st);
 }

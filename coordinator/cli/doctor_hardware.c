@@ -1,4 +1,4 @@
-/* machine_report.c: the map of a host's NUMA nodes and GPUs. */
+/* doctor_hardware.c: the map of a host's NUMA nodes and GPUs. */
 #include <stdio.h>
 
 #include "coordinator/cli/doctor.h"
@@ -6,8 +6,8 @@
 
 static const char *const path_names[PL_PATH_KINDS] = {"nvlink", "switch", "node", "across"};
 
-static const char *path_name(const pl_machine *m, uint32_t from, uint32_t to) {
-    return from == to ? "self" : path_names[m->places[from].paths[to]];
+static const char *path_name(const pl_hardware *hw, uint32_t from, uint32_t to) {
+    return from == to ? "self" : path_names[hw->places[from].paths[to]];
 }
 
 /* As the kernel writes it: "0-15,32-47". */
@@ -22,58 +22,58 @@ static pl_buffer list_cpus(const cpu_set_t *cpus) {
     return list;
 }
 
-static void print_paths(const pl_machine *m) {
+static void print_paths(const pl_hardware *hw) {
     printf("\n%-7s", "");
-    for (uint32_t to = 0; to < m->gpu_count; to++) printf(" GPU %-*u", to + 1 < m->gpu_count ? 3 : 0, to);
-    for (uint32_t from = 0; from < m->gpu_count; from++) {
+    for (uint32_t to = 0; to < hw->gpu_count; to++) printf(" GPU %-*u", to + 1 < hw->gpu_count ? 3 : 0, to);
+    for (uint32_t from = 0; from < hw->gpu_count; from++) {
         printf("\nGPU %-3u", from);
-        for (uint32_t to = 0; to < m->gpu_count; to++) {
-            bool direct = from == to || pl_gpu_has_peer(&m->gpus[from], to);
-            int width = printf(" %s%s", path_name(m, from, to), direct ? "" : "*");
-            if (to + 1 < m->gpu_count) printf("%*s", 8 - width, "");
+        for (uint32_t to = 0; to < hw->gpu_count; to++) {
+            bool direct = from == to || pl_gpu_has_peer(&hw->gpus[from], to);
+            int width = printf(" %s%s", path_name(hw, from, to), direct ? "" : "*");
+            if (to + 1 < hw->gpu_count) printf("%*s", 8 - width, "");
         }
     }
     puts("\nswitch: one PCIe switch; node: one NUMA node; across: between nodes; *: no peer access");
 }
 
-void pl_machine_print(const pl_machine *m) {
-    const pl_topology *t = &m->topology;
+void pl_hardware_print(const pl_hardware *hw) {
+    const pl_topology *t = &hw->topology;
     for (const pl_numa_node *node = t->nodes; node < t->nodes + t->node_count; node++) {
         pl_buffer cpus = list_cpus(&node->cpus);
         printf("NUMA node %u: %u core%s allowed (processors %s)\n", node->id, node->cores,
                node->cores == 1 ? "" : "s", pl_buffer_text(&cpus));
         pl_buffer_free(&cpus);
     }
-    for (uint32_t g = 0; g < m->gpu_count; g++) {
-        printf("GPU %u: %s at %s", g, m->gpus[g].name, m->gpus[g].bus_id);
-        if (m->places[g].reach != PL_ANYWHERE) printf(", on NUMA node %u", m->places[g].node);
+    for (uint32_t g = 0; g < hw->gpu_count; g++) {
+        printf("GPU %u: %s at %s", g, hw->gpus[g].name, hw->gpus[g].bus_id);
+        if (hw->places[g].reach != PL_ANYWHERE) printf(", on NUMA node %u", hw->places[g].node);
         putchar('\n');
     }
-    if (m->gpu_count > 1) print_paths(m);
+    if (hw->gpu_count > 1) print_paths(hw);
     putchar('\n');
 }
 
-static json_t *describe_gpu(const pl_machine *m, uint32_t g) {
+static json_t *describe_gpu(const pl_hardware *hw, uint32_t g) {
     json_t *paths = json_array(), *peers = json_array();
-    for (uint32_t to = 0; to < m->gpu_count; to++) {
-        pl_json_append(&paths, json_string(path_name(m, g, to)));
-        if (pl_gpu_has_peer(&m->gpus[g], to)) pl_json_append(&peers, json_integer(to));
+    for (uint32_t to = 0; to < hw->gpu_count; to++) {
+        pl_json_append(&paths, json_string(path_name(hw, g, to)));
+        if (pl_gpu_has_peer(&hw->gpus[g], to)) pl_json_append(&peers, json_integer(to));
     }
-    const pl_gpu_place *place = &m->places[g];
-    return json_pack("{ss ss so so so}", "device_name", m->gpus[g].name, "bus_id", m->gpus[g].bus_id,
+    const pl_gpu_place *place = &hw->places[g];
+    return json_pack("{ss ss so so so}", "device_name", hw->gpus[g].name, "bus_id", hw->gpus[g].bus_id,
                      "numa_node", place->reach == PL_ANYWHERE ? json_null() : json_integer(place->node),
                      "paths", paths, "peers", peers);
 }
 
-bool pl_machine_describe(const pl_machine *m, json_t *into) {
+bool pl_hardware_describe(const pl_hardware *hw, json_t *into) {
     json_t *nodes = json_array(), *gpus = json_array();
-    for (const pl_numa_node *node = m->topology.nodes; node < m->topology.nodes + m->topology.node_count;
+    for (const pl_numa_node *node = hw->topology.nodes; node < hw->topology.nodes + hw->topology.node_count;
          node++) {
         pl_buffer cpus = list_cpus(&node->cpus);
         pl_json_append(&nodes, json_pack("{si si ss}", "id", (int)node->id, "cores", (int)node->cores,
                                          "processors", cpus.data));
         pl_buffer_free(&cpus);
     }
-    for (uint32_t g = 0; g < m->gpu_count; g++) pl_json_append(&gpus, describe_gpu(m, g));
+    for (uint32_t g = 0; g < hw->gpu_count; g++) pl_json_append(&gpus, describe_gpu(hw, g));
     return json_object_update_new(into, json_pack("{so so}", "numa_nodes", nodes, "gpus", gpus)) == 0;
 }

@@ -1,4 +1,4 @@
-/* concerns.c: settings of the machine that let a node run, but badly, or that stop it only later. */
+/* doctor_concerns.c: settings of the machine that let a node run, but badly, or that stop it only later. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -7,7 +7,6 @@
 
 #include "coordinator/cli/doctor.h"
 #include "coordinator/cli/terminal.h"
-#include "coordinator/plan/bounds.h"
 
 #define ENOUGH_LOCKED_BYTES PL_GIB
 
@@ -34,12 +33,12 @@ static bool huge_pages_are_off(void) {
     return off;
 }
 
-static void check_cpu_ranks(json_t **list, const pl_setup *setup) {
-    const pl_topology *t = &setup->inputs.machine->topology;
-    uint32_t ranks = setup->request.settings.ranks;
-    if (setup->threads > t->usable_threads)
-        add(list, "lower --tp", "%u threads take turns on %u cores", setup->threads, t->usable_threads);
-    if (ranks % t->node_count != 0 && setup->threads > 1)
+static void check_cpu_ranks(json_t **list, const pl_planner *p) {
+    const pl_topology *t = &p->hardware->topology;
+    uint32_t ranks = p->devices.ranks;
+    if (p->devices.threads > t->usable_threads)
+        add(list, "lower --tp", "%u threads take turns on %u cores", p->devices.threads, t->usable_threads);
+    if (ranks % t->node_count != 0 && p->devices.threads > 1)
         add(list, "leave out --tp, for one rank on each node",
             "--tp %u on %u NUMA nodes reads weights across nodes", ranks, t->node_count);
     if (t->usable_threads < t->core_count)
@@ -52,19 +51,19 @@ static void check_cpu_ranks(json_t **list, const pl_setup *setup) {
 }
 
 /* One of each kind is enough to send the reader to the map. */
-static void check_paths(json_t **list, const pl_setup *setup) {
-    const pl_machine *m = setup->inputs.machine;
+static void check_paths(json_t **list, const pl_planner *p) {
+    const pl_hardware *hw = p->hardware;
     bool told_of_peers = false, told_of_nodes = false;
-    for (uint32_t r = 1; r < setup->request.settings.ranks; r++) {
+    for (uint32_t r = 1; r < p->devices.ranks; r++) {
         for (uint32_t other = 0; other < r; other++) {
-            uint32_t a = setup->ranks.ordinals[other], b = setup->ranks.ordinals[r];
-            if (a != b && !told_of_peers && !pl_gpu_has_peer(&m->gpus[a], b)) {
+            uint32_t a = p->devices.ordinals[other], b = p->devices.ordinals[r];
+            if (a != b && !told_of_peers && !pl_gpu_has_peer(&hw->gpus[a], b)) {
                 add(list,
                     "if the cards allow it, turn off PCIe ACS and set iommu=pt; otherwise use as few as fit",
                     "GPUs %u and %u have no peer access, so all-reduces go through host memory", a, b);
                 told_of_peers = true;
             }
-            if (!told_of_nodes && m->places[a].paths[b] == PL_ACROSS_NODES) {
+            if (!told_of_nodes && hw->places[a].paths[b] == PL_ACROSS_NODES) {
                 add(list, "if the model fits, lower --tp to one node's GPUs and run a server on each node",
                     "GPUs %u and %u are on different NUMA nodes without NVLink, which slows every all-reduce",
                     a, b);
@@ -74,34 +73,35 @@ static void check_paths(json_t **list, const pl_setup *setup) {
     }
 }
 
-static void check_gpu_ranks(json_t **list, const pl_setup *setup) {
-    const pl_machine *m = setup->inputs.machine;
-    const pl_settings *s = &setup->request.settings;
-    const pl_device_info *first = &m->gpus[setup->ranks.ordinals[0]], *unlike = NULL;
+static void check_gpu_ranks(json_t **list, const pl_planner *p) {
+    const pl_hardware *hw = p->hardware;
+    const pl_settings *s = &p->request.settings;
+    const pl_device_info *first = &hw->gpus[p->devices.ordinals[0]], *unlike = NULL;
     for (uint32_t r = 0; r < s->ranks; r++) {
-        uint32_t id = setup->ranks.ordinals[r];
-        if (m->places[id].reach == PL_FAR_FROM_HOME)
+        uint32_t id = p->devices.ordinals[r];
+        if (hw->places[id].reach == PL_FAR_FROM_HOME)
             add(list, "allow processors of that node (under Slurm, add --gres-flags=enforce-binding)",
-                "GPU %u is on NUMA node %u, where this process may use no processor", id, m->places[id].node);
-        if (s->ranks > 1 && strstr(m->gpus[id].name, " MIG "))
+                "GPU %u is on NUMA node %u, where this process may use no processor", id,
+                hw->places[id].node);
+        if (s->ranks > 1 && strstr(hw->gpus[id].name, " MIG "))
             add(list, "use whole GPUs, or --tp 1", "GPU %u is a MIG instance, which NCCL does not support",
                 id);
-        if (strcmp(m->gpus[id].name, first->name) != 0) unlike = &m->gpus[id];
+        if (strcmp(hw->gpus[id].name, first->name) != 0) unlike = &hw->gpus[id];
     }
     if (unlike)
         add(list, "choose GPUs of one kind with CUDA_VISIBLE_DEVICES",
             "the ranks have both the %s and the %s, and each step waits for the slower", first->name,
             unlike->name);
-    check_paths(list, setup);
-    if (m->topology.usable_threads <= s->ranks)
+    check_paths(list, p);
+    if (hw->topology.usable_threads <= s->ranks)
         add(list, "allow a core for each GPU and two more",
             "each rank polls its GPU and the coordinator needs a core too, but the mask and the quota allow "
             "%u",
-            m->topology.usable_threads);
+            hw->topology.usable_threads);
 
     struct statvfs shm = {0};
     statvfs("/dev/shm", &shm);
-    size_t shm_free = pl_mul(shm.f_bavail, shm.f_frsize), shm_needed = pl_shm_bytes(s, s->ranks);
+    size_t shm_free = pl_mul(shm.f_bavail, shm.f_frsize), shm_needed = pl_host_shm_bytes(s, s->ranks);
     if (shm_free < shm_needed)
         add(list, "enlarge it (in Docker, with --shm-size 1g)", "/dev/shm has %s free, and NCCL may need %s",
             pl_size_text(shm_free).text, pl_size_text(shm_needed).text);
@@ -111,14 +111,15 @@ static void check_gpu_ranks(json_t **list, const pl_setup *setup) {
             pl_size_text(hard_limit(RLIMIT_MEMLOCK)).text);
 }
 
-json_t *pl_find_concerns(const pl_setup *setup) {
+json_t *pl_find_concerns(const pl_planner *p) {
     json_t *list = json_array();
-    (setup->inputs.machine->device == PL_CPU ? check_cpu_ranks : check_gpu_ranks)(&list, setup);
-    pl_options usual = pl_options_defaults(PL_SERVE_COMMAND);
-    pl_bounds bounds = pl_bounds_of(&usual, PL_WHOLE_SHARE, hard_limit(RLIMIT_NOFILE));
-    if (bounds.short_of_descriptors)
+    (p->hardware->device == PL_CPU ? check_cpu_ranks : check_gpu_ranks)(&list, p);
+    const pl_clients_config usual = {
+        .port_is_on = {[PL_MAIN_PORT] = true, [PL_METRICS_PORT] = true, [PL_GRPC_PORT] = true}};
+    pl_client_limits limits = pl_client_limits_of(&usual, PL_WHOLE_SHARE, hard_limit(RLIMIT_NOFILE));
+    if (limits.short_of_descriptors)
         add(&list, "raise the hard limit, `ulimit -Hn`",
             "open files are limited to %zu, and a server takes fewer connections below %u",
-            hard_limit(RLIMIT_NOFILE), bounds.wanted_descriptors);
+            hard_limit(RLIMIT_NOFILE), limits.wanted_descriptors);
     return list;
 }

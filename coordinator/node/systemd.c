@@ -1,4 +1,4 @@
-#include "coordinator/node/notify.h"
+#include "coordinator/node/systemd.h"
 
 #include <errno.h>
 #include <stddef.h>
@@ -11,7 +11,7 @@
 #include "common/base/log.h"
 
 /* The protocol is one datagram, which is not worth a dependency on libsystemd. */
-void pl_notify(const char *assignments) {
+void pl_systemd_notify(const char *assignments) {
     const char *path = getenv("NOTIFY_SOCKET");
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t length = path ? strnlen(path, sizeof address.sun_path) : 0;

@@ -1,0 +1,20 @@
+/* configure.h: turns the options into each part's own settings. This is the one place that knows what each
+ * command wants of the planner and the node, neither of which sees the options. The settings borrow from `o`.
+ */
+#pragma once
+
+#include "coordinator/node/join.h"
+#include "coordinator/node/serve.h"
+#include "coordinator/options/options.h"
+
+/* Each of these that can fail does so only if the flags or Slurm's variables give this host no clear place
+ * among a node's hosts. */
+bool pl_configure_membership(const pl_options *o, pl_membership *membership, pl_status *st);
+bool pl_configure_planner(const pl_options *o, pl_planner_config *config, pl_status *st);
+bool pl_configure_node(const pl_options *o, pl_node_config *config, pl_status *st);
+bool pl_configure_serve(const pl_options *o, pl_serve_config *config, pl_status *st);
+bool pl_configure_join(const pl_options *o, pl_join_config *config, pl_status *st);
+pl_api_config pl_configure_api(const pl_options *o);
+
+/* Configures a node, and creates it. */
+pl_node *pl_create_configured_node(const pl_options *o, pl_status *st);

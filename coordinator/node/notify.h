@@ -1,4 +1,0 @@
-/* notify.h: tells systemd how a service of Type=notify is doing. Elsewhere it does nothing. */
-#pragma once
-
-void pl_notify(const char *assignments);
