@@ -5,9 +5,10 @@
 #include <strings.h>
 
 #include "common/base/size.h"
+#include "coordinator/net/tls.h"
 #include "coordinator/util/small_file.h"
 
-#define FILE_BYTES PL_MIB
+#define MAX_FILE_BYTES PL_MIB
 
 static pl_slice trimmed(pl_slice text) {
     while (text.size > 0 && text.data[0] && strchr(" \t\r\n", text.data[0]))
@@ -37,7 +38,7 @@ static bool add_key(pl_access *a, pl_slice key, pl_status *st) {
 static bool add_keys_from(pl_access *a, const char *path, pl_status *st) {
     pl_buffer file = {0};
     size_t before = a->key_count;
-    if (!pl_file_read_secret(path, "--api-key-file", FILE_BYTES, &file, st)) {
+    if (!pl_file_read_secret(path, "--api-key-file", MAX_FILE_BYTES, &file, st)) {
         pl_buffer_free(&file);
         return false;
     }
@@ -53,16 +54,13 @@ static bool add_keys_from(pl_access *a, const char *path, pl_status *st) {
     return ok || pl_while(st, "reading --api-key-file %s", path);
 }
 
-static gnutls_datum_t datum_of(const pl_buffer *b) {
-    return (gnutls_datum_t){(unsigned char *)pl_buffer_text(b), (unsigned)b->size};
-}
-
-/* The servers' libraries would only say that they could not start. */
+/* The certificates are tried here first, because the servers' libraries would say only that they could not
+ * start, and not why. */
 static bool check_certificates(const pl_access *a, const pl_access_options *o, pl_status *st) {
     gnutls_certificate_credentials_t trial;
     if (gnutls_certificate_allocate_credentials(&trial) != 0) return pl_fail_memory(st);
-    gnutls_datum_t certificate = datum_of(&a->certificate), key = datum_of(&a->private_key),
-                   authorities = datum_of(&a->authorities);
+    gnutls_datum_t certificate = pl_tls_datum(&a->certificate), key = pl_tls_datum(&a->private_key),
+                   authorities = pl_tls_datum(&a->authorities);
     int error = gnutls_certificate_set_x509_key_mem(trial, &certificate, &key, GNUTLS_X509_FMT_PEM);
     bool trusts = !o->authorities_file ||
                   gnutls_certificate_set_x509_trust_mem(trial, &authorities, GNUTLS_X509_FMT_PEM) > 0;
@@ -82,10 +80,10 @@ static bool load_certificates(pl_access *a, const pl_access_options *o, pl_statu
         return (!o->private_key_file && !o->authorities_file) ||
                pl_fail(st, PL_INVALID, "--ssl-keyfile and --ssl-ca-certs are for TLS; add --ssl-certfile");
     const char *key_file = o->private_key_file ? o->private_key_file : o->certificate_file;
-    return pl_file_read_secret(o->certificate_file, "--ssl-certfile", FILE_BYTES, &a->certificate, st) &&
-           pl_file_read_secret(key_file, "--ssl-keyfile", FILE_BYTES, &a->private_key, st) &&
+    return pl_file_read_secret(o->certificate_file, "--ssl-certfile", MAX_FILE_BYTES, &a->certificate, st) &&
+           pl_file_read_secret(key_file, "--ssl-keyfile", MAX_FILE_BYTES, &a->private_key, st) &&
            (!o->authorities_file ||
-            pl_file_read_text(o->authorities_file, FILE_BYTES, &a->authorities, st)) &&
+            pl_file_read_text(o->authorities_file, MAX_FILE_BYTES, &a->authorities, st)) &&
            check_certificates(a, o, st);
 }
 
@@ -102,7 +100,7 @@ void pl_access_free(pl_access *a) {
     pl_buffer_free(&a->authorities);
 }
 
-/* Empty if the header holds none. */
+/* The token in an Authorization header, or an empty slice if it holds none. */
 static pl_slice bearer_token(pl_slice authorization) {
     static const char scheme[] = "Bearer ";
     if (authorization.size < strlen(scheme) || strncasecmp(authorization.data, scheme, strlen(scheme)) != 0)
@@ -126,6 +124,8 @@ pl_tenant pl_access_tenant(const pl_access *a, pl_slice authorization, pl_slice 
     bool hashed = (a->key_count == 0 || digest(bearer_token(authorization), parts[0])) &&
                   (client_certificate_der.size == 0 || digest(client_certificate_der, parts[1])) &&
                   digest((pl_slice){(const char *)parts, sizeof parts}, tenant.digest);
-    PL_ASSERT(hashed); /* SHA-256 allocates nothing, and loading the keys or certificates has used it */
+    /* This cannot fail: SHA-256 allocates nothing, and loading the keys or certificates has already used
+     * it. */
+    PL_ASSERT(hashed);
     return tenant;
 }

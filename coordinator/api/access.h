@@ -1,5 +1,5 @@
-/* access.h: who may call: API keys, and the certificates for TLS. A zeroed pl_access admits everyone in the
- * clear. Only digests of the keys are kept, and no message quotes one.
+/* access.h: decides who may call, by API key and by TLS certificate. A zeroed pl_access admits everyone,
+ * without TLS. Only digests of the keys are kept, and no message quotes a key.
  *     if (!pl_access_load(&access, &options, st)) return false;   // free it after a failure too
  *     if (!pl_access_admits(&access, authorization_header)) refuse(PL_NO_KEY_TEXT); */
 #pragma once
@@ -28,9 +28,9 @@ typedef struct {
 bool pl_access_load(pl_access *a, const pl_access_options *options, pl_status *st);
 void pl_access_free(pl_access *a);
 
-/* Its time does not depend on how much of a key is right. */
+/* The comparison takes constant time, so that timing does not reveal how much of a key is right. */
 bool pl_access_admits(const pl_access *a, pl_slice authorization);
 
-/* Who an admitted caller is, the same over every API. Either slice may be empty. A token counts only on a
- * server that has keys, since clients send placeholders to the others. */
+/* Identifies an admitted caller, in the same way for every API. Either slice may be empty. A bearer token
+ * counts only on a server that has keys, since clients send placeholders to a server that has none. */
 pl_tenant pl_access_tenant(const pl_access *a, pl_slice authorization, pl_slice client_certificate_der);

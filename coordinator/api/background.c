@@ -2,21 +2,22 @@
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
+
+#include "coordinator/util/thread.h"
 
 struct pl_background {
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    pl_job *first, *last;
+    pl_background_job *first, *last;
     bool stopping;
 };
 
-/* NULL once it is stopping and no job is left. */
-static pl_job *wait_for_job(pl_background *b) {
+/* Returns NULL once the thread is to stop and no job is left. */
+static pl_background_job *wait_for_job(pl_background *b) {
     pthread_mutex_lock(&b->lock);
     while (!b->first && !b->stopping) pthread_cond_wait(&b->changed, &b->lock);
-    pl_job *job = b->first;
+    pl_background_job *job = b->first;
     if (job) b->first = job->next;
     pthread_mutex_unlock(&b->lock);
     return job;
@@ -24,7 +25,8 @@ static pl_job *wait_for_job(pl_background *b) {
 
 static void *run_jobs(void *background) {
     pthread_setname_np(pthread_self(), "api-background");
-    for (pl_job *job = wait_for_job(background); job; job = wait_for_job(background)) job->run(job->context);
+    for (pl_background_job *job = wait_for_job(background); job; job = wait_for_job(background))
+        job->run(job->context);
     return NULL;
 }
 
@@ -35,14 +37,12 @@ pl_background *pl_background_start(pl_status *st) {
         return NULL;
     }
     *b = (pl_background){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
-    int error = pthread_create(&b->thread, NULL, run_jobs, b);
-    if (error == 0) return b;
-    pl_fail(st, PL_IO, "cannot start a thread: %s; raise the limit on processes", strerror(error));
+    if (pl_thread_start(&b->thread, run_jobs, b, st)) return b;
     free(b);
     return NULL;
 }
 
-void pl_background_add(pl_background *b, pl_job *job) {
+void pl_background_add(pl_background *b, pl_background_job *job) {
     job->next = NULL;
     pthread_mutex_lock(&b->lock);
     *(b->first ? &b->last->next : &b->first) = job;

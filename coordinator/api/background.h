@@ -1,4 +1,4 @@
-/* background.h: one thread that runs slow jobs in turn, away from a server's loop.
+/* background.h: one thread that runs slow jobs in order, so that they do not block a server's event loop.
  *     pl_background *b = pl_background_start(st);
  *     pl_background_add(b, &job);   // the caller keeps `job` alive until it has run
  *     pl_background_stop(b); */
@@ -8,12 +8,12 @@
 
 typedef struct pl_background pl_background;
 
-typedef struct pl_job {
+typedef struct pl_background_job {
     void (*run)(void *context);
     void *context;
-    struct pl_job *next;
-} pl_job;
+    struct pl_background_job *next;
+} pl_background_job;
 
 pl_background *pl_background_start(pl_status *st);
-void pl_background_add(pl_background *b, pl_job *job);
+void pl_background_add(pl_background *b, pl_background_job *job);
 void pl_background_stop(pl_background *b); /* runs the jobs that are left, then frees it; NULL is fine */

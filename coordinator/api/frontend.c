@@ -1,6 +1,6 @@
 #include "coordinator/api/frontend.h"
 
-#define ENDING_NS (5 * PL_SECOND_NS) /* far more than the servers take to end their calls */
+#define CANCEL_TIMEOUT_NS (5 * PL_SECOND_NS) /* far more than the servers take to end their calls */
 
 const char *pl_frontend_find_model(const pl_frontend *frontend, pl_text name, pl_status *st) {
     const pl_frontend_config *config = &frontend->config;
@@ -41,17 +41,19 @@ bool pl_frontend_detokenize(pl_frontend *frontend, const int32_t *tokens, size_t
     return pl_engine_detokenize(frontend->engine, tokens, count, skip_special_tokens, text, st);
 }
 
-static bool await_calls(pl_frontend *frontend, int64_t patience_ns) {
-    int64_t deadline_ns = pl_now_ns() + PL_MIN(patience_ns, PL_FOREVER / 2);
-    for (uint32_t begun; !pl_counter_reached(&frontend->ended, begun = pl_counter_read(&frontend->begun));)
-        if (!pl_counter_wait(&frontend->ended, begun, 0, deadline_ns)) return false;
+static bool await_calls(pl_frontend *frontend, int64_t timeout_ns) {
+    int64_t deadline_ns = pl_now_ns() + PL_MIN(timeout_ns, PL_FOREVER / 2);
+    for (uint32_t begun;
+         !pl_counter_reached(&frontend->calls_ended, begun = pl_counter_read(&frontend->calls_begun));)
+        if (!pl_counter_wait(&frontend->calls_ended, begun, 0, deadline_ns)) return false;
     return true;
 }
 
-/* Calls end before gRPC shuts down: after that, cancelling a connection's last one loses its status. */
+/* The calls must end before gRPC shuts down. After that, cancelling a connection's last call would lose its
+ * status. */
 void pl_frontend_drain(pl_frontend *frontend, int64_t grace_ns) {
     frontend->stopping = true;
     if (await_calls(frontend, grace_ns)) return;
-    frontend->overdue = true;
-    await_calls(frontend, ENDING_NS);
+    frontend->drain_expired = true;
+    await_calls(frontend, CANCEL_TIMEOUT_NS);
 }

@@ -1,5 +1,6 @@
-/* frontend.h: what a node's gRPC and HTTP servers share: the engine, the model's names, the limits, who may
- * call, and the drain. It outlives both servers. pl_frontend frontend = {.config = config, .engine = engine};
+/* frontend.h: the state that a node's gRPC and HTTP servers share: the engine, the model's names, the limits,
+ * the access rules, and the drain before a shutdown. It outlives both servers.
+ *     pl_frontend frontend = {.config = config, .engine = engine};
  *     ... start the servers, load the model, serve ...
  *     pl_frontend_drain(&frontend, grace_ns);   // then stop the servers */
 #pragma once
@@ -15,7 +16,10 @@
 
 /* A message of up to this size is never refused. Larger ones share a bounded pool while they wait. */
 #define PL_SMALL_MESSAGE_BYTES (16 * PL_KIB)
-#define PL_MAX_REPLY_BYTES (4 * PL_MIB) /* of one that is made in a piece; what gRPC's clients accept */
+/* The largest reply that is built in one piece. It is what gRPC's clients accept by default. */
+#define PL_MAX_REPLY_BYTES (4 * PL_MIB)
+/* A probe is a call for health, status or metrics. The servers keep this much capacity for probes alone, so
+ * that they are still answered under overload. */
 #define PL_SPARE_PROBE_CALLS 64
 
 #define PL_STOPPING_TEXT "the server is stopping; retry on another, or once it is back"
@@ -23,7 +27,7 @@
 /* For quoting the start of a client's text in a message: printf("%.*s", PL_QUOTE(name)). */
 #define PL_QUOTE(text) (int)PL_MIN((text).size, (size_t)100), (text).data
 
-/* Its lists are borrowed. */
+/* The strings and lists are borrowed. */
 typedef struct {
     const char *host; /* an IPv4 or IPv6 address, or a name */
     const char *const *model_names;
@@ -35,11 +39,20 @@ typedef struct {
 
     /* Where the model leaves too little memory, these three are lowered once, before the engine starts. */
     _Atomic size_t max_request_bytes;
-    _Atomic uint32_t max_open_calls; /* on each server; past it, a refusal at once */
-    /* What a port's share of the descriptors allows. It counts connections that are shaking hands or that
-     * close. It includes the room for probes, and is 0 for a port that is off. */
+    _Atomic uint32_t max_open_calls; /* for each server; a call beyond it is refused at once */
+    /* Each port's share of the limit on open files, or 0 for a port that is off. It includes the connections
+     * kept for probes, and those that are in their handshake or are closing. */
     _Atomic uint32_t max_connections[PL_PORT_COUNT];
 } pl_frontend_config;
+
+static inline int64_t pl_idle_timeout_ns(const pl_frontend_config *config) {
+    return config->idle_seconds * PL_SECOND_NS;
+}
+
+/* The shorter timeout, for a handshake or a probe. */
+static inline int64_t pl_handshake_timeout_ns(const pl_frontend_config *config) {
+    return PL_MIN(config->idle_seconds, PL_HANDSHAKE_SECONDS) * PL_SECOND_NS;
+}
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is only one, so fields go by meaning */
 typedef struct {
@@ -48,22 +61,23 @@ typedef struct {
     pl_access access;
     pl_port_state ports[PL_PORT_COUNT];
 
-    /* Set before the weights load: first the description, which is `plan --json`'s. That is replaced if the
-     * load changes their type. */
+    /* Both are set before the weights load, the description first, so a reader that sees `plan` may use both.
+     * The description is what `plan --json` prints. It is replaced if the load changes the weights' type. */
     json_t *_Atomic plan_description;
     const pl_plan *_Atomic plan;
 
-    atomic_bool stopping;    /* only informative calls are admitted */
-    atomic_bool overdue;     /* the drain's time is up, and the servers end what is left */
-    pl_counter begun, ended; /* the other calls, for which a drain waits */
+    atomic_bool stopping;      /* the drain has begun, so new work is refused */
+    atomic_bool drain_expired; /* its grace period is over, so the servers end the calls that are left */
+    pl_counter calls_begun, calls_ended; /* of the calls for which a drain waits */
 } pl_frontend;
 
-/* The served name that equals `name`, or the first if that is empty. NULL, with the remedy, for any other. */
+/* Returns the served name that equals `name`, or the first one if `name` is empty. Any other name fails. */
 const char *pl_frontend_find_model(const pl_frontend *frontend, pl_text name, pl_status *st);
-const char *
-pl_frontend_commit(const pl_frontend *frontend); /* of a model from the hub, once it is planned; or NULL */
+/* The commit of a model from the hub, once the model is planned. Otherwise NULL. */
+const char *pl_frontend_commit(const pl_frontend *frontend);
 
-/* Liveness is false if a listener is dead or the engine is stuck, and takes no lock. Readiness implies it. */
+/* The server is alive unless a listener is dead or the engine is stuck. That check takes no lock. A server
+ * that is ready is also alive. */
 bool pl_frontend_alive(pl_frontend *frontend, pl_status *st);
 bool pl_frontend_ready(pl_frontend *frontend, pl_status *st);
 

@@ -1,5 +1,5 @@
-/* scratch.h: short-lived memory with a limit, all freed at once. A request is unpacked into one, so that a
- * small message cannot cost much memory, and a reply is built in one.
+/* scratch.h: a short-lived allocator with a limit, whose memory is all freed at once. Requests are unpacked
+ * and replies are built in one, so that a small message cannot cost much memory.
  *     pl_scratch s = {.limit_bytes = PL_MIB};
  *     pl_text *texts = pl_scratch_take(&s, count, sizeof *texts);
  *     pl_scratch_free(&s); */

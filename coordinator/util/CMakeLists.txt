@@ -1,7 +1,7 @@
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET GLOBAL jansson)
 
 pl_library(pl_util
-  SOURCES json.c json_events.cpp json_number.c json_request.c json_tree.c json_writer.c path.c printable.c progress.c small_file.c
+  SOURCES json.c json_events.cpp json_number.c json_request.c json_tree.c json_writer.c path.c printable.c progress.c small_file.c thread.c
   DEPS pl_base
   SYSTEM PkgConfig::jansson)
 

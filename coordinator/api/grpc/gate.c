@@ -137,7 +137,7 @@ static bool is_done(const pl_gate *gate, int64_t now_ns) {
 /* The library ends neither a call nor a connection in the middle of a write, so a server that stops would
  * wait for a client that does not read. */
 static void close_unread(pl_gate *gate, int64_t now_ns) {
-    if (!gate->closed_ns && !gate->frontend->overdue) return;
+    if (!gate->closed_ns && !gate->frontend->drain_expired) return;
     if (!gate->ending_ns) gate->ending_ns = now_ns;
     if (now_ns - gate->ending_ns < 2 * PL_LINGER_NS) return;
     for (pl_passage *p = LIST_FIRST(&gate->passages.open), *next; p; p = next) {

@@ -33,13 +33,4 @@ void pl_gate_stop(pl_gate *gate);
 uint32_t pl_gate_spare_limit(const pl_frontend_config *config);
 uint32_t pl_gate_busy_limit(const pl_frontend_config *config);
 
-/* How long a client may take over a request, and over something as short as a handshake or a probe. */
-static inline int64_t pl_patience_ns(const pl_frontend_config *config) {
-    return config->idle_seconds * PL_SECOND_NS;
-}
-
-static inline int64_t pl_brief_patience_ns(const pl_frontend_config *config) {
-    return PL_MIN(config->idle_seconds, PL_GREETING_SECONDS) * PL_SECOND_NS;
-}
-
 size_t pl_gate_connection_bytes(const pl_frontend_config *config); /* for the plan, outside the library */

@@ -12,8 +12,6 @@
 #include "coordinator/api/grpc/gate.h"
 #include "coordinator/api/grpc/wire.h"
 
-#define PL_SOURCE_COUNT 256
-
 typedef struct pl_passage pl_passage;
 typedef struct pl_passage_set pl_passage_set;
 typedef struct pl_passage_bytes pl_passage_bytes;

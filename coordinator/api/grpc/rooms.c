@@ -206,7 +206,7 @@ static bool is_late_with_reading(const pl_rpc *rpc, int64_t now_ns, int64_t pati
 static void keep_deadlines(pl_rpc *rpc, int64_t now_ns) {
     const pl_frontend_config *config = &rpc->set->frontend->config;
     int64_t patience_ns =
-        rpc->flow.room == PL_PROBE_ROOM ? pl_brief_patience_ns(config) : pl_patience_ns(config);
+        rpc->flow.room == PL_PROBE_ROOM ? pl_handshake_timeout_ns(config) : pl_idle_timeout_ns(config);
     unsigned seconds = (unsigned)(patience_ns / PL_SECOND_NS);
     if (rpc->aborted || rpc->closed) {
         /* It is over, but gRPC keeps it until the connection has taken the bytes that are on their way. */

@@ -121,17 +121,17 @@ void pl_roster_shake_hands(pl_passage_set *set) {
 
 static bool is_late(const pl_passage *p, int64_t now_ns) {
     const pl_frontend_config *config = config_of(p->set);
-    if (!p->inbound.greeted) return now_ns - p->opened_ns > pl_brief_patience_ns(config);
+    if (!p->inbound.greeted) return now_ns - p->opened_ns > pl_handshake_timeout_ns(config);
     /* It reads nothing, or gRPC has passed over one of its calls in silence and it can send no more. */
     int64_t stalled_since_ns = p->peer->blocked ? p->moved_ns : PL_MAX(p->moved_ns, used_ns(p));
     return (p->peer->blocked || pl_peer_awaits_word(p->peer)) &&
-           now_ns - stalled_since_ns > pl_patience_ns(config);
+           now_ns - stalled_since_ns > pl_idle_timeout_ns(config);
 }
 
 /* A known client may keep an idle connection for as long as nobody needs the room. */
 static bool is_idle_stranger(const pl_passage *p, int64_t now_ns) {
     return p->peer && !p->peer->known && p->peer->call_counts[PL_PROBE_ROOM] == 0 &&
-           now_ns - used_ns(p) > pl_patience_ns(config_of(p->set));
+           now_ns - used_ns(p) > pl_idle_timeout_ns(config_of(p->set));
 }
 
 static void keep_deadlines(pl_passage *p, int64_t now_ns) {

@@ -176,7 +176,7 @@ static void destroy(pl_rpc *rpc) {
     TAILQ_REMOVE(&rpc->set->all, rpc, in_set);
     pl_rooms_leave(rpc);
     pl_peer_release(rpc->peer);
-    if (rpc->method && !rpc->method->ignores_drain) pl_counter_advance(&rpc->set->frontend->ended);
+    if (rpc->method && !rpc->method->ignores_drain) pl_counter_advance(&rpc->set->frontend->calls_ended);
     drop_message(&rpc->request);
     drop_message(&rpc->reply);
     grpc_call_unref(rpc->call);
@@ -301,7 +301,7 @@ static void admit(pl_rpc *rpc, const pl_method *method, pl_text path, const grpc
         rpc->method = method;
         rpc->tenant = pl_access_tenant(&frontend->access, authorization,
                                        (pl_slice){pl_buffer_text(certificate), certificate->size});
-        if (!method->ignores_drain) pl_counter_advance(&frontend->begun);
+        if (!method->ignores_drain) pl_counter_advance(&frontend->calls_begun);
     }
 }
 

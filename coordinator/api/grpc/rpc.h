@@ -57,7 +57,7 @@ struct pl_rpc {
 
     grpc_byte_buffer *request, *reply;
     size_t pooled_bytes; /* of the reply */
-    pl_job job;
+    pl_background_job job;
     pl_scratch scratch;
 
     bool ended; /* the status is decided */

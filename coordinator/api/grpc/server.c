@@ -143,7 +143,7 @@ static void serve_until_closing(pl_grpc_server *server) {
         fit_quota(server);
         pl_rooms_tend(&server->calls);
         pl_rpc_poll_all(&server->calls);
-        if (server->calls.frontend->overdue) pl_rpc_cancel_all(&server->calls);
+        if (server->calls.frontend->drain_expired) pl_rpc_cancel_all(&server->calls);
     }
 }
 

@@ -1,4 +1,5 @@
-/* admission.c: what a request's head rules out: who asks, from which page, and for what. */
+#include "coordinator/api/http/admission.h"
+
 #include <arpa/inet.h>
 #include <gnutls/x509.h>
 #include <limits.h>
@@ -8,7 +9,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "coordinator/api/http/exchange.h"
+#include "coordinator/api/http/request_body.h"
 
 static pl_text header_text(const pl_exchange *x, const char *name) {
     const char *value = pl_exchange_header(x, name);
@@ -26,7 +27,7 @@ static bool names_host(const char *authority, const char *host) {
     return strlen(host) == name.size && strncasecmp(name.data, host, name.size) == 0;
 }
 
-/* Whether `host` is an address, or a name that no other frontend can point here. */
+/* Whether `host` is an IP address, or a name that no other web site can point at this machine. */
 static bool is_own_host(const pl_frontend_config *config, const char *host) {
     const char *last_label = strrchr(host, '.') ? strrchr(host, '.') + 1 : host;
     char machine[HOST_NAME_MAX + 1] = "";
@@ -40,8 +41,9 @@ static bool is_own_host(const pl_frontend_config *config, const char *host) {
     return gethostname(machine, sizeof machine - 1) == 0 && names_host(machine, host);
 }
 
-/* A frontend can point its own name at 127.0.0.1, and a browser then takes this server for part of that
- * frontend. Where no key or certificate stands in its way, only the name gives it away. */
+/* This guards against DNS rebinding. A web site can point its own name at 127.0.0.1, and a browser then takes
+ * this server for part of that site. If the server needs no key or certificate, only the Host header gives
+ * such a request away. */
 static bool check_host(pl_exchange *x) {
     const pl_frontend *frontend = x->set->frontend;
     pl_text given = host_in(header_text(x, "Host").data);
@@ -62,8 +64,8 @@ static bool is_own_origin(const pl_exchange *x, const char *origin) {
            (authority && strcasecmp(authority + 3, header_text(x, "Host").data) == 0);
 }
 
-/* A browser lets any page post to any address, so other frontends' pages are refused unless they were
- * allowed. */
+/* A browser lets any page post to any address, so a page from another origin is refused unless
+ * --allowed-origins lists it. */
 static bool check_origin(pl_exchange *x) {
     const pl_frontend_config *config = &x->set->frontend->config;
     const char *origin = pl_exchange_header(x, "Origin");
@@ -76,6 +78,7 @@ static bool check_origin(pl_exchange *x) {
                x, 403, "pages from %.100s may not call this server; add that to --allowed-origins", origin);
 }
 
+/* Returns whether the request is a CORS preflight, which is then answered. */
 static bool answer_preflight(pl_exchange *x, const char *method) {
     if (!x->origin || strcmp(method, "OPTIONS") != 0) return false;
     pl_exchange_respond(x, 204, NULL);
@@ -87,7 +90,8 @@ static bool answer_preflight(pl_exchange *x, const char *method) {
 static pl_slice trusted_certificate(const pl_exchange *x) {
     const union MHD_ConnectionInfo *info =
         MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_GNUTLS_SESSION);
-    gnutls_typed_vdata_st purpose = {GNUTLS_DT_KEY_PURPOSE_OID, (unsigned char *)GNUTLS_KP_TLS_WWW_CLIENT, 0};
+    gnutls_typed_vdata_st purpose = {.type = GNUTLS_DT_KEY_PURPOSE_OID,
+                                     .data = (unsigned char *)GNUTLS_KP_TLS_WWW_CLIENT};
     unsigned faults = 0, length = 0;
     bool trusted = info && info->tls_session &&
                    gnutls_certificate_verify_peers(info->tls_session, &purpose, 1, &faults) == 0 &&
@@ -100,9 +104,10 @@ static bool refuse_on_metrics_port(pl_exchange *x) {
     return pl_exchange_refuse(x, 404, "this port has only the probes and the metrics; call the --http-port");
 }
 
-/* The metrics port never has TLS. Where the others do, it neither asks for a key nor serves what one guards.
- */
-static bool check_privacy(pl_exchange *x, const pl_route *route, bool metrics_port) {
+/* The metrics port never has TLS. If the other ports have it, a key must not cross this one in the clear, and
+ * nor must anything that a key or a certificate guards. So it then serves only the routes that need
+ * neither. */
+static bool check_plaintext(pl_exchange *x, const pl_route *route, bool metrics_port) {
     const pl_frontend *frontend = x->set->frontend;
     bool guarded = frontend->access.key_count > 0 || frontend->access.authorities.size > 0;
     return !(metrics_port && frontend->config.tls && guarded) || (route && route->keyless) ||
@@ -156,9 +161,9 @@ pl_exchange *pl_exchange_open(pl_exchange_set *set, struct MHD_Connection *conne
     x->wildcard = match.wildcard;
     x->write_error = match.write_error;
     x->opened_ns = pl_now_ns();
-    if (check_host(x) && check_privacy(x, route, metrics_port) && check_origin(x) &&
+    if (check_host(x) && check_plaintext(x, route, metrics_port) && check_origin(x) &&
         !answer_preflight(x, method) && check_access(x, route, metrics_port) &&
-        check_route(x, route, path, match.allowed_method, metrics_port) && pl_upload_check_declared_size(x) &&
+        check_route(x, route, path, match.allowed_method, metrics_port) && pl_body_check_declared_size(x) &&
         check_encoding(x))
         x->route = route;
     return x;

@@ -1,12 +1,14 @@
-/* route.h: what an HTTP route is, and what it may do with its exchange: one request and its response.
- * Reading, writing, keys, limits and clients that hang up are the transport's (exchange.h). A new route is a
- * row in routes.c.
+/* route.h: what an HTTP route is, and what its handler may do with an exchange, which is one request and its
+ * response. The transport sees to reading, writing, keys, limits and clients that hang up. To add a route,
+ * write a handler and give it a row in coordinator/api/routes/http_routes.c.
  *     static void greet(pl_exchange *x) {
- *         pl_buffer_append_text(pl_exchange_respond(x, 200, PL_JSON_TYPE), "{}");
+ *         pl_exchange_respond_json(x, json_pack("{ss}", "greeting", "hello"));
  *     }
- * An exchange's hooks run one at a time, and `produce` only once all that was written has been sent, so a
- * client that stops reading stops its own exchange. They run on their port's one loop and must not block,
- * but for the `receive` of a route that is `slow`, or of a large request. */
+ *     {.method = "GET", .path = "/greeting", .receive = greet},
+ * An exchange's hooks run one at a time. `produce` runs only once everything written before has been sent, so
+ * a client that stops reading stops only its own exchange. The hooks run on the port's event loop and must
+ * not block. The exception is `receive`, which runs on a background thread if the route is `slow` or the
+ * request is large. */
 #pragma once
 
 #include "coordinator/api/frontend.h"
@@ -24,10 +26,11 @@ typedef struct {
     const char *path;   /* one * stands for any text, slashes included */
     size_t state_bytes; /* for pl_exchange_state */
     bool keyless;       /* needs no key or certificate */
-    bool asks_for_key;  /* runs without one too; see pl_exchange_admitted */
-    bool probe;         /* answered on both ports, during a drain, and when the server has its fill */
-    bool slow;
+    bool asks_for_key;  /* runs without a key too, so that it can ask for one; see pl_exchange_admitted */
+    bool probe;         /* is answered on both ports, during a drain, and at the limit of open calls */
+    bool slow;          /* `receive` always runs on the background thread */
 
+    /* Runs once the whole request has arrived. */
     void (*receive)(pl_exchange *x);
     /* Optional; writes the next piece. After PL_MORE_LATER it runs again once pl_exchange_wake is called. */
     pl_produce_state (*produce)(pl_exchange *x);
@@ -78,12 +81,14 @@ pl_scratch *pl_exchange_scratch(pl_exchange *x);
 /* Returns the buffer to append to. Nothing is sent before its first byte, so until then a refusal can still
  * have its own status. `type` is not copied. */
 pl_buffer *pl_exchange_respond(pl_exchange *x, unsigned status, const char *type);
-void pl_exchange_respond_json(pl_exchange *x, json_t *tree);                      /* takes the reference */
-void pl_exchange_add_header(pl_exchange *x, const char *name, const char *value); /* one; copies the value */
-/* Says that the engine's queue was charged for pieces that are this much larger than a small message. */
+void pl_exchange_respond_json(pl_exchange *x, json_t *tree); /* takes the reference */
+/* An exchange has one such header at most. The value is copied. */
+void pl_exchange_add_header(pl_exchange *x, const char *name, const char *value);
+/* Lets each piece of the response exceed a small message by `bytes` without drawing on the pool for large
+ * replies. The caller must have charged the engine's queue for that much. */
 void pl_exchange_set_allowance(pl_exchange *x, size_t bytes);
 
-/* These end the exchange with an error in its API's shape, and return false. The first cause survives. */
+/* These end the exchange with an error in its path's format, and return false. The first cause survives. */
 bool pl_exchange_refuse(pl_exchange *x, unsigned status, const char *format, ...) PL_PRINTF(3, 4);
 bool pl_exchange_fail(pl_exchange *x, const pl_status *cause);
 /* The served name that equals `name`, or NULL once it has refused the request as not found. */

@@ -1,20 +1,25 @@
-/* server.c: joins a port's connections (clients.h) to its requests (exchange.h) through libmicrohttpd. Each
- * port has a loop of its own, so that no work on the main one delays a probe on the other. */
+/* server.c: runs each port's event loop, which joins its connections (clients.h) to its requests (dispatch.h)
+ * through libmicrohttpd. Each port has a loop of its own, so that work on the main port never delays a probe
+ * on the metrics port. */
 #include "coordinator/api/http/server.h"
 
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
+#include "coordinator/api/http/admission.h"
 #include "coordinator/api/http/clients.h"
-#include "coordinator/api/http/exchange.h"
+#include "coordinator/api/http/dispatch.h"
 #include "coordinator/api/http/handshakes.h"
+#include "coordinator/api/http/request_body.h"
+#include "coordinator/util/thread.h"
 
 #define TICK_MS 100
-#define HANDSHAKES_IN_A_TURN 4
-#define LIBRARY_BYTES (32 * PL_KIB) /* libmicrohttpd's buffers, which must hold a request's head */
+#define HANDSHAKES_PER_ITERATION 4
+#define LIBRARY_BYTES (32 * PL_KIB) /* libmicrohttpd's buffers, which must hold a request's headers */
 #define EXCHANGE_BYTES (8 * PL_KIB) /* the library's state, ours, and a route's */
-/* With finite-field groups, a stranger could choose one that costs the loop a tenth of a second. */
+/* Finite-field Diffie-Hellman is off, since any client could choose parameters that cost the loop a tenth of
+ * a second. */
 #define TLS_PRIORITIES "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1:-GROUP-DH-ALL:-DHE-RSA"
 
 typedef struct {
@@ -23,7 +28,7 @@ typedef struct {
     pl_exchange_set exchanges;
     struct MHD_Daemon *daemon;
     uint16_t port;
-    int64_t tick_ns;
+    int64_t next_tick_ns;
     pthread_t thread;
     bool tls, opened, running;
     atomic_bool closing;
@@ -52,7 +57,7 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
                           enum MHD_ConnectionNotificationCode event) {
     port_loop *loop = context;
     if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
-        pl_handshake_forget(*client);
+        pl_handshake_free(*client);
         pl_client_release(*client);
         *client = NULL;
         return;
@@ -65,10 +70,11 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
 }
 
 static int64_t idle_ns(const port_loop *loop) {
-    return loop->clients.frontend->config.idle_seconds * PL_SECOND_NS;
+    return pl_idle_timeout_ns(&loop->clients.frontend->config);
 }
 
-/* Called for a request's head, for each piece of its body, and then until it has a response. */
+/* The library calls this for a request's headers, for each piece of its body, and then until it has a
+ * response. */
 static enum MHD_Result on_request(void *context, struct MHD_Connection *connection, const char *path,
                                   const char *method, const char *version, const char *piece,
                                   size_t *piece_size, void **state) {
@@ -80,18 +86,19 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         pl_handshake_finish(pl_client_of(connection));
         x = *state = pl_exchange_open(&loop->exchanges, connection, method, path);
         if (!x) return MHD_NO;
-        if (pl_exchange_answers_at_once(x)) go_on = pl_exchange_advance(x) == MHD_YES;
+        if (pl_body_is_skipped(x)) go_on = pl_exchange_advance(x) == MHD_YES;
     } else if (*piece_size > 0) {
-        go_on = pl_upload_take(x, piece, piece_size);
+        go_on = pl_body_append(x, piece, piece_size);
     } else {
         go_on = pl_exchange_advance(x) == MHD_YES;
     }
-    /* The library cuts a client that is silent or reads nothing, but not one that trickles. A body that is
-     * too slow is refused after one timeout, and has one more in which to end and hear so. */
-    if (x->serving) {
-        pl_client_update(pl_client_of(connection), PL_CLIENT_CALLS, true, PL_FOREVER);
+    /* The library times out a client that is silent or reads nothing, but not one that trickles. So a body
+     * that is too slow is refused after one timeout, and the client has a second timeout in which to finish
+     * sending and read the refusal. */
+    if (x->is_call) {
+        pl_client_update(pl_client_of(connection), PL_CLIENT_IN_CALL, true, PL_FOREVER);
     } else {
-        pl_client_update(pl_client_of(connection), PL_CLIENT_OWES, x->admitted,
+        pl_client_update(pl_client_of(connection), PL_CLIENT_PENDING, x->admitted,
                          x->opened_ns + 2 * idle_ns(loop));
     }
     return go_on ? MHD_YES : MHD_NO;
@@ -102,9 +109,9 @@ static void on_request_end(void *context, struct MHD_Connection *connection, voi
     if (*state) pl_exchange_close(*state);
     *state = NULL;
     if (reason == MHD_REQUEST_TERMINATED_TIMEOUT_REACHED) {
-        pl_client_cut(pl_client_of(connection), PL_REFUSED_TOO_SLOW);
+        pl_client_abort(pl_client_of(connection), PL_REFUSED_TOO_SLOW);
     } else {
-        pl_client_update(pl_client_of(connection), PL_CLIENT_RESTS, false, pl_now_ns() + idle_ns(context));
+        pl_client_update(pl_client_of(connection), PL_CLIENT_IDLE, false, pl_now_ns() + idle_ns(context));
     }
 }
 
@@ -116,39 +123,41 @@ static void adopt(void *daemon, int socket, const struct sockaddr *peer, socklen
 
 static int wait_ms(port_loop *loop) {
     MHD_UNSIGNED_LONG_LONG due_ms = TICK_MS;
-    if (pl_handshakes_are_waiting(&loop->handshakes)) return 0;
+    if (pl_handshakes_are_ready(&loop->handshakes)) return 0;
     if (loop->clients.count == 0 && pl_clients_may_accept(&loop->clients)) return -1;
     return MHD_get_timeout(loop->daemon, &due_ms) == MHD_YES ? (int)PL_MIN(due_ms, TICK_MS) : TICK_MS;
 }
 
-static void take_turn(port_loop *loop) {
+static void iterate(port_loop *loop) {
     pl_client_set *clients = &loop->clients;
     MHD_run(loop->daemon);
-    pl_handshakes_settle(&loop->handshakes);
-    /* Deadlines are judged after the library has read what there is. */
-    bool ticks = pl_now_ns() >= loop->tick_ns;
+    pl_handshakes_suspend(&loop->handshakes);
+    /* Deadlines are checked only after the library has read whatever has arrived. */
+    bool ticks = pl_now_ns() >= loop->next_tick_ns;
     if (ticks) {
-        pl_clients_tick(clients);
-        loop->tick_ns = pl_now_ns() + TICK_MS * PL_MILLISECOND_NS;
+        pl_clients_check_deadlines(clients);
+        loop->next_tick_ns = pl_now_ns() + TICK_MS * PL_MILLISECOND_NS;
     }
     struct pollfd sources[] = {
         {.fd = pl_clients_may_accept(clients) ? clients->listener : -1, .events = POLLIN},
-        {.fd = loop->exchanges.hangups, .events = POLLIN},
+        {.fd = loop->exchanges.events, .events = POLLIN},
         {.fd = loop->handshakes.events, .events = POLLIN},
         {.fd = MHD_get_daemon_info(loop->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd, .events = POLLIN}};
     poll(sources, PL_COUNT(sources), wait_ms(loop));
-    pl_exchanges_tend(&loop->exchanges);
-    if (sources[0].revents || (ticks && clients->failing_ns)) pl_clients_accept(clients, adopt, loop->daemon);
+    pl_exchanges_poll(&loop->exchanges);
+    if (sources[0].revents || (ticks && clients->failing_since_ns))
+        pl_clients_accept(clients, adopt, loop->daemon);
     if (!loop->tls) return;
-    pl_handshakes_settle(&loop->handshakes);
-    /* Those in the backlog cannot be told from a flood until they are accepted, so that comes first. */
-    pl_handshakes_give_turns(&loop->handshakes, sources[0].revents ? 1 : HANDSHAKES_IN_A_TURN);
+    pl_handshakes_suspend(&loop->handshakes);
+    /* Clients in the backlog cannot be told from a flood until they are accepted, so while there are any,
+     * accepting takes priority over handshakes. */
+    pl_handshakes_resume(&loop->handshakes, sources[0].revents ? 1 : HANDSHAKES_PER_ITERATION);
 }
 
 static void *run_loop(void *context) {
     port_loop *loop = context;
     pthread_setname_np(pthread_self(), loop->clients.kind == PL_MAIN_PORT ? "http-loop" : "metrics-loop");
-    while (!loop->closing) take_turn(loop);
+    while (!loop->closing) iterate(loop);
     return NULL;
 }
 
@@ -158,6 +167,7 @@ static bool start_daemon(port_loop *loop, pl_status *st) {
     const pl_frontend *frontend = loop->clients.frontend;
     const pl_access *access = &frontend->access;
     bool tls = loop->tls;
+    /* MHD_OPTION_END ends the list early where the rest does not apply. */
     struct MHD_OptionItem tls_options[] = {
         {tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, access->certificate.data},
         {MHD_OPTION_HTTPS_MEM_KEY, 0, access->private_key.data},
@@ -193,10 +203,8 @@ static bool start_loop(port_loop *loop, pl_frontend *frontend, const pl_route_ta
         (loop->tls && !pl_handshakes_open(&loop->handshakes, st)) ||
         !pl_clients_listen(&loop->clients, frontend, kind, &loop->port, st) || !start_daemon(loop, st))
         return false;
-    int error = pthread_create(&loop->thread, NULL, run_loop, loop);
-    loop->running = error == 0;
-    return loop->running ||
-           pl_fail(st, PL_IO, "cannot start a thread: %s; raise the limit on processes", strerror(error));
+    loop->running = pl_thread_start(&loop->thread, run_loop, loop, st);
+    return loop->running;
 }
 
 static void stop_loop(port_loop *loop) {

@@ -1,6 +1,6 @@
 #include "coordinator/api/openai/errors.h"
 
-#include "coordinator/api/json_text.h"
+#include "coordinator/util/json_writer.h"
 
 static const char *code_of(unsigned status, const char *message) {
     if (pl_slice_starts_with(pl_slice_of(message), pl_slice_of(PL_CONTEXT_REFUSAL)))
@@ -25,8 +25,13 @@ static const char *type_of(unsigned status) {
 }
 
 void pl_openai_write_error(pl_buffer *out, unsigned status, const char *message) {
-    pl_buffer_append_text(out, "{\"error\":{\"message\":");
-    pl_put_string(out, pl_slice_of(message));
-    pl_buffer_printf(out, ",\"type\":\"%s\",\"param\":null,\"code\":\"%s\"}}", type_of(status),
-                     code_of(status, message));
+    pl_json_writer w = {.out = out};
+    pl_json_begin_object(&w, NULL);
+    pl_json_begin_object(&w, "error");
+    pl_json_put_text(&w, "message", message);
+    pl_json_put_text(&w, "type", type_of(status));
+    pl_json_put_null(&w, "param");
+    pl_json_put_text(&w, "code", code_of(status, message));
+    pl_json_end_object(&w);
+    pl_json_end_object(&w);
 }

@@ -5,11 +5,11 @@
 
 #include "coordinator/api/grpc/server.h"
 #include "coordinator/api/http/server.h"
-#include "coordinator/api/json_text.h"
 #include "coordinator/api/native/client.h"
 #include "coordinator/api/routes/routes.h"
 #include "coordinator/net/address.h"
 #include "coordinator/util/json.h"
+#include "coordinator/util/json_writer.h"
 #include "tests/coordinator/engine/rig.h"
 
 enum { TOKENS = 40, CALLERS = 8 };
@@ -99,7 +99,7 @@ static void call_over_http(caller *c) {
     json_t *fields = completion_request(&c->prompt);
     pl_buffer url = {0}, request = {0}, body = {0};
     pl_buffer_printf(&url, "http://%s/v1/completions", http_address.text);
-    pl_put_tree(&request, fields);
+    pl_json_put_tree(&(pl_json_writer){.out = &request}, NULL, fields);
     for (size_t i = 0; i < c->padding; i++) pl_buffer_append_text(&request, " ");
     CURL *curl = curl_easy_init();
     curl_easy_setopt(curl, CURLOPT_URL, url.data);
