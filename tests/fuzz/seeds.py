@@ -290,7 +290,7 @@ def frames(_):
         return struct.pack(">BI", 0, len(text)) + text
 
     start = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(settings, 0, 0)
-    # The gate reads no headers, so any bytes stand for them.
+    # The proxy decodes no headers, so any bytes stand for them.
     calls = [frame(headers, end_headers, stream, b"head") for stream in range(1, 41, 2)]
     pieces = [
         frame(data, 0, stream, message(b"abcd")[at : at + 3]) for at in (0, 3, 6) for stream in (1, 3, 5, 7)

@@ -1,3 +1,4 @@
 pl_library(pl_api_grpc
-  SOURCES frames.c gate.c ledger.c passage.c protobuf.c rooms.c roster.c rpc.c server.c service.c wire.c
-  DEPS pl_api pl_net pl_proto)
+  SOURCES accounting.c admission.c call_limits.c connection_limits.c dispatch.c downstream.c frames.c protobuf.c
+          proxy.c rpc.c server.c service.c tunnel.c
+  DEPS pl_api pl_net pl_proto pl_util)

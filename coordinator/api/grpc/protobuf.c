@@ -7,18 +7,18 @@
 #include "common/base/utf8.h"
 #include "coordinator/text/folder.h"
 
-static void *take(void *scratch, size_t bytes) {
+static void *allocate(void *scratch, size_t bytes) {
     return pl_scratch_take(scratch, 1, bytes);
 }
 
-static void keep(void *scratch, void *piece) {
+static void ignore_free(void *scratch, void *piece) {
     (void)scratch;
     (void)piece;
 }
 
 void *pl_protobuf_parse(const ProtobufCMessageDescriptor *type, ProtobufCBinaryData bytes,
                         pl_scratch *scratch, pl_status *st) {
-    ProtobufCAllocator allocator = {.alloc = take, .free = keep, .allocator_data = scratch};
+    ProtobufCAllocator allocator = {.alloc = allocate, .free = ignore_free, .allocator_data = scratch};
     ProtobufCMessage *message = protobuf_c_message_unpack(type, &allocator, bytes.len, bytes.data);
     if (scratch->failed) {
         pl_fail(st, PL_EXHAUSTED, "the message takes more than %s to unpack; send fewer items at a time",

@@ -1,5 +1,5 @@
-/* message.h: protobuf messages to and from gRPC's buffers. In the generated types every string is counted
- * bytes, so it may hold NUL, and nothing checks that it is UTF-8.
+/* protobuf.h: converts protobuf messages to and from gRPC's buffers. In the generated types every string is
+ * counted bytes, so it may hold NUL, and nothing checks that it is UTF-8.
  *     const Request *request = pl_protobuf_unpack(&request_descriptor, buffer, &scratch, st);
  *     grpc_byte_buffer *buffer = pl_protobuf_pack(&reply.base); */
 #pragma once
@@ -23,15 +23,17 @@ bool pl_protobuf_check_known(const ProtobufCMessage *message, pl_status *st);
 
 /* The value of a repeated field: an array of pointers to `count` empty messages. NULL if `scratch` fails. */
 void *pl_protobuf_array(const ProtobufCMessageDescriptor *type, size_t count, pl_scratch *scratch);
-/* A message from an object with its fields' names, and enums by name. It borrows the object's strings. */
+/* Builds a message from a JSON object whose keys are its fields' names, and whose enums are given by name.
+ * The message borrows the object's strings. */
 void *pl_protobuf_from_json(const ProtobufCMessageDescriptor *type, const json_t *fields,
                             pl_scratch *scratch);
 grpc_byte_buffer *pl_protobuf_pack(const ProtobufCMessage *message);
 
-/* For an error that may quote a request, which need not be UTF-8; clients require that the error is. */
+/* Replaces each byte that is not UTF-8 with '?'. An error may quote a request, which need not be UTF-8, but
+ * clients require that a status's text is. */
 void pl_replace_invalid_bytes(char *text);
 
-/* These three borrow. */
+/* The results of these three point into their arguments. */
 static inline pl_text pl_field_text(ProtobufCBinaryData field) {
     return (pl_text){field.data ? (const char *)field.data : "", field.len};
 }

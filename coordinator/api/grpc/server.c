@@ -1,4 +1,4 @@
-/* server.c: runs gRPC's server behind the gate, and the one loop that every call's events pass through. */
+/* server.c: runs gRPC's server behind the proxy, and the event loop that every call's events pass through. */
 #include "coordinator/api/grpc/server.h"
 
 #include <errno.h>
@@ -8,22 +8,25 @@
 #include <stdlib.h>
 
 #include "common/base/wait.h"
+#include "coordinator/api/grpc/call_limits.h"
+#include "coordinator/api/grpc/dispatch.h"
 #include "coordinator/api/grpc/frames.h"
-#include "coordinator/api/grpc/gate.h"
-#include "coordinator/api/grpc/rpc.h"
+#include "coordinator/api/grpc/proxy.h"
 #include "coordinator/net/grpc_core.h"
+#include "coordinator/util/thread.h"
 
 #define ACCEPTORS 32 /* arrivals taken in one pass over a busy queue */
 #define TICK_NS (100 * PL_MILLISECOND_NS)
 #define KEEPALIVE_MS 60000 /* between pings of a silent client, and then for its answer */
-#define METADATA_BYTES (8 * PL_KIB + PL_TICKET_FRAME_BYTES + 32) /* gRPC's default, and the gate's ticket */
+/* gRPC's default limit on metadata, plus the header that the proxy adds. HPACK counts 32 more for each
+ * header. */
+#define METADATA_BYTES (8 * PL_KIB + PL_RPC_ID_FRAME_BYTES + 32)
 
 /* What gRPC holds, as measured in 1.51 and 1.73. */
-#define LIBRARY_BYTES (16 * PL_MIB) /* its code and threads, at rest */
-#define TRANSPORT_BYTES                                                                                      \
-    (112 * PL_KIB)               /* for a connection, with a chunk to read into and full tables of headers */
-#define CALL_BYTES (36 * PL_KIB) /* for a call with the most metadata */
-#define HEAD_BYTES (PL_MAX_HEAD_BYTES / 4 * 7) /* for the headers of one that is arriving */
+#define LIBRARY_BYTES (16 * PL_MIB)    /* its code and threads, at rest */
+#define TRANSPORT_BYTES (112 * PL_KIB) /* a connection, with its read buffer and full HPACK tables */
+#define CALL_BYTES (36 * PL_KIB)       /* a call with the most metadata */
+#define HEADER_BLOCK_BYTES (PL_MAX_HEADER_BLOCK_BYTES / 4 * 7) /* the headers of a call that is arriving */
 
 typedef struct {
     pl_grpc_tag tag;
@@ -34,8 +37,8 @@ typedef struct {
 } acceptor;
 
 struct pl_grpc_server {
-    pl_ledger ledger;
-    pl_gate *gate;
+    pl_accounting accounting;
+    pl_proxy *proxy;
     pl_rpc_set calls;
     grpc_server *grpc;
     grpc_completion_queue *queue;
@@ -46,8 +49,8 @@ struct pl_grpc_server {
     acceptor acceptors[ACCEPTORS];
     uint32_t accepting;
 
-    /* gRPC never completes a request for a call that overlaps the shutdown, so this keeps the two apart, and
-     * new connections too. */
+    /* gRPC never completes a request for a call that overlaps its shutdown. This lock keeps such requests,
+     * and new connections, apart from the shutdown. */
     pthread_mutex_t accept_lock;
     pl_grpc_tag on_shutdown;
     atomic_bool closing; /* the drain is over */
@@ -56,34 +59,35 @@ struct pl_grpc_server {
 
 /* The plan */
 
-static size_t call_bytes(pl_room room) {
-    return CALL_BYTES + sizeof(pl_rpc) + 2 * pl_flow_own_bytes(room); /* with a request and a reply */
+static size_t call_bytes(pl_rpc_kind kind) {
+    return CALL_BYTES + sizeof(pl_rpc) +
+           2 * pl_inbound_stream_own_bytes(kind); /* with a request and a reply */
 }
 
-/* Each connection brings a place for a probe, and may have one call that the loop has yet to judge. */
+/* Each connection adds a slot for a probe, and may have one call that the loop has yet to admit or refuse. */
 static size_t library_connection_bytes(void) {
-    return TRANSPORT_BYTES + call_bytes(PL_PROBE_ROOM) + HEAD_BYTES;
+    return TRANSPORT_BYTES + call_bytes(PL_PROBE_RPC) + HEADER_BLOCK_BYTES;
 }
 
 static size_t calls_bytes(const pl_frontend_config *config) {
-    size_t calls = pl_add(pl_mul(config->max_open_calls, call_bytes(PL_WORK_ROOM)),
-                          PL_SPARE_PROBE_CALLS * call_bytes(PL_PROBE_ROOM));
-    return pl_add(calls, pl_ledger_host_bytes(config));
+    size_t calls = pl_add(pl_mul(config->max_open_calls, call_bytes(PL_WORK_RPC)),
+                          PL_SPARE_PROBE_CALLS * call_bytes(PL_PROBE_RPC));
+    return pl_add(calls, pl_accounting_host_bytes(config));
 }
 
 size_t pl_grpc_connection_bytes(const pl_frontend_config *config) {
-    return pl_gate_connection_bytes(config) + library_connection_bytes();
+    return pl_proxy_connection_bytes(config) + library_connection_bytes();
 }
 
 size_t pl_grpc_host_bytes(const pl_frontend_config *config, const pl_service_table *services) {
-    size_t hook =
-        pl_add(config->max_request_bytes, pl_rpc_scratch_bytes(config)); /* on each of two threads */
+    /* The loop and the background thread may each be running a hook, with its request and its scratch. */
+    size_t hook = pl_add(config->max_request_bytes, pl_rpc_scratch_bytes(config));
     size_t fixed = LIBRARY_BYTES + services->work_bytes + PL_REPLY_POOL_BYTES;
     return pl_add(pl_add(fixed, calls_bytes(config)), pl_mul(hook, 2));
 }
 
-/* The last bound on what clients can make gRPC hold. Near it gRPC fails calls of its own choosing, so the
- * gate and the rooms keep well below. */
+/* The resource quota is the last line of defence for what clients can make gRPC hold. Near it, gRPC fails
+ * calls of its own choosing, so the proxy and the admission of calls keep well below it. */
 static void fit_quota(pl_grpc_server *server) {
     const pl_frontend_config *config = &server->calls.frontend->config;
     size_t bytes = pl_add(calls_bytes(config),
@@ -141,16 +145,16 @@ static void serve_until_closing(pl_grpc_server *server) {
         if (now_ns < tick_ns) continue;
         tick_ns = now_ns + TICK_NS;
         fit_quota(server);
-        pl_rooms_tend(&server->calls);
-        pl_rpc_poll_all(&server->calls);
-        if (server->calls.frontend->drain_expired) pl_rpc_cancel_all(&server->calls);
+        pl_rpcs_check_deadlines(&server->calls);
+        pl_rpcs_poll(&server->calls);
+        if (server->calls.frontend->drain_expired) pl_rpcs_cancel(&server->calls);
     }
 }
 
 static void close_calls(pl_grpc_server *server) {
     while (server->accepting > 0) handle_event(server, pl_now_ns() + TICK_NS); /* until no call can arrive */
-    pl_rpc_poll_all(&server->calls); /* so that watchers hear of it */
-    pl_rpc_cancel_all(&server->calls);
+    pl_rpcs_poll(&server->calls); /* so that health watchers hear that the server is stopping */
+    pl_rpcs_cancel(&server->calls);
 
     int64_t deadline_ns = pl_now_ns() + PL_LINGER_NS;
     while (!server->shut_down && pl_now_ns() < deadline_ns) handle_event(server, deadline_ns);
@@ -173,18 +177,20 @@ static grpc_server *create_grpc_server(grpc_resource_quota *quota) {
         {.type = GRPC_ARG_POINTER,
          .key = (char *)GRPC_ARG_RESOURCE_QUOTA,
          .value.pointer = {quota, grpc_resource_quota_arg_vtable()}},
-        pl_grpc_integer_arg(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, -1), /* the gate checks it */
+        pl_grpc_integer_arg(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, -1), /* the proxy checks it */
         pl_grpc_integer_arg(GRPC_ARG_MAX_METADATA_SIZE, METADATA_BYTES),
 #ifdef GRPC_ARG_ABSOLUTE_MAX_METADATA_SIZE
         pl_grpc_integer_arg(GRPC_ARG_ABSOLUTE_MAX_METADATA_SIZE, METADATA_BYTES),
 #endif
-        /* Or it would widen the windows to megabytes, and a call could fill one that nobody reads. */
+        /* BDP probing would widen the flow-control windows to megabytes, and a call could fill one that
+         * nobody reads. */
         pl_grpc_integer_arg(GRPC_ARG_HTTP2_BDP_PROBE, 0),
         /* The quota does not cover what decompression makes. */
         pl_grpc_integer_arg(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
         /* A client's keepalive pings must not cost it the connection while it waits in the queue. */
         pl_grpc_integer_arg(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0),
-        /* Or the calls of a client whose host has vanished would keep their places for two hours. */
+        /* Without keepalive, the calls of a client whose host has vanished would keep their slots for two
+         * hours. */
         pl_grpc_integer_arg(GRPC_ARG_KEEPALIVE_TIME_MS, KEEPALIVE_MS),
         pl_grpc_integer_arg(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, KEEPALIVE_MS),
         pl_grpc_integer_arg(GRPC_ARG_ENABLE_CHANNELZ, 0),
@@ -192,7 +198,7 @@ static grpc_server *create_grpc_server(grpc_resource_quota *quota) {
     return grpc_server_create(&(grpc_channel_args){PL_COUNT(args), args}, NULL);
 }
 
-/* The gate has seen to TLS. */
+/* The credentials are insecure because the proxy has already terminated TLS. */
 static bool take_connection(void *context, int socket) {
     pl_grpc_server *server = context;
     grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
@@ -204,20 +210,14 @@ static bool take_connection(void *context, int socket) {
     return taken;
 }
 
-static bool start_gate(pl_grpc_server *server, pl_status *st) {
-    pl_gate_handover handover = {.take = take_connection, .context = server};
-    server->gate = pl_gate_start(&server->ledger, &server->port, handover, st);
-    return server->gate != NULL;
-}
-
-static bool start_loop(pl_grpc_server *server, pl_status *st) {
-    int error = pthread_create(&server->thread, NULL, run_loop, server);
-    return error == 0 ||
-           pl_fail(st, PL_IO, "cannot start a thread: %s; raise the limit on processes", strerror(error));
+static bool start_proxy(pl_grpc_server *server, pl_status *st) {
+    pl_handover handover = {.take = take_connection, .context = server};
+    server->proxy = pl_proxy_start(&server->accounting, &server->port, handover, st);
+    return server->proxy != NULL;
 }
 
 static void stop_listening(pl_grpc_server *server) {
-    pl_gate_close(server->gate);
+    pl_proxy_close(server->proxy);
     server->closing = true;
     pthread_mutex_lock(&server->accept_lock);
     grpc_server_shutdown_and_notify(server->grpc, server->queue, &server->on_shutdown); /* wakes the loop */
@@ -225,9 +225,9 @@ static void stop_listening(pl_grpc_server *server) {
 }
 
 static void destroy(pl_grpc_server *server) {
-    pl_gate_stop(server->gate);
+    pl_proxy_stop(server->proxy);
     pl_background_stop(server->calls.background);
-    pl_ledger_close(&server->ledger);
+    pl_accounting_close(&server->accounting);
     grpc_server_destroy(server->grpc);
     grpc_resource_quota_unref(server->quota);
     grpc_completion_queue_shutdown(server->queue);
@@ -244,11 +244,11 @@ pl_grpc_server *pl_grpc_start(pl_frontend *frontend, const pl_service_table *ser
         pl_fail_memory(st);
         return NULL;
     }
-    *server =
-        (pl_grpc_server){.calls = {.frontend = frontend, .services = services, .ledger = &server->ledger},
-                         .port = port,
-                         .accept_lock = PTHREAD_MUTEX_INITIALIZER,
-                         .on_shutdown = {on_shutdown, server}};
+    *server = (pl_grpc_server){
+        .calls = {.frontend = frontend, .services = services, .accounting = &server->accounting},
+        .port = port,
+        .accept_lock = PTHREAD_MUTEX_INITIALIZER,
+        .on_shutdown = {on_shutdown, server}};
     TAILQ_INIT(&server->calls.all);
     pl_grpc_library_open();
     server->queue = grpc_completion_queue_create_for_next(NULL);
@@ -257,10 +257,12 @@ pl_grpc_server *pl_grpc_start(pl_frontend *frontend, const pl_service_table *ser
     server->grpc = create_grpc_server(server->quota);
     grpc_server_register_completion_queue(server->grpc, server->queue, NULL);
     grpc_server_start(server->grpc);
-    if (pl_ledger_open(&server->ledger, frontend) ||
+    if (pl_accounting_open(&server->accounting, frontend) ||
         pl_fail(st, PL_IO, PL_NO_DESCRIPTOR_FORMAT, strerror(errno)))
         server->calls.background = pl_background_start(st);
-    if (server->calls.background && start_gate(server, st) && start_loop(server, st)) return server;
+    if (server->calls.background && start_proxy(server, st) &&
+        pl_thread_start(&server->thread, run_loop, server, st))
+        return server;
 
     stop_listening(server);
     close_calls(server);

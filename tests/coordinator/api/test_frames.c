@@ -1,4 +1,4 @@
-/* The gate's reading of frames must not depend on where the network cuts them. */
+/* The gRPC proxy's reading of HTTP/2 frames must not depend on where the network cuts them. */
 #include <string.h>
 
 #include "common/base/random.h"
@@ -7,26 +7,27 @@
 
 enum { DATA = 0, HEADERS = 1, SETTINGS = 4, CONTINUATION = 9, END_HEADERS = 4, LIMIT = 20000, CALLS = 3 };
 
-/* A client's bytes, and a loop that admits every call at once and ends it at its verdict. */
+/* A client's bytes, and a stand-in for the server's loop that admits every call at once and ends it if it is
+ * rejected. */
 typedef struct {
     pl_frontend frontend;
-    pl_ledger ledger;
+    pl_accounting accounting;
     pl_peer *peer;
     pl_inbound_frames in;
-    pl_flow flows[CALLS];
-    size_t call_count, refused_bytes[CALLS], passed_before_verdict;
-    pl_buffer passed; /* without what the gate adds */
+    pl_inbound_stream streams[CALLS];
+    size_t call_count, refused_bytes[CALLS], passed_before_rejection;
+    pl_buffer passed; /* without what the proxy adds */
 } rig;
 
-static void put_frame(pl_buffer *b, uint8_t type, uint8_t flags, uint8_t stream, const void *bytes,
+static void put_frame(pl_buffer *b, uint8_t type, uint8_t flags, uint8_t stream_id, const void *bytes,
                       size_t size) {
-    const uint8_t header[] = {0, (uint8_t)(size >> 8), (uint8_t)size, type, flags, 0, 0, 0, stream};
+    const uint8_t header[] = {0, (uint8_t)(size >> 8), (uint8_t)size, type, flags, 0, 0, 0, stream_id};
     pl_buffer_append(b, header, sizeof header);
     pl_buffer_append(b, bytes, size);
 }
 
-/* Call 1 sends two messages within the limit. Between their pieces call 3 sends a short one, and then a
- * prefix in two parts that is over the limit. `end_flag` is how the frames that end a head say so. */
+/* Call 1 sends two messages within the limit. Between their pieces call 3 sends a short one, and then, in two
+ * parts, a prefix that is over the limit. `end_flag` is put on the frames that end a call's headers. */
 static pl_buffer conversation(uint8_t end_flag, size_t *fatal_byte) {
     static uint8_t first[5 + 100 + 5 + LIMIT] = {[4] = 100, [108] = LIMIT >> 8, [109] = LIMIT & 255};
     static const uint8_t second[] = {0, 0, 0, 0, 1, 'a', 0, 0, 0, LIMIT >> 8, (LIMIT & 255) + 1, 'b', 'b'};
@@ -53,38 +54,38 @@ static void play_the_loop(rig *r) {
     if (r->in.added_bytes == PL_FRAME_HEADER_BYTES) r->in.added_bytes = 0; /* an acknowledgement */
     if (r->in.added_bytes > 0) {
         assert_false(pl_peer_may_send(r->peer));
-        pl_slice ticket = {(const char *)r->in.added + sizeof r->in.added - sizeof(pl_ticket),
-                           sizeof(pl_ticket)};
-        uint32_t stream = 0;
-        assert_ptr_equal(pl_ledger_claim(&r->ledger, ticket, &stream), r->peer);
-        assert_null(pl_ledger_claim(&r->ledger, ticket, &stream));
+        pl_slice rpc_id = {(const char *)r->in.added + sizeof r->in.added - sizeof(pl_rpc_id),
+                           sizeof(pl_rpc_id)};
+        uint32_t stream_id = 0;
+        assert_ptr_equal(pl_accounting_claim(&r->accounting, rpc_id, &stream_id), r->peer);
+        assert_null(pl_accounting_claim(&r->accounting, rpc_id, &stream_id));
         pl_peer_release(r->peer);
         r->in.added_bytes = 0;
         if (r->call_count == CALLS) {
-            pl_peer_end_stream(r->peer, stream);
+            pl_peer_end_stream(r->peer, stream_id);
             return;
         }
-        pl_flow *flow = &r->flows[r->call_count++];
-        *flow = (pl_flow){.wake = ignore_wake};
-        assert_true(pl_flow_open(flow, r->peer, stream));
+        pl_inbound_stream *stream = &r->streams[r->call_count++];
+        *stream = (pl_inbound_stream){.wake = ignore_wake};
+        assert_true(pl_inbound_stream_open(stream, r->peer, stream_id));
     }
     for (size_t i = 0; i < r->call_count; i++) {
-        if (!r->flows[i].peer || r->flows[i].verdict == PL_NO_VERDICT) continue;
-        r->refused_bytes[i] = r->flows[i].refused_bytes;
-        r->passed_before_verdict = r->passed.size;
-        pl_flow_close(&r->flows[i]);
+        if (!r->streams[i].peer || r->streams[i].rejection == PL_NOT_REJECTED) continue;
+        r->refused_bytes[i] = r->streams[i].refused_bytes;
+        r->passed_before_rejection = r->passed.size;
+        pl_inbound_stream_close(&r->streams[i]);
     }
 }
 
 /* Offers the bytes in pieces of random sizes, up to `most`. */
 static void run(rig *r, pl_buffer *sent, pl_random *random, size_t most) {
     *r = (rig){.frontend.config.max_request_bytes = LIMIT};
-    assert_true(pl_ledger_open(&r->ledger, &r->frontend));
-    assert_non_null(r->peer = pl_peer_create(&r->ledger, pl_slice_of(""), NULL));
+    assert_true(pl_accounting_open(&r->accounting, &r->frontend));
+    assert_non_null(r->peer = pl_peer_create(&r->accounting, pl_slice_of(""), NULL));
     for (size_t arrived = 0; !r->in.broken;) {
         char *next = sent->data + r->passed.size;
-        size_t cleared = pl_frames_clear(&r->in, r->peer, (uint8_t *)next, arrived - r->passed.size);
-        pl_buffer_append(&r->passed, next, cleared);
+        size_t approved = pl_frames_inspect(&r->in, r->peer, (uint8_t *)next, arrived - r->passed.size);
+        pl_buffer_append(&r->passed, next, approved);
         bool wants_more = !r->in.held && r->in.added_bytes == 0;
         if (r->in.broken) break;
         play_the_loop(r);
@@ -97,10 +98,10 @@ static void run(rig *r, pl_buffer *sent, pl_random *random, size_t most) {
 }
 
 static void finish(rig *r, pl_buffer *sent) {
-    for (size_t i = 0; i < r->call_count; i++) pl_flow_close(&r->flows[i]);
+    for (size_t i = 0; i < r->call_count; i++) pl_inbound_stream_close(&r->streams[i]);
     pl_peer_retire(r->peer, false, &(uint32_t){0});
     pl_peer_release(r->peer);
-    pl_ledger_close(&r->ledger); /* asserts that the pools are empty */
+    pl_accounting_close(&r->accounting); /* asserts that the pools are empty */
     pl_buffer_free(&r->passed);
     pl_buffer_free(sent);
 }
@@ -117,14 +118,14 @@ static void only_the_oversized_message_is_stopped_wherever_the_bytes_are_cut(voi
         assert_int_equal(r.passed.size, expected.size);
         assert_memory_equal(r.passed.data, expected.data, expected.size);
         assert_int_equal(r.call_count, 2);
-        assert_int_equal(r.flows[0].verdict, PL_NO_VERDICT);
-        assert_int_equal(r.flows[0].arriving_since_ns, 0);
+        assert_int_equal(r.streams[0].rejection, PL_NOT_REJECTED);
+        assert_int_equal(r.streams[0].arriving_since_ns, 0);
         assert_int_equal(r.refused_bytes[1], LIMIT + 1);
-        assert_in_range(r.passed_before_verdict, fatal_byte - 2, fatal_byte);
-        assert_true(r.ledger.pooled_bytes[PL_WORK_ROOM] > 0);
-        pl_flow_credit(&r.flows[0], 100);
-        pl_flow_credit(&r.flows[0], LIMIT);
-        assert_int_equal(r.ledger.pooled_bytes[PL_WORK_ROOM], 0);
+        assert_in_range(r.passed_before_rejection, fatal_byte - 2, fatal_byte);
+        assert_true(r.accounting.pooled_bytes[PL_WORK_RPC] > 0);
+        pl_inbound_stream_free_message(&r.streams[0], 100);
+        pl_inbound_stream_free_message(&r.streams[0], LIMIT);
+        assert_int_equal(r.accounting.pooled_bytes[PL_WORK_RPC], 0);
         finish(&r, &sent);
     }
     pl_buffer_free(&expected);
@@ -132,14 +133,14 @@ static void only_the_oversized_message_is_stopped_wherever_the_bytes_are_cut(voi
 
 static void damaged_frames_pass_or_end_the_connection(void **state) {
     (void)state;
-    enum { ROUNDS = 5000, BYTES_WITH_MOST_HEADERS = 210 };
+    enum { ROUNDS = 5000, BYTES_WITH_MAX_HEADERS = 210 };
     pl_random random = {.key = 2};
     size_t broken = 0;
     for (int round = 0; round < ROUNDS; round++) {
         static rig r;
         pl_buffer sent = conversation(END_HEADERS, &(size_t){0});
         for (int i = 0; i <= round % 4; i++) {
-            size_t place = pl_random_next(&random) % BYTES_WITH_MOST_HEADERS;
+            size_t place = pl_random_next(&random) % BYTES_WITH_MAX_HEADERS;
             sent.data[place] = (char)(pl_random_next(&random) % (round % 2 ? 10 : 256));
         }
         run(&r, &sent, &random, 500);

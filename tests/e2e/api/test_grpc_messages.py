@@ -253,11 +253,11 @@ def test_thousands_of_cancellations_leave_a_connection_open(server: Server, keep
     assert GOAWAY not in [frame.kind for frame in client.catch_up()]
 
 
-def test_a_client_cannot_write_its_own_ticket(server: Server, keep: Keep) -> None:
-    assert list(server.stub.Generate(SHORT, PATIENCE_S, [("plimsoll-ticket", "a" * 32)]))
-    # A last header whose value is so long that it takes in the gate's.
+def test_a_client_cannot_write_its_own_rpc_id(server: Server, keep: Keep) -> None:
+    assert list(server.stub.Generate(SHORT, PATIENCE_S, [("plimsoll-rpc-id", "a" * 32)]))
+    # A last header whose value is so long that it takes in the one that the proxy adds.
     client = keep(Connection(open_socket(server.address)))
-    swallowing = head(GENERATE, plimsoll_ticket="a" * 32) + b"\0\x04note" + bytes([50])
+    swallowing = head(GENERATE, plimsoll_rpc_id="a" * 32) + b"\0\x04note" + bytes([50])
     with paused_workers(server):
         stream = client.call(swallowing, SHORT.SerializeToString())
         assert any(
