@@ -51,7 +51,7 @@ static inline int64_t pl_idle_timeout_ns(const pl_frontend_config *config) {
 
 /* The shorter timeout, for a handshake or a probe. */
 static inline int64_t pl_handshake_timeout_ns(const pl_frontend_config *config) {
-    return PL_MIN(config->idle_seconds, PL_HANDSHAKE_SECONDS) * PL_SECOND_NS;
+    return PL_MIN(config->idle_seconds, PL_GREETING_SECONDS) * PL_SECOND_NS;
 }
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is only one, so fields go by meaning */

@@ -26,7 +26,7 @@ static inline uint32_t pl_port_backlog(uint32_t max_connections) {
 }
 
 /* The time that a new connection has for its handshake and the headers of its first request. */
-#define PL_HANDSHAKE_SECONDS 10U
+#define PL_GREETING_SECONDS 10U
 
 typedef enum { PL_MAIN_PORT, PL_METRICS_PORT, PL_GRPC_PORT, PL_PORT_COUNT } pl_port_kind;
 const char *pl_port_name(pl_port_kind kind); /* "http", "metrics" or "grpc" */

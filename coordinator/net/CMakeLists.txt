@@ -11,8 +11,8 @@ find_library(PLIMSOLL_GPR_LIBRARY gpr HINTS ${grpc_LIBRARY_DIRS} REQUIRED)
 pkg_check_modules(gnutls REQUIRED IMPORTED_TARGET GLOBAL gnutls)
 
 pl_library(pl_net
-  SOURCES address.c connection.c credentials.c grpc_core.c link.c listeners.c net.c opening.c tls.c
-  DEPS pl_base pl_util pl_proto
+  SOURCES address.c authentication.c connection.c credentials.c grpc_core.c link.c link_io.c listeners.c net.c tls.c
+  DEPS pl_base pl_util
   SYSTEM ${PLIMSOLL_GRPC_LIBRARY} ${PLIMSOLL_GPR_LIBRARY} PkgConfig::gnutls)
 target_include_directories(pl_net SYSTEM PUBLIC ${grpc_INCLUDE_DIRS})
 # From gRPC 1.65 on, it logs through Abseil.

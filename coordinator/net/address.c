@@ -31,7 +31,7 @@ static int bind_to(const struct addrinfo *address) {
     int fd =
         socket(address->ai_family, address->ai_socktype | SOCK_CLOEXEC | SOCK_NONBLOCK, address->ai_protocol);
     if (fd < 0) return -errno;
-    /* "::" takes IPv4 too, and the last run's closed connections do not hold the port. */
+    /* Make "::" take IPv4 too, and do not let the previous run's connections in TIME_WAIT hold the port. */
     if (address->ai_family == AF_INET6) setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
     if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
         bind(fd, address->ai_addr, address->ai_addrlen) == 0)
@@ -45,8 +45,9 @@ static bool is_foreign(int error) {
     return error == EADDRNOTAVAIL || error == EAFNOSUPPORT || error == EINVAL;
 }
 
-/* A name may have addresses that this machine lacks, as localhost has ::1 where IPv6 is off. Of the others,
- * which must all be free, it keeps one of IPv4 if it can, since every client can reach that. */
+/* A name may have addresses that this machine lacks, as localhost has ::1 where IPv6 is off, and those are
+ * skipped. The others must all be free. One of them is kept, of IPv4 if possible, since every client can
+ * reach that. */
 static int bind_one_of(const struct addrinfo *addresses) {
     int kept = -EADDRNOTAVAIL;
     for (const struct addrinfo *address = addresses; address; address = address->ai_next) {
@@ -126,26 +127,26 @@ static bool is_same_host(const struct sockaddr *a, const struct sockaddr_in6 *b)
     if (!a || a->sa_family != b->sin6_family) return false;
     if (a->sa_family == AF_INET6)
         return IN6_ARE_ADDR_EQUAL(&((const struct sockaddr_in6 *)a)->sin6_addr, &b->sin6_addr);
-    struct sockaddr_in narrow;
-    memcpy(&narrow, b, sizeof narrow);
-    return ((const struct sockaddr_in *)a)->sin_addr.s_addr == narrow.sin_addr.s_addr;
+    struct sockaddr_in ipv4;
+    memcpy(&ipv4, b, sizeof ipv4);
+    return ((const struct sockaddr_in *)a)->sin_addr.s_addr == ipv4.sin_addr.s_addr;
 }
 
-/* Connecting a datagram socket sends nothing, and gives it the address of the route's own end. */
+/* Connecting a UDP socket sends nothing, but gives the socket the local address of the route to `host`. */
 bool pl_address_find_interface(const char *host, char name[IF_NAMESIZE]) {
-    struct addrinfo *far = look_up(host, 1, &(pl_status){0});
-    if (!far) return false;
-    struct sockaddr_in6 near = {0};
+    struct addrinfo *remote = look_up(host, 1, &(pl_status){0});
+    if (!remote) return false;
+    struct sockaddr_in6 local = {0};
     struct ifaddrs *interfaces = NULL;
-    int fd = socket(far->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    bool routed = fd >= 0 && connect(fd, far->ai_addr, far->ai_addrlen) == 0 &&
-                  getsockname(fd, (struct sockaddr *)&near, &(socklen_t){sizeof near}) == 0 &&
+    int fd = socket(remote->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool routed = fd >= 0 && connect(fd, remote->ai_addr, remote->ai_addrlen) == 0 &&
+                  getsockname(fd, (struct sockaddr *)&local, &(socklen_t){sizeof local}) == 0 &&
                   getifaddrs(&interfaces) == 0;
     if (fd >= 0) close(fd);
-    freeaddrinfo(far);
+    freeaddrinfo(remote);
     if (!routed) return false;
     const struct ifaddrs *found = interfaces;
-    while (found && !is_same_host(found->ifa_addr, &near)) found = found->ifa_next;
+    while (found && !is_same_host(found->ifa_addr, &local)) found = found->ifa_next;
     if (found) snprintf(name, IF_NAMESIZE, "%s", found->ifa_name);
     freeifaddrs(interfaces);
     return found != NULL;

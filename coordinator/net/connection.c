@@ -1,4 +1,5 @@
-/* connection.c: a TCP connection between hosts, and the TLS session over it. */
+#include "coordinator/net/connection.h"
+
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -7,12 +8,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "coordinator/net/inside.h"
+#include "coordinator/net/tls.h"
 
-#define PROTOCOL "plimsoll-hosts" /* by ALPN, which tells this port from a server's others */
+/* The protocol's name in ALPN, by which a joiner tells this port from a server's other ports. */
+#define PROTOCOL "plimsoll-hosts"
 /* All that an end may send before its proof has been accepted. A listener's includes its certificates. */
-#define JOINERS_OPENING_BYTES (16 * PL_KIB)
-#define LISTENERS_OPENING_BYTES (256 * PL_KIB)
+#define JOINERS_HANDSHAKE_BYTES (16 * PL_KIB)
+#define LISTENERS_HANDSHAKE_BYTES (256 * PL_KIB)
 #define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
 
 static void note_peer(pl_connection *c, const struct sockaddr *address, socklen_t size) {
@@ -23,27 +25,21 @@ static void note_peer(pl_connection *c, const struct sockaddr *address, socklen_
     snprintf(c->peer, sizeof c->peer, "%s", text + (is_mapped ? strlen(mapped) : 0));
 }
 
-/* GnuTLS gathers a whole message of a handshake, which may be 16 MiB, before it applies its own limit. */
-static ssize_t pull(gnutls_transport_ptr_t connection, void *to, size_t room) {
+/* Reads are limited until the other end is authenticated; tls.h says why. */
+static ssize_t pull(gnutls_transport_ptr_t connection, void *to, size_t capacity) {
     pl_connection *c = connection;
     if (c->allowance_bytes == 0) {
         errno = EMSGSIZE;
         return -1;
     }
-    ssize_t count = recv(c->fd, to, PL_MIN(room, c->allowance_bytes), 0);
+    ssize_t count = recv(c->fd, to, PL_MIN(capacity, c->allowance_bytes), 0);
     if (count > 0 && c->allowance_bytes != SIZE_MAX) c->allowance_bytes -= (size_t)count;
     return count;
 }
 
-/* The socket does not block, so there is never a reason to wait before pulling. */
-static int may_pull(gnutls_transport_ptr_t connection, unsigned timeout_ms) {
-    (void)connection, (void)timeout_ms;
-    return 1;
-}
-
 static bool start_session(pl_connection *c, const pl_credentials *credentials, unsigned role, pl_status *st) {
     setsockopt(c->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    const gnutls_datum_t protocol = {(unsigned char *)PROTOCOL, sizeof PROTOCOL - 1};
+    const gnutls_datum_t protocol = pl_tls_text_datum(PROTOCOL);
     if (gnutls_init(&c->session, role | GNUTLS_NONBLOCK | GNUTLS_NO_SIGNAL | GNUTLS_NO_TICKETS) != 0)
         c->session = NULL;
     if (!c->session || gnutls_priority_set(c->session, credentials->priorities) != 0 ||
@@ -52,12 +48,10 @@ static bool start_session(pl_connection *c, const pl_credentials *credentials, u
         pl_connection_close(c);
         return pl_fail_memory(st);
     }
-    c->allowance_bytes = role == GNUTLS_SERVER ? JOINERS_OPENING_BYTES : LISTENERS_OPENING_BYTES;
+    c->allowance_bytes = role == GNUTLS_SERVER ? JOINERS_HANDSHAKE_BYTES : LISTENERS_HANDSHAKE_BYTES;
     gnutls_transport_set_int(c->session, c->fd);
-    gnutls_transport_set_ptr2(c->session, c, gnutls_transport_get_ptr(c->session));
-    gnutls_transport_set_pull_function(c->session, pull);
-    gnutls_transport_set_pull_timeout_function(c->session, may_pull);
-    gnutls_handshake_set_timeout(c->session, 0); /* the link has its own */
+    pl_tls_set_reader(c->session, pull, c);
+    gnutls_handshake_set_timeout(c->session, 0); /* the link keeps the deadline */
     return true;
 }
 
@@ -71,7 +65,7 @@ bool pl_connection_dial(pl_connection *c, const pl_credentials *credentials, con
         return false;
     }
     if (!start_session(c, credentials, GNUTLS_CLIENT, st)) return false;
-    c->writes_next = true; /* which it can once it has connected */
+    c->writes_next = true; /* the socket becomes writable once it has connected */
     if (credentials->checks_certificate) gnutls_session_set_verify_cert(c->session, host, 0);
     return true;
 }
@@ -98,7 +92,7 @@ static bool would_block(ssize_t result) {
     return result == GNUTLS_E_AGAIN || result == GNUTLS_E_INTERRUPTED;
 }
 
-static pl_transit fail_with(ssize_t result, int system_error, pl_status *why) {
+static pl_io_result fail_with(ssize_t result, int system_error, pl_status *why) {
     bool closed = result == 0 || result == GNUTLS_E_PREMATURE_TERMINATION;
     if (result == GNUTLS_E_PULL_ERROR || result == GNUTLS_E_PUSH_ERROR) {
         closed = system_error == ECONNRESET || system_error == EPIPE;
@@ -120,7 +114,7 @@ static bool is_another_protocol(pl_connection *c, int result) {
            result == GNUTLS_E_UNEXPECTED_PACKET_LENGTH || result == GNUTLS_E_RECORD_OVERFLOW;
 }
 
-pl_transit pl_connection_secure(pl_connection *c, pl_status *why) {
+pl_io_result pl_connection_secure(pl_connection *c, pl_status *why) {
     int result = gnutls_handshake(c->session), system_error = errno;
     c->writes_next = gnutls_record_get_direction(c->session) == 1;
     if (would_block(result)) return PL_WOULD_BLOCK;
@@ -137,7 +131,7 @@ pl_transit pl_connection_secure(pl_connection *c, pl_status *why) {
     return PL_BROKEN;
 }
 
-pl_transit pl_connection_send(pl_connection *c, const void *data, size_t bytes, size_t *done) {
+pl_io_result pl_connection_send(pl_connection *c, const void *data, size_t bytes, size_t *done) {
     while (*done < bytes) {
         ssize_t count = gnutls_record_send(c->session, (const char *)data + *done, bytes - *done);
         if (count < 0) return would_block(count) ? PL_WOULD_BLOCK : PL_BROKEN;
@@ -146,7 +140,7 @@ pl_transit pl_connection_send(pl_connection *c, const void *data, size_t bytes, 
     return PL_DONE;
 }
 
-pl_transit pl_connection_receive(pl_connection *c, void *data, size_t bytes, size_t *done, pl_status *why) {
+pl_io_result pl_connection_receive(pl_connection *c, void *data, size_t bytes, size_t *done, pl_status *why) {
     while (*done < bytes) {
         ssize_t count = gnutls_record_recv(c->session, (char *)data + *done, bytes - *done);
         if (count <= 0) return would_block(count) ? PL_WOULD_BLOCK : fail_with(count, errno, why);

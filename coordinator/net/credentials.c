@@ -1,21 +1,18 @@
-/* credentials.c: the hosts' shared secret, and the certificate without which TLS does not start. */
+#include "coordinator/net/credentials.h"
+
 #include <gnutls/crypto.h>
 #include <gnutls/x509.h>
 #include <string.h>
 #include <time.h>
 
-#include "coordinator/net/inside.h"
+#include "coordinator/net/tls.h"
 #include "coordinator/util/small_file.h"
 
-#define FILE_BYTES PL_MIB
-#define LEAST_SECRET_BYTES 16
+#define MAX_FILE_BYTES PL_MIB
+#define MIN_SECRET_BYTES 16
 #define SALT "plimsoll hosts"
 #define ROUNDS 600000
 #define SPACES " \t\r\n"
-
-static gnutls_datum_t datum_of(const pl_buffer *b) {
-    return (gnutls_datum_t){(unsigned char *)pl_buffer_text(b), (unsigned)b->size};
-}
 
 static bool succeeds(int result, const char *aim, pl_status *st) {
     return result >= 0 || pl_fail(st, PL_INTERNAL, "GnuTLS cannot %s: %s", aim, gnutls_strerror(result));
@@ -26,31 +23,32 @@ static bool read_secret(pl_buffer *secret, const pl_net_config *config, pl_statu
         return pl_fail(st, PL_INVALID, "--join-secret and --join-secret-file are both set; give one of them");
     if (config->secret) pl_buffer_append_text(secret, config->secret);
     if (config->secret_file &&
-        !pl_file_read_secret(config->secret_file, "--join-secret-file", FILE_BYTES, secret, st))
+        !pl_file_read_secret(config->secret_file, "--join-secret-file", MAX_FILE_BYTES, secret, st))
         return false;
     if (secret->failed) return pl_fail_memory(st);
     while (secret->size > 0 && strchr(SPACES, secret->data[secret->size - 1]))
         pl_buffer_truncate(secret, secret->size - 1);
     if (secret->size > 0) pl_buffer_drop_front(secret, strspn(secret->data, SPACES));
-    return secret->size >= LEAST_SECRET_BYTES ||
+    return secret->size >= MIN_SECRET_BYTES ||
            pl_fail(
                st, PL_INVALID,
                "the hosts of a node need a shared secret of at least %d characters; make one with `openssl "
                "rand -hex 32`, and give it to each in --join-secret-file or PLIMSOLL_JOIN_SECRET",
-               LEAST_SECRET_BYTES);
+               MIN_SECRET_BYTES);
 }
 
 static bool derive_key(pl_credentials *c, const pl_net_config *config, pl_status *st) {
     pl_buffer secret = {0};
     bool ok = read_secret(&secret, config, st);
-    gnutls_datum_t password = datum_of(&secret), salt = {(unsigned char *)SALT, sizeof SALT - 1};
+    gnutls_datum_t password = pl_tls_datum(&secret), salt = pl_tls_text_datum(SALT);
     ok = ok && succeeds(gnutls_pbkdf2(GNUTLS_MAC_SHA256, &password, &salt, ROUNDS, c->key, sizeof c->key),
                         "derive a key from the secret", st);
     pl_buffer_free(&secret);
     return ok;
 }
 
-/* Nobody checks this certificate: the proofs are what tie a session to the hosts. */
+/* Makes a self-signed certificate. Nobody checks it, since it is the proofs that tie a session to the
+ * hosts. */
 static bool make_certificate(pl_credentials *c, pl_status *st) {
     const char *aim = "make a certificate for the hosts' port";
     const unsigned curve = GNUTLS_CURVE_TO_BITS(GNUTLS_ECC_CURVE_SECP256R1);
@@ -72,7 +70,7 @@ static bool make_certificate(pl_credentials *c, pl_status *st) {
 }
 
 static bool read_pem(const char *path, const char *flag, const char *label, pl_buffer *text, pl_status *st) {
-    if (!pl_file_read_secret(path, flag, FILE_BYTES, text, st)) return false;
+    if (!pl_file_read_secret(path, flag, MAX_FILE_BYTES, text, st)) return false;
     return strstr(pl_buffer_text(text), label) ||
            pl_fail(st, PL_INVALID, "%s holds no %s; give %s one in PEM", path, label, flag);
 }
@@ -81,7 +79,7 @@ static bool load_certificate(pl_credentials *c, const char *chain_file, const ch
     pl_buffer chain = {0}, key = {0};
     bool ok = read_pem(chain_file, "--join-certfile", "CERTIFICATE", &chain, st) &&
               read_pem(key_file, "--join-keyfile", "PRIVATE KEY", &key, st);
-    gnutls_datum_t pair[] = {datum_of(&chain), datum_of(&key)};
+    gnutls_datum_t pair[] = {pl_tls_datum(&chain), pl_tls_datum(&key)};
     int error =
         ok ? gnutls_certificate_set_x509_key_mem(c->certificates, &pair[0], &pair[1], GNUTLS_X509_FMT_PEM)
            : 0;
@@ -98,7 +96,7 @@ static bool load_certificate(pl_credentials *c, const char *chain_file, const ch
 static bool load_authorities(pl_credentials *c, const char *file, pl_status *st) {
     pl_buffer text = {0};
     bool ok = read_pem(file, "--join-ca-certs", "CERTIFICATE", &text, st);
-    gnutls_datum_t authorities = datum_of(&text);
+    gnutls_datum_t authorities = pl_tls_datum(&text);
     if (ok && gnutls_certificate_set_x509_trust_mem(c->certificates, &authorities, GNUTLS_X509_FMT_PEM) <= 0)
         ok = pl_fail(st, PL_INVALID, "the certificates in %s are damaged; copy the file again", file);
     pl_buffer_free(&text);
@@ -131,10 +129,10 @@ void pl_credentials_free(pl_credentials *c) {
     gnutls_memset(c->key, 0, sizeof c->key);
 }
 
-bool pl_credentials_prove(const pl_credentials *c, gnutls_session_t session, pl_side side,
+bool pl_credentials_prove(const pl_credentials *c, gnutls_session_t session, pl_link_role role,
                           uint8_t proof[PL_PROOF_BYTES]) {
     static const char label[] = "EXPORTER-Channel-Binding";
-    char message[1 + 32] = {(char)side};
+    char message[1 + 32] = {(char)role};
     return gnutls_prf_rfc5705(session, strlen(label), label, 0, "", sizeof message - 1, message + 1) == 0 &&
            gnutls_hmac_fast(GNUTLS_MAC_SHA256, c->key, sizeof c->key, message, sizeof message, proof) == 0;
 }

@@ -1,6 +1,7 @@
 #include "coordinator/net/grpc_core.h"
 
 #include <grpc/support/log.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,7 +36,7 @@ static void prepare_library(void) {
 #if GRPC_HAS_LOG_HOOK
     gpr_set_log_function(log_line);
 #else
-    setenv("GRPC_VERBOSITY", "NONE", 0); /* or any stranger could fill the log with failed handshakes */
+    setenv("GRPC_VERBOSITY", "NONE", 0); /* or any client could fill the log with failed handshakes */
 #endif
 }
 
@@ -49,21 +50,19 @@ void pl_grpc_library_close(void) {
     grpc_shutdown_blocking();
 }
 
-void pl_grpc_handle_event(grpc_completion_queue *queue, int64_t deadline_ns, pthread_mutex_t *lock) {
+void pl_grpc_handle_event(grpc_completion_queue *queue, int64_t deadline_ns) {
     gpr_timespec wait = gpr_time_from_nanos(PL_MAX(deadline_ns - pl_now_ns(), 0), GPR_TIMESPAN);
     grpc_event event = grpc_completion_queue_next(queue, wait, NULL);
     if (event.type != GRPC_OP_COMPLETE) return;
     const pl_grpc_tag *tag = event.tag;
-    if (lock) pthread_mutex_lock(lock);
     tag->complete(tag->owner, event.success != 0);
-    if (lock) pthread_mutex_unlock(lock);
 }
 
 grpc_arg pl_grpc_integer_arg(const char *key, int value) {
     return (grpc_arg){.type = GRPC_ARG_INTEGER, .key = (char *)key, .value.integer = value};
 }
 
-/* Read from either side, the first row that matches wins. */
+/* In either direction, the first row that matches wins. */
 static const struct {
     pl_code ours;
     grpc_status_code theirs;

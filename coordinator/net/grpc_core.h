@@ -1,4 +1,4 @@
-/* library.h: what every server and client here shares in using gRPC's C core.
+/* grpc_core.h: what the gRPC server and clients share in using gRPC's C core.
  *     pl_grpc_library_open();  ...  pl_grpc_library_close();   // pairs may nest */
 #pragma once
 
@@ -7,7 +7,6 @@
 #if __has_include(<grpc/credentials.h>)
 #include <grpc/credentials.h> /* where newer releases declare them */
 #endif
-#include <pthread.h>
 
 #include "common/base/status.h"
 
@@ -21,9 +20,8 @@ typedef struct {
     void *owner;
 } pl_grpc_tag;
 
-/* Completes the queue's next event, whose tag is a pl_grpc_tag, or returns at the deadline. `lock`, unless
- * NULL, is held for the completion. */
-void pl_grpc_handle_event(grpc_completion_queue *queue, int64_t deadline_ns, pthread_mutex_t *lock);
+/* Completes the queue's next event, whose tag must be a pl_grpc_tag, or returns at the deadline. */
+void pl_grpc_handle_event(grpc_completion_queue *queue, int64_t deadline_ns);
 
 grpc_arg pl_grpc_integer_arg(const char *key, int value);
 

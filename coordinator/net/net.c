@@ -1,4 +1,5 @@
-/* net.c: the thread that serves all links, the two ways in which one begins, and the cap on strangers. */
+/* net.c: the thread that serves all links, the two ways in which a link begins, and the limit on those that
+ * are not yet authenticated. */
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>
@@ -10,43 +11,45 @@
 #include "common/base/log.h"
 #include "common/base/wait.h"
 #include "common/step/batch.h"
-#include "coordinator/net/inside.h"
+#include "coordinator/net/link_io.h"
 
-#define TICK_NS (PL_SECOND_NS / PL_TICKS_A_SECOND)
-#define MOST_LINKS (PL_MAX_RANKS + PL_SPARE_LINKS + PL_MOST_STRANGERS)
+#define MAX_UNAUTHENTICATED 64
+#define TICK_NS (PL_SECOND_NS / PL_TICKS_PER_SECOND)
+#define MAX_LINKS (PL_MAX_RANKS + PL_SPARE_LINKS + MAX_UNAUTHENTICATED)
 #define SESSION_BYTES (96 * PL_KIB) /* GnuTLS's state, a record in each direction, and the link itself */
 #define FIXED_BYTES (4 * PL_MIB)    /* the thread, the certificates, and a joiner's socket */
 
 size_t pl_net_host_bytes(uint32_t hosts, bool listens) {
     if (!listens) return FIXED_BYTES;
-    size_t stranger = SESSION_BYTES + 4 * PL_LISTENERS_RECEIVE_BYTES; /* it is sent only a handshake */
-    size_t host = stranger + 2 * PL_LISTENERS_SEND_BYTES + (PL_QUEUE_FRAMES + 1) * PL_JOINERS_FRAME_BYTES;
-    return FIXED_BYTES + PL_MOST_STRANGERS * stranger + (hosts + PL_SPARE_LINKS) * host;
+    size_t unauthenticated = SESSION_BYTES + 4 * PL_LISTENERS_RECEIVE_BYTES; /* it is sent only a handshake */
+    size_t host =
+        unauthenticated + 2 * PL_LISTENERS_SEND_BYTES + (PL_QUEUE_FRAMES + 1) * PL_JOINERS_FRAME_BYTES;
+    return FIXED_BYTES + MAX_UNAUTHENTICATED * unauthenticated + (hosts + PL_SPARE_LINKS) * host;
 }
 
 uint32_t pl_net_descriptors(uint32_t hosts) {
-    const uint32_t own = 3; /* two bells, and the caller for whom a stranger is about to give way */
-    return own + PL_MOST_LISTENERS + PL_MOST_STRANGERS + hosts + PL_SPARE_LINKS;
+    const uint32_t own = 3; /* the two eventfds, and a new connection before it evicts another */
+    return own + PL_MAX_LISTENERS + MAX_UNAUTHENTICATED + hosts + PL_SPARE_LINKS;
 }
 
-/* Strangers */
+/* Accepting */
 
-static uint32_t count_strangers(const pl_net *net, const char *peer) {
+static uint32_t count_unauthenticated(const pl_net *net, const char *peer) {
     uint32_t count = 0;
     const pl_link *link;
     TAILQ_FOREACH(link, &net->links, in_net) {
-        count += !link->proved && (!peer || strcmp(link->connection.peer, peer) == 0);
+        count += !link->authenticated && (!peer || strcmp(link->connection.peer, peer) == 0);
     }
     return count;
 }
 
-/* The oldest from the address that has the most gives way, so that a flood displaces only itself. */
-static void keep_strangers_few(pl_net *net) {
-    if (count_strangers(net, NULL) <= PL_MOST_STRANGERS) return;
+/* Evicts the oldest from the address that has the most, so that a flood displaces only itself. */
+static void limit_unauthenticated(pl_net *net) {
+    if (count_unauthenticated(net, NULL) <= MAX_UNAUTHENTICATED) return;
     pl_link *link, *chosen = NULL;
     uint32_t most = 0;
     TAILQ_FOREACH(link, &net->links, in_net) {
-        uint32_t count = link->proved ? 0 : count_strangers(net, link->connection.peer);
+        uint32_t count = link->authenticated ? 0 : count_unauthenticated(net, link->connection.peer);
         if (count <= most) continue;
         chosen = link;
         most = count;
@@ -55,21 +58,21 @@ static void keep_strangers_few(pl_net *net) {
 }
 
 /* False if this process has run short of something, and should not try again at once. */
-static bool admit_one(pl_net *net, int listener) {
+static bool accept_one(pl_net *net, int listener) {
     pl_status st = {0};
     pl_link *link = pl_link_create(net);
     if (!link) return false;
     if (!pl_connection_accept(&link->connection, &net->credentials, listener, &st)) pl_link_destroy(link);
-    keep_strangers_few(net);
+    limit_unauthenticated(net);
     if (st.code != PL_OK) pl_log(PL_DEBUG, "%s", st.text);
     return st.code == PL_OK;
 }
 
-/* The thread. Only it frees links, so those that it watches outlast its wait. */
+/* The thread. It alone frees links, so those that it polls are still there when it wakes. */
 
 typedef struct {
-    struct pollfd fds[MOST_LINKS + PL_MOST_LISTENERS + 1]; /* the links', the listeners', and the alarm */
-    pl_link *links[MOST_LINKS];
+    struct pollfd fds[MAX_LINKS + PL_MAX_LISTENERS + 1]; /* the links, the listeners, and the doorbell */
+    pl_link *links[MAX_LINKS];
     uint32_t link_count, listener_count;
 } watch_list;
 
@@ -78,25 +81,26 @@ static void wait_for_events(pl_net *net, watch_list *w, bool accepts, int64_t de
     w->link_count = 0;
     TAILQ_FOREACH(link, &net->links, in_net) {
         if (link->connection.fd < 0) continue;
-        PL_ASSERT(w->link_count < MOST_LINKS);
+        PL_ASSERT(w->link_count < MAX_LINKS);
         if (pl_link_has_work(link)) deadline_ns = 0;
-        w->fds[w->link_count] = (struct pollfd){link->connection.fd, .events = pl_link_awaited_events(link)};
+        w->fds[w->link_count] =
+            (struct pollfd){.fd = link->connection.fd, .events = pl_link_awaited_events(link)};
         w->links[w->link_count++] = link;
     }
     nfds_t count = w->link_count;
     w->listener_count = accepts ? net->listeners.count : 0;
     for (uint32_t i = 0; i < w->listener_count; i++)
-        w->fds[count++] = (struct pollfd){net->listeners.fds[i], .events = POLLIN};
-    w->fds[count++] = (struct pollfd){net->alarm, .events = POLLIN};
+        w->fds[count++] = (struct pollfd){.fd = net->listeners.fds[i], .events = POLLIN};
+    w->fds[count++] = (struct pollfd){.fd = net->thread_doorbell, .events = POLLIN};
 
     pthread_mutex_unlock(&net->lock);
     int64_t wait_ns = PL_MAX(deadline_ns - pl_now_ns(), 0);
     poll(w->fds, count, (int)pl_ceil_div((size_t)wait_ns, PL_MILLISECOND_NS));
-    if (w->fds[count - 1].revents) eventfd_read(net->alarm, &(eventfd_t){0});
+    if (w->fds[count - 1].revents) eventfd_read(net->thread_doorbell, &(eventfd_t){0});
     pthread_mutex_lock(&net->lock);
 }
 
-static void tidy(pl_net *net, bool ticks) {
+static void sweep_links(pl_net *net, bool ticks) {
     if (net->closing) pl_listeners_close(&net->listeners);
     for (pl_link *link = TAILQ_FIRST(&net->links), *next; link; link = next) {
         next = TAILQ_NEXT(link, in_net);
@@ -118,11 +122,11 @@ static void *run(void *context) {
             if (w.fds[i].revents || pl_link_has_work(w.links[i]))
                 pl_link_advance(w.links[i], w.fds[i].revents);
         for (const struct pollfd *l = w.fds + w.link_count; l < w.fds + w.link_count + w.listener_count; l++)
-            if (l->revents && !admit_one(net, l->fd)) accepts = false;
+            if (l->revents && !accept_one(net, l->fd)) accepts = false;
         bool ticks = pl_now_ns() >= tick_ns;
         if (ticks) tick_ns = pl_now_ns() + TICK_NS;
         accepts |= ticks;
-        tidy(net, ticks);
+        sweep_links(net, ticks);
     }
     pthread_mutex_unlock(&net->lock);
     return NULL;
@@ -132,7 +136,7 @@ static void destroy(pl_net *net) {
     pl_listeners_close(&net->listeners);
     pl_credentials_free(&net->credentials);
     if (net->doorbell >= 0) close(net->doorbell);
-    if (net->alarm >= 0) close(net->alarm);
+    if (net->thread_doorbell >= 0) close(net->thread_doorbell);
     pthread_mutex_destroy(&net->lock);
     free(net);
 }
@@ -144,13 +148,13 @@ pl_net *pl_net_open(const pl_net_config *config, pl_status *st) {
         pl_fail_memory(st);
         return NULL;
     }
-    *net = (pl_net){.config = *config, .doorbell = -1, .alarm = -1};
+    *net = (pl_net){.config = *config, .doorbell = -1, .thread_doorbell = -1};
     TAILQ_INIT(&net->links);
     pthread_mutex_init(&net->lock, NULL);
     if (pl_credentials_load(&net->credentials, config, st)) {
         net->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-        if (net->doorbell >= 0) net->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-        int error = net->alarm < 0 ? errno : pthread_create(&net->thread, NULL, run, net);
+        if (net->doorbell >= 0) net->thread_doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+        int error = net->thread_doorbell < 0 ? errno : pthread_create(&net->thread, NULL, run, net);
         if (error == 0) return net;
         pl_fail(st, PL_IO, "cannot start the hosts' thread: %s; check `ulimit -a`", strerror(error));
     }
@@ -165,7 +169,7 @@ void pl_net_close(pl_net *net) {
     TAILQ_FOREACH(link, &net->links, in_net) PL_ASSERT(!link->claimed);
     net->closing = true;
     pthread_mutex_unlock(&net->lock);
-    eventfd_write(net->alarm, 1);
+    eventfd_write(net->thread_doorbell, 1);
     pthread_join(net->thread, NULL);
     destroy(net);
 }
@@ -179,7 +183,7 @@ bool pl_net_listen(pl_net *net, const char *host, uint16_t *port, pl_status *st)
     pthread_mutex_lock(&net->lock);
     net->listeners = opened;
     pthread_mutex_unlock(&net->lock);
-    eventfd_write(net->alarm, 1);
+    eventfd_write(net->thread_doorbell, 1);
     return true;
 }
 
@@ -221,7 +225,7 @@ pl_link *pl_net_dial(pl_net *net, const char *host, uint16_t port, pl_status *st
         pl_fail_memory(st);
     }
     pthread_mutex_unlock(&net->lock);
-    eventfd_write(net->alarm, 1);
+    eventfd_write(net->thread_doorbell, 1);
     return link;
 }
 

@@ -1,5 +1,4 @@
-/* json.h: reads the JSON files that describe a model. It is a library of its own (pl_util), so that workers
- * do not link jansson.
+/* json.h: reads the JSON files that describe a model.
  *     json_t *config = pl_json_read_object(path, 16 * PL_MIB, st);
  *     if (!config) return false;      // the status names the file, the line and the remedy
  *     json_decref(config); */
@@ -11,13 +10,14 @@
 #include "common/base/slice.h"
 #include "coordinator/util/small_file.h"
 
-/* Whatever Python's json module writes is read. Strings and keys may hold NUL, so take their lengths from
- * jansson, and a number may be a wide one (json_number.h). Of two equal keys the last wins. `name` is what
- * errors call the text. */
+/* These read whatever Python's json module writes. Strings and keys may hold NUL, so take their lengths from
+ * jansson, and a number may be a wide one (json_number.h). Of two equal keys the last wins. Errors refer to
+ * the text as `name`. */
 json_t *pl_json_parse_object(const char *text, size_t size, const char *name, pl_status *st);
 json_t *pl_json_read_object(const char *path, size_t max_bytes, pl_status *st);
 
-/* Takes the item's reference. A NULL one stands for a failed allocation, and makes the list NULL too. */
+/* Takes the item's reference. A NULL item stands for a failed allocation, and then the list is freed and set
+ * to NULL. */
 void pl_json_append(json_t **list, json_t *item);
 
 /* Sizes saturate at SIZE_MAX, which is more than a JSON integer of ours holds. */

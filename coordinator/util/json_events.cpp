@@ -7,7 +7,8 @@
 
 namespace {
 
-/* The reader cannot survive a failed allocation, so it is lent one block that is always large enough. */
+/* RapidJSON's reader cannot survive a failed allocation, so its allocator returns one block that is always
+ * large enough. */
 struct Scratch {
     char *block = nullptr;
 
@@ -68,8 +69,8 @@ using Reader = rapidjson::GenericReader<rapidjson::UTF8<>, rapidjson::UTF8<>, Sc
 
 } // namespace
 
-/* Half of a surrogate pair is what a client sends when it has cut a string inside an emoji. The reader has no
- * flag for that, so its reading of an escape's digits is specialised to give the replacement character. */
+/* A client that has cut a string inside an emoji sends half of a surrogate pair. The reader has no flag to
+ * allow that, so its function that reads an escape's digits is specialised to give U+FFFD instead. */
 template <>
 template <>
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): RapidJSON's names are not ours

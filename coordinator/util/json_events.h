@@ -1,4 +1,5 @@
-/* json_events.h: walks JSON text, and reports each thing in it. json.c builds its trees from these events.
+/* json_events.h: parses JSON text into a stream of events, as a SAX parser does. json_tree.c builds trees
+ * from them.
  *
  * The grammar is that of Python's json module, which writes the files and the requests that we are given. It
  * has NaN and Infinity, integers of any width, NUL in keys, and halves of surrogate pairs. No C library reads

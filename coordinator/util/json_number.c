@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A wide number is [mark, text]. The mark is a null that is told from jansson's own by its address, and like
- * that one it is never counted or freed. */
+/* A wide number is the array [mark, text]. The mark is a null that differs from jansson's own only by its
+ * address. Like that one, it has no reference count and is never freed. */
 static json_t mark = {.type = JSON_NULL, .refcount = (size_t)-1};
 
 static json_t *wide_number(const char *text) {

@@ -1,7 +1,7 @@
-/* json_number.h: the numbers that Python writes and that jansson has no value for. These are NaN, the
- * infinities, and integers outside 64 signed bits. A tree keeps such a *wide number* as it was written,
- * inside an array that no text can spell. So code that does not ask here refuses it as a value of the wrong
- * type, and never takes it for another number.
+/* json_number.h: the numbers that Python writes and that jansson has no value for: NaN, the infinities, and
+ * integers outside 64 signed bits. A tree keeps such a *wide number* as it was written, inside a special
+ * array that no JSON text can produce. Code that does not use these functions therefore refuses it as a value
+ * of the wrong type, and never mistakes it for another number.
  *     double maximum;
  *     if (pl_json_real(value, &maximum)) use(maximum);   // any number, wide or not */
 #pragma once

@@ -1,5 +1,5 @@
-/* progress.h: shows a long transfer on standard error, with its rate and the time left: a bar on a
- * terminal, and a plain line every few seconds elsewhere. One thread uses it.
+/* progress.h: shows a long transfer on standard error, with its rate and the time left. It draws a bar on a
+ * terminal, and elsewhere logs a line every few seconds. Each pl_progress belongs to one thread.
  *     pl_progress p = pl_progress_start(PL_WEIGHTS_TRANSFER, "loading weights", 0, total_bytes);
  *     pl_progress_update(&p, done_bytes);   // as often as you like
  *     pl_progress_end(&p);                  // after a failure too */
@@ -19,7 +19,8 @@ typedef struct {
     bool bar_drawn;
 } pl_progress;
 
-/* `first_bytes` were there already, and do not count towards the rate. */
+/* `first_bytes` is how much was done before, as in a download that is resumed. It does not count towards the
+ * rate. */
 pl_progress pl_progress_start(pl_transfer_kind kind, const char *label, size_t first_bytes,
                               size_t total_bytes);
 void pl_progress_update(pl_progress *p, size_t done_bytes);

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 
 #include "common/base/wait.h"
-#include "coordinator/net/inside.h"
+#include "coordinator/net/link.h"
 #include "coordinator/ranks/group.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/use.h"
@@ -44,7 +44,7 @@ static void call_as_stranger(pl_slice input) {
     size_t heard = 0;
     while (pl_connection_receive(&c, answer, sizeof answer, &heard, &st) == PL_WOULD_BLOCK) await(&c, false);
     pl_connection_close(&c);
-    PL_ASSERT(heard == 0 || answer[0] == PL_FAREWELL_KIND);
+    PL_ASSERT(heard == 0 || answer[0] == PL_CLOSE_FRAME);
     fuzz_note(false, "a stranger may not join");
 }
 

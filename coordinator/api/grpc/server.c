@@ -129,10 +129,6 @@ static void on_shutdown(void *owner, bool success) {
     server->shut_down = true;
 }
 
-static void handle_event(pl_grpc_server *server, int64_t deadline_ns) {
-    pl_grpc_handle_event(server->queue, deadline_ns, NULL);
-}
-
 static void serve_until_closing(pl_grpc_server *server) {
     for (size_t i = 0; i < ACCEPTORS; i++) {
         acceptor *a = &server->acceptors[i];
@@ -140,7 +136,7 @@ static void serve_until_closing(pl_grpc_server *server) {
         accept_next(a);
     }
     for (int64_t tick_ns = 0; !server->closing;) {
-        handle_event(server, tick_ns);
+        pl_grpc_handle_event(server->queue, tick_ns);
         int64_t now_ns = pl_now_ns();
         if (now_ns < tick_ns) continue;
         tick_ns = now_ns + TICK_NS;
@@ -152,15 +148,16 @@ static void serve_until_closing(pl_grpc_server *server) {
 }
 
 static void close_calls(pl_grpc_server *server) {
-    while (server->accepting > 0) handle_event(server, pl_now_ns() + TICK_NS); /* until no call can arrive */
+    while (server->accepting > 0)
+        pl_grpc_handle_event(server->queue, pl_now_ns() + TICK_NS); /* until no call can arrive */
     pl_rpcs_poll(&server->calls); /* so that health watchers hear that the server is stopping */
     pl_rpcs_cancel(&server->calls);
 
     int64_t deadline_ns = pl_now_ns() + PL_LINGER_NS;
-    while (!server->shut_down && pl_now_ns() < deadline_ns) handle_event(server, deadline_ns);
+    while (!server->shut_down && pl_now_ns() < deadline_ns) pl_grpc_handle_event(server->queue, deadline_ns);
     grpc_server_cancel_all_calls(server->grpc); /* closes the connections */
     while (!TAILQ_EMPTY(&server->calls.all) || !server->shut_down)
-        handle_event(server, pl_now_ns() + TICK_NS);
+        pl_grpc_handle_event(server->queue, pl_now_ns() + TICK_NS);
 }
 
 static void *run_loop(void *context) {

@@ -9,7 +9,7 @@
 #include "coordinator/net/tls.h"
 
 /* A handshake whose wait is between these two yields to newer ones; see `next_to_run`. The second leaves time
- * to run a full port's handshakes before PL_HANDSHAKE_SECONDS. */
+ * to run a full port's handshakes before PL_GREETING_SECONDS. */
 #define LATE_NS (750 * PL_MILLISECOND_NS)
 #define URGENT_NS (6 * PL_SECOND_NS)
 

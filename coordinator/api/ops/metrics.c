@@ -1,4 +1,5 @@
-/* metrics.c: /metrics, in Prometheus's text format. Released names and labels keep their meanings. */
+/* metrics.c: /metrics, in Prometheus's text format. Dashboards depend on the names and labels, so one that
+ * has been released must keep its meaning. */
 #include <stdio.h>
 
 #include "common/base/log.h"
@@ -7,8 +8,8 @@
 
 typedef struct {
     pl_buffer *out;
-    pl_buffer model; /* the label that every sample has */
-    const char *name;
+    pl_buffer model;  /* the label that every sample has */
+    const char *name; /* of the metric whose samples are being written */
 } writer;
 
 static void put_label_value(pl_buffer *out, const char *text) {
@@ -18,7 +19,7 @@ static void put_label_value(pl_buffer *out, const char *text) {
     }
 }
 
-static void family(writer *w, const char *name, const char *type, const char *help) {
+static void begin_metric(writer *w, const char *name, const char *type, const char *help) {
     w->name = name;
     pl_buffer_printf(w->out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
 }
@@ -36,17 +37,17 @@ static void labelled(writer *w, const char *label, const char *text, double valu
 }
 
 static void gauge(writer *w, const char *name, double value, const char *help) {
-    family(w, name, "gauge", help);
+    begin_metric(w, name, "gauge", help);
     sample(w, "", "", value);
 }
 
 static void counter(writer *w, const char *name, uint64_t value, const char *help) {
-    family(w, name, "counter", help);
+    begin_metric(w, name, "counter", help);
     sample(w, "", "", (double)value);
 }
 
 static void histogram(writer *w, const char *name, const pl_histogram *h, const char *help) {
-    family(w, name, "histogram", help);
+    begin_metric(w, name, "histogram", help);
     uint64_t count = 0;
     for (int i = 0; i <= PL_BUCKET_BOUNDS; i++) {
         char bound[32] = ",le=\"+Inf\"";
@@ -59,7 +60,8 @@ static void histogram(writer *w, const char *name, const pl_histogram *h, const 
 }
 
 static void write_work(writer *w, const pl_engine_stats *s) {
-    family(w, "plimsoll_requests_total", "counter", "Requests that reached the engine, by how they ended.");
+    begin_metric(w, "plimsoll_requests_total", "counter",
+                 "Requests that reached the engine, by how they ended.");
     for (pl_outcome outcome = 0; outcome < PL_OUTCOME_COUNT; outcome++)
         labelled(w, "outcome", pl_outcome_name(outcome), (double)s->requests[outcome]);
     counter(w, "plimsoll_prompt_tokens_total", s->prompt_tokens, "Tokens of prompts, cached or not.");
@@ -96,14 +98,14 @@ static void write_ports(writer *w, pl_frontend *frontend) {
     size_t count = 0;
     for (pl_port_kind kind = 0; kind < PL_PORT_COUNT; kind++)
         if (frontend->config.max_connections[kind] > 0) open[count++] = kind;
-    family(w, "plimsoll_connections", "gauge", "Connections that are open.");
+    begin_metric(w, "plimsoll_connections", "gauge", "Connections that are open.");
     for (size_t i = 0; i < count; i++)
         labelled(w, "port", pl_port_name(open[i]), frontend->ports[open[i]].connections);
-    family(w, "plimsoll_connections_limit", "gauge", "The most that may be.");
+    begin_metric(w, "plimsoll_connections_limit", "gauge", "The most that may be.");
     for (size_t i = 0; i < count; i++)
         labelled(w, "port", pl_port_name(open[i]), frontend->config.max_connections[open[i]]);
-    family(w, "plimsoll_refusals_total", "counter",
-           "Clients that were turned away before the engine, or cut off.");
+    begin_metric(w, "plimsoll_refusals_total", "counter",
+                 "Clients that were turned away before the engine, or cut off.");
     for (size_t i = 0; i < count; i++) {
         for (pl_refusal reason = 0; reason < PL_REFUSAL_COUNT; reason++) {
             char labels[64];
@@ -118,7 +120,8 @@ static void write_identity(writer *w, pl_frontend *frontend) {
     const char *commit = pl_frontend_commit(frontend);
     char labels[128];
     snprintf(labels, sizeof labels, ",version=\"" PL_VERSION "\",commit=\"%s\"", commit ? commit : "");
-    family(w, "plimsoll_info", "gauge", "The server's version, and the commit of a model from the hub.");
+    begin_metric(w, "plimsoll_info", "gauge",
+                 "The server's version, and the commit of a model from the hub.");
     sample(w, "", labels, 1);
 }
 
@@ -129,23 +132,31 @@ static void rank_sample(writer *w, uint32_t rank, const char *part, size_t bytes
     sample(w, "", labels, (double)bytes);
 }
 
+/* What a rank's block holds now: its workspace, the weights that have arrived, and the KV pages in use. */
+static size_t rank_used_bytes(const pl_rank_plan *rank, const pl_engine_stats *stats) {
+    double weights = (double)rank->weights_bytes * pl_transfer_share(pl_transfer_read(PL_WEIGHTS_TRANSFER));
+    double kv = stats->pages ? (double)rank->kv_bytes * stats->pages_held / stats->pages : 0;
+    return rank->workspace_bytes + (size_t)weights + (size_t)kv;
+}
+
 static void write_memory(writer *w, const pl_plan *plan, const pl_engine_stats *s) {
     uint32_t ranks = plan->settings.ranks;
     gauge(w, "plimsoll_kv_cache_tokens", (double)plan->kv_tokens, "The size of the KV cache.");
     gauge(w, "plimsoll_host_planned_bytes", (double)plan->host_bytes,
           "The most that all processes hold beyond the ranks' blocks.");
-    family(w, "plimsoll_rank_budget_bytes", "gauge", "What a rank may use, its reserve included.");
+    begin_metric(w, "plimsoll_rank_budget_bytes", "gauge", "What a rank may use, its reserve included.");
     for (uint32_t r = 0; r < ranks; r++) rank_sample(w, r, NULL, plan->ranks[r].budget_bytes);
-    family(w, "plimsoll_rank_planned_bytes", "gauge", "The three parts of a rank's block, and its reserve.");
+    begin_metric(w, "plimsoll_rank_planned_bytes", "gauge",
+                 "The three parts of a rank's block, and its reserve.");
     for (uint32_t r = 0; r < ranks; r++) {
         rank_sample(w, r, "weights", plan->ranks[r].weights_bytes);
         rank_sample(w, r, "kv", plan->ranks[r].kv_bytes);
         rank_sample(w, r, "workspace", plan->ranks[r].workspace_bytes);
         rank_sample(w, r, "reserve", plan->ranks[r].reserve_bytes);
     }
-    family(w, "plimsoll_rank_used_bytes", "gauge",
-           "Of a rank's block: workspace, loaded weights and KV pages in use.");
-    for (uint32_t r = 0; r < ranks; r++) rank_sample(w, r, NULL, pl_rank_used_bytes(&plan->ranks[r], s));
+    begin_metric(w, "plimsoll_rank_used_bytes", "gauge",
+                 "Of a rank's block: workspace, loaded weights and KV pages in use.");
+    for (uint32_t r = 0; r < ranks; r++) rank_sample(w, r, NULL, rank_used_bytes(&plan->ranks[r], s));
 }
 
 void pl_show_metrics(pl_exchange *x) {
@@ -159,8 +170,8 @@ void pl_show_metrics(pl_exchange *x) {
           "0 while a listener is dead or a step is far overdue.");
     gauge(&w, "plimsoll_ready", pl_frontend_ready(frontend, &(pl_status){0}),
           "1 while the server takes work.");
-    family(&w, "plimsoll_load_progress_ratio", "gauge",
-           "The share done of the file being downloaded, and of the weights.");
+    begin_metric(&w, "plimsoll_load_progress_ratio", "gauge",
+                 "The share done of the file being downloaded, and of the weights.");
     labelled(&w, "stage", "download", pl_transfer_share(pl_transfer_read(PL_DOWNLOAD_TRANSFER)));
     labelled(&w, "stage", "weights", pl_transfer_share(pl_transfer_read(PL_WEIGHTS_TRANSFER)));
     write_queue(&w, &stats);

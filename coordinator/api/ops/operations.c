@@ -1,8 +1,13 @@
 #include "coordinator/api/ops/operations.h"
 
+#include "coordinator/util/json_writer.h"
 #include "coordinator/util/progress.h"
 
-/* The page may talk to its own server and do nothing else. */
+/* The build generates these from status_page.html. */
+extern const uint8_t pl_status_page[];
+extern const size_t pl_status_page_bytes;
+
+/* The status page may talk to its own server and do nothing else. */
 #define PAGE_POLICY                                                                                          \
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; connect-src " \
     "'self'; form-action 'none'; frame-ancestors 'none'"
@@ -35,28 +40,29 @@ void pl_show_page(pl_exchange *x) {
     pl_buffer_append(out, pl_status_page, pl_status_page_bytes);
 }
 
-size_t pl_rank_used_bytes(const pl_rank_plan *rank, const pl_engine_stats *stats) {
-    double weights = (double)rank->weights_bytes * pl_transfer_share(pl_transfer_read(PL_WEIGHTS_TRANSFER));
-    double kv = stats->pages ? (double)rank->kv_bytes * stats->pages_held / stats->pages : 0;
-    return rank->workspace_bytes + (size_t)weights + (size_t)kv;
+/* Begins a successful response that is a JSON object. */
+static pl_json_writer begin_object(pl_exchange *x) {
+    pl_json_writer w = {.out = pl_exchange_respond(x, 200, PL_JSON_TYPE)};
+    pl_json_begin_object(&w, NULL);
+    return w;
 }
 
-/* Under the names of gRPC's Statistics. */
-static json_t *describe_statistics(const pl_engine_stats *s) {
-    /* clang-format off */
-    return json_pack("{si si si si si si sI sI sI sI sI}",
-                     "open_requests", (int)s->open_calls,
-                     "waiting_sequences", (int)s->waiting_sequences,
-                     "running_sequences", (int)s->running_sequences,
-                     "pages", (int)s->pages,
-                     "pages_held", (int)s->pages_held,
-                     "page_tokens", PL_PAGE_TOKENS,
-                     "steps", (json_int_t)s->steps,
-                     "prompt_tokens", (json_int_t)s->prompt_tokens,
-                     "cached_tokens", (json_int_t)s->cached_tokens,
-                     "generated_tokens", (json_int_t)s->generated_tokens,
-                     "preemptions", (json_int_t)s->preemptions);
-    /* clang-format on */
+/* The fields have the same names as in gRPC's Statistics message. */
+static void put_statistics(pl_json_writer *w, pl_engine *engine) {
+    pl_engine_stats s = pl_engine_statistics(engine);
+    pl_json_begin_object(w, "statistics");
+    pl_json_put_integer(w, "open_requests", s.open_calls);
+    pl_json_put_integer(w, "waiting_sequences", s.waiting_sequences);
+    pl_json_put_integer(w, "running_sequences", s.running_sequences);
+    pl_json_put_integer(w, "pages", s.pages);
+    pl_json_put_integer(w, "pages_held", s.pages_held);
+    pl_json_put_integer(w, "page_tokens", PL_PAGE_TOKENS);
+    pl_json_put_integer(w, "steps", (int64_t)s.steps);
+    pl_json_put_integer(w, "prompt_tokens", (int64_t)s.prompt_tokens);
+    pl_json_put_integer(w, "cached_tokens", (int64_t)s.cached_tokens);
+    pl_json_put_integer(w, "generated_tokens", (int64_t)s.generated_tokens);
+    pl_json_put_integer(w, "preemptions", (int64_t)s.preemptions);
+    pl_json_end_object(w);
 }
 
 void pl_show_memory(pl_exchange *x) {
@@ -65,19 +71,22 @@ void pl_show_memory(pl_exchange *x) {
         pl_exchange_refuse(x, 503, "the model is still being planned; retry in a moment");
         return;
     }
-    pl_engine_stats stats = pl_engine_statistics(frontend->engine);
-    json_t *memory = json_copy(frontend->plan_description);
-    if (json_object_set_new(memory, "statistics", describe_statistics(&stats)) != 0) {
-        json_decref(memory);
-        memory = NULL;
+    pl_json_writer w = begin_object(x);
+    json_t *plan = frontend->plan_description, *value;
+    const char *key;
+    json_object_foreach(plan, key, value) {
+        pl_json_put_tree(&w, key, json_incref(value));
     }
-    pl_exchange_respond_json(x, memory);
+    put_statistics(&w, frontend->engine);
+    pl_json_end_object(&w);
 }
 
-static json_t *describe_transfer(pl_transfer_kind kind) {
+static void put_transfer(pl_json_writer *w, const char *key, pl_transfer_kind kind) {
     pl_transfer t = pl_transfer_read(kind);
-    return json_pack("{sI sI}", "done_bytes", (json_int_t)t.done_bytes, "total_bytes",
-                     (json_int_t)t.total_bytes);
+    pl_json_begin_object(w, key);
+    pl_json_put_integer(w, "done_bytes", (int64_t)t.done_bytes);
+    pl_json_put_integer(w, "total_bytes", (int64_t)t.total_bytes);
+    pl_json_end_object(w);
 }
 
 static const char *state_name(pl_frontend *frontend) {
@@ -91,16 +100,15 @@ static const char *state_name(pl_frontend *frontend) {
 
 void pl_show_status(pl_exchange *x) {
     pl_frontend *frontend = pl_exchange_frontend(x);
-    pl_engine_stats stats = pl_engine_statistics(frontend->engine);
-    /* clang-format off */
-    pl_exchange_respond_json(x, json_pack("{ss ss ss* ss sb so so so}",
-                                          "state", state_name(frontend),
-                                          "model", frontend->config.model_names[0],
-                                          "commit", pl_frontend_commit(frontend),
-                                          "version", PL_VERSION,
-                                          "chat", pl_engine_can_chat(frontend->engine),
-                                          "download", describe_transfer(PL_DOWNLOAD_TRANSFER),
-                                          "weights", describe_transfer(PL_WEIGHTS_TRANSFER),
-                                          "statistics", describe_statistics(&stats)));
-    /* clang-format on */
+    const char *commit = pl_frontend_commit(frontend);
+    pl_json_writer w = begin_object(x);
+    pl_json_put_text(&w, "state", state_name(frontend));
+    pl_json_put_text(&w, "model", frontend->config.model_names[0]);
+    if (commit) pl_json_put_text(&w, "commit", commit);
+    pl_json_put_text(&w, "version", PL_VERSION);
+    pl_json_put_bool(&w, "chat", pl_engine_can_chat(frontend->engine));
+    put_transfer(&w, "download", PL_DOWNLOAD_TRANSFER);
+    put_transfer(&w, "weights", PL_WEIGHTS_TRANSFER);
+    put_statistics(&w, frontend->engine);
+    pl_json_end_object(&w);
 }

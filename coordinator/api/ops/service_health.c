@@ -1,7 +1,8 @@
 /* service_health.c: grpc.health.v1.Health. The whole server, named "", and each of its services are SERVING
  * while the engine is ready and the server is not stopping. The name "liveness" is SERVING unless only a
- * restart would help, since a probe of Kubernetes can tell no other answer from a failure. Neither method
- * needs a key: a client's own health checking calls Watch without its credentials. */
+ * restart would help, because Kubernetes takes any other answer to a liveness probe for a failure. Neither
+ * method needs a key, since a client library's own health checking calls Watch without the client's
+ * credentials. */
 #include "coordinator/api/ops/services.h"
 #include "proto/health.pb-c.h"
 
@@ -12,7 +13,7 @@ typedef Grpc__Health__V1__HealthCheckResponse__ServingStatus serving_status;
 
 typedef struct {
     bool known, of_liveness;
-    serving_status sent; /* UNKNOWN, which is never sent, at first */
+    serving_status sent; /* at first UNKNOWN, which is never sent */
 } watch_state;
 
 static bool is_served(const pl_rpc *rpc, ProtobufCBinaryData name) {
@@ -25,8 +26,8 @@ static bool is_served(const pl_rpc *rpc, ProtobufCBinaryData name) {
 static serving_status current_status(pl_rpc *rpc, bool of_liveness) {
     pl_frontend *frontend = pl_rpc_frontend(rpc);
     pl_status cause = {0};
-    bool well = of_liveness ? pl_frontend_alive(frontend, &cause) : pl_frontend_ready(frontend, &cause);
-    return well ? STATUS(SERVING) : STATUS(NOT_SERVING);
+    bool healthy = of_liveness ? pl_frontend_alive(frontend, &cause) : pl_frontend_ready(frontend, &cause);
+    return healthy ? STATUS(SERVING) : STATUS(NOT_SERVING);
 }
 
 static void reply_status(pl_rpc *rpc, serving_status status) {

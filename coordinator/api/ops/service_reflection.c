@@ -5,10 +5,10 @@
 #include "proto/descriptors.h"
 #include "proto/reflection.pb-c.h"
 
-typedef Grpc__Reflection__V1__ServerReflectionRequest question;
-typedef Grpc__Reflection__V1__ServerReflectionResponse answer;
-#define QUESTION(name) GRPC__REFLECTION__V1__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_##name
-#define ANSWER(name) GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__MESSAGE_RESPONSE_##name
+typedef Grpc__Reflection__V1__ServerReflectionRequest reflection_request;
+typedef Grpc__Reflection__V1__ServerReflectionResponse reflection_reply;
+#define REQUEST(name) GRPC__REFLECTION__V1__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_##name
+#define RESPONSE(name) GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__MESSAGE_RESPONSE_##name
 
 /* Symbols */
 
@@ -84,18 +84,18 @@ static ProtobufCBinaryData *find_file(pl_rpc *rpc, file_test *passes, ProtobufCB
     return NULL;
 }
 
-/* Answers. Each takes a reply that lacks only its answer. */
+/* Replies. Each function takes a reply that lacks only its `message_response`. */
 
-static void send_error(pl_rpc *rpc, answer reply, grpc_status_code code, const char *text) {
+static void send_error(pl_rpc *rpc, reflection_reply reply, grpc_status_code code, const char *text) {
     Grpc__Reflection__V1__ErrorResponse error = GRPC__REFLECTION__V1__ERROR_RESPONSE__INIT;
     error.error_code = (int32_t)code;
     error.error_message = pl_string_field(text);
-    reply.message_response_case = ANSWER(ERROR_RESPONSE);
+    reply.message_response_case = RESPONSE(ERROR_RESPONSE);
     reply.error_response = &error;
     pl_rpc_reply(rpc, &reply.base);
 }
 
-static void send_file(pl_rpc *rpc, answer reply, file_test *passes, ProtobufCBinaryData wanted) {
+static void send_file(pl_rpc *rpc, reflection_reply reply, file_test *passes, ProtobufCBinaryData wanted) {
     Grpc__Reflection__V1__FileDescriptorResponse files = GRPC__REFLECTION__V1__FILE_DESCRIPTOR_RESPONSE__INIT;
     files.n_file_descriptor_proto = 1;
     files.file_descriptor_proto = find_file(rpc, passes, wanted);
@@ -103,12 +103,12 @@ static void send_file(pl_rpc *rpc, answer reply, file_test *passes, ProtobufCBin
         send_error(rpc, reply, GRPC_STATUS_NOT_FOUND, "there is no such file or symbol");
         return;
     }
-    reply.message_response_case = ANSWER(FILE_DESCRIPTOR_RESPONSE);
+    reply.message_response_case = RESPONSE(FILE_DESCRIPTOR_RESPONSE);
     reply.file_descriptor_response = &files;
     pl_rpc_reply(rpc, &reply.base);
 }
 
-static void send_no_extensions(pl_rpc *rpc, answer reply, ProtobufCBinaryData type) {
+static void send_no_extensions(pl_rpc *rpc, reflection_reply reply, ProtobufCBinaryData type) {
     if (!find_file(rpc, defines, type)) {
         send_error(rpc, reply, GRPC_STATUS_NOT_FOUND, "there is no such type");
         return;
@@ -116,12 +116,12 @@ static void send_no_extensions(pl_rpc *rpc, answer reply, ProtobufCBinaryData ty
     Grpc__Reflection__V1__ExtensionNumberResponse none =
         GRPC__REFLECTION__V1__EXTENSION_NUMBER_RESPONSE__INIT;
     none.base_type_name = type;
-    reply.message_response_case = ANSWER(ALL_EXTENSION_NUMBERS_RESPONSE);
+    reply.message_response_case = RESPONSE(ALL_EXTENSION_NUMBERS_RESPONSE);
     reply.all_extension_numbers_response = &none;
     pl_rpc_reply(rpc, &reply.base);
 }
 
-static void send_services(pl_rpc *rpc, answer reply) {
+static void send_services(pl_rpc *rpc, reflection_reply reply) {
     Grpc__Reflection__V1__ListServiceResponse list = GRPC__REFLECTION__V1__LIST_SERVICE_RESPONSE__INIT;
     const pl_service_table *table = pl_rpc_services(rpc);
     list.n_service = table->service_count;
@@ -130,26 +130,26 @@ static void send_services(pl_rpc *rpc, answer reply) {
     if (!list.service) return;
     for (size_t i = 0; i < list.n_service; i++)
         list.service[i]->name = pl_string_field(table->services[i]->name);
-    reply.message_response_case = ANSWER(LIST_SERVICES_RESPONSE);
+    reply.message_response_case = RESPONSE(LIST_SERVICES_RESPONSE);
     reply.list_services_response = &list;
     pl_rpc_reply(rpc, &reply.base);
 }
 
 static void reflect(pl_rpc *rpc, const void *message) {
-    question request = *(const question *)message;
-    answer reply = GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__INIT;
+    reflection_request request = *(const reflection_request *)message;
+    reflection_reply reply = GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__INIT;
     reply.valid_host = request.host;
     reply.original_request = &request;
     switch (request.message_request_case) {
-    case QUESTION(LIST_SERVICES): send_services(rpc, reply); break;
-    case QUESTION(FILE_BY_FILENAME): send_file(rpc, reply, has_name, request.file_by_filename); break;
-    case QUESTION(FILE_CONTAINING_SYMBOL):
+    case REQUEST(LIST_SERVICES): send_services(rpc, reply); break;
+    case REQUEST(FILE_BY_FILENAME): send_file(rpc, reply, has_name, request.file_by_filename); break;
+    case REQUEST(FILE_CONTAINING_SYMBOL):
         send_file(rpc, reply, defines, request.file_containing_symbol);
         break;
-    case QUESTION(ALL_EXTENSION_NUMBERS_OF_TYPE):
+    case REQUEST(ALL_EXTENSION_NUMBERS_OF_TYPE):
         send_no_extensions(rpc, reply, request.all_extension_numbers_of_type);
         break;
-    case QUESTION(FILE_CONTAINING_EXTENSION):
+    case REQUEST(FILE_CONTAINING_EXTENSION):
         send_error(rpc, reply, GRPC_STATUS_NOT_FOUND, "there are no extensions");
         break;
     default: send_error(rpc, reply, GRPC_STATUS_INVALID_ARGUMENT, "the request asks nothing"); break;

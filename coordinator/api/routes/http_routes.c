@@ -1,4 +1,5 @@
-/* http_routes.c: the table of HTTP routes. The first row that matches wins. */
+/* http_routes.c: the table of HTTP routes, and the format of each protocol's errors. The first row that
+ * matches wins. */
 #include "coordinator/api/open_inference/errors.h"
 #include "coordinator/api/open_inference/routes.h"
 #include "coordinator/api/openai/errors.h"

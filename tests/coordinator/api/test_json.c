@@ -1,6 +1,7 @@
 /* What bounds a client's JSON, and what is written back. */
 #include <malloc.h>
 
+#include "common/base/buffer.h"
 #include "common/base/size.h"
 #include "coordinator/util/json_request.h"
 #include "tests/check.h"

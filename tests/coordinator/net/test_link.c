@@ -1,9 +1,9 @@
-/* Both ends of a link in one process. tests/e2e/cluster/test_link.py has the callers that mean harm. */
+/* Both ends of a link in one process. tests/e2e/cluster/test_link.py tests peers that break the protocol. */
 #include <stdlib.h>
 
 #include "common/base/random.h"
 #include "common/base/wait.h"
-#include "coordinator/net/inside.h"
+#include "coordinator/net/link.h"
 #include "tests/check.h"
 
 #define HOSTS 2
@@ -31,7 +31,7 @@ static int close_nets(void **state) {
 }
 
 static pl_link_state await_state_after(pl_link_state state, pl_link *link, pl_status *why) {
-    while (pl_link_state_of(link, why) <= state) pl_net_wait(link->net, PL_FOREVER);
+    while (pl_link_state_of(link, why) == state) pl_net_wait(link->net, PL_FOREVER);
     return pl_link_state_of(link, why);
 }
 
@@ -60,20 +60,20 @@ static void hang_up(pl_link *link) {
     pl_link_close(link, PL_LINK_DISMISSED, &(pl_status){0});
 }
 
-static void expect_parcel(pl_link *link, uint32_t kind, const void *data, size_t bytes) {
-    pl_link_message parcel;
+static void expect_message(pl_link *link, uint32_t kind, const void *data, size_t bytes) {
+    pl_link_message message;
     pl_status why;
-    while (!pl_link_peek(link, &parcel)) {
+    while (!pl_link_peek(link, &message)) {
         assert_succeeds(pl_link_state_of(link, &why) == PL_LINK_OPEN, why);
         pl_net_wait(link->net, PL_FOREVER);
     }
-    assert_int_equal(parcel.kind, kind);
-    assert_int_equal(parcel.bytes, bytes);
-    assert_true(memcmp(parcel.data, data, bytes) == 0);
+    assert_int_equal(message.kind, kind);
+    assert_int_equal(message.bytes, bytes);
+    assert_true(memcmp(message.data, data, bytes) == 0);
     pl_link_pop(link);
 }
 
-static void parcels_of_every_size_arrive_whole_and_in_order(void **state) {
+static void messages_of_every_size_arrive_whole_and_in_order(void **state) {
     (void)state;
     /* Around a TLS record's limit, and beyond what the sockets hold. */
     static const size_t sizes[] = {0, 1, 16375, 16376, 16377, 8 * PL_MIB, 3, 32 * PL_KIB, 0, PL_MIB + 1};
@@ -83,21 +83,21 @@ static void parcels_of_every_size_arrive_whole_and_in_order(void **state) {
     ends e = join();
     for (uint32_t i = 0; i < PL_COUNT(sizes); i++) pl_link_send(e.near, i + 1, data + i, sizes[i]);
     for (uint32_t i = 0; i < PL_COUNT(sizes); i++) {
-        expect_parcel(e.far, i + 1, data + i, sizes[i]);
+        expect_message(e.far, i + 1, data + i, sizes[i]);
         size_t back = PL_MIN(sizes[i], PL_JOINERS_FRAME_BYTES);
         pl_link_send(e.far, 7, data + i, back);
-        expect_parcel(e.near, 7, data + i, back);
+        expect_message(e.near, 7, data + i, back);
     }
     hang_up(e.near);
     hang_up(e.far);
     free(data);
 }
 
-static void a_full_inbox_holds_parcels_back_and_loses_none(void **state) {
+static void a_full_inbox_holds_messages_back_and_loses_none(void **state) {
     (void)state;
     ends e = join();
     for (uint32_t i = 0; i < 5 * PL_QUEUE_FRAMES; i++) pl_link_send(e.near, 1, &i, sizeof i);
-    for (uint32_t i = 0; i < 5 * PL_QUEUE_FRAMES; i++) expect_parcel(e.far, 1, &i, sizeof i);
+    for (uint32_t i = 0; i < 5 * PL_QUEUE_FRAMES; i++) expect_message(e.far, 1, &i, sizeof i);
     hang_up(e.near);
     hang_up(e.far);
 }
@@ -118,7 +118,7 @@ static void a_host_that_stops_reading_or_sends_too_much_is_lost(void **state) {
     for (size_t i = 0; i < PL_COUNT(links); i++) hang_up(links[i]);
 }
 
-static void the_farewell_follows_the_last_parcel(void **state) {
+static void the_close_frame_follows_the_last_message(void **state) {
     (void)state;
     const pl_link_state ways[] = {PL_LINK_RECALLED, PL_LINK_DISMISSED};
     for (size_t i = 0; i < PL_COUNT(ways); i++) {
@@ -130,7 +130,7 @@ static void the_farewell_follows_the_last_parcel(void **state) {
         assert_int_equal(await_state_after(PL_LINK_OPEN, e.far, &why), ways[i]);
         assert_int_equal(why.code, PL_INVALID);
         assert_string_equal(why.text, "the cause");
-        expect_parcel(e.far, 2, "last", 4);
+        expect_message(e.far, 2, "last", 4);
         hang_up(e.far);
     }
 }
@@ -153,10 +153,10 @@ static void hosts_beyond_the_cap_are_told_to_come_back(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(parcels_of_every_size_arrive_whole_and_in_order),
-        cmocka_unit_test(a_full_inbox_holds_parcels_back_and_loses_none),
+        cmocka_unit_test(messages_of_every_size_arrive_whole_and_in_order),
+        cmocka_unit_test(a_full_inbox_holds_messages_back_and_loses_none),
         cmocka_unit_test(a_host_that_stops_reading_or_sends_too_much_is_lost),
-        cmocka_unit_test(the_farewell_follows_the_last_parcel),
+        cmocka_unit_test(the_close_frame_follows_the_last_message),
         cmocka_unit_test(hosts_beyond_the_cap_are_told_to_come_back),
     };
     return cmocka_run_group_tests(tests, open_nets, close_nets);
