@@ -6,13 +6,14 @@
 #include "coordinator/util/json_tree.h"
 
 #define PL_JSON_MAX_DEPTH 64
-#define PL_JSON_BYTES_PER_BYTE 160 /* no text takes more */
 
-/* Any value that Python's json module writes; json.h says what that allows. Text that is not JSON, repeats a
- * key, nests too deeply or would take more than `max_bytes` is PL_INVALID. Errors call it `name`. */
+/* Parses any value that Python's json module writes; json.h says what that allows. Text that is not JSON,
+ * repeats a key, nests too deeply or would take more than `max_bytes` is PL_INVALID. Errors refer to the text
+ * as `name`. */
 json_t *pl_json_parse_request(const char *text, size_t size, size_t max_bytes, const char *name,
                               pl_status *st);
 
-/* The same, for a caller that shares its room among several texts, or that tells failures apart. */
+/* The same, for a caller that shares one budget among several texts, or that needs to tell the failures
+ * apart. */
 pl_json_tree pl_json_build_request(const char *text, size_t size, size_t max_bytes, const char *name,
                                    pl_status *st);

@@ -26,24 +26,30 @@ static bool stop(builder *b, pl_json_outcome outcome) {
     return false;
 }
 
-/* The copy of a key counts too, and so does the part of the reader's scratch that has been touched. */
-static bool has_room(builder *b, size_t bytes) {
+/* Besides the tree, the builder holds a copy of one key, and the part of the reader's scratch that has been
+ * touched. */
+static bool fits(builder *b, size_t bytes) {
     size_t held = b->tree.bytes + b->longest_text + b->key.capacity;
     return (held <= b->limits.max_bytes && bytes <= b->limits.max_bytes - held) || stop(b, PL_JSON_TOO_LARGE);
 }
 
-/* jansson has no limit of its own, and takes up to a hundred bytes for a byte of text. So its allocator is
- * ours, and charges whatever tree this thread is building. */
+/* jansson has no limit of its own, and may take over a hundred bytes for a byte of text. Its allocator is the
+ * same for the whole process, so each thread says here which tree, if any, is to be charged. */
 static _Thread_local builder *building;
 
+/* What a block really takes: malloc rounds its size up, and puts a header before it. */
 static size_t block_bytes(void *block) {
     return block ? malloc_usable_size(block) + sizeof(size_t) : 0;
 }
 
 static void *allocate(size_t bytes) {
     if (!building) return malloc(bytes);
-    if (!has_room(building, bytes)) return NULL;
+    if (!fits(building, bytes)) return NULL; /* first, so that a huge block is never even mapped */
     void *block = malloc(bytes);
+    if (!fits(building, block_bytes(block))) {
+        free(block);
+        return NULL;
+    }
     building->tree.bytes += block_bytes(block);
     return block;
 }
@@ -53,7 +59,7 @@ static void release(void *block) {
     free(block);
 }
 
-__attribute__((constructor)) static void lend_allocator(void) {
+__attribute__((constructor)) static void install_allocator(void) {
     json_set_alloc_funcs(allocate, release);
 }
 
@@ -84,7 +90,7 @@ static bool remember_key(builder *b, const char *text, size_t size) {
         snprintf(b->tree.detail, sizeof b->tree.detail, "%s", text);
         return stop(b, PL_JSON_REPEATED_KEY);
     }
-    if (!has_room(b, size)) return false;
+    if (!fits(b, size)) return false;
     pl_buffer_truncate(&b->key, 0);
     pl_buffer_append(&b->key, text, size);
     return !b->key.failed || stop(b, PL_JSON_NO_MEMORY);
@@ -116,7 +122,7 @@ static bool on_event(void *context, pl_json_event event, const char *text, size_
     return true;
 }
 
-/* The reader's causes are sentences, and ours become parts of one. */
+/* The reader's causes are whole sentences. Ours go inside one, so they lose the capital and the full stop. */
 static void describe(pl_json_tree *tree, const char *sentence) {
     snprintf(tree->detail, sizeof tree->detail, "%c%.*s", tolower((unsigned char)sentence[0]),
              (int)strlen(sentence) - 2, sentence + 1);

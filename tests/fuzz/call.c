@@ -42,7 +42,7 @@ bool fuzz_call_receive(grpc_call *call, pl_buffer *message) {
     static grpc_byte_buffer *buffer;
     grpc_op ops[] = {{.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &buffer},
                      {.op = GRPC_OP_RECV_INITIAL_METADATA, .data.recv_initial_metadata = {&headers}}};
-    /* Only a call's first can ask for the headers. */
+    /* Only a call's first read may ask for the headers. gRPC refuses this batch on the later ones. */
     headers.count = 0;
     if (grpc_call_start_batch(call, &ops[1], 1, call, NULL) == GRPC_CALL_OK)
         grpc_completion_queue_pluck(queue, call, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
@@ -68,7 +68,8 @@ grpc_status_code fuzz_call_finish(grpc_call *call) {
     grpc_status_code code = GRPC_STATUS_UNKNOWN;
     grpc_slice details = grpc_empty_slice();
     run(call, (grpc_op){.op = GRPC_OP_RECV_STATUS_ON_CLIENT,
-                        .data.recv_status_on_client = {&trailers, &code, &details, NULL}});
+                        .data.recv_status_on_client = {
+                            .trailing_metadata = &trailers, .status = &code, .status_details = &details}});
     grpc_slice_unref(details);
     grpc_metadata_array_destroy(&trailers);
     grpc_call_unref(call);

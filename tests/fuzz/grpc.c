@@ -1,4 +1,5 @@
-/* grpc.c: a line with a method's path, and then a message for it. A stream gets the message twice. */
+/* grpc.c: fuzzes the gRPC methods. The input is a line with a method's path, and then a message for it. A
+ * method that takes a stream gets the message twice. */
 #include <stdio.h>
 
 #include "coordinator/api/grpc/server.h"

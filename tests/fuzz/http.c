@@ -1,5 +1,5 @@
-/* http.c: a line with a path, and then a body to post there, or none for a GET. Every answer must be whole
- * and well formed, and none may be a server's error. */
+/* http.c: fuzzes the HTTP routes. The input is a line with a path, and then a body to post there, or none for
+ * a GET. Every response must be whole and well formed, and none may have the status 500. */
 #include <curl/curl.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-/* The two servers over a real engine and toy ranks, for what the sanitizers should watch and what
- * a test cannot arrange from outside. tests/e2e/api has the API as other clients see it. */
+/* Runs both servers over a real engine and toy ranks. These are the cases that the sanitizers should watch,
+ * and those that a test cannot arrange from outside. tests/e2e/api tests the API as other clients see it. */
 #include <curl/curl.h>
 #include <pthread.h>
 

@@ -1,4 +1,4 @@
-/* Unpacking what clients send: within a limit, whatever the bytes. */
+/* Unpacking a client's protobuf message stays within its memory limit, whatever the bytes are. */
 #include <stdalign.h>
 #include <stdlib.h>
 
