@@ -3,7 +3,8 @@
 
     .tools/venv/bin/python bench/cpu_speed.py /path/to/ik_llama.cpp/build/bin --models /tmp/models
 
-The peer's folder needs llama-bench and llama-batched-bench, built for this processor. The models take 10 GiB.
+ik_llama.cpp's folder needs llama-bench and llama-batched-bench, built for this processor.
+The models take 10 GiB.
 """
 
 from __future__ import annotations
@@ -27,28 +28,33 @@ from tools.models.make_model import make_model
 from tools.models.recipes import PRESETS, Recipe
 from tools.paths import PLIMSOLL
 from tools.process import RunError
-from tools.streams import Speeds, Work, measure
+from tools.streams import Speeds, Workload, measure
 
-from ik_llama import Peer, PeerError
+from ik_llama import IkLlama
 from measured_server import MeasuredServer
 
 DENSE = replace(PRESETS["llama-3.2-1b"], tokenizer=True)
 # Two of Qwen3-30B-A3B's layers, with a vocabulary that does not outweigh them.
 EXPERTS = Recipe(
     "qwen3_moe",
-    2,
-    2048,
-    32,
-    4,
-    128,
-    768,
+    layers=2,
+    hidden=2048,
+    heads=32,
+    kv_heads=4,
+    head_size=128,
+    mlp_width=768,
     vocab=8192,
     max_positions=40960,
     experts=128,
     experts_used=8,
     keys={"norm_topk_prob": True},
 )
-PREFILL, DECODE, STREAMS, LONG = Work(512, 0), Work(1, 48), Work(8, 24, 16), Work(8192, 32)
+PREFILL, DECODE, STREAMS, LONG = (
+    Workload(prompt=512, output=0),
+    Workload(prompt=1, output=48),
+    Workload(prompt=8, output=24, streams=16),
+    Workload(prompt=8192, output=32),
+)
 CURVE_STREAMS = (1, 2, 4, 8, 16, 32)
 
 
@@ -57,11 +63,11 @@ class Reading:
     name: str
     ours: float
     theirs: float
-    target: float
+    target: float  # for ours / theirs
 
 
-class Trial:
-    def __init__(self, program: Path, peer: Peer, models: Path) -> None:
+class Comparison:
+    def __init__(self, program: Path, peer: IkLlama, models: Path) -> None:
         self.program, self.peer, self.models = program, peer, models
 
     def model(self, kind: str, recipe: Recipe = DENSE) -> Path:
@@ -78,55 +84,57 @@ class Trial:
         words = ("--device", "cpu", "--threads", self.peer.threads, "--tp", 1, *sizes, *flags)
         return MeasuredServer(model, *words, program=self.program)
 
-    def ours(self, model: Path, works: list[Work], *flags: object) -> list[Speeds]:
+    def ours(self, model: Path, works: list[Workload], *flags: object) -> list[Speeds]:
         with self.serve(model, *flags) as server:
-            measure(server, Work(2, 2))
+            measure(server, Workload(prompt=2, output=2))
             return [measure(server, work) for work in works]
 
     def one_stream(self, name: str, model: Path, targets: Speeds) -> Iterator[Reading]:
         prefill, decode = self.ours(model, [PREFILL, DECODE])
-        theirs = self.peer.short(model, PREFILL.prompt, DECODE.output)
-        yield Reading(f"{name} decode", decode.decode, theirs.decode, targets.decode)
-        yield Reading(f"{name} prefill", prefill.prefill, theirs.prefill, targets.prefill)
+        theirs = self.peer.one_stream(model, PREFILL.prompt, DECODE.output)
+        yield Reading(f"{name} decode", ours=decode.decode, theirs=theirs.decode, target=targets.decode)
+        yield Reading(f"{name} prefill", ours=prefill.prefill, theirs=theirs.prefill, target=targets.prefill)
 
     def streams(self) -> Iterator[Reading]:
-        (ours,), theirs = (
-            self.ours(self.model("BF16"), [STREAMS]),
-            self.peer.batched(self.model("BF16"), STREAMS),
-        )
-        yield Reading("BF16 decode, 16 streams", ours.decode, theirs.decode, 2)
+        (ours,) = self.ours(self.model("BF16"), [STREAMS])
+        theirs = self.peer.batched(self.model("BF16"), STREAMS)
+        yield Reading("BF16 decode, 16 streams", ours=ours.decode, theirs=theirs.decode, target=2)
 
     def long(self) -> Iterator[Reading]:
         (ours,), theirs = self.ours(self.model("BF16"), [LONG]), self.peer.batched(self.model("BF16"), LONG)
-        yield Reading("BF16 decode after 8,192 tokens", ours.decode, theirs.decode, 1.3)
-        yield Reading("BF16 prefill of 8,192 tokens", ours.prefill, theirs.prefill, 1.3)
+        yield Reading("BF16 decode after 8,192 tokens", ours=ours.decode, theirs=theirs.decode, target=1.3)
+        yield Reading("BF16 prefill of 8,192 tokens", ours=ours.prefill, theirs=theirs.prefill, target=1.3)
 
     def ranks(self) -> Iterator[Reading]:
         two, one = (self.ours(self.model("BF16"), [PREFILL, DECODE], "--tp", tp) for tp in (2, 1))
-        yield Reading("Two ranks against one, decode", two[1].decode, one[1].decode, 0.95)
-        yield Reading("Two ranks against one, prefill", two[0].prefill, one[0].prefill, 0.95)
+        yield Reading("Two ranks against one, decode", ours=two[1].decode, theirs=one[1].decode, target=0.95)
+        yield Reading(
+            "Two ranks against one, prefill", ours=two[0].prefill, theirs=one[0].prefill, target=0.95
+        )
 
     def parts(self) -> dict[str, Callable[[], Iterator[Reading]]]:
         return {
-            "bf16": lambda: self.one_stream("BF16", self.model("BF16"), Speeds(1.7, 1.15)),
-            "f16": lambda: self.one_stream("F16", self.model("F16"), Speeds(1.7, 1.15)),
+            "bf16": lambda: self.one_stream("BF16", self.model("BF16"), Speeds(prefill=1.7, decode=1.15)),
+            "f16": lambda: self.one_stream("F16", self.model("F16"), Speeds(prefill=1.7, decode=1.15)),
             "streams": self.streams,
-            "8-bit": lambda: self.one_stream("Q8_0", self.model("Q8_0"), Speeds(2, 1.3)),
-            "4-bit": lambda: self.one_stream("Q4_0", self.model("Q4_0"), Speeds(1.7, 1.4)),
-            "experts": lambda: self.one_stream("Experts in Q4_0,", self.model("Q4_0", EXPERTS), Speeds(1, 1)),
+            "8-bit": lambda: self.one_stream("Q8_0", self.model("Q8_0"), Speeds(prefill=2, decode=1.3)),
+            "4-bit": lambda: self.one_stream("Q4_0", self.model("Q4_0"), Speeds(prefill=1.7, decode=1.4)),
+            "experts": lambda: self.one_stream(
+                "Experts in Q4_0,", self.model("Q4_0", EXPERTS), Speeds(prefill=1, decode=1)
+            ),
             "long": self.long,
             "ranks": self.ranks,
         }
 
     def coordinator_share(self) -> float:
-        """Its processor time over the time that passes, in the dense model's fastest steps."""
+        """The coordinator's processor time as a share of wall time, in the dense model's fastest steps."""
         with self.serve(self.model("Q4_0")) as server:
             used, start = server.coordinator_seconds(), time.perf_counter()
-            measure(server, Work(1, 200))
+            measure(server, Workload(prompt=1, output=200))
             return (server.coordinator_seconds() - used) / (time.perf_counter() - start)
 
     def curves(self) -> str:
-        works = [Work(8, 16, streams) for streams in CURVE_STREAMS]
+        works = [Workload(prompt=8, output=16, streams=streams) for streams in CURVE_STREAMS]
         lines: list[Series] = []
         for kind in ("BF16", "Q4_0"):
             model = self.model(kind)
@@ -152,7 +160,7 @@ def spread(values: list[float], digits: int) -> str:
 
 
 def print_table(rounds: dict[str, list[Reading]]) -> bool:
-    """Each ratio is between neighbours in time. Returns whether all targets were met."""
+    """Each ratio is between two runs that followed each other. Returns whether all targets were met."""
     print("| Work | Plimsoll, tokens/s | Peer, tokens/s | Ratio | Target |\n|---|---|---|---|---|")
     met = []
     for name, readings in rounds.items():
@@ -164,10 +172,10 @@ def print_table(rounds: dict[str, list[Reading]]) -> bool:
     return all(met)
 
 
-def run(trial: Trial, args: argparse.Namespace) -> bool:
+def run(comparison: Comparison, args: argparse.Namespace) -> bool:
     rounds = collections.defaultdict(list)
     for index in range(args.rounds):
-        for name, part in trial.parts().items():
+        for name, part in comparison.parts().items():
             if name not in args.only or (name == "long" and index >= args.long_rounds):
                 continue
             for reading in part():
@@ -175,14 +183,14 @@ def run(trial: Trial, args: argparse.Namespace) -> bool:
                 rounds[reading.name].append(reading)
     met = print_table(rounds)
     if "coordinator" in args.only:
-        share = trial.coordinator_share()
+        share = comparison.coordinator_share()
         print(
             f"\nThe coordinator takes {share:.1%} of a step in Q4_0 decode; the target is under 2%.",
             flush=True,
         )
         met &= share < 0.02
     if args.plot:
-        args.plot.write_text(trial.curves())
+        args.plot.write_text(comparison.curves())
     return met
 
 
@@ -207,8 +215,12 @@ def main() -> int:
         models = Path(args.models or scratch).resolve()
         models.mkdir(parents=True, exist_ok=True)
         try:
-            return 0 if run(Trial(args.program, Peer(args.peer.resolve(), args.threads), models), args) else 1
-        except (PeerError, RunError) as error:
+            return (
+                0
+                if run(Comparison(args.program, IkLlama(args.peer.resolve(), args.threads), models), args)
+                else 1
+            )
+        except RunError as error:
             parser.exit(1, f"{parser.prog}: {error}\n")
 
 

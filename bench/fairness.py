@@ -4,9 +4,9 @@
     .tools/venv/bin/python bench/fairness.py --baseline OLD/bin/plimsoll
 
 Commit 9312d1c is the last such build. Both servers get the same saturating load at once, and their ranks take
-turns of 40 ms, because a shared machine's speed moves by far more from second to second than the cost that is
-sought. Each is charged for its own turns, and the cost is the median of the rounds' ratios. Then each is
-asked for one token behind a large request.
+turns of 40 ms, because a shared machine's speed varies from second to second by far more than the cost that
+is being measured. Each is charged for its own turns, and the cost is the median of the rounds' ratios. Then
+each is asked for one token behind a large request.
 """
 
 from __future__ import annotations
@@ -42,13 +42,13 @@ MODEL = replace(PRESETS["tiny-llama"], hidden=512, mlp_width=1536, layers=4, max
 LONG_PROMPT_TOKENS = 24000
 TURN_S = 0.04
 ALLOWED_COST = 0.03
-ALLOWED_STEPS = 8  # the scheduler's 6, and what passes while this client asks and listens
+ALLOWED_STEPS = 8  # the scheduler's bound of 6, and the steps that pass while this client sends and reads
 
 
 @dataclass(frozen=True)
 class Load:
     """Each client sends its next call when its last has ended. Lengths are log-uniform in their ranges. There
-    are enough calls that the end, when seats stand empty, is a small part of the time."""
+    are enough calls that the end, when the batch is no longer full, is a small part of the time."""
 
     name: str
     clients: int
@@ -61,25 +61,54 @@ class Load:
 
 
 LOADS = (
-    Load("even requests", 64, 256, (128, 128), (64, 64)),
-    Load("mixed lengths", 64, 160, (16, 2000), (8, 300)),
-    Load("mixed lengths in a full cache", 64, 160, (16, 2000), (8, 300), kv_tokens=4096),
-    Load("eight choices each", 16, 48, (128, 1000), (32, 100), choices=8),
-    Load("eight choices each in a full cache", 16, 48, (128, 1000), (32, 100), choices=8, kv_tokens=4096),
+    Load("even requests", clients=64, calls=256, prompt_tokens=(128, 128), output_tokens=(64, 64)),
+    Load("mixed lengths", clients=64, calls=160, prompt_tokens=(16, 2000), output_tokens=(8, 300)),
+    Load(
+        "mixed lengths in a full cache",
+        clients=64,
+        calls=160,
+        prompt_tokens=(16, 2000),
+        output_tokens=(8, 300),
+        kv_tokens=4096,
+    ),
+    Load(
+        "eight choices each",
+        clients=16,
+        calls=48,
+        prompt_tokens=(128, 1000),
+        output_tokens=(32, 100),
+        choices=8,
+    ),
+    Load(
+        "eight choices each in a full cache",
+        clients=16,
+        calls=48,
+        prompt_tokens=(128, 1000),
+        output_tokens=(32, 100),
+        choices=8,
+        kv_tokens=4096,
+    ),
     Load(
         "four choices of mixed lengths in a full cache",
-        32,
-        320,
-        (16, 2000),
-        (8, 300),
+        clients=32,
+        calls=320,
+        prompt_tokens=(16, 2000),
+        output_tokens=(8, 300),
         choices=4,
         kv_tokens=6144,
     ),
-    Load("chats beside a batch", 5, 40, (16, 500), (32, 64), first_call_prompts=256),
+    Load(
+        "chats beside a batch",
+        clients=5,
+        calls=40,
+        prompt_tokens=(16, 500),
+        output_tokens=(32, 64),
+        first_call_prompts=256,
+    ),
 )
 
 
-def draw(rng: random.Random, span: tuple[int, int]) -> int:
+def log_uniform(rng: random.Random, span: tuple[int, int]) -> int:
     return round(float(span[0] * (span[1] / span[0]) ** rng.random()))
 
 
@@ -93,9 +122,10 @@ def requests_of(load: Load, scale: float, seed: int) -> list[Any]:
     return [
         pb.GenerateRequest(
             prompts=[
-                {"prompt_token_ids": some_tokens(rng, draw(rng, load.prompt_tokens))} for _ in range(size)
+                {"prompt_token_ids": some_tokens(rng, log_uniform(rng, load.prompt_tokens))}
+                for _ in range(size)
             ],
-            max_tokens=draw(rng, load.output_tokens),
+            max_tokens=log_uniform(rng, load.output_tokens),
             n=load.choices,
             seed=seed,
             ignore_eos=True,
@@ -114,13 +144,13 @@ def finish_all(server: MeasuredServer, requests: Sequence[Any], clients: int) ->
         list(pool.map(lambda request: finish(server, request), requests))
 
 
-def send(workers: Sequence[int], number: signal.Signals) -> None:
+def signal_all(workers: Sequence[int], number: signal.Signals) -> None:
     for worker in workers:
         os.kill(worker, number)
 
 
 def seconds_in_turns(servers: Sequence[MeasuredServer], requests: Sequence[Any], clients: int) -> list[float]:
-    """How long each server's ranks were let run until it had finished the requests."""
+    """For each server, how long its ranks had to run to finish the requests."""
     workers, seconds = [server.workers() for server in servers], [0.0] * len(servers)
     with ThreadPoolExecutor(len(servers)) as pool, contextlib.ExitStack() as pauses:
         for server in servers:
@@ -129,9 +159,9 @@ def seconds_in_turns(servers: Sequence[MeasuredServer], requests: Sequence[Any],
         while unfinished := [index for index, job in enumerate(jobs) if not job.done()]:
             for index in unfinished:
                 start = time.perf_counter()
-                send(workers[index], signal.SIGCONT)
+                signal_all(workers[index], signal.SIGCONT)
                 wait([jobs[index]], TURN_S)
-                send(workers[index], signal.SIGSTOP)
+                signal_all(workers[index], signal.SIGSTOP)
                 seconds[index] += time.perf_counter() - start
     for job in jobs:
         job.result()
@@ -164,6 +194,7 @@ def cost_of(load: Load, folder: Path, args: argparse.Namespace) -> Check:
 
 
 def steps_behind(program: Path, folder: Path, args: argparse.Namespace, large: Any) -> int:
+    """How many steps a request for one token takes while the large request runs."""
     with MeasuredServer(folder, *flags_for(args, 65536), program=program) as server:
         call = server.stub.Generate(large, timeout=LONG_WAIT_S)
         with ThreadPoolExecutor(1) as pool:

@@ -7,15 +7,12 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.streams import Speeds, Work
-
-
-class PeerError(Exception):
-    pass
+from tools.process import RunError
+from tools.streams import Speeds, Workload
 
 
 @dataclass(frozen=True)
-class Peer:
+class IkLlama:
     folder: Path
     threads: int
 
@@ -24,22 +21,20 @@ class Peer:
         # Some of its programs leave a log where they run.
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=model.parent)
         if done.returncode != 0:
-            raise PeerError(
-                f"{' '.join(command)} ended with status {done.returncode}:\n{done.stderr[-2000:]}"
-            )
+            raise RunError(f"{' '.join(command)} ended with status {done.returncode}:\n{done.stderr[-2000:]}")
         return done
 
-    def short(self, model: Path, prompt: int, output: int) -> Speeds:
-        """Prefill of random tokens, and decode from an empty context."""
+    def one_stream(self, model: Path, prompt: int, output: int) -> Speeds:
+        """Times the prefill of random tokens, and decode from an empty context."""
         done = self._run("llama-bench", model, "-rtr", 1, "-p", prompt, "-n", output, "-r", 1, "-o", "json")
         prefill, decode = json.loads(done.stdout[done.stdout.index("[\n") :])
-        return Speeds(prefill["avg_ts"], decode["avg_ts"])
+        return Speeds(prefill=prefill["avg_ts"], decode=decode["avg_ts"])
 
-    def batched(self, model: Path, work: Work) -> Speeds:
-        """Prefill, and then decode where that ended."""
+    def batched(self, model: Path, work: Workload) -> Speeds:
+        """Times prefill, and then decode where that ended."""
         context = work.streams * (work.prompt + work.output)
         sizes = ("-npp", work.prompt, "-ntg", work.output, "-npl", work.streams, "-c", context)
         done = self._run("llama-batched-bench", model, "-rtr", *sizes)
         table = [line.split("|") for line in (done.stdout + done.stderr).splitlines() if line.startswith("|")]
         row = dict(zip(map(str.strip, table[0]), table[-1], strict=True))
-        return Speeds(float(row["S_PP t/s"]), float(row["S_TG t/s"]))
+        return Speeds(prefill=float(row["S_PP t/s"]), decode=float(row["S_TG t/s"]))

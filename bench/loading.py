@@ -78,7 +78,7 @@ def cached_bytes(file: Path) -> int:
 
 
 def touched_memory(size_bytes: int) -> mmap.mmap:
-    """In huge pages, as the ring and a rank's block are."""
+    """Memory whose every page has been written. It is in huge pages, as the ring and a rank's block are."""
     memory = mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE)
     memory.madvise(mmap.MADV_HUGEPAGE)
     memory[:: mmap.PAGESIZE] = bytes(len(range(0, size_bytes, mmap.PAGESIZE)))
@@ -86,8 +86,8 @@ def touched_memory(size_bytes: int) -> mmap.mmap:
 
 
 def direct_read_seconds(file: Path, scan: bool = False) -> float:
-    """Through a ring's worth of buffers, with as many reads at once as the loader has. A virtual disk may
-    share the cores, which shows if `scan` is set: then each buffer is also looked at once."""
+    """Reads the file through as many buffers as the ring has, with as many reads at once as the loader has.
+    With `scan`, each buffer is also read once by a core, which shows if a virtual disk shares the cores."""
     descriptor = os.open(file, os.O_RDONLY | os.O_DIRECT)
     buffers = memoryview(touched_memory(STAGING_BYTES))
 
@@ -105,8 +105,8 @@ def direct_read_seconds(file: Path, scan: bool = False) -> float:
 
 
 def touch_memory(size_bytes: int) -> float:
-    """A virtual machine may hand free pages back to its host, and then pay dearly for their next use, whoever
-    makes it. This pays first, and returns the seconds that it took."""
+    """Returns how long it takes to write to this much memory. A virtual machine may hand free pages back to
+    its host, which makes their next use slow for any program. This keeps that out of a later timing."""
     start = time.monotonic()
     touched_memory(size_bytes).close()
     return time.monotonic() - start

@@ -37,7 +37,7 @@ CONTEXT = 512
 OWN_KERNELS = ("--ubatch-size", 16)  # a build with BLAS unpacks the weights for larger steps
 
 
-class Trial:
+class Comparison:
     def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
         self.args, self.scratch = args, scratch
         self.text = " ".join(" ".join(topics.values()).split())[: 8 * CONTEXT * args.contexts]
@@ -68,22 +68,12 @@ class Trial:
         return done.stdout + done.stderr
 
     def llama_figure(self, pattern: str, model: Path, *words: object) -> float:
-        log = self.llama(
-            "llama-perplexity",
-            "-m",
-            model,
-            "-f",
-            self.scratch / "text",
-            "-c",
-            CONTEXT,
-            "--chunks",
-            self.args.contexts,
-            *words,
-        )
+        text = ("-f", self.scratch / "text", "-c", CONTEXT, "--chunks", self.args.contexts)
+        log = self.llama("llama-perplexity", "-m", model, *text, *words)
         return float(re.findall(pattern + r"\s*(-?[\d.]+)", log)[-1])
 
-    def llama_lists(self, model: Path) -> Iterator[dict[int, float]]:
-        """Its likeliest tokens. It saves each position's logprobs as a step, a floor, and counts of steps."""
+    def llama_top_logprobs(self, model: Path) -> Iterator[dict[int, float]]:
+        """llama.cpp's likeliest tokens. It saves logprobs as a step, a floor, and step counts."""
         file = self.scratch / "logits"
         self.llama_figure("Final estimate: PPL =", model, "--kl-divergence-base", file, *OWN_KERNELS)
         context, vocab, contexts = map(int, np.fromfile(file, np.int32, 3, offset=8))
@@ -100,6 +90,7 @@ class Trial:
         return self.scratch / f"{kind}.gguf"
 
     def unpacked(self, file: Path) -> Path:
+        """A file with the same weights as the quantised one, in float32."""
         stored = {t.name: gguf.dequantize(t.data, t.tensor_type) for t in gguf.GGUFReader(file).tensors}
         return make_gguf(
             self.args.folder,
@@ -113,24 +104,25 @@ def perplexity(scores: list[Any]) -> float:
     return math.exp(-statistics.fmean(entry.logprob for entry in scores))
 
 
-def listed(entry: Any) -> dict[int, float]:
+def top_logprobs(entry: Any) -> dict[int, float]:
     return {top.token_id: top.logprob for top in entry.top_logprobs}
 
 
 def divergence(exact: dict[int, float], other: dict[int, float]) -> float:
-    """Over the likeliest tokens that both list, with all the others as one."""
+    """The KL divergence over the likeliest tokens that both list, with all other tokens counted as one."""
     pairs = [(math.exp(exact[token]), math.exp(other[token])) for token in exact.keys() & other.keys()]
     pairs.append((max(1 - sum(p for p, _ in pairs), 1e-9), max(1 - sum(q for _, q in pairs), 1e-9)))
     return sum(p * math.log(p / q) for p, q in pairs)
 
 
-def check_modes(trial: Trial) -> list[Check]:
+def check_modes(comparison: Comparison) -> list[Check]:
     ours = {
-        mode: perplexity(trial.scores(trial.args.folder, "--quantize", mode))
+        mode: perplexity(comparison.scores(comparison.args.folder, "--quantize", mode))
         for mode in ("none", "int8", "fp8", "int4")
     }
     f16, q4 = (
-        trial.llama_figure("Final estimate: PPL =", file) for file in (trial.f16, trial.quantised("Q4_0"))
+        comparison.llama_figure("Final estimate: PPL =", file)
+        for file in (comparison.f16, comparison.quantised("Q4_0"))
     )
     return [
         (
@@ -142,12 +134,14 @@ def check_modes(trial: Trial) -> list[Check]:
     ]
 
 
-def check_file(trial: Trial, kind: str) -> Check:
-    file = trial.quantised(kind)
-    exact = [listed(entry) for entry in trial.scores(trial.unpacked(file), "--dtype", "float32")]
+def check_file(comparison: Comparison, kind: str) -> Check:
+    file = comparison.quantised(kind)
+    exact = [
+        top_logprobs(entry) for entry in comparison.scores(comparison.unpacked(file), "--dtype", "float32")
+    ]
     ours, theirs = (
         statistics.fmean(divergence(*pair) for pair in zip(exact, lists, strict=True))
-        for lists in (map(listed, trial.scores(file)), trial.llama_lists(file))
+        for lists in (map(top_logprobs, comparison.scores(file)), comparison.llama_top_logprobs(file))
     )
     return (
         ours <= 1.2 * theirs,
@@ -164,8 +158,10 @@ def main() -> int:
     parser.add_argument("--contexts", type=int, default=16)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        trial = Trial(args, Path(scratch))
-        return report(check_modes(trial)) | report([check_file(trial, kind) for kind in ("Q8_0", "Q4_K_M")])
+        comparison = Comparison(args, Path(scratch))
+        return report(check_modes(comparison)) | report(
+            [check_file(comparison, kind) for kind in ("Q8_0", "Q4_K_M")]
+        )
 
 
 if __name__ == "__main__":

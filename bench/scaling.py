@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import tools_path
 
@@ -56,31 +57,36 @@ JOBS: dict[str, tuple[int, Callable[[MeasuredServer, int], None]]] = {
 }
 
 
-def cost_of_job(
-    folder: Path, job: Callable[[MeasuredServer, int], None], size: int
-) -> tuple[float, int, int]:
-    """Processor seconds, the rise of peak memory, and what the plan leaves over."""
+class Cost(NamedTuple):
+    processor_s: float
+    added_bytes: int  # to the peak of resident memory
+    spare_bytes: int  # that the plan allows beyond that peak
+
+
+def cost_of_job(folder: Path, job: Callable[[MeasuredServer, int], None], size: int) -> Cost:
     with MeasuredServer(folder, *FLAGS, *LONG_CONTEXT, *ROOMY_QUEUE) as server:
         generate(server, prompt="warm")
         server.reset_peaks()
         seconds, before = server.processor_seconds(), server.summed_peaks_bytes()
         job(server, size)
         peak = server.summed_peaks_bytes()
-        return server.processor_seconds() - seconds, peak - before, planned_bytes(server.memory()) - peak
+        return Cost(
+            server.processor_seconds() - seconds, peak - before, planned_bytes(server.memory()) - peak
+        )
 
 
-def cost_of_start(folder: Path, tensors: int) -> tuple[float, int, int]:
+def cost_of_start(folder: Path, tensors: int) -> Cost:
     layers = tensors // (3 * 128)
     recipe = replace(
         PRESETS["tiny-mixtral"], layers=layers, experts=128, mlp_width=16, head_size=16, sparse=True
     )
     with MeasuredServer(make_model(recipe, folder / str(tensors)), *FLAGS) as server:
         plan, peak = server.memory(), server.summed_peaks_bytes()
-        return server.processor_seconds(), peak - plan.ranks[0].total_bytes, planned_bytes(plan) - peak
+        return Cost(server.processor_seconds(), peak - plan.ranks[0].total_bytes, planned_bytes(plan) - peak)
 
 
 def main() -> int:
-    sound = True
+    passed = True
     print("| Job | Sizes | Processor seconds | Ratio | Memory |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = make_model(MODEL, Path(scratch) / "model")
@@ -89,13 +95,13 @@ def main() -> int:
         ]
         rows.append(("tensors, until ready", 3840, [cost_of_start(Path(scratch), k * 3840) for k in (1, 10)]))
     for name, size, (usual, large) in rows:
-        ratio = large[0] / usual[0]
-        sound &= ratio <= ALLOWED_RATIO and large[2] >= 0
-        print(
-            f"| {name} | {size:,} and {10 * size:,} | {usual[0]:.2f} and {large[0]:.2f} | {ratio:.1f} "
-            f"| {mib(usual[1])} and {mib(large[1])}{'' if large[2] >= 0 else ', over the plan'} |"
-        )
-    return not sound
+        ratio = large.processor_s / usual.processor_s
+        passed &= ratio <= ALLOWED_RATIO and large.spare_bytes >= 0
+        seconds = f"{usual.processor_s:.2f} and {large.processor_s:.2f}"
+        memory = f"{mib(usual.added_bytes)} and {mib(large.added_bytes)}"
+        verdict = "" if large.spare_bytes >= 0 else ", over the plan"
+        print(f"| {name} | {size:,} and {10 * size:,} | {seconds} | {ratio:.1f} | {memory}{verdict} |")
+    return not passed
 
 
 if __name__ == "__main__":

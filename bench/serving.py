@@ -38,12 +38,13 @@ TRIALS = 300
 ALLOWED_MS = 1.0
 PROMPT = "the tide is high"
 
-Begin = Callable[[int], Iterator[str]]  # sends a request for so many tokens, and gives the pieces of its text
+# Sends a request for so many tokens, and gives the pieces of its text.
+StartStream = Callable[[int], Iterator[str]]
 
 
-def over_http(server: MeasuredServer, path: str, reuse: bool) -> Begin:
+def over_http(server: MeasuredServer, path: str, reuse: bool) -> StartStream:
     shared = http.client.HTTPConnection(server.http_address, timeout=LONG_WAIT_S)
-    flat = path.startswith("/v2")
+    is_triton = path.startswith("/v2")
 
     def pieces(connection: http.client.HTTPConnection) -> Iterator[str]:
         response = connection.getresponse()
@@ -52,33 +53,33 @@ def over_http(server: MeasuredServer, path: str, reuse: bool) -> Begin:
         while line := response.readline():
             if line.startswith(b"data: {"):
                 event = json.loads(line[6:])
-                yield event["text_output"] if flat else event["choices"][0]["text"]
+                yield event["text_output"] if is_triton else event["choices"][0]["text"]
         response.close()  # which frees the connection for the next request
 
-    def begin(tokens: int) -> Iterator[str]:
+    def start_stream(tokens: int) -> Iterator[str]:
         connection = shared if reuse else http.client.HTTPConnection(server.http_address, timeout=LONG_WAIT_S)
         options = {"max_tokens": tokens, "temperature": 0, "ignore_eos": True, "stream": True}
         connection.request(
-            "POST", path, json.dumps({"text_input" if flat else "prompt": PROMPT, **options}).encode()
+            "POST", path, json.dumps({"text_input" if is_triton else "prompt": PROMPT, **options}).encode()
         )
         return pieces(connection)
 
-    return begin
+    return start_stream
 
 
-def over_grpc(server: MeasuredServer) -> Begin:
-    # Or grpcio starts a thread for each call, and those would be the limit.
+def over_grpc(server: MeasuredServer) -> StartStream:
+    # Without this option grpcio starts a thread for each call, and those would be the limit.
     stub = pb_grpc.InferenceStub(server.connect(("SingleThreadedUnaryStream", 1)))
 
-    def begin(tokens: int) -> Iterator[str]:
+    def start_stream(tokens: int) -> Iterator[str]:
         request = pb.GenerateRequest(prompt=PROMPT, max_tokens=tokens, temperature=0, ignore_eos=True)
         return (reply.text for reply in stub.Generate(request, timeout=LONG_WAIT_S))
 
-    return begin
+    return start_stream
 
 
-def over_bare_grpc(server: MeasuredServer) -> Begin:
-    """For timing, since grpcio takes longer over a call than the server does. Its pieces are not text."""
+def over_bare_grpc(server: MeasuredServer) -> StartStream:
+    """Serves only to time the first token. Its pieces are the replies' bytes, and not text."""
     connection = Connection(server.port)
     request = pb.GenerateRequest(prompt=PROMPT, max_tokens=1, temperature=0).SerializeToString()
     return lambda _: (piece.hex() for piece in connection.call(request))
@@ -96,13 +97,13 @@ def metric(server: MeasuredServer, name: str) -> float:
     return float(match[1])
 
 
-def first_token(server: MeasuredServer, name: str, begin: Begin) -> Check:
+def first_token(server: MeasuredServer, name: str, start_stream: StartStream) -> Check:
     added, own = [], []
     for _ in range(TRIALS):
         before = metric(server, "time_to_first_token_seconds_sum")
         time.sleep(0.005)  # so that every thread has gone to sleep
         start = time.perf_counter()
-        pieces = begin(1)
+        pieces = start_stream(1)
         next(pieces)
         seen = time.perf_counter() - start
         list(pieces)
@@ -113,11 +114,11 @@ def first_token(server: MeasuredServer, name: str, begin: Begin) -> Check:
     return median < ALLOWED_MS, f"{text}, to the engine's {statistics.median(own):.2f}"
 
 
-def many_streams(server: MeasuredServer, name: str, begin: Begin) -> Check:
-    expected = "".join(begin(STREAM_TOKENS))
+def many_streams(server: MeasuredServer, name: str, start_stream: StartStream) -> Check:
+    expected = "".join(start_stream(STREAM_TOKENS))
     with server.watch_memory(0.1) as readings:
         with server.paused_workers():  # or the first would end before the last began
-            streams = [begin(STREAM_TOKENS) for _ in range(STREAMS)]
+            streams = [start_stream(STREAM_TOKENS) for _ in range(STREAMS)]
             deadline = time.monotonic() + 30
             while (at_once := metric(server, "open_requests")) < STREAMS and time.monotonic() < deadline:
                 time.sleep(0.01)
@@ -126,9 +127,8 @@ def many_streams(server: MeasuredServer, name: str, begin: Begin) -> Check:
     rate = STREAMS * STREAM_TOKENS / (time.monotonic() - start)
     plan = planned_bytes(server.memory())
     text = f"{name}: {at_once:.0f} streams at once, {right} right, {rate:.0f} tokens/s"
-    return right == at_once == STREAMS and max(
-        readings
-    ) <= plan, f"{text}; {mib(max(readings))} of a planned {mib(plan)}"
+    held = right == at_once == STREAMS and max(readings) <= plan
+    return held, f"{text}; {mib(max(readings))} of a planned {mib(plan)}"
 
 
 def measure(server: MeasuredServer) -> int:

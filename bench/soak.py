@@ -1,12 +1,12 @@
 #!/usr/bin/env python3
-"""Overloads and harasses a server on the CPU, with TLS and keys on, in a memory cgroup of its plan's size.
+"""Overloads and disturbs a server on the CPU, with TLS and keys on, in a memory cgroup of its plan's size.
 
     sudo .tools/venv/bin/python bench/soak.py [--requests 100000] [--kill-every 3000] [--tp 2]
 
-A few thousand questions are first answered alone, by a server without prefix caching. Well-behaved clients
-then ask them over and over, over HTTP and gRPC: four clients for each sequence that a step holds, and more
-than the queue admits. Each answer must have the bits that it had alone. Meanwhile other clients stall, flood,
-send too much and vanish, liveness is probed on every port, and ranks are killed.
+A question is one distinct request. A few thousand are first answered alone, by a server without prefix
+caching. Well-behaved clients then ask them over and over, over HTTP and gRPC: four clients for each sequence
+that a step holds, and more than the queue admits. Each answer must have the bits that it had alone. Meanwhile
+other clients stall, flood, send too much and vanish, liveness is probed on every port, and ranks are killed.
 """
 
 from __future__ import annotations
@@ -46,20 +46,20 @@ from tools.server import ANY_PORTS
 from measured_server import MIB, MeasuredServer, mib
 from stress.clients import Answer, Client
 from stress.misbehaving import misbehave
-from stress.probes import Record, watch_liveness
+from stress.probes import ProbeResults, watch_liveness
 from stress.questions import CONTEXT_TOKENS, Question, invent
 from stress.target import Target
 
-SEATS = 16
-CLIENTS = 4 * SEATS
+MAX_SEQUENCES = 16
+CLIENTS = 4 * MAX_SEQUENCES
 QUEUE = CLIENTS - 4
 CHANNELS = 8
-TENANTS = 3  # besides the unruly clients'
+TENANTS = 3  # besides the misbehaving clients'
 KV_TOKENS = CONTEXT_TOKENS + 256  # so that sequences are preempted often
 WATCH_S = 0.25
 LIVENESS_S = 1.0
 SETTLE_S = 30.0
-FLAT_BYTES = 2 * MIB
+ALLOWED_GROWTH_BYTES = 2 * MIB
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Setup:
     program: Path
     model: Path
     certificates: Path
-    keys: list[str]  # the first is the unruly clients'
+    keys: list[str]  # the first is the misbehaving clients'
     flags: list[str]
 
     def planned_bytes(self) -> int:
@@ -80,8 +80,15 @@ class Setup:
     @contextlib.contextmanager
     def serve(self, *flags: str, wrapper: Sequence[str] = ()) -> Iterator[tuple[MeasuredServer, Target]]:
         with MeasuredServer(self.model, *self.flags, *flags, program=self.program, wrapper=wrapper) as server:
-            addresses = server.address, server.http_address, server.metrics_address
-            yield server, Target(*addresses, self.certificates / "ca.pem")
+            yield (
+                server,
+                Target(
+                    grpc_address=server.address,
+                    http_address=server.http_address,
+                    metrics_address=server.metrics_address,
+                    ca_file=self.certificates / "ca.pem",
+                ),
+            )
 
 
 @dataclass
@@ -112,12 +119,18 @@ def prepare(args: argparse.Namespace, folder: Path) -> Setup:
     (folder / "keys").write_text("\n".join(keys))
     flags = (
         f"--device cpu --tp {args.tp} --max-model-len {CONTEXT_TOKENS} --kv-tokens {KV_TOKENS} "
-        f"--max-num-seqs {SEATS} --max-num-batched-tokens 256 --max-queued-requests {QUEUE} "
+        f"--max-num-seqs {MAX_SEQUENCES} --max-num-batched-tokens 256 --max-queued-requests {QUEUE} "
         f"--max-queued-bytes 8MiB --max-request-bytes 64KiB --kv-cache-dtype {args.kv_cache_dtype} "
         f"--max-restarts {args.requests // args.kill_every}"
     ).split()
     flags += [*tls_flags(certificates), "--api-key-file", str(folder / "keys")]
-    return Setup(args.program, make_model("tiny-llama", folder / "model"), certificates, keys, flags)
+    return Setup(
+        program=args.program,
+        model=make_model("tiny-llama", folder / "model"),
+        certificates=certificates,
+        keys=keys,
+        flags=flags,
+    )
 
 
 def answer_alone(setup: Setup, questions: list[Question]) -> list[Answer]:
@@ -134,9 +147,9 @@ def answer_alone(setup: Setup, questions: list[Question]) -> list[Answer]:
 
 
 @contextlib.contextmanager
-def company(target: Target, key: str, seed: int) -> Iterator[tuple[Any, Any]]:
-    """Futures for the probes' records and the unruly clients'. Each has a process, so that the well-behaved
-    clients' hold on the interpreter does not pass for the server's delay."""
+def background_clients(target: Target, key: str, seed: int) -> Iterator[tuple[Any, Any]]:
+    """Gives futures for the results of the probes and of the misbehaving clients. Each runs in a process of
+    its own, so that waiting for Python's interpreter lock is not mistaken for a delay of the server's."""
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(2, context) as processes:
         stop: Any = manager.Event()
@@ -163,7 +176,7 @@ class Overload:
                 question, alone = random.Random(f"{self._args.seed} turn {number}").choice(known)
                 self.tally.add(question, client.ask(question), alone)
 
-    def _look(self) -> None:
+    def _watch_and_kill(self) -> None:
         """Reads the server's memory, and kills a rank if one is due and the last has been replaced."""
         if self._server.returncode is not None:
             raise RunError("the server has ended")
@@ -189,13 +202,13 @@ class Overload:
                 cleanup.callback(setattr, client, "gives_up", True)
             jobs = [threads.submit(self._keep_asking, client, known) for client in clients]
             while wait(jobs, WATCH_S).not_done:
-                self._look()
+                self._watch_and_kill()
             for job in jobs:
                 job.result()
 
 
 def settled_metrics(server: MeasuredServer, target: Target, descriptors: int) -> dict[str, float]:
-    """The server may take a moment to notice the last clients' leaving."""
+    """The metrics, once the server has noticed that the last clients have left."""
     deadline = time.monotonic() + SETTLE_S
     while (
         server.descriptors() > descriptors or target.metrics()["open_requests"]
@@ -238,16 +251,18 @@ def judge_requests(tally: Tally, kills: int, now: dict[str, float]) -> list[Chec
     ]
 
 
-def judge_company(records: dict[str, Record], habits: dict[str, collections.Counter[str]]) -> list[Check]:
+def judge_background_clients(
+    probes: dict[str, ProbeResults], behaviours: dict[str, collections.Counter[str]]
+) -> list[Check]:
     checks = []
-    for port, record in records.items():
-        slowest = max(record.seconds, default=float("inf"))
-        text = f"liveness on {port}: the slowest of {len(record.seconds)} took {slowest:.3f} s"
+    for port, results in probes.items():
+        slowest = max(results.seconds, default=float("inf"))
+        text = f"liveness on {port}: the slowest of {len(results.seconds)} took {slowest:.3f} s"
         checks.append(
-            (slowest < LIVENESS_S and not record.failures, f"{text}; failures: {listed(record.failures)}")
+            (slowest < LIVENESS_S and not results.failures, f"{text}; failures: {listed(results.failures)}")
         )
-    for habit, ends in habits.items():
-        checks.append((bool(ends) and not ends["ACCEPTED"], f"clients that {habit}: {listed(ends)}"))
+    for behaviour, ends in behaviours.items():
+        checks.append((bool(ends) and not ends["ACCEPTED"], f"clients that {behaviour}: {listed(ends)}"))
     return checks
 
 
@@ -265,7 +280,7 @@ def judge_memory(readings: list[int], limit_bytes: int, cgroup: MemoryCgroup) ->
         ),
         (max(readings) <= limit_bytes, f"PSS peaked at {mib(max(readings))} of {mib(limit_bytes)} planned"),
         (
-            late - early <= FLAT_BYTES,
+            late - early <= ALLOWED_GROWTH_BYTES,
             f"PSS peaked at {mib(early)} in the first half; the last quarter's median is {mib(late)}",
         ),
     ]
@@ -283,11 +298,11 @@ def soak(args: argparse.Namespace, setup: Setup) -> int:
     ):
         start, before = time.monotonic(), server.descriptors()
         overload = Overload(args, server, target)
-        with company(target, setup.keys[0], args.seed) as (records, habits):
+        with background_clients(target, setup.keys[0], args.seed) as (probes, behaviours):
             overload.run(setup.keys[1:], known)
         print(f"{overload.tally.done} requests took {time.monotonic() - start:.0f} s")
         status = report(judge_memory(overload.readings, limit_bytes, cgroup))
-        status |= report(judge_company(records.result(), habits.result()))
+        status |= report(judge_background_clients(probes.result(), behaviours.result()))
         now = settled_metrics(server, target, before)
         status |= report(judge_requests(overload.tally, overload.kills, now))
         time.sleep(WATCH_S)  # for the connection that fetched the metrics to go

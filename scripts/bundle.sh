@@ -99,11 +99,12 @@ make_bundle() {
     say "$tree holds $size_mib MiB, and needs glibc $(glibc_needed "$tree") or later"
 }
 
-# overwrite_string FILE TEXT NEW: in a library that has the string TEXT once, with room for NEW.
+# overwrite_string FILE TEXT NEW: replaces a string in a library, which must have it once, and have room for NEW.
 overwrite_string() {
     local offset
     offset=$(LC_ALL=C grep --text --byte-offset --only-matching -F "$2" "$1" | cut -d: -f1) || true
     [[ $offset =~ ^[0-9]+$ ]] || die 1 "$1 should hold '$2' once; its package has changed, so amend scripts/bundle.sh"
+    head --bytes="${#2}" /dev/zero | dd of="$1" bs=1 seek="$offset" conv=notrunc status=none
     printf '%s\0' "$3" | dd of="$1" bs=1 seek="$offset" conv=notrunc status=none
 }
 

@@ -1,4 +1,4 @@
-"""Certificates for servers on loopback, made by OpenSSL."""
+"""Makes TLS certificates for servers on loopback, with OpenSSL."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from pathlib import Path
 
 
 def make_certificates(folder: Path) -> Path:
-    """NAME.pem and NAME.key for an authority, a server and two clients that it signed, and a stranger."""
+    """Writes NAME.pem and NAME.key for a CA, for a server and two clients that it signed, and for a
+    self-signed stranger. Returns the folder."""
     leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1"
     for name, more in (
         ("ca", "-addext keyUsage=keyCertSign"),

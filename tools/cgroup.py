@@ -43,10 +43,10 @@ def default_parent(own: Path) -> Path:
 
 
 class MemoryCgroup:
-    """Swap is closed to it, so that the limit cannot be met by paging out."""
+    """It may not use swap, so that the limit cannot be met by paging out."""
 
     def __init__(self, limit_bytes: int, parent: Path | None = None) -> None:
-        self.folder = (parent or default_parent(own_memory_cgroup())) / f"plimsoll-soak-{os.getpid()}"
+        self.folder = (parent or default_parent(own_memory_cgroup())) / f"plimsoll-{os.getpid()}"
         self.version = 1 if (self.folder.parent / "memory.limit_in_bytes").exists() else 2
         self._limit_bytes = limit_bytes + -limit_bytes % mmap.PAGESIZE  # the kernel would round it down
 
@@ -78,10 +78,11 @@ class MemoryCgroup:
         return ["sh", "-c", 'echo $$ >"$0" && exec "$@"', str(self.folder / "cgroup.procs")]
 
     def peak_bytes(self) -> int | None:
-        """Page cache and the kernel's own memory included. None in v2 before Linux 5.19."""
+        """This includes the page cache and the kernel's memory. It is None in v2 before Linux 5.19."""
         file = self.folder / ("memory.max_usage_in_bytes" if self.version == 1 else "memory.peak")
         return int(file.read_text()) if file.exists() else None
 
     def kills(self) -> int:
+        """How many processes the kernel has killed for exceeding the limit."""
         file = self.folder / ("memory.oom_control" if self.version == 1 else "memory.events")
         return int(dict(line.split() for line in file.read_text().splitlines())["oom_kill"])

@@ -1,4 +1,4 @@
-"""A line chart as SVG, with both axes from zero and a label at each point."""
+"""Draws a line chart as SVG, with both axes from zero and a label at each point."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ COLOURS = ("#0b62a4", "#c2410c", "#15803d")
 
 class Series(NamedTuple):
     name: str
-    points: list[tuple[float, float, str]]
+    points: list[tuple[float, float, str]]  # x, y and a label
     dashed: bool
-    colour: int
+    colour: int  # an index into COLOURS
 
 
 def _ticks(largest: float) -> list[float]:
@@ -32,17 +32,16 @@ def _path(points: list[tuple[float, float]], style: str) -> str:
     return f'<polyline points="{" ".join(f"{x:.1f},{y:.1f}" for x, y in points)}" fill="none" {style}/>'
 
 
-def line_chart(lines: list[Series], across: str, upward: str) -> str:
+def line_chart(lines: list[Series], x_label: str, y_label: str) -> str:
     everything = list(itertools.chain.from_iterable(line.points for line in lines))
     xs, ys = _ticks(max(p[0] for p in everything)), _ticks(max(p[1] for p in everything))
 
     def place(x: float, y: float) -> tuple[float, float]:
-        return MARGIN + x / xs[-1] * (WIDTH - 2 * MARGIN), HEIGHT - MARGIN - y / ys[-1] * (
-            HEIGHT - 2 * MARGIN
-        )
+        width, height = WIDTH - 2 * MARGIN, HEIGHT - 2 * MARGIN
+        return MARGIN + x / xs[-1] * width, HEIGHT - MARGIN - y / ys[-1] * height
 
-    parts = ['<rect width="100%" height="100%" fill="white"/>', _text(WIDTH / 2, HEIGHT - 14, across)]
-    parts.append(_text(-HEIGHT / 2, 18, upward, 'text-anchor="middle" transform="rotate(-90)"'))
+    parts = ['<rect width="100%" height="100%" fill="white"/>', _text(WIDTH / 2, HEIGHT - 14, x_label)]
+    parts.append(_text(-HEIGHT / 2, 18, y_label, 'text-anchor="middle" transform="rotate(-90)"'))
     for x in xs:
         parts.append(_path([place(x, 0), place(x, ys[-1])], 'stroke="#e5e5e5"'))
         parts.append(_text(place(x, 0)[0], HEIGHT - MARGIN + 18, f"{x:g}"))

@@ -66,26 +66,9 @@ def write_tasks(folder: Path) -> None:
 def evaluate(lm_eval: Path, tasks: Path, kind: str, arguments: str) -> dict[str, list[tuple[float, str]]]:
     """For each task, every log-likelihood, and whether its continuation was the greedy one."""
     results = tasks / kind
-    command = [
-        str(lm_eval),
-        "--model",
-        kind,
-        "--model_args",
-        arguments,
-        "--tasks",
-        "capitals,prose",
-        "--device",
-        "cpu",
-    ]
-    command += [
-        "--include_path",
-        str(tasks),
-        "--batch_size",
-        "8",
-        "--log_samples",
-        "--output_path",
-        str(results),
-    ]
+    command = [str(lm_eval), "--model", kind, "--model_args", arguments, "--device", "cpu"]
+    command += ["--tasks", "capitals,prose", "--include_path", str(tasks), "--batch_size", "8"]
+    command += ["--log_samples", "--output_path", str(results)]
     done = subprocess.run(
         command, capture_output=True, text=True, env={**os.environ, "no_proxy": "127.0.0.1"}
     )

@@ -10,7 +10,9 @@ from tools.grpc_client import GrpcServer, pb
 from tools.models.recipes import TOKENIZER_VOCAB
 
 
-class Work(NamedTuple):
+class Workload(NamedTuple):
+    """Each stream's numbers of tokens, and how many streams run at once."""
+
     prompt: int
     output: int
     streams: int = 1
@@ -23,7 +25,7 @@ class Speeds(NamedTuple):
     decode: float
 
 
-def measure(server: GrpcServer, work: Work) -> Speeds:
+def measure(server: GrpcServer, work: Workload) -> Speeds:
     """Prefill lasts until every stream has a token, and decode from then until the first stream ends."""
     prompts = [
         pb.Prompt(prompt_token_ids=random.choices(range(TOKENIZER_VOCAB), k=work.prompt))
@@ -35,10 +37,10 @@ def measure(server: GrpcServer, work: Work) -> Speeds:
     start = time.perf_counter()
     for reply in server.stub.Generate(request):
         counts[reply.index] += len(reply.token_ids)
-        # Only once a whole step has come, and while all streams still run.
+        # A reading counts only when all the replies of a step have come, and while every stream still runs.
         ended = any(count > work.output for count in counts[:-1]) and counts[-1] <= work.output
         if reply.index == work.streams - 1 and min(counts) > 0 and not ended:
             readings.append((time.perf_counter(), sum(counts)))
     (first_at, first_count), (last_at, last_count) = readings[0], readings[-1]
     decode = (last_count - first_count) / (last_at - first_at) if last_count > first_count else 0
-    return Speeds(work.streams * work.prompt / (first_at - start), decode)
+    return Speeds(prefill=work.streams * work.prompt / (first_at - start), decode=decode)

@@ -73,12 +73,12 @@ def _pieces_of_json(data: bytes) -> Iterator[Piece]:
     if "error" in answer:
         raise LostError(answer["error"]["message"])
     for choice in answer["choices"]:
-        said, scores = choice.get("delta") or choice.get("message") or {}, choice.get("logprobs") or {}
+        message, scores = choice.get("delta") or choice.get("message") or {}, choice.get("logprobs") or {}
         yield (
             choice["index"],
             {
                 "tokens": choice.get("token_ids") or (),
-                "text": choice.get("text") or said.get("content") or "",
+                "text": choice.get("text") or message.get("content") or "",
                 "logprobs": [*map(repr, scores.get("content") or scores.get("token_logprobs") or ())],
                 "alternatives": [*map(repr, scores.get("top_logprobs") or ())],
                 "prompt_logprobs": [*map(repr, choice.get("prompt_logprobs") or ())],
@@ -88,7 +88,7 @@ def _pieces_of_json(data: bytes) -> Iterator[Piece]:
 
 
 class Client:
-    """One thread's. It keeps its HTTP connection, and shares `channel` with others."""
+    """Belongs to one thread. It keeps its HTTP connection, and shares `channel` with others."""
 
     def __init__(self, target: Target, channel: Any, key: str) -> None:
         self._target = target
@@ -102,19 +102,19 @@ class Client:
 
     def _over_grpc(self, question: Question) -> Iterator[Piece]:
         with contextlib.ExitStack() as cleanup:
-            stub, heard = self._stub, False
+            stub, got_reply = self._stub, False
             if question.kind == "slow":
                 stub = pb_grpc.InferenceStub(cleanup.enter_context(self._target.channel(*SMALL_WINDOW)))
             call = stub.Generate(pb.GenerateRequest(**question.fields), LONG_WAIT_S, [*self._headers.items()])
             cleanup.callback(call.cancel)
             try:
                 for reply in call:
-                    heard = True
+                    got_reply = True
                     yield _piece_of_reply(reply)
             except grpc.RpcError as error:
-                if not heard and error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+                if not got_reply and error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
                     raise NotAcceptedError("a full queue") from None
-                if not heard and error.details().startswith("failed to connect"):
+                if not got_reply and error.details().startswith("failed to connect"):
                     raise NotAcceptedError("a connection that did not open") from None
                 raise LostError(f"gRPC {error.code().name}: {error.details()}") from None
 
@@ -154,7 +154,7 @@ class Client:
             if not response or not response.isclosed():
                 self._https.close()
 
-    def _converse(self, question: Question, alone: bool, answer: Answer) -> None:
+    def _exchange(self, question: Question, alone: bool, answer: Answer) -> None:
         pieces: Any = (self._over_grpc if question.route == "grpc" else self._over_http)(question)
         with contextlib.closing(pieces):
             if question.kind == "cancelled" and not alone:
@@ -177,7 +177,7 @@ class Client:
         deadline = time.monotonic() + LONG_WAIT_S
         while time.monotonic() < deadline and not self.gives_up:
             try:
-                self._converse(question, alone, answer)
+                self._exchange(question, alone, answer)
                 return answer
             except LostError as error:
                 answer.error = str(error)

@@ -1,5 +1,8 @@
-"""Clients that stall, flood, send too much and vanish. Each habit repeats in a thread of its own until it is
-told to stop. Floods come from several of loopback's addresses, but never from the well-behaved clients'."""
+"""Clients that stall, flood, send too much and vanish.
+
+Each behaviour repeats in a thread of its own until it is told to stop. Floods come from several of loopback's
+addresses, but never from that of the well-behaved clients.
+"""
 
 from __future__ import annotations
 
@@ -30,8 +33,8 @@ LONG_ANSWER = {"prompt": "the sea", "max_tokens": 900, "ignore_eos": True, "logp
 HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\4\0\0\0\0\0"
 
 
-class Unruly:
-    """Each habit returns what came of it."""
+class MisbehavingClients:
+    """Each behaviour returns a word for its outcome."""
 
     def __init__(self, target: Target, key: str, stop: Event, draw: random.Random) -> None:
         self._target, self._key, self._stop, self._draw = target, key, stop, draw
@@ -64,7 +67,7 @@ class Unruly:
         return written.read()
 
     def flood(self, address: str) -> str:
-        """With connections that say nothing, leave a handshake unfinished, or send rubbish."""
+        """Opens connections that say nothing, leave a handshake unfinished, or send rubbish."""
         hello = self._client_hello(address)
         with contextlib.ExitStack() as held:
             for _ in range(FLOOD):
@@ -112,7 +115,7 @@ class Unruly:
         return "done"
 
     def vanish(self) -> str:
-        """With a reset, in the middle of an answer."""
+        """Resets the connection in the middle of an answer."""
         with contextlib.ExitStack() as held:
             connection = self._post_long_answer(held)
             connection.settimeout(LONG_WAIT_S)
@@ -141,7 +144,7 @@ class Unruly:
     def send_too_much_over_http(self) -> str:
         self._stop.wait(2)
         with contextlib.closing(self._target.https()) as connection:
-            # Its length is told beforehand, or only by its chunks.
+            # The body either has a Content-Length or comes in chunks.
             pieces = [b'{"max_tokens": 1, "prompt": "x"', *[b" " * 65536] * 64, b"}"]
             body: Any = self._draw.choice((b"".join(pieces), iter(pieces)))
             connection.request("POST", "/v1/completions", body, bearer(self._key))
@@ -158,7 +161,7 @@ class Unruly:
                         return "ACCEPTED"
         return "refused"
 
-    def habits(self) -> dict[str, Callable[[], str]]:
+    def behaviours(self) -> dict[str, Callable[[], str]]:
         return {
             "flood gRPC": functools.partial(self.flood, self._target.grpc_address),
             "flood HTTP": functools.partial(self.flood, self._target.http_address),
@@ -174,20 +177,20 @@ class Unruly:
 
 
 def misbehave(target: Target, stop: Event, key: str, seed: int) -> dict[str, collections.Counter[str]]:
-    """How often each habit came to each end."""
+    """How often each behaviour had each outcome."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
-    def repeat(habit: Callable[[], str]) -> collections.Counter[str]:
+    def repeat(behaviour: Callable[[], str]) -> collections.Counter[str]:
         ends: collections.Counter[str] = collections.Counter()
         while not stop.is_set():
             try:
-                ends[habit()] += 1
+                ends[behaviour()] += 1
             except (OSError, grpc.RpcError):
                 ends["cut off"] += 1
                 stop.wait(1)
         return ends
 
-    habits = Unruly(target, key, stop, random.Random(seed)).habits()
-    with ThreadPoolExecutor(len(habits)) as threads:
-        return dict(zip(habits, threads.map(repeat, habits.values()), strict=True))
+    behaviours = MisbehavingClients(target, key, stop, random.Random(seed)).behaviours()
+    with ThreadPoolExecutor(len(behaviours)) as threads:
+        return dict(zip(behaviours, threads.map(repeat, behaviours.values()), strict=True))

@@ -21,7 +21,7 @@ LIVENESS, SERVING = b"\x0a\x08liveness", b"\x08\x01"  # a HealthCheckRequest and
 
 
 @dataclass
-class Record:
+class ProbeResults:
     seconds: list[float] = field(default_factory=list)
     failures: collections.Counter[str] = field(default_factory=collections.Counter)
 
@@ -39,9 +39,9 @@ def _over_grpc(target: Target) -> str:
     return "" if answer == SERVING else "not serving"
 
 
-def watch_liveness(target: Target, stop: Event) -> dict[str, Record]:
-    def repeat(probe: Callable[[], str]) -> Record:
-        record = Record()
+def watch_liveness(target: Target, stop: Event) -> dict[str, ProbeResults]:
+    def repeat(probe: Callable[[], str]) -> ProbeResults:
+        results = ProbeResults()
         while not stop.wait(PERIOD_S):
             start = time.monotonic()
             try:
@@ -50,10 +50,10 @@ def watch_liveness(target: Target, stop: Event) -> dict[str, Record]:
                 failure = repr(error)
             except grpc.RpcError as error:
                 failure = f"{error.code().name}: {error.details()}"
-            record.seconds.append(time.monotonic() - start)
+            results.seconds.append(time.monotonic() - start)
             if failure:
-                record.failures[failure] += 1
-        return record
+                results.failures[failure] += 1
+        return results
 
     probes: dict[str, Callable[[], str]] = {
         "gRPC": lambda: _over_grpc(target),

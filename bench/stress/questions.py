@@ -29,11 +29,11 @@ class Question:
 
 
 def _tokens(draw: random.Random, shortest: int, longest: int) -> list[int]:
-    """Half of all prompts begin with one of a few preambles, for the prefix cache to find."""
+    """Half of all prompts begin with one of a few prefixes, for the prefix cache to find."""
     count = draw.randint(shortest, longest)
     shared = draw.choice((0, draw.randint(0, count)))
-    preamble = random.Random(draw.randrange(4)).choices(range(TOKENIZER_VOCAB), k=shared)
-    return preamble + draw.choices(range(TOKENIZER_VOCAB), k=count - shared)
+    prefix = random.Random(draw.randrange(4)).choices(range(TOKENIZER_VOCAB), k=shared)
+    return prefix + draw.choices(range(TOKENIZER_VOCAB), k=count - shared)
 
 
 def _shape(kind: str, draw: random.Random) -> dict[str, Any]:
@@ -62,11 +62,11 @@ def invent(seed: int, number: int) -> Question:
     if route == "http" and kind in ("cancelled", "slow"):
         route = "http stream"
     fields = {"seed": number, "logprobs": 0, **draw.choice(SAMPLINGS), **_shape(kind, draw)}
-    return Question(number, kind, route, fields)
+    return Question(number=number, kind=kind, route=route, fields=fields)
 
 
 def as_openai(question: Question) -> tuple[str, dict[str, Any]]:
-    """Its path and its body."""
+    """The path and the body of the same request in OpenAI's API."""
     body = {**question.fields, "stream": question.route == "http stream", "return_token_ids": True}
     if "messages" in body:
         return "/v1/chat/completions", {**body, "logprobs": True}

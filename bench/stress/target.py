@@ -20,8 +20,8 @@ SMALL_WINDOW = (("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024
 
 
 @functools.cache
-def _tls_context(authority: Path, protocol: str) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=authority)
+def _tls_context(ca_file: Path, protocol: str) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=ca_file)
     context.set_alpn_protocols([protocol])
     return context
 
@@ -35,15 +35,15 @@ class Target:
     grpc_address: str
     http_address: str
     metrics_address: str
-    authority: Path
+    ca_file: Path
 
     def channel(self, *options: tuple[str, int]) -> Any:
         """A new connection, which shares nothing with the others."""
-        credentials = grpc.ssl_channel_credentials(self.authority.read_bytes())
+        credentials = grpc.ssl_channel_credentials(self.ca_file.read_bytes())
         return connect(self.grpc_address, *options, credentials=credentials)
 
     def tls(self, address: str) -> ssl.SSLContext:
-        return _tls_context(self.authority, "h2" if address == self.grpc_address else "http/1.1")
+        return _tls_context(self.ca_file, "h2" if address == self.grpc_address else "http/1.1")
 
     def https(self, timeout_s: float = LONG_WAIT_S) -> http.client.HTTPSConnection:
         context = self.tls(self.http_address)

@@ -15,7 +15,7 @@ class Gate:
         self._file = folder / "gate"
         self.flags = ("--worker-dir", folder)
         self.worker = folder / "plimsoll-worker-cpu"
-        os.mkfifo(folder / "silence")  # bash waits on it, since `sleep` would be among the server's processes
+        os.mkfifo(folder / "silence")  # bash waits by reading it, since `sleep` would be one more process
         self.worker.write_text(
             f'#!/bin/bash\nuntil [ -e "{self._file}" ]; do read -r -t 0.02 <> "{folder}/silence"; done\n'
             f'exec "{BUILD}/bin/{self.worker.name}"\n'

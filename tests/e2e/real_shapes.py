@@ -16,12 +16,57 @@ def llama(layers, hidden, heads, kv_heads, mlp_width, vocab, positions, dtype):
 
 
 SHAPES = {
-    "meta-llama/Llama-2-7b-hf": llama(32, 4096, 32, 32, 11008, 32000, 4096, "float16"),
-    "meta-llama/Llama-2-13b-hf": llama(40, 5120, 40, 40, 13824, 32000, 4096, "float16"),
-    "meta-llama/Llama-3.1-8B": llama(32, 4096, 32, 8, 14336, 128256, 131072, "bfloat16"),
-    "microsoft/phi-2": llama(32, 2560, 32, 32, 10240, 51200, 2048, "float16")
+    "meta-llama/Llama-2-7b-hf": llama(
+        layers=32,
+        hidden=4096,
+        heads=32,
+        kv_heads=32,
+        mlp_width=11008,
+        vocab=32000,
+        positions=4096,
+        dtype="float16",
+    ),
+    "meta-llama/Llama-2-13b-hf": llama(
+        layers=40,
+        hidden=5120,
+        heads=40,
+        kv_heads=40,
+        mlp_width=13824,
+        vocab=32000,
+        positions=4096,
+        dtype="float16",
+    ),
+    "meta-llama/Llama-3.1-8B": llama(
+        layers=32,
+        hidden=4096,
+        heads=32,
+        kv_heads=8,
+        mlp_width=14336,
+        vocab=128256,
+        positions=131072,
+        dtype="bfloat16",
+    ),
+    "microsoft/phi-2": llama(
+        layers=32,
+        hidden=2560,
+        heads=32,
+        kv_heads=32,
+        mlp_width=10240,
+        vocab=51200,
+        positions=2048,
+        dtype="float16",
+    )
     | {"architectures": ["PhiForCausalLM"], "partial_rotary_factor": 0.4},
-    "microsoft/Phi-3-mini-128k-instruct": llama(32, 3072, 32, 32, 8192, 32064, 131072, "bfloat16")
+    "microsoft/Phi-3-mini-128k-instruct": llama(
+        layers=32,
+        hidden=3072,
+        heads=32,
+        kv_heads=32,
+        mlp_width=8192,
+        vocab=32064,
+        positions=131072,
+        dtype="bfloat16",
+    )
     | {"architectures": ["Phi3ForCausalLM"]},
     "THUDM/chatglm2-6b": {
         "architectures": ["ChatGLMModel"],
@@ -36,8 +81,26 @@ SHAPES = {
         "add_qkv_bias": True,
         "torch_dtype": "float16",
     },
-    "xverse/XVERSE-MoE-A36B": llama(50, 6144, 48, 16, 4096, 100534, 8192, "bfloat16")
+    "xverse/XVERSE-MoE-A36B": llama(
+        layers=50,
+        hidden=6144,
+        heads=48,
+        kv_heads=16,
+        mlp_width=4096,
+        vocab=100534,
+        positions=8192,
+        dtype="bfloat16",
+    )
     | {"architectures": ["XverseMoeForCausalLM"], "num_experts": 64, "moe_top_k": 6, "num_shared_experts": 2},
-    "google/gemma-3-1b-it": llama(26, 1152, 4, 1, 6912, 262144, 32768, "bfloat16")
+    "google/gemma-3-1b-it": llama(
+        layers=26,
+        hidden=1152,
+        heads=4,
+        kv_heads=1,
+        mlp_width=6912,
+        vocab=262144,
+        positions=32768,
+        dtype="bfloat16",
+    )
     | {"architectures": ["Gemma3ForCausalLM"], "sliding_window": 512},
 }

@@ -43,7 +43,7 @@ def make_scripted_model(
     folder: Path, script: Mapping[int, int], not_finite: Iterable[int] = (), phrases: Sequence[str] = ()
 ) -> Path:
     """`not_finite` are tokens whose values overflow. `phrases` become tokens, from TOKENIZER_VOCAB on."""
-    assert len(script) < RECIPE.hidden  # the last dimension is for those
+    assert len(script) < RECIPE.hidden  # the last dimension is kept for `not_finite`
     make_model(replace(RECIPE, vocab=TOKENIZER_VOCAB + len(phrases)), folder)
     tensors = _tensors(folder / "model.safetensors")
     for name, tensor in tensors.items():

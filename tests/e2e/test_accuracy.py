@@ -1,6 +1,6 @@
 """Logprobs against transformers in fp32, from the values in tests/reference.
 
-The yardstick is the RMS error of transformers itself in bf16, with an fp32 head, on the same entries.
+The baseline is the RMS error of transformers itself in bf16, with an fp32 head, on the same entries.
 Prefill and decode are judged apart. `pytest -rP` shows the measured figures.
 """
 
@@ -13,9 +13,10 @@ import reference
 import safetensors.numpy
 from harness import emulated_gpu, run_json, slow
 
+from tools import logprob_error
 from tools.models.recipes import FAMILY_PRESETS, PRESETS
 
-BOUND = 2  # times the yardstick
+BOUND = 2  # times the baseline
 INT8_KV_BOUND = 3
 FP32_BOUND_NATS = 1e-4  # with nothing rounded to 16 bits, the least slip in the maths shows
 
@@ -58,11 +59,11 @@ def complete(folder: Path, values: dict, *flags: object, **options) -> dict:
 def errors(folder_of):
     """errors(name, *flags): those of prefill and of decode, once the greedy output is seen to be right."""
 
-    def measure(name: str, *flags: object, **options) -> list[reference.Error]:
+    def measure(name: str, *flags: object, **options) -> list[logprob_error.LogprobError]:
         values = reference.load(name)
         answer = complete(folder_of(name), values, *flags, **options)
         entries = answer["prompt_logprobs"] + answer["logprobs"]
-        found = {part: reference.error(values[part], entries) for part in ("prefill", "decode")}
+        found = {part: logprob_error.compare(values[part], entries) for part in ("prefill", "decode")}
         print(*(f"{part}: {e.rms:.2g} nats, ratio {e.ratio:.2f}" for part, e in found.items()), sep="; ")
         assert answer["token_ids"] == values["output"]
         return list(found.values())
@@ -70,7 +71,7 @@ def errors(folder_of):
     return measure
 
 
-def assert_within(bound: float, errors: list[reference.Error]) -> None:
+def assert_within(bound: float, errors: list[logprob_error.LogprobError]) -> None:
     assert all(error.ratio <= bound for error in errors), errors
 
 
@@ -248,6 +249,6 @@ def test_a_fault_breaks_every_bound(folder_of, tmp_path, fault):
     folder = shutil.copytree(folder_of(name), tmp_path / name)
     plant(folder)
     values = reference.load(name)
-    error = reference.error(values["prefill"], complete(folder, values)["prompt_logprobs"])
+    error = logprob_error.compare(values["prefill"], complete(folder, values)["prompt_logprobs"])
     print(f"prefill: {error.rms:.2g} nats, ratio {error.ratio:.2f}")
     assert error.ratio > max(BOUND, INT8_KV_BOUND)

@@ -13,7 +13,7 @@ from harness import Process, emulated_gpu, output_of, run
 from tools.gpu_check import load
 from tools.gpu_check.main import share_of
 from tools.gpu_check.models import generate
-from tools.gpu_check.stages import GROUPS, STAGES, in_order
+from tools.gpu_check.stages import STAGE_SETS, STAGES, in_order
 from tools.paths import BUILD, ROOT
 from tools.process import wait_for
 
@@ -166,7 +166,7 @@ def test_ranks_share_a_card_only_when_all_else_is_done():
     alone, several = (in_order(STAGES, gpus) for gpus in (1, 8))
     assert alone[-3:] == ["collectives", "two-ranks", "custom-all-reduce"]
     assert several.index("two-ranks") < several.index("kernels")
-    assert {*GROUPS["correctness"], *GROUPS["performance"], "sweep"} == set(STAGES)
+    assert {*STAGE_SETS["correctness"], *STAGE_SETS["performance"], "sweep"} == set(STAGES)
 
 
 def on_the_emulator(tmp_path, *args, status=0, **env):

@@ -38,10 +38,12 @@ def tensors(module: Any, binary: bool = True, **values: Any) -> list[Any]:
 
 
 def as_vllm(prompt: str, stream: bool = False, **sampling: Any) -> dict[str, Any]:
+    """The inputs as Triton's vLLM back end takes them."""
     return {"text_input": [prompt], "stream": [stream], "sampling_parameters": [json.dumps(sampling)]}
 
 
 def as_tensorrt(prompt: str, **options: Any) -> dict[str, Any]:
+    """The inputs as Triton's TensorRT-LLM ensemble takes them."""
     return {"text_input": [[prompt]], **{name: [[value]] for name, value in options.items()}}
 
 

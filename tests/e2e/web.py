@@ -26,6 +26,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def strict_json(data: bytes) -> Any:
+    """Unlike json.loads, it refuses NaN, infinities and repeated keys."""
     return json.loads(data.decode(), parse_constant=_refuse, object_pairs_hook=_unique)
 
 
@@ -107,6 +108,7 @@ def streamed(server: Server, **fields: Any) -> list[Any]:
 
 
 def both_ways(server: Server, **fields: Any) -> list[Any]:
+    """The choices of a completion, which must be the same whether it is streamed or not."""
     choices = complete(server, **fields)["choices"]
     assert streamed(server, **fields) == choices
     return choices
@@ -114,22 +116,22 @@ def both_ways(server: Server, **fields: Any) -> list[Any]:
 
 def open_socket(address: str, receive_bytes: int = 0) -> socket.socket:
     host, _, port = address.rpartition(":")
-    plain = socket.socket()
+    connection = socket.socket()
     if receive_bytes:
-        plain.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_bytes)
-    plain.settimeout(PATIENCE_S)
-    plain.connect((host, int(port)))
-    return plain
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_bytes)
+    connection.settimeout(PATIENCE_S)
+    connection.connect((host, int(port)))
+    return connection
 
 
-def read_all(plain: Any) -> bytes:
+def read_all(connection: Any) -> bytes:
     with contextlib.suppress(ConnectionResetError):
-        return b"".join(iter(lambda: plain.recv(1 << 16), b""))
+        return b"".join(iter(lambda: connection.recv(1 << 16), b""))
     return b""
 
 
 def begin_unread(server: Server, tokens: int) -> Any:
-    """A stream with far more output than the kernel will buffer for it."""
+    """Starts a stream that has far more output than the kernel will buffer for it."""
     connection = http.client.HTTPConnection(server.http_address)
     connection.sock = open_socket(server.http_address, receive_bytes=4096)
     chat = {"messages": [{"role": "user", "content": "x"}], "continue_final_message": True, "stream": True}

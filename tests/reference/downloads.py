@@ -1,4 +1,4 @@
-"""Published files for tests, from the Hugging Face cache.
+"""Gives tests published files, from the Hugging Face cache.
 
 The hub's own client fetches them, so that a fault in our downloader cannot pass for a missing network.
 """

@@ -27,9 +27,9 @@ TOP = 3
 class Case:
     recipe: Recipe
     keys: dict[str, object] = field(default_factory=dict)
-    without: tuple[str, ...] = ()  # tensors whose names end so
+    without: tuple[str, ...] = ()  # tensors with these endings are left out
     more: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the shapes of further tensors
-    # Where the manual says that we depart from llama.cpp, what makes it compute the same.
+    # Where the manual says that we depart from llama.cpp, these make llama.cpp compute what we do.
     their_keys: dict[str, object] = field(default_factory=dict)
     their_flags: tuple[object, ...] = ()
 
@@ -183,7 +183,7 @@ MODELS = {
     "gpt2": Case(PRESETS["tiny-gpt2"]),
 }
 
-# Vocabularies. Each goes into the smallest of models, as its tokenizer.* keys.
+# The rest are vocabularies, each given as the tokenizer.* keys of a tiny model.
 
 WORDS = (
     "It's I'LL camelCase HTTPServer 1234567 3.14 ٣٤٥½ a_b x+=`y`; </p>\n\n/ (né)… é ß Ωμέγα ქართ "
@@ -230,7 +230,7 @@ def parts_of(text: str, longest: int) -> list[str]:
 
 
 def byte_level(text: str, extra: dict[str, Kind]) -> dict[str, object]:
-    """Any word of up to ten characters in the text becomes one token, so the tokens show each cut."""
+    """Any word of up to ten characters in the text becomes one token, so the tokens show each split."""
     symbols = byte_symbols()
 
     def spelled(part: str) -> str:
@@ -307,7 +307,7 @@ VOCABULARIES = {
 
 
 def tokens_to_try(keys: dict[str, object]) -> list[int]:
-    """Those that may end an answer or be hidden in it: all but the ordinary ones, and some of those."""
+    """The tokens that may end an answer or be hidden in it: every marker, and a few ordinary tokens."""
     tokens = keys["tokenizer.ggml.tokens"]
     ordinary = [1, 2, 11, *range(40, 45)] if keys["tokenizer.ggml.model"] == "gpt2" else [0, 1, 2, 68]
     return [*ordinary, *range(tokens.index(MARKERS[0]), len(tokens))]
@@ -317,8 +317,8 @@ def pre_tokenizer_keys(name: str | None) -> dict[str, object]:
     return byte_level(WORDS, {WHOLE_WORD: Kind.NORMAL}) | token_keys(pre=name, bos_token_id=0)
 
 
-def carrier(keys: dict[str, object]) -> Case:
-    """A model for a vocabulary."""
+def case_for_vocabulary(keys: dict[str, object]) -> Case:
+    """The smallest model that can hold the vocabulary in these keys."""
     recipe = replace(
         LLAMA, layers=1, tokenizer=False, vocab=len(keys["tokenizer.ggml.tokens"]), tied=True, **DEEP
     )

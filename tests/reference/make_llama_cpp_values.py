@@ -25,19 +25,8 @@ from tools.models.make_model import make_model
 
 Ask = Callable[..., dict]
 EXACT = ("--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off")
-SMALL = (
-    "--ctx-size",
-    256,
-    "--parallel",
-    1,
-    "--threads",
-    1,
-    "--threads-http",
-    1,
-    "--no-warmup",
-    "--fit",
-    "off",
-)
+SMALL = ("--ctx-size", 256, "--parallel", 1, "--threads", 1, "--threads-http", 1)
+QUICK_START = ("--no-warmup", "--fit", "off", "--offline")
 LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -51,19 +40,8 @@ def serving(program: Path, file: Path, *flags: object) -> Iterator[Ask]:
         with LOOPBACK.open(f"http://127.0.0.1:{port}/{route}", data, timeout=300) as answer:
             return json.load(answer)
 
-    command = [
-        program,
-        "--model",
-        file,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        port,
-        "--offline",
-        *EXACT,
-        *SMALL,
-        *flags,
-    ]
+    command = [program, "--model", file, "--host", "127.0.0.1", "--port", port]
+    command += [*EXACT, *SMALL, *QUICK_START, *flags]
     log = file.with_suffix(".log")
     with log.open("w") as output, subprocess.Popen(map(str, command), stdout=output, stderr=output) as server:
         try:
@@ -124,10 +102,13 @@ def main() -> None:
     values = json.loads(cases.LLAMA_CPP_VALUES.read_text()) if args.only else {}
     jobs = {f"model: {name}": (case, logprobs) for name, case in cases.MODELS.items()}
     for name, keys in cases.VOCABULARIES.items():
-        jobs[f"vocabulary: {name}"] = (cases.carrier(keys), functools.partial(vocabulary, keys=keys))
+        jobs[f"vocabulary: {name}"] = (
+            cases.case_for_vocabulary(keys),
+            functools.partial(vocabulary, keys=keys),
+        )
     for name in cases.PRE_TOKENIZERS:
         jobs[f"pre-tokenizer: {name}"] = (
-            cases.carrier(cases.pre_tokenizer_keys(name)),
+            cases.case_for_vocabulary(cases.pre_tokenizer_keys(name)),
             lambda ask: [tokens(ask, text) for text in cases.PRE_TOKENIZER_TEXTS],
         )
     with tempfile.TemporaryDirectory() as scratch:

@@ -26,7 +26,7 @@ from tools.models.make_model import make_model
 
 
 def import_alone(name: str) -> types.ModuleType:
-    """Without its packages' own imports, which need a GPU or an older transformers."""
+    """Imports a module without its packages' __init__.py, which need a GPU or an older transformers."""
     parts = name.split(".")
     root = Path(
         sys.modules[parts[0]].__path__[0]
@@ -39,33 +39,37 @@ def import_alone(name: str) -> types.ModuleType:
     return importlib.import_module(name)
 
 
-def packed_by_its_tool(s) -> dict[str, torch.Tensor]:
-    q = sample(s)
-    values, scales, zeros, groups = (torch.from_numpy(a) for a in (q.values, q.scales, q.zeros, q.groups))
+def packed_by_its_tool(scheme) -> dict[str, torch.Tensor]:
+    quantised = sample(scheme)
+    values, scales, zeros, groups = (
+        torch.from_numpy(a) for a in (quantised.values, quantised.scales, quantised.zeros, quantised.groups)
+    )
     rows, cols = values.shape
     linear = torch.nn.Linear(cols, rows, bias=False)
     linear.weight.data = values
-    if s.method == "gptq":
+    if scheme.method == "gptq":
         layer = import_alone("auto_gptq.nn_modules.qlinear.qlinear_cuda").QuantLinear(
-            s.bits, s.group or -1, cols, rows, False
+            scheme.bits, scheme.group or -1, cols, rows, False
         )
         layer.pack(linear, scales.float(), zeros.float(), groups.int())
         return layer.state_dict() | {"scales": layer.scales.half()}
-    if s.method == "awq":
+    if scheme.method == "awq":
         kind = import_alone("awq.modules.linear.gemm").WQLinear_GEMM
-        return kind.from_linear(linear, 4, s.group, scales=scales.T.float(), zeros=zeros.T).state_dict()
-    if s.method != CT:
-        scale = scales.repeat_interleave(s.rows or rows, 0)[:rows, groups]
+        return kind.from_linear(linear, 4, scheme.group, scales=scales.T.float(), zeros=zeros.T).state_dict()
+    if scheme.method != CT:
+        scale = scales.repeat_interleave(scheme.rows or rows, 0)[:rows, groups]
         return {"weight": (values / scale).to(torch.float8_e4m3fn)}
-    if s.reordered:
+    if scheme.reordered:
         return {}  # its older versions wrote these, packed as the others are
-    settings = quantization_config(s)["config_groups"]["group_0"]
+    settings = quantization_config(scheme)["config_groups"]["group_0"]
     state = {
         "weight": values,
         "weight_scale": scales.float(),
-        "weight_zero_point": (zeros - 2 ** (s.bits - 1)).to(torch.int8),
+        "weight_zero_point": (zeros - 2 ** (scheme.bits - 1)).to(torch.int8),
     }
-    arrays = BaseCompressor.get_value_from_registry(s.format).compress(state, QuantizationScheme(**settings))
+    arrays = BaseCompressor.get_value_from_registry(scheme.format).compress(
+        state, QuantizationScheme(**settings)
+    )
     return arrays | {"weight_scale": scales}
 
 
@@ -74,7 +78,7 @@ def as_numpy(tensor: torch.Tensor):
 
 
 def main() -> None:
-    packed = {name: packed_by_its_tool(s) for name, s in SCHEMES.items()}
+    packed = {name: packed_by_its_tool(scheme) for name, scheme in SCHEMES.items()}
     digests = {
         name: digest({key: as_numpy(t) for key, t in arrays.items()})
         for name, arrays in packed.items()

@@ -6,7 +6,7 @@
 
 Each file holds a prompt, its greedy continuation, and logprobs from transformers in fp32: at some of the
 prompt's positions and at all of the continuation's, for the token there and for the likeliest few. Beside
-them is the yardstick: the RMS error of transformers in bf16, with an fp32 head, on the same entries.
+them is the baseline: the RMS error of transformers in bf16, with an fp32 head, on the same entries.
 """
 
 import argparse
@@ -34,7 +34,7 @@ OUTPUT_TOKENS = 12
 ALTERNATIVES = 4
 # Each token of the continuation leads the next best by this many nats, so that rounding cannot change it.
 MARGIN = 0.4
-# Likewise between experts, where so few are used that one changed choice would swamp the yardstick.
+# The same for the choice of experts, in models that use so few that one changed choice would swamp the error.
 ROUTING_MARGIN = 0.1
 
 PASSAGE = (
@@ -62,11 +62,12 @@ class Oracle:
         return (cap * torch.tanh(logits / cap) if cap else logits).log_softmax(-1)
 
     def generated_logprobs(self, model, prompt: list[int], output: list[int]) -> torch.Tensor:
-        """The same, with a pass for each new token, since longrope goes by the length so far."""
+        """Like `logprobs`, with a pass for each new token, since longrope depends on the length so far."""
         later = [self.logprobs(model, prompt + output[:count])[-1:] for count in range(1, len(output))]
         return torch.cat([self.logprobs(model, prompt), *later])
 
     def routes_clearly(self, tokens: list[int]) -> bool:
+        """Whether, in a model that uses two experts, the second always leads the third by the margin."""
         if getattr(self.exact.config, "num_experts_per_tok", 0) != 2:
             return True
         best = (

@@ -26,7 +26,7 @@ def renamed(name: str, changes: dict[str, str]) -> str:
 
 
 def as_glm(config: dict, weights: dict) -> tuple[dict, dict]:
-    size, heads, groups = (
+    size, heads, kv_heads = (
         config["kv_channels"],
         config["num_attention_heads"],
         config["multi_query_group_num"],
@@ -35,7 +35,7 @@ def as_glm(config: dict, weights: dict) -> tuple[dict, dict]:
     for name, tensor in weights.items():
         name = renamed(name, GLM_NAMES)
         if "query_key_value" in name:
-            parts = zip("qkv", tensor.split([heads * size, groups * size, groups * size]), strict=True)
+            parts = zip("qkv", tensor.split([heads * size, kv_heads * size, kv_heads * size]), strict=True)
             out |= {
                 name.replace("self_attention.query_key_value", f"self_attn.{p}_proj"): t.clone()
                 for p, t in parts
@@ -47,7 +47,7 @@ def as_glm(config: dict, weights: dict) -> tuple[dict, dict]:
         "num_hidden_layers": config["num_layers"],
         "intermediate_size": config["ffn_hidden_size"],
         "head_dim": size,
-        "num_key_value_heads": groups,
+        "num_key_value_heads": kv_heads,
         "rms_norm_eps": config["layernorm_epsilon"],
         "attention_bias": True,
         "pad_token_id": 0,
@@ -57,7 +57,8 @@ def as_glm(config: dict, weights: dict) -> tuple[dict, dict]:
 
 
 def as_qwen2_moe(config: dict, weights: dict) -> tuple[dict, dict]:
-    """That class multiplies the shared expert by a sigmoid, which is a half here and is made up for."""
+    """That class multiplies the shared expert by a sigmoid. A zero gate makes that a half, so the expert's
+    output is doubled."""
     out = {
         renamed(name, {"mlp.router": "mlp.gate", "shared_experts": "shared_expert"}): t
         for name, t in weights.items()
@@ -78,17 +79,15 @@ def as_qwen2_moe(config: dict, weights: dict) -> tuple[dict, dict]:
     return config | keys, out
 
 
+def as_llama(config: dict, weights: dict) -> tuple[dict, dict]:
+    return config | {"model_type": "llama"}, weights
+
+
 def load(folder: Path, dtype: torch.dtype):
     config = json.loads((folder / "config.json").read_text())
     family = config["model_type"]
     if family in ("chatglm", "xverse"):
-        translate = (
-            as_glm
-            if family == "chatglm"
-            else as_qwen2_moe
-            if "num_experts" in config
-            else lambda c, w: (c | {"model_type": "llama"}, w)
-        )
+        translate = as_glm if family == "chatglm" else as_qwen2_moe if "num_experts" in config else as_llama
         config, weights = translate(config, load_file(folder / "model.safetensors"))
         with tempfile.TemporaryDirectory() as scratch:
             (Path(scratch) / "config.json").write_text(json.dumps(config))

@@ -1,11 +1,9 @@
-"""The committed reference values, and how far a completion lies from them. make_values.py writes them."""
+"""Finds the committed reference values, which make_values.py writes."""
 
 import hashlib
 import json
 from pathlib import Path
 
-from tools.logprob_error import Error as Error
-from tools.logprob_error import error as error
 from tools.models.recipes import Recipe
 
 VALUES = Path(__file__).with_name("values")
@@ -19,7 +17,7 @@ def load(name: str) -> dict:
 
 
 def fingerprint(folder: Path) -> str:
-    """Of a generated model, so that values which its generator has left behind are seen to be stale."""
+    """A digest of a generated model. It shows when the generator has changed since values were made."""
     digest = hashlib.sha256()
     for path in [folder / "config.json", *sorted(folder.glob("*.safetensors"))]:
         digest.update(path.read_bytes())

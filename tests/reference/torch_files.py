@@ -1,4 +1,4 @@
-"""Writes what torch.save writes, without PyTorch. values/saved-by-torch.bin is the real thing."""
+"""Writes what torch.save writes, without PyTorch. values/saved-by-torch.bin comes from PyTorch itself."""
 
 import struct
 import zipfile
@@ -10,14 +10,17 @@ STORAGES = {"float32": "FloatStorage", "float16": "HalfStorage"}
 
 
 def text(value: str) -> bytes:
+    """A pickled string."""
     return b"X" + struct.pack("<I", len(value)) + value.encode()
 
 
 def numbers(*values: int) -> bytes:
+    """Pickled integers, one after another."""
     return b"".join(b"\x8a\x08" + struct.pack("<q", value) for value in values)
 
 
 def tensor(key: str, array: np.ndarray, first: int = 0) -> bytes:
+    """A pickled call that rebuilds the array from the archive's member data/KEY."""
     storage = (
         text("storage")
         + f"ctorch\n{STORAGES[array.dtype.name]}\n".encode()

@@ -34,16 +34,14 @@ def build(fault: Fault) -> None:
 
 
 def passes(fault: Fault) -> bool:
-    """Slow tests are left out, as in the default run."""
+    """Builds the tree as it stands, and runs the fault's test. Slow tests are left out."""
     build(fault)
     if isinstance(fault.test, CTest):
         choice = ("--tests-regex", f"^{fault.test.name}$", "--label-exclude", "slow", "--no-tests=error")
         result, failed = run("ctest", "--test-dir", BUILD, *choice), CTEST_FAILED
     else:
-        result, failed = (
-            run("env", "--unset=TEST_ALL", "pytest", "--exitfirst", fault.test.name),
-            PYTEST_FAILED,
-        )
+        result = run("env", "--unset=TEST_ALL", "pytest", "--exitfirst", fault.test.name)
+        failed = PYTEST_FAILED
     if result.returncode not in (0, failed):
         sys.exit(f"{fault.name}: {fault.test.name} did not run:\n{result.stdout}{result.stderr}")
     return result.returncode == 0
@@ -52,12 +50,12 @@ def passes(fault: Fault) -> bool:
 @contextlib.contextmanager
 def planted(fault: Fault) -> Iterator[None]:
     path = ROOT / fault.path
-    sound = path.read_text(encoding="utf-8")
+    original = path.read_text(encoding="utf-8")
     try:
-        path.write_text(fault.applied_to(sound), encoding="utf-8")
+        path.write_text(fault.applied_to(original), encoding="utf-8")
         yield
     finally:
-        path.write_text(sound, encoding="utf-8")
+        path.write_text(original, encoding="utf-8")
 
 
 def choose(names: list[str]) -> list[Fault]:

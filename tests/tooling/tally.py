@@ -26,7 +26,7 @@ ALLOWED_SKIPS = (
 )
 KINDS = ("passed", "failed", "skipped")
 SKIPPED_STATUS = 77
-DEAREST_SHOWN = 10
+COSTLIEST_SHOWN = 10
 
 
 class Step(NamedTuple):
@@ -48,7 +48,7 @@ class Result(NamedTuple):
 def _read_steps(folder: Path) -> Iterator[Step]:
     for line in (folder / "steps").read_text().splitlines():
         name, status, wall, user, system = line.split()
-        yield Step(name, int(status), float(wall), float(user) + float(system))
+        yield Step(name, status=int(status), wall_s=float(wall), cpu_s=float(user) + float(system))
 
 
 def _cases(folder: Path, step: Step) -> list[ElementTree.Element]:
@@ -56,7 +56,7 @@ def _cases(folder: Path, step: Step) -> list[ElementTree.Element]:
     return list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
 
 
-def _last_words(output: str) -> str:
+def _skip_reason(output: str) -> str:
     return output.strip().rpartition("\n")[2].removeprefix("skipped: ")
 
 
@@ -76,21 +76,21 @@ def _case_results(step: Step, case: ElementTree.Element) -> Iterator[Result]:
     elif not from_ctest:
         yield Result("skipped", name.partition("[")[0], reason)  # so that a test's cases share a line
     elif reason.startswith("SKIP_"):
-        yield Result("skipped", name, _last_words(output))
+        yield Result("skipped", name, _skip_reason(output))
     else:
         yield Result("failed", name, reason)  # ctest also calls it a skip when the program is missing
 
 
 def _step_results(folder: Path, step: Step) -> list[Result]:
     if step.status == SKIPPED_STATUS:
-        return [Result("skipped", step.name, _last_words((folder / f"{step.name}.log").read_text()))]
+        return [Result("skipped", step.name, _skip_reason((folder / f"{step.name}.log").read_text()))]
     results = [result for case in _cases(folder, step) for result in _case_results(step, case)]
     if step.status and not any(result.kind == "failed" for result in results):
         results.append(Result("failed", step.name, f"exit status {step.status}"))
     return results or [Result("passed", step.name)]
 
 
-def _as_ci_sees(result: Result) -> Result:
+def _as_counted_in_ci(result: Result) -> Result:
     if result.kind != "skipped" or any(re.fullmatch(allowed, result.reason) for allowed in ALLOWED_SKIPS):
         return result
     return Result("failed", result.name, f"CI allows no such skip: {result.reason}")
@@ -108,7 +108,7 @@ def _costs(folder: Path, steps: list[Step]) -> Iterator[str]:
         for case in _cases(folder, step)
         for cost in case.findall("properties/property[@name='cpu_seconds']")
     ]
-    for cpu_s, wall_s, name in sorted(tests, reverse=True)[:DEAREST_SHOWN]:
+    for cpu_s, wall_s, name in sorted(tests, reverse=True)[:COSTLIEST_SHOWN]:
         yield f"{cpu_s:7.1f} {wall_s:7.1f}  {name}"
 
 
@@ -117,7 +117,7 @@ def tally(folder: Path, in_ci: bool) -> tuple[str, bool]:
     steps = list(_read_steps(folder))
     results = [result for step in steps for result in _step_results(folder, step)]
     if in_ci:
-        results = [_as_ci_sees(result) for result in results]
+        results = [_as_counted_in_ci(result) for result in results]
     named = {kind: [str(result) for result in results if result.kind == kind] for kind in KINDS}
     lines = ["", "== summary", *_costs(folder, steps)]
     for kind in ("skipped", "failed"):

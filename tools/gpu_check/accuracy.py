@@ -20,7 +20,7 @@ from tools.models.recipes import PRESETS, Recipe
 # first bound is twice that. fp16 has three more bits.
 BF16_BOUND, FP16_BOUND, INT8_KV_BOUND = 0.06, 0.015, 0.09
 
-TRIAL_MIB = 4096  # is ample for one trial, on the GPU or on the host
+TRIAL_MIB = 4096  # ample for one trial, on the GPU or on the host
 
 LLAMA = replace(
     PRESETS["tiny-llama"], hidden=1024, heads=12, kv_heads=3, head_size=128, mlp_width=2816, vocab=32003
@@ -35,26 +35,28 @@ class Trial:
     name: str
     recipe: Recipe
     bound: float
-    flags: tuple[object, ...] = ()
-    both: tuple[object, ...] = ()  # flags that the CPU takes too
+    gpu_flags: tuple[object, ...] = ()
+    shared_flags: tuple[object, ...] = ()  # for both the GPU and the CPU
 
 
-def _trials(p: Programs) -> list[Trial]:
-    if p.emulated:
+def _trials(programs: Programs) -> list[Trial]:
+    if programs.emulated:
         return [Trial("Llama", replace(PRESETS["tiny-llama-12-heads"], dtype="bfloat16"), BF16_BOUND)]
     return [
         Trial("Llama", LLAMA, BF16_BOUND),
-        Trial("Llama, 8-bit KV", LLAMA, INT8_KV_BOUND, ("--kv-cache-dtype", "int8")),
+        Trial("Llama, 8-bit KV", recipe=LLAMA, bound=INT8_KV_BOUND, gpu_flags=("--kv-cache-dtype", "int8")),
         Trial("GPT-2 in fp16", replace(GPT2, dtype="float16"), FP16_BOUND),
-        Trial("GPT-2 in 4 bits", replace(GPT2, dtype="float16"), FP16_BOUND, both=("--quantize", "int4")),
+        Trial(
+            "GPT-2 in 4 bits", replace(GPT2, dtype="float16"), FP16_BOUND, shared_flags=("--quantize", "int4")
+        ),
         # A GPU would run this family in bfloat16, which hides smaller errors.
         Trial(
             "Gemma 3",
-            replace(PRESETS["tiny-gemma3"], dtype="float16", hidden=256),
-            FP16_BOUND,
-            ("--dtype", "float16"),
+            recipe=replace(PRESETS["tiny-gemma3"], dtype="float16", hidden=256),
+            bound=FP16_BOUND,
+            gpu_flags=("--dtype", "float16"),
         ),
-        # All are used, so that rounding cannot change the choice.
+        # Every expert is used, so that rounding cannot change the choice.
         Trial(
             "Experts",
             replace(PRESETS["tiny-xverse-moe"], dtype="float16", mlp_width=512, experts_used=12),
@@ -64,7 +66,8 @@ def _trials(p: Programs) -> list[Trial]:
 
 
 def rms_error(got: list[Any], wanted: list[Any]) -> float:
-    """Over each entry's token and five likeliest. `wanted` lists more, and one that it lacks is a nat off."""
+    """The error over each entry's own token and its five likeliest. `wanted` lists more alternatives than
+    that, and a token that it still lacks counts as an error of one nat."""
     squares = []
     for entry, reference in zip(got, wanted, strict=True):
         known = {item["token_id"]: item["logprob"] for item in [reference, *reference["top"]]}
@@ -73,37 +76,21 @@ def rms_error(got: list[Any], wanted: list[Any]) -> float:
     return math.sqrt(sum(squares) / len(squares))
 
 
-def _measure(p: Programs, trial: Trial, model: Path, gpus: tuple[int, ...]) -> tuple[float, float]:
+def _measure(programs: Programs, trial: Trial, model: Path, gpus: tuple[int, ...]) -> tuple[float, float]:
     """The errors of prefill and decode. The CPU scores what the GPU chose, so the two cannot drift apart."""
-    prompt_tokens, new_tokens = (20, 4) if p.emulated else (400, 48)
+    prompt_tokens, new_tokens = (20, 4) if programs.emulated else (400, 48)
     prompt = random.Random(1).choices(range(trial.recipe.vocab), k=prompt_tokens)
 
     def run(tokens: list[int], *flags: object) -> Any:
-        limits = [
-            "--max-model-len",
-            512,
-            "--kv-tokens",
-            512,
-            "--max-num-batched-tokens",
-            32 if p.emulated else 256,
-        ]
-        ids = ["--prompt-token-ids", ",".join(map(str, tokens))]
-        return p.ask(
-            "run",
-            model,
-            *ids,
-            *limits,
-            "--max-num-seqs",
-            4,
-            "--temperature",
-            0,
-            "--ignore-eos",
-            *trial.both,
-            *flags,
+        return programs.run_json(
+            *("run", model, "--prompt-token-ids", ",".join(map(str, tokens))),
+            *("--max-model-len", 512, "--kv-tokens", 512, "--max-num-seqs", 4),
+            *("--max-num-batched-tokens", 32 if programs.emulated else 256),
+            *("--temperature", 0, "--ignore-eos", *trial.shared_flags, *flags),
         )
 
     asked = ["--max-tokens", new_tokens, "--logprobs", 5, "--prompt-logprobs", 5]
-    gpu = run(prompt, *p.on_gpu(*gpus), *trial.flags, *asked, "--no-check-kernels")
+    gpu = run(prompt, *programs.on_gpu(*gpus), *trial.gpu_flags, *asked, "--no-check-kernels")
     on_cpu = ["--device", "cpu", "--tp", 1, "--dtype", "float32", "--max-tokens", 1, "--prompt-logprobs", 20]
     threads = min(len(os.sched_getaffinity(0)), 2)  # other trials run beside this one
     wanted = run(prompt + gpu["token_ids"], *on_cpu, "--threads", threads)["prompt_logprobs"]
@@ -120,11 +107,11 @@ def _trials_at_once(gpus: tuple[int, ...]) -> int:
     return max(1, min(room_mib // TRIAL_MIB, len(os.sched_getaffinity(0)) // 2)) if len(gpus) == 1 else 1
 
 
-def compare(p: Programs, folder: Path, gpus: tuple[int, ...], *flags: object) -> Iterator[str]:
-    wrong, trials = [], [replace(trial, flags=(*trial.flags, *flags)) for trial in _trials(p)]
+def compare(programs: Programs, folder: Path, gpus: tuple[int, ...], *flags: object) -> Iterator[str]:
+    wrong, trials = [], [replace(trial, gpu_flags=(*trial.gpu_flags, *flags)) for trial in _trials(programs)]
     with ThreadPoolExecutor(_trials_at_once(gpus)) as pool:
         pending = [
-            pool.submit(_measure, p, trial, generate(trial.recipe, folder / trial.recipe.family), gpus)
+            pool.submit(_measure, programs, trial, generate(trial.recipe, folder / trial.recipe.family), gpus)
             for trial in trials
         ]
         for trial, result in zip(trials, pending, strict=True):
@@ -141,11 +128,11 @@ def compare(p: Programs, folder: Path, gpus: tuple[int, ...], *flags: object) ->
         raise Failed(f"too far from the CPU: {'; '.join(wrong)}")
 
 
-def accuracy(p: Programs, folder: Path) -> Iterator[str]:
-    yield from compare(p, folder, (0,))
+def accuracy(programs: Programs, folder: Path) -> Iterator[str]:
+    yield from compare(programs, folder, (0,))
 
 
-def two_ranks(p: Programs, folder: Path) -> Iterator[str]:
-    shared = len(p.describe_gpus(folder)) < 2
+def two_ranks(programs: Programs, folder: Path) -> Iterator[str]:
+    shared = len(programs.describe_gpus(folder)) < 2
     yield "the ranks share one GPU, so NCCL goes over loopback" if shared else "the ranks are on GPUs 0 and 1"
-    yield from compare(p, folder, (0, 0) if shared else (0, 1))
+    yield from compare(programs, folder, (0, 0) if shared else (0, 1))

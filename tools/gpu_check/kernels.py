@@ -11,14 +11,14 @@ from tools.gpu_check.programs import Failed, Programs, Skipped, run_logged
 from tools.process import describe_exit
 
 
-def _suite(p: Programs, effort: str, *flags: object) -> list[object]:
-    if p.emulated:
-        return [p.kernel_tests, "--effort", "quick", "--only", "tiny/*/reduce_norm*", *flags]
-    return [p.kernel_tests, "--effort", effort, *flags]
+def _suite(programs: Programs, effort: str, *flags: object) -> list[object]:
+    if programs.emulated:
+        return [programs.kernel_tests, "--effort", "quick", "--only", "tiny/*/reduce_norm*", *flags]
+    return [programs.kernel_tests, "--effort", effort, *flags]
 
 
-def _judge(status: int, output: str) -> str:
-    """The suite's own skip, for want of a GPU, is a failure here."""
+def _summarise(status: int, output: str) -> str:
+    """Sums up cmocka's output. The suite skips itself when it finds no GPU, which is a failure here."""
     failed = dict.fromkeys(re.findall(r"^\[  FAILED  \] (\S+/\S+)$", output, re.MULTILINE))
     if failed:
         raise Failed(f"{len(failed)} failed, starting with {', '.join(list(failed)[:3])}")
@@ -31,41 +31,43 @@ def _judge(status: int, output: str) -> str:
     return f"{passed[1]} tests passed on the {card}" + (f"; skipped {', '.join(skipped)}" if skipped else "")
 
 
-def run_suite(p: Programs, effort: str, *flags: object) -> str:
-    return _judge(*run_logged(*_suite(p, effort, *flags)))
+def run_suite(programs: Programs, effort: str, *flags: object) -> str:
+    return _summarise(*run_logged(*_suite(programs, effort, *flags)))
 
 
-def quick_kernels(p: Programs, folder: Path) -> Iterator[str]:
-    yield run_suite(p, "quick")
+def quick_kernels(programs: Programs, folder: Path) -> Iterator[str]:
+    yield run_suite(programs, "quick")
 
 
-def kernels(p: Programs, folder: Path) -> Iterator[str]:
-    yield run_suite(p, "large")
+def kernels(programs: Programs, folder: Path) -> Iterator[str]:
+    yield run_suite(programs, "large")
 
 
-def collectives(p: Programs, folder: Path) -> Iterator[str]:
-    yield run_suite(p, "quick", "--ranks", 2)
+def collectives(programs: Programs, folder: Path) -> Iterator[str]:
+    yield run_suite(programs, "quick", "--ranks", 2)
 
 
-def _sanitize(p: Programs, *flags: str) -> str:
-    tool = None if p.emulated else find_tool("compute-sanitizer")
+def _sanitize(programs: Programs, *flags: str) -> str:
+    tool = None if programs.emulated else find_tool("compute-sanitizer")
     if not tool:
         raise Skipped(
-            "compute-sanitizer needs a real GPU" if p.emulated else "compute-sanitizer is not installed"
+            "compute-sanitizer needs a real GPU"
+            if programs.emulated
+            else "compute-sanitizer is not installed"
         )
     status, output = run_logged(
-        tool, *flags, "--error-exitcode", 99, "--print-limit", 10, *_suite(p, "quick")
+        tool, *flags, "--error-exitcode", 99, "--print-limit", 10, *_suite(programs, "quick")
     )
     if "Device not supported" in output:
         raise Skipped("compute-sanitizer does not support this device")
-    return _judge(status, output)
+    return _summarise(status, output)
 
 
-def memcheck(p: Programs, folder: Path) -> Iterator[str]:
+def memcheck(programs: Programs, folder: Path) -> Iterator[str]:
     # The back end checks every call itself, and expects some to fail.
-    yield _sanitize(p, "--tool", "memcheck", "--report-api-errors", "no")
+    yield _sanitize(programs, "--tool", "memcheck", "--report-api-errors", "no")
 
 
-def racecheck(p: Programs, folder: Path) -> Iterator[str]:
-    # Only our own kernels, which are all in anonymous namespaces.
-    yield _sanitize(p, "--tool", "racecheck", "--kernel-name", "kns=_GLOBAL__N_")
+def racecheck(programs: Programs, folder: Path) -> Iterator[str]:
+    # This checks only our own kernels, which are all in anonymous namespaces.
+    yield _sanitize(programs, "--tool", "racecheck", "--kernel-name", "kns=_GLOBAL__N_")

@@ -34,12 +34,14 @@ WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @contextlib.contextmanager
-def _serving(p: Programs, *args: object) -> Iterator[str]:
+def _serving(programs: Programs, *args: object) -> Iterator[str]:
     """Gives the URL for completions. The supervisor keeps the time, and kills the server with the stage."""
     flags = (*args, "--grpc-port", "off", "--http-port", 0, "--metrics-port", "off")
-    announce(p.plimsoll, "serve", *flags)
+    announce(programs.plimsoll, "serve", *flags)
     try:
-        with Server(*flags, ready=False, program=p.plimsoll, log=STAGE_LOG, own_session=False) as server:
+        with Server(
+            *flags, ready=False, program=programs.plimsoll, log=STAGE_LOG, own_session=False
+        ) as server:
             server.wait_until_ready(math.inf)
             yield f"http://{server.http_address}/v1/completions"
     except RunError as error:
@@ -47,6 +49,7 @@ def _serving(p: Programs, *args: object) -> Iterator[str]:
 
 
 def requests(count: int, vocab: int, longest: int, most_new: int) -> Iterator[dict[str, Any]]:
+    """The first prompt has `longest` tokens, and the others have log-uniform lengths up to that."""
     draw = random.Random(1)
     for i in range(count):
         prompt = draw.choices(range(vocab), k=round(longest ** draw.random()) if i else longest)
@@ -73,15 +76,18 @@ def finishes(url: str, body: dict[str, Any]) -> bool:
     return [reason for reason in reasons if reason] == ["length"] * int(body.get("n", 1))
 
 
-def memory(p: Programs, folder: Path) -> Iterator[str]:
-    """More is asked for at once than the KV cache holds, so requests also wait and are preempted."""
-    recipe = PRESETS["tiny-llama-tied"] if p.emulated else LLAMA
-    count, longest, most_new = (8, 40, 3) if p.emulated else (400, 1900, 128)
+def memory(programs: Programs, folder: Path) -> Iterator[str]:
+    """The requests together need more than the KV cache holds, so some also wait and are preempted."""
+    recipe = PRESETS["tiny-llama-tied"] if programs.emulated else LLAMA
+    count, longest, most_new = (8, 40, 3) if programs.emulated else (400, 1900, 128)
     model = generate(recipe, folder / "model")
-    limits = ["--max-model-len", 2048, "--kv-tokens", 8192, "--max-num-seqs", 4 if p.emulated else 64]
-    if p.emulated:
+    limits = ["--max-model-len", 2048, "--kv-tokens", 8192, "--max-num-seqs", 4 if programs.emulated else 64]
+    if programs.emulated:
         limits += ["--max-num-batched-tokens", 32]
-    with _serving(p, model, *p.on_gpu(0), *limits) as url, ThreadPoolExecutor(CLIENTS) as clients:
+    with (
+        _serving(programs, model, *programs.on_gpu(0), *limits) as url,
+        ThreadPoolExecutor(CLIENTS) as clients,
+    ):
         readings = [used_mib()]
         calls = [clients.submit(finishes, url, r) for r in requests(count, recipe.vocab, longest, most_new)]
         for call in calls[:: max(count // 8, 4)]:
@@ -105,7 +111,7 @@ def memory(p: Programs, folder: Path) -> Iterator[str]:
             )
 
     sizes = ["--rounds", 1, "--prompt-tokens", longest, "--decode-tokens", most_new]
-    (rank,) = p.ask("bench", model, *p.on_gpu(0), *limits, *sizes)["ranks"]
+    (rank,) = programs.run_json("bench", model, *programs.on_gpu(0), *limits, *sizes)["ranks"]
     before, after = rank["free_bytes_at_ready"], rank["free_bytes_after"]
     yield f"by CUDA, {before} bytes were free at ready and {after} after one stream"
     if after < before:

@@ -14,7 +14,7 @@ DRIVER_FOLDER = Path("/usr/local/nvidia")  # where some container runtimes mount
 
 
 def output_of(*command: object, env: Mapping[str, str] | None = None) -> str:
-    """Empty if the command is missing, fails or hangs."""
+    """It is empty if the command is missing, fails or hangs."""
     try:
         words = [str(word) for word in command]
         return subprocess.run(words, capture_output=True, text=True, env=env, timeout=8, check=True).stdout
@@ -23,6 +23,7 @@ def output_of(*command: object, env: Mapping[str, str] | None = None) -> str:
 
 
 def _toolkits() -> list[Path]:
+    """The folders in which CUDA or NCCL may be installed."""
     named = [os.environ.get(name) for name in ("NCCL_ROOT", "CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")]
     return [*(Path(folder) for folder in named if folder), *sorted(Path("/usr/local").glob("cuda*"))]
 
@@ -76,11 +77,11 @@ def describe_cards() -> list[str]:
 
 
 def used_mib() -> list[int] | None:
-    """Of each GPU, or None where that cannot be read, as on a MIG slice."""
+    """The memory in use on each GPU, or None where that cannot be read, as on a MIG slice."""
     cells = [row[0] for row in query_gpus("memory.used")]
     return [int(cell) for cell in cells] if cells and all(map(str.isdigit, cells)) else None
 
 
 def free_mib() -> int:
-    """On the fullest GPU, or 0 where that cannot be read."""
+    """The free memory of the fullest GPU, or 0 where that cannot be read."""
     return min((int(row[0]) if row[0].isdigit() else 0 for row in query_gpus("memory.free")), default=0)

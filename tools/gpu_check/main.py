@@ -14,11 +14,11 @@ from pathlib import Path
 from tools.gpu_check.machine import describe_cards, library_path
 from tools.gpu_check.programs import Programs
 from tools.gpu_check.report import Report
-from tools.gpu_check.stages import GROUPS, STAGES, in_order
+from tools.gpu_check.stages import STAGE_SETS, STAGES, in_order
 from tools.gpu_check.supervisor import Outcome, run_stage
+from tools.paths import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
-DEFAULT_BUDGET_S = 570  # leaves half a minute of ten for what comes before and after
+DEFAULT_BUDGET_S = 570  # fits a job of ten minutes, with half a minute for what comes before and after
 CLOSING_S = 1.5  # of the budget, for ending the last stage and writing the report
 SHORTEST_STAGE_S = 5  # less than this would not even start CUDA
 
@@ -26,7 +26,7 @@ EXIT_FAILED, EXIT_USAGE, EXIT_NOTHING_SHOWN, EXIT_INTERRUPTED = 1, 2, 3, 130
 
 
 class OutOfTime(BaseException):
-    """The budget ended outside any stage, as when a tool of the driver's hangs."""
+    """The budget ended outside any stage, as when nvidia-smi hangs."""
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("stages", nargs="*", metavar="STAGE", help=f"run only these, or a group: {', '.join(GROUPS)}")
+    add("stages", nargs="*", metavar="STAGE", help=f"run only these, or a set: {', '.join(STAGE_SETS)}")
     add("--budget", type=float, metavar="SECONDS", help=f"for the whole run (default: {DEFAULT_BUDGET_S})")
     add("--report", type=Path, default=Path("gpu-check.md"), metavar="FILE", help="default: %(default)s")
     add("--patience", type=float, default=1.0, metavar="FACTOR", help="allow a slow card this much more time")
@@ -51,9 +51,9 @@ def _parser() -> argparse.ArgumentParser:
 def _arguments() -> argparse.Namespace:
     parser = _parser()
     args = parser.parse_intermixed_args()
-    args.stages = [stage for name in args.stages or GROUPS for stage in GROUPS.get(name, [name])]
+    args.stages = [stage for name in args.stages or STAGE_SETS for stage in STAGE_SETS.get(name, [name])]
     if unknown := [name for name in args.stages if name not in STAGES]:
-        parser.error(f"there is no stage {unknown[0]!r}; choose from {', '.join([*STAGES, *GROUPS])}")
+        parser.error(f"there is no stage {unknown[0]!r}; choose from {', '.join([*STAGES, *STAGE_SETS])}")
     if not 0 < args.patience <= 1000:
         parser.error("--patience must be above 0, and at most 1000")
     if args.budget is None:
@@ -66,7 +66,7 @@ def _arguments() -> argparse.Namespace:
 
 
 def _own_programs() -> Path:
-    """In a bundle, that bundle. In the sources, their build, or else the bundle that was copied with them."""
+    """A bundle tests its own programs. The sources test their build, or else the bundle in dist/."""
     if not (ROOT / "CMakeLists.txt").exists():
         return ROOT
     return ROOT / ("build" if (ROOT / "build/bin/plimsoll").exists() else "dist/plimsoll")
@@ -80,7 +80,7 @@ def _prepare_environment(programs: Programs) -> None:
 
 
 def share_of(left_s: float, later_stages: int) -> float:
-    """Half of what is left, so that one slow stage cannot starve the rest. The last stage may take it all."""
+    """A stage gets half of the time that is left, so that it cannot starve the rest. The last gets all."""
     return min(left_s, max(left_s / 2, SHORTEST_STAGE_S)) if later_stages else left_s
 
 
@@ -92,9 +92,9 @@ def _run_stages(report: Report, programs: Programs, deadline: float, patience: f
             return
         stage = STAGES[name]
         print(f"{name}: ", end="", flush=True)
-        news = run_stage(stage, programs, share_of(left_s, len(names) - done), stage.silence_s * patience)
-        with contextlib.closing(news):
-            for outcome in news:
+        updates = run_stage(stage, programs, share_of(left_s, len(names) - done), stage.silence_s * patience)
+        with contextlib.closing(updates):
+            for outcome in updates:
                 report.outcomes[name] = outcome
                 report.save()
         print(f"{outcome.verdict} in {outcome.seconds:.0f} s")

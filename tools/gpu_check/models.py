@@ -1,4 +1,4 @@
-"""Generated models whose weights lie in memory, since a GPU machine's disk may be slow or small."""
+"""Generates models with their weights in memory, since a GPU machine's disk may be slow or small."""
 
 from __future__ import annotations
 

@@ -40,13 +40,15 @@ class Programs:
         worker = root / ("emulator" if emulated else "bin") / "plimsoll-worker-cuda"
         tests = root / ("libexec" if (root / "libexec").is_dir() else "tests/kernels")
         name = "test_kernels_emulated" if emulated else "test_kernels_cuda"
-        return Programs(root / "bin/plimsoll", worker, tests / name, emulated)
+        return Programs(
+            plimsoll=root / "bin/plimsoll", worker=worker, kernel_tests=tests / name, emulated=emulated
+        )
 
     def missing(self) -> list[Path]:
         return [path for path in (self.plimsoll, self.worker, self.kernel_tests) if not path.is_file()]
 
     def origins(self) -> dict[str, str]:
-        """What the programs were built from. A bundle has it in writing; a build folder lies in its clone."""
+        """What the programs were built from. A bundle records that, and a build folder is inside a clone."""
         root = self.plimsoll.parents[1]
         notes = {"Built from": root / "libexec/bundle-origin", "CUDA worker": root / "libexec/worker-origin"}
         found = {name: path.read_text().strip() for name, path in notes.items() if path.exists()}
@@ -59,40 +61,34 @@ class Programs:
     def on_gpu(self, *ids: int) -> list[object]:
         """The flags for one rank on each of these GPUs."""
         listed = ",".join(map(str, ids))
-        return [
-            "--device",
-            "cuda",
-            "--worker-dir",
-            self.worker.parent,
-            "--tp",
-            len(ids),
-            "--device-ids",
-            listed,
-        ]
+        return [*self._cuda_flags(), "--tp", len(ids), "--device-ids", listed]
 
-    def ask(self, *args: object) -> Any:
-        """The answer of `plimsoll ARGS --json`."""
+    def _cuda_flags(self) -> list[object]:
+        return ["--device", "cuda", "--worker-dir", self.worker.parent]
+
+    def run_json(self, *args: object) -> Any:
+        """The output of `plimsoll ARGS --json`. If that fails, so does the stage, with the same cause."""
         with tempfile.TemporaryFile() as answer:
             command = announce(self.plimsoll, *args, "--json")
             with subprocess.Popen(
                 command, stdout=answer, stderr=subprocess.PIPE, text=True, errors="replace"
             ) as process:
-                said = "".join(map(logged, process.stderr or ()))
+                errors = "".join(map(_logged, process.stderr or ()))
             if process.returncode != 0:
-                cause = said.partition(": error")[2].partition("\n")[0]
+                cause = errors.partition(": error")[2].partition("\n")[0]
                 raise Failed(f"`plimsoll {args[0]}` {describe_exit(process.returncode)}{cause}")
             answer.seek(0)
             return json.load(answer)
 
-    def warning(self, after: str, *args: object) -> str:
+    def logged_after(self, after: str, *args: object) -> str:
         """The rest of the line on which `plimsoll ARGS` logs `after`, or nothing."""
         _, output = run_logged(self.plimsoll, *args)
         return output.partition(after)[2].partition("\n")[0]
 
     def describe_gpus(self, folder: Path) -> list[Any]:
-        """Each visible one, as a rank of a plan."""
-        flags = ["--device", "cuda", "--worker-dir", self.worker.parent, "--no-check-kernels"]
-        return list(self.ask("plan", generate("tiny-llama", folder / "tiny"), *flags)["ranks"])
+        """Each visible GPU, as the plan describes the rank on it."""
+        flags = [*self._cuda_flags(), "--no-check-kernels"]
+        return list(self.run_json("plan", generate("tiny-llama", folder / "tiny"), *flags)["ranks"])
 
 
 def announce(*command: object) -> list[str]:
@@ -106,13 +102,14 @@ def log(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def logged(line: str) -> str:
+def _logged(line: str) -> str:
+    """Copies a line to the stage's log as it passes."""
     log(line.rstrip())
     return line
 
 
 def run_logged(*command: object) -> tuple[int, str]:
-    """The exit status and output. The log gets each line at once, so it shows where a program hung."""
+    """Returns the exit status and the output. The log gets each line at once, to show any hang."""
     lines = []
     with subprocess.Popen(
         announce(*command), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"

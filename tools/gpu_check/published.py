@@ -23,28 +23,28 @@ def _cached(commit: str) -> Path:
     return hub / f"models--{REPOSITORY.replace('/', '--')}" / "snapshots" / commit
 
 
-def smollm2(p: Programs, folder: Path) -> Iterator[str]:
-    name = "smollm2-short.json" if p.emulated else "smollm2.json"
+def smollm2(programs: Programs, folder: Path) -> Iterator[str]:
+    name = "smollm2-short.json" if programs.emulated else "smollm2.json"
     values = json.loads(next(filter(Path.exists, (at / name for at in VALUES_FOLDERS))).read_text())
-    model = p.smollm2 or _cached(values["commit"])
-    if not p.smollm2 and not (model / "model.safetensors").exists():
+    model = programs.smollm2 or _cached(values["commit"])
+    if not programs.smollm2 and not (model / "model.safetensors").exists():
         raise Skipped(f"{REPOSITORY} is not in the Hugging Face cache; give its folder with --smollm2")
     prompt, output = values["prompt"], values["output"]
-    answer = p.ask(
+    answer = programs.run_json(
         "run",
         model,
-        *p.on_gpu(0),
+        *programs.on_gpu(0),
         *("--prompt-token-ids", ",".join(map(str, prompt)), "--max-tokens", len(output)),
         *("--temperature", 0, "--ignore-eos", "--logprobs", 20, "--prompt-logprobs", 20),
         *("--max-model-len", 256, "--kv-tokens", 256, "--max-num-seqs", 1),
-        *(("--max-num-batched-tokens", 16, "--no-check-kernels") if p.emulated else ()),
+        *(("--max-num-batched-tokens", 16, "--no-check-kernels") if programs.emulated else ()),
     )
     yield f"{len(prompt)} tokens of prompt and {len(output)} of output, against {values['made_with']} in fp32"
     if answer["token_ids"] != output:
         raise Failed(f"the greedy output is {answer['token_ids']}, where transformers gives {output}")
     yield "the greedy output is the same"
     entries = answer["prompt_logprobs"] + answer["logprobs"]
-    errors = {part: logprob_error.error(values[part], entries) for part in ("prefill", "decode")}
+    errors = {part: logprob_error.compare(values[part], entries) for part in ("prefill", "decode")}
     for part, error in errors.items():
         yield f"{part}: RMS error {error.rms:.4f} nats, {error.ratio:.2f} times that of transformers in bf16"
     if not all(error.ratio <= logprob_error.BOUND for error in errors.values()):

@@ -37,7 +37,7 @@ def least_seconds(device: str, work: Callable[[], object]) -> float:
 
 
 def seconds_a_layer(device: str, layers: list[tuple[Any, Any, Any]], **options: bool) -> float:
-    """Replayed from a graph, so that the cost of launching is left out."""
+    """On a GPU the work is replayed from a graph, so that the cost of launching is left out."""
     repeats = 8
 
     def run() -> None:
@@ -64,7 +64,7 @@ def attention(device: str, dtype: Any, model: Path, streams: int, context: int, 
         count = config["num_hidden_layers"]
         return [(normal(spans, query_heads, rows, size), normal(kv), normal(kv)) for _ in range(count)]
 
-    # A group's heads can also pass as rows, which is the faster way where a back end would repeat the KV.
+    # The heads of a GQA group can also go in as rows, which is faster where a back end would repeat the KV.
     cases = [
         ("decode", "", layers(streams, heads, 1, context), {"enable_gqa": True}),
         ("decode", " with heads as rows", layers(streams, kv_heads, heads // kv_heads, context), {}),
@@ -106,10 +106,12 @@ def whole_model(device: str, dtype: Any, model: Path, prompt: int, decoded: int)
 
 def main() -> None:
     device, task, model, *sizes = sys.argv[1:]
-    old = device == "cuda" and torch.cuda.get_device_capability()[0] < 8
+    lacks_bfloat16 = device == "cuda" and torch.cuda.get_device_capability()[0] < 8
     tasks: dict[str, Callable[..., Any]] = {"attention": attention, "model": whole_model}
     with torch.no_grad():
-        found = tasks[task](device, torch.float16 if old else torch.bfloat16, Path(model), *map(int, sizes))
+        found = tasks[task](
+            device, torch.float16 if lacks_bfloat16 else torch.bfloat16, Path(model), *map(int, sizes)
+        )
     print(json.dumps(found))
 
 

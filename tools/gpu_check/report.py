@@ -1,4 +1,4 @@
-"""The report, in Markdown. It is saved whenever there is news, so that a run which is killed leaves one."""
+"""The report, in Markdown. It is saved at every change, so that even a run that is killed leaves one."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ EMULATED = "**This ran on the emulated GPU. It says nothing about a real one, an
 
 
 def _excerpt(log: str) -> list[str]:
-    """Of a run of tests that started and passed, only the last start is kept."""
+    """Shortens a log. Consecutive "[ RUN ]" lines are tests that passed, so only the last of them is kept."""
     lines = log.splitlines()
     started = [line.startswith("[ RUN ") for line in [*lines, ""]]
     lines = [line for i, line in enumerate(lines) if not (started[i] and started[i + 1])]
@@ -58,7 +58,8 @@ class Report:
                 yield from (f"    {line}" for line in _excerpt(outcome.log))
 
     def save(self) -> None:
-        """By a rename, so that a kill cannot leave half of it. A link or a device is written through."""
+        """Replaces the file by a rename, so that a kill cannot leave half of it. A link or a device must not
+        be replaced, so it is written in place."""
         text = "\n".join(self._lines()) + "\n"
         if self.path.is_symlink() or (self.path.exists() and not self.path.is_file()):
             self.path.write_text(text)

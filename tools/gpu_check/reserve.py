@@ -1,4 +1,4 @@
-"""The stage that holds the plan's estimate of the reserve to what the GPUs really take."""
+"""The stage that compares the plan's estimate of the reserve with what the GPUs really take."""
 
 from __future__ import annotations
 
@@ -13,27 +13,30 @@ from tools.gpu_check.speed import choose_sizes
 MIB = 1 << 20
 
 
-def reserve(p: Programs, folder: Path) -> Iterator[str]:
-    """A live plan measures the reserve, unless it is given a budget, and then it shows the estimate."""
-    gpus = p.describe_gpus(folder)
-    sizes = choose_sizes(p, folder, gpus)
+def reserve(programs: Programs, folder: Path) -> Iterator[str]:
+    """A plan on real GPUs measures the reserve. With --gpu-memory-utilization it gives the estimate."""
+    gpus = programs.describe_gpus(folder)
+    sizes = choose_sizes(programs, folder, gpus)
     model = generate(replace(sizes.recipe, sparse=True), folder / sizes.name)  # a plan reads no weights
     limits = ["--max-model-len", 2048, "--no-check-kernels"]
-    if p.emulated:
+    if programs.emulated:
         limits += ["--max-num-seqs", 2, "--max-num-batched-tokens", 16]
-    short = []
+    too_low = []
     for ranks in sorted({1, len(gpus)}):
         measured, estimated = (
-            max(rank["reserve_bytes"] for rank in p.ask("plan", model, *limits, *flags)["ranks"])
-            for flags in (p.on_gpu(*range(ranks)), [*p.on_gpu(*range(ranks)), "--gpu-memory-utilization", 1])
+            max(rank["reserve_bytes"] for rank in programs.run_json("plan", model, *limits, *flags)["ranks"])
+            for flags in (
+                programs.on_gpu(*range(ranks)),
+                [*programs.on_gpu(*range(ranks)), "--gpu-memory-utilization", 1],
+            )
         )
         where = "one GPU" if ranks == 1 else f"each of {ranks} GPUs, with NCCL"
-        how = "as the emulator charges it" if p.emulated else "measured"
+        how = "as the emulator charges it" if programs.emulated else "measured"
         yield f"{sizes.name} on {where}: {measured / MIB:.0f} MiB {how}, {estimated / MIB:.0f} MiB estimated"
         if measured > estimated:
-            short.append(where)
-    if short:
+            too_low.append(where)
+    if too_low:
         raise Failed(
-            f"the estimate is too low on {' and on '.join(short)}; if other programs use these GPUs, try "
+            f"the estimate is too low on {' and on '.join(too_low)}; if other programs use these GPUs, try "
             "again without them"
         )

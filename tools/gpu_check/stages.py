@@ -21,9 +21,9 @@ class Stage:
     uses_nccl: bool = False
 
 
-def machine(p: Programs, folder: Path) -> Iterator[str]:
+def machine(programs: Programs, folder: Path) -> Iterator[str]:
     yield f"{platform.platform()}, {len(os.sched_getaffinity(0))} processors"
-    libraries = libraries_of(p.worker)
+    libraries = libraries_of(programs.worker)
     for name, path in libraries.items():
         if path and name.startswith(("libnccl", "libcublasLt")):
             yield os.path.realpath(path)
@@ -34,7 +34,7 @@ def machine(p: Programs, folder: Path) -> Iterator[str]:
         )
 
 
-# The most telling come first: whether the card computes rightly, whether the plan holds, and how fast it is.
+# The most informative come first: whether the card computes correctly, whether the plan holds, and its speed.
 STAGES = {
     "machine": Stage(machine, "the system and NVIDIA's libraries"),
     "quick-kernels": Stage(kernels.quick_kernels, "every kernel against its reference, on small shapes"),
@@ -62,7 +62,7 @@ STAGES = {
 }
 
 _PERFORMANCE = ["speed", "dependent-launch", "attention", "transformers"]
-GROUPS = {
+STAGE_SETS = {
     "correctness": [name for name in STAGES if name not in (*_PERFORMANCE, "sweep")],
     "performance": ["machine", *_PERFORMANCE],
 }

@@ -1,4 +1,4 @@
-"""Runs a stage in a process group of its own, so that no hang or crash of the stage's can stop the run."""
+"""Runs a stage in a session of its own, so that its hang or crash cannot stop the run."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Outcome:
 
 
 def _end_with_supervisor(supervisor: int, folder: Path) -> None:
-    """A supervisor that is killed cannot clean up, and the stage would keep the GPU."""
+    """Ends the stage if the supervisor is killed, or the stage would keep the GPU and its files."""
     while os.getppid() == supervisor:
         time.sleep(POLL_S)
     shutil.rmtree(folder, ignore_errors=True)
@@ -46,6 +46,7 @@ def _end_with_supervisor(supervisor: int, folder: Path) -> None:
 
 
 def _in_child(stage: Stage, programs: Programs, folder: Path, supervisor: int) -> None:
+    """Output goes to folder/log. folder/notes gets a line of JSON for each finding and for the verdict."""
     os.setsid()
     tempfile.tempdir = str(folder)  # so that a stage which is killed leaves no temporary files
     threading.Thread(target=_end_with_supervisor, args=(supervisor, folder), daemon=True).start()
@@ -68,18 +69,24 @@ def _in_child(stage: Stage, programs: Programs, folder: Path, supervisor: int) -
 
 
 def _read_outcome(folder: Path, seconds: float, verdict: Verdict, reason: str) -> Outcome:
-    """The verdict and reason stand unless the stage has given its own."""
+    """`verdict` and `reason` apply unless the stage has written its own."""
     notes = [json.loads(line) for line in (folder / "notes").read_text().split("\n")[:-1]]
     if notes and notes[-1][0] != "finding":
         verdict, reason = notes[-1]
     findings = [text for kind, text in notes if kind == "finding"]
-    return Outcome(verdict, reason, findings, (folder / "log").read_text(errors="replace"), seconds)
+    return Outcome(
+        verdict,
+        reason=reason,
+        findings=findings,
+        log=(folder / "log").read_text(errors="replace"),
+        seconds=seconds,
+    )
 
 
 def run_stage(
     stage: Stage, programs: Programs, allowed_s: float, silence_s: float
 ) -> Generator[Outcome, None, None]:
-    """Yields the outcome so far whenever there is news, and the final one last."""
+    """Yields the outcome so far whenever the stage has written more, and the final one last."""
     start = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="gpu-check-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
@@ -92,7 +99,7 @@ def run_stage(
         child.start()
         assert child.pid
         verdict: Verdict = "failed"
-        written_bytes, news_s = -1, 0.0
+        written_bytes, last_output_s = -1, 0.0
         try:
             while True:
                 seconds = time.monotonic() - start
@@ -101,9 +108,9 @@ def run_stage(
                     break
                 size = sum((folder / part).stat().st_size for part in ("log", "notes"))
                 if size != written_bytes:
-                    written_bytes, news_s = size, seconds
+                    written_bytes, last_output_s = size, seconds
                     yield _read_outcome(folder, seconds, "unfinished", "the run ended during this stage")
-                if seconds - news_s > silence_s:
+                if seconds - last_output_s > silence_s:
                     reason = f"it hung: nothing happened for {silence_s:g} s; --patience allows longer"
                     break
                 if seconds > allowed_s:
@@ -111,7 +118,7 @@ def run_stage(
                     break
                 child.join(POLL_S)
         finally:
-            child.kill()  # in case it has no group yet
+            child.kill()  # in case it has not yet called setsid
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
             child.join(1)

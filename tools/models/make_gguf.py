@@ -21,10 +21,10 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Type = gguf.GGMLQuantizationType
-# From a matrix's name in GGUF and its values to its stored form.
+# Takes a matrix's name in GGUF and its values, and returns its stored form.
 Encoder = Callable[[str, Array], tuple[Array, Type]]
 
-# By model_type, where GGUF's name differs.
+# GGUF's name for each model_type, where it differs.
 ARCHITECTURES = {
     "mistral": "llama",
     "mixtral": "llama",
@@ -32,6 +32,7 @@ ARCHITECTURES = {
     "phi": "phi2",
     "gemma3_text": "gemma3",
 }
+# For each key of GGUF's, the keys of config.json that may hold its value.
 SETTINGS = {
     "block_count": ("num_hidden_layers", "n_layer"),
     "embedding_length": ("hidden_size", "n_embd"),
@@ -54,11 +55,11 @@ SETTINGS = {
     "rope.freq_base_swa": ("rope_local_base_freq",),
     "rope.freq_base": ("rope_theta",),
 }
-REAL_SETTINGS = ("epsilon", "freq_base", "freq_base_swa", "softcapping")
+FLOAT_SETTING_ENDINGS = ("epsilon", "freq_base", "freq_base_swa", "softcapping")
 
 
 def read_weights(folder: Path) -> dict[str, Array]:
-    """All of a checkpoint, in float32 and by name, since the library's order differs from run to run."""
+    """Every tensor, in float32. They are sorted by name, since the library's order varies between runs."""
     weights = {}
     for path in sorted(folder.glob("*.safetensors")):
         for name, tensor in safetensors.deserialize(path.read_bytes()):  # type: ignore[no-untyped-call]
@@ -77,24 +78,19 @@ def pair_neighbours(values: Array, heads: int) -> Array:
 
 
 def llama3_divisors(config: dict[str, Any]) -> Array:
+    """What Llama 3's scaling divides each rotary frequency by."""
     scaling, size = config["rope_scaling"], config["head_dim"]
-    turns = (
-        scaling["original_max_position_embeddings"]
-        * config["rope_theta"] ** (-np.arange(0, size, 2) / size)
-        / (2 * np.pi)
-    )
-    kept = np.clip(
-        (turns - scaling["low_freq_factor"]) / (scaling["high_freq_factor"] - scaling["low_freq_factor"]),
-        0,
-        1,
-    )
+    frequencies = config["rope_theta"] ** (-np.arange(0, size, 2) / size)
+    turns = scaling["original_max_position_embeddings"] * frequencies / (2 * np.pi)
+    low, high = scaling["low_freq_factor"], scaling["high_freq_factor"]
+    kept = np.clip((turns - low) / (high - low), 0, 1)
     return np.array(1 / (kept + (1 - kept) / scaling["factor"]), np.float32)
 
 
 def add_settings(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     for name, keys in SETTINGS.items():
         for value in [config[key] for key in keys if config.get(key)][:1]:
-            add = writer.add_float32 if name.endswith(REAL_SETTINGS) else writer.add_uint32
+            add = writer.add_float32 if name.endswith(FLOAT_SETTING_ENDINGS) else writer.add_uint32
             add(f"{writer.arch}.{name}", value)
     scaling = config.get("rope_scaling") or {}
     if scaling.get("rope_type") == "llama3":
@@ -161,23 +157,22 @@ def make_gguf(
     keys: Mapping[str, object] | None = None,
     amend: Callable[[gguf.GGUFWriter], object] = lambda _: None,
 ) -> Path:
-    """Returns the file, or the first of a split."""
+    """Returns the file, or the first file of a split. `keys` is as for set_keys, and `amend` may change
+    anything just before it is written."""
     config = json.loads((folder / "config.json").read_text())
     family = config["model_type"]
     if family == "gpt2":
         config["n_inner"] = config.get("n_inner") or 4 * config["n_embd"]
-    architecture = {name: kind for kind, name in gguf.MODEL_ARCH_NAMES.items()}[
-        ARCHITECTURES.get(family, family)
-    ]
+    by_name = {name: kind for kind, name in gguf.MODEL_ARCH_NAMES.items()}
+    architecture = by_name[ARCHITECTURES.get(family, family)]
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture], split_max_tensors=tensors_per_file)
     add_settings(writer, config)
     if (folder / "tokenizer.json").exists():
         add_byte_level_tokenizer(writer, folder, config["vocab_size"], pre)
     names = gguf.get_tensor_name_map(architecture, config.get("num_hidden_layers") or config["n_layer"])
     for name, values in stack_experts(read_weights(folder)).items():
-        stored = names.get_name(name, (".weight", ".bias")) or names.get_name(
-            f"transformer.{name}", (".weight", ".bias")
-        )
+        endings = (".weight", ".bias")
+        stored = names.get_name(name, endings) or names.get_name(f"transformer.{name}", endings)
         if not stored:
             continue
         if family.startswith("gemma") and stored.endswith("norm.weight"):
@@ -188,11 +183,8 @@ def make_gguf(
             values = pair_neighbours(
                 values, config["num_attention_heads" if ".attn_q." in stored else "num_key_value_heads"]
             )
-        data, kind = (
-            encode(stored, values)
-            if values.ndim > 1 and not re.search("position_embd|ffn_gate_inp", stored)
-            else (values, Type.F32)
-        )
+        stays_float32 = values.ndim == 1 or re.search("position_embd|ffn_gate_inp", stored)
+        data, kind = (values, Type.F32) if stays_float32 else encode(stored, values)
         writer.add_tensor(stored, data, raw_dtype=kind)
     set_keys(writer, keys or {})
     amend(writer)

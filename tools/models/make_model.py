@@ -25,7 +25,8 @@ from tools.models.recipes import BEGIN, END, MERGES, PRESETS, SPECIAL_TOKENS, TO
 DTYPE_TAGS = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
 DTYPE_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
 
-# A larger tensor repeats a pool of this many values. It is prime, so fewer rows than this all differ.
+# A larger tensor repeats a pool of this many values. The count is prime, so no two rows are the same
+# in a matrix of fewer rows than that.
 POOL_VALUES = 262147
 
 CHAT_TEMPLATE = (
@@ -47,54 +48,60 @@ def _draw(key: str, count: int, mean: float, spread: float, dtype: Dtype) -> byt
 _draw_pool = functools.lru_cache(maxsize=16)(_draw)
 
 
-def _pieces(r: Recipe, t: Tensor) -> Iterator[bytes | memoryview]:
-    key = f"{r.seed} {t.name}"
-    if t.count <= POOL_VALUES:
-        yield _draw(key, t.count, t.mean, t.spread, r.dtype)
+def _tensor_bytes(recipe: Recipe, tensor: Tensor) -> Iterator[bytes | memoryview]:
+    key = f"{recipe.seed} {tensor.name}"
+    if tensor.count <= POOL_VALUES:
+        yield _draw(key, tensor.count, tensor.mean, tensor.spread, recipe.dtype)
         return
-    pool = memoryview(_draw_pool(f"{r.seed} {t.spread}", POOL_VALUES, t.mean, t.spread, r.dtype))
-    size = DTYPE_BYTES[r.dtype]
+    pool = memoryview(
+        _draw_pool(f"{recipe.seed} {tensor.spread}", POOL_VALUES, tensor.mean, tensor.spread, recipe.dtype)
+    )
+    size = DTYPE_BYTES[recipe.dtype]
     start = int.from_bytes(hashlib.shake_128(key.encode()).digest(8), "little") % POOL_VALUES
-    left = t.count
+    left = tensor.count
     while left:
         count = min(left, POOL_VALUES - start)
         yield pool[start * size : (start + count) * size]
         start, left = 0, left - count
 
 
-def _write_safetensors(r: Recipe, path: Path, contents: list[Tensor]) -> None:
+def _write_safetensors(recipe: Recipe, path: Path, contents: list[Tensor]) -> None:
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     end = 0
-    for t in contents:
-        start, end = end, end + t.count * DTYPE_BYTES[r.dtype]
-        header[t.name] = {"dtype": DTYPE_TAGS[r.dtype], "shape": t.shape, "data_offsets": (start, end)}
+    for tensor in contents:
+        start, end = end, end + tensor.count * DTYPE_BYTES[recipe.dtype]
+        header[tensor.name] = {
+            "dtype": DTYPE_TAGS[recipe.dtype],
+            "shape": tensor.shape,
+            "data_offsets": (start, end),
+        }
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
-        if r.sparse:
+        if recipe.sparse:
             file.truncate(file.tell() + end)
             return
-        for t in contents:
-            file.writelines(_pieces(r, t))
+        for tensor in contents:
+            file.writelines(_tensor_bytes(recipe, tensor))
 
 
 def _write_json(path: Path, value: object) -> None:
     path.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
 
 
-def _write_weights(r: Recipe, folder: Path) -> None:
-    everything = tensors(r)
-    if r.files == 1:
-        _write_safetensors(r, folder / "model.safetensors", everything)
+def _write_weights(recipe: Recipe, folder: Path) -> None:
+    everything = tensors(recipe)
+    if recipe.files == 1:
+        _write_safetensors(recipe, folder / "model.safetensors", everything)
         return
     weight_map = {}
-    for i in range(r.files):
-        name = f"model-{i + 1:05}-of-{r.files:05}.safetensors"
-        contents = everything[len(everything) * i // r.files : len(everything) * (i + 1) // r.files]
-        _write_safetensors(r, folder / name, contents)
-        weight_map.update({t.name: name for t in contents})
-    total_bytes = sum(t.count for t in everything) * DTYPE_BYTES[r.dtype]
+    for i in range(recipe.files):
+        name = f"model-{i + 1:05}-of-{recipe.files:05}.safetensors"
+        contents = everything[len(everything) * i // recipe.files : len(everything) * (i + 1) // recipe.files]
+        _write_safetensors(recipe, folder / name, contents)
+        weight_map.update({tensor.name: name for tensor in contents})
+    total_bytes = sum(tensor.count for tensor in everything) * DTYPE_BYTES[recipe.dtype]
     index = {"metadata": {"total_size": total_bytes}, "weight_map": weight_map}
     _write_json(folder / "model.safetensors.index.json", index)
 
@@ -113,7 +120,9 @@ def _write_tokenizer(folder: Path) -> None:
     matching = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     tokenizer = {
         "version": "1.0",
-        "added_tokens": [{"id": vocab[t], "content": t, "special": True, **matching} for t in SPECIAL_TOKENS],
+        "added_tokens": [
+            {"id": vocab[text], "content": text, "special": True, **matching} for text in SPECIAL_TOKENS
+        ],
         "normalizer": None,
         "pre_tokenizer": byte_level,
         "post_processor": None,
@@ -132,16 +141,19 @@ def _write_tokenizer(folder: Path) -> None:
 
 def make_model(recipe: Recipe | str, folder: Path) -> Path:
     """Writes a recipe, or the preset of that name, into `folder`, and returns the folder."""
-    r = PRESETS[recipe] if isinstance(recipe, str) else recipe
-    if r.tokenizer and r.vocab < TOKENIZER_VOCAB:
-        raise ValueError(f"the vocabulary must have at least {TOKENIZER_VOCAB} tokens, not {r.vocab}")
-    if r.family == "gpt2" and (r.kv_heads != r.heads or r.heads * r.head_size != r.hidden):
+    if isinstance(recipe, str):
+        recipe = PRESETS[recipe]
+    if recipe.tokenizer and recipe.vocab < TOKENIZER_VOCAB:
+        raise ValueError(f"the vocabulary must have at least {TOKENIZER_VOCAB} tokens, not {recipe.vocab}")
+    if recipe.family == "gpt2" and (
+        recipe.kv_heads != recipe.heads or recipe.heads * recipe.head_size != recipe.hidden
+    ):
         raise ValueError("GPT-2 needs kv_heads equal to heads, and hidden equal to heads times head_size")
     folder.mkdir(parents=True, exist_ok=True)
-    _write_weights(r, folder)
-    if r.tokenizer:
+    _write_weights(recipe, folder)
+    if recipe.tokenizer:
         _write_tokenizer(folder)
-    _write_json(folder / "config.json", config(r))  # last, so that it marks a whole folder
+    _write_json(folder / "config.json", config(recipe))  # last, so that it marks a whole folder
     return folder
 
 

@@ -24,7 +24,7 @@ class Recipe:
     heads: int
     kv_heads: int
     head_size: int
-    mlp_width: int  # or one expert's
+    mlp_width: int  # with experts, the width of one
     vocab: int = TOKENIZER_VOCAB
     max_positions: int = 2048
     tied: bool = False  # GPT-2 always is
@@ -35,10 +35,10 @@ class Recipe:
     experts: int = 0
     experts_used: int = 0
     shared_experts: int = 0
-    keys: dict[str, object] = field(default_factory=dict)  # more for config.json
+    keys: dict[str, object] = field(default_factory=dict)  # further keys for config.json
     score_spread: float = 2.5  # the standard deviation of attention scores
     dtype: Dtype = "bfloat16"
-    files: int = 1  # more than one come with an index
+    files: int = 1  # several files come with an index
     prefixed: bool = True  # names start with "model." or "transformer."
     new_spellings: bool = False  # config.json as transformers 5 writes it
     tokenizer: bool = True
@@ -82,7 +82,7 @@ _WINDOWED_LAYERS: dict[str, object] = {
 }
 _YARN: dict[str, object] = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
 
-# Real head sizes. The reference prompts, of 77 tokens, cross these windows and original contexts.
+# These have the families' real head sizes. The reference prompts, of 77 tokens, outgrow the small windows.
 FAMILY_PRESETS: dict[str, Recipe] = {
     "tiny-mistral": replace(_SMALL, family="mistral", head_size=128, keys={"sliding_window": 24}),
     "tiny-mixtral": replace(_SMALL, family="mixtral", head_size=128, mlp_width=80, experts=8, experts_used=2),
@@ -118,7 +118,7 @@ FAMILY_PRESETS: dict[str, Recipe] = {
         dtype="float16",
         keys={"partial_rotary_factor": 0.4},
     ),
-    # The reference's prompt has 77 tokens, so the first passes its original context during the answer.
+    # The first of these passes its original context during the answer, and the second during the prompt.
     "tiny-phi3-short": replace(_PHI3, keys={"original_max_position_embeddings": 82, "sliding_window": 47}),
     "tiny-phi3-long": replace(_PHI3, keys={"original_max_position_embeddings": 76, "sliding_window": 262144}),
     "tiny-chatglm": replace(_SMALL, family="chatglm", head_size=128, dtype="float16"),

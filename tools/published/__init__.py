@@ -1,1 +1,1 @@
-"""The parts of published_files.py."""
+"""Compares Plimsoll with transformers on published models' small files: see check_files and check_chats."""

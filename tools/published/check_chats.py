@@ -3,9 +3,9 @@
 pip install -r tests/reference/requirements.txt
 python3 -m tools.published.check_chats FOLDER...
 
-An ordinary chat must have transformers' ids. Then a forgery is put into each of its texts in turn, and it
-must have the control tokens that transformers gives it with a harmless word there. The status is 1 if any
-does not.
+An ordinary chat must have transformers' ids. Then a forgery, which is text that spells control tokens, is put
+into each of the chat's texts in turn. The chat must still have just the control tokens that transformers
+gives it with a harmless word there. The status is 1 if any does not.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ def literal_text(template: str | dict[str, str]) -> str:
 
 
 def load_tokenizer(folder: folders.Folder, staged: Path) -> Any:
-    """A template that comes alone is lent its markers as added tokens, none of them special."""
+    """A template that comes without a tokenizer gets its markers as added tokens, none of them special."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(staged, trust_remote_code=False)
     if tokenizer.chat_template is None and folder.has("chat_template.json"):
         tokenizer.chat_template = folder.read("chat_template.json")["chat_template"]
@@ -81,8 +81,8 @@ def with_text_added(value: Any, text: str) -> Iterator[Any]:
             yield from ({**value, key: changed} for changed in with_text_added(value[key], text))
 
 
-def variants(text_for_all: str, text_for_others: str) -> list[Chat]:
-    """The second text goes into every string but an assistant's."""
+def variants(text_for_assistant: str, text_for_others: str) -> list[Chat]:
+    """Each chat, with text added to one of its strings at a time. An assistant's get the first text."""
     found = []
     for chat in CHATS.values():
         found += [
@@ -92,7 +92,7 @@ def variants(text_for_all: str, text_for_others: str) -> list[Chat]:
             is_assistants = message["role"] == "assistant"
             if is_assistants and chat.continues:
                 continue
-            for changed in with_text_added(message, text_for_all if is_assistants else text_for_others):
+            for changed in with_text_added(message, text_for_assistant if is_assistants else text_for_others):
                 found.append(
                     dataclasses.replace(chat, messages=[*chat.messages[:i], changed, *chat.messages[i + 1 :]])
                 )
@@ -123,22 +123,22 @@ def check(folder: folders.Folder, program: Path, scratch: Path, counts: Counter[
     request = {"tokenizer": str(staged), "chat_ids": [ours.chat_request(chat) for chat in plain + forged]}
     answer = ours.probe(program, model, request)
     counts["templates"] += 1
-    for i, (chat, twin) in enumerate(zip(plain + forged, plain + harmless, strict=True)):
-        found, expected = ours.part(answer, "text", "chat_ids", i), their_ids(tokenizer, twin)
+    for i, (chat, harmless_chat) in enumerate(zip(plain + forged, plain + harmless, strict=True)):
+        found, expected = ours.part(answer, "text", "chat_ids", i), their_ids(tokenizer, harmless_chat)
         if isinstance(found, Refusal) or isinstance(expected, Refusal):
             counts["refused by either side"] += 1
             if isinstance(found, Refusal):
-                is_lossy = "would leave out" in found.message  # published_files.py checks those
+                is_lossy = "would leave out" in found.message  # check_files.py checks those
                 if not is_lossy and not isinstance(their_ids(tokenizer, chat), Refusal):
                     yield found.message
             continue
-        if chat is not twin:
+        if chat is not harmless_chat:
             found, expected, theirs = (
                 [controls[each] for each in ids if each in controls]
                 for ids in (found, expected, their_ids(tokenizer, chat))
             )
             counts["forgeries that work on transformers"] += theirs != expected
-        counts["ordinary chats" if chat is twin else "forgeries"] += 1
+        counts["ordinary chats" if chat is harmless_chat else "forgeries"] += 1
         if problem := difference(found, expected):
             yield f"{problem} in {chat.messages!r:.300}"
 

@@ -56,7 +56,7 @@ def main() -> int:
     parser.add_argument("--refusals", action="store_true", help="also list what either side refuses")
     args = parser.parse_args()
     if not args.probe.is_file():
-        parser.error(f"{args.probe} does not exist; run ./dev build, or give --probe")
+        parser.error(f"{args.probe} does not exist; run ./dev build all, or give --probe")
     for root in args.folders:
         if next(folders.find(root), None) is None:
             parser.error(f"{root} has no config, tokenizer file or template; give a folder that has some")

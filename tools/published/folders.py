@@ -1,4 +1,4 @@
-"""Finds the folders of published files, and lends each what it lacks."""
+"""Finds the folders of published files, and gives each a stand-in for what it lacks."""
 
 from __future__ import annotations
 
@@ -66,13 +66,13 @@ def find(root: Path) -> Iterator[Folder]:
 
 
 def stage(folder: Folder, place: Path) -> Path:
-    """The folder that both sides read: links to the files, and a stand-in if it has no vocabulary."""
+    """Makes the folder that both sides read: links to the files, and a stand-in for a missing vocabulary."""
     place.mkdir()
-    lends = folder.has_text() and not folder.has_vocabulary()
+    needs_stand_in = folder.has_text() and not folder.has_vocabulary()
     for name, path in folder.files.items():
-        if not (lends and name in VOCABULARIES):
+        if not (needs_stand_in and name in VOCABULARIES):
             (place / name).symlink_to(path.absolute())
-    if lends:
+    if needs_stand_in:
         settings = folder.read("tokenizer_config.json") or STAND_IN_SETTINGS
         if not folder.has("tokenizer_config.json"):
             (place / "tokenizer_config.json").write_text(json.dumps(settings))
@@ -82,7 +82,7 @@ def stage(folder: Folder, place: Path) -> Path:
 
 
 def stage_stand_in_model(folder: Folder, place: Path) -> Path:
-    """For a folder whose config.json is missing or refused. The rest of it is given as --tokenizer."""
+    """Makes a model for a folder whose config.json is missing or refused, and which is then --tokenizer."""
     place.mkdir()
     (place / "config.json").write_text(json.dumps(STAND_IN_CONFIG))
     if folder.has("generation_config.json"):

@@ -24,7 +24,7 @@ def probe(program: Path, model: Path, request: dict[str, Any]) -> Any:
 
 
 def part(answer: Any, *path: str | int) -> Any:
-    """A refusal of the whole is one of each part."""
+    """The part of an answer at a path of keys. If the whole was refused, so is each part."""
     for key in path:
         answer = answer if isinstance(answer, Refusal) else answer[key]
     return answer

@@ -43,7 +43,7 @@ def _first(config: Any, *names: str) -> Any:
 
 
 def _rotary_settings(rotary: Any, text: Any) -> dict[str, Any]:
-    rotary = type(rotary)(text)  # the model's own has no values
+    rotary = type(rotary)(text)  # the model's own is on the meta device, and has no values
     if hasattr(rotary, "full_attention_inv_freq") or hasattr(rotary, "sliding_attention_inv_freq"):
         names = {"frequencies": "full_attention", "window_frequencies": "sliding_attention"}
         found = {key: getattr(rotary, f"{name}_inv_freq").tolist() for key, name in names.items()}
@@ -65,7 +65,7 @@ def _context(text: Any) -> int:
 
 
 def settings(config: Any) -> Any:
-    """Read off a model that is built without weights, wherever its modules keep the setting."""
+    """The settings are read from a model that is built without weights, wherever its modules keep them."""
     text = config.get_text_config()
     with torch.device("meta"):
         model = attempt(lambda: transformers.AutoModelForCausalLM.from_config(text, trust_remote_code=False))
@@ -104,7 +104,7 @@ def settings(config: Any) -> Any:
 
 
 def load_generation_config(folder: Path) -> Any:
-    """As a model's from_pretrained finds it."""
+    """Finds it as a model's from_pretrained does."""
     load = transformers.GenerationConfig.from_pretrained
     if (folder / "generation_config.json").exists():
         return attempt(lambda: load(folder))
@@ -122,7 +122,7 @@ def generation_defaults(generation: Any) -> Any:
 
 
 def end_tokens(generation: Any, tokenizer: Any, vocab: int) -> Any:
-    """Those at which `generate` stops, and the tokenizer's own, with which chat templates end a turn."""
+    """The tokens at which `generate` stops, and the tokenizer's own, with which chat templates end a turn."""
     for source in (generation, tokenizer):
         if isinstance(source, Refusal):
             return source
@@ -132,7 +132,7 @@ def end_tokens(generation: Any, tokenizer: Any, vocab: int) -> Any:
 
 
 def load_tokenizer(folder: Path) -> Any:
-    """With the processor's template, if the tokenizer has none."""
+    """A tokenizer without a chat template takes the processor's."""
 
     def load() -> Any:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -145,7 +145,7 @@ def load_tokenizer(folder: Path) -> Any:
 
 
 def special_ids(tokenizer: Any) -> list[int]:
-    """Those that decoding can skip."""
+    """The tokens that decoding can skip."""
     added = sorted({*tokenizer.added_tokens_decoder, *tokenizer.all_special_ids})
     return [each for each in added if not tokenizer.decode([each, each], skip_special_tokens=True)]
 

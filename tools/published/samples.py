@@ -35,7 +35,8 @@ class Chat:
     variables: dict[str, Any] | None = None
 
     def phrases(self) -> list[str]:
-        """What a prompt has if its template lost nothing. Reasoning, and prose beside calls, may go."""
+        """The texts that a prompt has if its template lost nothing. It may drop reasoning, and prose
+        beside tool calls."""
         found = [tool["function"]["description"] for tool in self.tools or []]
         for message in self.messages:
             calls = [call["function"]["arguments"]["city"] for call in message.get("tool_calls", [])]

@@ -58,7 +58,7 @@ def difference(ours: Any, theirs: Any) -> str | None:
 
 
 def judge(aspect: str, ours: Any, theirs: Any, phrases: Sequence[str] = ()) -> Finding:
-    """`phrases` belong in a prompt: we may refuse a chat as lossy only if that of transformers lacks one."""
+    """We may refuse a chat as lossy only if the prompt of transformers lacks one of `phrases`."""
     if isinstance(theirs, Refusal):
         verdict = Verdict.BOTH_REFUSE if isinstance(ours, Refusal) else Verdict.ONLY_WE_SERVE
         return Finding(aspect, verdict, theirs.message)

@@ -47,7 +47,7 @@ def each_kind_once(names):
 
 @pytest.mark.parametrize("name", each_kind_once(cases.PRE_TOKENIZERS))
 def test_pre_tokenizers(write, name):
-    with Server(write(cases.carrier(cases.pre_tokenizer_keys(name))), *SMALL) as server:
+    with Server(write(cases.case_for_vocabulary(cases.pre_tokenizer_keys(name))), *SMALL) as server:
         ours = [tokenize(server, prompt=text) for text in cases.PRE_TOKENIZER_TEXTS]
     assert ours == THEIRS[f"pre-tokenizer: {name}"]
 
@@ -57,7 +57,7 @@ def test_pre_tokenizers(write, name):
 def test_pre_tokenizers_that_later_builds_changed_or_added(write, name):
     """Both cut these words as Llama 3 does, and take a word whole if it is a token."""
     keys = cases.pre_tokenizer_keys(name) | token_keys(add_bos_token=True)
-    with Server(write(cases.carrier(keys)), *SMALL) as server:
+    with Server(write(cases.case_for_vocabulary(keys)), *SMALL) as server:
         ours = [tokenize(server, prompt=text) for text in cases.PRE_TOKENIZER_TEXTS]
     assert ours == THEIRS["pre-tokenizer: llama-bpe"]
 
@@ -65,7 +65,7 @@ def test_pre_tokenizers_that_later_builds_changed_or_added(write, name):
 @pytest.mark.parametrize("name", cases.VOCABULARIES)
 def test_vocabularies(write, name):
     keys, theirs = cases.VOCABULARIES[name], THEIRS[f"vocabulary: {name}"]
-    with Server(write(cases.carrier(keys)), *SMALL) as server:
+    with Server(write(cases.case_for_vocabulary(keys)), *SMALL) as server:
         assert [tokenize(server, prompt=text) for text in cases.TEXTS] == theirs["texts"]
         # llama.cpp also puts EOS after a chat's prompt, where it ends the answer before it begins.
         chat = theirs["chat"][:-1] if keys.get("tokenizer.ggml.add_eos_token") else theirs["chat"]
@@ -93,20 +93,20 @@ def test_phi3s_roles_take_the_white_space_after_them():
 def test_tekken_cuts_words_by_case_in_every_script(write):
     """As Mistral's own pattern does. llama.cpp's knows the case only of ASCII."""
     keys = cases.byte_level("яЯ नमस्ते", {"<s>": Kind.CONTROL}) | token_keys(pre="tekken", add_bos_token=False)
-    with Server(write(cases.carrier(keys)), *SMALL) as server:
+    with Server(write(cases.case_for_vocabulary(keys)), *SMALL) as server:
         assert [len(tokenize(server, prompt=text)) for text in ("яЯ", " नमस्ते")] == [2, 1]
 
 
 def test_text_is_normalised_only_if_the_file_says(write):
     for nfc, counts in ((None, [1, 3]), (True, [1, 1])):
         keys = cases.byte_level("é", {}) | {"tokenizer.ggml.normalizer.nfc": nfc}
-        with Server(write(cases.carrier(keys)), *SMALL) as server:
+        with Server(write(cases.case_for_vocabulary(keys)), *SMALL) as server:
             assert [len(tokenize(server, prompt=text)) for text in ("\u00e9", "e\u0301")] == counts
 
 
 def test_the_space_may_come_only_before_a_texts_start(write):
     keys = cases.pieces({}) | {"tokenizer.ggml.metaspace.prepend_scheme": "first"}
-    with Server(write(cases.carrier(keys)), *SMALL) as server:
+    with Server(write(cases.case_for_vocabulary(keys)), *SMALL) as server:
         spelled = [
             "".join(keys["tokenizer.ggml.tokens"][token] for token in tokenize(server, prompt=text))
             for text in ("Hi</s>Hi", " Hi", "</s>Hi")
@@ -141,7 +141,7 @@ def test_turns_still_end_beside_another_tokenizer(write, model):
     """Even where the file's own is not supported, which is when another is needed."""
     keys = cases.pieces({"<end_of_turn>": Kind.CONTROL}) | token_keys(model="t5")
     end = keys["tokenizer.ggml.tokens"].index("<end_of_turn>")
-    with Server(write(cases.carrier(keys)), "--tokenizer", model(cases.LLAMA), *SMALL) as server:
+    with Server(write(cases.case_for_vocabulary(keys)), "--tokenizer", model(cases.LLAMA), *SMALL) as server:
         reasons = [
             server.generate(prompt_token_ids=[68], max_tokens=1, logit_bias={token: 100})[0].finish_reason
             for token in (end, 68)
@@ -150,7 +150,7 @@ def test_turns_still_end_beside_another_tokenizer(write, model):
 
 
 def test_no_template_is_guessed_for_a_vocabulary_without_its_tokens(write):
-    with Server(write(cases.carrier(cases.pieces({}))), *SMALL) as server:
+    with Server(write(cases.case_for_vocabulary(cases.pieces({}))), *SMALL) as server:
         with pytest.raises(grpc.RpcError, match="no chat template"):
             tokenize(server, messages=cases.CHAT)
         assert len(tokenize(server, prompt="Hi")) == 2
