@@ -3,6 +3,7 @@
  * circle. */
 #include "coordinator/options/config_file.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -42,6 +43,15 @@ static bool has_keys(const yaml_node_t *node) {
     return node->type == YAML_MAPPING_NODE && node->data.mapping.pairs.start < node->data.mapping.pairs.top;
 }
 
+/* YAML lets an integer be written as 32_768. */
+static void drop_digit_separators(char *text) {
+    if (!isdigit((unsigned char)*text) || text[strspn(text, "0123456789_")] != '\0') return;
+    char *kept = text;
+    for (; *text; text++)
+        if (*text != '_') *kept++ = *text;
+    *kept = '\0';
+}
+
 /* Returns a copy that outlives the document, or NULL. */
 static const char *copy_value(reader *r, const entry *e, const yaml_node_t *scalar) {
     pl_slice text = text_of(scalar);
@@ -61,7 +71,28 @@ static const char *copy_value(reader *r, const entry *e, const yaml_node_t *scal
     char *copy = memcpy(r->options->config_strings + r->string_bytes, text.data, text.size);
     copy[text.size] = '\0';
     r->string_bytes += text.size + 1;
+    if (e->flag->kind != PL_FLAG_TEXT && e->flag->kind != PL_FLAG_NAMES) drop_digit_separators(copy);
     return copy;
+}
+
+/* YAML joins an indented line to the value above it, unless the line has a colon and a space. If it was meant
+ * as an option, that option would be lost, and an error about the value could quote an API key. */
+static bool check_for_joined_option(reader *r, const entry *e, const yaml_node_t *scalar) {
+    if (scalar->data.scalar.style != YAML_PLAIN_SCALAR_STYLE ||
+        scalar->start_mark.line == scalar->end_mark.line || e->flag->is_verbatim)
+        return true;
+    for (const char *at = strpbrk(text_of(scalar).data, " \n"); at; at = strpbrk(at + 1, " \n")) {
+        const char *word = at + 1 + strspn(at + 1, "-");
+        size_t length = strcspn(word, ":= \n");
+        const pl_flag *flag = pl_flag_find((pl_slice){.data = word, .size = length});
+        bool is_assigned = word[length] == ':' || word[length] == '=';
+        if (flag && (is_assigned || flag->is_secret || flag->guards_access))
+            return pl_fail(r->st, PL_INVALID,
+                           "the value of %s runs on into an indented line that names %s; write `%s: VALUE` "
+                           "without indentation",
+                           e->spelling, flag->name, flag->name);
+    }
+    return true;
 }
 
 /* As in vLLM, `no-NAME: true` turns the switch off, and `no-NAME: false` does nothing. */
@@ -81,7 +112,7 @@ static bool apply_value(reader *r, entry *e, const yaml_node_t *node) {
                        e->spelling, node->type == YAML_MAPPING_NODE ? "keys" : "lists");
     }
     const char *text = copy_value(r, e, node);
-    if (!text) return false;
+    if (!text || !check_for_joined_option(r, e, node)) return false;
     if (e->value_count++ > 0) return pl_flag_add(e->target, e->flag, text, e->spelling, r->st);
     return e->is_negated ? apply_negation(r, e, text)
                          : pl_flag_set(e->target, e->flag, text, e->spelling, r->st);

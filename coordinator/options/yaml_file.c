@@ -50,7 +50,8 @@ static bool fail_for_syntax(const reader *r) {
         return fail_at(r, p->context_mark, "a bracket is not closed, or a comma is missing; add it");
     if (mentions(p->context, "flow node") && r->flag)
         return pl_fail(r->st, PL_INVALID,
-                       "%s, line %zu: '%s' needs a value before each comma, or its bracket is not closed",
+                       "%s, line %zu: '%s' needs a value before each comma, or its bracket is not closed; "
+                       "quote a value that holds a colon or starts with a bracket",
                        r->path, r->collection.line + 1, r->flag->name);
     if (mentions(p->context, "simple key"))
         return fail_at(r, p->context_mark, "expected `key: value`, with a space after the colon");

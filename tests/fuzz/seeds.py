@@ -153,6 +153,7 @@ def options(scratch):
     for text in (
         "gpus: 2xT4,4GiB\ntp: 3\nmax-model-len: 2k # c\nmemory:\n  - 1G\n  - '2 GiB'\n  - 3GB\nq: fp8\n",
         'gpus: "4xH100"\nnnodes: 2\nserved_model_name: [a, "b"]\nkv-tokens: 4096.0\noffload: auto\n',
+        "---\ngpus: |\n  2xT4\ntp: &n 2\nmax-num-seqs: *n\nno-enforce-eager: on\nhf-overrides: {}\n...\n",
     ):
         yield packed({"node.yaml": text, "config.json": model}, b"a,gpu[01-03,7]-x[1-2]")
 
