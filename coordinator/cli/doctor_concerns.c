@@ -38,9 +38,9 @@ static void check_cpu_ranks(json_t **list, const pl_planner *p) {
     uint32_t ranks = p->devices.ranks;
     if (p->devices.threads > t->usable_threads)
         add(list, "lower --tp", "%u threads take turns on %u cores", p->devices.threads, t->usable_threads);
-    if (ranks % t->node_count != 0 && p->devices.threads > 1)
+    if (ranks % t->numa_node_count != 0 && p->devices.threads > 1)
         add(list, "leave out --tp, for one rank on each node",
-            "--tp %u on %u NUMA nodes reads weights across nodes", ranks, t->node_count);
+            "--tp %u on %u NUMA nodes reads weights across nodes", ranks, t->numa_node_count);
     if (t->usable_threads < t->core_count)
         add(list, "raise the CPU limit, or give the container whole cores",
             "the CPU quota pays for %u of the %u cores, so threads are not pinned", t->usable_threads,
@@ -63,7 +63,7 @@ static void check_paths(json_t **list, const pl_planner *p) {
                     "GPUs %u and %u have no peer access, so all-reduces go through host memory", a, b);
                 told_of_peers = true;
             }
-            if (!told_of_nodes && hw->places[a].paths[b] == PL_ACROSS_NODES) {
+            if (!told_of_nodes && hw->places[a].paths[b] == PL_ACROSS_NUMA_NODES) {
                 add(list, "if the model fits, lower --tp to one node's GPUs and run a server on each node",
                     "GPUs %u and %u are on different NUMA nodes without NVLink, which slows every all-reduce",
                     a, b);
@@ -79,10 +79,10 @@ static void check_gpu_ranks(json_t **list, const pl_planner *p) {
     const pl_device_info *first = &hw->gpus[p->devices.ordinals[0]], *unlike = NULL;
     for (uint32_t r = 0; r < s->ranks; r++) {
         uint32_t id = p->devices.ordinals[r];
-        if (hw->places[id].reach == PL_FAR_FROM_HOME)
+        if (hw->places[id].locality == PL_NEAR_CPUS_FORBIDDEN)
             add(list, "allow processors of that node (under Slurm, add --gres-flags=enforce-binding)",
                 "GPU %u is on NUMA node %u, where this process may use no processor", id,
-                hw->places[id].node);
+                hw->places[id].numa_node);
         if (s->ranks > 1 && strstr(hw->gpus[id].name, " MIG "))
             add(list, "use whole GPUs, or --tp 1", "GPU %u is a MIG instance, which NCCL does not support",
                 id);

@@ -38,7 +38,7 @@ static void print_paths(const pl_hardware *hw) {
 
 void pl_hardware_print(const pl_hardware *hw) {
     const pl_topology *t = &hw->topology;
-    for (const pl_numa_node *node = t->nodes; node < t->nodes + t->node_count; node++) {
+    for (const pl_numa_node *node = t->numa_nodes; node < t->numa_nodes + t->numa_node_count; node++) {
         pl_buffer cpus = list_cpus(&node->cpus);
         printf("NUMA node %u: %u core%s allowed (processors %s)\n", node->id, node->cores,
                node->cores == 1 ? "" : "s", pl_buffer_text(&cpus));
@@ -46,7 +46,7 @@ void pl_hardware_print(const pl_hardware *hw) {
     }
     for (uint32_t g = 0; g < hw->gpu_count; g++) {
         printf("GPU %u: %s at %s", g, hw->gpus[g].name, hw->gpus[g].bus_id);
-        if (hw->places[g].reach != PL_ANYWHERE) printf(", on NUMA node %u", hw->places[g].node);
+        if (hw->places[g].locality != PL_NO_NEAR_CPUS) printf(", on NUMA node %u", hw->places[g].numa_node);
         putchar('\n');
     }
     if (hw->gpu_count > 1) print_paths(hw);
@@ -59,16 +59,17 @@ static json_t *describe_gpu(const pl_hardware *hw, uint32_t g) {
         pl_json_append(&paths, json_string(path_name(hw, g, to)));
         if (pl_gpu_has_peer(&hw->gpus[g], to)) pl_json_append(&peers, json_integer(to));
     }
-    const pl_gpu_place *place = &hw->places[g];
+    const pl_gpu_location *place = &hw->places[g];
     return json_pack("{ss ss so so so}", "device_name", hw->gpus[g].name, "bus_id", hw->gpus[g].bus_id,
-                     "numa_node", place->reach == PL_ANYWHERE ? json_null() : json_integer(place->node),
+                     "numa_node",
+                     place->locality == PL_NO_NEAR_CPUS ? json_null() : json_integer(place->numa_node),
                      "paths", paths, "peers", peers);
 }
 
 bool pl_hardware_describe(const pl_hardware *hw, json_t *into) {
     json_t *nodes = json_array(), *gpus = json_array();
-    for (const pl_numa_node *node = hw->topology.nodes; node < hw->topology.nodes + hw->topology.node_count;
-         node++) {
+    for (const pl_numa_node *node = hw->topology.numa_nodes;
+         node < hw->topology.numa_nodes + hw->topology.numa_node_count; node++) {
         pl_buffer cpus = list_cpus(&node->cpus);
         pl_json_append(&nodes, json_pack("{si si ss}", "id", (int)node->id, "cores", (int)node->cores,
                                          "processors", cpus.data));

@@ -23,7 +23,7 @@ typedef struct {
     size_t available_bytes;
     uint32_t gpu_count;
     pl_device_info gpus[PL_MAX_RANKS];
-    pl_gpu_place places[PL_MAX_RANKS];
+    pl_gpu_location places[PL_MAX_RANKS];
 } pl_offer;
 
 typedef struct {

@@ -6,8 +6,8 @@
 
 #include "coordinator/checkpoint/digest.h"
 #include "coordinator/checkpoint/ledger.h"
-#include "coordinator/loader/reading.h"
-#include "coordinator/machine/limits.h"
+#include "coordinator/loader/read_pool.h"
+#include "coordinator/machine/process_state.h"
 #include "coordinator/ranks/group.h"
 #include "coordinator/util/progress.h"
 
@@ -30,7 +30,7 @@ typedef struct {
     const pl_staging *staging;
     pl_load_report *report;
     pl_ring ring;
-    pl_reading *reading;
+    pl_read_pool *reading;
     pl_progress progress;
 
     size_t next_array;
@@ -74,12 +74,12 @@ static void ask_for_chunk(loader *l) {
     arrival *a = &l->arrivals[l->asked++ % PL_RING_MAX_SLOTS];
     /* Other hosts leave the numbers to the first, whose digest shows that they have read the same. */
     *a = (arrival){.settings = settings, .array = array, .chunk = chunk, .inspects = !l->ranks->upstream};
-    pl_reading_ask(l->reading, &(pl_read){.path = pl_tensor_index_path(l->index, array->file),
-                                          .offset = offset,
-                                          .bytes = count * line_bytes,
-                                          .buffer = (char *)chunk + PL_READ_ALIGN,
-                                          .inspect = inspect,
-                                          .context = a});
+    pl_read_pool_submit(l->reading, &(pl_read){.path = pl_tensor_index_path(l->index, array->file),
+                                               .offset = offset,
+                                               .bytes = count * line_bytes,
+                                               .buffer = (char *)chunk + PL_READ_ALIGN,
+                                               .on_read = inspect,
+                                               .context = a});
     l->next_line = (l->next_line + count) % lines;
     l->next_array += l->next_line == 0;
 }
@@ -166,7 +166,7 @@ static bool send_arrays(loader *l) {
     pl_status *st = &l->ranks->failure;
     for (;;) {
         while (l->next_array < l->index->array_count && has_free_slot(l)) ask_for_chunk(l);
-        for (pl_read read; st->code == PL_OK && pl_reading_take(l->reading, &read, st);) publish(l, &read);
+        for (pl_read read; st->code == PL_OK && pl_read_pool_take(l->reading, &read, st);) publish(l, &read);
         if (st->code != PL_OK) return false;
         if (l->next_array == l->index->array_count && l->asked == pl_ring_published(&l->ring) &&
             has_free_slot(l))
@@ -179,9 +179,9 @@ static bool send_arrays(loader *l) {
 
 /* Nothing grows or shrinks during a load, so its end is its peak. */
 static size_t resident_bytes(const pl_ranks *r) {
-    size_t bytes = pl_host_resident_bytes(0);
+    size_t bytes = pl_pid_resident_bytes(0);
     for (uint32_t rank = r->first; rank < r->end; rank++)
-        bytes += pl_host_resident_bytes(r->processes[rank].pid);
+        bytes += pl_pid_resident_bytes(r->processes[rank].pid);
     return bytes;
 }
 
@@ -191,7 +191,7 @@ static bool stream(loader *l) {
     if (!pl_ring_create(&l->ring, "plimsoll-staging", l->staging->slots, l->staging->slot_bytes,
                         via_group ? 1 : r->end - r->first, &r->failure))
         return false;
-    l->reading = pl_reading_start(PL_MIN(l->staging->readers, l->staging->slots), r->doorbell, &r->failure);
+    l->reading = pl_read_pool_start(PL_MIN(l->staging->readers, l->staging->slots), r->doorbell, &r->failure);
     if (!l->reading) return false;
     for (uint32_t rank = r->first; rank < r->end; rank++)
         pl_group_ask(r, rank, &(pl_command){.kind = PL_LOAD}, via_group && rank > 0 ? -1 : l->ring.memory.fd);
@@ -217,7 +217,7 @@ bool pl_group_stream_weights(pl_ranks *r, const pl_tensor_index *index, pl_load_
     l.order_digests = calloc((size_t)m->layers * (2 + m->experts), sizeof *l.order_digests);
     bool loaded = l.order_digests ? stream(&l) : pl_fail_memory(&r->failure);
     free(l.order_digests);
-    pl_reading_stop(l.reading);
+    pl_read_pool_stop(l.reading);
     pl_ring_free(&l.ring);
     return loaded;
 }

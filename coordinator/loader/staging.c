@@ -3,7 +3,7 @@
 #include "common/base/size.h"
 #include "common/wire/chunk.h"
 #include "common/wire/ring.h"
-#include "coordinator/loader/reader.h"
+#include "coordinator/loader/uncached_file.h"
 
 #define USUAL_SLOT_BYTES (8 * PL_MIB)  /* large enough for a disk's full rate */
 #define MOST_CHUNK_BYTES (64 * PL_MIB) /* a GPU may have to hold one */

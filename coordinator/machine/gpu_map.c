@@ -1,16 +1,17 @@
+/* gpu_map.c: finds the GPUs in the PCI tree, and searches for a well-connected set of them. */
 #include "coordinator/machine/gpu_map.h"
 
-#include <hwloc.h>
-#include <hwloc/glibc-sched.h>
+#include "coordinator/machine/hwloc_tree.h"
 
 static void locate(hwloc_topology_t machine, hwloc_obj_t device, const cpu_set_t *allowed,
-                   pl_gpu_place *place) {
+                   pl_gpu_location *location) {
     hwloc_obj_t near = hwloc_get_non_io_ancestor_obj(machine, device);
     if (hwloc_bitmap_isequal(near->nodeset, hwloc_get_root_obj(machine)->nodeset)) return;
-    place->node = (uint32_t)hwloc_bitmap_first(near->nodeset);
-    hwloc_cpuset_to_glibc_sched_affinity(machine, near->cpuset, &place->home, sizeof place->home);
-    CPU_AND(&place->home, &place->home, allowed);
-    place->reach = CPU_COUNT(&place->home) > 0 ? PL_AT_HOME : PL_FAR_FROM_HOME;
+    location->numa_node = (uint32_t)hwloc_bitmap_first(near->nodeset);
+    hwloc_cpuset_to_glibc_sched_affinity(machine, near->cpuset, &location->near_cpus,
+                                         sizeof location->near_cpus);
+    CPU_AND(&location->near_cpus, &location->near_cpus, allowed);
+    location->locality = CPU_COUNT(&location->near_cpus) > 0 ? PL_NEAR_CPUS_ALLOWED : PL_NEAR_CPUS_FORBIDDEN;
 }
 
 static bool share_a_switch(hwloc_obj_t a, hwloc_obj_t b) {
@@ -23,63 +24,77 @@ static bool share_a_switch(hwloc_obj_t a, hwloc_obj_t b) {
     return false;
 }
 
-static bool on_different_nodes(const pl_gpu_place *a, const pl_gpu_place *b) {
-    return a->reach != PL_ANYWHERE && b->reach != PL_ANYWHERE && a->node != b->node;
+static bool on_different_numa_nodes(const pl_gpu_location *a, const pl_gpu_location *b) {
+    return a->locality != PL_NO_NEAR_CPUS && b->locality != PL_NO_NEAR_CPUS && a->numa_node != b->numa_node;
 }
 
-bool pl_gpu_map_read(const pl_device_info *gpus, uint32_t count, pl_gpu_place *places, pl_status *st) {
+bool pl_gpu_map_read(const pl_device_info *gpus, uint32_t count, pl_gpu_location *locations, pl_status *st) {
     cpu_set_t allowed;
-    hwloc_topology_t machine = pl_topology_load(true, &allowed, st);
+    hwloc_topology_t machine = pl_hwloc_load(true, &allowed, st);
     if (!machine) return false;
     hwloc_obj_t devices[PL_MAX_RANKS];
     for (uint32_t g = 0; g < count; g++) {
-        places[g] = (pl_gpu_place){0};
+        locations[g] = (pl_gpu_location){0};
         devices[g] = hwloc_get_pcidev_by_busidstring(machine, gpus[g].bus_id);
-        if (devices[g]) locate(machine, devices[g], &allowed, &places[g]);
+        if (devices[g]) locate(machine, devices[g], &allowed, &locations[g]);
     }
     for (uint32_t a = 0; a < count; a++)
         for (uint32_t b = 0; b < count; b++)
-            places[a].paths[b] = gpus[a].nvlinks >> b & 1                     ? PL_BY_NVLINK
-                                 : share_a_switch(devices[a], devices[b])     ? PL_BY_SWITCH
-                                 : on_different_nodes(&places[a], &places[b]) ? PL_ACROSS_NODES
-                                                                              : PL_BY_NODE;
+            locations[a].paths[b] = gpus[a].nvlinks >> b & 1                 ? PL_BY_NVLINK
+                                    : share_a_switch(devices[a], devices[b]) ? PL_BY_SWITCH
+                                    : on_different_numa_nodes(&locations[a], &locations[b])
+                                        ? PL_ACROSS_NUMA_NODES
+                                        : PL_BY_NUMA_NODE;
     hwloc_topology_destroy(machine);
     return true;
 }
 
-/* A ring runs at the speed of its worst link, so that comes first. */
+static const uint32_t path_costs[PL_PATH_KINDS] = {
+    [PL_BY_NVLINK] = 0, [PL_BY_SWITCH] = 1, [PL_BY_NUMA_NODE] = 2, [PL_ACROSS_NUMA_NODES] = 3};
+#define NO_PEER_ACCESS_COST 4 /* more than any path with peer access */
+
 typedef struct {
-    uint64_t members;
-    uint32_t worst, total;
+    uint64_t members;                /* a bit for each GPU */
+    uint32_t worst_cost, total_cost; /* of the paths between them */
 } gpu_set;
 
+/* NCCL's ring runs at the speed of its slowest path, so the total only breaks ties. */
 static bool is_better(gpu_set a, gpu_set b) {
-    return b.members == 0 || a.worst < b.worst || (a.worst == b.worst && a.total < b.total);
+    return b.members == 0 || a.worst_cost < b.worst_cost ||
+           (a.worst_cost == b.worst_cost && a.total_cost < b.total_cost);
 }
 
-static gpu_set with_gpu(gpu_set set, const pl_device_info *gpu, const pl_gpu_place *place, uint32_t index) {
+/* A location may come from another host, so a path of an unknown kind counts as the slowest. */
+static uint32_t path_cost(const pl_device_info *gpu, const pl_gpu_location *location, uint32_t other) {
+    uint8_t path = location->paths[other];
+    uint32_t cost = path_costs[path < PL_PATH_KINDS ? path : PL_ACROSS_NUMA_NODES];
+    return pl_gpu_has_peer(gpu, other) ? cost : cost + NO_PEER_ACCESS_COST;
+}
+
+static gpu_set with_gpu(gpu_set set, const pl_device_info *gpu, const pl_gpu_location *location,
+                        uint32_t index) {
     for (uint32_t other = 0; other < PL_MAX_RANKS; other++) {
         if (!(set.members >> other & 1)) continue;
-        uint32_t cost = place->paths[other] + (pl_gpu_has_peer(gpu, other) ? 0 : PL_PATH_KINDS);
-        set.worst = PL_MAX(set.worst, cost);
-        set.total += cost;
+        uint32_t cost = path_cost(gpu, location, other);
+        set.worst_cost = PL_MAX(set.worst_cost, cost);
+        set.total_cost += cost;
     }
-    set.total += place->reach == PL_FAR_FROM_HOME;
+    set.total_cost += location->locality == PL_NEAR_CPUS_FORBIDDEN;
     set.members |= (uint64_t)1 << index;
     return set;
 }
 
-/* Grows a set from each GPU in turn, always by the best addition. */
-void pl_gpu_map_choose(const pl_device_info *gpus, const pl_gpu_place *places, uint32_t count,
+/* The search is greedy: it starts from each GPU in turn, and always adds the GPU that costs least. */
+void pl_gpu_map_choose(const pl_device_info *gpus, const pl_gpu_location *locations, uint32_t count,
                        uint32_t wanted, uint32_t *chosen) {
     gpu_set best = {0};
     for (uint32_t seed = 0; seed < (wanted < count ? count : 1); seed++) {
-        gpu_set set = with_gpu((gpu_set){0}, &gpus[seed], &places[seed], seed);
+        gpu_set set = with_gpu((gpu_set){0}, &gpus[seed], &locations[seed], seed);
         for (uint32_t size = 1; size < wanted; size++) {
             gpu_set grown = {0};
             for (uint32_t g = 0; g < count; g++) {
                 if (set.members >> g & 1) continue;
-                gpu_set trial = with_gpu(set, &gpus[g], &places[g], g);
+                gpu_set trial = with_gpu(set, &gpus[g], &locations[g], g);
                 if (is_better(trial, grown)) grown = trial;
             }
             set = grown;

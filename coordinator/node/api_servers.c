@@ -93,7 +93,7 @@ bool pl_api_servers_check(const pl_api_config *config, pl_status *st) {
 
 /* The ports open before the model is known, so until then clients may have whatever the host can hold. */
 static pl_frontend_config first_frontend_config(const pl_api_config *config, size_t descriptor_limit) {
-    size_t available = pl_host_memory_read("").available_bytes;
+    size_t available = pl_memory_limit_read("").available_bytes;
     pl_client_limits limits = pl_client_limits_of(&config->clients, PL_WHOLE_SHARE, descriptor_limit);
     while (limits.share > PL_LEAST_SHARE && pl_client_bytes_of(&config->clients, &limits).total > available)
         limits = pl_client_limits_of(&config->clients, limits.share - 1, descriptor_limit);

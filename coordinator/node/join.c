@@ -5,7 +5,7 @@
 
 #include "common/base/log.h"
 #include "common/base/wait.h"
-#include "coordinator/cluster/relay.h"
+#include "coordinator/cluster/follower.h"
 #include "coordinator/net/address.h"
 #include "coordinator/node/signals.h"
 #include "coordinator/node/systemd.h"
@@ -30,19 +30,19 @@ typedef struct {
 /* Dials the leader, and runs this host's ranks until the link ends. */
 static attempt join_once(follower *f, int64_t deadline_ns) {
     const pl_membership *m = &f->config->membership;
-    const pl_relay_config config = {.worker_dir = f->config->hardware.worker_dir,
-                                    .model = f->config->model,
-                                    .offer = &f->offer,
-                                    .on_ready = pl_signals_defer,
-                                    .wants_to_leave = pl_signals_want_stop};
+    const pl_follower_config config = {.worker_dir = f->config->hardware.worker_dir,
+                                       .model = f->config->model,
+                                       .offer = &f->offer,
+                                       .on_ready = pl_signals_defer,
+                                       .wants_to_leave = pl_signals_want_stop};
     attempt a = {.end = PL_LINK_LOST};
     pl_link *link = pl_net_dial(f->net, m->address, m->port, &a.why);
     if (!link) return a;
-    a.joined = pl_relay_take_seat(&config, f->net, link, deadline_ns);
+    a.joined = pl_follower_take_seat(&config, f->net, link, deadline_ns);
     if (a.joined) {
         pl_log(PL_INFO, "joined as host %u", f->offer.seat);
         pl_systemd_notify("READY=1");
-        pl_relay_run(&config, f->net, link);
+        pl_follower_run(&config, f->net, link);
     }
     a.end = pl_link_state_of(link, &a.why);
     if (a.end == PL_LINK_OPEN) pl_fail(&a.why, PL_UNAVAILABLE, "the node has no place for this host");

@@ -49,7 +49,7 @@ static bool add_other_hosts(pl_node *n, pl_status *st) {
 static bool fetch_model(pl_node *n, pl_status *st) {
     if (pl_model_files_are_complete(&n->files)) return true;
     if (!pl_model_files_fetch(&n->files, st)) return false;
-    n->hardware.memory = pl_host_memory_read(""); /* a download may have taken hours */
+    n->hardware.memory = pl_memory_limit_read(""); /* a download may have taken hours */
     return true;
 }
 

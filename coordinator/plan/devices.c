@@ -31,7 +31,7 @@ static uint32_t count_ranks(const pl_planner_config *config, const pl_hardware *
     if (config->device_id_count) return config->device_id_count;
     if (config->budget_count > 1) return config->budget_count;
     if (hw->device == PL_CUDA) return hw->gpu_count;
-    return PL_MIN(hw->topology.node_count, cpu_threads(config, hw));
+    return PL_MIN(hw->topology.numa_node_count, cpu_threads(config, hw));
 }
 
 /* What --memory gives the rank, or SIZE_MAX without that flag. */

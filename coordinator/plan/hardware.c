@@ -70,7 +70,7 @@ static bool assume_gpus(const pl_hardware_config *config, pl_hardware *hw, pl_st
 bool pl_hardware_survey(const pl_hardware_config *config, pl_hardware *hw, pl_status *st) {
     *hw = (pl_hardware){.device = PL_CUDA, .memory.available_bytes = SIZE_MAX, .host_count = 1};
     if (config->gpus) return assume_gpus(config, hw, st);
-    hw->memory = pl_host_memory_read("");
+    hw->memory = pl_memory_limit_read("");
     bool look = config->needs_gpu || (!config->cpu_only && may_have_gpus(config));
     if (look && !list_gpus(config, hw, st)) return false;
     hw->hosts[0] = (pl_host_hardware){.name = pl_host_own_name(), .gpu_count = hw->gpu_count};
@@ -80,7 +80,7 @@ bool pl_hardware_survey(const pl_hardware_config *config, pl_hardware *hw, pl_st
             st, PL_INVALID,
             "the CPU back end stays on one host, and no GPU is in use here; check CUDA_VISIBLE_DEVICES "
             "and --device, or give --nnodes 1 for a server on each host");
-    return pl_topology_read(pl_host_cpu_quota(""), &hw->topology, st) &&
+    return pl_topology_read(pl_cpu_quota_read(""), &hw->topology, st) &&
            (hw->device == PL_CPU || pl_gpu_map_read(hw->gpus, hw->gpu_count, hw->places, st));
 }
 

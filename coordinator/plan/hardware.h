@@ -22,14 +22,14 @@ typedef struct {
 
 typedef struct {
     pl_device_kind device;
-    bool hypothetical;     /* it comes from --gpus, so nothing is known of the hosts */
-    pl_host_memory memory; /* this host's, as is the topology */
+    bool hypothetical;      /* it comes from --gpus, so nothing is known of the hosts */
+    pl_memory_limit memory; /* this host's, as is the topology */
     pl_topology topology;
     uint32_t host_count;
     pl_host_hardware hosts[PL_MAX_RANKS];
     uint32_t gpu_count; /* over all hosts, whose GPUs follow one another */
     pl_device_info gpus[PL_MAX_RANKS];
-    pl_gpu_place places[PL_MAX_RANKS];
+    pl_gpu_location places[PL_MAX_RANKS];
     /* What is left free on each GPU once its ranks are warm. The node fills these in. */
     bool measured[PL_MAX_RANKS];
     size_t free_bytes[PL_MAX_RANKS];

@@ -120,7 +120,7 @@ static void write_parts(pl_buffer *out, const pl_planner *p, const pl_plan *plan
 }
 
 static void write_host(pl_buffer *out, const pl_planner *p, const pl_plan *plan) {
-    const pl_host_memory *host = &p->hardware->memory;
+    const pl_memory_limit *host = &p->hardware->memory;
     pl_buffer_printf(out, "\nHost RAM: at most %s", pl_size_text(host_need(plan)).text);
     if (plan->settings.device == PL_CPU)
         pl_buffer_printf(out, ", of which %s is outside the ranks' blocks",

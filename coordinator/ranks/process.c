@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "common/base/wait.h"
-#include "coordinator/machine/limits.h"
+#include "coordinator/machine/process_state.h"
 
 /* A killed process that is stuck in a driver may never be reapable; the coordinator must not hang on it. */
 #define KILL_WAIT_NS (10 * PL_SECOND_NS)
@@ -144,7 +144,7 @@ bool pl_process_end(pl_process *p, int64_t deadline_ns) {
     for (int64_t killed_ns = pl_now_ns();;) {
         int64_t cpu_ns = cpu_time_ns(p->pid);
         if (reap(p, pl_now_ns() + PL_SECOND_NS, &how)) break;
-        bool frozen = pl_host_is_frozen("", p->pid) && cpu_time_ns(p->pid) == cpu_ns;
+        bool frozen = pl_pid_is_frozen("", p->pid) && cpu_time_ns(p->pid) == cpu_ns;
         if (!frozen && pl_now_ns() < killed_ns + KILL_WAIT_NS) continue;
         release_memory(p->pid);
         pl_log(PL_WARNING, "process %d %s", (int)p->pid,

@@ -14,7 +14,7 @@
 
 #include "common/base/wait.h"
 #include "common/wire/message.h"
-#include "coordinator/machine/limits.h"
+#include "coordinator/machine/process_state.h"
 
 static char **make_environment(const char *const *defaults) {
     size_t inherited = 0, extra = 0;
@@ -65,7 +65,7 @@ static int spawn_at(const cpu_set_t *home, pid_t *pid, const char *path, int soc
 bool pl_child_is_stopped(pid_t pid) {
     siginfo_t info = {0};
     return (waitid(P_PID, (id_t)pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid != 0) ||
-           pl_host_is_held_by_debugger("", pid) || pl_host_is_frozen("", pid);
+           pl_pid_is_held_by_debugger("", pid) || pl_pid_is_frozen("", pid);
 }
 
 /* posix_spawn holds its caller until the child's program begins, which is for ever if the child is stopped

@@ -42,7 +42,7 @@ bool pl_group_spawn(pl_ranks *r, const char *path, const char *const *environmen
     const pl_launch launch = {.path = path,
                               .doorbell = r->doorbell,
                               .environment_defaults = environment_defaults,
-                              .home = r->config.placements[rank].home,
+                              .home = r->config.placements[rank].affinity,
                               .seconds = seconds + GRACE_SECONDS};
     pl_launch_outcome outcome;
     if (!pl_process_spawn(p, &launch, &outcome, &r->failure)) return false;

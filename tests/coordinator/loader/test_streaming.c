@@ -6,8 +6,8 @@
 
 #include "common/base/size.h"
 #include "common/wire/ring.h"
-#include "coordinator/loader/reader.h"
 #include "coordinator/loader/staging.h"
+#include "coordinator/loader/uncached_file.h"
 #include "tests/check.h"
 #include "tests/random_model.h"
 
@@ -55,20 +55,20 @@ static void read_whole_file(bool try_direct) {
         skip();
     }
     static _Alignas(PL_READ_ALIGN) uint8_t buffer[CHUNK_BYTES + 2 * PL_READ_ALIGN];
-    pl_reader r;
+    pl_uncached_file r;
     pl_status st = {0};
-    assert_succeeds(pl_reader_open(&r, path, try_direct, &st), st);
+    assert_succeeds(pl_uncached_file_open(&r, path, try_direct, &st), st);
     for (size_t offset = 8; offset < FILE_BYTES; offset += CHUNK_BYTES) {
         size_t bytes = PL_MIN(CHUNK_BYTES, FILE_BYTES - offset);
-        assert_succeeds(pl_reader_read(&r, offset, bytes, buffer, &st), st);
+        assert_succeeds(pl_uncached_file_read(&r, offset, bytes, buffer, &st), st);
         const uint8_t *data = buffer + offset % PL_READ_ALIGN;
         assert_true(data[0] == byte_at(offset) && data[bytes - 1] == byte_at(offset + bytes - 1));
-        pl_reader_drop_before(&r, offset + bytes);
+        pl_uncached_file_drop_before(&r, offset + bytes);
         assert_in_range(cached_bytes(), 0, r.direct ? 0 : WINDOW_BYTES);
     }
-    assert_false(pl_reader_read(&r, FILE_BYTES - 8, 9, buffer, &st));
+    assert_false(pl_uncached_file_read(&r, FILE_BYTES - 8, 9, buffer, &st));
     assert_contains(st.text, "has shrunk");
-    pl_reader_close(&r);
+    pl_uncached_file_close(&r);
     assert_int_equal(cached_bytes(), 0);
 }
 

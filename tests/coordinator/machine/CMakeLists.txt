@@ -1,1 +1,1 @@
-pl_test(test_limits SOURCES test_limits.c DEPS pl_machine pl_ranks)
+pl_test(test_limits SOURCES test_limits.c DEPS pl_machine)

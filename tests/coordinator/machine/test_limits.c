@@ -1,4 +1,4 @@
-/* Memory limits, CPU quotas, frozen groups and topologies, from made-up system files. */
+/* Memory limits, CPU quotas, frozen cgroups and topologies, from made-up system files. */
 #include <ftw.h>
 #include <limits.h>
 #include <sched.h>
@@ -8,6 +8,7 @@
 
 #include "common/base/size.h"
 #include "coordinator/machine/limits.h"
+#include "coordinator/machine/process_state.h"
 #include "coordinator/machine/topology.h"
 #include "tests/check.h"
 
@@ -46,7 +47,7 @@ static int remove_root(void **state) {
 }
 
 static void assert_available(size_t bytes, const char *source) {
-    pl_host_memory memory = pl_host_memory_read(root);
+    pl_memory_limit memory = pl_memory_limit_read(root);
     assert_int_equal(memory.available_bytes, bytes);
     assert_contains(memory.source, source);
 }
@@ -79,11 +80,11 @@ static void version_1_limits_bind_also_under_the_hosts_name(void **state) {
     put("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
     put("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
     assert_available(64 * PL_GIB, "/proc/meminfo");
-    assert_int_equal(pl_host_cpu_quota(root), UINT32_MAX);
+    assert_int_equal(pl_cpu_quota_read(root), UINT32_MAX);
     put("sys/fs/cgroup/memory/memory.limit_in_bytes", "1073741824\n");
     put("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "350000\n");
     assert_available(PL_GIB, "/sys/fs/cgroup/memory/memory.limit_in_bytes");
-    assert_int_equal(pl_host_cpu_quota(root), 3);
+    assert_int_equal(pl_cpu_quota_read(root), 3);
 }
 
 static pl_topology read_synthetic(const char *description, uint32_t quota) {
@@ -99,25 +100,25 @@ static void a_quota_caps_the_threads_of_all_ranks(void **state) {
     (void)state;
     put("proc/self/cgroup", "0::/\n");
     put("sys/fs/cgroup/cpu.max", "max 100000\n");
-    assert_int_equal(read_synthetic("core:8 pu:2", pl_host_cpu_quota(root)).usable_threads, 8);
+    assert_int_equal(read_synthetic("core:8 pu:2", pl_cpu_quota_read(root)).usable_threads, 8);
     put("sys/fs/cgroup/cpu.max", "50000 100000\n");
-    assert_int_equal(pl_host_cpu_quota(root), 1);
+    assert_int_equal(pl_cpu_quota_read(root), 1);
     put("sys/fs/cgroup/cpu.max", "200000 100000\n");
-    pl_topology t = read_synthetic("core:8 pu:2", pl_host_cpu_quota(root));
-    pl_placement places[2];
-    pl_topology_place(&t, t.usable_threads, 2, places);
-    assert_true(places[0].threads == 1 && places[1].threads == 1 && !places[0].cpus);
+    pl_topology t = read_synthetic("core:8 pu:2", pl_cpu_quota_read(root));
+    pl_placement placements[2];
+    pl_topology_place(&t, t.usable_threads, 2, placements);
+    assert_true(placements[0].threads == 1 && placements[1].threads == 1 && !placements[0].cpus);
 }
 
-static void a_rank_for_each_node_gets_that_nodes_cores(void **state) {
+static void a_rank_for_each_numa_node_gets_its_cores(void **state) {
     (void)state;
     pl_topology t = read_synthetic("package:2 [numa] core:4 pu:2", UINT32_MAX);
-    assert_int_equal(t.node_count, 2);
-    pl_placement places[2];
-    pl_topology_place(&t, t.usable_threads, t.node_count, places);
+    assert_int_equal(t.numa_node_count, 2);
+    pl_placement placements[2];
+    pl_topology_place(&t, t.usable_threads, t.numa_node_count, placements);
     for (uint32_t r = 0; r < 2; r++) {
-        assert_int_equal(places[r].threads, 4);
-        for (uint32_t i = 0; i < 4; i++) assert_int_equal(places[r].cpus[i], 8 * r + 2 * i);
+        assert_int_equal(placements[r].threads, 4);
+        for (uint32_t i = 0; i < 4; i++) assert_int_equal(placements[r].cpus[i], 8 * r + 2 * i);
     }
 }
 
@@ -137,23 +138,32 @@ static void the_affinity_mask_is_respected(void **state) {
     assert_true(t.usable_threads == 1 && t.cpus[0] == last);
 }
 
-static void a_group_is_frozen_in_either_version_and_by_any_ancestor(void **state) {
+static void a_cgroup_is_frozen_in_either_version_and_by_any_ancestor(void **state) {
     (void)state;
     static const struct {
-        const char *groups, *file, *thawed, *frozen;
+        const char *cgroups, *file, *thawed, *frozen;
     } systems[] = {
-        {"0::/job/rank\n", "sys/fs/cgroup/job/cgroup.freeze", "0\n", "1\n"},
-        {"3:cpu:/job\n0::/job\n", "sys/fs/cgroup/unified/job/cgroup.freeze", "0\n", "1\n"},
-        {"7:freezer:/job\n", "sys/fs/cgroup/freezer/job/freezer.state", "THAWED\n", "FROZEN\n"},
+        {.cgroups = "0::/job/rank\n",
+         .file = "sys/fs/cgroup/job/cgroup.freeze",
+         .thawed = "0\n",
+         .frozen = "1\n"},
+        {.cgroups = "3:cpu:/job\n0::/job\n",
+         .file = "sys/fs/cgroup/unified/job/cgroup.freeze",
+         .thawed = "0\n",
+         .frozen = "1\n"},
+        {.cgroups = "7:freezer:/job\n",
+         .file = "sys/fs/cgroup/freezer/job/freezer.state",
+         .thawed = "THAWED\n",
+         .frozen = "FROZEN\n"},
     };
     put("proc/8/cgroup", "7:freezer:/other\n0::/other\n");
     for (size_t i = 0; i < PL_COUNT(systems); i++) {
-        put("proc/7/cgroup", systems[i].groups);
+        put("proc/7/cgroup", systems[i].cgroups);
         put(systems[i].file, systems[i].frozen);
-        assert_true(pl_host_is_frozen(root, 7));
-        assert_false(pl_host_is_frozen(root, 8));
+        assert_true(pl_pid_is_frozen(root, 7));
+        assert_false(pl_pid_is_frozen(root, 8));
         put(systems[i].file, systems[i].thawed);
-        assert_false(pl_host_is_frozen(root, 7));
+        assert_false(pl_pid_is_frozen(root, 7));
     }
 }
 
@@ -165,8 +175,8 @@ int main(void) {
         with_root(others_count_against_a_limit_but_cache_and_our_own_do_not),
         with_root(version_1_limits_bind_also_under_the_hosts_name),
         with_root(a_quota_caps_the_threads_of_all_ranks),
-        with_root(a_group_is_frozen_in_either_version_and_by_any_ancestor),
-        cmocka_unit_test(a_rank_for_each_node_gets_that_nodes_cores),
+        with_root(a_cgroup_is_frozen_in_either_version_and_by_any_ancestor),
+        cmocka_unit_test(a_rank_for_each_numa_node_gets_its_cores),
         cmocka_unit_test(the_affinity_mask_is_respected),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

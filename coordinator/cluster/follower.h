@@ -10,12 +10,12 @@ typedef struct {
     pl_offer *offer;   /* gains the seat that it is given, so that it asks for the same again */
     void (*on_ready)(void);
     bool (*wants_to_leave)(void);
-} pl_relay_config;
+} pl_follower_config;
 
 /* Offers this host on a link that was just dialled. False if it ends, or the deadline passes, without a
  * seat. */
-bool pl_relay_take_seat(const pl_relay_config *config, pl_net *net, pl_link *link, int64_t deadline_ns);
+bool pl_follower_take_seat(const pl_follower_config *config, pl_net *net, pl_link *link, int64_t deadline_ns);
 
 /* Returns once the link has ended, and leaves no process behind. A failure here goes to the first host, which
  * decides what follows. */
-void pl_relay_run(const pl_relay_config *config, pl_net *net, pl_link *link);
+void pl_follower_run(const pl_follower_config *config, pl_net *net, pl_link *link);

@@ -1,11 +1,11 @@
-#include "coordinator/cluster/relay.h"
+#include "coordinator/cluster/follower.h"
 
 #include "coordinator/loader/identity.h"
 #include "coordinator/ranks/group.h"
 #include "coordinator/util/small_file.h"
 
 typedef struct {
-    const pl_relay_config *config;
+    const pl_follower_config *config;
     pl_ranks *ranks;
     pl_tensor_index index;
     pl_report report;
@@ -16,7 +16,8 @@ static bool has_ended(pl_link *link) {
     return pl_link_state_of(link, &(pl_status){0}) > PL_LINK_OPEN;
 }
 
-bool pl_relay_take_seat(const pl_relay_config *config, pl_net *net, pl_link *link, int64_t deadline_ns) {
+bool pl_follower_take_seat(const pl_follower_config *config, pl_net *net, pl_link *link,
+                           int64_t deadline_ns) {
     pl_offer *offer = config->offer;
     pl_link_message parcel;
     for (bool offered = false; !pl_link_peek(link, &parcel); pl_net_wait(net, deadline_ns)) {
@@ -158,7 +159,7 @@ static void follow(relay *y) {
     } while (!has_ended(r->upstream) && pl_group_listen(r, true));
 }
 
-void pl_relay_run(const pl_relay_config *config, pl_net *net, pl_link *link) {
+void pl_follower_run(const pl_follower_config *config, pl_net *net, pl_link *link) {
     pl_status failure = {0};
     relay y = {config,
                .ranks = pl_group_create(&(pl_ranks_config){.worker_dir = config->worker_dir}, net, &failure)};
