@@ -93,7 +93,7 @@ static double median(double *values, size_t count) {
 /* The best of all readings is the peak, so that a disturbed one cannot flatter the shares. */
 static bool read_ceilings(pl_bench *b, double *sustained, pl_status *st) {
     pl_ceilings now;
-    if (!pl_ranks_ceilings(b->node->ranks, &now, st)) return false;
+    if (!pl_ranks_ceilings(pl_leader_ranks(b->node->leader), &now, st)) return false;
     b->ceilings.bytes_per_second = fmax(b->ceilings.bytes_per_second, now.bytes_per_second);
     b->ceilings.flops = fmax(b->ceilings.flops, now.flops);
     *sustained = now.sustained_bytes_per_second;
@@ -117,11 +117,11 @@ static bool time_round(pl_bench *b, const pl_prompt *prompts, double *rates, siz
 /* The engine and the probes take turns, since a shared host's bandwidth changes from second to second. */
 static bool time_rounds(pl_bench *b, const pl_prompt *prompts, double *rates, pl_status *st) {
     size_t rounds = b->options->rounds;
-    if (!pl_ranks_free_bytes(b->node->ranks, b->free_at_ready, st)) return false;
+    if (!pl_leader_free_bytes(b->node->leader, b->free_at_ready, st)) return false;
     /* Free memory is read again before the first probe, which may load kernels of its own. */
     for (size_t round = 0; round < rounds; round++)
         if (!time_round(b, prompts, rates + round, rounds, st) ||
-            (round == 0 && !pl_ranks_free_bytes(b->node->ranks, b->free_after, st)) ||
+            (round == 0 && !pl_leader_free_bytes(b->node->leader, b->free_after, st)) ||
             !read_ceilings(b, &rates[SUSTAINED * rounds + round], st))
             return false;
     b->decode_rate = median(rates + DECODE * rounds, rounds);
@@ -159,8 +159,8 @@ static bool profile(pl_bench *b, pl_status *st) {
     b->trials[0] = (pl_trial_step){o->streams, 1, o->context_tokens};
     b->trials[1] =
         (pl_trial_step){1, PL_MIN(o->prompt_tokens, b->node->plan.settings.max_rows), o->prompt_tokens};
-    return pl_ranks_profile(b->node->ranks, b->trials[0], b->operation_seconds[0], st) &&
-           pl_ranks_profile(b->node->ranks, b->trials[1], b->operation_seconds[1], st);
+    return pl_ranks_profile(pl_leader_ranks(b->node->leader), b->trials[0], b->operation_seconds[0], st) &&
+           pl_ranks_profile(pl_leader_ranks(b->node->leader), b->trials[1], b->operation_seconds[1], st);
 }
 
 static bool check_sizes(const pl_bench *b, pl_status *st) {
@@ -194,7 +194,7 @@ bool pl_command_bench(const pl_options *o, pl_status *st) {
     if (n && pl_node_plan(n, PL_NEED_EVERYTHING, st) && check_sizes(&b, st) && pl_node_adopt_plan(n, st) &&
         pl_node_load(n, st)) {
         b.start_seconds = pl_seconds_since(start_ns);
-        b.streaming_seconds = pl_ranks_streaming_seconds(n->ranks);
+        b.streaming_seconds = pl_leader_last_load(n->leader)->seconds;
         if (measure(&b, st) && (!o->profile || profile(&b, st))) pl_bench_print(&b, st);
     }
     return pl_node_destroy(n, st);

@@ -28,8 +28,8 @@ static bool place_ranks(pl_node *n, pl_status *st) {
 }
 
 static json_t *describe_rank(const pl_node *n, uint32_t rank) {
-    const pl_device_info *d = &pl_ranks_plan(n->ranks)->ranks[rank].device;
-    int checks = (int)pl_ranks_checks_passed(n->ranks, rank);
+    const pl_device_info *d = &pl_leader_plan(n->leader)->ranks[rank].device;
+    int checks = (int)pl_leader_checks_passed(n->leader, rank);
     if (n->hardware.device == PL_CPU)
         return json_pack("{ss si si}", "device_name", d->name, "threads", (int)n->plan.ranks[rank].threads,
                          "checks_passed", checks);
@@ -60,7 +60,7 @@ static void print_concerns(const json_t *concerns) {
 static void print_as_text(const pl_node *n) {
     uint32_t ranks = n->plan.settings.ranks;
     for (uint32_t r = 0; r < ranks; r++) {
-        const pl_device_info *d = &pl_ranks_plan(n->ranks)->ranks[r].device;
+        const pl_device_info *d = &pl_leader_plan(n->leader)->ranks[r].device;
         if (n->hardware.device == PL_CPU) {
             printf("rank %u: CPU, %s, %u thread%s", r, d->name, n->plan.ranks[r].threads,
                    n->plan.ranks[r].threads == 1 ? "" : "s");
@@ -69,7 +69,7 @@ static void print_as_text(const pl_node *n) {
                    d->name, pl_size_text(d->total_bytes).text, d->capability / 10, d->capability % 10);
         }
         printf("\n  kernels: all %u checks against their references passed\n",
-               pl_ranks_checks_passed(n->ranks, r));
+               pl_leader_checks_passed(n->leader, r));
     }
     puts(ranks > 1 ? "collectives: passed" : "collectives: none to test, with one rank");
 }

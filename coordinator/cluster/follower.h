@@ -1,21 +1,25 @@
-/* relay.h: a further host's part in a node. It runs the ranks of this host as the first one orders, so that a
- * worker only ever knows local rings. Only the main thread calls it. */
+/* follower.h: the part that every host but the first plays in a node. It runs this host's ranks as the leader
+ * commands, and copies steps from the link into their ring, so a worker only ever knows local rings.
+ *     pl_link *link = pl_net_dial(net, address, port, st);
+ *     if (pl_follower_take_seat(&config, net, link, deadline_ns)) pl_follower_run(&config, net, link);
+ * Only the main thread calls these. */
 #pragma once
 
-#include "coordinator/cluster/hosts.h"
+#include "coordinator/cluster/offer.h"
+#include "coordinator/net/net.h"
 
 typedef struct {
     const char *worker_dir;
-    const char *model; /* a copy of the checkpoint to prefer to the first host's path, or NULL */
-    pl_offer *offer;   /* gains the seat that it is given, so that it asks for the same again */
+    const char *model; /* a copy of the checkpoint to prefer to the leader's path, or NULL */
+    pl_offer *offer;   /* the seat that is given is written here, so that the next offer asks for it again */
     void (*on_ready)(void);
-    bool (*wants_to_leave)(void);
+    bool (*wants_to_leave)(void); /* asked at least once a second, except during a load */
 } pl_follower_config;
 
-/* Offers this host on a link that was just dialled. False if it ends, or the deadline passes, without a
- * seat. */
+/* Offers this host on a link that was just dialled. Returns false if the link ends, or the deadline passes,
+ * before it has a seat. */
 bool pl_follower_take_seat(const pl_follower_config *config, pl_net *net, pl_link *link, int64_t deadline_ns);
 
-/* Returns once the link has ended, and leaves no process behind. A failure here goes to the first host, which
- * decides what follows. */
+/* Returns once the link has ended, and leaves no process behind. A failure on this host is sent to the
+ * leader, which decides what follows. */
 void pl_follower_run(const pl_follower_config *config, pl_net *net, pl_link *link);

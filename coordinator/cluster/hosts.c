@@ -1,38 +1,26 @@
+/* hosts.c: admits followers to their seats. */
 #include "coordinator/cluster/hosts.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "common/base/buffer.h"
 #include "common/base/random.h"
 #include "common/base/wait.h"
 #include "coordinator/cluster/messages.h"
 
-/* Builds between two releases differ too, and most changes that matter change one of these sizes. */
+/* The release's number is not enough, since builds between two releases differ too. Most changes that matter
+ * to the messages change one of these sizes. */
 const char *pl_hosts_version(void) {
     static char version[48];
-    const size_t sizes[] = {sizeof(pl_offer),  sizeof(pl_order),       sizeof(pl_report),
-                            sizeof(pl_search), sizeof(pl_status),      sizeof(pl_sampler),
-                            sizeof(pl_row),    sizeof(pl_batch_header)};
+    const size_t sizes[] = {
+        sizeof(pl_offer),  sizeof(pl_host_command), sizeof(pl_host_reply), sizeof(pl_checkpoint_query),
+        sizeof(pl_status), sizeof(pl_sampler),      sizeof(pl_row),        sizeof(pl_batch_header)};
     uint64_t layout = 0;
     for (size_t i = 0; i < PL_COUNT(sizes); i++) layout = pl_random_at(layout, sizes[i]);
     snprintf(version, sizeof version, PL_VERSION "+%08x", (uint32_t)layout);
     return version;
-}
-
-static void make_printable(char *text, size_t size) {
-    text[size - 1] = '\0';
-    for (; *text; text++)
-        if (*text < ' ' || *text > '~') *text = '?';
-}
-
-pl_host_name pl_host_own_name(void) {
-    pl_host_name name = {0};
-    gethostname(name.text, sizeof name.text);
-    make_printable(name.text, sizeof name.text);
-    return name;
 }
 
 size_t pl_hosts_bytes(uint32_t count) {
@@ -62,27 +50,21 @@ pl_hosts *pl_hosts_open(const pl_hosts_config *config, pl_status *st) {
     return NULL;
 }
 
-static bool read_offer(const pl_link_message *parcel, pl_offer *offer) {
-    if (parcel->kind != PL_OFFER_PARCEL || !pl_link_message_read(parcel, offer, sizeof *offer) ||
-        offer->gpu_count == 0 || offer->gpu_count > PL_MAX_RANKS)
-        return false;
-    make_printable(offer->name.text, sizeof offer->name.text);
-    for (pl_device_info *gpu = offer->gpus; gpu < offer->gpus + offer->gpu_count; gpu++) {
-        make_printable(gpu->name, sizeof gpu->name);
-        make_printable(gpu->bus_id, sizeof gpu->bus_id);
-    }
-    return true;
+static bool read_offer(const pl_link_message *message, pl_offer *offer) {
+    return message->kind == PL_OFFER_MESSAGE && pl_link_message_read(message, offer, sizeof *offer) &&
+           pl_offer_sanitise(offer);
 }
 
 static bool suits(const pl_seat *seat, const pl_offer *offer) {
-    if (!seat->known) return true;
+    if (!seat->is_planned) return true;
     bool same = offer->gpu_count == seat->offer.gpu_count;
     for (uint32_t g = 0; same && g < offer->gpu_count; g++)
         same = strcmp(offer->gpus[g].name, seat->offer.gpus[g].name) == 0;
     return same;
 }
 
-/* The seat that it asks for; else the empty one that bears its name, or the first that it suits; else 0. */
+/* Returns the seat that the host asks for. If it asks for none, it gets an empty one: the one with its name,
+ * or else the first that its GPUs suit, or else the first. Returns 0 if none is empty. */
 static uint32_t seat_for(const pl_hosts *h, const pl_offer *offer) {
     if (offer->seat) return offer->seat;
     uint32_t found = 0;
@@ -95,7 +77,7 @@ static uint32_t seat_for(const pl_hosts *h, const pl_offer *offer) {
     return found;
 }
 
-static void turn_away(pl_link *link, pl_link_state state, const pl_status *why) {
+static void refuse(pl_link *link, pl_link_state state, const pl_status *why) {
     pl_log(PL_WARNING, "%s", why->text);
     pl_link_close(link, state, why);
 }
@@ -106,59 +88,63 @@ static void admit(pl_hosts *h, pl_link *link, const pl_offer *offer) {
     if (s >= h->config.count) {
         pl_fail(&why, PL_INVALID, "%s has --node-rank %u, but the node's hosts are 0 to %u; check --nnodes",
                 offer->name.text, s, h->config.count - 1);
-        turn_away(link, PL_LINK_DISMISSED, &why);
-    } else if (s == 0 || h->seats[s].link) { /* it may wait, since the holder may be its own dead self */
+        refuse(link, PL_LINK_DISMISSED, &why);
+    } else if (s == 0 || h->seats[s].link) {
+        /* It is told to try again, since the holder may be an earlier link of its own that has not timed out.
+         */
         pl_fail(&why, PL_UNAVAILABLE,
                 "%s wants a place that is taken; give each host a --node-rank of its own", offer->name.text);
-        turn_away(link, PL_LINK_RECALLED, &why);
+        refuse(link, PL_LINK_RECALLED, &why);
     } else if (!suits(&h->seats[s], offer)) {
         pl_fail(&why, PL_INVALID,
                 "%s has other GPUs than those that the plan has for %s; restart the whole node to plan again",
                 offer->name.text, pl_hosts_title(h, s).text);
-        turn_away(link, PL_LINK_DISMISSED, &why);
+        refuse(link, PL_LINK_DISMISSED, &why);
     } else {
         pl_seat *seat = &h->seats[s];
         seat->link = link;
         seat->name = offer->name;
         seat->offer = *offer;
-        pl_link_send(link, PL_SEAT_PARCEL, &s, sizeof s);
+        pl_link_send(link, PL_SEAT_MESSAGE, &s, sizeof s);
         pl_log(PL_INFO, "%s has joined, with %u GPU%s", pl_hosts_title(h, s).text, offer->gpu_count,
                offer->gpu_count == 1 ? "" : "s");
     }
 }
 
-/* False while its offer has yet to come. */
-static bool settle_arrival(pl_hosts *h, pl_link *link) {
-    static pl_offer offer;
-    pl_link_message parcel;
+/* Returns false if the link must be tried again, because its offer has not come yet. */
+static bool admit_if_offered(pl_hosts *h, pl_link *link) {
+    static pl_offer offer; /* too large for the stack */
+    pl_link_message message;
     pl_status why;
     if (pl_link_state_of(link, &why) != PL_LINK_OPEN) {
         pl_link_close(link, PL_LINK_RECALLED, &why);
-    } else if (!pl_link_peek(link, &parcel)) {
+    } else if (!pl_link_peek(link, &message)) {
         return false;
-    } else if (read_offer(&parcel, &offer)) {
+    } else if (read_offer(&message, &offer)) {
         pl_link_pop(link);
         admit(h, link, &offer);
     } else {
         pl_fail(&why, PL_INVALID, "a host's offer makes no sense; install one build on every host");
-        turn_away(link, PL_LINK_DISMISSED, &why);
+        refuse(link, PL_LINK_DISMISSED, &why);
     }
     return true;
 }
 
-static uint32_t count_missing(pl_hosts *h) {
-    uint32_t missing = 0;
+static void free_abandoned_seats(pl_hosts *h) {
     for (uint32_t s = 1; s < h->config.count; s++) {
         pl_seat *seat = &h->seats[s];
         pl_status why;
-        if (seat->link && pl_link_state_of(seat->link, &why) != PL_LINK_OPEN) {
-            pl_log(PL_WARNING, "%s has left again: %s", pl_hosts_title(h, s).text, why.text);
-            pl_link_close(seat->link, PL_LINK_RECALLED, &why);
-            seat->link = NULL;
-        }
-        missing += !seat->link;
+        if (!seat->link || pl_link_state_of(seat->link, &why) == PL_LINK_OPEN) continue;
+        pl_log(PL_WARNING, "%s has left again: %s", pl_hosts_title(h, s).text, why.text);
+        pl_link_close(seat->link, PL_LINK_RECALLED, &why);
+        seat->link = NULL;
     }
-    return missing;
+}
+
+static bool all_are_seated(const pl_hosts *h) {
+    for (uint32_t s = 1; s < h->config.count; s++)
+        if (!h->seats[s].link) return false;
+    return true;
 }
 
 static pl_buffer list_missing(const pl_hosts *h) {
@@ -169,12 +155,12 @@ static pl_buffer list_missing(const pl_hosts *h) {
     return list;
 }
 
-static bool is_unwanted(const pl_hosts *h) {
-    return h->config.unwanted && *h->config.unwanted;
+static bool is_cancelled(const pl_hosts *h) {
+    return h->config.cancelled && *h->config.cancelled;
 }
 
-static bool give_up(const pl_hosts *h, pl_status *st) {
-    if (is_unwanted(h)) return pl_fail(st, PL_CANCELLED, "the other hosts are no longer wanted");
+static bool fail_to_gather(const pl_hosts *h, pl_status *st) {
+    if (is_cancelled(h)) return pl_fail(st, PL_CANCELLED, "the other hosts are no longer wanted");
     pl_buffer missing = list_missing(h);
     pl_status refusal = pl_net_last_refusal(h->net);
     pl_fail(st, PL_IO, "%.600s did not join on port %u within %u s; %s", pl_buffer_text(&missing),
@@ -187,7 +173,8 @@ static bool give_up(const pl_hosts *h, pl_status *st) {
 }
 
 bool pl_hosts_gather(pl_hosts *h, pl_status *st) {
-    if (count_missing(h) == 0) return true;
+    free_abandoned_seats(h);
+    if (all_are_seated(h)) return true;
     pl_buffer missing = list_missing(h);
     pl_log(PL_INFO, "waiting on port %u for %s", h->config.port, pl_buffer_text(&missing));
     pl_buffer_free(&missing);
@@ -197,17 +184,23 @@ bool pl_hosts_gather(pl_hosts *h, pl_status *st) {
     uint32_t count = 0;
     for (;;) {
         while (count < PL_MAX_RANKS && (arrivals[count] = pl_net_accept(h->net))) count++;
-        count_missing(h); /* so that the seats of those who have left are free */
+        free_abandoned_seats(h);
         for (uint32_t i = count; i-- > 0;)
-            if (settle_arrival(h, arrivals[i])) arrivals[i] = arrivals[--count];
-        if (count_missing(h) == 0 || pl_now_ns() >= deadline_ns || is_unwanted(h)) break;
+            if (admit_if_offered(h, arrivals[i])) arrivals[i] = arrivals[--count];
+        free_abandoned_seats(h);
+        if (all_are_seated(h) || pl_now_ns() >= deadline_ns || is_cancelled(h)) break;
         pl_net_wait(h->net, deadline_ns);
     }
     while (count > 0) pl_link_close(arrivals[--count], PL_LINK_RECALLED, &(pl_status){0});
-    for (uint32_t s = 1; s < h->config.count; s++)
-        if (!h->seats[s].link) return give_up(h, st);
-    for (uint32_t s = 1; s < h->config.count; s++) h->seats[s].known = true;
+    if (!all_are_seated(h)) return fail_to_gather(h, st);
+    for (uint32_t s = 1; s < h->config.count; s++) h->seats[s].is_planned = true;
     return true;
+}
+
+void pl_hosts_note_leaving(pl_hosts *h, uint32_t seat) {
+    pl_log(PL_INFO, "%s has been told to stop", pl_hosts_title(h, seat).text);
+    h->one_is_leaving = true;
+    h->config.on_leave();
 }
 
 static void empty_seats(pl_hosts *h, pl_link_state state, const pl_status *why) {

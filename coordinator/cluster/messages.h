@@ -1,34 +1,36 @@
-/* messages.h: what the first host and the others send each other over their links. They are structs as they
- * lie in memory, so a link opens only between builds with the same pl_hosts_version. Each end trusts the
- * other to mean well, but the first host checks whatever it takes in, since it also answers users. */
+/* messages.h: what the leader and its followers send each other. A message is a struct as it lies in memory,
+ * so a link opens only between builds with the same pl_hosts_version. Each end trusts the other to mean well,
+ * but the leader checks whatever it receives, since it also answers users. Arrays go by rank, and ranks are
+ * numbered across all hosts. */
 #pragma once
 
 #include <limits.h>
 
-#include "coordinator/cluster/hosts.h"
+#include "coordinator/cluster/offer.h"
 #include "coordinator/loader/staging.h"
+#include "coordinator/ranks/supervisor.h"
 
 typedef enum {
-    /* From a joiner. */
-    PL_OFFER_PARCEL = 1, /* pl_offer: its first */
-    PL_REPORT_PARCEL,    /* pl_report: the answer to an order or a search */
-    PL_PULSE_PARCEL,     /* pl_pulse */
-    PL_FAILURE_PARCEL,   /* pl_status: its last */
-    PL_LEAVING_PARCEL,   /* empty: it has been told to stop, so the node should drain */
-    /* To one. */
-    PL_SEAT_PARCEL,   /* uint32_t: its number among the hosts */
-    PL_SEARCH_PARCEL, /* pl_search */
-    PL_ORDER_PARCEL,  /* pl_order */
-    PL_STEP_PARCEL,   /* from pl_step_pack. Rank 0 cannot finish it alone, so it needs no answer. */
-} pl_parcel_kind;
+    /* From a follower. */
+    PL_OFFER_MESSAGE = 1, /* pl_offer, which is its first message */
+    PL_REPLY_MESSAGE,     /* pl_host_reply, for each command and each query */
+    PL_HEARTBEAT_MESSAGE, /* pl_heartbeat */
+    PL_FAILURE_MESSAGE,   /* pl_status, which is its last message */
+    PL_LEAVING_MESSAGE,   /* no body: the follower has been told to stop, so the node should drain */
+    /* From the leader. */
+    PL_SEAT_MESSAGE,    /* uint32_t: the follower's number among the hosts */
+    PL_QUERY_MESSAGE,   /* pl_checkpoint_query */
+    PL_COMMAND_MESSAGE, /* pl_host_command */
+    PL_STEP_MESSAGE,    /* from pl_step_pack. It has no reply, since rank 0 cannot finish a step alone. */
+} pl_host_message_kind;
 
-/* Asks whether the host can read the checkpoint for itself. */
+/* Asks whether the follower can read the checkpoint for itself. */
 typedef struct {
-    char path[PATH_MAX]; /* as the first host has it */
-    uint64_t identity;
-} pl_search;
+    char path[PATH_MAX]; /* as the leader has it */
+    uint64_t identity;   /* from pl_checkpoint_identify */
+} pl_checkpoint_query;
 
-/* A command for each of the host's ranks, which the first order spawns. */
+/* A command for all of a follower's ranks, with their part of the plan. The first one also spawns them. */
 typedef struct {
     pl_command command;
     pl_staging staging;
@@ -37,20 +39,20 @@ typedef struct {
     struct {
         pl_shard shard;
         size_t block_bytes;
-        uint32_t ordinal;
-    } ranks[PL_MAX_RANKS]; /* these arrays go by the node's numbers for its ranks */
-} pl_order;
+        uint32_t ordinal; /* among the follower's own GPUs */
+    } ranks[PL_MAX_RANKS];
+} pl_host_command;
 
 typedef struct {
     size_t free_bytes[PL_MAX_RANKS];
     uint32_t checks_passed[PL_MAX_RANKS];
-    uint32_t has_checkpoint;
-    uint64_t digest; /* of the weights that it has read */
-} pl_report;
+    uint32_t has_checkpoint; /* not a bool, since the leader must cope with any bits */
+    uint64_t digest;         /* of the weights that the follower has read */
+} pl_host_reply;
 
-/* What the first host needs to judge a silence. */
+/* Tells the leader why a follower's ranks are silent. It is sent each second of a load, and whenever
+ * `stopped` changes. */
 typedef struct {
-    uint32_t reading; /* its own loader is at work, under its own deadlines */
-    uint32_t stopped_rank;
-    int32_t stopped_pid; /* 0: no worker has been stopped */
-} pl_pulse;
+    uint32_t is_loading; /* the follower's own loader is at work, and keeps its own deadlines */
+    pl_stopped_worker stopped;
+} pl_heartbeat;

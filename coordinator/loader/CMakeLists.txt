@@ -1,4 +1,3 @@
 pl_library(pl_loader
   SOURCES identity.c inspect.c loader.c read_pool.c staging.c uncached_file.c
   DEPS pl_checkpoint pl_ranks)
-target_compile_definitions(pl_loader PRIVATE PL_VERSION="${PROJECT_VERSION}")

@@ -1,14 +1,17 @@
 /* loader.c: reads each array once, in chunks, straight into the staging ring. Several slots are being read
  * while the ranks take their slices of earlier ones. The thread that has read a chunk checks its numbers,
  * and takes its digest while it is in the cache. */
+#include "coordinator/loader/loader.h"
+
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "common/base/wait.h"
+#include "common/wire/ring.h"
 #include "coordinator/checkpoint/digest.h"
 #include "coordinator/checkpoint/ledger.h"
 #include "coordinator/loader/read_pool.h"
 #include "coordinator/machine/process_state.h"
-#include "coordinator/ranks/group.h"
 #include "coordinator/util/progress.h"
 
 _Static_assert(sizeof(pl_chunk) <= PL_READ_ALIGN, "a chunk's header fits before its aligned data");
@@ -25,7 +28,10 @@ typedef struct {
 } arrival;
 
 typedef struct {
-    pl_ranks *ranks;
+    pl_supervisor *supervisor;
+    const pl_settings *settings;
+    bool checks_numbers;
+    pl_status *st;
     const pl_tensor_index *index;
     const pl_staging *staging;
     pl_load_report *report;
@@ -57,7 +63,7 @@ static bool has_free_slot(const loader *l) {
 }
 
 static void ask_for_chunk(loader *l) {
-    const pl_settings *settings = &l->ranks->plan.settings;
+    const pl_settings *settings = l->settings;
     const pl_stored_array *array = &l->index->arrays[l->next_array];
     size_t line_bytes = pl_line_bytes(&array->tensor, &array->storage);
     size_t granule = pl_chunk_granule(settings, &array->tensor, &array->storage);
@@ -72,8 +78,7 @@ static void ask_for_chunk(loader *l) {
     *chunk = (pl_chunk){array->tensor, array->storage, l->next_line, count,
                         (uint32_t)(PL_READ_ALIGN + offset % PL_READ_ALIGN)};
     arrival *a = &l->arrivals[l->asked++ % PL_RING_MAX_SLOTS];
-    /* Other hosts leave the numbers to the first, whose digest shows that they have read the same. */
-    *a = (arrival){.settings = settings, .array = array, .chunk = chunk, .inspects = !l->ranks->upstream};
+    *a = (arrival){.settings = settings, .array = array, .chunk = chunk, .inspects = l->checks_numbers};
     pl_read_pool_submit(l->reading, &(pl_read){.path = pl_tensor_index_path(l->index, array->file),
                                                .offset = offset,
                                                .bytes = count * line_bytes,
@@ -86,7 +91,7 @@ static void ask_for_chunk(loader *l) {
 
 /* Tensors that share a matrix share its order of inputs. NULL for one that has a matrix to itself. */
 static uint64_t *shared_digest(const loader *l, const pl_tensor *t) {
-    uint64_t *layer = l->order_digests + (size_t)t->layer * (2 + l->ranks->plan.settings.model.experts);
+    uint64_t *layer = l->order_digests + (size_t)t->layer * (2 + l->settings->model.experts);
     switch (t->role) {
     case PL_QUERY:
     case PL_KEY:
@@ -104,27 +109,27 @@ static bool check_group_ids(loader *l, const arrival *a, const char *path) {
     pl_coding coding = pl_coding_of(&a->settings->codings, t->layer, t->role);
     uint64_t order = 0;
     if (!pl_inspect_group_ids(coding, data_of(a->chunk), t->cols, &order))
-        return pl_fail(&l->ranks->failure, PL_INVALID, "%s: tensor %s %s", path, a->array->name,
+        return pl_fail(l->st, PL_INVALID, "%s: tensor %s %s", path, a->array->name,
                        coding.reordered ? "names a group that does not exist; download it again"
                                         : "is not in order, but config.json does not set desc_act; correct "
                                           "that, or download both again");
     uint64_t *known = coding.reordered ? shared_digest(l, t) : NULL;
     if (known && *known == 0) *known = order;
     return !known || *known == order ||
-           pl_fail(&l->ranks->failure, PL_INVALID,
+           pl_fail(l->st, PL_INVALID,
                    "%s: tensor %s differs from that of another matrix with the same input, which is not "
                    "supported",
                    path, a->array->name);
 }
 
 static void judge_first_flaw(loader *l, const pl_stored_array *array, const char *path) {
-    const pl_settings *settings = &l->ranks->plan.settings;
+    const pl_settings *settings = l->settings;
     pl_buffer text = {0};
     pl_flaws_describe(settings, l->flaws, &text);
     pl_fail(&l->report->verdict, PL_INVALID, "%s: tensor %s %s; %s", path, array->name, pl_buffer_text(&text),
             pl_flaws_remedy(settings, l->flaws));
     pl_buffer_free(&text);
-    l->ranks->overflowed = !l->flaws.nans && !l->flaws.infinities;
+    l->report->overflowed = !l->flaws.nans && !l->flaws.infinities;
 }
 
 /* An array is judged at its last chunk, so that the counts do not depend on the size of the ring. */
@@ -137,7 +142,7 @@ static bool check_numbers(loader *l, const arrival *a, const char *path) {
     if (c->first_line + c->line_count < pl_array_lines(&c->tensor, &c->storage) || !pl_is_flawed(l->flaws))
         return true;
     if (report->verdict.code == PL_OK) judge_first_flaw(l, a->array, path);
-    if (!report->flaws) return pl_fail(&l->ranks->failure, report->verdict.code, "%s", report->verdict.text);
+    if (!report->flaws) return pl_fail(l->st, report->verdict.code, "%s", report->verdict.text);
     report->flaws[a->array - l->index->arrays] = l->flaws;
     l->flaws = (pl_flaws){0};
     return true;
@@ -145,7 +150,7 @@ static bool check_numbers(loader *l, const arrival *a, const char *path) {
 
 static bool publish(loader *l, const pl_read *read) {
     const arrival *a = read->context;
-    if (!pl_ledger_note_stamp(read->path, read->stamp, &l->ranks->failure)) return false;
+    if (!pl_ledger_note_stamp(read->path, read->stamp, l->st)) return false;
     if (a->array->storage.part == PL_GROUP_IDS && !check_group_ids(l, a, read->path)) return false;
     if (!check_numbers(l, a, read->path)) return false;
     l->report->digest = pl_digest(l->report->digest, &a->digest, sizeof a->digest);
@@ -156,14 +161,14 @@ static bool publish(loader *l, const pl_read *read) {
 
 /* A slow disk is no stall of the ranks', so time counts only while they hold every slot. */
 static bool await_news(loader *l) {
-    pl_ranks *r = l->ranks;
-    if (l->asked != pl_ring_published(&l->ring)) r->quiet_seconds = 0;
-    return pl_group_listen(r, true) && pl_group_check_stall(r, r->config.startup_seconds,
-                                                            "taking a chunk of weights", "--startup-timeout");
+    if (l->asked != pl_ring_published(&l->ring)) pl_supervisor_note_progress(l->supervisor);
+    return pl_supervisor_wait(l->supervisor, l->st) &&
+           pl_supervisor_check_deadline(l->supervisor, PL_STARTUP_DEADLINE, "taking a chunk of weights",
+                                        l->st);
 }
 
 static bool send_arrays(loader *l) {
-    pl_status *st = &l->ranks->failure;
+    pl_status *st = l->st;
     for (;;) {
         while (l->next_array < l->index->array_count && has_free_slot(l)) ask_for_chunk(l);
         for (pl_read read; st->code == PL_OK && pl_read_pool_take(l->reading, &read, st);) publish(l, &read);
@@ -177,45 +182,48 @@ static bool send_arrays(loader *l) {
     return true;
 }
 
-/* Nothing grows or shrinks during a load, so its end is its peak. */
-static size_t resident_bytes(const pl_ranks *r) {
-    size_t bytes = pl_pid_resident_bytes(0);
-    for (uint32_t rank = r->first; rank < r->end; rank++)
-        bytes += pl_pid_resident_bytes(r->processes[rank].pid);
-    return bytes;
-}
-
 static bool stream(loader *l) {
-    pl_ranks *r = l->ranks;
-    bool via_group = r->plan.settings.loads_via_group;
+    pl_rank_range ranks = pl_supervisor_ranks(l->supervisor);
+    bool via_group = l->settings->loads_via_group;
     if (!pl_ring_create(&l->ring, "plimsoll-staging", l->staging->slots, l->staging->slot_bytes,
-                        via_group ? 1 : r->end - r->first, &r->failure))
+                        via_group ? 1 : ranks.end - ranks.first, l->st))
         return false;
-    l->reading = pl_read_pool_start(PL_MIN(l->staging->readers, l->staging->slots), r->doorbell, &r->failure);
+    l->reading = pl_read_pool_start(PL_MIN(l->staging->readers, l->staging->slots),
+                                    pl_supervisor_doorbell(l->supervisor), l->st);
     if (!l->reading) return false;
-    for (uint32_t rank = r->first; rank < r->end; rank++)
-        pl_group_ask(r, rank, &(pl_command){.kind = PL_LOAD}, via_group && rank > 0 ? -1 : l->ring.memory.fd);
+    for (uint32_t rank = ranks.first; rank < ranks.end; rank++)
+        if (!pl_supervisor_send(l->supervisor, rank, &(pl_command){.kind = PL_LOAD},
+                                via_group && rank > 0 ? -1 : l->ring.memory.fd, l->st))
+            return false;
 
     for (const pl_stored_array *a = l->index->arrays; a < l->index->arrays + l->index->array_count; a++)
         l->report->bytes += pl_array_bytes(&a->tensor, &a->storage);
     l->progress = pl_progress_start(PL_WEIGHTS_TRANSFER,
-                                    r->plan.settings.discards ? "verifying weights" : "loading weights", 0,
+                                    l->settings->discards ? "verifying weights" : "loading weights", 0,
                                     l->report->bytes);
     bool sent = send_arrays(l);
-    if (sent && l->report->flaws) l->report->host_bytes = resident_bytes(r);
+    if (sent && l->report->flaws)
+        l->report->host_bytes = pl_pid_resident_bytes(0) + pl_supervisor_resident_bytes(l->supervisor);
     if (sent) pl_ring_publish(&l->ring);
-    bool loaded = sent && pl_group_await_answers(r, "placing its weights");
+    bool loaded = sent && pl_supervisor_await_replies(l->supervisor, "placing its weights", l->st);
     l->report->seconds = pl_seconds_since(l->progress.start_ns);
     pl_progress_end(&l->progress);
     return loaded;
 }
 
-bool pl_group_stream_weights(pl_ranks *r, const pl_tensor_index *index, pl_load_report *report) {
+bool pl_load_weights(pl_supervisor *supervisor, const pl_load_config *config, pl_load_report *report,
+                     pl_status *st) {
     malloc_trim(0); /* the headers took many times what is kept of them */
-    loader l = {.ranks = r, .index = index, .staging = &r->staging, .report = report};
-    const pl_model *m = &r->plan.settings.model;
+    loader l = {.supervisor = supervisor,
+                .settings = config->settings,
+                .checks_numbers = config->checks_numbers,
+                .st = st,
+                .index = config->index,
+                .staging = &config->staging,
+                .report = report};
+    const pl_model *m = &config->settings->model;
     l.order_digests = calloc((size_t)m->layers * (2 + m->experts), sizeof *l.order_digests);
-    bool loaded = l.order_digests ? stream(&l) : pl_fail_memory(&r->failure);
+    bool loaded = l.order_digests ? stream(&l) : pl_fail_memory(st);
     free(l.order_digests);
     pl_read_pool_stop(l.reading);
     pl_ring_free(&l.ring);

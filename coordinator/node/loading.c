@@ -4,14 +4,15 @@
 
 #include "common/base/log.h"
 
-static pl_weights weights_of(const pl_node *n) {
-    return (pl_weights){.source = &n->files.source, .index = &n->files.index, .staging = n->planner.staging};
+static pl_weight_source weights_of(const pl_node *n) {
+    return (pl_weight_source){
+        .source = &n->files.source, .index = &n->files.index, .staging = n->planner.staging};
 }
 
 /* If the ranks have met weights too large for float16, and the plan may change to bfloat16, this changes it
  * and ends them. */
 static bool switch_to_bfloat16(pl_node *n) {
-    if (n->files.has_loaded || !pl_ranks_overflowed(n->ranks) ||
+    if (n->files.has_loaded || !pl_leader_last_load(n->leader)->overflowed ||
         !pl_planner_switch_to_bfloat16(&n->planner, &n->plan))
         return false;
     pl_log(PL_INFO, "some weights are too large for float16, so the load starts again in bfloat16");
@@ -27,11 +28,12 @@ static void log_commit(const pl_node *n) {
 }
 
 static bool stream_weights(pl_node *n, pl_status *st) {
-    const pl_weights weights = weights_of(n);
+    const pl_weight_source weights = weights_of(n);
     pl_status outcome = {0};
-    if (!pl_ranks_load(n->ranks, &n->plan, &weights, &outcome) && switch_to_bfloat16(n)) {
+    if (!pl_leader_load(n->leader, &n->plan, &weights, &outcome) && switch_to_bfloat16(n)) {
         outcome = (pl_status){0};
-        if (pl_node_open_ranks(n, &n->plan, &outcome)) pl_ranks_load(n->ranks, &n->plan, &weights, &outcome);
+        if (pl_node_open_ranks(n, &n->plan, &outcome))
+            pl_leader_load(n->leader, &n->plan, &weights, &outcome);
     }
     pl_tensor_index_free(&n->files.index);
     return outcome.code == PL_OK || pl_fail(st, outcome.code, "%s", outcome.text);
@@ -43,7 +45,7 @@ bool pl_node_load(pl_node *n, pl_status *st) {
     stream_weights(n, st);
     if (!pl_model_files_end_reading(&n->files, st) || !pl_model_files_check_unchanged(&n->files, st))
         return false;
-    n->weights_digest = pl_ranks_weights_digest(n->ranks);
+    n->weights_digest = pl_leader_last_load(n->leader)->digest;
     pl_model_files_accept(&n->files);
     return true;
 }
@@ -65,7 +67,7 @@ bool pl_node_reload(pl_node *n, pl_status *st) {
     if (!pl_node_open_ranks(n, &n->plan, st)) return false;
     if (!n->files.has_loaded) return read_same_index(n, st) && pl_node_load(n, st);
     if (read_same_index(n, st) && stream_weights(n, st))
-        return pl_ranks_weights_digest(n->ranks) == n->weights_digest || fail_on_other_weights(n, st);
+        return pl_leader_last_load(n->leader)->digest == n->weights_digest || fail_on_other_weights(n, st);
     return st->code == PL_INVALID && pl_while(st, "reading the weights again, for new ranks");
 }
 
@@ -74,9 +76,9 @@ static bool verify_once(pl_node *n, pl_load_report *report, pl_status *st) {
     memset(report->flaws, 0, n->files.index.array_count * sizeof *report->flaws);
     log_commit(n);
     if (!pl_node_open_ranks(n, &n->plan, st)) return false;
-    const pl_weights weights = weights_of(n);
+    const pl_weight_source weights = weights_of(n);
     pl_model_files_begin_reading(&n->files);
-    pl_ranks_verify(n->ranks, &weights, report, st);
+    pl_leader_verify(n->leader, &weights, report, st);
     if (!pl_model_files_end_reading(&n->files, st) || !pl_model_files_check_unchanged(&n->files, st))
         return false;
     if (report->verdict.code == PL_OK) pl_source_accept(&n->files.source);

@@ -43,8 +43,8 @@ pl_node *pl_node_create(const pl_node_config *config, pl_status *st) {
 
 void pl_node_drop_ranks(pl_node *n, const pl_status *cause) {
     pl_hosts_recall(n->hosts, cause);
-    pl_ranks_close(n->ranks);
-    n->ranks = NULL;
+    pl_leader_close(n->leader);
+    n->leader = NULL;
     n->failure = (pl_status){0};
 }
 
@@ -54,26 +54,27 @@ static pl_kernel_checks kernel_checks(const pl_node *n) {
 }
 
 bool pl_node_open_ranks(pl_node *n, const pl_plan *plan, pl_status *st) {
-    if (n->ranks) pl_node_drop_ranks(n, &(pl_status){0});
+    if (n->leader) pl_node_drop_ranks(n, &(pl_status){0});
     if (n->hosts && !pl_hosts_gather(n->hosts, st)) return false;
     const pl_hardware_config *workers = &n->config.planner.hardware;
-    pl_ranks_config config = {.worker_dir = workers->worker_dir,
-                              .startup_seconds = workers->startup_seconds,
-                              .step_seconds = n->config.step_seconds,
-                              .stopped_seconds = n->config.stopped_seconds,
-                              .unwanted = &n->cancelled,
-                              .checks = kernel_checks(n),
-                              .hosts = n->hosts};
-    memcpy(config.ordinals, n->planner.devices.ordinals, sizeof config.ordinals);
-    memcpy(config.placements, n->planner.devices.placements, sizeof config.placements);
+    pl_leader_config config = {.ranks = {.worker_dir = workers->worker_dir,
+                                         .startup_seconds = workers->startup_seconds,
+                                         .step_seconds = n->config.step_seconds,
+                                         .stopped_seconds = n->config.stopped_seconds,
+                                         .cancelled = &n->cancelled},
+                               .checks = kernel_checks(n),
+                               .hosts = n->hosts};
+    memcpy(config.ranks.ordinals, n->planner.devices.ordinals, sizeof config.ranks.ordinals);
+    memcpy(config.ranks.placements, n->planner.devices.placements, sizeof config.ranks.placements);
     for (uint32_t h = 0; h < n->hardware.host_count; h++)
         config.first_gpus[h] = n->hardware.hosts[h].first_gpu;
-    n->ranks = pl_ranks_open(&config, plan, st);
-    return n->ranks != NULL;
+    n->leader = pl_leader_open(&config, plan, st);
+    return n->leader != NULL;
 }
 
 bool pl_node_start_engine(pl_node *n, pl_status *st) {
-    if (pl_engine_plan(n->engine)) return pl_engine_restart(n->engine, n->ranks, st);
+    pl_ranks *ranks = pl_leader_ranks(n->leader);
+    if (pl_engine_plan(n->engine)) return pl_engine_restart(n->engine, ranks, st);
     const pl_config *model = &n->files.config;
     const pl_model_text *text = &n->files.text;
     bool uses_defaults = n->config.model.uses_defaults;
@@ -90,7 +91,7 @@ bool pl_node_start_engine(pl_node *n, pl_status *st) {
                                      .tool_format = tool_format,
                                      .defaults = &n->defaults,
                                      .do_sample = uses_defaults && model->sampling.do_sample};
-    return pl_engine_start(n->engine, n->ranks, &borrowed, st);
+    return pl_engine_start(n->engine, ranks, &borrowed, st);
 }
 
 bool pl_node_watch_ranks(pl_node *n, pl_status *st) {
@@ -116,7 +117,7 @@ bool pl_node_destroy(pl_node *n, pl_status *st) {
         pl_log(PL_WARNING, "commit %s of %s is new; the cache still has the one before it, for --revision %s",
                source->commit, n->config.model.name, source->older_commit);
     pl_hosts_dismiss(n->hosts, st);
-    if (!pl_ranks_close(n->ranks))
+    if (!pl_leader_close(n->leader))
         pl_fail(st, PL_INTERNAL, "a worker did not exit cleanly; look for its messages above");
     pl_hosts_close(n->hosts);
     pl_model_files_free(&n->files);

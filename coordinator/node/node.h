@@ -7,11 +7,11 @@
 
 #include <semaphore.h>
 
+#include "coordinator/cluster/leader.h"
 #include "coordinator/engine/engine.h"
 #include "coordinator/machine/membership.h"
 #include "coordinator/node/model_files.h"
 #include "coordinator/plan/suggest.h"
-#include "coordinator/ranks/ranks.h"
 
 /* It borrows its strings. */
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
     pl_net_config link; /* to the other hosts, if there are any */
     uint32_t join_seconds;
 
-    uint32_t step_seconds, stopped_seconds; /* as pl_ranks_config has them */
+    uint32_t step_seconds, stopped_seconds; /* as pl_supervisor_config has them */
     pl_kernel_checks checks;                /* PL_CHECK_IN_USE applies only to GPUs */
 
     bool prefix_caching, log_requests;
@@ -39,8 +39,8 @@ typedef struct {
     pl_planner planner;
     pl_plan plan;
 
-    pl_hosts *hosts; /* NULL unless others join this one */
-    pl_ranks *ranks;
+    pl_hosts *hosts;         /* NULL unless others join this one */
+    pl_leader *leader;       /* of the ranks on every host; NULL while none are open */
     uint64_t weights_digest; /* of the first load, which a later one must match */
 
     pl_engine *engine; /* it exists from the start, so that a server can listen while the rest loads */

@@ -33,7 +33,7 @@ static bool listen_for_hosts(pl_node *n, pl_status *st) {
                                     .join_seconds = n->config.join_seconds,
                                     .expected = expected,
                                     .on_leave = pl_signals_request_stop,
-                                    .unwanted = &n->cancelled};
+                                    .cancelled = &n->cancelled};
     n->hosts = pl_hosts_open(&config, st);
     return n->hosts != NULL;
 }
@@ -71,7 +71,7 @@ static bool could_fit(pl_node *n, pl_plan *hopeful, pl_status *st) {
  * that those ranks can take, and `best` is the best of all. */
 static bool open_and_measure(pl_node *n, pl_plan *best, pl_status *st) {
     size_t free_bytes[PL_MAX_RANKS];
-    if (!pl_node_open_ranks(n, best, st) || !pl_ranks_free_bytes(n->ranks, free_bytes, st)) return false;
+    if (!pl_node_open_ranks(n, best, st) || !pl_leader_free_bytes(n->leader, free_bytes, st)) return false;
     memset(n->hardware.measured, 0, sizeof n->hardware.measured);
     for (uint32_t r = 0; r < best->settings.ranks; r++) {
         uint32_t gpu = n->planner.devices.ordinals[r];
@@ -80,7 +80,7 @@ static bool open_and_measure(pl_node *n, pl_plan *best, pl_status *st) {
     }
     n->plan = *best;
     if (!make_plan(n, best, st)) return false;
-    if (pl_ranks_suit(n->ranks, best)) {
+    if (pl_leader_suits(n->leader, best)) {
         n->plan = *best;
     } else {
         pl_refit(&n->planner.request, &n->plan);
@@ -135,10 +135,10 @@ bool pl_node_adopt_plan(pl_node *n, pl_status *st) {
         pl_plan_log_text(&n->planner, &n->plan);
         return pl_plan_fail_no_fit(&n->planner, &n->plan, st);
     }
-    if (!n->ranks && !pl_node_open_ranks(n, &n->plan, st)) return false;
+    if (!n->leader && !pl_node_open_ranks(n, &n->plan, st)) return false;
     /* Only a rank knows its device in full, such as a CPU's instruction set. */
     for (uint32_t r = 0; r < n->plan.settings.ranks; r++)
-        n->plan.ranks[r].device = pl_ranks_plan(n->ranks)->ranks[r].device;
+        n->plan.ranks[r].device = pl_leader_plan(n->leader)->ranks[r].device;
     if (n->config.logs_plan && pl_log_settings().lowest <= PL_INFO) pl_plan_log_text(&n->planner, &n->plan);
     pl_plan_warn_of_ranks(&n->planner, &n->plan);
     return true;

@@ -88,7 +88,7 @@ pl_offer pl_hardware_offer(const pl_hardware *hw) {
     pl_offer offer = {
         .name = hw->hosts[0].name, .available_bytes = hw->memory.available_bytes, .gpu_count = hw->gpu_count};
     memcpy(offer.gpus, hw->gpus, sizeof offer.gpus);
-    memcpy(offer.places, hw->places, sizeof offer.places);
+    memcpy(offer.locations, hw->places, sizeof offer.locations);
     return offer;
 }
 
@@ -115,7 +115,7 @@ bool pl_hardware_add_host(pl_hardware *hw, const pl_offer *offer, pl_status *st)
                                                      .gpu_count = offer->gpu_count,
                                                      .available_bytes = offer->available_bytes};
     memcpy(hw->gpus + hw->gpu_count, offer->gpus, offer->gpu_count * sizeof *offer->gpus);
-    memcpy(hw->places + hw->gpu_count, offer->places, offer->gpu_count * sizeof *offer->places);
+    memcpy(hw->places + hw->gpu_count, offer->locations, offer->gpu_count * sizeof *offer->locations);
     hw->gpu_count += offer->gpu_count;
     return true;
 }

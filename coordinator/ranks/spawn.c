@@ -1,3 +1,4 @@
+/* spawn.c: posix_spawn with a worker's descriptors, environment and affinity, under a watchdog thread. */
 #include "coordinator/ranks/spawn.h"
 
 #include <errno.h>
@@ -31,13 +32,14 @@ static char **make_environment(const char *const *defaults) {
     return all;
 }
 
-/* Returns an errno. Both descriptors lie above those that they become, so neither copy spoils the other. */
+/* Returns an errno. Both descriptors must be higher than the numbers that they get in the child, so that
+ * putting one in its place cannot overwrite the other. */
 static int spawn(pid_t *pid, const char *path, int socket, int doorbell, char **environment) {
     posix_spawn_file_actions_t actions;
     int error = posix_spawn_file_actions_init(&actions);
     if (error) return error;
-    /* Standard output is for results, and NCCL would log to it. These two come first, since the log's
-     * descriptor may have the number that the socket or the doorbell takes. */
+    /* NCCL logs to standard output, which is for results, so that goes to the log too. These two come first,
+     * since the log's descriptor may have the number that the socket or the doorbell takes. */
     error = posix_spawn_file_actions_adddup2(&actions, pl_log_child_fd(), STDOUT_FILENO);
     if (!error) error = posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     if (!error) error = posix_spawn_file_actions_adddup2(&actions, socket, PL_SOCKET_FD);
@@ -47,14 +49,14 @@ static int spawn(pid_t *pid, const char *path, int socket, int doorbell, char **
     return error;
 }
 
-/* The child inherits this thread's mask, so even the driver's first threads and pages are in the right
- * place. */
-static int spawn_at(const cpu_set_t *home, pid_t *pid, const char *path, int socket, int doorbell,
-                    char **environment) {
+/* This thread takes the affinity for a moment and the child inherits it, so that even the driver's first
+ * threads and pages are on the right NUMA node. */
+static int spawn_with_affinity(const cpu_set_t *affinity, pid_t *pid, const char *path, int socket,
+                               int doorbell, char **environment) {
     cpu_set_t own;
-    bool moved =
-        home && sched_getaffinity(0, sizeof own, &own) == 0 && sched_setaffinity(0, sizeof *home, home) == 0;
-    if (home && !moved)
+    bool moved = affinity && sched_getaffinity(0, sizeof own, &own) == 0 &&
+                 sched_setaffinity(0, sizeof *affinity, affinity) == 0;
+    if (affinity && !moved)
         pl_log(PL_WARNING, "a worker cannot be held to its NUMA node (%s), and may be slower",
                strerror(errno));
     int error = spawn(pid, path, socket, doorbell, environment);
@@ -85,7 +87,8 @@ static bool runs_our_program(long pid) {
            its.st_ino == ours.st_ino;
 }
 
-/* posix_spawn tells the id only when it returns. The main thread's children are listed oldest first. */
+/* posix_spawn gives the pid only when it returns, so the child is found in /proc: until its own program
+ * begins, it runs ours. The main thread's children are listed oldest first. */
 static pid_t find_child_without_program(void) {
     char path[64], word[16];
     snprintf(path, sizeof path, "/proc/self/task/%d/children", (int)getpid());
@@ -100,7 +103,7 @@ static pid_t find_child_without_program(void) {
     return newest;
 }
 
-/* The seconds are counted, not timed, so that suspending the whole node does not look like a stall. */
+/* The seconds are counted one by one, so that suspending the whole job does not look like a stall. */
 static void *keep_deadline(void *context) {
     watchdog *w = context;
     for (uint32_t waited = 0; waited < w->seconds; waited++)
@@ -112,21 +115,23 @@ static void *keep_deadline(void *context) {
     return NULL;
 }
 
-int pl_spawn(const pl_launch *launch, int socket, pid_t *pid, pl_launch_outcome *outcome) {
-    watchdog w = {.seconds = launch->seconds, .outcome = PL_PROGRAM_BEGAN};
+int pl_spawn(const pl_launch *launch, int socket, int doorbell, uint32_t seconds, pid_t *pid,
+             pl_launch_outcome *outcome) {
+    watchdog w = {.seconds = seconds, .outcome = PL_PROGRAM_BEGAN};
     pthread_t thread;
     int error = pthread_create(&thread, NULL, keep_deadline, &w);
     if (error) return error;
 
-    int their_socket = fcntl(socket, F_DUPFD_CLOEXEC, PL_DOORBELL_FD + 1);
-    int their_doorbell = fcntl(launch->doorbell, F_DUPFD_CLOEXEC, PL_DOORBELL_FD + 1);
+    int child_socket = fcntl(socket, F_DUPFD_CLOEXEC, PL_DOORBELL_FD + 1);
+    int child_doorbell = fcntl(doorbell, F_DUPFD_CLOEXEC, PL_DOORBELL_FD + 1);
     char **environment =
-        their_socket >= 0 && their_doorbell >= 0 ? make_environment(launch->environment_defaults) : NULL;
-    error = environment ? spawn_at(launch->home, pid, launch->path, their_socket, their_doorbell, environment)
+        child_socket >= 0 && child_doorbell >= 0 ? make_environment(launch->environment_defaults) : NULL;
+    error = environment ? spawn_with_affinity(launch->affinity, pid, launch->path, child_socket,
+                                              child_doorbell, environment)
                         : errno;
     free(environment);
-    if (their_doorbell >= 0) close(their_doorbell);
-    if (their_socket >= 0) close(their_socket);
+    if (child_doorbell >= 0) close(child_doorbell);
+    if (child_socket >= 0) close(child_socket);
 
     pl_counter_advance(&w.returned);
     pthread_join(thread, NULL);

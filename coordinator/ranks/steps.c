@@ -1,7 +1,10 @@
-#include "coordinator/ranks/group.h"
+/* steps.c: the writer's side of the step ring. */
+#include "coordinator/ranks/steps.h"
+
+#include "coordinator/ranks/state.h"
 
 const pl_plan *pl_ranks_plan(const pl_ranks *ranks) {
-    return &ranks->plan;
+    return ranks->plan;
 }
 
 static pl_step_slot *slot_of(pl_ranks *ranks, uint32_t step) {
@@ -13,35 +16,34 @@ pl_batch *pl_ranks_free_batch(pl_ranks *ranks) {
     return &slot_of(ranks, ranks->submitted)->batch;
 }
 
-static bool is_working(const pl_ranks *ranks) {
-    return pl_ring_retired(&ranks->steps) != ranks->submitted;
-}
-
 void pl_ranks_submit(pl_ranks *ranks) {
-    if (!is_working(ranks)) ranks->quiet_seconds = 0;
+    /* Idle time does not count against the step's deadline. */
+    if (!pl_ranks_have_unfinished_steps(ranks)) pl_supervisor_note_progress(ranks->supervisor);
     pl_step_slot *slot = slot_of(ranks, ranks->submitted++);
     *slot->header = slot->batch.header;
-    pl_group_send_step(ranks, &slot->batch);
-    pl_ring_publish(&ranks->steps);
+    if (ranks->hooks.on_submit) ranks->hooks.on_submit(ranks->hooks.watcher.context, &slot->batch);
+    pl_ring_publish(&ranks->step_ring);
 }
 
 const pl_batch *pl_ranks_take_finished(pl_ranks *ranks) {
-    if (pl_ring_retired(&ranks->steps) == ranks->taken) return NULL;
+    if (pl_ring_retired(&ranks->step_ring) == ranks->taken) return NULL;
     return &slot_of(ranks, ranks->taken++)->batch;
 }
 
 int pl_ranks_fd(const pl_ranks *ranks) {
-    return ranks->events;
+    return pl_supervisor_fd(ranks->supervisor);
 }
 
 bool pl_ranks_check(pl_ranks *ranks, pl_status *st) {
-    if (pl_group_listen(ranks, false) && is_working(ranks))
-        pl_group_check_stall(ranks, ranks->config.step_seconds, "a step", "--step-timeout");
-    return pl_group_result(ranks, st);
+    return pl_supervisor_poll(ranks->supervisor, st) &&
+           (!pl_ranks_have_unfinished_steps(ranks) ||
+            pl_supervisor_check_deadline(ranks->supervisor, PL_STEP_DEADLINE, "a step", st));
 }
 
-/* By default that is a minute on a GPU, where steps take a second or so. A CPU may need minutes for one. */
+/* A GPU's steps take a second or so, and are overdue after a tenth of --step-timeout, which by default is a
+ * minute. A CPU may need minutes for one step, so it gets half. */
 bool pl_ranks_step_is_overdue(const pl_ranks *ranks) {
-    uint32_t share = ranks->plan.settings.device == PL_CPU ? 2 : 10;
-    return is_working(ranks) && ranks->quiet_seconds > PL_MAX(ranks->config.step_seconds / share, 1U);
+    uint32_t divisor = ranks->plan->settings.device == PL_CPU ? 2 : 10;
+    return pl_ranks_have_unfinished_steps(ranks) &&
+           pl_supervisor_quiet_seconds(ranks->supervisor) > PL_MAX(ranks->config.step_seconds / divisor, 1U);
 }

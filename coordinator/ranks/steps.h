@@ -1,4 +1,5 @@
-/* steps.h: runs steps on a group of ranks that is ready (ranks.h starts one). One thread at a time uses it.
+/* steps.h: the engine's view of the ranks: it runs steps on them once they are ready. One thread at a time
+ * calls these.
  *     pl_batch *b = pl_ranks_free_batch(ranks);          // fill it, header included
  *     pl_ranks_submit(ranks);
  *     poll(pl_ranks_fd(ranks)); if (!pl_ranks_check(ranks, st)) fail_everything();
@@ -10,10 +11,12 @@
 
 typedef struct pl_ranks pl_ranks;
 
-const pl_plan *pl_ranks_plan(const pl_ranks *ranks); /* never changes once ready, so any thread may read it */
+/* The plan never changes once the ranks are ready, so any thread may read it. */
+const pl_plan *pl_ranks_plan(const pl_ranks *ranks);
 
-/* Room for a step within pl_batch_limit of the plan's settings; NULL while two steps are in flight. A step
- * is in flight from its submission until it is taken. Not submitting the batch is fine. */
+/* Returns room for a step within pl_batch_limit of the plan's settings, or NULL while PL_STEPS_IN_FLIGHT
+ * steps are in flight. A step is in flight from its submission until it is taken. The batch need not be
+ * submitted. */
 pl_batch *pl_ranks_free_batch(pl_ranks *ranks);
 void pl_ranks_submit(pl_ranks *ranks);
 
@@ -22,7 +25,7 @@ const pl_batch *pl_ranks_take_finished(pl_ranks *ranks);
 
 /* Readable when a step may have finished or a rank may have failed, and at least once a second. */
 int pl_ranks_fd(const pl_ranks *ranks);
-/* Makes the descriptor quiet again; call it before taking steps. False, for good, once a rank has failed. */
+/* Drains the descriptor. Call it before taking steps. Once a rank has failed, it always returns false. */
 bool pl_ranks_check(pl_ranks *ranks, pl_status *st);
 
 /* Whether, as of the last pl_ranks_check, the oldest step in flight has taken far longer than a sound one

@@ -1,13 +1,17 @@
-/* join.c: what the first host takes in from another, and a step on its way back. The first byte chooses:
- * a stranger's frames, a step, or a host with the secret. That sends the start of its offer, of its first two
- * GPUs and of their places, and then a parcel: a byte for its kind, and its start. The rest of each is zeros.
+/* join.c: fuzzes what the leader receives from other hosts, and the steps that a follower receives. The first
+ * byte chooses what the rest of the input is:
+ *   'S'  a packed step;
+ *   'F'  the frames of a stranger, who does not have the secret;
+ *   'H'  a host with the secret. The input gives its offer up to the second GPU, the locations of two GPUs,
+ *        and then a message, as a byte for its kind and a body. Whatever the input does not reach is zeros.
  */
 #include <poll.h>
 #include <sys/socket.h>
 
 #include "common/base/wait.h"
+#include "common/step/slot.h"
+#include "coordinator/cluster/remote_ranks.h"
 #include "coordinator/net/link.h"
-#include "coordinator/ranks/group.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/use.h"
 
@@ -28,7 +32,8 @@ static void await(const pl_connection *c, bool writing) {
 
 /* Anyone can get as far as TLS. */
 static void call_as_stranger(pl_slice input) {
-    struct sockaddr_in first = {AF_INET, htons(hosts->config.port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in first = {
+        .sin_family = AF_INET, .sin_port = htons(hosts->config.port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
     const struct addrinfo address = {
         .ai_family = AF_INET, .ai_addr = (struct sockaddr *)&first, .ai_addrlen = sizeof first};
     pl_connection c = {0};
@@ -68,23 +73,20 @@ static void plan_with(const pl_offer *offer) {
     if (pl_hardware_add_host(&hardware, offer, &st)) fuzz_plan(&o, &config, &hardware);
 }
 
-static void hear_parcel(pl_link *link, pl_slice input) {
-    static const size_t sizes[] = {[PL_REPORT_PARCEL] = sizeof(pl_report),
-                                   [PL_PULSE_PARCEL] = sizeof(pl_pulse),
-                                   [PL_FAILURE_PARCEL] = sizeof(pl_status),
-                                   [PL_STEP_PARCEL] = 1};
-    uint8_t kind = 0, body[sizeof(pl_report) + sizeof(pl_status)] = {0};
+static void send_to_leader(pl_link *link, pl_slice input) {
+    static const size_t sizes[] = {[PL_REPLY_MESSAGE] = sizeof(pl_host_reply),
+                                   [PL_HEARTBEAT_MESSAGE] = sizeof(pl_heartbeat),
+                                   [PL_FAILURE_MESSAGE] = sizeof(pl_status),
+                                   [PL_STEP_MESSAGE] = 1};
+    uint8_t kind = 0, body[sizeof(pl_host_reply) + sizeof(pl_status)] = {0};
     take(&input, &kind, 1);
     take(&input, body, sizeof body);
     if (kind == 0) return;
     pl_link_send(link, kind, body, kind < PL_COUNT(sizes) ? sizes[kind] : input.size % 9);
     while (!pl_link_peek(hosts->seats[1].link, &(pl_link_message){0})) pl_net_wait(hosts->net, PL_FOREVER);
-    static pl_ranks r;
-    r.config.hosts = hosts;
-    r.plan.host_count = 2;
-    r.plan.hosts[1] = (pl_host_plan){.first_rank = 1, .ranks = 2};
-    r.asked[1] = true;
-    pl_group_hear_hosts(&r, &(pl_status){0});
+    static const pl_plan plan = {.host_count = 2, .hosts[1] = {.first_rank = 1, .ranks = 2}};
+    pl_remote_ranks remote = {.hosts = hosts, .plan = &plan, .followers[1].owes_reply = true};
+    pl_remote_ranks_hooks(&remote).watcher.on_wake(&remote, &(pl_status){0});
 }
 
 static bool has_links(pl_net *net) {
@@ -102,19 +104,19 @@ static void await_offer(void) {
         pl_net_wait(hosts->net, pl_now_ns() + PL_MILLISECOND_NS);
 }
 
-static void offer_and_report(pl_link *link, pl_slice input) {
+static void offer_and_send(pl_link *link, pl_slice input) {
     static pl_offer offer;
     memset(&offer, 0, sizeof offer);
     take(&input, &offer, offsetof(pl_offer, gpus[2]));
-    take(&input, offer.places, 2 * sizeof *offer.places);
-    pl_link_send(link, PL_OFFER_PARCEL, &offer, sizeof offer);
-    hosts->seats[1].known = false;
+    take(&input, offer.locations, 2 * sizeof *offer.locations);
+    pl_link_send(link, PL_OFFER_MESSAGE, &offer, sizeof offer);
+    hosts->seats[1].is_planned = false;
     await_offer();
     pl_status st = {0};
     fuzz_note(pl_hosts_gather(hosts, &st), st.text);
     if (st.code != PL_OK) return;
     plan_with(&hosts->seats[1].offer);
-    hear_parcel(link, input);
+    send_to_leader(link, input);
 }
 
 static void join(pl_slice input) {
@@ -123,7 +125,7 @@ static void join(pl_slice input) {
     PL_ASSERT(link);
     while (pl_link_state_of(link, &st) == PL_LINK_OPENING) pl_net_wait(joiners, PL_FOREVER);
     PL_ASSERT(st.code == PL_OK);
-    offer_and_report(link, input);
+    offer_and_send(link, input);
     pl_hosts_dismiss(hosts, &st);
     pl_link_close(link, PL_LINK_DISMISSED, &st);
 }
@@ -151,7 +153,8 @@ static void open_both_ends(void) {
     PL_ASSERT(joiners = pl_net_open(&net, &st));
     net.listens = true;
     PL_ASSERT(
-        hosts = pl_hosts_open(&(pl_hosts_config){net, ADDRESS, .count = 2, .on_leave = ignore_leaving}, &st));
+        hosts = pl_hosts_open(
+            &(pl_hosts_config){.net = net, .address = ADDRESS, .count = 2, .on_leave = ignore_leaving}, &st));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

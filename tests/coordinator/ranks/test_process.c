@@ -1,4 +1,4 @@
-/* Which workers count as stopped. Each look stands for a second, so no test here depends on a clock. */
+/* Which workers count as stopped. Each sample stands for a second, so no test here depends on a clock. */
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
@@ -27,14 +27,14 @@ static void await_stop(const pl_process *p) {
     assert_int_equal(waitid(P_PID, (id_t)p->pid, &(siginfo_t){0}, WSTOPPED | WNOWAIT), 0);
 }
 
-static uint32_t look(pl_process *p) {
-    pl_process_look(p);
+static uint32_t sample(pl_process *p) {
+    pl_process_sample(p);
     return p->stopped_seconds;
 }
 
 /* A process may run for a moment after its stop is announced, so the count need not begin at once. */
 static void assert_counts_up(pl_process *p) {
-    for (int tries = 0; look(p) < 3; tries++) {
+    for (int tries = 0; sample(p) < 3; tries++) {
         assert_true(tries < 100000);
         usleep(1000);
     }
@@ -44,7 +44,7 @@ static void a_worker_that_is_busy_or_blocked_is_not_stopped(void **state) {
     (void)state;
     for (behaviour how = BLOCKED; how <= BUSY; how++) {
         pl_process p = start(how);
-        for (int i = 0; i < 100; i++) assert_int_equal(look(&p), 0);
+        for (int i = 0; i < 100; i++) assert_int_equal(sample(&p), 0);
         pl_process_end(&p, 0);
     }
 }
@@ -55,7 +55,7 @@ static void a_stop_is_counted_until_it_ends(void **state) {
     kill(p.pid, SIGSTOP);
     assert_counts_up(&p);
     kill(p.pid, SIGCONT);
-    assert_int_equal(look(&p), 0);
+    assert_int_equal(sample(&p), 0);
     pl_process_end(&p, 0);
 }
 
@@ -65,7 +65,7 @@ static void a_worker_that_runs_between_its_stops_is_only_slow(void **state) {
     for (int i = 0; i < 5; i++) {
         await_stop(&p);
         assert_true(pl_process_is_stopped(&p));
-        assert_int_equal(look(&p), 0);
+        assert_int_equal(sample(&p), 0);
         kill(p.pid, SIGCONT);
     }
     pl_process_end(&p, 0);
