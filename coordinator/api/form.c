@@ -1,3 +1,4 @@
+/* form.c: reads a request's fields by type, and its sampling options by their table. */
 #include "coordinator/api/form.h"
 
 #include <errno.h>
@@ -10,7 +11,7 @@
 #include "coordinator/text/folder.h"
 #include "coordinator/util/json_number.h"
 
-/* Names are handled as C strings, in which such a name would pass for a shorter one. */
+/* Names are handled as C strings, so one that holds a NUL would be mistaken for a shorter one. */
 static bool has_name_with_nul(json_t *object) {
     const char *name;
     size_t size;
@@ -49,7 +50,7 @@ void *pl_form_take(pl_form *f, size_t count, size_t item_bytes) {
 
 json_t *pl_form_value(pl_form *f, const char *name) {
     json_t *value = pl_form_ok(f) ? json_object_get(f->unread, name) : NULL;
-    if (value) json_object_del(f->unread, name); /* the object that was opened still holds it */
+    if (value) json_object_del(f->unread, name); /* The object that was opened still holds it. */
     return json_is_null(value) ? NULL : value;
 }
 
@@ -63,60 +64,64 @@ bool pl_form_supply(pl_form *f, const char *name, json_t *value) {
     return pl_form_ok(f) && (json_object_set(f->unread, name, value) == 0 || pl_fail_memory(f->st));
 }
 
+/* In a lenient form, a list of one stands for its item. */
 static const json_t *unwrapped(const pl_form *f, const json_t *value) {
     return f->lenient && json_array_size(value) == 1 ? json_array_get(value, 0) : value;
 }
 
-/* A lenient string as the value that it spells, in `spelled`, which the caller releases. */
-static const json_t *scalar(const pl_form *f, const json_t *value, json_t **spelled) {
+/* In a lenient form, a string that spells a flag or a number stands for that value. The caller releases
+ * `parsed`, which holds the value if one had to be made. */
+static const json_t *scalar(const pl_form *f, const json_t *value, json_t **parsed) {
     value = unwrapped(f, value);
     const char *text = f->lenient && json_string_length(value) < 64 ? json_string_value(value) : NULL;
-    *spelled = NULL;
+    *parsed = NULL;
     if (!text) return value;
-    if (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0)
-        return json_boolean(strlen(text) == 4);
+    if (strcasecmp(text, "true") == 0) return json_true();
+    if (strcasecmp(text, "false") == 0) return json_false();
     char *end = NULL;
     errno = 0;
-    long long whole = text[0] == '-' ? strtoll(text, &end, 10) : (long long)strtoull(text, &end, 10);
-    bool is_whole = end > text && *end == '\0' && errno == 0;
+    long long integer = text[0] == '-' ? strtoll(text, &end, 10) : (long long)strtoull(text, &end, 10);
+    bool is_integer = end > text && *end == '\0' && errno == 0;
     double real = strtod(text, &end);
-    if (end > text && *end == '\0') *spelled = is_whole ? json_integer(whole) : json_real(real);
-    return *spelled ? *spelled : value;
+    if (end > text && *end == '\0') *parsed = is_integer ? json_integer(integer) : json_real(real);
+    return *parsed ? *parsed : value;
 }
 
 bool pl_form_flag(pl_form *f, const char *name, bool *value) {
-    json_t *spelled;
-    const json_t *given = scalar(f, pl_form_value(f, name), &spelled);
-    bool binary = json_is_integer(given) && (json_integer_value(given) | 1) == 1;
-    bool read = given && (json_is_boolean(given) || binary || pl_form_refuse(f, name, "true or false"));
-    if (read) *value = json_is_true(given) || json_integer_value(given) == 1;
-    json_decref(spelled);
+    json_t *parsed;
+    const json_t *given = scalar(f, pl_form_value(f, name), &parsed);
+    json_int_t number = json_integer_value(given);
+    bool is_flag = json_is_boolean(given) || (json_is_integer(given) && (number == 0 || number == 1));
+    bool read = given && (is_flag || pl_form_refuse(f, name, "true or false"));
+    if (read) *value = json_is_true(given) || number == 1;
+    json_decref(parsed);
     return read;
 }
 
-static bool whole_of(const json_t *given, int64_t *value) {
+/* A real such as 16.0 counts as an integer, as far as a double holds every integer exactly. */
+static bool integer_of(const json_t *given, int64_t *value) {
     double real = json_real_value(given);
-    bool whole =
+    bool is_integer =
         json_is_integer(given) || (json_is_real(given) && real == floor(real) && fabs(real) <= 0x1p53);
-    if (whole) *value = json_is_integer(given) ? json_integer_value(given) : (int64_t)real;
-    return whole;
+    if (is_integer) *value = json_is_integer(given) ? json_integer_value(given) : (int64_t)real;
+    return is_integer;
 }
 
-bool pl_form_whole(pl_form *f, const char *name, int64_t *value) {
-    json_t *spelled;
-    const json_t *given = scalar(f, pl_form_value(f, name), &spelled);
+bool pl_form_integer(pl_form *f, const char *name, int64_t *value) {
+    json_t *parsed;
+    const json_t *given = scalar(f, pl_form_value(f, name), &parsed);
     const char *expected =
         pl_json_is_wide_integer(given) ? "a whole number that fits in 64 bits" : "a whole number";
-    bool read = given && (whole_of(given, value) || pl_form_refuse(f, name, expected));
-    json_decref(spelled);
+    bool read = given && (integer_of(given, value) || pl_form_refuse(f, name, expected));
+    json_decref(parsed);
     return read;
 }
 
 bool pl_form_real(pl_form *f, const char *name, double *value) {
-    json_t *spelled;
-    const json_t *given = scalar(f, pl_form_value(f, name), &spelled);
+    json_t *parsed;
+    const json_t *given = scalar(f, pl_form_value(f, name), &parsed);
     bool read = given && (pl_json_real(given, value) || pl_form_refuse(f, name, "a number"));
-    json_decref(spelled);
+    json_decref(parsed);
     return read;
 }
 
@@ -134,7 +139,7 @@ bool pl_form_tokens(pl_form *f, const char *name, const json_t *list, const int3
     if (!ids) return false;
     for (size_t i = 0; i < json_array_size(list); i++) {
         int64_t id = 0;
-        if (!whole_of(json_array_get(list, i), &id) || id != (int32_t)id)
+        if (!integer_of(json_array_get(list, i), &id) || id != (int32_t)id)
             return pl_form_refuse(f, name, expected);
         ids[i] = (int32_t)id;
     }
@@ -145,10 +150,10 @@ bool pl_form_tokens(pl_form *f, const char *name, const json_t *list, const int3
 
 /* Sampling options */
 
-static bool read_integer(pl_form *f, const char *name, bool takes_unsigned, int64_t *value) {
+static bool read_integer_option(pl_form *f, const char *name, bool takes_unsigned, int64_t *value) {
     uint64_t bits = 0;
     if (!takes_unsigned || !pl_json_unsigned(unwrapped(f, json_object_get(f->unread, name)), &bits))
-        return pl_form_whole(f, name, value);
+        return pl_form_integer(f, name, value);
     *value = (int64_t)bits;
     return pl_form_value(f, name) != NULL;
 }
@@ -201,7 +206,7 @@ static void read_option(pl_form *f, const char *name, const pl_sampling_option *
         if (pl_form_flag(f, name, &flag)) pl_sampling_set_flag(p, o, flag);
         break;
     case PL_SAMPLING_INTEGER:
-        if (read_integer(f, name, o->takes_unsigned, &integer)) pl_sampling_set_integer(p, o, integer);
+        if (read_integer_option(f, name, o->takes_unsigned, &integer)) pl_sampling_set_integer(p, o, integer);
         break;
     case PL_SAMPLING_REAL:
         if (pl_form_real(f, name, &real)) pl_sampling_set_real(p, o, real);
@@ -226,11 +231,11 @@ void pl_form_sampling(pl_form *f, pl_sampling_api api, pl_sampling_params *p) {
 
 bool pl_form_close(pl_form *f) {
     const char *name;
-    json_t *value, *spelled;
+    json_t *value, *parsed;
     json_object_foreach(f->unread, name, value) {
         if (!pl_form_ok(f) || json_is_null(value)) continue;
-        pl_check_unsupported(name, scalar(f, value, &spelled), f->st);
-        json_decref(spelled);
+        pl_check_unsupported(name, scalar(f, value, &parsed), f->st);
+        json_decref(parsed);
     }
     json_decref(f->unread);
     f->unread = NULL;

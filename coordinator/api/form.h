@@ -1,5 +1,5 @@
 /* form.h: reads a request's named values from a JSON object, and makes sure that none is ignored. Only types
- * are checked here; the engine judges ranges.
+ * are checked here; the engine checks ranges.
  *     pl_form f = pl_form_open(object, false, &scratch, st);
  *     pl_form_flag(&f, "stream", &stream);   // leaves `stream` as it is if the field is absent or null
  *     pl_form_sampling(&f, PL_CHAT_API, &request.sampling);
@@ -24,13 +24,14 @@ typedef struct {
 } pl_form;
 
 pl_form pl_form_open(json_t *object, bool lenient, pl_scratch *scratch, pl_status *st);
-/* Fields that are left must be of unsupported.h's, with a value that changes nothing. */
+/* Fails for a field that nothing read. The exception is an option of another server (unsupported.h) whose
+ * value would change nothing. */
 bool pl_form_close(pl_form *f);
 
 /* Each of these returns whether the field was given, and read without a failure. */
 json_t *pl_form_value(pl_form *f, const char *name);
 bool pl_form_flag(pl_form *f, const char *name, bool *value);
-bool pl_form_whole(pl_form *f, const char *name, int64_t *value);
+bool pl_form_integer(pl_form *f, const char *name, int64_t *value);
 bool pl_form_real(pl_form *f, const char *name, double *value);
 bool pl_form_text(pl_form *f, const char *name, pl_text *value);
 

@@ -1,3 +1,4 @@
+/* unsupported.c: the table of other servers' options, each with its harmless values and a remedy. */
 #include "coordinator/api/unsupported.h"
 
 #include "coordinator/api/frontend.h"

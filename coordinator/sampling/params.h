@@ -49,7 +49,7 @@ typedef struct {
     pl_slice cache_salt;
     int64_t priority;
 
-    /* These options are off until they are given, and no value of theirs says so. */
+    /* These options are off until they are given, and have no value that means off. */
     bool has_seed, has_max_tokens, has_logprobs, has_prompt_logprobs;
     /* The model's or the API's limit for a request without max_tokens, or 0 for none. Unlike max_tokens, it
      * is lowered to what the context has room for. */
@@ -58,6 +58,6 @@ typedef struct {
 
 pl_sampling_params pl_sampling_params_default(void);
 
-/* Checks all that does not depend on the model. A failure is PL_INVALID, and names the option and its range.
- */
+/* Checks everything that does not depend on the model. A failure is PL_INVALID, and its message names the
+ * option and its range. */
 bool pl_sampling_check(const pl_sampling_params *p, pl_status *st);

@@ -1,1 +1,3 @@
-pl_library(pl_api_native SOURCES client.c sampling.c service_generate.c service_plimsoll.c DEPS pl_api_grpc pl_proto)
+pl_library(pl_api_native
+  SOURCES client.c generate.c memory.c request.c sampling.c service.c tokenize.c
+  DEPS pl_api_grpc pl_proto)

@@ -1,3 +1,4 @@
+/* client.c: one blocking call of Generate, over gRPC's core library. */
 #include "coordinator/api/native/client.h"
 
 #include "common/base/size.h"
@@ -101,7 +102,7 @@ static void send_request(client *c, const char *key, grpc_byte_buffer *request) 
     pl_buffer_free(&bearer);
 }
 
-static bool read_replies(client *c, pl_text_sink *sink, void *context, pl_status *st) {
+static bool read_replies(client *c, pl_text_callback *on_text, void *context, pl_status *st) {
     for (;;) {
         grpc_byte_buffer *buffer = NULL;
         run_batch(c, &(grpc_op){.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &buffer}, 1);
@@ -109,7 +110,7 @@ static bool read_replies(client *c, pl_text_sink *sink, void *context, pl_status
         const Plimsoll__V1__GenerateReply *reply =
             pl_protobuf_unpack(&plimsoll__v1__generate_reply__descriptor, buffer, &c->scratch, st);
         grpc_byte_buffer_destroy(buffer);
-        if (reply && reply->text.len > 0) sink(context, pl_field_text(reply->text));
+        if (reply && reply->text.len > 0) on_text(context, pl_field_text(reply->text));
         pl_scratch_free(&c->scratch);
         if (!reply) return false;
     }
@@ -130,12 +131,12 @@ static bool read_status(client *c, pl_status *st) {
 }
 
 bool pl_grpc_generate(const char *address, const char *key, const pl_prompt *prompt, int32_t max_tokens,
-                      pl_text_sink *sink, void *context, pl_status *st) {
+                      pl_text_callback *on_text, void *context, pl_status *st) {
     client c = {.scratch = {.limit_bytes = SCRATCH_BYTES}};
     open_call(&c, address);
     grpc_byte_buffer *request = pack_request(prompt, max_tokens, &c.scratch);
     if (request) send_request(&c, key, request);
-    bool ok = request ? read_replies(&c, sink, context, st) && read_status(&c, st) : pl_fail_memory(st);
+    bool ok = request ? read_replies(&c, on_text, context, st) && read_status(&c, st) : pl_fail_memory(st);
     close_call(&c);
     return ok || pl_while(st, "calling Generate on %s", address);
 }

@@ -1,4 +1,4 @@
 pl_library(pl_api_open_inference
-  SOURCES dialects.c errors.c inference.c inputs.c metadata.c outputs.c prompts.c routes_infer.c routes_metadata.c
-          service_v2.c service_v2_infer.c tensor.c v2_messages.c
-  DEPS pl_api_grpc pl_api_http pl_api_openai pl_proto)
+  SOURCES dialects.c errors.c grpc_infer.c grpc_service.c grpc_tensors.c http_infer.c http_metadata.c inference.c
+          inputs.c metadata.c outputs.c prompts.c tensor.c
+  DEPS pl_api_grpc pl_api_http pl_proto)

@@ -1,3 +1,4 @@
+/* dialects.c: tells which server a request was written for, and reads its options as that server would. */
 #include "coordinator/api/open_inference/dialects.h"
 
 #include "coordinator/text/folder.h"
@@ -10,36 +11,37 @@
 
 static const char *const pipeline_inputs[] = {"args", "array_inputs", "text_inputs"};
 
-bool pl_is_pipeline_input(pl_text name) {
+bool pl_v2_is_pipeline_input(pl_text name) {
     for (size_t i = 0; i < PL_COUNT(pipeline_inputs); i++)
         if (pl_slice_is(name, pipeline_inputs[i])) return true;
     return false;
 }
 
-const char *pl_find_pipeline_input(const json_t *options) {
+const char *pl_v2_find_pipeline_input(const json_t *options) {
     for (size_t i = 0; i < PL_COUNT(pipeline_inputs); i++)
         if (json_object_get(options, pipeline_inputs[i])) return pipeline_inputs[i];
     return NULL;
 }
 
-pl_dialect pl_dialect_of_name(const char *model) {
+pl_v2_dialect pl_v2_dialect_of_name(const char *model) {
     return strcmp(model, "ensemble") == 0 || strcmp(model, "tensorrt_llm_bls") == 0 ? PL_TENSORRT_DIALECT
                                                                                     : PL_VLLM_DIALECT;
 }
 
-/* Triton's generate routes take vLLM's options beside the prompt too, so max_tokens alone decides only under
- * a name that does not. */
-pl_dialect pl_dialect_of_request(const pl_inputs *in, const json_t *options) {
-    if (pl_find_pipeline_input(options)) return PL_MLSERVER_DIALECT;
+/* Triton's generate routes take vLLM's options beside the prompt too, so a max_tokens input means
+ * TensorRT-LLM only if the model's name is not the one from vLLM's examples. */
+pl_v2_dialect pl_v2_dialect_of_request(const pl_v2_inputs *in, const json_t *options) {
+    if (pl_v2_find_pipeline_input(options)) return PL_MLSERVER_DIALECT;
     if (json_object_get(in->tensors, "sampling_parameters")) return PL_VLLM_DIALECT;
     if (in->batched) return PL_TENSORRT_DIALECT;
     if (strcmp(in->model, "vllm_model") == 0) return PL_VLLM_DIALECT;
-    return json_object_get(in->tensors, "max_tokens") ? PL_TENSORRT_DIALECT : pl_dialect_of_name(in->model);
+    return json_object_get(in->tensors, "max_tokens") ? PL_TENSORRT_DIALECT
+                                                      : pl_v2_dialect_of_name(in->model);
 }
 
 /* Options */
 
-static pl_request defaults_of(pl_dialect dialect, pl_engine *engine) {
+static pl_request dialect_defaults(pl_v2_dialect dialect, pl_engine *engine) {
     pl_request r = pl_engine_defaults(engine);
     if (r.sampling.default_max_tokens == 0)
         r.sampling.default_max_tokens =
@@ -50,25 +52,25 @@ static pl_request defaults_of(pl_dialect dialect, pl_engine *engine) {
         r.sampling.top_p = r.sampling.min_p = 0;
     }
     if (dialect == PL_MLSERVER_DIALECT && r.sampling.top_k == 0) r.sampling.top_k = PIPELINE_TOP_K;
-    /* The other two choose between greed and sampling by their own rules, even for a model that is greedy. */
+    /* TensorRT-LLM and MLServer decide by their own rules whether to sample, even if the model is greedy. */
     if (dialect != PL_VLLM_DIALECT && r.sampling.temperature == 0) r.sampling.temperature = 1;
     r.echoes_uncut = true;
     return r;
 }
 
 /* TensorRT-LLM samples only with a filter, whatever the temperature, and transformers only with do_sample. */
-static void choose_sampling(pl_dialect dialect, pl_engine *engine, pl_form *f, pl_request *r) {
+static void choose_sampling(pl_v2_dialect dialect, pl_engine *engine, pl_form *f, pl_request *r) {
     bool has_filter = r->sampling.top_k != 0 || r->sampling.top_p != 0 || r->sampling.min_p != 0;
     bool samples = dialect == PL_TENSORRT_DIALECT   ? has_filter && r->sampling.top_k != 1
                    : dialect == PL_MLSERVER_DIALECT ? pl_engine_do_sample(engine)
                                                     : true;
     pl_form_flag(f, "do_sample", &samples);
-    if (!samples && r->sampling.temperature > 0)
-        r->sampling.temperature = 0; /* one that is out of range is still refused */
+    /* A negative temperature is left for the engine to refuse. */
+    if (!samples && r->sampling.temperature > 0) r->sampling.temperature = 0;
     if (dialect == PL_TENSORRT_DIALECT && r->sampling.top_p == 0) r->sampling.top_p = 1;
 }
 
-/* These take the place of the model's own end tokens. TensorRT-LLM's -1 means that there is none. */
+/* The tokens given replace the model's own end tokens. TensorRT-LLM's -1 means that there is none. */
 static void read_end_tokens(pl_form *f, const char *name, pl_request *r) {
     const int32_t *given = NULL;
     size_t count = 0;
@@ -77,7 +79,7 @@ static void read_end_tokens(pl_form *f, const char *name, pl_request *r) {
     if (json_array_size(json_object_get(f->unread, name)) > 1) {
         if (!pl_form_tokens(f, name, pl_form_value(f, name), &given, &count)) return;
     } else {
-        if (!pl_form_whole(f, name, &only)) return;
+        if (!pl_form_integer(f, name, &only)) return;
         narrowed = (int32_t)PL_MAX(PL_MIN(only, INT32_MAX), INT32_MIN);
         given = &narrowed;
         count = only != -1;
@@ -92,11 +94,15 @@ static void read_end_tokens(pl_form *f, const char *name, pl_request *r) {
 }
 
 /* transformers counts the prompt in min_length, and TensorRT-LLM does not. min_new_tokens overrides it. */
-static void read_lengths(pl_dialect dialect, pl_form *f, bool has_min_new_tokens, pl_request *r) {
-    pl_form_whole(f, "max_length", &r->max_length);
+static void read_lengths(pl_v2_dialect dialect, pl_form *f, bool has_min_new_tokens, pl_request *r) {
+    pl_form_integer(f, "max_length", &r->max_length);
     int64_t min_length = 0;
-    if (!pl_form_whole(f, "min_length", &min_length) || has_min_new_tokens) return;
-    *(dialect == PL_MLSERVER_DIALECT ? &r->min_length : &r->sampling.min_tokens) = min_length;
+    if (!pl_form_integer(f, "min_length", &min_length) || has_min_new_tokens) return;
+    if (dialect == PL_MLSERVER_DIALECT) {
+        r->min_length = min_length;
+    } else {
+        r->sampling.min_tokens = min_length;
+    }
 }
 
 /* The pipeline's two ways to shorten a prompt. Its tokenizer cuts the end, to max_length if that is given. */
@@ -114,8 +120,8 @@ static void read_truncation(pl_form *f, pl_request *r) {
     r->sampling.truncation_side = PL_TRUNCATE_LEFT;
 }
 
-pl_request pl_read_dialect_options(pl_dialect dialect, pl_engine *engine, pl_form *f) {
-    pl_request r = defaults_of(dialect, engine);
+pl_request pl_v2_read_options(pl_v2_dialect dialect, pl_engine *engine, pl_form *f) {
+    pl_request r = dialect_defaults(dialect, engine);
     /* Unless the request says otherwise, the pipeline drops an end token only for being special. */
     r.keeps_end_token = dialect == PL_MLSERVER_DIALECT && !pl_form_has(f, "include_stop_str_in_output");
     bool has_min_new_tokens = pl_form_has(f, "min_new_tokens");
@@ -125,7 +131,7 @@ pl_request pl_read_dialect_options(pl_dialect dialect, pl_engine *engine, pl_for
     read_truncation(f, &r);
     read_end_tokens(f, "end_id", &r);
     read_end_tokens(f, "eos_token_id", &r);
-    if (dialect == PL_TENSORRT_DIALECT && r.sampling.n == 0) r.sampling.n = 1; /* it takes 0 for unset */
+    if (dialect == PL_TENSORRT_DIALECT && r.sampling.n == 0) r.sampling.n = 1; /* To it, 0 means unset. */
     pl_form_flag(f, "add_special_tokens", &r.add_special_tokens);
     return r;
 }

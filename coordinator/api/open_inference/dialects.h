@@ -5,13 +5,13 @@
 #include "coordinator/api/form.h"
 #include "coordinator/api/open_inference/inputs.h"
 
-typedef enum { PL_VLLM_DIALECT, PL_TENSORRT_DIALECT, PL_MLSERVER_DIALECT } pl_dialect;
+typedef enum { PL_VLLM_DIALECT, PL_TENSORRT_DIALECT, PL_MLSERVER_DIALECT } pl_v2_dialect;
 
-pl_dialect pl_dialect_of_name(const char *model); /* by the names that those servers' examples use */
+pl_v2_dialect pl_v2_dialect_of_name(const char *model); /* It knows the names in those servers' examples. */
 /* `options` holds the request's inputs and parameters together. */
-pl_dialect pl_dialect_of_request(const pl_inputs *in, const json_t *options);
-bool pl_is_pipeline_input(pl_text name);                   /* one in which MLServer takes prompts */
-const char *pl_find_pipeline_input(const json_t *options); /* the name of the one that is there, or NULL */
+pl_v2_dialect pl_v2_dialect_of_request(const pl_v2_inputs *in, const json_t *options);
+bool pl_v2_is_pipeline_input(pl_text name);                   /* MLServer takes prompts in such an input. */
+const char *pl_v2_find_pipeline_input(const json_t *options); /* the name of the one that is there, or NULL */
 
 /* Everything that decides which tokens are made. The names of all three servers are read in each dialect. */
-pl_request pl_read_dialect_options(pl_dialect dialect, pl_engine *engine, pl_form *f);
+pl_request pl_v2_read_options(pl_v2_dialect dialect, pl_engine *engine, pl_form *f);

@@ -1,3 +1,4 @@
+/* inputs.c: checks each input tensor against its shape, and decodes MLServer's content types. */
 #include "coordinator/api/open_inference/inputs.h"
 
 #include <stdio.h>
@@ -7,19 +8,19 @@
 #include "coordinator/text/folder.h"
 #include "coordinator/util/json_request.h"
 
-pl_inputs pl_inputs_open(pl_status *st) {
-    pl_inputs in = {.tensors = json_object(), .parameters = json_object(), .outputs = json_array()};
+pl_v2_inputs pl_v2_inputs_open(pl_status *st) {
+    pl_v2_inputs in = {.tensors = json_object(), .parameters = json_object(), .outputs = json_array()};
     if (!in.tensors || !in.parameters || !in.outputs) pl_fail_memory(st);
     return in;
 }
 
-void pl_inputs_free(pl_inputs *in) {
+void pl_v2_inputs_free(pl_v2_inputs *in) {
     json_decref(in->tensors);
     json_decref(in->parameters);
     json_decref(in->outputs);
 }
 
-bool pl_inputs_set(json_t *object, pl_text name, json_t *value, pl_status *st) {
+bool pl_v2_inputs_set(json_t *object, pl_text name, json_t *value, pl_status *st) {
     char key[128];
     snprintf(key, sizeof key, "%.*s", PL_QUOTE(name));
     if (json_object_get(object, key)) {
@@ -36,7 +37,7 @@ bool pl_inputs_set(json_t *object, pl_text name, json_t *value, pl_status *st) {
     return false;
 }
 
-bool pl_inputs_begin(pl_inputs *in, pl_text name, const int64_t *shape, size_t rank, pl_status *st) {
+bool pl_v2_inputs_begin(pl_v2_inputs *in, pl_text name, const int64_t *shape, size_t rank, pl_status *st) {
     in->name = name;
     in->values = json_array();
     in->count = 1;
@@ -55,12 +56,12 @@ bool pl_inputs_begin(pl_inputs *in, pl_text name, const int64_t *shape, size_t r
 }
 
 static bool holds_prompts(pl_text name) {
-    return pl_slice_is(name, "text_input") || pl_is_pipeline_input(name);
+    return pl_slice_is(name, "text_input") || pl_v2_is_pipeline_input(name);
 }
 
 /* An option has a row for each prompt of a batch, and the engine takes one set of options. MLServer's codecs
  * write a list of n values as [n, 1], so where `may_be_list`, rows that differ are kept. */
-static bool keep_one_row(pl_inputs *in, bool may_be_list, pl_status *st) {
+static bool keep_one_row(pl_v2_inputs *in, bool may_be_list, pl_status *st) {
     size_t width = in->count / in->rows;
     for (size_t i = width; i < in->count; i++)
         if (!json_equal(json_array_get(in->values, i), json_array_get(in->values, i % width)))
@@ -72,8 +73,8 @@ static bool keep_one_row(pl_inputs *in, bool may_be_list, pl_status *st) {
     return true;
 }
 
-/* A parsed element may take little more than its string did. */
-static bool parse_elements(pl_inputs *in, pl_status *st) {
+/* An element's tree may take only a little more memory than its string did, so the request stays bounded. */
+static bool parse_elements(pl_v2_inputs *in, pl_status *st) {
     size_t spare_bytes = PL_MIB / 16;
     for (size_t i = 0; i < json_array_size(in->values); i++) {
         pl_text text = pl_slice_of_json(json_array_get(in->values, i));
@@ -109,7 +110,7 @@ static const codec *find_codec(pl_text content_type, pl_status *st) {
     return NULL;
 }
 
-bool pl_inputs_end(pl_inputs *in, pl_text content_type, pl_status *st) {
+bool pl_v2_inputs_end(pl_v2_inputs *in, pl_text content_type, pl_status *st) {
     size_t given = json_array_size(in->values);
     const codec *c = st->code == PL_OK ? find_codec(content_type, st) : NULL;
     bool has_rows = c && !c->is_json && in->rows > 1 && !holds_prompts(in->name);
@@ -119,9 +120,9 @@ bool pl_inputs_end(pl_inputs *in, pl_text content_type, pl_status *st) {
          pl_fail(st, PL_INVALID, "its data has %zu elements, but its shape has %zu", given, in->count)) &&
         (!has_rows || keep_one_row(in, content_type.size > 0, st)) &&
         (!c->is_json || parse_elements(in, st)) &&
-        pl_inputs_set(in->tensors, in->name,
-                      json_incref(c->is_single && given == 1 ? json_array_get(in->values, 0) : in->values),
-                      st);
+        pl_v2_inputs_set(in->tensors, in->name,
+                         json_incref(c->is_single && given == 1 ? json_array_get(in->values, 0) : in->values),
+                         st);
     json_decref(in->values);
     in->values = NULL;
     return ok || pl_while(st, "reading the input %.*s", PL_QUOTE(in->name));

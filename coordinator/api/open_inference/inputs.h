@@ -1,9 +1,9 @@
 /* inputs.h: an Open Inference request, gathered from whichever transport carried it.
- *     pl_inputs in = pl_inputs_open(st);
- *     pl_inputs_begin(&in, name, shape, rank, st);  ... append in.count elements to in.values ...
- *     pl_inputs_end(&in, content_type, st);
- *     pl_inference_start(frontend, &in, ...);
- *     pl_inputs_free(&in); */
+ *     pl_v2_inputs in = pl_v2_inputs_open(st);
+ *     pl_v2_inputs_begin(&in, name, shape, rank, st);  ... append in.count elements to in.values ...
+ *     pl_v2_inputs_end(&in, content_type, st);
+ *     pl_inference_start(&inference, frontend, &in, ...);
+ *     pl_v2_inputs_free(&in); */
 #pragma once
 
 #include "coordinator/api/open_inference/tensor.h"
@@ -18,24 +18,24 @@ typedef struct {
     json_t *tensors;      /* name: a flat list, or a value that MLServer or /generate gives by itself */
     json_t *parameters;   /* name: a value */
     json_t *outputs;      /* a list of names */
-    bool batched;         /* the prompt has a batch dimension */
-    bool many_replies;    /* the transport can carry them */
-    bool mlserver_stream; /* and MLServer's clients take it to mean a stream */
+    bool batched;         /* The prompt has a batch dimension. */
+    bool many_replies;    /* The transport can carry more than one reply. */
+    bool mlserver_stream; /* To MLServer's clients, this route or method means a stream. */
 
-    /* The tensor in hand. */
+    /* The tensor that is being read. */
     pl_text name;
     json_t *values;
     size_t count, rows, total_count;
-} pl_inputs;
+} pl_v2_inputs;
 
-pl_inputs pl_inputs_open(pl_status *st);
-void pl_inputs_free(pl_inputs *in);
+pl_v2_inputs pl_v2_inputs_open(pl_status *st);
+void pl_v2_inputs_free(pl_v2_inputs *in);
 
 /* Sets `values` and `count`, the number of elements that the caller is to append. */
-bool pl_inputs_begin(pl_inputs *in, pl_text name, const int64_t *shape, size_t rank, pl_status *st);
+bool pl_v2_inputs_begin(pl_v2_inputs *in, pl_text name, const int64_t *shape, size_t rank, pl_status *st);
 /* Call it after a failure too, which then names the tensor. `content_type` is MLServer's, and may be
  * empty. */
-bool pl_inputs_end(pl_inputs *in, pl_text content_type, pl_status *st);
+bool pl_v2_inputs_end(pl_v2_inputs *in, pl_text content_type, pl_status *st);
 
 /* Sets a member whose name came from a client. It takes the reference. */
-bool pl_inputs_set(json_t *object, pl_text name, json_t *value, pl_status *st);
+bool pl_v2_inputs_set(json_t *object, pl_text name, json_t *value, pl_status *st);

@@ -1,3 +1,4 @@
+/* metadata.c: the inputs and outputs that the model declares, and the server's other descriptions. */
 #include "coordinator/api/open_inference/metadata.h"
 
 #include "coordinator/api/open_inference/inference.h"
@@ -8,57 +9,57 @@ enum { VLLM = 1 << PL_VLLM_DIALECT, TENSORRT = 1 << PL_TENSORRT_DIALECT, BOTH = 
 typedef struct {
     const char *name, *datatype;
     unsigned dialects;
-    int dims[2]; /* 0 ends them */
+    int dims[2]; /* A 0 ends them. */
 } tensor_row;
 
 /* What each server's own model declares, as far as it is supported. Every name is accepted under any
  * model. */
 static const tensor_row inputs[] = {
-    {"text_input", "BYTES", BOTH, {1}},
-    {"max_tokens", "INT32", TENSORRT, {1}},
-    {"stream", "BOOL", BOTH, {1}},
-    {"exclude_input_in_output", "BOOL", BOTH, {1}},
-    {"sampling_parameters", "BYTES", VLLM, {1}},
-    {"return_finish_reason", "BOOL", VLLM, {1}},
-    {"return_cumulative_logprob", "BOOL", VLLM, {1}},
-    {"return_logprobs", "BOOL", VLLM, {1}},
-    {"return_log_probs", "BOOL", TENSORRT, {1}},
-    {"return_num_input_tokens", "BOOL", BOTH, {1}},
-    {"return_num_output_tokens", "BOOL", BOTH, {1}},
-    {"stop_words", "BYTES", TENSORRT, {-1}},
-    {"bad_words", "BYTES", TENSORRT, {-1}},
-    {"temperature", "FP32", TENSORRT, {1}},
-    {"top_p", "FP32", TENSORRT, {1}},
-    {"top_k", "INT32", TENSORRT, {1}},
-    {"repetition_penalty", "FP32", TENSORRT, {1}},
-    {"presence_penalty", "FP32", TENSORRT, {1}},
-    {"frequency_penalty", "FP32", TENSORRT, {1}},
-    {"length_penalty", "FP32", TENSORRT, {1}},
-    {"beam_width", "INT32", TENSORRT, {1}},
-    {"num_return_sequences", "INT32", TENSORRT, {1}},
-    {"end_id", "INT32", TENSORRT, {1}},
-    {"pad_id", "INT32", TENSORRT, {1}},
-    {"min_tokens", "INT32", TENSORRT, {1}},
-    {"min_length", "INT32", TENSORRT, {1}},
-    {"seed", "UINT64", TENSORRT, {1}},
-    {"random_seed", "UINT64", TENSORRT, {1}},
+    {.name = "text_input", .datatype = "BYTES", .dialects = BOTH, .dims = {1}},
+    {.name = "max_tokens", .datatype = "INT32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "stream", .datatype = "BOOL", .dialects = BOTH, .dims = {1}},
+    {.name = "exclude_input_in_output", .datatype = "BOOL", .dialects = BOTH, .dims = {1}},
+    {.name = "sampling_parameters", .datatype = "BYTES", .dialects = VLLM, .dims = {1}},
+    {.name = "return_finish_reason", .datatype = "BOOL", .dialects = VLLM, .dims = {1}},
+    {.name = "return_cumulative_logprob", .datatype = "BOOL", .dialects = VLLM, .dims = {1}},
+    {.name = "return_logprobs", .datatype = "BOOL", .dialects = VLLM, .dims = {1}},
+    {.name = "return_log_probs", .datatype = "BOOL", .dialects = TENSORRT, .dims = {1}},
+    {.name = "return_num_input_tokens", .datatype = "BOOL", .dialects = BOTH, .dims = {1}},
+    {.name = "return_num_output_tokens", .datatype = "BOOL", .dialects = BOTH, .dims = {1}},
+    {.name = "stop_words", .datatype = "BYTES", .dialects = TENSORRT, .dims = {-1}},
+    {.name = "bad_words", .datatype = "BYTES", .dialects = TENSORRT, .dims = {-1}},
+    {.name = "temperature", .datatype = "FP32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "top_p", .datatype = "FP32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "top_k", .datatype = "INT32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "repetition_penalty", .datatype = "FP32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "presence_penalty", .datatype = "FP32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "frequency_penalty", .datatype = "FP32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "length_penalty", .datatype = "FP32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "beam_width", .datatype = "INT32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "num_return_sequences", .datatype = "INT32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "end_id", .datatype = "INT32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "pad_id", .datatype = "INT32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "min_tokens", .datatype = "INT32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "min_length", .datatype = "INT32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "seed", .datatype = "UINT64", .dialects = TENSORRT, .dims = {1}},
+    {.name = "random_seed", .datatype = "UINT64", .dialects = TENSORRT, .dims = {1}},
     {0},
 };
 
 static const tensor_row outputs[] = {
-    {"text_output", "BYTES", BOTH, {-1}},
-    {"finish_reason", "BYTES", VLLM, {-1}},
-    {"cumulative_logprob", "FP32", VLLM, {-1}},
-    {"logprobs", "BYTES", VLLM, {-1}},
-    {"prompt_logprobs", "BYTES", VLLM, {-1}},
-    {"num_input_tokens", "UINT32", VLLM, {1}},
-    {"num_output_tokens", "UINT32", VLLM, {-1}},
-    {"cum_log_probs", "FP32", TENSORRT, {-1}},
-    {"output_log_probs", "FP32", TENSORRT, {-1, -1}},
-    {"batch_index", "INT32", TENSORRT, {1}},
-    {"sequence_index", "INT32", TENSORRT, {1}},
-    {"num_input_tokens", "INT32", TENSORRT, {1}},
-    {"num_output_tokens", "INT32", TENSORRT, {1}},
+    {.name = "text_output", .datatype = "BYTES", .dialects = BOTH, .dims = {-1}},
+    {.name = "finish_reason", .datatype = "BYTES", .dialects = VLLM, .dims = {-1}},
+    {.name = "cumulative_logprob", .datatype = "FP32", .dialects = VLLM, .dims = {-1}},
+    {.name = "logprobs", .datatype = "BYTES", .dialects = VLLM, .dims = {-1}},
+    {.name = "prompt_logprobs", .datatype = "BYTES", .dialects = VLLM, .dims = {-1}},
+    {.name = "num_input_tokens", .datatype = "UINT32", .dialects = VLLM, .dims = {1}},
+    {.name = "num_output_tokens", .datatype = "UINT32", .dialects = VLLM, .dims = {-1}},
+    {.name = "cum_log_probs", .datatype = "FP32", .dialects = TENSORRT, .dims = {-1}},
+    {.name = "output_log_probs", .datatype = "FP32", .dialects = TENSORRT, .dims = {-1, -1}},
+    {.name = "batch_index", .datatype = "INT32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "sequence_index", .datatype = "INT32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "num_input_tokens", .datatype = "INT32", .dialects = TENSORRT, .dims = {1}},
+    {.name = "num_output_tokens", .datatype = "INT32", .dialects = TENSORRT, .dims = {1}},
     {0},
 };
 
@@ -82,7 +83,7 @@ static json_t *shape_of(const tensor_row *t, bool with_batch) {
     return shape;
 }
 
-static json_t *configure(const tensor_row *t, bool is_input) {
+static json_t *config_entry(const tensor_row *t, bool is_input) {
     bool optional = strcmp(t->name, "text_input") != 0;
     return json_pack("{ss ss+ so so*}", "name", t->name, "data_type", "TYPE_",
                      strcmp(t->datatype, "BYTES") == 0 ? "STRING" : t->datatype, "dims", shape_of(t, false),
@@ -90,11 +91,11 @@ static json_t *configure(const tensor_row *t, bool is_input) {
 }
 
 static json_t *describe(const tensor_row *rows, const char *model, bool as_config) {
-    pl_dialect dialect = pl_dialect_of_name(model);
+    pl_v2_dialect dialect = pl_v2_dialect_of_name(model);
     json_t *list = json_array();
     for (const tensor_row *t = rows; t->name; t++) {
         if (!(t->dialects >> dialect & 1)) continue;
-        pl_json_append(&list, as_config ? configure(t, rows == inputs)
+        pl_json_append(&list, as_config ? config_entry(t, rows == inputs)
                                         : json_pack("{ss ss so}", "name", t->name, "datatype", t->datatype,
                                                     "shape", shape_of(t, dialect == PL_TENSORRT_DIALECT)));
     }
@@ -113,7 +114,7 @@ json_t *pl_v2_model_config(const char *model) {
                      "name", model,
                      "platform", "plimsoll",
                      "backend", "plimsoll",
-                     "max_batch_size", pl_dialect_of_name(model) == PL_TENSORRT_DIALECT ? PL_MAX_PROMPTS : 0,
+                     "max_batch_size", pl_v2_dialect_of_name(model) == PL_TENSORRT_DIALECT ? PL_MAX_PROMPTS : 0,
                      "input", describe(inputs, model, true),
                      "output", describe(outputs, model, true),
                      "model_transaction_policy", "decoupled", true);

@@ -1,5 +1,6 @@
-/* metadata.h: what Open Inference's informative calls say, as JSON in the form of the HTTP routes. The gRPC
- * methods send the same, field for field. Each returns a new reference, or NULL if memory has run out. */
+/* metadata.h: what Open Inference's calls for metadata, configuration and statistics say, as JSON in the form
+ * of the HTTP routes. The gRPC methods send the same, field for field. Each returns a new reference, or NULL
+ * if memory has run out. */
 #pragma once
 
 #include "coordinator/api/frontend.h"

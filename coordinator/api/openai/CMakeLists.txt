@@ -1,3 +1,3 @@
 pl_library(pl_api_openai
-  SOURCES answer.c chat.c completions.c conversation.c errors.c models.c tokens.c tools.c
+  SOURCES answer.c answer_writer.c chat.c completions.c errors.c models.c tokenize.c
   DEPS pl_api_http)

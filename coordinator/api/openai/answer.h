@@ -1,25 +1,42 @@
-/* answer.h: writes the answer to a completion or a chat, as one object or as events, a small piece at a time.
- * A choice is a list of fields, each of which knows how to write its part of a reply. An event runs every
- * field over one reply. A whole answer runs one field over all of a choice's replies, then has the engine
- * start that choice again for the next field. So no answer is ever held as JSON, however many logprobs it
- * has. In a stream, a choice may open with an event of its own, made of other fields.
- *     pl_answer *a = pl_answer_open(x, &form, "cmpl");
+/* answer.h: the answer to a completion or a chat, which is written a small piece at a time, as one object or
+ * as server-sent events. A choice is a list of fields, and each field writes one member from the engine's
+ * replies. An event runs every field over one reply. An unstreamed answer runs one field over all of a
+ * choice's replies, and then has the engine replay that choice for the next field. So no answer is ever held
+ * as JSON, however many logprobs it has. answer.c sets an answer up, and answer_writer.c runs its fields.
+ *     pl_answer *a = pl_answer_open(x, &form, "cmpl", &request);
  *     pl_answer_add(&a->fields, &text_field);
- *     pl_answer_submit(a, &request);   // after pl_form_close */
+ *     if (pl_form_close(&form)) pl_answer_submit(a, &request); */
 #pragma once
 
-#include "coordinator/api/form.h"
 #include "coordinator/api/http/route.h"
+#include "coordinator/api/tools.h"
+#include "coordinator/util/json_writer.h"
 
 typedef struct pl_answer pl_answer;
 
-/* Any member may be NULL. */
+/* An object within a choice that holds several fields. It is opened before the first of them and closed after
+ * the last, so they must be added one after another. */
 typedef struct {
-    const char *opening, *closing;
+    const char *key;
+    const char *stream_key; /* in an event */
+} pl_answer_object;
+
+typedef enum {
+    PL_CUSTOM_FIELD, /* Its hooks write all of it, its key included. */
+    PL_NULL_FIELD,
+    PL_LIST_FIELD,   /* Its hooks write the elements. */
+    PL_STRING_FIELD, /* Its hooks extend the string. */
+} pl_answer_field_kind;
+
+/* The parent and each hook may be NULL. */
+typedef struct {
+    const pl_answer_object *parent;
+    const char *key;
+    pl_answer_field_kind kind;
     void (*begin)(pl_answer *a);
     void (*write)(pl_answer *a, const pl_reply *reply);
     void (*end)(pl_answer *a);
-    bool once; /* a stream has it among the opening fields, and not in each event */
+    bool once; /* A stream has it only in a choice's opening event. */
 } pl_answer_field;
 
 typedef struct {
@@ -27,65 +44,64 @@ typedef struct {
     size_t count;
 } pl_answer_fields;
 
-/* What a field remembers of a choice between replies. */
-typedef struct {
-    bool begun; /* it has had a reply before this one */
-} pl_choice_notes;
-
-/* A chat's tool calls. */
-typedef struct {
-    pl_tool_format format;
-    bool only_first;
-    bool as_function_call;   /* the request had `functions`, and the answer takes that older form */
-    char opening[160];       /* of the call that the prompt ends in */
-    pl_tool_parser *parsers; /* one for each of `notes`, then one more, which reads ahead for the content */
-    size_t call_in_hand;     /* 1 more than the number of the call whose arguments are being written, or 0 */
-} pl_answer_tools;
-
 struct pl_answer {
     pl_exchange *exchange;
     pl_engine *engine;
     pl_call *call;
-    pl_buffer *out;
+    pl_json_writer json;
 
+    /* What the request asked for. */
     char id[48];
     const char *object, *model;
     int64_t created;
     bool stream, include_usage, continuous_usage, token_ids, tokens_as_ids, echo;
-    bool quiet_without_text; /* an event that has no text would say nothing */
-    bool needs_notes;
+    bool skips_empty_events; /* An event without text would say nothing. */
     uint32_t n, choice_count;
-    pl_answer_fields fields;
-    pl_answer_fields outer_fields;   /* the answer's own, written from the first choice */
-    pl_answer_fields opening_fields; /* of each choice's first event, from its index to the event's usage */
-    pl_answer_tools tools;
+    pl_tool_choice tools;
+    pl_answer_fields fields;       /* of each choice */
+    pl_answer_fields outer_fields; /* of the answer itself; they are written from the first choice */
+    /* If there are any, each choice of a stream opens with an event of these, and of the outer fields that
+     * are `once`. */
+    pl_answer_fields opening_fields;
 
-    /* For fields. */
-    size_t items;           /* 0 when the field begins */
-    uint32_t choice, slot;  /* the one in hand, and its place in `notes` */
-    pl_choice_notes *notes; /* one for each choice of a stream that needs them, and otherwise just one */
-    size_t slot_count;
+    /* For the fields' hooks. */
+    uint32_t choice;  /* the one being written */
+    bool value_begun; /* It is false when a field begins, and the field may set it. */
     /* A field's `begin` may leave either of these, of any length, to be written a piece at a time. */
     const int32_t *unwritten_ids;
     size_t unwritten_id_count;
     pl_text unwritten_text;
 
-    pl_reply reply;
-    bool holds_reply;        /* it waits for the opening events */
-    uint32_t opened_choices; /* they open in order, since OpenAI's client lists them as they come */
+    /* Only an answer with tools has parsers. A stream's choices interleave, so each has its own, while those
+     * of an unstreamed answer use one in turn. One more, at the end, reads ahead to find the content. */
+    pl_tool_parser *parsers;
+    size_t choice_parsers;
+    size_t open_call; /* 1 more than the number of the tool call whose arguments are being written, or 0 */
 
+    /* The rest belongs to answer_writer.c. */
+    pl_reply reply;
+    bool holds_reply;        /* `reply` waits for the opening events. */
+    uint32_t opened_choices; /* They open in order, since OpenAI's client lists them as they come. */
     enum { PL_ANSWER_WAITING, PL_ANSWER_CHOICES, PL_ANSWER_OUTER } stage;
-    size_t field;
+    size_t field; /* the position in the list of fields that is being written */
+    const pl_answer_object *open_object;
     pl_finish finish;
     uint64_t prompt_tokens, cached_tokens, completion_tokens;
 };
 
-/* Reads the fields that both routes have. NULL once it has refused the request. */
+/* Reads the request's fields that both routes have, except for the sampling options. Returns NULL once it has
+ * refused the request. */
 pl_answer *pl_answer_open(pl_exchange *x, pl_form *f, const char *id_prefix, pl_request *r);
 void pl_answer_add(pl_answer_fields *fields, const pl_answer_field *field);
 void pl_answer_submit(pl_answer *a, pl_request *r);
 
-/* vLLM's, which both routes have. */
-extern const pl_answer_field pl_prompt_logprobs_field, pl_prompt_token_ids_field;
+/* Returns the parser of the choice that is being written. Its format is PL_NO_TOOLS until it is fed the
+ * choice's first reply. */
+static inline pl_tool_parser *pl_answer_parser(const pl_answer *a) {
+    return &a->parsers[a->stream ? a->choice : 0];
+}
+
+/* Fields that both routes have. */
+extern const pl_answer_field pl_no_logprobs_field, pl_prompt_logprobs_field, pl_prompt_token_ids_field;
 /* For an opening event: the choice's own fields, with nothing in them yet. */
 extern const pl_answer_field pl_empty_reply_field;

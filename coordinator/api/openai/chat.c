@@ -1,21 +1,29 @@
 /* chat.c: /v1/chat/completions. With tools, a choice's text is parsed twice: for its content, and for its
  * calls. */
-#include "coordinator/api/json_text.h"
-#include "coordinator/api/openai/conversation.h"
+#include <stdio.h>
+
+#include "coordinator/api/conversation.h"
+#include "coordinator/api/logprobs.h"
 #include "coordinator/api/openai/routes.h"
 
-/* The message */
+/* The content */
 
-static void begin_message(pl_answer *a) {
-    pl_buffer_append_text(a->out, a->stream ? ",\"delta\":{\"content\":"
-                                            : ",\"message\":{\"role\":\"assistant\",\"content\":");
-    if (a->tools.parsers) a->tools.parsers[a->slot_count] = a->tools.parsers[a->slot];
+static pl_tool_parser *content_parser(const pl_answer *a) {
+    return &a->parsers[a->choice_parsers];
 }
 
+static void begin_content(pl_answer *a) {
+    if (!a->stream) pl_json_put_text(&a->json, "role", "assistant");
+    if (a->parsers) *content_parser(a) = *pl_answer_parser(a);
+}
+
+/* The string begins only with its first text, since a message that has nothing but calls has null there. */
 static void put_content(void *answer, pl_text text) {
     pl_answer *a = answer;
-    if (text.size > 0 && a->items++ == 0) pl_buffer_append_text(a->out, "\"");
-    pl_put_escaped(a->out, text);
+    if (text.size == 0) return;
+    if (!a->value_begun) pl_json_begin_string(&a->json, "content");
+    a->value_begun = true;
+    pl_json_extend_string(&a->json, text);
 }
 
 static void skip_prose(void *answer, pl_text text) {
@@ -27,120 +35,143 @@ static void skip_call(void *answer, uint32_t number, pl_text text) {
 }
 
 static void parse(pl_answer *a, pl_tool_parser *parser, const pl_reply *reply,
-                  const pl_tool_callbacks *sink) {
-    if (!a->notes[a->slot].begun) {
-        *parser = (pl_tool_parser){.format = a->tools.format};
-        pl_tool_parser_feed(parser, pl_slice_of(a->tools.opening), sink);
+                  const pl_tool_callbacks *callbacks) {
+    if (parser->format == PL_NO_TOOLS) {
+        parser->format = a->tools.format;
+        pl_tool_parser_feed(parser, pl_slice_of(a->tools.opening), callbacks);
     }
-    pl_tool_parser_feed(parser, reply->text, sink);
-    if (reply->finish != PL_UNFINISHED) pl_tool_parser_finish(parser, sink);
+    pl_tool_parser_feed(parser, reply->text, callbacks);
+    if (reply->finish != PL_UNFINISHED) pl_tool_parser_finish(parser, callbacks);
 }
 
 static void write_content(pl_answer *a, const pl_reply *reply) {
-    if (a->tools.parsers) {
-        parse(a, &a->tools.parsers[a->slot_count], reply,
-              &(pl_tool_callbacks){put_content, skip_call, skip_call, a});
+    if (a->parsers) {
+        parse(a, content_parser(a), reply,
+              &(pl_tool_callbacks){
+                  .prose = put_content, .call = skip_call, .arguments = skip_call, .context = a});
     } else {
         put_content(a, reply->text);
     }
 }
 
 static void end_content(pl_answer *a) {
-    bool called = a->tools.parsers && a->tools.parsers[a->slot_count].calls > 0;
-    pl_buffer_append_text(a->out, a->items > 0 ? "\"" : called ? "null" : "\"\"");
+    if (a->value_begun) {
+        pl_json_end_string(&a->json);
+    } else {
+        bool called = a->parsers && content_parser(a)->calls > 0;
+        pl_json_put_text(&a->json, "content", called ? NULL : "");
+    }
 }
+
+/* Tool calls */
 
 static void end_call(pl_answer *a) {
-    if (a->tools.call_in_hand) pl_buffer_append_text(a->out, a->tools.as_function_call ? "\"}" : "\"}}");
-    a->tools.call_in_hand = 0;
+    if (!a->open_call) return;
+    a->open_call = 0;
+    pl_json_end_string(&a->json);
+    pl_json_end_object(&a->json);
+    if (!a->tools.as_function_call) pl_json_end_object(&a->json);
 }
 
-/* Writes up to the members of the call's function. A call has its id only where it is first named. */
-static void open_call(pl_answer *a, uint32_t number, bool with_id) {
+static void begin_listed_call(pl_answer *a, uint32_t number, bool with_id) {
+    if (!a->value_begun) pl_json_begin_array(&a->json, "tool_calls");
+    a->value_begun = true;
+    pl_json_begin_object(&a->json, NULL);
+    if (a->stream) pl_json_put_integer(&a->json, "index", number);
+    if (!with_id) return;
+    char id[64];
+    snprintf(id, sizeof id, "call_%.20s_%u_%u", strchr(a->id, '-') + 1, a->choice, number);
+    pl_json_put_text(&a->json, "id", id);
+    pl_json_put_text(&a->json, "type", "function");
+}
+
+/* Writes up to the text of the arguments. `name` is NULL where an event carries on a call that an earlier
+ * event has named, and then the call has no id either. */
+static void begin_call(pl_answer *a, uint32_t number, const pl_text *name) {
     end_call(a);
-    a->tools.call_in_hand = number + 1;
-    if (a->tools.as_function_call) {
-        pl_buffer_append_text(a->out, ",\"function_call\":{");
-        return;
-    }
-    pl_buffer_append_text(a->out, a->items++ == 0 ? ",\"tool_calls\":[{" : ",{");
-    if (a->stream) pl_buffer_printf(a->out, "\"index\":%u,", number);
-    if (with_id)
-        pl_buffer_printf(a->out, "\"id\":\"call_%.20s_%u_%u\",\"type\":\"function\",", strchr(a->id, '-') + 1,
-                         a->choice, number);
-    pl_buffer_append_text(a->out, "\"function\":{");
+    a->open_call = number + 1;
+    if (!a->tools.as_function_call) begin_listed_call(a, number, name != NULL);
+    pl_json_begin_object(&a->json, a->tools.as_function_call ? "function_call" : "function");
+    if (name) pl_json_put_string(&a->json, "name", *name);
+    pl_json_begin_string(&a->json, "arguments");
 }
 
 static void put_call(void *answer, uint32_t number, pl_text name) {
     pl_answer *a = answer;
-    if (a->tools.only_first && number > 0) return;
-    open_call(a, number, true);
-    pl_buffer_append_text(a->out, "\"name\":");
-    pl_put_string(a->out, name);
-    pl_buffer_append_text(a->out, ",\"arguments\":\"");
+    if (!a->tools.only_first || number == 0) begin_call(a, number, &name);
 }
 
 static void put_arguments(void *answer, uint32_t number, pl_text json) {
     pl_answer *a = answer;
     if (a->tools.only_first && number > 0) return;
-    if (a->tools.call_in_hand != number + 1) {
-        open_call(a, number, false);
-        pl_buffer_append_text(a->out, "\"arguments\":\"");
-    }
-    pl_put_escaped(a->out, json);
+    if (a->open_call != number + 1) begin_call(a, number, NULL);
+    pl_json_extend_string(&a->json, json);
 }
 
 static void write_calls(pl_answer *a, const pl_reply *reply) {
-    parse(a, &a->tools.parsers[a->slot], reply, &(pl_tool_callbacks){skip_prose, put_call, put_arguments, a});
+    parse(a, pl_answer_parser(a), reply,
+          &(pl_tool_callbacks){
+              .prose = skip_prose, .call = put_call, .arguments = put_arguments, .context = a});
 }
 
 static void end_calls(pl_answer *a) {
     end_call(a);
-    if (a->items > 0) pl_buffer_append_text(a->out, "]");
+    if (a->value_begun) pl_json_end_array(&a->json);
 }
 
 /* Logprobs */
 
-static void put_entry(pl_answer *a, int32_t token, float logprob) {
-    pl_buffer_append_text(a->out, "{\"token\":");
-    pl_put_token(a->out, a->engine, token, a->tokens_as_ids);
-    pl_buffer_printf(a->out, ",\"logprob\":%.9g,\"bytes\":[", (double)logprob);
+static void put_token_members(pl_answer *a, int32_t token, float logprob) {
+    pl_put_token(&a->json, "token", a->engine, token, a->tokens_as_ids);
+    pl_put_logprob(&a->json, "logprob", logprob);
     pl_text bytes = pl_engine_token_bytes(a->engine, token);
-    for (size_t i = 0; i < bytes.size; i++)
-        pl_buffer_printf(a->out, i > 0 ? ",%u" : "%u", (uint8_t)bytes.data[i]);
-    pl_buffer_append_text(a->out, "]");
+    pl_json_begin_array(&a->json, "bytes");
+    for (size_t i = 0; i < bytes.size; i++) pl_json_put_integer(&a->json, NULL, (uint8_t)bytes.data[i]);
+    pl_json_end_array(&a->json);
 }
 
 static void write_logprobs(pl_answer *a, const pl_reply *reply) {
     for (size_t i = 0; i < reply->token_count; i++) {
         const pl_score *score = &reply->logprobs[i];
-        pl_put_separator(a->out, &a->items);
-        put_entry(a, score->token, score->logprob);
-        pl_buffer_append_text(a->out, ",\"top_logprobs\":[");
+        pl_json_begin_object(&a->json, NULL);
+        put_token_members(a, score->token, score->logprob);
+        pl_json_begin_array(&a->json, "top_logprobs");
         for (uint32_t j = 0; j < reply->logprob_alternatives; j++) {
-            put_entry(a, score->top_tokens[j], score->top_logprobs[j]);
-            pl_buffer_append_text(a->out, j + 1 < reply->logprob_alternatives ? "}," : "}");
+            pl_json_begin_object(&a->json, NULL);
+            put_token_members(a, score->top_tokens[j], score->top_logprobs[j]);
+            pl_json_end_object(&a->json);
         }
-        pl_buffer_append_text(a->out, "]}");
+        pl_json_end_array(&a->json);
+        pl_json_end_object(&a->json);
     }
+}
+
+/* The fields */
+
+/* A choice's first event holds only its role, since OpenAI's client would count anything else twice. */
+static void put_role(pl_answer *a) {
+    pl_json_put_text(&a->json, "role", "assistant");
+    pl_json_put_text(&a->json, "content", "");
 }
 
 static void begin_prompt_text(pl_answer *a) {
     a->unwritten_text = pl_call_rendered_chat(a->call);
 }
 
-/* OpenAI's client counts twice whatever else a choice's first event holds. */
-static const pl_answer_field role_field = {
-    .opening =
-        ",\"delta\":{\"role\":\"assistant\",\"content\":\"\"},\"logprobs\":null,\"finish_reason\":null}]"};
-static const pl_answer_field prompt_text_field = {",\"prompt_text\":\"", "\"", .begin = begin_prompt_text,
-                                                  .once = true};
+static const pl_answer_object message = {.key = "message", .stream_key = "delta"};
+static const pl_answer_field role_field = {.parent = &message, .begin = put_role};
 static const pl_answer_field content_field = {
-    .begin = begin_message, .write = write_content, .end = end_content};
-static const pl_answer_field calls_field = {.write = write_calls, .end = end_calls};
-static const pl_answer_field logprobs_field = {"},\"logprobs\":{\"content\":[", "]}",
-                                               .write = write_logprobs};
-static const pl_answer_field no_logprobs_field = {.opening = "},\"logprobs\":null"};
+    .parent = &message, .begin = begin_content, .write = write_content, .end = end_content};
+static const pl_answer_field calls_field = {.parent = &message, .write = write_calls, .end = end_calls};
+
+static const pl_answer_object logprobs = {.key = "logprobs", .stream_key = "logprobs"};
+static const pl_answer_field logprobs_field = {
+    .parent = &logprobs, .key = "content", .kind = PL_LIST_FIELD, .write = write_logprobs};
+
+static const pl_answer_field prompt_text_field = {
+    .key = "prompt_text", .kind = PL_STRING_FIELD, .begin = begin_prompt_text, .once = true};
+
+/* The request */
 
 /* Here `logprobs` is a flag, and `top_logprobs` has the number that other APIs give in it. */
 static void read_sampling(pl_form *f, pl_sampling_params *p) {
@@ -165,23 +196,18 @@ static void read_options(pl_form *f, const pl_answer *a, const pl_conversation *
     pl_form_flag(f, "return_prompt_text", &r->keeps_rendered_chat);
 }
 
-static void add_prompt_field(pl_answer *a, const pl_answer_field *field) {
-    pl_answer_add(&a->outer_fields, field);
-    pl_answer_add(&a->opening_fields, field);
-}
-
 static void submit(pl_answer *a, pl_request *r) {
     a->object = a->stream ? "chat.completion.chunk" : "chat.completion";
-    a->needs_notes = true;
     pl_answer_add(&a->fields, &content_field);
     if (a->tools.format != PL_NO_TOOLS) pl_answer_add(&a->fields, &calls_field);
-    pl_answer_add(&a->fields, r->sampling.has_logprobs ? &logprobs_field : &no_logprobs_field);
+    pl_answer_add(&a->fields, r->sampling.has_logprobs ? &logprobs_field : &pl_no_logprobs_field);
     if (r->sampling.has_prompt_logprobs) pl_answer_add(&a->outer_fields, &pl_prompt_logprobs_field);
+    if (a->token_ids) pl_answer_add(&a->outer_fields, &pl_prompt_token_ids_field);
+    if (r->keeps_rendered_chat) pl_answer_add(&a->outer_fields, &prompt_text_field);
     pl_answer_add(&a->opening_fields, &role_field);
-    if (a->token_ids) add_prompt_field(a, &pl_prompt_token_ids_field);
-    if (r->keeps_rendered_chat) add_prompt_field(a, &prompt_text_field);
-    if (a->tools.format == PL_HERMES_TOOLS)
-        r->sampling.skip_special_tokens = false; /* its tags may be special tokens */
+    pl_answer_add(&a->opening_fields, &pl_no_logprobs_field);
+    /* The tags of the Hermes format may be special tokens, and the parser must see them. */
+    if (a->tools.format == PL_HERMES_TOOLS) r->sampling.skip_special_tokens = false;
     pl_answer_submit(a, r);
 }
 

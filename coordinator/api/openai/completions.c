@@ -1,12 +1,12 @@
-/* completions.c: /v1/completions. */
-#include "coordinator/api/json_text.h"
+/* completions.c: /v1/completions, whose choices have a text and four parallel lists of logprobs. */
+#include "coordinator/api/logprobs.h"
 #include "coordinator/api/openai/routes.h"
 #include "coordinator/text/folder.h"
 
 #define DEFAULT_MAX_TOKENS 16
 
 static void write_text(pl_answer *a, const pl_reply *reply) {
-    pl_put_escaped(a->out, reply->text);
+    pl_json_extend_string(&a->json, reply->text);
 }
 
 typedef void score_writer(pl_answer *a, const pl_score *score, uint32_t alternatives);
@@ -14,29 +14,27 @@ typedef void score_writer(pl_answer *a, const pl_score *score, uint32_t alternat
 /* An echo puts the prompt's positions before the generated ones. */
 static void write_scores(pl_answer *a, const pl_reply *reply, score_writer *write) {
     size_t echoed = a->echo ? reply->prompt_logprob_count : 0;
-    for (size_t i = 0; i < echoed + reply->token_count; i++) {
-        pl_put_separator(a->out, &a->items);
-        write(a, i < echoed ? &reply->prompt_logprobs[i] : &reply->logprobs[i - echoed],
-              i < echoed ? PL_MIN(reply->prompt_logprob_alternatives, reply->logprob_alternatives)
-                         : reply->logprob_alternatives);
-    }
+    uint32_t echoed_alternatives = PL_MIN(reply->prompt_logprob_alternatives, reply->logprob_alternatives);
+    for (size_t i = 0; i < echoed; i++) write(a, &reply->prompt_logprobs[i], echoed_alternatives);
+    for (size_t i = 0; i < reply->token_count; i++)
+        write(a, &reply->logprobs[i], reply->logprob_alternatives);
 }
 
 static void put_token(pl_answer *a, const pl_score *score, uint32_t alternatives) {
     (void)alternatives;
-    pl_put_token(a->out, a->engine, score->token, a->tokens_as_ids);
+    pl_put_token(&a->json, NULL, a->engine, score->token, a->tokens_as_ids);
 }
 
 static void put_logprob(pl_answer *a, const pl_score *score, uint32_t alternatives) {
     (void)alternatives;
     if (score->rank == 0) {
-        pl_buffer_append_text(a->out, "null");
+        pl_json_put_null(&a->json, NULL);
     } else {
-        pl_buffer_printf(a->out, "%.9g", (double)score->logprob);
+        pl_put_logprob(&a->json, NULL, score->logprob);
     }
 }
 
-/* Two tokens may have one text, and an object's keys must differ. */
+/* Tokens are compared by their names, since two may have the same text and an object's keys must differ. */
 static bool is_among(const pl_answer *a, int32_t token, const int32_t *others, size_t count) {
     pl_text bytes = pl_engine_token_bytes(a->engine, token);
     bool by_text = !a->tokens_as_ids && bytes.size > 0;
@@ -49,18 +47,18 @@ static bool is_among(const pl_answer *a, int32_t token, const int32_t *others, s
 
 /* The likeliest tokens, and the actual one if it is not among them. */
 static void put_alternatives(pl_answer *a, const pl_score *score, uint32_t alternatives) {
-    pl_buffer_append_text(a->out, score->rank == 0 ? "null" : "{");
-    if (score->rank == 0) return;
-    size_t written = 0;
+    if (score->rank == 0) {
+        pl_json_put_null(&a->json, NULL);
+        return;
+    }
+    pl_json_begin_object(&a->json, NULL);
     for (uint32_t i = 0; i <= alternatives; i++) {
         int32_t token = i < alternatives ? score->top_tokens[i] : score->token;
         if (is_among(a, token, score->top_tokens, i)) continue;
-        pl_put_separator(a->out, &written);
-        pl_put_token(a->out, a->engine, token, a->tokens_as_ids);
-        pl_buffer_printf(a->out, ":%.9g",
-                         (double)(i < alternatives ? score->top_logprobs[i] : score->logprob));
+        pl_put_token_as_key(&a->json, a->engine, token, a->tokens_as_ids);
+        pl_put_logprob(&a->json, NULL, i < alternatives ? score->top_logprobs[i] : score->logprob);
     }
-    pl_buffer_append_text(a->out, "}");
+    pl_json_end_object(&a->json);
 }
 
 static void write_tokens(pl_answer *a, const pl_reply *reply) {
@@ -73,24 +71,21 @@ static void write_logprobs(pl_answer *a, const pl_reply *reply) {
 
 static void write_offsets(pl_answer *a, const pl_reply *reply) {
     size_t count = (a->echo ? reply->prompt_logprob_count : 0) + reply->token_count;
-    for (size_t i = 0; i < count; i++) {
-        pl_put_separator(a->out, &a->items);
-        pl_buffer_printf(a->out, "%u", reply->text_offsets[i]);
-    }
+    for (size_t i = 0; i < count; i++) pl_json_put_integer(&a->json, NULL, reply->text_offsets[i]);
 }
 
 static void write_alternatives(pl_answer *a, const pl_reply *reply) {
     write_scores(a, reply, put_alternatives);
 }
 
-static const pl_answer_field text_field = {",\"text\":\"", "\"", .write = write_text};
-static const pl_answer_field no_logprobs_field = {.opening = ",\"logprobs\":null"};
-static const pl_answer_field unfinished_field = {.opening = ",\"finish_reason\":null}]"};
+static const pl_answer_field text_field = {.key = "text", .kind = PL_STRING_FIELD, .write = write_text};
+
+static const pl_answer_object logprobs = {.key = "logprobs", .stream_key = "logprobs"};
 static const pl_answer_field logprobs_fields[] = {
-    {",\"logprobs\":{\"tokens\":[", "]", .write = write_tokens},
-    {",\"token_logprobs\":[", "]", .write = write_logprobs},
-    {",\"text_offset\":[", "]", .write = write_offsets},
-    {",\"top_logprobs\":[", "]}", .write = write_alternatives},
+    {.parent = &logprobs, .key = "tokens", .kind = PL_LIST_FIELD, .write = write_tokens},
+    {.parent = &logprobs, .key = "token_logprobs", .kind = PL_LIST_FIELD, .write = write_logprobs},
+    {.parent = &logprobs, .key = "text_offset", .kind = PL_LIST_FIELD, .write = write_offsets},
+    {.parent = &logprobs, .key = "top_logprobs", .kind = PL_LIST_FIELD, .write = write_alternatives},
 };
 
 static bool read_prompt(pl_form *f, const json_t *given, pl_prompt *prompt) {
@@ -116,15 +111,17 @@ static void choose_fields(pl_answer *a, pl_request *r) {
     pl_answer_add(&a->fields, &text_field);
     for (size_t i = 0; r->sampling.has_logprobs && i < PL_COUNT(logprobs_fields); i++)
         pl_answer_add(&a->fields, &logprobs_fields[i]);
-    if (!r->sampling.has_logprobs) pl_answer_add(&a->fields, &no_logprobs_field);
+    if (!r->sampling.has_logprobs) pl_answer_add(&a->fields, &pl_no_logprobs_field);
     if (r->sampling.has_prompt_logprobs) pl_answer_add(&a->fields, &pl_prompt_logprobs_field);
     if (a->token_ids) {
         pl_answer_add(&a->fields, &pl_prompt_token_ids_field);
-        a->opening_fields = (pl_answer_fields){
-            .items = {&pl_empty_reply_field, &pl_prompt_token_ids_field, &unfinished_field}, .count = 3};
+        pl_answer_add(&a->opening_fields, &pl_empty_reply_field);
+        pl_answer_add(&a->opening_fields, &pl_prompt_token_ids_field);
     }
     r->text_offsets = r->sampling.has_logprobs;
     a->echo = r->echo;
+    /* An echo with logprobs scores the prompt too. Unless the request asked for prompt_logprobs itself, those
+     * scores appear only in `logprobs`, so this comes after the fields are chosen. */
     if (r->echo && r->sampling.has_logprobs && !r->sampling.has_prompt_logprobs) {
         r->sampling.has_prompt_logprobs = true;
         r->sampling.prompt_logprobs = r->sampling.logprobs;

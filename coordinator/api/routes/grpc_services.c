@@ -1,6 +1,6 @@
 /* grpc_services.c: the table of gRPC services. Routing, health checks and reflection all read it. */
-#include "coordinator/api/native/service_plimsoll.h"
-#include "coordinator/api/open_inference/service_v2.h"
+#include "coordinator/api/native/service.h"
+#include "coordinator/api/open_inference/grpc_service.h"
 #include "coordinator/api/ops/services.h"
 #include "coordinator/api/routes/routes.h"
 

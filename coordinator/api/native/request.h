@@ -1,4 +1,5 @@
-/* service_plimsoll.h: what the two files of plimsoll.v1.Inference share. */
+/* request.h: reads the fields that several of plimsoll.v1's requests have: the model's name and a prompt. The
+ * engine validates what they hold, and this checks only what the schema cannot say. */
 #pragma once
 
 #include "coordinator/api/grpc/service.h"
@@ -16,17 +17,7 @@
      .n_messages = (request)->n_messages}
 
 /* These fail the call if they return false. */
-bool pl_rpc_check_model(pl_rpc *rpc, ProtobufCBinaryData name);
+bool pl_native_check_model(pl_rpc *rpc, ProtobufCBinaryData name);
 /* `prompt` borrows from `given` and from the call's scratch. `choices` names the fields, for an error. */
-bool pl_rpc_read_prompt(pl_rpc *rpc, const Plimsoll__V1__Prompt *given, const char *choices,
-                        pl_prompt *prompt);
-
-/* Generate's state and hooks. */
-typedef struct {
-    pl_call *call;
-} pl_generation;
-void pl_generate_receive(pl_rpc *rpc, const void *message);
-bool pl_generate_produce(pl_rpc *rpc);
-void pl_generate_release(pl_rpc *rpc);
-
-extern const pl_service pl_plimsoll_service;
+bool pl_native_read_prompt(pl_rpc *rpc, const Plimsoll__V1__Prompt *given, const char *choices,
+                           pl_prompt *prompt);

@@ -1,7 +1,8 @@
-/* service_generate.c: Generate. A request becomes the engine's, and the engine's replies are pulled one at a
- * time, as the client takes them. */
+/* generate.c: the method Generate. A request becomes the engine's, and the engine's replies are pulled one at
+ * a time, as the client takes them. */
+#include "coordinator/api/native/methods.h"
+#include "coordinator/api/native/request.h"
 #include "coordinator/api/native/sampling.h"
-#include "coordinator/api/native/service_plimsoll.h"
 
 typedef Plimsoll__V1__GenerateRequest generate_request;
 typedef Plimsoll__V1__GenerateReply generate_reply;
@@ -18,33 +19,33 @@ static bool read_prompts(pl_rpc *rpc, const generate_request *in, pl_request *ou
         Plimsoll__V1__Prompt only = PL_PROMPT_FIELDS(in);
         only.prompt_token_ids = in->prompt_token_ids;
         only.n_prompt_token_ids = in->n_prompt_token_ids;
-        return pl_rpc_read_prompt(rpc, &only, all_choices, prompts);
+        return pl_native_read_prompt(rpc, &only, all_choices, prompts);
     }
     if (PL_HAS(in, prompt) || in->n_prompt_token_ids > 0 || in->n_messages > 0)
         return pl_rpc_refuse(rpc, GRPC_STATUS_INVALID_ARGUMENT,
                              "there is both a batch and a single prompt; set exactly one of %s", all_choices);
     for (size_t i = 0; i < in->n_prompts; i++)
-        if (!pl_rpc_read_prompt(rpc, in->prompts[i],
-                                "prompt, prompt_token_ids and messages in each of prompts", &prompts[i]))
+        if (!pl_native_read_prompt(rpc, in->prompts[i],
+                                   "prompt, prompt_token_ids and messages in each of prompts", &prompts[i]))
             return false;
     return true;
 }
 
-void pl_generate_receive(pl_rpc *rpc, const void *message) {
+void pl_native_generate(pl_rpc *rpc, const void *message) {
     const generate_request *in = message;
     pl_request request = pl_engine_defaults(pl_rpc_engine(rpc));
     request.tenant = pl_rpc_tenant(rpc);
     if (PL_HAS(in, add_special_tokens)) request.add_special_tokens = in->add_special_tokens;
-    if (!pl_rpc_check_model(rpc, in->model) || !read_prompts(rpc, in, &request)) return;
+    if (!pl_native_check_model(rpc, in->model) || !read_prompts(rpc, in, &request)) return;
     pl_status st = {0};
-    pl_generation *g = pl_rpc_state(rpc);
+    pl_generate_state *g = pl_rpc_state(rpc);
     if (pl_native_read_sampling(&in->base, &request.sampling, pl_rpc_scratch(rpc), &st))
         g->call = pl_engine_submit(pl_rpc_engine(rpc), &request, pl_rpc_wake, rpc, &st);
     if (!g->call) pl_rpc_fail(rpc, &st);
 }
 
-void pl_generate_release(pl_rpc *rpc) {
-    pl_generation *g = pl_rpc_state(rpc);
+void pl_native_generate_release(pl_rpc *rpc) {
+    pl_generate_state *g = pl_rpc_state(rpc);
     if (g->call) pl_call_release(g->call);
 }
 
@@ -58,7 +59,7 @@ static bool describe_score(pl_rpc *rpc, const pl_score *score, uint32_t alternat
                            Plimsoll__V1__TokenLogprob *out) {
     out->token_id = score->token;
     out->token_bytes = token_bytes(rpc, score->token);
-    if (score->rank == 0) return true; /* a prompt's first token */
+    if (score->rank == 0) return true; /* A prompt's first token has no logprob. */
 
     out->rank = score->rank;
     out->optional_logprob_case = PLIMSOLL__V1__TOKEN_LOGPROB__OPTIONAL_LOGPROB_LOGPROB;
@@ -108,8 +109,8 @@ static void send_reply(pl_rpc *rpc, const pl_reply *reply) {
     if (out.logprobs && out.prompt_logprobs) pl_rpc_reply(rpc, &out.base);
 }
 
-bool pl_generate_produce(pl_rpc *rpc) {
-    pl_generation *g = pl_rpc_state(rpc);
+bool pl_native_generate_produce(pl_rpc *rpc) {
+    pl_generate_state *g = pl_rpc_state(rpc);
     pl_reply reply;
     pl_status st = {0};
     pl_call_state state = pl_call_next(g->call, &reply, &st);

@@ -1,7 +1,10 @@
-/* service_v2.c: inference.GRPCInferenceService, but for inference itself. */
-#include "coordinator/api/open_inference/service_v2.h"
+/* grpc_service.c: the table of inference.GRPCInferenceService's methods, and those that only describe the
+ * server. */
+#include "coordinator/api/open_inference/grpc_service.h"
 
+#include "coordinator/api/open_inference/grpc_infer.h"
 #include "coordinator/api/open_inference/metadata.h"
+#include "proto/open_inference.pb-c.h"
 
 /* Takes the reference. */
 static void reply_with(pl_rpc *rpc, const ProtobufCMessageDescriptor *type, json_t *fields) {
@@ -82,17 +85,41 @@ static void repository_index(pl_rpc *rpc, const void *message) {
     .state_bytes = sizeof(pl_rpc_inferences), .produce = pl_v2_produce_reply, .release = pl_v2_release_all
 
 static const pl_method methods[] = {
-    {"ServerLive", &inference__server_live_request__descriptor, .receive = server_live, PROBE},
-    {"ServerReady", &inference__server_ready_request__descriptor, .receive = server_ready, PROBE},
-    {"ModelReady", &inference__model_ready_request__descriptor, .receive = model_ready, PROBE},
-    {"ServerMetadata", &inference__server_metadata_request__descriptor, .receive = server_metadata},
-    {"ModelMetadata", &inference__model_metadata_request__descriptor, .receive = model_metadata},
-    {"ModelConfig", &inference__model_config_request__descriptor, .receive = model_config},
-    {"ModelStatistics", &inference__model_statistics_request__descriptor, .receive = model_statistics},
-    {"RepositoryIndex", &inference__repository_index_request__descriptor, .receive = repository_index},
-    {"ModelInfer", &inference__model_infer_request__descriptor, .receive = pl_v2_receive_only, INFERENCE},
-    {"ModelStreamInfer", &inference__model_infer_request__descriptor, .receive = pl_v2_receive_one_of_many,
-     INFERENCE, .client_streams = true, .polled = true},
+    {.name = "ServerLive",
+     .request = &inference__server_live_request__descriptor,
+     .receive = server_live,
+     PROBE},
+    {.name = "ServerReady",
+     .request = &inference__server_ready_request__descriptor,
+     .receive = server_ready,
+     PROBE},
+    {.name = "ModelReady",
+     .request = &inference__model_ready_request__descriptor,
+     .receive = model_ready,
+     PROBE},
+    {.name = "ServerMetadata",
+     .request = &inference__server_metadata_request__descriptor,
+     .receive = server_metadata},
+    {.name = "ModelMetadata",
+     .request = &inference__model_metadata_request__descriptor,
+     .receive = model_metadata},
+    {.name = "ModelConfig", .request = &inference__model_config_request__descriptor, .receive = model_config},
+    {.name = "ModelStatistics",
+     .request = &inference__model_statistics_request__descriptor,
+     .receive = model_statistics},
+    {.name = "RepositoryIndex",
+     .request = &inference__repository_index_request__descriptor,
+     .receive = repository_index},
+    {.name = "ModelInfer",
+     .request = &inference__model_infer_request__descriptor,
+     .receive = pl_v2_model_infer,
+     INFERENCE},
+    {.name = "ModelStreamInfer",
+     .request = &inference__model_infer_request__descriptor,
+     .receive = pl_v2_model_stream_infer,
+     INFERENCE,
+     .client_streams = true,
+     .polled = true},
 };
 
 /* With Triton's header, any failure ends the stream with a status. */

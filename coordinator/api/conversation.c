@@ -1,10 +1,11 @@
-/* conversation.c: the request's own tree is changed in place, so that a long chat is not copied. */
-#include "coordinator/api/openai/conversation.h"
+/* conversation.c: puts a chat's messages into the form that templates know. It changes the request's own
+ * tree in place, so that a long chat is not copied. */
+#include "coordinator/api/conversation.h"
 
-#include "coordinator/api/openai/tools.h"
+#include "coordinator/api/frontend.h"
 #include "coordinator/text/folder.h"
 #include "coordinator/util/json_request.h"
-#include "coordinator/api/json_text.h"
+#include "coordinator/util/json_writer.h"
 
 #define WRAPPED_CALL_BYTES PL_KIB /* the most that a list with one object of two members takes */
 
@@ -121,28 +122,30 @@ static json_t *read_variables(pl_form *f) {
     return variables;
 }
 
-pl_conversation pl_read_conversation(pl_form *f, pl_engine *engine, pl_answer_tools *tools) {
+pl_conversation pl_read_conversation(pl_form *f, pl_engine *engine, pl_tool_choice *tools) {
     pl_conversation c = {0};
     json_t *messages = read_messages(f), *offered = pl_read_tools(f, pl_engine_tool_format(engine), tools);
     json_t *variables = read_variables(f);
     bool continues = false;
     pl_form_flag(f, "continue_final_message", &continues);
-    bool prompts = !continues;
-    pl_form_flag(f, "add_generation_prompt", &prompts);
+    bool adds_generation_prompt = !continues;
+    pl_form_flag(f, "add_generation_prompt", &adds_generation_prompt);
     pl_form_flag(f, "add_special_tokens", &c.add_special_tokens);
-    if (continues && prompts) pl_form_refuse(f, "add_generation_prompt", "false with continue_final_message");
+    if (continues && adds_generation_prompt)
+        pl_form_refuse(f, "add_generation_prompt", "false with continue_final_message");
 
     const char *opening = tools ? tools->opening : "";
     if (pl_form_ok(f))
-        pl_put_tree(&c.text, json_pack("{sO sO* sO* sb sb ss}", "messages", messages, "tools", offered,
-                                       "variables", variables, "add_generation_prompt", prompts,
-                                       "continue_final_message", continues, "opening", opening));
+        pl_json_put_tree(&(pl_json_writer){.out = &c.text}, NULL,
+                         json_pack("{sO sO* sO* sb sb ss}", "messages", messages, "tools", offered,
+                                   "variables", variables, "add_generation_prompt", adds_generation_prompt,
+                                   "continue_final_message", continues, "opening", opening));
     if (c.text.failed) pl_fail_memory(f->st);
     json_decref(offered);
     json_decref(variables);
 
     const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
-    if (!prompts || pl_slice_is(member_text(last, "role"), "assistant"))
+    if (!adds_generation_prompt || pl_slice_is(member_text(last, "role"), "assistant"))
         c.own_content = member_text(last, "content");
     c.prompt = (pl_prompt){.kind = PL_PROMPT_CONVERSATION,
                            .opens_message = !opening[0] && (!continues || c.own_content.size == 0),

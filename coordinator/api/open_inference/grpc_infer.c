@@ -1,20 +1,24 @@
-/* service_v2_infer.c: ModelInfer and ModelStreamInfer. A stream's requests run side by side, and take turns
- * to reply. One that fails says so in a reply, and leaves the others running.
- * That is Triton's form. MLServer's replies have no envelope to say which is a request's last or that it
- * failed, so there requests reply in their order, and a failure ends the call. */
+/* grpc_infer.c: ModelInfer and ModelStreamInfer. In Triton's framing, a stream's requests run side by side and
+ * take turns to reply. One that fails says so in a reply, and leaves the others running. MLServer's replies
+ * have no envelope to say that a request has ended or failed, so in its framing the requests reply in order,
+ * and a failure ends the call. */
+#include "coordinator/api/open_inference/grpc_infer.h"
+
 #include <stdlib.h>
 
 #include "common/base/utf8.h"
+#include "coordinator/api/open_inference/grpc_tensors.h"
 #include "coordinator/api/open_inference/metadata.h"
-#include "coordinator/api/open_inference/service_v2.h"
 #include "coordinator/net/grpc_core.h"
 
 struct pl_rpc_inference {
     pl_rpc_inference *next;
     pl_rpc *rpc;
     pl_inference inference;
-    atomic_bool has_news; /* or may have */
-    bool in_stream, in_envelope, raw;
+    atomic_bool may_have_reply;
+    bool in_stream;
+    bool in_envelope; /* Its replies are wrapped in Triton's ModelStreamInferResponse. */
+    bool raw;         /* Its outputs go in raw_output_contents. */
     bool owes_empty_reply;
     const char *model;
     size_t id_size;
@@ -70,13 +74,13 @@ static void end(pl_rpc_inference *r) {
 
 static void wake(void *request) {
     pl_rpc_inference *r = request;
-    r->has_news = true;
+    r->may_have_reply = true;
     pl_rpc_wake(r->rpc);
 }
 
 static bool start(pl_rpc_inference *r, const Inference__ModelInferRequest *request, pl_status *st) {
     pl_frontend *frontend = pl_rpc_frontend(r->rpc);
-    pl_inputs in = pl_inputs_open(st);
+    pl_v2_inputs in = pl_v2_inputs_open(st);
     in.model = r->model;
     in.tenant = pl_rpc_tenant(r->rpc);
     in.many_replies = r->in_stream;
@@ -85,7 +89,7 @@ static bool start(pl_rpc_inference *r, const Inference__ModelInferRequest *reque
               (!frontend->stopping || !r->in_stream || pl_fail(st, PL_UNAVAILABLE, PL_STOPPING_TEXT)) &&
               pl_v2_read_inputs(request, &in, st) &&
               pl_inference_start(&r->inference, frontend, &in, pl_rpc_scratch(r->rpc), wake, r, st);
-    pl_inputs_free(&in);
+    pl_v2_inputs_free(&in);
     /* Triton always replies raw, and MLServer in the form of the request. */
     r->raw = request->n_raw_input_contents > 0 ||
              (r->inference.dialect != PL_MLSERVER_DIALECT && !pl_v2_is_from_mlserver(request));
@@ -108,10 +112,10 @@ static void receive(pl_rpc *rpc, const Inference__ModelInferRequest *request, bo
     }
     r->rpc = rpc;
     pl_rpc_inferences *open = pl_rpc_state(rpc);
-    if (open->form == PL_UNDECIDED_FORM)
-        open->form = pl_v2_is_from_mlserver(request) ? PL_MLSERVER_FORM : PL_TRITON_FORM;
+    if (open->framing == PL_UNDECIDED_FRAMING)
+        open->framing = pl_v2_is_from_mlserver(request) ? PL_MLSERVER_FRAMING : PL_TRITON_FRAMING;
     r->in_stream = in_stream;
-    r->in_envelope = in_stream && open->form == PL_TRITON_FORM;
+    r->in_envelope = in_stream && open->framing == PL_TRITON_FRAMING;
     pl_status st = {0};
     bool has_id = keep_id(r, pl_field_text(request->id), &st);
     if (has_id)
@@ -125,68 +129,68 @@ static void receive(pl_rpc *rpc, const Inference__ModelInferRequest *request, bo
     end(r);
 }
 
-void pl_v2_receive_only(pl_rpc *rpc, const void *message) {
+void pl_v2_model_infer(pl_rpc *rpc, const void *message) {
     receive(rpc, message, false);
 }
 
-void pl_v2_receive_one_of_many(pl_rpc *rpc, const void *message) {
+void pl_v2_model_stream_infer(pl_rpc *rpc, const void *message) {
     receive(rpc, message, true);
 }
 
-typedef enum { SILENT, REPLIED, ENDED } turn;
+typedef enum { WAITING, REPLIED, ENDED } poll_result;
 
-static turn take_turn(pl_rpc_inference *r) {
+static poll_result poll_request(pl_rpc_inference *r) {
     Inference__ModelInferResponse response = INFERENCE__MODEL_INFER_RESPONSE__INIT;
     if (r->owes_empty_reply) {
         send_response(r, &response, true, "");
         return ENDED;
     }
-    if (!atomic_exchange(&r->has_news, false)) return SILENT;
-    pl_outputs outputs;
+    if (!atomic_exchange(&r->may_have_reply, false)) return WAITING;
+    pl_v2_outputs outputs;
     pl_status st = {0};
     pl_call_state state = pl_inference_next(&r->inference, &outputs, &st);
-    if (state == PL_CALL_WAIT) return SILENT;
+    if (state == PL_CALL_WAIT) return WAITING;
     if (state == PL_CALL_FAILED) {
         send_failure(r, pl_grpc_code(st.code), &st);
         return ENDED;
     }
-    r->has_news = true;
+    r->may_have_reply = true;
     r->owes_empty_reply = outputs.last && r->in_envelope && r->inference.ends_with_empty_reply;
     bool ended = outputs.last && !r->owes_empty_reply;
     if (pl_v2_write_outputs(r->rpc, &outputs, r->raw, &response)) send_response(r, &response, ended, "");
-    pl_outputs_free(&outputs);
+    pl_v2_outputs_free(&outputs);
     return ended ? ENDED : REPLIED;
 }
 
-static turn hear_first(pl_rpc_inferences *open) {
+static poll_result poll_first(pl_rpc_inferences *open) {
     pl_rpc_inference *r = open->first;
-    turn taken = r ? take_turn(r) : SILENT;
-    if (taken != ENDED) return taken;
+    poll_result result = r ? poll_request(r) : WAITING;
+    if (result != ENDED) return result;
     open->first = r->next;
     end(r);
     return ENDED;
 }
 
 /* Each request goes to the back once it has had its turn, until one has replied or all have had theirs. */
-static turn hear_any(pl_rpc_inferences *open) {
+static poll_result poll_in_turn(pl_rpc_inferences *open) {
     const pl_rpc_inference *last = open->last;
-    turn taken = SILENT;
-    for (bool was_last = !open->first; !was_last && taken == SILENT;) {
+    poll_result result = WAITING;
+    for (bool was_last = !open->first; !was_last && result == WAITING;) {
         pl_rpc_inference *r = open->first;
         was_last = r == last;
-        taken = hear_first(open);
-        if (taken == ENDED) break;
+        result = poll_first(open);
+        if (result == ENDED) break;
         open->first = r->next;
         push(open, r);
     }
-    return taken;
+    return result;
 }
 
 bool pl_v2_produce_reply(pl_rpc *rpc) {
     pl_rpc_inferences *open = pl_rpc_state(rpc);
-    turn taken = open->form == PL_MLSERVER_FORM ? hear_first(open) : hear_any(open);
+    poll_result result = open->framing == PL_MLSERVER_FRAMING ? poll_first(open) : poll_in_turn(open);
     /* Clients keep a stream open between requests, which must not hold up a drain. */
-    if (!open->first && taken == SILENT && pl_rpc_frontend(rpc)->stopping) pl_rpc_end_idle(rpc);
+    if (!open->first && result == WAITING && pl_rpc_frontend(rpc)->stopping) pl_rpc_end_idle(rpc);
     return open->first != NULL;
 }
 

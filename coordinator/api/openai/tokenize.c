@@ -1,7 +1,7 @@
-/* tokens.c: vLLM's /tokenize and /detokenize. */
-#include "coordinator/api/openai/conversation.h"
+/* tokenize.c: vLLM's /tokenize and /detokenize. */
+#include "coordinator/api/conversation.h"
+#include "coordinator/api/logprobs.h"
 #include "coordinator/api/openai/routes.h"
-#include "coordinator/api/json_text.h"
 
 /* Returns false, with no form to close, once it has refused the request. */
 static bool open_form(pl_exchange *x, pl_form *f, pl_status *st) {
@@ -19,16 +19,23 @@ static bool open_form(pl_exchange *x, pl_form *f, pl_status *st) {
 static void put_tokens(pl_exchange *x, const int32_t *tokens, size_t count, bool with_strings) {
     pl_engine *engine = pl_exchange_frontend(x)->engine;
     pl_buffer *out = pl_exchange_respond(x, 200, PL_JSON_TYPE);
-    pl_buffer_printf(out, "{\"count\":%zu,\"max_model_len\":%u,\"tokens\":[", count,
-                     pl_engine_plan(engine)->settings.max_model_len);
+    pl_json_writer w = {.out = out};
+    pl_json_begin_object(&w, NULL);
+    pl_json_put_integer(&w, "count", (int64_t)count);
+    pl_json_put_integer(&w, "max_model_len", pl_engine_plan(engine)->settings.max_model_len);
+    pl_json_begin_array(&w, "tokens");
     for (size_t i = 0; i < count && out->size < PL_MAX_REPLY_BYTES; i++)
-        pl_buffer_printf(out, i > 0 ? ",%d" : "%d", tokens[i]);
-    pl_buffer_append_text(out, with_strings ? "],\"token_strs\":[" : "],\"token_strs\":null}");
-    for (size_t i = 0; with_strings && i < count && out->size < PL_MAX_REPLY_BYTES; i++) {
-        if (i > 0) pl_buffer_append_text(out, ",");
-        pl_put_token(out, engine, tokens[i], false);
+        pl_json_put_integer(&w, NULL, tokens[i]);
+    pl_json_end_array(&w);
+    if (with_strings) {
+        pl_json_begin_array(&w, "token_strs");
+        for (size_t i = 0; i < count && out->size < PL_MAX_REPLY_BYTES; i++)
+            pl_put_token(&w, NULL, engine, tokens[i], false);
+        pl_json_end_array(&w);
+    } else {
+        pl_json_put_null(&w, "token_strs");
     }
-    if (with_strings) pl_buffer_append_text(out, "]}");
+    pl_json_end_object(&w);
     if (out->size >= PL_MAX_REPLY_BYTES)
         pl_exchange_refuse(x, 400, "the reply must stay under %s; send the text in parts",
                            pl_size_text(PL_MAX_REPLY_BYTES).text);
@@ -74,12 +81,12 @@ void pl_openai_detokenize(pl_exchange *x) {
     pl_buffer text = {0};
     if (pl_form_close(&f) &&
         pl_frontend_detokenize(pl_exchange_frontend(x), tokens, count, skip_special_tokens, &text, &st)) {
-        pl_buffer *out = pl_exchange_respond(x, 200, PL_JSON_TYPE);
-        pl_buffer_append_text(out, "{\"prompt\":");
-        pl_put_string(out, pl_slice_of_buffer(&text));
-        pl_buffer_append_text(out, "}");
+        pl_json_writer w = {.out = pl_exchange_respond(x, 200, PL_JSON_TYPE)};
+        pl_json_begin_object(&w, NULL);
+        pl_json_put_string(&w, "prompt", pl_slice_of_buffer(&text));
+        pl_json_end_object(&w);
     } else {
-        if (st.code == PL_EXHAUSTED) st.code = PL_INVALID; /* clients would retry a 429 */
+        if (st.code == PL_EXHAUSTED) st.code = PL_INVALID; /* Clients would retry a 429. */
         pl_exchange_fail(x, &st);
     }
     pl_buffer_free(&text);

@@ -1,5 +1,5 @@
-/* v2_messages.c: Open Inference's tensors, to and from protobuf. */
-#include "coordinator/api/open_inference/service_v2.h"
+/* grpc_tensors.c: copies tensors and parameters between protobuf's typed or raw contents and ours. */
+#include "coordinator/api/open_inference/grpc_tensors.h"
 
 typedef Inference__ModelInferRequest__InferInputTensor input_tensor;
 typedef Inference__ModelInferResponse__InferOutputTensor output_tensor;
@@ -9,24 +9,25 @@ static bool add(json_t *values, json_t *value, pl_status *st) {
     return json_array_append_new(values, value) == 0 || pl_fail_memory(st);
 }
 
-static bool read_parameter(pl_inputs *in, pl_text name, const Inference__InferParameter *p, pl_status *st) {
+static bool read_parameter(pl_v2_inputs *in, pl_text name, const Inference__InferParameter *p,
+                           pl_status *st) {
     json_t *one = json_array();
     bool ok = true;
     switch (p ? p->parameter_choice_case : INFERENCE__INFER_PARAMETER__PARAMETER_CHOICE__NOT_SET) {
     case CHOICE(BOOL): ok = add(one, json_boolean(p->bool_param), st); break;
     case CHOICE(INT64): ok = add(one, json_integer(p->int64_param), st); break;
     case CHOICE(UINT64): ok = add(one, json_integer((json_int_t)p->uint64_param), st); break;
-    case CHOICE(DOUBLE): ok = pl_tensor_add_real(one, p->double_param, false, st); break;
-    case CHOICE(STRING): ok = pl_tensor_add_text(one, pl_field_text(p->string_param), st); break;
+    case CHOICE(DOUBLE): ok = pl_v2_tensor_add_real(one, p->double_param, false, st); break;
+    case CHOICE(STRING): ok = pl_v2_tensor_add_text(one, pl_field_text(p->string_param), st); break;
     default: ok = add(one, json_null(), st);
     }
-    ok = ok && pl_inputs_set(in->parameters, name, json_incref(json_array_get(one, 0)), st);
+    ok = ok && pl_v2_inputs_set(in->parameters, name, json_incref(json_array_get(one, 0)), st);
     json_decref(one);
     return ok || pl_while(st, "reading the parameter %.*s", PL_QUOTE(name));
 }
 
 /* Options are cast to their own types, so whichever list holds the elements will do. */
-static bool read_contents(const Inference__InferTensorContents *c, pl_inputs *in, pl_status *st) {
+static bool read_contents(const Inference__InferTensorContents *c, pl_v2_inputs *in, pl_status *st) {
     size_t count = c->n_bool_contents + c->n_int_contents + c->n_int64_contents + c->n_uint_contents +
                    c->n_uint64_contents + c->n_fp32_contents + c->n_fp64_contents + c->n_bytes_contents;
     bool ok = count == in->count ||
@@ -40,11 +41,11 @@ static bool read_contents(const Inference__InferTensorContents *c, pl_inputs *in
     for (size_t i = 0; ok && i < c->n_uint64_contents; i++)
         ok = add(v, json_integer((json_int_t)c->uint64_contents[i]), st);
     for (size_t i = 0; ok && i < c->n_fp32_contents; i++)
-        ok = pl_tensor_add_real(v, c->fp32_contents[i], true, st);
+        ok = pl_v2_tensor_add_real(v, c->fp32_contents[i], true, st);
     for (size_t i = 0; ok && i < c->n_fp64_contents; i++)
-        ok = pl_tensor_add_real(v, c->fp64_contents[i], false, st);
+        ok = pl_v2_tensor_add_real(v, c->fp64_contents[i], false, st);
     for (size_t i = 0; ok && i < c->n_bytes_contents; i++)
-        ok = pl_tensor_add_text(v, pl_field_text(c->bytes_contents[i]), st);
+        ok = pl_v2_tensor_add_text(v, pl_field_text(c->bytes_contents[i]), st);
     return ok;
 }
 
@@ -66,28 +67,29 @@ bool pl_v2_is_from_mlserver(const Inference__ModelInferRequest *request) {
     for (size_t i = 0; i < request->n_inputs; i++) {
         const input_tensor *t = request->inputs[i];
         if (content_type_of(t).size > 0 ||
-            (request->n_raw_input_contents == 0 && pl_is_pipeline_input(pl_field_text(t->name))))
+            (request->n_raw_input_contents == 0 && pl_v2_is_pipeline_input(pl_field_text(t->name))))
             return true;
     }
     return false;
 }
 
-static bool read_tensor(const input_tensor *t, const ProtobufCBinaryData *raw, pl_inputs *in, pl_status *st) {
+static bool read_tensor(const input_tensor *t, const ProtobufCBinaryData *raw, pl_v2_inputs *in,
+                        pl_status *st) {
     pl_text datatype = pl_field_text(t->datatype);
-    if (pl_inputs_begin(in, pl_field_text(t->name), t->shape, t->n_shape, st) &&
-        pl_tensor_check_datatype(datatype, st)) {
+    if (pl_v2_inputs_begin(in, pl_field_text(t->name), t->shape, t->n_shape, st) &&
+        pl_v2_tensor_check_datatype(datatype, st)) {
         if (raw && t->contents && protobuf_c_message_get_packed_size(&t->contents->base) > 0) {
             pl_fail(st, PL_INVALID, "it has contents beside raw_input_contents; use one or the other");
         } else if (raw) {
-            pl_tensor_decode(datatype, pl_field_text(*raw), in->count, in->values, st);
+            pl_v2_tensor_decode(datatype, pl_field_text(*raw), in->count, in->values, st);
         } else if (t->contents) {
             read_contents(t->contents, in, st);
         }
     }
-    return pl_inputs_end(in, content_type_of(t), st);
+    return pl_v2_inputs_end(in, content_type_of(t), st);
 }
 
-bool pl_v2_read_inputs(const Inference__ModelInferRequest *request, pl_inputs *in, pl_status *st) {
+bool pl_v2_read_inputs(const Inference__ModelInferRequest *request, pl_v2_inputs *in, pl_status *st) {
     size_t raw_count = request->n_raw_input_contents;
     if (raw_count > 0 && raw_count != request->n_inputs)
         return pl_fail(st, PL_INVALID, "raw_input_contents has %zu entries for %zu inputs; give one for each",
@@ -104,7 +106,7 @@ bool pl_v2_read_inputs(const Inference__ModelInferRequest *request, pl_inputs *i
         for (size_t j = 0; j < request->outputs[i]->n_parameters; j++)
             if (pl_field_equals(request->outputs[i]->parameters[j]->key, "shared_memory_region"))
                 return pl_fail(st, PL_INVALID, "shared memory is not supported; take outputs in the reply");
-        ok = pl_tensor_add_text(in->outputs, pl_field_text(request->outputs[i]->name), st);
+        ok = pl_v2_tensor_add_text(in->outputs, pl_field_text(request->outputs[i]->name), st);
     }
     return ok;
 }
@@ -122,12 +124,12 @@ static bool write_content_type(pl_rpc *rpc, const char *content_type, output_ten
     return true;
 }
 
-static bool write_contents(pl_rpc *rpc, const pl_out_tensor *t, output_tensor *out) {
+static bool write_contents(pl_rpc *rpc, const pl_v2_tensor *t, output_tensor *out) {
     Inference__InferTensorContents **contents =
         pl_rpc_take_messages(rpc, &inference__infer_tensor_contents__descriptor, 1);
     if (!contents) return false;
     Inference__InferTensorContents *c = out->contents = contents[0];
-    size_t count = pl_tensor_element_count(t);
+    size_t count = pl_v2_tensor_element_count(t);
     if (strcmp(t->datatype, "FP32") == 0) {
         c->fp32_contents = (float *)t->raw.data;
         c->n_fp32_contents = count;
@@ -141,18 +143,18 @@ static bool write_contents(pl_rpc *rpc, const pl_out_tensor *t, output_tensor *o
         c->bytes_contents = pl_rpc_take(rpc, count, sizeof *c->bytes_contents);
         if (!c->bytes_contents) return false;
         for (pl_text raw = pl_slice_of_buffer(&t->raw); raw.size > 0;)
-            c->bytes_contents[c->n_bytes_contents++] = pl_text_field(pl_tensor_next_text(&raw));
+            c->bytes_contents[c->n_bytes_contents++] = pl_text_field(pl_v2_tensor_next_text(&raw));
     }
     return true;
 }
 
-bool pl_v2_write_outputs(pl_rpc *rpc, const pl_outputs *outputs, bool raw,
+bool pl_v2_write_outputs(pl_rpc *rpc, const pl_v2_outputs *outputs, bool raw,
                          Inference__ModelInferResponse *out) {
     out->outputs = pl_rpc_take_messages(
         rpc, &inference__model_infer_response__infer_output_tensor__descriptor, outputs->count);
     out->raw_output_contents = pl_rpc_take(rpc, outputs->count, sizeof *out->raw_output_contents);
     if (!out->outputs || !out->raw_output_contents) return false;
-    for (const pl_out_tensor *t = outputs->tensors; t < outputs->tensors + outputs->count; t++) {
+    for (const pl_v2_tensor *t = outputs->tensors; t < outputs->tensors + outputs->count; t++) {
         output_tensor *tensor = out->outputs[out->n_outputs++];
         tensor->name = pl_string_field(t->name);
         tensor->datatype = pl_string_field(t->datatype);

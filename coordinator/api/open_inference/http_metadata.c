@@ -1,3 +1,4 @@
+/* http_metadata.c: Open Inference's routes that describe the server and its model. */
 #include "coordinator/api/open_inference/metadata.h"
 #include "coordinator/api/open_inference/routes.h"
 

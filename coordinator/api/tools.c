@@ -1,4 +1,5 @@
-#include "coordinator/api/openai/tools.h"
+/* tools.c: checks a chat's tools, and follows its tool_choice. */
+#include "coordinator/api/tools.h"
 
 #include <stdio.h>
 
@@ -6,7 +7,7 @@
 #include "coordinator/util/json.h"
 
 #define MAX_TOOL_NAME_BYTES 96
-#define MAX_COPIED_TOOLS 1024 /* in a list from which another is made */
+#define MAX_COPIED_TOOLS 1024 /* the longest list that is copied into another */
 
 static pl_text name_of(const json_t *function) {
     return pl_slice_of_json(json_object_get(function, "name"));
@@ -82,8 +83,8 @@ static bool can_be_forced(const json_t *tools, pl_text name) {
     return listed && name.size <= MAX_TOOL_NAME_BYTES;
 }
 
-/* A call is forced by writing its start for the model. An empty name leaves the tool to it. */
-static void force_call(pl_form *f, pl_text name, pl_answer_tools *out) {
+/* A call is forced by writing its start for the model. With an empty name, the model picks the tool. */
+static void force_call(pl_form *f, pl_text name, pl_tool_choice *out) {
     pl_buffer opening = {0};
     pl_tool_call_opening(out->format, name, &opening);
     snprintf(out->opening, sizeof out->opening, "%s", pl_buffer_text(&opening));
@@ -93,7 +94,7 @@ static void force_call(pl_form *f, pl_text name, pl_answer_tools *out) {
 
 /* `field` names the option that `choice` came in. */
 static void follow_choice(pl_form *f, const char *field, const json_t *choice, const json_t *tools,
-                          pl_answer_tools *out) {
+                          pl_tool_choice *out) {
     pl_text word = pl_slice_of_json(choice);
     pl_text name = json_object_get(choice, "function") ? tool_name(choice) : name_of(choice);
     if (pl_slice_is(word, "none")) out->format = PL_NO_TOOLS;
@@ -106,7 +107,7 @@ static void follow_choice(pl_form *f, const char *field, const json_t *choice, c
     }
 }
 
-json_t *pl_read_tools(pl_form *f, pl_tool_format format, pl_answer_tools *out) {
+json_t *pl_read_tools(pl_form *f, pl_tool_format format, pl_tool_choice *out) {
     json_t *given = pl_form_value(f, "tools");
     const json_t *functions = pl_form_value(f, "functions");
     if (given && !json_is_array(given)) pl_form_refuse(f, "tools", "a list");
@@ -128,9 +129,9 @@ json_t *pl_read_tools(pl_form *f, pl_tool_format format, pl_answer_tools *out) {
     }
     bool parallel = true, has_tools = json_array_size(tools) > 0;
     pl_form_flag(f, "parallel_tool_calls", &parallel);
-    pl_answer_tools chosen = {.format = has_tools ? format : PL_NO_TOOLS,
-                              .as_function_call = as_functions,
-                              .only_first = !parallel || as_functions};
+    pl_tool_choice chosen = {.format = has_tools ? format : PL_NO_TOOLS,
+                             .as_function_call = as_functions,
+                             .only_first = !parallel || as_functions};
     if (pl_form_ok(f)) follow_choice(f, field, choice, tools, &chosen);
     if (out) *out = chosen;
     if (has_tools) return tools;
