@@ -9,7 +9,7 @@
 
 #define WRAPPED_CALL_BYTES PL_KIB /* the most that a list with one object of two members takes */
 
-static pl_text member_text(const json_t *object, const char *name) {
+static pl_slice member_text(const json_t *object, const char *name) {
     return pl_slice_of_json(json_object_get(object, name));
 }
 
@@ -47,7 +47,7 @@ static bool parse_arguments(pl_form *f, const json_t *calls, size_t *room_bytes)
         if (!json_is_object(function))
             return pl_form_refuse(f, "each of a message's tool_calls", "an object with a function");
         if (!json_is_string(json_object_get(function, "arguments"))) continue;
-        pl_text text = member_text(function, "arguments");
+        pl_slice text = member_text(function, "arguments");
         if (text.size == 0) text = pl_slice_of("{}");
         pl_json_tree tree = pl_json_build_request(text.data, text.size, *room_bytes, "", &(pl_status){0});
         if (tree.outcome == PL_JSON_NO_MEMORY) return pl_fail_memory(f->st);
@@ -62,7 +62,7 @@ static bool parse_arguments(pl_form *f, const json_t *calls, size_t *room_bytes)
 
 /* Templates know only today's roles and tool calls, so the older spellings of OpenAI's API become those. */
 static bool modernise(pl_form *f, json_t *message, size_t *room_bytes) {
-    pl_text role = member_text(message, "role");
+    pl_slice role = member_text(message, "role");
     const char *newer = pl_slice_is(role, "developer")  ? "system"
                         : pl_slice_is(role, "function") ? "tool"
                                                         : NULL;

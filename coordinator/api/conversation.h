@@ -13,7 +13,7 @@ typedef struct {
     bool add_special_tokens; /* besides those that the template writes */
     /* The last message's content if the answer has the same role, which is what vLLM's `echo` repeats. It
      * borrows from the request. */
-    pl_text own_content;
+    pl_slice own_content;
 } pl_conversation;
 
 /* `tools` is NULL if no answer will be parsed. */

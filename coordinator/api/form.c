@@ -125,7 +125,7 @@ bool pl_form_real(pl_form *f, const char *name, double *value) {
     return read;
 }
 
-bool pl_form_text(pl_form *f, const char *name, pl_text *value) {
+bool pl_form_text(pl_form *f, const char *name, pl_slice *value) {
     const json_t *given = unwrapped(f, pl_form_value(f, name));
     bool read = given && (json_is_string(given) || pl_form_refuse(f, name, "a string"));
     if (read) *value = pl_slice_of_json(given);

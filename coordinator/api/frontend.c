@@ -2,7 +2,7 @@
 
 #define CANCEL_TIMEOUT_NS (5 * PL_SECOND_NS) /* far more than the servers take to end their calls */
 
-const char *pl_frontend_find_model(const pl_frontend *frontend, pl_text name, pl_status *st) {
+const char *pl_frontend_find_model(const pl_frontend *frontend, pl_slice name, pl_status *st) {
     const pl_frontend_config *config = &frontend->config;
     for (size_t i = 0; i < config->model_name_count; i++)
         if (name.size == 0 || pl_slice_is(name, config->model_names[i])) return config->model_names[i];

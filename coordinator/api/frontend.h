@@ -72,7 +72,7 @@ typedef struct {
 } pl_frontend;
 
 /* Returns the served name that equals `name`, or the first one if `name` is empty. Any other name fails. */
-const char *pl_frontend_find_model(const pl_frontend *frontend, pl_text name, pl_status *st);
+const char *pl_frontend_find_model(const pl_frontend *frontend, pl_slice name, pl_status *st);
 /* The commit of a model from the hub, once the model is planned. Otherwise NULL. */
 const char *pl_frontend_commit(const pl_frontend *frontend);
 

@@ -7,7 +7,7 @@
 #include "common/base/utf8.h"
 
 static void write_token_name(pl_json_writer *w, pl_engine *e, int32_t token, bool as_id) {
-    pl_text bytes = pl_engine_token_bytes(e, token);
+    pl_slice bytes = pl_engine_token_bytes(e, token);
     char piece[32];
     if (as_id || bytes.size == 0) {
         snprintf(piece, sizeof piece, "token_id:%d", token);

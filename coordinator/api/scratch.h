@@ -1,7 +1,7 @@
 /* scratch.h: a short-lived allocator with a limit, whose memory is all freed at once. Requests are unpacked
  * and replies are built in one, so that a small message cannot cost much memory.
  *     pl_scratch s = {.limit_bytes = PL_MIB};
- *     pl_text *texts = pl_scratch_take(&s, count, sizeof *texts);
+ *     pl_slice *texts = pl_scratch_take(&s, count, sizeof *texts);
  *     pl_scratch_free(&s); */
 #pragma once
 

@@ -9,11 +9,11 @@
 #define MAX_TOOL_NAME_BYTES 96
 #define MAX_COPIED_TOOLS 1024 /* the longest list that is copied into another */
 
-static pl_text name_of(const json_t *function) {
+static pl_slice name_of(const json_t *function) {
     return pl_slice_of_json(json_object_get(function, "name"));
 }
 
-static pl_text tool_name(const json_t *tool) {
+static pl_slice tool_name(const json_t *tool) {
     return name_of(json_object_get(tool, "function"));
 }
 
@@ -51,7 +51,7 @@ static json_t *read_allowed_names(pl_form *f, const json_t *allowed) {
         pl_form_refuse(f, "tool_choice's allowed tools", "a list of 1 to 1024");
     json_t *names = json_object();
     for (size_t i = 0; i < json_array_size(allowed) && pl_form_ok(f); i++) {
-        pl_text name = tool_name(json_array_get(allowed, i));
+        pl_slice name = tool_name(json_array_get(allowed, i));
         if (json_object_setn_new_nocheck(names, name.data, name.size, json_null()) != 0)
             pl_fail_memory(f->st);
     }
@@ -63,7 +63,7 @@ static json_t *keep_allowed(pl_form *f, json_t *tools, const json_t *allowed) {
     json_t *missing = read_allowed_names(f, allowed), *kept = json_array();
     for (size_t i = 0; i < json_array_size(tools); i++) {
         json_t *tool = json_array_get(tools, i);
-        pl_text name = tool_name(tool);
+        pl_slice name = tool_name(tool);
         if (json_object_deln(missing, name.data, name.size) == 0) pl_json_append(&kept, json_incref(tool));
     }
     if (json_object_size(missing) > 0)
@@ -74,7 +74,7 @@ static json_t *keep_allowed(pl_form *f, json_t *tools, const json_t *allowed) {
     return kept;
 }
 
-static bool can_be_forced(const json_t *tools, pl_text name) {
+static bool can_be_forced(const json_t *tools, pl_slice name) {
     bool listed = false;
     for (size_t i = 0; i < json_array_size(tools); i++)
         listed |= pl_slice_equal(tool_name(json_array_get(tools, i)), name);
@@ -84,7 +84,7 @@ static bool can_be_forced(const json_t *tools, pl_text name) {
 }
 
 /* A call is forced by writing its start for the model. With an empty name, the model picks the tool. */
-static void force_call(pl_form *f, pl_text name, pl_tool_choice *out) {
+static void force_call(pl_form *f, pl_slice name, pl_tool_choice *out) {
     pl_buffer opening = {0};
     pl_tool_call_opening(out->format, name, &opening);
     snprintf(out->opening, sizeof out->opening, "%s", pl_buffer_text(&opening));
@@ -95,8 +95,8 @@ static void force_call(pl_form *f, pl_text name, pl_tool_choice *out) {
 /* `field` names the option that `choice` came in. */
 static void follow_choice(pl_form *f, const char *field, const json_t *choice, const json_t *tools,
                           pl_tool_choice *out) {
-    pl_text word = pl_slice_of_json(choice);
-    pl_text name = json_object_get(choice, "function") ? tool_name(choice) : name_of(choice);
+    pl_slice word = pl_slice_of_json(choice);
+    pl_slice name = json_object_get(choice, "function") ? tool_name(choice) : name_of(choice);
     if (pl_slice_is(word, "none")) out->format = PL_NO_TOOLS;
     if (!choice || pl_slice_is(word, "none") || pl_slice_is(word, "auto")) return;
     out->only_first |= name.size > 0;

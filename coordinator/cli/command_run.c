@@ -28,11 +28,11 @@ static bool parse_token_ids(const char *text, pl_buffer *ids, pl_status *st) {
     return !ids->failed || pl_fail_memory(st);
 }
 
-static pl_request request_of(const pl_options *o, pl_text stops[PL_MAX_NAMES]) {
+static pl_request request_of(const pl_options *o, pl_slice stops[PL_MAX_NAMES]) {
     pl_request r = pl_request_defaults();
     r.sampling = o->sampling;
     for (uint32_t i = 0; i < o->stops.count; i++)
-        stops[i] = (pl_text){o->stops.values[i], strlen(o->stops.values[i])};
+        stops[i] = (pl_slice){o->stops.values[i], strlen(o->stops.values[i])};
     r.sampling.stop.items = stops;
     r.sampling.stop.count = o->stops.count;
     return r;
@@ -97,7 +97,7 @@ static bool print_reply(void *context, const pl_reply *reply, pl_status *st) {
     const pl_node *n = context;
     for (size_t i = 0; i < reply->token_count && !n->files.text.tokenizer; i++)
         printf("%d ", reply->tokens[i]);
-    return pl_print_piece(reply->text, st) && (!reply->finish || pl_print_piece((pl_text){"\n", 1}, st));
+    return pl_print_piece(reply->text, st) && (!reply->finish || pl_print_piece((pl_slice){"\n", 1}, st));
 }
 
 static bool check_usage(const pl_options *o, pl_status *st) {
@@ -122,7 +122,7 @@ bool pl_command_run(const pl_options *o, pl_status *st) {
         n = pl_create_configured_node(o, st);
     if (n && pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_adopt_plan(n, st) && pl_node_load(n, st) &&
         pl_node_start_engine(n, st)) {
-        pl_text stops[PL_MAX_NAMES];
+        pl_slice stops[PL_MAX_NAMES];
         pl_prompt prompt = {.kind = PL_PROMPT_TOKENS,
                             .tokens = (const int32_t *)ids.data,
                             .count = ids.size / sizeof(int32_t)};

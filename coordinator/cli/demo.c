@@ -11,7 +11,7 @@
 #define DEMO_OPENING "Large ships float because"
 #define DEMO_TOKENS 64U
 
-static void print_demo_piece(void *context, pl_text piece) {
+static void print_demo_piece(void *context, pl_slice piece) {
     pl_print_piece(piece, context);
 }
 

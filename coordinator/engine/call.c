@@ -211,7 +211,7 @@ const int32_t *pl_call_prompt_tokens(const pl_call *call, size_t prompt, size_t 
     return call->job->prompts[prompt].tokens;
 }
 
-pl_text pl_call_rendered_chat(const pl_call *call) {
+pl_slice pl_call_rendered_chat(const pl_call *call) {
     return pl_slice_of_buffer(&call->job->rendered_chat);
 }
 

@@ -220,10 +220,6 @@ void pl_engine_destroy(pl_engine *e) {
     free(e);
 }
 
-bool pl_engine_ready(pl_engine *e) {
-    return pl_engine_is_ready(e, &(pl_status){0});
-}
-
 const pl_plan *pl_engine_plan(pl_engine *e) {
     return e->started ? &e->plan : NULL;
 }

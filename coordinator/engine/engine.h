@@ -35,10 +35,8 @@ typedef struct pl_chat_template pl_chat_template;
 typedef struct pl_engine pl_engine;
 typedef struct pl_call pl_call;
 
-typedef pl_slice pl_text;
-
 typedef struct {
-    pl_text role, content;
+    pl_slice role, content;
 } pl_message;
 
 /* A conversation is a chat that roles and contents cannot describe. Its `text` is a JSON object with the
@@ -50,7 +48,7 @@ typedef struct {
     /* The answer is a new message and does not go on from the prompt, so it loses the space that some
      * tokenizers put before each text. PL_PROMPT_MESSAGES implies it. */
     bool opens_message;
-    pl_text text;
+    pl_slice text;
     const int32_t *tokens;
     const pl_message *messages;
     size_t count; /* of tokens or messages */
@@ -74,7 +72,7 @@ typedef struct {
 
     bool echo;                /* each choice's text starts with its prompt's */
     bool echoes_uncut;        /* even the part that was truncated, which rules out text_offsets */
-    pl_text chat_echo;        /* what stands for a chat's text in an echo */
+    pl_slice chat_echo;       /* what stands for a chat's text in an echo */
     bool text_offsets;        /* replies say where their tokens start; not with a chat's echo */
     bool keeps_rendered_chat; /* for pl_call_rendered_chat; the request has just one prompt */
     bool whole;               /* the answer is kept until it is complete; see pl_call_seek */
@@ -90,7 +88,7 @@ const char *pl_finish_name(pl_finish finish); /* "", "stop" or "length" */
  * any of its text or tokens, and an echo comes next. Valid until the next pl_call_next or pl_call_release. */
 typedef struct {
     uint32_t index; /* prompt * n + choice */
-    pl_text text;   /* whole characters of valid UTF-8 */
+    pl_slice text;  /* whole characters of valid UTF-8 */
     const int32_t *tokens;
     const pl_score *logprobs; /* [token_count], if asked for */
     size_t token_count;
@@ -166,7 +164,6 @@ size_t pl_engine_host_bytes(const pl_engine_config *config, const pl_settings *s
 bool pl_engine_is_serving(pl_engine *e, pl_status *st);
 /* Whether it takes requests and has ranks to run them: readiness. */
 bool pl_engine_is_ready(pl_engine *e, pl_status *st);
-bool pl_engine_ready(pl_engine *e);
 /* Whether a step is far overdue, or the step thread has stopped turning. It takes no lock. */
 bool pl_engine_is_stuck(pl_engine *e, pl_status *st);
 const pl_plan *pl_engine_plan(pl_engine *e); /* NULL until started */
@@ -198,7 +195,7 @@ pl_call_state pl_call_next(pl_call *call, pl_reply *reply, pl_status *st);
 void pl_call_release(pl_call *call); /* cancels whatever is unfinished */
 /* The tokens that a prompt runs as, once the call has given a reply. Valid until it is released. */
 const int32_t *pl_call_prompt_tokens(const pl_call *call, size_t prompt, size_t *count);
-pl_text pl_call_rendered_chat(const pl_call *call); /* likewise, what the chat template wrote */
+pl_slice pl_call_rendered_chat(const pl_call *call); /* likewise, what the chat template wrote */
 
 /* A `whole` call gives no reply until all of it has run, and cannot fail after that. It then gives the
  * replies of one choice, at first of choice 0, each with its prompt's scores; PL_CALL_DONE ends that choice.
@@ -212,4 +209,4 @@ bool pl_engine_tokenize(pl_engine *e, const pl_prompt *prompt, bool add_special_
 bool pl_engine_detokenize(pl_engine *e, const int32_t *tokens, size_t count, bool skip_special_tokens,
                           pl_buffer *text, pl_status *st);
 /* A token's own bytes, which need not be UTF-8; empty if it has none. Valid until the engine is destroyed. */
-pl_text pl_engine_token_bytes(pl_engine *e, int32_t token);
+pl_slice pl_engine_token_bytes(pl_engine *e, int32_t token);

@@ -373,7 +373,7 @@ bool pl_group_read(pl_group *g, pl_reply_room *room, pl_reply *reply) {
         reply->index += place;
         if (!read_echo(g, g->ranking[place], &room->text)) read_tokens(g, g->ranking[place], room, reply);
     }
-    reply->text = (pl_text){pl_buffer_text(&room->text), room->text.size};
+    reply->text = (pl_slice){pl_buffer_text(&room->text), room->text.size};
     return true;
 }
 

@@ -60,9 +60,9 @@ size_t pl_job_bytes(const pl_request *r, const pl_served *served) {
     return pl_add(block_bytes(r, served), r->sampling.stop.count > 0 ? pl_stops_host_bytes(stop_bytes) : 0);
 }
 
-static pl_text copy_text(pools *p, pl_text text) {
-    if (text.size == 0) return (pl_text){"", 0};
-    pl_text copy = {memcpy(p->text, text.data, text.size), text.size};
+static pl_slice copy_text(pools *p, pl_slice text) {
+    if (text.size == 0) return (pl_slice){"", 0};
+    pl_slice copy = {memcpy(p->text, text.data, text.size), text.size};
     p->text += text.size;
     return copy;
 }
@@ -146,7 +146,7 @@ static pl_request without_lists(pl_request r) {
     r.prompts = NULL;
     r.sampling.logit_bias.items = NULL;
     r.sampling.stop.items = NULL;
-    r.sampling.cache_salt = (pl_text){0};
+    r.sampling.cache_salt = (pl_slice){0};
     r.sampling.stop_token_ids.items = NULL;
     return r;
 }
@@ -163,7 +163,7 @@ static bool find_cache_scope(const pl_request *r, pl_cache_scope *scope, pl_stat
         pl_tenant tenant;
         uint8_t salt[sizeof *scope];
     } parts = {.tenant = r->tenant};
-    pl_text salt = r->sampling.cache_salt;
+    pl_slice salt = r->sampling.cache_salt;
     return ((salt.size == 0 || gnutls_hash_fast(GNUTLS_DIG_SHA256, salt.data, salt.size, parts.salt) == 0) &&
             gnutls_hash_fast(GNUTLS_DIG_SHA256, &parts, sizeof parts, scope) == 0) ||
            pl_fail(st, PL_INTERNAL, "GnuTLS cannot compute the SHA-256 that keeps callers' caches apart");
@@ -237,7 +237,7 @@ bool pl_job_set_tokens(pl_job *job, size_t prompt, const int32_t *tokens, size_t
     if (p->kind != PL_PROMPT_TEXT) {
         p->text = r->chat_echo;
     } else if (kept < count && !r->echoes_uncut) {
-        p->text = (pl_text){0};
+        p->text = (pl_slice){0};
     }
     *p = (pl_prompt){.kind = PL_PROMPT_TOKENS,
                      .opens_message = p->opens_message,

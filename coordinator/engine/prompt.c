@@ -10,7 +10,7 @@ size_t pl_prompt_rendered_bytes(const pl_prompt *prompt) {
     return pl_prompt_text_bytes(prompt) + messages * MARKUP_BYTES_PER_MESSAGE;
 }
 
-static pl_slice slice_of(pl_text text) {
+static pl_slice slice_of(pl_slice text) {
     return text.data ? text : pl_slice_of("");
 }
 
@@ -65,7 +65,7 @@ static size_t tree_bytes(size_t text_bytes) {
                   3 * text_bytes + (size_t)PL_MAX_MESSAGES * JSON_BYTES_PER_MESSAGE);
 }
 
-static bool render_conversation(const pl_served *served, pl_text given, pl_taint_buffer *text,
+static bool render_conversation(const pl_served *served, pl_slice given, pl_taint_buffer *text,
                                 pl_status *st) {
     json_t *root =
         pl_json_parse_request(given.data, given.size, tree_bytes(given.size), "the conversation", st);
@@ -143,8 +143,8 @@ bool pl_engine_detokenize(pl_engine *e, const int32_t *tokens, size_t count, boo
     return !text->failed || pl_fail_memory(st);
 }
 
-pl_text pl_engine_token_bytes(pl_engine *e, int32_t token) {
-    pl_text bytes = {"", 0};
+pl_slice pl_engine_token_bytes(pl_engine *e, int32_t token) {
+    pl_slice bytes = {"", 0};
     if (e->started && e->served.text.tokenizer)
         bytes.data = pl_tokenizer_token_bytes(e->served.text.tokenizer, token, &bytes.size);
     return bytes;

@@ -21,7 +21,7 @@ static void note_change(pl_buffer *changes, const char *name, double value) {
 }
 
 void pl_model_defaults_apply(const pl_config *config, pl_request *defaults,
-                             pl_text stops[PL_MAX_DEFAULT_STOPS]) {
+                             pl_slice stops[PL_MAX_DEFAULT_STOPS]) {
     const pl_sampling_defaults *d = &config->sampling;
     pl_buffer changes = {0};
     PL_EACH_SAMPLING_OPTION(o) {

@@ -10,4 +10,4 @@ bool pl_model_defaults_check(const pl_source *source, const pl_config *config, b
 
 /* Changes `defaults` where the model has a setting, and logs which. They borrow `stops` and `config`. */
 void pl_model_defaults_apply(const pl_config *config, pl_request *defaults,
-                             pl_text stops[PL_MAX_DEFAULT_STOPS]);
+                             pl_slice stops[PL_MAX_DEFAULT_STOPS]);

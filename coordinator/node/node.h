@@ -45,7 +45,7 @@ typedef struct {
 
     pl_engine *engine; /* it exists from the start, so that a server can listen while the rest loads */
     pl_request defaults;
-    pl_text default_stops[PL_MAX_DEFAULT_STOPS];
+    pl_slice default_stops[PL_MAX_DEFAULT_STOPS];
 
     pl_status failure;     /* of a rank under the engine; read it once the engine has let go of the ranks */
     atomic_bool cancelled; /* see pl_node_cancel */

@@ -140,20 +140,20 @@ static bool take_slot(pl_rpc *rpc, const pl_method *method, uint32_t stream_id) 
 
 /* Takes the last header of that name, so that the RPC ID which the proxy adds prevails over a client's
  * forgery. */
-static pl_text header_value(const grpc_metadata_array *headers, const char *name) {
+static pl_slice header_value(const grpc_metadata_array *headers, const char *name) {
     for (size_t i = headers->count; i-- > 0;) {
         const grpc_metadata *h = &headers->metadata[i];
         if (grpc_slice_str_cmp(h->key, name) == 0)
-            return (pl_text){(const char *)GRPC_SLICE_START_PTR(h->value), GRPC_SLICE_LENGTH(h->value)};
+            return (pl_slice){(const char *)GRPC_SLICE_START_PTR(h->value), GRPC_SLICE_LENGTH(h->value)};
     }
     return pl_slice_of("");
 }
 
-void pl_rpc_admit(pl_rpc *rpc, const pl_method *method, pl_text path, const grpc_metadata_array *headers) {
+void pl_rpc_admit(pl_rpc *rpc, const pl_method *method, pl_slice path, const grpc_metadata_array *headers) {
     pl_frontend *frontend = rpc->set->frontend;
     const char *flag_header = rpc->service ? rpc->service->flag_header : NULL;
     rpc->has_flag = flag_header && pl_slice_is(header_value(headers, flag_header), "true");
-    pl_text authorization = header_value(headers, "authorization");
+    pl_slice authorization = header_value(headers, "authorization");
     uint32_t stream_id = 0;
     rpc->peer =
         pl_accounting_claim(rpc->set->accounting, header_value(headers, PL_RPC_ID_HEADER), &stream_id);

@@ -7,6 +7,6 @@
 
 /* Sets the call's `method` and opens its inbound stream, or refuses the call. `method` is NULL for an unknown
  * `path`. */
-void pl_rpc_admit(pl_rpc *rpc, const pl_method *method, pl_text path, const grpc_metadata_array *headers);
+void pl_rpc_admit(pl_rpc *rpc, const pl_method *method, pl_slice path, const grpc_metadata_array *headers);
 void pl_rpc_release_slot(pl_rpc *rpc); /* if it has one */
 void pl_rpc_evict(pl_rpc *rpc);        /* aborts it as idle, and releases its slot at once */

@@ -175,7 +175,7 @@ static void on_background_done(void *owner, bool success) {
 
 /* The set */
 
-void pl_rpc_open(pl_rpc_set *set, grpc_call *call, pl_text path, const grpc_metadata_array *headers) {
+void pl_rpc_open(pl_rpc_set *set, grpc_call *call, pl_slice path, const grpc_metadata_array *headers) {
     const pl_service *service = NULL;
     const pl_method *method = pl_method_find(set->services, path, &service);
     pl_rpc *rpc = calloc(1, sizeof *rpc + (method ? method->state_bytes : 0));

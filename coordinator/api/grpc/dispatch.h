@@ -8,6 +8,6 @@
 #include "coordinator/api/grpc/rpc.h"
 
 /* Takes the reference to `call`. */
-void pl_rpc_open(pl_rpc_set *set, grpc_call *call, pl_text path, const grpc_metadata_array *headers);
+void pl_rpc_open(pl_rpc_set *set, grpc_call *call, pl_slice path, const grpc_metadata_array *headers);
 void pl_rpcs_poll(pl_rpc_set *set);   /* runs the methods that are `polled` */
 void pl_rpcs_cancel(pl_rpc_set *set); /* ends every call as UNAVAILABLE */

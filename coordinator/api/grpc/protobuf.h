@@ -34,16 +34,16 @@ grpc_byte_buffer *pl_protobuf_pack(const ProtobufCMessage *message);
 void pl_replace_invalid_bytes(char *text);
 
 /* The results of these three point into their arguments. */
-static inline pl_text pl_field_text(ProtobufCBinaryData field) {
-    return (pl_text){field.data ? (const char *)field.data : "", field.len};
+static inline pl_slice pl_field_text(ProtobufCBinaryData field) {
+    return (pl_slice){field.data ? (const char *)field.data : "", field.len};
 }
 
-static inline ProtobufCBinaryData pl_text_field(pl_text text) {
+static inline ProtobufCBinaryData pl_text_field(pl_slice text) {
     return (ProtobufCBinaryData){text.size, (uint8_t *)text.data};
 }
 
 static inline ProtobufCBinaryData pl_string_field(const char *string) {
-    return pl_text_field((pl_text){string, strlen(string)});
+    return pl_text_field((pl_slice){string, strlen(string)});
 }
 
 static inline bool pl_field_equals(ProtobufCBinaryData field, const char *string) {

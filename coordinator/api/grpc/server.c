@@ -114,8 +114,8 @@ static void on_arrival(void *owner, bool success) {
     acceptor *a = owner;
     a->server->accepting--;
     if (success) {
-        pl_text path = {(const char *)GRPC_SLICE_START_PTR(a->details.method),
-                        GRPC_SLICE_LENGTH(a->details.method)};
+        pl_slice path = {(const char *)GRPC_SLICE_START_PTR(a->details.method),
+                         GRPC_SLICE_LENGTH(a->details.method)};
         pl_rpc_open(&a->server->calls, a->call, path, &a->metadata);
     }
     grpc_call_details_destroy(&a->details);

@@ -56,7 +56,7 @@ typedef struct {
 } pl_service_table;
 
 /* Finds "/package.Service/Method", or returns NULL. */
-const pl_method *pl_method_find(const pl_service_table *table, pl_text path, const pl_service **service);
+const pl_method *pl_method_find(const pl_service_table *table, pl_slice path, const pl_service **service);
 
 pl_engine *pl_rpc_engine(const pl_rpc *rpc);
 pl_frontend *pl_rpc_frontend(const pl_rpc *rpc);

@@ -11,19 +11,19 @@
 
 #include "coordinator/api/http/request_body.h"
 
-static pl_text header_text(const pl_exchange *x, const char *name) {
+static pl_slice header_text(const pl_exchange *x, const char *name) {
     const char *value = pl_exchange_header(x, name);
     return pl_slice_of(value ? value : "");
 }
 
 /* An authority without its port, and without the dot that may end a name. */
-static pl_text host_in(const char *authority) {
+static pl_slice host_in(const char *authority) {
     size_t size = authority[0] == '[' ? strlen(authority) : strcspn(authority, ":");
-    return (pl_text){authority, size - (size > 0 && authority[size - 1] == '.')};
+    return (pl_slice){authority, size - (size > 0 && authority[size - 1] == '.')};
 }
 
 static bool names_host(const char *authority, const char *host) {
-    pl_text name = host_in(authority);
+    pl_slice name = host_in(authority);
     return strlen(host) == name.size && strncasecmp(name.data, host, name.size) == 0;
 }
 
@@ -46,7 +46,7 @@ static bool is_own_host(const pl_frontend_config *config, const char *host) {
  * such a request away. */
 static bool check_host(pl_exchange *x) {
     const pl_frontend *frontend = x->set->frontend;
-    pl_text given = host_in(header_text(x, "Host").data);
+    pl_slice given = host_in(header_text(x, "Host").data);
     if (!x->set->checks_host || given.size == 0) return true;
     char host[NI_MAXHOST];
     snprintf(host, sizeof host, "%.*s", (int)given.size, given.data);
@@ -123,7 +123,7 @@ static bool check_access(pl_exchange *x, const pl_route *route, bool metrics_por
     if (needs_certificate && certificate.size == 0)
         return pl_exchange_refuse(x, 403,
                                   "this needs a client certificate from one of the server's --ssl-ca-certs");
-    pl_text authorization = header_text(x, "Authorization");
+    pl_slice authorization = header_text(x, "Authorization");
     x->admitted = pl_access_admits(access, authorization);
     if (x->admitted) x->tenant = pl_access_tenant(access, authorization, certificate);
     return x->admitted || (route && route->asks_for_key && !metrics_port) ||

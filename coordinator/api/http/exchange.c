@@ -34,11 +34,11 @@ const char *pl_exchange_header(const pl_exchange *x, const char *name) {
     return MHD_lookup_connection_value(x->connection, MHD_HEADER_KIND, name);
 }
 
-pl_text pl_exchange_wildcard(const pl_exchange *x) {
+pl_slice pl_exchange_wildcard(const pl_exchange *x) {
     return x->wildcard;
 }
 
-pl_text pl_exchange_body(const pl_exchange *x) {
+pl_slice pl_exchange_body(const pl_exchange *x) {
     return pl_slice_of_buffer(&x->body);
 }
 
@@ -51,7 +51,7 @@ size_t pl_exchange_parse_bytes(const pl_frontend_config *config) {
     return pl_add(pl_mul(config->max_request_bytes, 10), PL_MIB);
 }
 
-json_t *pl_exchange_parse(pl_exchange *x, pl_text text) {
+json_t *pl_exchange_parse(pl_exchange *x, pl_slice text) {
     PL_ASSERT(!x->parsed);
     pl_status st = {0};
     x->parsed = pl_json_parse_request(text.data, text.size,
@@ -62,7 +62,7 @@ json_t *pl_exchange_parse(pl_exchange *x, pl_text text) {
     return NULL;
 }
 
-const char *pl_exchange_find_model(pl_exchange *x, pl_text name) {
+const char *pl_exchange_find_model(pl_exchange *x, pl_slice name) {
     pl_status st = {0};
     const char *served = pl_frontend_find_model(x->set->frontend, name, &st);
     if (!served) pl_exchange_refuse(x, 404, "%s", st.text);

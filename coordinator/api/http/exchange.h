@@ -61,7 +61,7 @@ struct pl_exchange {
 
     /* From the request's headers */
     const pl_route *route; /* NULL if the headers were refused */
-    pl_text wildcard;
+    pl_slice wildcard;
     pl_error_writer *write_error;
     bool admitted; /* it has the key and the certificate that the server asks for */
     pl_tenant tenant;

@@ -59,7 +59,7 @@ typedef struct {
 typedef struct {
     const pl_route *route;      /* NULL unless both the path and the method match */
     const char *allowed_method; /* NULL unless the path matches */
-    pl_text wildcard;           /* the part of the path that * matched */
+    pl_slice wildcard;          /* the part of the path that * matched */
     pl_error_writer *write_error;
 } pl_route_match;
 
@@ -71,11 +71,12 @@ void *pl_exchange_state(pl_exchange *x); /* zeroed at first */
 bool pl_exchange_admitted(const pl_exchange *x);
 pl_tenant pl_exchange_tenant(const pl_exchange *x);
 const char *pl_exchange_header(const pl_exchange *x, const char *name); /* NULL if there is none */
-pl_text pl_exchange_wildcard(const pl_exchange *x);
+pl_slice pl_exchange_wildcard(const pl_exchange *x);
 
 /* These three last until `receive` returns. */
-pl_text pl_exchange_body(const pl_exchange *x);
-json_t *pl_exchange_parse(pl_exchange *x, pl_text text); /* an object; NULL once it has refused the request */
+pl_slice pl_exchange_body(const pl_exchange *x);
+json_t *pl_exchange_parse(pl_exchange *x,
+                          pl_slice text); /* an object; NULL once it has refused the request */
 pl_scratch *pl_exchange_scratch(pl_exchange *x);
 
 /* Returns the buffer to append to. Nothing is sent before its first byte, so until then a refusal can still
@@ -92,7 +93,7 @@ void pl_exchange_set_allowance(pl_exchange *x, size_t bytes);
 bool pl_exchange_refuse(pl_exchange *x, unsigned status, const char *format, ...) PL_PRINTF(3, 4);
 bool pl_exchange_fail(pl_exchange *x, const pl_status *cause);
 /* The served name that equals `name`, or NULL once it has refused the request as not found. */
-const char *pl_exchange_find_model(pl_exchange *x, pl_text name);
+const char *pl_exchange_find_model(pl_exchange *x, pl_slice name);
 
 /* A pl_wake. Any thread may call it, until `release` returns. */
 void pl_exchange_wake(void *exchange);

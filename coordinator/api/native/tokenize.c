@@ -34,7 +34,7 @@ void pl_native_detokenize(pl_rpc *rpc, const void *message) {
     if (pl_frontend_detokenize(pl_rpc_frontend(rpc), request->token_ids, request->n_token_ids,
                                request->skip_special_tokens, &text, &st)) {
         Plimsoll__V1__DetokenizeReply reply = PLIMSOLL__V1__DETOKENIZE_REPLY__INIT;
-        reply.text = pl_text_field((pl_text){text.data, text.size});
+        reply.text = pl_text_field((pl_slice){text.data, text.size});
         pl_rpc_reply(rpc, &reply.base);
     } else {
         pl_rpc_fail(rpc, &st);

@@ -11,7 +11,7 @@
 
 static const char *const pipeline_inputs[] = {"args", "array_inputs", "text_inputs"};
 
-bool pl_v2_is_pipeline_input(pl_text name) {
+bool pl_v2_is_pipeline_input(pl_slice name) {
     for (size_t i = 0; i < PL_COUNT(pipeline_inputs); i++)
         if (pl_slice_is(name, pipeline_inputs[i])) return true;
     return false;
@@ -112,7 +112,7 @@ static void read_truncation(pl_form *f, pl_request *r) {
         r->sampling.truncate_prompt_tokens = r->max_length > 0 ? r->max_length : -1;
         r->sampling.truncation_side = PL_TRUNCATE_RIGHT;
     }
-    pl_text method;
+    pl_slice method;
     if (!pl_form_text(f, "handle_long_generation", &method)) return;
     if (!pl_slice_is(method, "hole") || truncates)
         pl_form_refuse(f, "handle_long_generation", "\"hole\", and come without truncation");

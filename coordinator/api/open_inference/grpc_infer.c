@@ -1,7 +1,7 @@
-/* grpc_infer.c: ModelInfer and ModelStreamInfer. In Triton's framing, a stream's requests run side by side and
- * take turns to reply. One that fails says so in a reply, and leaves the others running. MLServer's replies
- * have no envelope to say that a request has ended or failed, so in its framing the requests reply in order,
- * and a failure ends the call. */
+/* grpc_infer.c: ModelInfer and ModelStreamInfer. In Triton's framing, a stream's requests run side by side
+ * and take turns to reply. One that fails says so in a reply, and leaves the others running. MLServer's
+ * replies have no envelope to say that a request has ended or failed, so in its framing the requests reply in
+ * order, and a failure ends the call. */
 #include "coordinator/api/open_inference/grpc_infer.h"
 
 #include <stdlib.h>
@@ -29,7 +29,7 @@ static void send_response(const pl_rpc_inference *r, Inference__ModelInferRespon
                           const char *error) {
     response->model_name = pl_string_field(r->model ? r->model : "");
     response->model_version = pl_string_field(PL_MODEL_VERSION);
-    response->id = pl_text_field((pl_text){r->id, r->id_size});
+    response->id = pl_text_field((pl_slice){r->id, r->id_size});
     if (!r->in_envelope) {
         pl_rpc_reply(r->rpc, &response->base);
         return;
@@ -96,7 +96,7 @@ static bool start(pl_rpc_inference *r, const Inference__ModelInferRequest *reque
     return ok;
 }
 
-static bool keep_id(pl_rpc_inference *r, pl_text id, pl_status *st) {
+static bool keep_id(pl_rpc_inference *r, pl_slice id, pl_status *st) {
     if (id.size > sizeof r->id || pl_utf8_valid_size(id) < id.size)
         return pl_fail(st, PL_INVALID, "id must be UTF-8 of up to %zu bytes", sizeof r->id);
     memcpy(r->id, id.data, id.size);

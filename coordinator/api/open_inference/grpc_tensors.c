@@ -9,7 +9,7 @@ static bool add(json_t *values, json_t *value, pl_status *st) {
     return json_array_append_new(values, value) == 0 || pl_fail_memory(st);
 }
 
-static bool read_parameter(pl_v2_inputs *in, pl_text name, const Inference__InferParameter *p,
+static bool read_parameter(pl_v2_inputs *in, pl_slice name, const Inference__InferParameter *p,
                            pl_status *st) {
     json_t *one = json_array();
     bool ok = true;
@@ -49,7 +49,7 @@ static bool read_contents(const Inference__InferTensorContents *c, pl_v2_inputs 
     return ok;
 }
 
-static pl_text content_type_of(const input_tensor *t) {
+static pl_slice content_type_of(const input_tensor *t) {
     for (size_t i = 0; i < t->n_parameters; i++) {
         const Inference__InferParameter *p = t->parameters[i]->value;
         if (pl_field_equals(t->parameters[i]->key, "content_type") && p &&
@@ -75,7 +75,7 @@ bool pl_v2_is_from_mlserver(const Inference__ModelInferRequest *request) {
 
 static bool read_tensor(const input_tensor *t, const ProtobufCBinaryData *raw, pl_v2_inputs *in,
                         pl_status *st) {
-    pl_text datatype = pl_field_text(t->datatype);
+    pl_slice datatype = pl_field_text(t->datatype);
     if (pl_v2_inputs_begin(in, pl_field_text(t->name), t->shape, t->n_shape, st) &&
         pl_v2_tensor_check_datatype(datatype, st)) {
         if (raw && t->contents && protobuf_c_message_get_packed_size(&t->contents->base) > 0) {
@@ -142,7 +142,7 @@ static bool write_contents(pl_rpc *rpc, const pl_v2_tensor *t, output_tensor *ou
     } else {
         c->bytes_contents = pl_rpc_take(rpc, count, sizeof *c->bytes_contents);
         if (!c->bytes_contents) return false;
-        for (pl_text raw = pl_slice_of_buffer(&t->raw); raw.size > 0;)
+        for (pl_slice raw = pl_slice_of_buffer(&t->raw); raw.size > 0;)
             c->bytes_contents[c->n_bytes_contents++] = pl_text_field(pl_v2_tensor_next_text(&raw));
     }
     return true;

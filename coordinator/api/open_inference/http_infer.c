@@ -13,7 +13,7 @@
 
 /* The request */
 
-static pl_text member_text(const json_t *object, const char *name) {
+static pl_slice member_text(const json_t *object, const char *name) {
     return pl_slice_of_json(json_object_get(object, name));
 }
 
@@ -28,9 +28,9 @@ static bool flatten(json_t *data, pl_v2_inputs *in, pl_status *st) {
     return true;
 }
 
-static bool read_data(const json_t *tensor, pl_v2_inputs *in, pl_text *binary, pl_status *st) {
+static bool read_data(const json_t *tensor, pl_v2_inputs *in, pl_slice *binary, pl_status *st) {
     const json_t *size = json_object_get(json_object_get(tensor, "parameters"), "binary_data_size");
-    pl_text datatype = member_text(tensor, "datatype");
+    pl_slice datatype = member_text(tensor, "datatype");
     json_t *data = json_object_get(tensor, "data");
     if (!size)
         return pl_v2_tensor_check_datatype(datatype, st) &&
@@ -40,13 +40,13 @@ static bool read_data(const json_t *tensor, pl_v2_inputs *in, pl_text *binary, p
         return pl_fail(
             st, PL_INVALID,
             "its binary_data_size passes the end of the request; check that, and " JSON_LENGTH_HEADER);
-    pl_text raw = {binary->data, bytes};
+    pl_slice raw = {binary->data, bytes};
     *binary = pl_slice_between(*binary, bytes, binary->size);
     return pl_v2_tensor_decode(datatype, raw, in->count, in->values, st);
 }
 
 /* MLServer's own examples give -1 for a list's length. */
-static bool read_tensor(const json_t *tensor, pl_v2_inputs *in, pl_text *binary, pl_status *st) {
+static bool read_tensor(const json_t *tensor, pl_v2_inputs *in, pl_slice *binary, pl_status *st) {
     const json_t *lengths = json_object_get(tensor, "shape");
     int64_t shape[8];
     size_t rank = json_array_size(lengths);
@@ -78,7 +78,7 @@ static bool read_output(pl_http_inference *h, const json_t *output, pl_v2_inputs
            pl_fail(st, PL_INVALID, "each of outputs must have a name");
 }
 
-static bool read_tensors(pl_http_inference *h, const json_t *body, pl_text binary, pl_v2_inputs *in,
+static bool read_tensors(pl_http_inference *h, const json_t *body, pl_slice binary, pl_v2_inputs *in,
                          pl_status *st) {
     const json_t *inputs = json_object_get(body, "inputs"), *outputs = json_object_get(body, "outputs");
     if (!json_is_array(inputs))
@@ -97,7 +97,7 @@ static bool copy_members(json_t *from, const char *const *skipped_names, json_t 
     size_t size;
     json_t *value;
     json_object_keylen_foreach(from, name, size, value) {
-        pl_text key = {name, size};
+        pl_slice key = {name, size};
         const char *const *skipped = skipped_names;
         while (*skipped && !pl_slice_is(key, *skipped)) skipped++;
         if (!*skipped && !json_is_null(value) && !pl_v2_inputs_set(to, key, json_incref(value), st))
@@ -128,10 +128,10 @@ typedef struct {
 static void receive(pl_exchange *x, route_kind route) {
     pl_http_inference *h = pl_exchange_state(x);
     h->model = pl_v2_model_in_path(x);
-    pl_text text = pl_exchange_body(x);
+    pl_slice text = pl_exchange_body(x);
     const char *header = pl_exchange_header(x, JSON_LENGTH_HEADER);
     size_t json_bytes = header ? PL_MIN(strtoull(header, NULL, 10), text.size) : text.size;
-    json_t *body = h->model ? pl_exchange_parse(x, (pl_text){text.data, json_bytes}) : NULL;
+    json_t *body = h->model ? pl_exchange_parse(x, (pl_slice){text.data, json_bytes}) : NULL;
     if (!body) return;
     h->flat = route.may_be_flat && !json_object_get(body, "inputs");
     h->events = route.events;
@@ -206,7 +206,7 @@ static void put_reply(pl_json_writer *w, const pl_http_inference *h, const pl_v2
     pl_json_begin_object(w, NULL);
     pl_json_put_text(w, "model_name", h->model);
     pl_json_put_text(w, "model_version", PL_MODEL_VERSION);
-    if (h->id_size > 0) pl_json_put_string(w, "id", (pl_text){h->id, h->id_size});
+    if (h->id_size > 0) pl_json_put_string(w, "id", (pl_slice){h->id, h->id_size});
     if (h->flat) {
         for (const pl_v2_tensor *t = outputs->tensors; t < end; t++) pl_v2_tensor_put(w, t->name, t, true);
     } else {

@@ -4,12 +4,12 @@
 
 const char *pl_v2_model_in_path(pl_exchange *x) {
     static const char infix[] = "/versions/";
-    pl_text path = pl_exchange_wildcard(x), version = {"", 0};
+    pl_slice path = pl_exchange_wildcard(x), version = {"", 0};
     size_t at = pl_slice_find(path, 0, pl_slice_of(infix));
     if (at != SIZE_MAX) version = pl_slice_between(path, at + strlen(infix), path.size);
     pl_status st = {0};
     const char *model =
-        pl_v2_find_model(pl_exchange_frontend(x), (pl_text){path.data, PL_MIN(at, path.size)}, version, &st);
+        pl_v2_find_model(pl_exchange_frontend(x), (pl_slice){path.data, PL_MIN(at, path.size)}, version, &st);
     if (!model) pl_exchange_refuse(x, 404, "%s", st.text);
     return model;
 }
@@ -19,7 +19,7 @@ void pl_v2_show_server(pl_exchange *x) {
 }
 
 void pl_v2_show_index(pl_exchange *x) {
-    pl_text text = pl_exchange_body(x);
+    pl_slice text = pl_exchange_body(x);
     const json_t *body = text.size > 0 ? pl_exchange_parse(x, text) : NULL;
     if (body || text.size == 0)
         pl_exchange_respond_json(

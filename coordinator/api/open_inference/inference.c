@@ -16,7 +16,7 @@ static bool expand_nested(json_t *options, const char *name, pl_status *st) {
     json_t *given = json_object_get(options, name);
     if (!given) return true;
     if (json_array_size(given) == 1) given = json_array_get(given, 0);
-    pl_text text = pl_slice_of_json(given);
+    pl_slice text = pl_slice_of_json(given);
     bool empty = json_is_null(given) || (json_is_string(given) && text.size == 0);
     json_t *inner = text.size > 0
                         ? pl_json_parse_request(text.data, text.size, NESTED_OPTIONS_BYTES, name, st)
@@ -65,7 +65,7 @@ static void read_delivery(pl_inference *inference, const pl_v2_inputs *in, pl_fo
 static unsigned named_outputs(pl_form *f, const json_t *names) {
     unsigned named = 0;
     for (size_t k = 0; k < json_array_size(names) && pl_form_ok(f); k++) {
-        pl_text name = pl_slice_of_json(json_array_get(names, k));
+        pl_slice name = pl_slice_of_json(json_array_get(names, k));
         pl_v2_output_kind kind = 0;
         while (kind < PL_OUTPUT_KINDS && !pl_slice_is(name, pl_v2_output_names[kind])) kind++;
         named |= BIT(kind);
@@ -105,25 +105,27 @@ static void choose_outputs(pl_inference *inference, const pl_v2_inputs *in, pl_f
     inference->lists_logprobs = r->sampling.has_logprobs;
     r->sampling.has_logprobs |=
         (inference->wanted & (BIT(PL_CUMULATIVE_LOGPROB_OUTPUT) | BIT(PL_CUM_LOG_PROBS_OUTPUT) |
-                      BIT(PL_OUTPUT_LOG_PROBS_OUTPUT))) != 0;
+                              BIT(PL_OUTPUT_LOG_PROBS_OUTPUT))) != 0;
 }
 
 static bool submit(pl_inference *inference, pl_request *r, pl_wake *wake, void *context, pl_status *st) {
-    inference->n = (uint32_t)PL_MIN(PL_MAX(r->sampling.n, 1), PL_MAX_CHOICES); /* The engine refuses any other n. */
+    inference->n =
+        (uint32_t)PL_MIN(PL_MAX(r->sampling.n, 1), PL_MAX_CHOICES); /* The engine refuses any other n. */
     inference->choice_count = inference->n * (uint32_t)PL_MIN(r->prompt_count, PL_MAX_PROMPTS);
     if (inference->stream && !inference->reply_for_each_choice && inference->choice_count > PL_MAX_CHOICES)
         return pl_fail(st, PL_INVALID,
                        "each reply would list %u choices, but may list %d; send the prompts in parts",
                        inference->choice_count, PL_MAX_CHOICES);
     size_t tracked = inference->stream ? inference->choice_count : 0;
-    r->reader_bytes = PL_INFERENCE_ALLOWANCE_BYTES + tracked * sizeof *inference->choices + inference->history.json.capacity;
+    r->reader_bytes = PL_INFERENCE_ALLOWANCE_BYTES + tracked * sizeof *inference->choices +
+                      inference->history.json.capacity;
     inference->call = pl_engine_submit(inference->engine, r, wake, context, st);
     if (inference->call && tracked > 0) inference->choices = calloc(tracked, sizeof *inference->choices);
     return inference->call && (tracked == 0 || inference->choices || pl_fail_memory(st));
 }
 
-bool pl_inference_start(pl_inference *inference, pl_frontend *frontend, const pl_v2_inputs *in, pl_scratch *scratch,
-                        pl_wake *wake, void *context, pl_status *st) {
+bool pl_inference_start(pl_inference *inference, pl_frontend *frontend, const pl_v2_inputs *in,
+                        pl_scratch *scratch, pl_wake *wake, void *context, pl_status *st) {
     if (!pl_engine_is_serving(frontend->engine, st)) return false;
     json_t *options = gather_options(in, st);
     *inference = (pl_inference){.engine = frontend->engine, .dialect = pl_v2_dialect_of_request(in, options)};

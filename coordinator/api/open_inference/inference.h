@@ -66,8 +66,8 @@ typedef struct {
     pl_v2_history history;
 } pl_inference;
 
-bool pl_inference_start(pl_inference *inference, pl_frontend *frontend, const pl_v2_inputs *in, pl_scratch *scratch,
-                        pl_wake *wake, void *context, pl_status *st);
+bool pl_inference_start(pl_inference *inference, pl_frontend *frontend, const pl_v2_inputs *in,
+                        pl_scratch *scratch, pl_wake *wake, void *context, pl_status *st);
 /* It never gives PL_CALL_DONE, since the last reply says that it is the last. */
 pl_call_state pl_inference_next(pl_inference *inference, pl_v2_outputs *out, pl_status *st);
 void pl_v2_outputs_free(pl_v2_outputs *out);

@@ -20,7 +20,7 @@ void pl_v2_inputs_free(pl_v2_inputs *in) {
     json_decref(in->outputs);
 }
 
-bool pl_v2_inputs_set(json_t *object, pl_text name, json_t *value, pl_status *st) {
+bool pl_v2_inputs_set(json_t *object, pl_slice name, json_t *value, pl_status *st) {
     char key[128];
     snprintf(key, sizeof key, "%.*s", PL_QUOTE(name));
     if (json_object_get(object, key)) {
@@ -37,7 +37,7 @@ bool pl_v2_inputs_set(json_t *object, pl_text name, json_t *value, pl_status *st
     return false;
 }
 
-bool pl_v2_inputs_begin(pl_v2_inputs *in, pl_text name, const int64_t *shape, size_t rank, pl_status *st) {
+bool pl_v2_inputs_begin(pl_v2_inputs *in, pl_slice name, const int64_t *shape, size_t rank, pl_status *st) {
     in->name = name;
     in->values = json_array();
     in->count = 1;
@@ -55,7 +55,7 @@ bool pl_v2_inputs_begin(pl_v2_inputs *in, pl_text name, const int64_t *shape, si
     return in->values || pl_fail_memory(st);
 }
 
-static bool holds_prompts(pl_text name) {
+static bool holds_prompts(pl_slice name) {
     return pl_slice_is(name, "text_input") || pl_v2_is_pipeline_input(name);
 }
 
@@ -77,7 +77,7 @@ static bool keep_one_row(pl_v2_inputs *in, bool may_be_list, pl_status *st) {
 static bool parse_elements(pl_v2_inputs *in, pl_status *st) {
     size_t spare_bytes = PL_MIB / 16;
     for (size_t i = 0; i < json_array_size(in->values); i++) {
-        pl_text text = pl_slice_of_json(json_array_get(in->values, i));
+        pl_slice text = pl_slice_of_json(json_array_get(in->values, i));
         size_t own_bytes = 3 * text.size + 256;
         pl_json_tree tree =
             pl_json_build_request(text.data, text.size, own_bytes + spare_bytes, "an element", st);
@@ -93,7 +93,7 @@ typedef struct {
     bool is_json, is_single;
 } codec;
 
-static const codec *find_codec(pl_text content_type, pl_status *st) {
+static const codec *find_codec(pl_slice content_type, pl_status *st) {
     static const codec codecs[] = {{.name = ""},
                                    {.name = "str"},
                                    {.name = "np"},
@@ -110,7 +110,7 @@ static const codec *find_codec(pl_text content_type, pl_status *st) {
     return NULL;
 }
 
-bool pl_v2_inputs_end(pl_v2_inputs *in, pl_text content_type, pl_status *st) {
+bool pl_v2_inputs_end(pl_v2_inputs *in, pl_slice content_type, pl_status *st) {
     size_t given = json_array_size(in->values);
     const codec *c = st->code == PL_OK ? find_codec(content_type, st) : NULL;
     bool has_rows = c && !c->is_json && in->rows > 1 && !holds_prompts(in->name);

@@ -23,7 +23,7 @@ typedef struct {
     bool mlserver_stream; /* To MLServer's clients, this route or method means a stream. */
 
     /* The tensor that is being read. */
-    pl_text name;
+    pl_slice name;
     json_t *values;
     size_t count, rows, total_count;
 } pl_v2_inputs;
@@ -32,10 +32,10 @@ pl_v2_inputs pl_v2_inputs_open(pl_status *st);
 void pl_v2_inputs_free(pl_v2_inputs *in);
 
 /* Sets `values` and `count`, the number of elements that the caller is to append. */
-bool pl_v2_inputs_begin(pl_v2_inputs *in, pl_text name, const int64_t *shape, size_t rank, pl_status *st);
+bool pl_v2_inputs_begin(pl_v2_inputs *in, pl_slice name, const int64_t *shape, size_t rank, pl_status *st);
 /* Call it after a failure too, which then names the tensor. `content_type` is MLServer's, and may be
  * empty. */
-bool pl_v2_inputs_end(pl_v2_inputs *in, pl_text content_type, pl_status *st);
+bool pl_v2_inputs_end(pl_v2_inputs *in, pl_slice content_type, pl_status *st);
 
 /* Sets a member whose name came from a client. It takes the reference. */
-bool pl_v2_inputs_set(json_t *object, pl_text name, json_t *value, pl_status *st);
+bool pl_v2_inputs_set(json_t *object, pl_slice name, json_t *value, pl_status *st);

@@ -63,7 +63,7 @@ static const tensor_row outputs[] = {
     {0},
 };
 
-const char *pl_v2_find_model(const pl_frontend *frontend, pl_text name, pl_text version, pl_status *st) {
+const char *pl_v2_find_model(const pl_frontend *frontend, pl_slice name, pl_slice version, pl_status *st) {
     if (version.size == 0 || pl_slice_is(version, PL_MODEL_VERSION))
         return pl_frontend_find_model(frontend, name, st);
     pl_fail(st, PL_INVALID, "there is no version \"%.*s\"; ask for version " PL_MODEL_VERSION ", or for none",

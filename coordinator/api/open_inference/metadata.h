@@ -8,7 +8,7 @@
 #define PL_MODEL_VERSION "1"
 
 /* Like pl_frontend_find_model, but there is only the one version. */
-const char *pl_v2_find_model(const pl_frontend *frontend, pl_text name, pl_text version, pl_status *st);
+const char *pl_v2_find_model(const pl_frontend *frontend, pl_slice name, pl_slice version, pl_status *st);
 
 json_t *pl_v2_server_metadata(void);
 json_t *pl_v2_model_metadata(const char *model);

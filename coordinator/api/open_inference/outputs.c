@@ -56,15 +56,16 @@ static void take_reply(builder *b, row *r, const pl_reply *reply) {
     const pl_inference *inference = b->inference;
     pl_buffer_append_slice(&r->text, reply->text);
     for (size_t k = 0; k < reply->prompt_logprob_count && wants(b, PL_PROMPT_LOGPROBS_OUTPUT); k++)
-        pl_put_ranked_logprobs(list_writer(&r->prompt_logprobs), inference->engine, &reply->prompt_logprobs[k],
-                               reply->prompt_logprob_alternatives);
+        pl_put_ranked_logprobs(list_writer(&r->prompt_logprobs), inference->engine,
+                               &reply->prompt_logprobs[k], reply->prompt_logprob_alternatives);
     for (size_t k = 0; reply->logprobs && k < reply->token_count; k++) {
         const pl_score *score = &reply->logprobs[k];
         r->state.logprob_sum += score->logprob;
         if (wants(b, PL_OUTPUT_LOG_PROBS_OUTPUT))
             pl_buffer_append(&b->logprobs, &score->logprob, sizeof(float));
         if (wants(b, PL_LOGPROBS_OUTPUT) && inference->lists_logprobs)
-            pl_put_ranked_logprobs(list_writer(&r->logprobs), inference->engine, score, reply->logprob_alternatives);
+            pl_put_ranked_logprobs(list_writer(&r->logprobs), inference->engine, score,
+                                   reply->logprob_alternatives);
     }
     r->prompt_tokens = reply->prompt_tokens;
     r->tokens += (uint32_t)reply->token_count;
@@ -87,7 +88,7 @@ static void append_list(pl_buffer *raw, json_element *list, bool present) {
     }
 }
 
-static void put_result(pl_json_writer *w, pl_text text) {
+static void put_result(pl_json_writer *w, pl_slice text) {
     pl_json_begin_object(w, NULL);
     pl_json_put_string(w, "generated_text", text);
     pl_json_end_object(w);
@@ -97,7 +98,7 @@ static void put_result(pl_json_writer *w, pl_text text) {
 static void append_result(builder *b, const row *r) {
     const pl_inference *inference = b->inference;
     pl_buffer *raw = &b->raw[PL_PIPELINE_OUTPUT];
-    pl_text text = pl_slice_of_buffer(&r->text);
+    pl_slice text = pl_slice_of_buffer(&r->text);
     if (inference->list_for_each_prompt) {
         put_result(list_writer(&b->results), text);
         if (r->index % inference->n == inference->n - 1) append_list(raw, &b->results, true);
@@ -137,7 +138,8 @@ static void append_value(builder *b, pl_v2_output_kind kind, row *r) {
     case PL_SEQUENCE_INDEX_OUTPUT: append_count(raw, r->index % inference->n); break;
     case PL_INPUT_TOKENS_OUTPUT:
         /* This has a count for each prompt, or in a stream only for the prompt that advanced. */
-        if (inference->reply_for_each_choice || (inference->stream ? r->prompt_tokens > 0 : r->index % inference->n == 0))
+        if (inference->reply_for_each_choice ||
+            (inference->stream ? r->prompt_tokens > 0 : r->index % inference->n == 0))
             append_count(raw, r->prompt_tokens);
         break;
     case PL_OUTPUT_TOKENS_OUTPUT: append_count(raw, r->tokens); break;
@@ -259,8 +261,10 @@ pl_call_state pl_inference_next(pl_inference *inference, pl_v2_outputs *out, pl_
     if (inference->stream) {
         append_increment(&b, &reply);
     } else {
-        uint32_t end = inference->reply_for_each_choice ? inference->choices_done + 1 : inference->choice_count;
-        while (inference->choices_done < end && append_complete_choice(&b, inference->choices_done, st)) inference->choices_done++;
+        uint32_t end =
+            inference->reply_for_each_choice ? inference->choices_done + 1 : inference->choice_count;
+        while (inference->choices_done < end && append_complete_choice(&b, inference->choices_done, st))
+            inference->choices_done++;
     }
     return finish(&b, out, st) ? PL_CALL_REPLY : PL_CALL_FAILED;
 }

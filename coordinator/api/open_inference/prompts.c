@@ -19,7 +19,7 @@ static void begin_history(pl_v2_history *history, json_t *messages, bool continu
     pl_json_extend_string(w, pl_slice_of_json(json_object_get(last, "content")));
 }
 
-void pl_v2_history_complete(const pl_v2_history *history, pl_text answer, pl_buffer *out) {
+void pl_v2_history_complete(const pl_v2_history *history, pl_slice answer, pl_buffer *out) {
     pl_buffer_append_slice(out, pl_slice_of_buffer(&history->json));
     pl_json_writer w = history->writer;
     w.out = out;

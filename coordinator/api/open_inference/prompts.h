@@ -9,4 +9,4 @@
 void pl_v2_read_prompts(pl_inference *inference, pl_form *f, pl_request *r, pl_buffer *chat_text);
 
 /* Appends the pipeline's result for a chat, with `answer` at the end of its last message. */
-void pl_v2_history_complete(const pl_v2_history *history, pl_text answer, pl_buffer *out);
+void pl_v2_history_complete(const pl_v2_history *history, pl_slice answer, pl_buffer *out);

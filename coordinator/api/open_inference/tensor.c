@@ -28,7 +28,7 @@ static const datatype_row datatypes[] = {
     {"FP32", FP32, 4},       {"FP64", FP64, 8},
 };
 
-static const datatype_row *find_datatype(pl_text name, pl_status *st) {
+static const datatype_row *find_datatype(pl_slice name, pl_status *st) {
     for (size_t i = 0; i < PL_COUNT(datatypes); i++)
         if (pl_slice_is(name, datatypes[i].name)) return &datatypes[i];
     pl_fail(st, PL_INVALID, "\"%.*s\" is not a datatype; use BYTES, BOOL, INT32, FP32 or the like",
@@ -36,11 +36,11 @@ static const datatype_row *find_datatype(pl_text name, pl_status *st) {
     return NULL;
 }
 
-bool pl_v2_tensor_check_datatype(pl_text datatype, pl_status *st) {
+bool pl_v2_tensor_check_datatype(pl_slice datatype, pl_status *st) {
     return find_datatype(datatype, st) != NULL;
 }
 
-void pl_v2_tensor_append_text(pl_buffer *raw, pl_text text) {
+void pl_v2_tensor_append_text(pl_buffer *raw, pl_slice text) {
     pl_buffer_append(raw, &(uint32_t){(uint32_t)text.size}, sizeof(uint32_t));
     pl_buffer_append_slice(raw, text);
 }
@@ -51,8 +51,8 @@ static uint64_t bits_at(const char *at, size_t bytes) {
     return bits;
 }
 
-pl_text pl_v2_tensor_next_text(pl_text *raw) {
-    pl_text text = {raw->data + 4, bits_at(raw->data, 4)};
+pl_slice pl_v2_tensor_next_text(pl_slice *raw) {
+    pl_slice text = {raw->data + 4, bits_at(raw->data, 4)};
     *raw = pl_slice_between(*raw, 4 + text.size, raw->size);
     return text;
 }
@@ -61,7 +61,7 @@ static bool add(json_t *values, json_t *value, pl_status *st) {
     return json_array_append_new(values, value) == 0 || pl_fail_memory(st);
 }
 
-bool pl_v2_tensor_add_text(json_t *values, pl_text text, pl_status *st) {
+bool pl_v2_tensor_add_text(json_t *values, pl_slice text, pl_status *st) {
     size_t valid = pl_utf8_valid_size(text);
     if (valid < text.size)
         return pl_fail(st, PL_INVALID, "a string is not valid UTF-8 at byte %zu; convert it to UTF-8", valid);
@@ -98,7 +98,7 @@ static bool add_number(json_t *values, const datatype_row *type, const char *at,
     }
 }
 
-bool pl_v2_tensor_decode(pl_text datatype, pl_text raw, size_t most, json_t *values, pl_status *st) {
+bool pl_v2_tensor_decode(pl_slice datatype, pl_slice raw, size_t most, json_t *values, pl_status *st) {
     const datatype_row *type = find_datatype(datatype, st);
     bool ok = type != NULL;
     while (ok && raw.size > 0) {
@@ -121,7 +121,7 @@ size_t pl_v2_tensor_element_count(const pl_v2_tensor *t) {
 }
 
 /* Outputs are strings, FP32, or counts of 4 bytes. */
-static void put_next_element(pl_json_writer *w, const char *key, const pl_v2_tensor *t, pl_text *raw) {
+static void put_next_element(pl_json_writer *w, const char *key, const pl_v2_tensor *t, pl_slice *raw) {
     if (strcmp(t->datatype, "BYTES") == 0) {
         pl_json_put_string(w, key, pl_v2_tensor_next_text(raw));
         return;
@@ -139,7 +139,7 @@ static void put_next_element(pl_json_writer *w, const char *key, const pl_v2_ten
 }
 
 void pl_v2_tensor_put(pl_json_writer *w, const char *key, const pl_v2_tensor *t, bool unwraps_single) {
-    pl_text raw = pl_slice_of_buffer(&t->raw);
+    pl_slice raw = pl_slice_of_buffer(&t->raw);
     if (unwraps_single && pl_v2_tensor_element_count(t) == 1) {
         put_next_element(w, key, t, &raw);
         return;

@@ -18,14 +18,14 @@ typedef struct {
     unsigned kind; /* pl_v2_output_kind */
 } pl_v2_tensor;
 
-void pl_v2_tensor_append_text(pl_buffer *raw, pl_text text);
-pl_text pl_v2_tensor_next_text(pl_text *raw); /* Takes one off `raw`, which must hold all of it. */
+void pl_v2_tensor_append_text(pl_buffer *raw, pl_slice text);
+pl_slice pl_v2_tensor_next_text(pl_slice *raw); /* Takes one off `raw`, which must hold all of it. */
 
-bool pl_v2_tensor_check_datatype(pl_text datatype, pl_status *st);
+bool pl_v2_tensor_check_datatype(pl_slice datatype, pl_status *st);
 /* Appends the elements to `values`. More than `most` of them is an error. */
-bool pl_v2_tensor_decode(pl_text datatype, pl_text raw, size_t most, json_t *values, pl_status *st);
+bool pl_v2_tensor_decode(pl_slice datatype, pl_slice raw, size_t most, json_t *values, pl_status *st);
 /* These two append one element. Text must be UTF-8, and a number finite. */
-bool pl_v2_tensor_add_text(json_t *values, pl_text text, pl_status *st);
+bool pl_v2_tensor_add_text(json_t *values, pl_slice text, pl_status *st);
 bool pl_v2_tensor_add_real(json_t *values, double value, bool single_precision, pl_status *st);
 
 /* Writes an output's elements as a flat list. With `unwraps_single`, a single one stands by itself. */

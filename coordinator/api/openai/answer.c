@@ -54,7 +54,7 @@ static void read_stream_options(pl_answer *a, pl_form *f) {
 pl_answer *pl_answer_open(pl_exchange *x, pl_form *f, const char *id_prefix, pl_request *r) {
     pl_answer *a = pl_exchange_state(x);
     pl_frontend *frontend = pl_exchange_frontend(x);
-    pl_text model = {"", 0};
+    pl_slice model = {"", 0};
     pl_form_text(f, "model", &model);
     *a = (pl_answer){.exchange = x,
                      .engine = frontend->engine,

@@ -70,7 +70,7 @@ struct pl_answer {
     /* A field's `begin` may leave either of these, of any length, to be written a piece at a time. */
     const int32_t *unwritten_ids;
     size_t unwritten_id_count;
-    pl_text unwritten_text;
+    pl_slice unwritten_text;
 
     /* Only an answer with tools has parsers. A stream's choices interleave, so each has its own, while those
      * of an unstreamed answer use one in turn. One more, at the end, reads ahead to find the content. */

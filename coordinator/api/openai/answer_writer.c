@@ -68,7 +68,7 @@ static void end_choice(pl_answer *a, pl_finish finish) {
 
 /* Writes a piece of what a field has left unwritten. Returns false if there is nothing. */
 static bool write_unwritten(pl_answer *a) {
-    pl_text text = a->unwritten_text;
+    pl_slice text = a->unwritten_text;
     size_t ids = PL_MIN(a->unwritten_id_count, PIECE_ITEMS), bytes = PL_MIN(text.size, PIECE_ITEMS);
     for (size_t i = 0; i < ids; i++) pl_json_put_integer(&a->json, NULL, *a->unwritten_ids++);
     a->unwritten_id_count -= ids;

@@ -18,7 +18,7 @@ static void begin_content(pl_answer *a) {
 }
 
 /* The string begins only with its first text, since a message that has nothing but calls has null there. */
-static void put_content(void *answer, pl_text text) {
+static void put_content(void *answer, pl_slice text) {
     pl_answer *a = answer;
     if (text.size == 0) return;
     if (!a->value_begun) pl_json_begin_string(&a->json, "content");
@@ -26,11 +26,11 @@ static void put_content(void *answer, pl_text text) {
     pl_json_extend_string(&a->json, text);
 }
 
-static void skip_prose(void *answer, pl_text text) {
+static void skip_prose(void *answer, pl_slice text) {
     (void)answer, (void)text;
 }
 
-static void skip_call(void *answer, uint32_t number, pl_text text) {
+static void skip_call(void *answer, uint32_t number, pl_slice text) {
     (void)answer, (void)number, (void)text;
 }
 
@@ -87,7 +87,7 @@ static void begin_listed_call(pl_answer *a, uint32_t number, bool with_id) {
 
 /* Writes up to the text of the arguments. `name` is NULL where an event carries on a call that an earlier
  * event has named, and then the call has no id either. */
-static void begin_call(pl_answer *a, uint32_t number, const pl_text *name) {
+static void begin_call(pl_answer *a, uint32_t number, const pl_slice *name) {
     end_call(a);
     a->open_call = number + 1;
     if (!a->tools.as_function_call) begin_listed_call(a, number, name != NULL);
@@ -96,12 +96,12 @@ static void begin_call(pl_answer *a, uint32_t number, const pl_text *name) {
     pl_json_begin_string(&a->json, "arguments");
 }
 
-static void put_call(void *answer, uint32_t number, pl_text name) {
+static void put_call(void *answer, uint32_t number, pl_slice name) {
     pl_answer *a = answer;
     if (!a->tools.only_first || number == 0) begin_call(a, number, &name);
 }
 
-static void put_arguments(void *answer, uint32_t number, pl_text json) {
+static void put_arguments(void *answer, uint32_t number, pl_slice json) {
     pl_answer *a = answer;
     if (a->tools.only_first && number > 0) return;
     if (a->open_call != number + 1) begin_call(a, number, NULL);
@@ -124,7 +124,7 @@ static void end_calls(pl_answer *a) {
 static void put_token_members(pl_answer *a, int32_t token, float logprob) {
     pl_put_token(&a->json, "token", a->engine, token, a->tokens_as_ids);
     pl_put_logprob(&a->json, "logprob", logprob);
-    pl_text bytes = pl_engine_token_bytes(a->engine, token);
+    pl_slice bytes = pl_engine_token_bytes(a->engine, token);
     pl_json_begin_array(&a->json, "bytes");
     for (size_t i = 0; i < bytes.size; i++) pl_json_put_integer(&a->json, NULL, (uint8_t)bytes.data[i]);
     pl_json_end_array(&a->json);

@@ -36,7 +36,7 @@ static void put_logprob(pl_answer *a, const pl_score *score, uint32_t alternativ
 
 /* Tokens are compared by their names, since two may have the same text and an object's keys must differ. */
 static bool is_among(const pl_answer *a, int32_t token, const int32_t *others, size_t count) {
-    pl_text bytes = pl_engine_token_bytes(a->engine, token);
+    pl_slice bytes = pl_engine_token_bytes(a->engine, token);
     bool by_text = !a->tokens_as_ids && bytes.size > 0;
     for (size_t i = 0; i < count; i++)
         if (others[i] == token ||

@@ -8,7 +8,7 @@ static bool open_form(pl_exchange *x, pl_form *f, pl_status *st) {
     json_t *body = pl_exchange_parse(x, pl_exchange_body(x));
     if (!body) return false;
     *f = pl_form_open(body, false, pl_exchange_scratch(x), st);
-    pl_text model = {"", 0};
+    pl_slice model = {"", 0};
     pl_form_text(f, "model", &model);
     if (pl_form_ok(f)) pl_engine_is_serving(pl_exchange_frontend(x)->engine, st);
     if (pl_exchange_find_model(x, model)) return true;

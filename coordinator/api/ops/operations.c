@@ -91,7 +91,7 @@ static void put_transfer(pl_json_writer *w, const char *key, pl_transfer_kind ki
 
 static const char *state_name(pl_frontend *frontend) {
     if (frontend->stopping) return "stopping";
-    if (pl_engine_ready(frontend->engine)) return "ready";
+    if (pl_engine_is_ready(frontend->engine, &(pl_status){0})) return "ready";
     if (pl_engine_plan(frontend->engine)) return "restarting";
     if (frontend->plan) return "loading";
     pl_transfer download = pl_transfer_read(PL_DOWNLOAD_TRANSFER);

@@ -64,7 +64,7 @@ typedef struct {
     pl_status status;
 } caller;
 
-static void keep_text(void *text, pl_text piece) {
+static void keep_text(void *text, pl_slice piece) {
     pl_buffer_append(text, piece.data, piece.size);
 }
 

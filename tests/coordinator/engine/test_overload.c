@@ -12,13 +12,13 @@ static void requests_are_refused_until_the_start_and_after_the_stop(void **state
     rig_start(options);
     pl_prompt prompt = counting_prompt(0, 10);
     pl_request r = request_for(&prompt, 400);
-    assert_false(pl_engine_ready(rig.engine));
+    assert_false(pl_engine_is_ready(rig.engine, &(pl_status){0}));
     assert_null(pl_engine_plan(rig.engine));
     assert_refused(&r, PL_UNAVAILABLE, "still loading");
 
     pl_status st = {0};
     assert_succeeds(pl_engine_start(rig.engine, rig.ranks, &rig.text, &st), st);
-    assert_true(pl_engine_ready(rig.engine));
+    assert_true(pl_engine_is_ready(rig.engine, &(pl_status){0}));
     assert_int_equal(pl_engine_plan(rig.engine)->settings.page_count, 64);
     client *open = client_submit(&r);
     assert_true(client_read(open));
@@ -44,7 +44,7 @@ static void without_restarts_a_lost_rank_fails_every_call_with_its_cause(void **
         assert_int_equal(clients[i]->status.code, PL_UNAVAILABLE);
         assert_contains(clients[i]->status.text, "rank 1 was killed");
     }
-    assert_false(pl_engine_ready(rig.engine));
+    assert_false(pl_engine_is_ready(rig.engine, &(pl_status){0}));
     assert_refused(&r, PL_UNAVAILABLE, "rank 1 was killed");
     pl_engine_stop(rig.engine);
     assert_int_equal(rig.failures, 1);
@@ -187,7 +187,7 @@ typedef struct {
 } crowd_member;
 
 static void invent(kind *k, pl_random *random) {
-    static const pl_text stop = {"e", 1};
+    static const pl_slice stop = {"e", 1};
     k->prompts[0] = counting_prompt((int32_t)pl_random_below(random, 3), 1 + pl_random_below(random, 200));
     k->prompts[1] = text_prompt(&"Some text, so that a lane has work to do."[pl_random_below(random, 20)]);
     pl_request r = request_for(k->prompts, pl_random_below(random, 200));
@@ -283,7 +283,7 @@ static void stop_soon(void) {
 static void stopping_amid_a_crowd_leaves_nobody_waiting(void **state) {
     (void)state;
     run_crowd(stop_soon);
-    assert_false(pl_engine_ready(rig.engine));
+    assert_false(pl_engine_is_ready(rig.engine, &(pl_status){0}));
 }
 
 #define TEST(name) cmocka_unit_test_teardown(name, rig_stop)

@@ -66,7 +66,7 @@ static void a_paused_engine_is_not_ready_but_takes_requests_and_gives_what_it_ha
     await_sequences(3);
     client_release(cancelled);
     rig_restart();
-    assert_true(pl_engine_ready(rig.engine));
+    assert_true(pl_engine_is_ready(rig.engine, &(pl_status){0}));
     client_finish(running);
     client_finish(late);
     assert_true(token_count_of(running, 0) == 40 && is_greedy_answer(running, 0, &prompt));

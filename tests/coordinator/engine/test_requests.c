@@ -95,7 +95,7 @@ static void a_stop_string_is_found_across_tokens_and_never_sent(void **state) {
     start_scripted(rig_defaults(), script, PL_COUNT(script));
     pl_prompt prompt = text_prompt("END");
     pl_request r = request_for(&prompt, 11);
-    r.sampling.stop.items = &(pl_text){"END", 3};
+    r.sampling.stop.items = &(pl_slice){"END", 3};
     r.sampling.stop.count = 1;
     assert_ending(client_run(&r), "go ", 6, PL_FINISH_STOP);
     r.sampling.min_tokens = 6;
@@ -335,7 +335,7 @@ static void a_bad_option_is_refused_by_name(void **state) {
                    "logit_bias holds token id 2048");
     assert_invalid((r.sampling.logit_bias.items = biases + 3, r.sampling.logit_bias.count = 1),
                    "logit_bias is 101");
-    const pl_text stops[] = {{"", 0}, {"\xFF", 1}};
+    const pl_slice stops[] = {{"", 0}, {"\xFF", 1}};
     assert_invalid((r.sampling.stop.items = stops, r.sampling.stop.count = 1), "a stop string has 0 bytes");
     assert_invalid((r.sampling.stop.items = stops + 1, r.sampling.stop.count = 1), "UTF-8");
     const int32_t negative = -1;
@@ -384,7 +384,7 @@ static void a_model_without_a_tokenizer_serves_token_ids(void **state) {
     options.without_tokenizer = options.without_chat = true;
     rig_start(options);
     assert_invalid(prompt = text_prompt("Hi"), "a text prompt needs a tokenizer");
-    const pl_text stop = {"x", 1};
+    const pl_slice stop = {"x", 1};
     assert_invalid((r.sampling.stop.items = &stop, r.sampling.stop.count = 1), "stop needs a tokenizer");
     pl_prompt ids = counting_prompt(0, 10);
     pl_request request = request_for(&ids, 30);
