@@ -1,6 +1,5 @@
 /* follower.c: carries out the leader's messages. remote_ranks.c is the other end. The leader keeps the
- * deadlines of commands and steps, and a follower keeps only those of its own loader and of stopped workers.
- */
+ * deadlines of commands and steps. A follower keeps only those of its own loader and of stopped workers. */
 #include "coordinator/cluster/follower.h"
 
 #include "common/base/wait.h"
@@ -28,15 +27,14 @@ typedef struct {
 } follower;
 
 static bool has_ended(pl_link *link) {
-    return pl_link_state_of(link, &(pl_status){0}) > PL_LINK_OPEN;
+    return pl_link_state_is_final(pl_link_state_of(link, &(pl_status){0}));
 }
 
 static bool is_open(pl_link *link) {
     return pl_link_state_of(link, &(pl_status){0}) == PL_LINK_OPEN;
 }
 
-bool pl_follower_take_seat(const pl_follower_config *config, pl_net *net, pl_link *link,
-                           int64_t deadline_ns) {
+bool pl_follower_join(const pl_follower_config *config, pl_net *net, pl_link *link, int64_t deadline_ns) {
     pl_offer *offer = config->offer;
     pl_link_message message;
     for (bool offered = false; !pl_link_peek(link, &message); pl_net_wait(net, deadline_ns)) {
@@ -45,20 +43,20 @@ bool pl_follower_take_seat(const pl_follower_config *config, pl_net *net, pl_lin
         pl_link_send(link, PL_OFFER_MESSAGE, offer, sizeof *offer);
         offered = true;
     }
-    bool seated =
-        message.kind == PL_SEAT_MESSAGE && pl_link_message_read(&message, &offer->seat, sizeof offer->seat);
+    bool admitted = message.kind == PL_ADMISSION_MESSAGE &&
+                    pl_link_message_read(&message, &offer->node_rank, sizeof offer->node_rank);
     pl_link_pop(link);
-    return seated;
+    return admitted;
 }
 
-static bool fail_on_nonsense(follower *f) {
+static bool fail_on_bad_message(follower *f) {
     return pl_fail(&f->failure, PL_INTERNAL,
                    "the first host's message makes no sense; install one build on every host");
 }
 
 /* The supervisor's watcher */
 
-/* follow() reads the messages. It does not run during a load, so the link's end is noticed here then. */
+/* Messages are left for follow(). That does not run during a load, so this must notice the link's end. */
 static bool watch_link(void *context, pl_status *cause) {
     follower *f = context;
     pl_net_wait(f->net, 0);
@@ -88,7 +86,7 @@ static bool handle_query(follower *f, const pl_link_message *message) {
     static pl_source source; /* these two are too large for the stack */
     static pl_config config;
     pl_checkpoint_query query;
-    if (!f->ranks || !pl_link_message_read(message, &query, sizeof query)) return fail_on_nonsense(f);
+    if (!f->ranks || !pl_link_message_read(message, &query, sizeof query)) return fail_on_bad_message(f);
     query.path[sizeof query.path - 1] = '\0';
     f->owes_reply = true;
     f->reply.has_checkpoint = find_weights(f->config->model, &source) || find_weights(query.path, &source);
@@ -108,7 +106,7 @@ static bool handle_query(follower *f, const pl_link_message *message) {
 
 /* Only the leader checks the numbers, since equal digests show that every host has read the same. */
 static bool load_own_copy(follower *f, pl_staging staging) {
-    if (!f->index.arrays) return fail_on_nonsense(f);
+    if (!f->index.arrays) return fail_on_bad_message(f);
     const pl_load_config load = {.settings = &f->plan.settings, .index = &f->index, .staging = staging};
     pl_load_report report = {0};
     f->heartbeat.is_loading = true;
@@ -162,7 +160,7 @@ static bool is_serving(const follower *f) {
 static bool handle_command(follower *f, const pl_link_message *message) {
     pl_host_command c;
     if (is_serving(f) || !pl_link_message_read(message, &c, sizeof c) || !fits_this_host(f, &c))
-        return fail_on_nonsense(f);
+        return fail_on_bad_message(f);
     adopt_plan(f, &c);
     if (!f->ranks && !spawn_ranks(f, &c)) return false;
     f->owes_reply = true;
@@ -173,11 +171,12 @@ static bool handle_command(follower *f, const pl_link_message *message) {
 
 /* The ring may be full, since rank 0 can finish a step a moment before this host's ranks do. */
 static bool handle_step(follower *f, const pl_link_message *message) {
-    if (!is_serving(f)) return fail_on_nonsense(f);
+    if (!is_serving(f)) return fail_on_bad_message(f);
     while (pl_ranks_take_finished(f->ranks)) continue;
     pl_batch *batch = pl_ranks_free_batch(f->ranks);
     if (!batch) return false;
-    if (!pl_step_unpack(&f->plan.settings, message->data, message->bytes, batch)) return fail_on_nonsense(f);
+    if (!pl_step_unpack(&f->plan.settings, message->data, message->bytes, batch))
+        return fail_on_bad_message(f);
     pl_ranks_submit(f->ranks);
     return true;
 }
@@ -188,7 +187,7 @@ static bool handle_message(follower *f, const pl_link_message *message) {
     case PL_QUERY_MESSAGE: return handle_query(f, message);
     case PL_COMMAND_MESSAGE: return handle_command(f, message);
     case PL_STEP_MESSAGE: return handle_step(f, message);
-    default: return fail_on_nonsense(f);
+    default: return fail_on_bad_message(f);
     }
 }
 
@@ -222,7 +221,7 @@ static void leave_if_wanted(follower *f) {
     f->is_leaving = true;
 }
 
-static bool wait_for_news(follower *f) {
+static bool wait_for_event(follower *f) {
     if (f->ranks) return pl_supervisor_wait(pl_ranks_supervisor(f->ranks), &f->failure);
     pl_net_wait(f->net, PL_FOREVER);
     return true;
@@ -235,7 +234,7 @@ static void follow(follower *f) {
         if (f->failure.code != PL_OK) return;
         reply_if_done(f);
         leave_if_wanted(f);
-    } while (!has_ended(f->link) && wait_for_news(f));
+    } while (!has_ended(f->link) && wait_for_event(f));
 }
 
 void pl_follower_run(const pl_follower_config *config, pl_net *net, pl_link *link) {

@@ -20,7 +20,7 @@ struct pl_leader {
     pl_load_report last_load;
 };
 
-/* Passes the failure on, if there is one. */
+/* Returns true unless there has been a failure, which it then copies to `st`. */
 static bool result(const pl_leader *l, pl_status *st) {
     return l->failure.code == PL_OK || pl_fail(st, l->failure.code, "%s", l->failure.text);
 }
@@ -138,9 +138,9 @@ bool pl_leader_suits(const pl_leader *l, const pl_plan *plan) {
 
 /* Loading */
 
-/* Gives the absolute path at which a follower would find the checkpoint on a shared file system. Of a GGUF
- * file only the folder is resolved, since its other parts lie beside its name and not beside a link's target.
- */
+/* Gives the absolute path at which a follower would find the checkpoint on a shared file system. For a GGUF
+ * file only the folder is resolved, since the file may be a symbolic link, and its other parts lie beside the
+ * link and not beside its target. */
 static void find_shared_path(const pl_source *source, char path[PATH_MAX]) {
     if (!realpath(source->folder, path) || !source->gguf) return;
     const char *slash = strrchr(source->config_path, '/');
@@ -161,7 +161,7 @@ static bool choose_how_to_load(pl_leader *l, const pl_weight_source *weights) {
     return true;
 }
 
-static bool fill_blocks(pl_leader *l, const pl_weight_source *weights, pl_load_report *report) {
+static bool allocate_and_load(pl_leader *l, const pl_weight_source *weights, pl_load_report *report) {
     l->remote.staging = weights->staging;
     if (!choose_how_to_load(l, weights) ||
         !run_everywhere(l, &(pl_command){.kind = PL_ALLOCATE}, "taking its memory"))
@@ -180,14 +180,14 @@ static bool fill_blocks(pl_leader *l, const pl_weight_source *weights, pl_load_r
 bool pl_leader_load(pl_leader *l, const pl_plan *plan, const pl_weight_source *weights, pl_status *st) {
     PL_ASSERT(plan->fits && pl_leader_suits(l, plan));
     l->plan = *plan;
-    if (fill_blocks(l, weights, &l->last_load))
+    if (allocate_and_load(l, weights, &l->last_load))
         run_everywhere(l, &(pl_command){.kind = PL_SERVE}, "getting ready");
     return result(l, st);
 }
 
 bool pl_leader_verify(pl_leader *l, const pl_weight_source *weights, pl_load_report *report, pl_status *st) {
     PL_ASSERT(l->plan.settings.discards);
-    fill_blocks(l, weights, report);
+    allocate_and_load(l, weights, report);
     l->last_load = *report;
     return result(l, st);
 }

@@ -18,10 +18,10 @@ typedef enum {
     PL_FAILURE_MESSAGE,   /* pl_status, which is its last message */
     PL_LEAVING_MESSAGE,   /* no body: the follower has been told to stop, so the node should drain */
     /* From the leader. */
-    PL_SEAT_MESSAGE,    /* uint32_t: the follower's number among the hosts */
-    PL_QUERY_MESSAGE,   /* pl_checkpoint_query */
-    PL_COMMAND_MESSAGE, /* pl_host_command */
-    PL_STEP_MESSAGE,    /* from pl_step_pack. It has no reply, since rank 0 cannot finish a step alone. */
+    PL_ADMISSION_MESSAGE, /* uint32_t: the follower's number among the hosts */
+    PL_QUERY_MESSAGE,     /* pl_checkpoint_query */
+    PL_COMMAND_MESSAGE,   /* pl_host_command */
+    PL_STEP_MESSAGE,      /* from pl_step_pack. It has no reply, since rank 0 cannot finish a step alone. */
 } pl_host_message_kind;
 
 /* Asks whether the follower can read the checkpoint for itself. */

@@ -9,7 +9,7 @@ typedef struct {
 
 typedef struct {
     pl_host_name name;
-    uint32_t seat; /* the number that it wants among the hosts (--node-rank), or 0 for any */
+    uint32_t node_rank; /* the number that it wants among the hosts, or 0 for any */
     size_t available_bytes;
     uint32_t gpu_count;
     pl_device_info gpus[PL_MAX_RANKS];

@@ -7,13 +7,13 @@
 /* NCCL may tell our ranks that a peer is gone this long before the peer's host tells us why. */
 #define FAILURE_LATENCY_NS (500 * PL_MILLISECOND_NS)
 
-/* The followers are the hosts from 1 up to this. */
+/* This counts the leader, so the followers are the hosts from 1 to one below it. */
 static uint32_t host_count(const pl_remote_ranks *remote) {
     return remote->hosts ? remote->plan->host_count : 1;
 }
 
 static pl_link *link_to(const pl_remote_ranks *remote, uint32_t host) {
-    return remote->hosts->seats[host].link;
+    return remote->hosts->members[host].link;
 }
 
 static const pl_remote_host *follower_with(const pl_remote_ranks *remote, uint32_t rank) {
@@ -86,7 +86,7 @@ static void send_step(void *context, const pl_batch *batch) {
 typedef struct {
     pl_status *cause;
     bool progressed;
-} news;
+} wake_outcome;
 
 static bool handle_reply(pl_remote_host *follower, const pl_link_message *message) {
     if (!follower->owes_reply || !pl_link_message_read(message, &follower->reply, sizeof follower->reply))
@@ -95,50 +95,51 @@ static bool handle_reply(pl_remote_host *follower, const pl_link_message *messag
     return true;
 }
 
-static bool handle_heartbeat(pl_remote_host *follower, const pl_link_message *message, news *heard) {
+static bool handle_heartbeat(pl_remote_host *follower, const pl_link_message *message,
+                             wake_outcome *outcome) {
     pl_heartbeat heartbeat;
     if (!pl_link_message_read(message, &heartbeat, sizeof heartbeat)) return false;
     follower->stopped = heartbeat.stopped;
-    if (heartbeat.is_loading) heard->progressed = true;
+    if (heartbeat.is_loading) outcome->progressed = true;
     return true;
 }
 
 static bool handle_failure(const pl_hosts *hosts, uint32_t host, const pl_link_message *message,
-                           news *heard) {
+                           wake_outcome *outcome) {
     pl_status failure;
     if (!pl_link_message_read(message, &failure, sizeof failure) || failure.code == PL_OK ||
         failure.code > PL_INTERNAL)
         return false;
     failure.text[sizeof failure.text - 1] = '\0';
-    pl_blame(heard->cause, failure.code, pl_hosts_title(hosts, host).text, failure.text);
+    pl_blame(outcome->cause, failure.code, pl_hosts_title(hosts, host).text, failure.text);
     return true;
 }
 
 static bool handle_message(pl_remote_ranks *remote, uint32_t host, const pl_link_message *message,
-                           news *heard) {
+                           wake_outcome *outcome) {
     switch (message->kind) {
     case PL_REPLY_MESSAGE: return handle_reply(&remote->followers[host], message);
-    case PL_HEARTBEAT_MESSAGE: return handle_heartbeat(&remote->followers[host], message, heard);
-    case PL_FAILURE_MESSAGE: return handle_failure(remote->hosts, host, message, heard);
+    case PL_HEARTBEAT_MESSAGE: return handle_heartbeat(&remote->followers[host], message, outcome);
+    case PL_FAILURE_MESSAGE: return handle_failure(remote->hosts, host, message, outcome);
     case PL_LEAVING_MESSAGE: pl_hosts_note_leaving(remote->hosts, host); return true;
     default: return false;
     }
 }
 
-static void receive_from(pl_remote_ranks *remote, uint32_t host, news *heard) {
+static void receive_from(pl_remote_ranks *remote, uint32_t host, wake_outcome *outcome) {
     pl_link *link = link_to(remote, host);
     /* The state is read before the messages, so that a follower's last message is never missed. */
     pl_status why;
     bool was_open = pl_link_state_of(link, &why) == PL_LINK_OPEN;
     for (pl_link_message message; pl_link_peek(link, &message); pl_link_pop(link))
-        if (!handle_message(remote, host, &message, heard))
-            pl_blame(heard->cause, PL_INTERNAL, pl_hosts_title(remote->hosts, host).text,
+        if (!handle_message(remote, host, &message, outcome))
+            pl_blame(outcome->cause, PL_INTERNAL, pl_hosts_title(remote->hosts, host).text,
                      "its message makes no sense; install one build on every host");
     if (was_open) return;
     pl_status loss = {0};
     pl_fail(&loss, PL_UNAVAILABLE, "%s is lost: %s; check that host's log, and the network",
             pl_hosts_title(remote->hosts, host).text, why.text);
-    pl_blame(heard->cause, loss.code, "", loss.text);
+    pl_blame(outcome->cause, loss.code, "", loss.text);
 }
 
 static bool receive(void *context, pl_status *cause) {
@@ -146,9 +147,9 @@ static bool receive(void *context, pl_status *cause) {
     /* A step that was never sent came before anything that the ranks have noticed since. */
     if (remote->send_failure.code != PL_OK) *cause = remote->send_failure;
     pl_net_wait(remote->hosts->net, 0);
-    news heard = {.cause = cause};
-    for (uint32_t host = 1; host < host_count(remote); host++) receive_from(remote, host, &heard);
-    return heard.progressed;
+    wake_outcome outcome = {.cause = cause};
+    for (uint32_t host = 1; host < host_count(remote); host++) receive_from(remote, host, &outcome);
+    return outcome.progressed;
 }
 
 /* What has been received */

@@ -19,7 +19,7 @@ typedef struct {
 /* The smallest ring that can carry the model, in whichever type its files hold. */
 size_t pl_staging_least_bytes(const pl_family *family, const pl_settings *settings);
 
-/* PL_DEFAULT_STAGING_MIB, or less for a small model or a small host. */
+/* Returns PL_DEFAULT_STAGING_MIB in bytes, or less for a small model or a small host. */
 size_t pl_staging_default_bytes(const pl_family *family, const pl_settings *settings,
                                 size_t host_available_bytes);
 

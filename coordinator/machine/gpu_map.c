@@ -28,6 +28,13 @@ static bool on_different_numa_nodes(const pl_gpu_location *a, const pl_gpu_locat
     return a->locality != PL_NO_NEAR_CPUS && b->locality != PL_NO_NEAR_CPUS && a->numa_node != b->numa_node;
 }
 
+static pl_gpu_path path_between(const pl_device_info *gpus, const hwloc_obj_t *devices,
+                                const pl_gpu_location *locations, uint32_t a, uint32_t b) {
+    if (gpus[a].nvlinks >> b & 1) return PL_BY_NVLINK;
+    if (share_a_switch(devices[a], devices[b])) return PL_BY_SWITCH;
+    return on_different_numa_nodes(&locations[a], &locations[b]) ? PL_ACROSS_NUMA_NODES : PL_BY_NUMA_NODE;
+}
+
 bool pl_gpu_map_read(const pl_device_info *gpus, uint32_t count, pl_gpu_location *locations, pl_status *st) {
     cpu_set_t allowed;
     hwloc_topology_t machine = pl_hwloc_load(true, &allowed, st);
@@ -40,11 +47,7 @@ bool pl_gpu_map_read(const pl_device_info *gpus, uint32_t count, pl_gpu_location
     }
     for (uint32_t a = 0; a < count; a++)
         for (uint32_t b = 0; b < count; b++)
-            locations[a].paths[b] = gpus[a].nvlinks >> b & 1                 ? PL_BY_NVLINK
-                                    : share_a_switch(devices[a], devices[b]) ? PL_BY_SWITCH
-                                    : on_different_numa_nodes(&locations[a], &locations[b])
-                                        ? PL_ACROSS_NUMA_NODES
-                                        : PL_BY_NUMA_NODE;
+            locations[a].paths[b] = path_between(gpus, devices, locations, a, b);
     hwloc_topology_destroy(machine);
     return true;
 }

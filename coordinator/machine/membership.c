@@ -1,3 +1,4 @@
+/* membership.c: combines Slurm's variables with the flags, and checks that they describe a node. */
 #include "coordinator/machine/membership.h"
 
 #include <ctype.h>
@@ -9,7 +10,8 @@
 #include "common/step/batch.h"
 #include "coordinator/machine/slurm.h"
 
-enum { FIRST_JOB_PORT = 20000, JOB_PORTS = 9000 };
+/* The range from which a Slurm job's port is derived. */
+enum { FIRST_JOB_PORT = 20000, JOB_PORT_COUNT = 9000 };
 
 static bool follow_slurm(const pl_membership_config *config, pl_membership *m, pl_status *st) {
     pl_slurm_step step = pl_slurm_step_read();
@@ -24,7 +26,7 @@ static bool follow_slurm(const pl_membership_config *config, pl_membership *m, p
     m->hosts = step.task_count;
     m->node_rank = step.task;
     /* Several jobs and steps may share a host, so each derives a port of its own. */
-    m->port = (uint16_t)(FIRST_JOB_PORT + (step.job_id * 7ULL + step.step_id) % JOB_PORTS);
+    m->port = (uint16_t)(FIRST_JOB_PORT + (step.job_id * 7ULL + step.step_id) % JOB_PORT_COUNT);
     if (step.task_count == step.host_count) m->slurm_host_list = step.host_list;
     return true;
 }
@@ -47,7 +49,7 @@ static bool read_address(const char *text, pl_membership *m, pl_status *st) {
     return true;
 }
 
-static bool check(const pl_membership_config *config, const pl_membership *m, pl_status *st) {
+static bool check_consistency(const pl_membership_config *config, const pl_membership *m, pl_status *st) {
     if (m->hosts > 0 && m->node_rank >= m->hosts)
         return pl_fail(st, PL_INVALID, "--node-rank %u needs more hosts than --nnodes %u; they count from 0",
                        m->node_rank, m->hosts);
@@ -73,5 +75,5 @@ bool pl_membership_resolve(const pl_membership_config *config, pl_membership *m,
     if (config->has_node_rank) m->node_rank = config->node_rank;
     if (config->has_port) m->port = config->port;
     m->joins = config->always_joins || (m->node_rank > 0 && !config->never_joins);
-    return (!config->address || read_address(config->address, m, st)) && check(config, m, st);
+    return (!config->address || read_address(config->address, m, st)) && check_consistency(config, m, st);
 }

@@ -12,17 +12,17 @@ typedef struct {
     uint32_t node_rank;
     uint16_t port; /* --master-port, or its default */
     bool has_node_rank, has_port;
-    bool follows_slurm;            /* under srun, each task is a host */
-    bool always_joins;             /* it joins a node of any size */
-    bool never_joins;              /* it only plans for other machines, whichever rank it is given */
-    bool headless, has_device_ids; /* flags that do not suit every host */
+    bool follows_slurm;            /* whether each of srun's tasks counts as a host */
+    bool always_joins;             /* `plimsoll join`, which joins a node of any size */
+    bool never_joins;              /* the command only plans for other machines, whatever its --node-rank */
+    bool headless, has_device_ids; /* --headless and --device-ids, which are refused on some hosts */
 } pl_membership_config;
 
 typedef struct {
-    uint32_t hosts; /* 1 on a node of one host; 0 for a host that joins without being told */
-    bool joins;
-    uint32_t node_rank; /* which a host that joins asks for; 0 takes any */
-    char address[256];  /* the leader's, which the leader itself may leave empty */
+    uint32_t hosts;     /* 1 on a node of one host; 0 for `plimsoll join` outside Slurm, which is not told */
+    bool joins;         /* this host is a follower */
+    uint32_t node_rank; /* the number that a follower asks for, or 0 for any */
+    char address[256];  /* the leader's, which may be empty on the leader itself */
     uint16_t port;
     const char *slurm_host_list; /* names the hosts in order of rank, or is NULL; see pl_slurm_host_name */
 } pl_membership;

@@ -1,3 +1,6 @@
+/* slurm.c: reads Slurm's variables, and expands its lists of hosts. A list has items between commas, and an
+ * item has any number of ranges in brackets: "rack[1-2]n[7,9]" stands for rack1n7, rack1n9, rack2n7 and
+ * rack2n9. */
 #include "coordinator/machine/slurm.h"
 
 #include <ctype.h>
@@ -57,25 +60,30 @@ static size_t count_names(const char *text, const char **end) {
     return count;
 }
 
-bool pl_slurm_host_name(const char *list, uint32_t index, char *name, size_t size) {
-    const char *end = NULL;
-    size_t left = index;
-    for (size_t count = count_names(list, &end); left >= count; count = count_names(list, &end)) {
-        if (count == 0 || *end == '\0') return false;
-        left -= count;
-        list = end + 1;
-    }
+/* Writes the name at `index` among those of the item from `item` to `end`. */
+static bool expand_item(const char *item, const char *end, size_t index, char *name, size_t size) {
     size_t length = 0;
-    for (const char *at = list; at < end && length < size; at++) {
+    for (const char *at = item; at < end && length < size; at++) {
         char piece[24] = {*at};
         if (*at == '[') {
-            size_t later = count_names(strchr(at, ']'), &end);
-            if (later == 0) return false;
-            read_ranges(at, left / later, piece, sizeof piece);
-            left %= later;
+            /* The last range varies fastest, so each number here stands for all the names of the rest. */
+            size_t names_per_number = count_names(strchr(at, ']'), &end);
+            if (names_per_number == 0) return false;
+            read_ranges(at, index / names_per_number, piece, sizeof piece);
+            index %= names_per_number;
             at = strchr(at, ']');
         }
         length += (size_t)snprintf(name + length, size - length, "%s", piece);
     }
     return length > 0 && length < size;
+}
+
+bool pl_slurm_host_name(const char *list, uint32_t index, char *name, size_t size) {
+    size_t left = index;
+    for (const char *item = list, *end = NULL;; item = end + 1) {
+        size_t count = count_names(item, &end);
+        if (left < count) return expand_item(item, end, left, name, size);
+        if (count == 0 || *end == '\0') return false;
+        left -= count;
+    }
 }

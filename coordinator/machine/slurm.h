@@ -16,6 +16,6 @@ typedef struct {
 pl_slurm_step pl_slurm_step_read(void);
 bool pl_slurm_in_job(void);
 
-/* Writes the name at `index` in a list of hosts such as "gpu[01-03,07],big". False if the list is malformed
- * or has no such name. */
+/* Writes the name at `index` in a list of hosts such as "gpu[01-03,07],big". Returns false if the list is
+ * malformed or has no such name. */
 bool pl_slurm_host_name(const char *list, uint32_t index, char *name, size_t size);

@@ -23,8 +23,7 @@ typedef struct {
 /* `cpu_quota` comes from pl_cpu_quota_read. hwloc's variables, such as HWLOC_SYNTHETIC, apply. */
 bool pl_topology_read(uint32_t cpu_quota, pl_topology *t, pl_status *st);
 
-/* Where a rank's worker runs. Both pointers are borrowed. If both are NULL, the system's scheduler decides.
- */
+/* Where a rank's worker runs. Both pointers are borrowed. If both are NULL, the kernel decides. */
 typedef struct {
     uint32_t threads;
     const uint32_t *cpus;      /* [threads]: the processor that each thread is pinned to */

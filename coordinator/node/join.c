@@ -38,9 +38,9 @@ static attempt join_once(follower *f, int64_t deadline_ns) {
     attempt a = {.end = PL_LINK_LOST};
     pl_link *link = pl_net_dial(f->net, m->address, m->port, &a.why);
     if (!link) return a;
-    a.joined = pl_follower_take_seat(&config, f->net, link, deadline_ns);
+    a.joined = pl_follower_join(&config, f->net, link, deadline_ns);
     if (a.joined) {
-        pl_log(PL_INFO, "joined as host %u", f->offer.seat);
+        pl_log(PL_INFO, "joined as host %u", f->offer.node_rank);
         pl_systemd_notify("READY=1");
         pl_follower_run(&config, f->net, link);
     }
@@ -88,7 +88,7 @@ bool pl_join(const pl_join_config *config, pl_status *st) {
     f->config = config;
     if (pl_hardware_survey(&config->hardware, &f->hardware, st)) {
         f->offer = pl_hardware_offer(&f->hardware);
-        f->offer.seat = config->membership.node_rank;
+        f->offer.node_rank = config->membership.node_rank;
         f->net = pl_net_open(&config->link, st);
     }
     bool ended_well = f->net && keep_joining(f, st);

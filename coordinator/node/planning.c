@@ -42,7 +42,7 @@ static bool add_other_hosts(pl_node *n, pl_status *st) {
     if (!n->hosts) return true;
     if (!pl_hosts_gather(n->hosts, st)) return false;
     for (uint32_t h = 1; h < n->hosts->config.count; h++)
-        if (!pl_hardware_add_host(&n->hardware, &n->hosts->seats[h].offer, st)) return false;
+        if (!pl_hardware_add_host(&n->hardware, &n->hosts->members[h].offer, st)) return false;
     return true;
 }
 

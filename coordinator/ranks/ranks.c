@@ -16,7 +16,7 @@
 /* Sizes */
 
 /* The shared memory through which a host's ranks do their collectives. */
-static size_t link_bytes(const pl_settings *s) {
+static size_t collectives_bytes(const pl_settings *s) {
     pl_shard shards[PL_MAX_RANKS];
     pl_shard_model(&s->model, s->ranks, NULL, shards);
     pl_shape shape = pl_shape_of(&(pl_assignment){.settings = *s, .threads = 1, .shard = shards[0]});
@@ -33,7 +33,7 @@ size_t pl_ranks_host_bytes(const pl_settings *s, uint32_t ranks, uint32_t thread
     size_t stack_bytes = s->device == PL_CPU ? 256 * PL_KIB * threads : 0;
     /* This is rounded, so that plans do not change with every field that a struct gains. */
     size_t state_bytes = pl_round_up(sizeof(pl_ranks) + sizeof(pl_plan) + pl_supervisor_bytes(), PL_MIB);
-    return pl_add(state_bytes + ranks * worker_bytes + stack_bytes, link_bytes(s));
+    return pl_add(state_bytes + ranks * worker_bytes + stack_bytes, collectives_bytes(s));
 }
 
 size_t pl_ranks_step_ring_bytes(const pl_settings *s) {
@@ -167,10 +167,11 @@ static bool send_to_each(pl_ranks *r, const pl_command *command, int fd, pl_stat
 }
 
 static bool send_open(pl_ranks *r, const pl_command *command, pl_status *st) {
-    pl_shared link = {.fd = -1};
-    if (!pl_shared_create(&link, "plimsoll-link", link_bytes(&r->plan->settings), st)) return false;
-    bool sent = send_to_each(r, command, link.fd, st);
-    pl_shared_free(&link);
+    pl_shared collectives = {.fd = -1};
+    if (!pl_shared_create(&collectives, "plimsoll-collectives", collectives_bytes(&r->plan->settings), st))
+        return false;
+    bool sent = send_to_each(r, command, collectives.fd, st);
+    pl_shared_free(&collectives);
     return sent;
 }
 

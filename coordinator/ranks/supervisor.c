@@ -23,7 +23,7 @@ enum { DOORBELL_TAG = PL_MAX_RANKS, CLOCK_TAG, WATCHER_TAG, TAG_COUNT };
  * this much longer, so that its message is the one reported. */
 #define STARTUP_GRACE_SECONDS 3
 #define EXIT_GRACE_NS (10 * PL_SECOND_NS)
-#define LATE_NEWS_POLL_MS 50
+#define LATE_FAILURE_POLL_MS 50
 
 #define STOPPED_TEXT "its worker (process %d) has been stopped by a signal, a debugger or a frozen cgroup"
 
@@ -48,7 +48,7 @@ static bool has_failed(const pl_supervisor *s) {
     return s->failure.code != PL_OK;
 }
 
-/* Passes the failure on, if there is one. */
+/* Returns true unless there has been a failure, which it then copies to `st`. */
 static bool result(const pl_supervisor *s, pl_status *st) {
     return !has_failed(s) || pl_fail(st, s->failure.code, "%s", s->failure.text);
 }
@@ -266,7 +266,7 @@ static void handle_events(pl_supervisor *s, int timeout_ms, pl_status *cause) {
 static void settle_failure(pl_supervisor *s, pl_status *cause) {
     int64_t deadline_ns = pl_now_ns() + s->config.watcher.latency_ns;
     while (may_be_consequence(cause->code) && pl_now_ns() < deadline_ns)
-        handle_events(s, LATE_NEWS_POLL_MS, cause);
+        handle_events(s, LATE_FAILURE_POLL_MS, cause);
 
     pl_stopped_worker stopped = find_stopped(s);
     if (may_be_consequence(cause->code) && stopped.pid) {

@@ -83,7 +83,7 @@ static void send_to_leader(pl_link *link, pl_slice input) {
     take(&input, body, sizeof body);
     if (kind == 0) return;
     pl_link_send(link, kind, body, kind < PL_COUNT(sizes) ? sizes[kind] : input.size % 9);
-    while (!pl_link_peek(hosts->seats[1].link, &(pl_link_message){0})) pl_net_wait(hosts->net, PL_FOREVER);
+    while (!pl_link_peek(hosts->members[1].link, &(pl_link_message){0})) pl_net_wait(hosts->net, PL_FOREVER);
     static const pl_plan plan = {.host_count = 2, .hosts[1] = {.first_rank = 1, .ranks = 2}};
     pl_remote_ranks remote = {.hosts = hosts, .plan = &plan, .followers[1].owes_reply = true};
     pl_remote_ranks_hooks(&remote).watcher.on_wake(&remote, &(pl_status){0});
@@ -110,12 +110,12 @@ static void offer_and_send(pl_link *link, pl_slice input) {
     take(&input, &offer, offsetof(pl_offer, gpus[2]));
     take(&input, offer.locations, 2 * sizeof *offer.locations);
     pl_link_send(link, PL_OFFER_MESSAGE, &offer, sizeof offer);
-    hosts->seats[1].is_planned = false;
+    hosts->members[1].is_planned = false;
     await_offer();
     pl_status st = {0};
     fuzz_note(pl_hosts_gather(hosts, &st), st.text);
     if (st.code != PL_OK) return;
-    plan_with(&hosts->seats[1].offer);
+    plan_with(&hosts->members[1].offer);
     send_to_leader(link, input);
 }
 

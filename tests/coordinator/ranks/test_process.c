@@ -42,8 +42,9 @@ static void assert_counts_up(pl_process *p) {
 
 static void a_worker_that_is_busy_or_blocked_is_not_stopped(void **state) {
     (void)state;
-    for (behaviour how = BLOCKED; how <= BUSY; how++) {
-        pl_process p = start(how);
+    static const behaviour behaviours[] = {BLOCKED, BUSY};
+    for (size_t b = 0; b < PL_COUNT(behaviours); b++) {
+        pl_process p = start(behaviours[b]);
         for (int i = 0; i < 100; i++) assert_int_equal(sample(&p), 0);
         pl_process_end(&p, 0);
     }
@@ -76,7 +77,7 @@ static void a_debuggers_stop_is_counted(void **state) {
     pl_process p = start(BLOCKED);
     bool traces = ptrace(PTRACE_ATTACH, p.pid, NULL, NULL) == 0;
     if (traces) {
-        assert_int_equal(waitpid(p.pid, NULL, 0), p.pid); /* as a debugger would, which leaves no news */
+        assert_int_equal(waitpid(p.pid, NULL, 0), p.pid); /* a debugger collects the stop too */
         assert_counts_up(&p);
     }
     pl_process_end(&p, 0);

@@ -18,11 +18,11 @@ static long setting(const char *name, long otherwise) {
     return text ? strtol(text, NULL, 10) : otherwise;
 }
 
-static void log_read(ssize_t bytes, int company) {
+static void log_read(ssize_t bytes, int concurrent) {
     const char *path = getenv("READS_LOG");
     int log = path ? open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600) : -1;
     if (log < 0) return;
-    dprintf(log, "%zd %d\n", bytes, company);
+    dprintf(log, "%zd %d\n", bytes, concurrent);
     close(log);
 }
 
@@ -36,13 +36,13 @@ ssize_t pread(int fd, void *buffer, size_t bytes, off_t offset) {
         errno = EIO;
         return -1;
     }
-    int company = ++under_way;
+    int concurrent = ++under_way;
     const char *hold = begun++ > 0 ? getenv("READS_HELD_BY") : NULL;
     while (begun < setting("READS_AWAITED", 0) || (hold && access(hold, F_OK) == 0)) usleep(1000);
     ssize_t got = syscall(SYS_pread64, fd, buffer, bytes, offset);
     int cause = errno;
     under_way--;
-    if (got > 0) log_read(got, company);
+    if (got > 0) log_read(got, concurrent);
     errno = cause;
     return got;
 }

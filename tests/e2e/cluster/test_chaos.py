@@ -85,7 +85,7 @@ def reference(model):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_one_blow(model, reference, seed):
+def test_one_kill_or_stop(model, reference, seed):
     dice = random.Random(seed)
     on_two_hosts, stage = seed % 4 == 3, ("load", "service", "drain")[seed % 3]
     start_s, right = reference(on_two_hosts)

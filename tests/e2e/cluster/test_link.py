@@ -21,7 +21,7 @@ from nodes import SECRET, answer_of, first_host, further_host
 from tools.process import PATIENCE_S, wait_for
 
 PROTOCOL = "plimsoll-hosts"
-FAREWELL, OFFER = 0xFFFFFFFF, 1
+CLOSE_FRAME, OFFER = 0xFFFFFFFF, 1
 MOST_STRANGERS = 64
 
 
@@ -91,7 +91,7 @@ class Peer:
         self.tls.sendall(struct.pack("<II", kind, len(body)) + body)
 
     def receive(self):
-        """The next frame that is no sign of life, or None at the end."""
+        """The next frame that is not a keep-alive, or None at the end."""
         with contextlib.suppress(ConnectionError):
             while header := read_exactly(self.tls, 8):
                 kind, size = struct.unpack("<II", header)
@@ -101,7 +101,7 @@ class Peer:
 
     def refusal(self):
         kind, body = self.receive()
-        assert kind == FAREWELL
+        assert kind == CLOSE_FRAME
         return body[8:].rstrip(b"\0").decode()
 
     def __enter__(self):
@@ -270,7 +270,7 @@ def test_one_in_the_middle_cannot_pass_a_proof_on_or_back(model, port, tmp_path,
 
 def test_an_impostor_cannot_end_a_host_as_if_all_were_well(tmp_path, certificate):
     with impostor(tmp_path, certificate) as (joiner, peer):
-        peer.send(bytes(4 + 1024), FAREWELL)
+        peer.send(bytes(4 + 1024), CLOSE_FRAME)
         assert joiner.wait() == 1
         assert "refuses this host" in error_of(joiner)
 

@@ -31,7 +31,7 @@ from tools.process import wait_for
 FIRST, FURTHER = (f"plimsoll-{os.getpid()}-{name}" for name in "ab")
 ADDRESS, PORT, GRPC_PORT = "10.0.0.1", 29501, 8001
 SILENCE_S = 2
-PATIENT = ("--host-timeout", SILENCE_S)
+HOST_TIMEOUT = ("--host-timeout", SILENCE_S)
 
 
 def ip(*words):
@@ -40,7 +40,7 @@ def ip(*words):
 
 @pytest.fixture
 def cable():
-    """cable("down") cuts it."""
+    """Gives a function that sets the state of the link between the namespaces, to "up" or "down"."""
     if os.geteuid() != 0 or not shutil.which("ip"):
         pytest.skip("making network namespaces needs root and iproute2")
     with contextlib.ExitStack() as cleanup:
@@ -57,8 +57,8 @@ def cable():
 
 
 @pytest.fixture
-def door(cable):
-    """An address on our loopback that leads to the gRPC port on the first host's."""
+def forwarded_address(cable):
+    """An address on our loopback that is forwarded to the gRPC port in the first host's namespace."""
 
     def carry(outer):
         with outer, contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", GRPC_PORT)) as inner:
@@ -78,19 +78,19 @@ def door(cable):
         listener.shutdown(socket.SHUT_RDWR)
 
 
-def test_service_resumes_after_a_cut_link_and_after_the_death_of_either_host(model, cable, door):
+def test_service_resumes_after_a_cut_link_and_after_the_death_of_either_host(model, cable, forwarded_address):
     right = answer_of_one_host(model(), 2)
 
     def start_first():
-        flags = (*PATIENT, "--grpc-port", GRPC_PORT)
+        flags = (*HOST_TIMEOUT, "--grpc-port", GRPC_PORT)
         return first_host(model(), PORT, *flags, address=ADDRESS, wrapper=["ip", "netns", "exec", FIRST])
 
     def start_further():
-        return further_host(PORT, *PATIENT, address=ADDRESS, wrapper=["ip", "netns", "exec", FURTHER])
+        return further_host(PORT, *HOST_TIMEOUT, address=ADDRESS, wrapper=["ip", "netns", "exec", FURTHER])
 
     def check_service(server, times):
         wait_until_ready_again(server, times)
-        server.address = door
+        server.address = forwarded_address
         server.stub = pb_grpc.InferenceStub(server.connect())
         assert answer_of(server) == right
 

@@ -1,4 +1,4 @@
-"""When a rank dies or stalls the group comes back with the same plan, and open calls carry on."""
+"""When a rank dies or stalls, all of the ranks come back with the same plan, and open calls carry on."""
 
 import contextlib
 import fcntl

@@ -12,13 +12,13 @@ from nodes import SMALL, answer_of, first_host, further_host, kill_rank, wait_un
 
 from tools.process import wait_for
 
-USUAL = {"PLIMSOLL_STOPPED_TIMEOUT": None}
+DEFAULT_TIMEOUT = {"PLIMSOLL_STOPPED_TIMEOUT": None}
 NOTICED = r"restart 1 of 3: .*rank 1: its worker \(process \d+\) has been stopped .* for 3 s"
 
 
 @pytest.mark.parametrize("busy", [True, slow(False)])
 def test_a_stopped_rank_is_replaced(model, busy):
-    with Server(model(), *SMALL, "--tp", 2, env=USUAL) as server:
+    with Server(model(), *SMALL, "--tp", 2, env=DEFAULT_TIMEOUT) as server:
         right = answer_of(server)
         kill_rank(server, 1, signal.SIGSTOP)
         assert not busy or answer_of(server) == right
@@ -29,7 +29,7 @@ def test_a_stopped_rank_is_replaced(model, busy):
 @pytest.mark.parametrize("busy", [slow(True), False])
 def test_a_stopped_rank_of_another_host_is_replaced(model, busy):
     port = free_port()
-    with first_host(model(), port, env=USUAL) as server, further_host(port) as other:
+    with first_host(model(), port, env=DEFAULT_TIMEOUT) as server, further_host(port) as other:
         server.wait_until_ready()
         right = answer_of(server)
         kill_rank(other, 0, signal.SIGSTOP)
@@ -41,37 +41,37 @@ def test_a_stopped_rank_of_another_host_is_replaced(model, busy):
 
 @contextlib.contextmanager
 def frozen(pid, version):
-    """In a cgroup of its own, under this process's."""
-    groups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    """Freezes the process in a cgroup of its own, under this process's."""
+    cgroups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
     controller, switch, on, off = {
         1: ("freezer", "freezer.state", "FROZEN", "THAWED"),
         2: ("", "cgroup.freeze", "1", "0"),
     }[version]
     mounts = [Path("/sys/fs/cgroup", name) for name in ([controller] if controller else ["unified", ""])]
     mount = next((path for path in mounts if (path / "cgroup.procs").exists()), None)
-    if not mount or controller not in groups:
+    if not mount or controller not in cgroups:
         pytest.skip(f"this system has no freezer of cgroups version {version}")
-    group = mount / groups[controller].lstrip("/") / f"plimsoll-test-{pid}"
+    cgroup = mount / cgroups[controller].lstrip("/") / f"plimsoll-test-{pid}"
     try:
-        group.mkdir()
+        cgroup.mkdir()
     except OSError as error:
         pytest.skip(f"a cgroup cannot be made: {error}")
     try:
-        (group / "cgroup.procs").write_text(str(pid))
-        (group / switch).write_text(on)
+        (cgroup / "cgroup.procs").write_text(str(pid))
+        (cgroup / switch).write_text(on)
         yield
     finally:
-        (group / switch).write_text(off)
+        (cgroup / switch).write_text(off)
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
-        wait_for(lambda: not (group / "cgroup.procs").read_text(), "the cgroup to empty")
-        group.rmdir()
+        wait_for(lambda: not (cgroup / "cgroup.procs").read_text(), "the cgroup to empty")
+        cgroup.rmdir()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_frozen_rank_is_replaced(model, version):
-    with Server(model(), *SMALL, "--tp", 2, env=USUAL) as server:
+    with Server(model(), *SMALL, "--tp", 2, env=DEFAULT_TIMEOUT) as server:
         right = answer_of(server)
         with frozen(server.pids()[2], version):
             assert answer_of(server) == right

@@ -74,8 +74,8 @@ def processors_of(pid):
     )
 
 
-def doctors_words(*flags, **options):
-    """What it says before its checks, which are slow on the emulated GPU."""
+def doctor_report(*flags, **options):
+    """What doctor prints before its checks, which are slow on the emulated GPU."""
     with Process("doctor", *emulated_gpu(), *flags, **options) as doctor:
         while not re.search(r"(remedy: .*|concerns: none)\n\n", doctor.stdout):
             assert doctor.returncode is None, doctor.stderr
@@ -93,20 +93,20 @@ def test_tp_takes_the_best_connected_gpus(model, eight_gpus, ranks, nvlinks, cho
 
 
 def test_doctor_draws_the_map_and_names_what_will_hurt(eight_gpus):
-    text = doctors_words(env={**eight_gpus, "EMULATED_GPU_NVLINKS": "0-7"})
+    text = doctor_report(env={**eight_gpus, "EMULATED_GPU_NVLINKS": "0-7"})
     assert "NUMA node 1: 8 cores allowed (processors 8-15)" in text
     assert "GPU 3: Emulated GPU at e000:04:00.0, on NUMA node 1" in text
     row = re.search(r"^GPU 0  +(.*)$", text, re.MULTILINE)[1]
     assert row.split() == ["self", "across", "node", "across", "across", "switch", "across", "nvlink"]
     assert re.search(r"concern: GPUs 0 and 1 are on different NUMA nodes.*\n  remedy: .*--tp", text)
-    assert "different NUMA" not in doctors_words("--tp", 4, env=eight_gpus)
+    assert "different NUMA" not in doctor_report("--tp", 4, env=eight_gpus)
 
 
 def test_doctor_names_a_tight_mask_a_low_lock_limit_and_missing_peer_access(tmp_path, two_processors):
     near, far = two_processors
     file = machine_file(tmp_path, [([near], [[0]]), ([far], [[1]])])
     env = {"HWLOC_XMLFILE": file, "HWLOC_THISSYSTEM": 1, "EMULATED_GPU_FAULTS": "no-peer-access"}
-    text = doctors_words(env=env, wrapper=["taskset", "-c", near, "prlimit", "--memlock=65536"])
+    text = doctor_report(env=env, wrapper=["taskset", "-c", near, "prlimit", "--memlock=65536"])
     for words in (
         "GPU 1 is on NUMA node 1, where",
         "no peer access, so",
