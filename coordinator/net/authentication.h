@@ -15,8 +15,8 @@
 
 #include "coordinator/net/link.h"
 
-#define PL_PROOF_FRAME_BYTES 128 /* the largest frame that a listener takes from an unauthenticated joiner   \
-                                  */
+/* The largest frame that a listener takes from a joiner that is not yet authenticated. */
+#define PL_PROOF_FRAME_BYTES 128
 
 /* Both need the net's lock held. The second takes the first frame that arrives, and opens the link or ends
  * it. */

@@ -88,10 +88,6 @@ void pl_connection_close(pl_connection *c) {
     c->fd = -1;
 }
 
-static bool would_block(ssize_t result) {
-    return result == GNUTLS_E_AGAIN || result == GNUTLS_E_INTERRUPTED;
-}
-
 static pl_io_result fail_with(ssize_t result, int system_error, pl_status *why) {
     bool closed = result == 0 || result == GNUTLS_E_PREMATURE_TERMINATION;
     if (result == GNUTLS_E_PULL_ERROR || result == GNUTLS_E_PUSH_ERROR) {
@@ -116,8 +112,8 @@ static bool is_another_protocol(pl_connection *c, int result) {
 
 pl_io_result pl_connection_secure(pl_connection *c, pl_status *why) {
     int result = gnutls_handshake(c->session), system_error = errno;
-    c->writes_next = gnutls_record_get_direction(c->session) == 1;
-    if (would_block(result)) return PL_WOULD_BLOCK;
+    c->writes_next = pl_tls_waits_to_write(c->session);
+    if (pl_tls_would_block(result)) return PL_WOULD_BLOCK;
     if (is_another_protocol(c, result)) {
         pl_fail(why, PL_INVALID,
                 "that port is not for hosts of this version; give the node's --master-port, and install one "
@@ -134,7 +130,7 @@ pl_io_result pl_connection_secure(pl_connection *c, pl_status *why) {
 pl_io_result pl_connection_send(pl_connection *c, const void *data, size_t bytes, size_t *done) {
     while (*done < bytes) {
         ssize_t count = gnutls_record_send(c->session, (const char *)data + *done, bytes - *done);
-        if (count < 0) return would_block(count) ? PL_WOULD_BLOCK : PL_BROKEN;
+        if (count < 0) return pl_tls_would_block(count) ? PL_WOULD_BLOCK : PL_BROKEN;
         *done += (size_t)count;
     }
     return PL_DONE;
@@ -143,7 +139,7 @@ pl_io_result pl_connection_send(pl_connection *c, const void *data, size_t bytes
 pl_io_result pl_connection_receive(pl_connection *c, void *data, size_t bytes, size_t *done, pl_status *why) {
     while (*done < bytes) {
         ssize_t count = gnutls_record_recv(c->session, (char *)data + *done, bytes - *done);
-        if (count <= 0) return would_block(count) ? PL_WOULD_BLOCK : fail_with(count, errno, why);
+        if (count <= 0) return pl_tls_would_block(count) ? PL_WOULD_BLOCK : fail_with(count, errno, why);
         *done += (size_t)count;
     }
     return PL_DONE;

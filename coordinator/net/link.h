@@ -55,8 +55,10 @@ struct pl_link {
 
     pl_link_queue outbox, inbox;
     size_t sent_bytes, received_bytes; /* of the frames that are under way */
-    uint32_t header[2];                /* the kind and the size of the next frame to arrive */
-    pl_link_frame *arriving;           /* NULL until its header is whole */
+    struct {
+        uint32_t kind, bytes;
+    } header;                /* of the next frame to arrive */
+    pl_link_frame *arriving; /* NULL until its header is whole */
 };
 
 struct pl_net {
@@ -85,8 +87,8 @@ void pl_link_flush(pl_link *link); /* sends as much of the outbox as the socket 
 /* Only a link's first end counts. On the listening side, a recall or a dismissal sends the close frame. */
 void pl_link_end(pl_link *link, pl_link_state state, const pl_status *why);
 void pl_link_lose(pl_link *link, const char *cause); /* ends it as PL_LINK_LOST */
-bool pl_link_is_lingering(
-    const pl_link *link); /* it has queued a close frame, and waits for the joiner to hang up */
+/* Whether it has queued a close frame, and waits for the joiner to hang up. */
+bool pl_link_is_lingering(const pl_link *link);
 
 static inline bool pl_link_has_ended(const pl_link *link) {
     return pl_link_state_is_final(link->state);

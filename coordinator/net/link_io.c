@@ -24,15 +24,15 @@ static size_t longest_frame(const pl_link *link) {
 
 static pl_io_result receive_frame(pl_link *link, pl_status *why) {
     if (!link->arriving) {
-        pl_io_result outcome = pl_connection_receive(&link->connection, link->header, PL_LINK_HEADER_BYTES,
+        pl_io_result outcome = pl_connection_receive(&link->connection, &link->header, PL_LINK_HEADER_BYTES,
                                                      &link->received_bytes, why);
         if (outcome != PL_DONE) return outcome;
         link->received_bytes = 0;
-        bool fits = link->header[1] <= longest_frame(link);
-        link->arriving = fits ? pl_link_frame_create(link->header[0], link->header[1]) : NULL;
+        bool fits = link->header.bytes <= longest_frame(link);
+        link->arriving = fits ? pl_link_frame_create(link->header.kind, link->header.bytes) : NULL;
         if (!link->arriving) {
             pl_fail(why, PL_UNAVAILABLE, "it sent a frame of %u bytes, for which there is no room",
-                    link->header[1]);
+                    link->header.bytes);
             return PL_BROKEN;
         }
     }

@@ -8,8 +8,8 @@
 #include "common/base/status.h"
 
 #define PL_MAX_LISTENERS 8
-#define PL_LISTENERS_BACKLOG 64 /* it is small because the kernel holds those connections' bytes meanwhile   \
-                                 */
+/* The backlog is short, because the kernel holds the bytes of every connection that waits in it. */
+#define PL_LISTENERS_BACKLOG 64
 /* The kernel doubles both. The listener sends the steps, and joiners send little. */
 #define PL_LISTENERS_SEND_BYTES (128 * PL_KIB)
 #define PL_LISTENERS_RECEIVE_BYTES (16 * PL_KIB)

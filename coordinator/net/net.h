@@ -63,8 +63,8 @@ static inline bool pl_link_state_is_final(pl_link_state state) {
 }
 
 pl_link_state pl_link_state_of(pl_link *link, pl_status *why); /* overwrites `why` */
-bool pl_link_find_interface(pl_link *link,
-                            char name[IF_NAMESIZE]); /* the local one that reaches the other end */
+/* Finds the local network interface that reaches the other end. */
+bool pl_link_find_interface(pl_link *link, char name[IF_NAMESIZE]);
 
 typedef struct {
     uint32_t kind; /* the owner's choice, but neither 0 nor UINT32_MAX */
@@ -77,8 +77,8 @@ typedef struct {
 void pl_link_send(pl_link *link, uint32_t kind, const void *data, size_t bytes);
 bool pl_link_peek(pl_link *link, pl_link_message *oldest); /* valid until it is popped */
 void pl_link_pop(pl_link *link);
-bool pl_link_message_read(const pl_link_message *message, void *to,
-                          size_t bytes); /* false if it has another size */
+/* Copies a message that has exactly `bytes` bytes, and returns false for any other. */
+bool pl_link_message_read(const pl_link_message *message, void *to, size_t bytes);
 
 /* Gives the link up. If this is the listening end, the joiner learns `state` and `why`. The state must be
  * PL_LINK_RECALLED or PL_LINK_DISMISSED. */

@@ -21,3 +21,17 @@ void pl_tls_set_reader(gnutls_session_t session, gnutls_pull_func pull, void *co
     gnutls_transport_set_pull_function(session, pull);
     gnutls_transport_set_pull_timeout_function(session, always_readable);
 }
+
+bool pl_tls_would_block(ssize_t result) {
+    return result == GNUTLS_E_AGAIN || result == GNUTLS_E_INTERRUPTED;
+}
+
+bool pl_tls_waits_to_write(gnutls_session_t session) {
+    return gnutls_record_get_direction(session) == 1;
+}
+
+pl_slice pl_tls_peer_certificate(gnutls_session_t session) {
+    unsigned count = 0;
+    const gnutls_datum_t *chain = gnutls_certificate_get_peers(session, &count);
+    return chain && count > 0 ? (pl_slice){(const char *)chain->data, chain->size} : pl_slice_of("");
+}

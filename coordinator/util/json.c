@@ -12,7 +12,7 @@ static size_t line_at(const char *text, size_t offset) {
 
 json_t *pl_json_parse_object(const char *text, size_t size, const char *name, pl_status *st) {
     pl_json_tree tree =
-        pl_json_build(text, size, (pl_json_limits){.max_depth = PL_JSON_DEEPEST, .max_bytes = SIZE_MAX});
+        pl_json_build(text, size, (pl_json_limits){.max_depth = PL_JSON_TREE_DEPTH, .max_bytes = SIZE_MAX});
     if (json_is_object(tree.root)) return tree.root;
 
     if (tree.outcome == PL_JSON_NO_MEMORY)
@@ -24,7 +24,7 @@ json_t *pl_json_parse_object(const char *text, size_t size, const char *name, pl
                 line_at(text, tree.offset), tree.detail);
     else if (tree.outcome == PL_JSON_TOO_DEEP)
         pl_fail(st, PL_INVALID, "%s nests more than %d deep; check that it is the right file", name,
-                PL_JSON_DEEPEST);
+                PL_JSON_TREE_DEPTH);
     else
         pl_fail(st, PL_INVALID, "%s does not hold a JSON object; check that it is the right file", name);
     json_decref(tree.root);

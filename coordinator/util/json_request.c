@@ -6,7 +6,7 @@ pl_json_tree pl_json_build_request(const char *text, size_t size, size_t max_byt
                                    pl_status *st) {
     pl_json_tree tree = pl_json_build(
         text, size,
-        (pl_json_limits){.max_depth = PL_JSON_MAX_DEPTH, .max_bytes = max_bytes, .unique_keys = true});
+        (pl_json_limits){.max_depth = PL_JSON_REQUEST_DEPTH, .max_bytes = max_bytes, .unique_keys = true});
     switch (tree.outcome) {
     case PL_JSON_BUILT: break;
     case PL_JSON_MALFORMED:
@@ -21,7 +21,7 @@ pl_json_tree pl_json_build_request(const char *text, size_t size, size_t max_byt
         pl_fail(st, PL_INVALID, "%s has a duplicate key, \"%s\"; give it once", name, tree.detail);
         break;
     case PL_JSON_TOO_DEEP:
-        pl_fail(st, PL_INVALID, "%s nests more than %d deep; flatten it", name, PL_JSON_MAX_DEPTH);
+        pl_fail(st, PL_INVALID, "%s nests more than %d deep; flatten it", name, PL_JSON_REQUEST_DEPTH);
         break;
     case PL_JSON_TOO_LARGE:
         pl_fail(st, PL_INVALID,

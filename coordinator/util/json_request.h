@@ -5,7 +5,7 @@
 #include "common/base/status.h"
 #include "coordinator/util/json_tree.h"
 
-#define PL_JSON_MAX_DEPTH 64
+#define PL_JSON_REQUEST_DEPTH 64 /* how deeply a client may nest objects and arrays */
 
 /* Parses any value that Python's json module writes; json.h says what that allows. Text that is not JSON,
  * repeats a key, nests too deeply or would take more than `max_bytes` is PL_INVALID. Errors refer to the text

@@ -14,7 +14,7 @@
 typedef struct {
     pl_json_limits limits;
     pl_json_tree tree;
-    json_t *open[PL_JSON_DEEPEST]; /* the objects and arrays that have not ended, outermost first */
+    json_t *open[PL_JSON_TREE_DEPTH]; /* the objects and arrays that have not ended, outermost first */
     size_t depth;
     pl_buffer key; /* of the value that comes next */
     size_t longest_text;

@@ -8,18 +8,17 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-#define PL_JSON_DEEPEST 1024 /* Python itself writes nothing deeper */
+#define PL_JSON_TREE_DEPTH 1024 /* Python itself writes nothing deeper */
 
 /* The plan must set memory aside before there is any tree to count. These are the budgets from which it does
  * so. tests/coordinator/util/test_json_tree.c holds each to the hook's count, with the jansson that is
  * installed. */
 #define PL_JSON_BYTES_PER_BYTE 160    /* of any text */
-#define PL_JSON_BYTES_PER_ELEMENT 128 /* a number or a string in a long array, apart from the string's text  \
-                                       */
+#define PL_JSON_BYTES_PER_ELEMENT 128 /* a number or a string in a long array, without the string's text */
 #define PL_JSON_BYTES_PER_MESSAGE 768 /* likewise, an object of a role and a content */
 
 typedef struct {
-    size_t max_depth; /* at most PL_JSON_DEEPEST */
+    size_t max_depth; /* at most PL_JSON_TREE_DEPTH */
     size_t max_bytes; /* of memory, with malloc's own headers */
     bool unique_keys; /* otherwise the last of two equal keys wins, as in Python */
 } pl_json_limits;

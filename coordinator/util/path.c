@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/slice.h"
+
 bool pl_path_format(char path[PATH_MAX], pl_status *st, const char *format, ...) {
     va_list args;
     va_start(args, format);
@@ -30,8 +32,7 @@ bool pl_path_is_word(const char *text, size_t length) {
 }
 
 bool pl_path_ends_with(const char *name, const char *suffix) {
-    size_t length = strlen(name);
-    return length >= strlen(suffix) && strcmp(name + length - strlen(suffix), suffix) == 0;
+    return pl_slice_ends_with(pl_slice_of(name), pl_slice_of(suffix));
 }
 
 size_t pl_path_split_stem(const char *name, unsigned *parts) {

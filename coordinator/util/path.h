@@ -19,7 +19,7 @@ bool pl_path_is_word(const char *text, size_t length);
 
 bool pl_path_ends_with(const char *name, const char *suffix);
 
-/* A GGUF split's parts are called STEM-00001-of-00003.gguf and so on. Gives the length of the stem, and the
- * number of parts; 0 of them for any other name. */
+/* A GGUF split's parts are called STEM-00001-of-00003.gguf and so on. pl_path_split_stem returns the length
+ * of the stem, and sets the number of parts. For any other name it returns the whole length, and sets 0. */
 #define PL_SPLIT_FORMAT "%.*s-%05u-of-%05u.gguf"
 size_t pl_path_split_stem(const char *name, unsigned *parts);

@@ -13,8 +13,8 @@ bool pl_file_fail_to_open(const char *path, pl_status *st);
 
 /* Fills an empty buffer with a file's bytes, as they are. The caller frees it, whatever the result. */
 bool pl_file_read_bytes(const char *path, size_t max_bytes, pl_buffer *bytes, pl_status *st);
-/* The same for text, which must be UTF-8 without NUL. A byte-order mark is dropped, and line ends are kept.
- */
+/* The same for text, which must be UTF-8 without NUL. A byte-order mark is dropped. Line ends are left as
+ * they are. */
 bool pl_file_read_text(const char *path, size_t max_bytes, pl_buffer *text, pl_status *st);
 /* The same for the text of a secret, whose file `flag` names. People give the secret itself there by mistake,
  * so a path that leads nowhere is not quoted. */

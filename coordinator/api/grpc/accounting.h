@@ -116,8 +116,8 @@ pl_peer *pl_peer_create(pl_accounting *a, pl_slice certificate, void *tunnel); /
 /* Admits no more of its calls, and gives the last stream that was admitted. With `if_idle`, it does nothing
  * and returns false if the peer has open work. */
 bool pl_peer_retire(pl_peer *peer, bool if_idle, uint32_t *last_stream);
-void *
-pl_accounting_next_update(pl_accounting *a); /* takes a peer from `updated`, and gives its tunnel or NULL */
+/* Takes a peer from `updated` and returns its tunnel, or NULL if there is none. */
+void *pl_accounting_next_update(pl_accounting *a);
 
 /* Gives a new stream its RPC ID. False if the system has no randomness to give. */
 bool pl_peer_announce(pl_peer *peer, uint32_t stream_id, pl_rpc_id *rpc_id);
@@ -139,6 +139,6 @@ void pl_peer_release(pl_peer *peer); /* the proxy calls it too; NULL is fine */
 /* Adds one to the peer's `call_counts`, which the caller later takes off. False if the stream has ended
  * already. */
 bool pl_inbound_stream_open(pl_inbound_stream *stream, pl_peer *peer, uint32_t stream_id);
-void pl_inbound_stream_free_message(pl_inbound_stream *stream,
-                                    size_t message_bytes); /* once gRPC's copy is gone */
-void pl_inbound_stream_close(pl_inbound_stream *stream);   /* if it is open */
+/* Call it once gRPC's copy of the message is gone. */
+void pl_inbound_stream_free_message(pl_inbound_stream *stream, size_t message_bytes);
+void pl_inbound_stream_close(pl_inbound_stream *stream); /* if it is open */

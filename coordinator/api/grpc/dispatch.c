@@ -120,8 +120,8 @@ static void advance(pl_rpc *rpc) {
     if (!rpc->ended && !rpc->writing) run_method(rpc);
     if (rpc->in_background) return;
     if (!rpc->writing && !rpc->sent_status && (rpc->reply || rpc->ended)) {
-        /* Release first, so that a client which sees the status finds its place in the engine's queue free.
-         */
+        /* The method is released first, so that a client which sees the status finds its place in the
+         * engine's queue free. */
         if (rpc->ended) pl_rpc_release_method(rpc);
         start_write(rpc);
     }

@@ -105,20 +105,18 @@ int pl_downstream_handshake(pl_downstream *d) {
 }
 
 bool pl_downstream_waits_to_write(const pl_downstream *d) {
-    return d->session && gnutls_record_get_direction(d->session) == 1;
+    return d->session && pl_tls_waits_to_write(d->session);
 }
 
 pl_slice pl_downstream_certificate(const pl_downstream *d) {
-    unsigned count = 0;
-    const gnutls_datum_t *chain = d->session ? gnutls_certificate_get_peers(d->session, &count) : NULL;
-    return chain && count > 0 ? (pl_slice){(const char *)chain->data, chain->size} : pl_slice_of("");
+    return d->session ? pl_tls_peer_certificate(d->session) : pl_slice_of("");
 }
 
 /* A request to renegotiate counts as a failure, as HTTP/2 requires. */
 static ssize_t outcome(const pl_downstream *d, ssize_t result) {
     if (result > 0) return result;
-    bool blocked = d->session ? result == GNUTLS_E_AGAIN || result == GNUTLS_E_INTERRUPTED
-                              : result < 0 && (errno == EAGAIN || errno == EINTR);
+    bool blocked =
+        d->session ? pl_tls_would_block(result) : result < 0 && (errno == EAGAIN || errno == EINTR);
     return blocked ? PL_DOWNSTREAM_BLOCKED : PL_DOWNSTREAM_BROKEN;
 }
 

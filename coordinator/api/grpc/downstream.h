@@ -22,8 +22,8 @@ typedef struct {
     bool checks_clients;
 } pl_downstream_tls;
 
-bool pl_downstream_tls_load(pl_downstream_tls *tls, const pl_access *access,
-                            pl_status *st); /* free it after a failure too */
+/* Free it after a failure too. */
+bool pl_downstream_tls_load(pl_downstream_tls *tls, const pl_access *access, pl_status *st);
 void pl_downstream_tls_free(pl_downstream_tls *tls);
 
 /* The most that GnuTLS holds for a connection, during its handshake or after. */

@@ -5,7 +5,7 @@
 
 #include "common/base/size.h"
 #include "common/base/utf8.h"
-#include "coordinator/text/folder.h"
+#include "coordinator/util/json.h"
 
 static void *allocate(void *scratch, size_t bytes) {
     return pl_scratch_take(scratch, 1, bytes);

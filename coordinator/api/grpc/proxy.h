@@ -1,12 +1,18 @@
 /* proxy.h: a TCP proxy between the gRPC port and gRPC's library, on a thread of its own. By itself the
  * library takes any number of connections and handshakes, and gathers a whole message before it tells its
  * size, so no plan could bound its memory. The proxy accepts connections, terminates TLS, and relays each
- * connection's bytes to the library through a socket pair, as fast as the limits allow. pl_proxy *proxy =
- * pl_proxy_start(&accounting, &port, handover, st); pl_proxy_close(proxy);   // then shut the library's
- * server down pl_proxy_stop(proxy); Its parts are: connection_limits.h   which connections are kept, and for
- * how long tunnel.h              one connection's bytes, in both directions downstream.h          the
- * client's socket, with or without TLS frames.h              the HTTP/2 frames among those bytes accounting.h
- * the state that the proxy shares with the server's event loop */
+ * connection's bytes to the library through a socket pair, as fast as the limits allow.
+ *
+ *     pl_proxy *proxy = pl_proxy_start(&accounting, &port, handover, st);
+ *     pl_proxy_close(proxy);   // then shut the library's server down
+ *     pl_proxy_stop(proxy);
+ *
+ * Its parts are:
+ *     connection_limits.h   which connections are kept, and for how long
+ *     tunnel.h              one connection's bytes, in both directions
+ *     downstream.h          the client's socket, with or without TLS
+ *     frames.h              the HTTP/2 frames among those bytes
+ *     accounting.h          the state that the proxy shares with the server's event loop */
 #pragma once
 
 #include "coordinator/api/grpc/tunnel.h"

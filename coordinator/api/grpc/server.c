@@ -59,9 +59,9 @@ struct pl_grpc_server {
 
 /* The plan */
 
+/* A call may hold one request and one reply outside the pools. */
 static size_t call_bytes(pl_rpc_kind kind) {
-    return CALL_BYTES + sizeof(pl_rpc) +
-           2 * pl_inbound_stream_own_bytes(kind); /* with a request and a reply */
+    return CALL_BYTES + sizeof(pl_rpc) + 2 * pl_inbound_stream_own_bytes(kind);
 }
 
 /* Each connection adds a slot for a probe, and may have one call that the loop has yet to admit or refuse. */

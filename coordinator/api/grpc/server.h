@@ -14,8 +14,8 @@ typedef struct pl_grpc_server pl_grpc_server;
 pl_grpc_server *pl_grpc_start(pl_frontend *frontend, const pl_service_table *services, uint16_t port,
                               pl_status *st);
 uint16_t pl_grpc_port(const pl_grpc_server *server);
-void pl_grpc_stop(
-    pl_grpc_server *server); /* cancels what is still open, and frees the server; NULL is fine */
+/* Cancels the calls that are still open, and frees the server. NULL is fine. */
+void pl_grpc_stop(pl_grpc_server *server);
 
 /* For the plan: the most host memory that each connection holds outside the kernel, and that the server holds
  * apart from its connections. */

@@ -51,8 +51,8 @@ typedef struct {
 typedef struct {
     const pl_service *const *services;
     size_t service_count;
-    size_t
-        work_bytes; /* for the plan: the most that the methods allocate for a moment, beyond their scratch */
+    /* For the plan: the most that the methods allocate for a moment, beyond their scratch. */
+    size_t work_bytes;
 } pl_service_table;
 
 /* Finds "/package.Service/Method", or returns NULL. */

@@ -16,8 +16,8 @@
 struct pl_tunnel_buffers {
     size_t input_start, input_approved, input_end; /* those up to `input_approved` may go to gRPC */
     size_t output_start, output_end;
-    uint8_t input[PL_FRAME_HEADER_BYTES +
-                  PL_DOWNSTREAM_READ_BYTES]; /* part of a header may be left from before */
+    /* Part of a frame's header may be left from the read before. */
+    uint8_t input[PL_FRAME_HEADER_BYTES + PL_DOWNSTREAM_READ_BYTES];
     uint8_t output[OUTPUT_BYTES];
 };
 

@@ -27,8 +27,8 @@ typedef struct {
 } pl_tunnel_end;
 
 typedef enum {
-    PL_TUNNEL_HANDSHAKING, /* until its first bytes, or the end of TLS's handshake; gRPC does not know of it
-                            */
+    /* It waits for its first bytes, or for the end of TLS's handshake. gRPC does not know of it yet. */
+    PL_TUNNEL_HANDSHAKING,
     PL_TUNNEL_RELAYING,
     PL_TUNNEL_LINGERING, /* everything has been sent, and the client has a moment to read it and hang up */
     PL_TUNNEL_CLOSING,   /* the client's socket is closed, and gRPC has yet to close its half of the pair */

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "coordinator/api/http/request_body.h"
+#include "coordinator/net/tls.h"
 
 static pl_slice header_text(const pl_exchange *x, const char *name) {
     const char *value = pl_exchange_header(x, name);
@@ -92,12 +93,11 @@ static pl_slice trusted_certificate(const pl_exchange *x) {
         MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_GNUTLS_SESSION);
     gnutls_typed_vdata_st purpose = {.type = GNUTLS_DT_KEY_PURPOSE_OID,
                                      .data = (unsigned char *)GNUTLS_KP_TLS_WWW_CLIENT};
-    unsigned faults = 0, length = 0;
+    unsigned faults = 0;
     bool trusted = info && info->tls_session &&
                    gnutls_certificate_verify_peers(info->tls_session, &purpose, 1, &faults) == 0 &&
                    faults == 0;
-    const gnutls_datum_t *chain = trusted ? gnutls_certificate_get_peers(info->tls_session, &length) : NULL;
-    return length > 0 ? (pl_slice){(const char *)chain[0].data, chain[0].size} : pl_slice_of("");
+    return trusted ? pl_tls_peer_certificate(info->tls_session) : pl_slice_of("");
 }
 
 static bool refuse_on_metrics_port(pl_exchange *x) {

@@ -42,8 +42,7 @@ typedef struct {
 
 typedef enum {
     PL_CLIENT_IDLE,    /* It is between requests, so reaching its deadline is not counted as a refusal. */
-    PL_CLIENT_PENDING, /* The server waits for it to send the rest of a request, or to read a short response.
-                        */
+    PL_CLIENT_PENDING, /* It has yet to send the rest of a request, or to read a short response. */
     PL_CLIENT_IN_CALL, /* Its call is being served, so it cannot be evicted. */
 } pl_client_state;
 

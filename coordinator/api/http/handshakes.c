@@ -87,7 +87,7 @@ static bool watch(pl_handshake_set *set, pl_handshake *h, int operation, uint32_
 void pl_handshakes_suspend(pl_handshake_set *set) {
     for (pl_handshake *h = LIST_FIRST(&set->running), *next; h; h = next) {
         next = LIST_NEXT(h, in_list);
-        bool writes = h->has_run && gnutls_record_get_direction(h->session) == 1;
+        bool writes = h->has_run && pl_tls_waits_to_write(h->session);
         if (is_over(h)) {
             pl_handshake_finish(h->client);
         } else if (!h->abandoned && watch(set, h, EPOLL_CTL_ADD, writes ? EPOLLOUT : EPOLLIN)) {

@@ -5,10 +5,10 @@
 
 #include "coordinator/api/http/exchange.h"
 
-#define PL_CALL_REPLY_POOL_BYTES                                                                             \
-    (4 * PL_MAX_REPLY_BYTES) /* escaping can make a reply several times its text */
-#define PL_PROBE_REPLY_POOL_BYTES                                                                            \
-    (4 * PL_MIB) /* the metrics of the most ranks, for every connection at once */
+/* Escaping can make a reply several times as long as its text. */
+#define PL_CALL_REPLY_POOL_BYTES (4 * PL_MAX_REPLY_BYTES)
+/* This holds the metrics of the most ranks, for every connection at once. */
+#define PL_PROBE_REPLY_POOL_BYTES (4 * PL_MIB)
 
 pl_reply_pool *pl_reply_pool_of(const pl_exchange *x);
 

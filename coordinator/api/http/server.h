@@ -13,8 +13,8 @@ typedef struct pl_http_server pl_http_server;
 
 enum { PL_HTTP_PORT_COUNT = 2 }; /* arrays of this size are indexed by PL_MAIN_PORT and PL_METRICS_PORT */
 
-/* A port of 0 takes any that is free, and a negative one is not opened. It fails as pl_address_listen does.
- */
+/* A port of 0 takes any that is free, and a negative one is not opened. The errors are those of
+ * pl_address_listen. */
 pl_http_server *pl_http_start(pl_frontend *frontend, const pl_route_table *routes,
                               const int32_t ports[PL_HTTP_PORT_COUNT], pl_status *st);
 uint16_t pl_http_port(const pl_http_server *server, pl_port_kind kind);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "common/base/log.h"
-#include "coordinator/api/ops/operations.h"
+#include "coordinator/api/ops/routes.h"
 #include "coordinator/util/progress.h"
 
 typedef struct {

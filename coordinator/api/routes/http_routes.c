@@ -4,7 +4,7 @@
 #include "coordinator/api/open_inference/routes.h"
 #include "coordinator/api/openai/errors.h"
 #include "coordinator/api/openai/routes.h"
-#include "coordinator/api/ops/operations.h"
+#include "coordinator/api/ops/routes.h"
 #include "coordinator/api/routes/routes.h"
 
 #define PROBE .keyless = true, .probe = true

@@ -133,14 +133,14 @@ static void only_the_oversized_message_is_stopped_wherever_the_bytes_are_cut(voi
 
 static void damaged_frames_pass_or_end_the_connection(void **state) {
     (void)state;
-    enum { ROUNDS = 5000, BYTES_WITH_MAX_HEADERS = 210 };
+    enum { ROUNDS = 5000, BYTES_WITH_MOST_HEADERS = 210 };
     pl_random random = {.key = 2};
     size_t broken = 0;
     for (int round = 0; round < ROUNDS; round++) {
         static rig r;
         pl_buffer sent = conversation(END_HEADERS, &(size_t){0});
         for (int i = 0; i <= round % 4; i++) {
-            size_t place = pl_random_next(&random) % BYTES_WITH_MAX_HEADERS;
+            size_t place = pl_random_next(&random) % BYTES_WITH_MOST_HEADERS;
             sent.data[place] = (char)(pl_random_next(&random) % (round % 2 ? 10 : 256));
         }
         run(&r, &sent, &random, 500);

@@ -21,13 +21,14 @@ static pl_address_string address, http_address;
 
 static pl_frontend_config default_config(void) {
     static const char *const names[] = {"toy"};
-    return (pl_frontend_config){.host = "127.0.0.1",
-                                .model_names = names,
-                                .model_name_count = 1,
-                                .max_request_bytes = PL_MIB,
-                                .max_open_calls = 64,
-                                .max_connections = {128, 64, 128},
-                                .idle_seconds = 60};
+    return (pl_frontend_config){
+        .host = "127.0.0.1",
+        .model_names = names,
+        .model_name_count = 1,
+        .max_request_bytes = PL_MIB,
+        .max_open_calls = 64,
+        .max_connections = {[PL_MAIN_PORT] = 128, [PL_METRICS_PORT] = 64, [PL_GRPC_PORT] = 128},
+        .idle_seconds = 60};
 }
 
 static void start(rig_options options, pl_frontend_config config) {

@@ -1,5 +1,5 @@
-/* operations.h: the HTTP handlers for operators and their tools: probes, status, metrics and the status page.
- */
+/* routes.h: the HTTP handlers for operators and their tools. pl_show_metrics is in metrics.c, and the others
+ * are in status.c. */
 #pragma once
 
 #include "coordinator/api/http/route.h"
@@ -10,4 +10,4 @@ void pl_show_memory(pl_exchange *x);
 void pl_show_status(pl_exchange *x);
 void pl_show_version(pl_exchange *x);
 void pl_show_page(pl_exchange *x);
-void pl_show_metrics(pl_exchange *x); /* in metrics.c */
+void pl_show_metrics(pl_exchange *x);

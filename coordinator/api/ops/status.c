@@ -1,5 +1,5 @@
-#include "coordinator/api/ops/operations.h"
-
+/* status.c: the probes, the status page, and the routes that report the server's state as JSON. */
+#include "coordinator/api/ops/routes.h"
 #include "coordinator/util/json_writer.h"
 #include "coordinator/util/progress.h"
 
