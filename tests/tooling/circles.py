@@ -11,6 +11,7 @@ import shlex
 import subprocess
 import sys
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -21,7 +22,7 @@ Uses = dict[str, dict[str, str]]
 
 
 def _objects(build: Path) -> dict[Path, str]:
-    """The product's objects, each with the name of its source. Those that tests compile again are left out."""
+    """The product's objects, each with the name of its source. It leaves out those that tests build again."""
     objects = {}
     for entry in json.loads((build / "compile_commands.json").read_text(encoding="utf-8")):
         words = shlex.split(entry["command"])
@@ -60,7 +61,7 @@ def circles(uses: Uses) -> list[str]:
             files = error.args[1][::-1]
         else:
             return found
-        calls = [f"{caller} uses {uses[caller][callee]}" for caller, callee in zip(files, files[1:], strict=False)]
+        calls = [f"{caller} uses {uses[caller][callee]}" for caller, callee in pairwise(files)]
         found.append("a circle: " + ", and ".join(calls))
         del uses[files[-2]][files[-1]]
 
