@@ -172,7 +172,7 @@ pl_api_config pl_configure_api(const pl_options *o) {
 
 bool pl_configure_serve(const pl_options *o, pl_serve_config *config, pl_status *st) {
     *config = (pl_serve_config){.api = pl_configure_api(o),
-                                .generated_key_file = o->made_key_file,
+                                .generated_key_file = o->generated_key_file,
                                 .drain_seconds = o->drain_seconds,
                                 .max_restarts = o->max_restarts,
                                 .forget_restart_seconds = o->forget_restart_seconds};

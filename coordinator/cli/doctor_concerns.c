@@ -116,7 +116,7 @@ json_t *pl_find_concerns(const pl_planner *p) {
     (p->hardware->device == PL_CPU ? check_cpu_ranks : check_gpu_ranks)(&list, p);
     const pl_clients_config usual = {
         .port_is_on = {[PL_MAIN_PORT] = true, [PL_METRICS_PORT] = true, [PL_GRPC_PORT] = true}};
-    pl_client_limits limits = pl_client_limits_of(&usual, PL_WHOLE_SHARE, hard_limit(RLIMIT_NOFILE));
+    pl_client_limits limits = pl_client_limits_of(&usual, PL_FULL_SCALE, hard_limit(RLIMIT_NOFILE));
     if (limits.short_of_descriptors)
         add(&list, "raise the hard limit, `ulimit -Hn`",
             "open files are limited to %zu, and a server takes fewer connections below %u",

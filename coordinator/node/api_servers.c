@@ -85,8 +85,9 @@ bool pl_api_servers_check(const pl_api_config *config, pl_status *st) {
     int32_t ports[PL_PORT_COUNT];
     choose_ports(config, ports);
     pl_access access = {0};
-    bool ok = check_settings(config, ports, config->hypothetical ? SIZE_MAX : pl_claim_descriptors(), st) &&
-              (secrets_are_elsewhere(config) || pl_access_load(&access, &config->access, st));
+    bool ok =
+        check_settings(config, ports, config->hypothetical ? SIZE_MAX : pl_raise_descriptor_limit(), st) &&
+        (secrets_are_elsewhere(config) || pl_access_load(&access, &config->access, st));
     pl_access_free(&access);
     return ok;
 }
@@ -94,9 +95,9 @@ bool pl_api_servers_check(const pl_api_config *config, pl_status *st) {
 /* The ports open before the model is known, so until then clients may have whatever the host can hold. */
 static pl_frontend_config first_frontend_config(const pl_api_config *config, size_t descriptor_limit) {
     size_t available = pl_memory_limit_read("").available_bytes;
-    pl_client_limits limits = pl_client_limits_of(&config->clients, PL_WHOLE_SHARE, descriptor_limit);
-    while (limits.share > PL_LEAST_SHARE && pl_client_bytes_of(&config->clients, &limits).total > available)
-        limits = pl_client_limits_of(&config->clients, limits.share - 1, descriptor_limit);
+    pl_client_limits limits = pl_client_limits_of(&config->clients, PL_FULL_SCALE, descriptor_limit);
+    while (limits.scale > PL_LEAST_SCALE && pl_client_bytes_of(&config->clients, &limits).total > available)
+        limits = pl_client_limits_of(&config->clients, limits.scale - 1, descriptor_limit);
     pl_frontend_config frontend = pl_client_frontend_config(&config->clients, &limits);
     frontend.host = config->host;
     frontend.model_names = config->model_names;
@@ -111,7 +112,7 @@ bool pl_api_servers_start(pl_api_servers *s, const pl_api_config *config, pl_eng
     s->frontend.engine = engine;
     int32_t ports[PL_PORT_COUNT];
     choose_ports(config, ports);
-    size_t descriptor_limit = pl_claim_descriptors();
+    size_t descriptor_limit = pl_raise_descriptor_limit();
     if (!check_settings(config, ports, descriptor_limit, st)) return false;
     s->frontend.config = first_frontend_config(config, descriptor_limit);
     if (!pl_access_load(&s->frontend.access, &config->access, st)) return false;

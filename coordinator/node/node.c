@@ -14,7 +14,7 @@ static void on_rank_failure(void *context, const pl_status *cause) {
 
 bool pl_node_renew_engine(pl_node *n, pl_status *st) {
     /* A server lowers these if its plan does, before the engine starts. */
-    pl_client_limits limits = pl_client_limits_of(&n->config.planner.clients, PL_WHOLE_SHARE, SIZE_MAX);
+    pl_client_limits limits = pl_client_limits_of(&n->config.planner.clients, PL_FULL_SCALE, SIZE_MAX);
     const pl_engine_config config = {.max_queued_requests = limits.max_queued_requests,
                                      .max_queued_bytes = limits.max_queued_bytes,
                                      .prefix_caching = n->config.prefix_caching,

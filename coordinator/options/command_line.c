@@ -1,4 +1,4 @@
-/* command_line.c: takes options from the words of a command line. Much of it sees to it that no error quotes
+/* command_line.c: takes options from the words of a command line. Much of it ensures that no error quotes
  * an API key, even one that a slip has put in the wrong place. */
 #include <ctype.h>
 #include <stdio.h>

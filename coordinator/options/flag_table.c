@@ -277,7 +277,7 @@ static const pl_flag access_flags[] = {
     {.name = "api-key-file", .commands = SERVE, TEXT(api_key_file), .value_name = "FILE",
      .guards_access = true,
      .help = "Read such keys from this file, which has one on each line."},
-    {.name = "make-api-key", .commands = SERVE, TEXT(made_key_file), .value_name = "FILE",
+    {.name = "make-api-key", .commands = SERVE, TEXT(generated_key_file), .value_name = "FILE",
      .guards_access = true,
      .help = "If others could call without a key or a certificate, make a key and keep it in this file."},
     {.name = "allow-keyless", .commands = SERVE, SWITCH(allows_keyless),

@@ -1,6 +1,5 @@
-/* foreign_flags.c: other servers' flags, which set nothing here. A command line that was written for one of
- * those servers works if it asks for what Plimsoll does anyway. Otherwise the error says what to do instead.
- */
+/* foreign_flags.c: other servers' flags, which set nothing here. A command line for one of those servers
+ * works if it asks for what Plimsoll does anyway. Otherwise the error says what to do instead. */
 #include "coordinator/options/command_table.h"
 #include "coordinator/options/flag.h"
 

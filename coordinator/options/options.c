@@ -14,7 +14,8 @@ pl_options pl_options_defaults(pl_cli_command command) {
     return o;
 }
 
-static bool check_always_on(const pl_options *o, pl_status *st) {
+/* These two switches exist for vLLM's launch scripts, and cannot be turned off. */
+static bool check_fixed_switches(const pl_options *o, pl_status *st) {
     if (!o->chunked_prefill)
         return pl_fail(st, PL_INVALID,
                        "prefill is always chunked, which is what bounds its memory; raise "
@@ -51,7 +52,7 @@ bool pl_options_read(pl_options *o, int count, char **words, pl_status *st) {
     const char *file = flags_alone.config ? flags_alone.config : getenv("PLIMSOLL_CONFIG");
     if (file && *file && !pl_options_apply_file(o, file, st)) return false;
     return pl_options_apply_environment(o, st) && pl_options_apply_flags(o, count, words, st) &&
-           check_always_on(o, st) && inherit_vllm_key(o, st) && check_model_is_named(o, st);
+           check_fixed_switches(o, st) && inherit_vllm_key(o, st) && check_model_is_named(o, st);
 }
 
 bool pl_options_hide_secrets(pl_options *o, pl_status *st) {

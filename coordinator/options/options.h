@@ -53,8 +53,8 @@ typedef struct {
     pl_rank_list device_ids;
     const char *gpus, *worker_dir;
     uint32_t startup_seconds, step_seconds, stopped_seconds;
-    bool enforce_eager, custom_all_reduce, disable_custom_all_reduce, dependent_launch, fp8_activations,
-        checks_kernels;
+    bool enforce_eager, custom_all_reduce, disable_custom_all_reduce, dependent_launch;
+    bool fp8_activations, checks_kernels;
 
     uint32_t hosts, join_seconds, host_timeout_seconds, max_restarts, forget_restart_seconds;
     pl_optional_int node_rank, master_port;
@@ -79,7 +79,7 @@ typedef struct {
     uint32_t max_queued_requests, drain_seconds, idle_seconds;
     size_t max_request_bytes, max_queued_bytes;
     pl_name_list served_names, origins, api_keys;
-    const char *api_key_file, *made_key_file, *certificate_file, *private_key_file, *authorities_file;
+    const char *api_key_file, *generated_key_file, *certificate_file, *private_key_file, *authorities_file;
     bool log_requests, disable_log_requests, demo, allows_keyless;
 
     const char *prompt, *prompt_token_ids;

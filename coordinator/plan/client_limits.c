@@ -1,3 +1,4 @@
+/* client_limits.c: scales the limits, and divides the descriptors among the ports. */
 #include "coordinator/plan/client_limits.h"
 
 #include <sys/resource.h>
@@ -28,36 +29,35 @@
 
 #define TOKENIZER_BYTES_PER_BYTE 8 /* the ids and working copies of a request to tokenize */
 
-size_t pl_claim_descriptors(void) {
+size_t pl_raise_descriptor_limit(void) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return SIZE_MAX;
     struct rlimit raised = {.rlim_cur = limit.rlim_max, .rlim_max = limit.rlim_max};
     return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? limit.rlim_max : limit.rlim_cur;
 }
 
-/* A single host can do with fewer. The port that other hosts join needs room for callers that have yet to
- * prove who they are. */
+/* A node of several hosts keeps more, because the port that they join needs room for callers that have yet
+ * to prove who they are. */
 size_t pl_least_descriptors(const pl_clients_config *config) {
     return LEAST_CLIENT_DESCRIPTORS + (config->has_other_hosts ? KEPT_DESCRIPTORS : LEAST_KEPT_DESCRIPTORS);
 }
 
-static size_t share_of(size_t whole, uint32_t share, size_t least) {
-    return PL_MAX(whole * share / PL_WHOLE_SHARE, least);
+static size_t scaled(size_t full, uint32_t scale, size_t least) {
+    return PL_MAX(full * scale / PL_FULL_SCALE, least);
 }
 
 /* Clients notice this limit, so it is rounded up to a power of two and changes seldom. */
-static size_t request_bytes(uint32_t share) {
+static size_t request_bytes(uint32_t scale) {
     size_t bytes = LEAST_REQUEST_BYTES;
-    while (bytes < share_of(REQUEST_BYTES, share, 0)) bytes *= 2;
+    while (bytes < scaled(REQUEST_BYTES, scale, 0)) bytes *= 2;
     return bytes;
 }
 
 /* The metrics port takes its few first. HTTP has at least half of the rest, if it wants that much, because
- * each of its calls needs a connection, while gRPC's calls can share one. */
+ * each of its calls needs a connection, while gRPC's calls can scale one. */
 static void divide_descriptors(const pl_clients_config *config, size_t descriptor_limit,
                                pl_client_limits *limits) {
-    size_t each =
-        limits->max_open_calls + share_of(SPARE_CONNECTIONS, limits->share, LEAST_SPARE_CONNECTIONS);
+    size_t each = limits->max_open_calls + scaled(SPARE_CONNECTIONS, limits->scale, LEAST_SPARE_CONNECTIONS);
     size_t http = config->port_is_on[PL_MAIN_PORT] ? each : 0;
     size_t grpc = config->port_is_on[PL_GRPC_PORT] ? each * DESCRIPTORS_OF_A_GRPC_CONNECTION : 0;
     size_t metrics = config->port_is_on[PL_METRICS_PORT] ? METRICS_CONNECTIONS : 0;
@@ -77,21 +77,21 @@ static void divide_descriptors(const pl_clients_config *config, size_t descripto
     limits->max_connections[PL_METRICS_PORT] = (uint32_t)metrics;
 }
 
-pl_client_limits pl_client_limits_of(const pl_clients_config *config, uint32_t share,
+pl_client_limits pl_client_limits_of(const pl_clients_config *config, uint32_t scale,
                                      size_t descriptor_limit) {
-    pl_client_limits limits = {.share = share,
+    pl_client_limits limits = {.scale = scale,
                                .max_queued_requests = config->max_queued_requests,
                                .max_queued_bytes = config->max_queued_bytes,
                                .max_request_bytes = config->max_request_bytes};
     if (!limits.max_queued_requests)
-        limits.max_queued_requests = (uint32_t)share_of(PL_DEFAULT_MAX_QUEUED_REQUESTS, share, 0);
-    if (!limits.max_request_bytes) limits.max_request_bytes = request_bytes(share);
+        limits.max_queued_requests = (uint32_t)scaled(PL_DEFAULT_MAX_QUEUED_REQUESTS, scale, 0);
+    if (!limits.max_request_bytes) limits.max_request_bytes = request_bytes(scale);
     /* A queue that shrinks still holds a few of the largest requests. */
     size_t least_queue =
         PL_MIN(PL_MAX(pl_mul(limits.max_request_bytes, 8), LEAST_QUEUED_BYTES), QUEUED_BYTES);
-    if (!limits.max_queued_bytes) limits.max_queued_bytes = share_of(QUEUED_BYTES, share, least_queue);
+    if (!limits.max_queued_bytes) limits.max_queued_bytes = scaled(QUEUED_BYTES, scale, least_queue);
     limits.max_open_calls =
-        limits.max_queued_requests + (uint32_t)share_of(SPARE_CALLS, share, LEAST_SPARE_CALLS);
+        limits.max_queued_requests + (uint32_t)scaled(SPARE_CALLS, scale, LEAST_SPARE_CALLS);
     divide_descriptors(config, descriptor_limit, &limits);
     return limits;
 }

@@ -1,3 +1,4 @@
+/* devices.c: places the ranks on GPUs or cores, and works out their budgets. */
 #include "coordinator/plan/devices.h"
 
 #include "coordinator/plan/gpus.h"
@@ -35,18 +36,18 @@ static uint32_t count_ranks(const pl_planner_config *config, const pl_hardware *
 }
 
 /* What --memory gives the rank, or SIZE_MAX without that flag. */
-static size_t listed_budget(const pl_planner_config *config, uint32_t rank) {
+static size_t memory_flag_budget(const pl_planner_config *config, uint32_t rank) {
     return config->budget_count ? config->budget_bytes[config->budget_count > 1 ? rank : 0] : SIZE_MAX;
 }
 
 static void place_cpu_ranks(const pl_planner_config *config, const pl_hardware *hw, pl_rank_devices *devices,
-                            pl_fit_device *budgets) {
+                            pl_fit_device *fit_devices) {
     pl_topology_place(&hw->topology, cpu_threads(config, hw), devices->ranks, devices->placements);
     for (uint32_t r = 0; r < devices->ranks; r++) {
         uint32_t threads = devices->placements[r].threads;
-        devices->asked_bytes[r] = listed_budget(config, r);
+        devices->asked_bytes[r] = memory_flag_budget(config, r);
         devices->threads += threads;
-        budgets[r] =
+        fit_devices[r] =
             (pl_fit_device){.info.name = "CPU", .budget_bytes = devices->asked_bytes[r], .threads = threads};
     }
 }
@@ -107,13 +108,13 @@ static uint32_t ranks_on_same_gpu(const pl_rank_devices *devices, uint32_t rank)
 
 static pl_fit_device place_gpu_rank(const pl_planner_config *config, const pl_hardware *hw,
                                     pl_rank_devices *devices, uint32_t rank) {
-    uint32_t id = devices->ordinals[rank], sharers = ranks_on_same_gpu(devices, rank);
+    uint32_t id = devices->ordinals[rank], ranks_on_gpu = ranks_on_same_gpu(devices, rank);
     const pl_device_info *gpu = &hw->gpus[id];
-    size_t whole = gpu->total_bytes / sharers;
+    size_t whole = gpu->total_bytes / ranks_on_gpu;
     devices->asked_bytes[rank] =
         config->gpu_memory_utilization > 0
-            ? (size_t)(config->gpu_memory_utilization * (double)gpu->total_bytes) / sharers
-            : listed_budget(config, rank);
+            ? (size_t)(config->gpu_memory_utilization * (double)gpu->total_bytes) / ranks_on_gpu
+            : memory_flag_budget(config, rank);
     pl_fit_device d = {.info = *gpu,
                        .budget_bytes = PL_MIN(devices->asked_bytes[rank], whole),
                        .reserve_bytes = pl_gpu_estimated_reserve(gpu, devices->ranks),
@@ -124,7 +125,7 @@ static pl_fit_device place_gpu_rank(const pl_planner_config *config, const pl_ha
 
     /* CUDA reports what is free, not who holds the rest. So where a budget was set, the reserve stays the
      * estimate, and another program on the same GPU changes nothing until memory is really short. */
-    size_t room = pl_sub(hw->free_bytes[id], pl_gpu_margin(gpu)) / sharers;
+    size_t room = pl_sub(hw->free_bytes[id], pl_gpu_margin(gpu)) / ranks_on_gpu;
     if (pl_budget_was_set(config)) {
         d.budget_bytes = PL_MIN(d.budget_bytes, room + d.reserve_bytes);
     } else {
@@ -134,7 +135,7 @@ static pl_fit_device place_gpu_rank(const pl_planner_config *config, const pl_ha
 }
 
 bool pl_rank_devices_choose(const pl_planner_config *config, const pl_hardware *hw, pl_rank_devices *devices,
-                            pl_fit_device *budgets, pl_status *st) {
+                            pl_fit_device *fit_devices, pl_status *st) {
     *devices = (pl_rank_devices){.ranks = count_ranks(config, hw)};
     if (!check_flags_suit_device(config, hw, st)) return false;
     if (config->budget_count > 1 && config->budget_count != devices->ranks)
@@ -142,10 +143,10 @@ bool pl_rank_devices_choose(const pl_planner_config *config, const pl_hardware *
                        "--memory gives %u sizes for %u ranks; give one for all, or one for each",
                        config->budget_count, devices->ranks);
     if (hw->device == PL_CPU) {
-        place_cpu_ranks(config, hw, devices, budgets);
+        place_cpu_ranks(config, hw, devices, fit_devices);
         return true;
     }
     if (!choose_gpus(config, hw, devices, st)) return false;
-    for (uint32_t r = 0; r < devices->ranks; r++) budgets[r] = place_gpu_rank(config, hw, devices, r);
+    for (uint32_t r = 0; r < devices->ranks; r++) fit_devices[r] = place_gpu_rank(config, hw, devices, r);
     return true;
 }

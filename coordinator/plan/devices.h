@@ -1,5 +1,4 @@
-/* devices.h: decides how many ranks there are, which GPU or cores each runs on, and its budget and reserve.
- */
+/* devices.h: decides how many ranks there are, and each one's GPU or cores, budget and reserve. */
 #pragma once
 
 #include "coordinator/plan/fit.h"
@@ -13,6 +12,6 @@ typedef struct {
     pl_placement placements[PL_MAX_RANKS]; /* of this host's ranks; they point into the hardware */
 } pl_rank_devices;
 
-/* Also fills budgets[ranks], for fitting. It refuses flags that contradict each other or the hardware. */
+/* Also fills fit_devices[ranks]. It refuses flags that contradict each other or the hardware. */
 bool pl_rank_devices_choose(const pl_planner_config *config, const pl_hardware *hw, pl_rank_devices *devices,
-                            pl_fit_device *budgets, pl_status *st);
+                            pl_fit_device *fit_devices, pl_status *st);

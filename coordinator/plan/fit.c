@@ -382,8 +382,8 @@ double pl_plan_slowdown(const pl_plan *plan) {
         if (rank->offloaded_bytes == 0) continue;
         double read_bytes =
             (double)rank->weights_bytes + (double)rank->kv_bytes + (double)rank->offloaded_bytes;
-        double copy_seconds = (double)rank->offloaded_bytes / pl_gpu_link_rate(&rank->device);
-        slowdown = fmax(slowdown, copy_seconds / (read_bytes / pl_gpu_memory_rate(&rank->device)));
+        double copy_seconds = (double)rank->offloaded_bytes / pl_gpu_pcie_bandwidth(&rank->device);
+        slowdown = fmax(slowdown, copy_seconds / (read_bytes / pl_gpu_memory_bandwidth(&rank->device)));
     }
     return slowdown;
 }

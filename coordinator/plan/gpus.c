@@ -1,3 +1,4 @@
+/* gpus.c: the table of known GPUs, the parser of --gpus, and the estimate of the reserve. */
 #include "coordinator/plan/gpus.h"
 
 #include <ctype.h>
@@ -12,30 +13,33 @@
 typedef struct {
     const char *name;
     uint32_t total_mib; /* the least that CUDA has been seen to report, which is below the name's figure */
-    uint32_t capability, multiprocessors, gigabytes_per_second;
+    uint32_t capability;
+    uint32_t sms;           /* streaming multiprocessors */
+    uint32_t gb_per_second; /* its memory's bandwidth */
 } known_gpu;
 
 static const known_gpu known_gpus[] = {
-    {"T4", 14912, 75, 40, 320},
-    {"V100-16GB", 16130, 70, 80, 900},
-    {"V100-32GB", 32494, 70, 80, 900},
-    {"RTX-A2000-4GB", 3896, 86, 20, 176}, /* no report found: 200 MiB under its nominal size */
-    {"A10G", 22587, 86, 80, 600},
-    {"L4", 22565, 89, 58, 300},
-    {"L40S", 45589, 89, 142, 864},
-    {"RTX-3090", 24121, 86, 82, 936},
-    {"RTX-4090", 24080, 89, 128, 1008},
-    {"RTX-5090", 32109, 120, 170, 1792},
-    {"A100-40GB", 40326, 80, 108, 1555},
-    {"A100-80GB", 81151, 80, 108, 1935},
-    {"A800-80GB", 81051, 80, 108, 1935},
-    {"H100-80GB", 81079, 90, 132, 3350},
-    {"H200", 143155, 90, 132, 4800},
-    {"B200", 182631, 100, 148, 7700},
+    {.name = "T4", .total_mib = 14912, .capability = 75, .sms = 40, .gb_per_second = 320},
+    {.name = "V100-16GB", .total_mib = 16130, .capability = 70, .sms = 80, .gb_per_second = 900},
+    {.name = "V100-32GB", .total_mib = 32494, .capability = 70, .sms = 80, .gb_per_second = 900},
+    /* No report of this size was found, so it is taken to be 200 MiB under the nominal one. */
+    {.name = "RTX-A2000-4GB", .total_mib = 3896, .capability = 86, .sms = 20, .gb_per_second = 176},
+    {.name = "A10G", .total_mib = 22587, .capability = 86, .sms = 80, .gb_per_second = 600},
+    {.name = "L4", .total_mib = 22565, .capability = 89, .sms = 58, .gb_per_second = 300},
+    {.name = "L40S", .total_mib = 45589, .capability = 89, .sms = 142, .gb_per_second = 864},
+    {.name = "RTX-3090", .total_mib = 24121, .capability = 86, .sms = 82, .gb_per_second = 936},
+    {.name = "RTX-4090", .total_mib = 24080, .capability = 89, .sms = 128, .gb_per_second = 1008},
+    {.name = "RTX-5090", .total_mib = 32109, .capability = 120, .sms = 170, .gb_per_second = 1792},
+    {.name = "A100-40GB", .total_mib = 40326, .capability = 80, .sms = 108, .gb_per_second = 1555},
+    {.name = "A100-80GB", .total_mib = 81151, .capability = 80, .sms = 108, .gb_per_second = 1935},
+    {.name = "A800-80GB", .total_mib = 81051, .capability = 80, .sms = 108, .gb_per_second = 1935},
+    {.name = "H100-80GB", .total_mib = 81079, .capability = 90, .sms = 132, .gb_per_second = 3350},
+    {.name = "H200", .total_mib = 143155, .capability = 90, .sms = 132, .gb_per_second = 4800},
+    {.name = "B200", .total_mib = 182631, .capability = 100, .sms = 148, .gb_per_second = 7700},
 };
 
-/* Keeps letters and digits, in lower case, less a leading "rtx". */
-static void simplify(const char *name, char out[64]) {
+/* Keeps only the letters and digits, in lower case, and drops a leading "rtx". */
+static void normalise_name(const char *name, char out[64]) {
     size_t n = 0;
     for (; *name && n < 63; name++)
         if (isalnum((unsigned char)*name)) out[n++] = (char)tolower((unsigned char)*name);
@@ -46,13 +50,13 @@ static void simplify(const char *name, char out[64]) {
 /* "H100" finds H100-80GB, but "A100" finds nothing, since there are two. */
 static const known_gpu *find_by_name(const char *name) {
     char wanted[64];
-    simplify(name, wanted);
+    normalise_name(name, wanted);
     size_t length = strlen(wanted);
     const known_gpu *found = NULL;
     size_t matches = 0;
     for (size_t i = 0; i < PL_COUNT(known_gpus); i++) {
         char whole[64];
-        simplify(known_gpus[i].name, whole);
+        normalise_name(known_gpus[i].name, whole);
         if (strcmp(whole, wanted) == 0) return &known_gpus[i];
         const char *size = strrchr(known_gpus[i].name, '-');
         if (size && strstr(size, "GB") && strlen(whole) == length + strlen(size + 1) &&
@@ -94,7 +98,7 @@ static bool parse_gpu(const char *name, pl_device_info *info, pl_status *st) {
     if (known) {
         *info = (pl_device_info){.total_bytes = known->total_mib * PL_MIB,
                                  .capability = known->capability,
-                                 .multiprocessors = known->multiprocessors};
+                                 .multiprocessors = known->sms};
         snprintf(info->name, sizeof info->name, "%s", known->name);
         return true;
     }
@@ -157,12 +161,13 @@ size_t pl_gpu_estimated_reserve(const pl_device_info *gpu, uint32_t ranks) {
     return context + kernels + graphs + nccl + pl_gpu_margin(gpu);
 }
 
-double pl_gpu_memory_rate(const pl_device_info *gpu) {
+double pl_gpu_memory_bandwidth(const pl_device_info *gpu) {
     const known_gpu *known = find_by_name(gpu->name);
-    return 1e9 * (known ? known : find_nearest(gpu->total_bytes, gpu->capability))->gigabytes_per_second;
+    return 1e9 * (known ? known : find_nearest(gpu->total_bytes, gpu->capability))->gb_per_second;
 }
 
-double pl_gpu_link_rate(const pl_device_info *gpu) {
-    if (gpu->capability >= 90) return 48e9;     /* three quarters of PCIe 5 x16 */
-    return gpu->capability >= 80 ? 24e9 : 12e9; /* and of PCIe 4 and 3 */
+double pl_gpu_pcie_bandwidth(const pl_device_info *gpu) {
+    /* These are three quarters of what 16 lanes of PCIe 5, 4 and 3 carry. */
+    if (gpu->capability >= 90) return 48e9;
+    return gpu->capability >= 80 ? 24e9 : 12e9;
 }

@@ -10,10 +10,10 @@ bool pl_gpus_parse(const char *list, pl_device_info *infos, uint32_t *count, pl_
 
 /* An estimate of the reserve: the CUDA context, cuBLASLt, graphs, NCCL and the margin. */
 size_t pl_gpu_estimated_reserve(const pl_device_info *gpu, uint32_t ranks);
-/* Left free at ready, for the driver's own rounding and bookkeeping. */
+/* What is left free once the ranks are ready, for the driver's own rounding and bookkeeping. */
 size_t pl_gpu_margin(const pl_device_info *gpu);
 
-/* Nominal bytes a second of its memory, and what its PCIe link is assumed to carry. A card that is not known
- * is taken to be the known one of its generation that is nearest in size. */
-double pl_gpu_memory_rate(const pl_device_info *gpu);
-double pl_gpu_link_rate(const pl_device_info *gpu);
+/* The nominal bandwidth of its memory and the assumed one of its PCIe link, in bytes a second. An unknown
+ * card is taken to be the known one of its generation that is nearest in size. */
+double pl_gpu_memory_bandwidth(const pl_device_info *gpu);
+double pl_gpu_pcie_bandwidth(const pl_device_info *gpu);

@@ -1,3 +1,4 @@
+/* hardware.c: decides between GPUs and the CPU, and gathers every host's devices. */
 #include "coordinator/plan/hardware.h"
 
 #include <limits.h>

@@ -39,6 +39,7 @@ typedef struct {
  * CPU. */
 bool pl_hardware_survey(const pl_hardware_config *config, pl_hardware *hw, pl_status *st);
 
-/* A host that joins sends the first, and the leader adds it with the second. */
+/* Describes this host to the leader that it joins. */
 pl_offer pl_hardware_offer(const pl_hardware *hw);
+/* Adds a host that has joined. It refuses a GPU that another process on that host has offered already. */
 bool pl_hardware_add_host(pl_hardware *hw, const pl_offer *offer, pl_status *st);

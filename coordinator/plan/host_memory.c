@@ -1,3 +1,4 @@
+/* host_memory.c: asks each part of the coordinator for its bound. */
 #include "coordinator/plan/host_memory.h"
 
 #include "common/base/log.h"
@@ -26,18 +27,18 @@ static size_t link_bytes(uint32_t host_count, const pl_settings *settings, bool 
     return pl_add(steps, pl_net_host_bytes(host_count, leads) + pl_hosts_bytes(host_count));
 }
 
-static pl_host_parts count_parts(const pl_host_demands *demands, const pl_settings *settings,
+static pl_host_parts count_parts(const pl_host_memory_config *config, const pl_settings *settings,
                                  const pl_host_plan *host) {
-    bool leads = host->first_rank == 0, serves = demands->clients != NULL;
+    bool leads = host->first_rank == 0, serves = config->clients != NULL;
     pl_host_parts parts = {0};
-    size_t *bytes = parts.bytes, staging = demands->staging_bytes;
+    size_t *bytes = parts.bytes, staging = config->staging_bytes;
     bytes[PL_PROCESSES_PART] =
-        pl_add(COORDINATOR_BYTES + pl_ranks_host_bytes(settings, host->ranks, demands->threads),
-               link_bytes(demands->host_count, settings, leads));
+        pl_add(COORDINATOR_BYTES + pl_ranks_host_bytes(settings, host->ranks, config->threads),
+               link_bytes(config->host_count, settings, leads));
     bytes[PL_LOG_PART] = serves || !leads ? PL_LOG_BYTES : 0;
     if (leads) {
-        pl_engine_config engine = {.max_queued_requests = demands->limits->max_queued_requests,
-                                   .max_queued_bytes = demands->limits->max_queued_bytes};
+        pl_engine_config engine = {.max_queued_requests = config->limits->max_queued_requests,
+                                   .max_queued_bytes = config->limits->max_queued_bytes};
         bytes[PL_QUEUE_PART] = pl_engine_host_bytes(&engine, settings);
         bytes[PL_PROCESSES_PART] =
             pl_add(bytes[PL_PROCESSES_PART], pl_tokenizer_host_bytes(settings->model.vocab));
@@ -46,7 +47,7 @@ static pl_host_parts count_parts(const pl_host_demands *demands, const pl_settin
         if (!serves) staging = pl_sub(staging, bytes[PL_QUEUE_PART]);
     }
     if (leads && serves) {
-        pl_client_bytes clients = pl_client_bytes_of(demands->clients, demands->limits);
+        pl_client_bytes clients = pl_client_bytes_of(config->clients, config->limits);
         bytes[PL_MESSAGES_PART] = clients.messages;
         bytes[PL_CONNECTIONS_PART] = clients.connections;
         bytes[PL_SOCKETS_PART] = clients.sockets;
@@ -62,15 +63,15 @@ static size_t sum_of(const pl_host_parts *parts) {
     return sum;
 }
 
-size_t pl_host_process_bytes(const pl_host_demands *demands, const pl_settings *settings,
+size_t pl_host_process_bytes(const pl_host_memory_config *config, const pl_settings *settings,
                              const pl_host_plan *host) {
-    pl_host_parts parts = count_parts(demands, settings, host);
+    pl_host_parts parts = count_parts(config, settings, host);
     return sum_of(&parts);
 }
 
-pl_host_parts pl_host_parts_of(const pl_host_demands *demands, const pl_plan *plan,
+pl_host_parts pl_host_parts_of(const pl_host_memory_config *config, const pl_plan *plan,
                                const pl_host_plan *host) {
-    pl_host_parts parts = count_parts(demands, &plan->settings, host);
+    pl_host_parts parts = count_parts(config, &plan->settings, host);
     for (uint32_t r = host->first_rank; r < host->first_rank + host->ranks; r++)
         parts.bytes[PL_OFFLOAD_PART] = pl_add(parts.bytes[PL_OFFLOAD_PART], plan->ranks[r].offloaded_bytes);
     /* What is left is the ranks' own: their page tables, and the host's side of their workspace. */

@@ -12,7 +12,7 @@ typedef struct {
     size_t staging_bytes;
     const pl_client_limits *limits;
     const pl_clients_config *clients; /* NULL unless the node serves any */
-} pl_host_demands;
+} pl_host_memory_config;
 
 typedef enum {
     PL_PROCESSES_PART,
@@ -32,11 +32,12 @@ typedef struct {
 } pl_host_parts;
 
 /* For fitting: everything but what the layout carves. */
-size_t pl_host_process_bytes(const pl_host_demands *demands, const pl_settings *settings,
+size_t pl_host_process_bytes(const pl_host_memory_config *config, const pl_settings *settings,
                              const pl_host_plan *host);
 
 /* For showing a plan: the parts, which sum to the host's bytes. */
-pl_host_parts pl_host_parts_of(const pl_host_demands *demands, const pl_plan *plan, const pl_host_plan *host);
+pl_host_parts pl_host_parts_of(const pl_host_memory_config *config, const pl_plan *plan,
+                               const pl_host_plan *host);
 
 /* What NCCL may take in /dev/shm for a host's `ranks`. The host's bytes include it. */
 size_t pl_host_shm_bytes(const pl_settings *settings, uint32_t ranks);

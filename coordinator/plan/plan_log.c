@@ -1,3 +1,4 @@
+/* plan_log.c: logs a plan's text, and the warnings about it. */
 #include "coordinator/plan/plan_log.h"
 
 #include <string.h>
@@ -49,7 +50,7 @@ void pl_plan_warn_of_ranks(const pl_planner *p, const pl_plan *plan) {
 
 void pl_plan_warn_of_client_limits(const pl_planner *p) {
     const pl_client_limits *limits = &p->limits;
-    if (limits->share < PL_WHOLE_SHARE)
+    if (limits->scale < PL_FULL_SCALE)
         pl_log(PL_WARNING,
                "to fit in memory, the queue holds %u requests in %s, and a request may have %s; "
                "--max-queued-requests, --max-queued-bytes and --max-request-bytes insist on a size",

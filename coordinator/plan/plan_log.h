@@ -1,4 +1,4 @@
-/* plan_log.h: tells the log of a plan that is about to be used. */
+/* plan_log.h: logs a plan that is about to be used. */
 #pragma once
 
 #include "coordinator/plan/planner.h"

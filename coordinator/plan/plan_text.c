@@ -104,10 +104,10 @@ static void write_parts(pl_buffer *out, const pl_planner *p, const pl_plan *plan
         if (parts.bytes[i] > 0) write_row(out, ' ', pl_host_part_names[i], parts.bytes[i], notes[i]);
 
     uint32_t idle_seconds = p->config->clients.idle_seconds;
-    if (limits->share < PL_WHOLE_SHARE)
+    if (limits->scale < PL_FULL_SCALE)
         pl_buffer_printf(out,
                          "  Bounds that were left open have %u%% of their defaults, for lack of memory.\n",
-                         (100 * limits->share + PL_WHOLE_SHARE / 2) / PL_WHOLE_SHARE);
+                         (100 * limits->scale + PL_FULL_SCALE / 2) / PL_FULL_SCALE);
     if (limits->short_of_descriptors) {
         pl_buffer_printf(out, "  Connections are cut to the limit of %zu descriptors; they could use %u.\n",
                          p->descriptor_limit, limits->wanted_descriptors);

@@ -1,10 +1,12 @@
+/* planner.c: chooses the types, the GPU features and the staging ring, and divides the host's memory
+ * between the model and its clients. */
 #include "coordinator/plan/planner.h"
 
 #include "common/base/size.h"
 #include "common/layout/layout.h"
 #include "coordinator/plan/bisection.h"
 
-/* The first such GPU of a rank, or NULL. */
+/* Returns the first of the ranks' GPUs that lacks bfloat16, or NULL. */
 static const pl_device_info *gpu_without_bfloat16(const pl_planner *p) {
     const pl_settings *s = &p->request.settings;
     for (uint32_t r = 0; r < s->ranks && s->device == PL_CUDA; r++)
@@ -34,7 +36,7 @@ static bool choose_dtype(pl_planner *p, pl_status *st) {
             old_gpu->name, old_gpu->capability / 10, old_gpu->capability % 10);
     /* Only a GPU's activations can overflow: they have the weights' type there, and float32 on the CPU. */
     bool needs_range = s->device == PL_CUDA && p->model->family->overflows_float16;
-    /* Weights that must narrow lose least as float16: in bfloat16, GPT-2's error is 18 times as large. */
+    /* float32 weights lose least as float16. In bfloat16, GPT-2's error is 18 times as large. */
     pl_dtype usual = (stored == PL_BF16 || needs_range) && !old_gpu ? PL_BF16 : PL_F16;
     set_dtype(config, config->dtype == PL_DTYPE_AUTO ? usual : config->dtype, s);
     return true;
@@ -98,29 +100,30 @@ static bool choose_staging(pl_planner *p, pl_status *st) {
     p->staging = pl_staging_divide(family, s, p->staging_bytes);
     if (config->readers) p->staging.readers = config->readers;
     s->loads_via_group = config->loads_via_nccl;
-    /* With several hosts, one that cannot see the checkpoint may turn up at any start. */
+    /* Chunks that come through the collectives, or that a GPU recodes, need a landing area. With several
+     * hosts there always is one, since a host that cannot see the checkpoint may turn up at any start. */
     if (s->loads_via_group || p->hardware->host_count > 1 ||
         (s->device == PL_CUDA && pl_any_coded(&s->codings)))
         s->landing_bytes = p->staging.data_bytes;
     return true;
 }
 
-static pl_host_demands host_demands(const pl_planner *p) {
-    return (pl_host_demands){.host_count = p->hardware->host_count,
-                             .threads = p->devices.threads,
-                             .staging_bytes = p->staging_bytes,
-                             .limits = &p->limits,
-                             .clients = p->config->serves_clients ? &p->config->clients : NULL};
+static pl_host_memory_config host_memory_config(const pl_planner *p) {
+    return (pl_host_memory_config){.host_count = p->hardware->host_count,
+                                   .threads = p->devices.threads,
+                                   .staging_bytes = p->staging_bytes,
+                                   .limits = &p->limits,
+                                   .clients = p->config->serves_clients ? &p->config->clients : NULL};
 }
 
 static size_t process_bytes(const void *planner, const pl_settings *settings, const pl_host_plan *host) {
-    pl_host_demands demands = host_demands(planner);
-    return pl_host_process_bytes(&demands, settings, host);
+    pl_host_memory_config memory = host_memory_config(planner);
+    return pl_host_process_bytes(&memory, settings, host);
 }
 
 pl_host_parts pl_planner_host_parts(const pl_planner *p, const pl_plan *plan, const pl_host_plan *host) {
-    pl_host_demands demands = host_demands(p);
-    return pl_host_parts_of(&demands, plan, host);
+    pl_host_memory_config memory = host_memory_config(p);
+    return pl_host_parts_of(&memory, plan, host);
 }
 
 uint32_t pl_planner_device_id(const pl_planner *p, uint32_t rank) {
@@ -145,8 +148,8 @@ bool pl_planner_init(pl_planner *p, const pl_planner_config *config, const pl_co
     for (uint32_t h = 1; h < hardware->host_count; h++)
         p->request.host_available_bytes[h] = hardware->hosts[h].available_bytes;
     p->descriptor_limit =
-        config->serves_clients && !hardware->hypothetical ? pl_claim_descriptors() : SIZE_MAX;
-    p->limits = pl_client_limits_of(&config->clients, PL_WHOLE_SHARE, p->descriptor_limit);
+        config->serves_clients && !hardware->hypothetical ? pl_raise_descriptor_limit() : SIZE_MAX;
+    p->limits = pl_client_limits_of(&config->clients, PL_FULL_SCALE, p->descriptor_limit);
     if (!pl_rank_devices_choose(config, hardware, &p->devices, p->request.devices, st)) return false;
     p->request.settings.ranks = p->devices.ranks;
     if (!choose_dtype(p, st) || !choose_codings(p, st)) return false;
@@ -154,7 +157,7 @@ bool pl_planner_init(pl_planner *p, const pl_planner_config *config, const pl_co
     return choose_staging(p, st);
 }
 
-/* What a plan gives the model. */
+/* What a plan gives the model, for comparing plans that leave clients more or less memory. */
 typedef struct {
     size_t kv_tokens;
     uint32_t context, rows, offloaded_layers;
@@ -167,40 +170,42 @@ static capacity capacity_of(const pl_plan *plan) {
                       .offloaded_layers = plan->settings.offloaded_kv_layers};
 }
 
-static bool comes_near(capacity c, capacity best) {
+static bool is_nearly_as_good(capacity c, capacity best) {
     return c.context >= best.context && c.rows >= best.rows && c.offloaded_layers <= best.offloaded_layers &&
            c.kv_tokens >= best.kv_tokens / 2;
 }
 
 /* Clients may keep an eighth of the host's memory even if the model could have a longer context with it. */
-static bool clients_are_modest(const pl_planner *p) {
+static bool clients_take_little(const pl_planner *p) {
     return pl_client_bytes_of(&p->config->clients, &p->limits).total <=
            p->request.host_available_bytes[0] / 8;
 }
 
-static bool fit_with_share(pl_planner *p, uint32_t share, pl_plan *plan, pl_status *st) {
-    p->limits = pl_client_limits_of(&p->config->clients, share, p->descriptor_limit);
+static bool fit_at_scale(pl_planner *p, uint32_t scale, pl_plan *plan, pl_status *st) {
+    p->limits = pl_client_limits_of(&p->config->clients, scale, p->descriptor_limit);
     return pl_fit(&p->request, plan, st);
 }
 
 bool pl_planner_fit(pl_planner *p, pl_plan *plan, pl_status *st) {
-    if (!fit_with_share(p, PL_WHOLE_SHARE, plan, st)) return false;
+    if (!fit_at_scale(p, PL_FULL_SCALE, plan, st)) return false;
     size_t available = p->request.host_available_bytes[0];
-    if (!p->config->serves_clients || available == SIZE_MAX || (plan->fits && clients_are_modest(p)))
+    if (!p->config->serves_clients || available == SIZE_MAX || (plan->fits && clients_take_little(p)))
         return true;
     bool host_is_short = plan->hosts[0].bytes > available || (plan->short_rank < 0 && plan->short_host == 0);
 
-    fit_with_share(p, PL_LEAST_SHARE, plan, st);
+    fit_at_scale(p, PL_LEAST_SCALE, plan, st);
     /* A refusal shows the lowest limits, unless it is a device or another host that is short. */
-    if (!plan->fits) return host_is_short || fit_with_share(p, PL_WHOLE_SHARE, plan, st);
+    if (!plan->fits) return host_is_short || fit_at_scale(p, PL_FULL_SCALE, plan, st);
+    /* The model does best at the least scale. Clients get the largest scale that costs it little. */
     capacity best = capacity_of(plan);
-    pl_bisection search = {.least = PL_LEAST_SHARE, .most = PL_WHOLE_SHARE};
-    for (uint32_t share; pl_bisection_next(&search, &share);) {
-        fit_with_share(p, share, plan, st);
-        pl_bisection_record(&search, share,
-                            plan->fits && (clients_are_modest(p) || comes_near(capacity_of(plan), best)));
+    pl_bisection search = {.least = PL_LEAST_SCALE, .most = PL_FULL_SCALE};
+    for (uint32_t scale; pl_bisection_next(&search, &scale);) {
+        fit_at_scale(p, scale, plan, st);
+        pl_bisection_record(&search, scale,
+                            plan->fits &&
+                                (clients_take_little(p) || is_nearly_as_good(capacity_of(plan), best)));
     }
-    return fit_with_share(p, search.least, plan, st);
+    return fit_at_scale(p, search.least, plan, st);
 }
 
 void pl_planner_plan_to_discard(const pl_planner *p, pl_plan *plan) {

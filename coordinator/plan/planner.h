@@ -1,8 +1,10 @@
 /* planner.h: makes a plan from what was asked for, a model and the hardware. Every command plans through
  * here, so what `plan` shows is what `serve`, `run` and `bench` allocate. It does no I/O, beyond raising the
- * limit on open files. pl_planner_init(&planner, &config, &model, &hardware, st) && pl_planner_fit(&planner,
- * &plan, st); if (!plan.fits) pl_suggest(&planner, &parser, &plan); pl_plan_write_text(&planner, &plan,
- * &text); */
+ * limit on open files.
+ *     if (!pl_planner_init(&planner, &config, &model, &hardware, st)) return false;
+ *     if (!pl_planner_fit(&planner, &plan, st)) return false;
+ *     if (!plan.fits) pl_suggest(&planner, &parser, &plan);
+ *     pl_plan_write_text(&planner, &plan, &text); */
 #pragma once
 
 #include "coordinator/loader/staging.h"
@@ -32,7 +34,8 @@ bool pl_planner_init(pl_planner *p, const pl_planner_config *config, const pl_co
  * of the host's memory. */
 bool pl_planner_fit(pl_planner *p, pl_plan *plan, pl_status *st);
 
-/* Makes a plan whose ranks slice and convert their weights and then discard them, so that any model fits. */
+/* Makes the plan for `verify`, whose ranks slice and convert their weights and then discard them, so that any
+ * model fits. */
 void pl_planner_plan_to_discard(const pl_planner *p, pl_plan *plan);
 
 /* For weights that turn out to be too large for float16. bfloat16 has the range of float32 in the same bytes,

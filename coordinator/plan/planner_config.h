@@ -13,7 +13,7 @@ typedef struct {
 
     uint32_t ranks, threads;
     uint32_t device_id_count, device_ids[PL_MAX_RANKS];
-    uint32_t budget_count; /* one budget stands for every rank's */
+    uint32_t budget_count; /* A single budget applies to every rank. */
     size_t budget_bytes[PL_MAX_RANKS];
     double gpu_memory_utilization;
 
@@ -28,9 +28,9 @@ typedef struct {
     bool loads_via_nccl;
 
     bool enforce_eager, fp8_activations, custom_all_reduce, disable_custom_all_reduce, dependent_launch;
-    bool assumes_fp8_weights; /* the kernels for them are turned on whatever the model has, to be checked */
+    bool assumes_fp8_weights; /* Their kernels are turned on for any model, so that they get checked. */
 
-    bool serves_clients; /* the plan counts their connections and messages, and the log's queue */
+    bool serves_clients; /* The plan then counts connections, messages and the log's queue. */
     pl_clients_config clients;
 } pl_planner_config;
 

@@ -1,5 +1,4 @@
-/* test_flag_table.c: holds every row of the table of flags to what the parser and the manual's writer assume.
- */
+/* test_flag_table.c: checks what the parser and the manual's writer assume of every flag's row. */
 #include <ctype.h>
 
 #include "coordinator/options/flag_lookup.h"
