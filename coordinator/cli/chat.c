@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "coordinator/cli/ask.h"
 #include "coordinator/cli/line_editor.h"
 #include "coordinator/cli/terminal.h"
+#include "coordinator/node/blocking_call.h"
 
 enum { MOST_MESSAGES = 1024 };
 
@@ -37,20 +37,19 @@ static bool take_turn(pl_node *n, pl_request request, conversation *c, pl_slice 
     }
     request.prompts = &(pl_prompt){.kind = PL_PROMPT_MESSAGES, .messages = c->messages, .count = c->count};
     request.prompt_count = 1;
-    return pl_ask(n->engine, &request, print_and_remember, &c->contents[c->count++], st) &&
+    return pl_blocking_call(n->engine, &request, print_and_remember, &c->contents[c->count++], st) &&
            pl_print_piece(pl_slice_of("\n"), st);
 }
 
 /* A turn that the engine refuses is logged and forgotten, and the chat goes on. */
-static bool act_on_line(pl_node *n, const pl_request *options, conversation *c, pl_slice line,
-                        pl_status *st) {
+static bool act_on_line(pl_node *n, const pl_request *base, conversation *c, pl_slice line, pl_status *st) {
     if (pl_slice_is(line, "/clear")) {
         forget_from(c, 0);
         return true;
     }
     size_t before = c->count;
     pl_status cause = {0};
-    if (line.size == 0 || take_turn(n, *options, c, line, &cause)) return true;
+    if (line.size == 0 || take_turn(n, *base, c, line, &cause)) return true;
     if (cause.code != PL_INVALID && cause.code != PL_EXHAUSTED)
         return pl_fail(st, cause.code, "%s", cause.text);
     pl_log(PL_ERROR, "%s (/clear starts again)", cause.text);
@@ -58,7 +57,7 @@ static bool act_on_line(pl_node *n, const pl_request *options, conversation *c, 
     return true;
 }
 
-bool pl_chat_on_terminal(pl_node *n, const pl_request *options, pl_status *st) {
+bool pl_chat_on_terminal(pl_node *n, const pl_request *base, pl_status *st) {
     if (!n->files.text.chat_template)
         return pl_fail(st, PL_INVALID, "%s; or complete text with --prompt", n->files.text.no_chat.text);
     conversation *c = calloc(1, sizeof *c);
@@ -68,7 +67,7 @@ bool pl_chat_on_terminal(pl_node *n, const pl_request *options, pl_status *st) {
         puts("Type a message. /clear starts again, and Ctrl-D ends.");
         pl_slice line;
         while (pl_print_piece(pl_slice_of("\n"), st) && pl_line_editor_read(editor, &line, st))
-            if (!act_on_line(n, options, c, line, st)) break;
+            if (!act_on_line(n, base, c, line, st)) break;
         putchar('\n');
     }
     pl_line_editor_close(editor);

@@ -3,5 +3,5 @@
 
 #include "coordinator/node/node.h"
 
-/* Every turn is a copy of the request `options`, with the conversation as its prompt. */
-bool pl_chat_on_terminal(pl_node *n, const pl_request *options, pl_status *st);
+/* Every turn is a copy of the request `base`, with the conversation as its prompt. */
+bool pl_chat_on_terminal(pl_node *n, const pl_request *base, pl_status *st);

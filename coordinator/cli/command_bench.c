@@ -5,10 +5,10 @@
 #include "common/base/random.h"
 #include "common/base/size.h"
 #include "common/base/wait.h"
-#include "coordinator/cli/ask.h"
 #include "coordinator/cli/bench_report.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/configure.h"
+#include "coordinator/node/blocking_call.h"
 #include "coordinator/node/loading.h"
 #include "coordinator/node/planning.h"
 
@@ -60,7 +60,7 @@ static bool time_decode(pl_bench *b, const pl_prompt *prompts, uint32_t tokens, 
     pl_request request = request_for(prompts, streams, head_start(b) + 1 + tokens);
     timing t = {.timed_tokens = tokens, .streams_left = streams};
     int64_t start_ns = pl_now_ns();
-    if (!pl_ask(b->node->engine, &request, note_time, &t, st)) return false;
+    if (!pl_blocking_call(b->node->engine, &request, note_time, &t, st)) return false;
     if (t.last_count == t.first_count) { /* all came in one reply, so the prefill cannot be left out */
         t.first_count = 0;
         t.first_ns = start_ns;
@@ -76,7 +76,7 @@ static bool time_prefill(pl_bench *b, const int32_t *tokens, bool scores, double
     request.sampling.prompt_logprobs = b->options->sampling.prompt_logprobs;
     timing t = {.streams_left = 1};
     int64_t start_ns = pl_now_ns();
-    if (!pl_ask(b->node->engine, &request, note_time, &t, st)) return false;
+    if (!pl_blocking_call(b->node->engine, &request, note_time, &t, st)) return false;
     *rate = (double)prompt.count * 1e9 / (double)(t.last_ns - start_ns);
     return true;
 }
@@ -106,7 +106,7 @@ static bool time_round(pl_bench *b, const pl_prompt *prompts, double *rates, siz
         .kind = PL_PROMPT_TOKENS, .tokens = prompts->tokens, .count = PL_MIN(prompts->count, 16)};
     pl_request waking = request_for(&brief, 1, 2); /* the clocks and caches */
     return pl_node_start_engine(b->node, st) &&
-           pl_ask(b->node->engine, &waking, note_time, &(timing){.streams_left = 1}, st) &&
+           pl_blocking_call(b->node->engine, &waking, note_time, &(timing){.streams_left = 1}, st) &&
            time_prefill(b, prompts->tokens, false, &rates[PREFILL * stride], st) &&
            (!o->sampling.has_prompt_logprobs ||
             time_prefill(b, prompts->tokens, true, &rates[SCORING * stride], st)) &&

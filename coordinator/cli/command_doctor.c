@@ -24,7 +24,7 @@ static void make_up_model(pl_config *c) {
 static bool place_ranks(pl_node *n, pl_status *st) {
     pl_config model = {0};
     make_up_model(&model);
-    return pl_node_plan_for(n, &model, st);
+    return pl_node_plan_without_files(n, &model, st);
 }
 
 static json_t *describe_rank(const pl_node *n, uint32_t rank) {

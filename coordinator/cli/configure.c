@@ -1,3 +1,4 @@
+/* configure.c: copies the options into each part's settings. */
 #include "coordinator/cli/configure.h"
 
 /* `plan` takes a `serve` command line, and answers for that server. */
@@ -33,7 +34,7 @@ static pl_net_config link_config(const pl_options *o, const pl_membership *membe
 }
 
 static pl_hardware_config hardware_config(const pl_options *o, const pl_membership *membership) {
-    bool verifies = o->command == PL_VERIFY_COMMAND; /* its ranks keep no weights, so they need no GPU */
+    bool verifies = o->command == PL_VERIFY_COMMAND; /* Its ranks keep no weights, so they need no GPU. */
     return (pl_hardware_config){.cpu_only = verifies || o->device == PL_DEVICE_CPU,
                                 .needs_gpu = !verifies && o->device == PL_DEVICE_CUDA,
                                 .gpus = o->gpus,
@@ -135,7 +136,7 @@ bool pl_configure_node(const pl_options *o, pl_node_config *config, pl_status *s
                                .tool_format = o->tool_format};
     if (o->command == PL_DOCTOR_COMMAND) {
         config->checks = PL_CHECK_EVERYTHING;
-        config->stopped_seconds = 0; /* it has no flag to raise this for a debugger */
+        config->stopped_seconds = 0; /* `doctor` has no flag to raise this for a debugger. */
     }
     return true;
 }

@@ -1,14 +1,12 @@
-/* configure.h: turns the options into each part's own settings. This is the one place that knows what each
- * command wants of the planner and the node, neither of which sees the options. The settings borrow from `o`.
- */
+/* configure.h: turns the options into each part's own settings. Only this file knows what each command wants
+ * of the planner and the node, neither of which sees the options. The settings borrow from `o`. */
 #pragma once
 
 #include "coordinator/node/join.h"
 #include "coordinator/node/serve.h"
 #include "coordinator/options/options.h"
 
-/* Each of these that can fail does so only if the flags or Slurm's variables give this host no clear place
- * among a node's hosts. */
+/* These fail only if the flags or Slurm's variables leave it unclear which of a node's hosts this one is. */
 bool pl_configure_membership(const pl_options *o, pl_membership *membership, pl_status *st);
 bool pl_configure_planner(const pl_options *o, pl_planner_config *config, pl_status *st);
 bool pl_configure_node(const pl_options *o, pl_node_config *config, pl_status *st);

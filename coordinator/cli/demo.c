@@ -1,3 +1,4 @@
+/* demo.c: calls the server as a gRPC client, and prints commands that do the same. */
 #include "coordinator/cli/demo.h"
 
 #include <stdio.h>
@@ -17,7 +18,7 @@ static void print_demo_piece(void *context, pl_slice piece) {
 
 /* A demonstration that fails, perhaps on a very short context, is no reason to stop serving. */
 static void stream_an_answer(const pl_node *n, const char *address, const char *key) {
-    pl_message question = {pl_slice_of("user"), pl_slice_of(DEMO_QUESTION)};
+    pl_message question = {.role = pl_slice_of("user"), .content = pl_slice_of(DEMO_QUESTION)};
     pl_prompt prompt = {.kind = PL_PROMPT_TEXT, .text = pl_slice_of(DEMO_OPENING)};
     if (n->files.text.chat_template)
         prompt = (pl_prompt){.kind = PL_PROMPT_MESSAGES, .messages = &question, .count = 1};
@@ -30,15 +31,8 @@ static void stream_an_answer(const pl_node *n, const char *address, const char *
     putchar('\n');
 }
 
-void pl_demonstrate(const pl_node *n, const pl_api_servers *s) {
-    pl_log_flush(); /* so that its output follows the line that says "ready" */
-    const char *host = s->config->host;
-    if (strcmp(host, "0.0.0.0") == 0 || strcmp(host, "::") == 0 || strcmp(host, "[::]") == 0)
-        host = "localhost";
+static void print_sample_calls(const pl_node *n, const pl_api_servers *s, const char *host) {
     pl_address_string grpc = pl_address_text(host, pl_grpc_port(s->grpc));
-    const pl_access_options *access = &s->config->access;
-    if (n->files.text.tokenizer) stream_an_answer(n, grpc.text, access->key_count ? access->keys[0] : NULL);
-
     bool chats = n->files.text.tokenizer && n->files.text.chat_template;
     const char *prompt = chats ? "\"messages\": [{\"role\": \"user\", \"content\": \"Hello!\"}]"
                          : n->files.text.tokenizer ? "\"prompt\": \"Once upon a time\""
@@ -57,4 +51,15 @@ void pl_demonstrate(const pl_node *n, const pl_api_servers *s) {
                "or open http://%s/ in a browser.\n",
                header, prompt ? prompt : "\"prompt\": [0, 1, 2]", http.text, chats ? "chat/" : "", http.text);
     fflush(stdout);
+}
+
+void pl_demonstrate(const pl_node *n, const pl_api_servers *s) {
+    pl_log_flush(); /* The output must follow the line that says "ready". */
+    const char *host = s->config->host;
+    if (strcmp(host, "0.0.0.0") == 0 || strcmp(host, "::") == 0 || strcmp(host, "[::]") == 0)
+        host = "localhost";
+    pl_address_string grpc = pl_address_text(host, pl_grpc_port(s->grpc));
+    const pl_access_options *access = &s->config->access;
+    if (n->files.text.tokenizer) stream_an_answer(n, grpc.text, access->key_count ? access->keys[0] : NULL);
+    print_sample_calls(n, s, host);
 }

@@ -63,7 +63,7 @@ static void check_paths(json_t **list, const pl_planner *p) {
                     "GPUs %u and %u have no peer access, so all-reduces go through host memory", a, b);
                 told_of_peers = true;
             }
-            if (!told_of_nodes && hw->places[a].paths[b] == PL_ACROSS_NUMA_NODES) {
+            if (!told_of_nodes && hw->locations[a].paths[b] == PL_ACROSS_NUMA_NODES) {
                 add(list, "if the model fits, lower --tp to one node's GPUs and run a server on each node",
                     "GPUs %u and %u are on different NUMA nodes without NVLink, which slows every all-reduce",
                     a, b);
@@ -79,10 +79,10 @@ static void check_gpu_ranks(json_t **list, const pl_planner *p) {
     const pl_device_info *first = &hw->gpus[p->devices.ordinals[0]], *unlike = NULL;
     for (uint32_t r = 0; r < s->ranks; r++) {
         uint32_t id = p->devices.ordinals[r];
-        if (hw->places[id].locality == PL_NEAR_CPUS_FORBIDDEN)
+        if (hw->locations[id].locality == PL_NEAR_CPUS_FORBIDDEN)
             add(list, "allow processors of that node (under Slurm, add --gres-flags=enforce-binding)",
                 "GPU %u is on NUMA node %u, where this process may use no processor", id,
-                hw->places[id].numa_node);
+                hw->locations[id].numa_node);
         if (s->ranks > 1 && strstr(hw->gpus[id].name, " MIG "))
             add(list, "use whole GPUs, or --tp 1", "GPU %u is a MIG instance, which NCCL does not support",
                 id);

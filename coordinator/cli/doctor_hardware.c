@@ -7,7 +7,7 @@
 static const char *const path_names[PL_PATH_KINDS] = {"nvlink", "switch", "node", "across"};
 
 static const char *path_name(const pl_hardware *hw, uint32_t from, uint32_t to) {
-    return from == to ? "self" : path_names[hw->places[from].paths[to]];
+    return from == to ? "self" : path_names[hw->locations[from].paths[to]];
 }
 
 /* As the kernel writes it: "0-15,32-47". */
@@ -46,7 +46,8 @@ void pl_hardware_print(const pl_hardware *hw) {
     }
     for (uint32_t g = 0; g < hw->gpu_count; g++) {
         printf("GPU %u: %s at %s", g, hw->gpus[g].name, hw->gpus[g].bus_id);
-        if (hw->places[g].locality != PL_NO_NEAR_CPUS) printf(", on NUMA node %u", hw->places[g].numa_node);
+        if (hw->locations[g].locality != PL_NO_NEAR_CPUS)
+            printf(", on NUMA node %u", hw->locations[g].numa_node);
         putchar('\n');
     }
     if (hw->gpu_count > 1) print_paths(hw);
@@ -59,10 +60,10 @@ static json_t *describe_gpu(const pl_hardware *hw, uint32_t g) {
         pl_json_append(&paths, json_string(path_name(hw, g, to)));
         if (pl_gpu_has_peer(&hw->gpus[g], to)) pl_json_append(&peers, json_integer(to));
     }
-    const pl_gpu_location *place = &hw->places[g];
+    const pl_gpu_location *location = &hw->locations[g];
     return json_pack("{ss ss so so so}", "device_name", hw->gpus[g].name, "bus_id", hw->gpus[g].bus_id,
                      "numa_node",
-                     place->locality == PL_NO_NEAR_CPUS ? json_null() : json_integer(place->numa_node),
+                     location->locality == PL_NO_NEAR_CPUS ? json_null() : json_integer(location->numa_node),
                      "paths", paths, "peers", peers);
 }
 

@@ -9,9 +9,10 @@
 #include "coordinator/cli/help.h"
 #include "coordinator/node/signals.h"
 
-static bool carry_out(pl_options *o, pl_status *st) {
+static bool run_command(pl_options *o, pl_status *st) {
     pl_membership membership;
     if (!pl_options_hide_secrets(o, st) || !pl_configure_membership(o, &membership, st)) return false;
+    /* Nobody may be reading such a process's log, so a queue keeps that from holding it up. */
     bool unattended = membership.joins || o->command == PL_SERVE_COMMAND;
     if (unattended && !pl_log_start_queue(st)) return false;
     switch (membership.joins ? PL_JOIN_COMMAND : o->command) {
@@ -26,7 +27,7 @@ static bool carry_out(pl_options *o, pl_status *st) {
     return false;
 }
 
-static void read_and_carry_out(pl_cli_command command, int count, char **words, pl_status *st) {
+static void read_options_and_run(pl_cli_command command, int count, char **words, pl_status *st) {
     pl_options options = pl_options_defaults(command);
     bool ok = pl_options_read(&options, count, words, st);
     /* Even an error in the options is logged in the format that was asked for, if that could be read. */
@@ -34,7 +35,7 @@ static void read_and_carry_out(pl_cli_command command, int count, char **words, 
     if (ok && options.help) {
         pl_print_help(command, st);
     } else if (ok) {
-        carry_out(&options, st);
+        run_command(&options, st);
     }
     pl_options_free(&options);
 }
@@ -53,7 +54,7 @@ static void dispatch(int count, char **words, pl_status *st) {
     } else if (is_one_of(words[0], "--version", "-V", "version")) {
         puts("plimsoll " PL_VERSION);
     } else if (pl_cli_command_find(words[0], &command, st)) {
-        read_and_carry_out(command, count - 1, words + 1, st);
+        read_options_and_run(command, count - 1, words + 1, st);
     }
 }
 

@@ -1,3 +1,4 @@
+/* api_servers.c: checks the servers' settings, chooses their ports, and starts and stops them. */
 #include "coordinator/node/api_servers.h"
 
 #include <stdio.h>
@@ -141,8 +142,8 @@ static void lower_limits(pl_frontend *frontend, const pl_client_limits *limits) 
             config->max_connections[kind] = limits->max_connections[kind];
 }
 
-bool pl_api_servers_announce(pl_api_servers *s, const pl_planner *planner, const pl_plan *plan,
-                             const char *commit, pl_status *st) {
+bool pl_api_servers_publish_plan(pl_api_servers *s, const pl_planner *planner, const pl_plan *plan,
+                                 const char *commit, pl_status *st) {
     json_t *description = pl_plan_describe(planner, plan, commit);
     if (!description) return pl_fail_memory(st);
     if (!s->frontend.plan) {

@@ -1,3 +1,4 @@
+/* generated_key.c: makes the key's file, and checks that no other user can read it. */
 #include "coordinator/node/generated_key.h"
 
 #include <errno.h>

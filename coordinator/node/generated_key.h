@@ -5,12 +5,12 @@
 
 #include "coordinator/node/api_servers.h"
 
-/* What a server that calls itself borrows. Zero it at first, and free `file` afterwards. */
+/* Holds the key for a server that calls itself. Zero it at first, and free `file` afterwards. */
 typedef struct {
     pl_buffer file;
     const char *first_key;
 } pl_generated_key;
 
-/* If others could call the server without a key, this sees that `path` holds one, and adds that file to
+/* If others could call the server without a key, this ensures that `path` holds one, and adds that file to
  * `config`. */
 bool pl_generated_key_add(const char *path, pl_generated_key *key, pl_api_config *config, pl_status *st);

@@ -1,3 +1,4 @@
+/* join.c: dials the leader until it answers, and again whenever the link ends. */
 #include "coordinator/node/join.h"
 
 #include <stdlib.h>
@@ -54,7 +55,7 @@ static attempt join_once(follower *f, int64_t deadline_ns) {
 static bool keep_joining(follower *f, pl_status *st) {
     pl_address_string address = pl_address_text(f->config->membership.address, f->config->membership.port);
     int64_t timeout_ns = f->config->join_seconds * PL_SECOND_NS;
-    pl_status obstacle = {0};
+    pl_status last_failure = {0};
     for (int64_t deadline_ns = pl_now_ns() + timeout_ns, reminder_ns = 0; pl_now_ns() < deadline_ns;) {
         attempt a = join_once(f, deadline_ns);
         if (a.end == PL_LINK_DISMISSED)
@@ -62,7 +63,7 @@ static bool keep_joining(follower *f, pl_status *st) {
                                                   a.joined ? "has failed" : "refuses this host", a.why.text);
         if (!pl_signals_resume()) return true;
         /* An attempt that the deadline cut short says less than the one before it. */
-        if (a.end != PL_LINK_OPENING || obstacle.code == PL_OK) obstacle = a.why;
+        if (a.end != PL_LINK_OPENING || last_failure.code == PL_OK) last_failure = a.why;
         if (a.joined) {
             if (a.why.code != PL_OK)
                 pl_log(PL_WARNING, "joining again, since the %s: %s",
@@ -79,7 +80,7 @@ static bool keep_joining(follower *f, pl_status *st) {
     return pl_fail(st, PL_IO,
                    "could not join host 0 at %s within %u s (%s); check that it runs with --nnodes, and that "
                    "no firewall blocks the port, or raise --join-timeout",
-                   address.text, f->config->join_seconds, obstacle.text);
+                   address.text, f->config->join_seconds, last_failure.text);
 }
 
 bool pl_join(const pl_join_config *config, pl_status *st) {

@@ -1,3 +1,4 @@
+/* loading.c: streams the weights, and compares each later load with the first. */
 #include "coordinator/node/loading.h"
 
 #include <string.h>

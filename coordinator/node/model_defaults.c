@@ -1,3 +1,4 @@
+/* model_defaults.c: copies a model's generation settings into the default request. */
 #include "coordinator/node/model_defaults.h"
 
 #include <math.h>

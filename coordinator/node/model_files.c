@@ -1,3 +1,4 @@
+/* model_files.c: finds a model's files stage by stage, and notes them in the ledger. */
 #include "coordinator/node/model_files.h"
 
 #include <string.h>
@@ -23,8 +24,7 @@ bool pl_model_files_check_unchanged(const pl_model_files *f, pl_status *st) {
     return pl_ledger_check(&f->ledger, st);
 }
 
-/* Finding more of a model's files leads to the same configuration, unless the hub has a new commit meanwhile.
- */
+/* The configuration is read again only if its path has changed, as it does when the hub has a new commit. */
 static bool find(pl_model_files *f, pl_need need, pl_status *st) {
     pl_source found;
     if (!pl_source_find(f->wanted->name, need, &f->wanted->source, &found, st)) return false;
@@ -49,7 +49,7 @@ bool pl_model_files_read_config(pl_model_files *f, pl_status *st) {
 /* Only the headers say exactly how each matrix was quantised, and whether the head is tied. Those of a hub
  * model are read after its download anyway, so they are read now only if a plan without them could be far
  * off. */
-bool pl_model_files_read_at_hand(pl_model_files *f, pl_need need, pl_status *st) {
+bool pl_model_files_read_present(pl_model_files *f, pl_need need, pl_status *st) {
     if (!pl_model_files_read_config(f, st)) return false;
     bool can_wait = need == PL_NEED_EVERYTHING && f->source.origin == PL_HUB_MODEL &&
                     f->config.scheme.method == PL_UNQUANTISED;
@@ -74,8 +74,8 @@ bool pl_model_files_read_text(pl_model_files *f, pl_status *st) {
     if (f->source.origin == PL_LONE_CONFIG && !wanted->text.tokenizer && !wanted->text.chat_template)
         return true;
     if (!pl_model_text_read(&wanted->text, &f->source, &f->config, &f->text, st)) return false;
-    if (!f->text.tokenizer && !f->told_of_no_tokenizer) {
-        f->told_of_no_tokenizer = true;
+    if (!f->text.tokenizer && !f->logged_no_tokenizer) {
+        f->logged_no_tokenizer = true;
         pl_log(wanted->wants_tokenizer ? PL_WARNING : PL_DEBUG, "only token ids will go in and out: %s",
                f->text.no_tokenizer.text);
     }

@@ -1,3 +1,4 @@
+/* model_text.c: chooses the source of the tokenizer and the template, and gathers the end tokens. */
 #include "coordinator/node/model_text.h"
 
 #include <malloc.h>
@@ -12,9 +13,9 @@ typedef struct {
     const char *template_file;
     pl_config *model;
     pl_model_text *text;
-    /* Where it is reported that the tokenizer is missing, and that the template is missing or faulty. Each is
-     * the caller's status if a flag named the thing, and otherwise `text`'s, since the model can be served
-     * without. */
+    /* These receive a missing tokenizer, and a missing or faulty template. If a flag named the file, that is
+     * an error, and goes to the caller's status. Otherwise the model is served without it, and `text` keeps
+     * why. */
     pl_status *no_tokenizer, *no_chat;
 } text_reader;
 

@@ -1,3 +1,4 @@
+/* node.c: opens and closes a node's ranks and its engine. */
 #include "coordinator/node/node.h"
 
 #include <stdlib.h>

@@ -1,8 +1,11 @@
 /* node.h: a node is one model with its plan, its ranks and its engine. It goes from the model's name to an
  * engine that is ready in stages, which every command shares: planning.h has the first, and loading.h the
- * next. pl_node *n = pl_node_create(&config, st); pl_node_plan(n, PL_NEED_EVERYTHING, st) &&
- * pl_node_adopt_plan(n, st) && pl_node_load(n, st) && pl_node_start_engine(n, st); pl_node_destroy(n, st); //
- * after any failure too Only the main thread calls these, except for pl_node_cancel. */
+ * next. Only the main thread calls these functions, except for pl_node_cancel.
+ *     pl_node *n = pl_node_create(&config, st);
+ *     if (n && pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_adopt_plan(n, st) && pl_node_load(n, st) &&
+ *         pl_node_start_engine(n, st))
+ *         use(n->engine);
+ *     return pl_node_destroy(n, st); */
 #pragma once
 
 #include <semaphore.h>
@@ -18,7 +21,7 @@ typedef struct {
     pl_model_files_config model;
     pl_planner_config planner;
     pl_flag_parser flag_parser; /* for the suggestions of a plan that does not fit */
-    bool logs_plan;             /* even one that fits */
+    bool logs_plan;             /* A plan that does not fit is logged in any case. */
 
     pl_membership membership;
     pl_net_config link; /* to the other hosts, if there are any */
@@ -28,7 +31,7 @@ typedef struct {
     pl_kernel_checks checks;                /* PL_CHECK_IN_USE applies only to GPUs */
 
     bool prefix_caching, log_requests;
-    bool restarts_ranks;        /* so when one fails, open calls wait for new ranks instead of failing */
+    bool restarts_ranks;        /* When a rank fails, open calls wait for new ranks instead of failing. */
     pl_tool_format tool_format; /* PL_NO_TOOLS leaves it to the chat template */
 } pl_node_config;
 
@@ -43,7 +46,7 @@ typedef struct {
     pl_leader *leader;       /* of the ranks on every host; NULL while none are open */
     uint64_t weights_digest; /* of the first load, which a later one must match */
 
-    pl_engine *engine; /* it exists from the start, so that a server can listen while the rest loads */
+    pl_engine *engine; /* It exists from the start, so that a server can listen while the rest loads. */
     pl_request defaults;
     pl_slice default_stops[PL_MAX_DEFAULT_STOPS];
 
@@ -68,7 +71,7 @@ bool pl_node_renew_engine(pl_node *n, pl_status *st);
 /* Waits until a rank has failed and the engine has let go of the ranks, and fails with the cause. It returns
  * true instead once the node has been cancelled. */
 bool pl_node_watch_ranks(pl_node *n, pl_status *st);
-/* From any thread: ends that wait, and has a start of new ranks fail as PL_CANCELLED within a second. */
+/* Ends that wait from any thread, and makes a start of new ranks fail as PL_CANCELLED within a second. */
 void pl_node_cancel(pl_node *n);
 
 /* Leaves no process behind. False if `st` holds a failure, or a rank has failed. NULL is fine. */

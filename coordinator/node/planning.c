@@ -1,3 +1,5 @@
+/* planning.c: plans again as more becomes known: from the configuration, from the tensors' headers, and
+ * from the memory that warm ranks leave free. */
 #include "coordinator/node/planning.h"
 
 #include <string.h>
@@ -58,13 +60,14 @@ static bool has_live_gpus(const pl_node *n) {
 }
 
 /* Whether n->plan fits, or might once the GPUs' reserve is measured instead of estimated. To tell, it plans
- * with no reserve at all. `hopeful` is the plan that does fit. */
-static bool could_fit(pl_node *n, pl_plan *hopeful, pl_status *st) {
-    *hopeful = n->plan;
-    if (hopeful->fits || !has_live_gpus(n) || pl_budget_was_set(&n->config.planner)) return hopeful->fits;
+ * with no reserve at all. `optimistic` is the plan that does fit. */
+static bool could_fit(pl_node *n, pl_plan *optimistic, pl_status *st) {
+    *optimistic = n->plan;
+    if (optimistic->fits || !has_live_gpus(n) || pl_budget_was_set(&n->config.planner))
+        return optimistic->fits;
     pl_fit_request request = n->planner.request;
     for (uint32_t r = 0; r < request.settings.ranks; r++) request.devices[r].reserve_bytes = 0;
-    return pl_fit(&request, hopeful, st) && hopeful->fits;
+    return pl_fit(&request, optimistic, st) && optimistic->fits;
 }
 
 /* Opens ranks for `best`, and plans again with the memory that they leave free. Then n->plan is the best plan
@@ -107,15 +110,16 @@ static bool plan_on_live_gpus(pl_node *n, pl_plan *best, pl_status *st) {
 }
 
 static bool read_and_plan(pl_node *n, pl_need need, pl_status *st) {
-    if (!pl_model_files_read_at_hand(&n->files, need, st) || !add_other_hosts(n, st) ||
+    if (!pl_model_files_read_present(&n->files, need, st) || !add_other_hosts(n, st) ||
         !make_plan(n, &n->plan, st))
         return false;
     /* A model that cannot fit is refused before it is downloaded. */
-    pl_plan hopeful;
-    if (need != PL_NEED_CONFIG && could_fit(n, &hopeful, st) &&
+    pl_plan optimistic;
+    if (need != PL_NEED_CONFIG && could_fit(n, &optimistic, st) &&
         !(fetch_model(n, st) && make_plan(n, &n->plan, st)))
         return false;
-    if (has_live_gpus(n) && could_fit(n, &hopeful, st) && !plan_on_live_gpus(n, &hopeful, st)) return false;
+    if (has_live_gpus(n) && could_fit(n, &optimistic, st) && !plan_on_live_gpus(n, &optimistic, st))
+        return false;
     if (!n->plan.fits) pl_suggest(&n->planner, &n->config.flag_parser, &n->plan);
     return st->code == PL_OK && (!n->plan.fits || pl_model_files_read_text(&n->files, st));
 }
@@ -154,7 +158,7 @@ bool pl_node_plan_to_discard(pl_node *n, pl_status *st) {
     return true;
 }
 
-bool pl_node_plan_for(pl_node *n, const pl_config *model, pl_status *st) {
+bool pl_node_plan_without_files(pl_node *n, const pl_config *model, pl_status *st) {
     n->files.config = *model;
     return survey(n, st) && make_plan(n, &n->plan, st);
 }

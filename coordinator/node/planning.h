@@ -1,12 +1,12 @@
 /* planning.h: gives a node its plan. It surveys the hardware, waits for the other hosts, reads the model's
- * files as far as the plan is worth it, and measures what the GPUs have free. */
+ * files for as long as it may still fit, and measures what the GPUs have free. */
 #pragma once
 
 #include "coordinator/node/node.h"
 
 /* Plans, and reads the model's configuration, headers and text files, but loads no weight. On this machine's
- * GPUs it starts the ranks, to measure what they leave free. Not fitting is no failure. With PL_NEED_CONFIG
- * it downloads nothing else, and reads as much of the rest as is at hand. */
+ * GPUs it starts the ranks, to measure what they leave free. It succeeds even if the model does not fit. With
+ * PL_NEED_CONFIG it downloads only the configuration, and reads whichever other files are present. */
 bool pl_node_plan(pl_node *n, pl_need need, pl_status *st);
 
 /* Refuses a plan that does not fit. Otherwise it opens ranks for the plan, if none are open, and logs it. */
@@ -16,4 +16,4 @@ bool pl_node_adopt_plan(pl_node *n, pl_status *st);
 bool pl_node_plan_to_discard(pl_node *n, pl_status *st);
 
 /* Plans for a model that has no files, on this host alone and without measuring. */
-bool pl_node_plan_for(pl_node *n, const pl_config *model, pl_status *st);
+bool pl_node_plan_without_files(pl_node *n, const pl_config *model, pl_status *st);

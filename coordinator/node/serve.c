@@ -1,3 +1,4 @@
+/* serve.c: the restart loop, and the thread that drains. */
 #include "coordinator/node/serve.h"
 
 #include <pthread.h>
@@ -20,27 +21,27 @@ typedef struct {
     pl_node *node;
     pl_api_servers api;
     pthread_t drain_thread;
-    bool has_served;        /* and so has that thread */
-    pl_counter times_ready; /* advances after the log has said "ready" */
+    bool has_served;        /* It has been ready, and so the drain thread exists. */
+    pl_counter times_ready; /* It advances after the log has said "ready". */
     uint32_t recent_restarts;
 } server;
 
-static bool announce_plan(server *s, pl_status *st) {
+static bool publish_plan(server *s, pl_status *st) {
     const pl_node *n = s->node;
-    return pl_api_servers_announce(&s->api, &n->planner, &n->plan, n->files.source.commit, st);
+    return pl_api_servers_publish_plan(&s->api, &n->planner, &n->plan, n->files.source.commit, st);
 }
 
-/* Once the plan has been announced its sizes stand, whatever happens to the ranks. Only the weights' type may
- * change, in the first load, and is then announced again. */
+/* Once the plan has been published its sizes stand, whatever happens to the ranks. Only the weights' type may
+ * change, in the first load, and is then published again. */
 static bool load(server *s, pl_status *st) {
     pl_node *n = s->node;
-    bool was_announced = s->api.frontend.plan != NULL;
-    if (!was_announced &&
-        !(pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_adopt_plan(n, st) && announce_plan(s, st)))
+    bool was_published = s->api.frontend.plan != NULL;
+    if (!was_published &&
+        !(pl_node_plan(n, PL_NEED_EVERYTHING, st) && pl_node_adopt_plan(n, st) && publish_plan(s, st)))
         return false;
-    pl_dtype announced = n->plan.settings.dtype;
-    bool loaded = was_announced ? pl_node_reload(n, st) : pl_node_load(n, st);
-    return (n->plan.settings.dtype == announced || announce_plan(s, st)) && loaded;
+    pl_dtype published_dtype = n->plan.settings.dtype;
+    bool loaded = was_published ? pl_node_reload(n, st) : pl_node_load(n, st);
+    return (n->plan.settings.dtype == published_dtype || publish_plan(s, st)) && loaded;
 }
 
 static void *drain_when_asked(void *context) {
@@ -84,17 +85,16 @@ static void serve_until_failure(server *s, pl_status *st) {
     s->recent_restarts -= (uint32_t)PL_MIN(forgotten, (int64_t)s->recent_restarts);
 }
 
-/* A GPU that fails in its first start will do so again, but one that has served may only need a new context.
- */
+/* A GPU that fails in its first start will fail again. One that has served may only need a new context. */
 static bool restart_may_help(const server *s, pl_code code) {
     const pl_hosts *hosts = s->node->hosts;
     if (hosts && hosts->one_is_leaving) return false;
     return code == PL_UNAVAILABLE || (s->has_served && (code == PL_DEVICE || code == PL_NO_FIT));
 }
 
-/* The restart loop. False if the ranks cannot come back. True once the server has drained, whether or not it
- * has ranks. */
-static bool supervise(server *s, pl_status *st) {
+/* Returns false if the ranks cannot come back, and true once the server has drained, with or without ranks.
+ */
+static bool serve_with_restarts(server *s, pl_status *st) {
     uint32_t most = s->config->max_restarts;
     pl_api_servers_log_addresses(&s->api, "listening");
     for (;;) {
@@ -107,7 +107,7 @@ static bool supervise(server *s, pl_status *st) {
         pl_systemd_notify("STATUS=restarting its ranks");
         pl_node_drop_ranks(s->node, st);
         *st = (pl_status){0};
-        if (!was_ready) sleep(1); /* or a passing fault would use up every restart at once */
+        if (!was_ready) sleep(1); /* Otherwise a passing fault would use up every restart at once. */
     }
     if (most > 0) pl_log(PL_WARNING, "giving up, since --max-restarts is %u", most);
     return false;
@@ -116,18 +116,16 @@ static bool supervise(server *s, pl_status *st) {
 static bool run_server(const pl_serve_config *config, const pl_api_config *api, pl_status *st) {
     server s = {.config = config, .node = pl_node_create(&config->node, st)};
     if (!s.node) return false;
-    /* Listening comes first, so that a taken port shows before a long load, and probes are answered during
-     * it. */
-    if (pl_api_servers_start(&s.api, api, s.node->engine, st) && supervise(&s, st)) {
-        *st = (pl_status){0}; /* a restart that the end of the drain cut short is no failure */
+    /* Listening comes first, so that a taken port shows at once and probes are answered during the load. */
+    if (pl_api_servers_start(&s.api, api, s.node->engine, st) && serve_with_restarts(&s, st)) {
+        *st = (pl_status){0}; /* The end of the drain may have cut a restart short, which is no failure. */
     } else {
         pl_engine_fail(s.node->engine, st);
     }
     if (s.has_served) {
         pl_signals_request_stop();
         pthread_join(s.drain_thread, NULL);
-        /* These settings have worked, so the exit status tells a supervisor that starting again may succeed.
-         */
+        /* These settings have worked, so the exit status says that starting again may succeed. */
         if (st->code != PL_OK) st->code = PL_UNAVAILABLE;
     } else {
         pl_systemd_notify("STOPPING=1");

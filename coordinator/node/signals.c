@@ -1,3 +1,4 @@
+/* signals.c: the handler of the signals that stop the coordinator. */
 #include "coordinator/node/signals.h"
 
 #include <errno.h>
@@ -12,7 +13,8 @@ enum { IMMEDIATE, DEFERRING, SIGNALLED };
 
 static sem_t stop;
 static atomic_int state;
-static atomic_bool requested; /* apart, so that a signal after a request still counts as the first */
+/* This is apart from the state, so that a signal that follows a request still counts as the first. */
+static atomic_bool requested;
 
 /* A terminal that closes sends SIGHUP twice, and systemd may send it along with SIGTERM, so it is never
  * counted. */
@@ -21,7 +23,7 @@ static bool only_asks_to_stop(int number) {
     return atomic_compare_exchange_strong(&state, &(int){DEFERRING}, SIGNALLED);
 }
 
-/* A handler even for ending at once, since a container's first process has no default actions. */
+/* Even ending at once needs a handler, since a container's first process has no default actions. */
 static void on_signal(int number) {
     if (only_asks_to_stop(number)) {
         int saved = errno;
@@ -35,11 +37,11 @@ static void on_signal(int number) {
     sigemptyset(&blocked_while_handled);
     sigaddset(&blocked_while_handled, number);
     pthread_sigmask(SIG_UNBLOCK, &blocked_while_handled, NULL);
-    raise(number); /* so that a calling shell sees the signal, and stops too */
+    raise(number); /* A calling shell then sees the signal, and stops too. */
     _exit(128 + number);
 }
 
-/* Were one of the three closed, a socket could take its number and be written to. */
+/* If one of the three were closed, a socket could take its number and be written to. */
 static bool fill_standard_descriptors(pl_status *st) {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
@@ -56,7 +58,7 @@ bool pl_signals_install(pl_status *st) {
     sigaction(SIGHUP, NULL, &inherited);
     if (inherited.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, NULL); /* nohup leaves it ignored */
     signal(SIGPIPE, SIG_IGN);
-    signal(SIGCHLD, SIG_DFL); /* if it was left ignored, workers' exit statuses would be lost */
+    signal(SIGCHLD, SIG_DFL); /* If it stayed ignored, the workers' exit statuses would be lost. */
     return fill_standard_descriptors(st);
 }
 

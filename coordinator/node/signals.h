@@ -4,10 +4,16 @@
 
 #include "common/base/status.h"
 
+/* Also opens /dev/null in place of any standard descriptor that is closed. */
 bool pl_signals_install(pl_status *st);
 
-void pl_signals_defer(void);        /* from now, the first signal only asks for a stop */
-bool pl_signals_resume(void);       /* undoes that; false if a stop has been asked for */
-void pl_signals_request_stop(void); /* as that signal would, from any thread */
-void pl_signals_await_stop(void);   /* for one thread */
+/* From now on, the first signal only asks for a stop. */
+void pl_signals_defer(void);
+/* Makes signals end the process at once again. It returns false if a stop has been asked for. */
+bool pl_signals_resume(void);
+
+/* Asks for a stop, as a deferred signal does. Any thread may call it. */
+void pl_signals_request_stop(void);
+/* Only one thread may wait. */
+void pl_signals_await_stop(void);
 bool pl_signals_want_stop(void);

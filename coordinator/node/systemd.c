@@ -1,3 +1,4 @@
+/* systemd.c: sends sd_notify's one datagram itself, which is not worth a dependency on libsystemd. */
 #include "coordinator/node/systemd.h"
 
 #include <errno.h>
@@ -10,7 +11,6 @@
 
 #include "common/base/log.h"
 
-/* The protocol is one datagram, which is not worth a dependency on libsystemd. */
 void pl_systemd_notify(const char *assignments) {
     const char *path = getenv("NOTIFY_SOCKET");
     struct sockaddr_un address = {.sun_family = AF_UNIX};

@@ -63,7 +63,7 @@ static void choose_best_connected(const pl_hardware *hw, pl_rank_devices *device
     uint32_t *ordinals = devices->ordinals;
     for (uint32_t h = 0; h < hw->host_count; h++) {
         uint32_t first = hw->hosts[h].first_gpu;
-        pl_gpu_map_choose(hw->gpus + first, hw->places + first, hw->hosts[h].gpu_count, host_ranks[h],
+        pl_gpu_map_choose(hw->gpus + first, hw->locations + first, hw->hosts[h].gpu_count, host_ranks[h],
                           ordinals);
         for (uint32_t i = 0; i < host_ranks[h]; i++) *ordinals++ += first;
     }
@@ -120,7 +120,7 @@ static pl_fit_device place_gpu_rank(const pl_planner_config *config, const pl_ha
                        .reserve_bytes = pl_gpu_estimated_reserve(gpu, devices->ranks),
                        .threads = 1,
                        .host = host_of_gpu(hw, id)};
-    if (d.host == 0) devices->placements[rank] = pl_gpu_placement(&hw->places[id]);
+    if (d.host == 0) devices->placements[rank] = pl_gpu_placement(&hw->locations[id]);
     if (!hw->measured[id]) return d;
 
     /* CUDA reports what is free, not who holds the rest. So where a budget was set, the reserve stays the

@@ -82,14 +82,14 @@ bool pl_hardware_survey(const pl_hardware_config *config, pl_hardware *hw, pl_st
             "the CPU back end stays on one host, and no GPU is in use here; check CUDA_VISIBLE_DEVICES "
             "and --device, or give --nnodes 1 for a server on each host");
     return pl_topology_read(pl_cpu_quota_read(""), &hw->topology, st) &&
-           (hw->device == PL_CPU || pl_gpu_map_read(hw->gpus, hw->gpu_count, hw->places, st));
+           (hw->device == PL_CPU || pl_gpu_map_read(hw->gpus, hw->gpu_count, hw->locations, st));
 }
 
 pl_offer pl_hardware_offer(const pl_hardware *hw) {
     pl_offer offer = {
         .name = hw->hosts[0].name, .available_bytes = hw->memory.available_bytes, .gpu_count = hw->gpu_count};
     memcpy(offer.gpus, hw->gpus, sizeof offer.gpus);
-    memcpy(offer.locations, hw->places, sizeof offer.locations);
+    memcpy(offer.locations, hw->locations, sizeof offer.locations);
     return offer;
 }
 
@@ -116,7 +116,7 @@ bool pl_hardware_add_host(pl_hardware *hw, const pl_offer *offer, pl_status *st)
                                                      .gpu_count = offer->gpu_count,
                                                      .available_bytes = offer->available_bytes};
     memcpy(hw->gpus + hw->gpu_count, offer->gpus, offer->gpu_count * sizeof *offer->gpus);
-    memcpy(hw->places + hw->gpu_count, offer->locations, offer->gpu_count * sizeof *offer->locations);
+    memcpy(hw->locations + hw->gpu_count, offer->locations, offer->gpu_count * sizeof *offer->locations);
     hw->gpu_count += offer->gpu_count;
     return true;
 }

@@ -29,7 +29,7 @@ typedef struct {
     pl_host_hardware hosts[PL_MAX_RANKS];
     uint32_t gpu_count; /* over all hosts, whose GPUs follow one another */
     pl_device_info gpus[PL_MAX_RANKS];
-    pl_gpu_location places[PL_MAX_RANKS];
+    pl_gpu_location locations[PL_MAX_RANKS];
     /* What is left free on each GPU once its ranks are warm. The node fills these in. */
     bool measured[PL_MAX_RANKS];
     size_t free_bytes[PL_MAX_RANKS];

@@ -1,5 +1,5 @@
-/* ask.c: pulls a call's replies, and sleeps while there are none. */
-#include "coordinator/cli/ask.h"
+/* blocking_call.c: pulls a call's replies, and sleeps while there are none. */
+#include "coordinator/node/blocking_call.h"
 
 #include "common/base/wait.h"
 
@@ -7,8 +7,8 @@ static void wake(void *context) {
     pl_counter_advance(context);
 }
 
-bool pl_ask(pl_engine *engine, const pl_request *request, pl_reply_handler *on_reply, void *context,
-            pl_status *st) {
+bool pl_blocking_call(pl_engine *engine, const pl_request *request, pl_reply_handler *on_reply, void *context,
+                      pl_status *st) {
     pl_counter wakes = {0};
     pl_call *call = pl_engine_submit(engine, request, wake, &wakes, st);
     if (!call) return false;
