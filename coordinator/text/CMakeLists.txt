@@ -22,10 +22,10 @@ pl_library(pl_text
           chat/allowlist.c chat/dropped_input.c chat/markers.c chat/messages.c chat/template_files.c jinja/builtins.c
           jinja/casing.c jinja/expressions.c jinja/filters.c jinja/globals.c jinja/lexer.c jinja/loop.c jinja/methods.c
           jinja/operators.c jinja/parser.c jinja/predicates.c jinja/print.c jinja/render.c jinja/sandbox.c
-          jinja/sequence_filters.c jinja/strings.c jinja/value.c tokenizer/added.c tokenizer/bpe.c
-          tokenizer/byte_level.c tokenizer/classes.c tokenizer/configured_tokens.c tokenizer/controls.c
-          tokenizer/encode.c tokenizer/fields.c tokenizer/files.c tokenizer/load.c tokenizer/merges.c
-          tokenizer/normalizer.c tokenizer/pattern.c tokenizer/pieces.c tokenizer/pretokenizer.c
+          jinja/scalar_filters.c jinja/sequence_filters.c jinja/strings.c jinja/value.c tokenizer/added.c
+          tokenizer/bpe.c tokenizer/byte_level.c tokenizer/classes.c tokenizer/configured_tokens.c
+          tokenizer/controls.c tokenizer/encode.c tokenizer/fields.c tokenizer/files.c tokenizer/load.c
+          tokenizer/merges.c tokenizer/normalizer.c tokenizer/pattern.c tokenizer/pieces.c tokenizer/pretokenizer.c
           tokenizer/sentencepiece.c tokenizer/settings.c tokenizer/token_texts.c tokenizer/unicode.c
   DEPS pl_base pl_util pl_sentencepiece_outline
   SYSTEM PkgConfig::pcre2 PkgConfig::utf8proc m)

@@ -8,11 +8,12 @@
 #include "coordinator/text/chat/markers.h"
 #include "coordinator/text/chat/messages.h"
 #include "coordinator/text/chat/template_files.h"
-#include "coordinator/text/folder.h"
 #include "coordinator/text/jinja/strings.h"
+#include "coordinator/text/tokenizer/settings.h"
 
-/* transformers' own mark, so that a template does the same to a continued message here as there. Its last
- * space shows whether the template trims. */
+/* transformers appends this mark to a message that is to be continued, and cuts the prompt there. With the
+ * same mark, a template treats the message as it does in transformers. The final space shows whether it
+ * trims. */
 #define END_WORD "CONTINUE_FINAL_MESSAGE_TAG"
 #define END_MARK END_WORD " "
 
@@ -54,7 +55,7 @@ static bool compile(const pl_template_source *source, variant *v) {
     return v->compiled || pl_while(&v->fault, "reading %s", source->file);
 }
 
-static bool fail_as(const variant *v, pl_status *st) {
+static bool fail_with_fault(const variant *v, pl_status *st) {
     return pl_fail(st, v->fault.code, "%s", v->fault.text);
 }
 
@@ -66,9 +67,9 @@ static bool compile_all(pl_chat_template *t, const pl_template_sources *sources,
                        "the model has no chat template; send a prompt instead of messages, or start the "
                        "server with --chat-template");
     t->tool_format = tool_format_of(sources);
-    if (!compile(&sources->plain, &t->plain)) return fail_as(&t->plain, st);
+    if (!compile(&sources->plain, &t->plain)) return fail_with_fault(&t->plain, st);
     return compile(&sources->with_tools, &t->with_tools) ||
-           (is_models_own && t->with_tools.fault.code == PL_INVALID) || fail_as(&t->with_tools, st);
+           (is_models_own && t->with_tools.fault.code == PL_INVALID) || fail_with_fault(&t->with_tools, st);
 }
 
 static bool read_defaults(pl_chat_template *t, json_t *config, pl_status *st) {
@@ -113,7 +114,7 @@ pl_chat_template *pl_chat_template_from_json(json_t *config, const char *file, p
     return load(NULL, config, file, st);
 }
 
-/* One that cannot be read counts, so that loading it says what is wrong. */
+/* A template that cannot be read counts as present, so that loading it says what is wrong. */
 bool pl_chat_template_present(const char *folder) {
     pl_status st = {0};
     pl_template_sources sources = {0};
@@ -202,11 +203,11 @@ static bool set_variables(json_t *variables, const pl_chat_template *t, const pl
 
 /* Rendering */
 
-static const pl_jinja *choose(const pl_chat_template *t, const pl_chat *chat, pl_status *st) {
+static const pl_jinja *choose_variant(const pl_chat_template *t, const pl_chat *chat, pl_status *st) {
     bool has_tool_variant = t->with_tools.compiled || t->with_tools.fault.code != PL_OK;
     const variant *v = chat->tools && has_tool_variant ? &t->with_tools : &t->plain;
     if (v->fault.code != PL_OK)
-        fail_as(v, st);
+        fail_with_fault(v, st);
     else if (!v->compiled)
         pl_fail(st, PL_INVALID,
                 "the model's only chat template is for tools; send some, or start the server with "
@@ -217,7 +218,7 @@ static const pl_jinja *choose(const pl_chat_template *t, const pl_chat *chat, pl
 typedef struct {
     const json_t *defaults;
     bool continues;
-    pl_slice core; /* the continued message without its outer white space, in the request's own memory */
+    pl_slice stripped; /* the continued message without its outer white space, in the request's own memory */
 } preparation;
 
 static void prepare_variables(pl_sandbox *s, const pl_value *variables, void *context) {
@@ -225,7 +226,7 @@ static void prepare_variables(pl_sandbox *s, const pl_value *variables, void *co
     pl_value_list messages = pl_messages_normalize(s, variables);
     if (p->continues) {
         pl_value *content = pl_message_field(s, &messages.items[messages.count - 1], "content");
-        p->core = pl_string_strip(s, content->text, pl_value_none(), PL_STRIP_BOTH);
+        p->stripped = pl_string_strip(s, content->text, pl_value_none(), PL_STRIP_BOTH);
         content->text = pl_sandbox_join(s, content->text, pl_slice_of(END_MARK));
     }
     pl_trust_special_tokens(s, variables, p->defaults);
@@ -243,10 +244,10 @@ static size_t size_without_final_spaces(pl_slice text) {
     return text.size;
 }
 
-static bool cut_at_end_mark(pl_slice core, pl_buffer *prompt, pl_status *st) {
+static bool cut_at_end_mark(pl_slice stripped, pl_buffer *prompt, pl_status *st) {
     pl_slice text = pl_slice_of_buffer(prompt);
     size_t end = find_last(text, pl_slice_of(END_WORD));
-    if (end == SIZE_MAX || pl_slice_find(text, 0, core) == SIZE_MAX)
+    if (end == SIZE_MAX || pl_slice_find(text, 0, stripped) == SIZE_MAX)
         return pl_fail(
             st, PL_INVALID,
             "the last message cannot be continued, since the chat template changes it or leaves it "
@@ -256,8 +257,8 @@ static bool cut_at_end_mark(pl_slice core, pl_buffer *prompt, pl_status *st) {
     return true;
 }
 
-/* The copy takes less than the rendering has just given back. */
-static void start_with(pl_slice bos, pl_taint_buffer *prompt) {
+/* The plan need not count this copy, since it is smaller than the sandbox that was just freed. */
+static void prepend_bos(pl_slice bos, pl_taint_buffer *prompt) {
     pl_taint_slice rendered = pl_taint_view(prompt);
     if (bos.size == 0 || (pl_slice_starts_with(rendered.text, bos) &&
                           pl_is_trusted(rendered, pl_slice_between(rendered.text, 0, bos.size))))
@@ -269,8 +270,8 @@ static void start_with(pl_slice bos, pl_taint_buffer *prompt) {
     *prompt = longer;
 }
 
-/* What follows the marker of a forced call holds the tool's name, which is the request's. */
-static void end_with(pl_slice opening, pl_taint_buffer *prompt) {
+/* Only the marker that opens a forced tool call is trusted, since the request names the tool. */
+static void append_opening(pl_slice opening, pl_taint_buffer *prompt) {
     if (opening.size == 0) return;
     size_t marker = pl_prefill_marker_size(opening);
     pl_taint_append_as(prompt, pl_slice_between(opening, 0, marker), true);
@@ -280,7 +281,7 @@ static void end_with(pl_slice opening, pl_taint_buffer *prompt) {
 bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, size_t max_bytes,
                              pl_taint_buffer *prompt, pl_status *st) {
     PL_ASSERT(prompt->text.size == 0);
-    const pl_jinja *chosen = check_chat(chat, st) ? choose(t, chat, st) : NULL;
+    const pl_jinja *chosen = check_chat(chat, st) ? choose_variant(t, chat, st) : NULL;
     if (!chosen) return false;
     size_t room = pl_sub(max_bytes, chat->opening.size + t->required_bos.size);
     preparation p = {.defaults = t->defaults, .continues = chat->continue_final_message};
@@ -289,10 +290,10 @@ bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, siz
     bool ok = set_variables(variables, t, chat, st) &&
               pl_check_nothing_dropped(chosen, variables, room, prompt, st) &&
               pl_jinja_render_edited(chosen, variables, editor, room, prompt, st) &&
-              (!p.continues || cut_at_end_mark(p.core, &prompt->text, st));
+              (!p.continues || cut_at_end_mark(p.stripped, &prompt->text, st));
     json_decref(variables);
-    if (ok) start_with(t->required_bos, prompt);
-    if (ok) end_with(chat->opening, prompt);
+    if (ok) prepend_bos(t->required_bos, prompt);
+    if (ok) append_opening(chat->opening, prompt);
     if (ok && (!prompt->text.failed || pl_fail_memory(st))) return true;
     pl_buffer_truncate(&prompt->text, 0);
     return false;

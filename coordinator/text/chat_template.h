@@ -37,19 +37,20 @@ typedef struct {
     const json_t *variables; /* an object of further variables, such as enable_thinking, or NULL */
     bool add_generation_prompt;
     bool continue_final_message; /* the prompt ends with the last message's text, not with its markup */
-    pl_slice opening;            /* put after the prompt, for the answer to go on from */
+    pl_slice opening;            /* appended to the prompt, as the start of the answer */
 } pl_chat;
 
-pl_chat pl_chat_from_json(const json_t *fields); /* borrows from an object with those names, or from NULL */
+/* Borrows from an object whose keys are the names of those fields. `fields` may be NULL. */
+pl_chat pl_chat_from_json(const json_t *fields);
 
-/* How the template tells the model to call tools, going by its text. */
+/* Returns the format of tool calls that the template teaches the model, as far as its source shows. */
 pl_tool_format pl_chat_template_tool_format(const pl_chat_template *t);
 
 /* Appends {"role": role, "content": content} to an array. Text that is not UTF-8 is PL_INVALID. */
 bool pl_chat_add_message(json_t *messages, pl_slice role, pl_slice content, pl_status *st);
 
-/* Writes `prompt`, which must be empty, or leaves it so and fails: as PL_INVALID if the template rejects the
- * conversation or would leave a part of it out (dropped_input.h), and as PL_EXHAUSTED if the prompt would
+/* Fills `prompt`, which must be empty, or leaves it empty and fails: as PL_INVALID if the template rejects
+ * the conversation or would leave a part of it out (dropped_input.h), and as PL_EXHAUSTED if the prompt would
  * pass `max_bytes` or takes too much work. */
 bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, size_t max_bytes,
                              pl_taint_buffer *prompt, pl_status *st);

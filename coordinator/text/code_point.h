@@ -1,5 +1,4 @@
-/* code_point.h: one character as UTF-8. It is apart from common/base/utf8.h so that workers need no utf8proc.
- */
+/* code_point.h: one character as UTF-8. It is not in common/base, so that workers need no utf8proc. */
 #pragma once
 
 #include <utf8proc.h>

@@ -22,7 +22,7 @@ static void set_hidden(pl_decoder *d, size_t place, bool hidden) {
     d->hidden[bit / 8] = (uint8_t)((d->hidden[bit / 8] & ~(1U << bit % 8)) | (unsigned)hidden << bit % 8);
 }
 
-/* Gives out the first `count` bytes of `held` followed by `character`, but for those that are hidden. */
+/* Gives out the first `count` bytes of `held` followed by `character`, except those that are hidden. */
 static void release(pl_decoder *d, pl_slice held, pl_slice character, size_t count, pl_buffer *text) {
     for (size_t i = 0; i < count; i++) {
         size_t bit = hidden_bit(d, i);
@@ -37,13 +37,13 @@ static void release(pl_decoder *d, pl_slice held, pl_slice character, size_t cou
 /* What is known of the token that a character came from. */
 typedef struct {
     bool may_stop, hidden;
-} origin;
+} token_traits;
 
-static void search(pl_decoder *d, pl_slice character, origin from, pl_buffer *text) {
+static void match_stops(pl_decoder *d, pl_slice character, token_traits traits, pl_buffer *text) {
     pl_slice held = held_text(d);
-    for (size_t i = 0; i < character.size; i++) set_hidden(d, held.size + i, from.hidden);
+    for (size_t i = 0; i < character.size; i++) set_hidden(d, held.size + i, traits.hidden);
     size_t match_size = pl_stops_advance(d->options.stops, &d->stop_state, character);
-    d->stopped = from.may_stop && match_size > 0;
+    d->stopped = traits.may_stop && match_size > 0;
     if (d->stopped) d->stop_state = 0;
     size_t kept_back = d->stopped && !d->options.keeps_stop_string ? match_size : held_text(d).size;
     release(d, held, character, held.size + character.size - kept_back, text);
@@ -51,11 +51,11 @@ static void search(pl_decoder *d, pl_slice character, origin from, pl_buffer *te
 
 /* Characters */
 
-static void emit(pl_decoder *d, pl_slice character, origin from, pl_buffer *text) {
+static void emit(pl_decoder *d, pl_slice character, token_traits traits, pl_buffer *text) {
     if (d->stopped) return;
-    d->characters += !from.hidden;
+    d->characters += !traits.hidden;
     if (d->options.stops) {
-        search(d, character, from, text);
+        match_stops(d, character, traits, text);
     } else {
         pl_buffer_append_slice(text, character);
         d->released_characters++;
@@ -64,7 +64,7 @@ static void emit(pl_decoder *d, pl_slice character, origin from, pl_buffer *text
 
 /* As Unicode recommends, each longest start of a character that cannot be completed is one U+FFFD. */
 static void abandon_partial(pl_decoder *d, bool may_stop, pl_buffer *text) {
-    emit(d, pl_slice_of(PL_UTF8_REPLACEMENT), (origin){.may_stop = may_stop}, text);
+    emit(d, pl_slice_of(PL_UTF8_REPLACEMENT), (token_traits){.may_stop = may_stop}, text);
     d->partial_size = 0;
 }
 
@@ -72,14 +72,14 @@ static bool breaks_partial(const pl_decoder *d, uint8_t byte) {
     return d->partial_size && !pl_utf8_may_follow(d->partial[0], d->partial_size, byte);
 }
 
-static void push_byte(pl_decoder *d, uint8_t byte, origin from, pl_buffer *text) {
-    if (breaks_partial(d, byte)) abandon_partial(d, from.may_stop, text);
+static void push_byte(pl_decoder *d, uint8_t byte, token_traits traits, pl_buffer *text) {
+    if (breaks_partial(d, byte)) abandon_partial(d, traits.may_stop, text);
     d->partial[d->partial_size++] = byte;
     size_t size = pl_utf8_size(d->partial[0]);
     if (size == 0) {
-        abandon_partial(d, from.may_stop, text);
+        abandon_partial(d, traits.may_stop, text);
     } else if (size == d->partial_size) {
-        emit(d, (pl_slice){(const char *)d->partial, size}, from, text);
+        emit(d, (pl_slice){(const char *)d->partial, size}, traits, text);
         d->partial_size = 0;
     }
 }
@@ -97,14 +97,14 @@ static bool is_hidden(const pl_decoder *d, int32_t token) {
 }
 
 bool pl_decoder_push(pl_decoder *d, int32_t token, bool may_stop, pl_buffer *text) {
-    origin from = {.may_stop = may_stop, .hidden = is_hidden(d, token)};
+    token_traits traits = {.may_stop = may_stop, .hidden = is_hidden(d, token)};
     pl_slice bytes = bytes_of(d, token);
-    if (from.hidden && !(d->options.stops && pl_stops_contain(d->options.stops, bytes))) return d->stopped;
-    if (bytes.size > 0 && !from.hidden && !d->options.continues) {
+    if (traits.hidden && !(d->options.stops && pl_stops_contain(d->options.stops, bytes))) return d->stopped;
+    if (bytes.size > 0 && !traits.hidden && !d->options.continues) {
         bytes.data = pl_tokenizer_opening_bytes(d->tokenizer, token, &bytes.size);
         d->options.continues = true;
     }
-    for (size_t i = 0; i < bytes.size; i++) push_byte(d, (uint8_t)bytes.data[i], from, text);
+    for (size_t i = 0; i < bytes.size; i++) push_byte(d, (uint8_t)bytes.data[i], traits, text);
     return d->stopped;
 }
 

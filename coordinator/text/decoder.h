@@ -14,7 +14,7 @@
 typedef struct {
     const pl_stops *stops;  /* borrowed; NULL for none */
     bool keeps_stop_string; /* the text ends after it, so nothing is held back */
-    /* They are left out of the text. One that a stop string spells is still searched, and can end it. */
+    /* Special tokens are left out of the text. One that is spelled in a stop string can still end it. */
     bool skip_special_tokens;
     /* The tokens follow a prompt. If not, they start a text, and a tokenizer that puts a space before each
      * text (as Llama 2's does) takes it off again. */

@@ -12,10 +12,6 @@ pl_folder_path pl_folder_file(const char *folder, const char *name) {
     return path;
 }
 
-bool pl_is_special_token_key(const char *key) {
-    return pl_slice_ends_with(pl_slice_of(key), pl_slice_of("_token"));
-}
-
 json_t *pl_folder_json(const char *folder, const char *name, pl_status *st) {
     pl_folder_path path = pl_folder_file(folder, name);
     if (pl_file_exists(path.text)) return pl_json_read_object(path.text, MAX_CONFIG_BYTES, st);

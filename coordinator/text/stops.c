@@ -1,5 +1,5 @@
-/* An Aho-Corasick automaton. Its state is the longest tail of the text that begins a stop string, which is
- * just the text to hold back, and that can be read from the stop string itself. */
+/* stops.c: an Aho-Corasick automaton. Its state is the longest suffix of the text that is a prefix of a stop
+ * string. That is exactly the text to hold back, and it can be read from the stop string itself. */
 #include "coordinator/text/stops.h"
 
 #include <stdlib.h>
@@ -10,7 +10,7 @@
 
 typedef struct {
     uint32_t offset, size; /* the state's text, in `strings` */
-    uint32_t fallback;     /* the state for the longest proper tail of that text */
+    uint32_t fallback;     /* the state for the longest proper suffix of that text */
     uint32_t match_size;   /* of the longest stop string that ends here, or 0 */
 } state_info;
 

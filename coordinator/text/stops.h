@@ -22,10 +22,10 @@ void pl_stops_free(pl_stops *s);
 /* The most memory that stop strings of this total size take. */
 size_t pl_stops_host_bytes(size_t total_bytes);
 
-/* For the decoder. A state starts at 0, and stands for the longest tail of the text that begins a stop
+/* For the decoder. A state starts at 0, and stands for the longest suffix of the text that begins a stop
  * string. */
 typedef uint32_t pl_stop_state;
-pl_slice pl_stops_begun(const pl_stops *s, pl_stop_state state); /* that tail */
+pl_slice pl_stops_begun(const pl_stops *s, pl_stop_state state); /* that suffix */
 /* Moves over one character, and returns the size of the stop string that ends with it, or 0. */
 size_t pl_stops_advance(const pl_stops *s, pl_stop_state *state, pl_slice character);
-bool pl_stops_contain(const pl_stops *s, pl_slice text); /* whether one of them has it as a part */
+bool pl_stops_contain(const pl_stops *s, pl_slice text); /* whether it is a substring of one */

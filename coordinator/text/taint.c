@@ -5,32 +5,33 @@
 
 #define WORD_BITS 64
 
-static size_t offset_in(pl_taint_slice o, pl_slice part) {
-    return (uintptr_t)part.data - (uintptr_t)o.text.data;
+static size_t offset_in(pl_taint_slice whole, pl_slice part) {
+    return (uintptr_t)part.data - (uintptr_t)whole.text.data;
 }
 
-bool pl_taint_covers(pl_taint_slice o, pl_slice part) {
-    return offset_in(o, part) <= o.text.size && part.size <= o.text.size - offset_in(o, part);
+bool pl_taint_covers(pl_taint_slice whole, pl_slice part) {
+    return offset_in(whole, part) <= whole.text.size && part.size <= whole.text.size - offset_in(whole, part);
 }
 
-static bool starts_trusted(pl_taint_slice o, pl_slice part) {
-    size_t at = offset_in(o, part);
-    return pl_taint_covers(o, part) && (!o.trusted || o.trusted[at / WORD_BITS] >> at % WORD_BITS & 1);
+static bool starts_trusted(pl_taint_slice whole, pl_slice part) {
+    size_t at = offset_in(whole, part);
+    return pl_taint_covers(whole, part) &&
+           (!whole.trusted || whole.trusted[at / WORD_BITS] >> at % WORD_BITS & 1);
 }
 
-size_t pl_taint_run_size(pl_taint_slice o, pl_slice part) {
-    if (!o.trusted || !pl_taint_covers(o, part)) return part.size;
-    size_t start = offset_in(o, part), end = start + part.size;
-    uint64_t same = starts_trusted(o, part) ? UINT64_MAX : 0;
+size_t pl_taint_run_size(pl_taint_slice whole, pl_slice part) {
+    if (!whole.trusted || !pl_taint_covers(whole, part)) return part.size;
+    size_t start = offset_in(whole, part), end = start + part.size;
+    uint64_t same = starts_trusted(whole, part) ? UINT64_MAX : 0;
     for (size_t at = start; at < end; at += WORD_BITS - at % WORD_BITS) {
-        uint64_t others = (o.trusted[at / WORD_BITS] ^ same) >> at % WORD_BITS;
+        uint64_t others = (whole.trusted[at / WORD_BITS] ^ same) >> at % WORD_BITS;
         if (others) return PL_MIN(at + (size_t)__builtin_ctzll(others), end) - start;
     }
     return part.size;
 }
 
-bool pl_is_trusted(pl_taint_slice o, pl_slice part) {
-    return part.size > 0 && starts_trusted(o, part) && pl_taint_run_size(o, part) == part.size;
+bool pl_is_trusted(pl_taint_slice whole, pl_slice part) {
+    return part.size > 0 && starts_trusted(whole, part) && pl_taint_run_size(whole, part) == part.size;
 }
 
 size_t pl_taint_bitmap_bytes(size_t text_bytes) {
@@ -53,8 +54,8 @@ void pl_taint_copy(uint64_t *trusted, size_t at, pl_slice part, pl_taint_slice s
     }
 }
 
-/* NULL if the text, or its bits, found no memory. */
-static uint64_t *bits_for_text(pl_taint_buffer *t) {
+/* Makes the bitmap cover the text. Returns NULL if memory ran out for either. */
+static uint64_t *grow_bitmap(pl_taint_buffer *t) {
     while (!t->trusted.failed && t->trusted.size < pl_taint_bitmap_bytes(t->text.size))
         pl_buffer_append(&t->trusted, (uint64_t[8]){0}, sizeof(uint64_t[8]));
     t->text.failed |= t->trusted.failed;
@@ -64,12 +65,12 @@ static uint64_t *bits_for_text(pl_taint_buffer *t) {
 void pl_taint_append(pl_taint_buffer *t, pl_slice part, pl_taint_slice source) {
     size_t start = t->text.size;
     pl_buffer_append_slice(&t->text, part);
-    uint64_t *trusted = bits_for_text(t);
+    uint64_t *trusted = grow_bitmap(t);
     if (trusted) pl_taint_copy(trusted, start, part, source);
 }
 
 void pl_taint_mark_appended(pl_taint_buffer *t, size_t start, size_t trusted_size) {
-    uint64_t *trusted = bits_for_text(t);
+    uint64_t *trusted = grow_bitmap(t);
     if (!trusted) return;
     pl_taint_fill(trusted, start, trusted_size, true);
     pl_taint_fill(trusted, start + trusted_size, t->text.size - start - trusted_size, false);

@@ -36,13 +36,13 @@ void pl_tokenizer_free(pl_tokenizer *t);
 bool pl_tokenizer_encode(const pl_tokenizer *t, const char *text, size_t size, bool add_special_tokens,
                          size_t max_tokens, pl_buffer *ids, pl_status *st);
 
-/* Adds the special tokens, and the added tokens that a text of the template's spells and that look like
- * markup. */
+/* Adds to `controls` the special tokens, and those added tokens that look like markup and are spelled in
+ * `text`, which is the template's. */
 bool pl_tokenizer_add_controls(const pl_tokenizer *t, pl_slice text, pl_controls *controls, pl_status *st);
 void pl_controls_free(pl_controls *controls);
 
-/* As pl_tokenizer_encode, with no limit. But a control token must be spelled by own bytes alone (taint.h).
- * Elsewhere the text is encoded as if the vocabulary did not have that token. */
+/* As pl_tokenizer_encode, with no limit. But a control token must be spelled by trusted bytes alone
+ * (taint.h). Elsewhere the text is encoded as if the vocabulary did not have that token. */
 bool pl_tokenizer_encode_chat(const pl_tokenizer *t, pl_taint_slice prompt, pl_controls controls,
                               bool add_special_tokens, pl_buffer *ids, pl_status *st);
 
@@ -57,15 +57,15 @@ const char *pl_tokenizer_opening_bytes(const pl_tokenizer *t, int32_t id, size_t
 bool pl_tokenizer_is_special(const pl_tokenizer *t, int32_t id);
 bool pl_tokenizer_strips_after(const pl_tokenizer *t, int32_t id); /* it takes the white space after it */
 
-/* Whether no token spells a character, or its bytes. Such a one becomes the unknown token, or is dropped if
- * that is -1. */
+/* Whether the vocabulary has tokens neither for a character nor for its bytes. Such a character becomes the
+ * unknown token, or is dropped if that is -1. */
 bool pl_tokenizer_lacks(const pl_tokenizer *t, pl_slice character);
 int32_t pl_tokenizer_unknown_token(const pl_tokenizer *t);
 
 /* The id of the tokenizer's eos_token, or -1. */
 int32_t pl_tokenizer_end_token(const pl_tokenizer *t);
 
-/* For the plan. The most host memory that a tokenizer takes, which is while it loads; */
+/* For the plan. The most host memory that a tokenizer takes, which is while it loads. */
 size_t pl_tokenizer_host_bytes(size_t vocab_size);
-/* and the most that one encoding takes, the growth of `ids` included. */
+/* The most memory that one encoding takes, the growth of `ids` included. */
 size_t pl_tokenizer_encode_bytes(size_t text_bytes, size_t max_tokens);

@@ -11,8 +11,8 @@ static bool is_space(char c) {
     return c == ' ' || c == '\n' || c == '\t' || c == '\r';
 }
 
-static pl_slice held_part(const pl_tool_parser *p, pl_tool_span span) {
-    return (pl_slice){p->held + span.start, span.end - span.start};
+static pl_slice held_part(const pl_tool_parser *p, pl_tool_range range) {
+    return (pl_slice){p->held + range.start, range.end - range.start};
 }
 
 static void hold(pl_tool_parser *p, pl_slice character) {
@@ -43,7 +43,7 @@ static void begin_call(pl_tool_parser *p, const pl_tool_callbacks *callbacks) {
 
 static void end_object(pl_tool_parser *p, const pl_tool_callbacks *callbacks) {
     /* Without tags, an object that only has a name is more likely an answer than a call. */
-    bool bare = p->object.name.end && !p->object.odd_arguments && p->format == PL_HERMES_TOOLS;
+    bool bare = p->object.name.end && !p->object.bad_arguments && p->format == PL_HERMES_TOOLS;
     if (!p->object.begun && bare) begin_call(p, callbacks);
     if (!p->object.begun) {
         release_as_prose(p, callbacks);
@@ -69,12 +69,13 @@ static bool track_nesting(pl_tool_parser *p, char c) {
     return false;
 }
 
-/* The object's own keys, and the value of its name. `at` is where the quote stands in `held`. */
+/* Records where a top-level key, or the value of "name", starts or ends. `at` is the place of the quote in
+ * `held`. */
 static void note_quote(pl_tool_parser *p, size_t at) {
-    pl_tool_span *span = !p->object.in_value ? &p->object.key : key_is(p, "name") ? &p->object.name : NULL;
-    if (!span) return;
-    if (p->object.in_string) span->start = at + 1;
-    span->end = p->object.in_string && span == &p->object.name ? 0 : PL_MAX(at, span->start);
+    pl_tool_range *range = !p->object.in_value ? &p->object.key : key_is(p, "name") ? &p->object.name : NULL;
+    if (!range) return;
+    if (p->object.in_string) range->start = at + 1;
+    range->end = p->object.in_string && range == &p->object.name ? 0 : PL_MAX(at, range->start);
 }
 
 static void read_arguments(pl_tool_parser *p, const pl_tool_callbacks *callbacks) {
@@ -102,10 +103,10 @@ static void read_object(pl_tool_parser *p, pl_slice character, const pl_tool_cal
         if (c == '"' && !escaped) note_quote(p, at);
     } else if (c == ':' || c == ',') {
         p->object.in_value = c == ':';
-        p->object.odd_arguments |= key_is(p, "arguments"); /* if they were an object, the call would begin */
+        p->object.bad_arguments |= key_is(p, "arguments"); /* an object would have begun the call */
     } else if (c == '{' && (key_is(p, "arguments") || key_is(p, "parameters"))) {
         p->object.in_arguments = true;
-        p->object.arguments = (pl_tool_span){at, p->held_size};
+        p->object.arguments = (pl_tool_range){at, p->held_size};
     }
     if (!p->object.begun && p->object.name.end && p->object.arguments.end) begin_call(p, callbacks);
 }

@@ -2,8 +2,8 @@
  * the text is cut into pieces, the results join up to the same. What does not turn out to be a call stays
  * prose.
  *     pl_tool_parser p = {.format = PL_HERMES_TOOLS};
- *     pl_tool_parser_feed(&p, piece, &sink);   // for each piece, of whole characters
- *     pl_tool_parser_finish(&p, &sink);
+ *     pl_tool_parser_feed(&p, piece, &callbacks);   // for each piece, of whole characters
+ *     pl_tool_parser_finish(&p, &callbacks);
  * A parser is plain data. */
 #pragma once
 
@@ -28,7 +28,7 @@ typedef struct {
 
 typedef struct {
     size_t start, end;
-} pl_tool_span;
+} pl_tool_range;
 
 typedef struct {
     pl_tool_format format;
@@ -40,8 +40,8 @@ typedef struct {
     uint32_t tag_matched;
     struct {
         uint32_t depth;
-        bool in_string, escaped, in_value, in_arguments, begun, had_arguments, odd_arguments;
-        pl_tool_span key, name, arguments; /* in `held` */
+        bool in_string, escaped, in_value, in_arguments, begun, had_arguments, bad_arguments;
+        pl_tool_range key, name, arguments; /* in `held` */
     } object;
     size_t held_size;
     char held[PL_TOOL_HELD_BYTES];

@@ -8,7 +8,7 @@
 
 typedef struct {
     uint32_t child, sibling;
-    uint32_t value; /* the user's; starts as 0 */
+    uint32_t value; /* for the caller's use; starts as 0 */
     uint8_t byte;
 } pl_trie_node;
 

@@ -17,7 +17,7 @@ static void check_part(void *context, uint32_t number, pl_slice text) {
     check_text(context, text);
 }
 
-/* No character is partly own. */
+/* Taint never changes in the middle of a character. */
 static void check_taint(pl_taint_slice taint) {
     for (pl_slice rest = taint.text; rest.size > 0;) {
         size_t run = pl_taint_run_size(taint, rest);
@@ -27,9 +27,10 @@ static void check_taint(pl_taint_slice taint) {
 }
 
 static void find_tool_calls(pl_slice answer) {
-    const pl_tool_callbacks callbacks = {check_text, check_part, check_part, NULL};
-    for (pl_tool_format format = PL_HERMES_TOOLS; format <= PL_LLAMA3_TOOLS; format++) {
-        pl_tool_parser parser = {.format = format};
+    const pl_tool_callbacks callbacks = {.prose = check_text, .call = check_part, .arguments = check_part};
+    static const pl_tool_format formats[] = {PL_HERMES_TOOLS, PL_LLAMA3_TOOLS};
+    for (size_t i = 0; i < PL_COUNT(formats); i++) {
+        pl_tool_parser parser = {.format = formats[i]};
         pl_tool_parser_feed(&parser, answer, &callbacks);
         pl_tool_parser_finish(&parser, &callbacks);
     }

@@ -2,8 +2,8 @@
 
 #include "common/base/size.h"
 #include "coordinator/text/chat/messages.h"
-#include "coordinator/text/folder.h"
 #include "coordinator/text/jinja/strings.h"
+#include "coordinator/util/json.h"
 
 const char *const pl_ordinary_roles[] = {"system",   "developer", "user",        "assistant", "tool",
                                          "function", "ipython",   "observation", NULL};
@@ -43,7 +43,7 @@ size_t pl_prefill_marker_size(pl_slice text) {
     return size;
 }
 
-/* Only the sandbox's text can be own, so the string moves there, unless it already has. */
+/* Only text in the sandbox has taint bits, so a string that is still the request's is first copied there. */
 static void trust(pl_sandbox *s, pl_value *string, size_t at, size_t size) {
     if (!pl_taint_covers(pl_sandbox_taint(s), string->text)) {
         size_t start = s->text_end;

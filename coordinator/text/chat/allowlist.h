@@ -1,21 +1,23 @@
-/* allowlist.h: the few parts of a request that count as the template's own text (taint.h), and so may make
- * control tokens. Nothing else does.
+/* allowlist.h: the few parts of a request that are trusted like the template's own text (taint.h), and so may
+ * make control tokens. Everything else in a request is tainted.
  *
  * - An ordinary role, since some templates build a turn's marker from it, as in '<|' + role + '|>'.
  * - The markers around the reasoning that opens an assistant's content, which some templates pass on.
- * - Those of reasoning and of calls in an assistant's prefill, which no template could write for it.
+ * - The markers of reasoning and of tool calls in an assistant's prefill, which no template could write.
+ *
  * None of them can start or end a turn that the request could not ask for outright. */
 #pragma once
 
 #include "coordinator/text/jinja/value.h"
 
-/* In lower case, and ended by NULL. */
+/* The roles that are trusted, in lower case. NULL ends the list. */
 extern const char *const pl_ordinary_roles[];
 
 /* Both work on a rendering's own copy of its variables. `defaults` has the model's special tokens, and a
- * variable is vouched for while it has the same text. If `continues`, the last message is a prefill. */
+ * variable is trusted only if the request has not changed it. With `continues`, the last message is a
+ * prefill. */
 void pl_trust_special_tokens(pl_sandbox *s, const pl_value *variables, const json_t *defaults);
 void pl_trust_allowed_parts(pl_sandbox *s, pl_value_list messages, bool continues);
 
-/* The size of the marker of reasoning or of a call that a text starts with, or 0. */
+/* Returns the size of the marker of reasoning or of a tool call that a text starts with, or 0. */
 size_t pl_prefill_marker_size(pl_slice text);

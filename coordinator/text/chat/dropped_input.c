@@ -5,14 +5,14 @@
 
 #include "common/base/utf8.h"
 #include "coordinator/text/chat/messages.h"
-#include "coordinator/text/folder.h"
 #include "coordinator/text/jinja/builtins.h"
+#include "coordinator/util/json.h"
 
-/* Markers are digits, which no trimming, escaping or change of case alters. */
-#define TOOL_MARKER "58204719361"
-#define ROLE_MARKER "58204719362"
-#define DOCUMENT_MARKER "58204719363"
-#define PART_MARKER "58204719364" /* followed by the part's number in the whole conversation */
+/* Sentinels are digits, which no trimming, escaping or change of case alters. */
+#define TOOL_SENTINEL "58204719361"
+#define ROLE_SENTINEL "58204719362"
+#define DOCUMENT_SENTINEL "58204719363"
+#define PART_SENTINEL "58204719364" /* followed by the part's number in the whole conversation */
 #define PART_DIGITS 9
 
 #define REMEDY "or start the server with another --chat-template"
@@ -33,7 +33,7 @@ static size_t part_count(const json_t *message) {
     return calls_of(message) ? json_array_size(calls_of(message)) : 1;
 }
 
-/* The text that the outline replaces. Where it is empty there is nothing to lose, and no marker. */
+/* Returns the text that the outline replaces. An empty one cannot be lost, so it gets no sentinel. */
 static pl_slice part_text(const json_t *message, size_t part) {
     if (!calls_of(message)) return pl_slice_of_json(json_object_get(message, "content"));
     const json_t *function = json_object_get(json_array_get(calls_of(message), part), "function");
@@ -49,7 +49,7 @@ static bool has_unusual_role(const json_t *message) {
            pl_word_index("system user assistant tool", role_of(message)) == SIZE_MAX;
 }
 
-/* Drawing the outline */
+/* Making the outline */
 
 static pl_value *function_name(pl_sandbox *s, const pl_value *call_or_tool) {
     return pl_message_field(s, pl_message_field(s, call_or_tool, "function"), "name");
@@ -68,18 +68,18 @@ static void mark_message(pl_sandbox *s, const json_t *original, size_t first_par
         pl_value *text = calls_of(original)
                              ? function_name(s, &pl_message_field(s, message, "tool_calls")->list.items[part])
                              : pl_message_field(s, message, "content");
-        char marker[64];
-        snprintf(marker, sizeof marker, PART_MARKER "%0*zu", PART_DIGITS, first_part + part);
-        replace(s, text, marker);
+        char sentinel[64];
+        snprintf(sentinel, sizeof sentinel, PART_SENTINEL "%0*zu", PART_DIGITS, first_part + part);
+        replace(s, text, sentinel);
     }
 }
 
 /* Templates do not agree on the names of a document's fields, so each of its texts is marked. */
 static void mark_document(pl_sandbox *s, pl_value *document) {
-    if (document->kind == PL_VALUE_STRING) replace(s, document, DOCUMENT_MARKER);
+    if (document->kind == PL_VALUE_STRING) replace(s, document, DOCUMENT_SENTINEL);
     for (size_t i = 0; document->kind == PL_VALUE_DICT && i < document->dict.count; i++) {
         pl_value *field = &document->dict.pairs[i].value;
-        if (field->kind == PL_VALUE_STRING) replace(s, field, DOCUMENT_MARKER);
+        if (field->kind == PL_VALUE_STRING) replace(s, field, DOCUMENT_SENTINEL);
     }
 }
 
@@ -88,7 +88,7 @@ static pl_value_list list_named(pl_sandbox *s, const pl_value *variables, const 
     return list && list->kind == PL_VALUE_LIST ? list->list : (pl_value_list){0};
 }
 
-static void draw_outline(pl_sandbox *s, const pl_value *variables, void *context) {
+static void make_outline(pl_sandbox *s, const pl_value *variables, void *context) {
     const outline *o = context;
     pl_value_list messages = pl_messages_normalize(s, variables);
     for (size_t i = 0, first_part = 0; i < messages.count; i++) {
@@ -96,11 +96,11 @@ static void draw_outline(pl_sandbox *s, const pl_value *variables, void *context
         mark_message(s, original, first_part, &messages.items[i]);
         first_part += part_count(original);
         if (o->hides_unusual_roles && has_unusual_role(original))
-            replace(s, pl_message_field(s, &messages.items[i], "role"), ROLE_MARKER);
+            replace(s, pl_message_field(s, &messages.items[i], "role"), ROLE_SENTINEL);
     }
     pl_value_list tools = list_named(s, variables, "tools"),
                   documents = list_named(s, variables, "documents");
-    for (size_t i = 0; i < tools.count; i++) replace(s, function_name(s, &tools.items[i]), TOOL_MARKER);
+    for (size_t i = 0; i < tools.count; i++) replace(s, function_name(s, &tools.items[i]), TOOL_SENTINEL);
     for (size_t i = 0; i < documents.count; i++) mark_document(s, &documents.items[i]);
 }
 
@@ -108,11 +108,11 @@ static bool render_outline(const pl_jinja *t, const json_t *variables, bool hide
                            size_t max_bytes, pl_taint_buffer *out) {
     outline o = {.messages = json_object_get(variables, "messages"),
                  .hides_unusual_roles = hides_unusual_roles};
-    pl_jinja_editor editor = {.edit = draw_outline, .context = &o};
+    pl_jinja_editor editor = {.edit = make_outline, .context = &o};
     return pl_jinja_render_edited(t, variables, editor, max_bytes, out, &(pl_status){0});
 }
 
-/* Reading it */
+/* Checking what was rendered */
 
 static pl_slice excerpt(pl_slice text) {
     text.size = PL_MIN(text.size, MAX_QUOTED_BYTES);
@@ -134,11 +134,11 @@ static bool fail_part(const json_t *message, size_t index, size_t part, pl_statu
                                              : "move its text into another message");
 }
 
-/* One pass over the text, since a template may write the parts in any order. */
+/* A template may write the parts in any order, so one pass collects them all. */
 static void find_parts(pl_slice rendered, bool *written, size_t count) {
-    pl_slice marker = pl_slice_of(PART_MARKER);
-    for (size_t at = 0; (at = pl_slice_find(rendered, at, marker)) != SIZE_MAX;) {
-        at += marker.size;
+    pl_slice sentinel = pl_slice_of(PART_SENTINEL);
+    for (size_t at = 0; (at = pl_slice_find(rendered, at, sentinel)) != SIZE_MAX;) {
+        at += sentinel.size;
         char digits[PART_DIGITS + 1] = {0};
         memcpy(digits, rendered.data + at, PL_MIN(rendered.size - at, PART_DIGITS));
         size_t part = strtoul(digits, NULL, 10);
@@ -179,7 +179,7 @@ static bool has_text(json_t *document) {
 
 static bool check_documents(const json_t *documents, pl_slice rendered, pl_status *st) {
     return !has_text(json_array_get(documents, 0)) ||
-           pl_slice_find(rendered, 0, pl_slice_of(DOCUMENT_MARKER)) != SIZE_MAX ||
+           pl_slice_find(rendered, 0, pl_slice_of(DOCUMENT_SENTINEL)) != SIZE_MAX ||
            pl_fail(st, PL_INVALID,
                    "the chat template would leave out the documents, so the model could not see them; put "
                    "their text in a message, " REMEDY);
@@ -187,15 +187,16 @@ static bool check_documents(const json_t *documents, pl_slice rendered, pl_statu
 
 /* One tool is enough, since some templates hold back those that are marked to be loaded later. */
 static bool check_tools(const json_t *tools, pl_slice rendered, pl_status *st) {
-    bool has_marker = json_object_get(json_object_get(json_array_get(tools, 0), "function"), "name");
-    return !has_marker || pl_slice_find(rendered, 0, pl_slice_of(TOOL_MARKER)) != SIZE_MAX ||
+    bool has_sentinel = json_object_get(json_object_get(json_array_get(tools, 0), "function"), "name");
+    return !has_sentinel || pl_slice_find(rendered, 0, pl_slice_of(TOOL_SENTINEL)) != SIZE_MAX ||
            pl_fail(st, PL_INVALID,
                    "the chat template would leave out the tools, so the model could not see them; send "
                    "none, " REMEDY);
 }
 
 /* A template whose `else` takes every role that it does not know keeps such a message, but as another
- * speaker's. That shows in the outline's being the same under a role that no template knows. */
+ * speaker's. To detect that, the outline is rendered again with a made-up role. If nothing changes, the role
+ * was lost. */
 static bool check_roles(const pl_jinja *t, const json_t *variables, size_t max_bytes,
                         pl_taint_buffer *scratch, size_t start, pl_status *st) {
     const json_t *messages = json_object_get(variables, "messages");

@@ -4,9 +4,9 @@
 
 #define MAX_SAMPLE_BYTES (2 * PL_JINJA_MAX_SOURCE_BYTES)
 
-/* The variables of a few chats, in each of which one message has the string `role`. Templates reject much,
- * such as a system message that is not first, so that message is alone, before a question, after one, and
- * after a call. */
+/* Returns the variables of four chats, each of which has one message whose role is the string `role`.
+ * Templates reject many orders, such as a system message that is not first. So that message stands alone,
+ * before a question, after a question, and after a tool call. */
 /* clang-format off */
 static json_t *make_samples(json_t *role) {
     json_t *message = json_pack("{sO ss ss ss}", "role", role, "content", "a", "name", "f",
@@ -31,7 +31,8 @@ static json_t *make_samples(json_t *role) {
 }
 /* clang-format on */
 
-/* A sample that the template rejects shows nothing. One that there is no memory for would hide markers. */
+/* A sample that the template rejects is skipped. Running out of memory is a failure, since markers could be
+ * missed. */
 static bool render_sample(const pl_jinja *t, const json_t *defaults, json_t *sample, pl_taint_buffer *out,
                           pl_status *st) {
     json_t *variables = json_pack("{sb}", "add_generation_prompt", true);

@@ -6,7 +6,8 @@
 #include "coordinator/text/jinja/jinja.h"
 #include "coordinator/text/tokenizer.h"
 
-/* Adds those in the template's literal text, and those that it puts together from pieces for a few sample
- * chats. `defaults` is an object with the model's special tokens. Fails only for want of memory. */
+/* Adds to `controls` the markers in the template's literal text, and those that it puts together from pieces
+ * for a few sample chats. `defaults` is an object with the model's special tokens. Fails only for want of
+ * memory. */
 bool pl_find_markers(const pl_jinja *t, const json_t *defaults, const pl_tokenizer *tokenizer,
                      pl_controls *controls, pl_status *st);

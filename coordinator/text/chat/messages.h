@@ -4,7 +4,7 @@
 
 #include "coordinator/text/jinja/value.h"
 
-/* A member of a dict. NULL if there is none, or if `dict` is NULL or no dict. */
+/* Returns a member of a dict, or NULL if there is none or if `dict` is NULL or of another kind. */
 pl_value *pl_message_field(pl_sandbox *s, const pl_value *dict, const char *name);
 
 /* Changes the variable "messages", a list of dicts, as transformers does, and returns it. A message loses its

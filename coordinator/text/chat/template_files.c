@@ -73,7 +73,8 @@ bool pl_template_sources_of_model(const char *folder, const json_t *config, pl_t
 bool pl_template_sources_of_file(const char *path, pl_template_sources *sources, pl_status *st) {
     pl_buffer *text = &sources->plain.text;
     if (!pl_file_read_text(path, MAX_JSON_BYTES, text, st)) return false;
-    /* No template is a JSON object, whatever its file is called. A .json file that is none is damaged. */
+    /* A file that parses as a JSON object cannot be a template, whatever it is called. A .json file that does
+     * not parse is damaged. */
     bool must_be_json = pl_slice_ends_with(pl_slice_of(path), pl_slice_of(".json"));
     json_t *object =
         pl_json_parse_object(pl_buffer_text(text), text->size, path, must_be_json ? st : &(pl_status){0});

@@ -21,18 +21,20 @@ typedef struct pl_builtin {
     int variant;            /* tells apart the rows that share a function */
 } pl_builtin;
 
-/* The caller fills the first three fields. */
+/* The caller fills the call's `self`, `positional` and `named`. */
 pl_value pl_builtin_call(pl_sandbox *s, const pl_builtin *builtin, pl_invocation call);
 
-/* NULL if there is no such thing. */
+/* Each returns the row with that name, or NULL. */
 const pl_builtin *pl_builtin_in(const pl_builtin *table, size_t count, pl_slice name);
-const pl_builtin *pl_builtin_filter(pl_slice name);
-const pl_builtin *pl_builtin_sequence_filter(pl_slice name); /* a part of the above */
+const pl_builtin *pl_builtin_filter(pl_slice name); /* any filter, those of the next two tables included */
+const pl_builtin *pl_builtin_scalar_filter(pl_slice name);
+const pl_builtin *pl_builtin_sequence_filter(pl_slice name);
 const pl_builtin *pl_builtin_test(pl_slice name);
 const pl_builtin *pl_builtin_global(pl_slice name);
 
-/* A function bound to `self`; undefined if the method would change it, and absent if there is none. */
+/* Returns a method that is bound to `self`. The result is undefined if the method would change `self`, and
+ * absent if there is no such method. */
 pl_value pl_builtin_method(pl_sandbox *s, pl_value self, pl_slice name);
 
-/* The place of a word among words that are separated by spaces, or SIZE_MAX. */
+/* Returns the index of a word among words that are separated by spaces, or SIZE_MAX. */
 size_t pl_word_index(const char *words, pl_slice word);

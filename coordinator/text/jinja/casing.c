@@ -13,11 +13,11 @@ static bool is_one_of(int32_t code, const char *ascii) {
 
 static bool has_case(int32_t code) {
     utf8proc_category_t category = utf8proc_category(code);
-    return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LT) ||
-           utf8proc_tolower(code) != utf8proc_toupper(code);
+    return category == UTF8PROC_CATEGORY_LU || category == UTF8PROC_CATEGORY_LL ||
+           category == UTF8PROC_CATEGORY_LT || utf8proc_tolower(code) != utf8proc_toupper(code);
 }
 
-static bool is_inside_words(int32_t code) {
+static bool is_case_ignorable(int32_t code) {
     utf8proc_category_t category = utf8proc_category(code);
     return is_one_of(code, "'.:") || code == 0xB7 || code == 0x2018 || code == 0x2019 ||
            category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME ||
@@ -28,8 +28,8 @@ static bool is_inside_words(int32_t code) {
 /* Whether the character from `start` to `end` has a letter before it and none after. */
 static bool ends_word(pl_slice text, size_t start, size_t end) {
     int32_t before = '.', after = '.';
-    while (start > 0 && is_inside_words(before)) before = pl_utf8_previous(text, &start);
-    while (end < text.size && is_inside_words(after)) after = pl_utf8_next(text, &end);
+    while (start > 0 && is_case_ignorable(before)) before = pl_utf8_previous(text, &start);
+    while (end < text.size && is_case_ignorable(after)) after = pl_utf8_next(text, &end);
     return has_case(before) && !has_case(after);
 }
 

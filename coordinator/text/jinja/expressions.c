@@ -1,3 +1,4 @@
+/* expressions.c: the parser's primitives, and Jinja's grammar of expressions. */
 #include "coordinator/text/jinja/parser.h"
 
 pl_lexeme pl_parser_advance(pl_parser *p) {
@@ -55,7 +56,7 @@ static pl_syntax *joined(pl_parser *p, pl_syntax_kind kind, pl_syntax *left, pl_
     return pl_parser_node(p, (pl_syntax){.kind = kind, .left = left, .right = right});
 }
 
-/* Every cycle in the grammar passes through here. */
+/* Every recursion of the grammar passes through here, so this limits the depth of them all. */
 static pl_syntax *nested(pl_parser *p, pl_syntax *(*parse)(pl_parser *)) {
     pl_sandbox_enter(p->sandbox);
     pl_syntax *node = parse(p);
@@ -163,7 +164,7 @@ static pl_syntax *parse_postfix(pl_parser *p, pl_syntax *node) {
     }
 }
 
-/* As in Jinja, one that is unknown under an `if` fails only when it is reached. */
+/* As in Jinja, an unknown filter or test under an `if` fails only when it is reached. */
 static pl_syntax *parse_builtin(pl_parser *p, pl_syntax *subject, bool is_test) {
     pl_slice name = pl_parser_name(p);
     const pl_builtin *builtin = is_test ? pl_builtin_test(name) : pl_builtin_filter(name);
@@ -213,7 +214,8 @@ static pl_syntax *parse_filtered(pl_parser *p) {
     }
 }
 
-enum { COMPARISON, SUM, CONCATENATION, PRODUCT, POWER, OPERAND };
+/* Levels of precedence. A higher one binds more tightly. */
+enum { COMPARISON = 0, SUM = 1, CONCATENATION = 2, PRODUCT = 3, POWER = 4, OPERAND = 5 };
 
 static bool accept_operator(pl_parser *p, int level, pl_operator *op) {
     static const struct {
@@ -246,7 +248,7 @@ static bool accept_operator(pl_parser *p, int level, pl_operator *op) {
     return false;
 }
 
-/* In Jinja all of these group from the left, even the power. */
+/* In Jinja all of these are left-associative, even the power. */
 static pl_syntax *parse_arithmetic(pl_parser *p, int level) {
     if (level == OPERAND) return parse_filtered(p);
     pl_syntax *node = parse_arithmetic(p, level + 1);

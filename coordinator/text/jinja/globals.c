@@ -1,4 +1,4 @@
-/* The global functions: Jinja's, and the two that transformers adds. */
+/* globals.c: the global functions: Jinja's, and the two that transformers adds. */
 #include <time.h>
 
 #include "coordinator/text/jinja/builtins.h"
@@ -19,8 +19,8 @@ static pl_value range(pl_sandbox *s, const pl_invocation *c) {
     if (step < 0 && stop < start) count = (-distance - 1) / -stride + 1;
     if (count > MAX_RANGE) pl_sandbox_fail(s, "a range has over %d items", MAX_RANGE);
     pl_value_list list = pl_value_reserve(s, count);
-    bool counts =
-        (!has_start || c->args[0].trusted) && (step == 1 || c->args[2].trusted); /* as loop.index does */
+    /* A range with a trusted start and step only counts, as loop.index does, so its items are trusted. */
+    bool counts = (!has_start || c->args[0].trusted) && (step == 1 || c->args[2].trusted);
     for (; list.count < count; list.count++) {
         list.items[list.count] = pl_value_integer((int64_t)(first + list.count * stride));
         list.items[list.count].trusted = counts;
@@ -90,14 +90,14 @@ static pl_value refuse(pl_sandbox *s, const pl_invocation *c) {
 
 const pl_builtin *pl_builtin_global(pl_slice name) {
     static const pl_builtin globals[] = {
-        {"range", range, "start stop step", 0},
-        {"dict", dict, NULL, 0},
-        {"namespace", make_namespace, NULL, 0},
-        {"raise_exception", raise_exception, "message", 0},
-        {"strftime_now", strftime_now, "format", 0},
-        {"cycler", refuse, NULL, 0},
-        {"joiner", refuse, NULL, 0},
-        {"lipsum", refuse, NULL, 0},
+        {.name = "range", .run = range, .parameters = "start stop step"},
+        {.name = "dict", .run = dict},
+        {.name = "namespace", .run = make_namespace},
+        {.name = "raise_exception", .run = raise_exception, .parameters = "message"},
+        {.name = "strftime_now", .run = strftime_now, .parameters = "format"},
+        {.name = "cycler", .run = refuse},
+        {.name = "joiner", .run = refuse},
+        {.name = "lipsum", .run = refuse},
     };
     return pl_builtin_in(globals, PL_COUNT(globals), name);
 }

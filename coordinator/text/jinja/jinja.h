@@ -18,7 +18,7 @@ typedef struct pl_jinja pl_jinja;
 pl_jinja *pl_jinja_compile(pl_slice source, pl_status *st);
 void pl_jinja_free(pl_jinja *t);
 
-/* All of its strings and of its text between tags, end to end. These bytes are its own (taint.h). */
+/* Returns the template's strings and its text between tags, end to end. These bytes are trusted (taint.h). */
 pl_slice pl_jinja_literal_text(const pl_jinja *t);
 
 /* `variables` is an object. Appends at most `max_bytes`, or leaves `out` as it was and fails: as PL_EXHAUSTED

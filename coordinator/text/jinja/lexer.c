@@ -6,7 +6,7 @@
 
 #include "coordinator/text/jinja/strings.h"
 
-/* As in Jinja, every line ends in \n, and the last in nothing. */
+/* As in Jinja, every line end becomes \n, and a final one is dropped. */
 pl_lexer pl_lexer_start(pl_sandbox *s, pl_slice source) {
     size_t text_start = s->text_end;
     source = pl_string_replace(s, source, pl_slice_of("\r\n"), pl_slice_of("\n"), pl_value_none());
@@ -47,7 +47,7 @@ static bool take_tag_end(pl_lexer *l, char closer) {
            take(l, (const char[]){closer, '}', '\n', '\0'}) || take(l, (const char[]){closer, '}', '\0'});
 }
 
-/* The text from `start` up to the tag at `tag`, less the white space that the tag takes. */
+/* Returns the text from `start` up to the tag at `tag`, less the white space that the tag takes. */
 static pl_slice text_before_tag(const pl_lexer *l, size_t start, size_t tag) {
     pl_slice text = pl_slice_between(l->source, start, tag);
     char kind = l->source.data[tag + 1], sign = l->source.data[tag + 2];
@@ -128,7 +128,7 @@ static int32_t read_code(pl_lexer *l, size_t fewest, size_t most, int base) {
     return (int32_t)code;
 }
 
-/* After the backslash. One that begins no escape stands for itself. */
+/* Reads what follows a backslash. A backslash that begins no known escape stands for itself. */
 static void read_escape(pl_lexer *l) {
     static const char letters[] = "\\'\"abfnrtv", codes[] = "\\'\"\a\b\f\n\r\t\v";
     unsigned char c = (unsigned char)*here(l);

@@ -1,5 +1,5 @@
-/* loop.h: the state of a `for`, which its body sees as `loop`. As in Jinja, an item meets the loop's
- * condition only when it is needed, so the condition sees what the body has changed.
+/* loop.h: the state of a `for`, which its body sees as `loop`. As in Jinja, an item is tested against the
+ * loop's condition only when it is needed, so the condition sees what the body has changed.
  *     for (size_t i = 0; pl_loop_has(loop, i); i++) use(loop->kept.items[loop->index = i]); */
 #pragma once
 

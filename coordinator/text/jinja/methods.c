@@ -1,4 +1,4 @@
-/* The methods of strings, lists, dicts and loops. */
+/* methods.c: the methods of strings, lists, dicts and loops. */
 #include "coordinator/text/jinja/builtins.h"
 #include "coordinator/text/jinja/casing.h"
 #include "coordinator/text/jinja/loop.h"
@@ -111,38 +111,38 @@ static pl_value cycle(pl_sandbox *s, const pl_invocation *c) {
 }
 
 static const pl_builtin string_methods[] = {
-    {"capitalize", recase, "", PL_CASE_CAPITALIZED},
-    {"count", count_parts, "sub", 0},
-    {"endswith", has_affix, "suffix", true},
-    {"find", find, "sub", false},
-    {"format", format, NULL, 0},
-    {"join", join, "iterable", 0},
-    {"lower", recase, "", PL_CASE_LOWER},
-    {"lstrip", strip, "chars", PL_STRIP_LEFT},
-    {"removeprefix", remove_affix, "prefix", false},
-    {"removesuffix", remove_affix, "suffix", true},
-    {"replace", replace, "old new count", 0},
-    {"rfind", find, "sub", true},
-    {"rsplit", split, "sep maxsplit", true},
-    {"rstrip", strip, "chars", PL_STRIP_RIGHT},
-    {"split", split, "sep maxsplit", false},
-    {"splitlines", split_lines, "keepends", 0},
-    {"startswith", has_affix, "prefix", false},
-    {"strip", strip, "chars", PL_STRIP_BOTH},
-    {"title", recase, "", PL_CASE_TITLE},
-    {"upper", recase, "", PL_CASE_UPPER},
+    {.name = "capitalize", .run = recase, .parameters = "", .variant = PL_CASE_CAPITALIZED},
+    {.name = "count", .run = count_parts, .parameters = "sub"},
+    {.name = "endswith", .run = has_affix, .parameters = "suffix", .variant = true},
+    {.name = "find", .run = find, .parameters = "sub", .variant = false},
+    {.name = "format", .run = format},
+    {.name = "join", .run = join, .parameters = "iterable"},
+    {.name = "lower", .run = recase, .parameters = "", .variant = PL_CASE_LOWER},
+    {.name = "lstrip", .run = strip, .parameters = "chars", .variant = PL_STRIP_LEFT},
+    {.name = "removeprefix", .run = remove_affix, .parameters = "prefix", .variant = false},
+    {.name = "removesuffix", .run = remove_affix, .parameters = "suffix", .variant = true},
+    {.name = "replace", .run = replace, .parameters = "old new count"},
+    {.name = "rfind", .run = find, .parameters = "sub", .variant = true},
+    {.name = "rsplit", .run = split, .parameters = "sep maxsplit", .variant = true},
+    {.name = "rstrip", .run = strip, .parameters = "chars", .variant = PL_STRIP_RIGHT},
+    {.name = "split", .run = split, .parameters = "sep maxsplit", .variant = false},
+    {.name = "splitlines", .run = split_lines, .parameters = "keepends"},
+    {.name = "startswith", .run = has_affix, .parameters = "prefix", .variant = false},
+    {.name = "strip", .run = strip, .parameters = "chars", .variant = PL_STRIP_BOTH},
+    {.name = "title", .run = recase, .parameters = "", .variant = PL_CASE_TITLE},
+    {.name = "upper", .run = recase, .parameters = "", .variant = PL_CASE_UPPER},
 };
-static const pl_builtin list_methods[] = {{"index", index_of, "value", 0}};
+static const pl_builtin list_methods[] = {{.name = "index", .run = index_of, .parameters = "value"}};
 static const pl_builtin dict_methods[] = {
-    {"fromkeys", from_keys, "iterable value", 0},
-    {"get", get, "key default", 0},
-    {"items", items, "", 0},
-    {"keys", keys_or_values, "", false},
-    {"values", keys_or_values, "", true},
+    {.name = "fromkeys", .run = from_keys, .parameters = "iterable value"},
+    {.name = "get", .run = get, .parameters = "key default"},
+    {.name = "items", .run = items, .parameters = ""},
+    {.name = "keys", .run = keys_or_values, .parameters = "", .variant = false},
+    {.name = "values", .run = keys_or_values, .parameters = "", .variant = true},
 };
-static const pl_builtin loop_methods[] = {{"cycle", cycle, NULL, 0}};
+static const pl_builtin loop_methods[] = {{.name = "cycle", .run = cycle}};
 
-/* Python's other methods exist too, since a template may ask whether an attribute is defined. */
+/* Python's other methods are listed by name too, since a template may ask whether an attribute is defined. */
 typedef struct {
     pl_value_kind kind;
     const pl_builtin *supported;
@@ -151,17 +151,29 @@ typedef struct {
 } method_set;
 
 static const method_set method_sets[] = {
-    {PL_VALUE_DICT, dict_methods, PL_COUNT(dict_methods), "copy", "clear pop popitem setdefault update"},
-    {PL_VALUE_STRING, string_methods, PL_COUNT(string_methods),
-     "casefold center encode expandtabs format_map index isalnum isalpha isascii isdecimal isdigit "
-     "isidentifier "
-     "islower isnumeric isprintable isspace istitle isupper ljust maketrans partition rindex rjust "
-     "rpartition "
-     "swapcase translate zfill",
-     ""},
-    {PL_VALUE_LIST, list_methods, PL_COUNT(list_methods), "copy count", ""},
-    {PL_VALUE_TUPLE, list_methods, PL_COUNT(list_methods), "count", ""},
-    {PL_VALUE_LOOP, loop_methods, PL_COUNT(loop_methods), "changed", ""},
+    {.kind = PL_VALUE_DICT,
+     .supported = dict_methods,
+     .count = PL_COUNT(dict_methods),
+     .unsupported = "copy",
+     .mutating = "clear pop popitem setdefault update"},
+    {.kind = PL_VALUE_STRING,
+     .supported = string_methods,
+     .count = PL_COUNT(string_methods),
+     .unsupported = "casefold center encode expandtabs format_map index isalnum isalpha isascii isdecimal "
+                    "isdigit isidentifier islower isnumeric isprintable isspace istitle isupper ljust "
+                    "maketrans partition rindex rjust rpartition swapcase translate zfill"},
+    {.kind = PL_VALUE_LIST,
+     .supported = list_methods,
+     .count = PL_COUNT(list_methods),
+     .unsupported = "copy count"},
+    {.kind = PL_VALUE_TUPLE,
+     .supported = list_methods,
+     .count = PL_COUNT(list_methods),
+     .unsupported = "count"},
+    {.kind = PL_VALUE_LOOP,
+     .supported = loop_methods,
+     .count = PL_COUNT(loop_methods),
+     .unsupported = "changed"},
 };
 
 static pl_value refuse(pl_sandbox *s, const pl_invocation *c) {
@@ -176,9 +188,9 @@ static pl_value bound(pl_sandbox *s, const pl_builtin *method, pl_value self) {
 }
 
 pl_value pl_builtin_method(pl_sandbox *s, pl_value self, pl_slice name) {
-    static const pl_builtin refusal = {"", refuse, NULL, 0};
+    static const pl_builtin refusal = {.name = "", .run = refuse};
     pl_sandbox_spend(s, STEPS_PER_LOOKUP);
-    /* transformers leaves the function `dict` this one method of the class. */
+    /* `dict.fromkeys` is the one class method that a template can reach in transformers. */
     if (self.kind == PL_VALUE_FUNCTION && strcmp(self.function.builtin->name, "dict") == 0 &&
         pl_slice_is(name, "fromkeys"))
         self = (pl_value){.kind = PL_VALUE_DICT};
@@ -189,7 +201,7 @@ pl_value pl_builtin_method(pl_sandbox *s, pl_value self, pl_slice name) {
         if (method || pl_word_index(set->unsupported, name) != SIZE_MAX)
             return bound(s, &refusal,
                          (pl_value){.kind = PL_VALUE_STRING, .markup = self.markup, .text = name});
-        if (pl_word_index(set->mutating, name) != SIZE_MAX) return pl_value_undefined(name);
+        if (set->mutating && pl_word_index(set->mutating, name) != SIZE_MAX) return pl_value_undefined(name);
     }
     return (pl_value){0};
 }

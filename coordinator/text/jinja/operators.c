@@ -54,7 +54,7 @@ static double on_floats(pl_operator op, double a, double b) {
 static pl_value on_numbers(pl_sandbox *s, pl_operator op, pl_value a, pl_value b) {
     if (!pl_value_is_number(a) || !pl_value_is_number(b))
         pl_value_reject(s, pl_value_is_number(a) ? b : a, "a number");
-    bool divides = op >= PL_OPERATOR_DIVIDE && op <= PL_OPERATOR_REMAINDER;
+    bool divides = op == PL_OPERATOR_DIVIDE || op == PL_OPERATOR_FLOOR_DIVIDE || op == PL_OPERATOR_REMAINDER;
     if (divides && pl_value_real(b) == 0) pl_sandbox_fail(s, "division by zero");
     if (pl_value_is_whole(a) && pl_value_is_whole(b) && op != PL_OPERATOR_DIVIDE &&
         (op != PL_OPERATOR_POWER || b.integer >= 0)) {
@@ -155,7 +155,8 @@ pl_value pl_value_operate(pl_sandbox *s, pl_operator op, pl_value a, pl_value b)
     }
 }
 
-/* The byte at which a character starts, counting from the one at `from`. */
+/* Returns the byte offset that lies `count` characters after the offset `from`, or before it if that is
+ * negative. */
 static size_t skip_characters(pl_slice text, size_t from, int64_t count) {
     for (; count > 0; count--) pl_utf8_next(text, &from);
     for (; count < 0; count++) pl_utf8_previous(text, &from);
@@ -199,6 +200,27 @@ pl_value pl_value_subscript(pl_sandbox *s, pl_value v, pl_value key) {
     pl_value found = find_item(s, v, key);
     if (found.kind == PL_VALUE_ABSENT && name.size) found = find_attribute(s, v, name);
     return found.kind == PL_VALUE_ABSENT ? pl_value_undefined(name) : found;
+}
+
+static pl_value index_or_key(pl_slice part) {
+    int64_t index = 0;
+    for (size_t i = 0; i < part.size; i++) {
+        if (part.data[i] < '0' || part.data[i] > '9' || index > INT32_MAX) return pl_value_string(part);
+        index = index * 10 + (part.data[i] - '0');
+    }
+    return part.size ? pl_value_integer(index) : pl_value_string(part);
+}
+
+pl_value pl_value_at_path(pl_sandbox *s, pl_value v, pl_value path, pl_value otherwise) {
+    if (!pl_value_is_given(path)) return v;
+    if (path.kind != PL_VALUE_STRING) return pl_value_subscript(s, v, path);
+    for (pl_slice rest = path.text;;) {
+        size_t dot = pl_string_find(s, rest, pl_slice_of("."), false);
+        v = pl_value_subscript(s, v, index_or_key(pl_slice_between(rest, 0, PL_MIN(dot, rest.size))));
+        if (v.kind == PL_VALUE_UNDEFINED && pl_value_is_given(otherwise)) v = otherwise;
+        if (dot == SIZE_MAX) return v;
+        rest = pl_slice_between(rest, dot + 1, rest.size);
+    }
 }
 
 static int64_t slice_bound(pl_sandbox *s, pl_value bound, int64_t length, int64_t step, bool is_start) {

@@ -28,5 +28,9 @@ pl_value pl_value_operate(pl_sandbox *s, pl_operator op, pl_value a, pl_value b)
 pl_value pl_value_attribute(pl_sandbox *s, pl_value v, pl_slice name);
 pl_value pl_value_subscript(pl_sandbox *s, pl_value v, pl_value key);
 
-/* Any of the three may be left out, or none. */
+/* Follows a filter's `attribute` argument, such as "function.name" or 0, or returns `v` if there is none.
+ * `otherwise`, if it is given, replaces whatever is undefined on the way. */
+pl_value pl_value_at_path(pl_sandbox *s, pl_value v, pl_value path, pl_value otherwise);
+
+/* Each of `start`, `stop` and `step` may be absent or none. */
 pl_value pl_value_slice(pl_sandbox *s, pl_value v, pl_value start, pl_value stop, pl_value step);

@@ -1,3 +1,4 @@
+/* parser.c: Jinja's grammar of statements, and the compilation of a template. */
 #include "coordinator/text/jinja/parser.h"
 
 #include <stdlib.h>
@@ -121,7 +122,7 @@ static void parse_filter_block(pl_parser *p, pl_syntax *node) {
     parse_capture(p, capture, "endfilter");
 }
 
-/* transformers' mark around the assistant's text, which matters only in training. */
+/* transformers puts this tag around the assistant's text. It matters only in training. */
 static void parse_generation(pl_parser *p, pl_syntax *node) {
     node->kind = PL_SYNTAX_OUTPUT;
     node->left = pl_parser_node(p, (pl_syntax){.kind = PL_SYNTAX_CAPTURE});

@@ -14,7 +14,7 @@ typedef struct {
 } pl_parser;
 
 pl_lexeme pl_parser_advance(pl_parser *p); /* returns the lexeme that it passed */
-/* Each is given a name or a symbol. */
+/* In these three, `text` is a name or a symbol. */
 bool pl_parser_at(const pl_parser *p, const char *text);
 bool pl_parser_accept(pl_parser *p, const char *text);
 void pl_parser_expect(pl_parser *p, const char *text);

@@ -22,8 +22,9 @@ static void print_integer(pl_sandbox *s, pl_value v) {
     if (v.trusted) pl_sandbox_trust(s, pl_sandbox_written(s, start));
 }
 
-/* The fewest digits that read back as `real`, which is finite and not negative. Returns the power of ten of
- * the first. At a power of two the nearest such digits may fail where the next above them do not. */
+/* Writes the fewest digits that read back as `real`, which is finite and not negative, and returns the first
+ * digit's power of ten. At a power of two, the correctly rounded digits may fail to read back where the next
+ * higher ones succeed, so those are tried too. */
 static int shortest_digits(pl_sandbox *s, double real, char digits[24]) {
     for (int decimals = 0;; decimals++) {
         pl_sandbox_spend(s, STEPS_PER_CONVERSION);
@@ -66,8 +67,8 @@ static bool write_short_escape(pl_sandbox *s, int32_t code, const char *codes, c
 }
 
 static bool is_printable(int32_t code) {
-    utf8proc_category_t category = utf8proc_category(code);
-    return code == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
+    char major = utf8proc_category_string(code)[0];
+    return code == ' ' || (major != 'C' && major != 'Z');
 }
 
 static void print_quoted(pl_sandbox *s, pl_slice text) {

@@ -1,5 +1,6 @@
-/* Walks the tree. What an output, a condition or one turn of a loop takes from the sandbox is given back at
- * its end, since only an assignment to a namespace can let a value outlive its scope. */
+/* render.c: walks a template's syntax tree. The memory that an output, a condition or one iteration of a loop
+ * takes from the sandbox is freed at its end, since only an assignment to a namespace can let a value outlive
+ * its scope. */
 #include "coordinator/text/jinja/loop.h"
 #include "coordinator/text/jinja/print.h"
 #include "coordinator/text/jinja/syntax.h"
@@ -118,7 +119,7 @@ static pl_value capture(renderer *r, pl_scope *scope, const pl_syntax *body) {
     return pl_value_string(pl_sandbox_written(r->sandbox, copy));
 }
 
-/* Each leaves room for the `later` items of the call, should they all be of its kind. */
+/* These two expand *sequence and **dict in a call. Each leaves room for the `later` arguments that follow. */
 static void unpack_sequence(pl_sandbox *s, pl_value sequence, size_t later, pl_value_list *positional) {
     pl_value_list more = pl_value_iterate(s, sequence);
     pl_value_list all = pl_value_reserve(s, positional->count + more.count + later);
@@ -213,7 +214,8 @@ static bool compare(renderer *r, pl_scope *scope, pl_value left, const pl_syntax
     return true;
 }
 
-/* Leaves a string right after the text that it may be added to, so that neither need be copied. */
+/* Frees the temporaries of a right operand. A string then lies directly after the left operand, so joining
+ * the two copies neither. */
 static pl_value evaluate_operand(renderer *r, pl_scope *scope, const pl_syntax *node) {
     pl_sandbox_mark mark = pl_sandbox_here(r->sandbox);
     pl_value value = evaluate(r, scope, node);
@@ -221,7 +223,7 @@ static pl_value evaluate_operand(renderer *r, pl_scope *scope, const pl_syntax *
     return value;
 }
 
-/* The kinds that begin by evaluating their left side. */
+/* Evaluates the kinds of node whose left side is always evaluated first. */
 static pl_value evaluate_from(renderer *r, pl_scope *scope, const pl_syntax *node, pl_value left) {
     pl_sandbox *s = r->sandbox;
     switch (node->kind) {
@@ -312,25 +314,26 @@ static flow run_for(renderer *r, pl_scope *scope, const pl_syntax *node) {
     pl_sandbox_mark before = pl_sandbox_here(s);
     pl_value_list items = pl_value_iterate(s, evaluate(r, scope, node->right));
     running_loop *l = pl_sandbox_take(s, 1, sizeof *l);
-    *l = (running_loop){{.kept = items}, r, scope, node};
+    *l = (running_loop){.loop = {.kept = items}, .renderer = r, .scope = scope, .node = node};
     if (node->condition)
         l->loop = (pl_loop){.kept = pl_value_reserve(s, items.count),
                             .untested = items,
                             .keeps = passes_condition,
                             .context = l};
-    bool finished_a_turn = false; /* without break or continue: it is this that `else` depends on in Jinja */
+    /* In Jinja, `else` runs unless some iteration has reached its end without a break or a continue. */
+    bool completed_one = false;
     flow last = GO_ON;
     for (size_t index = 0; last != BREAK && pl_loop_has(&l->loop, index); index++) {
         pl_sandbox_mark mark = pl_sandbox_here(s);
         l->loop.index = index;
-        pl_scope *turn = open_scope(r, scope);
-        bind(r, turn, pl_slice_of("loop"), (pl_value){.kind = PL_VALUE_LOOP, .loop = &l->loop});
-        assign(r, turn, node->left, l->loop.kept.items[index]);
-        last = run(r, turn, node->body);
-        finished_a_turn = finished_a_turn || last == GO_ON;
+        pl_scope *iteration = open_scope(r, scope);
+        bind(r, iteration, pl_slice_of("loop"), (pl_value){.kind = PL_VALUE_LOOP, .loop = &l->loop});
+        assign(r, iteration, node->left, l->loop.kept.items[index]);
+        last = run(r, iteration, node->body);
+        completed_one = completed_one || last == GO_ON;
         pl_sandbox_rewind(s, mark);
     }
-    last = finished_a_turn ? GO_ON : run(r, open_scope(r, scope), node->otherwise);
+    last = completed_one ? GO_ON : run(r, open_scope(r, scope), node->otherwise);
     pl_sandbox_rewind(s, before);
     return last;
 }

@@ -140,7 +140,8 @@ pl_slice pl_sandbox_written(const pl_sandbox *s, size_t start) {
     return (pl_slice){s->block + start, s->text_end - start};
 }
 
-/* Not copying the newest text keeps `a + b + c`, and a prompt that is gathered in a loop, linear. */
+/* The newest text is extended in place, so `a + b + c`, or a prompt that is built in a loop, takes linear
+ * time. */
 pl_slice pl_sandbox_join(pl_sandbox *s, pl_slice left, pl_slice right) {
     if (left.size == 0 || right.size == 0) return left.size ? left : right;
     const char *left_end = left.data + left.size;

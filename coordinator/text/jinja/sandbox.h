@@ -1,8 +1,7 @@
 /* sandbox.h: the memory, steps and depth that one compilation or one rendering may use.
  * All of its memory is one block, so a failure has nothing to undo, and jumps straight out of pl_sandbox_run.
  * Text grows up from the block's start and other objects down from its end, so that a string can be built,
- * and later lengthened, in place. Every write carries over which of its bytes are the template's own
- * (taint.h).
+ * and later lengthened, in place. Every write carries the taint of its bytes along (taint.h).
  *     size_t start = s->text_end;
  *     pl_sandbox_write(s, greeting);
  *     pl_sandbox_write(s, name);
@@ -32,12 +31,13 @@ typedef struct {
 /* Pages are taken from the system only as they are used. A zeroed sandbox may be closed. */
 bool pl_sandbox_open(pl_sandbox *s, size_t bytes, size_t steps, pl_status *st);
 void pl_sandbox_close(pl_sandbox *s);
-size_t pl_sandbox_mapped_bytes(size_t bytes); /* a block of that size, and the origins of its text */
+size_t pl_sandbox_mapped_bytes(size_t bytes); /* a block of that size, and its taint bitmap */
 
 /* False if `work` failed. Everything below may be called only inside it. */
 bool pl_sandbox_run(pl_sandbox *s, void (*work)(void *context), void *context, pl_status *st);
 
-/* The first adds the line to its message, and is PL_INVALID. */
+/* Both jump out of pl_sandbox_run. The first fails as PL_INVALID, and adds the template's line to the
+ * message. */
 _Noreturn void pl_sandbox_fail(pl_sandbox *s, const char *format, ...) PL_PRINTF(2, 3);
 _Noreturn void pl_sandbox_stop(pl_sandbox *s, pl_code code, const char *format, ...) PL_PRINTF(3, 4);
 /* For "%.*s", with text that may be long. */
@@ -45,7 +45,7 @@ _Noreturn void pl_sandbox_stop(pl_sandbox *s, pl_code code, const char *format, 
 
 void pl_sandbox_spend(pl_sandbox *s, size_t steps);
 void pl_sandbox_spend_on(pl_sandbox *s, pl_slice text); /* for one pass over it */
-/* Around each level of recursion. */
+/* Call these around each level of recursion. */
 void pl_sandbox_enter(pl_sandbox *s);
 void pl_sandbox_leave(pl_sandbox *s);
 
@@ -58,9 +58,9 @@ pl_slice pl_sandbox_join(pl_sandbox *s, pl_slice left, pl_slice right);
 
 pl_taint_slice pl_sandbox_taint(const pl_sandbox *s);                   /* of the text in the block */
 pl_taint_slice pl_sandbox_taint_of(const pl_sandbox *s, pl_slice text); /* of a string, wherever it lies */
-/* For text that does not lie in the block or the template, but that has origins. */
+/* Writes text that lies neither in the block nor in the template, and takes its taint from `source`. */
 void pl_sandbox_write_from(pl_sandbox *s, pl_slice text, pl_taint_slice source);
-/* For text in the block that stands for the template's own, though it is no copy of it. */
+/* Marks text in the block as trusted, although it is not a copy of trusted text. */
 void pl_sandbox_trust(pl_sandbox *s, pl_slice written);
 
 /* Rewinding frees all that was taken since the mark, unless something has escaped since. */
@@ -69,5 +69,6 @@ typedef struct {
 } pl_sandbox_mark;
 pl_sandbox_mark pl_sandbox_here(const pl_sandbox *s);
 void pl_sandbox_rewind(pl_sandbox *s, pl_sandbox_mark mark);
-/* Rewinds if `text` is newer than the mark, but keeps it, moved down over the rest. Returns where it is. */
+/* If `text` is newer than the mark, frees everything else since the mark and moves `text` down to it. Returns
+ * where the text is now. */
 pl_slice pl_sandbox_keep_only(pl_sandbox *s, pl_sandbox_mark mark, pl_slice text);

@@ -1,37 +1,15 @@
-/* The filters that walk a sequence or a dict. */
+/* sequence_filters.c: the filters that walk a sequence or a dict. */
 #include "coordinator/text/jinja/builtins.h"
 #include "coordinator/text/jinja/casing.h"
 #include "coordinator/text/jinja/operators.h"
 #include "coordinator/text/jinja/print.h"
 #include "coordinator/text/jinja/strings.h"
 
-static pl_value index_or_key(pl_slice part) {
-    int64_t index = 0;
-    for (size_t i = 0; i < part.size; i++) {
-        if (part.data[i] < '0' || part.data[i] > '9' || index > INT32_MAX) return pl_value_string(part);
-        index = index * 10 + (part.data[i] - '0');
-    }
-    return part.size ? pl_value_integer(index) : pl_value_string(part);
-}
-
-/* Follows an `attribute` argument, such as "function.name" or 0, if one is given. */
-static pl_value follow(pl_sandbox *s, pl_value v, pl_value path, pl_value otherwise) {
-    if (!pl_value_is_given(path)) return v;
-    if (path.kind != PL_VALUE_STRING) return pl_value_subscript(s, v, path);
-    for (pl_slice rest = path.text;;) {
-        size_t dot = pl_string_find(s, rest, pl_slice_of("."), false);
-        v = pl_value_subscript(s, v, index_or_key(pl_slice_between(rest, 0, PL_MIN(dot, rest.size))));
-        if (v.kind == PL_VALUE_UNDEFINED && pl_value_is_given(otherwise)) v = otherwise;
-        if (dot == SIZE_MAX) return v;
-        rest = pl_slice_between(rest, dot + 1, rest.size);
-    }
-}
-
-/* Each item under the key by which it is compared. */
+/* Pairs each item with the key by which it is compared. */
 static pl_value_dict with_keys(pl_sandbox *s, pl_value_list list, pl_value case_sensitive, pl_value path) {
     pl_value_dict keyed = {pl_sandbox_take(s, list.count, sizeof(pl_value_pair)), list.count};
     for (size_t i = 0; i < list.count; i++) {
-        pl_value key = follow(s, list.items[i], path, pl_value_none());
+        pl_value key = pl_value_at_path(s, list.items[i], path, pl_value_none());
         if (key.kind == PL_VALUE_STRING && !pl_value_truth(case_sensitive))
             key.text = pl_recase(s, key.text, PL_CASE_LOWER);
         keyed.pairs[i] = (pl_value_pair){key, list.items[i]};
@@ -86,7 +64,7 @@ static pl_value join(pl_sandbox *s, const pl_invocation *c) {
     size_t start = s->text_end;
     for (size_t i = 0; i < list.count; i++) {
         if (i > 0) pl_sandbox_write(s, separator);
-        pl_print_str(s, follow(s, list.items[i], c->args[1], pl_value_none()));
+        pl_print_str(s, pl_value_at_path(s, list.items[i], c->args[1], pl_value_none()));
     }
     return pl_value_string(pl_sandbox_written(s, start));
 }
@@ -97,7 +75,7 @@ static pl_value sum(pl_sandbox *s, const pl_invocation *c) {
     pl_sandbox_spend(s, list.count);
     for (size_t i = 0; i < list.count; i++)
         total = pl_value_operate(s, PL_OPERATOR_ADD, total,
-                                 follow(s, list.items[i], c->args[0], pl_value_none()));
+                                 pl_value_at_path(s, list.items[i], c->args[0], pl_value_none()));
     return total;
 }
 
@@ -115,7 +93,7 @@ static pl_value sort(pl_sandbox *s, const pl_invocation *c) {
     if (c->args[2].kind == PL_VALUE_STRING && memchr(c->args[2].text.data, ',', c->args[2].text.size))
         pl_sandbox_fail(s, "sorting by several attributes is not supported");
     pl_value_dict keyed = with_keys(s, pl_value_iterate(s, c->self), c->args[1], c->args[2]);
-    /* Jinja wraps each key in a list, so keys that are equal need have no order. */
+    /* Jinja wraps each key in a list, so equal keys sort even if their type has no order, as with none. */
     for (size_t i = 0; i < keyed.count; i++) {
         pl_value_list key = pl_value_reserve(s, 1);
         key.items[key.count++] = keyed.pairs[i].key;
@@ -142,78 +120,28 @@ static pl_value unique(pl_sandbox *s, const pl_invocation *c) {
     return without_keys(s, PL_VALUE_GENERATOR, kept);
 }
 
-/* map and the selections take anything false, even none, for an empty sequence. */
-static pl_value_list items_if_any(pl_sandbox *s, pl_value v) {
-    return pl_value_truth(v) ? pl_value_iterate(s, v) : pl_value_reserve(s, 0);
-}
-
-static pl_value take_argument(pl_sandbox *s, pl_invocation *call) {
-    if (call->positional.count == 0) pl_sandbox_fail(s, "a filter lacks an argument");
-    call->positional.count--;
-    return *call->positional.items++;
-}
-
-/* Calls the filter or test that the first argument names, with the other arguments. */
-static pl_value apply(pl_sandbox *s, pl_invocation call, pl_value item, bool is_test) {
-    pl_slice name = pl_value_need_string(s, take_argument(s, &call));
-    const pl_builtin *builtin = is_test ? pl_builtin_test(name) : pl_builtin_filter(name);
-    if (!builtin)
-        pl_sandbox_fail(s, "the %s '%.*s' is not supported", is_test ? "test" : "filter", PL_EXCERPT(name));
-    call.self = item;
-    return pl_builtin_call(s, builtin, call);
-}
-
-static pl_value pick_attribute(pl_sandbox *s, const pl_invocation *c) {
-    if (!pl_value_is_given(c->args[0])) pl_sandbox_fail(s, "map needs a filter or an attribute");
-    return follow(s, c->self, c->args[0], c->args[1]);
-}
-
-static pl_value map(pl_sandbox *s, const pl_invocation *c) {
-    static const pl_builtin by_attribute = {"map", pick_attribute, "attribute default", 0};
-    pl_value_list list = items_if_any(s, c->self), mapped = pl_value_reserve(s, list.count);
-    for (size_t i = 0; i < list.count; i++)
-        mapped.items[mapped.count++] =
-            c->positional.count ? apply(s, *c, list.items[i], false)
-                                : pl_builtin_call(s, &by_attribute,
-                                                  (pl_invocation){.self = list.items[i], .named = c->named});
-    return pl_value_sequence(s, PL_VALUE_GENERATOR, mapped);
-}
-
-enum { REJECTS = 1, BY_ATTRIBUTE = 2 };
-
-static pl_value choose(pl_sandbox *s, const pl_invocation *c) {
-    pl_invocation test = *c;
-    pl_value path = c->variant & BY_ATTRIBUTE ? take_argument(s, &test) : pl_value_none();
-    pl_value_list list = items_if_any(s, c->self), kept = pl_value_reserve(s, list.count);
-    for (size_t i = 0; i < list.count; i++) {
-        pl_value tested = follow(s, list.items[i], path, pl_value_none());
-        bool passes = pl_value_truth(test.positional.count ? apply(s, test, tested, true) : tested);
-        if (passes == !(c->variant & REJECTS)) kept.items[kept.count++] = list.items[i];
-    }
-    return pl_value_sequence(s, PL_VALUE_GENERATOR, kept);
-}
-
 const pl_builtin *pl_builtin_sequence_filter(pl_slice name) {
     static const pl_builtin filters[] = {
-        {"count", length, "", 0},
-        {"dictsort", sort_dict, "case_sensitive by reverse", 0},
-        {"first", first_or_last, "", 0},
-        {"items", items, "", 0},
-        {"join", join, "d attribute", 0},
-        {"last", first_or_last, "", -1},
-        {"length", length, "", 0},
-        {"list", to_list, "", 0},
-        {"map", map, NULL, 0},
-        {"max", extreme, "case_sensitive attribute", PL_OPERATOR_GREATER},
-        {"min", extreme, "case_sensitive attribute", PL_OPERATOR_LESS},
-        {"reject", choose, NULL, REJECTS},
-        {"rejectattr", choose, NULL, REJECTS | BY_ATTRIBUTE},
-        {"reverse", reverse, "", 0},
-        {"select", choose, NULL, 0},
-        {"selectattr", choose, NULL, BY_ATTRIBUTE},
-        {"sort", sort, "reverse case_sensitive attribute", 0},
-        {"sum", sum, "attribute start", 0},
-        {"unique", unique, "case_sensitive attribute", 0},
+        {.name = "count", .run = length, .parameters = ""},
+        {.name = "dictsort", .run = sort_dict, .parameters = "case_sensitive by reverse"},
+        {.name = "first", .run = first_or_last, .parameters = "", .variant = 0},
+        {.name = "items", .run = items, .parameters = ""},
+        {.name = "join", .run = join, .parameters = "d attribute"},
+        {.name = "last", .run = first_or_last, .parameters = "", .variant = -1},
+        {.name = "length", .run = length, .parameters = ""},
+        {.name = "list", .run = to_list, .parameters = ""},
+        {.name = "max",
+         .run = extreme,
+         .parameters = "case_sensitive attribute",
+         .variant = PL_OPERATOR_GREATER},
+        {.name = "min",
+         .run = extreme,
+         .parameters = "case_sensitive attribute",
+         .variant = PL_OPERATOR_LESS},
+        {.name = "reverse", .run = reverse, .parameters = ""},
+        {.name = "sort", .run = sort, .parameters = "reverse case_sensitive attribute"},
+        {.name = "sum", .run = sum, .parameters = "attribute start"},
+        {.name = "unique", .run = unique, .parameters = "case_sensitive attribute"},
     };
     return pl_builtin_in(filters, PL_COUNT(filters), name);
 }

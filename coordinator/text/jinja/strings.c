@@ -27,7 +27,7 @@ static bool is_among(pl_sandbox *s, pl_slice character, pl_value characters) {
     return pl_string_is_space(pl_utf8_next(character, &(size_t){0}));
 }
 
-/* Takes characters off one end for as long as their being among `characters` equals `among`. */
+/* Drops characters from one end while they are in `characters` (or are not, if `among` is false). */
 static pl_slice skip(pl_sandbox *s, pl_slice text, pl_value characters, bool among, bool from_end) {
     for (pl_slice rest = text;
          rest.size && is_among(s, take_character(&rest, from_end), characters) == among;)

@@ -12,7 +12,7 @@ pl_slice pl_string_strip(pl_sandbox *s, pl_slice text, pl_value characters, pl_s
 /* The byte at which `part` first or last occurs, or SIZE_MAX. */
 size_t pl_string_find(pl_sandbox *s, pl_slice text, pl_slice part, bool last);
 
-/* `limit` is an integer, and there is none if it is negative or not given. */
+/* A `limit` that is negative or not given means no limit. */
 pl_slice pl_string_replace(pl_sandbox *s, pl_slice text, pl_slice from, pl_slice to, pl_value limit);
 pl_value_list pl_string_split(pl_sandbox *s, pl_slice text, pl_value separator, pl_value limit,
                               bool from_end);

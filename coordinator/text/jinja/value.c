@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/utf8.h"
-#include "coordinator/text/folder.h"
+#include "coordinator/util/json.h"
 #include "coordinator/util/json_number.h"
 
 static pl_value list_from_json(pl_sandbox *s, const json_t *array) {
@@ -93,7 +93,7 @@ bool pl_value_truth(pl_value v) {
     if (pl_value_is_indexed(v) || v.kind == PL_VALUE_VIEW) return v.list.count > 0;
     if (v.kind == PL_VALUE_STRING) return v.text.size > 0;
     if (v.kind == PL_VALUE_DICT) return v.dict.count > 0;
-    return v.kind > PL_VALUE_NONE;
+    return pl_value_is_given(v) && v.kind != PL_VALUE_UNDEFINED;
 }
 
 /* How many items at the start of the two are equal. */
@@ -121,7 +121,7 @@ static bool is_any_number(pl_value v) {
 }
 
 /* Whether the two are numbers, of which at least one is a wide integer. */
-static bool compare_widely(pl_value a, pl_value b) {
+static bool is_wide_comparison(pl_value a, pl_value b) {
     return is_any_number(a) && is_any_number(b) && !(pl_value_is_number(a) && pl_value_is_number(b));
 }
 
@@ -130,7 +130,7 @@ static double nearest_real(pl_value number) {
 }
 
 /* Exact between integers. Against a float, a wide integer counts as the float nearest to it. */
-static bool widely_less(pl_value a, pl_value b) {
+static bool wide_less(pl_value a, pl_value b) {
     if (a.kind == PL_VALUE_FLOAT || b.kind == PL_VALUE_FLOAT) return nearest_real(a) < nearest_real(b);
     if (pl_value_is_whole(a)) return b.text.data[0] != '-';
     bool negative = a.text.data[0] == '-';
@@ -141,8 +141,8 @@ static bool widely_less(pl_value a, pl_value b) {
 
 bool pl_value_equal(pl_sandbox *s, pl_value a, pl_value b) {
     pl_sandbox_spend(s, 1);
-    if (compare_widely(a, b))
-        return nearest_real(a) == nearest_real(b) && !widely_less(a, b) && !widely_less(b, a);
+    if (is_wide_comparison(a, b))
+        return nearest_real(a) == nearest_real(b) && !wide_less(a, b) && !wide_less(b, a);
     if (pl_value_is_whole(a) && pl_value_is_whole(b)) return a.integer == b.integer;
     if (pl_value_is_number(a) && pl_value_is_number(b)) return pl_value_real(a) == pl_value_real(b);
     if (a.kind != b.kind) return false;
@@ -162,7 +162,7 @@ bool pl_value_equal(pl_sandbox *s, pl_value a, pl_value b) {
 
 bool pl_value_less(pl_sandbox *s, pl_value a, pl_value b) {
     pl_sandbox_spend(s, 1);
-    if (compare_widely(a, b)) return widely_less(a, b);
+    if (is_wide_comparison(a, b)) return wide_less(a, b);
     if (pl_value_is_whole(a) && pl_value_is_whole(b)) return a.integer < b.integer;
     if (pl_value_is_number(a) && pl_value_is_number(b)) return pl_value_real(a) < pl_value_real(b);
     if (a.kind != b.kind)
@@ -192,7 +192,8 @@ size_t pl_value_length(pl_sandbox *s, pl_value v) {
 }
 
 bool pl_value_is_iterable(pl_value v) {
-    return v.kind == PL_VALUE_UNDEFINED || (v.kind >= PL_VALUE_STRING && v.kind <= PL_VALUE_DICT);
+    return pl_value_is_indexed(v) || v.kind == PL_VALUE_UNDEFINED || v.kind == PL_VALUE_STRING ||
+           v.kind == PL_VALUE_VIEW || v.kind == PL_VALUE_GENERATOR || v.kind == PL_VALUE_DICT;
 }
 
 pl_value_list pl_value_iterate(pl_sandbox *s, pl_value v) {

@@ -43,7 +43,7 @@ typedef struct {
 struct pl_value {
     pl_value_kind kind;
     bool markup;  /* a string that went through `safe`: text that is added to it with + is escaped */
-    bool trusted; /* an integer that the template wrote or counted: its digits are own text (taint.h) */
+    bool trusted; /* an integer that the template wrote or counted: its digits are trusted (taint.h) */
     union {
         int64_t integer; /* also of a boolean */
         double real;
@@ -119,8 +119,9 @@ static inline bool pl_value_is_given(pl_value v) {
 
 pl_value pl_value_from_json(pl_sandbox *s, const json_t *json);
 
-/* An empty list with room for `capacity` items, and a list as one of the kinds from list to generator. */
+/* Returns an empty list with room for `capacity` items. */
 pl_value_list pl_value_reserve(pl_sandbox *s, size_t capacity);
+/* Wraps a list as a value. `kind` is that of a list, a tuple, a range, a view or a generator. */
 pl_value pl_value_sequence(pl_sandbox *s, pl_value_kind kind, pl_value_list list);
 
 /* Fails with "WANTED is needed, not ...", or by naming what is undefined. */
@@ -140,5 +141,5 @@ pl_value *pl_value_find(pl_sandbox *s, pl_value_dict dict, pl_value key);       
 void pl_value_put(pl_sandbox *s, pl_value_dict *dict, pl_value key, pl_value value); /* there must be room */
 pl_value_list pl_value_tuples(pl_sandbox *s, pl_value_dict dict);                    /* (key, value) */
 
-/* A copy, in a stable order of its keys. */
+/* Returns a copy that is sorted by key. The sort is stable. */
 pl_value_dict pl_value_sort(pl_sandbox *s, pl_value_dict dict, bool reverse);

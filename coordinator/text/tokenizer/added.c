@@ -16,7 +16,8 @@ void pl_added_free(pl_added_set *set) {
     pl_buffer_free(&set->tokens);
 }
 
-/* The next longer token that the text spells from one start. Begin with `node` 0, and `end` at that start. */
+/* Returns the tokens that start at one place in the text, one for each call, from the shortest. For the first
+ * call, `node` is 0 and `end` is that place. */
 static const pl_added_token *next_longer(const pl_added_set *set, pl_slice text, uint32_t *node,
                                          size_t *end) {
     while (*end < text.size && (*node = pl_trie_child(&set->trie, *node, (uint8_t)text.data[(*end)++]))) {
@@ -78,7 +79,7 @@ bool pl_added_next(pl_added_scan *scan, pl_slice *plain, int32_t *id) {
         size_t start = scan->searched;
         size_t end = start + 1;
         const pl_added_token *token = longest_at(scan, start, &end);
-        scan->searched = end; /* as in the library, the search goes on inside white space that was stripped */
+        scan->searched = end; /* as in `tokenizers`, the search goes on inside stripped white space */
         if (!token || token->stays_text || (token->single_word && touches_word(scan->text, start, end)))
             continue;
         if (token->lstrip) start = widen_left(scan, start);

@@ -21,12 +21,12 @@ typedef struct {
 bool pl_added_insert(pl_added_set *set, pl_slice content, pl_added_token token); /* false: out of memory */
 void pl_added_free(pl_added_set *set);
 
-/* Calls `visit` for each token at each place where the text spells it, even inside another. Only
- * tokens that start with `lead` count, and the text need not have that part. */
+/* Calls `visit` for each token at each place where the text spells it, even inside another. Only tokens that
+ * start with `lead` count, and what is sought in the text is the rest of their spelling. */
 void pl_added_visit(const pl_added_set *set, const char *lead, pl_slice text,
                     void (*visit)(void *context, int32_t id, pl_slice spelling), void *context);
 
-/* Set the first four fields and zero the rest. */
+/* Set `set`, `text`, `allows` and `context`, and zero the rest. */
 typedef struct {
     const pl_added_set *set;
     pl_slice text;
@@ -38,5 +38,6 @@ typedef struct {
     bool finished;
 } pl_added_scan;
 
-/* Gives the plain text, perhaps empty, before the next added token, whose id is -1 at the end of the text. */
+/* Gives the next added token and the plain text, perhaps empty, before it. The last text comes with the id
+ * -1. */
 bool pl_added_next(pl_added_scan *scan, pl_slice *plain, int32_t *id);

@@ -46,17 +46,18 @@ bool pl_bpe_lacks(const pl_bpe *b, pl_slice character) {
     return !has_byte_ids(b, character) && (b->byte_level || find_id(b, character) < 0);
 }
 
-/* An unknown token waits, so that the next can fuse with it. As in the library, bytes overtake it. */
-static bool push_symbol(const pl_bpe *b, pl_slice symbol, int32_t id, bool *unknown_waits, pl_merger *merger,
+/* An unknown token is held back, so that the next one can fuse with it. As in `tokenizers`, byte tokens that
+ * follow it are emitted first. */
+static bool push_symbol(const pl_bpe *b, pl_slice symbol, int32_t id, bool *unknown_held, pl_merger *merger,
                         pl_status *st) {
     if (id < 0 && has_byte_ids(b, symbol)) {
         for (size_t i = 0; i < symbol.size; i++)
             if (!pl_merger_push(merger, b->byte_ids[(uint8_t)symbol.data[i]], st)) return false;
         return true;
     }
-    if (*unknown_waits && (id >= 0 || !b->fuse_unknown) && !pl_merger_push(merger, b->unknown, st))
+    if (*unknown_held && (id >= 0 || !b->fuse_unknown) && !pl_merger_push(merger, b->unknown, st))
         return false;
-    *unknown_waits = id < 0 && b->unknown >= 0;
+    *unknown_held = id < 0 && b->unknown >= 0;
     return id < 0 || pl_merger_push(merger, id, st);
 }
 
@@ -67,24 +68,24 @@ static bool are_neighbours(const pl_bpe *b, const char *pair) {
 /* Nothing merges across two symbols that no token has side by side, so the merging can end there. That
  * matters where the whole text is one word, as it is for Llama 2 and Gemma. */
 static bool merge_word(const pl_bpe *b, pl_slice word, pl_merger *merger, size_t max_bytes, pl_status *st) {
-    bool unknown_waits = false, last_known = false;
+    bool unknown_held = false, last_known = false;
     for (size_t at = 0, size = 0; at < word.size; at += size) {
         if (merger->ids->size > max_bytes) return true;
         size = b->byte_level ? 1 : pl_utf8_size((uint8_t)word.data[at]);
         pl_slice symbol = {word.data + at, size};
         int32_t id = b->byte_level ? b->byte_ids[(uint8_t)symbol.data[0]] : find_id(b, symbol);
-        if (id >= 0 && pl_is_control(merger->barred, id) && has_byte_ids(b, symbol)) id = -1;
+        if (id >= 0 && pl_is_control(merger->banned, id) && has_byte_ids(b, symbol)) id = -1;
         bool apart = last_known && id >= 0 && !are_neighbours(b, symbol.data - 1);
         if (apart && !pl_merger_end_word(merger, st)) return false;
-        if (!push_symbol(b, symbol, id, &unknown_waits, merger, st)) return false;
+        if (!push_symbol(b, symbol, id, &unknown_held, merger, st)) return false;
         last_known = id >= 0;
     }
-    return (!unknown_waits || pl_merger_push(merger, b->unknown, st)) && pl_merger_end_word(merger, st);
+    return (!unknown_held || pl_merger_push(merger, b->unknown, st)) && pl_merger_end_word(merger, st);
 }
 
 bool pl_bpe_encode(const pl_bpe *b, pl_slice word, pl_merger *merger, size_t max_bytes, pl_status *st) {
     const pl_bpe_entry *entry = slot_for(b, word);
-    if (!entry->whole || pl_is_control(merger->barred, entry->id))
+    if (!entry->whole || pl_is_control(merger->banned, entry->id))
         return merge_word(b, word, merger, max_bytes, st);
     pl_buffer_append(merger->ids, &entry->id, sizeof entry->id);
     return !merger->ids->failed || pl_fail_memory(st);
@@ -202,8 +203,8 @@ static bool read_merges(pl_bpe *b, const json_t *vocab, const json_t *merges, pl
     return ok;
 }
 
-/* ignore_merges declares that every token is whole. Otherwise it is found out, to spare common words the
- * merging. */
+/* Finds the tokens whose own spelling merges into just that token, so that common words can skip the merging.
+ * With ignore_merges, that is true of every token by definition. */
 static bool find_whole_tokens(pl_bpe *b, bool ignore_merges, pl_status *st) {
     pl_buffer ids = {0};
     pl_merger merger = {.merges = &b->merges, .ids = &ids};

@@ -23,8 +23,8 @@ typedef struct {
 bool pl_bpe_read(pl_bpe *b, const json_t *section, bool byte_level, pl_status *st);
 void pl_bpe_free(pl_bpe *b);
 
-bool pl_bpe_lacks(const pl_bpe *b, pl_slice character); /* it has no token, and nor have all of its bytes */
+bool pl_bpe_lacks(const pl_bpe *b, pl_slice character); /* see pl_tokenizer_lacks */
 
-/* Appends a word's tokens to the merger's ids. It may stop early once those pass `max_bytes`. It gives a
- * token that the merger bars only for a symbol that has no other spelling. */
+/* Appends a word's tokens to the merger's ids. It may stop early once those pass `max_bytes`. A banned token
+ * is emitted only for a single symbol that has no other spelling. */
 bool pl_bpe_encode(const pl_bpe *b, pl_slice word, pl_merger *merger, size_t max_bytes, pl_status *st);

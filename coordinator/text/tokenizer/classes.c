@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "common/base/size.h"
+#include "coordinator/text/tokenizer/controls.h"
 #include "coordinator/text/tokenizer/pieces.h"
 
 #define END_OF_TEXT "<|endoftext|>"
-#define SPACE_MARK "▁"
 #define CONTRACTIONS "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 #define BEFORE_WORD "[^\\r\\n\\p{L}\\p{N}]?"
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
@@ -106,8 +106,7 @@ static json_t *pre_tokenizer_pair(json_t *first, json_t *second) {
     return json_pack("{ss s[oo]}", "type", "Sequence", "pretokenizers", first, second);
 }
 
-/* What a file's normalizer and pre-tokenizer do, if it is no more than to mark spaces as SentencePiece does.
- */
+/* Whether a file's normalizer and pre-tokenizer mark spaces as SentencePiece does, and do anything else. */
 typedef struct {
     bool marks_spaces, adds_prefix, does_more;
 } marking;
@@ -128,7 +127,7 @@ static bool note_marking(void *context, const json_t *step, pl_status *st) {
         m->marks_spaces = true;
     }
     m->adds_prefix |= prepend != PL_PREPEND_NEVER;
-    m->does_more |= !pl_slice_is(mark, SPACE_MARK);
+    m->does_more |= !pl_slice_is(mark, PL_SPACE_MARK);
     return true;
 }
 
@@ -142,7 +141,7 @@ static marking marking_of(const json_t *root) {
     return m;
 }
 
-static bool is_llamas(const pl_tokenizer_class *c) {
+static bool is_llama_class(const pl_tokenizer_class *c) {
     return c->steps == PL_STEPS_LLAMA || c->steps == PL_STEPS_CODE_LLAMA;
 }
 
@@ -160,7 +159,7 @@ bool pl_class_adjust_json(const pl_tokenizer_class *c, const json_t *config, jso
         return set_section(pre_tokenizer, "add_prefix_space",
                            json_boolean(pl_field_flag(config, "add_prefix_space", false)));
     marking m = marking_of(root);
-    if (!is_llamas(c) || !m.marks_spaces || m.does_more) return true;
+    if (!is_llama_class(c) || !m.marks_spaces || m.does_more) return true;
     return set_section(root, "normalizer", json_null()) &&
            set_llama_steps(c, config, root, pl_field_flag(config, "add_prefix_space", m.adds_prefix));
 }
@@ -169,7 +168,7 @@ bool pl_class_adjust_json(const pl_tokenizer_class *c, const json_t *config, jso
  * marked text. */
 bool pl_class_adjust_pieces(const pl_tokenizer_class *c, const json_t *config, json_t *root) {
     bool usual_prefix = marking_of(root).adds_prefix;
-    if (is_llamas(c))
+    if (is_llama_class(c))
         return set_section(root, "normalizer", pl_pieces_normalizer(false, false)) &&
                set_llama_steps(c, config, root, pl_field_flag(config, "add_prefix_space", usual_prefix));
     const json_t *stated = json_object_get(config, "legacy");
@@ -187,7 +186,7 @@ bool pl_class_complete_vocab(const pl_tokenizer_class *c, const json_t *config, 
            set_section(root, "decoder", byte_level_step(false, false));
 }
 
-/* Only Tekken's large vocabulary had the fault, and version 5 of transformers saves it corrected. */
+/* Only Tekken's large vocabulary had the fault, and version 5 of transformers saves the correct pattern. */
 bool pl_fix_mistral_pattern(const json_t *config, const json_t *model_config, json_t *root) {
     enum { SMALLEST_TEKKEN = 100001, FIRST_SOUND_VERSION = 5 };
     json_t *pre_tokenizer = json_object_get(root, "pre_tokenizer");

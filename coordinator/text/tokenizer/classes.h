@@ -1,5 +1,5 @@
 /* classes.h: what transformers keeps in the code of its tokenizer classes, and not in a folder's files: which
- * class a folder gets, the special tokens that go without saying, and the steps around the vocabulary.
+ * class a folder gets, its default special tokens, and the steps around the vocabulary.
  * docs/text.md lists where this differs from version 5, and why. */
 #pragma once
 
@@ -18,15 +18,16 @@ typedef struct {
     struct {
         const char *key, *text;
     } tokens[8];         /* its special tokens, where the files do not mention the key */
-    bool all_special;    /* every token that the settings list as special is so, whatever its own flag says */
+    bool all_special;    /* a token in the settings' special lists is special, whatever its flag says */
     bool nfc;            /* these two are for vocab.json, which says nothing of them */
     const char *pattern; /* NULL: GPT-2's */
 } pl_tokenizer_class;
 
 extern const pl_tokenizer_class pl_generic_class; /* PreTrainedTokenizerFast, and any that is not known */
 
-/* `config` is tokenizer_config.json and `model_config` config.json. The first gives the class that they name,
- * and the second the one that AutoTokenizer takes, which for some types of model is another. */
+/* `config` is tokenizer_config.json and `model_config` config.json. pl_declared_class returns the class
+ * that they name, and pl_chosen_class the one that AutoTokenizer takes, which differs for some types of
+ * model. */
 const pl_tokenizer_class *pl_declared_class(const json_t *config, const json_t *model_config);
 const pl_tokenizer_class *pl_chosen_class(const json_t *config, const json_t *model_config);
 

@@ -74,7 +74,8 @@ static bool is_listed(const merging *m, const json_t *known) {
     return known != NULL;
 }
 
-/* A special token's own flags count only if no list has it. Of two such with one text, the last has them. */
+/* A special token's own flags count only if no list of added tokens has it. If two special tokens have the
+ * same text, the flags of the later one win. */
 static bool add_special(merging *m, const json_t *token, bool named) {
     json_t *known = find(m, token);
     const pl_tokenizer_class *c = m->settings->tokenizer_class;

@@ -1,3 +1,4 @@
+/* controls.c: finds which of a tokenizer's tokens are control tokens. */
 #include <stdlib.h>
 
 #include "common/base/utf8.h"
@@ -8,7 +9,7 @@ static void add(pl_controls *controls, int32_t id) {
     controls->bits[id / 8] |= (uint8_t)(1U << id % 8);
 }
 
-/* Vocabularies also add words, punctuation and runs of spaces, which a template has only as prose does. */
+/* Vocabularies also add plain words, punctuation and runs of spaces, which a template may have by chance. */
 static bool looks_like_markup(pl_slice spelling) {
     bool has_letter = false, has_symbol = false;
     for (size_t at = 0; at < spelling.size;) {

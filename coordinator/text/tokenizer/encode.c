@@ -1,5 +1,5 @@
-/* Runs a text through a tokenizer's stages. Each hands its pieces straight to the next, so that the limit on
- * tokens stops them all. */
+/* encode.c: runs a text through a tokenizer's stages. Each hands its pieces straight to the next, so that the
+ * limit on tokens stops them all. */
 #include "common/base/size.h"
 #include "common/base/utf8.h"
 #include "coordinator/text/tokenizer/pipeline.h"
@@ -9,7 +9,7 @@ typedef struct {
     const pl_tokenizer *tokenizer;
     pl_buffer *ids;
     size_t max_tokens;
-    size_t max_ids_bytes; /* with what was there before */
+    size_t max_ids_bytes; /* including the ids that were there before */
     pl_controls controls;
     pl_taint_slice raw, normalized; /* the whole text, and the normal form of the part at hand */
     pl_taint_buffer scratch[2];
@@ -32,7 +32,8 @@ static bool encode_normalized(encoding *e, pl_slice text, bool first, pl_status 
     return pl_pretokenize(&e->pretokenizing, text, first, st);
 }
 
-/* An added token with no id only divides a text (custom_code.h), which is the template's right too. */
+/* A control token needs trusted text. So does an added token without an id, which only divides a text
+ * (custom_code.h). */
 static bool is_allowed(const encoding *e, pl_taint_slice taint, int32_t id, pl_slice spelling) {
     return (id >= 0 && !pl_is_control(e->controls, id)) || pl_is_trusted(taint, spelling);
 }
@@ -42,7 +43,7 @@ static bool allows_raw(const void *context, int32_t id, pl_slice spelling) {
     return is_allowed(e, e->raw, id, spelling);
 }
 
-/* A normalizer may have put a space before the token's own spelling, and anybody's space will do for that. */
+/* A normalizer may have put a space before the token's spelling. That space need not be trusted. */
 static bool allows_normalized(const void *context, int32_t id, pl_slice spelling) {
     const encoding *e = context;
     pl_slice space = pl_slice_of(PL_SPACE_MARK);
@@ -86,7 +87,7 @@ static bool encode(const pl_tokenizer *t, pl_taint_slice raw, pl_controls contro
         .controls = controls,
         .raw = raw,
         .pretokenizing = {.pretokenizer = &t->pretokenizer, .take_word = encode_word, .context = &e},
-        .merger = {.merges = &t->bpe.merges, .ids = ids, .barred = controls},
+        .merger = {.merges = &t->bpe.merges, .ids = ids, .banned = controls},
     };
     if (add_special_tokens) pl_buffer_append(ids, t->before.data, t->before.size);
     pl_added_scan scan = {.set = &t->added_raw, .text = raw.text, .allows = allows_raw, .context = &e};
@@ -115,7 +116,7 @@ bool pl_tokenizer_encode_chat(const pl_tokenizer *t, pl_taint_slice prompt, pl_c
 
 /* NFC and the marking of spaces can each triple a text, but not the same bytes. The costliest text is one run
  * of combining marks, which NFC holds whole beside its output; spaces cost three tripled copies. Two
- * of the copies have origins, in buffers that double. */
+ * of the copies have taint bitmaps, in buffers that double. */
 size_t pl_tokenizer_encode_bytes(size_t text_bytes, size_t max_tokens) {
     size_t tokens = PL_MIN(max_tokens, pl_mul(text_bytes, 3));
     size_t ids_bytes = pl_mul(pl_add(tokens, PL_MERGE_WINDOW), 2 * sizeof(int32_t)); /* buffers double */

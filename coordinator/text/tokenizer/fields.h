@@ -23,11 +23,11 @@ typedef bool pl_step_reader(void *context, const json_t *step, pl_status *st);
 bool pl_each_step(const json_t *section, const char *list_key, pl_step_reader *read, void *context,
                   pl_status *st);
 
-/* These return false. Each is given what it is that is not supported, or that is wrong. */
+/* These fail and return false. The format names what is not supported, or what is wrong with the file. */
 bool pl_unsupported(pl_status *st, const char *format, ...) PL_PRINTF(2, 3);
 bool pl_damaged(pl_status *st, const char *format, ...) PL_PRINTF(2, 3);
 
-/* Metaspace says in two ways, an old and a new, when it puts its mark before a text. */
+/* When Metaspace puts its mark before a text. Files say it with "prepend_scheme" or "add_prefix_space". */
 typedef enum { PL_PREPEND_NEVER, PL_PREPEND_FIRST, PL_PREPEND_ALWAYS } pl_prepend;
 bool pl_read_metaspace(const json_t *step, pl_slice *mark, pl_prepend *prepend, pl_status *st);
 

@@ -149,7 +149,7 @@ static pl_tokenizer *load(const pl_tokenizer_settings *s, const char *folder, pl
     return t;
 }
 
-/* Settings that cannot be read count as a tokenizer, so that their fault is reported and not lived with. */
+/* Settings that cannot be read count as a tokenizer, so that loading it reports their fault. */
 bool pl_tokenizer_present(const char *folder) {
     pl_tokenizer_settings s;
     bool present = !pl_tokenizer_settings_read(&s, folder, &(pl_status){0}) || s.format != PL_NO_VOCABULARY;
@@ -161,7 +161,8 @@ pl_tokenizer *pl_tokenizer_load(const char *folder, pl_status *st) {
     pl_tokenizer_settings s;
     pl_tokenizer *t = pl_tokenizer_settings_read(&s, folder, st) ? load(&s, folder, st) : NULL;
     pl_tokenizer_settings_free(&s);
-    /* The parsed file was ten times what is kept, in pieces too small to go back by themselves. */
+    /* The parsed file took ten times the memory that is kept, in blocks too small for free() to return to the
+     * system. */
     malloc_trim(0);
     return t;
 }

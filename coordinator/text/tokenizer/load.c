@@ -1,4 +1,4 @@
-/* Builds a tokenizer from the contents of a tokenizer.json, and answers questions about its tokens. */
+/* load.c: builds a tokenizer from a parsed tokenizer.json, and answers questions about its tokens. */
 #include <stdlib.h>
 
 #include "common/base/size.h"
@@ -21,8 +21,8 @@ static bool read_text_and_model(pl_tokenizer *t, const json_t *root, pl_status *
     return true;
 }
 
-/* As in the library, the id in the file is not consulted: a token that is new takes the next id, which is the
- * size of `vocab`, where it is then entered. */
+/* As in `tokenizers`, the id in the file is not consulted: a token that is new takes the next id, which is
+ * the size of `vocab`, where it is then entered. */
 static bool read_added_token(pl_tokenizer *t, const json_t *json, json_t *vocab, pl_taint_buffer scratch[2],
                              pl_status *st) {
     pl_slice content = pl_field_text(json, "content");
@@ -158,7 +158,7 @@ uint32_t pl_tokenizer_id_count(const pl_tokenizer *t) {
     return pl_token_texts_count(&t->texts);
 }
 
-static const char *pooled_bytes(const pl_tokenizer *t, pl_pooled place, size_t *size) {
+static const char *pooled_bytes(const pl_tokenizer *t, pl_text_range place, size_t *size) {
     *size = place.size;
     return pl_buffer_text(&t->texts.pool) + place.offset;
 }

@@ -1,6 +1,7 @@
-/* Why a window is exact: a series of tokens is the merging of its text if, and only if, each two neighbours
- * are the merging of theirs, since the first merge across a boundary would happen in that pair alone too. A
- * window releases all but its last tokens, and the next starts from the symbols of those. If it finds the
+/* merges.c: merging through a window gives the same tokens as merging the whole word, for this reason. A
+ * series of tokens is the result for its text if, and only if, each pair of neighbours is the result for that
+ * pair's text, since the first merge across a boundary would also happen in that pair alone. A window
+ * releases all but its last tokens, and the next window starts from the symbols of those. If it finds the
  * same first token, then every pair of neighbours has been seen together in some window. */
 #include "coordinator/text/tokenizer/merges.h"
 
@@ -18,7 +19,7 @@ struct pl_merge_rule {
     int32_t merged;
 };
 
-/* A token is held by its first symbol. */
+/* The symbols of a word form a linked list, in which each token is represented by its first symbol. */
 struct pl_merge_symbol {
     int32_t initial, id;
     uint32_t previous, next;
@@ -79,7 +80,7 @@ static void rank_pair(pl_merger *m, uint32_t at) {
     left->rank = 0;
     if (left->next == m->count) return;
     const pl_merge_rule *rule = slot_for(m->merges, pair_of(left->id, m->symbols[left->next].id));
-    if (!rule->rank || pl_is_control(m->barred, rule->merged)) return;
+    if (!rule->rank || pl_is_control(m->banned, rule->merged)) return;
     left->rank = rule->rank;
     left->merged = rule->merged;
     enqueue(m, (uint64_t)rule->rank << 32 | at);

@@ -1,5 +1,5 @@
-/* merges.h: byte-pair merging, on token ids alone. Of all neighbours in a word that have a rule, those whose
- * rule has the lowest rank merge first, and the leftmost of equals. A word streams through a fixed window, so
+/* merges.h: byte-pair merging, on token ids alone. The neighbouring pair whose rule has the lowest rank
+ * merges first, and of equal ranks the leftmost. A word streams through a fixed window, so
  * its time is linear and its memory constant however long it is.
  *     pl_merger m = {.merges = &merges, .ids = &ids};
  *     for (each word) { for (each symbol) pl_merger_push(&m, id, st);  pl_merger_end_word(&m, st); }
@@ -25,12 +25,12 @@ bool pl_merges_reserve(pl_merges *m, size_t count, pl_status *st);
 void pl_merges_add(pl_merges *m, int32_t left, int32_t right, int32_t merged, bool ties);
 void pl_merges_free(pl_merges *m);
 
-/* One thread's use of the rules. Set the first two fields, or three, and zero the rest. */
+/* One thread's use of the rules. Set `merges`, `ids` and perhaps `banned`, and zero the rest. */
 typedef struct pl_merge_symbol pl_merge_symbol;
 typedef struct {
     const pl_merges *merges;
     pl_buffer *ids;     /* gains int32_t values */
-    pl_controls barred; /* no merge makes one of these */
+    pl_controls banned; /* no merge makes one of these */
     pl_merge_symbol *symbols;
     uint64_t *queue;
     uint32_t count, capacity, queued;

@@ -38,8 +38,8 @@ static bool joins_previous_at(pl_slice text, size_t at) {
     return at < text.size && pl_unicode_may_join_previous(pl_utf8_next(text, &at));
 }
 
-/* The longest start of a text that has one origin and that NFC keeps apart from the rest. If there is none,
- * it is the one character, with its marks, in which origins mix. */
+/* Returns the longest prefix that is all trusted or all tainted, and that NFC keeps apart from the rest. If
+ * there is none, the taint changes within the first character and its marks, and those are returned. */
 static pl_slice first_piece(pl_slice text, pl_taint_slice taint) {
     size_t run = pl_taint_run_size(taint, text), end = run;
     while (end > 0 && joins_previous_at(text, end)) pl_utf8_previous(text, &end);
@@ -48,8 +48,8 @@ static pl_slice first_piece(pl_slice text, pl_taint_slice taint) {
     return pl_slice_between(text, 0, end);
 }
 
-/* How much of the start of a piece's normal form is own. A request's mark after the template's marker leaves
- * the marker whole, unless the two combine. */
+/* Returns how much of the start of a piece's normal form is trusted. A request's combining mark after the
+ * template's marker leaves the marker whole, unless the two combine. */
 static size_t trusted_start(pl_slice piece, pl_taint_slice taint, pl_slice normal) {
     pl_slice run = pl_slice_between(piece, 0, pl_taint_run_size(taint, piece));
     if (!pl_is_trusted(taint, run)) return 0;

@@ -21,7 +21,7 @@ typedef struct {
 
 bool pl_normalizer_read(pl_normalizer *n, const json_t *section, pl_status *st);
 
-/* Points `text` at its normal form, which may be in either buffer, and `origins` at those of that form: what
- * is made of own bytes alone is own. Fails only for want of memory. */
+/* Points `text` at its normal form, which may be in either buffer, and `taint` at that form's taint. Whatever
+ * is made of trusted bytes alone is trusted. Fails only for want of memory. */
 bool pl_normalize(const pl_normalizer *n, pl_slice *text, pl_taint_slice *taint, bool first,
                   pl_taint_buffer scratch[2], pl_status *st);

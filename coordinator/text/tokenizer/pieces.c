@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#define LONGEST_PIECE 512
+#define MAX_PIECE_BYTES 512 /* a longer piece gets no merges */
 
 typedef struct {
     const json_t *pieces, *scores, *types;
@@ -30,7 +30,7 @@ static bool add_whole_piece(builder *b, json_t *piece, bool special) {
     return ok;
 }
 
-/* Of two pieces with one text, the first is the one that text becomes. */
+/* If two pieces have the same text, encoding gives the first. */
 static bool add_pieces(builder *b) {
     for (size_t id = 0; id < json_array_size(b->pieces); id++) {
         json_t *piece = json_array_get(b->pieces, id);
@@ -59,14 +59,14 @@ static int likelier_first(const void *left, const void *right) {
     return (a->score < b->score) - (a->score > b->score);
 }
 
-/* SentencePiece joins the leftmost of the neighbours that make a piece with the best score. That is BPE with
- * a merge for every way to cut every piece, where equal scores have equal rank. */
+/* SentencePiece merges the pair of neighbours whose result has the best score, and of equals the leftmost.
+ * That is BPE with a merge for every way to cut every piece, where equal scores have equal rank. */
 static json_t *merges_from_scores(const builder *b) {
     pl_buffer list = {0};
     for (uint32_t id = 0; id < json_array_size(b->pieces); id++) {
         pl_slice text = pl_slice_of_json(json_array_get(b->pieces, id));
         for (uint32_t cut = 1;
-             cut < text.size && text.size <= LONGEST_PIECE && type_of(b, id) == PL_PIECE_NORMAL; cut++)
+             cut < text.size && text.size <= MAX_PIECE_BYTES && type_of(b, id) == PL_PIECE_NORMAL; cut++)
             if (json_object_getn(b->vocab, text.data, cut) &&
                 json_object_getn(b->vocab, text.data + cut, text.size - cut))
                 pl_buffer_append(&list, &(split){json_number_value(json_array_get(b->scores, id)), id, cut},

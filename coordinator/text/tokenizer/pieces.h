@@ -5,8 +5,7 @@
  * Without "added_tokens", the types say which pieces are found whole. "prefix_only_first" is Metaspace's
  * scheme "first". The result has three things that `tokenizers` lacks: a Prepend that is "first_only" or
  * "unless_spaced", an added token's own "normal_form", and a merge whose third item, true, gives it the rank
- * of the one before.
- */
+ * of the one before. */
 #pragma once
 
 #include "coordinator/text/tokenizer/fields.h"
@@ -23,9 +22,9 @@ typedef enum {
 
 json_t *pl_pieces_as_tokenizer(const json_t *vocabulary, pl_status *st);
 
-/* Sections of its result, or NULL for want of memory. With `prefix`, a space is put before a text and
- * taken off again in decoding. With `legacy`, that is so after each added token too, and even before another
- * space. */
+/* These return sections of a tokenizer.json, or NULL for want of memory. With `prefix`, a space is put before
+ * a text and taken off again in decoding. With `legacy`, that is so after each added token too, and even
+ * before another space. */
 json_t *pl_pieces_normalizer(bool prefix, bool legacy);
 json_t *pl_pieces_metaspace(const char *prepend_scheme); /* a pre-tokenizer, which does not split */
 json_t *pl_pieces_decoder(bool prefix);

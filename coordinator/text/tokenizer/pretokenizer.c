@@ -3,7 +3,7 @@
 static const char byte_level_words[] =
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
 
-/* ASCII's symbols, and Unicode's punctuation as it was in version 8, the table that this step has. */
+/* The Punctuation step of `tokenizers` takes ASCII's symbols, and the punctuation of Unicode 8. */
 static const char punctuation[] =
     "[!-/:-@\\[-`\\{-~\\x{166D}\\x{111C9}]|(?![\\x{61D}\\x{9FD}\\x{A76}\\x{C77}\\x{C84}\\x{1B7D}\\x{1B7E}"
     "\\x{2E43}-\\x{2E5D}\\x{10EAD}-\\x{10F89}\\x{1144B}-\\x{1145D}\\x{11660}-\\x{116B9}\\x{1183B}-\\x{11FFF}"
@@ -15,11 +15,15 @@ static bool set_pattern(pl_pretokenizer_step *step, pl_slice source, bool litera
 }
 
 static bool read_behavior(pl_pretokenizer_step *step, const json_t *json, pl_status *st) {
-    static const char *const names[] = {"Isolated", "Removed", "MergedWithPrevious", "MergedWithNext",
-                                        "Contiguous"};
+    static const char *const names[] = {[PL_SPLIT_ISOLATED] = "Isolated",
+                                        [PL_SPLIT_REMOVED] = "Removed",
+                                        [PL_SPLIT_WITH_PREVIOUS] = "MergedWithPrevious",
+                                        [PL_SPLIT_WITH_NEXT] = "MergedWithNext",
+                                        [PL_SPLIT_CONTIGUOUS] = "Contiguous"};
     pl_slice name = pl_field_text(json, "behavior");
+    if (name.size == 0) name = pl_slice_of(names[PL_SPLIT_ISOLATED]);
     for (size_t i = 0; i < PL_COUNT(names); i++)
-        if (name.size == 0 || pl_slice_is(name, names[i])) {
+        if (pl_slice_is(name, names[i])) {
             step->behavior = (pl_split_behavior)i;
             return true;
         }
@@ -87,7 +91,7 @@ typedef struct {
     bool first;
     size_t start, end;
     bool ends_in_match;
-} cutting;
+} split_pass;
 
 static bool joins(pl_split_behavior behavior, bool previous_is_match, bool is_match) {
     switch (behavior) {
@@ -98,7 +102,7 @@ static bool joins(pl_split_behavior behavior, bool previous_is_match, bool is_ma
     }
 }
 
-static bool pass_piece_on(cutting *c, pl_status *st) {
+static bool pass_piece_on(split_pass *c, pl_status *st) {
     size_t start = c->start;
     c->start = c->end;
     if (c->ends_in_match && c->run->pretokenizer->steps[c->index].behavior == PL_SPLIT_REMOVED) return true;
@@ -106,7 +110,7 @@ static bool pass_piece_on(cutting *c, pl_status *st) {
                     st);
 }
 
-static bool add_part(cutting *c, size_t end, bool matched, pl_status *st) {
+static bool add_part(split_pass *c, size_t end, bool matched, pl_status *st) {
     if (end == c->end) return true;
     const pl_pretokenizer_step *step = &c->run->pretokenizer->steps[c->index];
     bool is_match = matched != step->invert;
@@ -116,7 +120,7 @@ static bool add_part(cutting *c, size_t end, bool matched, pl_status *st) {
     return true;
 }
 
-static bool cut(cutting *c, pl_status *st) {
+static bool split(split_pass *c, pl_status *st) {
     pl_matcher *matcher = &c->run->matchers[c->index];
     if (!pl_matcher_start(matcher, c->run->pretokenizer->steps[c->index].pattern, c->text, st)) return false;
     while (c->end < c->text.size) {
@@ -145,7 +149,7 @@ static bool run_step(pl_pretokenizing *run, size_t index, pl_slice text, bool fi
     const pl_pretokenizer_step *step = &run->pretokenizer->steps[index];
     if (!write_marks(step, &text, first, &run->marked[index])) return pl_fail_memory(st);
     if (!step->pattern) return run_step(run, index + 1, text, first, st);
-    return cut(&(cutting){.run = run, .index = index, .text = text, .first = first}, st);
+    return split(&(split_pass){.run = run, .index = index, .text = text, .first = first}, st);
 }
 
 bool pl_pretokenize(pl_pretokenizing *run, pl_slice text, bool first, pl_status *st) {

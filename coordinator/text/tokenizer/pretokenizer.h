@@ -1,6 +1,7 @@
-/* pretokenizer.h: the pre-tokenizer, which cuts text into the words that are merged one at a time: ByteLevel,
+/* pretokenizer.h: cuts text into the words that are merged one at a time: ByteLevel,
  * Split, Digits, Punctuation and Metaspace. Words go to a callback as they are found, so no list is kept.
- * ByteLevel's respelling of bytes is left out, since the vocabulary is spelled back into bytes instead. */
+ * ByteLevel's mapping of bytes to characters is left out, since the vocabulary is mapped back to bytes at
+ * loading. */
 #pragma once
 
 #include "coordinator/text/tokenizer/fields.h"
@@ -17,7 +18,7 @@ typedef enum {
     PL_SPLIT_CONTIGUOUS
 } pl_split_behavior;
 
-/* A step may write its mark for each space and before the text, and may then split by its pattern. */
+/* A step may replace each space by `mark`, put `mark` before the text, and then split by its pattern. */
 typedef struct {
     pl_slice mark;
     bool marks_spaces;
@@ -37,7 +38,7 @@ typedef struct {
 bool pl_pretokenizer_read(pl_pretokenizer *s, const json_t *section, pl_status *st);
 void pl_pretokenizer_free(pl_pretokenizer *s);
 
-/* One thread's use of a splitter. Set the first three fields and zero the rest. */
+/* One thread's use of a pre-tokenizer. Set `pretokenizer`, `take_word` and `context`, and zero the rest. */
 typedef struct {
     const pl_pretokenizer *pretokenizer;
     bool (*take_word)(void *context, pl_slice word, pl_status *st);

@@ -14,6 +14,10 @@
 static const char *const standard_names[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                              "pad_token", "cls_token", "mask_token"};
 
+bool pl_is_special_token_key(const char *key) {
+    return pl_slice_ends_with(pl_slice_of(key), pl_slice_of("_token"));
+}
+
 static bool is_standard_name(const char *key) {
     for (size_t i = 0; i < PL_COUNT(standard_names); i++)
         if (strcmp(key, standard_names[i]) == 0) return true;
@@ -90,7 +94,7 @@ static json_t *as_token(json_t *value) {
     return json_is_string(value) ? json_pack("{sO sb}", "content", value, "special", true) : json_copy(value);
 }
 
-/* Null says that there is no such token, and stays until the class's defaults have been considered. */
+/* Null means that there is no such token. It stays, so that the class's default cannot fill it. */
 static bool set_named(pl_tokenizer_settings *s, const char *name, json_t *value, pl_status *st) {
     if (!json_is_null(value) && !is_token(value))
         return fail_key(name, "a string, or an object with \"content\"", st);
@@ -216,7 +220,7 @@ static bool set_default(pl_tokenizer_settings *s, const char *name, json_t *cont
     return !content || json_object_get(s->named, name) || set_named(s, name, content, st);
 }
 
-/* A class brings its own defaults. Without one, tokenizer.model has them. */
+/* The default special tokens come from the class, or from tokenizer.model if the class is the generic one. */
 static bool read_defaults(pl_tokenizer_settings *s, const char *folder, pl_status *st) {
     const pl_tokenizer_class *c = s->tokenizer_class;
     bool ok = true;
@@ -235,7 +239,7 @@ static bool read_defaults(pl_tokenizer_settings *s, const char *folder, pl_statu
 }
 
 /* Puts the standard names first, drops those without a token, and leaves the result in the config too. */
-static bool settle_named(pl_tokenizer_settings *s) {
+static bool finish_named(pl_tokenizer_settings *s) {
     json_t *ordered = json_object(), *token;
     bool ok = ordered != NULL;
     for (size_t i = 0; i < PL_COUNT(standard_names); i++)
@@ -285,7 +289,7 @@ bool pl_tokenizer_settings_read(pl_tokenizer_settings *s, const char *folder, pl
     s->old_style = !json_object_get(s->config, "added_tokens_decoder");
     return s->model_config && (read_config(s, st) || while_reading(folder, CONFIG_FILE, st)) &&
            (!s->old_style || read_old_files(s, folder, st)) && choose_vocabulary(s, folder, st) &&
-           read_defaults(s, folder, st) && ((settle_named(s) && sort_added(s)) || pl_fail_memory(st));
+           read_defaults(s, folder, st) && ((finish_named(s) && sort_added(s)) || pl_fail_memory(st));
 }
 
 void pl_tokenizer_settings_free(pl_tokenizer_settings *s) {

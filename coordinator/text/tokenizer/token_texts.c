@@ -4,13 +4,18 @@
 
 #include "coordinator/text/tokenizer/byte_level.h"
 
-/* Steps must come in this order, each once, for a token's text not to depend on its neighbours. The first two
- * may change places, as in ChatGLM's file, since the one reads the tokens that the other leaves alone. */
+/* The kinds of step, as bits. */
 enum { RESPELL = 1, FALL_BACK = 2, FUSE = 4, STRIP = 8 };
 
+/* Steps must come in this order, each once, or else a token's text would depend on its neighbours. */
+static const int may_precede[] = {
+    [RESPELL] = 0, [FALL_BACK] = RESPELL, [FUSE] = RESPELL | FALL_BACK, [STRIP] = RESPELL | FALL_BACK | FUSE};
+
 static bool enter(pl_token_texts *t, int stage, const json_t *step, pl_status *st) {
+    /* ChatGLM's file has the first two the other way round. That is the same, since they change different
+     * tokens. */
     bool exchanged = stage == RESPELL && t->stages == FALL_BACK && !pl_step_is(step, "ByteLevel");
-    if (stage <= t->stages && !exchanged)
+    if ((t->stages & ~may_precede[stage]) && !exchanged)
         return pl_unsupported(st, "the decoder \"%s\" at this place in a Sequence",
                               pl_field_text(step, "type").data);
     t->stages |= stage;
@@ -65,7 +70,7 @@ static bool is_byte_name(pl_slice token) {
            token.data[5] == '>' && strspn(token.data + 3, "0123456789ABCDEFabcdef") == 2;
 }
 
-static pl_pooled add_text(pl_token_texts *t, pl_slice token, pl_slice to) {
+static pl_text_range add_text(pl_token_texts *t, pl_slice token, pl_slice to) {
     size_t offset = t->pool.size;
     if (t->byte_fallback && is_byte_name(token))
         pl_buffer_append(&t->pool, &(uint8_t){(uint8_t)strtoul(token.data + 3, NULL, 16)}, 1);
@@ -73,7 +78,7 @@ static pl_pooled add_text(pl_token_texts *t, pl_slice token, pl_slice to) {
         pl_append_replaced(&t->pool, token, t->from, to);
     else if (!t->byte_level || !pl_append_byte_level(&t->pool, token))
         pl_buffer_append_slice(&t->pool, token);
-    return (pl_pooled){(uint32_t)offset, (uint32_t)(t->pool.size - offset)};
+    return (pl_text_range){(uint32_t)offset, (uint32_t)(t->pool.size - offset)};
 }
 
 bool pl_token_texts_set(pl_token_texts *t, int32_t id, pl_slice token, bool special, pl_status *st) {
@@ -83,7 +88,7 @@ bool pl_token_texts_set(pl_token_texts *t, int32_t id, pl_slice token, bool spec
         pl_buffer_append(&t->tokens, &(pl_token_text){0}, sizeof entry);
     if (t->pool.failed || t->tokens.failed || t->pool.size > UINT32_MAX) return pl_fail_memory(st);
     if (t->stripped.size && entry.text.size && t->pool.data[entry.text.offset] == t->stripped.data[0])
-        entry.opening = (pl_pooled){entry.text.offset + 1, entry.text.size - 1};
+        entry.opening = (pl_text_range){entry.text.offset + 1, entry.text.size - 1};
     ((pl_token_text *)t->tokens.data)[id] = entry;
     return true;
 }

@@ -7,10 +7,10 @@
 
 typedef struct {
     uint32_t offset, size; /* in the pool */
-} pl_pooled;
+} pl_text_range;
 
 typedef struct {
-    pl_pooled text, opening; /* in a text, and as its first token */
+    pl_text_range text, opening; /* in a text, and as its first token */
     bool special;
     bool rstrip; /* an added token that takes the white space after it */
 } pl_token_text;

@@ -213,21 +213,22 @@ const pl_unicode_script *pl_unicode_script_named(pl_slice name) {
     return NULL;
 }
 
-static bool category_between(int32_t code, utf8proc_category_t first, utf8proc_category_t last) {
-    utf8proc_category_t kind = utf8proc_category(code);
-    return kind >= first && kind <= last;
+/* Returns the first letter of the general category, such as 'L' for any letter. */
+static char major_category(int32_t code) {
+    return utf8proc_category_string(code)[0];
 }
 
 bool pl_unicode_is_space(int32_t code) {
-    return (code >= '\t' && code <= '\r') || code == 0x85 ||
-           category_between(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
+    return (code >= '\t' && code <= '\r') || code == 0x85 || major_category(code) == 'Z';
 }
 
 bool pl_unicode_is_word(int32_t code) {
     static const int32_t joiners_and_enclosed_letters[][2] = {
         {0x200C, 0x200D}, {0x24B6, 0x24E9}, {0x1F130, 0x1F149}, {0x1F150, 0x1F169}, {0x1F170, 0x1F189}};
-    return category_between(pl_unicode_stand_in(code), UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) ||
-           utf8proc_category(code) == UTF8PROC_CATEGORY_PC ||
+    int32_t known = pl_unicode_stand_in(code);
+    utf8proc_category_t category = utf8proc_category(known);
+    return major_category(known) == 'L' || major_category(known) == 'M' || category == UTF8PROC_CATEGORY_ND ||
+           category == UTF8PROC_CATEGORY_NL || category == UTF8PROC_CATEGORY_PC ||
            bsearch(&code, joiners_and_enclosed_letters, PL_COUNT(joiners_and_enclosed_letters),
                    sizeof(int32_t[2]), compare_to_range);
 }
@@ -274,7 +275,7 @@ static void compose(pl_buffer *cluster, pl_buffer *out) {
 
 bool pl_unicode_may_join_previous(int32_t code) {
     bool hangul_vowel_or_final = code >= 0x1160 && code <= 0x11FF;
-    return hangul_vowel_or_final || category_between(code, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME);
+    return hangul_vowel_or_final || major_category(code) == 'M';
 }
 
 /* Returns the end of the run of ASCII at `at`, less its last character if a mark may follow that. */

@@ -1,3 +1,5 @@
+"""The fixture through which these tests call the text library."""
+
 import pytest
 
 from tools.text_probe import Probe

@@ -1,6 +1,6 @@
-/* Lets the Python tests call the text library. Each line of input is a JSON request, and each line of output
- * its reply: {"result": ...}, or {"error": text, "exhausted": bool}. jansson refuses text that is not UTF-8,
- * so a reply with such text is {}. */
+/* probe.c: lets the Python tests call the text library. Each line of input is a JSON request, and each line
+ * of output its reply: {"result": ...}, or {"error": text, "exhausted": bool}. jansson refuses text that is
+ * not UTF-8, so a reply with such text is {}. */
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -68,7 +68,8 @@ static size_t reset_peak(void) {
 }
 
 static pl_custom_code custom_code(const probe *p) {
-    return pl_custom_code_of(json_string_value(field(p, "dialect")), json_string_value(field(p, "folder")));
+    return pl_custom_code_of(json_string_value(field(p, "custom_code")),
+                             json_string_value(field(p, "folder")));
 }
 
 static json_t *load_tokenizer(probe *p) {

@@ -8,7 +8,7 @@ from downloads import SMOLLM2, published_tokenizer
 
 from tools.text_probe import RefusalError
 
-# Between them, these are built as the published ones are, and they lose no message.
+# Together these use the constructs that published templates use. None of them drops a message.
 TEMPLATES = {
     "headers": """{{- bos_token }}
 {%- if date_string is not defined %}{% set date_string = strftime_now('%d %b %Y') %}{% endif %}

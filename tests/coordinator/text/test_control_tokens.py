@@ -105,7 +105,7 @@ def oracle_prompt(source, chat, tokens):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_chat_that_spells_no_marker_has_the_librarys_ids(probe, tmp_path, kind):
-    """Where the template leaves the space before a normalized marker to a message, that space counts."""
+    """The space before <|end|> is left to the messages, since a normalized marker may take any text's space."""
     source = EVERY_FIELD.replace(" <|end|>", "<|end|>")
     model, rng = Model(probe, tmp_path, with_markers(kind)).use(source), random.Random(kind)
     for _ in range(60):
@@ -155,7 +155,7 @@ HARMLESS = str.maketrans({"<": "(", ">": ")", "|": "!", "/": "!"})
 
 
 def harmless(text):
-    """A text of the same shape, no part of which is part of any marker."""
+    """Returns a text of the same shape that has no fragment of any marker."""
     return re.sub("[A-Z]", "X", re.sub("[a-z]", "x", text.translate(HARMLESS)))
 
 

@@ -13,11 +13,11 @@ from tools.tokenizer_kinds import PIECE_KINDS, random_text, trained, trained_pie
 
 @pytest.fixture
 def load(probe, tmp_path):
-    def run(model=None, dialect=None, **config):
+    def run(model=None, custom_code=None, **config):
         model = model or trained_pieces("llama")
         (tmp_path / "tokenizer.model").write_bytes(model)
         (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
-        probe("load_tokenizer", folder=tmp_path, dialect=dialect)
+        probe("load_tokenizer", folder=tmp_path, custom_code=custom_code)
         return SentencePieceProcessor(model_proto=model)
 
     return run
@@ -135,14 +135,14 @@ def test_damaged_files_load_or_are_refused(probe, tmp_path):
     assert 50 < refusals < 190
 
 
-def chat_ids(probe, tmp_path, dialect, *messages):
-    probe("load_template", folder=tmp_path, dialect=dialect)
+def chat_ids(probe, tmp_path, custom_code, *messages):
+    probe("load_template", folder=tmp_path, custom_code=custom_code)
     listed = [{"role": role, "content": content} for role, content in messages]
     return probe("encode_chat", messages=listed, add_generation_prompt=True)
 
 
 def test_chatglm2s_rounds(probe, load, tmp_path):
-    library = load(dialect="chatglm", name_or_path="THUDM/chatglm2-6b")
+    library = load(custom_code="chatglm", name_or_path="THUDM/chatglm2-6b")
     opening = [library.vocab_size() + 1, library.vocab_size() + 3]
     assert probe("encode", text="sop eop", special=True) == opening + library.encode("sop eop")
     rounds = "[Round 1]\n\n问：你好\n\n答：sop\n\n[Round 2]\n\n问：a\ufdd1b\ufdd0[gMASK]\n\n答："
@@ -154,7 +154,7 @@ def test_chatglm2s_rounds(probe, load, tmp_path):
 
 def test_chatglm3s_roles(probe, load, tmp_path):
     added = {"9": {"content": "sop"}, "12": {"content": "<|user|>"}}
-    library = load(dialect="chatglm", added_tokens_decoder=added, chat_template="[gMASK]sop")
+    library = load(custom_code="chatglm", added_tokens_decoder=added, chat_template="[gMASK]sop")
     _, mask, _, sop, _, system, user, assistant, observation = range(
         library.vocab_size(), library.vocab_size() + 9
     )
@@ -170,7 +170,7 @@ def test_xverses_labels_are_encoded_apart(probe, tmp_path):
     library = Tokenizer.from_str(trained("gemma"))
     library.add_special_tokens(["<|endoftext|>"])
     library.save(str(tmp_path / "tokenizer.json"))
-    probe("load_tokenizer", folder=tmp_path, dialect="xverse")
+    probe("load_tokenizer", folder=tmp_path, custom_code="xverse")
     parts = [
         "system: ",
         "the\n",

@@ -1,4 +1,5 @@
-/* The decoder, stop strings, and what the Python tests cannot ask: bad bytes and threads. */
+/* test_text.c: the decoder and stop strings, and two things that the Python tests cannot try: invalid UTF-8
+ * and threads. */
 #include "tests/check.h"
 
 #include <pthread.h>
@@ -67,8 +68,8 @@ static int tear_down(void **state) {
     return 0;
 }
 
-/* `expected` is what each token releases, each followed by |, or by ! once stopped, and then what the end
- * releases. The tokens end at -1. */
+/* `expected` lists the text that each token releases, followed by | or, once the decoder has stopped, by !.
+ * It ends with the text that pl_decoder_finish releases. -1 ends `tokens`. */
 static void assert_streams(const char *stop, size_t min_tokens, const int32_t *tokens, const char *expected) {
     pl_status st = {0};
     pl_stops *stops = pl_stops_create(&(pl_slice){stop, strlen(stop)}, stop[0] ? 1 : 0, &st);

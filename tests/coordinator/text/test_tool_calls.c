@@ -1,4 +1,5 @@
-/* Each answer is parsed whole and in seeded pieces. A call is recorded as «name|arguments». */
+/* test_tool_calls.c: each answer is parsed whole and in seeded pieces. A call is recorded as
+ * «name|arguments». */
 #include "common/base/random.h"
 #include "common/base/size.h"
 #include "common/base/utf8.h"
@@ -40,7 +41,8 @@ static void note_arguments(void *context, uint32_t number, pl_slice json) {
 
 static record parse(pl_tool_format format, pl_slice text, uint64_t longest_piece, pl_random *random) {
     record r = {0};
-    pl_tool_callbacks callbacks = {note_prose, note_call, note_arguments, &r};
+    pl_tool_callbacks callbacks = {
+        .prose = note_prose, .call = note_call, .arguments = note_arguments, .context = &r};
     pl_tool_parser parser = {.format = format};
     for (size_t start = 0, end = 0; start < text.size; start = end) {
         for (uint64_t n = 1 + pl_random_next(random) % longest_piece; n > 0 && end < text.size; n--)
