@@ -14,8 +14,8 @@
 #define PIECE_BYTES (4 * PL_MIB)
 enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64 };
 
-/* A file's digest, and the digest that Git would give it, which starts with a header. */
-enum { PLAIN, AS_GIT_BLOB, FORMS };
+/* Indices of the hashes. A SHA-1 may be of the file itself, or of the file after Git's header. */
+enum { PLAIN = 0, AS_GIT_BLOB = 1, FORMS = 2 };
 
 static bool hash_contents(const pl_file *f, const gnutls_hash_hd_t *hashes, size_t count, pl_status *st) {
     char header[32];
@@ -34,7 +34,7 @@ static bool hash_contents(const pl_file *f, const gnutls_hash_hd_t *hashes, size
     return ok;
 }
 
-/* Ends the hash. */
+/* This also frees the hash. */
 static bool digest_is(gnutls_hash_hd_t hash, const char *etag) {
     uint8_t digest[SHA256_DIGITS / 2];
     char text[SHA256_DIGITS + 1] = "";

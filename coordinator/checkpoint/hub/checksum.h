@@ -1,6 +1,6 @@
 /* checksum.h: checks a download against its ETag, which on the hub is the SHA-256 of a large file and the Git
- * id of a small one. Some mirrors give a file's plain SHA-1 instead. An ETag of any other form checks
- * nothing. */
+ * id of a small one. Some mirrors give a file's plain SHA-1 instead. An ETag of any other form always
+ * matches. */
 #pragma once
 
 #include <stddef.h>

@@ -1,10 +1,8 @@
-#include "coordinator/checkpoint/hub/hub_cache.h"
+#include "coordinator/checkpoint/hub/cache.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -16,72 +14,22 @@
 #include "common/base/log.h"
 #include "common/base/size.h"
 #include "coordinator/checkpoint/hub/checksum.h"
-#include "coordinator/checkpoint/hub/http.h"
+#include "coordinator/checkpoint/hub/environment.h"
 #include "coordinator/util/json.h"
 #include "coordinator/util/path.h"
 #include "coordinator/util/small_file.h"
 
 #define ELSEWHERE "choose another place with --download-dir or HF_HOME"
-#define SPACES " \t\r\n"
-
-/* A leading ~ reaches us unexpanded from unit files and containers' settings. */
-static bool expand(char path[PATH_MAX], const char *base, const char *rest, pl_status *st) {
-    if (base[0] != '~' || (base[1] != '/' && base[1] != '\0'))
-        return pl_path_format(path, st, "%s%s", base, rest);
-    const char *home = pl_http_variable("HOME");
-    const struct passwd *user = home ? NULL : getpwuid(getuid());
-    if (user) home = user->pw_dir;
-    return home ? pl_path_format(path, st, "%s%s%s", home, base + 1, rest)
-                : pl_fail(st, PL_INVALID, "this user has no home folder for downloads; set HF_HOME");
-}
-
-static bool in_hf_home(char path[PATH_MAX], const char *name, pl_status *st) {
-    const char *hf_home = pl_http_variable("HF_HOME");
-    const char *caches = pl_http_variable("XDG_CACHE_HOME");
-    char rest[32];
-    snprintf(rest, sizeof rest, "%s/%s", hf_home ? "" : "/huggingface", name);
-    if (hf_home) return expand(path, hf_home, rest, st);
-    return expand(path, caches ? caches : "~/.cache", rest, st);
-}
 
 bool pl_hub_cache_locate(const char *model, const char *download_dir, pl_hub_cache *cache, pl_status *st) {
-    const char *given = download_dir && *download_dir ? download_dir : pl_http_variable("HF_HUB_CACHE");
-    if (!given) given = pl_http_variable("HUGGINGFACE_HUB_CACHE");
     char root[PATH_MAX];
     char name[PATH_MAX];
     size_t owner = strcspn(model, "/");
-    return (given ? expand(root, given, "", st) : in_hf_home(root, "hub", st)) &&
+    return pl_hub_cache_root(download_dir, root, st) &&
            pl_path_format(name, st, model[owner] ? "models--%.*s--%s" : "models--%.*s", (int)owner, model,
                           model + owner + 1) &&
            pl_path_format(cache->folder, st, "%s/%s", root, name) &&
            pl_path_format(cache->locks, st, "%s/.locks/%s", root, name);
-}
-
-static void trim(pl_buffer *text) {
-    pl_buffer_drop_front(text, strspn(pl_buffer_text(text), SPACES));
-    while (text->size > 0 && strchr(SPACES, text->data[text->size - 1]))
-        pl_buffer_truncate(text, text->size - 1);
-}
-
-bool pl_hub_token_read(pl_buffer *token, pl_status *st) {
-    const char *variable = pl_http_variable("HF_TOKEN") ? "HF_TOKEN" : "HUGGING_FACE_HUB_TOKEN";
-    char origin[PATH_MAX];
-    snprintf(origin, sizeof origin, "%s", variable);
-    const char *given = pl_http_variable(variable);
-    const char *file = pl_http_variable("HF_TOKEN_PATH");
-    if (given) {
-        pl_buffer_append_text(token, given);
-    } else if (file ? expand(origin, file, "", st) : in_hf_home(origin, "token", &(pl_status){0})) {
-        /* In a shared HF_HOME the file may be another user's, and public models need no token. */
-        if (access(origin, R_OK) == 0 && !pl_file_read_text(origin, 8 * PL_KIB, token, st)) return false;
-    }
-    if (token->failed) return pl_fail_memory(st);
-    trim(token);
-    for (size_t i = 0; i < token->size; i++)
-        if (!isgraph((unsigned char)token->data[i]))
-            return pl_fail(st, PL_INVALID,
-                           "the token in %s has a space or a control character; copy it again", origin);
-    return st->code == PL_OK;
 }
 
 static bool fail_to_write(const char *path, pl_status *st) {
@@ -107,7 +55,8 @@ static int create(const char *path, pl_status *st) {
     return fd;
 }
 
-static size_t file_bytes(const char *path) { /* SIZE_MAX if there is no such file */
+/* Returns SIZE_MAX if there is no such file. */
+static size_t file_bytes(const char *path) {
     struct stat info;
     return stat(path, &info) == 0 && S_ISREG(info.st_mode) ? (size_t)info.st_size : SIZE_MAX;
 }
@@ -123,42 +72,44 @@ bool pl_hub_cache_read_ref(const pl_hub_cache *cache, const char *revision,
     pl_status ignored = {0};
     bool ok = pl_path_format(path, &ignored, "%s/refs/%s", cache->folder, revision) &&
               pl_file_read_text(path, PL_KIB, &text, &ignored);
-    trim(&text);
+    pl_hub_trim(&text);
     ok = ok && pl_hub_is_commit(pl_buffer_text(&text));
     if (ok) memcpy(commit, pl_buffer_text(&text), PL_COMMIT_DIGITS + 1);
     pl_buffer_free(&text);
     return ok;
 }
 
-/* By renaming, so that a reader never sees half a commit. Process ids repeat between containers. */
+/* The ref is renamed into place, so that a reader never sees half of it. The temporary file has a random
+ * name, because process ids repeat between containers. */
 bool pl_hub_cache_write_ref(const pl_hub_cache *cache, const char *revision, const char *commit,
                             pl_status *st) {
     unsigned unique = 0;
     if (getrandom(&unique, sizeof unique, 0) < 0) unique = (unsigned)getpid();
     char path[PATH_MAX];
-    char draft[PATH_MAX];
+    char temporary[PATH_MAX];
     if (!pl_path_format(path, st, "%s/refs/%s", cache->folder, revision) || !make_parents(path, st) ||
-        !pl_path_format(draft, st, "%s/ref.%08x.incomplete", cache->folder, unique))
+        !pl_path_format(temporary, st, "%s/ref.%08x.incomplete", cache->folder, unique))
         return false;
-    int fd = create(draft, st);
+    int fd = create(temporary, st);
     if (fd < 0) return false;
     bool ok = write(fd, commit, PL_COMMIT_DIGITS) == PL_COMMIT_DIGITS;
-    ok = (close(fd) == 0 && ok && rename(draft, path) == 0) || fail_to_write(path, st);
-    if (!ok) unlink(draft);
+    ok = (close(fd) == 0 && ok && rename(temporary, path) == 0) || fail_to_write(path, st);
+    if (!ok) unlink(temporary);
     return ok;
 }
 
-static bool in_commit(char path[PATH_MAX], const pl_hub_cache *cache, const char *area, const char *commit,
-                      const char *name, pl_status *st) {
+static bool path_in_commit(char path[PATH_MAX], const pl_hub_cache *cache, const char *area,
+                           const char *commit, const char *name, pl_status *st) {
     return pl_path_format(path, st, "%s/%s/%s/%s", cache->folder, area, commit, name);
 }
 
 pl_cached pl_hub_cache_look_up(const pl_hub_cache *cache, const char *commit, const char *name) {
     char path[PATH_MAX];
     pl_status ignored = {0};
-    if (!in_commit(path, cache, "snapshots", commit, name, &ignored)) return PL_CACHED_UNKNOWN;
+    if (!path_in_commit(path, cache, "snapshots", commit, name, &ignored)) return PL_CACHED_UNKNOWN;
     if (file_bytes(path) != SIZE_MAX) return PL_CACHED_PRESENT;
-    bool marked = in_commit(path, cache, ".no_exist", commit, name, &ignored) && file_bytes(path) != SIZE_MAX;
+    bool marked =
+        path_in_commit(path, cache, ".no_exist", commit, name, &ignored) && file_bytes(path) != SIZE_MAX;
     return marked ? PL_CACHED_ABSENT : PL_CACHED_UNKNOWN;
 }
 
@@ -175,15 +126,15 @@ json_t *pl_hub_cache_list(const pl_hub_cache *cache, const char *commit, pl_stat
     return paths;
 }
 
-/* The mark only saves a request, so a cache that is read-only goes without. */
+/* The mark only saves a request, so a failure to write it, as in a read-only cache, is ignored. */
 void pl_hub_cache_mark_absent(const pl_hub_cache *cache, const char *commit, const char *name) {
     char path[PATH_MAX];
     pl_status ignored = {0};
-    int fd = in_commit(path, cache, ".no_exist", commit, name, &ignored) ? create(path, &ignored) : -1;
+    int fd = path_in_commit(path, cache, ".no_exist", commit, name, &ignored) ? create(path, &ignored) : -1;
     if (fd >= 0) close(fd);
 }
 
-static bool name_blob(const pl_hub_cache *cache, const char *etag, pl_blob *blob, pl_status *st) {
+static bool locate_blob(const pl_hub_cache *cache, const char *etag, pl_blob *blob, pl_status *st) {
     *blob = (pl_blob){.etag = etag, .lock_fd = -1, .fd = -1};
     return pl_path_format(blob->path, st, "%s/blobs/%s", cache->folder, etag) &&
            pl_path_format(blob->partial_path, st, "%s.incomplete", blob->path);
@@ -196,7 +147,7 @@ static size_t resumable_bytes(const pl_blob *blob, size_t bytes) {
 
 size_t pl_hub_cache_held_bytes(const pl_hub_cache *cache, const char *etag, size_t bytes) {
     pl_blob blob;
-    if (!name_blob(cache, etag, &blob, &(pl_status){0})) return 0;
+    if (!locate_blob(cache, etag, &blob, &(pl_status){0})) return 0;
     return file_bytes(blob.path) == bytes ? bytes : resumable_bytes(&blob, bytes);
 }
 
@@ -212,7 +163,8 @@ bool pl_hub_cache_check_room(const pl_hub_cache *cache, size_t bytes, pl_status 
                    pl_size_text(bytes).text, cache->folder, pl_size_text(free_bytes).text);
 }
 
-/* On a file system without locks we go on: writers put the same bytes at the same offsets. */
+/* On a file system without locks this succeeds all the same. That is safe, because all writers put the same
+ * bytes at the same offsets. */
 static bool lock(const char *path, pl_blob *blob, pl_status *st) {
     for (;; close(blob->lock_fd)) {
         blob->lock_fd = create(path, st);
@@ -223,7 +175,8 @@ static bool lock(const char *path, pl_blob *blob, pl_status *st) {
             if (flock(blob->lock_fd, LOCK_EX) != 0)
                 return pl_fail(st, PL_IO, "cannot lock %s: %s; run again", path, strerror(errno));
         }
-        /* Python's locks may remove the file on release, and then another process locks a new one. */
+        /* Python's locks may remove the file on release. If another process has made a new one since, that is
+         * the one to lock. */
         struct stat info;
         if (fstat(blob->lock_fd, &info) != 0 || info.st_nlink > 0 || access(path, F_OK) != 0) return true;
     }
@@ -231,7 +184,7 @@ static bool lock(const char *path, pl_blob *blob, pl_status *st) {
 
 bool pl_blob_begin(const pl_hub_cache *cache, const char *etag, size_t bytes, pl_blob *blob, pl_status *st) {
     char lock_path[PATH_MAX];
-    if (!name_blob(cache, etag, blob, st) ||
+    if (!locate_blob(cache, etag, blob, st) ||
         !pl_path_format(lock_path, st, "%s/%s.lock", cache->locks, etag) || !lock(lock_path, blob, st))
         return false;
     blob->done_bytes = bytes;
@@ -242,7 +195,7 @@ bool pl_blob_begin(const pl_hub_cache *cache, const char *etag, size_t bytes, pl
     return blob->done_bytes > 0 || ftruncate(blob->fd, 0) == 0 || fail_to_write(blob->partial_path, st);
 }
 
-static bool complete(const pl_blob *blob, const char *name, pl_status *st) {
+static bool verify_and_rename(const pl_blob *blob, const char *name, pl_status *st) {
     if (blob->fd < 0) return true;
     if (fdatasync(blob->fd) != 0 && errno != EINVAL) return fail_to_write(blob->partial_path, st);
     bool intact = false;
@@ -262,11 +215,11 @@ static bool complete(const pl_blob *blob, const char *name, pl_status *st) {
 bool pl_blob_publish(const pl_hub_cache *cache, const pl_blob *blob, const char *commit, const char *name,
                      pl_status *st) {
     char link[PATH_MAX];
-    if (!complete(blob, name, st) || !in_commit(link, cache, "snapshots", commit, name, st) ||
+    if (!verify_and_rename(blob, name, st) || !path_in_commit(link, cache, "snapshots", commit, name, st) ||
         !make_parents(link, st))
         return false;
     if (file_bytes(link) != SIZE_MAX) return true;
-    unlink(link); /* one that dangles */
+    unlink(link); /* it may be a link whose blob was deleted */
 
     pl_buffer target = {0};
     for (const char *c = name; *c; c++)

@@ -1,4 +1,4 @@
-/* hub_name.h: what a model's name on the hub refers to. It makes no request.
+/* name.h: what a model's name on the hub refers to. It makes no request.
  *     OWNER/NAME             a folder of safetensors or PyTorch files (the oldest names have no OWNER/)
  *     OWNER/NAME/FILE.gguf   that file, with the other parts of its split
  *     OWNER/NAME:Q4_K_M      the GGUF file of that quantisation, as llama.cpp, Ollama and vLLM name it */
@@ -15,7 +15,7 @@ typedef struct {
     const char *tag;     /* what follows the colon, in the text that was parsed; or NULL */
 } pl_hub_name;
 
-/* False if the text has none of those forms, such as one that only a path could have. */
+/* Returns false if the text has none of those forms. */
 bool pl_hub_name_parse(const char *text, pl_hub_name *name);
 
 /* Sets `name->gguf` to the one model among `files`, an array of paths, that has the name's tag. */

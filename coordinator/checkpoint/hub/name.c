@@ -1,4 +1,4 @@
-#include "coordinator/checkpoint/hub/hub_name.h"
+#include "coordinator/checkpoint/hub/name.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -39,7 +39,7 @@ static const char *base_name(const char *path) {
     return slash ? slash + 1 : path;
 }
 
-/* The length of a GGUF file's name without its ending or its part's number. */
+/* Returns the length of a GGUF file's name without its ending or its part's number. */
 static size_t stem_length(const char *path, bool *is_split) {
     unsigned parts = 0;
     size_t stem = pl_path_split_stem(path, &parts);
@@ -47,7 +47,8 @@ static size_t stem_length(const char *path, bool *is_split) {
     return parts ? stem : stem - strlen(".gguf");
 }
 
-/* Repositories also hold vision projectors and importance matrices in GGUF files. */
+/* Whether a file is a GGUF model, or the first part of one. Repositories also hold vision projectors and
+ * importance matrices in GGUF files. */
 static bool starts_a_model(const char *path) {
     if (!path || !pl_path_ends_with(path, ".gguf") || !pl_path_stays_inside(path)) return false;
     bool is_split = false;
