@@ -3,24 +3,8 @@
 #pragma once
 
 #include "coordinator/checkpoint/checkpoint.h"
-#include "coordinator/checkpoint/formats/contents.h"
+#include "coordinator/checkpoint/formats/gguf.h"
 #include "coordinator/checkpoint/gguf_keys.h"
-
-/* gguf.c: the key-value pairs. Text that is not UTF-8 becomes null. */
-typedef enum {
-    PL_GGUF_SHORT_LISTS, /* a long list, such as the vocabulary, is replaced by its length */
-    PL_GGUF_ALL_LISTS,
-    PL_GGUF_SOUND_TOKENIZER, /* all lists, and the tokenizer's text must be UTF-8 */
-} pl_gguf_extent;
-json_t *pl_gguf_metadata(const char *path, pl_gguf_extent extent, pl_status *st);
-
-typedef struct {
-    const char *name;
-    pl_block_kind kind;
-    uint32_t weights, bytes; /* of a block */
-    pl_coding coding;
-} pl_block_format;
-const pl_block_format *pl_block_format_named(const char *name); /* NULL if it is none that is supported */
 
 /* gguf_model.c */
 bool pl_gguf_read_config(const char *path, pl_config *c, pl_status *st); /* into a zeroed one */

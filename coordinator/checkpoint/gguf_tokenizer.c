@@ -273,7 +273,7 @@ static json_t *read_vocabulary(const char *path, pl_gguf_extent extent,
 }
 
 json_t *pl_gguf_text_files(const char *path, pl_status *st) {
-    return read_vocabulary(path, PL_GGUF_SOUND_TOKENIZER, make_files, st);
+    return read_vocabulary(path, PL_GGUF_VALID_TOKENIZER, make_files, st);
 }
 
 json_t *pl_gguf_end_tokens(const char *path, pl_status *st) {

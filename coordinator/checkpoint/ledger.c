@@ -34,6 +34,10 @@ bool pl_ledger_note_stamp(const char *path, uint64_t stamp, pl_status *st) {
     return !in_use || note(&in_use->stamps, path, stamp, st);
 }
 
+static bool note_opened(const pl_file *f, pl_status *st) {
+    return pl_ledger_note_stamp(f->path, f->stamp, st);
+}
+
 static bool note_bytes(const char *path, const pl_buffer *bytes, pl_status *st) {
     struct stat info;
     if (stat(path, &info) == 0 && !S_ISREG(info.st_mode)) return true; /* a pipe can be read only once */
@@ -47,6 +51,7 @@ pl_ledger *pl_ledger_use(pl_ledger *ledger) {
     pl_ledger *earlier = in_use;
     in_use = ledger;
     pl_file_observe(ledger ? note_bytes : NULL);
+    pl_file_observe_opens(ledger ? note_opened : NULL);
     return earlier;
 }
 

@@ -8,7 +8,7 @@
 
 #include "common/base/log.h"
 #include "coordinator/checkpoint/checkpoint.h"
-#include "coordinator/checkpoint/formats/contents.h"
+#include "coordinator/checkpoint/formats/gguf.h"
 #include "coordinator/checkpoint/hub/cache.h"
 #include "coordinator/checkpoint/hub/hub.h"
 #include "coordinator/checkpoint/ledger.h"

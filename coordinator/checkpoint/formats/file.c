@@ -10,12 +10,17 @@
 
 #include "common/base/size.h"
 #include "coordinator/checkpoint/digest.h"
-#include "coordinator/checkpoint/ledger.h"
 #include "coordinator/util/small_file.h"
 
-/* A writer can set the time of modification back, as `cp -p` and rsync do, but not that of the last change,
- * which also tells a new file from the one it replaces. The inode's number is left out, since FUSE mounts of
- * object stores and SMB may give a file another once the kernel has forgotten it. */
+static _Thread_local pl_file_open_observer *current_observer;
+
+void pl_file_observe_opens(pl_file_open_observer *observer) {
+    current_observer = observer;
+}
+
+/* A writer can set mtime back, as `cp -p` and rsync do, but not ctime, which also tells a new file from the
+ * one that it replaces. The inode's number is left out, because SMB and FUSE mounts of object stores may give
+ * a file a new one once the kernel has forgotten it. */
 uint64_t pl_file_stamp(const struct stat *info) {
     const int64_t facts[] = {info->st_size, info->st_mtim.tv_sec, info->st_mtim.tv_nsec, info->st_ctim.tv_sec,
                              info->st_ctim.tv_nsec};
@@ -23,7 +28,8 @@ uint64_t pl_file_stamp(const struct stat *info) {
 }
 
 bool pl_file_open(pl_file *f, const char *path, pl_status *st) {
-    *f = (pl_file){.path = path, .fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)}; /* a FIFO would wait */
+    /* Without O_NONBLOCK, opening a FIFO would wait for a writer. */
+    *f = (pl_file){.path = path, .fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
     if (f->fd < 0) return pl_file_fail_to_open(path, st);
     struct stat info;
     if (fstat(f->fd, &info) != 0) return pl_fail(st, PL_IO, "cannot read %s: %s", path, strerror(errno));
@@ -32,7 +38,7 @@ bool pl_file_open(pl_file *f, const char *path, pl_status *st) {
     f->bytes = (uint64_t)info.st_size;
     f->stamp = pl_file_stamp(&info);
     posix_fadvise(f->fd, 0, 0, POSIX_FADV_RANDOM);
-    return pl_ledger_note_stamp(path, f->stamp, st);
+    return !current_observer || current_observer(f, st);
 }
 
 bool pl_file_holds(const pl_file *f, uint64_t offset, uint64_t bytes, pl_status *st) {
@@ -46,7 +52,7 @@ bool pl_file_read(const pl_file *f, uint64_t offset, void *out, size_t bytes, pl
     if (!pl_file_holds(f, offset, bytes, st)) return false;
     for (size_t done = 0; done < bytes;) {
         ssize_t count = pread(f->fd, (char *)out + done, bytes - done, (off_t)(offset + done));
-        if (count == 0)
+        if (count == 0) /* it has shrunk since it was opened */
             return pl_file_holds(&(pl_file){.path = f->path, .bytes = offset + done}, offset, bytes, st);
         if (count < 0 && errno != EINTR)
             return pl_fail(st, PL_IO, "cannot read %s: %s", f->path, strerror(errno));

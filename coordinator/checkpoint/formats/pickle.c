@@ -1,5 +1,6 @@
-/* pickle.c: values are small records that refer to one another by index, so nothing recurses and nothing is
- * freed on the way. A dict keeps no items: those that are tensors are listed as they are set. */
+/* pickle.c: a stack machine like Python's unpickler. Values are small records that refer to one another by
+ * index, so nothing recurses into a value and nothing is freed until the end. A dict does not keep its items.
+ * Instead, each tensor that is put in any dict is added to one list. */
 #include "coordinator/checkpoint/formats/pickle.h"
 
 #include <string.h>
@@ -16,36 +17,42 @@ typedef enum {
     TUPLE,
     DICT,
     DICT_CLASS,
-    TENSOR_MAKER,
-    PARAMETER_MAKER,
+    REBUILD_TENSOR,
+    REBUILD_PARAMETER,
     STORAGE_CLASS,
     STORAGE,
     TENSOR
 } kind;
 
+/* The only globals that a pickle may name. */
 static const struct {
     const char *module, *name;
     kind kind;
     const char *dtype;
     size_t element_bytes;
 } globals[] = {
-    {"collections", "OrderedDict", DICT_CLASS, NULL, 0},
-    {"torch._utils", "_rebuild_tensor_v2", TENSOR_MAKER, NULL, 0},
-    {"torch._utils", "_rebuild_parameter", PARAMETER_MAKER, NULL, 0},
-    {"torch", "BFloat16Storage", STORAGE_CLASS, "BF16", 2},
-    {"torch", "HalfStorage", STORAGE_CLASS, "F16", 2},
-    {"torch", "FloatStorage", STORAGE_CLASS, "F32", 4},
-    {"torch", "DoubleStorage", STORAGE_CLASS, "F64", 8},
-    {"torch", "LongStorage", STORAGE_CLASS, "I64", 8},
-    {"torch", "IntStorage", STORAGE_CLASS, "I32", 4},
-    {"torch", "ShortStorage", STORAGE_CLASS, "I16", 2},
-    {"torch", "CharStorage", STORAGE_CLASS, "I8", 1},
-    {"torch", "ByteStorage", STORAGE_CLASS, "U8", 1},
-    {"torch", "BoolStorage", STORAGE_CLASS, "BOOL", 1},
+    {.module = "collections", .name = "OrderedDict", .kind = DICT_CLASS},
+    {.module = "torch._utils", .name = "_rebuild_tensor_v2", .kind = REBUILD_TENSOR},
+    {.module = "torch._utils", .name = "_rebuild_parameter", .kind = REBUILD_PARAMETER},
+    {.module = "torch",
+     .name = "BFloat16Storage",
+     .kind = STORAGE_CLASS,
+     .dtype = "BF16",
+     .element_bytes = 2},
+    {.module = "torch", .name = "HalfStorage", .kind = STORAGE_CLASS, .dtype = "F16", .element_bytes = 2},
+    {.module = "torch", .name = "FloatStorage", .kind = STORAGE_CLASS, .dtype = "F32", .element_bytes = 4},
+    {.module = "torch", .name = "DoubleStorage", .kind = STORAGE_CLASS, .dtype = "F64", .element_bytes = 8},
+    {.module = "torch", .name = "LongStorage", .kind = STORAGE_CLASS, .dtype = "I64", .element_bytes = 8},
+    {.module = "torch", .name = "IntStorage", .kind = STORAGE_CLASS, .dtype = "I32", .element_bytes = 4},
+    {.module = "torch", .name = "ShortStorage", .kind = STORAGE_CLASS, .dtype = "I16", .element_bytes = 2},
+    {.module = "torch", .name = "CharStorage", .kind = STORAGE_CLASS, .dtype = "I8", .element_bytes = 1},
+    {.module = "torch", .name = "ByteStorage", .kind = STORAGE_CLASS, .dtype = "U8", .element_bytes = 1},
+    {.module = "torch", .name = "BoolStorage", .kind = STORAGE_CLASS, .dtype = "BOOL", .element_bytes = 1},
 };
 
-/* `at` and `count` give a text's bytes in the pickle, or the items of a tuple, storage or tensor. Otherwise
- * `at` is a number's value, a dict's identity or a global's row. */
+/* For a text, `at` and `count` give its bytes in the pickle. For a tuple, a storage or a tensor, they give
+ * its values in the machine's `items`. Otherwise `at` is a number's value, a dict's identity or a row of
+ * `globals`. */
 typedef struct {
     kind kind;
     uint32_t count;
@@ -54,14 +61,14 @@ typedef struct {
 
 typedef struct {
     value dict, name, tensor;
-} setting;
+} dict_item;
 
 typedef struct {
     const pl_file *file;
     const char *bytes;
     size_t size, next;
     pl_buffer stack, memo, items; /* of values */
-    pl_buffer settings;
+    pl_buffer dict_items;         /* of dict_item */
     pl_status *st;
 } machine;
 
@@ -164,28 +171,31 @@ static value pop_to_mark(machine *m) {
 
 static bool set_items(machine *m, value pairs) {
     for (uint32_t i = 0; i + 1 < pairs.count; i += 2) {
-        setting s = {top(m), item_of(m, pairs, i), item_of(m, pairs, i + 1)};
-        if (s.name.kind == TEXT && s.tensor.kind == TENSOR && !append(m, &m->settings, &s, sizeof s))
+        dict_item item = {top(m), item_of(m, pairs, i), item_of(m, pairs, i + 1)};
+        if (item.name.kind == TEXT && item.tensor.kind == TENSOR &&
+            !append(m, &m->dict_items, &item, sizeof item))
             return false;
     }
     return true;
 }
 
 static bool reduce(machine *m) {
-    value arguments = pop(m), maker = pop(m);
+    value arguments = pop(m), callable = pop(m);
     if (arguments.kind != TUPLE) return malformed(m);
-    if (maker.kind == DICT_CLASS && arguments.count == 0) return push(m, (value){DICT, 0, (int64_t)m->next});
-    if (maker.kind == PARAMETER_MAKER) return push(m, item_of(m, arguments, 0));
+    if (callable.kind == DICT_CLASS && arguments.count == 0)
+        return push(m, (value){DICT, 0, (int64_t)m->next});
+    if (callable.kind == REBUILD_PARAMETER) return push(m, item_of(m, arguments, 0));
     arguments.kind = TENSOR;
-    return maker.kind == TENSOR_MAKER ? push(m, arguments) : malformed(m);
+    return callable.kind == REBUILD_TENSOR ? push(m, arguments) : malformed(m);
 }
 
-/* Python numbers its notes in order. */
-static bool memorise(machine *m, uint64_t index) {
+/* Python fills the memo in order, from 0 or from 1. A larger jump is refused, since it could take any amount
+ * of memory. */
+static bool memoize(machine *m, uint64_t index) {
     value v = top(m);
-    if (index >= length_of(&m->memo))
-        return index <= length_of(&m->memo) + 1 ? append(m, &m->memo, &v, sizeof v) && memorise(m, index)
-                                                : malformed(m);
+    if (index > length_of(&m->memo) + 1) return malformed(m);
+    while (index >= length_of(&m->memo))
+        if (!append(m, &m->memo, &v, sizeof v)) return false;
     ((value *)m->memo.data)[index] = v;
     return true;
 }
@@ -202,51 +212,90 @@ static bool push_number(machine *m, int64_t number) {
     return push(m, (value){NUMBER, 0, number});
 }
 
-/* The names in the comments are those of Python's pickletools. */
-static void step(machine *m, uint8_t opcode) {
+/* The opcodes that a state dict may use, under their names in Python's pickletools. */
+enum {
+    OP_MARK = '(',
+    OP_STOP = '.',
+    OP_PROTO = 0x80,
+    OP_FRAME = 0x95,
+    OP_BINFLOAT = 'G',
+    OP_NONE = 'N',
+    OP_EMPTY_LIST = ']',
+    OP_NEWTRUE = 0x88,
+    OP_NEWFALSE = 0x89,
+    OP_BININT1 = 'K',
+    OP_BININT2 = 'M',
+    OP_BININT = 'J',
+    OP_LONG1 = 0x8a,
+    OP_BINUNICODE = 'X',
+    OP_SHORT_BINUNICODE = 0x8c,
+    OP_EMPTY_TUPLE = ')',
+    OP_TUPLE1 = 0x85,
+    OP_TUPLE2 = 0x86,
+    OP_TUPLE3 = 0x87,
+    OP_TUPLE = 't',
+    OP_EMPTY_DICT = '}',
+    OP_SETITEM = 's',
+    OP_SETITEMS = 'u',
+    OP_APPEND = 'a',
+    OP_BUILD = 'b',
+    OP_APPENDS = 'e',
+    OP_BINPUT = 'q',
+    OP_LONG_BINPUT = 'r',
+    OP_MEMOIZE = 0x94,
+    OP_BINGET = 'h',
+    OP_LONG_BINGET = 'j',
+    OP_GLOBAL = 'c',
+    OP_INST = 'i',
+    OP_STACK_GLOBAL = 0x93,
+    OP_BINPERSID = 'Q',
+    OP_REDUCE = 'R',
+};
+
+static void execute(machine *m, uint8_t opcode) {
     value name;
     switch (opcode) {
-    case 0x80: take_bytes(m, 1); break; /* PROTO */
-    case 0x95: take_bytes(m, 8); break; /* FRAME */
-    case '(': push(m, (value){.kind = MARK}); break;
-    case 'G': take_bytes(m, 8); __attribute__((fallthrough)); /* BINFLOAT */
-    case 'N':
-    case ']':
-    case 0x88:
-    case 0x89: push(m, (value){0}); break; /* None, a list, True and False */
-    case 'K': push_number(m, (int64_t)take_number(m, 1)); break;
-    case 'M': push_number(m, (int64_t)take_number(m, 2)); break;
-    case 'J': push_number(m, (int32_t)take_number(m, 4)); break;
-    case 0x8a: push_number(m, (int64_t)take_number(m, take_number(m, 1))); break; /* LONG1 */
-    case 'X': push(m, take_bytes(m, take_number(m, 4))); break;                   /* BINUNICODE */
-    case 0x8c: push(m, take_bytes(m, take_number(m, 1))); break;
-    case ')': push(m, pop_tuple(m, 0)); break;
-    case 0x85:
-    case 0x86:
-    case 0x87: push(m, pop_tuple(m, opcode - 0x84U)); break;
-    case 't': push(m, pop_to_mark(m)); break;
-    case '}': push(m, (value){DICT, 0, (int64_t)m->next}); break;
-    case 's': set_items(m, pop_tuple(m, 2)); break;
-    case 'u': set_items(m, pop_to_mark(m)); break;
-    case 'a':
-    case 'b': pop(m); break;         /* APPEND and BUILD, whose effects nothing reads */
-    case 'e': pop_to_mark(m); break; /* APPENDS */
-    case 'q': memorise(m, take_number(m, 1)); break;
-    case 'r': memorise(m, take_number(m, 4)); break;
-    case 0x94: memorise(m, length_of(&m->memo)); break;
-    case 'h': push(m, value_at(&m->memo, take_number(m, 1))); break;
-    case 'j': push(m, value_at(&m->memo, take_number(m, 4))); break;
-    case 'c':
-    case 'i': /* GLOBAL; and INST, so that what it names is refused by name */
+    case OP_PROTO: take_bytes(m, 1); break;
+    case OP_FRAME: take_bytes(m, 8); break;
+    case OP_MARK: push(m, (value){.kind = MARK}); break;
+    case OP_BINFLOAT: take_bytes(m, 8); __attribute__((fallthrough));
+    case OP_NONE:
+    case OP_EMPTY_LIST:
+    case OP_NEWTRUE:
+    case OP_NEWFALSE: push(m, (value){0}); break; /* nothing reads these values */
+    case OP_BININT1: push_number(m, (int64_t)take_number(m, 1)); break;
+    case OP_BININT2: push_number(m, (int64_t)take_number(m, 2)); break;
+    case OP_BININT: push_number(m, (int32_t)take_number(m, 4)); break;
+    case OP_LONG1: push_number(m, (int64_t)take_number(m, take_number(m, 1))); break;
+    case OP_BINUNICODE: push(m, take_bytes(m, take_number(m, 4))); break;
+    case OP_SHORT_BINUNICODE: push(m, take_bytes(m, take_number(m, 1))); break;
+    case OP_EMPTY_TUPLE: push(m, pop_tuple(m, 0)); break;
+    case OP_TUPLE1: push(m, pop_tuple(m, 1)); break;
+    case OP_TUPLE2: push(m, pop_tuple(m, 2)); break;
+    case OP_TUPLE3: push(m, pop_tuple(m, 3)); break;
+    case OP_TUPLE: push(m, pop_to_mark(m)); break;
+    case OP_EMPTY_DICT: push(m, (value){DICT, 0, (int64_t)m->next}); break;
+    case OP_SETITEM: set_items(m, pop_tuple(m, 2)); break;
+    case OP_SETITEMS: set_items(m, pop_to_mark(m)); break;
+    case OP_APPEND:
+    case OP_BUILD: pop(m); break; /* nothing reads a list's items or an object's state */
+    case OP_APPENDS: pop_to_mark(m); break;
+    case OP_BINPUT: memoize(m, take_number(m, 1)); break;
+    case OP_LONG_BINPUT: memoize(m, take_number(m, 4)); break;
+    case OP_MEMOIZE: memoize(m, length_of(&m->memo)); break;
+    case OP_BINGET: push(m, value_at(&m->memo, take_number(m, 1))); break;
+    case OP_LONG_BINGET: push(m, value_at(&m->memo, take_number(m, 4))); break;
+    case OP_GLOBAL:
+    case OP_INST: /* it is always refused, but by the name of its class if that is unknown */
         name = take_line(m);
-        if (push_global(m, name, take_line(m)) && opcode == 'i') malformed(m);
+        if (push_global(m, name, take_line(m)) && opcode == OP_INST) malformed(m);
         break;
-    case 0x93: /* STACK_GLOBAL */
+    case OP_STACK_GLOBAL:
         name = pop(m);
         push_global(m, pop(m), name);
         break;
-    case 'Q': push_storage(m); break; /* BINPERSID */
-    case 'R': reduce(m); break;
+    case OP_BINPERSID: push_storage(m); break;
+    case OP_REDUCE: reduce(m); break;
     default:
         pl_file_damaged(m->file, m->st,
                         "its pickle has the operation 0x%02x, which no plain state dict needs", opcode);
@@ -257,18 +306,18 @@ static bool is_size(value v) {
     return v.kind == NUMBER && v.at >= 0;
 }
 
-/* The maker's arguments begin: storage, offset, shape, strides. */
-static bool describe(machine *m, const setting *s, pl_pickled_tensor *t) {
-    value storage = item_of(m, s->tensor, 0), offset = item_of(m, s->tensor, 1),
-          shape = item_of(m, s->tensor, 2), strides = item_of(m, s->tensor, 3);
+/* The first arguments of _rebuild_tensor_v2 are the storage, the offset, the shape and the strides. */
+static bool describe_tensor(machine *m, const dict_item *item, pl_pickled_tensor *t) {
+    value storage = item_of(m, item->tensor, 0), offset = item_of(m, item->tensor, 1),
+          shape = item_of(m, item->tensor, 2), strides = item_of(m, item->tensor, 3);
     if (storage.kind != STORAGE || !is_size(offset) || shape.kind != TUPLE || shape.count > 64)
         return malformed(m);
     value class = item_of(m, storage, 1), key = item_of(m, storage, 2);
-    *t = (pl_pickled_tensor){{m->bytes + s->name.at, s->name.count},
-                             {m->bytes + key.at, key.count},
-                             globals[class.at].dtype,
-                             globals[class.at].element_bytes,
-                             (uint64_t)offset.at,
+    *t = (pl_pickled_tensor){.name = {m->bytes + item->name.at, item->name.count},
+                             .storage_key = {m->bytes + key.at, key.count},
+                             .dtype = globals[class.at].dtype,
+                             .element_bytes = globals[class.at].element_bytes,
+                             .first_element = (uint64_t)offset.at,
                              .elements = 1,
                              .rank = shape.count};
     for (uint32_t i = shape.count; i-- > 0;) {
@@ -281,13 +330,14 @@ static bool describe(machine *m, const setting *s, pl_pickled_tensor *t) {
     return true;
 }
 
+/* Only the tensors of the outermost dict count. */
 static bool list_tensors(machine *m, pl_buffer *tensors) {
     value root = top(m);
-    for (size_t i = 0; i < m->settings.size / sizeof(setting) && root.kind == DICT; i++) {
-        const setting *s = (const setting *)m->settings.data + i;
+    for (size_t i = 0; i < m->dict_items.size / sizeof(dict_item) && root.kind == DICT; i++) {
+        const dict_item *item = (const dict_item *)m->dict_items.data + i;
         pl_pickled_tensor t;
-        if (s->dict.kind == DICT && s->dict.at == root.at &&
-            !(describe(m, s, &t) && append(m, tensors, &t, sizeof t)))
+        if (item->dict.kind == DICT && item->dict.at == root.at &&
+            !(describe_tensor(m, item, &t) && append(m, tensors, &t, sizeof t)))
             return false;
     }
     return tensors->size > 0 || pl_fail(m->st, PL_INVALID,
@@ -298,12 +348,12 @@ static bool list_tensors(machine *m, pl_buffer *tensors) {
 
 bool pl_pickle_read(const pl_file *file, const char *bytes, size_t size, pl_buffer *tensors, pl_status *st) {
     machine m = {.file = file, .bytes = bytes, .size = size, .st = st};
-    for (uint8_t opcode; (opcode = (uint8_t)take_number(&m, 1)) != '.' && st->code == PL_OK;)
-        step(&m, opcode);
+    for (uint8_t opcode; (opcode = (uint8_t)take_number(&m, 1)) != OP_STOP && st->code == PL_OK;)
+        execute(&m, opcode);
     bool ok = st->code == PL_OK && list_tensors(&m, tensors);
     pl_buffer_free(&m.stack);
     pl_buffer_free(&m.memo);
     pl_buffer_free(&m.items);
-    pl_buffer_free(&m.settings);
+    pl_buffer_free(&m.dict_items);
     return ok;
 }

@@ -4,16 +4,11 @@
  *     if (pl_pickle_read(file, bytes, size, &tensors, st)) use(&tensors); */
 #pragma once
 
-#include "common/base/buffer.h"
+#include "common/base/slice.h"
 #include "coordinator/checkpoint/formats/file.h"
 
 typedef struct {
-    const char *data;
-    size_t size;
-} pl_pickled_text;
-
-typedef struct {
-    pl_pickled_text name, storage_key;
+    pl_slice name, storage_key;
     const char *dtype; /* as safetensors spells it */
     size_t element_bytes;
     uint64_t first_element, elements; /* in its storage; `elements` saturates */

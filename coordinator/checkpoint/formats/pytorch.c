@@ -1,11 +1,11 @@
-/* pytorch.c: what torch.save writes: a zip of data.pkl, which describes the tensors, and data/KEY for each
- * storage. */
+#include "coordinator/checkpoint/formats/pytorch.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/size.h"
-#include "coordinator/checkpoint/formats/contents.h"
+#include "coordinator/checkpoint/formats/entries.h"
 #include "coordinator/checkpoint/formats/pickle.h"
 #include "coordinator/checkpoint/formats/zip.h"
 
@@ -27,7 +27,7 @@ static bool add_entry(const pl_zip *zip, const pl_pickled_tensor *t, pl_contents
     snprintf(name, sizeof name, "data/%.*s", (int)PL_MIN(t->storage_key.size, 64U), t->storage_key.data);
     pl_zip_member storage;
     if (!pl_zip_find(zip, name, &storage, st)) return false;
-    pl_entry *e = pl_contents_add(c, t->name.data, t->name.size);
+    pl_entry *e = pl_entries_add(c, t->name.data, t->name.size);
     if (!e) return pl_fail_memory(st);
     size_t skipped_bytes = pl_mul(t->first_element, t->element_bytes);
     snprintf(e->dtype, sizeof e->dtype, "%s", t->dtype);
@@ -49,7 +49,7 @@ static bool read_tensors(const pl_zip *zip, pl_zip_member pickle, pl_contents *c
               pl_file_read(zip->file, pickle.offset, bytes, pickle.bytes, st) &&
               pl_pickle_read(zip->file, bytes, pickle.bytes, &tensors, st);
     size_t count = tensors.size / sizeof(pl_pickled_tensor);
-    ok = ok && pl_contents_reserve(zip->file, c, count, st);
+    ok = ok && pl_entries_reserve(zip->file, c, count, st);
     for (size_t i = 0; ok && i < count; i++)
         ok = add_entry(zip, (const pl_pickled_tensor *)tensors.data + i, c, st);
     pl_buffer_free(&tensors);
@@ -57,7 +57,7 @@ static bool read_tensors(const pl_zip *zip, pl_zip_member pickle, pl_contents *c
     return ok;
 }
 
-bool pl_pytorch_read(const pl_file *f, pl_contents *c, pl_status *st) {
+bool pl_pytorch_read_contents(const pl_file *f, pl_contents *c, pl_status *st) {
     pl_zip zip;
     pl_zip_member pickle;
     bool ok = pl_zip_open(&zip, f, st) && check_byte_order(&zip, st) &&

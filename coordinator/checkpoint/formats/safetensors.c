@@ -1,10 +1,11 @@
-/* safetensors.c: a 64-bit length, then that much JSON, then the data, which the tensors must fill exactly. */
+#include "coordinator/checkpoint/formats/safetensors.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/size.h"
-#include "coordinator/checkpoint/formats/contents.h"
+#include "coordinator/checkpoint/formats/entries.h"
 #include "coordinator/util/json.h"
 
 #define HEADER_MAX_BYTES (32 * PL_MIB)
@@ -57,21 +58,21 @@ static bool parse_entry(const json_t *fields, uint64_t data_offset, pl_entry *e)
 
 static bool list_entries(const pl_file *f, json_t *header, uint64_t data_offset, pl_contents *c,
                          pl_status *st) {
-    if (!pl_contents_reserve(f, c, json_object_size(header), st)) return false;
+    if (!pl_entries_reserve(f, c, json_object_size(header), st)) return false;
     const char *name = NULL;
     json_t *fields = NULL;
     json_object_foreach(header, name, fields) {
         if (strcmp(name, "__metadata__") == 0) continue;
-        pl_entry *e = pl_contents_add(c, name, strlen(name));
+        pl_entry *e = pl_entries_add(c, name, strlen(name));
         if (!e) return pl_fail_memory(st);
         if (!parse_entry(fields, data_offset, e))
             return pl_file_damaged(f, st, "tensor %.200s has no valid dtype, shape or offsets", name);
     }
-    pl_contents_sort(c);
+    pl_entries_sort_by_offset(c);
     return true;
 }
 
-static bool check_places(const pl_file *f, const pl_contents *c, uint64_t data_offset, pl_status *st) {
+static bool check_offsets(const pl_file *f, const pl_contents *c, uint64_t data_offset, pl_status *st) {
     uint64_t end = data_offset;
     for (const pl_entry *e = c->entries; e < c->entries + c->count; e++) {
         if (e->offset != end)
@@ -84,11 +85,11 @@ static bool check_places(const pl_file *f, const pl_contents *c, uint64_t data_o
             pl_file_damaged(f, st, "%" PRIu64 " bytes follow its last tensor", f->bytes - end));
 }
 
-bool pl_safetensors_read(const pl_file *f, pl_contents *c, pl_status *st) {
+bool pl_safetensors_read_contents(const pl_file *f, pl_contents *c, pl_status *st) {
     size_t header_bytes = 0;
     json_t *header = read_length(f, &header_bytes, st) ? read_header(f, header_bytes, st) : NULL;
     uint64_t data_offset = LENGTH_BYTES + header_bytes;
-    bool ok = header && list_entries(f, header, data_offset, c, st) && check_places(f, c, data_offset, st);
+    bool ok = header && list_entries(f, header, data_offset, c, st) && check_offsets(f, c, data_offset, st);
     json_decref(header);
     return ok;
 }

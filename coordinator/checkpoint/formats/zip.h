@@ -10,8 +10,8 @@
 
 typedef struct {
     const pl_file *file;
-    json_t *members; /* from a name, less the top folder that all share, to its place in `directory` */
-    uint8_t *directory;
+    json_t *members;    /* maps a name, without the top folder that all share, to an offset in `directory` */
+    uint8_t *directory; /* the central directory, as it is in the file */
 } pl_zip;
 
 typedef struct {
