@@ -108,7 +108,7 @@ typedef struct {
     pl_head_norm norm; /* comes before the turn */
 } pl_qkv_args;
 
-/* Cuts each span down to its last row, in the batch and in all of these. */
+/* Cuts each span down to its last row, in the batch and in all of these. The step must read no inner row. */
 typedef struct {
     void *query;
     float *residual;
@@ -223,7 +223,7 @@ typedef struct {
     void (*project)(pl_device *d, const pl_batch *b, const pl_project_args *a);
     void (*experts)(pl_device *d, const pl_batch *b, const pl_experts_args *a);
 
-    /* Collective. Every rank's logits for the last row of each sampler's span, as [ranks, samplers,
+    /* Collective. Every rank's logits for each sampler's row, as [ranks, samplers,
      * vocab_stride] with room for max_spans samplers. Entries past the vocabulary hold anything. */
     void (*logits)(pl_device *d, const pl_batch *b, const pl_head_args *a, float *logits);
     /* Fills batch->sampled as pl_sampler describes, with the same bits wherever the logits have. */

@@ -12,27 +12,38 @@ static inline uint32_t roll(dice *d, uint32_t least, uint32_t most) {
     return least + (uint32_t)(pl_random_at(d->seed, d->draws++) % (most - least + 1));
 }
 
-static inline pl_model random_model(dice *d) {
-    pl_model m = pl_families[roll(d, 0, (uint32_t)pl_family_count - 1)].defaults;
-    m.layers = roll(d, 1, 6);
-    m.hidden = 16 * roll(d, 1, 20);
-    m.kv_heads = roll(d, 1, 8);
-    m.heads = m.kv_heads * roll(d, 1, 5);
-    m.head_size = 8 * roll(d, 1, 32);
-    m.mlp_width = roll(d, 1, 700);
-    m.vocab = roll(d, 2, 3000);
-    m.max_positions = roll(d, 16, 5000);
-    m.tied_head = roll(d, 0, 1);
-    m.qkv_bias = m.out_bias = m.mlp_bias = roll(d, 0, 1);
-    m.rope.turned = 1;
-    if (m.experts) {
-        m.experts = roll(d, 2, 9);
-        m.experts_used = roll(d, 1, m.experts);
-        m.expert_width = roll(d, 1, 200);
-        m.mlp_width *= roll(d, 0, 1);
+static inline pl_hparams random_hparams(dice *d) {
+    pl_hparams h = pl_families[roll(d, 0, (uint32_t)pl_family_count - 1)].defaults;
+    h.layers = roll(d, 1, 6);
+    h.hidden = 16 * roll(d, 1, 20);
+    h.kv_heads = roll(d, 1, 8);
+    h.heads = h.kv_heads * roll(d, 1, 5);
+    h.head_size = 8 * roll(d, 1, 32);
+    h.mlp_width = roll(d, 1, 700);
+    h.vocab = roll(d, 2, 3000);
+    h.max_positions = roll(d, 16, 5000);
+    h.tied_head = roll(d, 0, 1);
+    h.qkv_bias = h.out_bias = h.mlp_bias = roll(d, 0, 1);
+    h.rope.partial_rotary_factor = 1;
+    if (h.experts) {
+        h.experts = roll(d, 2, 9);
+        h.experts_used = roll(d, 1, h.experts);
+        h.expert_width = roll(d, 1, 200);
+        h.shared_experts_width = h.mlp_width * roll(d, 0, 1);
+        h.mlp_width = 0;
     }
-    m.window = m.window ? roll(d, 1, m.max_positions) : 0;
-    for (uint32_t layer = 0; layer < m.layers && m.window; layer++)
-        m.windowed[layer] = layer == 0 || roll(d, 0, 2);
+    h.window = h.window ? roll(d, 1, h.max_positions) : 0;
+    for (uint32_t layer = 0; layer < h.layers && h.window; layer++)
+        h.windowed[layer] = layer == 0 || roll(d, 0, 2);
+    return h;
+}
+
+static inline pl_model model_of(pl_hparams h) {
+    pl_model m;
+    pl_model_build(&h, &m);
     return m;
+}
+
+static inline pl_model random_model(dice *d) {
+    return model_of(random_hparams(d));
 }

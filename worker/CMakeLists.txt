@@ -1,6 +1,7 @@
 # The library holds main, so that each back end makes a worker by linking it.
 pl_library(pl_worker TWIN
-  SOURCES forward.c main.c offload.c profile.c serve.c worker.c load/receive.c load/slice.c load/tables.c
+  SOURCES forward.c main.c offload.c poison.c profile.c serve.c state.c worker.c
+          load/discard.c load/receive.c load/slice.c load/tables.c
   DEPS pl_check pl_layout pl_wire pl_base)
 
 pl_program(plimsoll-worker-cpu SOURCES main.c DEPS pl_worker pl_cpu)

@@ -1,208 +1,245 @@
-/* forward.c: the one forward pass, for every family and back end.
- * Attention and the MLP each leave a partial sum over this rank's heads or columns in `delta`. One collective
- * then adds the ranks' parts and the bias to the residual, and applies the norm of whatever comes next. */
+/* forward.c: a loop over the rank's sublayers. Each reads `normed`, and leaves in `delta` a partial sum over
+ * this rank's heads or columns. One collective then adds the ranks' parts to the residual, and applies the
+ * input norm of whatever comes next. */
+#include "worker/forward.h"
+
 #include <math.h>
 
 #include "worker/offload.h"
-#include "worker/worker.h"
 
-static const pl_ops *const op = &pl_backend;
+typedef struct {
+    const pl_ops *op;
+    pl_device *device;
+    const pl_settings *settings;
+    const pl_model *model;
+    const pl_layout *layout;
+    pl_batch *batch;
 
-static void upload(pl_worker *w, void *to, const void *from, uint32_t count, size_t item_bytes) {
-    if (count > 0) op->upload(w->device, to, from, count * item_bytes);
+    /* What the sublayers have made since the last all-reduce. */
+    bool has_delta;    /* a rank with no part of a sublayer makes nothing */
+    float scale;       /* of the sum */
+    const float *bias; /* is added once, after the sum */
+} pass;
+
+/* All zeros if the sublayer has no weight in that role. */
+static const pl_placed_weight *weight(const pass *p, const pl_placed_sublayer *s, pl_role role) {
+    static const pl_placed_weight none;
+    const pl_weight *w = pl_sublayer_weight(p->model, s->sublayer, role);
+    return w ? &s->weights[w - p->model->weights - s->sublayer->first_weight] : &none;
 }
 
-static void download(pl_worker *w, pl_score *to, const pl_score *from, uint32_t count) {
-    if (count > 0) op->download(w->device, to, from, count * sizeof *to);
+static pl_linear linear(const pass *p, const pl_placed_sublayer *s, pl_role role) {
+    const pl_placed_weight *w = weight(p, s, role);
+    return (pl_linear){w->matrix, w->bias};
 }
 
-static bool runs(const pl_worker *w, pl_operation operation) {
-    return !(w->left_out >> operation & 1);
-}
-
-static void upload_batch(pl_worker *w, const pl_batch *host) {
-    pl_batch *b = &w->layout.batch;
-    const pl_batch_size *count = &host->header.count;
-    b->header = host->header;
-    upload(w, b->rows, host->rows, count->rows, sizeof *b->rows);
-    upload(w, b->spans, host->spans, count->spans, sizeof *b->spans);
-    upload(w, b->pages, host->pages, count->pages, sizeof *b->pages);
-    upload(w, b->samplers, host->samplers, count->samplers, sizeof *b->samplers);
-    upload(w, b->biases, host->biases, count->biases, sizeof *b->biases);
-    upload(w, b->targets, host->targets, count->targets, sizeof *b->targets);
-    if (!b->window_rows) return;
-    upload(w, b->window_rows, host->window_rows, count->rows, sizeof *b->window_rows);
-    upload(w, b->window_pages, host->window_pages, count->pages, sizeof *b->window_pages);
-}
-
-/* `a` says what is added, and which norm follows. */
-static void add_and_norm(pl_worker *w, pl_reduce_norm_args a) {
-    const pl_model *m = &w->assignment.settings.model;
-    const pl_layout *l = &w->layout;
-    a.delta = l->delta;
-    a.residual = l->residual;
-    a.kind = m->norm;
-    a.epsilon = m->norm_epsilon;
-    a.out = l->normed;
-    if (runs(w, PL_NORM_OPERATION)) op->reduce_norm(w->device, &l->batch, &a);
-}
-
-/* Rounded to the weights' type, as it was in training. */
+/* The scale is rounded to the weights' type, as it was in training. */
 static float embedding_scale(const pl_settings *s) {
     float stored = 0;
-    pl_dtype_store(&stored, s->dtype, 0, s->model.scales_embedding ? sqrtf((float)s->model.hidden) : 1);
+    pl_dtype_store(&stored, s->dtype, 0, sqrtf((float)s->model.hidden));
     return pl_dtype_load(&stored, s->dtype, 0);
 }
 
-static void embed(pl_worker *w) {
-    const pl_model *m = &w->assignment.settings.model;
-    const pl_layout *l = &w->layout;
-    if (runs(w, PL_EMBED_OPERATION))
-        op->embed(w->device, &l->batch,
-                  &(pl_embed_args){l->embedding, l->positions, l->page_tokens, l->delta});
-    add_and_norm(w, (pl_reduce_norm_args){.scale = embedding_scale(&w->assignment.settings),
-                                          .first = true,
-                                          .norm = l->layers[0].attention_norm});
-    uint32_t pairs = runs(w, PL_EMBED_OPERATION) ? pl_rope_pairs(m) : 0;
-    if (pairs > 0)
-        op->angles(w->device, &l->batch,
-                   &(pl_angles_args){l->frequencies, pairs, l->angles, m->rope.magnitude});
-    if (pairs > 0 && l->window_angles)
-        op->angles(
-            w->device, &l->batch,
-            &(pl_angles_args){l->frequencies + (size_t)PL_WINDOW_ROPE * pairs, pairs, l->window_angles, 1});
+static void embed(pass *p, const pl_placed_sublayer *s) {
+    const pl_layout *l = p->layout;
+    p->op->embed(p->device, p->batch,
+                 &(pl_embed_args){.tokens = weight(p, s, PL_EMBEDDING)->matrix,
+                                  .positions = weight(p, s, PL_POSITIONS)->matrix,
+                                  .page_tokens = l->page_tokens,
+                                  .out = l->delta});
+    p->has_delta = true;
+    if (s->sublayer->embedding.scaled) p->scale = embedding_scale(p->settings);
+    for (uint32_t i = 0; i < p->model->rope_count; i++)
+        p->op->angles(p->device, p->batch,
+                      &(pl_angles_args){.frequencies = l->ropes[i].frequencies,
+                                        .pairs = p->model->ropes[i].pairs,
+                                        .angles = l->ropes[i].angles,
+                                        .magnitude = p->model->ropes[i].rope.magnitude});
 }
 
-#ifdef PL_CHECKED
-/* A page that starts a new life is filled with NaN, so that reading its last owner's KV shows. */
-static void spoil_new_pages(pl_worker *w, const pl_batch *host, const pl_layer *layer) {
-    size_t page_bytes = pl_sizes_of(w->layout.shape.device)->page_bytes(&w->layout.shape);
-    const pl_row *rows = layer->pages == PL_WINDOW_PAGES ? host->window_rows : host->rows;
-    for (uint32_t r = 0; r < host->header.count.rows && layer->kv.pages; r++)
-        if (rows[r].position % PL_PAGE_TOKENS == 0)
-            op->fill(w->device, (char *)layer->kv.pages + rows[r].page * page_bytes, 0xFF, page_bytes);
-}
-#endif
-
-static pl_batch batch_for(const pl_layout *l, const pl_layer *layer) {
-    return layer->pages == PL_WINDOW_PAGES ? pl_batch_windowed(l->batch) : l->batch;
+/* The product that ends a sublayer, of which the ranks divide the columns. */
+static void project(pass *p, const void *in, pl_linear weights) {
+    PL_ASSERT(!p->has_delta && !p->bias);
+    p->bias = weights.bias;
+    if (weights.matrix.cols == 0) return;
+    p->op->project(p->device, p->batch,
+                   &(pl_project_args){.in = in, .matrix = weights.matrix, .out = p->layout->delta});
+    p->has_delta = true;
 }
 
-static void queries_and_cache(pl_worker *w, const pl_layer *layer) {
-    const pl_model *m = &w->assignment.settings.model;
-    const pl_layout *l = &w->layout;
-    const pl_batch b = batch_for(l, layer);
-    for (int part = 0; part < 3 && runs(w, PL_QKV_OPERATION); part++)
-        if (layer->linears[PL_QKV_LINEAR + part].matrix.data)
-            op->qkv(w->device, &b,
-                    &(pl_qkv_args){.in = l->normed,
-                                   .weights = layer->linears[PL_QKV_LINEAR + part],
-                                   .angles = layer->window && l->window_angles ? l->window_angles : l->angles,
-                                   .pairs = pl_rope_pairs(m),
-                                   .kv = layer->kv,
-                                   .query = l->query,
-                                   .first_head = pl_first_head(&l->shape, part),
-                                   .norm = {layer->head_gains, m->head_size, m->norm_epsilon}});
+/* Q, K and V are one product, unless they are quantised differently. */
+static void query_and_cache(pass *p, const pl_placed_sublayer *s) {
+    const pl_layout *l = p->layout;
+    uint32_t heads = s->ranges[PL_HEADS_AXIS].count, kv_heads = s->ranges[PL_KV_HEADS_AXIS].count;
+    const struct {
+        pl_role role;
+        uint32_t first_head;
+    } parts[] = {{PL_QUERY, 0}, {PL_KEY, heads}, {PL_VALUE, heads + kv_heads}};
+    for (size_t i = 0; i < PL_COUNT(parts); i++) {
+        if (!weight(p, s, parts[i].role)->leads) continue;
+        p->op->qkv(p->device, p->batch,
+                   &(pl_qkv_args){.in = l->normed,
+                                  .weights = linear(p, s, parts[i].role),
+                                  .angles = l->ropes[s->sublayer->rope].angles,
+                                  .pairs = p->model->ropes[s->sublayer->rope].pairs,
+                                  .kv = s->kv,
+                                  .query = l->query,
+                                  .first_head = parts[i].first_head,
+                                  .norm = {.gains = weight(p, s, PL_QUERY_NORM)->vector,
+                                           .size = s->sublayer->attention.head_size,
+                                           .epsilon = p->model->norm_epsilon}});
+    }
 }
 
-/* Once the last layer's KV is cached, a row matters only if it is sampled or scored. */
-static void drop_finished_rows(pl_worker *w) {
-    pl_layout *l = &w->layout;
-    if (op->keep_last_rows && l->batch.header.count.targets == 0)
-        op->keep_last_rows(w->device, &l->batch, &(pl_last_rows_args){l->query, l->residual, l->normed});
+static bool has_last_cache(const pl_layout *l, const pl_placed_sublayer *s) {
+    while (++s < l->sublayers + l->sublayer_count)
+        if (s->sublayer->has_cache) return false;
+    return true;
 }
 
-/* In a parallel block there is no MLP norm, so the MLP finds attention's input where it was. */
-static void attention(pl_worker *w, const pl_layer *layer) {
-    const pl_model *m = &w->assignment.settings.model;
-    const pl_layout *l = &w->layout;
-    const pl_batch b = batch_for(l, layer);
-    if (runs(w, PL_ATTEND_OPERATION))
-        op->attend(w->device, &b,
-                   &(pl_attend_args){l->query, layer->kv, m->attention_scale, l->mixed, layer->window,
-                                     m->score_cap});
-    if (runs(w, PL_OUT_OPERATION))
-        op->project(w->device, &b,
-                    &(pl_project_args){l->mixed, layer->linears[PL_OUT_LINEAR].matrix, l->delta});
-    add_and_norm(w, (pl_reduce_norm_args){.scale = 1,
-                                          .bias = layer->linears[PL_OUT_LINEAR].bias,
-                                          .post_gain = layer->attention_post_gain,
-                                          .norm = layer->mlp_norm});
+/* Once the last cache is written, a row matters only if it is sampled or scored. */
+static void drop_finished_rows(pass *p, const pl_placed_sublayer *s) {
+    const pl_layout *l = p->layout;
+    if (p->op->keep_last_rows && !p->batch->header.reads_inner_rows && has_last_cache(l, s))
+        p->op->keep_last_rows(
+            p->device, p->batch,
+            &(pl_last_rows_args){.query = l->query, .residual = l->residual, .normed = l->normed});
 }
 
-static void mlp(pl_worker *w, const pl_layer *layer, const pl_norm *next_norm) {
-    const pl_model *m = &w->assignment.settings.model;
-    const pl_layout *l = &w->layout;
-    const pl_linear *linears = layer->linears;
-    bool routes = l->shape.expert_width > 0, only_routes = routes && l->shape.mlp_width == 0;
-    if (!only_routes && runs(w, PL_UP_OPERATION))
-        op->expand(w->device, &l->batch,
-                   &(pl_expand_args){l->normed, linears[PL_UP_LINEAR], m->activation, l->expanded});
-    if (!only_routes && runs(w, PL_DOWN_OPERATION))
-        op->project(w->device, &l->batch,
-                    &(pl_project_args){l->expanded, linears[PL_DOWN_LINEAR].matrix, l->delta});
-    if (routes && runs(w, PL_EXPERTS_OPERATION))
-        op->experts(w->device, &l->batch,
-                    &(pl_experts_args){l->normed, linears[PL_ROUTER_LINEAR].matrix,
-                                       linears[PL_EXPERT_UP_LINEAR].matrix,
-                                       linears[PL_EXPERT_DOWN_LINEAR].matrix, m->activation, m->renormalises,
-                                       m->routing_epsilon, only_routes, l->delta});
-    add_and_norm(w, (pl_reduce_norm_args){.scale = 1,
-                                          .bias = linears[PL_DOWN_LINEAR].bias,
-                                          .post_gain = layer->mlp_post_gain,
-                                          .norm = *next_norm});
+static void attention(pass *p, const pl_placed_sublayer *s) {
+    const pl_layout *l = p->layout;
+    bool has_heads = s->ranges[PL_HEADS_AXIS].count > 0;
+    if (has_heads) query_and_cache(p, s);
+    drop_finished_rows(p, s);
+    if (has_heads)
+        p->op->attend(p->device, p->batch,
+                      &(pl_attend_args){.query = l->query,
+                                        .kv = s->kv,
+                                        .scale = s->sublayer->attention.scale,
+                                        .out = l->mixed,
+                                        .window = s->sublayer->attention.window,
+                                        .cap = s->sublayer->attention.cap});
+    project(p, l->mixed, linear(p, s, PL_ATTENTION_OUT));
+}
+
+static void mlp(pass *p, const pl_placed_sublayer *s) {
+    const pl_layout *l = p->layout;
+    if (s->ranges[PL_WIDTH_AXIS].count > 0)
+        p->op->expand(p->device, p->batch,
+                      &(pl_expand_args){.in = l->normed,
+                                        .weights = linear(p, s, PL_UP),
+                                        .activation = s->sublayer->mlp.activation,
+                                        .out = l->expanded});
+    project(p, l->expanded, linear(p, s, PL_DOWN));
+}
+
+static void experts(pass *p, const pl_placed_sublayer *s) {
+    if (s->ranges[PL_WIDTH_AXIS].count == 0) return;
+    p->op->experts(p->device, p->batch,
+                   &(pl_experts_args){.in = p->layout->normed,
+                                      .router = weight(p, s, PL_ROUTER)->matrix,
+                                      .up = weight(p, s, PL_EXPERT_UP)->matrix,
+                                      .down = weight(p, s, PL_EXPERT_DOWN)->matrix,
+                                      .activation = s->sublayer->experts.activation,
+                                      .renormalises = s->sublayer->experts.renormalises,
+                                      .epsilon = s->sublayer->experts.epsilon,
+                                      .first = !p->has_delta,
+                                      .out = p->layout->delta});
+    p->has_delta = true;
 }
 
 /* Every rank samples, so that each has the next step's tokens without a word from the host. */
-static void answer(pl_worker *w) {
-    const pl_layout *l = &w->layout;
-    const pl_batch *b = &l->batch;
-    const pl_head_args head = {l->normed, l->head, w->assignment.settings.model.logit_cap};
-    if (b->header.count.samplers > 0 && runs(w, PL_LOGITS_OPERATION))
-        op->logits(w->device, b, &head, l->logits);
-    if (b->header.count.samplers > 0 && runs(w, PL_SAMPLE_OPERATION))
-        op->sample(w->device, b, l->logits, l->page_tokens);
-    if (b->header.count.targets > 0) op->score(w->device, b, &head);
+static void head(pass *p, const pl_placed_sublayer *s) {
+    const pl_layout *l = p->layout;
+    const pl_batch_size *count = &p->batch->header.count;
+    const pl_head_args args = {
+        .in = l->normed, .weights = linear(p, s, PL_HEAD), .cap = s->sublayer->head.cap};
+    if (count->samplers > 0) {
+        p->op->logits(p->device, p->batch, &args, l->logits);
+        p->op->sample(p->device, p->batch, l->logits, l->page_tokens);
+    }
+    if (count->targets > 0) p->op->score(p->device, p->batch, &args);
 }
 
-/* All that a recording holds. */
+/* This is the only place where a sublayer's output meets the residual. */
+static void join_residual(pass *p, const pl_placed_sublayer *s, const pl_placed_sublayer *next) {
+    const pl_layout *l = p->layout;
+    if (!p->has_delta)
+        p->op->fill(p->device, l->delta, 0,
+                    pl_dtype_bytes(pl_activation_dtype(&l->shape)) * p->batch->header.count.rows *
+                        p->model->hidden);
+    const pl_placed_weight *norm = weight(p, next, next->sublayer->input_norm);
+    p->op->reduce_norm(p->device, p->batch,
+                       &(pl_reduce_norm_args){.delta = l->delta,
+                                              .scale = p->scale,
+                                              .bias = p->bias,
+                                              .post_gain = weight(p, s, s->sublayer->output_norm)->vector,
+                                              .residual = l->residual,
+                                              .first = s == l->sublayers,
+                                              .kind = p->model->norm,
+                                              .epsilon = p->model->norm_epsilon,
+                                              .norm = {.gain = norm->vector, .bias = norm->bias},
+                                              .out = l->normed});
+    p->has_delta = false;
+    p->scale = 1;
+    p->bias = NULL;
+}
+
+static void run_sublayer(pass *p, const pl_placed_sublayer *s) {
+    switch (s->sublayer->kind) {
+    case PL_EMBEDDING_SUBLAYER: embed(p, s); break;
+    case PL_ATTENTION_SUBLAYER: attention(p, s); break;
+    case PL_MLP_SUBLAYER: mlp(p, s); break;
+    case PL_EXPERTS_SUBLAYER: experts(p, s); break;
+    case PL_HEAD_SUBLAYER: head(p, s); return;
+    }
+    if (!s->sublayer->joins_next) join_residual(p, s, s + 1);
+}
+
+/* This is all that a recorded step holds. */
 static void compute(void *worker) {
     pl_worker *w = worker;
     const pl_layout *l = &w->layout;
-    const pl_layer *end = l->layers + w->assignment.settings.model.layers;
-    embed(w);
-    for (const pl_layer *layer = l->layers; layer < end; layer++) {
+    pass p = {.op = w->op,
+              .device = w->device,
+              .settings = &w->assignment.settings,
+              .model = &w->assignment.settings.model,
+              .layout = l,
+              .batch = &w->layout.batch,
+              .scale = 1};
+    for (const pl_placed_layer *layer = l->layers; layer < l->layers + l->layer_count; layer++) {
         pl_offload_before_layer(w, layer);
-#ifdef PL_CHECKED
-        if (layer->kv_offloaded) spoil_new_pages(w, w->offload.host_batch, layer);
-#endif
-        queries_and_cache(w, layer);
-        if (layer + 1 == end) drop_finished_rows(w);
-        attention(w, layer);
-        mlp(w, layer, layer + 1 < end ? &layer[1].attention_norm : &l->final_norm);
+        for (uint32_t i = 0; i < layer->count; i++) run_sublayer(&p, &layer->sublayers[i]);
         pl_offload_after_layer(w, layer);
     }
-    answer(w);
 }
 
 /* Offload's copies differ from step to step, so they cannot be recorded. */
 bool pl_forward_record(pl_worker *w) {
-    return !op->record || op->record(w->device, &w->layout.batch, w->assignment.settings.max_model_len,
-                                     w->offload.active ? NULL : compute, w, &w->status);
+    return !w->op->record || w->op->record(w->device, &w->layout.batch, w->assignment.settings.max_model_len,
+                                           w->offload.active ? NULL : compute, w, &w->status);
 }
 
-void pl_forward(pl_worker *w, const pl_batch *host) {
-    const pl_batch *b = &w->layout.batch;
-    upload_batch(w, host);
-    pl_offload_begin_step(w, host);
-#ifdef PL_CHECKED
-    for (uint32_t layer = 0; layer < w->assignment.settings.model.layers; layer++)
-        if (!w->layout.layers[layer].kv_offloaded) spoil_new_pages(w, host, &w->layout.layers[layer]);
-#endif
-    if (!op->replay || !op->replay(w->device, b)) compute(w);
-    if (w->assignment.rank == 0) {
-        download(w, host->sampled, b->sampled, b->header.count.samplers);
-        download(w, host->scored, b->scored, b->header.count.targets);
+/* Inputs go to the device, and results come from it. */
+static void copy_arrays(pl_worker *w, pl_batch_part part) {
+    const pl_batch_size *count = &w->host_batch->header.count;
+    const pl_batch_arrays host = pl_batch_list(w->host_batch, count, part);
+    const pl_batch_arrays device = pl_batch_list(&w->layout.batch, count, part);
+    for (uint32_t i = 0; i < host.count; i++) {
+        size_t bytes = host.of[i].bytes;
+        if (bytes > 0 && part == PL_BATCH_INPUTS)
+            w->op->upload(w->device, device.of[i].data, host.of[i].data, bytes);
+        if (bytes > 0 && part == PL_BATCH_RESULTS)
+            w->op->download(w->device, host.of[i].data, device.of[i].data, bytes);
     }
+}
+
+void pl_forward(pl_worker *w, const pl_batch *host_batch) {
+    w->host_batch = host_batch;
+    w->layout.batch.header = host_batch->header;
+    copy_arrays(w, PL_BATCH_INPUTS);
+    pl_offload_begin_step(w);
+    if (!w->op->replay || !w->op->replay(w->device, &w->layout.batch)) compute(w);
+    if (w->assignment.rank == 0) copy_arrays(w, PL_BATCH_RESULTS);
     pl_offload_end_step(w);
 }

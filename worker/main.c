@@ -8,9 +8,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "worker/poison.h"
 #include "worker/worker.h"
-
-static const pl_ops *const op = &pl_backend;
 
 /* The coordinator's death closes the socket, but a worker in a collective or a futex would not see that. */
 static bool tie_to_coordinator(void) {
@@ -34,19 +33,19 @@ static void name_log(const pl_command *command) {
     pl_log_configure(command->log_style, source);
 }
 
-static bool carry_out(pl_worker *w, const pl_command *command, int fd, pl_worker_reply *answer) {
+static bool carry_out(pl_worker *w, const pl_command *command, int fd, pl_worker_reply *reply) {
     switch (command->kind) {
-    case PL_LIST_DEVICES: return op->list(answer->devices, PL_MAX_RANKS, &answer->device_count, &w->status);
+    case PL_LIST_DEVICES: return w->op->list(reply->devices, PL_MAX_RANKS, &reply->device_count, &w->status);
     case PL_MAKE_GROUP:
-        return op->make_group_id(answer->group_id, command->assignment.settings.ranks, &w->status);
-    case PL_CHECK: name_log(command); return pl_worker_check(w, command, &answer->checks_passed);
-    case PL_OPEN: name_log(command); return pl_worker_open(w, command, fd, &answer->devices[0]);
+        return w->op->make_group_id(reply->group_id, command->assignment.settings.ranks, &w->status);
+    case PL_CHECK: name_log(command); return pl_worker_check(w, command, &reply->checks_passed);
+    case PL_OPEN: name_log(command); return pl_worker_open(w, command, fd, &reply->devices[0]);
     case PL_ALLOCATE: return pl_worker_allocate(w, command);
     case PL_LOAD: return pl_worker_load(w, fd);
     case PL_SERVE: return pl_worker_start_serving(w, fd);
     case PL_MEASURE: return true;
-    case PL_CEILINGS: return op->ceilings(w->device, &answer->ceilings, &w->status);
-    case PL_PROFILE: return pl_worker_profile(w, &command->step, answer->operation_seconds);
+    case PL_CEILINGS: return w->op->ceilings(w->device, &reply->ceilings, &w->status);
+    case PL_PROFILE: return pl_worker_profile(w, &command->step, reply->operation_seconds);
     }
     return pl_fail(&w->status, PL_INTERNAL, "unknown command %d", (int)command->kind);
 }
@@ -54,7 +53,7 @@ static bool carry_out(pl_worker *w, const pl_command *command, int fd, pl_worker
 /* True if the coordinator closed the socket. */
 static bool obey(pl_worker *w) {
     static pl_command command;
-    static pl_worker_reply answer;
+    static pl_worker_reply reply;
     for (;;) {
         if (w->steps.memory.base && !pl_worker_run_steps(w)) return false;
         int fd = -1;
@@ -65,10 +64,10 @@ static bool obey(pl_worker *w) {
         if (receipt == PL_FOREIGN)
             return pl_fail(&w->status, PL_INTERNAL, "the coordinator is of another version");
 
-        memset(&answer, 0, sizeof answer);
-        if (!carry_out(w, &command, fd, &answer)) return false;
-        if (w->device && !op->free_bytes(w->device, &answer.free_bytes, &w->status)) return false;
-        if (!pl_message_send(PL_SOCKET_FD, &answer, sizeof answer, -1))
+        memset(&reply, 0, sizeof reply);
+        if (!carry_out(w, &command, fd, &reply)) return false;
+        if (w->device && !w->op->free_bytes(w->device, &reply.free_bytes, &w->status)) return false;
+        if (!pl_message_send(PL_SOCKET_FD, &reply, sizeof reply, -1))
             return errno == EPIPE ||
                    pl_fail(&w->status, PL_IO, "cannot reach the coordinator: %s", strerror(errno));
     }
@@ -76,6 +75,10 @@ static bool obey(pl_worker *w) {
 
 int main(void) {
     static pl_worker worker;
+    worker.op = &pl_backend;
+#ifdef PL_CHECKED
+    pl_poison_install(&worker);
+#endif
     if (!tie_to_coordinator()) {
         pl_log(PL_ERROR, "a worker is started by plimsoll, not by hand; run `plimsoll --help`");
         return pl_exit_status(PL_INVALID);
@@ -84,9 +87,9 @@ int main(void) {
         pl_worker_close(&worker);
         return 0;
     }
-    static pl_worker_reply last_words;
-    last_words.status = worker.status;
-    pl_message_send(PL_SOCKET_FD, &last_words, sizeof last_words, -1);
+    static pl_worker_reply failure;
+    failure.status = worker.status;
+    pl_message_send(PL_SOCKET_FD, &failure, sizeof failure, -1);
     /* Closing a device that has failed can hang, and could only add a second error. */
     _exit(pl_exit_status(worker.status.code));
 }

@@ -2,18 +2,14 @@
 #include "worker/worker.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "common/base/size.h"
 #include "kernels/check/check.h"
+#include "worker/load/discard.h"
 #include "worker/load/tables.h"
 #include "worker/offload.h"
-
-static const pl_ops *const op = &pl_backend;
-
-_Static_assert(PL_FENCE_BOUNCE + 2 <= PL_FENCES, "the back ends have enough fences");
 
 bool pl_worker_open(pl_worker *w, const pl_command *command, int link_fd, pl_device_info *info) {
     w->assignment = command->assignment;
@@ -26,8 +22,8 @@ bool pl_worker_open(pl_worker *w, const pl_command *command, int link_fd, pl_dev
                                .patience_ns = command->patience_ns,
                                .step_patience_ns = command->step_patience_ns};
     memcpy(config.group_id, command->group_id, sizeof config.group_id);
-    w->device = op->open(&config, info, &w->status);
-    return w->device && op->warm(w->device, &w->status);
+    w->device = w->op->open(&config, info, &w->status);
+    return w->device && w->op->warm(w->device, &w->status);
 }
 
 bool pl_worker_check(pl_worker *w, const pl_command *command, uint32_t *passed) {
@@ -51,35 +47,60 @@ static bool allocate_host_block(pl_worker *w, size_t bytes) {
     return true;
 }
 
-static void zero_linear(pl_worker *w, const pl_linear *linear) {
-    if (!linear->matrix.data) return;
-    op->fill(w->device, linear->matrix.data, 0, pl_matrix_bytes(&w->layout.shape, &linear->matrix));
-    if (linear->bias) op->fill(w->device, linear->bias, 0, linear->matrix.rows * sizeof(float));
+static void zero(pl_worker *w, void *data, size_t bytes) {
+    if (data) w->op->fill(w->device, data, 0, bytes);
 }
 
-/* The checkpoint does not cover the padding. */
-static void zero_weights(pl_worker *w) {
-    const pl_layout *l = &w->layout;
-    if (!w->assignment.settings.model.tied_head) zero_linear(w, &(pl_linear){l->embedding, NULL});
-    zero_linear(w, &(pl_linear){l->positions, NULL});
-    zero_linear(w, &l->head);
-    for (const pl_layer *layer = l->layers; layer < l->layers + w->assignment.settings.model.layers;
-         layer++) {
-        for (int i = 0; i < PL_LAYER_LINEARS; i++) zero_linear(w, &layer->linears[i]);
-        if (layer->head_gains)
-            op->fill(w->device, layer->head_gains, 0, sizeof(float) * 2 * l->shape.head_stride);
+/* The checkpoint does not cover the padding. A vector has none unless it comes in heads or is split. */
+static void zero_weights(pl_worker *w, const pl_placed_sublayer *s) {
+    const pl_settings *settings = &w->assignment.settings;
+    for (uint32_t i = 0; i < s->sublayer->weight_count; i++) {
+        const pl_weight *row = &settings->model.weights[s->sublayer->first_weight + i];
+        const pl_placed_weight *p = &s->weights[i];
+        if (!p->leads) continue;
+        if (!row->tied) zero(w, p->matrix.data, pl_matrix_bytes(settings->device, &p->matrix));
+        if (!row->head_size && row->split != PL_BY_ROWS && p->matrix.rows == row->rows) continue;
+        zero(w, p->vector, p->matrix.rows * sizeof(float));
+        zero(w, p->bias, p->matrix.rows * sizeof(float));
     }
 }
 
-static bool upload_frequencies(pl_worker *w) {
-    const pl_model *m = &w->assignment.settings.model;
+static bool upload_frequencies(pl_worker *w, uint32_t index) {
+    const pl_rope *rope = &w->assignment.settings.model.ropes[index].rope;
     float frequencies[PL_ROPE_TABLES * PL_MAX_ROPE_PAIRS];
-    uint32_t pairs = pl_rope_pairs(m), count = PL_ROPE_TABLES * pairs;
+    uint32_t pairs = w->assignment.settings.model.ropes[index].pairs,
+             count = pl_rope_table_count(rope) * pairs;
     PL_ASSERT(count <= PL_COUNT(frequencies));
     for (uint32_t i = 0; i < count; i++)
-        frequencies[i] = pl_rope_frequency(m, (pl_rope_table)(i / pairs), i % pairs);
-    if (pairs > 0) op->upload(w->device, w->layout.frequencies, frequencies, count * sizeof(float));
-    return op->finish(w->device, &w->status);
+        frequencies[i] = pl_rope_frequency(rope, pairs, (pl_rope_table)(i / pairs), i % pairs);
+    w->op->upload(w->device, w->layout.ropes[index].frequencies, frequencies, count * sizeof(float));
+    return pl_worker_finish(w);
+}
+
+/* The layout still tells where each weight would go. Only the room for a broadcast chunk is real. */
+static bool prepare_to_discard(pl_worker *w) {
+    size_t landing_bytes = w->assignment.settings.landing_bytes;
+    w->op = pl_discarding_ops(w->op);
+    pl_lay_out(&w->assignment, &w->blocks, &w->layout);
+    return landing_bytes == 0 || (w->layout.landing = w->op->allocate(w->device, landing_bytes, &w->status));
+}
+
+static bool prepare_block(pl_worker *w, const pl_layout *planned) {
+    const pl_layout *l = &w->layout;
+    w->blocks.device = w->op->allocate(w->device, planned->total_bytes, &w->status);
+    if (!w->blocks.device) return false;
+    pl_lay_out(&w->assignment, &w->blocks, &w->layout);
+    PL_ASSERT(l->total_bytes == planned->total_bytes && l->host_bytes == planned->host_bytes);
+    pl_log(PL_DEBUG, "allocated a block of %zu bytes", l->total_bytes);
+
+    if (!pl_tables_fill_regular(w)) return false;
+    w->op->bind(w->device, l->scratch);
+    pl_offload_start(w);
+    for (uint32_t i = 0; i < l->sublayer_count && !w->op->starts_zeroed; i++)
+        zero_weights(w, &l->sublayers[i]);
+    for (uint32_t i = 0; i < w->assignment.settings.model.rope_count; i++)
+        if (!upload_frequencies(w, i)) return false;
+    return pl_worker_finish(w);
 }
 
 bool pl_worker_allocate(pl_worker *w, const pl_command *command) {
@@ -93,50 +114,16 @@ bool pl_worker_allocate(pl_worker *w, const pl_command *command) {
             "one build",
             planned.total_bytes, command->block_bytes);
     if (!allocate_host_block(w, planned.host_bytes)) return false;
-    w->blocks.device = op->allocate(w->device, planned.total_bytes, &w->status);
-    if (!w->blocks.device) return false;
-#ifdef PL_CHECKED
-    const bool zeroed = false;
-    op->fill(w->device, w->blocks.device, 0xFF, planned.total_bytes); /* NaN in every type */
-    if (!op->finish(w->device, &w->status)) return false;
-#else
-    const bool zeroed = op->starts_zeroed;
-#endif
-    pl_lay_out(&w->assignment, &w->blocks, &w->layout);
-    PL_ASSERT(w->layout.total_bytes == planned.total_bytes && w->layout.host_bytes == planned.host_bytes);
-    pl_log(PL_DEBUG, "allocated a block of %zu bytes", planned.total_bytes);
-
-    if (!pl_tables_fill_regular(w)) return false;
-    if (w->assignment.settings.discards) return true;
-    op->bind(w->device, w->layout.scratch);
-    pl_offload_start(w);
-    if (!zeroed) zero_weights(w);
-    return upload_frequencies(w);
+    return w->assignment.settings.discards ? prepare_to_discard(w) : prepare_block(w, &planned);
 }
 
 void pl_worker_close(pl_worker *w) {
     if (w->blocks.device) pl_arena_forget(w->blocks.device, w->layout.total_bytes);
-    if (w->device) op->close(w->device);
+    if (w->device) w->op->close(w->device);
     if (w->blocks.host) {
         pl_arena_forget(w->blocks.host, w->layout.host_bytes);
         munmap(w->blocks.host, w->layout.host_bytes);
     }
     pl_ring_free(&w->steps);
     pl_shared_free(&w->link);
-}
-
-bool pl_worker_pin(pl_worker *w, void *host, size_t bytes, const char *what) {
-    pl_status refusal = {0};
-    if (op->pin(w->device, host, bytes, &refusal)) return true;
-    pl_log(w->warned_of_pinning ? PL_DEBUG : PL_WARNING, "copies of %s will be slower: %s", what,
-           refusal.text);
-    w->warned_of_pinning = true;
-    return false;
-}
-
-bool pl_worker_await(pl_worker *w, uint32_t fence) {
-    for (bool done = false;; sched_yield()) {
-        if (!op->reached(w->device, fence, &done, &w->status)) return false;
-        if (done) return true;
-    }
 }

@@ -1,305 +1,263 @@
 #include "common/layout/layout.h"
 
+#include <string.h>
+
 #include "common/base/size.h"
 
 /* Memory pages that are pinned separately must not overlap. */
 #define HOST_PAGE_BYTES ((size_t)65536)
 
+/* Where an offloaded layer's matrices, or its caches, lie end to end while it runs. */
 typedef struct {
+    char *base;
+    size_t used;
+} offload_buffer;
+
+typedef struct {
+    const pl_assignment *assignment;
     const pl_settings *settings;
-    const pl_shape *shape;
-    const pl_shard *shard;
-    void *sink;
-    pl_arena device, host;
+    const pl_model *model;
+    pl_layout *out;
+    pl_arena device, host, offloaded;
     size_t counted; /* of the device's arena, by count_new_bytes */
-    size_t page_bytes;
+    pl_placed_weight *next_weights;
+    pl_matrix embedding; /* for a tied head */
 } carver;
 
-static uint32_t padded(uint32_t n) {
-    return (uint32_t)pl_round_up(n, PL_MATRIX_UNIT);
-}
-
-pl_shape pl_shape_of(const pl_assignment *a) {
-    const pl_settings *s = &a->settings;
-    return (pl_shape){.device = s->device,
-                      .dtype = s->dtype,
-                      .kv_dtype = s->kv_dtype,
-                      .ranks = s->ranks,
-                      .threads = a->threads,
-                      .gpu = s->gpu,
-                      .layers = s->model.layers,
-                      .hidden = s->model.hidden,
-                      .heads = a->shard.heads.count,
-                      .kv_heads = a->shard.kv_heads.count,
-                      .head_stride = pl_head_stride(s->model.head_size),
-                      .mlp_width = padded(a->shard.mlp.count),
-                      .experts = s->model.experts,
-                      .experts_used = s->model.experts_used,
-                      .expert_width = padded(a->shard.expert.count),
-                      .reorders = pl_any_reordered(&s->codings),
-                      .gated = s->model.gated_mlp,
-                      .vocab = s->model.vocab,
-                      .vocab_stride = a->shard.vocab_stride,
-                      .vocab_first = a->shard.vocab.first,
-                      .vocab_count = a->shard.vocab.count,
-                      .max_rows = s->max_rows,
-                      .max_spans = s->max_spans};
-}
-
-size_t pl_matrix_bytes(const pl_shape *s, const pl_matrix *m) {
-    if (m->rows == 0 || m->cols == 0) return 0;
-    if (m->coding.bits) return pl_mul(m->rows / PL_CODE_LANES, m->panel_bytes);
-    return pl_sizes_of(s->device)->matrix_bytes(m->dtype, m->rows, m->cols);
-}
-
-static size_t count_new_bytes(carver *c) {
-    size_t bytes = c->device.used == SIZE_MAX ? SIZE_MAX : c->device.used - c->counted;
+/* Adds what has been taken of the device since the last call to `sum`. */
+static void count_new_bytes(carver *c, size_t *sum) {
+    *sum = pl_add(*sum, c->device.used == SIZE_MAX ? SIZE_MAX : c->device.used - c->counted);
     c->counted = c->device.used;
-    return bytes;
 }
 
-static float *take_vector(carver *c, bool present, uint32_t count) {
-    if (c->settings->discards) return present ? c->sink : NULL;
-    return pl_take(&c->device, present ? count : 0, sizeof(float));
+/* The layers that take turns may divide a buffer differently, so it has none of an arena's poisoned gaps. */
+static void *take_turn(offload_buffer *buffer, size_t bytes) {
+    size_t offset = buffer->used;
+    buffer->used = pl_add(offset, pl_round_up(bytes, PL_ARENA_ALIGN));
+    return buffer->base && bytes > 0 ? buffer->base + offset : NULL;
 }
 
-/* A matrix's inputs: the rank's range of the tensor's `total`, and their number once padded. */
-typedef struct {
-    pl_range own;
-    uint32_t total, cols;
-    bool gaps; /* the padding is not all at the end */
-} inputs;
-
-/* Marks a matrix that needs `group_ids`, until it has its memory. */
-#define IRREGULAR 0
-
-static pl_matrix describe(const carver *c, uint32_t layer, pl_role role, uint32_t rows, inputs in) {
-    pl_matrix m = {.dtype = c->shape->dtype, .rows = padded(rows), .cols = in.cols};
-    pl_coding coding = pl_coding_of(&c->settings->codings, layer, role);
-    if (!coding.bits || rows == 0 || in.cols == 0) return m;
-    pl_range covered = coding.reordered ? (pl_range){0, in.total} : in.own;
-    m.coding = coding;
-    m.first_group = covered.first / coding.group;
-    if (pl_is_nested(coding)) m.first_group -= m.first_group % (1U << pl_nest_shift(coding));
-    m.groups = (uint32_t)pl_ceil_div(covered.first + covered.count, coding.group) - m.first_group;
-    m.phase = covered.first - m.first_group * coding.group;
-    bool regular =
-        !in.gaps && __builtin_popcount(coding.group) == 1 && (coding.group | m.phase) % PL_CODE_CHUNK == 0;
-    m.group_shift = coding.reordered ? IRREGULAR
-                    : m.groups == 1  ? 31
-                    : regular        ? (uint32_t)__builtin_ctz(coding.group)
-                                     : IRREGULAR;
-    pl_arrange_codes(&m);
-    return m;
-}
-
-static inputs hidden_inputs(const carver *c) {
-    return (inputs){{0, c->shape->hidden}, c->shape->hidden, c->shape->hidden, false};
-}
-
-static void describe_layer(const carver *c, uint32_t layer, pl_matrix matrices[PL_LAYER_LINEARS]) {
-    const pl_shape *s = c->shape;
-    const pl_model *m = &c->settings->model;
-    const pl_codings *codings = &c->settings->codings;
-    for (int part = 2, end = 3; part >= 0; part--) {
-        bool begins =
-            part == 0 || codings->of[layer][PL_QUERY + part] != codings->of[layer][PL_QUERY + part - 1];
-        uint32_t heads = begins ? pl_first_head(s, end) - pl_first_head(s, part) : 0;
-        matrices[PL_QKV_LINEAR + part] =
-            describe(c, layer, PL_QUERY + part, heads * s->head_stride, hidden_inputs(c));
-        if (begins) end = part;
-    }
-    pl_range heads = {c->shard->heads.first * m->head_size, c->shard->heads.count * m->head_size};
-    inputs mixed = {heads, m->heads * m->head_size, pl_query_width(s), m->head_size != s->head_stride};
-    matrices[PL_OUT_LINEAR] = describe(c, layer, PL_ATTENTION_OUT, s->hidden, mixed);
-    matrices[PL_UP_LINEAR] = describe(c, layer, PL_UP, pl_up_width(s), hidden_inputs(c));
-    matrices[PL_DOWN_LINEAR] =
-        describe(c, layer, PL_DOWN, s->hidden, (inputs){c->shard->mlp, m->mlp_width, s->mlp_width, false});
-
-    /* A rank with no part of the experts has no use for the routing. */
-    matrices[PL_ROUTER_LINEAR] =
-        describe(c, layer, PL_ROUTER, s->expert_width ? s->experts : 0, hidden_inputs(c));
-    matrices[PL_ROUTER_LINEAR].dtype = PL_F32; /* rounding would change choices that are close */
-    matrices[PL_EXPERT_UP_LINEAR] =
-        describe(c, layer, PL_EXPERT_UP, s->experts * 2 * s->expert_width, hidden_inputs(c));
-    matrices[PL_EXPERT_DOWN_LINEAR] =
-        describe(c, layer, PL_EXPERT_DOWN, s->experts * s->hidden,
-                 (inputs){c->shard->expert, m->expert_width, s->expert_width, false});
-}
-
-/* `place` is where it is to be, or NULL for memory of its own. Its tables always stay on the device. */
-static void give_memory(carver *c, pl_matrix *m, uint32_t stacked, void *const *place) {
-    size_t bytes = pl_matrix_bytes(c->shape, m);
-    if (c->settings->discards) place = &c->sink;
-    if (bytes > 0) m->data = place ? *place : pl_take(&c->device, 1, bytes);
-    size_t entries = (size_t)m->cols * (m->coding.reordered ? stacked : 1);
-    m->group_ids = pl_take(&c->device, m->coding.bits && m->group_shift == IRREGULAR ? entries : 0,
-                           sizeof *m->group_ids);
+/* A quantised matrix's tables always stay on the device. `buffer` is NULL unless the matrix is offloaded. */
+static void take_matrix(carver *c, uint32_t stack_size, offload_buffer *buffer, pl_placed_weight *p) {
+    pl_matrix *m = &p->matrix;
+    size_t bytes = pl_matrix_bytes(c->settings->device, m);
+    m->data = buffer ? take_turn(buffer, bytes) : pl_take(&c->device, 1, bytes);
+    if (buffer) p->host_matrix = pl_take(&c->offloaded, 1, bytes);
+    size_t entries = (size_t)m->cols * (m->coding.reordered ? stack_size : 1);
+    m->group_ids = pl_take(&c->device, pl_needs_group_ids(m) ? entries : 0, sizeof *m->group_ids);
     m->order = pl_take(&c->device, m->coding.reordered ? entries : 0, sizeof *m->order);
 }
 
-static pl_matrix take_matrix(carver *c, pl_role role, uint32_t rows) {
-    pl_matrix m = describe(c, 0, role, rows, hidden_inputs(c));
-    give_memory(c, &m, 1, NULL);
-    return m;
+static void take_weights(carver *c, uint32_t layer, offload_buffer *buffer, pl_placed_sublayer *s) {
+    pl_placed_weight placed[PL_MAX_WEIGHTS];
+    pl_describe_weights(c->assignment, layer, s->sublayer, placed);
+    for (uint32_t i = 0; i < s->sublayer->weight_count; i++) {
+        const pl_weight *w = &c->model->weights[s->sublayer->first_weight + i];
+        pl_placed_weight *p = &placed[i];
+        if (!p->leads) {
+            p->matrix = p[-1].matrix;
+            p->vector = p[-1].vector;
+            p->bias = p[-1].bias;
+            continue;
+        }
+        if (w->tied) {
+            p->matrix = c->embedding;
+        } else if (pl_is_vector(w)) {
+            p->vector = pl_take(&c->device, p->matrix.rows, sizeof(float));
+        } else {
+            take_matrix(c, w->stacked ? s->ranges[PL_EXPERTS_AXIS].count : 1, buffer, p);
+        }
+        p->bias = pl_take(&c->device, w->has_bias ? p->matrix.rows : 0, sizeof(float));
+        if (w->role == PL_EMBEDDING) c->embedding = p->matrix;
+    }
+    if (!c->next_weights) return;
+    s->weights = memcpy(c->next_weights, placed, s->sublayer->weight_count * sizeof *placed);
+    c->next_weights += s->sublayer->weight_count;
 }
 
-static pl_norm take_norm(carver *c) {
-    pl_norm norm = {.gain = take_vector(c, true, c->shape->hidden)};
-    norm.bias = take_vector(c, c->settings->model.norm == PL_LAYER_NORM, c->shape->hidden);
-    return norm;
+/* It has no memory yet. */
+static pl_placed_sublayer describe_sublayer(const carver *c, uint32_t index) {
+    const pl_sublayer *s = &c->model->sublayers[index];
+    const pl_range *ranges = c->assignment->shard.ranges[index];
+    uint32_t pool = c->settings->page_counts[s->pool] > 0 ? s->pool : PL_MAIN_POOL;
+    return (pl_placed_sublayer){
+        .sublayer = s,
+        .ranges = ranges,
+        .kv = {.page_count = s->has_cache ? c->settings->page_counts[pool] : 0, .pool = pool},
+        .page_bytes = pl_sublayer_page_bytes(&c->out->shape, s, ranges)};
 }
 
-/* Spreads `chosen` of the layers evenly, so that their copies overlap the others' work. */
-static bool among(uint32_t layer, uint32_t chosen, uint32_t layers) {
-    return (layer + 1) * chosen / layers > layer * chosen / layers;
+static size_t cache_bytes(const pl_placed_sublayer *s) {
+    return pl_mul(s->kv.page_count, s->page_bytes);
 }
 
-/* Where offloaded layers visit. */
+static void take_cache(carver *c, offload_buffer *buffer, pl_placed_sublayer *s) {
+    s->kv.pages = buffer ? take_turn(buffer, cache_bytes(s)) : pl_take(&c->device, 1, cache_bytes(s));
+    if (buffer) s->host_kv = pl_take(&c->offloaded, 1, cache_bytes(s));
+}
+
+/* Spreads the `chosen` layers evenly over the shard's, so that their copies overlap the others' work. */
+static bool is_chosen(const carver *c, uint32_t number, uint32_t chosen) {
+    pl_range layers = c->assignment->shard.layers;
+    if (pl_is_outer_layer(number)) return false;
+    uint32_t index = number - layers.first;
+    return (index + 1) * chosen / layers.count > index * chosen / layers.count;
+}
+
+static bool is_held(const pl_shard *shard, uint32_t number) {
+    return pl_is_outer_layer(number) || pl_range_has(shard->layers, number);
+}
+
 typedef struct {
-    void *matrices[PL_LAYER_LINEARS];
-    void *kv;
-} visiting_place;
+    offload_buffer matrices, caches;
+} offload_buffers;
 
-static void take_visiting_matrices(carver *c, visiting_place *place) {
-    size_t most[PL_LAYER_LINEARS] = {0};
-    for (uint32_t layer = 0; layer < c->settings->model.layers; layer++) {
-        pl_matrix matrices[PL_LAYER_LINEARS];
-        describe_layer(c, layer, matrices);
-        for (int i = 0; i < PL_LAYER_LINEARS; i++)
-            most[i] = PL_MAX(most[i], pl_matrix_bytes(c->shape, &matrices[i]));
+/* The buffer for matrices would suit any layer, so that it does not change with the choice of layers. */
+static offload_buffers measure_offload(const carver *c) {
+    const pl_settings *settings = c->settings;
+    pl_range layers = c->assignment->shard.layers;
+    offload_buffers most = {0};
+    if (settings->offloaded_weight_layers + settings->offloaded_kv_layers == 0) return most;
+    for (uint32_t number = layers.first; number < layers.first + layers.count; number++) {
+        const pl_layer *layer = &c->model->layers[number];
+        offload_buffers own = {0};
+        for (uint32_t i = 0; i < layer->count; i++) {
+            const pl_placed_sublayer s = describe_sublayer(c, layer->sublayers[i]);
+            if (is_chosen(c, number, settings->offloaded_kv_layers)) take_turn(&own.caches, cache_bytes(&s));
+            if (settings->offloaded_weight_layers == 0) continue;
+            pl_placed_weight placed[PL_MAX_WEIGHTS];
+            pl_describe_weights(c->assignment, number, s.sublayer, placed);
+            for (const pl_placed_weight *p = placed; p < placed + s.sublayer->weight_count; p++)
+                if (p->leads) take_turn(&own.matrices, pl_matrix_bytes(settings->device, &p->matrix));
+        }
+        most.matrices.used = PL_MAX(most.matrices.used, own.matrices.used);
+        most.caches.used = PL_MAX(most.caches.used, own.caches.used);
     }
-    for (int i = 0; i < PL_LAYER_LINEARS; i++) place->matrices[i] = pl_take(&c->device, 1, most[i]);
-}
-
-static void take_layer_weights(carver *c, uint32_t number, const visiting_place *place, pl_arena *homes,
-                               pl_layer *layer) {
-    const pl_model *m = &c->settings->model;
-    pl_matrix matrices[PL_LAYER_LINEARS];
-    describe_layer(c, number, matrices);
-    for (int i = 0; i < PL_LAYER_LINEARS; i++) {
-        pl_matrix *matrix = &matrices[i];
-        bool has_bias = i < PL_OUT_LINEAR    ? m->qkv_bias
-                        : i == PL_OUT_LINEAR ? m->out_bias
-                                             : i <= PL_DOWN_LINEAR && m->mlp_bias;
-        give_memory(c, matrix, i >= PL_EXPERT_UP_LINEAR ? m->experts : 1,
-                    layer->weights_offloaded ? &place->matrices[i] : NULL);
-        layer->linears[i] = (pl_linear){*matrix, take_vector(c, has_bias, matrix->rows)};
-        if (layer->weights_offloaded)
-            layer->matrix_homes[i] = pl_take(homes, 1, pl_matrix_bytes(c->shape, matrix));
-    }
-    layer->attention_norm = take_norm(c);
-    if (!m->parallel_block) layer->mlp_norm = take_norm(c);
-    layer->attention_post_gain = take_vector(c, m->post_norms, m->hidden);
-    layer->mlp_post_gain = take_vector(c, m->post_norms, m->hidden);
-    layer->head_gains = take_vector(c, m->head_norms, 2 * c->shape->head_stride);
-}
-
-static pl_page_kind pages_of_layer(const pl_settings *s, uint32_t layer) {
-    return s->model.windowed[layer] && s->window_page_count > 0 ? PL_WINDOW_PAGES : PL_MAIN_PAGES;
-}
-
-static uint32_t most_visiting_pages(const pl_settings *s) {
-    uint32_t most = 0;
-    for (uint32_t l = 0; l < s->model.layers; l++)
-        if (among(l, s->offloaded_kv_layers, s->model.layers))
-            most = PL_MAX(most, pl_pages_of(s, pages_of_layer(s, l)));
     return most;
 }
 
-static void take_layers(carver *c, pl_arena *homes, pl_layout *out) {
-    const pl_settings *s = c->settings;
-    visiting_place places[2] = {0};
-    for (size_t i = 0; i < PL_COUNT(places); i++) {
-        if (s->offloaded_weight_layers > 0) take_visiting_matrices(c, &places[i]);
-        out->weights_bytes = pl_add(out->weights_bytes, count_new_bytes(c));
-        places[i].kv = pl_take(&c->device, most_visiting_pages(s), c->page_bytes);
-        out->kv_bytes = pl_add(out->kv_bytes, count_new_bytes(c));
-    }
-    for (uint32_t l = 0, visitors = 0; l < s->model.layers; l++) {
-        pl_layer layer = {.window = s->model.windowed[l] ? s->model.window : 0,
-                          .pages = pages_of_layer(s, l),
-                          .weights_offloaded = among(l, s->offloaded_weight_layers, s->model.layers),
-                          .kv_offloaded = among(l, s->offloaded_kv_layers, s->model.layers)};
-        const visiting_place *place = &places[visitors % 2];
-        visitors += layer.weights_offloaded || layer.kv_offloaded;
-
-        take_layer_weights(c, l, place, homes, &layer);
-        out->weights_bytes = pl_add(out->weights_bytes, count_new_bytes(c));
-
-        uint32_t count = pl_pages_of(s, layer.pages);
-        void *pages = pl_take(layer.kv_offloaded ? homes : &c->device, count, c->page_bytes);
-        layer.kv = (pl_kv){layer.kv_offloaded ? place->kv : pages, count};
-        layer.kv_home = layer.kv_offloaded ? pages : NULL;
-        out->kv_bytes = pl_add(out->kv_bytes, count_new_bytes(c));
-        if (out->layers) out->layers[l] = layer;
+static void take_layer(carver *c, offload_buffers buffers, pl_placed_layer *placed) {
+    pl_layout *out = c->out;
+    const pl_layer *layer = pl_layer_at(c->model, placed->number);
+    placed->sublayers = out->sublayers ? out->sublayers + out->sublayer_count : NULL;
+    for (placed->count = 0; placed->count < layer->count; placed->count++, out->sublayer_count++) {
+        pl_placed_sublayer s = describe_sublayer(c, layer->sublayers[placed->count]);
+        take_weights(c, placed->number, placed->weights_offloaded ? &buffers.matrices : NULL, &s);
+        count_new_bytes(c, &out->weights_bytes);
+        take_cache(c, placed->kv_offloaded ? &buffers.caches : NULL, &s);
+        count_new_bytes(c, &out->kv_bytes);
+        if (placed->sublayers) placed->sublayers[placed->count] = s;
     }
 }
 
-static void take_outer_weights(carver *c, uint32_t rank, pl_layout *out) {
-    const pl_model *m = &c->settings->model;
-    out->embedding = take_matrix(c, PL_EMBEDDING, c->shape->vocab_count);
-    /* The ranks' embeddings are summed, so one of them adds the positions. */
-    out->positions = take_matrix(c, PL_POSITIONS, m->learned_positions && rank == 0 ? m->max_positions : 0);
-    out->head.matrix = m->tied_head ? out->embedding : take_matrix(c, PL_HEAD, c->shape->vocab_count);
-    out->head.bias = take_vector(c, m->head_bias, out->head.matrix.rows);
-    out->final_norm = take_norm(c);
-    out->frequencies = take_vector(c, true, PL_ROPE_TABLES * pl_rope_pairs(m));
-    out->weights_bytes = count_new_bytes(c);
+static void take_layers(carver *c) {
+    pl_layout *out = c->out;
+    const offload_buffers most = measure_offload(c);
+    offload_buffers buffers[2] = {0};
+    for (size_t i = 0; i < PL_COUNT(buffers); i++) {
+        buffers[i].matrices.base = pl_take(&c->device, 1, most.matrices.used);
+        count_new_bytes(c, &out->weights_bytes);
+        buffers[i].caches.base = pl_take(&c->device, 1, most.caches.used);
+        count_new_bytes(c, &out->kv_bytes);
+    }
+    size_t turns = 0;
+    PL_FOR_EACH_LAYER(number, c->model) {
+        if (!is_held(&c->assignment->shard, number)) continue;
+        pl_placed_layer layer = {.number = number,
+                                 .weights_offloaded =
+                                     is_chosen(c, number, c->settings->offloaded_weight_layers),
+                                 .kv_offloaded = is_chosen(c, number, c->settings->offloaded_kv_layers)};
+        take_layer(c, buffers[turns % PL_COUNT(buffers)], &layer);
+        turns += layer.weights_offloaded || layer.kv_offloaded;
+        if (out->layers) out->layers[out->layer_count] = layer;
+        out->layer_count++;
+    }
 }
 
-static void take_workspaces(carver *c, pl_layout *out) {
-    const pl_shape *s = c->shape;
+static void take_activations(carver *c) {
+    pl_layout *out = c->out;
+    const pl_shape *s = &out->shape;
     pl_arena *a = &c->device;
-    size_t start = a->used;
     size_t value_bytes = pl_dtype_bytes(pl_activation_dtype(s));
-    pl_workspace_part *part = out->workspaces;
-
     out->residual = pl_take(a, s->max_rows, s->hidden * sizeof(float));
     out->normed = pl_take(a, s->max_rows, s->hidden * value_bytes);
     out->delta = pl_take(a, s->max_rows, s->hidden * value_bytes);
     out->query = pl_take(a, s->max_rows, pl_query_width(s) * value_bytes);
     out->mixed = pl_take(a, s->max_rows, pl_query_width(s) * value_bytes);
     out->expanded = pl_take(a, s->max_rows, s->mlp_width * value_bytes);
-    size_t angles_bytes = sizeof(float) * 2 * pl_rope_pairs(&c->settings->model);
-    out->angles = pl_take(a, s->max_rows, angles_bytes);
-    out->window_angles = pl_take(a, c->settings->model.window_theta > 0 ? s->max_rows : 0, angles_bytes);
-    *part++ = (pl_workspace_part){"activations", count_new_bytes(c)};
+    for (uint32_t i = 0; i < c->model->rope_count; i++)
+        out->ropes[i].angles = pl_take(a, s->max_rows, sizeof(float) * 2 * c->model->ropes[i].pairs);
+}
+
+/* Names what has been taken since the last part. */
+static void end_workspace_part(carver *c, pl_workspace_part *part, const char *name) {
+    part->name = name;
+    count_new_bytes(c, &part->bytes);
+}
+
+static void take_workspaces(carver *c) {
+    pl_layout *out = c->out;
+    const pl_shape *s = &out->shape;
+    pl_arena *a = &c->device;
+    pl_workspace_part *part = out->workspaces;
+
+    take_activations(c);
+    end_workspace_part(c, part++, "activations");
 
     out->logits = pl_take(a, pl_mul(s->ranks, s->max_spans), s->vocab_stride * sizeof(float));
-    *part++ = (pl_workspace_part){"logits", count_new_bytes(c)};
+    end_workspace_part(c, part++, "logits");
 
     out->scratch = pl_take(a, 1, pl_sizes_of(s->device)->scratch_bytes(s));
-    *part++ = (pl_workspace_part){"kernel scratch", count_new_bytes(c)};
+    end_workspace_part(c, part++, "kernel scratch");
 
-    pl_batch_size limit = pl_batch_limit(s->max_rows, s->max_spans, c->settings->max_model_len);
+    const pl_batch_size limit = pl_step_limit(c->settings);
     pl_batch_carve(a, &limit, &out->batch);
-    if (c->settings->window_page_count > 0) pl_batch_carve_windows(a, &limit, &out->batch);
-    *part++ = (pl_workspace_part){"step tables", count_new_bytes(c)};
+    end_workspace_part(c, part++, "step tables");
 
     out->landing = pl_take(a, 1, c->settings->landing_bytes);
-    if (c->settings->landing_bytes > 0) *part = (pl_workspace_part){"loading", count_new_bytes(c)};
-    out->workspace_bytes = a->used - start;
+    if (c->settings->landing_bytes > 0) end_workspace_part(c, part, "loading");
+    out->workspace_bytes = a->used;
 }
 
-/* Codes are smaller than dense weights, and a reordered matrix has the factors of every rank's groups. */
-static void take_sink(carver *c, pl_layout *out) {
-    const pl_shape *s = c->shape;
-    size_t row_bytes =
-        pl_widest_input(s) * sizeof(float) + (s->reorders ? pl_most_columns(&c->settings->model) : 0) + 16;
-    size_t vector_bytes =
-        PL_MAX(PL_MAX(pl_qkv_width(s), pl_up_width(s)), PL_MAX(s->hidden, s->vocab_stride)) * sizeof(float);
-    c->sink = pl_take(&c->device, 1, PL_MAX(PL_SINK_ROWS * row_bytes, vector_bytes));
-    out->landing = pl_take(&c->device, 1, c->settings->landing_bytes);
+static void take_tables(carver *c) {
+    pl_layout *out = c->out;
+    const pl_model *m = c->model;
+    for (uint32_t i = 0; i < m->rope_count; i++)
+        out->ropes[i].frequencies =
+            pl_take(&c->device, pl_rope_table_count(&m->ropes[i].rope), m->ropes[i].pairs * sizeof(float));
+    count_new_bytes(c, &out->weights_bytes);
+    out->page_tokens =
+        pl_take(&c->device, c->settings->page_counts[PL_MAIN_POOL], PL_PAGE_TOKENS * sizeof(int32_t));
+    count_new_bytes(c, &out->kv_bytes);
 }
 
-static void take_offload_tables(carver *c, pl_layout *out) {
-    const pl_settings *s = c->settings;
-    if (s->offloaded_kv_layers > 0) out->page_marks = pl_take(&c->host, s->page_count, 1);
-    for (pl_page_kind kind = 0; kind < PL_PAGE_KINDS && s->offloaded_kv_layers > 0; kind++) {
-        out->pages_read[kind] = pl_take(&c->host, (pl_pages_of(s, kind) + 1) / 2, sizeof(pl_range));
-        out->pages_written[kind] = pl_take(&c->host, (pl_pages_of(s, kind) + 1) / 2, sizeof(pl_range));
+static void take_host_tables(carver *c) {
+    const pl_model *m = c->model;
+    size_t layers = 0, sublayers = 0, weights = 0;
+    PL_FOR_EACH_LAYER(number, m) {
+        if (!is_held(&c->assignment->shard, number)) continue;
+        const pl_layer *layer = pl_layer_at(m, number);
+        layers++;
+        sublayers += layer->count;
+        for (uint32_t i = 0; i < layer->count; i++) weights += m->sublayers[layer->sublayers[i]].weight_count;
     }
+    c->out->layers = pl_take(&c->host, layers, sizeof(pl_placed_layer));
+    c->out->sublayers = pl_take(&c->host, sublayers, sizeof(pl_placed_sublayer));
+    c->next_weights = pl_take(&c->host, weights, sizeof(pl_placed_weight));
+    c->out->table_room =
+        pl_take(&c->host, pl_any_coded(&c->settings->codings) ? 4 : 0, pl_most_columns(m) * sizeof(uint32_t));
+}
+
+static void take_offload_tables(carver *c) {
+    const pl_settings *s = c->settings;
+    pl_layout *out = c->out;
+    uint32_t most_pages = 0;
+    for (uint32_t pool = 0; pool < PL_MAX_POOLS && s->offloaded_kv_layers > 0; pool++) {
+        out->pages_read[pool] = pl_take(&c->host, (s->page_counts[pool] + 1) / 2, sizeof(pl_range));
+        out->pages_written[pool] = pl_take(&c->host, (s->page_counts[pool] + 1) / 2, sizeof(pl_range));
+        most_pages = PL_MAX(most_pages, s->page_counts[pool]);
+    }
+    out->page_marks = pl_take(&c->host, most_pages, 1);
     if (s->offloaded_kv_layers + s->offloaded_weight_layers > 0) {
         c->host.used = pl_round_up(c->host.used, HOST_PAGE_BYTES);
         out->bounce = pl_take(&c->host, 1, PL_BOUNCE_BYTES);
@@ -308,29 +266,30 @@ static void take_offload_tables(carver *c, pl_layout *out) {
 }
 
 void pl_lay_out(const pl_assignment *a, const pl_blocks *blocks, pl_layout *out) {
-    const pl_settings *s = &a->settings;
     *out = (pl_layout){.shape = pl_shape_of(a)};
-    carver c = {.settings = s,
-                .shape = &out->shape,
-                .shard = &a->shard,
+    carver c = {.assignment = a,
+                .settings = &a->settings,
+                .model = &a->settings.model,
+                .out = out,
                 .device = {.base = blocks ? blocks->device : NULL, .size = SIZE_MAX},
-                .host = {.base = blocks ? blocks->host : NULL, .size = SIZE_MAX},
-                .page_bytes = pl_sizes_of(s->device)->page_bytes(&out->shape)};
+                .host = {.base = blocks ? blocks->host : NULL, .size = SIZE_MAX}};
 
-    out->layers = pl_take(&c.host, s->model.layers, sizeof *out->layers);
-    out->table_room =
-        pl_take(&c.host, pl_any_coded(&s->codings) ? 4 : 0, pl_most_columns(&s->model) * sizeof(uint32_t));
-    take_offload_tables(&c, out);
-    out->homes = blocks ? (char *)blocks->host + c.host.used : NULL;
-    pl_arena homes = {.base = out->homes, .size = SIZE_MAX};
+    take_host_tables(&c);
+    take_offload_tables(&c);
+    out->offloaded = blocks ? (char *)blocks->host + c.host.used : NULL;
+    c.offloaded = (pl_arena){.base = out->offloaded, .size = SIZE_MAX};
 
-    (s->discards ? take_sink : take_workspaces)(&c, out);
-    take_outer_weights(&c, a->rank, out);
-    out->page_tokens = pl_take(&c.device, s->page_count, PL_PAGE_TOKENS * sizeof(int32_t));
-    out->kv_bytes = count_new_bytes(&c);
-    take_layers(&c, &homes, out);
+    take_workspaces(&c);
+    take_tables(&c);
+    take_layers(&c);
 
     out->total_bytes = c.device.used;
-    out->offloaded_bytes = homes.used;
-    out->host_bytes = pl_add(c.host.used, homes.used);
+    out->offloaded_bytes = c.offloaded.used;
+    out->host_bytes = pl_add(c.host.used, c.offloaded.used);
+}
+
+const pl_placed_layer *pl_placed_layer_of(const pl_layout *l, const pl_shard *shard, uint32_t number) {
+    if (number == PL_EMBEDDING_LAYER) return &l->layers[0];
+    if (number == PL_HEAD_LAYER) return &l->layers[l->layer_count - 1];
+    return is_held(shard, number) ? &l->layers[1 + number - shard->layers.first] : NULL;
 }

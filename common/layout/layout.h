@@ -1,52 +1,41 @@
 /* layout.h: the one function that decides where everything lies in a rank's memory. The coordinator runs it
- * to count, and that is the plan; the rank runs it again over its block, and that is the allocation.
- *     pl_layout planned;  pl_lay_out(&assignment, NULL, &planned);
- *     pl_layout real;     pl_lay_out(&assignment, &(pl_blocks){allocate(planned.total_bytes), ...},
- * &real); */
+ * to count, and that is the plan. The rank runs it again over its blocks, and that is the allocation.
+ *     pl_layout planned, real;
+ *     pl_lay_out(&assignment, NULL, &planned);
+ *     pl_blocks blocks = {allocate(planned.total_bytes), allocate_on_host(planned.host_bytes)};
+ *     pl_lay_out(&assignment, &blocks, &real);
+ * The result points into the assignment, which must stay where it is. */
 #pragma once
 
+#include "common/layout/placed_weight.h"
 #include "common/layout/plan.h"
-#include "common/tensor/weights.h"
-#include "kernels/sizes.h"
+#include "common/layout/shape.h"
 
-/* Q, K and V share the first. One that is quantised unlike the one before it begins a matrix of its own. */
-enum {
-    PL_QKV_LINEAR,
-    PL_KEY_LINEAR,
-    PL_VALUE_LINEAR,
-    PL_OUT_LINEAR,
-    PL_UP_LINEAR,
-    PL_DOWN_LINEAR,
-    PL_ROUTER_LINEAR,
-    PL_EXPERT_UP_LINEAR,
-    PL_EXPERT_DOWN_LINEAR,
-    PL_LAYER_LINEARS
-};
-
-typedef enum { PL_MAIN_PAGES, PL_WINDOW_PAGES, PL_PAGE_KINDS } pl_page_kind;
-
-/* Offloaded layers take turns in two places on the device: one is in use while the other is filled. Their
- * matrices and KV point at the place, and their homes are on the host. Vectors always stay on the device. */
+/* One use of a sublayer, on this rank. */
 typedef struct {
-    pl_norm attention_norm, mlp_norm;
-    float *attention_post_gain, *mlp_post_gain, *head_gains;
-    pl_linear linears[PL_LAYER_LINEARS];
+    const pl_sublayer *sublayer;
+    const pl_range *ranges;    /* [PL_AXES], of the rank's shard */
+    pl_placed_weight *weights; /* one for each of the sublayer's */
     pl_kv kv;
-    uint32_t window; /* or 0 */
-    pl_page_kind pages;
-    bool weights_offloaded, kv_offloaded;
-    void *matrix_homes[PL_LAYER_LINEARS];
-    void *kv_home;
-} pl_layer;
+    size_t page_bytes;
+    void *host_kv; /* if it is offloaded */
+} pl_placed_sublayer;
 
-/* Offloaded data goes through this much pinned memory, in halves, where its homes cannot be pinned. */
+/* What is offloaded lives on the host. Such layers take turns in two buffers on the device: one is in use
+ * while the other is filled. Their matrices and KV point into that buffer. Vectors always stay on the device.
+ */
+typedef struct {
+    uint32_t number; /* in the model */
+    uint32_t count;
+    pl_placed_sublayer *sublayers;
+    bool weights_offloaded, kv_offloaded;
+} pl_placed_layer;
+
+/* Offloaded data goes through this much pinned memory, in halves, where its own memory cannot be pinned. */
 #define PL_BOUNCE_BYTES ((size_t)4 << 20)
 
-/* Where weights are discarded, every matrix has these first rows only, in the same memory. */
-#define PL_SINK_ROWS 64
-
 typedef struct {
-    void *device; /* total_bytes */
+    void *device; /* total_bytes; with NULL, so is every pointer into it */
     void *host;   /* host_bytes, zeroed */
 } pl_blocks;
 
@@ -55,52 +44,40 @@ typedef struct {
     size_t weights_bytes, kv_bytes, workspace_bytes;
     size_t total_bytes; /* those three summed */
     pl_workspace_part workspaces[PL_MAX_WORKSPACES];
-    size_t host_bytes;      /* the host block: the table of layers, and what offload needs */
-    size_t offloaded_bytes; /* the part of it that is layers' homes */
+    size_t host_bytes;      /* the host block: the tables of layers, and what offload needs */
+    size_t offloaded_bytes; /* the part of it that is offloaded layers */
 
-    pl_matrix embedding, positions;
-    pl_linear head;
-    pl_norm final_norm;
-    float *frequencies;   /* [PL_ROPE_TABLES, pairs] */
-    int32_t *page_tokens; /* [page_count, PL_PAGE_TOKENS] */
+    struct {
+        float *frequencies; /* [tables, pairs] */
+        float *angles;      /* [max_rows, pairs, 2] */
+    } ropes[PL_MAX_ROPES];
+    int32_t *page_tokens; /* [the main pool's pages, PL_PAGE_TOKENS] */
 
     pl_batch batch;
     float *residual;      /* [max_rows, hidden] */
-    void *normed, *delta; /* [max_rows, hidden] */
-    void *query, *mixed;  /* [max_rows, heads, head_stride] */
-    void *expanded;       /* [max_rows, mlp_width] */
-    float *angles;        /* [max_rows, pairs, 2] */
-    float *window_angles; /* the same, where windowed layers have their own */
+    void *normed, *delta; /* [max_rows, hidden]: a sublayer's input, and this rank's part of its output */
+    void *query, *mixed;  /* [max_rows, heads, head_stride]: attention's input and output */
+    void *expanded;       /* [max_rows, an MLP's width] */
     float *logits;        /* [ranks, max_spans, vocab_stride] */
     void *scratch;
     void *landing; /* the settings' landing_bytes */
 
-    /* In the host block. */
-    pl_layer *layers;
-    uint32_t *table_room; /* [4, the most columns of any tensor], for making a quantised matrix's tables */
-    void *homes;          /* offloaded_bytes */
-    void *bounce;         /* PL_BOUNCE_BYTES */
-    uint8_t *page_marks;  /* [page_count] */
-    pl_range *pages_read[PL_PAGE_KINDS], *pages_written[PL_PAGE_KINDS]; /* room for every other page */
-} pl_layout;
+    /* The rest is in the host block. The embedding, the shard's layers and the head come in the order in
+     * which they run, and so do all of their sublayers, in one array. */
+    pl_placed_layer *layers;
+    uint32_t layer_count;
+    pl_placed_sublayer *sublayers;
+    uint32_t sublayer_count;
 
-pl_shape pl_shape_of(const pl_assignment *a);
+    uint32_t *table_room; /* [4, pl_most_columns], for making a quantised matrix's tables */
+    void *offloaded;      /* offloaded_bytes */
+    void *bounce;         /* PL_BOUNCE_BYTES */
+    uint8_t *page_marks;  /* one for each page of the largest pool */
+    pl_range *pages_read[PL_MAX_POOLS], *pages_written[PL_MAX_POOLS]; /* room for every other page */
+} pl_layout;
 
 /* With NULL blocks it only counts, and every pointer in `out` is NULL. */
 void pl_lay_out(const pl_assignment *a, const pl_blocks *blocks, pl_layout *out);
 
-size_t pl_matrix_bytes(const pl_shape *s, const pl_matrix *m);
-
-/* Of the rank's Q, K and V heads taken together, the first of those in PL_QKV_LINEAR + part. */
-static inline uint32_t pl_first_head(const pl_shape *s, int part) {
-    return part == 0 ? 0 : s->heads + (uint32_t)(part - 1) * s->kv_heads;
-}
-
-static inline uint32_t pl_pages_of(const pl_settings *s, pl_page_kind kind) {
-    return kind == PL_WINDOW_PAGES ? s->window_page_count : s->page_count;
-}
-
-static inline uint32_t pl_most_columns(const pl_model *m) {
-    return PL_MAX(PL_MAX(m->hidden, PL_MAX(m->mlp_width, m->expert_width) + PL_MATRIX_UNIT),
-                  m->heads * pl_head_stride(m->head_size));
-}
+/* The layer with that number in the model, or NULL if the rank does not hold it. */
+const pl_placed_layer *pl_placed_layer_of(const pl_layout *l, const pl_shard *shard, uint32_t number);

@@ -5,6 +5,7 @@
 #include "common/base/device.h"
 #include "common/model/codings.h"
 #include "common/model/shard.h"
+#include "common/step/batch.h"
 #include "common/tensor/dtype.h"
 
 /* What all ranks have in common. */
@@ -18,18 +19,22 @@ typedef struct {
     uint32_t max_rows;      /* tokens in a step */
     uint32_t max_spans;     /* sequences in a step */
     uint32_t max_model_len; /* prompt and output of one sequence */
-    uint32_t page_count;    /* KV pages, each with room in every layer that keeps all of its tokens */
-    /* Those of the windowed layers. With 0 they keep all too, which takes less where contexts are short. */
-    uint32_t window_page_count;
+    /* The pages of each of the model's pools. The sublayers of a pool that has none use the main pool, which
+     * takes less memory where contexts are short. */
+    uint32_t page_counts[PL_MAX_POOLS];
     /* Layers whose KV, and whose matrices, live on the host and visit the GPU at each step. */
     uint32_t offloaded_kv_layers, offloaded_weight_layers;
 
-    /* The most of a checkpoint that a rank holds in its block at once, if it must: a GPU recodes from there,
-     * and the collectives deliver there. */
+    /* Room in the block for one chunk of the checkpoint, or 0. A GPU quantises from there, and rank 0's
+     * broadcasts arrive there. */
     size_t landing_bytes;
     bool loads_via_group; /* only rank 0 reads the staging ring */
-    bool discards;        /* for `verify`: weights are placed over one another, and no step can run */
+    bool discards;        /* for `verify`: weights are sliced but not kept, and no step can run */
 } pl_settings;
+
+static inline pl_batch_size pl_step_limit(const pl_settings *s) {
+    return pl_batch_limit(s->max_rows, s->max_spans, s->max_model_len, pl_pools_in_use(s->page_counts));
+}
 
 typedef struct {
     pl_settings settings;

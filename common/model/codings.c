@@ -8,7 +8,7 @@ bool pl_any_reordered(const pl_codings *c) {
     return false;
 }
 
-bool pl_codings_set(pl_codings *c, uint32_t layer, pl_role role, pl_coding coding, pl_status *st) {
+bool pl_codings_set(pl_codings *c, const pl_tensor *t, pl_coding coding, pl_status *st) {
     uint8_t kind = coding.bits != 0;
     while (kind > 0 && kind < PL_COUNT(c->kinds) && c->kinds[kind].bits &&
            !pl_same_coding(c->kinds[kind], coding))
@@ -17,36 +17,41 @@ bool pl_codings_set(pl_codings *c, uint32_t layer, pl_role role, pl_coding codin
         return pl_fail(st, PL_INVALID,
                        "the weights are quantised in more than %d ways; use a plainer checkpoint", kind - 1);
     c->kinds[kind] = coding;
-    for (pl_role part = pl_first_part(role); part <= role; part++) c->of[layer][part] = kind;
+    memset(&c->of[t->layer][t->weight], kind, t->weight_count);
     return true;
 }
 
-static bool is_layer_matrix(const pl_model *m, pl_role role, pl_tensor *t) {
-    return role >= PL_ATTENTION_NORM && role != PL_ROUTER && pl_model_tensor(m, role, false, t) && !t->vector;
-}
-
-void pl_codings_set_layers(pl_codings *c, const pl_model *m, pl_coding coding) {
-    pl_tensor t;
-    for (pl_role role = 0; role < PL_ROLE_COUNT; role++) {
-        if (!is_layer_matrix(m, role, &t)) continue;
-        pl_coding own = coding;
-        if (own.group == 0 || own.group > t.cols) own.group = t.cols;
-        for (uint32_t layer = 0; layer < m->layers; layer++)
-            pl_codings_set(c, layer, role, own, &(pl_status){0});
+/* These estimates need a few kinds at most, so setting one cannot fail. */
+static void set_layer(pl_codings *c, const pl_model *m, uint32_t number, pl_coding coding) {
+    const pl_layer *layer = pl_layer_at(m, number);
+    for (uint32_t i = 0; i < layer->count; i++) {
+        PL_FOR_EACH_WEIGHT(w, m, &m->sublayers[layer->sublayers[i]]) {
+            if (pl_is_vector(w) || w->full_precision || w->axis == PL_POSITIONS_AXIS) continue;
+            pl_coding own = coding;
+            if (!pl_is_outer_layer(number) && (own.group == 0 || own.group > w->cols)) own.group = w->cols;
+            const pl_tensor t = {.layer = number, .weight = (uint32_t)(w - m->weights), .weight_count = 1};
+            pl_codings_set(c, &t, own, &(pl_status){0});
+        }
     }
 }
 
-/* The head loses most from few bits, so it keeps eight; and as in published fp8 models, beside those it stays
- * dense. */
+void pl_codings_set_layers(pl_codings *c, const pl_model *m, pl_coding coding) {
+    for (uint32_t layer = 0; layer < m->layer_count; layer++) set_layer(c, m, layer, coding);
+}
+
+/* The embedding and the head lose most from few bits, so they keep eight. Beside fp8 layers they stay dense,
+ * as they do in published fp8 models. */
 pl_codings pl_codings_for(const pl_model *m, pl_quantize_mode mode) {
-    const pl_coding int8 = {8, PL_CENTRED, PL_F16, false, 32}, int4 = {4, PL_CENTRED, PL_F16, false, 32};
-    const pl_coding fp8 = {8, PL_FLOAT8, PL_F32, false, 128};
+    static const pl_coding targets[] = {
+        [PL_TO_INT8] = {.bits = 8, .form = PL_CENTRED, .scale_dtype = PL_F16, .group = 32},
+        [PL_TO_INT4] = {.bits = 4, .form = PL_CENTRED, .scale_dtype = PL_F16, .group = 32},
+        [PL_TO_FP8] = {.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = 128},
+    };
     pl_codings c = {0};
-    if (mode != PL_KEEP)
-        pl_codings_set_layers(&c, m, mode == PL_TO_INT8 ? int8 : mode == PL_TO_INT4 ? int4 : fp8);
+    if (mode != PL_KEEP) pl_codings_set_layers(&c, m, targets[mode]);
     if (mode == PL_TO_INT8 || mode == PL_TO_INT4) {
-        pl_codings_set(&c, 0, PL_EMBEDDING, int8, &(pl_status){0});
-        pl_codings_set(&c, 0, PL_HEAD, int8, &(pl_status){0});
+        set_layer(&c, m, PL_EMBEDDING_LAYER, targets[PL_TO_INT8]);
+        set_layer(&c, m, PL_HEAD_LAYER, targets[PL_TO_INT8]);
     }
     return c;
 }
@@ -54,9 +59,9 @@ pl_codings pl_codings_for(const pl_model *m, pl_quantize_mode mode) {
 pl_codings_name pl_name_codings(const pl_codings *c, const pl_model *m) {
     unsigned fewest = UINT8_MAX, most = 0;
     bool all_fp8 = true;
-    for (uint32_t layer = 0; layer < m->layers; layer++) {
-        for (pl_role role = PL_ATTENTION_NORM; role < PL_ROLE_COUNT; role++) {
-            pl_coding coding = pl_coding_of(c, layer, role);
+    for (uint32_t layer = 0; layer < m->layer_count; layer++) {
+        for (uint32_t weight = 0; weight < m->weight_count; weight++) {
+            pl_coding coding = pl_coding_of(c, layer, weight);
             if (!coding.bits) continue;
             fewest = PL_MIN(fewest, coding.bits);
             most = PL_MAX(most, coding.bits);

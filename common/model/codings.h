@@ -1,20 +1,21 @@
 /* codings.h: how each of a model's matrices is quantised in memory. Plain data; zeroed, none is. */
 #pragma once
 
-#include "common/model/model.h"
+#include "common/model/tensor.h"
 #include "common/tensor/weights.h"
 
 typedef struct {
-    pl_coding kinds[16];                      /* the first is dense */
-    uint8_t of[PL_MAX_LAYERS][PL_ROLE_COUNT]; /* roles outside the layers are under layer 0 */
+    pl_coding kinds[16]; /* the first is dense */
+    uint8_t of[PL_LAYER_NUMBERS]
+              [PL_MAX_WEIGHTS]; /* an index in `kinds`, for each row of the model's weights */
 } pl_codings;
 
 static inline bool pl_same_coding(pl_coding a, pl_coding b) {
     return memcmp(&a, &b, sizeof a) == 0;
 }
 
-static inline pl_coding pl_coding_of(const pl_codings *c, uint32_t layer, pl_role role) {
-    return c->kinds[c->of[layer][role]];
+static inline pl_coding pl_coding_of(const pl_codings *c, uint32_t layer, uint32_t weight) {
+    return c->kinds[c->of[layer][weight]];
 }
 
 static inline bool pl_any_coded(const pl_codings *c) {
@@ -23,9 +24,10 @@ static inline bool pl_any_coded(const pl_codings *c) {
 
 bool pl_any_reordered(const pl_codings *c);
 
-/* Setting a fused role sets its parts too. */
-bool pl_codings_set(pl_codings *c, uint32_t layer, pl_role role, pl_coding coding, pl_status *st);
-/* Gives every matrix of the layers, but the routers, a coding. A group of 0 stands for a whole row. */
+/* Sets the coding of each weight that the tensor holds. */
+bool pl_codings_set(pl_codings *c, const pl_tensor *t, pl_coding coding, pl_status *st);
+/* Gives every matrix of the layers, but those in full precision, a coding. A group of 0 stands for a whole
+ * row. */
 void pl_codings_set_layers(pl_codings *c, const pl_model *m, pl_coding coding);
 
 typedef enum { PL_KEEP, PL_TO_INT8, PL_TO_INT4, PL_TO_FP8 } pl_quantize_mode;

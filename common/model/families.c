@@ -4,7 +4,7 @@
 /* What most families have from Llama. */
 /* clang-format off */
 #define RMS_GATED(epsilon) .norm = PL_RMS_NORM, .norm_epsilon = (epsilon), .gated_mlp = true
-#define ROPE(base, share) .rope = {.kind = PL_ROPE_PLAIN, .theta = (base), .turned = (share)}
+#define ROPE(base, share) .rope = {.kind = PL_ROPE_PLAIN, .theta = (base), .partial_rotary_factor = (share)}
 #define SHAPE_KEYS                                                                                           \
     .layers = "num_hidden_layers", .hidden = "hidden_size", .heads = "num_attention_heads",                  \
     .vocab = "vocab_size", .max_positions = "max_position_embeddings", .kv_heads = "num_key_value_heads",    \
@@ -27,7 +27,7 @@
 
 #define GLM_DEFAULTS                                                                                         \
     RMS_GATED(1.5625e-7F), .max_positions = 131072, .kv_heads = 2, .head_size = 128, .qkv_bias = true,       \
-    .rope = {.kind = PL_ROPE_PLAIN, .theta = 10000, .turned = 0.5, .adjacent = true}
+    .rope = {.kind = PL_ROPE_PLAIN, .theta = 10000, .partial_rotary_factor = 0.5, .adjacent = true}
 #define PARTIAL_ROTARY_KEY .rotary_share = "partial_rotary_factor"
 #define QWEN_WINDOW_KEYS .window = "sliding_window", .window_switch = "use_sliding_window"
 
@@ -132,7 +132,7 @@ const pl_family pl_families[] = {
     {
         .architectures = {"ChatGLMModel", "ChatGLMForConditionalGeneration"}, .model_type = "chatglm",
         .dialect = "chatglm",
-        .defaults = {RMS_GATED(1e-5F), .rope = {.kind = PL_ROPE_PLAIN, .theta = 10000, .turned = 0.5, .adjacent = true}},
+        .defaults = {RMS_GATED(1e-5F), .rope = {.kind = PL_ROPE_PLAIN, .theta = 10000, .partial_rotary_factor = 0.5, .adjacent = true}},
         .keys = {.layers = "num_layers", .hidden = "hidden_size", .heads = "num_attention_heads",
                  .vocab = "padded_vocab_size", .max_positions = "seq_length", .kv_heads = "multi_query_group_num",
                  .head_size = "kv_channels", .mlp_width = "ffn_hidden_size", .norm_epsilon = "layernorm_epsilon",
@@ -161,7 +161,7 @@ const pl_family pl_families[] = {
     },
     {
         .architectures = {"XverseMoeForCausalLM", "XverseForCausalLM"}, .model_type = "xverse",
-        .dialect = "xverse", .telling_key = "num_experts",
+        .dialect = "xverse", .distinguishing_key = "num_experts",
         .defaults = {RMS_GATED(1e-6F), ROPE(10000, 1), .max_positions = 8192, .renormalises = true,
                      .routing_epsilon = 1e-6F},
         .keys = {RMS_KEYS, .experts = "num_experts", .experts_used = "moe_top_k", .expert_width = "intermediate_size",

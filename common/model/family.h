@@ -1,7 +1,7 @@
 /* family.h: the model families, as rows of data: features, config.json's keys, and tensor names. */
 #pragma once
 
-#include "common/model/model.h"
+#include "common/model/hparams.h"
 
 /* The key in config.json for each setting; NULL where the family has none. */
 typedef struct {
@@ -23,15 +23,16 @@ typedef struct {
 typedef struct {
     const char *architectures[2]; /* in config.json's "architectures" */
     const char *model_type;
-    const char *telling_key; /* without it, the model is of a later row */
-    const char *section;     /* of config.json, where the keys are not at its top */
-    const char *dialect;     /* of its tokenizer and chat, where its files leave those to code */
+    const char *distinguishing_key; /* a config without it belongs to a later row of the same name */
+    const char *section;            /* of config.json, where the keys are not at its top */
+    const char *dialect;            /* of its tokenizer and chat, where its files leave those to code */
     const char *gguf_architecture;
 
-    pl_model defaults; /* its features, and what an absent key means; 0 where the key must be there */
+    pl_hparams defaults; /* its features, and what an absent key means; 0 where the key must be there */
     uint32_t mlp_ratio;
-    uint32_t
-        original_positions; /* if not 0, what a scaled rotary embedding takes unless the top level says */
+    /* If it is not 0, the original context of a scaled rotary embedding, unless config.json's top level has
+     * one. */
+    uint32_t original_positions;
     /* Unless "layer_types" lists them, layers are windowed from `first_windowed` on, but for the last of each
      * period. */
     uint32_t first_windowed, window_period;
@@ -47,8 +48,9 @@ typedef struct {
     const char *unit_keys[2];  /* absent, null, true or 1 */
     const char *required_key;  /* true */
 
-    /* A tensor is called prefix + name + ".weight" or ".bias". In a layer, layer_prefix and its number come
-     * before the name, in which %u stands for an expert. These are the names as published, and
+    /* A tensor is called prefix + name, and then ".weight" or ".bias" unless it is a bare parameter. In a
+     * layer, layer_prefix and its number come before the name. In a stacked weight's name, %u stands for an
+     * expert; without it, one tensor holds the whole stack. These are the names as published, and
      * coordinator/checkpoint/spellings.c knows the others that they go by. */
     const char *prefix, *layer_prefix;
     bool head_is_prefixed;

@@ -26,27 +26,39 @@ static void apportion(uint32_t items, uint32_t parts, const double *shares, pl_r
     for (uint32_t p = 0, first = 0; p < parts; first += out[p++].count) out[p].first = first;
 }
 
-static void split_groups(const pl_model *m, uint32_t ranks, const double *shares, pl_shard *shards) {
-    uint32_t group = m->heads / m->kv_heads;
+/* One sublayer's ranges on every rank. */
+typedef struct {
+    const uint32_t *sizes; /* [PL_AXES] */
+    uint32_t sublayer, ranks;
+    const double *shares;
+    pl_shard *shards;
+} division;
+
+static pl_range *range_of(const division *d, uint32_t rank, pl_axis axis) {
+    return &d->shards[rank].ranges[d->sublayer][axis];
+}
+
+static void split_groups(const division *d) {
+    uint32_t group = d->sizes[PL_HEADS_AXIS] / d->sizes[PL_KV_HEADS_AXIS];
     pl_range parts[PL_MAX_RANKS] = {0};
-    apportion(m->kv_heads, ranks, shares, parts);
-    for (uint32_t r = 0; r < ranks; r++) {
-        shards[r].kv_heads = parts[r];
-        shards[r].heads = (pl_range){parts[r].first * group, parts[r].count * group};
+    apportion(d->sizes[PL_KV_HEADS_AXIS], d->ranks, d->shares, parts);
+    for (uint32_t r = 0; r < d->ranks; r++) {
+        *range_of(d, r, PL_KV_HEADS_AXIS) = parts[r];
+        *range_of(d, r, PL_HEADS_AXIS) = (pl_range){parts[r].first * group, parts[r].count * group};
     }
 }
 
-static void split_within_groups(const pl_model *m, uint32_t ranks, const double *shares, pl_shard *shards) {
-    uint32_t group = m->heads / m->kv_heads;
-    pl_range teams[PL_MAX_RANKS] = {0};
-    apportion(ranks, m->kv_heads, NULL, teams);
-    for (uint32_t kv = 0; kv < m->kv_heads; kv++) {
+static void split_within_groups(const division *d) {
+    uint32_t kv_heads = d->sizes[PL_KV_HEADS_AXIS], group = d->sizes[PL_HEADS_AXIS] / kv_heads;
+    pl_range holders[PL_MAX_RANKS] = {0}; /* the ranks that have each KV head */
+    apportion(d->ranks, kv_heads, NULL, holders);
+    for (uint32_t kv = 0; kv < kv_heads; kv++) {
         pl_range parts[PL_MAX_RANKS] = {0};
-        apportion(group, teams[kv].count, shares ? shares + teams[kv].first : NULL, parts);
-        for (uint32_t i = 0; i < teams[kv].count; i++) {
-            pl_shard *shard = &shards[teams[kv].first + i];
-            shard->heads = (pl_range){kv * group + parts[i].first, parts[i].count};
-            shard->kv_heads = (pl_range){kv, parts[i].count > 0};
+        apportion(group, holders[kv].count, d->shares ? d->shares + holders[kv].first : NULL, parts);
+        for (uint32_t i = 0; i < holders[kv].count; i++) {
+            uint32_t rank = holders[kv].first + i;
+            *range_of(d, rank, PL_HEADS_AXIS) = (pl_range){kv * group + parts[i].first, parts[i].count};
+            *range_of(d, rank, PL_KV_HEADS_AXIS) = (pl_range){kv, parts[i].count > 0};
         }
     }
 }
@@ -56,23 +68,59 @@ static pl_range clip(uint32_t first, uint32_t count, uint32_t end) {
     return (pl_range){first, PL_MIN(count, end - first)};
 }
 
-void pl_shard_model(const pl_model *m, uint32_t ranks, const double *shares, pl_shard *shards) {
-    PL_ASSERT(ranks >= 1 && ranks <= PL_MAX_RANKS);
-    if (ranks <= m->kv_heads) {
-        split_groups(m, ranks, shares, shards);
-    } else {
-        split_within_groups(m, ranks, shares, shards);
+static void divide_sublayer(const division *d) {
+    const uint32_t *sizes = d->sizes;
+    if (sizes[PL_KV_HEADS_AXIS] >= d->ranks) {
+        split_groups(d);
+    } else if (sizes[PL_KV_HEADS_AXIS] > 0) {
+        split_within_groups(d);
     }
 
-    pl_range units[PL_MAX_RANKS] = {0}, expert_units[PL_MAX_RANKS] = {0};
-    apportion((uint32_t)pl_ceil_div(m->mlp_width, CUT_UNIT), ranks, shares, units);
-    apportion((uint32_t)pl_ceil_div(m->expert_width, CUT_UNIT), ranks, shares, expert_units);
-    uint32_t vocab_stride = (uint32_t)pl_round_up(pl_ceil_div(m->vocab, ranks), CUT_UNIT);
-    for (uint32_t r = 0; r < ranks; r++) {
-        shards[r].mlp = clip(units[r].first * CUT_UNIT, units[r].count * CUT_UNIT, m->mlp_width);
-        shards[r].expert =
-            clip(expert_units[r].first * CUT_UNIT, expert_units[r].count * CUT_UNIT, m->expert_width);
-        shards[r].vocab = clip(r * vocab_stride, vocab_stride, m->vocab);
-        shards[r].vocab_stride = vocab_stride;
+    pl_range units[PL_MAX_RANKS] = {0};
+    apportion((uint32_t)pl_ceil_div(sizes[PL_WIDTH_AXIS], CUT_UNIT), d->ranks, d->shares, units);
+    for (uint32_t r = 0; r < d->ranks; r++) {
+        uint32_t stride = d->shards[r].vocab_stride;
+        *range_of(d, r, PL_WIDTH_AXIS) =
+            clip(units[r].first * CUT_UNIT, units[r].count * CUT_UNIT, sizes[PL_WIDTH_AXIS]);
+        *range_of(d, r, PL_VOCAB_AXIS) = clip(r * stride, stride, sizes[PL_VOCAB_AXIS]);
+        range_of(d, r, PL_NO_AXIS)->count = sizes[PL_NO_AXIS];
+        range_of(d, r, PL_EXPERTS_AXIS)->count = sizes[PL_EXPERTS_AXIS];
     }
+    /* The ranks' embeddings are summed, so only one of them adds the positions'. */
+    range_of(d, 0, PL_POSITIONS_AXIS)->count = sizes[PL_POSITIONS_AXIS];
+}
+
+void pl_shard_model(const pl_model *m, uint32_t ranks, const double *shares, pl_shard *shards) {
+    PL_ASSERT(ranks >= 1 && ranks <= PL_MAX_RANKS);
+    uint32_t vocab_stride = (uint32_t)pl_round_up(pl_ceil_div(m->vocab, ranks), CUT_UNIT);
+    for (uint32_t r = 0; r < ranks; r++)
+        shards[r] = (pl_shard){.layers = {0, m->layer_count}, .vocab_stride = vocab_stride};
+    for (uint32_t i = 0; i < m->sublayer_count; i++)
+        divide_sublayer(&(division){.sizes = m->sublayers[i].sizes,
+                                    .sublayer = i,
+                                    .ranks = ranks,
+                                    .shares = shares,
+                                    .shards = shards});
+}
+
+static uint32_t first_with_axis(const pl_model *m, pl_axis axis) {
+    for (uint32_t i = 0; i < m->sublayer_count; i++)
+        if (m->sublayers[i].sizes[axis] > 0) return i;
+    return 0;
+}
+
+uint32_t pl_model_axis_size(const pl_model *m, pl_axis axis) {
+    return m->sublayers[first_with_axis(m, axis)].sizes[axis];
+}
+
+uint32_t pl_shard_axis_size(const pl_model *m, const pl_shard *shard, pl_axis axis) {
+    return shard->ranges[first_with_axis(m, axis)][axis].count;
+}
+
+bool pl_shards_are_same_size(const pl_shard *a, const pl_shard *b) {
+    for (uint32_t i = 0; i < PL_MAX_SUBLAYERS; i++)
+        for (pl_axis axis = 0; axis < PL_AXES; axis++)
+            if (a->ranges[i][axis].count != b->ranges[i][axis].count) return false;
+    /* Other layers may be of other kinds. */
+    return a->layers.first == b->layers.first && a->layers.count == b->layers.count;
 }

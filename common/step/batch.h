@@ -4,13 +4,17 @@
  * so a worker keeps nothing between steps except the KV pages and the last step's sampled tokens. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "common/base/arena.h"
+#include "common/step/pool.h"
 
 PL_BEGIN_C
 
-#define PL_PAGE_TOKENS 16 /* tokens in a KV page */
+/* A step is queued while the one before it runs, so that the device never waits for the host. */
+#define PL_STEPS_IN_FLIGHT 2
+
 #define PL_MAX_RANKS 64
 #define PL_MAX_LOGPROBS 20 /* alternatives reported for a token */
 #define PL_MAX_BIASES 1024 /* of one sampler, banned tokens included */
@@ -23,8 +27,8 @@ PL_BEGIN_C
 typedef struct {
     int32_t token;     /* an id, or PL_PENDING_TOKEN */
     uint32_t position; /* in its sequence, from 0 */
-    uint32_t page;     /* where its K and V go, at offset position % PL_PAGE_TOKENS */
-    uint32_t rope;     /* which of the tables of rotary frequencies it takes */
+    uint32_t page;     /* where its K and V go in this array's pool, at offset position % PL_PAGE_TOKENS */
+    uint32_t rope;     /* which table of rotary frequencies it takes: 1 is longrope's long one */
 } pl_row;
 
 /* Spans are in row order and cover every row. Those of one row come first. */
@@ -35,7 +39,8 @@ typedef struct {
     uint32_t first_page;     /* index in `pages` of its page table, which covers its last row */
 } pl_span;
 
-/* Chooses the token that follows a span's last row. In this order:
+/* Chooses the token that follows a row. Samplers are in row order, and a span may have several. In this
+ * order:
  *   1. Biases are added.
  *   2. The repetition penalty divides positive logits, and multiplies negative ones, of tokens in the
  *      prompt or the output. Tokens in the output then lose presence + frequency * their count.
@@ -46,7 +51,8 @@ typedef struct {
  *      from the kept tokens (the Gumbel-max trick) that needs no sorting and no sum across ranks. */
 typedef struct {
     uint64_t key; /* made from the request's seed and the position */
-    uint32_t span;
+    uint32_t row;
+    uint32_t span;          /* the row's, whose page table leads to the tokens that are penalised */
     uint32_t prompt_tokens; /* positions from here on are output */
     float temperature;
     float top_p;              /* 1: off */
@@ -56,8 +62,8 @@ typedef struct {
     float presence_penalty;
     float frequency_penalty;
     uint32_t first_bias; /* its entries in `biases`, no token twice */
-    uint32_t bias_count;
-    int32_t logprobs; /* alternatives wanted; -1 for no logprobs at all */
+    uint16_t bias_count;
+    int16_t logprobs; /* alternatives wanted; -1 for no logprobs at all */
 } pl_sampler;
 
 typedef struct {
@@ -85,64 +91,58 @@ typedef struct {
 
 /* The lengths of a step's arrays. As a limit, it is the most that a step may hold. */
 typedef struct {
+    uint32_t pools; /* that have their own `rows` and `pages` */
     uint32_t rows;
     uint32_t spans;
     uint32_t pages;
-    uint32_t samplers; /* at most one a span */
+    uint32_t samplers;
     uint32_t biases;
-    uint32_t targets; /* at most one a row */
+    uint32_t targets;
 } pl_batch_size;
 
 typedef struct {
     pl_batch_size count;
-    uint32_t single_spans;    /* how many spans have one row */
-    uint32_t longest_span;    /* in rows */
-    uint32_t longest_context; /* the largest position, plus one */
+    uint32_t single_spans;     /* how many spans have one row */
+    uint32_t longest_span;     /* in rows */
+    uint32_t longest_context;  /* the largest position, plus one */
+    uint32_t reads_inner_rows; /* nonzero if there is a target, or a sampler before its span's last row */
 } pl_batch_header;
 
 /* A step's arrays, in a ring's slot or at fixed addresses on a device. */
 typedef struct {
     pl_batch_header header;
-    pl_row *rows;
+    pl_row *rows[PL_MAX_POOLS]; /* the pools' copies differ only in `page` */
     pl_span *spans;
-    uint32_t *pages;
+    uint32_t *pages[PL_MAX_POOLS]; /* the spans' page tables; an entry that is behind a pool's window is 0 */
     pl_sampler *samplers;
     pl_bias *biases;
     pl_target *targets;
     pl_score *sampled; /* [samplers], the result */
     pl_score *scored;  /* [targets], the result */
-    /* Where windowed layers have pages of their own: `rows` and `pages` for them. Those behind the window are
-     * 0. */
-    pl_row *window_rows;
-    uint32_t *window_pages;
 } pl_batch;
 
-static inline pl_batch pl_batch_windowed(pl_batch b) {
-    b.rows = b.window_rows;
-    b.pages = b.window_pages;
-    return b;
-}
-
-/* The first position that a row sees. A window of 0 is none. */
-PL_INLINE uint32_t pl_window_start(uint32_t position, uint32_t window) {
-    return window > 0 && position >= window ? position + 1 - window : 0;
-}
-
-/* A sequence holds at most this many window pages, and a step's sequences together this many more. */
-static inline uint32_t pl_window_share(uint32_t window) {
-    return (window + PL_PAGE_TOKENS - 2) / PL_PAGE_TOKENS + 2;
-}
-
-static inline uint32_t pl_window_slack(uint32_t max_rows) {
-    return max_rows / PL_PAGE_TOKENS;
-}
-
-/* The limit of a node's steps. It always has room for every span's page table at full length, but not
- * for PL_MAX_BIASES in every sampler. */
-pl_batch_size pl_batch_limit(uint32_t max_rows, uint32_t max_spans, uint32_t max_context);
+/* The limit of a node's steps. It has room for as many samplers as spans, and for every span's page table at
+ * full length, but not for PL_MAX_BIASES in every sampler. */
+pl_batch_size pl_batch_limit(uint32_t max_rows, uint32_t max_spans, uint32_t max_context, uint32_t pools);
+bool pl_batch_is_within(const pl_batch_size *size, const pl_batch_size *limit);
 void pl_batch_carve(pl_arena *a, const pl_batch_size *limit, pl_batch *b);
-void pl_batch_carve_windows(pl_arena *a, const pl_batch_size *limit, pl_batch *b);
-/* Derives the rest of the header from its counts and the spans, which must be on the host. */
+
+/* Derives the rest of the header from its counts and the arrays, which must be on the host. */
 void pl_batch_summarise(pl_batch *b);
+
+#define PL_MAX_BATCH_ARRAYS 24
+
+typedef enum { PL_BATCH_INPUTS, PL_BATCH_RESULTS } pl_batch_part;
+
+typedef struct {
+    uint32_t count;
+    struct {
+        void *data;
+        size_t bytes; /* may be 0 */
+    } of[PL_MAX_BATCH_ARRAYS];
+} pl_batch_arrays;
+
+/* Lists a batch's inputs or results at the lengths in `size`, always in the same order, for copying them. */
+pl_batch_arrays pl_batch_list(const pl_batch *b, const pl_batch_size *size, pl_batch_part part);
 
 PL_END_C

@@ -1,12 +1,9 @@
-/* slot.h: how a step lies in a slot of the step ring: its header, its arrays, then room for its results,
- * which rank 0 fills. */
+/* slot.h: how a step lies in a slot of the step ring: its header, its arrays, and then room for its results,
+ * which rank 0 fills. `limit` is the node's, from pl_batch_limit. */
 #pragma once
 
 #include "common/base/buffer.h"
-#include "common/model/assignment.h"
 #include "common/step/batch.h"
-
-#define PL_STEPS_IN_FLIGHT 2
 
 typedef struct {
     pl_batch_header *header; /* the slot's own copy of batch.header */
@@ -14,9 +11,9 @@ typedef struct {
 } pl_step_slot;
 
 /* Points `out` into `slot`, unless that is NULL. Returns the bytes that a slot needs. */
-size_t pl_step_slot_carve(const pl_settings *s, void *slot, pl_step_slot *out);
+size_t pl_step_slot_carve(pl_batch_size limit, void *slot, pl_step_slot *out);
 
-/* For another host: the header, and as much of each array as it counts. */
+/* Writes a step for another host: the header, and the part of each array that is in use. */
 void pl_step_pack(const pl_batch *batch, pl_buffer *out);
-/* False if those bytes are not a step within the settings' limit. */
-bool pl_step_unpack(const pl_settings *s, const void *data, size_t bytes, pl_batch *batch);
+/* False if those bytes are not a step within the limit. */
+bool pl_step_unpack(pl_batch_size limit, const void *data, size_t bytes, pl_batch *batch);

@@ -56,4 +56,5 @@ typedef struct {
 typedef struct {
     void *pages;
     uint32_t page_count;
+    uint32_t pool; /* whose rows and page tables in the step number those pages */
 } pl_kv;

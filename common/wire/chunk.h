@@ -35,14 +35,18 @@ static inline size_t pl_array_bytes(const pl_tensor *t, const pl_storage *s) {
     return pl_array_lines(t, s) * pl_line_bytes(t, s);
 }
 
-/* A chunk starts at a multiple of this many lines. Values that are stored by columns are cut between groups
- * if they are being quantised, and otherwise on a multiple of 16 in every rank's matrix, where some heads are
- * padded. */
+static inline size_t pl_chunk_bytes(const pl_chunk *c) {
+    return c->line_count * pl_line_bytes(&c->tensor, &c->storage);
+}
+
+/* A chunk starts at a multiple of this many lines. That matters only for values that are stored by columns.
+ * If they are being quantised, they are cut between groups. Otherwise a cut must fall on a multiple of 16 in
+ * every rank's matrix, and where heads are padded, only their starts do. */
 static inline uint32_t pl_chunk_granule(const pl_settings *settings, const pl_tensor *t,
                                         const pl_storage *s) {
     if (!s->transposed || s->part != PL_VALUES) return 1;
-    pl_coding coding = pl_coding_of(&settings->codings, t->layer, t->role);
+    pl_coding coding = pl_coding_of(&settings->codings, t->layer, t->weight);
     if (coding.bits) return coding.group;
-    return t->role == PL_ATTENTION_OUT && settings->model.head_size % 16 != 0 ? settings->model.head_size
-                                                                              : 16;
+    const pl_weight *w = &settings->model.weights[t->weight];
+    return w->split == PL_BY_COLUMNS && w->head_size % 16 != 0 ? w->head_size : 16;
 }

@@ -192,7 +192,7 @@ static bool accept_bytes(const resolution *r, pl_part part, uint32_t row_span, u
 static bool accept_group_ids(const resolution *r) {
     const pl_found_array *a = &r->found[PL_GROUP_IDS];
     if (!a->path) return !r->coding->reordered || require(r, PL_GROUP_IDS, "g_idx");
-    if (r->coding->reordered && r->tensor->role < PL_ATTENTION_NORM)
+    if (r->coding->reordered && pl_is_outer_layer(r->tensor->layer))
         return pl_fail(r->st, PL_INVALID,
                        "%s: %s is quantised with act-order, which is supported only within the layers",
                        a->path, r->found[PL_CODES].entry.name);

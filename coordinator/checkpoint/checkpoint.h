@@ -1,5 +1,5 @@
 /* checkpoint.h: finds a model's files, and reads its configuration and the headers of its weights.
- * It reads no weight: coordinator/ranks streams those, from the places listed here.
+ * It reads no weight: coordinator/loader streams those, from the places listed here.
  *     pl_source source;  pl_config config;  pl_tensor_index index;
  *     pl_source_find(name, PL_NEED_EVERYTHING, &options, &source, st) && pl_config_read(&source, &config, st)
  *         && pl_tensor_index_read(&source, &config, &index, st)
@@ -84,7 +84,8 @@ typedef struct {
 
 typedef struct {
     const pl_family *family;
-    pl_model model;        /* has passed pl_model_check */
+    pl_hparams hparams;    /* have passed pl_hparams_check */
+    pl_model model;        /* built from those */
     pl_dtype stored_dtype; /* as config.json states it; PL_DTYPE_AUTO if it does not */
     int32_t end_tokens[PL_MAX_END_TOKENS];
     uint32_t end_token_count;

@@ -1,4 +1,4 @@
-/* config.c: config.json, through the family table, into a pl_model.
+/* config.c: config.json, through the family table, into hyperparameters and then a model.
  * Where a setting has several spellings, their precedence is that of transformers. */
 #include <math.h>
 #include <stdlib.h>
@@ -51,7 +51,7 @@ static bool is_model_type_of(const pl_family *f, const char *name) {
 static const pl_family *family_named(const json_t *root, const char *name,
                                      bool (*is_name_of)(const pl_family *, const char *)) {
     for (const pl_family *f = pl_families; name && f < pl_families + pl_family_count; f++)
-        if (is_name_of(f, name) && (!f->telling_key || pl_key(root, f->telling_key))) return f;
+        if (is_name_of(f, name) && (!f->distinguishing_key || pl_key(root, f->distinguishing_key))) return f;
     return NULL;
 }
 
@@ -135,37 +135,37 @@ static bool check_implemented(const json_t *root, const pl_family *f, pl_status 
             fail_setting(root, f->required_key, "true", st));
 }
 
-static bool read_shape(const json_t *root, const pl_family *f, pl_model *m, pl_status *st) {
+static bool read_shape(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st) {
     const pl_config_keys *k = &f->keys;
-    if (!pl_require_count(root, k->layers, &m->layers, st) ||
-        !pl_require_count(root, k->hidden, &m->hidden, st) ||
-        !pl_require_count(root, k->heads, &m->heads, st) ||
-        !pl_require_count(root, k->vocab, &m->vocab, st) ||
-        !pl_require_count(root, k->max_positions, &m->max_positions, st))
+    if (!pl_require_count(root, k->layers, &h->layers, st) ||
+        !pl_require_count(root, k->hidden, &h->hidden, st) ||
+        !pl_require_count(root, k->heads, &h->heads, st) ||
+        !pl_require_count(root, k->vocab, &h->vocab, st) ||
+        !pl_require_count(root, k->max_positions, &h->max_positions, st))
         return false;
-    if (!m->kv_heads || json_is_null(json_object_get(root, "num_key_value_heads"))) m->kv_heads = m->heads;
-    if (!m->head_size && m->hidden % m->heads == 0) m->head_size = m->hidden / m->heads;
-    if (!m->mlp_width) m->mlp_width = (uint32_t)PL_MIN(pl_mul(f->mlp_ratio, m->hidden), UINT32_MAX);
-    if (!pl_read_count(root, k->kv_heads, 1, &m->kv_heads, st) ||
-        !pl_read_count(root, k->head_size, 1, &m->head_size, st) ||
-        !pl_require_count(root, k->mlp_width, &m->mlp_width, st))
+    if (!h->kv_heads || json_is_null(json_object_get(root, "num_key_value_heads"))) h->kv_heads = h->heads;
+    if (!h->head_size && h->hidden % h->heads == 0) h->head_size = h->hidden / h->heads;
+    if (!h->mlp_width) h->mlp_width = (uint32_t)PL_MIN(pl_mul(f->mlp_ratio, h->hidden), UINT32_MAX);
+    if (!pl_read_count(root, k->kv_heads, 1, &h->kv_heads, st) ||
+        !pl_read_count(root, k->head_size, 1, &h->head_size, st) ||
+        !pl_require_count(root, k->mlp_width, &h->mlp_width, st))
         return false;
-    if (!m->head_size)
+    if (!h->head_size)
         return pl_fail(st, PL_INVALID, "\"%s\" (%u) is not a multiple of \"%s\" (%u); correct one of them",
-                       k->hidden, m->hidden, k->heads, m->heads);
+                       k->hidden, h->hidden, k->heads, h->heads);
     return true;
 }
 
-static bool read_experts(const json_t *root, const pl_config_keys *k, pl_model *m, pl_status *st) {
+static bool read_experts(const json_t *root, const pl_config_keys *k, pl_hparams *h, pl_status *st) {
     uint32_t shared = 0;
     if (!k->experts) return true;
-    if (!pl_require_count(root, k->experts, &m->experts, st) ||
-        !pl_require_count(root, k->experts_used, &m->experts_used, st) ||
-        !pl_require_count(root, k->expert_width, &m->expert_width, st) ||
+    if (!pl_require_count(root, k->experts, &h->experts, st) ||
+        !pl_require_count(root, k->experts_used, &h->experts_used, st) ||
+        !pl_require_count(root, k->expert_width, &h->expert_width, st) ||
         !pl_read_count(root, k->shared_experts, 0, &shared, st))
         return false;
-    m->mlp_width = (uint32_t)PL_MIN(pl_mul(shared, m->expert_width), UINT32_MAX);
-    return pl_read_flag(root, k->renormalises, &m->renormalises, st);
+    h->shared_experts_width = (uint32_t)PL_MIN(pl_mul(shared, h->expert_width), UINT32_MAX);
+    return pl_read_flag(root, k->renormalises, &h->renormalises, st);
 }
 
 static bool read_positive(const json_t *root, const char *key, float *out, pl_status *st) {
@@ -176,28 +176,36 @@ static bool read_positive(const json_t *root, const char *key, float *out, pl_st
     return (value >= 1e-6 && value <= 1e30) || pl_fail_key_type(key, "a positive number", st);
 }
 
-static bool read_scales(const json_t *root, const pl_config_keys *k, pl_model *m, pl_status *st) {
+static bool read_scales(const json_t *root, const pl_config_keys *k, pl_hparams *h, pl_status *st) {
     float divisor = 0;
     bool ok = read_positive(root, k->score_divisor, &divisor, st) &&
-              read_positive(root, k->score_cap, &m->score_cap, st) &&
-              read_positive(root, k->logit_cap, &m->logit_cap, st);
-    if (divisor > 0 || m->attention_scale == 0)
-        m->attention_scale = (float)(1 / sqrt(divisor > 0 ? (double)divisor : m->head_size));
+              read_positive(root, k->score_cap, &h->score_cap, st) &&
+              read_positive(root, k->logit_cap, &h->logit_cap, st);
+    if (divisor > 0 || h->attention_scale == 0)
+        h->attention_scale = (float)(1 / sqrt(divisor > 0 ? (double)divisor : h->head_size));
     return ok;
 }
 
-static bool read_features(const json_t *root, const pl_config_keys *k, pl_model *m, pl_status *st) {
-    double epsilon = m->norm_epsilon;
-    int activation = (int)m->activation;
+static bool read_features(const json_t *root, const pl_config_keys *k, pl_hparams *h, pl_status *st) {
+    double epsilon = h->norm_epsilon;
+    int activation = (int)h->activation;
     bool ok = pl_read_number(root, k->norm_epsilon, &epsilon, st) &&
               pl_read_choice(root, k->activation, "activation", activations, &activation, st) &&
-              pl_read_flag(root, k->qkv_bias, &m->qkv_bias, st) &&
-              pl_read_flag(root, k->out_bias, &m->out_bias, st) &&
-              pl_read_flag(root, k->mlp_bias, &m->mlp_bias, st) &&
-              pl_read_flag(root, "tie_word_embeddings", &m->tied_head, st);
-    m->norm_epsilon = (float)epsilon;
-    m->activation = (pl_activation)activation;
+              pl_read_flag(root, k->qkv_bias, &h->qkv_bias, st) &&
+              pl_read_flag(root, k->out_bias, &h->out_bias, st) &&
+              pl_read_flag(root, k->mlp_bias, &h->mlp_bias, st) &&
+              pl_read_flag(root, "tie_word_embeddings", &h->tied_head, st);
+    h->norm_epsilon = (float)epsilon;
+    h->activation = (pl_activation)activation;
     return ok;
+}
+
+static bool read_hparams(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st) {
+    *h = f->defaults;
+    return check_implemented(root, f, st) && read_shape(root, f, h, st) &&
+           read_experts(root, &f->keys, h, st) && read_features(root, &f->keys, h, st) &&
+           read_scales(root, &f->keys, h, st) && pl_read_rope(root, f, h, st) && pl_hparams_check(h, st) &&
+           pl_read_window(root, f, h, st);
 }
 
 static bool read_model(json_t *root, pl_config *c, pl_status *st) {
@@ -206,14 +214,11 @@ static bool read_model(json_t *root, pl_config *c, pl_status *st) {
     const pl_family *f = c->family;
     json_t *own = f->section ? pl_key(root, f->section) : root;
     if (!json_is_object(own)) return pl_fail_key_type(f->section, "an object", st);
-    pl_model *m = &c->model;
-    *m = f->defaults;
+    pl_hparams *h = &c->hparams;
+    if (!resolve_aliases(own, f, st) || !check_files(root, st) || !read_hparams(own, f, h, st)) return false;
+    pl_model_build(h, &c->model);
     int dtype = PL_DTYPE_AUTO;
     bool ok =
-        resolve_aliases(own, f, st) && check_files(root, st) && check_implemented(own, f, st) &&
-        read_shape(own, f, m, st) && read_experts(own, &f->keys, m, st) &&
-        read_features(own, &f->keys, m, st) && read_scales(own, &f->keys, m, st) &&
-        pl_read_rope(own, f, m, st) && pl_model_check(m, st) && pl_read_window(own, f, m, st) &&
         pl_scheme_read(pl_key(root, "quantization_config") ? root : own, c, st) &&
         pl_read_choice(root, pl_key(root, "dtype") ? "dtype" : "torch_dtype", "dtype", dtypes, &dtype, st);
     c->stored_dtype = (pl_dtype)dtype;

@@ -13,11 +13,12 @@ static const pl_key_choice rope_kinds[] = {{"default", PL_ROPE_PLAIN}, {"dynamic
                                            {"yarn", PL_ROPE_YARN},     {"longrope", PL_ROPE_LONG},
                                            {"su", PL_ROPE_LONG},       {0}};
 
-bool pl_read_divisors(const json_t *object, const char *key, pl_rope_table table, pl_model *m,
+bool pl_read_divisors(const json_t *object, const char *key, pl_rope_table table, pl_hparams *h,
                       pl_status *st) {
     const json_t *list = pl_key(object, key);
-    float *divisors = m->rope.divisors[table];
-    bool valid = json_array_size(list) == pl_rope_pairs(m) && pl_rope_pairs(m) <= PL_MAX_ROPE_PAIRS;
+    float *divisors = h->rope.divisors[table];
+    bool valid = json_array_size(list) == pl_rope_pairs(&h->rope, h->head_size) &&
+                 pl_rope_pairs(&h->rope, h->head_size) <= PL_MAX_ROPE_PAIRS;
     for (size_t i = 0; valid && i < json_array_size(list); i++) {
         divisors[i] = (float)json_number_value(json_array_get(list, i));
         valid = divisors[i] > 0 && isfinite(divisors[i]);
@@ -25,11 +26,11 @@ bool pl_read_divisors(const json_t *object, const char *key, pl_rope_table table
     return valid || pl_fail(st, PL_INVALID,
                             "\"%s\" must be a list of %u positive numbers, one for each pair that turns; "
                             "download the model again",
-                            key, pl_rope_pairs(m));
+                            key, pl_rope_pairs(&h->rope, h->head_size));
 }
 
-static bool read_yarn(const json_t *scaling, pl_model *m, double *magnitude, pl_status *st) {
-    pl_rope *r = &m->rope;
+static bool read_yarn(const json_t *scaling, pl_hparams *h, double *magnitude, pl_status *st) {
+    pl_rope *r = &h->rope;
     double own = 0, shared = 0, growth = r->factor > 1 ? 0.1 * log(r->factor) : 0;
     r->rounds_range = true;
     bool ok = pl_read_number(scaling, "beta_slow", &r->low_factor, st) &&
@@ -41,17 +42,17 @@ static bool read_yarn(const json_t *scaling, pl_model *m, double *magnitude, pl_
     if (r->high_factor == 0) r->high_factor = 32;
     *magnitude = own != 0 && shared != 0 ? (1 + own * growth) / (1 + shared * growth) : 1 + growth;
     /* Makers' instructions add the scaling, and leave max_position_embeddings as it was. */
-    m->max_positions =
-        (uint32_t)fmin(fmax(m->max_positions, r->original_max_positions * r->factor), UINT32_MAX);
+    h->max_positions =
+        (uint32_t)fmin(fmax(h->max_positions, r->original_max_positions * r->factor), UINT32_MAX);
     return ok;
 }
 
-static bool read_scaling(const json_t *root, const json_t *scaling, const pl_family *f, pl_model *m,
+static bool read_scaling(const json_t *root, const json_t *scaling, const pl_family *f, pl_hparams *h,
                          pl_status *st) {
-    pl_rope *r = &m->rope;
+    pl_rope *r = &h->rope;
     if (r->kind == PL_ROPE_PLAIN) return true;
     if (r->kind == PL_ROPE_LINEAR) return pl_require_number(scaling, "factor", &r->factor, st);
-    r->original_max_positions = f->original_positions ? f->original_positions : m->max_positions;
+    r->original_max_positions = f->original_positions ? f->original_positions : h->max_positions;
     if (!pl_read_count(f->original_positions ? NULL : scaling, ORIGINAL_KEY, 1, &r->original_max_positions,
                        st) ||
         !pl_read_count(root, ORIGINAL_KEY, 1, &r->original_max_positions, st))
@@ -61,12 +62,12 @@ static bool read_scaling(const json_t *root, const json_t *scaling, const pl_fam
                pl_require_number(scaling, "low_freq_factor", &r->low_factor, st) &&
                pl_require_number(scaling, "high_freq_factor", &r->high_factor, st);
 
-    r->factor = (double)m->max_positions / r->original_max_positions;
+    r->factor = (double)h->max_positions / r->original_max_positions;
     if (!pl_read_number(scaling, "factor", &r->factor, st)) return false;
     double magnitude = r->factor > 1 ? sqrt(1 + log(r->factor) / log(r->original_max_positions)) : 1;
-    bool ok = r->kind == PL_ROPE_YARN ? read_yarn(scaling, m, &magnitude, st)
-                                      : pl_read_divisors(scaling, "short_factor", PL_USUAL_ROPE, m, st) &&
-                                            pl_read_divisors(scaling, "long_factor", PL_LONG_ROPE, m, st);
+    bool ok = r->kind == PL_ROPE_YARN ? read_yarn(scaling, h, &magnitude, st)
+                                      : pl_read_divisors(scaling, "short_factor", PL_USUAL_ROPE, h, st) &&
+                                            pl_read_divisors(scaling, "long_factor", PL_LONG_ROPE, h, st);
     ok = ok && pl_read_number(scaling, "attention_factor", &magnitude, st);
     r->magnitude = (float)magnitude;
     return ok;
@@ -83,23 +84,23 @@ static bool read_kind(const json_t *scaling, pl_rope_kind *out, pl_status *st) {
     return true;
 }
 
-static bool read_window_rope(const json_t *root, const json_t *own, const pl_family *f, pl_model *m,
+static bool read_window_rope(const json_t *root, const json_t *own, const pl_family *f, pl_hparams *h,
                              pl_status *st) {
     pl_rope_kind kind = PL_ROPE_PLAIN;
     if (!f->keys.window_theta) return true;
-    return pl_read_number(root, f->keys.window_theta, &m->window_theta, st) &&
-           pl_read_number(own, "rope_theta", &m->window_theta, st) && read_kind(own, &kind, st) &&
-           (m->window_theta > 0 || pl_fail_key_type(f->keys.window_theta, "positive", st)) &&
+    return pl_read_number(root, f->keys.window_theta, &h->window_theta, st) &&
+           pl_read_number(own, "rope_theta", &h->window_theta, st) && read_kind(own, &kind, st) &&
+           (h->window_theta > 0 || pl_fail_key_type(f->keys.window_theta, "positive", st)) &&
            (kind == PL_ROPE_PLAIN ||
             pl_fail(st, PL_INVALID,
                     "rope scaling in \"sliding_attention\" is not supported; use a model without it"));
 }
 
-static bool read_theta_ratio(const json_t *root, const pl_family *f, pl_model *m, pl_status *st) {
+static bool read_theta_ratio(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st) {
     double ratio = 1;
     const char *name = json_string_value(pl_key(root, "_name_or_path"));
     if (!pl_read_number(root, f->keys.theta_ratio, &ratio, st)) return false;
-    m->rope.theta *= ratio;
+    h->rope.theta *= ratio;
     return ratio == 1 || !name || !strcasestr(name, "chatglm2") ||
            pl_fail(st, PL_INVALID,
                    "\"%s\" is supported as ChatGLM3 uses it, and not as ChatGLM2 does; use ChatGLM3-6B-32k",
@@ -109,9 +110,9 @@ static bool read_theta_ratio(const json_t *root, const pl_family *f, pl_model *m
 /* transformers 4 writes rope_theta beside rope_scaling. Version 5 writes both into rope_parameters, for each
  * kind of layer if they differ. Makers' instructions add rope_scaling to either form, and must not cost the
  * model its rope_theta, as they do in version 5. */
-bool pl_read_rope(const json_t *root, const pl_family *f, pl_model *m, pl_status *st) {
-    if (m->rope.kind == PL_ROPE_NONE) return true;
-    m->rope.magnitude = 1;
+bool pl_read_rope(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st) {
+    if (h->rope.kind == PL_ROPE_NONE) return true;
+    h->rope.magnitude = 1;
     const json_t *scaling = pl_key(root, "rope_scaling"), *parameters = pl_key(root, "rope_parameters");
     if (scaling && !json_is_object(scaling)) return pl_fail_key_type("rope_scaling", "an object", st);
     if (parameters && !json_is_object(parameters))
@@ -124,23 +125,23 @@ bool pl_read_rope(const json_t *root, const pl_family *f, pl_model *m, pl_status
 
     const json_t *places[] = {root, parameters, scaling}; /* the last wins */
     for (size_t i = 0; i < PL_COUNT(places); i++)
-        if (!pl_read_number(places[i], "rope_theta", &m->rope.theta, st) ||
-            !pl_read_number(places[i], f->keys.rotary_share, &m->rope.turned, st))
+        if (!pl_read_number(places[i], "rope_theta", &h->rope.theta, st) ||
+            !pl_read_number(places[i], f->keys.rotary_share, &h->rope.partial_rotary_factor, st))
             return false;
-    if (!(m->rope.turned > 0 && m->rope.turned <= 1))
+    if (!(h->rope.partial_rotary_factor > 0 && h->rope.partial_rotary_factor <= 1))
         return pl_fail_key_type(f->keys.rotary_share, "above 0 and at most 1", st);
     if (!json_object_size(scaling)) scaling = parameters;
-    return read_theta_ratio(root, f, m, st) && read_kind(scaling, &m->rope.kind, st) &&
-           read_scaling(root, scaling, f, m, st) && read_window_rope(root, sliding, f, m, st);
+    return read_theta_ratio(root, f, h, st) && read_kind(scaling, &h->rope.kind, st) &&
+           read_scaling(root, scaling, f, h, st) && read_window_rope(root, sliding, f, h, st);
 }
 
-static bool read_layer_types(const json_t *types, pl_model *m, pl_status *st) {
-    if (json_array_size(types) != m->layers)
+static bool read_layer_types(const json_t *types, pl_hparams *h, pl_status *st) {
+    if (json_array_size(types) != h->layers)
         return pl_fail_key_type("layer_types", "a list with an entry for each layer", st);
-    for (uint32_t layer = 0; layer < m->layers; layer++) {
+    for (uint32_t layer = 0; layer < h->layers; layer++) {
         const char *type = json_string_value(json_array_get(types, layer));
-        m->windowed[layer] = type && strcmp(type, "sliding_attention") == 0;
-        if (!m->windowed[layer] && !(type && strcmp(type, "full_attention") == 0))
+        h->windowed[layer] = type && strcmp(type, "sliding_attention") == 0;
+        if (!h->windowed[layer] && !(type && strcmp(type, "full_attention") == 0))
             return pl_fail(st, PL_INVALID,
                            "the layer type \"%.100s\" is not supported; use a model with full_attention or "
                            "sliding_attention",
@@ -149,28 +150,28 @@ static bool read_layer_types(const json_t *types, pl_model *m, pl_status *st) {
     return true;
 }
 
-bool pl_read_window(const json_t *root, const pl_family *f, pl_model *m, pl_status *st) {
+bool pl_read_window(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st) {
     const pl_config_keys *k = &f->keys;
     uint32_t first = f->first_windowed, period = f->window_period;
     bool on = !k->window_switch;
-    if (k->window && json_is_null(json_object_get(root, k->window))) m->window = 0;
-    if (!pl_read_count(root, k->window, 0, &m->window, st) ||
+    if (k->window && json_is_null(json_object_get(root, k->window))) h->window = 0;
+    if (!pl_read_count(root, k->window, 0, &h->window, st) ||
         !pl_read_flag(root, k->window_switch, &on, st) ||
         !pl_read_count(root, k->first_windowed, 0, &first, st) ||
         !pl_read_count(root, k->window_period, 1, &period, st))
         return false;
-    for (uint32_t layer = 0; layer < m->layers; layer++)
-        m->windowed[layer] = layer >= first && (period == 0 || (layer + 1) % period != 0);
-    if (pl_key(root, "layer_types") && !read_layer_types(pl_key(root, "layer_types"), m, st)) return false;
+    for (uint32_t layer = 0; layer < h->layers; layer++)
+        h->windowed[layer] = layer >= first && (period == 0 || (layer + 1) % period != 0);
+    if (pl_key(root, "layer_types") && !read_layer_types(pl_key(root, "layer_types"), h, st)) return false;
 
     /* A window that the context cannot fill matters only where it comes with a rotary embedding of its
      * own. */
-    if (m->window_theta > 0 && (m->window == 0 || m->window > m->max_positions)) m->window = m->max_positions;
-    bool matters = on && m->window > 0 && (m->window < m->max_positions || m->window_theta > 0) &&
-                   pl_windowed_layers(m) > 0;
+    if (h->window_theta > 0 && (h->window == 0 || h->window > h->max_positions)) h->window = h->max_positions;
+    bool matters = on && h->window > 0 && (h->window < h->max_positions || h->window_theta > 0) &&
+                   pl_hparams_has_windowed_layer(h);
     if (matters) return true;
-    m->window = 0;
-    m->window_theta = 0;
-    memset(m->windowed, 0, sizeof m->windowed);
+    h->window = 0;
+    h->window_theta = 0;
+    memset(h->windowed, 0, sizeof h->windowed);
     return true;
 }

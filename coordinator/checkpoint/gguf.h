@@ -12,9 +12,9 @@ bool pl_gguf_read_config(const char *path, pl_config *c, pl_status *st); /* into
 bool pl_gguf_paths(const char *path, json_t *paths, pl_status *st);
 
 /* gguf_positions.c, once the shape is known. `divisors` has the values of the rope's tensors, by name. */
-bool pl_gguf_read_rope(const pl_gguf_section *s, const json_t *divisors, const pl_family *f, pl_model *m,
+bool pl_gguf_read_rope(const pl_gguf_section *s, const json_t *divisors, const pl_family *f, pl_hparams *h,
                        pl_status *st);
-bool pl_gguf_read_window(const pl_gguf_section *s, const pl_family *f, pl_model *m, pl_status *st);
+bool pl_gguf_read_window(const pl_gguf_section *s, const pl_family *f, pl_hparams *h, pl_status *st);
 
 /* gguf_tokenizer.c: the text's side of a model, in the terms of Hugging Face's files:
  *     {"tokenizer": as tokenizer.json, or a vocabulary of pieces, or null,

@@ -54,22 +54,22 @@ static const pl_family *find_family(const pl_gguf_section *s, pl_status *st) {
 }
 
 /* Models with layer norms have all their biases. In the others, the tensors that are there decide. */
-static pl_model features_of(const pl_family *f) {
-    const pl_model *d = &f->defaults;
+static pl_hparams features_of(const pl_family *f) {
+    const pl_hparams *d = &f->defaults;
     bool biased = d->norm == PL_LAYER_NORM;
-    return (pl_model){.norm = d->norm,
-                      .activation = d->activation,
-                      .gated_mlp = d->gated_mlp,
-                      .parallel_block = d->parallel_block,
-                      .head_norms = d->head_norms,
-                      .post_norms = d->post_norms,
-                      .scales_embedding = d->scales_embedding,
-                      .learned_positions = d->learned_positions,
-                      .tied_head = true,
-                      .qkv_bias = biased,
-                      .out_bias = biased,
-                      .mlp_bias = biased,
-                      .head_bias = d->head_bias};
+    return (pl_hparams){.norm = d->norm,
+                        .activation = d->activation,
+                        .gated_mlp = d->gated_mlp,
+                        .parallel_block = d->parallel_block,
+                        .head_norms = d->head_norms,
+                        .post_norms = d->post_norms,
+                        .scales_embedding = d->scales_embedding,
+                        .learned_positions = d->learned_positions,
+                        .tied_head = true,
+                        .qkv_bias = biased,
+                        .out_bias = biased,
+                        .mlp_bias = biased,
+                        .head_bias = d->head_bias};
 }
 
 static bool check_equals(const pl_gguf_section *s, const char *name, uint32_t wanted, const char *when,
@@ -81,33 +81,33 @@ static uint32_t count_or(const pl_gguf_section *s, const char *name, uint32_t ot
     return pl_gguf_value(s, name) ? pl_gguf_count(s, name) : otherwise;
 }
 
-static bool read_shape(const pl_gguf_section *s, pl_model *m, pl_status *st) {
+static bool read_shape(const pl_gguf_section *s, pl_hparams *h, pl_status *st) {
     /* The last blocks may be a draft head, which the model's own answers do not pass through. */
-    m->layers = (uint32_t)pl_sub(pl_gguf_count(s, "block_count"), pl_gguf_count(s, "nextn_predict_layers"));
-    m->hidden = pl_gguf_count(s, "embedding_length");
-    m->max_positions = pl_gguf_count(s, "context_length");
-    m->mlp_width = pl_gguf_count(s, "feed_forward_length");
-    m->heads = pl_gguf_count(s, "attention.head_count");
-    if (m->heads == 0) return pl_gguf_refuse(s, "attention.head_count", "", st);
-    m->kv_heads = count_or(s, "attention.head_count_kv", m->heads);
-    m->head_size = count_or(s, "attention.key_length", m->hidden / m->heads);
+    h->layers = (uint32_t)pl_sub(pl_gguf_count(s, "block_count"), pl_gguf_count(s, "nextn_predict_layers"));
+    h->hidden = pl_gguf_count(s, "embedding_length");
+    h->max_positions = pl_gguf_count(s, "context_length");
+    h->mlp_width = pl_gguf_count(s, "feed_forward_length");
+    h->heads = pl_gguf_count(s, "attention.head_count");
+    if (h->heads == 0) return pl_gguf_refuse(s, "attention.head_count", "", st);
+    h->kv_heads = count_or(s, "attention.head_count_kv", h->heads);
+    h->head_size = count_or(s, "attention.key_length", h->hidden / h->heads);
     static const char *const head_sizes[] = {"attention.value_length", "attention.key_length_swa",
                                              "attention.value_length_swa"};
     for (size_t i = 0; i < PL_COUNT(head_sizes); i++)
-        if (!check_equals(s, head_sizes[i], m->head_size, "unless all heads have one size", st)) return false;
-    return check_equals(s, "embedding_length_out", m->hidden, "unless it is the embedding_length", st);
+        if (!check_equals(s, head_sizes[i], h->head_size, "unless all heads have one size", st)) return false;
+    return check_equals(s, "embedding_length_out", h->hidden, "unless it is the embedding_length", st);
 }
 
-static void read_experts(const pl_gguf_section *s, pl_model *m) {
-    m->experts = pl_gguf_count(s, "expert_count");
-    if (m->experts == 0) return;
-    m->experts_used = pl_gguf_count(s, "expert_used_count");
-    m->expert_width = pl_gguf_count(s, "expert_feed_forward_length");
+static void read_experts(const pl_gguf_section *s, pl_hparams *h) {
+    h->experts = pl_gguf_count(s, "expert_count");
+    if (h->experts == 0) return;
+    h->experts_used = pl_gguf_count(s, "expert_used_count");
+    h->expert_width = pl_gguf_count(s, "expert_feed_forward_length");
     /* Mixtral's feed_forward_length is one expert's, and Qwen's that of all those which a token uses. */
-    bool shares_width = strcmp(s->prefix, "qwen3moe") == 0 && m->experts_used > 0;
-    if (m->expert_width == 0) m->expert_width = shares_width ? m->mlp_width / m->experts_used : m->mlp_width;
-    m->mlp_width = 0;
-    m->renormalises = true;
+    bool shares_width = strcmp(s->prefix, "qwen3moe") == 0 && h->experts_used > 0;
+    if (h->expert_width == 0) h->expert_width = shares_width ? h->mlp_width / h->experts_used : h->mlp_width;
+    h->mlp_width = 0;
+    h->renormalises = true;
 }
 
 static bool read_cap(const pl_gguf_section *s, const char *name, float *cap, pl_status *st) {
@@ -116,15 +116,15 @@ static bool read_cap(const pl_gguf_section *s, const char *name, float *cap, pl_
 }
 
 /* No key has the scale of attention. The Gemmas of 27B, whose scale is unusual, are known by their layers. */
-static bool read_constants(const pl_gguf_section *s, pl_model *m, pl_status *st) {
-    bool is_27b = (strcmp(s->prefix, "gemma2") == 0 && m->layers == 46) ||
-                  (strcmp(s->prefix, "gemma3") == 0 && m->layers == 62);
-    uint32_t divisor = is_27b ? m->hidden / m->heads : m->head_size;
-    m->attention_scale = (float)(1 / sqrt(PL_MAX(divisor, 1U)));
-    m->norm_epsilon = (float)pl_gguf_number(s, m->norm == PL_LAYER_NORM ? "attention.layer_norm_epsilon"
+static bool read_constants(const pl_gguf_section *s, pl_hparams *h, pl_status *st) {
+    bool is_27b = (strcmp(s->prefix, "gemma2") == 0 && h->layers == 46) ||
+                  (strcmp(s->prefix, "gemma3") == 0 && h->layers == 62);
+    uint32_t divisor = is_27b ? h->hidden / h->heads : h->head_size;
+    h->attention_scale = (float)(1 / sqrt(PL_MAX(divisor, 1U)));
+    h->norm_epsilon = (float)pl_gguf_number(s, h->norm == PL_LAYER_NORM ? "attention.layer_norm_epsilon"
                                                                         : "attention.layer_norm_rms_epsilon");
-    return read_cap(s, "attn_logit_softcapping", &m->score_cap, st) &&
-           read_cap(s, "final_logit_softcapping", &m->logit_cap, st);
+    return read_cap(s, "attn_logit_softcapping", &h->score_cap, st) &&
+           read_cap(s, "final_logit_softcapping", &h->logit_cap, st);
 }
 
 /* Enters a short tensor in `lists` under its name. */
@@ -148,16 +148,16 @@ static bool is(const pl_entry *e, const char *name) {
 }
 
 /* Some settings show only in which tensors there are. */
-static bool read_tensors(const char *path, pl_model *m, json_t *divisors, pl_status *st) {
+static bool read_tensors(const char *path, pl_hparams *h, json_t *divisors, pl_status *st) {
     pl_contents c;
     bool ok = pl_contents_read(path, &c, st);
     for (const pl_entry *e = c.entries; ok && e < c.entries + c.count; e++) {
-        if (is(e, "token_embd.weight")) m->vocab = (uint32_t)PL_MIN(e->shape[0], UINT32_MAX);
-        m->tied_head &= !is(e, "output.weight");
-        m->head_bias |= is(e, "output.bias");
-        m->qkv_bias |= is(e, "blk.0.attn_q.bias") || is(e, "blk.0.attn_qkv.bias");
-        m->out_bias |= is(e, "blk.0.attn_output.bias");
-        m->mlp_bias |= is(e, "blk.0.ffn_up.bias");
+        if (is(e, "token_embd.weight")) h->vocab = (uint32_t)PL_MIN(e->shape[0], UINT32_MAX);
+        h->tied_head &= !is(e, "output.weight");
+        h->head_bias |= is(e, "output.bias");
+        h->qkv_bias |= is(e, "blk.0.attn_q.bias") || is(e, "blk.0.attn_qkv.bias");
+        h->out_bias |= is(e, "blk.0.attn_output.bias");
+        h->mlp_bias |= is(e, "blk.0.ffn_up.bias");
         if (is(e, "rope_freqs.weight") || is(e, "rope_factors_short.weight") ||
             is(e, "rope_factors_long.weight"))
             ok = read_list(path, e, divisors, st);
@@ -166,7 +166,7 @@ static bool read_tensors(const char *path, pl_model *m, json_t *divisors, pl_sta
     return ok;
 }
 
-static bool read_parts(const char *path, const json_t *metadata, pl_model *m, json_t *divisors,
+static bool read_parts(const char *path, const json_t *metadata, pl_hparams *h, json_t *divisors,
                        pl_status *st) {
     json_t *paths = json_array();
     json_int_t parts = json_integer_value(json_object_get(metadata, "split.count"));
@@ -177,22 +177,23 @@ static bool read_parts(const char *path, const json_t *metadata, pl_model *m, js
                  "it is one of %d parts; name them as llama.cpp does, NAME-00001-of-%05d.gguf and so on",
                  (int)parts, (int)parts));
     for (size_t i = 0; ok && i < json_array_size(paths); i++)
-        ok = read_tensors(json_string_value(json_array_get(paths, i)), m, divisors, st);
+        ok = read_tensors(json_string_value(json_array_get(paths, i)), h, divisors, st);
     json_decref(paths);
-    return ok && (m->vocab > 0 ||
+    return ok && (h->vocab > 0 ||
                   pl_fail(st, PL_INVALID, "it lacks tensor token_embd.weight, so it is no whole model"));
 }
 
 static bool read_model(const char *path, const pl_gguf_section *s, pl_config *c, pl_status *st) {
-    pl_model *m = &c->model;
-    *m = features_of(c->family);
-    if (!pl_gguf_check(s, st) || !read_shape(s, m, st) || !read_constants(s, m, st)) return false;
-    read_experts(s, m);
+    pl_hparams *h = &c->hparams;
+    *h = features_of(c->family);
+    if (!pl_gguf_check(s, st) || !read_shape(s, h, st) || !read_constants(s, h, st)) return false;
+    read_experts(s, h);
     json_t *divisors = json_object();
-    bool ok = read_parts(path, s->metadata, m, divisors, st) &&
-              pl_gguf_read_rope(s, divisors, c->family, m, st) && pl_model_check(m, st) &&
-              pl_gguf_read_window(s, c->family, m, st);
+    bool ok = read_parts(path, s->metadata, h, divisors, st) &&
+              pl_gguf_read_rope(s, divisors, c->family, h, st) && pl_hparams_check(h, st) &&
+              pl_gguf_read_window(s, c->family, h, st);
     json_decref(divisors);
+    if (ok) pl_model_build(h, &c->model);
     return ok;
 }
 

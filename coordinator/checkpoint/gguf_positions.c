@@ -6,16 +6,16 @@
 #include "coordinator/checkpoint/gguf.h"
 #include "coordinator/checkpoint/keys.h"
 
-static bool read_dimensions(const pl_gguf_section *s, const pl_family *f, pl_model *m, pl_status *st) {
+static bool read_dimensions(const pl_gguf_section *s, const pl_family *f, pl_hparams *h, pl_status *st) {
     uint32_t rotated =
-        pl_gguf_value(s, "rope.dimension_count") ? pl_gguf_count(s, "rope.dimension_count") : m->head_size;
-    if (rotated == 0 || rotated % 2 != 0 || rotated > m->head_size)
+        pl_gguf_value(s, "rope.dimension_count") ? pl_gguf_count(s, "rope.dimension_count") : h->head_size;
+    if (rotated == 0 || rotated % 2 != 0 || rotated > h->head_size)
         return pl_gguf_refuse(s, "rope.dimension_count", "unless it is even and within a head", st);
     if (pl_gguf_value(s, "rope.dimension_count_swa") &&
         pl_gguf_count(s, "rope.dimension_count_swa") != rotated)
         return pl_gguf_refuse(s, "rope.dimension_count_swa", "unless it is the same in all layers", st);
-    m->rope.turned = (double)rotated / m->head_size;
-    m->rope.adjacent = f->gguf_adjacent_rope || f->defaults.rope.adjacent;
+    h->rope.partial_rotary_factor = (double)rotated / h->head_size;
+    h->rope.adjacent = f->gguf_adjacent_rope || f->defaults.rope.adjacent;
 
     /* The sections share a head's pairs among time, height and width, which are all the position in a text.
      * What does change is that the converter has reordered the rows of Q and K into halves. A fourth section
@@ -24,15 +24,15 @@ static bool read_dimensions(const pl_gguf_section *s, const pl_family *f, pl_mod
     if (json_number_value(json_array_get(sections, 0)) <= 0 ||
         json_number_value(json_array_get(sections, 1)) <= 0)
         return true;
-    m->rope.adjacent = false;
+    h->rope.adjacent = false;
     return json_number_value(json_array_get(sections, 3)) == 0 ||
            pl_gguf_refuse(s, "rope.dimension_sections", "since it has a fourth section", st);
 }
 
 /* Converters write two different things as yarn_attn_factor, the whole magnitude or a multiplier of it, and
  * llama.cpp uses neither in these architectures. Only the values on which all three agree are safe. */
-static bool read_yarn(const pl_gguf_section *s, pl_model *m, pl_status *st) {
-    pl_rope *r = &m->rope;
+static bool read_yarn(const pl_gguf_section *s, pl_hparams *h, pl_status *st) {
+    pl_rope *r = &h->rope;
     double growth = 1 + 0.1 * log(fmax(r->factor, 1)),
            stated = pl_gguf_number(s, "rope.scaling.yarn_attn_factor");
     if (stated != 1 && fabs(stated - growth) > 1e-4)
@@ -45,88 +45,88 @@ static bool read_yarn(const pl_gguf_section *s, pl_model *m, pl_status *st) {
     r->rounds_range = true;
     /* Makers' instructions add the scaling, and leave the context's length as it was. */
     double stretched = pl_gguf_count(s, "rope.scaling.original_context_length") * r->factor;
-    m->max_positions = (uint32_t)fmin(fmax(m->max_positions, stretched), UINT32_MAX);
+    h->max_positions = (uint32_t)fmin(fmax(h->max_positions, stretched), UINT32_MAX);
     return true;
 }
 
 /* A factor with no type, or with the type longrope, is linear. */
-static bool read_scaling(const pl_gguf_section *s, pl_model *m, pl_status *st) {
-    pl_rope *r = &m->rope;
+static bool read_scaling(const pl_gguf_section *s, pl_hparams *h, pl_status *st) {
+    pl_rope *r = &h->rope;
     const char *type = pl_gguf_text(s, "rope.scaling.type");
     double factor = pl_gguf_number(s, "rope.scaling.factor");
     uint32_t original = pl_gguf_count(s, "rope.scaling.original_context_length");
     r->factor = factor == 0 || strcmp(type, "none") == 0 ? 1 : factor;
-    r->original_max_positions = original ? original : m->max_positions;
+    r->original_max_positions = original ? original : h->max_positions;
     r->magnitude = (float)pl_gguf_number(s, "rope.scaling.attn_factor");
     r->kind = r->factor == 1 ? PL_ROPE_PLAIN : PL_ROPE_LINEAR;
     if (r->factor < 0) return pl_gguf_refuse(s, "rope.scaling.factor", "", st);
     if (r->magnitude <= 0) return pl_gguf_refuse(s, "rope.scaling.attn_factor", "", st);
-    if (strcmp(type, "yarn") == 0) return read_yarn(s, m, st);
+    if (strcmp(type, "yarn") == 0) return read_yarn(s, h, st);
     if (pl_gguf_number(s, "rope.scaling.yarn_attn_factor") != 1)
         return pl_gguf_refuse(s, "rope.scaling.yarn_attn_factor", "without YaRN", st);
     return !*type || strcmp(type, "none") == 0 || strcmp(type, "linear") == 0 ||
            strcmp(type, "longrope") == 0 || pl_gguf_refuse(s, "rope.scaling.type", "", st);
 }
 
-static bool read_divisors(const pl_gguf_section *s, const json_t *divisors, pl_model *m, pl_status *st) {
+static bool read_divisors(const pl_gguf_section *s, const json_t *divisors, pl_hparams *h, pl_status *st) {
     bool has_llama3 = pl_key(divisors, "rope_freqs.weight");
     if (!pl_key(divisors, "rope_factors_short.weight") && !pl_key(divisors, "rope_factors_long.weight"))
-        return !has_llama3 || pl_read_divisors(divisors, "rope_freqs.weight", PL_USUAL_ROPE, m, st);
+        return !has_llama3 || pl_read_divisors(divisors, "rope_freqs.weight", PL_USUAL_ROPE, h, st);
     if (has_llama3)
         return pl_fail(st, PL_INVALID, "it has both rope_freqs and rope_factors; convert the model again");
-    if (m->rope.factor != 1) return pl_gguf_refuse(s, "rope.scaling.factor", "beside rope_factors", st);
-    m->rope.kind = PL_ROPE_LONG;
-    return pl_read_divisors(divisors, "rope_factors_short.weight", PL_USUAL_ROPE, m, st) &&
-           pl_read_divisors(divisors, "rope_factors_long.weight", PL_LONG_ROPE, m, st);
+    if (h->rope.factor != 1) return pl_gguf_refuse(s, "rope.scaling.factor", "beside rope_factors", st);
+    h->rope.kind = PL_ROPE_LONG;
+    return pl_read_divisors(divisors, "rope_factors_short.weight", PL_USUAL_ROPE, h, st) &&
+           pl_read_divisors(divisors, "rope_factors_long.weight", PL_LONG_ROPE, h, st);
 }
 
-bool pl_gguf_read_rope(const pl_gguf_section *s, const json_t *divisors, const pl_family *f, pl_model *m,
+bool pl_gguf_read_rope(const pl_gguf_section *s, const json_t *divisors, const pl_family *f, pl_hparams *h,
                        pl_status *st) {
     if (f->defaults.rope.kind == PL_ROPE_NONE) return true;
-    m->rope.theta = pl_gguf_number(s, "rope.freq_base");
-    if (m->rope.theta <= 0) return pl_gguf_refuse(s, "rope.freq_base", "", st);
-    return read_dimensions(s, f, m, st) && read_scaling(s, m, st) && read_divisors(s, divisors, m, st);
+    h->rope.theta = pl_gguf_number(s, "rope.freq_base");
+    if (h->rope.theta <= 0) return pl_gguf_refuse(s, "rope.freq_base", "", st);
+    return read_dimensions(s, f, h, st) && read_scaling(s, h, st) && read_divisors(s, divisors, h, st);
 }
 
 /* A flag for each layer, or a period whose last layer sees everything. */
-static bool read_pattern(const pl_gguf_section *s, pl_model *m, pl_status *st) {
+static bool read_pattern(const pl_gguf_section *s, pl_hparams *h, pl_status *st) {
     static const char key[] = "attention.sliding_window_pattern";
     const json_t *pattern = pl_gguf_value(s, key);
-    if (pattern && !json_is_integer(pattern) && json_array_size(pattern) < m->layers)
+    if (pattern && !json_is_integer(pattern) && json_array_size(pattern) < h->layers)
         return pl_gguf_refuse(s, key, "unless it is a period, or a flag for each layer", st);
     uint32_t period = pl_gguf_count(s, key);
-    for (uint32_t layer = 0; layer < m->layers; layer++) {
+    for (uint32_t layer = 0; layer < h->layers; layer++) {
         const json_t *flag = json_array_get(pattern, layer);
-        m->windowed[layer] = flag ? json_is_true(flag) || json_integer_value(flag) != 0
+        h->windowed[layer] = flag ? json_is_true(flag) || json_integer_value(flag) != 0
                                   : period == 0 || (layer + 1) % period != 0;
     }
     return true;
 }
 
 /* Gemma 3's windowed layers are never scaled. Gemma 2's are scaled with the rest, whatever their base. */
-static bool read_window_rope(const pl_gguf_section *s, const pl_family *f, pl_model *m, pl_status *st) {
+static bool read_window_rope(const pl_gguf_section *s, const pl_family *f, pl_hparams *h, pl_status *st) {
     bool always_own = f->defaults.window_theta > 0;
     double theta = pl_gguf_number(s, "rope.freq_base_swa");
-    if (!always_own && (!pl_gguf_value(s, "rope.freq_base_swa") || theta == m->rope.theta)) return true;
+    if (!always_own && (!pl_gguf_value(s, "rope.freq_base_swa") || theta == h->rope.theta)) return true;
     if (theta <= 0) return pl_gguf_refuse(s, "rope.freq_base_swa", "", st);
-    if (!always_own && m->rope.kind != PL_ROPE_PLAIN)
+    if (!always_own && h->rope.kind != PL_ROPE_PLAIN)
         return pl_gguf_refuse(s, "rope.freq_base_swa", "together with rope scaling", st);
-    m->window_theta = theta;
+    h->window_theta = theta;
     return pl_gguf_number(s, "rope.scaling.attn_factor") == 1 ||
            pl_gguf_refuse(s, "rope.scaling.attn_factor", "where windowed layers have a base of their own",
                           st);
 }
 
-bool pl_gguf_read_window(const pl_gguf_section *s, const pl_family *f, pl_model *m, pl_status *st) {
+bool pl_gguf_read_window(const pl_gguf_section *s, const pl_family *f, pl_hparams *h, pl_status *st) {
     uint32_t window = pl_gguf_count(s, "attention.sliding_window");
     if (window == 0) return true;
-    if (!read_pattern(s, m, st)) return false;
-    if (pl_windowed_layers(m) == 0) return true;
-    if (!read_window_rope(s, f, m, st)) return false;
+    if (!read_pattern(s, h, st)) return false;
+    if (!pl_hparams_has_windowed_layer(h)) return true;
+    if (!read_window_rope(s, f, h, st)) return false;
     /* A window that the context cannot fill matters only for its rotary embedding. */
-    if (window < m->max_positions || m->window_theta > 0)
-        m->window = PL_MIN(window, m->max_positions);
+    if (window < h->max_positions || h->window_theta > 0)
+        h->window = PL_MIN(window, h->max_positions);
     else
-        memset(m->windowed, 0, sizeof m->windowed);
+        memset(h->windowed, 0, sizeof h->windowed);
     return true;
 }

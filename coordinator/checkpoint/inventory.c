@@ -15,10 +15,9 @@ typedef struct {
 struct pl_inventory {
     pl_config *config;
     const pl_source *source;
-    json_t *names; /* holds what the entries and the strays point to */
-    /* [layers, places in a layer]: each is NULL or [PL_PART_COUNT]. Roles outside the layers are under
-     * layer 0. */
-    pl_found_array **tensors;
+    json_t *names;            /* holds what the entries and the strays point to */
+    pl_found_array **tensors; /* by pl_tensor_number: each is NULL or [PL_PART_COUNT] */
+    size_t tensor_count;
 
     stray first_unknown;
     stray later_layers[PL_MAX_LAYERS]; /* an array of each layer beyond the config's */
@@ -27,35 +26,29 @@ struct pl_inventory {
     size_t other_part_count;
 };
 
-/* Each role has a place for its weight and one for its bias. Experts have no biases. */
-static size_t places_in_layer(const pl_model *m) {
-    return 2 * (size_t)PL_ROLE_COUNT + (size_t)m->experts * PL_EXPERT_ROLE_COUNT;
-}
-
 static pl_found_array **place_of(const pl_inventory *v, const pl_tensor *t) {
-    size_t within = pl_is_expert_role(t->role)
-                        ? 2 * (size_t)PL_ROLE_COUNT + (size_t)t->expert * PL_EXPERT_ROLE_COUNT +
-                              (t->role - PL_EXPERT_GATE)
-                        : 2 * (size_t)t->role + t->bias;
-    return &v->tensors[t->layer * places_in_layer(&v->config->model) + within];
+    return &v->tensors[pl_tensor_number(&v->config->model, t)];
 }
 
 const pl_found_array *pl_inventory_find(const pl_inventory *v, const pl_tensor *t) {
     return *place_of(v, t);
 }
 
-/* The weights or codes of the tensor that is like `t` but for its role, or NULL. */
-static const pl_found_array *weights_in_role(const pl_inventory *v, pl_tensor t, pl_role role) {
-    t.role = role;
-    const pl_found_array *found = *place_of(v, &t);
-    return found && found[PL_CODES].path ? &found[PL_CODES] : NULL;
+/* Whether the files have the values or codes of the tensor beside `t` in another role. */
+static bool has_beside(const pl_inventory *v, const pl_tensor *t, pl_role role) {
+    const pl_tensor other = pl_tensor_beside(&v->config->model, t, role);
+    const pl_found_array *found = *place_of(v, &other);
+    return found && found[PL_CODES].path;
 }
 
 pl_inventory *pl_inventory_create(pl_config *config, const pl_source *source, pl_status *st) {
     pl_inventory *v = malloc(sizeof *v);
     if (v) {
-        *v = (pl_inventory){.config = config, .source = source, .names = json_array()};
-        v->tensors = calloc(config->model.layers * places_in_layer(&config->model), sizeof(pl_found_array *));
+        *v = (pl_inventory){.config = config,
+                            .source = source,
+                            .names = json_array(),
+                            .tensor_count = pl_tensor_number_count(&config->model)};
+        v->tensors = calloc(v->tensor_count, sizeof(pl_found_array *));
         if (v->names && v->tensors) return v;
     }
     pl_inventory_free(v);
@@ -65,8 +58,7 @@ pl_inventory *pl_inventory_create(pl_config *config, const pl_source *source, pl
 
 void pl_inventory_free(pl_inventory *v) {
     if (!v) return;
-    const pl_model *m = &v->config->model;
-    for (size_t i = 0; v->tensors && i < m->layers * places_in_layer(m); i++) free(v->tensors[i]);
+    for (size_t i = 0; v->tensors && i < v->tensor_count; i++) free(v->tensors[i]);
     free(v->tensors);
     json_decref(v->names);
     free(v);
@@ -97,7 +89,7 @@ static bool keep(pl_inventory *v, const pl_tensor *t, pl_part part, const pl_fou
 static bool keep_stack(pl_inventory *v, pl_tensor t, pl_part part, const pl_found_array *stack,
                        pl_status *st) {
     const pl_entry *e = &stack->entry;
-    uint32_t experts = v->config->model.experts;
+    uint32_t experts = t.stack_size;
     if (e->rank == 0 || e->rank > PL_COUNT(e->shape) || e->shape[0] != experts || e->bytes % experts != 0)
         return pl_fail(st, PL_INVALID, "%s: tensor %.200s is not a stack of %u experts; %s", stack->path,
                        e->name, experts, pl_mismatch_remedy(v->config));
@@ -116,40 +108,37 @@ static bool keep_stack(pl_inventory *v, pl_tensor t, pl_part part, const pl_foun
     return true;
 }
 
-/* False if the model has no such tensor. A head has a place even where it is tied. */
-static bool tensor_named(const pl_inventory *v, const pl_name_meaning *n, const pl_entry *e, pl_tensor *t) {
+/* GGUF calls gate and up together by the name of up alone, so only the shape tells them apart. */
+static pl_tensor tensor_of(const pl_inventory *v, const pl_tensor *named, const pl_entry *e) {
     const pl_model *m = &v->config->model;
-    bool bias = strcmp(n->suffix, "bias") == 0;
-    bool gate_and_up =
-        v->source->gguf && n->role == PL_UP && m->gated_mlp && e->shape[0] == 2 * (uint64_t)m->mlp_width;
-    bool exists = pl_model_tensor(m, gate_and_up ? PL_GATE_UP : n->role, bias, t);
-    t->layer = n->layer;
-    t->expert = n->expert;
-    return (exists || (n->role == PL_HEAD && !bias)) && n->expert < PL_MAX(m->experts, 1U);
+    bool may_be_fused =
+        v->source->gguf && named->role == PL_UP && m->weights[named->weight].fused_role != PL_NO_ROLE;
+    return may_be_fused && e->shape[0] == 2 * (uint64_t)named->rows ? pl_tensor_beside(m, named, PL_GATE_UP)
+                                                                    : *named;
 }
 
 static bool add_weight(pl_inventory *v, const pl_name_meaning *n, pl_found_array *a, pl_status *st) {
-    pl_tensor t;
     pl_part part;
+    const pl_tensor t = tensor_of(v, &n->tensor, &a->entry);
     a->suffix = pl_array_suffix(n->suffix, &part);
-    if (a->suffix && tensor_named(v, n, &a->entry, &t))
-        return n->stacked ? keep_stack(v, t, part, a, st) : keep(v, &t, part, a, st);
+    if (a->suffix) return n->is_whole_stack ? keep_stack(v, t, part, a, st) : keep(v, &t, part, a, st);
     note_unknown(v, a, n->suffix);
     return true;
 }
 
 static bool add_array(pl_inventory *v, pl_found_array *a, pl_status *st) {
-    const pl_name_meaning n = pl_tensor_name_parse(v->config->family, v->source->gguf, a->entry.name);
+    const pl_name_meaning n =
+        pl_tensor_name_parse(v->config->family, &v->config->model, v->source->gguf, a->entry.name);
     if (n.kind == PL_ADAPTER_NAME)
         return pl_fail(st, PL_INVALID, "%s holds tensor %.200s; " PL_MERGE_ADAPTER, a->path, a->entry.name);
     if (n.kind == PL_BUFFER_NAME) return true;
     if (n.kind == PL_OTHER_PART_NAME) {
         note(&v->first_other_part, a);
         v->other_part_count++;
-    } else if (n.in_layer && n.layer >= v->config->model.layers && n.layer < PL_MAX_LAYERS) {
+    } else if (n.in_layer && n.layer >= v->config->model.layer_count && n.layer < PL_MAX_LAYERS) {
         note(&v->later_layers[n.layer], a);
         v->is_draft[n.layer] |= n.kind == PL_DRAFT_NAME;
-    } else if (n.kind == PL_WEIGHT_NAME && n.layer < v->config->model.layers) {
+    } else if (n.kind == PL_WEIGHT_NAME) {
         return add_weight(v, &n, a, st);
     } else {
         const char *dot = strrchr(a->entry.name, '.');
@@ -173,12 +162,18 @@ bool pl_inventory_add_file(pl_inventory *v, const char *path, uint32_t file, con
     return ok;
 }
 
+static pl_found_array **place_in_role(const pl_inventory *v, uint32_t layer, pl_role role) {
+    const pl_tensor t = pl_tensor_beside(&v->config->model, &(pl_tensor){.layer = layer}, role);
+    return place_of(v, &t);
+}
+
 /* As in transformers, a config that ties the head is believed unless both tensors are stored and differ. Some
  * tools save only the one whose name sorts first, which is the head. */
 static bool settle_tied_head(pl_inventory *v, pl_status *st) {
-    pl_found_array **embedding = place_of(v, &(pl_tensor){.role = PL_EMBEDDING}),
-                   **head = place_of(v, &(pl_tensor){.role = PL_HEAD});
-    bool *tied = &v->config->model.tied_head;
+    pl_config *config = v->config;
+    pl_found_array **embedding = place_in_role(v, PL_EMBEDDING_LAYER, PL_EMBEDDING);
+    pl_found_array **head = place_in_role(v, PL_HEAD_LAYER, PL_HEAD);
+    bool *tied = &config->hparams.tied_head;
     if (!*tied || !*head) return true;
     if (!*embedding) {
         *embedding = *head;
@@ -186,21 +181,24 @@ static bool settle_tied_head(pl_inventory *v, pl_status *st) {
     }
     for (pl_part part = 0; part < PL_PART_COUNT && *head && *tied; part++)
         if (!pl_arrays_compare(&(*embedding)[part], &(*head)[part], tied, st)) return false;
-    if (!*tied)
-        pl_log(PL_INFO, "the head in %s differs from the embedding, so it is used and not tied",
-               v->source->folder);
+    if (*tied) return true;
+    pl_log(PL_INFO, "the head in %s differs from the embedding, so it is used and not tied",
+           v->source->folder);
+    pl_model_build(&config->hparams, &config->model); /* which leaves every tensor its number */
     return true;
 }
 
 /* The files say whether matrices are fused. Where they hold neither form, the family's own is expected. */
 static bool is_expected(const pl_inventory *v, const pl_tensor *t) {
-    pl_role fused = pl_fused_role(t->role);
-    if (pl_first_part(fused) == fused) return true;
+    const pl_weight *weights = v->config->model.weights;
+    pl_role role = weights[t->weight].fused_role;
+    if (role == PL_NO_ROLE) return true;
+    const pl_tensor fused = pl_tensor_beside(&v->config->model, t, role);
     bool has_part = false;
-    for (pl_role part = pl_first_part(fused); part < fused; part++)
-        has_part |= weights_in_role(v, *t, part) != NULL;
-    bool is_fused = weights_in_role(v, *t, fused) || (!has_part && v->config->family->names[fused]);
-    return is_fused == (t->role == fused);
+    for (uint32_t i = 0; i < fused.weight_count; i++)
+        has_part |= has_beside(v, t, weights[fused.weight + i].role);
+    bool is_fused = has_beside(v, t, role) || (!has_part && v->config->family->names[role]);
+    return is_fused == (t->role == role);
 }
 
 typedef struct {
@@ -257,7 +255,7 @@ static bool check_later_layers(const pl_inventory *v, pl_status *st) {
             return pl_fail(
                 st, PL_INVALID, "%s holds tensor %.200s, so the model has %u layers, but \"%s\" is %u; %s",
                 s->path, s->name, layer + 1, v->source->gguf ? "block_count" : v->config->family->keys.layers,
-                v->config->model.layers, pl_mismatch_remedy(v->config));
+                v->config->model.layer_count, pl_mismatch_remedy(v->config));
     }
     return true;
 }

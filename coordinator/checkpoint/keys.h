@@ -27,6 +27,7 @@ bool pl_fail_key_missing(const char *key, pl_status *st);
 bool pl_fail_unsupported(const char *what, const char *name, pl_buffer *supported, pl_status *st);
 
 /* config_positions.c: the rotary embedding and the sliding window, once the shape is known. */
-bool pl_read_rope(const json_t *root, const pl_family *f, pl_model *m, pl_status *st);
-bool pl_read_window(const json_t *root, const pl_family *f, pl_model *m, pl_status *st);
-bool pl_read_divisors(const json_t *object, const char *key, pl_rope_table table, pl_model *m, pl_status *st);
+bool pl_read_rope(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st);
+bool pl_read_window(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st);
+bool pl_read_divisors(const json_t *object, const char *key, pl_rope_table table, pl_hparams *h,
+                      pl_status *st);

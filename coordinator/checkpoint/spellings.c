@@ -7,8 +7,8 @@
 
 #define GGUF_LAYER_PREFIX "blk."
 
-/* In a pattern, %u stands for an expert. An expert's role without one is a stack. Lists end with no
- * pattern. */
+/* In a pattern, %u stands for an expert. A stacked weight's pattern without one names the whole stack. A list
+ * ends with no pattern. */
 typedef struct {
     pl_role role;
     const char *pattern;
@@ -163,40 +163,53 @@ static const char *skip_pattern(const char *text, const char *pattern, uint32_t 
     return skip_text(text, pattern, strlen(pattern));
 }
 
-/* A stack in transformers is a bare parameter and not a module, so its arrays have no suffixes of their
- * own. */
-static const char *suffix_of_stack(const char *tail) {
-    static const char *const tails[][2] = {{"", "weight"},
-                                           {"_scale", "weight_scale"},
-                                           {"_scale_inv", "weight_scale_inv"},
-                                           {"_activation_scale", "input_scale"}};
-    for (size_t i = 0; i < PL_COUNT(tails); i++)
-        if (strcmp(tail, tails[i][0]) == 0) return tails[i][1];
-    return NULL;
+/* A module's arrays follow its name after a dot. A bare parameter, such as a stack in transformers, has its
+ * values under the name itself, and its other arrays under longer names. */
+static const char *suffix_of(const char *tail) {
+    static const char *const bare_tails[][2] = {{"", "weight"},
+                                                {"_scale", "weight_scale"},
+                                                {"_scale_inv", "weight_scale_inv"},
+                                                {"_activation_scale", "input_scale"}};
+    for (size_t i = 0; i < PL_COUNT(bare_tails); i++)
+        if (strcmp(tail, bare_tails[i][0]) == 0) return bare_tails[i][1];
+    return *tail == '.' && !strchr(tail + 1, '.') ? tail + 1 : NULL;
 }
 
-/* `text` is what follows the layer's number, if there is one. */
-static bool match(const char *text, spelling s, pl_name_meaning *n) {
-    if (!s.pattern || n->in_layer != pl_is_layer_role(s.role)) return false;
+static bool find_tensor(const pl_model *m, const pl_name_meaning *n, pl_role role, bool bias, pl_tensor *t) {
+    if (n->in_layer) return n->layer < m->layer_count && pl_tensor_find(m, n->layer, role, bias, t);
+    return pl_tensor_find(m, PL_EMBEDDING_LAYER, role, bias, t) ||
+           pl_tensor_find(m, PL_HEAD_LAYER, role, bias, t);
+}
+
+typedef struct {
+    const pl_model *model;
+    const char *text;      /* what follows the layer's number, if there is one */
+    const char *best_tail; /* what the best match so far leaves of it, or NULL */
+} name_search;
+
+/* One name may be the start of another, as a router's is of a parameter inside it, so the longest match wins.
+ */
+static void try_spelling(name_search *search, spelling s, pl_name_meaning *n) {
     uint32_t expert = 0;
-    const char *tail = skip_pattern(text, s.pattern, &expert);
-    if (!tail) return false;
-    bool stacked = pl_is_expert_role(s.role) && !strstr(s.pattern, "%u");
-    const char *suffix = *tail == '.' ? tail + 1 : stacked ? suffix_of_stack(tail) : NULL;
-    if (!suffix || strchr(suffix, '.')) return false;
-    n->role = s.role;
-    n->expert = expert;
-    n->stacked = stacked;
+    const char *tail = s.pattern ? skip_pattern(search->text, s.pattern, &expert) : NULL;
+    const char *suffix = tail && (!search->best_tail || tail > search->best_tail) ? suffix_of(tail) : NULL;
+    pl_tensor t;
+    if (!suffix || !find_tensor(search->model, n, s.role, strcmp(suffix, "bias") == 0, &t) ||
+        expert >= PL_MAX(t.stack_size, 1U))
+        return;
+    search->best_tail = tail;
+    n->tensor = t;
+    n->tensor.expert = expert;
+    n->is_whole_stack = t.stack_size > 0 && !strstr(s.pattern, "%u");
     snprintf(n->suffix, sizeof n->suffix, "%s", suffix);
-    return true;
 }
 
-static bool find_role(const pl_family *family, bool gguf, const char *text, pl_name_meaning *n) {
+static bool match_tensor(const pl_family *family, bool gguf, name_search search, pl_name_meaning *n) {
     for (pl_role role = 0; role < PL_ROLE_COUNT && !gguf; role++)
-        if (match(text, (spelling){role, family->names[role]}, n)) return true;
+        try_spelling(&search, (spelling){role, family->names[role]}, n);
     for (const spelling *s = gguf ? gguf_spellings : shared_spellings; s->pattern; s++)
-        if (match(text, *s, n)) return true;
-    return false;
+        try_spelling(&search, *s, n);
+    return search.best_tail != NULL;
 }
 
 static pl_name_kind kind_without_role(bool gguf, const char *name) {
@@ -209,15 +222,16 @@ static pl_name_kind kind_without_role(bool gguf, const char *name) {
     return is_among(name, draft_marks) ? PL_DRAFT_NAME : PL_UNKNOWN_NAME;
 }
 
-pl_name_meaning pl_tensor_name_parse(const pl_family *family, bool gguf, const char *name) {
+pl_name_meaning pl_tensor_name_parse(const pl_family *family, const pl_model *model, bool gguf,
+                                     const char *name) {
     const bare_name bare = unwrap(name);
     const char *prefix = gguf ? GGUF_LAYER_PREFIX : family->layer_prefix;
     pl_name_meaning n = {0};
     const char *inside =
         skip_text(skip_number(skip_text(bare.text, prefix, strlen(prefix)), &n.layer), ".", 1);
     n.in_layer = inside != NULL;
-    n.kind = find_role(family, gguf, inside ? inside : bare.text, &n) ? PL_WEIGHT_NAME
-                                                                      : kind_without_role(gguf, bare.text);
+    const name_search search = {.model = model, .text = inside ? inside : bare.text};
+    n.kind = match_tensor(family, gguf, search, &n) ? PL_WEIGHT_NAME : kind_without_role(gguf, bare.text);
     return n;
 }
 
@@ -231,7 +245,7 @@ static const char *usual_pattern(const pl_family *family, bool gguf, pl_role rol
 
 pl_usual_name pl_tensor_usual_name(const pl_family *family, bool gguf, const pl_tensor *t) {
     char layer[40] = "", stem[56];
-    if (pl_is_layer_role(t->role))
+    if (!pl_is_outer_layer(t->layer))
         snprintf(layer, sizeof layer, "%s%u.", gguf ? GGUF_LAYER_PREFIX : family->layer_prefix, t->layer);
     snprintf(stem, sizeof stem, usual_pattern(family, gguf, t->role), t->expert);
     bool prefixed = !gguf && (t->role != PL_HEAD || family->head_is_prefixed);

@@ -1,15 +1,15 @@
-/* spellings.h: what a name in a checkpoint stands for, however transformers, a trainer or a GGUF converter
- * has spelled it. Pure functions of the name: whether the model has such a tensor is for the caller to say.
- *     pl_name_meaning n = pl_tensor_name_parse(family, false,
- * "_orig_mod.model.layers.3.mlp.up_proj.qweight");
- *     // PL_WEIGHT_NAME, in layer 3, PL_UP, with the suffix "qweight" */
+/* spellings.h: which of a model's tensors a name in a checkpoint stands for, however transformers, a trainer
+ * or a GGUF converter has spelled it. These are pure functions. pl_name_meaning n =
+ * pl_tensor_name_parse(family, model, false, "_orig_mod.model.layers.3.mlp.up_proj.qweight");
+ *     // PL_WEIGHT_NAME: PL_UP in layer 3, with the suffix "qweight" */
 #pragma once
 
 #include "common/model/family.h"
+#include "common/model/tensor.h"
 
 typedef enum {
     PL_UNKNOWN_NAME,
-    PL_WEIGHT_NAME,     /* an array of a tensor that has a role */
+    PL_WEIGHT_NAME,     /* an array of one of the model's tensors */
     PL_BUFFER_NAME,     /* a table that follows from the configuration, such as a causal mask */
     PL_OTHER_PART_NAME, /* of a module that text does not pass through, such as a vision tower */
     PL_DRAFT_NAME,      /* shows that its layer is a draft head, which only guesses tokens ahead */
@@ -19,15 +19,15 @@ typedef enum {
 typedef struct {
     pl_name_kind kind;
     bool in_layer;
-    uint32_t layer;
+    uint32_t layer; /* which may be beyond the model's last */
     /* The rest is for PL_WEIGHT_NAME. */
-    pl_role role;
-    uint32_t expert;
-    bool stacked;    /* it holds all of a layer's experts, along its first dimension */
-    char suffix[32]; /* which of the tensor's arrays it is: "weight", "bias", "scales" */
+    pl_tensor tensor;
+    bool is_whole_stack; /* it holds all of a layer's experts, along its first dimension */
+    char suffix[32];     /* which of the tensor's arrays it is: "weight", "bias", "scales" */
 } pl_name_meaning;
 
-pl_name_meaning pl_tensor_name_parse(const pl_family *family, bool gguf, const char *name);
+pl_name_meaning pl_tensor_name_parse(const pl_family *family, const pl_model *model, bool gguf,
+                                     const char *name);
 
 /* The usual name of a tensor, for saying that it is missing. */
 typedef struct {

@@ -20,13 +20,12 @@ static bool list_paths(const pl_source *source, pl_weight_files *files, pl_tenso
     return true;
 }
 
-/* Gate and up share a matrix, and so do a layer's experts. */
+/* A matrix has one coding. Weights whose rows alternate share a matrix, and so do all of a stack's experts.
+ */
 static bool suits_its_matrix(const pl_config *c, const pl_tensor *t, pl_coding coding) {
-    pl_role leader = pl_first_part(t->role);
-    if (t->role == PL_EXPERT_UP) leader = PL_EXPERT_GATE;
-    if (t->role == PL_UP && c->model.gated_mlp) leader = PL_GATE;
-    bool leads = t->expert == 0 && leader == pl_first_part(t->role);
-    return t->vector || leads || pl_same_coding(coding, pl_coding_of(&c->codings, t->layer, leader));
+    bool alternates = c->model.weights[t->weight].merge == PL_BETWEEN_PREVIOUS;
+    return t->vector || (t->expert == 0 && !alternates) ||
+           pl_same_coding(coding, pl_coding_of(&c->codings, t->layer, t->weight - alternates));
 }
 
 static bool add_arrays(pl_config *config, const pl_tensor *t, const pl_found_array found[PL_PART_COUNT],
@@ -39,7 +38,7 @@ static bool add_arrays(pl_config *config, const pl_tensor *t, const pl_found_arr
                        "%s: %s is not quantised as its layer's gate or other experts are, which is not "
                        "supported; use a plainer checkpoint",
                        found[PL_CODES].path, found[PL_CODES].entry.name);
-    if (!t->vector && !pl_codings_set(&config->codings, t->layer, t->role, coding, st)) return false;
+    if (!t->vector && !pl_codings_set(&config->codings, t, coding, st)) return false;
     for (pl_part part = 0; part < PL_PART_COUNT; part++) {
         if (storages[part].element_bytes == 0) continue;
         const pl_found_array *a = &found[part];

@@ -9,49 +9,65 @@
 static const char *const operation_names[PL_OPERATIONS] = {"embed", "norm", "qkv",     "attention", "out",
                                                            "up",    "down", "experts", "logits",    "sample"};
 
-static double layer_weights(const pl_model *m) {
-    double attention = 2.0 * (m->heads + m->kv_heads) * m->head_size,
-           mlp = (m->gated_mlp ? 3.0 : 2.0) * (m->mlp_width + (double)m->experts_used * m->expert_width) +
-                 m->experts;
-    return (attention + mlp) * m->hidden * m->layers;
-}
+/* What one step does in the layers. */
+typedef struct {
+    double weights;                 /* that each row multiplies */
+    double weight_bytes;            /* that the step reads */
+    double query_values, kv_values; /* of each token */
+} layer_work;
 
-static double matrix_bytes(const pl_settings *s, uint32_t layer, pl_role role, double experts) {
-    pl_tensor t;
-    if (!pl_model_tensor(&s->model, role, false, &t) || t.vector || pl_first_part(role) != role) return 0;
-    pl_coding c = pl_coding_of(&s->codings, layer, role);
+static double matrix_bytes(const pl_settings *s, uint32_t layer, const pl_weight *w) {
+    pl_coding c = pl_coding_of(&s->codings, layer, (uint32_t)(w - s->model.weights));
     double each = c.bits ? c.bits / 8.0 + (double)(pl_scale_bytes(c) + pl_extra_bytes(c)) / c.group
                          : (double)pl_dtype_bytes(s->dtype);
-    return each * t.rows * t.cols * (role >= PL_EXPERT_GATE ? experts : 1);
+    return each * w->rows * w->cols;
 }
 
 /* The streams are taken to choose their experts evenly and independently. */
-static double weight_bytes(const pl_settings *s, uint32_t streams) {
+static void add_sublayer(const pl_settings *s, uint32_t layer, const pl_sublayer *sub, uint32_t streams,
+                         layer_work *work) {
+    PL_FOR_EACH_WEIGHT(w, &s->model, sub) {
+        double all = pl_stack_size(sub, w), used = w->stacked ? sub->experts.used : 1;
+        work->weights += used * w->rows * w->cols;
+        work->weight_bytes += matrix_bytes(s, layer, w) * all * (1 - pow(1 - used / all, streams));
+    }
+    if (sub->kind != PL_ATTENTION_SUBLAYER) return;
+    work->query_values += (double)sub->sizes[PL_HEADS_AXIS] * sub->attention.head_size;
+    work->kv_values += 2.0 * sub->sizes[PL_KV_HEADS_AXIS] * sub->attention.head_size;
+}
+
+static layer_work work_of_layers(const pl_settings *s, uint32_t streams) {
     const pl_model *m = &s->model;
-    double experts =
-        m->experts ? m->experts * (1 - pow(1 - (double)m->experts_used / m->experts, streams)) : 0;
-    double bytes = matrix_bytes(s, 0, m->tied_head ? PL_EMBEDDING : PL_HEAD, 0);
-    for (uint32_t layer = 0; layer < s->model.layers; layer++)
-        for (pl_role role = PL_ATTENTION_NORM; role < PL_ROLE_COUNT; role++)
-            bytes += matrix_bytes(s, layer, role, experts);
-    return bytes;
+    layer_work work = {0};
+    for (uint32_t layer = 0; layer < m->layer_count; layer++)
+        for (uint32_t i = 0; i < m->layers[layer].count; i++)
+            add_sublayer(s, layer, &m->sublayers[m->layers[layer].sublayers[i]], streams, &work);
+    return work;
+}
+
+static double head_bytes(const pl_settings *s) {
+    const pl_model *m = &s->model;
+    const pl_weight *head = pl_sublayer_weight(m, pl_first_sublayer(m, PL_HEAD_SUBLAYER), PL_HEAD);
+    const pl_weight *embedding =
+        pl_sublayer_weight(m, pl_first_sublayer(m, PL_EMBEDDING_SUBLAYER), PL_EMBEDDING);
+    return head->tied ? matrix_bytes(s, PL_EMBEDDING_LAYER, embedding) : matrix_bytes(s, PL_HEAD_LAYER, head);
 }
 
 static double decode_share(const pl_bench *b, double bytes_per_second) {
     const pl_settings *s = &b->node->plan.settings;
-    const pl_model *m = &s->model;
     uint32_t streams = b->options->streams;
-    double kv = 2.0 * m->layers * m->kv_heads * m->head_size * b->decode_context * streams;
-    double bytes = weight_bytes(s, streams) + kv * (double)pl_dtype_bytes(s->kv_dtype);
+    const layer_work work = work_of_layers(s, streams);
+    double kv = work.kv_values * b->decode_context * streams;
+    double bytes = work.weight_bytes + head_bytes(s) + kv * (double)pl_dtype_bytes(s->kv_dtype);
     return bytes * b->decode_rate / streams / bytes_per_second;
 }
 
 static double prefill_share(const pl_bench *b) {
     const pl_model *m = &b->node->plan.settings.model;
     double tokens = b->options->prompt_tokens;
-    double attention = 2.0 * m->layers * m->heads * m->head_size * (tokens + 1),
-           head = 2.0 * m->vocab * m->hidden / tokens;
-    return (2 * layer_weights(m) + attention + head) * b->prefill_rate / b->ceilings.flops;
+    const layer_work work = work_of_layers(&b->node->plan.settings, 1);
+    double attention = 2 * work.query_values * (tokens + 1), head = 2.0 * m->vocab * m->hidden / tokens;
+    return (2 * work.weights + attention + head) * b->prefill_rate / b->ceilings.flops;
 }
 
 static json_t *describe_free(size_t bytes) {

@@ -12,13 +12,14 @@
 static void make_up_model(pl_config *c) {
     c->family = &pl_families[0];
     c->stored_dtype = PL_F16;
-    pl_model *m = &c->model;
-    *m = c->family->defaults;
-    m->layers = 1;
-    m->hidden = m->mlp_width = m->vocab = 128;
-    m->heads = m->kv_heads = 4;
-    m->head_size = 32;
-    m->max_positions = 64;
+    pl_hparams *h = &c->hparams;
+    *h = c->family->defaults;
+    h->layers = 1;
+    h->hidden = h->mlp_width = h->vocab = 128;
+    h->heads = h->kv_heads = 4;
+    h->head_size = 32;
+    h->max_positions = 64;
+    pl_model_build(h, &c->model);
 }
 
 static bool place_ranks(pl_node *n, pl_status *st) {

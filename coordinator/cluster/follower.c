@@ -175,7 +175,7 @@ static bool handle_step(follower *f, const pl_link_message *message) {
     while (pl_ranks_take_finished(f->ranks)) continue;
     pl_batch *batch = pl_ranks_free_batch(f->ranks);
     if (!batch) return false;
-    if (!pl_step_unpack(&f->plan.settings, message->data, message->bytes, batch))
+    if (!pl_step_unpack(pl_step_limit(&f->plan.settings), message->data, message->bytes, batch))
         return fail_on_bad_message(f);
     pl_ranks_submit(f->ranks);
     return true;

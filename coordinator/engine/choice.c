@@ -14,7 +14,7 @@ enum {
 typedef struct {
     pl_score_ring scores;
     int32_t *output;
-    uint32_t *pages, *window_pages;
+    uint32_t *pages[PL_MAX_POOLS];
 } arrays;
 
 static size_t kept_score_bytes(const pl_job *job) {
@@ -39,8 +39,10 @@ static size_t lay_out(char *block, const pl_job *job, size_t prompt, uint32_t ro
                                 .capacity = scores,
                                 .alternatives = job->alternatives};
     a->output = take(block, &used, room * sizeof *a->output);
-    a->pages = take(block, &used, table_bytes);
-    a->window_pages = take(block, &used, job->served->settings.window_page_count > 0 ? table_bytes : 0);
+    for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++) {
+        bool has_table = pool == PL_MAIN_POOL || job->served->settings.page_counts[pool] > 0;
+        a->pages[pool] = take(block, &used, has_table ? table_bytes : 0);
+    }
     return used;
 }
 
@@ -74,8 +76,7 @@ static void adopt(pl_choice *c, const arrays *a, uint32_t room) {
     c->scores.capacity = a->scores.capacity;
     c->scores.alternatives = a->scores.alternatives;
     c->sequence.output = a->output;
-    c->sequence.pages = a->pages;
-    c->sequence.window_pages = a->window_pages;
+    for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++) c->sequence.pages[pool] = a->pages[pool];
 }
 
 void pl_choice_settle(pl_choice *c, const pl_job *job, size_t prompt, void *first_block) {
@@ -96,12 +97,11 @@ bool pl_choice_move(pl_choice *c, const pl_job *job, size_t prompt, uint32_t roo
     arrays a;
     lay_out(block, job, prompt, room, &a);
     const pl_sequence *seq = &c->sequence;
-    size_t table_bytes = seq->progress.page_count * sizeof *a.pages;
+    size_t table_bytes = seq->progress.page_count * sizeof(uint32_t);
     uint32_t scores = PL_MIN(c->scores.capacity, a.scores.capacity);
     copy(a.scores.slots, c->scores.slots, scores * pl_score_bytes(job->alternatives));
     copy(a.output, seq->output, c->made * sizeof *a.output);
-    copy(a.pages, seq->pages, table_bytes);
-    copy(a.window_pages, seq->window_pages, table_bytes);
+    for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++) copy(a.pages[pool], seq->pages[pool], table_bytes);
     adopt(c, &a, room);
     pl_choice_vacate(c);
     c->block = block;

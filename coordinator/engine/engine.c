@@ -16,18 +16,18 @@
 #define STUCK_GRACE_NS (2 * PL_SECOND_NS)
 #define THREAD_BYTES PL_MIB /* of its stack and its malloc arena, in use */
 
-_Static_assert(PL_USUAL_ROPE == 0 && PL_LONG_ROPE == 1, "the scheduler numbers the rotary tables");
-
 static pl_sched_config scheduler_config(const pl_settings *s, uint64_t hash_seed) {
-    return (pl_sched_config){.max_rows = s->max_rows,
-                             .max_spans = s->max_spans,
-                             .max_model_len = s->max_model_len,
-                             .page_count = s->page_count,
-                             .patience = PATIENCE_NS,
-                             .hash_seed = hash_seed,
-                             .window = s->model.window,
-                             .window_page_count = s->window_page_count,
-                             .short_rope_tokens = pl_rope_short_tokens(&s->model)};
+    pl_sched_config config = {.max_rows = s->max_rows,
+                              .max_spans = s->max_spans,
+                              .max_model_len = s->max_model_len,
+                              .patience = PATIENCE_NS,
+                              .hash_seed = hash_seed,
+                              .short_rope_tokens = pl_short_rope_tokens(&s->model)};
+    for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++) {
+        config.pools[pool] = s->model.pools[pool];
+        config.page_counts[pool] = s->page_counts[pool];
+    }
+    return config;
 }
 
 size_t pl_engine_host_bytes(const pl_engine_config *config, const pl_settings *settings) {
@@ -248,7 +248,7 @@ pl_engine_stats pl_engine_statistics(pl_engine *e) {
         stats.open_calls = e->call_count;
         stats.waiting_sequences = s.waiting;
         stats.running_sequences = s.running;
-        stats.pages = e->served.settings.page_count;
+        stats.pages = e->served.settings.page_counts[PL_MAIN_POOL];
         stats.pages_held = s.pages_held;
         stats.steps = s.steps;
         stats.preemptions = s.preemptions;

@@ -126,7 +126,7 @@ static bool check_fit(const pl_request *r, pl_prompt_kind kind, size_t prompt_to
     if (total > settings->model.max_positions) {
         snprintf(remedy, sizeof remedy, " (--max-model-len cannot pass the model's own %u)",
                  settings->model.max_positions);
-    } else if (total > (size_t)settings->page_count * PL_PAGE_TOKENS) {
+    } else if (total > (size_t)settings->page_counts[PL_MAIN_POOL] * PL_PAGE_TOKENS) {
         snprintf(remedy, sizeof remedy, ", or start the server with --max-model-len %zu --kv-tokens %zu",
                  total, pl_round_up(total, PL_PAGE_TOKENS));
     } else {

@@ -89,7 +89,7 @@ static float limit_of(const pl_settings *settings, const pl_storage *s, pl_codin
 pl_flaws pl_inspect_numbers(const pl_settings *settings, const pl_chunk *chunk, const void *data) {
     const pl_storage *s = &chunk->storage;
     const pl_tensor *t = &chunk->tensor;
-    pl_coding coding = t->vector ? (pl_coding){0} : pl_coding_of(&settings->codings, t->layer, t->role);
+    pl_coding coding = t->vector ? (pl_coding){0} : pl_coding_of(&settings->codings, t->layer, t->weight);
     size_t count = chunk->line_count * pl_line_bytes(t, s) / s->element_bytes;
     if (s->part == PL_VALUES || s->part == PL_SCALES)
         return inspect_reals(data, s->dtype, count, limit_of(settings, s, coding));

@@ -89,31 +89,22 @@ static void ask_for_chunk(loader *l) {
     l->next_array += l->next_line == 0;
 }
 
-/* Tensors that share a matrix share its order of inputs. NULL for one that has a matrix to itself. */
-static uint64_t *shared_digest(const loader *l, const pl_tensor *t) {
-    uint64_t *layer = l->order_digests + (size_t)t->layer * (2 + l->settings->model.experts);
-    switch (t->role) {
-    case PL_QUERY:
-    case PL_KEY:
-    case PL_VALUE: return layer;
-    case PL_GATE:
-    case PL_UP: return layer + 1;
-    case PL_EXPERT_GATE:
-    case PL_EXPERT_UP: return layer + 2 + t->expert;
-    default: return NULL;
-    }
+/* Tensors that share a matrix share its order of inputs, so they have one entry. */
+static uint64_t *shared_digest(const loader *l, const pl_model *m, const pl_tensor *t) {
+    const pl_tensor leader = pl_tensor_matrix_leader(m, t);
+    return &l->order_digests[pl_tensor_number(m, &leader)];
 }
 
 static bool check_group_ids(loader *l, const arrival *a, const char *path) {
     const pl_tensor *t = &a->array->tensor;
-    pl_coding coding = pl_coding_of(&a->settings->codings, t->layer, t->role);
+    pl_coding coding = pl_coding_of(&a->settings->codings, t->layer, t->weight);
     uint64_t order = 0;
     if (!pl_inspect_group_ids(coding, data_of(a->chunk), t->cols, &order))
         return pl_fail(l->st, PL_INVALID, "%s: tensor %s %s", path, a->array->name,
                        coding.reordered ? "names a group that does not exist; download it again"
                                         : "is not in order, but config.json does not set desc_act; correct "
                                           "that, or download both again");
-    uint64_t *known = coding.reordered ? shared_digest(l, t) : NULL;
+    uint64_t *known = coding.reordered ? shared_digest(l, &a->settings->model, t) : NULL;
     if (known && *known == 0) *known = order;
     return !known || *known == order ||
            pl_fail(l->st, PL_INVALID,
@@ -222,7 +213,7 @@ bool pl_load_weights(pl_supervisor *supervisor, const pl_load_config *config, pl
                 .staging = &config->staging,
                 .report = report};
     const pl_model *m = &config->settings->model;
-    l.order_digests = calloc((size_t)m->layers * (2 + m->experts), sizeof *l.order_digests);
+    l.order_digests = calloc(pl_tensor_number_count(m), sizeof *l.order_digests);
     bool loaded = l.order_digests ? stream(&l) : pl_fail_memory(st);
     free(l.order_digests);
     pl_read_pool_stop(l.reading);

@@ -12,11 +12,11 @@
 
 /* A line of a quantised matrix's arrays may run either way, and has at most four bytes for each weight. */
 static size_t least_slot_bytes(const pl_family *family, const pl_settings *settings) {
-    pl_model one_layer = settings->model;
-    one_layer.layers = 1;
-    one_layer.experts = PL_MIN(one_layer.experts, 1U);
     size_t most = 0;
-    for (pl_tensor_walk w = {.model = &one_layer, .transposed = family->transposed}; pl_tensor_next(&w);) {
+    for (pl_tensor_walk w = {.model = &settings->model,
+                             .only_distinct = true,
+                             .transposed = family->transposed};
+         pl_tensor_next(&w);) {
         pl_storage widest = pl_values_storage(PL_F32, w.tensor.transposed);
         most =
             PL_MAX(most, pl_chunk_granule(settings, &w.tensor, &widest) * pl_line_bytes(&w.tensor, &widest));

@@ -29,9 +29,7 @@ static size_t room_of(const pl_fit_device *d) {
 
 /* Ranks that differ only in where their shards start need the same memory, unless cuts fall inside groups. */
 static bool same_size(const pl_rank_plan *a, const pl_rank_plan *b) {
-    return a->threads == b->threads && a->shard.heads.count == b->shard.heads.count &&
-           a->shard.kv_heads.count == b->shard.kv_heads.count && a->shard.mlp.count == b->shard.mlp.count &&
-           a->shard.expert.count == b->shard.expert.count && a->shard.vocab.count == b->shard.vocab.count;
+    return a->threads == b->threads && pl_shards_are_same_size(&a->shard, &b->shard);
 }
 
 static void lay_out_ranks(const pl_fit_request *request, pl_plan *plan) {
@@ -41,8 +39,7 @@ static void lay_out_ranks(const pl_fit_request *request, pl_plan *plan) {
     plan->host_bytes = 0;
     for (uint32_t r = 0; r < plan->settings.ranks; r++) {
         pl_rank_plan *rank = &plan->ranks[r];
-        /* Rank 0 alone holds learned positions. */
-        if (r < 2 || pl_any_coded(&plan->settings.codings) || !same_size(rank, rank - 1)) {
+        if (r == 0 || pl_any_coded(&plan->settings.codings) || !same_size(rank, rank - 1)) {
             pl_assignment assignment = pl_plan_assignment(plan, r);
             pl_lay_out(&assignment, NULL, &layout);
         }
@@ -72,7 +69,7 @@ static size_t sum_blocks(const pl_plan *plan) {
 /* Lays out plan->settings as they stand, and says whether they fit. */
 static bool evaluate(const pl_fit_request *request, pl_plan *plan) {
     lay_out_ranks(request, plan);
-    plan->kv_tokens = (size_t)plan->settings.page_count * PL_PAGE_TOKENS;
+    plan->kv_tokens = (size_t)plan->settings.page_counts[PL_MAIN_POOL] * PL_PAGE_TOKENS;
 
     bool on_cpu = plan->settings.device == PL_CPU;
     size_t blocks = sum_blocks(plan);
@@ -101,26 +98,30 @@ static bool evaluate(const pl_fit_request *request, pl_plan *plan) {
     return plan->fits;
 }
 
-/* Enough for one sequence; and of what is left, as many bytes as the other layers have, which serves short
- * and long sequences at least half as well as the best division for either. */
-static uint32_t window_pages(const pl_settings *s) {
-    uint32_t windowed = pl_windowed_layers(&s->model), share = pl_window_share(s->model.window),
-             longest = pages_for(s->max_model_len);
-    if (windowed == 0) return 0;
-    double ratio = fmax((double)share / longest, (double)(s->model.layers - windowed) / windowed);
-    double shares =
-        fmin(share + ratio * (double)pl_sub(s->page_count, longest), (double)share * s->max_spans);
+#define FOR_EACH_WINDOW(pool, settings)                                                                      \
+    for (uint32_t pool = 0; (pool) < (settings)->model.pool_count; (pool)++)                                 \
+        if ((settings)->model.pools[pool].keeps == PL_KEEPS_WINDOW)
+
+/* A window's pool gets enough for one sequence. Beyond that it gets as many bytes as the main pool's layers
+ * have, which serves short and long sequences at least half as well as the best division for either. If that
+ * comes to as many pages as the main pool has, it gets none, and its layers use the main pool. */
+static uint32_t window_pages(const pl_settings *s, uint32_t pool) {
+    uint32_t share = pl_window_share(s->model.pools[pool].window), longest = pages_for(s->max_model_len);
+    double ratio = fmax((double)share / longest,
+                        (double)pl_pool_layers(&s->model, PL_MAIN_POOL) / pl_pool_layers(&s->model, pool));
+    double shares = fmin(share + ratio * (double)pl_sub(s->page_counts[PL_MAIN_POOL], longest),
+                         (double)share * s->max_spans);
     double pages = shares + pl_window_slack(s->max_rows);
-    return pages < s->page_count ? (uint32_t)pages : 0;
+    return pages < s->page_counts[PL_MAIN_POOL] ? (uint32_t)pages : 0;
 }
 
 /* Sets the page count, and with it a context that was left open. */
 static bool try_pages(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
     pl_settings *s = &plan->settings;
-    s->page_count = pages;
+    s->page_counts[PL_MAIN_POOL] = pages;
     s->max_model_len = request->settings.max_model_len;
     if (s->max_model_len == 0) s->max_model_len = PL_MIN(s->model.max_positions, pages * PL_PAGE_TOKENS);
-    s->window_page_count = window_pages(s);
+    FOR_EACH_WINDOW(pool, s) s->page_counts[pool] = window_pages(s, pool);
     return evaluate(request, plan);
 }
 
@@ -154,21 +155,22 @@ static bool takes_fair_share(const pl_fit_request *request, const pl_plan *plan)
 
 /* Where the other layers have all the pages that they can use, the windowed ones are not held to their
  * bytes, or a few short requests would fill them while memory lay free. */
-static bool widen_windows(const pl_fit_request *request, pl_plan *plan) {
+static bool widen_window(const pl_fit_request *request, pl_plan *plan, uint32_t pool) {
     pl_settings *s = &plan->settings;
-    uint32_t least = s->window_page_count;
+    uint32_t least = s->page_counts[pool];
     if (least == 0) return true;
-    size_t useful = (size_t)pl_window_share(s->model.window) * s->max_spans + pl_window_slack(s->max_rows);
-    uint32_t most = (uint32_t)PL_MIN(useful, (size_t)s->page_count - 1);
+    size_t useful =
+        (size_t)pl_window_share(s->model.pools[pool].window) * s->max_spans + pl_window_slack(s->max_rows);
+    uint32_t most = (uint32_t)PL_MIN(useful, (size_t)s->page_counts[PL_MAIN_POOL] - 1);
     while (least < most) {
-        s->window_page_count = most - (most - least) / 2;
+        s->page_counts[pool] = most - (most - least) / 2;
         if (evaluate(request, plan) && takes_fair_share(request, plan)) {
-            least = s->window_page_count;
+            least = s->page_counts[pool];
         } else {
-            most = s->window_page_count - 1;
+            most = s->page_counts[pool] - 1;
         }
     }
-    s->window_page_count = least;
+    s->page_counts[pool] = least;
     return evaluate(request, plan);
 }
 
@@ -185,14 +187,16 @@ static bool fit_pages(const pl_fit_request *request, pl_plan *plan, uint32_t lea
             most = middle - 1;
         }
     }
-    return try_pages(request, plan, least) && widen_windows(request, plan);
+    bool fits = try_pages(request, plan, least);
+    FOR_EACH_WINDOW(pool, &plan->settings) fits = fits && widen_window(request, plan, pool);
+    return fits;
 }
 
 /* Whether the devices have room once this many moves are made, whatever the host has. KV goes first, since a
  * step copies only its pages in use. */
 static bool try_moving(const pl_fit_request *request, pl_plan *plan, uint32_t pages, uint32_t moves) {
     pl_settings *s = &plan->settings;
-    s->offloaded_kv_layers = PL_MIN(moves, s->model.layers);
+    s->offloaded_kv_layers = PL_MIN(moves, s->model.layer_count);
     s->offloaded_weight_layers = moves - s->offloaded_kv_layers;
     try_pages(request, plan, pages);
     for (uint32_t r = 0; r < s->ranks; r++)
@@ -203,7 +207,7 @@ static bool try_moving(const pl_fit_request *request, pl_plan *plan, uint32_t pa
 /* Moves layers to the host until the devices have room. KV and weights are searched apart, because the first
  * weights to leave need more room for their visits than they free. */
 static bool fit_by_offload(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
-    uint32_t least = 1, most = plan->settings.model.layers;
+    uint32_t least = 1, most = plan->settings.model.layer_count;
     if (!try_moving(request, plan, pages, most)) {
         least += most;
         most *= 2;
@@ -290,12 +294,16 @@ static bool fit_shards(const pl_fit_request *request, const double *shares, pl_p
            fit_on_device(request, plan, least) || fit_with_host(request, plan, least);
 }
 
+static bool has_tied_head(const pl_model *m) {
+    return pl_sublayer_weight(m, pl_first_sublayer(m, PL_HEAD_SUBLAYER), PL_HEAD)->tied;
+}
+
 /* Shares follow the room that each device has beyond its even part of the vocabulary. False if devices are
  * within a tenth of each other, where an even split is the faster one. */
 static bool unequal_shares(const pl_fit_request *request, double *shares) {
     const pl_settings *s = &request->settings;
     double vocab_bytes = (double)s->model.vocab * s->model.hidden * (double)pl_dtype_bytes(s->dtype) *
-                         (s->model.tied_head ? 1 : 2) / s->ranks;
+                         (has_tied_head(&s->model) ? 1 : 2) / s->ranks;
     double least = INFINITY, most = 0;
     for (uint32_t r = 0; r < s->ranks; r++) {
         double room = (double)room_of(&request->devices[r]);
@@ -356,22 +364,36 @@ void pl_refit(const pl_fit_request *request, pl_plan *plan) {
     if (!fit_pages(request, plan, least) && may_offload(request)) fit_by_offload(request, plan, least);
 }
 
-static uint32_t window_shares(const pl_settings *s) {
-    return s->window_page_count - pl_window_slack(s->max_rows);
+size_t pl_plan_window_tokens(const pl_plan *plan) {
+    size_t tokens = 0;
+    FOR_EACH_WINDOW(pool, &plan->settings)
+    tokens += (size_t)plan->settings.page_counts[pool] * PL_PAGE_TOKENS;
+    return tokens;
+}
+
+/* The pages of a window's pool that sequences can reserve. */
+static uint32_t all_shares(const pl_settings *s, uint32_t pool) {
+    return s->page_counts[pool] - pl_window_slack(s->max_rows);
 }
 
 uint32_t pl_plan_concurrency(const pl_plan *plan, uint32_t tokens) {
     const pl_settings *s = &plan->settings;
-    uint32_t sequences = PL_MIN(s->page_count / pages_for(tokens), s->max_spans);
-    if (s->window_page_count == 0) return sequences;
-    return PL_MIN(sequences, window_shares(s) / PL_MIN(pages_for(tokens), pl_window_share(s->model.window)));
+    uint32_t sequences = PL_MIN(s->page_counts[PL_MAIN_POOL] / pages_for(tokens), s->max_spans);
+    FOR_EACH_WINDOW(pool, s) {
+        uint32_t each = PL_MIN(pages_for(tokens), pl_window_share(s->model.pools[pool].window));
+        if (s->page_counts[pool] > 0) sequences = PL_MIN(sequences, all_shares(s, pool) / each);
+    }
+    return sequences;
 }
 
 uint32_t pl_plan_longest_context(const pl_plan *plan, uint32_t sequences) {
     const pl_settings *s = &plan->settings;
-    uint32_t pages = s->page_count / sequences;
-    if (s->window_page_count > 0 && window_shares(s) / sequences < pl_window_share(s->model.window))
-        pages = PL_MIN(pages, window_shares(s) / sequences);
+    uint32_t pages = s->page_counts[PL_MAIN_POOL] / sequences;
+    FOR_EACH_WINDOW(pool, s) {
+        if (s->page_counts[pool] > 0 &&
+            all_shares(s, pool) / sequences < pl_window_share(s->model.pools[pool].window))
+            pages = PL_MIN(pages, all_shares(s, pool) / sequences);
+    }
     return PL_MIN(pages * PL_PAGE_TOKENS, s->max_model_len);
 }
 

@@ -33,6 +33,9 @@ bool pl_fit(const pl_fit_request *request, pl_plan *plan, pl_status *st);
  * the rows and spans of a step. */
 void pl_refit(const pl_fit_request *request, pl_plan *plan);
 
+/* The tokens that the pools of sliding windows hold together; 0 if none has pages of its own. */
+size_t pl_plan_window_tokens(const pl_plan *plan);
+
 /* How many sequences of `tokens` run at once, and how long each of `sequences` at once can be. */
 uint32_t pl_plan_concurrency(const pl_plan *plan, uint32_t tokens);
 uint32_t pl_plan_longest_context(const pl_plan *plan, uint32_t sequences);

@@ -2,7 +2,7 @@
 
 #include "coordinator/util/json.h"
 
-static json_t *describe_rank(const pl_rank_plan *rank) {
+static json_t *describe_rank(const pl_model *m, const pl_rank_plan *rank) {
     json_t *workspaces = json_array();
     for (size_t i = 0; i < PL_MAX_WORKSPACES && rank->workspaces[i].name; i++)
         pl_json_append(&workspaces, json_pack("{ss sI}", "name", rank->workspaces[i].name, "bytes",
@@ -18,8 +18,8 @@ static json_t *describe_rank(const pl_rank_plan *rank) {
                      "total_bytes", pl_json_size(rank->total_bytes),
                      "offloaded_bytes", pl_json_size(rank->offloaded_bytes),
                      "workspaces", workspaces,
-                     "heads", (int)rank->shard.heads.count,
-                     "kv_heads", (int)rank->shard.kv_heads.count,
+                     "heads", (int)pl_shard_axis_size(m, &rank->shard, PL_HEADS_AXIS),
+                     "kv_heads", (int)pl_shard_axis_size(m, &rank->shard, PL_KV_HEADS_AXIS),
                      "threads", (int)rank->threads);
     /* clang-format on */
 }
@@ -89,7 +89,8 @@ static json_t *describe_longest_contexts(const pl_plan *plan) {
 json_t *pl_plan_describe(const pl_planner *p, const pl_plan *plan, const char *commit) {
     const pl_settings *s = &plan->settings;
     json_t *ranks = json_array(), *suggestions = json_array();
-    for (uint32_t r = 0; r < s->ranks; r++) pl_json_append(&ranks, describe_rank(&plan->ranks[r]));
+    for (uint32_t r = 0; r < s->ranks; r++)
+        pl_json_append(&ranks, describe_rank(&plan->settings.model, &plan->ranks[r]));
     for (const pl_suggestion *at = plan->suggestions; at < plan->suggestions + plan->suggestion_count; at++)
         pl_json_append(&suggestions, json_pack("{ss ss}", "flags", at->flags, "effect", at->effect));
     /* clang-format off */
@@ -103,7 +104,7 @@ json_t *pl_plan_describe(const pl_planner *p, const pl_plan *plan, const char *c
                      "kv_cache_dtype", pl_dtype_name(s->kv_dtype),
                      "max_model_len", (int)s->max_model_len,
                      "kv_tokens", pl_json_size(plan->kv_tokens),
-                     "window_kv_tokens", pl_json_size((size_t)s->window_page_count * PL_PAGE_TOKENS),
+                     "window_kv_tokens", pl_json_size(pl_plan_window_tokens(plan)),
                      "max_num_seqs", (int)s->max_spans,
                      "max_num_batched_tokens", (int)s->max_rows,
                      "host_bytes", pl_json_size(plan->host_bytes),

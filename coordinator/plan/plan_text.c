@@ -51,14 +51,16 @@ static void write_rank(pl_buffer *out, const pl_planner *p, const pl_plan *plan,
 
     pl_codings_name codings = pl_name_codings(&s->codings, &s->model);
     snprintf(note, sizeof note, "%s, %u of %u heads", *codings.text ? codings.text : pl_dtype_name(s->dtype),
-             rank->shard.heads.count, s->model.heads);
+             pl_shard_axis_size(&s->model, &rank->shard, PL_HEADS_AXIS),
+             pl_model_axis_size(&s->model, PL_HEADS_AXIS));
     write_row(out, '#', "weights", rank->weights_bytes, note);
     snprintf(note, sizeof note, "%s, %zu tokens", pl_dtype_name(s->kv_dtype), plan->kv_tokens);
     write_row(out, '=', "KV cache", rank->kv_bytes, note);
-    if (s->window_page_count > 0)
-        pl_buffer_printf(out, "%35s%u of %u layers keep a window of %u, and hold %u tokens\n", "",
-                         pl_windowed_layers(&s->model), s->model.layers, s->model.window,
-                         s->window_page_count * PL_PAGE_TOKENS);
+    for (uint32_t pool = 0; pool < s->model.pool_count; pool++)
+        if (s->model.pools[pool].keeps == PL_KEEPS_WINDOW && s->page_counts[pool] > 0)
+            pl_buffer_printf(out, "%35s%u of %u layers keep a window of %u, and hold %u tokens\n", "",
+                             pl_pool_layers(&s->model, pool), s->model.layer_count,
+                             s->model.pools[pool].window, s->page_counts[pool] * PL_PAGE_TOKENS);
     for (size_t i = 0; i < PL_MAX_WORKSPACES && rank->workspaces[i].name; i++)
         write_row(out, '+', rank->workspaces[i].name, rank->workspaces[i].bytes, "");
     if (s->device == PL_CUDA)
@@ -71,14 +73,16 @@ static void write_rank(pl_buffer *out, const pl_planner *p, const pl_plan *plan,
         write_row(out, '|', "short by", need_of(rank) - rank->budget_bytes, "");
     }
     snprintf(note, sizeof note, "KV of %u layers and weights of %u, out of %u", s->offloaded_kv_layers,
-             s->offloaded_weight_layers, s->model.layers);
+             s->offloaded_weight_layers, s->model.layer_count);
     if (rank->offloaded_bytes > 0) write_row(out, ' ', "on the host", rank->offloaded_bytes, note);
 }
 
-static bool look_alike(const pl_rank_plan *a, const pl_rank_plan *b) {
+static bool look_alike(const pl_model *m, const pl_rank_plan *a, const pl_rank_plan *b) {
     return strcmp(a->device.name, b->device.name) == 0 && a->threads == b->threads &&
-           a->shard.heads.count == b->shard.heads.count && a->total_bytes == b->total_bytes &&
-           a->budget_bytes == b->budget_bytes && a->reserve_bytes == b->reserve_bytes;
+           pl_shard_axis_size(m, &a->shard, PL_HEADS_AXIS) ==
+               pl_shard_axis_size(m, &b->shard, PL_HEADS_AXIS) &&
+           a->total_bytes == b->total_bytes && a->budget_bytes == b->budget_bytes &&
+           a->reserve_bytes == b->reserve_bytes;
 }
 
 static size_t host_need(const pl_plan *plan) {
@@ -194,7 +198,8 @@ void pl_plan_write_text(const pl_planner *p, const pl_plan *plan, pl_buffer *out
                      parameters / (parameters < 999.5e6 ? 1e6 : 1e9),
                      parameters < 999.5e6 ? "million" : "billion");
     for (uint32_t first = 0, last = 0; first < plan->settings.ranks; first = ++last) {
-        while (last + 1 < plan->settings.ranks && look_alike(&plan->ranks[first], &plan->ranks[last + 1]))
+        while (last + 1 < plan->settings.ranks &&
+               look_alike(&plan->settings.model, &plan->ranks[first], &plan->ranks[last + 1]))
             last++;
         write_rank(out, p, plan, first, last);
     }

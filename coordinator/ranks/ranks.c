@@ -24,7 +24,7 @@ static size_t collectives_bytes(const pl_settings *s) {
 }
 
 static size_t step_slot_bytes(const pl_settings *s) {
-    return pl_step_slot_carve(s, NULL, &(pl_step_slot){0});
+    return pl_step_slot_carve(pl_step_limit(s), NULL, &(pl_step_slot){0});
 }
 
 size_t pl_ranks_host_bytes(const pl_settings *s, uint32_t ranks, uint32_t threads) {
@@ -181,7 +181,7 @@ static bool send_serve(pl_ranks *r, const pl_command *command, pl_status *st) {
                         r->range.end - r->range.first, st))
         return false;
     for (uint32_t i = 0; i < PL_STEPS_IN_FLIGHT; i++)
-        pl_step_slot_carve(s, pl_ring_slot(&r->step_ring, i), &r->slots[i]);
+        pl_step_slot_carve(pl_step_limit(s), pl_ring_slot(&r->step_ring, i), &r->slots[i]);
     return send_to_each(r, command, r->step_ring.memory.fd, st);
 }
 

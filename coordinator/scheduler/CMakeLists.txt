@@ -1,3 +1,3 @@
 pl_library(pl_scheduler
-  SOURCES census.c line.c pages.c recovery.c rows.c scheduler.c seating.c sequence.c step.c window.c
+  SOURCES census.c line.c pages.c pools.c recovery.c rows.c scheduler.c seating.c sequence.c step.c
   DEPS pl_step)

@@ -11,18 +11,18 @@ static bool dwarfs(uint64_t large, uint64_t small) {
 }
 
 static uint32_t light_limit(const pl_scheduler *s) {
-    return PL_MAX(s->config.page_count / PARTS, 1U);
+    return PL_MAX(s->pools.main.count / PARTS, 1U);
 }
 
-static uint32_t all_shares(const pl_scheduler *s) {
-    return s->pools.window > 0 ? s->config.window_page_count - pl_window_slack(s->config.max_rows) : 0;
-}
-
-/* Shares of the window pool may run out before the main pages do. This is the part of those shares that a
- * sequence of so many pages takes, in main pages. */
+/* A window's shares may run out before the main pages do. This is the largest part of any pool's shares that
+ * a sequence of so many pages takes, expressed in main pages. */
 static uint32_t window_weight(const pl_scheduler *s, uint32_t pages) {
-    if (s->pools.window == 0) return 0;
-    return (uint32_t)((uint64_t)pl_window_share_for(&s->pools, pages) * s->config.page_count / all_shares(s));
+    uint64_t most = 0;
+    PL_FOR_EACH_WINDOW(pool, &s->pools) {
+        uint64_t weight = (uint64_t)pl_window_share_for(pool, pages) * s->pools.main.count / pool->all_shares;
+        most = PL_MAX(most, weight);
+    }
+    return (uint32_t)most;
 }
 
 static uint32_t weight_wanted(const pl_scheduler *s, const pl_sequence *seq) {
@@ -49,7 +49,8 @@ static uint32_t steps_left(const pl_scheduler *s, const pl_sequence *seq, uint32
 static void weigh(const pl_scheduler *s, const pl_sequence *seq) {
     pl_holdings *h = &seq->party->holdings;
     uint32_t pages = seq->progress.page_count, common = pl_sequence_common_pages(seq, &s->pools);
-    uint32_t part = common ? common / pl_pages_holders(&s->pools.main, seq->pages[common - 1]) : 0;
+    uint32_t part =
+        common ? common / pl_pages_holders(&s->pools.main, seq->pages[PL_MAIN_POOL][common - 1]) : 0;
     if (h->pages > 0) h->spare_pages += PL_MAX(pages - common, window_weight(s, pages));
     h->pages += PL_MAX(pages - common + part, window_weight(s, pages));
     h->backlog += rows_to_prefill(seq);
@@ -176,7 +177,7 @@ pl_sequence *pl_page_giver(const pl_census *c, const pl_sequence *seq) {
     bool has_spare = c->heaviest->holdings.spare_pages >= PL_MAX(wanted, light_limit(s));
     /* Where several calls fill a small cache, one of them will end sooner than it pays to stop another. */
     uint32_t held = c->heaviest->holdings.pages;
-    bool dominates = held > s->config.page_count / 2 || held / (PARTS * PARTS) >= light_weight(c, seq);
+    bool dominates = held > s->pools.main.count / 2 || held / (PARTS * PARTS) >= light_weight(c, seq);
     return has_spare || (dominates && is_guest(c, seq)) ? last_holder_of(s, c->heaviest) : NULL;
 }
 
@@ -196,8 +197,10 @@ static uint32_t size_of(const pl_party *party) {
 }
 
 static bool pages_are_plentiful(const pl_scheduler *s) {
-    return s->pools.main.free_count >= s->config.page_count - s->config.page_count / QUARTERS &&
-           s->pools.free_shares >= all_shares(s) - all_shares(s) / QUARTERS;
+    PL_FOR_EACH_WINDOW(pool, &s->pools) {
+        if (pool->free_shares < pool->all_shares - pool->all_shares / QUARTERS) return false;
+    }
+    return s->pools.main.free_count >= s->pools.main.count - s->pools.main.count / QUARTERS;
 }
 
 /* The choices of a prompt do best together, since as many different prompts would hold and read far more

@@ -113,3 +113,9 @@ void pl_move(pl_scheduler *s, pl_sequence *seq, pl_sequence_state state) {
 void pl_unseat(pl_scheduler *s, pl_sequence *seq) {
     pl_move(s, seq, pl_sequence_may_yield(seq) ? PL_SEQUENCE_WAITING : PL_SEQUENCE_PARKED);
 }
+
+void pl_resume(pl_scheduler *s, pl_sequence *seq) {
+    if (!pl_sequence_may_yield(seq)) return;
+    seq->progress.paused_at = PL_NEVER;
+    if (seq->progress.state == PL_SEQUENCE_PARKED) pl_move(s, seq, PL_SEQUENCE_WAITING);
+}

@@ -18,9 +18,9 @@ void pl_note_advance(const pl_scheduler *s, pl_sequence *seq) {
 }
 
 /* The chunks of the steps in flight, oldest first, and then NULL. */
-static const pl_chunk *chunk_in_flight(const pl_scheduler *s, uint32_t index) {
+static const pl_step_chunk *chunk_in_flight(const pl_scheduler *s, uint32_t index) {
     for (uint64_t number = s->steps_retired; number < s->steps_formed; number++) {
-        const pl_step *step = &s->steps[number % 2];
+        const pl_step *step = &s->steps[number % PL_STEPS_IN_FLIGHT];
         if (index < step->chunk_count) return &step->chunks[index];
         index -= step->chunk_count;
     }
@@ -28,8 +28,8 @@ static const pl_chunk *chunk_in_flight(const pl_scheduler *s, uint32_t index) {
 }
 
 /* A suspect that fails again in company has all of its rows put in doubt, since it may be those before. */
-static void doubt(const pl_chunk *chunk) {
-    pl_progress *p = &chunk->sequence->progress;
+static void doubt(const pl_step_chunk *chunk) {
+    pl_sequence_progress *p = &chunk->sequence->progress;
     if (p->doubted_end == 0) {
         p->doubted_first = chunk->first_position;
         chunk->sequence->party->doubted++;
@@ -43,13 +43,13 @@ static void rewind_sequence(pl_scheduler *s, pl_sequence *seq) {
     pl_step_forget(seq);
     seq->progress.scheduled = seq->progress.received;
     seq->progress.rope = pl_sequence_rope(seq, s->config.short_rope_tokens);
-    pl_sched_allow(s, seq, seq->progress.horizon);
+    pl_resume(s, seq);
 }
 
 pl_party *pl_sched_reset(pl_scheduler *s) {
     pl_party *party = NULL;
     bool is_alone = true; /* a sequence that has left may have been anybody's */
-    const pl_chunk *chunk;
+    const pl_step_chunk *chunk;
     for (uint32_t i = 0; (chunk = chunk_in_flight(s, i)); i++) {
         is_alone &= chunk->sequence && (!party || chunk->sequence->party == party);
         if (!chunk->sequence) continue;
@@ -63,7 +63,6 @@ pl_party *pl_sched_reset(pl_scheduler *s) {
     for (uint32_t i = 0; (chunk = chunk_in_flight(s, i)); i++)
         if (chunk->sequence) rewind_sequence(s, chunk->sequence);
     s->steps_retired = s->steps_formed;
-    pl_pages_forget(&s->pools.main);
-    pl_pages_forget(&s->pools.windows);
+    pl_pools_forget(&s->pools);
     return is_at_fault ? party : NULL;
 }

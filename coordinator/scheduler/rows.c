@@ -10,8 +10,8 @@ static uint32_t free_rows(const pl_step *step) {
 
 /* The rows that a running sequence could run in step `number`, given room. */
 static uint32_t ready_rows(const pl_sequence *seq, uint64_t number) {
-    const pl_progress *p = &seq->progress;
-    const pl_chunk *chunk = p->chunks[number % 2];
+    const pl_sequence_progress *p = &seq->progress;
+    const pl_step_chunk *chunk = p->chunks[number % PL_STEPS_IN_FLIGHT];
     if (chunk ? chunk->samples : p->ready_step > number) return 0;
     if (!pl_sequence_may_yield(seq) || pl_sequence_missing_pages(seq) > 0) return 0;
     uint32_t rows = pl_sequence_rows(seq);
@@ -20,18 +20,18 @@ static uint32_t ready_rows(const pl_sequence *seq, uint64_t number) {
 
 /* Those of them that may run in company. */
 static uint32_t runnable_rows(const pl_sequence *seq, const pl_step *step) {
-    const pl_progress *p = &seq->progress;
+    const pl_sequence_progress *p = &seq->progress;
     uint32_t rows = ready_rows(seq, step->number);
     return p->doubted_end > p->computed ? PL_MIN(rows, (uint32_t)pl_sub(p->doubted_first, p->computed))
                                         : rows;
 }
 
 static uint32_t place(pl_scheduler *s, pl_step *step, pl_sequence *seq, uint32_t rows) {
-    pl_progress *p = &seq->progress;
+    pl_sequence_progress *p = &seq->progress;
     uint32_t first_position = p->computed;
     rows = pl_step_add(step, seq, rows);
     if (rows == 0) return 0;
-    pl_window_extend(seq, &s->pools);
+    pl_windows_extend(seq, &s->pools);
     if (p->furthest == 0) p->cached_tokens = first_position;
     if (p->computed >= p->doubted_end) pl_lift_doubt(seq);
     if (p->computed > p->furthest) {
@@ -57,7 +57,7 @@ static void place_decodes(pl_scheduler *s, pl_step *step) {
 /* The cache is asked again for each chunk: another sequence may have computed the same pages since. */
 static uint32_t place_prefill(pl_scheduler *s, pl_step *step, pl_sequence *seq, uint32_t most_rows) {
     if (most_rows == 0 || runnable_rows(seq, step) == 0) return 0;
-    if (!seq->progress.chunks[step->number % 2]) pl_sequence_skip_cached(seq, &s->pools);
+    if (!seq->progress.chunks[step->number % PL_STEPS_IN_FLIGHT]) pl_sequence_skip_cached(seq, &s->pools);
     uint32_t rows = runnable_rows(seq, step);
     rows = place(s, step, seq, PL_MIN(rows, most_rows));
     seq->party->prefilled_rows += rows;
@@ -100,7 +100,7 @@ void pl_fill_step(pl_scheduler *s, pl_step *step, bool may_seat) {
 }
 
 static uint32_t trial_rows(const pl_sequence *seq, uint64_t number) {
-    const pl_progress *p = &seq->progress;
+    const pl_sequence_progress *p = &seq->progress;
     if (p->computed < p->doubted_first || p->computed >= p->doubted_end) return 0;
     uint32_t rows = ready_rows(seq, number);
     return PL_MIN(rows, p->doubted_end - p->computed);

@@ -9,8 +9,9 @@ static pl_scheduler *lay_out(pl_arena *a, const pl_sched_config *config, pl_sche
     *s = (pl_scheduler){.config = *config};
     pl_pools_carve(a, config, &s->pools);
     for (size_t i = 0; i < PL_COUNT(s->steps); i++) {
-        s->steps[i].limit = pl_batch_limit(config->max_rows, config->max_spans, config->max_model_len);
-        s->steps[i].chunks = pl_take(a, config->max_spans, sizeof(pl_chunk));
+        s->steps[i].limit = pl_batch_limit(config->max_rows, config->max_spans, config->max_model_len,
+                                           pl_pools_in_use(config->page_counts));
+        s->steps[i].chunks = pl_take(a, config->max_spans, sizeof(pl_step_chunk));
     }
     s->bytes = a->used;
     return home;
@@ -24,7 +25,7 @@ size_t pl_sched_bytes(const pl_sched_config *config) {
 
 pl_scheduler *pl_sched_create(const pl_sched_config *config) {
     PL_ASSERT(config->max_spans > 0 && config->max_spans <= config->max_rows);
-    PL_ASSERT(config->max_model_len <= (uint64_t)config->page_count * PL_PAGE_TOKENS);
+    PL_ASSERT(config->max_model_len <= (uint64_t)config->page_counts[PL_MAIN_POOL] * PL_PAGE_TOKENS);
     pl_arena block = {.size = pl_sched_bytes(config)};
     block.base = aligned_alloc(PL_ARENA_ALIGN, block.size);
     if (!block.base) return NULL;
@@ -48,20 +49,17 @@ void pl_sched_add(pl_scheduler *s, pl_sequence *seq, uint32_t horizon) {
     PL_ASSERT(seq->progress.state == PL_SEQUENCE_OUT && seq->prompt_tokens > 0 && seq->party);
     PL_ASSERT(first_yield < pl_sequence_end(seq) && pl_sequence_end(seq) <= s->config.max_model_len);
     PL_ASSERT(seq->biases.count <= PL_MAX_BIASES && seq->early_biases.count <= PL_MAX_BIASES);
-    seq->progress = (pl_progress){.ticket = PL_NO_TICKET,
-                                  .horizon = horizon,
-                                  .scheduled = first_yield,
-                                  .received = first_yield,
-                                  .paused_at = PL_NEVER};
+    seq->progress = (pl_sequence_progress){.ticket = PL_NO_TICKET,
+                                           .horizon = horizon,
+                                           .scheduled = first_yield,
+                                           .received = first_yield,
+                                           .paused_at = PL_NEVER};
     pl_unseat(s, seq);
 }
 
 void pl_sched_allow(pl_scheduler *s, pl_sequence *seq, uint32_t horizon) {
-    pl_progress *p = &seq->progress;
-    p->horizon = PL_MAX(p->horizon, horizon);
-    if (!pl_sequence_may_yield(seq)) return;
-    p->paused_at = PL_NEVER;
-    if (p->state == PL_SEQUENCE_PARKED) pl_move(s, seq, PL_SEQUENCE_WAITING);
+    seq->progress.horizon = PL_MAX(seq->progress.horizon, horizon);
+    pl_resume(s, seq);
 }
 
 void pl_sched_remove(pl_scheduler *s, pl_sequence *seq) {
@@ -72,7 +70,7 @@ void pl_sched_remove(pl_scheduler *s, pl_sequence *seq) {
     pl_move(s, seq, PL_SEQUENCE_OUT);
 }
 
-static void time_reader(const pl_scheduler *s, pl_progress *p) {
+static void time_reader(const pl_scheduler *s, pl_sequence_progress *p) {
     if (p->received >= p->horizon && p->paused_at == PL_NEVER) p->paused_at = s->now + s->config.patience;
 }
 
@@ -80,9 +78,9 @@ static void time_reader(const pl_scheduler *s, pl_progress *p) {
 static void settle(pl_scheduler *s) {
     for (pl_sequence *seq = TAILQ_FIRST(&s->running), *next; seq; seq = next) {
         next = TAILQ_NEXT(seq, progress.link);
-        pl_progress *p = &seq->progress;
+        pl_sequence_progress *p = &seq->progress;
         pl_sequence_merge(seq, &s->pools);
-        pl_window_catch_up(seq, &s->pools);
+        pl_windows_catch_up(seq, &s->pools);
         if (p->scheduled == pl_sequence_end(seq)) {
             pl_move(s, seq, PL_SEQUENCE_PARKED);
         } else if (p->rope != pl_sequence_rope(seq, s->config.short_rope_tokens)) {
@@ -96,7 +94,7 @@ static void settle(pl_scheduler *s) {
 }
 
 static bool may_form_step(const pl_scheduler *s) {
-    return pl_steps_in_flight(s) < (s->after_trial ? 1 : PL_COUNT(s->steps));
+    return pl_steps_in_flight(s) < (s->after_trial ? 1 : PL_STEPS_IN_FLIGHT);
 }
 
 /* Trials alternate with ordinary steps, so that those who are not on trial go on. */
@@ -113,11 +111,11 @@ bool pl_sched_next(pl_scheduler *s, int64_t now, pl_batch *batch) {
     s->now = now;
     s->rounds++;
     settle(s);
-    pl_step *step = &s->steps[s->steps_formed % 2];
+    pl_step *step = &s->steps[s->steps_formed % PL_STEPS_IN_FLIGHT];
     pl_step_begin(step, s->steps_formed);
     fill(s, step);
     if (step->chunk_count == 0) return false;
-    pl_step_write(step, batch);
+    pl_step_write(step, &s->pools, batch);
     s->steps_formed++;
     if (!s->after_trial) pl_watch_eldest(s);
     return true;
@@ -135,7 +133,7 @@ int64_t pl_sched_retry_at(const pl_scheduler *s) {
 
 bool pl_sched_take_result(pl_scheduler *s, const pl_batch *done, pl_result *result) {
     PL_ASSERT(s->steps_retired < s->steps_formed);
-    if (!pl_step_take_result(&s->steps[s->steps_retired % 2], done, result)) {
+    if (!pl_step_take_result(&s->steps[s->steps_retired % PL_STEPS_IN_FLIGHT], done, result)) {
         s->steps_retired++;
         return false;
     }

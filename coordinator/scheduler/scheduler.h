@@ -3,7 +3,7 @@
  * each party that waits, however many sequences it has.
  *     pl_party_start(&party, priority, call);                 // the sequences of one call
  *     pl_sched_add(s, &sequence, horizon);
- *     while (pl_sched_next(s, now, batch)) run(batch);        // up to two steps may be in flight
+ *     while (pl_sched_next(s, now, batch)) run(batch);        // up to PL_STEPS_IN_FLIGHT at once
  *     while (pl_sched_take_result(s, done, &result)) use(&result);   // for each step, in order
  *     pl_sched_allow(s, &sequence, horizon + what_the_client_read);
  *     pl_sched_remove(s, &sequence);                          // finished, stopped or cancelled
@@ -37,12 +37,12 @@ typedef struct pl_scheduler pl_scheduler;
 typedef struct {
     uint32_t max_rows;
     uint32_t max_spans;     /* at most max_rows */
-    uint32_t max_model_len; /* at most page_count * PL_PAGE_TOKENS */
-    uint32_t page_count;
+    uint32_t max_model_len; /* the main pool holds at least so many tokens */
+    pl_cache_pool pools[PL_MAX_POOLS];
+    /* A pool with no pages is not used. A window's has at least a pl_window_share and the pl_window_slack. */
+    uint32_t page_counts[PL_MAX_POOLS];
     int64_t patience;   /* in the unit of pl_sched_next's `now` */
     uint64_t hash_seed; /* unknown to clients, so that they cannot crowd one of the cache's buckets */
-    /* Where windowed layers have pages of their own: at least a pl_window_share and the pl_window_slack. */
-    uint32_t window, window_page_count;
     /* A sequence of more tokens than this takes the second rotary table; 0 if there is none. Keys that were
      * cached with the first are then of no use, so one that grows past it is computed again. */
     uint32_t short_rope_tokens;
@@ -62,7 +62,7 @@ typedef enum {
 } pl_sequence_state;
 
 typedef struct pl_sequence pl_sequence;
-typedef struct pl_chunk pl_chunk;
+typedef struct pl_step_chunk pl_step_chunk;
 
 TAILQ_HEAD(pl_sequence_list, pl_sequence);
 
@@ -93,6 +93,11 @@ typedef struct pl_party {
 
 void pl_party_start(pl_party *party, int64_t priority, void *owner);
 
+/* A range of entries in a page table. */
+typedef struct {
+    uint32_t first, end;
+} pl_held_pages;
+
 /* The scheduler's own notes on a sequence. Its owner may read them. */
 typedef struct {
     pl_sequence_state state;
@@ -104,9 +109,9 @@ typedef struct {
     uint32_t scheduled;     /* the first position whose result no step has been asked for */
     uint32_t received;      /* the first position whose result has not been taken */
     uint32_t cached_tokens; /* of its prompt, which it found in the cache when it first ran */
-    uint32_t page_count;
-    uint32_t shared_pages;               /* the first ones, which are in the prefix cache */
-    uint32_t window_first, window_end;   /* the window pages that it holds */
+    uint32_t page_count;    /* in the main pool */
+    uint32_t shared_pages;  /* the first ones, which are in the prefix cache */
+    pl_held_pages held[PL_MAX_POOLS];    /* in each window's pool */
     uint32_t pages_lacked;               /* the free pages that it needed when last refused a seat */
     uint32_t uncached_rows;              /* that it would have to run, as found once while it waits; or 0 */
     uint32_t doubted_first, doubted_end; /* rows that were in a step that failed; none if the end is 0 */
@@ -117,22 +122,21 @@ typedef struct {
     uint64_t advanced_step;              /* the step after the last that moved `furthest` */
     uint64_t offered_round;              /* the last in which it was offered all of the free rows */
     bool borrowed;                       /* its seat, from a party that had no other */
-    int64_t paused_at;   /* when its patience ends, or PL_NEVER if it is not waiting at its horizon */
-    pl_chunk *chunks[2]; /* its part in each step in flight */
-} pl_progress;
+    int64_t paused_at; /* when its patience ends, or PL_NEVER if it is not waiting at its horizon */
+    pl_step_chunk *chunks[PL_STEPS_IN_FLIGHT]; /* its part in each step in flight */
+} pl_sequence_progress;
 
 /* The owner fills this in, with `progress` zeroed, and keeps it until it is removed. Its arrays need reach
  * only as far as its horizon, and may be replaced by longer copies between any two calls. */
 struct pl_sequence {
     const int32_t *prompt; /* [prompt_tokens], at least one */
     uint32_t prompt_tokens;
-    uint32_t max_tokens;     /* prompt_tokens + max_tokens is at most max_model_len */
-    int32_t prompt_logprobs; /* alternatives for each score; -1 for no scores */
-    int32_t *output;         /* [max_tokens], filled as results are taken */
-    uint32_t *pages;         /* [pl_sequence_page_limit], the scheduler's page table */
-    uint32_t *window_pages;  /* likewise, if the configuration has those */
+    uint32_t max_tokens;           /* prompt_tokens + max_tokens is at most max_model_len */
+    int32_t prompt_logprobs;       /* alternatives for each score; -1 for no scores */
+    int32_t *output;               /* [max_tokens], filled as results are taken */
+    uint32_t *pages[PL_MAX_POOLS]; /* [pl_sequence_page_limit]: a page table for each pool that has pages */
 
-    pl_sampler sampler; /* `key` names its random stream; the scheduler fills in the spans and biases */
+    pl_sampler sampler; /* `key` names its random stream; the scheduler fills in the row, span and biases */
     pl_bias_list biases;
     pl_bias_list early_biases; /* used instead for the first min_tokens tokens */
     uint32_t min_tokens;
@@ -140,7 +144,7 @@ struct pl_sequence {
     pl_cache_scope cache_scope; /* sequences share pages only within a scope, and with the same rope */
     pl_party *party;
     void *owner;
-    pl_progress progress;
+    pl_sequence_progress progress;
 };
 
 static inline size_t pl_sequence_page_limit(size_t prompt_tokens, size_t max_tokens) {

@@ -27,11 +27,20 @@ static bool preempt_paused(pl_scheduler *s) {
     return false;
 }
 
-static uint32_t growing_windows(const pl_scheduler *s) {
+static uint32_t growing_windows(const pl_scheduler *s, const pl_window_pool *pool) {
     uint32_t count = 0;
     const pl_sequence *seq;
-    PL_FOR_EACH_RUNNING(seq, s) count += seq->progress.page_count < s->pools.share;
+    PL_FOR_EACH_RUNNING(seq, s) count += seq->progress.page_count < pool->share;
     return count;
+}
+
+static bool has_shares_for(const pl_scheduler *s, const pl_sequence *seq, bool margin) {
+    PL_FOR_EACH_WINDOW(pool, &s->pools) {
+        uint32_t missing = pl_sequence_missing_share(seq, pool);
+        if (missing > 0 && missing + (margin ? growing_windows(s, pool) : 0) > pool->free_shares)
+            return false;
+    }
+    return true;
 }
 
 /* A sequence is seated with pages for all of its tokens so far. With `margin` it leaves a page for each
@@ -39,9 +48,7 @@ static uint32_t growing_windows(const pl_scheduler *s) {
  * step. */
 static bool has_pages_for(const pl_scheduler *s, pl_sequence *seq, bool margin) {
     uint32_t spare = (uint32_t)pl_sub(s->pools.main.free_count, margin ? s->running_count : 0);
-    if (seq->progress.pages_lacked > spare ||
-        !pl_sequence_has_window_share(seq, &s->pools, margin && s->pools.window ? growing_windows(s) : 0))
-        return false;
+    if (seq->progress.pages_lacked > spare || !has_shares_for(s, seq, margin)) return false;
     uint32_t needed = pl_sequence_admission_pages(seq, &s->pools);
     seq->progress.pages_lacked = needed > spare ? needed : 0;
     return needed <= spare;
@@ -114,8 +121,7 @@ static pl_sequence *victim_of_growth(pl_scheduler *s) {
 
 /* Gives a running sequence the page for its next token. False if it has to go without, as the next victim. */
 static bool grow(pl_scheduler *s, pl_sequence *seq) {
-    while (pl_sequence_missing_pages(seq) > s->pools.main.free_count ||
-           !pl_sequence_has_window_share(seq, &s->pools, 0)) {
+    while (pl_sequence_missing_pages(seq) > s->pools.main.free_count || !has_shares_for(s, seq, false)) {
         if (preempt_paused(s)) continue;
         pl_sequence *victim = victim_of_growth(s);
         if (victim == seq) return false;

@@ -11,7 +11,7 @@ static pl_page_key key_of(const pl_sequence *seq, uint32_t index, uint32_t paren
 
 static pl_page_key first_private_key(const pl_sequence *seq) {
     uint32_t index = seq->progress.shared_pages;
-    return key_of(seq, index, index > 0 ? seq->pages[index - 1] : PL_NO_PAGE);
+    return key_of(seq, index, index > 0 ? seq->pages[PL_MAIN_POOL][index - 1] : PL_NO_PAGE);
 }
 
 /* The row before position `scheduled` must run, and every token before that row is known. */
@@ -28,25 +28,29 @@ uint32_t pl_sequence_missing_pages(const pl_sequence *seq) {
     return (uint32_t)pl_ceil_div(pl_sequence_rows(seq), PL_PAGE_TOKENS) - seq->progress.page_count;
 }
 
-bool pl_sequence_has_window_share(const pl_sequence *seq, const pl_pools *pools, uint32_t spare) {
+uint32_t pl_sequence_missing_share(const pl_sequence *seq, const pl_window_pool *pool) {
     uint32_t pages = seq->progress.page_count;
-    uint32_t more = pl_window_share_for(pools, pages + pl_sequence_missing_pages(seq)) -
-                    pl_window_share_for(pools, pages);
-    return more == 0 || more + spare <= pools->free_shares;
+    return pl_window_share_for(pool, pages + pl_sequence_missing_pages(seq)) -
+           pl_window_share_for(pool, pages);
 }
 
-/* How many of its pages it could start after: the cache has those that it lacks, and the window that ends
- * there. */
+/* How many of its pages it could start after. The cache must have all of those that it lacks in the main
+ * pool, and in each other pool the window that ends there. */
 static uint32_t cached_pages(const pl_sequence *seq, const pl_pools *pools) {
     uint32_t shared = seq->progress.shared_pages, usable = shared;
-    uint32_t page = shared > 0 ? seq->pages[shared - 1] : PL_NO_PAGE,
-             window_from = seq->progress.window_first;
+    uint32_t page = shared > 0 ? seq->pages[PL_MAIN_POOL][shared - 1] : PL_NO_PAGE;
+    uint32_t unbroken_from[PL_MAX_POOLS]; /* where each pool's present run of cached pages starts */
+    PL_FOR_EACH_WINDOW(pool, pools) unbroken_from[pool->index] = seq->progress.held[pool->index].first;
     for (uint32_t i = shared; i < skippable_pages(seq); i++) {
         pl_page_key key = key_of(seq, i, page);
         page = pl_pages_find(&pools->main, &key);
         if (page == PL_NO_PAGE) break;
-        if (!pl_window_is_cached(pools, page)) window_from = i + 1;
-        if (window_from <= pl_window_first_page(pools, (i + 1) * PL_PAGE_TOKENS)) usable = i + 1;
+        bool has_windows = true;
+        PL_FOR_EACH_WINDOW(pool, pools) {
+            if (!pl_window_is_cached(pools, pool, page)) unbroken_from[pool->index] = i + 1;
+            has_windows &= unbroken_from[pool->index] <= pl_window_first_page(pool, (i + 1) * PL_PAGE_TOKENS);
+        }
+        if (has_windows) usable = i + 1;
     }
     return usable;
 }
@@ -72,7 +76,7 @@ uint32_t pl_sequence_common_pages(const pl_sequence *seq, const pl_pools *pools)
     uint32_t low = 0, high = seq->progress.shared_pages;
     while (low < high) {
         uint32_t middle = low + (high - low) / 2;
-        if (pl_pages_holders(&pools->main, seq->pages[middle]) > 1) {
+        if (pl_pages_holders(&pools->main, seq->pages[PL_MAIN_POOL][middle]) > 1) {
             low = middle + 1;
         } else {
             high = middle;
@@ -82,21 +86,24 @@ uint32_t pl_sequence_common_pages(const pl_sequence *seq, const pl_pools *pools)
 }
 
 static void set_page_count(pl_sequence *seq, pl_pools *pools, uint32_t count) {
-    pools->free_shares +=
-        pl_window_share_for(pools, seq->progress.page_count) - pl_window_share_for(pools, count);
+    PL_FOR_EACH_WINDOW(pool, pools) {
+        pool->free_shares +=
+            pl_window_share_for(pool, seq->progress.page_count) - pl_window_share_for(pool, count);
+    }
     seq->progress.page_count = count;
 }
 
 void pl_sequence_take_pages(pl_sequence *seq, pl_pools *pools) {
     uint32_t first = seq->progress.page_count;
     set_page_count(seq, pools, first + pl_sequence_missing_pages(seq));
-    for (uint32_t i = first; i < seq->progress.page_count; i++) seq->pages[i] = pl_pages_take(&pools->main);
+    for (uint32_t i = first; i < seq->progress.page_count; i++)
+        seq->pages[PL_MAIN_POOL][i] = pl_pages_take(&pools->main);
 }
 
 void pl_sequence_drop_pages(pl_sequence *seq, pl_pools *pools) {
-    pl_progress *p = &seq->progress;
-    pl_window_drop(seq, pools);
-    for (uint32_t i = p->page_count; i-- > 0;) pl_pages_drop(&pools->main, seq->pages[i]);
+    pl_sequence_progress *p = &seq->progress;
+    pl_windows_drop(seq, pools);
+    for (uint32_t i = p->page_count; i-- > 0;) pl_pages_drop(&pools->main, seq->pages[PL_MAIN_POOL][i]);
     set_page_count(seq, pools, 0);
     p->shared_pages = 0;
     p->computed = 0;
@@ -104,48 +111,48 @@ void pl_sequence_drop_pages(pl_sequence *seq, pl_pools *pools) {
 
 /* Puts the cache's page in place of the sequence's first private one, if the cache has it. */
 static bool adopt_cached_page(pl_sequence *seq, pl_pools *pools) {
-    pl_progress *p = &seq->progress;
+    pl_sequence_progress *p = &seq->progress;
     pl_page_key key = first_private_key(seq);
     uint32_t page = pl_pages_find(&pools->main, &key);
     if (page == PL_NO_PAGE) return false;
     pl_pages_hold(&pools->main, page);
     if (p->shared_pages < p->page_count) {
-        pl_pages_drop(&pools->main, seq->pages[p->shared_pages]);
+        pl_pages_drop(&pools->main, seq->pages[PL_MAIN_POOL][p->shared_pages]);
     } else {
         set_page_count(seq, pools, p->page_count + 1);
     }
-    seq->pages[p->shared_pages++] = page;
+    seq->pages[PL_MAIN_POOL][p->shared_pages++] = page;
     uint64_t ready_step = pl_pages_ready_step(&pools->main, page);
     p->ready_step = PL_MAX(p->ready_step, ready_step);
     return true;
 }
 
 void pl_sequence_skip_cached(pl_sequence *seq, pl_pools *pools) {
-    pl_progress *p = &seq->progress;
+    pl_sequence_progress *p = &seq->progress;
     if (p->computed / PL_PAGE_TOKENS != p->shared_pages) return;
     uint32_t cached = cached_pages(seq, pools);
     if (cached == p->shared_pages) return;
-    pl_window_rewind(seq, pools);
+    pl_windows_rewind(seq, pools);
     while (p->shared_pages < cached && adopt_cached_page(seq, pools))
         p->computed = p->shared_pages * PL_PAGE_TOKENS;
-    pl_window_catch_up(seq, pools);
+    pl_windows_catch_up(seq, pools);
 }
 
 void pl_sequence_publish(pl_sequence *seq, pl_pools *pools, uint64_t ready_step) {
-    pl_progress *p = &seq->progress;
+    pl_sequence_progress *p = &seq->progress;
     while (p->shared_pages < full_pages(seq)) {
         pl_page_key key = first_private_key(seq);
         if (pl_pages_find(&pools->main, &key) != PL_NO_PAGE) return;
-        pl_pages_publish(&pools->main, seq->pages[p->shared_pages], &key, ready_step);
-        pl_window_publish(seq, pools, p->shared_pages++, ready_step);
+        pl_pages_publish(&pools->main, seq->pages[PL_MAIN_POOL][p->shared_pages], &key, ready_step);
+        pl_windows_publish(seq, pools, p->shared_pages++, ready_step);
     }
 }
 
 void pl_sequence_merge(pl_sequence *seq, pl_pools *pools) {
-    pl_progress *p = &seq->progress;
+    pl_sequence_progress *p = &seq->progress;
     for (;;) {
         pl_sequence_publish(seq, pools, 0);
         if (p->shared_pages >= full_pages(seq) || !adopt_cached_page(seq, pools)) return;
-        pl_window_publish(seq, pools, p->shared_pages - 1, 0);
+        pl_windows_publish(seq, pools, p->shared_pages - 1, 0);
     }
 }

@@ -2,7 +2,7 @@
  * the scheduler. Row p reads token p and yields the result for position p + 1. */
 #pragma once
 
-#include "coordinator/scheduler/window.h"
+#include "coordinator/scheduler/pools.h"
 
 static inline uint32_t pl_sequence_end(const pl_sequence *seq) {
     return seq->prompt_tokens + seq->max_tokens;
@@ -37,8 +37,8 @@ static inline const pl_bias_list *pl_sequence_biases(const pl_sequence *seq, uin
 
 /* How many more pages its rows need. */
 uint32_t pl_sequence_missing_pages(const pl_sequence *seq);
-/* Whether the window pool has a share for it with those. */
-bool pl_sequence_has_window_share(const pl_sequence *seq, const pl_pools *pools, uint32_t spare);
+/* How much more of a window's pool it must reserve with those. */
+uint32_t pl_sequence_missing_share(const pl_sequence *seq, const pl_window_pool *pool);
 /* The free pages that a sequence without any would use up, given what the cache holds. */
 uint32_t pl_sequence_admission_pages(const pl_sequence *seq, const pl_pools *pools);
 uint32_t pl_sequence_uncached_rows(const pl_sequence *seq, const pl_pools *pools); /* likewise, its rows */

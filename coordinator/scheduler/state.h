@@ -23,7 +23,7 @@ struct pl_scheduler {
     uint32_t arrears;        /* how long the eldest sequence has been held up; see pl_watch_eldest */
     pl_sequence *privileged; /* the eldest, while that is being made up to it; or NULL */
 
-    pl_step steps[2];
+    pl_step steps[PL_STEPS_IN_FLIGHT];
     uint64_t steps_formed, steps_retired;
     uint64_t rounds;           /* attempts to fill a step */
     pl_sequence *first_decode; /* the first that the last step had no room for, or NULL */
@@ -43,6 +43,7 @@ bool pl_precedes(const pl_sequence *a, const pl_sequence *b); /* by priority, an
 /* A sequence keeps its pages only between the states of running and benched. */
 void pl_move(pl_scheduler *s, pl_sequence *seq, pl_sequence_state state);
 void pl_unseat(pl_scheduler *s, pl_sequence *seq); /* it waits, or is parked */
+void pl_resume(pl_scheduler *s, pl_sequence *seq); /* ends its pause, if it has a result to yield */
 
 /* seating.c */
 

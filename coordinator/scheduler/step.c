@@ -19,7 +19,7 @@ static bool take_bias_room(pl_step *step, const pl_sequence *seq, uint32_t posit
 }
 
 uint32_t pl_step_add(pl_step *step, pl_sequence *seq, uint32_t rows) {
-    pl_progress *p = &seq->progress;
+    pl_sequence_progress *p = &seq->progress;
     rows = PL_MIN(rows, step->limit.rows - step->row_count);
     bool samples = rows > 0 && p->computed + rows >= PL_MAX(p->scheduled, seq->prompt_tokens);
     if (samples && !take_bias_room(step, seq, p->computed + rows)) {
@@ -29,10 +29,10 @@ uint32_t pl_step_add(pl_step *step, pl_sequence *seq, uint32_t rows) {
     if (rows == 0) return 0;
 
     uint32_t yields = (uint32_t)pl_sub((size_t)p->computed + rows + 1, p->scheduled);
-    pl_chunk *chunk = p->chunks[step->number % 2];
+    pl_step_chunk *chunk = p->chunks[step->number % PL_STEPS_IN_FLIGHT];
     if (!chunk) {
-        chunk = p->chunks[step->number % 2] = &step->chunks[step->chunk_count++];
-        *chunk = (pl_chunk){.sequence = seq, .first_position = p->computed};
+        chunk = p->chunks[step->number % PL_STEPS_IN_FLIGHT] = &step->chunks[step->chunk_count++];
+        *chunk = (pl_step_chunk){.sequence = seq, .first_position = p->computed};
     }
     chunk->row_count += rows;
     chunk->target_count += yields - samples;
@@ -44,86 +44,85 @@ uint32_t pl_step_add(pl_step *step, pl_sequence *seq, uint32_t rows) {
     return rows;
 }
 
-static void write_span(const pl_chunk *chunk, pl_batch *b) {
-    const pl_sequence *seq = chunk->sequence;
-    pl_batch_size *count = &b->header.count;
-    b->spans[count->spans++] = (pl_span){.first_row = count->rows,
-                                         .row_count = chunk->row_count,
-                                         .first_position = chunk->first_position,
-                                         .first_page = count->pages};
-    uint32_t end = chunk->first_position + chunk->row_count;
-    size_t pages = pl_ceil_div(end, PL_PAGE_TOKENS);
-    memcpy(b->pages + count->pages, seq->pages, pages * sizeof *b->pages);
-    count->pages += (uint32_t)pages;
+/* Writes the span's page table and rows for one pool. In a window's pool, the pages that it has passed are 0.
+ */
+static void write_pool(const pl_sequence *seq, const pl_span *span, uint32_t pool, pl_batch *b) {
+    uint32_t end = span->first_position + span->row_count, known = pl_sequence_known_tokens(seq);
+    uint32_t *table = b->pages[pool] + span->first_page;
+    size_t first = seq->progress.held[pool].first, pages = pl_ceil_div(end, PL_PAGE_TOKENS);
+    memset(table, 0, first * sizeof *table);
+    memcpy(table + first, seq->pages[pool] + first, (pages - first) * sizeof *table);
 
-    uint32_t known = pl_sequence_known_tokens(seq);
-    for (uint32_t at = chunk->first_position; at < end; at++) {
-        int32_t token = at < known ? pl_sequence_token(seq, at) : PL_PENDING_TOKEN(seq->progress.sampler);
-        b->rows[count->rows++] = (pl_row){.token = token,
-                                          .position = at,
-                                          .page = seq->pages[at / PL_PAGE_TOKENS],
-                                          .rope = seq->progress.rope};
-    }
+    pl_row *row = b->rows[pool] + span->first_row;
+    for (uint32_t at = span->first_position; at < end; at++)
+        *row++ = (pl_row){.token = at < known ? pl_sequence_token(seq, at)
+                                              : PL_PENDING_TOKEN(seq->progress.sampler),
+                          .position = at,
+                          .page = table[at / PL_PAGE_TOKENS],
+                          .rope = seq->progress.rope};
 }
 
-static void write_window(const pl_sequence *seq, const pl_span *span, pl_batch *b) {
-    const pl_progress *p = &seq->progress;
-    uint32_t *table = b->window_pages + span->first_page;
-    memset(table, 0, p->window_first * sizeof *table);
-    memcpy(table + p->window_first, seq->window_pages + p->window_first,
-           (p->window_end - p->window_first) * sizeof *table);
-    for (uint32_t row = span->first_row; row < span->first_row + span->row_count; row++) {
-        b->window_rows[row] = b->rows[row];
-        b->window_rows[row].page = table[b->rows[row].position / PL_PAGE_TOKENS];
-    }
+static void write_span(const pl_step_chunk *chunk, const pl_pools *pools, pl_batch *b) {
+    pl_batch_size *count = &b->header.count;
+    pl_span *span = &b->spans[count->spans++];
+    *span = (pl_span){.first_row = count->rows,
+                      .row_count = chunk->row_count,
+                      .first_position = chunk->first_position,
+                      .first_page = count->pages};
+    write_pool(chunk->sequence, span, PL_MAIN_POOL, b);
+    PL_FOR_EACH_WINDOW(pool, pools) write_pool(chunk->sequence, span, pool->index, b);
+    count->rows += chunk->row_count;
+    count->pages += (uint32_t)pl_ceil_div(chunk->first_position + chunk->row_count, PL_PAGE_TOKENS);
 }
 
 /* These two follow write_span, and refer to the rows that it wrote. */
-static void write_targets(pl_chunk *chunk, pl_batch *b) {
+static void write_targets(pl_step_chunk *chunk, pl_batch *b) {
     const pl_sequence *seq = chunk->sequence;
     pl_batch_size *count = &b->header.count;
     chunk->first_target = count->targets;
     uint32_t end_row = count->rows - chunk->samples;
     for (uint32_t row = end_row - chunk->target_count; row < end_row; row++)
-        b->targets[count->targets++] = (pl_target){
-            .row = row, .token = seq->prompt[b->rows[row].position + 1], .logprobs = seq->prompt_logprobs};
+        b->targets[count->targets++] =
+            (pl_target){.row = row,
+                        .token = seq->prompt[b->rows[PL_MAIN_POOL][row].position + 1],
+                        .logprobs = seq->prompt_logprobs};
 }
 
-static void write_sampler(pl_chunk *chunk, pl_batch *b) {
+static void write_sampler(pl_step_chunk *chunk, pl_batch *b) {
     pl_sequence *seq = chunk->sequence;
     pl_batch_size *count = &b->header.count;
     uint32_t position = chunk->first_position + chunk->row_count;
     const pl_bias_list *biases = pl_sequence_biases(seq, position);
     pl_sampler sampler = seq->sampler;
     sampler.key = pl_random_at(seq->sampler.key, position);
+    sampler.row = count->rows - 1;
     sampler.span = count->spans - 1;
     sampler.prompt_tokens = seq->prompt_tokens;
     sampler.first_bias = count->biases;
-    sampler.bias_count = biases->count;
+    sampler.bias_count = (uint16_t)biases->count;
     for (uint32_t i = 0; i < biases->count; i++) b->biases[count->biases++] = biases->entries[i];
     chunk->sampler = seq->progress.sampler = count->samplers;
     b->samplers[count->samplers++] = sampler;
 }
 
-static void write_chunks(pl_step *step, bool single_rows, pl_batch *b) {
+static void write_chunks(pl_step *step, bool single_rows, const pl_pools *pools, pl_batch *b) {
     for (uint32_t i = 0; i < step->chunk_count; i++) {
-        pl_chunk *chunk = &step->chunks[i];
+        pl_step_chunk *chunk = &step->chunks[i];
         if ((chunk->row_count == 1) != single_rows) continue;
-        write_span(chunk, b);
-        if (b->window_rows) write_window(chunk->sequence, &b->spans[b->header.count.spans - 1], b);
+        write_span(chunk, pools, b);
         write_targets(chunk, b);
         if (chunk->samples) write_sampler(chunk, b);
     }
 }
 
-void pl_step_write(pl_step *step, pl_batch *batch) {
+void pl_step_write(pl_step *step, const pl_pools *pools, pl_batch *batch) {
     batch->header = (pl_batch_header){0};
-    write_chunks(step, true, batch);
-    write_chunks(step, false, batch);
+    write_chunks(step, true, pools, batch);
+    write_chunks(step, false, pools, batch);
     pl_batch_summarise(batch);
 }
 
-static const pl_score *next_score(pl_step *step, pl_chunk *chunk, const pl_batch *done) {
+static const pl_score *next_score(pl_step *step, pl_step_chunk *chunk, const pl_batch *done) {
     if (step->targets_taken < chunk->target_count)
         return &done->scored[chunk->first_target + step->targets_taken++];
     if (!chunk->samples) return NULL;
@@ -133,12 +132,12 @@ static const pl_score *next_score(pl_step *step, pl_chunk *chunk, const pl_batch
 
 bool pl_step_take_result(pl_step *step, const pl_batch *done, pl_result *result) {
     for (; step->chunks_taken < step->chunk_count; step->chunks_taken++, step->targets_taken = 0) {
-        pl_chunk *chunk = &step->chunks[step->chunks_taken];
+        pl_step_chunk *chunk = &step->chunks[step->chunks_taken];
         pl_sequence *seq = chunk->sequence;
         if (!seq) continue;
         const pl_score *score = next_score(step, chunk, done);
         if (!score) {
-            seq->progress.chunks[step->number % 2] = NULL;
+            seq->progress.chunks[step->number % PL_STEPS_IN_FLIGHT] = NULL;
             continue;
         }
         uint32_t position = seq->progress.received;
@@ -152,7 +151,7 @@ bool pl_step_take_result(pl_step *step, const pl_batch *done, pl_result *result)
 }
 
 void pl_step_forget(pl_sequence *seq) {
-    pl_chunk **chunks = seq->progress.chunks;
+    pl_step_chunk **chunks = seq->progress.chunks;
     for (size_t i = 0; i < PL_COUNT(seq->progress.chunks); i++) {
         if (chunks[i]) chunks[i]->sequence = NULL;
         chunks[i] = NULL;

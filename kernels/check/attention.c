@@ -253,7 +253,7 @@ void kv_offsets_pass_32_bits(rig *r) {
         for (uint32_t j = 0; j < 2; j++) q[i].pages[j] = i * FAR_PAGE + j;
         op->fill(r->device, pages + q[i].pages[0] * page_bytes, 0xFF, 2 * page_bytes);
     }
-    layer l = make_layer(r, true, (pl_kv){pages, FAR_PAGE + 2});
+    layer l = make_layer(r, true, (pl_kv){.pages = pages, .page_count = FAR_PAGE + 2});
     prefill(r, &l, &q[0], 15);
     prefill(r, &l, &q[1], 15);
     run_step(r, &l, (const chunk[]){{&q[1], 2}}, 1);

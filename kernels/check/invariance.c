@@ -70,8 +70,8 @@ static void forward(rig *r, model *m) {
     size_t hidden = r->shape.hidden;
     const pl_batch *b = rig_send_step(r);
     for (size_t i = 0; i < b->header.count.rows; i++)
-        rig_upload(r, (float *)m->norm.delta + i * hidden, m->inputs + r->host.rows[i].position * hidden,
-                   hidden * sizeof(float));
+        rig_upload(r, (float *)m->norm.delta + i * hidden,
+                   m->inputs + r->host.rows[PL_MAIN_POOL][i].position * hidden, hidden * sizeof(float));
     m->norm.first = true;
     op->reduce_norm(r->device, b, &m->norm);
     m->norm.first = false;
@@ -102,7 +102,8 @@ static void collect(rig *r, const model *m, float *results) {
                      m->norm.residual + (span->first_row + i) * hidden, hidden * sizeof(float));
     const pl_score *scored = rig_download(r, r->batch.scored, count->targets, sizeof *scored);
     for (size_t i = 0; i < count->targets; i++) {
-        float *logprobs = results + r->host.rows[r->host.targets[i].row].position * (hidden + 2) + hidden;
+        float *logprobs =
+            results + r->host.rows[PL_MAIN_POOL][r->host.targets[i].row].position * (hidden + 2) + hidden;
         logprobs[0] = scored[i].logprob;
         logprobs[1] = scored[i].top_logprobs[0];
     }

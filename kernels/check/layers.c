@@ -29,7 +29,7 @@ void embed_finds_tokens_and_positions(rig *r) {
         int32_t *ids = rig_host(r, rows, sizeof *ids);
         for (uint32_t i = 0; i < rows; i++) {
             ids[i] = i == 0 ? sampled[0].token : i == 1 ? 0 : (int32_t)rig_below(r, s->vocab);
-            r->host.rows[i].token = i < PL_COUNT(sampled) ? PL_PENDING_TOKEN(i) : ids[i];
+            r->host.rows[PL_MAIN_POOL][i].token = i < PL_COUNT(sampled) ? PL_PENDING_TOKEN(i) : ids[i];
         }
         op->fill(r->device, args.page_tokens, 0xFF, POSITIONS * sizeof(int32_t));
         op->embed(r->device, rig_send_step(r), &args);
@@ -46,7 +46,8 @@ void embed_finds_tokens_and_positions(rig *r) {
                                    r->activation);
                 wanted[i * hidden + j] = x;
             }
-            recorded[(size_t)r->host.rows[i].page * PL_PAGE_TOKENS + (first + i) % PL_PAGE_TOKENS] = ids[i];
+            recorded[(size_t)r->host.rows[PL_MAIN_POOL][i].page * PL_PAGE_TOKENS +
+                     (first + i) % PL_PAGE_TOKENS] = ids[i];
         }
         rig_expect(r, "out", rig_read(r, args.out, r->activation, rows * hidden), wanted, rows, hidden);
         rig_expect_bytes(r, "the tokens beside the KV", rig_download(r, args.page_tokens, 1, sizeof recorded),

@@ -100,11 +100,11 @@ void rig_begin_check(rig *r, uint64_t seed) {
     r->room = (pl_arena){.base = r->block + r->scratch_bytes, .size = r->room_bytes};
     r->random = (pl_random){.key = seed};
 
-    pl_batch_size limit = pl_batch_limit(r->shape.max_rows, r->shape.max_spans, RIG_MAX_CONTEXT);
+    pl_batch_size limit = pl_batch_limit(r->shape.max_rows, r->shape.max_spans, RIG_MAX_CONTEXT, 1);
     pl_batch_carve(&r->room, &limit, &r->batch);
-    r->host = (pl_batch){.rows = rig_host(r, limit.rows, sizeof(pl_row)),
+    r->host = (pl_batch){.rows = {rig_host(r, limit.rows, sizeof(pl_row))},
                          .spans = rig_host(r, limit.spans, sizeof(pl_span)),
-                         .pages = rig_host(r, limit.pages, sizeof(uint32_t)),
+                         .pages = {rig_host(r, limit.pages, sizeof(uint32_t))},
                          .samplers = rig_host(r, limit.samplers, sizeof(pl_sampler)),
                          .biases = rig_host(r, limit.biases, sizeof(pl_bias)),
                          .targets = rig_host(r, limit.targets, sizeof(pl_target))};
@@ -244,7 +244,8 @@ pl_linear rig_linear(rig *r, const float *values, const float *bias, uint32_t ro
 }
 
 pl_kv rig_kv(rig *r, uint32_t pages) {
-    return (pl_kv){rig_take(r, pages, pl_sizes_of(r->shape.device)->page_bytes(&r->shape)), pages};
+    return (pl_kv){rig_take(r, pages, pl_sizes_of(r->shape.device)->page_bytes(&r->shape)), pages,
+                   PL_MAIN_POOL};
 }
 
 void rig_new_step(rig *r) {
@@ -258,32 +259,28 @@ void rig_add_span(rig *r, uint32_t first_position, uint32_t rows, const uint32_t
     PL_ASSERT(rows > 1 || count->rows == count->spans);
     b->spans[count->spans++] = (pl_span){count->rows, rows, first_position, count->pages};
     for (uint32_t position = first_position; position < first_position + rows; position++)
-        b->rows[count->rows++] = (pl_row){0, position, pages ? pages[position / PL_PAGE_TOKENS] : 0, 0};
+        b->rows[PL_MAIN_POOL][count->rows++] =
+            (pl_row){0, position, pages ? pages[position / PL_PAGE_TOKENS] : 0, 0};
     for (size_t i = 0; pages && i < pl_ceil_div(first_position + rows, PL_PAGE_TOKENS); i++)
-        b->pages[count->pages++] = pages[i];
+        b->pages[PL_MAIN_POOL][count->pages++] = pages[i];
 }
 
 pl_sampler *rig_add_sampler(rig *r, uint32_t span) {
     pl_sampler *sampler = &r->host.samplers[r->host.header.count.samplers++];
-    *sampler = (pl_sampler){.span = span, .top_p = 1, .repetition_penalty = 1, .logprobs = -1};
+    uint32_t last_row = r->host.spans[span].first_row + r->host.spans[span].row_count - 1;
+    *sampler =
+        (pl_sampler){.row = last_row, .span = span, .top_p = 1, .repetition_penalty = 1, .logprobs = -1};
     return sampler;
-}
-
-static void send(rig *r, void *to, const void *from, size_t count, size_t item_bytes) {
-    if (count > 0) op->upload(r->device, to, from, count * item_bytes);
 }
 
 const pl_batch *rig_send_step(rig *r) {
     pl_batch *b = &r->batch;
     pl_batch_summarise(&r->host);
     b->header = r->host.header;
-    const pl_batch_size *count = &b->header.count;
-    send(r, b->rows, r->host.rows, count->rows, sizeof *b->rows);
-    send(r, b->spans, r->host.spans, count->spans, sizeof *b->spans);
-    send(r, b->pages, r->host.pages, count->pages, sizeof *b->pages);
-    send(r, b->samplers, r->host.samplers, count->samplers, sizeof *b->samplers);
-    send(r, b->biases, r->host.biases, count->biases, sizeof *b->biases);
-    send(r, b->targets, r->host.targets, count->targets, sizeof *b->targets);
+    const pl_batch_arrays from = pl_batch_list(&r->host, &b->header.count, PL_BATCH_INPUTS);
+    const pl_batch_arrays to = pl_batch_list(b, &b->header.count, PL_BATCH_INPUTS);
+    for (uint32_t i = 0; i < to.count; i++)
+        if (to.of[i].bytes > 0) op->upload(r->device, to.of[i].data, from.of[i].data, to.of[i].bytes);
     rig_finish(r);
     return b;
 }

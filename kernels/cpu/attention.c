@@ -343,7 +343,7 @@ void pl_cpu_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a) {
         size_t context = context_of(a, s);
         uint32_t most_rows = (uint32_t)PL_MAX(1, PL_MIN(roomy, share / context));
         for (uint32_t r = 0; r < s->row_count; r += most_rows) {
-            pl_attention_piece piece = {b->pages + s->first_page, s->first_row + r,
+            pl_attention_piece piece = {b->pages[a->kv.pool] + s->first_page, s->first_row + r,
                                         PL_MIN(most_rows, s->row_count - r), s->first_position + r,
                                         first_segment(a, s->first_position + r)};
             if (context <= share || piece.first_position / PL_SEGMENT_TOKENS == piece.segment) {

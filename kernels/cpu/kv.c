@@ -47,9 +47,9 @@ static void cache_head(const qkv_job *j, uint32_t row, uint32_t kv_head, bool is
     const pl_device *d = j->d;
     pl_dtype dtype = d->shape.kv_dtype;
     size_t size = d->shape.head_stride;
-    size_t slot = j->b->rows[row].position % PL_PAGE_TOKENS;
-    char *place =
-        (char *)j->args->kv.pages + j->b->rows[row].page * d->page.page_bytes + kv_head * d->page.head_bytes;
+    size_t slot = j->b->rows[j->args->kv.pool][row].position % PL_PAGE_TOKENS;
+    char *place = (char *)j->args->kv.pages + j->b->rows[j->args->kv.pool][row].page * d->page.page_bytes +
+                  kv_head * d->page.head_bytes;
 
     _Alignas(64) int8_t dense[LARGEST_HEAD * sizeof(float)];
     if (dtype == PL_INT8) {

@@ -56,7 +56,7 @@ static void add_matrix_row(const pl_simd *simd, float *to, const pl_matrix *m, u
 static void embed_row(const row_job *j, size_t row) {
     const pl_embed_args *a = j->args;
     const pl_shape *s = &j->d->shape;
-    pl_row r = j->b->rows[row];
+    pl_row r = j->b->rows[PL_MAIN_POOL][row];
     int32_t token = r.token >= 0 ? r.token : PL_MAX(j->b->sampled[-1 - r.token].token, 0);
     a->page_tokens[(size_t)r.page * PL_PAGE_TOKENS + r.position % PL_PAGE_TOKENS] = token;
 
@@ -74,7 +74,7 @@ void pl_cpu_embed(pl_device *d, const pl_batch *b, const pl_embed_args *a) {
 
 static void angles_row(const row_job *j, size_t row) {
     const pl_angles_args *a = j->args;
-    const pl_row *r = &j->b->rows[row];
+    const pl_row *r = &j->b->rows[PL_MAIN_POOL][row];
     for (size_t i = 0; i < a->pairs; i++) {
         float *pair = a->angles + (row * a->pairs + i) * 2;
         sincosf((float)r->position * a->frequencies[(size_t)r->rope * a->pairs + i], &pair[1], &pair[0]);
@@ -123,9 +123,10 @@ void pl_cpu_keep_last_rows(pl_device *d, pl_batch *b, const pl_last_rows_args *a
         move_row(a->query, pl_query_width(&d->shape), i, last);
         move_row(a->residual, d->shape.hidden, i, last);
         move_row(a->normed, d->shape.hidden, i, last);
-        b->rows[i] = b->rows[last];
+        b->rows[PL_MAIN_POOL][i] = b->rows[PL_MAIN_POOL][last];
         *span = (pl_span){i, 1, span->first_position + span->row_count - 1, span->first_page};
     }
+    for (uint32_t i = 0; i < b->header.count.samplers; i++) b->samplers[i].row = b->samplers[i].span;
     b->header.count.rows = b->header.count.spans;
     pl_batch_summarise(b);
 }

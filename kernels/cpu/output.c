@@ -15,10 +15,7 @@ static float one_logit(const pl_device *d, const pl_head_args *a, const float *r
 void pl_cpu_logits(pl_device *d, const pl_batch *b, const pl_head_args *a, float *logits) {
     uint32_t samplers = b->header.count.samplers;
     if (samplers == 0) return;
-    for (uint32_t i = 0; i < samplers; i++) {
-        const pl_span *span = &b->spans[b->samplers[i].span];
-        d->scratch.head_rows[i] = span->first_row + span->row_count - 1;
-    }
+    for (uint32_t i = 0; i < samplers; i++) d->scratch.head_rows[i] = b->samplers[i].row;
     size_t rank_floats = (size_t)samplers * d->shape.vocab_stride;
     pl_inputs in = pl_pack_inputs(d, a->in, d->scratch.head_rows, samplers, &a->weights.matrix);
     pl_multiply_into(d, &in, &a->weights,

@@ -42,14 +42,14 @@ static float penalised(float logit, const pl_sampler *s, uint32_t in_output) {
 }
 
 static uint32_t token_at(const sample_job *j, const pl_span *span, uint32_t position) {
-    size_t page = j->b->pages[span->first_page + position / PL_PAGE_TOKENS];
+    size_t page = j->b->pages[PL_MAIN_POOL][span->first_page + position / PL_PAGE_TOKENS];
     return (uint32_t)j->page_tokens[page * PL_PAGE_TOKENS + position % PL_PAGE_TOKENS];
 }
 
 static void penalise(const sample_job *j, const pl_sampler *s, candidates *c) {
     const pl_span *span = &j->b->spans[s->span];
     uint32_t first = s->repetition_penalty == 1 ? s->prompt_tokens : 0;
-    uint32_t end = span->first_position + span->row_count;
+    uint32_t end = j->b->rows[PL_MAIN_POOL][s->row].position + 1;
     uint32_t *tally = c->tokens; /* for each token seen: 1, plus its count in the output */
     memset(tally, 0, c->count * sizeof *tally);
     for (uint32_t position = first; position < end; position++) {

@@ -539,7 +539,7 @@ void pl_cuda_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_a
     a.query = args->query;
     a.out = args->out;
     a.cache = static_cast<const char *>(args->kv.pages);
-    a.pages = b->pages;
+    a.pages = b->pages[args->kv.pool];
     a.heads = s->heads;
     a.kv_heads = s->kv_heads;
     a.group = s->heads / s->kv_heads;

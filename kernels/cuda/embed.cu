@@ -36,10 +36,11 @@ __global__ void angles_kernel(const pl_row *rows, pl_angles_args a) {
 /* A spare row attends to one key of the step's first page. Whatever that holds, NaN too, stays in its row. */
 __global__ void pad_kernel(pl_batch b, uint32_t rows) {
     for (uint32_t i = b.header.count.rows + threadIdx.x; i < rows; i += blockDim.x) {
-        b.rows[i] = {0, 0, PL_CUDA_NO_PAGE, 0};
-        if (b.window_rows) b.window_rows[i] = b.rows[i];
+#pragma unroll
+        for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++)
+            if (b.rows[pool]) b.rows[pool][i] = {0, 0, PL_CUDA_NO_PAGE, 0};
         b.spans[i] = {i, 1, 0, 0};
-        b.samplers[i] = {0, i, 0, 0.0F, 1.0F, 0.0F, 0, 1.0F, 0.0F, 0.0F, 0, 0, -1};
+        b.samplers[i] = {0, i, i, 0, 0.0F, 1.0F, 0.0F, 0, 1.0F, 0.0F, 0.0F, 0, 0, -1};
     }
 }
 
@@ -52,9 +53,11 @@ void pl_cuda_pad(const pl_cuda_queue *q, const pl_batch *b, uint32_t rows) {
 void pl_cuda_embed(const pl_cuda_queue *q, const pl_batch *b, const pl_embed_args *a) {
     auto kernel = PL_FOR_DTYPE(q->shape.dtype, embed_kernel);
     uint32_t threads = pl_threads_for(q->shape.hidden / 8, 512);
-    PL_LAUNCH(kernel, b->header.count.rows, threads, 0, q->stream, q->shape, b->rows, b->sampled, *a);
+    PL_LAUNCH(kernel, b->header.count.rows, threads, 0, q->stream, q->shape, b->rows[PL_MAIN_POOL],
+              b->sampled, *a);
 }
 
 void pl_cuda_angles(const pl_cuda_queue *q, const pl_batch *b, const pl_angles_args *a) {
-    PL_LAUNCH(angles_kernel, b->header.count.rows, pl_threads_for(a->pairs, 128), 0, q->stream, b->rows, *a);
+    PL_LAUNCH(angles_kernel, b->header.count.rows, pl_threads_for(a->pairs, 128), 0, q->stream,
+              b->rows[PL_MAIN_POOL], *a);
 }

@@ -49,8 +49,8 @@ void pl_cuda_op_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a) {
     if (!wanted(d, b->header.count.rows) || s->heads == 0) return;
     pl_cuda_product p =
         product_of(a->in, b->header.count.rows, &a->weights, PL_CUDA_CACHE, a->query, pl_query_width(s));
-    p.cache = (pl_cuda_cache_write){b->rows,        a->angles,   a->pairs,      s->heads, s->kv_heads,
-                                    s->head_stride, a->kv.pages, a->first_head, a->norm};
+    p.cache = (pl_cuda_cache_write){b->rows[a->kv.pool], a->angles,   a->pairs,      s->heads, s->kv_heads,
+                                    s->head_stride,      a->kv.pages, a->first_head, a->norm};
     pl_cuda_multiply(d, &p, s->max_rows);
 }
 

@@ -60,7 +60,9 @@ bool pl_cuda_op_record(pl_device *d, pl_batch *b, uint32_t longest_context, void
 
 bool pl_cuda_op_replay(pl_device *d, const pl_batch *b) {
     const pl_batch_size *count = &b->header.count;
-    if (count->samplers != count->rows || count->targets > 0 || count->rows == 0) return false;
+    if (count->samplers != count->rows || count->spans != count->rows || count->targets > 0 ||
+        count->rows == 0)
+        return false;
     const pl_cuda_graph *g = d->graphs, *end = g + d->graph_count;
     while (g < end && g->rows < count->rows) g++;
     if (g == end || b->header.longest_context > g->longest_context || !pl_cuda_healthy(d)) return false;

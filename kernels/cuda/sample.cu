@@ -122,8 +122,8 @@ __device__ __forceinline__ void mark_history(const arguments &a, const pl_sample
     for (uint32_t token = threadIdx.x; token < a.vocab; token += blockDim.x) marks[token] = 0;
     __syncthreads();
     pl_span span = a.batch.spans[s.span];
-    for (uint32_t i = threadIdx.x; i < span.first_position + span.row_count; i += blockDim.x) {
-        size_t page = a.batch.pages[span.first_page + i / PL_PAGE_TOKENS];
+    for (uint32_t i = threadIdx.x; i <= span.first_position + (s.row - span.first_row); i += blockDim.x) {
+        size_t page = a.batch.pages[PL_MAIN_POOL][span.first_page + i / PL_PAGE_TOKENS];
         uint32_t token = (uint32_t)a.page_tokens[page * PL_PAGE_TOKENS + i % PL_PAGE_TOKENS];
         if (token >= a.vocab) continue;
         if (i < s.prompt_tokens) {
@@ -288,8 +288,7 @@ __global__ void __launch_bounds__(MAX_THREADS, 1) sample_kernel(arguments a) {
 }
 
 __global__ void pick_kernel(pl_batch b, const uint4 *in, uint4 *picked, uint32_t row_chunks) {
-    pl_span span = b.spans[b.samplers[blockIdx.x].span];
-    size_t row = span.first_row + span.row_count - 1;
+    size_t row = b.samplers[blockIdx.x].row;
     for (uint32_t i = threadIdx.x; i < row_chunks; i += blockDim.x)
         picked[(size_t)blockIdx.x * row_chunks + i] = in[row * row_chunks + i];
 }

@@ -13,7 +13,8 @@ static const pl_ops *const op = &pl_backend;
 
 /* The trial step has a span of one row and a span of two, and claims a context that has to be split. */
 enum { TRIAL_ROWS = 3, TRIAL_CONTEXT = 4096, GATHERED_TEST_BYTES = 64, MOST_TILE_ROWS = 128 };
-static const pl_batch_size trial_size = {TRIAL_ROWS, 2, 2, 1, 0, 1};
+static const pl_batch_size trial_size = {
+    .pools = 1, .rows = TRIAL_ROWS, .spans = 2, .pages = 2, .samplers = 1, .targets = 1};
 
 typedef struct {
     void *scratch;
@@ -50,7 +51,7 @@ static void lay_out(const pl_device *d, pl_arena *a, trial *t) {
     t->zeros = pl_take(a, 1, zero_bytes);
     t->out = pl_take(a, 1, t->out_bytes);
     pl_batch_carve(a, &trial_size, &t->batch);
-    t->kv = (pl_kv){pl_take(a, 2, pl_cuda_sizes.page_bytes(s)), 2};
+    t->kv = (pl_kv){pl_take(a, 2, pl_cuda_sizes.page_bytes(s)), 2, PL_MAIN_POOL};
     t->page_tokens = pl_take(a, 2, PL_PAGE_TOKENS * sizeof(int32_t));
     t->residual = pl_take(a, PL_MAX(TRIAL_ROWS, d->peers.rows), s->hidden * sizeof(float));
 }
@@ -62,9 +63,9 @@ static void upload_step(pl_device *d, pl_batch *b) {
     static const pl_sampler greedy = {.top_p = 1, .repetition_penalty = 1, .logprobs = -1};
     b->header =
         (pl_batch_header){trial_size, .single_spans = 1, .longest_span = 2, .longest_context = TRIAL_CONTEXT};
-    op->upload(d, b->rows, rows, sizeof rows);
+    op->upload(d, b->rows[PL_MAIN_POOL], rows, sizeof rows);
     op->upload(d, b->spans, spans, sizeof spans);
-    op->upload(d, b->pages, pages, sizeof pages);
+    op->upload(d, b->pages[PL_MAIN_POOL], pages, sizeof pages);
     op->upload(d, b->samplers, &greedy, sizeof greedy);
 }
 
@@ -113,8 +114,8 @@ static void launch_products(const pl_cuda_queue *q, const trial *t) {
     p.epilogue = PL_CUDA_CACHE;
     p.outputs = pl_qkv_width(s);
     p.out_stride = pl_query_width(s);
-    p.cache = (pl_cuda_cache_write){t->batch.rows,  NULL,        0, s->heads, s->kv_heads,
-                                    s->head_stride, t->kv.pages, 0, {0}};
+    p.cache = (pl_cuda_cache_write){
+        t->batch.rows[PL_MAIN_POOL], NULL, 0, s->heads, s->kv_heads, s->head_stride, t->kv.pages, 0, {0}};
     pl_cuda_finish_product(q, &p, t->zeros);
     p.cache.norm = (pl_head_norm){t->zeros, 1, 1};
     pl_cuda_finish_product(q, &p, t->zeros);

@@ -132,11 +132,11 @@ static void join(pl_slice input) {
 
 static void unpack_step(pl_slice input) {
     static const pl_settings settings = {
-        .max_rows = 8, .max_spans = 2, .max_model_len = 64, .window_page_count = 4};
+        .max_rows = 8, .max_spans = 2, .max_model_len = 64, .page_counts = {4, 4}};
     static pl_step_slot slot;
     static _Alignas(4096) char memory[PL_MIB];
-    if (!slot.header) PL_ASSERT(pl_step_slot_carve(&settings, memory, &slot) <= sizeof memory);
-    bool whole = pl_step_unpack(&settings, input.data, input.size, &slot.batch);
+    if (!slot.header) PL_ASSERT(pl_step_slot_carve(pl_step_limit(&settings), memory, &slot) <= sizeof memory);
+    bool whole = pl_step_unpack(pl_step_limit(&settings), input.data, input.size, &slot.batch);
     fuzz_note(whole, "the step cannot be unpacked");
     if (!whole) return;
     pl_buffer again = {0};

@@ -1,13 +1,14 @@
-/* tables.h: fills the tables of quantised matrices whose groups are irregular (pl_matrix). */
+/* tables.h: fills the tables of quantised matrices whose columns' groups follow no arithmetic (weights.h). A
+ * failure is left in the worker's status. */
 #pragma once
 
-#include "worker/worker.h"
+#include "worker/state.h"
 
-/* Those that follow from the shard alone: padded heads, and groups of odd sizes. */
+/* For every matrix whose groups are in order, but broken up by padding or of an odd size. */
 bool pl_tables_fill_regular(pl_worker *w);
 
-/* Sorts the rank's inputs by group, so that nearly every chunk has one scale. `group_ids` is the
- * checkpoint's, with `count` int32 that the coordinator has checked, on the host or `landed`. A failure goes
- * to the worker's status. */
-void pl_tables_fill_reordered(pl_worker *w, const pl_matrix *m, int linear, const void *group_ids,
-                              uint32_t count, bool landed);
+/* For a matrix in act-order, it sorts the rank's columns by group, so that nearly every run of them has one
+ * scale. `ranges` are the shard's for the weight's sublayer. `group_ids` has one for each of the weight's
+ * columns, which the coordinator has checked. It is in the block if it has `landed`. */
+void pl_tables_fill_reordered(pl_worker *w, const pl_weight *weight, const pl_range *ranges,
+                              const pl_matrix *m, const void *group_ids, bool landed);

@@ -14,9 +14,10 @@ typedef struct {
 typedef struct {
     extent all[256];
     size_t count;
+    bool gapless; /* as in an offload buffer; an arena leaves a gap after each */
 } extents;
 
-/* Buffers that are meant to be shared, such as a tied head or a visiting place, have the same start. */
+/* Buffers that are meant to be shared, such as a tied head or an offload buffer, have the same start. */
 static void claim(extents *e, const void *start, size_t bytes, const void *block, size_t block_bytes) {
     if (bytes == 0) return;
     extent own = {start, (const char *)start + bytes};
@@ -24,7 +25,8 @@ static void claim(extents *e, const void *start, size_t bytes, const void *block
     assert_int_equal((uintptr_t)start % PL_ARENA_ALIGN, 0);
     for (const extent *other = e->all; other < e->all + e->count; other++) {
         if (other->first == own.first) return;
-        assert_true(own.end < other->first || other->end < own.first);
+        size_t gap = e->gapless ? 0 : 1;
+        assert_true(own.end + gap <= other->first || other->end + gap <= own.first);
     }
     assert_true(e->count < PL_COUNT(e->all));
     e->all[e->count++] = own;
@@ -33,10 +35,9 @@ static void claim(extents *e, const void *start, size_t bytes, const void *block
 static void check_buffers(const pl_assignment *a, const pl_blocks *blocks, const pl_layout *l) {
     const pl_shape *s = &l->shape;
     size_t rows = s->max_rows, value_bytes = pl_dtype_bytes(pl_activation_dtype(s));
-    size_t page_bytes = pl_sizes_of(s->device)->page_bytes(s);
     extents e = {0};
 #define ON_DEVICE(start, bytes) claim(&e, start, bytes, blocks->device, l->total_bytes)
-#define ON_HOST(start, bytes) claim(&e, start, bytes, l->homes, l->offloaded_bytes)
+#define ON_HOST(start, bytes) claim(&e, start, bytes, l->offloaded, l->offloaded_bytes)
     ON_DEVICE(l->residual, rows * s->hidden * sizeof(float));
     ON_DEVICE(l->normed, rows * s->hidden * value_bytes);
     ON_DEVICE(l->delta, rows * s->hidden * value_bytes);
@@ -45,24 +46,33 @@ static void check_buffers(const pl_assignment *a, const pl_blocks *blocks, const
     ON_DEVICE(l->expanded, rows * s->mlp_width * value_bytes);
     ON_DEVICE(l->logits, sizeof(float) * s->ranks * s->max_spans * s->vocab_stride);
     ON_DEVICE(l->scratch, pl_sizes_of(s->device)->scratch_bytes(s));
-    ON_DEVICE(l->batch.pages,
+    ON_DEVICE(l->batch.pages[PL_MAIN_POOL],
               sizeof(uint32_t) * s->max_spans * pl_ceil_div(a->settings.max_model_len, PL_PAGE_TOKENS));
-    ON_DEVICE(l->page_tokens, sizeof(int32_t) * a->settings.page_count * PL_PAGE_TOKENS);
-    ON_DEVICE(l->embedding.data, pl_matrix_bytes(s, &l->embedding));
-    ON_DEVICE(l->head.matrix.data, pl_matrix_bytes(s, &l->head.matrix));
+    ON_DEVICE(l->page_tokens, sizeof(int32_t) * a->settings.page_counts[PL_MAIN_POOL] * PL_PAGE_TOKENS);
     uint32_t kv_away = 0, weights_away = 0;
-    for (const pl_layer *layer = l->layers; layer < l->layers + a->settings.model.layers; layer++) {
-        ON_DEVICE(layer->attention_norm.gain, s->hidden * sizeof(float));
-        size_t kv_bytes =
-            page_bytes * (layer->window && a->settings.window_page_count ? a->settings.window_page_count
-                                                                         : a->settings.page_count);
-        ON_DEVICE(layer->kv.pages, kv_bytes);
-        if (layer->kv_offloaded) ON_HOST(layer->kv_home, kv_bytes);
-        for (int i = 0; i < PL_LAYER_LINEARS; i++) {
-            size_t bytes = pl_matrix_bytes(s, &layer->linears[i].matrix);
-            ON_DEVICE(layer->linears[i].matrix.data, bytes);
-            if (layer->weights_offloaded) ON_HOST(layer->matrix_homes[i], bytes);
+    for (const pl_placed_layer *layer = l->layers; layer < l->layers + l->layer_count; layer++) {
+        /* Offloaded layers take turns in their buffers, so each is checked against the others' only on the
+         * host. */
+        extents own = {.gapless = true};
+        for (const pl_placed_sublayer *sub = layer->sublayers; sub < layer->sublayers + layer->count; sub++) {
+            const uint32_t *counts = a->settings.page_counts;
+            uint32_t pages = counts[sub->sublayer->pool] ? counts[sub->sublayer->pool] : counts[PL_MAIN_POOL];
+            size_t kv_bytes = sub->page_bytes * pages;
+            claim(layer->kv_offloaded ? &own : &e, sub->kv.pages, kv_bytes, blocks->device, l->total_bytes);
+            if (layer->kv_offloaded) ON_HOST(sub->host_kv, kv_bytes);
+            for (const pl_placed_weight *p = sub->weights; p < sub->weights + sub->sublayer->weight_count;
+                 p++) {
+                size_t bytes = pl_matrix_bytes(s->device, &p->matrix);
+                claim(layer->weights_offloaded ? &own : &e, p->matrix.data, bytes, blocks->device,
+                      l->total_bytes);
+                if (layer->weights_offloaded && p->leads) ON_HOST(p->host_matrix, bytes);
+                if (p->vector) ON_DEVICE(p->vector, p->matrix.rows * sizeof(float));
+                if (p->bias) ON_DEVICE(p->bias, p->matrix.rows * sizeof(float));
+            }
         }
+        for (const extent *x = own.all; x < own.all + own.count; x++)
+            for (const extent *other = e.all; other < e.all + e.count; other++)
+                assert_true(x->end < other->first || other->end < x->first);
         kv_away += layer->kv_offloaded;
         weights_away += layer->weights_offloaded;
     }
@@ -79,16 +89,17 @@ static pl_assignment random_assignment(dice *d) {
     s.max_rows = roll(d, 1, 600);
     s.max_spans = roll(d, 1, PL_MIN(s.max_rows, 40U));
     s.max_model_len = roll(d, 2, s.model.max_positions);
-    s.page_count = roll(d, 1, 300);
-    s.window_page_count = s.model.window ? roll(d, 0, s.page_count - 1) : 0;
+    s.page_counts[PL_MAIN_POOL] = roll(d, 1, 300);
+    for (uint32_t pool = 1; pool < s.model.pool_count; pool++)
+        s.page_counts[pool] = roll(d, 0, s.page_counts[PL_MAIN_POOL] - 1);
     if (s.device == PL_CUDA) {
-        s.offloaded_kv_layers = roll(d, 0, s.model.layers);
-        s.offloaded_weight_layers = roll(d, 0, s.model.layers);
+        s.offloaded_kv_layers = roll(d, 0, s.model.layer_count);
+        s.offloaded_weight_layers = roll(d, 0, s.model.layer_count);
     }
     pl_shard shards[PL_MAX_RANKS];
     pl_shard_model(&s.model, s.ranks, NULL, shards);
     uint32_t rank = roll(d, 0, s.ranks - 1);
-    return (pl_assignment){s, rank, roll(d, 1, 8), shards[rank]};
+    return (pl_assignment){.settings = s, .rank = rank, .threads = roll(d, 1, 8), .shard = shards[rank]};
 }
 
 static void *map(size_t bytes, int protection) {

@@ -3,25 +3,30 @@
 #include "tests/check.h"
 #include "tests/random_model.h"
 
-static void check_shards(const pl_model *m, uint32_t ranks, const pl_shard *shards) {
-    uint32_t heads = 0, mlp = 0, vocab = 0, group = m->heads / m->kv_heads;
-    for (const pl_shard *s = shards; s < shards + ranks; s++) {
-        assert_int_equal(s->heads.first, heads);
-        assert_int_equal(s->mlp.first, mlp);
-        assert_int_equal(s->vocab.first, vocab);
-        assert_true(s->mlp.count == 0 || s->mlp.first % 16 == 0);
-        assert_int_equal(s->vocab_stride, shards[0].vocab_stride);
-        heads += s->heads.count;
-        mlp += s->mlp.count;
-        vocab += s->vocab.count;
+static void check_sublayer(const pl_model *m, const pl_sublayer *s, uint32_t ranks, const pl_shard *shards) {
+    static const pl_axis divided[] = {PL_HEADS_AXIS, PL_WIDTH_AXIS, PL_VOCAB_AXIS, PL_POSITIONS_AXIS};
+    uint32_t covered[PL_AXES] = {0}, kv_heads = 0;
+    for (const pl_shard *shard = shards; shard < shards + ranks; shard++) {
+        const pl_range *own = pl_shard_ranges(m, shard, s);
+        for (size_t i = 0; i < PL_COUNT(divided); i++) {
+            if (own[divided[i]].count > 0) assert_int_equal(own[divided[i]].first, covered[divided[i]]);
+            covered[divided[i]] += own[divided[i]].count;
+        }
+        assert_true(own[PL_WIDTH_AXIS].count == 0 || own[PL_WIDTH_AXIS].first % 16 == 0);
+        assert_int_equal(own[PL_EXPERTS_AXIS].count, s->sizes[PL_EXPERTS_AXIS]);
+        assert_int_equal(shard->layers.count, m->layer_count);
+        assert_int_equal(shard->vocab_stride, shards[0].vocab_stride);
         /* The kernels' rule for a head's KV head gives the model's own. */
-        for (uint32_t h = 0; h < s->heads.count; h++)
-            assert_int_equal(s->kv_heads.first + h * s->kv_heads.count / s->heads.count,
-                             (s->heads.first + h) / group);
+        pl_range heads = own[PL_HEADS_AXIS], kv = own[PL_KV_HEADS_AXIS];
+        for (uint32_t h = 0; h < heads.count; h++)
+            assert_int_equal(kv.first + h * kv.count / heads.count,
+                             (heads.first + h) * s->sizes[PL_KV_HEADS_AXIS] / s->sizes[PL_HEADS_AXIS]);
+        kv_heads += kv.count;
     }
-    assert_int_equal(heads, m->heads);
-    assert_int_equal(mlp, m->mlp_width);
-    assert_int_equal(vocab, m->vocab);
+    for (size_t i = 0; i < PL_COUNT(divided); i++)
+        assert_int_equal(covered[divided[i]], s->sizes[divided[i]]);
+    /* KV heads are copied only where they must be. */
+    if (ranks <= s->sizes[PL_KV_HEADS_AXIS]) assert_int_equal(kv_heads, s->sizes[PL_KV_HEADS_AXIS]);
 }
 
 static void shards_cover_any_model_once(void **state) {
@@ -34,24 +39,24 @@ static void shards_cover_any_model_once(void **state) {
         for (uint32_t r = 0; r < ranks; r++) shares[r] = roll(&d, 1, 100);
         pl_shard shards[PL_MAX_RANKS];
         pl_shard_model(&m, ranks, seed % 2 ? shares : NULL, shards);
-        check_shards(&m, ranks, shards);
-
-        uint32_t kv_heads = 0;
-        for (uint32_t r = 0; r < ranks; r++) kv_heads += shards[r].kv_heads.count;
-        if (ranks <= m.kv_heads) assert_int_equal(kv_heads, m.kv_heads); /* copied only where they must be */
+        for (uint32_t i = 0; i < m.sublayer_count; i++) check_sublayer(&m, &m.sublayers[i], ranks, shards);
     }
 }
 
 static void heads_need_not_divide(void **state) {
     (void)state;
-    pl_model m = {.heads = 12, .kv_heads = 4, .mlp_width = 64, .vocab = 100};
+    const pl_model m =
+        model_of((pl_hparams){.layers = 1, .heads = 12, .kv_heads = 4, .mlp_width = 64, .vocab = 100});
+    const pl_sublayer *attention = pl_first_sublayer(&m, PL_ATTENTION_SUBLAYER);
     pl_shard shards[8];
     pl_shard_model(&m, 3, NULL, shards);
-    for (uint32_t r = 0; r < 3; r++) assert_int_equal(shards[r].heads.count, r == 0 ? 6 : 3);
+    for (uint32_t r = 0; r < 3; r++)
+        assert_int_equal(pl_shard_ranges(&m, &shards[r], attention)[PL_HEADS_AXIS].count, r == 0 ? 6 : 3);
     pl_shard_model(&m, 8, NULL, shards);
     for (uint32_t r = 0; r < 8; r++) {
-        assert_int_equal(shards[r].kv_heads.first, r / 2);
-        assert_int_equal(shards[r].heads.count, r % 2 ? 1 : 2);
+        const pl_range *own = pl_shard_ranges(&m, &shards[r], attention);
+        assert_int_equal(own[PL_KV_HEADS_AXIS].first, r / 2);
+        assert_int_equal(own[PL_HEADS_AXIS].count, r % 2 ? 1 : 2);
     }
 }
 

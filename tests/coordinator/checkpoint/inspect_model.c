@@ -11,17 +11,21 @@ static const char *argument(int argc, char **argv, int index) {
     return index < argc && *argv[index] ? argv[index] : NULL;
 }
 
-static json_t *describe_model(const pl_model *m) {
+static json_t *describe_model(const pl_config *config) {
+    const pl_hparams *h = &config->hparams;
+    uint32_t pairs = config->model.ropes[0].pairs;
     static const char *const activations[] = {
         [PL_SILU] = "silu", [PL_GELU_TANH] = "gelu_tanh", [PL_GELU_ERF] = "gelu_erf", [PL_RELU] = "relu"};
     json_t *frequencies = json_array();
-    for (uint32_t pair = 0; pair < pl_rope_pairs(m); pair++)
-        json_array_append_new(frequencies, json_real(pl_rope_frequency(m, PL_USUAL_ROPE, pair)));
-    return json_pack("{sI si si si si si sf ss sb so}", "parameters", (json_int_t)pl_model_parameters(m),
-                     "heads", (int)m->heads, "kv_heads", (int)m->kv_heads, "head_size", (int)m->head_size,
-                     "mlp_width", (int)m->mlp_width, "max_positions", (int)m->max_positions, "norm_epsilon",
-                     (double)m->norm_epsilon, "activation", activations[m->activation], "tied_head",
-                     m->tied_head, "frequencies", frequencies);
+    for (uint32_t pair = 0; pair < pairs; pair++)
+        json_array_append_new(frequencies,
+                              json_real(pl_rope_frequency(&h->rope, pairs, PL_USUAL_ROPE, pair)));
+    return json_pack("{sI si si si si si sf ss sb so}", "parameters",
+                     (json_int_t)pl_model_parameters(&config->model), "heads", (int)h->heads, "kv_heads",
+                     (int)h->kv_heads, "head_size", (int)h->head_size, "mlp_width",
+                     (int)(h->mlp_width + h->shared_experts_width), "max_positions", (int)h->max_positions,
+                     "norm_epsilon", (double)h->norm_epsilon, "activation", activations[h->activation],
+                     "tied_head", h->tied_head, "frequencies", frequencies);
 }
 
 static json_t *describe_tensors(const pl_tensor_index *index) {
@@ -46,7 +50,7 @@ static void print_findings(const pl_source *source, const pl_config *config, con
     json_t *all =
         json_pack("{ss ss ss so so so}", "folder", source->folder, "family", config->family->model_type,
                   "dtype", pl_dtype_name(config->stored_dtype), "end_tokens", end_tokens, "model",
-                  describe_model(&config->model), "tensors", describe_tensors(index));
+                  describe_model(config), "tensors", describe_tensors(index));
     json_dumpf(all, stdout, 0);
     json_decref(all);
 }

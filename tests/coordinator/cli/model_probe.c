@@ -27,47 +27,51 @@ static json_t *id_list(const int32_t *ids, size_t count) {
     return list;
 }
 
-static json_t *frequencies(const pl_model *m, pl_rope_table table) {
+static json_t *frequencies(const pl_model *m, uint32_t rope, pl_rope_table table) {
     json_t *list = json_array();
-    for (uint32_t pair = 0; pair < pl_rope_pairs(m); pair++)
-        json_array_append_new(list, json_real(pl_rope_frequency(m, table, pair)));
+    uint32_t pairs = m->ropes[rope].pairs;
+    for (uint32_t pair = 0; pair < pairs; pair++)
+        json_array_append_new(list, json_real(pl_rope_frequency(&m->ropes[rope].rope, pairs, table, pair)));
     return list;
 }
 
+/* These come from the tables that the ranks get. Attention is the first sublayer of each layer. */
 static void put_positions(json_t *out, const pl_model *m) {
     json_t *windows = json_array();
-    for (uint32_t layer = 0; layer < m->layers; layer++)
-        json_array_append_new(windows, json_integer(m->windowed[layer] ? m->window : m->max_positions));
+    for (uint32_t layer = 0; layer < m->layer_count; layer++) {
+        uint32_t window = m->sublayers[m->layers[layer].sublayers[0]].attention.window;
+        json_array_append_new(windows, json_integer(window ? window : m->max_positions));
+    }
     put(out, "windows", windows);
     put(out, "max_positions", json_integer(m->max_positions));
-    if (m->rope.kind == PL_ROPE_NONE) return;
-    put(out, "frequencies", frequencies(m, PL_USUAL_ROPE));
-    put(out, "rotary_magnitude", json_real(m->rope.magnitude));
-    if (m->rope.kind == PL_ROPE_LONG) put(out, "long_frequencies", frequencies(m, PL_LONG_ROPE));
-    if (m->window_theta > 0) put(out, "window_frequencies", frequencies(m, PL_WINDOW_ROPE));
+    if (m->rope_count == 0) return;
+    put(out, "frequencies", frequencies(m, 0, PL_USUAL_ROPE));
+    put(out, "rotary_magnitude", json_real(m->ropes[0].rope.magnitude));
+    if (pl_short_rope_tokens(m) > 0) put(out, "long_frequencies", frequencies(m, 0, PL_LONG_ROPE));
+    if (m->rope_count > 1) put(out, "window_frequencies", frequencies(m, 1, PL_USUAL_ROPE));
 }
 
 static json_t *settings(const pl_config *c) {
     static const char *const activations[] = {
         [PL_SILU] = "silu", [PL_GELU_TANH] = "gelu_tanh", [PL_GELU_ERF] = "gelu_erf", [PL_RELU] = "relu"};
-    const pl_model *m = &c->model;
+    const pl_hparams *h = &c->hparams;
     json_t *out = json_object();
-    put(out, "parameters", json_integer((json_int_t)pl_model_parameters(m)));
-    put(out, "layers", json_integer(m->layers));
-    put(out, "hidden", json_integer(m->hidden));
-    put(out, "heads", json_integer(m->heads));
-    put(out, "kv_heads", json_integer(m->kv_heads));
-    put(out, "head_size", json_integer(m->head_size));
-    put(out, "vocab", json_integer(m->vocab));
-    put(out, "norm_epsilon", json_real(m->norm_epsilon));
-    put(out, "activation", json_string(activations[m->activation]));
-    put(out, "attention_scale", json_real(m->attention_scale));
-    put(out, "score_cap", json_real(m->score_cap));
-    put(out, "logit_cap", json_real(m->logit_cap));
-    put(out, "experts_used", json_integer(m->experts_used));
-    put(out, "renormalises", json_boolean(m->renormalises));
+    put(out, "parameters", json_integer((json_int_t)pl_model_parameters(&c->model)));
+    put(out, "layers", json_integer(h->layers));
+    put(out, "hidden", json_integer(h->hidden));
+    put(out, "heads", json_integer(h->heads));
+    put(out, "kv_heads", json_integer(h->kv_heads));
+    put(out, "head_size", json_integer(h->head_size));
+    put(out, "vocab", json_integer(h->vocab));
+    put(out, "norm_epsilon", json_real(h->norm_epsilon));
+    put(out, "activation", json_string(activations[h->activation]));
+    put(out, "attention_scale", json_real(h->attention_scale));
+    put(out, "score_cap", json_real(h->score_cap));
+    put(out, "logit_cap", json_real(h->logit_cap));
+    put(out, "experts_used", json_integer(h->experts_used));
+    put(out, "renormalises", json_boolean(h->renormalises));
     put(out, "quantization", json_string(pl_method_name(c->scheme.method)));
-    put_positions(out, m);
+    put_positions(out, &c->model);
     return out;
 }
 

@@ -84,7 +84,7 @@ rig_options rig_defaults(void) {
                                       .max_rows = 48,
                                       .max_spans = 4,
                                       .max_model_len = 512,
-                                      .page_count = 64},
+                                      .page_counts = {64}},
                          .config = {.max_queued_requests = MOST_CLIENTS,
                                     .max_queued_bytes = 16 * PL_MIB,
                                     .prefix_caching = true,

@@ -19,7 +19,7 @@ static void requests_are_refused_until_the_start_and_after_the_stop(void **state
     pl_status st = {0};
     assert_succeeds(pl_engine_start(rig.engine, rig.ranks, &rig.text, &st), st);
     assert_true(pl_engine_is_ready(rig.engine, &(pl_status){0}));
-    assert_int_equal(pl_engine_plan(rig.engine)->settings.page_count, 64);
+    assert_int_equal(pl_engine_plan(rig.engine)->settings.page_counts[PL_MAIN_POOL], 64);
     client *open = client_submit(&r);
     assert_true(client_read(open));
 
@@ -120,7 +120,7 @@ static void a_batch_larger_than_the_queue_completes_and_lets_others_in(void **st
 static void stalled_readers_stall_only_themselves(void **state) {
     (void)state;
     rig_options options = rig_defaults();
-    options.settings.page_count = 32;
+    options.settings.page_counts[PL_MAIN_POOL] = 32;
     rig_start(options);
     pl_prompt prompts[6];
     client *stalled[PL_COUNT(prompts)]; /* more than there are seats or pages for */
@@ -146,7 +146,7 @@ static void stalled_readers_stall_only_themselves(void **state) {
 static void releasing_a_call_frees_its_pages_wherever_it_stands(void **state) {
     (void)state;
     rig_options options = rig_defaults();
-    options.settings.page_count = 32;
+    options.settings.page_counts[PL_MAIN_POOL] = 32;
     rig_start(options);
     toy_ranks_hold(rig.ranks, true);
     pl_prompt prompts[] = {counting_prompt(0, 300), counting_prompt(1, 300), counting_prompt(2, 300)};
@@ -226,7 +226,7 @@ static void *be_a_client(void *argument) {
 /* Returns how many calls finished. */
 static size_t run_crowd(void (*meanwhile)(void)) {
     rig_options options = rig_defaults();
-    options.settings.page_count = 32;
+    options.settings.page_counts[PL_MAIN_POOL] = 32;
     options.config.outlives_ranks = true;
     rig_start(options);
     static kind kinds[KINDS];

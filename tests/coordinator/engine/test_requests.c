@@ -191,7 +191,7 @@ static void logprobs_come_for_every_token_of_a_prompt_longer_than_their_buffer(v
     (void)state;
     rig_options options = rig_defaults();
     options.settings.max_model_len = 8192;
-    options.settings.page_count = 512;
+    options.settings.page_counts[PL_MAIN_POOL] = 512;
     options.settings.max_rows = 512;
     rig_start(options);
     pl_prompt prompt = counting_prompt(5, 5000);

@@ -43,7 +43,7 @@ static void assert_starts_within(uint64_t steps, const pl_request *behind) {
 static void start_with_context(uint32_t tokens) {
     rig_options options = rig_defaults();
     options.settings.max_model_len = options.settings.model.max_positions = tokens;
-    options.settings.page_count = (uint32_t)pl_ceil_div(tokens, PL_PAGE_TOKENS);
+    options.settings.page_counts[PL_MAIN_POOL] = (uint32_t)pl_ceil_div(tokens, PL_PAGE_TOKENS);
     options.config.outlives_ranks = true;
     rig_start(options);
 }
@@ -71,7 +71,7 @@ enum { PLACES = 1024 };
 static size_t chats_accepted(bool whole, bool with_logprobs) {
     rig_options options = rig_defaults();
     options.settings.max_model_len = options.settings.model.max_positions = 128 * 1024;
-    options.settings.page_count = 8192;
+    options.settings.page_counts[PL_MAIN_POOL] = 8192;
     options.config.max_queued_requests = PLACES;
     options.config.max_queued_bytes = 64 * PL_MIB;
     rig_start(options);
@@ -127,7 +127,7 @@ static void accepted_requests_all_finish_though_their_outputs_do_not_fit_togethe
     rig_options options = rig_defaults();
     options.config.max_queued_bytes = PL_MIB;
     options.settings.max_spans = 16;
-    options.settings.page_count = 512;
+    options.settings.page_counts[PL_MAIN_POOL] = 512;
     rig_start(options);
     pl_prompt prompts[] = {counting_prompt(0, 10), counting_prompt(1, 10)};
     pl_request r = request_for(prompts, 500);

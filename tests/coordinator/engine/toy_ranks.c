@@ -26,10 +26,8 @@ pl_ranks *toy_ranks_create(const pl_settings *s) {
     pl_ranks *r = calloc(1, sizeof *r);
     PL_ASSERT(r);
     r->plan = (pl_plan){.fits = true, .settings = *s};
-    r->model = toy_create(s->model.vocab, s->page_count,
-                          pl_batch_limit(s->max_rows, s->max_spans, s->max_model_len));
-    for (size_t i = 0; i < PL_COUNT(r->batches); i++)
-        r->batches[i] = toy_batch_create(&r->model.limit, false);
+    r->model = toy_create(s->model.vocab, s->page_counts[PL_MAIN_POOL], pl_step_limit(s));
+    for (size_t i = 0; i < PL_COUNT(r->batches); i++) r->batches[i] = toy_batch_create(&r->model.limit);
     r->steps_to_live = UINT64_MAX;
     r->poison = INT32_MAX;
     r->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -123,7 +121,8 @@ int pl_ranks_fd(const pl_ranks *ranks) {
 static void run_oldest(pl_ranks *r) {
     pl_batch *b = &r->batches[r->finished % 2];
     r->failed = r->steps_to_live-- == 0;
-    for (uint32_t i = 0; i < b->header.count.rows; i++) r->failed |= b->rows[i].token == r->poison;
+    for (uint32_t i = 0; i < b->header.count.rows; i++)
+        r->failed |= b->rows[PL_MAIN_POOL][i].token == r->poison;
     if (r->failed) return;
     r->finished++;
     const char *broken = toy_run(&r->model, b);

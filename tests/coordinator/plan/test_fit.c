@@ -80,15 +80,15 @@ static void a_plan_keeps_its_budgets_and_what_was_asked(void **state) {
 
 static pl_model llama(uint32_t layers, uint32_t hidden, uint32_t heads, uint32_t mlp_width,
                       uint32_t positions) {
-    pl_model m = pl_families[0].defaults;
-    m.layers = layers;
-    m.hidden = hidden;
-    m.heads = m.kv_heads = heads;
-    m.head_size = hidden / heads;
-    m.mlp_width = mlp_width;
-    m.vocab = 512;
-    m.max_positions = positions;
-    return m;
+    pl_hparams h = pl_families[0].defaults;
+    h.layers = layers;
+    h.hidden = hidden;
+    h.heads = h.kv_heads = heads;
+    h.head_size = hidden / heads;
+    h.mlp_width = mlp_width;
+    h.vocab = 512;
+    h.max_positions = positions;
+    return model_of(h);
 }
 
 static void the_shortfall_is_exact(void **state) {

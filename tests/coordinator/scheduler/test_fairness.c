@@ -48,9 +48,9 @@ static void start(uint64_t seed, pl_sched_config config) {
     config.max_model_len = LONGEST;
     world.config = config;
     assert_non_null(world.scheduler = pl_sched_create(&config));
-    world.limit = pl_batch_limit(config.max_rows, config.max_spans, LONGEST);
-    for (size_t i = 0; i < PL_COUNT(world.batches); i++)
-        world.batches[i] = toy_batch_create(&world.limit, config.window > 0);
+    world.limit =
+        pl_batch_limit(config.max_rows, config.max_spans, LONGEST, pl_pools_in_use(config.page_counts));
+    for (size_t i = 0; i < PL_COUNT(world.batches); i++) world.batches[i] = toy_batch_create(&world.limit);
 }
 
 static void hang_up(call *c) {
@@ -91,8 +91,7 @@ static call *dial(size_t index, shape s) {
                                         .max_tokens = s.max_tokens,
                                         .prompt_logprobs = -1,
                                         .output = c->tokens + prompt_tokens + i * s.max_tokens,
-                                        .pages = c->tables + 2 * i * pages,
-                                        .window_pages = c->tables + (2 * i + 1) * pages,
+                                        .pages = {c->tables + 2 * i * pages, c->tables + (2 * i + 1) * pages},
                                         .sampler.key = pl_random_next(&world.random),
                                         .party = &c->party};
         pl_sched_add(world.scheduler, &c->sequences[i], UINT32_MAX);
@@ -196,7 +195,7 @@ static void a_short_call_starts_within_the_bound_when_others_hold_every_seat_and
     (void)state;
     for (uint64_t seed = 1; seed <= SEEDS; seed++) {
         pl_sched_config config = some_step(seed);
-        config.page_count = 8 * config.max_spans * FULL_PAGES;
+        config.page_counts[PL_MAIN_POOL] = 8 * config.max_spans * FULL_PAGES;
         start(seed, config);
         probe_behind(seed, between(1, config.max_spans - 1), short_prompt());
     }
@@ -206,18 +205,18 @@ static void a_short_call_starts_within_the_bound_when_another_holds_every_page(v
     (void)state;
     for (uint64_t seed = 1; seed <= SEEDS; seed++) {
         pl_sched_config config = some_step(seed);
-        config.page_count = FULL_PAGES * (seed % 3 ? 1 : 3);
+        config.page_counts[PL_MAIN_POOL] = FULL_PAGES * (seed % 3 ? 1 : 3);
         if (seed % 4 == 0) {
-            config.window = 64;
-            config.window_page_count = 12 * pl_window_share(config.window) + pl_window_slack(config.max_rows);
+            config.pools[1] = (pl_cache_pool){.keeps = PL_KEEPS_WINDOW, .window = 64};
+            config.page_counts[1] = 12 * pl_window_share(64) + pl_window_slack(config.max_rows);
         }
         start(seed, config);
         probe_behind(seed, 1, PL_MIN(short_prompt(), (uint32_t)PL_PAGE_TOKENS));
     }
 }
 
-static const pl_sched_config roomy = {.max_rows = 64, .max_spans = 8, .page_count = 32 * FULL_PAGES};
-static const pl_sched_config tight = {.max_rows = 64, .max_spans = 8, .page_count = FULL_PAGES};
+static const pl_sched_config roomy = {.max_rows = 64, .max_spans = 8, .page_counts = {32 * FULL_PAGES}};
+static const pl_sched_config tight = {.max_rows = 64, .max_spans = 8, .page_counts = {FULL_PAGES}};
 
 static void long_calls_in_every_seat_lend_one_to_a_brief_call_and_lose_no_work(void **state) {
     (void)state;
@@ -234,7 +233,7 @@ static void long_calls_in_every_seat_lend_one_to_a_brief_call_and_lose_no_work(v
 
 static void a_long_prompt_in_the_only_seat_lets_a_short_one_through(void **state) {
     (void)state;
-    start(1, (pl_sched_config){.max_rows = 32, .max_spans = 1, .page_count = FULL_PAGES});
+    start(1, (pl_sched_config){.max_rows = 32, .max_spans = 1, .page_counts = {FULL_PAGES}});
     dial(1, single(LONGEST - 1, 1));
     run(5);
     assert_in_range(steps_to_next_token(dial(0, single(10, 1000))), 1, 3);
@@ -281,7 +280,7 @@ static void endless_short_calls_and_one_that_needs_every_page_take_turns(void **
 /* Each flood may go early beside the elder call. Eight others join the line behind it, and must all start in
  * the time that it takes the flood to go round a few times. */
 static void assert_line_moves(shape elder, shape flood, uint32_t steps) {
-    start(1, (pl_sched_config){.max_rows = 256, .max_spans = 16, .page_count = 4 * FULL_PAGES});
+    start(1, (pl_sched_config){.max_rows = 256, .max_spans = 16, .page_counts = {4 * FULL_PAGES}});
     dial(0, elder);
     for (size_t i = 1; i <= 32; i++)
         keep_dialling(i, single(flood.prompt_tokens, between(flood.max_tokens / 2 + 1, flood.max_tokens)));
@@ -308,7 +307,7 @@ static void endless_light_calls_beside_a_heavy_one_do_not_stop_the_line(void **s
 
 static void waiting_calls_start_by_priority_and_then_by_arrival(void **state) {
     (void)state;
-    start(1, (pl_sched_config){.max_rows = 16, .max_spans = 1, .page_count = FULL_PAGES});
+    start(1, (pl_sched_config){.max_rows = 16, .max_spans = 1, .page_counts = {FULL_PAGES}});
     const int64_t priorities[] = {5, INT64_MAX, 0, INT64_MIN, 0, -1};
     for (size_t i = 0; i < PL_COUNT(priorities); i++) {
         shape s = single(10, 10);
@@ -348,7 +347,7 @@ static void a_late_priority_is_slow_but_does_not_starve(void **state) {
  * copy of the prompt. */
 static void choices_stay_together_when_pages_are_short(void **state) {
     (void)state;
-    start(1, (pl_sched_config){.max_rows = 512, .max_spans = 64, .page_count = 4 * FULL_PAGES});
+    start(1, (pl_sched_config){.max_rows = 512, .max_spans = 64, .page_counts = {4 * FULL_PAGES}});
     for (size_t i = 0; i < MOST_CALLS; i++)
         dial(i, (shape){.prompts = 1, .choices = 4, .prompt_tokens = between(1000, 1400), .max_tokens = 14});
     while (step()) {
@@ -360,7 +359,7 @@ static void choices_stay_together_when_pages_are_short(void **state) {
  * alone would cost 3% of the rows. */
 static void choices_of_mixed_lengths_seldom_compute_their_prompt_again(void **state) {
     (void)state;
-    start(1, (pl_sched_config){.max_rows = 512, .max_spans = 32, .page_count = 3 * FULL_PAGES});
+    start(1, (pl_sched_config){.max_rows = 512, .max_spans = 32, .page_counts = {3 * FULL_PAGES}});
     for (uint32_t calls = 0; calls < 800; step()) {
         for (size_t i = 0; i < 32; i++) {
             if (world.calls[i].unfinished > 0) continue;

@@ -29,13 +29,12 @@ static void start(uint32_t max_rows, uint32_t max_spans, uint32_t page_count) {
     rig.scheduler = pl_sched_create(&(pl_sched_config){.max_rows = max_rows,
                                                        .max_spans = max_spans,
                                                        .max_model_len = context,
-                                                       .page_count = page_count,
+                                                       .page_counts = {page_count},
                                                        .patience = PATIENCE,
                                                        .hash_seed = 1});
     assert_non_null(rig.scheduler);
-    rig.model = toy_create(VOCAB, page_count, pl_batch_limit(max_rows, max_spans, context));
-    for (size_t i = 0; i < PL_COUNT(rig.batches); i++)
-        rig.batches[i] = toy_batch_create(&rig.model.limit, false);
+    rig.model = toy_create(VOCAB, page_count, pl_batch_limit(max_rows, max_spans, context, 1));
+    for (size_t i = 0; i < PL_COUNT(rig.batches); i++) rig.batches[i] = toy_batch_create(&rig.model.limit);
 }
 
 static int stop(void **state) {
@@ -58,7 +57,7 @@ static pl_sequence *draft(int32_t theme, uint32_t prompt_tokens, uint32_t max_to
                            .max_tokens = max_tokens,
                            .prompt_logprobs = -1,
                            .output = s->output,
-                           .pages = s->pages,
+                           .pages = {s->pages},
                            .sampler = {.key = rig.slot_count, .temperature = 1, .logprobs = -1}};
     return &s->seq;
 }
@@ -121,7 +120,7 @@ static void the_second_step_is_formed_before_the_first_has_run(void **state) {
     assert_int_equal(form()->header.count.rows, 5);
     const pl_batch *second = form();
     assert_int_equal(second->header.count.rows, 1);
-    assert_int_equal(second->rows[0].token, PL_PENDING_TOKEN(0));
+    assert_int_equal(second->rows[PL_MAIN_POOL][0].token, PL_PENDING_TOKEN(0));
     assert_null(form());
     run_dry();
     assert_int_equal(rig.model.rows, 5 + 10 - 1);

@@ -16,7 +16,7 @@ typedef struct {
     pl_sequence seq;
     pl_party party; /* unless it has joined that of the client before it */
     int32_t prompt[LONGEST], output[LONGEST];
-    uint32_t pages[LONGEST / PL_PAGE_TOKENS], window_pages[LONGEST / PL_PAGE_TOKENS];
+    uint32_t pages[PL_MAX_POOLS][LONGEST / PL_PAGE_TOKENS];
     uint32_t position; /* of the result that is due */
     uint64_t context;  /* of the tokens before it */
     uint32_t horizon, window;
@@ -66,24 +66,29 @@ static void start_world(world *w, uint64_t seed, coverage *seen) {
     c->max_rows = one_in(w, 5) ? c->max_spans : between(w, c->max_spans, 96);
     c->max_model_len = between(w, 2, LONGEST);
     uint32_t fewest_pages = (uint32_t)pl_ceil_div(c->max_model_len, PL_PAGE_TOKENS);
-    c->page_count =
+    c->page_counts[PL_MAIN_POOL] =
         one_in(w, 3) ? fewest_pages : between(w, fewest_pages, PL_MIN(4 * fewest_pages, MOST_PAGES));
     c->patience = between(w, 0, 40);
     c->hash_seed = seed;
     if (one_in(w, 3)) c->short_rope_tokens = between(w, 1, c->max_model_len);
-    if (seed % 2) {
-        c->window = between(w, 1, 60);
-        c->window_page_count = pl_window_share(c->window) + pl_window_slack(c->max_rows) +
+    /* Each of the other pools is a window's in half of the worlds. */
+    for (uint32_t pool = 1; pool < PL_MAX_POOLS; pool++) {
+        if ((seed >> (pool - 1)) % 2 == 0) continue;
+        c->pools[pool] = (pl_cache_pool){.keeps = PL_KEEPS_WINDOW, .window = between(w, 1, 60)};
+        c->page_counts[pool] = pl_window_share(c->pools[pool].window) + pl_window_slack(c->max_rows) +
                                (one_in(w, 3) ? 0 : between(w, 0, 16));
     }
     w->scheduler = pl_sched_create(c);
     assert_non_null(w->scheduler);
-    w->model = toy_create(VOCAB, c->page_count, pl_batch_limit(c->max_rows, c->max_spans, c->max_model_len));
-    if (c->window) toy_add_window(&w->model, c->window, c->window_page_count);
+    w->model = toy_create(
+        VOCAB, c->page_counts[PL_MAIN_POOL],
+        pl_batch_limit(c->max_rows, c->max_spans, c->max_model_len, pl_pools_in_use(c->page_counts)));
+    for (uint32_t pool = 1; pool < PL_MAX_POOLS; pool++)
+        if (c->page_counts[pool] > 0)
+            toy_add_window(&w->model, pool, c->pools[pool].window, c->page_counts[pool]);
     w->model.short_rope_tokens = c->short_rope_tokens;
     w->model.fatal_token = FATAL_TOKEN;
-    for (size_t i = 0; i < PL_COUNT(w->batches); i++)
-        w->batches[i] = toy_batch_create(&w->model.limit, c->window > 0);
+    for (size_t i = 0; i < PL_COUNT(w->batches); i++) w->batches[i] = toy_batch_create(&w->model.limit);
     /* Themes are made of few distinct pages, so that equal pages turn up under different parents. */
     for (int theme = 0; theme < THEMES; theme++)
         for (int i = 0; i < LONGEST; i++)
@@ -125,7 +130,7 @@ static void arrive(world *w) {
     bool is_twin = w->arrived > 1 && one_in(w, 3), joins = w->arrived > 1 && one_in(w, 2);
     if (is_twin) { /* its output pages may be duplicates too */
         *c = c[-1];
-        c->seq.progress = (pl_progress){0};
+        c->seq.progress = (pl_sequence_progress){0};
     } else {
         invent_request(w, c);
     }
@@ -133,8 +138,7 @@ static void arrive(world *w) {
     c->seq.party = joins ? c[-1].seq.party : &c->party;
     if (!is_twin || !joins) c->seq.prompt = c->prompt;
     c->seq.output = c->output;
-    c->seq.pages = c->pages;
-    c->seq.window_pages = c->window_pages;
+    for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++) c->seq.pages[pool] = c->pages[pool];
     c->seq.owner = c;
     c->position = c->seq.prompt_logprobs >= 0 ? 1 : c->seq.prompt_tokens;
     c->context = toy_context(c->prompt, c->position);
@@ -190,8 +194,8 @@ static void take_result(world *w, const pl_result *result) {
         w->seen->finished += !failed;
         w->seen->changed_ropes += c->seq.progress.rope && c->seq.prompt_tokens <= w->config.short_rope_tokens;
         w->seen->cached_tokens += c->seq.progress.cached_tokens;
-        w->seen->cached_windows +=
-            w->config.window > 0 && c->seq.progress.cached_tokens > w->config.window + PL_PAGE_TOKENS;
+        w->seen->cached_windows += w->config.pools[1].window > 0 &&
+                                   c->seq.progress.cached_tokens > w->config.pools[1].window + PL_PAGE_TOKENS;
     } else if (c->cancels && one_in(w, 20)) {
         leave(w, c); /* as at a stop string */
     }
@@ -201,7 +205,8 @@ static bool form_step(world *w) {
     pl_batch *b = &w->batches[w->formed % 2];
     if (!pl_sched_next(w->scheduler, w->now, b)) return false;
     EXPECT(w, ++w->formed - w->retired <= 2);
-    for (uint32_t i = 0; i < b->header.count.rows; i++) w->seen->pending_rows += b->rows[i].token < 0;
+    for (uint32_t i = 0; i < b->header.count.rows; i++)
+        w->seen->pending_rows += b->rows[PL_MAIN_POOL][i].token < 0;
     return true;
 }
 
@@ -230,7 +235,7 @@ static void account_for_pages(world *w) {
     const client *holders[MOST_PAGES] = {0};
     pl_sched_stats counted = {0};
     for (const client *c = w->clients; c < w->clients + w->arrived; c++) {
-        const pl_progress *p = &c->seq.progress;
+        const pl_sequence_progress *p = &c->seq.progress;
         EXPECT(w, c->open == (p->state != PL_SEQUENCE_OUT));
         EXPECT(w, p->state == PL_SEQUENCE_RUNNING || p->state == PL_SEQUENCE_BENCHED || p->page_count == 0);
         EXPECT(w, p->page_count <= pl_sequence_page_limit(c->seq.prompt_tokens, c->seq.max_tokens));
@@ -238,12 +243,12 @@ static void account_for_pages(world *w) {
         counted.waiting += p->state == PL_SEQUENCE_WAITING || p->state == PL_SEQUENCE_BENCHED;
         w->seen->benched += p->state == PL_SEQUENCE_BENCHED;
         for (uint32_t i = 0; i < p->page_count; i++) {
-            EXPECT(w, c->pages[i] < w->config.page_count);
-            const client *other = holders[c->pages[i]];
-            holders[c->pages[i]] = c;
+            EXPECT(w, c->pages[PL_MAIN_POOL][i] < w->config.page_counts[PL_MAIN_POOL]);
+            const client *other = holders[c->pages[PL_MAIN_POOL][i]];
+            holders[c->pages[PL_MAIN_POOL][i]] = c;
             counted.pages_held += !other;
             if (!other) continue;
-            EXPECT(w, other != c && other->pages[i] == c->pages[i]);
+            EXPECT(w, other != c && other->pages[PL_MAIN_POOL][i] == c->pages[PL_MAIN_POOL][i]);
             EXPECT(w, i < p->shared_pages && i < other->seq.progress.shared_pages);
             EXPECT(w, memcmp(&other->seq.cache_scope, &c->seq.cache_scope, sizeof c->seq.cache_scope) == 0);
             EXPECT(w, other->seq.progress.rope == p->rope);

@@ -32,21 +32,23 @@ toy_model toy_create(uint32_t vocab, uint32_t page_count, pl_batch_size limit) {
     return m;
 }
 
-void toy_add_window(toy_model *m, uint32_t window, uint32_t page_count) {
-    m->window = window;
-    m->window_page_count = page_count;
-    m->window_pages = calloc(page_count, sizeof(toy_page));
-    PL_ASSERT(m->window_pages);
+void toy_add_window(toy_model *m, uint32_t pool, uint32_t window, uint32_t page_count) {
+    m->windows[pool].window = window;
+    m->windows[pool].page_count = page_count;
+    m->windows[pool].pages = calloc(page_count, sizeof(toy_page));
+    PL_ASSERT(m->windows[pool].pages);
 }
 
 void toy_wipe(toy_model *m) {
     memset(m->pages, 0, m->page_count * sizeof *m->pages);
-    if (m->window_pages) memset(m->window_pages, 0, m->window_page_count * sizeof *m->window_pages);
+    for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++)
+        if (m->windows[pool].pages)
+            memset(m->windows[pool].pages, 0, m->windows[pool].page_count * sizeof(toy_page));
     m->last_samplers = 0;
 }
 
 void toy_free(toy_model *m) {
-    free(m->window_pages);
+    for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++) free(m->windows[pool].pages);
     free(m->pages);
     free(m->last_sampled);
 }
@@ -54,23 +56,21 @@ void toy_free(toy_model *m) {
 static size_t batch_bytes(const pl_batch_size *limit) {
     pl_arena count = {0};
     pl_batch_carve(&count, limit, &(pl_batch){0});
-    pl_batch_carve_windows(&count, limit, &(pl_batch){0});
     return count.used;
 }
 
-pl_batch toy_batch_create(const pl_batch_size *limit, bool windowed) {
+pl_batch toy_batch_create(const pl_batch_size *limit) {
     pl_arena block = {.size = batch_bytes(limit)};
     block.base = aligned_alloc(PL_ARENA_ALIGN, block.size);
     PL_ASSERT(block.base);
-    pl_batch b = {0};
+    pl_batch b;
     pl_batch_carve(&block, limit, &b);
-    if (windowed) pl_batch_carve_windows(&block, limit, &b);
     return b;
 }
 
 void toy_batch_free(pl_batch *b, const pl_batch_size *limit) {
-    pl_arena_forget(b->rows, batch_bytes(limit));
-    free(b->rows);
+    pl_arena_forget(b->rows[PL_MAIN_POOL], batch_bytes(limit));
+    free(b->rows[PL_MAIN_POOL]);
 }
 
 uint64_t toy_extend(uint64_t context, int32_t token) {
@@ -111,7 +111,7 @@ pl_score toy_sample(const toy_model *m, uint64_t context, const pl_sampler *samp
     uint64_t key = sampler->temperature > 0 ? context ^ sampler->key : context;
     int32_t best = PL_NO_TOKEN;
     float best_value = -INFINITY;
-    for (uint32_t i = 0; i < DRAWS + sampler->bias_count; i++) {
+    for (uint32_t i = 0; i < DRAWS + (uint32_t)sampler->bias_count; i++) {
         int32_t token = i < DRAWS ? (int32_t)((key + i) % m->vocab) : biases[i - DRAWS].token;
         float bias = i < DRAWS ? bias_of(sampler, biases, token) : biases[i - DRAWS].value;
         float value = logit(key, token) + bias;
@@ -146,18 +146,18 @@ static const char *check_shape(const toy_model *m, const pl_batch *b) {
         row += span->row_count;
     }
     REQUIRE(row == count->rows);
-    for (uint32_t i = 0; i < count->pages; i++) REQUIRE(b->pages[i] < m->page_count);
+    for (uint32_t i = 0; i < count->pages; i++) REQUIRE(b->pages[PL_MAIN_POOL][i] < m->page_count);
     return NULL;
 }
 
 static toy_page *page_at(const toy_model *m, const pl_batch *b, const pl_span *span, uint32_t position) {
-    return &m->pages[b->pages[span->first_page + position / PL_PAGE_TOKENS]];
+    return &m->pages[b->pages[PL_MAIN_POOL][span->first_page + position / PL_PAGE_TOKENS]];
 }
 
 static const char *write_span(toy_model *m, const pl_batch *b, uint32_t index) {
     const pl_span *span = &b->spans[index];
     for (uint32_t i = 0; i < span->row_count; i++) {
-        const pl_row *row = &b->rows[span->first_row + i];
+        const pl_row *row = &b->rows[PL_MAIN_POOL][span->first_row + i];
         uint32_t at = span->first_position + i;
         toy_page *page = page_at(m, b, span, at);
         REQUIRE(row->position == at && &m->pages[row->page] == page);
@@ -184,24 +184,24 @@ static const char *read_span(const toy_model *m, const pl_batch *b, uint32_t ind
         const toy_page *page = page_at(m, b, span, at);
         context = toy_extend(context, page->tokens[at % PL_PAGE_TOKENS]);
         REQUIRE(page->contexts[at % PL_PAGE_TOKENS] == context);
-        REQUIRE(page->ropes[at % PL_PAGE_TOKENS] == b->rows[span->first_row].rope);
+        REQUIRE(page->ropes[at % PL_PAGE_TOKENS] == b->rows[PL_MAIN_POOL][span->first_row].rope);
         REQUIRE(page->written_in_step != m->steps || page->written_by_span == index);
     }
     return NULL;
 }
 
-static toy_page *window_page_at(const toy_model *m, const pl_batch *b, const pl_span *span,
+static toy_page *window_page_at(const toy_model *m, const pl_batch *b, uint32_t pool, const pl_span *span,
                                 uint32_t position) {
-    return &m->window_pages[b->window_pages[span->first_page + position / PL_PAGE_TOKENS]];
+    return &m->windows[pool].pages[b->pages[pool][span->first_page + position / PL_PAGE_TOKENS]];
 }
 
 /* A windowed layer's KV is a copy of the other's. */
-static const char *write_window(toy_model *m, const pl_batch *b, uint32_t index) {
+static const char *write_window(toy_model *m, const pl_batch *b, uint32_t pool, uint32_t index) {
     const pl_span *span = &b->spans[index];
     for (uint32_t i = 0, at = span->first_position; i < span->row_count; i++, at++) {
-        const pl_row *row = &b->window_rows[span->first_row + i];
-        toy_page *page = window_page_at(m, b, span, at);
-        REQUIRE(row->position == at && &m->window_pages[row->page] == page);
+        const pl_row *row = &b->rows[pool][span->first_row + i];
+        toy_page *page = window_page_at(m, b, pool, span, at);
+        REQUIRE(row->position == at && &m->windows[pool].pages[row->page] == page);
         if (at % PL_PAGE_TOKENS == 0) memset(page, 0xFF, sizeof *page);
         page->written_in_step = m->steps;
         page->written_by_span = index;
@@ -210,11 +210,11 @@ static const char *write_window(toy_model *m, const pl_batch *b, uint32_t index)
     return NULL;
 }
 
-static const char *read_window(const toy_model *m, const pl_batch *b, uint32_t index) {
+static const char *read_window(const toy_model *m, const pl_batch *b, uint32_t pool, uint32_t index) {
     const pl_span *span = &b->spans[index];
-    for (uint32_t at = (uint32_t)pl_sub(span->first_position + 1, m->window);
+    for (uint32_t at = (uint32_t)pl_sub(span->first_position + 1, m->windows[pool].window);
          at < span->first_position + span->row_count; at++) {
-        const toy_page *page = window_page_at(m, b, span, at);
+        const toy_page *page = window_page_at(m, b, pool, span, at);
         REQUIRE(page->contexts[at % PL_PAGE_TOKENS] ==
                 page_at(m, b, span, at)->contexts[at % PL_PAGE_TOKENS]);
         REQUIRE(page->written_in_step != m->steps || page->written_by_span == index);
@@ -233,10 +233,11 @@ static bool is_fatal(const toy_model *m, const pl_row *row) {
 static const char *sample(toy_model *m, pl_batch *b, uint32_t index) {
     const pl_sampler *sampler = &b->samplers[index];
     REQUIRE(sampler->span < b->header.count.spans);
-    REQUIRE(index == 0 || sampler->span > sampler[-1].span);
+    REQUIRE(index == 0 || sampler->row > sampler[-1].row);
     REQUIRE(sampler->first_bias + sampler->bias_count <= b->header.count.biases);
     const pl_span *span = &b->spans[sampler->span];
-    const pl_row *row = &b->rows[span->first_row + span->row_count - 1];
+    REQUIRE(sampler->row >= span->first_row && sampler->row < span->first_row + span->row_count);
+    const pl_row *row = &b->rows[PL_MAIN_POOL][sampler->row];
     REQUIRE(row->position + 1 >= sampler->prompt_tokens);
     REQUIRE(row->rope == (m->short_rope_tokens > 0 && row->position + 1 > m->short_rope_tokens));
 
@@ -254,7 +255,7 @@ static const char *sample(toy_model *m, pl_batch *b, uint32_t index) {
 static const char *score(const toy_model *m, pl_batch *b, uint32_t index) {
     const pl_target *target = &b->targets[index];
     REQUIRE(target->row < b->header.count.rows && (index == 0 || target->row > target[-1].row));
-    const pl_row *row = &b->rows[target->row];
+    const pl_row *row = &b->rows[PL_MAIN_POOL][target->row];
     b->scored[index] = toy_score(m, context_after(m, row), target->token, target->logprobs);
     if (is_fatal(m, row)) b->scored[index].token = PL_NO_TOKEN;
     return NULL;
@@ -267,8 +268,11 @@ const char *toy_run(toy_model *m, pl_batch *b) {
     const char *broken = check_shape(m, b);
     for (uint32_t i = 0; !broken && i < count->spans; i++) broken = write_span(m, b, i);
     for (uint32_t i = 0; !broken && i < count->spans; i++) broken = read_span(m, b, i);
-    for (uint32_t i = 0; !broken && m->window && i < count->spans; i++) broken = write_window(m, b, i);
-    for (uint32_t i = 0; !broken && m->window && i < count->spans; i++) broken = read_window(m, b, i);
+    for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++) {
+        if (!m->windows[pool].pages) continue;
+        for (uint32_t i = 0; !broken && i < count->spans; i++) broken = write_window(m, b, pool, i);
+        for (uint32_t i = 0; !broken && i < count->spans; i++) broken = read_window(m, b, pool, i);
+    }
     for (uint32_t i = 0; !broken && i < count->samplers; i++) broken = sample(m, b, i);
     for (uint32_t i = 0; !broken && i < count->targets; i++) broken = score(m, b, i);
     m->last_samplers = count->samplers;

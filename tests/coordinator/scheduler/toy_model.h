@@ -16,9 +16,11 @@ typedef struct {
     pl_batch_size limit;
     toy_page *pages;
     uint32_t short_rope_tokens; /* as in pl_sched_config */
-    uint32_t window, window_page_count;
-    toy_page *window_pages; /* or NULL */
-    int32_t *last_sampled;  /* [limit.samplers] */
+    struct {
+        uint32_t window, page_count;
+        toy_page *pages;     /* or NULL */
+    } windows[PL_MAX_POOLS]; /* by pool */
+    int32_t *last_sampled;   /* [limit.samplers] */
     uint32_t last_samplers;
     uint64_t steps, rows;
 
@@ -30,10 +32,10 @@ typedef struct {
 toy_model toy_create(uint32_t vocab, uint32_t page_count, pl_batch_size limit);
 void toy_free(toy_model *m);
 void toy_wipe(toy_model *m); /* it loses its KV and its last tokens, as in a restart */
-void toy_add_window(toy_model *m, uint32_t window, uint32_t page_count);
+void toy_add_window(toy_model *m, uint32_t pool, uint32_t window, uint32_t page_count);
 
 /* A batch with room for the limit. Its arrays are one allocation, which starts at `rows`. */
-pl_batch toy_batch_create(const pl_batch_size *limit, bool windowed);
+pl_batch toy_batch_create(const pl_batch_size *limit);
 void toy_batch_free(pl_batch *b, const pl_batch_size *limit);
 
 /* Fills in the step's results. Returns the rule that it broke, or NULL. */

@@ -1,0 +1,96 @@
+/* weight.h: one row of a model's table of weights. The row is all that naming, checking, sharding, layout and
+ * slicing know of a weight: none of them tests its role. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* What a weight is for. A family's names, and the forward pass, find a weight by its role, which occurs at
+ * most once in a layer. The order means nothing. */
+typedef enum {
+    PL_NO_ROLE,
+    PL_EMBEDDING,
+    PL_POSITIONS,
+    PL_FINAL_NORM,
+    PL_HEAD,
+
+    PL_ATTENTION_NORM,
+    PL_QUERY_NORM,
+    PL_KEY_NORM,
+    PL_QUERY,
+    PL_KEY,
+    PL_VALUE,
+    PL_ATTENTION_OUT,
+    PL_ATTENTION_POST_NORM,
+
+    PL_MLP_NORM,
+    PL_GATE,
+    PL_UP,
+    PL_DOWN,
+    PL_MLP_POST_NORM,
+
+    PL_ROUTER,
+    PL_EXPERT_GATE,
+    PL_EXPERT_UP,
+    PL_EXPERT_DOWN,
+
+    /* These name tensors in which a checkpoint has fused several weights. */
+    PL_QKV,
+    PL_GATE_UP,
+    PL_EXPERT_GATE_UP,
+
+    PL_ROLE_COUNT,
+} pl_role;
+
+/* The dimensions of a sublayer that the ranks divide. A shard has a range of each. */
+typedef enum {
+    PL_NO_AXIS, /* has one item, which every rank holds */
+    PL_HEADS_AXIS,
+    PL_KV_HEADS_AXIS,
+    PL_WIDTH_AXIS, /* an MLP's columns, or each expert's */
+    PL_EXPERTS_AXIS,
+    PL_VOCAB_AXIS,
+    PL_POSITIONS_AXIS,
+    PL_AXES,
+} pl_axis;
+
+typedef enum {
+    PL_COPIED,     /* whole, on each rank that has any of the axis */
+    PL_BY_ROWS,    /* a rank computes its own outputs, so it has its own part of the bias */
+    PL_BY_COLUMNS, /* a rank computes a partial sum; the bias is added after the all-reduce, so it is copied
+                    */
+} pl_split;
+
+/* Weights with one input share a matrix, so that one product serves them. */
+typedef enum {
+    PL_ALONE,
+    PL_BELOW_PREVIOUS,   /* its rows follow those of the weight before it, if the two are quantised alike */
+    PL_BETWEEN_PREVIOUS, /* its rows alternate with those of the weight before it, as up's do with gate's */
+} pl_merge;
+
+typedef struct {
+    pl_role role;
+    uint32_t rows, cols; /* outputs and inputs; a vector has no columns */
+    bool has_bias;
+    bool stacked; /* there is one for each item of the sublayer's PL_EXPERTS_AXIS */
+    /* A checkpoint may instead have one tensor in this role, which holds the rows of all the consecutive
+     * weights that name it. */
+    pl_role fused_role;
+    bool tied; /* it is the embedding's matrix, and has no tensor of its own */
+
+    pl_split split;
+    pl_axis axis;
+    /* The rows, or the columns if those are split, come in heads of this size, which are padded to a size
+     * that kernels exist for. With 0, each item of the axis is one row or column. */
+    uint32_t head_size;
+    /* So many pairs at the start of each head are stored as two halves, and are placed as neighbours.
+     * Attention sees only dot products of Q and K, so an order that both share changes nothing. */
+    uint32_t rotary_pairs;
+    pl_merge merge;
+    float addend;        /* is added to each of a vector's stored values, but not to its bias */
+    bool full_precision; /* it stays in fp32, unless the checkpoint itself has quantised it */
+} pl_weight;
+
+static inline bool pl_is_vector(const pl_weight *w) {
+    return w->cols == 0;
+}
