@@ -144,7 +144,7 @@ static bool read_ending(pl_tool_parser *p, pl_slice character) {
     }
     if (p->tag_matched == 0 && (is_space(c) || c == ';')) return true;
     p->phase = PL_TOOL_PROSE;
-    p->tag_matched = p->tag_matched == 1; /* both tags start alike */
+    p->tag_matched = p->tag_matched == 1; /* a lone '<' may start the next opening tag */
     return false;
 }
 

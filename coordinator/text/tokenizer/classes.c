@@ -40,7 +40,7 @@ static const pl_tokenizer_class classes[] = {
      .tokens = {{"eos_token", END_OF_TEXT}, {"unk_token", END_OF_TEXT}, {"pad_token", END_OF_TEXT}}},
 };
 
-/* The class for each type of model. Where it is `forced`, the one that the files name is passed over. */
+/* The class for each type of model. Where it is `forced`, the class that the files name is ignored. */
 typedef struct {
     const char *model_type, *class_name;
     bool forced;
@@ -109,10 +109,10 @@ static json_t *pre_tokenizer_pair(json_t *first, json_t *second) {
 /* Whether a file's normalizer and pre-tokenizer mark spaces as SentencePiece does, and do anything else. */
 typedef struct {
     bool marks_spaces, adds_prefix, does_more;
-} marking;
+} space_marking;
 
-static bool note_marking(void *context, const json_t *step, pl_status *st) {
-    marking *m = context;
+static bool inspect_step(void *context, const json_t *step, pl_status *st) {
+    space_marking *m = context;
     pl_slice mark = pl_slice_of("");
     pl_prepend prepend = PL_PREPEND_NEVER;
     if (pl_step_is(step, "Prepend")) {
@@ -132,11 +132,11 @@ static bool note_marking(void *context, const json_t *step, pl_status *st) {
 }
 
 /* A damaged step counts as doing more. It is then kept, and refused when the tokenizer is built. */
-static marking marking_of(const json_t *root) {
-    marking m = {0};
+static space_marking space_marking_of(const json_t *root) {
+    space_marking m = {0};
     pl_status damage = {0};
-    if (!pl_each_step(json_object_get(root, "normalizer"), "normalizers", note_marking, &m, &damage) ||
-        !pl_each_step(json_object_get(root, "pre_tokenizer"), "pretokenizers", note_marking, &m, &damage))
+    if (!pl_each_step(json_object_get(root, "normalizer"), "normalizers", inspect_step, &m, &damage) ||
+        !pl_each_step(json_object_get(root, "pre_tokenizer"), "pretokenizers", inspect_step, &m, &damage))
         m.does_more = true;
     return m;
 }
@@ -158,7 +158,7 @@ bool pl_class_adjust_json(const pl_tokenizer_class *c, const json_t *config, jso
     if (c->steps == PL_STEPS_BYTE_LEVEL && pl_step_is(pre_tokenizer, "ByteLevel"))
         return set_section(pre_tokenizer, "add_prefix_space",
                            json_boolean(pl_field_flag(config, "add_prefix_space", false)));
-    marking m = marking_of(root);
+    space_marking m = space_marking_of(root);
     if (!is_llama_class(c) || !m.marks_spaces || m.does_more) return true;
     return set_section(root, "normalizer", json_null()) &&
            set_llama_steps(c, config, root, pl_field_flag(config, "add_prefix_space", m.adds_prefix));
@@ -167,7 +167,7 @@ bool pl_class_adjust_json(const pl_tokenizer_class *c, const json_t *config, jso
 /* The normalizer marks the spaces in either case, since SentencePiece's user-defined pieces are found in the
  * marked text. */
 bool pl_class_adjust_pieces(const pl_tokenizer_class *c, const json_t *config, json_t *root) {
-    bool usual_prefix = marking_of(root).adds_prefix;
+    bool usual_prefix = space_marking_of(root).adds_prefix;
     if (is_llama_class(c))
         return set_section(root, "normalizer", pl_pieces_normalizer(false, false)) &&
                set_llama_steps(c, config, root, pl_field_flag(config, "add_prefix_space", usual_prefix));
@@ -188,12 +188,12 @@ bool pl_class_complete_vocab(const pl_tokenizer_class *c, const json_t *config, 
 
 /* Only Tekken's large vocabulary had the fault, and version 5 of transformers saves the correct pattern. */
 bool pl_fix_mistral_pattern(const json_t *config, const json_t *model_config, json_t *root) {
-    enum { SMALLEST_TEKKEN = 100001, FIRST_SOUND_VERSION = 5 };
+    enum { SMALLEST_TEKKEN = 100001, FIRST_FIXED_VERSION = 5 };
     json_t *pre_tokenizer = json_object_get(root, "pre_tokenizer");
     bool applies =
         pl_field_flag(config, "fix_mistral_regex", false) && json_is_object(pre_tokenizer) &&
         pl_slice_is(pl_field_text(model_config, "model_type"), "mistral") &&
-        strtol(pl_field_text(model_config, "transformers_version").data, NULL, 10) < FIRST_SOUND_VERSION &&
+        strtol(pl_field_text(model_config, "transformers_version").data, NULL, 10) < FIRST_FIXED_VERSION &&
         json_object_size(json_object_get(json_object_get(root, "model"), "vocab")) >= SMALLEST_TEKKEN;
     if (!applies) return true;
     json_t *steps = json_object_get(pre_tokenizer, "pretokenizers");

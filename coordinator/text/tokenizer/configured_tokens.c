@@ -3,22 +3,23 @@
  * whatever id the settings give it. */
 #include "coordinator/text/tokenizer/settings.h"
 
+/* The added tokens of the tokenizer that is being built. */
 typedef struct {
     const pl_tokenizer_settings *settings;
     json_t *list;       /* the root's "added_tokens" */
     json_t *by_content; /* the same objects */
     size_t listed;      /* how many of them came before the special tokens */
     bool never_normalized;
-} merging;
+} added_tokens;
 
-static json_t *find(const merging *m, const json_t *token) {
+static json_t *find(const added_tokens *added, const json_t *token) {
     pl_slice content = pl_field_text(token, "content");
-    return json_object_getn(m->by_content, content.data, content.size);
+    return json_object_getn(added->by_content, content.data, content.size);
 }
 
-static bool index_token(merging *m, json_t *token) {
+static bool remember(added_tokens *added, json_t *token) {
     pl_slice content = pl_field_text(token, "content");
-    return json_object_setn_nocheck(m->by_content, content.data, content.size, token) == 0;
+    return json_object_setn_nocheck(added->by_content, content.data, content.size, token) == 0;
 }
 
 static bool set_flag(json_t *token, const char *name, bool value) {
@@ -27,24 +28,24 @@ static bool set_flag(json_t *token, const char *name, bool value) {
 
 /* A token that is there already takes the new flags, but never stops being special. A user-defined piece of
  * SentencePiece's is left beside the new entry, since it is also found where spaces have been marked. */
-static bool add(merging *m, const json_t *given, bool named) {
-    json_t *known = find(m, given), *token = json_copy((json_t *)given);
+static bool add(added_tokens *added, const json_t *given, bool named) {
+    json_t *known = find(added, given), *token = json_copy((json_t *)given);
     bool special = named || pl_field_flag(given, "special", false);
-    bool normalized = !m->never_normalized && pl_field_flag(given, "normalized", !special);
+    bool normalized = !added->never_normalized && pl_field_flag(given, "normalized", !special);
     bool ok = token && set_flag(token, "normalized", normalized) &&
               set_flag(token, "special", special || pl_field_flag(known, "special", false));
     if (known && !json_object_get(known, "normal_form"))
         ok = ok && json_object_clear(known) == 0 && json_object_update(known, token) == 0;
     else
-        ok = ok && json_array_append(m->list, token) == 0 && index_token(m, token);
+        ok = ok && json_array_append(added->list, token) == 0 && remember(added, token);
     json_decref(token);
     return ok;
 }
 
-static bool is_named(const merging *m, const json_t *token) {
+static bool is_named(const added_tokens *added, const json_t *token) {
     const char *name;
     json_t *named;
-    json_object_foreach(m->settings->named, name, named) {
+    json_object_foreach(added->settings->named, name, named) {
         if (json_equal(json_object_get(named, "content"), json_object_get(token, "content"))) return true;
     }
     return false;
@@ -58,30 +59,32 @@ static bool has_id(const json_t *list, size_t count, const json_t *token) {
 }
 
 /* "added_tokens_decoder" overrides tokenizer.json, which in turn overrides added_tokens.json. */
-static bool add_listed(merging *m) {
-    const pl_tokenizer_settings *s = m->settings;
-    size_t overriding = s->old_style && s->format == PL_TOKENIZER_JSON ? json_array_size(m->list) : 0;
+static bool add_listed(added_tokens *added) {
+    const pl_tokenizer_settings *s = added->settings;
+    size_t overriding = s->old_style && s->format == PL_TOKENIZER_JSON ? json_array_size(added->list) : 0;
     for (size_t i = 0; i < json_array_size(s->added); i++) {
         const json_t *token = json_array_get(s->added, i);
-        if (!has_id(m->list, overriding, token) && !add(m, token, is_named(m, token))) return false;
+        if (!has_id(added->list, overriding, token) && !add(added, token, is_named(added, token)))
+            return false;
     }
     return true;
 }
 
-static bool is_listed(const merging *m, const json_t *known) {
-    for (size_t i = m->listed; i < json_array_size(m->list); i++)
-        if (json_array_get(m->list, i) == known) return false;
+/* Whether a token came from a list of added tokens, and was not added only for being special. */
+static bool is_listed(const added_tokens *added, const json_t *known) {
+    for (size_t i = added->listed; i < json_array_size(added->list); i++)
+        if (json_array_get(added->list, i) == known) return false;
     return known != NULL;
 }
 
 /* A special token's own flags count only if no list of added tokens has it. If two special tokens have the
  * same text, the flags of the later one win. */
-static bool add_special(merging *m, const json_t *token, bool named) {
-    json_t *known = find(m, token);
-    const pl_tokenizer_class *c = m->settings->tokenizer_class;
-    if (!is_listed(m, known)) return add(m, token, named || c->all_special);
+static bool add_special(added_tokens *added, const json_t *token, bool named) {
+    json_t *known = find(added, token);
+    const pl_tokenizer_class *c = added->settings->tokenizer_class;
+    if (!is_listed(added, known)) return add(added, token, named || c->all_special);
     /* Only the generic class can leave a named token plain: when "added_tokens_decoder" omits it. */
-    bool left_alone = c == &pl_generic_class && !m->settings->old_style;
+    bool left_alone = c == &pl_generic_class && !added->settings->old_style;
     if (!c->all_special && (!named || left_alone)) return true;
     bool normalized = pl_field_flag(known, "normalized", !pl_field_flag(known, "special", false));
     return set_flag(known, "special", true) && set_flag(known, "normalized", normalized && !c->all_special);
@@ -93,19 +96,19 @@ bool pl_add_configured_tokens(const pl_tokenizer_settings *s, json_t *root) {
     if (!json_is_array(json_object_get(root, "added_tokens")) &&
         json_object_set_new(root, "added_tokens", json_array()) != 0)
         return false;
-    merging m = {.settings = s,
-                 .list = json_object_get(root, "added_tokens"),
-                 .by_content = json_object(),
-                 .never_normalized = s->format == PL_SENTENCEPIECE};
-    bool ok = m.by_content != NULL;
+    added_tokens added = {.settings = s,
+                          .list = json_object_get(root, "added_tokens"),
+                          .by_content = json_object(),
+                          .never_normalized = s->format == PL_SENTENCEPIECE};
+    bool ok = added.by_content != NULL;
     const char *name;
     json_t *token;
     size_t i;
-    json_array_foreach(m.list, i, token) ok = ok && (!json_is_object(token) || index_token(&m, token));
-    ok = ok && add_listed(&m);
-    m.listed = json_array_size(m.list);
-    json_object_foreach(s->named, name, token) ok = ok && add_special(&m, token, true);
-    json_array_foreach(s->extra, i, token) ok = ok && add_special(&m, token, false);
-    json_decref(m.by_content);
+    json_array_foreach(added.list, i, token) ok = ok && (!json_is_object(token) || remember(&added, token));
+    ok = ok && add_listed(&added);
+    added.listed = json_array_size(added.list);
+    json_object_foreach(s->named, name, token) ok = ok && add_special(&added, token, true);
+    json_array_foreach(s->extra, i, token) ok = ok && add_special(&added, token, false);
+    json_decref(added.by_content);
     return ok;
 }

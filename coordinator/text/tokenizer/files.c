@@ -8,7 +8,7 @@
 #include "coordinator/text/tokenizer/sentencepiece.h"
 #include "coordinator/text/tokenizer/settings.h"
 
-static bool explain_absence(const pl_tokenizer_settings *s, const char *folder, pl_status *st) {
+static bool fail_without_vocabulary(const pl_tokenizer_settings *s, const char *folder, pl_status *st) {
     static const char *const other_formats[] = {"spiece.model", "vocab.json", "tekken.json", "vocab.txt"};
     if (s->vocabulary_file)
         return pl_fail(st, PL_INVALID,
@@ -110,22 +110,23 @@ static bool set_steps(const pl_tokenizer_settings *s, json_t *root) {
 }
 
 /* The earliest Llamas give their BOS as an empty string, which leaves tokenizer.model's own in place. */
-static void set_side(pl_buffer *side, bool wanted, const json_t *token, const json_t *vocab) {
+static void set_outer_token(pl_buffer *ids, bool wanted, const json_t *token, const json_t *vocab) {
     pl_slice content = pl_slice_of_json(token);
     if (wanted && token && content.size == 0) return;
     const json_t *id = json_object_getn(vocab, content.data, content.size);
-    pl_buffer_truncate(side, 0);
-    if (wanted && token) pl_buffer_append(side, &(int32_t){(int32_t)json_integer_value(id)}, sizeof(int32_t));
+    pl_buffer_truncate(ids, 0);
+    if (wanted && token) pl_buffer_append(ids, &(int32_t){(int32_t)json_integer_value(id)}, sizeof(int32_t));
 }
 
-/* tokenizer.json's post-processor has the last word on BOS and EOS. The other formats have none. */
+/* In tokenizer.json the post-processor adds BOS and EOS. The other formats have none, so the settings decide.
+ */
 static bool set_bos_and_eos(pl_tokenizer *t, const pl_tokenizer_settings *s, const json_t *root) {
     if (s->format == PL_TOKENIZER_JSON) return true;
     const json_t *vocab = json_object_get(json_object_get(root, "model"), "vocab");
-    set_side(&t->before, pl_field_flag(s->config, "add_bos_token", s->format == PL_SENTENCEPIECE),
-             json_object_get(s->config, "bos_token"), vocab);
-    set_side(&t->after, pl_field_flag(s->config, "add_eos_token", false),
-             json_object_get(s->config, "eos_token"), vocab);
+    set_outer_token(&t->before, pl_field_flag(s->config, "add_bos_token", s->format == PL_SENTENCEPIECE),
+                    json_object_get(s->config, "bos_token"), vocab);
+    set_outer_token(&t->after, pl_field_flag(s->config, "add_eos_token", false),
+                    json_object_get(s->config, "eos_token"), vocab);
     return !t->before.failed && !t->after.failed;
 }
 
@@ -139,7 +140,10 @@ static pl_tokenizer *build(const pl_tokenizer_settings *s, json_t *root, pl_stat
 }
 
 static pl_tokenizer *load(const pl_tokenizer_settings *s, const char *folder, pl_status *st) {
-    if (s->format == PL_NO_VOCABULARY && !explain_absence(s, folder, st)) return NULL;
+    if (s->format == PL_NO_VOCABULARY) {
+        fail_without_vocabulary(s, folder, st);
+        return NULL;
+    }
     pl_folder_path path = pl_folder_file(folder, s->vocabulary_file);
     json_t *root = check_settings(s->config, folder, st) ? read_vocabulary(s, folder, path.text, st) : NULL;
     pl_tokenizer *t = root ? build(s, root, st) : NULL;

@@ -5,7 +5,7 @@
 #include "coordinator/text/tokenizer/pieces.h"
 #include "coordinator/text/tokenizer/pipeline.h"
 
-static bool read_text_and_model(pl_tokenizer *t, const json_t *root, pl_status *st) {
+static bool read_stages(pl_tokenizer *t, const json_t *root, pl_status *st) {
     const json_t *model = json_object_get(root, "model");
     if (!pl_normalizer_read(&t->normalizer, json_object_get(t->sections, "normalizer"), st) ||
         !pl_pretokenizer_read(&t->pretokenizer, json_object_get(t->sections, "pre_tokenizer"), st) ||
@@ -40,15 +40,15 @@ static bool read_added_token(pl_tokenizer *t, const json_t *json, json_t *vocab,
     bool special = pl_field_flag(json, "special", false);
     token.stays_text = special && t->splits_special_tokens;
     bool normalized = pl_field_flag(json, "normalized", !special);
-    pl_slice sought = content;
+    pl_slice spelling = content;
     if (normalized && json_object_get(json, "normal_form")) {
-        sought = pl_field_text(json, "normal_form");
-    } else if (normalized && !pl_normalize(&t->normalizer, &sought, &PL_ALL_TAINTED, true, scratch, st)) {
+        spelling = pl_field_text(json, "normal_form");
+    } else if (normalized && !pl_normalize(&t->normalizer, &spelling, &PL_ALL_TAINTED, true, scratch, st)) {
         return false;
     }
-    if (sought.size && !pl_added_insert(normalized ? &t->added_normalized : &t->added_raw, sought, token))
+    if (spelling.size && !pl_added_insert(normalized ? &t->added_normalized : &t->added_raw, spelling, token))
         return pl_fail_memory(st);
-    if (!pl_token_texts_set(&t->texts, token.id, sought, special, st)) return false;
+    if (!pl_token_texts_set(&t->texts, token.id, spelling, special, st)) return false;
     ((pl_token_text *)t->texts.tokens.data)[token.id].rstrip = token.rstrip;
     return true;
 }
@@ -113,7 +113,7 @@ static bool keep_sections(pl_tokenizer *t, json_t *root, pl_status *st) {
 static bool read_pipeline(pl_tokenizer *t, json_t *root, const json_t *config, pl_status *st) {
     json_t *vocab = json_object_get(json_object_get(root, "model"), "vocab");
     t->splits_special_tokens = pl_field_flag(config, "split_special_tokens", false);
-    if (!keep_sections(t, root, st) || !read_text_and_model(t, root, st) ||
+    if (!keep_sections(t, root, st) || !read_stages(t, root, st) ||
         !read_added_tokens(t, json_object_get(root, "added_tokens"), vocab, st) ||
         !pl_each_step(json_object_get(root, "post_processor"), "processors", read_post_processor, t, st))
         return false;

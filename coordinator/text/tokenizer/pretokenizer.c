@@ -53,14 +53,14 @@ static bool read_byte_level(pl_pretokenizer_step *step, const json_t *json, pl_s
 }
 
 static bool read_step(void *context, const json_t *json, pl_status *st) {
-    pl_pretokenizer *s = context;
+    pl_pretokenizer *p = context;
     const char *type = pl_field_text(json, "type").data;
-    if (s->byte_level) return pl_unsupported(st, "the pre-tokenizer \"%s\" after ByteLevel", type);
-    if (s->count == PL_COUNT(s->steps))
-        return pl_unsupported(st, "a pre-tokenizer of over %zu steps", s->count);
-    pl_pretokenizer_step *step = &s->steps[s->count++];
-    s->byte_level = pl_step_is(json, "ByteLevel");
-    if (s->byte_level) return read_byte_level(step, json, st);
+    if (p->byte_level) return pl_unsupported(st, "the pre-tokenizer \"%s\" after ByteLevel", type);
+    if (p->count == PL_COUNT(p->steps))
+        return pl_unsupported(st, "a pre-tokenizer of over %zu steps", p->count);
+    pl_pretokenizer_step *step = &p->steps[p->count++];
+    p->byte_level = pl_step_is(json, "ByteLevel");
+    if (p->byte_level) return read_byte_level(step, json, st);
     if (pl_step_is(json, "Split")) return read_split(step, json, st);
     if (pl_step_is(json, "Metaspace")) return read_metaspace(step, json, st);
     if (pl_step_is(json, "Punctuation"))
@@ -72,12 +72,12 @@ static bool read_step(void *context, const json_t *json, pl_status *st) {
     return pl_unsupported(st, "the pre-tokenizer \"%s\"", type);
 }
 
-bool pl_pretokenizer_read(pl_pretokenizer *s, const json_t *section, pl_status *st) {
-    return pl_each_step(section, "pretokenizers", read_step, s, st);
+bool pl_pretokenizer_read(pl_pretokenizer *p, const json_t *section, pl_status *st) {
+    return pl_each_step(section, "pretokenizers", read_step, p, st);
 }
 
-void pl_pretokenizer_free(pl_pretokenizer *s) {
-    for (size_t i = 0; i < s->count; i++) pl_pattern_free(s->steps[i].pattern);
+void pl_pretokenizer_free(pl_pretokenizer *p) {
+    for (size_t i = 0; i < p->count; i++) pl_pattern_free(p->steps[i].pattern);
 }
 
 static bool run_step(pl_pretokenizing *run, size_t index, pl_slice text, bool first, pl_status *st);

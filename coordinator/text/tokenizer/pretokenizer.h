@@ -1,5 +1,5 @@
-/* pretokenizer.h: cuts text into the words that are merged one at a time: ByteLevel,
- * Split, Digits, Punctuation and Metaspace. Words go to a callback as they are found, so no list is kept.
+/* pretokenizer.h: cuts text into the words that are merged one at a time. Its steps are ByteLevel, Split,
+ * Digits, Punctuation and Metaspace. Words go to a callback as they are found, so no list is kept.
  * ByteLevel's mapping of bytes to characters is left out, since the vocabulary is mapped back to bytes at
  * loading. */
 #pragma once
@@ -35,8 +35,8 @@ typedef struct {
     bool byte_level;
 } pl_pretokenizer;
 
-bool pl_pretokenizer_read(pl_pretokenizer *s, const json_t *section, pl_status *st);
-void pl_pretokenizer_free(pl_pretokenizer *s);
+bool pl_pretokenizer_read(pl_pretokenizer *p, const json_t *section, pl_status *st);
+void pl_pretokenizer_free(pl_pretokenizer *p);
 
 /* One thread's use of a pre-tokenizer. Set `pretokenizer`, `take_word` and `context`, and zero the rest. */
 typedef struct {

@@ -5,14 +5,15 @@
 
 #include "common/base/slice.h"
 
-/* For a character that Unicode 15 or 16 added, returns an older one with the same category and size in UTF-8,
- * and in the same class below. Nearly any other character stands for itself. */
+/* For a character that Unicode 15 or 16 added, returns an older one that a pattern treats alike: it has the
+ * same category and size in UTF-8, and matches the same script's class. Nearly any other character stands for
+ * itself. */
 int32_t pl_unicode_stand_in(int32_t code);
 
-/* A script whose characters are told apart exactly, in a text with stand-ins. */
+/* A script that a pattern may name, because its class still matches exactly in a text with stand-ins. */
 typedef struct {
     const char *name;
-    const char *borrowed; /* the stand-ins that its class must add, in PCRE2's syntax */
+    const char *borrowed; /* its stand-ins from other scripts, which its class must add, in PCRE2's syntax */
 } pl_unicode_script;
 const pl_unicode_script *pl_unicode_script_named(pl_slice name); /* NULL for any other script */
 
