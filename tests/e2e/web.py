@@ -13,7 +13,16 @@ from typing import Any
 import openai
 from harness import Server
 
+from tools.paths import ROOT
 from tools.process import PATIENCE_S
+
+
+def declared_routes() -> list[tuple[str, str, str]]:
+    """Each row of the server's table of routes, as its method, its path and the text of its other fields."""
+    table = (ROOT / "coordinator/api/routes/http_routes.c").read_text()
+    routes = re.findall(r'\{\.method = "(\w+)",\s+\.path = "([^"]*)"([^}]*)', table)
+    assert len(routes) == table.count(".receive ="), "a row of the table was not understood"
+    return routes
 
 
 def _refuse(constant: str) -> None:

@@ -14,11 +14,10 @@ import pytest
 from harness import Server, error_of, run
 from scripted_server import FLAGS, Code, assert_fails
 from triton_calls import as_vllm, grpc_client, over_grpc, tensors
-from web import fetch, openai_client
+from web import declared_routes, fetch, openai_client
 
 from tools.certificates import tls_flags
 from tools.grpc_client import join_replies, pb, pb_grpc
-from tools.paths import ROOT
 from tools.process import PATIENCE_S
 
 KEYLESS_ROUTES = {
@@ -39,9 +38,7 @@ def bearer(key: str) -> dict[str, str]:
 
 def test_a_key_guards_every_route_but_probes_and_metrics(serve: Any, folder: Path) -> None:
     server = serve(folder, *FLAGS, "--api-key", "sesame")
-    routes = re.findall(
-        r'\{"(GET|POST)", "(/[^"]*)"', (ROOT / "coordinator/api/routes/http_routes.c").read_text()
-    )
+    routes = [(method, path) for method, path, _ in declared_routes()]
     assert len(routes) > 20
     for method, pattern in [*routes, ("GET", "/unknown")]:
         path, body = pattern.replace("*", "scripted"), b"{}" if method == "POST" else None

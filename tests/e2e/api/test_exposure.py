@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import socket
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,9 @@ from typing import Any
 import pytest
 from harness import Server, run, tool
 from scripted_server import FLAGS
-from web import fetch, metrics
+from web import declared_routes, fetch, metrics
 
 from tools.certificates import tls_flags
-from tools.paths import ROOT
 
 COMPLETIONS = "/v1/completions"
 
@@ -64,8 +62,7 @@ def test_under_tls_the_metrics_port_asks_for_no_key_and_shows_nothing_that_one_g
 ) -> None:
     flags = ("--api-key", "sesame") if guard == "key" else ("--ssl-ca-certs", certificates / "ca.pem")
     server = serve(folder, *FLAGS, *tls_flags(certificates), *flags)
-    table = (ROOT / "coordinator/api/routes/http_routes.c").read_text()
-    routes = re.findall(r'\{"(GET|POST)", "(/[^"]*)"(.*)', table)
+    routes = declared_routes()
     assert {"/v1/memory", "/v1/status", "/metrics"} <= {path for _, path, _ in routes}
     for method, pattern, traits in [*routes, ("GET", "/unknown", "")]:
         for headers in ({}, {"Authorization": "Bearer sesame"}):
