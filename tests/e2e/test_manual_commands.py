@@ -9,8 +9,10 @@ import shutil
 import pytest
 from harness import Process, Server, emulated_gpu, free_port, output_of, run, slow
 
+from tools.grpc_client import pb
 from tools.models.make_gguf import Type, make_gguf, to_type
 from tools.paths import BUILD, ROOT
+from tools.process import PATIENCE_S
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMAND = re.compile(r"^((?:\w+=\S+ )*)(?:build/bin/)?plimsoll (.*?)(?: +#.*| > \S+)?$", re.MULTILINE)
@@ -53,7 +55,10 @@ def test_a_command_works(model, tmp_path, monkeypatch, variables, line):
         env["PLIMSOLL_MAX_TOKENS"] = 2
     if words[0] == "serve":
         with Server(*words[1:], env=env) as server:
-            assert server.generate(prompt="Hello", max_tokens=1)
+            keys = (tmp_path / "api-key").read_text().split() if "--make-api-key" in words else []
+            metadata = [("authorization", f"Bearer {key}") for key in keys]
+            request = pb.GenerateRequest(prompt="Hello", max_tokens=1)
+            assert list(server.stub.Generate(request, metadata=metadata, timeout=PATIENCE_S))
     else:
         assert run(*words, *["--rounds", 1] * (words[0] == "bench"), env=env).stdout
 

@@ -1,6 +1,6 @@
 /* jinja.h: the part of Jinja that chat templates use, set up as transformers sets it up: a sandbox with
- * trim_blocks, lstrip_blocks and loop controls. docs/text.md lists what there is, and the rest is refused by
- * name. A compiled template never changes, and any number of threads may render it.
+ * trim_blocks, lstrip_blocks and loop controls. docs/chat-templates.md lists what there is, and the rest is
+ * refused by name. A compiled template never changes, and any number of threads may render it.
  *     pl_jinja *t = pl_jinja_compile(pl_slice_of("Hello, {{ name }}"), st);
  *     bool ok = t && pl_jinja_render(t, variables, max_bytes, &out, st); */
 #pragma once

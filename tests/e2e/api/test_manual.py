@@ -35,12 +35,14 @@ def examples(page: str, server: Server) -> list[tuple[str, str]]:
     return re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL)
 
 
-def outputs_of(page: str, server: Server, folder: Path) -> list[str]:
+def outputs_of(page: str, server: Server, folder: Path, starting_with: str = "") -> list[str]:
     (folder / "proto").symlink_to(ROOT / "proto")
     (folder / "build").symlink_to(BUILD)
     env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "127.0.0.1"}
     outputs = []
     for language, text in examples(page, server):
+        if not text.startswith(starting_with):
+            continue
         (folder / ("client.c" if language == "c" else "example")).write_text(text)
         if interpreter := {"sh": "sh -e", "python": "python3"}.get(language):
             shell = f"cd {shlex.quote(str(folder))} && {interpreter} example"
@@ -62,10 +64,29 @@ def test_each_apis_commands_run(
     assert expected in "".join(outputs_of(page, server, tmp_path))
 
 
-def test_the_python_and_c_clients_get_the_servers_answers(server: Server, tmp_path: Path) -> None:
-    _, totals, text = outputs_of("clients.md", server, tmp_path)
+def test_a_newcomers_first_chat_is_answered(server: Server, tmp_path: Path) -> None:
+    (answer,) = outputs_of("getting-started.md", server, tmp_path, "curl --fail -d")
+    assert json.loads(answer)["object"] == "chat.completion"
+
+
+def test_a_newcomers_call_with_a_key_is_answered(model: Any, tmp_path: Path) -> None:
+    (tmp_path / "api-key").write_text("the-readers-key\n")
+    with Server(model(), "--api-key-file", tmp_path / "api-key") as guarded:
+        (models,) = outputs_of("getting-started.md", guarded, tmp_path, "curl --fail -H")
+    assert json.loads(models)["data"]
+
+
+def test_the_python_clients_get_the_servers_answers(server: Server, tmp_path: Path) -> None:
+    answer, _, totals = outputs_of("clients.md", server, tmp_path)
+    question = [{"role": "user", "content": "What is a Plimsoll line?"}]
+    (chat,) = server.generate(messages=question, max_tokens=64, seed=1, top_k=40)
+    assert answer.splitlines() == chat.text.splitlines() != []
     (scored,) = server.generate(prompt="The ship flies.", max_tokens=0, prompt_logprobs=0)
     assert json.loads(totals)[1] == pytest.approx(sum(entry.logprob for entry in scored.prompt_logprobs))
+
+
+def test_the_c_client_gets_the_servers_answer(server: Server, tmp_path: Path) -> None:
+    (text,) = outputs_of("grpc-from-c.md", server, tmp_path)
     assert text == server.generate(prompt="The tide", max_tokens=32, seed=1)[0].text
 
 
