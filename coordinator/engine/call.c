@@ -37,7 +37,7 @@ pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_stat
         return NULL;
     }
     *call = (pl_call){.engine = e, .bytes = bytes, .number = ++e->calls_ever, .room.scores = call->scores};
-    pl_party_start(&call->party, r->sampling.priority, call);
+    pl_sched_call_start(&call->sched_call, r->sampling.priority, call);
     TAILQ_INIT(&call->groups);
     TAILQ_INSERT_TAIL(&e->calls, call, in_engine);
     e->call_count++;
@@ -62,7 +62,7 @@ static bool may_open(const pl_call *call, size_t bytes) {
 static bool open_groups(pl_call *call, pl_status *st) {
     for (; call->next_prompt < call->job->request.prompt_count; call->next_prompt++) {
         if (!may_open(call, pl_group_bytes(call->job, call->next_prompt))) break;
-        pl_group *g = pl_group_open(&call->engine->runner, call->job, call->next_prompt, &call->party);
+        pl_group *g = pl_group_open(&call->engine->runner, call->job, call->next_prompt, &call->sched_call);
         if (!g) return pl_fail_memory(st);
         TAILQ_INSERT_TAIL(&call->groups, g, link);
         call->group_count++;

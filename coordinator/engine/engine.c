@@ -20,7 +20,7 @@ static pl_sched_config scheduler_config(const pl_settings *s, uint64_t hash_seed
     pl_sched_config config = {.max_rows = s->max_rows,
                               .max_spans = s->max_spans,
                               .max_model_len = s->max_model_len,
-                              .patience = PATIENCE_NS,
+                              .read_timeout = PATIENCE_NS,
                               .hash_seed = hash_seed,
                               .short_rope_tokens = pl_short_rope_tokens(&s->model)};
     for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++) {

@@ -88,13 +88,13 @@ static void start_writer(const pl_group *g, pl_choice *c) {
     c->writer = g->job->request.echo ? prompt_speller(g) : pl_job_decoder(g->job, g->prompt);
 }
 
-static void start_choice(pl_group *g, const layout *l, uint32_t index, pl_party *party) {
+static void start_choice(pl_group *g, const layout *l, uint32_t index, pl_sched_call *sched_call) {
     const pl_job *job = g->job;
     pl_choice *c = g->ranking[index] = &g->choices[index];
     *c = (pl_choice){.sequence = pl_job_sequence(job, g->prompt, index)};
     pl_sequence *seq = &c->sequence;
     seq->owner = g;
-    seq->party = party;
+    seq->call = sched_call;
     pl_choice_settle(c, job, g->prompt, l->first_blocks + index * l->choice_bytes);
     if (job->served->text.tokenizer) c->watcher = pl_job_decoder(job, g->prompt);
     start_writer(g, c);
@@ -108,13 +108,13 @@ static void start_choice(pl_group *g, const layout *l, uint32_t index, pl_party 
         pl_sched_add(g->runner->scheduler, seq, horizon_of(g, c));
 }
 
-pl_group *pl_group_open(pl_runner *runner, const pl_job *job, size_t prompt, pl_party *party) {
+pl_group *pl_group_open(pl_runner *runner, const pl_job *job, size_t prompt, pl_sched_call *sched_call) {
     pl_arena block = {.size = pl_group_bytes(job, prompt)};
     block.base = aligned_alloc(PL_ARENA_ALIGN, block.size);
     if (!block.base) return NULL;
     layout l = lay_out(&block, job, prompt);
     pl_group *g = l.group;
-    *g = (pl_group){.owner = party->owner,
+    *g = (pl_group){.owner = sched_call->owner,
                     .bytes = block.size,
                     .runner = runner,
                     .job = job,
@@ -125,7 +125,7 @@ pl_group *pl_group_open(pl_runner *runner, const pl_job *job, size_t prompt, pl_
                     .unsent = job->n};
     if (job->request.sampling.has_prompt_logprobs)
         pl_scores_push(&g->prompt_scores, &(pl_score){.token = job->prompts[prompt].tokens[0]});
-    for (uint32_t i = 0; i < job->best_of; i++) start_choice(g, &l, i, party);
+    for (uint32_t i = 0; i < job->best_of; i++) start_choice(g, &l, i, sched_call);
     return g;
 }
 

@@ -1,7 +1,7 @@
 /* group.h: one prompt's choices, from the scheduler's results to replies. A group is a single allocation,
  * until its choices outgrow their first room (choice.h). Text is made when it is read, and unread output
  * takes no other memory. The caller holds the engine's lock.
- *     pl_group *g = pl_group_open(runner, job, prompt, party);
+ *     pl_group *g = pl_group_open(runner, job, prompt, sched_call);
  *     pl_group_accept(pl_group_of(result.sequence), &result, st);   // for each of the scheduler's results
  *     while (pl_group_read(g, &room, &reply)) ...
  *     if (pl_group_is_done(g)) pl_group_close(g); */
@@ -30,7 +30,7 @@ typedef struct {
 
 typedef struct pl_group {
     TAILQ_ENTRY(pl_group) link; /* the owner's */
-    void *owner;                /* that of its party */
+    void *owner;                /* that of its sched_call */
     size_t bytes;
 
     pl_runner *runner;
@@ -54,7 +54,7 @@ typedef struct pl_group {
 size_t pl_group_bytes(const pl_job *job, size_t prompt); /* when it opens */
 size_t pl_group_claim(const pl_job *job, size_t prompt); /* the most that its choices' own blocks come to */
 pl_group *pl_group_open(pl_runner *runner, const pl_job *job, size_t prompt,
-                        pl_party *party);                          /* NULL: no memory */
+                        pl_sched_call *sched_call);                /* NULL: no memory */
 void pl_group_close(pl_group *g);                                  /* cancels whatever is unfinished */
 bool pl_group_give_room(pl_group *g, pl_choice *c, uint32_t room); /* false: no memory */
 

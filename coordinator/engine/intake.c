@@ -12,7 +12,7 @@ static pl_lane *lane_for(pl_engine *e, const pl_request *r) {
 
 static void join_lane(pl_lane *lane, pl_call *call) {
     pl_call *before = TAILQ_LAST(&lane->calls, pl_call_list);
-    while (before && before->party.priority > call->party.priority)
+    while (before && before->sched_call.priority > call->sched_call.priority)
         before = TAILQ_PREV(before, pl_call_list, in_lane);
     if (before) {
         TAILQ_INSERT_AFTER(&lane->calls, before, call, in_lane);

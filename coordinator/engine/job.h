@@ -43,7 +43,7 @@ void pl_job_free(pl_job *job);
  * repeats, or empty if an echo is to spell the tokens. */
 bool pl_job_set_tokens(pl_job *job, size_t prompt, const int32_t *tokens, size_t count, pl_status *st);
 
-/* These need the prompt's tokens. The sequence still lacks its arrays, its party and its owner. */
+/* These need the prompt's tokens. The sequence still lacks its arrays, its sched_call and its owner. */
 uint32_t pl_job_max_tokens(const pl_job *job, size_t prompt);
 pl_sequence pl_job_sequence(const pl_job *job, size_t prompt, uint32_t choice);
 

@@ -63,7 +63,7 @@ static bool run(pl_engine *e, pl_status *cause) {
  * does not invite a retry, and `verdict` then says so. */
 static void lose_ranks(pl_engine *e, const pl_status *cause, pl_status *verdict) {
     e->outage = *cause;
-    const pl_party *at_fault = pl_sched_reset(e->runner.scheduler);
+    const pl_sched_call *at_fault = pl_sched_reset(e->runner.scheduler);
     if (at_fault) {
         pl_call *call = at_fault->owner;
         pl_fail(verdict, PL_INTERNAL,

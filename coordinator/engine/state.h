@@ -90,7 +90,7 @@ struct pl_call {
     size_t group_bytes; /* of its open groups */
     size_t claim;       /* the most that its output may take beyond that, at one time */
     bool prepared;
-    pl_party party;
+    pl_sched_call sched_call;
     TAILQ_HEAD(, pl_group) groups; /* the next to be read comes first */
     size_t group_count, next_prompt;
     size_t running_groups; /* those that hold a place in the window */

@@ -1,7 +1,7 @@
-/* Who gets a step's rows. Every decode has one. Half of the rest go to prompts in order of precedence, so
- * that none starves, and half to the calls with the least to prefill, so that a short one passes a long one.
- * Prompts of one length thus run one after another, which gives their first tokens sooner than equal shares
- * would. Rows that are still free bring sequences in from the line. */
+/* Divides a step's rows. Every decode gets one. Half of the rest go to prompts in order, so that none
+ * starves, and half to the calls with the least to prefill, so that a short prompt overtakes a long one.
+ * Prompts of one length thus run one after another, which gives their first tokens sooner than equal
+ * shares would. Rows that are still free go to sequences from the queue. */
 #include "coordinator/scheduler/state.h"
 
 static uint32_t free_rows(const pl_step *step) {
@@ -18,12 +18,11 @@ static uint32_t ready_rows(const pl_sequence *seq, uint64_t number) {
     return PL_MIN(rows, p->horizon - 1) - p->computed;
 }
 
-/* Those of them that may run in company. */
+/* The ready rows that may share a step with other calls, because they were in no step that failed. */
 static uint32_t runnable_rows(const pl_sequence *seq, const pl_step *step) {
     const pl_sequence_progress *p = &seq->progress;
     uint32_t rows = ready_rows(seq, step->number);
-    return p->doubted_end > p->computed ? PL_MIN(rows, (uint32_t)pl_sub(p->doubted_first, p->computed))
-                                        : rows;
+    return p->failed_end > p->computed ? PL_MIN(rows, (uint32_t)pl_sub(p->failed_first, p->computed)) : rows;
 }
 
 static uint32_t place(pl_scheduler *s, pl_step *step, pl_sequence *seq, uint32_t rows) {
@@ -33,7 +32,7 @@ static uint32_t place(pl_scheduler *s, pl_step *step, pl_sequence *seq, uint32_t
     if (rows == 0) return 0;
     pl_windows_extend(seq, &s->pools);
     if (p->furthest == 0) p->cached_tokens = first_position;
-    if (p->computed >= p->doubted_end) pl_lift_doubt(seq);
+    if (p->computed >= p->failed_end) pl_clear_failed_rows(seq);
     if (p->computed > p->furthest) {
         p->furthest = p->computed;
         p->advanced_step = step->number + 1;
@@ -60,14 +59,14 @@ static uint32_t place_prefill(pl_scheduler *s, pl_step *step, pl_sequence *seq, 
     if (!seq->progress.chunks[step->number % PL_STEPS_IN_FLIGHT]) pl_sequence_skip_cached(seq, &s->pools);
     uint32_t rows = runnable_rows(seq, step);
     rows = place(s, step, seq, PL_MIN(rows, most_rows));
-    seq->party->prefilled_rows += rows;
+    seq->call->prefilled_rows += rows;
     return rows;
 }
 
 /* An odd row goes to either half in turn. */
-static void place_eldest_prefills(pl_scheduler *s, pl_step *step) {
+static void place_oldest_prefills(pl_scheduler *s, pl_step *step) {
     uint32_t rows = (free_rows(step) + step->number % 2) / 2;
-    pl_sequence *seq = s->privileged;
+    pl_sequence *seq = s->boosted;
     if (seq && seq->progress.state == PL_SEQUENCE_RUNNING) rows -= place_prefill(s, step, seq, rows);
     PL_FOR_EACH_RUNNING(seq, s) rows -= place_prefill(s, step, seq, rows);
 }
@@ -77,9 +76,9 @@ static pl_sequence *shortest_prefill(const pl_scheduler *s, const pl_step *step)
     pl_sequence *seq, *shortest = NULL;
     uint64_t least = UINT64_MAX;
     PL_FOR_EACH_RUNNING(seq, s) {
-        if (shortest && seq->party->priority > shortest->party->priority) break;
+        if (shortest && seq->call->priority > shortest->call->priority) break;
         if (seq->progress.offered_round == s->rounds || runnable_rows(seq, step) == 0) continue;
-        uint64_t size = seq->party->prefilled_rows + pl_sequence_rows(seq) - seq->progress.computed;
+        uint64_t size = seq->call->prefilled_rows + pl_sequence_rows(seq) - seq->progress.computed;
         if (size >= least) continue;
         shortest = seq;
         least = size;
@@ -89,7 +88,7 @@ static pl_sequence *shortest_prefill(const pl_scheduler *s, const pl_step *step)
 
 void pl_fill_step(pl_scheduler *s, pl_step *step, bool may_seat) {
     place_decodes(s, step);
-    place_eldest_prefills(s, step);
+    place_oldest_prefills(s, step);
     pl_sequence *seq;
     while (free_rows(step) > 0 && (seq = shortest_prefill(s, step))) {
         place_prefill(s, step, seq, free_rows(step));
@@ -99,24 +98,24 @@ void pl_fill_step(pl_scheduler *s, pl_step *step, bool may_seat) {
         place_prefill(s, step, seq, free_rows(step));
 }
 
-static uint32_t trial_rows(const pl_sequence *seq, uint64_t number) {
+static uint32_t isolated_rows(const pl_sequence *seq, uint64_t number) {
     const pl_sequence_progress *p = &seq->progress;
-    if (p->computed < p->doubted_first || p->computed >= p->doubted_end) return 0;
+    if (p->computed < p->failed_first || p->computed >= p->failed_end) return 0;
     uint32_t rows = ready_rows(seq, number);
-    return PL_MIN(rows, p->doubted_end - p->computed);
+    return PL_MIN(rows, p->failed_end - p->computed);
 }
 
-const pl_sequence *pl_next_on_trial(const pl_scheduler *s) {
+const pl_sequence *pl_next_to_isolate(const pl_scheduler *s) {
     const pl_sequence *seq;
     PL_FOR_EACH_RUNNING(seq, s) {
-        if (trial_rows(seq, s->steps_formed) > 0) break;
+        if (isolated_rows(seq, s->steps_formed) > 0) break;
     }
     return seq;
 }
 
-void pl_fill_trial(pl_scheduler *s, pl_step *step, const pl_party *party) {
+void pl_fill_isolated_step(pl_scheduler *s, pl_step *step, const pl_sched_call *call) {
     pl_sequence *seq;
     PL_FOR_EACH_RUNNING(seq, s) {
-        if (seq->party == party) place(s, step, seq, trial_rows(seq, step->number));
+        if (seq->call == call) place(s, step, seq, isolated_rows(seq, step->number));
     }
 }

@@ -1,11 +1,11 @@
-/* The scheduler's life, and the making of a step. state.h says where its policies are. */
+/* Creates the scheduler, and forms and retires steps. state.h says where the policies are. */
 #include <stdlib.h>
 
 #include "coordinator/scheduler/state.h"
 
-/* `s` is filled in as a draft of the scheduler that the returned address has room for. */
+/* Fills in `s`, and returns the address in the arena to which it must then be copied. */
 static pl_scheduler *lay_out(pl_arena *a, const pl_sched_config *config, pl_scheduler *s) {
-    pl_scheduler *home = pl_take(a, 1, sizeof *home);
+    pl_scheduler *address = pl_take(a, 1, sizeof *address);
     *s = (pl_scheduler){.config = *config};
     pl_pools_carve(a, config, &s->pools);
     for (size_t i = 0; i < PL_COUNT(s->steps); i++) {
@@ -14,7 +14,7 @@ static pl_scheduler *lay_out(pl_arena *a, const pl_sched_config *config, pl_sche
         s->steps[i].chunks = pl_take(a, config->max_spans, sizeof(pl_step_chunk));
     }
     s->bytes = a->used;
-    return home;
+    return address;
 }
 
 size_t pl_sched_bytes(const pl_sched_config *config) {
@@ -33,8 +33,8 @@ pl_scheduler *pl_sched_create(const pl_sched_config *config) {
     pl_scheduler *s = lay_out(&block, config, &draft);
     *s = draft;
     TAILQ_INIT(&s->running);
-    TAILQ_INIT(&s->benched);
-    TAILQ_INIT(&s->line);
+    TAILQ_INIT(&s->suspended);
+    TAILQ_INIT(&s->queue);
     return s;
 }
 
@@ -46,7 +46,7 @@ void pl_sched_destroy(pl_scheduler *s) {
 
 void pl_sched_add(pl_scheduler *s, pl_sequence *seq, uint32_t horizon) {
     uint32_t first_yield = seq->prompt_logprobs >= 0 ? 1 : seq->prompt_tokens;
-    PL_ASSERT(seq->progress.state == PL_SEQUENCE_OUT && seq->prompt_tokens > 0 && seq->party);
+    PL_ASSERT(seq->progress.state == PL_SEQUENCE_OUT && seq->prompt_tokens > 0 && seq->call);
     PL_ASSERT(first_yield < pl_sequence_end(seq) && pl_sequence_end(seq) <= s->config.max_model_len);
     PL_ASSERT(seq->biases.count <= PL_MAX_BIASES && seq->early_biases.count <= PL_MAX_BIASES);
     seq->progress = (pl_sequence_progress){.ticket = PL_NO_TICKET,
@@ -59,23 +59,24 @@ void pl_sched_add(pl_scheduler *s, pl_sequence *seq, uint32_t horizon) {
 
 void pl_sched_allow(pl_scheduler *s, pl_sequence *seq, uint32_t horizon) {
     seq->progress.horizon = PL_MAX(seq->progress.horizon, horizon);
-    pl_resume(s, seq);
+    pl_unpause(s, seq);
 }
 
 void pl_sched_remove(pl_scheduler *s, pl_sequence *seq) {
     if (seq->progress.state == PL_SEQUENCE_OUT) return;
     pl_sequence_merge(seq, &s->pools);
     pl_step_forget(seq);
-    pl_lift_doubt(seq);
+    pl_clear_failed_rows(seq);
     pl_move(s, seq, PL_SEQUENCE_OUT);
 }
 
-static void time_reader(const pl_scheduler *s, pl_sequence_progress *p) {
-    if (p->received >= p->horizon && p->paused_at == PL_NEVER) p->paused_at = s->now + s->config.patience;
+static void start_read_timeout(const pl_scheduler *s, pl_sequence_progress *p) {
+    if (p->received >= p->horizon && p->paused_at == PL_NEVER) p->paused_at = s->now + s->config.read_timeout;
 }
 
-/* Takes stock of the running sequences. One whose last step is in flight needs its seat no longer. */
-static void settle(pl_scheduler *s) {
+/* Brings the running sequences up to date before a step. One whose last step is in flight needs its seat
+ * no longer. */
+static void update_running(pl_scheduler *s) {
     for (pl_sequence *seq = TAILQ_FIRST(&s->running), *next; seq; seq = next) {
         next = TAILQ_NEXT(seq, progress.link);
         pl_sequence_progress *p = &seq->progress;
@@ -86,38 +87,38 @@ static void settle(pl_scheduler *s) {
         } else if (p->rope != pl_sequence_rope(seq, s->config.short_rope_tokens)) {
             pl_unseat(s, seq);
         } else {
-            time_reader(s, p);
+            start_read_timeout(s, p);
         }
     }
-    pl_sequence *benched;
-    PL_FOR_EACH_BENCHED(benched, s) time_reader(s, &benched->progress);
+    pl_sequence *suspended;
+    PL_FOR_EACH_SUSPENDED(suspended, s) start_read_timeout(s, &suspended->progress);
 }
 
 static bool may_form_step(const pl_scheduler *s) {
-    return pl_steps_in_flight(s) < (s->after_trial ? 1 : PL_STEPS_IN_FLIGHT);
+    return pl_steps_in_flight(s) < (s->after_isolated_step ? 1 : PL_STEPS_IN_FLIGHT);
 }
 
-/* Trials alternate with ordinary steps, so that those who are not on trial go on. */
+/* Isolated steps alternate with ordinary ones, so that calls that are not suspect keep going. */
 static void fill(pl_scheduler *s, pl_step *step) {
     bool may_seat = pl_arrange_seats(s);
-    if (s->after_trial || !pl_next_on_trial(s)) pl_fill_step(s, step, may_seat);
-    const pl_sequence *accused = step->chunk_count == 0 ? pl_next_on_trial(s) : NULL;
-    s->after_trial = accused && pl_steps_in_flight(s) == 0;
-    if (s->after_trial) pl_fill_trial(s, step, accused->party);
+    if (s->after_isolated_step || !pl_next_to_isolate(s)) pl_fill_step(s, step, may_seat);
+    const pl_sequence *suspect = step->chunk_count == 0 ? pl_next_to_isolate(s) : NULL;
+    s->after_isolated_step = suspect && pl_steps_in_flight(s) == 0;
+    if (s->after_isolated_step) pl_fill_isolated_step(s, step, suspect->call);
 }
 
 bool pl_sched_next(pl_scheduler *s, int64_t now, pl_batch *batch) {
     if (!may_form_step(s)) return false;
     s->now = now;
     s->rounds++;
-    settle(s);
+    update_running(s);
     pl_step *step = &s->steps[s->steps_formed % PL_STEPS_IN_FLIGHT];
     pl_step_begin(step, s->steps_formed);
     fill(s, step);
     if (step->chunk_count == 0) return false;
     pl_step_write(step, &s->pools, batch);
     s->steps_formed++;
-    if (!s->after_trial) pl_watch_eldest(s);
+    if (!s->after_isolated_step) pl_watch_oldest(s);
     return true;
 }
 
@@ -144,7 +145,7 @@ bool pl_sched_take_result(pl_scheduler *s, const pl_batch *done, pl_result *resu
 }
 
 pl_sched_stats pl_sched_statistics(const pl_scheduler *s) {
-    return (pl_sched_stats){.waiting = s->waiting_count + s->benched_count,
+    return (pl_sched_stats){.waiting = s->waiting_count + s->suspended_count,
                             .running = s->running_count,
                             .pages_held = s->pools.main.count - s->pools.main.free_count,
                             .steps = s->steps_formed,

@@ -1,21 +1,21 @@
-/* scheduler.h: decides what each step runs. It is a pure state machine: no I/O, clock or threads, and no
- * allocation after pl_sched_create. Sequences and parties belong to the caller. A step costs a glance at
- * each party that waits, however many sequences it has.
- *     pl_party_start(&party, priority, call);                 // the sequences of one call
+/* scheduler.h: decides what each step runs. It is a pure state machine, with no I/O, clock or threads, and
+ * no allocation after pl_sched_create. Sequences and calls belong to the caller. Forming a step costs a
+ * constant for each call that waits, however many sequences it has.
+ *     pl_sched_call_start(&call, priority, owner);                    // once for a request's sequences
  *     pl_sched_add(s, &sequence, horizon);
- *     while (pl_sched_next(s, now, batch)) run(batch);        // up to PL_STEPS_IN_FLIGHT at once
- *     while (pl_sched_take_result(s, done, &result)) use(&result);   // for each step, in order
+ *     while (pl_sched_next(s, now, batch)) run(batch);                // up to PL_STEPS_IN_FLIGHT at once
+ *     while (pl_sched_take_result(s, done, &result)) use(&result);    // for each step, in order
  *     pl_sched_allow(s, &sequence, horizon + what_the_client_read);
- *     pl_sched_remove(s, &sequence);                          // finished, stopped or cancelled
+ *     pl_sched_remove(s, &sequence);                                  // finished, stopped or cancelled
  * Steps must run in the order in which they were formed, because a page is given away as soon as its
  * holder leaves, even if a step in flight still uses it.
- *
+ * A seat is one of the max_spans places for running sequences, which --max-num-seqs sets. As in vLLM, the
+ * highest priority is the lowest number.
  * A sequence yields one result for each position: a score while inside its prompt, if it asked for them,
  * and a sampled token after that. It yields none at or past its horizon, which is how the caller bounds
- * unread output. One that stands at its horizon for longer than `patience` is paused: it keeps its pages
- * and its seat only until another sequence needs them.
- *
- * docs/architecture.md states how parties share seats, pages and rows, and how long a new one can wait. */
+ * unread output. One that stands at its horizon for longer than `read_timeout` is paused: it keeps its
+ * pages and its seat only until another sequence needs them.
+ * docs/architecture.md states how calls share seats, pages and rows, and how long a new one can wait. */
 #pragma once
 
 #include <stdbool.h>
@@ -27,10 +27,10 @@
 #define PL_NEVER INT64_MAX
 #define PL_NO_TICKET UINT64_MAX
 
-/* A turn. The eldest sequence is held up for no longer, and then has as long to itself. */
-#define PL_TURN_STEPS 64
-/* How long it may be held up instead by sequences of an earlier priority: some minutes, on a GPU. */
-#define PL_OUTRANKED_STEPS 16384
+/* The oldest sequence is held up for at most so many steps, and then runs undisturbed for as many. */
+#define PL_QUANTUM_STEPS 64
+/* The longer bound while sequences of a higher priority hold it up. It is some minutes on a GPU. */
+#define PL_LOW_PRIORITY_WAIT_STEPS 16384
 
 typedef struct pl_scheduler pl_scheduler;
 
@@ -41,8 +41,8 @@ typedef struct {
     pl_cache_pool pools[PL_MAX_POOLS];
     /* A pool with no pages is not used. A window's has at least a pl_window_share and the pl_window_slack. */
     uint32_t page_counts[PL_MAX_POOLS];
-    int64_t patience;   /* in the unit of pl_sched_next's `now` */
-    uint64_t hash_seed; /* unknown to clients, so that they cannot crowd one of the cache's buckets */
+    int64_t read_timeout; /* in the unit of pl_sched_next's `now` */
+    uint64_t hash_seed;   /* unknown to clients, so that they cannot crowd one of the cache's buckets */
     /* A sequence of more tokens than this takes the second rotary table; 0 if there is none. Keys that were
      * cached with the first are then of no use, so one that grows past it is computed again. */
     uint32_t short_rope_tokens;
@@ -54,11 +54,11 @@ typedef struct {
 } pl_bias_list;
 
 typedef enum {
-    PL_SEQUENCE_OUT,     /* not added, or removed */
-    PL_SEQUENCE_WAITING, /* for a seat and pages */
-    PL_SEQUENCE_RUNNING, /* has both */
-    PL_SEQUENCE_BENCHED, /* has given up its seat, but not its pages, so it has lost no work */
-    PL_SEQUENCE_PARKED,  /* has neither, and cannot use them: it is at its horizon or its end */
+    PL_SEQUENCE_OUT,       /* not added, or removed */
+    PL_SEQUENCE_WAITING,   /* for a seat and pages */
+    PL_SEQUENCE_RUNNING,   /* has both */
+    PL_SEQUENCE_SUSPENDED, /* has given up its seat, but not its pages, so it has lost no work */
+    PL_SEQUENCE_PARKED,    /* has neither, and cannot use them: it is at its horizon or its end */
 } pl_sequence_state;
 
 typedef struct pl_sequence pl_sequence;
@@ -66,7 +66,7 @@ typedef struct pl_step_chunk pl_step_chunk;
 
 TAILQ_HEAD(pl_sequence_list, pl_sequence);
 
-/* What a party's running and benched sequences held at the last census. */
+/* What a call's running and suspended sequences held at the last usage. */
 typedef struct {
     uint32_t pages;
     uint32_t spare_pages; /* those that it could give up and still run a sequence */
@@ -74,35 +74,36 @@ typedef struct {
     bool counted;
 } pl_holdings;
 
-/* The sequences of one call, which take their turns as one. It must outlive them, and stay where it is. */
-typedef struct pl_party {
+/* The sequences of one request, among which fairness does not distinguish. It must outlive them, and must
+ * not move. */
+typedef struct pl_sched_call {
     int64_t priority; /* lower is sooner */
     void *owner;
 
     /* The rest is the scheduler's. */
-    TAILQ_ENTRY(pl_party) link;
+    TAILQ_ENTRY(pl_sched_call) link;
     struct pl_sequence_list waiting;
-    uint32_t waiting_count, seats, benched; /* sequences */
+    uint32_t waiting_count, seats, suspended; /* sequences */
     uint64_t prefilled_rows;
     pl_holdings holdings;
-    uint64_t heard_round;   /* the last in which it was considered for a seat out of turn */
-    uint32_t doubted;       /* sequences with rows in doubt */
-    uint32_t suspect_steps; /* that it must still get through, since it was in a step that failed */
-    uint64_t advanced_step; /* the step after the last that counted towards those */
-} pl_party;
+    uint64_t considered_round; /* the last in which it was considered for a seat out of turn */
+    uint32_t failed_sequences; /* those with rows that were in a step that failed */
+    uint32_t suspect_steps;    /* how many steps it must still complete to be cleared of a failure */
+    uint64_t advanced_step;    /* the step after the last that counted towards those */
+} pl_sched_call;
 
-void pl_party_start(pl_party *party, int64_t priority, void *owner);
+void pl_sched_call_start(pl_sched_call *call, int64_t priority, void *owner);
 
 /* A range of entries in a page table. */
 typedef struct {
     uint32_t first, end;
 } pl_held_pages;
 
-/* The scheduler's own notes on a sequence. Its owner may read them. */
+/* The scheduler's record of a sequence. The sequence's owner may read it. */
 typedef struct {
     pl_sequence_state state;
     TAILQ_ENTRY(pl_sequence) link;
-    uint64_t ticket; /* lower is elder; PL_NO_TICKET until it comes to the front of its party */
+    uint64_t ticket; /* lower is older; PL_NO_TICKET until it comes to the front of its call */
     uint32_t horizon;
     uint32_t computed;      /* positions whose KV is in its pages, once the steps in flight have run */
     uint32_t furthest;      /* the most that `computed` has been after a step of its own */
@@ -111,18 +112,18 @@ typedef struct {
     uint32_t cached_tokens; /* of its prompt, which it found in the cache when it first ran */
     uint32_t page_count;    /* in the main pool */
     uint32_t shared_pages;  /* the first ones, which are in the prefix cache */
-    pl_held_pages held[PL_MAX_POOLS];    /* in each window's pool */
-    uint32_t pages_lacked;               /* the free pages that it needed when last refused a seat */
-    uint32_t uncached_rows;              /* that it would have to run, as found once while it waits; or 0 */
-    uint32_t doubted_first, doubted_end; /* rows that were in a step that failed; none if the end is 0 */
-    uint32_t sampler;                    /* its index in the last step that sampled for it */
-    uint32_t rope;                       /* the rotary table of its rows and its pages: 0 or 1 */
-    uint64_t ready_step;                 /* it sits out the steps before this one */
-    uint64_t seated_step;                /* the first since it last got a seat */
-    uint64_t advanced_step;              /* the step after the last that moved `furthest` */
-    uint64_t offered_round;              /* the last in which it was offered all of the free rows */
-    bool borrowed;                       /* its seat, from a party that had no other */
-    int64_t paused_at; /* when its patience ends, or PL_NEVER if it is not waiting at its horizon */
+    pl_held_pages held[PL_MAX_POOLS];  /* in each window's pool */
+    uint32_t pages_lacked;             /* the free pages that it needed when last refused a seat */
+    uint32_t uncached_rows;            /* that it would have to run, as found once while it waits; or 0 */
+    uint32_t failed_first, failed_end; /* rows that were in a step that failed; none if the end is 0 */
+    uint32_t sampler;                  /* its index in the last step that sampled for it */
+    uint32_t rope;                     /* the rotary table of its rows and its pages: 0 or 1 */
+    uint64_t ready_step;               /* it sits out the steps before this one */
+    uint64_t seated_step;              /* the first since it last got a seat */
+    uint64_t advanced_step;            /* the step after the last that moved `furthest` */
+    uint64_t offered_round;            /* the last in which it was offered all of the free rows */
+    bool borrowed;                     /* it has its seat from a call that had no other */
+    int64_t paused_at; /* when its read_timeout ends, or PL_NEVER if it is not waiting at its horizon */
     pl_step_chunk *chunks[PL_STEPS_IN_FLIGHT]; /* its part in each step in flight */
 } pl_sequence_progress;
 
@@ -142,7 +143,7 @@ struct pl_sequence {
     uint32_t min_tokens;
 
     pl_cache_scope cache_scope; /* sequences share pages only within a scope, and with the same rope */
-    pl_party *party;
+    pl_sched_call *call;
     void *owner;
     pl_sequence_progress progress;
 };
@@ -179,12 +180,12 @@ typedef struct {
 bool pl_sched_take_result(pl_scheduler *s, const pl_batch *done, pl_result *result);
 
 /* The steps in flight and all KV are lost. Every sequence goes on from its last result that was taken.
- * Returns the party that is at fault, which the caller should remove, or NULL: one that was in the steps at
+ * Returns the call that is at fault, which the caller should remove, or NULL: one that was in the steps at
  * two failures in a row, the second time alone. */
-pl_party *pl_sched_reset(pl_scheduler *s);
+pl_sched_call *pl_sched_reset(pl_scheduler *s);
 
 typedef struct {
-    uint32_t waiting, running; /* sequences; the benched count as waiting, and the parked as neither */
+    uint32_t waiting, running; /* sequences; the suspended count as waiting, and the parked as neither */
     uint32_t pages_held;
     uint64_t steps, preemptions;
 } pl_sched_stats;

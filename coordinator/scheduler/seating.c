@@ -1,12 +1,12 @@
-/* Who holds seats and pages. Sequences are seated in the order of the line, and when pages run short the last
- * in that order gives its own up, to compute its KV again later. census.c names the exceptions, which let
- * small calls past large ones. Whatever those allow, the eldest sequence is held up only for so long, and
- * it fits in the pool alone. So every sequence finishes. */
-#include "coordinator/scheduler/census.h"
+/* Decides which sequences hold seats and pages. Sequences are seated in the order of the queue. When pages
+ * run short, the last in that order is preempted, and computes its KV again later. fairness.c has the
+ * exceptions, which let small calls overtake large ones. Whatever those allow, the oldest sequence is held
+ * up only for a bounded time, and it fits in the pool alone, so every sequence finishes. */
+#include "coordinator/scheduler/fairness.h"
 
-/* What a step without progress adds to the eldest's arrears, and what a step with progress takes off. It adds
- * only 1 while a call of an earlier priority runs. */
-enum { STEP_ARREARS = PL_OUTRANKED_STEPS / PL_TURN_STEPS };
+/* A step in which the oldest sequence does not advance adds this much to `starvation`, and a step in which
+ * it does takes as much off. While a call of a higher priority runs, a step adds only 1. */
+enum { STARVATION_PER_STEP = PL_LOW_PRIORITY_WAIT_STEPS / PL_QUANTUM_STEPS };
 
 static bool seats_are_full(const pl_scheduler *s) {
     return s->running_count == s->config.max_spans;
@@ -61,48 +61,49 @@ static void seat(pl_scheduler *s, pl_sequence *seq) {
     pl_sequence_take_pages(seq, &s->pools);
 }
 
-static pl_sequence *head_of_line(const pl_scheduler *s) {
-    return TAILQ_EMPTY(&s->line) ? NULL : TAILQ_FIRST(&TAILQ_FIRST(&s->line)->waiting);
+static pl_sequence *head_of_queue(const pl_scheduler *s) {
+    return TAILQ_EMPTY(&s->queue) ? NULL : TAILQ_FIRST(&TAILQ_FIRST(&s->queue)->waiting);
 }
 
 pl_sequence *pl_seat_next(pl_scheduler *s) {
-    pl_sequence *seq = head_of_line(s);
+    pl_sequence *seq = head_of_queue(s);
     if (!seq) return NULL;
-    while (s->running_count + s->benched_count >= s->config.max_spans || !has_pages_for(s, seq, true))
-        if (s->benched_count > 0 || !preempt_paused(s)) return NULL;
+    while (s->running_count + s->suspended_count >= s->config.max_spans || !has_pages_for(s, seq, true))
+        if (s->suspended_count > 0 || !preempt_paused(s)) return NULL;
     seat(s, seq);
     return seq;
 }
 
-/* For the first on the bench. Once a privilege has ended, that may outrank one that runs. */
+/* Finds a seat for the first suspended sequence. Once a boost has ended, that sequence may have a higher
+ * priority than one that runs. */
 static bool free_a_seat(pl_scheduler *s) {
     if (!seats_are_full(s) || preempt_paused(s)) return true;
     pl_sequence *last = pl_last_running(s);
-    if (!last || last->party->priority <= TAILQ_FIRST(&s->benched)->party->priority) return false;
-    pl_move(s, last, PL_SEQUENCE_BENCHED);
+    if (!last || last->call->priority <= TAILQ_FIRST(&s->suspended)->call->priority) return false;
+    pl_move(s, last, PL_SEQUENCE_SUSPENDED);
     return true;
 }
 
-/* Benched sequences have their pages already, so they are first for a free seat: those of the party with the
- * fewest, within a priority. */
-static void empty_bench(pl_scheduler *s) {
-    while (s->benched_count > 0 && free_a_seat(s)) {
-        pl_sequence *seq, *first = TAILQ_FIRST(&s->benched);
-        PL_FOR_EACH_BENCHED(seq, s) {
-            if (seq->party->priority == first->party->priority && seq->party->seats < first->party->seats)
+/* Suspended sequences have their pages already, so they come first for a free seat. Within a priority, the
+ * call with the fewest seats goes first. */
+static void resume_suspended(pl_scheduler *s) {
+    while (s->suspended_count > 0 && free_a_seat(s)) {
+        pl_sequence *seq, *first = TAILQ_FIRST(&s->suspended);
+        PL_FOR_EACH_SUSPENDED(seq, s) {
+            if (seq->call->priority == first->call->priority && seq->call->seats < first->call->seats)
                 first = seq;
         }
         pl_move(s, first, PL_SEQUENCE_RUNNING);
     }
 }
 
-static void seat_privileged(pl_scheduler *s) {
-    pl_sequence *seq = s->privileged;
+static void seat_boosted(pl_scheduler *s) {
+    pl_sequence *seq = s->boosted;
     if (!seq || seq->progress.state == PL_SEQUENCE_RUNNING) return;
-    bool has_pages = seq->progress.state == PL_SEQUENCE_BENCHED;
+    bool has_pages = seq->progress.state == PL_SEQUENCE_SUSPENDED;
     while (!has_pages && !has_pages_for(s, seq, false))
         if (!preempt_paused(s)) preempt(s, pl_last_holder(s));
-    if (seats_are_full(s) && !preempt_paused(s)) pl_move(s, pl_last_running(s), PL_SEQUENCE_BENCHED);
+    if (seats_are_full(s) && !preempt_paused(s)) pl_move(s, pl_last_running(s), PL_SEQUENCE_SUSPENDED);
     if (has_pages) {
         pl_move(s, seq, PL_SEQUENCE_RUNNING);
     } else {
@@ -110,16 +111,17 @@ static void seat_privileged(pl_scheduler *s) {
     }
 }
 
-/* The last holder, unless a heavy party has to make way for that one. */
+/* The last sequence that holds pages, unless a heavy call has to make way for that one. */
 static pl_sequence *victim_of_growth(pl_scheduler *s) {
     pl_sequence *last = pl_last_holder(s);
-    if (last->progress.state == PL_SEQUENCE_BENCHED) return last;
-    pl_census census = pl_census_take(s, last->party->priority);
-    pl_sequence *giver = pl_page_giver(&census, last);
-    return giver ? giver : last;
+    if (last->progress.state == PL_SEQUENCE_SUSPENDED) return last;
+    pl_usage usage = pl_usage_count(s, last->call->priority);
+    pl_sequence *victim = pl_page_victim(&usage, last);
+    return victim ? victim : last;
 }
 
-/* Gives a running sequence the page for its next token. False if it has to go without, as the next victim. */
+/* Gives a running sequence the page for its next token. It returns false if the sequence has to wait for
+ * it, because it would itself be the next victim. */
 static bool grow(pl_scheduler *s, pl_sequence *seq) {
     while (pl_sequence_missing_pages(seq) > s->pools.main.free_count || !has_shares_for(s, seq, false)) {
         if (preempt_paused(s)) continue;
@@ -138,124 +140,127 @@ static bool grow_all(pl_scheduler *s) {
     return all_grew;
 }
 
-/* The head of the line, if it waits for pages and its party has nothing else to get on with. */
+/* The head of the queue, if it waits for pages and its call has nothing else to get on with. */
 static const pl_sequence *blocked_head(const pl_scheduler *s) {
-    pl_sequence *head = head_of_line(s);
-    return head && head->party->seats == 0 && !has_pages_for(s, head, true) ? head : NULL;
+    pl_sequence *head = head_of_queue(s);
+    return head && head->call->seats == 0 && !has_pages_for(s, head, true) ? head : NULL;
 }
 
-/* This and seat_early keep the census fresh. Whoever could take pages anyway need leave no margin. */
-static bool find_pages(pl_census *c, pl_sequence *seq) {
-    pl_scheduler *s = c->scheduler;
+/* This and seat_early count the usage again after each change. A sequence that may preempt another need
+ * leave no margin. */
+static bool find_pages(pl_usage *usage, pl_sequence *seq) {
+    pl_scheduler *s = usage->scheduler;
     bool margin = true;
     while (!has_pages_for(s, seq, margin)) {
-        pl_sequence *giver = pl_page_giver(c, seq);
-        if (giver && margin) {
+        pl_sequence *victim = pl_page_victim(usage, seq);
+        if (victim && margin) {
             margin = false;
             continue;
         }
         if (!preempt_paused(s)) {
-            if (!giver) return false;
-            preempt(s, giver);
+            if (!victim) return false;
+            preempt(s, victim);
         }
-        *c = pl_census_take(s, seq->party->priority);
+        *usage = pl_usage_count(s, seq->call->priority);
     }
     return true;
 }
 
-static bool seat_early(pl_census *c, pl_sequence *seq) {
-    pl_scheduler *s = c->scheduler;
-    pl_sequence *giver = seats_are_full(s) ? pl_seat_giver(c, seq) : NULL;
-    if ((seats_are_full(s) && !giver) || !find_pages(c, seq)) return false;
-    bool benches = giver && seats_are_full(s);
-    if (benches) pl_move(s, giver, PL_SEQUENCE_BENCHED);
+static bool seat_early(pl_usage *usage, pl_sequence *seq) {
+    pl_scheduler *s = usage->scheduler;
+    pl_sequence *victim = seats_are_full(s) ? pl_seat_victim(usage, seq) : NULL;
+    if ((seats_are_full(s) && !victim) || !find_pages(usage, seq)) return false;
+    bool suspends = victim && seats_are_full(s);
+    if (suspends) pl_move(s, victim, PL_SEQUENCE_SUSPENDED);
     seat(s, seq);
-    seq->progress.borrowed = benches && giver->party->seats == 0;
-    *c = pl_census_take(s, seq->party->priority);
+    seq->progress.borrowed = suspends && victim->call->seats == 0;
+    *usage = pl_usage_count(s, seq->call->priority);
     return true;
 }
 
-/* Once a choice has computed their prompt, the next leaves the line for a free seat or the bench. It needs
- * few pages, and keeps the prompt's from being taken when the first has ended. */
-static bool follow_first_choice(pl_census *c, pl_sequence *seq) {
-    pl_scheduler *s = c->scheduler;
-    if (!pl_may_follow(c, seq) || !has_pages_for(s, seq, false)) return false;
-    bool benches = seats_are_full(s);
+/* Once one choice has computed a prompt, the next leaves the queue, and runs or is suspended. It needs few
+ * pages of its own, and keeps the prompt's pages from being evicted when the first choice ends. */
+static bool follow_first_choice(pl_usage *usage, pl_sequence *seq) {
+    pl_scheduler *s = usage->scheduler;
+    if (!pl_may_follow(usage, seq) || !has_pages_for(s, seq, false)) return false;
+    bool suspends = seats_are_full(s);
     seat(s, seq);
-    if (benches) pl_move(s, seq, PL_SEQUENCE_BENCHED);
-    *c = pl_census_take(s, seq->party->priority);
+    if (suspends) pl_move(s, seq, PL_SEQUENCE_SUSPENDED);
+    *usage = pl_usage_count(s, seq->call->priority);
     return true;
 }
 
-/* Looks down the line, as far as its first priority goes, for those who should not wait for their place. */
+/* Looks through the calls of the highest priority in the queue for those that should not wait for their
+ * place. */
 static void seat_out_of_turn(pl_scheduler *s) {
-    if (TAILQ_EMPTY(&s->line) || s->running_count == 0) return;
+    if (TAILQ_EMPTY(&s->queue) || s->running_count == 0) return;
     if (seats_are_full(s)) preempt_paused(s);
-    int64_t priority = TAILQ_FIRST(&s->line)->priority;
-    pl_census census = pl_census_take(s, priority);
+    int64_t priority = TAILQ_FIRST(&s->queue)->priority;
+    pl_usage usage = pl_usage_count(s, priority);
     const pl_sequence *head = blocked_head(s);
-    for (pl_party *party = TAILQ_FIRST(&s->line), *next; party && party->priority == priority; party = next) {
-        next = TAILQ_NEXT(party, link);
-        if (party->heard_round == s->rounds) continue; /* seating moves parties about in the line */
-        party->heard_round = s->rounds;
-        for (pl_sequence *seq; (seq = TAILQ_FIRST(&party->waiting)); head = blocked_head(s)) {
-            bool is_entitled = head && head != seq ? party->seats == 0 && pl_may_pass(&census, seq, head)
-                                                   : pl_may_go_early(&census, seq);
-            if (!(is_entitled && seat_early(&census, seq)) && !follow_first_choice(&census, seq)) break;
+    for (pl_sched_call *call = TAILQ_FIRST(&s->queue), *next; call && call->priority == priority;
+         call = next) {
+        next = TAILQ_NEXT(call, link);
+        if (call->considered_round == s->rounds) continue; /* seating moves calls about in the queue */
+        call->considered_round = s->rounds;
+        for (pl_sequence *seq; (seq = TAILQ_FIRST(&call->waiting)); head = blocked_head(s)) {
+            bool is_entitled = head && head != seq ? call->seats == 0 && pl_may_overtake(&usage, seq, head)
+                                                   : pl_may_skip_queue(&usage, seq);
+            if (!(is_entitled && seat_early(&usage, seq)) && !follow_first_choice(&usage, seq)) break;
         }
     }
 }
 
-/* Those who go early could otherwise take every seat that comes free, or every row, for as long as they keep
- * coming. */
-static void seat_those_passed(pl_scheduler *s) {
+/* Without this, calls that skip the queue could take every free seat, or every row, for as long as they
+ * keep coming. */
+static void seat_overtaken(pl_scheduler *s) {
     const pl_sequence *head;
-    while ((head = head_of_line(s)) && pl_waits_for_juniors(s, head) && pl_seat_next(s)) continue;
+    while ((head = head_of_queue(s)) && pl_was_overtaken(s, head) && pl_seat_next(s)) continue;
 }
 
 bool pl_arrange_seats(pl_scheduler *s) {
-    empty_bench(s);
-    seat_privileged(s);
+    resume_suspended(s);
+    seat_boosted(s);
     bool all_grew = grow_all(s);
-    if (all_grew) seat_those_passed(s);
+    if (all_grew) seat_overtaken(s);
     seat_out_of_turn(s);
-    if (s->benched_count == 0 || seats_are_full(s)) return all_grew;
-    empty_bench(s); /* into the seats of those who lost their pages */
+    if (s->suspended_count == 0 || seats_are_full(s)) return all_grew;
+    resume_suspended(s); /* into the seats of sequences that were preempted */
     return grow_all(s);
 }
 
-static pl_sequence *elder(pl_sequence *eldest, pl_sequence *seq) {
-    bool is_elder = !eldest || seq->progress.ticket < eldest->progress.ticket;
-    return is_elder && pl_sequence_may_yield(seq) ? seq : eldest;
+static pl_sequence *older_of(pl_sequence *oldest, pl_sequence *seq) {
+    bool is_older = !oldest || seq->progress.ticket < oldest->progress.ticket;
+    return is_older && pl_sequence_may_yield(seq) ? seq : oldest;
 }
 
-static pl_sequence *find_eldest(const pl_scheduler *s) {
-    pl_sequence *seq, *eldest = NULL;
-    PL_FOR_EACH_RUNNING(seq, s) eldest = elder(eldest, seq);
-    PL_FOR_EACH_BENCHED(seq, s) eldest = elder(eldest, seq);
-    const pl_party *party;
-    TAILQ_FOREACH(party, &s->line, link) {
-        eldest = elder(eldest, TAILQ_FIRST(&party->waiting));
-        if (party->priority == TAILQ_LAST(&s->line, pl_party_list)->priority) break;
+static pl_sequence *find_oldest(const pl_scheduler *s) {
+    pl_sequence *seq, *oldest = NULL;
+    PL_FOR_EACH_RUNNING(seq, s) oldest = older_of(oldest, seq);
+    PL_FOR_EACH_SUSPENDED(seq, s) oldest = older_of(oldest, seq);
+    const pl_sched_call *call;
+    TAILQ_FOREACH(call, &s->queue, link) {
+        oldest = older_of(oldest, TAILQ_FIRST(&call->waiting));
+        if (call->priority == TAILQ_LAST(&s->queue, pl_sched_call_list)->priority) break;
     }
-    return eldest;
+    return oldest;
 }
 
-/* Once the eldest has lost a turn's worth of steps, nothing displaces it until it has gained as many. Rows
- * that it computes again gain nothing. */
-void pl_watch_eldest(pl_scheduler *s) {
-    pl_sequence *eldest = s->privileged ? s->privileged : find_eldest(s);
-    if (!eldest) {
-        s->arrears = 0;
+/* Once the oldest sequence has been held up for a quantum, it is boosted: nothing displaces it until it
+ * has advanced for a quantum. Rows that it computes a second time do not count as advancing. */
+void pl_watch_oldest(pl_scheduler *s) {
+    pl_sequence *oldest = s->boosted ? s->boosted : find_oldest(s);
+    if (!oldest) {
+        s->starvation = 0;
         return;
     }
-    if (eldest->progress.advanced_step == s->steps_formed) {
-        s->arrears = (uint32_t)pl_sub(s->arrears, STEP_ARREARS);
-    } else if (!s->privileged) {
+    if (oldest->progress.advanced_step == s->steps_formed) {
+        s->starvation = (uint32_t)pl_sub(s->starvation, STARVATION_PER_STEP);
+    } else if (!s->boosted) {
         const pl_sequence *first = TAILQ_FIRST(&s->running);
-        s->arrears += first && first->party->priority < eldest->party->priority ? 1 : STEP_ARREARS;
+        s->starvation += first && first->call->priority < oldest->call->priority ? 1 : STARVATION_PER_STEP;
     }
-    s->arrears = PL_MIN(s->arrears, (uint32_t)PL_OUTRANKED_STEPS);
-    if (s->arrears == PL_OUTRANKED_STEPS) s->privileged = eldest;
-    if (s->arrears == 0 || !pl_sequence_may_yield(eldest)) s->privileged = NULL;
+    s->starvation = PL_MIN(s->starvation, (uint32_t)PL_LOW_PRIORITY_WAIT_STEPS);
+    if (s->starvation == PL_LOW_PRIORITY_WAIT_STEPS) s->boosted = oldest;
+    if (s->starvation == 0 || !pl_sequence_may_yield(oldest)) s->boosted = NULL;
 }

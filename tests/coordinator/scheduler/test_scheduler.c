@@ -8,7 +8,7 @@ enum { LONGEST = 256, MOST_SEQUENCES = 400, VOCAB = 2048, PATIENCE = 100 };
 
 typedef struct {
     pl_sequence seq;
-    pl_party party;
+    pl_sched_call call;
     int32_t prompt[LONGEST], output[LONGEST];
     uint32_t pages[LONGEST / PL_PAGE_TOKENS];
 } slot;
@@ -30,7 +30,7 @@ static void start(uint32_t max_rows, uint32_t max_spans, uint32_t page_count) {
                                                        .max_spans = max_spans,
                                                        .max_model_len = context,
                                                        .page_counts = {page_count},
-                                                       .patience = PATIENCE,
+                                                       .read_timeout = PATIENCE,
                                                        .hash_seed = 1});
     assert_non_null(rig.scheduler);
     rig.model = toy_create(VOCAB, page_count, pl_batch_limit(max_rows, max_spans, context, 1));
@@ -50,8 +50,8 @@ static pl_sequence *draft(int32_t theme, uint32_t prompt_tokens, uint32_t max_to
     assert_true(rig.slot_count < MOST_SEQUENCES);
     slot *s = &rig.slots[rig.slot_count++];
     for (int32_t i = 0; i < LONGEST; i++) s->prompt[i] = theme + i;
-    pl_party_start(&s->party, 0, NULL);
-    s->seq = (pl_sequence){.party = &s->party,
+    pl_sched_call_start(&s->call, 0, NULL);
+    s->seq = (pl_sequence){.call = &s->call,
                            .prompt = s->prompt,
                            .prompt_tokens = prompt_tokens,
                            .max_tokens = max_tokens,
@@ -74,7 +74,7 @@ static pl_sequence *add_choices(int32_t theme, uint32_t prompt_tokens, uint32_t 
     for (uint32_t i = 1; i < count; i++) {
         pl_sequence *seq = draft(theme, prompt_tokens, max_tokens);
         seq->prompt = first->prompt;
-        seq->party = first->party;
+        seq->call = first->call;
         pl_sched_add(rig.scheduler, seq, NO_HORIZON);
     }
     return first;
@@ -240,7 +240,7 @@ static void a_stream_of_small_requests_does_not_starve_one_that_needs_every_page
     for (int32_t i = 0; i < 4; i++) add(i, 3, 5 + (uint32_t)i);
     step();
     pl_sequence *large = add(1000, 200, 56);
-    for (int32_t i = 0; i < 2 * PL_TURN_STEPS + 16 && !is_complete(large); i++) {
+    for (int32_t i = 0; i < 2 * PL_QUANTUM_STEPS + 16 && !is_complete(large); i++) {
         add(10 + i, 3, 8);
         assert_true(step());
     }

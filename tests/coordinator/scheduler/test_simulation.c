@@ -14,7 +14,7 @@ enum { EVENT_LIMIT = 500000, FATAL_TOKEN = VOCAB - 1 };
 
 typedef struct {
     pl_sequence seq;
-    pl_party party; /* unless it has joined that of the client before it */
+    pl_sched_call call; /* unless it has joined that of the client before it */
     int32_t prompt[LONGEST], output[LONGEST];
     uint32_t pages[PL_MAX_POOLS][LONGEST / PL_PAGE_TOKENS];
     uint32_t position; /* of the result that is due */
@@ -27,7 +27,7 @@ typedef struct {
 
 typedef struct {
     uint64_t preemptions, cached_tokens, cached_windows, shared_pages, pending_rows, finished, failed, waits,
-        changed_ropes, benched, restarts, verdicts;
+        changed_ropes, suspended, restarts, verdicts;
 } coverage;
 
 typedef struct {
@@ -68,7 +68,7 @@ static void start_world(world *w, uint64_t seed, coverage *seen) {
     uint32_t fewest_pages = (uint32_t)pl_ceil_div(c->max_model_len, PL_PAGE_TOKENS);
     c->page_counts[PL_MAIN_POOL] =
         one_in(w, 3) ? fewest_pages : between(w, fewest_pages, PL_MIN(4 * fewest_pages, MOST_PAGES));
-    c->patience = between(w, 0, 40);
+    c->read_timeout = between(w, 0, 40);
     c->hash_seed = seed;
     if (one_in(w, 3)) c->short_rope_tokens = between(w, 1, c->max_model_len);
     /* Each of the other pools is a window's in half of the worlds. */
@@ -134,8 +134,8 @@ static void arrive(world *w) {
     } else {
         invent_request(w, c);
     }
-    pl_party_start(&c->party, one_in(w, 4) ? (int64_t)between(w, 0, 2) - 1 : 0, NULL);
-    c->seq.party = joins ? c[-1].seq.party : &c->party;
+    pl_sched_call_start(&c->call, one_in(w, 4) ? (int64_t)between(w, 0, 2) - 1 : 0, NULL);
+    c->seq.call = joins ? c[-1].seq.call : &c->call;
     if (!is_twin || !joins) c->seq.prompt = c->prompt;
     c->seq.output = c->output;
     for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++) c->seq.pages[pool] = c->pages[pool];
@@ -222,13 +222,13 @@ static bool finish_step(world *w) {
 
 /* The device loses the steps in flight, and all of its KV. */
 static void restart(world *w) {
-    const pl_party *at_fault = pl_sched_reset(w->scheduler);
+    const pl_sched_call *at_fault = pl_sched_reset(w->scheduler);
     w->retired = w->formed;
     toy_wipe(&w->model);
     w->seen->restarts++;
     w->seen->verdicts += at_fault != NULL;
     for (client *c = w->clients; c < w->clients + w->arrived; c++)
-        if (c->seq.party == at_fault) leave(w, c);
+        if (c->seq.call == at_fault) leave(w, c);
 }
 
 static void account_for_pages(world *w) {
@@ -237,11 +237,11 @@ static void account_for_pages(world *w) {
     for (const client *c = w->clients; c < w->clients + w->arrived; c++) {
         const pl_sequence_progress *p = &c->seq.progress;
         EXPECT(w, c->open == (p->state != PL_SEQUENCE_OUT));
-        EXPECT(w, p->state == PL_SEQUENCE_RUNNING || p->state == PL_SEQUENCE_BENCHED || p->page_count == 0);
+        EXPECT(w, p->state == PL_SEQUENCE_RUNNING || p->state == PL_SEQUENCE_SUSPENDED || p->page_count == 0);
         EXPECT(w, p->page_count <= pl_sequence_page_limit(c->seq.prompt_tokens, c->seq.max_tokens));
         counted.running += p->state == PL_SEQUENCE_RUNNING;
-        counted.waiting += p->state == PL_SEQUENCE_WAITING || p->state == PL_SEQUENCE_BENCHED;
-        w->seen->benched += p->state == PL_SEQUENCE_BENCHED;
+        counted.waiting += p->state == PL_SEQUENCE_WAITING || p->state == PL_SEQUENCE_SUSPENDED;
+        w->seen->suspended += p->state == PL_SEQUENCE_SUSPENDED;
         for (uint32_t i = 0; i < p->page_count; i++) {
             EXPECT(w, c->pages[PL_MAIN_POOL][i] < w->config.page_counts[PL_MAIN_POOL]);
             const client *other = holders[c->pages[PL_MAIN_POOL][i]];
@@ -327,7 +327,7 @@ static void every_sequence_gets_its_own_results_and_every_page_comes_back(void *
     assert_true(seen.preemptions > SEEDS && seen.cached_tokens > SEEDS && seen.shared_pages > SEEDS);
     assert_true(seen.cached_windows > SEEDS / 10 && seen.changed_ropes > SEEDS / 10);
     assert_true(seen.pending_rows > SEEDS && seen.failed > SEEDS / 10 && seen.waits > SEEDS / 10);
-    assert_true(seen.benched > SEEDS && seen.restarts > SEEDS && seen.verdicts > SEEDS / 10);
+    assert_true(seen.suspended > SEEDS && seen.restarts > SEEDS && seen.verdicts > SEEDS / 10);
 }
 
 int main(void) {
