@@ -31,12 +31,12 @@ typedef struct pl_device pl_device;
 typedef struct {
     pl_shape shape;
     uint32_t rank;
-    uint32_t ordinal;                    /* GPU: which of the visible devices */
-    uint8_t group_id[PL_GROUP_ID_BYTES]; /* from rank 0's make_group_id */
-    void *host_link;                     /* pl_sizes.link_bytes, zeroed and shared by all ranks */
-    const uint32_t *host_cpus;           /* CPU: [threads] processors to pin threads to, or NULL */
-    int64_t patience_ns;                 /* how long start-up may wait for the other ranks */
-    int64_t step_patience_ns;            /* and a kernel */
+    uint32_t ordinal;                  /* GPU: which of the visible devices */
+    uint8_t comm_id[PL_COMM_ID_BYTES]; /* from rank 0's make_comm_id */
+    void *host_link;                   /* pl_sizes.link_bytes, zeroed and shared by all ranks */
+    const uint32_t *host_cpus;         /* CPU: [threads] processors to pin threads to, or NULL */
+    int64_t patience_ns;               /* how long start-up may wait for the other ranks */
+    int64_t step_patience_ns;          /* and a kernel */
 } pl_device_config;
 
 /* Part of a checkpoint's tensor, and where it goes. Element (r, c) is at host_data[r * row_stride +
@@ -166,7 +166,7 @@ typedef struct {
     /* Lists the devices that this process can see, without creating a context on any. Seeing none is no
      * failure. A driver that is too old or broken is one, and the message names what is needed. */
     bool (*list)(pl_device_info *host_infos, uint32_t capacity, uint32_t *count, pl_status *st);
-    bool (*make_group_id)(uint8_t id[PL_GROUP_ID_BYTES], uint32_t ranks, pl_status *st);
+    bool (*make_comm_id)(uint8_t id[PL_COMM_ID_BYTES], uint32_t ranks, pl_status *st);
     /* Collective. Refuses a shape or a device that this build cannot run. */
     pl_device *(*open)(const pl_device_config *config, pl_device_info *info, pl_status *st);
     /* Collective. Tests the collectives, and runs whatever allocates at first use (kernels, cuBLASLt's

@@ -36,8 +36,8 @@ static void name_log(const pl_command *command) {
 static bool carry_out(pl_worker *w, const pl_command *command, int fd, pl_worker_reply *reply) {
     switch (command->kind) {
     case PL_LIST_DEVICES: return w->op->list(reply->devices, PL_MAX_RANKS, &reply->device_count, &w->status);
-    case PL_MAKE_GROUP:
-        return w->op->make_group_id(reply->group_id, command->assignment.settings.ranks, &w->status);
+    case PL_MAKE_COMM_ID:
+        return w->op->make_comm_id(reply->comm_id, command->assignment.settings.ranks, &w->status);
     case PL_CHECK: name_log(command); return pl_worker_check(w, command, &reply->checks_passed);
     case PL_OPEN: name_log(command); return pl_worker_open(w, command, fd, &reply->devices[0]);
     case PL_ALLOCATE: return pl_worker_allocate(w, command);

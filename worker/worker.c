@@ -21,7 +21,7 @@ bool pl_worker_open(pl_worker *w, const pl_command *command, int link_fd, pl_dev
                                .host_cpus = command->pinned ? command->cpus : NULL,
                                .patience_ns = command->patience_ns,
                                .step_patience_ns = command->step_patience_ns};
-    memcpy(config.group_id, command->group_id, sizeof config.group_id);
+    memcpy(config.comm_id, command->comm_id, sizeof config.comm_id);
     w->device = w->op->open(&config, info, &w->status);
     return w->device && w->op->warm(w->device, &w->status);
 }

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define PL_GROUP_ID_BYTES 128 /* names the ranks' communicator */
+#define PL_COMM_ID_BYTES 128 /* names the ranks' communicator */
 
 /* NCCL's, in /dev/shm: a proxy's 33 MiB, and buffers where there is no peer access. */
 #define PL_SHM_BYTES_A_RANK ((size_t)64 << 20)

@@ -28,8 +28,8 @@ typedef struct {
     /* Room in the block for one chunk of the checkpoint, or 0. A GPU quantises from there, and rank 0's
      * broadcasts arrive there. */
     size_t landing_bytes;
-    bool loads_via_group; /* only rank 0 reads the staging ring */
-    bool discards;        /* for `verify`: weights are sliced but not kept, and no step can run */
+    bool loads_via_nccl; /* only rank 0 reads the staging ring */
+    bool discards;       /* for `verify`: weights are sliced but not kept, and no step can run */
 } pl_settings;
 
 static inline pl_batch_size pl_step_limit(const pl_settings *s) {

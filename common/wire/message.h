@@ -15,7 +15,7 @@ enum { PL_SOCKET_FD = 3, PL_DOORBELL_FD = 4 };
 
 typedef enum {
     PL_LIST_DEVICES, /* replies with `devices` */
-    PL_MAKE_GROUP,   /* replies with `group_id` */
+    PL_MAKE_COMM_ID, /* replies with `comm_id` */
     PL_CHECK,        /* holds the kernels to their references, and replies with `checks_passed` */
     PL_OPEN,         /* with the link's descriptor; opens and warms, and replies with devices[0] */
     PL_ALLOCATE,     /* takes the block */
@@ -29,13 +29,13 @@ typedef enum {
 typedef struct {
     pl_command_kind kind;
     pl_log_style log_style;
-    pl_assignment assignment; /* PL_MAKE_GROUP, PL_OPEN, and with its final page count PL_ALLOCATE */
+    pl_assignment assignment; /* PL_MAKE_COMM_ID, PL_OPEN, and with its final page count PL_ALLOCATE */
     size_t block_bytes;       /* PL_ALLOCATE: what the plan says, which the rank checks */
     pl_trial_step step;       /* PL_PROFILE */
     bool checks_everything;   /* PL_CHECK: and not just what the assignment uses */
     uint32_t ordinal;         /* PL_CHECK; this and the rest are for PL_OPEN */
     int64_t patience_ns, step_patience_ns;
-    uint8_t group_id[PL_GROUP_ID_BYTES];
+    uint8_t comm_id[PL_COMM_ID_BYTES];
     bool pinned;
     uint32_t cpus[PL_MAX_THREADS];
 } pl_command;
@@ -46,7 +46,7 @@ typedef struct {
     pl_ceilings ceilings;
     uint32_t checks_passed;
     double operation_seconds[PL_OPERATIONS];
-    uint8_t group_id[PL_GROUP_ID_BYTES];
+    uint8_t comm_id[PL_COMM_ID_BYTES];
     uint32_t device_count;
     pl_device_info devices[PL_MAX_RANKS];
 } pl_worker_reply;

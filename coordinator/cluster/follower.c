@@ -165,7 +165,7 @@ static bool handle_command(follower *f, const pl_link_message *message) {
     if (!f->ranks && !spawn_ranks(f, &c)) return false;
     f->owes_reply = true;
     if (c.command.kind == PL_SERVE) pl_tensor_index_free(&f->index);
-    if (c.command.kind == PL_LOAD && !f->plan.settings.loads_via_group) return load_own_copy(f, c.staging);
+    if (c.command.kind == PL_LOAD && !f->plan.settings.loads_via_nccl) return load_own_copy(f, c.staging);
     return pl_ranks_send(f->ranks, &c.command, &f->failure);
 }
 

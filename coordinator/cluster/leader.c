@@ -64,12 +64,12 @@ static bool check_kernels(pl_leader *l) {
 /* Rank 0 makes NCCL's unique id, with which all ranks then find each other. */
 static bool connect_ranks(pl_leader *l) {
     pl_supervisor *supervisor = pl_ranks_supervisor(l->local);
-    pl_command command = {.kind = PL_MAKE_GROUP, .assignment = pl_plan_assignment(&l->plan, 0)};
+    pl_command command = {.kind = PL_MAKE_COMM_ID, .assignment = pl_plan_assignment(&l->plan, 0)};
     if (!pl_supervisor_send(supervisor, 0, &command, -1, &l->failure) || !await_replies(l, "starting"))
         return false;
 
     command.kind = PL_OPEN;
-    memcpy(command.group_id, local_reply(l, 0)->group_id, sizeof command.group_id);
+    memcpy(command.comm_id, local_reply(l, 0)->comm_id, sizeof command.comm_id);
     command.patience_ns = l->config.ranks.startup_seconds * PL_SECOND_NS;
     /* A rank knows more about a stalled step than we do, so its deadline comes before ours. */
     command.step_patience_ns = l->config.ranks.step_seconds * PL_SECOND_NS / 2;
@@ -151,13 +151,13 @@ static void find_shared_path(const pl_source *source, char path[PATH_MAX]) {
 /* Each host reads its own copy if all have one. Otherwise rank 0 passes the weights on over NCCL. */
 static bool choose_how_to_load(pl_leader *l, const pl_weight_source *weights) {
     pl_settings *settings = &l->plan.settings;
-    if (!l->config.hosts || settings->loads_via_group) return true;
+    if (!l->config.hosts || settings->loads_via_nccl) return true;
     pl_checkpoint_query query = {0};
     find_shared_path(weights->source, query.path);
     if (!pl_checkpoint_identify(weights->source, weights->index, &query.identity, &l->failure)) return false;
     pl_remote_ranks_query(&l->remote, &query);
     if (!await_replies(l, "looking for the checkpoint")) return false;
-    settings->loads_via_group = !pl_remote_ranks_have_checkpoint(&l->remote);
+    settings->loads_via_nccl = !pl_remote_ranks_have_checkpoint(&l->remote);
     return true;
 }
 
@@ -173,7 +173,7 @@ static bool allocate_and_load(pl_leader *l, const pl_weight_source *weights, pl_
                                  .staging = weights->staging,
                                  .checks_numbers = true};
     if (!pl_load_weights(pl_ranks_supervisor(l->local), &load, report, &l->failure)) return false;
-    return l->plan.settings.loads_via_group ||
+    return l->plan.settings.loads_via_nccl ||
            pl_remote_ranks_check_digest(&l->remote, report->digest, &l->failure);
 }
 

@@ -175,16 +175,16 @@ static bool send_arrays(loader *l) {
 
 static bool stream(loader *l) {
     pl_rank_range ranks = pl_supervisor_ranks(l->supervisor);
-    bool via_group = l->settings->loads_via_group;
+    bool via_nccl = l->settings->loads_via_nccl;
     if (!pl_ring_create(&l->ring, "plimsoll-staging", l->staging->slots, l->staging->slot_bytes,
-                        via_group ? 1 : ranks.end - ranks.first, l->st))
+                        via_nccl ? 1 : ranks.end - ranks.first, l->st))
         return false;
     l->reading = pl_read_pool_start(PL_MIN(l->staging->readers, l->staging->slots),
                                     pl_supervisor_doorbell(l->supervisor), l->st);
     if (!l->reading) return false;
     for (uint32_t rank = ranks.first; rank < ranks.end; rank++)
         if (!pl_supervisor_send(l->supervisor, rank, &(pl_command){.kind = PL_LOAD},
-                                via_group && rank > 0 ? -1 : l->ring.memory.fd, l->st))
+                                via_nccl && rank > 0 ? -1 : l->ring.memory.fd, l->st))
             return false;
 
     for (const pl_stored_array *a = l->index->arrays; a < l->index->arrays + l->index->array_count; a++)

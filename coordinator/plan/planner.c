@@ -99,10 +99,10 @@ static bool choose_staging(pl_planner *p, pl_status *st) {
                        pl_size_text(config->staging_bytes).text, least / PL_KIB);
     p->staging = pl_staging_divide(family, s, p->staging_bytes);
     if (config->readers) p->staging.readers = config->readers;
-    s->loads_via_group = config->loads_via_nccl;
+    s->loads_via_nccl = config->loads_via_nccl;
     /* Chunks that come through the collectives, or that a GPU recodes, need a landing area. With several
      * hosts there always is one, since a host that cannot see the checkpoint may turn up at any start. */
-    if (s->loads_via_group || p->hardware->host_count > 1 ||
+    if (s->loads_via_nccl || p->hardware->host_count > 1 ||
         (s->device == PL_CUDA && pl_any_coded(&s->codings)))
         s->landing_bytes = p->staging.data_bytes;
     return true;

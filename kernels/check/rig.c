@@ -58,8 +58,8 @@ bool rig_open(rig *r, const pl_shape *shape, size_t extra_bytes) {
                                .patience_ns = 60 * PL_SECOND_NS,
                                .step_patience_ns = 60 * PL_SECOND_NS};
     pl_status st = {0};
-    if (config.rank == 0) rig_must(r, op->make_group_id(config.group_id, shape->ranks, &st), &st);
-    if (team) team->broadcast(config.group_id, sizeof config.group_id);
+    if (config.rank == 0) rig_must(r, op->make_comm_id(config.comm_id, shape->ranks, &st), &st);
+    if (team) team->broadcast(config.comm_id, sizeof config.comm_id);
     pl_device_info info;
     r->device = op->open(&config, &info, &st);
     rig_must(r, r->device && op->warm(r->device, &st), &st);

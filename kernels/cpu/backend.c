@@ -18,9 +18,9 @@ static bool list(pl_device_info *host_infos, uint32_t capacity, uint32_t *count,
     return isa != NULL;
 }
 
-static bool make_group_id(uint8_t id[PL_GROUP_ID_BYTES], uint32_t ranks, pl_status *st) {
+static bool make_comm_id(uint8_t id[PL_COMM_ID_BYTES], uint32_t ranks, pl_status *st) {
     (void)ranks, (void)st;
-    memset(id, 0, PL_GROUP_ID_BYTES); /* the link is all that joins the ranks */
+    memset(id, 0, PL_COMM_ID_BYTES); /* the link is all that joins the ranks */
     return true;
 }
 
@@ -137,7 +137,7 @@ static bool reached(pl_device *d, uint32_t fence, bool *done, pl_status *st) {
 
 const pl_ops pl_backend = {
     .list = list,
-    .make_group_id = make_group_id,
+    .make_comm_id = make_comm_id,
     .open = open_device,
     .warm = warm,
     .free_bytes = free_bytes,

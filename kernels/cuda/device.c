@@ -160,7 +160,7 @@ static pl_device *open_device(const pl_device_config *config, pl_device_info *in
         pl_cuda_check(cudaSetDevice((int)config->ordinal), "creating a context", failure) &&
         check_code(s, info, failure) && make_queues(d, failure) &&
         pl_cuda_blas_open(&d->blas, s->dtype, failure) && pl_cuda_plan_products(d, failure) &&
-        pl_cuda_group_join(&d->group, config->group_id, failure) &&
+        pl_cuda_group_join(&d->group, config->comm_id, failure) &&
         pl_cuda_peers_open(d, config->step_patience_ns))
         return d;
     pl_cuda_report(d, st);
@@ -247,7 +247,7 @@ static void await_fence(pl_device *d, uint32_t fence) {
 
 const pl_ops pl_backend = {
     .list = pl_cuda_list,
-    .make_group_id = pl_cuda_make_group_id,
+    .make_comm_id = pl_cuda_make_comm_id,
     .open = open_device,
     .warm = pl_cuda_op_warm,
     .free_bytes = free_bytes,

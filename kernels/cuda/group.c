@@ -11,7 +11,7 @@
 #include "common/base/wait.h"
 #include "kernels/cuda/driver.h"
 
-_Static_assert(sizeof(ncclUniqueId) == PL_GROUP_ID_BYTES, "a group's id is NCCL's");
+_Static_assert(sizeof(ncclUniqueId) == PL_COMM_ID_BYTES, "a communicator's id is NCCL's");
 
 #define OLDEST_NCCL NCCL_VERSION(2, 14, 0)
 
@@ -88,7 +88,7 @@ static bool complete(const pl_cuda_group *g, ncclResult_t result, const char *do
     return result == ncclSuccess || fail(g, result, doing, st);
 }
 
-bool pl_cuda_make_group_id(uint8_t id[PL_GROUP_ID_BYTES], uint32_t ranks, pl_status *st) {
+bool pl_cuda_make_comm_id(uint8_t id[PL_COMM_ID_BYTES], uint32_t ranks, pl_status *st) {
     ncclUniqueId unique = {0};
     if (ranks > 1) {
         if (!prepare_library(st)) return false;
@@ -99,7 +99,7 @@ bool pl_cuda_make_group_id(uint8_t id[PL_GROUP_ID_BYTES], uint32_t ranks, pl_sta
     return true;
 }
 
-bool pl_cuda_group_join(pl_cuda_group *g, const uint8_t id[PL_GROUP_ID_BYTES], pl_status *st) {
+bool pl_cuda_group_join(pl_cuda_group *g, const uint8_t id[PL_COMM_ID_BYTES], pl_status *st) {
     if (g->ranks == 1) return true;
     if (!prepare_library(st)) return false;
     ncclUniqueId unique;

@@ -21,8 +21,8 @@ typedef struct {
     ncclComm_t communicator;
 } pl_cuda_group;
 
-bool pl_cuda_make_group_id(uint8_t id[PL_GROUP_ID_BYTES], uint32_t ranks, pl_status *st);
-bool pl_cuda_group_join(pl_cuda_group *g, const uint8_t id[PL_GROUP_ID_BYTES], pl_status *st);
+bool pl_cuda_make_comm_id(uint8_t id[PL_COMM_ID_BYTES], uint32_t ranks, pl_status *st);
+bool pl_cuda_group_join(pl_cuda_group *g, const uint8_t id[PL_COMM_ID_BYTES], pl_status *st);
 void pl_cuda_group_leave(pl_cuda_group *g, bool healthy);
 
 /* These work in place, and return once the work is on the stream. `parts` is [ranks, part_bytes]. */

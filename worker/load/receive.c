@@ -51,7 +51,7 @@ static bool receive_chunks(pl_worker *w, pl_ring *ring) {
             return false;
         pl_ring_wait(ring, entry, 0, 0, PL_FOREVER);
         const pl_chunk *chunk = pl_ring_slot(ring, entry);
-        bool shared = w->assignment.settings.loads_via_group;
+        bool shared = w->assignment.settings.loads_via_nccl;
         if (shared) share_chunk(w, chunk);
         if (chunk->line_count == 0) return finish_placing(w);
         pl_slice_place(w, chunk, shared ? NULL : (const char *)chunk + chunk->data_offset);
@@ -61,7 +61,7 @@ static bool receive_chunks(pl_worker *w, pl_ring *ring) {
 }
 
 bool pl_worker_load(pl_worker *w, int staging_fd) {
-    if (w->assignment.settings.loads_via_group && w->assignment.rank > 0)
+    if (w->assignment.settings.loads_via_nccl && w->assignment.rank > 0)
         return follow_rank_0(w) && finish_placing(w);
     pl_ring ring = {0};
     if (!pl_ring_attach(&ring, staging_fd, PL_DOORBELL_FD, &w->status)) return false;
