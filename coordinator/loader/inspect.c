@@ -1,3 +1,5 @@
+/* inspect.c: tests a stretch of numbers at a time with integer arithmetic, and counts flaws one by one only
+ * in a stretch that may have some. */
 #include "coordinator/loader/inspect.h"
 
 #include <inttypes.h>
@@ -6,27 +8,28 @@
 #include "common/base/random.h"
 
 #define STRETCH_BYTES 4096
-#define LINE_BYTES 64
+#define CACHE_LINE_BYTES 64
 
 /* The least magnitudes that round to infinity. */
 #define FLOAT16_LIMIT 65520.0F
 #define BFLOAT16_LIMIT 0x1.FFp127F
 
-#define FP8_MAGNITUDE 0x7FU /* all set in its NaN */
+#define FP8_MAGNITUDE 0x7FU /* in fp8's NaN all of these bits are set */
 #define FLOAT16_EXPONENT 0x7C00U
 
-/* Nearly every stretch is fine, which this shows at the speed of memory: adding to a magnitude carries into
- * the sign's place only if it has reached the limit. The processor's own prefetching would stop at the
- * stretch's end. `signs` and `limits` have a field for each number in a word. */
+/* Returns false if no magnitude in the stretch reaches the limit, which is nearly always so. `signs` and
+ * `limits` repeat the sign bit and the limit for each number in a 32-bit word. Adding their difference to a
+ * magnitude carries into the sign's place only if it has reached the limit. The next stretch is prefetched
+ * here, because the processor's own prefetching would stop at the end of this one. */
 static bool may_reach(const char *data, size_t bytes, uint32_t signs, uint32_t limits) {
     typedef uint32_t words __attribute__((vector_size(16), aligned(1), may_alias));
     words carries = {0};
-    for (const char *line = data; line + LINE_BYTES <= data + bytes; line += LINE_BYTES) {
+    for (const char *line = data; line + CACHE_LINE_BYTES <= data + bytes; line += CACHE_LINE_BYTES) {
         __builtin_prefetch((const void *)((uintptr_t)line + STRETCH_BYTES), 0, 2);
-        for (size_t i = 0; i < LINE_BYTES / sizeof(words); i++)
+        for (size_t i = 0; i < CACHE_LINE_BYTES / sizeof(words); i++)
             carries |= (((const words *)line)[i] & ~signs) + (signs - limits);
     }
-    return ((carries[0] | carries[1] | carries[2] | carries[3]) & signs) || bytes % LINE_BYTES != 0;
+    return ((carries[0] | carries[1] | carries[2] | carries[3]) & signs) || bytes % CACHE_LINE_BYTES != 0;
 }
 
 static void count_flaw(pl_flaws *flaws, float value, float limit) {

@@ -1,3 +1,4 @@
+/* staging.c: a slot must hold the smallest chunk of any array, and a ring has a power of two of slots. */
 #include "coordinator/loader/staging.h"
 
 #include "common/base/size.h"
@@ -5,10 +6,11 @@
 #include "common/wire/ring.h"
 #include "coordinator/loader/uncached_file.h"
 
-#define USUAL_SLOT_BYTES (8 * PL_MIB)  /* large enough for a disk's full rate */
-#define MOST_CHUNK_BYTES (64 * PL_MIB) /* a GPU may have to hold one */
-#define SLOT_OVERHEAD_BYTES (3 * PL_READ_ALIGN)
-#define LEAST_SLOTS 2U /* one being read, and one being placed */
+#define FULL_RATE_SLOT_BYTES (8 * PL_MIB)       /* reads of this size reach a disk's full rate */
+#define MOST_CHUNK_BYTES (64 * PL_MIB)          /* a GPU may have to hold a whole chunk */
+#define SLOT_OVERHEAD_BYTES (3 * PL_READ_ALIGN) /* the header, and an aligned read's margin at each end */
+#define LEAST_SLOTS 2U                          /* one being read, and one being placed */
+#define WANTED_SLOTS 8U                         /* up to this many, more slots are better than larger ones */
 
 /* A line of a quantised matrix's arrays may run either way, and has at most four bytes for each weight. */
 static size_t least_slot_bytes(const pl_family *family, const pl_settings *settings) {
@@ -45,11 +47,13 @@ pl_staging pl_staging_divide(const pl_family *family, const pl_settings *setting
     size_t least = least_slot_bytes(family, settings);
     uint32_t slots = LEAST_SLOTS;
     while (slots < PL_RING_MAX_SLOTS && slot_bytes_of(bytes, 2 * slots) >= least &&
-           (slots < 8 || slot_bytes_of(bytes, slots) > USUAL_SLOT_BYTES))
+           (slots < WANTED_SLOTS || slot_bytes_of(bytes, slots) > FULL_RATE_SLOT_BYTES))
         slots *= 2;
     size_t slot_bytes = slot_bytes_of(bytes, slots);
     PL_ASSERT(slot_bytes >= least);
-    return (pl_staging){slots, slot_bytes,
-                        PL_MIN(slot_bytes, PL_MAX(least, MOST_CHUNK_BYTES)) - SLOT_OVERHEAD_BYTES,
-                        PL_DEFAULT_READERS};
+    return (pl_staging){.slots = slots,
+                        .slot_bytes = slot_bytes,
+                        .data_bytes =
+                            PL_MIN(slot_bytes, PL_MAX(least, MOST_CHUNK_BYTES)) - SLOT_OVERHEAD_BYTES,
+                        .readers = PL_DEFAULT_READERS};
 }

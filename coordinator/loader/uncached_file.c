@@ -1,4 +1,4 @@
-/* uncached_file.c: aligned reads, with direct I/O or else with advice to the kernel. */
+/* uncached_file.c: aligned reads, with direct I/O or else with posix_fadvise. */
 #include "coordinator/loader/uncached_file.h"
 
 #include <errno.h>
