@@ -1,12 +1,13 @@
-/* A call's life after intake: its window of open prompts, and its reader. */
+#include "coordinator/engine/call.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "common/base/log.h"
 #include "common/base/wait.h"
-#include "coordinator/engine/state.h"
+#include "coordinator/engine/queue.h"
 
-/* A reply's text may overshoot by a token and a held-back stop string, in a buffer that doubles. */
+/* A reply's text may pass its limit by a token and a held-back stop string, and its buffer doubles. */
 #define REPLY_TEXT_CHARGE (2 * ((size_t)PL_REPLY_TEXT_BYTES + 2 * (size_t)PL_MAX_STOP_BYTES))
 
 const char *pl_finish_name(pl_finish finish) {
@@ -14,7 +15,10 @@ const char *pl_finish_name(pl_finish finish) {
 }
 
 const char *pl_outcome_name(pl_outcome outcome) {
-    static const char *const names[] = {"completed", "abandoned", "refused", "failed"};
+    static const char *const names[] = {[PL_COMPLETED] = "completed",
+                                        [PL_ABANDONED] = "abandoned",
+                                        [PL_REFUSED] = "refused",
+                                        [PL_FAILED] = "failed"};
     return names[outcome];
 }
 
@@ -36,9 +40,9 @@ pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_stat
         pl_fail_memory(st);
         return NULL;
     }
-    *call = (pl_call){.engine = e, .bytes = bytes, .number = ++e->calls_ever, .room.scores = call->scores};
+    *call = (pl_call){.engine = e, .bytes = bytes, .number = ++e->calls_ever, .storage.scores = call->scores};
     pl_sched_call_start(&call->sched_call, r->sampling.priority, call);
-    TAILQ_INIT(&call->groups);
+    TAILQ_INIT(&call->runs);
     TAILQ_INSERT_TAIL(&e->calls, call, in_engine);
     e->call_count++;
     return call;
@@ -50,42 +54,44 @@ bool pl_call_charge(pl_call *call, size_t bytes, pl_status *st) {
     return true;
 }
 
-/* A batch opens enough prompts to fill the step twice over, so that it runs at full speed. A stream borrows
- * their memory only from the first half of the queue. */
+/* A batch opens enough prompts to fill the step twice over, so that it runs at full speed. An unstreamed call
+ * has paid for all of them already. */
 static bool may_open(const pl_call *call, size_t bytes) {
     const pl_engine *e = call->engine;
-    if (call->running_groups == 0) return true;
-    return call->running_groups * call->job->best_of < 2 * (size_t)e->served.settings.max_spans &&
-           (call->job->request.whole || pl_queue_may_lend(call, bytes));
+    if (call->active_runs == 0) return true;
+    return call->active_runs * call->job->best_of < 2 * (size_t)e->served.settings.max_spans &&
+           (call->job->request.unstreamed || pl_queue_fits_another_run(call, bytes));
 }
 
-static bool open_groups(pl_call *call, pl_status *st) {
+static bool open_runs(pl_call *call, pl_status *st) {
     for (; call->next_prompt < call->job->request.prompt_count; call->next_prompt++) {
-        if (!may_open(call, pl_group_bytes(call->job, call->next_prompt))) break;
-        pl_group *g = pl_group_open(&call->engine->runner, call->job, call->next_prompt, &call->sched_call);
-        if (!g) return pl_fail_memory(st);
-        TAILQ_INSERT_TAIL(&call->groups, g, link);
-        call->group_count++;
-        call->running_groups += !(call->job->request.whole && pl_group_has_run(g));
-        pl_queue_add_group(call, g);
+        if (!may_open(call, pl_prompt_run_bytes(call->job, call->next_prompt))) break;
+        pl_prompt_run *run =
+            pl_prompt_run_open(&call->engine->run_context, call->job, call->next_prompt, &call->sched_call);
+        if (!run) return pl_fail_memory(st);
+        TAILQ_INSERT_TAIL(&call->runs, run, link);
+        call->run_count++;
+        /* A run with nothing to generate or to score is finished as soon as it opens. */
+        if (!call->job->request.unstreamed || !pl_prompt_run_is_finished(run)) call->active_runs++;
+        pl_queue_add_run(call, run);
     }
     return true;
 }
 
-static void close_group(pl_call *call, pl_group *g) {
-    TAILQ_REMOVE(&call->groups, g, link);
-    call->group_count--;
-    pl_queue_remove_group(call, g);
-    pl_group_close(g);
+static void close_run(pl_call *call, pl_prompt_run *run) {
+    TAILQ_REMOVE(&call->runs, run, link);
+    call->run_count--;
+    pl_queue_remove_run(call, run);
+    pl_prompt_run_close(run);
 }
 
-static void withdraw(pl_call *call) {
-    if (call->lane) TAILQ_REMOVE(&call->lane->calls, call, in_lane);
-    call->lane = NULL;
-    if (call->group_count > 0) pl_engine_nudge(call->engine);
-    for (pl_group *g = TAILQ_FIRST(&call->groups), *next; g; g = next) {
-        next = TAILQ_NEXT(g, link);
-        close_group(call, g);
+static void cancel_work(pl_call *call) {
+    if (call->intake) TAILQ_REMOVE(&call->intake->calls, call, in_intake);
+    call->intake = NULL;
+    if (call->run_count > 0) pl_wake_step_thread(call->engine);
+    for (pl_prompt_run *run = TAILQ_FIRST(&call->runs), *next; run; run = next) {
+        next = TAILQ_NEXT(run, link);
+        close_run(call, run);
     }
 }
 
@@ -95,103 +101,105 @@ static void wake_reader(pl_call *call) {
     if (call->wake) call->wake(call->context);
 }
 
-/* Whether nothing can go wrong any more: a call has been read to its end, or a `whole` one has run. */
+/* Whether nothing can go wrong any more: a stream has been read to its end, or an unstreamed call has
+ * all of its results. */
 static bool is_complete(const pl_call *call) {
-    return call->prepared && call->failure.code == PL_OK && call->running_groups == 0 &&
+    return call->prepared && call->failure.code == PL_OK && call->active_runs == 0 &&
            call->next_prompt == call->job->request.prompt_count;
 }
 
-static void wake_for_reply(pl_call *call, const pl_group *g) {
-    if (call->wake_due && (call->job->request.whole ? is_complete(call) : pl_group_has_reply(g)))
+static void wake_for_reply(pl_call *call, const pl_prompt_run *run) {
+    if (call->wake_due && (call->job->request.unstreamed ? is_complete(call) : pl_prompt_run_has_reply(run)))
         wake_reader(call);
 }
 
-bool pl_call_begin(pl_call *call, size_t group_room, size_t claim, pl_status *st) {
-    if (!pl_queue_admit(call, group_room, claim, st)) return false;
+bool pl_call_begin(pl_call *call, size_t prepaid_bytes, size_t claim, pl_status *st) {
+    if (!pl_queue_admit(call, prepaid_bytes, claim, st)) return false;
     call->prepared = true;
-    if (!open_groups(call, st)) return false;
-    pl_engine_nudge(call->engine);
-    pl_group *g;
-    TAILQ_FOREACH(g, &call->groups, link) wake_for_reply(call, g);
+    if (!open_runs(call, st)) return false;
+    pl_wake_step_thread(call->engine);
+    pl_prompt_run *run;
+    TAILQ_FOREACH(run, &call->runs, link) wake_for_reply(call, run);
     return true;
 }
 
 void pl_call_fail(pl_call *call, const pl_status *cause) {
     if (call->failure.code != PL_OK || is_complete(call)) return;
     call->failure = *cause;
-    withdraw(call);
+    cancel_work(call);
     wake_reader(call);
 }
 
-/* A group has left the window. */
-static bool pass_place_on(pl_call *call) {
-    call->running_groups--;
-    return open_groups(call, &call->failure);
+/* A run is no longer active, so the next prompts may open. */
+static bool retire_run(pl_call *call) {
+    call->active_runs--;
+    return open_runs(call, &call->failure);
 }
 
 void pl_call_accept(const pl_result *result) {
-    pl_group *g = pl_group_of(result->sequence);
-    pl_call *call = g->owner;
+    pl_prompt_run *run = pl_prompt_run_of(result->sequence);
+    pl_call *call = run->owner;
     uint32_t prompt_tokens = result->sequence->prompt_tokens;
-    bool was_counted = g->counted;
-    bool ok = pl_group_accept(g, result, &call->failure);
-    if (g->counted && !was_counted) call->prompt_tokens += prompt_tokens;
+    bool was_counted = run->counted;
+    bool ok = pl_prompt_run_accept(run, result, &call->failure);
+    if (run->counted && !was_counted) call->prompt_tokens += prompt_tokens;
     if (result->position >= prompt_tokens && call->generated_tokens++ == 0)
-        call->first_token_ns = g->runner->now_ns;
-    if (ok && call->job->request.whole && pl_group_has_run(g)) ok = pass_place_on(call);
+        call->first_token_ns = run->context->now_ns;
+    if (ok && call->job->request.unstreamed && pl_prompt_run_is_finished(run)) ok = retire_run(call);
     if (ok) {
-        wake_for_reply(call, g);
+        wake_for_reply(call, run);
     } else {
-        withdraw(call);
+        cancel_work(call);
         wake_reader(call);
     }
 }
 
-/* Groups take turns. Returns the one that had a reply, or NULL. */
-static pl_group *read_next_group(pl_call *call, pl_reply *reply) {
-    for (size_t i = 0; i < call->group_count; i++) {
-        pl_group *g = TAILQ_FIRST(&call->groups);
-        TAILQ_REMOVE(&call->groups, g, link);
-        TAILQ_INSERT_TAIL(&call->groups, g, link);
-        if (pl_group_read(g, &call->room, reply)) return g;
+/* Runs take turns. Returns the one that had a reply, or NULL. */
+static pl_prompt_run *read_next_run(pl_call *call, pl_reply *reply) {
+    for (size_t i = 0; i < call->run_count; i++) {
+        pl_prompt_run *run = TAILQ_FIRST(&call->runs);
+        TAILQ_REMOVE(&call->runs, run, link);
+        TAILQ_INSERT_TAIL(&call->runs, run, link);
+        if (pl_prompt_run_read(run, &call->storage, reply)) return run;
     }
     return NULL;
 }
 
 static void seek(pl_call *call, uint32_t index) {
     uint32_t prompt = index / call->job->n;
-    if (!call->sought || call->sought->prompt > prompt) call->sought = TAILQ_FIRST(&call->groups);
-    while (call->sought->prompt < prompt) call->sought = TAILQ_NEXT(call->sought, link);
-    pl_group_seek(call->sought, index % call->job->n);
+    if (!call->replayed_run || call->replayed_run->prompt > prompt)
+        call->replayed_run = TAILQ_FIRST(&call->runs);
+    while (call->replayed_run->prompt < prompt) call->replayed_run = TAILQ_NEXT(call->replayed_run, link);
+    pl_prompt_run_seek(call->replayed_run, index % call->job->n);
 }
 
 void pl_call_seek(pl_call *call, uint32_t index) {
     pthread_mutex_lock(&call->engine->lock);
-    PL_ASSERT(is_complete(call) && index / call->job->n < call->group_count);
+    PL_ASSERT(is_complete(call) && index / call->job->n < call->run_count);
     seek(call, index);
     pthread_mutex_unlock(&call->engine->lock);
 }
 
-static pl_call_state next_kept_reply(pl_call *call, pl_reply *reply) {
+static pl_call_state next_unstreamed_reply(pl_call *call, pl_reply *reply) {
     if (!is_complete(call)) return PL_CALL_WAIT;
-    if (!call->sought) seek(call, 0);
-    if (!pl_group_read(call->sought, &call->room, reply)) return PL_CALL_DONE;
-    return !call->room.text.failed || pl_fail_memory(&call->failure) ? PL_CALL_REPLY : PL_CALL_FAILED;
+    if (!call->replayed_run) seek(call, 0);
+    if (!pl_prompt_run_read(call->replayed_run, &call->storage, reply)) return PL_CALL_DONE;
+    return !call->storage.text.failed || pl_fail_memory(&call->failure) ? PL_CALL_REPLY : PL_CALL_FAILED;
 }
 
 static pl_call_state next_reply(pl_call *call, pl_reply *reply) {
     if (call->failure.code != PL_OK) return PL_CALL_FAILED;
-    if (call->job->request.whole) return next_kept_reply(call, reply);
+    if (call->job->request.unstreamed) return next_unstreamed_reply(call, reply);
     if (is_complete(call)) return PL_CALL_DONE;
-    pl_group *g = read_next_group(call, reply);
-    if (!g) return PL_CALL_WAIT;
-    bool ok = !call->room.text.failed || pl_fail_memory(&call->failure);
-    if (ok && pl_group_is_done(g)) {
-        close_group(call, g);
-        ok = pass_place_on(call);
+    pl_prompt_run *run = read_next_run(call, reply);
+    if (!run) return PL_CALL_WAIT;
+    bool ok = !call->storage.text.failed || pl_fail_memory(&call->failure);
+    if (ok && pl_prompt_run_is_sent(run)) {
+        close_run(call, run);
+        ok = retire_run(call);
     }
-    if (!ok) withdraw(call);
-    pl_engine_nudge(call->engine);
+    if (!ok) cancel_work(call);
+    pl_wake_step_thread(call->engine);
     return ok ? PL_CALL_REPLY : PL_CALL_FAILED;
 }
 
@@ -217,13 +225,13 @@ pl_slice pl_call_rendered_chat(const pl_call *call) {
 
 void pl_call_free(pl_call *call) {
     pl_engine *e = call->engine;
-    withdraw(call);
+    cancel_work(call);
     if (!call->released) e->call_count--;
     pl_queue_leave(call);
-    if (!TAILQ_EMPTY(&e->runner.cramped)) pl_engine_nudge(e);
+    if (!TAILQ_EMPTY(&e->run_context.nearly_full)) pl_wake_step_thread(e);
     TAILQ_REMOVE(&e->calls, call, in_engine);
     pl_job_free(call->job);
-    pl_buffer_free(&call->room.text);
+    pl_buffer_free(&call->storage.text);
     free(call);
 }
 
@@ -239,17 +247,18 @@ void pl_call_release(pl_call *call) {
     int64_t submitted_ns = call->job->submitted_ns, duration_ns = pl_now_ns() - submitted_ns;
     pthread_mutex_lock(&e->lock);
     pl_outcome outcome = outcome_of(call);
-    e->runner.totals.requests[outcome]++;
-    e->runner.totals.queue_refusals += call->failure.code == PL_EXHAUSTED;
-    if (outcome == PL_COMPLETED) pl_histogram_add(&e->runner.totals.duration, duration_ns);
+    e->run_context.totals.requests[outcome]++;
+    e->run_context.totals.queue_refusals += call->failure.code == PL_EXHAUSTED;
+    if (outcome == PL_COMPLETED) pl_histogram_add(&e->run_context.totals.duration, duration_ns);
     uint64_t number = call->number, prompt_tokens = call->prompt_tokens, generated = call->generated_tokens;
     int64_t waited_ns = generated ? call->first_token_ns - submitted_ns : duration_ns;
     call->released = true;
     call->wake_due = false;
     e->call_count--;
-    if (!call->in_hand) pl_call_free(call);
+    if (!call->being_tokenized) pl_call_free(call);
     pthread_mutex_unlock(&e->lock);
-    if (e->config.log_requests) /* not under the lock, since standard error may block */
+    /* The lock is released first, since a write to standard error may block. */
+    if (e->config.log_requests)
         pl_log(PL_INFO,
                "request %" PRIu64 " %s: %" PRIu64 " tokens in, %" PRIu64
                " out, %.3f s to the first, %.3f s in all",

@@ -1,42 +1,54 @@
-/* choice.h: one of a prompt's choices, and the room for its output. Private to the engine. Most answers end
- * far short of max_tokens, so a choice begins with a little room inside its group, and moves to a larger
- * block of its own when it nears the end of that. It never runs further than its room.
- *     pl_choice_settle(c, job, prompt, first_block);
- *     if (pl_choice_is_cramped(c)) pl_choice_move(c, job, prompt, pl_choice_next_room(c));
- *     pl_choice_vacate(c); */
+/* choice.h: one of a prompt's choices, and the arrays that hold its output. Most answers end far short of
+ * max_tokens, so a choice starts with small arrays inside its prompt's run, and moves to a larger block of
+ * its own when they are nearly full. Their capacity is counted in tokens, and the choice never runs past it.
+ *     pl_choice_init_arrays(c, job, prompt, first_block);
+ *     if (pl_choice_is_nearly_full(c)) pl_choice_resize(c, job, prompt, pl_choice_next_capacity(c));
+ *     pl_choice_free_arrays(c); */
 #pragma once
 
 #include "coordinator/engine/job.h"
 #include "coordinator/engine/scores.h"
 
 typedef struct pl_choice {
-    pl_sequence sequence; /* first, so that a result leads to its choice */
+    pl_sequence sequence; /* It is first, so that a result's sequence can be cast to its choice. */
     pl_score_ring scores;
-    pl_decoder watcher;  /* looks for stop strings as tokens arrive */
-    pl_decoder writer;   /* makes the same text again for the reader */
-    uint32_t made, read; /* tokens */
-    size_t echoed;       /* bytes of the prompt's text, or its tokens if it came as those */
+    pl_decoder stop_decoder;  /* looks for stop strings as tokens arrive */
+    pl_decoder text_decoder;  /* decodes the same tokens again as they are read */
+    uint32_t generated, read; /* tokens */
+    size_t echoed;            /* bytes of the prompt's text, or its tokens if it has no text */
     uint32_t echoed_characters;
     int64_t last_token_ns;
     double logprob_sum;
     pl_finish finish;
     bool met_end_token;
-    bool sent; /* its last reply */
+    bool sent; /* Its last reply has been read. */
 
-    uint32_t room;               /* in tokens of output */
-    void *block;                 /* its own, once it has moved */
-    size_t charged_bytes;        /* what the queue counts for the block */
-    TAILQ_ENTRY(pl_choice) link; /* among the runner's cramped choices, if `listed` */
+    uint32_t capacity;
+    void *block;                 /* NULL until it has a block of its own */
+    size_t charged_bytes;        /* what the queue counts for that block */
+    TAILQ_ENTRY(pl_choice) link; /* in the context's list of nearly full choices, if `listed` */
     bool listed;
 } pl_choice;
 
-/* The size of a choice's arrays with room for so many tokens. */
-size_t pl_choice_bytes(const pl_job *job, size_t prompt, uint32_t room);
-uint32_t pl_choice_first_room(const pl_job *job, size_t prompt);
-uint32_t pl_choice_next_room(const pl_choice *c);
-uint32_t pl_choice_least_room(const pl_choice *c); /* for one that has finished, or stands at its horizon */
-bool pl_choice_is_cramped(const pl_choice *c);
+/* The size of a choice's arrays at a given capacity. */
+size_t pl_choice_bytes(const pl_job *job, size_t prompt, uint32_t capacity);
+uint32_t pl_choice_first_capacity(const pl_job *job, size_t prompt);
+uint32_t pl_choice_next_capacity(const pl_choice *c);
+/* What a choice can shrink to, if it has finished or has reached its horizon. */
+uint32_t pl_choice_least_capacity(const pl_choice *c);
+bool pl_choice_is_nearly_full(const pl_choice *c);
 
-void pl_choice_settle(pl_choice *c, const pl_job *job, size_t prompt, void *first_block);
-bool pl_choice_move(pl_choice *c, const pl_job *job, size_t prompt, uint32_t room); /* false: no memory */
-void pl_choice_vacate(pl_choice *c);
+/* `first_block` is borrowed, and has pl_choice_bytes for the first capacity. */
+void pl_choice_init_arrays(pl_choice *c, const pl_job *job, size_t prompt, void *first_block);
+/* Returns false if there is no memory. */
+bool pl_choice_resize(pl_choice *c, const pl_job *job, size_t prompt, uint32_t capacity);
+void pl_choice_free_arrays(pl_choice *c);
+
+/* Sets `text_decoder` to the start of the choice's text, which is its echo if it has one. */
+void pl_choice_start_text(pl_choice *c, const pl_job *job, size_t prompt);
+
+/* Decodes the output's token at `index`. Returns true if it completes a stop string. */
+static inline bool pl_choice_decode(const pl_choice *c, pl_decoder *decoder, uint32_t index,
+                                    pl_buffer *text) {
+    return pl_decoder_push(decoder, c->sequence.output[index], index >= c->sequence.min_tokens, text);
+}

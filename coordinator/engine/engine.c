@@ -1,4 +1,4 @@
-/* The engine's start, end and figures. */
+/* engine.c: creates, starts and stops the engine and its threads, and reports its figures. */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -6,21 +6,22 @@
 #include <unistd.h>
 
 #include "common/base/wait.h"
-#include "coordinator/engine/state.h"
+#include "coordinator/engine/health.h"
+#include "coordinator/engine/intake.h"
+#include "coordinator/engine/step_loop.h"
+#include "coordinator/engine/tokenize.h"
+#include "coordinator/util/thread.h"
 
 /* How long a sequence keeps its place while it waits for its reader. Losing it may mean computing its KV
  * again, which a reader that is only a moment behind should not cause. */
-#define PATIENCE_NS (100 * PL_MILLISECOND_NS)
-/* The step thread turns every PL_TURN_MS, unless it is deadlocked or gets no processor. */
-#define STUCK_NS (10 * PL_SECOND_NS)
-#define STUCK_GRACE_NS (2 * PL_SECOND_NS)
+#define READ_TIMEOUT_NS (100 * PL_MILLISECOND_NS)
 #define THREAD_BYTES PL_MIB /* of its stack and its malloc arena, in use */
 
 static pl_sched_config scheduler_config(const pl_settings *s, uint64_t hash_seed) {
     pl_sched_config config = {.max_rows = s->max_rows,
                               .max_spans = s->max_spans,
                               .max_model_len = s->max_model_len,
-                              .read_timeout = PATIENCE_NS,
+                              .read_timeout = READ_TIMEOUT_NS,
                               .hash_seed = hash_seed,
                               .short_rope_tokens = pl_short_rope_tokens(&s->model)};
     for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++) {
@@ -32,7 +33,7 @@ static pl_sched_config scheduler_config(const pl_settings *s, uint64_t hash_seed
 
 size_t pl_engine_host_bytes(const pl_engine_config *config, const pl_settings *settings) {
     pl_sched_config scheduling = scheduler_config(settings, 0);
-    size_t fixed = sizeof(pl_engine) + (PL_LANE_COUNT + 1) * THREAD_BYTES + pl_sched_bytes(&scheduling) +
+    size_t fixed = sizeof(pl_engine) + (PL_INTAKE_COUNT + 1) * THREAD_BYTES + pl_sched_bytes(&scheduling) +
                    pl_prompt_encode_bytes(settings);
     size_t heap_slack = config->max_queued_bytes / 4;
     return pl_add(fixed, pl_add(config->max_queued_bytes, heap_slack));
@@ -46,8 +47,8 @@ pl_engine *pl_engine_create(const pl_engine_config *config, pl_status *st) {
     }
     e->config = *config;
     bool seeded = getrandom(&e->nonces.key, sizeof e->nonces.key, 0) == sizeof e->nonces.key;
-    e->nudge_fd = seeded ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1;
-    if (e->nudge_fd < 0) {
+    e->wake_fd = seeded ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1;
+    if (e->wake_fd < 0) {
         pl_fail(st, PL_IO, "cannot create the engine: %s: %s", seeded ? "eventfd" : "getrandom",
                 strerror(errno));
         free(e);
@@ -57,11 +58,11 @@ pl_engine *pl_engine_create(const pl_engine_config *config, pl_status *st) {
     pthread_mutex_init(&e->long_text, NULL);
     pthread_mutex_init(&e->lock, NULL);
     TAILQ_INIT(&e->calls);
-    TAILQ_INIT(&e->runner.cramped);
-    for (pl_lane *lane = e->lanes; lane < e->lanes + PL_LANE_COUNT; lane++) {
-        lane->engine = e;
-        TAILQ_INIT(&lane->calls);
-        pthread_cond_init(&lane->changed, NULL);
+    TAILQ_INIT(&e->run_context.nearly_full);
+    for (pl_intake *intake = e->intakes; intake < e->intakes + PL_INTAKE_COUNT; intake++) {
+        intake->engine = e;
+        TAILQ_INIT(&intake->calls);
+        pthread_cond_init(&intake->changed, NULL);
     }
     return e;
 }
@@ -74,92 +75,49 @@ void pl_engine_set_queue(pl_engine *e, uint32_t max_queued_requests, size_t max_
     pthread_mutex_unlock(&e->lock);
 }
 
-static bool is_open(const pl_engine *e, pl_status *st) {
-    return e->refusal.code == PL_OK || pl_fail(st, e->refusal.code, "%s", e->refusal.text);
-}
-
-bool pl_engine_accepts(const pl_engine *e, pl_status *st) {
-    return is_open(e, st) &&
-           (e->started || pl_fail(st, PL_UNAVAILABLE, "the model is still loading; retry once it is ready"));
-}
-
-bool pl_engine_is_serving(pl_engine *e, pl_status *st) {
-    pthread_mutex_lock(&e->lock);
-    bool accepts = pl_engine_accepts(e, st);
-    pthread_mutex_unlock(&e->lock);
-    return accepts;
-}
-
-bool pl_engine_is_ready(pl_engine *e, pl_status *st) {
-    pthread_mutex_lock(&e->lock);
-    bool ready = pl_engine_accepts(e, st) &&
-                 (e->outage.code == PL_OK ||
-                  pl_fail(st, PL_UNAVAILABLE, "the ranks are being restarted: %s", e->outage.text));
-    pthread_mutex_unlock(&e->lock);
-    return ready;
-}
-
-/* After the whole process was suspended, a probe may run before the step thread does. So the thread has a
- * moment's grace from when it is first missed. */
-static bool has_stopped_turning(pl_engine *e) {
-    int64_t turned_ns = e->turned_ns, now_ns = pl_now_ns();
-    if (turned_ns == 0 || now_ns - turned_ns < STUCK_NS) return false;
-    if (e->missed_ns < turned_ns) e->missed_ns = now_ns;
-    return now_ns - e->missed_ns > STUCK_GRACE_NS;
-}
-
-bool pl_engine_is_stuck(pl_engine *e, pl_status *st) {
-    const char *fault = e->overdue               ? "a step is far overdue"
-                        : has_stopped_turning(e) ? "the thread that runs steps has stopped turning"
-                                                 : NULL;
-    if (fault) pl_fail(st, PL_UNAVAILABLE, "%s; restart the server if this lasts", fault);
-    return fault != NULL;
-}
-
-static bool begin(pl_thread *thread, const char *name, void *(*body)(void *), void *argument, pl_status *st) {
-    int error = pthread_create(&thread->id, NULL, body, argument);
-    if (error != 0)
-        return pl_fail(st, PL_IO, "cannot start a thread: %s; raise the limit on processes", strerror(error));
+static bool start_thread(pl_engine_thread *thread, const char *name, void *(*body)(void *), void *argument,
+                         pl_status *st) {
+    if (!pl_thread_start(&thread->id, body, argument, st)) return false;
     thread->exists = true;
     pthread_setname_np(thread->id, name);
     return true;
 }
 
-static void join(pl_thread *thread) {
+static void join_thread(pl_engine_thread *thread) {
     if (thread->exists) pthread_join(thread->id, NULL);
     thread->exists = false;
 }
 
-static bool begin_lane(pl_lane *lane, const char *name, pl_status *st) {
-    return lane->thread.exists || begin(&lane->thread, name, pl_run_lane, lane, st);
+static bool start_intake(pl_intake *intake, const char *name, pl_status *st) {
+    return intake->thread.exists || start_thread(&intake->thread, name, pl_intake_main, intake, st);
 }
 
 static bool take_model(pl_engine *e, const pl_plan *plan, const pl_engine_text *text, pl_status *st) {
     e->plan = *plan;
-    e->served = (pl_served){.settings = plan->settings, .text = *text};
+    e->served = (pl_served_model){.settings = plan->settings, .text = *text};
     if (!pl_count_added_tokens(&e->served, st)) return false;
     pl_sched_config scheduling = scheduler_config(&plan->settings, pl_random_next(&e->nonces));
-    e->runner.scheduler = pl_sched_create(&scheduling);
-    return e->runner.scheduler || pl_fail_memory(st);
+    e->run_context.scheduler = pl_sched_create(&scheduling);
+    return e->run_context.scheduler || pl_fail_memory(st);
 }
 
-static bool run_on(pl_engine *e, pl_ranks *ranks, pl_status *st) {
+static bool start_threads(pl_engine *e, pl_ranks *ranks, pl_status *st) {
     e->ranks = ranks;
-    e->outage = (pl_status){0};
-    return begin_lane(&e->lanes[PL_SHORT_LANE], "short prompts", st) &&
-           begin_lane(&e->lanes[PL_LONG_LANE], "long prompts", st) &&
-           begin(&e->stepper, "steps", pl_run_steps, e, st);
+    e->ranks_failure = (pl_status){0};
+    return start_intake(&e->intakes[PL_SHORT_INTAKE], "short prompts", st) &&
+           start_intake(&e->intakes[PL_LONG_INTAKE], "long prompts", st) &&
+           start_thread(&e->step_thread, "steps", pl_step_loop_main, e, st);
 }
 
 /* `text` is NULL for a restart. */
 static bool start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_status *st) {
     pthread_mutex_lock(&e->lifecycle);
     pthread_mutex_lock(&e->lock);
-    PL_ASSERT(!e->stepper.exists && e->started == !text);
-    bool ok =
-        is_open(e, st) && (!text || take_model(e, pl_ranks_plan(ranks), text, st)) && run_on(e, ranks, st);
+    PL_ASSERT(!e->step_thread.exists && e->started == !text);
+    bool ok = pl_engine_check_not_stopped(e, st) &&
+              (!text || take_model(e, pl_ranks_plan(ranks), text, st)) && start_threads(e, ranks, st);
     if (ok) e->started = true;
-    if (ok && !text) e->runner.totals.restarts++;
+    if (ok && !text) e->run_context.totals.restarts++;
     pthread_mutex_unlock(&e->lock);
     pthread_mutex_unlock(&e->lifecycle);
     if (!ok) pl_engine_fail(e, st);
@@ -172,7 +130,7 @@ bool pl_engine_start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, 
 
 void pl_engine_pause(pl_engine *e) {
     pthread_mutex_lock(&e->lifecycle);
-    join(&e->stepper);
+    join_thread(&e->step_thread);
     pthread_mutex_unlock(&e->lifecycle);
 }
 
@@ -180,25 +138,14 @@ bool pl_engine_restart(pl_engine *e, pl_ranks *ranks, pl_status *st) {
     return start(e, ranks, NULL, st);
 }
 
-void pl_engine_refuse_all(pl_engine *e, const pl_status *cause) {
-    if (cause->code == PL_OK) {
-        pl_fail(&e->refusal, PL_UNAVAILABLE, "the server is shutting down");
-    } else {
-        pl_fail(&e->refusal, PL_UNAVAILABLE, "the server has failed: %s", cause->text);
-    }
-    pl_call *call;
-    TAILQ_FOREACH(call, &e->calls, in_engine) pl_call_fail(call, &e->refusal);
-    for (int i = 0; i < PL_LANE_COUNT; i++) pthread_cond_signal(&e->lanes[i].changed);
-    eventfd_write(e->nudge_fd, 1);
-}
-
 void pl_engine_fail(pl_engine *e, const pl_status *cause) {
     pthread_mutex_lock(&e->lifecycle);
     pthread_mutex_lock(&e->lock);
-    if (e->refusal.code == PL_OK) pl_engine_refuse_all(e, cause->code == PL_OK ? &e->outage : cause);
+    if (e->stop_cause.code == PL_OK)
+        pl_engine_refuse_all(e, cause->code == PL_OK ? &e->ranks_failure : cause);
     pthread_mutex_unlock(&e->lock);
-    join(&e->stepper);
-    for (int i = 0; i < PL_LANE_COUNT; i++) join(&e->lanes[i].thread);
+    join_thread(&e->step_thread);
+    for (int i = 0; i < PL_INTAKE_COUNT; i++) join_thread(&e->intakes[i].thread);
     pthread_mutex_unlock(&e->lifecycle);
 }
 
@@ -210,13 +157,13 @@ void pl_engine_destroy(pl_engine *e) {
     if (!e) return;
     pl_engine_stop(e);
     PL_ASSERT(TAILQ_EMPTY(&e->calls) && e->queue.bytes == 0);
-    pl_sched_destroy(e->runner.scheduler);
-    pl_buffer_free(&e->runner.scratch);
-    for (int i = 0; i < PL_LANE_COUNT; i++) pthread_cond_destroy(&e->lanes[i].changed);
+    pl_sched_destroy(e->run_context.scheduler);
+    pl_buffer_free(&e->run_context.scratch);
+    for (int i = 0; i < PL_INTAKE_COUNT; i++) pthread_cond_destroy(&e->intakes[i].changed);
     pthread_mutex_destroy(&e->lock);
     pthread_mutex_destroy(&e->long_text);
     pthread_mutex_destroy(&e->lifecycle);
-    close(e->nudge_fd);
+    close(e->wake_fd);
     free(e);
 }
 
@@ -242,9 +189,9 @@ pl_tool_format pl_engine_tool_format(pl_engine *e) {
 
 pl_engine_stats pl_engine_statistics(pl_engine *e) {
     pthread_mutex_lock(&e->lock);
-    pl_engine_stats stats = e->runner.totals;
+    pl_engine_stats stats = e->run_context.totals;
     if (e->started) {
-        pl_sched_stats s = pl_sched_statistics(e->runner.scheduler);
+        pl_sched_stats s = pl_sched_statistics(e->run_context.scheduler);
         stats.open_calls = e->call_count;
         stats.waiting_sequences = s.waiting;
         stats.running_sequences = s.running;

@@ -1,5 +1,6 @@
 /* engine.h: turns requests into replies: validate, render, tokenize, schedule, detokenize. Every API and
- * command is an adapter over its one request type. Any thread may call it.
+ * command is an adapter over its one request type. Any thread may call it. This is the folder's public
+ * header, and state.h is the place to start reading the rest.
  *     pl_engine *e = pl_engine_create(&config, st);   // refuses requests as PL_UNAVAILABLE until started
  *     pl_engine_start(e, ranks, &text, st);
  *     pl_request r = pl_engine_defaults(e);  r.prompts = &prompt;  r.prompt_count = 1;
@@ -54,7 +55,7 @@ typedef struct {
     size_t count; /* of tokens or messages */
 } pl_prompt;
 
-/* Who is calling, as a digest of their key and certificate. Zeroed, it is a caller who has neither. */
+/* Who is calling, as a digest of their key and certificate. It is zero for a caller who has neither. */
 typedef struct {
     uint8_t digest[32];
 } pl_tenant;
@@ -68,14 +69,14 @@ typedef struct {
 
     /* transformers' bounds on the prompt and the output together; 0: none. max_tokens overrides the first. */
     int64_t max_length, min_length;
-    bool keeps_end_token; /* in the text, even without include_stop_str_in_output */
+    bool keeps_end_token; /* The text keeps an end token, even without include_stop_str_in_output. */
 
     bool echo;                /* each choice's text starts with its prompt's */
-    bool echoes_uncut;        /* even the part that was truncated, which rules out text_offsets */
-    pl_slice chat_echo;       /* what stands for a chat's text in an echo */
+    bool echoes_uncut;        /* An echo includes what was truncated, which rules out text_offsets. */
+    pl_slice chat_echo;       /* what an echo repeats for a chat, in place of its rendered text */
     bool text_offsets;        /* replies say where their tokens start; not with a chat's echo */
     bool keeps_rendered_chat; /* for pl_call_rendered_chat; the request has just one prompt */
-    bool whole;               /* the answer is kept until it is complete; see pl_call_seek */
+    bool unstreamed;          /* the answer is kept until it is complete; see pl_call_seek */
     size_t reader_bytes;      /* what the caller holds for the call, to be counted against the queue */
 } pl_request;
 
@@ -101,7 +102,7 @@ typedef struct {
 
     /* If asked for, where each of `tokens`, or with an echo of `prompt_logprobs`, starts in the choice's
      * whole text, in characters. A stop string's tokens lie at the text's end, and may lie past it unless the
-     * call is `whole`, since they are sent before that is known. */
+     * call is unstreamed, since they are sent before that is known. */
     const uint32_t *text_offsets;
 
     pl_finish finish;                                         /* set in a choice's last reply */
@@ -116,10 +117,10 @@ typedef enum { PL_CALL_REPLY, PL_CALL_WAIT, PL_CALL_DONE, PL_CALL_FAILED } pl_ca
 typedef void pl_wake(void *context);
 
 typedef struct {
-    uint32_t max_queued_requests; /* accepted and not yet released; past it, PL_EXHAUSTED at once */
-    size_t max_queued_bytes;      /* of those requests' copies, tokens and unread replies; likewise */
+    uint32_t max_queued_requests; /* accepted and not yet released; one more gets PL_EXHAUSTED at once */
+    size_t max_queued_bytes;      /* the same bound, on those requests' copies, tokens and unread output */
     bool prefix_caching;
-    bool log_requests; /* a line for each, of counts and times */
+    bool log_requests; /* logs a line of counts and times for each request */
     /* When a rank fails, open calls wait for pl_engine_restart. Otherwise the engine stops. */
     bool outlives_ranks;
     /* Called on the engine's thread when a rank fails. */
@@ -146,12 +147,12 @@ void pl_engine_set_queue(pl_engine *e, uint32_t max_queued_requests, size_t max_
 bool pl_engine_start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_status *st);
 /* After `on_failure`, waits until the engine has let go of the ranks. It keeps every call, and takes more. */
 void pl_engine_pause(pl_engine *e);
-/* Carries a paused engine's calls on, on new ranks with the same plan. Its cache is empty. False if
- * it has been stopped. */
+/* Resumes a paused engine's calls on new ranks that have the same plan, with an empty cache. Returns false if
+ * the engine has been stopped. */
 bool pl_engine_restart(pl_engine *e, pl_ranks *ranks, pl_status *st);
 /* Fails open and later calls as PL_UNAVAILABLE, naming the ranks' failure if it is paused, and joins the
- * engine's threads. It may be called twice. It does not wait for the ranks, so steps may be left in flight.
- */
+ * engine's threads. It may be called twice. It does not wait for the ranks, so steps may be left in
+ * flight. */
 void pl_engine_stop(pl_engine *e);
 /* The same, with the reason why the ranks cannot come back. */
 void pl_engine_fail(pl_engine *e, const pl_status *cause);
@@ -164,11 +165,11 @@ size_t pl_engine_host_bytes(const pl_engine_config *config, const pl_settings *s
 bool pl_engine_is_serving(pl_engine *e, pl_status *st);
 /* Whether it takes requests and has ranks to run them: readiness. */
 bool pl_engine_is_ready(pl_engine *e, pl_status *st);
-/* Whether a step is far overdue, or the step thread has stopped turning. It takes no lock. */
+/* Whether a step is far overdue, or the step thread's heartbeat has stopped. It takes no lock. */
 bool pl_engine_is_stuck(pl_engine *e, pl_status *st);
 const pl_plan *pl_engine_plan(pl_engine *e); /* NULL until started */
 pl_request pl_engine_defaults(pl_engine *e); /* with the model's own, once started */
-bool pl_engine_do_sample(pl_engine *e);
+bool pl_engine_do_sample(pl_engine *e);      /* see pl_engine_text */
 bool pl_engine_can_chat(pl_engine *e);
 pl_tool_format pl_engine_tool_format(pl_engine *e);
 
@@ -197,10 +198,10 @@ void pl_call_release(pl_call *call); /* cancels whatever is unfinished */
 const int32_t *pl_call_prompt_tokens(const pl_call *call, size_t prompt, size_t *count);
 pl_slice pl_call_rendered_chat(const pl_call *call); /* likewise, what the chat template wrote */
 
-/* A `whole` call gives no reply until all of it has run, and cannot fail after that. It then gives the
- * replies of one choice, at first of choice 0, each with its prompt's scores; PL_CALL_DONE ends that choice.
- * This starts a choice from its beginning, as often as needed, so that a caller can write any layout with no
- * copy. */
+/* An unstreamed call gives no reply until all of it has run, and cannot fail after that. It then gives the
+ * replies of one choice, at first of choice 0, with its prompt's scores, and PL_CALL_DONE ends that choice.
+ * pl_call_seek replays any choice from its start, as often as needed, so that a caller can write its answer
+ * in any layout without keeping a copy. */
 void pl_call_seek(pl_call *call, uint32_t index);
 
 /* These run on the caller's thread, for as long as the input needs. `tokens` gains int32_t values. */

@@ -1,30 +1,33 @@
-/* From a request to a running call. Text is tokenized in two lanes, away from the step thread, so a long
- * prompt delays neither others' tokens nor the start of short requests. */
-#include "coordinator/engine/state.h"
+#include "coordinator/engine/intake.h"
+
+#include "coordinator/engine/call.h"
+#include "coordinator/engine/health.h"
+#include "coordinator/engine/tokenize.h"
 
 enum { MALLOC_OVERHEAD_BYTES = 32 };
 
-static pl_lane *lane_for(pl_engine *e, const pl_request *r) {
+static pl_intake *intake_for(pl_engine *e, const pl_request *r) {
     size_t work = 0;
     for (size_t i = 0; i < r->prompt_count; i++) work += 1 + pl_prompt_rendered_bytes(&r->prompts[i]);
-    return &e->lanes[work <= PL_SHORT_TEXT_BYTES ? PL_SHORT_LANE : PL_LONG_LANE];
+    return &e->intakes[work <= PL_SHORT_TEXT_BYTES ? PL_SHORT_INTAKE : PL_LONG_INTAKE];
 }
 
-static void join_lane(pl_lane *lane, pl_call *call) {
-    pl_call *before = TAILQ_LAST(&lane->calls, pl_call_list);
+/* Calls wait in order of priority, and then of arrival. */
+static void enqueue(pl_intake *intake, pl_call *call) {
+    pl_call *before = TAILQ_LAST(&intake->calls, pl_call_list);
     while (before && before->sched_call.priority > call->sched_call.priority)
-        before = TAILQ_PREV(before, pl_call_list, in_lane);
+        before = TAILQ_PREV(before, pl_call_list, in_intake);
     if (before) {
-        TAILQ_INSERT_AFTER(&lane->calls, before, call, in_lane);
+        TAILQ_INSERT_AFTER(&intake->calls, before, call, in_intake);
     } else {
-        TAILQ_INSERT_HEAD(&lane->calls, call, in_lane);
+        TAILQ_INSERT_HEAD(&intake->calls, call, in_intake);
     }
-    call->lane = lane;
-    pthread_cond_signal(&lane->changed);
+    call->intake = intake;
+    pthread_cond_signal(&intake->changed);
 }
 
 /* The queue is charged before the request is copied, so a refusal costs no memory. */
-static pl_call *reserve(pl_engine *e, const pl_request *r, uint64_t *nonce, pl_status *st) {
+static pl_call *create_call(pl_engine *e, const pl_request *r, uint64_t *nonce, pl_status *st) {
     size_t bytes = pl_add(pl_job_bytes(r, &e->served), r->reader_bytes);
     pthread_mutex_lock(&e->lock);
     pl_call *call = pl_engine_accepts(e, st) ? pl_call_create(e, r, bytes, st) : NULL;
@@ -36,10 +39,10 @@ static pl_call *reserve(pl_engine *e, const pl_request *r, uint64_t *nonce, pl_s
 static pl_call *admit(pl_engine *e, const pl_request *request, pl_wake *wake, void *context, pl_status *st) {
     if (!pl_engine_is_serving(e, st) || !pl_validate_request(request, &e->served, st)) return NULL;
     uint64_t nonce;
-    pl_call *call = reserve(e, request, &nonce, st);
+    pl_call *call = create_call(e, request, &nonce, st);
     if (!call) return NULL;
     pl_job *job = pl_job_create(request, &e->served, nonce, e->config.prefix_caching, st);
-    pl_lane *lane = lane_for(e, request);
+    pl_intake *intake = intake_for(e, request);
 
     pthread_mutex_lock(&e->lock);
     call->job = job;
@@ -49,7 +52,7 @@ static pl_call *admit(pl_engine *e, const pl_request *request, pl_wake *wake, vo
         call->wake = wake;
         call->context = context;
         call->wake_due = true;
-        join_lane(lane, call);
+        enqueue(intake, call);
     } else {
         pl_call_free(call);
         call = NULL;
@@ -63,8 +66,8 @@ pl_call *pl_engine_submit(pl_engine *e, const pl_request *request, pl_wake *wake
     pl_call *call = admit(e, request, wake, context, st);
     if (call) return call;
     pthread_mutex_lock(&e->lock);
-    e->runner.totals.requests[PL_REFUSED]++;
-    e->runner.totals.queue_refusals += st->code == PL_EXHAUSTED;
+    e->run_context.totals.requests[PL_REFUSED]++;
+    e->run_context.totals.queue_refusals += st->code == PL_EXHAUSTED;
     pthread_mutex_unlock(&e->lock);
     return NULL;
 }
@@ -95,55 +98,55 @@ static bool tokenize_prompt(pl_call *call, size_t index, pl_status *st) {
          charge_tokens(call, kept_bytes + job->rendered_chat.capacity, st) &&
          pl_job_set_tokens(job, index, tokens, count, st);
     pl_buffer_free(&ids);
-    if (!ok) pl_buffer_free(&job->rendered_chat); /* it was never charged for */
+    if (!ok) pl_buffer_free(&job->rendered_chat); /* The queue was never charged for it. */
     return ok || pl_while_prompt(st, &job->request, index);
 }
 
-/* A `whole` call holds all of its groups at once. Any other can do with one at a time. */
-static size_t with_group(const pl_job *job, size_t bytes, size_t group_bytes) {
-    return job->request.whole ? pl_add(bytes, group_bytes) : PL_MAX(bytes, group_bytes);
+/* An unstreamed call holds all of its runs at once, while a stream needs only one at a time. */
+static size_t with_run(const pl_job *job, size_t bytes, size_t run_bytes) {
+    return job->request.unstreamed ? pl_add(bytes, run_bytes) : PL_MAX(bytes, run_bytes);
 }
 
-/* Every prompt is judged before any runs, so a batch is never refused half-way through its replies. */
-static bool tokenize_job(pl_call *call, size_t *group_room, size_t *claim, pl_status *st) {
+/* Every prompt is validated before any runs, so a batch is never refused half-way through its replies. */
+static bool tokenize_job(pl_call *call, size_t *prepaid_bytes, size_t *claim, pl_status *st) {
     for (size_t i = 0; i < call->job->request.prompt_count; i++) {
         if (!tokenize_prompt(call, i, st)) return false;
-        *group_room = with_group(call->job, *group_room, pl_group_bytes(call->job, i));
-        *claim = with_group(call->job, *claim, pl_group_claim(call->job, i));
+        *prepaid_bytes = with_run(call->job, *prepaid_bytes, pl_prompt_run_bytes(call->job, i));
+        *claim = with_run(call->job, *claim, pl_prompt_run_claim(call->job, i));
     }
     return true;
 }
 
-/* Called with the lock, which it gives up meanwhile. */
-static void prepare_first(pl_lane *lane) {
-    pl_call *call = TAILQ_FIRST(&lane->calls);
-    TAILQ_REMOVE(&lane->calls, call, in_lane);
-    call->lane = NULL;
-    call->in_hand = true;
+/* The caller holds the lock, which this releases while it tokenizes. */
+static void prepare_first(pl_intake *intake) {
+    pl_call *call = TAILQ_FIRST(&intake->calls);
+    TAILQ_REMOVE(&intake->calls, call, in_intake);
+    call->intake = NULL;
+    call->being_tokenized = true;
 
-    pthread_mutex_unlock(&lane->engine->lock);
+    pthread_mutex_unlock(&intake->engine->lock);
     pl_status st = {0};
-    size_t group_room = 0, claim = 0;
-    bool ok = tokenize_job(call, &group_room, &claim, &st);
-    pthread_mutex_lock(&lane->engine->lock);
+    size_t prepaid_bytes = 0, claim = 0;
+    bool ok = tokenize_job(call, &prepaid_bytes, &claim, &st);
+    pthread_mutex_lock(&intake->engine->lock);
 
-    call->in_hand = false;
+    call->being_tokenized = false;
     if (call->released) {
         pl_call_free(call);
-    } else if (!ok || !is_wanted(call, &st) || !pl_call_begin(call, group_room, claim, &st)) {
+    } else if (!ok || !is_wanted(call, &st) || !pl_call_begin(call, prepaid_bytes, claim, &st)) {
         pl_call_fail(call, &st);
     }
 }
 
-void *pl_run_lane(void *lane_address) {
-    pl_lane *lane = lane_address;
-    pl_engine *e = lane->engine;
+void *pl_intake_main(void *intake_address) {
+    pl_intake *intake = intake_address;
+    pl_engine *e = intake->engine;
     pthread_mutex_lock(&e->lock);
-    while (e->refusal.code == PL_OK) {
-        if (TAILQ_EMPTY(&lane->calls)) {
-            pthread_cond_wait(&lane->changed, &e->lock);
+    while (e->stop_cause.code == PL_OK) {
+        if (TAILQ_EMPTY(&intake->calls)) {
+            pthread_cond_wait(&intake->changed, &e->lock);
         } else {
-            prepare_first(lane);
+            prepare_first(intake);
         }
     }
     pthread_mutex_unlock(&e->lock);

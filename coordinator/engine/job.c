@@ -9,10 +9,10 @@
 #include "common/base/size.h"
 #include "common/base/wait.h"
 
-/* Dividing by less would overflow the logits, and draws the same token as greedy choice does. */
+/* A lower temperature would overflow the logits, and is treated as greedy, which picks the same token. */
 #define LOWEST_TEMPERATURE 1e-5
 
-/* The unused part of the pools that the copy is cut from. */
+/* A job is one block, with a region for each type. Each pointer is to the unused part of its region. */
 typedef struct {
     pl_job *job;
     pl_prompt *prompts;
@@ -21,15 +21,15 @@ typedef struct {
     int32_t *tokens;
     char *text;
     pl_bias *biases;
-} pools;
+} regions;
 
-static size_t ending_token_limit(const pl_request *r, const pl_served *served) {
+static size_t end_token_limit(const pl_request *r, const pl_served_model *served) {
     return r->sampling.stop_token_ids.count + served->text.end_token_count;
 }
 
-static void lay_out(pl_arena *a, const pl_request *r, const pl_served *served, pools *p) {
+static void lay_out(pl_arena *a, const pl_request *r, const pl_served_model *served, regions *p) {
     size_t messages = 0;
-    size_t tokens = ending_token_limit(r, served);
+    size_t tokens = end_token_limit(r, served);
     size_t text_bytes = r->chat_echo.size;
     for (size_t i = 0; i < r->prompt_count; i++) {
         const pl_prompt *prompt = &r->prompts[i];
@@ -38,7 +38,7 @@ static void lay_out(pl_arena *a, const pl_request *r, const pl_served *served, p
         text_bytes += pl_prompt_text_bytes(prompt);
     }
     size_t early_biases =
-        pl_has_min_tokens(r) ? r->sampling.logit_bias.count + ending_token_limit(r, served) : 0;
+        pl_has_min_tokens(r) ? r->sampling.logit_bias.count + end_token_limit(r, served) : 0;
     p->job = pl_take(a, 1, sizeof *p->job);
     p->prompts = pl_take(a, r->prompt_count, sizeof *p->prompts);
     p->encoded = pl_take(a, r->prompt_count, sizeof *p->encoded);
@@ -48,32 +48,32 @@ static void lay_out(pl_arena *a, const pl_request *r, const pl_served *served, p
     p->biases = pl_take(a, r->sampling.logit_bias.count + early_biases, sizeof *p->biases);
 }
 
-static size_t block_bytes(const pl_request *r, const pl_served *served) {
+static size_t block_bytes(const pl_request *r, const pl_served_model *served) {
     pl_arena count = {0};
-    lay_out(&count, r, served, &(pools){0});
+    lay_out(&count, r, served, &(regions){0});
     return count.used;
 }
 
-size_t pl_job_bytes(const pl_request *r, const pl_served *served) {
+size_t pl_job_bytes(const pl_request *r, const pl_served_model *served) {
     size_t stop_bytes = 0;
     for (size_t i = 0; i < r->sampling.stop.count; i++) stop_bytes += r->sampling.stop.items[i].size;
     return pl_add(block_bytes(r, served), r->sampling.stop.count > 0 ? pl_stops_host_bytes(stop_bytes) : 0);
 }
 
-static pl_slice copy_text(pools *p, pl_slice text) {
+static pl_slice copy_text(regions *p, pl_slice text) {
     if (text.size == 0) return (pl_slice){"", 0};
     pl_slice copy = {memcpy(p->text, text.data, text.size), text.size};
     p->text += text.size;
     return copy;
 }
 
-static int32_t *copy_tokens(pools *p, const int32_t *tokens, size_t count) {
+static int32_t *copy_tokens(regions *p, const int32_t *tokens, size_t count) {
     int32_t *copy = p->tokens;
     for (size_t i = 0; i < count; i++) *p->tokens++ = tokens[i];
     return copy;
 }
 
-static pl_prompt copy_prompt(pools *p, const pl_prompt *from) {
+static pl_prompt copy_prompt(regions *p, const pl_prompt *from) {
     const pl_request *r = &p->job->request;
     pl_prompt to = {.kind = from->kind,
                     .opens_message = from->opens_message || from->kind == PL_PROMPT_MESSAGES,
@@ -98,14 +98,14 @@ static pl_prompt copy_prompt(pools *p, const pl_prompt *from) {
     return to;
 }
 
-static pl_bias_list copy_biases(pools *p, const pl_request *r) {
+static pl_bias_list copy_biases(regions *p, const pl_request *r) {
     pl_bias_list list = {p->biases, (uint32_t)r->sampling.logit_bias.count};
     for (size_t i = 0; i < r->sampling.logit_bias.count; i++) *p->biases++ = r->sampling.logit_bias.items[i];
     return list;
 }
 
-/* Bans a token in a list that ends at the start of the pool. */
-static void ban(pools *p, pl_bias_list *list, int32_t token) {
+/* The list must be the last one copied, so that it can grow in place. */
+static void ban(regions *p, pl_bias_list *list, int32_t token) {
     pl_bias *bias = p->biases - list->count;
     while (bias < p->biases && bias->token != token) bias++;
     *bias = (pl_bias){token, -INFINITY};
@@ -115,11 +115,11 @@ static void ban(pools *p, pl_bias_list *list, int32_t token) {
 }
 
 /* As in vLLM, min_tokens bans the model's end tokens even where ignore_eos makes them end nothing. */
-static void copy_endings(pools *p, const pl_request *r, pl_job *job) {
+static void copy_end_tokens_and_biases(regions *p, const pl_request *r, pl_job *job) {
     const pl_engine_text *text = &job->served->text;
     job->end_tokens = copy_tokens(p, r->sampling.stop_token_ids.items, r->sampling.stop_token_ids.count);
     copy_tokens(p, text->end_tokens, text->end_token_count);
-    size_t count = ending_token_limit(r, job->served);
+    size_t count = end_token_limit(r, job->served);
     job->end_token_count = r->sampling.ignore_eos ? r->sampling.stop_token_ids.count : count;
     job->biases = copy_biases(p, r);
     if (!pl_has_min_tokens(r)) return;
@@ -129,8 +129,9 @@ static void copy_endings(pools *p, const pl_request *r, pl_job *job) {
             ban(p, &job->early_biases, job->end_tokens[i]);
 }
 
+/* This is where a sampling option that the kernels act on reaches them. */
 static pl_sampler sampler_of(const pl_sampling_params *p, const pl_job *job) {
-    bool scored = p->has_logprobs || pl_job_is_contest(job);
+    bool scored = p->has_logprobs || pl_job_picks_best(job);
     return (pl_sampler){
         .temperature = p->temperature < LOWEST_TEMPERATURE ? 0 : (float)p->temperature,
         .top_p = fmaxf((float)p->top_p, FLT_MIN),
@@ -157,7 +158,7 @@ static bool compile_stops(const pl_request *r, pl_job *job, pl_status *st) {
     return job->stops != NULL;
 }
 
-/* Both parts have one length, so that no salt can stand in for a piece of another tenant's digest. */
+/* The salt is hashed to a fixed length first, so that no salt can imitate part of another tenant's digest. */
 static bool find_cache_scope(const pl_request *r, pl_cache_scope *scope, pl_status *st) {
     struct {
         pl_tenant tenant;
@@ -169,7 +170,7 @@ static bool find_cache_scope(const pl_request *r, pl_cache_scope *scope, pl_stat
            pl_fail(st, PL_INTERNAL, "GnuTLS cannot compute the SHA-256 that keeps callers' caches apart");
 }
 
-pl_job *pl_job_create(const pl_request *r, const pl_served *served, uint64_t nonce, bool prefix_caching,
+pl_job *pl_job_create(const pl_request *r, const pl_served_model *served, uint64_t nonce, bool prefix_caching,
                       pl_status *st) {
     pl_arena block = {.size = block_bytes(r, served)};
     block.base = aligned_alloc(PL_ARENA_ALIGN, block.size);
@@ -177,7 +178,7 @@ pl_job *pl_job_create(const pl_request *r, const pl_served *served, uint64_t non
         pl_fail_memory(st);
         return NULL;
     }
-    pools p;
+    regions p;
     lay_out(&block, r, served, &p);
     int64_t vocab = served->settings.model.vocab;
     pl_job *job = p.job;
@@ -201,7 +202,7 @@ pl_job *pl_job_create(const pl_request *r, const pl_served *served, uint64_t non
         job->prompts[i] = copy_prompt(&p, &r->prompts[i]);
         job->encoded[i] = NULL;
     }
-    copy_endings(&p, r, job);
+    copy_end_tokens_and_biases(&p, r, job);
     if (find_cache_scope(r, &job->cache_scope, st) && compile_stops(r, job, st)) return job;
     pl_job_free(job);
     return NULL;
@@ -216,7 +217,7 @@ void pl_job_free(pl_job *job) {
     free(job);
 }
 
-/* As in the `tokenizers` library, the tokens that were added around a text, such as BOS, outlive the cut. */
+/* As in the `tokenizers` library, the tokens that were added around a text, such as BOS, are kept. */
 static void copy_kept(const pl_job *job, bool has_added, const int32_t *tokens, size_t count, int32_t *copy,
                       size_t kept) {
     size_t leading = job->served->leading_tokens, trailing = job->served->trailing_tokens;
@@ -256,7 +257,7 @@ uint32_t pl_job_max_tokens(const pl_job *job, size_t prompt) {
     return (uint32_t)PL_MIN(PL_MAX(r->sampling.default_max_tokens, pl_min_tokens(r, count)), room);
 }
 
-/* A seeded prompt draws the same numbers wherever it stands in a batch. Without prefix caching, a prompt
+/* A seeded prompt draws the same numbers at any position in a batch. Without prefix caching, a prompt
  * has a cache scope of its own, in which its choices still share its pages. */
 pl_sequence pl_job_sequence(const pl_job *job, size_t prompt, uint32_t choice) {
     const pl_request *r = &job->request;
@@ -289,4 +290,8 @@ pl_decoder pl_job_decoder(const pl_job *job, size_t prompt) {
                                   .skip_special_tokens = job->request.sampling.skip_special_tokens,
                                   .continues = !job->prompts[prompt].opens_message};
     return pl_decoder_start(job->served->text.tokenizer, options);
+}
+
+pl_decoder pl_job_echo_decoder(const pl_job *job) {
+    return pl_decoder_start(job->served->text.tokenizer, (pl_decoder_options){0});
 }

@@ -1,18 +1,11 @@
-/* The queue's memory. A call is charged for what it holds, and for more room as its output grows. The most
- * that it may come to ask for is its claim, and the largest claim of all is always kept free. When the rest
- * runs out, one call at a time draws on that reserve, and so finishes and leaves it to the next. Whoever was
- * accepted therefore finishes, though all of the claims together may be far more than there is.
- * A stream frees each prompt's choices once they are read, so it claims and draws for one prompt at a time.
- * A drawer that waits for its client would hold up all the others, so it moves into the spare room instead.
- */
-#include "coordinator/engine/state.h"
+#include "coordinator/engine/queue.h"
 
-/* Only a drawer that gives the reserve back may take this. */
+/* Only a borrower that gives the reserve back may take the spare memory. */
 static size_t spare_bytes(const pl_engine *e, size_t claims, size_t reserve) {
     return PL_MIN(claims - reserve, e->config.max_queued_bytes / 16);
 }
 
-/* New calls leave the spare room, and more for running ones to grow into, so that those seldom wait. */
+/* New calls leave the spare memory free, and some more, so that running calls seldom wait to grow. */
 static size_t growth_allowance(const pl_engine *e, size_t claims, size_t reserve) {
     size_t spare = spare_bytes(e, claims, reserve);
     size_t growth = PL_MIN(claims - reserve, e->config.max_queued_bytes / 4 - spare);
@@ -46,36 +39,36 @@ bool pl_queue_take(pl_engine *e, size_t held, size_t more, pl_status *st) {
     return true;
 }
 
-bool pl_queue_admit(pl_call *call, size_t group_room, size_t claim, pl_status *st) {
+bool pl_queue_admit(pl_call *call, size_t prepaid_bytes, size_t claim, pl_status *st) {
     pl_queue *q = &call->engine->queue;
-    if (!has_room(call->engine, call->bytes, group_room, claim, st)) return false;
-    q->bytes += group_room;
+    if (!has_room(call->engine, call->bytes, prepaid_bytes, claim, st)) return false;
+    q->bytes += prepaid_bytes;
     q->claimed_bytes += claim;
     q->reserve_bytes = PL_MAX(q->reserve_bytes, claim);
-    call->group_room = group_room;
+    call->prepaid_bytes = prepaid_bytes;
     call->claim = claim;
     return true;
 }
 
-/* What the queue would hold if the call's open groups took `group_bytes`. */
-static size_t bytes_with(const pl_call *call, size_t group_bytes) {
-    return call->engine->queue.bytes - PL_MAX(call->group_room, call->group_bytes) +
-           PL_MAX(call->group_room, group_bytes);
+/* What the queue would hold if the call's open runs took `run_bytes`. */
+static size_t bytes_with(const pl_call *call, size_t run_bytes) {
+    return call->engine->queue.bytes - PL_MAX(call->prepaid_bytes, call->run_bytes) +
+           PL_MAX(call->prepaid_bytes, run_bytes);
 }
 
-bool pl_queue_may_lend(const pl_call *call, size_t group_bytes) {
+bool pl_queue_fits_another_run(const pl_call *call, size_t run_bytes) {
     const pl_engine *e = call->engine;
-    return bytes_with(call, call->group_bytes + group_bytes) <=
+    return bytes_with(call, call->run_bytes + run_bytes) <=
            (e->config.max_queued_bytes - e->queue.reserve_bytes) / 2;
 }
 
-static void set_group_bytes(pl_call *call, size_t group_bytes) {
-    call->engine->queue.bytes = bytes_with(call, group_bytes);
-    call->group_bytes = group_bytes;
+static void set_run_bytes(pl_call *call, size_t run_bytes) {
+    call->engine->queue.bytes = bytes_with(call, run_bytes);
+    call->run_bytes = run_bytes;
 }
 
-void pl_queue_add_group(pl_call *call, const pl_group *g) {
-    set_group_bytes(call, call->group_bytes + g->bytes);
+void pl_queue_add_run(pl_call *call, const pl_prompt_run *run) {
+    set_run_bytes(call, call->run_bytes + run->bytes);
 }
 
 static void set_charge(pl_queue *q, pl_choice *c, size_t bytes) {
@@ -84,22 +77,23 @@ static void set_charge(pl_queue *q, pl_choice *c, size_t bytes) {
     c->charged_bytes = bytes;
 }
 
-/* A whole call's groups draw on the reserve as one. */
-static bool is_drawing(const pl_queue *q, const pl_group *g) {
-    return q->drawer == g || (q->drawer && g->job->request.whole && q->drawer->owner == g->owner);
+/* An unstreamed call's runs borrow the reserve together. */
+static bool is_borrowing(const pl_queue *q, const pl_prompt_run *run) {
+    return q->borrower == run ||
+           (q->borrower && run->job->request.unstreamed && q->borrower->owner == run->owner);
 }
 
-void pl_queue_remove_group(pl_call *call, const pl_group *g) {
+void pl_queue_remove_run(pl_call *call, const pl_prompt_run *run) {
     pl_queue *q = &call->engine->queue;
-    set_group_bytes(call, call->group_bytes - g->bytes);
-    for (uint32_t i = 0; i < g->job->best_of; i++) set_charge(q, &g->choices[i], 0);
-    if (is_drawing(q, g)) q->drawer = NULL; /* a whole call's groups all go together */
+    set_run_bytes(call, call->run_bytes - run->bytes);
+    for (uint32_t i = 0; i < run->job->best_of; i++) set_charge(q, &run->choices[i], 0);
+    if (is_borrowing(q, run)) q->borrower = NULL; /* An unstreamed call closes all its runs at once. */
 }
 
 void pl_queue_leave(pl_call *call) {
     pl_engine *e = call->engine;
     pl_queue *q = &e->queue;
-    q->bytes -= call->bytes + call->group_room;
+    q->bytes -= call->bytes + call->prepaid_bytes;
     q->claimed_bytes -= call->claim;
     if (call->claim == 0 || call->claim < q->reserve_bytes) return;
     q->reserve_bytes = call->claim = 0;
@@ -107,20 +101,21 @@ void pl_queue_leave(pl_call *call) {
     TAILQ_FOREACH(other, &e->calls, in_engine) q->reserve_bytes = PL_MAX(q->reserve_bytes, other->claim);
 }
 
-/* The old block is still held while the new one is filled. False only if the allocator fails. */
-static bool grow(pl_engine *e, pl_choice *c) {
+/* The old block is still held while the new one is filled, so both must fit. A borrower's choice grows to its
+ * max_tokens at once, and is not charged, since the reserve covers it. */
+bool pl_queue_grow_choice(pl_engine *e, pl_choice *c) {
     pl_queue *q = &e->queue;
-    pl_group *g = pl_group_of(&c->sequence);
-    uint32_t room = pl_choice_next_room(c);
-    size_t bytes = pl_choice_bytes(g->job, g->prompt, room);
+    pl_prompt_run *run = pl_prompt_run_of(&c->sequence);
+    uint32_t capacity = pl_choice_next_capacity(c);
+    size_t bytes = pl_choice_bytes(run->job, run->prompt, capacity);
     size_t kept_free = q->reserve_bytes + spare_bytes(e, q->claimed_bytes, q->reserve_bytes);
     if (q->bytes + bytes + kept_free > e->config.max_queued_bytes) {
-        if (q->drawer && !is_drawing(q, g)) return true;
-        q->drawer = g;
-        room = c->sequence.max_tokens;
+        if (q->borrower && !is_borrowing(q, run)) return true;
+        q->borrower = run;
+        capacity = c->sequence.max_tokens;
         bytes = 0;
     }
-    if (!pl_group_give_room(g, c, room)) return false;
+    if (!pl_prompt_run_resize_choice(run, c, capacity)) return false;
     set_charge(q, c, bytes);
     return true;
 }
@@ -129,46 +124,36 @@ static bool is_in_reserve(const pl_choice *c) {
     return c->block && c->charged_bytes == 0;
 }
 
-/* What the group's choices in the reserve would take outside it. */
-static size_t bytes_to_move_out(const pl_group *g) {
+/* What the run's choices in the reserve would take outside it. */
+static size_t bytes_to_move_out(const pl_prompt_run *run) {
     size_t bytes = 0;
-    for (const pl_choice *c = g->choices; c < g->choices + g->job->best_of; c++)
-        if (is_in_reserve(c)) bytes += pl_choice_bytes(g->job, g->prompt, pl_choice_least_room(c));
+    for (const pl_choice *c = run->choices; c < run->choices + run->job->best_of; c++)
+        if (is_in_reserve(c)) bytes += pl_choice_bytes(run->job, run->prompt, pl_choice_least_capacity(c));
     return bytes;
 }
 
-static bool move_out(pl_queue *q, pl_group *g) {
-    for (pl_choice *c = g->choices; c < g->choices + g->job->best_of; c++) {
+static bool move_out(pl_queue *q, pl_prompt_run *run) {
+    for (pl_choice *c = run->choices; c < run->choices + run->job->best_of; c++) {
         if (!is_in_reserve(c)) continue;
-        if (!pl_group_give_room(g, c, pl_choice_least_room(c))) return false;
-        set_charge(q, c, pl_choice_bytes(g->job, g->prompt, c->room));
+        if (!pl_prompt_run_resize_choice(run, c, pl_choice_least_capacity(c))) return false;
+        set_charge(q, c, pl_choice_bytes(run->job, run->prompt, c->capacity));
     }
     return true;
 }
 
-/* From a drawer that waits for its client, if there is room for what it has made. */
-static void take_reserve_back(pl_engine *e) {
+void pl_queue_reclaim_reserve(pl_engine *e) {
     pl_queue *q = &e->queue;
-    const pl_call *call = q->drawer->owner;
-    if (call->job->request.whole ? call->running_groups > 0 : !pl_group_waits_for_reader(q->drawer)) return;
+    if (!q->borrower) return;
+    const pl_call *call = q->borrower->owner;
+    bool waits_for_client =
+        call->job->request.unstreamed ? call->active_runs == 0 : pl_prompt_run_waits_for_reader(q->borrower);
+    if (!waits_for_client) return;
     size_t bytes = 0;
-    pl_group *g;
-    TAILQ_FOREACH(g, &call->groups, link) bytes += is_drawing(q, g) ? bytes_to_move_out(g) : 0;
+    pl_prompt_run *run;
+    TAILQ_FOREACH(run, &call->runs, link) bytes += is_borrowing(q, run) ? bytes_to_move_out(run) : 0;
     if (q->bytes + bytes + q->reserve_bytes > e->config.max_queued_bytes) return;
-    TAILQ_FOREACH(g, &call->groups, link) {
-        if (is_drawing(q, g) && !move_out(q, g)) return;
+    TAILQ_FOREACH(run, &call->runs, link) {
+        if (is_borrowing(q, run) && !move_out(q, run)) return;
     }
-    q->drawer = NULL;
-}
-
-void pl_queue_grow_choices(pl_engine *e) {
-    if (e->queue.drawer && !TAILQ_EMPTY(&e->runner.cramped)) take_reserve_back(e);
-    for (pl_choice *c = TAILQ_FIRST(&e->runner.cramped), *next; c; c = next) {
-        next = TAILQ_NEXT(c, link);
-        if (grow(e, c)) continue;
-        pl_status st = {0};
-        pl_fail_memory(&st);
-        pl_call_fail(pl_group_of(&c->sequence)->owner, &st);
-        next = TAILQ_FIRST(&e->runner.cramped); /* the call's other choices have gone too */
-    }
+    q->borrower = NULL;
 }

@@ -28,10 +28,10 @@ size_t pl_kept_tokens(const pl_request *r, size_t prompt_tokens, const pl_settin
     if (r->sampling.truncate_prompt_tokens == 0) return prompt_tokens;
     if (r->sampling.truncate_prompt_tokens > 0)
         return PL_MIN(prompt_tokens, (size_t)r->sampling.truncate_prompt_tokens);
-    /* A default length is only a wish, so it may not take more than half of the context from the prompt. */
-    size_t wished = PL_MIN(r->sampling.default_max_tokens, settings->max_model_len / 2);
+    /* The request did not ask for the default length, so that may take at most half of the context. */
+    size_t default_output = PL_MIN(r->sampling.default_max_tokens, settings->max_model_len / 2);
     size_t output = r->sampling.has_max_tokens ? (size_t)r->sampling.max_tokens
-                                               : PL_MAX(wished, (size_t)r->sampling.min_tokens);
+                                               : PL_MAX(default_output, (size_t)r->sampling.min_tokens);
     size_t room = pl_sub(settings->max_model_len, r->sampling.has_max_tokens ? output : PL_MAX(output, 1));
     return PL_MIN(prompt_tokens, PL_MAX(room, 1));
 }
@@ -62,7 +62,7 @@ bool pl_validate_ids(const char *name, const int32_t *ids, size_t count, uint32_
     return true;
 }
 
-bool pl_validate_tokenizer(const char *needed_for, const pl_served *served, pl_status *st) {
+bool pl_validate_tokenizer(const char *needed_for, const pl_served_model *served, pl_status *st) {
     return served->text.tokenizer ||
            pl_fail(st, PL_INVALID,
                    "%s needs a tokenizer, and this model has none; use token ids, or add a tokenizer.json to "
@@ -70,7 +70,7 @@ bool pl_validate_tokenizer(const char *needed_for, const pl_served *served, pl_s
                    needed_for);
 }
 
-static bool check_biases(const pl_request *r, const pl_served *served, pl_status *st) {
+static bool check_biases(const pl_request *r, const pl_served_model *served, pl_status *st) {
     const pl_sampling_biases *biases = &r->sampling.logit_bias;
     size_t bans = r->sampling.stop_token_ids.count + served->text.end_token_count;
     if (pl_has_min_tokens(r) && biases->count + bans > PL_MAX_BIASES)
@@ -84,13 +84,13 @@ static bool check_biases(const pl_request *r, const pl_served *served, pl_status
     return true;
 }
 
-static bool check_stops(const pl_sampling_params *p, const pl_served *served, pl_status *st) {
+static bool check_stops(const pl_sampling_params *p, const pl_served_model *served, pl_status *st) {
     return (p->stop.count == 0 || pl_validate_tokenizer("stop", served, st)) &&
            pl_validate_ids("stop_token_ids", p->stop_token_ids.items, p->stop_token_ids.count,
                            served->settings.model.vocab, st);
 }
 
-static bool check_chat(const pl_prompt *prompt, const pl_served *served, pl_status *st) {
+static bool check_chat(const pl_prompt *prompt, const pl_served_model *served, pl_status *st) {
     const char *reason = served->text.no_chat_reason;
     if (!served->text.chat_template)
         return pl_fail(st, PL_INVALID, "messages cannot be used with this model: %s",
@@ -98,7 +98,7 @@ static bool check_chat(const pl_prompt *prompt, const pl_served *served, pl_stat
     return check_length("messages", prompt->count, PL_MAX_MESSAGES, st);
 }
 
-bool pl_validate_prompt(const pl_prompt *prompt, const pl_served *served, pl_status *st) {
+bool pl_validate_prompt(const pl_prompt *prompt, const pl_served_model *served, pl_status *st) {
     if (prompt->kind == PL_PROMPT_TOKENS) return true;
     bool chat = prompt->kind != PL_PROMPT_TEXT;
     if (!pl_validate_tokenizer(chat ? "messages" : "a text prompt", served, st)) return false;
@@ -158,20 +158,21 @@ static bool refuse_empty_prompt(pl_status *st) {
 }
 
 bool pl_validate_tokens(const pl_request *r, pl_prompt_kind kind, const int32_t *tokens, size_t count,
-                        const pl_served *served, pl_status *st) {
+                        const pl_served_model *served, pl_status *st) {
     if (count == 0) return refuse_empty_prompt(st);
     size_t kept = pl_kept_tokens(r, count, &served->settings);
     return check_fit(r, kind, kept, &served->settings, st) && check_max_length(r, kept, st) &&
            pl_validate_ids("the prompt", tokens, count, served->settings.model.vocab, st);
 }
 
-static bool check_prompt(const pl_request *r, const pl_prompt *p, const pl_served *served, pl_status *st) {
+static bool check_prompt(const pl_request *r, const pl_prompt *p, const pl_served_model *served,
+                         pl_status *st) {
     if (p->kind == PL_PROMPT_TOKENS) return pl_validate_tokens(r, p->kind, p->tokens, p->count, served, st);
     if ((p->kind == PL_PROMPT_MESSAGES ? p->count : p->text.size) == 0) return refuse_empty_prompt(st);
     return pl_validate_prompt(p, served, st);
 }
 
-bool pl_validate_request(const pl_request *r, const pl_served *served, pl_status *st) {
+bool pl_validate_request(const pl_request *r, const pl_served_model *served, pl_status *st) {
     if (!pl_sampling_check(&r->sampling, st) || !check_not_negative("max_length", r->max_length, st) ||
         !check_not_negative("min_length", r->min_length, st) || !check_stops(&r->sampling, served, st) ||
         !check_biases(r, served, st))

@@ -58,7 +58,7 @@ static void read_delivery(pl_inference *inference, const pl_v2_inputs *in, pl_fo
         pl_form_refuse(f, "exclude_input_in_output", "true in a stream");
     if (inference->stream && !in->many_replies)
         pl_form_refuse(f, "stream", "false here; call ModelStreamInfer, /generate_stream or /infer_stream");
-    r->whole = !inference->stream;
+    r->unstreamed = !inference->stream;
     inference->reply_for_each_choice = inference->dialect == PL_TENSORRT_DIALECT && in->many_replies;
 }
 

@@ -92,7 +92,7 @@ void pl_answer_submit(pl_answer *a, pl_request *r) {
     size_t parsers = a->tools.format == PL_NO_TOOLS ? 0 : a->choice_parsers + 1;
     size_t allowance = scored ? LOGPROBS_ALLOWANCE_BYTES : TEXT_ALLOWANCE_BYTES;
     r->reader_bytes = allowance + parsers * sizeof *a->parsers;
-    r->whole = !a->stream;
+    r->unstreamed = !a->stream;
 
     pl_status st = {0};
     a->call = pl_engine_submit(a->engine, r, pl_exchange_wake, a->exchange, &st);

@@ -1,4 +1,4 @@
-# Objects, not an archive: the engine's calls to steps.h are met from here.
+# The rig is objects and not an archive, so that the linker takes steps.h's functions from toy_ranks.c.
 add_library(pl_engine_rig OBJECT rig.c toy_ranks.c)
 target_link_libraries(pl_engine_rig PUBLIC pl_engine pl_toy_model PkgConfig::cmocka)
 

@@ -151,7 +151,7 @@ void client_open(client *c, const pl_request *request) {
     PL_ASSERT(c->choices);
 }
 
-/* Holds every reply to what engine.h says of it. */
+/* Appends a reply to its choice, and checks what engine.h promises of it. */
 static void join(client *c, const pl_reply *reply) {
     PL_ASSERT(reply->index < c->choice_count);
     PL_ASSERT(reply->token_count <= PL_REPLY_ENTRIES && reply->prompt_logprob_count <= PL_REPLY_ENTRIES);
@@ -181,7 +181,7 @@ bool client_read(client *c) {
             return true;
         }
         if (c->state == PL_CALL_WAIT)
-            PL_ASSERT(pl_counter_wait(&c->wakes, wakes + 1, 0, pl_now_ns() + RIG_PATIENCE_NS));
+            PL_ASSERT(pl_counter_wait(&c->wakes, wakes + 1, 0, pl_now_ns() + RIG_TIMEOUT_NS));
     }
     for (size_t i = 0; c->state == PL_CALL_DONE && i < c->choice_count; i++)
         PL_ASSERT(c->choices[i].last.finish != PL_UNFINISHED);

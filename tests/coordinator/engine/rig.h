@@ -40,10 +40,10 @@ int rig_stop(void **state);
 int rig_load_text(void **state); /* a group's set-up and tear-down */
 int rig_free_text(void **state);
 
-/* Waits, for a time that only a hang reaches. */
-#define RIG_PATIENCE_NS (60 * PL_SECOND_NS)
+/* Only a hang reaches this timeout. */
+#define RIG_TIMEOUT_NS (60 * PL_SECOND_NS)
 #define WAIT_UNTIL(condition)                                                                                \
-    for (int64_t deadline_ns = pl_now_ns() + RIG_PATIENCE_NS; !(condition); rig_nap())                       \
+    for (int64_t deadline_ns = pl_now_ns() + RIG_TIMEOUT_NS; !(condition); rig_nap())                        \
     PL_ASSERT(pl_now_ns() < deadline_ns)
 void rig_nap(void);
 pl_engine_stats rig_stats(void);
@@ -76,7 +76,7 @@ void assert_refused(const pl_request *request, pl_code code, const char *words);
 
 pl_prompt text_prompt(const char *text);
 pl_prompt counting_prompt(int32_t first, size_t count); /* tokens that go round the bytes */
-/* Greedy, and deaf to end tokens. */
+/* The request is greedy, and ignores end tokens. */
 pl_request request_for(const pl_prompt *prompt, int64_t max_tokens);
 
 const char *text_of(const client *c, size_t index);

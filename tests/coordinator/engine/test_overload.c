@@ -1,4 +1,4 @@
-/* Requests in company: bounds, stalled readers, cancellation, failure, and many threads at once. */
+/* Concurrent requests: bounds, stalled readers, cancellation, failure, and many threads at once. */
 #include <pthread.h>
 
 #include "common/base/random.h"
@@ -189,7 +189,7 @@ typedef struct {
 static void invent(kind *k, pl_random *random) {
     static const pl_slice stop = {"e", 1};
     k->prompts[0] = counting_prompt((int32_t)pl_random_below(random, 3), 1 + pl_random_below(random, 200));
-    k->prompts[1] = text_prompt(&"Some text, so that a lane has work to do."[pl_random_below(random, 20)]);
+    k->prompts[1] = text_prompt(&"Some text, so that an intake has work to do."[pl_random_below(random, 20)]);
     pl_request r = request_for(k->prompts, pl_random_below(random, 200));
     r.prompt_count = 1 + pl_random_below(random, 2);
     r.sampling.temperature = 1;

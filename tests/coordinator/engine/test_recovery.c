@@ -32,14 +32,14 @@ static void a_failure_in_any_step_changes_no_answer(void **state) {
     r.sampling.n = 2;
     int failures = 0;
     for (r.sampling.best_of = 2; r.sampling.best_of <= 3; r.sampling.best_of++) {
-        const client *calm = client_run(&r);
+        const client *undisturbed = client_run(&r);
         for (uint64_t step = 0; step < 12; step++) {
             toy_ranks_fail_after(rig.ranks, step);
             client *c = client_submit(&r);
             rig_pause(++failures);
             rig_restart();
             client_finish(c);
-            assert_same_answers(c, calm);
+            assert_same_answers(c, undisturbed);
             client_release(c);
         }
     }
@@ -92,7 +92,7 @@ static void every_call_fails_at_once_if_the_ranks_cannot_come_back(void **state)
     assert_false(pl_engine_restart(rig.engine, rig.ranks, &(pl_status){0}));
 }
 
-static void a_poisonous_request_is_failed_by_name_and_its_company_is_spared(void **state) {
+static void a_request_that_kills_the_ranks_is_failed_by_name_and_the_others_finish(void **state) {
     (void)state;
     start();
     toy_ranks_poison(rig.ranks, POISON);
@@ -151,7 +151,7 @@ static void two_failures_far_apart_are_not_held_against_a_long_request(void **st
     assert_int_equal(token_count_of(fail_twice(80), 0), 120);
 }
 
-/* The second failure comes after their trials, and while both are still suspect. */
+/* The second failure comes after each has run a step alone, but while both are still suspected. */
 static void requests_that_share_two_failures_are_not_blamed(void **state) {
     (void)state;
     start();
@@ -188,19 +188,19 @@ static void an_overdue_step_shows_until_it_ends(void **state) {
     WAIT_UNTIL(!pl_engine_is_stuck(rig.engine, &(pl_status){0}));
 }
 
-/* The test stands in for a step thread that last turned long ago, so that it need not wait that long. */
-static void a_step_thread_that_does_not_turn_shows_after_a_grace(void **state) {
+/* The test backdates the heartbeat, so that it need not wait for it to grow old. */
+static void a_missing_heartbeat_shows_after_a_grace_period(void **state) {
     (void)state;
     start();
     pl_engine *e = rig.engine;
     toy_ranks_fail(rig.ranks);
     rig_pause(1);
     pthread_mutex_lock(&e->lock);
-    e->turned_ns = pl_now_ns() - RIG_PATIENCE_NS;
-    e->missed_ns = INT64_MIN;
+    e->heartbeat_ns = pl_now_ns() - RIG_TIMEOUT_NS;
+    e->heartbeat_missed_ns = INT64_MIN;
     pl_status st = {0};
     assert_false(pl_engine_is_stuck(e, &st));
-    e->missed_ns -= RIG_PATIENCE_NS / 2;
+    e->heartbeat_missed_ns -= RIG_TIMEOUT_NS / 2;
     assert_true(pl_engine_is_stuck(e, &st));
     pthread_mutex_unlock(&e->lock);
     assert_contains(st.text, "stopped turning");
@@ -213,12 +213,12 @@ int main(void) {
         TEST(a_failure_in_any_step_changes_no_answer),
         TEST(a_paused_engine_is_not_ready_but_takes_requests_and_gives_what_it_has),
         TEST(every_call_fails_at_once_if_the_ranks_cannot_come_back),
-        TEST(a_poisonous_request_is_failed_by_name_and_its_company_is_spared),
+        TEST(a_request_that_kills_the_ranks_is_failed_by_name_and_the_others_finish),
         TEST(a_request_alone_in_two_failures_in_a_row_is_failed),
         TEST(two_failures_far_apart_are_not_held_against_a_long_request),
         TEST(requests_that_share_two_failures_are_not_blamed),
         TEST(an_overdue_step_shows_until_it_ends),
-        TEST(a_step_thread_that_does_not_turn_shows_after_a_grace),
+        TEST(a_missing_heartbeat_shows_after_a_grace_period),
     };
     return cmocka_run_group_tests(tests, rig_load_text, rig_free_text);
 }

@@ -65,46 +65,46 @@ static void one_token_comes_at_once_behind_a_prompt_that_takes_every_page(void *
     assert_starts_within(3, &r);
 }
 
-enum { PLACES = 1024 };
+enum { MAX_CALLS = 1024 };
 
 /* Each is charged what the OpenAI routes hold for it. */
-static size_t chats_accepted(bool whole, bool with_logprobs) {
+static size_t chats_accepted(bool unstreamed, bool with_logprobs) {
     rig_options options = rig_defaults();
     options.settings.max_model_len = options.settings.model.max_positions = 128 * 1024;
     options.settings.page_counts[PL_MAIN_POOL] = 8192;
-    options.config.max_queued_requests = PLACES;
+    options.config.max_queued_requests = MAX_CALLS;
     options.config.max_queued_bytes = 64 * PL_MIB;
     rig_start(options);
     toy_ranks_hold(rig.ranks, true);
     pl_prompt prompt = counting_prompt(0, 200);
     pl_request r = request_for(&prompt, 0);
     r.sampling.has_max_tokens = false;
-    r.whole = whole;
+    r.unstreamed = unstreamed;
     r.sampling.has_logprobs = with_logprobs;
     r.sampling.logprobs = PL_MAX_LOGPROBS;
     r.reader_bytes = (with_logprobs ? 48 : 16) * PL_KIB;
-    static client clients[PLACES];
+    static client clients[MAX_CALLS];
     size_t count = 0;
-    for (; count < PLACES; count++) {
+    for (; count < MAX_CALLS; count++) {
         client *c = &clients[count];
         client_open(c, &r);
         WAIT_UNTIL(!c->call || rig_stats().waiting_sequences + rig_stats().running_sequences > count ||
                    pl_call_next(c->call, &(pl_reply){0}, &c->status) == PL_CALL_FAILED);
         if (c->status.code != PL_OK) break;
     }
-    for (size_t i = 0; i < PL_MIN(count + 1, (size_t)PLACES); i++) client_close(&clients[i]);
+    for (size_t i = 0; i < PL_MIN(count + 1, (size_t)MAX_CALLS); i++) client_close(&clients[i]);
     return count;
 }
 
 static void chats_with_no_max_tokens_fill_the_queue_on_a_long_context(void **state) {
-    assert_int_equal(chats_accepted(true, false), PLACES);
+    assert_int_equal(chats_accepted(true, false), MAX_CALLS);
     rig_stop(state);
-    assert_int_equal(chats_accepted(false, false), PLACES);
+    assert_int_equal(chats_accepted(false, false), MAX_CALLS);
 }
 
-static void with_twenty_logprobs_they_fill_the_largest_default_step(void **state) {
+static void chats_with_twenty_logprobs_fill_the_largest_default_step(void **state) {
     (void)state;
-    assert_in_range(chats_accepted(true, true), 256, PLACES);
+    assert_in_range(chats_accepted(true, true), 256, MAX_CALLS);
 }
 
 static size_t queue_bytes(void) {
@@ -121,7 +121,7 @@ static void *read_and_release(void *argument) {
     return NULL;
 }
 
-/* Their outputs come to several times the queue's memory, and a contest keeps all of its output. */
+/* Their outputs come to several times the queue's memory, and best_of keeps all of each output. */
 static void accepted_requests_all_finish_though_their_outputs_do_not_fit_together(void **state) {
     (void)state;
     rig_options options = rig_defaults();
@@ -142,8 +142,8 @@ static void accepted_requests_all_finish_though_their_outputs_do_not_fit_togethe
     client *clients[8];
     pthread_t readers[PL_COUNT(clients)];
     for (size_t i = 0; i < PL_COUNT(clients); i++) {
-        r.whole = i % 4 == 0;
-        r.prompt_count = r.whole ? 1 : 2;
+        r.unstreamed = i % 4 == 0;
+        r.prompt_count = r.unstreamed ? 1 : 2;
         clients[i] = client_submit(&r);
         assert_int_equal(pthread_create(&readers[i], NULL, read_and_release, clients[i]), 0);
     }
@@ -161,12 +161,12 @@ static void accepted_requests_all_finish_though_their_outputs_do_not_fit_togethe
 
 static bool reserve_is_in_use(void) {
     pthread_mutex_lock(&rig.engine->lock);
-    bool in_use = rig.engine->queue.drawer != NULL;
+    bool in_use = rig.engine->queue.borrower != NULL;
     pthread_mutex_unlock(&rig.engine->lock);
     return in_use;
 }
 
-/* As if other calls had taken all but the reserve and the spare room. Returns the new limit. */
+/* Acts as if other calls had taken all but the reserve and the spare memory. Returns the new limit. */
 static size_t fill_queue(void) {
     pl_engine *e = rig.engine;
     pthread_mutex_lock(&e->lock);
@@ -175,7 +175,7 @@ static size_t fill_queue(void) {
     return limit;
 }
 
-/* The first request draws on the reserve, and is not read again until a second that needs it has ended. */
+/* The first request borrows the reserve, and is not read again until a second that needs it has ended. */
 static void assert_holds_nobody_up(const pl_request *r, size_t tokens_read) {
     pl_prompt prompt = counting_prompt(3, 10);
     pl_request other = request_for(&prompt, 8000);
@@ -207,7 +207,7 @@ static void a_stream_that_is_not_read_gives_the_reserve_back(void **state) {
     assert_holds_nobody_up(&r, 600);
 }
 
-static void a_whole_answer_that_is_not_read_gives_the_reserve_back(void **state) {
+static void an_unstreamed_answer_that_is_not_read_gives_the_reserve_back(void **state) {
     (void)state;
     start_with_context(8192);
     pl_prompt prompt = counting_prompt(0, 10);
@@ -216,7 +216,7 @@ static void a_whole_answer_that_is_not_read_gives_the_reserve_back(void **state)
     r.sampling.max_tokens = 8000;
     r.sampling.stop_token_ids.items = &stop;
     r.sampling.stop_token_ids.count = 1;
-    r.whole = r.sampling.has_logprobs = true;
+    r.unstreamed = r.sampling.has_logprobs = true;
     r.sampling.logprobs = PL_MAX_LOGPROBS;
     assert_holds_nobody_up(&r, 1);
 }
@@ -229,10 +229,10 @@ int main(void) {
         TEST(one_token_comes_at_once_behind_128_choices),
         TEST(one_token_comes_at_once_behind_a_prompt_that_takes_every_page),
         TEST(chats_with_no_max_tokens_fill_the_queue_on_a_long_context),
-        TEST(with_twenty_logprobs_they_fill_the_largest_default_step),
+        TEST(chats_with_twenty_logprobs_fill_the_largest_default_step),
         TEST(accepted_requests_all_finish_though_their_outputs_do_not_fit_together),
         TEST(a_stream_that_is_not_read_gives_the_reserve_back),
-        TEST(a_whole_answer_that_is_not_read_gives_the_reserve_back),
+        TEST(an_unstreamed_answer_that_is_not_read_gives_the_reserve_back),
     };
     return cmocka_run_group_tests(tests, rig_load_text, rig_free_text);
 }

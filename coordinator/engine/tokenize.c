@@ -1,5 +1,5 @@
-/* Between text and tokens, on whichever thread asks. */
-#include "coordinator/engine/state.h"
+#include "coordinator/engine/tokenize.h"
+
 #include "coordinator/text/chat_template.h"
 #include "coordinator/util/json_request.h"
 
@@ -10,19 +10,20 @@ size_t pl_prompt_rendered_bytes(const pl_prompt *prompt) {
     return pl_prompt_text_bytes(prompt) + messages * MARKUP_BYTES_PER_MESSAGE;
 }
 
-static pl_slice slice_of(pl_slice text) {
+static pl_slice or_empty(pl_slice text) {
     return text.data ? text : pl_slice_of("");
 }
 
-static bool encode_text(const pl_served *served, pl_slice text, bool add_special_tokens, pl_buffer *tokens,
-                        pl_status *st) {
-    /* It reads on past the context's length, so that a refusal can give the prompt's size. */
+static bool encode_text(const pl_served_model *served, pl_slice text, bool add_special_tokens,
+                        pl_buffer *tokens, pl_status *st) {
+    /* There is no limit on the tokens, so that a refusal can give the prompt's true size. */
     return pl_tokenizer_encode(served->text.tokenizer, text.data, text.size, add_special_tokens, SIZE_MAX,
                                tokens, st);
 }
 
-/* An empty text gets only the added tokens, and a word shows where among them the text goes. */
-bool pl_count_added_tokens(pl_served *served, pl_status *st) {
+/* An empty text encodes to just the added tokens. Comparing those with a one-letter text's tokens shows how
+ * many of them come before the text. */
+bool pl_count_added_tokens(pl_served_model *served, pl_status *st) {
     if (!served->text.tokenizer) return true;
     pl_buffer added = {0}, around = {0};
     bool ok = encode_text(served, pl_slice_of(""), true, &added, st) &&
@@ -38,21 +39,21 @@ bool pl_count_added_tokens(pl_served *served, pl_status *st) {
     return ok;
 }
 
-/* Whatever fails here would fail again, so it is no matter of retrying. */
-static bool render(const pl_served *served, const pl_chat *chat, pl_taint_buffer *text, pl_status *st) {
+/* A chat that passes the limit would do so again, so its code must not invite a retry. */
+static bool render(const pl_served_model *served, const pl_chat *chat, pl_taint_buffer *text, pl_status *st) {
     size_t limit = pl_prompt_byte_limit(&served->settings);
     if (pl_chat_template_render(served->text.chat_template, chat, limit, text, st)) return true;
     if (st->code == PL_EXHAUSTED) st->code = PL_INVALID;
     return false;
 }
 
-static bool render_messages(const pl_served *served, const pl_prompt *prompt, pl_taint_buffer *text,
+static bool render_messages(const pl_served_model *served, const pl_prompt *prompt, pl_taint_buffer *text,
                             pl_status *st) {
     json_t *messages = json_array();
     bool ok = messages || pl_fail_memory(st);
     for (size_t i = 0; ok && i < prompt->count; i++) {
         const pl_message *m = &prompt->messages[i];
-        ok = pl_chat_add_message(messages, slice_of(m->role), slice_of(m->content), st);
+        ok = pl_chat_add_message(messages, or_empty(m->role), or_empty(m->content), st);
     }
     ok = ok && render(served, &(pl_chat){.messages = messages, .add_generation_prompt = true}, text, st);
     json_decref(messages);
@@ -65,7 +66,7 @@ static size_t tree_bytes(size_t text_bytes) {
                   3 * text_bytes + (size_t)PL_MAX_MESSAGES * JSON_BYTES_PER_MESSAGE);
 }
 
-static bool render_conversation(const pl_served *served, pl_slice given, pl_taint_buffer *text,
+static bool render_conversation(const pl_served_model *served, pl_slice given, pl_taint_buffer *text,
                                 pl_status *st) {
     json_t *root =
         pl_json_parse_request(given.data, given.size, tree_bytes(given.size), "the conversation", st);
@@ -76,7 +77,7 @@ static bool render_conversation(const pl_served *served, pl_slice given, pl_tain
 }
 
 /* The template writes its own BOS, so plain messages never get the tokenizer's. */
-static bool encode_chat(const pl_served *served, const pl_prompt *prompt, bool add_special_tokens,
+static bool encode_chat(const pl_served_model *served, const pl_prompt *prompt, bool add_special_tokens,
                         pl_buffer *tokens, pl_buffer *rendered, pl_status *st) {
     pl_taint_buffer text = {0};
     bool plain = prompt->kind == PL_PROMPT_MESSAGES;
@@ -99,7 +100,7 @@ bool pl_prompt_encode(pl_engine *e, const pl_prompt *prompt, bool add_special_to
     if (is_long) pthread_mutex_lock(&e->long_text);
     bool ok = prompt->kind != PL_PROMPT_TEXT
                   ? encode_chat(&e->served, prompt, add_special_tokens, tokens, rendered, st)
-                  : encode_text(&e->served, slice_of(prompt->text), add_special_tokens, tokens, st);
+                  : encode_text(&e->served, or_empty(prompt->text), add_special_tokens, tokens, st);
     if (is_long) pthread_mutex_unlock(&e->long_text);
     return ok;
 }
@@ -112,7 +113,8 @@ static size_t one_encoding_bytes(size_t text_bytes) {
     return PL_MAX(rendering, tokenizing);
 }
 
-/* One long prompt, beside short ones in the other lane and on the threads of two servers. */
+/* Only one long prompt is encoded at a time. Short ones may be encoded beside it on three threads: the other
+ * intake's, the HTTP server's and the gRPC server's. */
 size_t pl_prompt_encode_bytes(const pl_settings *settings) {
     return one_encoding_bytes(pl_prompt_byte_limit(settings)) +
            3 * one_encoding_bytes(2 * PL_SHORT_TEXT_BYTES);

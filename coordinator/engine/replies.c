@@ -1,0 +1,172 @@
+#include "coordinator/engine/replies.h"
+
+#include "common/base/size.h"
+#include "common/base/utf8.h"
+
+#define ENTRY_BYTES 16 /* what a logprob counts for in a reply's size, beside its token's bytes */
+
+static bool owes_prompt_scores(const pl_prompt_run *run) {
+    return run->prompt_scores.popped < pl_prompt_run_score_count(run);
+}
+
+/* Returns the place in the ranking of the next choice that has something to read, or n if none has. */
+static uint32_t next_readable(const pl_prompt_run *run) {
+    uint32_t n = run->job->n;
+    if (pl_job_picks_best(run->job) && run->unfinished > 0) return n;
+    for (uint32_t i = 0; i < (run->replaying ? 1 : n); i++) {
+        uint32_t place = (run->next_read + i) % n;
+        const pl_choice *c = run->ranking[place];
+        if (c->read < c->generated || (c->finish != PL_UNFINISHED && !c->sent)) return place;
+    }
+    return n;
+}
+
+bool pl_prompt_run_has_reply(const pl_prompt_run *run) {
+    if (owes_prompt_scores(run)) return run->prompt_scores.popped < run->prompt_scores.pushed;
+    return next_readable(run) < run->job->n;
+}
+
+static bool has_room(const pl_reply_storage *storage, size_t entries) {
+    return entries < PL_REPLY_ENTRIES &&
+           PL_MAX(storage->text.size, storage->score_bytes) < PL_REPLY_TEXT_BYTES;
+}
+
+static size_t entry_bytes(const pl_tokenizer *tokenizer, int32_t token) {
+    size_t bytes = 0;
+    if (tokenizer) pl_tokenizer_token_bytes(tokenizer, token, &bytes);
+    return ENTRY_BYTES + bytes;
+}
+
+static void read_score(const pl_prompt_run *run, pl_score_ring *ring, pl_reply_storage *storage,
+                       size_t entry) {
+    const pl_tokenizer *tokenizer = run->job->served->text.tokenizer;
+    pl_score *score = &storage->scores[entry];
+    pl_scores_pop(ring, score);
+    storage->score_bytes += entry_bytes(tokenizer, score->token);
+    for (uint32_t i = 0; i < ring->alternatives; i++)
+        storage->score_bytes += entry_bytes(tokenizer, score->top_tokens[i]);
+}
+
+/* Where the prompt's token at `position` starts in its echo. Positions are asked for in order, from 0. */
+static uint32_t echo_offset(pl_prompt_run *run, size_t position, pl_buffer *scratch) {
+    const pl_served_model *served = run->job->served;
+    const pl_prompt *prompt = &run->job->prompts[run->prompt];
+    int32_t token = prompt->tokens[position];
+    if (prompt->text.size == 0) {
+        if (position == 0) run->echo_decoder = pl_job_echo_decoder(run->job);
+        uint32_t offset = pl_decoder_offset(&run->echo_decoder, token);
+        pl_decoder_push(&run->echo_decoder, token, false, scratch);
+        pl_buffer_truncate(scratch, 0);
+        return offset;
+    }
+    if (position == 0) run->echo_mapper = pl_offset_mapper_start(served->text.tokenizer, prompt->text);
+    bool was_added =
+        run->job->request.add_special_tokens &&
+        (position < served->leading_tokens || prompt->count - position <= served->trailing_tokens);
+    return was_added ? pl_offset_mapper_position(&run->echo_mapper)
+                     : pl_offset_mapper_next(&run->echo_mapper, token, scratch);
+}
+
+static void read_prompt_scores(pl_prompt_run *run, pl_reply_storage *storage, pl_reply *reply) {
+    pl_score_ring *ring = &run->prompt_scores;
+    reply->prompt_logprobs = storage->scores;
+    reply->prompt_logprob_first = ring->popped;
+    const pl_request *r = &run->job->request;
+    bool has_offsets = r->text_offsets && r->echo && run->job->served->text.tokenizer;
+    while (ring->popped < ring->pushed && has_room(storage, reply->prompt_logprob_count)) {
+        size_t entry = reply->prompt_logprob_count++;
+        storage->text_offsets[entry] = has_offsets ? echo_offset(run, ring->popped, &storage->text) : 0;
+        read_score(run, ring, storage, entry);
+    }
+    pl_prompt_run_move_horizon(run, &run->choices[0]);
+}
+
+/* Gives the next piece of the prompt, or returns false if the choice owes none. */
+static bool read_echo(pl_prompt_run *run, pl_choice *c, pl_buffer *text) {
+    const pl_prompt *prompt = &run->job->prompts[run->prompt];
+    size_t length = prompt->text.size ? prompt->text.size : prompt->count;
+    if (!run->job->request.echo || !run->job->served->text.tokenizer || c->echoed == length) return false;
+    if (prompt->text.size) {
+        size_t end = PL_MIN(c->echoed + PL_REPLY_TEXT_BYTES, length);
+        while (end < length && pl_utf8_is_tail((uint8_t)prompt->text.data[end])) end--;
+        pl_buffer_append(text, prompt->text.data + c->echoed, end - c->echoed);
+        c->echoed = end;
+    }
+    while (!prompt->text.size && c->echoed < length && text->size < PL_REPLY_TEXT_BYTES)
+        pl_decoder_push(&c->text_decoder, prompt->tokens[c->echoed++], false, text);
+    if (c->echoed == length) {
+        pl_decoder_finish(&c->text_decoder, text);
+        c->text_decoder = pl_job_decoder(run->job, run->prompt);
+    }
+    if (!text->failed) c->echoed_characters += (uint32_t)pl_utf8_count(pl_slice_of_buffer(text));
+    return true;
+}
+
+/* Where the output's next unread token starts in the choice's text. */
+static uint32_t output_offset(const pl_prompt_run *run, const pl_choice *c) {
+    uint32_t offset = pl_decoder_offset(&c->text_decoder, c->sequence.output[c->read]);
+    bool met_stop_string = c->finish == PL_FINISH_STOP && !c->met_end_token;
+    if (met_stop_string && pl_job_keeps_output(run->job))
+        offset = PL_MIN(offset, pl_decoder_released(&c->stop_decoder));
+    return c->echoed_characters + offset;
+}
+
+static void read_tokens(pl_prompt_run *run, pl_choice *c, pl_reply_storage *storage, pl_reply *reply) {
+    bool has_text = run->job->served->text.tokenizer != NULL;
+    uint32_t count = 0;
+    for (; c->read < c->generated && has_room(storage, count); c->read++) {
+        if (run->job->request.sampling.has_logprobs) read_score(run, &c->scores, storage, count);
+        storage->text_offsets[count] = has_text && run->job->request.text_offsets ? output_offset(run, c) : 0;
+        storage->tokens[count++] = c->sequence.output[c->read];
+        bool is_end_token = c->met_end_token && c->read + 1 == c->generated;
+        if (has_text && (!is_end_token || pl_job_keeps_end_token(run->job)))
+            pl_choice_decode(c, &c->text_decoder, c->read, &storage->text);
+    }
+    reply->token_count = count;
+    reply->completion_tokens = c->read;
+    if (run->job->request.sampling.has_logprobs) reply->logprobs = storage->scores;
+    pl_prompt_run_move_horizon(run, c);
+    if (c->read < c->generated || c->finish == PL_UNFINISHED) return;
+    if (has_text) pl_decoder_finish(&c->text_decoder, &storage->text);
+    reply->finish = c->finish;
+    c->sent = true;
+    run->unsent--;
+}
+
+bool pl_prompt_run_read(pl_prompt_run *run, pl_reply_storage *storage, pl_reply *reply) {
+    if (!pl_prompt_run_has_reply(run)) return false;
+    const pl_job *job = run->job;
+    const pl_sequence *first = &run->choices[0].sequence;
+    *reply = (pl_reply){.index = run->prompt * job->n,
+                        .tokens = storage->tokens,
+                        .logprob_alternatives = job->alternatives,
+                        .prompt_logprob_alternatives = job->prompt_alternatives,
+                        .text_offsets = job->request.text_offsets ? storage->text_offsets : NULL,
+                        .prompt_tokens = first->prompt_tokens,
+                        .cached_tokens = first->progress.cached_tokens};
+    pl_buffer_truncate(&storage->text, 0);
+    storage->score_bytes = 0;
+    if (owes_prompt_scores(run)) {
+        if (run->replaying) reply->index += run->next_read;
+        read_prompt_scores(run, storage, reply);
+    } else {
+        uint32_t place = next_readable(run);
+        if (!run->replaying) run->next_read = place + 1;
+        reply->index += place;
+        if (!read_echo(run, run->ranking[place], &storage->text))
+            read_tokens(run, run->ranking[place], storage, reply);
+    }
+    reply->text = (pl_slice){pl_buffer_text(&storage->text), storage->text.size};
+    return true;
+}
+
+void pl_prompt_run_seek(pl_prompt_run *run, uint32_t place) {
+    pl_choice *c = run->ranking[place];
+    run->replaying = true;
+    run->next_read = place;
+    run->unsent = 1;
+    run->prompt_scores.popped = c->scores.popped = c->read = 0;
+    c->echoed = c->echoed_characters = 0;
+    c->sent = false;
+    pl_choice_start_text(c, run->job, run->prompt);
+}
