@@ -3,7 +3,7 @@
 #include "coordinator/text/chat_template.h"
 #include "coordinator/util/json_request.h"
 
-enum { JSON_BYTES_PER_MESSAGE = 768, MARKUP_BYTES_PER_MESSAGE = 32 };
+enum { MARKUP_BYTES_PER_MESSAGE = 32 };
 
 size_t pl_prompt_rendered_bytes(const pl_prompt *prompt) {
     size_t messages = prompt->kind == PL_PROMPT_MESSAGES ? prompt->count : 0;
@@ -63,7 +63,7 @@ static bool render_messages(const pl_served_model *served, const pl_prompt *prom
 /* The most that a chat of this much text may take as JSON values. */
 static size_t tree_bytes(size_t text_bytes) {
     return PL_MIN(text_bytes * PL_JSON_BYTES_PER_BYTE,
-                  3 * text_bytes + (size_t)PL_MAX_MESSAGES * JSON_BYTES_PER_MESSAGE);
+                  3 * text_bytes + (size_t)PL_MAX_MESSAGES * PL_JSON_BYTES_PER_MESSAGE);
 }
 
 static bool render_conversation(const pl_served_model *served, pl_slice given, pl_taint_buffer *text,

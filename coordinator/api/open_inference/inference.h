@@ -10,6 +10,7 @@
 
 #include "coordinator/api/frontend.h"
 #include "coordinator/api/open_inference/dialects.h"
+#include "coordinator/util/json_tree.h"
 
 /* What a streamed reply may take beyond a small message. The engine's queue is charged for it. */
 #define PL_INFERENCE_ALLOWANCE_BYTES (16 * PL_KIB)
@@ -74,4 +75,4 @@ void pl_v2_outputs_free(pl_v2_outputs *out);
 void pl_inference_end(pl_inference *inference); /* It cancels what is unfinished. A zeroed one is fine. */
 
 /* The most that reading one request's inputs, and making one reply, take for a moment. */
-#define PL_INFERENCE_WORK_BYTES (PL_MAX_INPUT_ELEMENTS * 128 + 4 * PL_MAX_REPLY_BYTES)
+#define PL_INFERENCE_WORK_BYTES (PL_MAX_INPUT_ELEMENTS * PL_JSON_BYTES_PER_ELEMENT + 4 * PL_MAX_REPLY_BYTES)

@@ -112,8 +112,8 @@ static void put_number(pl_buffer *wire, const ProtobufCFieldDescriptor *field, d
     } else if (field->type == PROTOBUF_C_TYPE_FLOAT) {
         put_varint(wire, field->id << 3 | PROTOBUF_C_WIRE_TYPE_32BIT);
         pl_buffer_append(wire, &(float){(float)value}, sizeof(float));
-    } else if (value != 0 ||
-               field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) { /* Clients leave other zeros out. */
+    } else if (value != 0 || field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) {
+        /* As in a real client, a zero is sent only in an optional field. */
         put_varint(wire, field->id << 3 | PROTOBUF_C_WIRE_TYPE_VARINT);
         put_varint(wire, (uint64_t)value);
     }
@@ -144,6 +144,7 @@ static void every_row_has_a_field_in_the_schema(void **state) {
         const ProtobufCFieldDescriptor *field =
             protobuf_c_message_descriptor_get_field_by_name(type, o->name);
         if (!field) fail_msg("GenerateRequest in plimsoll.proto needs a field named %s", o->name);
+        PL_ASSERT(field); /* The analyzer does not know that fail_msg never returns. */
         bool zero_is_a_value = o->default_value != 0 || o->has_offset ||
                                (o->generation_config_key && o->kind != PL_SAMPLING_STRINGS);
         if (zero_is_a_value && !(field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF))
