@@ -1,4 +1,4 @@
-/* families.c: the table of model families. docs/models.md says how to add a row. */
+/* families.c: the table of model families. docs/contributing.md says how to add a row. */
 #include "common/model/family.h"
 
 /* What most families have from Llama. */

@@ -15,7 +15,7 @@
  * and a sampled token after that. It yields none at or past its horizon, which is how the caller bounds
  * unread output. One that stands at its horizon for longer than `read_timeout` is paused: it keeps its
  * pages and its seat only until another sequence needs them.
- * docs/architecture.md states how calls share seats, pages and rows, and how long a new one can wait. */
+ * docs/scheduling.md states how calls share seats, pages and rows, and how long a new one can wait. */
 #pragma once
 
 #include <stdbool.h>

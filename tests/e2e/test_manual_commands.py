@@ -101,3 +101,15 @@ def test_the_architecture_lists_every_folder():
     )
     folders = {str(path.relative_to(ROOT)) for path in ROOT.glob("co[mo]*/*") if path.is_dir()}
     assert folders and folders <= listed
+
+
+def test_every_path_that_the_manual_names_exists():
+    folders = "bench|cmake|common|coordinator|deploy|kernels|proto|scripts|tests|tools|worker"
+    for page in set(PAGES) - {ROOT / "CHANGELOG.md"}:
+        paths = re.findall(rf"(?<![\w/.-])(?:{folders})/[\w./-]*\w", page.read_text())
+        assert [path for path in paths if not (ROOT / path).exists()] == [], page.name
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
+    assert linked == {page.name for page in (ROOT / "docs").glob("*.md")}

@@ -162,7 +162,7 @@ static shape large_call(void) {
     return s;
 }
 
-/* The bound that docs/architecture.md states, in steps from a short call's arrival to its first token. It
+/* The bound that docs/scheduling.md states, in steps from a short call's arrival to its first token. It
  * includes the steps that were in flight. */
 static uint64_t stated_bound(uint32_t other_calls) {
     return 2 * (uint64_t)other_calls + 4;
