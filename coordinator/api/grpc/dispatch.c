@@ -92,6 +92,7 @@ static void destroy(pl_rpc *rpc) {
 /* Gives the method the request that has arrived, if one has, and then its chance to reply. */
 static void run_method(pl_rpc *rpc) {
     const pl_method *method = rpc->method;
+    PL_ASSERT(method); /* a call without one was refused on arrival, and so has ended */
     if (!rpc->reading && rpc->request && !rpc->reply) {
         if (!method->slow) {
             deliver_request(rpc);
