@@ -4,7 +4,7 @@ foreach(folder
     common/base common/model common/layout common/wire
     coordinator/util coordinator/net coordinator/text coordinator/scheduler coordinator/checkpoint coordinator/machine
     coordinator/ranks coordinator/loader coordinator/engine coordinator/api coordinator/sampling coordinator/options
-    coordinator/plan coordinator/cli
+    coordinator/plan coordinator/node
     fuzz faults emulator kernels e2e)
   add_subdirectory(${folder})
 endforeach()

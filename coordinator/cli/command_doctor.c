@@ -5,9 +5,10 @@
 #include "common/model/family.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/configure.h"
-#include "coordinator/cli/doctor.h"
+#include "coordinator/cli/hardware_map.h"
 #include "coordinator/cli/terminal.h"
 #include "coordinator/node/planning.h"
+#include "coordinator/plan/concerns.h"
 
 static void make_up_model(pl_config *c) {
     c->family = &pl_families[0];
@@ -28,34 +29,46 @@ static bool place_ranks(pl_node *n, pl_status *st) {
     return pl_node_plan_without_files(n, &model, st);
 }
 
-static json_t *describe_rank(const pl_node *n, uint32_t rank) {
+static void put_rank(pl_json_writer *w, const pl_node *n, uint32_t rank) {
     const pl_device_info *d = &pl_leader_plan(n->leader)->ranks[rank].device;
-    int checks = (int)pl_leader_checks_passed(n->leader, rank);
-    if (n->hardware.device == PL_CPU)
-        return json_pack("{ss si si}", "device_name", d->name, "threads", (int)n->plan.ranks[rank].threads,
-                         "checks_passed", checks);
-    return json_pack("{ss si si sI si}", "device_name", d->name, "device_id",
-                     (int)n->planner.devices.ordinals[rank], "capability", (int)d->capability, "total_bytes",
-                     pl_json_size(d->total_bytes), "checks_passed", checks);
-}
-
-static bool print_as_json(const pl_node *n, json_t *concerns, pl_status *st) {
-    json_t *ranks = json_array();
-    for (uint32_t r = 0; r < n->plan.settings.ranks; r++) pl_json_append(&ranks, describe_rank(n, r));
-    json_t *report = json_pack("{ss so sO}", "device", n->hardware.device == PL_CPU ? "cpu" : "cuda", "ranks",
-                               ranks, "concerns", concerns);
-    if (pl_hardware_describe(&n->hardware, report)) return pl_print_json(report, st);
-    json_decref(report);
-    return pl_fail_memory(st);
-}
-
-static void print_concerns(const json_t *concerns) {
-    for (size_t i = 0; i < json_array_size(concerns); i++) {
-        const json_t *concern = json_array_get(concerns, i);
-        printf("concern: %s\n  remedy: %s\n", json_string_value(json_object_get(concern, "problem")),
-               json_string_value(json_object_get(concern, "remedy")));
+    pl_json_begin_object(w, NULL);
+    pl_json_put_text(w, "device_name", d->name);
+    if (n->hardware.device == PL_CPU) {
+        pl_json_put_integer(w, "threads", n->plan.ranks[rank].threads);
+    } else {
+        pl_json_put_integer(w, "device_id", n->planner.devices.ordinals[rank]);
+        pl_json_put_integer(w, "capability", d->capability);
+        pl_json_put_integer(w, "total_bytes", pl_json_size(d->total_bytes));
     }
-    puts(json_array_size(concerns) ? "" : "concerns: none\n");
+    pl_json_put_integer(w, "checks_passed", pl_leader_checks_passed(n->leader, rank));
+    pl_json_end_object(w);
+}
+
+static bool print_as_json(const pl_node *n, const pl_concerns *concerns, pl_status *st) {
+    pl_buffer json = {0};
+    pl_json_writer *w = &(pl_json_writer){.out = &json};
+    pl_json_begin_object(w, NULL);
+    pl_json_put_text(w, "device", n->hardware.device == PL_CPU ? "cpu" : "cuda");
+    pl_json_begin_array(w, "ranks");
+    for (uint32_t r = 0; r < n->plan.settings.ranks; r++) put_rank(w, n, r);
+    pl_json_end_array(w);
+    pl_json_begin_array(w, "concerns");
+    for (uint32_t i = 0; i < concerns->count; i++) {
+        pl_json_begin_object(w, NULL);
+        pl_json_put_text(w, "problem", concerns->items[i].problem);
+        pl_json_put_text(w, "remedy", concerns->items[i].remedy);
+        pl_json_end_object(w);
+    }
+    pl_json_end_array(w);
+    pl_put_hardware_map(w, &n->hardware);
+    pl_json_end_object(w);
+    return pl_print_json(&json, st);
+}
+
+static void print_concerns(const pl_concerns *concerns) {
+    for (uint32_t i = 0; i < concerns->count; i++)
+        printf("concern: %s\n  remedy: %s\n", concerns->items[i].problem, concerns->items[i].remedy);
+    puts(concerns->count > 0 ? "" : "concerns: none\n");
 }
 
 static void print_as_text(const pl_node *n) {
@@ -78,18 +91,16 @@ static void print_as_text(const pl_node *n) {
 bool pl_command_doctor(const pl_options *o, pl_status *st) {
     pl_node *n = pl_create_configured_node(o, st);
     if (!n || !place_ranks(n, st)) return pl_node_destroy(n, st);
-    json_t *concerns = pl_find_concerns(&n->planner);
-    if (!concerns) {
-        pl_fail_memory(st);
-    } else if (o->json) {
-        if (pl_node_open_ranks(n, &n->plan, st)) print_as_json(n, concerns, st);
+    pl_concerns concerns;
+    pl_find_concerns(&n->planner, &concerns);
+    if (o->json) {
+        if (pl_node_open_ranks(n, &n->plan, st)) print_as_json(n, &concerns, st);
     } else {
         /* These come first, since they may be why the checks fail. */
-        pl_hardware_print(&n->hardware);
-        print_concerns(concerns);
+        pl_print_hardware_map(&n->hardware);
+        print_concerns(&concerns);
         fflush(stdout);
         if (pl_node_open_ranks(n, &n->plan, st)) print_as_text(n);
     }
-    json_decref(concerns);
     return pl_node_destroy(n, st);
 }

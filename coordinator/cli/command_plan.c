@@ -17,12 +17,17 @@ static bool print_text(const pl_node *n, pl_status *st) {
     return written;
 }
 
+static bool print_json(const pl_node *n, pl_status *st) {
+    pl_buffer json = {0};
+    pl_plan_write_json(&n->planner, &n->plan, n->files.source.commit, &json);
+    return pl_print_json(&json, st);
+}
+
 static void report(const pl_node *n, bool as_json, pl_status *st) {
     const pl_source *source = &n->files.source;
     if (source->origin == PL_LOCAL_MODEL && !n->files.index.arrays)
         pl_log(PL_INFO, "%s has no weights yet, so the plan is from its configuration", source->folder);
-    bool printed = as_json ? pl_print_json(pl_plan_describe(&n->planner, &n->plan, source->commit), st)
-                           : print_text(n, st);
+    bool printed = as_json ? print_json(n, st) : print_text(n, st);
     if (printed && !n->plan.fits) pl_plan_fail_no_fit(&n->planner, &n->plan, st);
 }
 

@@ -10,42 +10,46 @@
 #include "coordinator/node/planning.h"
 #include "coordinator/util/printable.h"
 
-enum { MOST_LISTED = 20 }; /* flawed tensors, for people */
+enum { MOST_LISTED = 20 }; /* The text names this many flawed tensors, and the JSON names all. */
 
-/* A path need not be UTF-8. */
-static json_t *describe_text(const char *text) {
-    json_t *string = json_string(text);
-    char plain[PATH_MAX] = "";
-    for (size_t i = 0; text[i] && i + 1 < sizeof plain; i++)
-        plain[i] = (char)(text[i] & 0x80 ? '?' : text[i]);
-    return string ? string : json_string(plain);
+static size_t count_flawed(const pl_node *n, const pl_load_report *report) {
+    size_t flawed = 0;
+    for (size_t i = 0; i < n->files.index.array_count; i++) flawed += pl_is_flawed(report->flaws[i]);
+    return flawed;
+}
+
+static void put_flaws(pl_json_writer *w, const pl_tensor_index *index, size_t array, pl_flaws f) {
+    pl_json_begin_object(w, NULL);
+    pl_json_put_text(w, "file", pl_tensor_index_path(index, index->arrays[array].file));
+    pl_json_put_text(w, "tensor", index->arrays[array].name);
+    pl_json_put_integer(w, "nans", pl_json_size(f.nans));
+    pl_json_put_integer(w, "infinities", pl_json_size(f.infinities));
+    pl_json_put_integer(w, "too_large", pl_json_size(f.too_large));
+    pl_json_end_object(w);
 }
 
 static bool print_as_json(const pl_node *n, const pl_load_report *report, pl_status *st) {
-    json_t *flaws = json_array();
-    /* clang-format off */
-    for (size_t i = 0; i < n->files.index.array_count; i++)
-        if (pl_is_flawed(report->flaws[i]))
-            pl_json_append(&flaws, json_pack("{so so sI sI sI}",
-                                             "file", describe_text(pl_tensor_index_path(&n->files.index, n->files.index.arrays[i].file)),
-                                             "tensor", describe_text(n->files.index.arrays[i].name),
-                                             "nans", pl_json_size(report->flaws[i].nans),
-                                             "infinities", pl_json_size(report->flaws[i].infinities),
-                                             "too_large", pl_json_size(report->flaws[i].too_large)));
-    return pl_print_json(json_pack("{sb sI sI sI sf sf sI sI si ss ss* so}",
-                                   "ok", json_array_size(flaws) == 0,
-                                   "files", pl_json_size(json_array_size(n->files.index.paths)),
-                                   "tensors", pl_json_size(n->files.index.array_count),
-                                   "bytes", pl_json_size(report->bytes),
-                                   "seconds", report->seconds,
-                                   "bytes_per_second", (double)report->bytes / report->seconds,
-                                   "peak_host_bytes", pl_json_size(report->host_bytes),
-                                   "staging_bytes", pl_json_size(n->planner.staging_bytes),
-                                   "ranks", (int)n->plan.settings.ranks,
-                                   "dtype", pl_dtype_name(n->plan.settings.dtype),
-                                   "commit", *n->files.source.commit ? n->files.source.commit : NULL,
-                                   "flaws", flaws), st);
-    /* clang-format on */
+    const pl_tensor_index *index = &n->files.index;
+    pl_buffer json = {0};
+    pl_json_writer *w = &(pl_json_writer){.out = &json};
+    pl_json_begin_object(w, NULL);
+    pl_json_put_bool(w, "ok", count_flawed(n, report) == 0);
+    pl_json_put_integer(w, "files", pl_json_size(json_array_size(index->paths)));
+    pl_json_put_integer(w, "tensors", pl_json_size(index->array_count));
+    pl_json_put_integer(w, "bytes", pl_json_size(report->bytes));
+    pl_put_measurement(w, "seconds", report->seconds);
+    pl_put_measurement(w, "bytes_per_second", (double)report->bytes / report->seconds);
+    pl_json_put_integer(w, "peak_host_bytes", pl_json_size(report->host_bytes));
+    pl_json_put_integer(w, "staging_bytes", pl_json_size(n->planner.staging_bytes));
+    pl_json_put_integer(w, "ranks", n->plan.settings.ranks);
+    pl_json_put_text(w, "dtype", pl_dtype_name(n->plan.settings.dtype));
+    if (*n->files.source.commit) pl_json_put_text(w, "commit", n->files.source.commit);
+    pl_json_begin_array(w, "flaws");
+    for (size_t i = 0; i < index->array_count; i++)
+        if (pl_is_flawed(report->flaws[i])) put_flaws(w, index, i, report->flaws[i]);
+    pl_json_end_array(w);
+    pl_json_end_object(w);
+    return pl_print_json(&json, st);
 }
 
 static void write_flaws(pl_buffer *out, const pl_node *n, size_t array, pl_flaws f) {
@@ -57,8 +61,7 @@ static void write_flaws(pl_buffer *out, const pl_node *n, size_t array, pl_flaws
 }
 
 static void print_as_text(const pl_node *n, const pl_load_report *report) {
-    size_t flawed = 0;
-    for (size_t i = 0; i < n->files.index.array_count; i++) flawed += pl_is_flawed(report->flaws[i]);
+    size_t flawed = count_flawed(n, report);
     pl_buffer text = {0};
     for (size_t i = 0, listed = 0; i < n->files.index.array_count && listed < MOST_LISTED; i++) {
         if (!pl_is_flawed(report->flaws[i])) continue;

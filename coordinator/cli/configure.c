@@ -190,3 +190,14 @@ bool pl_configure_join(const pl_options *o, pl_join_config *config, pl_status *s
                                .join_seconds = o->join_seconds};
     return true;
 }
+
+pl_benchmark_config pl_configure_benchmark(const pl_options *o) {
+    return (pl_benchmark_config){.rounds = o->rounds,
+                                 .prompt_tokens = o->prompt_tokens,
+                                 .streams = o->streams,
+                                 .context_tokens = o->context_tokens,
+                                 .decode_tokens = o->decode_tokens,
+                                 .times_scoring = o->sampling.has_prompt_logprobs,
+                                 .prompt_logprobs = o->sampling.prompt_logprobs,
+                                 .profiles = o->profile};
+}

@@ -25,10 +25,16 @@ bool pl_print_piece(pl_slice piece, pl_status *st) {
     return printed;
 }
 
-bool pl_print_json(json_t *value, pl_status *st) {
+bool pl_print_json(pl_buffer *json, pl_status *st) {
+    json_t *value = json->failed ? NULL : json_loadb(json->data, json->size, 0, NULL);
+    pl_buffer_free(json);
     if (!value) return pl_fail_memory(st);
     json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(9));
     json_decref(value);
     putchar('\n');
     return flush(st);
+}
+
+void pl_put_measurement(pl_json_writer *w, const char *key, double value) {
+    pl_json_put_tree(w, key, json_real(value));
 }

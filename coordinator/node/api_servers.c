@@ -142,9 +142,18 @@ static void lower_limits(pl_frontend *frontend, const pl_client_limits *limits) 
             config->max_connections[kind] = limits->max_connections[kind];
 }
 
+/* The servers take a tree, since they look up its members and add their statistics to it. */
+static json_t *describe_plan(const pl_planner *planner, const pl_plan *plan, const char *commit) {
+    pl_buffer json = {0};
+    pl_plan_write_json(planner, plan, commit, &json);
+    json_t *description = json.failed ? NULL : json_loadb(json.data, json.size, 0, NULL);
+    pl_buffer_free(&json);
+    return description;
+}
+
 bool pl_api_servers_publish_plan(pl_api_servers *s, const pl_planner *planner, const pl_plan *plan,
                                  const char *commit, pl_status *st) {
-    json_t *description = pl_plan_describe(planner, plan, commit);
+    json_t *description = describe_plan(planner, plan, commit);
     if (!description) return pl_fail_memory(st);
     if (!s->frontend.plan) {
         lower_limits(&s->frontend, &planner->limits);

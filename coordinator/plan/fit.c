@@ -1,3 +1,5 @@
+/* fit.c: searches for the shards, the size of a step, the pages and the layers to offload, in that order from
+ * the outside in. Every trial is measured by the layout function. */
 #include "coordinator/plan/fit.h"
 
 #include <math.h>
@@ -5,11 +7,13 @@
 
 #include "common/base/size.h"
 #include "common/layout/layout.h"
+#include "coordinator/options/defaults.h"
+#include "coordinator/plan/bisection.h"
 #include "coordinator/plan/gpus.h"
 
 enum {
-    LEAST_CONTEXT = 256,      /* an open context does not shrink below this */
-    OFFLOAD_CONTEXT = 4096,   /* nor below this, when offload may make room */
+    LEAST_CONTEXT = 256,      /* A context that was left open does not shrink below this. */
+    OFFLOAD_CONTEXT = 4096,   /* Layers are offloaded before it shrinks below this. */
     CPU_USUAL_CONTEXT = 2048, /* what a CPU sequence is expected to use, when nothing was asked */
     LEAST_ROWS = 16,
     MOST_PAGES = 1 << 26,
@@ -17,7 +21,10 @@ enum {
 
 static const struct {
     uint32_t rows, spans;
-} default_step[] = {[PL_CPU] = {512, 32}, [PL_CUDA] = {2048, 256}};
+} default_step[] = {
+    [PL_CPU] = {.rows = PL_DEFAULT_CPU_MAX_NUM_BATCHED_TOKENS, .spans = PL_DEFAULT_CPU_MAX_NUM_SEQS},
+    [PL_CUDA] = {.rows = PL_DEFAULT_GPU_MAX_NUM_BATCHED_TOKENS, .spans = PL_DEFAULT_GPU_MAX_NUM_SEQS},
+};
 
 static uint32_t pages_for(size_t tokens) {
     return (uint32_t)PL_MIN(pl_ceil_div(tokens, PL_PAGE_TOKENS), (size_t)MOST_PAGES);
@@ -27,7 +34,8 @@ static size_t room_of(const pl_fit_device *d) {
     return pl_sub(d->budget_bytes, d->reserve_bytes);
 }
 
-/* Ranks that differ only in where their shards start need the same memory, unless cuts fall inside groups. */
+/* Ranks that differ only in where their shards start need the same memory, unless the weights are
+ * quantised, since a shard may then start inside a group of scales. */
 static bool same_size(const pl_rank_plan *a, const pl_rank_plan *b) {
     return a->threads == b->threads && pl_shards_are_same_size(&a->shard, &b->shard);
 }
@@ -89,9 +97,9 @@ static bool evaluate(const pl_fit_request *request, pl_plan *plan) {
             plan->short_rank = (int32_t)r;
         }
         if (!on_cpu) continue;
-        /* CPU ranks draw on one pool, so each is shown the part of it that matches its needs. */
-        size_t pool = pl_sub(request->host_available_bytes[0], plan->host_bytes);
-        long double part = (long double)pool * rank->total_bytes / blocks;
+        /* CPU ranks share the host's RAM, so each is shown the part of it that matches its needs. */
+        size_t ram = pl_sub(request->host_available_bytes[0], plan->host_bytes);
+        long double part = (long double)ram * rank->total_bytes / blocks;
         rank->budget_bytes = PL_MIN(rank->budget_bytes, (size_t)ceill(part));
     }
     plan->fits = plan->shortfall_bytes == 0 && blocks < SIZE_MAX;
@@ -139,38 +147,37 @@ static uint32_t useful_pages(const pl_fit_request *request, const pl_plan *plan)
     if (request->kv_tokens) return pages_for(request->kv_tokens);
     uint32_t context = asked->max_model_len ? asked->max_model_len : asked->model.max_positions;
     uint32_t each = context;
-    /* The CPU's cache is taken from the other programs' RAM, so it is modest until the load is described. */
+    /* The CPU's cache is taken from the other programs' RAM, so it stays small unless a flag describes the
+     * load. */
     if (asked->device == PL_CPU && !asked->max_model_len && !asked->max_spans)
         each = PL_MIN(context, (uint32_t)CPU_USUAL_CONTEXT);
     size_t tokens = pl_mul(pl_round_up(each, PL_PAGE_TOKENS), plan->settings.max_spans);
     return pages_for(PL_MAX(tokens, context));
 }
 
-static bool takes_fair_share(const pl_fit_request *request, const pl_plan *plan) {
+/* Without a budget, the CPU's cache takes at most a quarter of the host's memory. */
+static bool leaves_ram_for_others(const pl_fit_request *request, const pl_plan *plan) {
     if (plan->settings.device != PL_CPU || request->devices[0].budget_bytes != SIZE_MAX) return true;
     size_t kv_bytes = 0;
     for (uint32_t r = 0; r < plan->settings.ranks; r++) kv_bytes = pl_add(kv_bytes, plan->ranks[r].kv_bytes);
     return kv_bytes <= request->host_available_bytes[0] / 4;
 }
 
-/* Where the other layers have all the pages that they can use, the windowed ones are not held to their
- * bytes, or a few short requests would fill them while memory lay free. */
+/* Gives a window's pool the memory that the main pool has no use for. Otherwise a few short requests could
+ * fill that pool while memory lay free. */
 static bool widen_window(const pl_fit_request *request, pl_plan *plan, uint32_t pool) {
     pl_settings *s = &plan->settings;
     uint32_t least = s->page_counts[pool];
     if (least == 0) return true;
     size_t useful =
         (size_t)pl_window_share(s->model.pools[pool].window) * s->max_spans + pl_window_slack(s->max_rows);
-    uint32_t most = (uint32_t)PL_MIN(useful, (size_t)s->page_counts[PL_MAIN_POOL] - 1);
-    while (least < most) {
-        s->page_counts[pool] = most - (most - least) / 2;
-        if (evaluate(request, plan) && takes_fair_share(request, plan)) {
-            least = s->page_counts[pool];
-        } else {
-            most = s->page_counts[pool] - 1;
-        }
+    pl_bisection search = {.least = least,
+                           .most = (uint32_t)PL_MIN(useful, (size_t)s->page_counts[PL_MAIN_POOL] - 1)};
+    for (uint32_t pages; pl_bisection_next(&search, &pages);) {
+        s->page_counts[pool] = pages;
+        pl_bisection_record(&search, pages, evaluate(request, plan) && leaves_ram_for_others(request, plan));
     }
-    s->page_counts[pool] = least;
+    s->page_counts[pool] = search.least;
     return evaluate(request, plan);
 }
 
@@ -178,22 +185,17 @@ static bool widen_window(const pl_fit_request *request, pl_plan *plan, uint32_t 
 static bool fit_pages(const pl_fit_request *request, pl_plan *plan, uint32_t least) {
     plan->settings.offloaded_kv_layers = plan->settings.offloaded_weight_layers = 0;
     if (!try_pages(request, plan, least)) return false;
-    uint32_t most = useful_pages(request, plan);
-    while (least < most) {
-        uint32_t middle = most - (most - least) / 2;
-        if (try_pages(request, plan, middle) && takes_fair_share(request, plan)) {
-            least = middle;
-        } else {
-            most = middle - 1;
-        }
-    }
-    bool fits = try_pages(request, plan, least);
+    pl_bisection search = {.least = least, .most = useful_pages(request, plan)};
+    for (uint32_t pages; pl_bisection_next(&search, &pages);)
+        pl_bisection_record(&search, pages,
+                            try_pages(request, plan, pages) && leaves_ram_for_others(request, plan));
+    bool fits = try_pages(request, plan, search.least);
     FOR_EACH_WINDOW(pool, &plan->settings) fits = fits && widen_window(request, plan, pool);
     return fits;
 }
 
-/* Whether the devices have room once this many moves are made, whatever the host has. KV goes first, since a
- * step copies only its pages in use. */
+/* Whether the devices have room after this many moves, whatever the host has. A move takes one layer's KV or
+ * weights to the host. All KV goes first, since a step copies only the pages that it uses. */
 static bool try_moving(const pl_fit_request *request, pl_plan *plan, uint32_t pages, uint32_t moves) {
     pl_settings *s = &plan->settings;
     s->offloaded_kv_layers = PL_MIN(moves, s->model.layer_count);
@@ -204,24 +206,16 @@ static bool try_moving(const pl_fit_request *request, pl_plan *plan, uint32_t pa
     return true;
 }
 
-/* Moves layers to the host until the devices have room. KV and weights are searched apart, because the first
- * weights to leave need more room for their visits than they free. */
-static bool fit_by_offload(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
-    uint32_t least = 1, most = plan->settings.model.layer_count;
-    if (!try_moving(request, plan, pages, most)) {
-        least += most;
-        most *= 2;
-        if (!try_moving(request, plan, pages, most)) return false;
-    }
-    while (least < most) {
-        uint32_t middle = least + (most - least) / 2;
-        if (try_moving(request, plan, pages, middle)) {
-            most = middle;
-        } else {
-            least = middle + 1;
-        }
-    }
-    try_moving(request, plan, pages, most);
+/* Makes the fewest moves that give the devices room. KV and weights are searched apart, because the first
+ * weights to leave need more room for their copies on the device than they free. */
+static bool offload_fewest_layers(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
+    uint32_t layers = plan->settings.model.layer_count;
+    uint32_t most_moves = try_moving(request, plan, pages, layers) ? layers : 2 * layers;
+    if (most_moves > layers && !try_moving(request, plan, pages, most_moves)) return false;
+    pl_bisection search = {.least = 0, .most = layers - 1};
+    for (uint32_t spared; pl_bisection_next(&search, &spared);)
+        pl_bisection_record(&search, spared, try_moving(request, plan, pages, most_moves - spared));
+    try_moving(request, plan, pages, most_moves - search.least);
     return plan->fits;
 }
 
@@ -241,7 +235,7 @@ static bool shrink_step(const pl_settings *asked, pl_settings *s) {
 }
 
 /* A larger step is faster, but not worth more than a quarter of the room that the weights leave. */
-static bool workspace_is_modest(const pl_fit_request *request, pl_plan *plan) {
+static bool workspace_is_affordable(const pl_fit_request *request, pl_plan *plan) {
     try_pages(request, plan, 1);
     for (uint32_t r = 0; r < plan->settings.ranks; r++) {
         const pl_rank_plan *rank = &plan->ranks[r];
@@ -257,8 +251,8 @@ static bool fit_on_device(const pl_fit_request *request, pl_plan *plan, uint32_t
     plan->settings = *asked;
     start_step_size(asked, &plan->settings);
     /* Below this, what a step needs at any size outweighs what shrinking it saves. */
-    uint32_t modest_rows = default_step[asked->device].rows / 8;
-    while (plan->settings.max_rows > modest_rows && !workspace_is_modest(request, plan))
+    uint32_t small_rows = default_step[asked->device].rows / 8;
+    while (plan->settings.max_rows > small_rows && !workspace_is_affordable(request, plan))
         if (!shrink_step(asked, &plan->settings)) break;
     do {
         if (fit_pages(request, plan, pages)) return true;
@@ -266,14 +260,14 @@ static bool fit_on_device(const pl_fit_request *request, pl_plan *plan, uint32_t
     return false;
 }
 
-static bool fit_with_host(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
+static bool fit_with_offload(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
     const pl_settings *asked = &request->settings;
     plan->settings = *asked;
     start_step_size(asked, &plan->settings);
     /* Each step pays for the copies, so many rows are worth their room; the few pages serve few sequences. */
     if (!asked->max_spans) plan->settings.max_spans = PL_MIN(plan->settings.max_spans, 16U);
     do {
-        if (fit_by_offload(request, plan, pages)) return true;
+        if (offload_fewest_layers(request, plan, pages)) return true;
     } while (shrink_step(asked, &plan->settings));
     return false;
 }
@@ -282,32 +276,32 @@ static bool may_offload(const pl_fit_request *request) {
     return request->offload && request->settings.device == PL_CUDA;
 }
 
-static bool fit_shards(const pl_fit_request *request, const double *shares, pl_plan *plan) {
+static bool fit_shards(const pl_fit_request *request, const double *proportions, pl_plan *plan) {
     pl_shard shards[PL_MAX_RANKS];
-    pl_shard_model(&request->settings.model, request->settings.ranks, shares, shards);
+    pl_shard_model(&request->settings.model, request->settings.ranks, proportions, shards);
     for (uint32_t r = 0; r < request->settings.ranks; r++) plan->ranks[r].shard = shards[r];
 
     uint32_t least = least_pages(request, LEAST_CONTEXT);
     if (!may_offload(request)) return fit_on_device(request, plan, least);
     uint32_t wanted = least_pages(request, OFFLOAD_CONTEXT);
-    return fit_on_device(request, plan, wanted) || fit_with_host(request, plan, wanted) ||
-           fit_on_device(request, plan, least) || fit_with_host(request, plan, least);
+    return fit_on_device(request, plan, wanted) || fit_with_offload(request, plan, wanted) ||
+           fit_on_device(request, plan, least) || fit_with_offload(request, plan, least);
 }
 
 static bool has_tied_head(const pl_model *m) {
     return pl_sublayer_weight(m, pl_first_sublayer(m, PL_HEAD_SUBLAYER), PL_HEAD)->tied;
 }
 
-/* Shares follow the room that each device has beyond its even part of the vocabulary. False if devices are
- * within a tenth of each other, where an even split is the faster one. */
-static bool unequal_shares(const pl_fit_request *request, double *shares) {
+/* The ranks' proportions of the model follow the room that each device has beyond its even part of the
+ * vocabulary. False if devices are within a tenth of each other, where an even split is the faster one. */
+static bool find_proportions(const pl_fit_request *request, double *proportions) {
     const pl_settings *s = &request->settings;
     double vocab_bytes = (double)s->model.vocab * s->model.hidden * (double)pl_dtype_bytes(s->dtype) *
                          (has_tied_head(&s->model) ? 1 : 2) / s->ranks;
     double least = INFINITY, most = 0;
     for (uint32_t r = 0; r < s->ranks; r++) {
         double room = (double)room_of(&request->devices[r]);
-        shares[r] = fmax(room - vocab_bytes, 1);
+        proportions[r] = fmax(room - vocab_bytes, 1);
         least = fmin(least, room);
         most = fmax(most, room);
     }
@@ -344,14 +338,14 @@ bool pl_fit(const pl_fit_request *request, pl_plan *plan, pl_status *st) {
         if (request->devices[r].host == plan->host_count) plan->hosts[plan->host_count++].first_rank = r;
         plan->hosts[plan->host_count - 1].ranks++;
     }
-    double shares[PL_MAX_RANKS];
-    if (!unequal_shares(request, shares)) {
+    double proportions[PL_MAX_RANKS];
+    if (!find_proportions(request, proportions)) {
         fit_shards(request, NULL, plan);
-    } else if (!fit_shards(request, shares, plan)) {
+    } else if (!fit_shards(request, proportions, plan)) {
         /* Whole heads can make a proportional split the worse one. */
         size_t shortfall = plan->shortfall_bytes;
         if (!fit_shards(request, NULL, plan) && plan->shortfall_bytes > shortfall)
-            fit_shards(request, shares, plan);
+            fit_shards(request, proportions, plan);
     }
     return true;
 }
@@ -359,9 +353,10 @@ bool pl_fit(const pl_fit_request *request, pl_plan *plan, pl_status *st) {
 void pl_refit(const pl_fit_request *request, pl_plan *plan) {
     uint32_t least = least_pages(request, LEAST_CONTEXT);
     uint32_t wanted = least_pages(request, OFFLOAD_CONTEXT);
-    if (may_offload(request) && (fit_pages(request, plan, wanted) || fit_by_offload(request, plan, wanted)))
+    if (may_offload(request) &&
+        (fit_pages(request, plan, wanted) || offload_fewest_layers(request, plan, wanted)))
         return;
-    if (!fit_pages(request, plan, least) && may_offload(request)) fit_by_offload(request, plan, least);
+    if (!fit_pages(request, plan, least) && may_offload(request)) offload_fewest_layers(request, plan, least);
 }
 
 size_t pl_plan_window_tokens(const pl_plan *plan) {

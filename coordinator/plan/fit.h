@@ -1,5 +1,5 @@
 /* fit.h: makes a plan. It chooses whatever the user left open so that the model fits, and never changes what
- * was asked for. Pure arithmetic: the caller says what the devices and the host have. */
+ * was asked for. It does no I/O, and the caller says what the devices and the host have. */
 #pragma once
 
 #include "common/base/size.h"
@@ -10,12 +10,14 @@ typedef struct {
     size_t budget_bytes; /* SIZE_MAX on the CPU, where only the host's memory limits it */
     size_t reserve_bytes;
     uint32_t threads;
-    uint32_t host; /* that of the device before it, or the next */
+    uint32_t host; /* Hosts are numbered in the order of their devices. */
 } pl_fit_device;
 
 typedef struct {
-    pl_settings settings; /* model, device, types and ranks; then the three limits, where 0 leaves one open */
-    size_t kv_tokens;     /* 0: what the load can use and the memory allows */
+    /* These give the model, the device, the types and the ranks. A max_rows, max_spans or max_model_len of 0
+     * is left open. */
+    pl_settings settings;
+    size_t kv_tokens; /* 0: what the load can use and the memory allows */
     bool offload;
     pl_fit_device devices[PL_MAX_RANKS];
 
@@ -43,9 +45,9 @@ uint32_t pl_plan_longest_context(const pl_plan *plan, uint32_t sequences);
 /* An estimate of how many times slower offload makes a decode step when the KV cache is full; 1 without. */
 double pl_plan_slowdown(const pl_plan *plan);
 
-/* The values at which a plan's capacity is reported: `least`, four times that and so on, ending with `most`.
- *     for (uint32_t n = pl_next_rung(0, least, most); n; n = pl_next_rung(n, least, most)) */
-static inline uint32_t pl_next_rung(uint32_t last, uint32_t least, uint32_t most) {
+/* The sizes at which a plan's capacity is reported: `least`, four times that and so on, ending with `most`.
+ *     for (uint32_t n = 0; (n = pl_next_reported_size(n, least, most));) report(n); */
+static inline uint32_t pl_next_reported_size(uint32_t last, uint32_t least, uint32_t most) {
     return last == most ? 0 : (uint32_t)PL_MIN(last ? 4 * (uint64_t)last : least, (uint64_t)most);
 }
-#define PL_LEAST_RUNG_TOKENS 512
+#define PL_LEAST_REPORTED_TOKENS 512

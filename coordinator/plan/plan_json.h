@@ -1,10 +1,9 @@
-/* plan_json.h: describes a plan for programs, as `plan --json` prints it. It makes a tree, because a server
- * keeps the description and adds its statistics to each copy. gRPC's GetMemory uses the same names. */
+/* plan_json.h: describes a plan for programs, as `plan --json` prints it and a server reports it. gRPC's
+ * GetMemory uses the same names. */
 #pragma once
 
-#include <jansson.h>
-
+#include "common/base/buffer.h"
 #include "coordinator/plan/planner.h"
 
-/* `commit` is that of a model from the hub, and otherwise empty. NULL if memory runs out. */
-json_t *pl_plan_describe(const pl_planner *p, const pl_plan *plan, const char *commit);
+/* Appends one object. `commit` is that of a model from the hub, and otherwise empty. */
+void pl_plan_write_json(const pl_planner *p, const pl_plan *plan, const char *commit, pl_buffer *out);

@@ -1,3 +1,5 @@
+/* plan_text.c: draws each rank's memory, and lists the host's parts and the plan's capacity or suggestions.
+ */
 #include "coordinator/plan/plan_text.h"
 
 #include <stdio.h>
@@ -13,21 +15,21 @@ static void write_row(pl_buffer *out, char mark, const char *name, size_t bytes,
                      note);
 }
 
-static size_t need_of(const pl_rank_plan *rank) {
+static size_t needed_bytes(const pl_rank_plan *rank) {
     return pl_add(rank->total_bytes, rank->reserve_bytes);
 }
 
 /* The bar spans the budget. When the need is larger it spans that, and a line shows where the budget ends. */
 static void write_bar(pl_buffer *out, const pl_rank_plan *rank) {
     const size_t parts[] = {rank->weights_bytes, rank->kv_bytes, rank->workspace_bytes, rank->reserve_bytes};
-    double columns_per_byte = BAR_COLUMNS / (double)PL_MAX(rank->budget_bytes, need_of(rank)), bytes = 0;
+    double columns_per_byte = BAR_COLUMNS / (double)PL_MAX(rank->budget_bytes, needed_bytes(rank)), bytes = 0;
     char bar[BAR_COLUMNS + 1] = {0};
     memset(bar, '.', BAR_COLUMNS);
     for (size_t i = 0, column = 0; i < PL_COUNT(parts); i++)
         for (bytes += (double)parts[i];
              column < BAR_COLUMNS && (double)column + 0.5 < bytes * columns_per_byte;)
             bar[column++] = "#=+-"[i];
-    if (need_of(rank) > rank->budget_bytes)
+    if (needed_bytes(rank) > rank->budget_bytes)
         bar[PL_MIN((size_t)((double)rank->budget_bytes * columns_per_byte), (size_t)BAR_COLUMNS - 1)] = '|';
     pl_buffer_printf(out, "  [%s]\n", bar);
 }
@@ -67,17 +69,17 @@ static void write_rank(pl_buffer *out, const pl_planner *p, const pl_plan *plan,
         write_row(out, '-', "reserve", rank->reserve_bytes,
                   reserve_is_measured(p, first) ? "measured: CUDA, NCCL and other programs, plus a margin"
                                                 : "estimated: CUDA and NCCL, plus a margin");
-    if (need_of(rank) <= rank->budget_bytes) {
-        write_row(out, '.', "free", rank->budget_bytes - need_of(rank), "");
+    if (needed_bytes(rank) <= rank->budget_bytes) {
+        write_row(out, '.', "free", rank->budget_bytes - needed_bytes(rank), "");
     } else {
-        write_row(out, '|', "short by", need_of(rank) - rank->budget_bytes, "");
+        write_row(out, '|', "short by", needed_bytes(rank) - rank->budget_bytes, "");
     }
     snprintf(note, sizeof note, "KV of %u layers and weights of %u, out of %u", s->offloaded_kv_layers,
              s->offloaded_weight_layers, s->model.layer_count);
     if (rank->offloaded_bytes > 0) write_row(out, ' ', "on the host", rank->offloaded_bytes, note);
 }
 
-static bool look_alike(const pl_model *m, const pl_rank_plan *a, const pl_rank_plan *b) {
+static bool print_alike(const pl_model *m, const pl_rank_plan *a, const pl_rank_plan *b) {
     return strcmp(a->device.name, b->device.name) == 0 && a->threads == b->threads &&
            pl_shard_axis_size(m, &a->shard, PL_HEADS_AXIS) ==
                pl_shard_axis_size(m, &b->shard, PL_HEADS_AXIS) &&
@@ -85,15 +87,15 @@ static bool look_alike(const pl_model *m, const pl_rank_plan *a, const pl_rank_p
            a->reserve_bytes == b->reserve_bytes;
 }
 
-static size_t host_need(const pl_plan *plan) {
+static size_t host_needed_bytes(const pl_plan *plan) {
     size_t need = plan->host_bytes;
     for (uint32_t r = 0; r < plan->settings.ranks && plan->settings.device == PL_CPU; r++)
         need = pl_add(need, plan->ranks[r].total_bytes);
     return need;
 }
 
-/* Of the first host, which is the one that clients call. */
-static void write_parts(pl_buffer *out, const pl_planner *p, const pl_plan *plan) {
+/* Only the first host has clients, so only its memory is broken down. */
+static void write_first_host_parts(pl_buffer *out, const pl_planner *p, const pl_plan *plan) {
     const pl_client_limits *limits = &p->limits;
     char notes[PL_HOST_PART_COUNT][80] = {[PL_SOCKETS_PART] = "the kernel's, for those and the backlog"};
     snprintf(notes[PL_QUEUE_PART], sizeof *notes, "%u requests in %s", limits->max_queued_requests,
@@ -125,12 +127,12 @@ static void write_parts(pl_buffer *out, const pl_planner *p, const pl_plan *plan
 
 static void write_host(pl_buffer *out, const pl_planner *p, const pl_plan *plan) {
     const pl_memory_limit *host = &p->hardware->memory;
-    pl_buffer_printf(out, "\nHost RAM: at most %s", pl_size_text(host_need(plan)).text);
+    pl_buffer_printf(out, "\nHost RAM: at most %s", pl_size_text(host_needed_bytes(plan)).text);
     if (plan->settings.device == PL_CPU)
         pl_buffer_printf(out, ", of which %s is outside the ranks' blocks",
                          pl_size_text(plan->host_bytes).text);
     pl_buffer_append_text(out, "\n");
-    if (p->config->serves_clients) write_parts(out, p, plan);
+    if (p->config->serves_clients) write_first_host_parts(out, p, plan);
     pl_buffer_printf(out, "  Weights stream through a ring of %s.\n", pl_size_text(p->staging_bytes).text);
     if (host->available_bytes == SIZE_MAX) return;
     pl_buffer_printf(out, "  %s is available, by ", pl_size_text(host->available_bytes).text);
@@ -152,7 +154,7 @@ static void write_hosts(pl_buffer *out, const pl_planner *p, const pl_plan *plan
         if (available != SIZE_MAX)
             pl_buffer_printf(out, ", and %s is available", pl_size_text(available).text);
         pl_buffer_append_text(out, "\n");
-        if (h == 0 && p->config->serves_clients) write_parts(out, p, plan);
+        if (h == 0 && p->config->serves_clients) write_first_host_parts(out, p, plan);
     }
 }
 
@@ -168,11 +170,11 @@ static void write_capacity(pl_buffer *out, const pl_planner *p, const pl_plan *p
             out, "  Offload makes decoding up to %.1f times slower (an estimate, with the cache full).\n",
             pl_plan_slowdown(plan));
     pl_buffer_append_text(out, "  Requests at once:");
-    for (uint32_t n = 0; (n = pl_next_rung(n, PL_LEAST_RUNG_TOKENS, s->max_model_len));)
+    for (uint32_t n = 0; (n = pl_next_reported_size(n, PL_LEAST_REPORTED_TOKENS, s->max_model_len));)
         pl_buffer_printf(out, " %u of %u tokens%s", pl_plan_concurrency(plan, n), n,
                          n < s->max_model_len ? "," : ".\n");
     pl_buffer_append_text(out, "  Longest context:");
-    for (uint32_t n = 0; (n = pl_next_rung(n, 1, s->max_spans));)
+    for (uint32_t n = 0; (n = pl_next_reported_size(n, 1, s->max_spans));)
         pl_buffer_printf(out, " %u at batch %u%s", pl_plan_longest_context(plan, n), n,
                          n < s->max_spans ? "," : ".\n");
 }
@@ -199,7 +201,7 @@ void pl_plan_write_text(const pl_planner *p, const pl_plan *plan, pl_buffer *out
                      parameters < 999.5e6 ? "million" : "billion");
     for (uint32_t first = 0, last = 0; first < plan->settings.ranks; first = ++last) {
         while (last + 1 < plan->settings.ranks &&
-               look_alike(&plan->settings.model, &plan->ranks[first], &plan->ranks[last + 1]))
+               print_alike(&plan->settings.model, &plan->ranks[first], &plan->ranks[last + 1]))
             last++;
         write_rank(out, p, plan, first, last);
     }
@@ -224,8 +226,8 @@ bool pl_plan_fail_no_fit(const pl_planner *p, const pl_plan *plan, pl_status *st
     if (plan->short_rank < 0)
         return pl_fail(st, PL_NO_FIT,
                        "the model does not fit: it needs %s of host memory, and %s is available by %s; %s",
-                       pl_size_text(host_need(plan)).text, pl_size_text(hw->memory.available_bytes).text,
-                       hw->memory.source, remedy);
+                       pl_size_text(host_needed_bytes(plan)).text,
+                       pl_size_text(hw->memory.available_bytes).text, hw->memory.source, remedy);
 
     const pl_rank_plan *rank = &plan->ranks[plan->short_rank];
     uint32_t id = p->devices.ordinals[plan->short_rank];
@@ -238,6 +240,6 @@ bool pl_plan_fail_no_fit(const pl_planner *p, const pl_plan *plan, pl_status *st
                  pl_size_text(hw->free_bytes[id]).text);
     return pl_fail(
         st, PL_NO_FIT, "the model does not fit: rank %d (%s) needs %s and has %s%s, so it is short by %s; %s",
-        (int)plan->short_rank, device, pl_size_text(need_of(rank)).text,
+        (int)plan->short_rank, device, pl_size_text(needed_bytes(rank)).text,
         pl_size_text(rank->budget_bytes).text, free_now, pl_size_text(plan->shortfall_bytes).text, remedy);
 }

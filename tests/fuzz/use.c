@@ -82,7 +82,10 @@ void fuzz_plan(const pl_options *o, const pl_config *model, const pl_hardware *h
     pl_buffer text = {0};
     pl_plan_write_text(&planner, &plan, &text);
     pl_buffer_free(&text);
-    json_t *description = pl_plan_describe(&planner, &plan, "");
+    pl_buffer json = {0};
+    pl_plan_write_json(&planner, &plan, "", &json);
+    json_t *description = json_loadb(json.data, json.size, 0, NULL);
+    pl_buffer_free(&json);
     PL_ASSERT(description);
     json_decref(description);
 }

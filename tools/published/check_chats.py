@@ -28,7 +28,7 @@ from tools.published import folders, ours
 from tools.published.samples import CHATS, Chat
 from tools.published.verdicts import Refusal, difference
 
-PROBE = BUILD / "tests/coordinator/cli/model_probe"
+PROBE = BUILD / "tests/coordinator/node/model_probe"
 MARKER = re.compile(r"<[|｜/]*[\w▁\"]+[|｜]*>|\[/?[A-Za-z_]*[A-Z]{3}\]|｜DSML｜")
 # Templates read these, in order to move an assistant's reasoning or to refuse a chat.
 READ_BY_TEMPLATES = re.compile(r"think|channel|image", re.IGNORECASE)
@@ -149,7 +149,7 @@ def main() -> int:
         "folders", type=Path, nargs="+", metavar="FOLDER", help="searched for models' folders"
     )
     parser.add_argument(
-        "--probe", type=Path, default=PROBE, help="the build's tests/coordinator/cli/model_probe"
+        "--probe", type=Path, default=PROBE, help="the build's tests/coordinator/node/model_probe"
     )
     args = parser.parse_args()
     if not args.probe.is_file():

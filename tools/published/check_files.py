@@ -19,7 +19,7 @@ from tools.published import folders
 from tools.published.compare import ASPECTS, Comparison
 from tools.published.verdicts import Verdict
 
-PROBE = BUILD / "tests/coordinator/cli/model_probe"
+PROBE = BUILD / "tests/coordinator/node/model_probe"
 
 
 def print_counts(counts: Counter[tuple[str, Verdict]]) -> None:
@@ -51,7 +51,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Compare our reading of published files with transformers'.")
     parser.add_argument("folders", type=Path, nargs="+", metavar="FOLDER", help="each has counts of its own")
     parser.add_argument(
-        "--probe", type=Path, default=PROBE, help="the build's tests/coordinator/cli/model_probe"
+        "--probe", type=Path, default=PROBE, help="the build's tests/coordinator/node/model_probe"
     )
     parser.add_argument("--refusals", action="store_true", help="also list what either side refuses")
     args = parser.parse_args()

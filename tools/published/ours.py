@@ -1,4 +1,4 @@
-"""What Plimsoll makes of a folder, through tests/coordinator/cli/model_probe.c."""
+"""What Plimsoll makes of a folder, through tests/coordinator/node/model_probe.c."""
 
 from __future__ import annotations
 

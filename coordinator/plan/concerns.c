@@ -1,23 +1,24 @@
-/* doctor_concerns.c: settings of the machine that let a node run, but badly, or that stop it only later. */
+/* concerns.c: checks the ranks' placement, the paths between their GPUs, and the process's limits. */
+#include "coordinator/plan/concerns.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 
-#include "coordinator/cli/doctor.h"
-#include "coordinator/cli/terminal.h"
-
 #define ENOUGH_LOCKED_BYTES PL_GIB
 
-static void add(json_t **list, const char *remedy, const char *format, ...) PL_PRINTF(3, 4);
+static void add(pl_concerns *list, const char *remedy, const char *format, ...) PL_PRINTF(3, 4);
 
-static void add(json_t **list, const char *remedy, const char *format, ...) {
+static void add(pl_concerns *list, const char *remedy, const char *format, ...) {
+    PL_ASSERT(list->count < PL_MAX_CONCERNS);
+    pl_concern *concern = &list->items[list->count++];
+    concern->remedy = remedy;
     va_list args;
     va_start(args, format);
-    json_t *problem = json_vsprintf(format, args);
+    vsnprintf(concern->problem, sizeof concern->problem, format, args);
     va_end(args);
-    pl_json_append(list, json_pack("{so ss}", "problem", problem, "remedy", remedy));
 }
 
 static size_t hard_limit(int resource) {
@@ -33,7 +34,7 @@ static bool huge_pages_are_off(void) {
     return off;
 }
 
-static void check_cpu_ranks(json_t **list, const pl_planner *p) {
+static void check_cpu_ranks(pl_concerns *list, const pl_planner *p) {
     const pl_topology *t = &p->hardware->topology;
     uint32_t ranks = p->devices.ranks;
     if (p->devices.threads > t->usable_threads)
@@ -50,30 +51,30 @@ static void check_cpu_ranks(json_t **list, const pl_planner *p) {
             "transparent huge pages are off, which slows decoding");
 }
 
-/* One of each kind is enough to send the reader to the map. */
-static void check_paths(json_t **list, const pl_planner *p) {
+/* Only the first pair of GPUs with each problem is reported, since `doctor` prints every path anyway. */
+static void check_paths(pl_concerns *list, const pl_planner *p) {
     const pl_hardware *hw = p->hardware;
-    bool told_of_peers = false, told_of_nodes = false;
+    bool reported_peers = false, reported_numa = false;
     for (uint32_t r = 1; r < p->devices.ranks; r++) {
         for (uint32_t other = 0; other < r; other++) {
             uint32_t a = p->devices.ordinals[other], b = p->devices.ordinals[r];
-            if (a != b && !told_of_peers && !pl_gpu_has_peer(&hw->gpus[a], b)) {
+            if (a != b && !reported_peers && !pl_gpu_has_peer(&hw->gpus[a], b)) {
                 add(list,
                     "if the cards allow it, turn off PCIe ACS and set iommu=pt; otherwise use as few as fit",
                     "GPUs %u and %u have no peer access, so all-reduces go through host memory", a, b);
-                told_of_peers = true;
+                reported_peers = true;
             }
-            if (!told_of_nodes && hw->locations[a].paths[b] == PL_ACROSS_NUMA_NODES) {
+            if (!reported_numa && hw->locations[a].paths[b] == PL_ACROSS_NUMA_NODES) {
                 add(list, "if the model fits, lower --tp to one node's GPUs and run a server on each node",
                     "GPUs %u and %u are on different NUMA nodes without NVLink, which slows every all-reduce",
                     a, b);
-                told_of_nodes = true;
+                reported_numa = true;
             }
         }
     }
 }
 
-static void check_gpu_ranks(json_t **list, const pl_planner *p) {
+static void check_gpu_ranks(pl_concerns *list, const pl_planner *p) {
     const pl_hardware *hw = p->hardware;
     const pl_settings *s = &p->request.settings;
     const pl_device_info *first = &hw->gpus[p->devices.ordinals[0]], *unlike = NULL;
@@ -111,15 +112,14 @@ static void check_gpu_ranks(json_t **list, const pl_planner *p) {
             pl_size_text(hard_limit(RLIMIT_MEMLOCK)).text);
 }
 
-json_t *pl_find_concerns(const pl_planner *p) {
-    json_t *list = json_array();
-    (p->hardware->device == PL_CPU ? check_cpu_ranks : check_gpu_ranks)(&list, p);
+void pl_find_concerns(const pl_planner *p, pl_concerns *list) {
+    list->count = 0;
+    (p->hardware->device == PL_CPU ? check_cpu_ranks : check_gpu_ranks)(list, p);
     const pl_clients_config usual = {
         .port_is_on = {[PL_MAIN_PORT] = true, [PL_METRICS_PORT] = true, [PL_GRPC_PORT] = true}};
     pl_client_limits limits = pl_client_limits_of(&usual, PL_FULL_SCALE, hard_limit(RLIMIT_NOFILE));
     if (limits.short_of_descriptors)
-        add(&list, "raise the hard limit, `ulimit -Hn`",
+        add(list, "raise the hard limit, `ulimit -Hn`",
             "open files are limited to %zu, and a server takes fewer connections below %u",
             hard_limit(RLIMIT_NOFILE), limits.wanted_descriptors);
-    return list;
 }

@@ -31,7 +31,7 @@ YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 
 def settings(tmp_path: Path):
     def settings(config):
         (tmp_path / "config.json").write_text(json.dumps(config))
-        return ours.part(ours.probe(BUILD / "tests/coordinator/cli/model_probe", tmp_path, {}), "settings")
+        return ours.part(ours.probe(BUILD / "tests/coordinator/node/model_probe", tmp_path, {}), "settings")
 
     return settings
 

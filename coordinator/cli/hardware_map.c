@@ -1,8 +1,7 @@
-/* doctor_hardware.c: the map of a host's NUMA nodes and GPUs. */
-#include <stdio.h>
+/* hardware_map.c: writes the map as a table for people, and as JSON. */
+#include "coordinator/cli/hardware_map.h"
 
-#include "coordinator/cli/doctor.h"
-#include "coordinator/cli/terminal.h"
+#include <stdio.h>
 
 static const char *const path_names[PL_PATH_KINDS] = {"nvlink", "switch", "node", "across"};
 
@@ -10,7 +9,7 @@ static const char *path_name(const pl_hardware *hw, uint32_t from, uint32_t to) 
     return from == to ? "self" : path_names[hw->locations[from].paths[to]];
 }
 
-/* As the kernel writes it: "0-15,32-47". */
+/* Lists them as the kernel does, as in "0-15,32-47". */
 static pl_buffer list_cpus(const cpu_set_t *cpus) {
     pl_buffer list = {0};
     for (size_t first = 0, last = 0; first < CPU_SETSIZE; first = ++last) {
@@ -36,7 +35,7 @@ static void print_paths(const pl_hardware *hw) {
     puts("\nswitch: one PCIe switch; node: one NUMA node; across: between nodes; *: no peer access");
 }
 
-void pl_hardware_print(const pl_hardware *hw) {
+void pl_print_hardware_map(const pl_hardware *hw) {
     const pl_topology *t = &hw->topology;
     for (const pl_numa_node *node = t->numa_nodes; node < t->numa_nodes + t->numa_node_count; node++) {
         pl_buffer cpus = list_cpus(&node->cpus);
@@ -54,28 +53,41 @@ void pl_hardware_print(const pl_hardware *hw) {
     putchar('\n');
 }
 
-static json_t *describe_gpu(const pl_hardware *hw, uint32_t g) {
-    json_t *paths = json_array(), *peers = json_array();
-    for (uint32_t to = 0; to < hw->gpu_count; to++) {
-        pl_json_append(&paths, json_string(path_name(hw, g, to)));
-        if (pl_gpu_has_peer(&hw->gpus[g], to)) pl_json_append(&peers, json_integer(to));
-    }
-    const pl_gpu_location *location = &hw->locations[g];
-    return json_pack("{ss ss so so so}", "device_name", hw->gpus[g].name, "bus_id", hw->gpus[g].bus_id,
-                     "numa_node",
-                     location->locality == PL_NO_NEAR_CPUS ? json_null() : json_integer(location->numa_node),
-                     "paths", paths, "peers", peers);
+static void put_numa_node(pl_json_writer *w, const pl_numa_node *node) {
+    pl_buffer cpus = list_cpus(&node->cpus);
+    pl_json_begin_object(w, NULL);
+    pl_json_put_integer(w, "id", node->id);
+    pl_json_put_integer(w, "cores", node->cores);
+    pl_json_put_string(w, "processors", pl_slice_of_buffer(&cpus));
+    pl_json_end_object(w);
+    w->out->failed |= cpus.failed;
+    pl_buffer_free(&cpus);
 }
 
-bool pl_hardware_describe(const pl_hardware *hw, json_t *into) {
-    json_t *nodes = json_array(), *gpus = json_array();
-    for (const pl_numa_node *node = hw->topology.numa_nodes;
-         node < hw->topology.numa_nodes + hw->topology.numa_node_count; node++) {
-        pl_buffer cpus = list_cpus(&node->cpus);
-        pl_json_append(&nodes, json_pack("{si si ss}", "id", (int)node->id, "cores", (int)node->cores,
-                                         "processors", cpus.data));
-        pl_buffer_free(&cpus);
+static void put_gpu(pl_json_writer *w, const pl_hardware *hw, uint32_t g) {
+    pl_json_begin_object(w, NULL);
+    pl_json_put_text(w, "device_name", hw->gpus[g].name);
+    pl_json_put_text(w, "bus_id", hw->gpus[g].bus_id);
+    if (hw->locations[g].locality == PL_NO_NEAR_CPUS) {
+        pl_json_put_null(w, "numa_node");
+    } else {
+        pl_json_put_integer(w, "numa_node", hw->locations[g].numa_node);
     }
-    for (uint32_t g = 0; g < hw->gpu_count; g++) pl_json_append(&gpus, describe_gpu(hw, g));
-    return json_object_update_new(into, json_pack("{so so}", "numa_nodes", nodes, "gpus", gpus)) == 0;
+    pl_json_begin_array(w, "paths");
+    for (uint32_t to = 0; to < hw->gpu_count; to++) pl_json_put_text(w, NULL, path_name(hw, g, to));
+    pl_json_end_array(w);
+    pl_json_begin_array(w, "peers");
+    for (uint32_t to = 0; to < hw->gpu_count; to++)
+        if (pl_gpu_has_peer(&hw->gpus[g], to)) pl_json_put_integer(w, NULL, to);
+    pl_json_end_array(w);
+    pl_json_end_object(w);
+}
+
+void pl_put_hardware_map(pl_json_writer *w, const pl_hardware *hw) {
+    pl_json_begin_array(w, "numa_nodes");
+    for (uint32_t i = 0; i < hw->topology.numa_node_count; i++) put_numa_node(w, &hw->topology.numa_nodes[i]);
+    pl_json_end_array(w);
+    pl_json_begin_array(w, "gpus");
+    for (uint32_t g = 0; g < hw->gpu_count; g++) put_gpu(w, hw, g);
+    pl_json_end_array(w);
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[3]
-PROBE = Path(os.environ.get("PLIMSOLL_BUILD_DIR", ROOT / "build")) / "tests/coordinator/cli/model_probe"
+PROBE = Path(os.environ.get("PLIMSOLL_BUILD_DIR", ROOT / "build")) / "tests/coordinator/node/model_probe"
 SETTINGS = json.loads((ROOT / "tests/reference/values/generation-settings.json").read_text())
 SHAPE = {
     "num_hidden_layers": 1,
