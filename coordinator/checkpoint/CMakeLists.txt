@@ -3,10 +3,11 @@ pkg_check_modules(gnutls REQUIRED IMPORTED_TARGET GLOBAL gnutls)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash>=0.8)
 
 pl_library(pl_checkpoint
-  SOURCES arrays.c config.c config_positions.c digest.c generation.c gguf_keys.c gguf_model.c gguf_positions.c
-          gguf_pretokenizers.c gguf_special_tokens.c gguf_tokenizer.c inventory.c keys.c ledger.c
-          quantization_config.c source.c spellings.c tensor_index.c weight_files.c formats/contents.c
-          formats/entries.c formats/file.c formats/gguf.c formats/pickle.c formats/pytorch.c formats/safetensors.c
-          formats/zip.c hub/cache.c hub/checksum.c hub/client.c hub/environment.c hub/hub.c hub/name.c hub/snapshot.c
+  SOURCES arrays.c config.c config_positions.c digest.c generation.c inventory.c keys.c ledger.c
+          quantization_config.c source.c spellings.c tensor_index.c weight_files.c
+          formats/contents.c formats/entries.c formats/file.c formats/gguf.c formats/pickle.c formats/pytorch.c
+          formats/safetensors.c formats/zip.c
+          gguf/keys.c gguf/model.c gguf/positions.c gguf/pretokenizers.c gguf/special_tokens.c gguf/tokenizer.c
+          hub/cache.c hub/checksum.c hub/client.c hub/environment.c hub/hub.c hub/name.c hub/snapshot.c
   DEPS pl_util pl_model pl_sampling
   SYSTEM PkgConfig::curl PkgConfig::gnutls PkgConfig::xxhash)

@@ -6,7 +6,7 @@
 
 #include "common/base/buffer.h"
 #include "common/base/size.h"
-#include "coordinator/checkpoint/gguf.h"
+#include "coordinator/checkpoint/formats/gguf.h"
 
 static const struct {
     const char *suffix;
@@ -31,14 +31,14 @@ const char *pl_array_suffix(const char *suffix, pl_part *part) {
     return NULL;
 }
 
-/* Activations and KV are not quantised by the checkpoint's scales. AutoGPTQ saves a bias of zeros where there
- * is none. */
-bool pl_array_is_idle(const pl_config *config, const char *suffix) {
-    static const char *const idle[] = {"weight_shape", "input_scale", "input_zero_point", "input_scale_ub",
-                                       "output_scale", "q_scale",     "k_scale",          "v_scale",
-                                       "kv_scale",     "prob_scale",  "activation_scale"};
-    for (size_t i = 0; i < PL_COUNT(idle) && config->scheme.method != PL_UNQUANTISED; i++)
-        if (strcmp(suffix, idle[i]) == 0) return true;
+/* A checkpoint's scales for activations and KV are never used. AutoGPTQ saves a bias of zeros for a matrix
+ * that has none. */
+bool pl_array_is_ignored(const pl_config *config, const char *suffix) {
+    static const char *const ignored[] = {"weight_shape", "input_scale", "input_zero_point", "input_scale_ub",
+                                          "output_scale", "q_scale",     "k_scale",          "v_scale",
+                                          "kv_scale",     "prob_scale",  "activation_scale"};
+    for (size_t i = 0; i < PL_COUNT(ignored) && config->scheme.method != PL_UNQUANTISED; i++)
+        if (strcmp(suffix, ignored[i]) == 0) return true;
     return config->scheme.method == PL_GPTQ && strcmp(suffix, "bias") == 0;
 }
 
@@ -82,24 +82,27 @@ typedef struct {
     pl_storage *storages;
     pl_coding *coding;
     pl_status *st;
-} resolution;
+} resolver;
 
-static bool is(const pl_found_array *a, const char *dtype) {
+static bool has_dtype(const pl_found_array *a, const char *dtype) {
     return strcmp(a->entry.dtype, dtype) == 0;
 }
 
-static pl_dtype real_dtype(const pl_found_array *a) {
-    return is(a, "BF16") ? PL_BF16 : is(a, "F16") ? PL_F16 : is(a, "F32") ? PL_F32 : PL_DTYPE_AUTO;
+static pl_dtype float_dtype(const pl_found_array *a) {
+    return has_dtype(a, "BF16")  ? PL_BF16
+           : has_dtype(a, "F16") ? PL_F16
+           : has_dtype(a, "F32") ? PL_F32
+                                 : PL_DTYPE_AUTO;
 }
 
-static bool refuse_dtype(const resolution *r, const pl_found_array *a, const char *wanted) {
+static bool refuse_dtype(const resolver *r, const pl_found_array *a, const char *wanted) {
     return pl_fail(r->st, PL_INVALID,
                    "%s: tensor %s is stored as %s, which is not supported%s; use a checkpoint with it in %s",
                    a->path, a->entry.name, a->entry.dtype,
                    r->scheme->method == PL_UNQUANTISED ? " without a quantization_config" : "", wanted);
 }
 
-static bool refuse_shape(const resolution *r, const pl_found_array *a, const uint64_t grid[2]) {
+static bool refuse_shape(const resolver *r, const pl_found_array *a, const uint64_t grid[2]) {
     const pl_entry *e = &a->entry;
     pl_buffer stored = {0};
     for (uint32_t i = 0; i < PL_MIN(e->rank, PL_COUNT(e->shape)); i++)
@@ -114,16 +117,16 @@ static bool refuse_shape(const resolution *r, const pl_found_array *a, const uin
     return false;
 }
 
-/* Checks an array against its storage, and keeps that. Factors and ids may leave out a length of 1. */
-static bool accept(const resolution *r, pl_part slot, pl_storage s) {
-    const pl_found_array *a = &r->found[slot];
+/* Checks an array's shape and size against a storage, and records the storage. Scales, zeros and group ids
+ * may leave out a dimension whose length is 1. */
+static bool accept(const resolver *r, pl_part part, pl_storage s) {
+    const pl_found_array *a = &r->found[part];
     const pl_entry *e = &a->entry;
     const pl_tensor *t = r->tensor;
     uint64_t rows = pl_ceil_div(t->rows, s.row_span), cols = pl_ceil_div(t->cols, s.col_span);
-    uint64_t grid[2] = {s.transposed ? cols : rows, s.part == PL_BLOCKS ? t->cols
-                                                    : s.transposed      ? rows
-                                                                        : cols};
-    bool flat = (t->vector || slot != PL_CODES) && (grid[0] == 1 || grid[1] == 1) && e->rank < 2 &&
+    uint64_t grid[2] = {s.transposed ? cols : rows, s.transposed ? rows : cols};
+    if (s.part == PL_BLOCKS) grid[1] = t->cols; /* GGUF's shapes count weights, and not blocks */
+    bool flat = (t->vector || part != PL_CODES) && (grid[0] == 1 || grid[1] == 1) && e->rank < 2 &&
                 (e->rank ? e->shape[0] : 1) == grid[0] * grid[1];
     if (!flat && (t->vector || e->rank != 2 || e->shape[0] != grid[0] || e->shape[1] != grid[1]))
         return refuse_shape(r, a, grid);
@@ -138,19 +141,19 @@ static bool accept(const resolution *r, pl_part slot, pl_storage s) {
                        "%s is damaged: tensor %s has %" PRIu64
                        " bytes, but its shape needs %zu; download it again",
                        a->path, a->entry.name, e->bytes, bytes);
-    r->storages[slot] = s;
+    r->storages[part] = s;
     return true;
 }
 
-static bool require(const resolution *r, pl_part slot, const char *what) {
-    return r->found[slot].path ||
+static bool require(const resolver *r, pl_part part, const char *what) {
+    return r->found[part].path ||
            pl_fail(r->st, PL_INVALID, "%s has tensor %s, but the checkpoint lacks its %s; download it again",
                    r->found[PL_CODES].path, r->found[PL_CODES].entry.name, what);
 }
 
-static bool accept_scales(const resolution *r, uint32_t row_span, bool transposed) {
+static bool accept_scales(const resolver *r, uint32_t row_span, bool transposed) {
     const pl_found_array *a = &r->found[PL_SCALES];
-    pl_storage s = pl_values_storage(real_dtype(a), transposed);
+    pl_storage s = pl_values_storage(float_dtype(a), transposed);
     s.part = PL_SCALES;
     s.row_span = row_span;
     s.col_span = r->coding->group;
@@ -163,11 +166,10 @@ static bool accept_scales(const resolution *r, uint32_t row_span, bool transpose
     return (s.dtype != PL_DTYPE_AUTO || refuse_dtype(r, a, "BF16, F16 or F32")) && accept(r, PL_SCALES, s);
 }
 
-/* Fields packed in int32, along the rows or the columns. */
-static bool accept_packed(const resolution *r, pl_part part, bool along_rows, bool transposed,
-                          uint8_t addend) {
+/* Accepts codes or zeros that are packed into int32, along the rows or the columns. */
+static bool accept_packed(const resolver *r, pl_part part, bool along_rows, bool transposed, uint8_t addend) {
     uint32_t fields = 32U / r->coding->bits;
-    pl_storage s = {part,
+    pl_storage s = {.part = part,
                     .row_span = along_rows ? fields : 1,
                     .col_span = part == PL_ZEROS ? r->coding->group
                                 : along_rows     ? 1
@@ -177,35 +179,44 @@ static bool accept_packed(const resolution *r, pl_part part, bool along_rows, bo
                     .shuffled = r->scheme->method == PL_AWQ,
                     .bits = r->coding->bits,
                     .addend = addend};
-    return (is(&r->found[part], "I32") || refuse_dtype(r, &r->found[part], "I32")) && accept(r, part, s);
+    return (has_dtype(&r->found[part], "I32") || refuse_dtype(r, &r->found[part], "I32")) &&
+           accept(r, part, s);
 }
 
-static bool accept_bytes(const resolution *r, pl_part part, uint32_t row_span, uint8_t addend) {
+static bool accept_bytes(const resolver *r, pl_part part, uint32_t row_span, uint8_t addend) {
     return accept(r, part,
-                  (pl_storage){part, .row_span = row_span,
-                               .col_span = part == PL_ZEROS ? r->coding->group : 1, .element_bytes = 1,
-                               .transposed = part == PL_CODES && r->tensor->transposed, .bits = 8,
+                  (pl_storage){.part = part,
+                               .row_span = row_span,
+                               .col_span = part == PL_ZEROS ? r->coding->group : 1,
+                               .element_bytes = 1,
+                               .transposed = part == PL_CODES && r->tensor->transposed,
+                               .bits = 8,
                                .addend = addend});
 }
 
-/* They are read even where they should be in order, so that the loader can tell if they are not. */
-static bool accept_group_ids(const resolution *r) {
+/* Group ids are read even without act-order, so that the loader can check that they are in order. */
+static bool accept_group_ids(const resolver *r) {
     const pl_found_array *a = &r->found[PL_GROUP_IDS];
     if (!a->path) return !r->coding->reordered || require(r, PL_GROUP_IDS, "g_idx");
     if (r->coding->reordered && pl_is_outer_layer(r->tensor->layer))
         return pl_fail(r->st, PL_INVALID,
                        "%s: %s is quantised with act-order, which is supported only within the layers",
                        a->path, r->found[PL_CODES].entry.name);
-    return (is(a, "I32") || refuse_dtype(r, a, "I32")) &&
+    return (has_dtype(a, "I32") || refuse_dtype(r, a, "I32")) &&
            accept(r, PL_GROUP_IDS,
-                  (pl_storage){PL_GROUP_IDS, .row_span = r->tensor->rows, .col_span = 1, .element_bytes = 4});
+                  (pl_storage){
+                      .part = PL_GROUP_IDS, .row_span = r->tensor->rows, .col_span = 1, .element_bytes = 4});
 }
 
 /* GPTQ packs codes along the inputs and AWQ along the outputs; both store [inputs, outputs]. */
-static bool resolve_qweight(const resolution *r) {
+static bool resolve_gptq_or_awq(const resolver *r) {
     const pl_scheme *s = r->scheme;
     uint32_t cols = r->tensor->cols, group = s->group && s->group < cols ? s->group : cols;
-    *r->coding = (pl_coding){s->bits, PL_ZEROED, PL_F16, s->reordered && group < cols, group};
+    *r->coding = (pl_coding){.bits = s->bits,
+                             .form = PL_ZEROED,
+                             .scale_dtype = PL_F16,
+                             .reordered = s->reordered && group < cols,
+                             .group = group};
     return require(r, PL_SCALES, "scales") && require(r, PL_ZEROS, "qzeros") &&
            accept_packed(r, PL_CODES, s->method == PL_AWQ, true, 0) && accept_scales(r, 1, true) &&
            accept_packed(r, PL_ZEROS, true, true, s->zeros_less_one) && accept_group_ids(r);
@@ -217,68 +228,73 @@ static uint32_t span_of(uint32_t length, uint64_t parts, uint32_t stated) {
     return (uint32_t)pl_ceil_div(length, PL_MAX(parts, 1));
 }
 
-static bool resolve_scaled(const resolution *r) {
+static bool resolve_fp8_or_compressed(const resolver *r) {
     const pl_found_array *codes = &r->found[PL_CODES], *zeros = &r->found[PL_ZEROS];
     const pl_entry *scales = &r->found[PL_SCALES].entry;
-    bool fp8 = is(codes, "F8_E4M3"), packed = strcmp(codes->suffix, "weight_packed") == 0;
-    if (!fp8 && !packed && !is(codes, "I8")) return refuse_dtype(r, codes, "BF16, F16, F32, F8_E4M3 or I8");
+    bool fp8 = has_dtype(codes, "F8_E4M3"), packed = strcmp(codes->suffix, "weight_packed") == 0;
+    if (!fp8 && !packed && !has_dtype(codes, "I8"))
+        return refuse_dtype(r, codes, "BF16, F16, F32, F8_E4M3 or I8");
     if (!require(r, PL_SCALES, "weight_scale")) return false;
     uint32_t cols = r->tensor->cols,
              group = span_of(cols, scales->rank > 1 ? scales->shape[1] : 1, r->scheme->group);
     uint32_t row_span =
         span_of(r->tensor->rows, scales->rank > 0 ? scales->shape[0] : 1, r->scheme->block_rows);
     bool zeroed = zeros->path && !fp8;
-    *r->coding =
-        (pl_coding){packed && codes->entry.shape[1] == pl_ceil_div(cols, 8) && r->scheme->has_4_bits ? 4 : 8,
-                    fp8      ? PL_FLOAT8
-                    : zeroed ? PL_ZEROED
-                             : PL_CENTRED,
-                    PL_F16, r->found[PL_GROUP_IDS].path && group < cols, group};
+    bool has_4_bits = packed && codes->entry.shape[1] == pl_ceil_div(cols, 8) && r->scheme->has_4_bits;
+    uint8_t integer_form = zeroed ? PL_ZEROED : PL_CENTRED;
+    *r->coding = (pl_coding){.bits = has_4_bits ? 4 : 8,
+                             .form = fp8 ? PL_FLOAT8 : integer_form,
+                             .scale_dtype = PL_F16,
+                             .reordered = r->found[PL_GROUP_IDS].path && group < cols,
+                             .group = group};
     uint8_t middle = (uint8_t)(1U << (r->coding->bits - 1));
     return (packed ? accept_packed(r, PL_CODES, false, false, 0)
                    : accept_bytes(r, PL_CODES, 1, fp8 ? 0 : middle)) &&
            accept_scales(r, row_span, false) &&
-           (!zeroed || (is(zeros, "I8") ? accept_bytes(r, PL_ZEROS, row_span, middle)
-                                        : accept_packed(r, PL_ZEROS, true, false, 0))) &&
+           (!zeroed || (has_dtype(zeros, "I8") ? accept_bytes(r, PL_ZEROS, row_span, middle)
+                                               : accept_packed(r, PL_ZEROS, true, false, 0))) &&
            accept_group_ids(r);
 }
 
-static bool resolve_plain(const resolution *r) {
+/* Floating-point weights and GGUF's blocks need no other array. */
+static bool resolve_single_array(const resolver *r) {
     const pl_found_array *a = &r->found[PL_CODES];
-    for (pl_part part = PL_SCALES; part < PL_PART_COUNT; part++)
-        if (r->found[part].path)
+    for (pl_part part = 0; part < PL_PART_COUNT; part++)
+        if (part != PL_CODES && r->found[part].path)
             return pl_fail(r->st, PL_INVALID,
                            "%s holds tensor %s beside weights that are not quantised, and leaving it out "
                            "could change the output; %s",
                            r->found[part].path, r->found[part].entry.name, pl_mismatch_remedy(r->config));
     const pl_block_format *format = r->tensor->vector ? NULL : pl_block_format_named(a->entry.dtype);
-    if (format) *r->coding = format->coding;
-    if (format)
-        return accept(r, PL_CODES,
-                      (pl_storage){PL_BLOCKS, .block = format->kind, .row_span = 1,
-                                   .col_span = format->weights, .element_bytes = format->bytes});
-    return accept(r, PL_CODES, pl_values_storage(real_dtype(a), r->tensor->transposed));
+    if (!format) return accept(r, PL_CODES, pl_values_storage(float_dtype(a), r->tensor->transposed));
+    *r->coding = format->coding;
+    return accept(r, PL_CODES,
+                  (pl_storage){.part = PL_BLOCKS,
+                               .block = format->kind,
+                               .row_span = 1,
+                               .col_span = format->weights,
+                               .element_bytes = format->bytes});
 }
 
 bool pl_arrays_resolve(const pl_config *config, const pl_tensor *t, const pl_found_array found[PL_PART_COUNT],
                        pl_storage storages[PL_PART_COUNT], pl_coding *coding, pl_status *st) {
-    const resolution r = {.config = config,
-                          .scheme = &config->scheme,
-                          .tensor = t,
-                          .found = found,
-                          .storages = storages,
-                          .coding = coding,
-                          .st = st};
+    const resolver r = {.config = config,
+                        .scheme = &config->scheme,
+                        .tensor = t,
+                        .found = found,
+                        .storages = storages,
+                        .coding = coding,
+                        .st = st};
     const pl_found_array *a = &found[PL_CODES];
     pl_method_kind method = config->scheme.method;
     memset(storages, 0, PL_PART_COUNT * sizeof *storages);
     *coding = (pl_coding){0};
-    if (real_dtype(a) != PL_DTYPE_AUTO || (pl_block_format_named(a->entry.dtype) && !t->vector))
-        return resolve_plain(&r);
+    if (float_dtype(a) != PL_DTYPE_AUTO || (pl_block_format_named(a->entry.dtype) && !t->vector))
+        return resolve_single_array(&r);
     if (method == PL_GGUF)
         return refuse_dtype(&r, a, "F32, F16, BF16, Q8_0, Q6_K, Q5_K, Q5_0, Q5_1, Q4_K, Q4_0 or Q4_1");
     bool qweight = strcmp(a->suffix, "qweight") == 0;
     if (t->vector || method == PL_UNQUANTISED || qweight != (method == PL_GPTQ || method == PL_AWQ))
         return refuse_dtype(&r, a, "BF16, F16 or F32");
-    return qweight ? resolve_qweight(&r) : resolve_scaled(&r);
+    return qweight ? resolve_gptq_or_awq(&r) : resolve_fp8_or_compressed(&r);
 }

@@ -1,5 +1,6 @@
-/* arrays.h: from the arrays that a checkpoint has for one tensor to how each is stored, and to the coding
- * that holds their values unchanged. It knows the layouts of GGUF, GPTQ, AWQ, FP8 and compressed-tensors. */
+/* arrays.h: a checkpoint stores one tensor as one or more arrays, such as codes, scales and zero points. This
+ * works out how each of them is stored, and the coding that holds their values unchanged. It knows the
+ * layouts of GGUF, GPTQ, AWQ, FP8 and compressed-tensors. */
 #pragma once
 
 #include "coordinator/checkpoint/checkpoint.h"
@@ -22,17 +23,16 @@ typedef struct {
     pl_entry entry;
 } pl_found_array;
 
-/* Which array a suffix names, with PL_CODES for the weights in any form; or NULL. The result is static. */
+/* Sets the part that a suffix names, which is PL_CODES for the weights in any form. Returns a static copy of
+ * the suffix, or NULL if it is not known. */
 const char *pl_array_suffix(const char *suffix, pl_part *part);
-/* Those that quantising tools save beside the weights, and that change nothing here. */
-bool pl_array_is_idle(const pl_config *config, const char *suffix);
+/* Whether it is an array that quantising tools save beside the weights, and that changes nothing here. */
+bool pl_array_is_ignored(const pl_config *config, const char *suffix);
 
 /* Whether two arrays have the same type, shape and bytes. It reads them as far as their first difference. */
 bool pl_arrays_compare(const pl_found_array *a, const pl_found_array *b, bool *equal, pl_status *st);
 
-/* `found` and `storages` go by pl_array_suffix's parts. A storage with no element_bytes is not to be read. */
+/* Checks a tensor's arrays, and fills in their storages and the tensor's coding. `found` and `storages` are
+ * indexed by pl_array_suffix's parts. A storage whose element_bytes is 0 is not to be read. */
 bool pl_arrays_resolve(const pl_config *config, const pl_tensor *t, const pl_found_array found[PL_PART_COUNT],
                        pl_storage storages[PL_PART_COUNT], pl_coding *coding, pl_status *st);
-
-/* quantization_config.c: reads "quantization_config" into the config's scheme, and estimates its codings. */
-bool pl_scheme_read(const json_t *root, pl_config *config, pl_status *st);

@@ -28,7 +28,7 @@ typedef enum {
 typedef struct {
     const char *revision;     /* NULL: main */
     const char *download_dir; /* NULL: the standard Hugging Face cache */
-    bool only_plans;          /* a GGUF file, which holds its own configuration, is not worth downloading */
+    bool only_plans;          /* a GGUF file is not downloaded just for its configuration */
 } pl_source_options;
 
 typedef enum {
@@ -43,11 +43,11 @@ typedef struct {
     char config_path[PATH_MAX];
     bool gguf;                         /* `config_path` is that file, or the first of its parts */
     char commit[PL_COMMIT_DIGITS + 1]; /* on the hub; empty unless the files lie in a cache's snapshot */
-    /* Where the cache's ref is still at an older commit, until pl_source_accept: that commit, or else empty;
-     * and the ref's name, which is borrowed from the options. */
-    char older_commit[PL_COMMIT_DIGITS + 1];
-    const char *revision;
-    bool replaces_older; /* it has whatever the older had: weights, if that had them */
+
+    /* These matter while the cache's ref is still at an older commit, which is until pl_source_accept. */
+    char older_commit[PL_COMMIT_DIGITS + 1]; /* or empty */
+    const char *revision;                    /* the ref's name, borrowed from the options */
+    bool replaces_older;                     /* the ref may move, since no weights would be lost by that */
 } pl_source;
 
 /* `model` is a folder, a GGUF file, or a Hugging Face name or NAME/FILE.gguf, of which what is needed and not
@@ -61,8 +61,8 @@ void pl_source_accept(pl_source *source);
 
 /* The publisher's defaults for requests. */
 typedef struct {
-    double
-        numbers[PL_MAX_SAMPLING_OPTIONS]; /* by row of the sampling table; NAN if the files leave it open */
+    /* By row of the sampling table. NAN where the files give no default. */
+    double numbers[PL_MAX_SAMPLING_OPTIONS];
     bool do_sample; /* it is given as true; if it is given as false, the temperature is 0 */
     char stop_strings[PL_MAX_DEFAULT_STOPS][128];
     uint32_t stop_string_count;
@@ -78,8 +78,9 @@ typedef struct {
     pl_method_kind method;
     uint8_t bits;               /* GPTQ and AWQ */
     uint32_t group, block_rows; /* 0: a whole row, and one row */
-    bool reordered, zeros_less_one;
-    bool has_4_bits; /* compressed-tensors, whose matrices may differ */
+    bool reordered;             /* GPTQ's act-order */
+    bool zeros_less_one;        /* GPTQ before version 2 stores each zero point minus 1 */
+    bool has_4_bits;            /* compressed-tensors, whose matrices may differ */
 } pl_scheme;
 
 typedef struct {
@@ -112,7 +113,7 @@ typedef struct {
     size_t array_count;
 } pl_tensor_index;
 
-/* Corrects the config's codings and stored_dtype, since the files know better. */
+/* It also corrects the config's codings and stored_dtype from what the files hold. */
 bool pl_tensor_index_read(const pl_source *source, pl_config *config, pl_tensor_index *index, pl_status *st);
 void pl_tensor_index_free(pl_tensor_index *index); /* also of a zeroed one, or after a failure */
 
@@ -120,7 +121,7 @@ static inline const char *pl_tensor_index_path(const pl_tensor_index *index, uin
     return json_string_value(json_array_get(index->paths, file));
 }
 
-bool pl_source_has_weights(const pl_source *source); /* all of them, here, without any download */
-/* Whether the weights can be judged now. No download will complete a local folder, so any part of them will
- * do. */
+bool pl_source_has_weights(const pl_source *source); /* whether all of them are here, with no download */
+/* Whether the weights can be checked now. For a model on the hub, all must be cached. For a local folder any
+ * will do, since no download is going to complete it. */
 bool pl_source_weights_at_hand(const pl_source *source);

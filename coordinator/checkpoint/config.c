@@ -1,15 +1,16 @@
-/* config.c: config.json, through the family table, into hyperparameters and then a model.
- * Where a setting has several spellings, their precedence is that of transformers. */
+/* config.c: reads config.json into hyperparameters, with the keys that the family's row names, and builds the
+ * model. Where a setting has several spellings, their precedence is that of transformers. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "common/base/size.h"
-#include "coordinator/checkpoint/arrays.h"
+#include "coordinator/checkpoint/config_positions.h"
 #include "coordinator/checkpoint/generation.h"
-#include "coordinator/checkpoint/gguf.h"
+#include "coordinator/checkpoint/gguf/model.h"
 #include "coordinator/checkpoint/keys.h"
+#include "coordinator/checkpoint/quantization_config.h"
 #include "coordinator/util/json.h"
 #include "coordinator/util/path.h"
 
@@ -102,7 +103,7 @@ static bool fail_setting(const json_t *root, const char *key, const char *suppor
     return false;
 }
 
-static bool check_unit(const json_t *root, const char *key, pl_status *st) {
+static bool check_is_one(const json_t *root, const char *key, pl_status *st) {
     const json_t *value = pl_key(root, key);
     return !value || json_is_true(value) || json_number_value(value) == 1 ||
            fail_setting(root, key, json_is_number(value) ? "1" : "true", st);
@@ -116,7 +117,7 @@ static bool check_unset(const json_t *root, const char *key, pl_status *st) {
            fail_setting(root, key, json_is_true(value) ? "false" : "not set", st);
 }
 
-/* These two send transformers to other files than the usual ones. */
+/* These two keys make transformers read other files than the usual ones, so they are refused. */
 static bool check_files(const json_t *root, pl_status *st) {
     const char *weights = json_string_value(pl_key(root, "transformers_weights"));
     bool is_usual = weights && (strcmp(weights, "model.safetensors") == 0 ||
@@ -129,8 +130,8 @@ static bool check_implemented(const json_t *root, const pl_family *f, pl_status 
     for (size_t i = 0; i < PL_COUNT(f->unset_keys); i++)
         if (!check_unset(root, f->unset_keys[i], st)) return false;
     for (size_t i = 0; i < PL_COUNT(f->unit_keys); i++)
-        if (!check_unit(root, f->unit_keys[i], st)) return false;
-    return check_unit(root, "is_causal", st) && check_unset(root, "per_layer_config", st) &&
+        if (!check_is_one(root, f->unit_keys[i], st)) return false;
+    return check_is_one(root, "is_causal", st) && check_unset(root, "per_layer_config", st) &&
            (!f->required_key || json_is_true(pl_key(root, f->required_key)) ||
             fail_setting(root, f->required_key, "true", st));
 }
@@ -168,6 +169,7 @@ static bool read_experts(const json_t *root, const pl_config_keys *k, pl_hparams
     return pl_read_flag(root, k->renormalises, &h->renormalises, st);
 }
 
+/* An explicit null turns the setting off, whatever the family's default. */
 static bool read_positive(const json_t *root, const char *key, float *out, pl_status *st) {
     double value = 0;
     if (key && json_is_null(json_object_get(root, key))) *out = 0;
@@ -212,14 +214,15 @@ static bool read_model(json_t *root, pl_config *c, pl_status *st) {
     c->family = find_family(root, st);
     if (!c->family) return false;
     const pl_family *f = c->family;
-    json_t *own = f->section ? pl_key(root, f->section) : root;
-    if (!json_is_object(own)) return pl_fail_key_type(f->section, "an object", st);
+    json_t *settings = f->section ? pl_key(root, f->section) : root;
+    if (!json_is_object(settings)) return pl_fail_key_type(f->section, "an object", st);
     pl_hparams *h = &c->hparams;
-    if (!resolve_aliases(own, f, st) || !check_files(root, st) || !read_hparams(own, f, h, st)) return false;
+    if (!resolve_aliases(settings, f, st) || !check_files(root, st) || !read_hparams(settings, f, h, st))
+        return false;
     pl_model_build(h, &c->model);
     int dtype = PL_DTYPE_AUTO;
     bool ok =
-        pl_scheme_read(pl_key(root, "quantization_config") ? root : own, c, st) &&
+        pl_scheme_read(pl_key(root, "quantization_config") ? root : settings, c, st) &&
         pl_read_choice(root, pl_key(root, "dtype") ? "dtype" : "torch_dtype", "dtype", dtypes, &dtype, st);
     c->stored_dtype = (pl_dtype)dtype;
     return ok;

@@ -1,5 +1,5 @@
-/* config_positions.c: what config.json says of positions: the rotary embedding, and which layers have a
- * window. */
+#include "coordinator/checkpoint/config_positions.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -31,17 +31,18 @@ bool pl_read_divisors(const json_t *object, const char *key, pl_rope_table table
 
 static bool read_yarn(const json_t *scaling, pl_hparams *h, double *magnitude, pl_status *st) {
     pl_rope *r = &h->rope;
-    double own = 0, shared = 0, growth = r->factor > 1 ? 0.1 * log(r->factor) : 0;
+    double mscale = 0, mscale_all_dim = 0, growth = r->factor > 1 ? 0.1 * log(r->factor) : 0;
     r->rounds_range = true;
     bool ok = pl_read_number(scaling, "beta_slow", &r->low_factor, st) &&
               pl_read_number(scaling, "beta_fast", &r->high_factor, st) &&
               pl_read_flag(scaling, "truncate", &r->rounds_range, st) &&
-              pl_read_number(scaling, "mscale", &own, st) &&
-              pl_read_number(scaling, "mscale_all_dim", &shared, st);
+              pl_read_number(scaling, "mscale", &mscale, st) &&
+              pl_read_number(scaling, "mscale_all_dim", &mscale_all_dim, st);
     if (r->low_factor == 0) r->low_factor = 1;
     if (r->high_factor == 0) r->high_factor = 32;
-    *magnitude = own != 0 && shared != 0 ? (1 + own * growth) / (1 + shared * growth) : 1 + growth;
-    /* Makers' instructions add the scaling, and leave max_position_embeddings as it was. */
+    *magnitude = mscale != 0 && mscale_all_dim != 0 ? (1 + mscale * growth) / (1 + mscale_all_dim * growth)
+                                                    : 1 + growth;
+    /* Publishers tell users to add the scaling, but not to raise max_position_embeddings. */
     h->max_positions =
         (uint32_t)fmin(fmax(h->max_positions, r->original_max_positions * r->factor), UINT32_MAX);
     return ok;
@@ -78,9 +79,8 @@ static bool read_kind(const json_t *scaling, pl_rope_kind *out, pl_status *st) {
     if (pl_key(scaling, "factor") && !pl_key(scaling, key)) return pl_fail_key_missing(key, st);
     int kind = PL_ROPE_PLAIN;
     if (!pl_read_choice(scaling, key, "rope type", rope_kinds, &kind, st)) return false;
-    *out = kind == PL_ROPE_YARN && pl_key(scaling, "long_factor")
-               ? PL_ROPE_LONG
-               : (pl_rope_kind)kind; /* as early Phi-3 files have it */
+    /* Early Phi-3 files call LongRoPE "yarn". */
+    *out = kind == PL_ROPE_YARN && pl_key(scaling, "long_factor") ? PL_ROPE_LONG : (pl_rope_kind)kind;
     return true;
 }
 
@@ -108,8 +108,8 @@ static bool read_theta_ratio(const json_t *root, const pl_family *f, pl_hparams 
 }
 
 /* transformers 4 writes rope_theta beside rope_scaling. Version 5 writes both into rope_parameters, for each
- * kind of layer if they differ. Makers' instructions add rope_scaling to either form, and must not cost the
- * model its rope_theta, as they do in version 5. */
+ * kind of layer if they differ. Publishers tell users to add rope_scaling to either form. In version 5
+ * that discards the model's rope_theta, but here it is kept. */
 bool pl_read_rope(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st) {
     if (h->rope.kind == PL_ROPE_NONE) return true;
     h->rope.magnitude = 1;
@@ -153,10 +153,10 @@ static bool read_layer_types(const json_t *types, pl_hparams *h, pl_status *st) 
 bool pl_read_window(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st) {
     const pl_config_keys *k = &f->keys;
     uint32_t first = f->first_windowed, period = f->window_period;
-    bool on = !k->window_switch;
+    bool enabled = !k->window_switch;
     if (k->window && json_is_null(json_object_get(root, k->window))) h->window = 0;
     if (!pl_read_count(root, k->window, 0, &h->window, st) ||
-        !pl_read_flag(root, k->window_switch, &on, st) ||
+        !pl_read_flag(root, k->window_switch, &enabled, st) ||
         !pl_read_count(root, k->first_windowed, 0, &first, st) ||
         !pl_read_count(root, k->window_period, 1, &period, st))
         return false;
@@ -167,7 +167,7 @@ bool pl_read_window(const json_t *root, const pl_family *f, pl_hparams *h, pl_st
     /* A window that the context cannot fill matters only where it comes with a rotary embedding of its
      * own. */
     if (h->window_theta > 0 && (h->window == 0 || h->window > h->max_positions)) h->window = h->max_positions;
-    bool matters = on && h->window > 0 && (h->window < h->max_positions || h->window_theta > 0) &&
+    bool matters = enabled && h->window > 0 && (h->window < h->max_positions || h->window_theta > 0) &&
                    pl_hparams_has_windowed_layer(h);
     if (matters) return true;
     h->window = 0;

@@ -40,7 +40,7 @@ static double *default_of(pl_sampling_defaults *d, const pl_sampling_option *o) 
     return &d->numbers[o - pl_sampling_options];
 }
 
-/* The end that a range excludes, such as top_p's 0, is how publishers leave an option open. */
+/* Publishers write the value that a range excludes, such as a top_p of 0, to mean no default. */
 static bool set_default(pl_sampling_defaults *d, const pl_sampling_option *o, double value, pl_status *st) {
     if (o->excludes_low && value == o->low) return true;
     *default_of(d, o) = value;
@@ -119,8 +119,8 @@ static const char *find_unsupported(const json_t *settings, bool samples) {
     return NULL;
 }
 
-/* transformers is greedy unless "do_sample" is true. Here it takes a false one, because most publishers say
- * nothing, and a client that sends no temperature expects OpenAI's. */
+/* transformers is greedy unless "do_sample" is true. Here only an explicit false makes it greedy, because
+ * most publishers do not set it, and a client that sends no temperature expects OpenAI's default. */
 static bool read_sampling(const json_t *settings, pl_sampling_defaults *d, pl_status *st) {
     bool samples = false;
     if (!pl_read_flag(settings, "do_sample", &samples, st)) return false;
@@ -161,16 +161,16 @@ static bool read_own_file(const char *path, pl_config *c, pl_status *st) {
 bool pl_generation_read_folder(const pl_source *source, const json_t *root, pl_config *c, pl_status *st) {
     char path[PATH_MAX];
     if (!pl_path_format(path, st, "%s/generation_config.json", source->folder)) return false;
-    /* A configuration under another name stands alone: what lies beside it is not its own. */
+    /* If the configuration has another name, the files beside it may be of another model. */
     c->sampling.has_own_file = pl_path_ends_with(source->config_path, "/config.json") && pl_file_exists(path);
     if (c->sampling.has_own_file && !read_own_file(path, c, st)) return false;
-    /* With a file that names no end token, transformers would never stop. */
+    /* If that file names no end token, config.json's are used. transformers would never stop. */
     bool ok = c->sampling.has_own_file ? c->end_token_count > 0 || read_model_end_tokens(root, c, st)
                                        : read_from_config(root, c, st);
     return ok || pl_while(st, "reading %s", source->config_path);
 }
 
-/* A penalty here covers the whole text, so it cannot be held to a shorter span. */
+/* The repetition penalty here covers the whole text, so a shorter penalty_last_n cannot be followed. */
 static const char *find_unsupported_in_gguf(const pl_gguf_section *general, bool penalises,
                                             const pl_model *m) {
     double span = pl_gguf_number(general, "sampling.penalty_last_n");

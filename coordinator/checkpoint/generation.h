@@ -3,7 +3,7 @@
 #pragma once
 
 #include "coordinator/checkpoint/checkpoint.h"
-#include "coordinator/checkpoint/gguf_keys.h"
+#include "coordinator/checkpoint/gguf/keys.h"
 
 /* From generation_config.json, or from `root`, the tree of config.json, if the folder has no such file. */
 bool pl_generation_read_folder(const pl_source *source, const json_t *root, pl_config *c, pl_status *st);
@@ -11,7 +11,7 @@ bool pl_generation_read_folder(const pl_source *source, const json_t *root, pl_c
 /* The sampling defaults among a GGUF file's `general` keys, which have been checked. */
 bool pl_generation_read_gguf(const pl_gguf_section *general, pl_config *c, pl_status *st);
 
-/* Refuses, by name, a setting that cannot be followed. Only whoever is going to use the defaults asks. */
+/* Refuses, by name, a setting that cannot be followed. Call it only if the defaults are going to be used. */
 bool pl_generation_check(const pl_source *source, const pl_config *c, pl_status *st);
 
 /* An id that is listed already, or that is outside the vocabulary and so is never sampled, is left out. */

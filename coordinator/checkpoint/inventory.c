@@ -10,34 +10,34 @@
 /* An array that has no place in the model. */
 typedef struct {
     const char *path, *name; /* NULL: there is none */
-} stray;
+} leftover;
 
 struct pl_inventory {
     pl_config *config;
     const pl_source *source;
-    json_t *names;            /* holds what the entries and the strays point to */
+    json_t *names;            /* holds what the entries and the leftovers point to */
     pl_found_array **tensors; /* by pl_tensor_number: each is NULL or [PL_PART_COUNT] */
     size_t tensor_count;
 
-    stray first_unknown;
-    stray later_layers[PL_MAX_LAYERS]; /* an array of each layer beyond the config's */
+    leftover first_unknown;
+    leftover later_layers[PL_MAX_LAYERS]; /* an array of each layer beyond the config's */
     bool is_draft[PL_MAX_LAYERS];
-    stray first_other_part;
+    leftover first_other_part;
     size_t other_part_count;
 };
 
-static pl_found_array **place_of(const pl_inventory *v, const pl_tensor *t) {
+static pl_found_array **slot_of(const pl_inventory *v, const pl_tensor *t) {
     return &v->tensors[pl_tensor_number(&v->config->model, t)];
 }
 
 const pl_found_array *pl_inventory_find(const pl_inventory *v, const pl_tensor *t) {
-    return *place_of(v, t);
+    return *slot_of(v, t);
 }
 
-/* Whether the files have the values or codes of the tensor beside `t` in another role. */
+/* Whether the files have the values or codes of the tensor that is like `t`, but has another role. */
 static bool has_beside(const pl_inventory *v, const pl_tensor *t, pl_role role) {
     const pl_tensor other = pl_tensor_beside(&v->config->model, t, role);
-    const pl_found_array *found = *place_of(v, &other);
+    const pl_found_array *found = *slot_of(v, &other);
     return found && found[PL_CODES].path;
 }
 
@@ -64,19 +64,19 @@ void pl_inventory_free(pl_inventory *v) {
     free(v);
 }
 
-static void note(stray *first, const pl_found_array *a) {
-    if (!first->path) *first = (stray){a->path, a->entry.name};
+static void keep_first(leftover *first, const pl_found_array *a) {
+    if (!first->path) *first = (leftover){a->path, a->entry.name};
 }
 
 static void note_unknown(pl_inventory *v, const pl_found_array *a, const char *suffix) {
-    if (!pl_array_is_idle(v->config, suffix)) note(&v->first_unknown, a);
+    if (!pl_array_is_ignored(v->config, suffix)) keep_first(&v->first_unknown, a);
 }
 
-static bool keep(pl_inventory *v, const pl_tensor *t, pl_part part, const pl_found_array *a, pl_status *st) {
-    pl_found_array **place = place_of(v, t);
-    if (!*place) *place = calloc(PL_PART_COUNT, sizeof **place);
-    if (!*place) return pl_fail_memory(st);
-    pl_found_array *kept = &(*place)[part];
+static bool store(pl_inventory *v, const pl_tensor *t, pl_part part, const pl_found_array *a, pl_status *st) {
+    pl_found_array **slot = slot_of(v, t);
+    if (!*slot) *slot = calloc(PL_PART_COUNT, sizeof **slot);
+    if (!*slot) return pl_fail_memory(st);
+    pl_found_array *kept = &(*slot)[part];
     if (kept->path)
         return pl_fail(st, PL_INVALID,
                        "%s holds tensor %.200s, a second copy of %.200s; save the checkpoint again", a->path,
@@ -86,8 +86,8 @@ static bool keep(pl_inventory *v, const pl_tensor *t, pl_part part, const pl_fou
 }
 
 /* Each expert's slice of a stack becomes an array of its own, called NAME[EXPERT]. */
-static bool keep_stack(pl_inventory *v, pl_tensor t, pl_part part, const pl_found_array *stack,
-                       pl_status *st) {
+static bool store_stack(pl_inventory *v, pl_tensor t, pl_part part, const pl_found_array *stack,
+                        pl_status *st) {
     const pl_entry *e = &stack->entry;
     uint32_t experts = t.stack_size;
     if (e->rank == 0 || e->rank > PL_COUNT(e->shape) || e->shape[0] != experts || e->bytes % experts != 0)
@@ -103,7 +103,7 @@ static bool keep_stack(pl_inventory *v, pl_tensor t, pl_part part, const pl_foun
         json_t *copy = json_string_nocheck(name);
         if (json_array_append_new(v->names, copy) != 0) return pl_fail_memory(st);
         one.entry.name = json_string_value(copy);
-        if (!keep(v, &t, part, &one, st)) return false;
+        if (!store(v, &t, part, &one, st)) return false;
     }
     return true;
 }
@@ -121,7 +121,7 @@ static bool add_weight(pl_inventory *v, const pl_name_meaning *n, pl_found_array
     pl_part part;
     const pl_tensor t = tensor_of(v, &n->tensor, &a->entry);
     a->suffix = pl_array_suffix(n->suffix, &part);
-    if (a->suffix) return n->is_whole_stack ? keep_stack(v, t, part, a, st) : keep(v, &t, part, a, st);
+    if (a->suffix) return n->is_whole_stack ? store_stack(v, t, part, a, st) : store(v, &t, part, a, st);
     note_unknown(v, a, n->suffix);
     return true;
 }
@@ -133,10 +133,10 @@ static bool add_array(pl_inventory *v, pl_found_array *a, pl_status *st) {
         return pl_fail(st, PL_INVALID, "%s holds tensor %.200s; " PL_MERGE_ADAPTER, a->path, a->entry.name);
     if (n.kind == PL_BUFFER_NAME) return true;
     if (n.kind == PL_OTHER_PART_NAME) {
-        note(&v->first_other_part, a);
+        keep_first(&v->first_other_part, a);
         v->other_part_count++;
     } else if (n.in_layer && n.layer >= v->config->model.layer_count && n.layer < PL_MAX_LAYERS) {
-        note(&v->later_layers[n.layer], a);
+        keep_first(&v->later_layers[n.layer], a);
         v->is_draft[n.layer] |= n.kind == PL_DRAFT_NAME;
     } else if (n.kind == PL_WEIGHT_NAME) {
         return add_weight(v, &n, a, st);
@@ -162,17 +162,17 @@ bool pl_inventory_add_file(pl_inventory *v, const char *path, uint32_t file, con
     return ok;
 }
 
-static pl_found_array **place_in_role(const pl_inventory *v, uint32_t layer, pl_role role) {
+static pl_found_array **slot_in_role(const pl_inventory *v, uint32_t layer, pl_role role) {
     const pl_tensor t = pl_tensor_beside(&v->config->model, &(pl_tensor){.layer = layer}, role);
-    return place_of(v, &t);
+    return slot_of(v, &t);
 }
 
 /* As in transformers, a config that ties the head is believed unless both tensors are stored and differ. Some
  * tools save only the one whose name sorts first, which is the head. */
-static bool settle_tied_head(pl_inventory *v, pl_status *st) {
+static bool resolve_tied_head(pl_inventory *v, pl_status *st) {
     pl_config *config = v->config;
-    pl_found_array **embedding = place_in_role(v, PL_EMBEDDING_LAYER, PL_EMBEDDING);
-    pl_found_array **head = place_in_role(v, PL_HEAD_LAYER, PL_HEAD);
+    pl_found_array **embedding = slot_in_role(v, PL_EMBEDDING_LAYER, PL_EMBEDDING);
+    pl_found_array **head = slot_in_role(v, PL_HEAD_LAYER, PL_HEAD);
     bool *tied = &config->hparams.tied_head;
     if (!*tied || !*head) return true;
     if (!*embedding) {
@@ -184,7 +184,7 @@ static bool settle_tied_head(pl_inventory *v, pl_status *st) {
     if (*tied) return true;
     pl_log(PL_INFO, "the head in %s differs from the embedding, so it is used and not tied",
            v->source->folder);
-    pl_model_build(&config->hparams, &config->model); /* which leaves every tensor its number */
+    pl_model_build(&config->hparams, &config->model); /* the tensors keep their numbers */
     return true;
 }
 
@@ -204,16 +204,17 @@ static bool is_expected(const pl_inventory *v, const pl_tensor *t) {
 typedef struct {
     size_t expected, missing;
     pl_tensor first_missing;
-    const char *neighbour; /* the name of the last tensor before that one, or else of the first after it */
-    stray first_double;    /* of a tensor that is there in its other form too */
-} census;
+    const char *neighbour;    /* the name of the last tensor before that one, or else of the first after it */
+    leftover first_duplicate; /* an array of a matrix that is stored both fused and apart */
+} coverage;
 
-static census take_census(const pl_inventory *v) {
-    census c = {0};
+static coverage measure_coverage(const pl_inventory *v) {
+    coverage c = {0};
     for (pl_tensor_walk w = {.model = &v->config->model}; pl_tensor_next(&w);) {
-        const pl_found_array *found = *place_of(v, &w.tensor);
+        const pl_found_array *found = *slot_of(v, &w.tensor);
         if (!is_expected(v, &w.tensor)) {
-            for (pl_part part = 0; found && part < PL_PART_COUNT; part++) note(&c.first_double, &found[part]);
+            for (pl_part part = 0; found && part < PL_PART_COUNT; part++)
+                keep_first(&c.first_duplicate, &found[part]);
             continue;
         }
         c.expected++;
@@ -226,8 +227,8 @@ static census take_census(const pl_inventory *v) {
     return c;
 }
 
-/* A name that the files do have shows at a glance how they are spelled, or what they hold instead. */
-static bool fail_incomplete(const pl_inventory *v, const census *c, const pl_weight_files *files,
+/* The message also quotes a name that the files do have, to show their spelling or their contents. */
+static bool fail_incomplete(const pl_inventory *v, const coverage *c, const pl_weight_files *files,
                             pl_status *st) {
     const pl_source *source = v->source;
     const pl_usual_name name = pl_tensor_usual_name(v->config->family, source->gguf, &c->first_missing);
@@ -250,7 +251,7 @@ static bool fail_incomplete(const pl_inventory *v, const census *c, const pl_wei
 
 static bool check_later_layers(const pl_inventory *v, pl_status *st) {
     for (uint32_t layer = PL_MAX_LAYERS; layer-- > 0;) {
-        const stray *s = &v->later_layers[layer];
+        const leftover *s = &v->later_layers[layer];
         if (s->path && !v->is_draft[layer])
             return pl_fail(
                 st, PL_INVALID, "%s holds tensor %.200s, so the model has %u layers, but \"%s\" is %u; %s",
@@ -260,16 +261,16 @@ static bool check_later_layers(const pl_inventory *v, pl_status *st) {
     return true;
 }
 
-bool pl_inventory_settle(pl_inventory *v, const pl_weight_files *files, pl_status *st) {
-    if (!settle_tied_head(v, st)) return false;
-    const census c = take_census(v);
+bool pl_inventory_finish(pl_inventory *v, const pl_weight_files *files, pl_status *st) {
+    if (!resolve_tied_head(v, st)) return false;
+    const coverage c = measure_coverage(v);
     if (c.missing > 0) return fail_incomplete(v, &c, files, st);
-    if (c.first_double.path)
+    if (c.first_duplicate.path)
         return pl_fail(
             st, PL_INVALID,
             "%s holds tensor %.200s, and the checkpoint has that matrix both fused and apart; save "
             "it again",
-            c.first_double.path, c.first_double.name);
+            c.first_duplicate.path, c.first_duplicate.name);
     if (!check_later_layers(v, st)) return false;
     if (v->first_unknown.path)
         return pl_fail(st, PL_INVALID,

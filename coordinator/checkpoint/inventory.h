@@ -2,7 +2,7 @@
  * whether they are exactly what the model needs. An array that could change the answer is kept or refused.
  *     pl_inventory *v = pl_inventory_create(config, source, st);
  *     pl_inventory_add_file(v, path, file, &files, st);        // for each file
- *     pl_inventory_settle(v, &files, st);
+ *     pl_inventory_finish(v, &files, st);
  *     for (pl_tensor_walk w = {&config->model}; pl_tensor_next(&w);) use(pl_inventory_find(v, &w.tensor));
  *     pl_inventory_free(v);
  * It borrows the config, the source and the paths. */
@@ -20,9 +20,10 @@ void pl_inventory_free(pl_inventory *v); /* NULL is fine */
 bool pl_inventory_add_file(pl_inventory *v, const char *path, uint32_t file, const pl_weight_files *files,
                            pl_status *st);
 
-/* Unties the config's head, if the files hold one that differs from the embedding. */
-bool pl_inventory_settle(pl_inventory *v, const pl_weight_files *files, pl_status *st);
+/* Fails if a tensor is missing or an array is left over. It unties the config's head if the files hold one
+ * that differs from the embedding. */
+bool pl_inventory_finish(pl_inventory *v, const pl_weight_files *files, pl_status *st);
 
-/* A tensor's arrays, by their parts. Once the inventory is settled, it is NULL only for a tensor that the
- * files hold in its other form, fused or apart. */
+/* Returns a tensor's arrays, indexed by part. Once the inventory is finished, it is NULL only for a tensor
+ * that the files hold in its other form, fused or apart. */
 const pl_found_array *pl_inventory_find(const pl_inventory *v, const pl_tensor *t);

@@ -1,5 +1,6 @@
-/* keys.h: reads the keys of a configuration. One that is null counts as absent, as does a NULL key or object.
- * A reader leaves `out` as it is when the key is absent; a requirer fails unless `out` then has a value. */
+/* keys.h: reads the keys of config.json and its like. A key whose value is null counts as absent, and so does
+ * any key if the key or the object is NULL. When a key is absent, pl_read_* leaves `out` as it is, and
+ * pl_require_* fails. pl_require_count accepts an absent key if `out` already has a default that is not 0. */
 #pragma once
 
 #include "common/base/buffer.h"
@@ -10,8 +11,8 @@ typedef struct {
     int value;
 } pl_key_choice;
 
-json_t *pl_key(const json_t *object, const char *key);
-bool pl_is_whole(const json_t *value); /* some tools write 4096 as 4096.0 */
+json_t *pl_key(const json_t *object, const char *key); /* NULL if it is absent */
+bool pl_is_whole(const json_t *value);                 /* some tools write 4096 as 4096.0 */
 
 bool pl_read_count(const json_t *object, const char *key, uint32_t least, uint32_t *out, pl_status *st);
 bool pl_read_number(const json_t *object, const char *key, double *out, pl_status *st);
@@ -21,13 +22,7 @@ bool pl_read_choice(const json_t *object, const char *key, const char *what, con
 bool pl_require_count(const json_t *object, const char *key, uint32_t *out, pl_status *st);
 bool pl_require_number(const json_t *object, const char *key, double *out, pl_status *st);
 
-/* These return false. The last frees `supported`. */
+/* These fail, and return false. The last frees `supported`. */
 bool pl_fail_key_type(const char *key, const char *expected, pl_status *st);
 bool pl_fail_key_missing(const char *key, pl_status *st);
 bool pl_fail_unsupported(const char *what, const char *name, pl_buffer *supported, pl_status *st);
-
-/* config_positions.c: the rotary embedding and the sliding window, once the shape is known. */
-bool pl_read_rope(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st);
-bool pl_read_window(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st);
-bool pl_read_divisors(const json_t *object, const char *key, pl_rope_table table, pl_hparams *h,
-                      pl_status *st);

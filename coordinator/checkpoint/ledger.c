@@ -7,7 +7,7 @@
 #include "coordinator/checkpoint/formats/file.h"
 #include "coordinator/util/small_file.h"
 
-/* A digest goes piece by piece, so that the check needs no room for a whole tokenizer beside the weights. */
+/* Digests are computed in pieces, so that the check never holds a whole tokenizer.json beside the weights. */
 #define PIECE_BYTES (64 * PL_KIB)
 
 static _Thread_local pl_ledger *in_use;

@@ -64,8 +64,8 @@ static bool use_file(const char *path, pl_need need, pl_source *source, pl_statu
     if (!pl_path_format(source->folder, st, "%.*s", slash ? (int)(slash - path) : 1, slash ? path : "."))
         return false;
     if (pl_path_ends_with(name, ".gguf") || pl_is_gguf(path)) return use_gguf(path, source, st);
-    const char *advice = pl_weight_files_advice(name);
-    if (advice) return pl_fail(st, PL_INVALID, "cannot use %s; %s", path, advice);
+    const char *remedy = pl_weight_files_remedy(name);
+    if (remedy) return pl_fail(st, PL_INVALID, "cannot use %s; %s", path, remedy);
     if (need != PL_NEED_CONFIG || pl_path_ends_with(name, ".safetensors") || pl_path_ends_with(name, ".bin"))
         return pl_fail(st, PL_INVALID, "%s is a file; give the model's folder instead, such as %s/", path,
                        source->folder);

@@ -142,7 +142,7 @@ static bare_name unwrap(const char *name) {
     return bare;
 }
 
-/* These three give what follows their part of the text, or NULL if it does not start with that. */
+/* These three return what follows their part of the text, or NULL if it does not start with that. */
 static const char *skip_text(const char *text, const char *start, size_t length) {
     return text && strncmp(text, start, length) == 0 ? text + length : NULL;
 }
@@ -187,8 +187,8 @@ typedef struct {
     const char *best_tail; /* what the best match so far leaves of it, or NULL */
 } name_search;
 
-/* One name may be the start of another, as a router's is of a parameter inside it, so the longest match wins.
- */
+/* One name may be the start of another, as a router's is of a parameter inside it, so the longest match
+ * wins. */
 static void try_spelling(name_search *search, spelling s, pl_name_meaning *n) {
     uint32_t expert = 0;
     const char *tail = s.pattern ? skip_pattern(search->text, s.pattern, &expert) : NULL;

@@ -1,6 +1,7 @@
 /* spellings.h: which of a model's tensors a name in a checkpoint stands for, however transformers, a trainer
- * or a GGUF converter has spelled it. These are pure functions. pl_name_meaning n =
- * pl_tensor_name_parse(family, model, false, "_orig_mod.model.layers.3.mlp.up_proj.qweight");
+ * or a GGUF converter has spelled it. These are pure functions.
+ *     const char *name = "_orig_mod.model.layers.3.mlp.up_proj.qweight";
+ *     pl_name_meaning n = pl_tensor_name_parse(family, model, false, name);
  *     // PL_WEIGHT_NAME: PL_UP in layer 3, with the suffix "qweight" */
 #pragma once
 
@@ -29,7 +30,7 @@ typedef struct {
 pl_name_meaning pl_tensor_name_parse(const pl_family *family, const pl_model *model, bool gguf,
                                      const char *name);
 
-/* The usual name of a tensor, for saying that it is missing. */
+/* The usual name of a tensor, for the message that it is missing. */
 typedef struct {
     char text[128];
 } pl_usual_name;

@@ -1,8 +1,7 @@
-/* tensor_index.c: lists the arrays that the loader is to read, from an inventory of the checkpoint's files.
- */
+/* tensor_index.c: lists the arrays that the loader is to read, from an inventory of the files. */
 #include <stdlib.h>
 
-#include "coordinator/checkpoint/gguf.h"
+#include "coordinator/checkpoint/formats/gguf.h"
 #include "coordinator/checkpoint/inventory.h"
 #include "coordinator/util/path.h"
 
@@ -20,9 +19,9 @@ static bool list_paths(const pl_source *source, pl_weight_files *files, pl_tenso
     return true;
 }
 
-/* A matrix has one coding. Weights whose rows alternate share a matrix, and so do all of a stack's experts.
- */
-static bool suits_its_matrix(const pl_config *c, const pl_tensor *t, pl_coding coding) {
+/* A matrix in memory has one coding. So weights whose rows alternate in one matrix must have the same, and so
+ * must all the experts of a stack. */
+static bool coding_agrees(const pl_config *c, const pl_tensor *t, pl_coding coding) {
     bool alternates = c->model.weights[t->weight].merge == PL_BETWEEN_PREVIOUS;
     return t->vector || (t->expert == 0 && !alternates) ||
            pl_same_coding(coding, pl_coding_of(&c->codings, t->layer, t->weight - alternates));
@@ -33,7 +32,7 @@ static bool add_arrays(pl_config *config, const pl_tensor *t, const pl_found_arr
     pl_storage storages[PL_PART_COUNT];
     pl_coding coding;
     if (!pl_arrays_resolve(config, t, found, storages, &coding, st)) return false;
-    if (!suits_its_matrix(config, t, coding))
+    if (!coding_agrees(config, t, coding))
         return pl_fail(st, PL_INVALID,
                        "%s: %s is not quantised as its layer's gate or other experts are, which is not "
                        "supported; use a plainer checkpoint",
@@ -82,10 +81,9 @@ static bool list_arrays(const pl_inventory *inventory, const pl_source *source, 
     return true;
 }
 
-/* Beside quantised matrices, it is the type of what was left dense. If nothing was, float16 rounds them
- * least. */
+/* Returns the type of most of the weights in dense matrices, or `stated` if every matrix is quantised. */
 static pl_dtype commonest_dtype(const pl_tensor_index *index, pl_dtype stated) {
-    size_t values[PL_INT8] = {0};
+    size_t values[] = {[PL_DTYPE_AUTO] = 0, [PL_F32] = 0, [PL_F16] = 0, [PL_BF16] = 0};
     pl_dtype commonest = stated;
     for (const pl_stored_array *a = index->arrays; a < index->arrays + index->array_count; a++) {
         if (a->storage.part != PL_VALUES || a->tensor.vector) continue;
@@ -103,7 +101,7 @@ bool pl_tensor_index_read(const pl_source *source, pl_config *config, pl_tensor_
     for (uint32_t file = 0; ok && file < json_array_size(index->paths); file++)
         ok = pl_inventory_add_file(inventory, pl_tensor_index_path(index, file), file, &files, st);
     ok =
-        ok && pl_inventory_settle(inventory, &files, st) && list_arrays(inventory, source, config, index, st);
+        ok && pl_inventory_finish(inventory, &files, st) && list_arrays(inventory, source, config, index, st);
     if (ok) config->stored_dtype = commonest_dtype(index, config->stored_dtype);
     pl_inventory_free(inventory);
     pl_weight_files_free(&files);

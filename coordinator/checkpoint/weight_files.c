@@ -17,9 +17,9 @@ const char *const pl_entry_points[PL_ENTRY_POINTS] = {"model.safetensors", "mode
 
 const char *const pl_adapter_files[PL_ADAPTER_FILES] = {"adapter_model.safetensors", "adapter_model.bin"};
 
-/* Of several in one folder, the earliest here is the one to mention. */
+/* Weights that cannot be read. If a folder has several kinds, the message names the first in this list. */
 static const struct {
-    const char *pattern, *advice;
+    const char *pattern, *remedy;
 } other_weights[] = {
     {"adapter_model.*", PL_MERGE_ADAPTER},
     {"*.pth", "Meta's own format is not supported, so use the model's Hugging Face checkpoint"},
@@ -36,9 +36,9 @@ static size_t other_kind(const char *name) {
     return kind;
 }
 
-const char *pl_weight_files_advice(const char *name) {
+const char *pl_weight_files_remedy(const char *name) {
     size_t kind = other_kind(name);
-    return kind < PL_COUNT(other_weights) ? other_weights[kind].advice : NULL;
+    return kind < PL_COUNT(other_weights) ? other_weights[kind].remedy : NULL;
 }
 
 static bool find_other_weights(const char *folder, char found[NAME_MAX + 1]) {
@@ -54,7 +54,7 @@ bool pl_weight_files_fail_without(const char *folder, const char *missing, pl_st
     char found[NAME_MAX + 1];
     if (!pl_weight_files_entry_point(folder) && find_other_weights(folder, found))
         return pl_fail(st, PL_INVALID, "%s has no %s, but has %s; %s", folder, missing, found,
-                       pl_weight_files_advice(found));
+                       pl_weight_files_remedy(found));
     return pl_fail(st, PL_INVALID, "%s has no %s; check that it is the model's own folder, and complete",
                    folder, missing);
 }

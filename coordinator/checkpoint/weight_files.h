@@ -8,7 +8,7 @@
 
 #include "common/base/status.h"
 
-/* The names that a checkpoint starts from, the preferred first. */
+/* The names of a checkpoint's single file or index, in order of preference. */
 #define PL_ENTRY_POINTS 4
 #define PL_ENTRY_POINTS_TEXT "model.safetensors, pytorch_model.bin or an index of either"
 extern const char *const pl_entry_points[PL_ENTRY_POINTS];
@@ -35,8 +35,8 @@ const char *pl_weight_files_entry_point(const char *folder); /* NULL if it has n
 bool pl_weight_files_all_here(const char *folder);
 bool pl_weight_files_any_here(const char *folder); /* even some that are incomplete, or cannot be read */
 
-/* If a file's name shows weights that cannot be read, what they are and what to do about it; else NULL. */
-const char *pl_weight_files_advice(const char *name);
+/* If a file's name shows weights that cannot be read, returns what to do about it, or else NULL. */
+const char *pl_weight_files_remedy(const char *name);
 
 /* Fails, saying that the folder lacks `missing`, and what it holds instead. */
 bool pl_weight_files_fail_without(const char *folder, const char *missing, pl_status *st);

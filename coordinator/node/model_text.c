@@ -6,7 +6,7 @@
 
 #include "common/base/log.h"
 #include "coordinator/checkpoint/generation.h"
-#include "coordinator/checkpoint/gguf.h"
+#include "coordinator/checkpoint/gguf/tokenizer.h"
 #include "coordinator/text/custom_code.h"
 
 typedef struct {

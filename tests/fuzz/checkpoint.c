@@ -1,7 +1,8 @@
 /* checkpoint.c: a model's folder: its configuration, and weights in any format. */
+#include "coordinator/checkpoint/checkpoint.h"
 #include "common/wire/chunk.h"
 #include "coordinator/checkpoint/formats/pickle.h"
-#include "coordinator/checkpoint/gguf.h"
+#include "coordinator/checkpoint/gguf/tokenizer.h"
 #include "coordinator/util/json.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/use.h"

@@ -8,6 +8,7 @@
 #include "common/base/size.h"
 #include "coordinator/checkpoint/formats/entries.h"
 #include "coordinator/util/json.h"
+#include "coordinator/util/path.h"
 
 #define HEADER_MAX_BYTES (128 * PL_MIB)
 #define TEXT_MAX_BYTES (32 * PL_MIB)
@@ -75,6 +76,18 @@ bool pl_is_gguf(const char *path) {
     if (pl_file_open(&f, path, &ignored)) pl_file_read(&f, 0, magic, sizeof magic - 1, &ignored);
     pl_file_close(&f);
     return strcmp(magic, PL_GGUF_MAGIC) == 0;
+}
+
+bool pl_gguf_paths(const char *path, json_t *paths, pl_status *st) {
+    unsigned parts = 0;
+    size_t stem = pl_path_split_stem(path, &parts);
+    if (parts == 0) return json_array_append_new(paths, json_string_nocheck(path)) == 0 || pl_fail_memory(st);
+    for (unsigned part = 1; part <= parts; part++) {
+        char name[PATH_MAX];
+        if (!pl_path_format(name, st, PL_SPLIT_FORMAT, (int)stem, path, part, parts)) return false;
+        if (json_array_append_new(paths, json_string_nocheck(name)) != 0) return pl_fail_memory(st);
+    }
+    return true;
 }
 
 /* A buffered reader of the header. After a failure everything reads as zeros, so a caller need not check each

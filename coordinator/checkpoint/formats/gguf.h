@@ -10,6 +10,9 @@
 
 bool pl_is_gguf(const char *path); /* by its first bytes; false if it cannot be read */
 
+/* Appends to an array the path itself or, if it names a part of a split, the paths of all the parts. */
+bool pl_gguf_paths(const char *path, json_t *paths, pl_status *st);
+
 bool pl_gguf_read_contents(const pl_file *f, pl_contents *c, pl_status *st);
 
 typedef enum {

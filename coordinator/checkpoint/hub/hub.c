@@ -4,7 +4,7 @@
 
 #include "common/base/log.h"
 #include "common/base/size.h"
-#include "coordinator/checkpoint/gguf.h"
+#include "coordinator/checkpoint/formats/gguf.h"
 #include "coordinator/checkpoint/hub/environment.h"
 #include "coordinator/checkpoint/hub/snapshot.h"
 #include "coordinator/checkpoint/weight_files.h"

@@ -59,7 +59,8 @@ int main(int argc, char **argv) {
     PL_ASSERT(argc >= 3);
     pl_need need = strcmp(argv[2], "config") == 0 ? PL_NEED_CONFIG : PL_NEED_EVERYTHING;
     if (strcmp(argv[2], "text") == 0) need = PL_NEED_TEXT;
-    const pl_source_options options = {argument(argc, argv, 3), argument(argc, argv, 4), false};
+    const pl_source_options options = {.revision = argument(argc, argv, 3),
+                                       .download_dir = argument(argc, argv, 4)};
     pl_source source;
     pl_config config;
     pl_tensor_index index = {0};

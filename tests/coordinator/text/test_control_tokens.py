@@ -105,7 +105,7 @@ def oracle_prompt(source, chat, tokens):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_chat_that_spells_no_marker_has_the_librarys_ids(probe, tmp_path, kind):
-    """The space before <|end|> is left to the messages, since a normalized marker may take any text's space."""
+    """The messages give the space before <|end|>, since a normalized marker may take any text's space."""
     source = EVERY_FIELD.replace(" <|end|>", "<|end|>")
     model, rng = Model(probe, tmp_path, with_markers(kind)).use(source), random.Random(kind)
     for _ in range(60):

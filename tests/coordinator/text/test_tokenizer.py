@@ -172,8 +172,9 @@ def split(pattern):
 
 
 SCRIPTS = """
-Arabic Armenian Bengali Bopomofo Cyrillic Devanagari Ethiopic Georgian Greek Gujarati Gurmukhi Han Hangul Hebrew
-Hiragana Kannada Katakana Khmer Lao Latin Malayalam Mongolian Myanmar Oriya Sinhala Tamil Telugu Thai Tibetan
+Arabic Armenian Bengali Bopomofo Cyrillic Devanagari Ethiopic Georgian Greek Gujarati Gurmukhi Han Hangul
+Hebrew Hiragana Kannada Katakana Khmer Lao Latin Malayalam Mongolian Myanmar Oriya Sinhala Tamil Telugu Thai
+Tibetan
 """
 
 
@@ -188,7 +189,7 @@ Hiragana Kannada Katakana Khmer Lao Latin Malayalam Mongolian Myanmar Oriya Sinh
     ids=["each", "in classes", "negated", "negated with a borrowed stand-in"],
 )
 def test_scripts_are_the_librarys(probe, load, pattern):
-    """Tries every character of the first two planes, and the ends of Han's later blocks. A space shows each cut."""
+    """Tries the first two planes, and the ends of Han's later blocks. A space shows each cut."""
 
     def change(spec):
         steps = spec["pre_tokenizer"]["pretokenizers"]

@@ -264,7 +264,7 @@ def test_what_publishers_add_is_harmless(write):
 
 def test_the_manual_has_every_key_and_pre_tokenizer():
     manual = (ROOT / "docs" / "gguf.md").read_text()
-    table = (ROOT / "coordinator" / "checkpoint" / "gguf_keys.c").read_text()
+    table = (ROOT / "coordinator" / "checkpoint" / "gguf" / "keys.c").read_text()
     keys = re.findall(r'(?:KEY\(|alias = )"(?:ggml\.|sampling\.)?([^"]+)"', table)
     assert gguf.Keys.Rope.SCALING_YARN_ATTN_FACTOR.removeprefix("{arch}.") in keys
     assert [name for name in (*keys, *filter(None, cases.PRE_TOKENIZERS)) if f"`{name}`" not in manual] == []

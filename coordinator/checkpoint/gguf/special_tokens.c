@@ -1,6 +1,6 @@
-/* gguf_special_tokens.c: the tokens that llama.cpp knows by their text, whatever type the file gives them. */
+#include "coordinator/checkpoint/gguf/special_tokens.h"
+
 #include "common/base/size.h"
-#include "coordinator/checkpoint/gguf.h"
 #include "coordinator/util/json.h"
 
 /* clang-format off */
@@ -16,18 +16,24 @@ static const struct {
     bool ends;
     const char *texts[8];
 } markers[] = {
-    {"ggml.fim_pre_token_id", false, {"<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>",
-                                      "▁<PRE>", "<|code_prefix|>", "<|prefix|>"}},
-    {"ggml.fim_suf_token_id", false, {"<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>",
-                                      "▁<SUF>", "<|code_suffix|>", "<|suffix|>"}},
-    {"ggml.fim_mid_token_id", false, {"<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>",
-                                      "▁<MID>", "<|code_middle|>", "<|middle|>"}},
-    {"ggml.fim_pad_token_id", true, {"<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"}},
-    {"ggml.fim_rep_token_id", true, {"<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"}},
-    {"ggml.fim_sep_token_id", true, {"<|file_sep|>"}},
+    {.key = "ggml.fim_pre_token_id",
+     .texts = {"<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>",
+               "▁<PRE>", "<|code_prefix|>", "<|prefix|>"}},
+    {.key = "ggml.fim_suf_token_id",
+     .texts = {"<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>",
+               "▁<SUF>", "<|code_suffix|>", "<|suffix|>"}},
+    {.key = "ggml.fim_mid_token_id",
+     .texts = {"<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>",
+               "▁<MID>", "<|code_middle|>", "<|middle|>"}},
+    {.key = "ggml.fim_pad_token_id", .ends = true,
+     .texts = {"<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"}},
+    {.key = "ggml.fim_rep_token_id", .ends = true,
+     .texts = {"<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"}},
+    {.key = "ggml.fim_sep_token_id", .ends = true,
+     .texts = {"<|file_sep|>"}},
 };
 
-/* In a vocabulary that has both of the others, the token ends nothing. */
+/* `text` is not an end token in a vocabulary that has both of the `others`. */
 static const struct {
     const char *text, *others[2];
 } exceptions[] = {
@@ -45,7 +51,7 @@ static bool is_excepted(const json_t *ids_by_text, const char *text) {
     return false;
 }
 
-/* Returns whether the vocabulary has the text. `ends` is NULL for a token that ends nothing. */
+/* Returns whether the vocabulary has the text. `ends` is NULL if it is not an end token. */
 static bool make_control(const json_t *ids_by_text, const char *text, uint8_t *types, json_t **ends) {
     json_t *id = json_object_get(ids_by_text, text);
     if (!id) return false;

@@ -1,12 +1,18 @@
-/* gguf_tokenizer.c: a GGUF file's vocabulary and chat templates, put in the terms of Hugging Face's files. */
+#include "coordinator/checkpoint/gguf/tokenizer.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/log.h"
-#include "coordinator/checkpoint/gguf.h"
+#include "coordinator/checkpoint/formats/gguf.h"
+#include "coordinator/checkpoint/gguf/pretokenizers.h"
+#include "coordinator/checkpoint/gguf/special_tokens.h"
 #include "coordinator/util/json.h"
 
 #define NO_TOKEN (-1)
+
+/* The ids that llama.cpp assumes: Llama 2's for SentencePiece, and Falcon's for byte-level BPE. */
+enum { LLAMA2_UNKNOWN = 0, LLAMA2_BOS = 1, LLAMA2_EOS = 2, FALCON_BOS_AND_EOS = 11 };
 
 typedef struct {
     pl_gguf_section keys;
@@ -88,12 +94,11 @@ static bool read_tokens(vocabulary *v, pl_status *st) {
     return true;
 }
 
-/* The ids that llama.cpp assumes are Llama 2's for SentencePiece, and Falcon's for byte-level BPE. */
 static bool read_special_ids(vocabulary *v, pl_status *st) {
     const pl_gguf_pretokenizer *p = v->pretokenizer;
-    v->bos = id_or(v, "ggml.bos_token_id", !p ? 1 : p->lacks_bos ? NO_TOKEN : 11);
-    v->eos = id_or(v, "ggml.eos_token_id", p ? 11 : 2);
-    v->unknown = id_or(v, "ggml.unknown_token_id", p ? NO_TOKEN : 0);
+    v->bos = id_or(v, "ggml.bos_token_id", !p ? LLAMA2_BOS : p->lacks_bos ? NO_TOKEN : FALCON_BOS_AND_EOS);
+    v->eos = id_or(v, "ggml.eos_token_id", p ? FALCON_BOS_AND_EOS : LLAMA2_EOS);
+    v->unknown = id_or(v, "ggml.unknown_token_id", p ? NO_TOKEN : LLAMA2_UNKNOWN);
     v->adds_bos = flag_or(v, "ggml.add_bos_token", !p || p->adds_bos);
     v->adds_eos = flag_or(v, "ggml.add_eos_token", false);
     if (v->adds_bos && v->bos == NO_TOKEN)
@@ -115,7 +120,7 @@ static bool keeps_spaces_in_phi3(const char *text) {
     return strcmp(text, "<unk>") == 0 || strcmp(text, "<s>") == 0 || strcmp(text, "<|endoftext|>") == 0;
 }
 
-/* They are all sought in the text as it was given, before any space is marked. */
+/* Added tokens are all matched in the text as it was given, before any space is marked. */
 static json_t *added_tokens(const vocabulary *v) {
     json_t *list = json_array();
     bool phi3 = is_phi3(v);
@@ -134,7 +139,7 @@ static json_t *id_list(bool wanted, json_int_t id) {
     return wanted ? json_pack("[I]", id) : json_array();
 }
 
-static json_t *word_cutter(const pl_gguf_pretokenizer *p) {
+static json_t *pretokenizer_json(const pl_gguf_pretokenizer *p) {
     json_t *steps = json_array();
     for (size_t i = 0; i < PL_COUNT(p->patterns) && p->patterns[i]; i++)
         pl_json_append(&steps, json_pack("{ss ss s{ss}}", "type", "Split", "behavior", "Isolated", "pattern",
@@ -159,7 +164,7 @@ static json_t *byte_level_tokenizer(const vocabulary *v) {
     /* clang-format off */
     return json_pack("{so so s{ss} s{ss sO sO sb} so s{ss s[{s{ss}} {s{ss}} {s{ss}}] s{s{so} s{so}}}}",
         "normalizer", normalizer,
-        "pre_tokenizer", word_cutter(v->pretokenizer),
+        "pre_tokenizer", pretokenizer_json(v->pretokenizer),
         "decoder", "type", "ByteLevel",
         "model", "type", "BPE", "vocab", v->ids_by_text, "merges", pl_gguf_value(&v->keys, "ggml.merges"),
                  "ignore_merges", v->pretokenizer->ignore_merges,
@@ -247,8 +252,7 @@ static json_t *make_files(vocabulary *v, pl_status *st) {
     return files;
 }
 
-/* It asks nothing of the tokenizer's kind, since one that is not supported is the usual reason to bring
- * another. */
+/* The tokenizer's kind is not checked, since an unsupported kind is the usual reason to give --tokenizer. */
 static json_t *find_end_tokens(vocabulary *v, pl_status *st) {
     if (v->count > 0 && !read_tokens(v, st)) return NULL;
     json_t *ends = v->count > 0 ? json_incref(v->ends) : json_array();

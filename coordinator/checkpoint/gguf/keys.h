@@ -1,4 +1,4 @@
-/* gguf_keys.h: the table of a GGUF file's keys. Each is honoured, harmless or refused, and a key of the
+/* keys.h: the table of a GGUF file's keys. Each is honoured, harmless or refused, and a key of the
  * architecture or the tokenizer that the table lacks is refused too. The table also has each key's type, and
  * what llama.cpp takes an absent one to mean, so a section that has been checked is read without failures.
  *     pl_gguf_section s = {metadata, &pl_gguf_model_keys, "gemma2"};
@@ -23,12 +23,12 @@ typedef struct {
 
 bool pl_gguf_check(const pl_gguf_section *s, pl_status *st);
 
-/* Ollama's own converter leaves out the constants of Gemma 3 that its engine knows, so that llama.cpp refuses
- * or misreads those files. This knows them by Ollama's keys, and adds Ollama's values. */
+/* Ollama's converter leaves out the constants of Gemma 3 that are built into its engine, so llama.cpp refuses
+ * or misreads those files. This recognises such a file by Ollama's keys, and adds Ollama's values. */
 bool pl_gguf_add_assumed_keys(json_t *metadata, pl_status *st);
 
-/* These take a name from the table, without the prefix. NULL: it is absent, or it is not honoured in this
- * architecture. */
+/* These take a name from the table, without the prefix. The first returns NULL if the key is absent, or is
+ * not honoured in this architecture. */
 json_t *pl_gguf_value(const pl_gguf_section *s, const char *name);
 double pl_gguf_number(const pl_gguf_section *s, const char *name);
 uint32_t pl_gguf_count(const pl_gguf_section *s, const char *name);

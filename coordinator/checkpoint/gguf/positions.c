@@ -1,9 +1,9 @@
-/* gguf_positions.c: what a GGUF file says of positions: the rotary embedding, and which layers have a
- * window. */
+#include "coordinator/checkpoint/gguf/positions.h"
+
 #include <math.h>
 #include <string.h>
 
-#include "coordinator/checkpoint/gguf.h"
+#include "coordinator/checkpoint/config_positions.h"
 #include "coordinator/checkpoint/keys.h"
 
 static bool read_dimensions(const pl_gguf_section *s, const pl_family *f, pl_hparams *h, pl_status *st) {
@@ -17,9 +17,9 @@ static bool read_dimensions(const pl_gguf_section *s, const pl_family *f, pl_hpa
     h->rope.partial_rotary_factor = (double)rotated / h->head_size;
     h->rope.adjacent = f->gguf_adjacent_rope || f->defaults.rope.adjacent;
 
-    /* The sections share a head's pairs among time, height and width, which are all the position in a text.
-     * What does change is that the converter has reordered the rows of Q and K into halves. A fourth section
-     * would not turn. */
+    /* Multimodal RoPE divides a head's pairs among time, height and width. In text all three equal the
+     * position, so the only effect is that the converter has reordered the rows of Q and K into halves. A
+     * fourth section would not be rotated, so it is refused. */
     const json_t *sections = pl_gguf_value(s, "rope.dimension_sections");
     if (json_number_value(json_array_get(sections, 0)) <= 0 ||
         json_number_value(json_array_get(sections, 1)) <= 0)
@@ -43,7 +43,7 @@ static bool read_yarn(const pl_gguf_section *s, pl_hparams *h, pl_status *st) {
     r->low_factor = pl_gguf_number(s, "rope.scaling.yarn_beta_slow");
     r->high_factor = pl_gguf_number(s, "rope.scaling.yarn_beta_fast");
     r->rounds_range = true;
-    /* Makers' instructions add the scaling, and leave the context's length as it was. */
+    /* Publishers tell users to add the scaling, but not to raise the context's length. */
     double stretched = pl_gguf_count(s, "rope.scaling.original_context_length") * r->factor;
     h->max_positions = (uint32_t)fmin(fmax(h->max_positions, stretched), UINT32_MAX);
     return true;
@@ -88,7 +88,7 @@ bool pl_gguf_read_rope(const pl_gguf_section *s, const json_t *divisors, const p
     return read_dimensions(s, f, h, st) && read_scaling(s, h, st) && read_divisors(s, divisors, h, st);
 }
 
-/* A flag for each layer, or a period whose last layer sees everything. */
+/* The pattern is a flag for each layer, or a period in which the last layer has full attention. */
 static bool read_pattern(const pl_gguf_section *s, pl_hparams *h, pl_status *st) {
     static const char key[] = "attention.sliding_window_pattern";
     const json_t *pattern = pl_gguf_value(s, key);

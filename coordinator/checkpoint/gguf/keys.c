@@ -1,4 +1,4 @@
-#include "coordinator/checkpoint/gguf_keys.h"
+#include "coordinator/checkpoint/gguf/keys.h"
 
 #include <float.h>
 #include <fnmatch.h>
@@ -14,18 +14,18 @@ typedef enum {
     HARMLESS, /* it cannot change a token or a logit */
     NEUTRAL,  /* it is refused unless it has the value at which it does nothing */
     REFUSED,
-} verdict;
+} treatment;
 
 typedef enum { ANY, FLAG, COUNT, NUMBER, TEXT, LIST, PER_LAYER } value_type;
 
 /* The first row that fits a key and the architecture decides. */
 typedef struct {
     const char *name; /* may have wildcards, unless the key is honoured */
-    verdict verdict;
+    treatment treatment;
     value_type type;
     double usual;      /* what an honoured key means when absent, or the value of a neutral one */
     const char *only;  /* the architecture that the row is for; NULL: all */
-    const char *alias; /* the spelling of old files or of Ollama's, which yields to `name` */
+    const char *alias; /* the name in old files or in Ollama's, read if `name` is absent */
 } row;
 
 struct pl_gguf_table {
@@ -35,7 +35,7 @@ struct pl_gguf_table {
 };
 
 /* clang-format off */
-#define KEY(key_name, key_verdict, ...) {.name = (key_name), .verdict = (key_verdict), .type = __VA_ARGS__}
+#define KEY(key_name, key_treatment, ...) {.name = (key_name), .treatment = (key_treatment), .type = __VA_ARGS__}
 
 static const row general_rows[] = {
     KEY("architecture",             REQUIRED, TEXT),
@@ -52,7 +52,7 @@ static const row general_rows[] = {
     KEY("sampling.mirostat_*",      HARMLESS, ANY),
     KEY("sampling.xtc_threshold",   HARMLESS, ANY),
     KEY("sampling.*",               REFUSED,  ANY),
-    KEY("*",                        HARMLESS, ANY), /* names, licences, sources; gguf.c reads the alignment */
+    KEY("*",                        HARMLESS, ANY), /* names and licences; formats/ reads the alignment */
 };
 
 static const row model_rows[] = {
@@ -213,7 +213,7 @@ static json_t *stored(const pl_gguf_section *s, const char *name) {
 static const row *honoured_row(const pl_gguf_section *s, const char *name) {
     const row *r = find_row(s, name);
     PL_ASSERT(r);
-    return r->verdict == REQUIRED || r->verdict == HONOURED ? r : NULL;
+    return r->treatment == REQUIRED || r->treatment == HONOURED ? r : NULL;
 }
 
 json_t *pl_gguf_value(const pl_gguf_section *s, const char *name) {
@@ -284,7 +284,7 @@ static bool check_key(const pl_gguf_section *s, const char *name, const json_t *
     const row *r = find_row(s, name);
     if (!r) return fail_key(s, name, "but that key is not known, and it may change the answers", "", st);
     if (!has_type(value, r->type)) return fail_key(s, name, "but must be", type_names[r->type], st);
-    if (r->verdict == REFUSED || (r->verdict == NEUTRAL && !is_neutral(value, r)))
+    if (r->treatment == REFUSED || (r->treatment == NEUTRAL && !is_neutral(value, r)))
         return pl_gguf_refuse(s, name, "", st);
     for (size_t layer = 1; r->type == PER_LAYER && layer < json_array_size(value); layer++)
         if (!json_equal(json_array_get(value, layer), json_array_get(value, 0)))
@@ -302,7 +302,7 @@ bool pl_gguf_check(const pl_gguf_section *s, pl_status *st) {
             return false;
     }
     for (const row *r = s->table->rows; r < s->table->rows + s->table->count; r++)
-        if (r->verdict == REQUIRED && find_row(s, r->name) == r && !pl_gguf_value(s, r->name))
+        if (r->treatment == REQUIRED && find_row(s, r->name) == r && !pl_gguf_value(s, r->name))
             return pl_fail(st, PL_INVALID, "the key %s.%s is missing; convert the model again", s->prefix,
                            r->name);
     return true;

@@ -1,26 +1,14 @@
-/* gguf_model.c: a GGUF file's model. The family gives only its features. Every size and constant comes from
- * the file, or is what llama.cpp takes where the file is silent. */
+#include "coordinator/checkpoint/gguf/model.h"
+
 #include <math.h>
 #include <stdlib.h>
 
 #include "common/base/size.h"
+#include "coordinator/checkpoint/formats/gguf.h"
 #include "coordinator/checkpoint/generation.h"
-#include "coordinator/checkpoint/gguf.h"
+#include "coordinator/checkpoint/gguf/positions.h"
 #include "coordinator/checkpoint/keys.h"
 #include "coordinator/util/json.h"
-#include "coordinator/util/path.h"
-
-bool pl_gguf_paths(const char *path, json_t *paths, pl_status *st) {
-    unsigned parts = 0;
-    size_t stem = pl_path_split_stem(path, &parts);
-    if (parts == 0) return json_array_append_new(paths, json_string_nocheck(path)) == 0 || pl_fail_memory(st);
-    for (unsigned part = 1; part <= parts; part++) {
-        char name[PATH_MAX];
-        if (!pl_path_format(name, st, PL_SPLIT_FORMAT, (int)stem, path, part, parts)) return false;
-        if (json_array_append_new(paths, json_string_nocheck(name)) != 0) return pl_fail_memory(st);
-    }
-    return true;
-}
 
 static bool check_is_model(const pl_gguf_section *general, pl_status *st) {
     const char *type = pl_gguf_text(general, "type");
@@ -115,7 +103,8 @@ static bool read_cap(const pl_gguf_section *s, const char *name, float *cap, pl_
     return *cap == 0 || (*cap >= 1e-6F && *cap <= 1e30F) || pl_gguf_refuse(s, name, "", st);
 }
 
-/* No key has the scale of attention. The Gemmas of 27B, whose scale is unusual, are known by their layers. */
+/* No key gives the scale of attention. The 27B Gemmas, whose scale is unusual, are recognised by their number
+ * of layers. */
 static bool read_constants(const pl_gguf_section *s, pl_hparams *h, pl_status *st) {
     bool is_27b = (strcmp(s->prefix, "gemma2") == 0 && h->layers == 46) ||
                   (strcmp(s->prefix, "gemma3") == 0 && h->layers == 62);
@@ -127,8 +116,9 @@ static bool read_constants(const pl_gguf_section *s, pl_hparams *h, pl_status *s
            read_cap(s, "final_logit_softcapping", &h->logit_cap, st);
 }
 
-/* Enters a short tensor in `lists` under its name. */
-static bool read_list(const char *path, const pl_entry *e, json_t *lists, pl_status *st) {
+/* Reads a short tensor of positive numbers into `lists`, under its name. Any other number becomes 0, which is
+ * refused later. */
+static bool read_short_tensor(const char *path, const pl_entry *e, json_t *lists, pl_status *st) {
     float values[PL_MAX_ROPE_PAIRS];
     pl_file f;
     bool ok = pl_file_open(&f, path, st) &&
@@ -143,24 +133,24 @@ static bool read_list(const char *path, const pl_entry *e, json_t *lists, pl_sta
     return json_object_set_new(lists, e->name, list) == 0 || pl_fail_memory(st);
 }
 
-static bool is(const pl_entry *e, const char *name) {
+static bool is_named(const pl_entry *e, const char *name) {
     return strcmp(e->name, name) == 0;
 }
 
 /* Some settings show only in which tensors there are. */
-static bool read_tensors(const char *path, pl_hparams *h, json_t *divisors, pl_status *st) {
+static bool infer_from_tensors(const char *path, pl_hparams *h, json_t *divisors, pl_status *st) {
     pl_contents c;
     bool ok = pl_contents_read(path, &c, st);
     for (const pl_entry *e = c.entries; ok && e < c.entries + c.count; e++) {
-        if (is(e, "token_embd.weight")) h->vocab = (uint32_t)PL_MIN(e->shape[0], UINT32_MAX);
-        h->tied_head &= !is(e, "output.weight");
-        h->head_bias |= is(e, "output.bias");
-        h->qkv_bias |= is(e, "blk.0.attn_q.bias") || is(e, "blk.0.attn_qkv.bias");
-        h->out_bias |= is(e, "blk.0.attn_output.bias");
-        h->mlp_bias |= is(e, "blk.0.ffn_up.bias");
-        if (is(e, "rope_freqs.weight") || is(e, "rope_factors_short.weight") ||
-            is(e, "rope_factors_long.weight"))
-            ok = read_list(path, e, divisors, st);
+        if (is_named(e, "token_embd.weight")) h->vocab = (uint32_t)PL_MIN(e->shape[0], UINT32_MAX);
+        h->tied_head &= !is_named(e, "output.weight");
+        h->head_bias |= is_named(e, "output.bias");
+        h->qkv_bias |= is_named(e, "blk.0.attn_q.bias") || is_named(e, "blk.0.attn_qkv.bias");
+        h->out_bias |= is_named(e, "blk.0.attn_output.bias");
+        h->mlp_bias |= is_named(e, "blk.0.ffn_up.bias");
+        if (is_named(e, "rope_freqs.weight") || is_named(e, "rope_factors_short.weight") ||
+            is_named(e, "rope_factors_long.weight"))
+            ok = read_short_tensor(path, e, divisors, st);
     }
     pl_contents_free(&c);
     return ok;
@@ -177,7 +167,7 @@ static bool read_parts(const char *path, const json_t *metadata, pl_hparams *h, 
                  "it is one of %d parts; name them as llama.cpp does, NAME-00001-of-%05d.gguf and so on",
                  (int)parts, (int)parts));
     for (size_t i = 0; ok && i < json_array_size(paths); i++)
-        ok = read_tensors(json_string_value(json_array_get(paths, i)), h, divisors, st);
+        ok = infer_from_tensors(json_string_value(json_array_get(paths, i)), h, divisors, st);
     json_decref(paths);
     return ok && (h->vocab > 0 ||
                   pl_fail(st, PL_INVALID, "it lacks tensor token_embd.weight, so it is no whole model"));
@@ -197,7 +187,7 @@ static bool read_model(const char *path, const pl_gguf_section *s, pl_config *c,
     return ok;
 }
 
-/* Those that are known only by their text are found when the vocabulary is read. */
+/* End tokens that are known only by their text are found later, when the vocabulary is read. */
 static bool read_end_tokens(json_t *metadata, pl_config *c, pl_status *st) {
     const pl_gguf_section tokenizer = {metadata, &pl_gguf_tokenizer_keys, "tokenizer"};
     static const char *const keys[] = {"ggml.eos_token_id",     "ggml.eot_token_id",

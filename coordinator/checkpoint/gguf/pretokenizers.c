@@ -1,10 +1,8 @@
-/* gguf_pretokenizers.c: a GGUF file has only the name of the step that cuts a text into words. The patterns
- * are those of the models' own tokenizers. llama.cpp has the same, except where its regular expressions can
- * only approximate them, as with the case of letters beyond ASCII. */
+#include "coordinator/checkpoint/gguf/pretokenizers.h"
+
 #include <string.h>
 
 #include "common/base/size.h"
-#include "coordinator/checkpoint/gguf.h"
 
 /* clang-format off */
 #define DIGIT "\\p{N}"
@@ -17,7 +15,7 @@
 #define GPT2 "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+|" SYMBOLS "|\\s+(?!\\S)|\\s+"
 #define GPT4(digits) CONTRACTION "|" WORD_START "\\p{L}+|" digits "|" SYMBOLS "[\\r\\n]*|" SPACES
 
-/* A word ends where its case rises, as in camelCase. */
+/* A word ends where an upper-case letter follows a lower-case one, as in camelCase. */
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
 #define BY_CASE(ending, digits) \
