@@ -92,8 +92,7 @@ static bool restart_may_help(const server *s, pl_code code) {
     return code == PL_UNAVAILABLE || (s->has_served && (code == PL_DEVICE || code == PL_NO_FIT));
 }
 
-/* Returns false if the ranks cannot come back, and true once the server has drained, with or without ranks.
- */
+/* Returns false if the ranks cannot come back, and true once the server has drained, even without ranks. */
 static bool serve_with_restarts(server *s, pl_status *st) {
     uint32_t most = s->config->max_restarts;
     pl_api_servers_log_addresses(&s->api, "listening");

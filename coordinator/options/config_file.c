@@ -154,7 +154,9 @@ static bool find_flag(reader *r, const yaml_node_t *key, entry *e) {
 static bool apply_entry(reader *r, const yaml_node_t *key, const yaml_node_t *value) {
     entry e = {0};
     r->line = key->start_mark.line;
-    if (!find_flag(r, key, &e) || !apply_values(r, &e, value)) return false;
+    if (!find_flag(r, key, &e)) return false;
+    PL_ASSERT(e.flag);
+    if (!apply_values(r, &e, value)) return false;
     r->previous = e.flag;
     if (e.value_count > 0 || e.is_negated) return true;
     /* A template that had no key to fill in leaves `api-key:` or `api-key: []` behind. */

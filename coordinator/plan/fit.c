@@ -361,8 +361,9 @@ void pl_refit(const pl_fit_request *request, pl_plan *plan) {
 
 size_t pl_plan_window_tokens(const pl_plan *plan) {
     size_t tokens = 0;
-    FOR_EACH_WINDOW(pool, &plan->settings)
-    tokens += (size_t)plan->settings.page_counts[pool] * PL_PAGE_TOKENS;
+    FOR_EACH_WINDOW(pool, &plan->settings) {
+        tokens += (size_t)plan->settings.page_counts[pool] * PL_PAGE_TOKENS;
+    }
     return tokens;
 }
 

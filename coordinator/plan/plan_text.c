@@ -1,5 +1,4 @@
-/* plan_text.c: draws each rank's memory, and lists the host's parts and the plan's capacity or suggestions.
- */
+/* plan_text.c: draws each rank's memory, and lists the host's parts and the capacity or suggestions. */
 #include "coordinator/plan/plan_text.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* roofline.h: counts the least work that a planned model needs, for comparing its speed with the machine's
  * ceilings. Decode must read every matrix and each stream's KV once a step, so memory bandwidth limits it.
- * Prefill must do two operations for each weight and token, and causal attention's, so arithmetic limits it.
- */
+ * Prefill must do two operations for each weight and token, and causal attention's, so its limit is the
+ * rate of arithmetic. */
 #pragma once
 
 #include "common/layout/plan.h"

@@ -151,6 +151,32 @@ def test_a_text_is_what_pyyaml_reads(model, tmp_path, scalar, encoding):
     )
 
 
+@pytest.mark.parametrize(
+    "style",
+    [
+        {},
+        {"default_flow_style": None},
+        {"allow_unicode": True, "width": 20},
+        {"explicit_start": True, "explicit_end": True, "version": (1, 1)},
+        {"indent": 6, "line_break": "\r\n"},
+    ],
+)
+def test_a_file_that_pyyaml_wrote(model, tmp_path, style):
+    names = ["petit modèle 海", "a long name " * 9 + "that is folded", "yes", "a: b"]
+    options = {
+        "tp": 2,
+        "memory": ["64MiB", "32MiB"],
+        "max-model-len": 256,
+        "kv-tokens": None,
+        "offload": "off",
+    }
+    options |= {"enable-prefix-caching": False, "served-model-name": names, "allowed-origins": ["*"]}
+    (tmp_path / "node.yaml").write_bytes(yaml.safe_dump(options, encoding="utf-8", **style))
+    plan = run_json("plan", model(), "--config", tmp_path / "node.yaml")
+    assert plan["max_model_len"] == 256
+    assert [rank["budget_bytes"] for rank in plan["ranks"]] == [64 << 20, 32 << 20]
+
+
 def test_a_block_scalar_names_a_path_and_a_stray_separator_is_passed_over(model, tmp_path):
     (tmp_path / "node.yaml").write_text(f"---\n---\nmodel: |\n  {model()}\ntp: 2\n---\n")
     assert len(run_json("plan", "--config", tmp_path / "node.yaml")["ranks"]) == 2
