@@ -140,7 +140,7 @@ static pl_sampler sampler_of(const pl_sampling_params *p, const pl_job *job) {
         .repetition_penalty = (float)p->repetition_penalty,
         .presence_penalty = (float)p->presence_penalty,
         .frequency_penalty = (float)p->frequency_penalty,
-        .logprobs = scored ? (int32_t)job->alternatives : -1};
+        .logprobs = (int16_t)(scored ? (int)job->alternatives : -1)};
 }
 
 static pl_request without_lists(pl_request r) {

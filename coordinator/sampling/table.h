@@ -55,8 +55,8 @@ extern const pl_sampling_option pl_sampling_options[];
 extern const size_t pl_sampling_option_count;
 
 #define PL_EACH_SAMPLING_OPTION(o)                                                                           \
-    for (const pl_sampling_option *o = pl_sampling_options;                                                  \
-         o < pl_sampling_options + pl_sampling_option_count; o++)
+    for (const pl_sampling_option *(o) = pl_sampling_options;                                                \
+         (o) < pl_sampling_options + pl_sampling_option_count; (o)++)
 
 const pl_sampling_option *pl_sampling_find(const char *name); /* NULL if there is none */
 
