@@ -13,6 +13,9 @@
  * the host and its arrays are on the device. Activations are dense, row-major, of pl_activation_dtype, and
  * have room for max_rows rows; an operation may read and spoil the rows past the step's. Sums are fp32.
  *
+ * An operation takes its own sizes from the `shape` in its arguments, which must be one of those that the
+ * device's pl_shape lists. The hidden size and the vocabulary are the device's.
+ *
  * Every rank makes the same calls, also with an empty shard. A "collective" gives all ranks the same bits. */
 #pragma once
 
@@ -98,6 +101,7 @@ typedef struct {
  * has reordered rows so that every family's pairs are adjacent. Writes K and V to the rows' pages.
  * Where the three are quantised differently, each call has the weights of some of those heads. */
 typedef struct {
+    pl_attention_shape shape;
     const void *in; /* [rows, hidden] */
     pl_linear weights;
     const float *angles;
@@ -110,6 +114,7 @@ typedef struct {
 
 /* Cuts each span down to its last row, in the batch and in all of these. The step must read no inner row. */
 typedef struct {
+    pl_attention_shape shape;
     void *query;
     float *residual;
     void *normed; /* [rows, hidden] */
@@ -117,6 +122,7 @@ typedef struct {
 
 /* Causal attention of each row over its sequence's cached K and V, its own included. */
 typedef struct {
+    pl_attention_shape shape;
     const void *query;
     pl_kv kv;
     float scale;
@@ -128,10 +134,11 @@ typedef struct {
 /* out = activation(in * W' + bias). When gated, rows 2i and 2i + 1 of W are gate and up, and
  * out[i] = activation(gate) * up. */
 typedef struct {
+    pl_mlp_shape shape;
     const void *in; /* [rows, hidden] */
     pl_linear weights;
     pl_activation activation;
-    void *out; /* [rows, mlp_width] */
+    void *out; /* [rows, width] */
 } pl_expand_args;
 
 /* out = in * W'; zeros if W has no columns. */
@@ -141,17 +148,32 @@ typedef struct {
     void *out; /* [rows, hidden] */
 } pl_project_args;
 
-/* out += the sum of weight * down(activation(gate) * up) over a row's experts_used likeliest experts, by
- * softmax(in * router'), with the lowest first among equals. A weight is that likelihood, or if renormalised
- * its share of their sum plus epsilon. */
+/* One of the experts that a row goes through. No row has an expert twice, and no weight is negative. */
 typedef struct {
+    uint32_t expert;
+    float weight;
+} pl_routed_expert;
+
+/* Chooses each row's `used` likeliest experts by softmax(in * router'): the likeliest first, and the lowest
+ * first among equals. A weight is that likelihood, or if renormalised its share of their sum plus epsilon.
+ * A row that is not finite still gets real experts, with weights of NaN. */
+typedef struct {
+    pl_experts_shape shape;
     const void *in;   /* [rows, hidden] */
-    pl_matrix router; /* [experts, padded; hidden], quantised or in PL_F32 */
-    pl_matrix up;     /* [experts * 2 * expert_width, hidden], interleaved as in pl_expand_args */
-    pl_matrix down;   /* [experts * hidden, expert_width] */
-    pl_activation activation;
+    pl_matrix router; /* [count, padded; hidden], quantised or in PL_F32 */
     bool renormalises;
     float epsilon;
+    pl_routed_expert *routes; /* [rows, used] */
+} pl_route_args;
+
+/* out += the sum of weight * down(activation(gate) * up) over a row's routes. */
+typedef struct {
+    pl_experts_shape shape;
+    const void *in;                 /* [rows, hidden] */
+    const pl_routed_expert *routes; /* [rows, used] */
+    pl_matrix up;                   /* [count * 2 * width, hidden], interleaved as in pl_expand_args */
+    pl_matrix down;                 /* [count * hidden, width] */
+    pl_activation activation;
     bool first; /* `out` counts as zero, and is not read */
     void *out;  /* [rows, hidden] */
 } pl_experts_args;
@@ -221,6 +243,7 @@ typedef struct {
     void (*attend)(pl_device *d, const pl_batch *b, const pl_attend_args *a);
     void (*expand)(pl_device *d, const pl_batch *b, const pl_expand_args *a);
     void (*project)(pl_device *d, const pl_batch *b, const pl_project_args *a);
+    void (*route)(pl_device *d, const pl_batch *b, const pl_route_args *a);
     void (*experts)(pl_device *d, const pl_batch *b, const pl_experts_args *a);
 
     /* Collective. Every rank's logits for each sampler's row, as [ranks, samplers,

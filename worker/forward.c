@@ -68,17 +68,17 @@ static void project(pass *p, const void *in, pl_linear weights) {
 }
 
 /* Q, K and V are one product, unless they are quantised differently. */
-static void query_and_cache(pass *p, const pl_placed_sublayer *s) {
+static void query_and_cache(pass *p, const pl_placed_sublayer *s, pl_attention_shape shape) {
     const pl_layout *l = p->layout;
-    uint32_t heads = s->ranges[PL_HEADS_AXIS].count, kv_heads = s->ranges[PL_KV_HEADS_AXIS].count;
     const struct {
         pl_role role;
         uint32_t first_head;
-    } parts[] = {{PL_QUERY, 0}, {PL_KEY, heads}, {PL_VALUE, heads + kv_heads}};
+    } parts[] = {{PL_QUERY, 0}, {PL_KEY, shape.heads}, {PL_VALUE, shape.heads + shape.kv_heads}};
     for (size_t i = 0; i < PL_COUNT(parts); i++) {
         if (!weight(p, s, parts[i].role)->leads) continue;
         p->op->qkv(p->device, p->batch,
-                   &(pl_qkv_args){.in = l->normed,
+                   &(pl_qkv_args){.shape = shape,
+                                  .in = l->normed,
                                   .weights = linear(p, s, parts[i].role),
                                   .angles = l->ropes[s->sublayer->rope].angles,
                                   .pairs = p->model->ropes[s->sublayer->rope].pairs,
@@ -98,22 +98,24 @@ static bool has_last_cache(const pl_layout *l, const pl_placed_sublayer *s) {
 }
 
 /* Once the last cache is written, a row matters only if it is sampled or scored. */
-static void drop_finished_rows(pass *p, const pl_placed_sublayer *s) {
+static void drop_finished_rows(pass *p, const pl_placed_sublayer *s, pl_attention_shape shape) {
     const pl_layout *l = p->layout;
     if (p->op->keep_last_rows && !p->batch->header.reads_inner_rows && has_last_cache(l, s))
         p->op->keep_last_rows(
             p->device, p->batch,
-            &(pl_last_rows_args){.query = l->query, .residual = l->residual, .normed = l->normed});
+            &(pl_last_rows_args){
+                .shape = shape, .query = l->query, .residual = l->residual, .normed = l->normed});
 }
 
 static void attention(pass *p, const pl_placed_sublayer *s) {
     const pl_layout *l = p->layout;
-    bool has_heads = s->ranges[PL_HEADS_AXIS].count > 0;
-    if (has_heads) query_and_cache(p, s);
-    drop_finished_rows(p, s);
-    if (has_heads)
+    const pl_attention_shape shape = pl_attention_shape_of(s->sublayer, s->ranges);
+    if (shape.heads > 0) query_and_cache(p, s, shape);
+    drop_finished_rows(p, s, shape);
+    if (shape.heads > 0)
         p->op->attend(p->device, p->batch,
-                      &(pl_attend_args){.query = l->query,
+                      &(pl_attend_args){.shape = shape,
+                                        .query = l->query,
                                         .kv = s->kv,
                                         .scale = s->sublayer->attention.scale,
                                         .out = l->mixed,
@@ -124,9 +126,11 @@ static void attention(pass *p, const pl_placed_sublayer *s) {
 
 static void mlp(pass *p, const pl_placed_sublayer *s) {
     const pl_layout *l = p->layout;
-    if (s->ranges[PL_WIDTH_AXIS].count > 0)
+    const pl_mlp_shape shape = pl_mlp_shape_of(s->sublayer, s->ranges);
+    if (shape.width > 0)
         p->op->expand(p->device, p->batch,
-                      &(pl_expand_args){.in = l->normed,
+                      &(pl_expand_args){.shape = shape,
+                                        .in = l->normed,
                                         .weights = linear(p, s, PL_UP),
                                         .activation = s->sublayer->mlp.activation,
                                         .out = l->expanded});
@@ -134,17 +138,25 @@ static void mlp(pass *p, const pl_placed_sublayer *s) {
 }
 
 static void experts(pass *p, const pl_placed_sublayer *s) {
-    if (s->ranges[PL_WIDTH_AXIS].count == 0) return;
+    const pl_layout *l = p->layout;
+    const pl_experts_shape shape = pl_experts_shape_of(s->sublayer, s->ranges);
+    if (shape.width == 0) return;
+    p->op->route(p->device, p->batch,
+                 &(pl_route_args){.shape = shape,
+                                  .in = l->normed,
+                                  .router = weight(p, s, PL_ROUTER)->matrix,
+                                  .renormalises = s->sublayer->experts.renormalises,
+                                  .epsilon = s->sublayer->experts.epsilon,
+                                  .routes = l->routes});
     p->op->experts(p->device, p->batch,
-                   &(pl_experts_args){.in = p->layout->normed,
-                                      .router = weight(p, s, PL_ROUTER)->matrix,
+                   &(pl_experts_args){.shape = shape,
+                                      .in = l->normed,
+                                      .routes = l->routes,
                                       .up = weight(p, s, PL_EXPERT_UP)->matrix,
                                       .down = weight(p, s, PL_EXPERT_DOWN)->matrix,
                                       .activation = s->sublayer->experts.activation,
-                                      .renormalises = s->sublayer->experts.renormalises,
-                                      .epsilon = s->sublayer->experts.epsilon,
                                       .first = !p->has_delta,
-                                      .out = p->layout->delta});
+                                      .out = l->delta});
     p->has_delta = true;
 }
 

@@ -179,12 +179,13 @@ static void take_activations(carver *c) {
     const pl_shape *s = &out->shape;
     pl_arena *a = &c->device;
     size_t value_bytes = pl_dtype_bytes(pl_activation_dtype(s));
+    const pl_largest_sizes most = pl_largest_sizes_of(s);
     out->residual = pl_take(a, s->max_rows, s->hidden * sizeof(float));
     out->normed = pl_take(a, s->max_rows, s->hidden * value_bytes);
     out->delta = pl_take(a, s->max_rows, s->hidden * value_bytes);
-    out->query = pl_take(a, s->max_rows, pl_query_width(s) * value_bytes);
-    out->mixed = pl_take(a, s->max_rows, pl_query_width(s) * value_bytes);
-    out->expanded = pl_take(a, s->max_rows, s->mlp_width * value_bytes);
+    out->query = pl_take(a, s->max_rows, most.query_width * value_bytes);
+    out->mixed = pl_take(a, s->max_rows, most.query_width * value_bytes);
+    out->expanded = pl_take(a, s->max_rows, most.mlp_width * value_bytes);
     for (uint32_t i = 0; i < c->model->rope_count; i++)
         out->ropes[i].angles = pl_take(a, s->max_rows, sizeof(float) * 2 * c->model->ropes[i].pairs);
 }
@@ -208,6 +209,7 @@ static void take_workspaces(carver *c) {
     end_workspace_part(c, part++, "logits");
 
     out->scratch = pl_take(a, 1, pl_sizes_of(s->device)->scratch_bytes(s));
+    out->routes = pl_take(a, s->max_rows, pl_largest_sizes_of(s).experts_used * sizeof *out->routes);
     end_workspace_part(c, part++, "kernel scratch");
 
     const pl_batch_size limit = pl_step_limit(c->settings);

@@ -10,6 +10,7 @@
 #include "common/layout/placed_weight.h"
 #include "common/layout/plan.h"
 #include "common/layout/shape.h"
+#include "kernels/ops.h"
 
 /* One use of a sublayer, on this rank. */
 typedef struct {
@@ -60,7 +61,8 @@ typedef struct {
     void *expanded;       /* [max_rows, an MLP's width] */
     float *logits;        /* [ranks, max_spans, vocab_stride] */
     void *scratch;
-    void *landing; /* the settings' landing_bytes */
+    pl_routed_expert *routes; /* [max_rows, the experts that a row uses] */
+    void *landing;            /* the settings' landing_bytes */
 
     /* The rest is in the host block. The embedding, the shard's layers and the head come in the order in
      * which they run, and so do all of their sublayers, in one array. */

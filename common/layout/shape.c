@@ -1,27 +1,33 @@
 #include "common/layout/shape.h"
 
+_Static_assert(PL_MAX_SHAPES >= PL_MAX_SUBLAYERS, "each sublayer may have a shape of its own");
+
+pl_attention_shape pl_attention_shape_of(const pl_sublayer *s, const pl_range *ranges) {
+    return (pl_attention_shape){.heads = ranges[PL_HEADS_AXIS].count,
+                                .kv_heads = ranges[PL_KV_HEADS_AXIS].count,
+                                .head_stride = pl_head_stride(s->attention.head_size)};
+}
+
+pl_mlp_shape pl_mlp_shape_of(const pl_sublayer *s, const pl_range *ranges) {
+    return (pl_mlp_shape){.width = pl_padded(ranges[PL_WIDTH_AXIS].count), .gated = s->mlp.gated};
+}
+
+pl_experts_shape pl_experts_shape_of(const pl_sublayer *s, const pl_range *ranges) {
+    return (pl_experts_shape){.count = ranges[PL_EXPERTS_AXIS].count,
+                              .used = s->experts.used,
+                              .width = pl_padded(ranges[PL_WIDTH_AXIS].count)};
+}
+
 static void add_sublayer(pl_shape *shape, const pl_sublayer *s, const pl_range *ranges) {
     switch (s->kind) {
-    case PL_ATTENTION_SUBLAYER:
-        shape->heads = ranges[PL_HEADS_AXIS].count;
-        shape->kv_heads = ranges[PL_KV_HEADS_AXIS].count;
-        shape->head_stride = pl_head_stride(s->attention.head_size);
-        break;
-    case PL_MLP_SUBLAYER:
-        shape->mlp_width = pl_padded(ranges[PL_WIDTH_AXIS].count);
-        shape->gated = s->mlp.gated;
-        break;
-    case PL_EXPERTS_SUBLAYER:
-        shape->experts = ranges[PL_EXPERTS_AXIS].count;
-        shape->experts_used = s->experts.used;
-        shape->expert_width = pl_padded(ranges[PL_WIDTH_AXIS].count);
-        shape->gated = true;
-        break;
+    case PL_EMBEDDING_SUBLAYER: break;
+    case PL_ATTENTION_SUBLAYER: pl_shape_add_attention(shape, pl_attention_shape_of(s, ranges)); break;
+    case PL_MLP_SUBLAYER: pl_shape_add_mlp(shape, pl_mlp_shape_of(s, ranges)); break;
+    case PL_EXPERTS_SUBLAYER: pl_shape_add_experts(shape, pl_experts_shape_of(s, ranges)); break;
     case PL_HEAD_SUBLAYER:
         shape->vocab_first = ranges[PL_VOCAB_AXIS].first;
         shape->vocab_count = ranges[PL_VOCAB_AXIS].count;
         break;
-    case PL_EMBEDDING_SUBLAYER: break;
     }
 }
 
@@ -34,21 +40,26 @@ pl_shape pl_shape_of(const pl_assignment *a) {
                       .ranks = s->ranks,
                       .threads = a->threads,
                       .gpu = s->gpu,
-                      .layers = a->shard.layers.count,
-                      .hidden = m->hidden,
                       .reorders = pl_any_reordered(&s->codings),
+                      .hidden = m->hidden,
                       .vocab = m->vocab,
                       .vocab_stride = a->shard.vocab_stride,
                       .max_rows = s->max_rows,
                       .max_spans = s->max_spans};
-    for (uint32_t i = 0; i < m->sublayer_count; i++)
-        add_sublayer(&shape, &m->sublayers[i], a->shard.ranges[i]);
+    PL_FOR_EACH_LAYER(number, m) {
+        bool outer = pl_is_outer_layer(number);
+        if (!outer && !pl_range_has(a->shard.layers, number)) continue;
+        const pl_layer *layer = pl_layer_at(m, number);
+        for (const uint8_t *index = layer->sublayers; index < layer->sublayers + layer->count; index++) {
+            add_sublayer(&shape, &m->sublayers[*index], a->shard.ranges[*index]);
+            shape.all_reduces += !outer && !m->sublayers[*index].joins_next;
+        }
+    }
     return shape;
 }
 
 size_t pl_sublayer_page_bytes(const pl_shape *shape, const pl_sublayer *s, const pl_range *ranges) {
     if (!s->has_cache) return 0;
-    pl_shape own = *shape;
-    add_sublayer(&own, s, ranges);
-    return pl_sizes_of(shape->device)->page_bytes(&own);
+    const pl_attention_shape attention = pl_attention_shape_of(s, ranges);
+    return pl_sizes_of(shape->device)->page_bytes(shape->kv_dtype, &attention);
 }

@@ -11,6 +11,9 @@ static inline uint32_t pl_padded(uint32_t size) {
     return (uint32_t)pl_round_up(size, PL_MATRIX_UNIT);
 }
 
-/* The bytes of one page of a sublayer's cache; 0 if it has none. `ranges` are the shard's for that sublayer.
- */
+/* In these, `ranges` are the shard's for the sublayer. */
+pl_attention_shape pl_attention_shape_of(const pl_sublayer *s, const pl_range *ranges);
+pl_mlp_shape pl_mlp_shape_of(const pl_sublayer *s, const pl_range *ranges);
+pl_experts_shape pl_experts_shape_of(const pl_sublayer *s, const pl_range *ranges);
+/* The bytes of one page of the sublayer's cache, or 0 if it has none. */
 size_t pl_sublayer_page_bytes(const pl_shape *shape, const pl_sublayer *s, const pl_range *ranges);

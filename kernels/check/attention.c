@@ -31,11 +31,13 @@ typedef struct {
 
 static void invent_exact_weights(rig *r, layer *l) {
     const pl_shape *s = &r->shape;
-    l->weights = rig_host(r, pl_qkv_width(s), s->hidden * sizeof(float));
-    l->picks = rig_host(r, pl_qkv_width(s), sizeof *l->picks);
-    for (uint32_t i = 0; i < pl_qkv_width(s); i++) {
-        uint32_t head = i / s->head_stride;
-        l->picks[i] = i % s->head_stride == (5 * head + 3) % s->head_stride ? 0 : rig_below(r, s->hidden);
+    l->weights = rig_host(r, pl_qkv_width(&r->attention), s->hidden * sizeof(float));
+    l->picks = rig_host(r, pl_qkv_width(&r->attention), sizeof *l->picks);
+    for (uint32_t i = 0; i < pl_qkv_width(&r->attention); i++) {
+        uint32_t head = i / r->attention.head_stride;
+        l->picks[i] = i % r->attention.head_stride == (5 * head + 3) % r->attention.head_stride
+                          ? 0
+                          : rig_below(r, s->hidden);
         l->weights[(size_t)i * s->hidden + l->picks[i]] =
             (rig_below(r, 2) ? 1.0F : -1.0F) / (float)(1 + head % 2);
     }
@@ -43,24 +45,30 @@ static void invent_exact_weights(rig *r, layer *l) {
 
 static layer make_layer(rig *r, bool exact, pl_kv kv) {
     const pl_shape *s = &r->shape;
-    layer l = {.exact = exact, .in = rig_take_rows(r, s->hidden), .out = rig_take_rows(r, pl_query_width(s))};
+    layer l = {.exact = exact,
+               .in = rig_take_rows(r, s->hidden),
+               .out = rig_take_rows(r, pl_query_width(&r->attention))};
     if (exact) {
         invent_exact_weights(r, &l);
     } else {
-        l.weights = rig_normal(r, (size_t)pl_qkv_width(s) * s->hidden, 1 / sqrt(s->hidden), s->dtype);
-        l.bias = rig_normal(r, pl_qkv_width(s), 0.5, PL_F32);
+        l.weights =
+            rig_normal(r, (size_t)pl_qkv_width(&r->attention) * s->hidden, 1 / sqrt(s->hidden), s->dtype);
+        l.bias = rig_normal(r, pl_qkv_width(&r->attention), 0.5, PL_F32);
     }
-    uint32_t pairs = exact ? 0 : s->head_stride / 2 - (s->gated ? 0 : 3);
+    uint32_t pairs = exact ? 0 : r->attention.head_stride / 2 - (r->mlp.gated ? 0 : 3);
     l.angles = rig_take(r, (size_t)s->max_rows * pairs, 2 * sizeof(float));
-    l.qkv = (pl_qkv_args){l.in,     rig_linear(r, l.weights, l.bias, pl_qkv_width(s), s->hidden),
-                          l.angles, pairs,
-                          kv,       rig_take_rows(r, pl_query_width(s)),
-                          0,        {0}};
+    l.qkv = (pl_qkv_args){.shape = r->attention,
+                          .in = l.in,
+                          .weights = rig_linear(r, l.weights, l.bias, pl_qkv_width(&r->attention), s->hidden),
+                          .angles = l.angles,
+                          .pairs = pairs,
+                          .kv = kv,
+                          .query = rig_take_rows(r, pl_query_width(&r->attention))};
     return l;
 }
 
 static sequence make_sequence(rig *r, uint32_t tokens) {
-    size_t count = (size_t)tokens * r->shape.kv_heads * r->shape.head_stride;
+    size_t count = (size_t)tokens * r->attention.kv_heads * r->attention.head_stride;
     return (sequence){.pages = rig_host(r, pl_ceil_div(tokens, PL_PAGE_TOKENS), sizeof(uint32_t)),
                       .keys = rig_host(r, count, sizeof(estimate)),
                       .values = rig_host(r, count, sizeof(estimate))};
@@ -93,18 +101,19 @@ static float *invent_inputs(rig *r, const layer *l, size_t rows) {
 static void project_head(rig *r, const layer *l, estimate *head, size_t index, const float *in,
                          const float *angles) {
     const pl_shape *s = &r->shape;
-    for (size_t i = 0, output = index * s->head_stride; i < s->head_stride; i++, output++) {
+    for (size_t i = 0, output = index * r->attention.head_stride; i < r->attention.head_stride;
+         i++, output++) {
         const float *weights = l->weights + output * s->hidden;
         head[i] = l->exact ? (estimate){(double)in[l->picks[output]] * weights[l->picks[output]], 0}
                            : ref_add(ref_stored(ref_dot(in, weights, s->hidden), r->activation),
                                      (estimate){l->bias[output], 0});
     }
     if (l->exact) return;
-    if (index < (size_t)s->heads + s->kv_heads) ref_rotate(head, angles, l->qkv.pairs);
-    bool quantised = index >= s->heads && s->kv_dtype == PL_INT8;
-    if (quantised) ref_quantise(head, s->head_stride);
-    pl_dtype dtype = index < s->heads ? r->activation : quantised ? r->working : s->kv_dtype;
-    for (size_t i = 0; i < s->head_stride; i++) head[i] = ref_stored(head[i], dtype);
+    if (index < (size_t)r->attention.heads + r->attention.kv_heads) ref_rotate(head, angles, l->qkv.pairs);
+    bool quantised = index >= r->attention.heads && s->kv_dtype == PL_INT8;
+    if (quantised) ref_quantise(head, r->attention.head_stride);
+    pl_dtype dtype = index < r->attention.heads ? r->activation : quantised ? r->working : s->kv_dtype;
+    for (size_t i = 0; i < r->attention.head_stride; i++) head[i] = ref_stored(head[i], dtype);
 }
 
 static void run_qkv(rig *r, const layer *l, const chunk *chunks, size_t count) {
@@ -112,7 +121,8 @@ static void run_qkv(rig *r, const layer *l, const chunk *chunks, size_t count) {
     rig_new_step(r);
     for (const chunk *c = chunks; c < chunks + count; c++)
         rig_add_span(r, c->sequence->cached, c->rows, c->sequence->pages);
-    size_t rows = r->host.header.count.rows, width = pl_query_width(s), turns = (size_t)2 * l->qkv.pairs;
+    size_t rows = r->host.header.count.rows, width = pl_query_width(&r->attention),
+           turns = (size_t)2 * l->qkv.pairs;
     const float *in = invent_inputs(r, l, rows);
     float *angles = rig_normal(r, rows * turns, 3, PL_F32);
     for (size_t i = 0; i < rows * turns; i += 2) sincosf(angles[i], &angles[i + 1], &angles[i]);
@@ -125,21 +135,22 @@ static void run_qkv(rig *r, const layer *l, const chunk *chunks, size_t count) {
     size_t row = 0;
     for (const chunk *c = chunks; c < chunks + count; c++)
         for (size_t i = 0; i < c->rows; i++, row++) {
-            size_t cached = (size_t)c->sequence->cached++ * s->kv_heads * s->head_stride, index = 0;
+            size_t cached = (size_t)c->sequence->cached++ * r->attention.kv_heads * r->attention.head_stride,
+                   index = 0;
             estimate *parts[] = {queries + row * width, c->sequence->keys + cached,
                                  c->sequence->values + cached};
             for (size_t part = 0; part < PL_COUNT(parts); part++)
-                for (size_t h = 0; h < (part == 0 ? s->heads : s->kv_heads); h++)
-                    project_head(r, l, parts[part] + h * s->head_stride, index++, in + row * s->hidden,
-                                 angles + row * turns);
+                for (size_t h = 0; h < (part == 0 ? r->attention.heads : r->attention.kv_heads); h++)
+                    project_head(r, l, parts[part] + h * r->attention.head_stride, index++,
+                                 in + row * s->hidden, angles + row * turns);
         }
     rig_expect(r, "the query", rig_read(r, l->qkv.query, r->activation, rows * width), queries, rows, width);
 }
 
 /* For the step that run_qkv sent. Its queries vary from nearly flat attention to a single peak. */
 static void run_attend(rig *r, const layer *l, const chunk *chunks, size_t count) {
-    const pl_shape *s = &r->shape;
-    size_t rows = r->host.header.count.rows, width = pl_query_width(s), size = s->head_stride;
+    size_t rows = r->host.header.count.rows, width = pl_query_width(&r->attention),
+           size = r->attention.head_stride;
     float scale = 1 / sqrtf((float)size - 1);
     float *queries = rig_normal(r, rows * width, 2, r->working);
     for (size_t i = 0; i < rows * width; i++)
@@ -149,20 +160,27 @@ static void run_attend(rig *r, const layer *l, const chunk *chunks, size_t count
                                r->working);
     rig_set_rows(r, l->qkv.query, queries, rows, width);
     rig_set_rows(r, l->out, NULL, 0, width);
-    op->attend(r->device, &r->batch, &(pl_attend_args){l->qkv.query, l->qkv.kv, scale, l->out, l->window, 0});
+    op->attend(r->device, &r->batch,
+               &(pl_attend_args){.shape = r->attention,
+                                 .query = l->qkv.query,
+                                 .kv = l->qkv.kv,
+                                 .scale = scale,
+                                 .out = l->out,
+                                 .window = l->window});
 
     estimate *wanted = rig_host(r, rows * width, sizeof *wanted);
     estimate *room = rig_host(r, RIG_MAX_CONTEXT, sizeof *room);
     size_t at = 0;
     for (const chunk *c = chunks; c < chunks + count; c++)
         for (size_t tokens = c->sequence->cached - c->rows + 1; tokens <= c->sequence->cached; tokens++)
-            for (size_t h = 0; h < s->heads; h++, at += size) {
+            for (size_t h = 0; h < r->attention.heads; h++, at += size) {
                 size_t hidden = l->window && tokens > l->window ? tokens - l->window : 0;
-                size_t first = (hidden * s->kv_heads + h * s->kv_heads / s->heads) * size;
+                size_t first =
+                    (hidden * r->attention.kv_heads + h * r->attention.kv_heads / r->attention.heads) * size;
                 ref_context context = {c->sequence->keys + first,
                                        c->sequence->values + first,
                                        tokens - hidden,
-                                       s->kv_heads * size,
+                                       r->attention.kv_heads * size,
                                        size,
                                        room};
                 ref_attend(wanted + at, queries + at, &context, scale, r->working);
@@ -195,9 +213,9 @@ void qkv_rotates_and_caches(rig *r) {
 void attend_reads_paged_contexts(rig *r) {
     enum { LONG, SHORT, EDGE, FRESH, SEQUENCES };
     const pl_shape *s = &r->shape;
-    uint32_t rows = s->max_rows, longest = !r->setting->thorough                ? 270
-                                           : s->kv_heads * s->head_stride <= 64 ? 4100
-                                                                                : 530;
+    uint32_t rows = s->max_rows, longest = !r->setting->thorough                                    ? 270
+                                           : r->attention.kv_heads * r->attention.head_stride <= 64 ? 4100
+                                                                                                    : 530;
     size_t count = SEQUENCES + s->max_spans;
     uint32_t *lengths = rig_host(r, count, sizeof *lengths);
     for (size_t i = 0; i < count; i++) lengths[i] = i == LONG ? longest + 32 : i < SEQUENCES ? 96 + rows : 4;
@@ -222,7 +240,7 @@ void attend_reads_paged_contexts(rig *r) {
 void attend_keeps_to_its_window(rig *r) {
     const uint32_t windows[] = {1 + rig_below(r, 15), 17 + rig_below(r, 60), 270},
                    lengths[] = {400, 60, 400, 60, 400, 60};
-    size_t page_bytes = pl_sizes_of(r->shape.device)->page_bytes(&r->shape);
+    size_t page_bytes = rig_page_bytes(r);
     sequence all[PL_COUNT(lengths)];
     layer l = make_layer(r, true, make_sequences(r, all, lengths, PL_COUNT(all)));
     for (size_t n = 0; n < (r->setting->thorough ? 3U : 2U); n++) {
@@ -240,8 +258,7 @@ void attend_keeps_to_its_window(rig *r) {
 
 /* With 32 heads of 128, a far page starts 2^32 elements in. An offset that wrapped would land on page 0. */
 void kv_offsets_pass_32_bits(rig *r) {
-    size_t page_bytes = pl_sizes_of(r->shape.device)->page_bytes(&r->shape),
-           bytes = (FAR_PAGE + 2) * page_bytes;
+    size_t page_bytes = rig_page_bytes(r), bytes = (FAR_PAGE + 2) * page_bytes;
     bool sparse = r->shape.device == PL_CPU; /* its block would be touched throughout */
     char *pages =
         sparse ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)

@@ -36,12 +36,14 @@ void kv_offsets_pass_32_bits(rig *r); /* on a GPU, rig_extra holds FAR_PAGE + 2 
 
 /* head.c */
 void logits_are_gathered(rig *r);
+void logits_follow_each_samplers_row(rig *r);
 void score_walks_the_vocabulary(rig *r);
 void nan_spoils_its_own_row_alone(rig *r);
 void expect_logprobs(rig *r, const pl_score *got, const float *logits, int32_t alternatives);
 
 /* sampler.c */
 void sample_follows_its_definition(rig *r);
+void a_span_has_several_samplers(rig *r);
 void sample_reports_impossible_rows(rig *r);
 void draws_have_the_right_distribution(rig *r);
 

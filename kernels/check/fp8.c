@@ -10,9 +10,9 @@
 static pl_matrix draw_matrix(rig *r, uint32_t group_shift, bool exact, float *weights) {
     pl_matrix m = {.dtype = r->shape.dtype,
                    .rows = r->shape.hidden,
-                   .cols = r->shape.mlp_width,
+                   .cols = r->mlp.width,
                    .coding = {8, PL_FLOAT8, PL_F32, false, 1U << group_shift},
-                   .groups = ((r->shape.mlp_width - 1) >> group_shift) + 1,
+                   .groups = ((r->mlp.width - 1) >> group_shift) + 1,
                    .group_shift = group_shift};
     pl_arrange_codes(&m);
     m.data = rig_host(r, m.rows / PL_CODE_LANES, m.panel_bytes);
@@ -35,7 +35,7 @@ static pl_matrix draw_matrix(rig *r, uint32_t group_shift, bool exact, float *we
 
 /* Exact: fp8 numbers, the largest among them, times a power of two. */
 static float *draw_inputs(rig *r, bool exact) {
-    size_t cols = r->shape.mlp_width;
+    size_t cols = r->mlp.width;
     float *in = rig_normal(r, r->shape.max_rows * cols, 1, r->working);
     for (size_t i = 0; exact && i < r->shape.max_rows * cols; i++)
         in[i] = ldexpf(i % cols == i / cols % cols ? 448 : pl_fp8_to_f32(pl_f32_to_fp8(100 * in[i])),
@@ -58,7 +58,7 @@ static estimate product(const float *x, const float *weights, size_t cols, bool 
 }
 
 void fp8_products_multiply(rig *r) {
-    size_t hidden = r->shape.hidden, cols = r->shape.mlp_width;
+    size_t hidden = r->shape.hidden, cols = r->mlp.width;
     float *weights = rig_host(r, hidden * cols, sizeof *weights);
     estimate *wanted = rig_host(r, r->shape.max_rows * hidden, sizeof *wanted);
     void *device_in = rig_take_rows(r, cols), *out = rig_take_rows(r, hidden);

@@ -55,10 +55,9 @@ static void expect_gathered(rig *r, const head *h, const float *device_logits) {
     float *got = rig_host(r, samplers * s->vocab, sizeof *got);
     estimate *wanted = rig_host(r, samplers * s->vocab, sizeof *wanted);
     for (size_t i = 0; i < samplers; i++) {
-        const pl_span *span = &r->host.spans[r->host.samplers[i].span];
         for (size_t token = 0; token < s->vocab; token++) {
             got[i * s->vocab + token] = all[(token / stride * samplers + i) * stride + token % stride];
-            wanted[i * s->vocab + token] = logit_of(r, h, span->first_row + span->row_count - 1, token);
+            wanted[i * s->vocab + token] = logit_of(r, h, r->host.samplers[i].row, token);
         }
     }
     rig_expect(r, "logits", got, wanted, samplers, s->vocab);
@@ -69,7 +68,7 @@ void logits_are_gathered(rig *r) {
     const pl_shape *s = &r->shape;
     head h = {.in = rig_normal(r, (size_t)s->max_rows * s->hidden, 1, r->working),
               .weights = rig_normal(r, (size_t)s->vocab * s->hidden, 0.3, s->dtype),
-              .bias = s->gated ? NULL : rig_normal(r, s->vocab, 1, PL_F32)};
+              .bias = r->mlp.gated ? NULL : rig_normal(r, s->vocab, 1, PL_F32)};
     load_head(r, &h);
     float *logits = take_logits(r);
     for (uint32_t n = 0; n < 3; n++) {
@@ -82,6 +81,20 @@ void logits_are_gathered(rig *r) {
         op->logits(r->device, rig_send_step(r), &h.args, logits);
         expect_gathered(r, &h, logits);
     }
+}
+
+void logits_follow_each_samplers_row(rig *r) {
+    head h = coarse_head(r, false);
+    float *logits = take_logits(r);
+    rig_new_step(r);
+    rig_add_span(r, 5, 1, NULL);
+    rig_add_span(r, 5, 6, NULL);
+    rig_add_sampler(r, 0);
+    const uint32_t rows[] = {1, 2, 5};
+    for (size_t i = 0; i < PL_COUNT(rows); i++) rig_add_sampler(r, 1)->row = rows[i];
+    rig_set_rows(r, h.device_in, h.in, r->host.header.count.rows, r->shape.hidden);
+    op->logits(r->device, rig_send_step(r), &h.args, logits);
+    expect_gathered(r, &h, logits);
 }
 
 static void expect_logprob(rig *r, const char *what, float got, double logit, double log_total) {
@@ -123,7 +136,7 @@ static void add_target(rig *r, uint32_t row, uint32_t token, int32_t alternative
 
 void score_walks_the_vocabulary(rig *r) {
     const pl_shape *s = &r->shape;
-    head h = coarse_head(r, !s->gated);
+    head h = coarse_head(r, !r->mlp.gated);
     rig_set_rows(r, h.device_in, h.in, s->max_rows, s->hidden);
     const uint32_t gaps[] = {s->max_rows, 5, 1}; /* between the rows that are scored */
     for (size_t n = 0; n < PL_COUNT(gaps); n++) {

@@ -33,7 +33,7 @@ static pl_linear random_linear(rig *r, uint32_t rows, uint32_t cols) {
 
 static model make_model(rig *r, uint32_t sequences) {
     const pl_shape *s = &r->shape;
-    uint32_t hidden = s->hidden, pairs = s->head_stride / 2;
+    uint32_t hidden = s->hidden, pairs = r->attention.head_stride / 2;
     void *normed = rig_take_rows(r, hidden), *delta = rig_take_rows(r, hidden);
     model m = {.inputs = rig_normal(r, (size_t)TOKENS * hidden, 1, PL_F32),
                .logits = rig_take(r, (size_t)s->ranks * s->max_spans, s->vocab_stride * sizeof(float))};
@@ -42,27 +42,34 @@ static model make_model(rig *r, uint32_t sequences) {
     m.norm = (pl_reduce_norm_args){.delta = delta,
                                    .scale = 1,
                                    .residual = rig_take(r, s->max_rows, hidden * sizeof(float)),
-                                   .kind = s->gated ? PL_RMS_NORM : PL_LAYER_NORM,
+                                   .kind = r->mlp.gated ? PL_RMS_NORM : PL_LAYER_NORM,
                                    .epsilon = 1e-5F,
                                    .norm.gain =
                                        rig_copy(r, rig_normal(r, hidden, 1, PL_F32), hidden, sizeof(float)),
                                    .out = normed};
-    m.qkv = (pl_qkv_args){normed,
-                          random_linear(r, pl_qkv_width(s), hidden),
-                          m.angles.angles,
-                          pairs,
-                          rig_kv(r, sequences * PAGES),
-                          rig_take_rows(r, pl_query_width(s)),
-                          0,
-                          {0}};
-    m.attend =
-        (pl_attend_args){m.qkv.query,        m.qkv.kv,           0.1F, rig_take_rows(r, pl_query_width(s)),
-                         s->gated ? 0 : 281, s->gated ? 0 : 5.0F};
-    m.mix = (pl_project_args){m.attend.out, random_linear(r, hidden, pl_query_width(s)).matrix, delta};
-    m.expand = (pl_expand_args){normed, random_linear(r, pl_up_width(s), hidden),
-                                s->gated ? PL_SILU : PL_GELU_TANH, rig_take_rows(r, s->mlp_width)};
-    m.shrink = (pl_project_args){m.expand.out, random_linear(r, hidden, s->mlp_width).matrix, delta};
-    m.head = (pl_head_args){normed, random_linear(r, s->vocab_count, hidden), s->gated ? 0 : 3.0F};
+    m.qkv = (pl_qkv_args){.shape = r->attention,
+                          .in = normed,
+                          .weights = random_linear(r, pl_qkv_width(&r->attention), hidden),
+                          .angles = m.angles.angles,
+                          .pairs = pairs,
+                          .kv = rig_kv(r, sequences * PAGES),
+                          .query = rig_take_rows(r, pl_query_width(&r->attention))};
+    m.attend = (pl_attend_args){.shape = r->attention,
+                                .query = m.qkv.query,
+                                .kv = m.qkv.kv,
+                                .scale = 0.1F,
+                                .out = rig_take_rows(r, pl_query_width(&r->attention)),
+                                .window = r->mlp.gated ? 0 : 281,
+                                .cap = r->mlp.gated ? 0 : 5.0F};
+    m.mix = (pl_project_args){m.attend.out, random_linear(r, hidden, pl_query_width(&r->attention)).matrix,
+                              delta};
+    m.expand = (pl_expand_args){.shape = r->mlp,
+                                .in = normed,
+                                .weights = random_linear(r, pl_up_width(&r->mlp), hidden),
+                                .activation = r->mlp.gated ? PL_SILU : PL_GELU_TANH,
+                                .out = rig_take_rows(r, r->mlp.width)};
+    m.shrink = (pl_project_args){m.expand.out, random_linear(r, hidden, r->mlp.width).matrix, delta};
+    m.head = (pl_head_args){normed, random_linear(r, s->vocab_count, hidden), r->mlp.gated ? 0 : 3.0F};
     return m;
 }
 
@@ -145,7 +152,7 @@ void bits_depend_on_the_request_alone(rig *r) {
         varied.max_rows += plans[i].extra_rows;
         rig_close(r);
         rig_require(r, rig_open(r, &varied, 0));
-        rig_begin_check(r, SEED);
+        rig_begin_check(r, 0, SEED);
         run(r, &plans[i], results[i > 0]);
         if (i == 0) continue;
         rig_expect_same(r, "a token's results", results[1], results[0], TOKENS, shape.hidden + 2);

@@ -56,7 +56,7 @@ void embed_finds_tokens_and_positions(rig *r) {
 }
 
 void angles_hold_at_far_positions(rig *r) {
-    uint32_t pairs = r->shape.head_stride / 2 - 3, rows = r->shape.max_rows;
+    uint32_t pairs = r->attention.head_stride / 2 - 3, rows = r->shape.max_rows;
     size_t width = (size_t)2 * pairs;
     float *frequencies = rig_host(r, pairs, sizeof *frequencies);
     for (uint32_t i = 0; i < pairs; i++) frequencies[i] = (float)pow(500000, -(double)i / pairs);
@@ -170,13 +170,14 @@ static estimate *products(rig *r, const float *in, const float *weights, size_t 
 
 void expand_activates(rig *r) {
     const pl_shape *s = &r->shape;
-    size_t hidden = s->hidden, outputs = pl_up_width(s), width = s->mlp_width;
+    size_t hidden = s->hidden, outputs = pl_up_width(&r->mlp), width = r->mlp.width;
     float *in = rig_normal(r, s->max_rows * hidden, 1, r->working);
-    for (size_t i = 0; i < hidden; i++) in[hidden + i] *= s->gated ? 16 : 64; /* overflows a careless exp */
+    for (size_t i = 0; i < hidden; i++)
+        in[hidden + i] *= r->mlp.gated ? 16 : 64; /* overflows a careless exp */
     const float *weights = rig_normal(r, outputs * hidden, 1.5 / sqrt(s->hidden), s->dtype);
     const float *bias = rig_normal(r, outputs, 1, PL_F32);
     const estimate *sums = products(r, in, weights, outputs, hidden);
-    pl_linear linear = rig_linear(r, weights, bias, pl_up_width(s), s->hidden);
+    pl_linear linear = rig_linear(r, weights, bias, pl_up_width(&r->mlp), s->hidden);
     void *device_in = rig_take_rows(r, hidden), *out = rig_take_rows(r, width);
     estimate *wanted = rig_host(r, s->max_rows * width, sizeof *wanted);
 
@@ -188,13 +189,16 @@ void expand_activates(rig *r) {
         bool biased = n % 3 != 1;
         rig_set_rows(r, device_in, in, rows, hidden);
         rig_set_rows(r, out, NULL, 0, width);
-        op->expand(
-            r->device, rig_prompt(r, rows),
-            &(pl_expand_args){device_in, {linear.matrix, biased ? linear.bias : NULL}, activation, out});
+        op->expand(r->device, rig_prompt(r, rows),
+                   &(pl_expand_args){.shape = r->mlp,
+                                     .in = device_in,
+                                     .weights = {linear.matrix, biased ? linear.bias : NULL},
+                                     .activation = activation,
+                                     .out = out});
         for (size_t i = 0; i < rows * outputs; i++) {
             estimate x = biased ? ref_add(sums[i], (estimate){bias[i % outputs], 0}) : sums[i];
-            estimate *y = &wanted[s->gated ? i / 2 : i];
-            *y = s->gated && i % 2 ? ref_multiply(*y, x) : ref_activate(activation, x);
+            estimate *y = &wanted[r->mlp.gated ? i / 2 : i];
+            *y = r->mlp.gated && i % 2 ? ref_multiply(*y, x) : ref_activate(activation, x);
         }
         for (size_t i = 0; i < rows * width; i++) wanted[i] = ref_stored(wanted[i], r->activation);
         rig_expect(r, "out", rig_read(r, out, r->activation, rows * width), wanted, rows, width);
@@ -203,7 +207,7 @@ void expand_activates(rig *r) {
 
 void project_multiplies(rig *r) {
     const pl_shape *s = &r->shape;
-    const uint32_t widths[] = {s->mlp_width, pl_query_width(s), 0};
+    const uint32_t widths[] = {r->mlp.width, pl_query_width(&r->attention), 0};
     size_t hidden = s->hidden;
     void *out = rig_take_rows(r, hidden);
     for (size_t w = 0; w < PL_COUNT(widths); w++) {

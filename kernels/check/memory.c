@@ -118,7 +118,7 @@ static void expect_matrix(rig *r, const pl_matrix *m, const float *wanted) {
 }
 
 void matrices_are_placed_in_pieces(rig *r) {
-    uint32_t rows = r->shape.hidden, cols = r->shape.mlp_width;
+    uint32_t rows = r->shape.hidden, cols = r->mlp.width;
     if (cols == 0) return;
     for (uint32_t step = 1; step <= 2; step++) {
         pl_matrix matrix = rig_zero_matrix(r, rows, cols);

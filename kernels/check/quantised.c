@@ -164,7 +164,7 @@ static void check_matrix(rig *r, const pl_matrix *host, pl_project_args args, bo
 static void check_coding(rig *r, pl_project_args args, pl_coding coding, uint32_t phase) {
     for (uint32_t turn = 0, shorter = rig_below(r, 2); turn < (r->setting->thorough ? 2 : 1);
          turn++, shorter ^= 1) {
-        pl_matrix host = draw_matrix(r, coding, phase, r->shape.mlp_width - shorter * PL_CODE_CHUNK);
+        pl_matrix host = draw_matrix(r, coding, phase, r->mlp.width - shorter * PL_CODE_CHUNK);
         args.matrix = host;
         args.matrix.data = rig_copy(r, host.data, host.rows / PL_CODE_LANES, host.panel_bytes);
         args.matrix.group_ids = rig_copy(r, host.group_ids, host.cols, sizeof *host.group_ids);
@@ -175,8 +175,7 @@ static void check_coding(rig *r, pl_project_args args, pl_coding coding, uint32_
 }
 
 void quantised_matrices_multiply(rig *r) {
-    pl_project_args args = {.in = rig_take_rows(r, r->shape.mlp_width),
-                            .out = rig_take_rows(r, r->shape.hidden)};
+    pl_project_args args = {.in = rig_take_rows(r, r->mlp.width), .out = rig_take_rows(r, r->shape.hidden)};
     const pl_coding *asked = r->setting->codings;
     for (size_t i = 0; asked && asked[i].bits; i++) check_coding(r, args, asked[i], 0);
     for (size_t i = 0; !asked && i < PL_COUNT(cases); i++)

@@ -13,7 +13,8 @@
 #define MAX_BORROWED 65536
 
 static size_t room_for(const pl_shape *s) {
-    size_t widths = (size_t)pl_qkv_width(s) + pl_up_width(s) + s->mlp_width + s->hidden;
+    const pl_largest_sizes most = pl_largest_sizes_of(s);
+    size_t widths = (size_t)most.qkv_width + most.up_width + most.mlp_width + s->hidden;
     size_t floats = (widths + s->vocab_stride) * s->hidden * 2 + widths * s->max_rows * 4 +
                     (size_t)s->ranks * s->max_spans * s->vocab_stride * 2;
     return pl_round_up(floats * sizeof(float) + 24 * PL_MIB, PL_ARENA_ALIGN);
@@ -91,7 +92,19 @@ void rig_close(rig *r) {
     *r = (rig){.setting = r->setting};
 }
 
-void rig_begin_check(rig *r, uint64_t seed) {
+uint32_t rig_variants(const pl_shape *shape) {
+    return PL_MAX(shape->attention_shapes, PL_MAX(shape->mlp_shapes, shape->experts_shapes));
+}
+
+static uint32_t list_index(uint32_t variant, uint32_t count) {
+    return count > 0 ? PL_MIN(variant, count - 1) : 0;
+}
+
+void rig_begin_check(rig *r, uint32_t variant, uint64_t seed) {
+    const pl_shape *s = &r->shape;
+    r->attention = s->attention[list_index(variant, s->attention_shapes)].shape;
+    r->mlp = s->mlp[list_index(variant, s->mlp_shapes)].shape;
+    r->experts = s->experts[list_index(variant, s->experts_shapes)].shape;
     rig_finish(r);
     give_back(r);
     op->fill(r->device, r->block, NAN_BYTE, r->scratch_bytes + r->room.used);
@@ -243,9 +256,12 @@ pl_linear rig_linear(rig *r, const float *values, const float *bias, uint32_t ro
     return linear;
 }
 
+size_t rig_page_bytes(const rig *r) {
+    return pl_sizes_of(r->shape.device)->page_bytes(r->shape.kv_dtype, &r->attention);
+}
+
 pl_kv rig_kv(rig *r, uint32_t pages) {
-    return (pl_kv){rig_take(r, pages, pl_sizes_of(r->shape.device)->page_bytes(&r->shape)), pages,
-                   PL_MAIN_POOL};
+    return (pl_kv){.pages = rig_take(r, pages, rig_page_bytes(r)), .page_count = pages, .pool = PL_MAIN_POOL};
 }
 
 void rig_new_step(rig *r) {

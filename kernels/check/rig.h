@@ -39,6 +39,10 @@ typedef struct {
 typedef struct {
     rig_setting *setting;
     pl_shape shape; /* of this rank */
+    /* The shapes that the check at hand gives to operations, from those that `shape` lists. */
+    pl_attention_shape attention;
+    pl_mlp_shape mlp;
+    pl_experts_shape experts;
     uint32_t rank;
     pl_device *device;
     pl_dtype activation;
@@ -60,7 +64,10 @@ typedef struct {
 bool rig_open(rig *r, const pl_shape *shape, size_t extra_bytes);
 void *rig_extra(const rig *r);
 void rig_close(rig *r);
-void rig_begin_check(rig *r, uint64_t seed);
+/* A check runs once for each of a device's variants. Variant i has shape i of each list, or the list's last.
+ */
+uint32_t rig_variants(const pl_shape *shape);
+void rig_begin_check(rig *r, uint32_t variant, uint64_t seed);
 void rig_end_check(rig *r);
 
 __attribute__((noreturn)) void rig_fail(rig *r, const char *format, ...) PL_PRINTF(2, 3);
@@ -88,6 +95,7 @@ void rig_set_rows(rig *r, void *to, const float *values, size_t rows, size_t wid
 pl_matrix rig_zero_matrix(rig *r, uint32_t rows, uint32_t cols);
 pl_matrix rig_matrix(rig *r, const float *values, uint32_t rows, uint32_t cols); /* pads the rows */
 pl_linear rig_linear(rig *r, const float *values, const float *bias, uint32_t rows, uint32_t cols);
+size_t rig_page_bytes(const rig *r);
 pl_kv rig_kv(rig *r, uint32_t pages);
 
 /* A step is built in r->host, spans of one row first. `pages` NULL: the step touches no page. */

@@ -144,6 +144,36 @@ void sample_follows_its_definition(rig *r) {
     }
 }
 
+/* Logits fall with the token's id, and the span's row i holds token i. So a sampler that penalises the
+ * tokens up to its own row, and no later one, chooses the token after its row's. The span crosses a page. */
+void a_span_has_several_samplers(rig *r) {
+    enum { FIRST_POSITION = PL_PAGE_TOKENS - 2, ROWS = 5 };
+    static const uint32_t sampled_rows[] = {0, 1, 3, 4};
+    size_t vocab = r->shape.vocab;
+    table t = make_table(r);
+    for (size_t i = 0; i < r->shape.max_spans * vocab; i++) t.logits[i] = -(float)(i % vocab) / 4;
+    int32_t *history = t.history + HISTORY_TOKENS;
+    for (size_t i = FIRST_POSITION; i < HISTORY_TOKENS; i++)
+        history[i] = (int32_t)((i - FIRST_POSITION) % vocab);
+
+    rig_new_step(r);
+    add_sequence(r, &t, 1);
+    rig_add_span(r, FIRST_POSITION, ROWS, t.pages + HISTORY_PAGES);
+    for (size_t i = 0; i < PL_COUNT(sampled_rows); i++) {
+        pl_sampler *s = rig_add_sampler(r, 1);
+        s->row = r->host.spans[1].first_row + sampled_rows[i];
+        s->prompt_tokens = FIRST_POSITION;
+        s->presence_penalty = 2;
+        s->logprobs = 2;
+    }
+    const pl_score *got = run_samplers(r, &t);
+    rig_expect_equal(r, got[0].token, 0);
+    for (size_t i = 0; i < PL_COUNT(sampled_rows); i++) {
+        rig_expect_equal(r, got[1 + i].token, sampled_rows[i] + 1);
+        expect_logprobs(r, &got[1 + i], t.logits + (1 + i) * vocab, 2);
+    }
+}
+
 void sample_reports_impossible_rows(rig *r) {
     enum { NOT_A_NUMBER, INFINITE, ALL_BANNED, ONE_LEFT, ROWS };
     size_t vocab = r->shape.vocab, last = vocab - 1, banned = PL_MIN(last, PL_MAX_BIASES - 1);

@@ -17,37 +17,69 @@ enum {
     CODES = 128,
     FP8 = 256,
     QKV = 512,
+    INNER_ROWS = 1024,
     ALL = LAYERS | CACHE | HEAD
 };
 
-/* Every head size has kernels of its own. The other sizes fall just off the tiles that kernels use. */
-static const struct {
+typedef struct {
     const char *name;
     unsigned uses;
     suite_effort effort;
     bool shared; /* also runs on several ranks, where the last has no heads and no MLP if it is `tiny` */
-    uint32_t hidden, heads, kv_heads, head_stride, mlp_width, gated, vocab, max_rows, max_spans;
-} shapes[] = {
-    {"tiny", ALL | BASICS, QUICK, true, 16, 1, 1, 16, 48, false, 13, 37, 34},
-    {"grouped", ALL | INVARIANCE, QUICK, true, 80, 6, 2, 32, 112, true, 1003, 47, 5},
-    {"head64", ALL, QUICK, false, 144, 3, 3, 64, 176, false, 97, 40, 4},
-    {"head80", CACHE | INVARIANCE, QUICK, false, 48, 2, 1, 80, 80, false, 300, 70, 4},
-    {"head96", CACHE, QUICK, false, 32, 1, 1, 96, 16, true, 16, 33, 4},
-    {"head128", CACHE, QUICK, false, 32, 4, 1, 128, 16, true, 16, 35, 4},
-    {"head256", CACHE, QUICK, false, 16, 2, 1, 256, 16, false, 16, 34, 4},
-    {"one_kv_head", CACHE, QUICK, false, 16, 19, 1, 16, 16, true, 16, 34, 4},
-    {"few_experts", EXPERTS, QUICK, false, 48, 1, 1, 16, 16, true, 16, 100, 4},
-    {"many_experts", EXPERTS, QUICK, false, 32, 1, 1, 16, 48, true, 16, 35, 4},
-    {"coded", CODES, QUICK, false, 80, 1, 1, 16, 288, true, 16, 67, 4},
-    {"fp8", FP8, QUICK, false, 48, 1, 1, 16, 144, true, 16, PL_FP8_PRODUCT_ROWS + 14, 4},
-    {"tall", LAYERS, QUICK, false, 144, 1, 1, 16, 272, true, 16, 133, 4},
-    {"tall_qkv", QKV, QUICK, false, 32, 2, 1, 16, 16, true, 16, 300, 4},
-    {"far", FAR, QUICK, false, 16, 32, 32, 128, 16, true, 16, 16, 2},
-    {"wide", LAYERS, FULL, true, 1104, 2, 1, 64, 528, true, 50, 41, 4},
-    {"wordy", HEAD, FULL, true, 32, 1, 1, 16, 16, true, 17011, 35, 19},
-    {"large", ALL, LARGE, true, 4096, 8, 2, 128, 1040, true, 1501, 200, 140},
-    {"vast", HEAD, LARGE, true, 64, 1, 1, 16, 16, true, 151936, 70, 40},
+    uint32_t max_rows, max_spans, hidden, vocab;
+    /* One or two of each, and perhaps no experts. */
+    pl_attention_shape attention[2]; /* heads, KV heads, stride */
+    pl_mlp_shape mlp[2];             /* width, gated */
+    pl_experts_shape experts[2];     /* count, used, width */
+} named_shape;
+
+/* Every head size has kernels of its own. The other sizes fall just off the tiles that kernels use. In
+ * "mixed", neither shape of a kind is the larger in every size, so scratch memory must suit both. */
+/* clang-format off */
+static const named_shape shapes[] = {
+    {.name = "tiny", .uses = ALL | BASICS | INNER_ROWS, .shared = true, .max_rows = 37, .max_spans = 34,
+     .hidden = 16, .vocab = 13, .attention = {{1, 1, 16}}, .mlp = {{48, false}}},
+    {.name = "grouped", .uses = ALL | INVARIANCE | INNER_ROWS, .shared = true, .max_rows = 47, .max_spans = 5,
+     .hidden = 80, .vocab = 1003, .attention = {{6, 2, 32}}, .mlp = {{112, true}}},
+    {.name = "head64", .uses = ALL, .max_rows = 40, .max_spans = 4,
+     .hidden = 144, .vocab = 97, .attention = {{3, 3, 64}}, .mlp = {{176, false}}},
+    {.name = "head80", .uses = CACHE | INVARIANCE, .max_rows = 70, .max_spans = 4,
+     .hidden = 48, .vocab = 300, .attention = {{2, 1, 80}}, .mlp = {{80, false}}},
+    {.name = "head96", .uses = CACHE, .max_rows = 33, .max_spans = 4,
+     .hidden = 32, .vocab = 16, .attention = {{1, 1, 96}}, .mlp = {{16, true}}},
+    {.name = "head128", .uses = CACHE, .max_rows = 35, .max_spans = 4,
+     .hidden = 32, .vocab = 16, .attention = {{4, 1, 128}}, .mlp = {{16, true}}},
+    {.name = "head256", .uses = CACHE, .max_rows = 34, .max_spans = 4,
+     .hidden = 16, .vocab = 16, .attention = {{2, 1, 256}}, .mlp = {{16, false}}},
+    {.name = "one_kv_head", .uses = CACHE, .max_rows = 34, .max_spans = 4,
+     .hidden = 16, .vocab = 16, .attention = {{19, 1, 16}}, .mlp = {{16, true}}},
+    {.name = "few_experts", .uses = EXPERTS, .max_rows = 100, .max_spans = 4,
+     .hidden = 48, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{16, true}}, .experts = {{4, 2, 16}}},
+    {.name = "many_experts", .uses = EXPERTS, .max_rows = 35, .max_spans = 4,
+     .hidden = 32, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{48, true}}, .experts = {{40, 6, 48}}},
+    {.name = "coded", .uses = CODES, .max_rows = 67, .max_spans = 4,
+     .hidden = 80, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{288, true}}},
+    {.name = "fp8", .uses = FP8, .max_rows = PL_FP8_PRODUCT_ROWS + 14, .max_spans = 4,
+     .hidden = 48, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{144, true}}},
+    {.name = "tall", .uses = LAYERS, .max_rows = 133, .max_spans = 4,
+     .hidden = 144, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{272, true}}},
+    {.name = "tall_qkv", .uses = QKV, .max_rows = 300, .max_spans = 4,
+     .hidden = 32, .vocab = 16, .attention = {{2, 1, 16}}, .mlp = {{16, true}}},
+    {.name = "far", .uses = FAR, .max_rows = 16, .max_spans = 2,
+     .hidden = 16, .vocab = 16, .attention = {{32, 32, 128}}, .mlp = {{16, true}}},
+    {.name = "wide", .uses = LAYERS, .effort = FULL, .shared = true, .max_rows = 41, .max_spans = 4,
+     .hidden = 1104, .vocab = 50, .attention = {{2, 1, 64}}, .mlp = {{528, true}}},
+    {.name = "wordy", .uses = HEAD, .effort = FULL, .shared = true, .max_rows = 35, .max_spans = 19,
+     .hidden = 32, .vocab = 17011, .attention = {{1, 1, 16}}, .mlp = {{16, true}}},
+    {.name = "large", .uses = ALL, .effort = LARGE, .shared = true, .max_rows = 200, .max_spans = 140,
+     .hidden = 4096, .vocab = 1501, .attention = {{8, 2, 128}}, .mlp = {{1040, true}}},
+    {.name = "vast", .uses = HEAD, .effort = LARGE, .shared = true, .max_rows = 70, .max_spans = 40,
+     .hidden = 64, .vocab = 151936, .attention = {{1, 1, 16}}, .mlp = {{16, true}}},
+    {.name = "mixed", .uses = LAYERS | CACHE | EXPERTS, .max_rows = 36, .max_spans = 4,
+     .hidden = 32, .vocab = 16, .attention = {{6, 2, 16}, {1, 1, 128}}, .mlp = {{48, true}, {80, false}},
+     .experts = {{20, 5, 16}, {3, 2, 48}}},
 };
+/* clang-format on */
 
 #define CHECK(function) #function, function
 
@@ -76,44 +108,59 @@ static const struct {
     {CHECK(attend_reads_paged_contexts), CACHE, false},
     {CHECK(kv_offsets_pass_32_bits), FAR, false},
     {CHECK(logits_are_gathered), HEAD, true},
+    {CHECK(logits_follow_each_samplers_row), INNER_ROWS, true},
     {CHECK(score_walks_the_vocabulary), HEAD, true},
     {CHECK(nan_spoils_its_own_row_alone), HEAD, true},
     {CHECK(sample_follows_its_definition), HEAD, true},
+    {CHECK(a_span_has_several_samplers), INNER_ROWS, true},
     {CHECK(sample_reports_impossible_rows), HEAD, false},
     {CHECK(draws_have_the_right_distribution), BASICS, false},
     {CHECK(bits_depend_on_the_request_alone), INVARIANCE, true},
 };
 
+/* A model's own head sizes take the place of the listed one. */
+static void add_attention(pl_shape *s, const suite_choice *c, const named_shape *named,
+                          pl_attention_shape listed) {
+    if (!c->model || !(named->uses & CACHE)) {
+        pl_shape_add_attention(s, listed);
+        return;
+    }
+    for (uint32_t i = 0; i < c->model->attention_shapes; i++) {
+        listed.head_stride = c->model->attention[i].shape.head_stride;
+        pl_shape_add_attention(s, listed);
+    }
+}
+
 static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl_dtype kv_dtype) {
-    uint32_t vocab = shapes[index].vocab;
-    uint32_t stride = (uint32_t)pl_round_up(pl_ceil_div(vocab, c->ranks), PL_MATRIX_UNIT);
-    uint32_t first = PL_MIN(vocab, c->rank * stride);
+    const named_shape *named = &shapes[index];
+    uint32_t stride = (uint32_t)pl_round_up(pl_ceil_div(named->vocab, c->ranks), PL_MATRIX_UNIT);
+    uint32_t first = PL_MIN(named->vocab, c->rank * stride);
+    pl_shape s = {.device = c->device,
+                  .dtype = dtype,
+                  .kv_dtype = kv_dtype,
+                  .ranks = c->ranks,
+                  .threads = c->device == PL_CPU ? 1 + (uint32_t)(index + dtype) % (c->ranks > 1 ? 2 : 3) : 0,
+                  .gpu = c->gpu,
+                  .reorders = named->uses & CODES,
+                  .hidden = named->hidden,
+                  .vocab = named->vocab,
+                  .vocab_stride = stride,
+                  .vocab_first = first,
+                  .vocab_count = PL_MIN(stride, named->vocab - first),
+                  .max_rows = named->max_rows,
+                  .max_spans = named->max_spans};
     bool idle = index == 0 && c->ranks > 1 && c->rank == c->ranks - 1;
-    uint32_t expert_width = shapes[index].uses & EXPERTS ? shapes[index].mlp_width : 0;
-    return (pl_shape){.device = c->device,
-                      .dtype = dtype,
-                      .kv_dtype = kv_dtype,
-                      .ranks = c->ranks,
-                      .threads =
-                          c->device == PL_CPU ? 1 + (uint32_t)(index + dtype) % (c->ranks > 1 ? 2 : 3) : 0,
-                      .gpu = c->gpu,
-                      .hidden = shapes[index].hidden,
-                      .heads = idle ? 0 : shapes[index].heads,
-                      .kv_heads = idle ? 0 : shapes[index].kv_heads,
-                      .head_stride = c->model && shapes[index].uses & CACHE ? c->model->head_stride
-                                                                            : shapes[index].head_stride,
-                      .mlp_width = idle ? 0 : shapes[index].mlp_width,
-                      .experts = expert_width > 16 ? 40 : expert_width / 4,
-                      .experts_used = expert_width / 8,
-                      .expert_width = expert_width,
-                      .reorders = shapes[index].uses & CODES,
-                      .gated = shapes[index].gated,
-                      .vocab = vocab,
-                      .vocab_stride = stride,
-                      .vocab_first = first,
-                      .vocab_count = PL_MIN(stride, vocab - first),
-                      .max_rows = shapes[index].max_rows,
-                      .max_spans = shapes[index].max_spans};
+    if (idle) {
+        pl_shape_add_attention(&s, (pl_attention_shape){.head_stride = named->attention[0].head_stride});
+        pl_shape_add_mlp(&s, (pl_mlp_shape){.gated = named->mlp[0].gated});
+        return s;
+    }
+    for (size_t i = 0; i < PL_COUNT(named->attention); i++) {
+        if (named->attention[i].heads > 0) add_attention(&s, c, named, named->attention[i]);
+        if (named->mlp[i].width > 0) pl_shape_add_mlp(&s, named->mlp[i]);
+        if (named->experts[i].width > 0) pl_shape_add_experts(&s, named->experts[i]);
+    }
+    return s;
 }
 
 /* The fewest shapes that reach all of a model's kernels. */
@@ -124,7 +171,7 @@ static unsigned uses_for_model(const suite_choice *c, const char *shape) {
     } needs[] = {{"grouped", CACHE | HEAD},
                  {"tall", LAYERS},
                  {"tall_qkv", QKV},
-                 {"few_experts", c->model->experts ? EXPERTS : 0},
+                 {"few_experts", c->model->experts_shapes > 0 ? EXPERTS : 0},
                  {"coded", c->coded ? CODES : 0},
                  {"fp8", FP8}};
     for (size_t i = 0; i < PL_COUNT(needs); i++)
@@ -146,17 +193,17 @@ static bool applies(const suite_choice *c, size_t shape, size_t check, pl_dtype 
 
 size_t suite_list(const suite_choice *c, suite_case cases[SUITE_MAX_CASES]) {
     const pl_dtype dtypes[] = {PL_F16, PL_BF16, PL_F32};
-    size_t count = 0, variants = c->device == PL_CPU ? 6 : c->capability >= 80 ? 4 : 2;
+    size_t count = 0, typings = c->device == PL_CPU ? 6 : c->capability >= 80 ? 4 : 2;
     for (size_t s = 0; s < PL_COUNT(shapes); s++)
-        for (size_t v = 0; v < variants; v++) {
+        for (size_t v = 0; v < typings; v++) {
             pl_dtype dtype = dtypes[v / 2], kv_dtype = v % 2 ? PL_INT8 : dtype;
             bool chosen = c->model ? dtype == c->model->dtype && kv_dtype == c->model->kv_dtype
-                                   : c->every_type || v == (3 * s + s / 2 + c->seed + c->ranks) % variants;
+                                   : c->every_type || v == (3 * s + s / 2 + c->seed + c->ranks) % typings;
             for (size_t i = 0; i < PL_COUNT(checks) && chosen; i++) {
                 PL_ASSERT(count < SUITE_MAX_CASES);
                 suite_case *made = &cases[count];
                 *made = (suite_case){.shape = shape_of(c, s, dtype, kv_dtype),
-                                     .rig = s * variants + v + 1,
+                                     .rig = s * typings + v + 1,
                                      .run = checks[i].run,
                                      .seed = c->seed};
                 snprintf(made->name, sizeof made->name, "%s/%s%s/%s", shapes[s].name, pl_dtype_name(dtype),
@@ -177,13 +224,15 @@ static suite_verdict attempt(suite *s, const suite_case *c) {
         rig_close(r);
         bool far = c->run == kv_offsets_pass_32_bits && c->shape.device == PL_CUDA;
         s->open_rig = 0;
-        if (!rig_open(r, &c->shape, far ? (FAR_PAGE + 2) * pl_cuda_sizes.page_bytes(&c->shape) : 0))
-            return SUITE_NO_ROOM;
+        size_t page_bytes = pl_cuda_sizes.page_bytes(c->shape.kv_dtype, &c->shape.attention[0].shape);
+        if (!rig_open(r, &c->shape, far ? (FAR_PAGE + 2) * page_bytes : 0)) return SUITE_NO_ROOM;
     }
     s->open_rig = 0;
-    rig_begin_check(r, c->seed);
-    c->run(r);
-    rig_end_check(r);
+    for (uint32_t variant = 0; variant < rig_variants(&c->shape); variant++) {
+        rig_begin_check(r, variant, c->seed);
+        c->run(r);
+        rig_end_check(r);
+    }
     s->open_rig = c->rig;
     return SUITE_PASSED;
 }

@@ -4,8 +4,8 @@
  * Bytes: K and V once for each such piece, which is once in decode.
  * Order: a context is cut into segments at fixed positions. Each has a softmax of its own, and they are
  *        merged first to last. A segment's result depends on nothing before it, so threads can share out
- *        one long context and still give the bits that one thread would. A window leaves out the segments
- * behind it, and hides the start of its first. */
+ *        one long context and still give the bits that one thread would. A window leaves out the
+ *        segments behind it, and hides the start of its first. */
 #include <math.h>
 #include <string.h>
 
@@ -20,6 +20,8 @@
 typedef struct {
     const pl_device *d;
     const pl_attend_args *args;
+    pl_page_layout page;
+    pl_attention_buffers buffers;
     const pl_attention_piece *pieces;
     uint32_t count;
 } attend_job;
@@ -28,6 +30,8 @@ typedef struct {
 typedef struct {
     const pl_device *d;
     const pl_attend_args *args;
+    const pl_page_layout *page;
+    const pl_attention_buffers *buffers;
     pl_attention_piece piece;
     uint32_t kv_head, group, queries, tile_rows;
     uint32_t context; /* tokens that the last row sees */
@@ -46,60 +50,69 @@ typedef struct {
     _Alignas(64) float scales[2][PL_SEGMENT_TOKENS]; /* PL_INT8 only: the keys', then the values' */
 } segment;
 
-static pl_softmax *softmax_of(const pl_device *d, float *partial) {
-    return (pl_softmax *)(partial + d->shape.head_stride);
+static pl_softmax *softmax_of(const pl_attention_shape *s, float *partial) {
+    return (pl_softmax *)(partial + s->head_stride);
 }
 
-static void merge(const pl_device *d, float *running, float *next, bool first) {
+static void merge(const attend_job *j, float *running, float *next, bool first) {
+    const pl_attention_shape *s = &j->args->shape;
     if (first) {
-        memcpy(running, next, d->shape.head_stride * sizeof *next + sizeof(pl_softmax));
+        memcpy(running, next, s->head_stride * sizeof *next + sizeof(pl_softmax));
         return;
     }
-    pl_softmax *a = softmax_of(d, running);
-    pl_softmax b = *softmax_of(d, next);
+    pl_softmax *a = softmax_of(s, running);
+    pl_softmax b = *softmax_of(s, next);
     bool grows = b.largest > a->largest;
     float shrink = expf(-fabsf(a->largest - b.largest));
     float a_share = grows ? shrink : 1;
     float b_share = grows ? 1 : shrink;
-    d->simd->blend(running, running, a_share, next, b_share, d->shape.head_stride);
+    j->d->simd->blend(running, running, a_share, next, b_share, s->head_stride);
     *a = (pl_softmax){grows ? b.largest : a->largest, a->total * a_share + b.total * b_share};
 }
 
-static size_t head_offset(const pl_shape *s, size_t row, size_t head) {
+static size_t head_offset(const pl_attention_shape *s, size_t row, size_t head) {
     return (row * s->heads + head) * s->head_stride;
 }
 
-static void conclude(const pl_device *d, float *out, float *partial) {
-    d->simd->blend(out, partial, 1 / softmax_of(d, partial)->total, partial, 0, d->shape.head_stride);
+static void conclude(const attend_job *j, float *out, float *partial) {
+    const pl_attention_shape *s = &j->args->shape;
+    j->d->simd->blend(out, partial, 1 / softmax_of(s, partial)->total, partial, 0, s->head_stride);
 }
 
 static size_t query_offset(const pass *p, uint32_t query) {
-    return head_offset(&p->d->shape, p->piece.first_row + query / p->group,
+    return head_offset(&p->args->shape, p->piece.first_row + query / p->group,
                        p->kv_head * p->group + query % p->group);
 }
 
 static float *packed_query(const pass *p, size_t query) {
-    return (float *)(p->desk + p->d->scratch.desk.queries) + query * p->d->shape.head_stride;
+    return (float *)(p->desk + p->buffers->queries) + query * p->args->shape.head_stride;
 }
 
 /* Item i of a job is piece i % count, for KV head i / count. `piece` is that piece, or one of its rows. */
 static pass begin_pass(const attend_job *j, pl_attention_piece piece, uint32_t item, uint32_t thread) {
     const pl_device *d = j->d;
     pl_dtype dtype = d->shape.kv_dtype;
-    pass p = {d, j->args, piece, item / j->count, .group = pl_head_group(&d->shape)};
+    pass p = {.d = d,
+              .args = j->args,
+              .page = &j->page,
+              .buffers = &j->buffers,
+              .piece = piece,
+              .kv_head = item / j->count,
+              .group = pl_heads_per_kv_head(&j->args->shape)};
     p.next = &j->pieces[(item + 1) % j->count];
     p.next_kv_head = (item + 1) / j->count;
     p.queries = piece.rows * p.group;
     p.tile_rows = pl_even_part(p.queries, d->simd->tile_rows);
     p.context = piece.first_position + piece.rows;
-    p.head = (const char *)j->args->kv.pages + p.kv_head * d->page.head_bytes;
+    p.head = (const char *)j->args->kv.pages + p.kv_head * j->page.head_bytes;
     p.desk = pl_desk_of(d, thread);
     p.chunk_bytes = pl_chunk_bytes(dtype);
     for (uint32_t first = 0; first < p.queries; first += p.tile_rows) {
         uint32_t rows = PL_MIN(p.tile_rows, p.queries - first);
         for (uint32_t r = 0; r < rows; r++)
             d->simd->pack(packed_query(&p, first), dtype, rows, r,
-                          (const float *)j->args->query + query_offset(&p, first + r), d->shape.head_stride);
+                          (const float *)j->args->query + query_offset(&p, first + r),
+                          j->args->shape.head_stride);
     }
     return p;
 }
@@ -109,7 +122,7 @@ static void gather_scales(const pass *p, segment *s, uint32_t tokens) {
         const size_t bytes = PL_PAGE_TOKENS * sizeof(float);
         for (size_t i = 0; i < s->pages; i++)
             memcpy(&s->scales[kind][i * PL_PAGE_TOKENS],
-                   p->head + s->keys[i] + p->d->page.scales_offset + kind * bytes, bytes);
+                   p->head + s->keys[i] + p->page->scales_offset + kind * bytes, bytes);
         for (uint32_t i = tokens; i < s->pages * PL_PAGE_TOKENS; i++) s->scales[kind][i] = 0;
         memset(s->scales[kind], 0, s->gone * bytes);
     }
@@ -118,8 +131,8 @@ static void gather_scales(const pass *p, segment *s, uint32_t tokens) {
 /* A weight of zero would not hide a NaN in a slot that is not written yet, so those are read as zeros. */
 static void hide_unwritten_values(const pass *p, segment *s, uint32_t written) {
     size_t *last = &s->values[s->pages - 1];
-    char *copy = p->desk + p->d->scratch.desk.last_page;
-    for (size_t offset = 0; offset < p->d->page.values_offset; offset += p->chunk_bytes)
+    char *copy = p->desk + p->buffers->last_page;
+    for (size_t offset = 0; offset < p->page->values_offset; offset += p->chunk_bytes)
         pl_chunk_copy_start(copy + offset, p->head + *last + offset, p->d->shape.kv_dtype, written);
     *last = (uintptr_t)copy - (uintptr_t)p->head;
 }
@@ -128,16 +141,15 @@ static void hide_unwritten_values(const pass *p, segment *s, uint32_t written) {
 static void look_ahead(const pass *p, uint32_t index, segment *s) {
     bool last = s->first_position + PL_SEGMENT_TOKENS >= p->context;
     const pl_attention_piece *piece = last ? p->next : &p->piece;
-    size_t head_shift = last ? ((size_t)p->next_kv_head - p->kv_head) * p->d->page.head_bytes : 0;
+    size_t head_shift = last ? ((size_t)p->next_kv_head - p->kv_head) * p->page->head_bytes : 0;
     uint32_t first_page = (last ? piece->segment : index + 1) * SEGMENT_PAGES;
     uint32_t last_page = (piece->first_position + piece->rows - 1) / PL_PAGE_TOKENS;
     for (uint32_t i = 0; i < s->pages; i++)
-        s->next_keys[i] =
-            piece->pages[PL_MIN(first_page + i, last_page)] * p->d->page.page_bytes + head_shift;
+        s->next_keys[i] = piece->pages[PL_MIN(first_page + i, last_page)] * p->page->page_bytes + head_shift;
 }
 
 static void find_segment(const pass *p, uint32_t index, segment *s) {
-    const pl_page_layout *page = &p->d->page;
+    const pl_page_layout *page = p->page;
     s->first_position = index * PL_SEGMENT_TOKENS;
     uint32_t tokens = PL_MIN(PL_SEGMENT_TOKENS, p->context - s->first_position);
     s->pages = (uint32_t)pl_ceil_div(tokens, PL_PAGE_TOKENS);
@@ -179,15 +191,14 @@ static size_t ahead_bytes(const pass *p, uint32_t first_query) {
 /* Prefetches the values meanwhile. */
 static void score_keys(const pass *p, const segment *s, pl_tile_kernel kernel, uint32_t first_query,
                        uint32_t pages) {
-    const pl_device *d = p->d;
     pl_tile t = {.in = packed_query(p, first_query),
                  .weights.chunk_bytes = p->chunk_bytes,
                  .ahead.chunk_bytes = ahead_bytes(p, first_query),
-                 .chunks = d->shape.head_stride / PL_CHUNK,
+                 .chunks = p->args->shape.head_stride / PL_CHUNK,
                  .sums_stride = PL_SEGMENT_TOKENS};
     for (uint32_t first = 0; first < pages; first += kernel.panels) {
         t.panels = PL_MIN(kernel.panels, pages - first);
-        t.sums = (float *)(p->desk + d->scratch.desk.scores) + (size_t)first * PL_PAGE_TOKENS;
+        t.sums = (float *)(p->desk + p->buffers->scores) + (size_t)first * PL_PAGE_TOKENS;
         for (uint32_t i = 0; i < kernel.panels; i++) {
             uint32_t page = PL_MIN(first + i, pages - 1);
             t.weights.panels[i] = (uintptr_t)p->head + s->keys[page];
@@ -200,13 +211,12 @@ static void score_keys(const pass *p, const segment *s, pl_tile_kernel kernel, u
 /* Prefetches the next segment's keys meanwhile. */
 static void sum_values(const pass *p, const segment *s, pl_tile_kernel kernel, uint32_t first_query,
                        uint32_t pages, float *partials) {
-    const pl_device *d = p->d;
-    pl_tile t = {.in = p->desk + d->scratch.desk.weights,
+    pl_tile t = {.in = p->desk + p->buffers->weights,
                  .weights.offsets = s->values,
                  .ahead = {.chunk_bytes = ahead_bytes(p, first_query), .offsets = s->next_keys},
                  .chunks = pages,
-                 .sums_stride = pl_partial_floats(&d->shape)};
-    for (uint32_t first = 0, panels = d->shape.head_stride / PL_PANEL; first < panels;
+                 .sums_stride = pl_partial_floats(&p->args->shape)};
+    for (uint32_t first = 0, panels = p->args->shape.head_stride / PL_PANEL; first < panels;
          first += kernel.panels) {
         t.panels = PL_MIN(kernel.panels, panels - first);
         t.sums = partials + (size_t)first * PL_PANEL;
@@ -229,14 +239,14 @@ static void attend_tile(const pass *p, const segment *s, uint32_t first_query, u
     size_t padded = (size_t)pages * PL_PAGE_TOKENS;
     score_keys(p, s, kernel, first_query, pages);
     for (uint32_t r = 0; r < rows; r++) {
-        float *scores = (float *)(p->desk + d->scratch.desk.scores) + (size_t)r * PL_SEGMENT_TOKENS;
+        float *scores = (float *)(p->desk + p->buffers->scores) + (size_t)r * PL_SEGMENT_TOKENS;
         if (dtype == PL_INT8) d->simd->multiply(scores, scores, s->scales[0], padded);
         if (p->args->cap > 0) d->simd->cap(scores, p->args->cap / p->args->scale, padded);
         for (size_t i = PL_MIN(hidden_tokens(p, s, first_query + r), padded); i-- > 0;) scores[i] = -INFINITY;
-        *softmax_of(d, partials + r * pl_partial_floats(&d->shape)) =
+        *softmax_of(&p->args->shape, partials + r * pl_partial_floats(&p->args->shape)) =
             d->simd->weigh(scores, p->args->scale, visible_tokens(p, s, first_query + r), padded);
         if (dtype == PL_INT8) d->simd->multiply(scores, scores, s->scales[1], padded);
-        d->simd->pack(p->desk + d->scratch.desk.weights, dtype, rows, r, scores, padded);
+        d->simd->pack(p->desk + p->buffers->weights, dtype, rows, r, scores, padded);
     }
     sum_values(p, s, kernel, first_query, pages, partials);
 }
@@ -244,10 +254,10 @@ static void attend_tile(const pass *p, const segment *s, uint32_t first_query, u
 /* Returns whether the results are free of NaN. */
 static bool attend_piece(const attend_job *j, pl_attention_piece piece, uint32_t item, uint32_t thread) {
     const pl_device *d = j->d;
-    size_t stride = pl_partial_floats(&d->shape);
+    size_t stride = pl_partial_floats(&j->args->shape);
     pass p = begin_pass(j, piece, item, thread);
-    float *running = (float *)(p.desk + d->scratch.desk.running);
-    float *fresh = (float *)(p.desk + d->scratch.desk.fresh);
+    float *running = (float *)(p.desk + j->buffers.running);
+    float *fresh = (float *)(p.desk + j->buffers.fresh);
     for (uint32_t index = piece.segment; index * (size_t)PL_SEGMENT_TOKENS < p.context; index++) {
         segment s;
         find_segment(&p, index, &s);
@@ -257,15 +267,15 @@ static bool attend_piece(const attend_job *j, pl_attention_piece piece, uint32_t
             for (uint32_t r = 0; r < rows && index > piece.segment; r++) {
                 uint32_t start = first_segment(j->args, piece.first_position + (first + r) / p.group);
                 if (index >= start && visible_tokens(&p, &s, first + r) > 0)
-                    merge(d, running + (first + r) * stride, fresh + r * stride, index == start);
+                    merge(j, running + (first + r) * stride, fresh + r * stride, index == start);
             }
         }
     }
     bool sound = true;
     for (uint32_t query = 0; query < p.queries; query++) {
         float *out = (float *)j->args->out + query_offset(&p, query);
-        conclude(d, out, running + query * stride);
-        sound = sound && (piece.rows == 1 || !isnan(d->simd->largest(out, d->shape.head_stride)));
+        conclude(j, out, running + query * stride);
+        sound = sound && (piece.rows == 1 || !isnan(d->simd->largest(out, j->args->shape.head_stride)));
     }
     return sound;
 }
@@ -282,8 +292,8 @@ static void attend_whole(const void *job, uint32_t item, uint32_t thread) {
     }
 }
 
-static float *wave_partial(const pl_device *d, size_t piece, size_t head) {
-    return d->scratch.wave + (piece * d->shape.heads + head) * pl_partial_floats(&d->shape);
+static float *wave_partial(const attend_job *j, size_t piece, size_t head) {
+    return j->d->scratch.wave + (piece * j->args->shape.heads + head) * pl_partial_floats(&j->args->shape);
 }
 
 static void attend_segment(const void *job, uint32_t item, uint32_t thread) {
@@ -293,19 +303,19 @@ static void attend_segment(const void *job, uint32_t item, uint32_t thread) {
     find_segment(&p, p.piece.segment, &s);
     for (uint32_t first = 0; first < p.queries; first += p.tile_rows)
         attend_tile(&p, &s, first, PL_MIN(p.tile_rows, p.queries - first),
-                    wave_partial(j->d, item % j->count, p.kv_head * p.group + first));
+                    wave_partial(j, item % j->count, p.kv_head * p.group + first));
 }
 
 static void merge_segments(const void *job, uint32_t head, uint32_t thread) {
     (void)thread;
     const attend_job *j = job;
-    float *running = wave_partial(j->d, PL_WAVE_SEGMENTS, head);
+    float *running = wave_partial(j, PL_WAVE_SEGMENTS, head);
     for (uint32_t i = 0; i < j->count; i++) {
         const pl_attention_piece *piece = &j->pieces[i];
-        merge(j->d, running, wave_partial(j->d, i, head),
+        merge(j, running, wave_partial(j, i, head),
               piece->segment == first_segment(j->args, piece->first_position));
         if (piece->segment == piece->first_position / PL_SEGMENT_TOKENS)
-            conclude(j->d, (float *)j->args->out + head_offset(&j->d->shape, piece->first_row, head),
+            conclude(j, (float *)j->args->out + head_offset(&j->args->shape, piece->first_row, head),
                      running);
     }
 }
@@ -313,8 +323,8 @@ static void merge_segments(const void *job, uint32_t head, uint32_t thread) {
 static void run_wave(attend_job *wave) {
     if (wave->count == 0) return;
     const pl_device *d = wave->d;
-    pl_pool_run(d->pool, wave->count * d->shape.kv_heads, attend_segment, wave);
-    pl_pool_run(d->pool, d->shape.heads, merge_segments, wave);
+    pl_pool_run(d->pool, wave->count * wave->args->shape.kv_heads, attend_segment, wave);
+    pl_pool_run(d->pool, wave->args->shape.heads, merge_segments, wave);
     wave->count = 0;
 }
 
@@ -328,15 +338,20 @@ static size_t fair_share(const pl_device *d, const pl_batch *b, const pl_attend_
     size_t pairs = 0;
     for (const pl_span *s = b->spans; s < b->spans + b->header.count.spans; s++)
         pairs += (size_t)s->row_count * context_of(a, s);
-    return pairs * d->shape.kv_heads / ((size_t)PIECES_PER_THREAD * d->shape.threads);
+    return pairs * a->shape.kv_heads / ((size_t)PIECES_PER_THREAD * d->shape.threads);
 }
 
 void pl_cpu_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a) {
-    uint32_t group = pl_head_group(&d->shape);
+    uint32_t group = pl_heads_per_kv_head(&a->shape);
     if (group == 0) return;
     pl_attention_piece segments[PL_WAVE_SEGMENTS];
-    attend_job whole = {d, a, d->scratch.pieces, 0};
-    attend_job wave = {d, a, segments, 0};
+    attend_job whole = {.d = d,
+                        .args = a,
+                        .page = pl_page_layout_of(d->shape.kv_dtype, &a->shape),
+                        .buffers = pl_attention_buffers_of(&a->shape),
+                        .pieces = d->scratch.pieces};
+    attend_job wave = whole;
+    wave.pieces = segments;
     size_t share = fair_share(d, b, a);
     size_t roomy = PL_ATTENTION_QUERIES / group;
     for (const pl_span *s = b->spans; s < b->spans + b->header.count.spans; s++) {
@@ -357,5 +372,5 @@ void pl_cpu_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a) {
         }
     }
     run_wave(&wave);
-    pl_pool_run(d->pool, whole.count * d->shape.kv_heads, attend_whole, &whole);
+    pl_pool_run(d->pool, whole.count * a->shape.kv_heads, attend_whole, &whole);
 }

@@ -24,6 +24,24 @@ static bool make_comm_id(uint8_t id[PL_COMM_ID_BYTES], uint32_t ranks, pl_status
     return true;
 }
 
+static bool check_sizes(const pl_shape *s, pl_status *st) {
+    if (s->hidden % PL_MATRIX_UNIT != 0)
+        return pl_fail(st, PL_INVALID, "the hidden size, %u, must be a multiple of %d", s->hidden,
+                       PL_MATRIX_UNIT);
+    for (uint32_t i = 0; i < s->mlp_shapes; i++)
+        if (s->mlp[i].shape.width % PL_MATRIX_UNIT != 0)
+            return pl_fail(st, PL_INVALID, "the MLP's width, %u, must be a multiple of %d",
+                           s->mlp[i].shape.width, PL_MATRIX_UNIT);
+    for (uint32_t i = 0; i < s->attention_shapes; i++) {
+        const pl_attention_shape *a = &s->attention[i].shape;
+        if (a->heads > 0 && (a->head_stride == 0 || pl_head_stride(a->head_stride) != a->head_stride))
+            return pl_fail(st, PL_INVALID, "the CPU has no kernels for heads of size %u", a->head_stride);
+        if (a->heads != pl_heads_per_kv_head(a) * a->kv_heads)
+            return pl_fail(st, PL_INVALID, "%u heads cannot share %u KV heads evenly", a->heads, a->kv_heads);
+    }
+    return true;
+}
+
 static bool check_config(const pl_device_config *config, pl_status *st) {
     const pl_shape *s = &config->shape;
     if (s->dtype != PL_F32 && s->dtype != PL_F16 && s->dtype != PL_BF16)
@@ -33,14 +51,7 @@ static bool check_config(const pl_device_config *config, pl_status *st) {
         return pl_fail(st, PL_INVALID,
                        "the CPU cannot keep a %s KV cache for %s weights; use that type or int8",
                        pl_dtype_name(s->kv_dtype), pl_dtype_name(s->dtype));
-    if (s->hidden % PL_MATRIX_UNIT != 0 || s->mlp_width % PL_MATRIX_UNIT != 0)
-        return pl_fail(st, PL_INVALID,
-                       "the hidden size, %u, and the MLP's width, %u, must be multiples of %d", s->hidden,
-                       s->mlp_width, PL_MATRIX_UNIT);
-    if (s->heads > 0 && (s->head_stride == 0 || pl_head_stride(s->head_stride) != s->head_stride))
-        return pl_fail(st, PL_INVALID, "the CPU has no kernels for heads of size %u", s->head_stride);
-    if (s->heads != pl_head_group(s) * s->kv_heads)
-        return pl_fail(st, PL_INVALID, "%u heads cannot share %u KV heads evenly", s->heads, s->kv_heads);
+    if (!check_sizes(s, st)) return false;
     if (s->threads == 0) return pl_fail(st, PL_INVALID, "a CPU rank needs a thread; raise --threads");
     if (s->ranks > PL_MAX_RANKS || config->rank >= s->ranks)
         return pl_fail(st, PL_INVALID, "there is no rank %u of %u; a node has 1 to %d ranks", config->rank,
@@ -64,7 +75,6 @@ static pl_device *open_device(const pl_device_config *config, pl_device_info *in
         return NULL;
     }
     *d = (pl_device){.shape = config->shape,
-                     .page = pl_page_layout_of(&config->shape),
                      .simd = isa->simd,
                      .integers = isa->integers,
                      .pool = pl_pool_open(config->shape.threads, config->host_cpus, st),
@@ -165,6 +175,7 @@ const pl_ops pl_backend = {
     .attend = pl_cpu_attend,
     .expand = pl_cpu_expand,
     .project = pl_cpu_project,
+    .route = pl_cpu_route,
     .experts = pl_cpu_experts,
     .logits = pl_cpu_logits,
     .sample = pl_cpu_sample,

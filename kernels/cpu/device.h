@@ -13,7 +13,6 @@
 
 struct pl_device {
     pl_shape shape;
-    pl_page_layout page;
     const pl_simd *simd;
     const pl_integers *integers;
     pl_pool *pool;
@@ -43,6 +42,7 @@ void pl_cpu_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a);
 void pl_cpu_project(pl_device *d, const pl_batch *b, const pl_project_args *a);
 
 /* experts.c */
+void pl_cpu_route(pl_device *d, const pl_batch *b, const pl_route_args *a);
 void pl_cpu_experts(pl_device *d, const pl_batch *b, const pl_experts_args *a);
 
 /* kv.c */

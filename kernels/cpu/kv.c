@@ -15,6 +15,7 @@ typedef struct {
     const pl_device *d;
     const pl_batch *b;
     const pl_qkv_args *args;
+    pl_page_layout page;
 } qkv_job;
 
 static void turn(float *restrict head, const float *restrict angles, size_t pairs) {
@@ -46,14 +47,14 @@ static float quantise(int8_t *restrict to, const float *restrict head, size_t co
 static void cache_head(const qkv_job *j, uint32_t row, uint32_t kv_head, bool is_value, const float *head) {
     const pl_device *d = j->d;
     pl_dtype dtype = d->shape.kv_dtype;
-    size_t size = d->shape.head_stride;
+    size_t size = j->args->shape.head_stride;
     size_t slot = j->b->rows[j->args->kv.pool][row].position % PL_PAGE_TOKENS;
-    char *place = (char *)j->args->kv.pages + j->b->rows[j->args->kv.pool][row].page * d->page.page_bytes +
-                  kv_head * d->page.head_bytes;
+    char *place = (char *)j->args->kv.pages + j->b->rows[j->args->kv.pool][row].page * j->page.page_bytes +
+                  kv_head * j->page.head_bytes;
 
     _Alignas(64) int8_t dense[LARGEST_HEAD * sizeof(float)];
     if (dtype == PL_INT8) {
-        float *scales = (float *)(place + d->page.scales_offset);
+        float *scales = (float *)(place + j->page.scales_offset);
         scales[(is_value ? PL_PAGE_TOKENS : 0) + slot] = quantise(dense, head, size);
     } else {
         d->simd->narrow(dense, dtype, head, size);
@@ -64,13 +65,15 @@ static void cache_head(const qkv_job *j, uint32_t row, uint32_t kv_head, bool is
     }
     size_t column_bytes = PL_PANEL * pl_dtype_bytes(dtype);
     for (size_t i = 0; i < size / PL_PANEL; i++)
-        pl_panel_put_column(place + d->page.values_offset + i * PL_CHUNK * column_bytes, dtype, slot,
+        pl_panel_put_column(place + j->page.values_offset + i * PL_CHUNK * column_bytes, dtype, slot,
                             dense + i * column_bytes);
 }
 
 /* The padding is zeros, so it only dilutes the mean. */
-static void normalise_head(const pl_device *d, const pl_head_norm *norm, bool is_key, float *head) {
-    size_t stride = d->shape.head_stride;
+static void normalise_head(const qkv_job *j, bool is_key, float *head) {
+    const pl_device *d = j->d;
+    const pl_head_norm *norm = &j->args->norm;
+    size_t stride = j->args->shape.head_stride;
     float filled = (float)norm->size / (float)stride;
     d->simd->normalise(head, head, PL_RMS_NORM, norm->epsilon * filled,
                        &(pl_norm){(float *)norm->gains + is_key * stride, NULL}, stride);
@@ -79,13 +82,13 @@ static void normalise_head(const pl_device *d, const pl_head_norm *norm, bool is
 
 static void place_heads(const void *job, uint32_t row, uint32_t first, uint32_t count, float *sums) {
     const qkv_job *j = job;
-    const pl_shape *s = &j->d->shape;
+    const pl_attention_shape *s = &j->args->shape;
     const pl_qkv_args *a = j->args;
     for (uint32_t done = 0; done < count; done += s->head_stride) {
         float *head = sums + done;
         uint32_t index = a->first_head + (first + done) / s->head_stride;
         bool is_value = index >= s->heads + s->kv_heads;
-        if (!is_value && a->norm.gains) normalise_head(j->d, &a->norm, index >= s->heads, head);
+        if (!is_value && a->norm.gains) normalise_head(j, index >= s->heads, head);
         if (!is_value && a->pairs > 0) turn(head, a->angles + (size_t)row * a->pairs * 2, a->pairs);
         if (index < s->heads) {
             memcpy((float *)a->query + (size_t)row * pl_query_width(s) + first + done, head,
@@ -98,5 +101,8 @@ static void place_heads(const void *job, uint32_t row, uint32_t first, uint32_t 
 
 void pl_cpu_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a) {
     pl_inputs in = pl_pack_inputs(d, a->in, NULL, b->header.count.rows, &a->weights.matrix);
-    pl_multiply(d, &in, &(pl_product){a->weights, d->shape.head_stride, place_heads, &(qkv_job){d, b, a}});
+    const qkv_job job = {.d = d, .b = b, .args = a, .page = pl_page_layout_of(d->shape.kv_dtype, &a->shape)};
+    pl_multiply(d, &in,
+                &(pl_product){
+                    .weights = a->weights, .unit = a->shape.head_stride, .finish = place_heads, .job = &job});
 }

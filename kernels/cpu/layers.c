@@ -120,7 +120,7 @@ void pl_cpu_keep_last_rows(pl_device *d, pl_batch *b, const pl_last_rows_args *a
     for (uint32_t i = b->header.single_spans; i < b->header.count.spans; i++) {
         pl_span *span = &b->spans[i];
         uint32_t last = span->first_row + span->row_count - 1;
-        move_row(a->query, pl_query_width(&d->shape), i, last);
+        move_row(a->query, pl_query_width(&a->shape), i, last);
         move_row(a->residual, d->shape.hidden, i, last);
         move_row(a->normed, d->shape.hidden, i, last);
         b->rows[PL_MAIN_POOL][i] = b->rows[PL_MAIN_POOL][last];
@@ -138,9 +138,9 @@ typedef struct {
 
 static void activate_sums(const void *job, uint32_t row, uint32_t first, uint32_t count, float *sums) {
     const expand_job *j = job;
-    const pl_shape *s = &j->d->shape;
+    const pl_mlp_shape *s = &j->args->shape;
     uint32_t halve = s->gated;
-    float *out = (float *)j->args->out + (size_t)row * s->mlp_width + (first >> halve);
+    float *out = (float *)j->args->out + (size_t)row * s->width + (first >> halve);
     j->d->simd->activate(out, sums, j->args->activation, s->gated, count >> halve);
 }
 

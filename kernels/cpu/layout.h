@@ -13,8 +13,7 @@
 #define PL_ATTENTION_QUERIES 96 /* that share one pass over a KV head, unless its group is larger */
 #define PL_WAVE_SEGMENTS 64     /* that threads may work on apart, before they are merged */
 #define PL_SCORE_TILE 2048      /* tokens whose logits exist at once in scoring */
-#define PL_NOT_CHOSEN (-1.0F)
-#define PL_SAMPLER_DESKS 16 /* samplers that run at once */
+#define PL_SAMPLER_DESKS 16     /* samplers that run at once */
 
 /* One KV head's part of a page. Keys are a panel with a lane for each token. Values are a chunk for every 16
  * dimensions, with a column for each token. In PL_INT8, the keys' and the values' scales follow. */
@@ -25,7 +24,7 @@ typedef struct {
     size_t page_bytes;
 } pl_page_layout;
 
-pl_page_layout pl_page_layout_of(const pl_shape *s);
+pl_page_layout pl_page_layout_of(pl_dtype kv_dtype, const pl_attention_shape *s);
 
 /* The link is this header, then two slots for each rank. */
 typedef struct {
@@ -37,7 +36,7 @@ size_t pl_link_slot_bytes(const pl_shape *s);
 
 /* Attention over part of a context, for one query, is this many floats: the weighted sum of values, then a
  * pl_softmax. */
-static inline size_t pl_partial_floats(const pl_shape *s) {
+static inline size_t pl_partial_floats(const pl_attention_shape *s) {
     return (size_t)s->head_stride + 16;
 }
 
@@ -67,17 +66,19 @@ typedef struct {
     size_t scores;    /* [PL_TILE_ROWS, PL_SEGMENT_TOKENS] */
     size_t weights;   /* the same, packed */
     size_t last_page; /* a head's values */
-} pl_desk_layout;
+    size_t bytes;     /* of them all */
+} pl_attention_buffers;
+
+pl_attention_buffers pl_attention_buffers_of(const pl_attention_shape *s);
 
 typedef struct {
     char *desks; /* [threads, desk_bytes] */
     size_t desk_bytes;
-    pl_desk_layout desk;
 
     float *packed;       /* a product's inputs */
     uint32_t *head_rows; /* [max_rows] those that the output head runs on */
 
-    float *routing;        /* [max_rows, experts, padded]: each expert's weight, or PL_NOT_CHOSEN */
+    float *routing;        /* [max_rows, experts, padded]: the router's logits, or each expert's weight */
     uint32_t *expert_rows; /* [max_rows] those that chose the expert at work */
     float *expert_outputs; /* [max_rows, expert_width] */
 
@@ -94,7 +95,3 @@ typedef struct {
 } pl_cpu_scratch;
 
 void pl_cpu_scratch_carve(pl_arena *a, const pl_shape *s, pl_cpu_scratch *scratch);
-
-static inline uint32_t pl_head_group(const pl_shape *s) {
-    return s->kv_heads ? s->heads / s->kv_heads : 0;
-}

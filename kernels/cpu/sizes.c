@@ -8,14 +8,17 @@ static size_t matrix_bytes(pl_dtype dtype, uint32_t rows, uint32_t cols) {
     return pl_mul(pl_mul(rows, cols), pl_dtype_bytes(dtype));
 }
 
-pl_page_layout pl_page_layout_of(const pl_shape *s) {
-    size_t keys_bytes = matrix_bytes(s->kv_dtype, PL_PAGE_TOKENS, s->head_stride);
-    size_t head_bytes = 2 * keys_bytes + (s->kv_dtype == PL_INT8 ? sizeof(float) * 2 * PL_PAGE_TOKENS : 0);
-    return (pl_page_layout){keys_bytes, 2 * keys_bytes, head_bytes, pl_mul(head_bytes, s->kv_heads)};
+pl_page_layout pl_page_layout_of(pl_dtype kv_dtype, const pl_attention_shape *s) {
+    size_t keys_bytes = matrix_bytes(kv_dtype, PL_PAGE_TOKENS, s->head_stride);
+    size_t head_bytes = 2 * keys_bytes + (kv_dtype == PL_INT8 ? sizeof(float) * 2 * PL_PAGE_TOKENS : 0);
+    return (pl_page_layout){.values_offset = keys_bytes,
+                            .scales_offset = 2 * keys_bytes,
+                            .head_bytes = head_bytes,
+                            .page_bytes = pl_mul(head_bytes, s->kv_heads)};
 }
 
-static size_t page_bytes(const pl_shape *s) {
-    return pl_page_layout_of(s).page_bytes;
+static size_t page_bytes(pl_dtype kv_dtype, const pl_attention_shape *s) {
+    return pl_page_layout_of(kv_dtype, s).page_bytes;
 }
 
 /* Longer messages go in several turns. */
@@ -36,32 +39,39 @@ static size_t take_floats(size_t *used_bytes, size_t rows, size_t row_floats) {
     return offset;
 }
 
-static size_t lay_out_desk(const pl_shape *s, pl_desk_layout *desk) {
-    size_t queries = PL_MAX(PL_ATTENTION_QUERIES, pl_head_group(s));
-    size_t bytes = 0;
-    desk->queries = take_floats(&bytes, queries, s->head_stride);
-    desk->running = take_floats(&bytes, queries, pl_partial_floats(s));
-    desk->fresh = take_floats(&bytes, PL_TILE_ROWS, pl_partial_floats(s));
-    desk->scores = take_floats(&bytes, PL_TILE_ROWS, PL_SEGMENT_TOKENS);
-    desk->weights = take_floats(&bytes, PL_TILE_ROWS, PL_SEGMENT_TOKENS);
-    desk->last_page = take_floats(&bytes, PL_PAGE_TOKENS, s->head_stride);
-    return PL_MAX(bytes, (PL_PRODUCT_SUMS + PL_PRODUCT_SLAB) * sizeof(float));
+pl_attention_buffers pl_attention_buffers_of(const pl_attention_shape *s) {
+    size_t queries = PL_MAX(PL_ATTENTION_QUERIES, pl_heads_per_kv_head(s));
+    pl_attention_buffers b = {0};
+    b.queries = take_floats(&b.bytes, queries, s->head_stride);
+    b.running = take_floats(&b.bytes, queries, pl_partial_floats(s));
+    b.fresh = take_floats(&b.bytes, PL_TILE_ROWS, pl_partial_floats(s));
+    b.scores = take_floats(&b.bytes, PL_TILE_ROWS, PL_SEGMENT_TOKENS);
+    b.weights = take_floats(&b.bytes, PL_TILE_ROWS, PL_SEGMENT_TOKENS);
+    b.last_page = take_floats(&b.bytes, PL_PAGE_TOKENS, s->head_stride);
+    return b;
 }
 
 void pl_cpu_scratch_carve(pl_arena *a, const pl_shape *s, pl_cpu_scratch *scratch) {
-    scratch->desk_bytes = lay_out_desk(s, &scratch->desk);
+    const pl_largest_sizes most = pl_largest_sizes_of(s);
+    size_t row_partial_floats = 0;
+    scratch->desk_bytes = (PL_PRODUCT_SUMS + PL_PRODUCT_SLAB) * sizeof(float);
+    for (uint32_t i = 0; i < s->attention_shapes; i++) {
+        const pl_attention_shape *attention = &s->attention[i].shape;
+        scratch->desk_bytes = PL_MAX(scratch->desk_bytes, pl_attention_buffers_of(attention).bytes);
+        row_partial_floats = PL_MAX(row_partial_floats, attention->heads * pl_partial_floats(attention));
+    }
     scratch->desks = pl_take(a, s->threads, scratch->desk_bytes);
 
-    scratch->packed = pl_take(a, s->max_rows, pl_mul(pl_widest_input(s), sizeof(float)));
+    scratch->packed = pl_take(a, s->max_rows, pl_mul(most.input_width, sizeof(float)));
     scratch->head_rows = pl_take(a, s->max_rows, sizeof(uint32_t));
 
-    size_t routed_rows = s->expert_width ? s->max_rows : 0;
-    scratch->routing = pl_take(a, routed_rows, pl_round_up(s->experts, PL_MATRIX_UNIT) * sizeof(float));
+    size_t routed_rows = most.expert_width ? s->max_rows : 0;
+    scratch->routing = pl_take(a, routed_rows, pl_round_up(most.experts, PL_MATRIX_UNIT) * sizeof(float));
     scratch->expert_rows = pl_take(a, routed_rows, sizeof(uint32_t));
-    scratch->expert_outputs = pl_take(a, routed_rows, s->expert_width * sizeof(float));
+    scratch->expert_outputs = pl_take(a, routed_rows, most.expert_width * sizeof(float));
 
     scratch->pieces = pl_take(a, s->max_rows, sizeof(pl_attention_piece));
-    scratch->wave = pl_take(a, pl_mul(PL_WAVE_SEGMENTS + 1, s->heads), pl_partial_floats(s) * sizeof(float));
+    scratch->wave = pl_take(a, PL_WAVE_SEGMENTS + 1, row_partial_floats * sizeof(float));
 
     scratch->sampler_desks = PL_MIN(PL_MIN(s->threads, s->max_spans), PL_SAMPLER_DESKS);
     scratch->candidate_logits = pl_take(a, scratch->sampler_desks, s->vocab * sizeof(float));
@@ -78,4 +88,7 @@ static size_t scratch_bytes(const pl_shape *s) {
     return count.used;
 }
 
-const pl_sizes pl_cpu_sizes = {matrix_bytes, page_bytes, scratch_bytes, link_bytes};
+const pl_sizes pl_cpu_sizes = {.matrix_bytes = matrix_bytes,
+                               .page_bytes = page_bytes,
+                               .scratch_bytes = scratch_bytes,
+                               .link_bytes = link_bytes};

@@ -463,15 +463,15 @@ variant variant_of(pl_dtype dtype) {
 }
 
 template <bool DECODE>
-variant choose_variant(const pl_shape *s) {
-    switch (s->head_stride) {
-    case 16: return variant_of<tiling<16, DECODE>>(s->dtype);
-    case 32: return variant_of<tiling<32, DECODE>>(s->dtype);
-    case 64: return variant_of<tiling<64, DECODE>>(s->dtype);
-    case 80: return variant_of<tiling<80, DECODE>>(s->dtype);
-    case 96: return variant_of<tiling<96, DECODE>>(s->dtype);
-    case 128: return variant_of<tiling<128, DECODE>>(s->dtype);
-    default: return variant_of<tiling<256, DECODE>>(s->dtype);
+variant choose_variant(pl_dtype dtype, uint32_t head_stride) {
+    switch (head_stride) {
+    case 16: return variant_of<tiling<16, DECODE>>(dtype);
+    case 32: return variant_of<tiling<32, DECODE>>(dtype);
+    case 64: return variant_of<tiling<64, DECODE>>(dtype);
+    case 80: return variant_of<tiling<80, DECODE>>(dtype);
+    case 96: return variant_of<tiling<96, DECODE>>(dtype);
+    case 128: return variant_of<tiling<128, DECODE>>(dtype);
+    default: return variant_of<tiling<256, DECODE>>(dtype);
     }
 }
 
@@ -483,9 +483,9 @@ struct portion {
 
 /* Enough to fill the card. In decode, also to keep one long context from outlasting the rest, and a last wave
  * of few blocks from being much of the whole. Any number gives the right result for any context. */
-uint32_t choose_splits(const pl_cuda_queue *q, const portion &part, const variant &v, uint32_t context) {
+uint32_t choose_splits(const pl_cuda_queue *q, const pl_attention_shape *s, const portion &part,
+                       const variant &v, uint32_t context) {
     constexpr uint32_t LONGEST_DECODE_ROUNDS = 32, SHORTEST_ROUNDS = 4, WAVES = 4;
-    const pl_shape *s = &q->shape;
     uint32_t rounds = pl_cover(context, v.keys);
     uint32_t blocks =
         PL_MAX(pl_cover(part.rows * (s->heads / s->kv_heads), v.queries), part.spans) * s->kv_heads;
@@ -501,25 +501,28 @@ uint32_t choose_splits(const pl_cuda_queue *q, const portion &part, const varian
     return pl_cover(rounds, pl_cover(rounds, splits));
 }
 
-void attend(const pl_cuda_queue *q, const pl_batch *b, const portion &part, arguments a) {
+void attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attention_shape *s, const portion &part,
+            arguments a) {
     if (part.spans == 0) return;
-    const pl_shape *s = &q->shape;
-    variant v = part.decode ? choose_variant<true>(s) : choose_variant<false>(s);
-    uint32_t splits = choose_splits(q, part, v, PL_MIN(b->header.longest_context, a.window + v.queries));
+    pl_dtype dtype = q->shape.dtype;
+    variant v = part.decode ? choose_variant<true>(dtype, s->head_stride)
+                            : choose_variant<false>(dtype, s->head_stride);
+    uint32_t splits = choose_splits(q, s, part, v, PL_MIN(b->header.longest_context, a.window + v.queries));
     a.spans = b->spans + part.first_span;
     a.first_row = part.first_span; /* each span before it has one row */
     dim3 grid(pl_cover(part.longest_span * a.group, v.queries) * s->kv_heads, part.spans, splits);
     pl_launch_early(q->early, v.kernel, grid, v.threads, v.shared_bytes, q->stream, a);
     if (splits == 1 || part.decode) return;
-    auto kernel = PL_FOR_DTYPE(s->dtype, merge_kernel);
+    auto kernel = PL_FOR_DTYPE(dtype, merge_kernel);
     uint32_t quads = s->head_stride / 4;
     PL_LAUNCH(kernel, part.rows * s->heads, pl_threads_for(quads, 64), 0, q->stream, a, splits, quads);
 }
 
 } // namespace
 
-cudaError_t pl_cuda_prepare_attention(const pl_shape *s, uint32_t *code_capability) {
-    const variant variants[] = {choose_variant<true>(s), choose_variant<false>(s)};
+cudaError_t pl_cuda_prepare_attention(pl_dtype dtype, uint32_t head_stride, uint32_t *code_capability) {
+    const variant variants[] = {choose_variant<true>(dtype, head_stride),
+                                choose_variant<false>(dtype, head_stride)};
     for (const variant &v : variants) {
         const void *kernel = reinterpret_cast<const void *>(v.kernel);
         cudaFuncAttributes attributes = {};
@@ -534,7 +537,7 @@ cudaError_t pl_cuda_prepare_attention(const pl_shape *s, uint32_t *code_capabili
 }
 
 void pl_cuda_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_args *args) {
-    const pl_shape *s = &q->shape;
+    const pl_attention_shape *s = &args->shape;
     arguments a = {};
     a.query = args->query;
     a.out = args->out;
@@ -543,8 +546,8 @@ void pl_cuda_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_a
     a.heads = s->heads;
     a.kv_heads = s->kv_heads;
     a.group = s->heads / s->kv_heads;
-    a.slab_bytes = pl_cuda_slab_bytes(s->kv_dtype, s->head_stride);
-    a.quantised = s->kv_dtype == PL_INT8;
+    a.slab_bytes = pl_cuda_slab_bytes(q->shape.kv_dtype, s->head_stride);
+    a.quantised = q->shape.kv_dtype == PL_INT8;
     a.scale_log2 = args->scale * PL_LOG2_E;
     a.cap = args->cap / args->scale;
     a.window = args->window ? args->window : INT32_MAX;
@@ -554,6 +557,6 @@ void pl_cuda_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_a
 
     const pl_batch_header &h = b->header;
     uint32_t singles = h.single_spans;
-    attend(q, b, {true, 0, singles, singles, 1}, a);
-    attend(q, b, {false, singles, h.count.spans - singles, h.count.rows - singles, h.longest_span}, a);
+    attend(q, b, s, {true, 0, singles, singles, 1}, a);
+    attend(q, b, s, {false, singles, h.count.spans - singles, h.count.rows - singles, h.longest_span}, a);
 }

@@ -20,8 +20,11 @@ static bool check_shape(const pl_shape *s, pl_status *st) {
         return pl_fail(st, PL_INVALID,
                        "the hidden size is %u, and a GPU needs a multiple of %d up to %d; use --device cpu",
                        s->hidden, PL_MATRIX_UNIT, PL_CUDA_MAX_HIDDEN);
-    if (s->heads > 0 && pl_head_stride(s->head_stride) != s->head_stride)
-        return pl_fail(st, PL_INVALID, "there is no GPU kernel for heads of %u elements", s->head_stride);
+    for (uint32_t i = 0; i < s->attention_shapes; i++) {
+        const pl_attention_shape *a = &s->attention[i].shape;
+        if (a->heads > 0 && pl_head_stride(a->head_stride) != a->head_stride)
+            return pl_fail(st, PL_INVALID, "there is no GPU kernel for heads of %u elements", a->head_stride);
+    }
     if (s->max_spans > PL_CUDA_MAX_SPANS)
         return pl_fail(st, PL_INVALID, "a GPU runs at most %d sequences at once; lower --max-num-seqs",
                        PL_CUDA_MAX_SPANS);
@@ -46,9 +49,20 @@ static bool check_card(const pl_shape *s, const pl_device_info *card, pl_status 
     return true;
 }
 
+/* Loading these kernels also shows whether the build has code for the card, so a device that has no
+ * attention loads the smallest. */
+static cudaError_t prepare_attention(const pl_shape *s, uint32_t *code_capability) {
+    if (s->attention_shapes == 0)
+        return pl_cuda_prepare_attention(s->dtype, pl_head_stride(1), code_capability);
+    cudaError_t error = cudaSuccess;
+    for (uint32_t i = 0; i < s->attention_shapes && !error; i++)
+        error = pl_cuda_prepare_attention(s->dtype, s->attention[i].shape.head_stride, code_capability);
+    return error;
+}
+
 static bool check_code(const pl_shape *s, const pl_device_info *card, pl_status *st) {
     uint32_t code_capability = 0;
-    cudaError_t error = pl_cuda_prepare_attention(s, &code_capability);
+    cudaError_t error = prepare_attention(s, &code_capability);
     if (error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction)
         return pl_fail(st, PL_DEVICE,
                        "this build has no kernels for the %s; build with %s-DCMAKE_CUDA_ARCHITECTURES=%u, "
@@ -277,6 +291,7 @@ const pl_ops pl_backend = {
     .attend = pl_cuda_op_attend,
     .expand = pl_cuda_op_expand,
     .project = pl_cuda_op_project,
+    .route = pl_cuda_op_route,
     .experts = pl_cuda_op_experts,
     .logits = pl_cuda_op_logits,
     .sample = pl_cuda_op_sample,

@@ -89,6 +89,7 @@ void pl_cuda_op_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a);
 void pl_cuda_op_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a);
 void pl_cuda_op_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a);
 void pl_cuda_op_project(pl_device *d, const pl_batch *b, const pl_project_args *a);
+void pl_cuda_op_route(pl_device *d, const pl_batch *b, const pl_route_args *a);
 void pl_cuda_op_experts(pl_device *d, const pl_batch *b, const pl_experts_args *a);
 void pl_cuda_op_logits(pl_device *d, const pl_batch *b, const pl_head_args *a, float *logits);
 void pl_cuda_op_sample(pl_device *d, const pl_batch *b, const float *logits, const int32_t *page_tokens);

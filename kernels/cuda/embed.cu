@@ -7,8 +7,13 @@
 
 namespace {
 
+/* The part of the embedding that this rank has. */
+struct table_shape {
+    uint32_t hidden, vocab_first, vocab_count;
+};
+
 template <typename T>
-__global__ void embed_kernel(pl_shape s, const pl_row *rows, const pl_score *sampled, pl_embed_args a) {
+__global__ void embed_kernel(table_shape s, const pl_row *rows, const pl_score *sampled, pl_embed_args a) {
     pl_row row = rows[blockIdx.x];
     int32_t token = row.token >= 0 ? row.token : max(sampled[-1 - row.token].token, 0);
     if (threadIdx.x == 0 && row.page != PL_CUDA_NO_PAGE)
@@ -53,8 +58,9 @@ void pl_cuda_pad(const pl_cuda_queue *q, const pl_batch *b, uint32_t rows) {
 void pl_cuda_embed(const pl_cuda_queue *q, const pl_batch *b, const pl_embed_args *a) {
     auto kernel = PL_FOR_DTYPE(q->shape.dtype, embed_kernel);
     uint32_t threads = pl_threads_for(q->shape.hidden / 8, 512);
-    PL_LAUNCH(kernel, b->header.count.rows, threads, 0, q->stream, q->shape, b->rows[PL_MAIN_POOL],
-              b->sampled, *a);
+    table_shape table = {q->shape.hidden, q->shape.vocab_first, q->shape.vocab_count};
+    PL_LAUNCH(kernel, b->header.count.rows, threads, 0, q->stream, table, b->rows[PL_MAIN_POOL], b->sampled,
+              *a);
 }
 
 void pl_cuda_angles(const pl_cuda_queue *q, const pl_batch *b, const pl_angles_args *a) {

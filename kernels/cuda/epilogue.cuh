@@ -32,7 +32,7 @@ static __device__ __forceinline__ float pl_activate(pl_activation activation, fl
 /* Turns the pairs of a query or key, of which `o` has the elements from `element` on. */
 static __device__ __forceinline__ void pl_rotate(const pl_cuda_product &p, uint32_t row, uint32_t head,
                                                  uint32_t element, pl_octet &o) {
-    if (head >= p.cache.heads + p.cache.kv_heads) return;
+    if (head >= p.cache.shape.heads + p.cache.shape.kv_heads) return;
 #pragma unroll
     for (uint32_t i = 0; i < 8; i += 2) {
         uint32_t pair = (element + i) / 2;
@@ -47,12 +47,12 @@ static __device__ __forceinline__ void pl_rotate(const pl_cuda_product &p, uint3
 /* The slab for a K or V head, numbered as in the product's outputs. */
 static __device__ __forceinline__ char *pl_slab_of(const pl_cuda_product &p, uint32_t page, uint32_t head,
                                                    pl_dtype kv_dtype) {
-    uint32_t slab_bytes = pl_cuda_slab_bytes(kv_dtype, p.cache.head_stride);
-    uint32_t kv_head = head - p.cache.heads;
-    bool values = kv_head >= p.cache.kv_heads;
-    if (values) kv_head -= p.cache.kv_heads;
-    return static_cast<char *>(p.cache.pages) + pl_keys_offset(page, kv_head, p.cache.kv_heads, slab_bytes) +
-           (values ? slab_bytes : 0);
+    uint32_t slab_bytes = pl_cuda_slab_bytes(kv_dtype, p.cache.shape.head_stride);
+    uint32_t kv_head = head - p.cache.shape.heads;
+    bool values = kv_head >= p.cache.shape.kv_heads;
+    if (values) kv_head -= p.cache.shape.kv_heads;
+    return static_cast<char *>(p.cache.pages) +
+           pl_keys_offset(page, kv_head, p.cache.shape.kv_heads, slab_bytes) + (values ? slab_bytes : 0);
 }
 
 /* All but the bias. */
@@ -79,14 +79,14 @@ __device__ __forceinline__ void pl_finish_outputs(const pl_cuda_product &p, uint
                                    output / 2) = {pl_pack<T>(o.v[0], o.v[2]), pl_pack<T>(o.v[4], o.v[6])};
         return;
     case PL_CUDA_CACHE: {
-        uint32_t head = p.cache.first_head + output / p.cache.head_stride,
-                 element = output % p.cache.head_stride;
+        uint32_t head = p.cache.first_head + output / p.cache.shape.head_stride,
+                 element = output % p.cache.shape.head_stride;
         pl_row place = p.cache.rows[row];
         pl_rotate(p, row, head, element, o);
-        if (head >= p.cache.heads && place.page == PL_CUDA_NO_PAGE) return;
-        if (head >= p.cache.heads)
+        if (head >= p.cache.shape.heads && place.page == PL_CUDA_NO_PAGE) return;
+        if (head >= p.cache.shape.heads)
             to = reinterpret_cast<T *>(pl_slab_of(p, place.page, head, PL_F16)) +
-                 (place.position % PL_PAGE_TOKENS * p.cache.head_stride + element);
+                 (place.position % PL_PAGE_TOKENS * p.cache.shape.head_stride + element);
     }
     }
     pl_store_octet(to, o);

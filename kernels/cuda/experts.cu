@@ -13,8 +13,9 @@ constexpr uint32_t THREADS = 128, WARPS = THREADS / PL_WARP, NONE = UINT32_MAX, 
 
 /* Blocks are [some rows, some experts]. */
 template <typename T>
-__global__ void router_kernel(pl_experts_args a, uint32_t rows, uint32_t experts, float *logits) {
+__global__ void router_kernel(pl_route_args a, uint32_t rows, float *logits) {
     const pl_matrix &m = a.router;
+    uint32_t experts = a.shape.count;
     uint32_t expert = blockIdx.y * WARPS + pl_warp(), first_row = blockIdx.x * ROUTED_ROWS;
     if (expert >= experts) return;
     float sums[ROUTED_ROWS] = {};
@@ -62,33 +63,33 @@ __device__ __forceinline__ uint32_t take_likeliest(const float *logits, uint32_t
 }
 
 /* Lane i keeps a row's choice i. */
-__global__ void choose_kernel(pl_cuda_routing r, pl_shape s, uint32_t rows, bool renormalises,
-                              float epsilon) {
+__global__ void choose_kernel(pl_route_args a, uint32_t rows, const float *logits) {
+    const pl_experts_shape &s = a.shape;
     size_t row = pl_thread_in_grid() / PL_WARP;
     if (row >= rows) return;
-    const float *logits = r.logits + row * s.experts;
+    logits += row * s.count;
     uint32_t taken = 0, own = 0;
-    for (uint32_t i = 0; i < s.experts_used; i++) {
-        uint32_t expert = take_likeliest(logits, s.experts, taken);
+    for (uint32_t i = 0; i < s.used; i++) {
+        uint32_t expert = take_likeliest(logits, s.count, taken);
         if (i == pl_lane()) own = expert;
     }
-    bool keeps = pl_lane() < s.experts_used;
+    bool keeps = pl_lane() < s.used;
     float largest = __shfl_sync(PL_ALL_LANES, logits[own], 0), total = 0;
-    for (uint32_t e = pl_lane(); e < s.experts; e += PL_WARP) total += expf(logits[e] - largest);
+    for (uint32_t e = pl_lane(); e < s.count; e += PL_WARP) total += expf(logits[e] - largest);
     total = pl_warp_reduce(total, pl_plus{});
     float weight = keeps ? expf(logits[own] - largest) / total : 0.0F;
-    if (renormalises) weight /= pl_warp_reduce(weight, pl_plus{}) + epsilon;
-    if (keeps) r.choices[row * s.experts_used + pl_lane()] = {own, 0, weight};
+    if (a.renormalises) weight /= pl_warp_reduce(weight, pl_plus{}) + a.epsilon;
+    if (keeps) a.routes[row * s.used + pl_lane()] = {own, weight};
 }
 
 /* A counting sort, with a thread for each expert. */
-__global__ void sort_kernel(pl_cuda_routing r, pl_shape s, uint32_t slots, uint32_t tile_rows,
-                            uint32_t tile_count) {
+__global__ void sort_kernel(pl_cuda_routing r, const pl_routed_expert *routes, uint32_t used, uint32_t slots,
+                            uint32_t tile_rows, uint32_t tile_count) {
     uint32_t *counts = PL_SHARED(uint32_t), *next = counts + blockDim.x, expert = threadIdx.x;
     counts[expert] = 0;
     for (uint32_t i = threadIdx.x; i < tile_count; i += blockDim.x) r.tiles[i] = {0, 0, 0};
     __syncthreads();
-    for (uint32_t i = threadIdx.x; i < slots; i += blockDim.x) atomicAdd(&counts[r.choices[i].expert], 1U);
+    for (uint32_t i = threadIdx.x; i < slots; i += blockDim.x) atomicAdd(&counts[routes[i].expert], 1U);
     __syncthreads();
 
     uint32_t first = 0, tile = 0, count = counts[expert];
@@ -101,23 +102,23 @@ __global__ void sort_kernel(pl_cuda_routing r, pl_shape s, uint32_t slots, uint3
     next[expert] = first;
     __syncthreads();
     for (uint32_t i = threadIdx.x; i < slots; i += blockDim.x) {
-        uint32_t slot = r.choices[i].slot = atomicAdd(&next[r.choices[i].expert], 1U);
-        r.slot_rows[slot] = i / s.experts_used;
+        uint32_t slot = r.route_slots[i] = atomicAdd(&next[routes[i].expert], 1U);
+        r.slot_rows[slot] = i / used;
     }
 }
 
 template <typename T>
-__global__ void mix_kernel(pl_shape s, const pl_cuda_choice *choices, const void *results, bool first,
-                           void *out) {
-    T *row = static_cast<T *>(out) + (size_t)blockIdx.x * s.hidden;
-    choices += (size_t)blockIdx.x * s.experts_used;
-    for (uint32_t col = 8 * threadIdx.x; col < s.hidden; col += 8 * blockDim.x) {
-        pl_octet sum = first ? pl_octet{} : pl_load_octet(static_cast<const T *>(row) + col);
-        for (uint32_t n = 0; n < s.experts_used; n++) {
+__global__ void mix_kernel(pl_experts_args a, uint32_t hidden, const uint32_t *slots, const void *results) {
+    T *row = static_cast<T *>(a.out) + (size_t)blockIdx.x * hidden;
+    const pl_routed_expert *routes = a.routes + (size_t)blockIdx.x * a.shape.used;
+    slots += (size_t)blockIdx.x * a.shape.used;
+    for (uint32_t col = 8 * threadIdx.x; col < hidden; col += 8 * blockDim.x) {
+        pl_octet sum = a.first ? pl_octet{} : pl_load_octet(static_cast<const T *>(row) + col);
+        for (uint32_t n = 0; n < a.shape.used; n++) {
             pl_octet result =
-                pl_load_octet(static_cast<const T *>(results) + (size_t)choices[n].slot * s.hidden + col);
+                pl_load_octet(static_cast<const T *>(results) + (size_t)slots[n] * hidden + col);
 #pragma unroll
-            for (int i = 0; i < 8; i++) sum.v[i] += choices[n].weight * result.v[i];
+            for (int i = 0; i < 8; i++) sum.v[i] += routes[n].weight * result.v[i];
         }
         pl_store_octet(row + col, sum);
     }
@@ -125,23 +126,25 @@ __global__ void mix_kernel(pl_shape s, const pl_cuda_choice *choices, const void
 
 } // namespace
 
-void pl_cuda_route(const pl_cuda_queue *q, uint32_t rows, const pl_experts_args *a,
-                   const pl_cuda_product *grouped) {
-    const pl_shape &s = q->shape;
-    const pl_cuda_routing &r = q->scratch.routing;
-    auto kernel = PL_FOR_DTYPE(s.dtype, router_kernel);
-    PL_LAUNCH(kernel, dim3(pl_cover(rows, ROUTED_ROWS), pl_cover(s.experts, WARPS)), THREADS, 0, q->stream,
-              *a, rows, s.experts, r.logits);
-    PL_LAUNCH(choose_kernel, pl_cover(rows, WARPS), THREADS, 0, q->stream, r, s, rows, a->renormalises,
-              a->epsilon);
-    uint32_t threads = pl_threads_for(PL_MAX(s.experts, PL_MIN(rows, 512U)), 1024);
-    PL_LAUNCH(sort_kernel, 1, threads, sizeof(uint32_t) * 2 * threads, q->stream, r, s, rows * s.experts_used,
-              grouped->rows, grouped->tile_count);
+void pl_cuda_route(const pl_cuda_queue *q, uint32_t rows, const pl_route_args *a) {
+    float *logits = q->scratch.routing.logits;
+    auto kernel = PL_FOR_DTYPE(q->shape.dtype, router_kernel);
+    PL_LAUNCH(kernel, dim3(pl_cover(rows, ROUTED_ROWS), pl_cover(a->shape.count, WARPS)), THREADS, 0,
+              q->stream, *a, rows, logits);
+    PL_LAUNCH(choose_kernel, pl_cover(rows, WARPS), THREADS, 0, q->stream, *a, rows,
+              static_cast<const float *>(logits));
+}
+
+void pl_cuda_sort_routes(const pl_cuda_queue *q, uint32_t rows, const pl_experts_args *a,
+                         const pl_cuda_product *grouped) {
+    uint32_t threads = pl_threads_for(PL_MAX(a->shape.count, PL_MIN(rows, 512U)), 1024);
+    PL_LAUNCH(sort_kernel, 1, threads, sizeof(uint32_t) * 2 * threads, q->stream, q->scratch.routing,
+              a->routes, a->shape.used, rows * a->shape.used, grouped->rows, grouped->tile_count);
 }
 
 void pl_cuda_mix(const pl_cuda_queue *q, uint32_t rows, const pl_experts_args *a) {
     auto kernel = PL_FOR_DTYPE(q->shape.dtype, mix_kernel);
-    PL_LAUNCH(kernel, rows, pl_threads_for(q->shape.hidden / 8, 512), 0, q->stream, q->shape,
-              static_cast<const pl_cuda_choice *>(q->scratch.routing.choices),
-              static_cast<const void *>(q->scratch.work), a->first, a->out);
+    PL_LAUNCH(kernel, rows, pl_threads_for(q->shape.hidden / 8, 512), 0, q->stream, *a, q->shape.hidden,
+              static_cast<const uint32_t *>(q->scratch.routing.route_slots),
+              static_cast<const void *>(q->scratch.work));
 }

@@ -44,8 +44,9 @@ __device__ __forceinline__ void normalise_head(const pl_cuda_cache_write &c, uin
 #pragma unroll
     for (float x : o.v) squares += x * x;
     float scale = rsqrtf(pl_warp_reduce(squares, pl_plus{}) / (float)c.norm.size + c.norm.epsilon);
-    if (8 * pl_lane() >= c.head_stride) return;
-    pl_octet gain = pl_load_octet(c.norm.gains + ((head < c.heads ? 0 : c.head_stride) + 8 * pl_lane()));
+    if (8 * pl_lane() >= c.shape.head_stride) return;
+    pl_octet gain =
+        pl_load_octet(c.norm.gains + ((head < c.shape.heads ? 0 : c.shape.head_stride) + 8 * pl_lane()));
 #pragma unroll
     for (int i = 0; i < 8; i++) o.v[i] *= scale * gain.v[i];
 }
@@ -54,15 +55,16 @@ __device__ __forceinline__ void normalise_head(const pl_cuda_cache_write &c, uin
 template <typename T>
 __global__ void head_kernel(pl_cuda_product p, pl_cuda_fp8_operands fp8, const void *sums, bool quantised) {
     uint32_t row = blockIdx.x, own_head = (blockIdx.y * blockDim.x + threadIdx.x) / PL_WARP;
-    if (own_head * p.cache.head_stride >= p.outputs) return;
+    if (own_head * p.cache.shape.head_stride >= p.outputs) return;
     uint32_t head = p.cache.first_head + own_head;
-    uint32_t element = 8 * pl_lane(), output = own_head * p.cache.head_stride + element;
-    bool live = element < p.cache.head_stride;
+    uint32_t element = 8 * pl_lane(), output = own_head * p.cache.shape.head_stride + element;
+    bool live = element < p.cache.shape.head_stride;
     pl_octet o = {};
     if (live) o = load_sums<T>(p, fp8, sums, row, output);
     if (live && p.bias) o += pl_load_octet(p.bias + output);
-    if (p.cache.norm.gains && head < p.cache.heads + p.cache.kv_heads) normalise_head(p.cache, head, o);
-    if (head < p.cache.heads || !quantised) {
+    if (p.cache.norm.gains && head < p.cache.shape.heads + p.cache.shape.kv_heads)
+        normalise_head(p.cache, head, o);
+    if (head < p.cache.shape.heads || !quantised) {
         if (live) pl_finish_outputs<T>(p, row, output, o);
         return;
     }
@@ -78,8 +80,10 @@ __global__ void head_kernel(pl_cuda_product p, pl_cuda_fp8_operands fp8, const v
     uint32_t slot = place.position % PL_PAGE_TOKENS;
     char *slab = pl_slab_of(p, place.page, head, PL_INT8);
     if (live)
-        *reinterpret_cast<uint2 *>(slab + (slot * p.cache.head_stride + element)) = pl_quantise(o, scale);
-    if (element == 0) *reinterpret_cast<float *>(slab + pl_scale_offset(p.cache.head_stride, slot)) = scale;
+        *reinterpret_cast<uint2 *>(slab + (slot * p.cache.shape.head_stride + element)) =
+            pl_quantise(o, scale);
+    if (element == 0)
+        *reinterpret_cast<float *>(slab + pl_scale_offset(p.cache.shape.head_stride, slot)) = scale;
 }
 
 } // namespace
@@ -92,7 +96,7 @@ void pl_cuda_reorder(const pl_cuda_queue *q, const pl_cuda_product *p) {
 void pl_cuda_finish_product(const pl_cuda_queue *q, const pl_cuda_product *p, const void *sums) {
     const pl_shape *s = &q->shape;
     bool by_heads = pl_cuda_needs_heads(s, p);
-    uint32_t row_threads = by_heads ? p->outputs / s->head_stride * PL_WARP : p->outputs / 8;
+    uint32_t row_threads = by_heads ? p->outputs / p->cache.shape.head_stride * PL_WARP : p->outputs / 8;
     uint32_t threads = pl_threads_for(row_threads, 256);
     dim3 grid(p->rows, pl_cover(row_threads, threads));
     if (by_heads) {

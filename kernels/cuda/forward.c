@@ -1,6 +1,6 @@
 /* forward.c: the operations of a step. None waits for the device or reads from it, so all can be captured.
  * A dense layer takes 7 launches in decode: four products, attention and two norms. An 8-bit cache or heads'
- * norms add one, as does each reordered matrix. Experts take six. */
+ * norms add one, as does each reordered matrix. Routing takes two, and experts four. */
 #include "kernels/cuda/device.h"
 
 static bool wanted(const pl_device *d, uint32_t count) {
@@ -45,28 +45,31 @@ void pl_cuda_op_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_nor
 }
 
 void pl_cuda_op_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a) {
-    const pl_shape *s = &d->queue.shape;
-    if (!wanted(d, b->header.count.rows) || s->heads == 0) return;
-    pl_cuda_product p =
-        product_of(a->in, b->header.count.rows, &a->weights, PL_CUDA_CACHE, a->query, pl_query_width(s));
-    p.cache = (pl_cuda_cache_write){b->rows[a->kv.pool], a->angles,   a->pairs,      s->heads, s->kv_heads,
-                                    s->head_stride,      a->kv.pages, a->first_head, a->norm};
-    pl_cuda_multiply(d, &p, s->max_rows);
+    if (!wanted(d, b->header.count.rows) || a->shape.heads == 0) return;
+    pl_cuda_product p = product_of(a->in, b->header.count.rows, &a->weights, PL_CUDA_CACHE, a->query,
+                                   pl_query_width(&a->shape));
+    p.cache = (pl_cuda_cache_write){.rows = b->rows[a->kv.pool],
+                                    .angles = a->angles,
+                                    .pairs = a->pairs,
+                                    .shape = a->shape,
+                                    .pages = a->kv.pages,
+                                    .first_head = a->first_head,
+                                    .norm = a->norm};
+    pl_cuda_multiply(d, &p, d->queue.shape.max_rows);
 }
 
 void pl_cuda_op_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a) {
-    if (!wanted(d, b->header.count.rows) || d->queue.shape.heads == 0) return;
+    if (!wanted(d, b->header.count.rows) || a->shape.heads == 0) return;
     pl_cuda_attend(&d->queue, b, a);
     pl_cuda_check_launches(&d->failure);
 }
 
 void pl_cuda_op_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a) {
-    const pl_shape *s = &d->queue.shape;
-    if (!wanted(d, b->header.count.rows) || s->mlp_width == 0) return;
+    if (!wanted(d, b->header.count.rows) || a->shape.width == 0) return;
     pl_cuda_product p = product_of(a->in, b->header.count.rows, &a->weights,
-                                   s->gated ? PL_CUDA_GATE : PL_CUDA_ACTIVATE, a->out, s->mlp_width);
+                                   a->shape.gated ? PL_CUDA_GATE : PL_CUDA_ACTIVATE, a->out, a->shape.width);
     p.activation = a->activation;
-    pl_cuda_multiply(d, &p, s->max_rows);
+    pl_cuda_multiply(d, &p, d->queue.shape.max_rows);
 }
 
 void pl_cuda_op_project(pl_device *d, const pl_batch *b, const pl_project_args *a) {
@@ -82,28 +85,34 @@ void pl_cuda_op_project(pl_device *d, const pl_batch *b, const pl_project_args *
     pl_cuda_multiply(d, &p, s->max_rows);
 }
 
+void pl_cuda_op_route(pl_device *d, const pl_batch *b, const pl_route_args *a) {
+    if (!wanted(d, b->header.count.rows)) return;
+    pl_cuda_route(&d->queue, b->header.count.rows, a);
+    pl_cuda_check_launches(&d->failure);
+}
+
 /* The host knows only how many slots there are, so it launches the most tiles that any routing could need. */
 void pl_cuda_op_experts(pl_device *d, const pl_batch *b, const pl_experts_args *a) {
     const pl_cuda_queue *q = &d->queue;
-    const pl_shape *s = &q->shape;
+    const pl_experts_shape *s = &a->shape;
     const pl_cuda_routing *routing = &q->scratch.routing;
-    uint32_t rows = b->header.count.rows, slots = rows * s->experts_used, chosen = PL_MIN(slots, s->experts);
+    uint32_t rows = b->header.count.rows, slots = rows * s->used, chosen = PL_MIN(slots, s->count);
     if (!wanted(d, rows)) return;
     /* Room for half as many again as the mean, so that most experts are read once. */
     uint32_t tile_rows =
         pl_cuda_tile_rows(q, PL_MIN(rows, slots / chosen * 3 / 2), a->up.coding.bits || a->down.coding.bits);
-    pl_cuda_product up = product_of(a->in, tile_rows, &(pl_linear){a->up, NULL}, PL_CUDA_GATE,
-                                    routing->expanded, s->expert_width);
+    pl_cuda_product up =
+        product_of(a->in, tile_rows, &(pl_linear){a->up, NULL}, PL_CUDA_GATE, routing->expanded, s->width);
     pl_cuda_product down = product_of(routing->expanded, tile_rows, &(pl_linear){a->down, NULL},
-                                      PL_CUDA_STORE, q->scratch.work, s->hidden);
-    up.outputs /= s->experts;
-    down.outputs /= s->experts;
+                                      PL_CUDA_STORE, q->scratch.work, q->shape.hidden);
+    up.outputs /= s->count;
+    down.outputs /= s->count;
     up.tiles = down.tiles = routing->tiles;
     up.tile_count = down.tile_count = chosen + (slots - chosen) / tile_rows;
     up.slot_rows = routing->slot_rows;
     up.activation = a->activation;
 
-    pl_cuda_route(q, rows, a, &up);
+    pl_cuda_sort_routes(q, rows, a, &up);
     pl_cuda_reorder_inputs(q, &up);
     pl_cuda_own_product(q, &up);
     pl_cuda_reorder_inputs(q, &down);

@@ -32,23 +32,18 @@ typedef struct {
     int32_t tokens[PL_MAX_LOGPROBS];
 } pl_cuda_tally;
 
-/* Routing gives each of a row's experts a slot, and an expert's slots are consecutive. */
-typedef struct {
-    uint32_t expert, slot;
-    float weight;
-} pl_cuda_choice;
-
+/* Each of a row's experts gets a slot, and an expert's slots are consecutive. */
 typedef struct {
     uint32_t expert, first_slot, slots; /* at most a product's tile of them; 0 in the spare ones at the end */
 } pl_cuda_tile;
 
 /* Any routing fits, since each array goes by slots and never by experts. */
 typedef struct {
-    float *logits;           /* [max_rows, experts] */
-    pl_cuda_choice *choices; /* [max_rows, experts_used] */
-    uint32_t *slot_rows;     /* [slots] */
-    pl_cuda_tile *tiles;     /* [slots], of which a step has far fewer */
-    void *expanded;          /* [slots, expert_width] */
+    float *logits;         /* [max_rows, experts] */
+    uint32_t *route_slots; /* [max_rows, experts_used] */
+    uint32_t *slot_rows;   /* [slots] */
+    pl_cuda_tile *tiles;   /* [slots], of which a step has far fewer */
+    void *expanded;        /* [slots, expert_width] */
 } pl_cuda_routing;
 
 /* A product's operands as cuBLASLt takes them in fp8: row-major, with a scale for each row. */
@@ -85,6 +80,16 @@ typedef struct {
 } pl_cuda_scratch;
 
 void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scratch);
+
+/* The sizes of the matrices of attention and MLPs, for each of a device's shapes. */
+typedef struct {
+    uint32_t count;
+    struct {
+        uint32_t outputs, depth;
+    } of[4 * PL_MAX_SHAPES];
+} pl_cuda_layer_matrices;
+
+pl_cuda_layer_matrices pl_cuda_list_layer_matrices(const pl_shape *s);
 
 /* The rows of the head's matrix. */
 static inline uint32_t pl_cuda_head_width(const pl_shape *s) {

@@ -31,24 +31,47 @@ static bool plan_fp8(pl_device *d, pl_cuda_gemm form, uint32_t *refused, pl_stat
            plan_buckets(d, rest, PL_FP8_PRODUCT_ROWS, refused, st);
 }
 
-bool pl_cuda_plan_products(pl_device *d, pl_status *st) {
+/* `form` has the most rows that the product can have. */
+static bool plan_form(pl_device *d, pl_cuda_gemm form, uint32_t *refused, pl_status *st) {
+    return plan_buckets(d, form, PL_CUDA_OWN_ROWS, refused, st) && plan_fp8(d, form, refused, st);
+}
+
+static bool plan_layers(pl_device *d, uint32_t *refused, pl_status *st) {
+    const pl_cuda_layer_matrices matrices = pl_cuda_list_layer_matrices(&d->queue.shape);
+    for (uint32_t i = 0; i < matrices.count; i++) {
+        pl_cuda_gemm form = {.rows = d->queue.shape.max_rows,
+                             .outputs = matrices.of[i].outputs,
+                             .depth = matrices.of[i].depth,
+                             .out_stride = matrices.of[i].outputs,
+                             .kind = PL_CUDA_GEMM_PLAIN};
+        if (!plan_form(d, form, refused, st)) return false;
+    }
+    return true;
+}
+
+/* Sampling multiplies by the whole head, and scoring by a tile of it at a time. */
+static bool plan_head(pl_device *d, uint32_t *refused, pl_status *st) {
     const pl_shape *s = &d->queue.shape;
     const pl_cuda_scratch *scratch = &d->queue.scratch;
-    uint32_t head_width = pl_cuda_head_width(s), tile = scratch->score_tokens;
-    /* Each with the most rows that it can have. */
-    const pl_cuda_gemm forms[] = {
-        {s->max_rows, pl_qkv_width(s), s->hidden, pl_qkv_width(s), PL_CUDA_GEMM_PLAIN},
-        {s->max_rows, s->hidden, pl_query_width(s), s->hidden, PL_CUDA_GEMM_PLAIN},
-        {s->max_rows, pl_up_width(s), s->hidden, pl_up_width(s), PL_CUDA_GEMM_PLAIN},
-        {s->max_rows, s->hidden, s->mlp_width, s->hidden, PL_CUDA_GEMM_PLAIN},
-        {s->max_spans, head_width, s->hidden, s->vocab_stride, PL_CUDA_GEMM_LOGITS},
-        {scratch->score_rows, tile, s->hidden, tile, PL_CUDA_GEMM_LOGITS},
-        {scratch->score_rows, tile > 0 ? head_width % tile : 0, s->hidden, tile, PL_CUDA_GEMM_LOGITS},
-    };
+    pl_cuda_gemm whole = {.rows = s->max_spans,
+                          .outputs = pl_cuda_head_width(s),
+                          .depth = s->hidden,
+                          .out_stride = s->vocab_stride,
+                          .kind = PL_CUDA_GEMM_LOGITS};
+    pl_cuda_gemm tile = {.rows = scratch->score_rows,
+                         .outputs = scratch->score_tokens,
+                         .depth = s->hidden,
+                         .out_stride = scratch->score_tokens,
+                         .kind = PL_CUDA_GEMM_LOGITS};
+    pl_cuda_gemm last_tile = tile;
+    last_tile.outputs = tile.outputs > 0 ? whole.outputs % tile.outputs : 0;
+    return plan_form(d, whole, refused, st) && plan_form(d, tile, refused, st) &&
+           plan_form(d, last_tile, refused, st);
+}
+
+bool pl_cuda_plan_products(pl_device *d, pl_status *st) {
     uint32_t refused = 0;
-    for (const pl_cuda_gemm *form = forms; form < forms + PL_COUNT(forms); form++)
-        if (!plan_buckets(d, *form, PL_CUDA_OWN_ROWS, &refused, st) || !plan_fp8(d, *form, &refused, st))
-            return false;
+    if (!plan_layers(d, &refused, st) || !plan_head(d, &refused, st)) return false;
     if (refused > 0)
         pl_log(PL_WARNING,
                "cuBLASLt offers no algorithm for %u shapes of product, so prompts will be slower; a newer "

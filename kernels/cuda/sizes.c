@@ -10,8 +10,8 @@ static size_t matrix_bytes(pl_dtype dtype, uint32_t rows, uint32_t cols) {
     return pl_mul(pl_mul(rows, cols), pl_dtype_bytes(dtype));
 }
 
-static size_t page_bytes(const pl_shape *s) {
-    return pl_mul(s->kv_heads, (size_t)2 * pl_cuda_slab_bytes(s->kv_dtype, s->head_stride));
+static size_t page_bytes(pl_dtype kv_dtype, const pl_attention_shape *s) {
+    return pl_mul(s->kv_heads, (size_t)2 * pl_cuda_slab_bytes(kv_dtype, s->head_stride));
 }
 
 static size_t clamp(size_t n, size_t lowest, size_t highest) {
@@ -23,17 +23,33 @@ uint32_t pl_cuda_fp8_slab(uint32_t outputs, uint32_t depth) {
     return (uint32_t)PL_MIN(pl_round_up(pl_ceil_div(outputs, slabs), 128), outputs);
 }
 
-static void carve_fp8(pl_arena *a, const pl_shape *s, pl_cuda_fp8_operands *fp8) {
-    const uint32_t forms[][2] = {{pl_qkv_width(s), s->hidden},
-                                 {s->hidden, pl_query_width(s)},
-                                 {pl_up_width(s), s->hidden},
-                                 {s->hidden, s->mlp_width}};
-    size_t slab_bytes = 0, outputs = 0;
-    for (size_t i = 0; i < PL_COUNT(forms); i++) {
-        slab_bytes = PL_MAX(slab_bytes, pl_mul(pl_cuda_fp8_slab(forms[i][0], forms[i][1]), forms[i][1]));
-        outputs = PL_MAX(outputs, forms[i][0]);
+static void add_matrix(pl_cuda_layer_matrices *list, uint32_t outputs, uint32_t depth) {
+    list->of[list->count].outputs = outputs;
+    list->of[list->count++].depth = depth;
+}
+
+pl_cuda_layer_matrices pl_cuda_list_layer_matrices(const pl_shape *s) {
+    pl_cuda_layer_matrices list = {0};
+    for (uint32_t i = 0; i < s->attention_shapes; i++) {
+        add_matrix(&list, pl_qkv_width(&s->attention[i].shape), s->hidden);
+        add_matrix(&list, s->hidden, pl_query_width(&s->attention[i].shape));
     }
-    fp8->in = pl_take(a, s->max_rows, pl_widest_input(s));
+    for (uint32_t i = 0; i < s->mlp_shapes; i++) {
+        add_matrix(&list, pl_up_width(&s->mlp[i].shape), s->hidden);
+        add_matrix(&list, s->hidden, s->mlp[i].shape.width);
+    }
+    return list;
+}
+
+static void carve_fp8(pl_arena *a, const pl_shape *s, pl_cuda_fp8_operands *fp8) {
+    const pl_cuda_layer_matrices matrices = pl_cuda_list_layer_matrices(s);
+    size_t slab_bytes = 0, outputs = 0;
+    for (uint32_t i = 0; i < matrices.count; i++) {
+        uint32_t depth = matrices.of[i].depth;
+        slab_bytes = PL_MAX(slab_bytes, pl_mul(pl_cuda_fp8_slab(matrices.of[i].outputs, depth), depth));
+        outputs = PL_MAX(outputs, matrices.of[i].outputs);
+    }
+    fp8->in = pl_take(a, s->max_rows, pl_largest_sizes_of(s).input_width);
     fp8->weights = pl_take(a, slab_bytes, 1);
     fp8->input_scales = pl_take(a, s->max_rows, sizeof(float));
     fp8->output_scales = pl_take(a, outputs, sizeof(float));
@@ -41,9 +57,10 @@ static void carve_fp8(pl_arena *a, const pl_shape *s, pl_cuda_fp8_operands *fp8)
 
 /* Each limit suits a large model on a large card, and shrinks with the model. */
 void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scratch) {
-    uint32_t widest = PL_MAX(pl_qkv_width(s), pl_up_width(s));
+    const pl_largest_sizes most = pl_largest_sizes_of(s);
+    uint32_t widest = PL_MAX(most.qkv_width, most.up_width);
     size_t widest_bytes = matrix_bytes(s->dtype, widest, s->hidden);
-    size_t partials = pl_mul(pl_mul(s->max_rows, s->heads), PL_CUDA_MAX_SPLITS);
+    size_t partials = pl_mul(pl_mul(s->max_rows, most.heads), PL_CUDA_MAX_SPLITS);
     size_t score_tokens = clamp(pl_round_up(pl_mul(s->hidden, 2), 256), 256, MAX_SCORE_TOKENS);
     *scratch = (pl_cuda_scratch){
         .partials = (uint32_t)PL_MIN(partials, MAX_PARTIALS),
@@ -58,11 +75,11 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
     scratch->arrival_count = PL_MAX(scratch->partials / 2, 256U);
 
     bool fp8 = s->gpu.fp8_products && s->max_rows > PL_FP8_PRODUCT_ROWS;
-    size_t slots = s->expert_width ? (size_t)s->max_rows * s->experts_used : 0;
+    size_t slots = (size_t)s->max_rows * most.experts_used;
     const size_t uses[] = {
         pl_mul(slots, matrix_bytes(s->dtype, 1, s->hidden)),
         matrix_bytes(s->dtype, s->max_rows, fp8 ? PL_MAX(widest, s->hidden) : widest),
-        matrix_bytes(PL_F32, scratch->partials, s->head_stride + 2),
+        matrix_bytes(PL_F32, scratch->partials, most.head_stride + 2),
         pl_mul(scratch->sampler_slots * sizeof(float), pl_round_up(s->vocab, 4)),
         matrix_bytes(PL_F32, scratch->score_rows, scratch->score_tokens),
         clamp(widest_bytes, 4 * PL_KIB, 4 * PL_MIB),
@@ -74,13 +91,13 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
     scratch->arrivals = pl_take(a, scratch->arrival_count, sizeof *scratch->arrivals);
     if (fp8) carve_fp8(a, s, &scratch->fp8);
     pl_cuda_routing *routing = &scratch->routing;
-    routing->logits = pl_take(a, slots ? s->max_rows : 0, s->experts * sizeof(float));
-    routing->choices = pl_take(a, slots, sizeof *routing->choices);
+    routing->logits = pl_take(a, s->max_rows, most.experts * sizeof(float));
+    routing->route_slots = pl_take(a, slots, sizeof *routing->route_slots);
     routing->slot_rows = pl_take(a, slots, sizeof *routing->slot_rows);
     routing->tiles = pl_take(a, slots, sizeof *routing->tiles);
-    routing->expanded = pl_take(a, slots, matrix_bytes(s->dtype, 1, s->expert_width));
-    scratch->reordered = pl_take(a, s->reorders ? PL_MAX(s->max_rows, slots) : 0,
-                                 matrix_bytes(s->dtype, 1, pl_widest_input(s)));
+    routing->expanded = pl_take(a, slots, matrix_bytes(s->dtype, 1, most.expert_width));
+    scratch->reordered =
+        pl_take(a, s->reorders ? PL_MAX(s->max_rows, slots) : 0, matrix_bytes(s->dtype, 1, most.input_width));
     scratch->picked =
         pl_take(a, PL_MAX(s->max_spans, scratch->score_rows), matrix_bytes(s->dtype, 1, s->hidden));
     scratch->target_logits = pl_take(a, scratch->score_rows, sizeof(float));
@@ -99,4 +116,7 @@ static size_t link_bytes(const pl_shape *s) {
     return 0; /* NCCL brings its own */
 }
 
-const pl_sizes pl_cuda_sizes = {matrix_bytes, page_bytes, scratch_bytes, link_bytes};
+const pl_sizes pl_cuda_sizes = {.matrix_bytes = matrix_bytes,
+                                .page_bytes = page_bytes,
+                                .scratch_bytes = scratch_bytes,
+                                .link_bytes = link_bytes};

@@ -25,6 +25,7 @@ typedef struct {
     pl_kv kv;
     int32_t *page_tokens;
     float *residual;
+    pl_routed_expert *routes; /* of one row */
 } trial;
 
 static size_t values_bytes(const pl_shape *s, uint32_t rows, uint32_t cols) {
@@ -35,14 +36,22 @@ static size_t logits_bytes(const pl_shape *s, uint32_t samplers) {
     return pl_cuda_sizes.matrix_bytes(PL_F32, samplers, s->vocab_stride);
 }
 
+static size_t largest_page_bytes(const pl_shape *s) {
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < s->attention_shapes; i++)
+        bytes = PL_MAX(bytes, pl_cuda_sizes.page_bytes(s->kv_dtype, &s->attention[i].shape));
+    return bytes;
+}
+
 static void lay_out(const pl_device *d, pl_arena *a, trial *t) {
     const pl_shape *s = &d->queue.shape;
-    size_t least = values_bytes(s, MOST_TILE_ROWS, PL_MAX(s->hidden, pl_qkv_width(s)));
+    const pl_largest_sizes most = pl_largest_sizes_of(s);
+    size_t least = values_bytes(s, MOST_TILE_ROWS, PL_MAX(s->hidden, most.qkv_width));
     size_t zero_bytes = PL_MAX(least, pl_mul(s->ranks, logits_bytes(s, 1)));
     for (const pl_cuda_plan *plan = d->blas.plans; plan < d->blas.plans + d->blas.plan_count; plan++)
         zero_bytes = PL_MAX(zero_bytes,
                             values_bytes(s, PL_MAX(plan->gemm.rows, plan->gemm.outputs), plan->gemm.depth));
-    zero_bytes = PL_MAX(zero_bytes, pl_cuda_sizes.matrix_bytes(PL_F32, s->experts, s->hidden));
+    zero_bytes = PL_MAX(zero_bytes, pl_cuda_sizes.matrix_bytes(PL_F32, most.experts, s->hidden));
     t->out_bytes = PL_MAX(least, (size_t)PL_MAX_RANKS * GATHERED_TEST_BYTES);
     t->out_bytes = PL_MAX(t->out_bytes, values_bytes(s, s->max_rows, s->hidden));
     t->out_bytes = PL_MAX(t->out_bytes, pl_mul(s->ranks, logits_bytes(s, s->max_spans)));
@@ -51,9 +60,10 @@ static void lay_out(const pl_device *d, pl_arena *a, trial *t) {
     t->zeros = pl_take(a, 1, zero_bytes);
     t->out = pl_take(a, 1, t->out_bytes);
     pl_batch_carve(a, &trial_size, &t->batch);
-    t->kv = (pl_kv){pl_take(a, 2, pl_cuda_sizes.page_bytes(s)), 2, PL_MAIN_POOL};
+    t->kv = (pl_kv){pl_take(a, 2, largest_page_bytes(s)), 2, PL_MAIN_POOL};
     t->page_tokens = pl_take(a, 2, PL_PAGE_TOKENS * sizeof(int32_t));
     t->residual = pl_take(a, PL_MAX(TRIAL_ROWS, d->peers.rows), s->hidden * sizeof(float));
+    t->routes = pl_take(a, most.experts_used, sizeof *t->routes);
 }
 
 static void upload_step(pl_device *d, pl_batch *b) {
@@ -98,7 +108,6 @@ static void launch_coded_products(const pl_cuda_queue *q, pl_cuda_product p) {
 }
 
 static void launch_products(const pl_cuda_queue *q, const trial *t) {
-    const pl_shape *s = &q->shape;
     pl_cuda_product p = {.in = t->zeros,
                          .weights.data = t->zeros,
                          .outputs = PL_MATRIX_UNIT,
@@ -110,20 +119,32 @@ static void launch_products(const pl_cuda_queue *q, const trial *t) {
     launch_coded_products(q, p);
     p.rows = TRIAL_ROWS;
     pl_cuda_finish_product(q, &p, t->zeros);
-    if (s->heads == 0) return;
-    p.epilogue = PL_CUDA_CACHE;
-    p.outputs = pl_qkv_width(s);
-    p.out_stride = pl_query_width(s);
-    p.cache = (pl_cuda_cache_write){
-        t->batch.rows[PL_MAIN_POOL], NULL, 0, s->heads, s->kv_heads, s->head_stride, t->kv.pages, 0, {0}};
-    pl_cuda_finish_product(q, &p, t->zeros);
-    p.cache.norm = (pl_head_norm){t->zeros, 1, 1};
-    pl_cuda_finish_product(q, &p, t->zeros);
 }
 
-static void launch_routing(const pl_cuda_queue *q, const trial *t) {
-    pl_experts_args a = {t->zeros, {t->zeros, PL_F32, .cols = q->shape.hidden}, .first = true, .out = t->out};
-    pl_cuda_route(q, 1, &a, &(pl_cuda_product){.rows = 8, .tile_count = q->shape.experts_used});
+static void launch_attention(const pl_cuda_queue *q, const trial *t, const pl_attention_shape *shape) {
+    if (shape->heads == 0) return;
+    pl_cuda_product p = {
+        .rows = TRIAL_ROWS,
+        .outputs = pl_qkv_width(shape),
+        .epilogue = PL_CUDA_CACHE,
+        .out = t->out,
+        .out_stride = pl_query_width(shape),
+        .cache = {.rows = t->batch.rows[PL_MAIN_POOL], .shape = *shape, .pages = t->kv.pages}};
+    pl_cuda_finish_product(q, &p, t->zeros);
+    p.cache.norm = (pl_head_norm){.gains = t->zeros, .size = 1, .epsilon = 1};
+    pl_cuda_finish_product(q, &p, t->zeros);
+    pl_cuda_attend(
+        q, &t->batch,
+        &(pl_attend_args){.shape = *shape, .query = t->zeros, .kv = t->kv, .scale = 1, .out = t->out});
+}
+
+static void launch_routing(const pl_cuda_queue *q, const trial *t, const pl_experts_shape *shape) {
+    if (shape->width == 0) return;
+    pl_matrix router = {.data = t->zeros, .dtype = PL_F32, .cols = q->shape.hidden};
+    pl_cuda_route(q, 1,
+                  &(pl_route_args){.shape = *shape, .in = t->zeros, .router = router, .routes = t->routes});
+    pl_experts_args a = {.shape = *shape, .routes = t->routes, .first = true, .out = t->out};
+    pl_cuda_sort_routes(q, 1, &a, &(pl_cuda_product){.rows = 8, .tile_count = shape->used});
     pl_cuda_mix(q, 1, &a);
 }
 
@@ -142,9 +163,10 @@ static void launch_kernels(pl_device *d, const trial *t) {
                                         .norm = {.gain = t->zeros},
                                         .out = t->out},
                  NULL);
-    if (q->shape.expert_width > 0) launch_routing(q, t);
+    for (uint32_t i = 0; i < q->shape.experts_shapes; i++) launch_routing(q, t, &q->shape.experts[i].shape);
     launch_products(q, t);
-    if (q->shape.heads > 0) pl_cuda_attend(q, b, &(pl_attend_args){t->zeros, t->kv, 1, t->out, 0, 0});
+    for (uint32_t i = 0; i < q->shape.attention_shapes; i++)
+        launch_attention(q, t, &q->shape.attention[i].shape);
     pl_cuda_pick_samplers(q, b, t->zeros);
     pl_cuda_sample(q, b, t->zeros, t->page_tokens);
 
@@ -242,32 +264,60 @@ typedef struct {
     trial *trial;
 } stand_in;
 
-static pl_linear zeros_as(const trial *t, const pl_shape *s, uint32_t rows, uint32_t cols) {
-    return (pl_linear){{t->zeros, s->dtype, .rows = rows, .cols = cols}, NULL};
+static pl_matrix zeros_as(const stand_in *in, uint32_t rows, uint32_t cols) {
+    return (pl_matrix){
+        .data = in->trial->zeros, .dtype = in->device->queue.shape.dtype, .rows = rows, .cols = cols};
 }
 
-/* It has a real step's kernels and collectives, but is never run, so its buffers need not hold its rows. */
+static void ask_for_projection(const stand_in *in, uint32_t cols) {
+    const trial *t = in->trial;
+    pl_matrix matrix = zeros_as(in, in->device->queue.shape.hidden, cols);
+    pl_cuda_op_project(in->device, &t->batch,
+                       &(pl_project_args){.in = t->zeros, .matrix = matrix, .out = t->out});
+}
+
+static void ask_for_attention(const stand_in *in, const pl_attention_shape *shape) {
+    const trial *t = in->trial;
+    pl_matrix matrix = zeros_as(in, pl_qkv_width(shape), in->device->queue.shape.hidden);
+    pl_cuda_op_qkv(in->device, &t->batch,
+                   &(pl_qkv_args){.shape = *shape, .in = t->zeros, .weights.matrix = matrix});
+    pl_cuda_op_attend(in->device, &t->batch, &(pl_attend_args){.shape = *shape, .scale = 1});
+    ask_for_projection(in, pl_query_width(shape));
+}
+
+static void ask_for_mlp(const stand_in *in, const pl_mlp_shape *shape) {
+    const trial *t = in->trial;
+    pl_matrix matrix = zeros_as(in, pl_up_width(shape), in->device->queue.shape.hidden);
+    pl_cuda_op_expand(in->device, &t->batch,
+                      &(pl_expand_args){.shape = *shape, .in = t->zeros, .weights.matrix = matrix});
+    ask_for_projection(in, shape->width);
+}
+
+static void ask_for_experts(const stand_in *in, const pl_experts_shape *shape) {
+    if (shape->width == 0) return;
+    uint32_t hidden = in->device->queue.shape.hidden;
+    pl_cuda_op_route(in->device, &in->trial->batch, &(pl_route_args){.shape = *shape});
+    pl_cuda_op_experts(in->device, &in->trial->batch,
+                       &(pl_experts_args){.shape = *shape,
+                                          .up = zeros_as(in, shape->count * 2 * shape->width, hidden),
+                                          .down = zeros_as(in, shape->count * hidden, shape->width)});
+}
+
+/* It has the kernels and collectives of a real step's layers. It is never run, so their order does not
+ * matter, and its buffers need not hold its rows. */
 static void ask_for_stand_in(void *context) {
-    pl_device *d = ((stand_in *)context)->device;
-    const trial *t = ((stand_in *)context)->trial;
-    const pl_shape *s = &d->queue.shape;
-    const pl_batch *b = &t->batch;
-    pl_reduce_norm_args norm = {.delta = t->out};
-    pl_experts_args experts = {.up = zeros_as(t, s, s->experts * 2 * s->expert_width, s->hidden).matrix,
-                               .down = zeros_as(t, s, s->experts * s->hidden, s->expert_width).matrix};
-    for (uint32_t layer = 0; layer < s->layers; layer++) {
-        op->qkv(d, b, &(pl_qkv_args){.in = t->zeros, .weights = zeros_as(t, s, pl_qkv_width(s), s->hidden)});
-        op->attend(d, b, &(pl_attend_args){.scale = 1});
-        op->project(
-            d, b, &(pl_project_args){t->zeros, zeros_as(t, s, s->hidden, pl_query_width(s)).matrix, t->out});
-        op->reduce_norm(d, b, &norm);
-        op->expand(d, b,
-                   &(pl_expand_args){.in = t->zeros, .weights = zeros_as(t, s, pl_up_width(s), s->hidden)});
-        op->project(d, b,
-                    &(pl_project_args){t->zeros, zeros_as(t, s, s->hidden, s->mlp_width).matrix, t->out});
-        if (s->expert_width > 0) op->experts(d, b, &experts);
-        op->reduce_norm(d, b, &norm);
-    }
+    const stand_in *in = context;
+    const pl_shape *s = &in->device->queue.shape;
+    for (uint32_t i = 0; i < s->attention_shapes; i++)
+        for (uint32_t use = 0; use < s->attention[i].uses; use++)
+            ask_for_attention(in, &s->attention[i].shape);
+    for (uint32_t i = 0; i < s->mlp_shapes; i++)
+        for (uint32_t use = 0; use < s->mlp[i].uses; use++) ask_for_mlp(in, &s->mlp[i].shape);
+    for (uint32_t i = 0; i < s->experts_shapes; i++)
+        for (uint32_t use = 0; use < s->experts[i].uses; use++) ask_for_experts(in, &s->experts[i].shape);
+    for (uint32_t i = 0; i < s->all_reduces; i++)
+        pl_cuda_op_reduce_norm(in->device, &in->trial->batch,
+                               &(pl_reduce_norm_args){.delta = in->trial->out});
 }
 
 bool pl_cuda_op_warm(pl_device *d, pl_status *st) {

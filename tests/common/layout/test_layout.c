@@ -35,15 +35,17 @@ static void claim(extents *e, const void *start, size_t bytes, const void *block
 static void check_buffers(const pl_assignment *a, const pl_blocks *blocks, const pl_layout *l) {
     const pl_shape *s = &l->shape;
     size_t rows = s->max_rows, value_bytes = pl_dtype_bytes(pl_activation_dtype(s));
+    const pl_largest_sizes most = pl_largest_sizes_of(s);
     extents e = {0};
 #define ON_DEVICE(start, bytes) claim(&e, start, bytes, blocks->device, l->total_bytes)
 #define ON_HOST(start, bytes) claim(&e, start, bytes, l->offloaded, l->offloaded_bytes)
     ON_DEVICE(l->residual, rows * s->hidden * sizeof(float));
     ON_DEVICE(l->normed, rows * s->hidden * value_bytes);
     ON_DEVICE(l->delta, rows * s->hidden * value_bytes);
-    ON_DEVICE(l->query, rows * pl_query_width(s) * value_bytes);
-    ON_DEVICE(l->mixed, rows * pl_query_width(s) * value_bytes);
-    ON_DEVICE(l->expanded, rows * s->mlp_width * value_bytes);
+    ON_DEVICE(l->query, rows * most.query_width * value_bytes);
+    ON_DEVICE(l->mixed, rows * most.query_width * value_bytes);
+    ON_DEVICE(l->expanded, rows * most.mlp_width * value_bytes);
+    ON_DEVICE(l->routes, rows * most.experts_used * sizeof *l->routes);
     ON_DEVICE(l->logits, sizeof(float) * s->ranks * s->max_spans * s->vocab_stride);
     ON_DEVICE(l->scratch, pl_sizes_of(s->device)->scratch_bytes(s));
     ON_DEVICE(l->batch.pages[PL_MAIN_POOL],
@@ -133,7 +135,49 @@ static void carving_matches_counting(void **state) {
     }
 }
 
+static void sublayers_that_differ_keep_their_own_shapes(void **state) {
+    (void)state;
+    pl_hparams h = pl_families[0].defaults;
+    h.layers = 3;
+    h.hidden = h.mlp_width = h.vocab = h.max_positions = 64;
+    h.heads = 4;
+    h.kv_heads = 2;
+    h.head_size = 16;
+    pl_assignment a = {.settings = {.model = model_of(h),
+                                    .device = PL_CUDA,
+                                    .dtype = PL_F16,
+                                    .kv_dtype = PL_F16,
+                                    .ranks = 1,
+                                    .max_rows = 8,
+                                    .max_spans = 2,
+                                    .max_model_len = 64,
+                                    .page_counts = {4}}};
+    /* The first layer gets an attention of its own, with fewer and larger heads. */
+    pl_model *m = &a.settings.model;
+    pl_sublayer *own = &m->sublayers[m->sublayer_count];
+    *own = m->sublayers[m->layers[0].sublayers[0]];
+    own->sizes[PL_HEADS_AXIS] = own->sizes[PL_KV_HEADS_AXIS] = 1;
+    own->attention.head_size = 128;
+    m->layers[0].sublayers[0] = (uint8_t)m->sublayer_count++;
+    pl_shard_model(m, 1, NULL, &a.shard);
+
+    const pl_shape s = pl_shape_of(&a);
+    assert_int_equal(s.attention_shapes, 2);
+    assert_int_equal(s.attention[0].shape.head_stride, 128);
+    assert_int_equal(s.attention[0].uses, 1);
+    assert_int_equal(s.attention[1].shape.heads, 4);
+    assert_int_equal(s.attention[1].uses, 2);
+    assert_int_equal(s.mlp_shapes, 1);
+    assert_int_equal(s.mlp[0].uses, 3);
+    assert_int_equal(s.all_reduces, 6);
+    assert_int_equal(pl_largest_sizes_of(&s).heads, 4);
+    assert_int_equal(pl_largest_sizes_of(&s).query_width, 128);
+    assert_int_equal(pl_sublayer_page_bytes(&s, own, pl_shard_ranges(m, &a.shard, own)),
+                     sizeof(uint16_t) * 2 * PL_PAGE_TOKENS * 128);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(carving_matches_counting)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(carving_matches_counting),
+                                       cmocka_unit_test(sublayers_that_differ_keep_their_own_shapes)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
