@@ -27,19 +27,19 @@ static bool tie_to_coordinator(void) {
     return poll(&(struct pollfd){.fd = PL_SOCKET_FD}, 1, 0) == 0;
 }
 
-static void name_log(const pl_command *command) {
+static void configure_log(const pl_command *command) {
     static char source[16];
     snprintf(source, sizeof source, "rank %u", command->assignment.rank);
     pl_log_configure(command->log_style, source);
 }
 
-static bool carry_out(pl_worker *w, const pl_command *command, int fd, pl_worker_reply *reply) {
+static bool run_command(pl_worker *w, const pl_command *command, int fd, pl_worker_reply *reply) {
     switch (command->kind) {
     case PL_LIST_DEVICES: return w->op->list(reply->devices, PL_MAX_RANKS, &reply->device_count, &w->status);
     case PL_MAKE_COMM_ID:
         return w->op->make_comm_id(reply->comm_id, command->assignment.settings.ranks, &w->status);
-    case PL_CHECK: name_log(command); return pl_worker_check(w, command, &reply->checks_passed);
-    case PL_OPEN: name_log(command); return pl_worker_open(w, command, fd, &reply->devices[0]);
+    case PL_CHECK: configure_log(command); return pl_worker_check(w, command, &reply->checks_passed);
+    case PL_OPEN: configure_log(command); return pl_worker_open(w, command, fd, &reply->devices[0]);
     case PL_ALLOCATE: return pl_worker_allocate(w, command);
     case PL_LOAD: return pl_worker_load(w, fd);
     case PL_SERVE: return pl_worker_start_serving(w, fd);
@@ -51,21 +51,21 @@ static bool carry_out(pl_worker *w, const pl_command *command, int fd, pl_worker
 }
 
 /* True if the coordinator closed the socket. */
-static bool obey(pl_worker *w) {
+static bool run_commands(pl_worker *w) {
     static pl_command command;
     static pl_worker_reply reply;
     for (;;) {
         if (w->steps.memory.base && !pl_worker_run_steps(w)) return false;
         int fd = -1;
-        pl_receipt receipt = pl_message_receive(PL_SOCKET_FD, &command, sizeof command, &fd);
-        if (receipt == PL_CLOSED) return true;
-        if (receipt == PL_UNREAD)
+        pl_receive_result result = pl_message_receive(PL_SOCKET_FD, &command, sizeof command, &fd);
+        if (result == PL_CLOSED) return true;
+        if (result == PL_RECEIVE_FAILED)
             return pl_fail(&w->status, PL_IO, "cannot hear the coordinator: %s", strerror(errno));
-        if (receipt == PL_FOREIGN)
+        if (result == PL_OTHER_VERSION)
             return pl_fail(&w->status, PL_INTERNAL, "the coordinator is of another version");
 
         memset(&reply, 0, sizeof reply);
-        if (!carry_out(w, &command, fd, &reply)) return false;
+        if (!run_command(w, &command, fd, &reply)) return false;
         if (w->device && !w->op->free_bytes(w->device, &reply.free_bytes, &w->status)) return false;
         if (!pl_message_send(PL_SOCKET_FD, &reply, sizeof reply, -1))
             return errno == EPIPE ||
@@ -83,7 +83,7 @@ int main(void) {
         pl_log(PL_ERROR, "a worker is started by plimsoll, not by hand; run `plimsoll --help`");
         return pl_exit_status(PL_INVALID);
     }
-    if (obey(&worker)) {
+    if (run_commands(&worker)) {
         pl_worker_close(&worker);
         return 0;
     }

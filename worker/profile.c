@@ -6,7 +6,7 @@
 #include "worker/worker.h"
 
 /* Every rank writes the same step into the ring's slot. */
-static void make_up_step(const pl_settings *s, const pl_trial_step *step, pl_batch *b) {
+static void make_up_step(const pl_settings *s, const pl_profile_step *step, pl_batch *b) {
     uint32_t pages = (uint32_t)pl_ceil_div(step->context, PL_PAGE_TOKENS), rows = step->spans * step->rows;
     uint32_t first_position = step->context - step->rows;
     for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++) {
@@ -106,7 +106,7 @@ static bool time_only(pl_worker *w, const pl_batch *b, pl_operation kept, double
     return ok;
 }
 
-bool pl_worker_profile(pl_worker *w, const pl_trial_step *step, double seconds[PL_OPERATIONS]) {
+bool pl_worker_profile(pl_worker *w, const pl_profile_step *step, double seconds[PL_OPERATIONS]) {
     pl_batch *b = &w->slots[0].batch;
     make_up_step(&w->assignment.settings, step, b);
     real = w->op;

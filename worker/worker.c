@@ -30,8 +30,10 @@ bool pl_worker_check(pl_worker *w, const pl_command *command, uint32_t *passed) 
     const pl_codings *codings = &command->assignment.settings.codings;
     pl_coding coded[PL_COUNT(codings->kinds)] = {0};
     memcpy(coded, codings->kinds + 1, sizeof coded - sizeof *coded);
-    pl_check_request request = {pl_shape_of(&command->assignment), command->ordinal, coded,
-                                command->checks_everything};
+    pl_check_request request = {.shape = pl_shape_of(&command->assignment),
+                                .ordinal = command->ordinal,
+                                .codings = coded,
+                                .everything = command->checks_everything};
     return pl_check_kernels(&request, passed, &w->status);
 }
 

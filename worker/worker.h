@@ -18,7 +18,7 @@ bool pl_worker_start_serving(pl_worker *w, int steps_fd);
 bool pl_worker_run_steps(pl_worker *w); /* until the coordinator interrupts and none is left */
 
 /* profile.c, with no step in flight. It spoils the KV cache. */
-bool pl_worker_profile(pl_worker *w, const pl_trial_step *step, double seconds[PL_OPERATIONS]);
+bool pl_worker_profile(pl_worker *w, const pl_profile_step *step, double seconds[PL_OPERATIONS]);
 
 /* worker.c */
 void pl_worker_close(pl_worker *w);

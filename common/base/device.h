@@ -7,8 +7,8 @@
 
 #define PL_COMM_ID_BYTES 128 /* names the ranks' communicator */
 
-/* NCCL's, in /dev/shm: a proxy's 33 MiB, and buffers where there is no peer access. */
-#define PL_SHM_BYTES_A_RANK ((size_t)64 << 20)
+/* NCCL's use of /dev/shm: 33 MiB for its proxy, and buffers where there is no peer access. */
+#define PL_SHM_BYTES_PER_RANK ((size_t)64 << 20)
 
 #define PL_FP8_CAPABILITY 89  /* Ada and later have fp8 tensor cores */
 #define PL_NVLS_CAPABILITY 90 /* from Hopper on, NCCL has the NVSwitch do its sums (NVLink SHARP) */
@@ -20,25 +20,27 @@ typedef struct {
     size_t total_bytes;  /* GPU only, like the next two */
     uint32_t capability; /* 90 for compute capability 9.0 */
     uint32_t multiprocessors;
-    char bus_id[24];         /* "0000:17:00.0"; empty for a GPU that is not here */
-    uint64_t peers, nvlinks; /* in a list, a bit for each GPU whose memory it can reach, and over NVLink */
+    char bus_id[24]; /* "0000:17:00.0"; empty for a GPU that is not here */
+    /* A bit for each listed GPU whose memory this one can reach, and for each that it reaches over NVLink. */
+    uint64_t peers, nvlinks;
 } pl_device_info;
 
-/* What to try when collectives fail or hang. Giving up peer-to-peer traffic gives up NVLink, so it is last.
- */
-static inline const char *pl_link_remedy(uint32_t capability) {
+/* What to try when collectives fail or hang. Disabling peer-to-peer traffic gives up NVLink, so it comes
+ * last. */
+static inline const char *pl_collectives_remedy(uint32_t capability) {
     return capability >= PL_NVLS_CAPABILITY
                ? "try NCCL_NVLS_ENABLE=0, and then, in case the board blocks peer-to-peer traffic, "
                  "NCCL_P2P_DISABLE=1"
                : "in case the board blocks peer-to-peer traffic, try NCCL_P2P_DISABLE=1";
 }
 
-/* The GPU back end's optional means. All ranks have the same. */
+/* The GPU back end's optional features. All ranks have the same. */
 typedef struct {
-    bool graphs;         /* decode steps are recorded once, and replayed */
-    bool fp8_products;   /* long prompts multiply fp8 weights by inputs rounded to fp8 */
-    bool peer_sums;      /* small all-reduces go through the peers' mapped memory */
-    bool early_launches; /* a kernel starts on its weights while the one before it ends */
+    bool graphs;       /* CUDA graphs: decode steps are recorded once, and replayed */
+    bool fp8_products; /* long prompts multiply fp8 weights by inputs rounded to fp8 */
+    bool peer_sums;    /* a custom all-reduce: small ones go through the peers' mapped memory */
+    /* programmatic dependent launch: a kernel starts on its weights while the one before it ends */
+    bool early_launches;
 } pl_gpu_features;
 
 /* A device's measured rates. Bytes are those read from main memory, or on a GPU read plus written by a

@@ -8,9 +8,10 @@
 #include <time.h>
 
 #include "common/base/log_queue.h"
+#include "common/base/utf8.h"
 
 #define MESSAGE_BYTES 2048
-#define LINE_BYTES (5 * MESSAGE_BYTES + 160) /* were every byte escaped */
+#define LINE_BYTES (5 * MESSAGE_BYTES + 160) /* enough if every byte is escaped */
 
 static pl_log_style log_style = {PL_INFO, PL_TEXT_LOG};
 static const char *log_source;
@@ -42,17 +43,13 @@ static int begin_json(char *line, size_t size, pl_log_level level) {
                     now.tv_nsec / 1000000, names[level], log_source ? log_source : "coordinator");
 }
 
-/* The length of the printable character that `text` starts with, or 0: a path need not be UTF-8. */
-static size_t printable_length(const unsigned char *text) {
-    if (text[0] < 0x80) return text[0] >= 0x20 && text[0] != 0x7F;
-    size_t length = text[0] < 0xC2 || text[0] > 0xF4 ? 0 : text[0] < 0xE0 ? 2 : text[0] < 0xF0 ? 3 : 4;
-    unsigned code = text[0] & (0x7FU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xC0) != 0x80) return 0;
-        code = code << 6 | (text[i] & 0x3FU);
-    }
-    unsigned least = length == 4 ? 0x10000 : length == 3 ? 0x800 : 0xA0;
-    return code >= least && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) ? length : 0;
+/* The length of the printable character that `text` starts with, or 0. A path need not be UTF-8. */
+static size_t printable_length(const uint8_t *text) {
+    size_t length = pl_utf8_size(text[0]);
+    for (size_t i = 1; i < length; i++)
+        if (!pl_utf8_may_follow(text[0], i, text[i])) return 0;
+    bool is_control = text[0] < 0x20 || text[0] == 0x7F || (text[0] == 0xC2 && text[1] < 0xA0);
+    return is_control ? 0 : length;
 }
 
 static size_t compose(char line[LINE_BYTES], pl_log_level level, const char *message) {
@@ -81,7 +78,7 @@ void pl_log(pl_log_level level, const char *format, ...) {
     va_end(args);
 }
 
-void pl_log_drawing(const char *text) {
+void pl_log_raw(const char *text) {
     pl_log_queue_put(text, strlen(text), false);
 }
 
@@ -97,12 +94,11 @@ static void report_drops(uint64_t lines) {
     pl_log_write(line, compose_drops(line, lines));
 }
 
-bool pl_log_start_queue(pl_status *st) {
-    int error = pl_log_queue_start(report_drops);
-    return error == 0 || pl_fail(st, PL_IO, "cannot start the log: %s; check `ulimit -a`", strerror(error));
+int pl_log_start_queue(void) {
+    return pl_log_queue_start(report_drops);
 }
 
-void pl_log_last_words(const char *format, ...) {
+void pl_log_fatal(const char *format, ...) {
     pl_log_flush();
     char line[LINE_BYTES];
     uint64_t dropped = pl_log_queue_discard();

@@ -3,7 +3,7 @@
  *
  * A command that someone watches writes each line at once. A server must outlive a reader who has stopped, so
  * it calls pl_log_start_queue. From then on no line waits: it joins a bounded queue, or is dropped and
- * counted. Before the process ends, it calls pl_log_flush, or pl_log_last_words if it has failed. */
+ * counted. Before the process ends, it calls pl_log_flush, or pl_log_fatal if it has failed. */
 #pragma once
 
 #include "common/base/size.h"
@@ -28,18 +28,19 @@ typedef struct {
 void pl_log_configure(pl_log_style style, const char *source);
 pl_log_style pl_log_settings(void);
 void pl_log(pl_log_level level, const char *format, ...) PL_PRINTF(2, 3);
-/* A drawing of our own, such as a table or a progress bar, with no label, escaping or newline added. */
-void pl_log_drawing(const char *text);
+/* Writes our own text, such as a table or a progress bar, with no label, escaping or newline added. */
+void pl_log_raw(const char *text);
 
-bool pl_log_start_queue(pl_status *st); /* once, before other threads start */
+/* Call this once, before other threads start. It returns 0 or an errno. */
+int pl_log_start_queue(void);
 /* What a child's standard output and error should be, so that it and its libraries cannot block either. */
 int pl_log_child_fd(void);
-uint64_t pl_log_dropped_lines(void); /* children's too */
+uint64_t pl_log_dropped_lines(void); /* including those of child processes */
 
 /* Waits until what has been logged is written, for a second at most. */
 void pl_log_flush(void);
 /* The error with which the process ends. It displaces whatever a slow reader has left in the queue, and takes
  * two seconds at most. */
-void pl_log_last_words(const char *format, ...) PL_PRINTF(1, 2);
+void pl_log_fatal(const char *format, ...) PL_PRINTF(1, 2);
 
 PL_END_C

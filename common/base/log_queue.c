@@ -89,7 +89,7 @@ static size_t pop(char piece[PIECE_BYTES]) {
 }
 
 /* The drops that the log has yet to mention, which the caller now must. */
-static uint64_t take_news(void) {
+static uint64_t take_unreported_drops(void) {
     uint64_t news = queue.dropped - queue.reported;
     queue.reported = queue.dropped;
     return news;
@@ -114,7 +114,7 @@ static void finish_line(void) {
     push_finished_lines();
 }
 
-static void hear_children(void) {
+static void read_children(void) {
     const size_t longest = sizeof unfinished - 1;
     for (int i = 0; i < CHILD_READS; i++) {
         /* NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): this end of the pipe never blocks */
@@ -134,7 +134,7 @@ static void *keep_hearing(void *unused) {
     for (;;) {
         poll(&(struct pollfd){.fd = queue.from_children[0], .events = POLLIN}, 1, -1);
         pthread_mutex_lock(&queue.lock);
-        hear_children();
+        read_children();
         pthread_mutex_unlock(&queue.lock);
     }
     return unused;
@@ -152,7 +152,7 @@ static void *keep_writing(void *unused) {
         }
         queue.writing = true;
         size_t bytes = queue.used > 0 ? pop(piece) : 0;
-        uint64_t news = bytes > 0 ? 0 : take_news();
+        uint64_t news = bytes > 0 ? 0 : take_unreported_drops();
         pthread_mutex_unlock(&queue.lock);
         if (news > 0) queue.report(news);
         bool written = pl_log_write(piece, bytes);
@@ -191,7 +191,7 @@ void pl_log_queue_put(const char *text, size_t bytes, bool urgent) {
     int saved = errno;
     if (queue.started) {
         pthread_mutex_lock(&queue.lock);
-        hear_children(); /* what a child said before it failed comes before our line about that */
+        read_children(); /* what a child said before it failed comes before our line about that */
         push(text, bytes, urgent);
         pthread_mutex_unlock(&queue.lock);
     } else {
@@ -204,7 +204,7 @@ uint64_t pl_log_queue_discard(void) {
     char piece[PIECE_BYTES];
     pthread_mutex_lock(&queue.lock);
     for (; queue.used > 0; queue.dropped++) pop(piece);
-    uint64_t news = take_news();
+    uint64_t news = take_unreported_drops();
     pthread_mutex_unlock(&queue.lock);
     return news;
 }
@@ -234,7 +234,7 @@ void pl_log_flush(void) {
     clock_gettime(CLOCK_MONOTONIC, &deadline);
     deadline.tv_sec++;
     pthread_mutex_lock(&queue.lock);
-    hear_children();
+    read_children();
     if (queue.unfinished_bytes > 0) finish_line();
     for (int late = 0; !late && (queue.writing || has_work());)
         late = pthread_cond_timedwait(&queue.idle, &queue.lock, &deadline);

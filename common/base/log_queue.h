@@ -1,4 +1,5 @@
-/* log_queue.h: how log.c's finished lines reach standard error. log.h has the rest of this part. */
+/* log_queue.h: the bounded queue through which log.c's finished lines reach standard error. Other code
+ * uses log.h. */
 #pragma once
 
 #include <stdbool.h>

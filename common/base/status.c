@@ -57,6 +57,6 @@ int pl_exit_status(pl_code code) {
 }
 
 void pl_assert_failed(const char *condition, const char *file, int line) {
-    pl_log_last_words("bug at %s:%d: expected %s", file, line, condition);
+    pl_log_fatal("bug at %s:%d: expected %s", file, line, condition);
     abort();
 }

@@ -42,8 +42,8 @@ typedef struct {
     size_t kv_tokens;
     size_t host_bytes;      /* the largest of the hosts' */
     size_t shortfall_bytes; /* of the rank or the host that lacks most */
-    int32_t short_rank;     /* which; -1 for a host, */
-    uint32_t short_host;    /* which is this one */
+    int32_t short_rank;     /* that rank, or -1 if it is a host */
+    uint32_t short_host;    /* that host */
     uint32_t host_count;
     pl_host_plan hosts[PL_MAX_RANKS];
     pl_rank_plan ranks[PL_MAX_RANKS];

@@ -22,7 +22,8 @@ typedef struct {
     /* The pages of each of the model's pools. The sublayers of a pool that has none use the main pool, which
      * takes less memory where contexts are short. */
     uint32_t page_counts[PL_MAX_POOLS];
-    /* Layers whose KV, and whose matrices, live on the host and visit the GPU at each step. */
+    /* How many layers keep their KV, and how many their matrices, on the host. Those are copied to the GPU
+     * at each step. */
     uint32_t offloaded_kv_layers, offloaded_weight_layers;
 
     /* Room in the block for one chunk of the checkpoint, or 0. A GPU quantises from there, and rank 0's

@@ -6,8 +6,8 @@
 
 typedef struct {
     pl_coding kinds[16]; /* the first is dense */
-    uint8_t of[PL_LAYER_NUMBERS]
-              [PL_MAX_WEIGHTS]; /* an index in `kinds`, for each row of the model's weights */
+    /* An index in `kinds`, for each layer and each row of the model's table of weights. */
+    uint8_t of[PL_LAYER_NUMBERS][PL_MAX_WEIGHTS];
 } pl_codings;
 
 static inline bool pl_same_coding(pl_coding a, pl_coding b) {

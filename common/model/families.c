@@ -131,7 +131,7 @@ const pl_family pl_families[] = {
     },
     {
         .architectures = {"ChatGLMModel", "ChatGLMForConditionalGeneration"}, .model_type = "chatglm",
-        .dialect = "chatglm",
+        .custom_code = "chatglm",
         .defaults = {RMS_GATED(1e-5F), .rope = {.kind = PL_ROPE_PLAIN, .theta = 10000, .partial_rotary_factor = 0.5, .adjacent = true}},
         .keys = {.layers = "num_layers", .hidden = "hidden_size", .heads = "num_attention_heads",
                  .vocab = "padded_vocab_size", .max_positions = "seq_length", .kv_heads = "multi_query_group_num",
@@ -161,7 +161,7 @@ const pl_family pl_families[] = {
     },
     {
         .architectures = {"XverseMoeForCausalLM", "XverseForCausalLM"}, .model_type = "xverse",
-        .dialect = "xverse", .distinguishing_key = "num_experts",
+        .custom_code = "xverse", .distinguishing_key = "num_experts",
         .defaults = {RMS_GATED(1e-6F), ROPE(10000, 1), .max_positions = 8192, .renormalises = true,
                      .routing_epsilon = 1e-6F},
         .keys = {RMS_KEYS, .experts = "num_experts", .experts_used = "moe_top_k", .expert_width = "intermediate_size",
@@ -171,7 +171,7 @@ const pl_family pl_families[] = {
                   [PL_DOWN] = "mlp.shared_experts.down_proj"}, LLAMA_PATHS,
     },
     {
-        .architectures = {"XverseForCausalLM"}, .model_type = "xverse", .dialect = "xverse",
+        .architectures = {"XverseForCausalLM"}, .model_type = "xverse", .custom_code = "xverse",
         .defaults = {RMS_GATED(1e-6F), ROPE(10000, 1), .max_positions = 8192},
         .keys = {LLAMA_KEYS},
         .names = {LLAMA_NAMES}, LLAMA_PATHS,

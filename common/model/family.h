@@ -25,7 +25,8 @@ typedef struct {
     const char *model_type;
     const char *distinguishing_key; /* a config without it belongs to a later row of the same name */
     const char *section;            /* of config.json, where the keys are not at its top */
-    const char *dialect;            /* of its tokenizer and chat, where its files leave those to code */
+    /* Names our equivalent of the Python code that such a checkpoint has for its tokenizer and chat. */
+    const char *custom_code;
     const char *gguf_architecture;
 
     pl_hparams defaults; /* its features, and what an absent key means; 0 where the key must be there */

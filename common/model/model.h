@@ -1,9 +1,11 @@
 /* model.h: a model as three tables: its sublayers, their weights, and the pools of its cache. A layer is a
- * short list of sublayers, and layers that are alike name the same rows, so the tables stay small. for
- * (uint32_t i = 0; i < m->layers[layer].count; i++) { const pl_sublayer *s =
- * &m->sublayers[m->layers[layer].sublayers[i]]; PL_FOR_EACH_WEIGHT(w, m, s) ... It is plain data. The
- * coordinator builds it from the hyperparameters (hparams.h) and sends it to the ranks, which never learn a
- * family's name. */
+ * short list of sublayers, and layers that are alike name the same rows, so the tables stay small.
+ *     for (uint32_t i = 0; i < m->layers[layer].count; i++) {
+ *         const pl_sublayer *s = &m->sublayers[m->layers[layer].sublayers[i]];
+ *         PL_FOR_EACH_WEIGHT(w, m, s) use(w);
+ *     }
+ * It is plain data. The coordinator builds it from the hyperparameters (hparams.h) and sends it to the
+ * ranks, which never learn a family's name. */
 #pragma once
 
 #include <stddef.h>
@@ -112,8 +114,7 @@ static inline bool pl_is_outer_layer(uint32_t number) {
 }
 
 const pl_layer *pl_layer_at(const pl_model *m, uint32_t number);
-/* The number that follows in a token's passage, which starts at PL_EMBEDDING_LAYER; PL_NO_LAYER at its end.
- */
+/* The layer that a token passes next, or PL_NO_LAYER after the head. The first is PL_EMBEDDING_LAYER. */
 uint32_t pl_next_layer(const pl_model *m, uint32_t number);
 
 #define PL_FOR_EACH_LAYER(number, model)                                                                     \
@@ -124,7 +125,7 @@ uint32_t pl_next_layer(const pl_model *m, uint32_t number);
 uint32_t pl_sublayer_uses(const pl_model *m, const pl_sublayer *s);
 /* The first in the table of that kind, or NULL. */
 const pl_sublayer *pl_first_sublayer(const pl_model *m, pl_sublayer_kind kind);
-/* Or NULL, if it has none in that role. */
+/* The sublayer's weight in that role, or NULL. */
 const pl_weight *pl_sublayer_weight(const pl_model *m, const pl_sublayer *s, pl_role role);
 
 static inline uint32_t pl_stack_size(const pl_sublayer *s, const pl_weight *w) {

@@ -1,5 +1,4 @@
-/* rope.h: a rotary position embedding, with each of the ways in which models stretch one to a longer context.
- */
+/* rope.h: a rotary position embedding (RoPE), and the ways of scaling one to a longer context. */
 #pragma once
 
 #include <stdbool.h>

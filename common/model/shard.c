@@ -38,26 +38,26 @@ static pl_range *range_of(const division *d, uint32_t rank, pl_axis axis) {
     return &d->shards[rank].ranges[d->sublayer][axis];
 }
 
-static void split_groups(const division *d) {
-    uint32_t group = d->sizes[PL_HEADS_AXIS] / d->sizes[PL_KV_HEADS_AXIS];
+static void split_kv_heads(const division *d) {
+    uint32_t queries = d->sizes[PL_HEADS_AXIS] / d->sizes[PL_KV_HEADS_AXIS];
     pl_range parts[PL_MAX_RANKS] = {0};
     apportion(d->sizes[PL_KV_HEADS_AXIS], d->ranks, d->shares, parts);
     for (uint32_t r = 0; r < d->ranks; r++) {
         *range_of(d, r, PL_KV_HEADS_AXIS) = parts[r];
-        *range_of(d, r, PL_HEADS_AXIS) = (pl_range){parts[r].first * group, parts[r].count * group};
+        *range_of(d, r, PL_HEADS_AXIS) = (pl_range){parts[r].first * queries, parts[r].count * queries};
     }
 }
 
-static void split_within_groups(const division *d) {
-    uint32_t kv_heads = d->sizes[PL_KV_HEADS_AXIS], group = d->sizes[PL_HEADS_AXIS] / kv_heads;
+static void split_query_heads(const division *d) {
+    uint32_t kv_heads = d->sizes[PL_KV_HEADS_AXIS], queries = d->sizes[PL_HEADS_AXIS] / kv_heads;
     pl_range holders[PL_MAX_RANKS] = {0}; /* the ranks that have each KV head */
     apportion(d->ranks, kv_heads, NULL, holders);
     for (uint32_t kv = 0; kv < kv_heads; kv++) {
         pl_range parts[PL_MAX_RANKS] = {0};
-        apportion(group, holders[kv].count, d->shares ? d->shares + holders[kv].first : NULL, parts);
+        apportion(queries, holders[kv].count, d->shares ? d->shares + holders[kv].first : NULL, parts);
         for (uint32_t i = 0; i < holders[kv].count; i++) {
             uint32_t rank = holders[kv].first + i;
-            *range_of(d, rank, PL_HEADS_AXIS) = (pl_range){kv * group + parts[i].first, parts[i].count};
+            *range_of(d, rank, PL_HEADS_AXIS) = (pl_range){kv * queries + parts[i].first, parts[i].count};
             *range_of(d, rank, PL_KV_HEADS_AXIS) = (pl_range){kv, parts[i].count > 0};
         }
     }
@@ -71,9 +71,9 @@ static pl_range clip(uint32_t first, uint32_t count, uint32_t end) {
 static void divide_sublayer(const division *d) {
     const uint32_t *sizes = d->sizes;
     if (sizes[PL_KV_HEADS_AXIS] >= d->ranks) {
-        split_groups(d);
+        split_kv_heads(d);
     } else if (sizes[PL_KV_HEADS_AXIS] > 0) {
-        split_within_groups(d);
+        split_query_heads(d);
     }
 
     pl_range units[PL_MAX_RANKS] = {0};

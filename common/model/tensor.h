@@ -1,6 +1,6 @@
 /* tensor.h: the tensors that a checkpoint may hold for a model. A tensor is a weight or its bias, in one
- * layer and for one item of a stack; or it is several such, fused. for (pl_tensor_walk w = {.model = model};
- * pl_tensor_next(&w);) use(&w.tensor); */
+ * layer and for one item of a stack; or it is several such, fused.
+ *     for (pl_tensor_walk w = {.model = model}; pl_tensor_next(&w);) use(&w.tensor); */
 #pragma once
 
 #include "common/model/model.h"
@@ -10,7 +10,7 @@ typedef struct {
     uint32_t layer;
     uint32_t weight, weight_count; /* its rows in the model's table; several, if it is fused */
     uint32_t stack_size;           /* 0 unless it is one of a stack */
-    uint32_t expert;               /* which */
+    uint32_t expert;               /* which item of that stack */
     bool bias;                     /* else the weight, or a norm's gain */
     bool vector;                   /* stored with one dimension, `rows`; cols is 1 */
     bool transposed;               /* stored as [cols, rows] */
@@ -32,7 +32,8 @@ pl_tensor pl_tensor_matrix_leader(const pl_model *m, const pl_tensor *t);
 size_t pl_tensor_number(const pl_model *m, const pl_tensor *t);
 size_t pl_tensor_number_count(const pl_model *m);
 
-/* Those that can be fused come both ways. A tied head does not come. */
+/* A walk over all of a model's tensors. Weights that can be fused come both apart and fused. A tied head
+ * does not come. */
 typedef struct {
     const pl_model *model;
     bool transposed;    /* the layers' matrices are stored as [in, out] */

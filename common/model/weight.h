@@ -57,8 +57,7 @@ typedef enum {
 typedef enum {
     PL_COPIED,     /* whole, on each rank that has any of the axis */
     PL_BY_ROWS,    /* a rank computes its own outputs, so it has its own part of the bias */
-    PL_BY_COLUMNS, /* a rank computes a partial sum; the bias is added after the all-reduce, so it is copied
-                    */
+    PL_BY_COLUMNS, /* a rank computes a partial sum, and the whole bias follows the all-reduce */
 } pl_split;
 
 /* Weights with one input share a matrix, so that one product serves them. */

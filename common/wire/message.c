@@ -33,7 +33,7 @@ bool pl_message_send(int socket, const void *message, size_t bytes, int fd) {
     return sent > 0;
 }
 
-pl_receipt pl_message_receive(int socket, void *message, size_t bytes, int *fd) {
+pl_receive_result pl_message_receive(int socket, void *message, size_t bytes, int *fd) {
     char their_stamp[sizeof stamp] = {0};
     struct iovec parts[] = {{their_stamp, sizeof their_stamp}, {message, bytes}};
     rights control;
@@ -45,12 +45,13 @@ pl_receipt pl_message_receive(int socket, void *message, size_t bytes, int *fd) 
     }
     ssize_t got = 0;
     do {
-        /* A peer that exits with a message unread resets the connection, ahead of its own last words. */
+        /* A peer that exits with a message unread resets the connection, and that error comes before its
+         * last message. */
         got = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC | MSG_TRUNC);
     } while (got < 0 && (errno == EINTR || errno == ECONNRESET));
-    if (got <= 0) return got == 0 ? PL_CLOSED : PL_UNREAD;
+    if (got <= 0) return got == 0 ? PL_CLOSED : PL_RECEIVE_FAILED;
     if (fd && packet.msg_controllen >= CMSG_LEN(sizeof *fd))
         memcpy(fd, control.room + CMSG_LEN(0), sizeof *fd);
     bool ours = (size_t)got == sizeof stamp + bytes && memcmp(their_stamp, stamp, sizeof stamp) == 0;
-    return ours ? PL_RECEIVED : PL_FOREIGN;
+    return ours ? PL_RECEIVED : PL_OTHER_VERSION;
 }

@@ -16,12 +16,12 @@ enum { PL_SOCKET_FD = 3, PL_DOORBELL_FD = 4 };
 typedef enum {
     PL_LIST_DEVICES, /* replies with `devices` */
     PL_MAKE_COMM_ID, /* replies with `comm_id` */
-    PL_CHECK,        /* holds the kernels to their references, and replies with `checks_passed` */
+    PL_CHECK,        /* tests the kernels against their references, and replies with `checks_passed` */
     PL_OPEN,         /* with the link's descriptor; opens and warms, and replies with devices[0] */
     PL_ALLOCATE,     /* takes the block */
     PL_LOAD,         /* with the staging ring's descriptor; replies after the last chunk */
     PL_SERVE,        /* with the step ring's descriptor; later commands follow an interrupt on that ring */
-    PL_MEASURE,      /* does nothing but reply, as all do once open, with `free_bytes` */
+    PL_MEASURE,      /* only replies; every reply of an open worker has `free_bytes` */
     PL_CEILINGS,     /* replies with the measured rates */
     PL_PROFILE,      /* replies with `operation_seconds` */
 } pl_command_kind;
@@ -31,7 +31,7 @@ typedef struct {
     pl_log_style log_style;
     pl_assignment assignment; /* PL_MAKE_COMM_ID, PL_OPEN, and with its final page count PL_ALLOCATE */
     size_t block_bytes;       /* PL_ALLOCATE: what the plan says, which the rank checks */
-    pl_trial_step step;       /* PL_PROFILE */
+    pl_profile_step step;     /* PL_PROFILE */
     bool checks_everything;   /* PL_CHECK: and not just what the assignment uses */
     uint32_t ordinal;         /* PL_CHECK; this and the rest are for PL_OPEN */
     int64_t patience_ns, step_patience_ns;
@@ -54,12 +54,12 @@ typedef struct {
 typedef enum {
     PL_RECEIVED,
     PL_CLOSED,
-    PL_FOREIGN /* from another version */,
-    PL_UNREAD /* see errno */
-} pl_receipt;
+    PL_OTHER_VERSION,  /* the message came from another version of Plimsoll */
+    PL_RECEIVE_FAILED, /* errno says why */
+} pl_receive_result;
 
 /* `fd` goes with the message, unless it is negative. If it fails, errno is EPIPE when the other side is
  * gone. */
 bool pl_message_send(int socket, const void *message, size_t bytes, int fd);
 /* Blocks. `fd` may be NULL; otherwise it gets the descriptor that came, or -1. */
-pl_receipt pl_message_receive(int socket, void *message, size_t bytes, int *fd);
+pl_receive_result pl_message_receive(int socket, void *message, size_t bytes, int *fd);

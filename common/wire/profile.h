@@ -20,4 +20,4 @@ typedef enum {
 /* Each span has `rows`, which end a context of `context` tokens. */
 typedef struct {
     uint32_t spans, rows, context;
-} pl_trial_step;
+} pl_profile_step;

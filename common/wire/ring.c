@@ -77,8 +77,8 @@ bool pl_ring_wait(pl_ring *r, uint32_t entry, uint32_t interrupts_seen, int64_t 
     ring_header *h = header_of(r);
     for (;;) {
         uint32_t events = pl_counter_read(&h->events);
-        /* Read first: an interrupt that follows an entry must not be seen without it, or ranks would part
-         * ways. */
+        /* This is read first. If a rank saw an interrupt without the entry before it, the ranks would run
+         * different steps. */
         uint32_t interrupts = pl_ring_interrupts(r);
         if (pl_counter_reached(&h->published, entry + 1)) return true;
         if (interrupts != interrupts_seen || !pl_counter_wait(&h->events, events + 1, spin_ns, deadline_ns))

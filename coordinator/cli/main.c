@@ -14,7 +14,8 @@ static bool run_command(pl_options *o, pl_status *st) {
     if (!pl_options_hide_secrets(o, st) || !pl_configure_membership(o, &membership, st)) return false;
     /* Nobody may be reading such a process's log, so a queue keeps that from holding it up. */
     bool unattended = membership.joins || o->command == PL_SERVE_COMMAND;
-    if (unattended && !pl_log_start_queue(st)) return false;
+    int error = unattended ? pl_log_start_queue() : 0;
+    if (error) return pl_fail(st, PL_IO, "cannot start the log: %s; check `ulimit -a`", strerror(error));
     switch (membership.joins ? PL_JOIN_COMMAND : o->command) {
     case PL_SERVE_COMMAND: return pl_command_serve(o, st);
     case PL_RUN_COMMAND: return pl_command_run(o, st);
@@ -66,7 +67,7 @@ int main(int argc, char **argv) {
     if (st.code == PL_OK) {
         pl_log_flush();
     } else {
-        pl_log_last_words("%s", st.text);
+        pl_log_fatal("%s", st.text);
     }
     return pl_exit_status(st.code);
 }

@@ -23,7 +23,7 @@ const char *__tsan_default_suppressions(void) {
 #if GRPC_HAS_LOG_HOOK
 static void log_line(gpr_log_func_args *line) {
     if (strcasestr(line->message, "assertion failed")) { /* gRPC aborts next */
-        pl_log_last_words("gRPC: %s:%d: %s", line->file, line->line, line->message);
+        pl_log_fatal("gRPC: %s:%d: %s", line->file, line->line, line->message);
     } else {
         pl_log(PL_DEBUG, "gRPC: %s:%d: %s", line->file, line->line, line->message);
     }

@@ -165,8 +165,8 @@ static bool measure(benchmark *b, pl_status *st) {
 static bool profile(benchmark *b, pl_status *st) {
     const pl_benchmark_config *c = b->config;
     pl_step_profile *decode = &b->result->decode_profile, *prefill = &b->result->prefill_profile;
-    decode->step = (pl_trial_step){.spans = c->streams, .rows = 1, .context = c->context_tokens};
-    prefill->step = (pl_trial_step){.spans = 1,
+    decode->step = (pl_profile_step){.spans = c->streams, .rows = 1, .context = c->context_tokens};
+    prefill->step = (pl_profile_step){.spans = 1,
                                     .rows = PL_MIN(c->prompt_tokens, b->node->plan.settings.max_rows),
                                     .context = c->prompt_tokens};
     pl_ranks *ranks = pl_leader_ranks(b->node->leader);

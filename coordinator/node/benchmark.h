@@ -19,7 +19,7 @@ typedef struct {
 } pl_benchmark_config;
 
 typedef struct {
-    pl_trial_step step;
+    pl_profile_step step;
     double seconds[PL_OPERATIONS];
 } pl_step_profile;
 

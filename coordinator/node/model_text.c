@@ -20,7 +20,7 @@ typedef struct {
 } text_reader;
 
 static void read_folder(const text_reader *r, const char *folder, pl_status *st) {
-    pl_custom_code code = pl_custom_code_of(r->model->family->dialect, folder);
+    pl_custom_code code = pl_custom_code_of(r->model->family->custom_code, folder);
     r->text->tokenizer =
         pl_custom_code_tokenizer(code, folder, pl_tokenizer_present(folder) ? st : r->no_tokenizer);
     if (st->code == PL_OK)

@@ -80,5 +80,5 @@ pl_host_parts pl_host_parts_of(const pl_host_memory_config *config, const pl_pla
 }
 
 size_t pl_host_shm_bytes(const pl_settings *settings, uint32_t ranks) {
-    return settings->device == PL_CUDA && settings->ranks > 1 ? ranks * PL_SHM_BYTES_A_RANK : 0;
+    return settings->device == PL_CUDA && settings->ranks > 1 ? ranks * PL_SHM_BYTES_PER_RANK : 0;
 }

@@ -11,7 +11,7 @@ void pl_plan_log_text(const pl_planner *p, const pl_plan *plan) {
     pl_plan_write_text(p, plan, &text);
     if (pl_log_settings().format == PL_TEXT_LOG) {
         pl_buffer_append_text(&text, "\n");
-        pl_log_drawing(pl_buffer_text(&text));
+        pl_log_raw(pl_buffer_text(&text));
     } else if (text.data) {
         char *rest = NULL;
         for (char *line = strtok_r(text.data, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))

@@ -91,12 +91,12 @@ static void explain_death(pl_process *p, pl_status *st) {
 }
 
 void pl_process_receive(pl_process *p, pl_worker_reply *reply) {
-    pl_receipt receipt = pl_message_receive(p->socket, reply, sizeof *reply, NULL);
+    pl_receive_result receipt = pl_message_receive(p->socket, reply, sizeof *reply, NULL);
     if (receipt == PL_RECEIVED) return;
     reply->status = (pl_status){0};
     if (receipt == PL_CLOSED) {
         explain_death(p, &reply->status);
-    } else if (receipt == PL_UNREAD) {
+    } else if (receipt == PL_RECEIVE_FAILED) {
         pl_fail(&reply->status, PL_IO, "cannot hear the worker: %s", strerror(errno));
     } else {
         pl_fail(&reply->status, PL_INTERNAL,

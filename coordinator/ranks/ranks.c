@@ -211,7 +211,7 @@ bool pl_ranks_ceilings(pl_ranks *r, pl_ceilings *ceilings, pl_status *st) {
     return true;
 }
 
-bool pl_ranks_profile(pl_ranks *r, pl_trial_step step, double seconds[PL_OPERATIONS], pl_status *st) {
+bool pl_ranks_profile(pl_ranks *r, pl_profile_step step, double seconds[PL_OPERATIONS], pl_status *st) {
     if (!measure(r, &(pl_command){.kind = PL_PROFILE, .step = step}, "timing its operations", st))
         return false;
     for (pl_operation operation = 0; operation < PL_OPERATIONS; operation++) {

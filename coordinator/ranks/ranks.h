@@ -53,7 +53,7 @@ bool pl_ranks_close(pl_ranks *r, const pl_status *outcome);
 
 bool pl_ranks_ceilings(pl_ranks *r, pl_ceilings *ceilings, pl_status *st); /* summed over the ranks */
 /* Gives the slowest rank's time in each kind of operation. It overwrites the KV cache. */
-bool pl_ranks_profile(pl_ranks *r, pl_trial_step step, double seconds[PL_OPERATIONS], pl_status *st);
+bool pl_ranks_profile(pl_ranks *r, pl_profile_step step, double seconds[PL_OPERATIONS], pl_status *st);
 
 /* Before there are any ranks */
 

@@ -328,7 +328,7 @@ static void fail_on_stall(pl_supervisor *s, const char *task, uint32_t seconds, 
     pl_fail(&s->failure, PL_UNAVAILABLE,
             "%s did not finish %s in %u s; raise %s if the machine is just slow%s%s",
             late.size ? late.data : "the ranks", task, seconds, flag, uses_nccl ? "; otherwise, " : "",
-            uses_nccl ? pl_link_remedy(plan->ranks[0].device.capability) : "");
+            uses_nccl ? pl_collectives_remedy(plan->ranks[0].device.capability) : "");
     pl_buffer_free(&late);
 }
 

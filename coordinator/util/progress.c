@@ -67,12 +67,12 @@ void pl_progress_update(pl_progress *p, size_t done_bytes) {
     /* Wrapping is off while the line is drawn, or a narrow terminal would scroll with each update. */
     char line[sizeof p->label + sizeof bar + sizeof figures + 32];
     snprintf(line, sizeof line, "\r\033[?7l%s [%s] %s\033[K\033[?7h", p->label, bar, figures);
-    pl_log_drawing(line);
+    pl_log_raw(line);
     p->bar_drawn = true;
 }
 
 void pl_progress_end(pl_progress *p) {
-    if (p->bar_drawn) pl_log_drawing("\r\033[K");
+    if (p->bar_drawn) pl_log_raw("\r\033[K");
     if (p->done_bytes != p->total_bytes) return;
     pl_log(PL_INFO, "%s: %s in %.1f s (%s/s)", p->label, pl_size_text(p->total_bytes).text,
            pl_seconds_since(p->start_ns), pl_size_text((size_t)bytes_per_second(p)).text);

@@ -47,7 +47,7 @@ static bool prepare_library(pl_status *st) {
 
 bool pl_cuda_group_blame(const pl_cuda_group *g, const char *what, pl_status *st) {
     return pl_fail(st, PL_DEVICE, "ranks 0 %s %u %s; %s; NCCL_DEBUG=INFO tells more",
-                   g->ranks == 2 ? "and" : "to", g->ranks - 1, what, pl_link_remedy(g->capability));
+                   g->ranks == 2 ? "and" : "to", g->ranks - 1, what, pl_collectives_remedy(g->capability));
 }
 
 static bool time_out(const pl_cuda_group *g, pl_status *st) {
@@ -68,7 +68,7 @@ static bool fail(const pl_cuda_group *g, ncclResult_t result, const char *doing,
     snprintf(what, sizeof what, "failed while %s: NCCL says \"%s\"%s%.400s", doing,
              ncclGetErrorString(result), detail && *detail ? ": " : "", detail ? detail : "");
     struct statvfs shm;
-    size_t needed = g->ranks * PL_SHM_BYTES_A_RANK;
+    size_t needed = g->ranks * PL_SHM_BYTES_PER_RANK;
     if (result != ncclSystemError || statvfs("/dev/shm", &shm) != 0 ||
         pl_mul(shm.f_bavail, shm.f_frsize) >= needed)
         return pl_cuda_group_blame(g, what, st);

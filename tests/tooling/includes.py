@@ -26,7 +26,7 @@ RULES = {
     "proto": [],
 }
 # Each of these may include any that comes before it.
-LAYERS = "util net text sampling scheduler checkpoint machine ranks loader cluster engine api api/http api/grpc api/openai api/open_inference api/native api/ops api/routes options plan node cli"
+LAYERS = "util net text sampling scheduler sampling checkpoint machine ranks loader cluster engine api api/http api/grpc api/openai api/open_inference api/native api/ops api/routes options plan node cli"
 for _name in LAYERS.split():
     RULES[f"coordinator/{_name}"] = [folder for folder in RULES if not folder.startswith(("worker", "kernels/"))]
 RULES["tools/manual"] = ["coordinator/sampling", "coordinator/options", "coordinator/cli"]

@@ -14,12 +14,11 @@ static FILE *reader;
 
 static int start_queue(void **state) {
     (void)state;
-    pl_status st = {0};
     real_stderr = dup(STDERR_FILENO);
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets), 0);
     setsockopt(sockets[1], SOL_SOCKET, SO_SNDBUF, &(int){4096}, sizeof(int));
     assert_non_null(reader = fdopen(sockets[0], "r"));
-    assert_succeeds(pl_log_start_queue(&st), st);
+    assert_int_equal(pl_log_start_queue(), 0);
     return 0;
 }
 
@@ -87,7 +86,7 @@ static void the_last_words_displace_a_full_queue(void **state) {
     (void)state;
     divert();
     for (int i = 0; i < LINES; i++) pl_log(PL_WARNING, "line number %d, whole", i);
-    pl_log_last_words("the %s", "cause");
+    pl_log_fatal("the %s", "cause");
     tally t = read_back(LINES, "plimsoll: error: the cause\n");
     assert_in_range(t.numbered, 0, 200); /* what the socket held */
     assert_int_equal(t.numbered + t.dropped, LINES);

@@ -1,1 +1,2 @@
 pl_test(test_shard SOURCES test_shard.c DEPS pl_model)
+pl_test(test_tensors SOURCES test_tensors.c DEPS pl_model)

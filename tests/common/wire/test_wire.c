@@ -71,7 +71,7 @@ static void messages_carry_memory_and_outlive_their_sender(void **state) {
     assert_succeeds(pl_shared_attach(&theirs, fd, &st), st);
     *(char *)mine.base = 'x';
     assert_int_equal(*(char *)theirs.base, 'x');
-    assert_int_equal(pl_message_receive(ends[1], &word, sizeof word, &fd), PL_FOREIGN);
+    assert_int_equal(pl_message_receive(ends[1], &word, sizeof word, &fd), PL_OTHER_VERSION);
     assert_int_equal(pl_message_receive(ends[1], &word, sizeof word, &fd), PL_CLOSED);
     assert_false(pl_message_send(ends[1], &word, sizeof word, -1));
     pl_shared_free(&mine);

@@ -1,0 +1,1 @@
+pl_test(test_batch SOURCES test_batch.c DEPS pl_step)
