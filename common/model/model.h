@@ -103,7 +103,7 @@ typedef struct {
 } pl_model;
 
 #define PL_FOR_EACH_WEIGHT(w, model, sublayer)                                                               \
-    for (const pl_weight *w = (model)->weights + (sublayer)->first_weight;                                   \
+    for (const pl_weight *(w) = (model)->weights + (sublayer)->first_weight;                                 \
          (w) < (model)->weights + (sublayer)->first_weight + (sublayer)->weight_count; (w)++)
 
 /* The embedding and the head have numbers beside the layers', for code that treats all alike. */

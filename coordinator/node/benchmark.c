@@ -167,8 +167,8 @@ static bool profile(benchmark *b, pl_status *st) {
     pl_step_profile *decode = &b->result->decode_profile, *prefill = &b->result->prefill_profile;
     decode->step = (pl_profile_step){.spans = c->streams, .rows = 1, .context = c->context_tokens};
     prefill->step = (pl_profile_step){.spans = 1,
-                                    .rows = PL_MIN(c->prompt_tokens, b->node->plan.settings.max_rows),
-                                    .context = c->prompt_tokens};
+                                      .rows = PL_MIN(c->prompt_tokens, b->node->plan.settings.max_rows),
+                                      .context = c->prompt_tokens};
     pl_ranks *ranks = pl_leader_ranks(b->node->leader);
     return pl_ranks_profile(ranks, decode->step, decode->seconds, st) &&
            pl_ranks_profile(ranks, prefill->step, prefill->seconds, st);

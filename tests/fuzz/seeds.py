@@ -229,8 +229,9 @@ def http(_):
 
 
 def grpc(_):
-    from harness import pb
     from tritonclient.grpc import service_pb2 as triton
+
+    from tools.grpc_client import pb
 
     options = {**CHOICES, "logit_bias": {5: 1}, "logprobs": 1, "prompt_logprobs": 1}
     messages = [{"role": "user", "content": "a"}]
@@ -305,7 +306,7 @@ def frames(_):
 
 def join(_):
     yield Unsound(b"F" + struct.pack("<II", 0, 33) + bytes(32) + b"1")
-    yield b"S" + bytes(36)
+    yield b"S" + struct.pack("<I", 2) + bytes(40)  # an empty step, with two pools
     # Ones are a plausible count in any field, wherever it lies.
     for kind in range(1, 7):
         yield b"H" + struct.pack("<I", 1) * 250 + bytes([kind]) * 400

@@ -11,25 +11,59 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-RULES = {
-    "common/base": [],
-    "common/tensor": [],
-    "common/step": [],
-    "kernels": ["common/tensor", "common/step"],
-    "kernels/cpu": ["common/tensor", "common/step", "kernels"],
-    "kernels/cuda": ["common/tensor", "common/step", "kernels"],
-    "kernels/check": ["common/tensor", "common/step", "kernels"],
-    "common/model": ["common/tensor", "common/step"],
-    "common/layout": ["common/tensor", "common/step", "common/model", "kernels"],
-    "common/wire": ["common/tensor", "common/step", "common/model"],
-    "worker": ["common/tensor", "common/step", "common/model", "common/layout", "common/wire", "kernels", "kernels/check"],
-    "proto": [],
+# Each folder comes after all that it may include, so the edges form no circle. test_includes.py checks
+# that, and that every edge is in use. A name such as "util" stands for "coordinator/util".
+_SHARED = {
+    "common/base": "",
+    "common/tensor": "",
+    "common/step": "",
+    "kernels": "common/tensor common/step",
+    "kernels/cpu": "common/tensor common/step kernels",
+    "kernels/cuda": "common/tensor common/step kernels",
+    "kernels/check": "common/tensor common/step kernels",
+    "common/model": "common/tensor common/step",
+    "common/layout": "common/tensor common/step kernels common/model",
+    "common/wire": "common/tensor common/step common/model",
+    "worker": "common/step kernels kernels/check common/layout common/wire",
+    "proto": "",
 }
-# Each of these may include any that comes before it.
-LAYERS = "util net text sampling scheduler sampling checkpoint machine ranks loader cluster engine api api/http api/grpc api/openai api/open_inference api/native api/ops api/routes options plan node cli"
-for _name in LAYERS.split():
-    RULES[f"coordinator/{_name}"] = [folder for folder in RULES if not folder.startswith(("worker", "kernels/"))]
-RULES["tools/manual"] = ["coordinator/sampling", "coordinator/options", "coordinator/cli"]
+_COORDINATOR = {
+    "util": "",
+    "net": "common/step util",
+    "text": "util",
+    "sampling": "common/step text",
+    "scheduler": "common/step",
+    "checkpoint": "common/tensor common/model util sampling",
+    "machine": "common/step common/wire",
+    "ranks": "common/step common/layout common/wire machine",
+    "loader": "common/layout common/wire util checkpoint machine ranks",
+    "cluster": "common/step util net checkpoint machine ranks loader",
+    "engine": "util text sampling scheduler ranks",
+    "api": "util net text sampling engine",
+    "api/http": "util net api",
+    "api/grpc": "util net engine api",
+    "api/openai": "util text api api/http",
+    "api/open_inference": "common/tensor proto util net text engine api api/http api/grpc",
+    "api/native": "proto net sampling engine api/grpc",
+    "api/ops": "proto util api/http api/grpc",
+    "api/routes": "api/http api/grpc api/openai api/open_inference api/native api/ops",
+    "options": "common/tensor common/step common/model common/wire util text sampling checkpoint loader",
+    "plan": "common/tensor common/step common/layout util text checkpoint machine ranks loader cluster "
+    "engine api api/http api/grpc api/routes options",
+    "node": "util net text checkpoint machine loader cluster engine api/http api/grpc api/routes plan",
+    "cli": "common/model util net api/native options plan node",
+}
+_TOOLS = {"tools/manual": "util sampling options"}
+
+
+def _in_full(name: str) -> str:
+    return f"coordinator/{name}" if name in _COORDINATOR else name
+
+
+RULES = {
+    _in_full(folder): [_in_full(name) for name in names.split()]
+    for folder, names in (_SHARED | _COORDINATOR | _TOOLS).items()
+}
 CONFINED = {
     r"cuda|cublas|nccl": ["kernels/cuda"],
     r"grpc/": ["coordinator/net", "coordinator/api/grpc", "coordinator/api/native"],
@@ -45,14 +79,14 @@ def _within(path: str, place: str) -> bool:
     return path == place or path.startswith(f"{place}/")
 
 
-def _folder_of(path: str) -> str | None:
+def folder_of(path: str) -> str | None:
     return max((folder for folder in RULES if _within(path, folder)), key=len, default=None)
 
 
 def _objection(folder: str, header: str, quoted: bool) -> str | None:
     if ".." in header.split("/"):
         return "name headers from the repository's root"
-    owner = _folder_of(header)
+    owner = folder_of(header)
     if owner is None and not any(_within(header, place) for place in UNCHECKED):
         for pattern, users in CONFINED.items():
             if re.match(pattern, header) and folder not in users:
@@ -67,7 +101,7 @@ def _objection(folder: str, header: str, quoted: bool) -> str | None:
 def problems(path: str, text: str) -> Iterator[str]:
     if any(_within(path, place) for place in UNCHECKED):
         return
-    folder = _folder_of(path)
+    folder = folder_of(path)
     if folder is None:
         yield f"{path}: its folder has no rule; add one to tests/tooling/includes.py"
         return

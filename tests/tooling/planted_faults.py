@@ -62,8 +62,8 @@ FAULTS = [
     Fault(
         name="prompt-scores-own-token",
         path="coordinator/scheduler/step.c",
-        sound="seq->prompt[b->rows[row].position + 1]",
-        faulty="seq->prompt[b->rows[row].position]",
+        sound="seq->prompt[b->rows[PL_MAIN_POOL][row].position + 1]",
+        faulty="seq->prompt[b->rows[PL_MAIN_POOL][row].position]",
         test=CTest("test_scheduler_simulation"),
     ),
     Fault(
@@ -76,8 +76,8 @@ FAULTS = [
     Fault(
         name="shards-drop-last-columns",
         path="common/model/shard.c",
-        sound="pl_ceil_div(m->mlp_width, CUT_UNIT)",
-        faulty="(m->mlp_width / CUT_UNIT)",
+        sound="pl_ceil_div(sizes[PL_WIDTH_AXIS], CUT_UNIT)",
+        faulty="(sizes[PL_WIDTH_AXIS] / CUT_UNIT)",
         test=CTest("test_shard"),
     ),
     Fault(
@@ -96,23 +96,23 @@ FAULTS = [
     ),
     Fault(
         name="values-rotated",
-        path="worker/load/slice.c",
-        sound="part == 2 ? 0 : pairs_to_join(m)",
-        faulty="pairs_to_join(m)",
+        path="common/model/build.c",
+        sound="PL_VALUE, PL_KV_HEADS_AXIS, 0)",
+        faulty="PL_VALUE, PL_KV_HEADS_AXIS, pairs)",
         test=SPLITS,
     ),
     Fault(
         name="every-rank-takes-first-heads",
         path="worker/load/slice.c",
-        sound="(pl_range){(heads.first + h) * size,",
-        faulty="(pl_range){h * size,",
+        sound="from = (items.first + h) * size",
+        faulty="from = h * size",
         test=SPLITS,
     ),
     Fault(
         name="gain-offset-lost",
         path="worker/load/slice.c",
-        sound="d->addend = d->worker->assignment.settings.model.gain_offset;",
-        faulty="d->addend = 0;",
+        sound="t->bias ? 0 : s->weight->addend",
+        faulty="0",
         test=PyTest(ACCURACY + "test_fp32_agrees_closely[tiny-gemma2]"),
     ),
     Fault(
@@ -148,7 +148,9 @@ FAULTS = [
         path="coordinator/text/tokenizer/merges.c",
         sound="if (left->previous != NO_SYMBOL) rank_pair(m, left->previous);",
         faulty="",
-        test=PyTest("tests/coordinator/text/test_tokenizer.py::test_long_words_and_runs", targets=("text_probe",)),
+        test=PyTest(
+            "tests/coordinator/text/test_tokenizer.py::test_long_words_and_runs", targets=("text_probe",)
+        ),
     ),
     Fault(
         name="messages-make-control-tokens",
@@ -173,7 +175,7 @@ FAULTS = [
     ),
     Fault(
         name="usage-counts-last-prompt",
-        path="coordinator/api/openai/answer.c",
+        path="coordinator/api/openai/answer_writer.c",
         sound="a->prompt_tokens += last->prompt_tokens",
         faulty="a->prompt_tokens = last->prompt_tokens",
         test=PyTest(OPENAI + "test_a_batch_keeps_its_order_and_counts_each_prompt_once"),
