@@ -36,10 +36,10 @@ typedef struct {
     uint32_t rank;
     uint32_t ordinal;                  /* GPU: which of the visible devices */
     uint8_t comm_id[PL_COMM_ID_BYTES]; /* from rank 0's make_comm_id */
-    void *host_link;                   /* pl_sizes.link_bytes, zeroed and shared by all ranks */
+    void *host_comm_memory;            /* CPU: pl_sizes.comm_bytes, zeroed and shared by all ranks */
     const uint32_t *host_cpus;         /* CPU: [threads] processors to pin threads to, or NULL */
     int64_t patience_ns;               /* how long start-up may wait for the other ranks */
-    int64_t step_patience_ns;          /* and a kernel */
+    int64_t step_patience_ns;          /* how long a kernel may wait for them */
 } pl_device_config;
 
 /* Part of a checkpoint's tensor, and where it goes. Element (r, c) is at host_data[r * row_stride +
@@ -51,8 +51,8 @@ typedef struct {
     size_t row_stride, col_stride;
     uint32_t rows, cols;
     uint32_t first_row, row_step, first_col; /* first_col is a multiple of 16; row_step is 1 or 2 */
-    bool landed;                             /* the data is not on the host, but in the block, and aligned */
-    float addend;                            /* for a vector */
+    bool landed;                             /* the data is already in the device's block, and aligned */
+    float addend;                            /* is added to each element of a vector */
 } pl_piece;
 
 /* out[row] = the row's token's embedding if this rank has it, plus its position's if it has those, or zeros.
@@ -96,20 +96,20 @@ typedef struct {
     float epsilon;
 } pl_head_norm;
 
-/* Projects to the rank's query heads, then its K heads, then its V heads, head_stride rows each. Turns the
- * first `pairs` adjacent pairs of each Q and K head, (x, y) to (x cos - y sin, y cos + x sin): the loader
- * has reordered rows so that every family's pairs are adjacent. Writes K and V to the rows' pages.
- * Where the three are quantised differently, each call has the weights of some of those heads. */
+/* Projects to the rank's query heads, then its K heads, then its V heads, head_stride rows each. Rotates the
+ * first `pairs` adjacent pairs of each Q and K head, (x, y) to (x cos - y sin, y cos + x sin): the loader has
+ * reordered rows so that every family's pairs are adjacent. Writes K and V to the rows' pages. Where the
+ * three are quantised differently, each call has the weights of some of those heads. */
 typedef struct {
     pl_attention_shape shape;
     const void *in; /* [rows, hidden] */
     pl_linear weights;
     const float *angles;
-    uint32_t pairs; /* 0: no rotary embedding */
+    uint32_t pairs; /* 0 without a rotary embedding */
     pl_kv kv;
     void *query; /* [rows, heads, head_stride] */
     uint32_t first_head;
-    pl_head_norm norm; /* comes before the turn */
+    pl_head_norm norm; /* comes before the rotation */
 } pl_qkv_args;
 
 /* Cuts each span down to its last row, in the batch and in all of these. The step must read no inner row. */
@@ -181,7 +181,7 @@ typedef struct {
 typedef struct {
     const void *in;    /* [rows, hidden], after the final norm */
     pl_linear weights; /* [vocab_count, padded; hidden] */
-    float cap;         /* of logits, as of attention's scores */
+    float cap;         /* limits the logits as pl_attend_args.cap does scores */
 } pl_head_args;
 
 typedef struct {
@@ -223,14 +223,16 @@ typedef struct {
     bool (*reached)(pl_device *d, uint32_t fence, bool *done, pl_status *st);
     bool (*finish)(pl_device *d, pl_status *st); /* waits for everything, on both queues */
 
-    /* For offload, so NULL on the CPU. A second queue lets copies overlap operations: while `aside` is set,
-     * upload, download, mark and await go to it. `await` holds a queue until a fence's latest mark. */
-    void (*set_aside)(pl_device *d, bool aside);
+    /* These serve offload, and are NULL on the CPU. A second queue lets copies overlap operations: while it
+     * is in use, upload, download, mark and await go to it. `await` holds a queue until a fence's latest
+     * mark. */
+    void (*use_copy_queue)(pl_device *d, bool in_use);
     void (*await)(pl_device *d, uint32_t fence);
 
-    /* Graphs, so NULL on the CPU. `record` forgets those it has, and then calls `step` for each of some sizes
-     * of decode step, with b's header set to it. `step` only asks for operations; NULL records nothing.
-     * `replay` is true if a recording suits b, whose arrays it pads, and has been queued. All ranks agree. */
+    /* These serve CUDA graphs, and are NULL on the CPU. `record` forgets the graphs that it has. Then, for
+     * each of some sizes of decode step, it sets b's header to that size and calls `step`, which may only ask
+     * for operations. With a NULL `step` it records nothing. `replay` is true if a recording suits b, whose
+     * arrays it pads, and has been queued. All ranks agree. */
     bool (*record)(pl_device *d, pl_batch *b, uint32_t longest_context, void (*step)(void *context),
                    void *context, pl_status *st);
     bool (*replay)(pl_device *d, const pl_batch *b);
@@ -255,8 +257,8 @@ typedef struct {
      * top-k, then merges the ranks', so that no [rows, vocabulary] buffer exists. */
     void (*score)(pl_device *d, const pl_batch *b, const pl_head_args *a);
 
-    /* For `plimsoll bench`, with no step in flight and on memory of its own, which it frees. Collective only
-     * in that ranks measure at the same time. */
+    /* Measures the device for `plimsoll bench`. No step may be in flight. It takes memory of its own, which
+     * it frees, and is collective only in that the ranks measure at the same time. */
     bool (*ceilings)(pl_device *d, pl_ceilings *ceilings, pl_status *st);
 } pl_ops;
 

@@ -19,7 +19,7 @@ typedef struct {
     size_t (*scratch_bytes)(const pl_shape *s);
     /* Host memory that all ranks share for collectives. It depends only on what all ranks agree on:
      * ranks, hidden, vocab, vocab_stride, max_rows and max_spans. */
-    size_t (*link_bytes)(const pl_shape *s);
+    size_t (*comm_bytes)(const pl_shape *s);
 } pl_sizes;
 
 extern const pl_sizes pl_cpu_sizes;  /* cpu/sizes.c */

@@ -41,10 +41,14 @@ test_runner_sources() {
     find_call set runner_sources && printf '%s\n' "${words[@]/#/$folder/}"
 }
 
-# The options that follow PROPERTIES COMPILE_OPTIONS for this source, if there are any.
+# The options that follow PROPERTIES COMPILE_OPTIONS for this source, if there are any. The call may be in any folder
+# above the source, and names it from there.
 source_options() {
-    local folder words
-    if find_call set_source_files_properties "${1##*/}" && [[ $folder == "${1%/*}" ]]; then echo "${words[*]:2}"; fi
+    local folder words name=$1
+    while [[ $name == */* ]]; do
+        name=${name#*/}
+        if find_call set_source_files_properties "$name" && [[ $folder/$name == "$1" ]]; then echo "${words[*]:2}"; fi
+    done
 }
 
 # Where NVIDIA's headers and libraries may be: the toolkit, the system, and then Python's nvidia packages.

@@ -110,7 +110,7 @@ static void swap_layers(pl_worker *w, const pl_placed_layer *next) {
     const pl_placed_layer *end = w->layout.layers + w->layout.layer_count;
     while (next < end && !is_offloaded(next)) next++;
 
-    w->op->set_aside(w->device, true);
+    w->op->use_copy_queue(w->device, true);
     w->op->await(w->device, PL_FENCE_VACATED);
     if (w->offload.resident) copy_pages(w, TO_HOST, w->offload.resident);
     if (next < end) {
@@ -118,7 +118,7 @@ static void swap_layers(pl_worker *w, const pl_placed_layer *next) {
         copy_pages(w, TO_DEVICE, next);
     }
     w->op->mark(w->device, PL_FENCE_FETCHED);
-    w->op->set_aside(w->device, false);
+    w->op->use_copy_queue(w->device, false);
     w->offload.resident = NULL;
 }
 

@@ -27,7 +27,7 @@ typedef struct {
     const pl_ops *op; /* the back end, or a table that wraps it */
     pl_assignment assignment;
     pl_device *device;
-    pl_shared link;
+    pl_shared comm_memory;
     pl_blocks blocks;
     pl_layout layout;
     pl_offload offload;

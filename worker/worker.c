@@ -11,13 +11,13 @@
 #include "worker/load/tables.h"
 #include "worker/offload.h"
 
-bool pl_worker_open(pl_worker *w, const pl_command *command, int link_fd, pl_device_info *info) {
+bool pl_worker_open(pl_worker *w, const pl_command *command, int comm_fd, pl_device_info *info) {
     w->assignment = command->assignment;
-    if (!pl_shared_attach(&w->link, link_fd, &w->status)) return false;
+    if (!pl_shared_attach(&w->comm_memory, comm_fd, &w->status)) return false;
     pl_device_config config = {.shape = pl_shape_of(&w->assignment),
                                .rank = w->assignment.rank,
                                .ordinal = command->ordinal,
-                               .host_link = w->link.base,
+                               .host_comm_memory = w->comm_memory.base,
                                .host_cpus = command->pinned ? command->cpus : NULL,
                                .patience_ns = command->patience_ns,
                                .step_patience_ns = command->step_patience_ns};
@@ -127,5 +127,5 @@ void pl_worker_close(pl_worker *w) {
         munmap(w->blocks.host, w->layout.host_bytes);
     }
     pl_ring_free(&w->steps);
-    pl_shared_free(&w->link);
+    pl_shared_free(&w->comm_memory);
 }

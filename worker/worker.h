@@ -7,7 +7,7 @@
 
 /* worker.c */
 bool pl_worker_check(pl_worker *w, const pl_command *command, uint32_t *passed); /* on a device of its own */
-bool pl_worker_open(pl_worker *w, const pl_command *command, int link_fd, pl_device_info *info);
+bool pl_worker_open(pl_worker *w, const pl_command *command, int comm_fd, pl_device_info *info);
 bool pl_worker_allocate(pl_worker *w, const pl_command *command);
 
 /* load/receive.c */

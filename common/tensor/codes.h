@@ -31,7 +31,7 @@ PL_INLINE uint32_t pl_scale_bytes(pl_coding c) {
     return pl_is_nested(c) ? 1 : c.scale_dtype == PL_F32 ? 4 : 2;
 }
 
-/* Of a zero, a shift, or a shift's multiplier. */
+/* The bytes of a zero, a shift, or a shift's multiplier. */
 PL_INLINE uint32_t pl_extra_bytes(pl_coding c) {
     return c.form == PL_SHIFTED ? 2 : c.form == PL_ZEROED || c.form == PL_NESTED_SHIFTED ? 1 : 0;
 }
@@ -54,7 +54,7 @@ PL_INLINE uint32_t pl_group_of_column(const pl_matrix *m, uint32_t col) {
     return m->group_ids ? m->group_ids[col] : (col + m->phase) >> m->group_shift;
 }
 
-/* Where things are. Each gives the row's own item, after which those of the panel's later rows follow. */
+/* Addresses. Each is that of the row's own item, which the items of the panel's later rows follow. */
 
 PL_INLINE char *pl_code_panel(const pl_matrix *m, uint32_t row) {
     return (char *)m->data + (size_t)(row / PL_CODE_LANES) * m->panel_bytes;
@@ -128,18 +128,18 @@ typedef struct {
     uint32_t first, second;
 } pl_code_octet;
 
-/* `half` is 0 or 1, within the chunk. `more` is the next word of 8-bit codes, or the chunk's top bits. */
-PL_INLINE pl_code_octet pl_unpack_codes(uint32_t bits, uint32_t half, uint32_t word, uint32_t more) {
+/* `octet` is 0 or 1, within the chunk. `more` is the next word of 8-bit codes, or the chunk's top bits. */
+PL_INLINE pl_code_octet pl_unpack_codes(uint32_t bits, uint32_t octet, uint32_t word, uint32_t more) {
     pl_code_octet codes = {word & 0x0F0F0F0FU, word >> 4 & 0x0F0F0F0FU};
     if (bits == 8) {
         codes.first = word;
         codes.second = more;
     } else if (bits == 6) {
-        uint32_t tops = more >> 4 * half;
+        uint32_t tops = more >> 4 * octet;
         codes.first |= (tops & 0x03030303U) << 4;
         codes.second |= (tops & 0x0C0C0C0CU) << 2;
     } else if (bits == 5) {
-        uint32_t tops = more >> 8 * half;
+        uint32_t tops = more >> 8 * octet;
         codes.first |= ((tops & 15) * 0x00204081U & 0x01010101U) << 4; /* spreads four bits over the bytes */
         codes.second |= ((tops >> 4 & 15) * 0x00204081U & 0x01010101U) << 4;
     }
@@ -148,12 +148,12 @@ PL_INLINE pl_code_octet pl_unpack_codes(uint32_t bits, uint32_t half, uint32_t w
 
 PL_INLINE pl_code_octet pl_load_codes(const pl_matrix *m, uint32_t row, uint32_t col) {
     const uint32_t *chunk = pl_chunk_place(m, row, col / PL_CODE_CHUNK);
-    uint32_t lane = row % PL_CODE_LANES, half = col / 8 % 2, bits = m->coding.bits;
-    uint32_t more = bits == 8   ? chunk[(2 * half + 1) * PL_CODE_LANES + lane]
+    uint32_t lane = row % PL_CODE_LANES, octet = col / 8 % 2, bits = m->coding.bits;
+    uint32_t more = bits == 8   ? chunk[(2 * octet + 1) * PL_CODE_LANES + lane]
                     : bits == 6 ? chunk[2 * PL_CODE_LANES + lane]
                     : bits == 5 ? ((const uint16_t *)chunk)[4 * PL_CODE_LANES + lane]
                                 : 0;
-    return pl_unpack_codes(bits, half, chunk[(bits == 8 ? 2 * half : half) * PL_CODE_LANES + lane], more);
+    return pl_unpack_codes(bits, octet, chunk[(bits == 8 ? 2 * octet : octet) * PL_CODE_LANES + lane], more);
 }
 
 PL_INLINE uint32_t pl_code_in(pl_code_octet codes, uint32_t index) {

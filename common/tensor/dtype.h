@@ -68,15 +68,15 @@ PL_INLINE uint16_t pl_f32_to_f16(float value) {
     return (uint16_t)(sign | ((magnitude - ((127U - 15U) << 23)) >> 13));
 }
 
-/* E4M3, which has no infinity. Its NaN reads as 480: the loader refuses those. A subnormal is read as if
- * it had a leading 1, which doubling and a subtraction then take away; for any other value that gives
- * more. */
+/* E4M3, which has no infinity. Its NaN reads as 480: the loader refuses those. A subnormal is first read as
+ * if it had a leading 1, which doubling and a subtraction then take away. For a normal value that correction
+ * gives the larger number, so the minimum of the two is always right. */
 PL_INLINE float pl_fp8_to_f32(uint32_t code) {
     float normal = pl_f32_from_bits(((code & 0x7FU) << 20) + (120U << 23));
     return pl_f32_from_bits(pl_f32_bits(PL_MIN(normal, normal + normal - 0x1p-6F)) | (code & 0x80U) << 24);
 }
 
-/* Stops at the largest, 448. */
+/* Saturates at the largest value, 448. */
 PL_INLINE uint8_t pl_f32_to_fp8(float value) {
     uint32_t sign = pl_f32_bits(value) >> 24 & 0x80U;
     uint32_t magnitude = PL_MIN(pl_f32_bits(value) & 0x7FFFFFFFU, 0x43E00000U);

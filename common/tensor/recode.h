@@ -234,7 +234,7 @@ PL_INLINE void pl_recode_codes(const pl_matrix *m, const pl_coded_piece *p, uint
     pl_merge_codes(m, row, chunk, codes);
 }
 
-/* In each row. Reordered inputs may land in any chunk. */
+/* The number of items in each row. Reordered inputs may land in any chunk. */
 PL_INLINE uint32_t pl_recode_items(const pl_matrix *m, const pl_coded_piece *p) {
     if (p->factors) return p->cols;
     return m->order ? m->cols / PL_CODE_CHUNK

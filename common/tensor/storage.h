@@ -21,7 +21,7 @@ typedef enum {
 
 typedef enum { PL_Q4_0, PL_Q4_1, PL_Q5_0, PL_Q5_1, PL_Q8_0, PL_Q4_K, PL_Q5_K, PL_Q6_K } pl_block_kind;
 
-/* Of a block's float16 scale, or base, which its shift's follows if it has one. */
+/* Where a block has its float16 scale, or its scales' base. Its shift, or the shifts' base, comes next. */
 PL_INLINE uint32_t pl_block_scale_offset(pl_block_kind kind) {
     return kind == PL_Q6_K ? 208 : 0;
 }
@@ -39,7 +39,13 @@ typedef struct {
 } pl_storage;
 
 PL_INLINE pl_storage pl_values_storage(pl_dtype dtype, bool transposed) {
-    pl_storage s = {PL_VALUES, dtype, PL_Q4_0, 1, 1, dtype == PL_F32 ? 4U : 2U, transposed, false, 0, 0};
+    pl_storage s;
+    memset(&s, 0, sizeof s); /* CUDA's C++17 reads this header too, and has no named initialisers */
+    s.part = PL_VALUES;
+    s.dtype = dtype;
+    s.row_span = s.col_span = 1;
+    s.element_bytes = dtype == PL_F32 ? 4U : 2U;
+    s.transposed = transposed;
     return s;
 }
 
@@ -51,7 +57,7 @@ typedef struct {
     pl_storage storage;
     size_t row_stride, col_stride; /* in bytes, between elements */
     uint32_t width;
-    bool factors; /* else codes */
+    bool factors; /* otherwise the piece is codes */
     uint32_t row, rows, first_row, row_step;
     /* Stored columns from `col` become inputs from `first_col`. For factors, `cols` and `first_col` count
      * groups. */

@@ -16,7 +16,7 @@ typedef enum {
     PL_FLOAT8,         /* a scale; the codes are E4M3 numbers */
 } pl_code_form;
 
-/* How a matrix is quantised. All zeros: it is not. It has no padding, so memcmp compares two. */
+/* How a matrix is quantised. All zeros mean that it is dense. It has no padding, so memcmp works. */
 typedef struct {
     uint8_t bits;        /* 4, 5, 6 or 8 */
     uint8_t form;        /* pl_code_form */
@@ -35,8 +35,8 @@ typedef struct {
     /* The rest is for a quantised one. A rank has the factors of every group that it has a column of. */
     pl_coding coding;
     uint32_t first_group, groups;
-    uint32_t phase, group_shift; /* give a column's group where those are regular, */
-    uint16_t *group_ids;         /* [cols] and otherwise this does; it never falls */
+    uint32_t phase, group_shift; /* give a column's group, where groups are regular */
+    uint16_t *group_ids;         /* [cols]: gives it otherwise, in ascending order */
     uint32_t *order;             /* [cols] if reordered: the input that each column multiplies */
     uint32_t extras_offset, bases_offset, codes_offset, panel_bytes;
 } pl_matrix;
@@ -51,7 +51,7 @@ typedef struct {
     float *bias; /* [hidden], or NULL */
 } pl_norm;
 
-/* One layer's KV cache: pages of pl_sizes.page_bytes each, in the back end's own order within a page.
+/* One sublayer's KV cache: pages of pl_sizes.page_bytes each, in the back end's own order within a page.
  * Slots that no row has written hold anything, NaN included. */
 typedef struct {
     void *pages;

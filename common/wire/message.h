@@ -17,7 +17,7 @@ typedef enum {
     PL_LIST_DEVICES, /* replies with `devices` */
     PL_MAKE_COMM_ID, /* replies with `comm_id` */
     PL_CHECK,        /* tests the kernels against their references, and replies with `checks_passed` */
-    PL_OPEN,         /* with the link's descriptor; opens and warms, and replies with devices[0] */
+    PL_OPEN,         /* with the collectives' descriptor; opens and warms, and replies with devices[0] */
     PL_ALLOCATE,     /* takes the block */
     PL_LOAD,         /* with the staging ring's descriptor; replies after the last chunk */
     PL_SERVE,        /* with the step ring's descriptor; later commands follow an interrupt on that ring */

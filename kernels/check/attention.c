@@ -177,12 +177,12 @@ static void run_attend(rig *r, const layer *l, const chunk *chunks, size_t count
                 size_t hidden = l->window && tokens > l->window ? tokens - l->window : 0;
                 size_t first =
                     (hidden * r->attention.kv_heads + h * r->attention.kv_heads / r->attention.heads) * size;
-                ref_context context = {c->sequence->keys + first,
-                                       c->sequence->values + first,
-                                       tokens - hidden,
-                                       r->attention.kv_heads * size,
-                                       size,
-                                       room};
+                ref_context context = {.keys = c->sequence->keys + first,
+                                       .values = c->sequence->values + first,
+                                       .count = tokens - hidden,
+                                       .stride = r->attention.kv_heads * size,
+                                       .size = size,
+                                       .room = room};
                 ref_attend(wanted + at, queries + at, &context, scale, r->working);
             }
     for (size_t i = 0; i < rows * width; i++) wanted[i] = ref_stored(wanted[i], r->activation);

@@ -73,7 +73,13 @@ static pl_matrix place_router(rig *r, const float *values) {
     m.data = rig_take(r, m.rows, m.cols * sizeof(float));
     op->fill(r->device, m.data, 0, sizeof(float) * m.rows * m.cols);
     op->place_matrix(r->device, &m,
-                     &(pl_piece){values, PL_F32, s->hidden, 1, r->experts.count, s->hidden, .row_step = 1});
+                     &(pl_piece){.host_data = values,
+                                 .dtype = PL_F32,
+                                 .row_stride = s->hidden,
+                                 .col_stride = 1,
+                                 .rows = r->experts.count,
+                                 .cols = s->hidden,
+                                 .row_step = 1});
     return m;
 }
 

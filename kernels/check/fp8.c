@@ -6,14 +6,15 @@
 #define FP8_UNIT 0x1p-4
 #define SUM_UNIT 0x1p-12 /* Hopper's fp8 tensor cores keep about 14 bits between their fp32 additions */
 
-/* Exact: scales are powers of two, and codes so large that a smaller scale takes none of their bits. */
+/* If `exact`, scales are powers of two, and codes so large that a smaller scale takes none of their bits. */
 static pl_matrix draw_matrix(rig *r, uint32_t group_shift, bool exact, float *weights) {
-    pl_matrix m = {.dtype = r->shape.dtype,
-                   .rows = r->shape.hidden,
-                   .cols = r->mlp.width,
-                   .coding = {8, PL_FLOAT8, PL_F32, false, 1U << group_shift},
-                   .groups = ((r->mlp.width - 1) >> group_shift) + 1,
-                   .group_shift = group_shift};
+    pl_matrix m = {
+        .dtype = r->shape.dtype,
+        .rows = r->shape.hidden,
+        .cols = r->mlp.width,
+        .coding = {.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = 1U << group_shift},
+        .groups = ((r->mlp.width - 1) >> group_shift) + 1,
+        .group_shift = group_shift};
     pl_arrange_codes(&m);
     m.data = rig_host(r, m.rows / PL_CODE_LANES, m.panel_bytes);
     for (uint32_t row = 0; row < m.rows; row++) {
@@ -33,7 +34,7 @@ static pl_matrix draw_matrix(rig *r, uint32_t group_shift, bool exact, float *we
     return m;
 }
 
-/* Exact: fp8 numbers, the largest among them, times a power of two. */
+/* If `exact`, they are fp8 numbers, the largest among them, times a power of two. */
 static float *draw_inputs(rig *r, bool exact) {
     size_t cols = r->mlp.width;
     float *in = rig_normal(r, r->shape.max_rows * cols, 1, r->working);

@@ -124,7 +124,7 @@ void expect_logprobs(rig *r, const pl_score *got, const float *logits, int32_t a
         expect_logprob(r, "an alternative's", got->top_logprobs[n], logits[next], log_total);
         last = next;
     }
-    pl_score set = {got->token, got->logprob, got->rank, {0}, {0}};
+    pl_score set = {.token = got->token, .logprob = got->logprob, .rank = got->rank};
     memcpy(set.top_tokens, got->top_tokens, listed * sizeof *set.top_tokens);
     memcpy(set.top_logprobs, got->top_logprobs, listed * sizeof *set.top_logprobs);
     rig_expect_on_all_ranks(r, "logprobs", &set, sizeof set);

@@ -37,8 +37,11 @@ static model make_model(rig *r, uint32_t sequences) {
     void *normed = rig_take_rows(r, hidden), *delta = rig_take_rows(r, hidden);
     model m = {.inputs = rig_normal(r, (size_t)TOKENS * hidden, 1, PL_F32),
                .logits = rig_take(r, (size_t)s->ranks * s->max_spans, s->vocab_stride * sizeof(float))};
-    m.angles = (pl_angles_args){rig_copy(r, rig_normal(r, pairs, 0.3, PL_F32), pairs, sizeof(float)), pairs,
-                                rig_take(r, (size_t)s->max_rows * pairs, 2 * sizeof(float)), 1};
+    m.angles =
+        (pl_angles_args){.frequencies = rig_copy(r, rig_normal(r, pairs, 0.3, PL_F32), pairs, sizeof(float)),
+                         .pairs = pairs,
+                         .angles = rig_take(r, (size_t)s->max_rows * pairs, 2 * sizeof(float)),
+                         .magnitude = 1};
     m.norm = (pl_reduce_norm_args){.delta = delta,
                                    .scale = 1,
                                    .residual = rig_take(r, s->max_rows, hidden * sizeof(float)),
@@ -140,8 +143,11 @@ static void run(rig *r, const schedule *plan, float *results) {
 }
 
 void bits_depend_on_the_request_alone(rig *r) {
-    static const schedule plans[] = {
-        {1, 0, 1, 0}, {1, 200, 200, 0}, {2, 0, 3, 1}, {3, 9, 30, 3}, {5, 100, 100, 2}};
+    static const schedule plans[] = {{.threads = 1, .chunk_rows = 1},
+                                     {.threads = 1, .extra_rows = 200, .chunk_rows = 200},
+                                     {.threads = 2, .chunk_rows = 3, .companions = 1},
+                                     {.threads = 3, .extra_rows = 9, .chunk_rows = 30, .companions = 3},
+                                     {.threads = 5, .extra_rows = 100, .chunk_rows = 100, .companions = 2}};
     static float results[2][TOKENS * 128];
     const pl_shape shape = r->shape;
     PL_ASSERT(result_floats(&shape) <= PL_COUNT(results[0]));

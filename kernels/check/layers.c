@@ -60,8 +60,10 @@ void angles_hold_at_far_positions(rig *r) {
     size_t width = (size_t)2 * pairs;
     float *frequencies = rig_host(r, pairs, sizeof *frequencies);
     for (uint32_t i = 0; i < pairs; i++) frequencies[i] = (float)pow(500000, -(double)i / pairs);
-    pl_angles_args args = {rig_copy(r, frequencies, pairs, sizeof(float)), pairs,
-                           rig_take(r, rows * width, sizeof(float)), 1};
+    pl_angles_args args = {.frequencies = rig_copy(r, frequencies, pairs, sizeof(float)),
+                           .pairs = pairs,
+                           .angles = rig_take(r, rows * width, sizeof(float)),
+                           .magnitude = 1};
     const uint32_t starts[] = {0, 131000, 10000000};
     for (size_t n = 0; n < PL_COUNT(starts); n++) {
         rig_new_step(r);
@@ -154,8 +156,11 @@ void the_residual_outgrows_fp16(rig *r) {
         for (size_t rank = 0; rank < r->shape.ranks; rank++)
             deltas[rank * hidden + i] = ref_round(40000.0 / r->shape.ranks, r->activation);
     }
-    check_reduce_norm(r, &(norm_case){1, PL_RMS_NORM, deltas, residual, false});
-    check_reduce_norm(r, &(norm_case){1, PL_LAYER_NORM, deltas, residual, true});
+    check_reduce_norm(r,
+                      &(norm_case){.rows = 1, .kind = PL_RMS_NORM, .deltas = deltas, .residual = residual});
+    check_reduce_norm(
+        r, &(norm_case){
+               .rows = 1, .kind = PL_LAYER_NORM, .deltas = deltas, .residual = residual, .biased = true});
 }
 
 /* [max_rows, outputs], each of which may have been stored once. */

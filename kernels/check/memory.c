@@ -42,12 +42,11 @@ static void poll_until_reached(rig *r, uint32_t fence) {
 
 enum { SLOT_BYTES = 4096 };
 
-/* Whole pages of pinned memory, so that copies really are late. */
+/* Gives whole pages of pinned memory, so that copies really are asynchronous. They work unpinned too. */
 static uint8_t *pinned_slots(rig *r, size_t slots) {
     uint8_t *host = rig_host(r, slots + 1, SLOT_BYTES);
     host += -(uintptr_t)host % SLOT_BYTES;
-    op->pin(r->device, host, slots * SLOT_BYTES,
-            &(pl_status){0}); /* where that is refused, they are on time */
+    op->pin(r->device, host, slots * SLOT_BYTES, &(pl_status){0});
     return host;
 }
 
@@ -71,11 +70,11 @@ void the_second_queue_awaits_the_first(rig *r) {
     uint8_t *host = pinned_slots(r, 2), *buffer = rig_take(r, SLOT_BYTES, 1);
     op->fill(r->device, buffer, 1, SLOT_BYTES);
     op->mark(r->device, 0);
-    op->set_aside(r->device, true);
+    op->use_copy_queue(r->device, true);
     op->await(r->device, 0);
     op->download(r->device, host, buffer, SLOT_BYTES);
     op->mark(r->device, 1);
-    op->set_aside(r->device, false);
+    op->use_copy_queue(r->device, false);
     op->await(r->device, 1);
     op->fill(r->device, buffer, 2, SLOT_BYTES);
     op->download(r->device, host + SLOT_BYTES, buffer, SLOT_BYTES);

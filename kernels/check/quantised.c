@@ -10,13 +10,20 @@ static const struct {
     pl_coding coding;
     uint32_t phase; /* a rank's columns may start inside a group */
 } cases[] = {
-    {{4, PL_CENTRED, PL_F16, false, 32}, 0},        {{8, PL_CENTRED, PL_F16, false, 32}, 0},
-    {{8, PL_CENTRED, PL_BF16, false, 32}, 16},      {{5, PL_SHIFTED, PL_F16, false, 32}, 0},
-    {{4, PL_ZEROED, PL_F16, false, 64}, 32},        {{8, PL_ZEROED, PL_F32, false, 128}, 0},
-    {{4, PL_NESTED_SHIFTED, PL_F16, false, 32}, 0}, {{5, PL_NESTED_SHIFTED, PL_F16, false, 32}, 48},
-    {{6, PL_NESTED, PL_F16, false, 16}, 0},         {{4, PL_ZEROED, PL_BF16, false, 1024}, 0},
-    {{4, PL_CENTRED, PL_BF16, false, 32}, 16},      {{8, PL_FLOAT8, PL_F32, false, 128}, 0},
-    {{4, PL_ZEROED, PL_F16, false, 24}, 4},         {{4, PL_ZEROED, PL_F16, true, 32}, 0},
+    {{.bits = 4, .form = PL_CENTRED, .scale_dtype = PL_F16, .group = 32}, 0},
+    {{.bits = 8, .form = PL_CENTRED, .scale_dtype = PL_F16, .group = 32}, 0},
+    {{.bits = 8, .form = PL_CENTRED, .scale_dtype = PL_BF16, .group = 32}, 16},
+    {{.bits = 5, .form = PL_SHIFTED, .scale_dtype = PL_F16, .group = 32}, 0},
+    {{.bits = 4, .form = PL_ZEROED, .scale_dtype = PL_F16, .group = 64}, 32},
+    {{.bits = 8, .form = PL_ZEROED, .scale_dtype = PL_F32, .group = 128}, 0},
+    {{.bits = 4, .form = PL_NESTED_SHIFTED, .scale_dtype = PL_F16, .group = 32}, 0},
+    {{.bits = 5, .form = PL_NESTED_SHIFTED, .scale_dtype = PL_F16, .group = 32}, 48},
+    {{.bits = 6, .form = PL_NESTED, .scale_dtype = PL_F16, .group = 16}, 0},
+    {{.bits = 4, .form = PL_ZEROED, .scale_dtype = PL_BF16, .group = 1024}, 0},
+    {{.bits = 4, .form = PL_CENTRED, .scale_dtype = PL_BF16, .group = 32}, 16},
+    {{.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = 128}, 0},
+    {{.bits = 4, .form = PL_ZEROED, .scale_dtype = PL_F16, .group = 24}, 4},
+    {{.bits = 4, .form = PL_ZEROED, .scale_dtype = PL_F16, .reordered = true, .group = 32}, 0},
 };
 
 static void draw_factors(rig *r, const pl_matrix *m, uint32_t row, uint32_t group) {

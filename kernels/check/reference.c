@@ -198,7 +198,7 @@ size_t ref_kept(const ref_candidate *sorted, size_t vocab, const pl_sampler *sam
     return with_ties(sorted, needed, kept);
 }
 
-double ref_lot(const ref_candidate *candidate, const pl_sampler *sampler) {
+double ref_gumbel_score(const ref_candidate *candidate, const pl_sampler *sampler) {
     double unit = pl_random_unit(pl_random_at(sampler->key, (uint64_t)candidate->token));
     return candidate->logit / sampler->temperature - log(-log(unit));
 }

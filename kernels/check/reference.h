@@ -49,4 +49,4 @@ void ref_adjust(ref_candidate *out, const float *logits, size_t vocab, const pl_
 /* Step 3: how many of those the filters keep, with min_p and top_p loosened by the factor 1 + leeway. */
 size_t ref_kept(const ref_candidate *sorted, size_t vocab, const pl_sampler *sampler, double leeway);
 /* Step 4: the largest wins. */
-double ref_lot(const ref_candidate *candidate, const pl_sampler *sampler);
+double ref_gumbel_score(const ref_candidate *candidate, const pl_sampler *sampler);

@@ -55,7 +55,8 @@ bool rig_open(rig *r, const pl_shape *shape, size_t extra_bytes) {
     pl_device_config config = {.shape = *shape,
                                .rank = r->rank,
                                .ordinal = r->setting->ordinal,
-                               .host_link = team ? team->fresh_link(sizes->link_bytes(shape)) : NULL,
+                               .host_comm_memory =
+                                   team ? team->fresh_comm_memory(sizes->comm_bytes(shape)) : NULL,
                                .patience_ns = 60 * PL_SECOND_NS,
                                .step_patience_ns = 60 * PL_SECOND_NS};
     pl_status st = {0};
@@ -234,14 +235,20 @@ void rig_set_rows(rig *r, void *to, const float *values, size_t rows, size_t wid
 
 pl_matrix rig_zero_matrix(rig *r, uint32_t rows, uint32_t cols) {
     size_t bytes = pl_sizes_of(r->shape.device)->matrix_bytes(r->shape.dtype, rows, cols);
-    pl_matrix matrix = {rig_take(r, bytes, 1), r->shape.dtype, .rows = rows, .cols = cols};
+    pl_matrix matrix = {.data = rig_take(r, bytes, 1), .dtype = r->shape.dtype, .rows = rows, .cols = cols};
     if (matrix.data) op->fill(r->device, matrix.data, 0, bytes);
     return matrix;
 }
 
 pl_matrix rig_matrix(rig *r, const float *values, uint32_t rows, uint32_t cols) {
     pl_matrix matrix = rig_zero_matrix(r, (uint32_t)pl_round_up(rows, PL_MATRIX_UNIT), cols);
-    pl_piece piece = {values, PL_F32, .row_stride = cols, .col_stride = 1, rows, cols, .row_step = 1};
+    pl_piece piece = {.host_data = values,
+                      .dtype = PL_F32,
+                      .row_stride = cols,
+                      .col_stride = 1,
+                      .rows = rows,
+                      .cols = cols,
+                      .row_step = 1};
     if (matrix.data) op->place_matrix(r->device, &matrix, &piece);
     rig_finish(r);
     return matrix;
@@ -273,10 +280,13 @@ void rig_add_span(rig *r, uint32_t first_position, uint32_t rows, const uint32_t
     pl_batch_size *count = &b->header.count;
     PL_ASSERT(count->spans < r->shape.max_spans && count->rows + rows <= r->shape.max_rows);
     PL_ASSERT(rows > 1 || count->rows == count->spans);
-    b->spans[count->spans++] = (pl_span){count->rows, rows, first_position, count->pages};
+    b->spans[count->spans++] = (pl_span){.first_row = count->rows,
+                                         .row_count = rows,
+                                         .first_position = first_position,
+                                         .first_page = count->pages};
     for (uint32_t position = first_position; position < first_position + rows; position++)
         b->rows[PL_MAIN_POOL][count->rows++] =
-            (pl_row){0, position, pages ? pages[position / PL_PAGE_TOKENS] : 0, 0};
+            (pl_row){.position = position, .page = pages ? pages[position / PL_PAGE_TOKENS] : 0};
     for (size_t i = 0; pages && i < pl_ceil_div(first_position + rows, PL_PAGE_TOKENS); i++)
         b->pages[PL_MAIN_POOL][count->pages++] = pages[i];
 }

@@ -23,7 +23,7 @@ typedef struct {
     uint32_t rank;
     void (*broadcast)(void *data, size_t bytes); /* from rank 0 */
     bool (*agrees)(const void *data, size_t bytes);
-    void *(*fresh_link)(size_t bytes); /* shared and zeroed; the one before must be out of use */
+    void *(*fresh_comm_memory)(size_t bytes); /* shared and zeroed; the one before must be out of use */
 } rig_team;
 
 /* What outlasts the opening and closing of a rig. */
@@ -32,8 +32,8 @@ typedef struct {
     uint32_t ordinal;
     bool thorough;            /* there is time for many more inputs */
     const pl_coding *codings; /* those to check, ended by a dense one; NULL for some of every kind */
-    jmp_buf escape;           /* where a failure goes, */
-    pl_status failure;        /* with its cause */
+    jmp_buf escape;           /* where a failure jumps to */
+    pl_status failure;        /* its cause */
 } rig_setting;
 
 typedef struct {
@@ -60,7 +60,7 @@ typedef struct {
     size_t gap_count;
 } rig;
 
-/* `extra_bytes` follow the room for buffers in the block, at rig_extra. False: they do not fit. */
+/* `extra_bytes` follow the room for buffers in the block, at rig_extra. It is false if they do not fit. */
 bool rig_open(rig *r, const pl_shape *shape, size_t extra_bytes);
 void *rig_extra(const rig *r);
 void rig_close(rig *r);
@@ -98,7 +98,7 @@ pl_linear rig_linear(rig *r, const float *values, const float *bias, uint32_t ro
 size_t rig_page_bytes(const rig *r);
 pl_kv rig_kv(rig *r, uint32_t pages);
 
-/* A step is built in r->host, spans of one row first. `pages` NULL: the step touches no page. */
+/* A step is built in r->host, spans of one row first. With NULL `pages`, it touches no page. */
 void rig_new_step(rig *r);
 void rig_add_span(rig *r, uint32_t first_position, uint32_t rows, const uint32_t *pages);
 pl_sampler *rig_add_sampler(rig *r, uint32_t span); /* greedy, and without logprobs */

@@ -113,11 +113,11 @@ static void expect_choice(rig *r, const table *t, size_t index, const pl_score *
     size_t chosen = 0, best = 0;
     while (chosen < vocab && t->sorted[chosen].token != got->token) chosen++;
     for (size_t i = 1; i < surely; i++)
-        if (ref_lot(&t->sorted[i], s) > ref_lot(&t->sorted[best], s)) best = i;
+        if (ref_gumbel_score(&t->sorted[i], s) > ref_gumbel_score(&t->sorted[best], s)) best = i;
     bool right = chosen == best;
     if (!right && chosen < possibly) {
-        double winning = ref_lot(&t->sorted[best], s);
-        right = ref_lot(&t->sorted[chosen], s) >= winning - 1e-4 - 0x1p-22 * fabs(winning);
+        double winning = ref_gumbel_score(&t->sorted[best], s);
+        right = ref_gumbel_score(&t->sorted[chosen], s) >= winning - 1e-4 - 0x1p-22 * fabs(winning);
     }
     if (!right)
         rig_fail(

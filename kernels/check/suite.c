@@ -25,7 +25,8 @@ typedef struct {
     const char *name;
     unsigned uses;
     suite_effort effort;
-    bool shared; /* also runs on several ranks, where the last has no heads and no MLP if it is `tiny` */
+    bool shared;    /* also runs on several ranks */
+    bool idle_rank; /* the last of several ranks has no heads and no MLP */
     uint32_t max_rows, max_spans, hidden, vocab;
     /* One or two of each, and perhaps no experts. */
     pl_attention_shape attention[2]; /* heads, KV heads, stride */
@@ -37,7 +38,8 @@ typedef struct {
  * "mixed", neither shape of a kind is the larger in every size, so scratch memory must suit both. */
 /* clang-format off */
 static const named_shape shapes[] = {
-    {.name = "tiny", .uses = ALL | BASICS | INNER_ROWS, .shared = true, .max_rows = 37, .max_spans = 34,
+    {.name = "tiny", .uses = ALL | BASICS | INNER_ROWS, .shared = true, .idle_rank = true,
+     .max_rows = 37, .max_spans = 34,
      .hidden = 16, .vocab = 13, .attention = {{1, 1, 16}}, .mlp = {{48, false}}},
     {.name = "grouped", .uses = ALL | INVARIANCE | INNER_ROWS, .shared = true, .max_rows = 47, .max_spans = 5,
      .hidden = 80, .vocab = 1003, .attention = {{6, 2, 32}}, .mlp = {{112, true}}},
@@ -149,7 +151,7 @@ static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl
                   .vocab_count = PL_MIN(stride, named->vocab - first),
                   .max_rows = named->max_rows,
                   .max_spans = named->max_spans};
-    bool idle = index == 0 && c->ranks > 1 && c->rank == c->ranks - 1;
+    bool idle = named->idle_rank && c->ranks > 1 && c->rank == c->ranks - 1;
     if (idle) {
         pl_shape_add_attention(&s, (pl_attention_shape){.head_stride = named->attention[0].head_stride});
         pl_shape_add_mlp(&s, (pl_mlp_shape){.gated = named->mlp[0].gated});
@@ -187,7 +189,7 @@ static bool applies(const suite_choice *c, size_t shape, size_t check, pl_dtype 
     if ((use == INVARIANCE && c->device != PL_CPU) || (use == FP8 && !c->gpu.fp8_products) ||
         (use == FAR && !c->far))
         return false;
-    if (checks[check].run == the_second_queue_awaits_the_first && !op->set_aside) return false;
+    if (checks[check].run == the_second_queue_awaits_the_first && !op->use_copy_queue) return false;
     return !c->every_type || kv_dtype != PL_INT8 || use & (CACHE | FAR | INVARIANCE);
 }
 
@@ -217,7 +219,7 @@ size_t suite_list(const suite_choice *c, suite_case cases[SUITE_MAX_CASES]) {
     return count;
 }
 
-/* Checks in a row share a device, as a worker's steps do. */
+/* Consecutive checks share a device, as a worker's steps do. */
 static suite_verdict attempt(suite *s, const suite_case *c) {
     rig *r = &s->rig;
     if (s->open_rig != c->rig) {

@@ -23,14 +23,15 @@ typedef struct {
     bool far;         /* a check may take 8 GiB */
     const char *only; /* a pattern for names, or NULL */
 
-    const pl_shape *model; /* instead of those four: just what this shape uses, */
-    bool coded;            /* with or without quantised matrices */
+    /* With a model, those four are ignored, and only the kernels that it uses are checked. */
+    const pl_shape *model;
+    bool coded; /* the model has quantised matrices */
 } suite_choice;
 
 typedef struct {
     char name[96]; /* SHAPE/DTYPE/WHAT */
     pl_shape shape;
-    size_t rig; /* the same wherever the shape is */
+    size_t rig; /* cases with the same number share a device */
     void (*run)(rig *r);
     uint64_t seed;
 } suite_case;

@@ -26,17 +26,17 @@ typedef struct {
     uint32_t count;
 } attend_job;
 
-/* One thread's work on one piece and KV head. Query q is head q % group of row q / group. */
+/* One thread's work on one piece and KV head. Query q is head q % heads_per_kv of row q / heads_per_kv. */
 typedef struct {
     const pl_device *d;
     const pl_attend_args *args;
     const pl_page_layout *page;
     const pl_attention_buffers *buffers;
     pl_attention_piece piece;
-    uint32_t kv_head, group, queries, tile_rows;
+    uint32_t kv_head, heads_per_kv, queries, tile_rows;
     uint32_t context; /* tokens that the last row sees */
     const char *head; /* its part of page 0 */
-    char *desk;
+    char *scratch;
     const pl_attention_piece *next; /* that this thread will probably take, and its KV head */
     uint32_t next_kv_head;
     size_t chunk_bytes;
@@ -45,7 +45,7 @@ typedef struct {
 /* The offsets of a segment's pages from page 0. */
 typedef struct {
     uint32_t first_position, pages;
-    uint32_t gone; /* pages behind every row's window, for which the first that is not stands in */
+    uint32_t gone; /* pages behind every row's window; the first page after them is read in their place */
     size_t keys[SEGMENT_PAGES], values[SEGMENT_PAGES], next_keys[SEGMENT_PAGES];
     _Alignas(64) float scales[2][PL_SEGMENT_TOKENS]; /* PL_INT8 only: the keys', then the values' */
 } segment;
@@ -80,12 +80,12 @@ static void conclude(const attend_job *j, float *out, float *partial) {
 }
 
 static size_t query_offset(const pass *p, uint32_t query) {
-    return head_offset(&p->args->shape, p->piece.first_row + query / p->group,
-                       p->kv_head * p->group + query % p->group);
+    return head_offset(&p->args->shape, p->piece.first_row + query / p->heads_per_kv,
+                       p->kv_head * p->heads_per_kv + query % p->heads_per_kv);
 }
 
 static float *packed_query(const pass *p, size_t query) {
-    return (float *)(p->desk + p->buffers->queries) + query * p->args->shape.head_stride;
+    return (float *)(p->scratch + p->buffers->queries) + query * p->args->shape.head_stride;
 }
 
 /* Item i of a job is piece i % count, for KV head i / count. `piece` is that piece, or one of its rows. */
@@ -98,14 +98,14 @@ static pass begin_pass(const attend_job *j, pl_attention_piece piece, uint32_t i
               .buffers = &j->buffers,
               .piece = piece,
               .kv_head = item / j->count,
-              .group = pl_heads_per_kv_head(&j->args->shape)};
+              .heads_per_kv = pl_heads_per_kv_head(&j->args->shape)};
     p.next = &j->pieces[(item + 1) % j->count];
     p.next_kv_head = (item + 1) / j->count;
-    p.queries = piece.rows * p.group;
+    p.queries = piece.rows * p.heads_per_kv;
     p.tile_rows = pl_even_part(p.queries, d->simd->tile_rows);
     p.context = piece.first_position + piece.rows;
     p.head = (const char *)j->args->kv.pages + p.kv_head * j->page.head_bytes;
-    p.desk = pl_desk_of(d, thread);
+    p.scratch = pl_thread_scratch(d, thread);
     p.chunk_bytes = pl_chunk_bytes(dtype);
     for (uint32_t first = 0; first < p.queries; first += p.tile_rows) {
         uint32_t rows = PL_MIN(p.tile_rows, p.queries - first);
@@ -131,7 +131,7 @@ static void gather_scales(const pass *p, segment *s, uint32_t tokens) {
 /* A weight of zero would not hide a NaN in a slot that is not written yet, so those are read as zeros. */
 static void hide_unwritten_values(const pass *p, segment *s, uint32_t written) {
     size_t *last = &s->values[s->pages - 1];
-    char *copy = p->desk + p->buffers->last_page;
+    char *copy = p->scratch + p->buffers->last_page;
     for (size_t offset = 0; offset < p->page->values_offset; offset += p->chunk_bytes)
         pl_chunk_copy_start(copy + offset, p->head + *last + offset, p->d->shape.kv_dtype, written);
     *last = (uintptr_t)copy - (uintptr_t)p->head;
@@ -174,12 +174,13 @@ static uint32_t first_segment(const pl_attend_args *a, uint32_t position) {
 }
 
 static uint32_t hidden_tokens(const pass *p, const segment *s, uint32_t query) {
-    return (uint32_t)pl_sub(pl_window_start(p->piece.first_position + query / p->group, p->args->window),
-                            s->first_position);
+    return (uint32_t)pl_sub(
+        pl_window_start(p->piece.first_position + query / p->heads_per_kv, p->args->window),
+        s->first_position);
 }
 
 static uint32_t visible_tokens(const pass *p, const segment *s, uint32_t query) {
-    size_t seen = (size_t)p->piece.first_position + query / p->group + 1;
+    size_t seen = (size_t)p->piece.first_position + query / p->heads_per_kv + 1;
     return (uint32_t)PL_MIN(PL_SEGMENT_TOKENS, pl_sub(seen, s->first_position));
 }
 
@@ -198,7 +199,7 @@ static void score_keys(const pass *p, const segment *s, pl_tile_kernel kernel, u
                  .sums_stride = PL_SEGMENT_TOKENS};
     for (uint32_t first = 0; first < pages; first += kernel.panels) {
         t.panels = PL_MIN(kernel.panels, pages - first);
-        t.sums = (float *)(p->desk + p->buffers->scores) + (size_t)first * PL_PAGE_TOKENS;
+        t.sums = (float *)(p->scratch + p->buffers->scores) + (size_t)first * PL_PAGE_TOKENS;
         for (uint32_t i = 0; i < kernel.panels; i++) {
             uint32_t page = PL_MIN(first + i, pages - 1);
             t.weights.panels[i] = (uintptr_t)p->head + s->keys[page];
@@ -211,7 +212,7 @@ static void score_keys(const pass *p, const segment *s, pl_tile_kernel kernel, u
 /* Prefetches the next segment's keys meanwhile. */
 static void sum_values(const pass *p, const segment *s, pl_tile_kernel kernel, uint32_t first_query,
                        uint32_t pages, float *partials) {
-    pl_tile t = {.in = p->desk + p->buffers->weights,
+    pl_tile t = {.in = p->scratch + p->buffers->weights,
                  .weights.offsets = s->values,
                  .ahead = {.chunk_bytes = ahead_bytes(p, first_query), .offsets = s->next_keys},
                  .chunks = pages,
@@ -228,7 +229,7 @@ static void sum_values(const pass *p, const segment *s, pl_tile_kernel kernel, u
     }
 }
 
-/* Gives a partial for each of a tile's queries. That of a query which sees none of the segment is spoilt. */
+/* Gives a partial for each of a tile's queries. It is garbage for a query that sees none of the segment. */
 static void attend_tile(const pass *p, const segment *s, uint32_t first_query, uint32_t rows,
                         float *partials) {
     const pl_device *d = p->d;
@@ -239,14 +240,14 @@ static void attend_tile(const pass *p, const segment *s, uint32_t first_query, u
     size_t padded = (size_t)pages * PL_PAGE_TOKENS;
     score_keys(p, s, kernel, first_query, pages);
     for (uint32_t r = 0; r < rows; r++) {
-        float *scores = (float *)(p->desk + p->buffers->scores) + (size_t)r * PL_SEGMENT_TOKENS;
+        float *scores = (float *)(p->scratch + p->buffers->scores) + (size_t)r * PL_SEGMENT_TOKENS;
         if (dtype == PL_INT8) d->simd->multiply(scores, scores, s->scales[0], padded);
         if (p->args->cap > 0) d->simd->cap(scores, p->args->cap / p->args->scale, padded);
         for (size_t i = PL_MIN(hidden_tokens(p, s, first_query + r), padded); i-- > 0;) scores[i] = -INFINITY;
         *softmax_of(&p->args->shape, partials + r * pl_partial_floats(&p->args->shape)) =
             d->simd->weigh(scores, p->args->scale, visible_tokens(p, s, first_query + r), padded);
         if (dtype == PL_INT8) d->simd->multiply(scores, scores, s->scales[1], padded);
-        d->simd->pack(p->desk + p->buffers->weights, dtype, rows, r, scores, padded);
+        d->simd->pack(p->scratch + p->buffers->weights, dtype, rows, r, scores, padded);
     }
     sum_values(p, s, kernel, first_query, pages, partials);
 }
@@ -256,8 +257,8 @@ static bool attend_piece(const attend_job *j, pl_attention_piece piece, uint32_t
     const pl_device *d = j->d;
     size_t stride = pl_partial_floats(&j->args->shape);
     pass p = begin_pass(j, piece, item, thread);
-    float *running = (float *)(p.desk + j->buffers.running);
-    float *fresh = (float *)(p.desk + j->buffers.fresh);
+    float *running = (float *)(p.scratch + j->buffers.running);
+    float *fresh = (float *)(p.scratch + j->buffers.fresh);
     for (uint32_t index = piece.segment; index * (size_t)PL_SEGMENT_TOKENS < p.context; index++) {
         segment s;
         find_segment(&p, index, &s);
@@ -265,29 +266,33 @@ static bool attend_piece(const attend_job *j, pl_attention_piece piece, uint32_t
             uint32_t rows = PL_MIN(p.tile_rows, p.queries - first);
             attend_tile(&p, &s, first, rows, index == piece.segment ? running + first * stride : fresh);
             for (uint32_t r = 0; r < rows && index > piece.segment; r++) {
-                uint32_t start = first_segment(j->args, piece.first_position + (first + r) / p.group);
+                uint32_t start = first_segment(j->args, piece.first_position + (first + r) / p.heads_per_kv);
                 if (index >= start && visible_tokens(&p, &s, first + r) > 0)
                     merge(j, running + (first + r) * stride, fresh + r * stride, index == start);
             }
         }
     }
-    bool sound = true;
+    bool finite = true;
     for (uint32_t query = 0; query < p.queries; query++) {
         float *out = (float *)j->args->out + query_offset(&p, query);
         conclude(j, out, running + query * stride);
-        sound = sound && (piece.rows == 1 || !isnan(d->simd->largest(out, j->args->shape.head_stride)));
+        finite = finite && (piece.rows == 1 || !isnan(d->simd->largest(out, j->args->shape.head_stride)));
     }
-    return sound;
+    return finite;
 }
 
 static void attend_whole(const void *job, uint32_t item, uint32_t thread) {
     const attend_job *j = job;
     pl_attention_piece piece = j->pieces[item % j->count];
     if (attend_piece(j, piece, item, thread)) return;
-    /* A later row's NaN may have reached earlier rows through a weight of zero. Alone, they never read it. */
+    /* A later row's NaN may have reached earlier rows through a weight of zero. So each row runs again alone,
+     * where it never reads a later one. */
     for (uint32_t r = 0; r < piece.rows; r++) {
-        pl_attention_piece row = {piece.pages, piece.first_row + r, 1, piece.first_position + r,
-                                  first_segment(j->args, piece.first_position + r)};
+        pl_attention_piece row = {.pages = piece.pages,
+                                  .first_row = piece.first_row + r,
+                                  .rows = 1,
+                                  .first_position = piece.first_position + r,
+                                  .segment = first_segment(j->args, piece.first_position + r)};
         attend_piece(j, row, item, thread);
     }
 }
@@ -303,7 +308,7 @@ static void attend_segment(const void *job, uint32_t item, uint32_t thread) {
     find_segment(&p, p.piece.segment, &s);
     for (uint32_t first = 0; first < p.queries; first += p.tile_rows)
         attend_tile(&p, &s, first, PL_MIN(p.tile_rows, p.queries - first),
-                    wave_partial(j, item % j->count, p.kv_head * p.group + first));
+                    wave_partial(j, item % j->count, p.kv_head * p.heads_per_kv + first));
 }
 
 static void merge_segments(const void *job, uint32_t head, uint32_t thread) {
@@ -323,8 +328,8 @@ static void merge_segments(const void *job, uint32_t head, uint32_t thread) {
 static void run_wave(attend_job *wave) {
     if (wave->count == 0) return;
     const pl_device *d = wave->d;
-    pl_pool_run(d->pool, wave->count * wave->args->shape.kv_heads, attend_segment, wave);
-    pl_pool_run(d->pool, wave->args->shape.heads, merge_segments, wave);
+    pl_thread_pool_run(d->pool, wave->count * wave->args->shape.kv_heads, attend_segment, wave);
+    pl_thread_pool_run(d->pool, wave->args->shape.heads, merge_segments, wave);
     wave->count = 0;
 }
 
@@ -342,8 +347,8 @@ static size_t fair_share(const pl_device *d, const pl_batch *b, const pl_attend_
 }
 
 void pl_cpu_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a) {
-    uint32_t group = pl_heads_per_kv_head(&a->shape);
-    if (group == 0) return;
+    uint32_t heads_per_kv = pl_heads_per_kv_head(&a->shape);
+    if (heads_per_kv == 0) return;
     pl_attention_piece segments[PL_WAVE_SEGMENTS];
     attend_job whole = {.d = d,
                         .args = a,
@@ -353,14 +358,16 @@ void pl_cpu_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a) {
     attend_job wave = whole;
     wave.pieces = segments;
     size_t share = fair_share(d, b, a);
-    size_t roomy = PL_ATTENTION_QUERIES / group;
+    size_t roomy = PL_ATTENTION_QUERIES / heads_per_kv;
     for (const pl_span *s = b->spans; s < b->spans + b->header.count.spans; s++) {
         size_t context = context_of(a, s);
         uint32_t most_rows = (uint32_t)PL_MAX(1, PL_MIN(roomy, share / context));
         for (uint32_t r = 0; r < s->row_count; r += most_rows) {
-            pl_attention_piece piece = {b->pages[a->kv.pool] + s->first_page, s->first_row + r,
-                                        PL_MIN(most_rows, s->row_count - r), s->first_position + r,
-                                        first_segment(a, s->first_position + r)};
+            pl_attention_piece piece = {.pages = b->pages[a->kv.pool] + s->first_page,
+                                        .first_row = s->first_row + r,
+                                        .rows = PL_MIN(most_rows, s->row_count - r),
+                                        .first_position = s->first_position + r,
+                                        .segment = first_segment(a, s->first_position + r)};
             if (context <= share || piece.first_position / PL_SEGMENT_TOKENS == piece.segment) {
                 d->scratch.pieces[whole.count++] = piece;
                 continue;
@@ -372,5 +379,5 @@ void pl_cpu_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a) {
         }
     }
     run_wave(&wave);
-    pl_pool_run(d->pool, whole.count * a->shape.kv_heads, attend_whole, &whole);
+    pl_thread_pool_run(d->pool, whole.count * a->shape.kv_heads, attend_whole, &whole);
 }

@@ -20,7 +20,7 @@ static bool list(pl_device_info *host_infos, uint32_t capacity, uint32_t *count,
 
 static bool make_comm_id(uint8_t id[PL_COMM_ID_BYTES], uint32_t ranks, pl_status *st) {
     (void)ranks, (void)st;
-    memset(id, 0, PL_COMM_ID_BYTES); /* the link is all that joins the ranks */
+    memset(id, 0, PL_COMM_ID_BYTES); /* the ranks need only their shared memory */
     return true;
 }
 
@@ -56,12 +56,13 @@ static bool check_config(const pl_device_config *config, pl_status *st) {
     if (s->ranks > PL_MAX_RANKS || config->rank >= s->ranks)
         return pl_fail(st, PL_INVALID, "there is no rank %u of %u; a node has 1 to %d ranks", config->rank,
                        s->ranks, PL_MAX_RANKS);
-    return s->ranks == 1 || config->host_link || pl_fail(st, PL_INVALID, "CPU ranks need memory to share");
+    return s->ranks == 1 || config->host_comm_memory ||
+           pl_fail(st, PL_INVALID, "CPU ranks need memory to share");
 }
 
 static void close_device(pl_device *d) {
     if (!d) return;
-    pl_pool_close(d->pool);
+    pl_thread_pool_close(d->pool);
     pl_unmap_block(d->block, d->block_bytes);
     free(d);
 }
@@ -77,19 +78,19 @@ static pl_device *open_device(const pl_device_config *config, pl_device_info *in
     *d = (pl_device){.shape = config->shape,
                      .simd = isa->simd,
                      .integers = isa->integers,
-                     .pool = pl_pool_open(config->shape.threads, config->host_cpus, st),
+                     .pool = pl_thread_pool_open(config->shape.threads, config->host_cpus, st),
                      .patience_ns = config->patience_ns};
     if (!d->pool) {
         close_device(d);
         return NULL;
     }
-    d->link = pl_link_open(config, d->pool);
+    d->comm = pl_cpu_comm_open(config, d->pool);
     describe(isa, info);
     return d;
 }
 
 static bool warm(pl_device *d, pl_status *st) {
-    return pl_link_test(&d->link, d->patience_ns, st);
+    return pl_cpu_comm_test(&d->comm, d->patience_ns, st);
 }
 
 static bool free_bytes(pl_device *d, size_t *bytes, pl_status *st) {
@@ -128,7 +129,7 @@ static void copy(pl_device *d, void *to, const void *from, size_t bytes) {
 }
 
 static void broadcast(pl_device *d, void *data, size_t bytes) {
-    pl_link_broadcast(&d->link, data, bytes);
+    pl_cpu_comm_broadcast(&d->comm, data, bytes);
 }
 
 static void mark(pl_device *d, uint32_t fence) {
@@ -136,7 +137,7 @@ static void mark(pl_device *d, uint32_t fence) {
 }
 
 static bool finish(pl_device *d, pl_status *st) {
-    return pl_link_check(&d->link, st);
+    return pl_cpu_comm_check(&d->comm, st);
 }
 
 static bool reached(pl_device *d, uint32_t fence, bool *done, pl_status *st) {

@@ -1,5 +1,5 @@
 /* ceilings.c: the best rates that a rank's threads reach, with the processor's widest instructions whichever
- * the kernels were told to use. A trial is timed from before one meeting of all ranks until after the next,
+ * the kernels were told to use. A trial is timed from before one barrier of all ranks until after the next,
  * so its time covers every rank's work, and their rates can be added. */
 #include "common/base/size.h"
 #include "kernels/cpu/device.h"
@@ -38,9 +38,9 @@ static void burn_item(const void *job, uint32_t item, uint32_t thread) {
 
 static double items_per_second(pl_device *d, uint32_t items, pl_task *task, const probe *p) {
     int64_t start_ns = pl_now_ns();
-    pl_link_meet(&d->link);
-    pl_pool_run(d->pool, items, task, p);
-    pl_link_meet(&d->link);
+    pl_cpu_comm_barrier(&d->comm);
+    pl_thread_pool_run(d->pool, items, task, p);
+    pl_cpu_comm_barrier(&d->comm);
     return items / pl_seconds_since(start_ns);
 }
 
@@ -53,8 +53,10 @@ static size_t buffer_bytes(const pl_shape *s) {
 /* Each trial reads the part of the buffer that was read longest ago. */
 static double read_rate(pl_device *d, const char *buffer, size_t bytes, size_t trial, size_t pattern) {
     size_t part_bytes = bytes / BUFFER_PARTS;
-    probe p = {pl_isa_fastest()->simd, buffer + trial % BUFFER_PARTS * part_bytes,
-               streams[pattern % PL_COUNT(streams)], distances[pattern / PL_COUNT(streams)]};
+    probe p = {.simd = pl_isa_fastest()->simd,
+               .buffer = buffer + trial % BUFFER_PARTS * part_bytes,
+               .streams = streams[pattern % PL_COUNT(streams)],
+               .ahead_bytes = distances[pattern / PL_COUNT(streams)]};
     return items_per_second(d, (uint32_t)(part_bytes / READ_ITEM_BYTES), read_item, &p) * READ_ITEM_BYTES;
 }
 
@@ -94,7 +96,7 @@ bool pl_cpu_ceilings(pl_device *d, pl_ceilings *ceilings, pl_status *st) {
     size_t bytes = buffer_bytes(&d->shape);
     char *buffer = pl_map_block(d->pool, bytes, st);
     float failures = buffer ? 0 : 1;
-    pl_link_sum(&d->link, &failures, 1);
+    pl_cpu_comm_all_reduce(&d->comm, &failures, 1);
     if (failures == 0) {
         measure_reads(d, buffer, bytes, ceilings);
         ceilings->flops = best_flops(d);
@@ -102,5 +104,6 @@ bool pl_cpu_ceilings(pl_device *d, pl_ceilings *ceilings, pl_status *st) {
         pl_fail(st, PL_NO_FIT, "another rank is short of memory; free some, or lower --memory");
     }
     pl_unmap_block(buffer, bytes);
-    return (failures == 0 && pl_link_check(&d->link, st)) || pl_while(st, "measuring the memory's bandwidth");
+    return (failures == 0 && pl_cpu_comm_check(&d->comm, st)) ||
+           pl_while(st, "measuring the memory's bandwidth");
 }

@@ -5,18 +5,18 @@
  * rows of its step, on how its prompt was cut into steps, or on the number of threads. */
 #pragma once
 
+#include "kernels/cpu/comm.h"
 #include "kernels/cpu/isa.h"
 #include "kernels/cpu/layout.h"
-#include "kernels/cpu/link.h"
-#include "kernels/cpu/pool.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/ops.h"
 
 struct pl_device {
     pl_shape shape;
     const pl_simd *simd;
     const pl_integers *integers;
-    pl_pool *pool;
-    pl_link link;
+    pl_thread_pool *pool;
+    pl_cpu_comm comm;
     int64_t patience_ns;
     void *block;
     size_t block_bytes;
@@ -24,8 +24,8 @@ struct pl_device {
 };
 
 /* A thread's own part of the scratch memory. */
-static inline void *pl_desk_of(const pl_device *d, uint32_t thread) {
-    return d->scratch.desks + thread * d->scratch.desk_bytes;
+static inline void *pl_thread_scratch(const pl_device *d, uint32_t thread) {
+    return d->scratch.of_threads + thread * d->scratch.thread_bytes;
 }
 
 /* weights.c */

@@ -21,7 +21,7 @@ static void route_row(const void *job, uint32_t row, uint32_t thread) {
     uint32_t experts = a->shape.count;
     const float *logits = j->d->scratch.routing + (size_t)row * a->router.rows;
     pl_routed_expert *routes = a->routes + (size_t)row * a->shape.used;
-    bool *taken = memset(pl_desk_of(j->d, thread), 0, experts * sizeof *taken);
+    bool *taken = memset(pl_thread_scratch(j->d, thread), 0, experts * sizeof *taken);
     float largest = j->d->simd->largest(logits, experts), total = 0, kept = 0;
     for (uint32_t e = 0; e < experts; e++) total += expf(logits[e] - largest);
     for (uint32_t n = 0; n < a->shape.used; n++) {
@@ -37,10 +37,10 @@ static void route_row(const void *job, uint32_t row, uint32_t thread) {
 
 void pl_cpu_route(pl_device *d, const pl_batch *b, const pl_route_args *a) {
     uint32_t rows = b->header.count.rows;
-    pl_inputs in = pl_pack_inputs(d, a->in, NULL, rows, &a->router);
+    pl_packed_inputs in = pl_pack_inputs(d, a->in, NULL, rows, &a->router);
     pl_multiply_into(d, &in, &(pl_linear){.matrix = a->router},
                      (pl_destination){.out = d->scratch.routing, .stride = a->router.rows});
-    pl_pool_run(d->pool, rows, route_row, &(route_job){d, a});
+    pl_thread_pool_run(d->pool, rows, route_row, &(route_job){d, a});
 }
 
 typedef struct {
@@ -81,9 +81,9 @@ static pl_linear weights_of(const expert_job *j, const pl_matrix *all) {
 }
 
 static void run_expert(pl_device *d, const expert_job *j, uint32_t rows) {
-    pl_product up = {.weights = weights_of(j, &j->args->up), .finish = activate_sums, .job = j};
-    pl_product down = {.weights = weights_of(j, &j->args->down), .finish = add_weighted, .job = j};
-    pl_inputs in = pl_pack_inputs(d, j->args->in, d->scratch.expert_rows, rows, &up.weights.matrix);
+    pl_product up = {.weights = weights_of(j, &j->args->up), .epilogue = activate_sums, .job = j};
+    pl_product down = {.weights = weights_of(j, &j->args->down), .epilogue = add_weighted, .job = j};
+    pl_packed_inputs in = pl_pack_inputs(d, j->args->in, d->scratch.expert_rows, rows, &up.weights.matrix);
     pl_multiply(d, &in, &up);
     in = pl_pack_inputs(d, d->scratch.expert_outputs, NULL, rows, &down.weights.matrix);
     pl_multiply(d, &in, &down);

@@ -28,7 +28,7 @@ uint32_t pl_run_cols(const pl_matrix *m) {
                                                    : 0;
 }
 
-static pl_rounded_run *tile_at(const pl_device *d, const pl_inputs *in, const pl_matrix *m,
+static pl_rounded_run *tile_at(const pl_device *d, const pl_packed_inputs *in, const pl_matrix *m,
                                size_t first_row) {
     return (pl_rounded_run *)d->scratch.packed + first_row * (m->cols / in->run_cols);
 }
@@ -36,7 +36,7 @@ static pl_rounded_run *tile_at(const pl_device *d, const pl_inputs *in, const pl
 static void round_rows(const void *job, uint32_t item, uint32_t thread) {
     (void)thread;
     const pl_pack_job *j = job;
-    const pl_inputs *in = j->in;
+    const pl_packed_inputs *in = j->in;
     const pl_matrix *m = j->matrix;
     for (uint32_t row = item * ROUNDED_TOGETHER; row < PL_MIN((item + 1) * ROUNDED_TOGETHER, in->rows);
          row++) {
@@ -47,29 +47,32 @@ static void round_rows(const void *job, uint32_t item, uint32_t thread) {
     }
 }
 
-pl_inputs pl_round_inputs(pl_device *d, const float *from, const uint32_t *chosen, uint32_t rows,
-                          const pl_matrix *matrix, uint32_t run_cols) {
-    pl_inputs in = {d->scratch.packed, rows, pl_even_part(rows, TILE_ROWS), run_cols};
-    pl_pool_run(d->pool, (uint32_t)pl_ceil_div(rows, ROUNDED_TOGETHER), round_rows,
-                &(pl_pack_job){d, &in, matrix, from, chosen});
+pl_packed_inputs pl_round_inputs(pl_device *d, const float *from, const uint32_t *chosen, uint32_t rows,
+                                 const pl_matrix *matrix, uint32_t run_cols) {
+    pl_packed_inputs in = {.tiles = d->scratch.packed,
+                           .rows = rows,
+                           .tile_rows = pl_even_part(rows, TILE_ROWS),
+                           .run_cols = run_cols};
+    pl_thread_pool_run(d->pool, (uint32_t)pl_ceil_div(rows, ROUNDED_TOGETHER), round_rows,
+                       &(pl_pack_job){.d = d, .in = &in, .matrix = matrix, .from = from, .chosen = chosen});
     return in;
 }
 
 typedef struct {
     const pl_device *d;
-    const pl_inputs *in;
+    const pl_packed_inputs *in;
     const pl_product *product;
     uint32_t block_outputs, tiles;
 } product_job;
 
 static void multiply_block(const void *job, uint32_t item, uint32_t thread) {
     const product_job *j = job;
-    const pl_inputs *in = j->in;
+    const pl_packed_inputs *in = j->in;
     const pl_matrix *m = &j->product->weights.matrix;
     uint32_t first_row = item % j->tiles * in->tile_rows, first_output = item / j->tiles * j->block_outputs;
     uint32_t rows = PL_MIN(in->tile_rows, in->rows - first_row),
              outputs = PL_MIN(j->block_outputs, m->rows - first_output);
-    float *sums = pl_desk_of(j->d, thread);
+    float *sums = pl_thread_scratch(j->d, thread);
     memset(sums, 0, sizeof *sums * rows * j->block_outputs);
     for (uint32_t done = 0; done < outputs; done += PL_BLOCK_OUTPUTS)
         j->d->integers->multiply(
@@ -83,16 +86,20 @@ static void multiply_block(const void *job, uint32_t item, uint32_t thread) {
                                 .sums = sums + done,
                                 .sums_stride = j->block_outputs});
     for (uint32_t r = 0; r < rows; r++)
-        pl_finish_row(j->d, j->product, first_row + r, first_output, outputs,
-                      sums + (size_t)r * j->block_outputs);
+        pl_run_epilogue(j->d, j->product, first_row + r, first_output, outputs,
+                        sums + (size_t)r * j->block_outputs);
 }
 
-void pl_multiply_integers(pl_device *d, const pl_inputs *in, const pl_product *product) {
-    product_job j = {d, in, product, pl_block_outputs(product),
-                     (uint32_t)pl_ceil_div(in->rows, in->tile_rows)};
+void pl_multiply_integers(pl_device *d, const pl_packed_inputs *in, const pl_product *product) {
+    product_job j = {.d = d,
+                     .in = in,
+                     .product = product,
+                     .block_outputs = pl_block_outputs(product),
+                     .tiles = (uint32_t)pl_ceil_div(in->rows, in->tile_rows)};
     PL_ASSERT(j.block_outputs * TILE_ROWS <= PL_PRODUCT_SUMS);
-    pl_pool_run(d->pool, (uint32_t)pl_ceil_div(product->weights.matrix.rows, j.block_outputs) * j.tiles,
-                multiply_block, &j);
+    pl_thread_pool_run(d->pool,
+                       (uint32_t)pl_ceil_div(product->weights.matrix.rows, j.block_outputs) * j.tiles,
+                       multiply_block, &j);
 }
 
 float pl_multiply_one_in_integers(const pl_device *d, const float *row, const pl_matrix *m, uint32_t run_cols,
@@ -100,7 +107,12 @@ float pl_multiply_one_in_integers(const pl_device *d, const float *row, const pl
     enum { STRETCH_COLS = 512 };
     pl_rounded_run runs[STRETCH_COLS / PL_CODE_CHUNK];
     float sums[2 * PL_CODE_LANES] = {0};
-    pl_integer_block b = {m,           output / PL_CODE_LANES, 1, .run_cols = run_cols, .in = runs, .rows = 1,
+    pl_integer_block b = {.matrix = m,
+                          .first_panel = output / PL_CODE_LANES,
+                          .panels = 1,
+                          .run_cols = run_cols,
+                          .in = runs,
+                          .rows = 1,
                           .sums = sums};
     for (; b.first_col < m->cols; b.first_col += STRETCH_COLS) {
         b.cols = PL_MIN(STRETCH_COLS, m->cols - b.first_col);

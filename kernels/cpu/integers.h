@@ -28,7 +28,7 @@ typedef struct {
 } pl_integer_block;
 
 typedef struct {
-    /* Of the inputs that these columns of the matrix multiply. Runs go `stride` apart. */
+    /* Rounds the inputs that these columns of the matrix multiply. Their runs are stored `stride` apart. */
     void (*round)(pl_rounded_run *to, size_t stride, const float *row, const pl_matrix *m, uint32_t run_cols,
                   uint32_t first_col, uint32_t cols);
     void (*multiply)(const pl_integer_block *b);

@@ -12,18 +12,26 @@ enum { AVX2 = 1, AVX_VNNI = 2, AVX512 = 4, AVX512_VNNI = 8, AVX512_BF16 = 16, DO
 
 /* Slowest first. */
 static const pl_isa sets[] = {
-    {"portable", &pl_simd_portable, &pl_integers_portable, 0},
+    {.name = "portable", .simd = &pl_simd_portable, .integers = &pl_integers_portable},
 #if defined(__x86_64__)
-    {"avx2", &pl_simd_avx2, &pl_integers_avx2, AVX2},
-    {"avx2-vnni", &pl_simd_avx2, &pl_integers_avx2_vnni, AVX2 | AVX_VNNI},
+    {.name = "avx2", .simd = &pl_simd_avx2, .integers = &pl_integers_avx2, .needs = AVX2},
+    {.name = "avx2-vnni",
+     .simd = &pl_simd_avx2,
+     .integers = &pl_integers_avx2_vnni,
+     .needs = AVX2 | AVX_VNNI},
 #ifndef PL_WITHOUT_AVX512
-    {"avx512", &pl_simd_avx512, &pl_integers_avx512, AVX2 | AVX512},
-    {"avx512-vnni", &pl_simd_avx512, &pl_integers_avx512_vnni, AVX2 | AVX512 | AVX512_VNNI},
-    {"avx512-bf16", &pl_simd_avx512_bf16, &pl_integers_avx512_vnni,
-     AVX2 | AVX512 | AVX512_VNNI | AVX512_BF16},
+    {.name = "avx512", .simd = &pl_simd_avx512, .integers = &pl_integers_avx512, .needs = AVX2 | AVX512},
+    {.name = "avx512-vnni",
+     .simd = &pl_simd_avx512,
+     .integers = &pl_integers_avx512_vnni,
+     .needs = AVX2 | AVX512 | AVX512_VNNI},
+    {.name = "avx512-bf16",
+     .simd = &pl_simd_avx512_bf16,
+     .integers = &pl_integers_avx512_vnni,
+     .needs = AVX2 | AVX512 | AVX512_VNNI | AVX512_BF16},
 #endif
 #elif defined(__aarch64__)
-    {"neon", &pl_simd_neon, &pl_integers_neon, DOT_PRODUCTS},
+    {.name = "neon", .simd = &pl_simd_neon, .integers = &pl_integers_neon, .needs = DOT_PRODUCTS},
 #endif
 };
 
@@ -64,7 +72,8 @@ static bool runs_here(const pl_isa *isa) {
     return (isa->needs & ~features()) == 0;
 }
 
-/* Intel's cores take longer over a product of bfloat16 pairs than over the two of floats that it replaces. */
+/* On Intel's cores, one instruction on bfloat16 pairs is slower than the two on floats that it replaces. So
+ * only AMD's use it by default. */
 static bool gains_here(const pl_isa *isa) {
     return runs_here(isa) && (!(isa->needs & AVX512_BF16) || is_amd());
 }

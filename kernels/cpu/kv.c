@@ -1,4 +1,4 @@
-/* kv.c: the QKV product, which turns each head and writes it to its place as soon as its sums are whole. */
+/* kv.c: the QKV product, which rotates each head and writes it to its place as soon as its sums are whole. */
 #include <math.h>
 #include <string.h>
 
@@ -18,7 +18,7 @@ typedef struct {
     pl_page_layout page;
 } qkv_job;
 
-static void turn(float *restrict head, const float *restrict angles, size_t pairs) {
+static void rotate(float *restrict head, const float *restrict angles, size_t pairs) {
     for (size_t i = 0; i < 2 * pairs; i += 2) {
         float x = head[i];
         float y = head[i + 1];
@@ -69,7 +69,7 @@ static void cache_head(const qkv_job *j, uint32_t row, uint32_t kv_head, bool is
                             dense + i * column_bytes);
 }
 
-/* The padding is zeros, so it only dilutes the mean. */
+/* A head's padding is zeros, which only lower the mean square, so scaling makes up for them. */
 static void normalise_head(const qkv_job *j, bool is_key, float *head) {
     const pl_device *d = j->d;
     const pl_head_norm *norm = &j->args->norm;
@@ -89,7 +89,7 @@ static void place_heads(const void *job, uint32_t row, uint32_t first, uint32_t 
         uint32_t index = a->first_head + (first + done) / s->head_stride;
         bool is_value = index >= s->heads + s->kv_heads;
         if (!is_value && a->norm.gains) normalise_head(j, index >= s->heads, head);
-        if (!is_value && a->pairs > 0) turn(head, a->angles + (size_t)row * a->pairs * 2, a->pairs);
+        if (!is_value && a->pairs > 0) rotate(head, a->angles + (size_t)row * a->pairs * 2, a->pairs);
         if (index < s->heads) {
             memcpy((float *)a->query + (size_t)row * pl_query_width(s) + first + done, head,
                    s->head_stride * sizeof *head);
@@ -100,9 +100,10 @@ static void place_heads(const void *job, uint32_t row, uint32_t first, uint32_t 
 }
 
 void pl_cpu_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a) {
-    pl_inputs in = pl_pack_inputs(d, a->in, NULL, b->header.count.rows, &a->weights.matrix);
+    pl_packed_inputs in = pl_pack_inputs(d, a->in, NULL, b->header.count.rows, &a->weights.matrix);
     const qkv_job job = {.d = d, .b = b, .args = a, .page = pl_page_layout_of(d->shape.kv_dtype, &a->shape)};
-    pl_multiply(d, &in,
-                &(pl_product){
-                    .weights = a->weights, .unit = a->shape.head_stride, .finish = place_heads, .job = &job});
+    pl_multiply(
+        d, &in,
+        &(pl_product){
+            .weights = a->weights, .unit = a->shape.head_stride, .epilogue = place_heads, .job = &job});
 }

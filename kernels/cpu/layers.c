@@ -27,8 +27,12 @@ static void run_rows(const void *job, uint32_t item, uint32_t thread) {
 static void for_each_row(pl_device *d, const pl_batch *b, const void *args,
                          void (*each)(const row_job *j, size_t row)) {
     const size_t item_floats = 8192; /* less is not worth another thread's time */
-    row_job job = {d, b, args, each, (uint32_t)pl_ceil_div(item_floats, d->shape.hidden)};
-    pl_pool_run(d->pool, (uint32_t)pl_ceil_div(b->header.count.rows, job.item_rows), run_rows, &job);
+    row_job job = {.d = d,
+                   .b = b,
+                   .args = args,
+                   .each = each,
+                   .item_rows = (uint32_t)pl_ceil_div(item_floats, d->shape.hidden)};
+    pl_thread_pool_run(d->pool, (uint32_t)pl_ceil_div(b->header.count.rows, job.item_rows), run_rows, &job);
 }
 
 static void add_coded_row(float *to, const pl_matrix *m, uint32_t row) {
@@ -108,7 +112,7 @@ static void norm_row(const row_job *j, size_t row) {
 }
 
 void pl_cpu_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_norm_args *a) {
-    pl_link_sum(&d->link, a->delta, (size_t)b->header.count.rows * d->shape.hidden);
+    pl_cpu_comm_all_reduce(&d->comm, a->delta, (size_t)b->header.count.rows * d->shape.hidden);
     for_each_row(d, b, a, norm_row);
 }
 
@@ -124,7 +128,10 @@ void pl_cpu_keep_last_rows(pl_device *d, pl_batch *b, const pl_last_rows_args *a
         move_row(a->residual, d->shape.hidden, i, last);
         move_row(a->normed, d->shape.hidden, i, last);
         b->rows[PL_MAIN_POOL][i] = b->rows[PL_MAIN_POOL][last];
-        *span = (pl_span){i, 1, span->first_position + span->row_count - 1, span->first_page};
+        *span = (pl_span){.first_row = i,
+                          .row_count = 1,
+                          .first_position = span->first_position + span->row_count - 1,
+                          .first_page = span->first_page};
     }
     for (uint32_t i = 0; i < b->header.count.samplers; i++) b->samplers[i].row = b->samplers[i].span;
     b->header.count.rows = b->header.count.spans;
@@ -145,9 +152,9 @@ static void activate_sums(const void *job, uint32_t row, uint32_t first, uint32_
 }
 
 void pl_cpu_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a) {
-    pl_inputs in = pl_pack_inputs(d, a->in, NULL, b->header.count.rows, &a->weights.matrix);
+    pl_packed_inputs in = pl_pack_inputs(d, a->in, NULL, b->header.count.rows, &a->weights.matrix);
     pl_multiply(d, &in,
-                &(pl_product){.weights = a->weights, .finish = activate_sums, .job = &(expand_job){d, a}});
+                &(pl_product){.weights = a->weights, .epilogue = activate_sums, .job = &(expand_job){d, a}});
 }
 
 void pl_cpu_project(pl_device *d, const pl_batch *b, const pl_project_args *a) {
@@ -156,6 +163,6 @@ void pl_cpu_project(pl_device *d, const pl_batch *b, const pl_project_args *a) {
         memset(a->out, 0, sizeof(float) * rows * d->shape.hidden);
         return;
     }
-    pl_inputs in = pl_pack_inputs(d, a->in, NULL, rows, &a->matrix);
+    pl_packed_inputs in = pl_pack_inputs(d, a->in, NULL, rows, &a->matrix);
     pl_multiply_into(d, &in, &(pl_linear){.matrix = a->matrix}, (pl_destination){a->out, d->shape.hidden, 0});
 }

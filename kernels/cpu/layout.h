@@ -1,4 +1,4 @@
-/* layout.h: how the CPU back end divides its scratch memory, its KV pages and the ranks' link.
+/* layout.h: how the CPU back end divides its scratch memory, its KV pages and the ranks' shared memory.
  * sizes.c counts with the same functions that the back end carves with. Scratch keeps nothing from one
  * operation to the next. */
 #pragma once
@@ -10,10 +10,10 @@
 #define PL_PRODUCT_SLAB 32768   /* floats in the widened weights that a thread works on */
 #define PL_PRODUCT_SUMS 32768   /* floats in the block of sums that a thread works on */
 #define PL_SEGMENT_TOKENS 256   /* attention takes a context in segments of this length */
-#define PL_ATTENTION_QUERIES 96 /* that share one pass over a KV head, unless its group is larger */
+#define PL_ATTENTION_QUERIES 96 /* that share one pass over a KV head; at least one row's do */
 #define PL_WAVE_SEGMENTS 64     /* that threads may work on apart, before they are merged */
 #define PL_SCORE_TILE 2048      /* tokens whose logits exist at once in scoring */
-#define PL_SAMPLER_DESKS 16     /* samplers that run at once */
+#define PL_SAMPLER_SLOTS 16     /* samplers that run at once */
 
 /* One KV head's part of a page. Keys are a panel with a lane for each token. Values are a chunk for every 16
  * dimensions, with a column for each token. In PL_INT8, the keys' and the values' scales follow. */
@@ -26,13 +26,13 @@ typedef struct {
 
 pl_page_layout pl_page_layout_of(pl_dtype kv_dtype, const pl_attention_shape *s);
 
-/* The link is this header, then two slots for each rank. */
+/* The ranks' shared memory is this header, then two slots for each rank. */
 typedef struct {
-    pl_counter arrivals; /* of a rank at a meeting */
-    pl_counter meetings; /* that all ranks have reached */
-} pl_link_header;
+    pl_counter arrivals; /* of a rank at a barrier */
+    pl_counter barriers; /* that all ranks have reached */
+} pl_cpu_comm_header;
 
-size_t pl_link_slot_bytes(const pl_shape *s);
+size_t pl_cpu_comm_slot_bytes(const pl_shape *s);
 
 /* Attention over part of a context, for one query, is this many floats: the weighted sum of values, then a
  * pl_softmax. */
@@ -72,8 +72,8 @@ typedef struct {
 pl_attention_buffers pl_attention_buffers_of(const pl_attention_shape *s);
 
 typedef struct {
-    char *desks; /* [threads, desk_bytes] */
-    size_t desk_bytes;
+    char *of_threads; /* [threads, thread_bytes]: each thread's own */
+    size_t thread_bytes;
 
     float *packed;       /* a product's inputs */
     uint32_t *head_rows; /* [max_rows] those that the output head runs on */
@@ -85,8 +85,8 @@ typedef struct {
     pl_attention_piece *pieces; /* [max_rows] */
     float *wave;                /* [PL_WAVE_SEGMENTS + 1, heads] partials; the last is the running one */
 
-    uint32_t sampler_desks;
-    float *candidate_logits;    /* [sampler_desks, vocab] */
+    uint32_t sampler_slots;
+    float *candidate_logits;    /* [sampler_slots, vocab] */
     uint32_t *candidate_tokens; /* likewise */
 
     float *score_tile;     /* [max_rows, PL_SCORE_TILE or all of vocab_stride] */

@@ -30,14 +30,14 @@ static void write_item(const void *job, uint32_t item, uint32_t thread) {
     }
 }
 
-void pl_fill_together(pl_pool *pool, void *to, uint8_t byte, size_t bytes) {
-    pl_pool_run(pool, (uint32_t)pl_ceil_div(bytes, COPY_ITEM_BYTES), write_item,
-                &(write_job){.to = to, .byte = byte, .bytes = bytes});
+void pl_fill_together(pl_thread_pool *pool, void *to, uint8_t byte, size_t bytes) {
+    pl_thread_pool_run(pool, (uint32_t)pl_ceil_div(bytes, COPY_ITEM_BYTES), write_item,
+                       &(write_job){.to = to, .byte = byte, .bytes = bytes});
 }
 
-void pl_copy_together(pl_pool *pool, void *to, const void *from, size_t bytes) {
-    pl_pool_run(pool, (uint32_t)pl_ceil_div(bytes, COPY_ITEM_BYTES), write_item,
-                &(write_job){.to = to, .from = from, .bytes = bytes});
+void pl_copy_together(pl_thread_pool *pool, void *to, const void *from, size_t bytes) {
+    pl_thread_pool_run(pool, (uint32_t)pl_ceil_div(bytes, COPY_ITEM_BYTES), write_item,
+                       &(write_job){.to = to, .from = from, .bytes = bytes});
 }
 
 static void touch_item(const void *job, uint32_t item, uint32_t thread) {
@@ -51,7 +51,7 @@ static size_t mapped_bytes(size_t bytes) {
     return pl_round_up(PL_MAX(bytes, 1), (size_t)sysconf(_SC_PAGESIZE));
 }
 
-void *pl_map_block(pl_pool *pool, size_t bytes, pl_status *st) {
+void *pl_map_block(pl_thread_pool *pool, size_t bytes, pl_status *st) {
     size_t kept = mapped_bytes(bytes);
     char *start =
         mmap(NULL, pl_add(kept, HUGE_PAGE_BYTES), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -66,8 +66,8 @@ void *pl_map_block(pl_pool *pool, size_t bytes, pl_status *st) {
     if (skipped > 0) munmap(start, skipped);
     munmap(block + kept, HUGE_PAGE_BYTES - skipped);
     madvise(block, kept, MADV_HUGEPAGE); /* small pages are only slower */
-    pl_pool_run(pool, (uint32_t)pl_ceil_div(bytes, HUGE_PAGE_BYTES), touch_item,
-                &(write_job){.to = block, .bytes = bytes});
+    pl_thread_pool_run(pool, (uint32_t)pl_ceil_div(bytes, HUGE_PAGE_BYTES), touch_item,
+                       &(write_job){.to = block, .bytes = bytes});
     return block;
 }
 

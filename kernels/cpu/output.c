@@ -17,10 +17,10 @@ void pl_cpu_logits(pl_device *d, const pl_batch *b, const pl_head_args *a, float
     if (samplers == 0) return;
     for (uint32_t i = 0; i < samplers; i++) d->scratch.head_rows[i] = b->samplers[i].row;
     size_t rank_floats = (size_t)samplers * d->shape.vocab_stride;
-    pl_inputs in = pl_pack_inputs(d, a->in, d->scratch.head_rows, samplers, &a->weights.matrix);
+    pl_packed_inputs in = pl_pack_inputs(d, a->in, d->scratch.head_rows, samplers, &a->weights.matrix);
     pl_multiply_into(d, &in, &a->weights,
-                     (pl_destination){logits + d->link.rank * rank_floats, d->shape.vocab_stride, a->cap});
-    pl_link_gather(&d->link, logits, rank_floats * sizeof *logits);
+                     (pl_destination){logits + d->comm.rank * rank_floats, d->shape.vocab_stride, a->cap});
+    pl_cpu_comm_all_gather(&d->comm, logits, rank_floats * sizeof *logits);
 }
 
 typedef struct {
@@ -43,16 +43,16 @@ static void begin_target(const void *job, uint32_t item, uint32_t thread) {
     j->summaries[item] = pl_summary_start();
 }
 
-static pl_question question_for(const score_job *j, uint32_t target) {
+static pl_logprob_query query_for(const score_job *j, uint32_t target) {
     const pl_target *t = &j->b->targets[target];
-    return pl_question_of(t->token, j->d->scratch.target_logits[target], t->logprobs);
+    return pl_logprob_query_of(t->token, j->d->scratch.target_logits[target], t->logprobs);
 }
 
 static void summarise_tile(const void *job, uint32_t item, uint32_t thread) {
     (void)thread;
     const score_job *j = job;
     const pl_shape *s = &j->d->shape;
-    pl_question q = question_for(j, item);
+    pl_logprob_query q = query_for(j, item);
     pl_summary_add(j->d->simd, &j->summaries[item], &q, j->d->scratch.score_tile + (size_t)item * j->width,
                    s->vocab_first + j->tile_first, PL_MIN(j->width, s->vocab_count - j->tile_first));
 }
@@ -60,7 +60,7 @@ static void summarise_tile(const void *job, uint32_t item, uint32_t thread) {
 static void report_target(const void *job, uint32_t item, uint32_t thread) {
     (void)thread;
     const score_job *j = job;
-    pl_question q = question_for(j, item);
+    pl_logprob_query q = query_for(j, item);
     pl_summary all = pl_summary_start();
     for (size_t rank = 0; rank < j->d->shape.ranks; rank++)
         pl_summary_merge(&all, &q, &j->d->scratch.summaries[rank * j->b->header.count.targets + item]);
@@ -70,21 +70,22 @@ static void report_target(const void *job, uint32_t item, uint32_t thread) {
 void pl_cpu_score(pl_device *d, const pl_batch *b, const pl_head_args *a) {
     uint32_t targets = b->header.count.targets;
     if (targets == 0) return;
-    score_job job = {d, b, a, .summaries = d->scratch.summaries + (size_t)d->link.rank * targets};
-    pl_pool_run(d->pool, targets, begin_target, &job);
-    pl_link_sum(&d->link, d->scratch.target_logits, targets);
+    score_job job = {
+        .d = d, .b = b, .args = a, .summaries = d->scratch.summaries + (size_t)d->comm.rank * targets};
+    pl_thread_pool_run(d->pool, targets, begin_target, &job);
+    pl_cpu_comm_all_reduce(&d->comm, d->scratch.target_logits, targets);
 
     const pl_matrix *m = &a->weights.matrix;
-    pl_inputs in = pl_pack_inputs(d, a->in, d->scratch.head_rows, targets, m);
+    pl_packed_inputs in = pl_pack_inputs(d, a->in, d->scratch.head_rows, targets, m);
     for (; job.tile_first < d->shape.vocab_count; job.tile_first += PL_SCORE_TILE) {
         job.width =
             (uint32_t)PL_MIN(PL_SCORE_TILE, pl_round_up(d->shape.vocab_count - job.tile_first, PL_PANEL));
         pl_linear tile = {pl_matrix_rows(*m, job.tile_first, job.width),
                           a->weights.bias ? a->weights.bias + job.tile_first : NULL};
         pl_multiply_into(d, &in, &tile, (pl_destination){d->scratch.score_tile, job.width, a->cap});
-        pl_pool_run(d->pool, targets, summarise_tile, &job);
+        pl_thread_pool_run(d->pool, targets, summarise_tile, &job);
     }
 
-    pl_link_gather(&d->link, d->scratch.summaries, targets * sizeof(pl_summary));
-    if (!d->link.broken) pl_pool_run(d->pool, targets, report_target, &job);
+    pl_cpu_comm_all_gather(&d->comm, d->scratch.summaries, targets * sizeof(pl_summary));
+    if (!d->comm.broken) pl_thread_pool_run(d->pool, targets, report_target, &job);
 }

@@ -2,7 +2,8 @@
  * Blocks: a thread takes a block of rows and outputs, and crosses W's columns in slabs. Each tile of rows
  *         passes over the slab, which stays in the cache, and prefetches its share of the next slab, so that
  *         memory is read at an even pace however many rows there are. For many rows a slab is first widened
- *         to fp32, because a conversion in the tile takes a multiplier's turn. A quantised slab always is.
+ *         to fp32, because a conversion in the tile competes with the multiplications. A quantised slab is
+ *         always widened.
  * Bytes:  W once for every block of rows, which is once in decode.
  * Order:  widening is exact, and a sum pauses between slabs and resumes exactly, so no size changes a bit. */
 #include "kernels/cpu/product.h"
@@ -23,11 +24,8 @@ enum {
     LEAST_BLOCK_ROWS = 64,      /* that repay reading W again */
 };
 
-uint32_t pl_even_part(size_t count, size_t most) {
-    return (uint32_t)pl_ceil_div(count, pl_ceil_div(count, most));
-}
-
-/* As the tiles find the panels, unless a slab is widened, which it is only for inputs in PL_F32. */
+/* The type in which the tiles read the matrix. A dense slab may also be widened to PL_F32, but only where the
+ * inputs are PL_F32 already, so this type always decides how inputs are packed. */
 static pl_dtype panel_dtype(const pl_matrix *m) {
     return m->coding.bits ? PL_F32 : m->dtype;
 }
@@ -53,21 +51,23 @@ static void pack_tile(const void *job, uint32_t item, uint32_t thread) {
     }
 }
 
-pl_inputs pl_pack_inputs(pl_device *d, const float *from, const uint32_t *chosen, uint32_t rows,
-                         const pl_matrix *matrix) {
-    if (rows == 0 || !matrix->data) return (pl_inputs){0};
+pl_packed_inputs pl_pack_inputs(pl_device *d, const float *from, const uint32_t *chosen, uint32_t rows,
+                                const pl_matrix *matrix) {
+    if (rows == 0 || !matrix->data) return (pl_packed_inputs){0};
     uint32_t run_cols = pl_run_cols(matrix);
     if (run_cols) return pl_round_inputs(d, from, chosen, rows, matrix, run_cols);
-    pl_inputs in = {d->scratch.packed, rows,
-                    pl_even_part(rows, rows >= MANY_ROWS ? d->simd->fastest_rows : d->simd->tile_rows), 0};
-    pl_pool_run(d->pool, (uint32_t)pl_ceil_div(rows, in.tile_rows), pack_tile,
-                &(pl_pack_job){d, &in, matrix, from, chosen});
+    pl_packed_inputs in = {
+        .tiles = d->scratch.packed,
+        .rows = rows,
+        .tile_rows = pl_even_part(rows, rows >= MANY_ROWS ? d->simd->fastest_rows : d->simd->tile_rows)};
+    pl_thread_pool_run(d->pool, (uint32_t)pl_ceil_div(rows, in.tile_rows), pack_tile,
+                       &(pl_pack_job){.d = d, .in = &in, .matrix = matrix, .from = from, .chosen = chosen});
     return in;
 }
 
 typedef struct {
     const pl_device *d;
-    const pl_inputs *in;
+    const pl_packed_inputs *in;
     const pl_product *product;
     uint32_t block_outputs, block_rows, row_blocks;
     uint32_t chunks, slab_chunks;
@@ -133,8 +133,8 @@ static void multiply_tile(const product_job *j, const block *b, const slab *s, u
 
 static void finish_rows(const product_job *j, const block *b, uint32_t first_row, uint32_t rows) {
     for (uint32_t row = first_row; row < first_row + rows; row++)
-        pl_finish_row(j->d, j->product, b->first_row + row, b->first_output, b->outputs,
-                      b->sums + (size_t)row * j->block_outputs);
+        pl_run_epilogue(j->d, j->product, b->first_row + row, b->first_output, b->outputs,
+                        b->sums + (size_t)row * j->block_outputs);
 }
 
 static void multiply_slab(const product_job *j, const block *b, const slab *s) {
@@ -161,13 +161,16 @@ static void multiply_block(const void *job, uint32_t item, uint32_t thread) {
     const pl_matrix *m = &j->product->weights.matrix;
     block b = {.first_row = item % j->row_blocks * j->block_rows,
                .first_output = item / j->row_blocks * j->block_outputs,
-               .sums = pl_desk_of(j->d, thread)};
+               .sums = pl_thread_scratch(j->d, thread)};
     b.rows = PL_MIN(j->block_rows, j->in->rows - b.first_row);
     b.outputs = PL_MIN(j->block_outputs, m->rows - b.first_output);
     b.ahead_bytes = pl_ceil_div(j->chunk_bytes, pl_ceil_div(b.rows, j->in->tile_rows));
     const char *start = (const char *)m->data + block_offset(j, item);
     for (uint32_t first = 0; first < j->chunks; first += j->slab_chunks) {
-        slab s = {first, PL_MIN(j->slab_chunks, j->chunks - first), m->dtype, start + first * j->chunk_bytes,
+        slab s = {.first_chunk = first,
+                  .chunks = PL_MIN(j->slab_chunks, j->chunks - first),
+                  .dtype = m->dtype,
+                  .start = start + first * j->chunk_bytes,
                   .panel_bytes = j->panel_bytes};
         s.next_start = first + s.chunks < j->chunks ? (uintptr_t)s.start + s.chunks * j->chunk_bytes
                                                     : (uintptr_t)m->data + block_offset(j, item + 1);
@@ -186,7 +189,7 @@ static size_t most_slab_chunks(const product_job *j) {
 }
 
 static uint32_t block_rows(const product_job *j, size_t output_blocks) {
-    const pl_inputs *in = j->in;
+    const pl_packed_inputs *in = j->in;
     size_t balanced = in->rows * output_blocks / ((size_t)BLOCKS_PER_THREAD * j->d->shape.threads);
     size_t wanted_tiles = pl_ceil_div(PL_MAX(balanced, LEAST_BLOCK_ROWS), in->tile_rows);
     size_t room_tiles = PL_PRODUCT_SUMS / j->block_outputs / in->tile_rows;
@@ -194,14 +197,15 @@ static uint32_t block_rows(const product_job *j, size_t output_blocks) {
            in->tile_rows;
 }
 
-void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product) {
+void pl_multiply(pl_device *d, const pl_packed_inputs *in, const pl_product *product) {
     const pl_matrix *m = &product->weights.matrix;
     if (in->rows == 0) return;
     if (in->run_cols) {
         pl_multiply_integers(d, in, product);
         return;
     }
-    product_job j = {d, in, product, .chunks = m->cols / PL_CHUNK, .input_bytes = input_bytes(d, m)};
+    product_job j = {
+        .d = d, .in = in, .product = product, .chunks = m->cols / PL_CHUNK, .input_bytes = input_bytes(d, m)};
     j.streams = in->rows == in->tile_rows && !m->coding.bits;
     j.block_outputs = pl_block_outputs(product);
     size_t output_blocks = pl_ceil_div(m->rows, j.block_outputs);
@@ -212,7 +216,7 @@ void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product) {
     j.panel_bytes = m->coding.bits ? m->panel_bytes : j.chunks * j.chunk_bytes;
     j.widens = m->coding.bits || (in->rows >= MANY_ROWS && pl_dtype_bytes(m->dtype) < j.input_bytes);
     j.slab_chunks = pl_even_part(j.chunks, most_slab_chunks(&j));
-    pl_pool_run(d->pool, (uint32_t)(output_blocks * j.row_blocks), multiply_block, &j);
+    pl_thread_pool_run(d->pool, (uint32_t)(output_blocks * j.row_blocks), multiply_block, &j);
 }
 
 typedef struct {
@@ -226,9 +230,9 @@ static void store_sums(const void *job, uint32_t row, uint32_t first, uint32_t c
     memcpy(j->to.out + row * j->to.stride + first, sums, count * sizeof *sums);
 }
 
-void pl_multiply_into(pl_device *d, const pl_inputs *in, const pl_linear *weights, pl_destination to) {
+void pl_multiply_into(pl_device *d, const pl_packed_inputs *in, const pl_linear *weights, pl_destination to) {
     pl_multiply(d, in,
-                &(pl_product){.weights = *weights, .finish = store_sums, .job = &(store_job){d->simd, to}});
+                &(pl_product){.weights = *weights, .epilogue = store_sums, .job = &(store_job){d->simd, to}});
 }
 
 static float multiply_one(const pl_simd *simd, const float *row, const pl_matrix *m, uint32_t output) {

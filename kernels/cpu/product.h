@@ -1,40 +1,41 @@
 /* product.h: rows of activations times a matrix, on all of a rank's threads, in decode and prefill alike.
- *     pl_inputs in = pl_pack_inputs(d, activations, NULL, rows, &matrix);
- *     pl_multiply(d, &in, &(pl_product){.weights = {matrix, bias}, .finish = activate, .job = &job});
- * The sums never go to memory whole: each stretch is handed to `finish` while it is still in the cache. */
+ *     pl_packed_inputs in = pl_pack_inputs(d, activations, NULL, rows, &matrix);
+ *     pl_multiply(d, &in, &(pl_product){.weights = {matrix, bias}, .epilogue = activate, .job = &job});
+ * The sums never go to memory whole: each stretch is handed to `epilogue` while it is still in the cache. */
 #pragma once
 
+#include "common/base/size.h"
 #include "kernels/cpu/device.h"
 
-/* In the device's scratch memory, until the next are packed. */
+/* A product's inputs. They are in the device's scratch memory, and last until the next are packed. */
 typedef struct {
     const void *tiles;
     uint32_t rows;
     uint32_t tile_rows; /* the last tile may have fewer */
     uint32_t run_cols;  /* if they are rounded to integers; otherwise 0 */
-} pl_inputs;
+} pl_packed_inputs;
 
-/* Packs rows chosen[0] to chosen[rows - 1] of `from`, or with no `chosen` the first, for products with
- * `matrix` or some of its panels. */
-pl_inputs pl_pack_inputs(pl_device *d, const float *from, const uint32_t *chosen, uint32_t rows,
-                         const pl_matrix *matrix);
+/* Packs rows chosen[0] to chosen[rows - 1] of `from`, or its first rows if `chosen` is NULL, for products
+ * with `matrix` or some of its panels. */
+pl_packed_inputs pl_pack_inputs(pl_device *d, const float *from, const uint32_t *chosen, uint32_t rows,
+                                const pl_matrix *matrix);
 
 /* The same arguments, for the pool's threads. */
 typedef struct {
     const pl_device *d;
-    const pl_inputs *in;
+    const pl_packed_inputs *in;
     const pl_matrix *matrix;
     const float *from;
     const uint32_t *chosen;
 } pl_pack_job;
 
 /* Gets outputs `first` to `first + count - 1` of a row, bias included, and may spoil them. */
-typedef void pl_finish(const void *job, uint32_t row, uint32_t first, uint32_t count, float *sums);
+typedef void pl_epilogue(const void *job, uint32_t row, uint32_t first, uint32_t count, float *sums);
 
 typedef struct {
     pl_linear weights;
     uint32_t unit; /* stretches are cut only at multiples of this, if not 0, and of 32 */
-    pl_finish *finish;
+    pl_epilogue *epilogue;
     const void *job;
 } pl_product;
 
@@ -47,24 +48,26 @@ static inline uint32_t pl_block_outputs(const pl_product *p) {
     return outputs;
 }
 
-static inline void pl_finish_row(const pl_device *d, const pl_product *p, uint32_t row, uint32_t first,
-                                 uint32_t count, float *sums) {
+static inline void pl_run_epilogue(const pl_device *d, const pl_product *p, uint32_t row, uint32_t first,
+                                   uint32_t count, float *sums) {
     if (p->weights.bias) d->simd->add(sums, sums, p->weights.bias + first, count);
-    p->finish(p->job, row, first, count, sums);
+    p->epilogue(p->job, row, first, count, sums);
 }
 
 typedef struct {
     float *out;
     size_t stride;
-    float cap; /* as pl_simd's, unless 0 */
+    float cap; /* the limit for pl_simd's `cap`, or 0 for none */
 } pl_destination;
 
-void pl_multiply(pl_device *d, const pl_inputs *in, const pl_product *product);
-void pl_multiply_into(pl_device *d, const pl_inputs *in, const pl_linear *weights, pl_destination to);
+void pl_multiply(pl_device *d, const pl_packed_inputs *in, const pl_product *product);
+void pl_multiply_into(pl_device *d, const pl_packed_inputs *in, const pl_linear *weights, pl_destination to);
 
 /* One output for one row, with the bits that pl_multiply gives it. The matrix is not reordered.
  * Any thread may call it. */
 float pl_multiply_one(const pl_device *d, const float *row, const pl_linear *weights, uint32_t output);
 
 /* The size of the parts, if `count` is cut evenly into the fewest of at most `most`. */
-uint32_t pl_even_part(size_t count, size_t most);
+static inline uint32_t pl_even_part(size_t count, size_t most) {
+    return (uint32_t)pl_ceil_div(count, pl_ceil_div(count, most));
+}

@@ -20,10 +20,10 @@ typedef struct {
     const pl_batch *b;
     const float *logits; /* [ranks, samplers, vocab_stride] */
     const int32_t *page_tokens;
-    uint32_t desks;
+    uint32_t slots;
 } sample_job;
 
-/* The tokens still in the running, lowest first. */
+/* The tokens that the filters have kept so far, lowest id first. */
 typedef struct {
     const pl_simd *simd;
     float *logits;
@@ -84,12 +84,14 @@ static void keep_from(candidates *c, float least) {
     c->count = kept;
 }
 
-/* The logits are tempered, so none is above 0, and their order is that of their magnitudes' bits. */
+/* The largest logit has been subtracted, so none is above 0, and their order is that of their magnitudes'
+ * bits. */
 static void keep_likeliest(candidates *c, size_t k) {
-    size_t group = c->count / k;
-    if (group >= PL_SIMD_UNIT) { /* each of k groups holds a token at least this likely */
+    size_t stretch = c->count / k;
+    if (stretch >= PL_SIMD_UNIT) { /* each of k stretches holds a token at least this likely */
         float least = 0;
-        for (size_t i = 0; i < k; i++) least = fminf(least, c->simd->largest(c->logits + i * group, group));
+        for (size_t i = 0; i < k; i++)
+            least = fminf(least, c->simd->largest(c->logits + i * stretch, stretch));
         keep_from(c, least);
     }
     uint32_t magnitude = 0; /* ends as the largest that has fewer than k logits above it */
@@ -155,7 +157,7 @@ static void report_logprobs(const sample_job *j, uint32_t sampler, pl_score *sco
     size_t count = 0;
     size_t local = (size_t)score->token % s->vocab_stride;
     float logit = shard_at(j, sampler, (size_t)score->token - local, &count)[local];
-    pl_question q = pl_question_of(score->token, logit, j->b->samplers[sampler].logprobs);
+    pl_logprob_query q = pl_logprob_query_of(score->token, logit, j->b->samplers[sampler].logprobs);
     pl_summary all = pl_summary_start();
     for (size_t first = 0; first < s->vocab; first += s->vocab_stride) {
         const float *shard = shard_at(j, sampler, first, &count);
@@ -166,12 +168,14 @@ static void report_logprobs(const sample_job *j, uint32_t sampler, pl_score *sco
     pl_summary_report(&all, &q, score);
 }
 
-static void sample_one(const sample_job *j, uint32_t sampler, size_t desk) {
+static void sample_one(const sample_job *j, uint32_t sampler, size_t slot) {
     const pl_device *d = j->d;
     const pl_sampler *s = &j->b->samplers[sampler];
     size_t vocab = d->shape.vocab;
-    candidates c = {d->simd, d->scratch.candidate_logits + desk * vocab,
-                    d->scratch.candidate_tokens + desk * vocab, vocab};
+    candidates c = {.simd = d->simd,
+                    .logits = d->scratch.candidate_logits + slot * vocab,
+                    .tokens = d->scratch.candidate_tokens + slot * vocab,
+                    .count = vocab};
     for (size_t first = 0, count = 0; first < vocab; first += count) {
         const float *shard = shard_at(j, sampler, first, &count);
         memcpy(c.logits + first, shard, count * sizeof *shard);
@@ -187,13 +191,17 @@ static void sample_one(const sample_job *j, uint32_t sampler, size_t desk) {
     if (score->token != PL_NO_TOKEN && s->logprobs >= 0) report_logprobs(j, sampler, score);
 }
 
-static void sample_at_desk(const void *job, uint32_t desk, uint32_t thread) {
+static void sample_in_slot(const void *job, uint32_t slot, uint32_t thread) {
     (void)thread;
     const sample_job *j = job;
-    for (uint32_t i = desk; i < j->b->header.count.samplers; i += j->desks) sample_one(j, i, desk);
+    for (uint32_t i = slot; i < j->b->header.count.samplers; i += j->slots) sample_one(j, i, slot);
 }
 
 void pl_cpu_sample(pl_device *d, const pl_batch *b, const float *logits, const int32_t *page_tokens) {
-    sample_job job = {d, b, logits, page_tokens, PL_MIN(b->header.count.samplers, d->scratch.sampler_desks)};
-    pl_pool_run(d->pool, job.desks, sample_at_desk, &job);
+    sample_job job = {.d = d,
+                      .b = b,
+                      .logits = logits,
+                      .page_tokens = page_tokens,
+                      .slots = PL_MIN(b->header.count.samplers, d->scratch.sampler_slots)};
+    pl_thread_pool_run(d->pool, job.slots, sample_in_slot, &job);
 }

@@ -59,11 +59,11 @@ typedef struct {
     uint32_t fastest_rows; /* with PL_F32 panels that are in the cache */
     pl_tile_kernel (*tile_kernel)(pl_dtype dtype, uint32_t rows);
     void (*pack)(void *tile, pl_dtype dtype, uint32_t rows, uint32_t row, const float *from, size_t count);
-    void (*widen_chunks)(float *to, const void *from, pl_dtype dtype,
-                         size_t chunks); /* of 16 bits, to PL_F32 */
+    /* From a panel of 16-bit numbers to one of PL_F32. */
+    void (*widen_chunks)(float *to, const void *from, pl_dtype dtype, size_t chunks);
     /* The lanes whose rows are not NULL, for a multiple of 32 columns. All are of `dtype`. */
     void (*place_lanes)(void *panel, pl_dtype dtype, const void *const rows[16], size_t cols);
-    /* From a quantised matrix to PL_F32; and the way into one, for some of a piece's rows. */
+    /* Decodes part of a quantised matrix to PL_F32, and recodes some of a piece's rows into one. */
     void (*decode_chunks)(float *to, const pl_matrix *m, uint32_t panel, uint32_t first, uint32_t chunks);
     void (*recode)(const pl_matrix *m, const pl_coded_piece *piece, uint32_t first_row, uint32_t rows);
 
@@ -87,7 +87,7 @@ typedef struct {
     size_t (*find_from)(const float *x, float least, size_t first, size_t count); /* or count */
     size_t (*count_above)(const float *x, float bar, size_t count);
     double (*mass_above)(const float *x, float bar, float shift, size_t count); /* of exp(x - shift) */
-    void (*temper)(float *x, float shift, float temperature, size_t count);     /* (x - shift) / it */
+    void (*temper)(float *x, float shift, float temperature, size_t count); /* (x - shift) / temperature */
     /* At least x[i] plus the Gumbel noise of tokens[i], and usually less than 1 above. */
     void (*bound_draws)(float *to, const float *x, const uint32_t *tokens, uint64_t key, size_t count);
 

@@ -21,16 +21,16 @@ static size_t page_bytes(pl_dtype kv_dtype, const pl_attention_shape *s) {
     return pl_page_layout_of(kv_dtype, s).page_bytes;
 }
 
-/* Longer messages go in several turns. */
-size_t pl_link_slot_bytes(const pl_shape *s) {
+/* A message that is longer than a slot goes in several parts. */
+size_t pl_cpu_comm_slot_bytes(const pl_shape *s) {
     const size_t unit = 4 * PL_KIB;
     size_t floats = PL_MAX(pl_mul(s->max_rows, s->hidden), pl_mul(s->max_spans, s->vocab_stride));
     size_t most = PL_MIN(PL_MIB, 4 * PL_MIB / s->ranks / unit * unit);
     return PL_MIN(most, pl_round_up(pl_mul(PL_MAX(floats, 1), sizeof(float)), unit));
 }
 
-static size_t link_bytes(const pl_shape *s) {
-    return s->ranks > 1 ? sizeof(pl_link_header) + pl_link_slot_bytes(s) * 2 * s->ranks : 0;
+static size_t comm_bytes(const pl_shape *s) {
+    return s->ranks > 1 ? sizeof(pl_cpu_comm_header) + pl_cpu_comm_slot_bytes(s) * 2 * s->ranks : 0;
 }
 
 static size_t take_floats(size_t *used_bytes, size_t rows, size_t row_floats) {
@@ -54,13 +54,13 @@ pl_attention_buffers pl_attention_buffers_of(const pl_attention_shape *s) {
 void pl_cpu_scratch_carve(pl_arena *a, const pl_shape *s, pl_cpu_scratch *scratch) {
     const pl_largest_sizes most = pl_largest_sizes_of(s);
     size_t row_partial_floats = 0;
-    scratch->desk_bytes = (PL_PRODUCT_SUMS + PL_PRODUCT_SLAB) * sizeof(float);
+    scratch->thread_bytes = (PL_PRODUCT_SUMS + PL_PRODUCT_SLAB) * sizeof(float);
     for (uint32_t i = 0; i < s->attention_shapes; i++) {
         const pl_attention_shape *attention = &s->attention[i].shape;
-        scratch->desk_bytes = PL_MAX(scratch->desk_bytes, pl_attention_buffers_of(attention).bytes);
+        scratch->thread_bytes = PL_MAX(scratch->thread_bytes, pl_attention_buffers_of(attention).bytes);
         row_partial_floats = PL_MAX(row_partial_floats, attention->heads * pl_partial_floats(attention));
     }
-    scratch->desks = pl_take(a, s->threads, scratch->desk_bytes);
+    scratch->of_threads = pl_take(a, s->threads, scratch->thread_bytes);
 
     scratch->packed = pl_take(a, s->max_rows, pl_mul(most.input_width, sizeof(float)));
     scratch->head_rows = pl_take(a, s->max_rows, sizeof(uint32_t));
@@ -73,9 +73,9 @@ void pl_cpu_scratch_carve(pl_arena *a, const pl_shape *s, pl_cpu_scratch *scratc
     scratch->pieces = pl_take(a, s->max_rows, sizeof(pl_attention_piece));
     scratch->wave = pl_take(a, PL_WAVE_SEGMENTS + 1, row_partial_floats * sizeof(float));
 
-    scratch->sampler_desks = PL_MIN(PL_MIN(s->threads, s->max_spans), PL_SAMPLER_DESKS);
-    scratch->candidate_logits = pl_take(a, scratch->sampler_desks, s->vocab * sizeof(float));
-    scratch->candidate_tokens = pl_take(a, scratch->sampler_desks, s->vocab * sizeof(uint32_t));
+    scratch->sampler_slots = PL_MIN(PL_MIN(s->threads, s->max_spans), PL_SAMPLER_SLOTS);
+    scratch->candidate_logits = pl_take(a, scratch->sampler_slots, s->vocab * sizeof(float));
+    scratch->candidate_tokens = pl_take(a, scratch->sampler_slots, s->vocab * sizeof(uint32_t));
 
     scratch->score_tile = pl_take(a, s->max_rows, PL_MIN(PL_SCORE_TILE, s->vocab_stride) * sizeof(float));
     scratch->target_logits = pl_take(a, s->max_rows, sizeof(float));
@@ -91,4 +91,4 @@ static size_t scratch_bytes(const pl_shape *s) {
 const pl_sizes pl_cpu_sizes = {.matrix_bytes = matrix_bytes,
                                .page_bytes = page_bytes,
                                .scratch_bytes = scratch_bytes,
-                               .link_bytes = link_bytes};
+                               .comm_bytes = comm_bytes};

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-pl_question pl_question_of(int32_t token, float logit, int32_t logprobs) {
-    return (pl_question){token, logit, (uint32_t)PL_MIN(PL_MAX(logprobs, 0), PL_MAX_LOGPROBS)};
+pl_logprob_query pl_logprob_query_of(int32_t token, float logit, int32_t logprobs) {
+    return (pl_logprob_query){token, logit, (uint32_t)PL_MIN(PL_MAX(logprobs, 0), PL_MAX_LOGPROBS)};
 }
 
 pl_summary pl_summary_start(void) {
@@ -21,12 +21,12 @@ static void add_mass(pl_summary *s, float largest, double total) {
     }
 }
 
-/* What a later token needs to join the likeliest. */
-static float entry_logit(const pl_summary *s, const pl_question *q) {
+/* The least logit with which a later token joins the likeliest. */
+static float entry_logit(const pl_summary *s, const pl_logprob_query *q) {
     return s->top_count < q->alternatives ? -INFINITY : nextafterf(s->top_logits[s->top_count - 1], INFINITY);
 }
 
-static void enter(pl_summary *s, const pl_question *q, int32_t token, float logit) {
+static void enter(pl_summary *s, const pl_logprob_query *q, int32_t token, float logit) {
     s->top_count += s->top_count < q->alternatives;
     uint32_t at = s->top_count - 1;
     for (; at > 0 && s->top_logits[at - 1] < logit; at--) {
@@ -37,7 +37,7 @@ static void enter(pl_summary *s, const pl_question *q, int32_t token, float logi
     s->top_logits[at] = logit;
 }
 
-void pl_summary_add(const pl_simd *simd, pl_summary *s, const pl_question *q, const float *logits,
+void pl_summary_add(const pl_simd *simd, pl_summary *s, const pl_logprob_query *q, const float *logits,
                     uint32_t first_token, size_t count) {
     for (size_t first = 0; first < count; first += PL_SCORE_TILE) {
         const float *x = logits + first;
@@ -51,14 +51,14 @@ void pl_summary_add(const pl_simd *simd, pl_summary *s, const pl_question *q, co
     }
 }
 
-void pl_summary_merge(pl_summary *s, const pl_question *q, const pl_summary *later) {
+void pl_summary_merge(pl_summary *s, const pl_logprob_query *q, const pl_summary *later) {
     add_mass(s, later->largest, later->total);
     s->likelier += later->likelier;
     for (uint32_t i = 0; i < later->top_count && later->top_logits[i] >= entry_logit(s, q); i++)
         enter(s, q, later->top_tokens[i], later->top_logits[i]);
 }
 
-void pl_summary_report(const pl_summary *s, const pl_question *q, pl_score *score) {
+void pl_summary_report(const pl_summary *s, const pl_logprob_query *q, pl_score *score) {
     if (!isfinite(s->largest)) {
         score->token = PL_NO_TOKEN;
         return;

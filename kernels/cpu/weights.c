@@ -68,8 +68,8 @@ static void place_panel(const void *job, uint32_t item, uint32_t thread) {
 void pl_cpu_place_matrix(pl_device *d, const pl_matrix *to, const pl_piece *piece) {
     if (piece->rows == 0) return;
     uint32_t last_row = piece->first_row + (piece->rows - 1) * piece->row_step;
-    pl_pool_run(d->pool, last_row / PL_PANEL + 1 - piece->first_row / PL_PANEL, place_panel,
-                &(place_job){d->simd, to, piece});
+    pl_thread_pool_run(d->pool, last_row / PL_PANEL + 1 - piece->first_row / PL_PANEL, place_panel,
+                       &(place_job){d->simd, to, piece});
 }
 
 typedef struct {
@@ -86,8 +86,8 @@ static void recode_rows(const void *job, uint32_t item, uint32_t thread) {
 }
 
 void pl_cpu_place_coded(pl_device *d, const pl_matrix *to, const pl_coded_piece *piece) {
-    pl_pool_run(d->pool, (uint32_t)pl_ceil_div(piece->rows, PL_PANEL), recode_rows,
-                &(coded_job){d->simd, to, piece});
+    pl_thread_pool_run(d->pool, (uint32_t)pl_ceil_div(piece->rows, PL_PANEL), recode_rows,
+                       &(coded_job){d->simd, to, piece});
 }
 
 void pl_cpu_place_vector(pl_device *d, float *to, const pl_piece *piece) {

@@ -2,13 +2,18 @@ if(NOT PLIMSOLL_HAVE_CUDA)
   return()
 endif()
 
+# host/ is C that calls CUDA's libraries, kernels/ has the kernels and their launchers, and device/ has the headers
+# that kernels share. The host's code reaches the kernels through launch.h alone.
 # The emulated GPU builds the same files. sizes.c belongs to pl_sizes.
 pl_library(pl_cuda
-  SOURCES blas.c ceilings.c device.c driver.c forward.c graphs.c group.c peers.c place.c products.c tuning.c warm.c
-          attention.cu convert.cu embed.cu experts.cu finish.cu fp8.cu norm.cu sample.cu score.cu stream.cu tile.cu
+  SOURCES tuning.c
+          host/backend.c host/blas.c host/ceilings.c host/comm.c host/device.c host/driver.c host/forward.c
+          host/graphs.c host/peers.c host/place.c host/products.c host/warm.c
+          kernels/attention.cu kernels/convert.cu kernels/embed.cu kernels/experts.cu kernels/finish.cu kernels/fp8.cu
+          kernels/norm.cu kernels/sample.cu kernels/score.cu kernels/stream.cu kernels/tile.cu
   DEPS pl_sizes pl_base
   SYSTEM pl_cuda_libraries)
 target_compile_options(pl_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${PLIMSOLL_CUDA_CODE}>")
 
 # It runs recode.h, whose products and sums must round as the CPU's do, or the two would quantise differently.
-set_source_files_properties(convert.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
+set_source_files_properties(kernels/convert.cu PROPERTIES COMPILE_OPTIONS --fmad=false)

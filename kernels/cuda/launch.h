@@ -1,7 +1,7 @@
 /* launch.h: the kernels, as the back end's C code starts them. Each call queues work and returns; a failed
  * launch is left for cudaGetLastError. Callers pass no empty work.
  *
- * A launch's geometry and arguments depend only on the shape and the batch's header. Tokens, positions, page
+ * A launch's geometry and arguments depend only on shapes and the batch's header. Tokens, positions, page
  * tables and sampling options are read on the device, so a step can be captured as a graph. */
 #pragma once
 
@@ -17,10 +17,20 @@ typedef struct {
     pl_shape shape;
     cudaStream_t stream;
     uint32_t multiprocessors;
-    bool early; /* the kernels of a layer overlap */
+    bool early; /* a kernel may start before the one before it ends */
     pl_cuda_tuning tuning;
     pl_cuda_scratch scratch;
 } pl_cuda_queue;
+
+/* A rank's part of the embedding or the head. Kernels take this, since a whole pl_shape is large. */
+typedef struct {
+    uint32_t hidden, vocab_first, vocab_count;
+} pl_cuda_vocab_shard;
+
+static inline pl_cuda_vocab_shard pl_cuda_vocab_shard_of(const pl_shape *s) {
+    pl_cuda_vocab_shard shard = {s->hidden, s->vocab_first, s->vocab_count};
+    return shard;
+}
 
 /* What becomes of a product's sums, once the bias is added. */
 typedef enum {
@@ -62,13 +72,13 @@ typedef struct {
     const uint32_t *slot_rows; /* of `in`; NULL if those are slots too */
 } pl_cuda_product;
 
-/* Its epilogue needs whole heads: for their norms, or an 8-bit cache's scales. */
+/* Whether the product's epilogue needs whole heads, for their norms, or an 8-bit cache's scales. */
 static inline bool pl_cuda_needs_heads(const pl_shape *s, const pl_cuda_product *p) {
     return p->epilogue == PL_CUDA_CACHE && (s->kv_dtype == PL_INT8 || p->cache.norm.gains);
 }
 
-/* These do it all, unless it needs whole heads. stream.cu takes up to PL_CUDA_STREAMED_ROWS, and tile.cu any
- * number of rows, in tiles of pl_cuda_tile_rows. */
+/* These multiply and apply the epilogue, which must not need whole heads. stream.cu takes up to
+ * PL_CUDA_STREAMED_ROWS, and tile.cu any number of rows, in tiles of pl_cuda_tile_rows. */
 void pl_cuda_stream_product(const pl_cuda_queue *q, const pl_cuda_product *p);
 void pl_cuda_tile_product(const pl_cuda_queue *q, const pl_cuda_product *p);
 

@@ -37,7 +37,7 @@ typedef struct {
     uint32_t expert, first_slot, slots; /* at most a product's tile of them; 0 in the spare ones at the end */
 } pl_cuda_tile;
 
-/* Any routing fits, since each array goes by slots and never by experts. */
+/* Any routing fits, since the arrays are sized by the number of slots, and not by any one expert's share. */
 typedef struct {
     float *logits;         /* [max_rows, experts] */
     uint32_t *route_slots; /* [max_rows, experts_used] */

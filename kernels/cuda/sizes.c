@@ -111,7 +111,7 @@ static size_t scratch_bytes(const pl_shape *s) {
     return count.used;
 }
 
-static size_t link_bytes(const pl_shape *s) {
+static size_t comm_bytes(const pl_shape *s) {
     (void)s;
     return 0; /* NCCL brings its own */
 }
@@ -119,4 +119,4 @@ static size_t link_bytes(const pl_shape *s) {
 const pl_sizes pl_cuda_sizes = {.matrix_bytes = matrix_bytes,
                                 .page_bytes = page_bytes,
                                 .scratch_bytes = scratch_bytes,
-                                .link_bytes = link_bytes};
+                                .comm_bytes = comm_bytes};

@@ -4,23 +4,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cuda/blas.h"
-
 #define VARIABLE "PLIMSOLL_GPU_TUNING"
-#define CHOICE(name) #name, offsetof(pl_cuda_tuning, name)
+#define CHOICE(field) .name = #field, .offset = offsetof(pl_cuda_tuning, field)
 
 static const struct {
     const char *name;
     size_t offset;
     uint32_t usual, least, most;
 } choices[] = {
-    {CHOICE(stream_warps), 8, 1, 8},
-    {CHOICE(tile_rows), 128, 32, 128},
-    {CHOICE(tile_splits), 8, 1, 16},
-    {CHOICE(fused_rows), 64, 32, 1024},
-    {CHOICE(fused_qkv_rows), 256, 32, 1024},
-    {CHOICE(attention_fill), 100, 1, 800},
-    {CHOICE(algorithms), 4, 1, PL_CUDA_MAX_ALGORITHMS},
+    {CHOICE(stream_warps), .usual = 8, .least = 1, .most = 8},
+    {CHOICE(tile_rows), .usual = 128, .least = 32, .most = 128},
+    {CHOICE(tile_splits), .usual = 8, .least = 1, .most = 16},
+    {CHOICE(fused_rows), .usual = 64, .least = 32, .most = 1024},
+    {CHOICE(fused_qkv_rows), .usual = 256, .least = 32, .most = 1024},
+    {CHOICE(attention_fill), .usual = 100, .least = 1, .most = 800},
+    {CHOICE(algorithms), .usual = 4, .least = 1, .most = PL_CUDA_MAX_ALGORITHMS},
 };
 
 static uint32_t *field_of(pl_cuda_tuning *tuning, size_t choice) {

@@ -6,6 +6,8 @@
 
 #include "common/base/status.h"
 
+#define PL_CUDA_MAX_ALGORITHMS 8
+
 typedef struct {
     uint32_t stream_warps; /* that share a streamed product's depth; twice this where blocks are few */
     uint32_t tile_rows;    /* the most in a tiled product's block */

@@ -16,7 +16,7 @@ PL_BEGIN_C
 typedef enum {
     PL_EMU_CALL,       /* of the runtime, cuBLASLt or NCCL, other than a poll */
     PL_EMU_ALLOCATE,   /* device memory was taken, by the caller or behind its back */
-    PL_EMU_FREE,       /* ... or given back */
+    PL_EMU_FREE,       /* device memory was given back */
     PL_EMU_PIN,        /* host memory */
     PL_EMU_UNPIN,      /* host memory */
     PL_EMU_KERNEL,     /* ran, whether from a launch or a graph; so do the next two */

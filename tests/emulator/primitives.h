@@ -1,4 +1,5 @@
-/* primitives.h: the emulated twin of everything in kernels/cuda/primitives.cuh, which describes each. */
+/* primitives.h: the emulated twin of everything in kernels/cuda/device/primitives.cuh, which describes each.
+ */
 #pragma once
 
 #include <cuda_bf16.h>
@@ -22,8 +23,14 @@ void pl_launch_early(bool early, void (*kernel)(Parameters...), dim3 grid, dim3 
     using frozen = decltype(call);
     static_assert(std::is_trivially_copyable_v<frozen> && sizeof call <= PL_EMU_MAX_PARAMETER_BYTES);
     auto invoke = [](const void *parameters) { (*static_cast<const frozen *>(parameters))(); };
-    pl_emu_launch launch = {
-        reinterpret_cast<const void *>(kernel), invoke, grid, block, shared_bytes, sizeof call, early};
+    pl_emu_launch launch = {};
+    launch.function = reinterpret_cast<const void *>(kernel);
+    launch.invoke = invoke;
+    launch.grid = grid;
+    launch.block = block;
+    launch.shared_bytes = shared_bytes;
+    launch.parameter_bytes = sizeof call;
+    launch.early = early;
     pl_emu_submit(&launch, &call, stream);
 }
 
@@ -36,7 +43,7 @@ inline void pl_await_inputs() {
     pl_emu_await_inputs();
 }
 
-#include "kernels/cuda/volta.cuh"
+#include "kernels/cuda/device/volta.cuh"
 
 template <typename T>
 __forceinline__ void pl_mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,

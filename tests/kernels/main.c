@@ -69,7 +69,10 @@ static int rank_main(void) {
         fprintf(stderr, "%s: %s\n", absent ? "skipped" : "failed", listed ? "no GPU is visible" : st.text);
         return absent ? EXIT_SKIPPED : 1;
     }
-    rig_team team = {team_rank(), team_broadcast, team_agrees, team_fresh_link};
+    rig_team team = {.rank = team_rank(),
+                     .broadcast = team_broadcast,
+                     .agrees = team_agrees,
+                     .fresh_comm_memory = team_fresh_comm_memory};
     the_suite.setting =
         (rig_setting){.team = &team, .ordinal = team_rank() % devices, .thorough = options.effort > QUICK};
     options.rank = team_rank();
@@ -114,12 +117,12 @@ static bool parse_effort(const char *text) {
 }
 
 int main(int argc, char **argv) {
-    static const struct option flags[] = {{"ranks", required_argument, NULL, 'r'},
-                                          {"effort", required_argument, NULL, 'e'},
-                                          {"only", required_argument, NULL, 'o'},
-                                          {"seed", required_argument, NULL, 's'},
-                                          {"custom-all-reduce", no_argument, NULL, 'c'},
-                                          {"dependent-launch", no_argument, NULL, 'd'},
+    static const struct option flags[] = {{.name = "ranks", .has_arg = required_argument, .val = 'r'},
+                                          {.name = "effort", .has_arg = required_argument, .val = 'e'},
+                                          {.name = "only", .has_arg = required_argument, .val = 'o'},
+                                          {.name = "seed", .has_arg = required_argument, .val = 's'},
+                                          {.name = "custom-all-reduce", .has_arg = no_argument, .val = 'c'},
+                                          {.name = "dependent-launch", .has_arg = no_argument, .val = 'd'},
                                           {0}};
     uint64_t ranks = 1;
     bool ok = true;

@@ -17,12 +17,12 @@
 #define PATIENCE_NS (120 * PL_SECOND_NS)
 
 typedef struct {
-    char link[64 * PL_MIB];
-    char notice[16 * PL_MIB];
+    char comm_memory[64 * PL_MIB];
+    char message[16 * PL_MIB];
     pl_counter arrivals;
-} common_room;
+} shared_memory;
 
-static common_room *room;
+static shared_memory *shared;
 static uint32_t rank_count = 1, own_rank;
 
 uint32_t team_ranks(void) {
@@ -33,38 +33,38 @@ uint32_t team_rank(void) {
     return own_rank;
 }
 
-static void meet(void) {
-    static uint32_t meetings;
-    pl_counter_advance(&room->arrivals);
-    if (pl_counter_wait(&room->arrivals, ++meetings * rank_count, 0, pl_now_ns() + PATIENCE_NS)) return;
+static void barrier(void) {
+    static uint32_t barriers;
+    pl_counter_advance(&shared->arrivals);
+    if (pl_counter_wait(&shared->arrivals, ++barriers * rank_count, 0, pl_now_ns() + PATIENCE_NS)) return;
     fprintf(stderr, "rank %u waited in vain for the others\n", own_rank);
     _exit(1);
 }
 
 static void post(const void *data, size_t bytes) {
-    PL_ASSERT(bytes <= sizeof room->notice);
-    meet();
-    if (own_rank == 0) memcpy(room->notice, data, bytes);
-    meet();
+    PL_ASSERT(bytes <= sizeof shared->message);
+    barrier();
+    if (own_rank == 0) memcpy(shared->message, data, bytes);
+    barrier();
 }
 
 void team_broadcast(void *data, size_t bytes) {
     post(data, bytes);
-    memcpy(data, room->notice, bytes);
+    memcpy(data, shared->message, bytes);
 }
 
 bool team_agrees(const void *data, size_t bytes) {
     if (rank_count == 1) return true;
     post(data, bytes);
-    return memcmp(data, room->notice, bytes) == 0;
+    return memcmp(data, shared->message, bytes) == 0;
 }
 
-void *team_fresh_link(size_t bytes) {
-    PL_ASSERT(bytes <= sizeof room->link);
-    meet();
-    if (own_rank == 0) memset(room->link, 0, bytes);
-    meet();
-    return bytes > 0 ? room->link : NULL;
+void *team_fresh_comm_memory(size_t bytes) {
+    PL_ASSERT(bytes <= sizeof shared->comm_memory);
+    barrier();
+    if (own_rank == 0) memset(shared->comm_memory, 0, bytes);
+    barrier();
+    return bytes > 0 ? shared->comm_memory : NULL;
 }
 
 static int supervise(pid_t *pids) {
@@ -86,8 +86,8 @@ static int supervise(pid_t *pids) {
 int team_run(uint32_t ranks, int (*rank_main)(void)) {
     PL_ASSERT(ranks >= 1 && ranks <= PL_MAX_RANKS);
     rank_count = ranks;
-    room = mmap(NULL, sizeof *room, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    PL_ASSERT(room != MAP_FAILED);
+    shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    PL_ASSERT(shared != MAP_FAILED);
     if (ranks == 1) return rank_main();
 
     pid_t pids[PL_MAX_RANKS] = {0};

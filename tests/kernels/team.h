@@ -14,4 +14,4 @@ uint32_t team_rank(void);
 /* Every rank must call these. */
 void team_broadcast(void *data, size_t bytes); /* from rank 0 */
 bool team_agrees(const void *data, size_t bytes);
-void *team_fresh_link(size_t bytes); /* shared and zeroed; the one before must be out of use */
+void *team_fresh_comm_memory(size_t bytes); /* shared and zeroed; the one before must be out of use */

@@ -11,7 +11,7 @@ from harness import output_of
 
 from tools.paths import BUILD
 
-OBJECTS = BUILD / "kernels/cuda/CMakeFiles/pl_cuda.dir"
+OBJECTS = BUILD / "kernels/cuda/CMakeFiles/pl_cuda.dir/kernels"
 AWAIT_INPUTS = "ACQBULK"  # griddepcontrol.wait
 WEIGHT_LOAD = r"LDG\.E\.NA\S*\.128"
 

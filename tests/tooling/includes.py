@@ -19,7 +19,10 @@ _SHARED = {
     "common/step": "",
     "kernels": "common/tensor common/step",
     "kernels/cpu": "common/tensor common/step kernels",
-    "kernels/cuda": "common/tensor common/step kernels",
+    "kernels/cuda": "common/step kernels",
+    "kernels/cuda/host": "common/tensor kernels/cuda",
+    "kernels/cuda/device": "common/tensor kernels/cuda",
+    "kernels/cuda/kernels": "common/tensor kernels/cuda kernels/cuda/device",
     "kernels/check": "common/tensor common/step kernels",
     "common/model": "common/tensor common/step",
     "common/layout": "common/tensor common/step kernels common/model",
@@ -65,12 +68,12 @@ RULES = {
     for folder, names in (_SHARED | _COORDINATOR | _TOOLS).items()
 }
 CONFINED = {
-    r"cuda|cublas|nccl": ["kernels/cuda"],
+    r"cuda|cublas|nccl": ["kernels/cuda", "kernels/cuda/host", "kernels/cuda/device"],
     r"grpc/": ["coordinator/net", "coordinator/api/grpc", "coordinator/api/native"],
     r"microhttpd": ["coordinator/api/http"],
 }
 # The one place where the product knows of the emulated GPU.
-EXCEPTIONS = {("kernels/cuda/primitives.cuh", "tests/emulator/primitives.h")}
+EXCEPTIONS = {("kernels/cuda/device/primitives.cuh", "tests/emulator/primitives.h")}
 UNCHECKED = ["tests", "bench"]
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)[">]')
 

@@ -124,7 +124,7 @@ FAULTS = [
     ),
     Fault(
         name="gpu-variance-keeps-mean",
-        path="kernels/cuda/norm.cu",
+        path="kernels/cuda/kernels/norm.cu",
         sound="(v - mean) * (v - mean)",
         faulty="v * v + 0 * mean",
         test=EMULATED_KERNELS,

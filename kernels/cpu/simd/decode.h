@@ -36,7 +36,7 @@ INLINE vec decode_column(const uint32_t *chunk, uint32_t bits, bool fp8, const l
                : multiply_add((vec)(codes | (vec_u32)splat(CODE_BIAS)) - f->zero, f->scale, f->shift);
 }
 
-/* For a chunk in which a group ends, as few do. */
+/* This is the slow way, for the few chunks in which a group ends. */
 static void decode_mixed_chunk(float *to, const pl_matrix *m, uint32_t row, uint32_t chunk) {
     for (uint32_t col = 0; col < PL_CODE_CHUNK; col++) {
         lane_factors f = load_raised_factors(m, row, pl_group_of_column(m, chunk * PL_CODE_CHUNK + col));
@@ -67,7 +67,7 @@ INLINE void decode_lanes(float *restrict to, const pl_matrix *m, uint32_t bits, 
 
 static void decode_chunks(float *to, const pl_matrix *matrix, uint32_t panel, uint32_t first,
                           uint32_t chunks) {
-    const pl_matrix m = *matrix; /* a copy, which the stores cannot be thought to change */
+    const pl_matrix m = *matrix; /* a copy, so that the compiler knows no store changes it */
     for (uint32_t lane = 0; lane < PL_CODE_LANES; lane += LANES) {
         uint32_t row = panel * PL_CODE_LANES + lane;
         switch (m.coding.form == PL_FLOAT8 ? 0 : m.coding.bits) {

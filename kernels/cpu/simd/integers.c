@@ -1,6 +1,7 @@
 /* integers.c: compiled once for each instruction set, with its flags and its name in PL_INTEGERS_TABLE.
  * Work:  a run of one or two vectors of lanes is unpacked into registers, and all rows then pass it, with
- * their sums in the L1 cache. So one loop serves any number of rows, and nothing unpacked goes to memory.
+ *        their sums in the L1 cache. So one loop serves any number of rows, and nothing unpacked goes to
+ *        memory.
  * Bound: memory for a few rows; the integer multipliers from about 4. */
 #include "kernels/cpu/integers.h"
 
@@ -115,8 +116,8 @@ INLINE void pass_rows(const pl_integer_block *b, const unpacked u[WIDTH], const 
     }
 }
 
-/* Codes are asked for a little before their use, and past a panel's end those of the block that follows. Its
- * factors are asked for a whole block before. */
+/* Prefetches codes a little ahead of their use, going on into the next block at a panel's end. It prefetches
+ * factors a whole block ahead. */
 INLINE void prefetch(const pl_integer_block *b, const pl_matrix *m, uint32_t run, size_t run_bytes) {
     const size_t block_bytes = (size_t)b->panels * m->panel_bytes, factors = (size_t)run * LINE_BYTES;
     size_t codes = m->codes_offset + run * run_bytes + AHEAD_BYTES;
@@ -131,7 +132,7 @@ INLINE void prefetch(const pl_integer_block *b, const pl_matrix *m, uint32_t run
 
 /* Unless `form` is ANY_FORM, there is one row of inputs, and the factors are in float16. */
 INLINE void multiply_runs(const pl_integer_block *block, uint32_t bits, uint32_t run_cols, int form) {
-    pl_integer_block b = *block; /* copies, which the stores cannot be thought to change */
+    pl_integer_block b = *block; /* copies, so that the compiler knows no store changes them */
     pl_matrix m = *b.matrix;
     m.coding.bits = (uint8_t)bits;
     if (form != ANY_FORM) {
@@ -170,7 +171,8 @@ INLINE void multiply_runs(const pl_integer_block *block, uint32_t bits, uint32_t
     static void multiply_##bits##_##run_cols##_##form(const pl_integer_block *b) {                           \
         multiply_runs(b, bits, run_cols, form);                                                              \
     }
-#define LIST_KERNEL(bits, run_cols, form) {bits, run_cols, form, multiply_##bits##_##run_cols##_##form},
+#define LIST_KERNEL(b, cols, f)                                                                              \
+    {.bits = (b), .run_cols = (cols), .form = (f), .run = multiply_##b##_##cols##_##f},
 
 EACH_KERNEL(DEFINE_KERNEL)
 

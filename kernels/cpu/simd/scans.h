@@ -15,13 +15,13 @@ INLINE vec load_logits(const float *x, size_t i, size_t count) {
 
 static float largest(const float *x, size_t count) {
     vec best = splat(-INFINITY);
-    uint32_t sound = (1U << LANES) - 1;
+    uint32_t finite = (1U << LANES) - 1;
     for (size_t i = 0; i < count; i += LANES) {
         vec v = load_logits(x, i, count);
         best = larger(best, v);
-        sound &= lanes_at_least(splat(__FLT_MAX__), v);
+        finite &= lanes_at_least(splat(__FLT_MAX__), v);
     }
-    return sound == (1U << LANES) - 1 ? largest_lane(best) : NAN;
+    return finite == (1U << LANES) - 1 ? largest_lane(best) : NAN;
 }
 
 static size_t find_from(const float *x, float least, size_t first, size_t count) {

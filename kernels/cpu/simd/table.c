@@ -9,7 +9,7 @@
 
 /* Rows are inmost, so that a chunk's cache lines are filled in one visit. */
 static void recode(const pl_matrix *matrix, const pl_coded_piece *piece, uint32_t first_row, uint32_t rows) {
-    const pl_matrix m = *matrix; /* copies, which the stores cannot be thought to change */
+    const pl_matrix m = *matrix; /* copies, so that the compiler knows no store changes them */
     const pl_coded_piece p = *piece;
     for (uint32_t item = 0, items = pl_recode_items(&m, &p); item < items; item++)
         for (uint32_t row = first_row; row < first_row + rows; row++) pl_recode(&m, &p, row, item);

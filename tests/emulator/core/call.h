@@ -17,7 +17,8 @@ typedef struct {
 
 /* A poll is repeated as often as timing has it, so it is neither logged nor counted by a "*" fault. */
 pl_emu_call pl_emu_enter(const char *name, bool poll);
-/* A stall that nothing took holds the caller here for ever, and a break takes effect. */
+/* Applies the faults that the call did not take itself: a stall blocks here for ever, and a break fails the
+ * context. */
 void pl_emu_leave(const pl_emu_call *call);
 
 #define PL_EMU_ENTER_AS(name, poll)                                                                          \

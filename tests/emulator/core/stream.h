@@ -41,8 +41,8 @@ typedef struct CUstream_st {
 
     pl_emu_queue *capture; /* where its work goes instead, or NULL */
     bool began_capture;    /* or else it joined one, by waiting for an event */
-    uint64_t captured;     /* pieces of work, ever */
-    uint64_t rejoined;     /* ... that the stream which began the capture has waited for */
+    uint64_t captured;     /* how many pieces of work it has ever captured */
+    uint64_t rejoined;     /* how many of those the stream that began the capture has waited for */
 } pl_emu_stream;
 
 /* The place in a stream after its first `count` pieces of work. Zeroed, it has been reached. */

@@ -35,7 +35,7 @@ static const pl_emu_launch *running;
 static pl_emu_progress *progress;
 static bool abandoned; /* the block waits for another GPU */
 static uint32_t thread_count;
-static bool ahead[PL_EMU_MAX_THREADS]; /* of the kernel before, which may not have ended */
+static bool ahead[PL_EMU_MAX_THREADS]; /* the thread runs before the previous kernel has surely ended */
 static void *fibers[PL_EMU_MAX_THREADS];
 static uint3 indices[PL_EMU_MAX_THREADS];
 static pl_emu_lane lanes[PL_EMU_MAX_THREADS];
@@ -147,7 +147,7 @@ static uint32_t hold_meetings(uint32_t warp) {
     return released;
 }
 
-/* Until each of its lanes has ended or waits at a barrier. */
+/* Runs a warp until each of its lanes has ended or waits at a barrier. */
 static void run_warp(uint32_t warp) {
     for (uint32_t ready = alive[warp]; ready; ready = hold_meetings(warp)) {
         uint64_t draw = pl_random_next(&order);
@@ -171,7 +171,7 @@ static void discard_threads(void) {
     meeting = 0;
 }
 
-/* False if it gave way. */
+/* False if the block stopped to wait for another GPU. */
 static bool run_block(void) {
     memset(shared_memory, PL_EMU_NAN_BYTE, running->shared_bytes);
     pl_emu_traffic_begin_block();

@@ -23,7 +23,7 @@ extern const char __executable_start[];
 enum { ENTRY_PTX = 1 };
 enum { FORMAT_SIZED = 4, ATTRIBUTE_MAX_THREADS = 0x05, ATTRIBUTE_STACK = 0x12, ATTRIBUTE_REGISTERS = 0x2F };
 
-typedef pl_emu_span span;
+typedef pl_emu_bytes span;
 
 typedef struct {
     char magic[8];
@@ -107,11 +107,11 @@ bool pl_emu_next_image(pl_emu_archive *a, pl_emu_image *image) {
         a->fat_end = a->next + header->bytes;
     }
     const fat_entry *entry = (const fat_entry *)a->next;
-    *image = (pl_emu_image){
-        entry->kind == ENTRY_PTX,
-        (int)entry->architecture,
-        {a->next + entry->header_bytes, entry->packed_bytes ? entry->packed_bytes : entry->payload_bytes},
-        entry->packed_bytes ? entry->unpacked_bytes : 0};
+    *image = (pl_emu_image){.is_ptx = entry->kind == ENTRY_PTX,
+                            .architecture = (int)entry->architecture,
+                            .stored = {a->next + entry->header_bytes,
+                                       entry->packed_bytes ? entry->packed_bytes : entry->payload_bytes},
+                            .unpacked_bytes = entry->packed_bytes ? entry->unpacked_bytes : 0};
     a->next += entry->header_bytes + entry->payload_bytes;
     return true;
 }

@@ -12,10 +12,10 @@
 typedef struct {
     const char *start;
     size_t bytes;
-} pl_emu_span;
+} pl_emu_bytes;
 
 typedef struct {
-    pl_emu_span file;
+    pl_emu_bytes file;
     const char *next, *fat_end;
 } pl_emu_archive;
 
@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     bool is_ptx;
     int architecture;
-    pl_emu_span stored;
+    pl_emu_bytes stored;
     size_t unpacked_bytes; /* 0 unless it is compressed */
 } pl_emu_image;
 

@@ -112,7 +112,7 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *matLayout, cud
                    "a matrix of %lu x %lu is empty, or taller than its leading dimension of %ld", rows, cols,
                    ld);
     layout *l = pl_emu_handle_new("layout", sizeof *l);
-    *l = (layout){type, rows, cols, (uint64_t)ld};
+    *l = (layout){.type = type, .rows = rows, .cols = cols, .ld = (uint64_t)ld};
     *matLayout = (cublasLtMatrixLayout_t)l;
     return CUBLAS_STATUS_SUCCESS;
 }

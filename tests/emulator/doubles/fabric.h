@@ -27,8 +27,8 @@ typedef struct {
 } pl_emu_fabric;
 
 void pl_emu_fabric_create(char name[PL_EMU_NAME_BYTES]);
-bool pl_emu_fabric_join(pl_emu_fabric *f, const char *name, int rank,
-                        int ranks); /* false: its maker is gone */
+/* False if the process that made the name is gone. */
+bool pl_emu_fabric_join(pl_emu_fabric *f, const char *name, int rank, int ranks);
 
 pl_emu_message *pl_emu_fabric_outbox(const pl_emu_fabric *f);
 void pl_emu_fabric_post(const pl_emu_fabric *f);

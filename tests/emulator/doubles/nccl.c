@@ -318,15 +318,20 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count, n
     pl_emu_require(op == ncclSum && float_type(datatype) != PL_DTYPE_AUTO,
                    "only sums of floats are emulated");
     size_t bytes = count * element_bytes(datatype);
-    return start((collective){comm, .from = sendbuff, .to = recvbuff, .bytes = bytes, .type = datatype},
-                 stream);
+    return start(
+        (collective){.comm = comm, .from = sendbuff, .to = recvbuff, .bytes = bytes, .type = datatype},
+        stream);
 }
 
 ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount, ncclDataType_t datatype,
                            ncclComm_t comm, cudaStream_t stream) {
     NCCL_CALL();
     size_t bytes = sendcount * element_bytes(datatype);
-    return start((collective){comm, .gathers = true, .from = sendbuff, .to = recvbuff, .bytes = bytes,
+    return start((collective){.comm = comm,
+                              .gathers = true,
+                              .from = sendbuff,
+                              .to = recvbuff,
+                              .bytes = bytes,
                               .type = datatype},
                  stream);
 }
@@ -336,7 +341,11 @@ ncclResult_t ncclBroadcast(const void *sendbuff, void *recvbuff, size_t count, n
     NCCL_CALL();
     pl_emu_require(root == 0, "only broadcasts from rank 0 are emulated");
     size_t bytes = count * element_bytes(datatype);
-    return start((collective){comm, .broadcasts = true, .from = sendbuff, .to = recvbuff, .bytes = bytes,
+    return start((collective){.comm = comm,
+                              .broadcasts = true,
+                              .from = sendbuff,
+                              .to = recvbuff,
+                              .bytes = bytes,
                               .type = datatype},
                  stream);
 }

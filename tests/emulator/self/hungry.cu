@@ -2,7 +2,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "kernels/cuda/primitives.cuh"
+#include "kernels/cuda/device/primitives.cuh"
 #include "tests/emulator/self/scenario.h"
 
 constexpr int HELD = 100;

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "common/base/arena.h"
-#include "kernels/cuda/primitives.cuh"
+#include "kernels/cuda/device/primitives.cuh"
 #include "tests/emulator/self/scenario.h"
 
 namespace {

@@ -13,8 +13,12 @@ namespace {
 template <typename Body>
 void on_one_warp(size_t shared_bytes, Body body) {
     auto invoke = [](const void *frozen) { (*static_cast<const Body *>(frozen))((int)threadIdx.x); };
-    pl_emu_launch launch = {nullptr,      invoke,      {1, 1, 1}, {PL_EMU_WARP, 1, 1},
-                            shared_bytes, sizeof body, false};
+    pl_emu_launch launch = {};
+    launch.invoke = invoke;
+    launch.grid = {1, 1, 1};
+    launch.block = {PL_EMU_WARP, 1, 1};
+    launch.shared_bytes = shared_bytes;
+    launch.parameter_bytes = sizeof body;
     pl_emu_progress progress = {};
     pl_emu_run_grid(&launch, &body, &progress);
 }

@@ -1,0 +1,61 @@
+/* device.h: one GPU's state, and its memory, copies and fences. The other files of the host's side build on
+ * these, and backend.c stands above them all. A function named pl_cuda_op_NAME is the entry NAME of ops.h,
+ * which describes it. */
+#pragma once
+
+#include "kernels/cuda/host/blas.h"
+#include "kernels/cuda/host/comm.h"
+#include "kernels/cuda/host/driver.h"
+#include "kernels/cuda/launch.h"
+
+#define PL_CUDA_MAX_PINS 16
+#define PL_CUDA_PEERS_REMEDY "leave out --custom-all-reduce"
+
+typedef struct {
+    uint32_t rows, longest_context;
+    cudaGraphExec_t graph;
+} pl_cuda_graph;
+
+struct pl_device {
+    pl_cuda_queue queue; /* the main one */
+    cudaStream_t copy_stream;
+    cudaStream_t current_stream; /* where copies and fences go: the main stream, or copy_stream */
+    cudaEvent_t fences[PL_FENCES];
+    pl_cuda_blas blas;
+    pl_cuda_comm comm;
+    pl_cuda_mailboxes peers;  /* unused if they have no rows */
+    pl_cuda_graph graphs[32]; /* in order of their rows */
+    uint32_t graph_count;
+
+    uint32_t ordinal;
+    void *block;
+    void *pins[PL_CUDA_MAX_PINS];
+    pl_status failure; /* the first; nothing is queued after it */
+};
+
+static inline bool pl_cuda_healthy(const pl_device *d) {
+    return d->failure.code == PL_OK;
+}
+
+/* False, with the cause, if the device has failed. */
+bool pl_cuda_report(const pl_device *d, pl_status *st);
+
+/* False if a kernel has given up waiting for a peer's part of an all-reduce. */
+bool pl_cuda_peers_check(const pl_cuda_mailboxes *m, pl_status *st);
+
+/* Waits for the main queue within the communicator's patience, and then copies to pageable memory. */
+bool pl_cuda_fetch(pl_device *d, void *host_to, const void *from, size_t bytes);
+
+void pl_cuda_op_bind(pl_device *d, void *scratch);
+bool pl_cuda_op_finish(pl_device *d, pl_status *st);
+void pl_cuda_op_unpin(pl_device *d, void *host);
+bool pl_cuda_op_free_bytes(pl_device *d, size_t *bytes, pl_status *st);
+void *pl_cuda_op_allocate(pl_device *d, size_t bytes, pl_status *st);
+bool pl_cuda_op_pin(pl_device *d, void *host, size_t bytes, pl_status *st);
+void pl_cuda_op_fill(pl_device *d, void *to, uint8_t byte, size_t bytes);
+void pl_cuda_op_upload(pl_device *d, void *to, const void *host_from, size_t bytes);
+void pl_cuda_op_download(pl_device *d, void *host_to, const void *from, size_t bytes);
+void pl_cuda_op_mark(pl_device *d, uint32_t fence);
+bool pl_cuda_op_reached(pl_device *d, uint32_t fence, bool *done, pl_status *st);
+void pl_cuda_op_use_copy_queue(pl_device *d, bool in_use);
+void pl_cuda_op_await(pl_device *d, uint32_t fence);

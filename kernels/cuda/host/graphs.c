@@ -1,0 +1,76 @@
+/* graphs.c: decode steps as CUDA graphs, one for each of some sizes. A step's tokens, lengths and page tables
+ * are read on the device, so a graph serves every step that is padded to its size. */
+#include "kernels/cuda/host/operations.h"
+#include "kernels/cuda/host/products.h"
+
+#define MAX_RECORDED_ROWS 512U
+
+/* Small sizes are close together, since a spare row of a mixture of experts reads experts of its own. */
+static uint32_t recorded_rows(uint32_t rows, uint32_t limit) {
+    static const uint32_t sizes[] = {1, 2, 3, 4, 6, 8, 12, 16, 24, 32};
+    for (size_t i = 0; i < PL_COUNT(sizes); i++)
+        if (rows <= sizes[i]) return PL_MIN(sizes[i], limit);
+    return pl_cuda_bucket(rows, limit);
+}
+
+/* A graph fixes how many blocks may share a context. Beyond this length more would help, and the step is so
+ * long that launching it afresh costs nothing to speak of. */
+static uint32_t longest_recorded_context(uint32_t rows) {
+    return PL_MAX(4096U, 131072U / rows);
+}
+
+void pl_cuda_forget_graphs(pl_device *d) {
+    while (d->graph_count > 0)
+        pl_cuda_check(cudaGraphExecDestroy(d->graphs[--d->graph_count].graph), "freeing a graph",
+                      &d->failure);
+}
+
+static bool capture(pl_device *d, void (*step)(void *context), void *context, cudaGraphExec_t *ready) {
+    const char *doing = "recording a decode step, which --enforce-eager leaves out";
+    cudaStream_t stream = d->queue.stream;
+    if (!pl_cuda_check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), doing, &d->failure))
+        return false;
+    step(context);
+    cudaGraph_t graph = NULL;
+    bool made = pl_cuda_check(cudaStreamEndCapture(stream, &graph), doing, &d->failure) &&
+                pl_cuda_healthy(d) &&
+                pl_cuda_check(cudaGraphInstantiate(ready, graph, 0), doing, &d->failure);
+    if (graph) pl_cuda_check(cudaGraphDestroy(graph), doing, &d->failure);
+    d->graph_count += made;
+    return made && pl_cuda_check(cudaGraphUpload(*ready, stream), doing, &d->failure); /* takes its memory */
+}
+
+bool pl_cuda_op_record(pl_device *d, pl_batch *b, uint32_t longest_context, void (*step)(void *context),
+                       void *context, pl_status *st) {
+    if (!pl_cuda_op_finish(d, st)) return false;
+    pl_cuda_forget_graphs(d);
+    const pl_shape *s = &d->queue.shape;
+    uint32_t limit = step && s->gpu.graphs ? PL_MIN(s->max_spans, MAX_RECORDED_ROWS) : 0;
+    for (uint32_t rows = 0; rows < limit && pl_cuda_healthy(d);) {
+        PL_ASSERT(d->graph_count < PL_COUNT(d->graphs));
+        rows = recorded_rows(rows + 1, limit);
+        b->header =
+            (pl_batch_header){.count = {.rows = rows, .spans = rows, .samplers = rows},
+                              .single_spans = rows,
+                              .longest_span = 1,
+                              .longest_context = PL_MIN(longest_context, longest_recorded_context(rows))};
+        pl_cuda_graph *g = &d->graphs[d->graph_count];
+        *g = (pl_cuda_graph){rows, b->header.longest_context, NULL};
+        capture(d, step, context, &g->graph);
+    }
+    return pl_cuda_op_finish(d, st);
+}
+
+bool pl_cuda_op_replay(pl_device *d, const pl_batch *b) {
+    const pl_batch_size *count = &b->header.count;
+    if (count->samplers != count->rows || count->spans != count->rows || count->targets > 0 ||
+        count->rows == 0)
+        return false;
+    const pl_cuda_graph *g = d->graphs, *end = g + d->graph_count;
+    while (g < end && g->rows < count->rows) g++;
+    if (g == end || b->header.longest_context > g->longest_context || !pl_cuda_healthy(d)) return false;
+    if (g->rows > count->rows) pl_cuda_pad(&d->queue, b, g->rows);
+    if (pl_cuda_check_launches(&d->failure))
+        pl_cuda_check(cudaGraphLaunch(g->graph, d->queue.stream), "starting a recorded step", &d->failure);
+    return true;
+}

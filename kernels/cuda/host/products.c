@@ -1,0 +1,173 @@
+/* products.c: decides whose kernel takes each product, and tells cuBLASLt at start which it will be given.
+ *
+ *     rows          dense                                      quantised
+ *     up to 16      stream.cu                                  stream.cu
+ *     up to 32      tile.cu                                    tile.cu
+ *     up to 64      tile.cu if there is an epilogue to fuse    tile.cu
+ *     up to 256     tile.cu for QKV                            tile.cu
+ *     more          cuBLASLt, then finish.cu                   tile.cu, or for fp8, fp8.cu and cuBLASLt */
+#include "kernels/cuda/host/products.h"
+
+#include "common/base/log.h"
+
+/* Plans the product for every bucket of rows above `fewest`, up to the form's own. */
+static bool plan_buckets(pl_device *d, pl_cuda_gemm form, uint32_t fewest, uint32_t *refused, pl_status *st) {
+    if (form.outputs == 0 || form.depth == 0) return true;
+    for (pl_cuda_gemm gemm = {.rows = fewest,
+                              .outputs = form.outputs,
+                              .depth = form.depth,
+                              .out_stride = form.out_stride,
+                              .kind = form.kind};
+         (gemm.rows = pl_cuda_next_bucket(gemm.rows, form.rows)) != 0;) {
+        if (!pl_cuda_blas_plan(&d->blas, &gemm, d->queue.scratch.blas_bytes, d->queue.tuning.algorithms, st))
+            return false;
+        *refused += !pl_cuda_blas_find(&d->blas, &gemm);
+    }
+    return true;
+}
+
+static bool plan_fp8(pl_device *d, pl_cuda_gemm form, uint32_t *refused, pl_status *st) {
+    if (!d->queue.shape.gpu.fp8_products || form.kind != PL_CUDA_GEMM_PLAIN || form.outputs == 0) return true;
+    pl_cuda_gemm slab = {.rows = form.rows,
+                         .outputs = pl_cuda_fp8_slab(form.outputs, form.depth),
+                         .depth = form.depth,
+                         .out_stride = form.outputs,
+                         .kind = PL_CUDA_GEMM_FP8};
+    pl_cuda_gemm rest = slab;
+    rest.outputs = form.outputs % slab.outputs;
+    return plan_buckets(d, slab, PL_FP8_PRODUCT_ROWS, refused, st) &&
+           plan_buckets(d, rest, PL_FP8_PRODUCT_ROWS, refused, st);
+}
+
+/* `form` has the most rows that the product can have. */
+static bool plan_form(pl_device *d, pl_cuda_gemm form, uint32_t *refused, pl_status *st) {
+    return plan_buckets(d, form, PL_CUDA_OWN_ROWS, refused, st) && plan_fp8(d, form, refused, st);
+}
+
+static bool plan_layers(pl_device *d, uint32_t *refused, pl_status *st) {
+    const pl_cuda_layer_matrices matrices = pl_cuda_list_layer_matrices(&d->queue.shape);
+    for (uint32_t i = 0; i < matrices.count; i++) {
+        pl_cuda_gemm form = {.rows = d->queue.shape.max_rows,
+                             .outputs = matrices.of[i].outputs,
+                             .depth = matrices.of[i].depth,
+                             .out_stride = matrices.of[i].outputs,
+                             .kind = PL_CUDA_GEMM_PLAIN};
+        if (!plan_form(d, form, refused, st)) return false;
+    }
+    return true;
+}
+
+/* Sampling multiplies by the whole head, and scoring by a tile of it at a time. */
+static bool plan_head(pl_device *d, uint32_t *refused, pl_status *st) {
+    const pl_shape *s = &d->queue.shape;
+    const pl_cuda_scratch *scratch = &d->queue.scratch;
+    pl_cuda_gemm whole = {.rows = s->max_spans,
+                          .outputs = pl_cuda_head_width(s),
+                          .depth = s->hidden,
+                          .out_stride = s->vocab_stride,
+                          .kind = PL_CUDA_GEMM_LOGITS};
+    pl_cuda_gemm tile = {.rows = scratch->score_rows,
+                         .outputs = scratch->score_tokens,
+                         .depth = s->hidden,
+                         .out_stride = scratch->score_tokens,
+                         .kind = PL_CUDA_GEMM_LOGITS};
+    pl_cuda_gemm last_tile = tile;
+    last_tile.outputs = tile.outputs > 0 ? whole.outputs % tile.outputs : 0;
+    return plan_form(d, whole, refused, st) && plan_form(d, tile, refused, st) &&
+           plan_form(d, last_tile, refused, st);
+}
+
+bool pl_cuda_plan_products(pl_device *d, pl_status *st) {
+    uint32_t refused = 0;
+    if (!plan_layers(d, &refused, st) || !plan_head(d, &refused, st)) return false;
+    if (refused > 0)
+        pl_log(PL_WARNING,
+               "cuBLASLt offers no algorithm for %u shapes of product, so prompts will be slower; a newer "
+               "cuBLASLt may have them",
+               refused);
+    return true;
+}
+
+void pl_cuda_reorder_inputs(const pl_cuda_queue *q, pl_cuda_product *p) {
+    if (!p->weights.order) return;
+    pl_cuda_reorder(q, p);
+    p->in = q->scratch.reordered;
+    p->slot_rows = NULL;
+}
+
+/* These two are false, having done nothing, if the product is not theirs. */
+
+static bool multiply_in_fp8(pl_device *d, pl_cuda_product *p, uint32_t bucket) {
+    const pl_cuda_queue *q = &d->queue;
+    if (p->weights.coding.form != PL_FLOAT8 || p->weights.group_ids || p->epilogue == PL_CUDA_STORE_LOGITS)
+        return false;
+    uint32_t slab = pl_cuda_fp8_slab(p->outputs, p->depth);
+    pl_cuda_gemm gemm = {.rows = bucket,
+                         .outputs = slab,
+                         .depth = p->depth,
+                         .out_stride = p->outputs,
+                         .kind = PL_CUDA_GEMM_FP8};
+    const pl_cuda_gemm_plan *whole = pl_cuda_blas_find(&d->blas, &gemm);
+    gemm.outputs = (p->outputs - 1) % slab + 1;
+    const pl_cuda_gemm_plan *last = pl_cuda_blas_find(&d->blas, &gemm);
+    if (!whole || !last) return false;
+
+    pl_cuda_narrow_inputs(q, p);
+    for (uint32_t first = 0; first < p->outputs; first += slab) {
+        const pl_cuda_gemm_plan *plan = first + slab < p->outputs ? whole : last;
+        pl_cuda_repack_fp8(q, p, first, plan->gemm.outputs);
+        pl_cuda_operands operands = {.in = q->scratch.fp8.in,
+                                     .weights = q->scratch.fp8.weights,
+                                     .out = (uint16_t *)q->scratch.work + first,
+                                     .workspace = q->scratch.blas};
+        if (!pl_cuda_blas_run(&d->blas, plan, &operands, q->stream, &d->failure)) return true;
+    }
+    p->fp8_sums = true;
+    pl_cuda_finish_product(q, p, q->scratch.work);
+    return true;
+}
+
+static bool multiply_by_library(pl_device *d, const pl_cuda_product *p, uint32_t bucket) {
+    const pl_cuda_queue *q = &d->queue;
+    bool logits = p->epilogue == PL_CUDA_STORE_LOGITS, direct = logits || p->epilogue == PL_CUDA_STORE;
+    bool finished = direct && !p->bias && p->cap == 0;
+    uint32_t fused_rows = p->epilogue == PL_CUDA_CACHE ? q->tuning.fused_qkv_rows : q->tuning.fused_rows;
+    bool fuses = !finished && !pl_cuda_needs_heads(&q->shape, p) && p->rows <= fused_rows;
+    pl_cuda_gemm gemm = {.rows = bucket,
+                         .outputs = p->outputs,
+                         .depth = p->depth,
+                         .out_stride = direct ? p->out_stride : p->outputs,
+                         .kind = logits ? PL_CUDA_GEMM_LOGITS : PL_CUDA_GEMM_PLAIN};
+    const pl_cuda_gemm_plan *plan =
+        p->weights.coding.bits || fuses ? NULL : pl_cuda_blas_find(&d->blas, &gemm);
+    if (!plan) return false;
+    pl_cuda_operands operands = {.in = p->in,
+                                 .weights = p->weights.data,
+                                 .out = direct ? p->out : q->scratch.work,
+                                 .workspace = q->scratch.blas};
+    if (pl_cuda_blas_run(&d->blas, plan, &operands, q->stream, &d->failure) && !finished)
+        pl_cuda_finish_product(q, p, operands.out);
+    return true;
+}
+
+static void multiply_ourselves(const pl_cuda_queue *q, const pl_cuda_product *p) {
+    if (!pl_cuda_needs_heads(&q->shape, p)) {
+        pl_cuda_own_product(q, p);
+        return;
+    }
+    pl_cuda_product bare = *p;
+    bare.bias = NULL;
+    bare.epilogue = PL_CUDA_STORE;
+    bare.out = q->scratch.work;
+    bare.out_stride = p->outputs;
+    pl_cuda_own_product(q, &bare);
+    pl_cuda_finish_product(q, p, bare.out);
+}
+
+void pl_cuda_multiply(pl_device *d, pl_cuda_product *p, uint32_t row_limit) {
+    pl_cuda_reorder_inputs(&d->queue, p);
+    uint32_t bucket = pl_cuda_bucket(p->rows, row_limit);
+    if (!multiply_in_fp8(d, p, bucket) && !multiply_by_library(d, p, bucket))
+        multiply_ourselves(&d->queue, p);
+    pl_cuda_check_launches(&d->failure);
+}

@@ -1,0 +1,365 @@
+/* warm.c: the driver loads a kernel when it is first launched, and cuBLASLt and NCCL allocate when they first
+ * meet a size. So every kernel, planned product and size of collective runs once here, before free memory is
+ * measured, and stand-ins for the graphs take their memory until the real ones are recorded. All matrices are
+ * one region of zeros, so the block is smaller than the model's own. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/base/random.h"
+#include "common/base/size.h"
+#include "kernels/cuda/host/operations.h"
+#include "kernels/cuda/host/peers.h"
+#include "kernels/cuda/host/products.h"
+
+/* The trial step has a span of one row and a span of two, and claims a context that has to be split. */
+enum { TRIAL_ROWS = 3, TRIAL_CONTEXT = 4096, GATHERED_TEST_BYTES = 64, MOST_TILE_ROWS = 128 };
+static const pl_batch_size trial_size = {
+    .pools = 1, .rows = TRIAL_ROWS, .spans = 2, .pages = 2, .samplers = 1, .targets = 1};
+
+typedef struct {
+    void *scratch;
+    void *zeros; /* only read */
+    void *out;   /* holds any result that scratch.work does not */
+    size_t out_bytes;
+    pl_batch batch;
+    pl_kv kv;
+    int32_t *page_tokens;
+    float *residual;
+    pl_routed_expert *routes; /* of one row */
+} trial;
+
+static size_t values_bytes(const pl_shape *s, uint32_t rows, uint32_t cols) {
+    return pl_cuda_sizes.matrix_bytes(s->dtype, rows, cols);
+}
+
+static size_t logits_bytes(const pl_shape *s, uint32_t samplers) {
+    return pl_cuda_sizes.matrix_bytes(PL_F32, samplers, s->vocab_stride);
+}
+
+static size_t largest_page_bytes(const pl_shape *s) {
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < s->attention_shapes; i++)
+        bytes = PL_MAX(bytes, pl_cuda_sizes.page_bytes(s->kv_dtype, &s->attention[i].shape));
+    return bytes;
+}
+
+static void lay_out(const pl_device *d, pl_arena *a, trial *t) {
+    const pl_shape *s = &d->queue.shape;
+    const pl_largest_sizes most = pl_largest_sizes_of(s);
+    size_t least = values_bytes(s, MOST_TILE_ROWS, PL_MAX(s->hidden, most.qkv_width));
+    size_t zero_bytes = PL_MAX(least, pl_mul(s->ranks, logits_bytes(s, 1)));
+    for (const pl_cuda_gemm_plan *plan = d->blas.plans; plan < d->blas.plans + d->blas.plan_count; plan++)
+        zero_bytes = PL_MAX(zero_bytes,
+                            values_bytes(s, PL_MAX(plan->gemm.rows, plan->gemm.outputs), plan->gemm.depth));
+    zero_bytes = PL_MAX(zero_bytes, pl_cuda_sizes.matrix_bytes(PL_F32, most.experts, s->hidden));
+    t->out_bytes = PL_MAX(least, (size_t)PL_MAX_RANKS * GATHERED_TEST_BYTES);
+    t->out_bytes = PL_MAX(t->out_bytes, values_bytes(s, s->max_rows, s->hidden));
+    t->out_bytes = PL_MAX(t->out_bytes, pl_mul(s->ranks, logits_bytes(s, s->max_spans)));
+
+    t->scratch = pl_take(a, 1, pl_cuda_sizes.scratch_bytes(s));
+    t->zeros = pl_take(a, 1, zero_bytes);
+    t->out = pl_take(a, 1, t->out_bytes);
+    pl_batch_carve(a, &trial_size, &t->batch);
+    t->kv = (pl_kv){pl_take(a, 2, largest_page_bytes(s)), 2, PL_MAIN_POOL};
+    t->page_tokens = pl_take(a, 2, PL_PAGE_TOKENS * sizeof(int32_t));
+    t->residual = pl_take(a, PL_MAX(TRIAL_ROWS, d->peers.rows), s->hidden * sizeof(float));
+    t->routes = pl_take(a, most.experts_used, sizeof *t->routes);
+}
+
+static void upload_step(pl_device *d, pl_batch *b) {
+    static const pl_row rows[TRIAL_ROWS] = {{.page = 0}, {.page = 1}, {.position = 1, .page = 1}};
+    static const pl_span spans[] = {{.row_count = 1}, {.first_row = 1, .row_count = 2, .first_page = 1}};
+    static const uint32_t pages[] = {0, 1};
+    static const pl_sampler greedy = {.top_p = 1, .repetition_penalty = 1, .logprobs = -1};
+    b->header = (pl_batch_header){
+        .count = trial_size, .single_spans = 1, .longest_span = 2, .longest_context = TRIAL_CONTEXT};
+    pl_cuda_op_upload(d, b->rows[PL_MAIN_POOL], rows, sizeof rows);
+    pl_cuda_op_upload(d, b->spans, spans, sizeof spans);
+    pl_cuda_op_upload(d, b->pages[PL_MAIN_POOL], pages, sizeof pages);
+    pl_cuda_op_upload(d, b->samplers, &greedy, sizeof greedy);
+}
+
+static void launch_every_tile(const pl_cuda_queue *q, pl_cuda_product p) {
+    for (p.rows = 8; p.rows <= MOST_TILE_ROWS; p.rows *= 2) pl_cuda_own_product(q, &p);
+}
+
+/* 4-bit codes have kernels of their own, and the others share theirs. */
+static void launch_coded_products(const pl_cuda_queue *q, pl_cuda_product p) {
+    pl_matrix *m = &p.weights;
+    for (uint8_t bits = 4; bits <= 8; bits += 4) {
+        *m = (pl_matrix){.data = m->data,
+                         .rows = p.outputs,
+                         .cols = p.depth,
+                         .coding = {.bits = bits, .form = PL_CENTRED, .scale_dtype = PL_F16, .group = 16},
+                         .groups = 1,
+                         .group_shift = 4};
+        pl_arrange_codes(m);
+        launch_every_tile(q, p);
+    }
+    p.rows = 1;
+    m->order = m->data;
+    if (q->shape.reorders) pl_cuda_reorder(q, &p);
+    if (q->scratch.fp8.in) {
+        pl_cuda_narrow_inputs(q, &p);
+        pl_cuda_repack_fp8(q, &p, 0, p.outputs);
+    }
+
+    pl_coded_piece piece = {.data = m->data,
+                            .storage = pl_values_storage(PL_F16, false),
+                            .width = 1,
+                            .factors = true,
+                            .rows = 1,
+                            .cols = 1};
+    m->data = p.out;
+    pl_cuda_recode(q, m, &piece);
+}
+
+static void launch_products(const pl_cuda_queue *q, const trial *t) {
+    pl_cuda_product p = {.in = t->zeros,
+                         .weights.data = t->zeros,
+                         .outputs = PL_MATRIX_UNIT,
+                         .depth = PL_MATRIX_UNIT,
+                         .epilogue = PL_CUDA_STORE,
+                         .out = t->out,
+                         .out_stride = PL_MATRIX_UNIT};
+    launch_every_tile(q, p);
+    launch_coded_products(q, p);
+    p.rows = TRIAL_ROWS;
+    pl_cuda_finish_product(q, &p, t->zeros);
+}
+
+static void launch_attention(const pl_cuda_queue *q, const trial *t, const pl_attention_shape *shape) {
+    if (shape->heads == 0) return;
+    pl_cuda_product p = {
+        .rows = TRIAL_ROWS,
+        .outputs = pl_qkv_width(shape),
+        .epilogue = PL_CUDA_CACHE,
+        .out = t->out,
+        .out_stride = pl_query_width(shape),
+        .cache = {.rows = t->batch.rows[PL_MAIN_POOL], .shape = *shape, .pages = t->kv.pages}};
+    pl_cuda_finish_product(q, &p, t->zeros);
+    p.cache.norm = (pl_head_norm){.gains = t->zeros, .size = 1, .epsilon = 1};
+    pl_cuda_finish_product(q, &p, t->zeros);
+    pl_cuda_attend(
+        q, &t->batch,
+        &(pl_attend_args){.shape = *shape, .query = t->zeros, .kv = t->kv, .scale = 1, .out = t->out});
+}
+
+static void launch_routing(const pl_cuda_queue *q, const trial *t, const pl_experts_shape *shape) {
+    if (shape->width == 0) return;
+    pl_matrix router = {.data = t->zeros, .dtype = PL_F32, .cols = q->shape.hidden};
+    pl_cuda_route(q, 1,
+                  &(pl_route_args){.shape = *shape, .in = t->zeros, .router = router, .routes = t->routes});
+    pl_experts_args a = {.shape = *shape, .routes = t->routes, .first = true, .out = t->out};
+    pl_cuda_sort_routes(q, 1, &a, &(pl_cuda_product){.rows = 8, .tile_count = shape->used});
+    pl_cuda_mix(q, 1, &a);
+}
+
+static void launch_kernels(pl_device *d, const trial *t) {
+    const pl_cuda_queue *q = &d->queue;
+    const pl_batch *b = &t->batch;
+    pl_matrix matrix = {
+        .data = t->zeros, .dtype = q->shape.dtype, .rows = PL_MATRIX_UNIT, .cols = q->shape.hidden};
+    pl_cuda_pad(q, b, TRIAL_ROWS);
+    pl_cuda_embed(q, b, &(pl_embed_args){.tokens = matrix, .page_tokens = t->page_tokens, .out = t->out});
+    pl_cuda_angles(q, b,
+                   &(pl_angles_args){.frequencies = t->zeros, .pairs = 1, .angles = t->out, .magnitude = 1});
+    pl_cuda_norm(q, TRIAL_ROWS,
+                 &(pl_reduce_norm_args){.delta = t->zeros,
+                                        .residual = t->residual,
+                                        .epsilon = 1,
+                                        .norm = {.gain = t->zeros},
+                                        .out = t->out},
+                 NULL);
+    for (uint32_t i = 0; i < q->shape.experts_shapes; i++) launch_routing(q, t, &q->shape.experts[i].shape);
+    launch_products(q, t);
+    for (uint32_t i = 0; i < q->shape.attention_shapes; i++)
+        launch_attention(q, t, &q->shape.attention[i].shape);
+    pl_cuda_pick_samplers(q, b, t->zeros);
+    pl_cuda_sample(q, b, t->zeros, t->page_tokens);
+
+    pl_cuda_targets targets = {
+        .targets = b->targets, .count = 1, .tallies = q->scratch.tallies, .scores = b->scored};
+    pl_cuda_pick_targets(q, &targets, &(pl_head_args){t->zeros, {matrix, NULL}, 0});
+    pl_cuda_tally_tile(q, &targets, 0, 0);
+    pl_cuda_report_scores(q, &targets);
+    pl_cuda_check_launches(&d->failure);
+
+    /* A strided copy, which the driver may do with a kernel of its own, and a conversion. */
+    static const float corner[4] = {0};
+    matrix.data = t->out;
+    pl_cuda_op_place_matrix(d, &matrix,
+                            &(pl_piece){.host_data = corner,
+                                        .dtype = PL_F32,
+                                        .row_stride = 2,
+                                        .col_stride = 1,
+                                        .rows = 2,
+                                        .cols = 1,
+                                        .row_step = 1});
+}
+
+static void run_plans(pl_device *d, const trial *t) {
+    const pl_cuda_scratch *scratch = &d->queue.scratch;
+    pl_cuda_operands operands = {.in = t->zeros,
+                                 .weights = t->zeros,
+                                 .out = t->out_bytes > scratch->work_bytes ? t->out : scratch->work,
+                                 .workspace = scratch->blas};
+    for (size_t i = 0; i < d->blas.plan_count && pl_cuda_healthy(d); i++)
+        pl_cuda_blas_choose(&d->blas, &d->blas.plans[i], &operands, d->queue.stream, &d->failure);
+}
+
+/* Small enough that any number of ranks' sum is exact in bfloat16. */
+static uint8_t test_value(uint32_t rank, uint32_t index) {
+    return (uint8_t)(pl_random_at(rank, index) % 4);
+}
+
+/* Checks the first row of an all-reduce. */
+static bool test_sum(pl_device *d, const trial *t, uint32_t rows, void *host_row) {
+    const pl_shape *s = &d->queue.shape;
+    size_t row_bytes = values_bytes(s, 1, s->hidden);
+    for (uint32_t i = 0; i < s->hidden; i++)
+        pl_dtype_store(host_row, s->dtype, i, test_value(d->comm.rank, i));
+    pl_cuda_op_upload(d, t->out, host_row, row_bytes);
+    if (!pl_cuda_healthy(d) ||
+        !pl_cuda_comm_all_reduce(&d->comm, t->out, (size_t)rows * s->hidden, s->dtype, &d->failure) ||
+        !pl_cuda_fetch(d, host_row, t->out, row_bytes))
+        return false;
+    for (uint32_t i = 0; i < s->hidden; i++) {
+        uint32_t sum = 0;
+        for (uint32_t rank = 0; rank < s->ranks; rank++) sum += test_value(rank, i);
+        if (pl_dtype_load(host_row, s->dtype, i) != (float)sum)
+            return pl_cuda_comm_blame(&d->comm, "got a wrong sum in a test of their collectives",
+                                      &d->failure);
+    }
+    return true;
+}
+
+static bool test_gather(pl_device *d, const trial *t) {
+    const pl_cuda_comm *c = &d->comm;
+    uint8_t parts[PL_MAX_RANKS][GATHERED_TEST_BYTES] = {0};
+    size_t bytes = c->ranks * sizeof parts[0];
+    for (uint32_t i = 0; i < GATHERED_TEST_BYTES; i++) parts[c->rank][i] = test_value(c->rank, i);
+    pl_cuda_op_upload(d, t->out, parts, bytes);
+    if (!pl_cuda_healthy(d) || !pl_cuda_comm_all_gather(c, t->out, sizeof parts[0], &d->failure) ||
+        !pl_cuda_fetch(d, parts, t->out, bytes))
+        return false;
+    for (uint32_t rank = 0; rank < c->ranks; rank++) {
+        for (uint32_t i = 0; i < GATHERED_TEST_BYTES; i++) {
+            if (parts[rank][i] == test_value(rank, i)) continue;
+            char what[128];
+            snprintf(what, sizeof what,
+                     "failed a test of their collectives: rank %u got wrong bytes from rank %u", c->rank,
+                     rank);
+            return pl_cuda_comm_blame(c, what, &d->failure);
+        }
+    }
+    return true;
+}
+
+static bool run_collectives(pl_device *d, const trial *t) {
+    const pl_shape *s = &d->queue.shape;
+    const pl_cuda_scratch *scratch = &d->queue.scratch;
+    const pl_cuda_comm *c = &d->comm;
+    pl_status *st = &d->failure;
+    void *host_row = malloc(values_bytes(s, 1, s->hidden));
+    bool ok = host_row ? test_gather(d, t) : pl_fail_memory(st);
+    for (uint32_t rows = 1; rows != 0 && ok; rows = pl_cuda_next_bucket(rows, s->max_rows))
+        ok = test_sum(d, t, rows, host_row);
+    free(host_row);
+    /* The logits' layout fixes their size, so a step may also gather one between two of these. */
+    for (uint32_t rows = 1; rows != 0 && ok; rows = pl_cuda_next_bucket(rows, s->max_spans))
+        ok = pl_cuda_comm_all_gather(c, t->out, logits_bytes(s, rows), st);
+    for (uint32_t rows = 1; rows != 0 && ok; rows = pl_cuda_next_bucket(rows, scratch->score_rows))
+        ok = pl_cuda_comm_all_reduce(c, scratch->target_logits, rows, PL_F32, st) &&
+             pl_cuda_comm_all_gather(c, scratch->tallies, rows * sizeof(pl_cuda_tally), st);
+    return ok && pl_cuda_peers_test(d, t->out, t->residual) &&
+           pl_cuda_comm_broadcast(c, t->out, values_bytes(s, s->max_rows, s->hidden), st) &&
+           pl_cuda_comm_drain(c, st);
+}
+
+typedef struct {
+    pl_device *device;
+    trial *trial;
+} stand_in;
+
+static pl_matrix zeros_as(const stand_in *in, uint32_t rows, uint32_t cols) {
+    return (pl_matrix){
+        .data = in->trial->zeros, .dtype = in->device->queue.shape.dtype, .rows = rows, .cols = cols};
+}
+
+static void ask_for_projection(const stand_in *in, uint32_t cols) {
+    const trial *t = in->trial;
+    pl_matrix matrix = zeros_as(in, in->device->queue.shape.hidden, cols);
+    pl_cuda_op_project(in->device, &t->batch,
+                       &(pl_project_args){.in = t->zeros, .matrix = matrix, .out = t->out});
+}
+
+static void ask_for_attention(const stand_in *in, const pl_attention_shape *shape) {
+    const trial *t = in->trial;
+    pl_matrix matrix = zeros_as(in, pl_qkv_width(shape), in->device->queue.shape.hidden);
+    pl_cuda_op_qkv(in->device, &t->batch,
+                   &(pl_qkv_args){.shape = *shape, .in = t->zeros, .weights.matrix = matrix});
+    pl_cuda_op_attend(in->device, &t->batch, &(pl_attend_args){.shape = *shape, .scale = 1});
+    ask_for_projection(in, pl_query_width(shape));
+}
+
+static void ask_for_mlp(const stand_in *in, const pl_mlp_shape *shape) {
+    const trial *t = in->trial;
+    pl_matrix matrix = zeros_as(in, pl_up_width(shape), in->device->queue.shape.hidden);
+    pl_cuda_op_expand(in->device, &t->batch,
+                      &(pl_expand_args){.shape = *shape, .in = t->zeros, .weights.matrix = matrix});
+    ask_for_projection(in, shape->width);
+}
+
+static void ask_for_experts(const stand_in *in, const pl_experts_shape *shape) {
+    if (shape->width == 0) return;
+    uint32_t hidden = in->device->queue.shape.hidden;
+    pl_cuda_op_route(in->device, &in->trial->batch, &(pl_route_args){.shape = *shape});
+    pl_cuda_op_experts(in->device, &in->trial->batch,
+                       &(pl_experts_args){.shape = *shape,
+                                          .up = zeros_as(in, shape->count * 2 * shape->width, hidden),
+                                          .down = zeros_as(in, shape->count * hidden, shape->width)});
+}
+
+/* It has the kernels and collectives of a real step's layers. It is never run, so their order does not
+ * matter, and its buffers need not hold its rows. */
+static void ask_for_stand_in(void *context) {
+    const stand_in *in = context;
+    const pl_shape *s = &in->device->queue.shape;
+    for (uint32_t i = 0; i < s->attention_shapes; i++)
+        for (uint32_t use = 0; use < s->attention[i].uses; use++)
+            ask_for_attention(in, &s->attention[i].shape);
+    for (uint32_t i = 0; i < s->mlp_shapes; i++)
+        for (uint32_t use = 0; use < s->mlp[i].uses; use++) ask_for_mlp(in, &s->mlp[i].shape);
+    for (uint32_t i = 0; i < s->experts_shapes; i++)
+        for (uint32_t use = 0; use < s->experts[i].uses; use++) ask_for_experts(in, &s->experts[i].shape);
+    for (uint32_t i = 0; i < s->all_reduces; i++)
+        pl_cuda_op_reduce_norm(in->device, &in->trial->batch,
+                               &(pl_reduce_norm_args){.delta = in->trial->out});
+}
+
+bool pl_cuda_op_warm(pl_device *d, pl_status *st) {
+    trial t;
+    pl_arena count = {0};
+    lay_out(d, &count, &t);
+    pl_arena block = {.base = pl_cuda_op_allocate(d, count.used, st), .size = count.used};
+    if (!block.base) return pl_while(st, "warming up");
+    pl_cuda_op_fill(d, block.base, 0, block.size);
+    if (!pl_cuda_op_finish(d, st)) return false;
+    lay_out(d, &block, &t);
+    pl_cuda_op_bind(d, t.scratch);
+
+    upload_step(d, &t.batch);
+    if (pl_cuda_healthy(d)) launch_kernels(d, &t);
+    run_plans(d, &t);
+    /* After a failure the block is left for `close`: freeing it would wait for a collective that is stuck. */
+    if (!pl_cuda_op_finish(d, st)) return false;
+    if (d->comm.ranks > 1 && !run_collectives(d, &t)) return pl_cuda_report(d, st);
+    if (!pl_cuda_op_record(d, &t.batch, 1, ask_for_stand_in, &(stand_in){d, &t}, st)) return false;
+    for (uint32_t i = 0; i < d->graph_count; i++) d->graphs[i].longest_context = 0; /* suits no step */
+
+    pl_arena_forget(block.base, block.size);
+    pl_cuda_op_bind(d, NULL);
+    d->block = NULL;
+    return pl_cuda_check(cudaFree(block.base), "freeing memory", st);
+}

@@ -1,0 +1,52 @@
+/* convert.cu: moves part of a checkpoint from scratch to its place, changing its type, transposing it or
+ * recoding it.
+ * Layout: a thread for each element, or for each row of a chunk of codes. Reads are contiguous; writes are
+ *         too, unless it transposes.
+ * Bound:  the copy from the host that comes before it. */
+#include "common/tensor/recode.h"
+#include "kernels/cuda/device/numbers.cuh"
+#include "kernels/cuda/launch.h"
+
+namespace {
+
+__device__ float load(const void *array, pl_dtype dtype, size_t index) {
+    if (dtype == PL_F32) return static_cast<const float *>(array)[index];
+    uint16_t bits = static_cast<const uint16_t *>(array)[index];
+    return dtype == PL_BF16 ? pl_unpack<__nv_bfloat16>(bits).x : pl_unpack<__half>(bits).x;
+}
+
+__device__ void store(void *array, pl_dtype dtype, size_t index, float value) {
+    if (dtype == PL_F32) {
+        static_cast<float *>(array)[index] = value;
+    } else {
+        uint32_t pair = dtype == PL_BF16 ? pl_pack<__nv_bfloat16>(value, 0) : pl_pack<__half>(value, 0);
+        static_cast<uint16_t *>(array)[index] = (uint16_t)pair;
+    }
+}
+
+/* It subtracts the negated addend, since adding 0 would turn -0 into +0. */
+__global__ void convert_kernel(pl_cuda_conversion c) {
+    for (uint32_t i = pl_thread_in_grid(); i < c.lines * c.items; i += gridDim.x * blockDim.x)
+        store(c.to, c.to_dtype, i / c.items * c.line_step + i % c.items * c.item_step,
+              load(c.from, c.from_dtype, i / c.items * c.from_step + i % c.items) - (0.0F - c.addend));
+}
+
+/* Rows are inmost, since a chunk's words are side by side for them. */
+__global__ void recode_kernel(pl_matrix to, pl_coded_piece piece, size_t count) {
+    for (size_t i = pl_thread_in_grid(); i < count; i += (size_t)gridDim.x * blockDim.x)
+        pl_recode(&to, &piece, (uint32_t)(i % piece.rows), (uint32_t)(i / piece.rows));
+}
+
+} // namespace
+
+void pl_cuda_convert(const pl_cuda_queue *q, const pl_cuda_conversion *c) {
+    constexpr uint32_t THREAD_ELEMENTS = 16;
+    uint32_t wanted = pl_cover(c->lines * c->items, THREAD_ELEMENTS), threads = pl_threads_for(wanted, 256);
+    PL_LAUNCH(convert_kernel, pl_cover(wanted, threads), threads, 0, q->stream, *c);
+}
+
+void pl_cuda_recode(const pl_cuda_queue *q, const pl_matrix *to, const pl_coded_piece *piece) {
+    size_t count = (size_t)piece->rows * pl_recode_items(to, piece);
+    uint32_t wanted = (uint32_t)PL_MIN(count / 4 + 1, 1U << 20), threads = pl_threads_for(wanted, 256);
+    PL_LAUNCH(recode_kernel, pl_cover(wanted, threads), threads, 0, q->stream, *to, *piece, count);
+}
