@@ -14,6 +14,7 @@ typedef struct {
     const pl_model *model;
     const pl_layout *layout;
     pl_batch *batch;
+    bool has_angles;
 
     /* What the sublayers have made since the last all-reduce. */
     bool has_delta;    /* a rank with no part of a sublayer makes nothing */
@@ -49,6 +50,13 @@ static void embed(pass *p, const pl_placed_sublayer *s) {
                                   .out = l->delta});
     p->has_delta = true;
     if (s->sublayer->embedding.scaled) p->scale = embedding_scale(p->settings);
+}
+
+/* The first sublayer that rotates has the angles computed, and they serve all the rest. */
+static void need_angles(pass *p) {
+    const pl_layout *l = p->layout;
+    if (p->has_angles) return;
+    p->has_angles = true;
     for (uint32_t i = 0; i < p->model->rope_count; i++)
         p->op->angles(p->device, p->batch,
                       &(pl_angles_args){.frequencies = l->ropes[i].frequencies,
@@ -74,6 +82,7 @@ static void query_and_cache(pass *p, const pl_placed_sublayer *s, pl_attention_s
         pl_role role;
         uint32_t first_head;
     } parts[] = {{PL_QUERY, 0}, {PL_KEY, shape.heads}, {PL_VALUE, shape.heads + shape.kv_heads}};
+    need_angles(p);
     for (size_t i = 0; i < PL_COUNT(parts); i++) {
         if (!weight(p, s, parts[i].role)->leads) continue;
         p->op->qkv(p->device, p->batch,
