@@ -98,7 +98,7 @@ static void invent_sampler(rig *r, const table *t) {
     s->repetition_penalty = ONE_OF(r, 1, 1, 2, 0.5F);
     s->presence_penalty = ONE_OF(r, 0, 0, 1.5F, -2);
     s->frequency_penalty = ONE_OF(r, 0, 0, 0.75F, -1);
-    s->logprobs = (int32_t)ONE_OF(r, -1, -1, 0, 3, PL_MAX_LOGPROBS);
+    s->logprobs = (int16_t)ONE_OF(r, -1, -1, 0, 3, PL_MAX_LOGPROBS);
     for (uint32_t i = 0, count = rig_below(r, 2) * FAVOURITES / 2; i < count; i++)
         add_bias(r, s, favourites[i], ONE_OF(r, -INFINITY, -2.5F, 3));
 }
@@ -190,7 +190,7 @@ void sample_reports_impossible_rows(rig *r) {
             s->temperature = n == 0 ? 0 : 0.8F;
             s->top_k = n == 2 ? 3 : 0;
             s->top_p = n == 2 ? 0.5F : 1;
-            s->logprobs = n - 1;
+            s->logprobs = (int16_t)(n - 1);
             if (i == ALL_BANNED) add_bias(r, s, 1, -INFINITY);
             for (size_t token = 0; token < banned && i == ONE_LEFT; token++)
                 add_bias(r, s, (int32_t)token, -INFINITY);

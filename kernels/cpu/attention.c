@@ -237,6 +237,7 @@ static void attend_tile(const pass *p, const segment *s, uint32_t first_query, u
     pl_tile_kernel kernel = d->simd->tile_kernel(dtype, rows);
     uint32_t pages = (uint32_t)pl_ceil_div(visible_tokens(p, s, first_query + rows - 1), PL_PAGE_TOKENS);
     if (pages == 0) return;
+    PL_ASSERT(pages <= s->pages);
     size_t padded = (size_t)pages * PL_PAGE_TOKENS;
     score_keys(p, s, kernel, first_query, pages);
     for (uint32_t r = 0; r < rows; r++) {

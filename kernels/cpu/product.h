@@ -69,5 +69,6 @@ float pl_multiply_one(const pl_device *d, const float *row, const pl_linear *wei
 
 /* The size of the parts, if `count` is cut evenly into the fewest of at most `most`. */
 static inline uint32_t pl_even_part(size_t count, size_t most) {
+    PL_ASSERT(count > 0);
     return (uint32_t)pl_ceil_div(count, pl_ceil_div(count, most));
 }
