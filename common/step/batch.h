@@ -12,8 +12,12 @@
 
 PL_BEGIN_C
 
-/* A step is queued while the one before it runs, so that the device never waits for the host. */
+/* A step is queued while the one before it runs, so that the device never waits for the host. It is a
+ * power of two. The scheduler's simulation is also built with another, to show that nothing else assumes
+ * this. */
+#ifndef PL_STEPS_IN_FLIGHT
 #define PL_STEPS_IN_FLIGHT 2
+#endif
 
 #define PL_MAX_RANKS 64
 #define PL_MAX_LOGPROBS 20 /* alternatives reported for a token */

@@ -8,14 +8,23 @@ static uint32_t free_rows(const pl_step *step) {
     return step->limit.rows - step->row_count;
 }
 
+/* The rows whose tokens step `number` can name. It can name a token that is still in flight only if the step
+ * just before it sampled that token. */
+static uint32_t rows_with_tokens(const pl_sequence *seq, uint64_t number) {
+    const pl_sequence_progress *p = &seq->progress;
+    uint32_t rows = pl_sequence_rows(seq), known = pl_sequence_known_tokens(seq);
+    bool reaches_pending = p->sampled_step == number && PL_MAX(known, p->computed) + 1 == p->scheduled;
+    return reaches_pending ? rows : PL_MIN(rows, known);
+}
+
 /* The rows that a running sequence could run in step `number`, given room. */
 static uint32_t ready_rows(const pl_sequence *seq, uint64_t number) {
     const pl_sequence_progress *p = &seq->progress;
     const pl_step_chunk *chunk = p->chunks[number % PL_STEPS_IN_FLIGHT];
     if (chunk ? chunk->samples : p->ready_step > number) return 0;
     if (!pl_sequence_may_yield(seq) || pl_sequence_missing_pages(seq) > 0) return 0;
-    uint32_t rows = pl_sequence_rows(seq);
-    return PL_MIN(rows, p->horizon - 1) - p->computed;
+    uint32_t rows = rows_with_tokens(seq, number);
+    return (uint32_t)pl_sub(PL_MIN(rows, p->horizon - 1), p->computed);
 }
 
 /* The ready rows that may share a step with other calls, because they were in no step that failed. */

@@ -117,6 +117,7 @@ typedef struct {
     uint32_t uncached_rows;            /* that it would have to run, as found once while it waits; or 0 */
     uint32_t failed_first, failed_end; /* rows that were in a step that failed; none if the end is 0 */
     uint32_t sampler;                  /* its index in the last step that sampled for it */
+    uint64_t sampled_step;             /* the step after that one */
     uint32_t rope;                     /* the rotary table of its rows and its pages: 0 or 1 */
     uint64_t ready_step;               /* it sits out the steps before this one */
     uint64_t seated_step;              /* the first since it last got a seat */

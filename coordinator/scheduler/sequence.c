@@ -14,9 +14,10 @@ static pl_page_key first_private_key(const pl_sequence *seq) {
     return key_of(seq, index, index > 0 ? seq->pages[PL_MAIN_POOL][index - 1] : PL_NO_PAGE);
 }
 
-/* The row before position `scheduled` must run, and every token before that row is known. */
+/* The row before position `scheduled` must run, and a page can be looked up only if its tokens are known. */
 static uint32_t skippable_pages(const pl_sequence *seq) {
-    return (seq->progress.scheduled - 1) / PL_PAGE_TOKENS;
+    uint32_t known = pl_sequence_known_tokens(seq);
+    return PL_MIN(seq->progress.scheduled - 1, known) / PL_PAGE_TOKENS;
 }
 
 static uint32_t full_pages(const pl_sequence *seq) {

@@ -41,6 +41,7 @@ uint32_t pl_step_add(pl_step *step, pl_sequence *seq, uint32_t rows) {
     p->computed += rows;
     p->scheduled += yields;
     p->ready_step = step->number + 1;
+    if (samples) p->sampled_step = step->number + 1;
     return rows;
 }
 

@@ -10,7 +10,7 @@
 struct pl_ranks {
     pl_plan plan;
     toy_model model;
-    pl_batch batches[2];
+    pl_batch batches[PL_STEPS_IN_FLIGHT];
     int fd;
     uint64_t submitted, finished, taken;
     atomic_bool overdue;
@@ -102,16 +102,18 @@ const pl_plan *pl_ranks_plan(const pl_ranks *ranks) {
 }
 
 pl_batch *pl_ranks_free_batch(pl_ranks *ranks) {
-    return ranks->submitted - ranks->taken < 2 ? &ranks->batches[ranks->submitted % 2] : NULL;
+    return ranks->submitted - ranks->taken < PL_STEPS_IN_FLIGHT
+               ? &ranks->batches[ranks->submitted % PL_STEPS_IN_FLIGHT]
+               : NULL;
 }
 
 void pl_ranks_submit(pl_ranks *ranks) {
-    PL_ASSERT(++ranks->submitted - ranks->taken <= 2);
+    PL_ASSERT(++ranks->submitted - ranks->taken <= PL_STEPS_IN_FLIGHT);
     eventfd_write(ranks->fd, 1);
 }
 
 const pl_batch *pl_ranks_take_finished(pl_ranks *ranks) {
-    return ranks->taken < ranks->finished ? &ranks->batches[ranks->taken++ % 2] : NULL;
+    return ranks->taken < ranks->finished ? &ranks->batches[ranks->taken++ % PL_STEPS_IN_FLIGHT] : NULL;
 }
 
 int pl_ranks_fd(const pl_ranks *ranks) {
@@ -119,7 +121,7 @@ int pl_ranks_fd(const pl_ranks *ranks) {
 }
 
 static void run_oldest(pl_ranks *r) {
-    pl_batch *b = &r->batches[r->finished % 2];
+    pl_batch *b = &r->batches[r->finished % PL_STEPS_IN_FLIGHT];
     r->failed = r->steps_to_live-- == 0;
     for (uint32_t i = 0; i < b->header.count.rows; i++)
         r->failed |= b->rows[PL_MAIN_POOL][i].token == r->poison;

@@ -31,7 +31,7 @@ static struct {
     pl_sched_config config;
     pl_scheduler *scheduler;
     pl_batch_size limit;
-    pl_batch batches[2];
+    pl_batch batches[PL_STEPS_IN_FLIGHT];
     uint64_t formed, retired;
     uint64_t rows,
         needed_rows; /* that were run, and that the sequences which have ended could not do without */
@@ -118,11 +118,12 @@ static void take_result(const pl_result *result) {
     if (c->repeats) start_call((size_t)(c - world.clients), c->shape);
 }
 
-/* Keeps two steps in flight and finishes the older. False if there was none. */
+/* Keeps all the steps in flight that may be, and finishes the oldest. False if there was none. */
 static bool step(void) {
-    while (pl_sched_next(world.scheduler, 0, &world.batches[world.formed % 2])) world.formed++;
+    while (pl_sched_next(world.scheduler, 0, &world.batches[world.formed % PL_STEPS_IN_FLIGHT]))
+        world.formed++;
     if (world.retired == world.formed) return false;
-    pl_batch *b = &world.batches[world.retired++ % 2];
+    pl_batch *b = &world.batches[world.retired++ % PL_STEPS_IN_FLIGHT];
     world.rows += b->header.count.rows;
     for (uint32_t i = 0; i < b->header.count.samplers; i++)
         b->sampled[i].token = (int32_t)(b->samplers[i].key % INT16_MAX);

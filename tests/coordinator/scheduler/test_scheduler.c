@@ -16,7 +16,7 @@ typedef struct {
 static struct {
     pl_scheduler *scheduler;
     toy_model model;
-    pl_batch batches[2];
+    pl_batch batches[PL_STEPS_IN_FLIGHT];
     uint32_t formed, retired;
     int64_t now;
     slot slots[MOST_SEQUENCES];
@@ -81,18 +81,18 @@ static pl_sequence *add_choices(int32_t theme, uint32_t prompt_tokens, uint32_t 
 }
 
 static const pl_batch *form(void) {
-    pl_batch *b = &rig.batches[rig.formed % 2];
+    pl_batch *b = &rig.batches[rig.formed % PL_STEPS_IN_FLIGHT];
     if (!pl_sched_next(rig.scheduler, rig.now, b)) return NULL;
     rig.formed++;
     return b;
 }
 
-/* Keeps two steps in flight and finishes the older. False if there was none. */
+/* Keeps all the steps in flight that may be, and finishes the oldest. False if there was none. */
 static bool step(void) {
     while (form()) {
     }
     if (rig.retired == rig.formed) return false;
-    pl_batch *b = &rig.batches[rig.retired++ % 2];
+    pl_batch *b = &rig.batches[rig.retired++ % PL_STEPS_IN_FLIGHT];
     const char *broken = toy_run(&rig.model, b);
     if (broken) fail_msg("a step broke the rule %s", broken);
     for (pl_result result; pl_sched_take_result(rig.scheduler, b, &result);) {

@@ -36,7 +36,7 @@ typedef struct {
     pl_sched_config config;
     pl_scheduler *scheduler;
     toy_model model;
-    pl_batch batches[2];
+    pl_batch batches[PL_STEPS_IN_FLIGHT];
     uint64_t formed, retired;
     int64_t now;
     int32_t themes[THEMES][LONGEST];
@@ -202,9 +202,9 @@ static void take_result(world *w, const pl_result *result) {
 }
 
 static bool form_step(world *w) {
-    pl_batch *b = &w->batches[w->formed % 2];
+    pl_batch *b = &w->batches[w->formed % PL_STEPS_IN_FLIGHT];
     if (!pl_sched_next(w->scheduler, w->now, b)) return false;
-    EXPECT(w, ++w->formed - w->retired <= 2);
+    EXPECT(w, ++w->formed - w->retired <= PL_STEPS_IN_FLIGHT);
     for (uint32_t i = 0; i < b->header.count.rows; i++)
         w->seen->pending_rows += b->rows[PL_MAIN_POOL][i].token < 0;
     return true;
@@ -213,7 +213,7 @@ static bool form_step(world *w) {
 /* A step runs as late as it can, after its pages may have changed hands. */
 static bool finish_step(world *w) {
     if (w->retired == w->formed) return false;
-    pl_batch *b = &w->batches[w->retired++ % 2];
+    pl_batch *b = &w->batches[w->retired++ % PL_STEPS_IN_FLIGHT];
     const char *broken = toy_run(&w->model, b);
     if (broken) fail_msg("seed %lu: a step broke the rule %s", (unsigned long)w->seed, broken);
     for (pl_result result; pl_sched_take_result(w->scheduler, b, &result);) take_result(w, &result);
