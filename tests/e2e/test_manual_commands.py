@@ -113,3 +113,15 @@ def test_every_path_that_the_manual_names_exists():
 def test_the_readme_leads_to_every_page():
     linked = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
     assert linked == {page.name for page in (ROOT / "docs").glob("*.md")}
+
+
+def test_the_rows_that_contributing_quotes_are_in_the_sources():
+    def squeezed(text):
+        return "".join(text.split())
+
+    recipes = (ROOT / "docs" / "contributing.md").read_text()
+    recipes, _ = recipes.split("## Adding a route")  # whose example is made up
+    named = set(re.findall(r"`([\w/]+\.c)`", recipes))
+    sources = "".join(squeezed((ROOT / path).read_text()) for path in named)
+    quoted = re.findall(r"```c\n(.*?)```", recipes, re.DOTALL)
+    assert quoted and [row for row in quoted if squeezed(row) not in sources] == []
