@@ -1,5 +1,5 @@
 /* command_verify.c: reads a model's files as `serve` does, and streams its weights through the real loader,
- * to CPU ranks that slice and convert their parts and then discard them. */
+ * to CPU ranks that slice their parts and then discard them. */
 #include <stdio.h>
 #include <stdlib.h>
 

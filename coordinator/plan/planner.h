@@ -34,8 +34,8 @@ bool pl_planner_init(pl_planner *p, const pl_planner_config *config, const pl_co
  * of the host's memory. */
 bool pl_planner_fit(pl_planner *p, pl_plan *plan, pl_status *st);
 
-/* Makes the plan for `verify`, whose ranks slice and convert their weights and then discard them, so that any
- * model fits. */
+/* Makes the plan for `verify`, whose ranks slice their weights and then discard them, so that any model
+ * fits. */
 void pl_planner_plan_to_discard(const pl_planner *p, pl_plan *plan);
 
 /* For weights that turn out to be too large for float16. bfloat16 has the range of float32 in the same bytes,
