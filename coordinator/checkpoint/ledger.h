@@ -1,6 +1,7 @@
 /* ledger.h: records the state of each of a model's files when it is first read, to show that none has changed
  * by the end of the load. The functions that open files report to it, so no file can be forgotten. It holds
- * no descriptor, so a checkpoint may have any number of shards. pl_ledger_use(&ledger);    // zeroed at first
+ * no descriptor, so a checkpoint may have any number of shards.
+ *     pl_ledger_use(&ledger);    // zeroed at first
  *     ... read the configuration, the headers, the tokenizer and the weights ...
  *     pl_ledger_use(NULL);
  *     pl_ledger_check(&ledger, st);

@@ -1,6 +1,8 @@
 /* file.h: reads parts of a large file, such as a weight file's header. Read-ahead is turned off, so that
- * reading a header does not put weights in the page cache. pl_file f; if (pl_file_open(&f, path, st))
- * pl_file_read(&f, offset, out, bytes, st); pl_file_close(&f);   // whatever the result */
+ * reading a header does not put weights in the page cache.
+ *     pl_file f;
+ *     if (pl_file_open(&f, path, st)) pl_file_read(&f, offset, out, bytes, st);
+ *     pl_file_close(&f);   // whatever the result */
 #pragma once
 
 #include <stddef.h>

@@ -1,7 +1,7 @@
 /* hub.h: finds a model by its Hugging Face name. The revision is resolved to a commit once, and the files
- * that are needed and not yet cached are downloaded. The cached copy is used with HF_HUB_OFFLINE, and also,
- * with a warning, when the hub fails. if (pl_hub_is_name(model)) return pl_hub_find(model, need, options,
- * source, st); */
+ * that are needed and not yet cached are downloaded. The cached copy is used with HF_HUB_OFFLINE, and
+ * also, with a warning, when the hub fails.
+ *     if (pl_hub_is_name(model)) return pl_hub_find(model, need, options, source, st); */
 #pragma once
 
 #include "coordinator/checkpoint/checkpoint.h"
