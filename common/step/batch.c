@@ -33,7 +33,7 @@ static const array_row table[] = {
     {ARRAY(scored, pl_score, targets), .is_result = true},
 };
 
-#define FOR_EACH_ROW(row) for (const array_row *row = table; row < table + PL_COUNT(table); row++)
+#define FOR_EACH_ROW(row) for (const array_row *(row) = table; (row) < table + PL_COUNT(table); (row)++)
 
 static uint32_t count_of(const pl_batch_size *size, const array_row *row) {
     return *(const uint32_t *)((const char *)size + row->count_offset);

@@ -1,7 +1,7 @@
 /* replies.h: reads a prompt's run as replies of bounded size: its prompt's scores, and then each choice's
  * echo and tokens. Text is decoded only when it is read, so unread output is only tokens and scores. The
- * caller holds the engine's lock. while (pl_prompt_run_read(run, &storage, &reply) && !storage.text.failed)
- * send(&reply); */
+ * caller holds the engine's lock.
+ *     while (pl_prompt_run_read(run, &storage, &reply) && !storage.text.failed) send(&reply); */
 #pragma once
 
 #include "coordinator/engine/prompt_run.h"

@@ -27,7 +27,7 @@ typedef struct {
 } pl_pools;
 
 #define PL_FOR_EACH_WINDOW(pool, pools)                                                                      \
-    for (__typeof__(&(pools)->windows[0]) pool = (pools)->windows;                                           \
+    for (__typeof__ (&(pools)->windows[0])(pool) = (pools)->windows;                                         \
          (pool) < (pools)->windows + (pools)->window_count; (pool)++)
 
 void pl_pools_carve(pl_arena *a, const pl_sched_config *config, pl_pools *pools);
