@@ -155,9 +155,11 @@ stage_tsan() {
     have_packages && step build-tsan at_niceness "$SANITIZER_NICENESS" build_tsan "${choice[@]}" || return
     test_step tsan run_ctest tsan "${choice[@]}"
     [[ -v TEST_ALL ]] && borrow_emulator tsan || return
+    # Two tests are left to the python stage. One measures RSS, which the sanitizer itself makes grow. The other
+    # generates 1,200 tokens of a real model, which takes minutes here; its twin with a tiny model does run.
     PLIMSOLL_BUILD_DIR=$BUILD/tsan test_step tsan-servers run_pytest tsan-servers \
         tests/e2e/{test_engine.py,cluster/test_{hosts,restarts}.py} \
-        -k 'not same_memory' # that test measures RSS, which the sanitizer itself makes grow
+        -k 'not same_memory and not same_answers_over_a_restart[True]'
 }
 
 build_arm() {
