@@ -64,8 +64,7 @@ static size_t numbers_before(const pl_model *m, uint32_t end) {
 size_t pl_tensor_number(const pl_model *m, const pl_tensor *t) {
     size_t layer = pl_is_outer_layer(t->layer) ? 0 : t->layer;
     size_t item = (t->bias ? PL_MAX(t->stack_size, 1U) : 0) + t->expert;
-    return layer * numbers_before(m, m->weight_count) + numbers_before(m, t->weight) + 2 * item +
-           (t->weight_count > 1);
+    return (numbers_before(m, t->weight) + 2 * item + (t->weight_count > 1)) * m->layer_count + layer;
 }
 
 size_t pl_tensor_number_count(const pl_model *m) {

@@ -40,27 +40,29 @@ bool pl_tables_fill_regular(pl_worker *w) {
     return true;
 }
 
-static uint32_t group_of(const pl_worker *w, const pl_matrix *m, uint32_t column) {
-    return column == PADDING ? m->groups - 1 : ((const uint32_t *)room(w, STORED_GROUP_IDS))[column];
+static uint32_t group_of(const uint32_t *stored_ids, const pl_matrix *m, uint32_t column) {
+    return column == PADDING ? m->groups - 1 : stored_ids[column];
 }
 
 /* This is a counting sort, which keeps the order of a group's columns. */
 void pl_tables_fill_reordered(pl_worker *w, const pl_weight *weight, const pl_range *ranges,
                               const pl_matrix *m, const void *group_ids, bool landed) {
     if (!m->order) return;
+    uint32_t *stored_ids = room(w, STORED_GROUP_IDS);
     if (landed) {
-        w->op->download(w->device, room(w, STORED_GROUP_IDS), group_ids, weight->cols * sizeof(uint32_t));
+        w->op->download(w->device, stored_ids, group_ids, weight->cols * sizeof(uint32_t));
         if (!pl_worker_finish(w)) return;
     } else {
-        memcpy(room(w, STORED_GROUP_IDS), group_ids, weight->cols * sizeof(uint32_t));
+        memcpy(stored_ids, group_ids, weight->cols * sizeof(uint32_t));
     }
     uint16_t *ids = room(w, OWN_GROUP_IDS);
     uint32_t *order = room(w, ORDER), *starts = room(w, GROUP_STARTS);
     memset(starts, 0, (m->groups + 1) * sizeof *starts);
-    for (uint32_t i = 0; i < m->cols; i++) starts[group_of(w, m, column_of(weight, ranges, i)) + 1]++;
+    for (uint32_t i = 0; i < m->cols; i++)
+        starts[group_of(stored_ids, m, column_of(weight, ranges, i)) + 1]++;
     for (uint32_t group = 0; group < m->groups; group++) starts[group + 1] += starts[group];
     for (uint32_t i = 0; i < m->cols; i++) {
-        uint32_t group = group_of(w, m, column_of(weight, ranges, i)), place = starts[group]++;
+        uint32_t group = group_of(stored_ids, m, column_of(weight, ranges, i)), place = starts[group]++;
         order[place] = i;
         ids[place] = (uint16_t)group;
     }
