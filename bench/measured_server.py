@@ -1,11 +1,10 @@
-"""A server whose memory and processor time a benchmark can read from /proc, and whose ranks it can pause."""
+"""A server whose memory and processor time a benchmark can read from /proc."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
-import signal
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -79,18 +78,6 @@ class MeasuredServer(GrpcServer):
     def descriptors(self) -> int:
         """How many file descriptors the coordinator has open."""
         return len(os.listdir(f"/proc/{self.pid}/fd"))
-
-    @contextlib.contextmanager
-    def paused_workers(self) -> Iterator[None]:
-        """Holds every request where it is."""
-        workers = self.workers()
-        for pid in workers:
-            os.kill(pid, signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            for pid in workers:
-                os.kill(pid, signal.SIGCONT)
 
     @contextlib.contextmanager
     def watch_memory(self, period_s: float) -> Iterator[list[int]]:

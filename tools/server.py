@@ -8,10 +8,12 @@ gpu-check uses this, so it needs only the standard library. grpc_client.py adds 
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tools.process import PATIENCE_S, Process, RunError, describe_exit
@@ -58,6 +60,19 @@ class Server(Process):
         self.address = addresses.get("gRPC", "")
         self.http_address = addresses.get("HTTP", "")
         self.metrics_address = addresses.get("metrics", "")
+
+    @contextlib.contextmanager
+    def paused_workers(self) -> Iterator[None]:
+        """Holds every request where it is."""
+        workers = self.pids()[1:]
+        for pid in workers:
+            os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for pid in workers:
+                with contextlib.suppress(ProcessLookupError):  # a server that stops kills them
+                    os.kill(pid, signal.SIGCONT)
 
     def wait(self, timeout_s: float = PATIENCE_S) -> int:
         self._waited = True

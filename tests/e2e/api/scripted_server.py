@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import re
-import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -67,20 +64,6 @@ def check_health(channel: grpc.Channel, service: str = "") -> int:
 def watch_health(channel: grpc.Channel, service: str = "") -> Any:
     request = health_pb2.HealthCheckRequest(service=service)
     return health_pb2_grpc.HealthStub(channel).Watch(request, timeout=PATIENCE_S)
-
-
-@contextlib.contextmanager
-def paused_workers(server: Server) -> Iterator[None]:
-    """Holds every request where it is."""
-    workers = server.pids()[1:]
-    for pid in workers:
-        os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        for pid in workers:
-            with contextlib.suppress(ProcessLookupError):  # a server that stops kills them
-                os.kill(pid, signal.SIGCONT)
 
 
 def wait_for_requests(server: Server, count: int) -> None:

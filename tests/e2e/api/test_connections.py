@@ -19,7 +19,7 @@ from typing import Any
 
 import pytest
 from harness import Server, error_of, run, tool
-from scripted_server import FLAGS, SMALL_STEPS, assert_serves, paused_workers, wait_for_requests
+from scripted_server import FLAGS, SMALL_STEPS, assert_serves, wait_for_requests
 from web import (
     begin,
     begin_unread,
@@ -100,7 +100,7 @@ def test_idle_connections_leave_descriptors_for_calls_probes_and_a_restart(
     planned = fetch(server, "/v1/memory").json()["limits"]["max_connections"]
     assert planned == {port: cap(server, port) for port in ("http", "grpc", "metrics")}
     assert sum(planned.values()) < 1024
-    with paused_workers(server):
+    with server.paused_workers():
         waiting = begin(server.http_address, COMPLETIONS, {"prompt": "!"})
         wait_for_requests(server, 1)
         for address in (server.http_address, server.metrics_address):
@@ -125,7 +125,7 @@ def test_probes_are_answered_when_calls_have_taken_all_their_room(
 ) -> None:
     server = serve(folder, *FLAGS, *SMALL_STEPS, **ulimit(256))
     calls = []
-    with paused_workers(server):
+    with server.paused_workers():
         while refusals(server, "busy") == 0:
             assert len(calls) < cap(server)
             calls.append(begin(server.http_address, COMPLETIONS, {"prompt": "!"}))
@@ -423,7 +423,7 @@ def test_a_port_that_cannot_accept_fails_the_probes_until_it_can(
 
 def test_a_step_that_is_far_overdue_fails_the_probes_until_it_ends(serve: Any, folder: Path) -> None:
     server = serve(folder, *FLAGS, "--step-timeout", 10)
-    with paused_workers(server):
+    with server.paused_workers():
         waiting = begin(server.http_address, COMPLETIONS, {"prompt": "!"})
         wait_for(lambda: fetch(server.metrics_address, "/livez").status == 503, "liveness to fail")
         fetch(server, "/health").assert_error(503, "far overdue")

@@ -43,7 +43,6 @@ from scripted_server import (
     Health,
     UnreadCall,
     assert_fails,
-    paused_workers,
     wait_for_requests,
     watch_health,
 )
@@ -111,7 +110,7 @@ def test_a_request_has_a_deadline_but_a_stream_may_rest(folder: Path, serve: Any
 
 def test_the_server_keeps_a_clients_own_deadline(server: Server, keep: Keep) -> None:
     client = keep(Connection(open_socket(server.address)))
-    with paused_workers(server):
+    with server.paused_workers():
         client.call(head(GENERATE, grpc_timeout="99999999H"), SHORT.SerializeToString())
         hasty = client.call(head(GENERATE, grpc_timeout="50m"), SHORT.SerializeToString())
         assert client.wait_for_ends(1) == [hasty]

@@ -50,7 +50,6 @@ from scripted_server import (
     assert_fails,
     assert_serves,
     check_health,
-    paused_workers,
     wait_for_requests,
 )
 from triton_calls import as_vllm, grpc_client, over_grpc, tensors
@@ -68,7 +67,7 @@ def test_an_oversized_message_harms_only_its_sender(server: Server) -> None:
         clients = [stack.enter_context(grpc_client(server)) for _ in replies]  # on one connection
         for client, heard in zip(clients, replies, strict=True):
             client.start_stream(lambda result, error, heard=heard: heard.put(error or result), PATIENCE_S)
-        with paused_workers(server):
+        with server.paused_workers():
             for client in clients[1:]:
                 client.async_stream_infer("", tensors(over_grpc, **as_vllm("<")))
             wait_for_requests(server, 8)
@@ -91,7 +90,7 @@ def test_a_slow_small_request_is_served_beside_large_ones(server: Server) -> Non
     # Their tokens stay in the queue, so the server grows by some 40 MB while the small one is on its way.
     large = pb.GenerateRequest(prompts=[{"prompt_token_ids": [97] * 30_000}] * 4, max_tokens=1)
     try:
-        with paused_workers(server):
+        with server.paused_workers():
             others = [server.stub.Generate(large, PATIENCE_S) for _ in range(80)]
             wait_for_requests(server, len(others))
             time.sleep(0.3)  # for several rounds of the server's deadlines
@@ -142,7 +141,7 @@ def test_requests_that_wait_behind_an_unread_reply_make_way(folder: Path, serve:
 @pytest.mark.parametrize("path", [GENERATE, WATCH])
 def test_a_method_that_takes_one_request_keeps_no_second(server: Server, path: str) -> None:
     first = WORDY.SerializeToString() if path == GENERATE else b""
-    with paused_workers(server):
+    with server.paused_workers():
         call = server.channel.stream_stream(path)(iter([first, b""]), PATIENCE_S)
         assert_fails(Code.INVALID_ARGUMENT, "takes one request", lambda: list(call))
 
@@ -258,7 +257,7 @@ def test_a_client_cannot_write_its_own_rpc_id(server: Server, keep: Keep) -> Non
     # A last header whose value is so long that it takes in the one that the proxy adds.
     client = keep(Connection(open_socket(server.address)))
     swallowing = head(GENERATE, plimsoll_rpc_id="a" * 32) + b"\0\x04note" + bytes([50])
-    with paused_workers(server):
+    with server.paused_workers():
         stream = client.call(swallowing, SHORT.SerializeToString())
         assert any(
             frame.stream == stream and (frame.ends_call or frame.kind == RST_STREAM)

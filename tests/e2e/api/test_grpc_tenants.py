@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import grpc
-from scripted_server import FLAGS, paused_workers, wait_for_requests
+from scripted_server import FLAGS, wait_for_requests
 from triton_calls import as_vllm, grpc_client, over_grpc, stream_infer, tensors
 from web import fetch
 
@@ -59,7 +59,7 @@ def test_a_lower_priority_number_runs_sooner(folder: Path, serve: Any) -> None:
     server = serve(folder, *FLAGS, "--max-num-seqs", 1)
     # Of two requests with one prompt, the one that runs second finds it cached.
     calls = []
-    with paused_workers(server):
+    with server.paused_workers():
         for prompt, priority in [("x", 0), (SECRET, 0), (SECRET, -1)]:
             calls.append(server.stream(prompt=prompt, max_tokens=20, priority=priority))
             wait_for_requests(server, len(calls))

@@ -23,7 +23,6 @@ from scripted_server import (
     REQUEST_LIMIT,
     SMALL_STEPS,
     assert_serves,
-    paused_workers,
     wait_for_requests,
 )
 from triton_calls import as_vllm
@@ -91,7 +90,7 @@ def test_the_body_limit_is_exact_and_its_refusal_is_heard(server: Server) -> Non
 
 def test_an_oversized_body_harms_only_its_sender(server: Server) -> None:
     request = b'{"prompt": "!"}'
-    with paused_workers(server), open_socket(server.http_address) as slow:
+    with server.paused_workers(), open_socket(server.http_address) as slow:
         streams = [begin(server.http_address, COMPLETIONS, {"prompt": "!", "stream": True}) for _ in range(8)]
         wait_for_requests(server, 8)
         slow.sendall(head(len(request), "Connection: close") + request[:6])
@@ -113,7 +112,7 @@ def test_a_prompt_of_128k_tokens_passes_every_limit(serve: Any, model: Any) -> N
         ("/v1/chat/completions", {"messages": [{"role": "user", "content": text}], "max_tokens": 1}),
         ("/v2/models/" + str(server.args[2]) + "/generate", {"text_input": text, "max_tokens": 1}),
     ]
-    with paused_workers(server), contextlib.ExitStack() as connections:
+    with server.paused_workers(), contextlib.ExitStack() as connections:
         for path, request in requests:
             connections.callback(begin(server.http_address, path, request).close)
 
@@ -139,7 +138,7 @@ def test_hanging_up_stops_the_work(server: Server, stage: str, route: str) -> No
         made = server.memory().statistics.generated_tokens
         connection = begin(server.http_address, path, request)
         wait_for(lambda: server.memory().statistics.generated_tokens > made, "a first token")
-    with paused_workers(server):
+    with server.paused_workers():
         ahead = []
         if stage == "queued":
             ahead = [server.stream(**long_prompt)]
@@ -181,7 +180,7 @@ def test_silent_and_slow_clients_are_dropped(serve: Any, folder: Any) -> None:
         assert (read_all(silent), read_all(unfinished)) == (b"", b"")
         wait_for_requests(server, 0)
 
-    with paused_workers(server), open_socket(server.http_address) as clock:
+    with server.paused_workers(), open_socket(server.http_address) as clock:
         waiting = begin(
             server.http_address, COMPLETIONS, {"prompt": "!"}
         )  # a wait for the model is no silence
@@ -194,7 +193,7 @@ def test_silent_and_slow_clients_are_dropped(serve: Any, folder: Any) -> None:
 
 def test_idle_connections_give_way_and_a_full_queue_refuses_at_once(serve: Any, folder: Any) -> None:
     server = serve(folder, *FLAGS, *SMALL_STEPS, "--max-queued-requests", 2)
-    with contextlib.ExitStack() as stack, paused_workers(server):
+    with contextlib.ExitStack() as stack, server.paused_workers():
         accepted = [begin(server.http_address, COMPLETIONS, {"prompt": "!"}) for _ in range(2)]
         wait_for_requests(server, 2)
         idle = [stack.enter_context(open_socket(server.http_address)) for _ in range(600)]
@@ -250,7 +249,7 @@ def test_48_chats_of_550_kb_at_once_are_all_accepted(serve: Any, model: Any) -> 
 
     body = json.dumps(chat).encode()
     request = head(len(body)).replace(COMPLETIONS.encode(), b"/v1/chat/completions") + body
-    with paused_workers(server), contextlib.ExitStack() as stack:
+    with server.paused_workers(), contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(open_socket(server.http_address)) for _ in range(48)]
         for part in (request[:-1], request[-1:]):  # so that all are arriving at once
             for each in sockets:
@@ -335,7 +334,7 @@ def test_many_streams_at_once_each_get_their_own_answer(server: Server) -> None:
 
 def test_a_drain_finishes_open_requests_and_then_ends_the_rest(serve: Any, folder: Any) -> None:
     server = serve(folder, *FLAGS, *SMALL_STEPS)
-    with paused_workers(server):
+    with server.paused_workers():
         opened = begin(server.http_address, COMPLETIONS, {"prompt": "!"})
         wait_for_requests(server, 1)
         server.send_signal(signal.SIGTERM)
@@ -350,7 +349,7 @@ def test_a_drain_finishes_open_requests_and_then_ends_the_rest(serve: Any, folde
 
     server = serve(folder, *FLAGS, *SMALL_STEPS, "--drain-timeout", 0)
     streaming = begin(server.http_address, COMPLETIONS, {**ENDLESS, "stream": True}).getresponse()
-    with contextlib.closing(begin_unread(server, CONTEXT - 100)), paused_workers(server):
+    with contextlib.closing(begin_unread(server, CONTEXT - 100)), server.paused_workers():
         waiting = begin(server.http_address, COMPLETIONS, {"prompt": "!"})
         wait_for_requests(server, 3)
         server.send_signal(signal.SIGTERM)

@@ -14,7 +14,7 @@ from typing import Any
 import openai
 import pytest
 from harness import Server, error_of, run, run_json
-from scripted_server import ENDLESS, FLAGS, NOT_FINITE, SMALL_STEPS, paused_workers
+from scripted_server import ENDLESS, FLAGS, NOT_FINITE, SMALL_STEPS
 from triton_calls import grpc_client
 from web import begin, complete, fetch, metrics, openai_client
 
@@ -88,7 +88,7 @@ def test_metrics_count_what_happened(serve: Any, folder: Path) -> None:
     )
     assert 0 < spent <= now["plimsoll_request_duration_seconds_sum"]
 
-    with paused_workers(server):
+    with server.paused_workers():
         held = begin(server.http_address, "/v1/completions", {"prompt": ["y" * 40, "z" * 40, "w"]})
         wait_for(lambda: [metrics(server)[name] for name in GATEWAY_GAUGES[:2]] == [1, 2], "a queue")
         busy = metrics(server)

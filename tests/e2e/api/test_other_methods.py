@@ -18,7 +18,6 @@ from scripted_server import (
     Health,
     assert_fails,
     check_health,
-    paused_workers,
     watch_health,
 )
 from tokenizers import Tokenizer
@@ -78,7 +77,7 @@ def test_get_memory_counts_the_work(server: Server) -> None:
     before = server.memory().statistics
     assert before.pages * before.page_tokens == 2 * CONTEXT
     request = {"prompt_token_ids": list(b"count me" * 5 + b">"), "max_tokens": 3}
-    with paused_workers(server):
+    with server.paused_workers():
         call = server.stream(**request)
         wait_for(lambda: server.memory().statistics.pages_held == 3, "the prompt's pages to be held")
     assert join_replies(call)[0].usage.cached_tokens == 0

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 from harness import Server, run_json
-from scripted_server import MIB, paused_workers, wait_for_requests
+from scripted_server import MIB, wait_for_requests
 from web import begin, fetch, metrics, openai_client
 
 from tools.cgroup import CgroupError, MemoryCgroup
@@ -42,7 +42,7 @@ def test_a_tiny_model_serves_in_512_mib(model):
             200,
             413,
         ]
-        with paused_workers(server), contextlib.ExitStack() as calls:
+        with server.paused_workers(), contextlib.ExitStack() as calls:
             for _ in range(limits["max_queued_requests"]):
                 calls.callback(begin(server.http_address, "/v1/completions", {"prompt": "a"}).close)
             wait_for_requests(server, limits["max_queued_requests"])

@@ -19,7 +19,6 @@ from scripted_server import (
     assert_fails,
     assert_serves,
     check_health,
-    paused_workers,
     wait_for_requests,
     watch_health,
 )
@@ -77,7 +76,7 @@ def test_a_drain_finishes_open_calls_and_refuses_new_ones(folder: Path, serve: A
 
 def test_a_call_that_outlasts_the_drain_is_told_why(folder: Path, serve: Any) -> None:
     server = serve(folder, *FLAGS, "--drain-timeout", 0)
-    with paused_workers(server):
+    with server.paused_workers():
         stub = pb_grpc.InferenceStub(server.channel)
         call = stub.Generate(pb.GenerateRequest(prompt="!"), timeout=PATIENCE_S)
         wait_for_requests(server, 1)

@@ -13,7 +13,7 @@ import pytest
 from harness import Server
 from playwright.sync_api import Page, expect, sync_playwright
 from scripted_model import make_scripted_model
-from scripted_server import NOT_FINITE, paused_workers, wait_for_requests
+from scripted_server import NOT_FINITE, wait_for_requests
 from web import fetch
 
 from tools.models.recipes import END_ID, TOKENIZER_VOCAB
@@ -85,7 +85,7 @@ def test_it_follows_the_load_and_can_stop_an_answer(page: Page, server: Server) 
     expect(page.locator("#outcome")).to_contain_text("not finite")
     send(page, "x" * 8000, 24000)
     expect(page.locator("#answer")).to_contain_text("xxx")
-    with paused_workers(server):
+    with server.paused_workers():
         expect(page.locator("#queue")).to_have_text("1, 0")
         expect(page.locator("#kv")).to_have_text(re.compile(r"^[1-5]\d%"))
         expect(page.locator("#history")).to_have_attribute("points", re.compile(r",1( |$)"))  # its peak

@@ -10,7 +10,7 @@ import grpc
 import openai
 import pytest
 from harness import Server
-from scripted_server import FLAGS, SMALL_STEPS, paused_workers
+from scripted_server import FLAGS, SMALL_STEPS
 from triton_calls import as_vllm, grpc_client, http_client, over_grpc, over_http, stream_infer, tensors
 from web import begin, fetch, metrics, openai_client, read_answer
 
@@ -118,7 +118,7 @@ def test_a_request_of_a_lower_priority_waits_for_one_that_came_later(
         now = server.memory().statistics
         return now.waiting_sequences + now.running_sequences
 
-    with paused_workers(server):
+    with server.paused_workers():
         short = begin(server.http_address, path, {field: "x", "max_tokens": 20, "priority": 1})
         wait_for(lambda: scheduled() == 1, "the first request")
         long = begin(server.http_address, path, {field: "x", "max_tokens": 900, "priority": -1})

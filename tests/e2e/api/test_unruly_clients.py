@@ -28,7 +28,6 @@ from scripted_server import (
     assert_serves,
     check_health,
     generate_raw,
-    paused_workers,
     wait_for_requests,
 )
 
@@ -159,7 +158,7 @@ def test_huge_requests_disturb_no_other_and_stay_within_the_plan(folder: Path, s
 
 def test_a_full_queue_refuses_at_once(folder: Path, serve: Any) -> None:
     server = serve(folder, *FLAGS, *SMALL_STEPS, "--max-queued-requests", 2)
-    with paused_workers(server):
+    with server.paused_workers():
         accepted = [server.stream(prompt="!") for _ in range(2)]
         wait_for_requests(server, 2)
         assert_fails(Code.RESOURCE_EXHAUSTED, "--max-queued-requests", lambda: server.generate(prompt="!"))
@@ -181,7 +180,7 @@ def test_hanging_up_stops_the_work(server: Server, stage: str, hang_up: str) -> 
     if stage == "decode":
         call = generate(request)
         next(call)
-    with paused_workers(server):
+    with server.paused_workers():
         ahead = []
         if stage == "queued":
             ahead = [server.stream(**long_prompt)]
@@ -204,14 +203,14 @@ def test_hanging_up_stops_the_work(server: Server, stage: str, hang_up: str) -> 
 
 
 def test_a_client_that_is_killed_frees_its_request(server: Server, grpcurl: Path) -> None:
-    with paused_workers(server):
+    with server.paused_workers():
         with Process("-plaintext", "-d", json.dumps(ENDLESS), server.address, GENERATE[1:], program=grpcurl):
             wait_for_requests(server, 1)
         wait_for_requests(server, 0)
 
 
 def test_a_deadline_frees_its_request(server: Server) -> None:
-    with paused_workers(server):
+    with server.paused_workers():
         assert_fails(Code.DEADLINE_EXCEEDED, "", lambda: server.generate(timeout_s=0.2, **ENDLESS))
         wait_for_requests(server, 0)
 
