@@ -104,10 +104,6 @@ static bool is_chosen(const carver *c, uint32_t number, uint32_t chosen) {
     return (index + 1) * chosen / layers.count > index * chosen / layers.count;
 }
 
-static bool is_held(const pl_shard *shard, uint32_t number) {
-    return pl_is_outer_layer(number) || pl_range_has(shard->layers, number);
-}
-
 typedef struct {
     offload_buffer matrices, caches;
 } offload_buffers;
@@ -162,7 +158,7 @@ static void take_layers(carver *c) {
     }
     size_t turns = 0;
     PL_FOR_EACH_LAYER(number, c->model) {
-        if (!is_held(&c->assignment->shard, number)) continue;
+        if (!pl_shard_has_layer(&c->assignment->shard, number)) continue;
         pl_placed_layer layer = {.number = number,
                                  .weights_offloaded =
                                      is_chosen(c, number, c->settings->offloaded_weight_layers),
@@ -237,7 +233,7 @@ static void take_host_tables(carver *c) {
     const pl_model *m = c->model;
     size_t layers = 0, sublayers = 0, weights = 0;
     PL_FOR_EACH_LAYER(number, m) {
-        if (!is_held(&c->assignment->shard, number)) continue;
+        if (!pl_shard_has_layer(&c->assignment->shard, number)) continue;
         const pl_layer *layer = pl_layer_at(m, number);
         layers++;
         sublayers += layer->count;
@@ -293,5 +289,5 @@ void pl_lay_out(const pl_assignment *a, const pl_blocks *blocks, pl_layout *out)
 const pl_placed_layer *pl_placed_layer_of(const pl_layout *l, const pl_shard *shard, uint32_t number) {
     if (number == PL_EMBEDDING_LAYER) return &l->layers[0];
     if (number == PL_HEAD_LAYER) return &l->layers[l->layer_count - 1];
-    return is_held(shard, number) ? &l->layers[1 + number - shard->layers.first] : NULL;
+    return pl_shard_has_layer(shard, number) ? &l->layers[1 + number - shard->layers.first] : NULL;
 }

@@ -47,12 +47,11 @@ pl_shape pl_shape_of(const pl_assignment *a) {
                       .max_rows = s->max_rows,
                       .max_spans = s->max_spans};
     PL_FOR_EACH_LAYER(number, m) {
-        bool outer = pl_is_outer_layer(number);
-        if (!outer && !pl_range_has(a->shard.layers, number)) continue;
+        if (!pl_shard_has_layer(&a->shard, number)) continue;
         const pl_layer *layer = pl_layer_at(m, number);
         for (const uint8_t *index = layer->sublayers; index < layer->sublayers + layer->count; index++) {
             add_sublayer(&shape, &m->sublayers[*index], a->shard.ranges[*index]);
-            shape.all_reduces += !outer && !m->sublayers[*index].joins_next;
+            shape.all_reduces += !pl_is_outer_layer(number) && !m->sublayers[*index].joins_next;
         }
     }
     return shape;

@@ -22,6 +22,10 @@ typedef struct {
     uint32_t vocab_stride; /* the same on every rank, since logits are gathered in equal parts */
 } pl_shard;
 
+static inline bool pl_shard_has_layer(const pl_shard *shard, uint32_t number) {
+    return pl_is_outer_layer(number) || pl_range_has(shard->layers, number);
+}
+
 /* Fills shards[ranks]. Heads and widths follow shares[ranks], or are even when that is NULL. */
 void pl_shard_model(const pl_model *m, uint32_t ranks, const double *shares, pl_shard *shards);
 

@@ -42,9 +42,7 @@ bool pl_form_refuse(pl_form *f, const char *name, const char *expected) {
 
 void *pl_form_take(pl_form *f, size_t count, size_t item_bytes) {
     void *piece = pl_scratch_take(f->scratch, count, item_bytes);
-    if (!piece && pl_form_ok(f))
-        pl_fail(f->st, PL_INVALID, "the request takes more than %s to handle; send fewer items at a time",
-                pl_size_text(f->scratch->limit_bytes).text);
+    if (!piece && pl_form_ok(f)) pl_scratch_fail(f->scratch, PL_INVALID, f->st);
     return piece;
 }
 
@@ -117,7 +115,7 @@ bool pl_form_integer(pl_form *f, const char *name, int64_t *value) {
     return read;
 }
 
-bool pl_form_real(pl_form *f, const char *name, double *value) {
+static bool read_real(pl_form *f, const char *name, double *value) {
     json_t *parsed;
     const json_t *given = scalar(f, pl_form_value(f, name), &parsed);
     bool read = given && (pl_json_real(given, value) || pl_form_refuse(f, name, "a number"));
@@ -209,7 +207,7 @@ static void read_option(pl_form *f, const char *name, const pl_sampling_option *
         if (read_integer_option(f, name, o->takes_unsigned, &integer)) pl_sampling_set_integer(p, o, integer);
         break;
     case PL_SAMPLING_REAL:
-        if (pl_form_real(f, name, &real)) pl_sampling_set_real(p, o, real);
+        if (read_real(f, name, &real)) pl_sampling_set_real(p, o, real);
         break;
     case PL_SAMPLING_WORD:
         if (pl_form_text(f, name, &word)) pl_sampling_set_word(p, o, word, f->st);

@@ -32,7 +32,6 @@ bool pl_form_close(pl_form *f);
 json_t *pl_form_value(pl_form *f, const char *name);
 bool pl_form_flag(pl_form *f, const char *name, bool *value);
 bool pl_form_integer(pl_form *f, const char *name, int64_t *value);
-bool pl_form_real(pl_form *f, const char *name, double *value);
 bool pl_form_text(pl_form *f, const char *name, pl_slice *value);
 
 /* Reads every option of the sampling table, under its own name and its aliases in that API. */

@@ -43,6 +43,11 @@ void *pl_scratch_take(pl_scratch *s, size_t count, size_t item_bytes) {
     return piece;
 }
 
+bool pl_scratch_fail(const pl_scratch *s, pl_code code, pl_status *st) {
+    return pl_fail(st, code, "the request takes more than %s to handle; send fewer items at a time",
+                   pl_size_text(s->limit_bytes).text);
+}
+
 void pl_scratch_free(pl_scratch *s) {
     while (s->blocks) {
         pl_scratch_block *block = s->blocks;

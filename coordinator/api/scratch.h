@@ -8,6 +8,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "common/base/status.h"
+
 typedef struct pl_scratch_block pl_scratch_block;
 
 typedef struct {
@@ -19,4 +21,6 @@ typedef struct {
 
 /* Zeroed memory, aligned for any type. NULL only on failure, even for a count of 0. */
 void *pl_scratch_take(pl_scratch *s, size_t count, size_t item_bytes);
+/* Tells the client that its request passed the limit. It returns false. */
+bool pl_scratch_fail(const pl_scratch *s, pl_code code, pl_status *st);
 void pl_scratch_free(pl_scratch *s); /* it may then be used again */

@@ -116,7 +116,7 @@ static pl_model_files_config model_config(const pl_options *o) {
         .wants_tokenizer = !only_plans && o->command != PL_BENCH_COMMAND && !o->prompt_token_ids};
 }
 
-bool pl_configure_node(const pl_options *o, pl_node_config *config, pl_status *st) {
+static bool configure_node(const pl_options *o, pl_node_config *config, pl_status *st) {
     pl_membership membership;
     if (!pl_configure_membership(o, &membership, st)) return false;
     *config = (pl_node_config){.model = model_config(o),
@@ -143,7 +143,7 @@ bool pl_configure_node(const pl_options *o, pl_node_config *config, pl_status *s
 
 pl_node *pl_create_configured_node(const pl_options *o, pl_status *st) {
     pl_node_config config;
-    return pl_configure_node(o, &config, st) ? pl_node_create(&config, st) : NULL;
+    return configure_node(o, &config, st) ? pl_node_create(&config, st) : NULL;
 }
 
 pl_api_config pl_configure_api(const pl_options *o) {
@@ -177,7 +177,7 @@ bool pl_configure_serve(const pl_options *o, pl_serve_config *config, pl_status 
                                 .drain_seconds = o->drain_seconds,
                                 .max_restarts = o->max_restarts,
                                 .forget_restart_seconds = o->forget_restart_seconds};
-    return pl_configure_node(o, &config->node, st);
+    return configure_node(o, &config->node, st);
 }
 
 bool pl_configure_join(const pl_options *o, pl_join_config *config, pl_status *st) {

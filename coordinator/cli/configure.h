@@ -10,7 +10,6 @@
 /* These fail only if the flags or Slurm's variables leave it unclear which of a node's hosts this one is. */
 bool pl_configure_membership(const pl_options *o, pl_membership *membership, pl_status *st);
 bool pl_configure_planner(const pl_options *o, pl_planner_config *config, pl_status *st);
-bool pl_configure_node(const pl_options *o, pl_node_config *config, pl_status *st);
 bool pl_configure_serve(const pl_options *o, pl_serve_config *config, pl_status *st);
 bool pl_configure_join(const pl_options *o, pl_join_config *config, pl_status *st);
 

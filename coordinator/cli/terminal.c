@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "coordinator/util/json.h"
 #include "coordinator/util/printable.h"
 
 static bool flush(pl_status *st) {
@@ -26,7 +27,8 @@ bool pl_print_piece(pl_slice piece, pl_status *st) {
 }
 
 bool pl_print_json(pl_buffer *json, pl_status *st) {
-    json_t *value = json->failed ? NULL : json_loadb(json->data, json->size, 0, NULL);
+    json_t *value =
+        json->failed ? NULL : pl_json_parse_object(json->data, json->size, "the report", &(pl_status){0});
     pl_buffer_free(json);
     if (!value) return pl_fail_memory(st);
     json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(9));

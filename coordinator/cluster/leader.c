@@ -88,10 +88,7 @@ pl_leader *pl_leader_open(const pl_leader_config *config, const pl_plan *plan, p
     }
     l->config = *config;
     l->plan = *plan;
-    l->remote = (pl_remote_ranks){.hosts = config->hosts,
-                                  .plan = &l->plan,
-                                  .config = &l->config.ranks,
-                                  .first_gpus = l->config.first_gpus};
+    l->remote = (pl_remote_ranks){.hosts = config->hosts, .plan = &l->plan, .config = &l->config.ranks};
     if (spawn_local_ranks(l) && check_kernels(l) && connect_ranks(l)) return l;
     result(l, st);
     pl_leader_close(l);

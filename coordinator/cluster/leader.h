@@ -20,10 +20,9 @@ typedef struct pl_leader pl_leader;
 typedef enum { PL_CHECK_NOTHING, PL_CHECK_IN_USE, PL_CHECK_EVERYTHING } pl_kernel_checks;
 
 typedef struct {
-    pl_ranks_config ranks; /* with an ordinal for every rank, which counts through all hosts' GPUs */
+    pl_ranks_config ranks; /* with an ordinal for every rank, among the GPUs of its own host */
     pl_kernel_checks checks;
-    pl_hosts *hosts;                   /* gathered, and borrowed; NULL on a node of one host */
-    uint32_t first_gpus[PL_MAX_RANKS]; /* by host: the ordinal of its first GPU */
+    pl_hosts *hosts; /* gathered, and borrowed; NULL on a node of one host */
 } pl_leader_config;
 
 pl_leader *pl_leader_open(const pl_leader_config *config, const pl_plan *plan, pl_status *st);

@@ -56,7 +56,7 @@ void pl_remote_ranks_send(pl_remote_ranks *remote, const pl_command *command) {
         for (uint32_t rank = share->first_rank; rank < share->first_rank + share->ranks; rank++) {
             message.ranks[rank].shard = plan->ranks[rank].shard;
             message.ranks[rank].block_bytes = plan->ranks[rank].total_bytes;
-            message.ranks[rank].ordinal = remote->config->ordinals[rank] - remote->first_gpus[host];
+            message.ranks[rank].ordinal = remote->config->ordinals[rank];
         }
         send_request(remote, host, PL_COMMAND_MESSAGE, &message, sizeof message);
     }

@@ -1,6 +1,6 @@
 /* remote_ranks.h: the followers' ranks, as the leader sees them through its links. follower.c is the other
  * end. Nothing here waits: the hooks make the leader's supervisor wait for these ranks along with its own.
- *     pl_remote_ranks remote = {.hosts = hosts, .plan = &plan, .config = &config, .first_gpus = first_gpus};
+ *     pl_remote_ranks remote = {.hosts = hosts, .plan = &plan, .config = &config};
  *     pl_ranks_hooks hooks = pl_remote_ranks_hooks(&remote);   // for pl_ranks_create
  *     pl_remote_ranks_send(&remote, &command);                 // then pl_supervisor_await_replies
  *     pl_remote_ranks_free(&remote);
@@ -25,7 +25,6 @@ typedef struct {
     pl_hosts *hosts;
     const pl_plan *plan;
     const pl_ranks_config *config;
-    const uint32_t *first_gpus;
     pl_staging staging; /* for the followers' loaders; set it before sending PL_LOAD */
 
     pl_remote_host followers[PL_MAX_RANKS]; /* by host, so the first is unused */

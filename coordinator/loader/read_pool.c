@@ -3,11 +3,11 @@
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/eventfd.h>
 
 #include "common/wire/ring.h"
 #include "coordinator/loader/staging.h"
+#include "coordinator/util/thread.h"
 
 typedef struct {
     pl_read read;
@@ -71,9 +71,7 @@ pl_read_pool *pl_read_pool_start(uint32_t threads, int doorbell, pl_status *st) 
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->changed, NULL);
     for (; pool->thread_count < PL_MIN(threads, PL_MAX_READERS); pool->thread_count++) {
-        int error = pthread_create(&pool->threads[pool->thread_count], NULL, run_jobs, pool);
-        if (error == 0) continue;
-        pl_fail(st, PL_IO, "cannot start a thread: %s; raise the limit on processes", strerror(error));
+        if (pl_thread_start(&pool->threads[pool->thread_count], run_jobs, pool, st)) continue;
         pl_read_pool_stop(pool);
         return NULL;
     }

@@ -27,11 +27,6 @@ size_t pl_net_host_bytes(uint32_t hosts, bool listens) {
     return FIXED_BYTES + MAX_UNAUTHENTICATED * unauthenticated + (hosts + PL_SPARE_LINKS) * host;
 }
 
-uint32_t pl_net_descriptors(uint32_t hosts) {
-    const uint32_t own = 3; /* the two eventfds, and a new connection before it evicts another */
-    return own + PL_MAX_LISTENERS + MAX_UNAUTHENTICATED + hosts + PL_SPARE_LINKS;
-}
-
 /* Accepting */
 
 static uint32_t count_unauthenticated(const pl_net *net, const char *peer) {

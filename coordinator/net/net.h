@@ -32,7 +32,6 @@ typedef struct {
 
 /* For the plan: the most that a net holds, whoever connects to it. Steps that are being sent come on top. */
 size_t pl_net_host_bytes(uint32_t hosts, bool listens);
-uint32_t pl_net_descriptors(uint32_t hosts);
 
 pl_net *pl_net_open(const pl_net_config *config, pl_status *st);
 void pl_net_close(pl_net *net); /* once every link has been closed; NULL is fine */

@@ -10,6 +10,7 @@
 #include "coordinator/net/address.h"
 #include "coordinator/plan/plan_json.h"
 #include "coordinator/plan/plan_log.h"
+#include "coordinator/util/json.h"
 #include "coordinator/util/small_file.h"
 
 static const char *const port_flags[PL_PORT_COUNT] = {
@@ -146,7 +147,8 @@ static void lower_limits(pl_frontend *frontend, const pl_client_limits *limits) 
 static json_t *describe_plan(const pl_planner *planner, const pl_plan *plan, const char *commit) {
     pl_buffer json = {0};
     pl_plan_write_json(planner, plan, commit, &json);
-    json_t *description = json.failed ? NULL : json_loadb(json.data, json.size, 0, NULL);
+    json_t *description =
+        json.failed ? NULL : pl_json_parse_object(json.data, json.size, "the plan", &(pl_status){0});
     pl_buffer_free(&json);
     return description;
 }

@@ -65,10 +65,9 @@ bool pl_node_open_ranks(pl_node *n, const pl_plan *plan, pl_status *st) {
                                          .cancelled = &n->cancelled},
                                .checks = kernel_checks(n),
                                .hosts = n->hosts};
-    memcpy(config.ranks.ordinals, n->planner.devices.ordinals, sizeof config.ranks.ordinals);
     memcpy(config.ranks.placements, n->planner.devices.placements, sizeof config.ranks.placements);
-    for (uint32_t h = 0; h < n->hardware.host_count; h++)
-        config.first_gpus[h] = n->hardware.hosts[h].first_gpu;
+    for (uint32_t r = 0; r < plan->settings.ranks; r++)
+        config.ranks.ordinals[r] = pl_planner_device_id(&n->planner, r);
     n->leader = pl_leader_open(&config, plan, st);
     return n->leader != NULL;
 }

@@ -2,7 +2,6 @@
 #include "coordinator/node/serve.h"
 
 #include <pthread.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "common/base/log.h"
@@ -12,6 +11,7 @@
 #include "coordinator/node/planning.h"
 #include "coordinator/node/signals.h"
 #include "coordinator/node/systemd.h"
+#include "coordinator/util/thread.h"
 
 /* After a failure, open calls need only the moment that it takes to send them the cause. */
 #define FAILURE_GRACE_NS PL_SECOND_NS
@@ -60,10 +60,8 @@ static void *drain_when_asked(void *context) {
 }
 
 static bool start_drain_thread(server *s, pl_status *st) {
-    int error = pthread_create(&s->drain_thread, NULL, drain_when_asked, s);
-    s->has_served = error == 0;
-    return s->has_served ||
-           pl_fail(st, PL_IO, "cannot start a thread: %s; raise the limit on processes", strerror(error));
+    s->has_served = pl_thread_start(&s->drain_thread, drain_when_asked, s, st);
+    return s->has_served;
 }
 
 static bool get_ready(server *s, pl_status *st) {

@@ -1,6 +1,6 @@
-/* experts.c: a mixture of experts, and its routing. Each expert that was chosen multiplies all of its rows at
- * once. Bytes: a chosen expert's matrices once for every block of its rows. Order: a row's results are added
- * by ascending expert, so its bits do not depend on the other rows. */
+/* experts.c: routing, and a mixture of experts. A chosen expert multiplies all of its rows at once.
+ * Bytes: a chosen expert's matrices once for every block of its rows.
+ * Order: a row's results are added by ascending expert, so its bits do not depend on the other rows. */
 #include <math.h>
 #include <string.h>
 

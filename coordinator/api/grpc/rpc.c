@@ -44,11 +44,11 @@ pl_scratch *pl_rpc_scratch(pl_rpc *rpc) {
 }
 
 static void *or_refuse(pl_rpc *rpc, void *piece) {
-    if (!piece)
-        pl_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED,
-                      "the request takes more than %s to handle; send fewer items at a time",
-                      pl_size_text(rpc->scratch.limit_bytes).text);
-    return piece;
+    if (piece) return piece;
+    pl_status st = {0};
+    pl_scratch_fail(&rpc->scratch, PL_EXHAUSTED, &st);
+    pl_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED, "%s", st.text);
+    return NULL;
 }
 
 void *pl_rpc_take(pl_rpc *rpc, size_t count, size_t item_bytes) {

@@ -60,15 +60,10 @@ static bool is_set(field f) {
     }
 }
 
-static bool refuse_size(const pl_scratch *scratch, pl_status *st) {
-    return pl_fail(st, PL_EXHAUSTED, "the request takes more than %s to handle; send fewer items at a time",
-                   pl_size_text(scratch->limit_bytes).text);
-}
-
 static bool add_strings(field f, pl_sampling_strings *list, pl_scratch *scratch, pl_status *st) {
     const ProtobufCBinaryData *given = *(ProtobufCBinaryData *const *)value_of(f, PROTOBUF_C_TYPE_BYTES);
     pl_slice *items = pl_scratch_take(scratch, list->count + count_of(f), sizeof *items);
-    if (!items) return refuse_size(scratch, st);
+    if (!items) return pl_scratch_fail(scratch, PL_EXHAUSTED, st);
     for (size_t i = 0; i < list->count; i++) items[i] = list->items[i];
     for (size_t i = 0; i < count_of(f); i++) items[list->count++] = pl_field_text(given[i]);
     list->items = items;
@@ -83,7 +78,7 @@ static pl_sampling_tokens tokens_of(field f) {
 static bool read_biases(field f, pl_sampling_biases *list, pl_scratch *scratch, pl_status *st) {
     ProtobufCMessage *const *entries = *(ProtobufCMessage * *const *)value_of(f, PROTOBUF_C_TYPE_MESSAGE);
     pl_bias *items = pl_scratch_take(scratch, count_of(f), sizeof *items);
-    if (!items) return refuse_size(scratch, st);
+    if (!items) return pl_scratch_fail(scratch, PL_EXHAUSTED, st);
     for (size_t i = 0; i < count_of(f); i++)
         items[i] = (pl_bias){.token = (int32_t)integer_of(find_field(entries[i], "key")),
                              .value = (float)real_of(find_field(entries[i], "value"))};
