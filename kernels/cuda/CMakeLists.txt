@@ -6,11 +6,36 @@ endif()
 # that kernels share. The host's code reaches the kernels through launch.h alone.
 # The emulated GPU builds the same files. sizes.c belongs to pl_sizes.
 pl_library(pl_cuda
-  SOURCES tuning.c
-          host/backend.c host/blas.c host/ceilings.c host/comm.c host/device.c host/driver.c host/forward.c
-          host/graphs.c host/peers.c host/place.c host/products.c host/warm.c
-          kernels/attention.cu kernels/convert.cu kernels/embed.cu kernels/experts.cu kernels/finish.cu kernels/fp8.cu
-          kernels/norm.cu kernels/sample.cu kernels/score.cu kernels/stream.cu kernels/tile.cu
+  SOURCES
+    tuning.c
+    host/attend.c
+    host/backend.c
+    host/blas.c
+    host/ceilings.c
+    host/choices.c
+    host/comm.c
+    host/device.c
+    host/driver.c
+    host/experts.c
+    host/forward.c
+    host/graphs.c
+    host/head.c
+    host/peers.c
+    host/place.c
+    host/products.c
+    host/reduce.c
+    host/warm.c
+    kernels/attention.cu
+    kernels/convert.cu
+    kernels/embed.cu
+    kernels/experts.cu
+    kernels/finish.cu
+    kernels/fp8.cu
+    kernels/norm.cu
+    kernels/sample.cu
+    kernels/score.cu
+    kernels/stream.cu
+    kernels/tile.cu
   DEPS pl_sizes pl_base
   SYSTEM pl_cuda_libraries)
 target_compile_options(pl_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${PLIMSOLL_CUDA_CODE}>")

@@ -55,6 +55,8 @@ typedef struct {
  * order. */
 typedef struct {
     const void *in;
+    pl_cuda_fp8_rows
+        fp8_in; /* takes the place of `in` if it has codes; its groups are those of the weights */
     pl_matrix weights;
     const float *bias;
     uint32_t rows, outputs, depth;

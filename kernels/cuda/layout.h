@@ -46,6 +46,14 @@ typedef struct {
     void *expanded;        /* [slots, expert_width] */
 } pl_cuda_routing;
 
+/* Rows of activations that are rounded to E4M3, as fp8 tensor cores take them. */
+typedef struct {
+    uint8_t *codes;        /* [rows, width]; NULL if there are none */
+    float *scales;         /* [groups, scale_stride]: an element is its code times its group's scale */
+    uint32_t group_shift;  /* a column's group is column >> group_shift: 7, or 31 for one scale in a row */
+    uint32_t scale_stride; /* at least the rows */
+} pl_cuda_fp8_rows;
+
 /* A product's operands as cuBLASLt takes them in fp8: row-major, with a scale for each row. */
 typedef struct {
     void *in;             /* [max_rows, depth] */

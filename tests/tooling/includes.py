@@ -19,7 +19,7 @@ _SHARED = {
     "common/step": "",
     "kernels": "common/tensor common/step",
     "kernels/cpu": "common/tensor common/step kernels",
-    "kernels/cuda": "common/step kernels",
+    "kernels/cuda": "common/step common/tensor kernels",
     "kernels/cuda/host": "common/tensor kernels/cuda",
     "kernels/cuda/device": "common/tensor kernels/cuda",
     "kernels/cuda/kernels": "common/tensor kernels/cuda kernels/cuda/device",

@@ -37,6 +37,10 @@ static inline bool pl_cuda_healthy(const pl_device *d) {
     return d->failure.code == PL_OK;
 }
 
+static inline bool pl_cuda_has_work(const pl_device *d, uint32_t count) {
+    return count > 0 && pl_cuda_healthy(d);
+}
+
 /* False, with the cause, if the device has failed. */
 bool pl_cuda_report(const pl_device *d, pl_status *st);
 

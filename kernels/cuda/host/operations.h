@@ -9,16 +9,26 @@ bool pl_cuda_op_record(pl_device *d, pl_batch *b, uint32_t longest_context, void
                        void *context, pl_status *st);
 bool pl_cuda_op_replay(pl_device *d, const pl_batch *b);
 
-/* forward.c: the operations of a step */
+/* The operations of a step. None waits for the device or reads from it, so all can be recorded. */
+
+/* forward.c */
 void pl_cuda_op_embed(pl_device *d, const pl_batch *b, const pl_embed_args *a);
 void pl_cuda_op_angles(pl_device *d, const pl_batch *b, const pl_angles_args *a);
-void pl_cuda_op_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_norm_args *a);
 void pl_cuda_op_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a);
-void pl_cuda_op_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a);
 void pl_cuda_op_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a);
 void pl_cuda_op_project(pl_device *d, const pl_batch *b, const pl_project_args *a);
+
+/* reduce.c */
+void pl_cuda_op_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_norm_args *a);
+
+/* attend.c */
+void pl_cuda_op_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a);
+
+/* experts.c */
 void pl_cuda_op_route(pl_device *d, const pl_batch *b, const pl_route_args *a);
 void pl_cuda_op_experts(pl_device *d, const pl_batch *b, const pl_experts_args *a);
+
+/* head.c */
 void pl_cuda_op_logits(pl_device *d, const pl_batch *b, const pl_head_args *a, float *logits);
 void pl_cuda_op_sample(pl_device *d, const pl_batch *b, const float *logits, const int32_t *page_tokens);
 void pl_cuda_op_score(pl_device *d, const pl_batch *b, const pl_head_args *a);

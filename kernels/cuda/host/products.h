@@ -18,6 +18,19 @@ static inline uint32_t pl_cuda_next_bucket(uint32_t rows, uint32_t limit) {
     return rows < limit ? pl_cuda_bucket(rows + 1, limit) : 0;
 }
 
+static inline pl_cuda_product pl_cuda_product_of(const void *in, uint32_t rows, const pl_linear *weights,
+                                                 pl_cuda_epilogue epilogue, void *out, uint32_t out_stride) {
+    return (pl_cuda_product){.in = in,
+                             .weights = weights->matrix,
+                             .bias = weights->bias,
+                             .rows = rows,
+                             .outputs = weights->matrix.rows,
+                             .depth = weights->matrix.cols,
+                             .epilogue = epilogue,
+                             .out = out,
+                             .out_stride = out_stride};
+}
+
 /* Plans every product that the operations will give to cuBLASLt. */
 bool pl_cuda_plan_products(pl_device *d, pl_status *st);
 /* The product's `in` and `out` have room for row_limit rows. It may change the product. */
