@@ -9,6 +9,7 @@
 #include "kernels/cuda/host/products.h"
 
 #include "common/base/log.h"
+#include "kernels/cuda/host/choices.h"
 
 /* Plans the product for every bucket of rows above `fewest`, up to the form's own. */
 static bool plan_buckets(pl_device *d, pl_cuda_gemm form, uint32_t fewest, uint32_t *refused, pl_status *st) {
@@ -95,8 +96,7 @@ void pl_cuda_reorder_inputs(const pl_cuda_queue *q, pl_cuda_product *p) {
     p->slot_rows = NULL;
 }
 
-/* These two are false, having done nothing, if the product is not theirs. */
-
+/* False, having done nothing, if the product is not for it. */
 static bool multiply_in_fp8(pl_device *d, pl_cuda_product *p, uint32_t bucket) {
     const pl_cuda_queue *q = &d->queue;
     if (p->weights.coding.form != PL_FLOAT8 || p->weights.group_ids || p->epilogue == PL_CUDA_STORE_LOGITS)
@@ -127,27 +127,41 @@ static bool multiply_in_fp8(pl_device *d, pl_cuda_product *p, uint32_t bucket) {
     return true;
 }
 
-static bool multiply_by_library(pl_device *d, const pl_cuda_product *p, uint32_t bucket) {
-    const pl_cuda_queue *q = &d->queue;
-    bool logits = p->epilogue == PL_CUDA_STORE_LOGITS, direct = logits || p->epilogue == PL_CUDA_STORE;
-    bool finished = direct && !p->bias && p->cap == 0;
-    uint32_t fused_rows = p->epilogue == PL_CUDA_CACHE ? q->tuning.fused_qkv_rows : q->tuning.fused_rows;
-    bool fuses = !finished && !pl_cuda_needs_heads(&q->shape, p) && p->rows <= fused_rows;
+static bool stores_directly(const pl_cuda_product *p) {
+    return p->epilogue == PL_CUDA_STORE || p->epilogue == PL_CUDA_STORE_LOGITS;
+}
+
+static bool needs_finish(const pl_cuda_product *p) {
+    return !stores_directly(p) || p->bias || p->cap != 0;
+}
+
+/* NULL if cuBLASLt cannot take the product. */
+static const pl_cuda_gemm_plan *find_dense_plan(const pl_device *d, const pl_cuda_product *p,
+                                                uint32_t bucket) {
     pl_cuda_gemm gemm = {.rows = bucket,
                          .outputs = p->outputs,
                          .depth = p->depth,
-                         .out_stride = direct ? p->out_stride : p->outputs,
-                         .kind = logits ? PL_CUDA_GEMM_LOGITS : PL_CUDA_GEMM_PLAIN};
-    const pl_cuda_gemm_plan *plan =
-        p->weights.coding.bits || fuses ? NULL : pl_cuda_blas_find(&d->blas, &gemm);
-    if (!plan) return false;
+                         .out_stride = stores_directly(p) ? p->out_stride : p->outputs,
+                         .kind =
+                             p->epilogue == PL_CUDA_STORE_LOGITS ? PL_CUDA_GEMM_LOGITS : PL_CUDA_GEMM_PLAIN};
+    return p->weights.coding.bits ? NULL : pl_cuda_blas_find(&d->blas, &gemm);
+}
+
+/* With few rows, the launch that a fused epilogue saves should outweigh cuBLASLt's faster product. QKV is the
+ * smallest product, so that holds for longer there. */
+static bool fusing_should_win(const pl_shape *s, const pl_cuda_product *p) {
+    return needs_finish(p) && !pl_cuda_needs_heads(s, p) &&
+           p->rows <= (p->epilogue == PL_CUDA_CACHE ? 256 : 64);
+}
+
+static void multiply_by_library(pl_device *d, const pl_cuda_product *p, const pl_cuda_gemm_plan *plan) {
+    const pl_cuda_queue *q = &d->queue;
     pl_cuda_operands operands = {.in = p->in,
                                  .weights = p->weights.data,
-                                 .out = direct ? p->out : q->scratch.work,
+                                 .out = stores_directly(p) ? p->out : q->scratch.work,
                                  .workspace = q->scratch.blas};
-    if (pl_cuda_blas_run(&d->blas, plan, &operands, q->stream, &d->failure) && !finished)
+    if (pl_cuda_blas_run(&d->blas, plan, &operands, q->stream, &d->failure) && needs_finish(p))
         pl_cuda_finish_product(q, p, operands.out);
-    return true;
 }
 
 static void multiply_ourselves(const pl_cuda_queue *q, const pl_cuda_product *p) {
@@ -167,7 +181,22 @@ static void multiply_ourselves(const pl_cuda_queue *q, const pl_cuda_product *p)
 void pl_cuda_multiply(pl_device *d, pl_cuda_product *p, uint32_t row_limit) {
     pl_cuda_reorder_inputs(&d->queue, p);
     uint32_t bucket = pl_cuda_bucket(p->rows, row_limit);
-    if (!multiply_in_fp8(d, p, bucket) && !multiply_by_library(d, p, bucket))
-        multiply_ourselves(&d->queue, p);
+    if (multiply_in_fp8(d, p, bucket)) {
+        pl_cuda_check_launches(&d->failure);
+        return;
+    }
+    pl_cuda_site site = {.operation = PL_CUDA_PRODUCT,
+                         .rows = p->rows,
+                         .outputs = p->outputs,
+                         .depth = p->depth,
+                         .coding = p->weights.coding,
+                         .variant = p->epilogue};
+    const pl_cuda_gemm_plan *dense = find_dense_plan(d, p, bucket);
+    if (dense) pl_cuda_offer(&site, PL_CUDA_CUBLASLT, !fusing_should_win(&d->queue.shape, p));
+
+    switch (pl_cuda_choose(d, &site)) {
+    case PL_CUDA_CUBLASLT: multiply_by_library(d, p, dense); break;
+    default: multiply_ourselves(&d->queue, p);
+    }
     pl_cuda_check_launches(&d->failure);
 }
