@@ -154,25 +154,24 @@ typedef struct {
     float weight;
 } pl_routed_expert;
 
-/* Chooses each row's `used` likeliest experts by softmax(in * router'): the likeliest first, and the lowest
+/* Chooses each row's `used` likeliest experts by softmax(in * matrix'): the likeliest first, and the lowest
  * first among equals. A weight is that likelihood, or if renormalised its share of their sum plus epsilon.
  * A row that is not finite still gets real experts, with weights of NaN. */
 typedef struct {
-    pl_experts_shape shape;
-    const void *in;   /* [rows, hidden] */
-    pl_matrix router; /* [count, padded; hidden], quantised or in PL_F32 */
+    pl_matrix matrix; /* [count, padded; hidden], quantised or in PL_F32 */
     bool renormalises;
     float epsilon;
-    pl_routed_expert *routes; /* [rows, used] */
-} pl_route_args;
+} pl_router;
 
-/* out += the sum of weight * down(activation(gate) * up) over a row's routes. */
+/* out += the sum of weight * down(activation(gate) * up) over a row's routes. Choosing the routes is part of
+ * the operation, so that a GPU can sort them by expert in the launch that chooses them. */
 typedef struct {
     pl_experts_shape shape;
-    const void *in;                 /* [rows, hidden] */
-    const pl_routed_expert *routes; /* [rows, used] */
-    pl_matrix up;                   /* [count * 2 * width, hidden], interleaved as in pl_expand_args */
-    pl_matrix down;                 /* [count * hidden, width] */
+    const void *in;           /* [rows, hidden] */
+    const pl_router *router;  /* on the host; it fills `routes`. With NULL, those are given */
+    pl_routed_expert *routes; /* [rows, used] */
+    pl_matrix up;             /* [count * 2 * width, hidden], interleaved as in pl_expand_args */
+    pl_matrix down;           /* [count * hidden, width] */
     pl_activation activation;
     bool first; /* `out` counts as zero, and is not read */
     void *out;  /* [rows, hidden] */
@@ -245,7 +244,6 @@ typedef struct {
     void (*attend)(pl_device *d, const pl_batch *b, const pl_attend_args *a);
     void (*expand)(pl_device *d, const pl_batch *b, const pl_expand_args *a);
     void (*project)(pl_device *d, const pl_batch *b, const pl_project_args *a);
-    void (*route)(pl_device *d, const pl_batch *b, const pl_route_args *a);
     void (*experts)(pl_device *d, const pl_batch *b, const pl_experts_args *a);
 
     /* Collective. Every rank's logits for each sampler's row, as [ranks, samplers,

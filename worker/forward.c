@@ -150,16 +150,13 @@ static void experts(pass *p, const pl_placed_sublayer *s) {
     const pl_layout *l = p->layout;
     const pl_experts_shape shape = pl_experts_shape_of(s->sublayer, s->ranges);
     if (shape.width == 0) return;
-    p->op->route(p->device, p->batch,
-                 &(pl_route_args){.shape = shape,
-                                  .in = l->normed,
-                                  .router = weight(p, s, PL_ROUTER)->matrix,
-                                  .renormalises = s->sublayer->experts.renormalises,
-                                  .epsilon = s->sublayer->experts.epsilon,
-                                  .routes = l->routes});
+    const pl_router router = {.matrix = weight(p, s, PL_ROUTER)->matrix,
+                              .renormalises = s->sublayer->experts.renormalises,
+                              .epsilon = s->sublayer->experts.epsilon};
     p->op->experts(p->device, p->batch,
                    &(pl_experts_args){.shape = shape,
                                       .in = l->normed,
+                                      .router = &router,
                                       .routes = l->routes,
                                       .up = weight(p, s, PL_EXPERT_UP)->matrix,
                                       .down = weight(p, s, PL_EXPERT_DOWN)->matrix,

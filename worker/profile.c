@@ -44,7 +44,6 @@ SKIPPED(reduce_norm, pl_reduce_norm_args)
 SKIPPED(qkv, pl_qkv_args)
 SKIPPED(attend, pl_attend_args)
 SKIPPED(expand, pl_expand_args)
-SKIPPED(route, pl_route_args)
 SKIPPED(experts, pl_experts_args)
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the real operation writes there */
@@ -73,7 +72,6 @@ static pl_ops only(pl_operation kept, const pl_layout *l) {
     if (kept != PL_QKV_OPERATION) table.qkv = skip_qkv;
     if (kept != PL_ATTEND_OPERATION) table.attend = skip_attend;
     if (kept != PL_UP_OPERATION) table.expand = skip_expand;
-    if (kept != PL_EXPERTS_OPERATION) table.route = skip_route;
     if (kept != PL_EXPERTS_OPERATION) table.experts = skip_experts;
     if (kept != PL_LOGITS_OPERATION) table.logits = skip_logits;
     if (kept != PL_SAMPLE_OPERATION) table.sample = skip_sample;

@@ -8,7 +8,7 @@
 
 typedef struct {
     const float *in, *router, *up, *down, *before;
-    pl_route_args route;
+    pl_router route;
     pl_experts_args args;
 } mixture;
 
@@ -85,9 +85,8 @@ static pl_matrix place_router(rig *r, const float *values) {
 
 static const pl_routed_expert *route_and_mix(rig *r, const mixture *m, uint32_t rows) {
     const pl_batch *b = rig_prompt(r, rows);
-    op->route(r->device, b, &m->route);
     op->experts(r->device, b, &m->args);
-    return rig_download(r, m->route.routes, (size_t)rows * r->experts.used, sizeof(pl_routed_expert));
+    return rig_download(r, m->args.routes, (size_t)rows * r->experts.used, sizeof(pl_routed_expert));
 }
 
 /* Inputs and the router lie on a grid, so that logits are exact in any order, and often tie. With a router of
@@ -101,13 +100,11 @@ void experts_are_chosen_and_mixed(rig *r) {
                  .before = rig_normal(r, s->max_rows * hidden, 1, r->activation)};
     void *in = rig_take_rows(r, hidden);
     size_t used = r->experts.used;
-    m.route = (pl_route_args){.shape = r->experts,
-                              .in = in,
-                              .epsilon = EPSILON,
-                              .routes = rig_take(r, s->max_rows * used, sizeof(pl_routed_expert))};
+    m.route.epsilon = EPSILON;
     m.args = (pl_experts_args){.shape = r->experts,
                                .in = in,
-                               .routes = m.route.routes,
+                               .router = &m.route,
+                               .routes = rig_take(r, s->max_rows * used, sizeof(pl_routed_expert)),
                                .up = rig_matrix(r, m.up, r->experts.count * 2 * r->experts.width, s->hidden),
                                .down = rig_matrix(r, m.down, r->experts.count * s->hidden, r->experts.width),
                                .out = rig_take_rows(r, hidden)};
@@ -115,7 +112,7 @@ void experts_are_chosen_and_mixed(rig *r) {
     for (size_t n = 0; n < PL_COUNT(counts); n++) {
         uint32_t rows = counts[n];
         m.router = rig_grid(r, r->experts.count * hidden, 1, n == 3 ? 0 : 0.5F);
-        m.route.router = place_router(r, m.router);
+        m.route.matrix = place_router(r, m.router);
         m.args.first = n % 2 == 0;
         m.route.renormalises = n >= 2;
         rig_set_rows(r, in, m.in, rows, hidden);

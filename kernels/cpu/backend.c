@@ -176,7 +176,6 @@ const pl_ops pl_backend = {
     .attend = pl_cpu_attend,
     .expand = pl_cpu_expand,
     .project = pl_cpu_project,
-    .route = pl_cpu_route,
     .experts = pl_cpu_experts,
     .logits = pl_cpu_logits,
     .sample = pl_cpu_sample,

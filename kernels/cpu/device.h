@@ -42,7 +42,6 @@ void pl_cpu_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a);
 void pl_cpu_project(pl_device *d, const pl_batch *b, const pl_project_args *a);
 
 /* experts.c */
-void pl_cpu_route(pl_device *d, const pl_batch *b, const pl_route_args *a);
 void pl_cpu_experts(pl_device *d, const pl_batch *b, const pl_experts_args *a);
 
 /* kv.c */

@@ -11,15 +11,15 @@
 
 typedef struct {
     const pl_device *d;
-    const pl_route_args *args;
+    const pl_experts_args *args;
 } route_job;
 
 /* If one logit is NaN then all weights are, and the first experts carry that on. */
 static void route_row(const void *job, uint32_t row, uint32_t thread) {
     const route_job *j = job;
-    const pl_route_args *a = j->args;
+    const pl_experts_args *a = j->args;
     uint32_t experts = a->shape.count;
-    const float *logits = j->d->scratch.routing + (size_t)row * a->router.rows;
+    const float *logits = j->d->scratch.routing + (size_t)row * a->router->matrix.rows;
     pl_routed_expert *routes = a->routes + (size_t)row * a->shape.used;
     bool *taken = memset(pl_thread_scratch(j->d, thread), 0, experts * sizeof *taken);
     float largest = j->d->simd->largest(logits, experts), total = 0, kept = 0;
@@ -32,14 +32,15 @@ static void route_row(const void *job, uint32_t row, uint32_t thread) {
         routes[n] = (pl_routed_expert){.expert = best, .weight = expf(logits[best] - largest) / total};
         kept += routes[n].weight;
     }
-    for (uint32_t n = 0; n < a->shape.used && a->renormalises; n++) routes[n].weight /= kept + a->epsilon;
+    for (uint32_t n = 0; n < a->shape.used && a->router->renormalises; n++)
+        routes[n].weight /= kept + a->router->epsilon;
 }
 
-void pl_cpu_route(pl_device *d, const pl_batch *b, const pl_route_args *a) {
-    uint32_t rows = b->header.count.rows;
-    pl_packed_inputs in = pl_pack_inputs(d, a->in, NULL, rows, &a->router);
-    pl_multiply_into(d, &in, &(pl_linear){.matrix = a->router},
-                     (pl_destination){.out = d->scratch.routing, .stride = a->router.rows});
+static void route(pl_device *d, uint32_t rows, const pl_experts_args *a) {
+    const pl_matrix *router = &a->router->matrix;
+    pl_packed_inputs in = pl_pack_inputs(d, a->in, NULL, rows, router);
+    pl_multiply_into(d, &in, &(pl_linear){.matrix = *router},
+                     (pl_destination){.out = d->scratch.routing, .stride = router->rows});
     pl_thread_pool_run(d->pool, rows, route_row, &(route_job){d, a});
 }
 
@@ -92,6 +93,7 @@ static void run_expert(pl_device *d, const expert_job *j, uint32_t rows) {
 void pl_cpu_experts(pl_device *d, const pl_batch *b, const pl_experts_args *a) {
     uint32_t rows = b->header.count.rows;
     expert_job j = {.d = d, .args = a};
+    if (a->router) route(d, rows, a);
     for (uint32_t row = 0; row < rows; row++) spread_routes(&j, row);
     if (a->first) memset(a->out, 0, sizeof(float) * rows * d->shape.hidden);
     for (; j.expert < a->shape.count; j.expert++) {

@@ -103,13 +103,6 @@ void pl_cuda_finish_product(const pl_cuda_queue *q, const pl_cuda_product *p, co
 void pl_cuda_narrow_inputs(const pl_cuda_queue *q, const pl_cuda_product *p);
 void pl_cuda_repack_fp8(const pl_cuda_queue *q, const pl_cuda_product *p, uint32_t first, uint32_t count);
 
-/* experts.cu. Sorting fills scratch.routing with the tiles of the product `grouped`, and mixing sums each
- * row's slots of scratch.work. */
-void pl_cuda_route(const pl_cuda_queue *q, uint32_t rows, const pl_route_args *a);
-void pl_cuda_sort_routes(const pl_cuda_queue *q, uint32_t rows, const pl_experts_args *a,
-                         const pl_cuda_product *grouped);
-void pl_cuda_mix(const pl_cuda_queue *q, uint32_t rows, const pl_experts_args *a);
-
 /* attention.cu. Preparing is the first use of a kernel, so it fails if the build has no code for the card.
  * It gives the compute capability that the code was written for. */
 cudaError_t pl_cuda_prepare_attention(pl_dtype dtype, uint32_t head_stride, uint32_t *code_capability);

@@ -167,7 +167,6 @@ const pl_ops pl_backend = {
     .attend = pl_cuda_op_attend,
     .expand = pl_cuda_op_expand,
     .project = pl_cuda_op_project,
-    .route = pl_cuda_op_route,
     .experts = pl_cuda_op_experts,
     .logits = pl_cuda_op_logits,
     .sample = pl_cuda_op_sample,

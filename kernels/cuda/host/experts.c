@@ -1,11 +1,11 @@
 /* experts.c: routing, and the experts' grouped products. */
 #include "kernels/cuda/host/operations.h"
 #include "kernels/cuda/host/products.h"
+#include "kernels/cuda/routing.h"
 
-void pl_cuda_op_route(pl_device *d, const pl_batch *b, const pl_route_args *a) {
-    if (!pl_cuda_has_work(d, b->header.count.rows)) return;
-    pl_cuda_route(&d->queue, b->header.count.rows, a);
-    pl_cuda_check_launches(&d->failure);
+void pl_cuda_load_experts(pl_device *d) {
+    if (d->queue.shape.experts_shapes > 0)
+        pl_cuda_check(pl_cuda_load_routing(d->queue.shape.dtype), "loading kernels", &d->failure);
 }
 
 /* The host knows only how many slots there are, so it launches the most tiles that any routing could need. */
@@ -29,6 +29,7 @@ void pl_cuda_op_experts(pl_device *d, const pl_batch *b, const pl_experts_args *
     up.slot_rows = routing->slot_rows;
     up.activation = a->activation;
 
+    if (a->router) pl_cuda_route(q, rows, a);
     pl_cuda_sort_routes(q, rows, a, &up);
     pl_cuda_reorder_inputs(q, &up);
     pl_cuda_own_product(q, &up);

@@ -25,7 +25,7 @@ void pl_cuda_op_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_nor
 void pl_cuda_op_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a);
 
 /* experts.c */
-void pl_cuda_op_route(pl_device *d, const pl_batch *b, const pl_route_args *a);
+void pl_cuda_load_experts(pl_device *d); /* the kernels around their products, for warming up */
 void pl_cuda_op_experts(pl_device *d, const pl_batch *b, const pl_experts_args *a);
 
 /* head.c */

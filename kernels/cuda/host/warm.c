@@ -25,7 +25,6 @@ typedef struct {
     pl_kv kv;
     int32_t *page_tokens;
     float *residual;
-    pl_routed_expert *routes; /* of one row */
 } trial;
 
 static size_t values_bytes(const pl_shape *s, uint32_t rows, uint32_t cols) {
@@ -51,7 +50,6 @@ static void lay_out(const pl_device *d, pl_arena *a, trial *t) {
     for (const pl_cuda_gemm_plan *plan = d->blas.plans; plan < d->blas.plans + d->blas.plan_count; plan++)
         zero_bytes = PL_MAX(zero_bytes,
                             values_bytes(s, PL_MAX(plan->gemm.rows, plan->gemm.outputs), plan->gemm.depth));
-    zero_bytes = PL_MAX(zero_bytes, pl_cuda_sizes.matrix_bytes(PL_F32, most.experts, s->hidden));
     t->out_bytes = PL_MAX(least, (size_t)PL_MAX_RANKS * GATHERED_TEST_BYTES);
     t->out_bytes = PL_MAX(t->out_bytes, values_bytes(s, s->max_rows, s->hidden));
     t->out_bytes = PL_MAX(t->out_bytes, pl_mul(s->ranks, logits_bytes(s, s->max_spans)));
@@ -63,7 +61,6 @@ static void lay_out(const pl_device *d, pl_arena *a, trial *t) {
     t->kv = (pl_kv){pl_take(a, 2, largest_page_bytes(s)), 2, PL_MAIN_POOL};
     t->page_tokens = pl_take(a, 2, PL_PAGE_TOKENS * sizeof(int32_t));
     t->residual = pl_take(a, PL_MAX(TRIAL_ROWS, d->peers.rows), s->hidden * sizeof(float));
-    t->routes = pl_take(a, most.experts_used, sizeof *t->routes);
 }
 
 static void upload_step(pl_device *d, pl_batch *b) {
@@ -145,16 +142,6 @@ static void launch_attention(const pl_cuda_queue *q, const trial *t, const pl_at
         &(pl_attend_args){.shape = *shape, .query = t->zeros, .kv = t->kv, .scale = 1, .out = t->out});
 }
 
-static void launch_routing(const pl_cuda_queue *q, const trial *t, const pl_experts_shape *shape) {
-    if (shape->width == 0) return;
-    pl_matrix router = {.data = t->zeros, .dtype = PL_F32, .cols = q->shape.hidden};
-    pl_cuda_route(q, 1,
-                  &(pl_route_args){.shape = *shape, .in = t->zeros, .router = router, .routes = t->routes});
-    pl_experts_args a = {.shape = *shape, .routes = t->routes, .first = true, .out = t->out};
-    pl_cuda_sort_routes(q, 1, &a, &(pl_cuda_product){.rows = 8, .tile_count = shape->used});
-    pl_cuda_mix(q, 1, &a);
-}
-
 static void launch_kernels(pl_device *d, const trial *t) {
     const pl_cuda_queue *q = &d->queue;
     const pl_batch *b = &t->batch;
@@ -171,7 +158,7 @@ static void launch_kernels(pl_device *d, const trial *t) {
                                         .norm = {.gain = t->zeros},
                                         .out = t->out},
                  NULL);
-    for (uint32_t i = 0; i < q->shape.experts_shapes; i++) launch_routing(q, t, &q->shape.experts[i].shape);
+    pl_cuda_load_experts(d);
     launch_products(q, t);
     for (uint32_t i = 0; i < q->shape.attention_shapes; i++)
         launch_attention(q, t, &q->shape.attention[i].shape);
@@ -314,9 +301,9 @@ static void ask_for_mlp(const stand_in *in, const pl_mlp_shape *shape) {
 static void ask_for_experts(const stand_in *in, const pl_experts_shape *shape) {
     if (shape->width == 0) return;
     uint32_t hidden = in->device->queue.shape.hidden;
-    pl_cuda_op_route(in->device, &in->trial->batch, &(pl_route_args){.shape = *shape});
     pl_cuda_op_experts(in->device, &in->trial->batch,
                        &(pl_experts_args){.shape = *shape,
+                                          .router = &(pl_router){.epsilon = 1},
                                           .up = zeros_as(in, shape->count * 2 * shape->width, hidden),
                                           .down = zeros_as(in, shape->count * hidden, shape->width)});
 }

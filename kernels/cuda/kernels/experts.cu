@@ -5,7 +5,7 @@
  * Bound:  launch latency in decode.
  * Order:  a slot's place depends on timing, but its values do not; a row sums its likeliest expert first. */
 #include "kernels/cuda/device/weights.cuh"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/routing.h"
 
 namespace {
 
@@ -13,8 +13,8 @@ constexpr uint32_t THREADS = 128, WARPS = THREADS / PL_WARP, NONE = UINT32_MAX, 
 
 /* Blocks are [some rows, some experts]. */
 template <typename T>
-__global__ void router_kernel(pl_route_args a, uint32_t rows, float *logits) {
-    const pl_matrix &m = a.router;
+__global__ void router_kernel(pl_experts_args a, pl_router router, uint32_t rows, float *logits) {
+    const pl_matrix &m = router.matrix;
     uint32_t experts = a.shape.count;
     uint32_t expert = blockIdx.y * WARPS + pl_warp(), first_row = blockIdx.x * ROUTED_ROWS;
     if (expert >= experts) return;
@@ -63,7 +63,7 @@ __device__ __forceinline__ uint32_t take_likeliest(const float *logits, uint32_t
 }
 
 /* Lane i keeps a row's choice i. */
-__global__ void choose_kernel(pl_route_args a, uint32_t rows, const float *logits) {
+__global__ void choose_kernel(pl_experts_args a, pl_router router, uint32_t rows, const float *logits) {
     const pl_experts_shape &s = a.shape;
     size_t row = pl_thread_in_grid() / PL_WARP;
     if (row >= rows) return;
@@ -78,7 +78,7 @@ __global__ void choose_kernel(pl_route_args a, uint32_t rows, const float *logit
     for (uint32_t e = pl_lane(); e < s.count; e += PL_WARP) total += expf(logits[e] - largest);
     total = pl_warp_reduce(total, pl_plus{});
     float weight = keeps ? expf(logits[own] - largest) / total : 0.0F;
-    if (a.renormalises) weight /= pl_warp_reduce(weight, pl_plus{}) + a.epsilon;
+    if (router.renormalises) weight /= pl_warp_reduce(weight, pl_plus{}) + router.epsilon;
     if (keeps) a.routes[row * s.used + pl_lane()] = {own, weight};
 }
 
@@ -126,12 +126,21 @@ __global__ void mix_kernel(pl_experts_args a, uint32_t hidden, const uint32_t *s
 
 } // namespace
 
-void pl_cuda_route(const pl_cuda_queue *q, uint32_t rows, const pl_route_args *a) {
+cudaError_t pl_cuda_load_routing(pl_dtype dtype) {
+    const void *kernels[] = {(const void *)PL_FOR_DTYPE(dtype, router_kernel), (const void *)choose_kernel,
+                             (const void *)sort_kernel, (const void *)PL_FOR_DTYPE(dtype, mix_kernel)};
+    cudaFuncAttributes attributes;
+    for (const void *kernel : kernels)
+        if (cudaError_t error = cudaFuncGetAttributes(&attributes, kernel)) return error;
+    return cudaSuccess;
+}
+
+void pl_cuda_route(const pl_cuda_queue *q, uint32_t rows, const pl_experts_args *a) {
     float *logits = q->scratch.routing.logits;
     auto kernel = PL_FOR_DTYPE(q->shape.dtype, router_kernel);
     PL_LAUNCH(kernel, dim3(pl_cover(rows, ROUTED_ROWS), pl_cover(a->shape.count, WARPS)), THREADS, 0,
-              q->stream, *a, rows, logits);
-    PL_LAUNCH(choose_kernel, pl_cover(rows, WARPS), THREADS, 0, q->stream, *a, rows,
+              q->stream, *a, *a->router, rows, logits);
+    PL_LAUNCH(choose_kernel, pl_cover(rows, WARPS), THREADS, 0, q->stream, *a, *a->router, rows,
               static_cast<const float *>(logits));
 }
 
