@@ -39,6 +39,7 @@ pl_library(pl_cuda
   DEPS pl_sizes pl_base
   SYSTEM pl_cuda_libraries)
 target_compile_options(pl_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${PLIMSOLL_CUDA_CODE}>")
+target_sources(pl_cuda PRIVATE hopper/absent.c)
 
 # It runs recode.h, whose products and sums must round as the CPU's do, or the two would quantise differently.
 set_source_files_properties(kernels/convert.cu PROPERTIES COMPILE_OPTIONS --fmad=false)

@@ -20,8 +20,9 @@ _SHARED = {
     "kernels": "common/tensor common/step",
     "kernels/cpu": "common/tensor common/step kernels",
     "kernels/cuda": "common/step common/tensor kernels",
-    "kernels/cuda/host": "common/tensor kernels/cuda",
     "kernels/cuda/device": "common/tensor kernels/cuda",
+    "kernels/cuda/hopper": "common/tensor kernels/cuda kernels/cuda/device",
+    "kernels/cuda/host": "common/tensor kernels/cuda kernels/cuda/hopper",
     "kernels/cuda/kernels": "common/tensor kernels/cuda kernels/cuda/device",
     "kernels/check": "common/tensor common/step kernels",
     "common/model": "common/tensor common/step",
@@ -69,11 +70,15 @@ RULES = {
 }
 CONFINED = {
     r"cuda|cublas|nccl": ["kernels/cuda", "kernels/cuda/host", "kernels/cuda/device"],
+    r"cute/|cutlass/": ["kernels/cuda/hopper"],
     r"grpc/": ["coordinator/net", "coordinator/api/grpc", "coordinator/api/native"],
     r"microhttpd": ["coordinator/api/http"],
 }
-# The one place where the product knows of the emulated GPU.
-EXCEPTIONS = {("kernels/cuda/device/primitives.cuh", "tests/emulator/primitives.h")}
+# The only places where the product knows of the emulated GPU.
+EXCEPTIONS = {
+    ("kernels/cuda/device/primitives.cuh", "tests/emulator/primitives.h"),
+    ("kernels/cuda/hopper/warpgroup.cuh", "tests/emulator/warpgroup.h"),
+}
 UNCHECKED = ["tests", "bench"]
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)[">]')
 

@@ -28,6 +28,7 @@ struct pl_device {
     uint32_t graph_count;
 
     uint32_t ordinal;
+    bool hopper; /* the kernels of hopper.h are loaded */
     void *block;
     void *pins[PL_CUDA_MAX_PINS];
     pl_status failure; /* the first; nothing is queued after it */
