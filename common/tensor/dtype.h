@@ -2,6 +2,7 @@
  * Narrowing rounds to nearest, ties to even, and keeps NaN and infinity. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -15,11 +16,25 @@ typedef enum {
     PL_F32,
     PL_F16,
     PL_BF16,
-    PL_INT8, /* KV only: symmetric, with one scale for each token's head */
+    /* These are for KV only. They are symmetric, with one scale for each token's head. */
+    PL_INT8,
+    PL_E4M3,
 } pl_dtype;
 
+PL_INLINE bool pl_is_8_bit(pl_dtype dtype) {
+    return dtype == PL_INT8 || dtype == PL_E4M3;
+}
+
+/* The scale of one token's head in an 8-bit cache, from its largest magnitude. A checkpoint's `calibrated`
+ * scale (0 for none) is kept as long as it makes that a normal E4M3 number. So a head that calibration did
+ * not foresee is neither clipped nor flushed to zero. */
+PL_INLINE float pl_cache_scale(pl_dtype dtype, float largest, float calibrated) {
+    if (dtype == PL_INT8) return largest / 127.0F;
+    return largest >= calibrated * 0x1p-6F && largest <= calibrated * 448.0F ? calibrated : largest / 448.0F;
+}
+
 size_t pl_dtype_bytes(pl_dtype dtype);
-const char *pl_dtype_name(pl_dtype dtype); /* as PyTorch spells it: "bfloat16" */
+const char *pl_dtype_name(pl_dtype dtype); /* as the flags spell it: "bfloat16" */
 
 /* Element `index` of an array of PL_F32, PL_F16 or PL_BF16, which need not be aligned. */
 float pl_dtype_load(const void *array, pl_dtype dtype, size_t index);

@@ -2,7 +2,7 @@
  *
  * A dense matrix is row-major, so that cuBLASLt and our own products read the same copy.
  * A KV page holds a slab of keys and then a slab of values for each KV head. A slab is [PL_PAGE_TOKENS,
- * head_stride]; in PL_INT8 its bytes are offset by 128, and a float scale for each token follows them. */
+ * head_stride]. In 8 bits a float scale for each token follows it, and PL_INT8's bytes are offset by 128. */
 #pragma once
 
 #include "common/base/arena.h"
@@ -20,7 +20,7 @@ PL_BEGIN_C
 #define PL_CUDA_MAX_ROWS 1048576
 
 PL_INLINE uint32_t pl_cuda_slab_bytes(pl_dtype kv_dtype, uint32_t head_stride) {
-    return PL_PAGE_TOKENS * (kv_dtype == PL_INT8 ? head_stride + 4 : head_stride * 2);
+    return PL_PAGE_TOKENS * (pl_is_8_bit(kv_dtype) ? head_stride + 4 : head_stride * 2);
 }
 
 /* What is known of one row's logits after part of the vocabulary. */

@@ -8,8 +8,8 @@
  * Bytes:  decode reads each cached key and value once: 4D for a token's KV head, or 2D + 8 in 8 bits.
  * Bound:  memory bandwidth in decode, tensor cores in prefill.
  * Order:  depends on the number of splits, and so on the batch. */
+#include "kernels/cuda/attention.h"
 #include "kernels/cuda/device/cache.cuh"
-#include "kernels/cuda/launch.h"
 
 namespace {
 
@@ -177,7 +177,11 @@ __device__ __forceinline__ void copy_slab(const arguments &a, const task &k, uin
         for (int n = 0; n < BATCH; n++) {
             uint32_t i = (first + n) * PL_WARP + pl_lane();
             uint4 *chunk = to + Tile::at(first_key + i / Tile::CHUNKS, i % Tile::CHUNKS);
-            pl_store_octet(reinterpret_cast<T *>(chunk), pl_dequantise(bytes[n], scale[n]));
+            pl_octet o;
+#pragma unroll
+            for (uint32_t j = 0; j < 8; j++)
+                o.v[j] = pl_byte_less(j < 4 ? bytes[n].x : bytes[n].y, j % 4, 128.0F) * scale[n];
+            pl_store_octet(reinterpret_cast<T *>(chunk), o);
         }
     }
     pl_copy_commit();
@@ -543,7 +547,7 @@ cudaError_t pl_cuda_prepare_attention(pl_dtype dtype, uint32_t head_stride, uint
     return cudaSuccess;
 }
 
-void pl_cuda_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_args *args) {
+static arguments arguments_of(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_args *args) {
     const pl_attention_shape *s = &args->shape;
     arguments a = {};
     a.query = args->query;
@@ -561,16 +565,28 @@ void pl_cuda_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_a
     a.partial_weights = static_cast<float2 *>(q->scratch.work);
     a.partial_values = a.partial_weights + q->scratch.partials; /* an even number */
     a.arrivals = q->scratch.arrivals;
+    return a;
+}
 
-    const pl_batch_header &h = b->header;
-    portion decode = {}, prefill = {};
+void pl_cuda_attend_single_rows(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_args *a) {
+    portion decode = {};
     decode.decode = true;
-    decode.spans = decode.rows = h.single_spans;
+    decode.spans = decode.rows = b->header.single_spans;
     decode.longest_span = 1;
+    attend(q, b, &a->shape, decode, arguments_of(q, b, a));
+}
+
+void pl_cuda_attend_longer_spans(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_args *a) {
+    const pl_batch_header &h = b->header;
+    portion prefill = {};
     prefill.first_span = h.single_spans;
     prefill.spans = h.count.spans - h.single_spans;
     prefill.rows = h.count.rows - h.single_spans;
     prefill.longest_span = h.longest_span;
-    attend(q, b, s, decode, a);
-    attend(q, b, s, prefill, a);
+    attend(q, b, &a->shape, prefill, arguments_of(q, b, a));
+}
+
+void pl_cuda_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_args *a) {
+    pl_cuda_attend_single_rows(q, b, a);
+    pl_cuda_attend_longer_spans(q, b, a);
 }

@@ -81,7 +81,7 @@ __global__ void head_kernel(pl_cuda_product p, pl_cuda_fp8_operands fp8, const v
     char *slab = pl_slab_of(p, place.page, head, PL_INT8);
     if (live)
         *reinterpret_cast<uint2 *>(slab + (slot * p.cache.shape.head_stride + element)) =
-            pl_quantise(o, scale);
+            pl_quantise(o, scale, PL_INT8);
     if (element == 0)
         *reinterpret_cast<float *>(slab + pl_scale_offset(p.cache.shape.head_stride, slot)) = scale;
 }
