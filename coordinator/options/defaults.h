@@ -3,8 +3,10 @@
  * must be a plain numeral. A default that needs no such choice is in its flag's row. */
 #pragma once
 
+#define PL_DEFAULT_LARGE_GPU_MAX_NUM_SEQS 512
 #define PL_DEFAULT_GPU_MAX_NUM_SEQS 256
 #define PL_DEFAULT_CPU_MAX_NUM_SEQS 32
+#define PL_DEFAULT_LARGE_GPU_MAX_NUM_BATCHED_TOKENS 8192
 #define PL_DEFAULT_GPU_MAX_NUM_BATCHED_TOKENS 2048
 #define PL_DEFAULT_CPU_MAX_NUM_BATCHED_TOKENS 512
 

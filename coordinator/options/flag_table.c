@@ -187,12 +187,14 @@ static const pl_flag memory_flags[] = {
              "what fits."},
     {.name = "max-num-seqs", .commands = RUNS_MODEL, COUNT(max_num_seqs),
      .value_name = "N", .least = 1, .most = MOST_SEQUENCES,
-     .default_rule = NUMERAL(PL_DEFAULT_GPU_MAX_NUM_SEQS) " on GPUs, "
+     .default_rule = NUMERAL(PL_DEFAULT_LARGE_GPU_MAX_NUM_SEQS) " on large GPUs, "
+                     NUMERAL(PL_DEFAULT_GPU_MAX_NUM_SEQS) " on others, "
                      NUMERAL(PL_DEFAULT_CPU_MAX_NUM_SEQS) " on the CPU",
      .help = "Run at most this many sequences in a step."},
     {.name = "max-num-batched-tokens", .commands = RUNS_MODEL, COUNT(max_num_batched_tokens),
      .value_name = "N", .least = 1, .most = 32768,
-     .default_rule = NUMERAL(PL_DEFAULT_GPU_MAX_NUM_BATCHED_TOKENS) " on GPUs, "
+     .default_rule = NUMERAL(PL_DEFAULT_LARGE_GPU_MAX_NUM_BATCHED_TOKENS) " on large GPUs, "
+                     NUMERAL(PL_DEFAULT_GPU_MAX_NUM_BATCHED_TOKENS) " on others, "
                      NUMERAL(PL_DEFAULT_CPU_MAX_NUM_BATCHED_TOKENS) " on the CPU",
      .help = "Run at most this many tokens in a step."},
     {.name = "offload", .commands = RUNS_MODEL, BOOL_CHOICE(offload), .choices = offload_modes,

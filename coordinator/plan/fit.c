@@ -246,7 +246,7 @@ static bool workspace_is_affordable(const pl_fit_request *request, pl_plan *plan
     return true;
 }
 
-static bool fit_on_device(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
+static bool fit_usual_step(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
     const pl_settings *asked = &request->settings;
     plan->settings = *asked;
     start_step_size(asked, &plan->settings);
@@ -258,6 +258,45 @@ static bool fit_on_device(const pl_fit_request *request, pl_plan *plan, uint32_t
         if (fit_pages(request, plan, pages)) return true;
     } while (shrink_step(asked, &plan->settings));
     return false;
+}
+
+static bool has_large_gpus(const pl_fit_request *request) {
+    bool large = request->settings.device == PL_CUDA;
+    for (uint32_t r = 0; r < request->settings.ranks; r++)
+        large &= pl_gpu_is_large(&request->devices[r].info);
+    return large;
+}
+
+/* A larger step must leave the context as it is, and take at most a sixteenth of the cache's room. */
+static bool costs_little(const pl_fit_request *request, const pl_plan *larger, const pl_plan *usual) {
+    for (uint32_t r = 0; r < usual->settings.ranks; r++) {
+        const pl_rank_plan *rank = &usual->ranks[r];
+        size_t room = pl_sub(room_of(&request->devices[r]), rank->weights_bytes + rank->workspace_bytes);
+        if (pl_sub(larger->ranks[r].workspace_bytes, rank->workspace_bytes) > room / 16) return false;
+    }
+    return larger->settings.max_model_len >= usual->settings.max_model_len;
+}
+
+/* Takes a plan that fits, and gives it the largest step that costs little. The rows are halved first, since
+ * they take most of the workspace. */
+static void enlarge_step(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
+    const pl_settings *asked = &request->settings;
+    uint32_t spans = asked->max_spans ? asked->max_spans : PL_DEFAULT_LARGE_GPU_MAX_NUM_SEQS;
+    for (uint32_t rows = PL_DEFAULT_LARGE_GPU_MAX_NUM_BATCHED_TOKENS; rows >= default_step[PL_CUDA].rows;
+         rows /= 2) {
+        pl_plan larger = *plan;
+        larger.settings.max_rows = asked->max_rows ? asked->max_rows : PL_MAX(rows, spans);
+        larger.settings.max_spans = PL_MIN(spans, larger.settings.max_rows);
+        if (!fit_pages(request, &larger, pages) || !costs_little(request, &larger, plan)) continue;
+        *plan = larger;
+        return;
+    }
+}
+
+static bool fit_on_device(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
+    if (!fit_usual_step(request, plan, pages)) return false;
+    if (has_large_gpus(request)) enlarge_step(request, plan, pages);
+    return true;
 }
 
 static bool fit_with_offload(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {

@@ -138,6 +138,11 @@ bool pl_gpus_parse(const char *list, pl_device_info *infos, uint32_t *count, pl_
     }
 }
 
+/* The 80 GB A100 is left out, as it is in vLLM, whose throughput on that card fell with larger steps. */
+bool pl_gpu_is_large(const pl_device_info *gpu) {
+    return gpu->total_bytes >= 70 * PL_GIB && gpu->capability >= 90;
+}
+
 size_t pl_gpu_margin(const pl_device_info *gpu) {
     return PL_MIN(256 * PL_MIB, gpu->total_bytes / 64);
 }

@@ -8,6 +8,9 @@
 /* Reads a list such as "2xV100-32GB,4GiB" into infos[PL_MAX_RANKS]. */
 bool pl_gpus_parse(const char *list, pl_device_info *infos, uint32_t *count, pl_status *st);
 
+/* Whether the card has the memory and the arithmetic that larger steps pay off on. */
+bool pl_gpu_is_large(const pl_device_info *gpu);
+
 /* An estimate of the reserve: the CUDA context, cuBLASLt, graphs, NCCL and the margin. */
 size_t pl_gpu_estimated_reserve(const pl_device_info *gpu, uint32_t ranks);
 /* What is left free once the ranks are ready, for the driver's own rounding and bookkeeping. */

@@ -34,10 +34,11 @@ def test_the_manual_lists_every_option():
 def test_the_defaults_in_the_manual_are_those_of_a_plan(model):
     manual = (ROOT / "docs" / "options.md").read_text()
     folder = model(max_positions=8192)
-    on_gpu, on_cpu = run_json("plan", folder, "--device", "auto", "--gpus", "H100"), run_json("plan", folder)
+    large, small = (run_json("plan", folder, "--device", "auto", "--gpus", card) for card in ("H100", "L4"))
+    on_cpu = run_json("plan", folder)
     for field in ("max_num_seqs", "max_num_batched_tokens"):
-        flag = field.replace("_", "-")
-        assert f"| `--{flag} N` | {on_gpu[field]} on GPUs, {on_cpu[field]} on the CPU |" in manual
+        defaults = f"{large[field]} on large GPUs, {small[field]} on others, {on_cpu[field]} on the CPU"
+        assert f"| `--{field.replace('_', '-')} N` | {defaults} |" in manual
 
 
 @pytest.mark.parametrize(

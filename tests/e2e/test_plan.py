@@ -233,3 +233,37 @@ def test_a_refusal_names_the_small_device_and_its_shortfall():
 def test_float32_narrows_to_a_type_that_holds_the_activations(name, where, dtype):
     Path(name, "config.json").write_text(json.dumps(SHAPES[name] | {"torch_dtype": "float32"}))
     assert plan(f"{name} {where}", status=None)["dtype"] == dtype
+
+
+def step_of(whole):
+    return whole["max_num_seqs"], whole["max_num_batched_tokens"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "step"),
+    [
+        ("--gpus H100", (512, 8192)),
+        ("--gpus 2xB200", (512, 8192)),
+        ("--gpus A100-80GB", (256, 2048)),
+        ("--gpus RTX-5090", (256, 2048)),
+        ("--gpus H100,L40S", (256, 2048)),
+        ("--gpus H100 --max-num-seqs 64", (64, 8192)),
+        ("--gpus H100 --max-num-batched-tokens 300", (300, 300)),
+    ],
+)
+def test_large_cards_take_larger_steps(arguments, step):
+    assert step_of(plan(f"meta-llama/Llama-3.1-8B {arguments}")) == step
+
+
+@pytest.mark.parametrize("context", ["auto", 4096])
+def test_a_large_cards_step_shrinks_before_it_costs_much(context):
+    steps = set()
+    for gib in (17, 18, 20, 24, 28, 32, 33, 34, 48):
+        common = f"meta-llama/Llama-3.1-8B --gpus H100 --memory {gib}GiB --max-model-len {context}"
+        chosen = plan(common)
+        usual = plan(f"{common} --max-num-seqs 256 --max-num-batched-tokens 2048", status=None)
+        steps.add(step_of(chosen))
+        if usual["fits"]:
+            assert chosen["max_model_len"] >= usual["max_model_len"]
+            assert chosen["kv_tokens"] >= usual["kv_tokens"] * 15 // 16 - 16
+    assert steps >= {(256, 2048), (512, 8192)}

@@ -3,6 +3,7 @@ pl_library(pl_toy_model SOURCES toy_model.c DEPS pl_step)
 pl_test(test_scheduler SOURCES test_scheduler.c DEPS pl_scheduler pl_toy_model)
 pl_test(test_scheduler_simulation SOURCES test_simulation.c DEPS pl_scheduler pl_toy_model)
 pl_test(test_scheduler_fairness SOURCES test_fairness.c DEPS pl_scheduler pl_toy_model)
+pl_test(test_scheduler_saturation SOURCES test_saturation.c DEPS pl_scheduler pl_toy_model)
 
 # The same simulation with more steps in flight, for which the scheduler is compiled again.
 get_target_property(scheduler_sources pl_scheduler SOURCES)
