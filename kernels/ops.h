@@ -74,6 +74,13 @@ typedef struct {
     float magnitude;
 } pl_angles_args;
 
+/* The product that is the next to read an operation's output. If that rounds its inputs to fp8, a GPU may do
+ * it on the way, to the same bits. The caller must then ask for that product before any other of a layer. */
+typedef struct {
+    const pl_matrix *matrix; /* on the host; NULL if it is not known */
+    bool alone;              /* nothing else reads the output, so `out` may be left as it is */
+} pl_consumer;
+
 /* Collective. residual += scale * (the sum of delta over ranks) + bias; out = norm(residual). Spoils
  * delta. */
 typedef struct {
@@ -87,6 +94,7 @@ typedef struct {
     float epsilon;
     pl_norm norm; /* with no gain, `out` is left as it is */
     void *out;    /* [rows, hidden] */
+    pl_consumer consumer;
 } pl_reduce_norm_args;
 
 /* An RMS norm of each query and key, over `size` elements. */
@@ -129,6 +137,7 @@ typedef struct {
     void *out;       /* [rows, heads, head_stride] */
     uint32_t window; /* as pl_window_start takes it. Pages wholly behind a span's windows are not read */
     float cap;       /* a scaled score x becomes cap * tanh(x / cap), unless this is 0 */
+    pl_consumer consumer;
 } pl_attend_args;
 
 /* out = activation(in * W' + bias). When gated, rows 2i and 2i + 1 of W are gate and up, and
@@ -139,6 +148,7 @@ typedef struct {
     pl_linear weights;
     pl_activation activation;
     void *out; /* [rows, width] */
+    pl_consumer consumer;
 } pl_expand_args;
 
 /* out = in * W'; zeros if W has no columns. */

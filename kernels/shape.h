@@ -38,6 +38,9 @@ typedef struct {
     uint32_t width; /* of one expert, which is a gated MLP */
 } pl_experts_shape;
 
+/* Which columns of a product's inputs share a scale, if they are rounded to fp8. */
+typedef enum { PL_FP8_NEVER, PL_FP8_BY_ROW, PL_FP8_BY_BLOCK, PL_FP8_SCALINGS } pl_fp8_scaling;
+
 typedef struct {
     pl_device_kind device;
     pl_dtype dtype;    /* of matrices: PL_BF16, PL_F16, or on the CPU PL_F32 */
@@ -46,6 +49,8 @@ typedef struct {
     uint32_t threads; /* CPU only */
     pl_gpu_features gpu;
     bool reorders; /* some quantised matrix takes its inputs in an order of its own */
+    /* Those that no matrix of attention or an MLP has. A GPU starts sooner by not preparing for them. */
+    bool unused_scalings[PL_FP8_SCALINGS];
 
     uint32_t hidden;
     uint32_t vocab;        /* over all ranks */

@@ -7,9 +7,17 @@
 
 PL_BEGIN_C
 
-/* Where fp8 products are used, it is above this many rows: below, repacking would cost more than they
- * save. */
-#define PL_FP8_PRODUCT_ROWS 256
+/* Up to this many rows a product waits for its weights alone, so rounding its inputs would gain nothing. */
+#define PL_FP8_PRODUCT_ROWS 16
+#define PL_FP8_BLOCK_SHIFT 7
+#define PL_FP8_BLOCK (1U << PL_FP8_BLOCK_SHIFT)
+
+/* How inputs are rounded for a matrix, where they are: they are grouped as its own columns are. */
+static inline pl_fp8_scaling pl_fp8_scaling_of(const pl_matrix *m) {
+    if (!m->row_major || m->coding.reordered) return PL_FP8_NEVER;
+    if (m->groups == 1) return PL_FP8_BY_ROW;
+    return m->group_shift == PL_FP8_BLOCK_SHIFT && m->phase == 0 ? PL_FP8_BY_BLOCK : PL_FP8_NEVER;
+}
 
 typedef struct {
     size_t (*matrix_bytes)(pl_dtype dtype, uint32_t rows, uint32_t cols);
@@ -31,8 +39,13 @@ static inline const pl_sizes *pl_sizes_of(pl_device_kind device) {
 
 /* Some rows of a matrix, from a multiple of PL_MATRIX_UNIT. */
 static inline pl_matrix pl_matrix_rows(pl_matrix m, uint32_t first, uint32_t count) {
-    m.data = m.coding.bits ? pl_code_panel(&m, first)
-                           : (char *)m.data + (size_t)first * m.cols * pl_dtype_bytes(m.dtype);
+    if (m.row_major) {
+        m.data = (char *)m.data + (size_t)first * m.cols;
+        m.scales_offset -= (size_t)first * (m.cols - sizeof(float));
+    } else {
+        m.data = m.coding.bits ? pl_code_panel(&m, first)
+                               : (char *)m.data + (size_t)first * m.cols * pl_dtype_bytes(m.dtype);
+    }
     m.rows = count;
     return m;
 }

@@ -34,6 +34,26 @@ static pl_linear linear(const pass *p, const pl_placed_sublayer *s, pl_role role
     return (pl_linear){w->matrix, w->bias};
 }
 
+static pl_consumer sole_consumer(const pass *p, const pl_placed_sublayer *s, pl_role role) {
+    return (pl_consumer){.matrix = &weight(p, s, role)->matrix, .alone = true};
+}
+
+/* The first product of a sublayer. K and V may be products of their own, a router reads what its experts do,
+ * and a sublayer without a norm reads what the one before it read. */
+static pl_consumer first_consumer(const pass *p, const pl_placed_sublayer *s) {
+    switch (s->sublayer->kind) {
+    case PL_ATTENTION_SUBLAYER:
+        return (pl_consumer){.matrix = &weight(p, s, PL_QUERY)->matrix,
+                             .alone = !weight(p, s, PL_KEY)->leads && !weight(p, s, PL_VALUE)->leads &&
+                                      weight(p, s + 1, s[1].sublayer->input_norm)->vector};
+    case PL_MLP_SUBLAYER:
+        return (pl_consumer){.matrix = &weight(p, s, PL_UP)->matrix,
+                             .alone = weight(p, s + 1, s[1].sublayer->input_norm)->vector != NULL};
+    case PL_EXPERTS_SUBLAYER: return (pl_consumer){.matrix = &weight(p, s, PL_EXPERT_UP)->matrix};
+    default: return (pl_consumer){0};
+    }
+}
+
 /* The scale is rounded to the weights' type, as it was in training. */
 static float embedding_scale(const pl_settings *s) {
     float stored = 0;
@@ -129,7 +149,8 @@ static void attention(pass *p, const pl_placed_sublayer *s) {
                                         .scale = s->sublayer->attention.scale,
                                         .out = l->mixed,
                                         .window = s->sublayer->attention.window,
-                                        .cap = s->sublayer->attention.cap});
+                                        .cap = s->sublayer->attention.cap,
+                                        .consumer = sole_consumer(p, s, PL_ATTENTION_OUT)});
     project(p, l->mixed, linear(p, s, PL_ATTENTION_OUT));
 }
 
@@ -142,7 +163,8 @@ static void mlp(pass *p, const pl_placed_sublayer *s) {
                                         .in = l->normed,
                                         .weights = linear(p, s, PL_UP),
                                         .activation = s->sublayer->mlp.activation,
-                                        .out = l->expanded});
+                                        .out = l->expanded,
+                                        .consumer = sole_consumer(p, s, PL_DOWN)});
     project(p, l->expanded, linear(p, s, PL_DOWN));
 }
 
@@ -187,17 +209,19 @@ static void join_residual(pass *p, const pl_placed_sublayer *s, const pl_placed_
                     pl_dtype_bytes(pl_activation_dtype(&l->shape)) * p->batch->header.count.rows *
                         p->model->hidden);
     const pl_placed_weight *norm = weight(p, next, next->sublayer->input_norm);
-    p->op->reduce_norm(p->device, p->batch,
-                       &(pl_reduce_norm_args){.delta = l->delta,
-                                              .scale = p->scale,
-                                              .bias = p->bias,
-                                              .post_gain = weight(p, s, s->sublayer->output_norm)->vector,
-                                              .residual = l->residual,
-                                              .first = s == l->sublayers,
-                                              .kind = p->model->norm,
-                                              .epsilon = p->model->norm_epsilon,
-                                              .norm = {.gain = norm->vector, .bias = norm->bias},
-                                              .out = l->normed});
+    p->op->reduce_norm(
+        p->device, p->batch,
+        &(pl_reduce_norm_args){.delta = l->delta,
+                               .scale = p->scale,
+                               .bias = p->bias,
+                               .post_gain = weight(p, s, s->sublayer->output_norm)->vector,
+                               .residual = l->residual,
+                               .first = s == l->sublayers,
+                               .kind = p->model->norm,
+                               .epsilon = p->model->norm_epsilon,
+                               .norm = {.gain = norm->vector, .bias = norm->bias},
+                               .out = l->normed,
+                               .consumer = norm->vector ? first_consumer(p, next) : (pl_consumer){0}});
     p->has_delta = false;
     p->scale = 1;
     p->bias = NULL;

@@ -4,7 +4,7 @@
 
 size_t pl_matrix_bytes(pl_device_kind device, const pl_matrix *m) {
     if (m->rows == 0 || m->cols == 0) return 0;
-    if (m->coding.bits) return pl_mul(m->rows / PL_CODE_LANES, m->panel_bytes);
+    if (m->coding.bits) return pl_mul(m->rows / PL_CODE_LANES, pl_bytes_per_panel(m));
     return pl_sizes_of(device)->matrix_bytes(m->dtype, m->rows, m->cols);
 }
 
@@ -51,7 +51,6 @@ static void describe_groups(const pl_weight *w, pl_range own, pl_coding coding, 
     } else if (!coding.reordered && is_regular) {
         m->group_shift = (uint32_t)__builtin_ctz(coding.group);
     }
-    pl_arrange_codes(m);
 }
 
 static bool shares_matrix(const pl_codings *codings, uint32_t layer, uint32_t weight, pl_merge merge) {
@@ -82,7 +81,10 @@ void pl_describe_weights(const pl_assignment *a, uint32_t layer, const pl_sublay
 
         if (w->stacked) m.rows *= ranges[PL_EXPERTS_AXIS].count;
         pl_coding coding = pl_coding_of(&settings->codings, layer, s->first_weight + first);
-        if (coding.bits && m.rows > 0 && m.cols > 0) describe_groups(w, own, coding, &m);
+        if (coding.bits && m.rows > 0 && m.cols > 0) {
+            describe_groups(w, own, coding, &m);
+            pl_arrange_codes(&m, settings->device);
+        }
         for (uint32_t i = first; i < end; i++) out[i].matrix = m;
     }
 }

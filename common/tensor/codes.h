@@ -1,4 +1,4 @@
-/* codes.h: a quantised matrix in memory, which is the same on every back end. A weight is a code of 4 to 8
+/* codes.h: a quantised matrix in memory. A weight is a code of 4 to 8
  * bits, and each group of a row's columns has its factors, so that weight = (code - zero) * scale + shift.
  * Every format that is read maps onto this with its stored values unchanged.
  *
@@ -8,9 +8,13 @@
  * - 8 bits: 4 arrays, of four columns each.
  * - 4 bits: 2 arrays, of eight columns each: the low nibbles, then the high.
  * - 6 bits: those, and a third with every column's two top bits.
- * - 5 bits: those, and an array of 16-bit words with every column's top bit. */
+ * - 5 bits: those, and an array of 16-bit words with every column's top bit.
+ *
+ * The exception is PL_FLOAT8 on a GPU, which is `row_major`, as cuBLASLt and CUTLASS read it: the codes as
+ * [rows, cols], and then fp32 scales as [groups, rows]. */
 #pragma once
 
+#include "common/base/device.h"
 #include "common/tensor/weights.h"
 
 PL_BEGIN_C
@@ -40,14 +44,25 @@ PL_INLINE uint32_t pl_code_chunk_bytes(pl_coding c) {
     return c.bits * (PL_CODE_LANES * PL_CODE_CHUNK / 8U);
 }
 
-/* Completes a matrix that has its cols, coding and groups. */
-PL_INLINE void pl_arrange_codes(pl_matrix *m) {
+/* Completes a matrix that has its rows, cols, coding and groups. */
+PL_INLINE void pl_arrange_codes(pl_matrix *m, pl_device_kind device) {
+    m->row_major = device == PL_CUDA && m->coding.form == PL_FLOAT8;
+    if (m->row_major) {
+        m->scales_offset = (size_t)m->rows * m->cols; /* a multiple of 256, since both are of 16 */
+        m->scale_stride = m->rows;
+        return;
+    }
     uint32_t nests = pl_is_nested(m->coding) ? ((m->groups - 1) >> pl_nest_shift(m->coding)) + 1 : 0;
     m->extras_offset = m->groups * PL_CODE_LANES * pl_scale_bytes(m->coding);
     m->bases_offset = m->extras_offset + m->groups * PL_CODE_LANES * pl_extra_bytes(m->coding);
     m->codes_offset = (m->bases_offset + nests * PL_CODE_LANES * 4 + 63) / 64 * 64;
     m->panel_bytes =
         (m->codes_offset + m->cols / PL_CODE_CHUNK * pl_code_chunk_bytes(m->coding) + 63) / 64 * 64;
+}
+
+/* What one panel's rows take, in either layout. */
+PL_INLINE size_t pl_bytes_per_panel(const pl_matrix *m) {
+    return m->row_major ? PL_CODE_LANES * (m->cols + m->groups * sizeof(float)) : m->panel_bytes;
 }
 
 PL_INLINE uint32_t pl_group_of_column(const pl_matrix *m, uint32_t col) {
@@ -60,9 +75,18 @@ PL_INLINE char *pl_code_panel(const pl_matrix *m, uint32_t row) {
     return (char *)m->data + (size_t)(row / PL_CODE_LANES) * m->panel_bytes;
 }
 
-PL_INLINE char *pl_scale_place(const pl_matrix *m, uint32_t row, uint32_t group) {
+PL_INLINE char *pl_panel_scale_place(const pl_matrix *m, uint32_t row, uint32_t group) {
     return pl_code_panel(m, row) +
            (size_t)(group * PL_CODE_LANES + row % PL_CODE_LANES) * pl_scale_bytes(m->coding);
+}
+
+PL_INLINE float *pl_row_major_scales(const pl_matrix *m) {
+    return (float *)((char *)m->data + m->scales_offset);
+}
+
+PL_INLINE char *pl_scale_place(const pl_matrix *m, uint32_t row, uint32_t group) {
+    return m->row_major ? (char *)(pl_row_major_scales(m) + ((size_t)group * m->scale_stride + row))
+                        : pl_panel_scale_place(m, row, group);
 }
 
 PL_INLINE char *pl_extra_place(const pl_matrix *m, uint32_t row, uint32_t group) {
@@ -79,6 +103,12 @@ PL_INLINE uint16_t *pl_base_place(const pl_matrix *m, uint32_t row, uint32_t gro
 PL_INLINE uint32_t *pl_chunk_place(const pl_matrix *m, uint32_t row, uint32_t chunk) { /* of lane 0 */
     return (uint32_t *)(pl_code_panel(m, row) + m->codes_offset +
                         (size_t)chunk * pl_code_chunk_bytes(m->coding));
+}
+
+/* Four adjacent 8-bit codes of a row, from a multiple of 4. */
+PL_INLINE uint32_t *pl_byte_codes_place(const pl_matrix *m, uint32_t row, uint32_t col) {
+    if (m->row_major) return (uint32_t *)m->data + ((size_t)row * m->cols + col) / 4;
+    return pl_chunk_place(m, row, col / PL_CODE_CHUNK) + (col / 4 % 4 * PL_CODE_LANES + row % PL_CODE_LANES);
 }
 
 /* Where a column's bits are in its word. */
@@ -147,6 +177,10 @@ PL_INLINE pl_code_octet pl_unpack_codes(uint32_t bits, uint32_t octet, uint32_t 
 }
 
 PL_INLINE pl_code_octet pl_load_codes(const pl_matrix *m, uint32_t row, uint32_t col) {
+    if (m->row_major) {
+        const uint32_t *words = pl_byte_codes_place(m, row, col);
+        return pl_unpack_codes(8, 0, words[0], words[1]);
+    }
     const uint32_t *chunk = pl_chunk_place(m, row, col / PL_CODE_CHUNK);
     uint32_t lane = row % PL_CODE_LANES, octet = col / 8 % 2, bits = m->coding.bits;
     uint32_t more = bits == 8   ? chunk[(2 * octet + 1) * PL_CODE_LANES + lane]

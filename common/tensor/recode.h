@@ -207,7 +207,7 @@ PL_INLINE void pl_merge_codes(const pl_matrix *m, uint32_t row, uint32_t chunk,
              tops = 0;
     for (uint32_t quad = 0; quad < 4; quad++) {
         uint32_t four = pl_stored_bits(codes + (size_t)4 * quad, 4);
-        if (bits == 8) words[quad * PL_CODE_LANES + lane] |= four;
+        if (bits == 8) *pl_byte_codes_place(m, row, chunk * PL_CODE_CHUNK + 4 * quad) |= four;
         if (bits != 8) words[quad / 2 * PL_CODE_LANES + lane] |= (four & 0x0F0F0F0FU) << quad % 2 * 4;
         if (bits == 6) tops |= (four >> 4 & 0x03030303U) << 2 * quad;
         if (bits == 5)

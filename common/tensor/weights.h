@@ -39,6 +39,10 @@ typedef struct {
     uint16_t *group_ids;         /* [cols]: gives it otherwise, in ascending order */
     uint32_t *order;             /* [cols] if reordered: the input that each column multiplies */
     uint32_t extras_offset, bases_offset, codes_offset, panel_bytes;
+    /* A GPU keeps PL_FLOAT8 codes row by row, and not in panels. Their scales are then fp32. */
+    bool row_major;
+    size_t scales_offset; /* in bytes from `data`, to [groups, scale_stride] */
+    uint32_t scale_stride;
 } pl_matrix;
 
 typedef struct {

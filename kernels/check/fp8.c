@@ -15,8 +15,8 @@ static pl_matrix draw_matrix(rig *r, uint32_t group_shift, bool exact, float *we
         .coding = {.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = 1U << group_shift},
         .groups = ((r->mlp.width - 1) >> group_shift) + 1,
         .group_shift = group_shift};
-    pl_arrange_codes(&m);
-    m.data = rig_host(r, m.rows / PL_CODE_LANES, m.panel_bytes);
+    pl_arrange_codes(&m, r->shape.device);
+    m.data = rig_host(r, m.rows / PL_CODE_LANES, pl_bytes_per_panel(&m));
     for (uint32_t row = 0; row < m.rows; row++) {
         float scale = 0;
         for (uint32_t col = 0; col < m.cols; col++) {
@@ -25,12 +25,11 @@ static pl_matrix draw_matrix(rig *r, uint32_t group_shift, bool exact, float *we
                 pl_dtype_store(pl_scale_place(&m, row, col >> group_shift), PL_F32, 0, scale);
             }
             uint32_t code = rig_below(r, 2) << 7 | (0x60 + rig_below(r, 0x1F));
-            uint32_t *chunk = pl_chunk_place(&m, row, col / PL_CODE_CHUNK);
-            chunk[col / 4 % 4 * PL_CODE_LANES + row % PL_CODE_LANES] |= code << col % 4 * 8;
+            *pl_byte_codes_place(&m, row, col / 4 * 4) |= code << col % 4 * 8;
             weights[(size_t)row * m.cols + col] = pl_fp8_to_f32(code) * scale;
         }
     }
-    m.data = rig_copy(r, m.data, m.rows / PL_CODE_LANES, m.panel_bytes);
+    m.data = rig_copy(r, m.data, m.rows / PL_CODE_LANES, pl_bytes_per_panel(&m));
     return m;
 }
 

@@ -21,7 +21,7 @@ static const struct {
     {{.bits = 6, .form = PL_NESTED, .scale_dtype = PL_F16, .group = 16}, 0},
     {{.bits = 4, .form = PL_ZEROED, .scale_dtype = PL_BF16, .group = 1024}, 0},
     {{.bits = 4, .form = PL_CENTRED, .scale_dtype = PL_BF16, .group = 32}, 16},
-    {{.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = 128}, 0},
+    {{.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = 128}, 32},
     {{.bits = 4, .form = PL_ZEROED, .scale_dtype = PL_F16, .group = 24}, 4},
     {{.bits = 4, .form = PL_ZEROED, .scale_dtype = PL_F16, .reordered = true, .group = 32}, 0},
 };
@@ -63,8 +63,8 @@ static pl_matrix draw_matrix(rig *r, pl_coding coding, uint32_t phase, uint32_t 
                    .groups = (uint32_t)pl_ceil_div(phase + cols, coding.group),
                    .phase = phase};
     draw_tables(r, &m);
-    pl_arrange_codes(&m);
-    size_t bytes = (size_t)m.rows / PL_CODE_LANES * m.panel_bytes;
+    pl_arrange_codes(&m, r->shape.device);
+    size_t bytes = (size_t)m.rows / PL_CODE_LANES * pl_bytes_per_panel(&m);
     uint8_t *data = m.data = rig_host(r, bytes, 1);
     for (size_t i = 0; i < bytes; i++)
         data[i] = i >= m.codes_offset && i < m.panel_bytes && coding.form != PL_FLOAT8
@@ -173,7 +173,7 @@ static void check_coding(rig *r, pl_project_args args, pl_coding coding, uint32_
          turn++, shorter ^= 1) {
         pl_matrix host = draw_matrix(r, coding, phase, r->mlp.width - shorter * PL_CODE_CHUNK);
         args.matrix = host;
-        args.matrix.data = rig_copy(r, host.data, host.rows / PL_CODE_LANES, host.panel_bytes);
+        args.matrix.data = rig_copy(r, host.data, host.rows / PL_CODE_LANES, pl_bytes_per_panel(&host));
         args.matrix.group_ids = rig_copy(r, host.group_ids, host.cols, sizeof *host.group_ids);
         args.matrix.order = rig_copy(r, host.order, host.cols, sizeof *host.order);
         if (r->shape.device == PL_CPU) check_matrix(r, &host, args, true); /* only it rounds its inputs */

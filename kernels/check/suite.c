@@ -61,7 +61,7 @@ static const named_shape shapes[] = {
      .hidden = 32, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{48, true}}, .experts = {{40, 6, 48}}},
     {.name = "coded", .uses = CODES, .max_rows = 67, .max_spans = 4,
      .hidden = 80, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{288, true}}},
-    {.name = "fp8", .uses = FP8, .max_rows = PL_FP8_PRODUCT_ROWS + 14, .max_spans = 4,
+    {.name = "fp8", .uses = FP8, .max_rows = 70, .max_spans = 4,
      .hidden = 48, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{144, true}}},
     {.name = "tall", .uses = LAYERS, .max_rows = 133, .max_spans = 4,
      .hidden = 144, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{272, true}}},

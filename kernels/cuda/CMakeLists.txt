@@ -18,6 +18,7 @@ pl_library(pl_cuda
     host/driver.c
     host/experts.c
     host/forward.c
+    host/fp8_inputs.c
     host/graphs.c
     host/head.c
     host/peers.c

@@ -66,7 +66,8 @@ typedef struct {
     pl_activation activation;
     float cap; /* of logits */
     pl_cuda_cache_write cache;
-    bool fp8_sums; /* they are bfloat16, and lack the scales in scratch.fp8 */
+    pl_consumer consumer; /* of `out` */
+    bool unscaled_sums;   /* those that are to be finished are bfloat16, and lack both operands' row scales */
     /* For experts. `rows` is then the most in a tile, `outputs` one expert's, and the rows of `out` are
      * slots. */
     const pl_cuda_tile *tiles;
@@ -98,10 +99,6 @@ static inline void pl_cuda_own_product(const pl_cuda_queue *q, const pl_cuda_pro
 /* finish.cu: applies the epilogue to finished sums: [rows, outputs] of the model's type, or for logits `out`
  * itself. */
 void pl_cuda_finish_product(const pl_cuda_queue *q, const pl_cuda_product *p, const void *sums);
-
-/* fp8.cu: fill scratch.fp8 with a product's inputs, and with `count` of its matrix's rows. */
-void pl_cuda_narrow_inputs(const pl_cuda_queue *q, const pl_cuda_product *p);
-void pl_cuda_repack_fp8(const pl_cuda_queue *q, const pl_cuda_product *p, uint32_t first, uint32_t count);
 
 /* attention.cu. Preparing is the first use of a kernel, so it fails if the build has no code for the card.
  * It gives the compute capability that the code was written for. */

@@ -1,6 +1,6 @@
 /* layout.h: how the CUDA back end arranges memory. It needs no CUDA header, since the planner links it.
  *
- * A dense matrix is row-major, so that cuBLASLt and our own products read the same copy.
+ * A dense or fp8 matrix is row-major, so that cuBLASLt and our own products read the same copy.
  * A KV page holds a slab of keys and then a slab of values for each KV head. A slab is [PL_PAGE_TOKENS,
  * head_stride]. In 8 bits a float scale for each token follows it, and PL_INT8's bytes are offset by 128. */
 #pragma once
@@ -54,17 +54,6 @@ typedef struct {
     uint32_t scale_stride; /* at least the rows */
 } pl_cuda_fp8_rows;
 
-/* A product's operands as cuBLASLt takes them in fp8: row-major, with a scale for each row. */
-typedef struct {
-    void *in;             /* [max_rows, depth] */
-    void *weights;        /* [pl_cuda_fp8_slab, depth] */
-    float *input_scales;  /* [max_rows] */
-    float *output_scales; /* [outputs] */
-} pl_cuda_fp8_operands;
-
-/* How many of a matrix's rows are repacked and multiplied at once. */
-uint32_t pl_cuda_fp8_slab(uint32_t outputs, uint32_t depth);
-
 typedef struct {
     /* Holds, for one operation at a time: a product before its epilogue, attention's partial results,
      * experts' outputs, samplers' adjusted logits, a tile of logits to score, or a piece of a checkpoint. */
@@ -79,7 +68,7 @@ typedef struct {
     size_t blas_bytes;
     uint32_t *arrivals; /* counters for blocks that share a result; all 0 between kernels */
     uint32_t arrival_count;
-    pl_cuda_fp8_operands fp8;
+    pl_cuda_fp8_rows fp8; /* room for the inputs of one product, with any grouping */
     pl_cuda_routing routing;
     void *reordered;        /* [max_rows or slots, widest input], if the shape reorders */
     void *picked;           /* [max(max_spans, score_rows), hidden]: the rows that the head reads */

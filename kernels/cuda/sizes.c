@@ -18,11 +18,6 @@ static size_t clamp(size_t n, size_t lowest, size_t highest) {
     return n < lowest ? lowest : PL_MIN(n, highest);
 }
 
-uint32_t pl_cuda_fp8_slab(uint32_t outputs, uint32_t depth) {
-    size_t slabs = PL_MAX(pl_ceil_div(pl_mul(outputs, depth), 64 * PL_MIB), (size_t)1);
-    return (uint32_t)PL_MIN(pl_round_up(pl_ceil_div(outputs, slabs), 128), outputs);
-}
-
 static void add_matrix(pl_cuda_layer_matrices *list, uint32_t outputs, uint32_t depth) {
     list->of[list->count].outputs = outputs;
     list->of[list->count++].depth = depth;
@@ -41,18 +36,12 @@ pl_cuda_layer_matrices pl_cuda_list_layer_matrices(const pl_shape *s) {
     return list;
 }
 
-static void carve_fp8(pl_arena *a, const pl_shape *s, pl_cuda_fp8_operands *fp8) {
-    const pl_cuda_layer_matrices matrices = pl_cuda_list_layer_matrices(s);
-    size_t slab_bytes = 0, outputs = 0;
-    for (uint32_t i = 0; i < matrices.count; i++) {
-        uint32_t depth = matrices.of[i].depth;
-        slab_bytes = PL_MAX(slab_bytes, pl_mul(pl_cuda_fp8_slab(matrices.of[i].outputs, depth), depth));
-        outputs = PL_MAX(outputs, matrices.of[i].outputs);
-    }
-    fp8->in = pl_take(a, s->max_rows, pl_largest_sizes_of(s).input_width);
-    fp8->weights = pl_take(a, slab_bytes, 1);
-    fp8->input_scales = pl_take(a, s->max_rows, sizeof(float));
-    fp8->output_scales = pl_take(a, outputs, sizeof(float));
+static void carve_fp8(pl_arena *a, const pl_shape *s, pl_cuda_fp8_rows *fp8) {
+    uint32_t width = pl_largest_sizes_of(s).input_width;
+    fp8->group_shift = PL_FP8_BLOCK_SHIFT;
+    fp8->scale_stride = (uint32_t)pl_round_up(s->max_rows, 4);
+    fp8->codes = pl_take(a, s->max_rows, width);
+    fp8->scales = pl_take(a, pl_ceil_div(width, PL_FP8_BLOCK), fp8->scale_stride * sizeof(float));
 }
 
 /* Each limit suits a large model on a large card, and shrinks with the model. */

@@ -20,7 +20,7 @@ INLINE vec load_uint8(const void *from) {
 }
 
 INLINE lane_factors load_factors(const pl_matrix *m, uint32_t row, uint32_t group) {
-    const char *scale = pl_scale_place(m, row, group), *extra = pl_extra_place(m, row, group);
+    const char *scale = pl_panel_scale_place(m, row, group), *extra = pl_extra_place(m, row, group);
     lane_factors f = {.zero = splat(pl_fixed_zero(m->coding))};
     if (pl_is_nested(m->coding)) {
         const uint16_t *base = pl_base_place(m, row, group);

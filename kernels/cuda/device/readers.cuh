@@ -123,7 +123,9 @@ struct pl_coded_reader {
         const uint32_t *chunk = pl_chunk_place(&m, output, col / PL_CODE_CHUNK);
 #pragma unroll
         for (uint32_t i = 0; i < 4; i++)
-            if (i < bits / 2) r.codes[i] = pl_load_streaming(chunk + i * PL_CODE_LANES + lane);
+            if (i < bits / 2)
+                r.codes[i] = pl_load_streaming(m.row_major ? pl_byte_codes_place(&m, output + i, col)
+                                                           : chunk + i * PL_CODE_LANES + lane);
         if (bits == 5) {
             uint2 tops =
                 pl_load_cached(reinterpret_cast<const uint2 *>(chunk + 2 * PL_CODE_LANES + lane / 2));
@@ -191,6 +193,7 @@ struct pl_coded_reader {
 
     __device__ __forceinline__ pl_code_octet codes_of(const run &r, int step, int i) const {
         uint32_t bits = m.coding.bits;
+        if (m.row_major) return {pl_word_of(r.codes[i], 2 * step), pl_word_of(r.codes[i], 2 * step + 1)};
         if (bits == 8) return {pl_word_of(r.codes[2 * step], i), pl_word_of(r.codes[2 * step + 1], i)};
         uint32_t tops = bits == 5 ? pl_half_of(r.codes[2].x, r.codes[2].y, i) : pl_word_of(r.codes[2], i);
         return pl_unpack_codes(bits, step, pl_word_of(r.codes[step], i), tops);

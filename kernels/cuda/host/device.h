@@ -26,6 +26,9 @@ struct pl_device {
     pl_cuda_mailboxes peers;  /* unused if they have no rows */
     pl_cuda_graph graphs[32]; /* in order of their rows */
     uint32_t graph_count;
+    struct {
+        const void *in, *weights;
+    } narrowed; /* the product that has yet to take the inputs which scratch.fp8 holds for it */
 
     uint32_t ordinal;
     bool hopper; /* the kernels of hopper.h are loaded */

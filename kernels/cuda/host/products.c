@@ -10,6 +10,7 @@
 
 #include "common/base/log.h"
 #include "kernels/cuda/host/choices.h"
+#include "kernels/cuda/host/fp8_inputs.h"
 
 /* Plans the product for every bucket of rows above `fewest`, up to the form's own. */
 static bool plan_buckets(pl_device *d, pl_cuda_gemm form, uint32_t fewest, uint32_t *refused, pl_status *st) {
@@ -29,15 +30,8 @@ static bool plan_buckets(pl_device *d, pl_cuda_gemm form, uint32_t fewest, uint3
 
 static bool plan_fp8(pl_device *d, pl_cuda_gemm form, uint32_t *refused, pl_status *st) {
     if (!d->queue.shape.gpu.fp8_products || form.kind != PL_CUDA_GEMM_PLAIN || form.outputs == 0) return true;
-    pl_cuda_gemm slab = {.rows = form.rows,
-                         .outputs = pl_cuda_fp8_slab(form.outputs, form.depth),
-                         .depth = form.depth,
-                         .out_stride = form.outputs,
-                         .kind = PL_CUDA_GEMM_FP8};
-    pl_cuda_gemm rest = slab;
-    rest.outputs = form.outputs % slab.outputs;
-    return plan_buckets(d, slab, PL_FP8_PRODUCT_ROWS, refused, st) &&
-           plan_buckets(d, rest, PL_FP8_PRODUCT_ROWS, refused, st);
+    form.kind = PL_CUDA_GEMM_FP8;
+    return plan_buckets(d, form, PL_CUDA_OWN_ROWS - 1, refused, st);
 }
 
 /* `form` has the most rows that the product can have. */
@@ -99,30 +93,24 @@ void pl_cuda_reorder_inputs(const pl_cuda_queue *q, pl_cuda_product *p) {
 /* False, having done nothing, if the product is not for it. */
 static bool multiply_in_fp8(pl_device *d, pl_cuda_product *p, uint32_t bucket) {
     const pl_cuda_queue *q = &d->queue;
-    if (p->weights.coding.form != PL_FLOAT8 || p->weights.group_ids || p->epilogue == PL_CUDA_STORE_LOGITS)
+    if (p->epilogue == PL_CUDA_STORE_LOGITS ||
+        pl_cuda_input_scaling(&q->shape, &p->weights, p->rows) != PL_FP8_BY_ROW)
         return false;
-    uint32_t slab = pl_cuda_fp8_slab(p->outputs, p->depth);
     pl_cuda_gemm gemm = {.rows = bucket,
-                         .outputs = slab,
+                         .outputs = p->outputs,
                          .depth = p->depth,
                          .out_stride = p->outputs,
                          .kind = PL_CUDA_GEMM_FP8};
-    const pl_cuda_gemm_plan *whole = pl_cuda_blas_find(&d->blas, &gemm);
-    gemm.outputs = (p->outputs - 1) % slab + 1;
-    const pl_cuda_gemm_plan *last = pl_cuda_blas_find(&d->blas, &gemm);
-    if (!whole || !last) return false;
+    const pl_cuda_gemm_plan *plan = pl_cuda_blas_find(&d->blas, &gemm);
+    if (!plan) return false;
 
-    pl_cuda_narrow_inputs(q, p);
-    for (uint32_t first = 0; first < p->outputs; first += slab) {
-        const pl_cuda_gemm_plan *plan = first + slab < p->outputs ? whole : last;
-        pl_cuda_repack_fp8(q, p, first, plan->gemm.outputs);
-        pl_cuda_operands operands = {.in = q->scratch.fp8.in,
-                                     .weights = q->scratch.fp8.weights,
-                                     .out = (uint16_t *)q->scratch.work + first,
-                                     .workspace = q->scratch.blas};
-        if (!pl_cuda_blas_run(&d->blas, plan, &operands, q->stream, &d->failure)) return true;
-    }
-    p->fp8_sums = true;
+    p->fp8_in = pl_cuda_narrowed_inputs(d, p->in, &p->weights, p->rows);
+    pl_cuda_operands operands = {.in = p->fp8_in.codes,
+                                 .weights = p->weights.data,
+                                 .out = q->scratch.work,
+                                 .workspace = q->scratch.blas};
+    if (!pl_cuda_blas_run(&d->blas, plan, &operands, q->stream, &d->failure)) return true;
+    p->unscaled_sums = true;
     pl_cuda_finish_product(q, p, q->scratch.work);
     return true;
 }

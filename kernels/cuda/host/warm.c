@@ -7,6 +7,7 @@
 
 #include "common/base/random.h"
 #include "common/base/size.h"
+#include "kernels/cuda/fp8.h"
 #include "kernels/cuda/host/operations.h"
 #include "kernels/cuda/host/peers.h"
 #include "kernels/cuda/host/products.h"
@@ -90,16 +91,13 @@ static void launch_coded_products(const pl_cuda_queue *q, pl_cuda_product p) {
                          .coding = {.bits = bits, .form = PL_CENTRED, .scale_dtype = PL_F16, .group = 16},
                          .groups = 1,
                          .group_shift = 4};
-        pl_arrange_codes(m);
+        pl_arrange_codes(m, PL_CUDA);
         launch_every_tile(q, p);
     }
     p.rows = 1;
     m->order = m->data;
     if (q->shape.reorders) pl_cuda_reorder(q, &p);
-    if (q->scratch.fp8.in) {
-        pl_cuda_narrow_inputs(q, &p);
-        pl_cuda_repack_fp8(q, &p, 0, p.outputs);
-    }
+    if (q->scratch.fp8.codes) pl_cuda_narrow(q, p.in, p.rows, p.depth, &q->scratch.fp8);
 
     pl_coded_piece piece = {.data = m->data,
                             .storage = pl_values_storage(PL_F16, false),

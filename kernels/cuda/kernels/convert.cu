@@ -31,10 +31,14 @@ __global__ void convert_kernel(pl_cuda_conversion c) {
               load(c.from, c.from_dtype, i / c.items * c.from_step + i % c.items) - (0.0F - c.addend));
 }
 
-/* Rows are inmost, since a chunk's words are side by side for them. */
+/* Rows are inmost where their items lie side by side: all but the codes of a row-major matrix. */
 __global__ void recode_kernel(pl_matrix to, pl_coded_piece piece, size_t count) {
-    for (size_t i = pl_thread_in_grid(); i < count; i += (size_t)gridDim.x * blockDim.x)
-        pl_recode(&to, &piece, (uint32_t)(i % piece.rows), (uint32_t)(i / piece.rows));
+    bool along_rows = to.row_major && !piece.factors;
+    uint32_t inner = along_rows ? pl_recode_items(&to, &piece) : piece.rows;
+    for (size_t i = pl_thread_in_grid(); i < count; i += (size_t)gridDim.x * blockDim.x) {
+        uint32_t fast = (uint32_t)(i % inner), slow = (uint32_t)(i / inner);
+        pl_recode(&to, &piece, along_rows ? slow : fast, along_rows ? fast : slow);
+    }
 }
 
 } // namespace

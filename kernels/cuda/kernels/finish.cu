@@ -3,6 +3,7 @@
  * Bytes:  2 read and at most 2 written for each element.
  * Bound:  memory bandwidth in prefill, launch latency in decode. */
 #include "kernels/cuda/device/epilogue.cuh"
+#include "kernels/cuda/device/sums.cuh"
 
 namespace {
 
@@ -17,25 +18,12 @@ __global__ void reorder_kernel(pl_cuda_product p, uint16_t *out) {
         out[(size_t)slot * p.depth + col] = in[order[col]];
 }
 
-template <typename T>
-__device__ __forceinline__ pl_octet load_sums(const pl_cuda_product &p, const pl_cuda_fp8_operands &fp8,
-                                              const void *sums, size_t row, uint32_t output) {
-    if (p.epilogue == PL_CUDA_STORE_LOGITS)
-        return pl_load_octet(static_cast<const float *>(sums) + row * p.out_stride + output);
-    if (!p.fp8_sums) return pl_load_octet(static_cast<const T *>(sums) + row * p.outputs + output);
-    pl_octet o = pl_load_octet(static_cast<const __nv_bfloat16 *>(sums) + row * p.outputs + output);
-    pl_octet scales = pl_load_octet(static_cast<const float *>(fp8.output_scales) + output);
-#pragma unroll
-    for (int i = 0; i < 8; i++) o.v[i] *= scales.v[i] * fp8.input_scales[row];
-    return o;
-}
-
 /* Blocks are [row, part of the row], and a thread takes eight outputs. */
 template <typename T>
-__global__ void epilogue_kernel(pl_cuda_product p, pl_cuda_fp8_operands fp8, const void *sums) {
+__global__ void epilogue_kernel(pl_cuda_product p, const void *sums) {
     uint32_t output = 8 * (blockIdx.y * blockDim.x + threadIdx.x);
     if (output < p.outputs)
-        pl_apply_epilogue<T>(p, blockIdx.x, output, load_sums<T>(p, fp8, sums, blockIdx.x, output));
+        pl_apply_epilogue<T>(p, blockIdx.x, output, pl_load_sums<T>(p, sums, blockIdx.x, output));
 }
 
 /* Warp-wide, with a head across the lanes. */
@@ -53,14 +41,14 @@ __device__ __forceinline__ void normalise_head(const pl_cuda_cache_write &c, uin
 
 /* PL_CUDA_CACHE where a norm or a scale needs the whole head, so here a warp takes one. */
 template <typename T>
-__global__ void head_kernel(pl_cuda_product p, pl_cuda_fp8_operands fp8, const void *sums, bool quantised) {
+__global__ void head_kernel(pl_cuda_product p, const void *sums, bool quantised) {
     uint32_t row = blockIdx.x, own_head = (blockIdx.y * blockDim.x + threadIdx.x) / PL_WARP;
     if (own_head * p.cache.shape.head_stride >= p.outputs) return;
     uint32_t head = p.cache.first_head + own_head;
     uint32_t element = 8 * pl_lane(), output = own_head * p.cache.shape.head_stride + element;
     bool live = element < p.cache.shape.head_stride;
     pl_octet o = {};
-    if (live) o = load_sums<T>(p, fp8, sums, row, output);
+    if (live) o = pl_load_sums<T>(p, sums, row, output);
     if (live && p.bias) o += pl_load_octet(p.bias + output);
     if (p.cache.norm.gains && head < p.cache.shape.heads + p.cache.shape.kv_heads)
         normalise_head(p.cache, head, o);
@@ -101,9 +89,9 @@ void pl_cuda_finish_product(const pl_cuda_queue *q, const pl_cuda_product *p, co
     dim3 grid(p->rows, pl_cover(row_threads, threads));
     if (by_heads) {
         auto kernel = PL_FOR_DTYPE(s->dtype, head_kernel);
-        PL_LAUNCH(kernel, grid, threads, 0, q->stream, *p, q->scratch.fp8, sums, s->kv_dtype == PL_INT8);
+        PL_LAUNCH(kernel, grid, threads, 0, q->stream, *p, sums, s->kv_dtype == PL_INT8);
     } else {
         auto kernel = PL_FOR_DTYPE(s->dtype, epilogue_kernel);
-        PL_LAUNCH(kernel, grid, threads, 0, q->stream, *p, q->scratch.fp8, sums);
+        PL_LAUNCH(kernel, grid, threads, 0, q->stream, *p, sums);
     }
 }
