@@ -58,6 +58,20 @@ __forceinline__ uint32_t pl_add_pairs(uint32_t a, uint32_t b) {
     return pl_emu_add_pairs(std::is_same_v<T, __nv_bfloat16>, a, b);
 }
 
+template <typename T>
+__forceinline__ uint32_t pl_fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
+    return pl_emu_fma_pairs(std::is_same_v<T, __nv_bfloat16>, a, b, c);
+}
+
+__forceinline__ uint32_t pl_extend_bytes(uint32_t word, uint32_t pair) {
+    return (uint16_t)(int8_t)(word >> 16 * pair) | (uint32_t)(int8_t)(word >> (16 * pair + 8)) << 16;
+}
+
+__forceinline__ void pl_mma_fp8(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
+                                int line = __builtin_LINE()) {
+    pl_emu_mma_fp8(c, a, b0, b1, line);
+}
+
 /* By the toolkit's own conversion for hosts. */
 inline uint32_t pl_pack_fp8(float low, float high) {
     return __nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, __NV_E4M3);
@@ -84,7 +98,17 @@ V pl_load_cached(const V *global) {
 }
 
 inline void pl_copy_async(void *shared, const void *global, bool wanted) {
-    pl_emu_copy_async(shared, global, wanted);
+    pl_emu_copy_async(shared, global, 16, wanted, false);
+}
+
+template <int BYTES>
+void pl_copy_some_async(void *shared, const void *global, bool wanted) {
+    pl_emu_copy_async(shared, global, BYTES, wanted, false);
+}
+
+template <int BYTES>
+void pl_copy_weights_async(void *shared, const void *global, bool wanted) {
+    pl_emu_copy_async(shared, global, BYTES, wanted, true);
 }
 
 inline void pl_copy_commit() {

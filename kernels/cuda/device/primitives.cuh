@@ -11,6 +11,7 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 #include <stdint.h>
+#include <type_traits>
 
 #include "common/tensor/dtype.h"
 
@@ -127,6 +128,57 @@ __device__ __forceinline__ uint32_t pl_add_pairs<__nv_bfloat16>(uint32_t a, uint
     return a;
 }
 
+/* a * b + c for pairs of 16-bit numbers, rounded once. Subnormal numbers count. */
+template <typename T>
+__device__ __forceinline__ uint32_t pl_fma_pairs(uint32_t a, uint32_t b, uint32_t c);
+
+template <>
+__device__ __forceinline__ uint32_t pl_fma_pairs<__half>(uint32_t a, uint32_t b, uint32_t c) {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+}
+
+template <>
+__device__ __forceinline__ uint32_t pl_fma_pairs<__nv_bfloat16>(uint32_t a, uint32_t b, uint32_t c) {
+#if __CUDA_ARCH__ >= 800
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+#else
+    __trap();
+#endif
+    return a;
+}
+
+/* Bytes 2 * pair and 2 * pair + 1 of a word, each extended by its sign to 16 bits. */
+static __device__ __forceinline__ uint32_t pl_extend_bytes(uint32_t word, uint32_t pair) {
+    asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(0x9180U + 0x2222U * pair));
+    return word;
+}
+
+/* Warp-wide, from sm_89. As pl_mma, with a depth of 32 E4M3 numbers: a register holds four where it held two
+ * 16-bit ones. */
+static __device__ __forceinline__ void pl_mma_fp8(float (&c)[4], const uint32_t (&a)[4], uint32_t b0,
+                                                  uint32_t b1) {
+#if __CUDA_ARCH__ < 890
+    __trap(); /* the plan has no fp8 products here */
+#elif __CUDA_ARCH__ == 890 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204
+    asm volatile("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 "
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    /* Hopper has fp8 only in wgmma. Widening here, and not in ptxas, lets products share their operands. */
+#pragma unroll
+    for (int part = 0; part < 2; part++) {
+        auto widen = [part](uint32_t word) {
+            uint32_t pair;
+            asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((uint16_t)(word >> 16 * part)));
+            return pair;
+        };
+        pl_mma<__half>(c, {widen(a[0]), widen(a[1]), widen(a[2]), widen(a[3])}, widen(b0), widen(b1));
+    }
+#endif
+}
+
 /* Two E4M3 numbers, to the nearest and no further than the largest. The first is the low byte. */
 static __device__ __forceinline__ uint32_t pl_pack_fp8(float low, float high) {
 #if __CUDA_ARCH__ >= 890
@@ -201,6 +253,31 @@ static __device__ __forceinline__ void pl_copy_async(void *shared, const void *g
 #else
     *static_cast<uint4 *>(shared) = wanted ? __ldg(static_cast<const uint4 *>(global)) : uint4{0, 0, 0, 0};
 #endif
+}
+
+/* The same for 4, 8 or 16 aligned bytes. */
+template <int BYTES>
+__device__ __forceinline__ void pl_copy_some_async(void *shared, const void *global, bool wanted) {
+    if constexpr (BYTES == 16) {
+        pl_copy_async(shared, global, wanted);
+    } else {
+#if __CUDA_ARCH__ >= 800
+        asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;"
+                     :
+                     : "r"(pl_shared_address(shared)), "l"(__cvta_generic_to_global(global)), "n"(BYTES),
+                       "r"(wanted ? BYTES : 0)
+                     : "memory");
+#else
+        using word = std::conditional_t<BYTES == 8, uint2, uint32_t>;
+        *static_cast<word *>(shared) = wanted ? __ldg(static_cast<const word *>(global)) : word{};
+#endif
+    }
+}
+
+/* The same for weights, which may be asked for before pl_await_inputs. */
+template <int BYTES>
+__device__ __forceinline__ void pl_copy_weights_async(void *shared, const void *global, bool wanted) {
+    pl_copy_some_async<BYTES>(shared, global, wanted);
 }
 
 /* Closes a group, perhaps empty, of this thread's copies. */

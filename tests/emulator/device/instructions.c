@@ -55,22 +55,13 @@ static void require_whole_warp(const char *instruction, const pl_emu_lane *warp,
                    instruction, warp[__builtin_ctz(present)].line, ~present);
 }
 
-static void multiply(pl_emu_lane *warp, uint32_t present, pl_dtype dtype) {
-    require_whole_warp("mma", warp, present);
-    const float *wide = pl_emu_widening_table(dtype);
-    float a[16][16], b[16][8], product[16][8];
-    for (size_t lane = 0; lane < PL_EMU_WARP; lane++) {
-        size_t g = lane / 4, t = lane % 4;
-        uint16_t left[8], right[4];
-        memcpy(left, warp[lane].in, sizeof left);
-        memcpy(right, &warp[lane].given, sizeof right);
-        for (size_t i = 0; i < 8; i++) a[g + i / 2 % 2 * 8][2 * t + i % 2 + i / 4 * 8] = wide[left[i]];
-        for (size_t i = 0; i < 4; i++) b[2 * t + i % 2 + i / 2 * 8][g] = wide[right[i]];
-    }
+/* Where two 16-bit numbers fill a register, the depth is 16, and where four bytes do, it is 32. */
+static inline void add_product(pl_emu_lane *warp, size_t depth, float a[16][32], float b[32][8]) {
+    float product[16][8];
     if (pl_emu_settings()->wrong_mma) b[15][0] = 0;
     for (size_t row = 0; row < 16; row++) {
         pl_emu_floats low = {0}, high = {0};
-        for (size_t k = 0; k < 16; k++) {
+        for (size_t k = 0; k < depth; k++) {
             low += a[row][k] * *(const pl_emu_floats *)&b[k][0];
             high += a[row][k] * *(const pl_emu_floats *)&b[k][4];
         }
@@ -83,6 +74,35 @@ static void multiply(pl_emu_lane *warp, uint32_t present, pl_dtype dtype) {
     }
 }
 
+static void multiply(pl_emu_lane *warp, uint32_t present, pl_dtype dtype) {
+    require_whole_warp("mma", warp, present);
+    const float *wide = pl_emu_widening_table(dtype);
+    float a[16][32], b[32][8];
+    for (size_t lane = 0; lane < PL_EMU_WARP; lane++) {
+        size_t g = lane / 4, t = lane % 4;
+        uint16_t left[8], right[4];
+        memcpy(left, warp[lane].in, sizeof left);
+        memcpy(right, &warp[lane].given, sizeof right);
+        for (size_t i = 0; i < 8; i++) a[g + i / 2 % 2 * 8][2 * t + i % 2 + i / 4 * 8] = wide[left[i]];
+        for (size_t i = 0; i < 4; i++) b[2 * t + i % 2 + i / 2 * 8][g] = wide[right[i]];
+    }
+    add_product(warp, 16, a, b);
+}
+
+static void multiply_fp8(pl_emu_lane *warp, uint32_t present) {
+    require_whole_warp("mma", warp, present);
+    pl_emu_require(pl_emu_settings()->capability >= 89, "mma takes fp8 only from compute capability 8.9");
+    float a[16][32], b[32][8];
+    for (size_t lane = 0; lane < PL_EMU_WARP; lane++) {
+        size_t g = lane / 4, t = lane % 4;
+        const uint8_t *left = warp[lane].in, *right = (const uint8_t *)&warp[lane].given;
+        for (size_t i = 0; i < 16; i++)
+            a[g + i / 4 % 2 * 8][4 * t + i % 4 + i / 8 * 16] = pl_fp8_to_f32(left[i]);
+        for (size_t i = 0; i < 8; i++) b[4 * t + i % 4 + i / 4 * 16][g] = pl_fp8_to_f32(right[i]);
+    }
+    add_product(warp, 32, a, b);
+}
+
 static void multiply_f16(pl_emu_lane *warp, uint32_t present) {
     multiply(warp, present, PL_F16);
 }
@@ -93,12 +113,21 @@ static void multiply_bf16(pl_emu_lane *warp, uint32_t present) {
     multiply(warp, present, PL_BF16);
 }
 
-void pl_emu_mma(bool bfloat16, float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int line) {
+static void meet_to_multiply(pl_emu_warp_operation operation, float c[4], const uint32_t a[4], uint32_t b0,
+                             uint32_t b1, int line) {
     pl_emu_lane *lane = pl_emu_this_lane();
     lane->out = c;
     lane->in = a;
     lane->given = (uint64_t)b1 << 32 | b0;
-    pl_emu_meet(bfloat16 ? multiply_bf16 : multiply_f16, ALL_LANES, line);
+    pl_emu_meet(operation, ALL_LANES, line);
+}
+
+void pl_emu_mma(bool bfloat16, float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int line) {
+    meet_to_multiply(bfloat16 ? multiply_bf16 : multiply_f16, c, a, b0, b1, line);
+}
+
+void pl_emu_mma_fp8(float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int line) {
+    meet_to_multiply(multiply_fp8, c, a, b0, b1, line);
 }
 
 uint32_t pl_emu_add_pairs(bool bfloat16, uint32_t a, uint32_t b) {
@@ -107,6 +136,18 @@ uint32_t pl_emu_add_pairs(bool bfloat16, uint32_t a, uint32_t b) {
     for (size_t i = 0; i < 2; i++)
         pl_dtype_store(&sum, dtype, i, pl_dtype_load(&a, dtype, i) + pl_dtype_load(&b, dtype, i));
     return sum;
+}
+
+/* The product is exact in fp32. The sum's second rounding could matter only within 2^-24 of a tie. */
+uint32_t pl_emu_fma_pairs(bool bfloat16, uint32_t a, uint32_t b, uint32_t c) {
+    pl_dtype dtype = bfloat16 ? PL_BF16 : PL_F16;
+    const float *wide = pl_emu_widening_table(dtype);
+    uint32_t pair = 0;
+    for (uint32_t shift = 0; shift < 32; shift += 16)
+        pl_dtype_store(&pair, dtype, shift / 16,
+                       wide[(uint16_t)(a >> shift)] * wide[(uint16_t)(b >> shift)] +
+                           wide[(uint16_t)(c >> shift)]);
+    return pair;
 }
 
 static void load_plain(pl_emu_lane *warp, uint32_t present) {
@@ -160,7 +201,7 @@ void pl_emu_peek(void *value, const void *global) {
 typedef struct {
     void *to;
     const void *from; /* NULL: zeros */
-    uint32_t group;
+    uint32_t group, bytes;
 } copy;
 
 typedef struct {
@@ -172,16 +213,19 @@ static copy_list in_flight[PL_EMU_MAX_THREADS];
 
 static void land(const copy *c) {
     static const char zeros[COPY_BYTES];
-    memcpy(c->to, c->from ? c->from : zeros, COPY_BYTES);
+    memcpy(c->to, c->from ? c->from : zeros, c->bytes);
 }
 
-void pl_emu_copy_async(void *shared, const void *global, bool wanted) {
-    pl_emu_check_shared("cp.async's destination", shared);
-    pl_emu_check_aligned("cp.async's source", global, COPY_BYTES);
-    if (wanted) pl_emu_check_global("cp.async's source", global, COPY_BYTES);
-    if (wanted && pl_emu_watching) pl_emu_note_access(global, COPY_BYTES, PL_EMU_LOAD);
+void pl_emu_copy_async(void *shared, const void *global, size_t bytes, bool wanted, bool of_weights) {
+    pl_emu_check_shared("cp.async's destination", (char *)shared - (uintptr_t)shared % COPY_BYTES);
+    pl_emu_check_aligned("cp.async's destination", shared, bytes);
+    pl_emu_check_aligned("cp.async's source", global, bytes);
+    if (wanted) pl_emu_check_global("cp.async's source", global, bytes);
+    if (wanted && pl_emu_watching)
+        pl_emu_note_access(global, bytes, of_weights ? PL_EMU_READ_ONLY_LOAD : PL_EMU_LOAD);
     copy_list *list = &in_flight[pl_emu_this_thread()];
-    copy c = {shared, wanted ? global : NULL, list->closed_groups};
+    copy c = {
+        .to = shared, .from = wanted ? global : NULL, .group = list->closed_groups, .bytes = (uint32_t)bytes};
     if (pl_emu_settings()->capability < 80) {
         land(&c);
         return;
@@ -191,7 +235,7 @@ void pl_emu_copy_async(void *shared, const void *global, bool wanted) {
         list->items = pl_emu_resized(list->items, list->capacity * sizeof c);
     }
     list->items[list->count++] = c;
-    memset(shared, PL_EMU_NAN_BYTE, COPY_BYTES);
+    memset(shared, PL_EMU_NAN_BYTE, bytes);
 }
 
 void pl_emu_copy_commit(void) {

@@ -17,12 +17,14 @@ uint32_t pl_emu_ballot(uint32_t mask, bool vote);
 
 /* mma.m16n8k16 and ldmatrix.x4. The whole warp must come to the same `line`. */
 void pl_emu_mma(bool bfloat16, float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int line);
+void pl_emu_mma_fp8(float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int line); /* m16n8k32 */
 void pl_emu_load_matrices(uint32_t m[4], const void *shared_row, bool transposed, int line);
 
 uint32_t pl_emu_add_pairs(bool bfloat16, uint32_t a, uint32_t b);
+uint32_t pl_emu_fma_pairs(bool bfloat16, uint32_t a, uint32_t b, uint32_t c);
 
 /* cp.async. The destination turns to NaN at once, and the bytes land only at the wait. */
-void pl_emu_copy_async(void *shared, const void *global, bool wanted);
+void pl_emu_copy_async(void *shared, const void *global, size_t bytes, bool wanted, bool of_weights);
 void pl_emu_copy_commit(void);
 void pl_emu_copy_wait(uint32_t pending_groups);
 void pl_emu_forget_copies(void); /* those that an earlier thread in this place never waited for */

@@ -3,6 +3,7 @@
 #include <cute/atom/copy_traits_sm75.hpp>
 #include <cute/atom/mma_traits_sm75.hpp>
 #include <cute/atom/mma_traits_sm80.hpp>
+#include <cute/atom/mma_traits_sm89.hpp>
 
 #include "common/base/random.h"
 #include "tests/emulator/primitives.h"
@@ -30,21 +31,26 @@ float element(uint64_t matrix, int place) {
 
 template <typename T, typename Traits, typename ALayout = typename Traits::ALayout>
 int wrong_sums() {
+    constexpr int DEPTH = 32 / sizeof(T);
     int wrong = 0;
     on_one_warp(0, [&wrong](int lane) {
-        T left[8], right[4];
+        T left[DEPTH / 2], right[DEPTH / 4];
         float c[4];
-        for (int i = 0; i < 8; i++) left[i] = T(element('a', ALayout{}(lane, i)));
-        for (int i = 0; i < 4; i++) right[i] = T(element('b', typename Traits::BLayout{}(lane, i)));
+        for (int i = 0; i < DEPTH / 2; i++) left[i] = T(element('a', ALayout{}(lane, i)));
+        for (int i = 0; i < DEPTH / 4; i++) right[i] = T(element('b', typename Traits::BLayout{}(lane, i)));
         for (int i = 0; i < 4; i++) c[i] = element('c', typename Traits::CLayout{}(lane, i));
         uint32_t a[4], b[2];
         memcpy(a, left, sizeof a);
         memcpy(b, right, sizeof b);
-        pl_mma<T>(c, a, b[0], b[1]);
+        if constexpr (sizeof(T) == 1) {
+            pl_mma_fp8(c, a, b[0], b[1]);
+        } else {
+            pl_mma<T>(c, a, b[0], b[1]);
+        }
         for (int i = 0; i < 4; i++) {
             int place = typename Traits::CLayout{}(lane, i), m = place % 16, n = place / 16;
             float sum = element('c', place);
-            for (int k = 0; k < 16; k++) sum += element('a', m + 16 * k) * element('b', n + 8 * k);
+            for (int k = 0; k < DEPTH; k++) sum += element('a', m + 16 * k) * element('b', n + 8 * k);
             wrong += c[i] != sum;
         }
     });
@@ -70,12 +76,14 @@ int wrong_loads(bool transposed) {
 
 using half_mma = cute::MMA_Traits<cute::SM80_16x8x16_F32F16F16F32_TN>;
 using bfloat_mma = cute::MMA_Traits<cute::SM80_16x8x16_F32BF16BF16F32_TN>;
+using fp8_mma = cute::MMA_Traits<cute::SM89_16x8x32_F32E4M3E4M3F32_TN>;
 
 } // namespace
 
 HOLDS(mma_has_cutes_layouts, "") {
     expect((wrong_sums<__half, half_mma>()) == 0);
     expect((wrong_sums<__nv_bfloat16, bfloat_mma>()) == 0);
+    expect((wrong_sums<__nv_fp8_e4m3, fp8_mma>()) == 0);
 }
 
 HOLDS(ldmatrix_has_cutes_layouts, "") {
