@@ -240,11 +240,15 @@ typedef struct {
 
     /* These serve CUDA graphs, and are NULL on the CPU. `record` forgets the graphs that it has. Then, for
      * each of some sizes of decode step, it sets b's header to that size and calls `step`, which may only ask
-     * for operations. With a NULL `step` it records nothing. `replay` is true if a recording suits b, whose
-     * arrays it pads, and has been queued. All ranks agree. */
+     * for operations. With a NULL `step` it records nothing. `replay` is true if a recording suits b, and has
+     * been queued. All ranks agree. */
     bool (*record)(pl_device *d, pl_batch *b, uint32_t longest_context, void (*step)(void *context),
                    void *context, pl_status *st);
     bool (*replay)(pl_device *d, const pl_batch *b);
+    /* NULL on the CPU. Copies a step's inputs from the host's batch, or its results to it, and pads the
+     * inputs for the recording that suits them. It is false, and only pads, if the host's arrays are not
+     * pinned. */
+    bool (*transfer)(pl_device *d, const pl_batch *b, const pl_batch *host_batch, pl_batch_part part);
 
     void (*embed)(pl_device *d, const pl_batch *b, const pl_embed_args *a);
     void (*angles)(pl_device *d, const pl_batch *b, const pl_angles_args *a);

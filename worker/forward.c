@@ -264,6 +264,7 @@ bool pl_forward_record(pl_worker *w) {
 
 /* Inputs go to the device, and results come from it. */
 static void copy_arrays(pl_worker *w, pl_batch_part part) {
+    if (w->op->transfer && w->op->transfer(w->device, &w->layout.batch, w->host_batch, part)) return;
     const pl_batch_size *count = &w->host_batch->header.count;
     const pl_batch_arrays host = pl_batch_list(w->host_batch, count, part);
     const pl_batch_arrays device = pl_batch_list(&w->layout.batch, count, part);

@@ -49,4 +49,5 @@ typedef struct {
     double bytes_per_second;           /* in the best of many short trials */
     double sustained_bytes_per_second; /* over a long one; far less where neighbours share the memory */
     double flops;                      /* fp32, or on a GPU those of a large product in the model's type */
+    double fp8_flops;                  /* of a large product in fp8; 0 unless the model has such products */
 } pl_ceilings;

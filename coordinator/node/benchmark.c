@@ -103,6 +103,7 @@ static bool read_ceilings(benchmark *b, double *sustained, pl_status *st) {
     if (!pl_ranks_ceilings(pl_leader_ranks(b->node->leader), &now, st)) return false;
     b->result->ceilings.bytes_per_second = fmax(b->result->ceilings.bytes_per_second, now.bytes_per_second);
     b->result->ceilings.flops = fmax(b->result->ceilings.flops, now.flops);
+    b->result->ceilings.fp8_flops = fmax(b->result->ceilings.fp8_flops, now.fp8_flops);
     *sustained = now.sustained_bytes_per_second;
     return true;
 }

@@ -207,6 +207,7 @@ bool pl_ranks_ceilings(pl_ranks *r, pl_ceilings *ceilings, pl_status *st) {
         ceilings->bytes_per_second += own->bytes_per_second;
         ceilings->sustained_bytes_per_second += own->sustained_bytes_per_second;
         ceilings->flops += own->flops;
+        ceilings->fp8_flops += own->fp8_flops;
     }
     return true;
 }

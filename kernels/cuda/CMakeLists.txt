@@ -36,6 +36,7 @@ pl_library(pl_cuda
     kernels/sample.cu
     kernels/score.cu
     kernels/stream.cu
+    kernels/transfer.cu
     kernels/tile.cu
   DEPS pl_sizes pl_base
   SYSTEM pl_cuda_libraries)

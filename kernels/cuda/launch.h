@@ -105,8 +105,19 @@ void pl_cuda_finish_product(const pl_cuda_queue *q, const pl_cuda_product *p, co
 cudaError_t pl_cuda_prepare_attention(pl_dtype dtype, uint32_t head_stride, uint32_t *code_capability);
 void pl_cuda_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_args *a);
 
-/* embed.cu. Padding extends a decode step to `rows`, with rows that write no KV. */
-void pl_cuda_pad(const pl_cuda_queue *q, const pl_batch *b, uint32_t rows);
+/* transfer.cu: copies a step's arrays to or from mapped host memory. */
+typedef struct {
+    uint32_t count;
+    struct {
+        void *to; /* both are aligned to 16 bytes */
+        const void *from;
+        size_t bytes; /* a multiple of 4 */
+    } arrays[PL_MAX_BATCH_ARRAYS];
+    uint32_t padded_rows; /* a decode step is extended to this many, with rows that write no KV */
+} pl_cuda_transfer;
+void pl_cuda_transfer_step(const pl_cuda_queue *q, const pl_batch *b, const pl_cuda_transfer *t);
+
+/* embed.cu */
 void pl_cuda_embed(const pl_cuda_queue *q, const pl_batch *b, const pl_embed_args *a);
 void pl_cuda_angles(const pl_cuda_queue *q, const pl_batch *b, const pl_angles_args *a);
 

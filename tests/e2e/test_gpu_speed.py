@@ -33,7 +33,7 @@ def decode_steps(events):
     for event, size, name in events:
         if "embed_kernel" in name and event == "kernel":
             steps.append([])
-        if steps and event in ("kernel", "product", "collective"):
+        if steps and event in ("kernel", "product", "collective") and "transfer_kernel" not in name:
             steps[-1].append((event, size, name))
     return [
         step for step in steps if not any(re.search(r"attention_kernel.*false>", name) for *_, name in step)
@@ -86,7 +86,7 @@ def test_launches_in_a_dense_layer(model, served, flags, streams, launches):
     assert counts[0] - launches <= 8  # around the layers
 
 
-def test_the_host_starts_a_decode_step_with_one_launch(model, served):
+def test_a_decode_step_is_one_graph_between_two_transfers(model, served):
     def launches(*flags):
         few, more = (served(model(), *flags, max_tokens=count)[1] for count in (2, 6))
         return [
@@ -94,13 +94,14 @@ def test_the_host_starts_a_decode_step_with_one_launch(model, served):
             for call in (
                 "cudaGraphLaunch",
                 "cudaLaunchKernel",
+                "cudaMemcpyAsync",
                 "cudaStreamSynchronize",
                 "cudaEventSynchronize",
             )
         ]
 
-    assert launches() == [1, 0, 0, 0]
-    assert launches("--enforce-eager") == [0, 20, 0, 0]
+    assert launches() == [1, 2, 0, 0, 0]
+    assert launches("--enforce-eager") == [0, 22, 0, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -140,8 +141,17 @@ def test_rows_that_pad_a_graph_change_nothing(model, served, name):
     request = {"n": 5, "temperature": 1, "seed": 1, "max_tokens": 6, "logprobs": 0}
     padded, events = served(model(name), **request)
     eager, _ = served(model(name), "--enforce-eager", **request)
-    assert any("pad_kernel" in kernel for *_, kernel in events)
+    assert ("call", 0, "cudaGraphLaunch") in events  # there is no graph of 5 rows
     for ours, theirs in zip(padded, eager, strict=True):
+        assert distance(ours.logprobs, theirs.logprobs) <= ROUNDING_NATS
+
+
+def test_a_ring_that_cannot_be_pinned_is_copied_and_still_padded(model, served):
+    request = {"n": 5, "temperature": 1, "seed": 1, "max_tokens": 4, "logprobs": 0}
+    mapped, _ = served(model(), **request)
+    copied, events = served(model(), env={"EMULATED_GPU_PIN_LIMIT": 0}, **request)
+    assert ("call", 0, "cudaMemcpyAsync") in events
+    for ours, theirs in zip(copied, mapped, strict=True):
         assert distance(ours.logprobs, theirs.logprobs) <= ROUNDING_NATS
 
 

@@ -96,7 +96,7 @@ static void close_device(pl_device *d) {
     pl_cuda_comm_leave(&d->comm, healthy); /* next, since freeing waits for a collective that is stuck */
     pl_cuda_peers_close(&d->peers);
     if (d->block) cudaFree(d->block);
-    for (size_t i = 0; i < PL_CUDA_MAX_PINS; i++) pl_cuda_op_unpin(d, d->pins[i]);
+    for (size_t i = 0; i < PL_CUDA_MAX_PINS; i++) pl_cuda_op_unpin(d, d->pins[i].host);
     pl_cuda_blas_close(&d->blas);
     for (size_t i = 0; i < PL_FENCES; i++)
         if (d->fences[i]) cudaEventDestroy(d->fences[i]);
@@ -160,6 +160,7 @@ const pl_ops pl_backend = {
     .await = pl_cuda_op_await,
     .record = pl_cuda_op_record,
     .replay = pl_cuda_op_replay,
+    .transfer = pl_cuda_op_transfer,
     .embed = pl_cuda_op_embed,
     .angles = pl_cuda_op_angles,
     .reduce_norm = pl_cuda_op_reduce_norm,

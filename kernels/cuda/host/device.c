@@ -53,9 +53,9 @@ bool pl_cuda_fetch(pl_device *d, void *host_to, const void *from, size_t bytes) 
 
 void pl_cuda_op_unpin(pl_device *d, void *host) {
     for (size_t i = 0; i < PL_CUDA_MAX_PINS && host; i++) {
-        if (d->pins[i] != host) continue;
+        if (d->pins[i].host != host) continue;
         pl_cuda_check(cudaHostUnregister(host), "unpinning host memory", &d->failure);
-        d->pins[i] = NULL;
+        d->pins[i] = (pl_cuda_pin){0};
     }
 }
 
@@ -83,16 +83,26 @@ void *pl_cuda_op_allocate(pl_device *d, size_t bytes, pl_status *st) {
 
 bool pl_cuda_op_pin(pl_device *d, void *host, size_t bytes, pl_status *st) {
     size_t slot = 0;
-    while (slot < PL_CUDA_MAX_PINS && d->pins[slot]) slot++;
+    while (slot < PL_CUDA_MAX_PINS && d->pins[slot].host) slot++;
     PL_ASSERT(slot < PL_CUDA_MAX_PINS);
-    cudaError_t error = cudaHostRegister(host, bytes, cudaHostRegisterDefault);
-    if (error == cudaSuccess) {
-        d->pins[slot] = host;
+    void *mapped = NULL;
+    cudaError_t error = cudaHostRegister(host, bytes, cudaHostRegisterMapped);
+    if (!error && (error = cudaHostGetDevicePointer(&mapped, host, 0))) cudaHostUnregister(host);
+    if (!error) {
+        d->pins[slot] = (pl_cuda_pin){.host = host, .mapped = mapped, .bytes = bytes};
         return true;
     }
     (void)cudaGetLastError();
     return pl_fail(st, PL_DEVICE, "cannot pin %s of host memory: %s; check `ulimit -l`",
                    pl_size_text(bytes).text, cudaGetErrorString(error));
+}
+
+void *pl_cuda_mapped_address(const pl_device *d, const void *host) {
+    for (const pl_cuda_pin *pin = d->pins; pin < d->pins + PL_CUDA_MAX_PINS; pin++) {
+        uintptr_t offset = (uintptr_t)host - (uintptr_t)pin->host;
+        if (offset < pin->bytes) return pin->mapped + offset;
+    }
+    return NULL;
 }
 
 void pl_cuda_op_fill(pl_device *d, void *to, uint8_t byte, size_t bytes) {

@@ -16,6 +16,12 @@ typedef struct {
     cudaGraphExec_t graph;
 } pl_cuda_graph;
 
+typedef struct {
+    void *host;   /* NULL for a free entry */
+    char *mapped; /* the address at which kernels reach it */
+    size_t bytes;
+} pl_cuda_pin;
+
 struct pl_device {
     pl_cuda_queue queue; /* the main one */
     cudaStream_t copy_stream;
@@ -33,7 +39,7 @@ struct pl_device {
     uint32_t ordinal;
     bool hopper; /* the kernels of hopper.h are loaded */
     void *block;
-    void *pins[PL_CUDA_MAX_PINS];
+    pl_cuda_pin pins[PL_CUDA_MAX_PINS];
     pl_status failure; /* the first; nothing is queued after it */
 };
 
@@ -53,6 +59,9 @@ bool pl_cuda_peers_check(const pl_cuda_mailboxes *m, pl_status *st);
 
 /* Waits for the main queue within the communicator's patience, and then copies to pageable memory. */
 bool pl_cuda_fetch(pl_device *d, void *host_to, const void *from, size_t bytes);
+
+/* The address at which kernels reach pinned host memory, or NULL if it is not pinned. */
+void *pl_cuda_mapped_address(const pl_device *d, const void *host);
 
 void pl_cuda_op_bind(pl_device *d, void *scratch);
 bool pl_cuda_op_finish(pl_device *d, pl_status *st);

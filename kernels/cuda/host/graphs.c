@@ -61,16 +61,41 @@ bool pl_cuda_op_record(pl_device *d, pl_batch *b, uint32_t longest_context, void
     return pl_cuda_op_finish(d, st);
 }
 
-bool pl_cuda_op_replay(pl_device *d, const pl_batch *b) {
-    const pl_batch_size *count = &b->header.count;
+/* NULL if no graph suits the step. */
+static const pl_cuda_graph *graph_for(const pl_device *d, const pl_batch_header *step) {
+    const pl_batch_size *count = &step->count;
     if (count->samplers != count->rows || count->spans != count->rows || count->targets > 0 ||
         count->rows == 0)
-        return false;
+        return NULL;
     const pl_cuda_graph *g = d->graphs, *end = g + d->graph_count;
     while (g < end && g->rows < count->rows) g++;
-    if (g == end || b->header.longest_context > g->longest_context || !pl_cuda_healthy(d)) return false;
-    if (g->rows > count->rows) pl_cuda_pad(&d->queue, b, g->rows);
-    if (pl_cuda_check_launches(&d->failure))
-        pl_cuda_check(cudaGraphLaunch(g->graph, d->queue.stream), "starting a recorded step", &d->failure);
+    return g < end && step->longest_context <= g->longest_context ? g : NULL;
+}
+
+bool pl_cuda_op_replay(pl_device *d, const pl_batch *b) {
+    const pl_cuda_graph *g = graph_for(d, &b->header);
+    if (!g || !pl_cuda_healthy(d)) return false;
+    pl_cuda_check(cudaGraphLaunch(g->graph, d->queue.stream), "starting a recorded step", &d->failure);
     return true;
+}
+
+bool pl_cuda_op_transfer(pl_device *d, const pl_batch *b, const pl_batch *host_batch, pl_batch_part part) {
+    const pl_batch_arrays host = pl_batch_list(host_batch, &b->header.count, part);
+    const pl_batch_arrays device = pl_batch_list(b, &b->header.count, part);
+    bool inputs = part == PL_BATCH_INPUTS, pinned = pl_cuda_mapped_address(d, host_batch->spans) != NULL;
+    const pl_cuda_graph *g = inputs ? graph_for(d, &b->header) : NULL;
+    pl_cuda_transfer t = {.padded_rows = g ? g->rows : 0};
+    for (uint32_t i = 0; i < host.count && pinned; i++) {
+        if (host.of[i].bytes == 0) continue;
+        void *mapped = pl_cuda_mapped_address(d, host.of[i].data);
+        PL_ASSERT(mapped && (uintptr_t)mapped % 16 == 0 && host.of[i].bytes % 4 == 0);
+        t.arrays[t.count].to = inputs ? device.of[i].data : mapped;
+        t.arrays[t.count].from = inputs ? mapped : device.of[i].data;
+        t.arrays[t.count++].bytes = host.of[i].bytes;
+    }
+    if (pl_cuda_healthy(d) && (t.count > 0 || t.padded_rows > b->header.count.rows)) {
+        pl_cuda_transfer_step(&d->queue, b, &t);
+        pl_cuda_check_launches(&d->failure);
+    }
+    return pinned;
 }

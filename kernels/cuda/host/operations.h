@@ -3,11 +3,12 @@
 
 #include "kernels/cuda/host/device.h"
 
-/* graphs.c: recorded decode steps */
+/* graphs.c: recorded decode steps, and the way of a step to the device and back */
 void pl_cuda_forget_graphs(pl_device *d);
 bool pl_cuda_op_record(pl_device *d, pl_batch *b, uint32_t longest_context, void (*step)(void *context),
                        void *context, pl_status *st);
 bool pl_cuda_op_replay(pl_device *d, const pl_batch *b);
+bool pl_cuda_op_transfer(pl_device *d, const pl_batch *b, const pl_batch *host_batch, pl_batch_part part);
 
 /* The operations of a step. None waits for the device or reads from it, so all can be recorded. */
 

@@ -145,7 +145,7 @@ static void launch_kernels(pl_device *d, const trial *t) {
     const pl_batch *b = &t->batch;
     pl_matrix matrix = {
         .data = t->zeros, .dtype = q->shape.dtype, .rows = PL_MATRIX_UNIT, .cols = q->shape.hidden};
-    pl_cuda_pad(q, b, TRIAL_ROWS);
+    pl_cuda_transfer_step(q, b, &(pl_cuda_transfer){0});
     pl_cuda_embed(q, b, &(pl_embed_args){.tokens = matrix, .page_tokens = t->page_tokens, .out = t->out});
     pl_cuda_angles(q, b,
                    &(pl_angles_args){.frequencies = t->zeros, .pairs = 1, .angles = t->out, .magnitude = 1});

@@ -10,6 +10,8 @@ namespace {
 template <typename T>
 __global__ void embed_kernel(pl_cuda_vocab_shard s, const pl_row *rows, const pl_score *sampled,
                              pl_embed_args a) {
+    pl_release_next();
+    pl_await_inputs();
     pl_row row = rows[blockIdx.x];
     int32_t token = row.token >= 0 ? row.token : max(sampled[-1 - row.token].token, 0);
     if (threadIdx.x == 0 && row.page != PL_CUDA_NO_PAGE)
@@ -25,6 +27,8 @@ __global__ void embed_kernel(pl_cuda_vocab_shard s, const pl_row *rows, const pl
 }
 
 __global__ void angles_kernel(const pl_row *rows, pl_angles_args a) {
+    pl_release_next();
+    pl_await_inputs();
     pl_row row = rows[blockIdx.x];
     for (uint32_t i = threadIdx.x; i < a.pairs; i += blockDim.x) {
         float2 turn;
@@ -34,39 +38,16 @@ __global__ void angles_kernel(const pl_row *rows, pl_angles_args a) {
     }
 }
 
-/* A spare row attends to one key of the step's first page. Whatever that holds, NaN too, stays in its row. */
-__global__ void pad_kernel(pl_batch b, uint32_t rows) {
-    pl_row row = {};
-    row.page = PL_CUDA_NO_PAGE;
-    pl_span span = {};
-    span.row_count = 1;
-    pl_sampler greedy = {};
-    greedy.top_p = greedy.repetition_penalty = 1.0F;
-    greedy.logprobs = -1;
-    for (uint32_t i = b.header.count.rows + threadIdx.x; i < rows; i += blockDim.x) {
-#pragma unroll
-        for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++)
-            if (b.rows[pool]) b.rows[pool][i] = row;
-        span.first_row = greedy.row = greedy.span = i;
-        b.spans[i] = span;
-        b.samplers[i] = greedy;
-    }
-}
-
 } // namespace
-
-void pl_cuda_pad(const pl_cuda_queue *q, const pl_batch *b, uint32_t rows) {
-    PL_LAUNCH(pad_kernel, 1, PL_WARP, 0, q->stream, *b, rows);
-}
 
 void pl_cuda_embed(const pl_cuda_queue *q, const pl_batch *b, const pl_embed_args *a) {
     auto kernel = PL_FOR_DTYPE(q->shape.dtype, embed_kernel);
     uint32_t threads = pl_threads_for(q->shape.hidden / 8, 512);
-    PL_LAUNCH(kernel, b->header.count.rows, threads, 0, q->stream, pl_cuda_vocab_shard_of(&q->shape),
-              b->rows[PL_MAIN_POOL], b->sampled, *a);
+    pl_launch_early(q->early, kernel, b->header.count.rows, threads, 0, q->stream,
+                    pl_cuda_vocab_shard_of(&q->shape), b->rows[PL_MAIN_POOL], b->sampled, *a);
 }
 
 void pl_cuda_angles(const pl_cuda_queue *q, const pl_batch *b, const pl_angles_args *a) {
-    PL_LAUNCH(angles_kernel, b->header.count.rows, pl_threads_for(a->pairs, 128), 0, q->stream,
-              b->rows[PL_MAIN_POOL], *a);
+    pl_launch_early(q->early, angles_kernel, b->header.count.rows, pl_threads_for(a->pairs, 128), 0,
+                    q->stream, b->rows[PL_MAIN_POOL], *a);
 }

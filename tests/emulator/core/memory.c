@@ -19,8 +19,9 @@
 
 typedef struct {
     pl_emu_range range;
-    int gpu;    /* device memory */
-    bool owned; /* from cudaMalloc or cudaHostAlloc, and not imported or registered */
+    int gpu;     /* device memory */
+    bool owned;  /* from cudaMalloc or cudaHostAlloc, and not imported or registered */
+    bool mapped; /* host memory whose address for kernels is known */
 } region;
 
 typedef struct {
@@ -120,7 +121,7 @@ static void *add_allocation(char *start, size_t bytes, int gpu, bool owned) {
     char *pointer = start + MALLOC_ALIGNMENT;
     __asan_poison_memory_region(start, MALLOC_ALIGNMENT);
     __asan_poison_memory_region(pointer + bytes, mapping_bytes(bytes) - MALLOC_ALIGNMENT - bytes);
-    add(&allocations, (region){{(uintptr_t)pointer, bytes}, gpu, owned});
+    add(&allocations, (region){.range = {(uintptr_t)pointer, bytes}, .gpu = gpu, .owned = owned});
     all_accessible = false;
     return pointer;
 }
@@ -231,7 +232,7 @@ size_t pl_emu_pinned_bytes(void) {
 
 bool pl_emu_pin(void *host, size_t bytes, bool owned) {
     if (find_overlap(&pinned, host, bytes)) return false;
-    add(&pinned, (region){.range = {(uintptr_t)host, bytes}, .owned = owned});
+    add(&pinned, (region){.range = {(uintptr_t)host, bytes}, .owned = owned, .mapped = owned});
     pl_emu_record(PL_EMU_PIN, bytes, owned ? "cudaHostAlloc" : "cudaHostRegister");
     return true;
 }
@@ -242,6 +243,12 @@ bool pl_emu_unpin(void *host, bool owned) {
     pl_emu_record(PL_EMU_UNPIN, r->range.bytes, owned ? "cudaHostAlloc" : "cudaHostRegister");
     *r = pinned.items[--pinned.count];
     return true;
+}
+
+bool pl_emu_map_pinned(const void *host) {
+    region *r = find(&pinned, host);
+    if (r) r->mapped = true;
+    return r != NULL;
 }
 
 bool pl_emu_is_pinned(const void *host, size_t bytes) {
@@ -288,7 +295,7 @@ void pl_emu_check_global(const char *what, const void *pointer, size_t bytes) {
     if (pl_emu_range_holds(pl_emu_device_space, pointer) || !pl_emu_is_pinned(pointer, bytes)) {
         check_allocated(what, pointer, bytes);
     } else {
-        pl_emu_require(find(&pinned, pointer)->owned,
+        pl_emu_require(find(&pinned, pointer)->mapped,
                        "%s, %p, is registered memory, which only some cards reach by its host address", what,
                        pointer);
     }

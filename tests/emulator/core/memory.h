@@ -43,6 +43,7 @@ bool pl_emu_is_zero(const void *memory, size_t bytes);
 size_t pl_emu_pinned_bytes(void);
 bool pl_emu_pin(void *host, size_t bytes, bool owned); /* false: a part is pinned already */
 bool pl_emu_unpin(void *host, bool owned);             /* false: no such range starts there */
+bool pl_emu_map_pinned(const void *host); /* lets kernels reach its range; false if it is not pinned */
 bool pl_emu_is_pinned(const void *host, size_t bytes); /* a range that is so in part is a violation */
 
 /* Each is a violation unless the whole range is of its kind and none of it is poisoned. */

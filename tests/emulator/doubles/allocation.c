@@ -81,6 +81,15 @@ cudaError_t cudaHostRegister(void *ptr, size_t size, unsigned int flags) {
     return cudaSuccess;
 }
 
+/* As on most cards, the two addresses are the same. A program must still ask. */
+cudaError_t cudaHostGetDevicePointer(void **pDevice, void *pHost, unsigned int flags) {
+    PL_EMU_RUNTIME_CALL(PL_EMU_CONTEXT);
+    pl_emu_require(flags == 0, "the flags must be 0");
+    if (!pl_emu_map_pinned(pHost)) return pl_emu_error(cudaErrorInvalidValue);
+    *pDevice = pHost;
+    return cudaSuccess;
+}
+
 cudaError_t cudaHostUnregister(void *ptr) {
     PL_EMU_RUNTIME_CALL(PL_EMU_CONTEXT);
     before_release();
