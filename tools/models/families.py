@@ -59,8 +59,8 @@ def _norm(recipe: Recipe, name: str, size: int = 0, mean: float = 1.0) -> Iterat
         yield Tensor(f"{name}.bias", (recipe.hidden,), BIAS_SPREAD)
 
 
-def _embedding(recipe: Recipe, name: str, rows: int) -> Tensor:
-    return Tensor(f"{name}.weight", (rows, recipe.hidden), LOGIT_SPREAD / math.sqrt(recipe.hidden))
+def _embedding(recipe: Recipe, name: str, rows: int, gain: float = 1.0) -> Tensor:
+    return Tensor(f"{name}.weight", (rows, recipe.hidden), gain * LOGIT_SPREAD / math.sqrt(recipe.hidden))
 
 
 def _attention(recipe: Recipe, stem: str) -> Iterator[Tensor]:
@@ -121,7 +121,7 @@ def _later_norms(family: str) -> list[str]:
 
 def _llama_tensors(recipe: Recipe) -> Iterator[Tensor]:
     prefix = "model." if recipe.prefixed else ""
-    yield _embedding(recipe, f"{prefix}embed_tokens", recipe.vocab)
+    yield _embedding(recipe, f"{prefix}embed_tokens", recipe.vocab, recipe.embedding_gain)
     for layer in (f"{prefix}layers.{i}" for i in range(recipe.layers)):
         yield from _norm(recipe, f"{layer}.input_layernorm")
         yield from _attention(recipe, f"{layer}.self_attn")
@@ -139,7 +139,7 @@ def _llama_tensors(recipe: Recipe) -> Iterator[Tensor]:
 
 def _chatglm_tensors(recipe: Recipe) -> Iterator[Tensor]:
     queries, keys = recipe.heads * recipe.head_size, recipe.kv_heads * recipe.head_size
-    yield _embedding(recipe, "transformer.embedding.word_embeddings", recipe.vocab)
+    yield _embedding(recipe, "transformer.embedding.word_embeddings", recipe.vocab, recipe.embedding_gain)
     yield Tensor("transformer.rotary_pos_emb.inv_freq", (recipe.head_size // 4,), 1.0)
     for layer in (f"transformer.encoder.layers.{i}" for i in range(recipe.layers)):
         yield from _norm(recipe, f"{layer}.input_layernorm")
@@ -161,7 +161,7 @@ def _chatglm_tensors(recipe: Recipe) -> Iterator[Tensor]:
 
 def _gpt2_tensors(recipe: Recipe) -> Iterator[Tensor]:
     prefix = "transformer." if recipe.prefixed else ""
-    yield _embedding(recipe, f"{prefix}wte", recipe.vocab)
+    yield _embedding(recipe, f"{prefix}wte", recipe.vocab, recipe.embedding_gain)
     yield _embedding(recipe, f"{prefix}wpe", recipe.max_positions)
     for layer in (f"{prefix}h.{i}" for i in range(recipe.layers)):
         yield from _norm(recipe, f"{layer}.ln_1")

@@ -112,10 +112,12 @@ def byte_symbols() -> list[str]:
     return [chr(b if b != 32 and chr(b).isprintable() else next(spare)) for b in range(256)]
 
 
-def _write_tokenizer(folder: Path) -> None:
+def _write_tokenizer(recipe: Recipe, folder: Path) -> None:
     symbols = byte_symbols()
     merges = [(symbols[ord(left)], symbols[ord(right)]) for left, right in MERGES]
     vocab = {token: i for i, token in enumerate([*symbols, *SPECIAL_TOKENS, *map("".join, merges)])}
+    if recipe.spells_every_token:
+        vocab |= {f"{symbols[ord(' ')]}w{i:x}": i for i in range(len(vocab), recipe.vocab)}
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
     matching = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     tokenizer = {
@@ -152,7 +154,7 @@ def make_model(recipe: Recipe | str, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     _write_weights(recipe, folder)
     if recipe.tokenizer:
-        _write_tokenizer(folder)
+        _write_tokenizer(recipe, folder)
     _write_json(folder / "config.json", config(recipe))  # last, so that it marks a whole folder
     return folder
 

@@ -37,11 +37,13 @@ class Recipe:
     shared_experts: int = 0
     keys: dict[str, object] = field(default_factory=dict)  # further keys for config.json
     score_spread: float = 2.5  # the standard deviation of attention scores
+    embedding_gain: float = 1.0  # multiplies the input embedding, which a tied head shares
     dtype: Dtype = "bfloat16"
     files: int = 1  # several files come with an index
     prefixed: bool = True  # names start with "model." or "transformer."
     new_spellings: bool = False  # config.json as transformers 5 writes it
     tokenizer: bool = True
+    spells_every_token: bool = False  # ids past the tokenizer's own decode to words, and not to nothing
     sparse: bool = False  # the weights are holes, which read as zeros and take no disk
     seed: int = 1
 
@@ -197,6 +199,25 @@ PRESETS: dict[str, Recipe] = {
         experts_used=6,
         shared_experts=2,
         files=51,
+    ),
+    # Random attention gives all rows much the same output, which would send them to the same few experts. So
+    # the embeddings outweigh it, and the load is as even as that of a router which was trained to balance it.
+    "qwen3-30b-a3b": replace(
+        _LARGE,
+        family="qwen3_moe",
+        layers=48,
+        hidden=2048,
+        kv_heads=4,
+        head_size=128,
+        mlp_width=768,
+        vocab=151936,
+        max_positions=40960,
+        rope_theta=1e6,
+        experts=128,
+        experts_used=8,
+        embedding_gain=200.0,
+        files=16,
+        keys={"norm_topk_prob": True},
     ),
     "llama-3.2-1b": replace(
         _LARGE,
