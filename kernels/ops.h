@@ -104,6 +104,11 @@ typedef struct {
     float epsilon;
 } pl_head_norm;
 
+/* A checkpoint's scales for a PL_E4M3 cache, as pl_cache_scale takes them. */
+typedef struct {
+    const float *keys, *values; /* [kv_heads] each, or NULL */
+} pl_cache_scales;
+
 /* Projects to the rank's query heads, then its K heads, then its V heads, head_stride rows each. Rotates the
  * first `pairs` adjacent pairs of each Q and K head, (x, y) to (x cos - y sin, y cos + x sin): the loader has
  * reordered rows so that every family's pairs are adjacent. Writes K and V to the rows' pages. Where the
@@ -118,6 +123,7 @@ typedef struct {
     void *query; /* [rows, heads, head_stride] */
     uint32_t first_head;
     pl_head_norm norm; /* comes before the rotation */
+    pl_cache_scales scales;
 } pl_qkv_args;
 
 /* Cuts each span down to its last row, in the batch and in all of these. The step must read no inner row. */

@@ -44,7 +44,7 @@ typedef enum { PL_FP8_NEVER, PL_FP8_BY_ROW, PL_FP8_BY_BLOCK, PL_FP8_SCALINGS } p
 typedef struct {
     pl_device_kind device;
     pl_dtype dtype;    /* of matrices: PL_BF16, PL_F16, or on the CPU PL_F32 */
-    pl_dtype kv_dtype; /* dtype, or PL_INT8 */
+    pl_dtype kv_dtype; /* dtype, PL_INT8 or PL_E4M3 */
     uint32_t ranks;
     uint32_t threads; /* CPU only */
     pl_gpu_features gpu;

@@ -116,7 +116,9 @@ static void query_and_cache(pass *p, const pl_placed_sublayer *s, pl_attention_s
                                   .first_head = parts[i].first_head,
                                   .norm = {.gains = weight(p, s, PL_QUERY_NORM)->vector,
                                            .size = s->sublayer->attention.head_size,
-                                           .epsilon = p->model->norm_epsilon}});
+                                           .epsilon = p->model->norm_epsilon},
+                                  .scales = {.keys = weight(p, s, PL_KEY_SCALE)->vector,
+                                             .values = weight(p, s, PL_VALUE_SCALE)->vector}});
     }
 }
 

@@ -79,6 +79,7 @@ void pl_describe_weights(const pl_assignment *a, uint32_t layer, const pl_sublay
         } while (end < s->weight_count &&
                  shares_matrix(&settings->codings, layer, s->first_weight + end, weights[end].merge));
 
+        if (w->scales_cache && settings->kv_dtype != PL_E4M3) m.rows = 0;
         if (w->stacked) m.rows *= ranges[PL_EXPERTS_AXIS].count;
         pl_coding coding = pl_coding_of(&settings->codings, layer, s->first_weight + first);
         if (coding.bits && m.rows > 0 && m.cols > 0) {

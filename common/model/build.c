@@ -117,6 +117,15 @@ static pl_weight head_norm(const pl_hparams *h, pl_role role, pl_merge merge, ui
                        .addend = h->gain_offset};
 }
 
+static pl_weight cache_scale(const pl_hparams *h, pl_role role) {
+    return (pl_weight){.role = role,
+                       .rows = h->kv_heads,
+                       .fused_role = PL_KV_SCALE,
+                       .split = PL_BY_ROWS,
+                       .axis = PL_KV_HEADS_AXIS,
+                       .scales_cache = true};
+}
+
 static void add_attention(const pl_hparams *h, pl_model *m, pl_layer *layer, bool windowed) {
     pl_sublayer *s = add_sublayer(
         m, layer,
@@ -145,6 +154,8 @@ static void add_attention(const pl_hparams *h, pl_model *m, pl_layer *layer, boo
                               .axis = PL_HEADS_AXIS,
                               .head_size = h->head_size});
     s->output_norm = add_output_norm(h, m, PL_ATTENTION_POST_NORM);
+    add_weight(m, cache_scale(h, PL_KEY_SCALE));
+    add_weight(m, cache_scale(h, PL_VALUE_SCALE));
 }
 
 typedef struct {

@@ -49,6 +49,7 @@ size_t pl_model_parameters(const pl_model *m) {
     for (const pl_sublayer *s = m->sublayers; s < m->sublayers + m->sublayer_count; s++) {
         uint32_t uses = pl_sublayer_uses(m, s);
         PL_FOR_EACH_WEIGHT(w, m, s) {
+            if (w->scales_cache) continue;
             size_t per_row = (w->tied ? 0 : PL_MAX(w->cols, 1U)) + (size_t)w->has_bias;
             total = pl_add(total, pl_mul(pl_mul(w->rows, per_row), pl_mul(uses, pl_stack_size(s, w))));
         }

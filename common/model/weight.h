@@ -22,6 +22,8 @@ typedef enum {
     PL_VALUE,
     PL_ATTENTION_OUT,
     PL_ATTENTION_POST_NORM,
+    PL_KEY_SCALE,
+    PL_VALUE_SCALE,
 
     PL_MLP_NORM,
     PL_GATE,
@@ -36,6 +38,7 @@ typedef enum {
 
     /* These name tensors in which a checkpoint has fused several weights. */
     PL_QKV,
+    PL_KV_SCALE,
     PL_GATE_UP,
     PL_EXPERT_GATE_UP,
 
@@ -88,6 +91,9 @@ typedef struct {
     pl_merge merge;
     float addend;        /* is added to each of a vector's stored values, but not to its bias */
     bool full_precision; /* it stays in fp32, unless the checkpoint itself has quantised it */
+    /* It is no parameter, but the scales that a checkpoint has calibrated for an fp8 cache, and only such a
+     * cache gives it memory. The files may have one number for all of its rows. If they lack it, it is 0. */
+    bool scales_cache;
 } pl_weight;
 
 static inline bool pl_is_vector(const pl_weight *w) {

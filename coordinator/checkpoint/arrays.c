@@ -31,12 +31,12 @@ const char *pl_array_suffix(const char *suffix, pl_part *part) {
     return NULL;
 }
 
-/* A checkpoint's scales for activations and KV are never used. AutoGPTQ saves a bias of zeros for a matrix
- * that has none. */
+/* A checkpoint's scales for activations are never used, and neither queries nor probabilities are rounded to
+ * fp8. AutoGPTQ saves a bias of zeros for a matrix that has none. */
 bool pl_array_is_ignored(const pl_config *config, const char *suffix) {
-    static const char *const ignored[] = {"weight_shape", "input_scale", "input_zero_point", "input_scale_ub",
-                                          "output_scale", "q_scale",     "k_scale",          "v_scale",
-                                          "kv_scale",     "prob_scale",  "activation_scale"};
+    static const char *const ignored[] = {"weight_shape",   "input_scale",     "input_zero_point",
+                                          "input_scale_ub", "output_scale",    "q_scale",
+                                          "prob_scale",     "activation_scale"};
     for (size_t i = 0; i < PL_COUNT(ignored) && config->scheme.method != PL_UNQUANTISED; i++)
         if (strcmp(suffix, ignored[i]) == 0) return true;
     return config->scheme.method == PL_GPTQ && strcmp(suffix, "bias") == 0;
@@ -256,6 +256,28 @@ static bool resolve_fp8_or_compressed(const resolver *r) {
            accept_group_ids(r);
 }
 
+/* They are one number in any shape, or one for each KV head: [heads], or [heads, 1, 1] in compressed-tensors.
+ */
+static bool resolve_cache_scales(const resolver *r) {
+    const pl_found_array *a = &r->found[PL_CODES];
+    const pl_entry *e = &a->entry;
+    const pl_tensor *t = r->tensor;
+    uint64_t count = e->rank > 0 ? e->shape[0] : 1;
+    bool is_flat = e->rank <= PL_COUNT(e->shape) && !e->strided;
+    for (uint32_t i = 1; is_flat && i < e->rank; i++) is_flat = e->shape[i] == 1;
+    if (float_dtype(a) == PL_DTYPE_AUTO) return refuse_dtype(r, a, "BF16, F16 or F32");
+    pl_storage s = pl_values_storage(float_dtype(a), false);
+    if (!is_flat || (count != 1 && (count != t->rows || t->weight_count > 1)) ||
+        e->bytes != count * s.element_bytes)
+        return pl_fail(r->st, PL_INVALID,
+                       "%s: tensor %s is neither one scale for the KV cache nor one for each of the %u KV "
+                       "heads; %s",
+                       a->path, e->name, t->rows / t->weight_count, pl_mismatch_remedy(r->config));
+    s.row_span = t->rows / (uint32_t)count;
+    r->storages[PL_CODES] = s;
+    return true;
+}
+
 /* Floating-point weights and GGUF's blocks need no other array. */
 static bool resolve_single_array(const resolver *r) {
     const pl_found_array *a = &r->found[PL_CODES];
@@ -289,6 +311,7 @@ bool pl_arrays_resolve(const pl_config *config, const pl_tensor *t, const pl_fou
     pl_method_kind method = config->scheme.method;
     memset(storages, 0, PL_PART_COUNT * sizeof *storages);
     *coding = (pl_coding){0};
+    if (config->model.weights[t->weight].scales_cache) return resolve_cache_scales(&r);
     if (float_dtype(a) != PL_DTYPE_AUTO || (pl_block_format_named(a->entry.dtype) && !t->vector))
         return resolve_single_array(&r);
     if (method == PL_GGUF)

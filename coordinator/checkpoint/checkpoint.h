@@ -73,6 +73,9 @@ typedef struct {
 typedef enum { PL_UNQUANTISED, PL_GPTQ, PL_AWQ, PL_FP8, PL_COMPRESSED_TENSORS, PL_GGUF } pl_method_kind;
 const char *pl_method_name(pl_method_kind method); /* as vLLM's --quantization has it */
 
+/* The KV cache that compressed-tensors' "kv_cache_scheme" asks for. */
+typedef enum { PL_NO_CACHE_SCHEME, PL_FP8_CACHE_SCHEME, PL_OTHER_CACHE_SCHEME } pl_cache_scheme;
+
 /* What the arrays' shapes cannot tell of how a checkpoint was quantised. */
 typedef struct {
     pl_method_kind method;
@@ -81,6 +84,7 @@ typedef struct {
     bool reordered;             /* GPTQ's act-order */
     bool zeros_less_one;        /* GPTQ before version 2 stores each zero point minus 1 */
     bool has_4_bits;            /* compressed-tensors, whose matrices may differ */
+    pl_cache_scheme cache;
 } pl_scheme;
 
 typedef struct {

@@ -117,7 +117,23 @@ static pl_tensor tensor_of(const pl_inventory *v, const pl_tensor *named, const 
                                                                     : *named;
 }
 
+/* Scales that were calibrated for another kind of cache say nothing about an fp8 one. A projection's
+ * output_scale is the cache's only in a checkpoint that declares such a cache, as the first ones did. */
+static bool add_cache_scales(pl_inventory *v, const pl_name_meaning *n, pl_found_array *a, pl_status *st) {
+    pl_cache_scheme scheme = v->config->scheme.cache;
+    if (scheme == PL_OTHER_CACHE_SCHEME) return true;
+    if (scheme == PL_NO_CACHE_SCHEME && strstr(a->entry.name, ".output_scale")) {
+        note_unknown(v, a, "output_scale");
+    } else if (strcmp(n->suffix, "weight") != 0) {
+        keep_first(&v->first_unknown, a);
+    } else {
+        return store(v, &n->tensor, PL_CODES, a, st);
+    }
+    return true;
+}
+
 static bool add_weight(pl_inventory *v, const pl_name_meaning *n, pl_found_array *a, pl_status *st) {
+    if (v->config->model.weights[n->tensor.weight].scales_cache) return add_cache_scales(v, n, a, st);
     pl_part part;
     const pl_tensor t = tensor_of(v, &n->tensor, &a->entry);
     a->suffix = pl_array_suffix(n->suffix, &part);
@@ -217,6 +233,7 @@ static coverage measure_coverage(const pl_inventory *v) {
                 keep_first(&c.first_duplicate, &found[part]);
             continue;
         }
+        if (v->config->model.weights[w.tensor.weight].scales_cache) continue; /* they may be absent */
         c.expected++;
         if (!found || !found[PL_CODES].path) {
             if (c.missing++ == 0) c.first_missing = w.tensor;

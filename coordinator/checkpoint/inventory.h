@@ -25,5 +25,5 @@ bool pl_inventory_add_file(pl_inventory *v, const char *path, uint32_t file, con
 bool pl_inventory_finish(pl_inventory *v, const pl_weight_files *files, pl_status *st);
 
 /* Returns a tensor's arrays, indexed by part. Once the inventory is finished, it is NULL only for a tensor
- * that the files hold in its other form, fused or apart. */
+ * that the files hold in its other form, fused or apart, and for a cache's scales that they lack. */
 const pl_found_array *pl_inventory_find(const pl_inventory *v, const pl_tensor *t);

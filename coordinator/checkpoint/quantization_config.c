@@ -100,11 +100,34 @@ static bool read_weights(const json_t *weights, pl_scheme *s, pl_coding *estimat
     return true;
 }
 
+static pl_cache_scheme cache_scheme_of(const json_t *q) {
+    const json_t *cache = json_object_get(q, "kv_cache_scheme");
+    if (!is_set(q, "kv_cache_scheme")) return PL_NO_CACHE_SCHEME;
+    bool is_fp8 = text_is(cache, "type", "float") && count_of(json_object_get(cache, "num_bits")) == 8 &&
+                  !json_is_false(json_object_get(cache, "symmetric"));
+    bool is_by_head = text_is(cache, "strategy", "") || text_is(cache, "strategy", "tensor") ||
+                      text_is(cache, "strategy", "attn_head");
+    return is_fp8 && is_by_head ? PL_FP8_CACHE_SCHEME : PL_OTHER_CACHE_SCHEME;
+}
+
+static bool quantises_weights(const json_t *q) {
+    const char *name;
+    json_t *group;
+    json_object_foreach(json_object_get(q, "config_groups"), name, group) {
+        if (is_set(group, "weights")) return true;
+    }
+    return false;
+}
+
 static bool read_compressed_tensors(const json_t *q, pl_scheme *s, pl_coding *estimate, pl_status *st) {
     const json_t *sparsity = json_object_get(q, "sparsity_config");
     if (is_set(q, "sparsity_config") && !text_is(sparsity, "format", "dense"))
         return refuse(sparsity, "format", st);
     if (is_set(q, "transform_config")) return refuse(q, "transform_config", st);
+    if (s->cache != PL_NO_CACHE_SCHEME && !quantises_weights(q)) {
+        *estimate = (pl_coding){0}; /* only the cache has been calibrated */
+        return true;
+    }
     static const char *const formats[] = {"pack-quantized", "int-quantized", "float-quantized",
                                           "naive-quantized", "mixed-precision"};
     bool known = false;
@@ -136,6 +159,7 @@ bool pl_scheme_read(const json_t *root, pl_config *config, pl_status *st) {
     pl_scheme *s = &config->scheme;
     s->method = method_of(q);
     if (s->method == PL_UNQUANTISED) return refuse(q, "quant_method", st);
+    s->cache = cache_scheme_of(q);
 
     read_block_size(json_object_get(q, "weight_block_size"), s);
     pl_coding estimate = {.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = s->group};
@@ -143,6 +167,6 @@ bool pl_scheme_read(const json_t *root, pl_config *config, pl_status *st) {
     if ((s->method == PL_GPTQ || s->method == PL_AWQ) && !read_gptq_or_awq(q, s, &estimate, st)) return false;
     if (estimate.group > 0 && estimate.group < 16)
         return pl_fail(st, PL_INVALID, "groups of %u weights are not supported; " REMEDY, estimate.group);
-    pl_codings_set_layers(&config->codings, &config->model, estimate);
+    if (estimate.bits) pl_codings_set_layers(&config->codings, &config->model, estimate);
     return true;
 }

@@ -25,6 +25,7 @@ static void put_flaws(pl_json_writer *w, const pl_tensor_index *index, size_t ar
     pl_json_put_integer(w, "nans", pl_json_size(f.nans));
     pl_json_put_integer(w, "infinities", pl_json_size(f.infinities));
     pl_json_put_integer(w, "too_large", pl_json_size(f.too_large));
+    if (f.not_positive) pl_json_put_integer(w, "not_positive", pl_json_size(f.not_positive));
     pl_json_end_object(w);
 }
 

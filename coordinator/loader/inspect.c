@@ -80,6 +80,16 @@ static pl_flaws inspect_blocks(const char *blocks, const pl_storage *s, pl_codin
     return flaws;
 }
 
+static pl_flaws inspect_cache_scales(const void *scales, pl_dtype dtype, size_t count) {
+    pl_flaws flaws = {0};
+    for (size_t i = 0; i < count; i++) {
+        float scale = pl_dtype_load(scales, dtype, i);
+        count_flaw(&flaws, scale, INFINITY);
+        flaws.not_positive += isfinite(scale) && scale <= 0;
+    }
+    return flaws;
+}
+
 /* Norms, biases and routers stay in float32, but what they produce is held in the model's type, so they have
  * its limit too. Weights that are being quantised to integers need a scale that float16 can hold. */
 static float limit_of(const pl_settings *settings, const pl_storage *s, pl_coding coding) {
@@ -94,6 +104,8 @@ pl_flaws pl_inspect_numbers(const pl_settings *settings, const pl_chunk *chunk, 
     const pl_tensor *t = &chunk->tensor;
     pl_coding coding = t->vector ? (pl_coding){0} : pl_coding_of(&settings->codings, t->layer, t->weight);
     size_t count = chunk->line_count * pl_line_bytes(t, s) / s->element_bytes;
+    if (settings->model.weights[t->weight].scales_cache) /* no other cache uses them */
+        return settings->kv_dtype == PL_E4M3 ? inspect_cache_scales(data, s->dtype, count) : (pl_flaws){0};
     if (s->part == PL_VALUES || s->part == PL_SCALES)
         return inspect_reals(data, s->dtype, count, limit_of(settings, s, coding));
     if (s->part == PL_BLOCKS) return inspect_blocks(data, s, coding, count);
@@ -112,10 +124,15 @@ void pl_flaws_describe(const pl_settings *settings, pl_flaws f, pl_buffer *out) 
         pl_buffer_printf(out, "%s %" PRIu64 " too large for %s", f.nans || f.infinities ? " and" : "",
                          f.too_large,
                          overflows_scales(settings) ? "quantising" : pl_dtype_name(settings->dtype));
+    if (f.not_positive)
+        pl_buffer_printf(out, "%s %" PRIu64 " zero or negative", f.nans || f.infinities ? " and" : "",
+                         f.not_positive);
     pl_buffer_append_text(out, " among its values");
 }
 
-const char *pl_flaws_remedy(const pl_settings *settings, pl_flaws f) {
+const char *pl_flaws_remedy(const pl_settings *settings, const pl_tensor *t, pl_flaws f) {
+    if (settings->model.weights[t->weight].scales_cache)
+        return "calibrate the checkpoint again, or give --kv-cache-dtype another type than fp8";
     if (f.nans || f.infinities) return "download the file again, or use another checkpoint";
     if (settings->dtype == PL_F16)
         return "use --dtype bfloat16, for which a GPU needs compute capability 8.0";

@@ -140,9 +140,9 @@ static void describe_first_flaw(loader *l, const pl_stored_array *array, const c
     pl_buffer text = {0};
     pl_flaws_describe(settings, l->flaws, &text);
     pl_fail(&l->report->verdict, PL_INVALID, "%s: tensor %s %s; %s", path, array->name, pl_buffer_text(&text),
-            pl_flaws_remedy(settings, l->flaws));
+            pl_flaws_remedy(settings, &array->tensor, l->flaws));
     pl_buffer_free(&text);
-    l->report->overflowed = !l->flaws.nans && !l->flaws.infinities;
+    l->report->overflowed = l->flaws.too_large && !l->flaws.nans && !l->flaws.infinities;
 }
 
 /* An array is judged at its last chunk, so that the counts do not depend on the size of the ring. */
@@ -152,6 +152,7 @@ static bool check_numbers(loader *l, const pending_chunk *p, const char *path) {
     l->flaws.nans += p->flaws.nans;
     l->flaws.infinities += p->flaws.infinities;
     l->flaws.too_large += p->flaws.too_large;
+    l->flaws.not_positive += p->flaws.not_positive;
     if (c->first_line + c->line_count < pl_array_lines(&c->tensor, &c->storage) || !pl_is_flawed(l->flaws))
         return true;
     if (report->verdict.code == PL_OK) describe_first_flaw(l, p->array, path);

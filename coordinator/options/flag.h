@@ -26,7 +26,8 @@ typedef enum {
 typedef struct {
     const char *word;
     int value;
-    bool is_alias; /* It is accepted, but lists of the choices leave it out. */
+    bool is_alias;       /* It is accepted, but lists of the choices leave it out. */
+    const char *refusal; /* Another server has this choice, and this says what to give instead. */
 } pl_flag_choice;
 
 typedef struct {

@@ -149,6 +149,15 @@ static const pl_flag_choice quantization_methods[] = {
 static const pl_flag_choice kv_dtypes[] = {
     {.word = "auto", .value = PL_DTYPE_AUTO},
     {.word = "int8", .value = PL_INT8},
+    {.word = "fp8", .value = PL_E4M3},
+    {.word = "fp8_e4m3", .value = PL_E4M3, .is_alias = true},
+    {.word = "fp8_e5m2", .is_alias = true,
+     .refusal = "use fp8, which is E4M3: it is twice as precise, and its scales give it the range"},
+    {.word = "bfloat16", .value = PL_BF16},
+    {.word = "bf16", .value = PL_BF16, .is_alias = true},
+    {.word = "float16", .value = PL_F16},
+    {.word = "fp16", .value = PL_F16, .is_alias = true},
+    {.word = "float32", .value = PL_F32},
     {0}};
 static const pl_flag_choice offload_modes[] = {
     {.word = "off", .value = false},
@@ -169,9 +178,10 @@ static const pl_flag memory_flags[] = {
      .choices = quantization_methods, .default_value = "auto",
      .help = "Insist on a checkpoint of this kind, as vLLM's flag does. `_marlin` may follow `gptq` and "
              "`awq`. `fp8` also quantises a checkpoint of 16 bits."},
-    {.name = "kv-cache-dtype", .commands = RUNS_MODEL, CHOICE(kv_dtype), .choices = kv_dtypes,
+    {.name = "kv-cache-dtype", .commands = LOADS_MODEL, CHOICE(kv_dtype), .choices = kv_dtypes,
      .default_value = "auto",
-     .help = "Set the KV cache's type. `auto` takes the weights' type, and `int8` nearly halves the cache."},
+     .help = "Set the KV cache's type. `int8` and `fp8` (or `fp8_e4m3`) nearly halve it, and any other must "
+             "be the weights' type. `auto` takes that, or `fp8` if the checkpoint declares such a cache."},
     {.name = "memory", .commands = RUNS_MODEL, BYTES_LIST(memory),
      .value_name = "SIZE,...", .least = 1, .most = MOST_BYTES, .default_rule = "what is free",
      .help = "Set each rank's budget, its reserve included. Give one size for all ranks, or one for each."},

@@ -103,6 +103,9 @@ static bool read_choice(const pl_flag_choice *choices, const char *text, const c
     for (const pl_flag_choice *choice = choices; choice->word; choice++) {
         size_t length = strlen(choice->word);
         if (strncasecmp(text, choice->word, length) != 0 || !only_spaces(text + length)) continue;
+        if (choice->refusal)
+            return pl_fail(st, PL_INVALID, "%s %s is not supported; %s", spelling, choice->word,
+                           choice->refusal);
         *value = choice->value;
         return true;
     }

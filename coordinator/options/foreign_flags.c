@@ -38,7 +38,7 @@ static const pl_flag flags[] = {
     {.name = "kv-cache-memory-bytes", VALUE,
      .remedy = "size the cache with --kv-tokens, or the whole rank with --memory"},
     {.name = "calculate-kv-scales", SWITCH, .harmless = "off",
-     .remedy = "--kv-cache-dtype int8 finds its own scales"},
+     .remedy = "an 8-bit cache always finds the scales that its checkpoint lacks; leave it out"},
     {.name = "kv-transfer-config", VALUE, .remedy = "KV stays within one node; leave it out"},
     {.name = "scheduling-policy", VALUE, .harmless = "fcfs priority",
      .remedy = "requests run by their priority, and then in turn; leave it out"},

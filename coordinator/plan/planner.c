@@ -14,9 +14,10 @@ static const pl_device_info *gpu_without_bfloat16(const pl_planner *p) {
     return NULL;
 }
 
-static void set_dtype(const pl_planner_config *config, pl_dtype dtype, pl_settings *s) {
+/* A cache of 16 or 32 bits follows the weights' type. */
+static void set_dtype(pl_dtype dtype, pl_settings *s) {
     s->dtype = dtype;
-    s->kv_dtype = config->kv_dtype == PL_INT8 ? PL_INT8 : dtype;
+    if (!pl_is_8_bit(s->kv_dtype)) s->kv_dtype = dtype;
 }
 
 /* Unless the user says otherwise, weights take 16 bits whatever the checkpoint has. */
@@ -38,16 +39,38 @@ static bool choose_dtype(pl_planner *p, pl_status *st) {
     bool needs_range = s->device == PL_CUDA && p->model->family->overflows_float16;
     /* float32 weights lose least as float16. In bfloat16, GPT-2's error is 18 times as large. */
     pl_dtype usual = (stored == PL_BF16 || needs_range) && !old_gpu ? PL_BF16 : PL_F16;
-    set_dtype(config, config->dtype == PL_DTYPE_AUTO ? usual : config->dtype, s);
+    set_dtype(config->dtype == PL_DTYPE_AUTO ? usual : config->dtype, s);
+    return true;
+}
+
+/* As in vLLM, a checkpoint that declares an fp8 cache gets one, unless the user names another type. */
+static bool choose_kv_dtype(pl_planner *p, pl_status *st) {
+    pl_settings *s = &p->request.settings;
+    pl_dtype named = p->config->kv_dtype;
+    pl_cache_scheme declared = named == PL_DTYPE_AUTO ? p->model->scheme.cache : PL_NO_CACHE_SCHEME;
+    if (declared == PL_OTHER_CACHE_SCHEME)
+        return pl_fail(
+            st, PL_INVALID,
+            "the checkpoint's \"kv_cache_scheme\" is not symmetric fp8 with a scale for each tensor "
+            "or head, so it is not supported; choose a cache with --kv-cache-dtype %s, int8 or fp8",
+            pl_dtype_name(s->dtype));
+    if (named != PL_DTYPE_AUTO && named != s->dtype && !pl_is_8_bit(named))
+        return pl_fail(
+            st, PL_INVALID,
+            "--kv-cache-dtype is %s, but the weights are in %s, and only an 8-bit cache may differ "
+            "from them; give that type, or change it with --dtype",
+            pl_dtype_name(named), pl_dtype_name(s->dtype));
+    s->kv_dtype = pl_is_8_bit(named) ? named : declared == PL_FP8_CACHE_SCHEME ? PL_E4M3 : s->dtype;
     return true;
 }
 
 bool pl_planner_switch_to_bfloat16(pl_planner *p, pl_plan *plan) {
     const pl_planner_config *config = p->config;
-    if (config->dtype != PL_DTYPE_AUTO || plan->settings.dtype != PL_F16 || gpu_without_bfloat16(p))
+    if (config->dtype != PL_DTYPE_AUTO || config->kv_dtype == PL_F16 || plan->settings.dtype != PL_F16 ||
+        gpu_without_bfloat16(p))
         return false;
-    set_dtype(config, PL_BF16, &p->request.settings);
-    set_dtype(config, PL_BF16, &plan->settings);
+    set_dtype(PL_BF16, &p->request.settings);
+    set_dtype(PL_BF16, &plan->settings);
     return true;
 }
 
@@ -152,7 +175,7 @@ bool pl_planner_init(pl_planner *p, const pl_planner_config *config, const pl_co
     p->limits = pl_client_limits_of(&config->clients, PL_FULL_SCALE, p->descriptor_limit);
     if (!pl_rank_devices_choose(config, hardware, &p->devices, p->request.devices, st)) return false;
     p->request.settings.ranks = p->devices.ranks;
-    if (!choose_dtype(p, st) || !choose_codings(p, st)) return false;
+    if (!choose_dtype(p, st) || !choose_kv_dtype(p, st) || !choose_codings(p, st)) return false;
     if (hardware->device == PL_CUDA) choose_gpu_features(p);
     return choose_staging(p, st);
 }

@@ -68,7 +68,7 @@ static bool wants_more(const search *s) {
 static void try_narrower_types(search *s) {
     const pl_settings *refused = &s->refused->settings;
     if (refused->dtype == PL_F32 && fits_with(s, "--dtype auto")) keep_trial(s, "16-bit weights");
-    if (refused->kv_dtype != PL_INT8 && fits_with(s, "--kv-cache-dtype int8")) keep_trial(s, "8-bit KV");
+    if (!pl_is_8_bit(refused->kv_dtype) && fits_with(s, "--kv-cache-dtype int8")) keep_trial(s, "8-bit KV");
 }
 
 static void try_smaller_ring(search *s) {
@@ -140,7 +140,7 @@ static void try_quantising(search *s) {
                  {"int4", "4-bit weights", "4-bit weights, 8-bit KV"}};
     for (size_t i = 0; i < PL_COUNT(modes) && wants_more(s); i++) {
         bool alone = fits_with(s, "--quantize %s", modes[i].mode);
-        if (!alone && (s->refused->settings.kv_dtype == PL_INT8 ||
+        if (!alone && (pl_is_8_bit(s->refused->settings.kv_dtype) ||
                        !fits_with(s, "--quantize %s --kv-cache-dtype int8", modes[i].mode)))
             continue;
         keep_trial(s, alone ? modes[i].effect : modes[i].effect_with_kv);
@@ -151,8 +151,8 @@ static void try_quantising(search *s) {
 static void try_offload(search *s) {
     if (!wants_more(s) || s->refused->settings.device == PL_CPU || s->original->config->offload) return;
     if (fits_with(s, "--offload auto")) keep_trial(s, "some layers on the host");
-    if (wants_more(s) && s->refused->settings.kv_dtype != PL_INT8 && !fits_with(s, "--kv-cache-dtype int8") &&
-        fits_with(s, "--offload auto --kv-cache-dtype int8"))
+    if (wants_more(s) && !pl_is_8_bit(s->refused->settings.kv_dtype) &&
+        !fits_with(s, "--kv-cache-dtype int8") && fits_with(s, "--offload auto --kv-cache-dtype int8"))
         keep_trial(s, "both 8-bit KV and the host");
 }
 

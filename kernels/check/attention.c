@@ -18,9 +18,13 @@ typedef struct {
 } chunk;
 
 typedef struct {
-    /* Keys and values are whole multiples of a power of two, reaching 127 in every head. Every type holds
-     * those exactly, 8 bits included, so attention can be judged apart from the cache's rounding. */
+    /* Keys and values are the cache's codes times a power of two, and reach the largest code in every head.
+     * Every type holds those exactly, so attention can be judged apart from the cache's rounding. */
     bool exact;
+    /* With `exact`, they fall between the codes. The scales are powers of two, so the rounding is known. */
+    bool between_codes;
+    float *calibrated; /* [2, kv_heads] when they do, in PL_E4M3 */
+    float key_gain;    /* is in the keys' weights, and the queries make up for it */
     float *weights, *bias;
     uint32_t *picks; /* when exact: each output's only column */
     pl_qkv_args qkv;
@@ -29,7 +33,7 @@ typedef struct {
     uint32_t window;
 } layer;
 
-static void invent_exact_weights(rig *r, layer *l) {
+static void invent_exact_weights(rig *r, layer *l, float value_gain) {
     const pl_shape *s = &r->shape;
     l->weights = rig_host(r, pl_qkv_width(&r->attention), s->hidden * sizeof(float));
     l->picks = rig_host(r, pl_qkv_width(&r->attention), sizeof *l->picks);
@@ -38,18 +42,21 @@ static void invent_exact_weights(rig *r, layer *l) {
         l->picks[i] = i % r->attention.head_stride == (5 * head + 3) % r->attention.head_stride
                           ? 0
                           : rig_below(r, s->hidden);
+        float gain = head < r->attention.heads + r->attention.kv_heads ? l->key_gain : value_gain;
         l->weights[(size_t)i * s->hidden + l->picks[i]] =
-            (rig_below(r, 2) ? 1.0F : -1.0F) / (float)(1 + head % 2);
+            (rig_below(r, 2) ? gain : -gain) / (float)(1 + head % 2);
     }
 }
 
-static layer make_layer(rig *r, bool exact, pl_kv kv) {
+/* The gains are powers of two, and only an exact layer has any but 1. */
+static layer make_gained_layer(rig *r, bool exact, pl_kv kv, float key_gain, float value_gain) {
     const pl_shape *s = &r->shape;
     layer l = {.exact = exact,
+               .key_gain = key_gain,
                .in = rig_take_rows(r, s->hidden),
                .out = rig_take_rows(r, pl_query_width(&r->attention))};
     if (exact) {
-        invent_exact_weights(r, &l);
+        invent_exact_weights(r, &l, value_gain);
     } else {
         l.weights =
             rig_normal(r, (size_t)pl_qkv_width(&r->attention) * s->hidden, 1 / sqrt(s->hidden), s->dtype);
@@ -65,6 +72,10 @@ static layer make_layer(rig *r, bool exact, pl_kv kv) {
                           .kv = kv,
                           .query = rig_take_rows(r, pl_query_width(&r->attention))};
     return l;
+}
+
+static layer make_layer(rig *r, bool exact, pl_kv kv) {
+    return make_gained_layer(r, exact, kv, 1, 1);
 }
 
 static sequence make_sequence(rig *r, uint32_t tokens) {
@@ -86,16 +97,40 @@ static pl_kv make_sequences(rig *r, sequence *sequences, const uint32_t *lengths
     return rig_kv(r, pages);
 }
 
+static float largest_code(const rig *r) {
+    return r->shape.kv_dtype == PL_E4M3 ? 448 : INT8_MAX;
+}
+
+/* With five bits after the leading one, a quarter of the numbers between E4M3's codes are ties. */
+static float invent_code(rig *r, const layer *l) {
+    float sign = rig_below(r, 2) ? 1 : -1;
+    if (r->shape.kv_dtype != PL_E4M3)
+        return sign * (l->between_codes ? (float)rig_below(r, 2 * INT8_MAX) / 2 : (float)rig_below(r, 128));
+    unsigned code = rig_below(r, 4) ? 100 + rig_below(r, 26) : rig_below(r, 126);
+    double part = l->between_codes ? rig_below(r, 4) / 4.0 : 0;
+    return sign * (float)(ref_e4m3(code) + part * (ref_e4m3(code + 1) - ref_e4m3(code)));
+}
+
 static float *invent_inputs(rig *r, const layer *l, size_t rows) {
     size_t hidden = r->shape.hidden;
     if (!l->exact) return rig_normal(r, rows * hidden, 1, r->working);
-    float *in = rig_grid(r, rows * hidden, INT8_MAX, 1);
+    float *in = rig_host(r, rows * hidden, sizeof *in);
     for (size_t row = 0; row < rows; row++) {
-        float step = rig_below(r, 3) ? 0x1p-6F : 0x1p-7F;
-        in[row * hidden] = rig_below(r, 2) ? INT8_MAX : -INT8_MAX;
-        for (size_t i = 0; i < hidden; i++) in[row * hidden + i] *= step;
+        float step = (rig_below(r, 3) ? 0x1p-6F : 0x1p-7F) * (r->shape.kv_dtype == PL_E4M3 ? 0.25F : 1);
+        in[row * hidden] = (rig_below(r, 2) ? step : -step) * largest_code(r);
+        for (size_t i = 1; i < hidden; i++) in[row * hidden + i] = invent_code(r, l) * step;
     }
     return in;
+}
+
+/* `index` counts the keys' heads and then the values'. */
+static void round_to_codes(const rig *r, const layer *l, estimate *head, size_t index) {
+    double largest = 0, calibrated = l->calibrated ? l->calibrated[index] : 0;
+    for (size_t i = 0; i < r->attention.head_stride; i++) largest = fmax(largest, fabs(head[i].value));
+    bool suits = calibrated > 0 && largest / calibrated <= 448 && largest / calibrated >= ref_e4m3(8);
+    double scale = suits ? calibrated : largest / largest_code(r);
+    for (estimate *e = head; e < head + r->attention.head_stride; e++)
+        e->value = scale * (r->shape.kv_dtype == PL_E4M3 ? ref_nearest_e4m3 : nearbyint)(e->value / scale);
 }
 
 static void project_head(rig *r, const layer *l, estimate *head, size_t index, const float *in,
@@ -108,10 +143,12 @@ static void project_head(rig *r, const layer *l, estimate *head, size_t index, c
                            : ref_add(ref_stored(ref_dot(in, weights, s->hidden), r->activation),
                                      (estimate){l->bias[output], 0});
     }
+    if (l->between_codes && index >= r->attention.heads)
+        round_to_codes(r, l, head, index - r->attention.heads);
     if (l->exact) return;
     if (index < (size_t)r->attention.heads + r->attention.kv_heads) ref_rotate(head, angles, l->qkv.pairs);
-    bool quantised = index >= r->attention.heads && s->kv_dtype == PL_INT8;
-    if (quantised) ref_quantise(head, r->attention.head_stride);
+    bool quantised = index >= r->attention.heads && pl_is_8_bit(s->kv_dtype);
+    if (quantised) ref_quantise(head, r->attention.head_stride, s->kv_dtype);
     pl_dtype dtype = index < r->attention.heads ? r->activation : quantised ? r->working : s->kv_dtype;
     for (size_t i = 0; i < r->attention.head_stride; i++) head[i] = ref_stored(head[i], dtype);
 }
@@ -157,7 +194,8 @@ static void run_attend(rig *r, const layer *l, const chunk *chunks, size_t count
         queries[i] = ref_round(queries[i] * (i / size % 7 == 3               ? 0.125
                                              : i / size % 7 == 5 && l->exact ? 32
                                                                              : 1),
-                               r->working);
+                               r->working) /
+                     l->key_gain;
     rig_set_rows(r, l->qkv.query, queries, rows, width);
     rig_set_rows(r, l->out, NULL, 0, width);
     op->attend(r->device, &r->batch,
@@ -182,7 +220,9 @@ static void run_attend(rig *r, const layer *l, const chunk *chunks, size_t count
                                        .count = tokens - hidden,
                                        .stride = r->attention.kv_heads * size,
                                        .size = size,
-                                       .room = room};
+                                       .room = room,
+                                       .float16_weights =
+                                           r->shape.device == PL_CUDA && pl_is_8_bit(r->shape.kv_dtype)};
                 ref_attend(wanted + at, queries + at, &context, scale, r->working);
             }
     for (size_t i = 0; i < rows * width; i++) wanted[i] = ref_stored(wanted[i], r->activation);
@@ -252,6 +292,39 @@ void attend_keeps_to_its_window(rig *r) {
             for (size_t page = 0; (page + 1) * PL_PAGE_TOKENS + l.window <= q->cached + 1; page++)
                 op->fill(r->device, (char *)l.qkv.kv.pages + q->pages[page] * page_bytes, 0xFF, page_bytes);
             run_step(r, &l, (const chunk[]){{q, chunks[i]}, {q + 1, 9}}, i == 0 ? 1 : 2);
+        }
+    }
+}
+
+/* In turn, a head's calibrated scale leaves most codes subnormal, would clip, would flush everything to zero,
+ * suits only the smaller of the tokens, or is absent. */
+static void calibrate(rig *r, layer *l, float value_gain, size_t turn) {
+    const float scales[] = {0x1p3F, 0x1p-14F, 0x1p12F, 0x1p-9F, 0};
+    size_t heads = r->attention.kv_heads;
+    l->calibrated = rig_host(r, 2 * heads, sizeof(float));
+    for (size_t i = 0; i < 2 * heads; i++)
+        l->calibrated[i] = scales[(turn + i) % PL_COUNT(scales)] * (i < heads ? l->key_gain : value_gain);
+    float *keys = rig_take(r, heads, sizeof(float)), *values = rig_take(r, heads, sizeof(float));
+    rig_write(r, keys, PL_F32, l->calibrated, heads);
+    rig_write(r, values, PL_F32, l->calibrated + heads, heads);
+    l->qkv.scales = (pl_cache_scales){.keys = keys, .values = values};
+}
+
+/* With a window of one token, attention gives each value as the cache has it. Where the model's type has the
+ * range, queries, keys and values lie far outside float16's, as they lie outside the codes' own. */
+void the_cache_rounds_to_its_codes(rig *r) {
+    const uint32_t lengths[] = {19, 19, 19};
+    sequence q[PL_COUNT(lengths)];
+    pl_kv kv = make_sequences(r, q, lengths, PL_COUNT(q));
+    for (size_t n = 0; n < PL_COUNT(q); n++) {
+        float gain = r->shape.dtype == PL_F16 ? 1 : (const float[]){0x1p-30F, 1, 0x1p30F}[n];
+        layer l = make_gained_layer(r, true, kv, gain, 1 / gain);
+        l.between_codes = true;
+        if (r->shape.kv_dtype == PL_E4M3) calibrate(r, &l, 1 / gain, 2 * n);
+        const chunk chunks[] = {{&q[n], 17}, {&q[n], 1}};
+        for (const chunk *c = chunks; c < chunks + PL_COUNT(chunks); c++) {
+            run_qkv(r, &l, c, 1);
+            for (l.window = 0; l.window < 2; l.window++) run_attend(r, &l, c, 1);
         }
     }
 }

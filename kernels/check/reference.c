@@ -69,10 +69,29 @@ void ref_rotate(estimate *head, const float *angles, size_t pairs) {
     }
 }
 
-void ref_quantise(estimate *head, size_t size) {
+void ref_quantise(estimate *head, size_t size, pl_dtype dtype) {
     double largest = 0;
     for (size_t i = 0; i < size; i++) largest = fmax(largest, fabs(head[i].value) + head[i].slack);
-    for (size_t i = 0; i < size; i++) head[i].slack += largest * (0.5 / INT8_MAX + 4 * F32_UNIT);
+    for (size_t i = 0; i < size; i++) {
+        double half_step = dtype == PL_INT8
+                               ? largest * 0.5 / INT8_MAX
+                               : fmax((fabs(head[i].value) + head[i].slack) / 16, largest / 448 * 0x1p-10);
+        head[i].slack += half_step + largest * 4 * F32_UNIT;
+    }
+}
+
+double ref_e4m3(unsigned code) {
+    int exponent = (int)(code >> 3 & 15), fraction = (int)(code & 7);
+    return (code & 128 ? -1 : 1) * (exponent ? ldexp(8 + fraction, exponent - 10) : ldexp(fraction, -9));
+}
+
+double ref_nearest_e4m3(double x) {
+    unsigned best = 0;
+    for (unsigned code = 1; code < 127; code++) {
+        double nearer = fabs(fabs(x) - ref_e4m3(best)) - fabs(fabs(x) - ref_e4m3(code));
+        if (nearer > 0 || (nearer == 0 && code % 2 == 0)) best = code;
+    }
+    return copysign(ref_e4m3(best), x);
 }
 
 void ref_norm(estimate *out, const float *row, size_t size, pl_norm_kind kind, double epsilon,
@@ -124,7 +143,7 @@ void ref_attend(estimate *out, const float *query, const ref_context *context, d
         weights[j] = (estimate){weight, weight * expm1(weights[j].slack)};
     }
     double rounding = unit_of(working) + sum_error(c.count, 2);
-    double underflow = ref_stored((estimate){0, 0}, working).slack;
+    double underflow = ref_stored((estimate){0, 0}, c.float16_weights ? PL_F16 : working).slack;
     for (size_t i = 0; i < c.size; i++) {
         double mixed = 0, slack = 0;
         for (size_t j = 0; j < c.count; j++) mixed += weights[j].value * c.values[j * c.stride + i].value;

@@ -20,14 +20,18 @@ estimate ref_multiply(estimate x, estimate y);
 estimate ref_dot(const float *x, const float *y, size_t count); /* summed in fp32, in any order */
 estimate ref_activate(pl_activation activation, estimate x);
 void ref_rotate(estimate *head, const float *angles /* [pairs, 2] */, size_t pairs);
-void ref_quantise(estimate *head, size_t size); /* to 8 bits with one scale */
+void ref_quantise(estimate *head, size_t size, pl_dtype dtype); /* to 8 bits, with a scale of its own */
+/* E4M3 by its definition: a code's value, and the value nearest to x, with ties going to the even code. */
+double ref_e4m3(unsigned code);
+double ref_nearest_e4m3(double x);
 void ref_norm(estimate *out, const float *row, size_t size, pl_norm_kind kind, double epsilon,
               const float *gain, const float *bias /* or NULL */);
 
 typedef struct {
     const estimate *keys, *values; /* [count], `stride` apart, each [size] */
     size_t count, stride, size;
-    estimate *room; /* [count], to work in */
+    estimate *room;       /* [count], to work in */
+    bool float16_weights; /* the probabilities have that type's range, whatever `working` is */
 } ref_context;
 
 /* The scaled query and the probabilities may be rounded to `working`. */

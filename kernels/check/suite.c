@@ -108,6 +108,7 @@ static const struct {
     {CHECK(attend_keeps_to_its_window), CACHE, false},
     {CHECK(qkv_rotates_and_caches), CACHE | QKV, true},
     {CHECK(attend_reads_paged_contexts), CACHE, false},
+    {CHECK(the_cache_rounds_to_its_codes), CACHE, false},
     {CHECK(kv_offsets_pass_32_bits), FAR, false},
     {CHECK(logits_are_gathered), HEAD, true},
     {CHECK(logits_follow_each_samplers_row), INNER_ROWS, true},
@@ -183,6 +184,7 @@ static unsigned uses_for_model(const suite_choice *c, const char *shape) {
 
 static bool applies(const suite_choice *c, size_t shape, size_t check, pl_dtype kv_dtype) {
     unsigned use = checks[check].use;
+    if (checks[check].run == the_cache_rounds_to_its_codes && !pl_is_8_bit(kv_dtype)) return false;
     if (c->model) return use & uses_for_model(c, shapes[shape].name) && (use != FP8 || c->gpu.fp8_products);
     if (!(use & shapes[shape].uses) || shapes[shape].effort > c->effort) return false;
     if (c->ranks > 1 && !(shapes[shape].shared && checks[check].shared)) return false;
@@ -190,17 +192,17 @@ static bool applies(const suite_choice *c, size_t shape, size_t check, pl_dtype 
         (use == FAR && !c->far))
         return false;
     if (checks[check].run == the_second_queue_awaits_the_first && !op->use_copy_queue) return false;
-    return !c->every_type || kv_dtype != PL_INT8 || use & (CACHE | FAR | INVARIANCE);
+    return !c->every_type || !pl_is_8_bit(kv_dtype) || use & (CACHE | FAR | INVARIANCE);
 }
 
 size_t suite_list(const suite_choice *c, suite_case cases[SUITE_MAX_CASES]) {
     const pl_dtype dtypes[] = {PL_F16, PL_BF16, PL_F32};
-    size_t count = 0, typings = c->device == PL_CPU ? 6 : c->capability >= 80 ? 4 : 2;
+    size_t count = 0, typings = c->device == PL_CPU ? 9 : c->capability >= 80 ? 6 : 3;
     for (size_t s = 0; s < PL_COUNT(shapes); s++)
         for (size_t v = 0; v < typings; v++) {
-            pl_dtype dtype = dtypes[v / 2], kv_dtype = v % 2 ? PL_INT8 : dtype;
+            pl_dtype dtype = dtypes[v / 3], kv_dtype = (pl_dtype[]){dtype, PL_INT8, PL_E4M3}[v % 3];
             bool chosen = c->model ? dtype == c->model->dtype && kv_dtype == c->model->kv_dtype
-                                   : c->every_type || v == (3 * s + s / 2 + c->seed + c->ranks) % typings;
+                                   : c->every_type || v == (s + s / 3 * 3 + c->seed + c->ranks) % typings;
             for (size_t i = 0; i < PL_COUNT(checks) && chosen; i++) {
                 PL_ASSERT(count < SUITE_MAX_CASES);
                 suite_case *made = &cases[count];
@@ -209,7 +211,7 @@ size_t suite_list(const suite_choice *c, suite_case cases[SUITE_MAX_CASES]) {
                                      .run = checks[i].run,
                                      .seed = c->seed};
                 snprintf(made->name, sizeof made->name, "%s/%s%s/%s", shapes[s].name, pl_dtype_name(dtype),
-                         v % 2 ? "+int8" : "", checks[i].name);
+                         (const char *[]){"", "+int8", "+fp8"}[v % 3], checks[i].name);
                 for (const char *letter = made->name; *letter; letter++)
                     made->seed = pl_random_at(made->seed, (uint64_t)*letter);
                 count += applies(c, s, i, kv_dtype) &&

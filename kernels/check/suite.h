@@ -7,7 +7,7 @@
 
 #include "kernels/check/checks.h"
 
-#define SUITE_MAX_CASES 1024
+#define SUITE_MAX_CASES 2048
 
 typedef enum { QUICK, FULL, LARGE /* adds sizes that fill a real GPU */ } suite_effort;
 

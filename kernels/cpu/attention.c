@@ -47,7 +47,7 @@ typedef struct {
     uint32_t first_position, pages;
     uint32_t gone; /* pages behind every row's window; the first page after them is read in their place */
     size_t keys[SEGMENT_PAGES], values[SEGMENT_PAGES], next_keys[SEGMENT_PAGES];
-    _Alignas(64) float scales[2][PL_SEGMENT_TOKENS]; /* PL_INT8 only: the keys', then the values' */
+    _Alignas(64) float scales[2][PL_SEGMENT_TOKENS]; /* in 8 bits only: the keys', then the values' */
 } segment;
 
 static pl_softmax *softmax_of(const pl_attention_shape *s, float *partial) {
@@ -161,7 +161,7 @@ static void find_segment(const pass *p, uint32_t index, segment *s) {
         s->values[i] = s->keys[i] + page->values_offset;
     }
     look_ahead(p, index, s);
-    if (p->d->shape.kv_dtype == PL_INT8) {
+    if (pl_is_8_bit(p->d->shape.kv_dtype)) {
         gather_scales(p, s, tokens);
     } else if (tokens % PL_PAGE_TOKENS != 0) {
         hide_unwritten_values(p, s, tokens % PL_PAGE_TOKENS);
@@ -242,12 +242,12 @@ static void attend_tile(const pass *p, const segment *s, uint32_t first_query, u
     score_keys(p, s, kernel, first_query, pages);
     for (uint32_t r = 0; r < rows; r++) {
         float *scores = (float *)(p->scratch + p->buffers->scores) + (size_t)r * PL_SEGMENT_TOKENS;
-        if (dtype == PL_INT8) d->simd->multiply(scores, scores, s->scales[0], padded);
+        if (pl_is_8_bit(dtype)) d->simd->multiply(scores, scores, s->scales[0], padded);
         if (p->args->cap > 0) d->simd->cap(scores, p->args->cap / p->args->scale, padded);
         for (size_t i = PL_MIN(hidden_tokens(p, s, first_query + r), padded); i-- > 0;) scores[i] = -INFINITY;
         *softmax_of(&p->args->shape, partials + r * pl_partial_floats(&p->args->shape)) =
             d->simd->weigh(scores, p->args->scale, visible_tokens(p, s, first_query + r), padded);
-        if (dtype == PL_INT8) d->simd->multiply(scores, scores, s->scales[1], padded);
+        if (pl_is_8_bit(dtype)) d->simd->multiply(scores, scores, s->scales[1], padded);
         d->simd->pack(p->scratch + p->buffers->weights, dtype, rows, r, scores, padded);
     }
     sum_values(p, s, kernel, first_query, pages, partials);

@@ -47,9 +47,9 @@ static bool check_config(const pl_device_config *config, pl_status *st) {
     if (s->dtype != PL_F32 && s->dtype != PL_F16 && s->dtype != PL_BF16)
         return pl_fail(st, PL_INVALID, "the CPU cannot run %s weights; use bfloat16, float16 or float32",
                        pl_dtype_name(s->dtype));
-    if (s->kv_dtype != s->dtype && s->kv_dtype != PL_INT8)
+    if (s->kv_dtype != s->dtype && !pl_is_8_bit(s->kv_dtype))
         return pl_fail(st, PL_INVALID,
-                       "the CPU cannot keep a %s KV cache for %s weights; use that type or int8",
+                       "the CPU cannot keep a %s KV cache for %s weights; use that type, int8 or fp8",
                        pl_dtype_name(s->kv_dtype), pl_dtype_name(s->dtype));
     if (!check_sizes(s, st)) return false;
     if (s->threads == 0) return pl_fail(st, PL_INVALID, "a CPU rank needs a thread; raise --threads");

@@ -27,17 +27,22 @@ static void rotate(float *restrict head, const float *restrict angles, size_t pa
     }
 }
 
-/* Returns the scale, which is NaN if the head is not finite. */
-static float quantise(int8_t *restrict to, const float *restrict head, size_t count) {
+/* Returns the scale of the codes as the tile kernel reads them, which is NaN if the head is not finite. */
+static float quantise(int8_t *restrict to, pl_dtype dtype, const float *restrict head, size_t count,
+                      float calibrated) {
     int32_t largest_bits = 0; /* magnitudes are ordered as their bits are, with NaN last */
     for (size_t i = 0; i < count; i++) {
         int32_t bits = (int32_t)pl_f32_bits(fabsf(head[i]));
         largest_bits = PL_MAX(largest_bits, bits);
     }
-    float scale = pl_f32_from_bits((uint32_t)largest_bits) / INT8_MAX;
+    float scale = pl_cache_scale(dtype, pl_f32_from_bits((uint32_t)largest_bits), calibrated);
     if (!isnormal(scale)) {
         memset(to, 0, count);
         return isfinite(scale) ? 0 : NAN;
+    }
+    if (dtype == PL_E4M3) {
+        for (size_t i = 0; i < count; i++) to[i] = (int8_t)pl_f32_to_fp8(head[i] / scale);
+        return scale * PL_TILE_E4M3_DIVISOR;
     }
     const float rounder = 0x1.8p23F; /* floats near it are whole numbers */
     for (size_t i = 0; i < count; i++) to[i] = (int8_t)(head[i] / scale + rounder - rounder);
@@ -53,9 +58,11 @@ static void cache_head(const qkv_job *j, uint32_t row, uint32_t kv_head, bool is
                   kv_head * j->page.head_bytes;
 
     _Alignas(64) int8_t dense[LARGEST_HEAD * sizeof(float)];
-    if (dtype == PL_INT8) {
+    if (pl_is_8_bit(dtype)) {
+        const float *calibrated = is_value ? j->args->scales.values : j->args->scales.keys;
         float *scales = (float *)(place + j->page.scales_offset);
-        scales[(is_value ? PL_PAGE_TOKENS : 0) + slot] = quantise(dense, head, size);
+        scales[(is_value ? PL_PAGE_TOKENS : 0) + slot] =
+            quantise(dense, dtype, head, size, calibrated ? calibrated[kv_head] : 0);
     } else {
         d->simd->narrow(dense, dtype, head, size);
     }

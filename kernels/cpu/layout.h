@@ -16,7 +16,7 @@
 #define PL_SAMPLER_SLOTS 16     /* samplers that run at once */
 
 /* One KV head's part of a page. Keys are a panel with a lane for each token. Values are a chunk for every 16
- * dimensions, with a column for each token. In PL_INT8, the keys' and the values' scales follow. */
+ * dimensions, with a column for each token. In 8 bits, the keys' and the values' scales follow. */
 typedef struct {
     size_t values_offset;
     size_t scales_offset; /* float [2, PL_PAGE_TOKENS] */

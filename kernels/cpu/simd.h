@@ -13,9 +13,10 @@
 #include "common/tensor/functions.h"
 #include "common/tensor/storage.h"
 
-#define PL_SIMD_UNIT 16  /* floats in the widest vector */
-#define PL_TILE_ROWS 12  /* the most that any instruction set's tile has */
-#define PL_TILE_PANELS 4 /* likewise */
+#define PL_SIMD_UNIT 16             /* floats in the widest vector */
+#define PL_TILE_ROWS 12             /* the most that any instruction set's tile has */
+#define PL_TILE_PANELS 4            /* likewise */
+#define PL_TILE_E4M3_DIVISOR 256.0F /* a tile reads such codes this much too small, which saves a step */
 
 /* Where the chunks of a tile's panels lie: chunk c of panel p is at panels[p] + c * chunk_bytes, or, for
  * panels that cross KV pages, at panels[p] + offsets[c]. Addresses are integers because those that are only

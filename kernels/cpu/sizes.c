@@ -10,7 +10,7 @@ static size_t matrix_bytes(pl_dtype dtype, uint32_t rows, uint32_t cols) {
 
 pl_page_layout pl_page_layout_of(pl_dtype kv_dtype, const pl_attention_shape *s) {
     size_t keys_bytes = matrix_bytes(kv_dtype, PL_PAGE_TOKENS, s->head_stride);
-    size_t head_bytes = 2 * keys_bytes + (kv_dtype == PL_INT8 ? sizeof(float) * 2 * PL_PAGE_TOKENS : 0);
+    size_t head_bytes = 2 * keys_bytes + (pl_is_8_bit(kv_dtype) ? sizeof(float) * 2 * PL_PAGE_TOKENS : 0);
     return (pl_page_layout){.values_offset = keys_bytes,
                             .scales_offset = 2 * keys_bytes,
                             .head_bytes = head_bytes,

@@ -27,11 +27,14 @@ pl_library(pl_cuda
     host/reduce.c
     host/warm.c
     kernels/attention.cu
+    kernels/attention_decode.cu
+    kernels/attention_prefill.cu
     kernels/convert.cu
     kernels/embed.cu
     kernels/experts.cu
     kernels/finish.cu
     kernels/fp8.cu
+    kernels/heads.cu
     kernels/norm.cu
     kernels/sample.cu
     kernels/score.cu

@@ -49,6 +49,7 @@ typedef struct {
     void *pages;
     uint32_t first_head; /* of the outputs */
     pl_head_norm norm;
+    pl_cache_scales scales;
 } pl_cuda_cache_write;
 
 /* out = epilogue(in[rows, depth] * weights[outputs, depth]' + bias). A reordered matrix's `in` is in its
@@ -77,7 +78,7 @@ typedef struct {
 
 /* Whether the product's epilogue needs whole heads, for their norms, or an 8-bit cache's scales. */
 static inline bool pl_cuda_needs_heads(const pl_shape *s, const pl_cuda_product *p) {
-    return p->epilogue == PL_CUDA_CACHE && (s->kv_dtype == PL_INT8 || p->cache.norm.gains);
+    return p->epilogue == PL_CUDA_CACHE && (pl_is_8_bit(s->kv_dtype) || p->cache.norm.gains);
 }
 
 /* These multiply and apply the epilogue, which must not need whole heads. stream.cu takes up to
@@ -99,11 +100,8 @@ static inline void pl_cuda_own_product(const pl_cuda_queue *q, const pl_cuda_pro
 /* finish.cu: applies the epilogue to finished sums: [rows, outputs] of the model's type, or for logits `out`
  * itself. */
 void pl_cuda_finish_product(const pl_cuda_queue *q, const pl_cuda_product *p, const void *sums);
-
-/* attention.cu. Preparing is the first use of a kernel, so it fails if the build has no code for the card.
- * It gives the compute capability that the code was written for. */
-cudaError_t pl_cuda_prepare_attention(pl_dtype dtype, uint32_t head_stride, uint32_t *code_capability);
-void pl_cuda_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_args *a);
+/* heads.cu: what that calls for an epilogue that needs whole heads. */
+void pl_cuda_finish_heads(const pl_cuda_queue *q, const pl_cuda_product *p, const void *sums);
 
 /* transfer.cu: copies a step's arrays to or from mapped host memory. */
 typedef struct {

@@ -55,7 +55,7 @@ def test_flags_override_variables_which_override_the_file(model, tmp_path):
         ("plan --distributed-executor-backend ray", "give --nnodes"),
         ("serve --model-repository=/models", "as --served-model-name"),
         ("serve -ngl 99", "--offload auto"),
-        ("plan --kv-cache-dtype fp8", "one of auto, int8"),
+        ("plan --kv-cache-dtype fp4", "one of auto, int8, fp8"),
         ("plan --tp", "--tp needs a value"),
         ("plan --tp 0", "from 1 to 64"),
         ("plan --tp 1.5", "whole number"),

@@ -72,6 +72,10 @@ __forceinline__ void pl_mma_fp8(float (&c)[4], const uint32_t (&a)[4], uint32_t 
     pl_emu_mma_fp8(c, a, b0, b1, line);
 }
 
+inline bool pl_converts_fp8() {
+    return pl_emu_has_fp8();
+}
+
 /* By the toolkit's own conversion for hosts. */
 inline uint32_t pl_pack_fp8(float low, float high) {
     return __nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, __NV_E4M3);

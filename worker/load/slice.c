@@ -98,7 +98,13 @@ static void place_rows(slicer *s, pl_range rows, pl_range cols, destination to, 
     to.row += (present.first - rows.first) * to.row_step;
     to.row = s->expert_row + s->placed->first_row + to.row * s->placed->row_step;
     to.row_step *= s->placed->row_step;
-    place(s, present, cols, to, factors);
+    if (!s->chunk->tensor.vector || s->chunk->storage.row_span == 1) {
+        place(s, present, cols, to, factors);
+        return;
+    }
+    /* The file has one number for all of the vector's rows. */
+    for (uint32_t i = 0; i < present.count; i++, to.row += to.row_step)
+        place(s, (pl_range){0, 1}, cols, to, false);
 }
 
 /* Places the values or codes of a rectangle. */

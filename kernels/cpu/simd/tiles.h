@@ -27,7 +27,13 @@
 
 /* Of two columns of a panel. */
 INLINE size_t pair_bytes(pl_dtype dtype) {
-    return (size_t)2 * PL_PANEL * (dtype == PL_F32 ? 4 : dtype == PL_INT8 ? 1 : 2);
+    return (size_t)2 * PL_PANEL * (dtype == PL_F32 ? 4 : pl_is_8_bit(dtype) ? 1 : 2);
+}
+
+/* An E4M3 code's fields, moved to those of a float16, make its value over PL_TILE_E4M3_DIVISOR, subnormals
+ * included. Its NaN becomes a number. */
+INLINE vec load_e4m3(const void *from) {
+    return from_f16(extend_bytes(from) << 7 & 0xBF80);
 }
 
 /* Vector `part` of the first or second column of a pair. */
@@ -36,6 +42,7 @@ INLINE vec load_column(const char *pair, pl_dtype dtype, size_t second, size_t p
     if (dtype == PL_F32) return load(pair + index * sizeof(float));
     if (dtype == PL_F16) return from_f16(load_halves(pair + index * sizeof(uint16_t)));
     if (dtype == PL_INT8) return load_int8(pair + index);
+    if (dtype == PL_E4M3) return load_e4m3(pair + index);
     vec_u32 words = (vec_u32)load(pair + part * sizeof(vec));
     return (vec)(second ? words & 0xFFFF0000U : words << 16);
 }
@@ -182,12 +189,13 @@ INLINE void run_tile(const pl_tile *t, pl_dtype dtype, size_t rows, size_t panel
 #define LIST_TILE(name, dtype, rows, panels) [dtype] = {name##_##dtype##_##rows, panels},
 #define EACH_DTYPE(X, name, rows, panels)                                                                    \
     X(name, PL_F32, rows, panels)                                                                            \
-    X(name, PL_F16, rows, panels) X(name, PL_BF16, rows, panels) X(name, PL_INT8, rows, panels)
+    X(name, PL_F16, rows, panels)                                                                            \
+    X(name, PL_BF16, rows, panels) X(name, PL_INT8, rows, panels) X(name, PL_E4M3, rows, panels)
 
 #define DEFINE_TILES(rows) EACH_DTYPE(DEFINE_TILE, tile, rows, PANELS_FOR(rows))
 #define LIST_TILES(rows) {EACH_DTYPE(LIST_TILE, tile, rows, PANELS_FOR(rows))},
 EACH_HEIGHT(DEFINE_TILES)
-static const pl_tile_kernel tile_kernels[][PL_INT8 + 1] = {EACH_HEIGHT(LIST_TILES)};
+static const pl_tile_kernel tile_kernels[][PL_E4M3 + 1] = {EACH_HEIGHT(LIST_TILES)};
 
 static pl_tile_kernel tile_kernel(pl_dtype dtype, uint32_t rows) {
     return tile_kernels[rows - 1][dtype];

@@ -93,6 +93,11 @@ INLINE uint32_t lanes_at_least(vec a, vec b) {
 INLINE vec load_int8(const void *from) {
     return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(from)));
 }
+
+/* Loads bytes, and extends each by its sign. */
+INLINE vec_u16 extend_bytes(const void *from) {
+    return (vec_u16)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
+}
 #else
 typedef __m128i native_halves;
 
@@ -102,6 +107,10 @@ INLINE uint32_t lanes_at_least(vec a, vec b) {
 
 INLINE vec load_int8(const void *from) {
     return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from)));
+}
+
+INLINE vec_u16 extend_bytes(const void *from) {
+    return (vec_u16)_mm_cvtepi8_epi16(_mm_loadl_epi64(from));
 }
 #endif
 
@@ -149,6 +158,12 @@ INLINE vec load_int8(const void *from) {
     return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(bytes)))));
 }
 
+INLINE vec_u16 extend_bytes(const void *from) {
+    uint32_t bytes = 0;
+    memcpy(&bytes, from, sizeof bytes);
+    return vreinterpret_u16_s16(vget_low_s16(vmovl_s8(vcreate_s8(bytes))));
+}
+
 INLINE vec from_f16(vec_u16 halves) {
     return vcvt_f32_f16(vreinterpret_f16_u16(halves));
 }
@@ -160,6 +175,11 @@ INLINE vec_u16 to_f16(vec v) {
 INLINE vec load_int8(const void *from) {
     const int8_t *bytes = from;
     return (vec){bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
+INLINE vec_u16 extend_bytes(const void *from) {
+    const int8_t *bytes = from;
+    return (vec_u16){(uint16_t)bytes[0], (uint16_t)bytes[1], (uint16_t)bytes[2], (uint16_t)bytes[3]};
 }
 
 INLINE vec from_f16(vec_u16 halves) {

@@ -179,6 +179,15 @@ static __device__ __forceinline__ void pl_mma_fp8(float (&c)[4], const uint32_t 
 #endif
 }
 
+/* Whether the card converts to and from fp8 in one instruction. */
+static __device__ __forceinline__ bool pl_converts_fp8() {
+#if __CUDA_ARCH__ >= 890
+    return true;
+#else
+    return false;
+#endif
+}
+
 /* Two E4M3 numbers, to the nearest and no further than the largest. The first is the low byte. */
 static __device__ __forceinline__ uint32_t pl_pack_fp8(float low, float high) {
 #if __CUDA_ARCH__ >= 890

@@ -1,6 +1,7 @@
 /* backend.c: the GPU's table of operations, and a rank's life from open to close. */
 #include <stdlib.h>
 
+#include "kernels/cuda/attention.h"
 #include "kernels/cuda/host/operations.h"
 #include "kernels/cuda/host/peers.h"
 #include "kernels/cuda/host/products.h"
@@ -49,10 +50,10 @@ static bool check_card(const pl_shape *s, const pl_device_info *card, pl_status 
  * attention loads the smallest. */
 static cudaError_t prepare_attention(const pl_shape *s, uint32_t *code_capability) {
     if (s->attention_shapes == 0)
-        return pl_cuda_prepare_attention(s->dtype, pl_head_stride(1), code_capability);
+        return pl_cuda_prepare_attention(s->kv_dtype, pl_head_stride(1), code_capability);
     cudaError_t error = cudaSuccess;
     for (uint32_t i = 0; i < s->attention_shapes && !error; i++)
-        error = pl_cuda_prepare_attention(s->dtype, s->attention[i].shape.head_stride, code_capability);
+        error = pl_cuda_prepare_attention(s->kv_dtype, s->attention[i].shape.head_stride, code_capability);
     return error;
 }
 

@@ -24,7 +24,8 @@ void pl_cuda_op_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a) {
                                     .shape = a->shape,
                                     .pages = a->kv.pages,
                                     .first_head = a->first_head,
-                                    .norm = a->norm};
+                                    .norm = a->norm,
+                                    .scales = a->scales};
     pl_cuda_multiply(d, &p, d->queue.shape.max_rows);
 }
 

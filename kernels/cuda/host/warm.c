@@ -7,6 +7,7 @@
 
 #include "common/base/random.h"
 #include "common/base/size.h"
+#include "kernels/cuda/attention.h"
 #include "kernels/cuda/fp8.h"
 #include "kernels/cuda/host/operations.h"
 #include "kernels/cuda/host/peers.h"
@@ -137,7 +138,8 @@ static void launch_attention(const pl_cuda_queue *q, const trial *t, const pl_at
     pl_cuda_finish_product(q, &p, t->zeros);
     pl_cuda_attend(
         q, &t->batch,
-        &(pl_attend_args){.shape = *shape, .query = t->zeros, .kv = t->kv, .scale = 1, .out = t->out});
+        &(pl_attend_args){.shape = *shape, .query = t->zeros, .kv = t->kv, .scale = 1, .out = t->out},
+        &(pl_cuda_narrowing){0});
 }
 
 static void launch_kernels(pl_device *d, const trial *t) {

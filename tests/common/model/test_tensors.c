@@ -35,7 +35,8 @@ static void the_tensors_hold_every_parameter_once(void **state) {
         const pl_model m = random_model(&(dice){.seed = seed});
         size_t parameters = 0;
         for (pl_tensor_walk w = {.model = &m}; pl_tensor_next(&w);)
-            if (w.tensor.weight_count == 1) parameters += (size_t)w.tensor.rows * w.tensor.cols;
+            if (w.tensor.weight_count == 1 && !m.weights[w.tensor.weight].scales_cache)
+                parameters += (size_t)w.tensor.rows * w.tensor.cols;
         assert_int_equal(parameters, pl_model_parameters(&m));
     }
 }

@@ -65,3 +65,7 @@ void pl_emu_describe_kernel(const void *function, pl_emu_code *code) {
 bool pl_emu_is_volta(void) {
     return pl_emu_settings()->capability < 75;
 }
+
+bool pl_emu_has_fp8(void) {
+    return pl_emu_settings()->capability >= 89;
+}

@@ -22,5 +22,6 @@ void pl_emu_add_device_code(const char *path);
 void pl_emu_describe_kernel(const void *function, pl_emu_code *code);
 
 bool pl_emu_is_volta(void);
+bool pl_emu_has_fp8(void);
 
 PL_END_C

@@ -1,0 +1,186 @@
+/* attention_walk.cuh: a block's loop over its keys, with a running softmax. Slabs of keys and of values take
+ * turns in shared memory, and each is asked for again as soon as it has been used. */
+#pragma once
+
+#include "kernels/cuda/device/attention_operands.cuh"
+
+namespace pl_attention {
+
+/* A warp's results so far: for each query, the sums of 2^(score - max), alone and times the values. Any `max`
+ * would give the same quotient, and it only keeps the weights in range. A lane sums only its own columns. */
+template <typename Tile>
+struct accumulators {
+    weighted_values<Tile> values;
+    float max[Tile::QUERY_TILES][2], sum[Tile::QUERY_TILES][2];
+};
+
+/* What takes the scores of a lane's queries to powers of two. */
+template <typename Tile>
+using query_factors = float[Tile::QUERY_TILES][2];
+
+template <typename Tile>
+__device__ __forceinline__ void hide_unseen(const arguments &a, const task &k, uint32_t position,
+                                            scores<Tile> &s, token_scales<Tile> &value_scales) {
+    auto position_at = [=](int i) {
+        return position + Tile::warp_first_key() + pl_lane() % 4 * 2 + i / 2 * 8 + i % 2;
+    };
+#pragma unroll
+    for (int m = 0; m < Tile::QUERY_TILES; m++) {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            uint32_t own = Tile::DECODE ? k.end - 1 : position_of(a, k, Tile::lane_query(m, half));
+#pragma unroll
+            for (int i = 0; i < 4 * Tile::KEY_TILES; i++) /* a later key's distance wraps */
+                if (own - position_at(i) >= a.window) s[m][i / 2][2 * half + i % 2] = -INFINITY;
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < 4 * Tile::KEY_TILES; i++)
+        if (Tile::CODED && position_at(i) >= k.end) value_scales[i / 2][i % 2] = 0;
+}
+
+template <typename Tile>
+__device__ __forceinline__ void cap_scores(float cap_log2, const query_factors<Tile> &factors,
+                                           scores<Tile> &s) {
+#pragma unroll
+    for (int m = 0; m < Tile::QUERY_TILES; m++)
+#pragma unroll
+        for (int i = 0; i < 8 * Tile::KEY_TILES; i++) {
+            float &score = s[m][i / 4][i % 4];
+            score = pl_cap(score, __fdividef(cap_log2, factors[m][i % 4 / 2]));
+        }
+}
+
+/* A value's scale goes into its weight, and that product must suit float16 however large or small the values
+ * are. Adding this to the round's largest score keeps every product below 2^14. */
+template <typename Tile>
+__device__ __forceinline__ float room_for_scales(const token_scales<Tile> &scales) {
+    float largest = 0x1p-60F; /* or the sum of the weights could overflow */
+#pragma unroll
+    for (auto &pair : scales) largest = fmaxf(largest, fmaxf(pair[0], pair[1]));
+    return (float)(__float_as_uint(pl_warp_reduce<4>(largest, pl_larger{})) >> 23) - (126.0F + 14.0F);
+}
+
+/* Turns scores into weights, and rescales the results so far to the new maximum. */
+template <typename Tile>
+__device__ __forceinline__ void weigh(const query_factors<Tile> &factors,
+                                      const token_scales<Tile> &value_scales, scores<Tile> &s,
+                                      accumulators<Tile> &p) {
+    float decays[Tile::QUERY_TILES][2], room = Tile::CODED ? room_for_scales<Tile>(value_scales) : 0;
+#pragma unroll
+    for (int m = 0; m < Tile::QUERY_TILES; m++) {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            float max = -INFINITY;
+#pragma unroll
+            for (auto &tile : s[m]) max = fmaxf(max, fmaxf(tile[2 * half], tile[2 * half + 1]));
+            max = fmaxf(p.max[m][half], fmaf(pl_warp_reduce<4>(max, pl_larger{}), factors[m][half], room));
+            float base = pl_softmax_base(max);
+            decays[m][half] = pl_exp2(p.max[m][half] - base);
+            p.max[m][half] = max;
+            p.sum[m][half] *= decays[m][half];
+#pragma unroll
+            for (int i = 0; i < 4 * Tile::KEY_TILES; i++) {
+                float &weight = s[m][i / 2][2 * half + i % 2];
+                weight = pl_exp2(fmaf(weight, factors[m][half], -base));
+                p.sum[m][half] += weight;
+                if constexpr (Tile::CODED) weight *= value_scales[i / 2][i % 2];
+            }
+        }
+    }
+    /* Among decode's few queries, a new maximum soon becomes rare. */
+    if (Tile::DECODE && !__any_sync(PL_ALL_LANES, decays[0][0] != 1 || decays[0][1] != 1)) return;
+#pragma unroll
+    for (int m = 0; m < Tile::QUERY_TILES; m++)
+#pragma unroll
+        for (uint32_t i = 0; i < 4 * Tile::OCTETS; i++) p.values[m][i / 4][i % 4] *= decays[m][i % 4 / 2];
+}
+
+/* Starts to fill the slab that has just been used, and waits for the next. In decode a warp reads only what
+ * it has copied, so it can ask before it waits, and has every slab in flight meanwhile. In prefill, one
+ * barrier shows both that all warps are done with the one and that the other has come. */
+template <typename Tile>
+__device__ __forceinline__ void turn(const arguments &a, const task &k, uint32_t position, uint32_t page,
+                                     bool values, uint4 *used) {
+    if constexpr (Tile::DECODE) {
+        __syncwarp();
+    } else {
+        pl_copy_wait<2 * Tile::STAGES - 2>();
+        __syncthreads();
+    }
+    copy_slab<Tile>(a, k, position, page, values, used);
+    pl_copy_commit();
+    if constexpr (Tile::DECODE) {
+        pl_copy_wait<2 * Tile::STAGES - 1>();
+        __syncwarp();
+    }
+}
+
+template <typename Tile>
+__device__ __forceinline__ uint4 *keys_of_stage(uint32_t stage) {
+    return PL_SHARED(uint4) + Tile::SLABS_AT + stage * 2 * Tile::SLAB_CHUNKS;
+}
+
+/* Asks for the first rounds, and waits for the queries and the first keys. */
+template <typename Tile>
+__device__ __forceinline__ void fill_stages(const arguments &a, const task &k) {
+    uint32_t pages[Tile::STAGES];
+#pragma unroll
+    for (uint32_t stage = 0; stage < Tile::STAGES; stage++)
+        pages[stage] = page_of<Tile>(a, k, k.start + stage * Tile::KEYS);
+    if constexpr (!Tile::CODED) copy_queries<Tile>(a, k);
+#pragma unroll
+    for (uint32_t i = 0; i < 2 * Tile::STAGES; i++) {
+        copy_slab<Tile>(a, k, k.start + i / 2 * Tile::KEYS, pages[i / 2], i % 2,
+                        keys_of_stage<Tile>(0) + i * Tile::SLAB_CHUNKS);
+        pl_copy_commit();
+    }
+    if constexpr (Tile::CODED)
+        with_model_type<Tile>(a, [&](auto type) { convert_queries<decltype(type), Tile>(a, k); });
+    pl_copy_wait<2 * Tile::STAGES - 1>();
+    __syncthreads();
+}
+
+/* Block-wide. On return no copy is in flight, and each of a query's lanes has its whole sum. */
+template <typename Tile>
+__device__ __forceinline__ void walk_keys(const arguments &a, const task &k, accumulators<Tile> &p) {
+    constexpr uint32_t AHEAD = Tile::STAGES * Tile::KEYS;
+    uint32_t next_page = page_of<Tile>(a, k, k.start + AHEAD);
+    fill_stages<Tile>(a, k);
+
+    query_factors<Tile> factors;
+    p = {};
+#pragma unroll
+    for (int i = 0; i < 2 * Tile::QUERY_TILES; i++) {
+        p.max[i / 2][i % 2] = -INFINITY;
+        factors[i / 2][i % 2] = Tile::CODED
+                                    ? PL_SHARED(float)[4 * Tile::FACTORS_AT + Tile::lane_query(i / 2, i % 2)]
+                                    : a.scale_log2;
+    }
+    uint32_t seen_by_all = Tile::DECODE ? k.end : position_of(a, k, 0) + 1;
+#pragma unroll 1
+    for (uint32_t position = k.start, stage = 0; position < k.stop;
+         position += Tile::KEYS, stage = (stage + 1) % Tile::STAGES) {
+        uint4 *keys = keys_of_stage<Tile>(stage), *values = keys + Tile::SLAB_CHUNKS;
+        uint32_t page = next_page; /* it was read a round ago, so no copy waits for it */
+        next_page = page_of<Tile>(a, k, position + AHEAD + Tile::KEYS);
+        scores<Tile> s = {};
+        multiply_keys<Tile>(keys, s);
+        turn<Tile>(a, k, position + AHEAD, page, false, keys);
+
+        token_scales<Tile> value_scales = {};
+        if constexpr (Tile::CODED) load_scales<Tile>(values, value_scales);
+        if (a.cap_log2 > 0) cap_scores<Tile>(a.cap_log2, factors, s);
+        if (position + Tile::KEYS > seen_by_all || position + a.window < k.end)
+            hide_unseen<Tile>(a, k, position, s, value_scales);
+        weigh<Tile>(factors, value_scales, s, p);
+        add_values<Tile>(s, values, p.values);
+        turn<Tile>(a, k, position + AHEAD, page, true, values);
+    }
+#pragma unroll
+    for (auto &sums : p.sum)
+#pragma unroll
+        for (float &sum : sums) sum = pl_warp_reduce<4>(sum, pl_plus{}) * (1 / code_unit<Tile>());
+}
+
+} // namespace pl_attention
