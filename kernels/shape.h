@@ -48,6 +48,9 @@ typedef struct {
     uint32_t ranks;
     uint32_t threads; /* CPU only */
     pl_gpu_features gpu;
+    /* For checks. A product's depth is not shared out, so that a short one goes round a kernel's ring. */
+    bool undivided;
+    bool coded;    /* some matrix is quantised */
     bool reorders; /* some quantised matrix takes its inputs in an order of its own */
     /* Those that no matrix of attention or an MLP has. A GPU starts sooner by not preparing for them. */
     bool unused_scalings[PL_FP8_SCALINGS];

@@ -40,6 +40,7 @@ pl_shape pl_shape_of(const pl_assignment *a) {
                       .ranks = s->ranks,
                       .threads = a->threads,
                       .gpu = s->gpu,
+                      .coded = pl_any_coded(&s->codings),
                       .reorders = pl_any_reordered(&s->codings),
                       .hidden = m->hidden,
                       .vocab = m->vocab,

@@ -24,6 +24,10 @@ static const struct {
     {{.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = 128}, 32},
     {{.bits = 4, .form = PL_ZEROED, .scale_dtype = PL_F16, .group = 24}, 4},
     {{.bits = 4, .form = PL_ZEROED, .scale_dtype = PL_F16, .reordered = true, .group = 32}, 0},
+    {{.bits = 4, .form = PL_ZEROED, .scale_dtype = PL_F16, .reordered = true, .group = 32}, 12},
+    {{.bits = 4, .form = PL_SHIFTED, .scale_dtype = PL_F16, .group = 32}, 0},
+    {{.bits = 5, .form = PL_CENTRED, .scale_dtype = PL_F16, .group = 32}, 16},
+    {{.bits = 4, .form = PL_CENTRED, .scale_dtype = PL_F32, .group = 16}, 0},
 };
 
 static void draw_factors(rig *r, const pl_matrix *m, uint32_t row, uint32_t group) {
@@ -44,10 +48,8 @@ static void draw_tables(rig *r, pl_matrix *m) {
     uint32_t group = m->coding.group;
     bool regular =
         m->groups == 1 || (__builtin_popcount(group) == 1 && (group | m->phase) % PL_CODE_CHUNK == 0);
-    if (regular && !m->coding.reordered) {
-        m->group_shift = m->groups == 1 ? 31 : (uint32_t)__builtin_ctz(group);
-        return;
-    }
+    if (regular) m->group_shift = m->groups == 1 ? 31 : (uint32_t)__builtin_ctz(group);
+    if (regular && !m->coding.reordered) return;
     m->group_ids = rig_host(r, m->cols, sizeof *m->group_ids);
     for (uint32_t col = 0; col < m->cols; col++) m->group_ids[col] = (uint16_t)((col + m->phase) / group);
     if (!m->coding.reordered) return;

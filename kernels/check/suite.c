@@ -18,6 +18,7 @@ enum {
     FP8 = 256,
     QKV = 512,
     INNER_ROWS = 1024,
+    DEEP = 1 << 20, /* its products go round a GPU kernel's ring */
     ALL = LAYERS | CACHE | HEAD
 };
 
@@ -61,6 +62,8 @@ static const named_shape shapes[] = {
      .hidden = 32, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{48, true}}, .experts = {{40, 6, 48}}},
     {.name = "coded", .uses = CODES, .max_rows = 67, .max_spans = 4,
      .hidden = 80, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{288, true}}},
+    {.name = "deep", .uses = CODES | DEEP, .max_rows = 33, .max_spans = 4,
+     .hidden = 16, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{720, true}}},
     {.name = "fp8", .uses = FP8, .max_rows = 70, .max_spans = 4,
      .hidden = 48, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{144, true}}},
     {.name = "tall", .uses = LAYERS, .max_rows = 133, .max_spans = 4,
@@ -101,7 +104,7 @@ static const struct {
     {CHECK(reduce_norm_sums_over_ranks), LAYERS, true},
     {CHECK(the_residual_outgrows_fp16), LAYERS, true},
     {CHECK(expand_activates), LAYERS, true},
-    {CHECK(project_multiplies), LAYERS, true},
+    {CHECK(project_multiplies), LAYERS | DEEP, true},
     {CHECK(quantised_matrices_multiply), CODES, false},
     {CHECK(fp8_products_multiply), FP8, false},
     {CHECK(experts_are_chosen_and_mixed), EXPERTS, false},
@@ -144,6 +147,8 @@ static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl
                   .ranks = c->ranks,
                   .threads = c->device == PL_CPU ? 1 + (uint32_t)(index + dtype) % (c->ranks > 1 ? 2 : 3) : 0,
                   .gpu = c->gpu,
+                  .undivided = named->uses & DEEP,
+                  .coded = named->uses & (CODES | FP8 | EXPERTS),
                   .reorders = named->uses & CODES,
                   .hidden = named->hidden,
                   .vocab = named->vocab,
@@ -176,6 +181,7 @@ static unsigned uses_for_model(const suite_choice *c, const char *shape) {
                  {"tall_qkv", QKV},
                  {"few_experts", c->model->experts_shapes > 0 ? EXPERTS : 0},
                  {"coded", c->coded ? CODES : 0},
+                 {"deep", c->coded ? CODES | DEEP : DEEP},
                  {"fp8", FP8}};
     for (size_t i = 0; i < PL_COUNT(needs); i++)
         if (strcmp(shape, needs[i].shape) == 0) return needs[i].uses;

@@ -7,6 +7,7 @@ endif()
 # The emulated GPU builds the same files. sizes.c belongs to pl_sizes.
 pl_library(pl_cuda
   SOURCES
+    ring.c
     tuning.c
     host/attend.c
     host/backend.c
@@ -25,6 +26,7 @@ pl_library(pl_cuda
     host/place.c
     host/products.c
     host/reduce.c
+    host/slab.c
     host/warm.c
     kernels/attention.cu
     kernels/attention_decode.cu
@@ -36,11 +38,12 @@ pl_library(pl_cuda
     kernels/fp8.cu
     kernels/heads.cu
     kernels/norm.cu
+    kernels/ring.cu
     kernels/sample.cu
     kernels/score.cu
+    kernels/slab.cu
     kernels/stream.cu
     kernels/transfer.cu
-    kernels/tile.cu
   DEPS pl_sizes pl_base
   SYSTEM pl_cuda_libraries)
 target_compile_options(pl_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${PLIMSOLL_CUDA_CODE}>")

@@ -8,6 +8,7 @@
 #include <cuda_runtime_api.h>
 
 #include "kernels/cuda/layout.h"
+#include "kernels/cuda/ring.h"
 #include "kernels/cuda/tuning.h"
 #include "kernels/ops.h"
 
@@ -16,8 +17,9 @@ PL_BEGIN_C
 typedef struct {
     pl_shape shape;
     cudaStream_t stream;
-    uint32_t multiprocessors;
-    bool early; /* a kernel may start before the one before it ends */
+    uint32_t capability, multiprocessors;
+    uint32_t shared_bytes; /* the most that a block may have */
+    bool early;            /* a kernel may start before the one before it ends */
     pl_cuda_tuning tuning;
     pl_cuda_scratch scratch;
 } pl_cuda_queue;
@@ -81,21 +83,20 @@ static inline bool pl_cuda_needs_heads(const pl_shape *s, const pl_cuda_product 
     return p->epilogue == PL_CUDA_CACHE && (pl_is_8_bit(s->kv_dtype) || p->cache.norm.gains);
 }
 
-/* These multiply and apply the epilogue, which must not need whole heads. stream.cu takes up to
- * PL_CUDA_STREAMED_ROWS, and tile.cu any number of rows, in tiles of pl_cuda_tile_rows. */
+/* These multiply and apply the epilogue, which must not need whole heads. ring.cu takes any product, once it
+ * has loaded the kernels that the device may need. stream.cu takes up to PL_CUDA_STREAMED_ROWS of a dense
+ * matrix that is not an expert's. */
+cudaError_t pl_cuda_prepare_ring(const pl_cuda_queue *q);
+void pl_cuda_own_product(const pl_cuda_queue *q, const pl_cuda_product *p);
 void pl_cuda_stream_product(const pl_cuda_queue *q, const pl_cuda_product *p);
-void pl_cuda_tile_product(const pl_cuda_queue *q, const pl_cuda_product *p);
 
-/* Decoding quantised weights takes the registers that the largest tile needs. */
-static inline uint32_t pl_cuda_tile_rows(const pl_cuda_queue *q, uint32_t rows, bool coded) {
-    uint32_t tile = 8;
-    while (tile < rows && tile < PL_MIN(q->tuning.tile_rows, coded ? 64U : 128U)) tile *= 2;
-    return tile;
+/* The size of ring.cu's tile for about this many of an expert's rows. */
+static inline uint32_t pl_cuda_tile_rows(uint32_t rows) {
+    return rows <= 8 ? PL_MAX(rows, 1U) : rows <= PL_RING_FEW_ROWS ? PL_RING_FEW_ROWS : PL_RING_MANY_ROWS;
 }
 
-static inline void pl_cuda_own_product(const pl_cuda_queue *q, const pl_cuda_product *p) {
-    (p->rows <= PL_CUDA_STREAMED_ROWS ? pl_cuda_stream_product : pl_cuda_tile_product)(q, p);
-}
+/* slab.cu: decodes these rows of a quantised matrix to scratch.slab. */
+void pl_cuda_decode_slab(const pl_cuda_queue *q, const pl_matrix *rows);
 
 /* finish.cu: applies the epilogue to finished sums: [rows, outputs] of the model's type, or for logits `out`
  * itself. */

@@ -11,8 +11,9 @@
 
 PL_BEGIN_C
 
-#define PL_CUDA_STREAMED_ROWS 16   /* products of more rows are tiled */
-#define PL_CUDA_OWN_ROWS 32        /* and dense ones of more than this may go to cuBLASLt */
+#define PL_CUDA_STREAMED_ROWS 16   /* the most in a product whose weights go straight to registers */
+#define PL_CUDA_OWN_ROWS 32        /* dense products of more rows may go to cuBLASLt */
+#define PL_CUDA_SLAB_ROWS 128      /* and so may quantised ones of more than this, through a decoded slab */
 #define PL_CUDA_NO_PAGE UINT32_MAX /* of a row that only pads a recorded step */
 #define PL_CUDA_MAX_SPLITS 128     /* blocks that share one row's context */
 #define PL_CUDA_MAX_HIDDEN 18432   /* a norm keeps its row in one block's registers */
@@ -66,6 +67,8 @@ typedef struct {
 
     void *blas; /* cuBLASLt's workspace, or the partial sums of a tiled product */
     size_t blas_bytes;
+    void *slab; /* some of a quantised matrix's rows, decoded */
+    size_t slab_bytes;
     uint32_t *arrivals; /* counters for blocks that share a result; all 0 between kernels */
     uint32_t arrival_count;
     pl_cuda_fp8_rows fp8; /* room for the inputs of one product, with any grouping */
@@ -87,6 +90,9 @@ typedef struct {
 } pl_cuda_layer_matrices;
 
 pl_cuda_layer_matrices pl_cuda_list_layer_matrices(const pl_shape *s);
+
+/* How many of a quantised matrix's rows are decoded and multiplied at once. */
+uint32_t pl_cuda_slab_outputs(const pl_shape *s, uint32_t outputs, uint32_t depth);
 
 /* The rows of the head's matrix. */
 static inline uint32_t pl_cuda_head_width(const pl_shape *s) {

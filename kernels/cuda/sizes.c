@@ -44,6 +44,26 @@ static void carve_fp8(pl_arena *a, const pl_shape *s, pl_cuda_fp8_rows *fp8) {
     fp8->scales = pl_take(a, pl_ceil_div(width, PL_FP8_BLOCK), fp8->scale_stride * sizeof(float));
 }
 
+/* A slab grows with the step, as the other buffers do, and a matrix's slabs are about equal. They are
+ * multiples of 128 rows, which keeps each one's part of the result aligned as cuBLASLt was promised. */
+uint32_t pl_cuda_slab_outputs(const pl_shape *s, uint32_t outputs, uint32_t depth) {
+    size_t wanted_bytes = PL_MIN(pl_mul(s->max_rows, 16 * PL_KIB), 64 * PL_MIB);
+    size_t slabs = PL_MAX(pl_ceil_div(matrix_bytes(s->dtype, outputs, depth), wanted_bytes), (size_t)1);
+    return (uint32_t)PL_MIN(pl_round_up(pl_ceil_div(outputs, slabs), 128), outputs);
+}
+
+static size_t largest_slab_bytes(const pl_shape *s) {
+    if (!s->coded || s->unused_scalings[PL_FP8_NEVER] || s->max_rows <= PL_CUDA_SLAB_ROWS) return 0;
+    const pl_cuda_layer_matrices matrices = pl_cuda_list_layer_matrices(s);
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < matrices.count; i++) {
+        uint32_t depth = matrices.of[i].depth;
+        bytes = PL_MAX(bytes,
+                       matrix_bytes(s->dtype, pl_cuda_slab_outputs(s, matrices.of[i].outputs, depth), depth));
+    }
+    return bytes;
+}
+
 /* Each limit suits a large model on a large card, and shrinks with the model. */
 void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scratch) {
     const pl_largest_sizes most = pl_largest_sizes_of(s);
@@ -57,8 +77,9 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
         .score_rows = PL_MIN(s->max_rows, MAX_SCORE_ROWS),
         .score_tokens = (uint32_t)PL_MIN(score_tokens, pl_cuda_head_width(s)),
         /* NVIDIA advises 32 MiB on Hopper. */
-        .blas_bytes =
-            s->max_rows > PL_CUDA_STREAMED_ROWS ? clamp(widest_bytes, 256 * PL_KIB, 32 * PL_MIB) : 0,
+        .blas_bytes = s->max_rows > PL_CUDA_STREAMED_ROWS ? clamp(widest_bytes, 256 * PL_KIB, 32 * PL_MIB)
+                                                          : clamp(widest_bytes, 64 * PL_KIB, 2 * PL_MIB),
+        .slab_bytes = largest_slab_bytes(s),
     };
 
     scratch->arrival_count = PL_MAX(scratch->partials / 2, 256U);
@@ -77,6 +98,7 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
 
     scratch->work = pl_take(a, scratch->work_bytes, 1);
     scratch->blas = pl_take(a, scratch->blas_bytes, 1);
+    scratch->slab = pl_take(a, scratch->slab_bytes, 1);
     scratch->arrivals = pl_take(a, scratch->arrival_count, sizeof *scratch->arrivals);
     if (fp8) carve_fp8(a, s, &scratch->fp8);
     pl_cuda_routing *routing = &scratch->routing;

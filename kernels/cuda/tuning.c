@@ -13,7 +13,6 @@ static const struct {
     uint32_t usual, least, most;
 } choices[] = {
     {CHOICE(stream_warps), .usual = 8, .least = 1, .most = 8},
-    {CHOICE(tile_rows), .usual = 128, .least = 32, .most = 128},
     {CHOICE(tile_splits), .usual = 8, .least = 1, .most = 16},
     {CHOICE(fused_rows), .usual = 64, .least = 32, .most = 1024},
     {CHOICE(fused_qkv_rows), .usual = 256, .least = 32, .most = 1024},
@@ -38,7 +37,7 @@ static bool apply(pl_cuda_tuning *tuning, const char *item, size_t length, pl_st
         return true;
     }
     return pl_fail(st, PL_INVALID,
-                   VARIABLE " has '%.*s'; it takes items such as tile_rows=64, which docs/gpu.md lists",
+                   VARIABLE " has '%.*s'; it takes items such as tile_splits=4, which docs/gpu.md lists",
                    (int)length, item);
 }
 

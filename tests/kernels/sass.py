@@ -19,7 +19,11 @@ from tools.paths import BUILD
 
 AWAIT_INPUTS = "ACQBULK"  # griddepcontrol.wait
 SPILL = r"(LDL|STL)\b"
-LINE = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(?:(@!?U?P\w+)\s+)?([A-Z][\w.]*)\s*(.*?)\s*;")
+# The listing has the first half of an instruction's bits after its text, and the second on the next line.
+LINE = re.compile(
+    r"/\*([0-9a-f]{4,})\*/\s+(?:(@!?U?P\w+)\s+)?([A-Z][\w.]*)\s*(.*?)\s*;.*\n\s*/\* (0x\w+) \*/"
+)
+SCOREBOARDS = 6
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,16 @@ class Instruction:
     guard: str
     opcode: str  # with its modifiers, as in LDG.E.128
     operands: str
+    control: int  # its bits from 64 on, which have what the scheduler is told
+
+    @property
+    def sets(self):
+        """The scoreboard that counts its result, or 7 if there is none."""
+        return self.control >> 46 & 7
+
+    @property
+    def waits_for(self):
+        return {board for board in range(SCOREBOARDS) if self.control >> (52 + board) & 1}
 
 
 def count(instructions, opcode):
@@ -77,6 +91,12 @@ def kernels_of(source, card=90):
         pytest.skip(f"CMAKE_CUDA_ARCHITECTURES leaves out {card}")
     names = output_of("c++filt", *(function.split()[0] for function in functions)).splitlines()
     return [
-        Kernel(name, [Instruction(int(address, 16), *rest) for address, *rest in LINE.findall(function)])
+        Kernel(
+            name,
+            [
+                Instruction(int(address, 16), *text, int(bits, 16))
+                for address, *text, bits in LINE.findall(function)
+            ],
+        )
         for name, function in zip(names, functions, strict=True)
     ]

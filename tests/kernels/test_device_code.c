@@ -62,7 +62,7 @@ static const struct {
     const char *kernel, *instructions[6];
 } hot[] = {
     {"stream_kernel", {WEIGHT_LOAD, TENSOR_CORES, OVERLAP}},
-    {"tile_kernel", {WEIGHT_LOAD, TENSOR_CORES, COPY, OVERLAP}},
+    {"ring_kernel", {TENSOR_CORES, COPY, OVERLAP}},
     {"attention_kernel", {COPY, "ldmatrix.sync.aligned.m8n8.x4", TENSOR_CORES, OVERLAP}},
     {"norm_kernel",
      {"ld.global.v4", "st.global.v4", "ld.volatile.global.v2.u64", "st.volatile.global.v2.u64", OVERLAP}},

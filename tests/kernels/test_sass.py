@@ -1,58 +1,97 @@
-"""What nvcc and ptxas make of the kernels, read with NVIDIA's cuobjdump. The emulated GPU runs the source, so
-it cannot see an instruction that the compilers move, fuse or leave out."""
+"""What nvcc and ptxas make of the products' kernels. The emulated GPU runs the source, so it cannot see an
+instruction that the compilers add, move, fuse or leave out."""
 
 import re
-import shutil
-import sys
-from pathlib import Path
+from itertools import pairwise
 
 import pytest
-from harness import output_of
+from sass import AWAIT_INPUTS, SPILL, count, cuobjdump, kernels_of
 
-from tools.paths import BUILD
-
-OBJECTS = BUILD / "kernels/cuda/CMakeFiles/pl_cuda.dir/kernels"
-AWAIT_INPUTS = "ACQBULK"  # griddepcontrol.wait
 WEIGHT_LOAD = r"LDG\.E\.NA\S*\.128"
+FORMATS = 10  # of ring.cu, with the ragged one
+TYPES = 2
 
 
-def cuobjdump(source: str, *flags: str) -> str:
-    if not (OBJECTS / f"{source}.o").exists():
-        pytest.skip(f"{BUILD} has no CUDA worker")
-    packaged = [str(folder) for packages in sys.path for folder in Path(packages).glob("nvidia/*/bin")]
-    program = shutil.which("cuobjdump") or shutil.which("cuobjdump", path=":".join(packaged))
-    if not program:
-        pytest.skip("cuobjdump is neither on PATH nor among Python's packages; ./dev test installs it")
-    return output_of(program, *flags, OBJECTS / f"{source}.o", env={"PATH": str(Path(program).parent)})
+def ring_kernels(rows, dense=None):
+    """Those of one tile, but for the ragged format's, which is the slow way for codings that fit no other."""
+    kernels = [kernel for kernel in kernels_of("kernels/ring.cu") if f", {rows}u>(" in kernel.name]
+    assert len(kernels) == FORMATS * TYPES
+    return [
+        kernel
+        for kernel in kernels
+        if "pl_decoded_rows" not in kernel.name and dense in (None, "pl_16_bit_format" in kernel.name)
+    ]
 
 
-def kernels_of(source: str, card: int) -> dict[str, str]:
-    """Each kernel's machine code, by its mangled name."""
-    functions = cuobjdump(source, "--dump-sass", "--gpu-architecture", f"sm_{card}").split("Function : ")[1:]
-    if not functions:
-        pytest.skip(f"CMAKE_CUDA_ARCHITECTURES leaves out {card}")
-    return dict(function.split("\n", 1) for function in functions)
+@pytest.mark.parametrize(("dense", "most"), [(True, 4), (False, 6)])
+def test_a_tile_issues_few_instructions_beside_the_tensor_cores(dense, most):
+    kernels = ring_kernels(64, dense)
+    assert len(kernels) == TYPES * (1 if dense else FORMATS - 2)
+    for kernel in kernels:
+        loop = kernel.hot_loop("HMMA")
+        print(f"{len(loop) / count(loop, 'HMMA'):.2f} for each HMMA in {kernel.name}")
+        assert len(loop) <= most * count(loop, "HMMA"), kernel.name
 
 
-@pytest.mark.parametrize("source", ["stream.cu", "tile.cu"])
-def test_products_ask_for_their_first_weights_before_they_await_their_inputs(source):
-    for name, code in kernels_of(source, 90).items():
-        early, wait, _ = code.rpartition(AWAIT_INPUTS)
-        assert wait, name
-        assert len(re.findall(WEIGHT_LOAD, early)) >= (8 if "pl_dense_reader" in name else 4), name
-        assert not re.search(r"LDG\S*CONSTANT", early), f"ptxas is free to delay a load in {name}"
+def test_few_rows_leave_time_to_read_the_weights():
+    """With one row, a weight's decoding serves one product, so the bound is on instructions for each byte.
+    An H100 issues 0.31 of them in the time that it reads one, at 1.755 GHz and 3 TB/s."""
+    for kernel in ring_kernels(16):
+        loop = kernel.hot_loop("HMMA")
+        found = re.search(r"pl_integer_codes<\w+, (\d)u>", kernel.name)
+        bits = int(found[1]) if found else 8 if "fp8" in kernel.name else 16
+        weights = count(loop, "HMMA") // 2 * 16 * 16
+        assert len(loop) / (weights * bits / 8) <= 0.25, kernel.name
+
+
+@pytest.mark.parametrize("source", ["ring.cu", "stream.cu", "slab.cu"])
+def test_products_spill_nothing(source):
+    for kernel in kernels_of(f"kernels/{source}"):
+        assert count(kernel.code, SPILL) == 0, kernel.name
+
+
+def test_the_ring_never_waits_for_the_weights_that_it_has_just_asked_for():
+    for kernel in ring_kernels(16) + ring_kernels(64):
+        loop = kernel.hot_loop("HMMA")
+        assert count(loop, r"LDG\.|LD\.") == 0, f"{kernel.name} loads to registers"
+        assert count(loop, "LDGSTS") >= 4
+        (wait,) = (i for i in loop if i.opcode.startswith("DEPBAR"))
+        (commit,) = (i for i in loop if i.opcode == "LDGDEPBAR")
+        assert int(wait.operands.split(", ")[1], 16) >= 1, f"{kernel.name} leaves no stage in flight"
+        assert not [i for i in loop if commit.sets in i.waits_for], f"{kernel.name} drains its ring"
+
+
+def test_a_trip_of_the_streamed_product_has_all_its_weights_in_flight():
+    for kernel in kernels_of("kernels/stream.cu"):
+        loop = kernel.hot_loop("HMMA")
+        loads = [n for n, i in enumerate(loop) if re.match(WEIGHT_LOAD, i.opcode)]
+        assert len(loads) >= 8
+        pending = set()
+        for load, following in pairwise(loads):
+            pending.add(loop[load].sets)
+            assert not [i for i in loop[load + 1 : following + 1] if pending & i.waits_for], kernel.name
+
+
+def test_products_ask_for_their_first_weights_before_they_await_their_inputs():
+    streamed = [(kernel, WEIGHT_LOAD, 8) for kernel in kernels_of("kernels/stream.cu")]
+    rings = [(kernel, r"LDGSTS\S*\.128", 3) for kernel in ring_kernels(16) + ring_kernels(64)]
+    for kernel, load, least in streamed + rings:
+        last_wait = max(n for n, i in enumerate(kernel.code) if i.opcode == AWAIT_INPUTS)
+        early = kernel.code[:last_wait]
+        assert count(early, load) >= least, kernel.name
+        assert count(early, r"LDG\S*CONSTANT") == 0, f"ptxas is free to delay a load in {kernel.name}"
 
 
 @pytest.mark.parametrize("card", [pytest.param(89, marks=pytest.mark.slow), 90])
 def test_cards_with_fp8_round_to_it_in_hardware(card):
-    narrowing = [code for name, code in kernels_of("fp8.cu", card).items() if "narrow_kernel" in name]
+    narrowing = [kernel for kernel in kernels_of("kernels/fp8.cu", card) if "narrow_kernel" in kernel.name]
     assert narrowing
-    assert all(re.search(r"F2FP\.\S*E4M3", code) for code in narrowing)
+    assert all(count(kernel.code, r"F2FP\.\S*E4M3") for kernel in narrowing)
 
 
 def test_quantising_rounds_each_product_as_the_cpu_does():
     """In PTX, only an operation that names its rounding is safe from being fused later."""
-    entries = cuobjdump("convert.cu", "--dump-ptx").split(".entry ")[1:]
+    entries = cuobjdump("kernels/convert.cu", "--dump-ptx").split(".entry ")[1:]
     if not entries:
         pytest.skip("CMAKE_CUDA_ARCHITECTURES asks for no PTX")
     recoding = "".join(text for text in entries if "recode_kernel" in text.partition("(")[0])

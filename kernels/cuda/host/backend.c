@@ -81,6 +81,15 @@ static bool check_code(const pl_shape *s, const pl_device_info *card, pl_status 
         card->name, card->capability);
 }
 
+static bool prepare_products(pl_device *d, pl_status *st) {
+    int shared_bytes = 0;
+    cudaError_t error =
+        cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, (int)d->ordinal);
+    d->queue.shared_bytes = (uint32_t)shared_bytes;
+    return pl_cuda_check(error ? error : pl_cuda_prepare_ring(&d->queue), "loading kernels", st) &&
+           pl_cuda_blas_open(&d->blas, d->queue.shape.dtype, st) && pl_cuda_plan_products(d, st);
+}
+
 static bool make_queues(pl_device *d, pl_status *st) {
     cudaError_t error = cudaStreamCreateWithFlags(&d->queue.stream, cudaStreamNonBlocking);
     if (!error) error = cudaStreamCreateWithFlags(&d->copy_stream, cudaStreamNonBlocking);
@@ -115,19 +124,20 @@ static pl_device *open_device(const pl_device_config *config, pl_device_info *in
         pl_fail_memory(st);
         return NULL;
     }
-    *d = (pl_device){
-        .queue = {.shape = *s, .multiprocessors = info->multiprocessors, .early = s->gpu.early_launches},
-        .comm = {.rank = config->rank,
-                 .ranks = s->ranks,
-                 .capability = info->capability,
-                 .patience_ns = config->patience_ns},
-        .ordinal = config->ordinal};
+    *d = (pl_device){.queue = {.shape = *s,
+                               .capability = info->capability,
+                               .multiprocessors = info->multiprocessors,
+                               .early = s->gpu.early_launches},
+                     .comm = {.rank = config->rank,
+                              .ranks = s->ranks,
+                              .capability = info->capability,
+                              .patience_ns = config->patience_ns},
+                     .ordinal = config->ordinal};
     pl_cuda_op_bind(d, NULL); /* for its sizes */
     pl_status *failure = &d->failure;
     if (pl_cuda_read_tuning(&d->queue.tuning, failure) &&
         pl_cuda_check(cudaSetDevice((int)config->ordinal), "creating a context", failure) &&
-        check_code(s, info, failure) && make_queues(d, failure) &&
-        pl_cuda_blas_open(&d->blas, s->dtype, failure) && pl_cuda_plan_products(d, failure) &&
+        check_code(s, info, failure) && make_queues(d, failure) && prepare_products(d, failure) &&
         pl_cuda_comm_join(&d->comm, config->comm_id, failure) &&
         pl_cuda_peers_open(d, config->step_patience_ns))
         return d;

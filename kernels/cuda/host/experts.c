@@ -16,8 +16,7 @@ void pl_cuda_op_experts(pl_device *d, const pl_batch *b, const pl_experts_args *
     uint32_t rows = b->header.count.rows, slots = rows * s->used, chosen = PL_MIN(slots, s->count);
     if (!pl_cuda_has_work(d, rows)) return;
     /* Room for half as many again as the mean, so that most experts are read once. */
-    uint32_t tile_rows =
-        pl_cuda_tile_rows(q, PL_MIN(rows, slots / chosen * 3 / 2), a->up.coding.bits || a->down.coding.bits);
+    uint32_t tile_rows = pl_cuda_tile_rows(PL_MIN(rows, slots / chosen * 3 / 2));
     pl_cuda_product up = pl_cuda_product_of(a->in, tile_rows, &(pl_linear){a->up, NULL}, PL_CUDA_GATE,
                                             routing->expanded, s->width);
     pl_cuda_product down = pl_cuda_product_of(routing->expanded, tile_rows, &(pl_linear){a->down, NULL},

@@ -1,16 +1,19 @@
-/* products.c: decides whose kernel takes each product, and tells cuBLASLt at start which it will be given.
+/* products.c: offers each matrix product to the candidates that could take it, and tells cuBLASLt at start
+ * which it may be given. ring.cu is the baseline.
  *
- *     rows          dense                                      quantised
- *     up to 16      stream.cu                                  stream.cu
- *     up to 32      tile.cu                                    tile.cu
- *     up to 64      tile.cu if there is an epilogue to fuse    tile.cu
- *     up to 256     tile.cu for QKV                            tile.cu
- *     more          cuBLASLt, then finish.cu                   tile.cu, or for fp8, fp8.cu and cuBLASLt */
+ *     weights               candidate            rows
+ *     dense                 stream.cu            up to 16
+ *     dense                 cuBLASLt             over 32
+ *     fp8, and fp8 inputs   cuBLASLt             over 16
+ *     other quantised       a slab for cuBLASLt  over 128 */
 #include "kernels/cuda/host/products.h"
 
 #include "common/base/log.h"
 #include "kernels/cuda/host/choices.h"
 #include "kernels/cuda/host/fp8_inputs.h"
+#include "kernels/cuda/host/slab.h"
+
+enum { LIKELY_SLAB_ROWS = 192 }; /* above which decoding once should beat decoding for every tile */
 
 /* Plans the product for every bucket of rows above `fewest`, up to the form's own. */
 static bool plan_buckets(pl_device *d, pl_cuda_gemm form, uint32_t fewest, uint32_t *refused, pl_status *st) {
@@ -74,7 +77,8 @@ static bool plan_head(pl_device *d, uint32_t *refused, pl_status *st) {
 
 bool pl_cuda_plan_products(pl_device *d, pl_status *st) {
     uint32_t refused = 0;
-    if (!plan_layers(d, &refused, st) || !plan_head(d, &refused, st)) return false;
+    if (!plan_layers(d, &refused, st) || !plan_head(d, &refused, st) || !pl_cuda_plan_slabs(d, st))
+        return false;
     if (refused > 0)
         pl_log(PL_WARNING,
                "cuBLASLt offers no algorithm for %u shapes of product, so prompts will be slower; a newer "
@@ -123,16 +127,13 @@ static bool needs_finish(const pl_cuda_product *p) {
     return !stores_directly(p) || p->bias || p->cap != 0;
 }
 
-/* NULL if cuBLASLt cannot take the product. */
-static const pl_cuda_gemm_plan *find_dense_plan(const pl_device *d, const pl_cuda_product *p,
-                                                uint32_t bucket) {
-    pl_cuda_gemm gemm = {.rows = bucket,
-                         .outputs = p->outputs,
-                         .depth = p->depth,
-                         .out_stride = stores_directly(p) ? p->out_stride : p->outputs,
-                         .kind =
-                             p->epilogue == PL_CUDA_STORE_LOGITS ? PL_CUDA_GEMM_LOGITS : PL_CUDA_GEMM_PLAIN};
-    return p->weights.coding.bits ? NULL : pl_cuda_blas_find(&d->blas, &gemm);
+static pl_cuda_gemm gemm_of(const pl_cuda_product *p, uint32_t bucket) {
+    return (pl_cuda_gemm){.rows = bucket,
+                          .outputs = p->outputs,
+                          .depth = p->depth,
+                          .out_stride = stores_directly(p) ? p->out_stride : p->outputs,
+                          .kind =
+                              p->epilogue == PL_CUDA_STORE_LOGITS ? PL_CUDA_GEMM_LOGITS : PL_CUDA_GEMM_PLAIN};
 }
 
 /* With few rows, the launch that a fused epilogue saves should outweigh cuBLASLt's faster product. QKV is the
@@ -142,19 +143,24 @@ static bool fusing_should_win(const pl_shape *s, const pl_cuda_product *p) {
            p->rows <= (p->epilogue == PL_CUDA_CACHE ? 256 : 64);
 }
 
-static void multiply_by_library(pl_device *d, const pl_cuda_product *p, const pl_cuda_gemm_plan *plan) {
+static void multiply_by_library(pl_device *d, const pl_cuda_product *p, const pl_cuda_gemm *gemm) {
     const pl_cuda_queue *q = &d->queue;
     pl_cuda_operands operands = {.in = p->in,
                                  .weights = p->weights.data,
                                  .out = stores_directly(p) ? p->out : q->scratch.work,
                                  .workspace = q->scratch.blas};
-    if (pl_cuda_blas_run(&d->blas, plan, &operands, q->stream, &d->failure) && needs_finish(p))
-        pl_cuda_finish_product(q, p, operands.out);
+    if (p->weights.coding.bits) {
+        pl_cuda_multiply_by_slabs(d, p, gemm, operands.out);
+    } else {
+        pl_cuda_blas_run(&d->blas, pl_cuda_blas_find(&d->blas, gemm), &operands, q->stream, &d->failure);
+    }
+    if (pl_cuda_healthy(d) && needs_finish(p)) pl_cuda_finish_product(q, p, operands.out);
 }
 
-static void multiply_ourselves(const pl_cuda_queue *q, const pl_cuda_product *p) {
+static void multiply_ourselves(const pl_cuda_queue *q, const pl_cuda_product *p,
+                               void (*kernel)(const pl_cuda_queue *, const pl_cuda_product *)) {
     if (!pl_cuda_needs_heads(&q->shape, p)) {
-        pl_cuda_own_product(q, p);
+        kernel(q, p);
         return;
     }
     pl_cuda_product bare = *p;
@@ -162,7 +168,7 @@ static void multiply_ourselves(const pl_cuda_queue *q, const pl_cuda_product *p)
     bare.epilogue = PL_CUDA_STORE;
     bare.out = q->scratch.work;
     bare.out_stride = p->outputs;
-    pl_cuda_own_product(q, &bare);
+    kernel(q, &bare);
     pl_cuda_finish_product(q, p, bare.out);
 }
 
@@ -179,12 +185,19 @@ void pl_cuda_multiply(pl_device *d, pl_cuda_product *p, uint32_t row_limit) {
                          .depth = p->depth,
                          .coding = p->weights.coding,
                          .variant = p->epilogue};
-    const pl_cuda_gemm_plan *dense = find_dense_plan(d, p, bucket);
-    if (dense) pl_cuda_offer(&site, PL_CUDA_CUBLASLT, !fusing_should_win(&d->queue.shape, p));
+    const pl_cuda_gemm gemm = gemm_of(p, bucket);
+    bool dense = !p->weights.coding.bits;
+    if (dense && p->rows <= PL_CUDA_STREAMED_ROWS) pl_cuda_offer(&site, PL_CUDA_STREAMED, true);
+    if (!dense && !p->fp8_in.codes && pl_cuda_has_slab_plans(d, &gemm))
+        pl_cuda_offer(&site, PL_CUDA_DECODED_SLAB, p->rows > LIKELY_SLAB_ROWS);
+    if (dense && pl_cuda_blas_find(&d->blas, &gemm))
+        pl_cuda_offer(&site, PL_CUDA_CUBLASLT, !fusing_should_win(&d->queue.shape, p));
 
     switch (pl_cuda_choose(d, &site)) {
-    case PL_CUDA_CUBLASLT: multiply_by_library(d, p, dense); break;
-    default: multiply_ourselves(&d->queue, p);
+    case PL_CUDA_CUBLASLT:
+    case PL_CUDA_DECODED_SLAB: multiply_by_library(d, p, &gemm); break;
+    case PL_CUDA_STREAMED: multiply_ourselves(&d->queue, p, pl_cuda_stream_product); break;
+    default: multiply_ourselves(&d->queue, p, pl_cuda_own_product);
     }
     pl_cuda_check_launches(&d->failure);
 }

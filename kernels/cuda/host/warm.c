@@ -78,23 +78,17 @@ static void upload_step(pl_device *d, pl_batch *b) {
     pl_cuda_op_upload(d, b->samplers, &greedy, sizeof greedy);
 }
 
-static void launch_every_tile(const pl_cuda_queue *q, pl_cuda_product p) {
-    for (p.rows = 8; p.rows <= MOST_TILE_ROWS; p.rows *= 2) pl_cuda_own_product(q, &p);
-}
-
-/* 4-bit codes have kernels of their own, and the others share theirs. */
-static void launch_coded_products(const pl_cuda_queue *q, pl_cuda_product p) {
+/* ring.cu's kernels were loaded when the device was opened. */
+static void launch_coded_kernels(const pl_cuda_queue *q, pl_cuda_product p) {
     pl_matrix *m = &p.weights;
-    for (uint8_t bits = 4; bits <= 8; bits += 4) {
-        *m = (pl_matrix){.data = m->data,
-                         .rows = p.outputs,
-                         .cols = p.depth,
-                         .coding = {.bits = bits, .form = PL_CENTRED, .scale_dtype = PL_F16, .group = 16},
-                         .groups = 1,
-                         .group_shift = 4};
-        pl_arrange_codes(m, PL_CUDA);
-        launch_every_tile(q, p);
-    }
+    *m = (pl_matrix){.data = m->data,
+                     .rows = p.outputs,
+                     .cols = p.depth,
+                     .coding = {.bits = 4, .form = PL_CENTRED, .scale_dtype = PL_F16, .group = 16},
+                     .groups = 1,
+                     .group_shift = 4};
+    pl_arrange_codes(m, PL_CUDA);
+    if (q->scratch.slab_bytes > 0) pl_cuda_decode_slab(q, m);
     p.rows = 1;
     m->order = m->data;
     if (q->shape.reorders) pl_cuda_reorder(q, &p);
@@ -118,8 +112,8 @@ static void launch_products(const pl_cuda_queue *q, const trial *t) {
                          .epilogue = PL_CUDA_STORE,
                          .out = t->out,
                          .out_stride = PL_MATRIX_UNIT};
-    launch_every_tile(q, p);
-    launch_coded_products(q, p);
+    for (p.rows = 8; p.rows <= PL_CUDA_STREAMED_ROWS; p.rows += 8) pl_cuda_stream_product(q, &p);
+    launch_coded_kernels(q, p);
     p.rows = TRIAL_ROWS;
     pl_cuda_finish_product(q, &p, t->zeros);
 }
