@@ -1,5 +1,7 @@
 #include "common/layout/shape.h"
 
+#include "common/layout/placed_weight.h"
+
 _Static_assert(PL_MAX_SHAPES >= PL_MAX_SUBLAYERS, "each sublayer may have a shape of its own");
 
 pl_attention_shape pl_attention_shape_of(const pl_sublayer *s, const pl_range *ranges) {
@@ -31,6 +33,17 @@ static void add_sublayer(pl_shape *shape, const pl_sublayer *s, const pl_range *
     }
 }
 
+static void note_scalings(pl_shape *shape, const pl_assignment *a, uint32_t layer, const pl_sublayer *s) {
+    if (s->kind != PL_ATTENTION_SUBLAYER && s->kind != PL_MLP_SUBLAYER) return;
+    pl_placed_weight placed[PL_MAX_WEIGHTS];
+    pl_describe_weights(a, layer, s, placed);
+    for (uint32_t i = 0; i < s->weight_count; i++) {
+        const pl_matrix *m = &placed[i].matrix;
+        if (!pl_is_vector(&a->settings.model.weights[s->first_weight + i]) && m->rows > 0 && m->cols > 0)
+            shape->unused_scalings[pl_fp8_scaling_of(m)] = false;
+    }
+}
+
 pl_shape pl_shape_of(const pl_assignment *a) {
     const pl_settings *s = &a->settings;
     const pl_model *m = &s->model;
@@ -47,11 +60,14 @@ pl_shape pl_shape_of(const pl_assignment *a) {
                       .vocab_stride = a->shard.vocab_stride,
                       .max_rows = s->max_rows,
                       .max_spans = s->max_spans};
+    for (pl_fp8_scaling i = 0; i < PL_FP8_SCALINGS; i++)
+        shape.unused_scalings[i] = s->gpu.fp8_products || i != PL_FP8_NEVER;
     PL_FOR_EACH_LAYER(number, m) {
         if (!pl_shard_has_layer(&a->shard, number)) continue;
         const pl_layer *layer = pl_layer_at(m, number);
         for (const uint8_t *index = layer->sublayers; index < layer->sublayers + layer->count; index++) {
             add_sublayer(&shape, &m->sublayers[*index], a->shard.ranges[*index]);
+            if (s->gpu.fp8_products) note_scalings(&shape, a, number, &m->sublayers[*index]);
             shape.all_reduces += !pl_is_outer_layer(number) && !m->sublayers[*index].joins_next;
         }
     }

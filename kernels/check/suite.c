@@ -157,6 +157,8 @@ static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl
                   .vocab_count = PL_MIN(stride, named->vocab - first),
                   .max_rows = named->max_rows,
                   .max_spans = named->max_spans};
+    for (pl_fp8_scaling i = PL_FP8_BY_ROW; i < PL_FP8_SCALINGS; i++)
+        s.unused_scalings[i] = !(named->uses & (FP8 | CODES)) || (c->model && c->model->unused_scalings[i]);
     bool idle = named->idle_rank && c->ranks > 1 && c->rank == c->ranks - 1;
     if (idle) {
         pl_shape_add_attention(&s, (pl_attention_shape){.head_stride = named->attention[0].head_stride});

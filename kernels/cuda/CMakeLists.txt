@@ -20,6 +20,7 @@ pl_library(pl_cuda
     host/experts.c
     host/forward.c
     host/fp8_inputs.c
+    host/fp8_product.c
     host/graphs.c
     host/head.c
     host/peers.c

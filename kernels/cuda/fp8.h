@@ -20,4 +20,10 @@ PL_INLINE bool pl_cuda_scales_blocks(const pl_cuda_fp8_rows *rows) {
 void pl_cuda_narrow(const pl_cuda_queue *q, const void *in, uint32_t rows, uint32_t width,
                     const pl_cuda_fp8_rows *to);
 
+#define PL_CUDA_MAX_NARROWED_ACTIVATION 28672 /* a row stays in one block's registers */
+
+/* Does what pl_cuda_finish_product does for PL_CUDA_ACTIVATE or PL_CUDA_GATE, and rounds the result. */
+void pl_cuda_activate_narrow(const pl_cuda_queue *q, const pl_cuda_product *p, const void *sums,
+                             const pl_cuda_narrowing *n);
+
 PL_END_C

@@ -26,7 +26,7 @@ template <typename T>
 __device__ __forceinline__ void pl_store_narrow(const pl_cuda_fp8_rows &to, uint32_t row, uint32_t width,
                                                 uint32_t col, const uint4 &packed, uint32_t magnitude) {
     float largest = pl_unpack<T>(magnitude).x;
-    float factor = largest > 1e-30F ? __fdividef(448.0F, largest) : 0.0F;
+    float factor = largest > 1e-30F ? 448.0F / largest : 0.0F;
     pl_octet o = pl_unpack_octet<T>(packed);
     auto pair = [&](int i) { return pl_pack_fp8(o.v[i] * factor, o.v[i + 1] * factor); };
     *reinterpret_cast<uint2 *>(to.codes + ((size_t)row * width + col)) = {pair(0) | pair(2) << 16,
@@ -46,15 +46,12 @@ __device__ __forceinline__ void pl_narrow_block(const pl_cuda_fp8_rows &to, uint
     if (col < width) pl_store_narrow<T>(to, row, width, col, packed, magnitude);
 }
 
-/* Block-wide, for either kind of scales. x[n] has the columns from 8 * (n * blockDim.x + threadIdx.x), and
- * anything past the row's end. It takes the first PL_WARP words of shared memory. */
+/* Block-wide, for either kind of scales. packed[n] has the columns from 8 * (n * blockDim.x + threadIdx.x),
+ * and anything past the row's end. It takes the first PL_WARP words of shared memory. */
 template <typename T, uint32_t HELD>
 __device__ __forceinline__ void pl_narrow_held(const pl_cuda_fp8_rows &to, uint32_t row, uint32_t width,
-                                               const pl_octet (&x)[HELD]) {
+                                               const uint4 (&packed)[HELD]) {
     auto column_of = [](uint32_t n) { return 8 * (n * blockDim.x + threadIdx.x); };
-    uint4 packed[HELD];
-#pragma unroll
-    for (uint32_t n = 0; n < HELD; n++) packed[n] = pl_pack_octet<T>(x[n]);
     if (pl_cuda_scales_blocks(&to)) {
 #pragma unroll
         for (uint32_t n = 0; n < HELD; n++)
@@ -69,6 +66,15 @@ __device__ __forceinline__ void pl_narrow_held(const pl_cuda_fp8_rows &to, uint3
 #pragma unroll
     for (uint32_t n = 0; n < HELD; n++)
         if (column_of(n) < width) pl_store_narrow<T>(to, row, width, column_of(n), packed[n], magnitude);
+}
+
+template <typename T, uint32_t HELD>
+__device__ __forceinline__ void pl_narrow_held(const pl_cuda_fp8_rows &to, uint32_t row, uint32_t width,
+                                               const pl_octet (&x)[HELD]) {
+    uint4 packed[HELD];
+#pragma unroll
+    for (uint32_t n = 0; n < HELD; n++) packed[n] = pl_pack_octet<T>(x[n]);
+    pl_narrow_held<T>(to, row, width, packed);
 }
 
 /* Block-wide, for either kind of scales and a row of any width. `octet_at(col)` gives eight packed columns.

@@ -35,6 +35,7 @@ void pl_cuda_op_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a)
         pl_cuda_product_of(a->in, b->header.count.rows, &a->weights,
                            a->shape.gated ? PL_CUDA_GATE : PL_CUDA_ACTIVATE, a->out, a->shape.width);
     p.activation = a->activation;
+    p.consumer = a->consumer;
     pl_cuda_multiply(d, &p, d->queue.shape.max_rows);
 }
 

@@ -11,6 +11,7 @@
 #include "common/base/log.h"
 #include "kernels/cuda/host/choices.h"
 #include "kernels/cuda/host/fp8_inputs.h"
+#include "kernels/cuda/host/fp8_product.h"
 #include "kernels/cuda/host/slab.h"
 
 enum { LIKELY_SLAB_ROWS = 192 }; /* above which decoding once should beat decoding for every tile */
@@ -31,18 +32,13 @@ static bool plan_buckets(pl_device *d, pl_cuda_gemm form, uint32_t fewest, uint3
     return true;
 }
 
-static bool plan_fp8(pl_device *d, pl_cuda_gemm form, uint32_t *refused, pl_status *st) {
-    if (!d->queue.shape.gpu.fp8_products || form.kind != PL_CUDA_GEMM_PLAIN || form.outputs == 0) return true;
-    form.kind = PL_CUDA_GEMM_FP8;
-    return plan_buckets(d, form, PL_CUDA_OWN_ROWS - 1, refused, st);
-}
-
 /* `form` has the most rows that the product can have. */
 static bool plan_form(pl_device *d, pl_cuda_gemm form, uint32_t *refused, pl_status *st) {
-    return plan_buckets(d, form, PL_CUDA_OWN_ROWS, refused, st) && plan_fp8(d, form, refused, st);
+    return plan_buckets(d, form, PL_CUDA_OWN_ROWS, refused, st);
 }
 
 static bool plan_layers(pl_device *d, uint32_t *refused, pl_status *st) {
+    if (d->queue.shape.unused_scalings[PL_FP8_NEVER]) return true;
     const pl_cuda_layer_matrices matrices = pl_cuda_list_layer_matrices(&d->queue.shape);
     for (uint32_t i = 0; i < matrices.count; i++) {
         pl_cuda_gemm form = {.rows = d->queue.shape.max_rows,
@@ -77,7 +73,7 @@ static bool plan_head(pl_device *d, uint32_t *refused, pl_status *st) {
 
 bool pl_cuda_plan_products(pl_device *d, pl_status *st) {
     uint32_t refused = 0;
-    if (!plan_layers(d, &refused, st) || !plan_head(d, &refused, st) || !pl_cuda_plan_slabs(d, st))
+    if (!plan_layers(d, &refused, st) || !plan_head(d, &refused, st) || !pl_cuda_plan_slabs(d, st) || !pl_cuda_plan_fp8_products(d, st))
         return false;
     if (refused > 0)
         pl_log(PL_WARNING,
@@ -92,31 +88,6 @@ void pl_cuda_reorder_inputs(const pl_cuda_queue *q, pl_cuda_product *p) {
     pl_cuda_reorder(q, p);
     p->in = q->scratch.reordered;
     p->slot_rows = NULL;
-}
-
-/* False, having done nothing, if the product is not for it. */
-static bool multiply_in_fp8(pl_device *d, pl_cuda_product *p, uint32_t bucket) {
-    const pl_cuda_queue *q = &d->queue;
-    if (p->epilogue == PL_CUDA_STORE_LOGITS ||
-        pl_cuda_input_scaling(&q->shape, &p->weights, p->rows) != PL_FP8_BY_ROW)
-        return false;
-    pl_cuda_gemm gemm = {.rows = bucket,
-                         .outputs = p->outputs,
-                         .depth = p->depth,
-                         .out_stride = p->outputs,
-                         .kind = PL_CUDA_GEMM_FP8};
-    const pl_cuda_gemm_plan *plan = pl_cuda_blas_find(&d->blas, &gemm);
-    if (!plan) return false;
-
-    p->fp8_in = pl_cuda_narrowed_inputs(d, p->in, &p->weights, p->rows);
-    pl_cuda_operands operands = {.in = p->fp8_in.codes,
-                                 .weights = p->weights.data,
-                                 .out = q->scratch.work,
-                                 .workspace = q->scratch.blas};
-    if (!pl_cuda_blas_run(&d->blas, plan, &operands, q->stream, &d->failure)) return true;
-    p->unscaled_sums = true;
-    pl_cuda_finish_product(q, p, q->scratch.work);
-    return true;
 }
 
 static bool stores_directly(const pl_cuda_product *p) {
@@ -175,10 +146,8 @@ static void multiply_ourselves(const pl_cuda_queue *q, const pl_cuda_product *p,
 void pl_cuda_multiply(pl_device *d, pl_cuda_product *p, uint32_t row_limit) {
     pl_cuda_reorder_inputs(&d->queue, p);
     uint32_t bucket = pl_cuda_bucket(p->rows, row_limit);
-    if (multiply_in_fp8(d, p, bucket)) {
-        pl_cuda_check_launches(&d->failure);
-        return;
-    }
+    if (p->epilogue != PL_CUDA_STORE_LOGITS)
+        p->fp8_in = pl_cuda_narrowed_inputs(d, p->in, &p->weights, p->rows);
     pl_cuda_site site = {.operation = PL_CUDA_PRODUCT,
                          .rows = p->rows,
                          .outputs = p->outputs,
@@ -192,8 +161,11 @@ void pl_cuda_multiply(pl_device *d, pl_cuda_product *p, uint32_t row_limit) {
         pl_cuda_offer(&site, PL_CUDA_DECODED_SLAB, p->rows > LIKELY_SLAB_ROWS);
     if (dense && pl_cuda_blas_find(&d->blas, &gemm))
         pl_cuda_offer(&site, PL_CUDA_CUBLASLT, !fusing_should_win(&d->queue.shape, p));
+    const pl_cuda_gemm_plan *fp8 = pl_cuda_find_fp8_plan(d, p);
+    if (fp8) pl_cuda_offer(&site, PL_CUDA_CUBLASLT_FP8, p->rows > PL_CUDA_OWN_ROWS);
 
     switch (pl_cuda_choose(d, &site)) {
+    case PL_CUDA_CUBLASLT_FP8: pl_cuda_multiply_in_fp8(d, p, fp8); break;
     case PL_CUDA_CUBLASLT:
     case PL_CUDA_DECODED_SLAB: multiply_by_library(d, p, &gemm); break;
     case PL_CUDA_STREAMED: multiply_ourselves(&d->queue, p, pl_cuda_stream_product); break;

@@ -92,7 +92,6 @@ static void launch_coded_kernels(const pl_cuda_queue *q, pl_cuda_product p) {
     p.rows = 1;
     m->order = m->data;
     if (q->shape.reorders) pl_cuda_reorder(q, &p);
-    if (q->scratch.fp8.codes) pl_cuda_narrow(q, p.in, p.rows, p.depth, &q->scratch.fp8);
 
     pl_coded_piece piece = {.data = m->data,
                             .storage = pl_values_storage(PL_F16, false),
@@ -116,6 +115,10 @@ static void launch_products(const pl_cuda_queue *q, const trial *t) {
     launch_coded_kernels(q, p);
     p.rows = TRIAL_ROWS;
     pl_cuda_finish_product(q, &p, t->zeros);
+    if (!q->scratch.fp8.codes) return;
+    pl_cuda_narrow(q, p.in, p.rows, p.depth, &q->scratch.fp8);
+    for (p.epilogue = PL_CUDA_ACTIVATE; p.epilogue <= PL_CUDA_GATE; p.epilogue++)
+        pl_cuda_activate_narrow(q, &p, t->zeros, &(pl_cuda_narrowing){.to = q->scratch.fp8});
 }
 
 static void launch_attention(const pl_cuda_queue *q, const trial *t, const pl_attention_shape *shape) {
@@ -184,9 +187,14 @@ static void run_plans(pl_device *d, const trial *t) {
     pl_cuda_operands operands = {.in = t->zeros,
                                  .weights = t->zeros,
                                  .out = t->out_bytes > scratch->work_bytes ? t->out : scratch->work,
-                                 .workspace = scratch->blas};
-    for (size_t i = 0; i < d->blas.plan_count && pl_cuda_healthy(d); i++)
-        pl_cuda_blas_choose(&d->blas, &d->blas.plans[i], &operands, d->queue.stream, &d->failure);
+                                 .workspace = scratch->blas,
+                                 .in_scales = t->zeros,
+                                 .weight_scales = t->zeros};
+    pl_cuda_blas *b = &d->blas;
+    for (const pl_cuda_gemm_plan *plan = b->plans; plan < b->plans + b->plan_count; plan++)
+        for (b->algorithm = 0; b->algorithm < plan->offered && pl_cuda_healthy(d); b->algorithm++)
+            pl_cuda_blas_run(b, plan, &operands, d->queue.stream, &d->failure);
+    b->algorithm = 0;
 }
 
 /* Small enough that any number of ranks' sum is exact in bfloat16. */
@@ -263,9 +271,18 @@ typedef struct {
     trial *trial;
 } stand_in;
 
+/* It is fp8 if some of the layers' matrices take rounded inputs, since those need the most launches. */
 static pl_matrix zeros_as(const stand_in *in, uint32_t rows, uint32_t cols) {
-    return (pl_matrix){
-        .data = in->trial->zeros, .dtype = in->device->queue.shape.dtype, .rows = rows, .cols = cols};
+    const pl_shape *s = &in->device->queue.shape;
+    pl_matrix m = {.data = in->trial->zeros, .dtype = s->dtype, .rows = rows, .cols = cols};
+    bool blocks = !s->unused_scalings[PL_FP8_BY_BLOCK];
+    if (!s->gpu.fp8_products || (!blocks && s->unused_scalings[PL_FP8_BY_ROW])) return m;
+    m.coding = (pl_coding){.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32};
+    m.coding.group = blocks ? PL_FP8_BLOCK : cols;
+    m.groups = blocks ? (uint32_t)pl_ceil_div(cols, PL_FP8_BLOCK) : 1;
+    m.group_shift = m.groups > 1 ? PL_FP8_BLOCK_SHIFT : 31;
+    pl_arrange_codes(&m, PL_CUDA);
+    return m;
 }
 
 static void ask_for_projection(const stand_in *in, uint32_t cols) {

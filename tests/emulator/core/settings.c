@@ -129,6 +129,8 @@ static bool add_fault(char *item) {
         machine.old_driver = true;
     else if (!strcmp(item, "no-algorithm"))
         machine.no_algorithm = true;
+    else if (!strcmp(item, "old-cublaslt"))
+        machine.old_cublaslt = true;
     else if (!strcmp(item, "no-peer-access"))
         machine.no_peer_access = true;
     else if (!strcmp(item, "no-numa"))

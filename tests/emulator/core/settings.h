@@ -39,7 +39,7 @@ typedef struct {
 
     bool counts_traffic;
 
-    bool no_driver, old_driver, no_algorithm, no_peer_access, no_numa, no_nvls, wrong_mma;
+    bool no_driver, old_driver, no_algorithm, old_cublaslt, no_peer_access, no_numa, no_nvls, wrong_mma;
     size_t rule_count;
     pl_emu_fault_rule rules[PL_EMU_MAX_FAULTS];
 } pl_emu_machine;

@@ -1,7 +1,9 @@
 /* cublaslt.c: cuBLASLt's product D = alpha * A' * B + beta * C, column-major, of 16-bit or E4M3 matrices
- * summed in fp32. An algorithm is good only for the problem that it was offered for, and holds the caller to
- * the alignment and workspace that the preference promised. */
+ * summed in fp32. E4M3 may have a scale for each column, or for each 128 elements of it. An algorithm is good
+ * only for the problem that it was offered for, and holds the caller to the alignment and workspace that the
+ * preference promised. */
 #include <cublasLt.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,6 +23,18 @@
 #define USED_WORKSPACE_BYTES (64 * PL_KIB)
 enum { A, B, C, D, MATRICES };
 enum { ALGORITHMS = 2, FP8_CAPABILITY = 89, FP8_ALIGNMENT = 16 };
+enum { SCALE_MODES_CAPABILITY = 90, SCALE_MODES_VERSION = 120900, OLD_VERSION = 120400, SCALE_BLOCK = 128 };
+
+/* Older headers lack these, so they are numbers here. */
+enum { A_SCALE_MODE = 31, B_SCALE_MODE = 32 };
+enum { SCALAR = 0, OUTER_VEC = 3, VEC128 = 4 };
+#if CUBLAS_VERSION >= 120900
+_Static_assert(A_SCALE_MODE == (int)CUBLASLT_MATMUL_DESC_A_SCALE_MODE &&
+                   B_SCALE_MODE == (int)CUBLASLT_MATMUL_DESC_B_SCALE_MODE &&
+                   OUTER_VEC == (int)CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F &&
+                   VEC128 == (int)CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F,
+               "they are the header's");
+#endif
 
 struct cublasLtContext {
     int gpu;
@@ -31,7 +45,9 @@ typedef struct {
 } layout;
 
 typedef struct {
-    uint32_t transposed[2];
+    uint32_t transposed[2], scale_modes[2];
+    const float *scales[2];
+    int8_t fast_accumulation;
 } operation;
 
 typedef struct {
@@ -50,6 +66,7 @@ _Static_assert(sizeof(algorithm) <= sizeof(cublasLtMatmulAlgo_t), "it travels in
 typedef struct {
     layout layouts[MATRICES];
     const void *data[MATRICES];
+    operation operation;
     float alpha, beta;
     void *workspace;
     size_t workspace_bytes;
@@ -94,6 +111,10 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t lightHandle) {
     return destroy("cuBLASLt handle", lightHandle);
 }
 
+size_t cublasLtGetVersion(void) {
+    return pl_emu_settings()->old_cublaslt ? OLD_VERSION : CUBLAS_VERSION;
+}
+
 const char *cublasLtGetStatusString(cublasStatus_t status) {
     switch (status) {
     case CUBLAS_STATUS_SUCCESS: return "success";
@@ -136,9 +157,22 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
                                               size_t sizeInBytes) {
     BLAS_CALL();
     operation *op = checked("operation", matmulDesc);
-    pl_emu_require(attr == CUBLASLT_MATMUL_DESC_TRANSA || attr == CUBLASLT_MATMUL_DESC_TRANSB,
-                   "attribute %d is not emulated", (int)attr);
-    return set(&op->transposed[attr == CUBLASLT_MATMUL_DESC_TRANSB], sizeof(int32_t), buf, sizeInBytes);
+    switch ((int)attr) {
+    case CUBLASLT_MATMUL_DESC_TRANSA:
+    case CUBLASLT_MATMUL_DESC_TRANSB:
+        return set(&op->transposed[attr == CUBLASLT_MATMUL_DESC_TRANSB], sizeof(int32_t), buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_A_SCALE_POINTER:
+    case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER:
+        return set((void *)&op->scales[attr == CUBLASLT_MATMUL_DESC_B_SCALE_POINTER], sizeof(void *), buf,
+                   sizeInBytes);
+    case A_SCALE_MODE:
+    case B_SCALE_MODE:
+        if (cublasLtGetVersion() < SCALE_MODES_VERSION) return CUBLAS_STATUS_INVALID_VALUE;
+        return set(&op->scale_modes[(int)attr == B_SCALE_MODE], sizeof(int32_t), buf, sizeInBytes);
+    default:
+        pl_emu_require(attr == CUBLASLT_MATMUL_DESC_FAST_ACCUM, "attribute %d is not emulated", (int)attr);
+        return set(&op->fast_accumulation, sizeof(int8_t), buf, sizeInBytes);
+    }
 }
 
 cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t matmulDesc) {
@@ -185,13 +219,31 @@ static size_t item_bytes_of(const layout *l) {
     return is_fp8(l) ? 1 : pl_dtype_bytes(dtype_of(l));
 }
 
-static bool is_supported(const layout l[MATRICES]) {
+static bool is_supported(const operation *op, const layout l[MATRICES]) {
     const pl_emu_machine *machine = pl_emu_settings();
     if (machine->no_algorithm) return false;
     if (!is_fp8(&l[A])) return l[A].type != CUDA_R_16BF || machine->capability >= 80;
     for (int i = 0; i < MATRICES; i++)
         if ((l[i].rows | l[i].ld) * item_bytes_of(&l[i]) % FP8_ALIGNMENT != 0) return false;
-    return machine->capability >= FP8_CAPABILITY;
+    if (op->scale_modes[A] == VEC128 && (l[A].cols | l[B].cols) % 4 != 0) return false;
+    return op->scale_modes[A] == SCALAR ? machine->capability >= FP8_CAPABILITY
+                                        : machine->capability == SCALE_MODES_CAPABILITY;
+}
+
+/* The heuristic asks for the pointers too, though it does not follow them. */
+static void check_scaling(const operation *op, bool fp8) {
+    uint32_t mode = op->scale_modes[A];
+    pl_emu_require(mode == op->scale_modes[B] && (mode == SCALAR || mode == OUTER_VEC || mode == VEC128),
+                   "the scale modes %u and %u do not go together, or are not emulated", mode,
+                   op->scale_modes[B]);
+    pl_emu_require(fp8 || (mode == SCALAR && !op->fast_accumulation),
+                   "only E4M3 has scales and fast accumulation");
+    pl_emu_require(mode != VEC128 || !op->fast_accumulation, "block scales have no fast accumulation");
+    for (int i = A; i <= B; i++) {
+        pl_emu_require(mode != SCALAR || !op->scales[i], "a scale for a whole matrix is not emulated");
+        pl_emu_require(mode == SCALAR || (op->scales[i] && (uintptr_t)op->scales[i] % FP8_ALIGNMENT == 0),
+                       "a scale mode needs pointers to the scales, aligned to 16 bytes");
+    }
 }
 
 /* Checks the descriptions against each other, copies them, and gives a number that stands for the problem. */
@@ -202,7 +254,7 @@ static uint64_t describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t descripti
     const operation *op = checked("operation", description);
     pl_emu_require(op->transposed[A] == CUBLAS_OP_T && op->transposed[B] == CUBLAS_OP_N,
                    "only A' * B is emulated");
-    uint64_t problem = 0;
+    uint64_t problem = pl_random_at(op->scale_modes[A], op->fast_accumulation != 0);
     for (int i = 0; i < MATRICES; i++) {
         l[i] = *(const layout *)checked("layout", handles[i]);
         problem =
@@ -216,6 +268,7 @@ static uint64_t describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t descripti
         item_bytes_of(&l[A]) <= 2 && l[B].type == l[A].type && l[C].type == l[D].type && !is_fp8(&l[D]) &&
             (l[D].type == l[A].type || l[D].type == CUDA_R_32F || is_fp8(&l[A])),
         "A and B must have one 16-bit type, and C and D that or fp32; or E4M3, with a wider result");
+    check_scaling(op, is_fp8(&l[A]));
     return problem;
 }
 
@@ -233,7 +286,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
         describe(lightHandle, operationDesc, (cublasLtMatrixLayout_t[]){Adesc, Bdesc, Cdesc, Ddesc}, l), 0,
         *(const wish *)checked("preference", preference)};
     *returnAlgoCount = 0;
-    if (!is_supported(l)) return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (!is_supported(checked("operation", operationDesc), l)) return CUBLAS_STATUS_NOT_SUPPORTED;
     offer.promised.workspace_bytes = PL_MIN(offer.promised.workspace_bytes, USED_WORKSPACE_BYTES);
     *returnAlgoCount = PL_MIN(requestedAlgoCount, ALGORITHMS);
     for (; offer.index < (uint32_t)*returnAlgoCount; offer.index++) {
@@ -247,6 +300,14 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
 static pl_emu_range extent(const product *p, int matrix) {
     const layout *l = &p->layouts[matrix];
     return (pl_emu_range){(uintptr_t)p->data[matrix], ((l->cols - 1) * l->ld + l->rows) * item_bytes_of(l)};
+}
+
+/* A or B's scales are [groups, columns], with no padding. */
+static pl_emu_range scales_extent(const product *p, int matrix) {
+    const layout *l = &p->layouts[matrix];
+    uint32_t mode = p->operation.scale_modes[matrix];
+    size_t groups = mode == VEC128 ? pl_ceil_div(l->rows, SCALE_BLOCK) : mode == OUTER_VEC;
+    return (pl_emu_range){(uintptr_t)p->operation.scales[matrix], groups * l->cols * sizeof(float)};
 }
 
 static bool overlap(pl_emu_range a, pl_emu_range b) {
@@ -263,14 +324,21 @@ static void check_operands(const product *p) {
                             p->algorithm.promised.alignments[i]);
         pl_emu_require(!overlap(extent(p, i), workspace), "%s overlaps the workspace", names[i]);
         pl_emu_require(i >= C || !overlap(extent(p, i), extent(p, D)), "%s overlaps D", names[i]);
+        if (i >= C || !p->operation.scales[i]) continue;
+        const pl_emu_range scales = scales_extent(p, i);
+        pl_emu_check_device("an operand's scales", p->gpu, p->operation.scales[i], scales.bytes,
+                            FP8_ALIGNMENT);
+        pl_emu_require(!overlap(scales, workspace) && !overlap(scales, extent(p, D)),
+                       "%s's scales overlap what is written", names[i]);
     }
 }
 
 static void widen_column(const product *p, int matrix, size_t column, float *to) {
     const layout *l = &p->layouts[matrix];
     if (is_fp8(l)) {
+        const uint8_t *codes = (const uint8_t *)p->data[matrix] + column * l->ld;
         for (size_t i = 0; i < l->rows; i++)
-            to[i] = pl_fp8_to_f32(((const uint8_t *)p->data[matrix])[column * l->ld + i]);
+            to[i] = (codes[i] & 0x7F) == 0x7F ? NAN : pl_fp8_to_f32(codes[i]);
         return;
     }
     const float *wide = pl_emu_widening_table(dtype_of(l));
@@ -288,6 +356,18 @@ static float dot(const float *a, const float *b, size_t depth) {
     return sum[0] + sum[1] + sum[2] + sum[3];
 }
 
+/* Of column m of A and column n of B. Scales apply to a group's sum. */
+static float scaled_dot(const product *p, const float *a, size_t m, const float *b, size_t n, size_t depth) {
+    const operation *op = &p->operation;
+    if (op->scale_modes[A] == SCALAR) return dot(a, b, depth);
+    size_t size = op->scale_modes[A] == VEC128 ? SCALE_BLOCK : depth;
+    float sum = 0;
+    for (size_t group = 0, at = 0; at < depth; group++, at += size)
+        sum += op->scales[A][group * p->layouts[A].cols + m] * op->scales[B][group * p->layouts[B].cols + n] *
+               dot(a + at, b + at, PL_MIN(size, depth - at));
+    return sum;
+}
+
 static void multiply(const product *p) {
     enum { BLOCK = 32 };
     static float *widened; /* [1 + BLOCK, depth]; kept, since the sanitizer holds on to what is freed */
@@ -302,7 +382,7 @@ static void multiply(const product *p) {
         for (size_t m = 0; m < out->rows; m++) {
             widen_column(p, A, m, widened);
             for (size_t n = 0; n < count; n++) {
-                float sum = p->alpha * dot(widened, widened + (1 + n) * depth, depth);
+                float sum = p->alpha * scaled_dot(p, widened, m, widened + (1 + n) * depth, first + n, depth);
                 if (p->beta != 0)
                     sum += p->beta *
                            pl_dtype_load(p->data[C], dtype_of(out), (first + n) * p->layouts[C].ld + m);
@@ -312,13 +392,18 @@ static void multiply(const product *p) {
     }
 }
 
+static bool is_zero(const product *p, int matrix) {
+    const float *scales = p->operation.scales[matrix];
+    return pl_emu_is_zero(p->data[matrix], extent(p, matrix).bytes) &&
+           (!scales || pl_emu_is_zero(scales, scales_extent(p, matrix).bytes));
+}
+
 static bool run_product(void *args) {
     const product *p = args;
     check_operands(p);
     pl_emu_record(PL_EMU_PRODUCT, extent(p, D).bytes, "cublasLtMatmul");
     if (p->workspace_bytes) memset(p->workspace, PL_EMU_NAN_BYTE, p->algorithm.promised.workspace_bytes);
-    if (p->beta != 0 || !pl_emu_is_zero(p->data[A], extent(p, A).bytes) ||
-        !pl_emu_is_zero(p->data[B], extent(p, B).bytes)) {
+    if (p->beta != 0 || !is_zero(p, A) || !is_zero(p, B)) {
         multiply(p);
         return true;
     }
@@ -330,10 +415,11 @@ static bool run_product(void *args) {
     return true;
 }
 
-/* The library has a kernel for each algorithm, type and order of magnitude of the batch. */
+/* The library has a kernel for each algorithm, type, scale mode and order of magnitude of the batch. */
 static bool load_kernel(const product *p) {
-    static uint64_t loaded[PL_EMU_MAX_GPUS][ALGORITHMS][2][PL_BF16 + 1];
-    uint64_t *sizes = &loaded[p->gpu][p->algorithm.index][is_fp8(&p->layouts[A])][dtype_of(&p->layouts[D])];
+    static uint64_t loaded[PL_EMU_MAX_GPUS][ALGORITHMS][2 + VEC128][PL_BF16 + 1];
+    uint32_t inputs = is_fp8(&p->layouts[A]) + p->operation.scale_modes[A];
+    uint64_t *sizes = &loaded[p->gpu][p->algorithm.index][inputs][dtype_of(&p->layouts[D])];
     uint64_t size = 1ULL << __builtin_clzll(p->layouts[D].cols);
     if (!(*sizes & size) &&
         !pl_emu_charge(p->gpu, pl_emu_cost(p->gpu, PL_EMU_KERNEL_BYTES), "cuBLASLt kernel"))
@@ -358,6 +444,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                  .gpu = pl_emu_current_gpu()};
     uint64_t problem =
         describe(lightHandle, computeDesc, (cublasLtMatrixLayout_t[]){Adesc, Bdesc, Cdesc, Ddesc}, p.layouts);
+    p.operation = *(const operation *)checked("operation", computeDesc);
     if (algo) memcpy(&p.algorithm, algo, sizeof p.algorithm);
     pl_emu_require(p.algorithm.problem == problem, "the algorithm was not offered for this product");
     pl_emu_require(workspaceSizeInBytes >= p.algorithm.promised.workspace_bytes,
