@@ -41,11 +41,11 @@ void pl_codings_set_layers(pl_codings *c, const pl_model *m, pl_coding coding) {
 
 /* The embedding and the head lose most from few bits, so they keep eight. Beside fp8 layers they stay dense,
  * as they do in published fp8 models. */
-pl_codings pl_codings_for(const pl_model *m, pl_quantize_mode mode) {
-    static const pl_coding targets[] = {
+pl_codings pl_codings_for(const pl_model *m, pl_quantize_mode mode, bool row_scales) {
+    const pl_coding targets[] = {
         [PL_TO_INT8] = {.bits = 8, .form = PL_CENTRED, .scale_dtype = PL_F16, .group = 32},
         [PL_TO_INT4] = {.bits = 4, .form = PL_CENTRED, .scale_dtype = PL_F16, .group = 32},
-        [PL_TO_FP8] = {.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = 128},
+        [PL_TO_FP8] = {.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = row_scales ? 0 : 128},
     };
     pl_codings c = {0};
     if (mode != PL_KEEP) pl_codings_set_layers(&c, m, targets[mode]);

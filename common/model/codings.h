@@ -31,7 +31,8 @@ bool pl_codings_set(pl_codings *c, const pl_tensor *t, pl_coding coding, pl_stat
 void pl_codings_set_layers(pl_codings *c, const pl_model *m, pl_coding coding);
 
 typedef enum { PL_KEEP, PL_TO_INT8, PL_TO_INT4, PL_TO_FP8 } pl_quantize_mode;
-pl_codings pl_codings_for(const pl_model *m, pl_quantize_mode mode);
+/* `row_scales` gives fp8 one scale in each row, and not one for every 128 columns. */
+pl_codings pl_codings_for(const pl_model *m, pl_quantize_mode mode, bool row_scales);
 
 /* What the layers hold, for people: "4-bit", "fp8", "4- to 6-bit". Empty if they are dense. */
 typedef struct {

@@ -92,7 +92,10 @@ static bool choose_codings(pl_planner *p, pl_status *st) {
         return pl_fail(st, PL_INVALID,
                        "--quantize needs weights of 16 or 32 bits, and these are quantised already; leave it "
                        "out, or use the original model");
-    p->request.settings.codings = coded ? c->codings : pl_codings_for(&c->model, mode);
+    /* Every GPU with fp8 tensor cores multiplies fastest with row scales. A transposed matrix does not arrive
+     * row by row, so those would make the staging ring hold all of it. */
+    bool row_scales = p->request.settings.device == PL_CUDA && !c->family->transposed;
+    p->request.settings.codings = coded ? c->codings : pl_codings_for(&c->model, mode, row_scales);
     return true;
 }
 

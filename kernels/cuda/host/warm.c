@@ -101,6 +101,9 @@ static void launch_coded_kernels(const pl_cuda_queue *q, pl_cuda_product p) {
                             .cols = 1};
     m->data = p.out;
     pl_cuda_recode(q, m, &piece);
+    m->coding = (pl_coding){.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = 16};
+    pl_arrange_codes(m, PL_CUDA);
+    pl_cuda_recode(q, m, &piece);
 }
 
 static void launch_products(const pl_cuda_queue *q, const trial *t) {

@@ -41,6 +41,26 @@ __global__ void recode_kernel(pl_matrix to, pl_coded_piece piece, size_t count) 
     }
 }
 
+/* Fp8 factors from values that lie row by row. A group may be a whole row, which would take one thread far
+ * too long, so a warp shares it. The largest of its lanes' scales is the group's, or a NaN among them. */
+__global__ void fp8_scales_kernel(pl_matrix to, pl_coded_piece piece, size_t count) {
+    const size_t warps = (size_t)gridDim.x * blockDim.x / PL_WARP;
+    pl_coded_piece strided = piece;
+    strided.col_stride *= PL_WARP;
+    for (size_t i = pl_thread_in_grid() / PL_WARP; i < count; i += warps) {
+        uint32_t row = (uint32_t)(i / piece.cols), item = (uint32_t)(i % piece.cols);
+        uint32_t col = piece.col + item * to.coding.group, cols = min(to.coding.group, piece.width - col);
+        float scale = 0;
+        if (pl_lane() < cols)
+            scale = pl_choose_scale(to.coding, &strided,
+                                    pl_stored_element(&piece, piece.row + row, col + pl_lane()),
+                                    pl_cover(cols - pl_lane(), PL_WARP));
+        scale = __uint_as_float(pl_warp_reduce(__float_as_uint(fabsf(scale)), pl_larger{}));
+        if (pl_lane() == 0)
+            pl_store_scale(&to, piece.first_row + row * piece.row_step, piece.first_col + item, scale);
+    }
+}
+
 } // namespace
 
 void pl_cuda_convert(const pl_cuda_queue *q, const pl_cuda_conversion *c) {
@@ -51,6 +71,10 @@ void pl_cuda_convert(const pl_cuda_queue *q, const pl_cuda_conversion *c) {
 
 void pl_cuda_recode(const pl_cuda_queue *q, const pl_matrix *to, const pl_coded_piece *piece) {
     size_t count = (size_t)piece->rows * pl_recode_items(to, piece);
-    uint32_t wanted = (uint32_t)PL_MIN(count / 4 + 1, 1U << 20), threads = pl_threads_for(wanted, 256);
-    PL_LAUNCH(recode_kernel, pl_cover(wanted, threads), threads, 0, q->stream, *to, *piece, count);
+    bool by_warps =
+        to->row_major && piece->factors && piece->storage.part == PL_VALUES && !piece->storage.transposed;
+    auto kernel = by_warps ? fp8_scales_kernel : recode_kernel;
+    uint32_t wanted = (uint32_t)PL_MIN(by_warps ? count * PL_WARP : count / 4 + 1, 1U << 20);
+    uint32_t threads = pl_threads_for(wanted, 256);
+    PL_LAUNCH(kernel, pl_cover(wanted, threads), threads, 0, q->stream, *to, *piece, count);
 }

@@ -87,7 +87,7 @@ static void the_ring_is_neither_rounded_up_nor_wasted(void **state) {
     for (uint64_t seed = 0; seed < 500; seed++) {
         dice d = {.seed = seed};
         pl_settings s = {.model = random_model(&d)};
-        s.codings = pl_codings_for(&s.model, (pl_quantize_mode)(seed % 4));
+        s.codings = pl_codings_for(&s.model, (pl_quantize_mode)(seed % 4), seed % 8 == 7);
         const pl_family *family = &pl_families[roll(&d, 0, (uint32_t)pl_family_count - 1)];
         size_t asked = pl_staging_least_bytes(family, &s) + (seed % 3 ? roll(&d, 0, 1U << (seed % 31)) : 0);
         pl_staging staging = pl_staging_divide(family, &s, asked);
