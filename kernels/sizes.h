@@ -9,8 +9,6 @@ PL_BEGIN_C
 
 /* Up to this many rows a product waits for its weights alone, so rounding its inputs would gain nothing. */
 #define PL_FP8_PRODUCT_ROWS 16
-#define PL_FP8_BLOCK_SHIFT 7
-#define PL_FP8_BLOCK (1U << PL_FP8_BLOCK_SHIFT)
 
 /* How inputs are rounded for a matrix, where they are: they are grouped as its own columns are. */
 static inline pl_fp8_scaling pl_fp8_scaling_of(const pl_matrix *m) {

@@ -13,6 +13,10 @@
 #define PL_FP8_CAPABILITY 89  /* Ada and later have fp8 tensor cores */
 #define PL_NVLS_CAPABILITY 90 /* from Hopper on, NCCL has the NVSwitch do its sums (NVLink SHARP) */
 
+/* Where fp8 has scales by blocks, products take it with this many columns in each. */
+#define PL_FP8_BLOCK_SHIFT 7
+#define PL_FP8_BLOCK (1U << PL_FP8_BLOCK_SHIFT)
+
 typedef enum { PL_CPU, PL_CUDA } pl_device_kind;
 
 typedef struct {

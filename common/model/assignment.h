@@ -37,6 +37,15 @@ static inline pl_batch_size pl_step_limit(const pl_settings *s) {
     return pl_batch_limit(s->max_rows, s->max_spans, s->max_model_len, pl_pools_in_use(s->page_counts));
 }
 
+/* Fp8 with block scales is multiplied in fp8 only if a rank's columns start with a block. */
+static inline void pl_shard_for(const pl_settings *s, const double *shares, pl_shard *shards) {
+    uint32_t block = 0;
+    for (size_t i = 0; i < PL_COUNT(s->codings.kinds) && s->gpu.fp8_products; i++)
+        if (s->codings.kinds[i].form == PL_FLOAT8 && s->codings.kinds[i].group == PL_FP8_BLOCK)
+            block = PL_FP8_BLOCK;
+    pl_shard_model(&s->model, s->ranks, shares, block, shards);
+}
+
 typedef struct {
     pl_settings settings;
     uint32_t rank;

@@ -29,7 +29,7 @@ static void apportion(uint32_t items, uint32_t parts, const double *shares, pl_r
 /* One sublayer's ranges on every rank. */
 typedef struct {
     const uint32_t *sizes; /* [PL_AXES] */
-    uint32_t sublayer, ranks;
+    uint32_t sublayer, ranks, block;
     const double *shares;
     pl_shard *shards;
 } division;
@@ -68,6 +68,22 @@ static pl_range clip(uint32_t first, uint32_t count, uint32_t end) {
     return (pl_range){first, PL_MIN(count, end - first)};
 }
 
+static void cut_width(const division *d, uint32_t unit, pl_range *parts) {
+    uint32_t width = d->sizes[PL_WIDTH_AXIS];
+    apportion((uint32_t)pl_ceil_div(width, unit), d->ranks, d->shares, parts);
+    for (uint32_t r = 0; r < d->ranks; r++)
+        parts[r] = clip(parts[r].first * unit, parts[r].count * unit, width);
+}
+
+static void split_width(const division *d) {
+    pl_range fine[PL_MAX_RANKS] = {0}, blocks[PL_MAX_RANKS] = {0};
+    cut_width(d, CUT_UNIT, fine);
+    bool in_blocks = d->block > 0;
+    if (in_blocks) cut_width(d, d->block, blocks);
+    for (uint32_t r = 0; r < d->ranks; r++) in_blocks &= blocks[r].count <= fine[r].count + fine[r].count / 8;
+    for (uint32_t r = 0; r < d->ranks; r++) *range_of(d, r, PL_WIDTH_AXIS) = in_blocks ? blocks[r] : fine[r];
+}
+
 static void divide_sublayer(const division *d) {
     const uint32_t *sizes = d->sizes;
     if (sizes[PL_KV_HEADS_AXIS] >= d->ranks) {
@@ -76,12 +92,9 @@ static void divide_sublayer(const division *d) {
         split_query_heads(d);
     }
 
-    pl_range units[PL_MAX_RANKS] = {0};
-    apportion((uint32_t)pl_ceil_div(sizes[PL_WIDTH_AXIS], CUT_UNIT), d->ranks, d->shares, units);
+    split_width(d);
     for (uint32_t r = 0; r < d->ranks; r++) {
         uint32_t stride = d->shards[r].vocab_stride;
-        *range_of(d, r, PL_WIDTH_AXIS) =
-            clip(units[r].first * CUT_UNIT, units[r].count * CUT_UNIT, sizes[PL_WIDTH_AXIS]);
         *range_of(d, r, PL_VOCAB_AXIS) = clip(r * stride, stride, sizes[PL_VOCAB_AXIS]);
         range_of(d, r, PL_NO_AXIS)->count = sizes[PL_NO_AXIS];
         range_of(d, r, PL_EXPERTS_AXIS)->count = sizes[PL_EXPERTS_AXIS];
@@ -90,7 +103,8 @@ static void divide_sublayer(const division *d) {
     range_of(d, 0, PL_POSITIONS_AXIS)->count = sizes[PL_POSITIONS_AXIS];
 }
 
-void pl_shard_model(const pl_model *m, uint32_t ranks, const double *shares, pl_shard *shards) {
+void pl_shard_model(const pl_model *m, uint32_t ranks, const double *shares, uint32_t block,
+                    pl_shard *shards) {
     PL_ASSERT(ranks >= 1 && ranks <= PL_MAX_RANKS);
     uint32_t vocab_stride = (uint32_t)pl_round_up(pl_ceil_div(m->vocab, ranks), CUT_UNIT);
     for (uint32_t r = 0; r < ranks; r++)
@@ -99,6 +113,7 @@ void pl_shard_model(const pl_model *m, uint32_t ranks, const double *shares, pl_
         divide_sublayer(&(division){.sizes = m->sublayers[i].sizes,
                                     .sublayer = i,
                                     .ranks = ranks,
+                                    .block = block,
                                     .shares = shares,
                                     .shards = shards});
 }

@@ -26,8 +26,11 @@ static inline bool pl_shard_has_layer(const pl_shard *shard, uint32_t number) {
     return pl_is_outer_layer(number) || pl_range_has(shard->layers, number);
 }
 
-/* Fills shards[ranks]. Heads and widths follow shares[ranks], or are even when that is NULL. */
-void pl_shard_model(const pl_model *m, uint32_t ranks, const double *shares, pl_shard *shards);
+/* Fills shards[ranks]. Heads and widths follow shares[ranks], or are even when that is NULL. Unless `block`
+ * is 0, widths are cut at its multiples, where that gives no rank over an eighth more than it would have had.
+ */
+void pl_shard_model(const pl_model *m, uint32_t ranks, const double *shares, uint32_t block,
+                    pl_shard *shards);
 
 /* [PL_AXES] */
 static inline const pl_range *pl_shard_ranges(const pl_model *m, const pl_shard *shard,

@@ -317,7 +317,7 @@ static bool may_offload(const pl_fit_request *request) {
 
 static bool fit_shards(const pl_fit_request *request, const double *proportions, pl_plan *plan) {
     pl_shard shards[PL_MAX_RANKS];
-    pl_shard_model(&request->settings.model, request->settings.ranks, proportions, shards);
+    pl_shard_for(&request->settings, proportions, shards);
     for (uint32_t r = 0; r < request->settings.ranks; r++) plan->ranks[r].shard = shards[r];
 
     uint32_t least = least_pages(request, LEAST_CONTEXT);

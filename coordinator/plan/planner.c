@@ -240,7 +240,7 @@ void pl_planner_plan_to_discard(const pl_planner *p, pl_plan *plan) {
     s->discards = true;
     s->max_rows = s->max_spans = s->max_model_len = 1;
     pl_shard shards[PL_MAX_RANKS];
-    pl_shard_model(&s->model, s->ranks, NULL, shards);
+    pl_shard_for(s, NULL, shards);
     for (uint32_t r = 0; r < s->ranks; r++) {
         plan->ranks[r] = (pl_rank_plan){.shard = shards[r], .threads = p->request.devices[r].threads};
         pl_assignment assignment = pl_plan_assignment(plan, r);

@@ -18,7 +18,7 @@
 /* The shared memory through which a host's ranks do their collectives. */
 static size_t collectives_bytes(const pl_settings *s) {
     pl_shard shards[PL_MAX_RANKS];
-    pl_shard_model(&s->model, s->ranks, NULL, shards);
+    pl_shard_for(s, NULL, shards);
     pl_shape shape = pl_shape_of(&(pl_assignment){.settings = *s, .threads = 1, .shard = shards[0]});
     return pl_round_up(PL_MAX(pl_sizes_of(s->device)->comm_bytes(&shape), (size_t)1), PL_RING_ALIGN);
 }

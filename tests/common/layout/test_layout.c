@@ -99,7 +99,7 @@ static pl_assignment random_assignment(dice *d) {
         s.offloaded_weight_layers = roll(d, 0, s.model.layer_count);
     }
     pl_shard shards[PL_MAX_RANKS];
-    pl_shard_model(&s.model, s.ranks, NULL, shards);
+    pl_shard_model(&s.model, s.ranks, NULL, 0, shards);
     uint32_t rank = roll(d, 0, s.ranks - 1);
     return (pl_assignment){.settings = s, .rank = rank, .threads = roll(d, 1, 8), .shard = shards[rank]};
 }
@@ -159,7 +159,7 @@ static void sublayers_that_differ_keep_their_own_shapes(void **state) {
     own->sizes[PL_HEADS_AXIS] = own->sizes[PL_KV_HEADS_AXIS] = 1;
     own->attention.head_size = 128;
     m->layers[0].sublayers[0] = (uint8_t)m->sublayer_count++;
-    pl_shard_model(m, 1, NULL, &a.shard);
+    pl_shard_model(m, 1, NULL, 0, &a.shard);
 
     const pl_shape s = pl_shape_of(&a);
     assert_int_equal(s.attention_shapes, 2);

@@ -14,7 +14,7 @@ static pl_assignment whole_model(dice *d) {
                                     .max_model_len = 16,
                                     .page_counts = {[PL_MAIN_POOL] = 8}},
                        .threads = 1};
-    pl_shard_model(&a.settings.model, 1, NULL, &a.shard);
+    pl_shard_model(&a.settings.model, 1, NULL, 0, &a.shard);
     return a;
 }
 

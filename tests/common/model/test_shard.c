@@ -38,7 +38,7 @@ static void shards_cover_any_model_once(void **state) {
         double shares[PL_MAX_RANKS];
         for (uint32_t r = 0; r < ranks; r++) shares[r] = roll(&d, 1, 100);
         pl_shard shards[PL_MAX_RANKS];
-        pl_shard_model(&m, ranks, seed % 2 ? shares : NULL, shards);
+        pl_shard_model(&m, ranks, seed % 2 ? shares : NULL, seed % 3 ? 0 : 32, shards);
         for (uint32_t i = 0; i < m.sublayer_count; i++) check_sublayer(&m, &m.sublayers[i], ranks, shards);
     }
 }
@@ -49,10 +49,10 @@ static void heads_need_not_divide(void **state) {
         model_of((pl_hparams){.layers = 1, .heads = 12, .kv_heads = 4, .mlp_width = 64, .vocab = 100});
     const pl_sublayer *attention = pl_first_sublayer(&m, PL_ATTENTION_SUBLAYER);
     pl_shard shards[8];
-    pl_shard_model(&m, 3, NULL, shards);
+    pl_shard_model(&m, 3, NULL, 0, shards);
     for (uint32_t r = 0; r < 3; r++)
         assert_int_equal(pl_shard_ranges(&m, &shards[r], attention)[PL_HEADS_AXIS].count, r == 0 ? 6 : 3);
-    pl_shard_model(&m, 8, NULL, shards);
+    pl_shard_model(&m, 8, NULL, 0, shards);
     for (uint32_t r = 0; r < 8; r++) {
         const pl_range *own = pl_shard_ranges(&m, &shards[r], attention);
         assert_int_equal(own[PL_KV_HEADS_AXIS].first, r / 2);
@@ -60,8 +60,26 @@ static void heads_need_not_divide(void **state) {
     }
 }
 
+static void expect_widths(uint32_t width, uint32_t ranks, uint32_t first, uint32_t last) {
+    const pl_model m =
+        model_of((pl_hparams){.layers = 1, .heads = 8, .kv_heads = 8, .mlp_width = width, .vocab = 100});
+    const pl_sublayer *mlp = pl_first_sublayer(&m, PL_MLP_SUBLAYER);
+    pl_shard shards[8];
+    pl_shard_model(&m, ranks, NULL, 128, shards);
+    assert_int_equal(pl_shard_ranges(&m, &shards[0], mlp)[PL_WIDTH_AXIS].count, first);
+    assert_int_equal(pl_shard_ranges(&m, &shards[ranks - 1], mlp)[PL_WIDTH_AXIS].count, last);
+}
+
+static void widths_are_cut_at_blocks_unless_that_is_too_uneven(void **state) {
+    (void)state;
+    expect_widths(18944, 8, 19 * 128, 18 * 128);
+    expect_widths(14336, 3, 38 * 128, 37 * 128);
+    expect_widths(768, 4, 192, 192);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(shards_cover_any_model_once),
-                                       cmocka_unit_test(heads_need_not_divide)};
+                                       cmocka_unit_test(heads_need_not_divide),
+                                       cmocka_unit_test(widths_are_cut_at_blocks_unless_that_is_too_uneven)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
