@@ -109,7 +109,7 @@ def test_a_decode_step_is_one_graph_between_two_transfers(model, served):
         slow((), 12, 16, 16, 16),
         slow((), 24, 16, 16, 16),
         (("--quantize", "int4"), 1, 4.5, 8.5, 16),
-        slow(("--quantize", "fp8", "--kv-cache-dtype", "int8"), 8, 8.25, 16, 8.5),
+        slow(("--quantize", "fp8", "--kv-cache-dtype", "int8"), 8, 8, 16, 8.5),
     ],
 )
 def test_a_decode_step_reads_little_more_than_it_must(

@@ -52,7 +52,8 @@ def test_int8_loses_as_little_as_ggufs_q8_0(model, tmp_path):
 )
 def test_the_emulated_gpu_quantises_as_the_cpu_does(model, name, mode, tp):
     flags = (model(name), "--quantize", mode)
-    ours = logprobs(*flags, *emulated_gpu(), "--dtype", "float16", "--tp", tp, *SMALL_RING, tokens=20)
+    wide = ("--dtype", "float16", "--no-fp8-activations")
+    ours = logprobs(*flags, *emulated_gpu(), *wide, "--tp", tp, *SMALL_RING, tokens=20)
     assert distance(ours, logprobs(*flags, *EXACT, tokens=20)) < GPU_NATS
 
 

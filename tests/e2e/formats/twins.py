@@ -64,5 +64,6 @@ def assert_same_on_cpu(model: Path, twin: Path, *flags: object, nats: float = 0)
 
 
 def assert_close_on_gpu(model: Path, twin: Path, *flags: object, **options) -> None:
-    ours = logprobs(model, *emulated_gpu(), "--dtype", "float16", *flags, tokens=20, **options)
+    wide = ("--dtype", "float16", "--no-fp8-activations")
+    ours = logprobs(model, *emulated_gpu(), *wide, *flags, tokens=20, **options)
     assert distance(ours, logprobs(twin, *EXACT, tokens=20)) <= GPU_NATS
