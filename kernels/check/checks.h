@@ -23,6 +23,8 @@ void quantised_matrices_multiply(rig *r);
 
 /* fp8.c */
 void fp8_products_multiply(rig *r);
+void fp8_activations_reach_the_next_product(rig *r);
+void fp8_norms_and_attention_reach_the_next_product(rig *r);
 
 /* experts.c */
 void experts_are_chosen_and_mixed(rig *r);

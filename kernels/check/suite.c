@@ -19,6 +19,7 @@ enum {
     QKV = 512,
     INNER_ROWS = 1024,
     DEEP = 1 << 20, /* its products go round a GPU kernel's ring */
+    FP8_ATTENTION = 2048,
     ALL = LAYERS | CACHE | HEAD
 };
 
@@ -64,8 +65,12 @@ static const named_shape shapes[] = {
      .hidden = 80, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{288, true}}},
     {.name = "deep", .uses = CODES | DEEP, .max_rows = 33, .max_spans = 4,
      .hidden = 16, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{720, true}}},
-    {.name = "fp8", .uses = FP8, .max_rows = 70, .max_spans = 4,
-     .hidden = 48, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{144, true}}},
+    {.name = "fp8", .uses = FP8 | FP8_ATTENTION, .max_rows = 40, .max_spans = 19,
+     .hidden = 144, .vocab = 16, .attention = {{2, 1, 128}}, .mlp = {{272, true}}},
+    {.name = "fp8_ragged", .uses = FP8 | FP8_ATTENTION, .max_rows = 51, .max_spans = 17,
+     .hidden = 272, .vocab = 16, .attention = {{2, 2, 80}}, .mlp = {{144, false}}},
+    {.name = "fp8_wide", .uses = FP8, .effort = FULL, .max_rows = 24, .max_spans = 4,
+     .hidden = 16, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{28672, true}, {28816, false}}},
     {.name = "tall", .uses = LAYERS, .max_rows = 133, .max_spans = 4,
      .hidden = 144, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{272, true}}},
     {.name = "tall_qkv", .uses = QKV, .max_rows = 300, .max_spans = 4,
@@ -107,6 +112,8 @@ static const struct {
     {CHECK(project_multiplies), LAYERS | DEEP, true},
     {CHECK(quantised_matrices_multiply), CODES, false},
     {CHECK(fp8_products_multiply), FP8, false},
+    {CHECK(fp8_activations_reach_the_next_product), FP8, false},
+    {CHECK(fp8_norms_and_attention_reach_the_next_product), FP8_ATTENTION, false},
     {CHECK(experts_are_chosen_and_mixed), EXPERTS, false},
     {CHECK(attend_keeps_to_its_window), CACHE, false},
     {CHECK(qkv_rotates_and_caches), CACHE | QKV, true},
@@ -157,8 +164,9 @@ static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl
                   .vocab_count = PL_MIN(stride, named->vocab - first),
                   .max_rows = named->max_rows,
                   .max_spans = named->max_spans};
+    if (named->uses & CODES) s.gpu.fp8_products = false; /* that check allows for no rounded inputs */
     for (pl_fp8_scaling i = PL_FP8_BY_ROW; i < PL_FP8_SCALINGS; i++)
-        s.unused_scalings[i] = !(named->uses & (FP8 | CODES)) || (c->model && c->model->unused_scalings[i]);
+        s.unused_scalings[i] = !(named->uses & FP8) || (c->model && c->model->unused_scalings[i]);
     bool idle = named->idle_rank && c->ranks > 1 && c->rank == c->ranks - 1;
     if (idle) {
         pl_shape_add_attention(&s, (pl_attention_shape){.head_stride = named->attention[0].head_stride});
@@ -175,6 +183,8 @@ static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl
 
 /* The fewest shapes that reach all of a model's kernels. */
 static unsigned uses_for_model(const suite_choice *c, const char *shape) {
+    const bool *unused = c->model->unused_scalings;
+    bool rounds = c->gpu.fp8_products && !(unused[PL_FP8_BY_ROW] && unused[PL_FP8_BY_BLOCK]);
     const struct {
         const char *shape;
         unsigned uses;
@@ -184,7 +194,7 @@ static unsigned uses_for_model(const suite_choice *c, const char *shape) {
                  {"few_experts", c->model->experts_shapes > 0 ? EXPERTS : 0},
                  {"coded", c->coded ? CODES : 0},
                  {"deep", c->coded ? CODES | DEEP : DEEP},
-                 {"fp8", FP8}};
+                 {"fp8", rounds ? FP8 | FP8_ATTENTION : 0}};
     for (size_t i = 0; i < PL_COUNT(needs); i++)
         if (strcmp(shape, needs[i].shape) == 0) return needs[i].uses;
     return 0;
@@ -193,14 +203,14 @@ static unsigned uses_for_model(const suite_choice *c, const char *shape) {
 static bool applies(const suite_choice *c, size_t shape, size_t check, pl_dtype kv_dtype) {
     unsigned use = checks[check].use;
     if (checks[check].run == the_cache_rounds_to_its_codes && !pl_is_8_bit(kv_dtype)) return false;
-    if (c->model) return use & uses_for_model(c, shapes[shape].name) && (use != FP8 || c->gpu.fp8_products);
+    if (c->model) return use & uses_for_model(c, shapes[shape].name);
     if (!(use & shapes[shape].uses) || shapes[shape].effort > c->effort) return false;
     if (c->ranks > 1 && !(shapes[shape].shared && checks[check].shared)) return false;
-    if ((use == INVARIANCE && c->device != PL_CPU) || (use == FP8 && !c->gpu.fp8_products) ||
+    if ((use == INVARIANCE && c->device != PL_CPU) || (use & (FP8 | FP8_ATTENTION) && !c->gpu.fp8_products) ||
         (use == FAR && !c->far))
         return false;
     if (checks[check].run == the_second_queue_awaits_the_first && !op->use_copy_queue) return false;
-    return !c->every_type || !pl_is_8_bit(kv_dtype) || use & (CACHE | FAR | INVARIANCE);
+    return !c->every_type || !pl_is_8_bit(kv_dtype) || use & (CACHE | FAR | INVARIANCE | FP8_ATTENTION);
 }
 
 size_t suite_list(const suite_choice *c, suite_case cases[SUITE_MAX_CASES]) {

@@ -73,7 +73,8 @@ static bool plan_head(pl_device *d, uint32_t *refused, pl_status *st) {
 
 bool pl_cuda_plan_products(pl_device *d, pl_status *st) {
     uint32_t refused = 0;
-    if (!plan_layers(d, &refused, st) || !plan_head(d, &refused, st) || !pl_cuda_plan_slabs(d, st) || !pl_cuda_plan_fp8_products(d, st))
+    if (!plan_layers(d, &refused, st) || !plan_head(d, &refused, st) || !pl_cuda_plan_slabs(d, st) ||
+        !pl_cuda_plan_fp8_products(d, st))
         return false;
     if (refused > 0)
         pl_log(PL_WARNING,
