@@ -34,12 +34,13 @@ pl_library(pl_cuda
     kernels/attention_prefill.cu
     kernels/convert.cu
     kernels/embed.cu
-    kernels/experts.cu
     kernels/finish.cu
     kernels/fp8.cu
     kernels/heads.cu
+    kernels/mix.cu
     kernels/norm.cu
     kernels/ring.cu
+    kernels/route.cu
     kernels/sample.cu
     kernels/score.cu
     kernels/slab.cu

@@ -19,6 +19,10 @@ PL_BEGIN_C
 #define PL_CUDA_MAX_HIDDEN 18432   /* a norm keeps its row in one block's registers */
 #define PL_CUDA_MAX_SPANS 65535    /* a grid's second dimension counts spans */
 #define PL_CUDA_MAX_ROWS 1048576
+#define PL_CUDA_MAX_EXPERTS 512      /* a warp ranks a row's in its registers */
+#define PL_CUDA_MAX_EXPERTS_USED 32  /* a lane keeps each of a row's routes */
+#define PL_CUDA_ROUTED_AT_ONCE 512   /* up to this many rows, routing is one launch */
+#define PL_CUDA_ROUTED_BLOCK_ROWS 16 /* whose experts one block chooses */
 
 PL_INLINE uint32_t pl_cuda_slab_bytes(pl_dtype kv_dtype, uint32_t head_stride) {
     return PL_PAGE_TOKENS * (pl_is_8_bit(kv_dtype) ? head_stride + 4 : head_stride * 2);
@@ -38,15 +42,6 @@ typedef struct {
     uint32_t expert, first_slot, slots; /* at most a product's tile of them; 0 in the spare ones at the end */
 } pl_cuda_tile;
 
-/* Any routing fits, since the arrays are sized by the number of slots, and not by any one expert's share. */
-typedef struct {
-    float *logits;         /* [max_rows, experts] */
-    uint32_t *route_slots; /* [max_rows, experts_used] */
-    uint32_t *slot_rows;   /* [slots] */
-    pl_cuda_tile *tiles;   /* [slots], of which a step has far fewer */
-    void *expanded;        /* [slots, expert_width] */
-} pl_cuda_routing;
-
 /* Rows of activations that are rounded to E4M3, as fp8 tensor cores take them. */
 typedef struct {
     uint8_t *codes;        /* [rows, width]; NULL if there are none */
@@ -55,9 +50,20 @@ typedef struct {
     uint32_t scale_stride; /* at least the rows */
 } pl_cuda_fp8_rows;
 
+/* Any routing fits, since the arrays are sized by the number of slots, and not by any one expert's share. */
+typedef struct {
+    uint32_t *route_slots;     /* [max_rows, experts_used] */
+    uint32_t *slot_rows;       /* [slots] */
+    uint32_t *first_slots;     /* [experts] */
+    pl_cuda_tile *tiles;       /* [slots], of which a step has far fewer */
+    void *expanded;            /* [slots, expert_width] */
+    pl_cuda_fp8_rows narrowed; /* room for the same in fp8, with any grouping */
+} pl_cuda_routing;
+
 typedef struct {
     /* Holds, for one operation at a time: a product before its epilogue, attention's partial results,
-     * experts' outputs, samplers' adjusted logits, a tile of logits to score, or a piece of a checkpoint. */
+     * a router's logits, experts' outputs, samplers' adjusted logits, a tile of logits to score, or a piece
+     * of a checkpoint. */
     void *work;
     size_t work_bytes;
     uint32_t partials;      /* of attention, each for one head of one row */

@@ -36,12 +36,12 @@ pl_cuda_layer_matrices pl_cuda_list_layer_matrices(const pl_shape *s) {
     return list;
 }
 
-static void carve_fp8(pl_arena *a, const pl_shape *s, pl_cuda_fp8_rows *fp8) {
-    uint32_t width = pl_largest_sizes_of(s).input_width;
-    fp8->group_shift = PL_FP8_BLOCK_SHIFT;
-    fp8->scale_stride = (uint32_t)pl_round_up(s->max_rows, 4);
-    fp8->codes = pl_take(a, s->max_rows, width);
-    fp8->scales = pl_take(a, pl_ceil_div(width, PL_FP8_BLOCK), fp8->scale_stride * sizeof(float));
+static pl_cuda_fp8_rows carve_fp8(pl_arena *a, size_t rows, uint32_t width) {
+    pl_cuda_fp8_rows fp8 = {.group_shift = PL_FP8_BLOCK_SHIFT,
+                            .scale_stride = (uint32_t)pl_round_up(rows, 4)};
+    fp8.codes = pl_take(a, rows, width);
+    fp8.scales = pl_take(a, pl_ceil_div(width, PL_FP8_BLOCK), fp8.scale_stride * sizeof(float));
+    return fp8;
 }
 
 /* A slab grows with the step, as the other buffers do, and a matrix's slabs are about equal. They are
@@ -83,10 +83,14 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
     };
 
     scratch->arrival_count = PL_MAX(scratch->partials / 2, 256U);
+    /* Routing has a counter for each expert, one for each block of rows, and one for the whole. */
+    scratch->arrival_count =
+        PL_MAX(scratch->arrival_count, most.experts + PL_CUDA_ROUTED_AT_ONCE / PL_CUDA_ROUTED_BLOCK_ROWS + 1);
 
     bool fp8 = s->gpu.fp8_products && s->max_rows > PL_FP8_PRODUCT_ROWS;
     size_t slots = (size_t)s->max_rows * most.experts_used;
     const size_t uses[] = {
+        matrix_bytes(PL_F32, s->max_rows, (uint32_t)pl_round_up(most.experts, PL_MATRIX_UNIT)),
         pl_mul(slots, matrix_bytes(s->dtype, 1, s->hidden)),
         matrix_bytes(s->dtype, s->max_rows, fp8 ? PL_MAX(widest, s->hidden) : widest),
         matrix_bytes(PL_F32, scratch->partials, most.head_stride + 2),
@@ -100,13 +104,14 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
     scratch->blas = pl_take(a, scratch->blas_bytes, 1);
     scratch->slab = pl_take(a, scratch->slab_bytes, 1);
     scratch->arrivals = pl_take(a, scratch->arrival_count, sizeof *scratch->arrivals);
-    if (fp8) carve_fp8(a, s, &scratch->fp8);
+    if (fp8) scratch->fp8 = carve_fp8(a, s->max_rows, most.input_width);
     pl_cuda_routing *routing = &scratch->routing;
-    routing->logits = pl_take(a, s->max_rows, most.experts * sizeof(float));
     routing->route_slots = pl_take(a, slots, sizeof *routing->route_slots);
     routing->slot_rows = pl_take(a, slots, sizeof *routing->slot_rows);
+    routing->first_slots = pl_take(a, most.experts, sizeof *routing->first_slots);
     routing->tiles = pl_take(a, slots, sizeof *routing->tiles);
     routing->expanded = pl_take(a, slots, matrix_bytes(s->dtype, 1, most.expert_width));
+    if (fp8) routing->narrowed = carve_fp8(a, slots, most.expert_width);
     scratch->reordered =
         pl_take(a, s->reorders ? PL_MAX(s->max_rows, slots) : 0, matrix_bytes(s->dtype, 1, most.input_width));
     scratch->picked =

@@ -22,6 +22,10 @@ static bool check_shape(const pl_shape *s, pl_status *st) {
         if (a->heads > 0 && pl_head_stride(a->head_stride) != a->head_stride)
             return pl_fail(st, PL_INVALID, "there is no GPU kernel for heads of %u elements", a->head_stride);
     }
+    const pl_largest_sizes most = pl_largest_sizes_of(s);
+    if (most.experts > PL_CUDA_MAX_EXPERTS || most.experts_used > PL_CUDA_MAX_EXPERTS_USED)
+        return pl_fail(st, PL_INVALID, "a GPU routes a token to at most %d of %d experts; use --device cpu",
+                       PL_CUDA_MAX_EXPERTS_USED, PL_CUDA_MAX_EXPERTS);
     if (s->max_spans > PL_CUDA_MAX_SPANS)
         return pl_fail(st, PL_INVALID, "a GPU runs at most %d sequences at once; lower --max-num-seqs",
                        PL_CUDA_MAX_SPANS);

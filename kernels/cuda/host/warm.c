@@ -315,9 +315,11 @@ static void ask_for_mlp(const stand_in *in, const pl_mlp_shape *shape) {
 static void ask_for_experts(const stand_in *in, const pl_experts_shape *shape) {
     if (shape->width == 0) return;
     uint32_t hidden = in->device->queue.shape.hidden;
+    const pl_router router = {.matrix =
+                                  zeros_as(in, (uint32_t)pl_round_up(shape->count, PL_MATRIX_UNIT), hidden)};
     pl_cuda_op_experts(in->device, &in->trial->batch,
                        &(pl_experts_args){.shape = *shape,
-                                          .router = &(pl_router){.epsilon = 1},
+                                          .router = &router,
                                           .up = zeros_as(in, shape->count * 2 * shape->width, hidden),
                                           .down = zeros_as(in, shape->count * hidden, shape->width)});
 }
