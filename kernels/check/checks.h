@@ -28,6 +28,11 @@ void fp8_norms_and_attention_reach_the_next_product(rig *r);
 
 /* experts.c */
 void experts_are_chosen_and_mixed(rig *r);
+void experts_follow_given_routes(rig *r);
+void the_router_keeps_all_of_its_bits(rig *r);
+void padding_rows_take_no_experts(rig *r); /* a recorded step must have max_spans rows, and not one fewer */
+void quantised_experts_are_mixed(rig *r);
+void fp8_experts_are_mixed(rig *r);
 
 /* attention.c */
 void qkv_rotates_and_caches(rig *r);

@@ -18,8 +18,12 @@ enum {
     FP8 = 256,
     QKV = 512,
     INNER_ROWS = 1024,
-    DEEP = 1 << 20, /* its products go round a GPU kernel's ring */
     FP8_ATTENTION = 2048,
+    CODED_EXPERTS = 4096,
+    FP8_EXPERTS = 8192,
+    PADDING = 16384,
+    ROUTES = 32768,
+    DEEP = 1 << 20, /* its products go round a GPU kernel's ring */
     ALL = LAYERS | CACHE | HEAD
 };
 
@@ -57,9 +61,9 @@ static const named_shape shapes[] = {
      .hidden = 16, .vocab = 16, .attention = {{2, 1, 256}}, .mlp = {{16, false}}},
     {.name = "one_kv_head", .uses = CACHE, .max_rows = 34, .max_spans = 4,
      .hidden = 16, .vocab = 16, .attention = {{19, 1, 16}}, .mlp = {{16, true}}},
-    {.name = "few_experts", .uses = EXPERTS, .max_rows = 100, .max_spans = 4,
+    {.name = "few_experts", .uses = EXPERTS | ROUTES, .max_rows = 100, .max_spans = 4,
      .hidden = 48, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{16, true}}, .experts = {{4, 2, 16}}},
-    {.name = "many_experts", .uses = EXPERTS, .max_rows = 35, .max_spans = 4,
+    {.name = "many_experts", .uses = EXPERTS | ROUTES | PADDING, .max_rows = 35, .max_spans = 24,
      .hidden = 32, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{48, true}}, .experts = {{40, 6, 48}}},
     {.name = "coded", .uses = CODES, .max_rows = 67, .max_spans = 4,
      .hidden = 80, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{288, true}}},
@@ -88,6 +92,14 @@ static const named_shape shapes[] = {
     {.name = "mixed", .uses = LAYERS | CACHE | EXPERTS, .max_rows = 36, .max_spans = 4,
      .hidden = 32, .vocab = 16, .attention = {{6, 2, 16}, {1, 1, 128}}, .mlp = {{48, true}, {80, false}},
      .experts = {{20, 5, 16}, {3, 2, 48}}},
+    {.name = "most_experts", .uses = EXPERTS, .max_rows = 18, .max_spans = 4,
+     .hidden = 16, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{16, true}}, .experts = {{499, 10, 16}}},
+    {.name = "wide_router", .uses = EXPERTS, .max_rows = 19, .max_spans = 4,
+     .hidden = 1040, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{16, true}}, .experts = {{5, 1, 16}}},
+    {.name = "tall_router", .uses = EXPERTS | ROUTES, .max_rows = 530, .max_spans = 4,
+     .hidden = 48, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{16, true}}, .experts = {{18, 2, 16}}},
+    {.name = "coded_experts", .uses = CODED_EXPERTS | FP8_EXPERTS, .max_rows = 70, .max_spans = 4,
+     .hidden = 160, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{16, true}}, .experts = {{3, 2, 144}}},
 };
 /* clang-format on */
 
@@ -115,6 +127,11 @@ static const struct {
     {CHECK(fp8_activations_reach_the_next_product), FP8, false},
     {CHECK(fp8_norms_and_attention_reach_the_next_product), FP8_ATTENTION, false},
     {CHECK(experts_are_chosen_and_mixed), EXPERTS, false},
+    {CHECK(experts_follow_given_routes), ROUTES, false},
+    {CHECK(the_router_keeps_all_of_its_bits), ROUTES, false},
+    {CHECK(padding_rows_take_no_experts), PADDING, false},
+    {CHECK(quantised_experts_are_mixed), CODED_EXPERTS, false},
+    {CHECK(fp8_experts_are_mixed), FP8_EXPERTS, false},
     {CHECK(attend_keeps_to_its_window), CACHE, false},
     {CHECK(qkv_rotates_and_caches), CACHE | QKV, true},
     {CHECK(attend_reads_paged_contexts), CACHE, false},
@@ -155,8 +172,8 @@ static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl
                   .threads = c->device == PL_CPU ? 1 + (uint32_t)(index + dtype) % (c->ranks > 1 ? 2 : 3) : 0,
                   .gpu = c->gpu,
                   .undivided = named->uses & DEEP,
-                  .coded = named->uses & (CODES | FP8 | EXPERTS),
-                  .reorders = named->uses & CODES,
+                  .coded = named->uses & (CODES | FP8 | EXPERTS | CODED_EXPERTS),
+                  .reorders = named->uses & (CODES | CODED_EXPERTS),
                   .hidden = named->hidden,
                   .vocab = named->vocab,
                   .vocab_stride = stride,
@@ -167,6 +184,7 @@ static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl
     if (named->uses & CODES) s.gpu.fp8_products = false; /* that check allows for no rounded inputs */
     for (pl_fp8_scaling i = PL_FP8_BY_ROW; i < PL_FP8_SCALINGS; i++)
         s.unused_scalings[i] = !(named->uses & FP8) || (c->model && c->model->unused_scalings[i]);
+    s.gpu.graphs |= c->device == PL_CUDA && named->uses & PADDING;
     bool idle = named->idle_rank && c->ranks > 1 && c->rank == c->ranks - 1;
     if (idle) {
         pl_shape_add_attention(&s, (pl_attention_shape){.head_stride = named->attention[0].head_stride});
@@ -185,13 +203,16 @@ static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl
 static unsigned uses_for_model(const suite_choice *c, const char *shape) {
     const bool *unused = c->model->unused_scalings;
     bool rounds = c->gpu.fp8_products && !(unused[PL_FP8_BY_ROW] && unused[PL_FP8_BY_BLOCK]);
+    bool experts = c->model->experts_shapes > 0;
     const struct {
         const char *shape;
         unsigned uses;
     } needs[] = {{"grouped", CACHE | HEAD},
                  {"tall", LAYERS},
                  {"tall_qkv", QKV},
-                 {"few_experts", c->model->experts_shapes > 0 ? EXPERTS : 0},
+                 {"few_experts", experts ? EXPERTS : 0},
+                 {"tall_router", experts ? EXPERTS : 0},
+                 {"coded_experts", experts && c->gpu.fp8_products ? FP8_EXPERTS : 0},
                  {"coded", c->coded ? CODES : 0},
                  {"deep", c->coded ? CODES | DEEP : DEEP},
                  {"fp8", rounds ? FP8 | FP8_ATTENTION : 0}};
@@ -209,6 +230,7 @@ static bool applies(const suite_choice *c, size_t shape, size_t check, pl_dtype 
     if ((use == INVARIANCE && c->device != PL_CPU) || (use & (FP8 | FP8_ATTENTION) && !c->gpu.fp8_products) ||
         (use == FAR && !c->far))
         return false;
+    if (use == PADDING && !op->record) return false;
     if (checks[check].run == the_second_queue_awaits_the_first && !op->use_copy_queue) return false;
     return !c->every_type || !pl_is_8_bit(kv_dtype) || use & (CACHE | FAR | INVARIANCE | FP8_ATTENTION);
 }

@@ -26,10 +26,11 @@ static uint32_t mean_slots(const pl_experts_shape *s, uint32_t rows) {
     return rows * s->used / s->count;
 }
 
-/* An expert is read once for each of its tiles, and a tile's unused rows are skipped. So a tile has room for
- * an expert that is well above the mean, but no expert has more slots than the step has rows. */
+/* An expert is read once for each of its tiles, and a tile's unused rows are skipped. The small tile is the
+ * better at reading, so it serves until the mean expert nearly fills it. No expert has more slots than the
+ * step has rows. */
 static uint32_t own_tile_rows(const pl_experts_shape *s, uint32_t rows) {
-    return pl_cuda_tile_rows(PL_MIN(rows, mean_slots(s, rows) * 3 / 2 + 8));
+    return pl_cuda_tile_rows(PL_MIN(rows, PL_MAX(mean_slots(s, rows) * 4 / 3, PL_RING_FEW_ROWS)));
 }
 
 /* The most tiles come of one slot for as many experts as can be chosen, and full tiles for the rest. */
