@@ -318,7 +318,7 @@ def main() -> int:
     parser.add_argument("--questions", type=int, default=5000, help="different ones (default: %(default)s)")
     parser.add_argument("--kill-every", type=int, default=3000, help="requests (default: %(default)s)")
     parser.add_argument("--tp", type=int, default=2, help="ranks (default: %(default)s)")
-    parser.add_argument("--kv-cache-dtype", choices=("auto", "int8"), default="auto")
+    parser.add_argument("--kv-cache-dtype", choices=("auto", "int8", "fp8"), default="auto")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--program", type=Path, default=PLIMSOLL, help="the plimsoll program")
     parser.add_argument("--cgroup-parent", type=Path, metavar="FOLDER", help="where to create the cgroup")

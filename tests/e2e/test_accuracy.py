@@ -18,6 +18,9 @@ from tools.models.recipes import FAMILY_PRESETS, PRESETS
 
 BOUND = 2  # times the baseline
 INT8_KV_BOUND = 3
+# On normally distributed heads, as generated models have, E4M3 errs four times as much as int8. Published
+# models' heads have outliers, which cost it nothing. test_kv_cache.py holds its rounding to an oracle.
+FP8_KV_BOUND, PUBLISHED_FP8_KV_BOUND = 8, 4
 FP32_BOUND_NATS = 1e-4  # with nothing rounded to 16 bits, the least slip in the maths shows
 
 GENERATED = [name for name in PRESETS if name.startswith("tiny-")]
@@ -25,6 +28,7 @@ INSTRUCTION_SETS = {"portable": set(), "avx2": {"avx2", "fma", "f16c"}, "avx512"
 ROW_BY_ROW = ("--max-num-batched-tokens", 1, "--max-num-seqs", 1)  # the prompt takes decode's kernels
 IN_CHUNKS = ("--max-num-batched-tokens", 23, "--max-num-seqs", 2)  # which end inside pages
 INT8_KV = ("--kv-cache-dtype", "int8")
+FP8_KV = ("--kv-cache-dtype", "fp8")
 
 
 def flag_names(value: object) -> str | None:
@@ -84,6 +88,11 @@ def test_published_models(errors, name, tp):
 @pytest.mark.parametrize("name", reference.PUBLISHED)
 def test_published_models_with_int8_kv(errors, name):
     assert_within(INT8_KV_BOUND, errors(name, *INT8_KV))
+
+
+@pytest.mark.parametrize("name", reference.PUBLISHED)
+def test_published_models_with_fp8_kv(errors, name):
+    assert_within(PUBLISHED_FP8_KV_BOUND, errors(name, *FP8_KV))
 
 
 @pytest.mark.parametrize("tp", [1, 2])
@@ -157,6 +166,7 @@ def test_splits_types_and_chunks(errors, name, flags):
         ("tiny-gemma2", (), BOUND),
         ("tiny-xverse-moe", (), BOUND),
         ("tiny-llama-head-24", INT8_KV, INT8_KV_BOUND),
+        ("tiny-llama-head-24", FP8_KV, FP8_KV_BOUND),
     ],
     ids=flag_names,
 )
@@ -182,6 +192,8 @@ def test_int8_kv(errors, name):
         ("tiny-llama-head-64", ("--tp", 1), BOUND),
         ("tiny-llama-head-128", ("--tp", 2, *INT8_KV), INT8_KV_BOUND),
         ("tiny-qwen3", INT8_KV, INT8_KV_BOUND),
+        ("tiny-gemma2", INT8_KV, INT8_KV_BOUND),  # with a cap on scores
+        ("tiny-phi2", ("--tp", 2, *FP8_KV), FP8_KV_BOUND),
     ],
     ids=flag_names,
 )

@@ -94,6 +94,7 @@ def mixed_requests():
     [
         ("tiny-llama", ("--tp", 1)),
         ("tiny-llama", ("--tp", 2, "--kv-cache-dtype", "int8")),
+        ("tiny-llama", ("--tp", 2, "--kv-cache-dtype", "fp8")),
         ("tiny-gpt2", ("--tp", 2)),
     ],
 )

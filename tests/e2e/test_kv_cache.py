@@ -5,7 +5,9 @@ as x / scale in E4M3, and read as that times the scale.
 """
 
 import json
+import os
 import random
+import signal
 from dataclasses import replace
 
 import ml_dtypes
@@ -16,6 +18,7 @@ from twins import EXACT, distance, logprobs, save
 
 from tools.models.make_gguf import read_weights
 from tools.models.recipes import Recipe
+from tools.process import wait_for
 
 LLAMA = Recipe("llama", layers=2, hidden=64, heads=6, kv_heads=3, head_size=16, mlp_width=128)
 FP8_KV = ("--kv-cache-dtype", "fp8")
@@ -266,3 +269,32 @@ def test_gpt2_has_them_under_its_own_name_and_a_layer_may_lack_them(model, tmp_p
     scales = {f"transformer.h.1.attn.{kind}_scale": np.float32([0.05]) for kind in "kv"}
     folder = save(source, tmp_path / "gpt2", read_weights(source) | scales)
     assert 0 < distance(logprobs(folder, *EXACT, *FP8_KV), logprobs(source, *EXACT, *FP8_KV)) < 1
+
+
+@pytest.mark.parametrize("cache", ["int8", "fp8"])
+def test_decode_reads_each_8_bit_page_once(model, serve, tmp_path, cache):
+    layers, kv_heads, size, context, log = 2, 2, 128, 300, tmp_path / "gpu.log"
+    folder = model(replace(LLAMA, layers=layers, heads=8, kv_heads=kv_heads, head_size=size))
+    flags = ("--tp", 1, "--kv-cache-dtype", cache, "--max-model-len", 512, "--max-num-seqs", 1)
+    server = serve(folder, *emulated_gpu(), *flags, env={"EMULATED_GPU_LOG": log, "EMULATED_GPU_TRAFFIC": 1})
+    server.generate(prompt_token_ids=[7] * (context - 5), max_tokens=6, ignore_eos=True)
+    lines = [line.split("\t") for line in log.read_text().splitlines()]
+    read = [int(n) for _, _, event, n, name in lines if event == "kernel" and "decode_attention" in name]
+    least = context * 2 * kv_heads * (size + 4)
+    assert all(0.98 * least <= one <= 1.03 * least for one in read[-layers:]), (read[-layers:], least)
+
+
+def test_a_restarted_rank_has_the_scales_again(calibrated, serve):
+    folder = calibrated(scales_of=head_scales, shape=(3, 1, 1), **declaring())
+    server = serve(folder, "--tp", 2)
+
+    def scored():
+        (choice,) = server.generate(prompt_token_ids=[*range(40)], max_tokens=8, temperature=0, logprobs=0)
+        return [token.logprob for token in choice.logprobs]
+
+    assert server.memory().kv_cache_dtype == "fp8"
+    before = scored()
+    os.kill(server.pids()[-1], signal.SIGKILL)
+    wait_for(lambda: "restart 1 of" in server.stderr, "the restart")
+    server.wait_until_ready()
+    assert scored() == before and len(before) == 8

@@ -37,7 +37,12 @@ def random_case(model, seed, most_ranks):
     rows = dice.randint(8, 48)
     flags = ["--tp", dice.randint(1, most_ranks), "--max-num-batched-tokens", rows]
     flags += ["--max-num-seqs", dice.randint(1, 8), "--max-model-len", dice.randint(100, 700)]
-    flags += ["--kv-cache-dtype", dice.choice(["auto", "int8"]), "--dtype", dice.choice(["bf16", "fp16"])]
+    flags += [
+        "--kv-cache-dtype",
+        dice.choice(["auto", "int8", "fp8"]),
+        "--dtype",
+        dice.choice(["bf16", "fp16"]),
+    ]
     return folder, flags
 
 
@@ -178,7 +183,7 @@ def score_and_generate(folder, tokens, *flags, env):
 
 @pytest.mark.parametrize(
     ("ranks", "pin_limit", "kv_dtype"),
-    [slow(1, None, "auto"), (2, None, "int8"), (1, "5MiB", "auto"), slow(1, "0", "int8")],
+    [slow(1, None, "auto"), (2, None, "int8"), (1, "5MiB", "auto"), slow(1, "0", "fp8")],
 )
 def test_offload_serves_a_sequence_whose_kv_is_larger_than_the_gpu(model, ranks, pin_limit, kv_dtype):
     folder = model("tiny-llama-head-128", layers=8, kv_heads=2, max_positions=65536)

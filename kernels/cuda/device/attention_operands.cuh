@@ -116,34 +116,43 @@ __device__ __forceinline__ uint32_t page_of(const arguments &a, const task &k, u
     return position < k.stop ? a.pages[k.span.first_page + position / PL_PAGE_TOKENS] : 0;
 }
 
-/* Starts to copy this warp's part of a round's keys or values, if the block has that round. Slots past the
- * end, and pages behind the window, may hold NaN, which a weight of zero would not hide, so they become zeros
- * without being read. Scales come four at a time, so up to three of those past the end are read. */
+/* This warp's part of a round, in the cache. Slots past the end, and pages behind the window, may hold NaN,
+ * which a weight of zero would not hide, so they become zeros without being read. */
+struct source {
+    bool exists;      /* the block has such a round */
+    const char *keys; /* the page's slab */
+    uint32_t wanted;  /* of the warp's slots, from its first */
+};
+
 template <typename Tile>
-__device__ __forceinline__ void copy_slab(const arguments &a, const task &k, uint32_t position, uint32_t page,
-                                          bool values, uint4 *to) {
+__device__ __forceinline__ source source_of(const arguments &a, const task &k, uint32_t position,
+                                            uint32_t page) {
+    uint32_t first = position + pl_warp() * Tile::COPIED_KEYS;
+    return {position < k.stop,
+            a.cache + pl_keys_offset(page, k.kv_head, a.kv_heads, pl_cuda_slab_bytes(Tile::CACHE, Tile::D)),
+            first + Tile::COPIED_KEYS <= k.begin ? 0 : k.end - min(first, k.end)};
+}
+
+/* Starts to copy its keys or its values. Scales come four at a time, so up to three past the end are read. */
+template <typename Tile>
+__device__ __forceinline__ void copy_slab(const source &round, bool values, uint4 *to) {
     using Rows = typename Tile::CacheRows;
     constexpr uint32_t CHUNKS = Tile::COPIED_KEYS * Rows::CHUNKS;
-    if (position >= k.stop) return;
+    if (!round.exists) return;
     uint32_t first_key = pl_warp() * Tile::COPIED_KEYS, first_slot = first_key % PL_PAGE_TOKENS;
-    uint32_t wanted =
-        position + first_key + Tile::COPIED_KEYS <= k.begin ? 0 : k.end - min(position + first_key, k.end);
-    uint32_t slab_bytes = pl_cuda_slab_bytes(Tile::CACHE, Tile::D);
-    const char *slab =
-        a.cache + pl_keys_offset(page, k.kv_head, a.kv_heads, slab_bytes) + (values ? slab_bytes : 0);
-    const uint4 *from = reinterpret_cast<const uint4 *>(slab) + first_slot * Rows::CHUNKS;
+    const char *slab = round.keys + (values ? pl_cuda_slab_bytes(Tile::CACHE, Tile::D) : 0);
+    const uint4 *from = reinterpret_cast<const uint4 *>(slab) + (first_slot * Rows::CHUNKS + pl_lane());
+    /* Where the warp takes whole rows, this form shows the compiler that only a constant changes. */
 #pragma unroll
     for (uint32_t first = 0; first < CHUNKS; first += PL_WARP) {
-        /* Where the warp takes whole rows, this form shows the compiler that only a constant changes. */
         uint32_t i = first % Rows::CHUNKS + pl_lane(), key = first / Rows::CHUNKS + i / Rows::CHUNKS;
         if (first + PL_WARP <= CHUNKS || first + pl_lane() < CHUNKS)
-            pl_copy_async(to + Rows::at(first_key + key, i % Rows::CHUNKS), from + pl_lane() + first,
-                          key < wanted);
+            pl_copy_async(to + Rows::at(first_key + key, i % Rows::CHUNKS), from + first, key < round.wanted);
     }
-    uint32_t key = 4 * pl_lane();
-    if (Tile::CODED && key < Tile::COPIED_KEYS)
-        pl_copy_async(to + Tile::SCALES_AT + (first_key + key) / 4,
-                      slab + pl_scale_offset(Tile::D, first_slot + key), key < wanted);
+    if (Tile::CODED && pl_lane() < Tile::COPIED_KEYS / 4)
+        pl_copy_async(to + Tile::SCALES_AT + first_key / 4 + pl_lane(),
+                      slab + pl_scale_offset(Tile::D, first_slot + 4 * pl_lane()),
+                      4 * pl_lane() < round.wanted);
 }
 
 template <typename Tile>

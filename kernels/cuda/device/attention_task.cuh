@@ -35,7 +35,7 @@ struct tiling {
     using Operand = std::conditional_t<CACHE == PL_BF16, __nv_bfloat16, __half>;
 
     /* In a round. Large heads take fewer, to stay within the registers and leave room for a second block. */
-    static constexpr uint32_t KEYS = D > (DECODE ? 128 : 80) ? 32 : 64;
+    static constexpr uint32_t KEYS = D > (DECODE ? 128 : CODED ? 64 : 80) ? 32 : 64;
     /* The rounds that shared memory holds. Decode needs as many bytes in flight with 8 bits as with 16. */
     static constexpr uint32_t STAGES = DECODE && CODED ? 2 : 1;
     static constexpr uint32_t WARPS = DECODE ? KEYS / PL_PAGE_TOKENS : 4;

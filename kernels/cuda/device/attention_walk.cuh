@@ -51,14 +51,18 @@ __device__ __forceinline__ void cap_scores(float cap_log2, const query_factors<T
         }
 }
 
+/* With codes, `max` stays until a score passes it by this much, so the results are seldom rescaled. That
+ * would cost a 16-bit cache some accuracy, since its largest weight is otherwise exactly 1. */
+constexpr float LAG_LOG2 = 4;
+
 /* A value's scale goes into its weight, and that product must suit float16 however large or small the values
- * are. Adding this to the round's largest score keeps every product below 2^14. */
+ * are. Adding this to the round's largest score keeps every product below 2^15. */
 template <typename Tile>
 __device__ __forceinline__ float room_for_scales(const token_scales<Tile> &scales) {
     float largest = 0x1p-60F; /* or the sum of the weights could overflow */
 #pragma unroll
     for (auto &pair : scales) largest = fmaxf(largest, fmaxf(pair[0], pair[1]));
-    return (float)(__float_as_uint(pl_warp_reduce<4>(largest, pl_larger{})) >> 23) - (126.0F + 14.0F);
+    return (float)(__float_as_uint(pl_warp_reduce<4>(largest, pl_larger{})) >> 23) - (126 + 15 - LAG_LOG2);
 }
 
 /* Turns scores into weights, and rescales the results so far to the new maximum. */
@@ -67,6 +71,7 @@ __device__ __forceinline__ void weigh(const query_factors<Tile> &factors,
                                       const token_scales<Tile> &value_scales, scores<Tile> &s,
                                       accumulators<Tile> &p) {
     float decays[Tile::QUERY_TILES][2], room = Tile::CODED ? room_for_scales<Tile>(value_scales) : 0;
+    bool any_grows = false;
 #pragma unroll
     for (int m = 0; m < Tile::QUERY_TILES; m++) {
 #pragma unroll
@@ -74,7 +79,10 @@ __device__ __forceinline__ void weigh(const query_factors<Tile> &factors,
             float max = -INFINITY;
 #pragma unroll
             for (auto &tile : s[m]) max = fmaxf(max, fmaxf(tile[2 * half], tile[2 * half + 1]));
-            max = fmaxf(p.max[m][half], fmaf(pl_warp_reduce<4>(max, pl_larger{}), factors[m][half], room));
+            max = fmaf(pl_warp_reduce<4>(max, pl_larger{}), factors[m][half], room);
+            bool grows = max > (Tile::CODED ? p.max[m][half] + LAG_LOG2 : p.max[m][half]);
+            any_grows |= grows;
+            max = grows ? max : p.max[m][half];
             float base = pl_softmax_base(max);
             decays[m][half] = pl_exp2(p.max[m][half] - base);
             p.max[m][half] = max;
@@ -88,8 +96,8 @@ __device__ __forceinline__ void weigh(const query_factors<Tile> &factors,
             }
         }
     }
-    /* Among decode's few queries, a new maximum soon becomes rare. */
-    if (Tile::DECODE && !__any_sync(PL_ALL_LANES, decays[0][0] != 1 || decays[0][1] != 1)) return;
+    /* With the lag, or among decode's few queries, a new maximum soon becomes rare. */
+    if ((Tile::CODED || Tile::DECODE) && !__any_sync(PL_ALL_LANES, any_grows)) return;
 #pragma unroll
     for (int m = 0; m < Tile::QUERY_TILES; m++)
 #pragma unroll
@@ -100,15 +108,14 @@ __device__ __forceinline__ void weigh(const query_factors<Tile> &factors,
  * it has copied, so it can ask before it waits, and has every slab in flight meanwhile. In prefill, one
  * barrier shows both that all warps are done with the one and that the other has come. */
 template <typename Tile>
-__device__ __forceinline__ void turn(const arguments &a, const task &k, uint32_t position, uint32_t page,
-                                     bool values, uint4 *used) {
+__device__ __forceinline__ void turn(const source &ahead, bool values, uint4 *used) {
     if constexpr (Tile::DECODE) {
         __syncwarp();
     } else {
         pl_copy_wait<2 * Tile::STAGES - 2>();
         __syncthreads();
     }
-    copy_slab<Tile>(a, k, position, page, values, used);
+    copy_slab<Tile>(ahead, values, used);
     pl_copy_commit();
     if constexpr (Tile::DECODE) {
         pl_copy_wait<2 * Tile::STAGES - 1>();
@@ -131,7 +138,7 @@ __device__ __forceinline__ void fill_stages(const arguments &a, const task &k) {
     if constexpr (!Tile::CODED) copy_queries<Tile>(a, k);
 #pragma unroll
     for (uint32_t i = 0; i < 2 * Tile::STAGES; i++) {
-        copy_slab<Tile>(a, k, k.start + i / 2 * Tile::KEYS, pages[i / 2], i % 2,
+        copy_slab<Tile>(source_of<Tile>(a, k, k.start + i / 2 * Tile::KEYS, pages[i / 2]), i % 2,
                         keys_of_stage<Tile>(0) + i * Tile::SLAB_CHUNKS);
         pl_copy_commit();
     }
@@ -166,7 +173,7 @@ __device__ __forceinline__ void walk_keys(const arguments &a, const task &k, acc
         next_page = page_of<Tile>(a, k, position + AHEAD + Tile::KEYS);
         scores<Tile> s = {};
         multiply_keys<Tile>(keys, s);
-        turn<Tile>(a, k, position + AHEAD, page, false, keys);
+        turn<Tile>(source_of<Tile>(a, k, position + AHEAD, page), false, keys);
 
         token_scales<Tile> value_scales = {};
         if constexpr (Tile::CODED) load_scales<Tile>(values, value_scales);
@@ -175,7 +182,7 @@ __device__ __forceinline__ void walk_keys(const arguments &a, const task &k, acc
             hide_unseen<Tile>(a, k, position, s, value_scales);
         weigh<Tile>(factors, value_scales, s, p);
         add_values<Tile>(s, values, p.values);
-        turn<Tile>(a, k, position + AHEAD, page, true, values);
+        turn<Tile>(source_of<Tile>(a, k, position + AHEAD, page), true, values);
     }
 #pragma unroll
     for (auto &sums : p.sum)

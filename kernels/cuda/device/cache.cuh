@@ -1,6 +1,4 @@
-/* cache.cuh: finding a slab in the KV cache, and its 8-bit forms. layout.h describes a page.
- *     const char *keys = pages + pl_keys_offset(page, kv_head, kv_heads, slab_bytes);
- *     uint4 eight = pl_read_cached<T>(keys, kv_dtype, head_stride, position % PL_PAGE_TOKENS, element); */
+/* cache.cuh: finding a slab in the KV cache, and rounding to its 8-bit forms. layout.h describes a page. */
 #pragma once
 
 #include "kernels/cuda/device/numbers.cuh"
@@ -31,22 +29,4 @@ static __device__ __forceinline__ uint2 pl_quantise(const pl_octet &o, float sca
             words[i / 4] |= (((uint32_t)__float2int_rn(o.v[i] * inverse) + 128U) & 0xFFU) << (i % 4 * 8);
     }
     return {words[0], words[1]};
-}
-
-/* Eight elements of one token's key or value, from `element` on, in the model's type. `slab` is of any cache
- * type. A slot that no row has written may give NaN. */
-template <typename T>
-__device__ __forceinline__ uint4 pl_read_cached(const char *slab, pl_dtype kv_dtype, uint32_t head_stride,
-                                                uint32_t slot, uint32_t element) {
-    uint32_t octet = (slot * head_stride + element) / 8;
-    if (!pl_is_8_bit(kv_dtype)) return reinterpret_cast<const uint4 *>(slab)[octet];
-    uint2 codes = reinterpret_cast<const uint2 *>(slab)[octet];
-    float scale = *reinterpret_cast<const float *>(slab + pl_scale_offset(head_stride, slot));
-    pl_octet o;
-#pragma unroll
-    for (uint32_t i = 0; i < 8; i++) {
-        uint32_t word = i < 4 ? codes.x : codes.y;
-        o.v[i] = (kv_dtype == PL_E4M3 ? pl_fp8_in(word, i % 4) : pl_byte_less(word, i % 4, 128.0F)) * scale;
-    }
-    return pl_pack_octet<T>(o);
 }

@@ -82,11 +82,13 @@ __device__ __forceinline__ void store_whole(const arguments &a, const task &k) {
     }
 }
 
+/* Few blocks come here, and a copy in every kernel would take a quarter of this file's time to compile. */
 template <typename T>
-__device__ __forceinline__ void round_row(const arguments &a, uint32_t row, uint32_t width) {
-    const uint4 *from = static_cast<const uint4 *>(a.out) + (size_t)row * (width / 8);
+__attribute__((noinline)) __device__ void round_row(pl_cuda_fp8_rows to, const void *out, uint32_t row,
+                                                    uint32_t width) {
+    const uint4 *from = static_cast<const uint4 *>(out) + (size_t)row * (width / 8);
     __syncthreads(); /* pl_arrives_last and the rounding use the same shared memory */
-    pl_narrow_row<T, 4>(a.narrowing.to, row, width, [=](uint32_t col) { return __ldcg(from + col / 8); });
+    pl_narrow_row<T, 4>(to, row, width, [=](uint32_t col) { return __ldcg(from + col / 8); });
 }
 
 template <typename Tile>
@@ -105,8 +107,9 @@ __global__ void __launch_bounds__(Tile::THREADS, Tile::RESIDENT) decode_attentio
     }
     store_whole<Tile>(a, k);
     if (a.rounds == rounding::WHOLE_ROW && pl_arrives_last(a.row_arrivals + blockIdx.y, gridDim.x))
-        with_model_type<Tile>(
-            a, [&](auto type) { round_row<decltype(type)>(a, k.span.first_row, a.heads * Tile::D); });
+        with_model_type<Tile>(a, [&](auto type) {
+            round_row<decltype(type)>(a.narrowing.to, a.out, k.span.first_row, a.heads * Tile::D);
+        });
 }
 
 } // namespace

@@ -55,6 +55,7 @@ __global__ void __launch_bounds__(Tile::THREADS, Tile::RESIDENT) prefill_attenti
     if (!find_task<Tile>(a, k)) return;
     accumulators<Tile> p;
     walk_keys<Tile>(a, k, p);
+    find_task<Tile>(a, k); /* again, which spares the loop its registers */
     if (k.splits > 1) return store_split<Tile>(a, k, p);
     with_model_type<Tile>(a, [&](auto type) { store_whole<decltype(type), Tile>(a, k, p); });
 }
