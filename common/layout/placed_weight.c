@@ -46,9 +46,11 @@ static void describe_groups(const pl_weight *w, pl_range own, pl_coding coding, 
     bool pads_heads = is_split && w->head_size && w->head_size != pl_head_stride(w->head_size);
     bool is_regular = !pads_heads && __builtin_popcount(coding.group) == 1 &&
                       (coding.group | m->phase) % PL_CODE_CHUNK == 0;
-    if (!coding.reordered && m->groups == 1) {
+    /* Sorting a reordered matrix's columns makes its groups regular, unless other ranks have some of them. */
+    bool is_ragged = coding.reordered && is_split && own.count * item_cols < w->cols;
+    if (m->groups == 1) {
         m->group_shift = 31; /* which takes every column to group 0 */
-    } else if (!coding.reordered && is_regular) {
+    } else if (is_regular && !is_ragged) {
         m->group_shift = (uint32_t)__builtin_ctz(coding.group);
     }
 }

@@ -19,9 +19,9 @@ typedef struct {
 /* Fills in the sizes and codings of a sublayer's weights in one layer, but gives them no memory. */
 void pl_describe_weights(const pl_assignment *a, uint32_t layer, const pl_sublayer *s, pl_placed_weight *out);
 
-/* Whether a quantised matrix finds each column's group in `group_ids`, because no arithmetic gives it. */
+/* Whether a quantised matrix finds each column's group in `group_ids`, because arithmetic may not give it. */
 static inline bool pl_needs_group_ids(const pl_matrix *m) {
-    return m->coding.bits && m->group_shift == 0;
+    return m->coding.bits && (m->group_shift == 0 || m->coding.reordered);
 }
 
 size_t pl_matrix_bytes(pl_device_kind device, const pl_matrix *m);

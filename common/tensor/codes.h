@@ -170,8 +170,8 @@ PL_INLINE pl_code_octet pl_unpack_codes(uint32_t bits, uint32_t octet, uint32_t 
         codes.second |= (tops & 0x0C0C0C0CU) << 2;
     } else if (bits == 5) {
         uint32_t tops = more >> 8 * octet;
-        codes.first |= ((tops & 15) * 0x00204081U & 0x01010101U) << 4; /* spreads four bits over the bytes */
-        codes.second |= ((tops >> 4 & 15) * 0x00204081U & 0x01010101U) << 4;
+        codes.first |= (tops & 0x0FU) * 0x02040810U & 0x10101010U; /* spreads four bits over the bytes */
+        codes.second |= (tops & 0xF0U) * 0x00204081U & 0x10101010U;
     }
     return codes;
 }

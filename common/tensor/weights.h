@@ -35,8 +35,8 @@ typedef struct {
     /* The rest is for a quantised one. A rank has the factors of every group that it has a column of. */
     pl_coding coding;
     uint32_t first_group, groups;
-    uint32_t phase, group_shift; /* give a column's group, where groups are regular */
-    uint16_t *group_ids;         /* [cols]: gives it otherwise, in ascending order */
+    uint32_t phase, group_shift; /* give a column's group, unless the shift is 0 */
+    uint16_t *group_ids;         /* [cols]: gives it then, or if reordered; ascending */
     uint32_t *order;             /* [cols] if reordered: the input that each column multiplies */
     uint32_t extras_offset, bases_offset, codes_offset, panel_bytes;
     /* A GPU keeps PL_FLOAT8 codes row by row, and not in panels. Their scales are then fp32. */

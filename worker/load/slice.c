@@ -179,7 +179,7 @@ static void put_weight(slicer *s, const pl_placed_layer *layer, const pl_placed_
     s->matrix = pl_with_tables_of(*m, t->expert - stack.first);
     s->expert_row = m->rows / stack.count * (t->expert - stack.first);
     if (s->chunk->storage.part == PL_GROUP_IDS) {
-        pl_tables_fill_reordered(s->worker, s->weight, sublayer->ranges, &s->matrix, s->data, s->landed);
+        pl_tables_fill_reordered(s->worker, s->weight, sublayer, &s->matrix, s->data, s->landed);
         return;
     }
     if (!t->vector) pl_offload_receive_into(s->worker, layer);

@@ -44,10 +44,20 @@ static uint32_t group_of(const uint32_t *stored_ids, const pl_matrix *m, uint32_
     return column == PADDING ? m->groups - 1 : stored_ids[column];
 }
 
+/* The layout expects every group to have as many columns as its size says, but a file need not keep to that.
+ * The weights that share a matrix each have a copy of its handle. */
+static void forget_wrong_shift(const pl_placed_sublayer *s, const pl_matrix *m, const uint16_t *ids) {
+    uint32_t col = 0;
+    while (col < m->cols && ids[col] == col >> m->group_shift) col++;
+    for (uint32_t i = 0; i < s->sublayer->weight_count && col < m->cols; i++)
+        if (s->weights[i].matrix.data == m->data) s->weights[i].matrix.group_shift = 0;
+}
+
 /* This is a counting sort, which keeps the order of a group's columns. */
-void pl_tables_fill_reordered(pl_worker *w, const pl_weight *weight, const pl_range *ranges,
+void pl_tables_fill_reordered(pl_worker *w, const pl_weight *weight, const pl_placed_sublayer *sublayer,
                               const pl_matrix *m, const void *group_ids, bool landed) {
     if (!m->order) return;
+    const pl_range *ranges = sublayer->ranges;
     uint32_t *stored_ids = room(w, STORED_GROUP_IDS);
     if (landed) {
         w->op->download(w->device, stored_ids, group_ids, weight->cols * sizeof(uint32_t));
@@ -66,6 +76,7 @@ void pl_tables_fill_reordered(pl_worker *w, const pl_weight *weight, const pl_ra
         order[place] = i;
         ids[place] = (uint16_t)group;
     }
+    forget_wrong_shift(sublayer, m, ids);
     w->op->upload(w->device, m->group_ids, ids, m->cols * sizeof *ids);
     w->op->upload(w->device, m->order, order, m->cols * sizeof *order);
     pl_worker_finish(w);

@@ -8,7 +8,7 @@
 bool pl_tables_fill_regular(pl_worker *w);
 
 /* For a matrix in act-order, it sorts the rank's columns by group, so that nearly every run of them has one
- * scale. `ranges` are the shard's for the weight's sublayer. `group_ids` has one for each of the weight's
+ * scale. `group_ids` has one for each of the weight's
  * columns, which the coordinator has checked. It is in the block if it has `landed`. */
-void pl_tables_fill_reordered(pl_worker *w, const pl_weight *weight, const pl_range *ranges,
+void pl_tables_fill_reordered(pl_worker *w, const pl_weight *weight, const pl_placed_sublayer *sublayer,
                               const pl_matrix *m, const void *group_ids, bool landed);

@@ -80,6 +80,19 @@ def test_on_the_emulated_gpu(checkpoints, name, flags):
     assert_close_on_gpu(*checkpoints(name, PADDED_HEADS), *flags, env={"EMULATED_GPUS": "3x64MiB"})
 
 
+@pytest.mark.parametrize("uneven", [False, True])
+def test_act_order_takes_the_fast_kernel_unless_its_groups_are_uneven(checkpoints, tmp_path, uneven):
+    def move_columns(arrays):
+        ids = arrays[f"{DOWN}.g_idx"]
+        ids[np.flatnonzero(ids == 1)[: 21 * uneven]] = 4
+
+    packed, _ = checkpoints("gptq-4-act-order", edit=move_columns)
+    log = tmp_path / "gpu.log"
+    assert_close_on_gpu(packed, packed, "--tp", 1, env={"EMULATED_GPU_LOG": log})
+    assert "pl_integer_codes" in log.read_text()
+    assert bool(re.search(r"\tkernel\t.*pl_decoded_rows", log.read_text())) == uneven
+
+
 def test_quantised_layers_can_be_offloaded(checkpoints):
     packed, twin = checkpoints("gptq-4-act-order", replace(RECIPE, layers=4))
     flags = (
