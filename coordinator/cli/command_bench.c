@@ -45,6 +45,7 @@ static void put_ceilings(pl_json_writer *w, const pl_ceilings *ceilings) {
     pl_json_begin_object(w, "ceilings");
     pl_put_measurement(w, "bytes_per_second", ceilings->bytes_per_second);
     pl_put_measurement(w, "flops", ceilings->flops);
+    if (ceilings->fp8_flops > 0) pl_put_measurement(w, "fp8_flops", ceilings->fp8_flops);
     pl_put_measurement(w, "sustained_bytes_per_second", ceilings->sustained_bytes_per_second);
     pl_json_end_object(w);
 }

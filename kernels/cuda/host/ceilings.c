@@ -36,10 +36,17 @@ static bool drain(const probe *p, pl_status *st) {
     return pl_cuda_check(cudaStreamSynchronize(p->device->queue.stream), "measuring its speed", st);
 }
 
-static bool upload_random_values(probe *p, pl_status *st) {
+/* An E4M3 number without its exponent's top bit is below 2, and is never NaN. */
+static bool upload_random_values(probe *p, bool fp8, pl_status *st) {
     uint16_t values[SEED_VALUES];
-    for (size_t i = 0; i < SEED_VALUES; i++)
-        pl_dtype_store(values, p->blas.dtype, i, pl_random_unit(pl_random_at(0, i)) - 0.5F);
+    for (size_t i = 0; i < SEED_VALUES; i++) {
+        uint64_t bits = pl_random_at(0, i);
+        if (fp8) {
+            values[i] = (uint16_t)(bits & 0xBFBF);
+        } else {
+            pl_dtype_store(values, p->blas.dtype, i, pl_random_unit(bits) - 0.5F);
+        }
+    }
     pl_cuda_op_upload(p->device, p->memory, values, sizeof values);
     p->filled_bytes = sizeof values;
     return pl_cuda_op_finish(p->device, st);
@@ -100,18 +107,24 @@ static bool measure_copy(probe *p, pl_ceilings *ceilings, pl_status *st) {
     return true;
 }
 
-static bool measure_product(probe *p, double *flops, pl_status *st) {
+/* In fp8, the rate stays 0 if cuBLASLt has no such product. */
+static bool measure_product(probe *p, bool fp8, double *flops, pl_status *st) {
     double seconds = 0;
+    if (!upload_random_values(p, fp8, st)) return false;
     /* The memory holds three square matrices, and then a workspace no larger than one. */
     for (uint32_t side = SMALLEST_SIDE; side <= LARGEST_SIDE && seconds < ROUND_SECONDS; side *= 2) {
         size_t bytes = pl_cuda_sizes.matrix_bytes(p->blas.dtype, side, side);
         if (4 * bytes > p->bytes) break;
-        pl_cuda_gemm gemm = {
-            .rows = side, .outputs = side, .depth = side, .out_stride = side, .kind = PL_CUDA_GEMM_PLAIN};
+        pl_cuda_gemm gemm = {.rows = side,
+                             .outputs = side,
+                             .depth = side,
+                             .out_stride = side,
+                             .kind = fp8 ? PL_CUDA_GEMM_FP8_UNSCALED : PL_CUDA_GEMM_PLAIN};
         if (!pl_cuda_blas_plan(&p->blas, &gemm, PL_MIN(bytes, 32 * PL_MIB), 1, st)) return false;
         p->plan = pl_cuda_blas_find(&p->blas, &gemm);
         if (!p->plan)
-            return pl_fail(st, PL_DEVICE,
+            return fp8 ||
+                   pl_fail(st, PL_DEVICE,
                            "cuBLASLt offers no algorithm to measure this GPU with; install a newer one");
         p->operands = (pl_cuda_operands){.in = p->memory,
                                          .weights = p->memory + bytes,
@@ -138,8 +151,9 @@ bool pl_cuda_op_ceilings(pl_device *d, pl_ceilings *ceilings, pl_status *st) {
     void *memory = NULL;
     if (!pl_cuda_check(cudaMalloc(&memory, p.bytes), "taking memory to measure its speed", st)) return false;
     p.memory = memory;
-    bool ok = pl_cuda_blas_open(&p.blas, d->queue.shape.dtype, st) && upload_random_values(&p, st) &&
-              measure_copy(&p, ceilings, st) && measure_product(&p, &ceilings->flops, st);
+    bool ok = pl_cuda_blas_open(&p.blas, d->queue.shape.dtype, st) && upload_random_values(&p, false, st) &&
+              measure_copy(&p, ceilings, st) && measure_product(&p, false, &ceilings->flops, st) &&
+              (!d->queue.shape.gpu.fp8_products || measure_product(&p, true, &ceilings->fp8_flops, st));
     ok = pl_cuda_check(cudaFree(memory), "freeing memory", st) && ok;
     pl_cuda_blas_close(&p.blas);
     return ok;

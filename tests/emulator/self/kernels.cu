@@ -270,6 +270,17 @@ REFUSED(reading_registered_memory, "", "by its host address") {
     read_wide_at(host);
 }
 
+HOLDS(a_kernel_may_read_registered_memory_at_the_address_that_it_is_given, "") {
+    alignas(16) static char host[16];
+    void *mapped = nullptr;
+    expect(cudaHostGetDevicePointer(&mapped, host, 0) == cudaErrorInvalidValue);
+    (void)cudaGetLastError();
+    expect_ok(cudaHostRegister(host, sizeof host, cudaHostRegisterMapped));
+    expect_ok(cudaHostGetDevicePointer(&mapped, host, 0));
+    read_wide_at(mapped);
+    expect(pl_emu_count(PL_EMU_KERNEL) == 1);
+}
+
 REFUSED(reading_past_an_allocation, "", "AddressSanitizer") {
     read_wide_at(static_cast<char *>(device_memory(32)) + 32);
 }
