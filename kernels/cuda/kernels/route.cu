@@ -4,7 +4,7 @@
  * Layout: up to 512 rows, one launch in which no block waits. Blocks multiply 16 rows by 16 experts. The last
  *         to end for its rows chooses and counts their routes, and the last of those lays out the tiles and
  *         gives every route its slot. With more rows, the product and the slots have launches of their own.
- * Bytes:  the router once from memory, and from L2 for every 16 or 64 rows.
+ * Bytes:  the router once from memory, and from L2 for every 16 or 48 rows.
  * Bound:  a chain of trips to L2 in decode, L2's bandwidth in prefill.
  * Order:  a logit's sum depends on the number of rows. The order of an expert's slots depends on timing, and
  *         no value does. */
@@ -15,9 +15,10 @@
 namespace {
 
 constexpr uint32_t THREADS = 256, WARPS = THREADS / PL_WARP;
-constexpr uint32_t ROWS = PL_CUDA_ROUTED_BLOCK_ROWS, TALL_ROWS = 64;
-constexpr uint32_t STEPS = 2;  /* of the router's columns, in flight in a decode step */
-constexpr uint32_t PLACED = 8; /* routes in flight in a thread that gives slots */
+constexpr uint32_t ROWS = PL_CUDA_ROUTED_BLOCK_ROWS;
+constexpr uint32_t TALL_ROWS = 48; /* with 64, no register would be left to spare */
+constexpr uint32_t STEPS = 2;      /* of the router's columns, in flight in a decode step */
+constexpr uint32_t PLACED = 8;     /* routes in flight in a thread that gives slots */
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 750
 constexpr uint32_t RESIDENT = 1; /* the V100's pl_mma needs registers of its own */
 #else
@@ -197,6 +198,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) router_kernel(pl_router_pro
 __global__ void __launch_bounds__(THREADS, 3) sort_kernel(sorting s) {
     pl_release_next();
     pl_await_inputs();
+    s.splits = 1; /* as it is already; knowing it spares the compiler the other splits' registers */
     sort(s);
 }
 
