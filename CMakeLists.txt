@@ -15,7 +15,7 @@ include(cmake/targets.cmake)
 include(cmake/cuda.cmake)
 
 foreach(folder
-    common/base common/tensor common/step common/model common/layout common/wire kernels worker proto
+    common/base common/tensor common/step common/choice common/model common/layout common/wire kernels worker proto
     coordinator/util coordinator/net coordinator/text coordinator/scheduler coordinator/sampling coordinator/checkpoint
     coordinator/machine coordinator/ranks coordinator/loader coordinator/cluster coordinator/engine coordinator/api
     coordinator/options coordinator/plan coordinator/node coordinator/cli tools/manual)

@@ -22,7 +22,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends libibverbs1 
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
 COPY --from=build /source/dist/image /opt/plimsoll
 COPY --from=build --chown=65532:65532 /source/dist/cache /cache
-ENV PATH=/opt/plimsoll/bin:/usr/bin:/bin HF_HOME=/cache CUDA_CACHE_PATH=/cache/cuda
+ENV PATH=/opt/plimsoll/bin:/usr/bin:/bin HF_HOME=/cache CUDA_CACHE_PATH=/cache/cuda XDG_CACHE_HOME=/cache
 ENV PLIMSOLL_HOST=0.0.0.0 PLIMSOLL_MAKE_API_KEY=/cache/api-key
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 65532:65532

@@ -30,6 +30,7 @@ PL_BEGIN_C
 #define PL_FENCES 8
 
 typedef struct pl_device pl_device;
+typedef struct pl_chooser pl_chooser; /* chooser.h */
 
 typedef struct {
     pl_shape shape;
@@ -40,6 +41,8 @@ typedef struct {
     const uint32_t *host_cpus;         /* CPU: [threads] processors to pin threads to, or NULL */
     int64_t patience_ns;               /* how long start-up may wait for the other ranks */
     int64_t step_patience_ns;          /* how long a kernel may wait for them */
+    struct pl_choice_board *choices;   /* GPU: borrowed; it is there if the shape's policy is timed */
+    uint32_t barred;                   /* GPU: the candidates that any rank has barred */
 } pl_device_config;
 
 /* Part of a checkpoint's tensor, and where it goes. Element (r, c) is at host_data[r * row_stride +
@@ -278,6 +281,8 @@ typedef struct {
     /* Measures the device for `plimsoll bench`. No step may be in flight. It takes memory of its own, which
      * it frees, and is collective only in that the ranks measure at the same time. */
     bool (*ceilings)(pl_device *d, pl_ceilings *ceilings, pl_status *st);
+
+    const pl_chooser *chooser; /* NULL on the CPU, which has no candidates */
 } pl_ops;
 
 extern const pl_ops pl_backend;

@@ -1,6 +1,6 @@
 # The library holds main, so that each back end makes a worker by linking it.
 pl_library(pl_worker TWIN
-  SOURCES forward.c main.c offload.c poison.c profile.c serve.c state.c worker.c
+  SOURCES choices.c forward.c main.c offload.c poison.c profile.c serve.c state.c trial.c worker.c
           load/discard.c load/receive.c load/slice.c load/tables.c
   DEPS pl_check pl_layout pl_wire pl_base)
 

@@ -240,9 +240,7 @@ static void run_sublayer(pass *p, const pl_placed_sublayer *s) {
     if (!s->sublayer->joins_next) join_residual(p, s, s + 1);
 }
 
-/* This is all that a recorded step holds. */
-static void compute(void *worker) {
-    pl_worker *w = worker;
+void pl_forward_layers(pl_worker *w, const pl_placed_layer *layers, uint32_t count) {
     const pl_layout *l = &w->layout;
     pass p = {.op = w->op,
               .device = w->device,
@@ -251,11 +249,17 @@ static void compute(void *worker) {
               .layout = l,
               .batch = &w->layout.batch,
               .scale = 1};
-    for (const pl_placed_layer *layer = l->layers; layer < l->layers + l->layer_count; layer++) {
+    for (const pl_placed_layer *layer = layers; layer < layers + count; layer++) {
         pl_offload_before_layer(w, layer);
         for (uint32_t i = 0; i < layer->count; i++) run_sublayer(&p, &layer->sublayers[i]);
         pl_offload_after_layer(w, layer);
     }
+}
+
+/* This is all that a recorded step holds. */
+static void compute(void *worker) {
+    pl_worker *w = worker;
+    pl_forward_layers(w, w->layout.layers, w->layout.layer_count);
 }
 
 /* Offload's copies differ from step to step, so they cannot be recorded. */

@@ -7,3 +7,5 @@
 void pl_forward(pl_worker *w, const pl_batch *host_batch);
 /* Records decode steps, where the back end can replay them. */
 bool pl_forward_record(pl_worker *w);
+/* Only asks for the operations of these layers, for the step that is on the device already. */
+void pl_forward_layers(pl_worker *w, const pl_placed_layer *layers, uint32_t count);

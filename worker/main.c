@@ -38,8 +38,10 @@ static bool run_command(pl_worker *w, const pl_command *command, int fd, pl_work
     case PL_LIST_DEVICES: return w->op->list(reply->devices, PL_MAX_RANKS, &reply->device_count, &w->status);
     case PL_MAKE_COMM_ID:
         return w->op->make_comm_id(reply->comm_id, command->assignment.settings.ranks, &w->status);
+    case PL_RECALL: configure_log(command); return pl_worker_recall(w, command, fd, &reply->recollection);
     case PL_CHECK: configure_log(command); return pl_worker_check(w, command, &reply->checks_passed);
     case PL_OPEN: configure_log(command); return pl_worker_open(w, command, fd, &reply->devices[0]);
+    case PL_CHOOSE: return pl_worker_choose(w, command);
     case PL_ALLOCATE: return pl_worker_allocate(w, command);
     case PL_LOAD: return pl_worker_load(w, fd);
     case PL_SERVE: return pl_worker_start_serving(w, fd);

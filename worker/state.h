@@ -28,6 +28,7 @@ typedef struct {
     pl_assignment assignment;
     pl_device *device;
     pl_shared comm_memory;
+    pl_shared choices; /* a pl_choice_board, if the policy is timed */
     pl_blocks blocks;
     pl_layout layout;
     pl_offload offload;

@@ -20,7 +20,9 @@ bool pl_worker_open(pl_worker *w, const pl_command *command, int comm_fd, pl_dev
                                .host_comm_memory = w->comm_memory.base,
                                .host_cpus = command->pinned ? command->cpus : NULL,
                                .patience_ns = command->patience_ns,
-                               .step_patience_ns = command->step_patience_ns};
+                               .step_patience_ns = command->step_patience_ns,
+                               .choices = w->choices.base,
+                               .barred = command->recollection.barred};
     memcpy(config.comm_id, command->comm_id, sizeof config.comm_id);
     w->device = w->op->open(&config, info, &w->status);
     return w->device && w->op->warm(w->device, &w->status);
@@ -67,18 +69,6 @@ static void zero_weights(pl_worker *w, const pl_placed_sublayer *s) {
     }
 }
 
-static bool upload_frequencies(pl_worker *w, uint32_t index) {
-    const pl_rope *rope = &w->assignment.settings.model.ropes[index].rope;
-    float frequencies[PL_ROPE_TABLES * PL_MAX_ROPE_PAIRS];
-    uint32_t pairs = w->assignment.settings.model.ropes[index].pairs,
-             count = pl_rope_table_count(rope) * pairs;
-    PL_ASSERT(count <= PL_COUNT(frequencies));
-    for (uint32_t i = 0; i < count; i++)
-        frequencies[i] = pl_rope_frequency(rope, pairs, (pl_rope_table)(i / pairs), i % pairs);
-    w->op->upload(w->device, w->layout.ropes[index].frequencies, frequencies, count * sizeof(float));
-    return pl_worker_finish(w);
-}
-
 /* The layout still tells where each weight would go. Only the room for a broadcast chunk is real. */
 static bool prepare_to_discard(pl_worker *w) {
     size_t landing_bytes = w->assignment.settings.landing_bytes;
@@ -100,9 +90,7 @@ static bool prepare_block(pl_worker *w, const pl_layout *planned) {
     pl_offload_start(w);
     for (uint32_t i = 0; i < l->sublayer_count && !w->op->starts_zeroed; i++)
         zero_weights(w, &l->sublayers[i]);
-    for (uint32_t i = 0; i < w->assignment.settings.model.rope_count; i++)
-        if (!upload_frequencies(w, i)) return false;
-    return pl_worker_finish(w);
+    return pl_tables_fill_frequencies(w);
 }
 
 bool pl_worker_allocate(pl_worker *w, const pl_command *command) {
@@ -128,4 +116,5 @@ void pl_worker_close(pl_worker *w) {
     }
     pl_ring_free(&w->steps);
     pl_shared_free(&w->comm_memory);
+    pl_shared_free(&w->choices);
 }

@@ -5,9 +5,17 @@
 #include "common/wire/message.h"
 #include "worker/state.h"
 
+/* choices.c */
+bool pl_worker_recall(pl_worker *w, const pl_command *command, int board_fd, pl_recollection *recollection);
+
 /* worker.c */
 bool pl_worker_check(pl_worker *w, const pl_command *command, uint32_t *passed); /* on a device of its own */
 bool pl_worker_open(pl_worker *w, const pl_command *command, int comm_fd, pl_device_info *info);
+
+/* choices.c */
+bool pl_worker_choose(pl_worker *w, const pl_command *command);
+
+/* worker.c */
 bool pl_worker_allocate(pl_worker *w, const pl_command *command);
 
 /* load/receive.c */

@@ -38,13 +38,20 @@ static inline const char *pl_collectives_remedy(uint32_t capability) {
                : "in case the board blocks peer-to-peer traffic, try NCCL_P2P_DISABLE=1";
 }
 
+/* The user's say in which kernels a GPU uses. The masks are sets of common/choice/candidates.h. */
+typedef struct {
+    uint32_t forced;   /* these run wherever they can */
+    uint32_t required; /* those of them that must find some work, or the start fails */
+    uint32_t forbidden;
+    bool timed; /* the rest are tried on the card; otherwise each call takes its likeliest, untried */
+} pl_kernel_policy;
+
 /* The GPU back end's optional features. All ranks have the same. */
 typedef struct {
     bool graphs;       /* CUDA graphs: decode steps are recorded once, and replayed */
     bool fp8_products; /* long prompts multiply fp8 weights by inputs rounded to fp8 */
     bool peer_sums;    /* a custom all-reduce: small ones go through the peers' mapped memory */
-    /* programmatic dependent launch: a kernel starts on its weights while the one before it ends */
-    bool early_launches;
+    pl_kernel_policy kernels;
 } pl_gpu_features;
 
 /* A device's measured rates. Bytes are those read from main memory, or on a GPU read plus written by a

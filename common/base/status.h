@@ -20,6 +20,7 @@ typedef enum {
     PL_EXHAUSTED,   /* a stated bound was reached */
     PL_UNAVAILABLE, /* not ready, or a rank was lost */
     PL_CANCELLED,
+    PL_BARRED,   /* one of a GPU's candidates failed, and new ranks would do without it */
     PL_INTERNAL, /* anything else, such as a model whose output is not finite */
 } pl_code;
 

@@ -1,8 +1,10 @@
-/* command_doctor.c: maps the machine, and starts ranks as `serve` would, for a small made-up model. Each
- * checks all of its kernels, and then together they test their collectives. */
+/* command_doctor.c: maps the machine, and starts ranks as `serve` would, for the model that is named or a
+ * made-up one. Each checks all of its kernels, and together they test their collectives. GPUs then choose
+ * among their candidates. No weight is read. */
 #include <stdio.h>
 
 #include "common/model/family.h"
+#include "coordinator/cli/choice_table.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/configure.h"
 #include "coordinator/cli/hardware_map.h"
@@ -10,23 +12,41 @@
 #include "coordinator/node/planning.h"
 #include "coordinator/plan/concerns.h"
 
-static void make_up_model(pl_config *c) {
-    c->family = &pl_families[0];
-    c->stored_dtype = PL_F16;
+#define LARGE_MODEL_BYTES (7 * PL_GIB) /* ample for it, with a reserve and a step */
+
+/* Times mean something only at a real size, so the large one is a quarter of Llama 3.1 8B: 8 of its layers,
+ * and as much of its vocabulary. */
+static void make_up_model(const pl_node *n, bool is_large, pl_config *c) {
+    *c = (pl_config){.family = &pl_families[0], .stored_dtype = is_large ? PL_BF16 : PL_F16};
     pl_hparams *h = &c->hparams;
     *h = c->family->defaults;
-    h->layers = 1;
-    h->hidden = h->mlp_width = h->vocab = 128;
-    h->heads = h->kv_heads = 4;
-    h->head_size = 32;
-    h->max_positions = 64;
+    h->layers = is_large ? 8 : 1;
+    h->hidden = is_large ? 4096 : 128;
+    h->mlp_width = is_large ? 14336 : 128;
+    h->vocab = is_large ? 32000 : 128;
+    h->heads = is_large ? 32 : 4;
+    h->kv_heads = is_large ? 8 : 4;
+    h->head_size = h->hidden / h->heads;
+    h->max_positions = PL_MAX(is_large ? 8192U : 64U, n->config.planner.max_model_len);
     pl_model_build(h, &c->model);
 }
 
 static bool place_ranks(pl_node *n, pl_status *st) {
-    pl_config model = {0};
-    make_up_model(&model);
-    return pl_node_plan_without_files(n, &model, st);
+    if (n->config.model.name) return pl_node_plan(n, PL_NEED_CONFIG, st);
+    pl_config model;
+    make_up_model(n, false, &model);
+    if (!pl_node_plan_without_files(n, &model, st)) return false;
+    bool wants_large = n->hardware.device == PL_CUDA && n->plan.settings.gpu.kernels.timed;
+    for (uint32_t r = 0; r < n->plan.settings.ranks; r++)
+        wants_large &= n->plan.ranks[r].budget_bytes >= LARGE_MODEL_BYTES;
+    if (wants_large) make_up_model(n, true, &model);
+    return !wants_large || pl_node_plan_without_files(n, &model, st);
+}
+
+/* A made-up model need not fit for the kernels to be checked. */
+static bool start_ranks(pl_node *n, pl_status *st) {
+    bool is_open = n->config.model.name ? pl_node_adopt_plan(n, st) : pl_node_open_ranks(n, &n->plan, st);
+    return is_open && (!n->plan.fits || pl_node_choose_kernels(n, st));
 }
 
 static void put_rank(pl_json_writer *w, const pl_node *n, uint32_t rank) {
@@ -39,6 +59,7 @@ static void put_rank(pl_json_writer *w, const pl_node *n, uint32_t rank) {
         pl_json_put_integer(w, "device_id", n->planner.devices.ordinals[rank]);
         pl_json_put_integer(w, "capability", d->capability);
         pl_json_put_integer(w, "total_bytes", pl_json_size(d->total_bytes));
+        pl_put_choices(w, pl_boards_record(&n->boards, rank));
     }
     pl_json_put_integer(w, "checks_passed", pl_leader_checks_passed(n->leader, rank));
     pl_json_end_object(w);
@@ -84,6 +105,7 @@ static void print_as_text(const pl_node *n) {
         }
         printf("\n  kernels: all %u checks against their references passed\n",
                pl_leader_checks_passed(n->leader, r));
+        if (n->hardware.device == PL_CUDA) pl_print_choices(pl_boards_record(&n->boards, r));
     }
     puts(ranks > 1 ? "collectives: passed" : "collectives: none to test, with one rank");
 }
@@ -94,13 +116,13 @@ bool pl_command_doctor(const pl_options *o, pl_status *st) {
     pl_concerns concerns;
     pl_find_concerns(&n->planner, &concerns);
     if (o->json) {
-        if (pl_node_open_ranks(n, &n->plan, st)) print_as_json(n, &concerns, st);
+        if (start_ranks(n, st)) print_as_json(n, &concerns, st);
     } else {
         /* These come first, since they may be why the checks fail. */
         pl_print_hardware_map(&n->hardware);
         print_concerns(&concerns);
         fflush(stdout);
-        if (pl_node_open_ranks(n, &n->plan, st)) print_as_text(n);
+        if (start_ranks(n, st)) print_as_text(n);
     }
     return pl_node_destroy(n, st);
 }

@@ -1,6 +1,7 @@
 /* configure.c: copies the options into each part's settings. */
 #include "coordinator/cli/configure.h"
 
+#include "common/choice/candidates.h"
 /* `plan` takes a `serve` command line, and answers for that server. */
 static bool is_for_server(const pl_options *o) {
     return o->command == PL_SERVE_COMMAND || o->command == PL_PLAN_COMMAND;
@@ -55,6 +56,21 @@ static pl_clients_config clients_config(const pl_options *o) {
                                .has_other_hosts = o->hosts > 1};
 }
 
+/* The switches override the list. Unlike a name there, they do not insist: without peers that can share
+ * memory,
+ * --custom-all-reduce only warns. */
+static bool configure_kernels(const pl_options *o, pl_planner_config *config, pl_status *st) {
+    pl_kernel_policy *policy = &config->kernels;
+    if (!pl_kernel_policy_read(o->gpu_kernels, policy, st)) return false;
+    config->disable_custom_all_reduce =
+        o->disable_custom_all_reduce || (o->custom_all_reduce.given && !o->custom_all_reduce.value);
+    if (o->custom_all_reduce.given || config->disable_custom_all_reduce)
+        pl_kernel_policy_set(policy, PL_CUDA_CUSTOM_ALL_REDUCE, !config->disable_custom_all_reduce);
+    if (o->dependent_launch.given)
+        pl_kernel_policy_set(policy, PL_CUDA_DEPENDENT_LAUNCH, o->dependent_launch.value);
+    return true;
+}
+
 static pl_planner_config planner_config(const pl_options *o, const pl_membership *membership) {
     pl_planner_config config = {.model_name = o->model,
                                 .hardware = hardware_config(o, membership),
@@ -77,10 +93,7 @@ static pl_planner_config planner_config(const pl_options *o, const pl_membership
                                 .loads_via_nccl = o->loads_via_nccl,
                                 .enforce_eager = o->enforce_eager,
                                 .fp8_activations = o->fp8_activations,
-                                .custom_all_reduce = o->custom_all_reduce,
-                                .disable_custom_all_reduce = o->disable_custom_all_reduce,
-                                .dependent_launch = o->dependent_launch,
-                                .assumes_fp8_weights = o->command == PL_DOCTOR_COMMAND,
+                                .assumes_fp8_weights = o->command == PL_DOCTOR_COMMAND && !o->model,
                                 .serves_clients = is_for_server(o),
                                 .clients = clients_config(o)};
     for (uint32_t r = 0; r < o->device_ids.count; r++)
@@ -93,7 +106,7 @@ bool pl_configure_planner(const pl_options *o, pl_planner_config *config, pl_sta
     pl_membership membership;
     if (!pl_configure_membership(o, &membership, st)) return false;
     *config = planner_config(o, &membership);
-    return true;
+    return configure_kernels(o, config, st);
 }
 
 static bool configure_planner_with_flags(const void *options, int count, char **words,
@@ -103,7 +116,7 @@ static bool configure_planner_with_flags(const void *options, int count, char **
 }
 
 static pl_model_files_config model_config(const pl_options *o) {
-    bool only_plans = o->command == PL_PLAN_COMMAND;
+    bool only_plans = o->command == PL_PLAN_COMMAND || o->command == PL_DOCTOR_COMMAND;
     /* `run` and `bench` have sampling defaults of their own. `verify` checks what a server would use. */
     bool wants_defaults = is_for_server(o) || o->command == PL_VERIFY_COMMAND;
     return (pl_model_files_config){
@@ -138,7 +151,7 @@ static bool configure_node(const pl_options *o, pl_node_config *config, pl_statu
         config->checks = PL_CHECK_EVERYTHING;
         config->stopped_seconds = 0; /* `doctor` has no flag to raise this for a debugger. */
     }
-    return true;
+    return configure_kernels(o, &config->planner, st);
 }
 
 pl_node *pl_create_configured_node(const pl_options *o, pl_status *st) {

@@ -141,7 +141,8 @@ static void adopt_plan(follower *f, const pl_host_command *c) {
 static bool spawn_ranks(follower *f, const pl_host_command *c) {
     pl_ranks_config config = {.worker_dir = f->config->worker_dir,
                               .startup_seconds = c->startup_seconds,
-                              .stopped_seconds = c->stopped_seconds};
+                              .stopped_seconds = c->stopped_seconds,
+                              .boards = f->config->boards};
     for (uint32_t rank = ranks_of(c).first; rank < ranks_of(c).end; rank++) {
         config.ordinals[rank] = c->ranks[rank].ordinal;
         config.placements[rank] = pl_gpu_placement(&f->config->offer->locations[c->ranks[rank].ordinal]);
@@ -209,6 +210,7 @@ static void reply_if_done(follower *f) {
         const pl_worker_reply *reply = pl_supervisor_reply(supervisor, rank);
         f->reply.free_bytes[rank] = reply->free_bytes;
         f->reply.checks_passed[rank] = reply->checks_passed;
+        f->reply.recollections[rank] = reply->recollection;
     }
     pl_link_send(f->link, PL_REPLY_MESSAGE, &f->reply, sizeof f->reply);
     f->owes_reply = false;

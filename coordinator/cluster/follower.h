@@ -7,11 +7,13 @@
 
 #include "coordinator/cluster/offer.h"
 #include "coordinator/net/net.h"
+#include "coordinator/ranks/suspects.h"
 
 typedef struct {
     const char *worker_dir;
     const char *model; /* a copy of the checkpoint to prefer to the leader's path, or NULL */
     pl_offer *offer;   /* gets the node_rank that is given, so that the next offer asks for it again */
+    pl_boards *boards; /* the same each time that this host joins */
     void (*on_ready)(void);
     bool (*wants_to_leave)(void); /* asked at least once a second, except during a load */
 } pl_follower_config;

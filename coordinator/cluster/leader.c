@@ -5,7 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
 
+#include "common/base/random.h"
 #include "common/base/wait.h"
 #include "coordinator/cluster/remote_ranks.h"
 #include "coordinator/loader/identity.h"
@@ -17,6 +20,7 @@ struct pl_leader {
     pl_remote_ranks remote;
     pl_status failure; /* the first cause; the static functions below fail into it */
     uint32_t checks_passed[PL_MAX_RANKS];
+    pl_recollection recollection; /* what all ranks go by */
     pl_load_report last_load;
 };
 
@@ -49,6 +53,29 @@ static bool spawn_local_ranks(pl_leader *l) {
     return l->local && pl_ranks_spawn(l->local, interfaces.text, &l->failure);
 }
 
+static bool has_timed_kernels(const pl_plan *plan) {
+    return plan->settings.device == PL_CUDA && plan->settings.gpu.kernels.timed;
+}
+
+/* A candidate that one rank has barred is barred on all. Choices stand only if all ranks made them together,
+ * and otherwise a new stamp has them all choose again. */
+static bool recall_choices(pl_leader *l) {
+    if (!has_timed_kernels(&l->plan)) return true;
+    if (!run_everywhere(l, &(pl_command){.kind = PL_RECALL}, "recalling its choice of kernels")) return false;
+    pl_recollection *all = &l->recollection;
+    all->stamp = local_reply(l, 0)->recollection.stamp;
+    for (uint32_t rank = 0; rank < l->plan.settings.ranks; rank++) {
+        const pl_host_reply *remote = pl_remote_ranks_reply(&l->remote, rank);
+        pl_recollection own = remote ? remote->recollections[rank] : local_reply(l, rank)->recollection;
+        all->barred |= own.barred;
+        if (own.stamp != all->stamp) all->stamp = 0;
+    }
+    if (all->stamp == 0)
+        all->stamp =
+            pl_random_at(pl_random_at((uint64_t)time(NULL), (uint64_t)getpid()), (uint64_t)pl_now_ns()) | 1;
+    return true;
+}
+
 static bool check_kernels(pl_leader *l) {
     if (l->config.checks == PL_CHECK_NOTHING) return true;
     const pl_command check = {.kind = PL_CHECK, .checks_everything = l->config.checks == PL_CHECK_EVERYTHING};
@@ -69,6 +96,7 @@ static bool connect_ranks(pl_leader *l) {
         return false;
 
     command.kind = PL_OPEN;
+    command.recollection = l->recollection;
     memcpy(command.comm_id, local_reply(l, 0)->comm_id, sizeof command.comm_id);
     command.patience_ns = l->config.ranks.startup_seconds * PL_SECOND_NS;
     /* A rank knows more about a stalled step than we do, so its deadline comes before ours. */
@@ -89,7 +117,7 @@ pl_leader *pl_leader_open(const pl_leader_config *config, const pl_plan *plan, p
     l->config = *config;
     l->plan = *plan;
     l->remote = (pl_remote_ranks){.hosts = config->hosts, .plan = &l->plan, .config = &l->config.ranks};
-    if (spawn_local_ranks(l) && check_kernels(l) && connect_ranks(l)) return l;
+    if (spawn_local_ranks(l) && recall_choices(l) && check_kernels(l) && connect_ranks(l)) return l;
     result(l, st);
     pl_leader_close(l);
     return NULL;
@@ -131,6 +159,21 @@ bool pl_leader_suits(const pl_leader *l, const pl_plan *plan) {
     for (uint32_t rank = 0; rank < opened->ranks; rank++)
         if (memcmp(&plan->ranks[rank].shard, &l->plan.ranks[rank].shard, sizeof(pl_shard)) != 0) return false;
     return true;
+}
+
+bool pl_leader_choose(pl_leader *l, const pl_plan *plan, pl_status *st) {
+    PL_ASSERT(pl_leader_suits(l, plan));
+    const pl_kernel_policy *policy = &plan->settings.gpu.kernels;
+    const pl_command command = {.kind = PL_CHOOSE,
+                                .recollection = l->recollection,
+                                .checks_named = l->config.checks != PL_CHECK_NOTHING};
+    bool has_trials = policy->timed || policy->required || (policy->forced && command.checks_named);
+    if (plan->settings.device != PL_CUDA || !has_trials) return result(l, st);
+    l->plan.settings = plan->settings;
+    for (uint32_t rank = 0; rank < plan->settings.ranks; rank++)
+        l->plan.ranks[rank].total_bytes = plan->ranks[rank].total_bytes;
+    run_everywhere(l, &command, "choosing its kernels");
+    return result(l, st);
 }
 
 /* Loading */

@@ -3,6 +3,7 @@
  *
  *     pl_leader *l = pl_leader_open(&config, &plan, st);   // spawned, connected and warm
  *     pl_leader_free_bytes(l, free_bytes, st);             // on GPUs, to refit the plan
+ *     pl_leader_choose(l, &plan, st);
  *     pl_leader_load(l, &plan, &weights, st);              // ready: the engine takes pl_leader_ranks(l)
  *     pl_leader_close(l);
  *
@@ -40,6 +41,10 @@ bool pl_leader_free_bytes(pl_leader *l, size_t *free_bytes, pl_status *st);
 
 /* Whether the ranks can take `plan`: it has the shards and the size of step that they were opened with. */
 bool pl_leader_suits(const pl_leader *l, const pl_plan *plan);
+
+/* Has each GPU choose its kernels for `plan`, or recall its choices. This and pl_leader_open fail as
+ * PL_BARRED if new ranks would succeed without the candidate that is named. */
+bool pl_leader_choose(pl_leader *l, const pl_plan *plan, pl_status *st);
 
 typedef struct {
     const pl_source *source;

@@ -46,6 +46,7 @@ typedef struct {
 typedef struct {
     size_t free_bytes[PL_MAX_RANKS];
     uint32_t checks_passed[PL_MAX_RANKS];
+    pl_recollection recollections[PL_MAX_RANKS];
     uint32_t has_checkpoint; /* not a bool, since the leader must cope with any bits */
     uint64_t digest;         /* of the weights that the follower has read */
 } pl_host_reply;

@@ -19,6 +19,7 @@ typedef struct {
     pl_hardware hardware;
     pl_offer offer;
     pl_net *net;
+    pl_boards boards;
 } follower;
 
 /* How one link to the leader went. */
@@ -34,6 +35,7 @@ static attempt join_once(follower *f, int64_t deadline_ns) {
     const pl_follower_config config = {.worker_dir = f->config->hardware.worker_dir,
                                        .model = f->config->model,
                                        .offer = &f->offer,
+                                       .boards = &f->boards,
                                        .on_ready = pl_signals_defer,
                                        .wants_to_leave = pl_signals_want_stop};
     attempt a = {.end = PL_LINK_LOST};
@@ -94,6 +96,7 @@ bool pl_join(const pl_join_config *config, pl_status *st) {
     }
     bool ended_well = f->net && keep_joining(f, st);
     pl_net_close(f->net);
+    pl_boards_free(&f->boards);
     free(f);
     return ended_well;
 }

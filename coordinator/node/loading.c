@@ -31,9 +31,10 @@ static void log_commit(const pl_node *n) {
 static bool stream_weights(pl_node *n, pl_status *st) {
     const pl_weight_source weights = weights_of(n);
     pl_status outcome = {0};
-    if (!pl_leader_load(n->leader, &n->plan, &weights, &outcome) && switch_to_bfloat16(n)) {
+    if (pl_node_choose_kernels(n, &outcome) && !pl_leader_load(n->leader, &n->plan, &weights, &outcome) &&
+        switch_to_bfloat16(n)) {
         outcome = (pl_status){0};
-        if (pl_node_open_ranks(n, &n->plan, &outcome))
+        if (pl_node_open_ranks(n, &n->plan, &outcome) && pl_node_choose_kernels(n, &outcome))
             pl_leader_load(n->leader, &n->plan, &weights, &outcome);
     }
     pl_tensor_index_free(&n->files.index);

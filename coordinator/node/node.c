@@ -54,7 +54,7 @@ static pl_kernel_checks kernel_checks(const pl_node *n) {
     return needs_gpu && n->hardware.device == PL_CPU ? PL_CHECK_NOTHING : n->config.checks;
 }
 
-bool pl_node_open_ranks(pl_node *n, const pl_plan *plan, pl_status *st) {
+static bool open_ranks_once(pl_node *n, const pl_plan *plan, pl_status *st) {
     if (n->leader) pl_node_drop_ranks(n, &(pl_status){0});
     if (n->hosts && !pl_hosts_gather(n->hosts, st)) return false;
     const pl_hardware_config *workers = &n->config.planner.hardware;
@@ -62,7 +62,8 @@ bool pl_node_open_ranks(pl_node *n, const pl_plan *plan, pl_status *st) {
                                          .startup_seconds = workers->startup_seconds,
                                          .step_seconds = n->config.step_seconds,
                                          .stopped_seconds = n->config.stopped_seconds,
-                                         .cancelled = &n->cancelled},
+                                         .cancelled = &n->cancelled,
+                                         .boards = &n->boards},
                                .checks = kernel_checks(n),
                                .hosts = n->hosts};
     memcpy(config.ranks.placements, n->planner.devices.placements, sizeof config.ranks.placements);
@@ -70,6 +71,29 @@ bool pl_node_open_ranks(pl_node *n, const pl_plan *plan, pl_status *st) {
         config.ranks.ordinals[r] = pl_planner_device_id(&n->planner, r);
     n->leader = pl_leader_open(&config, plan, st);
     return n->leader != NULL;
+}
+
+/* Each start that is given up bars one more candidate, so their number bounds the starts. */
+static bool start_past_bars(pl_node *n, const pl_plan *plan, bool chooses, pl_status *st) {
+    for (uint32_t starts = 1;; starts++) {
+        pl_status outcome = {0};
+        bool is_open = chooses && starts == 1;
+        if ((is_open || open_ranks_once(n, plan, &outcome)) &&
+            (!chooses || pl_leader_choose(n->leader, plan, &outcome)))
+            return true;
+        if (outcome.code != PL_BARRED || starts == PL_CUDA_CANDIDATES)
+            return pl_fail(st, outcome.code == PL_BARRED ? PL_DEVICE : outcome.code, "%s", outcome.text);
+        pl_log(PL_WARNING, "%s; starting the ranks again without it", outcome.text);
+        pl_node_drop_ranks(n, &outcome);
+    }
+}
+
+bool pl_node_open_ranks(pl_node *n, const pl_plan *plan, pl_status *st) {
+    return start_past_bars(n, plan, false, st);
+}
+
+bool pl_node_choose_kernels(pl_node *n, pl_status *st) {
+    return start_past_bars(n, &n->plan, true, st);
 }
 
 bool pl_node_start_engine(pl_node *n, pl_status *st) {
@@ -120,6 +144,7 @@ bool pl_node_destroy(pl_node *n, pl_status *st) {
     if (!pl_leader_close(n->leader))
         pl_fail(st, PL_INTERNAL, "a worker did not exit cleanly; look for its messages above");
     pl_hosts_close(n->hosts);
+    pl_boards_free(&n->boards);
     pl_model_files_free(&n->files);
     sem_destroy(&n->wakeup);
     free(n);

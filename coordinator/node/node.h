@@ -44,6 +44,7 @@ typedef struct {
 
     pl_hosts *hosts;         /* NULL unless others join this one */
     pl_leader *leader;       /* of the ranks on every host; NULL while none are open */
+    pl_boards boards;        /* what this host's GPUs have learnt about their candidates */
     uint64_t weights_digest; /* of the first load, which a later one must match */
 
     pl_engine *engine; /* It exists from the start, so that a server can listen while the rest loads. */
@@ -59,6 +60,9 @@ pl_node *pl_node_create(const pl_node_config *config, pl_status *st);
 
 /* Starts ranks for `plan` on every host, after ending any that are open. They have no weights yet. */
 bool pl_node_open_ranks(pl_node *n, const pl_plan *plan, pl_status *st);
+/* Has the open ranks choose their kernels for n->plan. Here and above, if a GPU's candidate is wrong, crashes
+ * or hangs, the ranks are started again without it. */
+bool pl_node_choose_kernels(pl_node *n, pl_status *st);
 /* Ends the ranks on every host, and forgets their failure. Then pl_node_plan may start from the beginning or,
  * once the plan has been made known, pl_node_reload brings up new ranks for it. */
 void pl_node_drop_ranks(pl_node *n, const pl_status *cause);

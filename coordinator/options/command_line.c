@@ -79,9 +79,6 @@ static bool apply_operand(command_line *line, const char *word, pl_status *st) {
             line->previous->kind == PL_FLAG_NAMES ? "write several keys as `--api-key A B`, without the ="
                                                   : "quote a value that has spaces",
             joins ? "address" : "model");
-    if (o->command == PL_DOCTOR_COMMAND)
-        return pl_fail(st, PL_INVALID,
-                       "`plimsoll doctor` checks the machine and takes no model; leave out '%s'", word);
     if (line->operand && joins)
         return pl_fail(st, PL_INVALID,
                        "'%s' follows the address '%s'; give this host's copy of the model with --model", word,

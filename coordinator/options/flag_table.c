@@ -29,6 +29,7 @@
     .kind = (flag_kind), .offset = _Generic(MEMBER(field), type: offsetof(pl_options, field)),               \
     .size = sizeof(type)
 #define SWITCH(field) FIELD(PL_FLAG_SWITCH, bool, field)
+#define OPTIONAL_SWITCH(field) SWITCH(field.value), .given_offset = offsetof(pl_options, field.given)
 #define TEXT(field) FIELD(PL_FLAG_TEXT, const char *, field)
 #define CHOICE(field) FIELD(PL_FLAG_CHOICE, unsigned, field)
 #define BOOL_CHOICE(field) FIELD(PL_FLAG_BOOL_CHOICE, bool, field)
@@ -68,10 +69,10 @@ static const pl_flag_choice generation_configs[] = {
 static const pl_flag model_flags[] = {
     {.name = "model", .alias = "m", .commands = LOADS_MODEL | JOIN, TEXT(model), .value_name = "MODEL",
      .help = "Name the model by a flag. For `join`, this is the host's own copy of it."},
-    {.name = "revision", .commands = LOADS_MODEL, TEXT(revision), .value_name = "REF",
+    {.name = "revision", .commands = LOADS_MODEL | DOCTOR, TEXT(revision), .value_name = "REF",
      .default_rule = "`main`",
      .help = "Download this branch, tag or commit."},
-    {.name = "download-dir", .commands = LOADS_MODEL, TEXT(download_dir), .value_name = "DIR",
+    {.name = "download-dir", .commands = LOADS_MODEL | DOCTOR, TEXT(download_dir), .value_name = "DIR",
      .default_rule = "the Hugging Face cache",
      .help = "Put downloads in this folder."},
     {.name = "tokenizer", .commands = SERVE | RUN | VERIFY, TEXT(tokenizer), .value_name = "MODEL",
@@ -169,16 +170,16 @@ static const pl_flag_choice load_paths[] = {
     {0}};
 
 static const pl_flag memory_flags[] = {
-    {.name = "dtype", .commands = LOADS_MODEL, CHOICE(dtype), .choices = dtypes, .default_value = "auto",
+    {.name = "dtype", .commands = LOADS_MODEL | DOCTOR, CHOICE(dtype), .choices = dtypes, .default_value = "auto",
      .help = "Set the weights' type in memory. `auto` takes one of 16 bits, and `float32` is for the CPU."},
-    {.name = "quantize", .commands = LOADS_MODEL, CHOICE(quantize), .choices = quantize_modes,
+    {.name = "quantize", .commands = LOADS_MODEL | DOCTOR, CHOICE(quantize), .choices = quantize_modes,
      .default_value = "none",
      .help = "Quantise the weights as they load."},
     {.name = "quantization", .alias = "q", .commands = LOADS_MODEL, CHOICE(quantization),
      .choices = quantization_methods, .default_value = "auto",
      .help = "Insist on a checkpoint of this kind, as vLLM's flag does. `_marlin` may follow `gptq` and "
              "`awq`. `fp8` also quantises a checkpoint of 16 bits."},
-    {.name = "kv-cache-dtype", .commands = LOADS_MODEL, CHOICE(kv_dtype), .choices = kv_dtypes,
+    {.name = "kv-cache-dtype", .commands = LOADS_MODEL | DOCTOR, CHOICE(kv_dtype), .choices = kv_dtypes,
      .default_value = "auto",
      .help = "Set the KV cache's type. `int8` and `fp8` (or `fp8_e4m3`) nearly halve it, and any other must "
              "be the weights' type. `auto` takes that, or `fp8` if the checkpoint declares such a cache."},
@@ -191,17 +192,17 @@ static const pl_flag memory_flags[] = {
     {.name = "kv-tokens", .commands = RUNS_MODEL, COUNT(kv_tokens),
      .value_name = "N", .least = 1, .most = MOST_TOKENS, .default_rule = "what the load can use",
      .help = "Give the KV cache room for this many tokens."},
-    {.name = "max-model-len", .commands = RUNS_MODEL, COUNT(max_model_len),
+    {.name = "max-model-len", .commands = RUNS_MODEL | DOCTOR, COUNT(max_model_len),
      .value_name = "N", .least = 2, .most = MOST_TOKENS, .takes_auto = true, .default_value = "auto",
      .help = "Limit a prompt and its output together to this many tokens. `auto` takes the model's limit, or "
              "what fits."},
-    {.name = "max-num-seqs", .commands = RUNS_MODEL, COUNT(max_num_seqs),
+    {.name = "max-num-seqs", .commands = RUNS_MODEL | DOCTOR, COUNT(max_num_seqs),
      .value_name = "N", .least = 1, .most = MOST_SEQUENCES,
      .default_rule = NUMERAL(PL_DEFAULT_LARGE_GPU_MAX_NUM_SEQS) " on large GPUs, "
                      NUMERAL(PL_DEFAULT_GPU_MAX_NUM_SEQS) " on others, "
                      NUMERAL(PL_DEFAULT_CPU_MAX_NUM_SEQS) " on the CPU",
      .help = "Run at most this many sequences in a step."},
-    {.name = "max-num-batched-tokens", .commands = RUNS_MODEL, COUNT(max_num_batched_tokens),
+    {.name = "max-num-batched-tokens", .commands = RUNS_MODEL | DOCTOR, COUNT(max_num_batched_tokens),
      .value_name = "N", .least = 1, .most = 32768,
      .default_rule = NUMERAL(PL_DEFAULT_LARGE_GPU_MAX_NUM_BATCHED_TOKENS) " on large GPUs, "
                      NUMERAL(PL_DEFAULT_GPU_MAX_NUM_BATCHED_TOKENS) " on others, "
@@ -231,14 +232,22 @@ static const pl_flag gpu_flags[] = {
      .help = "Launch each kernel by itself, without CUDA graphs."},
     {.name = "fp8-activations", .commands = RUNS_MODEL, SWITCH(fp8_activations), .default_value = "on",
      .help = "Multiply fp8 weights in fp8 in long prompts. This needs compute capability 8.9 (Ada) or later."},
-    {.name = "custom-all-reduce", .commands = RUNS_MODEL | DOCTOR, SWITCH(custom_all_reduce),
+    {.name = "gpu-kernels", .commands = RUNS_MODEL | DOCTOR, TEXT(gpu_kernels), .value_name = "LIST",
+     .default_value = "auto",
+     .help = "Choose among the GPU's kernels. `auto` checks and times the candidates on the card, `baseline` "
+             "uses none of them, and `likeliest` guesses without a trial. `NAME` forces a candidate and "
+             "`no-NAME` forbids it, as in `auto,no-cublaslt`."},
+    {.name = "custom-all-reduce", .commands = RUNS_MODEL | DOCTOR, OPTIONAL_SWITCH(custom_all_reduce),
+     .default_rule = "where it is faster",
      .help = "Sum small steps through the GPUs' mapped memory instead of NCCL."},
     {.name = "disable-custom-all-reduce", .commands = RUNS_MODEL, SWITCH(disable_custom_all_reduce),
      .help = "Sum every step through NCCL, even if `--custom-all-reduce` is given."},
-    {.name = "dependent-launch", .commands = RUNS_MODEL | DOCTOR, SWITCH(dependent_launch),
+    {.name = "dependent-launch", .commands = RUNS_MODEL | DOCTOR, OPTIONAL_SWITCH(dependent_launch),
+     .default_rule = "where it is faster",
      .help = "Overlap a layer's kernels. This needs compute capability 9.0 (Hopper) or later."},
     {.name = "check-kernels", .commands = RUNS_MODEL, SWITCH(checks_kernels), .default_value = "on",
-     .help = "Compare the GPU kernels that will be used with their references, at start."},
+     .help = "Compare the GPU's baseline kernels with their references at start, and any that are named with "
+             "the baseline. Those that `--gpu-kernels auto` tries are always compared."},
 };
 
 static const pl_flag serving_flags[] = {

@@ -27,6 +27,10 @@ typedef struct {
 } pl_optional_int;
 
 typedef struct {
+    bool value, given;
+} pl_optional_switch;
+
+typedef struct {
     uint32_t count;
     size_t values[PL_MAX_RANKS];
 } pl_rank_list;
@@ -53,7 +57,9 @@ typedef struct {
     pl_rank_list device_ids;
     const char *gpus, *worker_dir;
     uint32_t startup_seconds, step_seconds, stopped_seconds;
-    bool enforce_eager, custom_all_reduce, disable_custom_all_reduce, dependent_launch;
+    const char *gpu_kernels;
+    pl_optional_switch custom_all_reduce, dependent_launch;
+    bool enforce_eager, disable_custom_all_reduce;
     bool fp8_activations, checks_kernels;
 
     uint32_t hosts, join_seconds, host_timeout_seconds, max_restarts, forget_restart_seconds;

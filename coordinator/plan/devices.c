@@ -1,15 +1,18 @@
 /* devices.c: places the ranks on GPUs or cores, and works out their budgets. */
 #include "coordinator/plan/devices.h"
 
+#include "common/choice/candidates.h"
 #include "coordinator/plan/gpus.h"
 
 static bool check_flags_suit_device(const pl_planner_config *config, const pl_hardware *hw, pl_status *st) {
     bool has_fraction = config->gpu_memory_utilization > 0;
-    const char *needs_gpu = config->device_id_count     ? "--device-ids"
-                            : has_fraction              ? "--gpu-memory-utilization"
-                            : config->custom_all_reduce ? "--custom-all-reduce"
-                            : config->dependent_launch  ? "--dependent-launch"
-                                                        : NULL;
+    uint32_t forced = config->kernels.forced;
+    const char *needs_gpu = config->device_id_count                           ? "--device-ids"
+                            : has_fraction                                    ? "--gpu-memory-utilization"
+                            : forced & PL_CUDA_BIT(PL_CUDA_CUSTOM_ALL_REDUCE) ? "--custom-all-reduce"
+                            : forced & PL_CUDA_BIT(PL_CUDA_DEPENDENT_LAUNCH)  ? "--dependent-launch"
+                            : forced                                          ? "a name in --gpu-kernels"
+                                                                              : NULL;
     if (hw->device == PL_CPU && needs_gpu)
         return pl_fail(st, PL_INVALID, "%s is for GPUs, and this would run on the CPU; leave it out%s",
                        needs_gpu, has_fraction ? ", or set a budget with --memory" : "");

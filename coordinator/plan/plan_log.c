@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/base/log.h"
+#include "common/choice/candidates.h"
 #include "coordinator/plan/plan_text.h"
 
 void pl_plan_log_text(const pl_planner *p, const pl_plan *plan) {
@@ -30,7 +31,7 @@ void pl_plan_warn_of_ranks(const pl_planner *p, const pl_plan *plan) {
                s->max_model_len, s->model.max_positions, config->kv_tokens ? "--kv-tokens" : "in memory");
     if (config->dtype == PL_DTYPE_AUTO && p->model->stored_dtype == PL_BF16 && s->dtype == PL_F16)
         pl_log(PL_WARNING, "the weights become float16, since bfloat16 needs compute capability 8.0");
-    if (config->custom_all_reduce && plan->host_count > 1)
+    if (config->kernels.forced & PL_CUDA_BIT(PL_CUDA_CUSTOM_ALL_REDUCE) && plan->host_count > 1)
         pl_log(PL_WARNING, "every all-reduce goes through NCCL, since --custom-all-reduce is for one host");
     if (s->device == PL_CPU && config->offload)
         pl_log(PL_WARNING, "--offload has nothing to move on the CPU");

@@ -105,11 +105,11 @@ static void choose_gpu_features(pl_planner *p) {
     bool fp8 = config->assumes_fp8_weights;
     for (size_t i = 0; i < PL_COUNT(s->codings.kinds); i++) fp8 |= s->codings.kinds[i].form == PL_FLOAT8;
     for (uint32_t r = 0; r < s->ranks; r++) fp8 &= p->request.devices[r].info.capability >= PL_FP8_CAPABILITY;
-    s->gpu = (pl_gpu_features){.graphs = !config->enforce_eager,
-                               .fp8_products = fp8 && config->fp8_activations,
-                               .peer_sums = config->custom_all_reduce && !config->disable_custom_all_reduce &&
-                                            p->hardware->host_count == 1,
-                               .early_launches = config->dependent_launch};
+    s->gpu =
+        (pl_gpu_features){.graphs = !config->enforce_eager,
+                          .fp8_products = fp8 && config->fp8_activations,
+                          .peer_sums = !config->disable_custom_all_reduce && p->hardware->host_count == 1,
+                          .kernels = config->kernels};
 }
 
 static bool choose_staging(pl_planner *p, pl_status *st) {

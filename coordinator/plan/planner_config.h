@@ -27,8 +27,10 @@ typedef struct {
     uint32_t readers;
     bool loads_via_nccl;
 
-    bool enforce_eager, fp8_activations, custom_all_reduce, disable_custom_all_reduce, dependent_launch;
-    bool assumes_fp8_weights; /* Their kernels are turned on for any model, so that they get checked. */
+    bool enforce_eager, fp8_activations;
+    pl_kernel_policy kernels;
+    bool disable_custom_all_reduce; /* so that it needs no memory either */
+    bool assumes_fp8_weights;       /* Their kernels are turned on for any model, so that they get checked. */
 
     bool serves_clients; /* The plan then counts connections, messages and the log's queue. */
     pl_clients_config clients;

@@ -1,3 +1,3 @@
 pl_library(pl_ranks
-  SOURCES process.c ranks.c spawn.c steps.c supervisor.c
+  SOURCES process.c ranks.c spawn.c steps.c supervisor.c suspects.c
   DEPS pl_layout pl_machine pl_wire)

@@ -75,6 +75,7 @@ static void explain_death(pl_process *p, pl_status *st) {
     if (pid == 0 || !reap(p, pl_now_ns() + PL_SECOND_NS / 2, &wait_status)) {
         pl_fail(st, PL_UNAVAILABLE, "the worker ended without a word; look for its messages above");
     } else if (WIFSIGNALED(wait_status)) {
+        p->was_killed = WTERMSIG(wait_status) == SIGKILL;
         pl_fail(
             st, PL_UNAVAILABLE, "the worker (process %d) died of signal %d (%s); %s", pid,
             WTERMSIG(wait_status), strsignal(WTERMSIG(wait_status)),

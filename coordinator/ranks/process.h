@@ -12,6 +12,7 @@ typedef struct {
     int socket;
     int64_t cpu_ns;           /* its CPU time at the last sample */
     uint32_t stopped_seconds; /* how many samples in a row have found it stopped */
+    bool was_killed;          /* it died of SIGKILL, which no fault of its own sends */
 } pl_process;
 
 /* Where a back end's worker is, or would be: in `folder`, or beside this program if that is NULL. */

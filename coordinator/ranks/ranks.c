@@ -82,6 +82,7 @@ pl_ranks *pl_ranks_create(const pl_ranks_config *config, const pl_plan *plan, pl
     supervision.plan = plan;
     supervision.first_rank = range.first;
     supervision.watcher = hooks->watcher;
+    supervision.boards = config->boards;
     r->supervisor = pl_supervisor_create(&supervision, st);
     if (r->supervisor) return r;
     free(r);
@@ -161,6 +162,8 @@ static bool send_to_each(pl_ranks *r, const pl_command *command, int fd, pl_stat
         own.ordinal = r->config.ordinals[rank];
         own.pinned = placement->cpus != NULL;
         if (own.pinned) memcpy(own.cpus, placement->cpus, placement->threads * sizeof *placement->cpus);
+        if (command->kind == PL_RECALL && (fd = pl_boards_prepare(r->config.boards, rank, st)) < 0)
+            return false;
         if (!pl_supervisor_send(r->supervisor, rank, &own, fd, st)) return false;
     }
     return true;

@@ -20,6 +20,7 @@ typedef struct {
     /* These four are explained in pl_supervisor_config. */
     uint32_t startup_seconds, step_seconds, stopped_seconds;
     const atomic_bool *cancelled;
+    pl_boards *boards; /* borrowed, and kept from one start of the ranks to the next */
     /* Both arrays go by rank, and only this host's entries are read. */
     uint32_t ordinals[PL_MAX_RANKS]; /* CUDA's number for the rank's GPU, which ranks may share */
     pl_placement placements[PL_MAX_RANKS];

@@ -222,11 +222,40 @@ static pl_stopped_worker count_stops(pl_supervisor *s, bool was_suspended, pl_st
     return first;
 }
 
+static void blame_rank(const pl_supervisor *s, uint32_t rank, const pl_status *failure, pl_status *cause) {
+    char who[16] = "";
+    if (s->config.plan) snprintf(who, sizeof who, "rank %u", rank);
+    pl_blame(cause, failure->code, who, failure->text);
+}
+
+static void judge_candidates(const pl_supervisor *s, uint32_t rank, pl_bar_reason reason,
+                             pl_status *failure) {
+    if (s->config.boards)
+        pl_boards_judge(s->config.boards, rank, &s->config.plan->settings.gpu.kernels, reason, failure);
+}
+
+/* While any worker is stopped the others wait for it, through no fault of their candidates. */
+static void watch_candidates(pl_supervisor *s, pl_status *cause) {
+    for (uint32_t rank = s->ranks.first; rank < s->ranks.end && s->config.boards; rank++) {
+        pl_status hang = {0};
+        if (pl_boards_tick(s->config.boards, rank, s->config.startup_seconds, &hang))
+            pl_supervisor_note_progress(s);
+        if (hang.code == PL_OK) continue;
+        if (find_stopped(s).pid) {
+            pl_boards_excuse(s->config.boards);
+            return;
+        }
+        judge_candidates(s, rank, PL_HUNG, &hang);
+        blame_rank(s, rank, &hang, cause);
+    }
+}
+
 static void handle_tick(pl_supervisor *s, pl_status *cause) {
     uint64_t ticks = 0;
     if (eventfd_read(s->clock, &ticks) != 0) return;
     s->quiet_seconds++;
     pl_stopped_worker stopped = count_stops(s, ticks > 1, cause);
+    watch_candidates(s, cause);
     const pl_watcher *watcher = &s->config.watcher;
     if (watcher->on_tick) watcher->on_tick(watcher->context, stopped);
 }
@@ -238,9 +267,12 @@ static void handle_reply(pl_supervisor *s, uint32_t rank, pl_status *cause) {
     if (w->reply.status.code == PL_OK) return;
     /* A worker exits after it has failed, which must not be reported as a second failure. */
     epoll_ctl(s->epoll, EPOLL_CTL_DEL, w->process.socket, NULL);
-    char who[16] = "";
-    if (s->config.plan) snprintf(who, sizeof who, "rank %u", rank);
-    pl_blame(cause, w->reply.status.code, who, w->reply.status.text);
+    pl_status failure = w->reply.status;
+    /* No candidate is to blame for a lack of memory, for a signal from outside, or for another rank's end. */
+    bool is_its_own = failure.code == PL_DEVICE ? cause->code == PL_OK || may_be_consequence(cause->code)
+                                                : failure.code == PL_UNAVAILABLE && !w->process.was_killed;
+    if (is_its_own) judge_candidates(s, rank, PL_CRASHED, &failure);
+    blame_rank(s, rank, &failure, cause);
 }
 
 static void handle_events(pl_supervisor *s, int timeout_ms, pl_status *cause) {

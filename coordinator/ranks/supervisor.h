@@ -15,6 +15,7 @@
 #include "common/layout/plan.h"
 #include "common/wire/message.h"
 #include "coordinator/ranks/spawn.h"
+#include "coordinator/ranks/suspects.h"
 
 typedef struct pl_supervisor pl_supervisor;
 
@@ -48,6 +49,7 @@ typedef struct {
     uint32_t stopped_seconds;     /* how long a worker may be stopped; 0 leaves that to the two deadlines */
     const atomic_bool *cancelled; /* optional; once it is set, pl_supervisor_wait fails within a second */
     pl_watcher watcher;           /* zeroed for none */
+    pl_boards *boards;            /* borrowed; needed if the plan's policy for kernels is timed */
 } pl_supervisor_config;
 
 pl_supervisor *pl_supervisor_create(const pl_supervisor_config *config, pl_status *st);

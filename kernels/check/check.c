@@ -36,6 +36,8 @@ static bool run_all(checker *s, const pl_check_request *request, uint32_t *passe
                            .model = request->everything ? NULL : &request->shape,
                            .coded = request->codings->bits != 0};
     choice.gpu.graphs = false;
+    /* This proves the baseline. Candidates are then held to that, where one that fails can be barred. */
+    choice.gpu.kernels = (pl_kernel_policy){.forbidden = UINT32_MAX};
     size_t count = suite_list(&choice, s->cases);
     for (*passed = 0; *passed < count; ++*passed)
         if (suite_run(&s->suite, &s->cases[*passed]) != SUITE_PASSED)

@@ -9,6 +9,12 @@ pl_library(pl_cuda
   SOURCES
     ring.c
     tuning.c
+    choice/chooser.c
+    choice/operations.c
+    choice/pass.c
+    choice/probes.cu
+    choice/referee.c
+    choice/steps.c
     host/attend.c
     host/backend.c
     host/blas.c

@@ -14,8 +14,6 @@ static const struct {
 } choices[] = {
     {CHOICE(stream_warps), .usual = 8, .least = 1, .most = 8},
     {CHOICE(tile_splits), .usual = 8, .least = 1, .most = 16},
-    {CHOICE(fused_rows), .usual = 64, .least = 32, .most = 1024},
-    {CHOICE(fused_qkv_rows), .usual = 256, .least = 32, .most = 1024},
     {CHOICE(attention_fill), .usual = 100, .least = 1, .most = 800},
     {CHOICE(algorithms), .usual = 4, .least = 1, .most = PL_CUDA_MAX_ALGORITHMS},
 };

@@ -9,10 +9,8 @@
 #define PL_CUDA_MAX_ALGORITHMS 8
 
 typedef struct {
-    uint32_t stream_warps; /* the most in a block that share a product's depth */
-    uint32_t tile_splits;  /* the most blocks that share it */
-    uint32_t fused_rows;   /* up to this many, a dense product with an epilogue is ours and not cuBLASLt's */
-    uint32_t fused_qkv_rows; /* the same for the smaller product that writes the cache */
+    uint32_t stream_warps;   /* the most in a block that share a product's depth */
+    uint32_t tile_splits;    /* the most blocks that share it */
     uint32_t attention_fill; /* percent of the card's room for blocks that contexts are split to fill */
     uint32_t algorithms;     /* of cuBLASLt's, timed for each shape */
 } pl_cuda_tuning;

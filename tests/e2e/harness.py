@@ -6,8 +6,9 @@
         (choice,) = server.generate(prompt="Hello", max_tokens=8)
 
 Runs are on the CPU and on free ports, unless they name others. The emulated GPU skips the check of its
-kernels at start, which takes it seconds, unless they give --check-kernels. A rank may stay stopped, so that
-tests can hold requests where they are.
+kernels at start, which takes it seconds, unless they give --check-kernels. It takes the likeliest kernels
+without a trial, unless they give --gpu-kernels. A rank may stay stopped, so that tests can hold requests
+where they are.
 """
 
 from __future__ import annotations
@@ -33,6 +34,7 @@ TEST_ALL = "TEST_ALL" in os.environ  # as ./dev test --all sets it
 DEFAULTS = {
     "PLIMSOLL_DEVICE": "cpu",
     "PLIMSOLL_CHECK_KERNELS": "false",
+    "PLIMSOLL_GPU_KERNELS": "likeliest",
     "PLIMSOLL_STOPPED_TIMEOUT": 600,
     **ANY_PORTS,
 }

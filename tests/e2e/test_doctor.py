@@ -13,7 +13,6 @@ def test_doctor_checks_each_cpu_rank_and_their_collectives():
     text = run("doctor", "--tp", 2).stdout
     assert len(re.findall(r"rank \d: CPU, .*\n  kernels: all \d{3} checks", text)) == 2
     assert text.endswith("collectives: passed\n")
-    assert "takes no model" in error_of(run("doctor", "gpt2", status=2))
 
 
 @pytest.mark.slow  # the kernels' own tests run the same checks

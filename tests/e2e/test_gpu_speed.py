@@ -242,15 +242,13 @@ def test_the_overlaps_are_refused_where_they_cannot_be(model):
         assert f"{flag} is for GPUs" in error_of(run("plan", model(), flag, status=2))
 
 
-def test_tuning_changes_the_kernels_and_not_the_results(model, served):
+def test_tuning_changes_no_result(model, served):
     request = {"prompt_token_ids": prompt_of(270), "max_tokens": 2, "prompt_logprobs": 0}
-    tuning = "stream_warps=1,tile_rows=32, tile_splits=1,fused_rows=1024,"
-    tuning += "fused_qkv_rows=1024,attention_fill=800,algorithms=1"
-    (tuned,), ours = served(model(), env={"PLIMSOLL_GPU_TUNING": tuning}, **request)
-    (usual,), theirs = served(model(), **request)
-    assert [any("tile_kernel" in name for *_, name in events) for events in (ours, theirs)] == [True, False]
+    tuning = "stream_warps=1, tile_splits=1,attention_fill=800,algorithms=1"
+    (tuned,), _ = served(model(), env={"PLIMSOLL_GPU_TUNING": tuning}, **request)
+    (usual,), _ = served(model(), **request)
     assert distance(tuned.prompt_logprobs[1:], usual.prompt_logprobs[1:]) <= ROUNDING_NATS
-    for item, remedy in (("tile_rows=7", "from 32 to 128"), ("tiles=2", "docs/gpu.md")):
+    for item, remedy in (("tile_splits=17", "from 1 to 16"), ("tiles=2", "docs/gpu.md")):
         assert remedy in error_of(run(*two_ranks(model), env={"PLIMSOLL_GPU_TUNING": item}, status=2))
     manual = (ROOT / "docs/gpu.md").read_text()
     assert all(f"`{name}`" in manual for name in re.findall(r"(\w+)=", tuning))

@@ -1,15 +1,17 @@
 /* main.c: runs kernels/check as tests, on the back end that it is linked with.
  *     test_kernels_cpu [--ranks N] [--effort quick|full|large] [--only PATTERN] [--seed N]
- *                      [--custom-all-reduce] [--dependent-launch]
- * A test's name is SHAPE/DTYPE/WHAT, and PATTERN is as in bash, with extglob. Quick gives each shape one
- * type. The exit status is 77 if the device or instruction set is not there.
- * It is rebuilt on machines that have nothing but CUDA, so it prints as cmocka does without linking it. */
+ *                      [--gpu-kernels LIST] [--custom-all-reduce] [--dependent-launch]
+ * The list is as plimsoll takes it, here or in PLIMSOLL_GPU_KERNELS, but there are no trials: `auto` is
+ * `likeliest`. A test's name is SHAPE/DTYPE/WHAT, and PATTERN is as in bash, with extglob. Quick gives each
+ * shape one type. The exit status is 77 if the device or instruction set is not there. It is rebuilt on
+ * machines that have nothing but CUDA, so it prints as cmocka does without linking it. */
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "common/choice/candidates.h"
 #include "kernels/check/suite.h"
 #include "tests/kernels/team.h"
 
@@ -116,15 +118,33 @@ static bool parse_effort(const char *text) {
     return strcmp(text, names[options.effort]) == 0;
 }
 
+static bool read_kernels(const char *list, uint32_t switched_on) {
+    pl_kernel_policy *policy = &options.gpu.kernels;
+    pl_status st = {0};
+    if (!pl_kernel_policy_read(list && *list ? list : "likeliest", policy, &st)) {
+        fprintf(stderr, "%s\n", st.text);
+        return false;
+    }
+    policy->timed = false;
+    for (pl_cuda_candidate c = PL_CUDA_BASELINE; c < PL_CUDA_CANDIDATES; c++)
+        if (switched_on & PL_CUDA_BIT(c) || pl_candidates[c].needs_proof)
+            pl_kernel_policy_set(policy, c, (switched_on | policy->forced) & PL_CUDA_BIT(c));
+    options.gpu.peer_sums = policy->forced & PL_CUDA_BIT(PL_CUDA_CUSTOM_ALL_REDUCE);
+    return true;
+}
+
 int main(int argc, char **argv) {
     static const struct option flags[] = {{.name = "ranks", .has_arg = required_argument, .val = 'r'},
                                           {.name = "effort", .has_arg = required_argument, .val = 'e'},
                                           {.name = "only", .has_arg = required_argument, .val = 'o'},
                                           {.name = "seed", .has_arg = required_argument, .val = 's'},
+                                          {.name = "gpu-kernels", .has_arg = required_argument, .val = 'k'},
                                           {.name = "custom-all-reduce", .has_arg = no_argument, .val = 'c'},
                                           {.name = "dependent-launch", .has_arg = no_argument, .val = 'd'},
                                           {0}};
     uint64_t ranks = 1;
+    const char *kernels = getenv("PLIMSOLL_GPU_KERNELS");
+    uint32_t switched_on = 0;
     bool ok = true;
     for (int flag = 0; ok && (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;) {
         switch (flag) {
@@ -132,15 +152,16 @@ int main(int argc, char **argv) {
         case 's': ok = parse_number(optarg, 0, UINT32_MAX, &options.seed); break;
         case 'e': ok = parse_effort(optarg); break;
         case 'o': options.only = optarg; break;
-        case 'c': options.gpu.peer_sums = true; break;
-        case 'd': options.gpu.early_launches = true; break;
+        case 'k': kernels = optarg; break;
+        case 'c': switched_on |= PL_CUDA_BIT(PL_CUDA_CUSTOM_ALL_REDUCE); break;
+        case 'd': switched_on |= PL_CUDA_BIT(PL_CUDA_DEPENDENT_LAUNCH); break;
         default: ok = false;
         }
     }
-    if (!ok || optind < argc) {
+    if (!ok || optind < argc || !read_kernels(kernels, switched_on)) {
         fprintf(stderr,
                 "usage: %s [--ranks 1..8] [--effort quick|full|large] [--only PATTERN] [--seed N] "
-                "[--custom-all-reduce] [--dependent-launch]\n",
+                "[--gpu-kernels LIST] [--custom-all-reduce] [--dependent-launch]\n",
                 argv[0]);
         return EXIT_USAGE;
     }

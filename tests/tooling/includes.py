@@ -17,18 +17,21 @@ _SHARED = {
     "common/base": "",
     "common/tensor": "",
     "common/step": "",
+    "common/choice": "common/tensor",
     "kernels": "common/tensor common/step",
     "kernels/cpu": "common/tensor common/step kernels",
-    "kernels/cuda": "common/step common/tensor kernels",
+    "kernels/cuda": "common/choice common/step common/tensor kernels",
     "kernels/cuda/device": "common/tensor kernels/cuda",
     "kernels/cuda/hopper": "common/tensor kernels/cuda kernels/cuda/device",
-    "kernels/cuda/host": "common/tensor kernels/cuda kernels/cuda/hopper",
+    "kernels/cuda/host": "common/choice common/tensor kernels/cuda kernels/cuda/hopper",
+    "kernels/cuda/choice": "common/choice common/tensor kernels kernels/cuda kernels/cuda/device "
+    "kernels/cuda/host",
     "kernels/cuda/kernels": "common/tensor kernels/cuda kernels/cuda/device",
     "kernels/check": "common/tensor common/step kernels",
     "common/model": "common/tensor common/step",
     "common/layout": "common/tensor common/step kernels common/model",
     "common/wire": "common/tensor common/step common/model",
-    "worker": "common/step kernels kernels/check common/layout common/wire",
+    "worker": "common/choice common/step kernels kernels/check common/layout common/wire",
     "proto": "",
 }
 _COORDINATOR = {
@@ -39,7 +42,7 @@ _COORDINATOR = {
     "scheduler": "common/step",
     "checkpoint": "common/tensor common/model util sampling",
     "machine": "common/step common/wire",
-    "ranks": "common/step common/layout common/wire machine",
+    "ranks": "common/choice common/step common/layout common/wire machine",
     "loader": "common/layout common/wire util checkpoint machine ranks",
     "cluster": "common/step util net checkpoint machine ranks loader",
     "engine": "util text sampling scheduler ranks",
@@ -52,10 +55,10 @@ _COORDINATOR = {
     "api/ops": "proto util api/http api/grpc",
     "api/routes": "api/http api/grpc api/openai api/open_inference api/native api/ops",
     "options": "common/tensor common/step common/model common/wire util text sampling checkpoint loader",
-    "plan": "common/tensor common/step common/layout util text checkpoint machine ranks loader cluster "
-    "engine api api/http api/grpc api/routes options",
+    "plan": "common/choice common/tensor common/step common/layout util text checkpoint machine ranks loader "
+    "cluster engine api api/http api/grpc api/routes options",
     "node": "util net text checkpoint machine loader cluster engine api/http api/grpc api/routes plan",
-    "cli": "common/model util net api/native options plan node",
+    "cli": "common/choice common/model util net api/native options plan node",
 }
 _TOOLS = {"tools/manual": "util sampling options"}
 

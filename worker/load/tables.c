@@ -81,3 +81,21 @@ void pl_tables_fill_reordered(pl_worker *w, const pl_weight *weight, const pl_pl
     w->op->upload(w->device, m->order, order, m->cols * sizeof *order);
     pl_worker_finish(w);
 }
+
+static bool upload_frequencies(pl_worker *w, uint32_t index) {
+    const pl_rope *rope = &w->assignment.settings.model.ropes[index].rope;
+    float frequencies[PL_ROPE_TABLES * PL_MAX_ROPE_PAIRS];
+    uint32_t pairs = w->assignment.settings.model.ropes[index].pairs,
+             count = pl_rope_table_count(rope) * pairs;
+    PL_ASSERT(count <= PL_COUNT(frequencies));
+    for (uint32_t i = 0; i < count; i++)
+        frequencies[i] = pl_rope_frequency(rope, pairs, (pl_rope_table)(i / pairs), i % pairs);
+    w->op->upload(w->device, w->layout.ropes[index].frequencies, frequencies, count * sizeof(float));
+    return pl_worker_finish(w);
+}
+
+bool pl_tables_fill_frequencies(pl_worker *w) {
+    for (uint32_t i = 0; i < w->assignment.settings.model.rope_count; i++)
+        if (!upload_frequencies(w, i)) return false;
+    return pl_worker_finish(w);
+}

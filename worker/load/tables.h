@@ -1,8 +1,11 @@
-/* tables.h: fills the tables of quantised matrices whose columns' groups follow no arithmetic (weights.h). A
- * failure is left in the worker's status. */
+/* tables.h: fills the tables that no checkpoint holds: the rotary frequencies, and those of quantised
+ * matrices whose columns' groups follow no arithmetic (weights.h). A failure is left in the worker's status.
+ */
 #pragma once
 
 #include "worker/state.h"
+
+bool pl_tables_fill_frequencies(pl_worker *w);
 
 /* For every matrix whose groups are in order, but broken up by padding or of an odd size. */
 bool pl_tables_fill_regular(pl_worker *w);

@@ -2,6 +2,8 @@
 #include <stdlib.h>
 
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/chooser.h"
+#include "kernels/cuda/host/choices.h"
 #include "kernels/cuda/host/operations.h"
 #include "kernels/cuda/host/peers.h"
 #include "kernels/cuda/host/products.h"
@@ -61,7 +63,8 @@ static cudaError_t prepare_attention(const pl_shape *s, uint32_t *code_capabilit
     return error;
 }
 
-static bool check_code(const pl_shape *s, const pl_device_info *card, pl_status *st) {
+static bool check_code(pl_device *d, const pl_device_info *card, pl_status *st) {
+    const pl_shape *s = &d->queue.shape;
     uint32_t code_capability = 0;
     cudaError_t error = prepare_attention(s, &code_capability);
     if (error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction)
@@ -71,12 +74,17 @@ static bool check_code(const pl_shape *s, const pl_device_info *card, pl_status 
                        card->name, card->capability < CUDA_13_CAPABILITY ? "CUDA 12 and " : "",
                        card->capability);
     if (!pl_cuda_check(error, "loading kernels", st)) return false;
-    if (s->gpu.early_launches && code_capability < OVERLAP_CAPABILITY)
+    d->choices.can_launch_early = code_capability >= OVERLAP_CAPABILITY;
+    d->queue.early = s->gpu.kernels.forced & PL_CUDA_BIT(PL_CUDA_DEPENDENT_LAUNCH);
+    if (d->queue.early && !d->choices.can_launch_early)
         return pl_fail(
             st, PL_INVALID,
             "--dependent-launch needs compute capability 9.0, and the kernels for the %s have %u.%u; "
             "leave it out",
             card->name, code_capability / 10, code_capability % 10);
+    /* They are loaded even if this start will hold no trial, so that every start has the same free memory. */
+    if (s->gpu.kernels.timed && !pl_cuda_check(pl_cuda_load_probes(s->dtype), "loading kernels", st))
+        return false;
     if (s->dtype != PL_BF16 || code_capability >= BFLOAT16_CAPABILITY) return true;
     return pl_fail(
         st, PL_DEVICE,
@@ -90,8 +98,16 @@ static bool prepare_products(pl_device *d, pl_status *st) {
     cudaError_t error =
         cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, (int)d->ordinal);
     d->queue.shared_bytes = (uint32_t)shared_bytes;
-    return pl_cuda_check(error ? error : pl_cuda_prepare_ring(&d->queue), "loading kernels", st) &&
-           pl_cuda_blas_open(&d->blas, d->queue.shape.dtype, st) && pl_cuda_plan_products(d, st);
+    return pl_cuda_check(error ? error : pl_cuda_prepare_ring(&d->queue), "loading kernels", st);
+}
+
+/* The baseline does not need cuBLASLt to work at all. */
+static bool open_blas(pl_device *d) {
+    if (pl_cuda_try(d, pl_cuda_users_of_blas(d, false) | pl_cuda_users_of_blas(d, true)) &&
+        pl_cuda_blas_open(&d->blas, d->queue.shape.dtype, &d->failure) &&
+        pl_cuda_plan_products(d, &d->failure))
+        pl_cuda_tried(d);
+    return pl_cuda_healthy(d);
 }
 
 static bool make_queues(pl_device *d, pl_status *st) {
@@ -128,21 +144,20 @@ static pl_device *open_device(const pl_device_config *config, pl_device_info *in
         pl_fail_memory(st);
         return NULL;
     }
-    *d = (pl_device){.queue = {.shape = *s,
-                               .capability = info->capability,
-                               .multiprocessors = info->multiprocessors,
-                               .early = s->gpu.early_launches},
-                     .comm = {.rank = config->rank,
-                              .ranks = s->ranks,
-                              .capability = info->capability,
-                              .patience_ns = config->patience_ns},
-                     .ordinal = config->ordinal};
+    *d = (pl_device){
+        .queue = {.shape = *s, .capability = info->capability, .multiprocessors = info->multiprocessors},
+        .comm = {.rank = config->rank,
+                 .ranks = s->ranks,
+                 .capability = info->capability,
+                 .patience_ns = config->patience_ns},
+        .choices = {.board = config->choices, .barred = config->barred},
+        .ordinal = config->ordinal};
     pl_cuda_op_bind(d, NULL); /* for its sizes */
     pl_status *failure = &d->failure;
     if (pl_cuda_read_tuning(&d->queue.tuning, failure) &&
         pl_cuda_check(cudaSetDevice((int)config->ordinal), "creating a context", failure) &&
-        check_code(s, info, failure) && make_queues(d, failure) && prepare_products(d, failure) &&
-        pl_cuda_comm_join(&d->comm, config->comm_id, failure) &&
+        check_code(d, info, failure) && make_queues(d, failure) && prepare_products(d, failure) &&
+        open_blas(d) && pl_cuda_comm_join(&d->comm, config->comm_id, failure) &&
         pl_cuda_peers_open(d, config->step_patience_ns))
         return d;
     pl_cuda_report(d, st);
@@ -188,4 +203,5 @@ const pl_ops pl_backend = {
     .sample = pl_cuda_op_sample,
     .score = pl_cuda_op_score,
     .ceilings = pl_cuda_op_ceilings,
+    .chooser = &pl_cuda_chooser,
 };

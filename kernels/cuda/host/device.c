@@ -81,6 +81,13 @@ void *pl_cuda_op_allocate(pl_device *d, size_t bytes, pl_status *st) {
     return NULL;
 }
 
+bool pl_cuda_release_block(pl_device *d, pl_status *st) {
+    void *block = d->block;
+    pl_cuda_op_bind(d, NULL);
+    d->block = NULL;
+    return pl_cuda_check(cudaFree(block), "freeing memory", st);
+}
+
 bool pl_cuda_op_pin(pl_device *d, void *host, size_t bytes, pl_status *st) {
     size_t slot = 0;
     while (slot < PL_CUDA_MAX_PINS && d->pins[slot].host) slot++;

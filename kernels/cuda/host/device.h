@@ -3,6 +3,7 @@
  * which describes it. */
 #pragma once
 
+#include "kernels/cuda/candidates.h"
 #include "kernels/cuda/host/blas.h"
 #include "kernels/cuda/host/comm.h"
 #include "kernels/cuda/host/driver.h"
@@ -22,6 +23,22 @@ typedef struct {
     size_t bytes;
 } pl_cuda_pin;
 
+/* One way to serve a call. */
+typedef struct {
+    pl_cuda_candidate candidate;
+    uint32_t algorithm; /* of cuBLASLt's, in the order in which it offers them */
+} pl_cuda_option;
+
+/* What choices.h works on. */
+typedef struct {
+    struct pl_choice_board *board; /* these two are as in pl_device_config */
+    uint32_t barred;
+    bool can_launch_early; /* the card and its code have dependent launch */
+    enum { PL_CUDA_WARMING, PL_CUDA_STANDING_IN, PL_CUDA_WARM } phase;
+    pl_cuda_option (*ask)(void *context, const pl_cuda_site *site); /* answers instead, during a trial */
+    void *context;
+} pl_cuda_choices;
+
 struct pl_device {
     pl_cuda_queue queue; /* the main one */
     cudaStream_t copy_stream;
@@ -29,6 +46,7 @@ struct pl_device {
     cudaEvent_t fences[PL_FENCES];
     pl_cuda_blas blas;
     pl_cuda_comm comm;
+    pl_cuda_choices choices;
     pl_cuda_mailboxes peers;  /* unused if they have no rows */
     pl_cuda_graph graphs[32]; /* in order of their rows */
     uint32_t graph_count;
@@ -62,6 +80,9 @@ bool pl_cuda_fetch(pl_device *d, void *host_to, const void *from, size_t bytes);
 
 /* The address at which kernels reach pinned host memory, or NULL if it is not pinned. */
 void *pl_cuda_mapped_address(const pl_device *d, const void *host);
+
+/* Frees the block of warm-up or of the trials, once the device has finished with it. */
+bool pl_cuda_release_block(pl_device *d, pl_status *st);
 
 void pl_cuda_op_bind(pl_device *d, void *scratch);
 bool pl_cuda_op_finish(pl_device *d, pl_status *st);

@@ -1,5 +1,6 @@
 /* graphs.c: decode steps as CUDA graphs, one for each of some sizes. A step's tokens, lengths and page tables
  * are read on the device, so a graph serves every step that is padded to its size. */
+#include "kernels/cuda/host/choices.h"
 #include "kernels/cuda/host/operations.h"
 #include "kernels/cuda/host/products.h"
 
@@ -25,19 +26,20 @@ void pl_cuda_forget_graphs(pl_device *d) {
                       &d->failure);
 }
 
-static bool capture(pl_device *d, void (*step)(void *context), void *context, cudaGraphExec_t *ready) {
+bool pl_cuda_capture(pl_device *d, void (*step)(void *context), void *context, cudaGraphExec_t *ready) {
     const char *doing = "recording a decode step, which --enforce-eager leaves out";
     cudaStream_t stream = d->queue.stream;
-    if (!pl_cuda_check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), doing, &d->failure))
+    if (!pl_cuda_healthy(d) ||
+        !pl_cuda_check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), doing, &d->failure))
         return false;
     step(context);
     cudaGraph_t graph = NULL;
     bool made = pl_cuda_check(cudaStreamEndCapture(stream, &graph), doing, &d->failure) &&
                 pl_cuda_healthy(d) &&
-                pl_cuda_check(cudaGraphInstantiate(ready, graph, 0), doing, &d->failure);
+                (!ready || pl_cuda_check(cudaGraphInstantiate(ready, graph, 0), doing, &d->failure));
     if (graph) pl_cuda_check(cudaGraphDestroy(graph), doing, &d->failure);
-    d->graph_count += made;
-    return made && pl_cuda_check(cudaGraphUpload(*ready, stream), doing, &d->failure); /* takes its memory */
+    /* Uploading takes its memory. */
+    return made && (!ready || pl_cuda_check(cudaGraphUpload(*ready, stream), doing, &d->failure));
 }
 
 bool pl_cuda_op_record(pl_device *d, pl_batch *b, uint32_t longest_context, void (*step)(void *context),
@@ -56,7 +58,9 @@ bool pl_cuda_op_record(pl_device *d, pl_batch *b, uint32_t longest_context, void
                               .longest_context = PL_MIN(longest_context, longest_recorded_context(rows))};
         pl_cuda_graph *g = &d->graphs[d->graph_count];
         *g = (pl_cuda_graph){rows, b->header.longest_context, NULL};
-        capture(d, step, context, &g->graph);
+        pl_cuda_begin_step(d, b);
+        pl_cuda_capture(d, step, context, &g->graph);
+        d->graph_count += g->graph != NULL;
     }
     return pl_cuda_op_finish(d, st);
 }
@@ -72,7 +76,9 @@ static const pl_cuda_graph *graph_for(const pl_device *d, const pl_batch_header 
     return g < end && step->longest_context <= g->longest_context ? g : NULL;
 }
 
+/* Every step comes here first, whether or not it has a graph. */
 bool pl_cuda_op_replay(pl_device *d, const pl_batch *b) {
+    pl_cuda_begin_step(d, b);
     const pl_cuda_graph *g = graph_for(d, &b->header);
     if (!g || !pl_cuda_healthy(d)) return false;
     pl_cuda_check(cudaGraphLaunch(g->graph, d->queue.stream), "starting a recorded step", &d->failure);

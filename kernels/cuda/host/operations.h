@@ -5,6 +5,9 @@
 
 /* graphs.c: recorded decode steps, and the way of a step to the device and back */
 void pl_cuda_forget_graphs(pl_device *d);
+/* Makes a graph of what `step` asks for. With a NULL `ready`, the work is only asked for, and then dropped.
+ */
+bool pl_cuda_capture(pl_device *d, void (*step)(void *context), void *context, cudaGraphExec_t *ready);
 bool pl_cuda_op_record(pl_device *d, pl_batch *b, uint32_t longest_context, void (*step)(void *context),
                        void *context, pl_status *st);
 bool pl_cuda_op_replay(pl_device *d, const pl_batch *b);

@@ -9,6 +9,7 @@
 #include "common/base/size.h"
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/fp8.h"
+#include "kernels/cuda/host/choices.h"
 #include "kernels/cuda/host/operations.h"
 #include "kernels/cuda/host/peers.h"
 #include "kernels/cuda/host/products.h"
@@ -79,7 +80,8 @@ static void upload_step(pl_device *d, pl_batch *b) {
 }
 
 /* ring.cu's kernels were loaded when the device was opened. */
-static void launch_coded_kernels(const pl_cuda_queue *q, pl_cuda_product p) {
+static void launch_coded_kernels(pl_device *d, pl_cuda_product p) {
+    const pl_cuda_queue *q = &d->queue;
     pl_matrix *m = &p.weights;
     *m = (pl_matrix){.data = m->data,
                      .rows = p.outputs,
@@ -88,7 +90,10 @@ static void launch_coded_kernels(const pl_cuda_queue *q, pl_cuda_product p) {
                      .groups = 1,
                      .group_shift = 4};
     pl_arrange_codes(m, PL_CUDA);
-    if (q->scratch.slab_bytes > 0) pl_cuda_decode_slab(q, m);
+    if (q->scratch.slab_bytes > 0 && pl_cuda_try(d, PL_CUDA_BIT(PL_CUDA_DECODED_SLAB))) {
+        pl_cuda_decode_slab(q, m);
+        pl_cuda_tried(d);
+    }
     p.rows = 1;
     m->order = m->data;
     if (q->shape.reorders) pl_cuda_reorder(q, &p);
@@ -106,7 +111,8 @@ static void launch_coded_kernels(const pl_cuda_queue *q, pl_cuda_product p) {
     pl_cuda_recode(q, m, &piece);
 }
 
-static void launch_products(const pl_cuda_queue *q, const trial *t) {
+static void launch_products(pl_device *d, const trial *t) {
+    const pl_cuda_queue *q = &d->queue;
     pl_cuda_product p = {.in = t->zeros,
                          .weights.data = t->zeros,
                          .outputs = PL_MATRIX_UNIT,
@@ -114,8 +120,11 @@ static void launch_products(const pl_cuda_queue *q, const trial *t) {
                          .epilogue = PL_CUDA_STORE,
                          .out = t->out,
                          .out_stride = PL_MATRIX_UNIT};
-    for (p.rows = 8; p.rows <= PL_CUDA_STREAMED_ROWS; p.rows += 8) pl_cuda_stream_product(q, &p);
-    launch_coded_kernels(q, p);
+    if (pl_cuda_try(d, PL_CUDA_BIT(PL_CUDA_STREAMED))) {
+        for (p.rows = 8; p.rows <= PL_CUDA_STREAMED_ROWS; p.rows += 8) pl_cuda_stream_product(q, &p);
+        pl_cuda_tried(d);
+    }
+    launch_coded_kernels(d, p);
     p.rows = TRIAL_ROWS;
     pl_cuda_finish_product(q, &p, t->zeros);
     if (!q->scratch.fp8.codes) return;
@@ -159,7 +168,7 @@ static void launch_kernels(pl_device *d, const trial *t) {
                                         .out = t->out},
                  NULL);
     pl_cuda_load_experts(d);
-    launch_products(q, t);
+    launch_products(d, t);
     for (uint32_t i = 0; i < q->shape.attention_shapes; i++)
         launch_attention(q, t, &q->shape.attention[i].shape);
     pl_cuda_pick_samplers(q, b, t->zeros);
@@ -194,9 +203,12 @@ static void run_plans(pl_device *d, const trial *t) {
                                  .in_scales = t->zeros,
                                  .weight_scales = t->zeros};
     pl_cuda_blas *b = &d->blas;
-    for (const pl_cuda_gemm_plan *plan = b->plans; plan < b->plans + b->plan_count; plan++)
+    for (const pl_cuda_gemm_plan *plan = b->plans; plan < b->plans + b->plan_count; plan++) {
+        if (!pl_cuda_try(d, pl_cuda_users_of_blas(d, plan->gemm.kind >= PL_CUDA_GEMM_FP8_BY_ROW))) continue;
         for (b->algorithm = 0; b->algorithm < plan->offered && pl_cuda_healthy(d); b->algorithm++)
             pl_cuda_blas_run(b, plan, &operands, d->queue.stream, &d->failure);
+        pl_cuda_tried(d);
+    }
     b->algorithm = 0;
 }
 
@@ -358,11 +370,11 @@ bool pl_cuda_op_warm(pl_device *d, pl_status *st) {
     /* After a failure the block is left for `close`: freeing it would wait for a collective that is stuck. */
     if (!pl_cuda_op_finish(d, st)) return false;
     if (d->comm.ranks > 1 && !run_collectives(d, &t)) return pl_cuda_report(d, st);
+    d->choices.phase = PL_CUDA_STANDING_IN;
     if (!pl_cuda_op_record(d, &t.batch, 1, ask_for_stand_in, &(stand_in){d, &t}, st)) return false;
     for (uint32_t i = 0; i < d->graph_count; i++) d->graphs[i].longest_context = 0; /* suits no step */
 
     pl_arena_forget(block.base, block.size);
-    pl_cuda_op_bind(d, NULL);
-    d->block = NULL;
-    return pl_cuda_check(cudaFree(block.base), "freeing memory", st);
+    d->choices.phase = PL_CUDA_WARM;
+    return pl_cuda_release_block(d, st);
 }

@@ -8,6 +8,8 @@
 #include "tests/emulator/core/context.h"
 #include "tests/emulator/core/report.h"
 
+#define USUAL_DURATION_NS (10 * PL_MICROSECOND_NS)
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int64_t last_call_ns;
 static int process_rank = -1;
@@ -16,22 +18,47 @@ static uint64_t matches[PL_EMU_MAX_FAULTS];
 static _Thread_local int current_ordinal;
 static _Thread_local const char *current_name;
 static _Thread_local pl_emu_fault current_fault;
+static _Thread_local int64_t current_duration_ns;
 
-static bool applies(const pl_emu_fault_rule *rule, const char *name, bool poll) {
-    bool named = !strcmp(rule->call, "*") ? !poll : !strcmp(rule->call, name);
-    return named && (rule->gpu < 0 || rule->gpu == pl_emu_current_gpu()) &&
-           (rule->rank < 0 || rule->rank == process_rank);
+typedef enum { CALL, POLL, WORK } name_kind;
+
+/* A pattern that is the call's own name has met it already. */
+static bool is_named(const char *pattern, const char *name, name_kind kind) {
+    if (kind == WORK)
+        return strstr(name, pattern) && strcmp(pattern, current_name) != 0 && strcmp(pattern, "*") != 0;
+    return !strcmp(pattern, "*") ? kind == CALL : !strcmp(pattern, name);
 }
 
-static pl_emu_fault fault_for(const char *name, bool poll) {
+static bool is_here(int gpu) {
+    return gpu < 0 || gpu == pl_emu_current_gpu();
+}
+
+static void meet_settings(const char *name, name_kind kind) {
     const pl_emu_machine *machine = pl_emu_settings();
+    for (size_t i = 0; i < machine->duration_count; i++) {
+        const pl_emu_duration *duration = &machine->durations[i];
+        if (is_named(duration->call, name, kind) && is_here(duration->gpu))
+            current_duration_ns = duration->ns;
+    }
     pl_emu_fault fault = PL_EMU_NO_FAULT;
     for (size_t i = 0; i < machine->rule_count; i++) {
         const pl_emu_fault_rule *rule = &machine->rules[i];
-        if (applies(rule, name, poll) && ++matches[i] >= rule->first && matches[i] <= rule->last)
+        if (is_named(rule->call, name, kind) && is_here(rule->gpu) &&
+            (rule->rank < 0 || rule->rank == process_rank) && ++matches[i] >= rule->first &&
+            matches[i] <= rule->last)
             fault = rule->fault;
     }
-    return fault;
+    if (!fault) return;
+    current_fault = fault;
+    pl_emu_record(PL_EMU_FAULT, 0, name);
+}
+
+void pl_emu_name_work(const char *name) {
+    meet_settings(name, WORK);
+}
+
+int64_t pl_emu_work_duration_ns(void) {
+    return current_duration_ns;
 }
 
 pl_emu_call pl_emu_enter(const char *name, bool poll) {
@@ -39,8 +66,9 @@ pl_emu_call pl_emu_enter(const char *name, bool poll) {
     pl_emu_call call = {.outer_name = pl_emu_blame(name)};
     current_name = name;
     if (!poll) pl_emu_record(PL_EMU_CALL, 0, name);
-    current_fault = fault_for(name, poll);
-    if (current_fault) pl_emu_record(PL_EMU_FAULT, 0, name);
+    current_fault = PL_EMU_NO_FAULT;
+    current_duration_ns = USUAL_DURATION_NS;
+    meet_settings(name, poll ? POLL : CALL);
     return call;
 }
 

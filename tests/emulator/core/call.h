@@ -28,6 +28,10 @@ void pl_emu_leave(const pl_emu_call *call);
 /* Whether the current call has met this fault. It is true once. */
 bool pl_emu_take_fault(pl_emu_fault fault);
 const char *pl_emu_call_name(void);
+/* Gives the current call's work a further name, such as its kernel's. Faults and durations may name any part
+ * of it. */
+void pl_emu_name_work(const char *name);
+int64_t pl_emu_work_duration_ns(void); /* on the emulated clock */
 
 void pl_emu_lock(void);
 void pl_emu_unlock(void);

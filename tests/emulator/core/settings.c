@@ -110,6 +110,8 @@ static bool add_rule(char *item) {
                  : take_word(&item, "stall:")   ? PL_EMU_STALL
                  : take_word(&item, "break:")   ? PL_EMU_BREAK
                  : take_word(&item, "corrupt:") ? PL_EMU_CORRUPT
+                 : take_word(&item, "skip:")    ? PL_EMU_SKIP
+                 : take_word(&item, "skew:")    ? PL_EMU_SKEW
                                                 : PL_EMU_NO_FAULT;
     snprintf(rule.call, sizeof rule.call, "%s", strsep(&item, ":"));
     if (!rule.fault || !item || !take_number(&item, &rule.first) || rule.first == 0) return false;
@@ -117,6 +119,19 @@ static bool add_rule(char *item) {
     if (!take_scope(&item, "@gpu", &rule.gpu) || !take_scope(&item, "@rank", &rule.rank)) return false;
     if (*item || machine.rule_count == PL_EMU_MAX_FAULTS) return false;
     machine.rules[machine.rule_count++] = rule;
+    return true;
+}
+
+/* CALL=MICROSECONDS[@gpuN] */
+static bool add_duration(char *item) {
+    pl_emu_duration duration = {.gpu = -1};
+    uint64_t microseconds = 0;
+    snprintf(duration.call, sizeof duration.call, "%s", strsep(&item, "="));
+    if (!*duration.call || !item || !take_number(&item, &microseconds) || microseconds > INT32_MAX ||
+        !take_scope(&item, "@gpu", &duration.gpu) || *item || machine.duration_count == PL_EMU_MAX_DURATIONS)
+        return false;
+    duration.ns = (int64_t)microseconds * 1000;
+    machine.durations[machine.duration_count++] = duration;
     return true;
 }
 
@@ -180,6 +195,11 @@ static void read_environment(void) {
     pl_emu_require(!faults || add_each(faults, add_fault),
                    "EMULATED_GPU_FAULTS=%s is not a list such as fail:cudaMalloc:2@gpu1,no-algorithm",
                    faults);
+
+    const char *durations = variable("EMULATED_GPU_DURATIONS", NULL);
+    pl_emu_require(!durations || add_each(durations, add_duration),
+                   "EMULATED_GPU_DURATIONS=%s is not a list such as cublasLtMatmul=50,norm_kernel=5@gpu1",
+                   durations);
 
     read_capability();
     machine.code_capability = (int)number_variable("EMULATED_GPU_CODE", machine.capability, 50, 120);

@@ -8,16 +8,31 @@
 
 #define PL_EMU_MAX_GPUS 16
 #define PL_EMU_MAX_FAULTS 8
+#define PL_EMU_MAX_DURATIONS 16
 #define PL_EMU_UUID_FORMAT "GPU-%08x-0000-0000-0000-000000000000" /* of a GPU's index */
 
-typedef enum { PL_EMU_NO_FAULT, PL_EMU_FAIL, PL_EMU_STALL, PL_EMU_BREAK, PL_EMU_CORRUPT } pl_emu_fault;
+typedef enum {
+    PL_EMU_NO_FAULT,
+    PL_EMU_FAIL,
+    PL_EMU_STALL,
+    PL_EMU_BREAK,
+    PL_EMU_CORRUPT,
+    PL_EMU_SKIP,
+    PL_EMU_SKEW
+} pl_emu_fault;
 
 typedef struct {
     pl_emu_fault fault;
-    char call[64]; /* a function's name, or "*" */
+    char call[64]; /* a function's name, part of the name of its work, or "*" */
     uint64_t first, last;
     int gpu, rank; /* -1: any */
 } pl_emu_fault_rule;
+
+typedef struct {
+    char call[64]; /* as in a fault's rule */
+    int64_t ns;
+    int gpu; /* -1: any */
+} pl_emu_duration;
 
 /* A "gpu" is an index into the machine; an "ordinal" is one into the visible devices. */
 typedef struct {
@@ -42,6 +57,8 @@ typedef struct {
     bool no_driver, old_driver, no_algorithm, old_cublaslt, no_peer_access, no_numa, no_nvls, wrong_mma;
     size_t rule_count;
     pl_emu_fault_rule rules[PL_EMU_MAX_FAULTS];
+    size_t duration_count;
+    pl_emu_duration durations[PL_EMU_MAX_DURATIONS];
 } pl_emu_machine;
 
 const pl_emu_machine *pl_emu_settings(void);

@@ -14,6 +14,7 @@
 #define IDLE_NS (500 * PL_MILLISECOND_NS)
 #define RETRY_NS (100 * PL_MICROSECOND_NS)
 
+static int64_t clock_ns;
 static pl_emu_stream *streams;
 static pl_emu_stream *default_streams[PL_EMU_MAX_GPUS];
 
@@ -62,12 +63,14 @@ static bool advance(pl_emu_point point) {
     pl_emu_queue *queue = &point.stream->queue;
     if (queue->first->stalled) return false;
     pl_emu_memory_open();
-    for (bool done = true; done && !pl_emu_reached(point);) {
+    while (!pl_emu_reached(point)) {
         pl_emu_work *work = queue->first;
         const char *outer_name = pl_emu_blame(work->name);
-        done = !work->stalled && work->run(work->args);
+        bool done = !work->stalled && (work->skipped || work->run(work->args));
         pl_emu_blame(outer_name);
-        if (done) remove_first(queue);
+        if (!done) break;
+        clock_ns += work->duration_ns;
+        remove_first(queue);
     }
     bool awaits_a_peer = !pl_emu_reached(point) && !queue->first->stalled;
     if (awaits_a_peer) {
@@ -174,12 +177,22 @@ static void order_with_default_stream(pl_emu_stream *stream) {
 void *pl_emu_enqueue(pl_emu_stream *stream, pl_emu_run run, size_t args_bytes) {
     pl_emu_work header = {.name = pl_emu_call_name(), .run = run, .args_bytes = args_bytes};
     header.stalled = pl_emu_take_fault(PL_EMU_STALL);
+    header.skipped = pl_emu_take_fault(PL_EMU_SKIP);
+    header.duration_ns = pl_emu_work_duration_ns();
     if (stream->capture) {
         stream->captured++;
     } else {
         order_with_default_stream(stream);
     }
     return append(stream->capture ? stream->capture : &stream->queue, &header)->args;
+}
+
+int64_t pl_emu_clock_ns(void) {
+    return clock_ns;
+}
+
+void pl_emu_take_no_time(pl_emu_stream *stream) {
+    (stream->capture ? stream->capture : &stream->queue)->last->duration_ns = 0;
 }
 
 static bool run_nothing(void *args) {
@@ -189,6 +202,7 @@ static bool run_nothing(void *args) {
 
 void pl_emu_enqueue_all(pl_emu_stream *stream, const pl_emu_queue *work) {
     pl_emu_enqueue(stream, run_nothing, 0); /* carries the call's order and its stall */
+    pl_emu_take_no_time(stream);
     pl_emu_queue_copy(stream->capture ? stream->capture : &stream->queue, work);
 }
 

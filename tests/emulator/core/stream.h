@@ -18,7 +18,8 @@ typedef struct pl_emu_work {
     struct pl_emu_work *next;
     const char *name; /* of the call that asked for it */
     pl_emu_run run;
-    bool stalled;
+    bool stalled, skipped;
+    int64_t duration_ns;
     size_t args_bytes;
     max_align_t args[];
 } pl_emu_work;
@@ -65,6 +66,10 @@ bool pl_emu_reached(pl_emu_point point);
 bool pl_emu_poll(pl_emu_point point); /* sometimes does nothing, but never twice running */
 void pl_emu_finish(pl_emu_point point);
 void pl_emu_finish_device(void);
+
+/* The durations of all the work that this process has run, summed. Events read it, so times are exact. */
+int64_t pl_emu_clock_ns(void);
+void pl_emu_take_no_time(pl_emu_stream *stream); /* for the work that was just queued */
 
 bool pl_emu_toss(void); /* a seeded coin, for whatever a card may do either way */
 

@@ -96,6 +96,12 @@ __forceinline__ V __ldcg(const V *global) {
 
 inline void __threadfence() {}
 
+/* Time means nothing here, so a wait for the clock ends at its second look. */
+inline long long clock64() {
+    static thread_local long long cycles;
+    return cycles += 1LL << 30;
+}
+
 template <typename V>
 __forceinline__ V atomicExch(V *address, std::common_type_t<V> value) {
     V old = *address;

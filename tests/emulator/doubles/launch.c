@@ -91,6 +91,8 @@ cudaError_t pl_emu_submit(const pl_emu_launch *launch, const void *parameters, c
     cudaError_t error = load(k);
     if (error != cudaSuccess) return error;
     check_launch(k, launch);
+    pl_emu_name_work(k->code.name);
+    if (launch->early) pl_emu_name_work("dependent-launch");
     launch_args *args =
         pl_emu_enqueue(pl_emu_stream_of(stream), run_kernel, sizeof *args + launch->parameter_bytes);
     args->kernel = k;

@@ -77,7 +77,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 static bool run_record(void *args) {
     int64_t *reached_ns = *(int64_t **)args;
-    if (reached_ns) *reached_ns = pl_now_ns();
+    if (reached_ns) *reached_ns = pl_emu_clock_ns();
     return true;
 }
 
@@ -87,7 +87,10 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     pl_emu_stream *s = pl_emu_stream_of(stream);
     pl_emu_require(event->gpu == s->gpu, "the event is on GPU %d and the stream on GPU %d", event->gpu,
                    s->gpu);
-    if (!s->capture) *(int64_t **)pl_emu_enqueue(s, run_record, sizeof(int64_t *)) = event->reached_ns;
+    if (!s->capture) {
+        *(int64_t **)pl_emu_enqueue(s, run_record, sizeof(int64_t *)) = event->reached_ns;
+        pl_emu_take_no_time(s);
+    }
     event->capture = s->capture;
     event->point = s->capture ? (pl_emu_point){s, s->captured} : pl_emu_end_of(s);
     return cudaSuccess;
@@ -129,11 +132,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     PL_EMU_RUNTIME_CALL(PL_EMU_CONTEXT);
-    pl_emu_point point = point_of(event);
-    /* A start times hundreds of products in a row, so memory stays open from one to the next. */
-    if (event->reached_ns) pl_emu_memory_open();
-    pl_emu_finish(point);
-    if (event->reached_ns) pl_emu_memory_leave_open();
+    pl_emu_finish(point_of(event));
     return cudaSuccess;
 }
 
