@@ -21,6 +21,8 @@ __global__ void reorder_kernel(pl_cuda_product p, uint16_t *out) {
 /* Blocks are [row, part of the row], and a thread takes eight outputs. */
 template <typename T>
 __global__ void epilogue_kernel(pl_cuda_product p, const void *sums) {
+    pl_release_next();
+    pl_await_inputs();
     uint32_t output = 8 * (blockIdx.y * blockDim.x + threadIdx.x);
     if (output < p.outputs)
         pl_apply_epilogue<T>(p, blockIdx.x, output, pl_load_sums<T>(p, sums, blockIdx.x, output));
@@ -37,5 +39,6 @@ void pl_cuda_finish_product(const pl_cuda_queue *q, const pl_cuda_product *p, co
     if (pl_cuda_needs_heads(&q->shape, p)) return pl_cuda_finish_heads(q, p, sums);
     uint32_t threads = pl_threads_for(p->outputs / 8, 256);
     auto kernel = PL_FOR_DTYPE(q->shape.dtype, epilogue_kernel);
-    PL_LAUNCH(kernel, dim3(p->rows, pl_cover(p->outputs / 8, threads)), threads, 0, q->stream, *p, sums);
+    pl_launch_early(q->early, kernel, dim3(p->rows, pl_cover(p->outputs / 8, threads)), threads, 0, q->stream,
+                    *p, sums);
 }
