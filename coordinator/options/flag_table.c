@@ -231,7 +231,8 @@ static const pl_flag gpu_flags[] = {
     {.name = "enforce-eager", .commands = RUNS_MODEL, SWITCH(enforce_eager),
      .help = "Launch each kernel by itself, without CUDA graphs."},
     {.name = "fp8-activations", .commands = RUNS_MODEL, SWITCH(fp8_activations), .default_value = "on",
-     .help = "Multiply fp8 weights in fp8 in long prompts. This needs compute capability 8.9 (Ada) or later."},
+     .help = "Multiply fp8 weights in fp8 in steps of over 16 tokens. This needs compute capability 8.9 "
+             "(Ada) or later."},
     {.name = "gpu-kernels", .commands = RUNS_MODEL | DOCTOR, TEXT(gpu_kernels), .value_name = "LIST",
      .default_value = "auto",
      .help = "Choose among the GPU's kernels. `auto` checks and times the candidates on the card, `baseline` "

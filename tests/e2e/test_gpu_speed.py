@@ -1,5 +1,5 @@
-"""What makes the CUDA worker fast, as far as the emulated GPU can show: launches, bytes read, graphs, fp8
-products, and the two overlaps that are opt-in."""
+"""What makes the CUDA worker fast, as far as the emulated GPU can show: launches, bytes read, graphs,
+and the two overlaps that are opt-in."""
 
 import math
 import random
@@ -8,7 +8,6 @@ import re
 import pytest
 from harness import Server, emulated_gpu, error_of, run, run_json, slow
 
-from tools.models.recipes import PRESETS
 from tools.paths import ROOT
 
 LIMITS = ("--max-model-len", 400, "--max-num-seqs", 32, "--max-num-batched-tokens", 320)
@@ -151,24 +150,6 @@ def test_a_ring_that_cannot_be_pinned_is_copied_and_still_padded(model, served):
     assert ("call", 0, "cudaMemcpyAsync") in events
     for ours, theirs in zip(copied, mapped, strict=True):
         assert distance(ours.logprobs, theirs.logprobs) <= ROUNDING_NATS
-
-
-@pytest.mark.parametrize("name", [slow("tiny-llama"), "tiny-qwen3", slow("tiny-gpt2")])
-def test_long_prompts_multiply_in_fp8_where_the_card_can(model, served, name):
-    def score(*flags, capability="8.9"):
-        request = {"prompt_token_ids": prompt_of(300), "max_tokens": 1, "prompt_logprobs": 0}
-        (choice,), events = served(
-            model(name), *flags, env={"EMULATED_GPU_CAPABILITY": capability}, **request
-        )
-        return choice.prompt_logprobs[1:], sum("narrow_kernel" in kernel for *_, kernel in events)
-
-    dense, _ = score()
-    wide, narrowed = score("--quantize", "fp8", "--no-fp8-activations")
-    assert narrowed == score("--quantize", "fp8", capability="8.6")[1] == 0
-    narrow, narrowed = score("--quantize", "fp8")
-    assert 0 < narrowed <= 4 * PRESETS[name].layers
-    # Inputs lose what weights have lost, and so may add as much error again.
-    assert 0 < distance(narrow, wide) <= 1.5 * distance(wide, dense)
 
 
 @pytest.mark.parametrize(

@@ -76,9 +76,16 @@ FAULTS = [
     Fault(
         name="shards-drop-last-columns",
         path="common/model/shard.c",
-        sound="pl_ceil_div(sizes[PL_WIDTH_AXIS], CUT_UNIT)",
-        faulty="(sizes[PL_WIDTH_AXIS] / CUT_UNIT)",
+        sound="pl_ceil_div(width, unit)",
+        faulty="(width / unit)",
         test=CTest("test_shard"),
+    ),
+    Fault(
+        name="fp8-scales-transposed",
+        path="kernels/cuda/device/narrow.cuh",
+        sound="(size_t)group * to.scale_stride + row",
+        faulty="(size_t)row * (((width - 1) >> to.group_shift) + 1) + group",
+        test=EMULATED_KERNELS,
     ),
     Fault(
         name="residual-too-narrow",
