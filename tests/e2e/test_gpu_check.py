@@ -159,12 +159,13 @@ def test_missing_programs_are_in_the_report_too(tmp_path):
 
 
 def test_no_stage_can_starve_the_next_or_outlast_the_budget():
-    assert [share_of(500, 3), share_of(500, 0), share_of(6, 3), share_of(2, 3)] == [250, 500, 5, 2]
+    cases = [(500, 0.5, 3), (500, 0.75, 3), (500, 0.5, 0), (6, 0.5, 3), (2, 0.5, 3)]
+    assert [share_of(*case) for case in cases] == [250, 375, 500, 5, 2]
 
 
 def test_ranks_share_a_card_only_when_all_else_is_done():
     alone, several = (in_order(STAGES, gpus) for gpus in (1, 8))
-    assert alone[-3:] == ["collectives", "two-ranks", "custom-all-reduce"]
+    assert alone[-5:-2] == ["collectives", "two-ranks", "custom-all-reduce"]
     assert several.index("two-ranks") < several.index("kernels")
     assert {*STAGE_SETS["correctness"], *STAGE_SETS["performance"], "sweep"} == set(STAGES)
 
@@ -197,7 +198,8 @@ def test_an_estimate_below_the_measured_reserve_fails(tmp_path):
 def test_every_stage_runs_on_the_emulated_gpu(tmp_path):
     report = on_the_emulator(tmp_path, HF_HUB_CACHE=tmp_path)
     skipped = set(re.findall(r"^## (\S+): skipped", report, re.MULTILINE))
-    assert skipped <= {"smollm2", "memcheck", "racecheck", "attention", "transformers"}
+    needs_a_card = {"memcheck", "racecheck", "cutlass-experts", "cutlass-attention"}
+    assert skipped <= {"smollm2", "attention", "transformers", *needs_a_card}
     assert "The run is complete" in report
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import http.client
 import json
-import math
 import random
 import urllib.error
 import urllib.request
@@ -17,10 +15,8 @@ from typing import Any
 from tools.gpu_check.accuracy import LLAMA
 from tools.gpu_check.machine import used_mib
 from tools.gpu_check.models import generate
-from tools.gpu_check.programs import STAGE_LOG, Failed, Programs, announce, log
+from tools.gpu_check.programs import WITHOUT_PROXY, Failed, Programs, log
 from tools.models.recipes import PRESETS
-from tools.process import RunError
-from tools.server import Server
 
 CLIENTS = 96
 # Between them, these reach every operation and every path of the sampler.
@@ -30,22 +26,6 @@ SAMPLING_OPTIONS: list[dict[str, Any]] = [
     {"prompt_logprobs": 20},
     {"n": 3, "min_p": 0.05, "repetition_penalty": 1.2},
 ]
-WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-@contextlib.contextmanager
-def _serving(programs: Programs, *args: object) -> Iterator[str]:
-    """Gives the URL for completions. The supervisor keeps the time, and kills the server with the stage."""
-    flags = (*args, "--grpc-port", "off", "--http-port", 0, "--metrics-port", "off")
-    announce(programs.plimsoll, "serve", *flags)
-    try:
-        with Server(
-            *flags, ready=False, program=programs.plimsoll, log=STAGE_LOG, own_session=False
-        ) as server:
-            server.wait_until_ready(math.inf)
-            yield f"http://{server.http_address}/v1/completions"
-    except RunError as error:
-        raise Failed(error.reason) from None
 
 
 def requests(count: int, vocab: int, longest: int, most_new: int) -> Iterator[dict[str, Any]]:
@@ -81,14 +61,12 @@ def memory(programs: Programs, folder: Path) -> Iterator[str]:
     recipe = PRESETS["tiny-llama-tied"] if programs.emulated else LLAMA
     count, longest, most_new = (8, 40, 3) if programs.emulated else (400, 1900, 128)
     model = generate(recipe, folder / "model")
-    limits = ["--max-model-len", 2048, "--kv-tokens", 8192, "--max-num-seqs", 4 if programs.emulated else 64]
-    if programs.emulated:
-        limits += ["--max-num-batched-tokens", 32]
+    limits = ["--max-model-len", 2048, "--kv-tokens", 8192, "--max-num-seqs", 64, *programs.shortcuts()]
     with (
-        _serving(programs, model, *programs.on_gpu(0), *limits) as url,
+        programs.serving(model, *programs.on_gpu(0), *limits) as address,
         ThreadPoolExecutor(CLIENTS) as clients,
     ):
-        readings = [used_mib()]
+        url, readings = f"http://{address}/v1/completions", [used_mib()]
         calls = [clients.submit(finishes, url, r) for r in requests(count, recipe.vocab, longest, most_new)]
         for call in calls[:: max(count // 8, 4)]:
             call.result()

@@ -79,9 +79,9 @@ def _prepare_environment(programs: Programs) -> None:
         os.environ["LD_LIBRARY_PATH"] = path
 
 
-def share_of(left_s: float, later_stages: int) -> float:
-    """A stage gets half of the time that is left, so that it cannot starve the rest. The last gets all."""
-    return min(left_s, max(left_s / 2, SHORTEST_STAGE_S)) if later_stages else left_s
+def share_of(left_s: float, share: float, later_stages: int) -> float:
+    """A stage gets a share of the time that is left, so that it cannot starve the rest. The last gets all."""
+    return min(left_s, max(left_s * share, SHORTEST_STAGE_S)) if later_stages else left_s
 
 
 def _run_stages(report: Report, programs: Programs, deadline: float, patience: float) -> None:
@@ -92,7 +92,8 @@ def _run_stages(report: Report, programs: Programs, deadline: float, patience: f
             return
         stage = STAGES[name]
         print(f"{name}: ", end="", flush=True)
-        updates = run_stage(stage, programs, share_of(left_s, len(names) - done), stage.silence_s * patience)
+        allowed_s = share_of(left_s, stage.share, len(names) - done)
+        updates = run_stage(stage, programs, allowed_s, stage.silence_s * patience)
         with contextlib.closing(updates):
             for outcome in updates:
                 report.outcomes[name] = outcome

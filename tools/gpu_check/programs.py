@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import math
+import os
 import shlex
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+import urllib.request
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tools.gpu_check.machine import output_of
 from tools.gpu_check.models import generate
-from tools.process import describe_exit
+from tools.process import RunError, describe_exit
+from tools.server import Server
 
 STAGE_LOG = Path("/proc/self/fd/2")  # the supervisor makes a stage's standard error a regular file
+WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+UNTRIED = ("--no-check-kernels", "--gpu-kernels", "likeliest")
+SMALL_STEPS = ("--max-num-seqs", 4, "--max-num-batched-tokens", 48)
 
 
 class Failed(Exception):
@@ -33,6 +42,8 @@ class Programs:
     kernel_tests: Path
     emulated: bool
     smollm2: Path | None = None  # the folder that the user named
+    # Describing the GPUs starts CUDA, so the first stage that does it leaves the answer here for the others.
+    gpus_file: int = field(default_factory=lambda: os.memfd_create("gpus"))
 
     @staticmethod
     def find(root: Path, emulated: bool) -> Programs:
@@ -63,6 +74,10 @@ class Programs:
         listed = ",".join(map(str, ids))
         return [*self._cuda_flags(), "--tp", len(ids), "--device-ids", listed]
 
+    def shortcuts(self) -> tuple[object, ...]:
+        """Flags that spare the emulator minutes at each start. A real card gets none."""
+        return (*UNTRIED, *SMALL_STEPS) if self.emulated else ()
+
     def _cuda_flags(self) -> list[object]:
         return ["--device", "cuda", "--worker-dir", self.worker.parent]
 
@@ -80,15 +95,27 @@ class Programs:
             answer.seek(0)
             return json.load(answer)
 
-    def logged_after(self, after: str, *args: object) -> str:
-        """The rest of the line on which `plimsoll ARGS` logs `after`, or nothing."""
-        _, output = run_logged(self.plimsoll, *args)
-        return output.partition(after)[2].partition("\n")[0]
+    @contextlib.contextmanager
+    def serving(self, *args: object) -> Iterator[str]:
+        """Gives the HTTP address. The supervisor keeps the time, and kills the server with the stage."""
+        flags = (*args, "--grpc-port", "off", "--http-port", 0, "--metrics-port", "off")
+        announce(self.plimsoll, "serve", *flags)
+        try:
+            with Server(
+                *flags, ready=False, program=self.plimsoll, log=STAGE_LOG, own_session=False
+            ) as server:
+                server.wait_until_ready(math.inf)
+                yield server.http_address
+        except RunError as error:
+            raise Failed(error.reason) from None
 
     def describe_gpus(self, folder: Path) -> list[Any]:
         """Each visible GPU, as the plan describes the rank on it."""
-        flags = [*self._cuda_flags(), "--no-check-kernels"]
-        return list(self.run_json("plan", generate("tiny-llama", folder / "tiny"), *flags)["ranks"])
+        if not os.fstat(self.gpus_file).st_size:
+            flags = [*self._cuda_flags(), *UNTRIED, *SMALL_STEPS]
+            ranks = self.run_json("plan", generate("tiny-llama", folder / "tiny"), *flags)["ranks"]
+            os.pwrite(self.gpus_file, json.dumps(ranks).encode(), 0)
+        return list(json.loads(os.pread(self.gpus_file, os.fstat(self.gpus_file).st_size, 0)))
 
 
 def announce(*command: object) -> list[str]:

@@ -59,16 +59,18 @@ def attention(device: str, dtype: Any, model: Path, streams: int, context: int, 
     size = config.get("head_dim") or config["hidden_size"] // heads
     normal = functools.partial(torch.randn, device=device, dtype=dtype)
 
-    def layers(spans: int, query_heads: int, rows: int, tokens: int) -> list[tuple[Any, Any, Any]]:
+    def layers(spans: int, query_heads: int, rows: int, tokens: int, kv_heads: int = kv_heads) -> list[Any]:
         kv = (spans, kv_heads, tokens, size)
         count = config["num_hidden_layers"]
         return [(normal(spans, query_heads, rows, size), normal(kv), normal(kv)) for _ in range(count)]
 
     # The heads of a GQA group can also go in as rows, which is faster where a back end would repeat the KV.
+    # Some versions' cuDNN refuses groups, so prefill is also given KV that has been repeated for nothing.
     cases = [
         ("decode", "", layers(streams, heads, 1, context), {"enable_gqa": True}),
         ("decode", " with heads as rows", layers(streams, kv_heads, heads // kv_heads, context), {}),
         ("prefill", "", layers(1, heads, prompt, prompt), {"enable_gqa": True, "is_causal": True}),
+        ("prefill", " with KV repeated", layers(1, heads, prompt, prompt, heads), {"is_causal": True}),
     ]
     found: dict[str, dict[str, float]] = {"decode": {}, "prefill": {}}
     for work, way, inputs, options in cases:

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 from tools.gpu_check.stages import STAGES
@@ -23,6 +24,13 @@ def _excerpt(log: str) -> list[str]:
     if len(lines) > 2 * LOG_LINES:
         lines[LOG_LINES:-LOG_LINES] = [f"... {len(lines) - 2 * LOG_LINES} lines left out ..."]
     return lines
+
+
+def _listed(findings: list[str]) -> Iterator[str]:
+    """Each finding is an item of a list, unless it is a row of a table."""
+    for is_table, run in groupby(filter(None, findings), lambda line: line.startswith("|")):
+        lines = list(run)
+        yield from ("", *lines, "") if is_table else (f"- {line}" for line in lines)
 
 
 @dataclass
@@ -52,7 +60,7 @@ class Report:
             if outcome.verdict == "not run":
                 continue
             yield from ("", f"## {name}: {outcome.verdict}", "")
-            yield from (f"- {line}" for line in [*outcome.findings, outcome.reason] if line)
+            yield from _listed([*outcome.findings, outcome.reason])
             if outcome.verdict in ("failed", "unfinished") and outcome.log:
                 yield from ("", "Its log:", "")
                 yield from (f"    {line}" for line in _excerpt(outcome.log))

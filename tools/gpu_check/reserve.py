@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tools.gpu_check.models import generate
 from tools.gpu_check.programs import Failed, Programs
-from tools.gpu_check.speed import choose_sizes
+from tools.gpu_check.sizes import choose_sizes
 
 MIB = 1 << 20
 
@@ -16,11 +16,9 @@ MIB = 1 << 20
 def reserve(programs: Programs, folder: Path) -> Iterator[str]:
     """A plan on real GPUs measures the reserve. With --gpu-memory-utilization it gives the estimate."""
     gpus = programs.describe_gpus(folder)
-    sizes = choose_sizes(programs, folder, gpus)
+    sizes = choose_sizes(programs, folder)
     model = generate(replace(sizes.recipe, sparse=True), folder / sizes.name)  # a plan reads no weights
-    limits = ["--max-model-len", 2048, "--no-check-kernels"]
-    if programs.emulated:
-        limits += ["--max-num-seqs", 2, "--max-num-batched-tokens", 16]
+    limits = ["--max-model-len", 2048, "--no-check-kernels", *programs.shortcuts()]
     too_low = []
     for ranks in sorted({1, len(gpus)}):
         measured, estimated = (

@@ -8,7 +8,20 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.gpu_check import accuracy, kernels, load, opt_in, published, reserve, speed
+from tools.gpu_check import (
+    accuracy,
+    against_pytorch,
+    choices,
+    experts,
+    kernels,
+    load,
+    published,
+    reserve,
+    saturation,
+    speed,
+    sweep,
+)
+from tools.gpu_check.candidates import CANDIDATES
 from tools.gpu_check.machine import libraries_of
 from tools.gpu_check.programs import Failed, Programs
 
@@ -19,6 +32,7 @@ class Stage:
     purpose: str
     silence_s: int = 90  # a stage that logs nothing for this long has hung
     uses_nccl: bool = False
+    share: float = 1 / 2  # of the budget that is left, which it may take unless it is the last
 
 
 def machine(programs: Programs, folder: Path) -> Iterator[str]:
@@ -48,20 +62,27 @@ STAGES = {
         accuracy.two_ranks, "generated models on two ranks, against the CPU back end", uses_nccl=True
     ),
     "kernels": Stage(kernels.kernels, "every kernel in every type, on shapes that fill the card"),
-    "dependent-launch": Stage(opt_in.dependent_launch, "kernels, models and speed with --dependent-launch"),
-    "custom-all-reduce": Stage(
-        opt_in.custom_all_reduce, "kernels and models with --custom-all-reduce", uses_nccl=True
+    **{
+        candidate.name: Stage(
+            candidate.run, "kernels and models with only this candidate", uses_nccl=candidate.between_ranks
+        )
+        for candidate in CANDIDATES
+    },
+    "saturation": Stage(
+        saturation.saturation, "output tokens a second over HTTP in fp8, with a full queue", share=3 / 4
     ),
+    "experts": Stage(experts.experts, "Qwen3-30B-A3B's experts beside a dense product"),
+    "attention": Stage(against_pytorch.attention, "attention beside PyTorch's"),
+    "choices": Stage(choices.choices, "the kernels that a start chooses, and any that it bars"),
     "memcheck": Stage(kernels.memcheck, "the kernel tests under compute-sanitizer, for bad accesses"),
     "racecheck": Stage(kernels.racecheck, "the same, for races in shared memory"),
-    "attention": Stage(speed.attention, "attention beside PyTorch's"),
     "transformers": Stage(
-        speed.transformers, "the speed of transformers, compiled, on the same shape", silence_s=240
+        against_pytorch.transformers, "the speed of transformers, compiled, on the same shape", silence_s=240
     ),
-    "sweep": Stage(speed.sweep, "speed under each choice of tiles and splits; only when named"),
+    "sweep": Stage(sweep.sweep, "speed under each choice of tiles and splits; only when named"),
 }
 
-_PERFORMANCE = ["speed", "dependent-launch", "attention", "transformers"]
+_PERFORMANCE = ["speed", "saturation", "experts", "attention", "choices", "transformers"]
 STAGE_SETS = {
     "correctness": [name for name in STAGES if name not in (*_PERFORMANCE, "sweep")],
     "performance": ["machine", *_PERFORMANCE],

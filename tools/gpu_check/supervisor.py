@@ -49,6 +49,7 @@ def _in_child(stage: Stage, programs: Programs, folder: Path, supervisor: int) -
     """Output goes to folder/log. folder/notes gets a line of JSON for each finding and for the verdict."""
     os.setsid()
     tempfile.tempdir = str(folder)  # so that a stage which is killed leaves no temporary files
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")  # where a start remembers its choices of kernels
     threading.Thread(target=_end_with_supervisor, args=(supervisor, folder), daemon=True).start()
     with (folder / "log").open("ab") as log, open(os.devnull, "rb") as nothing:
         for stream, number in ((nothing, 0), (log, 1), (log, 2)):

@@ -1,0 +1,46 @@
+"""The stage that times a few layers under each value of the settings in PLIMSOLL_GPU_TUNING."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tools.gpu_check.programs import Programs
+from tools.gpu_check.sizes import bench, choose_sizes, describe_profile, few_layers, one_step_of
+
+
+class Knob(NamedTuple):
+    """A setting of PLIMSOLL_GPU_TUNING, and the work whose speed it changes."""
+
+    name: str
+    values: list[int]
+    streams_share: float  # of Sizes.streams; 0 means one stream
+    quantize: str
+
+
+SWEEP = [
+    Knob("stream_warps", values=[2, 4, 8], streams_share=0, quantize="none"),
+    Knob("stream_warps", values=[2, 4, 8], streams_share=0, quantize="int4"),
+    Knob("tile_splits", values=[1, 4, 8, 16], streams_share=0.5, quantize="none"),
+    Knob("tile_splits", values=[1, 4, 8, 16], streams_share=1, quantize="int4"),
+    Knob("attention_fill", values=[50, 100, 200, 400], streams_share=1, quantize="none"),
+    Knob("algorithms", values=[1, 4, 8], streams_share=1, quantize="none"),
+]
+
+
+def sweep(programs: Programs, folder: Path) -> Iterator[str]:
+    sizes = choose_sizes(programs, folder)
+    _, model = few_layers(sizes.recipe, folder)
+    for choice, values, streams_share, weights in SWEEP:
+        streams = max(1, round(streams_share * sizes.streams))
+        for value in values[:1] if programs.emulated else values:
+            os.environ["PLIMSOLL_GPU_TUNING"] = f"{choice}={value}"
+            flags = ("--quantize", weights, *one_step_of(sizes.prompt, sizes))
+            found = bench(programs, sizes, model, *flags, prompt=sizes.prompt, streams=streams)
+            yield (
+                f"{choice}={value}, --quantize {weights}: prefill at "
+                f"{found['prefill']['tokens_per_second']:.0f} tokens/s, decode of {streams} at "
+                f"{found['decode']['tokens_per_second']:.0f}; {describe_profile(found['decode'])}"
+            )
