@@ -85,7 +85,8 @@ typedef struct {
 } pl_consumer;
 
 /* Collective. residual += scale * (the sum of delta over ranks) + bias; out = norm(residual). Spoils
- * delta. */
+ * delta. With the delta and the output that `lend` gives, a rank may keep only some rows of the residual.
+ * Those depend on the step's number of rows alone. */
 typedef struct {
     void *delta; /* [rows, hidden] */
     float scale;
@@ -219,6 +220,9 @@ typedef struct {
     void *(*allocate)(pl_device *d, size_t bytes, pl_status *st);
     bool starts_zeroed;                        /* otherwise the block's contents are undefined */
     void (*bind)(pl_device *d, void *scratch); /* pl_sizes.scratch_bytes of the block, contents undefined */
+    /* Where pl_sizes.exchange_bytes is not 0: the two activations that reduce_norm is fastest on. They lie
+     * outside the block, from `open` to `close`. NULL on the CPU. */
+    void (*lend)(pl_device *d, void **delta, void **normed);
     /* Makes copies from or to host memory asynchronous. They still work if this fails. */
     bool (*pin)(pl_device *d, void *host, size_t bytes, pl_status *st);
     void (*unpin)(pl_device *d, void *host);
@@ -249,8 +253,8 @@ typedef struct {
 
     /* These serve CUDA graphs, and are NULL on the CPU. `record` forgets the graphs that it has. Then, for
      * each of some sizes of decode step, it sets b's header to that size and calls `step`, which may only ask
-     * for operations. With a NULL `step` it records nothing. `replay` is true if a recording suits b, and has
-     * been queued. All ranks agree. */
+     * for operations, and on several ranks for neither `logits` nor `sample`. With a NULL `step` it records
+     * nothing. `replay` is true if a recording suits b, and has been queued. All ranks agree. */
     bool (*record)(pl_device *d, pl_batch *b, uint32_t longest_context, void (*step)(void *context),
                    void *context, pl_status *st);
     bool (*replay)(pl_device *d, const pl_batch *b);
@@ -270,9 +274,11 @@ typedef struct {
     void (*experts)(pl_device *d, const pl_batch *b, const pl_experts_args *a);
 
     /* Collective. Every rank's logits for each sampler's row, as [ranks, samplers,
-     * vocab_stride] with room for max_spans samplers. Entries past the vocabulary hold anything. */
+     * vocab_stride] with room for max_spans samplers. Entries past the vocabulary hold anything, and so may
+     * the other ranks' parts unless the header has PL_SAMPLES_WHOLE_ROWS. */
     void (*logits)(pl_device *d, const pl_batch *b, const pl_head_args *a, float *logits);
-    /* Fills batch->sampled as pl_sampler describes, with the same bits wherever the logits have. */
+    /* Collective. Fills batch->sampled as pl_sampler describes. A token depends on its own sampler and logits
+     * alone, whatever the header's `sampling` is. */
     void (*sample)(pl_device *d, const pl_batch *b, const float *logits, const int32_t *page_tokens);
     /* Collective. Fills batch->scored. Walks the rank's vocabulary in tiles with a running log-sum-exp and
      * top-k, then merges the ranks', so that no [rows, vocabulary] buffer exists. */

@@ -26,6 +26,9 @@ typedef struct {
     /* Host memory that all ranks share for collectives. It depends only on what all ranks agree on:
      * ranks, hidden, vocab, vocab_stride, max_rows and max_spans. */
     size_t (*comm_bytes)(const pl_shape *s);
+    /* Device memory that the back end takes for collectives when it opens, which is part of the reserve. It
+     * is the same on all ranks. */
+    size_t (*exchange_bytes)(const pl_shape *s);
 } pl_sizes;
 
 extern const pl_sizes pl_cpu_sizes;  /* cpu/sizes.c */

@@ -256,16 +256,20 @@ void pl_forward_layers(pl_worker *w, const pl_placed_layer *layers, uint32_t cou
     }
 }
 
-/* This is all that a recorded step holds. */
-static void compute(void *worker) {
+/* On several ranks a recorded step ends before the head, whose collectives depend on the step's samplers. */
+static uint32_t recorded_layers(const pl_worker *w) {
+    return w->layout.layer_count - (w->layout.shape.ranks > 1);
+}
+
+static void run_recorded_layers(void *worker) {
     pl_worker *w = worker;
-    pl_forward_layers(w, w->layout.layers, w->layout.layer_count);
+    pl_forward_layers(w, w->layout.layers, recorded_layers(w));
 }
 
 /* Offload's copies differ from step to step, so they cannot be recorded. */
 bool pl_forward_record(pl_worker *w) {
     return !w->op->record || w->op->record(w->device, &w->layout.batch, w->assignment.settings.max_model_len,
-                                           w->offload.active ? NULL : compute, w, &w->status);
+                                           w->offload.active ? NULL : run_recorded_layers, w, &w->status);
 }
 
 /* Inputs go to the device, and results come from it. */
@@ -288,7 +292,9 @@ void pl_forward(pl_worker *w, const pl_batch *host_batch) {
     w->layout.batch.header = host_batch->header;
     copy_arrays(w, PL_BATCH_INPUTS);
     pl_offload_begin_step(w);
-    if (!w->op->replay || !w->op->replay(w->device, &w->layout.batch)) compute(w);
+    bool replayed = w->op->replay && w->op->replay(w->device, &w->layout.batch);
+    uint32_t done = replayed ? recorded_layers(w) : 0;
+    pl_forward_layers(w, w->layout.layers + done, w->layout.layer_count - done);
     if (w->assignment.rank == 0) copy_arrays(w, PL_BATCH_RESULTS);
     pl_offload_end_step(w);
 }

@@ -228,6 +228,7 @@ static bool fill_model(trial *t, uint32_t real_layers) {
     pl_worker *w = &t->worker;
     const pl_layout *l = &w->layout;
     pl_lay_out(&w->assignment, &w->blocks, &w->layout);
+    if (w->layout.exchange_bytes > 0) w->op->lend(w->device, &w->layout.delta, &w->layout.normed);
     w->op->bind(w->device, l->scratch);
     for (const pl_placed_sublayer *s = l->sublayers; s < l->sublayers + l->sublayer_count; s++)
         draw_weights(t, s);

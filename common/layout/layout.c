@@ -177,8 +177,10 @@ static void take_activations(carver *c) {
     size_t value_bytes = pl_dtype_bytes(pl_activation_dtype(s));
     const pl_largest_sizes most = pl_largest_sizes_of(s);
     out->residual = pl_take(a, s->max_rows, s->hidden * sizeof(float));
-    out->normed = pl_take(a, s->max_rows, s->hidden * value_bytes);
-    out->delta = pl_take(a, s->max_rows, s->hidden * value_bytes);
+    out->exchange_bytes = pl_sizes_of(s->device)->exchange_bytes(s);
+    size_t unlent_rows = out->exchange_bytes > 0 ? 0 : s->max_rows;
+    out->normed = pl_take(a, unlent_rows, s->hidden * value_bytes);
+    out->delta = pl_take(a, unlent_rows, s->hidden * value_bytes);
     out->query = pl_take(a, s->max_rows, most.query_width * value_bytes);
     out->mixed = pl_take(a, s->max_rows, most.query_width * value_bytes);
     out->expanded = pl_take(a, s->max_rows, most.mlp_width * value_bytes);

@@ -45,6 +45,9 @@ typedef struct {
     size_t weights_bytes, kv_bytes, workspace_bytes;
     size_t total_bytes; /* those three summed */
     pl_workspace_part workspaces[PL_MAX_WORKSPACES];
+    /* What the back end takes for collectives, outside the block. Unless it is 0, `normed` and `delta` are
+     * not carved, and the back end's `lend` gives them. */
+    size_t exchange_bytes;
     size_t host_bytes;      /* the host block: the tables of layers, and what offload needs */
     size_t offloaded_bytes; /* the part of it that is offloaded layers */
 

@@ -23,6 +23,7 @@ typedef struct {
     size_t total_bytes; /* the block: those three summed */
     size_t offloaded_bytes;
     pl_workspace_part workspaces[PL_MAX_WORKSPACES]; /* they sum to workspace_bytes; a NULL name ends them */
+    size_t exchange_bytes; /* the part of the reserve through which the ranks exchange rows */
 } pl_rank_plan;
 
 /* A host's ranks are consecutive. */

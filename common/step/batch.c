@@ -92,6 +92,12 @@ bool pl_batch_is_within(const pl_batch_size *size, const pl_batch_size *limit) {
     return size->pools == limit->pools;
 }
 
+static pl_sampling_need need_of(const pl_sampler *s) {
+    bool draws = s->temperature != 0;
+    if (s->logprobs >= 0 || (draws && (s->top_k != 0 || s->top_p < 1))) return PL_SAMPLES_WHOLE_ROWS;
+    return draws ? PL_SAMPLES_DRAWS : PL_SAMPLES_GREEDILY;
+}
+
 void pl_batch_summarise(pl_batch *b) {
     pl_batch_header h = {.count = b->header.count};
     for (h.count.pools = 1; h.count.pools < PL_MAX_POOLS && b->rows[h.count.pools];) h.count.pools++;
@@ -105,6 +111,7 @@ void pl_batch_summarise(pl_batch *b) {
     for (uint32_t i = 0; i < h.count.samplers; i++) {
         const pl_span *span = &b->spans[b->samplers[i].span];
         h.reads_inner_rows |= b->samplers[i].row != span->first_row + span->row_count - 1;
+        h.sampling = PL_MAX(h.sampling, (uint32_t)need_of(&b->samplers[i]));
     }
     b->header = h;
 }

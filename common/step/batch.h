@@ -104,12 +104,21 @@ typedef struct {
     uint32_t targets;
 } pl_batch_size;
 
+/* The most that any of a step's samplers needs to see of its logits. Biases, penalties and min_p need no more
+ * than the first two give. */
+typedef enum {
+    PL_SAMPLES_GREEDILY,   /* the best of each rank's part */
+    PL_SAMPLES_DRAWS,      /* that, and then the best of each part after the noise */
+    PL_SAMPLES_WHOLE_ROWS, /* all of them: for top_k, top_p or logprobs */
+} pl_sampling_need;
+
 typedef struct {
     pl_batch_size count;
     uint32_t single_spans;     /* how many spans have one row */
     uint32_t longest_span;     /* in rows */
     uint32_t longest_context;  /* the largest position, plus one */
     uint32_t reads_inner_rows; /* nonzero if there is a target, or a sampler before its span's last row */
+    uint32_t sampling;         /* a pl_sampling_need */
 } pl_batch_header;
 
 /* A step's arrays, in a ring's slot or at fixed addresses on a device. */

@@ -80,7 +80,8 @@ static bool open_and_measure(pl_node *n, pl_plan *best, pl_status *st) {
     for (uint32_t r = 0; r < best->settings.ranks; r++) {
         uint32_t gpu = n->planner.devices.ordinals[r];
         n->hardware.measured[gpu] = true;
-        n->hardware.free_bytes[gpu] = free_bytes[r];
+        /* Every plan counts its own exchange, so that of the open ranks is not counted again. */
+        n->hardware.free_bytes[gpu] = pl_add(free_bytes[r], best->ranks[r].exchange_bytes);
     }
     n->plan = *best;
     if (!make_plan(n, best, st)) return false;

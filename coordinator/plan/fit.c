@@ -30,6 +30,7 @@ static uint32_t pages_for(size_t tokens) {
     return (uint32_t)PL_MIN(pl_ceil_div(tokens, PL_PAGE_TOKENS), (size_t)MOST_PAGES);
 }
 
+/* For the block and the exchange. */
 static size_t room_of(const pl_fit_device *d) {
     return pl_sub(d->budget_bytes, d->reserve_bytes);
 }
@@ -52,7 +53,8 @@ static void lay_out_ranks(const pl_fit_request *request, pl_plan *plan) {
             pl_lay_out(&assignment, NULL, &layout);
         }
         rank->budget_bytes = request->devices[r].budget_bytes;
-        rank->reserve_bytes = request->devices[r].reserve_bytes;
+        rank->exchange_bytes = layout.exchange_bytes;
+        rank->reserve_bytes = pl_add(request->devices[r].reserve_bytes, layout.exchange_bytes);
         rank->weights_bytes = layout.weights_bytes;
         rank->kv_bytes = layout.kv_bytes;
         rank->workspace_bytes = layout.workspace_bytes;
@@ -202,7 +204,8 @@ static bool try_moving(const pl_fit_request *request, pl_plan *plan, uint32_t pa
     s->offloaded_weight_layers = moves - s->offloaded_kv_layers;
     try_pages(request, plan, pages);
     for (uint32_t r = 0; r < s->ranks; r++)
-        if (plan->ranks[r].total_bytes > room_of(&request->devices[r])) return false;
+        if (pl_add(plan->ranks[r].total_bytes, plan->ranks[r].exchange_bytes) > room_of(&request->devices[r]))
+            return false;
     return true;
 }
 
@@ -267,12 +270,16 @@ static bool has_large_gpus(const pl_fit_request *request) {
     return large;
 }
 
+static size_t step_bytes(const pl_rank_plan *rank) {
+    return pl_add(rank->workspace_bytes, rank->exchange_bytes);
+}
+
 /* A larger step must leave the context as it is, and take at most a sixteenth of the cache's room. */
 static bool costs_little(const pl_fit_request *request, const pl_plan *larger, const pl_plan *usual) {
     for (uint32_t r = 0; r < usual->settings.ranks; r++) {
         const pl_rank_plan *rank = &usual->ranks[r];
-        size_t room = pl_sub(room_of(&request->devices[r]), rank->weights_bytes + rank->workspace_bytes);
-        if (pl_sub(larger->ranks[r].workspace_bytes, rank->workspace_bytes) > room / 16) return false;
+        size_t room = pl_sub(room_of(&request->devices[r]), rank->weights_bytes + step_bytes(rank));
+        if (pl_sub(step_bytes(&larger->ranks[r]), step_bytes(rank)) > room / 16) return false;
     }
     return larger->settings.max_model_len >= usual->settings.max_model_len;
 }

@@ -7,8 +7,8 @@
 
 typedef struct {
     pl_device_info info;
-    size_t budget_bytes; /* SIZE_MAX on the CPU, where only the host's memory limits it */
-    size_t reserve_bytes;
+    size_t budget_bytes;  /* SIZE_MAX on the CPU, where only the host's memory limits it */
+    size_t reserve_bytes; /* apart from the exchange, which depends on the plan */
     uint32_t threads;
     uint32_t host; /* Hosts are numbered in the order of their devices. */
 } pl_fit_device;

@@ -91,6 +91,7 @@ static void put_rank(pl_json_writer *w, const pl_model *model, const pl_rank_pla
     pl_json_put_text(w, "device_name", rank->device.name);
     put_size(w, "budget_bytes", rank->budget_bytes);
     put_size(w, "reserve_bytes", rank->reserve_bytes);
+    put_size(w, "exchange_bytes", rank->exchange_bytes);
     put_size(w, "weights_bytes", rank->weights_bytes);
     put_size(w, "kv_bytes", rank->kv_bytes);
     put_size(w, "workspace_bytes", rank->workspace_bytes);

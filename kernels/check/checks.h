@@ -18,6 +18,10 @@ void the_residual_outgrows_fp16(rig *r);
 void expand_activates(rig *r);
 void project_multiplies(rig *r);
 
+/* sums.c */
+void sums_hold_through_steps_of_any_size(rig *r);
+void a_nan_from_one_rank_spoils_one_row(rig *r);
+
 /* quantised.c */
 void quantised_matrices_multiply(rig *r);
 
@@ -51,6 +55,7 @@ void expect_logprobs(rig *r, const pl_score *got, const float *logits, int32_t a
 
 /* sampler.c */
 void sample_follows_its_definition(rig *r);
+void shards_choose_what_whole_rows_do(rig *r);
 void a_span_has_several_samplers(rig *r);
 void sample_reports_impossible_rows(rig *r);
 void draws_have_the_right_distribution(rig *r);

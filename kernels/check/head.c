@@ -75,7 +75,7 @@ void logits_are_gathered(rig *r) {
         rig_new_step(r);
         for (uint32_t i = 0; i < (n == 2 ? s->max_spans : n == 1 ? 4 : 1); i++) {
             rig_add_span(r, 5, n == 1 ? 1 + 3 * i : 1, NULL);
-            if (n != 1 || i != 2) rig_add_sampler(r, i); /* a prompt's early chunk has none */
+            if (n != 1 || i != 2) rig_add_sampler(r, i)->logprobs = 0; /* a prompt's early chunk has none */
         }
         rig_set_rows(r, h.device_in, h.in, r->host.header.count.rows, s->hidden);
         op->logits(r->device, rig_send_step(r), &h.args, logits);
@@ -89,7 +89,7 @@ void logits_follow_each_samplers_row(rig *r) {
     rig_new_step(r);
     rig_add_span(r, 5, 1, NULL);
     rig_add_span(r, 5, 6, NULL);
-    rig_add_sampler(r, 0);
+    rig_add_sampler(r, 0)->logprobs = 0;
     const uint32_t rows[] = {1, 2, 5};
     for (size_t i = 0; i < PL_COUNT(rows); i++) rig_add_sampler(r, 1)->row = rows[i];
     rig_set_rows(r, h.device_in, h.in, r->host.header.count.rows, r->shape.hidden);

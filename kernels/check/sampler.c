@@ -45,22 +45,25 @@ static void add_bias(rig *r, pl_sampler *sampler, int32_t token, float value) {
     r->host.biases[(*count)++] = (pl_bias){token, value};
 }
 
-/* Row i of the table's logits is sampler i's. Past the vocabulary lie NaN and logits that would win. */
+/* Row i of the table's logits is sampler i's. NaN and logits that would win lie past the vocabulary, and in
+ * the parts that a GPU would not have gathered. */
 static const pl_score *run_samplers(rig *r, const table *t) {
     const pl_shape *s = &r->shape;
     size_t samplers = r->host.header.count.samplers, stride = s->vocab_stride;
+    const pl_batch *b = rig_send_step(r);
+    bool whole = s->device == PL_CPU || b->header.sampling == PL_SAMPLES_WHOLE_ROWS;
     for (size_t i = 0; i < samplers; i++)
         for (size_t token = 0; token < s->ranks * stride; token++)
             t->gathered[(token / stride * samplers + i) * stride + token % stride] =
-                token < s->vocab ? t->logits[i * s->vocab + token]
-                : token % 2      ? NAN
-                                 : 1e9F;
+                token < s->vocab && (whole || token / stride == r->rank) ? t->logits[i * s->vocab + token]
+                : token % 2                                              ? NAN
+                                                                         : 1e9F;
     for (size_t i = 0; i < (size_t)s->max_spans * HISTORY_PAGES; i++)
         memcpy(t->paged + (size_t)t->pages[i] * PL_PAGE_TOKENS, t->history + i * PL_PAGE_TOKENS,
                PL_PAGE_TOKENS * sizeof *t->paged);
     rig_upload(r, t->device_logits, t->gathered, s->ranks * samplers * stride * sizeof(float));
     rig_upload(r, t->page_tokens, t->paged, s->max_spans * HISTORY_TOKENS * sizeof(int32_t));
-    op->sample(r->device, rig_send_step(r), t->device_logits, t->page_tokens);
+    op->sample(r->device, b, t->device_logits, t->page_tokens);
     return rig_download(r, r->batch.sampled, samplers, sizeof(pl_score));
 }
 
@@ -141,6 +144,32 @@ void sample_follows_its_definition(rig *r) {
         while (r->host.header.count.spans < (round == 0 ? 1 : r->shape.max_spans)) invent_sampler(r, &t);
         const pl_score *got = run_samplers(r, &t);
         for (size_t i = 0; i < r->host.header.count.samplers; i++, done++) expect_choice(r, &t, i, &got[i]);
+    }
+}
+
+/* The same samplers run alone, where each rank's best will do, and beside one that wants logprobs. */
+void shards_choose_what_whole_rows_do(rig *r) {
+    table t = make_table(r);
+    for (uint32_t round = 0; round < (r->setting->thorough ? 24 : 4); round++) {
+        uint32_t samplers = round % 4 == 3 ? 2 : r->shape.max_spans;
+        bool draws = round % 4 != 0;
+        rig_new_step(r);
+        for (uint32_t i = 0; i < samplers; i++) {
+            invent_sampler(r, &t);
+            pl_sampler *s = &r->host.samplers[i];
+            s->logprobs = -1;
+            s->temperature = !draws ? 0 : i == 0 ? 1 : s->temperature;
+            if (s->temperature == 0) continue;
+            s->top_k = 0;
+            s->top_p = 1;
+        }
+        const pl_score *alone = run_samplers(r, &t);
+        rig_expect_equal(r, r->host.header.sampling, draws ? PL_SAMPLES_DRAWS : PL_SAMPLES_GREEDILY);
+        for (uint32_t i = 0; i < samplers; i++) expect_choice(r, &t, i, &alone[i]);
+        r->host.samplers[samplers - 1].logprobs = 0;
+        const pl_score *in_company = run_samplers(r, &t);
+        rig_expect_equal(r, r->host.header.sampling, PL_SAMPLES_WHOLE_ROWS);
+        for (uint32_t i = 0; i < samplers; i++) rig_expect_equal(r, in_company[i].token, alone[i].token);
     }
 }
 

@@ -24,6 +24,8 @@ enum {
     PADDING = 16384,
     ROUTES = 32768,
     DEEP = 1 << 20, /* its products go round a GPU kernel's ring */
+    SUMS = 1 << 24,
+    SHARDS = 1 << 25,
     ALL = LAYERS | CACHE | HEAD
 };
 
@@ -77,6 +79,10 @@ static const named_shape shapes[] = {
      .hidden = 16, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{28672, true}, {28816, false}}},
     {.name = "tall", .uses = LAYERS, .max_rows = 133, .max_spans = 4,
      .hidden = 144, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{272, true}}},
+    {.name = "sums", .uses = SUMS | SHARDS, .shared = true, .max_rows = 149, .max_spans = 35,
+     .hidden = 272, .vocab = 101, .attention = {{1, 1, 16}}, .mlp = {{16, true}}},
+    {.name = "widest_sums", .uses = SUMS, .effort = LARGE, .shared = true, .max_rows = 130, .max_spans = 1,
+     .hidden = 18432, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{16, true}}},
     {.name = "tall_qkv", .uses = QKV, .max_rows = 300, .max_spans = 4,
      .hidden = 32, .vocab = 16, .attention = {{2, 1, 16}}, .mlp = {{16, true}}},
     {.name = "far", .uses = FAR, .max_rows = 16, .max_spans = 2,
@@ -119,6 +125,8 @@ static const struct {
     {CHECK(embed_finds_tokens_and_positions), LAYERS, true},
     {CHECK(angles_hold_at_far_positions), LAYERS, false},
     {CHECK(reduce_norm_sums_over_ranks), LAYERS, true},
+    {CHECK(sums_hold_through_steps_of_any_size), SUMS, true},
+    {CHECK(a_nan_from_one_rank_spoils_one_row), SUMS, true},
     {CHECK(the_residual_outgrows_fp16), LAYERS, true},
     {CHECK(expand_activates), LAYERS, true},
     {CHECK(project_multiplies), LAYERS | DEEP, true},
@@ -142,8 +150,9 @@ static const struct {
     {CHECK(score_walks_the_vocabulary), HEAD, true},
     {CHECK(nan_spoils_its_own_row_alone), HEAD, true},
     {CHECK(sample_follows_its_definition), HEAD, true},
+    {CHECK(shards_choose_what_whole_rows_do), SHARDS, true},
     {CHECK(a_span_has_several_samplers), INNER_ROWS, true},
-    {CHECK(sample_reports_impossible_rows), HEAD, false},
+    {CHECK(sample_reports_impossible_rows), HEAD, true},
     {CHECK(draws_have_the_right_distribution), BASICS, false},
     {CHECK(bits_depend_on_the_request_alone), INVARIANCE, true},
 };

@@ -88,7 +88,13 @@ static size_t scratch_bytes(const pl_shape *s) {
     return count.used;
 }
 
+static size_t exchange_bytes(const pl_shape *s) {
+    (void)s;
+    return 0; /* the ranks meet in host memory */
+}
+
 const pl_sizes pl_cpu_sizes = {.matrix_bytes = matrix_bytes,
                                .page_bytes = page_bytes,
                                .scratch_bytes = scratch_bytes,
-                               .comm_bytes = comm_bytes};
+                               .comm_bytes = comm_bytes,
+                               .exchange_bytes = exchange_bytes};

@@ -4,7 +4,7 @@ endif()
 
 # host/ is C that calls CUDA's libraries, kernels/ has the kernels and their launchers, and device/ has the headers
 # that kernels share. The host's code reaches the kernels through launch.h alone.
-# The emulated GPU builds the same files. sizes.c belongs to pl_sizes.
+# The emulated GPU builds the same files. exchange.c and sizes.c belong to pl_sizes.
 pl_library(pl_cuda
   SOURCES
     ring.c
@@ -23,6 +23,7 @@ pl_library(pl_cuda
     host/comm.c
     host/device.c
     host/driver.c
+    host/exchange.c
     host/experts.c
     host/forward.c
     host/fp8_inputs.c
@@ -45,6 +46,8 @@ pl_library(pl_cuda
     kernels/heads.cu
     kernels/mix.cu
     kernels/norm.cu
+    kernels/peer_norm.cu
+    kernels/peer_test.cu
     kernels/ring.cu
     kernels/route.cu
     kernels/sample.cu

@@ -120,26 +120,6 @@ void pl_cuda_transfer_step(const pl_cuda_queue *q, const pl_batch *b, const pl_c
 void pl_cuda_embed(const pl_cuda_queue *q, const pl_batch *b, const pl_embed_args *a);
 void pl_cuda_angles(const pl_cuda_queue *q, const pl_batch *b, const pl_angles_args *a);
 
-#define PL_CUDA_MAX_PEERS 8
-
-/* What an all-reduce through mapped memory needs. peers.cuh describes it. */
-typedef struct {
-    void *inboxes[PL_CUDA_MAX_PEERS]; /* every rank's: [2, rows, ranks, hidden] of 4 bytes, zeroed at first */
-    uint32_t *epochs;                 /* this rank's: [rows, ranks], likewise */
-    uint32_t *missing;                /* pinned: 1 + a rank that was waited for in vain */
-    uint32_t rank, ranks, rows;
-    uint64_t patience_ns;
-} pl_cuda_mailboxes;
-
-/* norm.cu. Without mailboxes, the delta is already summed over the ranks. */
-void pl_cuda_norm(const pl_cuda_queue *q, uint32_t rows, const pl_reduce_norm_args *a,
-                  const pl_cuda_mailboxes *peers);
-
-/* sample.cu. Picking copies each sampler's row to scratch.picked. */
-void pl_cuda_pick_samplers(const pl_cuda_queue *q, const pl_batch *b, const void *in);
-void pl_cuda_sample(const pl_cuda_queue *q, const pl_batch *b, const float *logits,
-                    const int32_t *page_tokens);
-
 /* score.cu, in the order of use, for at most scratch.score_rows targets. */
 typedef struct {
     const pl_target *targets;

@@ -83,6 +83,7 @@ typedef struct {
     void *picked;           /* [max(max_spans, score_rows), hidden]: the rows that the head reads */
     float *target_logits;   /* [score_rows] */
     pl_cuda_tally *tallies; /* [ranks, score_rows] */
+    uint64_t *bids;         /* [2, ranks, max_spans], on several ranks */
 } pl_cuda_scratch;
 
 void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scratch);

@@ -2,6 +2,7 @@
 #include "kernels/sizes.h"
 
 #include "common/base/size.h"
+#include "kernels/cuda/exchange.h"
 #include "kernels/cuda/layout.h"
 
 enum { MAX_PARTIALS = 16384, MAX_SAMPLER_SLOTS = 128, MAX_SCORE_ROWS = 1024, MAX_SCORE_TOKENS = 8192 };
@@ -96,6 +97,7 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
         matrix_bytes(PL_F32, scratch->partials, most.head_stride + 2),
         pl_mul(scratch->sampler_slots * sizeof(float), pl_round_up(s->vocab, 4)),
         matrix_bytes(PL_F32, scratch->score_rows, scratch->score_tokens),
+        pl_cuda_sum_work_bytes(s),
         clamp(widest_bytes, 4 * PL_KIB, 4 * PL_MIB),
     };
     for (size_t i = 0; i < PL_COUNT(uses); i++) scratch->work_bytes = PL_MAX(scratch->work_bytes, uses[i]);
@@ -117,6 +119,8 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
     scratch->picked =
         pl_take(a, PL_MAX(s->max_spans, scratch->score_rows), matrix_bytes(s->dtype, 1, s->hidden));
     scratch->target_logits = pl_take(a, scratch->score_rows, sizeof(float));
+    scratch->bids =
+        pl_take(a, s->ranks > 1 ? pl_mul(2 * (size_t)s->ranks, s->max_spans) : 0, sizeof *scratch->bids);
     scratch->tallies = pl_take(a, pl_mul(s->ranks, scratch->score_rows), sizeof(pl_cuda_tally));
 }
 
@@ -135,4 +139,5 @@ static size_t comm_bytes(const pl_shape *s) {
 const pl_sizes pl_cuda_sizes = {.matrix_bytes = matrix_bytes,
                                 .page_bytes = page_bytes,
                                 .scratch_bytes = scratch_bytes,
-                                .comm_bytes = comm_bytes};
+                                .comm_bytes = comm_bytes,
+                                .exchange_bytes = pl_cuda_exchange_bytes};

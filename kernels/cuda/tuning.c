@@ -15,6 +15,7 @@ static const struct {
     {CHOICE(stream_warps), .usual = 8, .least = 1, .most = 8},
     {CHOICE(tile_splits), .usual = 8, .least = 1, .most = 16},
     {CHOICE(attention_fill), .usual = 100, .least = 1, .most = 800},
+    {CHOICE(second_shot_kib), .usual = 768, .least = 0, .most = 65536},
     {CHOICE(algorithms), .usual = 4, .least = 1, .most = PL_CUDA_MAX_ALGORITHMS},
 };
 

@@ -134,10 +134,8 @@ inline uint4 pl_peek(const uint4 *global) {
     return v;
 }
 
-/* Blocks run one at a time, so one that would spin is run again later. */
-inline bool pl_keep_waiting(uint64_t &, uint64_t patience_ns) {
-    pl_emu_give_way(patience_ns);
-    return false;
+inline bool pl_keep_waiting(uint64_t &since_ns, uint64_t patience_ns) {
+    return pl_emu_give_way(&since_ns, patience_ns);
 }
 
 inline float pl_exp2(float x) {

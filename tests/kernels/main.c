@@ -129,7 +129,8 @@ static bool read_kernels(const char *list, uint32_t switched_on) {
     for (pl_cuda_candidate c = PL_CUDA_BASELINE; c < PL_CUDA_CANDIDATES; c++)
         if (switched_on & PL_CUDA_BIT(c) || pl_candidates[c].needs_proof)
             pl_kernel_policy_set(policy, c, (switched_on | policy->forced) & PL_CUDA_BIT(c));
-    options.gpu.peer_sums = policy->forced & PL_CUDA_BIT(PL_CUDA_CUSTOM_ALL_REDUCE);
+    options.gpu.peer_sums =
+        policy->forced & (PL_CUDA_BIT(PL_CUDA_CUSTOM_ALL_REDUCE) | PL_CUDA_BIT(PL_CUDA_SYMMETRIC_WINDOWS));
     return true;
 }
 

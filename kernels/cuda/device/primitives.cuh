@@ -324,7 +324,7 @@ static __device__ __forceinline__ uint4 pl_peek(const uint4 *global) {
 }
 
 /* Between two looks at what another GPU is to write: whether there is time for one more. `since_ns` starts at
- * 0. The block must not have stored to global memory yet. */
+ * 0. */
 static __device__ __forceinline__ bool pl_keep_waiting(uint64_t &since_ns, uint64_t patience_ns) {
     uint64_t now_ns;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now_ns));

@@ -4,8 +4,8 @@
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/chooser.h"
 #include "kernels/cuda/host/choices.h"
+#include "kernels/cuda/host/exchange.h"
 #include "kernels/cuda/host/operations.h"
-#include "kernels/cuda/host/peers.h"
 #include "kernels/cuda/host/products.h"
 
 enum { OLDEST_CAPABILITY = 70, CUDA_13_CAPABILITY = 75, BFLOAT16_CAPABILITY = 80, OVERLAP_CAPABILITY = 90 };
@@ -122,9 +122,10 @@ static bool make_queues(pl_device *d, pl_status *st) {
 static void close_device(pl_device *d) {
     pl_status ignored = {0};
     bool healthy = pl_cuda_healthy(d) && pl_cuda_op_finish(d, &ignored);
-    pl_cuda_forget_graphs(d);              /* NCCL would wait for them */
+    pl_cuda_forget_graphs(d); /* NCCL would wait for them */
+    pl_cuda_exchange_leave(d, healthy);
     pl_cuda_comm_leave(&d->comm, healthy); /* next, since freeing waits for a collective that is stuck */
-    pl_cuda_peers_close(&d->peers);
+    pl_cuda_exchange_close(d);
     if (d->block) cudaFree(d->block);
     for (size_t i = 0; i < PL_CUDA_MAX_PINS; i++) pl_cuda_op_unpin(d, d->pins[i].host);
     pl_cuda_blas_close(&d->blas);
@@ -158,7 +159,7 @@ static pl_device *open_device(const pl_device_config *config, pl_device_info *in
         pl_cuda_check(cudaSetDevice((int)config->ordinal), "creating a context", failure) &&
         check_code(d, info, failure) && make_queues(d, failure) && prepare_products(d, failure) &&
         open_blas(d) && pl_cuda_comm_join(&d->comm, config->comm_id, failure) &&
-        pl_cuda_peers_open(d, config->step_patience_ns))
+        pl_cuda_exchange_open(d, config->step_patience_ns))
         return d;
     pl_cuda_report(d, st);
     close_device(d);
@@ -174,6 +175,7 @@ const pl_ops pl_backend = {
     .close = close_device,
     .allocate = pl_cuda_op_allocate,
     .bind = pl_cuda_op_bind,
+    .lend = pl_cuda_op_lend,
     .pin = pl_cuda_op_pin,
     .unpin = pl_cuda_op_unpin,
     .fill = pl_cuda_op_fill,

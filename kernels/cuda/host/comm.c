@@ -14,6 +14,7 @@
 _Static_assert(sizeof(ncclUniqueId) == PL_COMM_ID_BYTES, "a communicator's id is NCCL's");
 
 #define OLDEST_NCCL NCCL_VERSION(2, 14, 0)
+#define WINDOWS_NCCL NCCL_VERSION(2, 27, 0)
 
 void pl_cuda_pause(int64_t start_ns) {
     if (pl_now_ns() - start_ns < PL_MILLISECOND_NS) {
@@ -120,12 +121,24 @@ void pl_cuda_comm_leave(pl_cuda_comm *c, bool healthy) {
     c->handle = NULL;
 }
 
-bool pl_cuda_comm_all_reduce(const pl_cuda_comm *c, void *values, size_t count, pl_dtype dtype,
-                             pl_status *st) {
+static ncclDataType_t type_of(pl_dtype dtype) {
+    return dtype == PL_BF16 ? ncclBfloat16 : dtype == PL_F16 ? ncclFloat16 : ncclFloat32;
+}
+
+bool pl_cuda_comm_all_reduce(const pl_cuda_comm *c, void *sum, const void *values, size_t count,
+                             pl_dtype dtype, pl_status *st) {
     if (c->ranks == 1) return true;
-    ncclDataType_t type = dtype == PL_BF16 ? ncclBfloat16 : dtype == PL_F16 ? ncclFloat16 : ncclFloat32;
-    return complete(c, ncclAllReduce(values, values, count, type, ncclSum, c->handle, c->stream),
+    return complete(c, ncclAllReduce(values, sum, count, type_of(dtype), ncclSum, c->handle, c->stream),
                     "starting an all-reduce", st);
+}
+
+bool pl_cuda_comm_reduce_scatter(const pl_cuda_comm *c, void *parts, size_t part_count, pl_dtype dtype,
+                                 pl_status *st) {
+    if (c->ranks == 1) return true;
+    char *own = (char *)parts + c->rank * part_count * pl_dtype_bytes(dtype);
+    return complete(c,
+                    ncclReduceScatter(parts, own, part_count, type_of(dtype), ncclSum, c->handle, c->stream),
+                    "starting a reduce-scatter", st);
 }
 
 bool pl_cuda_comm_all_gather(const pl_cuda_comm *c, void *parts, size_t part_bytes, pl_status *st) {
@@ -140,6 +153,52 @@ bool pl_cuda_comm_broadcast(const pl_cuda_comm *c, void *data, size_t bytes, pl_
     return complete(c, ncclBroadcast(data, data, bytes, ncclUint8, 0, c->handle, c->stream),
                     "starting a broadcast", st);
 }
+
+#if NCCL_VERSION_CODE >= WINDOWS_NCCL
+/* The library that is loaded may be older than the header, and lack these. */
+#pragma weak ncclMemAlloc
+#pragma weak ncclMemFree
+#pragma weak ncclCommWindowRegister
+#pragma weak ncclCommWindowDeregister
+
+bool pl_cuda_has_windows(void) {
+    int version = 0;
+    return ncclCommWindowRegister && ncclGetVersion(&version) == ncclSuccess && version >= WINDOWS_NCCL;
+}
+
+static bool window_call(ncclResult_t result, const char *doing, pl_status *st) {
+    if (result == ncclSuccess) return true;
+    (void)cudaGetLastError();
+    const char *detail = ncclGetLastError(NULL);
+    return pl_fail(st, PL_DEVICE, "cannot %s a window (NCCL says \"%s\"%s%.140s)", doing,
+                   ncclGetErrorString(result), detail && *detail ? ": " : "", detail ? detail : "");
+}
+
+bool pl_cuda_window_allocate(pl_cuda_window *w, size_t bytes, pl_status *st) {
+    void *memory = NULL;
+    if (!window_call(ncclMemAlloc(&memory, bytes), "allocate", st)) return false;
+    *w = (pl_cuda_window){.memory = memory, .bytes = bytes};
+    return true;
+}
+
+bool pl_cuda_window_register(const pl_cuda_comm *c, pl_cuda_window *w, pl_status *st) {
+    ncclWindow_t handle = NULL;
+    w->registered =
+        window_call(ncclCommWindowRegister(c->handle, w->memory, w->bytes, &handle, NCCL_WIN_COLL_SYMMETRIC),
+                    "register", st);
+    w->handle = handle;
+    return w->registered;
+}
+
+void pl_cuda_window_deregister(const pl_cuda_comm *c, pl_cuda_window *w) {
+    if (w->registered) ncclCommWindowDeregister(c->handle, w->handle);
+    w->registered = false;
+}
+
+void pl_cuda_window_free(pl_cuda_window *w) {
+    if (!w->registered) ncclMemFree(w->memory);
+}
+#endif
 
 bool pl_cuda_comm_check(const pl_cuda_comm *c, pl_status *st) {
     ncclResult_t state = c->handle ? state_of(c) : ncclSuccess;

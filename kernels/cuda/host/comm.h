@@ -25,12 +25,32 @@ bool pl_cuda_make_comm_id(uint8_t id[PL_COMM_ID_BYTES], uint32_t ranks, pl_statu
 bool pl_cuda_comm_join(pl_cuda_comm *c, const uint8_t id[PL_COMM_ID_BYTES], pl_status *st);
 void pl_cuda_comm_leave(pl_cuda_comm *c, bool healthy);
 
-/* These work in place, and return once the work is on the stream. `parts` is [ranks, part_bytes], and a
- * broadcast is from rank 0. */
-bool pl_cuda_comm_all_reduce(const pl_cuda_comm *c, void *values, size_t count, pl_dtype dtype,
-                             pl_status *st);
+/* These return once the work is on the stream, and all but the first work in place. `parts` has one for each
+ * rank, and a broadcast is from rank 0. With one rank, `sum` must be `values`. */
+bool pl_cuda_comm_all_reduce(const pl_cuda_comm *c, void *sum, const void *values, size_t count,
+                             pl_dtype dtype, pl_status *st);
+bool pl_cuda_comm_reduce_scatter(const pl_cuda_comm *c, void *parts, size_t part_count, pl_dtype dtype,
+                                 pl_status *st);
 bool pl_cuda_comm_all_gather(const pl_cuda_comm *c, void *parts, size_t part_bytes, pl_status *st);
 bool pl_cuda_comm_broadcast(const pl_cuda_comm *c, void *data, size_t bytes, pl_status *st);
+
+/* Memory for which NCCL has faster kernels, from 2.27. It takes them for any collective whose buffers both
+ * lie in the window, at the same offsets on every rank. Where the machine lacks what they need, registering
+ * succeeds and changes nothing. */
+typedef struct {
+    void *memory;
+    size_t bytes; /* the same on every rank */
+    bool registered;
+    void *handle;
+} pl_cuda_window;
+
+bool pl_cuda_has_windows(void); /* in this build, and in the library that it has loaded */
+/* A failure of these two leaves the communicator as it was, and its text follows a rank's name. The second is
+ * collective. */
+bool pl_cuda_window_allocate(pl_cuda_window *w, size_t bytes, pl_status *st);
+bool pl_cuda_window_register(const pl_cuda_comm *c, pl_cuda_window *w, pl_status *st);
+void pl_cuda_window_deregister(const pl_cuda_comm *c, pl_cuda_window *w);
+void pl_cuda_window_free(pl_cuda_window *w); /* unless it is still registered */
 
 /* False if NCCL has met an error since. Never blocks. */
 bool pl_cuda_comm_check(const pl_cuda_comm *c, pl_status *st);

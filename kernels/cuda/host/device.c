@@ -14,18 +14,18 @@ void pl_cuda_op_bind(pl_device *d, void *scratch) {
         pl_cuda_op_fill(d, d->queue.scratch.arrivals, 0, d->queue.scratch.arrival_count * sizeof(uint32_t));
 }
 
-bool pl_cuda_peers_check(const pl_cuda_mailboxes *m, pl_status *st) {
-    uint32_t missing = m->missing ? __atomic_load_n(m->missing, __ATOMIC_RELAXED) : 0;
+/* False if a kernel has given up waiting for a peer's part of an all-reduce. */
+static bool check_peers(const pl_cuda_mailboxes *m, pl_status *st) {
+    uint32_t missing = m->faults ? __atomic_load_n(&m->faults->missing, __ATOMIC_RELAXED) : 0;
     return missing == 0 ||
            pl_fail(st, PL_DEVICE,
                    "rank %u's part of an all-reduce did not arrive within %.3g s; if that rank "
-                   "is well, " PL_CUDA_PEERS_REMEDY,
+                   "is well, use --disable-custom-all-reduce",
                    missing - 1, (double)m->patience_ns / 1e9);
 }
 
 static void check_collectives(pl_device *d) {
-    if (pl_cuda_healthy(d) && pl_cuda_comm_check(&d->comm, &d->failure))
-        pl_cuda_peers_check(&d->peers, &d->failure);
+    if (pl_cuda_healthy(d) && pl_cuda_comm_check(&d->comm, &d->failure)) check_peers(&d->peers, &d->failure);
 }
 
 bool pl_cuda_op_finish(pl_device *d, pl_status *st) {

@@ -7,10 +7,9 @@
 #include "kernels/cuda/host/blas.h"
 #include "kernels/cuda/host/comm.h"
 #include "kernels/cuda/host/driver.h"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/norm.h"
 
 #define PL_CUDA_MAX_PINS 16
-#define PL_CUDA_PEERS_REMEDY "leave out --custom-all-reduce"
 
 typedef struct {
     uint32_t rows, longest_context;
@@ -47,7 +46,9 @@ struct pl_device {
     pl_cuda_blas blas;
     pl_cuda_comm comm;
     pl_cuda_choices choices;
-    pl_cuda_mailboxes peers;  /* unused if they have no rows */
+    pl_cuda_mailboxes peers;
+    pl_cuda_shared_rows shared_rows;
+    pl_cuda_window window;    /* in which they lie, if it has memory */
     pl_cuda_graph graphs[32]; /* in order of their rows */
     uint32_t graph_count;
     struct {
@@ -71,9 +72,6 @@ static inline bool pl_cuda_has_work(const pl_device *d, uint32_t count) {
 
 /* False, with the cause, if the device has failed. */
 bool pl_cuda_report(const pl_device *d, pl_status *st);
-
-/* False if a kernel has given up waiting for a peer's part of an all-reduce. */
-bool pl_cuda_peers_check(const pl_cuda_mailboxes *m, pl_status *st);
 
 /* Waits for the main queue within the communicator's patience, and then copies to pageable memory. */
 bool pl_cuda_fetch(pl_device *d, void *host_to, const void *from, size_t bytes);

@@ -1,137 +1,168 @@
 #include "kernels/cuda/host/peers.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/log.h"
 #include "common/base/random.h"
 #include "common/base/size.h"
+#include "common/base/wait.h"
 
-/* Every rank receives every rank's rows, so above this NCCL's rings move less. An inbox is four times it. */
-#define MOST_RECEIVED_BYTES PL_MIB
-#define MOST_ROWS 64U
+#define MOST_TEST_PATIENCE_NS (6 * PL_SECOND_NS) /* a kernel may wait half as long again */
+#define MOST_DELAY_NS 16384                      /* longer than a few exchanges */
 
-typedef struct {
+typedef union {
     cudaIpcMemHandle_t handle;
-    cudaError_t error;
-} offer;
+    char text[PL_CUDA_NOTE_BYTES];
+} note;
 
-/* Gathers every rank's offer into `offers`, through `room` on the device. */
-static bool exchange(pl_device *d, void *room, const offer *own, offer *offers) {
-    const pl_cuda_comm *g = &d->comm;
-    pl_cuda_op_upload(d, (offer *)room + g->rank, own, sizeof *own);
-    return pl_cuda_healthy(d) && pl_cuda_comm_all_gather(g, room, sizeof *own, &d->failure) &&
-           pl_cuda_fetch(d, offers, room, g->ranks * sizeof *own);
+/* Fills notes[ranks]. */
+static bool gather(pl_device *d, const note *own, note *notes) {
+    note *room = d->peers.own.notes;
+    pl_cuda_op_upload(d, room + d->comm.rank, own, sizeof *own);
+    return pl_cuda_healthy(d) && pl_cuda_comm_all_gather(&d->comm, room, sizeof *own, &d->failure) &&
+           pl_cuda_fetch(d, notes, room, d->comm.ranks * sizeof *own);
 }
 
-static const offer *first_refusal(const offer *offers, uint32_t ranks) {
-    for (uint32_t rank = 0; rank < ranks; rank++)
-        if (offers[rank].error != cudaSuccess) return &offers[rank];
-    return NULL;
-}
-
-static cudaError_t map_inboxes(pl_cuda_mailboxes *m, const offer *offers) {
-    for (uint32_t rank = 0; rank < m->ranks; rank++) {
-        if (rank == m->rank) continue;
-        void *inbox = NULL;
-        cudaError_t error = cudaIpcOpenMemHandle(&inbox, offers[rank].handle, cudaIpcMemLazyEnablePeerAccess);
-        if (error != cudaSuccess) return error;
-        m->inboxes[rank] = inbox;
-    }
-    return cudaSuccess;
-}
-
-static bool do_without(pl_device *d, const char *reason) {
-    (void)cudaGetLastError();
-    if (d->comm.rank == 0) pl_log(PL_WARNING, "every all-reduce goes through NCCL, since %s", reason);
-    d->peers.rows = 0;
+bool pl_cuda_peers_compare(pl_device *d, pl_status *trouble) {
+    note own = {0}, notes[PL_MAX_RANKS];
+    if (trouble->code != PL_OK)
+        snprintf(own.text, sizeof own.text, "%.*s", PL_CUDA_NOTE_BYTES - 1, trouble->text);
+    if (!gather(d, &own, notes)) return false;
+    *trouble = (pl_status){0};
+    for (uint32_t rank = 0; rank < d->comm.ranks && trouble->code == PL_OK; rank++)
+        if (notes[rank].text[0])
+            pl_fail(trouble, PL_DEVICE, "rank %u %.*s", rank, PL_CUDA_NOTE_BYTES - 1, notes[rank].text);
     return true;
 }
 
-bool pl_cuda_peers_open(pl_device *d, int64_t patience_ns) {
-    const pl_shape *s = &d->queue.shape;
-    if (!s->gpu.peer_sums || s->ranks == 1) return true;
-    if (s->ranks > PL_CUDA_MAX_PEERS) return do_without(d, "--custom-all-reduce is for at most 8 ranks");
-    size_t row_bytes = s->ranks * pl_cuda_sizes.matrix_bytes(s->dtype, 1, s->hidden);
-    uint32_t rows =
-        (uint32_t)PL_MIN(PL_MAX(MOST_RECEIVED_BYTES / row_bytes, 1), PL_MIN(s->max_rows, MOST_ROWS));
-    size_t inbox_bytes = 4 * row_bytes * rows, epoch_bytes = sizeof(uint32_t) * rows * s->ranks;
-    size_t bytes = inbox_bytes + epoch_bytes + s->ranks * sizeof(offer);
-
-    pl_cuda_mailboxes *m = &d->peers;
-    *m = (pl_cuda_mailboxes){.rank = d->comm.rank, .ranks = s->ranks, .patience_ns = (uint64_t)patience_ns};
-    void *inbox = NULL, *missing = NULL;
-    if (!pl_cuda_check(cudaMalloc(&inbox, bytes), "taking memory for --custom-all-reduce", &d->failure))
-        return false;
-    m->inboxes[m->rank] = inbox;
-    m->epochs = (uint32_t *)((char *)inbox + inbox_bytes);
-    pl_cuda_op_fill(d, inbox, 0, bytes);
-
-    /* Any rank may fail to offer or to map, so all hear of each before they go on. */
-    offer own = {.error = cudaHostAlloc(&missing, sizeof *m->missing, cudaHostAllocMapped)};
-    offer offers[PL_CUDA_MAX_PEERS] = {0};
-    if (own.error == cudaSuccess) {
-        m->missing = memset(missing, 0, sizeof *m->missing);
-        own.error = cudaIpcGetMemHandle(&own.handle, inbox);
-    }
-    void *room = (char *)m->epochs + epoch_bytes;
-    if (!exchange(d, room, &own, offers)) return false;
-    if (!first_refusal(offers, s->ranks)) {
-        own.error = map_inboxes(m, offers);
-        if (!exchange(d, room, &own, offers)) return false;
-    }
-    m->rows = rows;
-    const offer *refusal = first_refusal(offers, s->ranks);
-    if (!refusal) return true;
-    pl_status why = {0};
-    pl_fail(&why, PL_DEVICE, "rank %td cannot share memory with its peers (%s)", refusal - offers,
-            cudaGetErrorString(refusal->error));
-    return do_without(d, why.text);
+/* Collective. True if no rank has had trouble. */
+static bool all_are_well(pl_device *d, pl_status *trouble) {
+    bool compared = pl_cuda_peers_compare(d, trouble);
+    if (compared && trouble->code == PL_OK) return true;
+    if (compared && d->comm.rank == 0)
+        pl_log(PL_WARNING, "custom-all-reduce is unavailable, since %s", trouble->text);
+    d->peers.rows = 0;
+    return false;
 }
 
-/* The inbox stays until the process ends, since CUDA forbids freeing it while a peer has it mapped. */
+static bool shares(cudaError_t error, pl_status *trouble) {
+    if (error == cudaSuccess) return true;
+    (void)cudaGetLastError();
+    return pl_fail(trouble, PL_DEVICE, "cannot share memory with its peers (%s)", cudaGetErrorString(error));
+}
+
+static void offer_inbox(pl_device *d, note *offer, pl_status *trouble) {
+    pl_cuda_mailboxes *m = &d->peers;
+    const char *disabled = getenv("NCCL_P2P_DISABLE");
+    void *faults = NULL;
+    if (disabled && strtol(disabled, NULL, 0) != 0) {
+        pl_fail(trouble, PL_DEVICE, "has NCCL_P2P_DISABLE set");
+    } else if (!pl_cuda_holds_a_peer_row(&d->queue)) {
+        pl_fail(trouble, PL_DEVICE, "has too few multiprocessors for a row");
+    } else if (shares(cudaHostAlloc(&faults, sizeof *m->faults, cudaHostAllocMapped), trouble)) {
+        m->faults = memset(faults, 0, sizeof *m->faults);
+        shares(cudaIpcGetMemHandle(&offer->handle, m->own.inbox), trouble);
+    }
+}
+
+static void empty_mail(pl_device *d, uint32_t rows) {
+    const pl_shape *s = &d->queue.shape;
+    const pl_cuda_mail *mail = &d->peers.own;
+    size_t pieces = (size_t)rows * pl_cuda_row_pieces(s->hidden);
+    pl_cuda_op_fill(d, mail->inbox, 0xFF,
+                    pl_cuda_sizes.matrix_bytes(s->dtype, 2 * rows * s->ranks, s->hidden));
+    pl_cuda_op_fill(d, mail->epochs, 0, pieces * sizeof *mail->epochs);
+    pl_cuda_op_fill(d, mail->totals, 0, pieces * PL_CUDA_ROW_TOTALS * 16);
+    pl_cuda_op_fill(d, mail->gave_up, 0, 16);
+}
+
+/* The gatherings follow the emptying on each rank's stream, so nobody sends to an inbox before it is empty.
+ */
+bool pl_cuda_peers_open(pl_device *d, int64_t patience_ns) {
+    pl_cuda_mailboxes *m = &d->peers;
+    uint32_t rows = pl_cuda_peer_rows(&d->queue.shape);
+    if (rows == 0) return false;
+    m->rank = d->comm.rank;
+    m->ranks = d->comm.ranks;
+    m->patience_ns = (uint64_t)patience_ns;
+    m->inboxes[m->rank] = m->own.inbox;
+
+    pl_status trouble = {0};
+    note offer = {0}, offers[PL_CUDA_MAX_PEERS];
+    offer_inbox(d, &offer, &trouble);
+    empty_mail(d, rows);
+    if (!all_are_well(d, &trouble) || !gather(d, &offer, offers)) return false;
+    for (uint32_t rank = 0; rank < m->ranks && trouble.code == PL_OK; rank++) {
+        void *inbox = NULL;
+        if (rank != m->rank &&
+            shares(cudaIpcOpenMemHandle(&inbox, offers[rank].handle, cudaIpcMemLazyEnablePeerAccess),
+                   &trouble))
+            m->inboxes[rank] = inbox;
+    }
+    m->rows = rows;
+    return all_are_well(d, &trouble);
+}
+
+/* An inbox stays until the process ends, since CUDA forbids freeing it while a peer has it mapped. */
 void pl_cuda_peers_close(pl_cuda_mailboxes *m) {
     for (uint32_t rank = 0; rank < m->ranks; rank++)
         if (rank != m->rank && m->inboxes[rank]) cudaIpcCloseMemHandle(m->inboxes[rank]);
-    if (m->missing) cudaFreeHost(m->missing);
+    if (!m->own.inbox && m->own.notes) cudaFree(m->own.notes);
+    if (m->faults) cudaFreeHost(m->faults);
 }
 
-/* The values are whole numbers, so that both sums are exact. */
-static bool agrees_with_nccl(pl_device *d, void *delta, float *residual, uint32_t rows, uint32_t round,
-                             char *host) {
-    const pl_shape *s = &d->queue.shape;
-    size_t count = (size_t)rows * s->hidden, bytes = pl_cuda_sizes.matrix_bytes(s->dtype, rows, s->hidden);
-    float *ours = (float *)(host + bytes);
-    for (size_t i = 0; i < count; i++)
-        pl_dtype_store(host, s->dtype, i, (float)(pl_random_at(round * PL_MAX_RANKS + d->comm.rank, i) % 32));
-    pl_cuda_op_upload(d, delta, host, bytes);
-    pl_reduce_norm_args a = {.delta = delta, .scale = 1, .residual = residual, .first = true, .epsilon = 1};
+/* Every rank draws the same. The first four rounds use both sets of slots, and both ways of summing. */
+static pl_cuda_peer_round plan_round(const pl_device *d, uint32_t number) {
+    uint32_t most = d->peers.rows;
+    pl_random random = {.key = number};
+    const uint32_t sizes[] = {most, 1, 1 + pl_random_below(&random, most),
+                              1 + pl_random_below(&random, PL_MIN(most, 8U))};
+    bool is_late = pl_random_below(&random, 2 * d->comm.ranks) == d->comm.rank;
+    float *gain = d->queue.scratch.work;
+    return (pl_cuda_peer_round){.number = number,
+                                .rows = sizes[number % PL_COUNT(sizes)],
+                                .delay_ns = is_late ? pl_random_below(&random, MOST_DELAY_NS) : 0,
+                                .delta = d->shared_rows.delta,
+                                .out = d->shared_rows.normed,
+                                .residual = gain + d->queue.shape.hidden,
+                                .gain = gain};
+}
+
+static void run_round(pl_device *d, const pl_cuda_mailboxes *m, uint32_t number) {
+    const pl_cuda_peer_round round = plan_round(d, number);
+    const pl_reduce_norm_args args = {.delta = round.delta,
+                                      .scale = 1,
+                                      .residual = round.residual,
+                                      .first = true,
+                                      .kind = PL_RMS_NORM,
+                                      .epsilon = 1,
+                                      .norm.gain = round.gain,
+                                      .out = round.out};
+    pl_cuda_deal_round(&d->queue, &round, m);
+    pl_cuda_peer_norm(&d->queue, round.rows, &args, &(pl_cuda_narrowing){0}, m);
+    pl_cuda_judge_round(&d->queue, &round, m);
+    pl_cuda_check_launches(&d->failure);
+}
+
+bool pl_cuda_peers_stress(pl_device *d, uint32_t rounds) {
+    pl_status trouble = {0};
+    /* The ranks meet first, so that the little patience is not spent on one that is still on its way. */
+    if (!pl_cuda_peers_ready(d) || !all_are_well(d, &trouble)) return pl_cuda_healthy(d);
     pl_cuda_mailboxes hasty = d->peers;
-    /* The kernel gives up first, so that the error can name the missing rank. */
-    hasty.patience_ns = (uint64_t)d->comm.patience_ns / 2;
-    if (pl_cuda_healthy(d)) pl_cuda_norm(&d->queue, rows, &a, &hasty);
-    if (!pl_cuda_check_launches(&d->failure) || !pl_cuda_fetch(d, ours, residual, count * sizeof *ours) ||
-        !pl_cuda_peers_check(&hasty, &d->failure) ||
-        !pl_cuda_comm_all_reduce(&d->comm, delta, count, s->dtype, &d->failure) ||
-        !pl_cuda_fetch(d, host, delta, bytes))
-        return false;
-    for (size_t i = 0; i < count; i++)
-        if (ours[i] != pl_dtype_load(host, s->dtype, i))
-            return pl_fail(
-                &d->failure, PL_DEVICE,
-                "an all-reduce through the peers' memory gave %g where NCCL gave %g; " PL_CUDA_PEERS_REMEDY,
-                ours[i], pl_dtype_load(host, s->dtype, i));
-    return true;
-}
+    hasty.patience_ns = (uint64_t)PL_MIN(d->comm.patience_ns / 4, MOST_TEST_PATIENCE_NS);
+    for (uint32_t number = 0; number < rounds && pl_cuda_healthy(d); number++) run_round(d, &hasty, number);
+    if (!pl_cuda_healthy(d) || !pl_cuda_comm_drain(&d->comm, &d->failure)) return false;
 
-bool pl_cuda_peers_test(pl_device *d, void *delta, float *residual) {
-    enum { ROUNDS = 6 }; /* each inbox is used again, by few rows and by all */
-    uint32_t rows = d->peers.rows;
-    if (rows == 0) return true;
-    char *host = malloc((size_t)rows * d->queue.shape.hidden * (sizeof(uint16_t) + sizeof(float)));
-    if (!host) return pl_fail_memory(&d->failure);
-    for (uint32_t round = 0; round < ROUNDS && pl_cuda_healthy(d); round++)
-        agrees_with_nccl(d, delta, residual, round % 3 == 1 ? 1 : rows, round, host);
-    free(host);
+    const pl_cuda_peer_faults faults = *hasty.faults;
+    *hasty.faults = (pl_cuda_peer_faults){0};
+    if (faults.missing) {
+        pl_fail(&trouble, PL_DEVICE, "waited %.3g s for rank %u's part in its test",
+                (double)hasty.patience_ns / 1e9, faults.missing - 1);
+    } else if (faults.wrong) {
+        pl_fail(&trouble, PL_DEVICE, "got a wrong result in round %u of its test", faults.wrong);
+    }
+    all_are_well(d, &trouble);
     return pl_cuda_healthy(d);
 }

@@ -11,8 +11,9 @@
 #include "kernels/cuda/fp8.h"
 #include "kernels/cuda/host/choices.h"
 #include "kernels/cuda/host/operations.h"
-#include "kernels/cuda/host/peers.h"
 #include "kernels/cuda/host/products.h"
+#include "kernels/cuda/host/reduce.h"
+#include "kernels/cuda/sample.h"
 
 /* The trial step has a span of one row and a span of two, and claims a context that has to be split. */
 enum { TRIAL_ROWS = 3, TRIAL_CONTEXT = 4096, GATHERED_TEST_BYTES = 64, MOST_TILE_ROWS = 128 };
@@ -63,7 +64,7 @@ static void lay_out(const pl_device *d, pl_arena *a, trial *t) {
     pl_batch_carve(a, &trial_size, &t->batch);
     t->kv = (pl_kv){pl_take(a, 2, largest_page_bytes(s)), 2, PL_MAIN_POOL};
     t->page_tokens = pl_take(a, 2, PL_PAGE_TOKENS * sizeof(int32_t));
-    t->residual = pl_take(a, PL_MAX(TRIAL_ROWS, d->peers.rows), s->hidden * sizeof(float));
+    t->residual = pl_take(a, TRIAL_ROWS, s->hidden * sizeof(float));
 }
 
 static void upload_step(pl_device *d, pl_batch *b) {
@@ -166,13 +167,17 @@ static void launch_kernels(pl_device *d, const trial *t) {
                                         .epsilon = 1,
                                         .norm = {.gain = t->zeros},
                                         .out = t->out},
-                 NULL);
+                 &(pl_cuda_narrowing){0});
     pl_cuda_load_experts(d);
     launch_products(d, t);
     for (uint32_t i = 0; i < q->shape.attention_shapes; i++)
         launch_attention(q, t, &q->shape.attention[i].shape);
     pl_cuda_pick_samplers(q, b, t->zeros);
     pl_cuda_sample(q, b, t->zeros, t->page_tokens);
+    if (q->shape.ranks > 1) {
+        pl_cuda_bid(q, b, t->zeros, t->page_tokens, &(pl_cuda_bids){0}, q->scratch.bids);
+        pl_cuda_award(q, b, &(pl_cuda_bids){0});
+    }
 
     pl_cuda_targets targets = {
         .targets = b->targets, .count = 1, .tallies = q->scratch.tallies, .scores = b->scored};
@@ -225,7 +230,7 @@ static bool test_sum(pl_device *d, const trial *t, uint32_t rows, void *host_row
         pl_dtype_store(host_row, s->dtype, i, test_value(d->comm.rank, i));
     pl_cuda_op_upload(d, t->out, host_row, row_bytes);
     if (!pl_cuda_healthy(d) ||
-        !pl_cuda_comm_all_reduce(&d->comm, t->out, (size_t)rows * s->hidden, s->dtype, &d->failure) ||
+        !pl_cuda_comm_all_reduce(&d->comm, t->out, t->out, (size_t)rows * s->hidden, s->dtype, &d->failure) ||
         !pl_cuda_fetch(d, host_row, t->out, row_bytes))
         return false;
     for (uint32_t i = 0; i < s->hidden; i++) {
@@ -272,11 +277,12 @@ static bool run_collectives(pl_device *d, const trial *t) {
     free(host_row);
     /* The logits' layout fixes their size, so a step may also gather one between two of these. */
     for (uint32_t rows = 1; rows != 0 && ok; rows = pl_cuda_next_bucket(rows, s->max_spans))
-        ok = pl_cuda_comm_all_gather(c, t->out, logits_bytes(s, rows), st);
+        ok = pl_cuda_comm_all_gather(c, t->out, logits_bytes(s, rows), st) &&
+             pl_cuda_comm_all_gather(c, scratch->bids, rows * sizeof *scratch->bids, st);
     for (uint32_t rows = 1; rows != 0 && ok; rows = pl_cuda_next_bucket(rows, scratch->score_rows))
-        ok = pl_cuda_comm_all_reduce(c, scratch->target_logits, rows, PL_F32, st) &&
+        ok = pl_cuda_comm_all_reduce(c, scratch->target_logits, scratch->target_logits, rows, PL_F32, st) &&
              pl_cuda_comm_all_gather(c, scratch->tallies, rows * sizeof(pl_cuda_tally), st);
-    return ok && pl_cuda_peers_test(d, t->out, t->residual) &&
+    return ok && pl_cuda_warm_reductions(d) &&
            pl_cuda_comm_broadcast(c, t->out, values_bytes(s, s->max_rows, s->hidden), st) &&
            pl_cuda_comm_drain(c, st);
 }
@@ -348,9 +354,12 @@ static void ask_for_stand_in(void *context) {
         for (uint32_t use = 0; use < s->mlp[i].uses; use++) ask_for_mlp(in, &s->mlp[i].shape);
     for (uint32_t i = 0; i < s->experts_shapes; i++)
         for (uint32_t use = 0; use < s->experts[i].uses; use++) ask_for_experts(in, &s->experts[i].shape);
+    void *delta = s->ranks > 1 ? in->device->shared_rows.delta : in->trial->out;
     for (uint32_t i = 0; i < s->all_reduces; i++)
         pl_cuda_op_reduce_norm(in->device, &in->trial->batch,
-                               &(pl_reduce_norm_args){.delta = in->trial->out});
+                               &(pl_reduce_norm_args){.delta = delta,
+                                                      .norm.gain = in->trial->zeros,
+                                                      .out = in->device->shared_rows.normed});
 }
 
 bool pl_cuda_op_warm(pl_device *d, pl_status *st) {

@@ -1,6 +1,9 @@
 /* sample.cu: chooses tokens as pl_sampler describes, with no sorting.
  * Layout: a block for each sampler. Top-k and top-p each find a threshold by radix selection, from histograms
  *         of counts or of probability in fixed point.
+ *         Where the step's samplers need no more, each rank looks at its own shard alone, and the ranks
+ * compare bids: one for the largest logit, and for a draw a second for the winner. A token's merit is worked
+ * out as it is in a whole row, and the best is the best of the shards', so both ways choose the same token.
  * Bytes:  4 a token in each pass, from L2. Greedy choice takes one pass and a draw two; top-k and top-p each
  *         add three, penalties or biases about three, and logprobs one.
  * Bound:  one multiprocessor's reads.
@@ -9,7 +12,7 @@
 
 #include "common/base/random.h"
 #include "kernels/cuda/device/tally.cuh"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/sample.h"
 
 namespace {
 
@@ -39,16 +42,21 @@ struct arguments {
     const int32_t *page_tokens;
     float *adjusted; /* [blocks, vocab rounded up to 4] */
     uint32_t vocab, vocab_stride;
+    uint32_t first_token, tokens; /* of this rank's shard */
 };
 
-/* One row of logits, in runs of `run` tokens that lie `step` apart. */
+/* The logits of `vocab` tokens from `first_token`, in runs of `run` tokens that lie `step` apart. */
 struct logit_row {
     const float *first;
-    uint32_t vocab, run;
+    uint32_t first_token, vocab, run;
     size_t step;
 
+    __device__ __forceinline__ bool has(uint32_t token) const {
+        return token - first_token < vocab;
+    }
+
     __device__ __forceinline__ float at(uint32_t token) const {
-        return first[token / run * step + token % run];
+        return first[(token - first_token) / run * step + (token - first_token) % run];
     }
 
     /* Shares the tokens among the block's threads, calling visit(token, logit). */
@@ -71,7 +79,7 @@ struct logit_row {
                     const float x[4] = {quads[n].x, quads[n].y, quads[n].z, quads[n].w};
 #pragma unroll
                     for (uint32_t j = 0; j < 4; j++)
-                        if (i + j < count) visit(base + i + j, x[j]);
+                        if (i + j < count) visit(first_token + base + i + j, x[j]);
                 }
             }
         }
@@ -84,23 +92,37 @@ __device__ __forceinline__ uint32_t key_of(float x) {
     return bits >> 31 ? ~bits : bits | 0x80000000U;
 }
 
+/* A bid is a merit's key above a token's complement, so the largest is the best, and the lowest token among
+ * equals. */
+constexpr u64 NO_BID = 0, BROKEN_BID = ~0ULL;
+
+__device__ __forceinline__ int32_t token_of(u64 bid) {
+    return bid == NO_BID || bid == BROKEN_BID ? PL_NO_TOKEN : (int32_t)~(uint32_t)bid;
+}
+
+__device__ __forceinline__ float merit_of(u64 bid) {
+    uint32_t key = (uint32_t)(bid >> 32);
+    return __uint_as_float(key >> 31 ? key & 0x7FFFFFFFU : ~key);
+}
+
 /* The tokens that the filters have kept so far. */
 struct filter {
     float max, inverse_temperature, lowest_scaled;
     uint32_t lowest_key;
 
+    /* The product is rounded by itself, or two kernels might fuse it differently into what follows. */
     __device__ __forceinline__ float scaled(float logit) const {
-        return (logit - max) * inverse_temperature;
+        return __fmul_rn(logit - max, inverse_temperature);
     }
     __device__ __forceinline__ bool keeps(float logit) const {
         return scaled(logit) >= lowest_scaled && key_of(logit) >= lowest_key;
     }
 };
 
-/* Block-wide: the token with the largest merit(token, logit), the lowest among equals. PL_NO_TOKEN if any
- * merit is NaN or +infinity, or if all are -infinity. */
+/* Block-wide: the bid of the token with the largest merit(token, logit). It is broken if any merit is NaN or
+ * +infinity, and there is none if all are -infinity. */
 template <typename Merit>
-__device__ __forceinline__ int32_t best_token(const logit_row &row, Merit merit) {
+__device__ __forceinline__ u64 best_bid(const logit_row &row, Merit merit) {
     float best = -INFINITY;
     uint32_t winner = 0;
     bool broken = false;
@@ -112,34 +134,34 @@ __device__ __forceinline__ int32_t best_token(const logit_row &row, Merit merit)
             winner = token;
         }
     });
-    u64 entry = broken ? ~0ULL : best > -INFINITY ? (u64)key_of(best) << 32 | ~winner : 0;
-    entry = pl_block_reduce(entry, pl_larger{}, PL_SHARED(shared_state)->reduced);
-    return entry == 0 || entry == ~0ULL ? PL_NO_TOKEN : (int32_t)~(uint32_t)entry;
+    u64 bid = broken ? BROKEN_BID : best > -INFINITY ? (u64)key_of(best) << 32 | ~winner : NO_BID;
+    return pl_block_reduce(bid, pl_larger{}, PL_SHARED(shared_state)->reduced);
 }
 
-/* Block-wide. Leaves in `marks` how each token has appeared in the sequence. */
-__device__ __forceinline__ void mark_history(const arguments &a, const pl_sampler &s, uint32_t *marks) {
-    for (uint32_t token = threadIdx.x; token < a.vocab; token += blockDim.x) marks[token] = 0;
+/* Block-wide. Leaves in `marks` how each of the row's tokens has appeared in the sequence. */
+__device__ __forceinline__ void mark_history(const arguments &a, const pl_sampler &s, const logit_row &row,
+                                             uint32_t *marks) {
+    for (uint32_t i = threadIdx.x; i < row.vocab; i += blockDim.x) marks[i] = 0;
     __syncthreads();
     pl_span span = a.batch.spans[s.span];
     for (uint32_t i = threadIdx.x; i <= span.first_position + (s.row - span.first_row); i += blockDim.x) {
         size_t page = a.batch.pages[PL_MAIN_POOL][span.first_page + i / PL_PAGE_TOKENS];
         uint32_t token = (uint32_t)a.page_tokens[page * PL_PAGE_TOKENS + i % PL_PAGE_TOKENS];
-        if (token >= a.vocab) continue;
+        if (!row.has(token)) continue;
         if (i < s.prompt_tokens) {
-            atomicOr(marks + token, IN_PROMPT);
+            atomicOr(marks + (token - row.first_token), IN_PROMPT);
         } else {
-            atomicAdd(marks + token, 1U);
+            atomicAdd(marks + (token - row.first_token), 1U);
         }
     }
     __syncthreads();
 }
 
-/* `marks` says how the token has appeared in the sequence. */
+/* `marks` says how the token has appeared in the sequence. As in a filter, no product is fused. */
 __device__ __forceinline__ float penalise(const pl_sampler &s, float logit, uint32_t marks) {
     uint32_t count = marks & ~IN_PROMPT;
-    if (marks != 0) logit = logit > 0 ? logit / s.repetition_penalty : logit * s.repetition_penalty;
-    return count != 0 ? logit - (s.presence_penalty + s.frequency_penalty * (float)count) : logit;
+    if (marks != 0) logit = logit > 0 ? logit / s.repetition_penalty : __fmul_rn(logit, s.repetition_penalty);
+    return count != 0 ? logit - (s.presence_penalty + __fmul_rn(s.frequency_penalty, (float)count)) : logit;
 }
 
 /* Block-wide. Applies biases and then penalties, if there are any, to a copy. The copy takes the place of the
@@ -149,24 +171,25 @@ __device__ __forceinline__ logit_row adjust(const arguments &a, const pl_sampler
         s.repetition_penalty != 1.0F || s.presence_penalty != 0.0F || s.frequency_penalty != 0.0F;
     if (!penalised && s.bias_count == 0) return raw;
     float *adjusted = a.adjusted + (size_t)blockIdx.x * pl_cover(a.vocab, 4) * 4;
-    if (penalised) mark_history(a, s, reinterpret_cast<uint32_t *>(adjusted));
-    auto marks_of = [&](uint32_t token) { return penalised ? __float_as_uint(adjusted[token]) : 0; };
+    if (penalised) mark_history(a, s, raw, reinterpret_cast<uint32_t *>(adjusted));
+    auto place_of = [&](uint32_t token) -> float & { return adjusted[token - raw.first_token]; };
+    auto marks_of = [&](uint32_t token) { return penalised ? __float_as_uint(place_of(token)) : 0; };
 
     const pl_bias *biases = a.batch.biases + s.first_bias;
     float *biased = PL_SHARED(shared_state)->biased;
     for (uint32_t i = threadIdx.x; i < s.bias_count; i += blockDim.x) {
         uint32_t token = (uint32_t)biases[i].token;
-        if (token < a.vocab) biased[i] = penalise(s, raw.at(token) + biases[i].value, marks_of(token));
+        if (raw.has(token)) biased[i] = penalise(s, raw.at(token) + biases[i].value, marks_of(token));
     }
     __syncthreads();
-    raw.each([&](uint32_t token, float logit) { adjusted[token] = penalise(s, logit, marks_of(token)); });
+    raw.each([&](uint32_t token, float logit) { place_of(token) = penalise(s, logit, marks_of(token)); });
     __syncthreads();
     for (uint32_t i = threadIdx.x; i < s.bias_count; i += blockDim.x)
-        if ((uint32_t)biases[i].token < a.vocab) adjusted[biases[i].token] = biased[i];
+        if (raw.has((uint32_t)biases[i].token)) place_of((uint32_t)biases[i].token) = biased[i];
     __syncthreads();
-    logit_row copy = {};
+    logit_row copy = raw;
     copy.first = adjusted;
-    copy.vocab = copy.run = a.vocab;
+    copy.run = raw.vocab;
     return copy;
 }
 
@@ -234,24 +257,42 @@ __device__ __forceinline__ void narrow(const logit_row &row, filter &f, uint32_t
 }
 
 /* Block-wide. */
-__device__ __forceinline__ int32_t choose(const pl_sampler &s, const logit_row &row) {
-    int32_t likeliest = best_token(row, [](uint32_t, float logit) { return logit; });
-    if (likeliest == PL_NO_TOKEN || s.temperature == 0.0F) return likeliest;
+__device__ __forceinline__ u64 bid_likeliest(const logit_row &row) {
+    return best_bid(row, [](uint32_t, float logit) { return logit; });
+}
 
+__device__ __forceinline__ bool draws(const pl_sampler &s, u64 likeliest) {
+    return token_of(likeliest) != PL_NO_TOKEN && s.temperature != 0.0F;
+}
+
+/* What min_p keeps. */
+__device__ __forceinline__ filter first_filter(const pl_sampler &s, u64 likeliest) {
     filter f = {};
-    f.max = row.at((uint32_t)likeliest);
+    f.max = merit_of(likeliest);
     f.inverse_temperature = fminf(1.0F / s.temperature, FLT_MAX);
     f.lowest_scaled = s.min_p > 0.0F ? logf(s.min_p) : -FLT_MAX;
+    return f;
+}
+
+/* Block-wide. */
+__device__ __forceinline__ u64 bid_drawn(const pl_sampler &s, const logit_row &row, filter f) {
+    f.lowest_scaled = fmaxf(f.lowest_scaled, HOPELESS);
+    return best_bid(row, [&](uint32_t token, float logit) {
+        if (!f.keeps(logit)) return -INFINITY;
+        return f.scaled(logit) - logf(-logf(pl_random_unit(pl_random_at(s.key, token))));
+    });
+}
+
+/* Block-wide, for a whole row. */
+__device__ __forceinline__ int32_t choose(const pl_sampler &s, const logit_row &row) {
+    u64 likeliest = bid_likeliest(row);
+    if (!draws(s, likeliest)) return token_of(likeliest);
+    filter f = first_filter(s, likeliest);
 #pragma unroll 1
     for (int by_mass = 0; by_mass < 2; by_mass++)
         if (by_mass ? s.top_p < 1.0F : s.top_k != 0 && s.top_k < row.vocab)
             narrow(row, f, s.top_k, by_mass ? fmaxf(s.top_p, FLT_MIN) : 0.0F);
-
-    f.lowest_scaled = fmaxf(f.lowest_scaled, HOPELESS);
-    return best_token(row, [&](uint32_t token, float logit) {
-        if (!f.keeps(logit)) return -INFINITY;
-        return f.scaled(logit) - logf(-logf(pl_random_unit(pl_random_at(s.key, token))));
-    });
+    return token_of(bid_drawn(s, row, f));
 }
 
 /* Block-wide. Each warp tallies a slice of each run, and the first merges them. */
@@ -277,6 +318,8 @@ __device__ __forceinline__ void report(const logit_row &raw, int32_t token, int3
 }
 
 __global__ void __launch_bounds__(MAX_THREADS, 1) sample_kernel(arguments a) {
+    pl_release_next();
+    pl_await_inputs();
     uint32_t samplers = a.batch.header.count.samplers;
     for (uint32_t index = blockIdx.x; index < samplers; index += gridDim.x) {
         const pl_sampler &s = a.batch.samplers[index];
@@ -295,22 +338,52 @@ __global__ void __launch_bounds__(MAX_THREADS, 1) sample_kernel(arguments a) {
     }
 }
 
+__device__ __forceinline__ u64 best_of_ranks(const pl_cuda_bids &bids, uint32_t sampler) {
+    u64 best = NO_BID;
+    for (uint32_t rank = 0; rank < bids.ranks; rank++)
+        best = pl_larger{}(best, (u64)bids.all[rank * bids.stride + sampler]);
+    return best;
+}
+
+/* Bids for the likeliest token of the shard, or, once the ranks have compared those, for the one that it
+ * draws. The adjusted logits are worked out afresh, since there is no room to keep every sampler's. */
+__global__ void __launch_bounds__(MAX_THREADS, 1)
+    bid_kernel(arguments a, pl_cuda_bids likeliest, uint64_t *own) {
+    pl_release_next();
+    pl_await_inputs();
+    for (uint32_t index = blockIdx.x; index < a.batch.header.count.samplers; index += gridDim.x) {
+        const pl_sampler &s = a.batch.samplers[index];
+        u64 bid = best_of_ranks(likeliest, index);
+        if (likeliest.ranks == 0 || draws(s, bid)) {
+            logit_row shard = {};
+            shard.first = a.logits + (size_t)index * a.vocab_stride;
+            shard.first_token = a.first_token;
+            shard.vocab = shard.run = a.tokens;
+            shard = adjust(a, s, shard);
+            bid = likeliest.ranks == 0 ? bid_likeliest(shard) : bid_drawn(s, shard, first_filter(s, bid));
+        }
+        if (threadIdx.x == 0) own[index] = bid;
+    }
+}
+
+__global__ void award_kernel(pl_cuda_bids bids, pl_score *sampled, uint32_t samplers) {
+    pl_release_next();
+    pl_await_inputs();
+    uint32_t index = pl_thread_in_grid();
+    if (index < samplers) sampled[index].token = token_of(best_of_ranks(bids, index));
+}
+
 __global__ void pick_kernel(pl_batch b, const uint4 *in, uint4 *picked, uint32_t row_chunks) {
+    pl_release_next();
+    pl_await_inputs();
     size_t row = b.samplers[blockIdx.x].row;
     for (uint32_t i = threadIdx.x; i < row_chunks; i += blockDim.x)
         picked[(size_t)blockIdx.x * row_chunks + i] = in[row * row_chunks + i];
 }
 
-} // namespace
-
-void pl_cuda_pick_samplers(const pl_cuda_queue *q, const pl_batch *b, const void *in) {
-    uint32_t row_chunks = q->shape.hidden / 8;
-    PL_LAUNCH(pick_kernel, b->header.count.samplers, pl_threads_for(row_chunks, 512), 0, q->stream, *b,
-              static_cast<const uint4 *>(in), static_cast<uint4 *>(q->scratch.picked), row_chunks);
-}
-
-void pl_cuda_sample(const pl_cuda_queue *q, const pl_batch *b, const float *logits,
-                    const int32_t *page_tokens) {
+template <typename Kernel, typename... More>
+void launch_samplers(Kernel kernel, const pl_cuda_queue *q, const pl_batch *b, const float *logits,
+                     const int32_t *page_tokens, More... more) {
     const pl_shape *s = &q->shape;
     arguments a = {};
     a.batch = *b;
@@ -319,7 +392,34 @@ void pl_cuda_sample(const pl_cuda_queue *q, const pl_batch *b, const float *logi
     a.adjusted = static_cast<float *>(q->scratch.work);
     a.vocab = s->vocab;
     a.vocab_stride = s->vocab_stride;
+    a.first_token = s->vocab_first;
+    a.tokens = s->vocab_count;
     uint32_t blocks = PL_MIN(b->header.count.samplers, q->scratch.sampler_slots);
     uint32_t threads = pl_threads_for(pl_cover(s->vocab_stride, 16), MAX_THREADS);
-    PL_LAUNCH(sample_kernel, blocks, threads, sizeof(shared_state), q->stream, a);
+    pl_launch_early(q->early, kernel, blocks, threads, sizeof(shared_state), q->stream, a, more...);
+}
+
+} // namespace
+
+void pl_cuda_pick_samplers(const pl_cuda_queue *q, const pl_batch *b, const void *in) {
+    uint32_t row_chunks = q->shape.hidden / 8;
+    pl_launch_early(q->early, pick_kernel, b->header.count.samplers, pl_threads_for(row_chunks, 512), 0,
+                    q->stream, *b, static_cast<const uint4 *>(in), static_cast<uint4 *>(q->scratch.picked),
+                    row_chunks);
+}
+
+void pl_cuda_sample(const pl_cuda_queue *q, const pl_batch *b, const float *logits,
+                    const int32_t *page_tokens) {
+    launch_samplers(sample_kernel, q, b, logits, page_tokens);
+}
+
+void pl_cuda_bid(const pl_cuda_queue *q, const pl_batch *b, const float *shard, const int32_t *page_tokens,
+                 const pl_cuda_bids *likeliest, uint64_t *own) {
+    launch_samplers(bid_kernel, q, b, shard, page_tokens, *likeliest, own);
+}
+
+void pl_cuda_award(const pl_cuda_queue *q, const pl_batch *b, const pl_cuda_bids *bids) {
+    uint32_t samplers = b->header.count.samplers, threads = pl_threads_for(samplers, 128);
+    pl_launch_early(q->early, award_kernel, pl_cover(samplers, threads), threads, 0, q->stream, *bids,
+                    b->sampled, samplers);
 }

@@ -150,6 +150,10 @@ static bool add_fault(char *item) {
         machine.no_peer_access = true;
     else if (!strcmp(item, "no-numa"))
         machine.no_numa = true;
+    else if (!strcmp(item, "old-nccl"))
+        machine.old_nccl = true;
+    else if (!strcmp(item, "wrong-windows"))
+        machine.wrong_windows = true;
     else if (!strcmp(item, "no-nvls"))
         machine.no_nvls = true;
     else if (!strcmp(item, "wrong-mma"))

@@ -55,6 +55,7 @@ typedef struct {
     bool counts_traffic;
 
     bool no_driver, old_driver, no_algorithm, old_cublaslt, no_peer_access, no_numa, no_nvls, wrong_mma;
+    bool old_nccl, wrong_windows;
     size_t rule_count;
     pl_emu_fault_rule rules[PL_EMU_MAX_FAULTS];
     size_t duration_count;

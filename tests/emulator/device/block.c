@@ -31,20 +31,34 @@ static pl_emu_range on_chip; /* those three */
 static pl_random order;
 static void *host_fiber, *scheduler_fiber;
 
+/* Each has a bit for each lane. */
+typedef struct {
+    uint32_t alive;
+    uint32_t parked;  /* at the barrier */
+    uint32_t meeting; /* in a warp-wide operation */
+} warp_state;
+
 static const pl_emu_launch *running;
 static pl_emu_progress *progress;
-static bool abandoned; /* the block waits for another GPU */
 static uint32_t thread_count;
+static uint3 indices[PL_EMU_MAX_THREADS];
+
+/* The block that runs. With its threads' stacks and its shared memory, this is what suspending it saves. */
 static bool ahead[PL_EMU_MAX_THREADS]; /* the thread runs before the previous kernel has surely ended */
 static void *fibers[PL_EMU_MAX_THREADS];
-static uint3 indices[PL_EMU_MAX_THREADS];
 static pl_emu_lane lanes[PL_EMU_MAX_THREADS];
-static uint32_t alive[MAX_WARPS]; /* a bit for each lane */
-static int barrier_line;          /* 0 until a thread waits at one */
+static warp_state warps[MAX_WARPS];
+static int barrier_line; /* 0 until a thread waits at one */
+
+struct pl_emu_suspended {
+    pl_emu_suspended *next;
+    uint3 index;
+    char state[];
+};
 
 /* The lanes that will each run once before the scheduler looks at their warp again. */
 static uint32_t turns[PL_EMU_WARP], turns_left, current;
-static uint32_t meeting; /* the warp's lanes that wait in a warp-wide operation */
+static bool spins; /* one of the warp's lanes has given way */
 
 static uint32_t bit_of(uint32_t thread) {
     return 1U << thread % PL_EMU_WARP;
@@ -65,7 +79,7 @@ static void thread_main(void) {
     ahead[current] = running->early;
     running->invoke(frozen_parameters);
     pl_emu_require(!ahead[current], "it was launched early, and ends without awaiting the kernel before it");
-    alive[current / PL_EMU_WARP] &= ~bit_of(current);
+    warps[current / PL_EMU_WARP].alive &= ~bit_of(current);
     pass_on(&fibers[current]);
 }
 
@@ -73,6 +87,7 @@ void pl_emu_barrier(int line) {
     pl_emu_require(!barrier_line || barrier_line == line,
                    "threads wait at different barriers, on lines %d and %d", barrier_line, line);
     barrier_line = line;
+    warps[current / PL_EMU_WARP].parked |= bit_of(current);
     pass_on(&fibers[current]);
 }
 
@@ -88,11 +103,13 @@ void pl_emu_note_access(const void *address, size_t bytes, pl_emu_access access)
     if (pl_emu_settings()->counts_traffic) pl_emu_traffic_note(address, bytes, access == PL_EMU_STORE);
 }
 
-void pl_emu_give_way(uint64_t patience_ns) {
-    if (progress->waiting && (uint64_t)(pl_now_ns() - progress->since_ns) >= patience_ns) return;
-    abandoned = true;
-    turns_left = 0;
+bool pl_emu_give_way(uint64_t *since_ns, uint64_t patience_ns) {
+    uint64_t now_ns = (uint64_t)pl_now_ns();
+    if (*since_ns == 0) *since_ns = now_ns;
+    if (now_ns - *since_ns >= patience_ns) return false;
+    spins = true;
     pass_on(&fibers[current]);
+    return true;
 }
 
 pl_emu_lane *pl_emu_this_lane(void) {
@@ -108,7 +125,7 @@ void pl_emu_meet(pl_emu_warp_operation operation, uint32_t mask, int line) {
     lanes[current].operation = operation;
     lanes[current].mask = mask;
     lanes[current].line = line;
-    meeting |= bit_of(current);
+    warps[current / PL_EMU_WARP].meeting |= bit_of(current);
     pass_on(&fibers[current]);
 }
 
@@ -132,67 +149,108 @@ static bool agree(const pl_emu_lane *warp, uint32_t group, const pl_emu_lane *wi
 /* Does each operation for which all living lanes have come, and returns those lanes. */
 static uint32_t hold_meetings(uint32_t warp) {
     pl_emu_lane *first = &lanes[(size_t)warp * PL_EMU_WARP];
+    warp_state *w = &warps[warp];
     uint32_t released = 0;
-    for (uint32_t left = meeting; left; left &= (left - 1) & ~released) {
+    for (uint32_t left = w->meeting; left; left &= (left - 1) & ~released) {
         const pl_emu_lane *lane = &first[__builtin_ctz(left)];
-        uint32_t group = lane->mask & alive[warp];
-        if ((group & ~meeting) || !agree(first, group, lane)) continue;
+        uint32_t group = lane->mask & w->alive;
+        if ((group & ~w->meeting) || !agree(first, group, lane)) continue;
         lane->operation(first, group);
         released |= group;
-        meeting &= ~group;
+        w->meeting &= ~group;
     }
-    pl_emu_require(released || !meeting,
+    pl_emu_require(released || !w->meeting || spins,
                    "warp %u has diverged: lanes %#x wait on line %d for others that never come", warp,
-                   meeting, first[__builtin_ctz(meeting)].line);
+                   w->meeting, first[__builtin_ctz(w->meeting)].line);
     return released;
 }
 
-/* Runs a warp until each of its lanes has ended or waits at a barrier. */
-static void run_warp(uint32_t warp) {
-    for (uint32_t ready = alive[warp]; ready; ready = hold_meetings(warp)) {
+/* Runs a warp until each of its lanes has ended or waits. False if one has given way. */
+static bool run_warp(uint32_t warp) {
+    const warp_state *w = &warps[warp];
+    spins = false;
+    for (uint32_t ready = w->alive & ~w->parked & ~w->meeting; ready; ready = hold_meetings(warp)) {
         uint64_t draw = pl_random_next(&order);
         uint32_t lane = (uint32_t)draw, step = (uint32_t)(draw >> 32) | 1U; /* odd, so it meets every lane */
         for (int i = 0; i < PL_EMU_WARP; i++, lane += step)
             if (ready & bit_of(lane)) turns[turns_left++] = warp * PL_EMU_WARP + lane % PL_EMU_WARP;
         pass_on(&scheduler_fiber);
-        if (abandoned) return;
     }
+    return !spins;
 }
 
 static char *stack_top(uint32_t thread) {
     return stacks + (thread + 2) * STACK_BYTES;
 }
 
-/* The threads' frames never return, so the sanitizer's marks in them would stay. */
-static void discard_threads(void) {
-    for (uint32_t thread = 0; thread < thread_count; thread++)
-        __asan_unpoison_memory_region(fibers[thread], (size_t)(stack_top(thread) - (char *)fibers[thread]));
-    memset(alive, 0, sizeof alive);
-    meeting = 0;
+static size_t frame_bytes(uint32_t thread) {
+    bool lives = warps[thread / PL_EMU_WARP].alive & bit_of(thread);
+    return lives ? (size_t)(stack_top(thread) - (char *)fibers[thread]) : 0;
 }
 
-/* False if the block stopped to wait for another GPU. */
-static bool run_block(void) {
+/* Copies the running block's state to `saved`, or back from it, and returns its size. With NULL it only
+ * measures. The frames lose the sanitizer's marks, which another block's would trip over. */
+static size_t transfer(char *saved, bool restoring) {
+    const pl_emu_range tables[] = {{(uintptr_t)warps, sizeof warps},
+                                   {(uintptr_t)&barrier_line, sizeof barrier_line},
+                                   {(uintptr_t)ahead, thread_count * sizeof *ahead},
+                                   {(uintptr_t)fibers, thread_count * sizeof *fibers},
+                                   {(uintptr_t)lanes, thread_count * sizeof *lanes},
+                                   {(uintptr_t)shared_memory, running->shared_bytes}};
+    size_t used = 0;
+    for (size_t i = 0; i < PL_COUNT(tables) + thread_count; i++) {
+        bool is_stack = i >= PL_COUNT(tables);
+        uint32_t thread = is_stack ? (uint32_t)(i - PL_COUNT(tables)) : 0;
+        void *live = is_stack ? fibers[thread] : (void *)tables[i].start;
+        size_t bytes = is_stack ? frame_bytes(thread) : tables[i].bytes;
+        if (saved && is_stack) __asan_unpoison_memory_region(live, bytes);
+        if (saved) memcpy(restoring ? live : saved + used, restoring ? saved + used : live, bytes);
+        used += bytes;
+    }
+    return used;
+}
+
+static pl_emu_suspended *suspend(void) {
+    pl_emu_suspended *block = pl_emu_zeroed(sizeof *block + transfer(NULL, false));
+    block->index = blockIdx;
+    transfer(block->state, false);
+    memset(warps, 0, sizeof warps);
+    return block;
+}
+
+static void resume(pl_emu_suspended *block) {
+    blockIdx = block->index;
+    transfer(block->state, true);
+    free(block);
+}
+
+static void begin_block(uint3 index) {
+    blockIdx = index;
     memset(shared_memory, PL_EMU_NAN_BYTE, running->shared_bytes);
     pl_emu_traffic_begin_block();
-    uint32_t warps = (uint32_t)pl_ceil_div(thread_count, PL_EMU_WARP);
+    barrier_line = 0;
     for (uint32_t thread = 0; thread < thread_count; thread++) {
         fibers[thread] = pl_emu_fiber_new(stack_top(thread), thread_main);
-        alive[thread / PL_EMU_WARP] |= bit_of(thread);
+        warps[thread / PL_EMU_WARP].alive |= bit_of(thread);
     }
-    abandoned = false;
-    do {
-        barrier_line = 0;
+}
+
+/* False if a thread has given way, and the others have gone as far as they can without it. */
+static bool run_block(void) {
+    uint32_t count = (uint32_t)pl_ceil_div(thread_count, PL_EMU_WARP);
+    for (;;) {
         uint32_t shuffled[MAX_WARPS] = {0};
-        for (uint32_t warp = 0; warp < warps; warp++) {
+        for (uint32_t warp = 0; warp < count; warp++) {
             uint32_t place = pl_random_below(&order, warp + 1);
             shuffled[warp] = shuffled[place];
             shuffled[place] = warp;
         }
-        for (uint32_t i = 0; i < warps && !abandoned; i++) run_warp(shuffled[i]);
-    } while (barrier_line && !abandoned);
-    if (abandoned) discard_threads();
-    return !abandoned;
+        bool settled = true;
+        for (uint32_t i = 0; i < count; i++) settled &= run_warp(shuffled[i]);
+        if (!settled || !barrier_line) return settled;
+        barrier_line = 0;
+        for (uint32_t warp = 0; warp < count; warp++) warps[warp].parked = 0;
+    }
 }
 
 static uint3 position_in(uint3 extent, uint64_t index) {
@@ -200,25 +258,39 @@ static uint3 position_in(uint3 extent, uint64_t index) {
                    (uint32_t)(index / extent.x / extent.y)};
 }
 
+/* Gives each suspended block a turn, and then starts as many more as the card has room for. */
+static void run_blocks(void) {
+    uint64_t blocks = (uint64_t)gridDim.x * gridDim.y * gridDim.z;
+    if (progress->begun == 0) {
+        progress->first = pl_random_next(&order) % blocks;
+        progress->backwards = pl_random_next(&order) & 1;
+    }
+    pl_emu_suspended *waiting = progress->suspended, **end = &progress->suspended;
+    *end = NULL;
+    for (uint32_t resident = 0;
+         waiting || (progress->begun < blocks && resident < running->resident_blocks);) {
+        if (waiting) {
+            pl_emu_suspended *block = waiting;
+            waiting = block->next;
+            resume(block);
+        } else {
+            uint64_t turn = progress->backwards ? blocks - progress->begun : progress->begun;
+            begin_block(position_in(gridDim, (progress->first + turn) % blocks));
+            progress->begun++;
+        }
+        if (run_block()) continue;
+        *end = suspend();
+        end = &(*end)->next;
+        resident++;
+    }
+}
+
 /* The sanitizer is told of one switch, to a stack that spans those of the scheduler and of every thread. */
 static void scheduler_main(void) {
     const void *host_stack = NULL;
     size_t host_stack_bytes = 0;
     __sanitizer_finish_switch_fiber(NULL, &host_stack, &host_stack_bytes);
-    uint64_t blocks = (uint64_t)gridDim.x * gridDim.y * gridDim.z;
-    uint64_t first = pl_random_next(&order) % blocks;
-    bool backwards = pl_random_next(&order) & 1;
-    bool *waiting = NULL;
-    for (uint64_t i = 0; i < blocks; i++) {
-        uint64_t block = (first + (backwards ? blocks - i : i)) % blocks;
-        blockIdx = position_in(gridDim, block);
-        if ((progress->waiting && !progress->waiting[block]) || run_block()) continue;
-        if (!waiting) waiting = pl_emu_zeroed(blocks);
-        waiting[block] = true;
-    }
-    if (!progress->waiting) progress->since_ns = pl_now_ns();
-    free(progress->waiting);
-    progress->waiting = waiting;
+    run_blocks();
     __sanitizer_start_switch_fiber(NULL, host_stack, host_stack_bytes);
     pl_emu_fiber_switch(&scheduler_fiber, host_fiber);
 }
@@ -253,5 +325,5 @@ bool pl_emu_run_grid(const pl_emu_launch *launch, const void *parameters, pl_emu
     __sanitizer_finish_switch_fiber(host_frames, NULL, NULL);
     pl_emu_in_kernel = pl_emu_watching = false;
     __asan_poison_memory_region(shared_memory, pl_round_up(launch->shared_bytes, 8));
-    return !so_far->waiting;
+    return !so_far->suspended;
 }

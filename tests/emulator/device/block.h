@@ -1,6 +1,7 @@
 /* block.h: runs a kernel's threads as fibers, and is what they call to meet one another.
  * Blocks run one at a time. Within a block each warp runs alone until its barrier, and within a warp each
- * lane runs alone until its next warp-wide operation. All three orders are drawn from the seed. */
+ * lane runs alone until its next warp-wide operation. All three orders are drawn from the seed.
+ * A block that spins on memory is suspended, and keeps its place on the card while others run. */
 #pragma once
 
 #include <stdbool.h>
@@ -28,22 +29,27 @@ typedef struct {
     void (*invoke)(const void *parameters);
     uint3 grid, block;
     size_t shared_bytes, parameter_bytes;
-    bool early; /* it may overlap the kernel before it */
+    bool early;               /* it may overlap the kernel before it */
+    uint32_t resident_blocks; /* the most that the card holds at once */
 } pl_emu_launch;
 
-/* Of a grid that waits for another GPU. It starts zeroed. */
+typedef struct pl_emu_suspended pl_emu_suspended;
+
+/* How far a grid has come. It starts zeroed. */
 typedef struct {
-    bool *waiting; /* [blocks] */
-    int64_t since_ns;
+    uint64_t begun, first; /* blocks start in turn from the first */
+    bool backwards;
+    pl_emu_suspended *suspended; /* a list */
 } pl_emu_progress;
 
-/* False if some blocks wait. Another call with the same `so_far` runs those again, from their start. */
+/* False if some blocks wait. Another call with the same `so_far` goes on from there. */
 bool pl_emu_run_grid(const pl_emu_launch *launch, const void *parameters, pl_emu_progress *so_far);
 
 /* The rest is for the running thread. `line` tells one place in the source from another. */
 void pl_emu_barrier(int line);
 void pl_emu_await_inputs(void);
-void pl_emu_give_way(uint64_t patience_ns); /* returns only once the grid has waited that long */
+/* As pl_keep_waiting. The block must have no asynchronous copy in flight. */
+bool pl_emu_give_way(uint64_t *since_ns, uint64_t patience_ns);
 
 typedef struct pl_emu_lane pl_emu_lane;
 /* Done once for the lanes of `present`, when all have come. */

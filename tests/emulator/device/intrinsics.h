@@ -140,6 +140,10 @@ inline uint32_t __float_as_uint(float x) {
     return pl_emu_bits_as<uint32_t>(x);
 }
 
+inline float __fmul_rn(float a, float b) {
+    return a * b;
+}
+
 inline int __float2int_rn(float x) {
     if (std::isnan(x)) return 0;
     return x >= 0x1p31F ? INT32_MAX : x <= -0x1p31F ? INT32_MIN : (int)std::nearbyint(x);

@@ -48,9 +48,22 @@ static cudaError_t load(kernel *k) {
 }
 
 /* The 65,536 registers are in four parts. A warp takes its own from one part, 256 at a time. */
+static size_t warps_that_fit(const pl_emu_code *code) {
+    return 4 * (16384 / pl_round_up((size_t)code->registers * PL_EMU_WARP, 256));
+}
+
 static uint32_t threads_that_fit(const pl_emu_code *code) {
-    size_t warps = 4 * (16384 / pl_round_up((size_t)code->registers * PL_EMU_WARP, 256));
-    return (uint32_t)PL_MIN(warps * PL_EMU_WARP, PL_EMU_MAX_THREADS);
+    return (uint32_t)PL_MIN(warps_that_fit(code) * PL_EMU_WARP, PL_EMU_MAX_THREADS);
+}
+
+/* By a multiprocessor's threads, registers and shared memory, and the fewest blocks that any card allows. */
+static uint32_t resident_blocks(const kernel *k, const pl_emu_launch *launch) {
+    const pl_emu_machine *m = pl_emu_settings();
+    size_t warps = pl_ceil_div((size_t)launch->block.x * launch->block.y * launch->block.z, PL_EMU_WARP);
+    bool is_large = m->capability % 10 == 0 && m->capability <= 100;
+    size_t room = PL_MIN(m->capability == 75 ? 32U : is_large ? 64U : 48U, warps_that_fit(&k->code));
+    size_t blocks = PL_MIN(room / warps, m->block_shared_bytes / PL_MAX(launch->shared_bytes, 1));
+    return (uint32_t)PL_MIN(blocks, 16) * (uint32_t)m->multiprocessors[k->gpu];
 }
 
 static void check_launch(const kernel *k, const pl_emu_launch *launch) {
@@ -97,6 +110,7 @@ cudaError_t pl_emu_submit(const pl_emu_launch *launch, const void *parameters, c
         pl_emu_enqueue(pl_emu_stream_of(stream), run_kernel, sizeof *args + launch->parameter_bytes);
     args->kernel = k;
     args->launch = *launch;
+    args->launch.resident_blocks = resident_blocks(k, launch);
     memcpy(args->parameters, parameters, launch->parameter_bytes);
     return cudaSuccess;
 }

@@ -1,4 +1,4 @@
-/* nccl.c: NCCL's communicators, all-reduce, all-gather and broadcast, between processes on one host.
+/* nccl.c: NCCL's communicators, collectives and windows, between processes on one host.
  * A non-blocking call often gives ncclInProgress, and then neither the communicator nor the stream may be
  * used until ncclCommGetAsyncError has said that it is over. */
 #include <nccl.h>
@@ -30,6 +30,22 @@
 enum { SMALL, LARGE, ALGORITHMS };
 #define LARGE_BYTES (16 * PL_KIB)
 
+typedef enum { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST, KINDS } kind;
+static const char *const kind_names[KINDS] = {"ncclAllReduce", "ncclReduceScatter", "ncclAllGather",
+                                              "ncclBroadcast"};
+static const char *const symmetric_names[KINDS] = {
+    "ncclAllReduce (symmetric)", "ncclReduceScatter (symmetric)", "ncclAllGather (symmetric)"};
+
+#define WINDOWS_VERSION NCCL_VERSION(2, 27, 0)
+#define OLD_VERSION NCCL_VERSION(2, 14, 3)
+
+/* The emulator keeps one allocation of ncclMemAlloc's at a time, with one window on it. */
+static struct {
+    pl_emu_range allocation, window;
+    ncclComm_t comm; /* with which the window is registered, or NULL */
+    bool symmetric;
+} registered;
+
 typedef enum { JOINING, READY, ENQUEUING, FINALIZING, FINALIZED, ENDED } phase;
 
 /* Never freed, since queued work may outlive it. */
@@ -40,13 +56,15 @@ struct ncclComm {
     phase phase;
     ncclResult_t error;
     bool connected[ALGORITHMS];
+    bool had_window, loaded[KINDS]; /* the symmetric kernels' buffers, and their code */
     size_t charged_bytes;
     pl_emu_point last_work;
 };
 
 typedef struct {
     ncclComm_t comm; /* first, for pl_emu_graphs_hold */
-    bool gathers, broadcasts, corrupt, captured;
+    kind kind;
+    bool symmetric, corrupt, captured;
     const char *from;
     char *to;
     size_t bytes; /* from each rank */
@@ -77,7 +95,7 @@ const char *ncclGetErrorString(ncclResult_t result) {
 
 ncclResult_t ncclGetVersion(int *version) {
     NCCL_CALL();
-    *version = NCCL_VERSION_CODE;
+    *version = pl_emu_settings()->old_nccl ? OLD_VERSION : NCCL_VERSION_CODE;
     return ncclSuccess;
 }
 
@@ -226,32 +244,62 @@ static size_t element_bytes(ncclDataType_t type) {
     return pl_dtype_bytes(float_type(type));
 }
 
+static size_t received_bytes(const collective *c) {
+    size_t ranks = (size_t)c->comm->fabric.ranks;
+    return c->kind == ALL_GATHER ? c->bytes * ranks : c->kind == REDUCE_SCATTER ? c->bytes / ranks : c->bytes;
+}
+
+static bool lies_in_window(const void *buffer, size_t bytes) {
+    return pl_emu_range_holds(registered.window, buffer) &&
+           pl_emu_range_holds(registered.window, (const char *)buffer + bytes - 1);
+}
+
 static void check_buffers(const collective *c) {
-    const pl_emu_fabric *f = &c->comm->fabric;
-    pl_emu_range to = {(uintptr_t)c->to, c->gathers ? c->bytes * (size_t)f->ranks : c->bytes};
-    pl_emu_range from = {(uintptr_t)c->from, c->bytes};
+    size_t rank = (size_t)c->comm->fabric.rank;
+    pl_emu_range to = {(uintptr_t)c->to, received_bytes(c)}, from = {(uintptr_t)c->from, c->bytes};
     pl_emu_check_device("the send buffer", c->comm->gpu, c->from, from.bytes, element_bytes(c->type));
     pl_emu_check_device("the receive buffer", c->comm->gpu, c->to, to.bytes, element_bytes(c->type));
-    bool in_place = c->from == c->to + (c->gathers ? c->bytes * (size_t)f->rank : 0);
+    bool in_place = c->kind == ALL_GATHER       ? c->from == c->to + rank * from.bytes
+                    : c->kind == REDUCE_SCATTER ? c->to == c->from + rank * to.bytes
+                                                : c->from == c->to;
     pl_emu_require(in_place || !(pl_emu_range_holds(to, c->from) || pl_emu_range_holds(from, c->to)),
                    "the buffers overlap, but not in the way that NCCL calls in place");
+    pl_emu_require(!c->symmetric || (lies_in_window(c->from, from.bytes) && lies_in_window(c->to, to.bytes)),
+                   "a buffer starts in a window and ends outside it, or the window is gone");
 }
 
 /* As around a ring, each rank's addition is rounded to the buffer's type. */
 static void receive(const collective *c, size_t bytes) {
     const pl_emu_fabric *f = &c->comm->fabric;
-    char *to = c->to + c->done_bytes;
+    /* The part of the senders' buffers that this rank takes, within this round's. */
+    size_t own = c->kind == REDUCE_SCATTER ? (size_t)f->rank * received_bytes(c) : 0;
+    size_t start = PL_MAX(own, c->done_bytes), end = PL_MIN(own + received_bytes(c), c->done_bytes + bytes);
+    if (start >= end) return;
+    char *to = c->to + (start - own);
     pl_dtype dtype = float_type(c->type);
-    size_t count = bytes / element_bytes(c->type);
-    for (int rank = 0; rank < (c->broadcasts ? 1 : f->ranks); rank++) {
-        const char *from = pl_emu_fabric_inbox(f, rank);
-        if (c->gathers || rank == 0) {
-            memcpy(to + (size_t)rank * c->bytes, from, bytes);
+    size_t count = (end - start) / element_bytes(c->type);
+    for (int rank = 0; rank < (c->kind == BROADCAST ? 1 : f->ranks); rank++) {
+        const char *from = pl_emu_fabric_inbox(f, rank) + (start - c->done_bytes);
+        if (c->kind == ALL_GATHER || rank == 0) {
+            memcpy(to + (size_t)rank * c->bytes, from, end - start);
             continue;
         }
         for (size_t i = 0; i < count; i++)
             pl_dtype_store(to, dtype, i, pl_dtype_load(to, dtype, i) + pl_dtype_load(from, dtype, i));
     }
+}
+
+static const char *name_of(const collective *c) {
+    return (c->symmetric ? symmetric_names : kind_names)[c->kind];
+}
+
+/* A symmetric kernel finds the whole buffer in a peer's window by its offset in this rank's. */
+static void describe(const collective *c, pl_emu_message *message) {
+    uintptr_t from = (uintptr_t)c->from - registered.window.start,
+              to = (uintptr_t)c->to - registered.window.start;
+    snprintf(message->purpose, sizeof message->purpose, "%s of %zu bytes of type %d at %zu and %zu%s",
+             name_of(c), c->bytes, (int)c->type, c->symmetric && c->kind != ALL_GATHER ? from : 0,
+             c->symmetric && c->kind != REDUCE_SCATTER ? to : 0, c->captured ? " in a graph" : "");
 }
 
 static bool run_collective(void *args) {
@@ -263,11 +311,7 @@ static bool run_collective(void *args) {
         size_t bytes = PL_MIN(c->bytes - c->done_bytes, PL_EMU_MESSAGE_BYTES);
         if (!c->posted) {
             pl_emu_message *message = pl_emu_fabric_outbox(f);
-            snprintf(message->purpose, sizeof message->purpose, "%s of %zu bytes of type %d%s",
-                     c->gathers      ? "an all-gather"
-                     : c->broadcasts ? "a broadcast"
-                                     : "an all-reduce",
-                     c->bytes, (int)c->type, c->captured ? " in a graph" : "");
+            describe(c, message);
             memcpy(message->data, c->from + c->done_bytes, bytes);
             pl_emu_fabric_post(f);
             c->posted = true;
@@ -276,11 +320,21 @@ static bool run_collective(void *args) {
         receive(c, bytes);
     }
     if (c->corrupt && c->bytes > 0) c->to[element_bytes(c->type) - 1] ^= 0x40;
-    pl_emu_record(PL_EMU_COLLECTIVE, c->bytes,
-                  c->gathers      ? "ncclAllGather"
-                  : c->broadcasts ? "ncclBroadcast"
-                                  : "ncclAllReduce");
+    pl_emu_record(PL_EMU_COLLECTIVE, c->bytes, name_of(c));
     return true;
+}
+
+/* NCCL takes a symmetric kernel whenever both buffers start in a symmetric window. */
+static bool is_symmetric(const collective *c) {
+    return registered.comm == c->comm && registered.symmetric && symmetric_names[c->kind] &&
+           pl_emu_range_holds(registered.window, c->from) && pl_emu_range_holds(registered.window, c->to);
+}
+
+static ncclResult_t pay_for_first_use(const collective *c) {
+    if (!c->symmetric) return connect_algorithm(c->comm, c->bytes < LARGE_BYTES ? SMALL : LARGE);
+    if (c->comm->loaded[c->kind]) return ncclSuccess;
+    c->comm->loaded[c->kind] = true;
+    return charge(c->comm, PL_EMU_KERNEL_BYTES, name_of(c));
 }
 
 static bool run_stall(void *args) {
@@ -294,8 +348,9 @@ static ncclResult_t start(collective c, cudaStream_t handle) {
     if (pl_emu_ready(PL_EMU_CONTEXT) != cudaSuccess) return failure(ncclUnhandledCudaError, "Cuda failure");
     pl_emu_stream *stream = pl_emu_stream_of(handle);
     pl_emu_require(stream->gpu == comm->gpu, "the communicator is on GPU %d", comm->gpu);
+    c.symmetric = is_symmetric(&c);
     check_buffers(&c);
-    ncclResult_t result = connect_algorithm(comm, c.bytes < LARGE_BYTES ? SMALL : LARGE);
+    ncclResult_t result = pay_for_first_use(&c);
     if (result != ncclSuccess) return result;
 
     if (!stream->capture)
@@ -303,7 +358,7 @@ static ncclResult_t start(collective c, cudaStream_t handle) {
     if (pl_emu_take_fault(PL_EMU_STALL))
         *(ncclComm_t *)pl_emu_enqueue(stream, run_stall, sizeof(ncclComm_t)) = comm;
     c.captured = stream->capture != NULL; /* which NCCL requires to be so on all ranks or none */
-    c.corrupt = pl_emu_take_fault(PL_EMU_CORRUPT);
+    c.corrupt = pl_emu_take_fault(PL_EMU_CORRUPT) || (c.symmetric && pl_emu_settings()->wrong_windows);
     *(collective *)pl_emu_enqueue(stream, run_collective, sizeof c) = c;
     comm->last_work = pl_emu_end_of(stream);
     if (!comm->blocking && !stream->capture) pl_emu_record(PL_EMU_THREAD, 0, "a non-blocking collective");
@@ -323,12 +378,29 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count, n
         stream);
 }
 
+ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
+                               ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                               cudaStream_t stream) {
+    NCCL_CALL();
+    pl_emu_require(op == ncclSum && float_type(datatype) != PL_DTYPE_AUTO,
+                   "only sums of floats are emulated");
+    check_lives(comm);
+    size_t bytes = recvcount * element_bytes(datatype) * (size_t)comm->fabric.ranks;
+    return start((collective){.comm = comm,
+                              .kind = REDUCE_SCATTER,
+                              .from = sendbuff,
+                              .to = recvbuff,
+                              .bytes = bytes,
+                              .type = datatype},
+                 stream);
+}
+
 ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount, ncclDataType_t datatype,
                            ncclComm_t comm, cudaStream_t stream) {
     NCCL_CALL();
     size_t bytes = sendcount * element_bytes(datatype);
     return start((collective){.comm = comm,
-                              .gathers = true,
+                              .kind = ALL_GATHER,
                               .from = sendbuff,
                               .to = recvbuff,
                               .bytes = bytes,
@@ -342,13 +414,82 @@ ncclResult_t ncclBroadcast(const void *sendbuff, void *recvbuff, size_t count, n
     pl_emu_require(root == 0, "only broadcasts from rank 0 are emulated");
     size_t bytes = count * element_bytes(datatype);
     return start((collective){.comm = comm,
-                              .broadcasts = true,
+                              .kind = BROADCAST,
                               .from = sendbuff,
                               .to = recvbuff,
                               .bytes = bytes,
                               .type = datatype},
                  stream);
 }
+
+#if NCCL_VERSION_CODE >= WINDOWS_VERSION
+#define WINDOWS_CALL()                                                                                       \
+    NCCL_CALL();                                                                                             \
+    pl_emu_require(!pl_emu_settings()->old_nccl, "NCCL 2.14 has no such function");                          \
+    pl_emu_forbid_capture()
+
+ncclResult_t ncclMemAlloc(void **ptr, size_t size) {
+    WINDOWS_CALL();
+    pl_emu_require(registered.allocation.bytes == 0, "only one such allocation at a time is emulated");
+    *ptr = pl_emu_ready(PL_EMU_CONTEXT) == cudaSuccess ? pl_emu_allocate(pl_emu_current_gpu(), size) : NULL;
+    if (!*ptr) return failure(ncclUnhandledCudaError, "Cuda failure 2 'out of memory'");
+    registered.allocation = (pl_emu_range){(uintptr_t)*ptr, size};
+    return ncclSuccess;
+}
+
+ncclResult_t ncclMemFree(void *ptr) {
+    WINDOWS_CALL();
+    pl_emu_require(ptr && (uintptr_t)ptr == registered.allocation.start, "%p is not from ncclMemAlloc", ptr);
+    pl_emu_require(!registered.comm, "a window on this memory is still registered");
+    pl_emu_finish_device();
+    pl_emu_deallocate(ptr);
+    registered.allocation = (pl_emu_range){0};
+    return ncclSuccess;
+}
+
+/* NCCL maps each peer's whole allocation at the size of its own, and waits for the peers on the host. */
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buff, size_t size, ncclWindow_t *win,
+                                    int winFlags) {
+    WINDOWS_CALL();
+    check_ready(comm);
+    pl_emu_range whole = registered.allocation;
+    size_t offset = (uintptr_t)buff - whole.start;
+    pl_emu_require(offset < whole.bytes && size <= whole.bytes - offset,
+                   "a window must lie in memory from ncclMemAlloc");
+    pl_emu_require(offset % 4096 == 0, "a window must start on a multiple of 4096 bytes");
+    pl_emu_require(!registered.comm, "only one window at a time is emulated");
+    const pl_emu_fabric *f = &comm->fabric;
+    pl_emu_finish(comm->last_work);
+    pl_emu_message *message = pl_emu_fabric_outbox(f);
+    snprintf(message->purpose, sizeof message->purpose, "a window at %zu in %zu bytes, with flags %d", offset,
+             whole.bytes, winFlags);
+    pl_emu_fabric_post(f);
+    while (!pl_emu_fabric_all_posted(f)) pl_emu_doze(100 * PL_MICROSECOND_NS);
+
+    /* Where there are no symmetric kernels, the call succeeds all the same. */
+    bool symmetric = winFlags & NCCL_WIN_COLL_SYMMETRIC && !pl_emu_settings()->no_peer_access &&
+                     !is_switched_off("NCCL_WIN_ENABLE");
+    if (symmetric && !comm->had_window) {
+        ncclResult_t result = charge(comm, PL_EMU_WINDOWS_BYTES, "NCCL windows");
+        if (result != ncclSuccess) return result;
+        comm->had_window = true;
+    }
+    registered.window = (pl_emu_range){(uintptr_t)buff, size};
+    registered.comm = comm;
+    registered.symmetric = symmetric;
+    *win = (ncclWindow_t)&registered;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win) {
+    WINDOWS_CALL();
+    check_lives(comm);
+    pl_emu_require(win == (ncclWindow_t)&registered && registered.comm == comm, "there is no such window");
+    registered.window = (pl_emu_range){0};
+    registered.comm = NULL;
+    return ncclSuccess;
+}
+#endif
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
     NCCL_CALL();
@@ -369,6 +510,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     NCCL_CALL();
     check_lives(comm);
     if (comm->phase != FINALIZED) check_ready(comm);
+    pl_emu_require(registered.comm != comm, "a window is still registered");
     pl_emu_finish(comm->last_work);
     return end(comm);
 }

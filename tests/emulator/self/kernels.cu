@@ -173,6 +173,29 @@ bool mail_arrives(uint64_t patience_ns) {
     return all_right(wait_for_mail, 0, static_cast<uint4 *>(device_memory(16)), patience_ns);
 }
 
+/* Every block counts itself once, and waits for all the others with a value in its shared memory. */
+__global__ void meet_all_blocks(uint32_t *met, uint4 *arrived, uint64_t patience_ns) {
+    PL_SHARED(uint32_t)[threadIdx.x] = blockIdx.x;
+    if (threadIdx.x == 0) atomicAdd(&arrived->x, 1U);
+    uint64_t since_ns = 0;
+    while (threadIdx.x == 5 && pl_peek(arrived).x < gridDim.x && pl_keep_waiting(since_ns, patience_ns)) {
+    }
+    uint32_t block = __shfl_xor_sync(ALL, blockIdx.x, 1);
+    __syncthreads();
+    if (threadIdx.x == 0 && pl_peek(arrived).x == gridDim.x && PL_SHARED(uint32_t)[1] == block)
+        atomicAdd(met, 1U);
+}
+
+uint32_t blocks_that_meet(uint32_t blocks, uint64_t patience_ns) {
+    auto *met = static_cast<uint32_t *>(pinned_memory(sizeof(uint32_t)));
+    auto *arrived = static_cast<uint4 *>(device_memory(16));
+    *met = 0;
+    expect_ok(cudaMemsetAsync(arrived, 0, 16, nullptr));
+    PL_LAUNCH(meet_all_blocks, blocks, 1024, 4096, nullptr, met, arrived, patience_ns);
+    expect_ok(cudaDeviceSynchronize());
+    return *met;
+}
+
 __global__ void add_up(const uint32_t *words, uint32_t *sums) {
     sums[threadIdx.x] = words[threadIdx.x] + __ldg(words + threadIdx.x / 2);
 }
@@ -204,6 +227,11 @@ REFUSED(an_early_launch_before_hopper, "EMULATED_GPU_CAPABILITY=8.9",
 HOLDS(a_block_that_waits_gives_way_until_its_patience_ends, "") {
     for (int run = 0; run < 8; run++) expect(mail_arrives(UINT64_MAX));
     expect(!mail_arrives(0) && pl_emu_count(PL_EMU_KERNEL) == 9);
+}
+
+HOLDS(only_blocks_that_are_resident_together_can_meet, "EMULATED_GPU_MULTIPROCESSORS=2") {
+    expect(blocks_that_meet(4, UINT64_MAX) == 4);
+    expect(blocks_that_meet(5, 50000000) < 5);
 }
 
 HOLDS(each_block_pays_once_for_what_no_recent_kernel_wrote, "EMULATED_GPU_TRAFFIC=1") {

@@ -152,3 +152,103 @@ REFUSED(destroying_a_communicator_before_its_graph, "", "a graph still holds") {
     expect_ok(cudaStreamEndCapture(stream, &graph));
     ncclCommDestroy(comm);
 }
+
+/* Element i of rank r's buffer is (r + 1) * (i % 1000). Says whether this rank's part has their sum. */
+static bool scatters_rightly(int ranks, float *device, size_t part) {
+    size_t bytes = (size_t)ranks * part * sizeof(float), own = (size_t)rank * part;
+    float *host = pinned_memory(bytes);
+    for (size_t i = 0; i < (size_t)ranks * part; i++) host[i] = (float)(rank + 1) * (float)(i % 1000);
+    expect_ok(cudaMemcpyAsync(device, host, bytes, cudaMemcpyDefault, stream));
+    expect_ok(settle(ncclReduceScatter(device, device + own, part, ncclFloat32, ncclSum, comm, stream)));
+    expect_ok(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDefault, stream));
+    expect_ok(cudaStreamSynchronize(stream));
+    for (size_t i = 0; i < (size_t)ranks * part; i++) {
+        int factor = i - own < part ? ranks * (ranks + 1) / 2 : rank + 1;
+        if (host[i] != (float)factor * (float)(i % 1000)) return false;
+    }
+    return true;
+}
+
+HOLDS(three_ranks_scatter_a_sum, "EMULATED_GPUS=3x64MiB") {
+    join(3);
+    expect(scatters_rightly(3, device_memory(12), 1) && scatters_rightly(3, device_memory(600000), 50000));
+    await_peers();
+}
+
+REFUSED(scattering_to_the_wrong_part, "", "the buffers overlap") {
+    join(2);
+    float *parts = device_memory(8);
+    if (rank == 0) ncclReduceScatter(parts, parts + 1, 1, ncclFloat32, ncclSum, comm, stream);
+}
+
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
+static ncclWindow_t window;
+
+static float *window_of(size_t allocated_bytes, size_t bytes) {
+    void *memory = NULL;
+    expect_ok(ncclMemAlloc(&memory, allocated_bytes));
+    expect_ok(ncclCommWindowRegister(comm, memory, bytes, &window, NCCL_WIN_COLL_SYMMETRIC));
+    return memory;
+}
+
+HOLDS(windows_cost_memory_and_so_does_each_symmetric_kernel, "EMULATED_GPUS=2x32GiB") {
+    join(2);
+    size_t before = free_memory();
+    float *values = window_of(64, 64);
+    expect(before - free_memory() == (2 + 48) * PL_MIB);
+    expect(scatters_rightly(2, values, 8) && scatters_rightly(2, values, 4));
+    expect(before - free_memory() == (2 + 48) * PL_MIB + 512 * PL_KIB);
+    expect_ok(ncclCommWindowDeregister(comm, window));
+    expect_ok(ncclMemFree(values));
+    await_peers();
+}
+
+HOLDS(only_symmetric_kernels_go_wrong_on_demand, "EMULATED_GPU_FAULTS=wrong-windows") {
+    join(2);
+    expect(!scatters_rightly(2, window_of(64, 64), 8) && scatters_rightly(2, device_memory(64), 8));
+    await_peers();
+}
+
+HOLDS(without_peer_access_a_window_changes_nothing, "EMULATED_GPU_FAULTS=wrong-windows,no-peer-access") {
+    join(2);
+    expect(scatters_rightly(2, window_of(64, 64), 8));
+    await_peers();
+}
+
+REFUSED(a_window_in_ordinary_memory, "", "memory from ncclMemAlloc") {
+    join(1);
+    ncclCommWindowRegister(comm, device_memory(64), 64, &window, NCCL_WIN_COLL_SYMMETRIC);
+}
+
+REFUSED(windows_in_allocations_that_differ, "", "the ranks disagree") {
+    join(2);
+    window_of(64 + 64 * (size_t)rank, 64);
+}
+
+REFUSED(symmetric_buffers_at_different_offsets, "", "the ranks disagree") {
+    join(2);
+    expect_ok(settle(sum(window_of(64, 64) + rank, 4)));
+    cudaStreamSynchronize(stream);
+}
+
+REFUSED(a_buffer_that_leaves_its_window, "", "ends outside it") {
+    join(1);
+    sum(window_of(128, 64), 17);
+}
+
+REFUSED(freeing_a_registered_window, "", "still registered") {
+    join(1);
+    ncclMemFree(window_of(64, 64));
+}
+
+REFUSED(destroying_a_communicator_before_its_window, "", "still registered") {
+    join(1);
+    window_of(64, 64);
+    ncclCommDestroy(comm);
+}
+
+REFUSED(windows_in_an_old_library, "EMULATED_GPU_FAULTS=old-nccl", "no such function") {
+    join(1);
+    window_of(64, 64);
+}
+#endif
