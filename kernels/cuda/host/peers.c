@@ -12,7 +12,11 @@
 #define MOST_TEST_PATIENCE_NS (6 * PL_SECOND_NS) /* a kernel may wait half as long again */
 #define MOST_DELAY_NS 16384                      /* longer than a few exchanges */
 
+#define TEST_ROUNDS 10000U
+#define TEST_NS (400 * PL_MILLISECOND_NS) /* after which no more of them are started */
+
 typedef union {
+    int64_t elapsed_ns;
     cudaIpcMemHandle_t handle;
     char text[PL_CUDA_NOTE_BYTES];
 } note;
@@ -146,23 +150,40 @@ static void run_round(pl_device *d, const pl_cuda_mailboxes *m, uint32_t number)
     pl_cuda_check_launches(&d->failure);
 }
 
-bool pl_cuda_peers_stress(pl_device *d, uint32_t rounds) {
-    pl_status trouble = {0};
-    /* The ranks meet first, so that the little patience is not spent on one that is still on its way. */
-    if (!pl_cuda_peers_ready(d) || !all_are_well(d, &trouble)) return pl_cuda_healthy(d);
+/* Collective. True if every rank got every result right. */
+static bool run_rounds(pl_device *d, uint32_t first, uint32_t end) {
     pl_cuda_mailboxes hasty = d->peers;
     hasty.patience_ns = (uint64_t)PL_MIN(d->comm.patience_ns / 4, MOST_TEST_PATIENCE_NS);
-    for (uint32_t number = 0; number < rounds && pl_cuda_healthy(d); number++) run_round(d, &hasty, number);
+    for (uint32_t number = first; number < end && pl_cuda_healthy(d); number++) run_round(d, &hasty, number);
     if (!pl_cuda_healthy(d) || !pl_cuda_comm_drain(&d->comm, &d->failure)) return false;
 
     const pl_cuda_peer_faults faults = *hasty.faults;
     *hasty.faults = (pl_cuda_peer_faults){0};
+    pl_status trouble = {0};
     if (faults.missing) {
         pl_fail(&trouble, PL_DEVICE, "waited %.3g s for rank %u's part in its test",
                 (double)hasty.patience_ns / 1e9, faults.missing - 1);
     } else if (faults.wrong) {
         pl_fail(&trouble, PL_DEVICE, "got a wrong result in round %u of its test", faults.wrong);
     }
-    all_are_well(d, &trouble);
+    return all_are_well(d, &trouble);
+}
+
+/* Collective. Rank 0's clock decides for all. The ranks also meet here, so that a test's little patience is
+ * not spent on one that is still on its way. */
+static bool has_time(pl_device *d, int64_t elapsed_ns) {
+    note notes[PL_CUDA_MAX_PEERS] = {0};
+    return gather(d, &(note){.elapsed_ns = elapsed_ns}, notes) && notes[0].elapsed_ns < TEST_NS;
+}
+
+bool pl_cuda_peers_stress(pl_device *d) {
+    int64_t start_ns = pl_now_ns();
+    uint32_t done = 0;
+    while (done < TEST_ROUNDS && pl_cuda_peers_ready(d) && has_time(d, done ? pl_now_ns() - start_ns : 0)) {
+        uint32_t end = PL_MIN(PL_MAX(2 * done, 6U), TEST_ROUNDS);
+        if (!run_rounds(d, done, end)) return pl_cuda_healthy(d);
+        done = end;
+    }
+    pl_log(PL_DEBUG, "the custom all-reduce passed %u rounds", done);
     return pl_cuda_healthy(d);
 }

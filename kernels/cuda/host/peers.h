@@ -15,9 +15,9 @@ static inline bool pl_cuda_peers_ready(const pl_device *d) {
 }
 
 /* Collective. Runs rounds of all sizes back to back, with one rank or another late, and checks each on the
- * device. A part that does not come is given up after 10 s at most. It spoils scratch.work and the shared
- * rows, and is false only if the device has failed. */
-bool pl_cuda_peers_stress(pl_device *d, uint32_t rounds);
+ * device: 10,000, or as many as take about half a second. A part that does not come is given up within 10 s.
+ * It spoils scratch.work and the shared rows, and is false only if the device has failed. */
+bool pl_cuda_peers_stress(pl_device *d);
 
 /* Collective, while the ranks start. Replaces this rank's trouble, or lack of it, with that of the first rank
  * that has any. False if the device has failed. */

@@ -10,7 +10,6 @@
 #include "kernels/cuda/host/products.h"
 
 enum {
-    TEST_ROUNDS = 6,
     LEAST_SCATTERED_ROWS = PL_CUDA_PEER_ROWS + 1,
     LIKELY_SCATTERED_ROWS = 1024, /* from here on, the norms that it spares outweigh a second collective */
 };
@@ -101,7 +100,7 @@ void pl_cuda_op_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_nor
 
 static void warm(pl_device *d, pl_cuda_candidate way) {
     if (!pl_cuda_try(d, PL_CUDA_BIT(way))) return;
-    if (way == PL_CUDA_CUSTOM_ALL_REDUCE) pl_cuda_peers_stress(d, TEST_ROUNDS);
+    if (way == PL_CUDA_CUSTOM_ALL_REDUCE) pl_cuda_peers_stress(d);
     uint32_t limit = d->queue.shape.max_rows;
     for (uint32_t rows = 1; rows != 0 && pl_cuda_healthy(d); rows = pl_cuda_next_bucket(rows, limit)) {
         if (way == PL_CUDA_SYMMETRIC_WINDOWS) sum_into(d, d->shared_rows.delta, d->shared_rows.delta, rows);
