@@ -14,7 +14,7 @@ TINY = PRESETS["tiny-llama"]
 SUMS = 2 * TINY.layers + 1  # in a step
 ROW_BYTES = 2 * TINY.hidden
 CUSTOM = {"PLIMSOLL_GPU_KERNELS": "custom-all-reduce"}
-WINDOWS = {"PLIMSOLL_GPU_KERNELS": "symmetric-windows"}
+TRIED = ("--gpu-kernels", "auto", "--max-num-batched-tokens", 2, "--max-num-seqs", 1)
 
 
 def steps_of(events):
@@ -213,46 +213,50 @@ def test_the_plan_counts_the_exchange_exactly(model, tmp_path, flags):
     assert 0 <= rank["exchange_bytes"] - 2 * 256 * ROW_BYTES - inbox_bytes < 16384
 
 
+@pytest.fixture
+def plain_answer(model):
+    return run(*two_ranks(model, "--gpu-kernels", "baseline")).stdout
+
+
 @pytest.mark.parametrize(
-    ("env", "complaint"),
+    ("fault", "reason"),
     [
-        (
-            {"EMULATED_GPU_FAULTS": "no-peer-access"},
-            "custom-all-reduce is unavailable, since rank 0 cannot share memory",
-        ),
-        (
-            {"EMULATED_GPU_FAULTS": "fail:cudaIpcGetMemHandle:1@gpu1"},
-            "custom-all-reduce is unavailable, since rank 1 cannot share",
-        ),
-        ({"NCCL_P2P_DISABLE": 1}, "custom-all-reduce is unavailable, since rank 0 has NCCL_P2P_DISABLE set"),
-        (
-            {"EMULATED_GPU_FAULTS": "corrupt:cudaIpcOpenMemHandle:1@gpu1"},
-            "custom-all-reduce is unavailable, since rank 0 waited .* for rank 1's part",
-        ),
-        (
-            {"EMULATED_GPU_FAULTS": "wrong-mail"},
-            "custom-all-reduce is unavailable, since rank 0 got a wrong result in round",
-        ),
-        (
-            {"EMULATED_GPU_FAULTS": "fail:ncclMemAlloc:1@gpu1"},
-            "symmetric-windows is unavailable, since rank 1 cannot allocate",
-        ),
-        (
-            {"EMULATED_GPU_FAULTS": "fail:ncclCommWindowRegister:1"},
-            "symmetric-windows is unavailable, since rank 0 cannot register",
-        ),
+        ("no-peer-access", "rank 0 cannot share memory"),
+        ("fail:cudaIpcGetMemHandle:1@gpu1", "rank 1 cannot share memory"),
+        ("corrupt:cudaIpcOpenMemHandle:1@gpu1", "rank 0 waited .* for rank 1's part"),
+        ("skip:deal_kernel:3@gpu1", "rank 0 got a wrong result in round 3"),
     ],
 )
-def test_a_way_that_cannot_be_had_is_named_and_the_start_goes_on(model, env, complaint):
-    result = run(*two_ranks(model), env={"PLIMSOLL_GPU_KERNELS": None, **env})
-    assert re.search(complaint, result.stderr)
-    assert result.stdout == run(*two_ranks(model), env={"PLIMSOLL_GPU_KERNELS": "baseline"}).stdout
+def test_an_all_reduce_that_fails_its_test_is_named_and_the_start_goes_on(model, plain_answer, fault, reason):
+    result = run(*two_ranks(model, "--custom-all-reduce"), env={"EMULATED_GPU_FAULTS": fault})
+    assert re.search(f"custom-all-reduce is unavailable, since {reason}", result.stderr)
+    assert result.stdout == plain_answer
+
+
+def test_peers_are_left_alone_where_nccl_is_told_to(model):
+    result = run(*two_ranks(model, "--custom-all-reduce"), env={"NCCL_P2P_DISABLE": 1})
+    assert "custom-all-reduce is unavailable, since rank 0 has NCCL_P2P_DISABLE set" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        ("fail:ncclMemAlloc:1@gpu1", "symmetric-windows is unavailable, since rank 1 cannot allocate"),
+        ("fail:ncclCommWindowRegister:1", "symmetric-windows is unavailable, since rank 0 cannot register"),
+        ("break:ncclCommWindowRegister:1@gpu1", "barring symmetric-windows"),
+        ("wrong-windows", "barring symmetric-windows"),
+    ],
+)
+def test_windows_that_fail_are_named_and_the_start_goes_on(model, plain_answer, tmp_path, fault, complaint):
+    result = run(*two_ranks(model, *TRIED), env={"EMULATED_GPU_FAULTS": fault, "XDG_CACHE_HOME": tmp_path})
+    assert complaint in result.stderr
+    assert result.stdout == plain_answer
 
 
 def test_an_nccl_without_windows_serves(model, tmp_path):
     log = tmp_path / "gpu.log"
-    env = {"PLIMSOLL_GPU_KERNELS": None, "EMULATED_GPU_FAULTS": "old-nccl", "EMULATED_GPU_LOG": log}
-    assert "unavailable" not in run(*two_ranks(model), env=env).stderr
+    env = {"EMULATED_GPU_FAULTS": "old-nccl", "EMULATED_GPU_LOG": log, "XDG_CACHE_HOME": tmp_path}
+    assert "unavailable" not in run(*two_ranks(model, *TRIED), env=env).stderr
     assert "peer_norm_kernel" in log.read_text()
 
 
