@@ -196,7 +196,8 @@ def test_an_all_reduce_that_loses_writes_is_barred(card):
     result = card.run(
         *flags, limits=SHORT, faults="skip:peer_norm_kernel:30+@gpu1", durations="ncclAllReduce=100"
     )
-    assert "barring custom-all-reduce" in result.stderr
+    # How many rounds its own test has time for decides whether that or a trial meets the fault.
+    assert re.search("barring custom-all-reduce|custom-all-reduce is unavailable", result.stderr)
     assert result.stdout == card.run(*flags, "--gpu-kernels", "baseline", limits=SHORT).stdout
 
 

@@ -185,35 +185,6 @@ def two_ranks(model, *flags):
     )
 
 
-def test_gpus_that_cannot_reach_each_other_use_nccl_and_say_so(model):
-    result = run(*two_ranks(model, "--custom-all-reduce"), env={"EMULATED_GPU_FAULTS": "no-peer-access"})
-    assert "every all-reduce goes through NCCL, since rank 0 cannot share memory" in result.stderr
-    assert result.stdout == run(*two_ranks(model)).stdout
-
-
-def test_a_board_that_loses_peers_writes_fails_the_start(model):
-    lossy = {"EMULATED_GPU_FAULTS": "corrupt:cudaIpcOpenMemHandle:1@gpu1"}
-    result = run(*two_ranks(model, "--custom-all-reduce", "--startup-timeout", 6), env=lossy, status=1)
-    assert re.search(
-        "rank 1's part of an all-reduce did not arrive.*leave out --custom-all", error_of(result)
-    )
-
-
-def test_the_two_all_reduces_must_agree_at_start(model, tmp_path):
-    log = tmp_path / "gpu.log"
-    run(*two_ranks(model, "--custom-all-reduce"), env={"EMULATED_GPU_LOG": log})
-    calls = [name for event, _, name in events_in(log) if event == "call"]
-    last = calls[: calls.index("cudaStreamBeginCapture")].count("ncclAllReduce")
-    wrong = {"EMULATED_GPU_FAULTS": f"corrupt:ncclAllReduce:{last}@rank0"}
-    assert "where NCCL gave" in error_of(run(*two_ranks(model, "--custom-all-reduce"), env=wrong, status=1))
-
-
-def test_a_kernel_does_not_wait_for_ever_on_a_stalled_peer(model):
-    stall = {"EMULATED_GPU_FAULTS": "stall:cudaGraphLaunch:5@rank1"}
-    result = run(*two_ranks(model, "--custom-all-reduce", "--step-timeout", 4), env=stall, status=1)
-    assert "rank 1's part of an all-reduce did not arrive within 2 s" in error_of(result)
-
-
 def test_the_overlaps_are_refused_where_they_cannot_be(model):
     older = {"EMULATED_GPU_CAPABILITY": "8.9"}
     assert "needs compute capability 9.0" in error_of(

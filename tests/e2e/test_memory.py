@@ -130,7 +130,9 @@ def test_on_a_gpu_the_plan_is_the_allocation_and_nothing_follows_it(model, tmp_p
                 for event, size in mine
                 if event in ("allocate", "free")
             )
-            assert held == round_up(block, 64 << 10)  # the granule of an emulated GPU of this size
+            granule = 64 << 10  # of an emulated GPU of this size; the exchange is two allocations
+            exchange = planned["ranks"][gpu]["exchange_bytes"]
+            assert 0 <= held - round_up(block, granule) - exchange <= (2 * granule if exchange else 0)
         work_hard(server)
         later = {event for _, _, event, _, _ in events_in(log)[len(at_ready) :]}
         assert "kernel" in later

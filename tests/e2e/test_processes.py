@@ -138,7 +138,7 @@ def test_the_demonstration_streams_and_says_how_to_call(model):
         ("old-driver", 1, ["driver", "--device cpu"]),
         ("no-device", 1, ["no GPU is visible", "--device cpu"]),
         ("stall:ncclAllReduce:1@rank1", 1, ["rank", "NCCL_P2P_DISABLE=1"]),
-        ("fail:cudaMalloc:2@gpu1", 3, ["rank 1"]),
+        ("fail:cudaMalloc:4@gpu1", 3, ["rank 1"]),
     ],
 )
 def test_a_gpu_that_fails_at_start(model, fault, status, causes):

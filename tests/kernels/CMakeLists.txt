@@ -73,6 +73,20 @@ if(TARGET pl_cuda_emulated)
   kernel_test(kernels_emulated_3_ranks COMMAND ${run} --ranks 3 ENVIRONMENT ${gpus} LABELS cuda)
   kernel_test(kernels_emulated_peers COMMAND ${run} --ranks 3 --custom-all-reduce --dependent-launch --only */*_n*
     ENVIRONMENT ${gpus} LABELS cuda)
+  # Each way to sum. With two multiprocessors, a team of the custom all-reduce's warps takes many rows.
+  foreach(ranks 2 3 8)
+    set(when)
+    if(ranks EQUAL 8)
+      set(when slow)
+    endif()
+    foreach(way custom-all-reduce scattered-norm symmetric-windows scattered-norm,symmetric-windows)
+      string(REGEX REPLACE "[-,]" _ name ${way})
+      kernel_test(kernels_emulated_${name}_${ranks} COMMAND ${run} --ranks ${ranks} --only sums/*
+        ENVIRONMENT EMULATED_GPUS=${ranks}x16GiB EMULATED_GPU_MULTIPROCESSORS=2 PLIMSOLL_GPU_KERNELS=${way}
+                    PLIMSOLL_GPU_TUNING=second_shot_kib=4
+        LABELS cuda ${when})
+    endforeach()
+  endforeach()
   # Without cuBLASLt, our own kernels take every size.
   kernel_test(kernels_emulated_early COMMAND ${run} --seed 4 --dependent-launch
     ENVIRONMENT ${gpus} EMULATED_GPU_FAULTS=no-algorithm LABELS cuda)

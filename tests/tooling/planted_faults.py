@@ -131,7 +131,7 @@ FAULTS = [
     ),
     Fault(
         name="gpu-variance-keeps-mean",
-        path="kernels/cuda/kernels/norm.cu",
+        path="kernels/cuda/device/norm.cuh",
         sound="(v - mean) * (v - mean)",
         faulty="v * v + 0 * mean",
         test=EMULATED_KERNELS,
