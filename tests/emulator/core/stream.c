@@ -112,8 +112,12 @@ static void *work_unwatched(void *unused) {
     for (bool waiting = false;; pl_emu_doze(waiting ? PL_MILLISECOND_NS : IDLE_NS / 4)) {
         waiting = false;
         if (pl_now_ns() - pl_emu_last_call_ns() < IDLE_NS) continue;
-        for (pl_emu_stream *stream = streams; stream; stream = stream->next)
+        for (pl_emu_stream *stream = streams; stream; stream = stream->next) {
+            /* This thread has a current device of its own, by which its work is logged. */
+            for (int ordinal = 0; ordinal < pl_emu_settings()->visible; ordinal++)
+                if (pl_emu_settings()->gpu_of_ordinal[ordinal] == stream->gpu) pl_emu_select_ordinal(ordinal);
             waiting |= !advance(pl_emu_end_of(stream));
+        }
     }
     return unused;
 }
