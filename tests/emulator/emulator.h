@@ -24,6 +24,7 @@ typedef enum {
     PL_EMU_COLLECTIVE, /* by NCCL */
     PL_EMU_THREAD,     /* NCCL would have started one, to queue a collective */
     PL_EMU_FAULT,      /* one from EMULATED_GPU_FAULTS struck */
+    PL_EMU_MMA,        /* a kernel used the tensor cores, under EMULATED_GPU_TRAFFIC */
     PL_EMU_EVENTS,
 } pl_emu_event;
 

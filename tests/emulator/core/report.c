@@ -50,8 +50,9 @@ static void append_line(const char *path, const char *event, size_t bytes, const
 }
 
 void pl_emu_record(pl_emu_event event, size_t bytes, const char *what) {
-    static const char *const names[PL_EMU_EVENTS] = {"call",   "allocate", "free",       "pin",    "unpin",
-                                                     "kernel", "product",  "collective", "thread", "fault"};
+    static const char *const names[PL_EMU_EVENTS] = {"call",   "allocate", "free",    "pin",
+                                                     "unpin",  "kernel",   "product", "collective",
+                                                     "thread", "fault",    "mma"};
     __atomic_fetch_add(&counts[event], 1, __ATOMIC_RELAXED);
     const char *path = pl_emu_settings()->log_path;
     if (path) append_line(path, names[event], bytes, what);

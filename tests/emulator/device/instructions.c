@@ -7,6 +7,7 @@
 #include "tests/emulator/core/settings.h"
 #include "tests/emulator/core/stream.h"
 #include "tests/emulator/device/block.h"
+#include "tests/emulator/device/traffic.h"
 #include "tests/emulator/device/widen.h"
 
 #define ALL_LANES UINT32_MAX
@@ -58,6 +59,7 @@ static void require_whole_warp(const char *instruction, const pl_emu_lane *warp,
 /* Where two 16-bit numbers fill a register, the depth is 16, and where four bytes do, it is 32. */
 static inline void add_product(pl_emu_lane *warp, size_t depth, float a[16][32], float b[32][8]) {
     float product[16][8];
+    pl_emu_traffic_note_mma();
     if (pl_emu_settings()->wrong_mma) b[15][0] = 0;
     for (size_t row = 0; row < 16; row++) {
         pl_emu_floats low = {0}, high = {0};

@@ -5,6 +5,7 @@
 
 #include "tests/emulator/core/memory.h"
 #include "tests/emulator/core/report.h"
+#include "tests/emulator/core/settings.h"
 
 enum { SECTOR_BYTES = 32, RECENT_KERNELS = 8 };
 
@@ -15,7 +16,7 @@ typedef struct {
 
 static sector *sectors; /* of all the device's addresses; sparse */
 static uint32_t block, kernel;
-static size_t read_bytes;
+static size_t read_bytes, mmas;
 
 void pl_emu_traffic_begin_block(void) {
     block++;
@@ -35,9 +36,13 @@ void pl_emu_traffic_note(const void *device, size_t bytes, bool written) {
     }
 }
 
-size_t pl_emu_traffic_end_kernel(void) {
-    size_t bytes = read_bytes;
-    read_bytes = 0;
+void pl_emu_traffic_note_mma(void) {
+    mmas++;
+}
+
+void pl_emu_traffic_end_kernel(const char *name) {
+    pl_emu_record(PL_EMU_KERNEL, read_bytes, name);
+    if (mmas > 0 && pl_emu_settings()->counts_traffic) pl_emu_record(PL_EMU_MMA, mmas, name);
+    read_bytes = mmas = 0;
     kernel++;
-    return bytes;
 }

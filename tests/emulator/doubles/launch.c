@@ -94,7 +94,7 @@ static bool run_kernel(void *pointer) {
     launch_args *args = pointer;
     pl_emu_blame(args->kernel->code.name);
     if (!pl_emu_run_grid(&args->launch, args->parameters, &args->progress)) return false;
-    pl_emu_record(PL_EMU_KERNEL, pl_emu_traffic_end_kernel(), args->kernel->code.name);
+    pl_emu_traffic_end_kernel(args->kernel->code.name);
     return true;
 }
 

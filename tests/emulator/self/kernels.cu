@@ -246,6 +246,13 @@ HOLDS(each_block_pays_once_for_what_no_recent_kernel_wrote, "EMULATED_GPU_TRAFFI
            strstr(text, "kernel\t0\t"));
 }
 
+HOLDS(each_warps_mma_is_counted, "EMULATED_GPU_TRAFFIC=1") {
+    int log = name_a_file("EMULATED_GPU_LOG");
+    commit(BFLOAT16, 3, 64); /* which makes two in each warp */
+    char text[4096] = "";
+    expect(pread(log, text, sizeof text - 1, 0) > 0 && strstr(text, "mma\t12\t"));
+}
+
 HOLDS(a_missing_barrier_shows, "") {
     size_t bytes = THREADS * sizeof(uint32_t);
     for (int run = 0; run < 20; run++) {
