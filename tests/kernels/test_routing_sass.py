@@ -49,3 +49,14 @@ def test_mixing_asks_for_eight_results_before_it_uses_one():
         loop = kernel.hot_loop(WIDE_LOAD)
         first_use = next(i for i, instruction in enumerate(loop) if instruction.opcode.startswith("FFMA"))
         assert count(loop[:first_use], WIDE_LOAD) == 8
+
+
+@pytest.mark.parametrize("source", ["kernels/route.cu", "kernels/mix.cu"])
+def test_only_the_router_is_read_before_the_kernel_before_has_ended(source):
+    """The compilers may move a load that is not coherent across the wait."""
+    for kernel in kernels_of(source):
+        assert count(kernel.code, r"LDG\S*\.CONSTANT") == 0, kernel.name
+        wait = next(i for i, instruction in enumerate(kernel.code) if instruction.opcode == AWAIT_INPUTS)
+        early = kernel.code[:wait]
+        assert count(early, "LDG|STG|ATOMG|RED") == count(early, r"LDG\.E\.128$"), kernel.name
+        assert count(early, "HMMA") == 0 and (count(kernel.code, "HMMA") or not count(early, "LDG"))
