@@ -90,6 +90,9 @@ if(TARGET pl_cuda_emulated)
   # Without cuBLASLt, our own kernels take every size.
   kernel_test(kernels_emulated_early COMMAND ${run} --seed 4 --dependent-launch
     ENVIRONMENT ${gpus} EMULATED_GPU_FAULTS=no-algorithm LABELS cuda)
+  # The router's warps lie side by side only where its blocks outnumber the multiprocessors.
+  kernel_test(kernels_emulated_small_card COMMAND ${run} --only tall_router/*
+    ENVIRONMENT ${gpus} EMULATED_GPU_MULTIPROCESSORS=2 LABELS cuda)
   # These have the primitives of 9.0, with other registers and less shared memory.
   foreach(capability 8.0 8.6 8.9 10.0 12.0)
     string(REPLACE . "" card ${capability})
