@@ -66,7 +66,11 @@ static void put_prefill(pl_json_writer *w, const report *r) {
     pl_json_begin_object(w, "prefill");
     pl_json_put_integer(w, "tokens", r->config.prompt_tokens);
     pl_put_measurement(w, "tokens_per_second", r->result.prefill_rate);
-    pl_put_measurement(w, "share", prefill_share(r));
+    if (r->result.ceilings.flops > 0) {
+        pl_put_measurement(w, "share", prefill_share(r));
+    } else {
+        pl_json_put_null(w, "share");
+    }
     if (r->config.times_scoring) {
         pl_put_measurement(w, "tokens_per_second_with_logprobs", r->result.scoring_rate);
     } else {
@@ -137,9 +141,11 @@ static void print_as_text(const report *r) {
     printf("  decode, %-13s%10.1f tokens/s  %3.0f%% of %.1f GB/s at peak, %.0f%% of %.1f sustained\n",
            streams, result->decode_rate, 100 * decode_share(r, peak), peak / 1e9,
            100 * decode_share(r, sustained), sustained / 1e9);
-    printf("  prefill of %-10u%10.1f tokens/s  %3.0f%% of %.0f GFLOP/s in %s\n", r->config.prompt_tokens,
-           result->prefill_rate, 100 * prefill_share(r), result->ceilings.flops / 1e9,
-           pl_dtype_name(on_cpu ? PL_F32 : s->dtype));
+    printf("  prefill of %-10u%10.1f tokens/s", r->config.prompt_tokens, result->prefill_rate);
+    if (result->ceilings.flops > 0)
+        printf("  %3.0f%% of %.0f GFLOP/s in %s", 100 * prefill_share(r), result->ceilings.flops / 1e9,
+               pl_dtype_name(on_cpu ? PL_F32 : s->dtype));
+    putchar('\n');
     if (r->config.times_scoring)
         printf("    with logprobs      %10.1f tokens/s  %+3.0f%% in time\n", result->scoring_rate,
                100 * (result->prefill_rate / result->scoring_rate - 1));

@@ -137,18 +137,6 @@ void pl_cuda_match(pl_cuda_referee *r, const pl_cuda_result *result) {
     pl_cuda_check_launches(&r->device->failure);
 }
 
-void pl_cuda_condemn(pl_device *d, pl_cuda_candidate candidate, const char *evidence) {
-    const char *name = pl_candidates[candidate].name;
-    pl_cuda_note(d, PL_CUDA_BIT(candidate), true);
-    if (d->choices.board) d->choices.board->wrong = true;
-    if (d->queue.shape.gpu.kernels.forced & PL_CUDA_BIT(candidate)) {
-        pl_fail(&d->failure, PL_DEVICE, "%s gives wrong results on this GPU (%s); do not ask for it", name,
-                evidence);
-    } else {
-        pl_fail(&d->failure, PL_DEVICE, "%s", evidence);
-    }
-}
-
 bool pl_cuda_end_comparison(pl_cuda_referee *r, pl_cuda_candidate candidate, const pl_cuda_site *site) {
     pl_cuda_verdict v = {0};
     if (!pl_cuda_op_finish(r->device, &(pl_status){0}) || !pl_cuda_fetch(r->device, &v, r->verdict, sizeof v))

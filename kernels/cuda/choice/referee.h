@@ -44,8 +44,6 @@ void pl_cuda_match(pl_cuda_referee *r, const pl_cuda_result *result);
 /* Waits for the device, and fails it if the candidate was wrong. False also if there was nothing to compare.
  */
 bool pl_cuda_end_comparison(pl_cuda_referee *r, pl_cuda_candidate candidate, const pl_cuda_site *site);
-/* Fails the device. The coordinator then bars the candidate, unless the user asked for it. */
-void pl_cuda_condemn(pl_device *d, pl_cuda_candidate candidate, const char *evidence);
 
 /* Timing */
 

@@ -44,7 +44,7 @@ static bool upload_random_values(probe *p, bool fp8, pl_status *st) {
         if (fp8) {
             values[i] = (uint16_t)(bits & 0xBFBF);
         } else {
-            pl_dtype_store(values, p->blas.dtype, i, pl_random_unit(bits) - 0.5F);
+            pl_dtype_store(values, p->device->queue.shape.dtype, i, pl_random_unit(bits) - 0.5F);
         }
     }
     pl_cuda_op_upload(p->device, p->memory, values, sizeof values);
@@ -151,9 +151,13 @@ bool pl_cuda_op_ceilings(pl_device *d, pl_ceilings *ceilings, pl_status *st) {
     void *memory = NULL;
     if (!pl_cuda_check(cudaMalloc(&memory, p.bytes), "taking memory to measure its speed", st)) return false;
     p.memory = memory;
-    bool ok = pl_cuda_blas_open(&p.blas, d->queue.shape.dtype, st) && upload_random_values(&p, false, st) &&
-              measure_copy(&p, ceilings, st) && measure_product(&p, false, &ceilings->flops, st) &&
-              (!d->queue.shape.gpu.fp8_products || measure_product(&p, true, &ceilings->fp8_flops, st));
+    /* A cuBLASLt that has been barred would only fail again, so its rates are left at 0. */
+    bool in_16_bits = !(d->choices.barred & PL_CUDA_BIT(PL_CUDA_CUBLASLT));
+    bool in_fp8 = d->queue.shape.gpu.fp8_products && !(d->choices.barred & PL_CUDA_BIT(PL_CUDA_CUBLASLT_FP8));
+    bool ok = upload_random_values(&p, false, st) && measure_copy(&p, ceilings, st) &&
+              (!(in_16_bits || in_fp8) || pl_cuda_blas_open(&p.blas, d->queue.shape.dtype, st)) &&
+              (!in_16_bits || measure_product(&p, false, &ceilings->flops, st)) &&
+              (!in_fp8 || measure_product(&p, true, &ceilings->fp8_flops, st));
     ok = pl_cuda_check(cudaFree(memory), "freeing memory", st) && ok;
     pl_cuda_blas_close(&p.blas);
     return ok;

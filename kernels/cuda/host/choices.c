@@ -39,6 +39,18 @@ void pl_cuda_tried(pl_device *d) {
     pl_cuda_note(d, 0, false);
 }
 
+void pl_cuda_condemn(pl_device *d, pl_cuda_candidate candidate, const char *evidence) {
+    const char *name = pl_candidates[candidate].name;
+    pl_cuda_note(d, PL_CUDA_BIT(candidate), true);
+    if (d->choices.board) d->choices.board->wrong = true;
+    if (d->queue.shape.gpu.kernels.forced & PL_CUDA_BIT(candidate)) {
+        pl_fail(&d->failure, PL_DEVICE, "%s gives wrong results on this GPU (%s); do not ask for it", name,
+                evidence);
+    } else {
+        pl_fail(&d->failure, PL_DEVICE, "%s", evidence);
+    }
+}
+
 /* Looking up */
 
 uint32_t pl_cuda_rung(uint32_t rows) {

@@ -6,7 +6,7 @@
 
 #define MAX_RECORDED_ROWS 512U
 
-/* Small sizes are close together, since a spare row of a mixture of experts reads experts of its own. */
+/* Small sizes are close together, since a spare row is then a large share of the attention and sampling. */
 static uint32_t recorded_rows(uint32_t rows, uint32_t limit) {
     static const uint32_t sizes[] = {1, 2, 3, 4, 6, 8, 12, 16, 24, 32};
     for (size_t i = 0; i < PL_COUNT(sizes); i++)

@@ -4,6 +4,7 @@
  * preference promised. */
 #include <cublasLt.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -68,6 +69,7 @@ typedef struct {
     const void *data[MATRICES];
     operation operation;
     float alpha, beta;
+    bool negates_a_row; /* the middle one of the caller's, which is a column here */
     void *workspace;
     size_t workspace_bytes;
     algorithm algorithm;
@@ -383,6 +385,7 @@ static void multiply(const product *p) {
             widen_column(p, A, m, widened);
             for (size_t n = 0; n < count; n++) {
                 float sum = p->alpha * scaled_dot(p, widened, m, widened + (1 + n) * depth, first + n, depth);
+                if (p->negates_a_row && first + n == out->cols / 2) sum = -sum;
                 if (p->beta != 0)
                     sum += p->beta *
                            pl_dtype_load(p->data[C], dtype_of(out), (first + n) * p->layouts[C].ld + m);
@@ -451,6 +454,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                    "the algorithm needs a workspace of %lu bytes", p.algorithm.promised.workspace_bytes);
     check_operands(&p);
     if (!load_kernel(&p)) return CUBLAS_STATUS_ALLOC_FAILED;
+    char name[32];
+    snprintf(name, sizeof name, "cublasLt-algorithm-%u", p.algorithm.index);
+    pl_emu_name_work(name);
+    if (pl_emu_take_fault(PL_EMU_SKEW)) p.alpha *= 1.08F;
+    p.negates_a_row = pl_emu_take_fault(PL_EMU_CORRUPT);
     *(product *)pl_emu_enqueue(pl_emu_stream_of(stream), run_product, sizeof p) = p;
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -177,3 +177,42 @@ REFUSED(polling_a_captured_event, "", "last recorded in a capture") {
 REFUSED(a_capture_waiting_for_outside_work, "", "only for events of the same capture") {
     let_wait(captured_stream(), new_stream());
 }
+
+static float microseconds_to_fill_and_copy(void) {
+    cudaStream_t stream = new_stream();
+    cudaEvent_t start = NULL, end = NULL;
+    char *device = device_memory(2);
+    float milliseconds = 0;
+    expect_ok(cudaEventCreate(&start));
+    expect_ok(cudaEventCreate(&end));
+    expect_ok(cudaEventRecord(start, stream));
+    expect_ok(cudaMemsetAsync(device, 7, 1, stream));
+    sleep_ms(5);
+    copy_byte(device + 1, device, stream);
+    expect_ok(cudaEventRecord(end, stream));
+    expect_ok(cudaEventSynchronize(end));
+    expect_ok(cudaEventElapsedTime(&milliseconds, start, end));
+    return 1000 * milliseconds;
+}
+
+HOLDS(the_clock_counts_work_and_not_the_hosts_time, "") {
+    expect((int)(microseconds_to_fill_and_copy() + 0.5F) == 20);
+}
+
+HOLDS(a_duration_can_be_set_for_one_gpu,
+      "EMULATED_GPU_DURATIONS=cudaMemsetAsync=300@gpu0,cudaMemcpyAsync=5@gpu1") {
+    expect((int)(microseconds_to_fill_and_copy() + 0.5F) == 310);
+}
+
+REFUSED(a_duration_without_a_number, "EMULATED_GPU_DURATIONS=cudaMemsetAsync", "is not a list") {
+    device_memory(1);
+}
+
+HOLDS(skipped_work_does_nothing, "EMULATED_GPU_FAULTS=skip:cudaMemsetAsync:2") {
+    cudaStream_t stream = new_stream();
+    char *device = device_memory(1), host = 0;
+    expect_ok(cudaMemsetAsync(device, 1, 1, stream));
+    expect_ok(cudaMemsetAsync(device, 2, 1, stream));
+    copy_byte(&host, device, stream);
+    expect(host == 1);
+}
