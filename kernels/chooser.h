@@ -1,7 +1,9 @@
 /* chooser.h: how a back end that has candidates chooses among them, before any weight is read. The worker
- * lays out a few of the model's layers on a block of its own, and the back end runs the real forward pass
- * over them. void *block = op->allocate(d, layers_bytes + op->chooser->wanted_room(d), st); op->bind(d,
- * scratch); op->chooser->draw_matrix(d, &matrix, seed);    // each one op->chooser->choose(d, &model, st);
+ * lays out a few of the model's layers on a block of its own, and runs the real forward pass over them.
+ *     void *block = op->allocate(d, layers_bytes + op->chooser->wanted_room(d), st);
+ *     op->bind(d, scratch);
+ *     op->chooser->draw_matrix(d, &matrix, seed);   // each one
+ *     op->chooser->choose(d, &model, st);
  *     op->chooser->release(d, st); */
 #pragma once
 
@@ -30,10 +32,13 @@ struct pl_chooser {
     /* Appends all that tells this card, its driver and its libraries from others. It creates no context. With
      * several `ranks`, a card's place on the bus counts too. */
     bool (*identify)(uint32_t ordinal, uint32_t ranks, pl_buffer *identity, pl_status *st);
+    /* As `record` in ops.h, but the graphs only hold memory until the real ones are recorded. They have the
+     * most launches that any choice could give them, and are never run. */
+    bool (*record_stand_ins)(pl_device *d, pl_batch *b, uint32_t longest_context, void (*step)(void *context),
+                             void *context, pl_status *st);
     /* With less, down to PL_LEAST_TRIAL_ROOM, the calls whose results do not fit are left to the baseline. */
     size_t (*wanted_room)(const pl_device *d);
-    /* Fills a matrix with random weights whose scales differ widely. Inputs of about 1 give sums of about 1.
-     */
+    /* Fills a matrix with random weights of uneven scales. Inputs of about 1 give sums of about 1. */
     void (*draw_matrix)(pl_device *d, const pl_matrix *m, uint64_t seed);
     /* Collective. Fills the choices of the device's board. It fails if a candidate's results are wrong, or
      * one that the policy requires has no work in this model. */

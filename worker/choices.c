@@ -92,8 +92,7 @@ static void save(pl_choice_board *board, uint32_t rank) {
         why.text);
 }
 
-/* Bars that this run has found hold for any key, so that a change of plan does not meet the same fault again.
- */
+/* Bars that this run has found hold for any key, so that another plan does not meet the same fault. */
 static void load(pl_choice_board *board, uint64_t key) {
     pl_choice_record *record = &board->record;
     uint32_t found[PL_CUDA_CANDIDATES];

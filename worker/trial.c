@@ -13,14 +13,15 @@
 
 /* With offload, the real block has room for no more layers than its two buffers hold. */
 enum { MOST_LAYERS = 8, MOST_LAYERS_WITH_OFFLOAD = 2 };
+#define ALLOCATION_UNIT (2 * PL_MIB) /* to which a GPU rounds a block */
 enum { NAN_BYTE = 0xFF, PRIME = 1000003 };
 
 typedef struct {
     pl_worker worker;
-    uint8_t stand_ins[PL_MAX_LAYERS]; /* for each of the real model's layers, the one here that is like it */
+    uint8_t likes[PL_MAX_LAYERS]; /* for each of the real model's layers, the one here that is like it */
     pl_placed_layer whole[PL_LAYER_NUMBERS]; /* the embedding, those stand-ins, and the head */
     uint32_t whole_count;
-    void *host_block;
+    pl_arena host; /* holds the rest, and the layout's host block */
     pl_batch host_batch;
     float *host_values; /* room for the longest vector, or a matrix's group ids */
 } trial;
@@ -60,19 +61,18 @@ static void pick_layers(trial *t, const pl_settings *real) {
         }
         uint32_t like = 0;
         while (like + 1 < count && !is_covered(s, like, like + 1, real, layer)) like++;
-        t->stand_ins[layer] = (uint8_t)like;
+        t->likes[layer] = (uint8_t)like;
     }
     s->model.layer_count = count;
     t->worker.assignment.shard.layers = (pl_range){.count = count};
 }
 
-static void shrink(trial *t, const pl_assignment *planned) {
+static void shrink(trial *t, const pl_assignment *planned, uint32_t pages) {
     pl_settings *s = &t->worker.assignment.settings;
     t->worker.assignment = *planned;
     pick_layers(t, &planned->settings);
     s->offloaded_kv_layers = s->offloaded_weight_layers = 0;
     s->landing_bytes = 0;
-    uint32_t pages = (uint32_t)pl_ceil_div(s->max_rows, PL_PAGE_TOKENS);
     for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++)
         if (s->page_counts[pool] > 0) pages = PL_MIN(pages, s->page_counts[pool]);
     for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++)
@@ -212,74 +212,110 @@ static void run_step(void *context, const pl_ops *ops, bool whole) {
 
 /* The trial's life */
 
-static void carve_host(trial *t, pl_arena *a, size_t layout_bytes) {
+static void carve_host(trial *t) {
+    pl_arena *a = &t->host;
     const pl_settings *s = &t->worker.assignment.settings;
     size_t longest = pl_most_columns(&s->model);
     for (uint32_t i = 0; i < s->model.weight_count; i++) longest = PL_MAX(longest, s->model.weights[i].rows);
     const pl_largest_sizes most = pl_largest_sizes_of(&t->worker.layout.shape);
     longest = PL_MAX(pl_padded((uint32_t)longest), PL_MAX(most.qkv_width, most.up_width));
     const pl_batch_size limit = pl_step_limit(s);
-    t->worker.blocks.host = pl_take(a, 1, layout_bytes);
+    t->worker.blocks.host = pl_take(a, 1, t->worker.layout.host_bytes);
     t->host_values = pl_take(a, longest, sizeof *t->host_values);
     pl_batch_carve(a, &limit, &t->host_batch);
 }
 
-static bool fill_model(trial *t, uint32_t real_layers) {
+/* Takes the device's block, with `room_bytes` after the layers. */
+static bool allocate(trial *t, size_t room_bytes) {
     pl_worker *w = &t->worker;
     const pl_layout *l = &w->layout;
+    w->blocks.device = w->op->allocate(w->device, l->total_bytes + room_bytes, &w->status);
+    if (!w->blocks.device) return false;
     pl_lay_out(&w->assignment, &w->blocks, &w->layout);
-    if (w->layout.exchange_bytes > 0) w->op->lend(w->device, &w->layout.delta, &w->layout.normed);
+    if (l->exchange_bytes > 0) w->op->lend(w->device, &w->layout.delta, &w->layout.normed);
     w->op->bind(w->device, l->scratch);
+    t->whole[0] = l->layers[0];
+    for (uint32_t i = 1; i + 1 < t->whole_count; i++) t->whole[i] = l->layers[1 + t->likes[i - 1]];
+    t->whole[t->whole_count - 1] = l->layers[l->layer_count - 1];
+    return true;
+}
+
+/* Gives the worker the trial's outcome. After a failure the block stays, since freeing it could hang. */
+static bool end_trial(trial *t, pl_worker *real) {
+    pl_worker *w = &t->worker;
+    if (w->blocks.device && w->status.code == PL_OK) {
+        pl_arena_forget(w->blocks.device, w->layout.total_bytes);
+        real->op->chooser->release(w->device, &w->status);
+    }
+    real->status = w->status;
+    if (t->host.base) pl_arena_forget(t->host.base, t->host.size);
+    free(t->host.base);
+    free(t);
+    return real->status.code == PL_OK;
+}
+
+/* Its layout is only counted so far. */
+static trial *begin_trial(pl_worker *real, const pl_assignment *planned, uint32_t most_pages) {
+    trial *t = calloc(1, sizeof *t);
+    if (!t) {
+        pl_fail_memory(&real->status);
+        return NULL;
+    }
+    t->worker.op = real->op;
+    t->worker.device = real->device;
+    t->whole_count = planned->settings.model.layer_count + 2;
+    shrink(t, planned, most_pages);
+    pl_lay_out(&t->worker.assignment, NULL, &t->worker.layout);
+    carve_host(t);
+    t->host = (pl_arena){.base = aligned_alloc(PL_ARENA_ALIGN, t->host.used), .size = t->host.used};
+    if (!t->host.base) {
+        pl_fail_memory(&t->worker.status);
+        end_trial(t, real);
+        return NULL;
+    }
+    memset(t->host.base, 0, t->host.size);
+    carve_host(t);
+    return t;
+}
+
+/* If even this block has no room, then no plan that has graphs will fit, and none need be measured. */
+bool pl_trial_record_stand_ins(pl_worker *real) {
+    if (!real->op->chooser || !real->assignment.settings.gpu.graphs) return true;
+    trial *t = begin_trial(real, &real->assignment, 1);
+    if (!t) return false;
+    pl_worker *w = &t->worker;
+    size_t free_bytes = 0;
+    if (w->op->free_bytes(w->device, &free_bytes, &w->status) &&
+        pl_round_up(w->layout.total_bytes, ALLOCATION_UNIT) <= free_bytes && allocate(t, 0)) {
+        pl_ops table = *w->op;
+        table.record = w->op->chooser->record_stand_ins;
+        w->op = &table;
+        w->layout.layers = t->whole;
+        w->layout.layer_count = t->whole_count;
+        pl_forward_record(w);
+        w->op = real->op;
+    }
+    return end_trial(t, real);
+}
+
+bool pl_trial_run(pl_worker *real, const pl_assignment *planned, size_t block_bytes, bool checks_named) {
+    trial *t = begin_trial(real, planned, (uint32_t)pl_ceil_div(planned->settings.max_rows, PL_PAGE_TOKENS));
+    if (!t) return false;
+    pl_worker *w = &t->worker;
+    const pl_layout *l = &w->layout;
+    size_t room_bytes = PL_MIN(pl_sub(block_bytes, l->total_bytes), w->op->chooser->wanted_room(w->device));
+    room_bytes = PL_MAX(room_bytes, PL_LEAST_TRIAL_ROOM);
+    if (!allocate(t, room_bytes)) return end_trial(t, real);
     for (const pl_placed_sublayer *s = l->sublayers; s < l->sublayers + l->sublayer_count; s++)
         draw_weights(t, s);
-    t->whole[t->whole_count++] = l->layers[0];
-    for (uint32_t i = 0; i < real_layers; i++) t->whole[t->whole_count++] = l->layers[1 + t->stand_ins[i]];
-    t->whole[t->whole_count++] = l->layers[l->layer_count - 1];
-    return pl_tables_fill_regular(w) && pl_tables_fill_frequencies(w);
-}
-
-static bool run_on_blocks(trial *t, const pl_assignment *planned, size_t block_bytes, bool checks_named) {
-    pl_worker *w = &t->worker;
-    const pl_chooser *chooser = w->op->chooser;
-    size_t layers_bytes = w->layout.total_bytes,
-           spare_bytes = block_bytes - PL_MIN(block_bytes, layers_bytes);
-    pl_trial_model model = {
-        .context = t,
-        .make_step = make_step,
-        .poison_cache = poison_cache,
-        .run = run_step,
-        .room_bytes = PL_MAX(PL_MIN(spare_bytes, chooser->wanted_room(w->device)), PL_LEAST_TRIAL_ROOM),
-        .checks_named = checks_named};
-    w->blocks.device = w->op->allocate(w->device, layers_bytes + model.room_bytes, &w->status);
-    if (!w->blocks.device) return false;
-    model.room = (char *)w->blocks.device + layers_bytes;
-    if (!fill_model(t, planned->settings.model.layer_count) ||
-        !chooser->choose(w->device, &model, &w->status))
-        return false;
-    pl_arena_forget(w->blocks.device, layers_bytes);
-    return chooser->release(w->device, &w->status);
-}
-
-bool pl_trial_run(pl_worker *w, const pl_assignment *planned, size_t block_bytes, bool checks_named) {
-    trial *t = calloc(1, sizeof *t);
-    if (!t) return pl_fail_memory(&w->status);
-    t->worker.op = w->op;
-    t->worker.device = w->device;
-    shrink(t, planned);
-    pl_lay_out(&t->worker.assignment, NULL, &t->worker.layout);
-    pl_arena host = {0};
-    carve_host(t, &host, t->worker.layout.host_bytes);
-    host = (pl_arena){.base = aligned_alloc(PL_ARENA_ALIGN, host.used), .size = host.used};
-    if (host.base) {
-        memset(host.base, 0, host.size);
-        carve_host(t, &host, t->worker.layout.host_bytes);
-        run_on_blocks(t, planned, block_bytes, checks_named);
-        pl_arena_forget(host.base, host.size);
-    } else {
-        pl_fail_memory(&t->worker.status);
-    }
-    w->status = t->worker.status;
-    free(host.base);
-    free(t);
-    return w->status.code == PL_OK;
+    const pl_trial_model model = {.context = t,
+                                  .make_step = make_step,
+                                  .poison_cache = poison_cache,
+                                  .run = run_step,
+                                  .room = (char *)w->blocks.device + l->total_bytes,
+                                  .room_bytes = room_bytes,
+                                  .checks_named = checks_named};
+    if (pl_tables_fill_regular(w) && pl_tables_fill_frequencies(w))
+        w->op->chooser->choose(w->device, &model, &w->status);
+    return end_trial(t, real);
 }

@@ -10,6 +10,7 @@
 #include "worker/load/discard.h"
 #include "worker/load/tables.h"
 #include "worker/offload.h"
+#include "worker/trial.h"
 
 bool pl_worker_open(pl_worker *w, const pl_command *command, int comm_fd, pl_device_info *info) {
     w->assignment = command->assignment;
@@ -25,7 +26,7 @@ bool pl_worker_open(pl_worker *w, const pl_command *command, int comm_fd, pl_dev
                                .barred = command->recollection.barred};
     memcpy(config.comm_id, command->comm_id, sizeof config.comm_id);
     w->device = w->op->open(&config, info, &w->status);
-    return w->device && w->op->warm(w->device, &w->status);
+    return w->device && w->op->warm(w->device, &w->status) && pl_trial_record_stand_ins(w);
 }
 
 bool pl_worker_check(pl_worker *w, const pl_command *command, uint32_t *passed) {

@@ -1,7 +1,8 @@
 /* suspects.h: the boards on which this host's GPU workers note the candidates that they are trying, and the
- * verdict when one of them fails meanwhile. The boards outlive the workers. pl_boards boards = {0}; // one
- * for all the starts of a node or a follower int fd = pl_boards_prepare(&boards, rank, st);  // goes to the
- * worker with PL_RECALL pl_boards_judge(&boards, rank, policy, PL_CRASHED, &failure);
+ * verdict when one of them fails meanwhile. The boards outlive the workers.
+ *     pl_boards boards = {0};                          // one for all the starts of a node or a follower
+ *     int fd = pl_boards_prepare(&boards, rank, st);   // goes to the worker with PL_RECALL
+ *     pl_boards_judge(&boards, rank, policy, PL_CRASHED, &failure);
  *     pl_boards_free(&boards); */
 #pragma once
 

@@ -55,7 +55,7 @@ def test_phi_2_takes_a_third_of_a_t4_once(model):
         (output,) = fetch(gpu, "/v2/models/phi-2/infer", {"inputs": tensors}).json()["outputs"]
         assert json.loads(output["data"][0])["generated_text"] == "The tide" + greedy_text(gpu, "The tide", 3)
     failed = run(
-        "serve", folder, *emulated_gpu(), env=env | {"EMULATED_GPU_FAULTS": "fail:cudaMalloc:2"}, status=None
+        "serve", folder, *emulated_gpu(), env=env | {"EMULATED_GPU_FAULTS": "fail:cudaMalloc:3"}, status=None
     )
     assert "out of memory" in error_of(failed)
 

@@ -150,6 +150,29 @@ def test_no_sound_candidate_is_barred(model, tmp_path, name, flags):
     assert not re.search("barring|no candidate is tried", result.stderr)
 
 
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("tiny-llama", ("--quantize", "int4", "--gpu-kernels", "decoded-slab", "--max-num-seqs", 256)),
+        ("tiny-qwen3-moe", ("--quantize", "fp8", "--gpu-kernels", "likeliest")),
+        ("tiny-llama", ("--max-num-seqs", 48, "--max-num-batched-tokens", 48)),
+    ],
+)
+def test_the_real_graphs_take_no_more_memory_than_was_measured(model, tmp_path, name, flags):
+    card = Card(model(name), tmp_path)
+    limits = ("--max-model-len", 64, "--max-num-seqs", 64, "--max-num-batched-tokens", 256)
+    with card.serve(*flags, limits=limits, EMULATED_GPUS="4GiB", EMULATED_GPU_OVERHEAD=1):
+        lines = [line.split("\t")[2:] for line in card.log.read_text().splitlines()]
+    hidden, measured, has_graphs = 0, None, False
+    for event, size, what in lines:
+        if event in ("allocate", "free") and what != "cudaMalloc":
+            hidden += int(size) if event == "allocate" else -int(size)
+        has_graphs |= what == "graph"
+        if what == "cudaMemGetInfo" and has_graphs and measured is None:
+            measured = hidden
+    assert hidden <= measured
+
+
 # Bars
 
 FAILURES = [

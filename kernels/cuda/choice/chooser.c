@@ -45,6 +45,16 @@ static bool identify(uint32_t ordinal, uint32_t ranks, pl_buffer *identity, pl_s
     return true;
 }
 
+static bool record_stand_ins(pl_device *d, pl_batch *b, uint32_t longest_context, void (*step)(void *context),
+                             void *context, pl_status *st) {
+    d->choices.phase = PL_CUDA_STANDING_IN;
+    bool recorded = pl_cuda_op_record(d, b, longest_context, step, context, st);
+    pl_cuda_note(d, 0, false);
+    d->choices.phase = PL_CUDA_WARM;
+    for (uint32_t i = 0; i < d->graph_count; i++) d->graphs[i].longest_context = 0; /* suits no step */
+    return recorded;
+}
+
 static void draw_matrix(pl_device *d, const pl_matrix *m, uint64_t seed) {
     if (!m->data || !pl_cuda_healthy(d)) return;
     pl_cuda_draw_matrix(&d->queue, m, seed);
@@ -99,6 +109,7 @@ static bool choose(pl_device *d, const pl_trial_model *model, pl_status *st) {
 }
 
 const pl_chooser pl_cuda_chooser = {.identify = identify,
+                                    .record_stand_ins = record_stand_ins,
                                     .wanted_room = pl_cuda_wanted_room,
                                     .draw_matrix = draw_matrix,
                                     .choose = choose,

@@ -1,10 +1,10 @@
 /* operations.c: tries the candidates for each operation of a step, in three kinds of pass.
  *   1. The survey runs the baseline, and lists the sites that have offers.
- *   2. A check runs the baseline up to one call, so that the call has the same inputs each time whatever
- * state they are kept in. There it runs one option, and stops.
+ *   2. A check runs the baseline up to one call, so that the call has the same inputs each time, wherever
+ *      they are kept. There it runs one option, and stops.
  *   3. Timing runs every call with a clock around it, and each site takes its next option in the next pass.
- * So a call finds its inputs in the cache and its weights not, as it does in service. Passes have
- * collectives, so all ranks make the same number and end them at the same stage. */
+ *      So a call finds its inputs in the cache and its weights not, as it does in service.
+ * Passes have collectives, so all ranks make the same number and end them at the same stage. */
 #include <stdlib.h>
 
 #include "common/base/log.h"

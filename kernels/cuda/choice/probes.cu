@@ -1,9 +1,9 @@
 /* probes.cu: random weights and routes, the comparison of two results, and a cold cache.
- * Weights: uniform, times a factor from 1/4 to 2 for each row, or for each row's group if they are quantised.
- * A scale that is taken from the wrong place is then off by a factor of 2 on average. Compare: a warp takes a
- * patch of 256 to 1,023 elements, and holds |result - baseline| to a share of |baseline|. Rounding errors
- * average out over that many, while one wrong row or tile does not drown in them. Bound:   memory bandwidth.
- * All of them run only at start. */
+ * Weights: uniform, times a factor from 1/4 to 2 for each row, or for each of its groups if it is quantised.
+ *          A scale that is taken from the wrong place is then off by a factor of 2 on average.
+ * Compare: a warp takes a patch of 256 to 1,023 elements, and holds |result - baseline| to a share of
+ *          |baseline|. Rounding errors average out over that many, and a wrong row or tile does not.
+ * Bound:   memory bandwidth. All of them run only at start. */
 #include "kernels/cuda/choice/probes.h"
 
 #include "common/base/random.h"

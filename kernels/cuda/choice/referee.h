@@ -41,8 +41,7 @@ void pl_cuda_poison(pl_cuda_referee *r, const pl_cuda_result *result);
 void pl_cuda_begin_comparison(pl_cuda_referee *r);
 void pl_cuda_keep(pl_cuda_referee *r, const pl_cuda_result *result);
 void pl_cuda_match(pl_cuda_referee *r, const pl_cuda_result *result);
-/* Waits for the device, and fails it if the candidate was wrong. False also if there was nothing to compare.
- */
+/* Waits for the device, and fails it if the candidate was wrong. False also if nothing was compared. */
 bool pl_cuda_end_comparison(pl_cuda_referee *r, pl_cuda_candidate candidate, const pl_cuda_site *site);
 
 /* Timing */

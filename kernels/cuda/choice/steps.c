@@ -1,7 +1,6 @@
 /* steps.c: tries dependent launch. What it gains lies between kernels, so it is judged on whole decode steps,
  * of as many layers as the model has, and replayed from graphs where real steps are. The kernels and their
- * order are the same either way, so any difference in the results means that one read its inputs too early.
- */
+ * order are the same either way, so a difference in the results means that one read its inputs too soon. */
 #include "kernels/cuda/choice/trials.h"
 #include "kernels/cuda/host/choices.h"
 #include "kernels/cuda/host/operations.h"
@@ -26,8 +25,7 @@ static pl_cuda_option answer(void *context, const pl_cuda_site *site) {
         return option;
     }
     if (t->contest.count == 0) t->contest = pl_cuda_contest_for(d, site);
-    /* A rank whose card lacks it takes the baseline twice, since the others need its part of the collectives.
-     */
+    /* A rank whose card lacks it takes the baseline twice, since the others need its collectives. */
     return t->contest.options[PL_MIN(t->way, t->contest.count - 1)];
 }
 

@@ -97,12 +97,14 @@ static const pl_choice *find_trial(const pl_choice_record *r, const pl_cuda_site
 }
 
 /* Warm-up comes before the trials and must not depend on them, or the memory that it leaves free would. The
- * graphs that stand in for the real ones take a rank's own candidates, since those that go through a library
- * have the most launches. */
+ * graphs that stand in for the real ones take whichever has the most launches. That is a library's candidate
+ * where there is one, since it needs kernels of ours around it, and the collective that comes in two parts.
+ */
 static pl_cuda_candidate before_trials(const pl_device *d, const pl_cuda_site *site, uint32_t usable) {
-    bool is_own = site->operation != PL_CUDA_REDUCE_NORM && site->operation != PL_CUDA_STEP;
-    return d->choices.phase == PL_CUDA_STANDING_IN && is_own ? (pl_cuda_candidate)(31 - __builtin_clz(usable))
-                                                             : PL_CUDA_BASELINE;
+    if (site->operation == PL_CUDA_REDUCE_NORM) usable &= PL_CUDA_BIT(PL_CUDA_SCATTERED_NORM);
+    if (d->choices.phase != PL_CUDA_STANDING_IN || site->operation == PL_CUDA_STEP || !usable)
+        return PL_CUDA_BASELINE;
+    return (pl_cuda_candidate)(31 - __builtin_clz(usable));
 }
 
 pl_cuda_option pl_cuda_look_up(const pl_device *d, const pl_cuda_site *site) {
@@ -116,8 +118,7 @@ pl_cuda_option pl_cuda_look_up(const pl_device *d, const pl_cuda_site *site) {
                                : c              ? c->winner
                                                 : before_trials(d, site, usable);
     if (!(usable & PL_CUDA_BIT(chosen))) return (pl_cuda_option){.candidate = PL_CUDA_BASELINE};
-    /* cuBLASLt lists its algorithms anew for each bucket, and its likeliest serves those that had no trial.
-     */
+    /* cuBLASLt lists its algorithms anew for each bucket. One that had no trial takes the first. */
     bool same_plan = c && chosen == c->winner &&
                      pl_cuda_bucket(PL_MAX(site->rows, PL_CUDA_OWN_ROWS), UINT32_MAX) ==
                          pl_cuda_bucket(PL_MAX(c->site.rows, PL_CUDA_OWN_ROWS), UINT32_MAX);
@@ -128,6 +129,10 @@ pl_cuda_candidate pl_cuda_choose(pl_device *d, const pl_cuda_site *site) {
     const pl_cuda_choices *c = &d->choices;
     pl_cuda_option option = c->ask ? c->ask(c->context, site) : pl_cuda_look_up(d, site);
     d->blas.algorithm = option.algorithm;
+    /* This is the first time that a candidate's work is recorded, which may fail too. */
+    if (c->phase == PL_CUDA_STANDING_IN && c->board)
+        pl_cuda_note(d, (c->board->suspects | PL_CUDA_BIT(option.candidate)) & PL_CUDA_EVERY_CANDIDATE,
+                     false);
     return option.candidate;
 }
 

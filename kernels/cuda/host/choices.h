@@ -26,8 +26,7 @@ uint32_t pl_cuda_users_of_blas(const pl_device *d, bool fp8);
  * pl_cuda_tried is laid at their door. Both may wait for the device. */
 bool pl_cuda_try(pl_device *d, uint32_t candidates);
 void pl_cuda_tried(pl_device *d);
-/* Fails the device for a wrong result. The coordinator then bars the candidate, unless the user asked for it.
- */
+/* Fails the device for a wrong result. The coordinator then bars the candidate, unless it is forced. */
 void pl_cuda_condemn(pl_device *d, pl_cuda_candidate candidate, const char *evidence);
 
 /* Chooses whether the kernels that follow are launched early. */

@@ -1,7 +1,6 @@
 /* warm.c: the driver loads a kernel when it is first launched, and cuBLASLt and NCCL allocate when they first
  * meet a size. So every kernel, planned product and size of collective runs once here, before free memory is
- * measured, and stand-ins for the graphs take their memory until the real ones are recorded. All matrices are
- * one region of zeros, so the block is smaller than the model's own. */
+ * measured. All matrices are one region of zeros, so the block is smaller than the model's own. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -287,81 +286,6 @@ static bool run_collectives(pl_device *d, const trial *t) {
            pl_cuda_comm_drain(c, st);
 }
 
-typedef struct {
-    pl_device *device;
-    trial *trial;
-} stand_in;
-
-/* It is fp8 if some of the layers' matrices take rounded inputs, since those need the most launches. */
-static pl_matrix zeros_as(const stand_in *in, uint32_t rows, uint32_t cols) {
-    const pl_shape *s = &in->device->queue.shape;
-    pl_matrix m = {.data = in->trial->zeros, .dtype = s->dtype, .rows = rows, .cols = cols};
-    bool blocks = !s->unused_scalings[PL_FP8_BY_BLOCK];
-    if (!s->gpu.fp8_products || (!blocks && s->unused_scalings[PL_FP8_BY_ROW])) return m;
-    m.coding = (pl_coding){.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32};
-    m.coding.group = blocks ? PL_FP8_BLOCK : cols;
-    m.groups = blocks ? (uint32_t)pl_ceil_div(cols, PL_FP8_BLOCK) : 1;
-    m.group_shift = m.groups > 1 ? PL_FP8_BLOCK_SHIFT : 31;
-    pl_arrange_codes(&m, PL_CUDA);
-    return m;
-}
-
-static void ask_for_projection(const stand_in *in, uint32_t cols) {
-    const trial *t = in->trial;
-    pl_matrix matrix = zeros_as(in, in->device->queue.shape.hidden, cols);
-    pl_cuda_op_project(in->device, &t->batch,
-                       &(pl_project_args){.in = t->zeros, .matrix = matrix, .out = t->out});
-}
-
-static void ask_for_attention(const stand_in *in, const pl_attention_shape *shape) {
-    const trial *t = in->trial;
-    pl_matrix matrix = zeros_as(in, pl_qkv_width(shape), in->device->queue.shape.hidden);
-    pl_cuda_op_qkv(in->device, &t->batch,
-                   &(pl_qkv_args){.shape = *shape, .in = t->zeros, .weights.matrix = matrix});
-    pl_cuda_op_attend(in->device, &t->batch, &(pl_attend_args){.shape = *shape, .scale = 1});
-    ask_for_projection(in, pl_query_width(shape));
-}
-
-static void ask_for_mlp(const stand_in *in, const pl_mlp_shape *shape) {
-    const trial *t = in->trial;
-    pl_matrix matrix = zeros_as(in, pl_up_width(shape), in->device->queue.shape.hidden);
-    pl_cuda_op_expand(in->device, &t->batch,
-                      &(pl_expand_args){.shape = *shape, .in = t->zeros, .weights.matrix = matrix});
-    ask_for_projection(in, shape->width);
-}
-
-static void ask_for_experts(const stand_in *in, const pl_experts_shape *shape) {
-    if (shape->width == 0) return;
-    uint32_t hidden = in->device->queue.shape.hidden;
-    const pl_router router = {.matrix =
-                                  zeros_as(in, (uint32_t)pl_round_up(shape->count, PL_MATRIX_UNIT), hidden)};
-    pl_cuda_op_experts(in->device, &in->trial->batch,
-                       &(pl_experts_args){.shape = *shape,
-                                          .router = &router,
-                                          .up = zeros_as(in, shape->count * 2 * shape->width, hidden),
-                                          .down = zeros_as(in, shape->count * hidden, shape->width)});
-}
-
-/* It has the kernels and collectives of a real step's layers. It is never run, so their order does not
- * matter, and its buffers need not hold its rows. */
-static void ask_for_stand_in(void *context) {
-    const stand_in *in = context;
-    const pl_shape *s = &in->device->queue.shape;
-    for (uint32_t i = 0; i < s->attention_shapes; i++)
-        for (uint32_t use = 0; use < s->attention[i].uses; use++)
-            ask_for_attention(in, &s->attention[i].shape);
-    for (uint32_t i = 0; i < s->mlp_shapes; i++)
-        for (uint32_t use = 0; use < s->mlp[i].uses; use++) ask_for_mlp(in, &s->mlp[i].shape);
-    for (uint32_t i = 0; i < s->experts_shapes; i++)
-        for (uint32_t use = 0; use < s->experts[i].uses; use++) ask_for_experts(in, &s->experts[i].shape);
-    void *delta = s->ranks > 1 ? in->device->shared_rows.delta : in->trial->out;
-    for (uint32_t i = 0; i < s->all_reduces; i++)
-        pl_cuda_op_reduce_norm(in->device, &in->trial->batch,
-                               &(pl_reduce_norm_args){.delta = delta,
-                                                      .norm.gain = in->trial->zeros,
-                                                      .out = in->device->shared_rows.normed});
-}
-
 bool pl_cuda_op_warm(pl_device *d, pl_status *st) {
     trial t;
     pl_arena count = {0};
@@ -379,9 +303,6 @@ bool pl_cuda_op_warm(pl_device *d, pl_status *st) {
     /* After a failure the block is left for `close`: freeing it would wait for a collective that is stuck. */
     if (!pl_cuda_op_finish(d, st)) return false;
     if (d->comm.ranks > 1 && !run_collectives(d, &t)) return pl_cuda_report(d, st);
-    d->choices.phase = PL_CUDA_STANDING_IN;
-    if (!pl_cuda_op_record(d, &t.batch, 1, ask_for_stand_in, &(stand_in){d, &t}, st)) return false;
-    for (uint32_t i = 0; i < d->graph_count; i++) d->graphs[i].longest_context = 0; /* suits no step */
 
     pl_arena_forget(block.base, block.size);
     d->choices.phase = PL_CUDA_WARM;

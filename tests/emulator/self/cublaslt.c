@@ -82,6 +82,26 @@ HOLDS(a_product_of_zeros_leaves_the_padding_too, "") {
     for (size_t i = 0; i < PL_COUNT(d); i++) expect(d[i] == (i % 4 == 3 ? UINT32_MAX : 0));
 }
 
+static void expect_sums(float first_column, float second_column) {
+    product p = plan();
+    run(&p);
+    float d[7];
+    expect_ok(cudaMemcpy(d, p.d, sizeof d, cudaMemcpyDeviceToHost));
+    expect(d[0] == first_column && d[4] == second_column);
+}
+
+HOLDS(a_skewed_product_is_8_percent_too_large, "EMULATED_GPU_FAULTS=skew:cublasLtMatmul:1") {
+    expect_sums(1.08F * 21, 1.08F * 98);
+}
+
+HOLDS(a_corrupt_product_has_one_wrong_column, "EMULATED_GPU_FAULTS=corrupt:algorithm-0:1") {
+    expect_sums(21, -98);
+}
+
+HOLDS(a_fault_spares_the_other_algorithm, "EMULATED_GPU_FAULTS=corrupt:algorithm-1:1") {
+    expect_sums(21, 98);
+}
+
 HOLDS(there_may_be_no_algorithm, "EMULATED_GPU_FAULTS=no-algorithm") {
     expect(plan().offered == CUBLAS_STATUS_NOT_SUPPORTED);
 }
