@@ -100,7 +100,10 @@ void pl_cuda_op_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_nor
 
 static void warm(pl_device *d, pl_cuda_candidate way) {
     if (!pl_cuda_try(d, PL_CUDA_BIT(way))) return;
-    if (way == PL_CUDA_CUSTOM_ALL_REDUCE) pl_cuda_peers_stress(d);
+    bool failed = way == PL_CUDA_CUSTOM_ALL_REDUCE && pl_cuda_peers_stress(d) && !pl_cuda_peers_ready(d);
+    const pl_kernel_policy *policy = &d->queue.shape.gpu.kernels;
+    if (failed && policy->timed && !(policy->forced & PL_CUDA_BIT(way)))
+        pl_cuda_condemn(d, way, "it failed its test of many rounds");
     uint32_t limit = d->queue.shape.max_rows;
     for (uint32_t rows = 1; rows != 0 && pl_cuda_healthy(d); rows = pl_cuda_next_bucket(rows, limit)) {
         if (way == PL_CUDA_SYMMETRIC_WINDOWS) sum_into(d, d->shared_rows.delta, d->shared_rows.delta, rows);
