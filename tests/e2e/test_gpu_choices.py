@@ -217,10 +217,9 @@ def test_a_failure_in_a_whole_step_bars_dependent_launch(card, fault, verdict):
 def test_an_all_reduce_that_loses_writes_is_barred(card):
     flags = ("--tp", 2, "--startup-timeout", 40)
     result = card.run(
-        *flags, limits=SHORT, faults="skip:peer_norm_kernel:30+@gpu1", durations="ncclAllReduce=100"
+        *flags, limits=SHORT, faults="skip:peer_norm_kernel:3+@gpu1", durations="ncclAllReduce=100"
     )
-    # How many rounds its own test has time for decides whether that or a trial meets the fault.
-    assert re.search("barring custom-all-reduce|custom-all-reduce is unavailable", result.stderr)
+    assert "barring custom-all-reduce" in result.stderr
     assert result.stdout == card.run(*flags, "--gpu-kernels", "baseline", limits=SHORT).stdout
 
 

@@ -130,6 +130,15 @@ FAULTS = [
         test=PyTest(ACCURACY + "test_fp32_agrees_closely[tiny-gpt2]"),
     ),
     Fault(
+        name="candidate-may-be-8-percent-off",
+        path="kernels/cuda/choice/probes.cu",
+        sound="error <= r.bound * r.bound * length",
+        faulty="error <= r.bound * length",
+        test=PyTest(
+            "tests/e2e/test_gpu_choices.py::test_a_named_candidate_that_is_wrong_ends_the_start[cublaslt]"
+        ),
+    ),
+    Fault(
         name="gpu-variance-keeps-mean",
         path="kernels/cuda/device/norm.cuh",
         sound="(v - mean) * (v - mean)",
