@@ -42,20 +42,20 @@ __global__ void recode_kernel(pl_matrix to, pl_coded_piece piece, size_t count) 
 }
 
 /* Fp8 factors from values that lie row by row. A group may be a whole row, which would take one thread far
- * too long, so a warp shares it. The largest of its lanes' scales is the group's, or a NaN among them. */
+ * too long, so a warp shares it. Magnitudes are compared as bits, so that a NaN reaches the scale. */
 __global__ void fp8_scales_kernel(pl_matrix to, pl_coded_piece piece, size_t count) {
     const size_t warps = (size_t)gridDim.x * blockDim.x / PL_WARP;
-    pl_coded_piece strided = piece;
-    strided.col_stride *= PL_WARP;
     for (size_t i = pl_thread_in_grid() / PL_WARP; i < count; i += warps) {
         uint32_t row = (uint32_t)(i / piece.cols), item = (uint32_t)(i % piece.cols);
         uint32_t col = piece.col + item * to.coding.group, cols = min(to.coding.group, piece.width - col);
-        float scale = 0;
-        if (pl_lane() < cols)
-            scale = pl_choose_scale(to.coding, &strided,
-                                    pl_stored_element(&piece, piece.row + row, col + pl_lane()),
-                                    pl_cover(cols - pl_lane(), PL_WARP));
-        scale = __uint_as_float(pl_warp_reduce(__float_as_uint(fabsf(scale)), pl_larger{}));
+        const uint8_t *values = pl_stored_element(&piece, piece.row + row, col);
+        uint32_t largest = 0;
+#pragma unroll 4
+        for (uint32_t j = pl_lane(); j < cols; j += PL_WARP) {
+            float value = pl_stored_real(values + j * piece.col_stride, piece.storage.dtype);
+            largest = max(largest, __float_as_uint(fabsf(value)));
+        }
+        float scale = __uint_as_float(pl_warp_reduce(largest, pl_larger{})) / PL_FP8_LARGEST;
         if (pl_lane() == 0)
             pl_store_scale(&to, piece.first_row + row * piece.row_step, piece.first_col + item, scale);
     }
