@@ -18,6 +18,7 @@ class Knob(NamedTuple):
     values: list[int]
     streams_share: float  # of Sizes.streams; 0 means one stream
     quantize: str
+    between_ranks: bool = False
 
 
 SWEEP = [
@@ -27,17 +28,21 @@ SWEEP = [
     Knob("tile_splits", values=[1, 4, 8, 16], streams_share=1, quantize="int4"),
     Knob("attention_fill", values=[50, 100, 200, 400], streams_share=1, quantize="none"),
     Knob("algorithms", values=[1, 4, 8], streams_share=1, quantize="none"),
+    Knob("second_shot_kib", values=[0, 768, 65536], streams_share=0.5, quantize="none", between_ranks=True),
 ]
 
 
 def sweep(programs: Programs, folder: Path) -> Iterator[str]:
     sizes = choose_sizes(programs, folder)
     _, model = few_layers(sizes.recipe, folder)
-    for choice, values, streams_share, weights in SWEEP:
+    for choice, values, streams_share, weights, between_ranks in SWEEP:
+        gpus = len(programs.describe_gpus(folder)) if between_ranks else 1
+        if between_ranks and gpus < 2:
+            continue
         streams = max(1, round(streams_share * sizes.streams))
         for value in values[:1] if programs.emulated else values:
             os.environ["PLIMSOLL_GPU_TUNING"] = f"{choice}={value}"
-            flags = ("--quantize", weights, *one_step_of(sizes.prompt, sizes))
+            flags = ("--quantize", weights, *programs.on_gpu(*range(gpus)), *one_step_of(sizes.prompt, sizes))
             found = bench(programs, sizes, model, *flags, prompt=sizes.prompt, streams=streams)
             yield (
                 f"{choice}={value}, --quantize {weights}: prefill at "

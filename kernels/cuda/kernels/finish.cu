@@ -9,6 +9,8 @@ namespace {
 
 /* Blocks are [row of a tile, tile]. */
 __global__ void reorder_kernel(pl_cuda_product p, uint16_t *out) {
+    pl_release_next();
+    pl_await_inputs();
     pl_cuda_tile tile = pl_tile_of(p, blockIdx.y, gridDim.x);
     if (blockIdx.x >= tile.slots) return;
     uint32_t slot = tile.first_slot + blockIdx.x;
@@ -31,8 +33,9 @@ __global__ void epilogue_kernel(pl_cuda_product p, const void *sums) {
 } // namespace
 
 void pl_cuda_reorder(const pl_cuda_queue *q, const pl_cuda_product *p) {
-    PL_LAUNCH(reorder_kernel, dim3(p->rows, p->tiles ? p->tile_count : 1), pl_threads_for(p->depth / 8, 512),
-              0, q->stream, *p, static_cast<uint16_t *>(q->scratch.reordered));
+    pl_launch_early(q->early, reorder_kernel, dim3(p->rows, p->tiles ? p->tile_count : 1),
+                    pl_threads_for(p->depth / 8, 512), 0, q->stream, *p,
+                    static_cast<uint16_t *>(q->scratch.reordered));
 }
 
 void pl_cuda_finish_product(const pl_cuda_queue *q, const pl_cuda_product *p, const void *sums) {
