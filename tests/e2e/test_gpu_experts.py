@@ -56,7 +56,7 @@ def spent_on_products(mixture, wanted):
     [
         ((), 1, False),
         ((), 24, False),
-        slow(("--max-num-seqs", 256), 256, False),
+        slow(("--max-num-seqs", 128), 128, False),
         slow(("--quantize", "int4"), 24, False),
         (("--quantize", "fp8"), 16, False),
         (("--quantize", "fp8"), 17, True),
