@@ -20,7 +20,7 @@ _SHARED = {
     "common/choice": "common/tensor",
     "kernels": "common/tensor common/step",
     "kernels/cpu": "common/tensor common/step kernels",
-    "kernels/cuda": "common/choice common/step common/tensor kernels",
+    "kernels/cuda": "common/choice common/step kernels",
     "kernels/cuda/device": "common/tensor kernels/cuda",
     "kernels/cuda/hopper": "common/tensor kernels/cuda kernels/cuda/device",
     "kernels/cuda/host": "common/choice common/tensor kernels/cuda kernels/cuda/hopper",
