@@ -102,3 +102,5 @@ if(PLIMSOLL_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
 endif()
 message(STATUS "CUDA ${CMAKE_CUDA_COMPILER_VERSION} with ${PLIMSOLL_NCCL}")
+
+include(${CMAKE_CURRENT_LIST_DIR}/cutlass.cmake)

@@ -41,6 +41,7 @@ configure_for_programs() {
 
 dev_build() {
     [[ $# -eq 0 ]] || need_packages "${BUILD_PACKAGES[@]}" "${TEST_LIBRARIES[@]}"
+    need_cutlass ""
     configure_for_programs
     [[ $# -gt 0 ]] || set -- coordinator/cli/all worker/all tools/manual/all
     compile "$BUILD" "$@"
@@ -71,6 +72,7 @@ dev_run() {
     # The CUDA worker is slow to compile, so it is built only when it is wanted, and only for this machine's cards.
     if [[ $device == cuda && ! -v CUDAARCHS ]] && nvcc=$(find_nvcc) && cards=$(cards_here) && [[ -n $cards ]]; then
         choice=("-DCMAKE_CUDA_ARCHITECTURES=$(architectures_for "$nvcc" "$cards")")
+        need_cutlass "$cards"
     fi
     configure_for_programs "${choice[@]}"
     if [[ $device != cuda ]]; then

@@ -89,6 +89,7 @@ make_bundle() {
     if has_target plimsoll-worker-cuda "$build"; then
         carry "$build/bin/plimsoll-worker-cuda" "$tree/bin/plimsoll-worker-cuda" "$tree"
         carry "$build/tests/kernels/test_kernels_cuda" "$tree/libexec/test_kernels_cuda" "$tree"
+        carry_cutlass "$build" "$tree"
     else
         say "this bundle is for CPUs alone, since the build has no CUDA worker"
     fi
@@ -122,6 +123,7 @@ make_portable_bundle() {
     [[ $(uname -m) == x86_64 ]] || die 2 "--portable is for x86-64; here, build on the oldest system that must run it"
     need_portable_tools || die 1 "--portable needs micromamba on PATH, and conda-forge within reach"
     [[ -z $2 ]] || architectures=$(architectures_for "$TOOLS/portable/bin/nvcc" "$2")
+    need_cutlass "$2" "$TOOLS/portable/bin/nvcc"
     configure portable "-DCMAKE_CUDA_ARCHITECTURES=$architectures"
     make_bundle "$BUILD/portable" "$1"
     use_system_terminfo "$1"
@@ -145,6 +147,7 @@ dev_bundle() {
         nvcc=$(find_nvcc) || die 1 "$NO_TOOLKIT, or leave out --cards"
         choice=("-DCMAKE_CUDA_ARCHITECTURES=$(architectures_for "$nvcc" "$card_list")")
     fi
+    need_cutlass "$card_list"
     configure release -DPLIMSOLL_TESTS=ON "${choice[@]}"
     make_bundle "$BUILD" "$tree"
 }

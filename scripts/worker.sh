@@ -6,7 +6,7 @@
 # The calls in the workers' CMakeLists files, one on a line, each after the name of its folder.
 read_cmake_calls() {
     local file
-    for file in {common/*,kernels,kernels/*,worker,tests/kernels}/CMakeLists.txt; do
+    for file in {common/*,kernels,kernels/*,kernels/cuda/hopper,worker,tests/kernels}/CMakeLists.txt; do
         sed 's/#.*//' "$file" | tr '\n)' ' \n' | sed "s|^ *|${file%/*} |"
         echo
     done
@@ -78,18 +78,32 @@ use_nvidia_library() {
     die 1 "cannot find $1 with $2 in the toolkit, the system or Python's nvidia packages; $3"
 }
 
+# choose_hopper NVCC CARDS BUNDLE: sets the caller's `hopper` to the sources that implement hopper.h for these cards,
+# and its `hopper_code` to their options.
+choose_hopper() {
+    local headers='' folder words
+    hopper=(kernels/cuda/hopper/absent.c)
+    [[ ,$2, != *,9.0,* ]] || headers=$(cutlass_for_rebuild "$1" "$3" "$objects")
+    [[ -n $headers ]] || return 0
+    mapfile -t hopper < <(library_sources pl_hopper)
+    find_call set hopper_options
+    hopper_code=("${words[@]}" -isystem "$headers")
+}
+
 # The object that a source becomes, in the caller's `objects` folder.
 object_of() {
     echo "$objects/${1//\//-}.o"
 }
 
-# compile_commands NVCC SOURCE...: a command for each, ended by a NUL, with the caller's `compiling` and
-# `device_code`.
+# compile_commands NVCC SOURCE...: a command for each, ended by a NUL, with the caller's `compiling`,
+# `device_code` and `hopper_code`.
 compile_commands() {
     local source options
     for source in "${@:2}"; do
         read -ra options <<<"$(source_options "$source")"
-        if [[ $source == *.cu ]]; then
+        if [[ $source == */hopper/*.cu ]]; then
+            options+=(-std=c++17 "${hopper_code[@]}")
+        elif [[ $source == *.cu ]]; then
             options+=(-std=c++17 "${device_code[@]}")
         else
             options+=(-Xcompiler=-std=gnu11 -Xcompiler=-ffp-contract=off)
@@ -110,6 +124,7 @@ link_program() {
 dev_worker() {
     local card_list='' folder='' nvcc architectures architecture version major objects
     local cmake_calls roots worker tests sources compiling=() linking=(-lm -Xlinker=--strip-all) device_code=()
+    local hopper hopper_code=()
     read_bundle_options worker "$@"
     folder=$(realpath --canonicalize-missing -- "${folder:-$ROOT/dist/plimsoll}")
     cd "$ROOT" || exit
@@ -134,14 +149,15 @@ dev_worker() {
     use_nvidia_library cublasLt.h "libcublasLt.so.$major" "install cuBLAS's development package"
     use_nvidia_library nccl.h libnccl.so.2 "set NCCL_ROOT to a folder that has them in include/ and lib/"
 
-    cmake_calls=$(read_cmake_calls)
-    mapfile -t worker < <(library_sources pl_worker pl_cuda | sort -u)
-    mapfile -t tests < <(test_runner_sources && library_sources pl_check pl_cuda | sort -u)
-    # Device code takes by far the longest, so it starts first.
-    mapfile -t sources < <(printf '%s\n' "${worker[@]}" "${tests[@]}" | sort -u | sort --stable -t. -k2,2r)
     objects=$(mktemp --directory --tmpdir plimsoll-worker.XXXXXX)
     # shellcheck disable=SC2064 # the variable is gone by then
     trap "rm -rf ${objects@Q}" EXIT
+    cmake_calls=$(read_cmake_calls)
+    choose_hopper "$nvcc" "$card_list" "$folder"
+    mapfile -t worker < <( (library_sources pl_worker pl_cuda && printf '%s\n' "${hopper[@]}") | sort -u)
+    mapfile -t tests < <( (test_runner_sources && library_sources pl_check pl_cuda && printf '%s\n' "${hopper[@]}") | sort -u)
+    # Device code takes by far the longest, so it starts first.
+    mapfile -t sources < <(printf '%s\n' "${worker[@]}" "${tests[@]}" | sort -u | sort --stable -t. -k2,2r)
     say "compiling ${#sources[@]} files for compute capability $card_list, $JOBS at a time"
     compile_commands "$nvcc" "${sources[@]}" | xargs -0 -n 1 -P "$JOBS" bash -c ||
         die 1 "the sources did not compile, so the bundle is unchanged"

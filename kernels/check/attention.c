@@ -31,6 +31,7 @@ typedef struct {
     void *in, *out;
     float *angles;
     uint32_t window;
+    float cap;
 } layer;
 
 static void invent_exact_weights(rig *r, layer *l, float value_gain) {
@@ -204,7 +205,8 @@ static void run_attend(rig *r, const layer *l, const chunk *chunks, size_t count
                                  .kv = l->qkv.kv,
                                  .scale = scale,
                                  .out = l->out,
-                                 .window = l->window});
+                                 .window = l->window,
+                                 .cap = l->cap});
 
     estimate *wanted = rig_host(r, rows * width, sizeof *wanted);
     estimate *room = rig_host(r, RIG_MAX_CONTEXT, sizeof *room);
@@ -221,6 +223,7 @@ static void run_attend(rig *r, const layer *l, const chunk *chunks, size_t count
                                        .stride = r->attention.kv_heads * size,
                                        .size = size,
                                        .room = room,
+                                       .cap = l->cap,
                                        .float16_weights =
                                            r->shape.device == PL_CUDA && pl_is_8_bit(r->shape.kv_dtype)};
                 ref_attend(wanted + at, queries + at, &context, scale, r->working);
@@ -294,6 +297,20 @@ void attend_keeps_to_its_window(rig *r) {
             run_step(r, &l, (const chunk[]){{q, chunks[i]}, {q + 1, 9}}, i == 0 ? 1 : 2);
         }
     }
+}
+
+/* Each prompt has several tiles of queries, which end within a row's heads, and one has many rounds of keys.
+ */
+void attend_takes_long_prompts(rig *r) {
+    const uint32_t rows = r->shape.max_rows, lengths[] = {2, 420 + rows, rows, 4};
+    sequence q[PL_COUNT(lengths)];
+    layer l = make_layer(r, true, make_sequences(r, q, lengths, PL_COUNT(q)));
+    prefill(r, &l, &q[1], 420);
+    const chunk chunks[] = {{&q[0], 1}, {&q[1], rows / 3}, {&q[3], 2}, {&q[2], rows - rows / 3 - 3}};
+    run_step(r, &l, chunks, PL_COUNT(chunks));
+    l.window = 263;
+    l.cap = 3;
+    run_attend(r, &l, chunks, PL_COUNT(chunks));
 }
 
 /* In turn, a head's calibrated scale leaves most codes subnormal, would clip, would flush everything to zero,

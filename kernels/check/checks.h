@@ -42,6 +42,7 @@ void fp8_experts_are_mixed(rig *r);
 void qkv_rotates_and_caches(rig *r);
 void attend_reads_paged_contexts(rig *r);
 void attend_keeps_to_its_window(rig *r);
+void attend_takes_long_prompts(rig *r);
 #define FAR_PAGE 32768
 void the_cache_rounds_to_its_codes(rig *r);
 void kv_offsets_pass_32_bits(rig *r); /* on a GPU, rig_extra holds FAR_PAGE + 2 pages */

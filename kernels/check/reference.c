@@ -134,6 +134,10 @@ void ref_attend(estimate *out, const float *query, const ref_context *context, d
     double largest = -INFINITY, total = 0, least_total = 0;
     for (size_t j = 0; j < c.count; j++) {
         weights[j] = score(query, c.keys + j * c.stride, c.size, scale, working);
+        /* The cap's slope is at most 1, and a device works it out to a few units of fp32. */
+        if (c.cap > 0)
+            weights[j] =
+                (estimate){c.cap * tanh(weights[j].value / c.cap), weights[j].slack + 0x1p-20 * c.cap};
         largest = fmax(largest, weights[j].value);
     }
     for (size_t j = 0; j < c.count; j++) {

@@ -31,6 +31,7 @@ typedef struct {
     const estimate *keys, *values; /* [count], `stride` apart, each [size] */
     size_t count, stride, size;
     estimate *room;       /* [count], to work in */
+    double cap;           /* of the scaled scores, or 0 */
     bool float16_weights; /* the probabilities have that type's range, whatever `working` is */
 } ref_context;
 

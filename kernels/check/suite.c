@@ -26,6 +26,7 @@ enum {
     DEEP = 1 << 20, /* its products go round a GPU kernel's ring */
     SUMS = 1 << 24,
     SHARDS = 1 << 25,
+    PROMPTS = 1 << 21,
     ALL = LAYERS | CACHE | HEAD
 };
 
@@ -106,6 +107,14 @@ static const named_shape shapes[] = {
      .hidden = 48, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{16, true}}, .experts = {{18, 2, 16}}},
     {.name = "coded_experts", .uses = CODED_EXPERTS | FP8_EXPERTS, .max_rows = 70, .max_spans = 4,
      .hidden = 160, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{16, true}}, .experts = {{3, 2, 144}}},
+    {.name = "prompts64", .uses = PROMPTS, .max_rows = 135, .max_spans = 4,
+     .hidden = 16, .vocab = 16, .attention = {{6, 2, 64}}, .mlp = {{16, true}}},
+    {.name = "prompts128", .uses = PROMPTS, .max_rows = 135, .max_spans = 4,
+     .hidden = 16, .vocab = 16, .attention = {{3, 1, 128}}, .mlp = {{16, true}}},
+    {.name = "prompts256", .uses = PROMPTS, .effort = FULL, .max_rows = 135, .max_spans = 4,
+     .hidden = 16, .vocab = 16, .attention = {{3, 1, 256}}, .mlp = {{16, true}}},
+    {.name = "busy_experts", .uses = EXPERTS | FP8_EXPERTS, .max_rows = 200, .max_spans = 4,
+     .hidden = 272, .vocab = 16, .attention = {{1, 1, 16}}, .mlp = {{16, true}}, .experts = {{3, 1, 144}}},
 };
 /* clang-format on */
 
@@ -144,6 +153,7 @@ static const struct {
     {CHECK(qkv_rotates_and_caches), CACHE | QKV, true},
     {CHECK(attend_reads_paged_contexts), CACHE, false},
     {CHECK(the_cache_rounds_to_its_codes), CACHE, false},
+    {CHECK(attend_takes_long_prompts), PROMPTS, false},
     {CHECK(kv_offsets_pass_32_bits), FAR, false},
     {CHECK(logits_are_gathered), HEAD, true},
     {CHECK(logits_follow_each_samplers_row), INNER_ROWS, true},
@@ -241,7 +251,8 @@ static bool applies(const suite_choice *c, size_t shape, size_t check, pl_dtype 
         return false;
     if (use == PADDING && !op->record) return false;
     if (checks[check].run == the_second_queue_awaits_the_first && !op->use_copy_queue) return false;
-    return !c->every_type || !pl_is_8_bit(kv_dtype) || use & (CACHE | FAR | INVARIANCE | FP8_ATTENTION);
+    return !c->every_type || !pl_is_8_bit(kv_dtype) ||
+           use & (CACHE | PROMPTS | FAR | INVARIANCE | FP8_ATTENTION);
 }
 
 size_t suite_list(const suite_choice *c, suite_case cases[SUITE_MAX_CASES]) {

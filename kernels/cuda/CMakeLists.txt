@@ -30,6 +30,7 @@ pl_library(pl_cuda
     host/fp8_product.c
     host/graphs.c
     host/head.c
+    host/hopper.c
     host/peers.c
     host/place.c
     host/products.c
@@ -58,7 +59,12 @@ pl_library(pl_cuda
   DEPS pl_sizes pl_base
   SYSTEM pl_cuda_libraries)
 target_compile_options(pl_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${PLIMSOLL_CUDA_CODE}>")
-target_sources(pl_cuda PRIVATE hopper/absent.c)
+if(PLIMSOLL_HAVE_HOPPER)
+  add_subdirectory(hopper)
+  target_link_libraries(pl_cuda PUBLIC pl_hopper)
+else()
+  target_sources(pl_cuda PRIVATE hopper/absent.c)
+endif()
 
 # It runs recode.h, whose products and sums must round as the CPU's do, or the two would quantise differently.
 set_source_files_properties(kernels/convert.cu PROPERTIES COMPILE_OPTIONS --fmad=false)

@@ -52,6 +52,10 @@ function(pl_emulate name real)
 endfunction()
 
 pl_emulate(pl_cuda_emulated pl_cuda DEPS pl_sizes_checked)
+if(TARGET pl_hopper)
+  pl_emulate(pl_hopper_emulated pl_hopper DEPS pl_sizes_checked)
+  target_link_libraries(pl_cuda_emulated PUBLIC pl_hopper_emulated)
+endif()
 
 add_executable(plimsoll-worker-emulated ${PROJECT_SOURCE_DIR}/worker/main.c)
 target_link_libraries(plimsoll-worker-emulated PRIVATE pl_worker_checked pl_cuda_emulated)

@@ -72,7 +72,7 @@ RULES = {
     for folder, names in (_SHARED | _COORDINATOR | _TOOLS).items()
 }
 CONFINED = {
-    r"cuda|cublas|nccl": ["kernels/cuda", "kernels/cuda/host", "kernels/cuda/device"],
+    r"cuda|cublas|nccl": ["kernels/cuda", "kernels/cuda/host", "kernels/cuda/device", "kernels/cuda/hopper"],
     r"cute/|cutlass/": ["kernels/cuda/hopper"],
     r"grpc/": ["coordinator/net", "coordinator/api/grpc", "coordinator/api/native"],
     r"microhttpd": ["coordinator/api/http"],

@@ -1,6 +1,10 @@
-/* absent.c: hopper.h in a build without those kernels. Preparing fails, so nothing launches them. */
+/* absent.c: hopper.h in a build without those kernels. */
 #include "common/base/status.h"
 #include "kernels/cuda/hopper/hopper.h"
+
+bool pl_hopper_is_built(void) {
+    return false;
+}
 
 cudaError_t pl_hopper_prepare_products(pl_dtype dtype) {
     (void)dtype;

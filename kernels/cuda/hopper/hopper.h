@@ -12,8 +12,10 @@ PL_BEGIN_C
 #define PL_HOPPER_TILE_ROWS 192    /* the most slots in a grouped product's tile */
 #define PL_HOPPER_TILE_QUERIES 128 /* a block's share of attention. A query is one head of one row. */
 
-/* Each loads the kernels for these arguments, and must come before their first launch. A build that lacks
- * them gives cudaErrorNoKernelImageForDevice. */
+/* Unless this is true, nothing below that queues or loads may be called. */
+bool pl_hopper_is_built(void);
+
+/* Each loads the kernels for these arguments, and must come before their first launch. */
 cudaError_t pl_hopper_prepare_products(pl_dtype dtype);
 cudaError_t pl_hopper_prepare_attention(pl_dtype dtype, uint32_t head_stride);
 

@@ -158,7 +158,7 @@ static pl_device *open_device(const pl_device_config *config, pl_device_info *in
     if (pl_cuda_read_tuning(&d->queue.tuning, failure) &&
         pl_cuda_check(cudaSetDevice((int)config->ordinal), "creating a context", failure) &&
         check_code(d, info, failure) && make_queues(d, failure) && prepare_products(d, failure) &&
-        open_blas(d) && pl_cuda_comm_join(&d->comm, config->comm_id, failure) &&
+        open_blas(d) && pl_cuda_load_hopper(d) && pl_cuda_comm_join(&d->comm, config->comm_id, failure) &&
         pl_cuda_exchange_open(d, config->step_patience_ns))
         return d;
     pl_cuda_report(d, st);

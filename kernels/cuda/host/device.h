@@ -56,7 +56,7 @@ struct pl_device {
     } narrowed; /* the product that has yet to take the inputs which scratch.fp8 holds for it */
 
     uint32_t ordinal;
-    bool hopper; /* the kernels of hopper.h are loaded */
+    bool hopper; /* the build has the kernels of hopper.h, and the card runs them */
     void *block;
     pl_cuda_pin pins[PL_CUDA_MAX_PINS];
     pl_status failure; /* the first; nothing is queued after it */

@@ -46,11 +46,12 @@ def mock_dev(tmp_path):
     for name in ("include/nccl.h", "lib/libnccl.so.2"):
         script(nccl / name, "")
 
-    def dev(cards, *words):
+    def dev(cards, *words, **settings):
         script(tools / "nvidia-smi", f"printf '%s\\n' {cards}")
         calls = tmp_path / "calls"
         calls.write_text("")
         env = {"PATH": f"{tools}:/usr/bin:/bin", "CALLS": str(calls), "PYTHONPATH": str(nccl.parents[1])}
+        env |= settings
         result = subprocess.run([ROOT / "dev", *words], env=env, check=False, capture_output=True, text=True)
         return result, calls.read_text().splitlines()
 
@@ -76,19 +77,47 @@ def sources_that_cmake_links(program):
     return {match[1]: match.string for match in found if match}
 
 
+def is_for_hopper(source):
+    return bool(re.search(r"/hopper/.*\.cu$", source))
+
+
+def compiled_by(calls):
+    return {match[1]: call for call in calls if (match := re.search(r" -c (\S+)", call))}
+
+
 def test_the_rebuild_compiles_what_cmake_does(mock_dev, tmp_path):
-    result, calls = mock_dev("8.9", "worker", tmp_path / "bundle")
+    cards = "8.9 9.0" if any(map(is_for_hopper, sources_that_cmake_links("test_kernels_cuda"))) else "8.9"
+    result, calls = mock_dev(cards, "worker", tmp_path / "bundle")
     assert result.returncode == 0, result.stderr
-    ours = {match[1]: call for call in calls if (match := re.search(r" -c (\S+)", call))}
+    ours = compiled_by(calls)
     theirs = sources_that_cmake_links("plimsoll-worker-cuda") | sources_that_cmake_links("test_kernels_cuda")
     assert sorted(ours) == sorted(theirs)
     for source, command in theirs.items():
-        for option in re.findall(r"-D\w+|--fmad\S+|-ffp-\S+|-O\d|-std=\S+", command):
+        for option in re.findall(r"-D\w+|--fmad\S+|-ffp-\S+|-O\d|-std=\S+|--expt\S+", command):
             assert option in ours[source], source
-        assert ("arch=compute_89,code=sm_89" in ours[source]) == source.endswith(".cu")
+        assert ("code=sm_89" in ours[source]) == (source.endswith(".cu") and not is_for_hopper(source))
+        assert ("arch=compute_90a,code=sm_90a" in ours[source]) == is_for_hopper(source)
     assert "8.9" in (tmp_path / "bundle/libexec/worker-origin").read_text()
     if not any(Path(root, "include/nccl.h").exists() for root in ("/usr", "/usr/local")):
         assert f"-rpath={tmp_path}/site/nvidia/nccl/lib" in calls[-1]
+
+
+def test_a_rebuild_for_hopper_takes_the_bundles_cutlass_or_says_what_it_lacks(mock_dev, tmp_path):
+    bundle = tmp_path / "bundle"
+    result, calls = mock_dev("9.0", "worker", bundle, CUTLASS_ROOT=str(tmp_path / "nowhere"))
+    assert result.returncode == 0
+    assert "lack the kernels for Hopper's own instructions, since CUTLASS was not found" in result.stderr
+    assert "kernels/cuda/hopper/absent.c" in compiled_by(calls)
+    assert not any(map(is_for_hopper, compiled_by(calls)))
+
+    script(tmp_path / "headers/cutlass/version.h", "")
+    output_of("tar", "-czf", bundle / "libexec/cutlass.tar.gz", "-C", tmp_path / "headers", "cutlass")
+    result, calls = mock_dev("9.0", "worker", bundle)
+    assert "lack" not in result.stderr
+    assert "kernels/cuda/hopper/absent.c" not in compiled_by(calls)
+    assert re.search(
+        r"-isystem \S+/plimsoll-worker\.\w+ ", compiled_by(calls)["kernels/cuda/hopper/prefill.cu"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@
 #include "tests/emulator/core/settings.h"
 #include "tests/emulator/core/stream.h"
 #include "tests/emulator/device/block.h"
+#include "tests/emulator/device/copies.h"
 #include "tests/emulator/device/traffic.h"
 #include "tests/emulator/device/widen.h"
 
@@ -203,12 +204,12 @@ void pl_emu_peek(void *value, const void *global) {
 typedef struct {
     void *to;
     const void *from; /* NULL: zeros */
-    uint32_t group, bytes;
+    uint32_t number, group, bytes;
 } copy;
 
 typedef struct {
     copy *items;
-    uint32_t count, capacity, closed_groups;
+    uint32_t count, capacity, begun, closed_groups;
 } copy_list;
 
 static copy_list in_flight[PL_EMU_MAX_THREADS];
@@ -226,8 +227,11 @@ void pl_emu_copy_async(void *shared, const void *global, size_t bytes, bool want
     if (wanted && pl_emu_watching)
         pl_emu_note_access(global, bytes, of_weights ? PL_EMU_READ_ONLY_LOAD : PL_EMU_LOAD);
     copy_list *list = &in_flight[pl_emu_this_thread()];
-    copy c = {
-        .to = shared, .from = wanted ? global : NULL, .group = list->closed_groups, .bytes = (uint32_t)bytes};
+    copy c = {.to = shared,
+              .from = wanted ? global : NULL,
+              .number = list->begun++,
+              .group = list->closed_groups,
+              .bytes = (uint32_t)bytes};
     if (pl_emu_settings()->capability < 80) {
         land(&c);
         return;
@@ -244,21 +248,35 @@ void pl_emu_copy_commit(void) {
     in_flight[pl_emu_this_thread()].closed_groups++;
 }
 
+/* Copies are listed in the order of their start. */
+static void land_first(copy_list *list, uint32_t count) {
+    if (count == 0) return;
+    for (uint32_t i = 0; i < count; i++) land(&list->items[i]);
+    list->count -= count;
+    memmove(list->items, list->items + count, list->count * sizeof *list->items);
+}
+
 void pl_emu_copy_wait(uint32_t pending_groups) {
     copy_list *list = &in_flight[pl_emu_this_thread()];
-    uint32_t kept = 0;
-    for (uint32_t i = 0; i < list->count; i++) {
-        if (list->items[i].group + pending_groups < list->closed_groups) {
-            land(&list->items[i]);
-        } else {
-            list->items[kept++] = list->items[i];
-        }
-    }
-    list->count = kept;
+    uint32_t due = 0;
+    while (due < list->count && list->items[due].group + pending_groups < list->closed_groups) due++;
+    land_first(list, due);
+}
+
+uint32_t pl_emu_copies_begun(void) {
+    return in_flight[pl_emu_this_thread()].begun;
+}
+
+void pl_emu_land_copies(uint32_t thread, uint32_t begun) {
+    copy_list *list = &in_flight[thread];
+    uint32_t due = 0;
+    while (due < list->count && list->items[due].number < begun) due++;
+    land_first(list, due);
 }
 
 void pl_emu_forget_copies(void) {
-    in_flight[pl_emu_this_thread()].count = 0;
+    copy_list *list = &in_flight[pl_emu_this_thread()];
+    list->count = list->begun = 0;
 }
 
 void pl_emu_trap(void) {

@@ -23,17 +23,17 @@ add_executable(test_emulator cublaslt.c memory.c nccl.c streams.c ${report})
 target_link_libraries(test_emulator PRIVATE pl_scenarios $<LINK_LIBRARY:WHOLE_ARCHIVE,pl_scenario_kernels_emulated>)
 scenario_test(test_emulator)
 
-# CuTe's headers come with Python's nvidia-cutlass. CUTLASS_ROOT may name a checkout instead.
-file(GLOB packaged ${PROJECT_SOURCE_DIR}/.tools/*/lib/python3*/site-packages/cutlass_library/source)
-find_path(PLIMSOLL_CUTE_INCLUDE cute/tensor.hpp HINTS ${CUTLASS_ROOT} ENV CUTLASS_ROOT ${packaged} PATH_SUFFIXES include)
-if(PLIMSOLL_CUTE_INCLUDE)
+if(PLIMSOLL_CUTLASS_INCLUDE)
   add_executable(test_emulator_layouts layouts.cpp)
-  target_include_directories(test_emulator_layouts SYSTEM PRIVATE ${PLIMSOLL_CUTE_INCLUDE} ${PLIMSOLL_CUDART_INCLUDE}/cccl)
+  target_include_directories(test_emulator_layouts SYSTEM PRIVATE ${PLIMSOLL_CUTLASS_INCLUDE} ${PLIMSOLL_CUDART_INCLUDE}/cccl)
   target_compile_options(test_emulator_layouts PRIVATE -O0 -Wno-unknown-pragmas)
   target_link_libraries(test_emulator_layouts PRIVATE pl_scenarios pl_emulator pl_checked)
   # clang-tidy would spend half a minute in CuTe.
   set_target_properties(test_emulator_layouts PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   scenario_test(test_emulator_layouts)
+  if(PLIMSOLL_HAVE_HOPPER)
+    target_sources(test_emulator_layouts PRIVATE warpgroup.cpp)
+  endif()
 else()
   add_test(NAME test_emulator_layouts
     COMMAND ${CMAKE_COMMAND} -E echo "skipped: CuTe's headers were not found; run ./dev test, or set CUTLASS_ROOT")
