@@ -18,6 +18,15 @@ struct accumulators {
 template <typename Tile>
 using query_factors = float[Tile::QUERY_TILES][2];
 
+/* They are read again in each round, since prefill has no registers to keep them in. */
+template <typename Tile>
+__device__ __forceinline__ void load_factors(const arguments &a, query_factors<Tile> &factors) {
+    const float *own = PL_SHARED(float) + 4 * Tile::FACTORS_AT;
+#pragma unroll
+    for (int i = 0; i < 2 * Tile::QUERY_TILES; i++)
+        factors[i / 2][i % 2] = Tile::CODED ? own[Tile::lane_query(i / 2, i % 2)] : a.scale_log2;
+}
+
 template <typename Tile>
 __device__ __forceinline__ void hide_unseen(const arguments &a, const task &k, uint32_t position,
                                             scores<Tile> &s, token_scales<Tile> &value_scales) {
@@ -155,15 +164,9 @@ __device__ __forceinline__ void walk_keys(const arguments &a, const task &k, acc
     uint32_t next_page = page_of<Tile>(a, k, k.start + AHEAD);
     fill_stages<Tile>(a, k);
 
-    query_factors<Tile> factors;
     p = {};
 #pragma unroll
-    for (int i = 0; i < 2 * Tile::QUERY_TILES; i++) {
-        p.max[i / 2][i % 2] = -INFINITY;
-        factors[i / 2][i % 2] = Tile::CODED
-                                    ? PL_SHARED(float)[4 * Tile::FACTORS_AT + Tile::lane_query(i / 2, i % 2)]
-                                    : a.scale_log2;
-    }
+    for (auto &max : p.max) max[0] = max[1] = -INFINITY;
     uint32_t seen_by_all = Tile::DECODE ? k.end : position_of(a, k, 0) + 1;
 #pragma unroll 1
     for (uint32_t position = k.start, stage = 0; position < k.stop;
@@ -175,6 +178,8 @@ __device__ __forceinline__ void walk_keys(const arguments &a, const task &k, acc
         multiply_keys<Tile>(keys, s);
         turn<Tile>(source_of<Tile>(a, k, position + AHEAD, page), false, keys);
 
+        query_factors<Tile> factors;
+        load_factors<Tile>(a, factors);
         token_scales<Tile> value_scales = {};
         if constexpr (Tile::CODED) load_scales<Tile>(values, value_scales);
         if (a.cap_log2 > 0) cap_scores<Tile>(a.cap_log2, factors, s);
