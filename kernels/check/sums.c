@@ -35,6 +35,7 @@ static sums prepare_sums(rig *r) {
 /* Uploads this rank's delta, and adds all the ranks' to the expected residual. */
 static void deal_deltas(rig *r, sums *t, uint32_t rows) {
     const pl_shape *s = &r->shape;
+    PL_ASSERT(s->ranks > 0);
     size_t count = (size_t)rows * s->hidden, all = (size_t)s->max_rows * s->hidden;
     size_t start = (size_t)(t->calls++ % (s->max_rows - rows + 1)) * s->hidden;
     for (size_t i = 0; i < count; i++) {

@@ -80,7 +80,8 @@ def test_launches_in_a_dense_layer(model, served, flags, streams, launches):
         _, events = served(model(layers=layers), *flags, n=streams, temperature=1, max_tokens=4)
         counts.append(len(decode_steps(events)[-2]))
     assert counts[1] - counts[0] == launches
-    assert counts[0] - launches <= 8  # around the layers
+    # Around the layers. On several ranks a draw is two bids, their gatherings and the award.
+    assert counts[0] - launches <= (9 if "--tp" in flags else 8)
 
 
 def test_a_decode_step_is_one_graph_between_two_transfers(model, served):

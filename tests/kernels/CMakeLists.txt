@@ -13,7 +13,8 @@ function(kernel_test name)
   cmake_parse_arguments(arg "" "" "COMMAND;ENVIRONMENT;LABELS" ${ARGN})
   add_test(NAME ${name} COMMAND ${arg_COMMAND})
   set_tests_properties(${name} PROPERTIES
-    ENVIRONMENT "${arg_ENVIRONMENT}" LABELS "kernels;${arg_LABELS}" SKIP_RETURN_CODE 77 TIMEOUT 600)
+    ENVIRONMENT "${arg_ENVIRONMENT}" LABELS "kernels;${arg_LABELS}" SKIP_RETURN_CODE 77 TIMEOUT 600
+    FAIL_REGULAR_EXPRESSION "is unavailable, since") # the baseline would pass in a forced candidate's place
 endfunction()
 
 if(TARGET pl_cpu)

@@ -1,6 +1,6 @@
 /* narrow.cuh: rounds rows of activations to E4M3, in the kernel that makes them.
- *     if (n.to.codes) pl_narrow_held<T>(n.to, row, width, x);     // a block has the row in registers
- *     if (!n.instead) pl_store_octet(out + ..., x[i]);
+ *     if (n.to.codes) pl_narrow_held<T>(n.to, row, width, packed);   // a block has the row in registers
+ *     if (!n.instead) out[...] = packed[i];
  * A group's scale is its largest magnitude over 448. Numbers first pass through the model's type T, so the
  * codes do not depend on which kernel made them. A NaN or an infinity reaches its group's scale. */
 #pragma once
@@ -66,15 +66,6 @@ __device__ __forceinline__ void pl_narrow_held(const pl_cuda_fp8_rows &to, uint3
 #pragma unroll
     for (uint32_t n = 0; n < HELD; n++)
         if (column_of(n) < width) pl_store_narrow<T>(to, row, width, column_of(n), packed[n], magnitude);
-}
-
-template <typename T, uint32_t HELD>
-__device__ __forceinline__ void pl_narrow_held(const pl_cuda_fp8_rows &to, uint32_t row, uint32_t width,
-                                               const pl_octet (&x)[HELD]) {
-    uint4 packed[HELD];
-#pragma unroll
-    for (uint32_t n = 0; n < HELD; n++) packed[n] = pl_pack_octet<T>(x[n]);
-    pl_narrow_held<T>(to, row, width, packed);
 }
 
 /* Block-wide, for either kind of scales and a row of any width. `octet_at(col)` gives eight packed columns.
