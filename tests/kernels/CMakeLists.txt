@@ -94,6 +94,14 @@ if(TARGET pl_cuda_emulated)
   # The router's warps lie side by side only where its blocks outnumber the multiprocessors.
   kernel_test(kernels_emulated_small_card COMMAND ${run} --only tall_router/*
     ENVIRONMENT ${gpus} EMULATED_GPU_MULTIPROCESSORS=2 LABELS cuda)
+  if(TARGET pl_hopper)
+    # With so few blocks, each goes round its ring and takes several items.
+    set(hopper ${gpus} EMULATED_GPU_MULTIPROCESSORS=3 PLIMSOLL_GPU_KERNELS=cutlass-attention,cutlass-experts)
+    kernel_test(kernels_emulated_hopper COMMAND ${run} --seed 5 --dependent-launch
+      --only "@(head*|prompts*|far|*experts)/*/*@(attend|cache|kv_|experts)*" ENVIRONMENT ${hopper} LABELS cuda)
+    kernel_test(kernels_emulated_hopper_every_type COMMAND test_kernels_emulated --effort full
+      --only "@(prompts*|busy_experts)/*" ENVIRONMENT ${hopper} LABELS cuda slow)
+  endif()
   # These have the primitives of 9.0, with other registers and less shared memory.
   foreach(capability 8.0 8.6 8.9 10.0 12.0)
     string(REPLACE . "" card ${capability})
