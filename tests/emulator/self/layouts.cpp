@@ -7,22 +7,10 @@
 
 #include "common/base/random.h"
 #include "tests/emulator/primitives.h"
+#include "tests/emulator/self/one_block.h"
 #include "tests/emulator/self/scenario.h"
 
 namespace {
-
-template <typename Body>
-void on_one_warp(size_t shared_bytes, Body body) {
-    auto invoke = [](const void *frozen) { (*static_cast<const Body *>(frozen))((int)threadIdx.x); };
-    pl_emu_launch launch = {};
-    launch.invoke = invoke;
-    launch.grid = {1, 1, 1};
-    launch.block = {PL_EMU_WARP, 1, 1};
-    launch.shared_bytes = shared_bytes;
-    launch.parameter_bytes = sizeof body;
-    pl_emu_progress progress = {};
-    pl_emu_run_grid(&launch, &body, &progress);
-}
 
 /* Small whole numbers, so that every sum is exact. */
 float element(uint64_t matrix, int place) {
@@ -33,7 +21,7 @@ template <typename T, typename Traits, typename ALayout = typename Traits::ALayo
 int wrong_sums() {
     constexpr int DEPTH = 32 / sizeof(T);
     int wrong = 0;
-    on_one_warp(0, [&wrong](int lane) {
+    on_one_block(PL_EMU_WARP, 0, [&wrong](int lane) {
         T left[DEPTH / 2], right[DEPTH / 4];
         float c[4];
         for (int i = 0; i < DEPTH / 2; i++) left[i] = T(element('a', ALayout{}(lane, i)));
@@ -62,7 +50,7 @@ template <typename Instruction>
 int wrong_loads(bool transposed) {
     using traits = cute::Copy_Traits<Instruction>;
     int wrong = 0;
-    on_one_warp(512, [&wrong, transposed](int lane) {
+    on_one_block(PL_EMU_WARP, 512, [&wrong, transposed](int lane) {
         uint16_t *row = PL_SHARED(uint16_t) + (size_t)(lane * 5 % 32) * 8, loaded[8];
         for (int i = 0; i < 8; i++) row[i] = (uint16_t)typename traits::SrcLayout{}(lane, 16 * i);
         __syncwarp();

@@ -5,24 +5,12 @@
 
 #include "common/base/random.h"
 #include "kernels/cuda/hopper/pipeline.cuh"
+#include "tests/emulator/self/one_block.h"
 #include "tests/emulator/self/scenario.h"
 
 namespace {
 
 constexpr size_t SHARED_BYTES = 66 * PL_KIB;
-
-template <typename Body>
-void on_one_block(uint32_t threads, Body body) {
-    pl_emu_launch launch = {};
-    launch.invoke = [](const void *frozen) { (*static_cast<const Body *>(frozen))((int)threadIdx.x); };
-    launch.grid = {1, 1, 1};
-    launch.block = {threads, 1, 1};
-    launch.shared_bytes = SHARED_BYTES;
-    launch.parameter_bytes = sizeof body;
-    launch.resident_blocks = 1;
-    pl_emu_progress progress = {};
-    pl_emu_run_grid(&launch, &body, &progress);
-}
 
 /* Small whole numbers, which E4M3 holds, so that every sum is exact. */
 int element(uint64_t matrix, int row, int k) {
@@ -64,7 +52,7 @@ template <typename E, int N, int K>
 int wrong_of_tiles() {
     using atoms = pl_wgmma_atoms<E, N, K>;
     int wrong = 0;
-    on_one_block(PL_WARPGROUP, [&wrong](int thread) {
+    on_one_block(PL_WARPGROUP, SHARED_BYTES, [&wrong](int thread) {
         uint4 *a = pl_tile_memory<uint4>(), *b = a + 4 * K * sizeof(E);
         if (thread == 0)
             wrong += fill_tile<E, 64>(a, 'a', atoms::template tile<64>(), false) +
@@ -82,7 +70,7 @@ template <typename E, int N, int K>
 int wrong_from_registers() {
     using atoms = pl_wgmma_atoms<E, N, K>;
     int wrong = 0;
-    on_one_block(PL_WARPGROUP, [&wrong](int thread) {
+    on_one_block(PL_WARPGROUP, SHARED_BYTES, [&wrong](int thread) {
         auto mma = atoms::of_registers_and_transposed_tile();
         uint4 *b = pl_tile_memory<uint4>();
         if (thread == 0) wrong += fill_tile<E, K>(b, 'b', atoms::transposed_tile(), true);
@@ -105,7 +93,7 @@ int wrong_from_registers() {
 /* A warpgroup multiplies a tile of zeros by itself, and does `meanwhile` before it waits. */
 template <typename Meanwhile>
 void multiply_zeros(Meanwhile meanwhile, uint32_t first_chunk = 0) {
-    on_one_block(PL_WARPGROUP, [=](int thread) {
+    on_one_block(PL_WARPGROUP, SHARED_BYTES, [=](int thread) {
         uint4 *tile = pl_tile_memory<uint4>() + first_chunk;
         for (int i = thread; i < 64 * 8; i += PL_WARPGROUP) tile[i] = {};
         __syncthreads();
@@ -127,7 +115,7 @@ int relay(uint32_t releases, bool awaits) {
     auto from = static_cast<uint4 *>(pinned_memory(ROUNDS * sizeof(uint4)));
     for (uint32_t i = 0; i < ROUNDS; i++) from[i] = {i, i, i, i};
     int wrong = 0;
-    on_one_block(2 * PL_WARP, [=, &wrong](int thread) {
+    on_one_block(2 * PL_WARP, SHARED_BYTES, [=, &wrong](int thread) {
         shared &s = *pl_tile_memory<shared>();
         if (thread == 0) s.pipeline.init(PL_WARP, releases);
         __syncthreads();
@@ -189,7 +177,7 @@ REFUSED(wgmma_on_a_later_card, "EMULATED_GPU_CAPABILITY=10.0", "only on compute 
 }
 
 REFUSED(wgmma_without_a_proxy_fence, "", "without a proxy fence") {
-    on_one_block(PL_WARPGROUP, [](int thread) {
+    on_one_block(PL_WARPGROUP, SHARED_BYTES, [](int thread) {
         uint4 *tile = pl_tile_memory<uint4>();
         auto barrier = reinterpret_cast<uint64_t *>(tile + 64 * 8);
         if (thread == 0) pl_mbarrier_init(barrier, PL_WARPGROUP);
@@ -211,5 +199,5 @@ REFUSED(an_arrival_that_never_comes, "", "wait for ever") {
 }
 
 REFUSED(an_mbarrier_that_was_not_initialised, "", "never initialised") {
-    on_one_block(PL_WARP, [](int) { pl_mbarrier_arrive(pl_tile_memory<uint64_t>()); });
+    on_one_block(PL_WARP, SHARED_BYTES, [](int) { pl_mbarrier_arrive(pl_tile_memory<uint64_t>()); });
 }
