@@ -5,36 +5,33 @@
 void pl_shape_add_attention(pl_shape *s, pl_attention_shape added) {
     uint32_t i = 0;
     for (; i < s->attention_shapes; i++) {
-        const pl_attention_shape *known = &s->attention[i].shape;
+        const pl_attention_shape *known = &s->attention[i];
         if (known->heads == added.heads && known->kv_heads == added.kv_heads &&
             known->head_stride == added.head_stride)
             break;
     }
     PL_ASSERT(i < PL_MAX_SHAPES);
-    if (i == s->attention_shapes) s->attention[s->attention_shapes++].shape = added;
-    s->attention[i].uses++;
+    if (i == s->attention_shapes) s->attention[s->attention_shapes++] = added;
 }
 
 void pl_shape_add_mlp(pl_shape *s, pl_mlp_shape added) {
     uint32_t i = 0;
     for (; i < s->mlp_shapes; i++) {
-        const pl_mlp_shape *known = &s->mlp[i].shape;
+        const pl_mlp_shape *known = &s->mlp[i];
         if (known->width == added.width && known->gated == added.gated) break;
     }
     PL_ASSERT(i < PL_MAX_SHAPES);
-    if (i == s->mlp_shapes) s->mlp[s->mlp_shapes++].shape = added;
-    s->mlp[i].uses++;
+    if (i == s->mlp_shapes) s->mlp[s->mlp_shapes++] = added;
 }
 
 void pl_shape_add_experts(pl_shape *s, pl_experts_shape added) {
     uint32_t i = 0;
     for (; i < s->experts_shapes; i++) {
-        const pl_experts_shape *known = &s->experts[i].shape;
+        const pl_experts_shape *known = &s->experts[i];
         if (known->count == added.count && known->used == added.used && known->width == added.width) break;
     }
     PL_ASSERT(i < PL_MAX_SHAPES);
-    if (i == s->experts_shapes) s->experts[s->experts_shapes++].shape = added;
-    s->experts[i].uses++;
+    if (i == s->experts_shapes) s->experts[s->experts_shapes++] = added;
 }
 
 static void raise_to(uint32_t *largest, uint32_t size) {
@@ -44,18 +41,18 @@ static void raise_to(uint32_t *largest, uint32_t size) {
 pl_largest_sizes pl_largest_sizes_of(const pl_shape *s) {
     pl_largest_sizes most = {0};
     for (uint32_t i = 0; i < s->attention_shapes; i++) {
-        const pl_attention_shape *attention = &s->attention[i].shape;
+        const pl_attention_shape *attention = &s->attention[i];
         raise_to(&most.heads, attention->heads);
         raise_to(&most.head_stride, attention->head_stride);
         raise_to(&most.query_width, pl_query_width(attention));
         raise_to(&most.qkv_width, pl_qkv_width(attention));
     }
     for (uint32_t i = 0; i < s->mlp_shapes; i++) {
-        raise_to(&most.mlp_width, s->mlp[i].shape.width);
-        raise_to(&most.up_width, pl_up_width(&s->mlp[i].shape));
+        raise_to(&most.mlp_width, s->mlp[i].width);
+        raise_to(&most.up_width, pl_up_width(&s->mlp[i]));
     }
     for (uint32_t i = 0; i < s->experts_shapes; i++) {
-        const pl_experts_shape *experts = &s->experts[i].shape;
+        const pl_experts_shape *experts = &s->experts[i];
         if (experts->width == 0) continue;
         raise_to(&most.experts, experts->count);
         raise_to(&most.experts_used, experts->used);

@@ -64,25 +64,14 @@ typedef struct {
     uint32_t max_rows;  /* in a step */
     uint32_t max_spans; /* in a step; at most max_rows */
 
-    /* The distinct shapes. `uses` and `all_reduces` count what the layers ask for in one step, from which a
-     * GPU learns how much memory a recorded step will take. */
-    struct {
-        pl_attention_shape shape;
-        uint32_t uses;
-    } attention[PL_MAX_SHAPES];
-    struct {
-        pl_mlp_shape shape;
-        uint32_t uses;
-    } mlp[PL_MAX_SHAPES];
-    struct {
-        pl_experts_shape shape;
-        uint32_t uses;
-    } experts[PL_MAX_SHAPES];
+    /* The distinct shapes. */
+    pl_attention_shape attention[PL_MAX_SHAPES];
+    pl_mlp_shape mlp[PL_MAX_SHAPES];
+    pl_experts_shape experts[PL_MAX_SHAPES];
     uint32_t attention_shapes, mlp_shapes, experts_shapes;
-    uint32_t all_reduces;
 } pl_shape;
 
-/* Each of these counts one more use of a shape, and lists the shape if it is new. */
+/* Each of these lists a shape if it is new. */
 void pl_shape_add_attention(pl_shape *s, pl_attention_shape added);
 void pl_shape_add_mlp(pl_shape *s, pl_mlp_shape added);
 void pl_shape_add_experts(pl_shape *s, pl_experts_shape added);

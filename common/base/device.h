@@ -49,7 +49,7 @@ typedef struct {
 /* The GPU back end's optional features. All ranks have the same. */
 typedef struct {
     bool graphs;       /* CUDA graphs: decode steps are recorded once, and replayed */
-    bool fp8_products; /* long prompts multiply fp8 weights by inputs rounded to fp8 */
+    bool fp8_products; /* steps of over 16 rows multiply fp8 weights by inputs rounded to fp8 */
     bool peer_sums;    /* a custom all-reduce: small ones go through the peers' mapped memory */
     pl_kernel_policy kernels;
 } pl_gpu_features;

@@ -68,7 +68,6 @@ pl_shape pl_shape_of(const pl_assignment *a) {
         for (const uint8_t *index = layer->sublayers; index < layer->sublayers + layer->count; index++) {
             add_sublayer(&shape, &m->sublayers[*index], a->shard.ranges[*index]);
             if (s->gpu.fp8_products) note_scalings(&shape, a, number, &m->sublayers[*index]);
-            shape.all_reduces += !pl_is_outer_layer(number) && !m->sublayers[*index].joins_next;
         }
     }
     return shape;

@@ -103,9 +103,9 @@ static uint32_t list_index(uint32_t variant, uint32_t count) {
 
 void rig_begin_check(rig *r, uint32_t variant, uint64_t seed) {
     const pl_shape *s = &r->shape;
-    r->attention = s->attention[list_index(variant, s->attention_shapes)].shape;
-    r->mlp = s->mlp[list_index(variant, s->mlp_shapes)].shape;
-    r->experts = s->experts[list_index(variant, s->experts_shapes)].shape;
+    r->attention = s->attention[list_index(variant, s->attention_shapes)];
+    r->mlp = s->mlp[list_index(variant, s->mlp_shapes)];
+    r->experts = s->experts[list_index(variant, s->experts_shapes)];
     rig_finish(r);
     give_back(r);
     op->fill(r->device, r->block, NAN_BYTE, r->scratch_bytes + r->room.used);

@@ -175,7 +175,7 @@ static void add_attention(pl_shape *s, const suite_choice *c, const named_shape 
         return;
     }
     for (uint32_t i = 0; i < c->model->attention_shapes; i++) {
-        listed.head_stride = c->model->attention[i].shape.head_stride;
+        listed.head_stride = c->model->attention[i].head_stride;
         pl_shape_add_attention(s, listed);
     }
 }
@@ -288,7 +288,7 @@ static suite_verdict attempt(suite *s, const suite_case *c) {
         rig_close(r);
         bool far = c->run == kv_offsets_pass_32_bits && c->shape.device == PL_CUDA;
         s->open_rig = 0;
-        size_t page_bytes = pl_cuda_sizes.page_bytes(c->shape.kv_dtype, &c->shape.attention[0].shape);
+        size_t page_bytes = pl_cuda_sizes.page_bytes(c->shape.kv_dtype, &c->shape.attention[0]);
         if (!rig_open(r, &c->shape, far ? (FAR_PAGE + 2) * page_bytes : 0)) return SUITE_NO_ROOM;
     }
     s->open_rig = 0;

@@ -29,11 +29,11 @@ static bool check_sizes(const pl_shape *s, pl_status *st) {
         return pl_fail(st, PL_INVALID, "the hidden size, %u, must be a multiple of %d", s->hidden,
                        PL_MATRIX_UNIT);
     for (uint32_t i = 0; i < s->mlp_shapes; i++)
-        if (s->mlp[i].shape.width % PL_MATRIX_UNIT != 0)
-            return pl_fail(st, PL_INVALID, "the MLP's width, %u, must be a multiple of %d",
-                           s->mlp[i].shape.width, PL_MATRIX_UNIT);
+        if (s->mlp[i].width % PL_MATRIX_UNIT != 0)
+            return pl_fail(st, PL_INVALID, "the MLP's width, %u, must be a multiple of %d", s->mlp[i].width,
+                           PL_MATRIX_UNIT);
     for (uint32_t i = 0; i < s->attention_shapes; i++) {
-        const pl_attention_shape *a = &s->attention[i].shape;
+        const pl_attention_shape *a = &s->attention[i];
         if (a->heads > 0 && (a->head_stride == 0 || pl_head_stride(a->head_stride) != a->head_stride))
             return pl_fail(st, PL_INVALID, "the CPU has no kernels for heads of size %u", a->head_stride);
         if (a->heads != pl_heads_per_kv_head(a) * a->kv_heads)

@@ -56,7 +56,7 @@ void pl_cpu_scratch_carve(pl_arena *a, const pl_shape *s, pl_cpu_scratch *scratc
     size_t row_partial_floats = 0;
     scratch->thread_bytes = (PL_PRODUCT_SUMS + PL_PRODUCT_SLAB) * sizeof(float);
     for (uint32_t i = 0; i < s->attention_shapes; i++) {
-        const pl_attention_shape *attention = &s->attention[i].shape;
+        const pl_attention_shape *attention = &s->attention[i];
         scratch->thread_bytes = PL_MAX(scratch->thread_bytes, pl_attention_buffers_of(attention).bytes);
         row_partial_floats = PL_MAX(row_partial_floats, attention->heads * pl_partial_floats(attention));
     }

@@ -27,12 +27,12 @@ static void add_matrix(pl_cuda_layer_matrices *list, uint32_t outputs, uint32_t 
 pl_cuda_layer_matrices pl_cuda_list_layer_matrices(const pl_shape *s) {
     pl_cuda_layer_matrices list = {0};
     for (uint32_t i = 0; i < s->attention_shapes; i++) {
-        add_matrix(&list, pl_qkv_width(&s->attention[i].shape), s->hidden);
-        add_matrix(&list, s->hidden, pl_query_width(&s->attention[i].shape));
+        add_matrix(&list, pl_qkv_width(&s->attention[i]), s->hidden);
+        add_matrix(&list, s->hidden, pl_query_width(&s->attention[i]));
     }
     for (uint32_t i = 0; i < s->mlp_shapes; i++) {
-        add_matrix(&list, pl_up_width(&s->mlp[i].shape), s->hidden);
-        add_matrix(&list, s->hidden, s->mlp[i].shape.width);
+        add_matrix(&list, pl_up_width(&s->mlp[i]), s->hidden);
+        add_matrix(&list, s->hidden, s->mlp[i].width);
     }
     return list;
 }

@@ -138,6 +138,19 @@ inline bool pl_keep_waiting(uint64_t &since_ns, uint64_t patience_ns) {
     return pl_emu_give_way(&since_ns, patience_ns);
 }
 
+template <typename V>
+__forceinline__ V pl_held(V value) {
+    return value;
+}
+
+__forceinline__ char *pl_held_shared(char *shared) {
+    return shared;
+}
+
+inline float pl_reciprocal(float x) {
+    return 1 / (std::fabs(x) < 0x1p-126F ? std::copysign(0.0F, x) : x);
+}
+
 inline float pl_exp2(float x) {
     return x < -126.0F ? 0.0F : std::exp2(x);
 }

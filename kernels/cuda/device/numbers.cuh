@@ -113,12 +113,6 @@ static __device__ __forceinline__ float pl_byte_less(uint32_t word, uint32_t byt
     return __uint_as_float(__byte_perm(word, 0x4B000000U, 0x7440U + byte)) - (8388608.0F + zero);
 }
 
-/* A word's byte as an E4M3 number: its fields are moved to those of a float, and the exponents' bias
- * mended. */
-static __device__ __forceinline__ float pl_fp8_in(uint32_t word, uint32_t byte) {
-    return __uint_as_float((uint32_t)((int32_t)(word << (24 - 8 * byte)) >> 4) & 0x87F00000U) * 0x1p120F;
-}
-
 static __device__ __forceinline__ void operator+=(pl_octet &sum, const pl_octet &more) {
 #pragma unroll
     for (int i = 0; i < 8; i++) sum.v[i] += more.v[i];

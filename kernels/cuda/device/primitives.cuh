@@ -332,6 +332,31 @@ static __device__ __forceinline__ bool pl_keep_waiting(uint64_t &since_ns, uint6
     return now_ns - since_ns < patience_ns;
 }
 
+/* Hides a value's origin, so that it stays in a register. The compiler would rather work out every address
+ * afresh in each trip of a loop, which can cost as many instructions as the loop's products do. */
+template <typename V>
+__device__ __forceinline__ V pl_held(V value) {
+    if constexpr (sizeof(V) == 8) {
+        asm volatile("" : "+l"(value));
+    } else {
+        asm volatile("" : "+r"(value));
+    }
+    return value;
+}
+
+/* Warp-wide. The same for a place in shared memory on which the lanes agree. Hopper would otherwise read the
+ * memory's start from a special register each time. */
+static __device__ __forceinline__ char *pl_held_shared(char *shared) {
+    return static_cast<char *>(
+        __cvta_shared_to_generic(__shfl_sync(UINT32_MAX, pl_shared_address(shared), 0)));
+}
+
+/* To 1 ulp in one instruction. A subnormal number counts as 0. */
+static __device__ __forceinline__ float pl_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 /* 2 to the power x, to 2 ulp in one instruction. Exactly 1 at 0. Results below 2^-126 become 0. */
 static __device__ __forceinline__ float pl_exp2(float x) {
     float y;

@@ -42,39 +42,6 @@ struct pl_ring_warp {
     uint32_t last_row; /* of the first eight that a stage's inputs have room for */
 };
 
-/* Hides a value's origin, so that it stays in a register. The compiler would rather work out every address
- * afresh in each trip of a loop, which here costs as many instructions as the products do. */
-template <typename V>
-__device__ __forceinline__ V pl_held(V value) {
-#ifdef __CUDA_ARCH__
-    if constexpr (sizeof(V) == 8) {
-        asm volatile("" : "+l"(value));
-    } else {
-        asm volatile("" : "+r"(value));
-    }
-#endif
-    return value;
-}
-
-static __device__ __forceinline__ float pl_reciprocal(float x) {
-#ifdef __CUDA_ARCH__
-    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-#else
-    return 1 / x;
-#endif
-}
-
-/* The same for a place in shared memory, whose start Hopper would read from a special register each time. */
-static __device__ __forceinline__ char *pl_held_shared(char *shared) {
-#ifdef __CUDA_ARCH__
-    return static_cast<char *>(
-        __cvta_shared_to_generic(__shfl_sync(PL_ALL_LANES, pl_shared_address(shared), 0)));
-#else
-    return shared;
-#endif
-}
-
 template <int ROW_TILES>
 using pl_ring_sums = float[2][ROW_TILES][4];
 

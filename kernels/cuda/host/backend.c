@@ -20,7 +20,7 @@ static bool check_shape(const pl_shape *s, pl_status *st) {
                        "the hidden size is %u, and a GPU needs a multiple of %d up to %d; use --device cpu",
                        s->hidden, PL_MATRIX_UNIT, PL_CUDA_MAX_HIDDEN);
     for (uint32_t i = 0; i < s->attention_shapes; i++) {
-        const pl_attention_shape *a = &s->attention[i].shape;
+        const pl_attention_shape *a = &s->attention[i];
         if (a->heads > 0 && pl_head_stride(a->head_stride) != a->head_stride)
             return pl_fail(st, PL_INVALID, "there is no GPU kernel for heads of %u elements", a->head_stride);
     }
@@ -59,7 +59,7 @@ static cudaError_t prepare_attention(const pl_shape *s, uint32_t *code_capabilit
         return pl_cuda_prepare_attention(s->kv_dtype, pl_head_stride(1), code_capability);
     cudaError_t error = cudaSuccess;
     for (uint32_t i = 0; i < s->attention_shapes && !error; i++)
-        error = pl_cuda_prepare_attention(s->kv_dtype, s->attention[i].shape.head_stride, code_capability);
+        error = pl_cuda_prepare_attention(s->kv_dtype, s->attention[i].head_stride, code_capability);
     return error;
 }
 

@@ -16,7 +16,7 @@ bool pl_cuda_load_hopper(pl_device *d) {
     if (s->experts_shapes > 0 && pl_cuda_try(d, PL_CUDA_BIT(PL_CUDA_CUTLASS_EXPERTS)))
         note_loading(d, pl_hopper_prepare_products(s->dtype));
     for (uint32_t i = 0; i < s->attention_shapes; i++) {
-        const pl_attention_shape *shape = &s->attention[i].shape;
+        const pl_attention_shape *shape = &s->attention[i];
         if (pl_hopper_takes_attention(shape) && pl_cuda_try(d, PL_CUDA_BIT(PL_CUDA_CUTLASS_ATTENTION)))
             note_loading(d, pl_hopper_prepare_attention(s->dtype, shape->head_stride));
     }

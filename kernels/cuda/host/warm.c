@@ -15,7 +15,7 @@
 #include "kernels/cuda/sample.h"
 
 /* The trial step has a span of one row and a span of two, and claims a context that has to be split. */
-enum { TRIAL_ROWS = 3, TRIAL_CONTEXT = 4096, GATHERED_TEST_BYTES = 64, MOST_TILE_ROWS = 128 };
+enum { TRIAL_ROWS = 3, TRIAL_CONTEXT = 4096, GATHERED_TEST_BYTES = 64 };
 static const pl_batch_size trial_size = {
     .pools = 1, .rows = TRIAL_ROWS, .spans = 2, .pages = 2, .samplers = 1, .targets = 1};
 
@@ -41,14 +41,14 @@ static size_t logits_bytes(const pl_shape *s, uint32_t samplers) {
 static size_t largest_page_bytes(const pl_shape *s) {
     size_t bytes = 0;
     for (uint32_t i = 0; i < s->attention_shapes; i++)
-        bytes = PL_MAX(bytes, pl_cuda_sizes.page_bytes(s->kv_dtype, &s->attention[i].shape));
+        bytes = PL_MAX(bytes, pl_cuda_sizes.page_bytes(s->kv_dtype, &s->attention[i]));
     return bytes;
 }
 
 static void lay_out(const pl_device *d, pl_arena *a, trial *t) {
     const pl_shape *s = &d->queue.shape;
     const pl_largest_sizes most = pl_largest_sizes_of(s);
-    size_t least = values_bytes(s, MOST_TILE_ROWS, PL_MAX(s->hidden, most.qkv_width));
+    size_t least = values_bytes(s, PL_CUDA_OWN_ROWS, PL_MAX(s->hidden, most.qkv_width));
     size_t zero_bytes = PL_MAX(least, pl_mul(s->ranks, logits_bytes(s, 1)));
     for (const pl_cuda_gemm_plan *plan = d->blas.plans; plan < d->blas.plans + d->blas.plan_count; plan++)
         zero_bytes = PL_MAX(zero_bytes,
@@ -169,8 +169,7 @@ static void launch_kernels(pl_device *d, const trial *t) {
                  &(pl_cuda_narrowing){0});
     pl_cuda_load_experts(d);
     launch_products(d, t);
-    for (uint32_t i = 0; i < q->shape.attention_shapes; i++)
-        launch_attention(q, t, &q->shape.attention[i].shape);
+    for (uint32_t i = 0; i < q->shape.attention_shapes; i++) launch_attention(q, t, &q->shape.attention[i]);
     pl_cuda_pick_samplers(q, b, t->zeros);
     pl_cuda_sample(q, b, t->zeros, t->page_tokens);
     if (q->shape.ranks > 1) {

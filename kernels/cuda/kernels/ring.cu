@@ -16,9 +16,22 @@ struct arguments {
     pl_ring_geometry geometry;
     uint32_t skew;   /* columns by which the stages start early, so that no lane's run spans two groups */
     uint32_t stages; /* of a split */
-    float4 *parts;   /* [blocks, splits]: sums, as they lie in shared memory */
+    uint32_t tiles, band; /* of rows: all of them, and those in a band */
+    float4 *parts;        /* [blocks, splits]: sums, as they lie in shared memory */
     uint32_t *arrivals;
 };
+
+/* Blocks are [tile of a band and some outputs, band, split]. Those that run together then share both their
+ * weights and their inputs in L2, however many rows there are. */
+constexpr uint32_t BAND_TILES = 16;
+
+__device__ __forceinline__ uint32_t tile_index(const arguments &a) {
+    return blockIdx.y * a.band + blockIdx.x % a.band;
+}
+
+__device__ __forceinline__ uint32_t output_block(const arguments &a) {
+    return blockIdx.x / a.band;
+}
 
 /* Where a thread is in its block. The shuffles tell the compiler what is the same in all of a warp. */
 struct member {
@@ -84,8 +97,8 @@ __device__ __forceinline__ void multiply(const pl_cuda_product &p, const argumen
                                          const pl_cuda_tile &tile, pl_ring_sums<ROWS / 8> &sums) {
     const pl_ring_geometry &g = a.geometry;
     const member me(g);
-    const Format format(
-        p, {tile.expert, (blockIdx.y * g.team_warps + me.warp) * PL_RING_OUTPUTS, min(g.input_rows, 8U) - 1});
+    const Format format(p, {tile.expert, (output_block(a) * g.team_warps + me.warp) * PL_RING_OUTPUTS,
+                            min(g.input_rows, 8U) - 1});
     const int32_t begin = blockIdx.z * a.stages * Format::COLUMNS - a.skew;
     const int32_t end = min(begin + a.stages * Format::COLUMNS, p.depth);
     const int32_t own = me.team * Format::COLUMNS, stride = g.teams * Format::COLUMNS;
@@ -177,7 +190,7 @@ __device__ __forceinline__ bool add_up(const arguments &a, uint32_t rows) {
         for_own([&](uint32_t n, uint32_t i) { add(n, shared[team * size + i]); });
 
     if (g.splits > 1) {
-        uint32_t block = blockIdx.y * gridDim.x + blockIdx.x;
+        uint32_t block = output_block(a) * a.tiles + tile_index(a);
         float4 *parts = a.parts + block * g.splits * size;
         for_own([&](uint32_t n, uint32_t i) {
             parts[blockIdx.z * size + i] = totals[n];
@@ -198,13 +211,14 @@ __device__ __forceinline__ bool add_up(const arguments &a, uint32_t rows) {
     return true;
 }
 
-/* Blocks are [tile of rows, some outputs, split], so that those which run together share weights. */
 template <typename T, typename Format, uint32_t ROWS>
 __global__ void __launch_bounds__(PL_RING_WARPS *PL_WARP, ROWS == PL_RING_FEW_ROWS ? 2 : 1)
     ring_kernel(pl_cuda_product p, arguments a) {
     pl_release_next();
-    if (p.tiles || !Format::IS_ASYNC) pl_await_inputs();
-    const pl_cuda_tile tile = pl_tile_of(p, blockIdx.x, ROWS);
+    bool is_spare = tile_index(a) >= a.tiles;
+    if (p.tiles || !Format::IS_ASYNC || is_spare) pl_await_inputs();
+    if (is_spare) return;
+    const pl_cuda_tile tile = pl_tile_of(p, tile_index(a), ROWS);
     if (tile.slots == 0) return;
     pl_ring_sums<ROWS / 8> sums = {};
     multiply<Format, ROWS>(p, a, tile, sums);
@@ -213,7 +227,7 @@ __global__ void __launch_bounds__(PL_RING_WARPS *PL_WARP, ROWS == PL_RING_FEW_RO
     share_sums<ROWS>(g, tile.slots, sums);
     if (g.teams * g.splits > 1 && !add_up<ROWS>(a, tile.slots)) return;
     uint32_t octets = g.team_warps * PL_RING_OUTPUTS / 8; /* of a row */
-    uint32_t o = threadIdx.x % octets * 8, output = blockIdx.y * 8 * octets + o;
+    uint32_t o = threadIdx.x % octets * 8, output = output_block(a) * 8 * octets + o;
 #pragma unroll 1
     for (uint32_t r = threadIdx.x / octets; r < tile.slots && output < p.outputs; r += blockDim.x / octets)
         pl_apply_epilogue<T>(
@@ -305,8 +319,11 @@ void pl_cuda_own_product(const pl_cuda_queue *q, const pl_cuda_product *p) {
     const pl_ring_card card = {q->capability, q->multiprocessors, q->shared_bytes};
     const pl_ring_geometry &g = a.geometry = pl_ring_divide(&card, &work);
     a.stages = pl_cover(work.stages, g.splits);
+    a.tiles = work.tiles;
+    uint32_t bands = pl_cover(a.tiles, BAND_TILES);
+    a.band = pl_cover(a.tiles, bands);
 
     pl_launch_early(q->early, work.tile_rows == PL_RING_FEW_ROWS ? v->few : v->many,
-                    dim3(work.tiles, g.output_blocks, g.splits), g.teams * g.team_warps * PL_WARP,
+                    dim3(a.band * g.output_blocks, bands, g.splits), g.teams * g.team_warps * PL_WARP,
                     g.shared_bytes, q->stream, *p, a);
 }

@@ -163,13 +163,9 @@ static void sublayers_that_differ_keep_their_own_shapes(void **state) {
 
     const pl_shape s = pl_shape_of(&a);
     assert_int_equal(s.attention_shapes, 2);
-    assert_int_equal(s.attention[0].shape.head_stride, 128);
-    assert_int_equal(s.attention[0].uses, 1);
-    assert_int_equal(s.attention[1].shape.heads, 4);
-    assert_int_equal(s.attention[1].uses, 2);
+    assert_int_equal(s.attention[0].head_stride, 128);
+    assert_int_equal(s.attention[1].heads, 4);
     assert_int_equal(s.mlp_shapes, 1);
-    assert_int_equal(s.mlp[0].uses, 3);
-    assert_int_equal(s.all_reduces, 6);
     assert_int_equal(pl_largest_sizes_of(&s).heads, 4);
     assert_int_equal(pl_largest_sizes_of(&s).query_width, 128);
     assert_int_equal(pl_sublayer_page_bytes(&s, own, pl_shard_ranges(m, &a.shard, own)),
