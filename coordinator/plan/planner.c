@@ -3,6 +3,7 @@
 #include "coordinator/plan/planner.h"
 
 #include "common/base/size.h"
+#include "common/choice/candidates.h"
 #include "common/layout/layout.h"
 #include "coordinator/plan/bisection.h"
 
@@ -99,17 +100,26 @@ static bool choose_codings(pl_planner *p, pl_status *st) {
     return true;
 }
 
+/* The custom all-reduce spins while it waits, which would keep a peer on the same GPU from running. */
+static bool can_sum_through_peers(const pl_planner *p) {
+    uint32_t ranks = p->request.settings.ranks;
+    bool is_forced = p->config->kernels.forced & PL_CUDA_BIT(PL_CUDA_CUSTOM_ALL_REDUCE);
+    for (uint32_t a = 0; a < ranks && !is_forced; a++)
+        for (uint32_t b = 0; b < a; b++)
+            if (p->devices.ordinals[a] == p->devices.ordinals[b]) return false;
+    return !p->config->disable_custom_all_reduce && p->hardware->host_count == 1;
+}
+
 static void choose_gpu_features(pl_planner *p) {
     const pl_planner_config *config = p->config;
     pl_settings *s = &p->request.settings;
     bool fp8 = config->assumes_fp8_weights;
     for (size_t i = 0; i < PL_COUNT(s->codings.kinds); i++) fp8 |= s->codings.kinds[i].form == PL_FLOAT8;
     for (uint32_t r = 0; r < s->ranks; r++) fp8 &= p->request.devices[r].info.capability >= PL_FP8_CAPABILITY;
-    s->gpu =
-        (pl_gpu_features){.graphs = !config->enforce_eager,
-                          .fp8_products = fp8 && config->fp8_activations,
-                          .peer_sums = !config->disable_custom_all_reduce && p->hardware->host_count == 1,
-                          .kernels = config->kernels};
+    s->gpu = (pl_gpu_features){.graphs = !config->enforce_eager,
+                               .fp8_products = fp8 && config->fp8_activations,
+                               .peer_sums = can_sum_through_peers(p),
+                               .kernels = config->kernels};
 }
 
 static bool choose_staging(pl_planner *p, pl_status *st) {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 import pytest
 from downloads import download
+from gpu_log import serve_once
 from harness import Server
 
 from tools.certificates import make_certificates
@@ -58,6 +60,12 @@ def serve() -> Iterator[Callable[..., Server]]:
             return server
 
         yield start
+
+
+@pytest.fixture
+def served(tmp_path: Path) -> Callable[..., Any]:
+    """served(folder, *flags, **request): what gpu_log.serve_once gives."""
+    return functools.partial(serve_once, tmp_path / "gpu.log")
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,12 @@
 """A mixture of experts on the emulated GPU: its launches, the bytes and tensor-core instructions that it
 spends, and its results beside the CPU's."""
 
-# ruff: noqa: F811, since `served` is an imported fixture
-
 import re
 from dataclasses import replace
 
 import pytest
+from gpu_log import decode_steps, distance, prompt_of
 from harness import Server, slow
-from test_gpu_speed import ROUNDING_NATS, decode_steps, distance, prompt_of, served  # noqa: F401
 from twins import EXACT, GPU_NATS
 
 from tools.models.recipes import PRESETS

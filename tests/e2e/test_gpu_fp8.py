@@ -8,15 +8,12 @@ from dataclasses import replace
 import numpy as np
 import packing
 import pytest
-import test_gpu_speed
+from gpu_log import decode_steps, distance, events_in, prompt_of
 from harness import emulated_gpu, run, run_json, slow
-from test_gpu_speed import decode_steps, distance, events_in, prompt_of
 from twins import assert_close_on_gpu, save
 
 from tools.models.make_gguf import read_weights
 from tools.models.recipes import PRESETS
-
-served = test_gpu_speed.served
 
 LLAMA = replace(PRESETS["tiny-llama"], hidden=256, heads=2, kv_heads=1, head_size=128, mlp_width=384)
 LAYER_WEIGHTS = 256 * (2 * (2 + 1) * 128 + 3 * 384)

@@ -1,8 +1,8 @@
 """Quantised products on the emulated GPU: which kernel takes them, and that each gives what the others do."""
 
 import pytest
+from gpu_log import ROUNDING_NATS, distance, prompt_of
 from harness import slow
-from test_gpu_speed import ROUNDING_NATS, distance, prompt_of, served  # noqa: F401
 
 
 def ran(events, kernel):
@@ -17,7 +17,7 @@ def ran(events, kernel):
         slow("tiny-llama", {"hidden": 128, "mlp_width": 6480}, 5),
     ],
 )
-def test_a_long_prompt_decodes_each_matrix_once(model, served, name, changes, slabs):  # noqa: F811
+def test_a_long_prompt_decodes_each_matrix_once(model, served, name, changes, slabs):
     def score(tokens, kernels):
         (choice,), events = served(
             model(name, layers=1, **changes),

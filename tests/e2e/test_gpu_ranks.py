@@ -4,8 +4,8 @@ they take, and what happens when a way cannot be had."""
 import re
 
 import pytest
+from gpu_log import ROUNDING_NATS, distance, events_in, prompt_of
 from harness import Server, emulated_gpu, error_of, run, run_json, slow
-from test_gpu_speed import ROUNDING_NATS, distance, events_in, prompt_of
 
 from tools.models.recipes import PRESETS
 

@@ -120,6 +120,7 @@ if(TARGET pl_cuda_emulated)
 endif()
 
 if(TARGET pl_cuda)
+  pl_test(test_ring SOURCES test_ring.c ${PROJECT_SOURCE_DIR}/kernels/cuda/ring.c DEPS pl_sizes LABELS cuda)
   kernel_program(test_kernels_cuda PL_CUDA pl_check pl_cuda)
   kernel_test(kernels_gpu COMMAND test_kernels_cuda LABELS gpu)
 endif()

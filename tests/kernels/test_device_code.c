@@ -64,8 +64,8 @@ static const struct {
     {"stream_kernel", {WEIGHT_LOAD, TENSOR_CORES, OVERLAP}},
     {"ring_kernel", {TENSOR_CORES, COPY, OVERLAP}},
     {"attention_kernel", {COPY, "ldmatrix.sync.aligned.m8n8.x4", TENSOR_CORES, OVERLAP}},
-    {"norm_kernel",
-     {"ld.global.v4", "st.global.v4", "ld.volatile.global.v2.u64", "st.volatile.global.v2.u64", OVERLAP}},
+    {"norm_kernel", {"ld.global.v4", "st.global.v4", OVERLAP}},
+    {"peer_norm_kernel", {"ld.volatile.global.v2.u64", "st.volatile.global.v2.u64"}},
     {"epilogue_kernel", {"ld.global.v4", "st.global.v4"}},
     {"narrow_kernel", {"ld.global.v4", "cvt.rn.satfinite.e4m3x2"}},
 };

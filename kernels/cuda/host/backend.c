@@ -83,8 +83,8 @@ static bool check_code(pl_device *d, const pl_device_info *card, pl_status *st) 
             "leave it out",
             card->name, code_capability / 10, code_capability % 10);
     /* They are loaded even if this start will hold no trial, so that every start has the same free memory. */
-    if (s->gpu.kernels.timed && !pl_cuda_check(pl_cuda_load_probes(s->dtype), "loading kernels", st))
-        return false;
+    bool may_try = s->gpu.kernels.timed || s->gpu.kernels.forced;
+    if (may_try && !pl_cuda_check(pl_cuda_load_probes(s->dtype), "loading kernels", st)) return false;
     if (s->dtype != PL_BF16 || code_capability >= BFLOAT16_CAPABILITY) return true;
     return pl_fail(
         st, PL_DEVICE,
