@@ -1,6 +1,8 @@
 /* candidates.h: the other ways in which a GPU can do an operation, and the user's say among them. The
  * baseline is our own kernels and plain NCCL. kernels/cuda/candidates.h shows how an operation offers the
- * others. pl_kernel_policy policy; if (!pl_kernel_policy_read("auto,no-cublaslt", &policy, st)) return false;
+ * others.
+ *     pl_kernel_policy policy;
+ *     if (!pl_kernel_policy_read("auto,no-cublaslt", &policy, st)) return false;
  * A set of candidates is a mask of PL_CUDA_BIT. */
 #pragma once
 

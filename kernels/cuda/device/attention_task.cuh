@@ -55,7 +55,7 @@ struct tiling {
 
     /* Shared memory holds the queries, and then a slab of keys and one of values for each stage. With codes,
      * a slab ends in its tokens' scales, and a factor for each query comes last. Offsets count chunks. */
-    static constexpr bool TIGHT = !DECODE && (!CODED || D > 128); /* or some cards would hold one block fewer */
+    static constexpr bool TIGHT = !DECODE && (!CODED || D > 128); /* or some cards would hold fewer blocks */
     using QueryRows = shared_rows<OCTETS, TIGHT>;
     using CacheRows = shared_rows<CODED ? D / 16 : OCTETS, TIGHT>;
     static constexpr uint32_t SCALES_AT = KEYS * CacheRows::PITCH;

@@ -1,8 +1,8 @@
 /* attention_prefill.cu: attention for spans of many rows.
  * Layout: a block's warps take different queries, and share each round's keys and values. Where several
- * blocks share a context, a second kernel merges their results. Bytes:  a block reads its keys and values
- * once, and most of them from the L2 cache. Bound:  tensor cores. Every warp widens all of an 8-bit round,
- * between its multiplications. */
+ *         blocks share a context, a second kernel merges their results.
+ * Bytes:  a block reads its keys and values once, and most of them from the L2 cache.
+ * Bound:  tensor cores. Every warp widens all of an 8-bit round, between its multiplications. */
 #include "kernels/cuda/device/attention_results.cuh"
 #include "kernels/cuda/device/attention_walk.cuh"
 

@@ -1,7 +1,9 @@
 /* fp8.cu: rounds a product's inputs to E4M3, with a scale for each row or for each 128 columns of it. They
- * are either given, or the activations of another product's sums. Layout: a block for each row, which stays
- * in registers. Bytes:  1 written for each element, and 2 read, or 4 if it is gated. Bound:  memory bandwidth
- * in prefill, launch latency in decode. Order:  a row's codes and scales depend on that row alone. */
+ * are either given, or the activations of another product's sums.
+ * Layout: a block for each row, which stays in registers.
+ * Bytes:  1 written for each element, and 2 read, or 4 if it is gated.
+ * Bound:  memory bandwidth in prefill, launch latency in decode.
+ * Order:  a row's codes and scales depend on that row alone. */
 #include "kernels/cuda/device/epilogue.cuh"
 #include "kernels/cuda/device/narrow.cuh"
 #include "kernels/cuda/device/sums.cuh"
@@ -22,17 +24,25 @@ __global__ void __launch_bounds__(MAX_THREADS, 1)
 
 /* Eight activations, from the one or two octets of sums that start at `output`. */
 template <typename T, uint32_t PARTS>
-__device__ __forceinline__ uint4 activate(const pl_cuda_product &p, pl_activation activation,
-                                          const uint4 (&sums)[PARTS], float input_scale, uint32_t output) {
+__device__ __forceinline__ uint4 activate(const pl_cuda_product &p, const uint4 (&sums)[PARTS],
+                                          float input_scale, uint32_t output) {
     pl_octet result;
 #pragma unroll
     for (uint32_t part = 0; part < PARTS; part++) {
         pl_octet o = pl_unpack_sums<T>(p, sums[part], input_scale, output + 8 * part);
         if (p.bias) o += pl_load_octet(p.bias + output + 8 * part);
+        auto apply = [&](pl_activation activation) {
 #pragma unroll
-        for (uint32_t i = 0; i < 8; i += PARTS)
-            result.v[(8 * part + i) / PARTS] =
-                pl_activate(activation, o.v[i]) * (PARTS == 2 ? o.v[i | 1] : 1.0F);
+            for (uint32_t i = 0; i < 8; i += PARTS)
+                result.v[(8 * part + i) / PARTS] =
+                    pl_activate(activation, o.v[i]) * (PARTS == 2 ? o.v[i | 1] : 1.0F);
+        };
+        /* Nearly every model has SiLU, which is spared a branch for each element. */
+        if (p.activation == PL_SILU) {
+            apply(PL_SILU);
+        } else {
+            apply(p.activation);
+        }
     }
     return pl_pack_octet<T>(result);
 }
@@ -58,10 +68,7 @@ __global__ void __launch_bounds__(MAX_THREADS, 1)
 #pragma unroll
     for (uint32_t n = 0, octet = threadIdx.x; n < KEPT; n++, octet += blockDim.x) {
         if (8 * octet >= width) continue;
-        /* Nearly every model has SiLU, which is spared a branch for each element. */
-        packed[n] = p.activation == PL_SILU
-                        ? activate<T>(p, PL_SILU, loaded[n], input_scale, 8 * PARTS * octet)
-                        : activate<T>(p, p.activation, loaded[n], input_scale, 8 * PARTS * octet);
+        packed[n] = activate<T>(p, loaded[n], input_scale, 8 * PARTS * octet);
         if (!next.instead) static_cast<uint4 *>(p.out)[(size_t)row * width / 8 + octet] = packed[n];
     }
     pl_narrow_held<T>(next.to, row, width, packed);

@@ -1,7 +1,9 @@
 /* heads.cu: the QKV product's epilogue where it needs whole heads, for their norms or an 8-bit cache's
- * scales. Layout: blocks are [row, part of the row]. A head takes adjacent lanes of a warp, eight elements in
- * each. Bytes:  2 read and at most 2 written for each element. Bound:  memory bandwidth in prefill, and
- * latency in decode. */
+ * scales.
+ * Layout: blocks are [row, part of the row]. A head takes adjacent lanes of a warp, eight elements in
+ *         each.
+ * Bytes:  2 read and at most 2 written for each element.
+ * Bound:  memory bandwidth in prefill, and latency in decode. */
 #include "kernels/cuda/device/epilogue.cuh"
 #include "kernels/cuda/device/sums.cuh"
 

@@ -1,7 +1,9 @@
-/* peer_test.cu: the inputs and the verdict for a round of the custom all-reduce. Both stay on the device, so
- * that thousands of rounds follow one another as closely as a step's do. Any rank can work out every rank's
- * delta. Layout: a block for each row. Bytes:  dealing writes 2RH, and judging reads 6RH. Bound:  launch
- * latency. */
+/* peer_test.cu: the inputs and the verdict for a round of the custom all-reduce. Both stay on the device,
+ * so that thousands of rounds follow one another as closely as a step's do. Any rank can work out every
+ * rank's delta.
+ * Layout: a block for each row.
+ * Bytes:  dealing writes 2RH, and judging reads 6RH.
+ * Bound:  launch latency. */
 #include "common/base/random.h"
 #include "kernels/cuda/device/numbers.cuh"
 #include "kernels/cuda/norm.h"

@@ -11,7 +11,7 @@ namespace {
 constexpr uint32_t THREADS = 256, BLOCK_CHUNKS = 64;
 
 template <typename T>
-__global__ void __launch_bounds__(THREADS) slab_kernel(pl_matrix m, void *slab) {
+__global__ void __launch_bounds__(THREADS, 2) slab_kernel(pl_matrix m, void *slab) {
     uint32_t row = blockIdx.x * PL_CODE_LANES + threadIdx.x % PL_CODE_LANES;
     uint32_t end = min((blockIdx.y + 1) * BLOCK_CHUNKS * PL_CODE_CHUNK, m.cols);
     uint4 *to = reinterpret_cast<uint4 *>(static_cast<T *>(slab) + (size_t)row * m.cols);

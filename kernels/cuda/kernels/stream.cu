@@ -1,8 +1,10 @@
 /* stream.cu: out = epilogue(in * W' + bias) for up to 16 rows and a dense W, which goes straight to
- * registers. Shapes: as in ring.cu, whose rival this is. Layout: a block makes 16 or 32 outputs, and its
- * warps share K. A lane's eight adjacent columns serve as its part of two fragments. That permutes the depth,
- * which does no harm, since the inputs are permuted alike. A warp asks for all of a trip's weights together,
- * because ptxas counts them on one scoreboard, and for its first before the kernel before it has ended.
+ * registers.
+ * Shapes: as in ring.cu, whose rival this is.
+ * Layout: a block makes 16 or 32 outputs, and its warps share K. A lane's eight adjacent columns serve as
+ *         its part of two fragments. That permutes the depth, which does no harm, since the inputs are
+ *         permuted alike. A warp asks for all of a trip's weights together, because ptxas counts them on
+ *         one scoreboard, and for its first before the kernel before it has ended.
  * Bytes:  W once, from memory. `in` comes from the caches.
  * Bound:  memory bandwidth. Each warp has 4 or 8 KiB of W in flight.
  * Order:  fixed by the shape, and by whether R is over 8. */
@@ -20,7 +22,11 @@ struct tiling {
     static constexpr int STEPS = 4; /* of 32 columns, in a trip */
 #endif
     static constexpr uint32_t WARPS = ROW_TILES == 1 ? 8 : 12; /* the most in a block */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+    static constexpr uint32_t BLOCKS = ROW_TILES == 1 ? 2 : 1; /* older cards need a few more registers */
+#else
     static constexpr uint32_t BLOCKS = ROW_TILES == 1 ? 3 : 1; /* the most on a multiprocessor */
+#endif
     static constexpr uint32_t ROWS = 8 * ROW_TILES, OUTPUTS = 16 * PAIRS;
     static constexpr uint32_t PITCH = OUTPUTS + 4; /* of the warps' sums; spreads them over the banks */
     /* [o][r][i] is for row 8r + 2t + i % 2 and output 2 * PAIRS * g + 2o + i / 2. */

@@ -40,8 +40,12 @@ static void check_buffers(const pl_assignment *a, const pl_blocks *blocks, const
 #define ON_DEVICE(start, bytes) claim(&e, start, bytes, blocks->device, l->total_bytes)
 #define ON_HOST(start, bytes) claim(&e, start, bytes, l->offloaded, l->offloaded_bytes)
     ON_DEVICE(l->residual, rows * s->hidden * sizeof(float));
-    ON_DEVICE(l->normed, rows * s->hidden * value_bytes);
-    ON_DEVICE(l->delta, rows * s->hidden * value_bytes);
+    if (l->exchange_bytes > 0) { /* the back end lends these two */
+        assert_true(l->exchange_bytes >= 2 * rows * s->hidden * value_bytes && !l->normed && !l->delta);
+    } else {
+        ON_DEVICE(l->normed, rows * s->hidden * value_bytes);
+        ON_DEVICE(l->delta, rows * s->hidden * value_bytes);
+    }
     ON_DEVICE(l->query, rows * most.query_width * value_bytes);
     ON_DEVICE(l->mixed, rows * most.query_width * value_bytes);
     ON_DEVICE(l->expanded, rows * most.mlp_width * value_bytes);
