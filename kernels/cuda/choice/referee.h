@@ -1,7 +1,10 @@
 /* referee.h: what every trial needs: the baseline's results kept for comparison, a clock, a rule for who
- * wins, and a way for ranks to agree. A failure is left in the device. pl_cuda_begin_comparison(r);   run the
- * baseline;    pl_cuda_keep(r, &result); pl_cuda_begin_comparison(r);   run the candidate;   pl_cuda_match(r,
- * &result); pl_cuda_end_comparison(r, candidate, &site); */
+ * wins, and a way for ranks to agree. A failure is left in the device.
+ *     pl_cuda_begin_comparison(r);  // and run the baseline
+ *     pl_cuda_keep(r, &result);
+ *     pl_cuda_begin_comparison(r);  // and run the candidate
+ *     pl_cuda_match(r, &result);
+ *     pl_cuda_end_comparison(r, candidate, &site); */
 #pragma once
 
 #include "common/choice/board.h"
