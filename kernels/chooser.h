@@ -14,6 +14,7 @@
 
 /* The worker's side. All ranks' answers are the same. */
 typedef struct {
+    const pl_ops *ops; /* the back end's table, which a trial copies and changes */
     void *context;
     /* Puts a step of so many rows on the device, which `decodes` or else is mostly of prompts. It is false if
      * the settings allow none. A step writes all the KV that it reads, so it can be run again and again. */

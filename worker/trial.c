@@ -308,7 +308,8 @@ bool pl_trial_run(pl_worker *real, const pl_assignment *planned, size_t block_by
     if (!allocate(t, room_bytes)) return end_trial(t, real);
     for (const pl_placed_sublayer *s = l->sublayers; s < l->sublayers + l->sublayer_count; s++)
         draw_weights(t, s);
-    const pl_trial_model model = {.context = t,
+    const pl_trial_model model = {.ops = w->op,
+                                  .context = t,
                                   .make_step = make_step,
                                   .poison_cache = poison_cache,
                                   .run = run_step,

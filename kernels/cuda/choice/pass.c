@@ -190,7 +190,7 @@ static void run(pl_device *d, const pl_trial_model *model, pl_ops *table, bool w
 }
 
 void pl_cuda_run_pass(pl_device *d, const pl_trial_model *model, const pl_cuda_watcher *watcher) {
-    pl_ops table = pl_backend;
+    pl_ops table = *model->ops;
     table.reduce_norm = reduce_norm;
     table.qkv = qkv;
     table.attend = attend;
@@ -215,7 +215,7 @@ static void note_step_results(pl_device *d, const pl_batch *b, const pl_head_arg
 
 void pl_cuda_run_whole_step(pl_device *d, const pl_trial_model *model, const pl_cuda_watcher *watcher,
                             pl_cuda_result results[2]) {
-    pl_ops table = pl_backend;
+    pl_ops table = *model->ops;
     table.logits = note_step_results;
     current = (pass){.watcher = watcher, .step_results = results};
     run(d, model, &table, true);
