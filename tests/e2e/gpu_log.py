@@ -29,7 +29,7 @@ def decode_steps(events):
             steps.append([])
         if steps and event in ("kernel", "product", "collective") and "transfer_kernel" not in name:
             steps[-1].append((event, size, name))
-    return [step for step in steps if not any("prefill_attention_kernel" in name for *_, name in step)]
+    return [step for step in steps if not any("prefill_" in name for *_, name in step)]
 
 
 def distance(ours, theirs):

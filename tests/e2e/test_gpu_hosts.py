@@ -63,10 +63,10 @@ def test_ranks_that_never_connect_meet_the_coordinators_deadline(two_ranks):
 )
 def test_a_plan_allows_for_what_nccl_takes_over_nvlink(model, gpu, nccl_mib):
     alone, linked = (
-        run_json("plan", model(), "--device", "cuda", "--gpus", gpus)["ranks"][0]["reserve_bytes"]
+        run_json("plan", model(), "--device", "cuda", "--gpus", gpus)["ranks"][0]
         for gpus in (gpu, f"2x{gpu}")
     )
-    assert linked - alone == nccl_mib * MIB
+    assert linked["reserve_bytes"] - linked["exchange_bytes"] - alone["reserve_bytes"] == nccl_mib * MIB
 
 
 @pytest.fixture

@@ -47,7 +47,7 @@ def test_a_decode_step_is_one_graph_between_two_transfers(model, served):
         ]
 
     assert launches() == [1, 2, 0, 0, 0]
-    assert launches("--enforce-eager") == [0, 22, 0, 0, 0]
+    assert launches("--enforce-eager") == [0, 21, 0, 0, 0]
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,8 @@ TAIL_BYTES = 2048  # holds an answer's last two events, or an error
 
 
 class Answer:
-    """Takes a chunked HTTP response piece by piece, and keeps only its head and the end of its body."""
+    """Takes an HTTP response piece by piece, and keeps only its head and the end of its body. An answer
+    that had ended before its first piece was sent is not chunked."""
 
     def __init__(self) -> None:
         self.head = self.tail = self.unread = b""
@@ -34,6 +35,9 @@ class Answer:
                 return
             self.head, self.unread = self.unread.split(b"\r\n\r\n", 1)
         if not self.head.startswith(b"HTTP/1.1 200"):
+            return
+        if b"transfer-encoding: chunked" not in self.head.lower():
+            self.tail, self.unread = (self.tail + self.unread)[-TAIL_BYTES:], b""
             return
         at = 0
         while (line_end := self.unread.find(b"\r\n", at)) >= 0:

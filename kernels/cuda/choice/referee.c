@@ -104,7 +104,10 @@ size_t pl_cuda_result_bytes(const pl_cuda_result *result) {
     return pl_round_up(extent_bytes(result), PL_ARENA_ALIGN);
 }
 
+/* Sums that a candidate failed to write might otherwise be those that the baseline left in scratch. */
 void pl_cuda_poison(pl_cuda_referee *r, const pl_cuda_result *result) {
+    const pl_cuda_scratch *scratch = &r->device->queue.scratch;
+    pl_cuda_op_fill(r->device, scratch->work, NAN_BYTE, scratch->work_bytes);
     pl_cuda_op_fill(r->device, result->data, NAN_BYTE, extent_bytes(result));
 }
 
