@@ -188,9 +188,12 @@ def test_only_the_sxm_card_has_the_absolute_target():
     assert [saturation.has_target(replace(large, card=name)) for name in names] == [True, False, False, False]
 
 
-def test_an_answer_may_arrive_in_any_pieces_and_must_reach_its_end():
+@pytest.mark.parametrize("chunked", [True, False])
+def test_an_answer_may_arrive_in_any_pieces_and_must_reach_its_end(chunked):
     pieces = [b'data: {"usage":{"completion_to', b'kens":1000}}\n\n', b"data: [DONE]\n\n", b""]
-    whole = b"HTTP/1.1 200 OK\r\n\r\n" + b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in pieces)
+    framing = b"Transfer-Encoding: chunked" if chunked else b"Content-Length: %d" % sum(map(len, pieces))
+    body = b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) if chunked else piece for piece in pieces)
+    whole = b"HTTP/1.1 200 OK\r\n%s\r\n\r\n%s" % (framing, body)
     answer = flood.Answer()
     for at in range(len(whole)):
         if at == whole.index(b"[DONE]"):

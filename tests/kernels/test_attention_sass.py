@@ -4,6 +4,7 @@ import re
 from collections import namedtuple
 
 import pytest
+from harness import slow
 from sass import AWAIT_INPUTS, SPILL, count, kernels_of
 
 CACHES = {2: "float16", 3: "bfloat16", 4: "int8", 5: "fp8"}  # as pl_dtype numbers them
@@ -26,7 +27,7 @@ def pending_at_waits(loop):
     return [int(i.operands.split(",")[1], 16) for i in loop if i.opcode == "DEPBAR.LE"]
 
 
-@pytest.mark.parametrize("card", [80, 90])
+@pytest.mark.parametrize("card", [slow(80), 90])
 @pytest.mark.parametrize("phase", ["decode", "prefill"])
 def test_8_bit_pages_come_by_asynchronous_copies_alone(phase, card):
     for size, cache, _, loop in instances(phase, card):
@@ -36,7 +37,7 @@ def test_8_bit_pages_come_by_asynchronous_copies_alone(phase, card):
         assert count(loop, "STS") == 0, (size, cache)
 
 
-@pytest.mark.parametrize("card", [80, 90])
+@pytest.mark.parametrize("card", [slow(80), 90])
 def test_decode_waits_with_every_slab_in_flight_and_for_no_other_warp(card):
     for size, cache, _, loop in instances("decode", card, CACHES.values()):
         assert pending_at_waits(loop) == ([1, 1] if "16" in cache else [3, 3]), (size, cache)
@@ -65,7 +66,7 @@ def test_prefill_widens_each_code_once_for_all_of_a_warps_queries():
         assert size < 96 or len(loop) <= 14 * count(loop, "HMMA"), (size, cache, len(loop))
 
 
-@pytest.mark.parametrize("card", [75, 80, 90])
+@pytest.mark.parametrize("card", [slow(75), slow(80), 90])
 @pytest.mark.parametrize("source", ["attention", "attention_decode", "attention_prefill", "heads"])
 def test_nothing_spills(source, card):
     for kernel in kernels_of(f"kernels/{source}.cu", card):
