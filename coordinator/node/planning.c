@@ -7,7 +7,6 @@
 #include "common/base/log.h"
 #include "coordinator/machine/slurm.h"
 #include "coordinator/node/signals.h"
-#include "coordinator/options/defaults.h"
 #include "coordinator/plan/plan_log.h"
 #include "coordinator/plan/plan_text.h"
 
@@ -93,17 +92,11 @@ static bool open_and_measure(pl_node *n, pl_plan *best, pl_status *st) {
     return true;
 }
 
-/* A large GPU's step was chosen for the whole card, of which other programs may turn out to hold much. */
-static bool step_crowds_out_cache(const pl_plan *plan, const pl_plan *best) {
-    bool enlarged = plan->settings.max_spans > PL_DEFAULT_GPU_MAX_NUM_SEQS ||
-                    plan->settings.max_rows > PL_DEFAULT_GPU_MAX_NUM_BATCHED_TOKENS;
-    return enlarged && plan->kv_tokens < best->kv_tokens - best->kv_tokens / 16;
-}
-
 static bool is_better(const pl_plan *a, const pl_plan *b) {
     if (!a->fits || !b->fits) return a->fits;
     return a->settings.max_model_len > b->settings.max_model_len ||
-           a->settings.offloaded_kv_layers < b->settings.offloaded_kv_layers || step_crowds_out_cache(b, a);
+           a->settings.offloaded_kv_layers < b->settings.offloaded_kv_layers ||
+           pl_step_crowds_out_cache(b, a);
 }
 
 /* Ranks are warmed for one set of shards and one size of step. If the free memory calls for others, the ranks

@@ -451,3 +451,9 @@ double pl_plan_slowdown(const pl_plan *plan) {
     }
     return slowdown;
 }
+
+bool pl_step_crowds_out_cache(const pl_plan *plan, const pl_plan *best) {
+    bool enlarged = plan->settings.max_spans > PL_DEFAULT_GPU_MAX_NUM_SEQS ||
+                    plan->settings.max_rows > PL_DEFAULT_GPU_MAX_NUM_BATCHED_TOKENS;
+    return enlarged && plan->kv_tokens < best->kv_tokens - best->kv_tokens / 16;
+}

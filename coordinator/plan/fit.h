@@ -51,3 +51,6 @@ static inline uint32_t pl_next_reported_size(uint32_t last, uint32_t least, uint
     return last == most ? 0 : (uint32_t)PL_MIN(last ? 4 * (uint64_t)last : least, (uint64_t)most);
 }
 #define PL_LEAST_REPORTED_TOKENS 512
+
+/* A large GPU's step was chosen for the whole card, of which other programs may turn out to hold much. */
+bool pl_step_crowds_out_cache(const pl_plan *plan, const pl_plan *best);
