@@ -16,10 +16,10 @@
 
 enum { LIKELY_SLAB_ROWS = 192 }; /* above which decoding once should beat decoding for every tile */
 
-/* Plans the product for every bucket of rows above `fewest`, up to the form's own. */
-static bool plan_buckets(pl_device *d, pl_cuda_gemm form, uint32_t fewest, uint32_t *refused, pl_status *st) {
+/* Plans the product for every bucket of rows above PL_CUDA_OWN_ROWS. `form` has the most that it can have. */
+static bool plan_form(pl_device *d, pl_cuda_gemm form, uint32_t *refused, pl_status *st) {
     if (form.outputs == 0 || form.depth == 0) return true;
-    for (pl_cuda_gemm gemm = {.rows = fewest,
+    for (pl_cuda_gemm gemm = {.rows = PL_CUDA_OWN_ROWS,
                               .outputs = form.outputs,
                               .depth = form.depth,
                               .out_stride = form.out_stride,
@@ -30,11 +30,6 @@ static bool plan_buckets(pl_device *d, pl_cuda_gemm form, uint32_t fewest, uint3
         *refused += !pl_cuda_blas_find(&d->blas, &gemm);
     }
     return true;
-}
-
-/* `form` has the most rows that the product can have. */
-static bool plan_form(pl_device *d, pl_cuda_gemm form, uint32_t *refused, pl_status *st) {
-    return plan_buckets(d, form, PL_CUDA_OWN_ROWS, refused, st);
 }
 
 static bool plan_layers(pl_device *d, uint32_t *refused, pl_status *st) {
