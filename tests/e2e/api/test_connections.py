@@ -39,6 +39,7 @@ KEY = {"Authorization": "Bearer sesame"}
 COMPLETIONS = "/v1/completions"
 KIB = 1024
 SO_TIMESTAMPNS = 35
+TCP_LISTEN = "0A"
 
 
 @pytest.fixture
@@ -68,14 +69,19 @@ def cap(server: Server, port: str = "http") -> int:
 
 
 def kernel_queues(address: str) -> list[int]:
-    """The bytes that the kernel holds for each of a port's connections, those without an owner included."""
+    """The bytes that the kernel holds for each of a port's connections, those without an owner included.
+
+    The kernel's table is no snapshot: it repeats rows while other processes open sockets. So a connection is
+    known by its two ends.
+    """
     port = f":{int(address.rpartition(':')[2]):04X}"
     rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
-    return [
-        sum(int(queue, 16) for queue in row[4].split(":"))
-        for row in rows
-        if row[1].endswith(port) and row[3] != "0A"  # which listens
-    ]
+    held = {
+        (local, remote): sum(int(queue, 16) for queue in queues.split(":"))
+        for _, local, remote, state, queues, *_ in rows
+        if local.endswith(port) and state != TCP_LISTEN
+    }
+    return list(held.values())
 
 
 def keep_alive(stack: contextlib.ExitStack, address: str, source: str = "127.0.0.1") -> Any:
