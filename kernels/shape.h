@@ -52,7 +52,8 @@ typedef struct {
     bool undivided;
     bool coded;    /* some matrix is quantised */
     bool reorders; /* some quantised matrix takes its inputs in an order of its own */
-    /* Those that no matrix of attention or an MLP has. A GPU starts sooner by not preparing for them. */
+    /* A GPU starts sooner by not preparing for kinds of matrix that neither attention nor an MLP has. */
+    bool all_layers_coded;
     bool unused_scalings[PL_FP8_SCALINGS];
 
     uint32_t hidden;

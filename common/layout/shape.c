@@ -33,14 +33,17 @@ static void add_sublayer(pl_shape *shape, const pl_sublayer *s, const pl_range *
     }
 }
 
-static void note_scalings(pl_shape *shape, const pl_assignment *a, uint32_t layer, const pl_sublayer *s) {
+static void note_kinds_of_matrix(pl_shape *shape, const pl_assignment *a, uint32_t layer,
+                                 const pl_sublayer *s) {
     if (s->kind != PL_ATTENTION_SUBLAYER && s->kind != PL_MLP_SUBLAYER) return;
     pl_placed_weight placed[PL_MAX_WEIGHTS];
     pl_describe_weights(a, layer, s, placed);
     for (uint32_t i = 0; i < s->weight_count; i++) {
         const pl_matrix *m = &placed[i].matrix;
-        if (!pl_is_vector(&a->settings.model.weights[s->first_weight + i]) && m->rows > 0 && m->cols > 0)
-            shape->unused_scalings[pl_fp8_scaling_of(m)] = false;
+        if (pl_is_vector(&a->settings.model.weights[s->first_weight + i]) || m->rows == 0 || m->cols == 0)
+            continue;
+        if (!m->coding.bits) shape->all_layers_coded = false;
+        if (shape->gpu.fp8_products) shape->unused_scalings[pl_fp8_scaling_of(m)] = false;
     }
 }
 
@@ -55,6 +58,7 @@ pl_shape pl_shape_of(const pl_assignment *a) {
                       .gpu = s->gpu,
                       .coded = pl_any_coded(&s->codings),
                       .reorders = pl_any_reordered(&s->codings),
+                      .all_layers_coded = s->device == PL_CUDA,
                       .hidden = m->hidden,
                       .vocab = m->vocab,
                       .vocab_stride = a->shard.vocab_stride,
@@ -67,7 +71,7 @@ pl_shape pl_shape_of(const pl_assignment *a) {
         const pl_layer *layer = pl_layer_at(m, number);
         for (const uint8_t *index = layer->sublayers; index < layer->sublayers + layer->count; index++) {
             add_sublayer(&shape, &m->sublayers[*index], a->shard.ranges[*index]);
-            if (s->gpu.fp8_products) note_scalings(&shape, a, number, &m->sublayers[*index]);
+            if (s->device == PL_CUDA) note_kinds_of_matrix(&shape, a, number, &m->sublayers[*index]);
         }
     }
     return shape;

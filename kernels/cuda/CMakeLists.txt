@@ -33,6 +33,7 @@ pl_library(pl_cuda
     host/hopper.c
     host/peers.c
     host/place.c
+    host/plans.c
     host/products.c
     host/reduce.c
     host/slab.c

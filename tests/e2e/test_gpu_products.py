@@ -1,7 +1,7 @@
 """Quantised products on the emulated GPU: which kernel takes them, and that each gives what the others do."""
 
 import pytest
-from gpu_log import ROUNDING_NATS, distance, prompt_of
+from gpu_log import ROUNDING_NATS, distance, events_in, prompt_of
 from harness import slow
 
 
@@ -35,3 +35,13 @@ def test_a_long_prompt_decodes_each_matrix_once(model, served, name, changes, sl
     assert decoded == 0
     assert distance(by_slabs, by_ring) <= ROUNDING_NATS
     assert score(20, "decoded-slab")[1] == 0
+
+
+def test_a_quantised_model_warms_no_dense_product_of_its_layers(model, served, tmp_path):
+    def warmed(*flags):
+        # Steps of 64 rows are too small for slabs.
+        served(model(layers=1), "--max-num-batched-tokens", 64, *flags, max_tokens=1)
+        return sum(event == "product" for event, *_ in events_in(tmp_path / "gpu.log"))
+
+    matrices, buckets, algorithms = 4, 2, 2
+    assert warmed() - warmed("--quantize", "int4") == matrices * buckets * algorithms

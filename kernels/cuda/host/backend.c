@@ -6,7 +6,7 @@
 #include "kernels/cuda/host/choices.h"
 #include "kernels/cuda/host/exchange.h"
 #include "kernels/cuda/host/operations.h"
-#include "kernels/cuda/host/products.h"
+#include "kernels/cuda/host/plans.h"
 
 enum { OLDEST_CAPABILITY = 70, CUDA_13_CAPABILITY = 75, BFLOAT16_CAPABILITY = 80, OVERLAP_CAPABILITY = 90 };
 

@@ -5,53 +5,7 @@
  * stays in their own rows of the result. */
 #include "kernels/cuda/host/fp8_product.h"
 
-#include "common/base/log.h"
 #include "kernels/cuda/host/fp8_inputs.h"
-
-/* NVIDIA documents 4 for block scales, and its Transformer Engine insists on 8. Only the last bucket can be
- * neither. */
-enum { BLOCK_SCALED_ROWS_UNIT = 8 };
-
-/* Plans the product unless that cannot be, and says whether it has an algorithm. */
-static bool try_plan(pl_device *d, pl_cuda_gemm gemm, pl_cuda_gemm_kind kind, pl_status *st) {
-    gemm.kind = kind;
-    return pl_cuda_blas_plan(&d->blas, &gemm, d->queue.scratch.blas_bytes, d->queue.tuning.algorithms, st) &&
-           pl_cuda_blas_find(&d->blas, &gemm);
-}
-
-/* Marks the scalings for which some bucket has no algorithm. */
-static void plan_matrix(pl_device *d, uint32_t outputs, uint32_t depth, bool refused[PL_FP8_SCALINGS],
-                        pl_status *st) {
-    const pl_shape *s = &d->queue.shape;
-    pl_cuda_gemm gemm = {
-        .rows = PL_FP8_PRODUCT_ROWS, .outputs = outputs, .depth = depth, .out_stride = outputs};
-    while (gemm.rows < s->max_rows && st->code == PL_OK) {
-        gemm.rows = pl_cuda_fp8_bucket(gemm.rows + 1, s->max_rows);
-        if (!s->unused_scalings[PL_FP8_BY_ROW])
-            refused[PL_FP8_BY_ROW] |= !try_plan(d, gemm, PL_CUDA_GEMM_FP8_BY_ROW, st) &&
-                                      !try_plan(d, gemm, PL_CUDA_GEMM_FP8_UNSCALED, st);
-        if (!s->unused_scalings[PL_FP8_BY_BLOCK] && depth > PL_FP8_BLOCK &&
-            gemm.rows % BLOCK_SCALED_ROWS_UNIT == 0)
-            refused[PL_FP8_BY_BLOCK] |= !try_plan(d, gemm, PL_CUDA_GEMM_FP8_BY_BLOCK, st);
-    }
-}
-
-bool pl_cuda_plan_fp8_products(pl_device *d, pl_status *st) {
-    if (!d->queue.shape.gpu.fp8_products) return true;
-    const pl_cuda_layer_matrices matrices = pl_cuda_list_layer_matrices(&d->queue.shape);
-    bool refused[PL_FP8_SCALINGS] = {0};
-    for (uint32_t i = 0; i < matrices.count; i++)
-        if (matrices.of[i].outputs > 0 && matrices.of[i].depth > 0)
-            plan_matrix(d, matrices.of[i].outputs, matrices.of[i].depth, refused, st);
-    if (st->code != PL_OK) return false;
-    if (refused[PL_FP8_BY_ROW])
-        pl_log(PL_WARNING, "cuBLASLt offers no algorithm for some fp8 products, so prompts will be slower; a "
-                           "newer cuBLASLt may have them");
-    if (refused[PL_FP8_BY_BLOCK])
-        pl_log(PL_WARNING, "cuBLASLt takes fp8 with block scales only from version 12.9 and on Hopper, so "
-                           "prompts will be slower here than with one scale in each row");
-    return true;
-}
 
 const pl_cuda_gemm_plan *pl_cuda_find_fp8_plan(const pl_device *d, const pl_cuda_product *p) {
     if (!p->fp8_in.codes) return NULL;

@@ -1,5 +1,4 @@
-/* products.c: offers each matrix product to the candidates that could take it, and tells cuBLASLt at start
- * which it may be given. ring.cu is the baseline.
+/* products.c: offers each matrix product to the candidates that could take it. ring.cu is the baseline.
  *
  *     weights               candidate            rows
  *     dense                 stream.cu            up to 16
@@ -8,76 +7,12 @@
  *     other quantised       a slab for cuBLASLt  over 128 */
 #include "kernels/cuda/host/products.h"
 
-#include "common/base/log.h"
 #include "kernels/cuda/host/choices.h"
 #include "kernels/cuda/host/fp8_inputs.h"
 #include "kernels/cuda/host/fp8_product.h"
 #include "kernels/cuda/host/slab.h"
 
 enum { LIKELY_SLAB_ROWS = 192 }; /* above which decoding once should beat decoding for every tile */
-
-/* Plans the product for every bucket of rows above PL_CUDA_OWN_ROWS. `form` has the most that it can have. */
-static bool plan_form(pl_device *d, pl_cuda_gemm form, uint32_t *refused, pl_status *st) {
-    if (form.outputs == 0 || form.depth == 0) return true;
-    for (pl_cuda_gemm gemm = {.rows = PL_CUDA_OWN_ROWS,
-                              .outputs = form.outputs,
-                              .depth = form.depth,
-                              .out_stride = form.out_stride,
-                              .kind = form.kind};
-         (gemm.rows = pl_cuda_next_bucket(gemm.rows, form.rows)) != 0;) {
-        if (!pl_cuda_blas_plan(&d->blas, &gemm, d->queue.scratch.blas_bytes, d->queue.tuning.algorithms, st))
-            return false;
-        *refused += !pl_cuda_blas_find(&d->blas, &gemm);
-    }
-    return true;
-}
-
-static bool plan_layers(pl_device *d, uint32_t *refused, pl_status *st) {
-    if (d->queue.shape.unused_scalings[PL_FP8_NEVER]) return true;
-    const pl_cuda_layer_matrices matrices = pl_cuda_list_layer_matrices(&d->queue.shape);
-    for (uint32_t i = 0; i < matrices.count; i++) {
-        pl_cuda_gemm form = {.rows = d->queue.shape.max_rows,
-                             .outputs = matrices.of[i].outputs,
-                             .depth = matrices.of[i].depth,
-                             .out_stride = matrices.of[i].outputs,
-                             .kind = PL_CUDA_GEMM_PLAIN};
-        if (!plan_form(d, form, refused, st)) return false;
-    }
-    return true;
-}
-
-/* Sampling multiplies by the whole head, and scoring by a tile of it at a time. */
-static bool plan_head(pl_device *d, uint32_t *refused, pl_status *st) {
-    const pl_shape *s = &d->queue.shape;
-    const pl_cuda_scratch *scratch = &d->queue.scratch;
-    pl_cuda_gemm whole = {.rows = s->max_spans,
-                          .outputs = pl_cuda_head_width(s),
-                          .depth = s->hidden,
-                          .out_stride = s->vocab_stride,
-                          .kind = PL_CUDA_GEMM_LOGITS};
-    pl_cuda_gemm tile = {.rows = scratch->score_rows,
-                         .outputs = scratch->score_tokens,
-                         .depth = s->hidden,
-                         .out_stride = scratch->score_tokens,
-                         .kind = PL_CUDA_GEMM_LOGITS};
-    pl_cuda_gemm last_tile = tile;
-    last_tile.outputs = tile.outputs > 0 ? whole.outputs % tile.outputs : 0;
-    return plan_form(d, whole, refused, st) && plan_form(d, tile, refused, st) &&
-           plan_form(d, last_tile, refused, st);
-}
-
-bool pl_cuda_plan_products(pl_device *d, pl_status *st) {
-    uint32_t refused = 0;
-    if (!plan_layers(d, &refused, st) || !plan_head(d, &refused, st) || !pl_cuda_plan_slabs(d, st) ||
-        !pl_cuda_plan_fp8_products(d, st))
-        return false;
-    if (refused > 0)
-        pl_log(PL_WARNING,
-               "cuBLASLt offers no algorithm for %u shapes of product, so prompts will be slower; a newer "
-               "cuBLASLt may have them",
-               refused);
-    return true;
-}
 
 void pl_cuda_reorder_inputs(const pl_cuda_queue *q, pl_cuda_product *p) {
     if (!p->weights.order) return;

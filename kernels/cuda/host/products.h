@@ -1,5 +1,4 @@
 /* products.h: gives each matrix product to cuBLASLt or to one of our kernels. products.c has the table.
- *     pl_cuda_plan_products(d, st);                  // once, at open
  *     pl_cuda_multiply(d, &product, max_rows); */
 #pragma once
 
@@ -31,8 +30,6 @@ static inline pl_cuda_product pl_cuda_product_of(const void *in, uint32_t rows, 
                              .out_stride = out_stride};
 }
 
-/* Plans every product that the operations will give to cuBLASLt. */
-bool pl_cuda_plan_products(pl_device *d, pl_status *st);
 /* The product's `in` and `out` have room for row_limit rows. It may change the product. */
 void pl_cuda_multiply(pl_device *d, pl_cuda_product *p, uint32_t row_limit);
 /* If the matrix is reordered, this copies the inputs in its order, and points the product at the copy. */

@@ -4,8 +4,10 @@
 
 #include "kernels/cuda/host/device.h"
 
-/* Plans the slabs of the layers' matrices, if the device's scratch has room for one. */
-bool pl_cuda_plan_slabs(pl_device *d, pl_status *st);
+/* The part of a product that starts at this output. All but the last have the first's size. */
+pl_cuda_gemm pl_cuda_slab_at(const pl_shape *s, const pl_cuda_gemm *whole, uint32_t first);
+pl_cuda_gemm pl_cuda_last_slab(const pl_shape *s, const pl_cuda_gemm *whole);
+
 /* `gemm` describes the whole product, with a bucket of rows. */
 bool pl_cuda_has_slab_plans(const pl_device *d, const pl_cuda_gemm *gemm);
 void pl_cuda_multiply_by_slabs(pl_device *d, const pl_cuda_product *p, const pl_cuda_gemm *gemm, void *sums);

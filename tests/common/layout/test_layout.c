@@ -139,23 +139,27 @@ static void carving_matches_counting(void **state) {
     }
 }
 
-static void sublayers_that_differ_keep_their_own_shapes(void **state) {
-    (void)state;
+static pl_assignment small_model_on_a_gpu(void) {
     pl_hparams h = pl_families[0].defaults;
     h.layers = 3;
     h.hidden = h.mlp_width = h.vocab = h.max_positions = 64;
     h.heads = 4;
     h.kv_heads = 2;
     h.head_size = 16;
-    pl_assignment a = {.settings = {.model = model_of(h),
-                                    .device = PL_CUDA,
-                                    .dtype = PL_F16,
-                                    .kv_dtype = PL_F16,
-                                    .ranks = 1,
-                                    .max_rows = 8,
-                                    .max_spans = 2,
-                                    .max_model_len = 64,
-                                    .page_counts = {4}}};
+    return (pl_assignment){.settings = {.model = model_of(h),
+                                        .device = PL_CUDA,
+                                        .dtype = PL_F16,
+                                        .kv_dtype = PL_F16,
+                                        .ranks = 1,
+                                        .max_rows = 8,
+                                        .max_spans = 2,
+                                        .max_model_len = 64,
+                                        .page_counts = {4}}};
+}
+
+static void sublayers_that_differ_keep_their_own_shapes(void **state) {
+    (void)state;
+    pl_assignment a = small_model_on_a_gpu();
     /* The first layer gets an attention of its own, with fewer and larger heads. */
     pl_model *m = &a.settings.model;
     pl_sublayer *own = &m->sublayers[m->sublayer_count];
@@ -176,8 +180,21 @@ static void sublayers_that_differ_keep_their_own_shapes(void **state) {
                      sizeof(uint16_t) * 2 * PL_PAGE_TOKENS * 128);
 }
 
+static void one_dense_matrix_keeps_a_gpu_preparing_for_them(void **state) {
+    (void)state;
+    pl_assignment a = small_model_on_a_gpu();
+    pl_model *m = &a.settings.model;
+    pl_shard_model(m, 1, NULL, 0, &a.shard);
+    assert_false(pl_shape_of(&a).all_layers_coded);
+    a.settings.codings = pl_codings_for(m, PL_TO_INT4, false);
+    assert_true(pl_shape_of(&a).all_layers_coded);
+    memset(a.settings.codings.of[1], 0, sizeof a.settings.codings.of[1]);
+    assert_false(pl_shape_of(&a).all_layers_coded);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(carving_matches_counting),
-                                       cmocka_unit_test(sublayers_that_differ_keep_their_own_shapes)};
+                                       cmocka_unit_test(sublayers_that_differ_keep_their_own_shapes),
+                                       cmocka_unit_test(one_dense_matrix_keeps_a_gpu_preparing_for_them)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
