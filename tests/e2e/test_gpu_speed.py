@@ -119,25 +119,14 @@ def test_the_overlaps_keep_the_bits(model, served, flags):
     assert not [name for *_, name in decode_steps(events)[-1] if "AllReduce" in name]
 
 
-def two_ranks(model, *flags):
-    return (
-        "run",
-        model(),
-        "--prompt",
-        "a",
-        "--max-tokens",
-        40,
-        "--ignore-eos",
-        *emulated_gpu(),
-        *LIMITS,
-        *flags,
-    )
+def short_run(model, *flags):
+    return ("run", model(), "--prompt", "a", *emulated_gpu(), *LIMITS, *flags)
 
 
 def test_the_overlaps_are_refused_where_they_cannot_be(model):
     older = {"EMULATED_GPU_CAPABILITY": "8.9"}
     assert "needs compute capability 9.0" in error_of(
-        run(*two_ranks(model, "--dependent-launch"), env=older, status=2)
+        run(*short_run(model, "--dependent-launch"), env=older, status=2)
     )
     for flag in ("--dependent-launch", "--custom-all-reduce"):
         assert f"{flag} is for GPUs" in error_of(run("plan", model(), flag, status=2))
@@ -150,7 +139,7 @@ def test_tuning_changes_no_result(model, served):
     (usual,), _ = served(model(), **request)
     assert distance(tuned.prompt_logprobs[1:], usual.prompt_logprobs[1:]) <= ROUNDING_NATS
     for item, remedy in (("tile_splits=17", "from 1 to 16"), ("tiles=2", "docs/gpu.md")):
-        assert remedy in error_of(run(*two_ranks(model), env={"PLIMSOLL_GPU_TUNING": item}, status=2))
+        assert remedy in error_of(run(*short_run(model), env={"PLIMSOLL_GPU_TUNING": item}, status=2))
     manual = (ROOT / "docs/gpu.md").read_text()
     assert all(f"`{name}`" in manual for name in re.findall(r"(\w+)=", tuning))
 
