@@ -49,7 +49,8 @@ static pl_cuda_fp8_rows carve_fp8(pl_arena *a, size_t rows, uint32_t width) {
  * multiples of 128 rows, which keeps each one's part of the result aligned as cuBLASLt was promised. */
 uint32_t pl_cuda_slab_outputs(const pl_shape *s, uint32_t outputs, uint32_t depth) {
     size_t wanted_bytes = PL_MIN(pl_mul(s->max_rows, 16 * PL_KIB), 64 * PL_MIB);
-    size_t slabs = PL_MAX(pl_ceil_div(matrix_bytes(s->dtype, outputs, depth), wanted_bytes), (size_t)1);
+    size_t slabs = pl_ceil_div(matrix_bytes(s->dtype, outputs, depth), wanted_bytes);
+    if (slabs <= 1) return outputs;
     return (uint32_t)PL_MIN(pl_round_up(pl_ceil_div(outputs, slabs), 128), outputs);
 }
 
