@@ -105,7 +105,8 @@ def test_ctrl_c_reaches_every_process_and_still_stops_cleanly(model):
 
 
 def test_a_hangup_drains_however_often_it_comes(model):
-    with Server(model(), "--tp", 2, "--drain-timeout", 1000) as server:
+    heeding_it = ["env", "--default-signal=HUP"]  # The tests themselves may run under nohup.
+    with Server(model(), "--tp", 2, "--drain-timeout", 1000, wrapper=heeding_it) as server:
         call = server.stream(prompt="hi", max_tokens=1000, n=8, logprobs=20, ignore_eos=True)
         first = next(call)
         os.killpg(server.pid, signal.SIGHUP)  # as a terminal that closes does, and then its shell
