@@ -135,7 +135,8 @@ FAULTS = [
         sound="error <= r.bound * r.bound * length",
         faulty="error <= r.bound * length",
         test=PyTest(
-            "tests/e2e/test_gpu_choices.py::test_a_named_candidate_that_is_wrong_ends_the_start[cublaslt]"
+            "tests/e2e/test_gpu_choices.py::test_a_named_candidate_that_is_wrong_ends_the_start[cublaslt]",
+            targets=("plimsoll", "plimsoll-worker-emulated"),
         ),
     ),
     Fault(
