@@ -378,7 +378,9 @@ def test_a_name_forces_a_slow_candidate_and_no_name_forbids_a_fast_one(card):
 def test_a_named_candidate_that_is_wrong_ends_the_start(card, kernels):
     flags = ("--gpu-kernels", kernels, "--check-kernels")
     result = card.run(*flags, faults="skew:cublasLtMatmul:1+", status=1)
-    assert "cublaslt gives wrong results on this GPU" in error_of(result)
+    found = re.search(r"cublaslt gives wrong results on this GPU .* is (\S+)% off", error_of(result))
+    # The first product must show it. A gated one doubles the error, which even a loose bound would catch.
+    assert float(found[1]) == pytest.approx(8, abs=1)
 
 
 @pytest.mark.parametrize(
