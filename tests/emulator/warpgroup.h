@@ -44,10 +44,6 @@ inline void pl_fence_tiles() {
 template <typename V, int COUNT>
 void pl_pin(V (&)[COUNT]) {}
 
-inline uint32_t pl_afresh(uint32_t value) {
-    return value;
-}
-
 template <typename E, int N, int K>
 pl_emu_wgmma pl_emu_describe_wgmma(float *sums, const void *a, const void *b) {
     pl_emu_wgmma product = {};

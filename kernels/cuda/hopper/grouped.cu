@@ -146,11 +146,6 @@ __device__ __forceinline__ void copy_item(const arguments &a, const item &it, ty
     }
 }
 
-/* The first of a consumer's two rows in the tile. The second is eight further. */
-__device__ __forceinline__ uint32_t own_row() {
-    return (pl_warp() - PL_WARPGROUP_WARPS) * 16 + pl_lane() / 4;
-}
-
 /* Where the sum is for one of a thread's rows, and one of its eight outputs in the block'th 32. */
 __device__ constexpr uint32_t sum_of(uint32_t half, uint32_t block, uint32_t output) {
     return 16 * block + output / 2 * 4 + 2 * half + output % 2;
@@ -160,7 +155,8 @@ template <typename Tile>
 __device__ __forceinline__ void add_scaled(const typename Tile::shared &s, uint32_t stage,
                                            const float (&part)[Tile::OUTPUTS / 2],
                                            float (&sums)[Tile::OUTPUTS / 2]) {
-    const float row_scales[2] = {s.input_scales[stage][own_row()], s.input_scales[stage][own_row() + 8]};
+    const float row_scales[2] = {s.input_scales[stage][pl_consumer_row()],
+                                 s.input_scales[stage][pl_consumer_row() + 8]};
 #pragma unroll
     for (uint32_t block = 0; block < Tile::OUTPUTS / 32; block++) {
         pl_octet scales = pl_load_octet(&s.weight_scales[stage][32 * block + pl_lane() % 4 * 8]);
@@ -208,7 +204,7 @@ __device__ __forceinline__ void for_each_octet(const arguments &a, const item &i
                                                const float (&sums)[Tile::OUTPUTS / 2], Store store) {
 #pragma unroll
     for (uint32_t half = 0; half < 2; half++) {
-        uint32_t slot = own_row() + 8 * half, first = it.first_output + pl_lane() % 4 * 8;
+        uint32_t slot = pl_consumer_row() + 8 * half, first = it.first_output + pl_lane() % 4 * 8;
         if (slot >= it.tile.slots) continue;
         T *row = static_cast<T *>(a.out) + (size_t)(it.tile.first_slot + slot) * a.out_stride;
 #pragma unroll

@@ -11,6 +11,12 @@
 
 constexpr uint32_t PL_HOPPER_SHARED_BYTES = 227 * 1024; /* the most that a block may have */
 
+/* The first of a thread's two rows among those of all the consumers, which follow the producer's warpgroup.
+ * The second is eight further. */
+static __device__ __forceinline__ uint32_t pl_consumer_row() {
+    return (pl_warp() - PL_WARPGROUP_WARPS) * 16 + pl_lane() / 4;
+}
+
 /* Warp-wide. One arrival, for all that the warp's lanes have done. */
 static __device__ __forceinline__ void pl_warp_arrives(uint64_t *barrier) {
     __syncwarp();

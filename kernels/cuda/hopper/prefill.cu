@@ -18,11 +18,6 @@ namespace {
 constexpr uint32_t PRODUCER_REGISTERS = 56, CONSUMER_REGISTERS = 224;
 static_assert(PRODUCER_REGISTERS + CONSUMERS * CONSUMER_REGISTERS <= (1 + CONSUMERS) * 168);
 
-/* The first of a consumer's two queries. The second is eight further. */
-__device__ __forceinline__ uint32_t own_query() {
-    return (pl_warp() - PL_WARPGROUP_WARPS) * 16 + pl_lane() / 4;
-}
-
 /* Element i of a thread's sums belongs to the first or the second of its queries. */
 __device__ constexpr uint32_t half_of(uint32_t i) {
     return i / 2 % 2;
@@ -40,7 +35,7 @@ struct softmax {
         for (uint32_t half = 0; half < 2; half++) {
             max[half] = -INFINITY;
             sum[half] = 0;
-            positions[half] = position_of(a, k, own_query() + 8 * half);
+            positions[half] = position_of(a, k, pl_consumer_row() + 8 * half);
         }
         seen_by_all = __shfl_sync(PL_ALL_LANES, positions[0], 0) + 1;
     }
@@ -105,7 +100,7 @@ __device__ __forceinline__ void store_results(const arguments &a, const task &k,
                                               const float (&results)[Tile::D / 2]) {
 #pragma unroll
     for (uint32_t half = 0; half < 2; half++) {
-        const uint32_t query = own_query() + 8 * half;
+        const uint32_t query = pl_consumer_row() + 8 * half;
         const float inverse = __fdividef(1.0F, pl_warp_reduce<4>(m.sum[half], pl_plus{}));
         uint4 *to = a.out + (size_t)index_of(a, k, query) * a.chunks;
 #pragma unroll

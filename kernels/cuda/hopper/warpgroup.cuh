@@ -29,6 +29,12 @@ static __device__ __forceinline__ uint32_t pl_warpgroup() {
     return __shfl_sync(PL_ALL_LANES, threadIdx.x / PL_WARPGROUP, 0);
 }
 
+/* Inside a loop, hiding a value's origin makes the compiler work out what follows from it there, and not
+ * before the loop in registers of its own. */
+static __device__ __forceinline__ uint32_t pl_afresh(uint32_t value) {
+    return pl_held(value);
+}
+
 #ifdef PL_EMULATED
 #include "tests/emulator/warpgroup.h"
 #else
@@ -88,13 +94,6 @@ template <typename V, int COUNT>
 __device__ __forceinline__ void pl_pin(V (&registers)[COUNT]) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++) cute::warpgroup_fence_operand(registers[i]);
-}
-
-/* The same value. What follows from it is worked out here, and not before the loop, in registers of its own.
- */
-static __device__ __forceinline__ uint32_t pl_afresh(uint32_t value) {
-    asm volatile("" : "+r"(value));
-    return value;
 }
 
 template <typename Mma, typename A, typename B, int COUNT>
