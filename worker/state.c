@@ -6,6 +6,12 @@
 
 _Static_assert(PL_FENCE_BOUNCE + 2 <= PL_FENCES, "the back ends have enough fences");
 
+void pl_worker_bind(pl_worker *w) {
+    pl_layout *l = &w->layout;
+    w->op->bind(w->device, l->scratch);
+    if (l->exchange_bytes > 0) w->op->lend(w->device, &l->delta, &l->normed);
+}
+
 bool pl_worker_pin(pl_worker *w, void *host, size_t bytes, const char *what) {
     pl_status refusal = {0};
     if (w->op->pin(w->device, host, bytes, &refusal)) return true;

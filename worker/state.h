@@ -42,6 +42,8 @@ typedef struct {
     pl_status status;           /* the first failure */
 } pl_worker;
 
+/* Once the layout is carved: gives the device its scratch, and takes the activations that it lends. */
+void pl_worker_bind(pl_worker *w);
 /* False if the memory stays pageable, which is slower but works; the user is told once. */
 bool pl_worker_pin(pl_worker *w, void *host, size_t bytes, const char *what);
 bool pl_worker_await(pl_worker *w, uint32_t fence); /* blocks this thread */

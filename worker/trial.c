@@ -232,8 +232,7 @@ static bool allocate(trial *t, size_t room_bytes) {
     w->blocks.device = w->op->allocate(w->device, l->total_bytes + room_bytes, &w->status);
     if (!w->blocks.device) return false;
     pl_lay_out(&w->assignment, &w->blocks, &w->layout);
-    if (l->exchange_bytes > 0) w->op->lend(w->device, &w->layout.delta, &w->layout.normed);
-    w->op->bind(w->device, l->scratch);
+    pl_worker_bind(w);
     t->whole[0] = l->layers[0];
     for (uint32_t i = 1; i + 1 < t->whole_count; i++) t->whole[i] = l->layers[1 + t->likes[i - 1]];
     t->whole[t->whole_count - 1] = l->layers[l->layer_count - 1];

@@ -87,8 +87,7 @@ static bool prepare_block(pl_worker *w, const pl_layout *planned) {
     pl_log(PL_DEBUG, "allocated a block of %zu bytes", l->total_bytes);
 
     if (!pl_tables_fill_regular(w)) return false;
-    w->op->bind(w->device, l->scratch);
-    if (l->exchange_bytes > 0) w->op->lend(w->device, &w->layout.delta, &w->layout.normed);
+    pl_worker_bind(w);
     pl_offload_start(w);
     for (uint32_t i = 0; i < l->sublayer_count && !w->op->starts_zeroed; i++)
         zero_weights(w, &l->sublayers[i]);
