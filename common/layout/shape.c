@@ -58,12 +58,13 @@ pl_shape pl_shape_of(const pl_assignment *a) {
                       .gpu = s->gpu,
                       .coded = pl_any_coded(&s->codings),
                       .reorders = pl_any_reordered(&s->codings),
-                      .all_layers_coded = s->device == PL_CUDA,
                       .hidden = m->hidden,
                       .vocab = m->vocab,
                       .vocab_stride = a->shard.vocab_stride,
                       .max_rows = s->max_rows,
                       .max_spans = s->max_spans};
+    const bool is_coded_on_gpu = shape.coded && s->device == PL_CUDA;
+    shape.all_layers_coded = is_coded_on_gpu;
     for (pl_fp8_scaling i = 0; i < PL_FP8_SCALINGS; i++)
         shape.unused_scalings[i] = s->gpu.fp8_products || i != PL_FP8_NEVER;
     PL_FOR_EACH_LAYER(number, m) {
@@ -71,7 +72,7 @@ pl_shape pl_shape_of(const pl_assignment *a) {
         const pl_layer *layer = pl_layer_at(m, number);
         for (const uint8_t *index = layer->sublayers; index < layer->sublayers + layer->count; index++) {
             add_sublayer(&shape, &m->sublayers[*index], a->shard.ranges[*index]);
-            if (s->device == PL_CUDA) note_kinds_of_matrix(&shape, a, number, &m->sublayers[*index]);
+            if (is_coded_on_gpu) note_kinds_of_matrix(&shape, a, number, &m->sublayers[*index]);
         }
     }
     return shape;

@@ -28,7 +28,10 @@ static void plan_bucket(planner *p, pl_cuda_gemm gemm) {
         if (gemm.rows % BLOCK_SCALED_ROWS_UNIT == 0) p->lacks_block_scales |= !plan(p, &gemm);
         return;
     }
-    if (gemm.kind == PL_CUDA_GEMM_FP8_BY_ROW && !plan(p, &gemm)) gemm.kind = PL_CUDA_GEMM_FP8_UNSCALED;
+    if (gemm.kind == PL_CUDA_GEMM_FP8_BY_ROW) {
+        if (plan(p, &gemm)) return;
+        gemm.kind = PL_CUDA_GEMM_FP8_UNSCALED;
+    }
     p->lacks_algorithm |= !plan(p, &gemm);
 }
 
