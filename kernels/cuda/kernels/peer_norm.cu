@@ -1,8 +1,8 @@
 /* peer_norm.cu: the custom all-reduce: norm.cu's arithmetic, on the sum of N ranks' deltas.
  * Shapes: as in norm.cu, for at most 128 rows.
  * Layout: a warp for each 256 columns of a row, so that a row is spread over many multiprocessors. In one
- * shot, every rank sends a piece to every peer, and each takes the sum. In two, the piece goes to one rank,
- *         its owner, which sends the sum to all. Either way every rank has every row's residual.
+ *         shot, every rank sends a piece to every peer, and each takes the sum. In two, the piece goes to one
+ *         rank, its owner, which sends the sum to all. Either way every rank has every row's residual.
  * Bytes:  a rank sends 2RH(N - 1) in one shot, and 4RH(N - 1)/N in two.
  * Bound:  the links' latency, once for each shot, and then their bandwidth.
  * Order:  fixed by H and N. Both ways give the same bits, on all ranks.

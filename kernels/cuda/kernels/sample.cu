@@ -2,8 +2,9 @@
  * Layout: a block for each sampler. Top-k and top-p each find a threshold by radix selection, from histograms
  *         of counts or of probability in fixed point.
  *         Where the step's samplers need no more, each rank looks at its own shard alone, and the ranks
- * compare bids: one for the largest logit, and for a draw a second for the winner. A token's merit is worked
- * out as it is in a whole row, and the best is the best of the shards', so both ways choose the same token.
+ *         compare bids: one for the largest logit, and for a draw a second for the winner. A token's merit is
+ *         worked out as it is in a whole row, and the best is the best of the shards', so both ways choose
+ *         the same token.
  * Bytes:  4 a token in each pass, from L2. Greedy choice takes one pass and a draw two; top-k and top-p each
  *         add three, penalties or biases about three, and logprobs one.
  * Bound:  one multiprocessor's reads.
