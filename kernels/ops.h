@@ -96,26 +96,55 @@ typedef struct {
     bool first;             /* the residual counts as zero, and is not read */
     pl_norm_kind kind;
     float epsilon;
-    pl_norm norm; /* with no gain, `out` is left as it is */
+    pl_norm norm; /* with no gain, `out` is left as it is, unless the norm is `unweighted` */
     void *out;    /* [rows, hidden] */
     pl_consumer consumer;
+
+    bool unweighted; /* it is an RMS norm whose gains are all 1 */
+    /* For the second of two branches. What is added becomes held + its own RMS norm, before `post_gain`. */
+    struct {
+        const float *gain; /* [hidden], or NULL if there is one branch */
+        const float *held; /* the `residual` of the first branch's call */
+    } branch;
+    const float *residual_scale; /* [1], which multiplies the new residual; or NULL */
 } pl_reduce_norm_args;
+
+/* out = in * gain * factor, column by column. */
+typedef struct {
+    const void *in;    /* [rows, hidden] */
+    const float *gain; /* [hidden] */
+    float factor;
+    void *out; /* [rows, hidden] */
+} pl_rescale_args;
 
 /* An RMS norm of each query and key, over `size` elements. */
 typedef struct {
     const float *gains; /* [2, head_stride]: the queries', then the keys'; NULL for no norm */
     uint32_t size;
     float epsilon;
+    bool of_values; /* each value has one too, with no gains */
+    /* Unless these are 0, one norm spans a row's `heads` queries on all ranks, and another its `kv_heads`
+     * keys. The gains are then [the rank's heads + its KV heads, head_stride], and `qkv` is a collective. */
+    struct {
+        uint32_t heads, kv_heads;
+        bool counts_keys; /* false where an earlier rank has the same KV head */
+    } across;
 } pl_head_norm;
+
+/* A query is multiplied by 1 + rate * log(1 + position / period), where the quotient is rounded down. */
+typedef struct {
+    float rate; /* 0 for none */
+    uint32_t period;
+} pl_query_growth;
 
 /* A checkpoint's scales for a PL_E4M3 cache, as pl_cache_scale takes them. */
 typedef struct {
     const float *keys, *values; /* [kv_heads] each, or NULL */
 } pl_cache_scales;
 
-/* Projects to the rank's query heads, then its K heads, then its V heads, head_stride rows each. Rotates the
- * first `pairs` adjacent pairs of each Q and K head, (x, y) to (x cos - y sin, y cos + x sin): the loader has
- * reordered rows so that every family's pairs are adjacent. Writes K and V to the rows' pages. Where the
+/* Projects to the rank's query heads, then its K heads, then its V heads, each padded to its stride. Rotates
+ * the first `pairs` adjacent pairs of each Q and K head, (x, y) to (x cos - y sin, y cos + x sin): the loader
+ * has reordered rows so that every family's pairs are adjacent. Writes K and V to the rows' pages. Where the
  * three are quantised differently, each call has the weights of some of those heads. */
 typedef struct {
     pl_attention_shape shape;
@@ -128,6 +157,7 @@ typedef struct {
     uint32_t first_head;
     pl_head_norm norm; /* comes before the rotation */
     pl_cache_scales scales;
+    pl_query_growth growth;
 } pl_qkv_args;
 
 /* Cuts each span down to its last row, in the batch and in all of these. The step must read no inner row. */
@@ -144,11 +174,45 @@ typedef struct {
     const void *query;
     pl_kv kv;
     float scale;
-    void *out;       /* [rows, heads, head_stride] */
+    void *out;       /* [rows, heads, the values' stride] */
     uint32_t window; /* as pl_window_start takes it. Pages wholly behind a span's windows are not read */
     float cap;       /* a scaled score x becomes cap * tanh(x / cap), unless this is 0 */
     pl_consumer consumer;
+    const float *sinks; /* [heads]: a score with no value, which joins each softmax as it is; or NULL */
+    const void *gates;  /* shaped as `out`, which is multiplied by their sigmoids; or NULL */
 } pl_attend_args;
+
+/* Some columns of activations, which start at a multiple of 16. */
+typedef struct {
+    const void *data;
+    uint32_t stride; /* between rows, in elements */
+} pl_columns;
+
+/* A recurrent sublayer between its projections. The queries, keys and values first pass a causal depthwise
+ * convolution, whose last tap meets the row itself, and then SiLU. For each of a span's rows in turn, each
+ * head has step = softplus(its step + step_bias) and decay = exp(step * rate), and updates its state S.
+ *
+ * PL_DELTA_RULE. q and k are divided by sqrt(their sum of squares + 1e-6), and q by sqrt(key_size) too.
+ *     S *= decay;  S += k (sigmoid(strength) * (v - S'k))';  out = rms(S'q) * gain * silu(gate)
+ * PL_MAMBA_2, where q, k and v are called C, B and x. Its norm spans the heads of a group.
+ *     S = decay * S + step * k v';  out = rms((S'q + skip * v) * silu(gate)) * gain */
+typedef struct {
+    pl_recurrent_shape shape;
+    pl_columns queries, keys;    /* [rows, groups, key_size] */
+    pl_columns values, gates;    /* [rows, heads, value_size] */
+    pl_columns steps, strengths; /* [rows, heads]; only the delta rule has strengths */
+    const float *taps;           /* [channels, PL_CONVOLUTION_TAPS] */
+    const float *tap_biases;     /* [channels], or NULL */
+    const float *rates;          /* [heads] */
+    bool logarithmic_rates;      /* a rate is -exp of what is stored */
+    const float *step_biases;    /* [heads] */
+    const float *skips;          /* [heads], for Mamba */
+    const float *gains;          /* [value_size] for the delta rule, and [heads, value_size] for Mamba */
+    float epsilon;
+    pl_kv states; /* its pages are slots of pl_state_bytes, and one that no span has written holds anything */
+    void *out;    /* [rows, heads, value_size] */
+    pl_consumer consumer;
+} pl_recur_args;
 
 /* out = activation(in * W' + bias). When gated, rows 2i and 2i + 1 of W are gate and up, and
  * out[i] = activation(gate) * up. */
@@ -159,13 +223,16 @@ typedef struct {
     pl_activation activation;
     void *out; /* [rows, width] */
     pl_consumer consumer;
+    float limit; /* of PL_CLAMPED_SWIGLU */
 } pl_expand_args;
 
-/* out = in * W'; zeros if W has no columns. */
+/* out = in * W' + bias; zeros if W has no columns. */
 typedef struct {
     const void *in; /* [rows, W's cols] */
     pl_matrix matrix;
-    void *out; /* [rows, hidden] */
+    void *out;         /* [rows, W's rows] */
+    const float *bias; /* [W's rows], or NULL */
+    bool adds;         /* the product is added to what `out` holds */
 } pl_project_args;
 
 /* One of the experts that a row goes through. No row has an expert twice, and no weight is negative. */
@@ -174,17 +241,22 @@ typedef struct {
     float weight;
 } pl_routed_expert;
 
-/* Chooses each row's `used` likeliest experts by softmax(in * matrix'): the likeliest first, and the lowest
- * first among equals. A weight is that likelihood, or if renormalised its share of their sum plus epsilon.
- * A row that is not finite still gets real experts, with weights of NaN. */
+/* Chooses each row's `used` best experts by their scores plus `choice_biases`: the best first, and the lowest
+ * first among equals. The logits are in * matrix' + bias. A weight is made of the score alone, as `routing`
+ * says, and is then multiplied by the expert's own scale. A row that is not finite still gets real experts,
+ * with weights of NaN. */
 typedef struct {
     pl_matrix matrix; /* [count, padded; hidden], quantised or in PL_F32 */
-    bool renormalises;
-    float epsilon;
+    pl_routing routing;
+    const void *in;                                    /* [rows, hidden]; NULL for the experts' own inputs */
+    const float *bias, *choice_biases, *expert_scales; /* [count] each, or NULL */
+    /* The matrix has 16 more rows. The sigmoid of the first one's logit multiplies what `out` holds. */
+    bool gates_shared;
 } pl_router;
 
 /* out += the sum of weight * down(activation(gate) * up) over a row's routes. Choosing the routes is part of
- * the operation, so that a GPU can sort them by expert in the launch that chooses them. */
+ * the operation, so that a GPU can sort them by expert in the launch that chooses them. With a latent
+ * size, that stands for `hidden` here. */
 typedef struct {
     pl_experts_shape shape;
     const void *in;           /* [rows, hidden] */
@@ -193,8 +265,10 @@ typedef struct {
     pl_matrix up;             /* [count * 2 * width, hidden], interleaved as in pl_expand_args */
     pl_matrix down;           /* [count * hidden, width] */
     pl_activation activation;
-    bool first; /* `out` counts as zero, and is not read */
-    void *out;  /* [rows, hidden] */
+    bool first;                       /* `out` counts as zero, and is not read */
+    void *out;                        /* [rows, hidden] */
+    float limit;                      /* of PL_CLAMPED_SWIGLU */
+    const float *up_bias, *down_bias; /* one for each of the matrix's rows, or NULL */
 } pl_experts_args;
 
 typedef struct {
@@ -269,6 +343,8 @@ typedef struct {
     void (*qkv)(pl_device *d, const pl_batch *b, const pl_qkv_args *a);
     void (*keep_last_rows)(pl_device *d, pl_batch *b, const pl_last_rows_args *a); /* NULL on a GPU */
     void (*attend)(pl_device *d, const pl_batch *b, const pl_attend_args *a);
+    void (*recur)(pl_device *d, const pl_batch *b, const pl_recur_args *a);
+    void (*rescale)(pl_device *d, const pl_batch *b, const pl_rescale_args *a);
     void (*expand)(pl_device *d, const pl_batch *b, const pl_expand_args *a);
     void (*project)(pl_device *d, const pl_batch *b, const pl_project_args *a);
     void (*experts)(pl_device *d, const pl_batch *b, const pl_experts_args *a);

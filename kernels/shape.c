@@ -7,7 +7,8 @@ void pl_shape_add_attention(pl_shape *s, pl_attention_shape added) {
     for (; i < s->attention_shapes; i++) {
         const pl_attention_shape *known = &s->attention[i];
         if (known->heads == added.heads && known->kv_heads == added.kv_heads &&
-            known->head_stride == added.head_stride)
+            known->head_stride == added.head_stride && known->value_stride == added.value_stride &&
+            known->keys_are_values == added.keys_are_values)
             break;
     }
     PL_ASSERT(i < PL_MAX_SHAPES);
@@ -28,10 +29,33 @@ void pl_shape_add_experts(pl_shape *s, pl_experts_shape added) {
     uint32_t i = 0;
     for (; i < s->experts_shapes; i++) {
         const pl_experts_shape *known = &s->experts[i];
-        if (known->count == added.count && known->used == added.used && known->width == added.width) break;
+        if (known->count == added.count && known->used == added.used && known->width == added.width &&
+            known->ungated == added.ungated && known->latent == added.latent)
+            break;
     }
     PL_ASSERT(i < PL_MAX_SHAPES);
     if (i == s->experts_shapes) s->experts[s->experts_shapes++] = added;
+}
+
+void pl_shape_add_recurrent(pl_shape *s, pl_recurrent_shape added) {
+    uint32_t i = 0;
+    for (; i < s->recurrent_shapes; i++) {
+        const pl_recurrent_shape *known = &s->recurrent[i];
+        if (known->rule == added.rule && known->heads == added.heads && known->groups == added.groups &&
+            known->key_size == added.key_size && known->value_size == added.value_size &&
+            known->tiled == added.tiled && known->first_head == added.first_head)
+            break;
+    }
+    PL_ASSERT(i < PL_MAX_SHAPES);
+    if (i == s->recurrent_shapes) s->recurrent[s->recurrent_shapes++] = added;
+}
+
+void pl_shape_add_projection(pl_shape *s, pl_projection_shape added) {
+    uint32_t i = 0;
+    for (; i < s->projection_shapes; i++)
+        if (s->projections[i].outputs == added.outputs && s->projections[i].inputs == added.inputs) break;
+    PL_ASSERT(i < PL_MAX_PROJECTIONS);
+    if (i == s->projection_shapes) s->projections[s->projection_shapes++] = added;
 }
 
 static void raise_to(uint32_t *largest, uint32_t size) {
@@ -59,5 +83,14 @@ pl_largest_sizes pl_largest_sizes_of(const pl_shape *s) {
         raise_to(&most.expert_width, experts->width);
     }
     most.input_width = PL_MAX(PL_MAX(s->hidden, most.query_width), PL_MAX(most.mlp_width, most.expert_width));
+    for (uint32_t i = 0; i < s->recurrent_shapes; i++) {
+        raise_to(&most.recurrent_heads, s->recurrent[i].heads);
+        raise_to(&most.recurrent_width, pl_recurrent_width(&s->recurrent[i]));
+        raise_to(&most.channels, pl_channels(&s->recurrent[i]));
+    }
+    for (uint32_t i = 0; i < s->projection_shapes; i++) {
+        raise_to(&most.projection_width, s->projections[i].outputs);
+        raise_to(&most.input_width, s->projections[i].inputs);
+    }
     return most;
 }

@@ -11,6 +11,7 @@
 
 #include "common/base/device.h"
 #include "common/tensor/dtype.h"
+#include "common/tensor/functions.h"
 
 PL_BEGIN_C
 
@@ -18,13 +19,18 @@ PL_BEGIN_C
 #define PL_MATRIX_UNIT 16
 
 #define PL_MAX_SHAPES 8 /* of one kind of sublayer, on a device */
+#define PL_MAX_PROJECTIONS 16
 
-/* In these three, a rank may be left with no heads, or with a width of 0. */
+/* In these four, a rank may be left with no heads, or with a width of 0. */
 
 typedef struct {
-    uint32_t heads;       /* a multiple of kv_heads; head h reads KV head h / (heads / kv_heads) */
-    uint32_t kv_heads;    /* 0 only if heads is */
-    uint32_t head_stride; /* from pl_head_stride */
+    uint32_t heads;        /* a multiple of kv_heads; head h reads KV head h / (heads / kv_heads) */
+    uint32_t kv_heads;     /* 0 only if heads is */
+    uint32_t head_stride;  /* from pl_head_stride */
+    uint32_t value_stride; /* of values and outputs, if those are shorter than keys; otherwise 0 */
+    /* V has no rows of its own. It is K's head before its norm and rotation, in which the first of every pair
+     * comes before all the second ones. */
+    bool keys_are_values;
 } pl_attention_shape;
 
 typedef struct {
@@ -35,8 +41,28 @@ typedef struct {
 typedef struct {
     uint32_t count;
     uint32_t used;  /* by each row */
-    uint32_t width; /* of one expert, which is a gated MLP */
+    uint32_t width; /* of one expert, which is an MLP */
+    bool ungated;
+    uint32_t latent; /* the size of the experts' inputs and outputs, if that is not the hidden size; or 0 */
 } pl_experts_shape;
+
+#define PL_MAX_STATE_SIZE 128 /* of a head's keys, and of its values */
+
+/* Each head has a state of [key_size, value_size], and shares the queries and keys of its group. */
+typedef struct {
+    pl_recurrence rule;
+    uint32_t heads, groups;
+    uint32_t key_size, value_size; /* pl_head_stride leaves both as they are */
+    /* Head h is in group h / (heads / groups), or if they are tiled in group (first_head + h) % groups. Only
+     * the delta rule's heads may be tiled, and their number is then any. */
+    bool tiled;
+    uint32_t first_head;
+} pl_recurrent_shape;
+
+/* A matrix for `project`, other than those that end attention and MLPs. */
+typedef struct {
+    uint32_t outputs, inputs;
+} pl_projection_shape;
 
 /* Which columns of a product's inputs share a scale, if they are rounded to fp8. */
 typedef enum { PL_FP8_NEVER, PL_FP8_BY_ROW, PL_FP8_BY_BLOCK, PL_FP8_SCALINGS } pl_fp8_scaling;
@@ -69,27 +95,33 @@ typedef struct {
     pl_attention_shape attention[PL_MAX_SHAPES];
     pl_mlp_shape mlp[PL_MAX_SHAPES];
     pl_experts_shape experts[PL_MAX_SHAPES];
-    uint32_t attention_shapes, mlp_shapes, experts_shapes;
+    pl_recurrent_shape recurrent[PL_MAX_SHAPES];
+    pl_projection_shape projections[PL_MAX_PROJECTIONS];
+    uint32_t attention_shapes, mlp_shapes, experts_shapes, recurrent_shapes, projection_shapes;
 } pl_shape;
 
 /* Each of these lists a shape if it is new. */
 void pl_shape_add_attention(pl_shape *s, pl_attention_shape added);
 void pl_shape_add_mlp(pl_shape *s, pl_mlp_shape added);
 void pl_shape_add_experts(pl_shape *s, pl_experts_shape added);
+void pl_shape_add_recurrent(pl_shape *s, pl_recurrent_shape added);
+void pl_shape_add_projection(pl_shape *s, pl_projection_shape added);
 
 /* The largest of each size over a device's shapes, for buffers that all of them use in turn. */
 typedef struct {
     uint32_t heads, head_stride, query_width, qkv_width;
     uint32_t mlp_width, up_width;
     uint32_t experts, experts_used, expert_width; /* among the shapes that have a width */
-    uint32_t input_width;                         /* of any product */
+    uint32_t recurrent_heads, recurrent_width, channels;
+    uint32_t projection_width; /* the outputs of one */
+    uint32_t input_width;      /* of any product */
 } pl_largest_sizes;
 
 pl_largest_sizes pl_largest_sizes_of(const pl_shape *s);
 
 /* A head is padded with zeros to a size that kernels exist for. The result is 0 if it is too large. */
 static inline uint32_t pl_head_stride(uint32_t head_size) {
-    static const uint32_t strides[] = {16, 32, 64, 80, 96, 128, 256};
+    static const uint32_t strides[] = {16, 32, 64, 80, 96, 128, 256, 512};
     for (size_t i = 0; i < PL_COUNT(strides); i++)
         if (head_size <= strides[i]) return strides[i];
     return 0;
@@ -108,12 +140,41 @@ static inline uint32_t pl_query_width(const pl_attention_shape *s) {
     return s->heads * s->head_stride;
 }
 
+PL_INLINE uint32_t pl_value_stride(const pl_attention_shape *s) {
+    return s->value_stride ? s->value_stride : s->head_stride;
+}
+
+static inline uint32_t pl_attended_width(const pl_attention_shape *s) {
+    return s->heads * pl_value_stride(s);
+}
+
 static inline uint32_t pl_qkv_width(const pl_attention_shape *s) {
-    return (s->heads + 2 * s->kv_heads) * s->head_stride;
+    return (s->heads + s->kv_heads) * s->head_stride +
+           (s->keys_are_values ? 0 : s->kv_heads * pl_value_stride(s));
 }
 
 static inline uint32_t pl_up_width(const pl_mlp_shape *s) {
     return s->gated ? 2 * s->width : s->width;
+}
+
+PL_INLINE uint32_t pl_group_of_head(const pl_recurrent_shape *s, uint32_t head) {
+    return s->tiled ? (s->first_head + head) % s->groups : head / (s->heads / s->groups);
+}
+
+PL_INLINE uint32_t pl_recurrent_width(const pl_recurrent_shape *s) {
+    return s->heads * s->value_size;
+}
+
+/* What passes the convolution: the queries, the keys and the values, in that order. */
+PL_INLINE uint32_t pl_channels(const pl_recurrent_shape *s) {
+    return 2 * s->groups * s->key_size + pl_recurrent_width(s);
+}
+
+/* One slot of one sublayer holds the heads' states and the convolution's last inputs, in fp32 and in the back
+ * end's own order. */
+PL_INLINE size_t pl_state_bytes(const pl_recurrent_shape *s) {
+    return sizeof(float) *
+           ((size_t)pl_recurrent_width(s) * s->key_size + (size_t)pl_channels(s) * (PL_CONVOLUTION_TAPS - 1));
 }
 
 PL_END_C

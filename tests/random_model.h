@@ -34,7 +34,7 @@ static inline pl_hparams random_hparams(dice *d) {
     }
     h.window = h.window ? roll(d, 1, h.max_positions) : 0;
     for (uint32_t layer = 0; layer < h.layers && h.window; layer++)
-        h.windowed[layer] = layer == 0 || roll(d, 0, 2);
+        h.mixers[layer] = layer == 0 || roll(d, 0, 2) ? PL_WINDOWED_ATTENTION : PL_FULL_ATTENTION;
     return h;
 }
 

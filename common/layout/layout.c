@@ -79,7 +79,8 @@ static void take_weights(carver *c, uint32_t layer, offload_buffer *buffer, pl_p
 static pl_placed_sublayer describe_sublayer(const carver *c, uint32_t index) {
     const pl_sublayer *s = &c->model->sublayers[index];
     const pl_range *ranges = c->assignment->shard.ranges[index];
-    uint32_t pool = c->settings->page_counts[s->pool] > 0 ? s->pool : PL_MAIN_POOL;
+    uint32_t pool =
+        c->settings->page_counts[s->pool] > 0 || s->pool == PL_STATE_POOL ? s->pool : PL_MAIN_POOL;
     return (pl_placed_sublayer){
         .sublayer = s,
         .ranges = ranges,
@@ -141,7 +142,7 @@ static void take_layer(carver *c, offload_buffers buffers, pl_placed_layer *plac
         take_weights(c, placed->number, placed->weights_offloaded ? &buffers.matrices : NULL, &s);
         count_new_bytes(c, &out->weights_bytes);
         take_cache(c, placed->kv_offloaded ? &buffers.caches : NULL, &s);
-        count_new_bytes(c, &out->kv_bytes);
+        count_new_bytes(c, s.kv.pool == PL_STATE_POOL ? &out->state_bytes : &out->kv_bytes);
         if (placed->sublayers) placed->sublayers[placed->count] = s;
     }
 }
@@ -182,7 +183,16 @@ static void take_activations(carver *c) {
     out->normed = pl_take(a, unlent_rows, s->hidden * value_bytes);
     out->delta = pl_take(a, unlent_rows, s->hidden * value_bytes);
     out->query = pl_take(a, s->max_rows, most.query_width * value_bytes);
-    out->mixed = pl_take(a, s->max_rows, most.query_width * value_bytes);
+    out->mixed = pl_take(a, s->max_rows, PL_MAX(most.query_width, most.recurrent_width) * value_bytes);
+    uint32_t spare_width = 0;
+    bool has_branches = false;
+    for (uint32_t i = 0; i < c->model->sublayer_count; i++) {
+        const pl_sublayer *sublayer = &c->model->sublayers[i];
+        spare_width = PL_MAX(spare_width, pl_spare_width(c->model, sublayer, c->assignment->shard.ranges[i]));
+        has_branches |= sublayer->branch != PL_NO_BRANCH;
+    }
+    out->spare = pl_take(a, pl_spare_rows(s), spare_width * value_bytes);
+    out->held = pl_take(a, has_branches ? s->max_rows : 0, s->hidden * sizeof(float));
     out->expanded = pl_take(a, s->max_rows, most.mlp_width * value_bytes);
     for (uint32_t i = 0; i < c->model->rope_count; i++)
         out->ropes[i].angles = pl_take(a, s->max_rows, sizeof(float) * 2 * c->model->ropes[i].pairs);

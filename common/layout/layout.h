@@ -42,8 +42,8 @@ typedef struct {
 
 typedef struct {
     pl_shape shape;
-    size_t weights_bytes, kv_bytes, workspace_bytes;
-    size_t total_bytes; /* those three summed */
+    size_t weights_bytes, kv_bytes, state_bytes, workspace_bytes;
+    size_t total_bytes; /* those four summed */
     pl_workspace_part workspaces[PL_MAX_WORKSPACES];
     /* What the back end takes for collectives, outside the block. Unless it is 0, `normed` and `delta` are
      * not carved, and the back end's `lend` gives them. */
@@ -60,7 +60,10 @@ typedef struct {
     pl_batch batch;
     float *residual;      /* [max_rows, hidden] */
     void *normed, *delta; /* [max_rows, hidden]: a sublayer's input, and this rank's part of its output */
-    void *query, *mixed;  /* [max_rows, heads, head_stride]: attention's input and output */
+    void *query;          /* [max_rows, heads, head_stride] */
+    void *mixed;          /* [max_rows, heads, their stride]: the output of attention or of a recurrence */
+    void *spare;          /* [pl_spare_rows, pl_spare_width], which each sublayer divides as it needs */
+    float *held;          /* [max_rows, hidden], if the model has branches: the first one's output */
     void *expanded;       /* [max_rows, an MLP's width] */
     float *logits;        /* [ranks, max_spans, vocab_stride] */
     void *scratch;
@@ -80,6 +83,11 @@ typedef struct {
     uint8_t *page_marks;  /* one for each page of the largest pool */
     pl_range *pages_read[PL_MAX_POOLS], *pages_written[PL_MAX_POOLS]; /* room for every other page */
 } pl_layout;
+
+/* With so many rows, a part of `spare` of any padded width leaves the next part aligned. */
+static inline size_t pl_spare_rows(const pl_shape *s) {
+    return pl_padded(s->max_rows);
+}
 
 /* With NULL blocks it only counts, and every pointer in `out` is NULL. */
 void pl_lay_out(const pl_assignment *a, const pl_blocks *blocks, pl_layout *out);

@@ -10,7 +10,7 @@ size_t pl_matrix_bytes(pl_device_kind device, const pl_matrix *m) {
 
 /* The rows or columns that so many items of the weight's axis take. */
 static uint32_t padded_items(const pl_weight *w, uint32_t count) {
-    return w->head_size ? count * pl_head_stride(w->head_size) : pl_padded(count);
+    return w->head_size ? count * pl_item_stride(w) : pl_padded(count);
 }
 
 uint32_t pl_most_columns(const pl_model *m) {

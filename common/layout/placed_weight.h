@@ -16,6 +16,11 @@ typedef struct {
     bool leads;                   /* it is the first of those that share the matrix */
 } pl_placed_weight;
 
+/* The rows or columns from one of a weight's heads to the next. */
+static inline uint32_t pl_item_stride(const pl_weight *w) {
+    return w->taps ? w->head_size : pl_head_stride(w->head_size);
+}
+
 /* Fills in the sizes and codings of a sublayer's weights in one layer, but gives them no memory. */
 void pl_describe_weights(const pl_assignment *a, uint32_t layer, const pl_sublayer *s, pl_placed_weight *out);
 

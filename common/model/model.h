@@ -18,13 +18,14 @@
 #define PL_MAX_LAYERS 256
 #define PL_MAX_EXPERTS 512
 #define PL_MAX_SUBLAYERS 8 /* that differ from each other, in a model */
-#define PL_MAX_WEIGHTS 40  /* of those together */
+#define PL_MAX_WEIGHTS 64  /* of those together */
 #define PL_MAX_SUBLAYERS_IN_LAYER 3
 #define PL_MAX_ROPES 2
 
 typedef enum {
     PL_EMBEDDING_SUBLAYER,
     PL_ATTENTION_SUBLAYER,
+    PL_RECURRENT_SUBLAYER,
     PL_MLP_SUBLAYER,
     PL_EXPERTS_SUBLAYER,
     PL_HEAD_SUBLAYER,
@@ -40,6 +41,11 @@ typedef struct {
     pl_role input_norm;  /* with none, it reads what the sublayer before it read */
     pl_role output_norm; /* is applied to the summed output before that joins the residual; or none */
     bool joins_next;     /* the next sublayer adds to its partial sums, and one all-reduce serves both */
+    /* Two sublayers may be branches, which have their own norms both before and after. They read one norm
+     * that has no gains, and each applies `input_gain` to that. The first one's output is held for the
+     * second. */
+    enum { PL_NO_BRANCH, PL_FIRST_BRANCH, PL_SECOND_BRANCH } branch;
+    pl_role input_gain, branch_norm;
 
     bool has_cache;
     uint32_t pool; /* of that cache */
@@ -50,21 +56,37 @@ typedef struct {
             bool scaled; /* by the square root of the hidden size */
         } embedding;
         struct {
-            uint32_t head_size;
+            uint32_t head_size, value_size;
             uint32_t window; /* as pl_window_start takes it */
             float scale;
             float cap; /* a scaled score x becomes cap * tanh(x / cap), unless this is 0 */
+            float value_scale;
+            float query_growth; /* and its period, as in pl_query_growth */
+            uint32_t growth_period;
+            bool keys_are_values;
+            bool norms_values;
+            bool norms_across_heads;
         } attention;
         struct {
-            pl_activation activation;
-            bool gated;
-        } mlp;
-        /* A row goes through the `used` experts with its largest softmax(router), weighted by that. */
+            pl_recurrence rule;
+            uint32_t key_size, value_size;
+            bool tiled; /* a head's group is its number modulo the groups */
+            bool logarithmic_rates;
+        } recurrent;
         struct {
             pl_activation activation;
+            float limit;
+            bool gated;
+            pl_role up, down;
+        } mlp;
+        /* A row goes through the `used` experts that its router chooses. */
+        struct {
+            pl_activation activation;
+            float limit;
+            bool gated;
             uint32_t used;
-            bool renormalises; /* the weights are divided by their sum plus epsilon */
-            float epsilon;
+            uint32_t latent; /* the size of the experts' inputs and outputs, or 0 for the hidden size */
+            pl_routing routing;
         } experts;
         struct {
             float cap; /* of logits, as of attention's scores */
@@ -93,7 +115,7 @@ typedef struct {
     pl_weight weights[PL_MAX_WEIGHTS];
     uint32_t weight_count;
     pl_cache_pool pools[PL_MAX_POOLS];
-    uint32_t pool_count;
+    uint32_t pool_count; /* of those with page tables, so without PL_STATE_POOL */
 
     struct {
         pl_rope rope;
@@ -134,6 +156,10 @@ static inline uint32_t pl_stack_size(const pl_sublayer *s, const pl_weight *w) {
 
 /* How many layers keep a cache in the pool. */
 uint32_t pl_pool_layers(const pl_model *m, uint32_t pool);
+
+static inline bool pl_model_has_state(const pl_model *m) {
+    return m->pools[PL_STATE_POOL].keeps == PL_KEEPS_STATE;
+}
 
 /* Parameters, with tied ones counted once. */
 size_t pl_model_parameters(const pl_model *m);

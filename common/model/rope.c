@@ -3,6 +3,7 @@
 #include <math.h>
 
 uint32_t pl_rope_pairs(const pl_rope *r, uint32_t head_size) {
+    if (r->kind == PL_ROPE_PROPORTIONAL) return head_size / 2;
     return r->kind == PL_ROPE_NONE ? 0 : (uint32_t)(head_size * r->partial_rotary_factor + 1e-6) / 2;
 }
 
@@ -15,9 +16,9 @@ bool pl_rope_check(const pl_rope *r, uint32_t head_size, pl_status *st) {
     if (!(r->partial_rotary_factor > 0 && r->partial_rotary_factor <= 1))
         return pl_fail(st, PL_INVALID, "partial_rotary_factor must be above 0 and at most 1, not %g",
                        r->partial_rotary_factor);
-    if ((uint32_t)(head_size * r->partial_rotary_factor + 1e-6) % 2 != 0 || pl_rope_pairs(r, head_size) == 0)
-        return pl_fail(st, PL_INVALID, "a rotary embedding needs an even head size, not %g",
-                       head_size * r->partial_rotary_factor);
+    double turning = r->kind == PL_ROPE_PROPORTIONAL ? head_size : head_size * r->partial_rotary_factor;
+    if ((uint32_t)(turning + 1e-6) % 2 != 0 || pl_rope_pairs(r, head_size) == 0)
+        return pl_fail(st, PL_INVALID, "a rotary embedding needs an even head size, not %g", turning);
     if (!positive(r->magnitude))
         return pl_fail(st, PL_INVALID, "the rope's attention_factor must be positive, not %g",
                        (double)r->magnitude);
@@ -56,7 +57,9 @@ static double kept_by_yarn(const pl_rope *r, uint32_t pairs, uint32_t pair) {
 
 float pl_rope_frequency(const pl_rope *r, uint32_t pairs, pl_rope_table table, uint32_t pair) {
     double frequency = pow(r->theta, -(double)pair / pairs);
-    if (r->kind == PL_ROPE_LINEAR) frequency /= r->factor;
+    if (r->kind == PL_ROPE_PROPORTIONAL && pair >= (uint32_t)(pairs * r->partial_rotary_factor + 1e-6))
+        return 0;
+    if (r->kind == PL_ROPE_LINEAR || r->kind == PL_ROPE_PROPORTIONAL) frequency /= r->factor;
     if (r->kind == PL_ROPE_LLAMA3 || r->kind == PL_ROPE_YARN) {
         double kept = fmin(1, fmax(0, r->kind == PL_ROPE_YARN ? kept_by_yarn(r, pairs, pair)
                                                               : kept_by_llama3(r, frequency)));

@@ -6,7 +6,7 @@
 
 #include "common/base/status.h"
 
-#define PL_MAX_ROPE_PAIRS 128
+#define PL_MAX_ROPE_PAIRS 256
 
 typedef enum {
     PL_ROPE_NONE,
@@ -14,7 +14,9 @@ typedef enum {
     PL_ROPE_LINEAR,
     PL_ROPE_LLAMA3,
     PL_ROPE_YARN,
-    PL_ROPE_LONG
+    PL_ROPE_LONG,
+    /* Pairs and frequencies are those of the whole head, but only the first share of the pairs turns. */
+    PL_ROPE_PROPORTIONAL,
 } pl_rope_kind;
 
 /* Longrope has a second table of frequencies, for sequences that are longer than the original context. A

@@ -30,6 +30,7 @@ static void apportion(uint32_t items, uint32_t parts, const double *shares, pl_r
 typedef struct {
     const uint32_t *sizes; /* [PL_AXES] */
     uint32_t sublayer, ranks, block;
+    bool tiled; /* its recurrent heads are */
     const double *shares;
     pl_shard *shards;
 } division;
@@ -38,13 +39,25 @@ static pl_range *range_of(const division *d, uint32_t rank, pl_axis axis) {
     return &d->shards[rank].ranges[d->sublayer][axis];
 }
 
-static void split_kv_heads(const division *d) {
-    uint32_t queries = d->sizes[PL_HEADS_AXIS] / d->sizes[PL_KV_HEADS_AXIS];
+/* A rank takes whole groups, with all of their heads. */
+static void split_groups(const division *d, pl_axis groups, pl_axis heads) {
+    uint32_t members = d->sizes[heads] / d->sizes[groups];
     pl_range parts[PL_MAX_RANKS] = {0};
-    apportion(d->sizes[PL_KV_HEADS_AXIS], d->ranks, d->shares, parts);
+    apportion(d->sizes[groups], d->ranks, d->shares, parts);
     for (uint32_t r = 0; r < d->ranks; r++) {
-        *range_of(d, r, PL_KV_HEADS_AXIS) = parts[r];
-        *range_of(d, r, PL_HEADS_AXIS) = (pl_range){parts[r].first * queries, parts[r].count * queries};
+        *range_of(d, r, groups) = parts[r];
+        *range_of(d, r, heads) = (pl_range){parts[r].first * members, parts[r].count * members};
+    }
+}
+
+/* A group's heads lie apart, and a quantised matrix's columns cannot be gathered. So a rank takes
+ * neighbouring heads, and the queries and keys of every group. */
+static void split_tiled_heads(const division *d) {
+    pl_range parts[PL_MAX_RANKS] = {0};
+    apportion(d->sizes[PL_RECURRENT_HEADS_AXIS], d->ranks, d->shares, parts);
+    for (uint32_t r = 0; r < d->ranks; r++) {
+        *range_of(d, r, PL_RECURRENT_HEADS_AXIS) = parts[r];
+        range_of(d, r, PL_GROUPS_AXIS)->count = parts[r].count > 0 ? d->sizes[PL_GROUPS_AXIS] : 0;
     }
 }
 
@@ -87,9 +100,14 @@ static void split_width(const division *d) {
 static void divide_sublayer(const division *d) {
     const uint32_t *sizes = d->sizes;
     if (sizes[PL_KV_HEADS_AXIS] >= d->ranks) {
-        split_kv_heads(d);
+        split_groups(d, PL_KV_HEADS_AXIS, PL_HEADS_AXIS);
     } else if (sizes[PL_KV_HEADS_AXIS] > 0) {
         split_query_heads(d);
+    }
+    if (d->tiled) {
+        split_tiled_heads(d);
+    } else if (sizes[PL_GROUPS_AXIS] > 0) {
+        split_groups(d, PL_GROUPS_AXIS, PL_RECURRENT_HEADS_AXIS);
     }
 
     split_width(d);
@@ -114,6 +132,8 @@ void pl_shard_model(const pl_model *m, uint32_t ranks, const double *shares, uin
                                     .sublayer = i,
                                     .ranks = ranks,
                                     .block = block,
+                                    .tiled = m->sublayers[i].kind == PL_RECURRENT_SUBLAYER &&
+                                             m->sublayers[i].recurrent.tiled,
                                     .shares = shares,
                                     .shards = shards});
 }

@@ -1,9 +1,9 @@
 /* shard.h: which part of a model each rank holds: a range of its layers, and in each sublayer a range of
  * every axis. Any number of ranks works, and a rank may be left with none of an axis.
  * With no more ranks than KV heads, a rank takes whole KV heads with all of their query heads. With more,
- * each KV head is copied to several ranks, which divide its query heads. Widths and the vocabulary are cut
- * at multiples of 16. Every rank has the same columns of every expert, so that the routing never leaves
- * one idle. */
+ * each KV head is copied to several ranks, which divide its query heads. Recurrent heads go by whole
+ * groups. Widths and the vocabulary are cut at multiples of 16. Every rank has the same columns of every
+ * expert, so that the routing never leaves one idle. */
 #pragma once
 
 #include "common/model/model.h"

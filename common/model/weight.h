@@ -24,14 +24,49 @@ typedef enum {
     PL_ATTENTION_POST_NORM,
     PL_KEY_SCALE,
     PL_VALUE_SCALE,
+    PL_SINKS,
+    PL_OUTPUT_GATE,
+
+    /* A recurrent sublayer takes PL_ATTENTION_NORM as its input norm. */
+    PL_RECURRENT_QUERY,
+    PL_RECURRENT_KEY,
+    PL_RECURRENT_VALUE,
+    PL_RECURRENT_GATE,
+    PL_STRENGTH,
+    PL_STEP,
+    PL_QUERY_TAPS,
+    PL_KEY_TAPS,
+    PL_VALUE_TAPS,
+    PL_QUERY_TAP_BIAS,
+    PL_KEY_TAP_BIAS,
+    PL_VALUE_TAP_BIAS,
+    PL_RATE,
+    PL_STEP_BIAS,
+    PL_SKIP,
+    PL_RECURRENT_NORM,
+    PL_RECURRENT_OUT,
 
     PL_MLP_NORM,
     PL_GATE,
     PL_UP,
     PL_DOWN,
     PL_MLP_POST_NORM,
+    PL_MLP_BRANCH_NORM,
+    PL_LAYER_SCALE,
 
+    PL_SHARED_GATE,
+    PL_SHARED_UP,
+    PL_SHARED_DOWN,
+    PL_SHARED_SHARE, /* the logit of the share of the shared experts' output that is kept */
+
+    PL_EXPERTS_NORM,
+    PL_EXPERTS_BRANCH_NORM,
+    PL_ROUTER_NORM,
     PL_ROUTER,
+    PL_CHOICE_BIAS,
+    PL_EXPERT_SCALES,
+    PL_TO_LATENT,
+    PL_FROM_LATENT,
     PL_EXPERT_GATE,
     PL_EXPERT_UP,
     PL_EXPERT_DOWN,
@@ -39,7 +74,13 @@ typedef enum {
     /* These name tensors in which a checkpoint has fused several weights. */
     PL_QKV,
     PL_KV_SCALE,
+    PL_GATED_QUERY,
+    PL_RECURRENT_IN,
+    PL_STRENGTH_STEP,
+    PL_TAPS,
+    PL_TAP_BIAS,
     PL_GATE_UP,
+    PL_SHARED_GATE_UP,
     PL_EXPERT_GATE_UP,
 
     PL_ROLE_COUNT,
@@ -50,7 +91,9 @@ typedef enum {
     PL_NO_AXIS, /* has one item, which every rank holds */
     PL_HEADS_AXIS,
     PL_KV_HEADS_AXIS,
-    PL_WIDTH_AXIS, /* an MLP's columns, or each expert's */
+    PL_RECURRENT_HEADS_AXIS,
+    PL_GROUPS_AXIS, /* of recurrent heads that share their queries and keys */
+    PL_WIDTH_AXIS,  /* an MLP's columns, or each expert's */
     PL_EXPERTS_AXIS,
     PL_VOCAB_AXIS,
     PL_POSITIONS_AXIS,
@@ -76,8 +119,10 @@ typedef struct {
     bool has_bias;
     bool stacked; /* there is one for each item of the sublayer's PL_EXPERTS_AXIS */
     /* A checkpoint may instead have one tensor in this role, which holds the rows of all the consecutive
-     * weights that name it. */
+     * weights that name it. That tensor is so many like chunks, each with an equal part of every weight, and
+     * this weight's part starts at row `fused_first` of each. */
     pl_role fused_role;
+    uint32_t fused_chunks, fused_first;
     bool tied; /* it is the embedding's matrix, and has no tensor of its own */
 
     pl_split split;
@@ -85,6 +130,7 @@ typedef struct {
     /* The rows, or the columns if those are split, come in heads of this size, which are padded to a size
      * that kernels exist for. With 0, each item of the axis is one row or column. */
     uint32_t head_size;
+    uint32_t taps; /* unless this is 0, each row of a vector is so many numbers, and `rows` counts those */
     /* So many pairs at the start of each head are stored as two halves, and are placed as neighbours.
      * Attention sees only dot products of Q and K, so an order that both share changes nothing. */
     uint32_t rotary_pairs;

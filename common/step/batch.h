@@ -1,7 +1,7 @@
 /* batch.h: one step's work, as the scheduler writes it and the kernels read it.
  * A step is a list of rows, one for each token to run. Rows of one sequence are consecutive and form a
  * span: one row in decode, a chunk of the prompt in prefill. A step describes its sequences in full,
- * so a worker keeps nothing between steps except the KV pages and the last step's sampled tokens. */
+ * so a worker keeps nothing between steps except its caches and the last step's sampled tokens. */
 #pragma once
 
 #include <stdbool.h>
@@ -35,12 +35,21 @@ typedef struct {
     uint32_t rope;     /* which table of rotary frequencies it takes: 1 is longrope's long one */
 } pl_row;
 
+/* A span's slots in the state pool. No span writes a slot that another span of its step reads or writes. */
+typedef struct {
+    uint32_t from;       /* has the state before the span. At position 0 that is zeros, and it is not read */
+    uint32_t to;         /* gets the state after the span, and may be `from` */
+    uint32_t saved;      /* gets the state after `saved_rows` of the span's rows, and is a third slot */
+    uint32_t saved_rows; /* 0 if nothing is saved */
+} pl_span_state;
+
 /* Spans are in row order and cover every row. Those of one row come first. */
 typedef struct {
     uint32_t first_row;
     uint32_t row_count;
     uint32_t first_position; /* the tokens before it are in the cache */
     uint32_t first_page;     /* index in `pages` of its page table, which covers its last row */
+    pl_span_state state;     /* in a model that has recurrent sublayers */
 } pl_span;
 
 /* Chooses the token that follows a row. Samplers are in row order, and a span may have several. In this

@@ -16,7 +16,11 @@ PL_BEGIN_C
  * prefixes, and record its tokens for the penalties. */
 #define PL_MAIN_POOL 0U
 
-typedef enum { PL_KEEPS_EVERY_TOKEN, PL_KEEPS_WINDOW } pl_keeps;
+/* The state pool's pages are slots, each with all that a sequence's recurrent sublayers remember. A span
+ * names its own slots, so a step has no rows or page tables for this pool. */
+#define PL_STATE_POOL (PL_MAX_POOLS - 1U)
+
+typedef enum { PL_KEEPS_EVERY_TOKEN, PL_KEEPS_WINDOW, PL_KEEPS_STATE } pl_keeps;
 
 typedef struct {
     pl_keeps keeps;
@@ -40,7 +44,7 @@ static inline uint32_t pl_window_slack(uint32_t max_rows) {
 
 /* How many pools need page tables: all up to the last that has pages. */
 static inline uint32_t pl_pools_in_use(const uint32_t page_counts[PL_MAX_POOLS]) {
-    uint32_t count = PL_MAX_POOLS;
+    uint32_t count = PL_STATE_POOL;
     while (count > 1 && page_counts[count - 1] == 0) count--;
     return count;
 }

@@ -166,7 +166,7 @@ static bool read_experts(const json_t *root, const pl_config_keys *k, pl_hparams
         !pl_read_count(root, k->shared_experts, 0, &shared, st))
         return false;
     h->shared_experts_width = (uint32_t)PL_MIN(pl_mul(shared, h->expert_width), UINT32_MAX);
-    return pl_read_flag(root, k->renormalises, &h->renormalises, st);
+    return pl_read_flag(root, k->renormalises, &h->routing.renormalises, st);
 }
 
 /* An explicit null turns the setting off, whatever the family's default. */

@@ -140,8 +140,8 @@ static bool read_layer_types(const json_t *types, pl_hparams *h, pl_status *st) 
         return pl_fail_key_type("layer_types", "a list with an entry for each layer", st);
     for (uint32_t layer = 0; layer < h->layers; layer++) {
         const char *type = json_string_value(json_array_get(types, layer));
-        h->windowed[layer] = type && strcmp(type, "sliding_attention") == 0;
-        if (!h->windowed[layer] && !(type && strcmp(type, "full_attention") == 0))
+        h->mixers[layer] = type && strcmp(type, "sliding_attention") == 0;
+        if (!h->mixers[layer] && !(type && strcmp(type, "full_attention") == 0))
             return pl_fail(st, PL_INVALID,
                            "the layer type \"%.100s\" is not supported; use a model with full_attention or "
                            "sliding_attention",
@@ -161,17 +161,14 @@ bool pl_read_window(const json_t *root, const pl_family *f, pl_hparams *h, pl_st
         !pl_read_count(root, k->window_period, 1, &period, st))
         return false;
     for (uint32_t layer = 0; layer < h->layers; layer++)
-        h->windowed[layer] = layer >= first && (period == 0 || (layer + 1) % period != 0);
+        h->mixers[layer] = layer >= first && (period == 0 || (layer + 1) % period != 0);
     if (pl_key(root, "layer_types") && !read_layer_types(pl_key(root, "layer_types"), h, st)) return false;
 
     /* A window that the context cannot fill matters only where it comes with a rotary embedding of its
      * own. */
     if (h->window_theta > 0 && (h->window == 0 || h->window > h->max_positions)) h->window = h->max_positions;
     bool matters = enabled && h->window > 0 && (h->window < h->max_positions || h->window_theta > 0) &&
-                   pl_hparams_has_windowed_layer(h);
-    if (matters) return true;
-    h->window = 0;
-    h->window_theta = 0;
-    memset(h->windowed, 0, sizeof h->windowed);
+                   pl_hparams_has_mixer(h, PL_WINDOWED_ATTENTION);
+    if (!matters) pl_hparams_drop_window(h);
     return true;
 }

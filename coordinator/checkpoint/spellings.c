@@ -42,7 +42,7 @@ static const spelling shared_spellings[] = {
     {PL_GATE, "mlp.gate_proj"},
     {PL_UP, "mlp.up_proj"},
     {PL_GATE_UP, "mlp.gate_up_proj"},
-    {PL_GATE_UP, "mlp.shared_experts.gate_up_proj"},
+    {PL_SHARED_GATE_UP, "mlp.shared_experts.gate_up_proj"},
     {PL_ROUTER, "mlp.gate"},
     {PL_EXPERT_GATE, "mlp.experts.%u.gate_proj"},
     {PL_EXPERT_UP, "mlp.experts.%u.up_proj"},

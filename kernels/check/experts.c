@@ -87,8 +87,8 @@ static void expect_routes(rig *r, const mixture *m, size_t rows, const pl_routed
         ref_sort(ranked, count);
         for (size_t n = 0; n < used; n++) kept += exp(ranked[n].logit) / total;
         for (size_t n = 0; n < used; n++) {
-            estimate weight =
-                routing_weight(exp(ranked[n].logit) / total / (m->route.renormalises ? kept + EPSILON : 1));
+            estimate weight = routing_weight(exp(ranked[n].logit) / total /
+                                             (m->route.routing.renormalises ? kept + EPSILON : 1));
             rig_expect_equal(r, routes[n].expert, ranked[n].token);
             rig_expect(r, "an expert's weight", &routes[n].weight, &weight, 1, 1);
         }
@@ -167,7 +167,7 @@ static void start_mixture(rig *r, mixture *m) {
     size_t elements = (size_t)s->max_rows * s->hidden, slots = (size_t)s->max_rows * r->experts.used;
     *m = (mixture){.in = rig_grid(r, elements, 2, 0.5F),
                    .before = rig_normal(r, elements, 1, r->activation),
-                   .route.epsilon = EPSILON,
+                   .route.routing.epsilon = EPSILON,
                    .args = {.shape = r->experts, .router = &m->route, .first = true}};
     m->args.in = rig_take_rows(r, s->hidden);
     m->args.routes = rig_take(r, slots, sizeof(pl_routed_expert));
@@ -193,7 +193,7 @@ void experts_are_chosen_and_mixed(rig *r) {
     for (size_t n = 0; n < PL_COUNT(counts); n++) {
         draw_router(r, &m, n == 3 ? 0 : 0.5F);
         m.args.first = n % 2 == 0;
-        m.route.renormalises = n >= 2;
+        m.route.routing.renormalises = n >= 2;
         check_rows(r, &m, counts[n]);
     }
     check_spoilt_row(r, &m, 1);

@@ -64,14 +64,16 @@ static model make_model(rig *r, uint32_t sequences) {
                                 .out = rig_take_rows(r, pl_query_width(&r->attention)),
                                 .window = r->mlp.gated ? 0 : 281,
                                 .cap = r->mlp.gated ? 0 : 5.0F};
-    m.mix = (pl_project_args){m.attend.out, random_linear(r, hidden, pl_query_width(&r->attention)).matrix,
-                              delta};
+    m.mix = (pl_project_args){.in = m.attend.out,
+                              .matrix = random_linear(r, hidden, pl_query_width(&r->attention)).matrix,
+                              .out = delta};
     m.expand = (pl_expand_args){.shape = r->mlp,
                                 .in = normed,
                                 .weights = random_linear(r, pl_up_width(&r->mlp), hidden),
                                 .activation = r->mlp.gated ? PL_SILU : PL_GELU_TANH,
                                 .out = rig_take_rows(r, r->mlp.width)};
-    m.shrink = (pl_project_args){m.expand.out, random_linear(r, hidden, r->mlp.width).matrix, delta};
+    m.shrink = (pl_project_args){
+        .in = m.expand.out, .matrix = random_linear(r, hidden, r->mlp.width).matrix, .out = delta};
     m.head = (pl_head_args){normed, random_linear(r, s->vocab_count, hidden), r->mlp.gated ? 0 : 3.0F};
     return m;
 }

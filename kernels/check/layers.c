@@ -221,7 +221,8 @@ void project_multiplies(rig *r) {
         const float *weights = rig_normal(r, hidden * cols, 0.1, s->dtype);
         const estimate *wanted = products(r, in, weights, hidden, cols);
         void *device_in = rig_take_rows(r, cols);
-        pl_project_args args = {device_in, rig_matrix(r, weights, s->hidden, widths[w]), out};
+        pl_project_args args = {
+            .in = device_in, .matrix = rig_matrix(r, weights, s->hidden, widths[w]), .out = out};
         uint32_t counts[RIG_ROW_COUNTS];
         for (size_t n = 0, count = rig_row_counts(r, counts); n < count; n++) {
             rig_set_rows(r, device_in, in, counts[n], cols);

@@ -110,7 +110,7 @@ static void expect_matrix(rig *r, const pl_matrix *m, const float *wanted) {
             for (size_t j = 0; j < m->rows; j++) columns[i * m->rows + j] = wanted[j * m->cols + first + i];
         }
         rig_set_rows(r, in, identity, rows, m->cols);
-        op->project(r->device, rig_prompt(r, rows), &(pl_project_args){in, *m, out});
+        op->project(r->device, rig_prompt(r, rows), &(pl_project_args){.in = in, .matrix = *m, .out = out});
         rig_expect_same(r, "the transpose", rig_read(r, out, r->activation, (size_t)rows * m->rows), columns,
                         rows, m->rows);
     }

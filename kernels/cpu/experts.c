@@ -32,8 +32,8 @@ static void route_row(const void *job, uint32_t row, uint32_t thread) {
         routes[n] = (pl_routed_expert){.expert = best, .weight = expf(logits[best] - largest) / total};
         kept += routes[n].weight;
     }
-    for (uint32_t n = 0; n < a->shape.used && a->router->renormalises; n++)
-        routes[n].weight /= kept + a->router->epsilon;
+    for (uint32_t n = 0; n < a->shape.used && a->router->routing.renormalises; n++)
+        routes[n].weight /= kept + a->router->routing.epsilon;
 }
 
 static void route(pl_device *d, uint32_t rows, const pl_experts_args *a) {

@@ -160,9 +160,10 @@ void pl_cpu_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a) {
 void pl_cpu_project(pl_device *d, const pl_batch *b, const pl_project_args *a) {
     uint32_t rows = b->header.count.rows;
     if (a->matrix.cols == 0) {
-        memset(a->out, 0, sizeof(float) * rows * d->shape.hidden);
+        memset(a->out, 0, sizeof(float) * rows * a->matrix.rows);
         return;
     }
     pl_packed_inputs in = pl_pack_inputs(d, a->in, NULL, rows, &a->matrix);
-    pl_multiply_into(d, &in, &(pl_linear){.matrix = a->matrix}, (pl_destination){a->out, d->shape.hidden, 0});
+    pl_multiply_into(d, &in, &(pl_linear){.matrix = a->matrix, .bias = (float *)a->bias},
+                     (pl_destination){.out = a->out, .stride = a->matrix.rows});
 }

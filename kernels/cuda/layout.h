@@ -88,12 +88,12 @@ typedef struct {
 
 void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scratch);
 
-/* The sizes of the matrices of attention and MLPs, for each of a device's shapes. */
+/* The sizes of the matrices of attention, MLPs and other projections, for each of a device's shapes. */
 typedef struct {
     uint32_t count;
     struct {
         uint32_t outputs, depth;
-    } of[4 * PL_MAX_SHAPES];
+    } of[4 * PL_MAX_SHAPES + PL_MAX_PROJECTIONS];
 } pl_cuda_layer_matrices;
 
 pl_cuda_layer_matrices pl_cuda_list_layer_matrices(const pl_shape *s);

@@ -28,12 +28,14 @@ pl_cuda_layer_matrices pl_cuda_list_layer_matrices(const pl_shape *s) {
     pl_cuda_layer_matrices list = {0};
     for (uint32_t i = 0; i < s->attention_shapes; i++) {
         add_matrix(&list, pl_qkv_width(&s->attention[i]), s->hidden);
-        add_matrix(&list, s->hidden, pl_query_width(&s->attention[i]));
+        add_matrix(&list, s->hidden, pl_attended_width(&s->attention[i]));
     }
     for (uint32_t i = 0; i < s->mlp_shapes; i++) {
         add_matrix(&list, pl_up_width(&s->mlp[i]), s->hidden);
         add_matrix(&list, s->hidden, s->mlp[i].width);
     }
+    for (uint32_t i = 0; i < s->projection_shapes; i++)
+        add_matrix(&list, s->projections[i].outputs, s->projections[i].inputs);
     return list;
 }
 
@@ -69,7 +71,7 @@ static size_t largest_slab_bytes(const pl_shape *s) {
 /* Each limit suits a large model on a large card, and shrinks with the model. */
 void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scratch) {
     const pl_largest_sizes most = pl_largest_sizes_of(s);
-    uint32_t widest = PL_MAX(most.qkv_width, most.up_width);
+    uint32_t widest = PL_MAX(PL_MAX(most.qkv_width, most.up_width), most.projection_width);
     size_t widest_bytes = matrix_bytes(s->dtype, widest, s->hidden);
     size_t partials = pl_mul(pl_mul(s->max_rows, most.heads), PL_CUDA_MAX_SPLITS);
     size_t score_tokens = clamp(pl_round_up(pl_mul(s->hidden, 2), 256), 256, MAX_SCORE_TOKENS);

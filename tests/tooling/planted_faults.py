@@ -103,9 +103,9 @@ FAULTS = [
     ),
     Fault(
         name="values-rotated",
-        path="common/model/build.c",
-        sound="PL_VALUE, PL_KV_HEADS_AXIS, 0)",
-        faulty="PL_VALUE, PL_KV_HEADS_AXIS, pairs)",
+        path="common/model/build/attention.c",
+        sound="PL_VALUE, PL_KV_HEADS_AXIS, value_size, 0)",
+        faulty="PL_VALUE, PL_KV_HEADS_AXIS, value_size, pairs)",
         test=SPLITS,
     ),
     Fault(

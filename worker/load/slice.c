@@ -18,7 +18,6 @@ typedef struct {
     const pl_weight *weight;
     const pl_placed_weight *placed;
     pl_matrix matrix;    /* the placed one, with the expert's own tables */
-    uint32_t from_row;   /* where the weight starts in the tensor */
     uint32_t expert_row; /* where the expert starts in the matrix */
 } slicer;
 
@@ -89,15 +88,12 @@ static void place(slicer *s, pl_range rows, pl_range cols, destination to, bool 
     }
 }
 
-/* Places what the chunk has of some of the weight's rows. From here on, `rows` and `to` count within the
- * weight, as if it shared neither its tensor nor its matrix. */
-static void place_rows(slicer *s, pl_range rows, pl_range cols, destination to, bool factors) {
-    rows.first += s->from_row;
+/* Places what the chunk has of some of the tensor's rows. `to` counts within one expert's part of the matrix.
+ */
+static void place_present(slicer *s, pl_range rows, pl_range cols, destination to, bool factors) {
     pl_range present = overlap(rows, s->rows);
     if (present.count == 0 || cols.count == 0) return;
-    to.row += (present.first - rows.first) * to.row_step;
-    to.row = s->expert_row + s->placed->first_row + to.row * s->placed->row_step;
-    to.row_step *= s->placed->row_step;
+    to.row += s->expert_row + (present.first - rows.first) * to.row_step;
     if (!s->chunk->tensor.vector || s->chunk->storage.row_span == 1) {
         place(s, present, cols, to, factors);
         return;
@@ -105,6 +101,34 @@ static void place_rows(slicer *s, pl_range rows, pl_range cols, destination to, 
     /* The file has one number for all of the vector's rows. */
     for (uint32_t i = 0; i < present.count; i++, to.row += to.row_step)
         place(s, (pl_range){0, 1}, cols, to, false);
+}
+
+/* Places some of the weight's rows. From here on, `rows` and `to` count within the weight, as if it shared
+ * neither its tensor nor its matrix. */
+static void place_rows(slicer *s, pl_range rows, pl_range cols, destination to, bool factors) {
+    const pl_weight *w = s->weight;
+    const pl_tensor *t = &s->chunk->tensor;
+    to.row = s->placed->first_row + to.row * s->placed->row_step;
+    to.row_step *= s->placed->row_step;
+    if (t->weight_count == 1) {
+        place_present(s, rows, cols, to, factors);
+        return;
+    }
+    uint32_t part_rows = w->rows / w->fused_chunks, chunk_rows = t->rows / w->fused_chunks;
+    if (part_rows == 1 && s->placed->row_step == 2) {
+        /* The two weights alternate in the tensor as they do in the matrix, so the first takes both. */
+        to.row_step = 1;
+        if (w->fused_first == 0)
+            place_present(s, (pl_range){2 * rows.first, 2 * rows.count}, cols, to, factors);
+        return;
+    }
+    for (uint32_t row = rows.first, end = rows.first + rows.count; row < end;) {
+        uint32_t count = PL_MIN(end - row, part_rows - row % part_rows);
+        place_present(s, (pl_range){row / part_rows * chunk_rows + w->fused_first + row % part_rows, count},
+                      cols, to, factors);
+        row += count;
+        to.row += count * to.row_step;
+    }
 }
 
 /* Places the values or codes of a rectangle. */
@@ -135,9 +159,12 @@ static void put_rows(slicer *s, pl_range rows, uint32_t to_row, uint32_t row_ste
 /* `items` are heads, or else single rows. */
 static void put_items_by_rows(slicer *s, pl_range items) {
     uint32_t size = s->weight->head_size, pairs = s->weight->rotary_pairs;
-    if (!size) put_rows(s, items, 0, 1);
-    for (uint32_t h = 0; size && h < items.count; h++) {
-        uint32_t from = (items.first + h) * size, to = h * pl_head_stride(size);
+    if (!size || (pairs == 0 && size == pl_item_stride(s->weight))) {
+        put_rows(s, (pl_range){items.first * PL_MAX(size, 1U), items.count * PL_MAX(size, 1U)}, 0, 1);
+        return;
+    }
+    for (uint32_t h = 0; h < items.count; h++) {
+        uint32_t from = (items.first + h) * size, to = h * pl_item_stride(s->weight);
         put_rows(s, (pl_range){from, pairs}, to, 2);
         put_rows(s, (pl_range){from + pairs, pairs}, to + 1, 2);
         put_rows(s, (pl_range){from + 2 * pairs, size - 2 * pairs}, to + 2 * pairs, 1);
@@ -218,6 +245,5 @@ void pl_slice_place(pl_worker *w, const pl_chunk *chunk, const void *host_data) 
         s.weight = &w->assignment.settings.model.weights[i];
         s.placed = &sublayer->weights[i - sublayer->sublayer->first_weight];
         put_weight(&s, layer, sublayer);
-        s.from_row += s.weight->rows;
     }
 }

@@ -95,7 +95,7 @@ static void read_experts(const pl_gguf_section *s, pl_hparams *h) {
     bool shares_width = strcmp(s->prefix, "qwen3moe") == 0 && h->experts_used > 0;
     if (h->expert_width == 0) h->expert_width = shares_width ? h->mlp_width / h->experts_used : h->mlp_width;
     h->mlp_width = 0;
-    h->renormalises = true;
+    h->routing.renormalises = true;
 }
 
 static bool read_cap(const pl_gguf_section *s, const char *name, float *cap, pl_status *st) {

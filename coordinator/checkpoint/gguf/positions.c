@@ -97,8 +97,9 @@ static bool read_pattern(const pl_gguf_section *s, pl_hparams *h, pl_status *st)
     uint32_t period = pl_gguf_count(s, key);
     for (uint32_t layer = 0; layer < h->layers; layer++) {
         const json_t *flag = json_array_get(pattern, layer);
-        h->windowed[layer] = flag ? json_is_true(flag) || json_integer_value(flag) != 0
-                                  : period == 0 || (layer + 1) % period != 0;
+        bool windowed = flag ? json_is_true(flag) || json_integer_value(flag) != 0
+                             : period == 0 || (layer + 1) % period != 0;
+        h->mixers[layer] = windowed ? PL_WINDOWED_ATTENTION : PL_FULL_ATTENTION;
     }
     return true;
 }
@@ -121,12 +122,12 @@ bool pl_gguf_read_window(const pl_gguf_section *s, const pl_family *f, pl_hparam
     uint32_t window = pl_gguf_count(s, "attention.sliding_window");
     if (window == 0) return true;
     if (!read_pattern(s, h, st)) return false;
-    if (!pl_hparams_has_windowed_layer(h)) return true;
+    if (!pl_hparams_has_mixer(h, PL_WINDOWED_ATTENTION)) return true;
     if (!read_window_rope(s, f, h, st)) return false;
     /* A window that the context cannot fill matters only for its rotary embedding. */
     if (window < h->max_positions || h->window_theta > 0)
         h->window = PL_MIN(window, h->max_positions);
     else
-        memset(h->windowed, 0, sizeof h->windowed);
+        pl_hparams_drop_window(h);
     return true;
 }

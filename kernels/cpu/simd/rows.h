@@ -61,7 +61,7 @@ INLINE vec activation(vec x, pl_activation kind) {
     case PL_SILU: return times_sigmoid(x, x);
     case PL_GELU_TANH: return times_sigmoid(x, tanh_scale * multiply_add(0.044715F * x * x, x, x));
     case PL_GELU_ERF: return x * normal_integral(x);
-    case PL_RELU: break;
+    default: break;
     }
     return larger(splat(0), x);
 }

@@ -44,10 +44,10 @@ void pl_cuda_op_project(pl_device *d, const pl_batch *b, const pl_project_args *
     uint32_t rows = b->header.count.rows;
     if (!pl_cuda_has_work(d, rows)) return;
     if (a->matrix.cols == 0) {
-        pl_cuda_op_fill(d, a->out, 0, pl_cuda_sizes.matrix_bytes(s->dtype, rows, s->hidden));
+        pl_cuda_op_fill(d, a->out, 0, pl_cuda_sizes.matrix_bytes(s->dtype, rows, a->matrix.rows));
         return;
     }
-    pl_cuda_product p =
-        pl_cuda_product_of(a->in, rows, &(pl_linear){a->matrix, NULL}, PL_CUDA_STORE, a->out, s->hidden);
+    pl_cuda_product p = pl_cuda_product_of(a->in, rows, &(pl_linear){a->matrix, (float *)a->bias},
+                                           PL_CUDA_STORE, a->out, a->matrix.rows);
     pl_cuda_multiply(d, &p, s->max_rows);
 }

@@ -224,8 +224,8 @@ sorting sorting_of(const pl_cuda_queue *q, const pl_batch *b, const pl_experts_a
     s.logits = static_cast<const float *>(q->scratch.work);
     s.splits = 1;
     s.logit_stride = a->router->matrix.rows;
-    s.renormalises = a->router->renormalises;
-    s.epsilon = a->router->epsilon;
+    s.renormalises = a->router->routing.renormalises;
+    s.epsilon = a->router->routing.epsilon;
     return s;
 }
 

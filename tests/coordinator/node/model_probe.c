@@ -69,7 +69,7 @@ static json_t *settings(const pl_config *c) {
     put(out, "score_cap", json_real(h->score_cap));
     put(out, "logit_cap", json_real(h->logit_cap));
     put(out, "experts_used", json_integer(h->experts_used));
-    put(out, "renormalises", json_boolean(h->renormalises));
+    put(out, "renormalises", json_boolean(h->routing.renormalises));
     put(out, "quantization", json_string(pl_method_name(c->scheme.method)));
     put_positions(out, &c->model);
     return out;

@@ -1,0 +1,79 @@
+#include <math.h>
+
+#include "worker/forward/sublayers.h"
+
+/* The sublayer's input, times the gain in that role if it has one. */
+static const void *input_times(pl_pass *p, const pl_placed_sublayer *s, pl_role role, float factor) {
+    const float *gain = pl_weight_in(p, s, role)->vector;
+    if (!gain) return p->layout->normed;
+    void *out = pl_take_spare(p, p->model->hidden);
+    p->op->rescale(p->device, p->batch,
+                   &(pl_rescale_args){.in = p->layout->normed, .gain = gain, .factor = factor, .out = out});
+    return out;
+}
+
+void pl_run_mlp(pl_pass *p, const pl_placed_sublayer *s) {
+    const pl_layout *l = p->layout;
+    const pl_sublayer *row = s->sublayer;
+    const pl_mlp_shape shape = pl_mlp_shape_of(row, s->ranges);
+    if (shape.width > 0)
+        p->op->expand(p->device, p->batch,
+                      &(pl_expand_args){.shape = shape,
+                                        .in = input_times(p, s, row->input_gain, 1),
+                                        .weights = pl_linear_in(p, s, row->mlp.up),
+                                        .activation = row->mlp.activation,
+                                        .out = l->expanded,
+                                        .consumer = pl_sole_consumer(p, s, row->mlp.down),
+                                        .limit = row->mlp.limit});
+    pl_project_output(p, l->expanded, pl_linear_in(p, s, row->mlp.down));
+}
+
+static pl_router router_of(pl_pass *p, const pl_placed_sublayer *s) {
+    return (pl_router){.matrix = pl_weight_in(p, s, PL_ROUTER)->matrix,
+                       .routing = s->sublayer->experts.routing,
+                       .in = input_times(p, s, PL_ROUTER_NORM, 1 / sqrtf((float)p->model->hidden)),
+                       .bias = pl_weight_in(p, s, PL_ROUTER)->bias,
+                       .choice_biases = pl_weight_in(p, s, PL_CHOICE_BIAS)->vector,
+                       .expert_scales = pl_weight_in(p, s, PL_EXPERT_SCALES)->vector,
+                       .gates_shared = pl_weight_in(p, s, PL_SHARED_SHARE)->matrix.rows > 0};
+}
+
+static void run_in_latent_space(pl_pass *p, const pl_placed_sublayer *s, pl_experts_args args) {
+    args.in = pl_project_input(p, pl_linear_in(p, s, PL_TO_LATENT));
+    args.out = pl_take_spare(p, args.shape.latent);
+    args.first = true;
+    p->op->experts(p->device, p->batch, &args);
+    p->op->project(p->device, p->batch,
+                   &(pl_project_args){.in = args.out,
+                                      .matrix = pl_weight_in(p, s, PL_FROM_LATENT)->matrix,
+                                      .out = p->layout->delta,
+                                      .adds = p->has_delta});
+}
+
+/* The ranks' outputs are summed, so only the rank with the experts' first columns adds their last bias. */
+void pl_run_experts(pl_pass *p, const pl_placed_sublayer *s) {
+    const pl_layout *l = p->layout;
+    const pl_sublayer *row = s->sublayer;
+    const pl_experts_shape shape = pl_experts_shape_of(row, s->ranges);
+    if (shape.width == 0 && !(p->has_delta && pl_sublayer_weight(p->model, row, PL_SHARED_SHARE))) return;
+    const pl_linear up = pl_linear_in(p, s, PL_EXPERT_UP), down = pl_linear_in(p, s, PL_EXPERT_DOWN);
+    const pl_router router = router_of(p, s);
+    const pl_experts_args args = {.shape = shape,
+                                  .in = input_times(p, s, row->input_gain, 1),
+                                  .router = &router,
+                                  .routes = l->routes,
+                                  .up = up.matrix,
+                                  .down = down.matrix,
+                                  .activation = row->experts.activation,
+                                  .first = !p->has_delta,
+                                  .out = l->delta,
+                                  .limit = row->experts.limit,
+                                  .up_bias = up.bias,
+                                  .down_bias = s->ranges[PL_WIDTH_AXIS].first == 0 ? down.bias : NULL};
+    if (shape.latent) {
+        run_in_latent_space(p, s, args);
+    } else {
+        p->op->experts(p->device, p->batch, &args);
+    }
+    p->has_delta = true;
+}
