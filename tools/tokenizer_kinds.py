@@ -29,6 +29,12 @@ SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 LEAD = r"[^\r\n\p{L}\p{N}]?"
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 LLAMA3_WORDS = CONTRACTIONS + "|" + LEAD + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + SPACES
+MARKED_WORDS = CONTRACTIONS + "|" + LEAD + r"[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|" + SPACES
+O200K_WORDS = (
+    f"{LEAD}{UPPER}*{LOWER}+{CONTRACTIONS}?|{LEAD}{UPPER}+{LOWER}*{CONTRACTIONS}?"
+    + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|"
+    + SPACES
+)
 CASED_WORDS = (
     f"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*" + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + SPACES
 )
@@ -132,6 +138,12 @@ KINDS: dict[str, Callable[[], Any]] = {
         normalizer=normalizers.NFC(),
         post=lambda _: None,
     ),
+    "qwen3.5": lambda: _byte_level(
+        pre.Split(Regex(MARKED_WORDS), "isolated"),
+        normalizer=normalizers.NFC(),
+        post=lambda _: processors.ByteLevel(trim_offsets=False),
+    ),
+    "o200k": lambda: _byte_level(pre.Split(Regex(O200K_WORDS), "isolated"), ignore_merges=True),
     "cased-words": lambda: _byte_level(pre.Split(Regex(CASED_WORDS), "removed", invert=True)),
     "falcon": lambda: _byte_level(
         pre.Punctuation("contiguous"),

@@ -8,6 +8,7 @@
 #include "coordinator/util/json_writer.h"
 
 #define WRAPPED_CALL_BYTES PL_KIB /* the most that a list with one object of two members takes */
+#define ONLY_TEXT "but only text is supported, whatever else the model can take; leave it out"
 
 static pl_slice member_text(const json_t *object, const char *name) {
     return pl_slice_of_json(json_object_get(object, name));
@@ -17,17 +18,37 @@ static bool set_member(pl_form *f, json_t *object, const char *name, json_t *val
     return json_object_set_new(object, name, value) == 0 || pl_fail_memory(f->st);
 }
 
+/* The fields in which clients put an image, a sound or a film, in a message or in a part of its content. */
+static bool check_no_media(pl_form *f, const json_t *object) {
+    static const char *const names[] = {"image", "images", "image_url", "image_embeds",
+                                        "audio", "audios", "audio_url", "input_audio",
+                                        "video", "videos", "video_url"};
+    for (size_t i = 0; i < PL_COUNT(names); i++) {
+        const json_t *value = json_object_get(object, names[i]);
+        if (value && !json_is_null(value) && !(json_is_array(value) && json_array_size(value) == 0))
+            return pl_fail(f->st, PL_INVALID, "a message has \"%s\", " ONLY_TEXT, names[i]);
+    }
+    return true;
+}
+
+/* A part that says that it is something else is refused even if it has a text, such as a caption. */
+static const json_t *text_of_part(pl_form *f, const json_t *part) {
+    if (json_is_string(part)) return part;
+    pl_slice type = member_text(part, "type");
+    bool is_refusal = pl_slice_is(type, "refusal");
+    const json_t *text = json_object_get(part, is_refusal ? "refusal" : "text");
+    if (type.size > 0 && !is_refusal && !pl_slice_ends_with(type, pl_slice_of("text")))
+        pl_fail(f->st, PL_INVALID, "a message has a part of type \"%.*s\", " ONLY_TEXT, PL_QUOTE(type));
+    else if (check_no_media(f, part) && !json_is_string(text))
+        pl_form_refuse(f, "each part of a message's content", "a string, or an object with a text");
+    return text;
+}
+
 /* As in vLLM, text parts are joined by line breaks. */
 static bool join_parts(pl_form *f, json_t *message, const json_t *parts) {
     pl_buffer text = {0};
     for (size_t i = 0; i < json_array_size(parts) && pl_form_ok(f); i++) {
-        const json_t *part = json_array_get(parts, i);
-        bool is_refusal = pl_slice_is(member_text(part, "type"), "refusal");
-        const json_t *content =
-            json_is_string(part) ? part : json_object_get(part, is_refusal ? "refusal" : "text");
-        if (!json_is_string(content))
-            pl_fail(f->st, PL_INVALID, "a message has a part of type \"%.*s\", but only text is supported",
-                    PL_QUOTE(member_text(part, "type")));
+        const json_t *content = text_of_part(f, json_array_get(parts, i));
         if (i > 0) pl_buffer_append_text(&text, "\n");
         pl_buffer_append_slice(&text, pl_slice_of_json(content));
     }
@@ -82,9 +103,7 @@ static bool modernise(pl_form *f, json_t *message, size_t *room_bytes) {
 static bool read_message(pl_form *f, json_t *message, size_t *room_bytes) {
     if (!json_is_string(json_object_get(message, "role")))
         return pl_form_refuse(f, "each of messages", "an object with a role and a content");
-    if (json_is_object(json_object_get(message, "audio")))
-        return pl_form_refuse(f, "a message's audio", "left out, since only text is supported");
-    if (!modernise(f, message, room_bytes)) return false;
+    if (!check_no_media(f, message) || !modernise(f, message, room_bytes)) return false;
 
     const json_t *calls = json_object_get(message, "tool_calls");
     if (calls && !json_is_null(calls) && !parse_arguments(f, calls, room_bytes)) return false;

@@ -58,7 +58,9 @@ static const struct {
     {" lora_name lora_task_id lora_weights lora_config prompt_embedding_table prompt_vocab_size "
      "prompt_table_extra_id prompt_embeds ",
      NOTHING, "there are no adapters; merge them into the checkpoint"},
-    {" image image_input audio decoder_text_input embedding_request ", NOTHING, "only text is continued"},
+    {" image images image_input image_data image_url pixel_values audio audio_data video videos video_data "
+     "multi_modal_data decoder_text_input embedding_request ",
+     NOTHING, "only text is continued"},
     {" return_context_logits return_generation_logits ", NOTHING,
      "logits are never kept; ask for logprobs or prompt_logprobs"},
     {" return_perf_metrics return_kv_cache_reuse_stats ", NOTHING, "read /metrics"},

@@ -207,6 +207,7 @@ MARKERS = [
     "[EOT]", "[EOS]", "<｜end▁of▁sentence｜>", "<turn|>", "<|user|>", "<|assistant|>", "<|fim_prefix|>",
     "<|fim_suffix|>", "<|fim_middle|>", "<|fim_pad|>", "<|repo_name|>", "<|file_sep|>", "<think>",
 ]
+HARMONY = ["<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|return|>", "<|call|>"]
 # fmt: on
 TEXTS = [
     "Hi there",
@@ -261,6 +262,14 @@ def pieces(extra: dict[str, Kind]) -> dict[str, object]:
     }
 
 
+def characters(extra: dict[str, Kind]) -> dict[str, object]:
+    """Gemma 4's kind: pieces that merge by a list, as byte-level ones do."""
+    parts = [*parts_of("▁Hi▁▁there\n", 6), "\n\n"]
+    merges = [f"{part[:i]} {part[i:]}" for part in parts for i in range(1, len(part))]
+    keys = pieces(dict.fromkeys(parts, Kind.NORMAL) | extra)
+    return keys | token_keys(model="gemma4", merges=merges, bos_token_id=1, add_space_prefix=False)
+
+
 def markers(kind: Kind, *more: str) -> dict[str, Kind]:
     return dict.fromkeys([*MARKERS, *more], kind) | {"<think>": Kind.USER_DEFINED, "[PAD9]": Kind.UNUSED}
 
@@ -299,6 +308,13 @@ VOCABULARIES = {
         " Hi  there", markers(Kind.USER_DEFINED, "<|return|>", "<|call|>")
     )
     | with_template(PHI3_TEMPLATE),
+    "bytes of gpt-oss": byte_level(" Hi  there", markers(Kind.CONTROL, *HARMONY))
+    | with_template(PHI3_TEMPLATE),
+    "characters of Gemma 4": characters(markers(Kind.CONTROL, "<|tool_response>"))
+    | with_template("{{ bos_token }}" + PHI3_TEMPLATE),
+    "characters of Gemma 4's first files": characters(markers(Kind.CONTROL))
+    | token_keys(add_bos_token=False, eos_token_id=2, pre="default")
+    | with_template("{{ bos_token }}" + PHI3_TEMPLATE),
     "bytes without a template": BYTES | {"tokenizer.chat_template": None},
     "bytes with a template only for tools": BYTES
     | {"tokenizer.chat_template": None, "tokenizer.chat_template.tool_use": PHI3_TEMPLATE},

@@ -17,7 +17,7 @@ TEXTS = [
     "the fox\0",
     " the  fox 123 e\u0301 IT'S , tHe",
     f"<s>the</s> fox{END} <unk>the <eos>",
-    "the <|im_end|>\n the<|im_start|>fox <tool> xfoxy <pad>",
+    "the <|im_end|>\n the<|im_start|>fox <tool> xfoxy <pad> x\u0301",
 ]
 MERGES = [
     ("t", "h"),
@@ -34,6 +34,7 @@ QWEN2_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+LLAMA3_WORDS = QWEN2_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
 CONTROLS = ["<unk>", "<s>", "</s>"]
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 
@@ -56,15 +57,13 @@ def with_bos(tokenizer, bos):
     tokenizer.post_processor = processors.TemplateProcessing(single=f"{bos} $A", special_tokens=pairs)
 
 
-def byte_level(*added, qwen=False, bos=False, trainers_leavings=False, vocab=BYTE_VOCAB):
+def byte_level(*added, qwen=False, bos=False, trainers_leavings=False, vocab=BYTE_VOCAB, words=QWEN2_WORDS):
     tokenizer = Tokenizer(models.BPE(vocab, merges_with("Ġ")))
     tokenizer.pre_tokenizer = pre.ByteLevel(add_prefix_space=False, use_regex=not qwen)
     tokenizer.decoder = decoders.ByteLevel()
     if qwen:
         tokenizer.normalizer = normalizers.NFC()
-        tokenizer.pre_tokenizer = pre.Sequence(
-            [pre.Split(Regex(QWEN2_WORDS), "isolated"), tokenizer.pre_tokenizer]
-        )
+        tokenizer.pre_tokenizer = pre.Sequence([pre.Split(Regex(words), "isolated"), tokenizer.pre_tokenizer])
     tokenizer.add_tokens([AddedToken(END, special=True), *added])
     if bos:
         with_bos(tokenizer, END)
@@ -150,12 +149,20 @@ OLD_FILES = {
 }
 
 
-def tekken(**config):
+def with_a_mark(files):
+    """Only a pattern that keeps a combining mark with its letter lets the two merge."""
+    model = files["tokenizer.json"]["model"]
+    model["vocab"] |= {"xÌ": model["vocab"].pop("12")}
+    model["merges"] = [pair for pair in model["merges"] if pair != ["1", "2"]] + [["x", "Ì"]]
+    return files
+
+
+def tekken(model_type="mistral", words=QWEN2_WORDS, **config):
     """The correction is only for a vocabulary of Tekken's size, which is made when it is asked for."""
 
     def files():
         vocab = BYTE_VOCAB | {f"spare{index}": index for index in range(NEXT_BYTE_ID, 100_100)}
-        return folder(byte_level(qwen=True, vocab=vocab), "mistral", FAST, **config)
+        return folder(byte_level(qwen=True, words=words, vocab=vocab), model_type, FAST, **config)
 
     return files
 
@@ -334,6 +341,23 @@ FOLDERS = {
         eos_token="<|im_end|>",
         added_tokens_decoder=decoder(NEXT_BYTE_ID, token("<|im_end|>", special=True)),
     ),
+    "Qwen 3.5's type restores its pattern": folder(with_a_mark(byte_level(qwen=True)), "qwen3_5", QWEN2),
+    "Qwen 3.5's text model keeps its class": folder(
+        with_a_mark(byte_level(qwen=True)), "qwen3_5_text", QWEN2
+    ),
+    "Qwen 3.5's class leaves listed tokens plain": folder(
+        byte_level(AddedToken("<tool>"), qwen=True),
+        "qwen3_5_moe",
+        QWEN2,
+        additional_special_tokens=["<tool>"],
+    ),
+    "Qwen3-Next's vocab.json": folder(vocab_and_merges(), "qwen3_next"),
+    "MiniMax's type overrides its class": folder(byte_level(qwen=True), "minimax_m2", GPT2),
+    "MiMo's type overrides its class": folder(byte_level(qwen=True), "mimo_v2_flash", QWEN2),
+    "GLM-4.5's type overrides its class": folder(byte_level(qwen=True), "glm4_moe", "PreTrainedTokenizer"),
+    "Gemma 4": folder(marked_spaces(False, controls=["<unk>", "<bos>", "<eos>"]), "gemma4", "GemmaTokenizer"),
+    "Mistral 3's pattern corrected": tekken("mistral3", LLAMA3_WORDS, fix_mistral_regex=True),
+    "Mistral 3's pattern kept": tekken("mistral3", LLAMA3_WORDS, fix_mistral_regex=False),
     "Mistral's pattern as published": tekken(),
     "Mistral's pattern corrected": tekken(fix_mistral_regex=True),
 }

@@ -72,6 +72,9 @@ static const pl_gguf_pretokenizer pretokenizers[] = {
 };
 /* clang-format on */
 
+const pl_gguf_pretokenizer pl_gguf_gemma4_pretokenizer = {
+    .names = "gemma4", .patterns = {"\\n+"}, .lacks_bos = true, .marks_spaces = true};
+
 const pl_gguf_pretokenizer *pl_gguf_pretokenizer_named(const char *name) {
     for (const pl_gguf_pretokenizer *p = pretokenizers; p < pretokenizers + PL_COUNT(pretokenizers); p++)
         for (const char *word = p->names; *word; word += strspn(word, " ")) {

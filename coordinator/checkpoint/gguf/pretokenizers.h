@@ -11,6 +11,10 @@ typedef struct {
     bool ignore_merges;      /* a word that is a token is taken whole */
     bool adds_bos;           /* the default, if the file does not say */
     bool lacks_bos;          /* there is no BOS unless the file names one */
+    bool marks_spaces;       /* it merges characters, with SentencePiece's mark for a space, and not bytes */
 } pl_gguf_pretokenizer;
+
+/* The kind of tokenizer that tokenizer.ggml.model calls gemma4 has this one, whatever the file names. */
+extern const pl_gguf_pretokenizer pl_gguf_gemma4_pretokenizer;
 
 const pl_gguf_pretokenizer *pl_gguf_pretokenizer_named(const char *name); /* NULL if there is none */

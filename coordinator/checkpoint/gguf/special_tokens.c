@@ -33,37 +33,56 @@ static const struct {
      .texts = {"<|file_sep|>"}},
 };
 
-/* `text` is not an end token in a vocabulary that has both of the `others`. */
-static const struct {
+/* `text` is not an end token in a vocabulary that has both of the `others`, and has this type instead. */
+typedef struct {
     const char *text, *others[2];
-} exceptions[] = {
-    {"<|end|>", {"<|return|>", "<|call|>"}},
-    {"<|end|>", {"<|calls|>", "<|flush|>"}},
-    {"</s>", {"<|tool_response>", "</s>"}},
+    pl_gguf_token_type type;
+} exception;
+
+static const exception exceptions[] = {
+    {"<|end|>", {"<|return|>", "<|call|>"},   PL_GGUF_USER_DEFINED},
+    {"<|end|>", {"<|calls|>", "<|flush|>"},   PL_GGUF_USER_DEFINED},
+    {"</s>",    {"<|tool_response>", "</s>"}, PL_GGUF_NORMAL},
 };
+
+/* The markers of Harmony, gpt-oss's format, are shown in an answer, so that a client can take it apart. */
+static const char *const shown_texts[] = {"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>"};
 /* clang-format on */
 
-static bool is_excepted(const json_t *ids_by_text, const char *text) {
+static const exception *exception_for(const json_t *ids_by_text, const char *text) {
     for (size_t i = 0; i < PL_COUNT(exceptions); i++)
         if (strcmp(exceptions[i].text, text) == 0 && json_object_get(ids_by_text, exceptions[i].others[0]) &&
             json_object_get(ids_by_text, exceptions[i].others[1]))
-            return true;
-    return false;
+            return &exceptions[i];
+    return NULL;
+}
+
+/* Returns the token's id, or NULL if the vocabulary lacks the text. */
+static json_t *set_type(const json_t *ids_by_text, const char *text, pl_gguf_token_type type,
+                        uint8_t *types) {
+    json_t *id = json_object_get(ids_by_text, text);
+    if (id) types[json_integer_value(id)] = (uint8_t)type;
+    return id;
 }
 
 /* Returns whether the vocabulary has the text. `ends` is NULL if it is not an end token. */
 static bool make_control(const json_t *ids_by_text, const char *text, uint8_t *types, json_t **ends) {
-    json_t *id = json_object_get(ids_by_text, text);
-    if (!id) return false;
-    types[json_integer_value(id)] = PL_GGUF_CONTROL;
-    if (ends) pl_json_append(ends, json_incref(id));
-    return true;
+    json_t *id = set_type(ids_by_text, text, PL_GGUF_CONTROL, types);
+    if (id && ends) pl_json_append(ends, json_incref(id));
+    return id;
 }
 
 void pl_gguf_find_special_tokens(const pl_gguf_section *s, const json_t *ids_by_text, uint8_t *types,
                                  json_t **ends) {
-    for (size_t i = 0; i < PL_COUNT(end_texts); i++)
-        if (!is_excepted(ids_by_text, end_texts[i])) make_control(ids_by_text, end_texts[i], types, ends);
+    for (size_t i = 0; i < PL_COUNT(end_texts); i++) {
+        const exception *e = exception_for(ids_by_text, end_texts[i]);
+        if (e)
+            set_type(ids_by_text, e->text, e->type, types);
+        else
+            make_control(ids_by_text, end_texts[i], types, ends);
+    }
+    for (size_t i = 0; i < PL_COUNT(shown_texts); i++)
+        set_type(ids_by_text, shown_texts[i], PL_GGUF_USER_DEFINED, types);
     for (size_t i = 0; i < PL_COUNT(markers); i++) {
         bool found = pl_gguf_value(s, markers[i].key);
         for (size_t k = 0; !found && k < PL_COUNT(markers[i].texts) && markers[i].texts[k]; k++)

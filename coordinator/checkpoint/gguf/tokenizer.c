@@ -45,15 +45,19 @@ static json_t *text_of(const vocabulary *v, json_int_t id) {
 static bool read_kind(vocabulary *v, pl_status *st) {
     const char *model = pl_gguf_text(&v->keys, "ggml.model"), *pre = pl_gguf_text(&v->keys, "ggml.pre");
     const char *scheme = pl_gguf_text(&v->keys, "ggml.metaspace.prepend_scheme");
-    bool is_pieces = strcmp(model, "llama") == 0;
+    bool is_pieces = strcmp(model, "llama") == 0, is_gemma4 = strcmp(model, "gemma4") == 0;
     if (*scheme && strcmp(scheme, "never") != 0 &&
         !(is_pieces && (strcmp(scheme, "first") == 0 || strcmp(scheme, "always") == 0)))
         return pl_gguf_refuse(&v->keys, "ggml.metaspace.prepend_scheme", "in this kind of tokenizer", st);
-    if (is_pieces)
-        return !flag_or(v, "ggml.normalizer.nfc", false) ||
-               pl_gguf_refuse(&v->keys, "ggml.normalizer.nfc", "in this kind of tokenizer", st);
-    if (strcmp(model, "gpt2") != 0) return pl_gguf_refuse(&v->keys, "ggml.model", "", st);
+    if ((is_pieces || is_gemma4) && flag_or(v, "ggml.normalizer.nfc", false))
+        return pl_gguf_refuse(&v->keys, "ggml.normalizer.nfc", "in this kind of tokenizer", st);
+    if (is_pieces) return true;
+    if (!is_gemma4 && strcmp(model, "gpt2") != 0) return pl_gguf_refuse(&v->keys, "ggml.model", "", st);
     if (!pl_gguf_value(&v->keys, "ggml.merges")) return pl_gguf_refuse(&v->keys, "ggml.merges", "", st);
+    if (is_gemma4) {
+        v->pretokenizer = &pl_gguf_gemma4_pretokenizer;
+        return true;
+    }
     if (!*pre)
         pl_log(PL_WARNING,
                "the GGUF file names no pre-tokenizer, so texts are cut by llama.cpp's default one; "
@@ -96,10 +100,12 @@ static bool read_tokens(vocabulary *v, pl_status *st) {
 
 static bool read_special_ids(vocabulary *v, pl_status *st) {
     const pl_gguf_pretokenizer *p = v->pretokenizer;
+    bool is_gemma4 = p == &pl_gguf_gemma4_pretokenizer;
     v->bos = id_or(v, "ggml.bos_token_id", !p ? LLAMA2_BOS : p->lacks_bos ? NO_TOKEN : FALCON_BOS_AND_EOS);
-    v->eos = id_or(v, "ggml.eos_token_id", p ? FALCON_BOS_AND_EOS : LLAMA2_EOS);
+    v->eos = id_or(v, "ggml.eos_token_id", !p ? LLAMA2_EOS : is_gemma4 ? NO_TOKEN : FALCON_BOS_AND_EOS);
     v->unknown = id_or(v, "ggml.unknown_token_id", p ? NO_TOKEN : LLAMA2_UNKNOWN);
-    v->adds_bos = flag_or(v, "ggml.add_bos_token", !p || p->adds_bos);
+    /* Gemma 4's first files say that it takes no BOS, without which it answers badly. */
+    v->adds_bos = is_gemma4 || flag_or(v, "ggml.add_bos_token", !p || p->adds_bos);
     v->adds_eos = flag_or(v, "ggml.add_eos_token", false);
     if (v->adds_bos && v->bos == NO_TOKEN)
         return pl_gguf_refuse(&v->keys, "ggml.bos_token_id", "where each text starts with that token", st);
@@ -144,14 +150,25 @@ static json_t *pretokenizer_json(const pl_gguf_pretokenizer *p) {
     for (size_t i = 0; i < PL_COUNT(p->patterns) && p->patterns[i]; i++)
         pl_json_append(&steps, json_pack("{ss ss s{ss}}", "type", "Split", "behavior", "Isolated", "pattern",
                                          "Regex", p->patterns[i]));
-    pl_json_append(
-        &steps, json_pack("{ss sb sb}", "type", "ByteLevel", "add_prefix_space", false, "use_regex", false));
+    if (!p->marks_spaces)
+        pl_json_append(&steps, json_pack("{ss sb sb}", "type", "ByteLevel", "add_prefix_space", false,
+                                         "use_regex", false));
     return json_pack("{ss so}", "type", "Sequence", "pretokenizers", steps);
+}
+
+static json_t *replacement(const char *from, const char *to) {
+    return json_pack("{ss s{ss} ss}", "type", "Replace", "pattern", "String", from, "content", to);
+}
+
+static json_t *decoder_json(const pl_gguf_pretokenizer *p) {
+    if (!p->marks_spaces) return json_pack("{ss}", "type", "ByteLevel");
+    return json_pack("{ss s[o {ss} {ss}]}", "type", "Sequence", "decoders", replacement("▁", " "), "type",
+                     "ByteFallback", "type", "Fuse");
 }
 
 /* Unused tokens, which pad the vocabulary to the embedding's size, are left out here and below, so that they
  * have no text. */
-static json_t *byte_level_tokenizer(const vocabulary *v) {
+static json_t *tokenizer_of_merges(const vocabulary *v) {
     for (size_t id = 0; id < v->count; id++) {
         const json_t *token = json_array_get(v->tokens, id);
         const json_t *first =
@@ -159,15 +176,17 @@ static json_t *byte_level_tokenizer(const vocabulary *v) {
         if (v->types[id] == PL_GGUF_UNUSED && first && json_integer_value(first) == (json_int_t)id)
             json_object_deln(v->ids_by_text, json_string_value(token), json_string_length(token));
     }
-    json_t *normalizer =
-        flag_or(v, "ggml.normalizer.nfc", false) ? json_pack("{ss}", "type", "NFC") : json_null();
+    bool marks_spaces = v->pretokenizer->marks_spaces;
+    json_t *normalizer = marks_spaces                               ? replacement(" ", "▁")
+                         : flag_or(v, "ggml.normalizer.nfc", false) ? json_pack("{ss}", "type", "NFC")
+                                                                    : json_null();
     /* clang-format off */
-    return json_pack("{so so s{ss} s{ss sO sO sb} so s{ss s[{s{ss}} {s{ss}} {s{ss}}] s{s{so} s{so}}}}",
+    return json_pack("{so so so s{ss sO sO sb sb} so s{ss s[{s{ss}} {s{ss}} {s{ss}}] s{s{so} s{so}}}}",
         "normalizer", normalizer,
         "pre_tokenizer", pretokenizer_json(v->pretokenizer),
-        "decoder", "type", "ByteLevel",
+        "decoder", decoder_json(v->pretokenizer),
         "model", "type", "BPE", "vocab", v->ids_by_text, "merges", pl_gguf_value(&v->keys, "ggml.merges"),
-                 "ignore_merges", v->pretokenizer->ignore_merges,
+                 "ignore_merges", v->pretokenizer->ignore_merges, "byte_fallback", marks_spaces,
         "added_tokens", added_tokens(v),
         "post_processor", "type", "TemplateProcessing",
             "single", "SpecialToken", "id", "before", "Sequence", "id", "A", "SpecialToken", "id", "after",
@@ -245,7 +264,7 @@ static json_t *make_files(vocabulary *v, pl_status *st) {
             return NULL;
         json_t *config = make_config(v); /* while every token still has its text */
         files = json_pack("{so so sO}", "config", config, "tokenizer",
-                          v->pretokenizer ? byte_level_tokenizer(v) : vocabulary_of_pieces(v), "end_tokens",
+                          v->pretokenizer ? tokenizer_of_merges(v) : vocabulary_of_pieces(v), "end_tokens",
                           v->ends);
     }
     if (!files) pl_fail_memory(st);

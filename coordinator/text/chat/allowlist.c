@@ -22,6 +22,7 @@ static const char *const call_markers[] = {
     "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>", /* GLM */
     "<|tool_call>", "<tool_call|>", "<|\"|>",                 /* Gemma 4 */
     "<|tool_call|>", "<|/tool_call|>",                        /* Granite and Phi-4 */
+    "<minimax:tool_call>", "</minimax:tool_call>",            /* MiniMax */
     "<|python_tag|>",                                         /* Llama 3 */
     "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]",                    /* Mistral */
     "<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", "<｜tool▁call▁end｜>",

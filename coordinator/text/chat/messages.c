@@ -17,6 +17,14 @@ static void drop_null_fields(pl_value_dict *message) {
     message->count = kept;
 }
 
+/* gpt-oss's template takes such prose for the reasoning, and refuses a message that has `thinking` too. */
+static bool has_prose_beside_calls(pl_sandbox *s, const pl_value *message) {
+    const pl_value *content = pl_message_field(s, message, "content");
+    return pl_message_field(s, message, "tool_calls") && content && content->kind == PL_VALUE_STRING &&
+           content->text.size > 0;
+}
+
+/* Templates and clients have three names for an assistant's reasoning. */
 static void alias_reasoning(pl_sandbox *s, pl_value *message) {
     static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
     const pl_value *reasoning = NULL;
@@ -26,11 +34,10 @@ static void alias_reasoning(pl_sandbox *s, pl_value *message) {
 
     pl_value_dict old = message->dict;
     pl_value_dict aliased = {.pairs = pl_sandbox_take(s, old.count + 2, sizeof(pl_value_pair))};
-    pl_value_put(s, &aliased, name_of("thinking"), *reasoning);
-    for (size_t i = 0; i < old.count; i++) {
-        bool is_thinking = pl_slice_is(old.pairs[i].key.text, "thinking");
-        aliased.pairs[is_thinking ? 0 : aliased.count++] = old.pairs[i];
-    }
+    for (; aliased.count < old.count; aliased.count++)
+        aliased.pairs[aliased.count] = old.pairs[aliased.count];
+    if (!pl_message_field(s, message, "thinking") && !has_prose_beside_calls(s, message))
+        pl_value_put(s, &aliased, name_of("thinking"), *reasoning);
     pl_value_put(s, &aliased, name_of("reasoning_content"), *reasoning);
     message->dict = aliased;
 }

@@ -16,11 +16,16 @@
 /* clang-format off */
 static const char qwen2_pattern[] =
     CONTRACTIONS "|" BEFORE_WORD "\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" SPACES;
+static const char qwen3_5_pattern[] =
+    CONTRACTIONS "|" BEFORE_WORD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES;
+static const char llama3_pattern[] =
+    CONTRACTIONS "|" BEFORE_WORD "\\p{L}+|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" SPACES;
 static const char mistral_pattern[] =
     BEFORE_WORD UPPER "*" LOWER "+|" BEFORE_WORD UPPER "+" LOWER "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|" SPACES;
 
 #define LLAMA_TOKENS {"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}
 #define GPT2_TOKENS {"bos_token", END_OF_TEXT}, {"eos_token", END_OF_TEXT}, {"unk_token", END_OF_TEXT}
+#define QWEN_TOKENS {"eos_token", END_OF_TEXT}, {"unk_token", END_OF_TEXT}, {"pad_token", END_OF_TEXT}
 
 const pl_tokenizer_class pl_generic_class = {.name = "TokenizersBackend"};
 
@@ -37,7 +42,9 @@ static const pl_tokenizer_class classes[] = {
     {.name = "GPTNeoXTokenizer", .steps = PL_STEPS_BYTE_LEVEL, .nfc = true,
      .tokens = {GPT2_TOKENS, {"pad_token", "<|padding|>"}}},
     {.name = "Qwen2Tokenizer", .steps = PL_STEPS_BYTE_LEVEL, .all_special = true, .nfc = true, .pattern = qwen2_pattern,
-     .tokens = {{"eos_token", END_OF_TEXT}, {"unk_token", END_OF_TEXT}, {"pad_token", END_OF_TEXT}}},
+     .tokens = {QWEN_TOKENS}},
+    {.name = "Qwen3_5Tokenizer", .steps = PL_STEPS_BYTE_LEVEL, .nfc = true, .pattern = qwen3_5_pattern,
+     .mistaken_pattern = qwen2_pattern, .tokens = {QWEN_TOKENS}},
 };
 
 /* The class for each type of model. Where it is `forced`, the class that the files name is ignored. */
@@ -51,10 +58,15 @@ static const registration registrations[] = {
     {"gemma3_text", "GemmaTokenizer", false},
     {"gpt2", "GPT2Tokenizer", false},       {"phi", "GPT2Tokenizer", false},
     {"qwen2", "Qwen2Tokenizer", true},      {"qwen3", "Qwen2Tokenizer", false},
-    {"qwen3_moe", "Qwen2Tokenizer", false},
-    {"glm", "TokenizersBackend", true},     {"glm4", "TokenizersBackend", true},
-    {"mistral", "TokenizersBackend", true}, {"mixtral", "TokenizersBackend", true},
-    {"phi3", "TokenizersBackend", true},
+    {"qwen2_moe", "Qwen2Tokenizer", false}, {"qwen3_moe", "Qwen2Tokenizer", false},
+    {"qwen3_next", "Qwen2Tokenizer", false},
+    {"qwen3_5", "Qwen3_5Tokenizer", true},       {"qwen3_5_moe", "Qwen3_5Tokenizer", true},
+    {"qwen3_5_text", "Qwen3_5Tokenizer", false}, {"qwen3_5_moe_text", "Qwen3_5Tokenizer", true},
+    {"glm", "TokenizersBackend", true},          {"glm4", "TokenizersBackend", true},
+    {"glm4_moe", "TokenizersBackend", true},     {"phi3", "TokenizersBackend", true},
+    {"mistral", "TokenizersBackend", true},      {"mixtral", "TokenizersBackend", true},
+    {"mistral3", "TokenizersBackend", true},     {"ministral3", "TokenizersBackend", true},
+    {"minimax_m2", "TokenizersBackend", true},   {"mimo_v2_flash", "TokenizersBackend", true},
 };
 /* clang-format on */
 
@@ -104,6 +116,13 @@ static json_t *byte_level_step(bool add_prefix_space, bool use_regex) {
 
 static json_t *pre_tokenizer_pair(json_t *first, json_t *second) {
     return json_pack("{ss s[oo]}", "type", "Sequence", "pretokenizers", first, second);
+}
+
+/* The list of steps, if the file's pre-tokenizer is a sequence that starts by splitting with `pattern`. */
+static json_t *steps_that_split_by(const json_t *root, const char *pattern) {
+    json_t *steps = json_object_get(json_object_get(root, "pre_tokenizer"), "pretokenizers");
+    const json_t *first = json_object_get(json_array_get(steps, 0), "pattern");
+    return pl_slice_is(pl_field_text(first, "Regex"), pattern) ? steps : NULL;
 }
 
 /* Whether a file's normalizer and pre-tokenizer mark spaces as SentencePiece does, and do anything else. */
@@ -158,6 +177,8 @@ bool pl_class_adjust_json(const pl_tokenizer_class *c, const json_t *config, jso
     if (c->steps == PL_STEPS_BYTE_LEVEL && pl_step_is(pre_tokenizer, "ByteLevel"))
         return set_section(pre_tokenizer, "add_prefix_space",
                            json_boolean(pl_field_flag(config, "add_prefix_space", false)));
+    json_t *mistaken = c->mistaken_pattern ? steps_that_split_by(root, c->mistaken_pattern) : NULL;
+    if (mistaken) return json_array_set_new(mistaken, 0, split_step(c->pattern)) == 0;
     space_marking m = space_marking_of(root);
     if (!is_llama_class(c) || !m.marks_spaces || m.does_more) return true;
     return set_section(root, "normalizer", json_null()) &&
@@ -186,16 +207,25 @@ bool pl_class_complete_vocab(const pl_tokenizer_class *c, const json_t *config, 
            set_section(root, "decoder", byte_level_step(false, false));
 }
 
-/* Only Tekken's large vocabulary had the fault, and version 5 of transformers saves the correct pattern. */
+/* transformers corrects only on request, and only files from before its version 5. Mistral 3 is corrected
+ * unasked as well, since its publisher serves it from tekken.json, which has always had the right pattern. */
+static bool wants_mistral_pattern(const json_t *config, const json_t *model_config, const json_t *root) {
+    enum { FIRST_FIXED_VERSION = 5 };
+    pl_slice type = pl_field_text(model_config, "model_type");
+    bool is_third = pl_slice_is(type, "mistral3");
+    if (is_third && steps_that_split_by(root, llama3_pattern))
+        return pl_field_flag(config, "fix_mistral_regex", true);
+    return pl_field_flag(config, "fix_mistral_regex", false) && (is_third || pl_slice_is(type, "mistral")) &&
+           strtol(pl_field_text(model_config, "transformers_version").data, NULL, 10) < FIRST_FIXED_VERSION;
+}
+
+/* Only Tekken's large vocabulary had the fault. */
 bool pl_fix_mistral_pattern(const json_t *config, const json_t *model_config, json_t *root) {
-    enum { SMALLEST_TEKKEN = 100001, FIRST_FIXED_VERSION = 5 };
+    enum { SMALLEST_TEKKEN = 100001 };
     json_t *pre_tokenizer = json_object_get(root, "pre_tokenizer");
-    bool applies =
-        pl_field_flag(config, "fix_mistral_regex", false) && json_is_object(pre_tokenizer) &&
-        pl_slice_is(pl_field_text(model_config, "model_type"), "mistral") &&
-        strtol(pl_field_text(model_config, "transformers_version").data, NULL, 10) < FIRST_FIXED_VERSION &&
-        json_object_size(json_object_get(json_object_get(root, "model"), "vocab")) >= SMALLEST_TEKKEN;
-    if (!applies) return true;
+    if (!json_is_object(pre_tokenizer) || !wants_mistral_pattern(config, model_config, root) ||
+        json_object_size(json_object_get(json_object_get(root, "model"), "vocab")) < SMALLEST_TEKKEN)
+        return true;
     json_t *steps = json_object_get(pre_tokenizer, "pretokenizers");
     if (json_array_size(steps) > 0) return json_array_set_new(steps, 0, split_step(mistral_pattern)) == 0;
     json_t *second =

@@ -21,6 +21,9 @@ typedef struct {
     bool all_special;    /* a token in the settings' special lists is special, whatever its flag says */
     bool nfc;            /* these two are for vocab.json, which says nothing of them */
     const char *pattern; /* NULL: GPT-2's */
+    /* Qwen 3.5's files name Qwen2's class, which writes its own pattern into any tokenizer.json that it
+     * saves. This class puts `pattern` back in the place of that one. */
+    const char *mistaken_pattern;
 } pl_tokenizer_class;
 
 extern const pl_tokenizer_class pl_generic_class; /* PreTrainedTokenizerFast, and any that is not known */

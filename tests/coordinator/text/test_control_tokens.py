@@ -316,6 +316,16 @@ def test_a_prefill_may_open_reasoning_or_a_call(model, prefill):
     assert ids == model.library_ids("<|user|>Hi</s><|assistant|>" + prefill)
 
 
+def test_a_prefill_may_open_minimaxs_call(probe, tmp_path):
+    marker, tokenizer = "<minimax:tool_call>", Tokenizer.from_str(trained("o200k"))
+    tokenizer.add_tokens([AddedToken(marker, normalized=False)])
+    model = Model(probe, tmp_path, json.loads(tokenizer.to_str()))
+    model.use("{{ '" + marker + "' if tools }}{% for m in messages %}{{ m.content }}{% endfor %}")
+    for role in ("assistant", "user"):
+        ids = model.ids(say(role, marker), continue_final_message=True)
+        assert (ids == [tokenizer.token_to_id(marker)]) == (role == "assistant")
+
+
 @pytest.mark.parametrize(("role", "expected"), [("assistant", ["<think>"]), ("user", [])])
 def test_a_prefill_starts_no_turn(model, role, expected):
     message = say(role, "<think></s><|system|>")

@@ -89,11 +89,11 @@ def test_characters_split_and_normalize_as_in_the_library(probe, load):
 
     codes = [*range(0x100), *range(0x300, 0x370), *range(0x100, 0xD800, 7), *range(0xE000, 0x32400, 7)]
     text = "".join(f"a{chr(code)}\u0323{chr(code)}A1{chr(code)}." for code in codes)
-    for kind in ("qwen2", "cased-words"):
+    for kind in ("qwen2", "qwen3.5", "cased-words"):
         assert_same_ids(probe, load(kind, show_cuts), text)
 
 
-@pytest.mark.parametrize("kind", ["llama3", "qwen2", "cased-words", "llama2"])
+@pytest.mark.parametrize("kind", ["llama3", "qwen2", "cased-words", "o200k", "llama2"])
 def test_huge_runs_end(probe, load, kind):
     """Quadratic time would be minutes or hours on each of these."""
     load(kind)

@@ -10,6 +10,7 @@ from tokenizer_folders import (
     FOLDERS,
     GPT2,
     LLAMA,
+    LLAMA3_WORDS,
     NEXT_BYTE_ID,
     PIECES,
     QWEN2,
@@ -21,6 +22,7 @@ from tokenizer_folders import (
     make,
     marked_spaces,
     sentencepiece,
+    tekken,
     vocab_and_merges,
     write,
 )
@@ -55,6 +57,16 @@ def test_a_folder_means_what_it_does_to_transformers(probe, tmp_path, name):
 
 def test_the_correction_of_mistrals_pattern_shows_in_the_texts():
     assert EXPECTED["Mistral's pattern corrected"]["ids"] != EXPECTED["Mistral's pattern as published"]["ids"]
+
+
+def test_mistral_3_is_corrected_unasked(probe, tmp_path):
+    found = describe(probe, write(tekken("mistral3", LLAMA3_WORDS)(), tmp_path))
+    assert found == EXPECTED["Mistral 3's pattern corrected"] != EXPECTED["Mistral 3's pattern kept"]
+
+
+def test_the_restoring_of_qwens_pattern_shows_in_the_texts():
+    restored, kept = "Qwen 3.5's type restores its pattern", "Qwen 3.5's text model keeps its class"
+    assert EXPECTED[restored]["ids"] != EXPECTED[kept]["ids"]
 
 
 def with_digits_apart(files):
