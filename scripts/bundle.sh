@@ -55,7 +55,7 @@ carry_python() {
     local file
     install -D --mode=755 --target-directory="$1/bench" "$ROOT"/bench/{gpu-check,make_model.py}
     for file in "$ROOT"/bench/tools_path.py "$ROOT"/tools/{__init__,logprob_error,paths,process,server}.py \
-        "$ROOT"/tools/models/{__init__,families,make_model,recipes}.py "$ROOT"/tools/gpu_check/*.py; do
+        "$ROOT"/tools/models/{__init__,make_model,recipes}.py "$ROOT"/tools/{models/families,gpu_check}/*.py; do
         install -D --mode=644 "$file" "$1/${file#"$ROOT"/}"
     done
     install -D --mode=644 --target-directory="$1/libexec/values" "$ROOT"/tests/reference/values/smollm2*.json

@@ -132,6 +132,13 @@ def test_fp32_agrees_closely(errors, name):
     assert all(error.rms <= FP32_BOUND_NATS for error in found), found
 
 
+@pytest.mark.parametrize("flags", [("--tp", 1), ("--tp", 2, *IN_CHUNKS), ("--tp", 8)], ids=flag_names)
+@pytest.mark.parametrize("name", FAMILY_PRESETS)
+def test_each_family_in_fp32(errors, name, flags):
+    found = errors(name, "--dtype", "float32", *flags)
+    assert all(error.rms <= FP32_BOUND_NATS for error in found), found
+
+
 @pytest.mark.parametrize(
     ("name", "flags"),
     [

@@ -11,15 +11,14 @@ them is the baseline: the RMS error of transformers in bf16, with an fp32 head, 
 
 import argparse
 import json
-import random
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import tools_path
 
 import torch
 import transformers
+from clear_prompts import MARGIN, clear_prompts
 from huggingface_hub import snapshot_download
 from oracles import load
 from reference import EXCERPTS, PUBLISHED, VALUES, fingerprint
@@ -31,11 +30,8 @@ PROMPT_TOKENS = 77  # ends inside a page, so that the continuation crosses into 
 LONG_PROMPTS = {"tiny-llama-head-64": 701}  # spans many of attention's blocks
 SCORED_POSITIONS = 64
 OUTPUT_TOKENS = 12
+ROUTED_OUTPUT_TOKENS = 8  # a longer output whose routing is all clear takes too long to find
 ALTERNATIVES = 4
-# Each token of the continuation leads the next best by this many nats, so that rounding cannot change it.
-MARGIN = 0.4
-# The same for the choice of experts, in models that use so few that one changed choice would swamp the error.
-ROUTING_MARGIN = 0.1
 
 PASSAGE = (
     "The harbour master walked along the quay at dawn and read the marks on every hull. A ship that sat too "
@@ -58,24 +54,13 @@ class Oracle:
         """[tokens, vocabulary]; row i predicts token i + 1. The head is always the fp32 model's."""
         hidden = model.base_model(torch.tensor([tokens])).last_hidden_state[0]
         logits = self.exact.lm_head(hidden.float())
-        cap = getattr(model.config, "final_logit_softcapping", None)
+        cap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
         return (cap * torch.tanh(logits / cap) if cap else logits).log_softmax(-1)
 
     def generated_logprobs(self, model, prompt: list[int], output: list[int]) -> torch.Tensor:
         """Like `logprobs`, with a pass for each new token, since longrope depends on the length so far."""
         later = [self.logprobs(model, prompt + output[:count])[-1:] for count in range(1, len(output))]
         return torch.cat([self.logprobs(model, prompt), *later])
-
-    def routes_clearly(self, tokens: list[int]) -> bool:
-        """Whether, in a model that uses two experts, the second always leads the third by the margin."""
-        if getattr(self.exact.config, "num_experts_per_tok", 0) != 2:
-            return True
-        best = (
-            torch.cat(self.exact(torch.tensor([tokens]), output_router_logits=True).router_logits)
-            .topk(3)
-            .values
-        )
-        return bool((best[:, 1] - best[:, 2]).min() >= ROUTING_MARGIN)
 
     def continuation(self, prompt: list[int], count: int) -> list[int] | None:
         """The greedy output, or None if one of its choices is close."""
@@ -85,24 +70,7 @@ class Oracle:
             if best.values[0] - best.values[1] < MARGIN:
                 return None
             output.append(int(best.indices[0]))
-        return output if self.routes_clearly(prompt + output) else None
-
-
-def random_prompts(name: str) -> Iterator[list[int]]:
-    rng = random.Random(name)
-    for _ in range(100_000):
-        yield rng.choices(range(PRESETS[name].vocab), k=LONG_PROMPTS.get(name, PROMPT_TOKENS))
-
-
-def clearly_routed_prompts(name: str, oracle: Oracle) -> Iterator[list[int]]:
-    rng, prompt = random.Random(name), []
-    while True:
-        del prompt[PROMPT_TOKENS - 3 :]
-        while len(prompt) < PROMPT_TOKENS:
-            prompt.append(rng.randrange(PRESETS[name].vocab))
-            if not oracle.routes_clearly(prompt):
-                prompt.pop()
-        yield prompt
+        return output
 
 
 def measure(oracle: Oracle, prompt: list[int], output: list[int]) -> dict:
@@ -136,19 +104,16 @@ def make_values(name: str, scratch: Path) -> dict:
     if repository := (PUBLISHED | EXCERPTS).get(name):
         folder = Path(snapshot_download(repository, allow_patterns=["*.json", "model.safetensors"]))
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        oracle, origin = Oracle(folder), {"commit": folder.name}
+        count = EXCERPT_OUTPUT_TOKENS if name in EXCERPTS else OUTPUT_TOKENS
         prompts = iter([tokenizer.encode(EXCERPT if name in EXCERPTS else PASSAGE)])
-        origin = {"commit": folder.name}
     else:
         folder = make_model(name, scratch / name)
-        prompts = random_prompts(name)
-        origin = {"fingerprint": fingerprint(folder)}
-    oracle = Oracle(folder)
-    if name in PRESETS and PRESETS[name].experts_used == 2:
-        prompts = clearly_routed_prompts(name, oracle)
+        oracle, origin = Oracle(folder), {"fingerprint": fingerprint(folder)}
+        count = ROUTED_OUTPUT_TOKENS if PRESETS[name].experts else OUTPUT_TOKENS
+        prompts = clear_prompts(oracle.exact, name, LONG_PROMPTS.get(name, PROMPT_TOKENS), count)
     for prompt in prompts:
-        if output := oracle.continuation(
-            prompt, EXCERPT_OUTPUT_TOKENS if name in EXCERPTS else OUTPUT_TOKENS
-        ):
+        if output := oracle.continuation(prompt, count):
             made_with = f"transformers {transformers.__version__}, torch {torch.__version__}"
             return {"made_with": made_with, **origin, **measure(oracle, prompt, output)}
     raise SystemExit(f"{name}: no prompt has a continuation with a margin of {MARGIN}; change the prompt")
@@ -170,13 +135,16 @@ def main() -> None:
     if unknown := set(chosen) - set(names):
         parser.error(f"no model is called {', '.join(sorted(unknown))}; see --help")
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()  # oracles.load checks what it would warn of
     torch.set_num_threads(1)
     VALUES.mkdir(exist_ok=True)
     with torch.inference_mode(), tempfile.TemporaryDirectory() as scratch:
         for name in chosen:
             values = make_values(name, Path(scratch))
             (VALUES / f"{name}.json").write_text(dump(values) + "\n")
-            print(name, *(f"{part} {values[part]['bf16_error']}" for part in ("prefill", "decode")))
+            print(
+                name, *(f"{part} {values[part]['bf16_error']}" for part in ("prefill", "decode")), flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
-"""Loads a checkpoint in transformers. ChatGLM and XVERSE are renamed for a class with the same maths."""
+"""Loads a checkpoint in transformers. Those that it lacks are renamed for a class with the same maths."""
 
 import json
+import math
+import re
 import tempfile
 from pathlib import Path
 
@@ -8,6 +10,10 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+# The tensors of towers and drafters, which text does not use.
+NOT_TEXT = re.compile(
+    r"(model\.)?(mtp|visual|vision_tower|embed_vision|multi_modal_projector|audio_encoder|speech_embeddings)\."
+)
 GLM_NAMES = {
     "transformer.embedding.word_embeddings": "model.embed_tokens",
     "transformer.encoder.final_layernorm": "model.norm",
@@ -83,19 +89,72 @@ def as_llama(config: dict, weights: dict) -> tuple[dict, dict]:
     return config | {"model_type": "llama"}, weights
 
 
+def as_mimo_v2_flash(config: dict, weights: dict) -> tuple[dict, dict]:
+    """That class has defaults in place of several of the published keys, so they are spelled its way."""
+    chunks, size = config["num_key_value_heads"], config["head_dim"]
+    out = {name: t for name, t in weights.items() if "qkv_proj" not in name and not NOT_TEXT.match(name)}
+    for layer, windowed in enumerate(config["hybrid_layer_pattern"]):
+        stem = f"model.layers.{layer}.self_attn"
+        kv_heads = config["swa_num_key_value_heads"] if windowed else chunks
+        rows = [config["num_attention_heads"] * size, kv_heads * size, kv_heads * config["v_head_dim"]]
+        chunked = weights[f"{stem}.qkv_proj.weight"].unflatten(0, (chunks, -1))
+        for part, tensor in zip("qkv", chunked.split([count // chunks for count in rows], 1), strict=True):
+            out[f"{stem}.{part}_proj.weight"] = tensor.flatten(0, 1).clone()
+    rope = {"rope_type": "default", "partial_rotary_factor": config["partial_rotary_factor"]}
+    keys = {
+        "model_type": "mimo_v2_flash",
+        "rms_norm_eps": config["layernorm_epsilon"],
+        "layer_types": [("full_attention", "sliding_attention")[i] for i in config["hybrid_layer_pattern"]],
+        "mlp_layer_types": [("dense", "sparse")[i] for i in config["moe_layer_freq"]],
+        "rope_parameters": {
+            "full_attention": rope | {"rope_theta": config["rope_theta"]},
+            "sliding_attention": rope | {"rope_theta": config["swa_rope_theta"]},
+        },
+    }
+    return config | keys, out
+
+
+def is_text(name: str, config) -> bool:
+    layer = re.match(r"model\.layers\.(\d+)\.", name)  # GLM's drafter is the layer after the last
+    return not NOT_TEXT.match(name) and not (layer and int(layer[1]) >= config.num_hidden_layers)
+
+
+def check_loaded(model, folder: Path) -> None:
+    """The text model must hold the files' values, no more and no fewer. transformers' own report leaves out
+    the tensors that a class is told to ignore."""
+    config = model.config.get_text_config()
+
+    def digest(tensors: dict) -> tuple[int, float]:
+        distinct = {t.data_ptr(): t for name, t in tensors.items() if is_text(name, config)}.values()
+        return sum(t.numel() for t in distinct), sum(float(t.double().square().sum()) for t in distinct)
+
+    stored = {name: t for path in folder.glob("*.safetensors") for name, t in load_file(path).items()}
+    masks = {name for name in stored if name.endswith(".attn.bias")}  # GPT-2's, which are not weights
+    count, squares = digest({name: t for name, t in stored.items() if name not in masks})
+    held_count, held_squares = digest(model.state_dict())
+    assert held_count == count and math.isclose(held_squares, squares, rel_tol=1e-9), folder
+
+
 def load(folder: Path, dtype: torch.dtype):
     config = json.loads((folder / "config.json").read_text())
     family = config["model_type"]
-    if family in ("chatglm", "xverse"):
-        translate = as_glm if family == "chatglm" else as_qwen2_moe if "num_experts" in config else as_llama
+    translations = {
+        "chatglm": as_glm,
+        "xverse": as_qwen2_moe if "num_experts" in config else as_llama,
+        "mimo_v2": as_mimo_v2_flash,
+    }
+    if translate := translations.get(family):
         config, weights = translate(config, load_file(folder / "model.safetensors"))
         with tempfile.TemporaryDirectory() as scratch:
             (Path(scratch) / "config.json").write_text(json.dumps(config))
             save_file(weights, Path(scratch) / "model.safetensors")
             return load(Path(scratch), dtype)
     options = {"attn_implementation": "eager"} if family == "gemma2" else {}  # the only one that caps scores
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=dtype, output_loading_info=True, **options
-    )
-    assert not report["missing_keys"] and not report["unexpected_keys"], report
+    sees = "text_config" in config
+    auto = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    model, report = auto.from_pretrained(folder, dtype=dtype, output_loading_info=True, **options)
+    strays = [*report["missing_keys"], *report["unexpected_keys"]]
+    assert not any(is_text(name, model.config.get_text_config()) for name in strays), report
+    if dtype == torch.float32:
+        check_loaded(model, folder)
     return model

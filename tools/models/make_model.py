@@ -19,11 +19,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from tools.models.families import Tensor, config, tensors
-from tools.models.recipes import BEGIN, END, MERGES, PRESETS, SPECIAL_TOKENS, TOKENIZER_VOCAB, Dtype, Recipe
+from tools.models.families import config, tensors
+from tools.models.families.parts import StoredType, Tensor
+from tools.models.recipes import BEGIN, END, MERGES, PRESETS, SPECIAL_TOKENS, TOKENIZER_VOCAB, Recipe
 
-DTYPE_TAGS = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
-DTYPE_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
+DTYPE_TAGS = {"bfloat16": "BF16", "float16": "F16", "float32": "F32", "uint8": "U8"}
+DTYPE_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4, "uint8": 1}
 
 # A larger tensor repeats a pool of this many values. The count is prime, so no two rows are the same
 # in a matrix of fewer rows than that.
@@ -36,11 +37,13 @@ CHAT_TEMPLATE = (
 )
 
 
-def _draw(key: str, count: int, mean: float, spread: float, dtype: Dtype) -> bytes:
+def _draw(key: str, count: int, mean: float, spread: float, dtype: StoredType) -> bytes:
     """Bell-shaped values: each is the sum of three uniform 16-bit numbers, centred and scaled."""
     uniform = hashlib.shake_128(key.encode()).digest(6 * count)
     scale = spread / 32768
     values = [mean + (a + b + c) * scale for a, b, c in struct.iter_unpack("<3h", uniform)]
+    if dtype == "uint8":
+        return bytes(round(value) % 256 for value in values)
     packed = struct.pack(f"<{count}{'e' if dtype == 'float16' else 'f'}", *values)
     return memoryview(packed).cast("H")[1::2].tobytes() if dtype == "bfloat16" else packed
 
@@ -48,15 +51,23 @@ def _draw(key: str, count: int, mean: float, spread: float, dtype: Dtype) -> byt
 _draw_pool = functools.lru_cache(maxsize=16)(_draw)
 
 
+def _stored_type(recipe: Recipe, tensor: Tensor) -> StoredType:
+    return tensor.dtype or recipe.dtype
+
+
+def _stored_bytes(recipe: Recipe, tensor: Tensor) -> int:
+    return tensor.count * DTYPE_BYTES[_stored_type(recipe, tensor)]
+
+
 def _tensor_bytes(recipe: Recipe, tensor: Tensor) -> Iterator[bytes | memoryview]:
-    key = f"{recipe.seed} {tensor.name}"
+    key, dtype = f"{recipe.seed} {tensor.drawn_as or tensor.name}", _stored_type(recipe, tensor)
     if tensor.count <= POOL_VALUES:
-        yield _draw(key, tensor.count, tensor.mean, tensor.spread, recipe.dtype)
+        yield _draw(key, tensor.count, tensor.mean, tensor.spread, dtype)
         return
     pool = memoryview(
-        _draw_pool(f"{recipe.seed} {tensor.spread}", POOL_VALUES, tensor.mean, tensor.spread, recipe.dtype)
+        _draw_pool(f"{recipe.seed} {tensor.spread}", POOL_VALUES, tensor.mean, tensor.spread, dtype)
     )
-    size = DTYPE_BYTES[recipe.dtype]
+    size = DTYPE_BYTES[dtype]
     start = int.from_bytes(hashlib.shake_128(key.encode()).digest(8), "little") % POOL_VALUES
     left = tensor.count
     while left:
@@ -69,9 +80,9 @@ def _write_safetensors(recipe: Recipe, path: Path, contents: list[Tensor]) -> No
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     end = 0
     for tensor in contents:
-        start, end = end, end + tensor.count * DTYPE_BYTES[recipe.dtype]
+        start, end = end, end + _stored_bytes(recipe, tensor)
         header[tensor.name] = {
-            "dtype": DTYPE_TAGS[recipe.dtype],
+            "dtype": DTYPE_TAGS[_stored_type(recipe, tensor)],
             "shape": tensor.shape,
             "data_offsets": (start, end),
         }
@@ -101,7 +112,7 @@ def _write_weights(recipe: Recipe, folder: Path) -> None:
         contents = everything[len(everything) * i // recipe.files : len(everything) * (i + 1) // recipe.files]
         _write_safetensors(recipe, folder / name, contents)
         weight_map.update({tensor.name: name for tensor in contents})
-    total_bytes = sum(tensor.count for tensor in everything) * DTYPE_BYTES[recipe.dtype]
+    total_bytes = sum(_stored_bytes(recipe, tensor) for tensor in everything)
     index = {"metadata": {"total_size": total_bytes}, "weight_map": weight_map}
     _write_json(folder / "model.safetensors.index.json", index)
 

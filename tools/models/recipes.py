@@ -18,7 +18,7 @@ TOKENIZER_VOCAB = 256 + len(SPECIAL_TOKENS) + len(MERGES)
 class Recipe:
     """A model's shape, and how its files are written."""
 
-    family: str  # config.json's model_type
+    family: str  # the text model's model_type in config.json
     layers: int
     hidden: int
     heads: int
@@ -34,13 +34,17 @@ class Recipe:
     rope_scaling: dict[str, object] | None = None
     experts: int = 0
     experts_used: int = 0
-    shared_experts: int = 0
+    shared_experts: int = 0  # their width together, in that of one expert
+    dense_width: int = 96  # that of the dense MLPs, in a model that also has experts
+    recurrent_heads: int = 0  # the delta net's value heads, or Mamba's heads
+    recurrent_groups: int = 0  # its key heads, or Mamba's groups
     keys: dict[str, object] = field(default_factory=dict)  # further keys for config.json
     score_spread: float = 2.5  # the standard deviation of attention scores
     embedding_gain: float = 1.0  # multiplies the input embedding, which a tied head shares
     dtype: Dtype = "bfloat16"
     files: int = 1  # several files come with an index
     prefixed: bool = True  # names start with "model." or "transformer."
+    multimodal: bool = False  # the text model is nested beside a vision tower
     new_spellings: bool = False  # config.json as transformers 5 writes it
     tokenizer: bool = True
     spells_every_token: bool = False  # ids past the tokenizer's own decode to words, and not to nothing
@@ -83,6 +87,55 @@ _WINDOWED_LAYERS: dict[str, object] = {
     "max_window_layers": 1,
 }
 _YARN: dict[str, object] = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+_ROUTED = replace(_SMALL, mlp_width=64, experts=8, experts_used=3)
+_QWEN3_5 = replace(
+    _SMALL,
+    family="qwen3_5_text",
+    layers=3,
+    head_size=256,
+    rope_theta=1e7,
+    recurrent_heads=6,
+    recurrent_groups=2,
+    multimodal=True,
+    new_spellings=True,
+)
+_QWEN3_5_MOE = replace(
+    _QWEN3_5,
+    family="qwen3_5_moe_text",
+    layers=2,
+    kv_heads=1,
+    recurrent_groups=3,
+    mlp_width=32,
+    experts=8,
+    experts_used=3,
+    shared_experts=2,
+)
+_GEMMA4 = replace(_GEMMA, family="gemma4_text", heads=4, kv_heads=2, multimodal=True, new_spellings=True)
+_NEMOTRON = replace(
+    _ROUTED, family="nemotron_h", head_size=128, activation="relu2", shared_experts=2, recurrent_heads=6
+)
+_MIMO = replace(_ROUTED, family="mimo_v2_flash", layers=3, kv_heads=1, head_size=192, rope_theta=5e6)
+_GPT_OSS_MXFP4 = {
+    "quant_method": "mxfp4",
+    "modules_to_not_convert": [
+        "model.layers.*.self_attn",
+        "model.layers.*.mlp.router",
+        "model.embed_tokens",
+        "lm_head",
+    ],
+}
+_MISTRAL3 = replace(_SMALL, family="mistral", head_size=128, multimodal=True)
+
+
+def gpt_oss_scaling(factor: float, original_positions: int) -> dict[str, object]:
+    return _YARN | {
+        "factor": factor,
+        "original_max_position_embeddings": original_positions,
+        "beta_fast": 32.0,
+        "beta_slow": 1.0,
+        "truncate": False,
+    }
+
 
 # These have the families' real head sizes. The reference prompts, of 77 tokens, outgrow the small windows.
 FAMILY_PRESETS: dict[str, Recipe] = {
@@ -156,6 +209,60 @@ FAMILY_PRESETS: dict[str, Recipe] = {
         rope_scaling={"rope_type": "linear", "factor": 8.0},
         keys={"sliding_window": 17, "sliding_window_pattern": 3, "rope_local_base_freq": 100.0},
     ),
+    "tiny-gemma4": replace(_GEMMA4, layers=3, score_spread=1.8),
+    "tiny-gemma4-moe": replace(_GEMMA4, kv_heads=4, mlp_width=32, experts=8, experts_used=3),
+    "tiny-qwen2-moe": replace(
+        _ROUTED, family="qwen2_moe", layers=3, head_size=128, shared_experts=2, keys={"mlp_only_layers": [1]}
+    ),
+    "tiny-qwen3-next": replace(
+        _QWEN3_5_MOE, family="qwen3_next", multimodal=False, new_spellings=False, seed=2
+    ),
+    "tiny-qwen3.5": _QWEN3_5,
+    "tiny-qwen3.5-moe": _QWEN3_5_MOE,
+    "tiny-gpt-oss": replace(
+        _ROUTED,
+        family="gpt_oss",
+        heads=8,
+        head_size=64,
+        mlp_width=96,
+        rope_theta=150000,
+        rope_scaling=gpt_oss_scaling(4.0, 512),
+    ),
+    "tiny-glm4.5": replace(
+        _ROUTED,
+        family="glm4_moe",
+        layers=3,
+        heads=6,
+        head_size=128,
+        mlp_width=32,
+        experts=12,
+        shared_experts=1,
+        rope_theta=1e6,
+        keys={"n_group": 3, "topk_group": 2},
+    ),
+    "tiny-minimax-m2": replace(_ROUTED, family="minimax_m2", heads=6, head_size=128, rope_theta=5e6),
+    "tiny-nemotron3": replace(_NEMOTRON, layers=6, recurrent_groups=3, keys={"moe_latent_size": 32}),
+    "tiny-nemotron3-nano": replace(_NEMOTRON, layers=4, recurrent_groups=2, seed=2),
+    "tiny-mimo-v2": replace(_MIMO, family="mimo_v2", layers=2, heads=8, kv_heads=2, rope_theta=1e7),
+    "tiny-mimo-v2-flash": _MIMO,
+    "tiny-mistral3": replace(_MISTRAL3, rope_theta=1e9, keys={"sliding_window": None}),
+    "tiny-ministral3": replace(
+        _MISTRAL3,
+        family="ministral3",
+        tied=True,
+        new_spellings=True,
+        rope_theta=1e6,
+        rope_scaling=_YARN
+        | {
+            "type": "yarn",
+            "factor": 64.0,
+            "original_max_position_embeddings": 32,
+            "mscale": 1.0,
+            "mscale_all_dim": 1.0,
+            "llama_4_scaling_beta": 0.25,
+        },
+        keys={"sliding_window": None},
+    ),
 }
 
 PRESETS: dict[str, Recipe] = {
@@ -218,6 +325,23 @@ PRESETS: dict[str, Recipe] = {
         embedding_gain=200.0,
         files=16,
         keys={"norm_topk_prob": True},
+    ),
+    "gpt-oss-120b": replace(
+        _LARGE,
+        family="gpt_oss",
+        layers=36,
+        hidden=2880,
+        heads=64,
+        head_size=64,
+        mlp_width=2880,
+        vocab=201088,
+        rope_theta=150000,
+        rope_scaling=gpt_oss_scaling(32.0, 4096),
+        experts=128,
+        experts_used=4,
+        embedding_gain=200.0,
+        files=15,
+        keys={"sliding_window": 128, "quantization_config": _GPT_OSS_MXFP4},
     ),
     "llama-3.2-1b": replace(
         _LARGE,

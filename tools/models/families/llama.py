@@ -1,22 +1,18 @@
-"""Each family's tensors and config.json, as its published checkpoints have them."""
+"""Llama, the families that differ from it by a few names, ChatGLM and GPT-2."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from tools.models.recipes import BEGIN_ID, END_ID, Recipe
-
-# Standard deviations of the random values.
-LOGIT_SPREAD = 2.0
-BIAS_SPREAD = 0.3
-GAIN_SPREAD = 0.2
-ROUTER_SPREAD = 2.0
+from tools.models.families import parts
+from tools.models.families.parts import BIAS_SPREAD, ROUTER_SPREAD, Family, Keys, Tensor, embedding
+from tools.models.recipes import Recipe
 
 ARCHITECTURES = {
     "llama": "LlamaForCausalLM",
     "mistral": "MistralForCausalLM",
+    "ministral3": "Ministral3ForCausalLM",
     "mixtral": "MixtralForCausalLM",
     "qwen2": "Qwen2ForCausalLM",
     "qwen3": "Qwen3ForCausalLM",
@@ -31,18 +27,6 @@ ARCHITECTURES = {
 }
 
 
-@dataclass(frozen=True)
-class Tensor:
-    name: str
-    shape: tuple[int, ...]
-    spread: float  # standard deviation
-    mean: float = 0.0
-
-    @property
-    def count(self) -> int:
-        return math.prod(self.shape)
-
-
 def _linear(
     recipe: Recipe, name: str, outputs: int, inputs: int, gain: float = 1.0, bias: bool = False
 ) -> Iterator[Tensor]:
@@ -54,13 +38,9 @@ def _linear(
 
 def _norm(recipe: Recipe, name: str, size: int = 0, mean: float = 1.0) -> Iterator[Tensor]:
     stored_mean = mean - 1 if recipe.family.startswith("gemma") else mean  # Gemma adds 1 to its gains
-    yield Tensor(f"{name}.weight", shape=(size or recipe.hidden,), spread=GAIN_SPREAD, mean=stored_mean)
+    yield parts.norm(name, size or recipe.hidden, stored_mean)
     if recipe.family in ("gpt2", "phi"):
         yield Tensor(f"{name}.bias", (recipe.hidden,), BIAS_SPREAD)
-
-
-def _embedding(recipe: Recipe, name: str, rows: int, gain: float = 1.0) -> Tensor:
-    return Tensor(f"{name}.weight", (rows, recipe.hidden), gain * LOGIT_SPREAD / math.sqrt(recipe.hidden))
 
 
 def _attention(recipe: Recipe, stem: str) -> Iterator[Tensor]:
@@ -119,9 +99,9 @@ def _later_norms(family: str) -> list[str]:
     return [] if family == "phi" else ["post_attention"]
 
 
-def _llama_tensors(recipe: Recipe) -> Iterator[Tensor]:
+def _llama_tensors(recipe: Recipe, _: Keys) -> Iterator[Tensor]:
     prefix = "model." if recipe.prefixed else ""
-    yield _embedding(recipe, f"{prefix}embed_tokens", recipe.vocab, recipe.embedding_gain)
+    yield embedding(recipe, f"{prefix}embed_tokens", recipe.vocab, recipe.embedding_gain)
     for layer in (f"{prefix}layers.{i}" for i in range(recipe.layers)):
         yield from _norm(recipe, f"{layer}.input_layernorm")
         yield from _attention(recipe, f"{layer}.self_attn")
@@ -132,14 +112,14 @@ def _llama_tensors(recipe: Recipe) -> Iterator[Tensor]:
         )
     yield from _norm(recipe, f"{prefix}{'final_layernorm' if recipe.family == 'phi' else 'norm'}")
     if not recipe.tied:
-        yield _embedding(recipe, "lm_head", recipe.vocab)
+        yield embedding(recipe, "lm_head", recipe.vocab)
     if recipe.family == "phi":
         yield Tensor("lm_head.bias", (recipe.vocab,), BIAS_SPREAD)
 
 
-def _chatglm_tensors(recipe: Recipe) -> Iterator[Tensor]:
+def _chatglm_tensors(recipe: Recipe, _: Keys) -> Iterator[Tensor]:
     queries, keys = recipe.heads * recipe.head_size, recipe.kv_heads * recipe.head_size
-    yield _embedding(recipe, "transformer.embedding.word_embeddings", recipe.vocab, recipe.embedding_gain)
+    yield embedding(recipe, "transformer.embedding.word_embeddings", recipe.vocab, recipe.embedding_gain)
     yield Tensor("transformer.rotary_pos_emb.inv_freq", (recipe.head_size // 4,), 1.0)
     for layer in (f"transformer.encoder.layers.{i}" for i in range(recipe.layers)):
         yield from _norm(recipe, f"{layer}.input_layernorm")
@@ -156,13 +136,13 @@ def _chatglm_tensors(recipe: Recipe) -> Iterator[Tensor]:
         yield from _linear(recipe, f"{layer}.mlp.dense_h_to_4h", 2 * recipe.mlp_width, recipe.hidden)
         yield from _linear(recipe, f"{layer}.mlp.dense_4h_to_h", recipe.hidden, recipe.mlp_width)
     yield from _norm(recipe, "transformer.encoder.final_layernorm")
-    yield _embedding(recipe, "transformer.output_layer", recipe.vocab)
+    yield embedding(recipe, "transformer.output_layer", recipe.vocab)
 
 
-def _gpt2_tensors(recipe: Recipe) -> Iterator[Tensor]:
+def _gpt2_tensors(recipe: Recipe, _: Keys) -> Iterator[Tensor]:
     prefix = "transformer." if recipe.prefixed else ""
-    yield _embedding(recipe, f"{prefix}wte", recipe.vocab, recipe.embedding_gain)
-    yield _embedding(recipe, f"{prefix}wpe", recipe.max_positions)
+    yield embedding(recipe, f"{prefix}wte", recipe.vocab, recipe.embedding_gain)
+    yield embedding(recipe, f"{prefix}wpe", recipe.max_positions)
     for layer in (f"{prefix}h.{i}" for i in range(recipe.layers)):
         yield from _norm(recipe, f"{layer}.ln_1")
         yield from _linear(
@@ -175,27 +155,9 @@ def _gpt2_tensors(recipe: Recipe) -> Iterator[Tensor]:
     yield from _norm(recipe, f"{prefix}ln_f")
 
 
-def tensors(recipe: Recipe) -> list[Tensor]:
-    """The checkpoint's tensors, in the order in which they are stored."""
-    return list(
-        {"gpt2": _gpt2_tensors, "chatglm": _chatglm_tensors}.get(recipe.family, _llama_tensors)(recipe)
-    )
-
-
-def _llama_config(recipe: Recipe) -> dict[str, object]:
-    rope: dict[str, object] = {"rope_theta": recipe.rope_theta, "rope_scaling": recipe.rope_scaling}
-    if recipe.new_spellings:
-        scaling = recipe.rope_scaling or {"rope_type": "default"}
-        rope = {"rope_parameters": {"rope_theta": recipe.rope_theta, **scaling}}
+def _llama_config(recipe: Recipe) -> Keys:
     return {
-        "architectures": [ARCHITECTURES[recipe.family]],
-        "num_hidden_layers": recipe.layers,
-        "hidden_size": recipe.hidden,
-        "num_attention_heads": recipe.heads,
-        "num_key_value_heads": recipe.kv_heads,
-        "head_dim": recipe.head_size,
-        "intermediate_size": recipe.mlp_width,
-        "max_position_embeddings": recipe.max_positions,
+        **parts.size_keys(recipe),
         "layer_norm_eps" if recipe.family == "phi" else "rms_norm_eps": 1e-5,
         "hidden_activation" if recipe.family.startswith("gemma") else "hidden_act": recipe.activation,
         **(
@@ -204,12 +166,12 @@ def _llama_config(recipe: Recipe) -> dict[str, object]:
             else {"pad_token_id": 0}
         ),
         "tie_word_embeddings": recipe.tied,
-        **rope,
+        **parts.rope_keys(recipe),
         **(_expert_keys(recipe) if recipe.experts else {}),
     }
 
 
-def _expert_keys(recipe: Recipe) -> dict[str, object]:
+def _expert_keys(recipe: Recipe) -> Keys:
     if recipe.family == "xverse":
         return {
             "num_experts": recipe.experts,
@@ -226,9 +188,8 @@ def _expert_keys(recipe: Recipe) -> dict[str, object]:
     }
 
 
-def _chatglm_config(recipe: Recipe) -> dict[str, object]:
+def _chatglm_config(recipe: Recipe) -> Keys:
     return {
-        "architectures": ["ChatGLMModel"],
         "num_layers": recipe.layers,
         "hidden_size": recipe.hidden,
         "num_attention_heads": recipe.heads,
@@ -246,9 +207,8 @@ def _chatglm_config(recipe: Recipe) -> dict[str, object]:
     }
 
 
-def _gpt2_config(recipe: Recipe) -> dict[str, object]:
+def _gpt2_config(recipe: Recipe) -> Keys:
     return {
-        "architectures": ["GPT2LMHeadModel"],
         "n_layer": recipe.layers,
         "n_embd": recipe.hidden,
         "n_head": recipe.heads,
@@ -259,14 +219,11 @@ def _gpt2_config(recipe: Recipe) -> dict[str, object]:
     }
 
 
-def config(recipe: Recipe) -> dict[str, object]:
-    """The contents of config.json."""
-    return {
-        **{"gpt2": _gpt2_config, "chatglm": _chatglm_config}.get(recipe.family, _llama_config)(recipe),
-        "model_type": recipe.family,
-        "vocab_size": recipe.vocab,
-        "bos_token_id": BEGIN_ID,
-        "eos_token_id": END_ID,
-        "dtype" if recipe.new_spellings else "torch_dtype": recipe.dtype,
-        **recipe.keys,
-    }
+FAMILIES = {
+    **{
+        name: Family(architecture, _llama_config, _llama_tensors)
+        for name, architecture in ARCHITECTURES.items()
+    },
+    "chatglm": Family("ChatGLMModel", _chatglm_config, _chatglm_tensors),
+    "gpt2": Family("GPT2LMHeadModel", _gpt2_config, _gpt2_tensors),
+}
