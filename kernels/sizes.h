@@ -12,7 +12,7 @@ PL_BEGIN_C
 
 /* How inputs are rounded for a matrix, where they are: they are grouped as its own columns are. */
 static inline pl_fp8_scaling pl_fp8_scaling_of(const pl_matrix *m) {
-    if (!m->row_major || m->coding.reordered) return PL_FP8_NEVER;
+    if (!m->row_major || m->coding.reordered || m->coding.scale_dtype != PL_F32) return PL_FP8_NEVER;
     if (m->groups == 1) return PL_FP8_BY_ROW;
     return m->group_shift == PL_FP8_BLOCK_SHIFT && m->phase == 0 ? PL_FP8_BY_BLOCK : PL_FP8_NEVER;
 }
@@ -42,7 +42,7 @@ static inline const pl_sizes *pl_sizes_of(pl_device_kind device) {
 static inline pl_matrix pl_matrix_rows(pl_matrix m, uint32_t first, uint32_t count) {
     if (m.row_major) {
         m.data = (char *)m.data + (size_t)first * m.cols;
-        m.scales_offset -= (size_t)first * (m.cols - sizeof(float));
+        m.scales_offset -= (size_t)first * (m.cols - pl_scale_bytes(m.coding));
     } else {
         m.data = m.coding.bits ? pl_code_panel(&m, first)
                                : (char *)m.data + (size_t)first * m.cols * pl_dtype_bytes(m.dtype);

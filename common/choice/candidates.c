@@ -41,6 +41,8 @@ const char *pl_site_weights_name(const pl_cuda_site *site) {
     if (site->operation != PL_CUDA_PRODUCT && site->operation != PL_CUDA_EXPERTS) return NULL;
     switch (site->coding.bits) {
     case 0: return "16-bit";
+    case 2: return "2-bit";
+    case 3: return "3-bit";
     case 4: return "4-bit";
     case 5: return "5-bit";
     case 6: return "6-bit";

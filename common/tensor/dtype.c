@@ -8,6 +8,7 @@ static const struct {
 } dtypes[] = {
     [PL_DTYPE_AUTO] = {"auto", 0}, [PL_F32] = {"float32", 4}, [PL_F16] = {"float16", 2},
     [PL_BF16] = {"bfloat16", 2},   [PL_INT8] = {"int8", 1},   [PL_E4M3] = {"fp8", 1},
+    [PL_E8M0] = {"e8m0", 1},
 };
 
 size_t pl_dtype_bytes(pl_dtype dtype) {

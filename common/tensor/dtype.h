@@ -16,9 +16,10 @@ typedef enum {
     PL_F32,
     PL_F16,
     PL_BF16,
-    /* These are for KV only. They are symmetric, with one scale for each token's head. */
+    /* As types of KV these are symmetric, with one scale for each token's head. */
     PL_INT8,
     PL_E4M3,
+    PL_E8M0, /* a power of two, which only scales weights */
 } pl_dtype;
 
 PL_INLINE bool pl_is_8_bit(pl_dtype dtype) {
@@ -99,6 +100,12 @@ PL_INLINE uint8_t pl_f32_to_fp8(float value) {
         return (uint8_t)(sign | (pl_f32_bits(pl_f32_from_bits(magnitude) + 0x1p14F) - pl_f32_bits(0x1p14F)));
     magnitude += 0x7FFFFU + (magnitude >> 20 & 1U);
     return (uint8_t)(sign | (magnitude - (120U << 23)) >> 20);
+}
+
+/* The least, 2^-127, reads as 0: tools give it to blocks of zeros, and a subnormal would slow a CPU down. The
+ * NaN reads as infinity, and the loader refuses those. */
+PL_INLINE float pl_e8m0_to_f32(uint32_t code) {
+    return pl_f32_from_bits(code << 23);
 }
 
 PL_END_C

@@ -18,12 +18,13 @@ PL_INLINE uint32_t pl_stored_bits(const uint8_t *at, uint32_t bytes) {
 
 PL_INLINE float pl_stored_real(const uint8_t *at, pl_dtype dtype) {
     if (dtype == PL_F32) return pl_f32_from_bits(pl_stored_bits(at, 4));
+    if (dtype == PL_E4M3 || dtype == PL_E8M0) return pl_load_real(at, dtype);
     uint16_t bits = (uint16_t)pl_stored_bits(at, 2);
     return dtype == PL_F16 ? pl_f16_to_f32(bits) : pl_bf16_to_f32(bits);
 }
 
 PL_INLINE const uint8_t *pl_stored_element(const pl_coded_piece *p, uint32_t row, uint32_t col) {
-    return (const uint8_t *)p->data + row / p->storage.row_span * p->row_stride +
+    return (const uint8_t *)p->data + pl_grid_row_of(&p->storage, row) * p->row_stride +
            col / p->storage.col_span * p->col_stride;
 }
 
@@ -38,12 +39,27 @@ PL_INLINE uint32_t pl_stored_field(const pl_storage *s, const uint8_t *element, 
 /* Sixteen codes, from a multiple of 16, lie at one shift in adjacent bytes, and so do their top bits. */
 PL_INLINE void pl_block_codes(pl_block_kind kind, const uint8_t *block, uint32_t first, uint8_t codes[16]) {
     const uint8_t *low = block + 2, *top = block;
-    uint32_t low_shift = first / 16 * 4, top_shift = 0, top_mask = 0, fifths = 0;
+    uint32_t low_shift = first / 16 * 4, low_bits = 4, top_shift = 0, top_mask = 0, fifths = 0;
     switch (kind) {
     case PL_Q8_0:
         for (uint32_t i = 0; i < 16; i++) codes[i] = low[first + i] ^ 0x80;
         return;
-    case PL_Q4_0: break;
+    case PL_Q4_0:
+    case PL_IQ4_NL: break;
+    case PL_MXFP4_BLOCK: low = block + 1; break;
+    case PL_IQ4_XS:
+        low = block + (8 + first / 32 * 16);
+        low_shift = first / 16 % 2 * 4;
+        break;
+    case PL_Q2_K:
+    case PL_Q3_K:
+        low = block + (kind == PL_Q2_K ? 16 : 32) + (first / 128 * 32 + first % 32);
+        low_shift = first / 32 % 4 * 2;
+        low_bits = 2;
+        top = block + first % 32;
+        top_shift = first / 32;
+        top_mask = kind == PL_Q3_K;
+        break;
     case PL_Q4_1: low = block + 4; break;
     case PL_Q5_0:
     case PL_Q5_1:
@@ -67,33 +83,57 @@ PL_INLINE void pl_block_codes(pl_block_kind kind, const uint8_t *block, uint32_t
         break;
     }
     for (uint32_t i = 0; i < 16; i++)
-        codes[i] = (uint8_t)((low[i] >> low_shift & 15U) | (top[i] >> top_shift & top_mask) << 4);
+        codes[i] = (uint8_t)((low[i] >> low_shift & ((1U << low_bits) - 1)) | (top[i] >> top_shift & top_mask)
+                                                                                  << low_bits);
     for (uint32_t i = 0; fifths && i < 16; i++) codes[i] |= (uint8_t)((fifths >> i & 1) << 4);
 }
 
 /* Q4_K and Q5_K pack eight scales, then eight shifts, of six bits each in 12 bytes. */
-PL_INLINE uint8_t pl_block_multiplier(const uint8_t *block, uint32_t index, uint32_t of_shift) {
+PL_INLINE uint8_t pl_six_bit_multiplier(const uint8_t *block, uint32_t index, uint32_t of_shift) {
     const uint8_t *packed = block + 4;
     if (index < 4) return packed[index + 4 * of_shift] & 63;
     return (uint8_t)((packed[index + 4] >> 4 * of_shift & 15) | (packed[index - 4 + 4 * of_shift] >> 6) << 4);
+}
+
+/* A nested scale, as codes.h keeps it. Q3_K and IQ4_XS store four low bits and two high ones, plus 32. */
+PL_INLINE uint8_t pl_block_multiplier(pl_block_kind kind, const uint8_t *block, uint32_t index) {
+    uint32_t low = 0, high = 0;
+    switch (kind) {
+    case PL_Q2_K: return block[index];
+    case PL_Q6_K: return block[192 + index];
+    case PL_Q3_K:
+        low = block[96 + index % 8] >> index / 8 * 4;
+        high = block[104 + index % 4] >> index / 4 * 2;
+        break;
+    case PL_IQ4_XS:
+        low = block[4 + index / 2] >> index % 2 * 4;
+        high = pl_stored_bits(block + 2, 2) >> 2 * index;
+        break;
+    default: return pl_six_bit_multiplier(block, index, 0);
+    }
+    return (uint8_t)(((low & 15) | (high & 3) << 4) - 32);
 }
 
 PL_INLINE void pl_recode_block_factors(const pl_matrix *m, pl_block_kind kind, const uint8_t *block,
                                        uint32_t row, uint32_t group) {
     char *scale = pl_scale_place(m, row, group), *extra = pl_extra_place(m, row, group);
     const uint8_t *halves = block + pl_block_scale_offset(kind);
+    if (kind == PL_MXFP4_BLOCK) {
+        *(uint8_t *)scale = block[0];
+        return;
+    }
     if (!pl_is_nested(m->coding)) {
         *(uint16_t *)scale = (uint16_t)pl_stored_bits(halves, 2);
         if (m->coding.form == PL_SHIFTED) *(uint16_t *)extra = (uint16_t)pl_stored_bits(halves + 2, 2);
         return;
     }
     uint32_t index = group & ((1U << pl_nest_shift(m->coding)) - 1);
-    *(uint8_t *)scale = kind == PL_Q6_K ? block[192 + index] : pl_block_multiplier(block, index, 0);
-    if (kind != PL_Q6_K) *(uint8_t *)extra = pl_block_multiplier(block, index, 1);
+    *(uint8_t *)scale = pl_block_multiplier(kind, block, index);
+    if (m->coding.form == PL_NESTED_SHIFTED) *(uint8_t *)extra = pl_six_bit_multiplier(block, index, 1);
     if (index > 0) return;
     uint16_t *base = pl_base_place(m, row, group);
     base[0] = (uint16_t)pl_stored_bits(halves, 2);
-    if (kind != PL_Q6_K) base[PL_CODE_LANES] = (uint16_t)pl_stored_bits(halves + 2, 2);
+    if (pl_has_shifts(m->coding)) base[PL_CODE_LANES] = (uint16_t)pl_stored_bits(halves + 2, 2);
 }
 
 /* Quantising */
@@ -150,15 +190,6 @@ PL_INLINE uint8_t pl_encode(pl_coding c, float value, float inverse) {
 
 /* The two kinds of piece */
 
-PL_INLINE void pl_store_scale(const pl_matrix *m, uint32_t row, uint32_t group, float scale) {
-    char *at = pl_scale_place(m, row, group);
-    if (m->coding.scale_dtype == PL_F32) {
-        *(float *)at = scale;
-    } else {
-        *(uint16_t *)at = m->coding.scale_dtype == PL_F16 ? pl_f32_to_f16(scale) : pl_f32_to_bf16(scale);
-    }
-}
-
 PL_INLINE void pl_recode_factors(const pl_matrix *m, const pl_coded_piece *p, uint32_t from_row, uint32_t row,
                                  uint32_t item) {
     const pl_storage *s = &p->storage;
@@ -169,6 +200,9 @@ PL_INLINE void pl_recode_factors(const pl_matrix *m, const pl_coded_piece *p, ui
     } else if (s->part == PL_ZEROS) {
         *(uint8_t *)pl_extra_place(m, row, group) =
             (uint8_t)pl_stored_field(s, element, from_row % s->row_span);
+    } else if (s->part == PL_TENSOR_SCALES) {
+        float scale = pl_stored_real(element, s->dtype);
+        *pl_row_scale_place(m, row) = s->divides ? 1 / scale : scale;
     } else if (s->part == PL_SCALES) {
         pl_store_scale(m, row, group, pl_stored_real(element, s->dtype));
     } else {
@@ -189,6 +223,13 @@ PL_INLINE void pl_read_codes(const pl_matrix *m, const pl_coded_piece *p, uint32
         uint8_t run[16];
         pl_block_codes(s->block, element, col % s->col_span / 16 * 16, run);
         for (uint32_t i = 0; i < count; i++) codes[i] = run[col % 16 + i];
+    } else if (count == 16 && col % 16 == 0 && !s->transposed && !s->addend && s->bits == 4) {
+        for (size_t i = 0; i < 8; i++) { /* the commonest cases, in loops that a compiler vectorises */
+            codes[2 * i] = element[i] & 15;
+            codes[2 * i + 1] = element[i] >> 4;
+        }
+    } else if (count == 16 && col % 16 == 0 && !s->transposed && s->bits == 8) {
+        for (uint32_t i = 0; i < 16; i++) codes[i] = (uint8_t)(element[i] + s->addend);
     } else {
         for (uint32_t i = 0, row_field = from_row % s->row_span, col_field = col % s->col_span; i < count;
              i++) {
@@ -208,13 +249,13 @@ PL_INLINE void pl_merge_codes(const pl_matrix *m, uint32_t row, uint32_t chunk,
     for (uint32_t quad = 0; quad < 4; quad++) {
         uint32_t four = pl_stored_bits(codes + (size_t)4 * quad, 4);
         if (bits == 8) *pl_byte_codes_place(m, row, chunk * PL_CODE_CHUNK + 4 * quad) |= four;
-        if (bits != 8) words[quad / 2 * PL_CODE_LANES + lane] |= (four & 0x0F0F0F0FU) << quad % 2 * 4;
+        if (bits < 4) words[lane] |= (four & 0x03030303U) << 2 * quad;
+        if (bits / 4 == 1) words[quad / 2 * PL_CODE_LANES + lane] |= (four & 0x0F0F0F0FU) << quad % 2 * 4;
         if (bits == 6) tops |= (four >> 4 & 0x03030303U) << 2 * quad;
-        if (bits == 5)
-            tops |= ((four >> 4 & 0x01010101U) * 0x10204080U >> 28) << 4 * quad; /* gathers four bits */
+        if (bits % 2) tops |= (four >> (bits - 1) & 0x01010101U) << quad;
     }
     if (bits == 6) words[2 * PL_CODE_LANES + lane] |= tops;
-    if (bits == 5) ((uint16_t *)words)[4 * PL_CODE_LANES + lane] |= (uint16_t)tops;
+    if (bits % 2) pl_top_bits_place(words, bits)[lane] |= (uint16_t)(tops | tops >> 12);
 }
 
 PL_INLINE void pl_recode_codes(const pl_matrix *m, const pl_coded_piece *p, uint32_t from_row, uint32_t row,
@@ -236,7 +277,7 @@ PL_INLINE void pl_recode_codes(const pl_matrix *m, const pl_coded_piece *p, uint
 
 /* The number of items in each row. Reordered inputs may land in any chunk. */
 PL_INLINE uint32_t pl_recode_items(const pl_matrix *m, const pl_coded_piece *p) {
-    if (p->factors) return p->cols;
+    if (p->factors) return p->storage.part == PL_TENSOR_SCALES ? 1 : p->cols;
     return m->order ? m->cols / PL_CODE_CHUNK
                     : (p->first_col + p->cols - 1) / PL_CODE_CHUNK + 1 - p->first_col / PL_CODE_CHUNK;
 }

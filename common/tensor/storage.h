@@ -15,15 +15,30 @@ typedef enum {
     PL_CODES,
     PL_SCALES,
     PL_ZEROS,
-    PL_GROUP_IDS, /* int32: each column's group, where groups follow the order of activations */
+    PL_TENSOR_SCALES, /* what all of a tensor's scales are multiples of, which each row keeps a copy of */
+    PL_GROUP_IDS,     /* int32: each column's group, where groups follow the order of activations */
     PL_PART_COUNT,
 } pl_part;
 
-typedef enum { PL_Q4_0, PL_Q4_1, PL_Q5_0, PL_Q5_1, PL_Q8_0, PL_Q4_K, PL_Q5_K, PL_Q6_K } pl_block_kind;
+typedef enum {
+    PL_Q4_0,
+    PL_Q4_1,
+    PL_Q5_0,
+    PL_Q5_1,
+    PL_Q8_0,
+    PL_Q2_K,
+    PL_Q3_K,
+    PL_Q4_K,
+    PL_Q5_K,
+    PL_Q6_K,
+    PL_IQ4_NL,
+    PL_IQ4_XS,
+    PL_MXFP4_BLOCK,
+} pl_block_kind;
 
-/* Where a block has its float16 scale, or its scales' base. Its shift, or the shifts' base, comes next. */
+/* Where a block has its scale, or its scales' base. Its shift, or the shifts' base, comes next. */
 PL_INLINE uint32_t pl_block_scale_offset(pl_block_kind kind) {
-    return kind == PL_Q6_K ? 208 : 0;
+    return kind == PL_Q2_K ? 80 : kind == PL_Q3_K ? 108 : kind == PL_Q6_K ? 208 : 0;
 }
 
 typedef struct {
@@ -31,12 +46,20 @@ typedef struct {
     pl_dtype dtype;      /* of values and scales */
     pl_block_kind block; /* of blocks */
     uint32_t row_span, col_span, element_bytes;
-    bool transposed; /* the grid is stored column by column */
+    uint32_t row_period; /* unless it is 0, the grid starts afresh after so many of the matrix's rows */
+    bool transposed;     /* the grid is stored column by column */
+    bool divides;        /* the tensor's scale is a divisor */
     /* Codes and zeros are fields of an element, from its low bits up. */
     bool shuffled; /* as AWQ has them: the even ones first */
     uint8_t bits;
     uint8_t addend; /* modulo 2^bits: 128 makes int8 unsigned, and GPTQ stores zeros less 1 */
 } pl_storage;
+
+/* The grid's row for one of the matrix's. */
+PL_INLINE uint32_t pl_grid_row_of(const pl_storage *s, uint32_t row) {
+    if (!s->row_period) return row / s->row_span;
+    return row / s->row_period * ((s->row_period - 1) / s->row_span + 1) + row % s->row_period / s->row_span;
+}
 
 PL_INLINE pl_storage pl_values_storage(pl_dtype dtype, bool transposed) {
     pl_storage s;
@@ -44,7 +67,7 @@ PL_INLINE pl_storage pl_values_storage(pl_dtype dtype, bool transposed) {
     s.part = PL_VALUES;
     s.dtype = dtype;
     s.row_span = s.col_span = 1;
-    s.element_bytes = dtype == PL_F32 ? 4U : 2U;
+    s.element_bytes = dtype == PL_F32 ? 4U : dtype == PL_F16 || dtype == PL_BF16 ? 2U : 1U;
     s.transposed = transposed;
     return s;
 }

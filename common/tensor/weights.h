@@ -8,20 +8,30 @@
 
 /* Which factors a group of codes has (codes.h). */
 typedef enum {
-    PL_CENTRED,        /* a scale; the zero is the middle code */
+    PL_CENTRED,        /* a scale; the zero is the middle code, unless there is a table */
     PL_ZEROED,         /* a scale and a zero */
     PL_SHIFTED,        /* a scale and a shift */
     PL_NESTED,         /* centred, with the scale as an 8-bit multiple of a base */
     PL_NESTED_SHIFTED, /* shifted, with both as such multiples */
+    PL_NESTED_NIBBLES, /* the same, with the two multiples in one byte: Q2_K */
+    PL_ROW_SCALED,     /* centred, with the scale as a multiple of the row's own, which is fp32: NVFP4 */
     PL_FLOAT8,         /* a scale; the codes are E4M3 numbers */
 } pl_code_form;
 
+/* What 4-bit codes stand for, where that is not themselves. */
+typedef enum {
+    PL_NO_TABLE,
+    PL_E2M1_TABLE, /* the 4-bit floats of MXFP4 and NVFP4 */
+    PL_IQ4_TABLE,  /* the uneven steps of IQ4_NL and IQ4_XS */
+} pl_code_table;
+
 /* How a matrix is quantised. All zeros mean that it is dense. It has no padding, so memcmp works. */
 typedef struct {
-    uint8_t bits;        /* 4, 5, 6 or 8 */
+    uint8_t bits;        /* 2 to 6, or 8 */
     uint8_t form;        /* pl_code_form */
-    uint8_t scale_dtype; /* pl_dtype */
-    uint8_t reordered;   /* a group's columns are anywhere in the row: GPTQ's act-order */
+    uint8_t table;       /* pl_code_table */
+    uint8_t scale_dtype; /* pl_dtype; in the nested forms, that of the bases */
+    uint32_t reordered;  /* a group's columns are anywhere in the row: GPTQ's act-order */
     uint32_t group;      /* columns */
 } pl_coding;
 
@@ -39,7 +49,7 @@ typedef struct {
     uint16_t *group_ids;         /* [cols]: gives it then, or if reordered; ascending */
     uint32_t *order;             /* [cols] if reordered: the input that each column multiplies */
     uint32_t extras_offset, bases_offset, codes_offset, panel_bytes;
-    /* A GPU keeps PL_FLOAT8 codes row by row, and not in panels. Their scales are then fp32. */
+    /* A GPU keeps PL_FLOAT8 codes row by row, and not in panels. */
     bool row_major;
     size_t scales_offset; /* in bytes from `data`, to [groups, scale_stride] */
     uint32_t scale_stride;

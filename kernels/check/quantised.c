@@ -31,14 +31,20 @@ static const struct {
 };
 
 static void draw_factors(rig *r, const pl_matrix *m, uint32_t row, uint32_t group) {
-    float scale = (float)((int)rig_below(r, 200) - 100) / 64 / (float)(1U << m->coding.bits);
+    float scale = (float)((int)rig_below(r, 200) - 100) / 64 /
+                  (float)(m->coding.table == PL_IQ4_TABLE ? 256 : 1U << m->coding.bits);
     if (pl_is_nested(m->coding)) {
         pl_base_place(m, row, group)[0] = pl_f32_to_f16(scale / 64);
-        pl_base_place(m, row, group)[PL_CODE_LANES] = pl_f32_to_f16(scale / 8);
+        if (pl_has_shifts(m->coding)) pl_base_place(m, row, group)[PL_CODE_LANES] = pl_f32_to_f16(scale / 8);
         if (m->coding.form == PL_NESTED_SHIFTED) *pl_extra_place(m, row, group) &= 63;
         return;
     }
-    pl_dtype_store(pl_scale_place(m, row, group), (pl_dtype)m->coding.scale_dtype, 0, scale);
+    if (m->coding.form == PL_ROW_SCALED) { /* any of E4M3's magnitudes, subnormals too */
+        *pl_row_scale_place(m, row) = fabsf(scale) / 100;
+        *pl_scale_place(m, row, group) = (char)rig_below(r, 127);
+        return;
+    }
+    pl_store_scale(m, row, group, m->coding.scale_dtype == PL_E8M0 ? fabsf(scale) : scale);
     if (m->coding.form == PL_SHIFTED) pl_dtype_store(pl_extra_place(m, row, group), PL_F16, 0, -15 * scale);
     if (m->coding.form == PL_ZEROED && m->coding.bits == 4) *pl_extra_place(m, row, group) &= 15;
 }
@@ -120,9 +126,10 @@ static estimate *wanted_products(rig *r, const pl_matrix *m, const float *in, si
             uint32_t code = pl_code_in(pl_load_codes(m, output, col / 8 * 8), col % 8);
             weights[col] = pl_decode(m->coding, f, code);
             /* Parts may be summed apart. */
-            extents[col] = m->coding.form == PL_FLOAT8
-                               ? weights[col]
-                               : ((float)code + f.zero) * fabsf(f.scale) + fabsf(f.shift);
+            extents[col] =
+                m->coding.form == PL_FLOAT8
+                    ? weights[col]
+                    : (fabsf(pl_level(m->coding, code)) + f.zero) * fabsf(f.scale) + fabsf(f.shift);
         }
         for (size_t row = 0; row < rows; row++) {
             const float *x = in + row * m->cols;

@@ -75,8 +75,7 @@ INLINE vec_u32 load_quad(const uint32_t *chunk, uint32_t bits, uint32_t lane, ui
     if (bits == 4) return low;
     vec_u32 tops = load_tops(chunk, bits, lane);
     if (bits == 6) return low | ((quad < 3 ? tops << (4 - 2 * quad) : tops >> 2) & 0x30303030U);
-    return low |
-           ((tops >> 4 * quad & 15U) * 0x02040810U & 0x10101010U); /* spreads four bits over the bytes */
+    return low | ((tops | tops << 12) << (4 - quad) & 0x10101010U);
 }
 
 typedef struct {

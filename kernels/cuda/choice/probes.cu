@@ -48,6 +48,15 @@ __global__ void draw_codes_kernel(uint64_t *to, size_t words, bool fp8, uint64_t
     }
 }
 
+/* Of codes that are drawn evenly, with a scale of 1. */
+float code_rms(pl_coding c) {
+    if (c.form == PL_FLOAT8) return FP8_RMS;
+    if (!c.table) return (float)(1U << c.bits) / sqrtf(12);
+    float squares = 0;
+    for (uint32_t code = 0; code < 16; code++) squares += pl_level(c, code) * pl_level(c, code);
+    return sqrtf(squares / 16) * pl_table_unit(c.table);
+}
+
 /* Zeros and shifts centre the codes, as a checkpoint's do. */
 __global__ void draw_factors_kernel(pl_matrix m, float unit, uint64_t seed) {
     const float middle = (float)(1U << (m.coding.bits - 1));
@@ -56,16 +65,20 @@ __global__ void draw_factors_kernel(pl_matrix m, float unit, uint64_t seed) {
         uint64_t bits = pl_random_at(seed, i);
         float factor = uneven_factor(bits);
         if (pl_is_nested(m.coding)) {
-            uint8_t multiplier = (uint8_t)(factor * 31);
-            *(uint8_t *)pl_scale_place(&m, row, group) = multiplier;
+            const bool nibbles = m.coding.form == PL_NESTED_NIBBLES;
+            const float typical = nibbles ? 7 : 31;
+            uint8_t multiplier = (uint8_t)(factor * typical);
+            *(uint8_t *)pl_scale_place(&m, row, group) = (uint8_t)(multiplier * (nibbles ? 0x11 : 1));
             if (m.coding.form == PL_NESTED_SHIFTED) *(uint8_t *)pl_extra_place(&m, row, group) = multiplier;
             if (group % (1U << pl_nest_shift(m.coding)) != 0) continue;
-            float base = unit / 31 * (0.5F + pl_random_unit(bits << 32));
+            float base = unit / typical * (0.5F + pl_random_unit(bits << 32));
             pl_base_place(&m, row, group)[0] = pl_f32_to_f16(base);
-            pl_base_place(&m, row, group)[PL_CODE_LANES] = pl_f32_to_f16(base * middle);
+            if (pl_has_shifts(m.coding))
+                pl_base_place(&m, row, group)[PL_CODE_LANES] = pl_f32_to_f16(base * middle);
             continue;
         }
-        pl_store_scale(&m, row, group, factor * unit);
+        pl_store_scale(&m, row, group, m.coding.form == PL_ROW_SCALED ? factor : factor * unit);
+        if (m.coding.form == PL_ROW_SCALED && group == 0) *pl_row_scale_place(&m, row) = unit;
         if (m.coding.form == PL_ZEROED)
             *(uint8_t *)pl_extra_place(&m, row, group) = (uint8_t)((uint32_t)middle - 2 + (bits & 3));
         if (m.coding.form == PL_SHIFTED)
@@ -168,9 +181,8 @@ void pl_cuda_draw_matrix(const pl_cuda_queue *q, const pl_matrix *m, uint64_t se
     size_t words = m->rows / PL_CODE_LANES * pl_bytes_per_panel(m) / sizeof(uint64_t);
     PL_LAUNCH(draw_codes_kernel, blocks_for(q, words), THREADS, 0, q->stream,
               static_cast<uint64_t *>(m->data), words, fp8, seed);
-    float code_rms = fp8 ? FP8_RMS : (float)(1U << m->coding.bits) / sqrtf(12);
     PL_LAUNCH(draw_factors_kernel, blocks_for(q, (size_t)m->rows * m->groups), THREADS, 0, q->stream, *m,
-              rms / code_rms, ~seed);
+              rms / code_rms(m->coding), ~seed);
 }
 
 void pl_cuda_draw_routes(const pl_cuda_queue *q, uint32_t rows, const pl_experts_shape *shape,

@@ -108,7 +108,7 @@ struct pl_nested_factors {
         for (uint32_t i = 0; i < 1 + SHIFTED; i++) {
             pl_copy_own<uint32_t>(to + i * HALF, multipliers[i] + (size_t)group * PL_CODE_LANES, wanted);
             pl_copy_own<uint2>(to + i * HALF + BASES,
-                               bases + ((size_t)(group / NEST) * 2 + i) * PL_CODE_LANES, wanted);
+                               bases + ((size_t)(group / NEST) * (1 + SHIFTED) + i) * PL_CODE_LANES, wanted);
         }
     }
 
@@ -203,7 +203,7 @@ struct pl_integer_codes {
                 w[octet][i] = decode_bytes(
                     {pl_word_of(arrays[2 * octet], i), pl_word_of(arrays[2 * octet + 1], i)}, f, i);
             } else {
-                uint32_t more = BITS == 5 ? (i < 2 ? fifths.x : fifths.y) >> i % 2 * 16
+                uint32_t more = BITS == 5 ? (i < 2 ? fifths.x : fifths.y) >> i % 2 * 16 & 0xFFFFU
                                           : pl_word_of(arrays[ARRAYS - 1], i);
                 w[octet][i] =
                     decode_in_pairs(pl_unpack_codes(BITS, octet, pl_word_of(arrays[octet], i), more), f, i);
