@@ -20,8 +20,8 @@ set(flags_avx512_bf16 ${flags_avx512} -mavx512bf16)
 set(flags_neon -march=armv8.2-a+dotprod)
 
 pl_library(pl_cpu
-  SOURCES attention.c backend.c ceilings.c comm.c experts.c integer_product.c isa.c kv.c layers.c memory.c output.c
-          panels.c product.c sampler.c summary.c thread_pool.c weights.c
+  SOURCES attention.c backend.c ceilings.c comm.c experts.c isa.c kv.c layers.c memory.c output.c
+          panels.c product.c run_product.c sampler.c slab_product.c summary.c thread_pool.c weights.c
   DEPS pl_base pl_sizes)
 
 # Only these objects hold instructions that a processor may lack.

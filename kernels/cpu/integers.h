@@ -4,9 +4,7 @@
  * a row's bits depend on nothing but the row. */
 #pragma once
 
-#include <stddef.h>
-
-#include "common/tensor/weights.h"
+#include "kernels/cpu/runs.h"
 
 #define PL_RUN_COLS 32 /* the most */
 
@@ -16,20 +14,9 @@ typedef struct {
     float total; /* of the rounded inputs; if all groups have one zero, times minus that */
 } pl_rounded_run;
 
-/* sums[r][16 p + lane] += the given columns of row r, times those of panel first_panel + p. */
-typedef struct {
-    const pl_matrix *matrix;
-    uint32_t first_panel, panels;
-    uint32_t first_col, cols, run_cols;
-    const pl_rounded_run *in; /* [runs, rows] */
-    uint32_t rows;
-    float *sums; /* with room for an even number of panels */
-    size_t sums_stride;
-} pl_integer_block;
-
 typedef struct {
     /* Rounds the inputs that these columns of the matrix multiply. Their runs are stored `stride` apart. */
     void (*round)(pl_rounded_run *to, size_t stride, const float *row, const pl_matrix *m, uint32_t run_cols,
                   uint32_t first_col, uint32_t cols);
-    void (*multiply)(const pl_integer_block *b);
+    void (*multiply)(const pl_run_block *b);
 } pl_integers;

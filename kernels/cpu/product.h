@@ -9,25 +9,18 @@
 
 /* A product's inputs. They are in the device's scratch memory, and last until the next are packed. */
 typedef struct {
-    const void *tiles;
+    char *tiles;
+    pl_dtype dtype; /* PL_F32, PL_BF16, or PL_INT8 for runs that are rounded to integers */
+    size_t row_bytes;
     uint32_t rows;
     uint32_t tile_rows; /* the last tile may have fewer */
-    uint32_t run_cols;  /* if they are rounded to integers; otherwise 0 */
+    uint32_t run_cols;  /* if the matrix is multiplied in runs; otherwise 0 */
 } pl_packed_inputs;
 
 /* Packs rows chosen[0] to chosen[rows - 1] of `from`, or its first rows if `chosen` is NULL, for products
  * with `matrix` or some of its panels. */
 pl_packed_inputs pl_pack_inputs(pl_device *d, const float *from, const uint32_t *chosen, uint32_t rows,
                                 const pl_matrix *matrix);
-
-/* The same arguments, for the pool's threads. */
-typedef struct {
-    const pl_device *d;
-    const pl_packed_inputs *in;
-    const pl_matrix *matrix;
-    const float *from;
-    const uint32_t *chosen;
-} pl_pack_job;
 
 /* Gets outputs `first` to `first + count - 1` of a row, bias included, and may spoil them. */
 typedef void pl_epilogue(const void *job, uint32_t row, uint32_t first, uint32_t count, float *sums);
@@ -41,19 +34,6 @@ typedef struct {
 
 #define PL_BLOCK_OUTPUTS 64 /* four panels */
 
-/* The outputs that a thread takes together. */
-static inline uint32_t pl_block_outputs(const pl_product *p) {
-    uint32_t outputs = PL_BLOCK_OUTPUTS;
-    while (p->unit && outputs % p->unit != 0) outputs += PL_BLOCK_OUTPUTS;
-    return outputs;
-}
-
-static inline void pl_run_epilogue(const pl_device *d, const pl_product *p, uint32_t row, uint32_t first,
-                                   uint32_t count, float *sums) {
-    if (p->weights.bias) d->simd->add(sums, sums, p->weights.bias + first, count);
-    p->epilogue(p->job, row, first, count, sums);
-}
-
 typedef struct {
     float *out;
     size_t stride;
@@ -66,6 +46,30 @@ void pl_multiply_into(pl_device *d, const pl_packed_inputs *in, const pl_linear 
 /* One output for one row, with the bits that pl_multiply gives it. The matrix is not reordered.
  * Any thread may call it. */
 float pl_multiply_one(const pl_device *d, const float *row, const pl_linear *weights, uint32_t output);
+
+/* A wave is several products with few rows each, whose matrices have one shape. The threads pack all of their
+ * inputs and then multiply them all, so they wait for each other twice in a wave, and not in each product. */
+
+#define PL_WAVE_MEMBERS 64
+#define PL_WAVE_MEMBER_ROWS PL_RUN_ROWS /* the most, unless a member is alone */
+
+typedef struct {
+    const float *rows;
+    const uint32_t *chosen; /* as for pl_pack_inputs */
+} pl_source;
+
+typedef struct {
+    pl_product product; /* with no `unit` */
+    pl_source source;
+    uint32_t rows; /* above 0; together the members have at most the device's max_rows */
+} pl_wave_member;
+
+typedef enum {
+    PL_IN_ANY_ORDER,
+    PL_IN_TURN, /* an output reaches the members' epilogues one after another, so they can add to one sum */
+} pl_wave_order;
+
+void pl_multiply_wave(pl_device *d, const pl_wave_member *members, uint32_t count, pl_wave_order order);
 
 /* The size of the parts, if `count` is cut evenly into the fewest of at most `most`. */
 static inline uint32_t pl_even_part(size_t count, size_t most) {

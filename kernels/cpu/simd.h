@@ -12,6 +12,7 @@
 #include "common/base/status.h"
 #include "common/tensor/functions.h"
 #include "common/tensor/storage.h"
+#include "kernels/cpu/runs.h"
 
 #define PL_SIMD_UNIT 16             /* floats in the widest vector */
 #define PL_TILE_ROWS 12             /* the most that any instruction set's tile has */
@@ -64,6 +65,8 @@ typedef struct {
     void (*widen_chunks)(float *to, const void *from, pl_dtype dtype, size_t chunks);
     /* The lanes whose rows are not NULL, for a multiple of 32 columns. All are of `dtype`. */
     void (*place_lanes)(void *panel, pl_dtype dtype, const void *const rows[16], size_t cols);
+    /* For a PL_FLOAT8 matrix. Its runs are chunks, from `pack` with the matrix's dtype. */
+    void (*multiply_float8)(const pl_run_block *b);
     /* Decodes part of a quantised matrix to PL_F32, and recodes some of a piece's rows into one. */
     void (*decode_chunks)(float *to, const pl_matrix *m, uint32_t panel, uint32_t first, uint32_t chunks);
     void (*recode)(const pl_matrix *m, const pl_coded_piece *piece, uint32_t first_row, uint32_t rows);

@@ -6,13 +6,12 @@
 #include "kernels/cpu/integers.h"
 
 #include "common/base/status.h"
+#include "kernels/cpu/simd/ahead.h"
 #include "kernels/cpu/simd/dots.h"
 #include "kernels/cpu/simd/factors.h"
 
 #define WIDTH (REGISTERS / 16) /* vectors that are unpacked together */
 #define RUN_QUADS (PL_RUN_COLS / 4)
-#define LINE_BYTES 64
-#define AHEAD_BYTES 2048
 #define ANY_FORM (-1)
 
 static bool has_one_zero(pl_coding c) {
@@ -97,8 +96,8 @@ INLINE unpacked unpack(const pl_matrix *m, uint32_t row, uint32_t col, uint32_t 
     return u;
 }
 
-INLINE void pass_rows(const pl_integer_block *b, const unpacked u[WIDTH], const pl_rounded_run *in,
-                      float *sums, uint32_t bits, size_t quads, bool one_zero) {
+INLINE void pass_rows(const pl_run_block *b, const unpacked u[WIDTH], const pl_rounded_run *in, float *sums,
+                      uint32_t bits, size_t quads, bool one_zero) {
     const size_t stride = b->sums_stride;
     for (const pl_rounded_run *end = in + b->rows; in < end; in++, sums += stride) {
         const vec scale = splat(in->scale), total = splat(in->total);
@@ -115,23 +114,9 @@ INLINE void pass_rows(const pl_integer_block *b, const unpacked u[WIDTH], const 
     }
 }
 
-/* Prefetches codes a little ahead of their use, going on into the next block at a panel's end. It prefetches
- * factors a whole block ahead. */
-INLINE void prefetch(const pl_integer_block *b, const pl_matrix *m, uint32_t run, size_t run_bytes) {
-    const size_t block_bytes = (size_t)b->panels * m->panel_bytes, factors = (size_t)run * LINE_BYTES;
-    size_t codes = m->codes_offset + run * run_bytes + AHEAD_BYTES;
-    if (codes >= m->panel_bytes) codes += block_bytes - (m->panel_bytes - m->codes_offset);
-    uintptr_t panel = (uintptr_t)pl_code_panel(m, b->first_panel * PL_CODE_LANES);
-    for (uint32_t p = 0; p < b->panels; p++, panel += m->panel_bytes) {
-        UNROLLED for (size_t line = 0; line < run_bytes; line += LINE_BYTES)
-            ask_for_line((const void *)(panel + codes + line));
-        if (factors < m->codes_offset) ask_for_line((const void *)(panel + block_bytes + factors));
-    }
-}
-
 /* Unless `form` is ANY_FORM, there is one row of inputs, and the factors are in float16. */
-INLINE void multiply_runs(const pl_integer_block *block, uint32_t bits, uint32_t run_cols, int form) {
-    pl_integer_block b = *block; /* copies, so that the compiler knows no store changes them */
+INLINE void multiply_runs(const pl_run_block *block, uint32_t bits, uint32_t run_cols, int form) {
+    pl_run_block b = *block; /* copies, so that the compiler knows no store changes them */
     pl_matrix m = *b.matrix;
     m.coding.bits = (uint8_t)bits;
     if (form != ANY_FORM) {
@@ -143,7 +128,7 @@ INLINE void multiply_runs(const pl_integer_block *block, uint32_t bits, uint32_t
     const size_t quads = run_cols / 4;
     const pl_rounded_run *in = b.in;
     for (uint32_t col = b.first_col; col < b.first_col + b.cols; col += run_cols, in += b.rows) {
-        prefetch(&b, &m, col / run_cols, (size_t)run_cols * bits * PL_CODE_LANES / 8);
+        prefetch_run(&b, &m, col / run_cols, (size_t)run_cols * bits * PL_CODE_LANES / 8);
         const uint32_t group = pl_group_of_column(&m, col);
         for (uint32_t lane = 0; lane < lanes; lane += WIDTH * LANES) {
             unpacked u[WIDTH];
@@ -167,7 +152,7 @@ INLINE void multiply_runs(const pl_integer_block *block, uint32_t bits, uint32_t
     X(4, 32, ANY_FORM) X(5, 32, ANY_FORM) X(6, 32, ANY_FORM) X(8, 32, ANY_FORM)
 // clang-format on
 #define DEFINE_KERNEL(bits, run_cols, form)                                                                  \
-    static void multiply_##bits##_##run_cols##_##form(const pl_integer_block *b) {                           \
+    static void multiply_##bits##_##run_cols##_##form(const pl_run_block *b) {                               \
         multiply_runs(b, bits, run_cols, form);                                                              \
     }
 #define LIST_KERNEL(b, cols, f)                                                                              \
@@ -178,10 +163,10 @@ EACH_KERNEL(DEFINE_KERNEL)
 static const struct {
     uint32_t bits, run_cols;
     int form;
-    void (*run)(const pl_integer_block *b);
+    void (*run)(const pl_run_block *b);
 } kernels[] = {EACH_KERNEL(LIST_KERNEL)};
 
-static void multiply(const pl_integer_block *b) {
+static void multiply(const pl_run_block *b) {
     const pl_coding c = b->matrix->coding;
     const int form = b->rows == 1 && c.scale_dtype == PL_F16 ? c.form : ANY_FORM;
     for (size_t i = 0; i < PL_COUNT(kernels); i++) {

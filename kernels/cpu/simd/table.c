@@ -1,6 +1,7 @@
 /* table.c: compiled once for each instruction set, with its flags and its name in PL_SIMD_TABLE. */
 #include "common/tensor/recode.h"
 #include "kernels/cpu/simd/decode.h"
+#include "kernels/cpu/simd/float8.h"
 #include "kernels/cpu/simd/place.h"
 #include "kernels/cpu/simd/probes.h"
 #include "kernels/cpu/simd/rows.h"
@@ -23,6 +24,7 @@ const pl_simd PL_SIMD_TABLE = {
     .pack = pack,
     .widen_chunks = widen_chunks,
     .place_lanes = place_lanes,
+    .multiply_float8 = multiply_float8,
     .decode_chunks = decode_chunks,
     .recode = recode,
     .widen = widen,

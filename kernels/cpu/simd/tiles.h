@@ -84,6 +84,11 @@ INLINE void add_bf16_pair(vec *sums, const float *in, const char *const *panels,
 #ifdef __AVX512BF16__
 #define MULTIPLIES_BF16 true
 
+INLINE vec accumulate_pairs(vec sum, vec a, vec b) {
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+
 /* The same where one instruction takes both columns, with the inputs in bfloat16 too. */
 INLINE void dot_bf16_pair(vec sums[][TILE_VECTORS], const char *in, const char *const *panels, size_t offset,
                           size_t rows, size_t vectors) {
@@ -92,9 +97,8 @@ INLINE void dot_bf16_pair(vec sums[][TILE_VECTORS], const char *in, const char *
     UNROLLED for (size_t r = 0; r < rows; r++) {
         uint32_t word = 0;
         memcpy(&word, in + r * PL_CHUNK * sizeof(uint16_t), sizeof word);
-        const vec_u32 x = (vec_u32){0} + word;
-        UNROLLED for (size_t v = 0; v < vectors;
-                      v++) __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums[r][v]) : "v"(pairs[v]), "v"(x));
+        const vec x = (vec)((vec_u32){0} + word);
+        UNROLLED for (size_t v = 0; v < vectors; v++) sums[r][v] = accumulate_pairs(sums[r][v], pairs[v], x);
     }
     __asm__("" ::: "memory");
 }
