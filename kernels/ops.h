@@ -101,7 +101,8 @@ typedef struct {
     pl_consumer consumer;
 
     bool unweighted; /* it is an RMS norm whose gains are all 1 */
-    /* For the second of two branches. What is added becomes held + its own RMS norm, before `post_gain`. */
+    /* For the second of two branches. What is added becomes held + its own RMS norm, before `post_gain`,
+     * which there must be. The kind must be PL_RMS_NORM. */
     struct {
         const float *gain; /* [hidden], or NULL if there is one branch */
         const float *held; /* the `residual` of the first branch's call */
@@ -115,6 +116,13 @@ typedef struct {
     const float *gain; /* [hidden] */
     float factor;
     void *out; /* [rows, hidden] */
+    /* A second result from the same input, unless it has no gain. */
+    struct {
+        const float *gain;
+        float factor;
+        void *out;
+    } second;
+    pl_consumer consumer; /* of `out` */
 } pl_rescale_args;
 
 /* An RMS norm of each query and key, over `size` elements. */
@@ -249,7 +257,7 @@ typedef struct {
     pl_matrix matrix; /* [count, padded; hidden], quantised or in PL_F32 */
     pl_routing routing;
     const void *in;                                    /* [rows, hidden]; NULL for the experts' own inputs */
-    const float *bias, *choice_biases, *expert_scales; /* [count] each, or NULL */
+    const float *bias, *choice_biases, *expert_scales; /* [count, padded] each, or NULL */
     /* The matrix has 16 more rows. The sigmoid of the first one's logit multiplies what `out` holds. */
     bool gates_shared;
 } pl_router;

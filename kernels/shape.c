@@ -77,12 +77,13 @@ pl_largest_sizes pl_largest_sizes_of(const pl_shape *s) {
     }
     for (uint32_t i = 0; i < s->experts_shapes; i++) {
         const pl_experts_shape *experts = &s->experts[i];
-        if (experts->width == 0) continue;
         raise_to(&most.experts, experts->count);
         raise_to(&most.experts_used, experts->used);
         raise_to(&most.expert_width, experts->width);
+        raise_to(&most.expert_size, pl_expert_size(experts, s->hidden));
     }
     most.input_width = PL_MAX(PL_MAX(s->hidden, most.query_width), PL_MAX(most.mlp_width, most.expert_width));
+    raise_to(&most.input_width, most.expert_size);
     for (uint32_t i = 0; i < s->recurrent_shapes; i++) {
         raise_to(&most.recurrent_heads, s->recurrent[i].heads);
         raise_to(&most.recurrent_width, pl_recurrent_width(&s->recurrent[i]));

@@ -111,7 +111,7 @@ void pl_shape_add_projection(pl_shape *s, pl_projection_shape added);
 typedef struct {
     uint32_t heads, head_stride, query_width, qkv_width;
     uint32_t mlp_width, up_width;
-    uint32_t experts, experts_used, expert_width; /* among the shapes that have a width */
+    uint32_t experts, experts_used, expert_width, expert_size;
     uint32_t recurrent_heads, recurrent_width, channels;
     uint32_t projection_width; /* the outputs of one */
     uint32_t input_width;      /* of any product */
@@ -155,6 +155,15 @@ static inline uint32_t pl_qkv_width(const pl_attention_shape *s) {
 
 static inline uint32_t pl_up_width(const pl_mlp_shape *s) {
     return s->gated ? 2 * s->width : s->width;
+}
+
+static inline uint32_t pl_expert_up_width(const pl_experts_shape *s) {
+    return s->ungated ? s->width : 2 * s->width;
+}
+
+/* Of an expert's input, and of its output. */
+static inline uint32_t pl_expert_size(const pl_experts_shape *s, uint32_t hidden) {
+    return s->latent ? s->latent : hidden;
 }
 
 PL_INLINE uint32_t pl_group_of_head(const pl_recurrent_shape *s, uint32_t head) {

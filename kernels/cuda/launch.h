@@ -38,6 +38,7 @@ static inline pl_cuda_vocab_shard pl_cuda_vocab_shard_of(const pl_shape *s) {
 typedef enum {
     PL_CUDA_STORE,        /* in the model's type */
     PL_CUDA_STORE_LOGITS, /* in fp32 */
+    PL_CUDA_ADD,          /* to what `out` holds */
     PL_CUDA_ACTIVATE,
     PL_CUDA_GATE,  /* activation(even) * odd */
     PL_CUDA_CACHE, /* as pl_qkv_args describes; `out` takes the queries */
@@ -67,12 +68,13 @@ typedef struct {
     void *out;
     uint32_t out_stride; /* in elements */
     pl_activation activation;
-    float cap; /* of logits */
+    float limit; /* of the activation */
+    float cap;   /* of logits */
     pl_cuda_cache_write cache;
     pl_consumer consumer; /* of `out` */
     bool unscaled_sums;   /* those that are to be finished are bfloat16, and lack both operands' row scales */
     /* For experts. `rows` is then the most in a tile, `outputs` one expert's, and the rows of `out` are
-     * slots. */
+     * slots. The bias has every expert's outputs. */
     const pl_cuda_tile *tiles;
     uint32_t tile_count;
     const uint32_t *slot_rows; /* of `in`; NULL if those are slots too */

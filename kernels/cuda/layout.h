@@ -21,6 +21,7 @@ PL_BEGIN_C
 #define PL_CUDA_MAX_ROWS 1048576
 #define PL_CUDA_MAX_EXPERTS 512      /* a warp ranks a row's in its registers */
 #define PL_CUDA_MAX_EXPERTS_USED 32  /* a lane keeps each of a row's routes */
+#define PL_CUDA_MAX_GROUPS 32        /* and the score of each group of experts */
 #define PL_CUDA_ROUTED_AT_ONCE 512   /* up to this many rows, routing is one launch */
 #define PL_CUDA_ROUTED_BLOCK_ROWS 16 /* whose experts one block chooses */
 
@@ -56,6 +57,7 @@ typedef struct {
     uint32_t *slot_rows;       /* [slots] */
     uint32_t *first_slots;     /* [experts] */
     pl_cuda_tile *tiles;       /* [slots], of which a step has far fewer */
+    float *shared_weights;     /* [max_rows] of the shared expert, if the router gates it */
     void *expanded;            /* [slots, expert_width] */
     pl_cuda_fp8_rows narrowed; /* room for the same in fp8, with any grouping */
 } pl_cuda_routing;

@@ -25,8 +25,16 @@ static __device__ __forceinline__ float pl_activate(pl_activation activation, fl
     /* (1 + tanh(u)) / 2 is sigmoid(2u). */
     case PL_GELU_TANH: return pl_sigmoid_times(1.5957691216F * (x + 0.044715F * x * x * x), x);
     case PL_GELU_ERF: return 0.5F * x * (1.0F + erff(x * 0.7071067812F));
-    default: return x < 0.0F ? 0.0F : x;
+    default: return x < 0.0F ? 0.0F : x * (activation == PL_SQUARED_RELU ? x : 1.0F);
     }
+}
+
+/* Unlike fminf and fmaxf, these comparisons let a NaN through. */
+static __device__ __forceinline__ float pl_gate(pl_activation activation, float limit, float gate, float up) {
+    if (activation != PL_CLAMPED_SWIGLU) return pl_activate(activation, gate) * up;
+    gate = gate > limit ? limit : gate;
+    up = fabsf(up) > limit ? copysignf(limit, up) : up;
+    return pl_sigmoid_times(1.702F * gate, gate) * (up + 1.0F);
 }
 
 /* Rotates the pairs of a query or key, of which `o` has the elements from `element` on. */
@@ -63,6 +71,7 @@ __device__ __forceinline__ void pl_finish_outputs(const pl_cuda_product &p, uint
     T *to = static_cast<T *>(p.out) + row_start + output;
     switch (p.epilogue) {
     case PL_CUDA_STORE: break;
+    case PL_CUDA_ADD: o += pl_load_octet(static_cast<const T *>(to)); break;
     case PL_CUDA_STORE_LOGITS:
 #pragma unroll
         for (float &x : o.v) x = p.cap > 0 ? pl_cap(x, p.cap) : x;
@@ -74,7 +83,7 @@ __device__ __forceinline__ void pl_finish_outputs(const pl_cuda_product &p, uint
         break;
     case PL_CUDA_GATE:
 #pragma unroll
-        for (int i = 0; i < 8; i += 2) o.v[i] = pl_activate(p.activation, o.v[i]) * o.v[i + 1];
+        for (int i = 0; i < 8; i += 2) o.v[i] = pl_gate(p.activation, p.limit, o.v[i], o.v[i + 1]);
         *reinterpret_cast<uint2 *>(static_cast<T *>(p.out) + row_start +
                                    output / 2) = {pl_pack<T>(o.v[0], o.v[2]), pl_pack<T>(o.v[4], o.v[6])};
         return;
@@ -92,9 +101,10 @@ __device__ __forceinline__ void pl_finish_outputs(const pl_cuda_product &p, uint
     pl_store_octet(to, o);
 }
 
+/* A tile's expert is looked up again, so that no register keeps it through the product. */
 template <typename T>
 __device__ __forceinline__ void pl_apply_epilogue(const pl_cuda_product &p, uint32_t row, uint32_t output,
-                                                  pl_octet o) {
-    if (p.bias) o += pl_load_octet(p.bias + output);
+                                                  pl_octet o, const pl_cuda_tile *tile = nullptr) {
+    if (p.bias) o += pl_load_octet(p.bias + ((tile ? tile->expert * p.outputs : 0) + output));
     pl_finish_outputs<T>(p, row, output, o);
 }

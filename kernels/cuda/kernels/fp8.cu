@@ -34,8 +34,9 @@ __device__ __forceinline__ uint4 activate(const pl_cuda_product &p, const uint4 
         auto apply = [&](pl_activation activation) {
 #pragma unroll
             for (uint32_t i = 0; i < 8; i += PARTS)
-                result.v[(8 * part + i) / PARTS] =
-                    pl_activate(activation, o.v[i]) * (PARTS == 2 ? o.v[i | 1] : 1.0F);
+                result.v[(8 * part + i) / PARTS] = PARTS == 2
+                                                       ? pl_gate(activation, p.limit, o.v[i], o.v[i | 1])
+                                                       : pl_activate(activation, o.v[i]);
         };
         /* Nearly every model has SiLU, which is spared a branch for each element. */
         if (p.activation == PL_SILU) {

@@ -232,7 +232,8 @@ __global__ void __launch_bounds__(PL_RING_WARPS *PL_WARP, ROWS == PL_RING_FEW_RO
     for (uint32_t r = threadIdx.x / octets; r < tile.slots && output < p.outputs; r += blockDim.x / octets)
         pl_apply_epilogue<T>(
             p, tile.first_slot + r, output,
-            pl_load_octet(static_cast<const float *>(PL_SHARED(float)) + (r * pitch_of(g) + o)));
+            pl_load_octet(static_cast<const float *>(PL_SHARED(float)) + (r * pitch_of(g) + o)),
+            p.tiles ? p.tiles + tile_index(a) : nullptr);
 }
 
 /* The kernels for a format, and what the host needs to know of it. */
