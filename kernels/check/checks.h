@@ -47,6 +47,13 @@ void attend_takes_long_prompts(rig *r);
 void the_cache_rounds_to_its_codes(rig *r);
 void kv_offsets_pass_32_bits(rig *r); /* on a GPU, rig_extra holds FAR_PAGE + 2 pages */
 
+/* recurrent.c */
+void recurrences_follow_their_definition(rig *r);
+void recurrences_take_extreme_inputs(rig *r);
+void recurrences_take_any_steps(rig *r);
+void padding_rows_touch_no_state(rig *r);
+void recurrences_keep_their_bits_in_any_cuts(rig *r); /* on the CPU */
+
 /* head.c */
 void logits_are_gathered(rig *r);
 void logits_follow_each_samplers_row(rig *r);

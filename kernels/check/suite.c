@@ -27,6 +27,10 @@ enum {
     SUMS = 1 << 24,
     SHARDS = 1 << 25,
     PROMPTS = 1 << 21,
+    STATES = 1 << 26,
+    EXTREME_STATES = 1 << 27,
+    ANY_STATES = 1 << 28,
+    PADDED_STATES = 1 << 29,
     ALL = LAYERS | CACHE | HEAD
 };
 
@@ -41,6 +45,7 @@ typedef struct {
     pl_attention_shape attention[2];
     pl_mlp_shape mlp[2]; /* width, gated */
     pl_experts_shape experts[2];
+    pl_recurrent_shape recurrent[2];
 } named_shape;
 
 /* Every head size has kernels of its own. The other sizes fall just off the tiles that kernels use. In
@@ -48,6 +53,8 @@ typedef struct {
 /* clang-format off */
 #define HEADS(queries, keys, stride) {.heads = (queries), .kv_heads = (keys), .head_stride = (stride)}
 #define ROUTED(all, chosen, columns) {.count = (all), .used = (chosen), .width = (columns)}
+#define RECURRENCE(kind, all, shared, keys, ...) \
+    {.rule = (kind), .heads = (all), .groups = (shared), .key_size = (keys), .value_size = __VA_ARGS__}
 static const named_shape shapes[] = {
     {.name = "tiny", .uses = ALL | BASICS | INNER_ROWS, .shared = true, .idle_rank = true,
      .max_rows = 37, .max_spans = 34,
@@ -117,6 +124,23 @@ static const named_shape shapes[] = {
      .hidden = 16, .vocab = 16, .attention = {HEADS(3, 1, 256)}, .mlp = {{16, true}}},
     {.name = "busy_experts", .uses = EXPERTS | FP8_EXPERTS, .max_rows = 200, .max_spans = 4,
      .hidden = 272, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}}, .experts = {ROUTED(3, 1, 144)}},
+    {.name = "states", .uses = STATES | EXTREME_STATES, .max_rows = 80, .max_spans = 6,
+     .hidden = 16, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}},
+     .recurrent = {RECURRENCE(PL_DELTA_RULE, 2, 1, 128, 128), RECURRENCE(PL_MAMBA_2, 3, 1, 128, 64)}},
+    {.name = "small_states", .uses = STATES | ANY_STATES | PADDED_STATES, .max_rows = 80, .max_spans = 6,
+     .hidden = 16, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}},
+     .recurrent = {RECURRENCE(PL_DELTA_RULE, 4, 2, 32, 16), RECURRENCE(PL_MAMBA_2, 2, 2, 16, 80)}},
+    {.name = "tiled_states", .uses = STATES, .max_rows = 80, .max_spans = 6,
+     .hidden = 16, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}},
+     .recurrent = {RECURRENCE(PL_DELTA_RULE, 3, 2, 80, 32, .tiled = true, .first_head = 3),
+                   RECURRENCE(PL_DELTA_RULE, 2, 3, 16, 16, .tiled = true, .first_head = 2)}},
+    {.name = "many_states", .uses = STATES, .effort = FULL, .max_rows = 80, .max_spans = 6,
+     .hidden = 16, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}},
+     .recurrent = {RECURRENCE(PL_DELTA_RULE, 18, 1, 16, 96), RECURRENCE(PL_MAMBA_2, 17, 1, 16, 128)}},
+    {.name = "large_states", .uses = STATES | EXTREME_STATES | ANY_STATES, .effort = LARGE,
+     .max_rows = 300, .max_spans = 6,
+     .hidden = 16, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}},
+     .recurrent = {RECURRENCE(PL_DELTA_RULE, 12, 4, 128, 128), RECURRENCE(PL_MAMBA_2, 32, 2, 128, 64)}},
 };
 /* clang-format on */
 
@@ -157,6 +181,11 @@ static const struct {
     {CHECK(the_cache_rounds_to_its_codes), CACHE, false},
     {CHECK(attend_takes_long_prompts), PROMPTS, false},
     {CHECK(kv_offsets_pass_32_bits), FAR, false},
+    {CHECK(recurrences_follow_their_definition), STATES, false},
+    {CHECK(recurrences_take_extreme_inputs), EXTREME_STATES, false},
+    {CHECK(recurrences_take_any_steps), ANY_STATES, false},
+    {CHECK(padding_rows_touch_no_state), PADDED_STATES, false},
+    {CHECK(recurrences_keep_their_bits_in_any_cuts), EXTREME_STATES | ANY_STATES, false},
     {CHECK(logits_are_gathered), HEAD, true},
     {CHECK(logits_follow_each_samplers_row), INNER_ROWS, true},
     {CHECK(score_walks_the_vocabulary), HEAD, true},
@@ -179,6 +208,17 @@ static void add_attention(pl_shape *s, const suite_choice *c, const named_shape 
     for (uint32_t i = 0; i < c->model->attention_shapes; i++) {
         listed.head_stride = c->model->attention[i].head_stride;
         pl_shape_add_attention(s, listed);
+    }
+}
+
+/* Only a model's own rule is checked, at its own sizes. */
+static void add_recurrent(pl_shape *s, const suite_choice *c, pl_recurrent_shape listed) {
+    if (!c->model) pl_shape_add_recurrent(s, listed);
+    for (uint32_t i = 0; c->model && i < c->model->recurrent_shapes; i++) {
+        const pl_recurrent_shape *own = &c->model->recurrent[i];
+        listed.key_size = own->key_size;
+        listed.value_size = own->value_size;
+        if (own->rule == listed.rule) pl_shape_add_recurrent(s, listed);
     }
 }
 
@@ -205,7 +245,7 @@ static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl
     if (named->uses & CODES) s.gpu.fp8_products = false; /* that check allows for no rounded inputs */
     for (pl_fp8_scaling i = PL_FP8_BY_ROW; i < PL_FP8_SCALINGS; i++)
         s.unused_scalings[i] = !(named->uses & FP8) || (c->model && c->model->unused_scalings[i]);
-    s.gpu.graphs |= c->device == PL_CUDA && named->uses & PADDING;
+    s.gpu.graphs |= c->device == PL_CUDA && named->uses & (PADDING | PADDED_STATES);
     bool idle = named->idle_rank && c->ranks > 1 && c->rank == c->ranks - 1;
     if (idle) {
         pl_shape_add_attention(&s, (pl_attention_shape){.head_stride = named->attention[0].head_stride});
@@ -216,6 +256,7 @@ static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl
         if (named->attention[i].heads > 0) add_attention(&s, c, named, named->attention[i]);
         if (named->mlp[i].width > 0) pl_shape_add_mlp(&s, named->mlp[i]);
         if (named->experts[i].width > 0) pl_shape_add_experts(&s, named->experts[i]);
+        if (named->recurrent[i].heads > 0) add_recurrent(&s, c, named->recurrent[i]);
     }
     return s;
 }
@@ -231,6 +272,7 @@ static unsigned uses_for_model(const suite_choice *c, const char *shape) {
     } needs[] = {{"grouped", CACHE | HEAD},
                  {"tall", LAYERS},
                  {"tall_qkv", QKV},
+                 {"states", c->model->recurrent_shapes > 0 ? STATES : 0},
                  {"few_experts", experts ? EXPERTS : 0},
                  {"tall_router", experts ? EXPERTS : 0},
                  {"coded_experts", experts && c->gpu.fp8_products ? FP8_EXPERTS : 0},
@@ -251,7 +293,9 @@ static bool applies(const suite_choice *c, size_t shape, size_t check, pl_dtype 
     if ((use == INVARIANCE && c->device != PL_CPU) || (use & (FP8 | FP8_ATTENTION) && !c->gpu.fp8_products) ||
         (use == FAR && !c->far))
         return false;
-    if (use == PADDING && !op->record) return false;
+    if (use & (PADDING | PADDED_STATES) && !op->record) return false;
+    if (use & (STATES | EXTREME_STATES | ANY_STATES | PADDED_STATES) && !op->recur) return false;
+    if (checks[check].run == recurrences_keep_their_bits_in_any_cuts && c->device != PL_CPU) return false;
     if (checks[check].run == the_second_queue_awaits_the_first && !op->use_copy_queue) return false;
     return !c->every_type || !pl_is_8_bit(kv_dtype) ||
            use & (CACHE | PROMPTS | FAR | INVARIANCE | FP8_ATTENTION);
