@@ -6,7 +6,6 @@ python3 -m tools.models.make_gguf FOLDER model-f16.gguf --pre smollm
 from __future__ import annotations
 
 import argparse
-import collections
 import json
 import math
 import re
@@ -17,24 +16,24 @@ from typing import Any
 import gguf
 import numpy as np
 import safetensors
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from tools.models.gguf_families import (
+    CONVERSIONS,
+    Array,
+    Config,
+    Weights,
+    architecture_of,
+    renamed,
+    rope_of,
+    stack_experts,
+)
+
 Type = gguf.GGMLQuantizationType
 # Takes a matrix's name in GGUF and its values, and returns its stored form.
 Encoder = Callable[[str, Array], tuple[Array, Type]]
 
-# GGUF's name for each model_type, where it differs.
-ARCHITECTURES = {
-    "mistral": "llama",
-    "mixtral": "llama",
-    "qwen3_moe": "qwen3moe",
-    "phi": "phi2",
-    "gemma3_text": "gemma3",
-}
 # For each key of GGUF's, the keys of config.json that may hold its value.
 SETTINGS = {
-    "block_count": ("num_hidden_layers", "n_layer"),
     "embedding_length": ("hidden_size", "n_embd"),
     "context_length": ("max_position_embeddings", "n_positions"),
     "feed_forward_length": ("intermediate_size", "n_inner"),
@@ -42,29 +41,38 @@ SETTINGS = {
     "attention.head_count_kv": ("num_key_value_heads",),
     "attention.key_length": ("head_dim",),
     "attention.value_length": ("head_dim",),
-    "attention.layer_norm_rms_epsilon": ("rms_norm_eps",),
+    "attention.layer_norm_rms_epsilon": ("rms_norm_eps", "layernorm_epsilon"),
     "attention.layer_norm_epsilon": ("layer_norm_epsilon", "layer_norm_eps"),
     "attention.sliding_window": ("sliding_window",),
-    "expert_count": ("num_experts", "num_local_experts"),
-    "expert_used_count": ("num_experts_per_tok",),
+    "expert_count": ("num_experts", "num_local_experts", "n_routed_experts"),
+    "expert_used_count": ("num_experts_per_tok", "top_k_experts"),
+    "expert_group_count": ("n_group",),
+    "expert_group_used_count": ("topk_group",),
+    "expert_shared_feed_forward_length": ("shared_expert_intermediate_size",),
     "expert_feed_forward_length": ("moe_intermediate_size",),
     "attn_logit_softcapping": ("attn_logit_softcapping",),
     "final_logit_softcapping": ("final_logit_softcapping",),
     "rope.scaling.original_context_length": ("original_max_position_embeddings",),
     "attention.sliding_window_pattern": ("sliding_window_pattern",),
     "rope.freq_base_swa": ("rope_local_base_freq",),
-    "rope.freq_base": ("rope_theta",),
 }
-FLOAT_SETTING_ENDINGS = ("epsilon", "freq_base", "freq_base_swa", "softcapping")
+FLOAT_SETTING_ENDINGS = ("epsilon", "freq_base_swa", "softcapping")
+# Draft heads, encoders of images and sound, and tables that follow from the config.
+LEFT_OUT = re.compile(r"\bmtp\.|vis(ual|ion)|audio|speech|projector|inv_freq$|\.attn\.(masked_)?bias$")
+STAYS_FLOAT32 = re.compile(r"position_embd|ffn_gate_inp|ssm_conv1d|norm\.weight$|(?<!\.weight)$")
 
 
 def read_weights(folder: Path) -> dict[str, Array]:
-    """Every tensor, in float32. They are sorted by name, since the library's order varies between runs."""
+    """Every tensor, in float32 unless it is bytes. They are sorted by name, since the library's order varies
+    between runs."""
     weights = {}
     for path in sorted(folder.glob("*.safetensors")):
         for name, tensor in safetensors.deserialize(path.read_bytes()):  # type: ignore[no-untyped-call]
             raw = np.frombuffer(tensor["data"], np.uint8).reshape(*tensor["shape"][:-1], -1)
-            weights[name] = gguf.dequantize(raw, getattr(Type, tensor["dtype"])).astype(np.float32)
+            if tensor["dtype"] == "U8":
+                weights[name] = raw
+            else:
+                weights[name] = gguf.dequantize(raw, getattr(Type, tensor["dtype"])).astype(np.float32)
     return dict(sorted(weights.items()))
 
 
@@ -72,42 +80,53 @@ def to_type(kind: Type) -> Encoder:
     return lambda _, values: (gguf.quantize(values, kind), kind)
 
 
-def pair_neighbours(values: Array, heads: int) -> Array:
-    """Reorders the rows of Q or K, so that the halves of each rotary pair are side by side."""
-    return values.reshape(heads, 2, -1, *values.shape[1:]).swapaxes(1, 2).reshape(values.shape)
-
-
-def llama3_divisors(config: dict[str, Any]) -> Array:
+def llama3_divisors(rope: Mapping[str, Any], size: int) -> Array:
     """What Llama 3's scaling divides each rotary frequency by."""
-    scaling, size = config["rope_scaling"], config["head_dim"]
-    frequencies = config["rope_theta"] ** (-np.arange(0, size, 2) / size)
-    turns = scaling["original_max_position_embeddings"] * frequencies / (2 * np.pi)
-    low, high = scaling["low_freq_factor"], scaling["high_freq_factor"]
+    frequencies = rope["rope_theta"] ** (-np.arange(0, size, 2) / size)
+    turns = rope["original_max_position_embeddings"] * frequencies / (2 * np.pi)
+    low, high = rope["low_freq_factor"], rope["high_freq_factor"]
     kept = np.clip((turns - low) / (high - low), 0, 1)
-    return np.array(1 / (kept + (1 - kept) / scaling["factor"]), np.float32)
+    return np.array(1 / (kept + (1 - kept) / rope["factor"]), np.float32)
 
 
-def add_settings(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+def add_rope(writer: gguf.GGUFWriter, config: Config) -> None:
+    rope = rope_of(config)
+    if "rope_theta" in rope:
+        writer.add_rope_freq_base(rope["rope_theta"])
+    if "partial_rotary_factor" in rope:
+        writer.add_rope_dimension_count(int(config["head_dim"] * rope["partial_rotary_factor"]))
+    if "mrope_section" in rope:
+        writer.add_rope_dimension_sections([*rope["mrope_section"], 0])
+    if rope.get("rope_type") == "llama3":
+        writer.add_tensor("rope_freqs.weight", llama3_divisors(rope, config["head_dim"]))
+    elif "long_factor" in rope:
+        for kind in ("short", "long"):
+            writer.add_tensor(f"rope_factors_{kind}.weight", np.array(rope[f"{kind}_factor"], np.float32))
+        original = config["original_max_position_embeddings"]
+        stretch = max(config["max_position_embeddings"] / original, 1)
+        writer.add_rope_scaling_attn_factors(math.sqrt(1 + math.log(stretch) / math.log(original)))
+    elif "factor" in rope:
+        writer.add_rope_scaling_type(gguf.RopeScalingType(rope["rope_type"]))
+        writer.add_rope_scaling_factor(rope["factor"])
+        if "original_max_position_embeddings" in rope:
+            writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
+        if "truncate" in rope:
+            writer.add_bool(f"{writer.arch}.rope.scaling.yarn_truncate", rope["truncate"])
+
+
+def add_settings(writer: gguf.GGUFWriter, config: Config) -> int:
+    """Returns the number of blocks."""
     for name, keys in SETTINGS.items():
         for value in [config[key] for key in keys if config.get(key)][:1]:
             add = writer.add_float32 if name.endswith(FLOAT_SETTING_ENDINGS) else writer.add_uint32
             add(f"{writer.arch}.{name}", value)
-    scaling = config.get("rope_scaling") or {}
-    if scaling.get("rope_type") == "llama3":
-        writer.add_tensor("rope_freqs.weight", llama3_divisors(config))
-    elif "long_factor" in scaling:
-        for kind in ("short", "long"):
-            writer.add_tensor(f"rope_factors_{kind}.weight", np.array(scaling[f"{kind}_factor"], np.float32))
-        original = config["original_max_position_embeddings"]
-        stretch = max(config["max_position_embeddings"] / original, 1)
-        writer.add_rope_scaling_attn_factors(math.sqrt(1 + math.log(stretch) / math.log(original)))
-    elif scaling:
-        writer.add_rope_scaling_type(gguf.RopeScalingType(scaling["rope_type"]))
-        writer.add_rope_scaling_factor(scaling["factor"])
-        if "original_max_position_embeddings" in scaling:
-            writer.add_rope_scaling_orig_ctx_len(scaling["original_max_position_embeddings"])
-    if share := config.get("partial_rotary_factor", 0.5 if writer.arch in ("glm4", "phi2") else None):
-        writer.add_rope_dimension_count(int(config["head_dim"] * share))
+    add_rope(writer, config)
+    conversion = CONVERSIONS[config["model_type"]]
+    drafts = conversion.drafts(config)
+    blocks: int = (config.get("num_hidden_layers") or config["n_layer"]) + drafts
+    own = conversion.keys(config) | {"block_count": blocks, "nextn_predict_layers": drafts or None}
+    set_keys(writer, {f".{name}": value for name, value in own.items()})
+    return blocks
 
 
 def set_keys(writer: gguf.GGUFWriter, keys: Mapping[str, object]) -> None:
@@ -119,15 +138,6 @@ def set_keys(writer: gguf.GGUFWriter, keys: Mapping[str, object]) -> None:
             writer.add_uint32(key, value)
         elif value is not None:
             writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
-
-
-def stack_experts(weights: dict[str, Array]) -> dict[str, Array]:
-    stacks = collections.defaultdict(list)
-    for name in [name for name in weights if ".experts." in name]:
-        stacks[re.sub(r"experts\.\d+", "experts", name)].append((int(name.split(".")[-3]), weights.pop(name)))
-    return weights | {
-        name: np.stack([values for _, values in sorted(stack)]) for name, stack in stacks.items()
-    }
 
 
 def add_byte_level_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int, pre: str) -> None:
@@ -147,6 +157,23 @@ def add_byte_level_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int, p
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
 
 
+def converted_weights(folder: Path, config: Config, architecture: str, blocks: int) -> Weights:
+    """The text model's tensors, as GGUF names and shapes them."""
+    weights = {name: values for name, values in read_weights(folder).items() if not LEFT_OUT.search(name)}
+    weights = renamed(renamed(weights, r"language_model\.", ""), "correction_bias$", "correction.bias")
+    weights = CONVERSIONS[config["model_type"]].tensors(config, stack_experts(weights))
+    kind = next(kind for kind, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
+    names, endings = gguf.get_tensor_name_map(kind, blocks), (".weight", ".bias")
+
+    def stored(name: str) -> str:
+        found = names.get_name(name, endings) or names.get_name(f"transformer.{name}", endings)
+        if not found and not name.startswith("blk."):
+            raise ValueError(f"{architecture} has no name for the tensor {name}")
+        return found or name
+
+    return {stored(name): values for name, values in weights.items()}
+
+
 def make_gguf(
     folder: Path,
     path: Path,
@@ -160,32 +187,19 @@ def make_gguf(
     """Returns the file, or the first file of a split. `keys` is as for set_keys, and `amend` may change
     anything just before it is written."""
     config = json.loads((folder / "config.json").read_text())
-    family = config["model_type"]
-    if family == "gpt2":
-        config["n_inner"] = config.get("n_inner") or 4 * config["n_embd"]
-    by_name = {name: kind for kind, name in gguf.MODEL_ARCH_NAMES.items()}
-    architecture = by_name[ARCHITECTURES.get(family, family)]
-    writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture], split_max_tensors=tensors_per_file)
-    add_settings(writer, config)
+    config = config.get("text_config", config)
+    writer = gguf.GGUFWriter(path, architecture_of(config), split_max_tensors=tensors_per_file)
+    blocks = add_settings(writer, config)
     if (folder / "tokenizer.json").exists():
         add_byte_level_tokenizer(writer, folder, config["vocab_size"], pre)
-    names = gguf.get_tensor_name_map(architecture, config.get("num_hidden_layers") or config["n_layer"])
-    for name, values in stack_experts(read_weights(folder)).items():
-        endings = (".weight", ".bias")
-        stored = names.get_name(name, endings) or names.get_name(f"transformer.{name}", endings)
-        if not stored:
-            continue
-        if family.startswith("gemma") and stored.endswith("norm.weight"):
-            values = values + 1
-        if family == "gpt2" and stored.startswith("blk."):
-            values = np.ascontiguousarray(values.T)
-        if architecture == gguf.MODEL_ARCH.LLAMA and (".attn_q." in stored or ".attn_k." in stored):
-            values = pair_neighbours(
-                values, config["num_attention_heads" if ".attn_q." in stored else "num_key_value_heads"]
-            )
-        stays_float32 = values.ndim == 1 or re.search("position_embd|ffn_gate_inp", stored)
-        data, kind = (values, Type.F32) if stays_float32 else encode(stored, values)
-        writer.add_tensor(stored, data, raw_dtype=kind)
+    for name, values in converted_weights(folder, config, writer.arch, blocks).items():
+        if values.dtype == np.uint8:
+            data, kind = values, Type.MXFP4
+        elif values.ndim == 1 or STAYS_FLOAT32.search(name):
+            data, kind = values, Type.F32
+        else:
+            data, kind = encode(name, values)
+        writer.add_tensor(name, data, raw_dtype=kind)
     set_keys(writer, keys or {})
     amend(writer)
     writer.write_header_to_file()

@@ -327,7 +327,7 @@ def test_messages_lose_null_fields_and_have_reasoning_under_both_names(probe, tm
 
 def test_prose_beside_a_call_is_not_joined_by_thinking(probe, tmp_path):
     """gpt-oss's template writes either as the reasoning before a call, and refuses to choose between them."""
-    template = """{% for m in messages %}{% if m.content and m.thinking %}{{ raise_exception('both') }}{% endif %}
+    template = """{% for m in messages %}{{ raise_exception('both') if m.content and m.thinking }}
 {{- m.content or m.thinking }}:{{ m.tool_calls[0].function.name }};{% endfor %}"""
     configure(tmp_path, chat_template=template)
     probe("load_template", folder=tmp_path)

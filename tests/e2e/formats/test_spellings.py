@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from twins import assert_close_on_gpu, assert_same_on_cpu, save
 
-from tools.models.make_gguf import Type, make_gguf, read_weights, stack_experts, to_type
+from tools.models.gguf_families import stack_experts
+from tools.models.make_gguf import Type, make_gguf, read_weights, to_type
 
 RANKS = ("--tp", 3, "--staging", "128KiB")
 
