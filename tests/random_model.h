@@ -19,18 +19,20 @@ static inline pl_hparams random_hparams(dice *d) {
     h.kv_heads = roll(d, 1, 8);
     h.heads = h.kv_heads * roll(d, 1, 5);
     h.head_size = 8 * roll(d, 1, 32);
+    h.value_size = h.value_size ? 8 * roll(d, 1, h.head_size / 8) : 0;
     h.mlp_width = roll(d, 1, 700);
     h.vocab = roll(d, 2, 3000);
     h.max_positions = roll(d, 16, 5000);
     h.tied_head = roll(d, 0, 1);
     h.qkv_bias = h.out_bias = h.mlp_bias = roll(d, 0, 1);
     h.rope.partial_rotary_factor = 1;
-    if (h.experts) {
+    if (h.experts || h.experts_beside_mlp) {
         h.experts = roll(d, 2, 9);
         h.experts_used = roll(d, 1, h.experts);
         h.expert_width = roll(d, 1, 200);
         h.shared_experts_width = h.mlp_width * roll(d, 0, 1);
-        h.mlp_width = 0;
+        h.latent_size = h.gated_mlp ? 0 : 16 * roll(d, 0, h.hidden / 16);
+        h.feed_forwards[0] = roll(d, 0, 2) ? PL_USUAL_FEED_FORWARD : PL_DENSE_FEED_FORWARD;
     }
     h.window = h.window ? roll(d, 1, h.max_positions) : 0;
     for (uint32_t layer = 0; layer < h.layers && h.window; layer++)

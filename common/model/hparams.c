@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-static bool has_dense_mlp(const pl_hparams *h) {
+bool pl_hparams_has_dense_mlp(const pl_hparams *h) {
     for (uint32_t layer = 0; layer < h->layers && layer < PL_MAX_LAYERS; layer++)
         if (h->feed_forwards[layer] == PL_DENSE_FEED_FORWARD ||
             (h->feed_forwards[layer] == PL_USUAL_FEED_FORWARD && (!h->experts || h->experts_beside_mlp)))
@@ -27,7 +27,7 @@ static bool check_ranges(const pl_hparams *h, pl_status *st) {
         {"head size in windowed layers", h->window_head_size, 512, !h->window_head_size},
         {"size of a head's values", h->value_size,
          h->window_head_size ? PL_MIN(h->head_size, h->window_head_size) : h->head_size, !h->value_size},
-        {"MLP width", h->mlp_width, 1U << 20, !has_dense_mlp(h)},
+        {"MLP width", h->mlp_width, 1U << 20, !pl_hparams_has_dense_mlp(h)},
         {"shared experts' width", h->shared_experts_width, 1U << 20, !h->shared_experts_width},
         {"number of experts", h->experts, PL_MAX_EXPERTS, !h->experts},
         {"number of experts for a token", h->experts_used, PL_MIN(h->experts, 32U), !h->experts},

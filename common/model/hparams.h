@@ -85,6 +85,7 @@ typedef struct {
 bool pl_hparams_check(const pl_hparams *h, pl_status *st);
 
 bool pl_hparams_has_mixer(const pl_hparams *h, pl_mixer mixer);
+bool pl_hparams_has_dense_mlp(const pl_hparams *h);
 /* Turns every windowed layer into one that sees the whole context. */
 void pl_hparams_drop_window(pl_hparams *h);
 

@@ -3,7 +3,8 @@ pkg_check_modules(gnutls REQUIRED IMPORTED_TARGET GLOBAL gnutls)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash>=0.8)
 
 pl_library(pl_checkpoint
-  SOURCES arrays.c config.c config_positions.c digest.c generation.c inventory.c keys.c ledger.c
+  SOURCES arrays.c config.c config_layers.c config_positions.c config_refusals.c
+          digest.c generation.c inventory.c keys.c ledger.c
           quantization_config.c source.c spellings.c tensor_index.c weight_files.c
           formats/contents.c formats/entries.c formats/file.c formats/gguf.c formats/pickle.c formats/pytorch.c
           formats/safetensors.c formats/zip.c

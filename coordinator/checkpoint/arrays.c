@@ -117,6 +117,15 @@ static bool refuse_shape(const resolver *r, const pl_found_array *a, const uint6
     return false;
 }
 
+/* A convolution is [channels, 1, taps]. GGUF leaves out that 1, and folds some other vectors. */
+static bool is_folded_vector(const resolver *r, const pl_entry *e) {
+    uint32_t taps = r->config->model.weights[r->tensor->weight].taps;
+    if (!r->tensor->vector || e->rank < 2 || e->rank > PL_COUNT(e->shape)) return false;
+    uint64_t last = e->shape[e->rank - 1];
+    return (e->rank == 2 || e->shape[1] == 1) && pl_mul(e->shape[0], last) == r->tensor->rows &&
+           (taps ? last == taps : r->scheme->method == PL_GGUF);
+}
+
 /* Checks an array's shape and size against a storage, and records the storage. Scales, zeros and group ids
  * may leave out a dimension whose length is 1. */
 static bool accept(const resolver *r, pl_part part, pl_storage s) {
@@ -126,9 +135,10 @@ static bool accept(const resolver *r, pl_part part, pl_storage s) {
     uint64_t rows = pl_ceil_div(t->rows, s.row_span), cols = pl_ceil_div(t->cols, s.col_span);
     uint64_t grid[2] = {s.transposed ? cols : rows, s.transposed ? rows : cols};
     if (s.part == PL_BLOCKS) grid[1] = t->cols; /* GGUF's shapes count weights, and not blocks */
-    bool flat = (t->vector || part != PL_CODES) && (grid[0] == 1 || grid[1] == 1) && e->rank < 2 &&
-                (e->rank ? e->shape[0] : 1) == grid[0] * grid[1];
-    if (!flat && (t->vector || e->rank != 2 || e->shape[0] != grid[0] || e->shape[1] != grid[1]))
+    bool flat = (t->vector || t->rows == 1 || part != PL_CODES) && (grid[0] == 1 || grid[1] == 1) &&
+                e->rank < 2 && (e->rank ? e->shape[0] : 1) == grid[0] * grid[1];
+    if (!flat && !is_folded_vector(r, e) &&
+        (t->vector || e->rank != 2 || e->shape[0] != grid[0] || e->shape[1] != grid[1]))
         return refuse_shape(r, a, grid);
     if (e->strided)
         return pl_fail(

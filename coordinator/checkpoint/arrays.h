@@ -21,6 +21,7 @@ typedef struct {
     const char *suffix; /* of its name, after the tensor's stem: "qweight" */
     uint32_t file;
     pl_entry entry;
+    bool from_stack; /* it is one expert's slice of an array that holds them all */
 } pl_found_array;
 
 /* Sets the part that a suffix names, which is PL_CODES for the weights in any form. Returns a static copy of

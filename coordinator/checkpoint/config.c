@@ -1,12 +1,13 @@
 /* config.c: reads config.json into hyperparameters, with the keys that the family's row names, and builds the
  * model. Where a setting has several spellings, their precedence is that of transformers. */
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "common/base/size.h"
+#include "coordinator/checkpoint/config_layers.h"
 #include "coordinator/checkpoint/config_positions.h"
+#include "coordinator/checkpoint/config_refusals.h"
 #include "coordinator/checkpoint/generation.h"
 #include "coordinator/checkpoint/gguf/model.h"
 #include "coordinator/checkpoint/keys.h"
@@ -27,6 +28,7 @@ static const pl_key_choice activations[] = {
     {"gelu_pytorch_tanh", PL_GELU_TANH},
     {"gelu_python_tanh", PL_GELU_TANH},
     {"relu", PL_RELU},
+    {"relu2", PL_SQUARED_RELU},
     {0},
 };
 static const pl_key_choice dtypes[] = {{"bfloat16", PL_BF16},
@@ -49,10 +51,16 @@ static bool is_model_type_of(const pl_family *f, const char *name) {
     return strcmp(name, f->model_type) == 0;
 }
 
+static bool has_marks_of(const json_t *root, const pl_family *f) {
+    const char *type = json_string_value(pl_key(pl_key(root, f->section), "model_type"));
+    return (!f->distinguishing_key || pl_key(root, f->distinguishing_key)) &&
+           (!f->section_type || (type && strcmp(type, f->section_type) == 0));
+}
+
 static const pl_family *family_named(const json_t *root, const char *name,
                                      bool (*is_name_of)(const pl_family *, const char *)) {
     for (const pl_family *f = pl_families; name && f < pl_families + pl_family_count; f++)
-        if (is_name_of(f, name) && (!f->distinguishing_key || pl_key(root, f->distinguishing_key))) return f;
+        if (is_name_of(f, name) && has_marks_of(root, f)) return f;
     return NULL;
 }
 
@@ -82,7 +90,8 @@ static const pl_family *find_family(const json_t *root, pl_status *st) {
 
     pl_buffer supported = {0};
     for (size_t i = 0; i < pl_family_count; i++)
-        pl_buffer_printf(&supported, "%s%s", i ? ", " : "", pl_families[i].architectures[0]);
+        if (!pl_families[i].section_type)
+            pl_buffer_printf(&supported, "%s%s", i ? ", " : "", pl_families[i].architectures[0]);
     pl_fail_unsupported("architecture", architecture ? architecture : model_type, &supported, st);
     return NULL;
 }
@@ -95,51 +104,9 @@ static bool resolve_aliases(json_t *root, const pl_family *f, pl_status *st) {
     return true;
 }
 
-static bool fail_setting(const json_t *root, const char *key, const char *supported, pl_status *st) {
-    char *value = json_dumps(json_object_get(root, key), JSON_ENCODE_ANY);
-    pl_fail(st, PL_INVALID, "\"%s\": %.60s is not supported; use a model in which it is %s", key,
-            value ? value : "null", supported);
-    free(value);
-    return false;
-}
-
-static bool check_is_one(const json_t *root, const char *key, pl_status *st) {
-    const json_t *value = pl_key(root, key);
-    return !value || json_is_true(value) || json_number_value(value) == 1 ||
-           fail_setting(root, key, json_is_number(value) ? "1" : "true", st);
-}
-
-static bool check_unset(const json_t *root, const char *key, pl_status *st) {
-    const json_t *value = pl_key(root, key);
-    return !value || json_is_false(value) || (json_is_number(value) && json_number_value(value) == 0) ||
-           (json_is_array(value) && json_array_size(value) == 0) ||
-           (json_is_object(value) && json_object_size(value) == 0) ||
-           fail_setting(root, key, json_is_true(value) ? "false" : "not set", st);
-}
-
-/* These two keys make transformers read other files than the usual ones, so they are refused. */
-static bool check_files(const json_t *root, pl_status *st) {
-    const char *weights = json_string_value(pl_key(root, "transformers_weights"));
-    bool is_usual = weights && (strcmp(weights, "model.safetensors") == 0 ||
-                                strcmp(weights, "model.safetensors.index.json") == 0);
-    return (is_usual || check_unset(root, "transformers_weights", st)) &&
-           check_unset(root, "configuration_files", st);
-}
-
-static bool check_implemented(const json_t *root, const pl_family *f, pl_status *st) {
-    for (size_t i = 0; i < PL_COUNT(f->unset_keys); i++)
-        if (!check_unset(root, f->unset_keys[i], st)) return false;
-    for (size_t i = 0; i < PL_COUNT(f->unit_keys); i++)
-        if (!check_is_one(root, f->unit_keys[i], st)) return false;
-    return check_is_one(root, "is_causal", st) && check_unset(root, "per_layer_config", st) &&
-           (!f->required_key || json_is_true(pl_key(root, f->required_key)) ||
-            fail_setting(root, f->required_key, "true", st));
-}
-
 static bool read_shape(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st) {
     const pl_config_keys *k = &f->keys;
-    if (!pl_require_count(root, k->layers, &h->layers, st) ||
-        !pl_require_count(root, k->hidden, &h->hidden, st) ||
+    if (!pl_read_layer_count(root, f, h, st) || !pl_require_count(root, k->hidden, &h->hidden, st) ||
         !pl_require_count(root, k->heads, &h->heads, st) ||
         !pl_require_count(root, k->vocab, &h->vocab, st) ||
         !pl_require_count(root, k->max_positions, &h->max_positions, st))
@@ -149,24 +116,12 @@ static bool read_shape(const json_t *root, const pl_family *f, pl_hparams *h, pl
     if (!h->mlp_width) h->mlp_width = (uint32_t)PL_MIN(pl_mul(f->mlp_ratio, h->hidden), UINT32_MAX);
     if (!pl_read_count(root, k->kv_heads, 1, &h->kv_heads, st) ||
         !pl_read_count(root, k->head_size, 1, &h->head_size, st) ||
-        !pl_require_count(root, k->mlp_width, &h->mlp_width, st))
+        !pl_read_count(root, k->mlp_width, 0, &h->mlp_width, st))
         return false;
     if (!h->head_size)
         return pl_fail(st, PL_INVALID, "\"%s\" (%u) is not a multiple of \"%s\" (%u); correct one of them",
                        k->hidden, h->hidden, k->heads, h->heads);
     return true;
-}
-
-static bool read_experts(const json_t *root, const pl_config_keys *k, pl_hparams *h, pl_status *st) {
-    uint32_t shared = 0;
-    if (!k->experts) return true;
-    if (!pl_require_count(root, k->experts, &h->experts, st) ||
-        !pl_require_count(root, k->experts_used, &h->experts_used, st) ||
-        !pl_require_count(root, k->expert_width, &h->expert_width, st) ||
-        !pl_read_count(root, k->shared_experts, 0, &shared, st))
-        return false;
-    h->shared_experts_width = (uint32_t)PL_MIN(pl_mul(shared, h->expert_width), UINT32_MAX);
-    return pl_read_flag(root, k->renormalises, &h->routing.renormalises, st);
 }
 
 /* An explicit null turns the setting off, whatever the family's default. */
@@ -178,10 +133,45 @@ static bool read_positive(const json_t *root, const char *key, float *out, pl_st
     return (value >= 1e-6 && value <= 1e30) || pl_fail_key_type(key, "a positive number", st);
 }
 
+static bool read_experts(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st) {
+    const pl_config_keys *k = &f->keys;
+    pl_routing *r = &h->routing;
+    uint32_t shared = f->shared_experts;
+    bool enabled = k->experts && !k->experts_switch;
+    if (!pl_read_flag(root, k->experts_switch, &enabled, st)) return false;
+    if (!enabled) return true;
+    if (!pl_require_count(root, k->experts, &h->experts, st) ||
+        !pl_require_count(root, k->experts_used, &h->experts_used, st) ||
+        !pl_require_count(root, k->expert_width, &h->expert_width, st) ||
+        !pl_read_count(root, k->shared_experts, 0, &shared, st))
+        return false;
+    if (k->shared_experts)
+        h->shared_experts_width = (uint32_t)PL_MIN(pl_mul(shared, h->expert_width), UINT32_MAX);
+    r->groups_used = 1;
+    return pl_read_count(root, k->shared_width, 0, &h->shared_experts_width, st) &&
+           pl_read_count(root, k->latent_size, 1, &h->latent_size, st) &&
+           pl_read_flag(root, k->renormalises, &r->renormalises, st) &&
+           read_positive(root, k->routing_factor, &r->factor, st) &&
+           pl_read_count(root, k->routing_groups, 1, &r->groups, st) &&
+           pl_read_count(root, k->routing_groups_used, 1, &r->groups_used, st);
+}
+
+static bool read_recurrence(const json_t *root, const pl_config_keys *k, pl_recurrent_hparams *r,
+                            pl_status *st) {
+    return pl_read_count(root, k->recurrent_heads, 1, &r->heads, st) &&
+           pl_read_count(root, k->recurrent_groups, 1, &r->groups, st) &&
+           pl_read_count(root, k->recurrent_key_size, 1, &r->key_size, st) &&
+           pl_read_count(root, k->recurrent_value_size, 1, &r->value_size, st) &&
+           pl_read_flag(root, k->tap_bias, &r->tap_bias, st);
+}
+
 static bool read_scales(const json_t *root, const pl_config_keys *k, pl_hparams *h, pl_status *st) {
     float divisor = 0;
     bool ok = read_positive(root, k->score_divisor, &divisor, st) &&
               read_positive(root, k->score_cap, &h->score_cap, st) &&
+              read_positive(root, k->value_scale, &h->value_scale, st) &&
+              (!pl_key(root, k->activation_limit) ||
+               read_positive(root, k->activation_limit, &h->activation_limit, st)) &&
               read_positive(root, k->logit_cap, &h->logit_cap, st);
     if (divisor > 0 || h->attention_scale == 0)
         h->attention_scale = (float)(1 / sqrt(divisor > 0 ? (double)divisor : h->head_size));
@@ -196,6 +186,10 @@ static bool read_features(const json_t *root, const pl_config_keys *k, pl_hparam
               pl_read_flag(root, k->qkv_bias, &h->qkv_bias, st) &&
               pl_read_flag(root, k->out_bias, &h->out_bias, st) &&
               pl_read_flag(root, k->mlp_bias, &h->mlp_bias, st) &&
+              pl_read_flag(root, k->head_norms, &h->head_norms, st) &&
+              pl_read_flag(root, k->keys_are_values, &h->keys_are_values, st) &&
+              pl_read_flag(root, k->full_sinks, &h->full_sinks, st) &&
+              pl_read_flag(root, k->window_sinks, &h->window_sinks, st) &&
               pl_read_flag(root, "tie_word_embeddings", &h->tied_head, st);
     h->norm_epsilon = (float)epsilon;
     h->activation = (pl_activation)activation;
@@ -204,10 +198,15 @@ static bool read_features(const json_t *root, const pl_config_keys *k, pl_hparam
 
 static bool read_hparams(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st) {
     *h = f->defaults;
-    return check_implemented(root, f, st) && read_shape(root, f, h, st) &&
-           read_experts(root, &f->keys, h, st) && read_features(root, &f->keys, h, st) &&
-           read_scales(root, &f->keys, h, st) && pl_read_rope(root, f, h, st) && pl_hparams_check(h, st) &&
-           pl_read_window(root, f, h, st);
+    if (!pl_check_implemented(root, f, st) || !read_shape(root, f, h, st) || !read_experts(root, f, h, st) ||
+        !read_recurrence(root, &f->keys, &h->recurrent, st) || !read_features(root, &f->keys, h, st) ||
+        !pl_read_layer_kinds(root, f, h, st))
+        return false;
+    if (pl_hparams_has_dense_mlp(h) && !pl_require_count(root, f->keys.mlp_width, &h->mlp_width, st))
+        return false;
+    if (!pl_hparams_has_dense_mlp(h)) h->mlp_width = 0;
+    return pl_read_heads_by_layer(root, f, h, st) && read_scales(root, &f->keys, h, st) &&
+           pl_read_rope(root, f, h, st) && pl_hparams_check(h, st) && pl_read_window(root, f, h, st);
 }
 
 static bool read_model(json_t *root, pl_config *c, pl_status *st) {
@@ -217,13 +216,15 @@ static bool read_model(json_t *root, pl_config *c, pl_status *st) {
     json_t *settings = f->section ? pl_key(root, f->section) : root;
     if (!json_is_object(settings)) return pl_fail_key_type(f->section, "an object", st);
     pl_hparams *h = &c->hparams;
-    if (!resolve_aliases(settings, f, st) || !check_files(root, st) || !read_hparams(settings, f, h, st))
+    if (!resolve_aliases(settings, f, st) || !pl_check_file_keys(root, st) ||
+        !read_hparams(settings, f, h, st) || !pl_read_flag(root, "tie_word_embeddings", &h->tied_head, st))
         return false;
     pl_model_build(h, &c->model);
     int dtype = PL_DTYPE_AUTO;
+    const json_t *typed = pl_key(root, "dtype") || pl_key(root, "torch_dtype") ? root : settings;
     bool ok =
         pl_scheme_read(pl_key(root, "quantization_config") ? root : settings, c, st) &&
-        pl_read_choice(root, pl_key(root, "dtype") ? "dtype" : "torch_dtype", "dtype", dtypes, &dtype, st);
+        pl_read_choice(typed, pl_key(typed, "dtype") ? "dtype" : "torch_dtype", "dtype", dtypes, &dtype, st);
     c->stored_dtype = (pl_dtype)dtype;
     return ok;
 }

@@ -8,10 +8,15 @@
 #define ORIGINAL_KEY "original_max_position_embeddings"
 
 /* Dynamic scaling changes nothing until a sequence passes max_position_embeddings, and none may. */
-static const pl_key_choice rope_kinds[] = {{"default", PL_ROPE_PLAIN}, {"dynamic", PL_ROPE_PLAIN},
-                                           {"linear", PL_ROPE_LINEAR}, {"llama3", PL_ROPE_LLAMA3},
-                                           {"yarn", PL_ROPE_YARN},     {"longrope", PL_ROPE_LONG},
-                                           {"su", PL_ROPE_LONG},       {0}};
+static const pl_key_choice rope_kinds[] = {{"default", PL_ROPE_PLAIN},
+                                           {"dynamic", PL_ROPE_PLAIN},
+                                           {"linear", PL_ROPE_LINEAR},
+                                           {"llama3", PL_ROPE_LLAMA3},
+                                           {"yarn", PL_ROPE_YARN},
+                                           {"longrope", PL_ROPE_LONG},
+                                           {"su", PL_ROPE_LONG},
+                                           {"proportional", PL_ROPE_PROPORTIONAL},
+                                           {0}};
 
 bool pl_read_divisors(const json_t *object, const char *key, pl_rope_table table, pl_hparams *h,
                       pl_status *st) {
@@ -52,6 +57,8 @@ static bool read_scaling(const json_t *root, const json_t *scaling, const pl_fam
                          pl_status *st) {
     pl_rope *r = &h->rope;
     if (r->kind == PL_ROPE_PLAIN) return true;
+    r->factor = 1;
+    if (r->kind == PL_ROPE_PROPORTIONAL) return pl_read_number(scaling, "factor", &r->factor, st);
     if (r->kind == PL_ROPE_LINEAR) return pl_require_number(scaling, "factor", &r->factor, st);
     r->original_max_positions = f->original_positions ? f->original_positions : h->max_positions;
     if (!pl_read_count(f->original_positions ? NULL : scaling, ORIGINAL_KEY, 1, &r->original_max_positions,
@@ -88,6 +95,11 @@ static bool read_window_rope(const json_t *root, const json_t *own, const pl_fam
                              pl_status *st) {
     pl_rope_kind kind = PL_ROPE_PLAIN;
     if (!f->keys.window_theta) return true;
+    const double usual_share = h->rope.kind == PL_ROPE_PROPORTIONAL ? 1 : h->rope.partial_rotary_factor;
+    double share = own && f->keys.rotary_share ? f->defaults.rope.partial_rotary_factor : usual_share;
+    if (!pl_read_number(own, f->keys.rotary_share, &share, st)) return false;
+    if (share != usual_share)
+        return pl_fail_key_type(f->keys.rotary_share, "the same for both types of layer", st);
     return pl_read_number(root, f->keys.window_theta, &h->window_theta, st) &&
            pl_read_number(own, "rope_theta", &h->window_theta, st) && read_kind(own, &kind, st) &&
            (h->window_theta > 0 || pl_fail_key_type(f->keys.window_theta, "positive", st)) &&
@@ -107,13 +119,21 @@ static bool read_theta_ratio(const json_t *root, const pl_family *f, pl_hparams 
                    f->keys.theta_ratio);
 }
 
+static bool read_query_growth(const json_t *scaling, const pl_family *f, pl_hparams *h, pl_status *st) {
+    double rate = 0;
+    if (!pl_read_number(scaling, f->keys.query_growth, &rate, st)) return false;
+    if (!(rate >= 0 && rate <= 100)) return pl_fail_key_type(f->keys.query_growth, "from 0 to 100", st);
+    h->query_growth = (float)rate;
+    return rate == 0 || pl_require_count(scaling, ORIGINAL_KEY, &h->growth_period, st);
+}
+
 /* transformers 4 writes rope_theta beside rope_scaling. Version 5 writes both into rope_parameters, for each
  * kind of layer if they differ. Publishers tell users to add rope_scaling to either form. In version 5
  * that discards the model's rope_theta, but here it is kept. */
-bool pl_read_rope(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st) {
-    if (h->rope.kind == PL_ROPE_NONE) return true;
+static bool read_rope(const json_t *root, const json_t *parameters, const pl_family *f, pl_hparams *h,
+                      pl_status *st) {
     h->rope.magnitude = 1;
-    const json_t *scaling = pl_key(root, "rope_scaling"), *parameters = pl_key(root, "rope_parameters");
+    const json_t *scaling = pl_key(root, "rope_scaling");
     if (scaling && !json_is_object(scaling)) return pl_fail_key_type("rope_scaling", "an object", st);
     if (parameters && !json_is_object(parameters))
         return pl_fail_key_type("rope_parameters", "an object", st);
@@ -123,6 +143,9 @@ bool pl_read_rope(const json_t *root, const pl_family *f, pl_hparams *h, pl_stat
         return pl_fail_key_type("rope_parameters", "the same for all of this family's layers", st);
     if (full) parameters = full;
 
+    uint32_t turning = 0;
+    if (!pl_read_count(root, f->keys.rotary_size, 1, &turning, st)) return false;
+    if (turning) h->rope.partial_rotary_factor = (double)turning / h->head_size;
     const json_t *places[] = {root, parameters, scaling}; /* the last wins */
     for (size_t i = 0; i < PL_COUNT(places); i++)
         if (!pl_read_number(places[i], "rope_theta", &h->rope.theta, st) ||
@@ -132,37 +155,30 @@ bool pl_read_rope(const json_t *root, const pl_family *f, pl_hparams *h, pl_stat
         return pl_fail_key_type(f->keys.rotary_share, "above 0 and at most 1", st);
     if (!json_object_size(scaling)) scaling = parameters;
     return read_theta_ratio(root, f, h, st) && read_kind(scaling, &h->rope.kind, st) &&
-           read_scaling(root, scaling, f, h, st) && read_window_rope(root, sliding, f, h, st);
+           read_scaling(root, scaling, f, h, st) && read_window_rope(root, sliding, f, h, st) &&
+           read_query_growth(pl_key(scaling, f->keys.query_growth) ? scaling : parameters, f, h, st);
 }
 
-static bool read_layer_types(const json_t *types, pl_hparams *h, pl_status *st) {
-    if (json_array_size(types) != h->layers)
-        return pl_fail_key_type("layer_types", "a list with an entry for each layer", st);
-    for (uint32_t layer = 0; layer < h->layers; layer++) {
-        const char *type = json_string_value(json_array_get(types, layer));
-        h->mixers[layer] = type && strcmp(type, "sliding_attention") == 0;
-        if (!h->mixers[layer] && !(type && strcmp(type, "full_attention") == 0))
-            return pl_fail(st, PL_INVALID,
-                           "the layer type \"%.100s\" is not supported; use a model with full_attention or "
-                           "sliding_attention",
-                           type ? type : "");
-    }
-    return true;
+bool pl_read_rope(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st) {
+    if (h->rope.kind == PL_ROPE_NONE) return true;
+    if (!f->default_rope || pl_key(root, "rope_parameters") || pl_key(root, "rope_scaling"))
+        return read_rope(root, pl_key(root, "rope_parameters"), f, h, st);
+    json_t *parameters = json_loads(f->default_rope, 0, NULL);
+    bool ok = parameters ? read_rope(root, parameters, f, h, st) : pl_fail_memory(st);
+    json_decref(parameters);
+    return ok;
 }
 
 bool pl_read_window(const json_t *root, const pl_family *f, pl_hparams *h, pl_status *st) {
     const pl_config_keys *k = &f->keys;
-    uint32_t first = f->first_windowed, period = f->window_period;
+    uint32_t behind = 0;
     bool enabled = !k->window_switch;
     if (k->window && json_is_null(json_object_get(root, k->window))) h->window = 0;
     if (!pl_read_count(root, k->window, 0, &h->window, st) ||
-        !pl_read_flag(root, k->window_switch, &enabled, st) ||
-        !pl_read_count(root, k->first_windowed, 0, &first, st) ||
-        !pl_read_count(root, k->window_period, 1, &period, st))
+        !pl_read_count(root, k->window_behind, 1, &behind, st) ||
+        !pl_read_flag(root, k->window_switch, &enabled, st))
         return false;
-    for (uint32_t layer = 0; layer < h->layers; layer++)
-        h->mixers[layer] = layer >= first && (period == 0 || (layer + 1) % period != 0);
-    if (pl_key(root, "layer_types") && !read_layer_types(pl_key(root, "layer_types"), h, st)) return false;
+    if (behind) h->window = PL_MIN(behind, h->max_positions) + 1;
 
     /* A window that the context cannot fill matters only where it comes with a rotary embedding of its
      * own. */

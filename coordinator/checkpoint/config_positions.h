@@ -1,5 +1,5 @@
-/* config_positions.h: what config.json says of positions: the rotary embedding, and which layers have a
- * sliding window. The model's shape must have been read into `h`. */
+/* config_positions.h: what config.json says of positions: the rotary embedding, and the
+ * sliding window. The model's shape and its layers' kinds must have been read into `h`. */
 #pragma once
 
 #include <jansson.h>

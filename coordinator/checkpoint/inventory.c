@@ -94,6 +94,7 @@ static bool store_stack(pl_inventory *v, pl_tensor t, pl_part part, const pl_fou
         return pl_fail(st, PL_INVALID, "%s: tensor %.200s is not a stack of %u experts; %s", stack->path,
                        e->name, experts, pl_mismatch_remedy(v->config));
     pl_found_array one = *stack;
+    one.from_stack = true;
     one.entry.rank--;
     memcpy(one.entry.shape, (uint64_t[]){e->shape[1], e->shape[2], 0}, sizeof one.entry.shape);
     one.entry.bytes /= experts;

@@ -18,6 +18,7 @@ typedef struct {
  * transformers 5 and MLX hold them in memory. */
 static const spelling shared_spellings[] = {
     {PL_HEAD, "lm_head"},
+    {PL_GATED_QUERY, "self_attn.q_proj"},
     {PL_QUERY, "self_attn.q_proj"},
     {PL_KEY, "self_attn.k_proj"},
     {PL_VALUE, "self_attn.v_proj"},
@@ -34,6 +35,10 @@ static const spelling shared_spellings[] = {
     {PL_VALUE_SCALE, "self_attn.qkv_proj.v_scale"},
     {PL_KEY_SCALE, "self_attn.k_proj.output_scale"},
     {PL_VALUE_SCALE, "self_attn.v_proj.output_scale"},
+    {PL_KEY_SCALE, "mixer.k_proj.k_scale"},
+    {PL_VALUE_SCALE, "mixer.v_proj.v_scale"},
+    {PL_KEY_SCALE, "mixer.k_scale"},
+    {PL_VALUE_SCALE, "mixer.v_scale"},
     /* llm-compressor's, where attention is called as in GPT-2 or ChatGLM. */
     {PL_KEY_SCALE, "attn.k_scale"},
     {PL_VALUE_SCALE, "attn.v_scale"},
@@ -43,7 +48,10 @@ static const spelling shared_spellings[] = {
     {PL_UP, "mlp.up_proj"},
     {PL_GATE_UP, "mlp.gate_up_proj"},
     {PL_SHARED_GATE_UP, "mlp.shared_experts.gate_up_proj"},
+    {PL_SHARED_GATE_UP, "mlp.shared_expert.gate_up_proj"},
+    {PL_SINKS, "self_attn.sinks"},
     {PL_ROUTER, "mlp.gate"},
+    {PL_CHOICE_BIAS, "mlp.e_score_correction_bias"},
     {PL_EXPERT_GATE, "mlp.experts.%u.gate_proj"},
     {PL_EXPERT_UP, "mlp.experts.%u.up_proj"},
     {PL_EXPERT_GATE_UP, "mlp.experts.%u.gate_up_proj"},
@@ -57,6 +65,11 @@ static const spelling shared_spellings[] = {
     {PL_EXPERT_DOWN, "mlp.experts.down_proj"},
     {PL_EXPERT_GATE_UP, "block_sparse_moe.experts.gate_up_proj"},
     {PL_EXPERT_DOWN, "block_sparse_moe.experts.down_proj"},
+    {PL_EXPERT_GATE, "experts.%u.gate_proj"},
+    {PL_EXPERT_UP, "experts.%u.up_proj"},
+    {PL_EXPERT_DOWN, "experts.%u.down_proj"},
+    {PL_EXPERT_UP, "mixer.experts.up_proj"},
+    {PL_EXPERT_DOWN, "mixer.experts.down_proj"},
     {PL_EXPERT_GATE, "mlp.switch_mlp.gate_proj"},
     {PL_EXPERT_UP, "mlp.switch_mlp.up_proj"},
     {PL_EXPERT_DOWN, "mlp.switch_mlp.down_proj"},
@@ -115,11 +128,12 @@ static const char *const wrappers[] = {
 /* These hold the whole language model. Which of them a name starts with, and in what order, depends on the
  * class that saved it and on the version of transformers. PEFT adds base_model, and TRL pretrained_model. */
 static const char *const containers[] = {
-    "model", "transformer", "language_model", "base_model", "pretrained_model", NULL};
+    "model", "transformer", "backbone", "language_model", "base_model", "pretrained_model", NULL};
 
 /* Modules beside the language model: encoders of images and sound, and heads that score or draft. */
 static const char *const other_parts[] = {
     "vision_*", "visual", "audio_*", "multi_modal_projector", "mm_projector", "image_newline",
+    "embed_vision", "embed_audio", "speech_*",
     "*_head", "*_heads", "score", "classifier", "mtp", "mtp_*", NULL};
 static const char *const gguf_other_parts[] = {"v", "a", "mm", "cls", NULL};
 
@@ -184,6 +198,7 @@ static const char *skip_pattern(const char *text, const char *pattern, uint32_t 
  * values under the name itself, and its other arrays under longer names. */
 static const char *suffix_of(const char *tail) {
     static const char *const bare_tails[][2] = {{"", "weight"},
+                                                {"_bias", "bias"},
                                                 {"_scale", "weight_scale"},
                                                 {"_scale_inv", "weight_scale_inv"},
                                                 {"_activation_scale", "input_scale"}};

@@ -20,11 +20,12 @@ static bool list_paths(const pl_source *source, pl_weight_files *files, pl_tenso
 }
 
 /* A matrix in memory has one coding. So weights whose rows alternate in one matrix must have the same, and so
- * must all the experts of a stack. */
+ * must all the experts of a stack, and the rows of a router. */
 static bool coding_agrees(const pl_config *c, const pl_tensor *t, pl_coding coding) {
-    bool alternates = c->model.weights[t->weight].merge == PL_BETWEEN_PREVIOUS;
-    return t->vector || (t->expert == 0 && !alternates) ||
-           pl_same_coding(coding, pl_coding_of(&c->codings, t->layer, t->weight - alternates));
+    const pl_weight *w = &c->model.weights[t->weight];
+    bool follows = w->merge == PL_BETWEEN_PREVIOUS || (w->merge == PL_BELOW_PREVIOUS && w->full_precision);
+    return t->vector || (t->expert == 0 && !follows) ||
+           pl_same_coding(coding, pl_coding_of(&c->codings, t->layer, t->weight - follows));
 }
 
 static bool add_arrays(pl_config *config, const pl_tensor *t, const pl_found_array found[PL_PART_COUNT],
@@ -75,7 +76,11 @@ static bool list_arrays(const pl_inventory *inventory, const pl_source *source, 
     pl_tensor_walk w = {.model = &config->model, .transposed = config->family->transposed && !source->gguf};
     while (pl_tensor_next(&w)) {
         const pl_found_array *found = pl_inventory_find(inventory, &w.tensor);
-        if (found && !add_arrays(config, &w.tensor, found, index, st)) return false;
+        if (!found) continue;
+        pl_tensor t = w.tensor;
+        t.transposed |=
+            config->family->transposed_stacks && !source->gguf && found[PL_CODES].from_stack && !t.vector;
+        if (!add_arrays(config, &t, found, index, st)) return false;
     }
     qsort(index->arrays, index->array_count, sizeof *index->arrays, in_reading_order);
     return true;

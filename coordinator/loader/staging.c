@@ -17,7 +17,7 @@ static size_t least_slot_bytes(const pl_family *family, const pl_settings *setti
     size_t most = 0;
     for (pl_tensor_walk w = {.model = &settings->model,
                              .only_distinct = true,
-                             .transposed = family->transposed};
+                             .transposed = pl_family_transposes(family)};
          pl_tensor_next(&w);) {
         pl_storage widest = pl_values_storage(PL_F32, w.tensor.transposed);
         most =

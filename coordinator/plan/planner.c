@@ -95,7 +95,7 @@ static bool choose_codings(pl_planner *p, pl_status *st) {
                        "out, or use the original model");
     /* Every GPU with fp8 tensor cores multiplies fastest with row scales. A transposed matrix does not arrive
      * row by row, so those would make the staging ring hold all of it. */
-    bool row_scales = p->request.settings.device == PL_CUDA && !c->family->transposed;
+    bool row_scales = p->request.settings.device == PL_CUDA && !pl_family_transposes(c->family);
     p->request.settings.codings = coded ? c->codings : pl_codings_for(&c->model, mode, row_scales);
     return true;
 }
