@@ -131,8 +131,8 @@ typedef struct {
     uint32_t size;
     float epsilon;
     bool of_values; /* each value has one too, with no gains */
-    /* Unless these are 0, one norm spans a row's `heads` queries on all ranks, and another its `kv_heads`
-     * keys. The gains are then [the rank's heads + its KV heads, head_stride], and `qkv` is a collective. */
+    /* For `finish_qkv`. One norm spans a row's `heads` queries on all ranks, and another its `kv_heads` keys.
+     * The gains are then [the rank's heads + its KV heads, head_stride]. */
     struct {
         uint32_t heads, kv_heads;
         bool counts_keys; /* false where an earlier rank has the same KV head */
@@ -167,6 +167,14 @@ typedef struct {
     pl_cache_scales scales;
     pl_query_growth growth;
 } pl_qkv_args;
+
+/* Collective, for norms that span the ranks' heads. It does all that `qkv` would do after each of these
+ * products. A part's `in` is what `project` has made of its weights: [rows, their rows], with the bias. It is
+ * spoilt. */
+typedef struct {
+    pl_qkv_args parts[3];
+    uint32_t count; /* 0 on a rank with no heads */
+} pl_finish_qkv_args;
 
 /* Cuts each span down to its last row, in the batch and in all of these. The step must read no inner row. */
 typedef struct {
@@ -349,6 +357,7 @@ typedef struct {
     void (*angles)(pl_device *d, const pl_batch *b, const pl_angles_args *a);
     void (*reduce_norm)(pl_device *d, const pl_batch *b, const pl_reduce_norm_args *a);
     void (*qkv)(pl_device *d, const pl_batch *b, const pl_qkv_args *a);
+    void (*finish_qkv)(pl_device *d, const pl_batch *b, const pl_finish_qkv_args *a);
     void (*keep_last_rows)(pl_device *d, pl_batch *b, const pl_last_rows_args *a); /* NULL on a GPU */
     void (*attend)(pl_device *d, const pl_batch *b, const pl_attend_args *a);
     void (*recur)(pl_device *d, const pl_batch *b, const pl_recur_args *a);

@@ -8,7 +8,7 @@ void pl_shape_add_attention(pl_shape *s, pl_attention_shape added) {
         const pl_attention_shape *known = &s->attention[i];
         if (known->heads == added.heads && known->kv_heads == added.kv_heads &&
             known->head_stride == added.head_stride && known->value_stride == added.value_stride &&
-            known->keys_are_values == added.keys_are_values)
+            known->norms_across == added.norms_across && known->keys_are_values == added.keys_are_values)
             break;
     }
     PL_ASSERT(i < PL_MAX_SHAPES);

@@ -26,10 +26,11 @@ PL_BEGIN_C
 typedef struct {
     uint32_t heads;        /* a multiple of kv_heads; head h reads KV head h / (heads / kv_heads) */
     uint32_t kv_heads;     /* 0 only if heads is */
-    uint32_t head_stride;  /* from pl_head_stride */
+    uint32_t head_stride;  /* of queries and keys, from pl_key_stride */
     uint32_t value_stride; /* of values and outputs, if those are shorter than keys; otherwise 0 */
-    /* V has no rows of its own. It is K's head before its norm and rotation, in which the first of every pair
-     * comes before all the second ones. */
+    bool norms_across;     /* its norms span all ranks' heads, so `finish_qkv` takes the place of `qkv` */
+    /* V has no rows of its own. It is K's head before its norm and rotation, in which the first of every
+     * rotary pair comes before all the second ones. */
     bool keys_are_values;
 } pl_attention_shape;
 
@@ -127,6 +128,20 @@ static inline uint32_t pl_head_stride(uint32_t head_size) {
     return 0;
 }
 
+/* Only keys of the first size have kernels for shorter values, of the second. Others share their stride. */
+#define PL_LONG_KEYS 192U
+#define PL_SHORT_VALUES 128U
+#define PL_MAX_HEAD_STRIDE 512U
+
+static inline uint32_t pl_key_stride(uint32_t key_size, uint32_t value_size) {
+    bool suits = key_size > PL_SHORT_VALUES && key_size <= PL_LONG_KEYS && value_size <= PL_SHORT_VALUES;
+    return suits ? PL_LONG_KEYS : pl_head_stride(PL_MAX(key_size, value_size));
+}
+
+static inline uint32_t pl_stride_of_values(uint32_t key_stride) {
+    return key_stride == PL_LONG_KEYS ? PL_SHORT_VALUES : key_stride;
+}
+
 /* The type of what passes between operations. The residual and the logits are always PL_F32. */
 static inline pl_dtype pl_activation_dtype(const pl_shape *s) {
     return s->device == PL_CPU ? PL_F32 : s->dtype;
@@ -148,9 +163,42 @@ static inline uint32_t pl_attended_width(const pl_attention_shape *s) {
     return s->heads * pl_value_stride(s);
 }
 
+static inline bool pl_has_attention_kernels(const pl_attention_shape *s) {
+    return s->head_stride == pl_key_stride(s->head_stride, pl_value_stride(s)) &&
+           pl_value_stride(s) == pl_stride_of_values(s->head_stride);
+}
+
+/* The QKV product numbers its heads through: the queries, then the keys, then from here the values. */
+PL_INLINE uint32_t pl_first_value_head(const pl_attention_shape *s) {
+    return s->heads + s->kv_heads;
+}
+
+/* Where one of those heads starts among the product's outputs. */
+PL_INLINE uint32_t pl_head_column(const pl_attention_shape *s, uint32_t head) {
+    uint32_t long_heads = PL_MIN(head, pl_first_value_head(s));
+    return long_heads * s->head_stride + (head - long_heads) * pl_value_stride(s);
+}
+
+typedef struct {
+    uint32_t head, element;
+} pl_head_element;
+
+PL_INLINE pl_head_element pl_head_element_at(const pl_attention_shape *s, uint32_t column) {
+    uint32_t values_column = pl_first_value_head(s) * s->head_stride;
+    bool is_value = column >= values_column;
+    uint32_t stride = is_value ? pl_value_stride(s) : s->head_stride;
+    if (is_value) column -= values_column;
+    pl_head_element at = {(is_value ? pl_first_value_head(s) : 0) + column / stride, column % stride};
+    return at;
+}
+
+/* With `keys_are_values`, the element of the key that one of the value's is. */
+PL_INLINE uint32_t pl_key_element_of_value(uint32_t element, uint32_t pairs) {
+    return element < pairs ? 2 * element : element < 2 * pairs ? 2 * (element - pairs) + 1 : element;
+}
+
 static inline uint32_t pl_qkv_width(const pl_attention_shape *s) {
-    return (s->heads + s->kv_heads) * s->head_stride +
-           (s->keys_are_values ? 0 : s->kv_heads * pl_value_stride(s));
+    return pl_head_column(s, pl_first_value_head(s) + (s->keys_are_values ? 0 : s->kv_heads));
 }
 
 static inline uint32_t pl_up_width(const pl_mlp_shape *s) {

@@ -18,6 +18,7 @@ typedef struct {
 
 /* The rows or columns from one of a weight's heads to the next. */
 static inline uint32_t pl_item_stride(const pl_weight *w) {
+    if (w->head_stride) return w->head_stride;
     return w->taps ? w->head_size : pl_head_stride(w->head_size);
 }
 

@@ -5,12 +5,13 @@
 _Static_assert(PL_MAX_SHAPES >= PL_MAX_SUBLAYERS, "each sublayer may have a shape of its own");
 
 pl_attention_shape pl_attention_shape_of(const pl_sublayer *s, const pl_range *ranges) {
-    uint32_t stride = pl_head_stride(s->attention.head_size),
-             value_stride = pl_head_stride(s->attention.value_size);
+    uint32_t stride = pl_key_stride(s->attention.head_size, s->attention.value_size),
+             value_stride = pl_stride_of_values(stride);
     return (pl_attention_shape){.heads = ranges[PL_HEADS_AXIS].count,
                                 .kv_heads = ranges[PL_KV_HEADS_AXIS].count,
                                 .head_stride = stride,
                                 .value_stride = value_stride < stride ? value_stride : 0,
+                                .norms_across = s->attention.norms_across_heads,
                                 .keys_are_values = s->attention.keys_are_values};
 }
 
@@ -39,8 +40,11 @@ pl_experts_shape pl_experts_shape_of(const pl_sublayer *s, const pl_range *range
 uint32_t pl_spare_width(const pl_model *m, const pl_sublayer *s, const pl_range *ranges) {
     uint32_t width = s->input_gain != PL_NO_ROLE ? m->hidden : 0;
     if (pl_sublayer_weight(m, s, PL_ROUTER_NORM)) width += m->hidden;
-    if (pl_sublayer_weight(m, s, PL_OUTPUT_GATE))
-        width += ranges[PL_HEADS_AXIS].count * pl_head_stride(s->attention.value_size);
+    if (s->kind == PL_ATTENTION_SUBLAYER) {
+        const pl_attention_shape shape = pl_attention_shape_of(s, ranges);
+        if (shape.norms_across) width += pl_qkv_width(&shape);
+        if (pl_sublayer_weight(m, s, PL_OUTPUT_GATE)) width += pl_attended_width(&shape);
+    }
     if (s->kind == PL_EXPERTS_SUBLAYER) width += 2 * s->experts.latent;
     if (s->kind == PL_RECURRENT_SUBLAYER) {
         const pl_recurrent_shape shape = pl_recurrent_shape_of(s, ranges);

@@ -130,6 +130,7 @@ typedef struct {
     /* The rows, or the columns if those are split, come in heads of this size, which are padded to a size
      * that kernels exist for. With 0, each item of the axis is one row or column. */
     uint32_t head_size;
+    uint32_t head_stride; /* that padded size, where it does not follow from `head_size` alone; or 0 */
     uint32_t taps; /* unless this is 0, each row of a vector is so many numbers, and `rows` counts those */
     /* So many pairs at the start of each head are stored as two halves, and are placed as neighbours.
      * Attention sees only dot products of Q and K, so an order that both share changes nothing. */

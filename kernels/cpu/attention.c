@@ -5,7 +5,7 @@
  * Order: a context is cut into segments at fixed positions. Each has a softmax of its own, and they are
  *        merged first to last. A segment's result depends on nothing before it, so threads can share out
  *        one long context and still give the bits that one thread would. A window leaves out the
- *        segments behind it, and hides the start of its first. */
+ *        pages behind it, whose weights would be zeros in every sum. A sink joins after the last merge. */
 #include <math.h>
 #include <string.h>
 
@@ -42,22 +42,21 @@ typedef struct {
     size_t chunk_bytes;
 } pass;
 
-/* The offsets of a segment's pages from page 0. */
+/* The offsets of a segment's pages from page 0, without those that are behind every row's window. */
 typedef struct {
-    uint32_t first_position, pages;
-    uint32_t gone; /* pages behind every row's window; the first page after them is read in their place */
+    uint32_t first_position, tokens, pages;
     size_t keys[SEGMENT_PAGES], values[SEGMENT_PAGES], next_keys[SEGMENT_PAGES];
     _Alignas(64) float scales[2][PL_SEGMENT_TOKENS]; /* in 8 bits only: the keys', then the values' */
 } segment;
 
 static pl_softmax *softmax_of(const pl_attention_shape *s, float *partial) {
-    return (pl_softmax *)(partial + s->head_stride);
+    return (pl_softmax *)(partial + pl_value_stride(s));
 }
 
 static void merge(const attend_job *j, float *running, float *next, bool first) {
     const pl_attention_shape *s = &j->args->shape;
     if (first) {
-        memcpy(running, next, s->head_stride * sizeof *next + sizeof(pl_softmax));
+        memcpy(running, next, pl_value_stride(s) * sizeof *next + sizeof(pl_softmax));
         return;
     }
     pl_softmax *a = softmax_of(s, running);
@@ -66,22 +65,25 @@ static void merge(const attend_job *j, float *running, float *next, bool first) 
     float shrink = expf(-fabsf(a->largest - b.largest));
     float a_share = grows ? shrink : 1;
     float b_share = grows ? 1 : shrink;
-    j->d->simd->blend(running, running, a_share, next, b_share, s->head_stride);
+    j->d->simd->blend(running, running, a_share, next, b_share, pl_value_stride(s));
     *a = (pl_softmax){grows ? b.largest : a->largest, a->total * a_share + b.total * b_share};
 }
 
-static size_t head_offset(const pl_attention_shape *s, size_t row, size_t head) {
-    return (row * s->heads + head) * s->head_stride;
+/* `index` is the query's in [rows * heads]. Returns its result. */
+static const float *conclude(const attend_job *j, size_t index, float *partial) {
+    const pl_attend_args *a = j->args;
+    size_t size = pl_value_stride(&a->shape);
+    float *out = (float *)a->out + index * size;
+    pl_softmax whole = *softmax_of(&a->shape, partial);
+    if (a->sinks) whole.total += expf(a->sinks[index % a->shape.heads] - whole.largest);
+    j->d->simd->blend(out, partial, 1 / whole.total, partial, 0, size);
+    if (a->gates) j->d->simd->gate(out, (const float *)a->gates + index * size, size);
+    return out;
 }
 
-static void conclude(const attend_job *j, float *out, float *partial) {
-    const pl_attention_shape *s = &j->args->shape;
-    j->d->simd->blend(out, partial, 1 / softmax_of(s, partial)->total, partial, 0, s->head_stride);
-}
-
-static size_t query_offset(const pass *p, uint32_t query) {
-    return head_offset(&p->args->shape, p->piece.first_row + query / p->heads_per_kv,
-                       p->kv_head * p->heads_per_kv + query % p->heads_per_kv);
+static size_t query_index(const pass *p, size_t query) {
+    return (p->piece.first_row + query / p->heads_per_kv) * p->args->shape.heads +
+           (size_t)p->kv_head * p->heads_per_kv + query % p->heads_per_kv;
 }
 
 static float *packed_query(const pass *p, size_t query) {
@@ -111,20 +113,20 @@ static pass begin_pass(const attend_job *j, pl_attention_piece piece, uint32_t i
         uint32_t rows = PL_MIN(p.tile_rows, p.queries - first);
         for (uint32_t r = 0; r < rows; r++)
             d->simd->pack(packed_query(&p, first), dtype, rows, r,
-                          (const float *)j->args->query + query_offset(&p, first + r),
+                          (const float *)j->args->query +
+                              query_index(&p, first + r) * j->args->shape.head_stride,
                           j->args->shape.head_stride);
     }
     return p;
 }
 
-static void gather_scales(const pass *p, segment *s, uint32_t tokens) {
+static void gather_scales(const pass *p, segment *s) {
     for (size_t kind = 0; kind < 2; kind++) {
         const size_t bytes = PL_PAGE_TOKENS * sizeof(float);
         for (size_t i = 0; i < s->pages; i++)
             memcpy(&s->scales[kind][i * PL_PAGE_TOKENS],
                    p->head + s->keys[i] + p->page->scales_offset + kind * bytes, bytes);
-        for (uint32_t i = tokens; i < s->pages * PL_PAGE_TOKENS; i++) s->scales[kind][i] = 0;
-        memset(s->scales[kind], 0, s->gone * bytes);
+        for (uint32_t i = s->tokens; i < s->pages * PL_PAGE_TOKENS; i++) s->scales[kind][i] = 0;
     }
 }
 
@@ -132,17 +134,24 @@ static void gather_scales(const pass *p, segment *s, uint32_t tokens) {
 static void hide_unwritten_values(const pass *p, segment *s, uint32_t written) {
     size_t *last = &s->values[s->pages - 1];
     char *copy = p->scratch + p->buffers->last_page;
-    for (size_t offset = 0; offset < p->page->values_offset; offset += p->chunk_bytes)
+    for (size_t offset = 0; offset < p->page->scales_offset - p->page->values_offset;
+         offset += p->chunk_bytes)
         pl_chunk_copy_start(copy + offset, p->head + *last + offset, p->d->shape.kv_dtype, written);
     *last = (uintptr_t)copy - (uintptr_t)p->head;
 }
 
+/* The first page of a segment that any of the piece's rows sees. */
+static uint32_t first_page_seen(const pass *p, const pl_attention_piece *piece, uint32_t index) {
+    return PL_MAX(index * SEGMENT_PAGES,
+                  pl_window_start(piece->first_position, p->args->window) / PL_PAGE_TOKENS);
+}
+
 /* Finds the keys to prefetch, which are the next piece's once this one's last segment has begun. */
 static void look_ahead(const pass *p, uint32_t index, segment *s) {
-    bool last = s->first_position + PL_SEGMENT_TOKENS >= p->context;
+    bool last = s->first_position + s->tokens == p->context;
     const pl_attention_piece *piece = last ? p->next : &p->piece;
     size_t head_shift = last ? ((size_t)p->next_kv_head - p->kv_head) * p->page->head_bytes : 0;
-    uint32_t first_page = (last ? piece->segment : index + 1) * SEGMENT_PAGES;
+    uint32_t first_page = first_page_seen(p, piece, last ? piece->segment : index + 1);
     uint32_t last_page = (piece->first_position + piece->rows - 1) / PL_PAGE_TOKENS;
     for (uint32_t i = 0; i < s->pages; i++)
         s->next_keys[i] = piece->pages[PL_MIN(first_page + i, last_page)] * p->page->page_bytes + head_shift;
@@ -150,23 +159,21 @@ static void look_ahead(const pass *p, uint32_t index, segment *s) {
 
 static void find_segment(const pass *p, uint32_t index, segment *s) {
     const pl_page_layout *page = p->page;
-    s->first_position = index * PL_SEGMENT_TOKENS;
-    uint32_t tokens = PL_MIN(PL_SEGMENT_TOKENS, p->context - s->first_position);
-    s->pages = (uint32_t)pl_ceil_div(tokens, PL_PAGE_TOKENS);
-    PL_ASSERT(s->pages > 0);
-    s->gone = (uint32_t)pl_sub(pl_window_start(p->piece.first_position, p->args->window), s->first_position) /
-              PL_PAGE_TOKENS;
+    uint32_t first_page = first_page_seen(p, &p->piece, index);
+    s->first_position = first_page * PL_PAGE_TOKENS;
+    s->tokens = (uint32_t)PL_MIN((index + 1) * (size_t)PL_SEGMENT_TOKENS, p->context) - s->first_position;
+    s->pages = (uint32_t)pl_ceil_div(s->tokens, PL_PAGE_TOKENS);
+    PL_ASSERT(s->pages > 0 && s->pages <= SEGMENT_PAGES);
     for (uint32_t i = 0; i < s->pages; i++) {
-        s->keys[i] = p->piece.pages[index * SEGMENT_PAGES + PL_MAX(i, s->gone)] * page->page_bytes;
+        s->keys[i] = p->piece.pages[first_page + i] * page->page_bytes;
         s->values[i] = s->keys[i] + page->values_offset;
     }
     look_ahead(p, index, s);
     if (pl_is_8_bit(p->d->shape.kv_dtype)) {
-        gather_scales(p, s, tokens);
-    } else if (tokens % PL_PAGE_TOKENS != 0) {
-        hide_unwritten_values(p, s, tokens % PL_PAGE_TOKENS);
+        gather_scales(p, s);
+    } else if (s->tokens % PL_PAGE_TOKENS != 0) {
+        hide_unwritten_values(p, s, s->tokens % PL_PAGE_TOKENS);
     }
-    for (uint32_t i = 0; i < s->gone; i++) s->values[i] = s->values[s->gone];
 }
 
 static uint32_t first_segment(const pl_attend_args *a, uint32_t position) {
@@ -181,7 +188,7 @@ static uint32_t hidden_tokens(const pass *p, const segment *s, uint32_t query) {
 
 static uint32_t visible_tokens(const pass *p, const segment *s, uint32_t query) {
     size_t seen = (size_t)p->piece.first_position + query / p->heads_per_kv + 1;
-    return (uint32_t)PL_MIN(PL_SEGMENT_TOKENS, pl_sub(seen, s->first_position));
+    return (uint32_t)PL_MIN(s->tokens, pl_sub(seen, s->first_position));
 }
 
 /* Only a segment's first tile prefetches. */
@@ -217,7 +224,7 @@ static void sum_values(const pass *p, const segment *s, pl_tile_kernel kernel, u
                  .ahead = {.chunk_bytes = ahead_bytes(p, first_query), .offsets = s->next_keys},
                  .chunks = pages,
                  .sums_stride = pl_partial_floats(&p->args->shape)};
-    for (uint32_t first = 0, panels = p->args->shape.head_stride / PL_PANEL; first < panels;
+    for (uint32_t first = 0, panels = pl_value_stride(&p->args->shape) / PL_PANEL; first < panels;
          first += kernel.panels) {
         t.panels = PL_MIN(kernel.panels, panels - first);
         t.sums = partials + (size_t)first * PL_PANEL;
@@ -275,9 +282,9 @@ static bool attend_piece(const attend_job *j, pl_attention_piece piece, uint32_t
     }
     bool finite = true;
     for (uint32_t query = 0; query < p.queries; query++) {
-        float *out = (float *)j->args->out + query_offset(&p, query);
-        conclude(j, out, running + query * stride);
-        finite = finite && (piece.rows == 1 || !isnan(d->simd->largest(out, j->args->shape.head_stride)));
+        const float *out = conclude(j, query_index(&p, query), running + query * stride);
+        finite =
+            finite && (piece.rows == 1 || !isnan(d->simd->largest(out, pl_value_stride(&j->args->shape))));
     }
     return finite;
 }
@@ -321,8 +328,7 @@ static void merge_segments(const void *job, uint32_t head, uint32_t thread) {
         merge(j, running, wave_partial(j, i, head),
               piece->segment == first_segment(j->args, piece->first_position));
         if (piece->segment == piece->first_position / PL_SEGMENT_TOKENS)
-            conclude(j, (float *)j->args->out + head_offset(&j->args->shape, piece->first_row, head),
-                     running);
+            conclude(j, (size_t)piece->first_row * j->args->shape.heads + head, running);
     }
 }
 

@@ -34,7 +34,7 @@ static bool check_sizes(const pl_shape *s, pl_status *st) {
                            PL_MATRIX_UNIT);
     for (uint32_t i = 0; i < s->attention_shapes; i++) {
         const pl_attention_shape *a = &s->attention[i];
-        if (a->heads > 0 && (a->head_stride == 0 || pl_head_stride(a->head_stride) != a->head_stride))
+        if (a->heads > 0 && !pl_has_attention_kernels(a))
             return pl_fail(st, PL_INVALID, "the CPU has no kernels for heads of size %u", a->head_stride);
         if (a->heads != pl_heads_per_kv_head(a) * a->kv_heads)
             return pl_fail(st, PL_INVALID, "%u heads cannot share %u KV heads evenly", a->heads, a->kv_heads);
@@ -172,6 +172,7 @@ const pl_ops pl_backend = {
     .angles = pl_cpu_angles,
     .reduce_norm = pl_cpu_reduce_norm,
     .qkv = pl_cpu_qkv,
+    .finish_qkv = pl_cpu_finish_qkv,
     .keep_last_rows = pl_cpu_keep_last_rows,
     .attend = pl_cpu_attend,
     .expand = pl_cpu_expand,

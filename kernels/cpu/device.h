@@ -46,6 +46,7 @@ void pl_cpu_experts(pl_device *d, const pl_batch *b, const pl_experts_args *a);
 
 /* kv.c */
 void pl_cpu_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a);
+void pl_cpu_finish_qkv(pl_device *d, const pl_batch *b, const pl_finish_qkv_args *a);
 
 /* attention.c */
 void pl_cpu_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a);

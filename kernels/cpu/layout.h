@@ -37,7 +37,7 @@ size_t pl_cpu_comm_slot_bytes(const pl_shape *s);
 /* Attention over part of a context, for one query, is this many floats: the weighted sum of values, then a
  * pl_softmax. */
 static inline size_t pl_partial_floats(const pl_attention_shape *s) {
-    return (size_t)s->head_stride + 16;
+    return (size_t)pl_value_stride(s) + 16;
 }
 
 /* Consecutive rows of a span, which attend together. */

@@ -81,7 +81,8 @@ typedef struct {
     void (*activate)(float *to, const float *from, pl_activation kind, bool gated, size_t count);
     void (*normalise)(float *to, const float *from, pl_norm_kind kind, float epsilon, const pl_norm *norm,
                       size_t count);
-    void (*cap)(float *x, float limit, size_t count); /* limit * tanh(x / limit) */
+    void (*gate)(float *x, const float *gates, size_t count); /* x * sigmoid(gates) */
+    void (*cap)(float *x, float limit, size_t count);         /* limit * tanh(x / limit) */
     /* Turns the first `count` scores, any number above 0, into exp(scale * score - largest), and the others
      * up to `padded` into zeros. */
     pl_softmax (*weigh)(float *scores, float scale, size_t count, size_t padded);

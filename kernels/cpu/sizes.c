@@ -10,9 +10,10 @@ static size_t matrix_bytes(pl_dtype dtype, uint32_t rows, uint32_t cols) {
 
 pl_page_layout pl_page_layout_of(pl_dtype kv_dtype, const pl_attention_shape *s) {
     size_t keys_bytes = matrix_bytes(kv_dtype, PL_PAGE_TOKENS, s->head_stride);
-    size_t head_bytes = 2 * keys_bytes + (pl_is_8_bit(kv_dtype) ? sizeof(float) * 2 * PL_PAGE_TOKENS : 0);
+    size_t both_bytes = keys_bytes + matrix_bytes(kv_dtype, PL_PAGE_TOKENS, pl_value_stride(s));
+    size_t head_bytes = both_bytes + (pl_is_8_bit(kv_dtype) ? sizeof(float) * 2 * PL_PAGE_TOKENS : 0);
     return (pl_page_layout){.values_offset = keys_bytes,
-                            .scales_offset = 2 * keys_bytes,
+                            .scales_offset = both_bytes,
                             .head_bytes = head_bytes,
                             .page_bytes = pl_mul(head_bytes, s->kv_heads)};
 }
@@ -47,7 +48,7 @@ pl_attention_buffers pl_attention_buffers_of(const pl_attention_shape *s) {
     b.fresh = take_floats(&b.bytes, PL_TILE_ROWS, pl_partial_floats(s));
     b.scores = take_floats(&b.bytes, PL_TILE_ROWS, PL_SEGMENT_TOKENS);
     b.weights = take_floats(&b.bytes, PL_TILE_ROWS, PL_SEGMENT_TOKENS);
-    b.last_page = take_floats(&b.bytes, PL_PAGE_TOKENS, s->head_stride);
+    b.last_page = take_floats(&b.bytes, PL_PAGE_TOKENS, pl_value_stride(s));
     return b;
 }
 

@@ -35,6 +35,7 @@ pl_library(pl_cuda
     host/place.c
     host/plans.c
     host/products.c
+    host/qkv.c
     host/reduce.c
     host/slab.c
     host/warm.c

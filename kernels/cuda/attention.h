@@ -26,4 +26,12 @@ static inline void pl_cuda_attend(const pl_cuda_queue *q, const pl_batch *b, con
 void pl_cuda_narrow_attended(const pl_cuda_queue *q, const pl_attend_args *a, const pl_cuda_narrowing *n,
                              uint32_t first_row, uint32_t rows);
 
+/* heads.cu: squares[row] = the sums of the squares of a row's queries and of its keys. A width may be 0. */
+typedef struct {
+    pl_columns from;
+    uint32_t width;
+} pl_cuda_squared;
+void pl_cuda_sum_squares(const pl_cuda_queue *q, uint32_t rows, const pl_cuda_squared *queries,
+                         const pl_cuda_squared *keys, float *squares);
+
 PL_END_C

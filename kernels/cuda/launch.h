@@ -50,9 +50,11 @@ typedef struct {
     uint32_t pairs;
     pl_attention_shape shape;
     void *pages;
-    uint32_t first_head; /* of the outputs */
+    uint32_t first_column; /* of the outputs, among those of Q, K and V together */
     pl_head_norm norm;
+    const float *squares; /* [rows, 2], for norms across heads: the queries' and the keys', over all ranks */
     pl_cache_scales scales;
+    pl_query_growth growth;
 } pl_cuda_cache_write;
 
 /* out = epilogue(in[rows, depth] * weights[outputs, depth]' + bias). A reordered matrix's `in` is in its
@@ -80,9 +82,10 @@ typedef struct {
     const uint32_t *slot_rows; /* of `in`; NULL if those are slots too */
 } pl_cuda_product;
 
-/* Whether the product's epilogue needs whole heads, for their norms, or an 8-bit cache's scales. */
+/* Whether the product's epilogue needs whole heads, for norms, an 8-bit cache, or keys that are values. */
 static inline bool pl_cuda_needs_heads(const pl_shape *s, const pl_cuda_product *p) {
-    return p->epilogue == PL_CUDA_CACHE && (pl_is_8_bit(s->kv_dtype) || p->cache.norm.gains);
+    return p->epilogue == PL_CUDA_CACHE && (pl_is_8_bit(s->kv_dtype) || p->cache.norm.gains ||
+                                            p->cache.norm.of_values || p->cache.shape.keys_are_values);
 }
 
 /* These multiply and apply the epilogue, which must not need whole heads. ring.cu takes any product, once it

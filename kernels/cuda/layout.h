@@ -2,7 +2,7 @@
  *
  * A dense or fp8 matrix is row-major, so that cuBLASLt and our own products read the same copy.
  * A KV page holds a slab of keys and then a slab of values for each KV head. A slab is [PL_PAGE_TOKENS,
- * head_stride]. In 8 bits a float scale for each token follows it, and PL_INT8's bytes are offset by 128. */
+ * its stride]. In 8 bits a float scale for each token follows it, and PL_INT8's bytes are offset by 128. */
 #pragma once
 
 #include "common/base/arena.h"
@@ -27,6 +27,10 @@ PL_BEGIN_C
 
 PL_INLINE uint32_t pl_cuda_slab_bytes(pl_dtype kv_dtype, uint32_t head_stride) {
     return PL_PAGE_TOKENS * (pl_is_8_bit(kv_dtype) ? head_stride + 4 : head_stride * 2);
+}
+
+PL_INLINE uint32_t pl_cuda_head_bytes(pl_dtype kv_dtype, uint32_t head_stride, uint32_t value_stride) {
+    return pl_cuda_slab_bytes(kv_dtype, head_stride) + pl_cuda_slab_bytes(kv_dtype, value_stride);
 }
 
 /* What is known of one row's logits after part of the vocabulary. */

@@ -12,7 +12,7 @@ static size_t matrix_bytes(pl_dtype dtype, uint32_t rows, uint32_t cols) {
 }
 
 static size_t page_bytes(pl_dtype kv_dtype, const pl_attention_shape *s) {
-    return pl_mul(s->kv_heads, (size_t)2 * pl_cuda_slab_bytes(kv_dtype, s->head_stride));
+    return pl_mul(s->kv_heads, pl_cuda_head_bytes(kv_dtype, s->head_stride, pl_value_stride(s)));
 }
 
 static size_t clamp(size_t n, size_t lowest, size_t highest) {
@@ -101,6 +101,7 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
         pl_mul(scratch->sampler_slots * sizeof(float), pl_round_up(s->vocab, 4)),
         matrix_bytes(PL_F32, scratch->score_rows, scratch->score_tokens),
         pl_cuda_sum_work_bytes(s),
+        matrix_bytes(PL_F32, s->max_rows, 2), /* the squares of each row's queries and keys */
         clamp(widest_bytes, 4 * PL_KIB, 4 * PL_MIB),
     };
     for (size_t i = 0; i < PL_COUNT(uses); i++) scratch->work_bytes = PL_MAX(scratch->work_bytes, uses[i]);

@@ -27,31 +27,39 @@ static pl_head_norm head_norm(const pl_pass *p, const pl_placed_sublayer *s) {
     return norm;
 }
 
-/* Q, K and V are one product, unless they are quantised differently. */
+/* Q, K and V are one product, unless they are quantised differently. Norms that span the heads need all of
+ * the products first, and then every rank, even one with no heads. */
 static void query_and_cache(pl_pass *p, const pl_placed_sublayer *s, pl_attention_shape shape) {
     const pl_layout *l = p->layout;
     const struct {
         pl_role role;
         uint32_t first_head;
     } parts[] = {{PL_QUERY, 0}, {PL_KEY, shape.heads}, {PL_VALUE, shape.heads + shape.kv_heads}};
+    pl_finish_qkv_args unfinished = {0};
     need_angles(p);
-    for (size_t i = 0; i < PL_COUNT(parts); i++) {
+    for (size_t i = 0; i < PL_COUNT(parts) && shape.heads > 0; i++) {
         if (!pl_weight_in(p, s, parts[i].role)->leads) continue;
-        p->op->qkv(p->device, p->batch,
-                   &(pl_qkv_args){.shape = shape,
-                                  .in = l->normed,
-                                  .weights = pl_linear_in(p, s, parts[i].role),
-                                  .angles = l->ropes[s->sublayer->rope].angles,
-                                  .pairs = p->model->ropes[s->sublayer->rope].pairs,
-                                  .kv = s->kv,
-                                  .query = l->query,
-                                  .first_head = parts[i].first_head,
-                                  .norm = head_norm(p, s),
-                                  .growth = {.rate = s->sublayer->attention.query_growth,
-                                             .period = s->sublayer->attention.growth_period},
-                                  .scales = {.keys = pl_weight_in(p, s, PL_KEY_SCALE)->vector,
-                                             .values = pl_weight_in(p, s, PL_VALUE_SCALE)->vector}});
+        pl_qkv_args part = {.shape = shape,
+                            .in = l->normed,
+                            .weights = pl_linear_in(p, s, parts[i].role),
+                            .angles = l->ropes[s->sublayer->rope].angles,
+                            .pairs = p->model->ropes[s->sublayer->rope].pairs,
+                            .kv = s->kv,
+                            .query = l->query,
+                            .first_head = parts[i].first_head,
+                            .norm = head_norm(p, s),
+                            .growth = {.rate = s->sublayer->attention.query_growth,
+                                       .period = s->sublayer->attention.growth_period},
+                            .scales = {.keys = pl_weight_in(p, s, PL_KEY_SCALE)->vector,
+                                       .values = pl_weight_in(p, s, PL_VALUE_SCALE)->vector}};
+        if (shape.norms_across) {
+            part.in = pl_project_input(p, part.weights);
+            unfinished.parts[unfinished.count++] = part;
+        } else {
+            p->op->qkv(p->device, p->batch, &part);
+        }
     }
+    if (shape.norms_across) p->op->finish_qkv(p->device, p->batch, &unfinished);
 }
 
 static bool has_last_cache(const pl_layout *l, const pl_placed_sublayer *s) {
@@ -73,7 +81,7 @@ static void drop_finished_rows(pl_pass *p, const pl_placed_sublayer *s, pl_atten
 void pl_run_attention(pl_pass *p, const pl_placed_sublayer *s) {
     const pl_layout *l = p->layout;
     const pl_attention_shape shape = pl_attention_shape_of(s->sublayer, s->ranges);
-    if (shape.heads > 0 || s->sublayer->attention.norms_across_heads) query_and_cache(p, s, shape);
+    if (shape.heads > 0 || shape.norms_across) query_and_cache(p, s, shape);
     drop_finished_rows(p, s, shape);
     const pl_linear gate = pl_linear_in(p, s, PL_OUTPUT_GATE);
     const void *gates = gate.matrix.rows > 0 ? pl_project_input(p, gate) : NULL;

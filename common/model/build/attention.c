@@ -1,5 +1,6 @@
 /* attention.c: attention's rows in a model's tables. */
 #include "common/model/build/sublayers.h"
+#include "kernels/shape.h"
 
 static void add_window(const pl_hparams *h, pl_model *m, pl_sublayer *s) {
     s->attention.window = h->window;
@@ -14,15 +15,28 @@ static void add_window(const pl_hparams *h, pl_model *m, pl_sublayer *s) {
     s->rope = pl_add_rope(m, &rope, s->attention.head_size);
 }
 
-/* A vector, or the rows of a matrix, with so many for each head. */
-static pl_weight by_heads(const pl_sublayer *s, pl_role role, pl_axis axis, uint32_t size,
-                          uint32_t rotary_pairs) {
+static uint32_t key_stride(const pl_sublayer *s) {
+    return pl_key_stride(s->attention.head_size, s->attention.value_size);
+}
+
+/* A vector, or the rows of a matrix, that has each head's queries or keys. */
+static pl_weight like_keys(const pl_sublayer *s, pl_role role, pl_axis axis, uint32_t rotary_pairs) {
     return (pl_weight){.role = role,
-                       .rows = s->sizes[axis] * size,
+                       .rows = s->sizes[axis] * s->attention.head_size,
                        .split = PL_BY_ROWS,
                        .axis = axis,
-                       .head_size = size,
+                       .head_size = s->attention.head_size,
+                       .head_stride = key_stride(s),
                        .rotary_pairs = rotary_pairs};
+}
+
+static pl_weight like_values(const pl_sublayer *s, pl_role role, pl_axis axis) {
+    return (pl_weight){.role = role,
+                       .rows = s->sizes[axis] * s->attention.value_size,
+                       .split = PL_BY_ROWS,
+                       .axis = axis,
+                       .head_size = s->attention.value_size,
+                       .head_stride = pl_stride_of_values(key_stride(s))};
 }
 
 /* Unless a norm spans the heads, they all share one gain for each dimension. */
@@ -45,18 +59,16 @@ static void add_projection(const pl_hparams *h, pl_model *m, pl_weight w, pl_mer
 }
 
 static void add_inputs(const pl_hparams *h, pl_model *m, const pl_sublayer *s) {
-    uint32_t size = s->attention.head_size, value_size = s->attention.value_size;
     uint32_t pairs = h->rope.adjacent ? 0 : m->ropes[s->rope].pairs;
     if (h->head_norms) {
-        add_head_norm(h, m, by_heads(s, PL_QUERY_NORM, PL_HEADS_AXIS, size, pairs), PL_ALONE);
-        add_head_norm(h, m, by_heads(s, PL_KEY_NORM, PL_KV_HEADS_AXIS, size, pairs), PL_BELOW_PREVIOUS);
+        add_head_norm(h, m, like_keys(s, PL_QUERY_NORM, PL_HEADS_AXIS, pairs), PL_ALONE);
+        add_head_norm(h, m, like_keys(s, PL_KEY_NORM, PL_KV_HEADS_AXIS, pairs), PL_BELOW_PREVIOUS);
     }
-    if (h->output_gate)
-        add_projection(h, m, by_heads(s, PL_OUTPUT_GATE, PL_HEADS_AXIS, value_size, 0), PL_ALONE);
-    add_projection(h, m, by_heads(s, PL_QUERY, PL_HEADS_AXIS, size, pairs), PL_ALONE);
-    add_projection(h, m, by_heads(s, PL_KEY, PL_KV_HEADS_AXIS, size, pairs), PL_BELOW_PREVIOUS);
+    if (h->output_gate) add_projection(h, m, like_values(s, PL_OUTPUT_GATE, PL_HEADS_AXIS), PL_ALONE);
+    add_projection(h, m, like_keys(s, PL_QUERY, PL_HEADS_AXIS, pairs), PL_ALONE);
+    add_projection(h, m, like_keys(s, PL_KEY, PL_KV_HEADS_AXIS, pairs), PL_BELOW_PREVIOUS);
     if (!s->attention.keys_are_values)
-        add_projection(h, m, by_heads(s, PL_VALUE, PL_KV_HEADS_AXIS, value_size, 0), PL_BELOW_PREVIOUS);
+        add_projection(h, m, like_values(s, PL_VALUE, PL_KV_HEADS_AXIS), PL_BELOW_PREVIOUS);
     if (h->output_gate) {
         PL_FUSE(m, PL_GATED_QUERY, h->heads, PL_QUERY, PL_OUTPUT_GATE);
     } else {
@@ -108,7 +120,8 @@ void pl_add_attention(const pl_hparams *h, pl_model *m, pl_layer *layer, bool wi
                                  .has_bias = h->out_bias,
                                  .split = PL_BY_COLUMNS,
                                  .axis = PL_HEADS_AXIS,
-                                 .head_size = value_size});
+                                 .head_size = value_size,
+                                 .head_stride = pl_stride_of_values(key_stride(s))});
     s->output_norm = pl_add_post_norm(h, m, PL_ATTENTION_POST_NORM);
     add_cache_scales(m, s);
 }

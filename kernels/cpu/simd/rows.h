@@ -98,6 +98,10 @@ static void normalise(float *to, const float *from, pl_norm_kind kind, float eps
     if (norm->bias) add(to, to, norm->bias, count);
 }
 
+static void gate(float *x, const float *gates, size_t count) {
+    for (size_t i = 0; i < count; i += LANES) store(x + i, times_sigmoid(load(x + i), load(gates + i)));
+}
+
 static void cap(float *x, float limit, size_t count) {
     for (size_t i = 0; i < count; i += LANES) {
         vec v = load(x + i), decay = exponential(choose(v < 0.0F, v, -v) * (2 / limit));

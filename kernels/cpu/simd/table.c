@@ -34,6 +34,7 @@ const pl_simd PL_SIMD_TABLE = {
     .blend = blend,
     .activate = activate,
     .normalise = normalise,
+    .gate = gate,
     .cap = cap,
     .weigh = weigh,
     .largest = largest,

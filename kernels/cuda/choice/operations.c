@@ -20,6 +20,7 @@ typedef struct {
     uint32_t stage, call;
     uint32_t reader; /* the call whose result shows what this one hid, or `call` itself */
     float reader_bound;
+    bool writes_cache;
     size_t result_bytes; /* of both */
     uint32_t first_turn; /* where one call has several sites, they are timed one after another */
     bool was_timed;      /* in the pass at hand */
@@ -58,8 +59,8 @@ static bool begin_survey(void *context, const pl_cuda_call *call) {
     trial *t = context;
     t->call = *call;
     t->stages = call->stage + 1;
-    for (entry *e = t->entries; e < t->entries + t->count && !call->writes_cache; e++) {
-        if (e->reader != NONE) continue;
+    for (entry *e = t->entries; e < t->entries + t->count; e++) {
+        if (e->reader != NONE || (e->writes_cache && !call->reads_cache)) continue;
         e->reader = call->index;
         e->result_bytes += pl_cuda_result_bytes(&call->result);
     }
@@ -85,6 +86,7 @@ static pl_cuda_option list_site(void *context, const pl_cuda_site *site) {
                 .call = call->index,
                 .reader = call->reader_bound > 0 ? NONE : call->index,
                 .reader_bound = call->reader_bound,
+                .writes_cache = call->writes_cache,
                 .result_bytes = pl_cuda_result_bytes(&call->result) + pl_cuda_result_bytes(&call->residual)};
     t->count += t->entries[t->count].contest.count > 1;
     return baseline_for(t, site);

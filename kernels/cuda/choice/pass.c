@@ -102,10 +102,19 @@ static void qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a) {
     end(&call);
 }
 
+/* No candidate serves it, but every rank must come here in each pass that goes this far. */
+static void finish_qkv(pl_device *d, const pl_batch *b, const pl_finish_qkv_args *a) {
+    pl_cuda_call call = {0};
+    if (!begin(&call, true)) return;
+    pl_cuda_op_finish_qkv(d, b, a);
+    end(&call);
+}
+
 static void attend(pl_device *d, const pl_batch *b, const pl_attend_args *given) {
     pl_attend_args a = *given;
-    pl_cuda_call call = {.result = activations(d, b, a.out, pl_query_width(&a.shape), NULL),
+    pl_cuda_call call = {.result = activations(d, b, a.out, pl_attended_width(&a.shape), NULL),
                          .overwrites = true,
+                         .reads_cache = true,
                          .reader_bound = expose(&a.consumer)};
     if (!begin(&call, false)) return;
     pl_cuda_op_attend(d, b, &a);
@@ -193,6 +202,7 @@ void pl_cuda_run_pass(pl_device *d, const pl_trial_model *model, const pl_cuda_w
     pl_ops table = *model->ops;
     table.reduce_norm = reduce_norm;
     table.qkv = qkv;
+    table.finish_qkv = finish_qkv;
     table.attend = attend;
     table.expand = expand;
     table.project = project;

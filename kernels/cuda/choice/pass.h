@@ -19,10 +19,10 @@ typedef struct {
     bool overwrites;         /* the call does not read its result, so that may be poisoned first */
     pl_cuda_result residual; /* of a collective */
     /* Unless this is 0, the call also writes what only a later one can read: the cache, or inputs in fp8.
-     * That one's result must then be within this bound. It is the next call that does not have
-     * `writes_cache`. */
+     * That one's result must then be within this bound. It is the next call, or after one that
+     * `writes_cache` the next that `reads_cache`. */
     float reader_bound;
-    bool writes_cache;
+    bool writes_cache, reads_cache;
 } pl_cuda_call;
 
 typedef struct {

@@ -17,7 +17,11 @@ namespace pl_attention {
 template <typename Tile>
 using scores = float[Tile::QUERY_TILES][2 * Tile::KEY_TILES][4];
 template <typename Tile>
-using weighted_values = float[Tile::QUERY_TILES][Tile::OCTETS][4];
+using weighted_values = float[Tile::QUERY_TILES][Tile::WARP_OCTETS][4];
+
+/* A warp's slice of its queries, for each 16 dimensions, where it holds them in registers. */
+template <typename Tile>
+using held_queries = uint32_t[Tile::HOLDS_QUERIES ? Tile::D / Tile::SLICES / 16 : 1][Tile::QUERY_TILES][4];
 
 /* The scales of the keys that a lane has scores for. */
 template <typename Tile>
@@ -30,8 +34,13 @@ struct widened {
 
 /* What a widened code must be multiplied by, beside its scale. */
 template <typename Tile>
+__device__ __forceinline__ uint32_t code_unit_log2() {
+    return Tile::CACHE == PL_E4M3 && !pl_converts_fp8() ? 8 : 0;
+}
+
+template <typename Tile>
 __device__ __forceinline__ float code_unit() {
-    return Tile::CACHE == PL_E4M3 && !pl_converts_fp8() ? 256.0F : 1.0F;
+    return (float)(1U << code_unit_log2<Tile>());
 }
 
 template <typename Tile>
@@ -59,14 +68,14 @@ __device__ __forceinline__ widened widen(uint32_t codes) {
 
 template <typename Tile>
 __device__ __forceinline__ const uint4 *query_of(const arguments &a, const task &k, uint32_t query) {
-    return static_cast<const uint4 *>(a.query) + index_of(a, place_of(a, k, query)) * Tile::OCTETS;
+    return static_cast<const uint4 *>(a.query) + index_of(a, place_of(a, k, query)) * Tile::QUERY_OCTETS;
 }
 
 template <typename Tile>
 __device__ __forceinline__ void copy_queries(const arguments &a, const task &k) {
 #pragma unroll 2
-    for (uint32_t i = threadIdx.x; i < Tile::QUERIES * Tile::OCTETS; i += Tile::THREADS) {
-        uint32_t query = i / Tile::OCTETS, chunk = i % Tile::OCTETS;
+    for (uint32_t i = threadIdx.x; i < Tile::QUERIES * Tile::QUERY_OCTETS; i += Tile::THREADS) {
+        uint32_t query = i / Tile::QUERY_OCTETS, chunk = i % Tile::QUERY_OCTETS;
         pl_copy_async(PL_SHARED(uint4) + Tile::QueryRows::at(query, chunk),
                       query_of<Tile>(a, k, query) + chunk, true);
     }
@@ -128,19 +137,20 @@ template <typename Tile>
 __device__ __forceinline__ source source_of(const arguments &a, const task &k, uint32_t position,
                                             uint32_t page) {
     uint32_t first = position + pl_warp() * Tile::COPIED_KEYS;
-    return {position < k.stop,
-            a.cache + pl_keys_offset(page, k.kv_head, a.kv_heads, pl_cuda_slab_bytes(Tile::CACHE, Tile::D)),
+    uint32_t head_bytes = pl_cuda_head_bytes(Tile::CACHE, Tile::D, Tile::V);
+    return {position < k.stop, a.cache + pl_keys_offset(page, k.kv_head, a.kv_heads, head_bytes),
             first + Tile::COPIED_KEYS <= k.begin ? 0 : k.end - min(first, k.end)};
 }
 
 /* Starts to copy its keys or its values. Scales come four at a time, so up to three past the end are read. */
-template <typename Tile>
-__device__ __forceinline__ void copy_slab(const source &round, bool values, uint4 *to) {
-    using Rows = typename Tile::CacheRows;
+template <typename Tile, bool VALUES>
+__device__ __forceinline__ void copy_slab(const source &round, uint4 *to) {
+    using Slab = std::conditional_t<VALUES, typename Tile::Values, typename Tile::Keys>;
+    using Rows = typename Slab::Rows;
     constexpr uint32_t CHUNKS = Tile::COPIED_KEYS * Rows::CHUNKS;
     if (!round.exists) return;
     uint32_t first_key = pl_warp() * Tile::COPIED_KEYS, first_slot = first_key % PL_PAGE_TOKENS;
-    const char *slab = round.keys + (values ? pl_cuda_slab_bytes(Tile::CACHE, Tile::D) : 0);
+    const char *slab = round.keys + (VALUES ? pl_cuda_slab_bytes(Tile::CACHE, Tile::D) : 0);
     const uint4 *from = reinterpret_cast<const uint4 *>(slab) + (first_slot * Rows::CHUNKS + pl_lane());
     /* Where the warp takes whole rows, this form shows the compiler that only a constant changes. */
 #pragma unroll
@@ -150,15 +160,15 @@ __device__ __forceinline__ void copy_slab(const source &round, bool values, uint
             pl_copy_async(to + Rows::at(first_key + key, i % Rows::CHUNKS), from + first, key < round.wanted);
     }
     if (Tile::CODED && pl_lane() < Tile::COPIED_KEYS / 4)
-        pl_copy_async(to + Tile::SCALES_AT + first_key / 4 + pl_lane(),
-                      slab + pl_scale_offset(Tile::D, first_slot + 4 * pl_lane()),
+        pl_copy_async(to + Slab::SCALES_AT + first_key / 4 + pl_lane(),
+                      slab + pl_scale_offset(Slab::SIZE, first_slot + 4 * pl_lane()),
                       4 * pl_lane() < round.wanted);
 }
 
-template <typename Tile>
+template <typename Tile, typename Slab>
 __device__ __forceinline__ void load_scales(const uint4 *slab, token_scales<Tile> &scales) {
     const float2 *from =
-        reinterpret_cast<const float2 *>(slab + Tile::SCALES_AT) + Tile::warp_first_key() / 2 + pl_lane() % 4;
+        reinterpret_cast<const float2 *>(slab + Slab::SCALES_AT) + Tile::warp_first_key() / 2 + pl_lane() % 4;
 #pragma unroll
     for (int n = 0; n < 2 * Tile::KEY_TILES; n++) {
         float2 pair = from[4 * n];
@@ -167,13 +177,14 @@ __device__ __forceinline__ void load_scales(const uint4 *slab, token_scales<Tile
     }
 }
 
-/* Loads a tile's queries, for 16 dimensions from `first`. */
+/* Loads a tile's queries, for 16 dimensions from `first` of the warp's slice. */
 template <typename Tile>
 __device__ __forceinline__ void load_queries(uint32_t first, uint32_t (&q)[Tile::QUERY_TILES][4]) {
     using Rows = typename Tile::QueryRows;
 #pragma unroll
     for (int m = 0; m < Tile::QUERY_TILES; m++)
         pl_load_matrices(q[m], PL_SHARED(uint4) + (Tile::warp_first_query() + 16 * m) * Rows::PITCH +
+                                   Tile::warp_first_chunk(Rows::CHUNKS) +
                                    Rows::at(pl_lane() % 16, first / 8 + pl_lane() / 16));
 }
 
@@ -184,14 +195,15 @@ __device__ __forceinline__ uint32_t chunk_within_row(uint32_t first, uint32_t se
 }
 
 template <typename Tile>
-__device__ __forceinline__ void multiply_keys(const uint4 *slab, scores<Tile> &s) {
-    using Rows = typename Tile::CacheRows;
+__device__ __forceinline__ void multiply_keys(const held_queries<Tile> &held, const uint4 *slab,
+                                              scores<Tile> &s) {
+    using Rows = typename Tile::Keys::Rows;
     using T = typename Tile::Operand;
     uint32_t lane = pl_lane();
-    const uint4 *keys = slab + Tile::warp_first_key() * Rows::PITCH;
+    const uint4 *keys = slab + Tile::warp_first_key() * Rows::PITCH + Tile::warp_first_chunk(Rows::CHUNKS);
 #pragma unroll
-    for (uint32_t chunk = 0; chunk < Rows::CHUNKS; chunk += 2) {
-        uint32_t key[Tile::KEY_TILES][4], q[Tile::QUERY_TILES][4];
+    for (uint32_t chunk = 0; chunk < Rows::CHUNKS / Tile::SLICES; chunk += 2) {
+        uint32_t key[Tile::KEY_TILES][4], loaded[Tile::QUERY_TILES][4];
 #pragma unroll
         for (int n = 0; n < Tile::KEY_TILES; n++)
             pl_load_matrices(
@@ -200,7 +212,9 @@ __device__ __forceinline__ void multiply_keys(const uint4 *slab, scores<Tile> &s
         /* Two chunks have 16 dimensions, or 32 of codes. */
 #pragma unroll
         for (uint32_t part = 0; part < (Tile::CODED ? 2 : 1) && chunk + part < Rows::CHUNKS; part++) {
-            load_queries<Tile>((chunk + part) * (Tile::D / Rows::CHUNKS), q);
+            const uint32_t first = (chunk + part) * (Tile::D / Rows::CHUNKS);
+            if constexpr (!Tile::HOLDS_QUERIES) load_queries<Tile>(first, loaded);
+            const auto &q = Tile::HOLDS_QUERIES ? held[first / 16] : loaded;
 #pragma unroll
             for (int n = 0; n < 2 * Tile::KEY_TILES; n++) {
                 const uint32_t *eight = key[n / 2] + n % 2 * 2;
@@ -213,7 +227,7 @@ __device__ __forceinline__ void multiply_keys(const uint4 *slab, scores<Tile> &s
     }
     if constexpr (Tile::CODED) {
         token_scales<Tile> scales;
-        load_scales<Tile>(slab, scales);
+        load_scales<Tile, typename Tile::Keys>(slab, scales);
 #pragma unroll
         for (auto &tiles : s)
 #pragma unroll
@@ -225,10 +239,10 @@ __device__ __forceinline__ void multiply_keys(const uint4 *slab, scores<Tile> &s
 template <typename Tile>
 __device__ __forceinline__ void add_values(const scores<Tile> &s, const uint4 *slab,
                                            weighted_values<Tile> &sums) {
-    using Rows = typename Tile::CacheRows;
+    using Rows = typename Tile::Values::Rows;
     using T = typename Tile::Operand;
     uint32_t lane = pl_lane();
-    const uint4 *values = slab + Tile::warp_first_key() * Rows::PITCH;
+    const uint4 *values = slab + Tile::warp_first_key() * Rows::PITCH + Tile::warp_first_chunk(Rows::CHUNKS);
 #pragma unroll
     for (int n = 0; n < Tile::KEY_TILES; n++) {
         uint32_t weights[Tile::QUERY_TILES][4], v[4];
@@ -244,7 +258,7 @@ __device__ __forceinline__ void add_values(const scores<Tile> &s, const uint4 *s
                 pl_mma<T>(sums[m][octet], weights[m], first_keys, last_keys);
         };
 #pragma unroll
-        for (uint32_t chunk = 0; chunk < Rows::CHUNKS; chunk += 2) {
+        for (uint32_t chunk = 0; chunk < Rows::CHUNKS / Tile::SLICES; chunk += 2) {
             pl_load_matrices_transposed(v, values + 16 * n * Rows::PITCH +
                                                Rows::at(lane % 16, chunk_within_row<Rows>(chunk, lane / 16)));
 #pragma unroll
@@ -263,14 +277,15 @@ __device__ __forceinline__ void add_values(const scores<Tile> &s, const uint4 *s
 
 /* Calls use(pair, sums) for each pair of adjacent dimensions that a lane has of one query. */
 template <typename Tile, typename Use>
-__device__ __forceinline__ void for_each_pair(const float (&sums)[Tile::OCTETS][4], int half, Use use) {
+__device__ __forceinline__ void for_each_pair(const float (&sums)[Tile::WARP_OCTETS][4], int half, Use use) {
+    const uint32_t first = 4 * Tile::warp_first_chunk(Tile::OCTETS);
 #pragma unroll
-    for (uint32_t i = 0; i < Tile::OCTETS; i++) {
+    for (uint32_t i = 0; i < Tile::WARP_OCTETS; i++) {
         if constexpr (Tile::CODED) {
-            use(i / 2 * 8 + pl_lane() % 4 * 2 + i % 2,
+            use(first + i / 2 * 8 + pl_lane() % 4 * 2 + i % 2,
                 float2{sums[i & ~1U][2 * half + i % 2], sums[i | 1U][2 * half + i % 2]});
         } else {
-            use(4 * i + pl_lane() % 4, float2{sums[i][2 * half], sums[i][2 * half + 1]});
+            use(first + 4 * i + pl_lane() % 4, float2{sums[i][2 * half], sums[i][2 * half + 1]});
         }
     }
 }

@@ -2,6 +2,7 @@
  * eight adjacent elements, as rounding to fp8 wants them. */
 #pragma once
 
+#include "kernels/cuda/device/attention_ending.cuh"
 #include "kernels/cuda/device/attention_task.cuh"
 #include "kernels/cuda/device/narrow.cuh"
 
@@ -29,9 +30,9 @@ __device__ __forceinline__ size_t first_slot_of(const arguments &a, place at, ui
 
 /* Merges what other blocks have stored for one query, in `splits` slots from `first_slot`. */
 __device__ __forceinline__ partial merge_splits(const arguments &a, size_t first_slot, uint32_t splits,
-                                                uint32_t head_stride, uint32_t element) {
+                                                uint32_t value_stride, uint32_t element) {
     constexpr uint32_t LOADS = 8;
-    const float *values = a.partial_values + first_slot * head_stride + element;
+    const float *values = a.partial_values + first_slot * value_stride + element;
     partial total;
 #pragma unroll 1
     for (uint32_t first = 0; first < splits; first += LOADS) {
@@ -41,8 +42,8 @@ __device__ __forceinline__ partial merge_splits(const arguments &a, size_t first
         for (uint32_t n = 0; n < LOADS; n++) {
             uint32_t split = min(first + n, splits - 1);
             weight[n] = __ldcg(a.partial_weights + first_slot + split);
-            low[n] = __ldcg(reinterpret_cast<const float4 *>(values + split * head_stride));
-            high[n] = __ldcg(reinterpret_cast<const float4 *>(values + split * head_stride) + 1);
+            low[n] = __ldcg(reinterpret_cast<const float4 *>(values + split * value_stride));
+            high[n] = __ldcg(reinterpret_cast<const float4 *>(values + split * value_stride) + 1);
         }
 #pragma unroll
         for (uint32_t n = 0; n < LOADS; n++)
@@ -56,9 +57,9 @@ __device__ __forceinline__ partial merge_splits(const arguments &a, size_t first
 
 /* Warp-wide. Stores eight finished elements of each lane that is `live`. */
 template <typename T>
-__device__ __forceinline__ void store_result(const arguments &a, place at, uint32_t head_stride,
+__device__ __forceinline__ void store_result(const arguments &a, place at, uint32_t value_stride,
                                              uint32_t element, const uint4 &packed, bool live) {
-    uint32_t width = a.heads * head_stride, col = at.head * head_stride + element;
+    uint32_t width = a.heads * value_stride, col = at.head * value_stride + element;
     if (a.rounds == rounding::IN_REGISTERS) {
         pl_narrow_block<T>(a.narrowing.to, at.row, width, live ? col : width, packed);
         if (a.narrowing.instead) return;
@@ -66,12 +67,24 @@ __device__ __forceinline__ void store_result(const arguments &a, place at, uint3
     if (live) *reinterpret_cast<uint4 *>(static_cast<T *>(a.out) + ((size_t)at.row * width + col)) = packed;
 }
 
+/* The gates of eight results, or zeros if there are none to read. */
+__device__ __forceinline__ uint4 load_gates(const arguments &a, place at, uint32_t value_stride,
+                                            uint32_t element, bool live) {
+    return a.gates && live ? a.gates[index_of(a, at) * (value_stride / 8) + element / 8] : uint4{0, 0, 0, 0};
+}
+
+/* What multiplies the weighted values of a query's whole context. Only here does its sink join the sum, so it
+ * counts once however the context was split. */
+__device__ __forceinline__ float inverse_of_sum(const arguments &a, uint32_t head, float max, float sum) {
+    return __fdividef(1.0F, a.sinks ? sum + pl_sink_weight(a.sinks[head], max) : sum);
+}
+
 template <typename T>
-__device__ __forceinline__ uint4 quotients(partial whole) {
-    float inverse = __fdividef(1.0F, whole.sum);
+__device__ __forceinline__ uint4 conclude(const arguments &a, place at, partial whole, const uint4 &gates) {
+    float inverse = inverse_of_sum(a, at.head, whole.max, whole.sum);
 #pragma unroll
     for (float &x : whole.values.v) x *= inverse;
-    return pl_pack_octet<T>(whole.values);
+    return pl_pack_octet<T>(a.gates ? pl_apply_gates<T>(whole.values, gates) : whole.values);
 }
 
 } // namespace pl_attention

@@ -1,6 +1,10 @@
 /* attention_task.cuh: how attention is cut into blocks and tiles. kernels/attention.cu has the overview.
  * A "query" is one head of one row. Those that share a KV head are packed, row by row, into the same tiles,
- * so a page is read once for all of them. */
+ * so a page is read once for all of them.
+ *
+ * The sums of 16 queries over 512 dimensions would take all of a warp's registers. So such a head is cut into
+ * "slices" of its dimensions, and a group of warps has one each. They add up their partial scores in shared
+ * memory, so nothing is read or multiplied twice. */
 #pragma once
 
 #include <type_traits>
@@ -24,9 +28,19 @@ struct shared_rows {
     }
 };
 
-template <uint32_t D_, bool DECODE_, pl_dtype CACHE_>
+/* A round's keys, or its values, in shared memory. With codes, the tokens' scales follow the rows. */
+template <uint32_t SIZE_, uint32_t TOKENS, bool CODED, bool TIGHT>
+struct shared_slab {
+    static constexpr uint32_t SIZE = SIZE_;
+    using Rows = shared_rows<SIZE / (CODED ? 16 : 8), TIGHT>;
+    static constexpr uint32_t SCALES_AT = TOKENS * Rows::PITCH;
+    static constexpr uint32_t CHUNKS = SCALES_AT + (CODED ? TOKENS / 4 : 0);
+};
+
+/* Queries and keys have D dimensions, and values and results have V. */
+template <uint32_t D_, uint32_t V_, bool DECODE_, pl_dtype CACHE_>
 struct tiling {
-    static constexpr uint32_t D = D_;
+    static constexpr uint32_t D = D_, V = V_;
     static constexpr bool DECODE = DECODE_;
     static constexpr pl_dtype CACHE = CACHE_;
     static constexpr bool CODED = CACHE == PL_INT8 || CACHE == PL_E4M3;
@@ -34,12 +48,15 @@ struct tiling {
      */
     using Operand = std::conditional_t<CACHE == PL_BF16, __nv_bfloat16, __half>;
 
+    static constexpr bool SLICED = D > 256;
+    static constexpr uint32_t SLICES = !SLICED ? 1 : DECODE ? 4 : 2;
     /* In a round. Large heads take fewer, to stay within the registers and leave room for a second block. */
-    static constexpr uint32_t KEYS = D > (DECODE ? 128 : CODED ? 64 : 80) ? 32 : 64;
+    static constexpr uint32_t KEYS = SLICED ? 16 : D > (DECODE ? 128 : CODED ? 64 : 80) ? 32 : 64;
     /* The rounds that shared memory holds. Decode needs as many bytes in flight with 8 bits as with 16. */
     static constexpr uint32_t STAGES = DECODE && CODED ? 2 : 1;
-    static constexpr uint32_t WARPS = DECODE ? KEYS / PL_PAGE_TOKENS : 4;
-    static constexpr uint32_t THREADS = WARPS * PL_WARP;
+    /* Groups take different pages in decode, and different queries in prefill. */
+    static constexpr uint32_t GROUPS = DECODE ? KEYS / PL_PAGE_TOKENS : 4 / SLICES;
+    static constexpr uint32_t WARPS = GROUPS * SLICES, THREADS = WARPS * PL_WARP;
     /* The blocks that a multiprocessor has registers for. Without cp.async, copies need more of those. */
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
     static constexpr uint32_t RESIDENT = 2;
@@ -50,26 +67,37 @@ struct tiling {
     /* A warp's work, in tiles of 16. Two tiles of queries halve the reads of shared memory. */
     static constexpr int QUERY_TILES = DECODE || D > 128 ? 1 : 2;
     static constexpr int KEY_TILES = DECODE ? 1 : KEYS / 16;
-    static constexpr uint32_t QUERIES = DECODE ? 16 : WARPS * QUERY_TILES * 16;
-    static constexpr uint32_t OCTETS = D / 8;
+    static constexpr uint32_t QUERIES = DECODE ? 16 : GROUPS * QUERY_TILES * 16;
+    static constexpr uint32_t QUERY_OCTETS = D / 8, OCTETS = V / 8, WARP_OCTETS = OCTETS / SLICES;
+    /* Where queries and slabs do not fit together, the queries move to registers before the first round. */
+    static constexpr bool HOLDS_QUERIES = SLICED && !DECODE;
 
-    /* Shared memory holds the queries, and then a slab of keys and one of values for each stage. With codes,
-     * a slab ends in its tokens' scales, and a factor for each query comes last. Offsets count chunks. */
+    /* Shared memory holds the queries, a slab of keys and one of values for each stage, the slices' partial
+     * scores, and with codes a factor for each query. Offsets count chunks. */
     static constexpr bool TIGHT = !DECODE && (!CODED || D > 128); /* or some cards would hold fewer blocks */
-    using QueryRows = shared_rows<OCTETS, TIGHT>;
-    using CacheRows = shared_rows<CODED ? D / 16 : OCTETS, TIGHT>;
-    static constexpr uint32_t SCALES_AT = KEYS * CacheRows::PITCH;
-    static constexpr uint32_t SLAB_CHUNKS = SCALES_AT + (CODED ? KEYS / 4 : 0);
-    static constexpr uint32_t SLABS_AT = QUERIES * QueryRows::PITCH;
-    static constexpr uint32_t FACTORS_AT = SLABS_AT + 2 * STAGES * SLAB_CHUNKS;
+    using QueryRows = shared_rows<QUERY_OCTETS, TIGHT>;
+    using Keys = shared_slab<D, KEYS, CODED, TIGHT>;
+    using Values = shared_slab<V, KEYS, CODED, TIGHT>;
+    static constexpr uint32_t QUERY_CHUNKS = QUERIES * QueryRows::PITCH;
+    static constexpr uint32_t STAGE_CHUNKS = Keys::CHUNKS + Values::CHUNKS;
+    static constexpr uint32_t SLABS_AT = HOLDS_QUERIES ? 0 : QUERY_CHUNKS;
+    static constexpr uint32_t SCORES_AT = PL_MAX(QUERY_CHUNKS, SLABS_AT + STAGES * STAGE_CHUNKS);
+    static constexpr uint32_t FACTORS_AT = SCORES_AT + (SLICED ? 2 * THREADS : 0);
     static constexpr uint32_t SHARED_BYTES = (FACTORS_AT + (CODED ? QUERIES / 4 : 0)) * 16;
     static_assert(SHARED_BYTES <= 65536, "the smallest card has no more");
 
+    static __device__ __forceinline__ uint32_t group() {
+        return pl_warp() / SLICES;
+    }
+    /* Where the warp's slice begins, in a row of this many chunks. */
+    static __device__ __forceinline__ uint32_t warp_first_chunk(uint32_t chunks) {
+        return pl_warp() % SLICES * (chunks / SLICES);
+    }
     static __device__ __forceinline__ uint32_t warp_first_query() {
-        return DECODE ? 0 : pl_warp() * QUERY_TILES * 16;
+        return DECODE ? 0 : group() * QUERY_TILES * 16;
     }
     static __device__ __forceinline__ uint32_t warp_first_key() {
-        return DECODE ? pl_warp() * 16 : 0;
+        return DECODE && GROUPS > 1 ? group() * 16 : 0;
     }
     /* The query of a lane's accumulators, in one half of one of the warp's tiles. */
     static __device__ __forceinline__ uint32_t lane_query(int tile, int half) {
@@ -96,8 +124,10 @@ struct arguments {
     pl_dtype dtype; /* of the queries and the results */
     float scale_log2;
     float cap_log2;           /* of scores after that scale, or 0 */
+    const float *sinks;       /* [heads], or NULL */
+    const uint4 *gates;       /* laid out as the results are, or NULL */
     float2 *partial_weights;  /* [rows * heads, splits]: max and sum */
-    float *partial_values;    /* [rows * heads, splits, D] */
+    float *partial_values;    /* [rows * heads, splits, V] */
     uint32_t *split_arrivals; /* [spans, gridDim.x] */
     uint32_t *row_arrivals;   /* [spans] */
     rounding rounds;
@@ -161,7 +191,7 @@ __device__ __forceinline__ bool find_task(const arguments &a, task &k) {
     k.queries = min(k.span.row_count * a.heads_per_kv - k.first_query, Tile::QUERIES);
     k.end = position_of(a, k, k.queries - 1) + 1;
     k.begin = pl_window_start(position_of(a, k, 0), a.window);
-    uint32_t start = k.begin / Tile::KEYS * Tile::KEYS;
+    uint32_t start = k.begin / PL_PAGE_TOKENS * PL_PAGE_TOKENS;
     uint32_t share = pl_cover(pl_cover(k.end - start, Tile::KEYS), gridDim.z) * Tile::KEYS;
     k.start = start + blockIdx.z * share;
     k.stop = min(k.start + share, k.end);
@@ -189,12 +219,12 @@ variant choose_variant(pl_dtype kv_dtype, uint32_t head_stride, KernelOf kernel_
                        Tile::QUERIES,   Tile::KEYS,    Tile::RESIDENT};
     };
     auto of_size = [&](auto size) {
-        constexpr uint32_t D = decltype(size)::value;
+        constexpr uint32_t D = decltype(size)::value, V = D == PL_LONG_KEYS ? PL_SHORT_VALUES : D;
         switch (kv_dtype) {
-        case PL_INT8: return describe(tiling<D, DECODE, PL_INT8>{});
-        case PL_E4M3: return describe(tiling<D, DECODE, PL_E4M3>{});
-        case PL_BF16: return describe(tiling<D, DECODE, PL_BF16>{});
-        default: return describe(tiling<D, DECODE, PL_F16>{});
+        case PL_INT8: return describe(tiling<D, V, DECODE, PL_INT8>{});
+        case PL_E4M3: return describe(tiling<D, V, DECODE, PL_E4M3>{});
+        case PL_BF16: return describe(tiling<D, V, DECODE, PL_BF16>{});
+        default: return describe(tiling<D, V, DECODE, PL_F16>{});
         }
     };
     switch (head_stride) {
@@ -204,7 +234,9 @@ variant choose_variant(pl_dtype kv_dtype, uint32_t head_stride, KernelOf kernel_
     case 80: return of_size(std::integral_constant<uint32_t, 80>{});
     case 96: return of_size(std::integral_constant<uint32_t, 96>{});
     case 128: return of_size(std::integral_constant<uint32_t, 128>{});
-    default: return of_size(std::integral_constant<uint32_t, 256>{});
+    case PL_LONG_KEYS: return of_size(std::integral_constant<uint32_t, PL_LONG_KEYS>{});
+    case 256: return of_size(std::integral_constant<uint32_t, 256>{});
+    default: return of_size(std::integral_constant<uint32_t, 512>{});
     }
 }
 

@@ -110,49 +110,111 @@ __device__ __forceinline__ void weigh(const query_factors<Tile> &factors,
 #pragma unroll
     for (int m = 0; m < Tile::QUERY_TILES; m++)
 #pragma unroll
-        for (uint32_t i = 0; i < 4 * Tile::OCTETS; i++) p.values[m][i / 4][i % 4] *= decays[m][i % 4 / 2];
+        for (uint32_t i = 0; i < 4 * Tile::WARP_OCTETS; i++)
+            p.values[m][i / 4][i % 4] *= decays[m][i % 4 / 2];
 }
 
-/* Starts to fill the slab that has just been used, and waits for the next. In decode a warp reads only what
- * it has copied, so it can ask before it waits, and has every slab in flight meanwhile. In prefill, one
- * barrier shows both that all warps are done with the one and that the other has come. */
+/* The warps of a group each have part of every score. The two barriers of a round, or in decode its four,
+ * keep one round's parts from the next's. */
 template <typename Tile>
-__device__ __forceinline__ void turn(const source &ahead, bool values, uint4 *used) {
-    if constexpr (Tile::DECODE) {
+struct slices {
+    static_assert(Tile::QUERY_TILES == 1 && Tile::KEY_TILES == 1, "a lane has two tiles of four scores");
+
+    static __device__ __forceinline__ float4 &part(uint32_t warp, uint32_t tile) {
+        return PL_SHARED(float4)[Tile::SCORES_AT + (2 * warp + tile) * PL_WARP + pl_lane()];
+    }
+
+    static __device__ __forceinline__ void share(const scores<Tile> &s) {
+#pragma unroll
+        for (uint32_t n = 0; n < 2; n++)
+            part(pl_warp(), n) = {s[0][n][0], s[0][n][1], s[0][n][2], s[0][n][3]};
+    }
+
+    /* All add in one order, so that they agree on each maximum and sum. */
+    static __device__ __forceinline__ void add_up(scores<Tile> &s) {
+#pragma unroll
+        for (uint32_t i = 0; i < 2 * Tile::SLICES; i++) {
+            const float4 more = part(Tile::group() * Tile::SLICES + i / 2, i % 2);
+            const float terms[4] = {more.x, more.y, more.z, more.w};
+#pragma unroll
+            for (uint32_t n = 0; n < 4; n++) s[0][i % 2][n] = i < 2 ? terms[n] : s[0][i % 2][n] + terms[n];
+        }
+    }
+};
+
+/* Waits for the warps that read what this one copies. In decode those are its own group. */
+template <typename Tile>
+__device__ __forceinline__ void meet_readers() {
+    if constexpr (Tile::DECODE && !Tile::SLICED) {
         __syncwarp();
     } else {
-        pl_copy_wait<2 * Tile::STAGES - 2>();
         __syncthreads();
     }
-    copy_slab<Tile>(ahead, values, used);
+}
+
+/* Starts to fill the slab that has just been used, and waits for the next. Decode asks before it waits, and
+ * so has every slab in flight meanwhile. In prefill, one barrier shows both that all warps are done with the
+ * one and that the other has come. */
+template <typename Tile, bool VALUES>
+__device__ __forceinline__ void turn(const source &ahead, uint4 *used) {
+    if constexpr (!Tile::DECODE) pl_copy_wait<2 * Tile::STAGES - 2>();
+    meet_readers<Tile>();
+    copy_slab<Tile, VALUES>(ahead, used);
     pl_copy_commit();
     if constexpr (Tile::DECODE) {
         pl_copy_wait<2 * Tile::STAGES - 1>();
-        __syncwarp();
+        meet_readers<Tile>();
     }
 }
 
 template <typename Tile>
 __device__ __forceinline__ uint4 *keys_of_stage(uint32_t stage) {
-    return PL_SHARED(uint4) + Tile::SLABS_AT + stage * 2 * Tile::SLAB_CHUNKS;
+    return PL_SHARED(uint4) + Tile::SLABS_AT + stage * Tile::STAGE_CHUNKS;
 }
 
-/* Asks for the first rounds, and waits for the queries and the first keys. */
 template <typename Tile>
-__device__ __forceinline__ void fill_stages(const arguments &a, const task &k) {
+__device__ __forceinline__ void bring_queries(const arguments &a, const task &k) {
+    if constexpr (Tile::CODED) {
+        with_model_type<Tile>(a, [&](auto type) { convert_queries<decltype(type), Tile>(a, k); });
+    } else {
+        copy_queries<Tile>(a, k);
+    }
+}
+
+/* The queries pass through the memory of the slabs, which is free again on return. */
+template <typename Tile>
+__device__ __forceinline__ void hold_queries(const arguments &a, const task &k, held_queries<Tile> &held) {
+    bring_queries<Tile>(a, k);
+    pl_copy_commit();
+    pl_copy_wait<0>();
+    __syncthreads();
+#pragma unroll
+    for (uint32_t i = 0; i < PL_COUNT(held); i++) load_queries<Tile>(16 * i, held[i]);
+    __syncthreads();
+}
+
+/* Asks for the first rounds, and waits for the queries and the first keys. Queries that are copied share a
+ * group of copies with those keys, and those that are converted fill the time until the keys come. */
+template <typename Tile>
+__device__ __forceinline__ void fill_stages(const arguments &a, const task &k, held_queries<Tile> &held) {
     uint32_t pages[Tile::STAGES];
 #pragma unroll
     for (uint32_t stage = 0; stage < Tile::STAGES; stage++)
         pages[stage] = page_of<Tile>(a, k, k.start + stage * Tile::KEYS);
-    if constexpr (!Tile::CODED) copy_queries<Tile>(a, k);
+    if constexpr (Tile::HOLDS_QUERIES) {
+        hold_queries<Tile>(a, k, held);
+    } else if constexpr (!Tile::CODED) {
+        bring_queries<Tile>(a, k);
+    }
 #pragma unroll
-    for (uint32_t i = 0; i < 2 * Tile::STAGES; i++) {
-        copy_slab<Tile>(source_of<Tile>(a, k, k.start + i / 2 * Tile::KEYS, pages[i / 2]), i % 2,
-                        keys_of_stage<Tile>(0) + i * Tile::SLAB_CHUNKS);
+    for (uint32_t stage = 0; stage < Tile::STAGES; stage++) {
+        const source round = source_of<Tile>(a, k, k.start + stage * Tile::KEYS, pages[stage]);
+        copy_slab<Tile, false>(round, keys_of_stage<Tile>(stage));
+        pl_copy_commit();
+        copy_slab<Tile, true>(round, keys_of_stage<Tile>(stage) + Tile::Keys::CHUNKS);
         pl_copy_commit();
     }
-    if constexpr (Tile::CODED)
-        with_model_type<Tile>(a, [&](auto type) { convert_queries<decltype(type), Tile>(a, k); });
+    if constexpr (Tile::CODED && !Tile::HOLDS_QUERIES) bring_queries<Tile>(a, k);
     pl_copy_wait<2 * Tile::STAGES - 1>();
     __syncthreads();
 }
@@ -162,7 +224,8 @@ template <typename Tile>
 __device__ __forceinline__ void walk_keys(const arguments &a, const task &k, accumulators<Tile> &p) {
     constexpr uint32_t AHEAD = Tile::STAGES * Tile::KEYS;
     uint32_t next_page = page_of<Tile>(a, k, k.start + AHEAD);
-    fill_stages<Tile>(a, k);
+    held_queries<Tile> held;
+    fill_stages<Tile>(a, k, held);
 
     p = {};
 #pragma unroll
@@ -171,28 +234,33 @@ __device__ __forceinline__ void walk_keys(const arguments &a, const task &k, acc
 #pragma unroll 1
     for (uint32_t position = k.start, stage = 0; position < k.stop;
          position += Tile::KEYS, stage = (stage + 1) % Tile::STAGES) {
-        uint4 *keys = keys_of_stage<Tile>(stage), *values = keys + Tile::SLAB_CHUNKS;
+        uint4 *keys = keys_of_stage<Tile>(stage), *values = keys + Tile::Keys::CHUNKS;
         uint32_t page = next_page; /* it was read a round ago, so no copy waits for it */
         next_page = page_of<Tile>(a, k, position + AHEAD + Tile::KEYS);
         scores<Tile> s = {};
-        multiply_keys<Tile>(keys, s);
-        turn<Tile>(source_of<Tile>(a, k, position + AHEAD, page), false, keys);
+        multiply_keys<Tile>(held, keys, s);
+        if constexpr (Tile::SLICED) slices<Tile>::share(s);
+        turn<Tile, false>(source_of<Tile>(a, k, position + AHEAD, page), keys);
+        if constexpr (Tile::SLICED) slices<Tile>::add_up(s);
 
         query_factors<Tile> factors;
         load_factors<Tile>(a, factors);
         token_scales<Tile> value_scales = {};
-        if constexpr (Tile::CODED) load_scales<Tile>(values, value_scales);
+        if constexpr (Tile::CODED) load_scales<Tile, typename Tile::Values>(values, value_scales);
         if (a.cap_log2 > 0) cap_scores<Tile>(a.cap_log2, factors, s);
         if (position + Tile::KEYS > seen_by_all || position + a.window < k.end)
             hide_unseen<Tile>(a, k, position, s, value_scales);
         weigh<Tile>(factors, value_scales, s, p);
         add_values<Tile>(s, values, p.values);
-        turn<Tile>(source_of<Tile>(a, k, position + AHEAD, page), true, values);
+        turn<Tile, true>(source_of<Tile>(a, k, position + AHEAD, page), values);
     }
+    /* The weighted values lack the codes' unit, so `max` takes it, and the sums give it up. */
 #pragma unroll
-    for (auto &sums : p.sum)
-#pragma unroll
-        for (float &sum : sums) sum = pl_warp_reduce<4>(sum, pl_plus{}) * (1 / code_unit<Tile>());
+    for (int i = 0; i < 2 * Tile::QUERY_TILES; i++) {
+        float &sum = p.sum[i / 2][i % 2];
+        sum = pl_warp_reduce<4>(sum, pl_plus{}) * (1 / code_unit<Tile>());
+        if (code_unit_log2<Tile>() > 0) p.max[i / 2][i % 2] += (float)code_unit_log2<Tile>();
+    }
 }
 
 } // namespace pl_attention

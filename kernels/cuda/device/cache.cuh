@@ -6,8 +6,8 @@
 
 /* From the first page to a head's keys. Its values are one slab further. */
 static __device__ __forceinline__ size_t pl_keys_offset(uint32_t page, uint32_t kv_head, uint32_t kv_heads,
-                                                        uint32_t slab_bytes) {
-    return ((size_t)page * kv_heads + kv_head) * 2 * slab_bytes;
+                                                        uint32_t head_bytes) {
+    return ((size_t)page * kv_heads + kv_head) * head_bytes;
 }
 
 /* From the start of an 8-bit slab to a token's scale. */

@@ -15,10 +15,6 @@ static __device__ __forceinline__ uint32_t pl_input_row(const pl_cuda_product &p
     return p.slot_rows ? p.slot_rows[slot] : slot;
 }
 
-static __device__ __forceinline__ float pl_sigmoid_times(float x, float y) {
-    return __fdividef(y, 1.0F + pl_exp2(fminf(-x * PL_LOG2_E, 126.0F)));
-}
-
 static __device__ __forceinline__ float pl_activate(pl_activation activation, float x) {
     switch (activation) {
     case PL_SILU: return pl_sigmoid_times(x, x);
@@ -40,7 +36,7 @@ static __device__ __forceinline__ float pl_gate(pl_activation activation, float 
 /* Rotates the pairs of a query or key, of which `o` has the elements from `element` on. */
 static __device__ __forceinline__ void pl_rotate(const pl_cuda_product &p, uint32_t row, uint32_t head,
                                                  uint32_t element, pl_octet &o) {
-    if (head >= p.cache.shape.heads + p.cache.shape.kv_heads) return;
+    if (head >= pl_first_value_head(&p.cache.shape)) return;
 #pragma unroll
     for (uint32_t i = 0; i < 8; i += 2) {
         uint32_t pair = (element + i) / 2;
@@ -55,12 +51,37 @@ static __device__ __forceinline__ void pl_rotate(const pl_cuda_product &p, uint3
 /* The slab for a K or V head, numbered as in the product's outputs. */
 static __device__ __forceinline__ char *pl_slab_of(const pl_cuda_product &p, uint32_t page, uint32_t head,
                                                    pl_dtype kv_dtype) {
-    uint32_t slab_bytes = pl_cuda_slab_bytes(kv_dtype, p.cache.shape.head_stride);
-    uint32_t kv_head = head - p.cache.shape.heads;
-    bool values = kv_head >= p.cache.shape.kv_heads;
-    if (values) kv_head -= p.cache.shape.kv_heads;
-    return static_cast<char *>(p.cache.pages) +
-           pl_keys_offset(page, kv_head, p.cache.shape.kv_heads, slab_bytes) + (values ? slab_bytes : 0);
+    const pl_attention_shape &s = p.cache.shape;
+    bool values = head >= pl_first_value_head(&s);
+    uint32_t kv_head = head - (values ? pl_first_value_head(&s) : s.heads);
+    uint32_t head_bytes = pl_cuda_head_bytes(kv_dtype, s.head_stride, pl_value_stride(&s));
+    return static_cast<char *>(p.cache.pages) + pl_keys_offset(page, kv_head, s.kv_heads, head_bytes) +
+           (values ? pl_cuda_slab_bytes(kv_dtype, s.head_stride) : 0);
+}
+
+static __device__ __forceinline__ uint32_t pl_stride_of_head(const pl_attention_shape &s, uint32_t head) {
+    return head < pl_first_value_head(&s) ? s.head_stride : pl_value_stride(&s);
+}
+
+/* Rotates a head's elements, and finds their place: among the queries, or in a 16-bit cache. That is NULL for
+ * the key or the value of a row that only pads. */
+template <typename T>
+__device__ __forceinline__ T *pl_place_head(const pl_cuda_product &p, uint32_t row, pl_head_element at,
+                                            pl_octet &o) {
+    const pl_attention_shape &s = p.cache.shape;
+    const pl_row place = p.cache.rows[row];
+    pl_rotate(p, row, at.head, at.element, o);
+    if (at.head >= s.heads) {
+        if (place.page == PL_CUDA_NO_PAGE) return nullptr;
+        return reinterpret_cast<T *>(pl_slab_of(p, place.page, at.head, PL_F16)) +
+               (place.position % PL_PAGE_TOKENS * pl_stride_of_head(s, at.head) + at.element);
+    }
+    if (p.cache.growth.rate != 0) {
+        float growth = 1 + p.cache.growth.rate * logf((float)(1 + place.position / p.cache.growth.period));
+#pragma unroll
+        for (float &x : o.v) x *= growth;
+    }
+    return static_cast<T *>(p.out) + ((size_t)row * p.out_stride + at.head * s.head_stride + at.element);
 }
 
 /* Applies all of the epilogue but the bias. */
@@ -87,16 +108,9 @@ __device__ __forceinline__ void pl_finish_outputs(const pl_cuda_product &p, uint
         *reinterpret_cast<uint2 *>(static_cast<T *>(p.out) + row_start +
                                    output / 2) = {pl_pack<T>(o.v[0], o.v[2]), pl_pack<T>(o.v[4], o.v[6])};
         return;
-    case PL_CUDA_CACHE: {
-        uint32_t head = p.cache.first_head + output / p.cache.shape.head_stride,
-                 element = output % p.cache.shape.head_stride;
-        pl_row place = p.cache.rows[row];
-        pl_rotate(p, row, head, element, o);
-        if (head >= p.cache.shape.heads && place.page == PL_CUDA_NO_PAGE) return;
-        if (head >= p.cache.shape.heads)
-            to = reinterpret_cast<T *>(pl_slab_of(p, place.page, head, PL_F16)) +
-                 (place.position % PL_PAGE_TOKENS * p.cache.shape.head_stride + element);
-    }
+    case PL_CUDA_CACHE:
+        to = pl_place_head<T>(p, row, pl_head_element_at(&p.cache.shape, p.cache.first_column + output), o);
+        if (!to) return;
     }
     pl_store_octet(to, o);
 }

@@ -174,6 +174,11 @@ static __device__ __forceinline__ float pl_softmax_base(float max) {
     return max == -INFINITY ? 0.0F : max;
 }
 
+/* sigmoid(x) * y */
+static __device__ __forceinline__ float pl_sigmoid_times(float x, float y) {
+    return __fdividef(y, 1.0F + pl_exp2(fminf(-x * PL_LOG2_E, 126.0F)));
+}
+
 /* limit * tanh(x / limit) */
 static __device__ __forceinline__ float pl_cap(float x, float limit) {
     float decay = pl_exp2(fabsf(x) * __fdividef(-2 * PL_LOG2_E, limit));

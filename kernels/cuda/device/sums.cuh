@@ -28,3 +28,13 @@ __device__ __forceinline__ pl_octet pl_load_sums(const pl_cuda_product &p, const
     return pl_unpack_sums<T>(p, static_cast<const uint4 *>(sums)[(row * p.outputs + output) / 8],
                              pl_missing_input_scale(p, row), output);
 }
+
+/* One of a product's 16-bit sums. */
+template <typename T>
+__device__ __forceinline__ float pl_load_sum(const pl_cuda_product &p, const void *sums, size_t row,
+                                             uint32_t output) {
+    uint32_t bits = static_cast<const uint16_t *>(sums)[row * p.outputs + output];
+    if (!p.unscaled_sums) return pl_unpack<T>(bits).x;
+    return pl_unpack<__nv_bfloat16>(bits).x *
+           (pl_row_major_scales(&p.weights)[output] * pl_missing_input_scale(p, row));
+}

@@ -29,9 +29,10 @@ static inline bool pl_hopper_takes_product(const pl_cuda_product *p) {
 /* As pl_cuda_own_product. */
 void pl_hopper_product(const pl_cuda_queue *q, const pl_cuda_product *p);
 
-/* Smaller heads would leave most of each tile empty. */
+/* Smaller heads would leave most of each tile empty, and the sums of larger ones exceed a warp's registers.
+ */
 static inline bool pl_hopper_takes_attention(const pl_attention_shape *s) {
-    return s->heads > 0 && s->head_stride >= 64;
+    return s->heads > 0 && s->head_stride >= 64 && s->head_stride <= 256;
 }
 
 /* Attention for the spans of more than one row, of which there must be some. */

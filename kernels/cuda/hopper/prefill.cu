@@ -1,6 +1,7 @@
 /* prefill.cu: causal attention for prompts by wgmma, over the paged cache, on FlashAttention-3's schedule.
- * Shapes: query, out [rows, heads, head stride], for strides up to D. As in attention.cu, a query is one head
- *         of one row, and those that share a KV head are packed row by row into the same tiles.
+ * Shapes: query [rows, heads, head stride]; out and any gates [rows, heads, value stride]; for strides up to
+ *         D. As in attention.cu, a query is one head of one row, and those that share a KV head are packed
+ *         row by row into the same tiles.
  * Layout: each multiprocessor has one block, which draws tasks from a counter, the longest of a span first.
  *         A task is 128 queries. One warpgroup copies their pages into a pipeline, and widens an 8-bit cache
  *         on the way. Two more take 64 queries each. In a round, one starts the scores of these keys and the
@@ -8,6 +9,7 @@
  * Bytes:  a task reads each key and value that it sees once, mostly from L2: 1 byte for 128 flops.
  * Bound:  tensor cores.
  * Order:  a query's keys are taken in rounds that start at the first page which its task sees. */
+#include "kernels/cuda/device/attention_ending.cuh"
 #include "kernels/cuda/hopper/prefill_producer.cuh"
 
 using namespace pl_prefill;
@@ -100,9 +102,19 @@ __device__ __forceinline__ void store_results(const arguments &a, const task &k,
                                               const float (&results)[Tile::D / 2]) {
 #pragma unroll
     for (uint32_t half = 0; half < 2; half++) {
-        const uint32_t query = pl_consumer_row() + 8 * half;
-        const float inverse = __fdividef(1.0F, pl_warp_reduce<4>(m.sum[half], pl_plus{}));
-        uint4 *to = a.out + (size_t)index_of(a, k, query) * a.chunks;
+        const uint32_t query = pl_consumer_row() + 8 * half, index = index_of(a, k, query);
+        const size_t own = (size_t)index * a.value_chunks + pl_lane() % 4;
+        auto is_live = [&](uint32_t first) {
+            return query < k.queries && first + pl_lane() % 4 < a.value_chunks;
+        };
+        /* A load cannot pass a store, so all of the gates are asked for first. */
+        uint4 gates[Tile::CHUNKS / 4];
+#pragma unroll
+        for (uint32_t i = 0; i < Tile::CHUNKS / 4; i++)
+            gates[i] = a.gates && is_live(4 * i) ? a.gates[own + 4 * i] : uint4{0, 0, 0, 0};
+        float sum = pl_warp_reduce<4>(m.sum[half], pl_plus{});
+        if (a.sinks) sum += pl_sink_weight(a.sinks[index % a.heads], m.max[half]);
+        const float inverse = __fdividef(1.0F, sum);
 #pragma unroll
         for (uint32_t first = 0; first < Tile::CHUNKS; first += 4) {
             uint32_t pairs[4];
@@ -112,8 +124,10 @@ __device__ __forceinline__ void store_results(const arguments &a, const task &k,
                 pairs[i] = pl_pack<T>(pair[0] * inverse, pair[1] * inverse);
             }
             transpose(pairs);
-            const uint32_t chunk = first + pl_lane() % 4;
-            if (query < k.queries && chunk < a.chunks) to[chunk] = {pairs[0], pairs[1], pairs[2], pairs[3]};
+            uint4 packed = {pairs[0], pairs[1], pairs[2], pairs[3]};
+            if (a.gates)
+                packed = pl_pack_octet<T>(pl_apply_gates<T>(pl_unpack_octet<T>(packed), gates[first / 4]));
+            if (is_live(first)) a.out[own + first] = packed;
         }
     }
 }
@@ -259,6 +273,8 @@ void pl_hopper_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend
     arguments a = {};
     a.query = static_cast<const uint4 *>(args->query);
     a.out = static_cast<uint4 *>(args->out);
+    a.gates = static_cast<const uint4 *>(args->gates);
+    a.sinks = args->sinks;
     a.cache = static_cast<const char *>(args->kv.pages);
     a.spans = b->spans + h.single_spans;
     a.pages = b->pages[args->kv.pool];
@@ -268,8 +284,10 @@ void pl_hopper_attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend
     a.kv_heads = s->kv_heads;
     a.heads_per_kv = pl_heads_per_kv_head(s);
     a.chunks = s->head_stride / 8;
+    a.value_chunks = pl_value_stride(s) / 8;
     a.kv_dtype = q->shape.kv_dtype;
-    a.slab_bytes = pl_cuda_slab_bytes(a.kv_dtype, s->head_stride);
+    a.keys_bytes = pl_cuda_slab_bytes(a.kv_dtype, s->head_stride);
+    a.head_bytes = pl_cuda_head_bytes(a.kv_dtype, s->head_stride, pl_value_stride(s));
     a.window = args->window ? args->window : INT32_MAX;
     a.scale_log2 = args->scale * PL_LOG2_E;
     a.cap = args->cap / args->scale;

@@ -33,6 +33,7 @@ __device__ __forceinline__ void copy_queries(const arguments &a, const task &k, 
  * head's stride. */
 struct page_part {
     const char *slab;
+    uint32_t chunks;    /* in one of its rows */
     uint32_t first_key; /* within the round */
     uint32_t past_begin, seen;
 
@@ -47,26 +48,26 @@ __device__ __forceinline__ page_part find_page(const arguments &a, const task &k
     const uint32_t first_key = (pl_afresh(pl_warp()) * Tile::PAGES + index) * PL_PAGE_TOKENS;
     const uint32_t position = round + first_key;
     const uint32_t page = position < k.end ? a.pages[k.first_page + position / PL_PAGE_TOKENS] : 0;
-    return {a.cache + pl_keys_offset(page, k.kv_head, a.kv_heads, a.slab_bytes) + (values ? a.slab_bytes : 0),
-            first_key, position - k.begin, k.end - k.begin};
+    return {a.cache + pl_keys_offset(page, k.kv_head, a.kv_heads, a.head_bytes) + (values ? a.keys_bytes : 0),
+            values ? a.value_chunks : a.chunks, first_key, position - k.begin, k.end - k.begin};
 }
 
 template <typename Tile>
-__device__ __forceinline__ void copy_pages(const arguments &a, const page_part (&pages)[Tile::PAGES],
-                                           typename Tile::shared &s, typename Tile::cursor at) {
+__device__ __forceinline__ void copy_pages(const page_part (&pages)[Tile::PAGES], typename Tile::shared &s,
+                                           typename Tile::cursor at) {
     s.cache_pipeline.await_empty(at);
     const uint32_t lane = pl_afresh(pl_lane()), chunk = lane % 8;
 #pragma unroll
     for (uint32_t i = 0; i < 4 * Tile::PAGES; i++) {
         const page_part &page = pages[i / 4];
         const uint32_t slot = i % 4 * 4 + lane / 8;
-        const uint4 *from = reinterpret_cast<const uint4 *>(page.slab) + (slot * a.chunks + chunk);
+        const uint4 *from = reinterpret_cast<const uint4 *>(page.slab) + (slot * page.chunks + chunk);
         uint4 *to = &s.stages[at.stage][(page.first_key + i % 4 / 2 * 8) * 8] +
                     pl_tile_place<Tile::KEYS>(slot % 8, chunk);
 #pragma unroll
         for (uint32_t first = 0; first < Tile::CHUNKS; first += 8)
             pl_copy_async(to + pl_tile_place<Tile::KEYS>(0, first), from + first,
-                          page.sees(slot) && first + chunk < a.chunks);
+                          page.sees(slot) && first + chunk < page.chunks);
     }
     s.cache_pipeline.fill_by_copies(at);
 }
@@ -109,23 +110,20 @@ struct narrow_stage {
         return own[pl_tile_place<Tile::KEYS>(8 * i, first)];
     }
 
-    __device__ __forceinline__ void start(const arguments &a, const page_part (&pages)[Tile::PAGES],
-                                          typename Tile::shared &s) {
+    __device__ __forceinline__ void start(const page_part (&pages)[Tile::PAGES], typename Tile::shared &s) {
         const uint32_t thread = pl_afresh(threadIdx.x);
         s.cache_pipeline.await_empty(at);
 #pragma unroll
         for (uint32_t i = 0; i < SLOTS; i++) {
             const char *slab = pages[i / 2].slab;
-            const uint32_t slot = i % 2 * 8 + thread % PL_WARP / 4;
+            const uint32_t slot = i % 2 * 8 + thread % PL_WARP / 4, chunks = pages[i / 2].chunks;
             const bool seen = pages[i / 2].sees(slot);
-            scales[i] =
-                seen ? *reinterpret_cast<const float *>(slab + pl_scale_offset(8 * a.chunks, slot)) : 0;
-            const uint2 *from =
-                reinterpret_cast<const uint2 *>(slab) + (slot * a.chunks + first_chunk(thread));
+            scales[i] = seen ? *reinterpret_cast<const float *>(slab + pl_scale_offset(8 * chunks, slot)) : 0;
+            const uint2 *from = reinterpret_cast<const uint2 *>(slab) + (slot * chunks + first_chunk(thread));
 #pragma unroll
             for (uint32_t first = 0; first < Tile::CHUNKS; first += 8)
                 pl_copy_async(&place(s, thread, i, first, 0), from + first,
-                              seen && first + first_chunk(thread) < a.chunks);
+                              seen && first + first_chunk(thread) < chunks);
         }
     }
 
@@ -176,9 +174,9 @@ __device__ __forceinline__ void bring_task(const arguments &a, const task &k, ty
             for (uint32_t n = 0; n < Tile::PAGES; n++) pages[n] = find_page<Tile>(a, k, round, values, n);
             if constexpr (NARROW) {
                 latest.at = at;
-                latest.start(a, pages, s);
+                latest.start(pages, s);
             } else {
-                copy_pages<Tile>(a, pages, s, at);
+                copy_pages<Tile>(pages, s, at);
             }
             at.advance();
         }

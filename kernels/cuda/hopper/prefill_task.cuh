@@ -41,14 +41,17 @@ using task_cursor = pl_pipeline<1>::cursor;
 struct arguments {
     const uint4 *query;
     uint4 *out;
+    const uint4 *gates; /* laid out as `out` is, or NULL */
+    const float *sinks; /* [heads], or NULL */
     const char *cache;
     const pl_span *spans; /* those of this launch */
     const uint32_t *pages;
     uint32_t span_count, first_row;
     uint32_t heads, kv_heads, heads_per_kv;
-    uint32_t chunks; /* of 8 elements in a head */
+    uint32_t chunks, value_chunks; /* of 8 elements: in a query or a key, and in a value */
     pl_dtype kv_dtype;
-    uint32_t slab_bytes, window;
+    uint32_t keys_bytes, head_bytes; /* in a page */
+    uint32_t window;
     float scale_log2;
     float cap;         /* of scores before they are scaled, or 0 */
     uint32_t tickets;  /* tile numbers times KV heads */

@@ -18,6 +18,12 @@ static bool needs_splitting(const pl_cuda_queue *q, const pl_batch *b, const pl_
     return 2 * tasks <= q->multiprocessors && seen > rows + LONG_PREFIX;
 }
 
+/* Layers that differ in these take different times, or different ways through a kernel. */
+static uint32_t variant_of(const pl_attend_args *a) {
+    enum { WINDOW = 1 << 16, SINKS = 1 << 17, GATES = 1 << 18 };
+    return a->shape.kv_heads | (a->window ? WINDOW : 0) | (a->sinks ? SINKS : 0) | (a->gates ? GATES : 0);
+}
+
 /* `rows` are those of the longer spans. */
 static pl_cuda_candidate choose(pl_device *d, const pl_batch *b, const pl_attend_args *a, uint32_t rows) {
     if (rows == 0 || needs_splitting(&d->queue, b, a, rows)) return PL_CUDA_BASELINE;
@@ -25,7 +31,7 @@ static pl_cuda_candidate choose(pl_device *d, const pl_batch *b, const pl_attend
                          .rows = rows,
                          .outputs = pl_query_width(&a->shape),
                          .depth = a->shape.head_stride,
-                         .variant = a->shape.kv_heads};
+                         .variant = variant_of(a)};
     if (d->hopper && pl_hopper_takes_attention(&a->shape))
         pl_cuda_offer(&site, PL_CUDA_CUTLASS_ATTENTION, rows >= PL_HOPPER_TILE_QUERIES);
     return pl_cuda_choose(d, &site);

@@ -21,7 +21,7 @@ static bool check_shape(const pl_shape *s, pl_status *st) {
                        s->hidden, PL_MATRIX_UNIT, PL_CUDA_MAX_HIDDEN);
     for (uint32_t i = 0; i < s->attention_shapes; i++) {
         const pl_attention_shape *a = &s->attention[i];
-        if (a->heads > 0 && pl_head_stride(a->head_stride) != a->head_stride)
+        if (a->heads > 0 && !pl_has_attention_kernels(a))
             return pl_fail(st, PL_INVALID, "there is no GPU kernel for heads of %u elements", a->head_stride);
     }
     const pl_largest_sizes most = pl_largest_sizes_of(s);
@@ -197,6 +197,7 @@ const pl_ops pl_backend = {
     .angles = pl_cuda_op_angles,
     .reduce_norm = pl_cuda_op_reduce_norm,
     .qkv = pl_cuda_op_qkv,
+    .finish_qkv = pl_cuda_op_finish_qkv,
     .attend = pl_cuda_op_attend,
     .expand = pl_cuda_op_expand,
     .project = pl_cuda_op_project,

@@ -14,21 +14,6 @@ void pl_cuda_op_angles(pl_device *d, const pl_batch *b, const pl_angles_args *a)
     pl_cuda_check_launches(&d->failure);
 }
 
-void pl_cuda_op_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a) {
-    if (!pl_cuda_has_work(d, b->header.count.rows) || a->shape.heads == 0) return;
-    pl_cuda_product p = pl_cuda_product_of(a->in, b->header.count.rows, &a->weights, PL_CUDA_CACHE, a->query,
-                                           pl_query_width(&a->shape));
-    p.cache = (pl_cuda_cache_write){.rows = b->rows[a->kv.pool],
-                                    .angles = a->angles,
-                                    .pairs = a->pairs,
-                                    .shape = a->shape,
-                                    .pages = a->kv.pages,
-                                    .first_head = a->first_head,
-                                    .norm = a->norm,
-                                    .scales = a->scales};
-    pl_cuda_multiply(d, &p, d->queue.shape.max_rows);
-}
-
 void pl_cuda_op_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a) {
     if (!pl_cuda_has_work(d, b->header.count.rows) || a->shape.width == 0) return;
     pl_cuda_product p =

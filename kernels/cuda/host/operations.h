@@ -18,7 +18,6 @@ bool pl_cuda_op_transfer(pl_device *d, const pl_batch *b, const pl_batch *host_b
 /* forward.c */
 void pl_cuda_op_embed(pl_device *d, const pl_batch *b, const pl_embed_args *a);
 void pl_cuda_op_angles(pl_device *d, const pl_batch *b, const pl_angles_args *a);
-void pl_cuda_op_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a);
 void pl_cuda_op_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a);
 void pl_cuda_op_project(pl_device *d, const pl_batch *b, const pl_project_args *a);
 
@@ -27,6 +26,11 @@ void pl_cuda_op_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_nor
 
 /* hopper.c: sets d->hopper. False if the device has failed. */
 bool pl_cuda_load_hopper(pl_device *d);
+
+/* qkv.c */
+void pl_cuda_op_qkv(pl_device *d, const pl_batch *b, const pl_qkv_args *a);
+void pl_cuda_op_finish_qkv(pl_device *d, const pl_batch *b, const pl_finish_qkv_args *a);
+bool pl_cuda_warm_squares(pl_device *d); /* Collective. The kernel and the sizes of sum that only that uses */
 
 /* attend.c */
 void pl_cuda_op_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a);

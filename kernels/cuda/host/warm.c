@@ -301,7 +301,8 @@ bool pl_cuda_op_warm(pl_device *d, pl_status *st) {
     run_plans(d, &t);
     /* After a failure the block is left for `close`: freeing it would wait for a collective that is stuck. */
     if (!pl_cuda_op_finish(d, st)) return false;
-    if (d->comm.ranks > 1 && !run_collectives(d, &t)) return pl_cuda_report(d, st);
+    if ((d->comm.ranks > 1 && !run_collectives(d, &t)) || !pl_cuda_warm_squares(d))
+        return pl_cuda_report(d, st);
 
     pl_arena_forget(block.base, block.size);
     d->choices.phase = PL_CUDA_WARM;

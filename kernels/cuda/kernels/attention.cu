@@ -1,9 +1,9 @@
 /* attention.cu: causal attention over the paged cache, on tensor cores, with a running softmax. This file
  * cuts a step into launches of attention_decode.cu and attention_prefill.cu, and merges prefill's splits.
- * Shapes: query, out [rows, heads, D].
+ * Shapes: query [rows, heads, D]; out and any gates [rows, heads, V].
  * Layout: a block takes a tile of one span's queries for one KV head. When that gives few blocks, several
  *         share a context, each with a split of its own.
- * Bytes:  a split costs 4D + 8 for each query, written and read.
+ * Bytes:  a split costs 4V + 8 for each query, written and read.
  * Order:  depends on the number of splits, and so on the batch. */
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/device/attention_results.cuh"
@@ -14,16 +14,17 @@ namespace {
 
 /* A thread takes eight elements of the launch's rows. */
 template <typename T>
-__global__ void merge_kernel(arguments a, uint32_t rows, uint32_t head_stride, uint32_t splits) {
+__global__ void merge_kernel(arguments a, uint32_t rows, uint32_t value_stride, uint32_t splits) {
     pl_release_next();
     pl_await_inputs();
-    uint32_t query = pl_thread_in_grid() / (head_stride / 8),
-             element = pl_thread_in_grid() % (head_stride / 8) * 8;
+    uint32_t query = pl_thread_in_grid() / (value_stride / 8),
+             element = pl_thread_in_grid() % (value_stride / 8) * 8;
     bool live = query < rows * a.heads;
+    const place at = {a.first_row + query / a.heads, query % a.heads};
+    const uint4 gates = load_gates(a, at, value_stride, element, live);
     partial whole;
-    if (live) whole = merge_splits(a, (size_t)query * splits, splits, head_stride, element);
-    store_result<T>(a, {a.first_row + query / a.heads, query % a.heads}, head_stride, element,
-                    quotients<T>(whole), live);
+    if (live) whole = merge_splits(a, (size_t)query * splits, splits, value_stride, element);
+    store_result<T>(a, at, value_stride, element, conclude<T>(a, at, whole, gates), live);
 }
 
 /* The spans of one launch. Each span before them has one row. */
@@ -68,6 +69,8 @@ arguments arguments_of(const pl_cuda_queue *q, const pl_batch *b, const pl_atten
     a.dtype = q->shape.dtype;
     a.scale_log2 = args->scale * PL_LOG2_E;
     a.cap_log2 = args->cap * PL_LOG2_E;
+    a.sinks = args->sinks;
+    a.gates = static_cast<const uint4 *>(args->gates);
     a.partial_weights = static_cast<float2 *>(q->scratch.work);
     a.partial_values =
         reinterpret_cast<float *>(a.partial_weights + q->scratch.partials); /* an even number */
@@ -79,7 +82,7 @@ arguments arguments_of(const pl_cuda_queue *q, const pl_batch *b, const pl_atten
  * prefill the last block would have dozens of rows to read, which a kernel of their own does sooner. */
 rounding choose_rounding(const pl_attention_shape *s, const portion &part, const pl_cuda_fp8_rows &to,
                          uint32_t spare_counters) {
-    uint32_t together = s->head_stride * (part.decode ? pl_heads_per_kv_head(s) : 1);
+    uint32_t together = pl_value_stride(s) * (part.decode ? pl_heads_per_kv_head(s) : 1);
     if (!to.codes) return rounding::NOT_HERE;
     if (pl_cuda_scales_blocks(&to) && together % PL_FP8_BLOCK == 0) return rounding::IN_REGISTERS;
     return part.decode && part.spans <= spare_counters ? rounding::WHOLE_ROW : rounding::NOT_HERE;
@@ -103,8 +106,8 @@ void attend(const pl_cuda_queue *q, const pl_batch *b, const pl_attend_args *arg
     if (splits > 1 && !part.decode) {
         constexpr uint32_t THREADS = 64;
         auto kernel = PL_FOR_DTYPE(a.dtype, merge_kernel);
-        pl_launch_early(q->early, kernel, pl_cover(part.rows * pl_query_width(s) / 8, THREADS), THREADS, 0,
-                        q->stream, a, part.rows, s->head_stride, splits);
+        pl_launch_early(q->early, kernel, pl_cover(part.rows * pl_attended_width(s) / 8, THREADS), THREADS, 0,
+                        q->stream, a, part.rows, pl_value_stride(s), splits);
     }
     if (a.rounds == rounding::NOT_HERE) pl_cuda_narrow_attended(q, args, narrowing, a.first_row, part.rows);
 }
@@ -130,7 +133,7 @@ cudaError_t pl_cuda_prepare_attention(pl_dtype kv_dtype, uint32_t head_stride, u
 void pl_cuda_narrow_attended(const pl_cuda_queue *q, const pl_attend_args *a, const pl_cuda_narrowing *n,
                              uint32_t first_row, uint32_t rows) {
     if (!n->to.codes) return;
-    uint32_t width = pl_query_width(&a->shape);
+    uint32_t width = pl_attended_width(&a->shape);
     pl_cuda_fp8_rows to = n->to;
     to.codes += (size_t)first_row * width;
     to.scales += first_row;

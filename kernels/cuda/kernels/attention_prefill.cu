@@ -1,6 +1,7 @@
 /* attention_prefill.cu: attention for spans of many rows.
- * Layout: a block's warps take different queries, and share each round's keys and values. Where several
- *         blocks share a context, a second kernel merges their results.
+ * Layout: a block's warps take different queries, and share each round's keys and values. With heads of 512,
+ *         two warps take the same queries and a slice each. Where several blocks share a context, a second
+ *         kernel merges their results.
  * Bytes:  a block reads its keys and values once, and most of them from the L2 cache.
  * Bound:  tensor cores. Every warp widens all of an 8-bit round, between its multiplications. */
 #include "kernels/cuda/device/attention_results.cuh"
@@ -19,31 +20,68 @@ __device__ __forceinline__ void store_split(const arguments &a, const task &k, c
         if (query >= k.queries) continue;
         size_t slot = first_slot_of(a, place_of(a, k, query), gridDim.z) + blockIdx.z;
         if (pl_lane() % 4 == 0) a.partial_weights[slot] = {p.max[m][half], p.sum[m][half]};
-        float2 *to = reinterpret_cast<float2 *>(a.partial_values + slot * Tile::D);
+        float2 *to = reinterpret_cast<float2 *>(a.partial_values + slot * Tile::V);
         for_each_pair<Tile>(p.values[m], half, [=](uint32_t pair, float2 sums) { to[pair] = sums; });
     }
 }
 
 /* A warp's results pass through the shared memory of its queries, so that a lane has 16 adjacent bytes. */
+template <typename Tile>
+struct result_chunk {
+    static constexpr uint32_t PER_LANE = 16 * Tile::QUERY_TILES * Tile::WARP_OCTETS / PL_WARP;
+    uint32_t query, chunk;
+
+    __device__ __forceinline__ explicit result_chunk(uint32_t index) {
+        const uint32_t i = index * PL_WARP + pl_lane();
+        query = Tile::warp_first_query() + i / Tile::WARP_OCTETS;
+        chunk = Tile::warp_first_chunk(Tile::OCTETS) + i % Tile::WARP_OCTETS;
+    }
+    __device__ __forceinline__ uint4 &packed() const {
+        return PL_SHARED(uint4)[Tile::QueryRows::at(query, chunk)];
+    }
+};
+
+/* The gates come from global memory, so a lane asks for several before it uses any. */
+template <typename T, typename Tile>
+__device__ __forceinline__ void gate_results(const arguments &a, const task &k) {
+    constexpr uint32_t COUNT = result_chunk<Tile>::PER_LANE, AT_ONCE = COUNT % 4 == 0 ? 4 : 2;
+    static_assert(COUNT % AT_ONCE == 0);
+#pragma unroll 1
+    for (uint32_t first = 0; first < COUNT; first += AT_ONCE) {
+        uint4 gates[AT_ONCE];
+#pragma unroll
+        for (uint32_t i = 0; i < AT_ONCE; i++) {
+            const result_chunk<Tile> own(first + i);
+            gates[i] = load_gates(a, place_of(a, k, own.query), Tile::V, 8 * own.chunk, true);
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < AT_ONCE; i++) {
+            uint4 &packed = result_chunk<Tile>(first + i).packed();
+            packed = pl_pack_octet<T>(pl_apply_gates<T>(pl_unpack_octet<T>(packed), gates[i]));
+        }
+    }
+}
+
 template <typename T, typename Tile>
 __device__ __forceinline__ void store_whole(const arguments &a, const task &k, const accumulators<Tile> &p) {
     using Rows = typename Tile::QueryRows;
 #pragma unroll
     for (int i = 0; i < 2 * Tile::QUERY_TILES; i++) {
         int m = i / 2, half = i % 2;
-        float inverse = __fdividef(1.0F, p.sum[m][half]);
+        uint32_t query = Tile::lane_query(m, half);
+        float inverse = inverse_of_sum(a, place_of(a, k, query).head, p.max[m][half], p.sum[m][half]);
         for_each_pair<Tile>(p.values[m], half, [=](uint32_t pair, float2 sums) {
-            PL_SHARED(uint32_t)
-            [4 * Rows::at(Tile::lane_query(m, half), pair / 4) + pair % 4] =
-                pl_pack<T>(sums.x * inverse, sums.y * inverse);
+            uint32_t word = 4 * Rows::at(query, pair / 4) + pair % 4;
+            PL_SHARED(uint32_t)[word] = pl_pack<T>(sums.x * inverse, sums.y * inverse);
         });
     }
     __syncwarp();
+    if (a.gates) gate_results<T, Tile>(a, k);
 #pragma unroll 1
-    for (uint32_t i = pl_lane(); i < 16 * Tile::QUERY_TILES * Tile::OCTETS; i += PL_WARP) {
-        uint32_t query = Tile::warp_first_query() + i / Tile::OCTETS, chunk = i % Tile::OCTETS;
-        store_result<T>(a, place_of(a, k, query), Tile::D, 8 * chunk,
-                        PL_SHARED(uint4)[Rows::at(query, chunk)], query < k.queries);
+    for (uint32_t i = 0; i < result_chunk<Tile>::PER_LANE; i++) {
+        const result_chunk<Tile> own(i);
+        store_result<T>(a, place_of(a, k, own.query), Tile::V, 8 * own.chunk, own.packed(),
+                        own.query < k.queries);
     }
 }
 
