@@ -175,6 +175,7 @@ const pl_ops pl_backend = {
     .finish_qkv = pl_cpu_finish_qkv,
     .keep_last_rows = pl_cpu_keep_last_rows,
     .attend = pl_cpu_attend,
+    .rescale = pl_cpu_rescale,
     .expand = pl_cpu_expand,
     .project = pl_cpu_project,
     .experts = pl_cpu_experts,

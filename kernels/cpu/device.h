@@ -37,9 +37,13 @@ void pl_cpu_place_vector(pl_device *d, float *to, const pl_piece *piece);
 void pl_cpu_embed(pl_device *d, const pl_batch *b, const pl_embed_args *a);
 void pl_cpu_angles(pl_device *d, const pl_batch *b, const pl_angles_args *a);
 void pl_cpu_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_norm_args *a);
+void pl_cpu_rescale(pl_device *d, const pl_batch *b, const pl_rescale_args *a);
 void pl_cpu_keep_last_rows(pl_device *d, pl_batch *b, const pl_last_rows_args *a);
 void pl_cpu_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a);
 void pl_cpu_project(pl_device *d, const pl_batch *b, const pl_project_args *a);
+
+/* routing.c: fills a->routes, and scales `out` if the router gates that. It spoils scratch.routing. */
+void pl_cpu_route(pl_device *d, uint32_t rows, const pl_experts_args *a);
 
 /* experts.c */
 void pl_cpu_experts(pl_device *d, const pl_batch *b, const pl_experts_args *a);

@@ -91,6 +91,12 @@ void pl_cpu_angles(pl_device *d, const pl_batch *b, const pl_angles_args *a) {
     for_each_row(d, b, a, angles_row);
 }
 
+static void apply_rms_norm(const row_job *j, float *x, const float *gain) {
+    const pl_reduce_norm_args *a = j->args;
+    j->d->simd->normalise(x, x, PL_RMS_NORM, a->epsilon, &(pl_norm){.gain = (float *)gain},
+                          j->d->shape.hidden);
+}
+
 static void norm_row(const row_job *j, size_t row) {
     const pl_reduce_norm_args *a = j->args;
     const pl_simd *simd = j->d->simd;
@@ -99,21 +105,42 @@ static void norm_row(const row_job *j, size_t row) {
     float *residual = a->residual + row * hidden;
     if (a->scale != 1) simd->blend(delta, delta, a->scale, delta, 0, hidden);
     if (a->bias) simd->add(delta, delta, a->bias, hidden);
-    if (a->post_gain)
-        simd->normalise(delta, delta, PL_RMS_NORM, a->epsilon, &(pl_norm){(float *)a->post_gain, NULL},
-                        hidden);
+    if (a->branch.gain) {
+        apply_rms_norm(j, delta, a->branch.gain);
+        simd->add(delta, delta, a->branch.held + row * hidden, hidden);
+    }
+    if (a->post_gain) apply_rms_norm(j, delta, a->post_gain);
     if (a->first) {
         memcpy(residual, delta, hidden * sizeof *delta);
     } else {
         simd->add(residual, residual, delta, hidden);
     }
-    if (a->norm.gain)
+    if (a->residual_scale) simd->blend(residual, residual, *a->residual_scale, residual, 0, hidden);
+    if (a->norm.gain || a->unweighted)
         simd->normalise((float *)a->out + row * hidden, residual, a->kind, a->epsilon, &a->norm, hidden);
 }
 
 void pl_cpu_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_norm_args *a) {
     pl_cpu_comm_all_reduce(&d->comm, a->delta, (size_t)b->header.count.rows * d->shape.hidden);
     for_each_row(d, b, a, norm_row);
+}
+
+static void rescale_into(const row_job *j, size_t row, void *out, const float *gain, float factor) {
+    const pl_rescale_args *a = j->args;
+    size_t hidden = j->d->shape.hidden;
+    float *to = (float *)out + row * hidden;
+    j->d->simd->multiply(to, (const float *)a->in + row * hidden, gain, hidden);
+    if (factor != 1) j->d->simd->blend(to, to, factor, to, 0, hidden);
+}
+
+static void rescale_row(const row_job *j, size_t row) {
+    const pl_rescale_args *a = j->args;
+    rescale_into(j, row, a->out, a->gain, a->factor);
+    if (a->second.gain) rescale_into(j, row, a->second.out, a->second.gain, a->second.factor);
+}
+
+void pl_cpu_rescale(pl_device *d, const pl_batch *b, const pl_rescale_args *a) {
+    for_each_row(d, b, a, rescale_row);
 }
 
 static void move_row(float *rows, size_t width, size_t to, size_t from) {
@@ -148,7 +175,7 @@ static void activate_sums(const void *job, uint32_t row, uint32_t first, uint32_
     const pl_mlp_shape *s = &j->args->shape;
     uint32_t halve = s->gated;
     float *out = (float *)j->args->out + (size_t)row * s->width + (first >> halve);
-    j->d->simd->activate(out, sums, j->args->activation, s->gated, count >> halve);
+    j->d->simd->activate(out, sums, j->args->activation, j->args->limit, s->gated, count >> halve);
 }
 
 void pl_cpu_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a) {
@@ -157,13 +184,30 @@ void pl_cpu_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a) {
                 &(pl_product){.weights = a->weights, .epilogue = activate_sums, .job = &(expand_job){d, a}});
 }
 
+typedef struct {
+    const pl_simd *simd;
+    const pl_project_args *args;
+} project_job;
+
+static void add_sums(const void *job, uint32_t row, uint32_t first, uint32_t count, float *sums) {
+    const project_job *j = job;
+    float *out = (float *)j->args->out + (size_t)row * j->args->matrix.rows + first;
+    j->simd->add(out, out, sums, count);
+}
+
 void pl_cpu_project(pl_device *d, const pl_batch *b, const pl_project_args *a) {
     uint32_t rows = b->header.count.rows;
     if (a->matrix.cols == 0) {
-        memset(a->out, 0, sizeof(float) * rows * a->matrix.rows);
+        if (!a->adds) memset(a->out, 0, sizeof(float) * rows * a->matrix.rows);
         return;
     }
+    const pl_linear weights = {.matrix = a->matrix, .bias = (float *)a->bias};
     pl_packed_inputs in = pl_pack_inputs(d, a->in, NULL, rows, &a->matrix);
-    pl_multiply_into(d, &in, &(pl_linear){.matrix = a->matrix, .bias = (float *)a->bias},
-                     (pl_destination){.out = a->out, .stride = a->matrix.rows});
+    if (a->adds) {
+        pl_multiply(
+            d, &in,
+            &(pl_product){.weights = weights, .epilogue = add_sums, .job = &(project_job){d->simd, a}});
+    } else {
+        pl_multiply_into(d, &in, &weights, (pl_destination){.out = a->out, .stride = a->matrix.rows});
+    }
 }

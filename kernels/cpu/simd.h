@@ -78,7 +78,8 @@ typedef struct {
     void (*multiply)(float *to, const float *a, const float *b, size_t count);
     void (*blend)(float *to, const float *a, float a_share, const float *b, float b_share, size_t count);
     /* When gated, `from` holds `count` pairs of gate and up. */
-    void (*activate)(float *to, const float *from, pl_activation kind, bool gated, size_t count);
+    void (*activate)(float *to, const float *from, pl_activation kind, float limit, bool gated, size_t count);
+    /* A norm with no gain has gains of 1. */
     void (*normalise)(float *to, const float *from, pl_norm_kind kind, float epsilon, const pl_norm *norm,
                       size_t count);
     void (*gate)(float *x, const float *gates, size_t count); /* x * sigmoid(gates) */

@@ -1,15 +1,27 @@
+/* feed_forward.c: MLPs and experts. */
 #include <math.h>
 
 #include "worker/forward/sublayers.h"
 
-/* The sublayer's input, times the gain in that role if it has one. */
-static const void *input_times(pl_pass *p, const pl_placed_sublayer *s, pl_role role, float factor) {
-    const float *gain = pl_weight_in(p, s, role)->vector;
-    if (!gain) return p->layout->normed;
-    void *out = pl_take_spare(p, p->model->hidden);
-    p->op->rescale(p->device, p->batch,
-                   &(pl_rescale_args){.in = p->layout->normed, .gain = gain, .factor = factor, .out = out});
-    return out;
+typedef struct {
+    const void *products, *router;
+} inputs;
+
+/* What a sublayer reads. A branch first applies its own gains to the norm that both branches share, and its
+ * router has others. */
+static inputs inputs_of(pl_pass *p, const pl_placed_sublayer *s, pl_role first_product) {
+    const float *gain = pl_weight_in(p, s, s->sublayer->input_gain)->vector;
+    if (!gain) return (inputs){.products = p->layout->normed, .router = p->layout->normed};
+    pl_rescale_args args = {.in = p->layout->normed,
+                            .gain = gain,
+                            .factor = 1,
+                            .out = pl_take_spare(p, p->model->hidden),
+                            .second = {.gain = pl_weight_in(p, s, PL_ROUTER_NORM)->vector,
+                                       .factor = 1 / sqrtf((float)p->model->hidden)},
+                            .consumer = pl_sole_consumer(p, s, first_product)};
+    if (args.second.gain) args.second.out = pl_take_spare(p, p->model->hidden);
+    p->op->rescale(p->device, p->batch, &args);
+    return (inputs){.products = args.out, .router = args.second.out};
 }
 
 void pl_run_mlp(pl_pass *p, const pl_placed_sublayer *s) {
@@ -19,7 +31,7 @@ void pl_run_mlp(pl_pass *p, const pl_placed_sublayer *s) {
     if (shape.width > 0)
         p->op->expand(p->device, p->batch,
                       &(pl_expand_args){.shape = shape,
-                                        .in = input_times(p, s, row->input_gain, 1),
+                                        .in = inputs_of(p, s, row->mlp.up).products,
                                         .weights = pl_linear_in(p, s, row->mlp.up),
                                         .activation = row->mlp.activation,
                                         .out = l->expanded,
@@ -28,10 +40,10 @@ void pl_run_mlp(pl_pass *p, const pl_placed_sublayer *s) {
     pl_project_output(p, l->expanded, pl_linear_in(p, s, row->mlp.down));
 }
 
-static pl_router router_of(pl_pass *p, const pl_placed_sublayer *s) {
+static pl_router router_of(const pl_pass *p, const pl_placed_sublayer *s, const void *in) {
     return (pl_router){.matrix = pl_weight_in(p, s, PL_ROUTER)->matrix,
                        .routing = s->sublayer->experts.routing,
-                       .in = input_times(p, s, PL_ROUTER_NORM, 1 / sqrtf((float)p->model->hidden)),
+                       .in = in,
                        .bias = pl_weight_in(p, s, PL_ROUTER)->bias,
                        .choice_biases = pl_weight_in(p, s, PL_CHOICE_BIAS)->vector,
                        .expert_scales = pl_weight_in(p, s, PL_EXPERT_SCALES)->vector,
@@ -57,9 +69,10 @@ void pl_run_experts(pl_pass *p, const pl_placed_sublayer *s) {
     const pl_experts_shape shape = pl_experts_shape_of(row, s->ranges);
     if (shape.width == 0 && !(p->has_delta && pl_sublayer_weight(p->model, row, PL_SHARED_SHARE))) return;
     const pl_linear up = pl_linear_in(p, s, PL_EXPERT_UP), down = pl_linear_in(p, s, PL_EXPERT_DOWN);
-    const pl_router router = router_of(p, s);
+    const inputs in = inputs_of(p, s, PL_EXPERT_UP);
+    const pl_router router = router_of(p, s, in.router);
     const pl_experts_args args = {.shape = shape,
-                                  .in = input_times(p, s, row->input_gain, 1),
+                                  .in = in.products,
                                   .router = &router,
                                   .routes = l->routes,
                                   .up = up.matrix,

@@ -61,17 +61,28 @@ INLINE vec activation(vec x, pl_activation kind) {
     case PL_SILU: return times_sigmoid(x, x);
     case PL_GELU_TANH: return times_sigmoid(x, tanh_scale * multiply_add(0.044715F * x * x, x, x));
     case PL_GELU_ERF: return x * normal_integral(x);
-    default: break;
+    case PL_SQUARED_RELU: return larger(splat(0), x) * larger(splat(0), x);
+    case PL_CLAMPED_SWIGLU: return times_sigmoid(x, 1.702F * x);
+    case PL_RELU: break;
     }
     return larger(splat(0), x);
 }
 
-static void activate(float *to, const float *from, pl_activation kind, bool gated, size_t count) {
+INLINE vec gated_activation(vec gate, vec up, pl_activation kind, float limit) {
+    if (kind == PL_CLAMPED_SWIGLU) {
+        gate = smaller(splat(limit), gate);
+        up = smaller(splat(limit), larger(splat(-limit), up)) + 1.0F;
+    }
+    return activation(gate, kind) * up;
+}
+
+static void activate(float *to, const float *from, pl_activation kind, float limit, bool gated,
+                     size_t count) {
     for (size_t i = 0; i < count; i += LANES) {
         if (gated) {
             vec low = load(from + 2 * i);
             vec high = load(from + 2 * i + LANES);
-            store(to + i, activation(evens(low, high), kind) * odds(low, high));
+            store(to + i, gated_activation(evens(low, high), odds(low, high), kind, limit));
         } else {
             store(to + i, activation(load(from + i), kind));
         }
@@ -94,7 +105,8 @@ static void normalise(float *to, const float *from, pl_norm_kind kind, float eps
     }
     float scale = 1.0F / sqrtf(sum_of_lanes(squares) / (float)count + epsilon);
     const float *gain = norm->gain;
-    for (size_t i = 0; i < count; i += LANES) store(to + i, (load(from + i) - mean) * scale * load(gain + i));
+    for (size_t i = 0; i < count; i += LANES)
+        store(to + i, (load(from + i) - mean) * scale * (gain ? load(gain + i) : splat(1)));
     if (norm->bias) add(to, to, norm->bias, count);
 }
 
