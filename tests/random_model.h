@@ -49,3 +49,19 @@ static inline pl_model model_of(pl_hparams h) {
 static inline pl_model random_model(dice *d) {
     return model_of(random_hparams(d));
 }
+
+/* It may have recurrent layers whatever its family, so its tensors may have no names. */
+static inline pl_model random_hybrid_model(dice *d) {
+    pl_hparams h = random_hparams(d);
+    if (!h.window && !h.parallel_block && roll(d, 0, 3) == 0) {
+        uint32_t groups = roll(d, 1, 6);
+        h.recurrent = (pl_recurrent_hparams){.rule = roll(d, PL_DELTA_RULE, PL_MAMBA_2),
+                                             .groups = groups,
+                                             .heads = groups * roll(d, 1, 3),
+                                             .key_size = 16U << roll(d, 0, 3),
+                                             .value_size = 16U << roll(d, 0, 3)};
+        for (uint32_t layer = 0; layer < h.layers; layer++)
+            h.mixers[layer] = layer == 0 || roll(d, 0, 2) ? PL_RECURRENCE : PL_FULL_ATTENTION;
+    }
+    return model_of(h);
+}

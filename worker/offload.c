@@ -53,7 +53,8 @@ static void copy_matrices(pl_worker *w, direction way, const pl_placed_layer *la
                      pl_matrix_bytes(w->layout.shape.device, &p->matrix));
 }
 
-/* A page has the same number on the host and on the device, so the step's page tables serve both. */
+/* A page has the same number on the host and on the device, so the step's page tables serve both. So
+ * has a slot of the state pool. */
 static void copy_pages(pl_worker *w, direction way, const pl_placed_layer *layer) {
     for (const pl_placed_sublayer *s = layer->sublayers; s < layer->sublayers + layer->count; s++) {
         const pl_range *runs = (way == TO_HOST ? w->layout.pages_written : w->layout.pages_read)[s->kv.pool];
@@ -84,18 +85,33 @@ static uint32_t find_runs(const uint8_t *marks, uint32_t pages, uint8_t mark, pl
     return count;
 }
 
+static void mark_pages(const pl_batch *b, uint32_t pool, uint32_t window, uint8_t *marks) {
+    for (const pl_span *span = b->spans; span < b->spans + b->header.count.spans; span++)
+        for (uint32_t i = pl_window_start(span->first_position, window) / PL_PAGE_TOKENS;
+             i * PL_PAGE_TOKENS < span->first_position; i++)
+            marks[b->pages[pool][span->first_page + i]] |= PAGE_READ;
+    for (uint32_t r = 0; r < b->header.count.rows; r++) marks[b->rows[pool][r].page] |= PAGE_WRITTEN;
+}
+
+static void mark_slots(const pl_batch *b, uint8_t *marks) {
+    for (const pl_span *span = b->spans; span < b->spans + b->header.count.spans; span++) {
+        if (span->first_position > 0) marks[span->state.from] |= PAGE_READ;
+        marks[span->state.to] |= PAGE_WRITTEN;
+        if (span->state.saved_rows > 0) marks[span->state.saved] |= PAGE_WRITTEN;
+    }
+}
+
 /* Lists the runs of a pool's pages that the step reads, and those that it writes. */
 static void list_pages(pl_worker *w, uint32_t pool) {
     const pl_layout *l = &w->layout;
     const pl_settings *s = &w->assignment.settings;
-    const pl_batch *b = w->host_batch;
     uint32_t pages = s->page_counts[pool];
     memset(l->page_marks, 0, pages);
-    for (const pl_span *span = b->spans; span < b->spans + b->header.count.spans; span++)
-        for (uint32_t i = pl_window_start(span->first_position, s->model.pools[pool].window) / PL_PAGE_TOKENS;
-             i * PL_PAGE_TOKENS < span->first_position; i++)
-            l->page_marks[b->pages[pool][span->first_page + i]] |= PAGE_READ;
-    for (uint32_t r = 0; r < b->header.count.rows; r++) l->page_marks[b->rows[pool][r].page] |= PAGE_WRITTEN;
+    if (pool == PL_STATE_POOL) {
+        mark_slots(w->host_batch, l->page_marks);
+    } else {
+        mark_pages(w->host_batch, pool, s->model.pools[pool].window, l->page_marks);
+    }
     w->offload.read_count[pool] = find_runs(l->page_marks, pages, PAGE_READ, l->pages_read[pool]);
     w->offload.written_count[pool] = find_runs(l->page_marks, pages, PAGE_WRITTEN, l->pages_written[pool]);
 }
@@ -104,8 +120,8 @@ static bool is_offloaded(const pl_placed_layer *layer) {
     return layer->weights_offloaded || layer->kv_offloaded;
 }
 
-/* Once the main queue has passed PL_FENCE_VACATED, the second queue writes the resident layer's new KV back
- * to the host, and fetches the first offloaded layer from `next` on. */
+/* Once the main queue has passed PL_FENCE_VACATED, the second queue writes the resident layer's new KV or
+ * state back to the host, and fetches the first offloaded layer from `next` on. */
 static void swap_layers(pl_worker *w, const pl_placed_layer *next) {
     const pl_placed_layer *end = w->layout.layers + w->layout.layer_count;
     while (next < end && !is_offloaded(next)) next++;

@@ -19,11 +19,23 @@ static void poison_new_pages(pl_device *d, const pl_placed_sublayer *s) {
             inner->fill(d, (char *)s->kv.pages + rows[r].page * s->page_bytes, NAN_BYTE, s->page_bytes);
 }
 
+/* These are the slots that a span writes without reading them. */
+static void poison_new_slots(pl_device *d, const pl_placed_sublayer *s) {
+    const pl_batch *b = worker->host_batch;
+    char *slots = s->kv.pages;
+    for (const pl_span *span = b->spans; slots && span < b->spans + b->header.count.spans; span++) {
+        if (span->first_position == 0 || span->state.to != span->state.from)
+            inner->fill(d, slots + span->state.to * s->page_bytes, NAN_BYTE, s->page_bytes);
+        if (span->state.saved_rows > 0)
+            inner->fill(d, slots + span->state.saved * s->page_bytes, NAN_BYTE, s->page_bytes);
+    }
+}
+
 /* Every step starts with this call, which is outside its recording. */
 static bool replay(pl_device *d, const pl_batch *b) {
     const pl_layout *l = &worker->layout;
     for (const pl_placed_sublayer *s = l->sublayers; s < l->sublayers + l->sublayer_count; s++)
-        if (!s->host_kv) poison_new_pages(d, s);
+        if (!s->host_kv) (s->kv.pool == PL_STATE_POOL ? poison_new_slots : poison_new_pages)(d, s);
     return inner->replay && inner->replay(d, b);
 }
 

@@ -22,6 +22,7 @@ typedef struct {
     size_t counted; /* of the device's arena, by count_new_bytes */
     pl_placed_weight *next_weights;
     pl_matrix embedding; /* for a tied head */
+    bool offloaded_caches[PL_MAX_LAYERS];
 } carver;
 
 /* Adds what has been taken of the device since the last call to `sum`. */
@@ -97,16 +98,44 @@ static void take_cache(carver *c, offload_buffer *buffer, pl_placed_sublayer *s)
     if (buffer) s->host_kv = pl_take(&c->offloaded, 1, cache_bytes(s));
 }
 
-/* Spreads the `chosen` layers evenly over the shard's, so that their copies overlap the others' work. */
-static bool is_chosen(const carver *c, uint32_t number, uint32_t chosen) {
+/* Spreads the `chosen` evenly over `count` layers, so that their copies overlap the others' work. */
+static bool is_chosen(uint32_t index, uint32_t count, uint32_t chosen) {
+    return (index + 1) * chosen / count > index * chosen / count;
+}
+
+static bool offloads_weights(const carver *c, uint32_t number) {
     pl_range layers = c->assignment->shard.layers;
-    if (pl_is_outer_layer(number)) return false;
-    uint32_t index = number - layers.first;
-    return (index + 1) * chosen / layers.count > index * chosen / layers.count;
+    return !pl_is_outer_layer(number) &&
+           is_chosen(number - layers.first, layers.count, c->settings->offloaded_weight_layers);
+}
+
+/* The pool of the layer's cache, or PL_MAX_POOLS if it has none. */
+static uint32_t pool_of_layer(const pl_model *m, uint32_t number) {
+    const pl_layer *layer = pl_layer_at(m, number);
+    for (const uint8_t *index = layer->sublayers; index < layer->sublayers + layer->count; index++)
+        if (m->sublayers[*index].has_cache) return m->sublayers[*index].pool;
+    return PL_MAX_POOLS;
+}
+
+/* The pools' layers leave one pool after another, so that more layers never free less memory. */
+static void choose_offloaded_caches(carver *c) {
+    uint32_t left = c->settings->offloaded_kv_layers;
+    for (uint32_t pool = 0; pool < PL_MAX_POOLS && left > 0; pool++) {
+        uint32_t count = pl_pool_layers(c->model, pool), chosen = PL_MIN(left, count);
+        for (uint32_t number = 0, index = 0; number < c->model->layer_count; number++)
+            if (pool_of_layer(c->model, number) == pool)
+                c->offloaded_caches[number] = is_chosen(index++, count, chosen);
+        left -= chosen;
+    }
+}
+
+static bool offloads_cache(const carver *c, uint32_t number) {
+    return !pl_is_outer_layer(number) && c->offloaded_caches[number];
 }
 
 typedef struct {
     offload_buffer matrices, caches;
+    bool sized_for_state; /* the largest of the caches is a recurrent layer's */
 } offload_buffers;
 
 /* The buffer for matrices would suit any layer, so that it does not change with the choice of layers. */
@@ -120,7 +149,7 @@ static offload_buffers measure_offload(const carver *c) {
         offload_buffers own = {0};
         for (uint32_t i = 0; i < layer->count; i++) {
             const pl_placed_sublayer s = describe_sublayer(c, layer->sublayers[i]);
-            if (is_chosen(c, number, settings->offloaded_kv_layers)) take_turn(&own.caches, cache_bytes(&s));
+            if (offloads_cache(c, number)) take_turn(&own.caches, cache_bytes(&s));
             if (settings->offloaded_weight_layers == 0) continue;
             pl_placed_weight placed[PL_MAX_WEIGHTS];
             pl_describe_weights(c->assignment, number, s.sublayer, placed);
@@ -128,6 +157,8 @@ static offload_buffers measure_offload(const carver *c) {
                 if (p->leads) take_turn(&own.matrices, pl_matrix_bytes(settings->device, &p->matrix));
         }
         most.matrices.used = PL_MAX(most.matrices.used, own.matrices.used);
+        if (own.caches.used > most.caches.used)
+            most.sized_for_state = pool_of_layer(c->model, number) == PL_STATE_POOL;
         most.caches.used = PL_MAX(most.caches.used, own.caches.used);
     }
     return most;
@@ -149,21 +180,21 @@ static void take_layer(carver *c, offload_buffers buffers, pl_placed_layer *plac
 
 static void take_layers(carver *c) {
     pl_layout *out = c->out;
+    choose_offloaded_caches(c);
     const offload_buffers most = measure_offload(c);
     offload_buffers buffers[2] = {0};
     for (size_t i = 0; i < PL_COUNT(buffers); i++) {
         buffers[i].matrices.base = pl_take(&c->device, 1, most.matrices.used);
         count_new_bytes(c, &out->weights_bytes);
         buffers[i].caches.base = pl_take(&c->device, 1, most.caches.used);
-        count_new_bytes(c, &out->kv_bytes);
+        count_new_bytes(c, most.sized_for_state ? &out->state_bytes : &out->kv_bytes);
     }
     size_t turns = 0;
     PL_FOR_EACH_LAYER(number, c->model) {
         if (!pl_shard_has_layer(&c->assignment->shard, number)) continue;
         pl_placed_layer layer = {.number = number,
-                                 .weights_offloaded =
-                                     is_chosen(c, number, c->settings->offloaded_weight_layers),
-                                 .kv_offloaded = is_chosen(c, number, c->settings->offloaded_kv_layers)};
+                                 .weights_offloaded = offloads_weights(c, number),
+                                 .kv_offloaded = offloads_cache(c, number)};
         take_layer(c, buffers[turns % PL_COUNT(buffers)], &layer);
         turns += layer.weights_offloaded || layer.kv_offloaded;
         if (out->layers) out->layers[out->layer_count] = layer;

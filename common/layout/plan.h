@@ -19,8 +19,8 @@ typedef struct {
     uint32_t threads;
     size_t budget_bytes;  /* what the rank may use, its reserve included */
     size_t reserve_bytes; /* outside the block: CUDA's context, NCCL, cuBLASLt and a margin */
-    size_t weights_bytes, kv_bytes, workspace_bytes;
-    size_t total_bytes; /* the block: those three summed */
+    size_t weights_bytes, kv_bytes, state_bytes, workspace_bytes;
+    size_t total_bytes; /* the block: those four summed */
     size_t offloaded_bytes;
     pl_workspace_part workspaces[PL_MAX_WORKSPACES]; /* they sum to workspace_bytes; a NULL name ends them */
     size_t exchange_bytes; /* the part of the reserve through which the ranks exchange rows */

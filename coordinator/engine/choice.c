@@ -44,7 +44,8 @@ static size_t lay_out(char *block, const pl_job *job, size_t prompt, uint32_t ca
                                 .alternatives = job->alternatives};
     a->output = take(block, &used, capacity * sizeof *a->output);
     for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++) {
-        bool has_table = pool == PL_MAIN_POOL || job->served->settings.page_counts[pool] > 0;
+        bool has_table =
+            pool == PL_MAIN_POOL || (pool != PL_STATE_POOL && job->served->settings.page_counts[pool] > 0);
         a->pages[pool] = take(block, &used, has_table ? table_bytes : 0);
     }
     return used;

@@ -197,6 +197,9 @@ pl_engine_stats pl_engine_statistics(pl_engine *e) {
         stats.running_sequences = s.running;
         stats.pages = e->served.settings.page_counts[PL_MAIN_POOL];
         stats.pages_held = s.pages_held;
+        stats.slots = e->served.settings.page_counts[PL_STATE_POOL];
+        stats.slots_held = s.slots_held;
+        stats.saved_states = s.saved_states;
         stats.steps = s.steps;
         stats.preemptions = s.preemptions;
     }

@@ -178,7 +178,8 @@ const char *pl_outcome_name(pl_outcome outcome);
 
 typedef struct {
     uint32_t open_calls, waiting_sequences, running_sequences;
-    uint32_t pages, pages_held; /* cached pages that nobody uses count as free */
+    uint32_t pages, pages_held;               /* cached pages that nobody uses count as free */
+    uint32_t slots, slots_held, saved_states; /* likewise, in the state pool */
     uint64_t steps, prompt_tokens, cached_tokens, generated_tokens, preemptions, restarts;
     uint64_t requests[PL_OUTCOME_COUNT];
     uint64_t queue_refusals;  /* of those refused, the ones that found the queue full */

@@ -1,5 +1,5 @@
-/* fit.c: searches for the shards, the size of a step, the pages and the layers to offload, in that order from
- * the outside in. Every trial is measured by the layout function. */
+/* fit.c: searches for the shards, the size of a step, the pages and slots, and the layers to offload, in that
+ * order from the outside in. Every trial is measured by the layout function. */
 #include "coordinator/plan/fit.h"
 
 #include <math.h>
@@ -9,6 +9,7 @@
 #include "common/layout/layout.h"
 #include "coordinator/options/defaults.h"
 #include "coordinator/plan/bisection.h"
+#include "coordinator/plan/caches.h"
 #include "coordinator/plan/gpus.h"
 
 enum {
@@ -16,6 +17,10 @@ enum {
     OFFLOAD_CONTEXT = 4096,   /* Layers are offloaded before it shrinks below this. */
     CPU_USUAL_CONTEXT = 2048, /* what a CPU sequence is expected to use, when nothing was asked */
     LEAST_ROWS = 16,
+    /* Each step pays for offload's copies, so many rows are worth their room, but the few pages serve few
+     * sequences. With recurrent state, each of those would move more layers to the host. */
+    OFFLOAD_SPANS = 16,
+    OFFLOAD_SPANS_WITH_STATE = 4,
     MOST_PAGES = 1 << 26,
 };
 
@@ -57,6 +62,7 @@ static void lay_out_ranks(const pl_fit_request *request, pl_plan *plan) {
         rank->reserve_bytes = pl_add(request->devices[r].reserve_bytes, layout.exchange_bytes);
         rank->weights_bytes = layout.weights_bytes;
         rank->kv_bytes = layout.kv_bytes;
+        rank->state_bytes = layout.state_bytes;
         rank->workspace_bytes = layout.workspace_bytes;
         rank->total_bytes = layout.total_bytes;
         rank->offloaded_bytes = layout.offloaded_bytes;
@@ -108,30 +114,25 @@ static bool evaluate(const pl_fit_request *request, pl_plan *plan) {
     return plan->fits;
 }
 
-#define FOR_EACH_WINDOW(pool, settings)                                                                      \
-    for (uint32_t pool = 0; (pool) < (settings)->model.pool_count; (pool)++)                                 \
-        if ((settings)->model.pools[pool].keeps == PL_KEEPS_WINDOW)
-
-/* A window's pool gets enough for one sequence. Beyond that it gets as many bytes as the main pool's layers
- * have, which serves short and long sequences at least half as well as the best division for either. If that
- * comes to as many pages as the main pool has, it gets none, and its layers use the main pool. */
-static uint32_t window_pages(const pl_settings *s, uint32_t pool) {
-    uint32_t share = pl_window_share(s->model.pools[pool].window), longest = pages_for(s->max_model_len);
-    double ratio = fmax((double)share / longest,
-                        (double)pl_pool_layers(&s->model, PL_MAIN_POOL) / pl_pool_layers(&s->model, pool));
-    double shares = fmin(share + ratio * (double)pl_sub(s->page_counts[PL_MAIN_POOL], longest),
-                         (double)share * s->max_spans);
-    double pages = shares + pl_window_slack(s->max_rows);
-    return pages < s->page_counts[PL_MAIN_POOL] ? (uint32_t)pages : 0;
-}
-
-/* Sets the page count, and with it a context that was left open. */
-static bool try_pages(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
+/* Sets the page count, and with it the windows' pools and a context that was left open. */
+static void set_pages(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
     pl_settings *s = &plan->settings;
     s->page_counts[PL_MAIN_POOL] = pages;
     s->max_model_len = request->settings.max_model_len;
     if (s->max_model_len == 0) s->max_model_len = PL_MIN(s->model.max_positions, pages * PL_PAGE_TOKENS);
-    FOR_EACH_WINDOW(pool, s) s->page_counts[pool] = window_pages(s, pool);
+    PL_FOR_EACH_WINDOW_POOL(pool, s) s->page_counts[pool] = pl_window_pages(plan, &request->settings, pool);
+}
+
+/* Tries the pages with the fewest slots. */
+static bool try_pages(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
+    set_pages(request, plan, pages);
+    plan->settings.page_counts[PL_STATE_POOL] = pl_least_slots(&plan->settings);
+    return evaluate(request, plan);
+}
+
+static bool try_balanced_pages(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
+    set_pages(request, plan, pages);
+    plan->settings.page_counts[PL_STATE_POOL] = pl_balanced_slots(plan, &request->settings);
     return evaluate(request, plan);
 }
 
@@ -157,24 +158,21 @@ static uint32_t useful_pages(const pl_fit_request *request, const pl_plan *plan)
     return pages_for(PL_MAX(tokens, context));
 }
 
-/* Without a budget, the CPU's cache takes at most a quarter of the host's memory. */
+/* Without a budget, the CPU's caches take at most a quarter of the host's memory. */
 static bool leaves_ram_for_others(const pl_fit_request *request, const pl_plan *plan) {
     if (plan->settings.device != PL_CPU || request->devices[0].budget_bytes != SIZE_MAX) return true;
-    size_t kv_bytes = 0;
-    for (uint32_t r = 0; r < plan->settings.ranks; r++) kv_bytes = pl_add(kv_bytes, plan->ranks[r].kv_bytes);
-    return kv_bytes <= request->host_available_bytes[0] / 4;
+    size_t bytes = 0;
+    for (const pl_rank_plan *rank = plan->ranks; rank < plan->ranks + plan->settings.ranks; rank++)
+        bytes = pl_add(bytes, pl_add(rank->kv_bytes, rank->state_bytes));
+    return bytes <= request->host_available_bytes[0] / 4;
 }
 
-/* Gives a window's pool the memory that the main pool has no use for. Otherwise a few short requests could
- * fill that pool while memory lay free. */
-static bool widen_window(const pl_fit_request *request, pl_plan *plan, uint32_t pool) {
+/* Gives a pool the memory that is left, up to `most` pages. Otherwise a few short requests could fill that
+ * pool while memory lay free. */
+static bool widen_pool(const pl_fit_request *request, pl_plan *plan, uint32_t pool, uint32_t most) {
     pl_settings *s = &plan->settings;
-    uint32_t least = s->page_counts[pool];
-    if (least == 0) return true;
-    size_t useful =
-        (size_t)pl_window_share(s->model.pools[pool].window) * s->max_spans + pl_window_slack(s->max_rows);
-    pl_bisection search = {.least = least,
-                           .most = (uint32_t)PL_MIN(useful, (size_t)s->page_counts[PL_MAIN_POOL] - 1)};
+    if (s->page_counts[pool] == 0) return true;
+    pl_bisection search = {.least = s->page_counts[pool], .most = most};
     for (uint32_t pages; pl_bisection_next(&search, &pages);) {
         s->page_counts[pool] = pages;
         pl_bisection_record(&search, pages, evaluate(request, plan) && leaves_ram_for_others(request, plan));
@@ -183,43 +181,62 @@ static bool widen_window(const pl_fit_request *request, pl_plan *plan, uint32_t 
     return evaluate(request, plan);
 }
 
-/* Takes as many pages as are useful and fit, if at least `least` do. */
+static uint32_t useful_window_pages(const pl_settings *s, uint32_t pool) {
+    size_t useful =
+        (size_t)pl_window_share(s->model.pools[pool].window) * s->max_spans + pl_window_slack(s->max_rows);
+    return (uint32_t)PL_MIN(useful, (size_t)s->page_counts[PL_MAIN_POOL] - 1);
+}
+
+/* Takes as many pages and slots as are useful and fit, if at least `least` pages do. */
 static bool fit_pages(const pl_fit_request *request, pl_plan *plan, uint32_t least) {
-    plan->settings.offloaded_kv_layers = plan->settings.offloaded_weight_layers = 0;
+    pl_settings *s = &plan->settings;
+    s->offloaded_kv_layers = s->offloaded_weight_layers = 0;
     if (!try_pages(request, plan, least)) return false;
     pl_bisection search = {.least = least, .most = useful_pages(request, plan)};
     for (uint32_t pages; pl_bisection_next(&search, &pages);)
         pl_bisection_record(&search, pages,
-                            try_pages(request, plan, pages) && leaves_ram_for_others(request, plan));
-    bool fits = try_pages(request, plan, search.least);
-    FOR_EACH_WINDOW(pool, &plan->settings) fits = fits && widen_window(request, plan, pool);
+                            try_balanced_pages(request, plan, pages) && leaves_ram_for_others(request, plan));
+    bool fits = try_pages(request, plan, search.least) &&
+                widen_pool(request, plan, PL_STATE_POOL, pl_useful_slots(s));
+    PL_FOR_EACH_WINDOW_POOL(pool, s)
+    fits = fits && widen_pool(request, plan, pool, useful_window_pages(s, pool));
     return fits;
 }
 
-/* Whether the devices have room after this many moves, whatever the host has. A move takes one layer's KV or
- * weights to the host. All KV goes first, since a step copies only the pages that it uses. */
-static bool try_moving(const pl_fit_request *request, pl_plan *plan, uint32_t pages, uint32_t moves) {
+/* Whether the devices have room after this many moves, whatever the host has. A move takes one layer's cache
+ * or weights to the host. All caches go first, since a step copies only the pages that it uses. */
+static bool try_moving(const pl_fit_request *request, pl_plan *plan, uint32_t moves) {
     pl_settings *s = &plan->settings;
-    s->offloaded_kv_layers = PL_MIN(moves, s->model.layer_count);
+    s->offloaded_kv_layers = PL_MIN(moves, pl_cached_layers(&s->model));
     s->offloaded_weight_layers = moves - s->offloaded_kv_layers;
-    try_pages(request, plan, pages);
+    evaluate(request, plan);
     for (uint32_t r = 0; r < s->ranks; r++)
         if (pl_add(plan->ranks[r].total_bytes, plan->ranks[r].exchange_bytes) > room_of(&request->devices[r]))
             return false;
     return true;
 }
 
-/* Makes the fewest moves that give the devices room. KV and weights are searched apart, because the first
+/* Makes the fewest moves that give the devices room. Caches and weights are searched apart, because the first
  * weights to leave need more room for their copies on the device than they free. */
-static bool offload_fewest_layers(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
-    uint32_t layers = plan->settings.model.layer_count;
-    uint32_t most_moves = try_moving(request, plan, pages, layers) ? layers : 2 * layers;
-    if (most_moves > layers && !try_moving(request, plan, pages, most_moves)) return false;
-    pl_bisection search = {.least = 0, .most = layers - 1};
+static bool offload_with_slots(const pl_fit_request *request, pl_plan *plan, uint32_t slots) {
+    const pl_model *m = &plan->settings.model;
+    plan->settings.page_counts[PL_STATE_POOL] = slots;
+    uint32_t caches = pl_cached_layers(m), weights = try_moving(request, plan, caches) ? 0 : m->layer_count;
+    if (weights > 0 && !try_moving(request, plan, caches + weights)) return false;
+    pl_bisection search = {.least = 0, .most = (weights > 0 ? weights : caches) - 1};
     for (uint32_t spared; pl_bisection_next(&search, &spared);)
-        pl_bisection_record(&search, spared, try_moving(request, plan, pages, most_moves - spared));
-    try_moving(request, plan, pages, most_moves - search.least);
+        pl_bisection_record(&search, spared, try_moving(request, plan, caches + weights - spared));
+    try_moving(request, plan, caches + weights - search.least);
     return plan->fits;
+}
+
+/* There is a slot for each sequence of a step, or failing that for half as many, and so on. */
+static bool offload_fewest_layers(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
+    set_pages(request, plan, pages);
+    if (!pl_model_has_state(&plan->settings.model)) return offload_with_slots(request, plan, 0);
+    for (uint32_t sequences = plan->settings.max_spans; sequences > 0; sequences /= 2)
+        if (offload_with_slots(request, plan, sequences + PL_SPARE_STATES)) return true;
+    return false;
 }
 
 static void start_step_size(const pl_settings *asked, pl_settings *s) {
@@ -303,15 +320,19 @@ static void enlarge_step(const pl_fit_request *request, pl_plan *plan, uint32_t 
 static bool fit_on_device(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
     if (!fit_usual_step(request, plan, pages)) return false;
     if (has_large_gpus(request)) enlarge_step(request, plan, pages);
-    return true;
+    /* Seats without slots would only take workspace, and keep calls from taking turns. */
+    uint32_t spans = pl_comfortable_sequences(&plan->settings);
+    if (request->settings.max_spans || spans == plan->settings.max_spans) return true;
+    plan->settings.max_spans = spans;
+    return fit_pages(request, plan, pages);
 }
 
 static bool fit_with_offload(const pl_fit_request *request, pl_plan *plan, uint32_t pages) {
     const pl_settings *asked = &request->settings;
     plan->settings = *asked;
     start_step_size(asked, &plan->settings);
-    /* Each step pays for the copies, so many rows are worth their room; the few pages serve few sequences. */
-    if (!asked->max_spans) plan->settings.max_spans = PL_MIN(plan->settings.max_spans, 16U);
+    uint32_t spans = pl_model_has_state(&asked->model) ? OFFLOAD_SPANS_WITH_STATE : OFFLOAD_SPANS;
+    if (!asked->max_spans) plan->settings.max_spans = PL_MIN(plan->settings.max_spans, spans);
     do {
         if (offload_fewest_layers(request, plan, pages)) return true;
     } while (shrink_step(asked, &plan->settings));
@@ -407,7 +428,7 @@ void pl_refit(const pl_fit_request *request, pl_plan *plan) {
 
 size_t pl_plan_window_tokens(const pl_plan *plan) {
     size_t tokens = 0;
-    FOR_EACH_WINDOW(pool, &plan->settings) {
+    PL_FOR_EACH_WINDOW_POOL(pool, &plan->settings) {
         tokens += (size_t)plan->settings.page_counts[pool] * PL_PAGE_TOKENS;
     }
     return tokens;
@@ -420,8 +441,8 @@ static uint32_t all_shares(const pl_settings *s, uint32_t pool) {
 
 uint32_t pl_plan_concurrency(const pl_plan *plan, uint32_t tokens) {
     const pl_settings *s = &plan->settings;
-    uint32_t sequences = PL_MIN(s->page_counts[PL_MAIN_POOL] / pages_for(tokens), s->max_spans);
-    FOR_EACH_WINDOW(pool, s) {
+    uint32_t sequences = PL_MIN(s->page_counts[PL_MAIN_POOL] / pages_for(tokens), pl_most_sequences(s));
+    PL_FOR_EACH_WINDOW_POOL(pool, s) {
         uint32_t each = PL_MIN(pages_for(tokens), pl_window_share(s->model.pools[pool].window));
         if (s->page_counts[pool] > 0) sequences = PL_MIN(sequences, all_shares(s, pool) / each);
     }
@@ -430,8 +451,8 @@ uint32_t pl_plan_concurrency(const pl_plan *plan, uint32_t tokens) {
 
 uint32_t pl_plan_longest_context(const pl_plan *plan, uint32_t sequences) {
     const pl_settings *s = &plan->settings;
-    uint32_t pages = s->page_counts[PL_MAIN_POOL] / sequences;
-    FOR_EACH_WINDOW(pool, s) {
+    uint32_t pages = sequences > pl_most_sequences(s) ? 0 : s->page_counts[PL_MAIN_POOL] / sequences;
+    PL_FOR_EACH_WINDOW_POOL(pool, s) {
         if (s->page_counts[pool] > 0 &&
             all_shares(s, pool) / sequences < pl_window_share(s->model.pools[pool].window))
             pages = PL_MIN(pages, all_shares(s, pool) / sequences);
@@ -444,8 +465,8 @@ double pl_plan_slowdown(const pl_plan *plan) {
     for (uint32_t r = 0; r < plan->settings.ranks; r++) {
         const pl_rank_plan *rank = &plan->ranks[r];
         if (rank->offloaded_bytes == 0) continue;
-        double read_bytes =
-            (double)rank->weights_bytes + (double)rank->kv_bytes + (double)rank->offloaded_bytes;
+        double read_bytes = (double)rank->weights_bytes + (double)rank->kv_bytes + (double)rank->state_bytes +
+                            (double)rank->offloaded_bytes;
         double copy_seconds = (double)rank->offloaded_bytes / pl_gpu_pcie_bandwidth(&rank->device);
         slowdown = fmax(slowdown, copy_seconds / (read_bytes / pl_gpu_memory_bandwidth(&rank->device)));
     }

@@ -1,6 +1,7 @@
 /* plan_json.c: one function for each member of the plan's JSON that is an object or a list. */
 #include "coordinator/plan/plan_json.h"
 
+#include "coordinator/plan/caches.h"
 #include "coordinator/util/json.h"
 #include "coordinator/util/json_writer.h"
 
@@ -29,7 +30,8 @@ static void put_requests_at_once(pl_json_writer *w, const pl_plan *plan) {
 
 static void put_longest_context(pl_json_writer *w, const pl_plan *plan) {
     pl_json_begin_array(w, "longest_context");
-    for (uint32_t n = 0; plan->fits && (n = pl_next_reported_size(n, 1, plan->settings.max_spans));) {
+    for (uint32_t n = 0;
+         plan->fits && (n = pl_next_reported_size(n, 1, pl_most_sequences(&plan->settings)));) {
         pl_json_begin_object(w, NULL);
         pl_json_put_integer(w, "requests", n);
         pl_json_put_integer(w, "tokens", pl_plan_longest_context(plan, n));
@@ -94,6 +96,7 @@ static void put_rank(pl_json_writer *w, const pl_model *model, const pl_rank_pla
     put_size(w, "exchange_bytes", rank->exchange_bytes);
     put_size(w, "weights_bytes", rank->weights_bytes);
     put_size(w, "kv_bytes", rank->kv_bytes);
+    put_size(w, "state_bytes", rank->state_bytes);
     put_size(w, "workspace_bytes", rank->workspace_bytes);
     put_size(w, "total_bytes", rank->total_bytes);
     put_size(w, "offloaded_bytes", rank->offloaded_bytes);
@@ -121,6 +124,7 @@ void pl_plan_write_json(const pl_planner *p, const pl_plan *plan, const char *co
     pl_json_put_integer(w, "max_model_len", s->max_model_len);
     put_size(w, "kv_tokens", plan->kv_tokens);
     put_size(w, "window_kv_tokens", pl_plan_window_tokens(plan));
+    pl_json_put_integer(w, "state_slots", s->page_counts[PL_STATE_POOL]);
     pl_json_put_integer(w, "max_num_seqs", s->max_spans);
     pl_json_put_integer(w, "max_num_batched_tokens", s->max_rows);
     put_size(w, "host_bytes", plan->host_bytes);

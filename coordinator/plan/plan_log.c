@@ -5,6 +5,7 @@
 
 #include "common/base/log.h"
 #include "common/choice/candidates.h"
+#include "coordinator/plan/caches.h"
 #include "coordinator/plan/plan_text.h"
 
 void pl_plan_log_text(const pl_planner *p, const pl_plan *plan) {
@@ -29,6 +30,12 @@ void pl_plan_warn_of_ranks(const pl_planner *p, const pl_plan *plan) {
         pl_log(PL_WARNING,
                "the context is %u tokens, not the model's %u, to fit %s; --max-model-len insists on a length",
                s->max_model_len, s->model.max_positions, config->kv_tokens ? "--kv-tokens" : "in memory");
+    if (config->max_num_seqs > pl_most_sequences(s))
+        pl_log(PL_WARNING,
+               "at most %u of the %u sequences of --max-num-seqs run at once, since each needs %s for its "
+               "recurrent state; a lower --kv-tokens or --max-model-len may leave room for more",
+               pl_most_sequences(s), config->max_num_seqs,
+               pl_size_text(pl_pool_page_bytes(plan, PL_STATE_POOL)).text);
     if (config->dtype == PL_DTYPE_AUTO && p->model->stored_dtype == PL_BF16 && s->dtype == PL_F16)
         pl_log(PL_WARNING, "the weights become float16, since bfloat16 needs compute capability 8.0");
     if (config->kernels.forced & PL_CUDA_BIT(PL_CUDA_CUSTOM_ALL_REDUCE) && plan->host_count > 1)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/base/size.h"
+#include "coordinator/plan/caches.h"
 #include "coordinator/util/printable.h"
 
 enum { BAR_COLUMNS = 64 };
@@ -20,14 +21,15 @@ static size_t needed_bytes(const pl_rank_plan *rank) {
 
 /* The bar spans the budget. When the need is larger it spans that, and a line shows where the budget ends. */
 static void write_bar(pl_buffer *out, const pl_rank_plan *rank) {
-    const size_t parts[] = {rank->weights_bytes, rank->kv_bytes, rank->workspace_bytes, rank->reserve_bytes};
+    const size_t parts[] = {rank->weights_bytes, rank->kv_bytes, rank->state_bytes, rank->workspace_bytes,
+                            rank->reserve_bytes};
     double columns_per_byte = BAR_COLUMNS / (double)PL_MAX(rank->budget_bytes, needed_bytes(rank)), bytes = 0;
     char bar[BAR_COLUMNS + 1] = {0};
     memset(bar, '.', BAR_COLUMNS);
     for (size_t i = 0, column = 0; i < PL_COUNT(parts); i++)
         for (bytes += (double)parts[i];
              column < BAR_COLUMNS && (double)column + 0.5 < bytes * columns_per_byte;)
-            bar[column++] = "#=+-"[i];
+            bar[column++] = "#=~+-"[i];
     if (needed_bytes(rank) > rank->budget_bytes)
         bar[PL_MIN((size_t)((double)rank->budget_bytes * columns_per_byte), (size_t)BAR_COLUMNS - 1)] = '|';
     pl_buffer_printf(out, "  [%s]\n", bar);
@@ -51,9 +53,9 @@ static void write_rank(pl_buffer *out, const pl_planner *p, const pl_plan *plan,
     write_bar(out, rank);
 
     pl_codings_name codings = pl_name_codings(&s->codings, &s->model);
+    pl_axis heads = pl_model_axis_size(&s->model, PL_HEADS_AXIS) ? PL_HEADS_AXIS : PL_RECURRENT_HEADS_AXIS;
     snprintf(note, sizeof note, "%s, %u of %u heads", *codings.text ? codings.text : pl_dtype_name(s->dtype),
-             pl_shard_axis_size(&s->model, &rank->shard, PL_HEADS_AXIS),
-             pl_model_axis_size(&s->model, PL_HEADS_AXIS));
+             pl_shard_axis_size(&s->model, &rank->shard, heads), pl_model_axis_size(&s->model, heads));
     write_row(out, '#', "weights", rank->weights_bytes, note);
     snprintf(note, sizeof note, "%s, %zu tokens", pl_dtype_name(s->kv_dtype), plan->kv_tokens);
     write_row(out, '=', "KV cache", rank->kv_bytes, note);
@@ -62,6 +64,9 @@ static void write_rank(pl_buffer *out, const pl_planner *p, const pl_plan *plan,
             pl_buffer_printf(out, "%35s%u of %u layers keep a window of %u, and hold %u tokens\n", "",
                              pl_pool_layers(&s->model, pool), s->model.layer_count,
                              s->model.pools[pool].window, s->page_counts[pool] * PL_PAGE_TOKENS);
+    snprintf(note, sizeof note, "%u slots, for %u of %u layers", s->page_counts[PL_STATE_POOL],
+             pl_pool_layers(&s->model, PL_STATE_POOL), s->model.layer_count);
+    if (pl_model_has_state(&s->model)) write_row(out, '~', "recurrent state", rank->state_bytes, note);
     for (size_t i = 0; i < PL_MAX_WORKSPACES && rank->workspaces[i].name; i++)
         write_row(out, '+', rank->workspaces[i].name, rank->workspaces[i].bytes, "");
     if (s->device == PL_CUDA)
@@ -73,7 +78,8 @@ static void write_rank(pl_buffer *out, const pl_planner *p, const pl_plan *plan,
     } else {
         write_row(out, '|', "short by", needed_bytes(rank) - rank->budget_bytes, "");
     }
-    snprintf(note, sizeof note, "KV of %u layers and weights of %u, out of %u", s->offloaded_kv_layers,
+    snprintf(note, sizeof note, "%s of %u layers and weights of %u, out of %u",
+             pl_model_has_state(&s->model) ? "caches" : "KV", s->offloaded_kv_layers,
              s->offloaded_weight_layers, s->model.layer_count);
     if (rank->offloaded_bytes > 0) write_row(out, ' ', "on the host", rank->offloaded_bytes, note);
 }
@@ -164,6 +170,10 @@ static void write_capacity(pl_buffer *out, const pl_planner *p, const pl_plan *p
         pl_buffer_printf(out, " (shortened from the model's %u to fit)", s->model.max_positions);
     pl_buffer_printf(out, ".\n  A step takes up to %u tokens from up to %u sequences.\n", s->max_rows,
                      s->max_spans);
+    if (pl_model_has_state(&s->model))
+        pl_buffer_printf(out,
+                         "  A sequence's state takes a slot of %s, and the free slots keep saved states.\n",
+                         pl_size_text(pl_pool_page_bytes(plan, PL_STATE_POOL)).text);
     if (s->offloaded_kv_layers > 0)
         pl_buffer_printf(
             out, "  Offload makes decoding up to %.1f times slower (an estimate, with the cache full).\n",
@@ -173,9 +183,9 @@ static void write_capacity(pl_buffer *out, const pl_planner *p, const pl_plan *p
         pl_buffer_printf(out, " %u of %u tokens%s", pl_plan_concurrency(plan, n), n,
                          n < s->max_model_len ? "," : ".\n");
     pl_buffer_append_text(out, "  Longest context:");
-    for (uint32_t n = 0; (n = pl_next_reported_size(n, 1, s->max_spans));)
+    for (uint32_t n = 0; (n = pl_next_reported_size(n, 1, pl_most_sequences(s)));)
         pl_buffer_printf(out, " %u at batch %u%s", pl_plan_longest_context(plan, n), n,
-                         n < s->max_spans ? "," : ".\n");
+                         n < pl_most_sequences(s) ? "," : ".\n");
 }
 
 static void write_suggestions(pl_buffer *out, const pl_plan *plan) {

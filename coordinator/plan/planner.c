@@ -196,19 +196,20 @@ bool pl_planner_init(pl_planner *p, const pl_planner_config *config, const pl_co
 /* What a plan gives the model, for comparing plans that leave clients more or less memory. */
 typedef struct {
     size_t kv_tokens;
-    uint32_t context, rows, offloaded_layers;
+    uint32_t context, rows, slots, offloaded_layers;
 } capacity;
 
 static capacity capacity_of(const pl_plan *plan) {
     return (capacity){.kv_tokens = plan->kv_tokens,
                       .context = plan->settings.max_model_len,
                       .rows = plan->settings.max_rows,
+                      .slots = plan->settings.page_counts[PL_STATE_POOL],
                       .offloaded_layers = plan->settings.offloaded_kv_layers};
 }
 
 static bool is_nearly_as_good(capacity c, capacity best) {
     return c.context >= best.context && c.rows >= best.rows && c.offloaded_layers <= best.offloaded_layers &&
-           c.kv_tokens >= best.kv_tokens / 2;
+           c.kv_tokens >= best.kv_tokens / 2 && c.slots >= best.slots / 2;
 }
 
 /* Clients may keep an eighth of the host's memory even if the model could have a longer context with it. */

@@ -17,10 +17,11 @@ static uint32_t light_limit(const pl_scheduler *s) {
     return PL_MAX(s->pools.main.count / PARTS, 1U);
 }
 
-/* A window's shares may run out before the main pages do. This is the largest part of any pool's shares that
- * a sequence of so many pages takes, expressed in main pages. */
-static uint32_t window_weight(const pl_scheduler *s, uint32_t pages) {
-    uint64_t most = 0;
+/* A window's shares, or the slots for states, may run out before the main pages do. This is the largest part
+ * of any of those that a sequence of so many pages takes, expressed in main pages. */
+static uint32_t share_weight(const pl_scheduler *s, uint32_t pages) {
+    uint32_t slots = s->pools.states.count;
+    uint64_t most = slots > 0 && pages > 0 ? s->pools.main.count / (slots - PL_SPARE_STATES) : 0;
     PL_FOR_EACH_WINDOW(pool, &s->pools) {
         uint64_t weight = (uint64_t)pl_window_share_for(pool, pages) * s->pools.main.count / pool->all_shares;
         most = PL_MAX(most, weight);
@@ -31,7 +32,7 @@ static uint32_t window_weight(const pl_scheduler *s, uint32_t pages) {
 static uint32_t weight_wanted(const pl_scheduler *s, const pl_sequence *seq) {
     if (seq->progress.state != PL_SEQUENCE_WAITING) return 0;
     uint32_t pages = pl_sequence_missing_pages(seq);
-    return PL_MAX(pages, window_weight(s, pages));
+    return PL_MAX(pages, share_weight(s, pages));
 }
 
 static bool is_starting(const pl_sequence *seq) {
@@ -54,8 +55,8 @@ static void weigh(const pl_scheduler *s, const pl_sequence *seq) {
     uint32_t pages = seq->progress.page_count, common = pl_sequence_common_pages(seq, &s->pools);
     uint32_t part =
         common ? common / pl_pages_holders(&s->pools.main, seq->pages[PL_MAIN_POOL][common - 1]) : 0;
-    if (h->pages > 0) h->spare_pages += PL_MAX(pages - common, window_weight(s, pages));
-    h->pages += PL_MAX(pages - common + part, window_weight(s, pages));
+    if (h->pages > 0) h->spare_pages += PL_MAX(pages - common, share_weight(s, pages));
+    h->pages += PL_MAX(pages - common + part, share_weight(s, pages));
     h->backlog += rows_to_prefill(seq);
 }
 
@@ -141,7 +142,7 @@ pl_sequence *pl_last_holder(const pl_scheduler *s) {
 static uint32_t light_weight(const pl_usage *usage, const pl_sequence *seq) {
     uint32_t others = seq->call->waiting_count - (seq->progress.state == PL_SEQUENCE_WAITING);
     uint32_t own_pages = 1 + PL_MIN(seq->max_tokens, (uint32_t)PL_QUANTUM_STEPS) / PL_PAGE_TOKENS;
-    uint64_t each = PL_MAX(window_weight(usage->scheduler, pl_sequence_missing_pages(seq)), own_pages);
+    uint64_t each = PL_MAX(share_weight(usage->scheduler, pl_sequence_missing_pages(seq)), own_pages);
     uint64_t weight = holdings_of(seq->call).pages + weight_wanted(usage->scheduler, seq) + others * each;
     return weight <= light_limit(usage->scheduler) ? PL_MAX((uint32_t)weight, 1U) : 0;
 }
@@ -202,6 +203,7 @@ static uint32_t sequence_count(const pl_sched_call *call) {
 }
 
 static bool pages_are_plentiful(const pl_scheduler *s) {
+    if (s->pools.states.free_count < s->pools.states.count / QUARTERS) return false;
     PL_FOR_EACH_WINDOW(pool, &s->pools) {
         if (pool->free_shares < pool->all_shares - pool->all_shares / QUARTERS) return false;
     }

@@ -8,7 +8,7 @@
 struct pl_page {
     pl_page_key key;
     uint64_t ready_step, serial;
-    uint32_t holders;
+    uint32_t holders, children;
     uint32_t older, newer; /* in the ring, while free */
     uint32_t next_in_bucket;
     bool published;
@@ -65,6 +65,7 @@ static void unpublish(pl_pages *pool, uint32_t page) {
     while (*link != page) link = &pool->pages[*link].next_in_bucket;
     *link = p->next_in_bucket;
     p->published = false;
+    if (p->key.parent != PL_NO_PAGE) pool->pages[p->key.parent].children--;
 }
 
 uint32_t pl_pages_take(pl_pages *pool) {
@@ -111,6 +112,11 @@ void pl_pages_publish(pl_pages *pool, uint32_t page, const pl_page_key *key, uin
     p->next_in_bucket = *bucket;
     p->published = true;
     *bucket = page;
+    if (key->parent != PL_NO_PAGE) pool->pages[key->parent].children++;
+}
+
+bool pl_pages_has_child(const pl_pages *pool, uint32_t page) {
+    return pool->pages[page].children > 0;
 }
 
 uint64_t pl_pages_ready_step(const pl_pages *pool, uint32_t page) {

@@ -51,6 +51,7 @@ uint32_t pl_pages_holders(const pl_pages *pool, uint32_t page);
 uint32_t pl_pages_find(const pl_pages *pool, const pl_page_key *key);
 /* `ready_step` is the first step in which other sequences may read the page. */
 void pl_pages_publish(pl_pages *pool, uint32_t page, const pl_page_key *key, uint64_t ready_step);
+bool pl_pages_has_child(const pl_pages *pool, uint32_t page); /* whether a published page follows it */
 uint64_t pl_pages_ready_step(const pl_pages *pool, uint32_t page);
 /* Names a published page's contents, and is never used again. 0 for any other page. */
 uint64_t pl_pages_serial(const pl_pages *pool, uint32_t page);

@@ -5,7 +5,8 @@
 void pl_pools_carve(pl_arena *a, const pl_sched_config *config, pl_pools *pools) {
     *pools = (pl_pools){0};
     pl_pages_carve(a, config->page_counts[PL_MAIN_POOL], config->hash_seed, &pools->main);
-    for (uint32_t index = 0; index < PL_MAX_POOLS; index++) {
+    pl_slots_carve(a, config->page_counts[PL_STATE_POOL], pools->main.count, &pools->states);
+    for (uint32_t index = 0; index < PL_STATE_POOL; index++) {
         uint32_t count = config->page_counts[index], slack = pl_window_slack(config->max_rows);
         if (index == PL_MAIN_POOL || count == 0) continue;
         uint32_t window = config->pools[index].window;
@@ -22,6 +23,7 @@ void pl_pools_carve(pl_arena *a, const pl_sched_config *config, pl_pools *pools)
 
 void pl_pools_forget(pl_pools *pools) {
     pl_pages_forget(&pools->main);
+    pl_slots_forget(&pools->states);
     PL_FOR_EACH_WINDOW(pool, pools) pl_pages_forget(&pool->pages);
 }
 

@@ -7,7 +7,8 @@
  * run short. A full page stays in the cache, under the serial of the main page with the same tokens, until it
  * is taken again.
  *
- * The pl_windows functions act on every pool but the main one, and do nothing if there is no other. */
+ * The pl_windows functions act on every window's pool, and do nothing if there is none. A sequence with pages
+ * also has a slot of the state pool, if there is one, and saving.h has the rules for that. */
 #pragma once
 
 #include "coordinator/scheduler/pages.h"
@@ -22,8 +23,9 @@ typedef struct {
 
 typedef struct {
     pl_pages main;
-    pl_window_pool windows[PL_MAX_POOLS - 1];
+    pl_window_pool windows[PL_STATE_POOL - 1];
     uint32_t window_count;
+    pl_slots states;
 } pl_pools;
 
 #define PL_FOR_EACH_WINDOW(pool, pools)                                                                      \
@@ -32,6 +34,12 @@ typedef struct {
 
 void pl_pools_carve(pl_arena *a, const pl_sched_config *config, pl_pools *pools);
 void pl_pools_forget(pl_pools *pools); /* empties the cache; nobody may hold a page */
+
+/* Lets go of the slot, if it is one, and leaves PL_NO_SLOT in its place. */
+static inline void pl_drop_slot(pl_pools *pools, uint32_t *slot) {
+    if (*slot != PL_NO_SLOT) pl_slots_drop(&pools->states, *slot);
+    *slot = PL_NO_SLOT;
+}
 
 static inline uint32_t pl_window_share_for(const pl_window_pool *pool, uint32_t main_pages) {
     return PL_MIN(main_pages, pool->share);

@@ -37,7 +37,7 @@ static uint32_t runnable_rows(const pl_sequence *seq, const pl_step *step) {
 static uint32_t place(pl_scheduler *s, pl_step *step, pl_sequence *seq, uint32_t rows) {
     pl_sequence_progress *p = &seq->progress;
     uint32_t first_position = p->computed;
-    rows = pl_step_add(step, seq, rows);
+    rows = pl_step_add(step, seq, pl_saving_limit_rows(seq, &s->pools, step, rows));
     if (rows == 0) return 0;
     pl_windows_extend(seq, &s->pools);
     if (p->furthest == 0) p->cached_tokens = first_position;
@@ -48,6 +48,7 @@ static uint32_t place(pl_scheduler *s, pl_step *step, pl_sequence *seq, uint32_t
         pl_note_advance(s, seq);
     }
     pl_sequence_publish(seq, &s->pools, step->number + 1);
+    pl_saving_note_rows(seq, &s->pools, step, first_position);
     return rows;
 }
 
@@ -65,7 +66,8 @@ static void place_decodes(pl_scheduler *s, pl_step *step) {
 /* The cache is asked again for each chunk: another sequence may have computed the same pages since. */
 static uint32_t place_prefill(pl_scheduler *s, pl_step *step, pl_sequence *seq, uint32_t most_rows) {
     if (most_rows == 0 || runnable_rows(seq, step) == 0) return 0;
-    if (!seq->progress.chunks[step->number % PL_STEPS_IN_FLIGHT]) pl_sequence_skip_cached(seq, &s->pools);
+    if (!seq->progress.chunks[step->number % PL_STEPS_IN_FLIGHT])
+        pl_saving_start_from(seq, &s->pools, pl_sequence_skip_cached(seq, &s->pools));
     uint32_t rows = runnable_rows(seq, step);
     rows = place(s, step, seq, PL_MIN(rows, most_rows));
     seq->call->prefilled_rows += rows;

@@ -26,6 +26,8 @@ size_t pl_sched_bytes(const pl_sched_config *config) {
 pl_scheduler *pl_sched_create(const pl_sched_config *config) {
     PL_ASSERT(config->max_spans > 0 && config->max_spans <= config->max_rows);
     PL_ASSERT(config->max_model_len <= (uint64_t)config->page_counts[PL_MAIN_POOL] * PL_PAGE_TOKENS);
+    PL_ASSERT(config->page_counts[PL_STATE_POOL] == 0 ||
+              config->page_counts[PL_STATE_POOL] > PL_SPARE_STATES);
     pl_arena block = {.size = pl_sched_bytes(config)};
     block.base = aligned_alloc(PL_ARENA_ALIGN, block.size);
     if (!block.base) return NULL;
@@ -53,6 +55,7 @@ void pl_sched_add(pl_scheduler *s, pl_sequence *seq, uint32_t horizon) {
                                            .horizon = horizon,
                                            .scheduled = first_yield,
                                            .received = first_yield,
+                                           .slots = PL_NO_SLOTS,
                                            .paused_at = PL_NEVER};
     pl_unseat(s, seq);
 }
@@ -65,6 +68,7 @@ void pl_sched_allow(pl_scheduler *s, pl_sequence *seq, uint32_t horizon) {
 void pl_sched_remove(pl_scheduler *s, pl_sequence *seq) {
     if (seq->progress.state == PL_SEQUENCE_OUT) return;
     pl_sequence_merge(seq, &s->pools);
+    pl_saving_settle(seq, &s->pools);
     pl_step_forget(seq);
     pl_clear_failed_rows(seq);
     pl_move(s, seq, PL_SEQUENCE_OUT);
@@ -81,6 +85,7 @@ static void update_running(pl_scheduler *s) {
         next = TAILQ_NEXT(seq, progress.link);
         pl_sequence_progress *p = &seq->progress;
         pl_sequence_merge(seq, &s->pools);
+        pl_saving_settle(seq, &s->pools);
         pl_windows_catch_up(seq, &s->pools);
         if (p->scheduled == pl_sequence_end(seq)) {
             pl_move(s, seq, PL_SEQUENCE_PARKED);
@@ -116,6 +121,7 @@ bool pl_sched_next(pl_scheduler *s, int64_t now, pl_batch *batch) {
     pl_step_begin(step, s->steps_formed);
     fill(s, step);
     if (step->chunk_count == 0) return false;
+    pl_saving_save_progress(&s->pools, step);
     pl_step_write(step, &s->pools, batch);
     s->steps_formed++;
     if (!s->after_isolated_step) pl_watch_oldest(s);
@@ -145,9 +151,12 @@ bool pl_sched_take_result(pl_scheduler *s, const pl_batch *done, pl_result *resu
 }
 
 pl_sched_stats pl_sched_statistics(const pl_scheduler *s) {
+    const pl_slots *states = &s->pools.states;
     return (pl_sched_stats){.waiting = s->waiting_count + s->suspended_count,
                             .running = s->running_count,
                             .pages_held = s->pools.main.count - s->pools.main.free_count,
+                            .slots_held = states->count - states->free_count,
+                            .saved_states = states->saved_count,
                             .steps = s->steps_formed,
                             .preemptions = s->preemptions};
 }

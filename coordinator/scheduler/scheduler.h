@@ -22,7 +22,7 @@
 #include <sys/queue.h>
 
 #include "common/step/batch.h"
-#include "coordinator/scheduler/pages.h"
+#include "coordinator/scheduler/slots.h"
 
 #define PL_NEVER INT64_MAX
 #define PL_NO_TICKET UINT64_MAX
@@ -32,6 +32,10 @@
 /* The longer bound while sequences of a higher priority hold it up. It is some minutes on a GPU. */
 #define PL_LOW_PRIORITY_WAIT_STEPS 16384
 
+/* A sequence is seated only if so many slots of the state pool are free besides its own: one for the state
+ * that it starts from, and one for a state that it saves. */
+#define PL_SPARE_STATES 2U
+
 typedef struct pl_scheduler pl_scheduler;
 
 typedef struct {
@@ -39,7 +43,8 @@ typedef struct {
     uint32_t max_spans;     /* at most max_rows */
     uint32_t max_model_len; /* the main pool holds at least so many tokens */
     pl_cache_pool pools[PL_MAX_POOLS];
-    /* A pool with no pages is not used. A window's has at least a pl_window_share and the pl_window_slack. */
+    /* A pool with no pages is not used. A window's has at least a pl_window_share and the pl_window_slack,
+     * and the state pool has more than PL_SPARE_STATES. */
     uint32_t page_counts[PL_MAX_POOLS];
     int64_t read_timeout; /* in the unit of pl_sched_next's `now` */
     uint64_t hash_seed;   /* unknown to clients, so that they cannot crowd one of the cache's buckets */
@@ -90,6 +95,9 @@ typedef struct pl_sched_call {
     uint32_t failed_sequences; /* those with rows that were in a step that failed */
     uint32_t suspect_steps;    /* how many steps it must still complete to be cleared of a failure */
     uint64_t advanced_step;    /* the step after the last that counted towards those */
+    /* The step after the last that saved a prompt's state without publishing it yet, and that prompt. */
+    uint64_t saving_step;
+    const int32_t *saving_prompt;
 } pl_sched_call;
 
 void pl_sched_call_start(pl_sched_call *call, int64_t priority, void *owner);
@@ -98,6 +106,23 @@ void pl_sched_call_start(pl_sched_call *call, int64_t priority, void *owner);
 typedef struct {
     uint32_t first, end;
 } pl_held_pages;
+
+/* A sequence's part in the state pool, for as long as it has pages. A place is a count of its pages. */
+typedef struct {
+    /* These are the slots that it holds, or PL_NO_SLOT. */
+    uint32_t own;
+    uint32_t source; /* a saved state, which its next span reads instead of its own */
+    uint32_t saved;  /* a state that its last span saved, or that awaits its page's last token */
+
+    uint32_t start_pages;       /* the place of the last source */
+    uint32_t fork_pages;        /* where its prompt parts from a cached one, far from any state; or 0 */
+    uint32_t progress_pages;    /* the place of the state that its next one supersedes, or 0 */
+    uint32_t unpublished_pages; /* the place of `saved`, until that is in the cache; or 0 */
+    bool is_rolling;            /* its next state will supersede `saved` */
+    bool rewrites;              /* it parts from an earlier request just after that one's prompt state */
+} pl_sequence_slots;
+
+#define PL_NO_SLOTS ((pl_sequence_slots){.own = PL_NO_SLOT, .source = PL_NO_SLOT, .saved = PL_NO_SLOT})
 
 /* The scheduler's record of a sequence. The sequence's owner may read it. */
 typedef struct {
@@ -112,7 +137,8 @@ typedef struct {
     uint32_t cached_tokens; /* of its prompt, which it found in the cache when it first ran */
     uint32_t page_count;    /* in the main pool */
     uint32_t shared_pages;  /* the first ones, which are in the prefix cache */
-    pl_held_pages held[PL_MAX_POOLS];  /* in each window's pool */
+    pl_held_pages held[PL_MAX_POOLS]; /* in each window's pool */
+    pl_sequence_slots slots;
     uint32_t pages_lacked;             /* the free pages that it needed when last refused a seat */
     uint32_t uncached_rows;            /* that it would have to run, as found once while it waits; or 0 */
     uint32_t failed_first, failed_end; /* rows that were in a step that failed; none if the end is 0 */
@@ -136,7 +162,7 @@ struct pl_sequence {
     uint32_t max_tokens;           /* prompt_tokens + max_tokens is at most max_model_len */
     int32_t prompt_logprobs;       /* alternatives for each score; -1 for no scores */
     int32_t *output;               /* [max_tokens], filled as results are taken */
-    uint32_t *pages[PL_MAX_POOLS]; /* [pl_sequence_page_limit]: a page table for each pool that has pages */
+    uint32_t *pages[PL_MAX_POOLS]; /* [pl_sequence_page_limit]: a page table for each pool that has one */
 
     pl_sampler sampler; /* `key` names its random stream; the scheduler fills in the row, span and biases */
     pl_bias_list biases;
@@ -180,7 +206,7 @@ typedef struct {
  * which retires the step, before the next pl_sched_next. Sequences may come and go in between. */
 bool pl_sched_take_result(pl_scheduler *s, const pl_batch *done, pl_result *result);
 
-/* The steps in flight and all KV are lost. Every sequence goes on from its last result that was taken.
+/* The steps in flight and all caches are lost. Every sequence goes on from its last result that was taken.
  * Returns the call that is at fault, which the caller should remove, or NULL: one that was in the steps at
  * two failures in a row, the second time alone. */
 pl_sched_call *pl_sched_reset(pl_scheduler *s);
@@ -188,6 +214,7 @@ pl_sched_call *pl_sched_reset(pl_scheduler *s);
 typedef struct {
     uint32_t waiting, running; /* sequences; the suspended count as waiting, and the parked as neither */
     uint32_t pages_held;
+    uint32_t slots_held, saved_states; /* in the state pool */
     uint64_t steps, preemptions;
 } pl_sched_stats;
 pl_sched_stats pl_sched_statistics(const pl_scheduler *s);

@@ -35,6 +35,7 @@ static uint32_t growing_windows(const pl_scheduler *s, const pl_window_pool *poo
 }
 
 static bool has_shares_for(const pl_scheduler *s, const pl_sequence *seq, bool margin) {
+    if (pl_sequence_lacks_slot(seq, &s->pools) && s->pools.states.free_count <= PL_SPARE_STATES) return false;
     PL_FOR_EACH_WINDOW(pool, &s->pools) {
         uint32_t missing = pl_sequence_missing_share(seq, pool);
         if (missing > 0 && missing + (margin ? growing_windows(s, pool) : 0) > pool->free_shares)
@@ -57,7 +58,7 @@ static bool has_pages_for(const pl_scheduler *s, pl_sequence *seq, bool margin) 
 static void seat(pl_scheduler *s, pl_sequence *seq) {
     seq->progress.borrowed = false;
     pl_move(s, seq, PL_SEQUENCE_RUNNING);
-    pl_sequence_skip_cached(seq, &s->pools);
+    pl_saving_start_from(seq, &s->pools, pl_sequence_skip_cached(seq, &s->pools));
     pl_sequence_take_pages(seq, &s->pools);
 }
 

@@ -35,6 +35,10 @@ static inline const pl_bias_list *pl_sequence_biases(const pl_sequence *seq, uin
     return position - seq->prompt_tokens < seq->min_tokens ? &seq->early_biases : &seq->biases;
 }
 
+static inline bool pl_sequence_lacks_slot(const pl_sequence *seq, const pl_pools *pools) {
+    return pools->states.count > 0 && seq->progress.slots.own == PL_NO_SLOT;
+}
+
 /* How many more pages its rows need. */
 uint32_t pl_sequence_missing_pages(const pl_sequence *seq);
 /* How much more of a window's pool it must reserve with those. */
@@ -43,12 +47,24 @@ uint32_t pl_sequence_missing_share(const pl_sequence *seq, const pl_window_pool 
 uint32_t pl_sequence_admission_pages(const pl_sequence *seq, const pl_pools *pools);
 uint32_t pl_sequence_uncached_rows(const pl_sequence *seq, const pl_pools *pools); /* likewise, its rows */
 uint32_t pl_sequence_common_pages(const pl_sequence *seq, const pl_pools *pools);  /* that others hold too */
-void pl_sequence_take_pages(pl_sequence *seq, pl_pools *pools); /* the missing ones, which must be free */
+/* Takes the missing ones, and with the first of them a slot for its state. They must be free. */
+void pl_sequence_take_pages(pl_sequence *seq, pl_pools *pools);
 void pl_sequence_drop_pages(pl_sequence *seq, pl_pools *pools);
+
+/* The cache's main page with the same tokens as its page at `index`, or PL_NO_PAGE. */
+uint32_t pl_sequence_cached_page(const pl_sequence *seq, const pl_pools *pools, uint32_t index);
+
+/* How far the cache has a sequence's pages. */
+typedef struct {
+    uint32_t pages;  /* in the main pool */
+    uint32_t usable; /* the most of those at whose end the windows and the state are cached too */
+    bool parts;      /* the cache goes on from `pages` with other tokens */
+    bool skipped;    /* the sequence has now moved on to `usable` */
+} pl_cache_match;
 
 /* Passes over the pages that the cache holds, short of any row whose result is still wanted. The
  * sequence must not be in the step that is being formed. */
-void pl_sequence_skip_cached(pl_sequence *seq, pl_pools *pools);
+pl_cache_match pl_sequence_skip_cached(pl_sequence *seq, pl_pools *pools);
 /* Publishes its newly full pages, up to one whose contents the cache holds already. */
 void pl_sequence_publish(pl_sequence *seq, pl_pools *pools, uint64_t ready_step);
 /* Publishes them all, trading each duplicate for the cache's page. Not while a step is being formed,

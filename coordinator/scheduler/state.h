@@ -5,8 +5,7 @@
 
 #include "common/base/size.h"
 #include "common/base/status.h"
-#include "coordinator/scheduler/sequence.h"
-#include "coordinator/scheduler/step.h"
+#include "coordinator/scheduler/saving.h"
 
 struct pl_scheduler {
     pl_sched_config config;

@@ -69,7 +69,8 @@ static void write_span(const pl_step_chunk *chunk, const pl_pools *pools, pl_bat
     *span = (pl_span){.first_row = count->rows,
                       .row_count = chunk->row_count,
                       .first_position = chunk->first_position,
-                      .first_page = count->pages};
+                      .first_page = count->pages,
+                      .state = chunk->state};
     write_pool(chunk->sequence, span, PL_MAIN_POOL, b);
     PL_FOR_EACH_WINDOW(pool, pools) write_pool(chunk->sequence, span, pool->index, b);
     count->rows += chunk->row_count;

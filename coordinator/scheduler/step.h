@@ -12,6 +12,7 @@
 struct pl_step_chunk {
     pl_sequence *sequence; /* NULL once it has been removed */
     uint32_t first_position, row_count;
+    pl_span_state state;
     uint32_t target_count;          /* on the rows just before the sampled one, or on the last rows */
     bool samples;                   /* from the last row */
     uint32_t first_target, sampler; /* indices in the batch */

@@ -56,6 +56,7 @@ _COORDINATOR = {
     "api/routes": "api/http api/grpc api/openai api/open_inference api/native api/ops",
     "options": "common/tensor common/step common/model common/wire util text sampling checkpoint loader",
     "plan": "common/choice common/tensor common/step common/layout util text checkpoint machine ranks loader "
+    "scheduler "
     "cluster engine api api/http api/grpc api/routes options",
     "node": "util net text checkpoint machine loader cluster engine api/http api/grpc api/routes plan",
     "cli": "common/choice common/model util net api/native options plan node",

@@ -8,6 +8,7 @@ static bool describe_rank(pl_rpc *rpc, const pl_rank_plan *rank, Plimsoll__V1__R
     out->reserve_bytes = rank->reserve_bytes;
     out->weights_bytes = rank->weights_bytes;
     out->kv_bytes = rank->kv_bytes;
+    out->state_bytes = rank->state_bytes;
     out->workspace_bytes = rank->workspace_bytes;
     out->total_bytes = rank->total_bytes;
     out->offloaded_bytes = rank->offloaded_bytes;
@@ -54,6 +55,9 @@ static Plimsoll__V1__Statistics describe_statistics(pl_engine_stats stats) {
     out.running_sequences = stats.running_sequences;
     out.pages = stats.pages;
     out.pages_held = stats.pages_held;
+    out.state_slots = stats.slots;
+    out.state_slots_held = stats.slots_held;
+    out.saved_states = stats.saved_states;
     out.page_tokens = PL_PAGE_TOKENS;
     out.steps = stats.steps;
     out.prompt_tokens = stats.prompt_tokens;

@@ -86,6 +86,9 @@ static void write_queue(writer *w, const pl_engine_stats *s) {
           "Sequences that wait for a place in a step.");
     gauge(w, "plimsoll_running_sequences", s->running_sequences, "Sequences that have a place.");
     gauge(w, "plimsoll_kv_cache_usage_ratio", kv_share, "The share of KV pages that sequences hold.");
+    gauge(w, "plimsoll_state_slots", s->slots, "Slots for recurrent state.");
+    gauge(w, "plimsoll_state_slots_held", s->slots_held, "Those that sequences hold.");
+    gauge(w, "plimsoll_saved_states", s->saved_states, "Those that have a state of the prefix cache.");
     gauge(w, "vllm:num_requests_waiting", s->waiting_sequences,
           "plimsoll_waiting_sequences, for inference gateways.");
     gauge(w, "vllm:num_requests_running", s->running_sequences,
@@ -132,11 +135,13 @@ static void rank_sample(writer *w, uint32_t rank, const char *part, size_t bytes
     sample(w, "", labels, (double)bytes);
 }
 
-/* What a rank's block holds now: its workspace, the weights that have arrived, and the KV pages in use. */
+/* What a rank's block holds now: its workspace, the weights that have arrived, and the pages and slots in
+ * use. */
 static size_t rank_used_bytes(const pl_rank_plan *rank, const pl_engine_stats *stats) {
     double weights = (double)rank->weights_bytes * pl_transfer_share(pl_transfer_read(PL_WEIGHTS_TRANSFER));
     double kv = stats->pages ? (double)rank->kv_bytes * stats->pages_held / stats->pages : 0;
-    return rank->workspace_bytes + (size_t)weights + (size_t)kv;
+    double state = stats->slots ? (double)rank->state_bytes * stats->slots_held / stats->slots : 0;
+    return rank->workspace_bytes + (size_t)weights + (size_t)kv + (size_t)state;
 }
 
 static void write_memory(writer *w, const pl_plan *plan, const pl_engine_stats *s) {
@@ -147,15 +152,16 @@ static void write_memory(writer *w, const pl_plan *plan, const pl_engine_stats *
     begin_metric(w, "plimsoll_rank_budget_bytes", "gauge", "What a rank may use, its reserve included.");
     for (uint32_t r = 0; r < ranks; r++) rank_sample(w, r, NULL, plan->ranks[r].budget_bytes);
     begin_metric(w, "plimsoll_rank_planned_bytes", "gauge",
-                 "The three parts of a rank's block, and its reserve.");
+                 "The four parts of a rank's block, and its reserve.");
     for (uint32_t r = 0; r < ranks; r++) {
         rank_sample(w, r, "weights", plan->ranks[r].weights_bytes);
         rank_sample(w, r, "kv", plan->ranks[r].kv_bytes);
+        rank_sample(w, r, "state", plan->ranks[r].state_bytes);
         rank_sample(w, r, "workspace", plan->ranks[r].workspace_bytes);
         rank_sample(w, r, "reserve", plan->ranks[r].reserve_bytes);
     }
     begin_metric(w, "plimsoll_rank_used_bytes", "gauge",
-                 "Of a rank's block: workspace, loaded weights and KV pages in use.");
+                 "Of a rank's block: workspace, loaded weights, and KV pages and state slots in use.");
     for (uint32_t r = 0; r < ranks; r++) rank_sample(w, r, NULL, rank_used_bytes(&plan->ranks[r], s));
 }
 

@@ -56,6 +56,9 @@ static void put_statistics(pl_json_writer *w, pl_engine *engine) {
     pl_json_put_integer(w, "running_sequences", s.running_sequences);
     pl_json_put_integer(w, "pages", s.pages);
     pl_json_put_integer(w, "pages_held", s.pages_held);
+    pl_json_put_integer(w, "state_slots", s.slots);
+    pl_json_put_integer(w, "state_slots_held", s.slots_held);
+    pl_json_put_integer(w, "saved_states", s.saved_states);
     pl_json_put_integer(w, "page_tokens", PL_PAGE_TOKENS);
     pl_json_put_integer(w, "steps", (int64_t)s.steps);
     pl_json_put_integer(w, "prompt_tokens", (int64_t)s.prompt_tokens);

@@ -87,7 +87,7 @@ static void check_buffers(const pl_assignment *a, const pl_blocks *blocks, const
 }
 
 static pl_assignment random_assignment(dice *d) {
-    pl_settings s = {.model = random_model(d)};
+    pl_settings s = {.model = random_hybrid_model(d)};
     s.device = roll(d, 0, 1) ? PL_CPU : PL_CUDA;
     s.dtype = roll(d, s.device == PL_CPU ? PL_F32 : PL_F16, PL_BF16);
     s.kv_dtype = roll(d, 0, 1) ? PL_INT8 : s.dtype;
@@ -98,6 +98,7 @@ static pl_assignment random_assignment(dice *d) {
     s.page_counts[PL_MAIN_POOL] = roll(d, 1, 300);
     for (uint32_t pool = 1; pool < s.model.pool_count; pool++)
         s.page_counts[pool] = roll(d, 0, s.page_counts[PL_MAIN_POOL] - 1);
+    if (pl_model_has_state(&s.model)) s.page_counts[PL_STATE_POOL] = roll(d, 3, 20);
     if (s.device == PL_CUDA) {
         s.offloaded_kv_layers = roll(d, 0, s.model.layer_count);
         s.offloaded_weight_layers = roll(d, 0, s.model.layer_count);
@@ -123,7 +124,8 @@ static void carving_matches_counting(void **state) {
         size_t workspace_bytes = 0;
         for (size_t i = 0; i < PL_MAX_WORKSPACES; i++) workspace_bytes += counted.workspaces[i].bytes;
         assert_int_equal(workspace_bytes, counted.workspace_bytes);
-        assert_int_equal(counted.weights_bytes + counted.kv_bytes + workspace_bytes, counted.total_bytes);
+        assert_int_equal(counted.weights_bytes + counted.kv_bytes + counted.state_bytes + workspace_bytes,
+                         counted.total_bytes);
 
         /* As on a GPU, the device's block cannot be touched. */
         pl_blocks blocks = {map(counted.total_bytes, PROT_NONE),

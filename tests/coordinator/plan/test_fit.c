@@ -1,5 +1,6 @@
 #include "common/base/size.h"
 #include "common/layout/layout.h"
+#include "coordinator/plan/caches.h"
 #include "coordinator/plan/fit.h"
 #include "coordinator/plan/gpus.h"
 #include "tests/check.h"
@@ -26,7 +27,7 @@ static pl_fit_request request_for(const pl_model *model, pl_device_kind device, 
 }
 
 static pl_fit_request random_request(dice *d) {
-    pl_model m = random_model(d);
+    pl_model m = random_hybrid_model(d);
     pl_device_kind device = roll(d, 0, 1) ? PL_CPU : PL_CUDA;
     pl_fit_request r = request_for(&m, device, roll(d, 1, 5), 0);
     for (uint32_t i = 0; i < r.settings.ranks; i++) {
@@ -55,6 +56,7 @@ static void check_fitting_plan(const pl_fit_request *r, const pl_plan *plan) {
     assert_true(plan->kv_tokens >= s->max_model_len && s->max_model_len <= s->model.max_positions);
     assert_true(s->max_spans >= 1 && s->max_spans <= s->max_rows);
     assert_true(pl_plan_concurrency(plan, s->max_model_len) >= 1);
+    assert_true(s->page_counts[PL_STATE_POOL] >= pl_least_slots(s));
     if (r->kv_tokens) assert_int_equal(plan->kv_tokens, pl_round_up(r->kv_tokens, PL_PAGE_TOKENS));
     if (asked->max_model_len) assert_int_equal(s->max_model_len, asked->max_model_len);
     if (asked->max_spans) assert_int_equal(s->max_spans, asked->max_spans);
@@ -184,6 +186,114 @@ static void a_gpu_takes_only_what_the_load_can_use(void **state) {
     assert_int_equal(plan.kv_tokens, 3 * 2048);
 }
 
+/* Every `period`th layer attends, with 2 KiB of KV for a token. Each of the others has a state of 1.1 MiB. */
+static pl_model hybrid(uint32_t layers, uint32_t period) {
+    pl_hparams h = pl_families[0].defaults;
+    h.layers = layers;
+    h.hidden = h.mlp_width = h.vocab = 512;
+    h.heads = h.kv_heads = 8;
+    h.head_size = 64;
+    h.max_positions = 65536;
+    h.recurrent = (pl_recurrent_hparams){.heads = 16, .groups = 8, .key_size = 128, .value_size = 128};
+    for (uint32_t layer = 0; layer < layers; layer++)
+        h.mixers[layer] = (layer + 1) % period ? PL_RECURRENCE : PL_FULL_ATTENTION;
+    return model_of(h);
+}
+
+static pl_plan plan_of(const pl_fit_request *r) {
+    pl_plan plan;
+    pl_status st = {0};
+    assert_true(pl_fit(r, &plan, &st) && plan.fits);
+    check_fitting_plan(r, &plan);
+    return plan;
+}
+
+static void state_and_kv_share_the_memory(void **state) {
+    (void)state;
+    pl_model m = hybrid(16, 4); /* a context takes 512 MiB */
+    pl_fit_request r = request_for(&m, PL_CUDA, 1, 4 * PL_GIB);
+    pl_plan plan = plan_of(&r);
+    const pl_rank_plan *rank = &plan.ranks[0];
+    const uint32_t *slots = &plan.settings.page_counts[PL_STATE_POOL];
+    assert_in_range(rank->kv_bytes - rank->state_bytes, 180 * PL_MIB, 260 * PL_MIB);
+    assert_int_equal(rank->state_bytes / pl_pool_page_bytes(&plan, PL_STATE_POOL), *slots);
+    assert_true(rank->total_bytes > 4 * PL_GIB - 16 * PL_MIB);
+    assert_in_range(plan.settings.max_spans, *slots * 6 / 10, *slots * 2 / 3);
+
+    r.settings.max_spans = 200;
+    plan = plan_of(&r);
+    assert_int_equal(pl_plan_concurrency(&plan, 16), 200);
+    r.settings.max_spans = 1000;
+    plan = plan_of(&r);
+    assert_int_equal(pl_plan_concurrency(&plan, 16), *slots - PL_SPARE_STATES);
+    assert_int_equal(pl_plan_longest_context(&plan, 1000), 0);
+    assert_true(rank->kv_bytes > rank->state_bytes / 4);
+}
+
+static void a_context_that_was_asked_for_leaves_the_fewest_slots(void **state) {
+    (void)state;
+    pl_model m = hybrid(16, 4);
+    pl_fit_request r = request_for(&m, PL_CUDA, 1, 256 * PL_MIB);
+    r.settings.max_model_len = 65536;
+    pl_plan plan;
+    pl_status st = {0};
+    assert_true(pl_fit(&r, &plan, &st) && !plan.fits);
+    r.devices[0].budget_bytes += plan.shortfall_bytes;
+    plan = plan_of(&r);
+    assert_int_equal(plan.settings.page_counts[PL_STATE_POOL], PL_SPARE_STATES + 1);
+    assert_int_equal(plan.settings.max_spans, 1);
+}
+
+static void a_model_without_attention_spends_its_memory_on_slots(void **state) {
+    (void)state;
+    pl_model m = hybrid(4, 5);
+    pl_fit_request r = request_for(&m, PL_CUDA, 2, 256 * PL_MIB);
+    const pl_plan plan = plan_of(&r);
+    assert_true(plan.ranks[0].state_bytes > 128 * PL_MIB);
+    assert_int_equal(pl_plan_concurrency(&plan, 65536), plan.settings.max_spans);
+}
+
+static void offload_counts_only_layers_that_have_a_cache(void **state) {
+    (void)state;
+    pl_model m = hybrid(32, 4);
+    uint32_t with_state = 0, kv_alone = 0;
+    for (size_t budget = 200 * PL_MIB; budget < 600 * PL_MIB; budget += 11 * PL_MIB) {
+        pl_fit_request r = request_for(&m, PL_CUDA, 1, budget);
+        r.settings.max_model_len = 16384;
+        r.settings.max_spans = 4;
+        r.settings.max_rows = 64;
+        r.offload = true;
+        const pl_plan plan = plan_of(&r);
+        uint32_t moved = plan.settings.offloaded_kv_layers;
+        assert_true(moved == 0 || block_with_one_layer_back(plan) > budget);
+        assert_true(plan.ranks[0].offloaded_bytes >= PL_MIN(moved, 8U) * 32 * PL_MIB);
+        kv_alone += moved > 0 && moved <= 8;
+        with_state += moved > 8;
+    }
+    assert_true(with_state > 2 && kv_alone > 2);
+}
+
+/* As in Gemma 4, a windowed layer has more KV for a token than the others. */
+static void an_open_context_leaves_room_for_windows(void **state) {
+    (void)state;
+    pl_hparams h = pl_families[0].defaults;
+    h.layers = 12;
+    h.hidden = h.mlp_width = h.vocab = 512;
+    h.heads = h.window_kv_heads = 8;
+    h.kv_heads = 2;
+    h.head_size = 64;
+    h.max_positions = 1 << 20;
+    h.window = 128;
+    for (uint32_t layer = 0; layer < h.layers; layer++)
+        h.mixers[layer] = layer % 6 < 5 ? PL_WINDOWED_ATTENTION : PL_FULL_ATTENTION;
+    pl_model m = model_of(h);
+    pl_fit_request r = request_for(&m, PL_CUDA, 1, PL_GIB);
+    const pl_plan plan = plan_of(&r);
+    size_t window_bytes = plan.settings.page_counts[1] * pl_pool_page_bytes(&plan, 1);
+    assert_in_range(100 * window_bytes / plan.ranks[0].kv_bytes, 32, 40);
+    assert_true(pl_plan_concurrency(&plan, 2048) > 50);
+}
+
 static void gpus_are_named_as_people_write_them(void **state) {
     (void)state;
     pl_device_info gpus[PL_MAX_RANKS];
@@ -214,6 +324,11 @@ int main(void) {
         cmocka_unit_test(unequal_devices_get_unequal_shares),
         cmocka_unit_test(the_cpu_leaves_most_ram_alone_unless_asked),
         cmocka_unit_test(a_gpu_takes_only_what_the_load_can_use),
+        cmocka_unit_test(state_and_kv_share_the_memory),
+        cmocka_unit_test(a_context_that_was_asked_for_leaves_the_fewest_slots),
+        cmocka_unit_test(a_model_without_attention_spends_its_memory_on_slots),
+        cmocka_unit_test(offload_counts_only_layers_that_have_a_cache),
+        cmocka_unit_test(an_open_context_leaves_room_for_windows),
         cmocka_unit_test(gpus_are_named_as_people_write_them),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,6 @@
 /* Invented clients, a clock and a device, all driven by one seed. Clients share prefixes, read slowly, stall
- * and cancel, over pools that barely hold one sequence. After every event each page is accounted for, and
- * every result must be the one that the sequence would have had alone. */
+ * and cancel, over pools that barely hold one sequence. After every event each page and slot is accounted
+ * for, and every result must be the one that the sequence would have had alone. */
 #include <stdlib.h>
 
 #include "common/base/random.h"
@@ -10,7 +10,7 @@
 #include "tests/coordinator/scheduler/toy_model.h"
 
 enum { SEEDS = 800, CLIENTS = 40, LONGEST = 160, MOST_PAGES = 48, THEMES = 3, VOCAB = 2 * PL_MAX_BIASES };
-enum { EVENT_LIMIT = 500000, FATAL_TOKEN = VOCAB - 1 };
+enum { MOST_SLOTS = 16, EVENT_LIMIT = 500000, FATAL_TOKEN = VOCAB - 1 };
 
 typedef struct {
     pl_sequence seq;
@@ -27,7 +27,7 @@ typedef struct {
 
 typedef struct {
     uint64_t preemptions, cached_tokens, cached_windows, shared_pages, pending_rows, finished, failed, waits,
-        changed_ropes, suspended, restarts, verdicts;
+        changed_ropes, suspended, restarts, verdicts, cached_states, shared_slots, saves;
 } coverage;
 
 typedef struct {
@@ -64,28 +64,32 @@ static void start_world(world *w, uint64_t seed, coverage *seen) {
     pl_sched_config *c = &w->config;
     c->max_spans = between(w, 1, 8);
     c->max_rows = one_in(w, 5) ? c->max_spans : between(w, c->max_spans, 96);
-    c->max_model_len = between(w, 2, LONGEST);
+    bool has_state = seed / 2 % 2; /* no state is saved for a short sequence */
+    c->max_model_len = between(w, has_state && !one_in(w, 8) ? LONGEST * 3 / 4 : 2, LONGEST);
     uint32_t fewest_pages = (uint32_t)pl_ceil_div(c->max_model_len, PL_PAGE_TOKENS);
     c->page_counts[PL_MAIN_POOL] =
         one_in(w, 3) ? fewest_pages : between(w, fewest_pages, PL_MIN(4 * fewest_pages, MOST_PAGES));
     c->read_timeout = between(w, 0, 40);
     c->hash_seed = seed;
     if (one_in(w, 3)) c->short_rope_tokens = between(w, 1, c->max_model_len);
-    /* Each of the other pools is a window's in half of the worlds. */
-    for (uint32_t pool = 1; pool < PL_MAX_POOLS; pool++) {
-        if ((seed >> (pool - 1)) % 2 == 0) continue;
-        c->pools[pool] = (pl_cache_pool){.keeps = PL_KEEPS_WINDOW, .window = between(w, 1, 60)};
-        c->page_counts[pool] = pl_window_share(c->pools[pool].window) + pl_window_slack(c->max_rows) +
-                               (one_in(w, 3) ? 0 : between(w, 0, 16));
+    /* Half of the worlds have a window's pool, and half have recurrent state. */
+    if (seed % 2) {
+        c->pools[1] = (pl_cache_pool){.keeps = PL_KEEPS_WINDOW, .window = between(w, 1, 60)};
+        c->page_counts[1] = pl_window_share(c->pools[1].window) + pl_window_slack(c->max_rows) +
+                            (one_in(w, 3) ? 0 : between(w, 0, 16));
+    }
+    if (has_state) {
+        c->pools[PL_STATE_POOL].keeps = PL_KEEPS_STATE;
+        c->page_counts[PL_STATE_POOL] =
+            one_in(w, 4) ? PL_SPARE_STATES + 1 : between(w, PL_SPARE_STATES + 1, MOST_SLOTS);
     }
     w->scheduler = pl_sched_create(c);
     assert_non_null(w->scheduler);
     w->model = toy_create(
         VOCAB, c->page_counts[PL_MAIN_POOL],
         pl_batch_limit(c->max_rows, c->max_spans, c->max_model_len, pl_pools_in_use(c->page_counts)));
-    for (uint32_t pool = 1; pool < PL_MAX_POOLS; pool++)
-        if (c->page_counts[pool] > 0)
-            toy_add_window(&w->model, pool, c->pools[pool].window, c->page_counts[pool]);
+    if (c->page_counts[1] > 0) toy_add_window(&w->model, 1, c->pools[1].window, c->page_counts[1]);
+    if (c->page_counts[PL_STATE_POOL] > 0) toy_add_state(&w->model, c->page_counts[PL_STATE_POOL]);
     w->model.short_rope_tokens = c->short_rope_tokens;
     w->model.fatal_token = FATAL_TOKEN;
     for (size_t i = 0; i < PL_COUNT(w->batches); i++) w->batches[i] = toy_batch_create(&w->model.limit);
@@ -194,6 +198,7 @@ static void take_result(world *w, const pl_result *result) {
         w->seen->finished += !failed;
         w->seen->changed_ropes += c->seq.progress.rope && c->seq.prompt_tokens <= w->config.short_rope_tokens;
         w->seen->cached_tokens += c->seq.progress.cached_tokens;
+        w->seen->cached_states += w->model.slots && c->seq.progress.cached_tokens > 0;
         w->seen->cached_windows += w->config.pools[1].window > 0 &&
                                    c->seq.progress.cached_tokens > w->config.pools[1].window + PL_PAGE_TOKENS;
     } else if (c->cancels && one_in(w, 20)) {
@@ -231,7 +236,28 @@ static void restart(world *w) {
         if (c->seq.call == at_fault) leave(w, c);
 }
 
+/* Several sequences may start from one saved state, but nobody else holds a sequence's own. */
+static void account_for_slots(world *w) {
+    uint32_t holders[MOST_SLOTS] = {0}, held = 0;
+    for (const client *c = w->clients; c < w->clients + w->arrived; c++) {
+        const pl_sequence_slots *h = &c->seq.progress.slots;
+        bool has_own = w->model.slots && c->seq.progress.page_count > 0;
+        EXPECT(w, has_own ? h->own != PL_NO_SLOT : (h->own & h->source & h->saved) == PL_NO_SLOT);
+        const uint32_t slots[] = {h->own, h->source, h->saved};
+        for (size_t i = 0; i < PL_COUNT(slots); i++) {
+            if (slots[i] == PL_NO_SLOT) continue;
+            EXPECT(w, slots[i] < w->model.slot_count);
+            held += holders[slots[i]]++ == 0;
+            w->seen->shared_slots += holders[slots[i]] > 1;
+        }
+    }
+    for (const client *c = w->clients; c < w->clients + w->arrived; c++)
+        EXPECT(w, c->seq.progress.slots.own == PL_NO_SLOT || holders[c->seq.progress.slots.own] == 1);
+    EXPECT(w, pl_sched_statistics(w->scheduler).slots_held == held);
+}
+
 static void account_for_pages(world *w) {
+    account_for_slots(w);
     const client *holders[MOST_PAGES] = {0};
     pl_sched_stats counted = {0};
     for (const client *c = w->clients; c < w->clients + w->arrived; c++) {
@@ -309,7 +335,8 @@ static void simulate(world *w) {
     }
     account_for_pages(w);
     pl_sched_stats stats = pl_sched_statistics(w->scheduler);
-    EXPECT(w, stats.pages_held == 0 && stats.steps == w->retired);
+    EXPECT(w, stats.pages_held == 0 && stats.slots_held == 0 && stats.steps == w->retired);
+    w->seen->saves += w->model.saves;
     w->seen->preemptions += stats.preemptions;
 }
 
@@ -327,6 +354,7 @@ static void every_sequence_gets_its_own_results_and_every_page_comes_back(void *
     assert_true(seen.preemptions > SEEDS && seen.cached_tokens > SEEDS && seen.shared_pages > SEEDS);
     assert_true(seen.cached_windows > SEEDS / 10 && seen.changed_ropes > SEEDS / 10);
     assert_true(seen.pending_rows > SEEDS && seen.failed > SEEDS / 10 && seen.waits > SEEDS / 10);
+    assert_true(seen.saves > SEEDS && seen.cached_states > SEEDS / 2 && seen.shared_slots > SEEDS / 20);
     assert_true(seen.suspended > SEEDS && seen.restarts > SEEDS && seen.verdicts > SEEDS / 10);
 }
 

@@ -21,6 +21,13 @@ struct toy_page {
     uint32_t written_by_span;
 };
 
+struct toy_slot {
+    uint64_t context;
+    uint32_t rope;
+    uint64_t used_in_step;
+    bool written; /* in that step */
+};
+
 toy_model toy_create(uint32_t vocab, uint32_t page_count, pl_batch_size limit) {
     toy_model m = {.vocab = vocab,
                    .page_count = page_count,
@@ -39,7 +46,14 @@ void toy_add_window(toy_model *m, uint32_t pool, uint32_t window, uint32_t page_
     PL_ASSERT(m->windows[pool].pages);
 }
 
+void toy_add_state(toy_model *m, uint32_t slot_count) {
+    m->slot_count = slot_count;
+    m->slots = calloc(slot_count, sizeof *m->slots);
+    PL_ASSERT(m->slots);
+}
+
 void toy_wipe(toy_model *m) {
+    if (m->slots) memset(m->slots, 0, m->slot_count * sizeof *m->slots);
     memset(m->pages, 0, m->page_count * sizeof *m->pages);
     for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++)
         if (m->windows[pool].pages)
@@ -49,6 +63,7 @@ void toy_wipe(toy_model *m) {
 
 void toy_free(toy_model *m) {
     for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++) free(m->windows[pool].pages);
+    free(m->slots);
     free(m->pages);
     free(m->last_sampled);
 }
@@ -226,6 +241,34 @@ static uint64_t context_after(const toy_model *m, const pl_row *row) {
     return m->pages[row->page].contexts[row->position % PL_PAGE_TOKENS];
 }
 
+static const char *write_slot(toy_model *m, uint32_t slot, const pl_row *row) {
+    REQUIRE(slot < m->slot_count && m->slots[slot].used_in_step != m->steps);
+    m->slots[slot] = (toy_slot){
+        .context = context_after(m, row), .rope = row->rope, .used_in_step = m->steps, .written = true};
+    return NULL;
+}
+
+/* A recurrent layer's state is the context after the last row that it saw, so it must match the pages. */
+static const char *run_recurrence(toy_model *m, const pl_batch *b, const pl_span *span) {
+    const pl_span_state *state = &span->state;
+    const pl_row *rows = &b->rows[PL_MAIN_POOL][span->first_row];
+    if (span->first_position > 0) {
+        REQUIRE(state->from < m->slot_count);
+        toy_slot *from = &m->slots[state->from];
+        uint32_t before = span->first_position - 1;
+        REQUIRE(from->used_in_step != m->steps || !from->written);
+        REQUIRE(from->context == page_at(m, b, span, before)->contexts[before % PL_PAGE_TOKENS]);
+        REQUIRE(from->rope == rows->rope);
+        from->written = false;
+        if (state->from != state->to) from->used_in_step = m->steps;
+    }
+    const char *broken = write_slot(m, state->to, &rows[span->row_count - 1]);
+    if (broken || state->saved_rows == 0) return broken;
+    REQUIRE(state->saved_rows <= span->row_count && state->saved != state->from);
+    m->saves++;
+    return write_slot(m, state->saved, &rows[state->saved_rows - 1]);
+}
+
 static bool is_fatal(const toy_model *m, const pl_row *row) {
     return m->pages[row->page].tokens[row->position % PL_PAGE_TOKENS] == m->fatal_token;
 }
@@ -273,6 +316,8 @@ const char *toy_run(toy_model *m, pl_batch *b) {
         for (uint32_t i = 0; !broken && i < count->spans; i++) broken = write_window(m, b, pool, i);
         for (uint32_t i = 0; !broken && i < count->spans; i++) broken = read_window(m, b, pool, i);
     }
+    for (uint32_t i = 0; !broken && m->slots && i < count->spans; i++)
+        broken = run_recurrence(m, b, &b->spans[i]);
     for (uint32_t i = 0; !broken && i < count->samplers; i++) broken = sample(m, b, i);
     for (uint32_t i = 0; !broken && i < count->targets; i++) broken = score(m, b, i);
     m->last_samplers = count->samplers;

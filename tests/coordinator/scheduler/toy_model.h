@@ -1,7 +1,6 @@
 /* toy_model.h: a back end whose "KV" is a hash of all the tokens so far. It holds each step to batch.h, and
- * sees any page that is stale, misplaced or shared too early. Its answers are pure functions of a context,
- * so a test can work them out without a scheduler.
- *     uint64_t context = toy_context(tokens, count);
+ * sees any page or slot that is stale, misplaced or shared too early. Its answers are pure functions of a
+ * context, so a test can work them out without a scheduler. uint64_t context = toy_context(tokens, count);
  *     pl_score expected = toy_sample(model, context, &sampler, biases); */
 #pragma once
 
@@ -10,6 +9,7 @@
 #include "common/step/batch.h"
 
 typedef struct toy_page toy_page;
+typedef struct toy_slot toy_slot;
 
 typedef struct {
     uint32_t vocab, page_count;
@@ -20,9 +20,11 @@ typedef struct {
         uint32_t window, page_count;
         toy_page *pages;     /* or NULL */
     } windows[PL_MAX_POOLS]; /* by pool */
-    int32_t *last_sampled;   /* [limit.samplers] */
+    toy_slot *slots;         /* or NULL */
+    uint32_t slot_count;
+    int32_t *last_sampled; /* [limit.samplers] */
     uint32_t last_samplers;
-    uint64_t steps, rows;
+    uint64_t steps, rows, saves;
 
     const int32_t *script; /* output i is script[i] for as long as that lasts, unless it is banned */
     size_t script_length;
@@ -31,8 +33,9 @@ typedef struct {
 
 toy_model toy_create(uint32_t vocab, uint32_t page_count, pl_batch_size limit);
 void toy_free(toy_model *m);
-void toy_wipe(toy_model *m); /* it loses its KV and its last tokens, as in a restart */
+void toy_wipe(toy_model *m); /* it loses its caches and its last tokens, as in a restart */
 void toy_add_window(toy_model *m, uint32_t pool, uint32_t window, uint32_t page_count);
+void toy_add_state(toy_model *m, uint32_t slot_count);
 
 /* A batch with room for the limit. Its arrays are one allocation, which starts at `rows`. */
 pl_batch toy_batch_create(const pl_batch_size *limit);
