@@ -50,8 +50,13 @@ def verify(program: Path, model: Path, *flags: object, wrapper: list[str] | None
 
 def measure_memory(program: Path, folder: Path) -> list[Check]:
     whole = replace(PRESETS["xverse-moe-a36b"], sparse=True)
+    recipes = {
+        "tenth": replace(whole, layers=5, files=6),
+        "whole": whole,
+        "stacks": replace(PRESETS["gpt-oss-120b"], sparse=True),  # each tensor holds all of a layer's experts
+    }
     checks, peaks = [], []
-    for name, recipe in [("tenth", replace(whole, layers=5, files=6)), ("whole", whole)]:
+    for name, recipe in recipes.items():
         model = make_model(recipe, folder / name)
         with MemoryCgroup(1024 * MIB) as cgroup:
             found = verify(program, model, "--tp", 8, "--staging", STAGING_BYTES, wrapper=cgroup.wrapper)

@@ -52,10 +52,10 @@
     .keys = {GEMMA_KEYS, .window_period = "sliding_window_pattern", .window_theta = "rope_local_base_freq"}, \
     .unset_keys = {"attn_logit_softcapping", "use_bidirectional_attention"},                                 \
     .names = {GEMMA_NAMES, HEAD_NORM_NAMES}, .layer_prefix = "layers."
-#define GEMMA4                                                                                               \
+#define GEMMA4(positions, window_tokens)                                                                     \
     .defaults = {RMS_GATED(1e-6F), .activation = PL_GELU_TANH, ROPE(1e6, 1), .window_theta = 10000,          \
                  .vocab = 262144, .layers = 30, .hidden = 2304, .mlp_width = 9216, .heads = 8,               \
-                 .kv_heads = 4, .head_size = 256, .max_positions = 131072, .window = 512,                    \
+                 .kv_heads = 4, .head_size = 256, .max_positions = (positions), .window = (window_tokens),   \
                  .attention_scale = 1, .tied_head = true, .scales_embedding = true, .post_norms = true,      \
                  .head_norms = true, .norms_values = true, .layer_scales = true,                             \
                  .experts_beside_mlp = true, .routing = {.renormalises = true}},                             \
@@ -69,7 +69,7 @@
              .experts_switch = "enable_moe_block", .experts = "num_experts", .experts_used = "top_k_experts", \
              .expert_width = "moe_intermediate_size"},                                                       \
     .aliases = {{"expert_intermediate_size", "moe_intermediate_size"}},                                      \
-    .zero_key = "hidden_size_per_layer_input", .unset_keys = {"num_kv_shared_layers"},                       \
+    .unset_keys = {"num_kv_shared_layers", "hidden_size_per_layer_input"},                                   \
     .fixed_keys = {{"use_bidirectional_attention", "\"vision\""}},                                           \
     .names = {GEMMA_NAMES, HEAD_NORM_NAMES, [PL_LAYER_SCALE] = "layer_scalar",                               \
               [PL_MLP_BRANCH_NORM] = "post_feedforward_layernorm_1",                                         \
@@ -153,19 +153,31 @@
 #define MIXTRAL_EXPERT_KEYS                                                                                  \
     .experts = "num_local_experts", .experts_used = "num_experts_per_tok", .expert_width = "intermediate_size"
 
+#define GLM4_MOE(positions, bias)                                                                            \
+    .defaults = {RMS_GATED(1e-5F), ROPE(10000, 0.5), .max_positions = (positions), .kv_heads = 8,            \
+                 .qkv_bias = (bias), .experts = 128, .experts_used = 8, SIGMOID_ROUTING},                    \
+    .first_routed = 1, .shared_experts = 1,                                                                  \
+    .keys = {LLAMA_KEYS, SIGMOID_ROUTING_KEYS, PARTIAL_ROTARY_KEY, .qkv_bias = "attention_bias",             \
+             .head_norms = "use_qk_norm", .shared_experts = "n_shared_experts",                              \
+             .first_routed = "first_k_dense_replace"},                                                       \
+    .aliases = {{"num_local_experts", "n_routed_experts"}}, .fixed_keys = {SIGMOID_ROUTER_SETTINGS},         \
+    .names = {LLAMA_NAMES, HEAD_NORM_NAMES, EXPERT_NAMES, SIGMOID_ROUTER_NAMES, SHARED_EXPERT_NAMES},        \
+    .layer_prefix = "layers."
+
 #define MIMO                                                                                                 \
     .defaults = {RMS_GATED(1e-5F), ROPE(5e6, 0.334), .window_theta = 10000, .max_positions = 131072,         \
                  .kv_heads = 4, .head_size = 192, .value_size = 128, .value_scale = 0.707F, .window = 129,   \
                  .window_sinks = true, .experts = 256, .experts_used = 8, SIGMOID_ROUTING},                  \
     .window_period = 6, .first_is_full = true, .first_routed = 1, .window_kv_ratio = 2, .chunks_qkv = true,  \
-    .keys = {LLAMA_KEYS, SIGMOID_ROUTING_KEYS, PARTIAL_ROTARY_KEY, .qkv_bias = "attention_bias",             \
+    .keys = {SHAPE_KEYS, SIGMOID_ROUTING_KEYS, PARTIAL_ROTARY_KEY, .qkv_bias = "attention_bias",             \
+             .mlp_width = "intermediate_size", .norm_epsilon = "layernorm_epsilon", .activation = "hidden_act",\
              .window = "sliding_window", .window_behind = "sliding_window_size",                             \
              .window_theta = "swa_rope_theta", .window_kv_heads = "swa_num_key_value_heads",                 \
              .value_size = "v_head_dim", .value_scale = "attention_value_scale",                             \
              .full_sinks = "add_full_attention_sink_bias",                                                   \
              .window_sinks = "add_swa_attention_sink_bias", .window_flags = "hybrid_layer_pattern",          \
              .routed_flags = "moe_layer_freq", .feed_forward_types = "mlp_layer_types"},                     \
-    .aliases = {{"layernorm_epsilon", "rms_norm_eps"}, {"num_local_experts", "n_routed_experts"}},           \
+    .aliases = {{"rms_norm_eps", "layernorm_epsilon"}, {"num_local_experts", "n_routed_experts"}},           \
     .unset_keys = {"n_shared_experts"}, .fixed_keys = {SIGMOID_ROUTER_SETTINGS},                             \
     .equal_keys = {{"swa_num_attention_heads", "num_attention_heads"}, {"swa_head_dim", "head_dim"},         \
                    {"swa_v_head_dim", "v_head_dim"}},                                                        \
@@ -319,14 +331,11 @@ const pl_family pl_families[] = {
     },
     {
         .architectures = {"Glm4MoeForCausalLM"}, .model_type = "glm4_moe",
-        .defaults = {RMS_GATED(1e-5F), ROPE(10000, 0.5), .max_positions = 131072, .kv_heads = 8, .experts = 128,
-                     .experts_used = 8, SIGMOID_ROUTING},
-        .first_routed = 1, .shared_experts = 1,
-        .keys = {LLAMA_KEYS, SIGMOID_ROUTING_KEYS, PARTIAL_ROTARY_KEY, .qkv_bias = "attention_bias",
-                 .head_norms = "use_qk_norm", .shared_experts = "n_shared_experts",
-                 .first_routed = "first_k_dense_replace"},
-        .aliases = {{"num_local_experts", "n_routed_experts"}}, .fixed_keys = {SIGMOID_ROUTER_SETTINGS},
-        .names = {LLAMA_NAMES, HEAD_NORM_NAMES, EXPERT_NAMES, SIGMOID_ROUTER_NAMES, SHARED_EXPERT_NAMES}, LLAMA_PATHS,
+        GLM4_MOE(131072, false), .prefix = "model.",
+    },
+    {
+        .architectures = {"Glm4vMoeForConditionalGeneration"}, .model_type = "glm4v_moe", .section = "text_config",
+        GLM4_MOE(65536, true), .prefix = "model.language_model.",
     },
     {
         .architectures = {"GptOssForCausalLM"}, .model_type = "gpt_oss",
@@ -428,11 +437,20 @@ const pl_family pl_families[] = {
     },
     {
         .architectures = {"Gemma4ForCausalLM", "Gemma4TextModel"}, .model_type = "gemma4_text",
-        GEMMA4, .prefix = "model.",
+        GEMMA4(131072, 512), .zero_key = "hidden_size_per_layer_input", .prefix = "model.",
     },
     {
         .architectures = {"Gemma4ForConditionalGeneration"}, .model_type = "gemma4", .section = "text_config",
-        GEMMA4, .prefix = "model.language_model.",
+        GEMMA4(131072, 512), .zero_key = "hidden_size_per_layer_input", .prefix = "model.language_model.",
+    },
+    {
+        .architectures = {"Gemma4UnifiedForCausalLM", "Gemma4UnifiedTextModel"}, .model_type = "gemma4_unified_text",
+        GEMMA4(262144, 1024), .prefix = "model.",
+    },
+    {
+        .architectures = {"Gemma4UnifiedForConditionalGeneration"}, .model_type = "gemma4_unified",
+        .section = "text_config",
+        GEMMA4(262144, 1024), .prefix = "model.language_model.",
     },
     {
         .architectures = {"GPT2LMHeadModel"}, .model_type = "gpt2", .gguf_architecture = "gpt2",

@@ -8,9 +8,9 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import reference
-import safetensors.numpy
 from harness import emulated_gpu, run_json, slow
 
 from tools import logprob_error
@@ -224,19 +224,31 @@ def test_the_custom_all_reduce_on_uneven_ranks(errors):
 def with_keys(**keys):
     def plant(folder: Path) -> None:
         path = folder / "config.json"
-        path.write_text(json.dumps(json.loads(path.read_text()) | keys))
+        config = json.loads(path.read_text())
+        config.get("text_config", config).update(keys)
+        path.write_text(json.dumps(config))
 
     return plant
 
 
 def with_zeros(name: str, part=slice(None)):
     def plant(folder: Path) -> None:
-        tensors = safetensors.numpy.load((folder / "model.safetensors").read_bytes())
-        tensors[name] = tensors[name].copy()
-        tensors[name][part] = 0
-        safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+        data = np.memmap(folder / "model.safetensors", np.uint8, "r+")
+        start = 8 + int(data[:8].view("<u8")[0])
+        header = json.loads(data[8:start].tobytes())
+        (tensor,) = (header[key] for key in header if key.endswith(name))
+        first, end = tensor["data_offsets"]
+        values = data[start + first : start + end].view("<u4" if tensor["dtype"] == "F32" else "<u2")
+        values.reshape(tensor["shape"])[part] = 0
 
     return plant
+
+
+def with_rope(name: str, key: str, **changes):
+    """`key` is where that preset's config.json has the settings."""
+    return name, with_keys(
+        **{key: {**PRESETS[name].rope_scaling, "rope_theta": PRESETS[name].rope_theta, **changes}}
+    )
 
 
 FAULTS = {
@@ -250,6 +262,28 @@ FAULTS = {
     "no QKV bias": ("tiny-gpt2", with_zeros("h.1.attn.c_attn.bias")),
     "no output bias": ("tiny-gpt2", with_zeros("h.1.attn.c_proj.bias")),
     "no norm bias": ("tiny-gpt2", with_zeros("h.1.ln_2.bias")),
+    "no sinks": ("tiny-gpt-oss", with_zeros("layers.1.self_attn.sinks")),
+    "no clamp": ("tiny-gpt-oss", with_keys(swiglu_limit=1000.0)),
+    "no router bias": ("tiny-gpt-oss", with_zeros("layers.1.mlp.router.bias")),
+    "no bias into experts": ("tiny-gpt-oss", with_zeros("layers.1.mlp.experts.gate_up_proj_bias")),
+    "no bias out of experts": ("tiny-gpt-oss", with_zeros("layers.0.mlp.experts.down_proj_bias")),
+    "truncated YaRN": with_rope("tiny-gpt-oss", "rope_scaling", truncate=True),
+    "no scale by position": with_rope("tiny-ministral3", "rope_parameters", llama_4_scaling_beta=0.0),
+    "no cap on logits": ("tiny-gemma4", with_keys(final_logit_softcapping=None)),
+    "one expert's scale": ("tiny-gemma4-moe", with_zeros("layers.1.router.per_expert_scale", 0)),
+    "no groups of experts": ("tiny-glm4.5", with_keys(topk_group=3)),
+    "no scale on routed experts": ("tiny-glm4.5", with_keys(routed_scaling_factor=1.0)),
+    "no bias in the choice": ("tiny-minimax-m2", with_zeros("1.block_sparse_moe.e_score_correction_bias")),
+    "no gate on the shared expert": ("tiny-qwen2-moe", with_zeros("layers.2.mlp.shared_expert_gate.weight")),
+    "no scale on values": ("tiny-mimo-v2", with_keys(attention_value_scale=1.0)),
+    "a window without its own token": ("tiny-mimo-v2-flash", with_keys(sliding_window_size=17)),
+    "one head's output gate": ("tiny-qwen3.5", with_zeros("self_attn.q_proj.weight", slice(256, 512))),
+    "a fixed strength of writing": ("tiny-qwen3.5", with_zeros("layers.2.linear_attn.in_proj_b.weight")),
+    "a decay that ignores the token": ("tiny-qwen3.5", with_zeros("layers.2.linear_attn.in_proj_a.weight")),
+    "no oldest tap": ("tiny-qwen3-next", with_zeros("linear_attn.conv1d.weight", (..., 0))),
+    "no skip round the state": ("tiny-nemotron3", with_zeros("layers.3.mixer.D")),
+    "no rate of decay": ("tiny-nemotron3", with_zeros("layers.3.mixer.A_log")),
+    "no convolution bias": ("tiny-nemotron3", with_zeros("layers.3.mixer.conv1d.bias")),
     # One rank of eight has one or two heads and 16 MLP columns. They are lost in the last layer alone.
     "one rank's head": (
         "tiny-llama-12-heads",

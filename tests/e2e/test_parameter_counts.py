@@ -4,7 +4,9 @@ import json
 
 import pytest
 from harness import run_json
-from real_shapes import SHAPES, llama
+from real_shapes import COUNTED_BY_TRANSFORMERS, SHAPES, llama
+
+from tools.models.recipes import PRESETS
 
 
 def shape(architecture, *dimensions, **keys):
@@ -45,6 +47,7 @@ MODELS = {
         shape("XverseForCausalLM", 28, 2560, 32, 32, 1728, 100534, **XVERSE_EXPERTS),
     ),
     "xverse-moe-a36b": (255_430_465_536, SHAPES["xverse/XVERSE-MoE-A36B"]),
+    **COUNTED_BY_TRANSFORMERS,
 }
 
 
@@ -56,3 +59,13 @@ def test_a_published_model_has_its_parameters(tmp_path, name):
     stored_bytes = 2 * parameters
     # Norms, biases and routers are held in fp32.
     assert stored_bytes <= plan["ranks"][0]["weights_bytes"] <= 1.001 * stored_bytes + 2**19
+
+
+def test_gpt_oss_keeps_its_experts_in_mxfp4(tmp_path):
+    parameters, config = MODELS["gpt-oss-120b"]
+    config = config | {"quantization_config": PRESETS["gpt-oss-120b"].keys["quantization_config"]}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    plan = run_json("plan", tmp_path, "--gpus", "H100-80GB", env={"PLIMSOLL_DEVICE": None})
+    in_experts = 36 * 128 * 3 * 2880 * 2880
+    stored_bytes = in_experts * 17 // 32 + 2 * (parameters - in_experts)
+    assert stored_bytes <= plan["ranks"][0]["weights_bytes"] <= 1.002 * stored_bytes

@@ -8,9 +8,9 @@ import zipfile
 from dataclasses import replace
 
 import packing
+import reference
 import torch_files
 from gguf import GGMLQuantizationType as Type
-from reference import SMALLEST
 from test_jinja import EXPRESSIONS, FAULTS, STATEMENTS
 from twins import save
 
@@ -19,7 +19,15 @@ from tools.models.make_model import make_model
 from tools.models.recipes import PRESETS
 from tools.tokenizer_kinds import KINDS, PIECE_KINDS, trained, trained_pieces
 
-BARE = replace(SMALLEST, vocab=16, tokenizer=False)
+BARE = replace(reference.SMALLEST, vocab=16, tokenizer=False)
+# Presets whose tensors are interleaved, chunked or stacked, with keys that make them small.
+OWN_LAYOUTS = {
+    "tiny-qwen3-next": {"linear_key_head_dim": 16, "linear_value_head_dim": 16},
+    "tiny-nemotron3": {"ssm_state_size": 16, "mamba_head_dim": 16, "moe_latent_size": 8},
+    "tiny-mimo-v2": {},
+    "tiny-gpt-oss": {},
+    "tiny-gemma4-moe": {},
+}
 
 
 class Unsound(bytes):
@@ -47,6 +55,9 @@ def config(scratch):
     for name, recipe in PRESETS.items():
         if name.startswith("tiny"):
             yield whole(make_model(replace(recipe, sparse=True), scratch / name), "*config.json")
+    for case, saved in reference.load("saves").items():
+        if case.endswith(" native"):
+            yield packed({"config.json": saved["config"]})
     plain = json.loads((make_model(BARE, scratch / "plain") / "config.json").read_text())
     generation = {"stop_strings": ["a"], "eos_token_id": [1, 2], "unknown": [10**30, math.inf]}
     yield packed({"config.json": plain, "generation_config.json": generation})
@@ -60,6 +71,11 @@ def config(scratch):
 def safetensors(scratch):
     for changes in ({}, {"files": 2, "biases": True}, {"family": "mixtral", "experts": 2, "experts_used": 1}):
         yield whole(make_model(replace(BARE, **changes), scratch / "dense"))
+    for name, keys in OWN_LAYOUTS.items():
+        small = replace(
+            PRESETS[name], hidden=8, head_size=24, mlp_width=8, dense_width=8, vocab=16, keys=keys
+        )
+        yield whole(make_model(replace(small, experts=4, tokenizer=False), scratch / name))
     source = make_model(replace(BARE, hidden=64, heads=1, head_size=64, mlp_width=64), scratch / "source")
     for scheme in packing.SCHEMES.values():
         arrays = read_weights(source)
@@ -101,7 +117,7 @@ def gguf(scratch):
     wide = replace(BARE, hidden=32, heads=1, head_size=32, mlp_width=32)
     cases = [
         (BARE, Type.F16, {"amend": add_pieces}),
-        (SMALLEST, Type.BF16, {}),
+        (reference.SMALLEST, Type.BF16, {}),
         (wide, Type.Q4_0, {"tensors_per_file": 6}),
         (replace(wide, family="mixtral", experts=2, experts_used=1), Type.Q8_0, {}),
         (replace(wide, family="gemma2", keys={"sliding_window": 8}), Type.Q5_1, {}),

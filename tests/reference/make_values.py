@@ -20,7 +20,7 @@ import torch
 import transformers
 from clear_prompts import MARGIN, clear_prompts
 from huggingface_hub import snapshot_download
-from oracles import load
+from oracles import load, quieten
 from reference import EXCERPTS, PUBLISHED, VALUES, fingerprint
 
 from tools.models.make_model import make_model
@@ -134,9 +134,7 @@ def main() -> None:
     chosen = parser.parse_args().names
     if unknown := set(chosen) - set(names):
         parser.error(f"no model is called {', '.join(sorted(unknown))}; see --help")
-    transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()  # oracles.load checks what it would warn of
-    torch.set_num_threads(1)
+    quieten()
     VALUES.mkdir(exist_ok=True)
     with torch.inference_mode(), tempfile.TemporaryDirectory() as scratch:
         for name in chosen:

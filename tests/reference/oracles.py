@@ -2,18 +2,14 @@
 
 import json
 import math
-import re
 import tempfile
 from pathlib import Path
 
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from saves import NOT_TEXT, is_text
 
-# The tensors of towers and drafters, which text does not use.
-NOT_TEXT = re.compile(
-    r"(model\.)?(mtp|visual|vision_tower|embed_vision|multi_modal_projector|audio_encoder|speech_embeddings)\."
-)
 GLM_NAMES = {
     "transformer.embedding.word_embeddings": "model.embed_tokens",
     "transformer.encoder.final_layernorm": "model.norm",
@@ -114,18 +110,20 @@ def as_mimo_v2_flash(config: dict, weights: dict) -> tuple[dict, dict]:
     return config | keys, out
 
 
-def is_text(name: str, config) -> bool:
-    layer = re.match(r"model\.layers\.(\d+)\.", name)  # GLM's drafter is the layer after the last
-    return not NOT_TEXT.match(name) and not (layer and int(layer[1]) >= config.num_hidden_layers)
+def quieten() -> None:
+    """`load` checks what transformers would warn of. One thread keeps the order of sums the same."""
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
+    torch.set_num_threads(1)
 
 
 def check_loaded(model, folder: Path) -> None:
     """The text model must hold the files' values, no more and no fewer. transformers' own report leaves out
     the tensors that a class is told to ignore."""
-    config = model.config.get_text_config()
+    layers = model.config.get_text_config().num_hidden_layers
 
     def digest(tensors: dict) -> tuple[int, float]:
-        distinct = {t.data_ptr(): t for name, t in tensors.items() if is_text(name, config)}.values()
+        distinct = {t.data_ptr(): t for name, t in tensors.items() if is_text(name, layers)}.values()
         return sum(t.numel() for t in distinct), sum(float(t.double().square().sum()) for t in distinct)
 
     stored = {name: t for path in folder.glob("*.safetensors") for name, t in load_file(path).items()}
@@ -154,7 +152,7 @@ def load(folder: Path, dtype: torch.dtype):
     auto = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
     model, report = auto.from_pretrained(folder, dtype=dtype, output_loading_info=True, **options)
     strays = [*report["missing_keys"], *report["unexpected_keys"]]
-    assert not any(is_text(name, model.config.get_text_config()) for name in strays), report
+    assert not any(is_text(name, model.config.get_text_config().num_hidden_layers) for name in strays), report
     if dtype == torch.float32:
         check_loaded(model, folder)
     return model

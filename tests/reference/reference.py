@@ -16,6 +16,12 @@ def load(name: str) -> dict:
     return json.loads((VALUES / f"{name}.json").read_text())
 
 
+def write_lines(name: str, values: dict) -> None:
+    """Gives each entry a line, so that a diff can be read."""
+    lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in values.items())
+    (VALUES / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 def fingerprint(folder: Path) -> str:
     """A digest of a generated model. It shows when the generator has changed since values were made."""
     digest = hashlib.sha256()

@@ -6,7 +6,8 @@ import math
 import os
 import random
 import re
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -53,6 +54,7 @@ class Trial:
     gpu_flags: tuple[object, ...] = ()
     shared_flags: tuple[object, ...] = ()  # for both the GPU and the CPU
     fp8_flags: tuple[object, ...] = ()  # for the GPU, and for a second run on the CPU that widens the bound
+    emulated_recipe: Recipe | None = None  # where `_shrunk` would take out what the trial is for
 
 
 TRIALS = {
@@ -133,17 +135,15 @@ def _trials_at_once(gpus: tuple[int, ...]) -> int:
 
 
 def compare(
-    programs: Programs, folder: Path, names: Iterable[str], gpus: tuple[int, ...], *flags: object
+    programs: Programs, folder: Path, trials: Mapping[str, Trial], gpus: tuple[int, ...], *flags: object
 ) -> Iterator[str]:
     wrong, unused, pending = [], [], {}
     with ThreadPoolExecutor(_trials_at_once(gpus)) as pool:
-        for name in names:
-            trial = TRIALS[name]
-            recipe = _shrunk(trial.recipe) if programs.emulated else trial.recipe
-            trial = replace(trial, recipe=recipe, gpu_flags=(*trial.gpu_flags, *flags))
-            pending[name] = pool.submit(
-                _measure, programs, trial, generate(recipe, folder / recipe.family), gpus
-            )
+        for name, trial in trials.items():
+            recipe = (trial.emulated_recipe or _shrunk(trial.recipe)) if programs.emulated else trial.recipe
+            model = generate(recipe, folder / f"{recipe.family}-{zlib.crc32(repr(recipe).encode()):x}")
+            forced = replace(trial, recipe=recipe, gpu_flags=(*trial.gpu_flags, *flags))
+            pending[name] = pool.submit(_measure, programs, forced, model, gpus)
         for name, result in pending.items():
             try:
                 prefill, decode, bound = result.result()
@@ -167,7 +167,13 @@ def accuracy(programs: Programs, folder: Path) -> Iterator[str]:
     yield from compare(programs, folder, TRIALS, (0,))
 
 
+def pair_of_gpus(programs: Programs, folder: Path) -> tuple[int, int]:
+    return (0, 0) if len(programs.describe_gpus(folder)) < 2 else (0, 1)
+
+
 def two_ranks(programs: Programs, folder: Path) -> Iterator[str]:
-    shared = len(programs.describe_gpus(folder)) < 2
-    yield "the ranks share one GPU, so NCCL goes over loopback" if shared else "the ranks are on GPUs 0 and 1"
-    yield from compare(programs, folder, TRIALS, (0, 0) if shared else (0, 1))
+    gpus = pair_of_gpus(programs, folder)
+    yield (
+        "the ranks are on GPUs 0 and 1" if gpus[1] else "the ranks share one GPU, so NCCL goes over loopback"
+    )
+    yield from compare(programs, folder, TRIALS, gpus)

@@ -13,6 +13,7 @@ from tools.gpu_check import (
     against_pytorch,
     choices,
     experts,
+    families,
     kernels,
     load,
     published,
@@ -54,6 +55,7 @@ STAGES = {
     "quick-kernels": Stage(kernels.quick_kernels, "every kernel against its reference, on small shapes"),
     "smollm2": Stage(published.smollm2, "SmolLM2's published weights against transformers"),
     "accuracy": Stage(accuracy.accuracy, "generated models on one rank, against the CPU back end"),
+    "families": Stage(families.families, "each family's own mechanisms, against the CPU back end"),
     "reserve": Stage(reserve.reserve, "the memory that CUDA and NCCL take, beside the plan's estimate"),
     "speed": Stage(speed.speed, "decode, prefill and start against their targets, with profiles"),
     "memory": Stage(load.memory, "free device memory stays put under load"),
@@ -61,6 +63,7 @@ STAGES = {
     "two-ranks": Stage(
         accuracy.two_ranks, "generated models on two ranks, against the CPU back end", uses_nccl=True
     ),
+    "split-families": Stage(families.split_families, "some of the families on two ranks", uses_nccl=True),
     "kernels": Stage(kernels.kernels, "every kernel in every type, on shapes that fill the card"),
     **{
         candidate.name: Stage(

@@ -16,7 +16,7 @@ OUT_GAIN = 3.0
 def _keys(recipe: Recipe) -> Keys:
     kinds = ("full_attention", "sliding_attention")
     return parts.size_keys(recipe) | {
-        "layer_types": [kinds[i % 2] for i in reversed(range(recipe.layers))],  # the last is always full
+        "layer_types": [kinds[i % 2] for i in reversed(range(recipe.layers))],
         "sliding_window": 19,
         "global_head_dim": 2 * recipe.head_size,
         "num_global_key_value_heads": max(recipe.kv_heads // 2, 1),
@@ -74,10 +74,9 @@ def _experts(recipe: Recipe, layer: str) -> Iterator[Tensor]:
 
 def _tensors(recipe: Recipe, keys: Keys) -> Iterator[Tensor]:
     def layer(name: str, number: int) -> Iterator[Tensor]:
+        full = keys["layer_types"][number] == "full_attention" or number == recipe.layers - 1  # always
         yield norm(f"{name}.input_layernorm", recipe.hidden)
-        yield from _attention(
-            recipe, keys, f"{name}.self_attn", keys["layer_types"][number] == "full_attention"
-        )
+        yield from _attention(recipe, keys, f"{name}.self_attn", full)
         yield norm(f"{name}.pre_feedforward_layernorm", recipe.hidden)
         yield from parts.mlp(f"{name}.mlp", recipe.hidden, keys["intermediate_size"])
         if keys["enable_moe_block"]:
@@ -91,4 +90,7 @@ def _tensors(recipe: Recipe, keys: Keys) -> Iterator[Tensor]:
     return parts.decoder(recipe, layer)
 
 
-FAMILIES = {"gemma4_text": Family("Gemma4ForCausalLM", _keys, _tensors)}
+FAMILIES = {
+    "gemma4_text": Family("Gemma4ForCausalLM", _keys, _tensors),
+    "gemma4_unified_text": Family("Gemma4UnifiedForCausalLM", _keys, _tensors),
+}

@@ -30,6 +30,17 @@ def _keys(recipe: Recipe) -> Keys:
     }
 
 
+def _vision_keys(recipe: Recipe) -> Keys:
+    """Those of the text model in GLM-4.5V and 4.6V. Its three kinds of position are the same for text."""
+    pairs = recipe.head_size // 4
+    sections = [pairs // 4, pairs * 3 // 8, pairs * 3 // 8]
+    return _keys(recipe) | {
+        "use_qk_norm": False,
+        "num_nextn_predict_layers": 0,
+        "rope_scaling": {"rope_type": "default", "mrope_section": sections},
+    }
+
+
 def _tensors(recipe: Recipe, keys: Keys) -> Iterator[Tensor]:
     def layer(name: str, number: int) -> Iterator[Tensor]:
         yield from parts.layer_norms(recipe, name)
@@ -54,4 +65,7 @@ def _tensors(recipe: Recipe, keys: Keys) -> Iterator[Tensor]:
         yield parts.embedding(recipe, f"{name}.shared_head.head", recipe.vocab)
 
 
-FAMILIES = {"glm4_moe": Family("Glm4MoeForCausalLM", _keys, _tensors)}
+FAMILIES = {
+    "glm4_moe": Family("Glm4MoeForCausalLM", _keys, _tensors),
+    "glm4v_moe_text": Family("Glm4vMoeTextModel", _vision_keys, _tensors),
+}

@@ -67,6 +67,22 @@ WRAPPERS = {
             "model.embed_vision.embedding_projection.weight": (0, VISION),
         },
     ),
+    "gemma4_unified_text": Wrapper(
+        "Gemma4UnifiedForConditionalGeneration",
+        "gemma4_unified",
+        text_prefix="model.language_model.",
+        head_prefix="",
+        vision_keys={"mm_embed_dim": VISION, "output_proj_dims": VISION},
+        vision_tensors={"model.vision_embedder.pos_norm.weight": (VISION,)},
+    ),
+    "glm4v_moe_text": Wrapper(
+        "Glm4vMoeForConditionalGeneration",
+        "glm4v_moe",
+        text_prefix="model.language_model.",
+        head_prefix="",
+        vision_keys={"depth": 1, "num_heads": 1, "out_hidden_size": VISION},
+        vision_tensors={"model.visual.blocks.0.attn.qkv.weight": (3 * VISION, VISION)},
+    ),
     "mistral": _MISTRAL,
     "ministral3": _MISTRAL,
 }
