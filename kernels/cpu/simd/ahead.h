@@ -1,4 +1,7 @@
-/* ahead.h: prefetching, for the kernels that cross a quantised matrix in runs. */
+/* ahead.h: prefetching, for the kernels that cross a quantised matrix in runs. Each of a block's panels is
+ * one stream, which starts a little ahead in its codes, and goes on through the factors and the first codes
+ * of the next block. The streams take turns line by line, at an even pace: bursts cost a third of the
+ * bandwidth. read_ahead ahead = start_reading_ahead(block, steps); keep_ahead(&ahead);   // in each step */
 #pragma once
 
 #include "common/tensor/codes.h"
@@ -6,18 +9,32 @@
 #include "kernels/cpu/simd/vec.h"
 
 #define AHEAD_BYTES 2048
+#define PACE_SHIFT 8
 
-/* Prefetches codes a little ahead of their use, going on into the next block at a panel's end. It prefetches
- * factors a whole block ahead. */
-INLINE void prefetch_run(const pl_run_block *b, const pl_matrix *m, uint32_t run, size_t run_bytes) {
-    const size_t line_bytes = 64, factors = run * line_bytes,
-                 codes = m->codes_offset + run * run_bytes + AHEAD_BYTES;
-    uintptr_t ahead = codes < m->panel_bytes
-                          ? (uintptr_t)pl_code_panel(m, b->first_panel * PL_CODE_LANES) + codes
-                          : b->next + codes - m->panel_bytes + m->codes_offset;
-    for (size_t panel = 0, end = (size_t)b->panels * m->panel_bytes; panel < end; panel += m->panel_bytes) {
-        UNROLLED for (size_t line = 0; line < run_bytes; line += line_bytes)
-            ask_for_line((const void *)(ahead + panel + line));
-        if (factors < m->codes_offset) ask_for_line((const void *)(b->next + panel + factors));
+typedef struct {
+    uintptr_t own,
+        next; /* the two blocks' first panels; the second less a panel, to count on from the first */
+    size_t panel_bytes;
+    size_t asked;     /* bytes of each stream, from the start of its own panel */
+    size_t due, pace; /* the same, and what a step adds, shifted by PACE_SHIFT */
+} read_ahead;
+
+/* It would take `steps` to cross all of the matrix's columns. */
+INLINE read_ahead start_reading_ahead(const pl_run_block *b, size_t steps) {
+    const pl_matrix *m = b->matrix;
+    const size_t first = PL_MIN(m->codes_offset + AHEAD_BYTES, m->panel_bytes);
+    return (read_ahead){.own = (uintptr_t)pl_code_panel(m, b->first_panel * PL_CODE_LANES),
+                        .next = b->next - m->panel_bytes,
+                        .panel_bytes = m->panel_bytes,
+                        .asked = first,
+                        .due = first << PACE_SHIFT,
+                        .pace = ((size_t)m->panel_bytes << PACE_SHIFT) / steps};
+}
+
+INLINE void keep_ahead(read_ahead *a) {
+    for (a->due += a->pace; a->asked < a->due >> PACE_SHIFT; a->asked += LINE_BYTES) {
+        const uintptr_t line = (a->asked < a->panel_bytes ? a->own : a->next) + a->asked;
+        UNROLLED for (size_t p = 0; p < PL_RUN_PANELS; p++)
+            ask_for_line((const void *)(line + p * a->panel_bytes));
     }
 }

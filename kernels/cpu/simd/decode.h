@@ -1,5 +1,5 @@
 /* decode.h: turns chunks of a quantised panel into a PL_F32 panel, for the tiles to read from the cache.
- * It serves the matrices that integers.h does not. Work: for each vector of weights, a
+ * It serves the matrices that have no runs (blocks.h). Work: for each vector of weights, a
  * shift, a mask, a subtraction, a multiply-add and a store. */
 #pragma once
 
@@ -7,20 +7,12 @@
 
 /* A code in the low bits of this float's pattern adds itself to it, which saves a conversion. */
 #define CODE_BIAS 0x1p23F
+#define LEVEL_OFFSET 128 /* makes a table's levels unsigned, as codes are */
 
 INLINE lane_factors load_raised_factors(const pl_matrix *m, uint32_t row, uint32_t group) {
     lane_factors f = load_factors(m, row, group);
-    f.zero += CODE_BIAS;
+    f.zero += m->coding.table ? CODE_BIAS + LEVEL_OFFSET : CODE_BIAS;
     return f;
-}
-
-INLINE vec_u32 load_codes(const uint32_t *chunk, uint32_t bits, uint32_t lane, uint32_t col) {
-    if (bits == 8) return load_words(chunk, col / 4, lane) >> col % 4 * 8 & 0xFFU;
-    vec_u32 low = load_words(chunk, col / 8, lane) >> pl_nibble_shift(col) & 15U;
-    if (bits == 4) return low;
-    vec_u32 tops = load_tops(chunk, bits, lane);
-    uint32_t shift = pl_top_shift(bits, col);
-    return low | ((shift >= 4 ? tops >> (shift - 4) : tops << (4 - shift)) & (bits == 6 ? 0x30U : 0x10U));
 }
 
 /* As pl_fp8_to_f32. */
@@ -29,25 +21,35 @@ INLINE vec from_fp8(vec_u32 codes) {
     return (vec)((vec_u32)smaller(normal, normal + normal - 0x1p-6F) | (codes & 0x80U) << 24);
 }
 
-INLINE vec decode_column(const uint32_t *chunk, uint32_t bits, bool fp8, const lane_factors *f, uint32_t lane,
-                         uint32_t col) {
-    vec_u32 codes = load_codes(chunk, bits, lane, col);
-    return fp8 ? from_fp8(codes) * f->scale
-               : multiply_add((vec)(codes | (vec_u32)splat(CODE_BIAS)) - f->zero, f->scale, f->shift);
+/* These are constants in each build of the loop. */
+typedef struct {
+    uint32_t bits;
+    bool fp8, has_table;
+} code_kind;
+
+INLINE vec decode_column(const uint32_t *chunk, code_kind kind, vec_bytes levels, const lane_factors *f,
+                         uint32_t lane, uint32_t col) {
+    vec_u32 quad = load_quad(chunk, kind.bits, lane, col / 4);
+    vec_u32 codes = (kind.has_table ? look_up(levels, quad) : quad) >> col % 4 * 8 & 0xFFU;
+    return kind.fp8 ? from_fp8(codes) * f->scale
+                    : multiply_add((vec)(codes | (vec_u32)splat(CODE_BIAS)) - f->zero, f->scale, f->shift);
 }
 
 /* This is the slow way, for the few chunks in which a group ends. */
 static void decode_mixed_chunk(float *to, const pl_matrix *m, uint32_t row, uint32_t chunk) {
+    const code_kind kind = {
+        .bits = m->coding.bits, .fp8 = m->coding.form == PL_FLOAT8, .has_table = m->coding.table};
+    const vec_bytes levels = load_levels(m->coding.table, LEVEL_OFFSET);
     for (uint32_t col = 0; col < PL_CODE_CHUNK; col++) {
         lane_factors f = load_raised_factors(m, row, pl_group_of_column(m, chunk * PL_CODE_CHUNK + col));
         store(to + (size_t)col * PL_CODE_LANES,
-              decode_column(pl_chunk_place(m, row, chunk), m->coding.bits, m->coding.form == PL_FLOAT8, &f,
-                            row % PL_CODE_LANES, col));
+              decode_column(pl_chunk_place(m, row, chunk), kind, levels, &f, row % PL_CODE_LANES, col));
     }
 }
 
-INLINE void decode_lanes(float *restrict to, const pl_matrix *m, uint32_t bits, bool fp8, uint32_t row,
-                         uint32_t first, uint32_t chunks) {
+INLINE void decode_lanes(float *restrict to, const pl_matrix *m, code_kind kind, uint32_t row, uint32_t first,
+                         uint32_t chunks) {
+    const vec_bytes levels = load_levels(m->coding.table, LEVEL_OFFSET);
     lane_factors f = {0};
     const uint32_t *words = pl_chunk_place(m, row, first);
     for (uint32_t chunk = first, loaded = UINT32_MAX; chunk < first + chunks; chunk++) {
@@ -58,10 +60,10 @@ INLINE void decode_lanes(float *restrict to, const pl_matrix *m, uint32_t bits, 
             if (group != loaded) f = load_raised_factors(m, row, loaded = group);
             UNROLLED for (uint32_t col = 0; col < PL_CODE_CHUNK; col++)
                 store(to + (size_t)col * PL_CODE_LANES,
-                      decode_column(words, bits, fp8, &f, row % PL_CODE_LANES, col));
+                      decode_column(words, kind, levels, &f, row % PL_CODE_LANES, col));
         }
         to += (size_t)PL_CODE_CHUNK * PL_CODE_LANES;
-        words += (size_t)bits * (PL_CODE_LANES * PL_CODE_CHUNK / 32);
+        words += (size_t)kind.bits * (PL_CODE_LANES * PL_CODE_CHUNK / 32);
     }
 }
 
@@ -70,12 +72,13 @@ static void decode_chunks(float *to, const pl_matrix *matrix, uint32_t panel, ui
     const pl_matrix m = *matrix; /* a copy, so that the compiler knows no store changes it */
     for (uint32_t lane = 0; lane < PL_CODE_LANES; lane += LANES) {
         uint32_t row = panel * PL_CODE_LANES + lane;
-        switch (m.coding.form == PL_FLOAT8 ? 0 : m.coding.bits) {
-        case 4: decode_lanes(to + lane, &m, 4, false, row, first, chunks); break;
-        case 5: decode_lanes(to + lane, &m, 5, false, row, first, chunks); break;
-        case 6: decode_lanes(to + lane, &m, 6, false, row, first, chunks); break;
-        case 8: decode_lanes(to + lane, &m, 8, false, row, first, chunks); break;
-        default: decode_lanes(to + lane, &m, 8, true, row, first, chunks);
+        if (m.coding.form == PL_FLOAT8) {
+            decode_lanes(to + lane, &m, (code_kind){.bits = 8, .fp8 = true}, row, first, chunks);
+        } else if (m.coding.table) {
+            decode_lanes(to + lane, &m, (code_kind){.bits = 4, .has_table = true}, row, first, chunks);
+        } else {
+            UNROLLED for (uint32_t bits = 2; bits <= 8; bits++) if (bits == m.coding.bits && bits != 7)
+                decode_lanes(to + lane, &m, (code_kind){.bits = bits}, row, first, chunks);
         }
     }
 }

@@ -47,12 +47,6 @@ INLINE vec_mask dot_quads(const vec_u32 *codes, const int8_t *inputs, size_t qua
 typedef int16_t vec_pairs __attribute__((vector_size(4 * LANES)));
 
 #ifdef NATIVE
-#if LANES == 16
-typedef __m512i native_integers;
-#else
-typedef __m256i native_integers;
-#endif
-
 INLINE vec_pairs multiply_pairs(vec_u32 codes, vec_u32 inputs) {
     return (vec_pairs)NATIVE(maddubs_epi16)((native_integers)codes, (native_integers)inputs);
 }

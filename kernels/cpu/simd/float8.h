@@ -10,7 +10,8 @@
 #include "kernels/cpu/simd/tiles.h"
 
 #define BLOCK_VECTORS (PL_RUN_PANELS * PANEL_VECTORS)
-#define PASS_VECTORS (REGISTERS / 8) /* four registers of weights for each take half of them all */
+#define PASS_VECTORS (REGISTERS / 8)      /* four registers of weights for each take half of them all */
+#define STEP_BYTES (4 * sizeof(uint32_t)) /* of a row's inputs, which those multiply */
 
 typedef int16_t vec_i16 __attribute__((vector_size(4 * LANES)));
 
@@ -82,15 +83,16 @@ INLINE vec add_word(vec sum, vec weights, const char *word, pl_dtype dtype) {
 
 /* Adds the products of one chunk to the unscaled sums. */
 INLINE void add_chunk(vec sums[][BLOCK_VECTORS], const uint32_t *const chunks[PL_RUN_PANELS], const char *in,
-                      size_t rows, pl_dtype dtype) {
-    const size_t row_bytes = PL_CHUNK * input_bytes(dtype), step_bytes = 4 * sizeof(uint32_t);
-    UNROLLED for (uint32_t step = 0; step < row_bytes / step_bytes; step++) {
+                      size_t rows, pl_dtype dtype, read_ahead *ahead) {
+    const size_t row_bytes = PL_CHUNK * input_bytes(dtype);
+    UNROLLED for (uint32_t step = 0; step < row_bytes / STEP_BYTES; step++) {
+        keep_ahead(ahead);
         UNROLLED for (uint32_t first = 0; first < BLOCK_VECTORS; first += PASS_VECTORS) {
             vec weights[PASS_VECTORS][4];
             UNROLLED for (uint32_t v = first; v < first + PASS_VECTORS; v++) widen_step(
                 weights[v - first], chunks[v / PANEL_VECTORS], v % PANEL_VECTORS * LANES, step, dtype);
             for (size_t r = 0; r < rows; r++) {
-                const char *words = in + r * row_bytes + step * step_bytes;
+                const char *words = in + r * row_bytes + step * STEP_BYTES;
                 vec held[PASS_VECTORS];
                 UNROLLED for (size_t v = 0; v < PASS_VECTORS; v++) held[v] = sums[r][first + v];
                 UNROLLED for (size_t i = 0; i < 4; i++) {
@@ -124,6 +126,7 @@ INLINE void multiply_chunks(const pl_run_block *block, vec sums[][BLOCK_VECTORS]
     m.coding.bits = 8;
     m.coding.form = PL_FLOAT8;
     const char *in = b.in;
+    read_ahead ahead = start_reading_ahead(&b, m.cols * input_bytes(dtype) / STEP_BYTES);
     for (uint32_t col = b.first_col, end = col + b.cols; col < end;) {
         const uint32_t group = pl_group_of_column(&m, col);
         for (size_t r = 0; r < rows; r++) {
@@ -133,8 +136,7 @@ INLINE void multiply_chunks(const pl_run_block *block, vec sums[][BLOCK_VECTORS]
             const uint32_t *chunks[PL_RUN_PANELS]; /* those past the block's repeat its last */
             UNROLLED for (uint32_t p = 0; p < PL_RUN_PANELS; p++) chunks[p] =
                 pl_chunk_place(&m, (b.first_panel + PL_MIN(p, b.panels - 1)) * PL_CODE_LANES, col / PL_CHUNK);
-            prefetch_run(&b, &m, col / PL_CHUNK, pl_code_chunk_bytes(m.coding));
-            add_chunk(sums, chunks, in, rows, dtype);
+            add_chunk(sums, chunks, in, rows, dtype, &ahead);
             in += rows * PL_CHUNK * input_bytes(dtype);
             col += PL_CHUNK;
         } while (col < end && col % PL_RUN_STRETCH != 0 && pl_group_of_column(&m, col) == group);

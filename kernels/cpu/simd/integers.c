@@ -5,6 +5,7 @@
  * Bound: memory for a few rows; the integer multipliers from about 4. */
 #include "kernels/cpu/integers.h"
 
+#include "common/base/size.h"
 #include "common/base/status.h"
 #include "kernels/cpu/simd/ahead.h"
 #include "kernels/cpu/simd/dots.h"
@@ -12,70 +13,104 @@
 
 #define WIDTH (REGISTERS / 16) /* vectors that are unpacked together */
 #define RUN_QUADS (PL_RUN_COLS / 4)
-#define ANY_FORM (-1)
 
-static bool has_one_zero(pl_coding c) {
-    return c.form == PL_CENTRED || c.form == PL_NESTED;
+INLINE bool has_one_zero(pl_coding c) {
+    return c.form == PL_CENTRED || c.form == PL_NESTED || c.form == PL_ROW_SCALED;
+}
+
+/* The bits of what is multiplied. A table's levels are raised to be unsigned, which makes them centred codes.
+ */
+INLINE uint32_t level_bits(pl_coding c) {
+    return c.table == PL_IQ4_TABLE ? 8 : c.table == PL_E2M1_TABLE ? 5 : c.bits;
+}
+
+/* What a centred coding's zero has become by the time that it is multiplied. */
+INLINE uint32_t multiplied_zero(pl_coding c) {
+    return (1U << (level_bits(c) - 1)) - CODE_OFFSET(level_bits(c));
 }
 
 /* Rounding */
 
 typedef int8_t vec_i8 __attribute__((vector_size(LANES)));
 
+INLINE void store_low_bytes(int8_t *to, vec_u32 words) {
+#if LANES == 16 /* GCC 12 would narrow in several steps */
+    const vec_i8 bytes = (vec_i8)_mm512_cvtepi32_epi8((__m512i)words);
+#else
+    const vec_i8 bytes = __builtin_convertvector(words, vec_i8);
+#endif
+    memcpy(to, &bytes, sizeof bytes);
+}
+
 INLINE vec magnitude(vec x) {
     return (vec)((vec_u32)x & 0x7FFFFFFFU);
 }
 
-/* NaN or infinity makes the total NaN, and so every output. */
-INLINE void round_run(pl_rounded_run *to, const float *from, size_t cols, bool bound_pairs,
-                      float total_factor) {
-    vec largest = splat(0x1p-100F);
-    UNROLLED for (size_t i = 0; i < cols; i += LANES) {
-        vec x = load(from + i);
-        largest = larger(largest, magnitude(x));
-        if (bound_pairs) largest = larger(largest, magnitude(evens(x, x) + odds(x, x)));
+/* Lane i of the result is the largest, or else the sum, of all lanes of vector i. It spoils the vectors. */
+INLINE vec reduce_each(vec x[LANES], bool largest) {
+    UNROLLED for (size_t left = LANES / 2; left > 0; left /= 2) {
+        UNROLLED for (size_t i = 0; i < left; i++) {
+            const vec a = evens(x[2 * i], x[2 * i + 1]), b = odds(x[2 * i], x[2 * i + 1]);
+            x[i] = largest ? larger(a, b) : a + b;
+        }
     }
-    const float scale = largest_lane(largest) * (1.0F / INT8_MAX), inverse = 1 / scale;
+    return x[0];
+}
+
+/* Rounds a vector's worth of runs, so that they share the work of finding their scales and totals. The last
+ * of the `count` that exist stands in for any others. NaN or infinity makes a total NaN, and so every output.
+ */
+INLINE void round_runs(pl_rounded_run *to, size_t stride, const float *from, size_t count, size_t cols,
+                       bool bound_pairs, float total_factor) {
+    vec each[LANES];
+    UNROLLED for (size_t run = 0; run < LANES; run++) {
+        each[run] = splat(0x1p-100F);
+        UNROLLED for (size_t i = 0; i < cols; i += LANES) {
+            vec x = load(from + PL_MIN(run, count - 1) * cols + i);
+            each[run] = larger(each[run], magnitude(x));
+            if (bound_pairs) each[run] = larger(each[run], magnitude(evens(x, x) + odds(x, x)));
+        }
+    }
+    const vec scales = reduce_each(each, true) * (1.0F / INT8_MAX), inverses = 1 / scales;
     const float rounder = 0x1.8p23F; /* adding it leaves a whole number in the lowest bits */
-    vec total = splat(0);
-    UNROLLED for (size_t i = 0; i < cols; i += LANES) {
-        vec raised = multiply_add(load(from + i), splat(inverse), splat(rounder));
-        vec_i8 codes = __builtin_convertvector((vec_mask)raised, vec_i8);
-        memcpy(to->codes + i, &codes, sizeof codes);
-        total += raised - rounder;
+    for (size_t run = 0; run < count; run++) {
+        vec total = splat(0);
+        UNROLLED for (size_t i = 0; i < cols; i += LANES) {
+            vec raised = multiply_add(load(from + run * cols + i), splat(inverses[run]), splat(rounder));
+            store_low_bytes(to[run * stride].codes + i, (vec_u32)raised);
+            total += raised - rounder;
+        }
+        each[run] = total;
     }
-    to->scale = scale;
-    to->total = sum_of_lanes(total) * scale * total_factor;
+    const vec totals = reduce_each(each, false) * scales * total_factor;
+    for (size_t run = 0; run < count; run++) {
+        to[run * stride].scale = scales[run];
+        to[run * stride].total = totals[run];
+    }
 }
 
 static void round_row(pl_rounded_run *to, size_t stride, const float *row, const pl_matrix *m,
                       uint32_t run_cols, uint32_t first_col, uint32_t cols) {
     const pl_coding c = m->coding;
-    const bool bound_pairs = PAIRS_SATURATE && c.bits == 8;
-    const float total_factor = has_one_zero(c) ? (float)CODE_OFFSET(c.bits) - pl_fixed_zero(c) : 1;
-    float gathered[PL_RUN_COLS] = {0};
-    for (uint32_t col = first_col; col < first_col + cols; col += run_cols, to += stride) {
-        for (uint32_t i = 0; m->order && i < run_cols; i++) gathered[i] = row[m->order[col + i]];
+    const bool bound_pairs = PAIRS_SATURATE && level_bits(c) == 8;
+    const float total_factor = has_one_zero(c) ? -(float)multiplied_zero(c) : 1;
+    float gathered[LANES * PL_RUN_COLS];
+    for (uint32_t col = first_col, left = cols / run_cols; left > 0;) {
+        const uint32_t count = PL_MIN(left, LANES);
+        for (uint32_t i = 0; m->order && i < count * run_cols; i++) gathered[i] = row[m->order[col + i]];
         const float *from = m->order ? gathered : row + col;
         if (run_cols == PL_RUN_COLS) {
-            round_run(to, from, PL_RUN_COLS, bound_pairs, total_factor);
+            round_runs(to, stride, from, count, PL_RUN_COLS, bound_pairs, total_factor);
         } else {
-            round_run(to, from, PL_CODE_CHUNK, bound_pairs, total_factor);
+            round_runs(to, stride, from, count, PL_CODE_CHUNK, bound_pairs, total_factor);
         }
+        to += count * stride;
+        col += count * run_cols;
+        left -= count;
     }
 }
 
 /* Multiplying */
-
-/* Four columns of a chunk, a byte for each. */
-INLINE vec_u32 load_quad(const uint32_t *chunk, uint32_t bits, uint32_t lane, uint32_t quad) {
-    if (bits == 8) return load_words(chunk, quad, lane) ^ CODE_OFFSET(8) * 0x01010101U;
-    vec_u32 low = load_words(chunk, quad / 2, lane) >> quad % 2 * 4 & 0x0F0F0F0FU;
-    if (bits == 4) return low;
-    vec_u32 tops = load_tops(chunk, bits, lane);
-    if (bits == 6) return low | ((quad < 3 ? tops << (4 - 2 * quad) : tops >> 2) & 0x30303030U);
-    return low | ((tops | tops << 12) << (4 - quad) & 0x10101010U);
-}
 
 typedef struct {
     vec_u32 codes[RUN_QUADS];
@@ -83,16 +118,19 @@ typedef struct {
     vec offset; /* the weight of a code of 0, unless the inputs' totals allow for it */
 } unpacked;
 
-INLINE unpacked unpack(const pl_matrix *m, uint32_t row, uint32_t col, uint32_t group, uint32_t bits,
-                       size_t quads) {
+INLINE unpacked unpack(const pl_matrix *m, uint32_t row, uint32_t col, uint32_t group, size_t quads) {
+    const pl_coding c = m->coding;
     const uint32_t *words = pl_chunk_place(m, row, col / PL_CODE_CHUNK);
-    const size_t chunk_words = (size_t)bits * (PL_CODE_LANES * PL_CODE_CHUNK / 32);
+    const size_t chunk_words = pl_code_chunk_bytes(c) / sizeof *words;
     lane_factors f = load_factors(m, row, group);
     unpacked u;
     u.scale = f.scale;
-    u.offset = multiply_add((float)CODE_OFFSET(bits) - f.zero, f.scale, f.shift);
-    UNROLLED for (uint32_t q = 0; q < quads; q++) u.codes[q] =
-        load_quad(words + q / 4 * chunk_words, bits, row % PL_CODE_LANES, q % 4);
+    u.offset = multiply_add((float)CODE_OFFSET(c.bits) - f.zero, f.scale, f.shift);
+    UNROLLED for (uint32_t q = 0; q < quads; q++) {
+        vec_u32 codes = load_quad(words + q / 4 * chunk_words, c.bits, row % PL_CODE_LANES, q % 4);
+        u.codes[q] = c.table ? look_up(load_levels(c.table, (uint8_t)multiplied_zero(c)), codes)
+                             : codes ^ CODE_OFFSET(c.bits) * 0x01010101U;
+    }
     return u;
 }
 
@@ -114,68 +152,99 @@ INLINE void pass_rows(const pl_run_block *b, const unpacked u[WIDTH], const pl_r
     }
 }
 
-/* Unless `form` is ANY_FORM, there is one row of inputs, and the factors are in float16. */
-INLINE void multiply_runs(const pl_run_block *block, uint32_t bits, uint32_t run_cols, int form) {
+/* What a kernel is compiled for. Unless it has one row, only the bits and the table of its coding count. */
+typedef struct {
+    pl_coding coding;
+    uint32_t run_cols;
+    bool one_row;
+} kernel_kind;
+
+INLINE void multiply_runs(const pl_run_block *block, kernel_kind kind) {
     pl_run_block b = *block; /* copies, so that the compiler knows no store changes them */
     pl_matrix m = *b.matrix;
-    m.coding.bits = (uint8_t)bits;
-    if (form != ANY_FORM) {
-        m.coding.form = (uint8_t)form;
-        m.coding.scale_dtype = PL_F16;
+    m.coding.bits = kind.coding.bits;
+    m.coding.table = kind.coding.table;
+    if (kind.one_row) {
+        m.coding = kind.coding;
         b.rows = 1;
     }
     const uint32_t first_row = b.first_panel * PL_CODE_LANES, lanes = b.panels * PL_CODE_LANES;
-    const size_t quads = run_cols / 4;
+    const size_t quads = kind.run_cols / 4;
     const pl_rounded_run *in = b.in;
-    for (uint32_t col = b.first_col; col < b.first_col + b.cols; col += run_cols, in += b.rows) {
-        prefetch_run(&b, &m, col / run_cols, (size_t)run_cols * bits * PL_CODE_LANES / 8);
+    read_ahead ahead =
+        start_reading_ahead(&b, m.cols / kind.run_cols * pl_ceil_div(lanes, (size_t)WIDTH * LANES));
+    for (uint32_t col = b.first_col; col < b.first_col + b.cols; col += kind.run_cols, in += b.rows) {
         const uint32_t group = pl_group_of_column(&m, col);
         for (uint32_t lane = 0; lane < lanes; lane += WIDTH * LANES) {
             unpacked u[WIDTH];
             UNROLLED for (uint32_t v = 0; v < WIDTH; v++) u[v] =
-                unpack(&m, first_row + PL_MIN(lane + v * LANES, lanes - LANES), col, group, bits, quads);
+                unpack(&m, first_row + PL_MIN(lane + v * LANES, lanes - LANES), col, group, quads);
+            keep_ahead(&ahead);
             if (has_one_zero(m.coding)) {
-                pass_rows(&b, u, in, b.sums + lane, bits, quads, true);
+                pass_rows(&b, u, in, b.sums + lane, level_bits(m.coding), quads, true);
             } else {
-                pass_rows(&b, u, in, b.sums + lane, bits, quads, false);
+                pass_rows(&b, u, in, b.sums + lane, level_bits(m.coding), quads, false);
             }
         }
     }
 }
 
-/* With one row, unpacking is most of the work, so the usual codings have kernels that test nothing in it. */
+/* With one row, unpacking is most of the work, so the usual codings have kernels that test nothing in it.
+ * A run is a group for them, or a part of one. Only the nested forms read the group's size. */
+#define ONE_ROW(b, f, t, scales, cols)                                                                       \
+    {.coding = {.bits = (b), .form = (f), .table = (t), .scale_dtype = (scales), .group = (cols)},           \
+     .run_cols = (cols),                                                                                     \
+     .one_row = true}
+#define ANY_ROWS(b, t, cols) {.coding = {.bits = (b), .table = (t)}, .run_cols = (cols)}
+
 // clang-format off
 #define EACH_KERNEL(X) \
-    X(4, 32, PL_CENTRED) X(4, 32, PL_ZEROED) X(4, 32, PL_NESTED_SHIFTED) X(5, 32, PL_NESTED_SHIFTED) \
-    X(6, 16, PL_NESTED) X(8, 32, PL_CENTRED) \
-    X(4, 16, ANY_FORM) X(5, 16, ANY_FORM) X(6, 16, ANY_FORM) X(8, 16, ANY_FORM) \
-    X(4, 32, ANY_FORM) X(5, 32, ANY_FORM) X(6, 32, ANY_FORM) X(8, 32, ANY_FORM)
+    X(q2_k, ONE_ROW(2, PL_NESTED_NIBBLES, PL_NO_TABLE, PL_F16, 16)) \
+    X(q3_k, ONE_ROW(3, PL_NESTED, PL_NO_TABLE, PL_F16, 16)) \
+    X(q4_0, ONE_ROW(4, PL_CENTRED, PL_NO_TABLE, PL_F16, 32)) \
+    X(gptq, ONE_ROW(4, PL_ZEROED, PL_NO_TABLE, PL_F16, 32)) \
+    X(q4_k, ONE_ROW(4, PL_NESTED_SHIFTED, PL_NO_TABLE, PL_F16, 32)) \
+    X(q5_k, ONE_ROW(5, PL_NESTED_SHIFTED, PL_NO_TABLE, PL_F16, 32)) \
+    X(q6_k, ONE_ROW(6, PL_NESTED, PL_NO_TABLE, PL_F16, 16)) \
+    X(q8_0, ONE_ROW(8, PL_CENTRED, PL_NO_TABLE, PL_F16, 32)) \
+    X(mxfp4, ONE_ROW(4, PL_CENTRED, PL_E2M1_TABLE, PL_E8M0, 32)) \
+    X(nvfp4, ONE_ROW(4, PL_ROW_SCALED, PL_E2M1_TABLE, PL_E4M3, 16)) \
+    X(iq4_nl, ONE_ROW(4, PL_CENTRED, PL_IQ4_TABLE, PL_F16, 32)) \
+    X(iq4_xs, ONE_ROW(4, PL_NESTED, PL_IQ4_TABLE, PL_F16, 32)) \
+    X(int2_16, ANY_ROWS(2, PL_NO_TABLE, 16)) \
+    X(int3_16, ANY_ROWS(3, PL_NO_TABLE, 16)) \
+    X(int4_16, ANY_ROWS(4, PL_NO_TABLE, 16)) X(int4_32, ANY_ROWS(4, PL_NO_TABLE, 32)) \
+    X(int5_16, ANY_ROWS(5, PL_NO_TABLE, 16)) X(int5_32, ANY_ROWS(5, PL_NO_TABLE, 32)) \
+    X(int6_16, ANY_ROWS(6, PL_NO_TABLE, 16)) X(int6_32, ANY_ROWS(6, PL_NO_TABLE, 32)) \
+    X(int8_16, ANY_ROWS(8, PL_NO_TABLE, 16)) X(int8_32, ANY_ROWS(8, PL_NO_TABLE, 32)) \
+    X(e2m1_16, ANY_ROWS(4, PL_E2M1_TABLE, 16)) X(e2m1_32, ANY_ROWS(4, PL_E2M1_TABLE, 32)) \
+    X(iq4_16, ANY_ROWS(4, PL_IQ4_TABLE, 16)) X(iq4_32, ANY_ROWS(4, PL_IQ4_TABLE, 32))
 // clang-format on
-#define DEFINE_KERNEL(bits, run_cols, form)                                                                  \
-    static void multiply_##bits##_##run_cols##_##form(const pl_run_block *b) {                               \
-        multiply_runs(b, bits, run_cols, form);                                                              \
+#define DEFINE_KERNEL(name, ...)                                                                             \
+    static void multiply_##name(const pl_run_block *b) {                                                     \
+        multiply_runs(b, (kernel_kind)__VA_ARGS__);                                                          \
     }
-#define LIST_KERNEL(b, cols, f)                                                                              \
-    {.bits = (b), .run_cols = (cols), .form = (f), .run = multiply_##b##_##cols##_##f},
+#define LIST_KERNEL(name, ...) {.kind = __VA_ARGS__, .run = multiply_##name},
 
 EACH_KERNEL(DEFINE_KERNEL)
 
 static const struct {
-    uint32_t bits, run_cols;
-    int form;
+    kernel_kind kind;
     void (*run)(const pl_run_block *b);
 } kernels[] = {EACH_KERNEL(LIST_KERNEL)};
 
+static bool suits(const kernel_kind *kind, const pl_run_block *b) {
+    const pl_coding c = b->matrix->coding, own = kind->coding;
+    if (own.bits != c.bits || own.table != c.table || kind->run_cols != b->run_cols) return false;
+    return !kind->one_row || (b->rows == 1 && own.form == c.form && own.scale_dtype == c.scale_dtype &&
+                              (own.group == c.group || !pl_is_nested(c)));
+}
+
 static void multiply(const pl_run_block *b) {
-    const pl_coding c = b->matrix->coding;
-    const int form = b->rows == 1 && c.scale_dtype == PL_F16 ? c.form : ANY_FORM;
-    for (size_t i = 0; i < PL_COUNT(kernels); i++) {
-        if (kernels[i].bits != c.bits || kernels[i].run_cols != b->run_cols) continue;
-        if (kernels[i].form != form && kernels[i].form != ANY_FORM) continue;
-        kernels[i].run(b);
-        return;
-    }
-    PL_ASSERT(false);
+    size_t i = 0;
+    while (i < PL_COUNT(kernels) && !suits(&kernels[i].kind, b)) i++;
+    PL_ASSERT(i < PL_COUNT(kernels));
+    kernels[i].run(b);
 }
 
 const pl_integers PL_INTEGERS_TABLE = {round_row, multiply};

@@ -11,7 +11,6 @@
 
 #define PANEL_VECTORS (PL_PANEL / LANES)
 #define TILE_VECTORS (PL_TILE_PANELS * PANEL_VECTORS)
-#define LINE_BYTES 64
 
 /* Registers hold the sums, an input, a constant and, if a second row needs it, a column of the panels. */
 #define FITS(rows, panels) (((rows) + ((rows) > 1)) * (panels) * PANEL_VECTORS + 2 <= REGISTERS)
@@ -28,12 +27,6 @@
 /* Of two columns of a panel. */
 INLINE size_t pair_bytes(pl_dtype dtype) {
     return (size_t)2 * PL_PANEL * (dtype == PL_F32 ? 4 : pl_is_8_bit(dtype) ? 1 : 2);
-}
-
-/* An E4M3 code's fields, moved to those of a float16, make its value over PL_TILE_E4M3_DIVISOR, subnormals
- * included. Its NaN becomes a number. */
-INLINE vec load_e4m3(const void *from) {
-    return from_f16(extend_bytes(from) << 7 & 0xBF80);
 }
 
 /* Vector `part` of the first or second column of a pair. */

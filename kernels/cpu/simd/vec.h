@@ -52,6 +52,8 @@ INLINE void store(void *to, vec v) {
     *(vec_unaligned *)to = v;
 }
 
+#define LINE_BYTES 64
+
 /* Into the L2 cache only. A request for the L1 holds one of its few buffers until memory answers, which costs
  * a quarter of the bandwidth on Zen 4. */
 INLINE void ask_for_line(const void *address) {
@@ -83,6 +85,7 @@ INLINE vec smaller(vec a, vec b) {
 }
 
 #if LANES == 16
+typedef __m512i native_integers;
 typedef __m256i native_halves;
 
 /* Bit i is set if a[i] >= b[i]. */
@@ -99,6 +102,7 @@ INLINE vec_u16 extend_bytes(const void *from) {
     return (vec_u16)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
 }
 #else
+typedef __m256i native_integers;
 typedef __m128i native_halves;
 
 INLINE uint32_t lanes_at_least(vec a, vec b) {
@@ -225,8 +229,22 @@ INLINE void store_halves(void *to, vec_u16 halves) {
     *(vec_u16_unaligned *)to = halves;
 }
 
+INLINE vec_u32 widen_halves(vec_u16 halves) {
+#ifdef NATIVE /* GCC 12 would widen each half of the vector apart */
+    return (vec_u32)NATIVE(cvtepu16_epi32)((native_halves)halves);
+#else
+    return __builtin_convertvector(halves, vec_u32);
+#endif
+}
+
 INLINE vec from_bf16(vec_u16 halves) {
-    return (vec)(__builtin_convertvector(halves, vec_u32) << 16);
+    return (vec)(widen_halves(halves) << 16);
+}
+
+/* An E4M3 code's fields, moved to those of a float16, make its value over PL_TILE_E4M3_DIVISOR, subnormals
+ * included. Its NaN becomes a number. */
+INLINE vec load_e4m3(const void *from) {
+    return from_f16(extend_bytes(from) << 7 & 0xBF80);
 }
 
 INLINE vec_u16 to_bf16(vec v) {
