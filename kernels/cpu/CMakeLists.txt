@@ -21,7 +21,8 @@ set(flags_neon -march=armv8.2-a+dotprod)
 
 pl_library(pl_cpu
   SOURCES attention.c backend.c ceilings.c comm.c experts.c isa.c kv.c layers.c memory.c output.c
-          panels.c product.c run_product.c routing.c sampler.c slab_product.c summary.c thread_pool.c weights.c
+          panels.c product.c recurrence.c routing.c run_product.c sampler.c slab_product.c summary.c
+          thread_pool.c weights.c
   DEPS pl_base pl_sizes)
 
 # Only these objects hold instructions that a processor may lack.

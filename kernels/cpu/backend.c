@@ -176,6 +176,7 @@ const pl_ops pl_backend = {
     .keep_last_rows = pl_cpu_keep_last_rows,
     .attend = pl_cpu_attend,
     .rescale = pl_cpu_rescale,
+    .recur = pl_cpu_recur,
     .expand = pl_cpu_expand,
     .project = pl_cpu_project,
     .experts = pl_cpu_experts,

@@ -55,6 +55,9 @@ void pl_cpu_finish_qkv(pl_device *d, const pl_batch *b, const pl_finish_qkv_args
 /* attention.c */
 void pl_cpu_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a);
 
+/* recurrence.c */
+void pl_cpu_recur(pl_device *d, const pl_batch *b, const pl_recur_args *a);
+
 /* output.c */
 void pl_cpu_logits(pl_device *d, const pl_batch *b, const pl_head_args *a, float *logits);
 void pl_cpu_score(pl_device *d, const pl_batch *b, const pl_head_args *a);

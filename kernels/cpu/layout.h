@@ -85,6 +85,8 @@ typedef struct {
     pl_attention_piece *pieces; /* [max_rows] */
     float *wave;                /* [PL_WAVE_SEGMENTS + 1, heads] partials; the last is the running one */
 
+    float *convolved; /* [2, groups, max_rows, key_size]: a recurrence's queries and keys */
+
     uint32_t sampler_slots;
     float *candidate_logits;    /* [sampler_slots, vocab] */
     uint32_t *candidate_tokens; /* likewise */

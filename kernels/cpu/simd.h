@@ -12,6 +12,7 @@
 #include "common/base/status.h"
 #include "common/tensor/functions.h"
 #include "common/tensor/storage.h"
+#include "kernels/cpu/recurrence.h"
 #include "kernels/cpu/runs.h"
 
 #define PL_SIMD_UNIT 16             /* floats in the widest vector */
@@ -87,6 +88,9 @@ typedef struct {
     /* Turns the first `count` scores, any number above 0, into exp(scale * score - largest), and the others
      * up to `padded` into zeros. */
     pl_softmax (*weigh)(float *scores, float scale, size_t count, size_t padded);
+
+    void (*convolve)(const pl_convolution *c);
+    void (*update_state)(const pl_state_update *u);
 
     /* Scans of logits, for any `count`. */
     float (*largest)(const float *x, size_t count); /* NaN if any is NaN or +infinity */

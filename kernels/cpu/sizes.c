@@ -75,6 +75,12 @@ void pl_cpu_scratch_carve(pl_arena *a, const pl_shape *s, pl_cpu_scratch *scratc
     scratch->pieces = pl_take(a, s->max_rows, sizeof(pl_attention_piece));
     scratch->wave = pl_take(a, PL_WAVE_SEGMENTS + 1, row_partial_floats * sizeof(float));
 
+    size_t convolved_floats = 0;
+    for (uint32_t i = 0; i < s->recurrent_shapes; i++)
+        convolved_floats =
+            PL_MAX(convolved_floats, (size_t)2 * s->recurrent[i].groups * s->recurrent[i].key_size);
+    scratch->convolved = pl_take(a, s->max_rows, convolved_floats * sizeof(float));
+
     scratch->sampler_slots = PL_MIN(PL_MIN(s->threads, s->max_spans), PL_SAMPLER_SLOTS);
     scratch->candidate_logits = pl_take(a, scratch->sampler_slots, s->vocab * sizeof(float));
     scratch->candidate_tokens = pl_take(a, scratch->sampler_slots, s->vocab * sizeof(uint32_t));

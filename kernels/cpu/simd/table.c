@@ -4,6 +4,7 @@
 #include "kernels/cpu/simd/float8.h"
 #include "kernels/cpu/simd/place.h"
 #include "kernels/cpu/simd/probes.h"
+#include "kernels/cpu/simd/recurrence.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/scans.h"
 #include "kernels/cpu/simd/tiles.h"
@@ -37,6 +38,8 @@ const pl_simd PL_SIMD_TABLE = {
     .gate = gate,
     .cap = cap,
     .weigh = weigh,
+    .convolve = convolve,
+    .update_state = update_state,
     .largest = largest,
     .find_from = find_from,
     .count_above = count_above,
