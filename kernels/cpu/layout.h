@@ -78,9 +78,11 @@ typedef struct {
     float *packed;       /* a product's inputs */
     uint32_t *head_rows; /* [max_rows] those that the output head runs on */
 
-    float *routing;        /* [max_rows, experts, padded]: the router's logits, or each expert's weight */
-    uint32_t *expert_rows; /* [max_rows] those that chose the expert at work */
-    float *expert_outputs; /* [max_rows, expert_width] */
+    float *routing;        /* [max_rows, experts, padded]: the router's logits */
+    uint32_t *expert_ends; /* [experts]: where each one's routes end in the next two */
+    uint32_t *expert_rows; /* [max_rows * experts_used]: the routes' rows, sorted by expert */
+    float *expert_weights; /* their weights */
+    float *expert_outputs; /* [max_rows, expert_width]: the activations of a wave of experts */
 
     pl_attention_piece *pieces; /* [max_rows] */
     float *wave;                /* [PL_WAVE_SEGMENTS + 1, heads] partials; the last is the running one */

@@ -50,7 +50,7 @@ float pl_multiply_one(const pl_device *d, const float *row, const pl_linear *wei
 /* A wave is several products with few rows each, whose matrices have one shape. The threads pack all of their
  * inputs and then multiply them all, so they wait for each other twice in a wave, and not in each product. */
 
-#define PL_WAVE_MEMBERS 64
+#define PL_WAVE_MEMBERS 16
 #define PL_WAVE_MEMBER_ROWS PL_RUN_ROWS /* the most, unless a member is alone */
 
 typedef struct {

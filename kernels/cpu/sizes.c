@@ -69,7 +69,9 @@ void pl_cpu_scratch_carve(pl_arena *a, const pl_shape *s, pl_cpu_scratch *scratc
     size_t routed_rows = most.experts ? s->max_rows : 0;
     scratch->routing =
         pl_take(a, routed_rows, (pl_round_up(most.experts, PL_MATRIX_UNIT) + PL_MATRIX_UNIT) * sizeof(float));
-    scratch->expert_rows = pl_take(a, routed_rows, sizeof(uint32_t));
+    scratch->expert_ends = pl_take(a, most.experts, sizeof(uint32_t));
+    scratch->expert_rows = pl_take(a, routed_rows, most.experts_used * sizeof(uint32_t));
+    scratch->expert_weights = pl_take(a, routed_rows, most.experts_used * sizeof(float));
     scratch->expert_outputs = pl_take(a, routed_rows, most.expert_width * sizeof(float));
 
     scratch->pieces = pl_take(a, s->max_rows, sizeof(pl_attention_piece));
