@@ -9,7 +9,7 @@
 static void make_up_step(const pl_settings *s, const pl_profile_step *step, pl_batch *b) {
     uint32_t pages = (uint32_t)pl_ceil_div(step->context, PL_PAGE_TOKENS), rows = step->spans * step->rows;
     uint32_t first_position = step->context - step->rows;
-    for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++) {
+    for (uint32_t pool = 0; pool < PL_STATE_POOL; pool++) {
         if (s->page_counts[pool] == 0) continue;
         for (uint32_t i = 0; i < step->spans * pages; i++) b->pages[pool][i] = i % s->page_counts[pool];
         for (uint32_t i = 0; i < rows; i++) {
@@ -24,7 +24,8 @@ static void make_up_step(const pl_settings *s, const pl_profile_step *step, pl_b
         b->spans[i] = (pl_span){.first_row = i * step->rows,
                                 .row_count = step->rows,
                                 .first_position = first_position,
-                                .first_page = i * pages};
+                                .first_page = i * pages,
+                                .state = {.from = i, .to = i}};
         b->samplers[i] = (pl_sampler){
             .row = (i + 1) * step->rows - 1, .span = i, .top_p = 1, .repetition_penalty = 1, .logprobs = -1};
     }
@@ -44,6 +45,7 @@ SKIPPED(reduce_norm, pl_reduce_norm_args)
 SKIPPED(qkv, pl_qkv_args)
 SKIPPED(finish_qkv, pl_finish_qkv_args)
 SKIPPED(attend, pl_attend_args)
+SKIPPED(recur, pl_recur_args)
 SKIPPED(expand, pl_expand_args)
 SKIPPED(experts, pl_experts_args)
 
@@ -56,12 +58,16 @@ static void skip_sample(pl_device *d, const pl_batch *b, const float *logits, co
     (void)d, (void)b, (void)logits, (void)page_tokens;
 }
 
-/* Attention and the MLP end with the same operation, and are told apart by its input. */
+/* One operation makes several kinds of product, which are told apart by their inputs. */
 static const pl_ops *real;
-static const void *timed_input;
+static const pl_layout *layout;
+static pl_operation timed;
 
-static void project_timed_input(pl_device *d, const pl_batch *b, const pl_project_args *a) {
-    if (a->in == timed_input) real->project(d, b, a);
+static void project_if_timed(pl_device *d, const pl_batch *b, const pl_project_args *a) {
+    pl_operation kind = a->in == layout->mixed      ? PL_OUT_OPERATION
+                        : a->in == layout->expanded ? PL_DOWN_OPERATION
+                                                    : PL_PROJECT_OPERATION;
+    if (kind == timed) real->project(d, b, a);
 }
 
 /* A table that skips all operations of a step but one kind. With PL_OPERATIONS it skips them all. */
@@ -73,12 +79,14 @@ static pl_ops only(pl_operation kept, const pl_layout *l) {
     if (kept != PL_QKV_OPERATION) table.qkv = skip_qkv;
     if (kept != PL_QKV_OPERATION) table.finish_qkv = skip_finish_qkv;
     if (kept != PL_ATTEND_OPERATION) table.attend = skip_attend;
+    if (kept != PL_RECUR_OPERATION) table.recur = skip_recur;
     if (kept != PL_UP_OPERATION) table.expand = skip_expand;
     if (kept != PL_EXPERTS_OPERATION) table.experts = skip_experts;
     if (kept != PL_LOGITS_OPERATION) table.logits = skip_logits;
     if (kept != PL_SAMPLE_OPERATION) table.sample = skip_sample;
-    table.project = project_timed_input;
-    timed_input = kept == PL_OUT_OPERATION ? l->mixed : kept == PL_DOWN_OPERATION ? l->expanded : NULL;
+    table.project = project_if_timed;
+    layout = l;
+    timed = kept;
     return table;
 }
 

@@ -58,16 +58,20 @@ static bool check_multiple_of_16(uint32_t size, const char *name, pl_status *st)
                    size);
 }
 
-static bool check_state_size(uint32_t size, const char *name, pl_status *st) {
-    return size == 16 || size == 32 || size == 64 || size == 128 ||
-           pl_fail(st, PL_INVALID,
-                   "the size of the model's recurrent %s is %u, but only 16, 32, 64 and 128 are supported",
-                   name, size);
+static bool fail_state_size(uint32_t size, const char *name, const char *supported, pl_status *st) {
+    return pl_fail(st, PL_INVALID, "the size of the model's recurrent %s is %u, but only %s are supported",
+                   name, size, supported);
+}
+
+static bool is_key_size(uint32_t size) {
+    return size == 16 || size == 32 || size == 64 || size == 128;
 }
 
 static bool check_recurrence(const pl_recurrent_hparams *r, pl_status *st) {
-    return check_divides(r->heads, "recurrent heads", r->groups, "groups of them", st) &&
-           check_state_size(r->key_size, "keys", st) && check_state_size(r->value_size, "values", st);
+    if (!is_key_size(r->key_size)) return fail_state_size(r->key_size, "keys", "16, 32, 64 and 128", st);
+    if (!is_key_size(r->value_size) && r->value_size != 80 && r->value_size != 96)
+        return fail_state_size(r->value_size, "values", "16, 32, 64, 80, 96 and 128", st);
+    return check_divides(r->heads, "recurrent heads", r->groups, "groups of them", st);
 }
 
 static bool check_routing(const pl_hparams *h, pl_status *st) {

@@ -8,6 +8,8 @@ typedef enum {
     PL_NORM_OPERATION, /* with its all-reduce */
     PL_QKV_OPERATION,
     PL_ATTEND_OPERATION,
+    PL_PROJECT_OPERATION, /* a recurrence's inputs, attention's gates, and into and out of a latent space */
+    PL_RECUR_OPERATION,
     PL_OUT_OPERATION,
     PL_UP_OPERATION,
     PL_DOWN_OPERATION,

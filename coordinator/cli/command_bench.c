@@ -6,8 +6,9 @@
 #include "coordinator/cli/terminal.h"
 #include "coordinator/plan/roofline.h"
 
-static const char *const operation_names[PL_OPERATIONS] = {"embed", "norm", "qkv",     "attention", "out",
-                                                           "up",    "down", "experts", "logits",    "sample"};
+static const char *const operation_names[PL_OPERATIONS] = {"embed",       "norm",       "qkv",    "attention",
+                                                           "projections", "recurrence", "out",    "up",
+                                                           "down",        "experts",    "logits", "sample"};
 
 typedef struct {
     const pl_node *node;
