@@ -43,7 +43,7 @@ static void describe_groups(const pl_weight *w, pl_range own, pl_coding coding, 
     m->groups = (uint32_t)pl_ceil_div(covered.first + covered.count, coding.group) - m->first_group;
     m->phase = covered.first - m->first_group * coding.group;
 
-    bool pads_heads = is_split && w->head_size && w->head_size != pl_head_stride(w->head_size);
+    bool pads_heads = is_split && w->head_size && w->head_size != pl_item_stride(w);
     bool is_regular = !pads_heads && __builtin_popcount(coding.group) == 1 &&
                       (coding.group | m->phase) % PL_CODE_CHUNK == 0;
     /* Sorting a reordered matrix's columns makes its groups regular, unless other ranks have some of them. */

@@ -270,7 +270,7 @@ FAULTS = {
     "truncated YaRN": with_rope("tiny-gpt-oss", "rope_scaling", truncate=True),
     "no scale by position": with_rope("tiny-ministral3", "rope_parameters", llama_4_scaling_beta=0.0),
     "no cap on logits": ("tiny-gemma4", with_keys(final_logit_softcapping=None)),
-    "one expert's scale": ("tiny-gemma4-moe", with_zeros("layers.1.router.per_expert_scale", 0)),
+    "two experts' scales": ("tiny-gemma4-moe", with_zeros("layers.0.router.per_expert_scale", slice(2))),
     "no groups of experts": ("tiny-glm4.5", with_keys(topk_group=3)),
     "no scale on routed experts": ("tiny-glm4.5", with_keys(routed_scaling_factor=1.0)),
     "no bias in the choice": ("tiny-minimax-m2", with_zeros("1.block_sparse_moe.e_score_correction_bias")),

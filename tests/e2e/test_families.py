@@ -162,8 +162,6 @@ def test_gemma_3_as_transformers_5_writes_it(model):
 @pytest.mark.parametrize(
     ("name", "keys", "words"),
     [
-        ("tiny-qwen3-moe", {"mlp_only_layers": [0]}, "mlp_only_layers"),
-        ("tiny-qwen3-moe", {"decoder_sparse_step": 2}, "decoder_sparse_step"),
         ("tiny-mixtral", {"num_experts_per_tok": 9}, "experts for a token is 9"),
         (
             "tiny-qwen3",

@@ -15,6 +15,7 @@ MARGIN = 0.3
 PROMPT_ROUTING_MARGIN, OUTPUT_ROUTING_MARGIN = 0.12, 0.06
 ENDING_TOKENS = 3  # those of the prompt that differ from one try to the next
 TRIES_AT_ONCE, MOST_TRIES = 128, 1 << 18
+BATCHES_FOR_EACH_VARIETY = 16
 
 
 def _routing_lead(scores: torch.Tensor, count: int) -> torch.Tensor:
@@ -80,7 +81,7 @@ def clear_prompts(model, seed: str, prompt_tokens: int, output_tokens: int) -> I
         tries.append_random(rng)
         if len(tries.tokens):
             stem = tries
-    for _ in range(MOST_TRIES // TRIES_AT_ONCE):
+    for batch in range(MOST_TRIES // TRIES_AT_ONCE):
         tries = stem.branches(TRIES_AT_ONCE)
         while len(tries.tokens) and tries.tokens.shape[1] < prompt_tokens + output_tokens:
             if tries.tokens.shape[1] < prompt_tokens:
@@ -88,6 +89,9 @@ def clear_prompts(model, seed: str, prompt_tokens: int, output_tokens: int) -> I
                 tries.append_random(rng)
             else:
                 tries.append_likeliest()
-        # A random model soon repeats itself. The more varied an output, the more it tests.
-        for tokens in sorted(tries.tokens.tolist(), key=lambda tokens: -len(set(tokens[prompt_tokens:]))):
-            yield tokens[:prompt_tokens]
+        # A random model soon repeats one token, whose errors then all go the same way. So variety is asked
+        # for, and less of it as the search goes on.
+        variety = output_tokens * 3 // 4 - batch // BATCHES_FOR_EACH_VARIETY
+        for tokens in tries.tokens.tolist():
+            if len(set(tokens[prompt_tokens:])) >= variety:
+                yield tokens[:prompt_tokens]

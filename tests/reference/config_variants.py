@@ -208,6 +208,7 @@ HONOURED = [
     Variant("tiny-qwen3.5", {"tie_word_embeddings": ABSENT}, {"tied": True}),
     without("tiny-qwen3.5", "rope_parameters", "rms_norm_eps", "head_dim", "hidden_act", "attn_output_gate"),
     without("tiny-qwen3.5", "linear_conv_kernel_dim", "linear_key_head_dim", "linear_value_head_dim"),
+    *each("tiny-qwen3-moe", mlp_only_layers=[0], decoder_sparse_step=2),
     *each("tiny-qwen3.5-moe", norm_topk_prob=False, shared_expert_intermediate_size=40),
 ]
 REFUSED = [

@@ -7,7 +7,7 @@ static uint32_t column_of(const pl_weight *weight, const pl_range *ranges, uint3
     if (weight->split != PL_BY_COLUMNS) return input;
     pl_range own = ranges[weight->axis];
     if (!weight->head_size) return input < own.count ? own.first + input : PADDING;
-    uint32_t size = weight->head_size, stride = pl_head_stride(size);
+    uint32_t size = weight->head_size, stride = pl_item_stride(weight);
     return input % stride < size ? (own.first + input / stride) * size + input % stride : PADDING;
 }
 

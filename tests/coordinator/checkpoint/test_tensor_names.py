@@ -150,8 +150,8 @@ def test_a_later_layer_may_be_a_draft_head(tmp_path):
 
 
 def test_a_refusal_shows_a_name_that_the_file_has(tied):
-    foreign = {f"backbone.{name}": values for name, values in tied.tensors.items()}
-    tied.inspect(foreign).assert_refused(f"lacks tensor {EMBEDDING} (20 of 20", f"has backbone.{EMBEDDING}")
+    foreign = {f"trunk.{name}": values for name, values in tied.tensors.items()}
+    tied.inspect(foreign).assert_refused(f"lacks tensor {EMBEDDING} (20 of 20", f"has trunk.{EMBEDDING}")
     compiled = {f"_orig_mod.{name}": values for name, values in tied.tensors.items()}
     misshapen = compiled | {f"_orig_mod.{QUERY}.weight": ONES}
     tied.inspect(misshapen).assert_refused(f"tensor _orig_mod.{QUERY}.weight has the shape [16]")

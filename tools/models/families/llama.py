@@ -99,17 +99,21 @@ def _later_norms(family: str) -> list[str]:
     return [] if family == "phi" else ["post_attention"]
 
 
-def _llama_tensors(recipe: Recipe, _: Keys) -> Iterator[Tensor]:
+def _llama_tensors(recipe: Recipe, keys: Keys) -> Iterator[Tensor]:
     prefix = "model." if recipe.prefixed else ""
     yield embedding(recipe, f"{prefix}embed_tokens", recipe.vocab, recipe.embedding_gain)
-    for layer in (f"{prefix}layers.{i}" for i in range(recipe.layers)):
+    for number in range(recipe.layers):
+        layer = f"{prefix}layers.{number}"
         yield from _norm(recipe, f"{layer}.input_layernorm")
         yield from _attention(recipe, f"{layer}.self_attn")
         for norm in _later_norms(recipe.family):
             yield from _norm(recipe, f"{layer}.{norm}_layernorm")
-        yield from (
-            _experts(recipe, layer) if recipe.experts else _mlp(recipe, f"{layer}.mlp", recipe.mlp_width)
-        )
+        if recipe.experts and not parts.is_dense(keys, number):
+            yield from _experts(recipe, layer)
+        else:
+            yield from _mlp(
+                recipe, f"{layer}.mlp", keys["intermediate_size"] if recipe.experts else recipe.mlp_width
+            )
     yield from _norm(recipe, f"{prefix}{'final_layernorm' if recipe.family == 'phi' else 'norm'}")
     if not recipe.tied:
         yield embedding(recipe, "lm_head", recipe.vocab)

@@ -128,6 +128,11 @@ def stacked_experts(recipe: Recipe, stem: str) -> Iterator[Tensor]:
     yield Tensor(f"{stem}.down_proj", (count, hidden, width), 1 / math.sqrt(width))
 
 
+def is_dense(keys: Keys, layer: int) -> bool:
+    """Whether Qwen's keys give this layer an MLP in place of experts."""
+    return layer in keys.get("mlp_only_layers", []) or (layer + 1) % keys.get("decoder_sparse_step", 1) != 0
+
+
 def sigmoid_router(recipe: Recipe, name: str, bias_stem: str = "") -> Iterator[Tensor]:
     yield from linear(name, recipe.experts, recipe.hidden, SIGMOID_ROUTER_SPREAD)
     bias = f"{bias_stem or name}.e_score_correction_bias"

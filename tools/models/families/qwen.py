@@ -72,8 +72,7 @@ def _qwen3_5_keys(recipe: Recipe) -> Keys:
 
 
 def _feed_forward(recipe: Recipe, keys: Keys, stem: str, number: int) -> Iterator[Tensor]:
-    dense = number in keys.get("mlp_only_layers", []) or (number + 1) % keys.get("decoder_sparse_step", 1)
-    if dense or not recipe.experts:
+    if parts.is_dense(keys, number) or not recipe.experts:
         yield from parts.mlp(stem, recipe.hidden, keys["intermediate_size"])
         return
     yield from linear(f"{stem}.gate", recipe.experts, recipe.hidden, parts.ROUTER_SPREAD)
