@@ -23,7 +23,7 @@ BARE = replace(reference.SMALLEST, vocab=16, tokenizer=False)
 # Presets whose tensors are interleaved, chunked or stacked, with keys that make them small.
 OWN_LAYOUTS = {
     "tiny-qwen3-next": {"linear_key_head_dim": 16, "linear_value_head_dim": 16},
-    "tiny-nemotron3": {"ssm_state_size": 16, "mamba_head_dim": 16, "moe_latent_size": 8},
+    "tiny-nemotron3": {"ssm_state_size": 16, "mamba_head_dim": 16, "moe_latent_size": 16},
     "tiny-mimo-v2": {},
     "tiny-gpt-oss": {},
     "tiny-gemma4-moe": {},
@@ -73,7 +73,7 @@ def safetensors(scratch):
         yield whole(make_model(replace(BARE, **changes), scratch / "dense"))
     for name, keys in OWN_LAYOUTS.items():
         small = replace(
-            PRESETS[name], hidden=8, head_size=24, mlp_width=8, dense_width=8, vocab=16, keys=keys
+            PRESETS[name], hidden=16, head_size=24, mlp_width=8, dense_width=8, vocab=16, keys=keys
         )
         yield whole(make_model(replace(small, experts=4, tokenizer=False), scratch / name))
     source = make_model(replace(BARE, hidden=64, heads=1, head_size=64, mlp_width=64), scratch / "source")
