@@ -187,7 +187,6 @@
 const pl_family pl_families[] = {
     {
         .architectures = {"LlamaForCausalLM"}, .model_type = "llama",
-        .gguf_architecture = "llama", .gguf_adjacent_rope = true,
         .defaults = {RMS_GATED(1e-6F), ROPE(10000, 1), .max_positions = 2048},
         .keys = {LLAMA_KEYS, .qkv_bias = "attention_bias", .out_bias = "attention_bias", .mlp_bias = "mlp_bias"},
         .unset_keys = {"rope_interleaved"},
@@ -212,7 +211,6 @@ const pl_family pl_families[] = {
     },
     {
         .architectures = {"MixtralForCausalLM"}, .model_type = "mixtral",
-        .gguf_architecture = "llama", .gguf_adjacent_rope = true,
         .defaults = {RMS_GATED(1e-5F), ROPE(1e6, 1), .max_positions = 131072, .kv_heads = 8, .experts = 8,
                      .experts_used = 2, .routing = {.renormalises = true}},
         .keys = {RMS_KEYS, .window = "sliding_window", MIXTRAL_EXPERT_KEYS},
@@ -220,14 +218,14 @@ const pl_family pl_families[] = {
         .names = {OUTER_NAMES, NORM_NAMES, ATTENTION_NAMES, MIXTRAL_EXPERT_NAMES}, LLAMA_PATHS,
     },
     {
-        .architectures = {"Qwen2ForCausalLM"}, .model_type = "qwen2", .gguf_architecture = "qwen2",
+        .architectures = {"Qwen2ForCausalLM"}, .model_type = "qwen2",
         .defaults = {RMS_GATED(1e-6F), ROPE(10000, 1), .max_positions = 32768, .window = 4096, .qkv_bias = true},
         .first_windowed = 28,
         .keys = {LLAMA_KEYS, QWEN_WINDOW_KEYS, .first_windowed = "max_window_layers"},
         .names = {LLAMA_NAMES}, LLAMA_PATHS,
     },
     {
-        .architectures = {"Qwen3ForCausalLM"}, .model_type = "qwen3", .gguf_architecture = "qwen3",
+        .architectures = {"Qwen3ForCausalLM"}, .model_type = "qwen3",
         .defaults = {RMS_GATED(1e-6F), ROPE(10000, 1), .max_positions = 32768, .head_size = 128, .window = 4096,
                      .head_norms = true},
         .first_windowed = 28,
@@ -237,7 +235,6 @@ const pl_family pl_families[] = {
     },
     {
         .architectures = {"Qwen3MoeForCausalLM", "Qwen3MoeModel"}, .model_type = "qwen3_moe",
-        .gguf_architecture = "qwen3moe",
         .defaults = {RMS_GATED(1e-6F), ROPE(10000, 1), .max_positions = 32768, .kv_heads = 4, .window = 4096,
                      .head_norms = true, .experts = 128, .experts_used = 8},
         .keys = {LLAMA_KEYS, QWEN_WINDOW_KEYS, .qkv_bias = "attention_bias", .out_bias = "attention_bias",
@@ -281,7 +278,7 @@ const pl_family pl_families[] = {
         QWEN3_5_MOE, .prefix = "model.language_model.",
     },
     {
-        .architectures = {"PhiForCausalLM"}, .model_type = "phi", .gguf_architecture = "phi2",
+        .architectures = {"PhiForCausalLM"}, .model_type = "phi",
         .defaults = {.norm = PL_LAYER_NORM, .norm_epsilon = 1e-5F, .activation = PL_GELU_TANH, ROPE(10000, 0.5),
                      .max_positions = 2048, .parallel_block = true, .qkv_bias = true, .out_bias = true,
                      .mlp_bias = true, .head_bias = true},
@@ -293,7 +290,7 @@ const pl_family pl_families[] = {
                   [PL_UP] = "mlp.fc1", [PL_DOWN] = "mlp.fc2"}, LLAMA_PATHS,
     },
     {
-        .architectures = {"Phi3ForCausalLM"}, .model_type = "phi3", .gguf_architecture = "phi3",
+        .architectures = {"Phi3ForCausalLM"}, .model_type = "phi3",
         .defaults = {RMS_GATED(1e-5F), ROPE(10000, 1), .max_positions = 4096}, .original_positions = 4096,
         .keys = {LLAMA_KEYS, .window = "sliding_window", PARTIAL_ROTARY_KEY},
         .names = {OUTER_NAMES, NORM_NAMES, [PL_QKV] = "self_attn.qkv_proj", [PL_ATTENTION_OUT] = "self_attn.o_proj",
@@ -322,7 +319,7 @@ const pl_family pl_families[] = {
         .names = {OUTER_NAMES, NORM_NAMES, ATTENTION_NAMES, FUSED_MLP_NAMES}, LLAMA_PATHS,
     },
     {
-        .architectures = {"Glm4ForCausalLM"}, .model_type = "glm4", .gguf_architecture = "glm4",
+        .architectures = {"Glm4ForCausalLM"}, .model_type = "glm4",
         .defaults = {GLM_DEFAULTS, .post_norms = true}, .overflows_float16 = true,
         .keys = {LLAMA_KEYS, .qkv_bias = "attention_bias", PARTIAL_ROTARY_KEY},
         .names = {OUTER_NAMES, NORM_NAMES, ATTENTION_NAMES, FUSED_MLP_NAMES,
@@ -420,7 +417,7 @@ const pl_family pl_families[] = {
         .names = {LLAMA_NAMES}, LLAMA_PATHS,
     },
     {
-        .architectures = {"Gemma2ForCausalLM"}, .model_type = "gemma2", .gguf_architecture = "gemma2",
+        .architectures = {"Gemma2ForCausalLM"}, .model_type = "gemma2",
         .defaults = {GEMMA_DEFAULTS, ROPE(10000, 1), .max_positions = 8192, .score_cap = 50, .logit_cap = 30},
         .window_period = 2, .overflows_float16 = true,
         .keys = {GEMMA_KEYS, .score_cap = "attn_logit_softcapping"},
@@ -428,7 +425,7 @@ const pl_family pl_families[] = {
         .names = {GEMMA_NAMES}, LLAMA_PATHS,
     },
     {
-        .architectures = {"Gemma3ForCausalLM", "Gemma3TextModel"}, .model_type = "gemma3_text", .gguf_architecture = "gemma3",
+        .architectures = {"Gemma3ForCausalLM", "Gemma3TextModel"}, .model_type = "gemma3_text",
         GEMMA3, .prefix = "model.",
     },
     {
@@ -453,7 +450,7 @@ const pl_family pl_families[] = {
         GEMMA4(262144, 1024), .prefix = "model.language_model.",
     },
     {
-        .architectures = {"GPT2LMHeadModel"}, .model_type = "gpt2", .gguf_architecture = "gpt2",
+        .architectures = {"GPT2LMHeadModel"}, .model_type = "gpt2",
         .defaults = {.norm = PL_LAYER_NORM, .norm_epsilon = 1e-5F, .activation = PL_GELU_TANH, .max_positions = 1024,
                      .learned_positions = true, .tied_head = true, .qkv_bias = true, .out_bias = true, .mlp_bias = true},
         .mlp_ratio = 4,

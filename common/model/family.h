@@ -53,7 +53,6 @@ typedef struct {
     const char *section_type;       /* a section with another "model_type" belongs to a later row */
     /* Names our equivalent of the Python code that such a checkpoint has for its tokenizer and chat. */
     const char *custom_code;
-    const char *gguf_architecture;
 
     pl_hparams defaults; /* its features, and what an absent key means; 0 where the key must be there */
     uint32_t mlp_ratio;
@@ -71,7 +70,6 @@ typedef struct {
     const char *default_rope; /* "rope_parameters" as JSON, for a config that has neither that nor scaling */
     bool transposed;          /* the layers' matrices are stored as [in, out] */
     bool transposed_stacks;   /* only those that hold all of a layer's experts are */
-    bool gguf_adjacent_rope;  /* the converter has reordered the rows of Q and K */
     bool overflows_float16;   /* its published models have activations beyond that type's range */
     pl_config_keys keys;
     struct {

@@ -79,7 +79,8 @@ static const spelling shared_spellings[] = {
     {0},
 };
 
-/* Gate and up together are also called ffn_up, so only the shape tells them from up alone. */
+/* Of two roles with one name, the first that the layer has is meant. Gate and up together are also called
+ * ffn_up, so only the shape tells them from up alone. */
 static const spelling gguf_spellings[] = {
     {PL_EMBEDDING, "token_embd"},
     {PL_POSITIONS, "position_embd"},
@@ -88,19 +89,52 @@ static const spelling gguf_spellings[] = {
     {PL_ATTENTION_NORM, "attn_norm"},
     {PL_QUERY_NORM, "attn_q_norm"},
     {PL_KEY_NORM, "attn_k_norm"},
+    {PL_GATED_QUERY, "attn_q"},
     {PL_QUERY, "attn_q"},
     {PL_KEY, "attn_k"},
     {PL_VALUE, "attn_v"},
     {PL_QKV, "attn_qkv"},
     {PL_ATTENTION_OUT, "attn_output"},
     {PL_ATTENTION_POST_NORM, "post_attention_norm"},
+    {PL_SINKS, "attn_sinks"},
+
+    {PL_RECURRENT_IN, "ssm_in"},
+    {PL_RECURRENT_IN, "attn_qkv"},
+    {PL_RECURRENT_GATE, "attn_gate"},
+    {PL_STRENGTH, "ssm_beta"},
+    {PL_STEP, "ssm_alpha"},
+    {PL_STRENGTH_STEP, "ssm_ba"},
+    {PL_TAPS, "ssm_conv1d"},
+    {PL_TAP_BIAS, "ssm_conv1d.bias"},
+    {PL_RATE, "ssm_a"},
+    {PL_STEP_BIAS, "ssm_dt.bias"},
+    {PL_SKIP, "ssm_d"},
+    {PL_RECURRENT_NORM, "ssm_norm"},
+    {PL_RECURRENT_OUT, "ssm_out"},
+
     {PL_MLP_NORM, "ffn_norm"},
+    {PL_MLP_NORM, "post_attention_norm"},
+    {PL_MLP_NORM, "attn_norm"},
     {PL_GATE, "ffn_gate"},
     {PL_UP, "ffn_up"},
     {PL_GATE_UP, "ffn_up"},
     {PL_DOWN, "ffn_down"},
     {PL_MLP_POST_NORM, "post_ffw_norm"},
+    {PL_MLP_BRANCH_NORM, "post_ffw_norm_1"},
+    {PL_LAYER_SCALE, "layer_output_scale"},
+
+    {PL_SHARED_GATE, "ffn_gate_shexp"},
+    {PL_SHARED_UP, "ffn_up_shexp"},
+    {PL_SHARED_DOWN, "ffn_down_shexp"},
+    {PL_SHARED_SHARE, "ffn_gate_inp_shexp"},
+    {PL_EXPERTS_NORM, "pre_ffw_norm_2"},
+    {PL_EXPERTS_BRANCH_NORM, "post_ffw_norm_2"},
     {PL_ROUTER, "ffn_gate_inp"},
+    {PL_ROUTER_NORM, "ffn_gate_inp.scale"},
+    {PL_CHOICE_BIAS, "exp_probs_b.bias"},
+    {PL_EXPERT_SCALES, "ffn_down_exps.scale"},
+    {PL_TO_LATENT, "ffn_latent_down"},
+    {PL_FROM_LATENT, "ffn_latent_up"},
     {PL_EXPERT_GATE, "ffn_gate_exps"},
     {PL_EXPERT_UP, "ffn_up_exps"},
     {PL_EXPERT_GATE_UP, "ffn_gate_up_exps"},
@@ -275,6 +309,22 @@ static const char *usual_pattern(const pl_family *family, bool gguf, pl_role rol
     return s->pattern;
 }
 
+/* Whether the pattern is the whole name, with no ".weight" after it. */
+static bool is_bare(bool gguf, pl_role role) {
+    switch (role) {
+    case PL_RATE:
+    case PL_STEP_BIAS:
+    case PL_SKIP:
+    case PL_TAP_BIAS:
+    case PL_CHOICE_BIAS:
+    case PL_ROUTER_NORM:
+    case PL_EXPERT_SCALES: return true;
+    case PL_SINKS:
+    case PL_LAYER_SCALE: return !gguf;
+    default: return false;
+    }
+}
+
 pl_usual_name pl_tensor_usual_name(const pl_family *family, bool gguf, const pl_tensor *t) {
     char layer[40] = "", stem[56];
     if (!pl_is_outer_layer(t->layer))
@@ -282,7 +332,8 @@ pl_usual_name pl_tensor_usual_name(const pl_family *family, bool gguf, const pl_
     snprintf(stem, sizeof stem, usual_pattern(family, gguf, t->role), t->expert);
     bool prefixed = !gguf && (t->role != PL_HEAD || family->head_is_prefixed);
     pl_usual_name name;
-    snprintf(name.text, sizeof name.text, "%s%s%s.%s", prefixed ? family->prefix : "", layer, stem,
-             t->bias ? "bias" : "weight");
+    const char *suffix = t->bias ? ".bias" : ".weight";
+    snprintf(name.text, sizeof name.text, "%s%s%s%s", prefixed ? family->prefix : "", layer, stem,
+             is_bare(gguf, t->role) ? "" : suffix);
     return name;
 }

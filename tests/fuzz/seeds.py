@@ -7,6 +7,7 @@ import struct
 import zipfile
 from dataclasses import replace
 
+import gguf_cases
 import packing
 import reference
 import torch_files
@@ -122,6 +123,20 @@ def gguf(scratch):
         (replace(wide, family="mixtral", experts=2, experts_used=1), Type.Q8_0, {}),
         (replace(wide, family="gemma2", keys={"sliding_window": 8}), Type.Q5_1, {}),
     ]
+    characters = gguf_cases.characters({})
+    cases += [(BARE, Type.F16, {"keys": characters})]
+    for name in (
+        "QWEN35_MOE",
+        "QWEN3_NEXT",
+        "GPT_OSS",
+        "GEMMA4_MOE",
+        "GLM4_MOE",
+        "NEMOTRON",
+        "MIMO",
+        "MINISTRAL",
+    ):
+        recipe = replace(getattr(gguf_cases, name), hidden=32, mlp_width=16, vocab=16, tokenizer=False)
+        cases += [(replace(recipe, head_size=48 if name == "MIMO" else 16), Type.F16, {})]
     for recipe, kind, options in cases:
         folder = make_model(recipe, scratch / "model")
         make_gguf(folder, folder / "model.gguf", to_type(kind), **options)

@@ -4,6 +4,7 @@ make_llama_cpp_values.py writes those results, and tests/e2e/formats/test_gguf_m
 """
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -29,6 +30,7 @@ class Case:
     keys: dict[str, object] = field(default_factory=dict)
     without: tuple[str, ...] = ()  # tensors with these endings are left out
     more: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the shapes of further tensors
+    rework: Callable[[gguf.GGUFWriter], None] | None = None  # changes the tensors in any other way
     # Where the manual says that we depart from llama.cpp, these make llama.cpp compute what we do.
     their_keys: dict[str, object] = field(default_factory=dict)
     their_flags: tuple[object, ...] = ()
@@ -39,6 +41,8 @@ class Case:
                 del writer.tensors[0][name]
             for name, shape in self.more.items():
                 writer.add_tensor(name, np.ones(shape, np.float32))
+            if self.rework:
+                self.rework(writer)
 
         keys = self.keys | self.their_keys if theirs else self.keys
         return make_gguf(folder, path, to_type(Type.F32), keys=keys, amend=change_tensors)
@@ -62,6 +66,21 @@ PHI3_LONG = replace(PHI3_SHORT, keys={"original_max_position_embeddings": 16})
 GLM4 = small("tiny-glm4")
 GEMMA2 = small("tiny-gemma2", head_size=32)
 GEMMA3 = small("tiny-gemma3", layers=6, head_size=32, keys={"sliding_window": 9})
+DELTA_SIZES = {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
+QWEN35 = small("tiny-qwen3.5", head_size=32, new_spellings=True, keys=DELTA_SIZES)
+QWEN35_MOE = small("tiny-qwen3.5-moe", head_size=32, new_spellings=True, keys=DELTA_SIZES)
+QWEN3_NEXT = small("tiny-qwen3-next", head_size=32, keys=DELTA_SIZES)
+QWEN2_MOE = small("tiny-qwen2-moe", layers=2, keys={})
+GPT_OSS = small("tiny-gpt-oss", layers=3)
+GEMMA4 = small("tiny-gemma4")
+GEMMA4_MOE = small("tiny-gemma4-moe")
+GLM4_MOE = small("tiny-glm4.5")
+MINIMAX = small("tiny-minimax-m2")
+MAMBA_SIZES = {"mamba_head_dim": 16, "ssm_state_size": 32}
+NEMOTRON = small("tiny-nemotron3", layers=4, keys=MAMBA_SIZES | {"moe_latent_size": 32})
+NEMOTRON_DENSE = replace(NEMOTRON, keys=MAMBA_SIZES | {"hybrid_override_pattern": "M-*-"})
+MIMO = small("tiny-mimo-v2-flash", head_size=192, kv_heads=1)
+MINISTRAL = small("tiny-ministral3", new_spellings=True, rope_scaling=PRESETS["tiny-ministral3"].rope_scaling)
 DEEP = {"hidden": 16, "heads": 2, "kv_heads": 1, "head_size": 16, "mlp_width": 16, "score_spread": 1.0}
 
 YARN = {
@@ -83,6 +102,23 @@ OLLAMA_GEMMA3 = {
     "tokenizer.ggml.add_unknown_token": False,
 }
 OLLAMA_ASSUMES = {".attention.layer_norm_rms_epsilon": 1e-6, ".rope.freq_base": 1e6, **LINEAR}
+DRAFT_SHAPES = {"eh_proj": (64, 128), "enorm": (64,), "hnorm": (64,)}
+
+
+def without_axes_of_one(writer: gguf.GGUFWriter) -> None:
+    """ggml does not count the outermost axes of length 1."""
+    for info in writer.tensors[0].values():
+        info.shape = info.shape[1:] if len(info.shape) == 2 and info.shape[0] == 1 else info.shape
+
+
+def with_gates_as_published(writer: gguf.GGUFWriter) -> None:
+    """One tensor has q, k, v and the gate of one key head after another."""
+    groups, tensors = QWEN3_NEXT.recurrent_groups, writer.tensors[0]
+    keys = groups * DELTA_SIZES["linear_key_head_dim"]
+    qkv, gate = (tensors.pop(f"blk.0.attn_{name}.weight").tensor for name in ("qkv", "gate"))
+    parts = [part.reshape(groups, -1) for part in (*np.split(qkv, [keys, 2 * keys]), gate)]
+    writer.add_tensor("blk.0.ssm_in.weight", np.concatenate(parts, axis=1).reshape(-1, QWEN3_NEXT.hidden))
+
 
 MODELS = {
     "llama": Case(LLAMA),
@@ -145,11 +181,7 @@ MODELS = {
     "glm4 with a draft head": Case(
         replace(GLM4, layers=3),
         {".nextn_predict_layers": 1},
-        more={
-            "blk.2.nextn.eh_proj.weight": (64, 128),
-            "blk.2.nextn.enorm.weight": (64,),
-            "blk.2.nextn.hnorm.weight": (64,),
-        },
+        more={f"blk.2.nextn.{name}.weight": shape for name, shape in DRAFT_SHAPES.items()},
     ),
     "gemma2": Case(GEMMA2, {".attention.sliding_window": 9}),
     "gemma2 without its caps or window": Case(
@@ -179,6 +211,68 @@ MODELS = {
         GEMMA3,
         {".rope.freq_base": None, ".rope.global.freq_base": 5000.0, ".rope.local.freq_base": 100.0},
         their_keys={".rope.freq_base": 5000.0, ".rope.freq_base_swa": 100.0},
+    ),
+    "gemma4": Case(GEMMA4),
+    "gemma4 with experts": Case(GEMMA4_MOE),
+    "gemma4 without its cap, its layers' scales or its windows' base": Case(
+        GEMMA4, dict.fromkeys((".final_logit_softcapping", ".rope.freq_base_swa")), ("output_scale.weight",)
+    ),
+    "gemma4 with values of its own": Case(replace(GEMMA4, keys={"attention_k_eq_v": False})),
+    "gemma4 scaled": Case(GEMMA4, LINEAR),
+    "qwen2moe": Case(QWEN2_MOE),
+    "qwen2moe without its experts' widths": Case(
+        replace(QWEN2_MOE, shared_experts=3),
+        dict.fromkeys((".expert_feed_forward_length", ".expert_shared_feed_forward_length")),
+    ),
+    "qwen3next": Case(QWEN3_NEXT),
+    "qwen3next of the first converter": Case(QWEN3_NEXT, rework=with_gates_as_published),
+    "qwen35": Case(QWEN35),
+    "qwen35 without its period": Case(
+        replace(QWEN35, layers=5, keys=DELTA_SIZES | {"full_attention_interval": 4}),
+        {".full_attention_interval": None},
+    ),
+    "qwen35 with its layers listed": Case(
+        QWEN35,
+        {".attention.recurrent_layers": [True, False, True], ".full_attention_interval": 3},
+        their_keys={".full_attention_interval": 2},
+    ),
+    "qwen35 with a draft head": Case(
+        replace(QWEN35, layers=4),
+        {".nextn_predict_layers": 1},
+        more={f"blk.3.nextn.{name}.weight": shape for name, shape in DRAFT_SHAPES.items()},
+    ),
+    "qwen35 with yarn": Case(QWEN35, YARN),
+    "qwen35moe": Case(QWEN35_MOE),
+    "qwen35moe as llama-quantize writes it": Case(QWEN35_MOE, rework=without_axes_of_one),
+    "gpt-oss": Case(GPT_OSS, YARN),
+    "gpt-oss with a period": Case(GPT_OSS, {".attention.sliding_window_pattern": 3}),
+    "glm4moe": Case(GLM4_MOE),
+    "glm4moe of GLM-4.5-Air": Case(
+        replace(GLM4_MOE, shared_experts=2, keys={"use_qk_norm": False}),
+        {".rope.dimension_sections": [2, 1, 1, 0]},
+    ),
+    "glm4moe without its routing keys": Case(
+        GLM4_MOE,
+        {f".expert_{name}": None for name in ("weights_norm", "weights_scale", "gating_func", "group_count")}
+        | {".expert_group_used_count": None},
+    ),
+    "minimax-m2": Case(MINIMAX),
+    "nemotron_h": Case(NEMOTRON_DENSE),
+    "nemotron_h_moe with latent experts": Case(NEMOTRON),
+    "nemotron_h_moe as llama-quantize writes it": Case(
+        replace(NEMOTRON, keys=MAMBA_SIZES), rework=without_axes_of_one
+    ),
+    "mimo2": Case(MIMO),
+    "mimo2 fused": Case(replace(MIMO, family="mimo_v2", heads=8, kv_heads=2)),
+    "mimo2 without its scale or its windows' base": Case(
+        replace(MIMO, keys={"add_full_attention_sink_bias": True}),
+        dict.fromkeys((".attention.value_scale", ".rope.freq_base_swa")),
+    ),
+    "mimo2 with yarn": Case(MIMO, YARN),
+    "mistral3": Case(MINISTRAL),
+    "mistral3 with half of yarn's magnitude": Case(MINISTRAL, {".rope.scaling.yarn_log_multiplier": 0.5}),
+    "mistral3 without its own keys": Case(
+        MINISTRAL, dict.fromkeys((".rope.scaling.yarn_log_multiplier", ".attention.temperature_scale"))
     ),
     "gpt2": Case(PRESETS["tiny-gpt2"]),
 }

@@ -31,7 +31,7 @@ class Conversion:
 
 def rope_of(config: Config) -> dict[str, Any]:
     """The rotary settings of the layers without a window, however the config spells them."""
-    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    rope: dict[str, Any] = config.get("rope_parameters") or config.get("rope_scaling") or {}
     outer = {key: config[key] for key in ("rope_theta", "partial_rotary_factor") if key in config}
     return outer | dict(rope.get("full_attention", rope))
 
@@ -50,7 +50,7 @@ def renamed(weights: Weights, pattern: str, replacement: str) -> Weights:
 
 def parted(weights: Weights, ending: str, part: Callable[[Array], Weights]) -> Weights:
     """Replaces each tensor whose name has the ending. `part` gives the new ones, by their own endings."""
-    result = {}
+    result: Weights = {}
     for name, values in weights.items():
         parts = part(values) if name.endswith(ending) else {"": values}
         stem = name.removesuffix(ending)
@@ -246,7 +246,8 @@ def _nemotron_keys(config: Config) -> Keys:
         "ssm.inner_size": config["mamba_num_heads"] * config["mamba_head_dim"],
     }
     if "E" not in pattern:
-        return keys | dict.fromkeys(("expert_count", "expert_used_count", "expert_feed_forward_length"))
+        counts = ("count", "used_count", "group_count", "group_used_count", "feed_forward_length")
+        return keys | dict.fromkeys(f"expert_{name}" for name in counts)
     return (
         keys
         | _weighing_keys(config)

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "common/base/size.h"
+#include "common/tensor/functions.h"
 
 typedef enum {
     REQUIRED,
@@ -24,7 +25,7 @@ typedef struct {
     treatment treatment;
     value_type type;
     double usual;      /* what an honoured key means when absent, or the value of a neutral one */
-    const char *only;  /* the architecture that the row is for; NULL: all */
+    const char *only;  /* the architectures that the row is for, separated by spaces; NULL: all */
     const char *alias; /* the name in old files or in Ollama's, read if `name` is absent */
 } row;
 
@@ -55,6 +56,13 @@ static const row general_rows[] = {
     KEY("*",                        HARMLESS, ANY), /* names and licences; formats/ reads the alignment */
 };
 
+#define LAYER_NORMED "gpt2 phi2"
+#define DELTA_NETS "qwen3next qwen35 qwen35moe"
+#define MAMBAS "nemotron_h nemotron_h_moe"
+#define GATED_SHARING "qwen2moe qwen3next qwen35moe" /* their shared experts have a gate */
+#define WEIGHING "glm4moe nemotron_h_moe"            /* their files say how the chosen experts are weighed */
+#define SIGMOID_ROUTED WEIGHING " minimax-m2 mimo2"
+
 static const row model_rows[] = {
     KEY("block_count",                      REQUIRED, COUNT),
     KEY("nextn_predict_layers",             HONOURED, COUNT),
@@ -62,6 +70,7 @@ static const row model_rows[] = {
     KEY("embedding_length",                 REQUIRED, COUNT),
     KEY("embedding_length_out",             HONOURED, COUNT),
     KEY("feed_forward_length",              HONOURED, PER_LAYER),
+    KEY("attention.head_count_kv",          REQUIRED, PER_LAYER, .only = MAMBAS),
     KEY("attention.head_count",             REQUIRED, PER_LAYER),
     KEY("attention.head_count_kv",          HONOURED, PER_LAYER),
     KEY("attention.key_length",             HONOURED, COUNT, .alias = "attention.head_dim"),
@@ -69,36 +78,40 @@ static const row model_rows[] = {
     KEY("attention.key_length_swa",         HONOURED, COUNT),
     KEY("attention.value_length_swa",       HONOURED, COUNT),
     KEY("attention.causal",                 NEUTRAL,  FLAG, .usual = true),
-    KEY("attention.layer_norm_epsilon",     REQUIRED, NUMBER, .only = "gpt2"),
-    KEY("attention.layer_norm_epsilon",     REQUIRED, NUMBER, .only = "phi2"),
+    KEY("attention.value_scale",            HONOURED, NUMBER, .only = "mimo2"),
+    KEY("attention.temperature_scale",      HONOURED, NUMBER, .only = "mistral3"),
+    KEY("attention.value_scale",            NEUTRAL,  NUMBER, .usual = 1),
+    KEY("attention.temperature_scale",      NEUTRAL,  NUMBER),
+    KEY("attention.layer_norm_epsilon",     REQUIRED, NUMBER, .only = LAYER_NORMED),
     KEY("attention.layer_norm_epsilon",     HARMLESS, ANY),
-    KEY("attention.layer_norm_rms_epsilon", HARMLESS, ANY, .only = "gpt2"),
-    KEY("attention.layer_norm_rms_epsilon", HARMLESS, ANY, .only = "phi2"),
+    KEY("attention.layer_norm_rms_epsilon", HARMLESS, ANY, .only = LAYER_NORMED),
     KEY("attention.layer_norm_rms_epsilon", REQUIRED, NUMBER),
 
     KEY("attn_logit_softcapping",           HONOURED, NUMBER, .usual = 50, .only = "gemma2"),
     KEY("attn_logit_softcapping",           NEUTRAL,  NUMBER),
-    KEY("final_logit_softcapping",          HONOURED, NUMBER, .usual = 30, .only = "gemma2"),
+    KEY("final_logit_softcapping",          HONOURED, NUMBER, .usual = 30, .only = "gemma2 gemma4"),
     KEY("final_logit_softcapping",          HONOURED, NUMBER, .only = "gemma3"),
     KEY("final_logit_softcapping",          NEUTRAL,  NUMBER),
 
-    /* llama.cpp gives only Gemma a window. It reads the one that its converter writes for Phi-3, and then
+    /* llama.cpp gives only these a window. It reads the one that its converter writes for Phi-3, and then
      * turns it off. */
+    KEY("attention.sliding_window",         REQUIRED, COUNT, .only = "gemma4 gpt-oss mimo2"),
     KEY("attention.sliding_window",         HONOURED, COUNT, .usual = 4096, .only = "gemma2"),
     KEY("attention.sliding_window",         HONOURED, COUNT, .only = "gemma3"),
     KEY("attention.sliding_window",         HARMLESS, ANY),
-    KEY("attention.sliding_window_pattern", HONOURED, ANY, .usual = 2, .only = "gemma2"),
+    KEY("attention.sliding_window_pattern", REQUIRED, LIST, .only = "gemma4 mimo2"),
+    KEY("attention.sliding_window_pattern", HONOURED, ANY, .usual = 2, .only = "gemma2 gpt-oss"),
     KEY("attention.sliding_window_pattern", HONOURED, ANY, .usual = 6, .only = "gemma3"),
     KEY("attention.sliding_window_pattern", HARMLESS, ANY),
-    KEY("rope.freq_base_swa",               HONOURED, NUMBER, .only = "gemma2"),
-    KEY("rope.freq_base_swa",               HONOURED, NUMBER, .usual = 10000, .only = "gemma3",
+    KEY("rope.freq_base_swa",               HONOURED, NUMBER, .only = "gemma2 gpt-oss"),
+    KEY("rope.freq_base_swa",               HONOURED, NUMBER, .usual = 10000, .only = "gemma3 gemma4 mimo2",
                                                               .alias = "rope.local.freq_base"),
     KEY("rope.freq_base_swa",               HARMLESS, ANY),
 
     KEY("rope.freq_base",                   HONOURED, NUMBER, .usual = 10000, .alias = "rope.global.freq_base"),
     KEY("rope.dimension_count",             HONOURED, COUNT),
     KEY("rope.dimension_count_swa",         HONOURED, COUNT),
-    KEY("rope.dimension_sections",          HONOURED, LIST, .only = "glm4"),
+    KEY("rope.dimension_sections",          HONOURED, LIST, .only = "glm4 glm4moe qwen35 qwen35moe"),
     KEY("rope.dimension_sections",          HARMLESS, ANY, .alias = "rope.mrope_section"), /* for pictures */
     KEY("rope.scaling.type",                HONOURED, TEXT),
     KEY("rope.scaling.factor",              HONOURED, NUMBER, .alias = "rope.scale_linear"),
@@ -109,24 +122,49 @@ static const row model_rows[] = {
     KEY("rope.scaling.yarn_attn_factor",    HONOURED, NUMBER, .usual = 1),
     KEY("rope.scaling.yarn_ext_factor",     NEUTRAL,  NUMBER, .usual = 1,
                                                               .alias = "rope.scaling.extrapolation_factor"),
+    KEY("rope.scaling.yarn_log_multiplier", HONOURED, NUMBER, .only = "mistral3"),
     KEY("rope.scaling.yarn_log_multiplier", NEUTRAL,  NUMBER),
-    KEY("rope.scaling.yarn_truncate",       NEUTRAL,  FLAG, .usual = true),
+    KEY("rope.scaling.yarn_mscale",         HONOURED, NUMBER),
+    KEY("rope.scaling.yarn_truncate",       HONOURED, FLAG, .usual = true),
     KEY("rope.scaling.alpha",               NEUTRAL,  NUMBER, .usual = 1),
     KEY("rope.scaling.finetuned",           HARMLESS, ANY),
 
     KEY("expert_count",                     HONOURED, COUNT),
-    KEY("expert_used_count",                HONOURED, COUNT),
-    KEY("expert_feed_forward_length",       HONOURED, COUNT, .only = "qwen3moe"),
+    KEY("expert_used_count",                HONOURED, PER_LAYER),
+    KEY("expert_feed_forward_length",       HONOURED, PER_LAYER,
+                                            .only = GATED_SHARING " " WEIGHING " qwen3moe gpt-oss mimo2 gemma4"),
     KEY("expert_feed_forward_length",       HARMLESS, ANY),
+    KEY("expert_shared_feed_forward_length", HONOURED, COUNT, .only = GATED_SHARING " nemotron_h_moe"),
     KEY("expert_shared_feed_forward_length", HARMLESS, ANY), /* shared experts would be refused as tensors */
+    KEY("expert_shared_count",              HONOURED, COUNT, .only = "glm4moe"),
+    KEY("expert_shared_count",              HARMLESS, ANY, .only = GATED_SHARING " nemotron_h_moe"),
     KEY("expert_shared_count",              NEUTRAL,  NUMBER),
+    KEY("expert_group_count",               HONOURED, COUNT, .only = SIGMOID_ROUTED),
     KEY("expert_group_count",               NEUTRAL,  NUMBER, .usual = 1),
+    KEY("expert_group_used_count",          HONOURED, COUNT, .only = SIGMOID_ROUTED),
     KEY("expert_group_used_count",          NEUTRAL,  NUMBER, .usual = 1),
+    KEY("expert_weights_scale",             HONOURED, NUMBER, .only = WEIGHING),
     KEY("expert_weights_scale",             NEUTRAL,  NUMBER, .usual = 1),
+    KEY("expert_weights_norm",              HONOURED, FLAG, .only = WEIGHING, .alias = "norm_top_k_prob"),
+    KEY("expert_weights_norm",              NEUTRAL,  FLAG, .only = "qwen2moe", .alias = "norm_top_k_prob"),
     KEY("expert_weights_norm",              NEUTRAL,  FLAG, .usual = true, .alias = "norm_top_k_prob"),
+    KEY("expert_gating_func",               NEUTRAL,  NUMBER, .usual = 2, .only = SIGMOID_ROUTED),
     KEY("expert_gating_func",               NEUTRAL,  NUMBER, .usual = 1), /* softmax */
+    KEY("leading_dense_block_count",        HONOURED, COUNT, .only = "glm4moe"),
     KEY("leading_dense_block_count",        NEUTRAL,  NUMBER),
+    KEY("moe_latent_size",                  HONOURED, COUNT, .only = "nemotron_h_moe"),
+    KEY("moe_latent_size",                  NEUTRAL,  NUMBER),
 
+    KEY("full_attention_interval",          HONOURED, COUNT, .usual = 4, .only = DELTA_NETS),
+    KEY("attention.recurrent_layers",       HONOURED, LIST, .only = DELTA_NETS),
+    KEY("ssm.inner_size",                   REQUIRED, COUNT, .only = DELTA_NETS " " MAMBAS),
+    KEY("ssm.state_size",                   REQUIRED, COUNT, .only = DELTA_NETS " " MAMBAS),
+    KEY("ssm.time_step_rank",               REQUIRED, COUNT, .only = DELTA_NETS " " MAMBAS),
+    KEY("ssm.group_count",                  REQUIRED, COUNT, .only = DELTA_NETS " " MAMBAS),
+    KEY("ssm.conv_kernel",                  NEUTRAL,  NUMBER, .usual = PL_CONVOLUTION_TAPS),
+
+    KEY("attention.shared_kv_layers",       NEUTRAL,  NUMBER),
+    KEY("embedding_length_per_layer_input", NEUTRAL,  NUMBER),
     KEY("attention.scale",                  NEUTRAL,  NUMBER),
     KEY("attention.max_alibi_bias",         NEUTRAL,  NUMBER),
     KEY("attention.clamp_kqv",              NEUTRAL,  NUMBER),
@@ -196,9 +234,17 @@ const pl_gguf_table pl_gguf_model_keys = {model_rows, PL_COUNT(model_rows),
 const pl_gguf_table pl_gguf_tokenizer_keys = {tokenizer_rows, PL_COUNT(tokenizer_rows),
                                               "name the original model with --tokenizer"};
 
+bool pl_gguf_is_among(const char *word, const char *words) {
+    for (size_t length = 0; *words; words += length + strspn(words + length, " ")) {
+        length = strcspn(words, " ");
+        if (length == strlen(word) && memcmp(words, word, length) == 0) return true;
+    }
+    return false;
+}
+
 static const row *find_row(const pl_gguf_section *s, const char *name) {
     for (const row *r = s->table->rows; r < s->table->rows + s->table->count; r++)
-        if ((!r->only || strcmp(r->only, s->prefix) == 0) &&
+        if ((!r->only || pl_gguf_is_among(s->prefix, r->only)) &&
             (fnmatch(r->name, name, 0) == 0 || (r->alias && strcmp(r->alias, name) == 0)))
             return r;
     return NULL;
@@ -233,6 +279,19 @@ uint32_t pl_gguf_count(const pl_gguf_section *s, const char *name) {
     return (uint32_t)fmin(fmax(pl_gguf_number(s, name), 0), UINT32_MAX);
 }
 
+uint32_t pl_gguf_count_or(const pl_gguf_section *s, const char *name, uint32_t otherwise) {
+    return pl_gguf_value(s, name) ? pl_gguf_count(s, name) : otherwise;
+}
+
+bool pl_gguf_flag(const pl_gguf_section *s, const char *name) {
+    const json_t *value = pl_gguf_value(s, name);
+    return value ? json_is_true(value) : find_row(s, name)->usual != 0;
+}
+
+bool pl_gguf_honours(const pl_gguf_section *s, const char *name) {
+    return honoured_row(s, name);
+}
+
 const char *pl_gguf_text(const pl_gguf_section *s, const char *name) {
     const char *text = json_string_value(pl_gguf_value(s, name));
     return text ? text : "";
@@ -259,6 +318,12 @@ static bool is_count(const json_t *value) {
            json_integer_value(value) <= UINT32_MAX;
 }
 
+static bool is_list_of_counts(const json_t *value) {
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (!is_count(json_array_get(value, i))) return false;
+    return json_array_size(value) > 0;
+}
+
 static bool has_type(const json_t *value, value_type type) {
     switch (type) {
     case FLAG: return json_is_boolean(value);
@@ -266,7 +331,7 @@ static bool has_type(const json_t *value, value_type type) {
     case NUMBER: return json_is_number(value) && fabs(json_number_value(value)) <= (double)FLT_MAX;
     case TEXT: return json_is_string(value);
     case LIST: return json_is_array(value);
-    case PER_LAYER: return is_count(json_is_array(value) ? json_array_get(value, 0) : value);
+    case PER_LAYER: return is_count(value) || is_list_of_counts(value);
     default: return true;
     }
 }
@@ -284,12 +349,8 @@ static bool check_key(const pl_gguf_section *s, const char *name, const json_t *
     const row *r = find_row(s, name);
     if (!r) return fail_key(s, name, "but that key is not known, and it may change the answers", "", st);
     if (!has_type(value, r->type)) return fail_key(s, name, "but must be", type_names[r->type], st);
-    if (r->treatment == REFUSED || (r->treatment == NEUTRAL && !is_neutral(value, r)))
-        return pl_gguf_refuse(s, name, "", st);
-    for (size_t layer = 1; r->type == PER_LAYER && layer < json_array_size(value); layer++)
-        if (!json_equal(json_array_get(value, layer), json_array_get(value, 0)))
-            return pl_gguf_refuse(s, name, "since its layers differ", st);
-    return true;
+    bool refused = r->treatment == REFUSED || (r->treatment == NEUTRAL && !is_neutral(value, r));
+    return !refused || pl_gguf_refuse(s, name, "", st);
 }
 
 bool pl_gguf_check(const pl_gguf_section *s, pl_status *st) {

@@ -32,7 +32,14 @@ bool pl_gguf_add_assumed_keys(json_t *metadata, pl_status *st);
 json_t *pl_gguf_value(const pl_gguf_section *s, const char *name);
 double pl_gguf_number(const pl_gguf_section *s, const char *name);
 uint32_t pl_gguf_count(const pl_gguf_section *s, const char *name);
+uint32_t pl_gguf_count_or(const pl_gguf_section *s, const char *name, uint32_t otherwise);
+bool pl_gguf_flag(const pl_gguf_section *s,
+                  const char *name); /* also of a key that may have only one value */
+bool pl_gguf_honours(const pl_gguf_section *s, const char *name);
 const char *pl_gguf_text(const pl_gguf_section *s, const char *name); /* "" if it is absent */
 
 /* Fails with "KEY is VALUE, which is not supported WHEN", and a remedy. `when` may be empty. */
 bool pl_gguf_refuse(const pl_gguf_section *s, const char *name, const char *when, pl_status *st);
+
+/* `words` are separated by spaces. */
+bool pl_gguf_is_among(const char *word, const char *words);

@@ -1,8 +1,7 @@
 #include "coordinator/checkpoint/gguf/pretokenizers.h"
 
-#include <string.h>
-
 #include "common/base/size.h"
+#include "coordinator/checkpoint/gguf/keys.h"
 
 /* clang-format off */
 #define DIGIT "\\p{N}"
@@ -77,10 +76,6 @@ const pl_gguf_pretokenizer pl_gguf_gemma4_pretokenizer = {
 
 const pl_gguf_pretokenizer *pl_gguf_pretokenizer_named(const char *name) {
     for (const pl_gguf_pretokenizer *p = pretokenizers; p < pretokenizers + PL_COUNT(pretokenizers); p++)
-        for (const char *word = p->names; *word; word += strspn(word, " ")) {
-            size_t length = strcspn(word, " ");
-            if (length == strlen(name) && memcmp(word, name, length) == 0) return p;
-            word += length;
-        }
+        if (pl_gguf_is_among(name, p->names)) return p;
     return NULL;
 }

@@ -17,7 +17,7 @@ from tools.paths import ROOT
 
 THEIRS = json.loads(cases.LLAMA_CPP_VALUES.read_text())
 # llama.cpp looks GELU up in a table of float16, which moves these logprobs by up to 0.006 in 62 layers.
-NATS = {"silu": 1e-4, "gelu": 1e-2}
+NATS = {"silu": 1e-4, "relu": 1e-4, "gelu": 1e-2}
 SMALL = ("--dtype", "float32", "--max-model-len", 256, "--max-num-seqs", 1, "--max-num-batched-tokens", 256)
 
 
@@ -220,6 +220,28 @@ REFUSALS = [
     (cases.GLM4, {".rope.dimension_sections": [1, 1, 1, 1]}, "glm4.rope.dimension_sections is [1, 1, 1, 1]"),
     (cases.GEMMA3, {".rope.scaling.attn_factor": 1.5}, "gemma3.rope.scaling.attn_factor is 1.5"),
     (cases.GEMMA3, {".attention.sliding_window_pattern": [True]}, "sliding_window_pattern is [true]"),
+    (cases.LLAMA, {".attention.head_count_kv": [2]}, "is [2], which is not supported unless it has an item"),
+    (cases.LLAMA, {".block_count": 999}, "llama.block_count is 999"),
+    (cases.LLAMA, {".ssm.state_size": 16}, "llama.ssm.state_size is 16, but that key is not known"),
+    (cases.GEMMA4, {".attention.shared_kv_layers": 1}, "gemma4.attention.shared_kv_layers is 1"),
+    (cases.GEMMA4, {".embedding_length_per_layer_input": 16}, "embedding_length_per_layer_input is 16"),
+    (cases.GEMMA4, {".rope.dimension_count_swa": 8}, "gemma4.rope.dimension_count_swa is 8"),
+    (
+        cases.GEMMA4,
+        {".attention.sliding_window_pattern": 3},
+        "sliding_window_pattern is 3, but must be a list",
+    ),
+    (cases.QWEN2_MOE, {".expert_weights_norm": True}, "qwen2moe.expert_weights_norm is true"),
+    (cases.QWEN35, {".ssm.conv_kernel": 3}, "qwen35.ssm.conv_kernel is 3"),
+    (cases.QWEN35, {".ssm.time_step_rank": 5}, "qwen35.ssm.time_step_rank is 5"),
+    (cases.QWEN35, {".full_attention_interval": 0}, "qwen35.full_attention_interval is 0"),
+    (cases.QWEN35, {".rope.dimension_sections": [1, 2, 1, 0]}, "since some pairs would not turn"),
+    (cases.GPT_OSS, {".swiglu_clamp_exp": 5.0}, "gpt-oss.swiglu_clamp_exp is 5"),
+    (cases.GLM4_MOE, {".expert_gating_func": 1}, "glm4moe.expert_gating_func is 1"),
+    (cases.MINIMAX, {".expert_weights_scale": 2.0}, "minimax-m2.expert_weights_scale is 2"),
+    (cases.NEMOTRON, {".expert_used_count": [0, 3, 0, 2], ".feed_forward_length": [0, 32, 0, 32]}, "differ"),
+    (cases.MIMO, {".attention.value_scale": -1.0}, "mimo2.attention.value_scale is -1"),
+    (cases.MINISTRAL, {".expert_count": 4}, "mistral3.expert_count is 4"),
     (cases.LLAMA, {"general.type": "adapter", "adapter.type": "lora"}, "llama-export-lora"),
     (cases.LLAMA, {"general.type": "mmproj"}, "it is no language model"),
     (cases.LLAMA, {"general.sampling.dry_base": 2.0}, "general.sampling.dry_base is 2"),
