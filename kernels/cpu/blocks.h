@@ -26,8 +26,8 @@ static inline void pl_finish_rows(const pl_block *b, uint32_t first, uint32_t ro
 
 /* run_product.c, for the quantised matrices that have runs. A block is one tile of rows. */
 
-/* The length of the matrix's runs, or 0 if it has none: it is dense, a group ends inside a chunk, or it holds
- * integers and the model runs in float32, which rounds nothing. */
+/* The length of the matrix's runs, or 0 if it has none: it is dense, a group ends inside a chunk, or the
+ * model runs in float32, where a quantised matrix gives the bits that its decoded weights would. */
 uint32_t pl_run_cols(const pl_matrix *m);
 /* What the inputs of a matrix with runs are rounded to. */
 pl_dtype pl_run_input_dtype(const pl_simd *simd, const pl_matrix *m);

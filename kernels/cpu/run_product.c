@@ -17,7 +17,7 @@ static bool is_float8(const pl_matrix *m) {
 }
 
 uint32_t pl_run_cols(const pl_matrix *m) {
-    if (!m->coding.bits || (is_float8(m) ? m->order != NULL : m->dtype == PL_F32)) return 0;
+    if (!m->coding.bits || m->dtype == PL_F32 || (is_float8(m) && m->order)) return 0;
     /* The formats of 2 and 3 bits have groups of one chunk, so only wider integers have kernels for more. */
     if (!is_float8(m) && m->coding.bits >= 4 && runs_keep_to_groups(m, PL_RUN_COLS)) return PL_RUN_COLS;
     return runs_keep_to_groups(m, PL_CODE_CHUNK) ? PL_CODE_CHUNK : 0;
