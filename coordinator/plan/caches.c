@@ -5,6 +5,7 @@
 #include "common/layout/shape.h"
 
 enum {
+    ROUND_SEQUENCES = 8,
     IDLE_CONVERSATIONS = 8,    /* whose saved states are worth their room, however few sequences run */
     ASKED_SEQUENCES_PARTS = 3, /* to seat --max-num-seqs, state may take so many times the KV's bytes */
 };
@@ -79,8 +80,11 @@ uint32_t pl_most_sequences(const pl_settings *s) {
     return PL_MIN(s->page_counts[PL_STATE_POOL] - PL_SPARE_STATES, s->max_spans);
 }
 
-/* Under a full load, a third of the slots are left for saved states and suspended sequences. */
+/* Under a full load, a third of the slots are left for saved states and suspended sequences. The number is
+ * round, so that a little more or less free memory does not change the step for which kernels were chosen. */
 uint32_t pl_comfortable_sequences(const pl_settings *s) {
     if (!pl_model_has_state(&s->model)) return s->max_spans;
-    return PL_MIN(s->page_counts[PL_STATE_POOL] * 2 / 3, pl_most_sequences(s));
+    uint32_t sequences = s->page_counts[PL_STATE_POOL] * 2 / 3;
+    if (sequences > 2 * ROUND_SEQUENCES) sequences -= sequences % ROUND_SEQUENCES;
+    return PL_MIN(sequences, pl_most_sequences(s));
 }

@@ -38,11 +38,12 @@ static void send_request(pl_scheduler *s, client *c, pl_random *random) {
     pl_sched_add(s, &c->sequence, PROMPT + OUTPUT);
 }
 
-static totals saturate(uint32_t seats, uint32_t kv_tokens) {
-    pl_scheduler *s = pl_sched_create(&(pl_sched_config){.max_rows = ROWS,
-                                                         .max_spans = seats,
-                                                         .max_model_len = PROMPT + OUTPUT,
-                                                         .page_counts = {kv_tokens / PL_PAGE_TOKENS}});
+static totals saturate(uint32_t seats, uint32_t kv_tokens, uint32_t slots) {
+    pl_scheduler *s = pl_sched_create(
+        &(pl_sched_config){.max_rows = ROWS,
+                           .max_spans = seats,
+                           .max_model_len = PROMPT + OUTPUT,
+                           .page_counts = {kv_tokens / PL_PAGE_TOKENS, [PL_STATE_POOL] = slots}});
     client *clients = calloc(CLIENTS, sizeof *clients);
     PL_ASSERT(s && clients);
     const pl_batch_size limit = pl_batch_limit(ROWS, seats, PROMPT + OUTPUT, 1);
@@ -82,7 +83,7 @@ static totals saturate(uint32_t seats, uint32_t kv_tokens) {
 /* An H100 holds a little over a million tokens of 8-bit KV beside Llama-3.1-8B in fp8. */
 static void a_card_with_room_for_its_seats_stays_full(void **state) {
     (void)state;
-    totals t = saturate(SEATS, 1030000);
+    totals t = saturate(SEATS, 1030000, 0);
     assert_int_equal(t.bubbles, 0);
     assert_int_equal(t.preemptions, 0);
     assert_int_equal(t.rows, REQUESTS * (PROMPT + OUTPUT - 1));
@@ -93,13 +94,27 @@ static void a_card_with_room_for_its_seats_stays_full(void **state) {
 
 static void a_cache_that_is_a_little_short_costs_little(void **state) {
     (void)state;
-    totals t = saturate(SEATS, 1000000);
+    totals t = saturate(SEATS, 1000000, 0);
     assert_int_equal(t.bubbles, 0);
     assert_in_range(t.rows, 1, REQUESTS * (PROMPT + OUTPUT) * 101 / 100);
 }
 
+/* The planner leaves a third of the slots without a seat. */
+static void saving_states_keeps_the_card_as_full(void **state) {
+    (void)state;
+    totals t = saturate(SEATS, 1030000, SEATS * 3 / 2);
+    assert_int_equal(t.bubbles, 0);
+    assert_int_equal(t.rows, REQUESTS * (PROMPT + OUTPUT - 1));
+    assert_in_range(t.steps, 1, pl_ceil_div(REQUESTS, SEATS) * OUTPUT * 102 / 100);
+
+    t = saturate(SEATS, 1000000, SEATS * 3 / 2);
+    assert_int_equal(t.bubbles, 0);
+    assert_in_range(t.rows, 1, REQUESTS * (PROMPT + OUTPUT) * 102 / 100);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_card_with_room_for_its_seats_stays_full),
-                                       cmocka_unit_test(a_cache_that_is_a_little_short_costs_little)};
+                                       cmocka_unit_test(a_cache_that_is_a_little_short_costs_little),
+                                       cmocka_unit_test(saving_states_keeps_the_card_as_full)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

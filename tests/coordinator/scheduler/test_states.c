@@ -173,6 +173,31 @@ static void interleaved_conversations_each_keep_their_last_state(void **state) {
     }
 }
 
+/* As many as have a seat run at once, and each sends its next turn as soon as it has its reply. */
+static void concurrent_conversations_each_keep_their_last_state(void **state) {
+    (void)state;
+    enum { TURNS = 12 };
+    start(SEATS * 5 / 2 + PL_SPARE_STATES);
+    static text texts[SEATS];
+    struct {
+        const pl_sequence *seq;
+        uint32_t turns, last_prompt;
+    } clients[SEATS] = {0};
+    do {
+        for (int i = 0; i < SEATS; i++) {
+            const pl_sequence *seq = clients[i].seq;
+            if (seq && seq->progress.state != PL_SEQUENCE_OUT) continue;
+            if (seq) assert_true(seq->progress.cached_tokens + BEFORE_PROMPT_END >= clients[i].last_prompt);
+            clients[i].seq = NULL;
+            if (clients[i].turns++ >= TURNS) continue;
+            clients[i].last_prompt = texts[i].count;
+            texts[i] = with_tail(&texts[i], (uint32_t)pl_sub(texts[i].count, 3), between(20, 300));
+            clients[i].seq = add(&texts[i], between(100, 200), NULL);
+        }
+    } while (step());
+    assert_int_equal(rig.request_count, SEATS * TURNS);
+}
+
 static void superseded_states_go_before_an_idle_conversations(void **state) {
     (void)state;
     start(5);
@@ -303,6 +328,7 @@ int main(void) {
         TEST(a_next_turn_resumes_near_the_end_of_the_last_prompt),
         TEST(a_turn_that_extends_the_output_resumes_near_its_end),
         TEST(interleaved_conversations_each_keep_their_last_state),
+        TEST(concurrent_conversations_each_keep_their_last_state),
         TEST(superseded_states_go_before_an_idle_conversations),
         TEST(a_run_of_tool_calls_can_be_rewritten_from_its_start),
         TEST(a_system_prompt_is_computed_twice_and_then_kept),

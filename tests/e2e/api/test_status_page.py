@@ -70,8 +70,8 @@ def test_it_draws_each_rank_and_shows_output_as_text(page: Page, serve: Any, tmp
     widths = page.evaluate(
         "[...document.querySelector('.bar').children].map(part => parseFloat(part.style.width))"
     )
-    parts = (rank.weights_bytes, 0, rank.kv_bytes, rank.workspace_bytes)
-    assert widths[:4] == pytest.approx([100 * part / rank.total_bytes for part in parts], rel=1e-4)
+    parts = (rank.weights_bytes, 0, rank.kv_bytes, rank.state_bytes, rank.workspace_bytes)
+    assert widths[:5] == pytest.approx([100 * part / rank.total_bytes for part in parts], rel=1e-4)
 
     send(page, "?")
     expect(page.locator("#outcome")).to_contain_text("2 tokens in")
