@@ -17,6 +17,7 @@ enum {
     OFFLOAD_CONTEXT = 4096,   /* Layers are offloaded before it shrinks below this. */
     CPU_USUAL_CONTEXT = 2048, /* what a CPU sequence is expected to use, when nothing was asked */
     LEAST_ROWS = 16,
+    CACHED_WINDOWS = 4,
     /* Each step pays for offload's copies, so many rows are worth their room, but the few pages serve few
      * sequences. With recurrent state, each of those would move more layers to the host. */
     OFFLOAD_SPANS = 16,
@@ -181,9 +182,10 @@ static bool widen_pool(const pl_fit_request *request, pl_plan *plan, uint32_t po
     return evaluate(request, plan);
 }
 
+/* Beyond the running sequences' windows, the prefix cache keeps those at the ends of recent prompts. */
 static uint32_t useful_window_pages(const pl_settings *s, uint32_t pool) {
-    size_t useful =
-        (size_t)pl_window_share(s->model.pools[pool].window) * s->max_spans + pl_window_slack(s->max_rows);
+    size_t useful = (size_t)pl_window_share(s->model.pools[pool].window) * (s->max_spans + CACHED_WINDOWS) +
+                    pl_window_slack(s->max_rows);
     return (uint32_t)PL_MIN(useful, (size_t)s->page_counts[PL_MAIN_POOL] - 1);
 }
 

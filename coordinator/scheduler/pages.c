@@ -9,13 +9,18 @@ struct pl_page {
     pl_page_key key;
     uint64_t ready_step, serial;
     uint32_t holders, children;
-    uint32_t older, newer; /* in the ring, while free */
+    uint32_t older, newer; /* in a ring, while free */
     uint32_t next_in_bucket;
     bool published;
+    bool passed; /* it is in the second ring */
 };
 
 static pl_page *anchor(const pl_pages *pool) {
     return &pool->pages[pool->count];
+}
+
+static pl_page *anchor_of_passed(const pl_pages *pool) {
+    return &pool->pages[pool->count + 1];
 }
 
 static void enter_ring(pl_pages *pool, uint32_t page, uint32_t after) {
@@ -28,7 +33,9 @@ static void enter_ring(pl_pages *pool, uint32_t page, uint32_t after) {
 }
 
 static void leave_ring(pl_pages *pool, uint32_t page) {
-    const pl_page *p = &pool->pages[page];
+    pl_page *p = &pool->pages[page];
+    pool->passed_count -= p->passed;
+    p->passed = false;
     pool->pages[p->older].newer = p->newer;
     pool->pages[p->newer].older = p->older;
     pool->free_count--;
@@ -37,7 +44,8 @@ static void leave_ring(pl_pages *pool, uint32_t page) {
 void pl_pages_forget(pl_pages *pool) {
     if (!pool->pages) return;
     *anchor(pool) = (pl_page){.older = pool->count, .newer = pool->count};
-    pool->free_count = 0;
+    *anchor_of_passed(pool) = (pl_page){.older = pool->count + 1, .newer = pool->count + 1};
+    pool->free_count = pool->passed_count = 0;
     for (uint32_t page = 0; page < pool->count; page++) {
         pool->pages[page] = (pl_page){0};
         pool->buckets[page] = PL_NO_PAGE;
@@ -47,7 +55,7 @@ void pl_pages_forget(pl_pages *pool) {
 
 void pl_pages_carve(pl_arena *a, uint32_t count, uint64_t hash_seed, pl_pages *pool) {
     *pool = (pl_pages){.count = count, .hash_seed = hash_seed};
-    pool->pages = pl_take(a, (size_t)count + 1, sizeof *pool->pages);
+    pool->pages = pl_take(a, (size_t)count + 2, sizeof *pool->pages);
     pool->buckets = pl_take(a, count, sizeof *pool->buckets);
     pl_pages_forget(pool);
 }
@@ -71,6 +79,8 @@ static void unpublish(pl_pages *pool, uint32_t page) {
 uint32_t pl_pages_take(pl_pages *pool) {
     PL_ASSERT(pool->free_count > 0);
     uint32_t page = anchor(pool)->newer;
+    bool is_empty = page != pool->count && !pool->pages[page].published;
+    if (!is_empty && pool->passed_count > pool->free_count / 2) page = anchor_of_passed(pool)->newer;
     if (pool->pages[page].published) unpublish(pool, page);
     pl_pages_hold(pool, page);
     return page;
@@ -84,6 +94,16 @@ void pl_pages_drop(pl_pages *pool, uint32_t page) {
     pl_page *p = &pool->pages[page];
     PL_ASSERT(p->holders > 0);
     if (--p->holders == 0) enter_ring(pool, page, p->published ? anchor(pool)->older : pool->count);
+}
+
+void pl_pages_pass(pl_pages *pool, uint32_t page) {
+    pl_page *p = &pool->pages[page];
+    pl_pages_drop(pool, page);
+    if (p->holders > 0 || !p->published) return;
+    leave_ring(pool, page);
+    enter_ring(pool, page, anchor_of_passed(pool)->older);
+    p->passed = true;
+    pool->passed_count++;
 }
 
 uint32_t pl_pages_holders(const pl_pages *pool, uint32_t page) {

@@ -30,10 +30,11 @@ typedef struct {
 typedef struct pl_page pl_page;
 
 typedef struct {
-    pl_page *pages;    /* [count + 1]; the last one anchors the ring of free pages */
+    pl_page *pages;    /* [count + 2]; the last two anchor the rings of free pages */
     uint32_t *buckets; /* [count], each the start of a chain of published pages */
     uint32_t count;
-    uint32_t free_count; /* pages that nobody holds, published or not */
+    uint32_t free_count;   /* pages that nobody holds, published or not */
+    uint32_t passed_count; /* those of them that were let go by pl_pages_pass */
     uint64_t hash_seed, publications;
 } pl_pages;
 
@@ -46,6 +47,9 @@ void pl_pages_forget(pl_pages *pool); /* empties the cache; nobody may hold a pa
 uint32_t pl_pages_take(pl_pages *pool);
 void pl_pages_hold(pl_pages *pool, uint32_t page); /* a published page, which others may hold too */
 void pl_pages_drop(pl_pages *pool, uint32_t page);
+/* Drops a page that is less likely to be wanted again. While such pages are over half of the free ones, they
+ * are taken before other published pages. It must be no page's parent. */
+void pl_pages_pass(pl_pages *pool, uint32_t page);
 uint32_t pl_pages_holders(const pl_pages *pool, uint32_t page);
 
 uint32_t pl_pages_find(const pl_pages *pool, const pl_page_key *key);

@@ -40,10 +40,20 @@ bool pl_window_is_cached(const pl_pools *pools, const pl_window_pool *pool, uint
     return find(pools, pool, main_page) != PL_NO_PAGE;
 }
 
-static void drop_before(pl_sequence *seq, pl_window_pool *pool, uint32_t first) {
+/* A later request is likely to resume where this one did, or near the end of its prompt. The windows there
+ * must outlast the pages of a long prompt or reply, which would otherwise flush the whole pool. */
+static bool is_likely_wanted(const pl_sequence *seq, const pl_window_pool *pool, uint32_t index) {
+    uint32_t position = index * PL_PAGE_TOKENS;
+    return position < seq->progress.cached_tokens ||
+           (position < seq->prompt_tokens &&
+            index >= pl_window_first_page(pool, pl_lasting_prompt_pages(seq) * PL_PAGE_TOKENS));
+}
+
+static void pass_before(pl_sequence *seq, pl_window_pool *pool, uint32_t first) {
     pl_held_pages *held = &seq->progress.held[pool->index];
     for (uint32_t i = held->first; i < PL_MIN(first, held->end); i++)
-        pl_pages_drop(&pool->pages, seq->pages[pool->index][i]);
+        (is_likely_wanted(seq, pool, i) ? pl_pages_drop : pl_pages_pass)(&pool->pages,
+                                                                         seq->pages[pool->index][i]);
     held->first = first;
     held->end = PL_MAX(held->end, first);
 }
@@ -51,7 +61,7 @@ static void drop_before(pl_sequence *seq, pl_window_pool *pool, uint32_t first) 
 void pl_windows_catch_up(pl_sequence *seq, pl_pools *pools) {
     pl_sequence_progress *p = &seq->progress;
     PL_FOR_EACH_WINDOW(pool, pools) {
-        drop_before(seq, pool, pl_window_first_page(pool, p->computed));
+        pass_before(seq, pool, pl_window_first_page(pool, p->computed));
         for (pl_held_pages *held = &p->held[pool->index]; held->end * PL_PAGE_TOKENS < p->computed;
              held->end++) {
             uint32_t page = find(pools, pool, seq->pages[PL_MAIN_POOL][held->end]);
@@ -93,7 +103,8 @@ void pl_windows_publish(const pl_sequence *seq, pl_pools *pools, uint32_t index,
 void pl_windows_drop(pl_sequence *seq, pl_pools *pools) {
     PL_FOR_EACH_WINDOW(pool, pools) {
         pl_held_pages *held = &seq->progress.held[pool->index];
-        drop_before(seq, pool, held->end);
+        for (uint32_t i = held->first; i < held->end; i++)
+            pl_pages_drop(&pool->pages, seq->pages[pool->index][i]);
         *held = (pl_held_pages){0};
     }
 }

@@ -11,6 +11,7 @@
  * also has a slot of the state pool, if there is one, and saving.h has the rules for that. */
 #pragma once
 
+#include "common/base/size.h"
 #include "coordinator/scheduler/pages.h"
 #include "coordinator/scheduler/scheduler.h"
 
@@ -34,6 +35,14 @@ typedef struct {
 
 void pl_pools_carve(pl_arena *a, const pl_sched_config *config, pl_pools *pools);
 void pl_pools_forget(pl_pools *pools); /* empties the cache; nobody may hold a page */
+
+/* A template may change so many of a prompt's last tokens when it renders the next turn. */
+#define PL_REWRITTEN_TOKENS 16
+
+/* The full pages of its prompt that the conversation's next turn is sure to start with. */
+static inline uint32_t pl_lasting_prompt_pages(const pl_sequence *seq) {
+    return (uint32_t)pl_sub(seq->prompt_tokens, PL_REWRITTEN_TOKENS) / PL_PAGE_TOKENS;
+}
 
 /* Lets go of the slot, if it is one, and leaves PL_NO_SLOT in its place. */
 static inline void pl_drop_slot(pl_pools *pools, uint32_t *slot) {

@@ -6,8 +6,6 @@
 #include "common/base/size.h"
 
 enum {
-    /* A template may change the last tokens of a prompt when it renders the next turn. */
-    REWRITTEN_TOKENS = PL_PAGE_TOKENS,
     /* A state is not saved for fewer pages than these since the last one. */
     PROMPT_GAIN_PAGES = 2,
     GAIN_PAGES = 4,
@@ -18,14 +16,10 @@ typedef struct {
     pl_state_kind kind;
 } save_point;
 
-static uint32_t prompt_point(const pl_sequence *seq) {
-    return (uint32_t)pl_sub(seq->prompt_tokens, REWRITTEN_TOKENS) / PL_PAGE_TOKENS;
-}
-
 /* The first place after `position` at which it saves a state however its rows are divided among steps. */
 static save_point next_point(const pl_sequence *seq, const pl_step *step, uint32_t position) {
     const pl_sequence_slots *h = &seq->progress.slots;
-    uint32_t prompt = prompt_point(seq), passed = position / PL_PAGE_TOKENS;
+    uint32_t prompt = pl_lasting_prompt_pages(seq), passed = position / PL_PAGE_TOKENS;
     uint32_t early = (uint32_t)pl_sub(prompt, pl_ceil_div(step->limit.rows, PL_PAGE_TOKENS));
     uint32_t covered = PL_MAX(h->start_pages, h->fork_pages);
     if (h->fork_pages > passed) return (save_point){.pages = h->fork_pages, .kind = PL_SHARED_STATE};
@@ -69,10 +63,10 @@ static void start_from(pl_sequence *seq, pl_pools *pools, pl_cache_match match) 
     pl_state_kind kind = pools->states.slots[h->source].kind;
     h->rewrites = (kind == PL_PROMPT_STATE || kind == PL_OPENING_STATE) && match.parts &&
                   match.pages < match.usable + GAIN_PAGES;
-    if (match.usable > prompt_point(seq)) return;
+    if (match.usable > pl_lasting_prompt_pages(seq)) return;
     if (kind == PL_SUPERSEDED_STATE) { /* so this is a second path from there */
         pl_slots_mark(&pools->states, h->source, PL_SHARED_STATE);
-    } else if (kind < PL_PROMPT_STATE && match.usable + PROMPT_GAIN_PAGES > prompt_point(seq)) {
+    } else if (kind < PL_PROMPT_STATE && match.usable + PROMPT_GAIN_PAGES > pl_lasting_prompt_pages(seq)) {
         pl_slots_mark(&pools->states, h->source, PL_PROMPT_STATE);
         supersede_turns(seq, pools, match.usable - 1);
     }
@@ -83,7 +77,7 @@ void pl_saving_start_from(pl_sequence *seq, pl_pools *pools, pl_cache_match matc
     pl_sequence_slots *h = &seq->progress.slots;
     if (match.skipped) start_from(seq, pools, match);
     if (match.parts && match.pages > match.usable && match.pages >= h->start_pages + GAIN_PAGES &&
-        match.pages <= prompt_point(seq))
+        match.pages <= pl_lasting_prompt_pages(seq))
         h->fork_pages = match.pages;
 }
 
@@ -95,7 +89,7 @@ static pl_step_chunk *chunk_of(const pl_sequence *seq, const pl_step *step) {
 static bool awaits_other_choice(const pl_sequence *seq, const pl_step *step) {
     const pl_sched_call *call = seq->call;
     return call->saving_step == step->number + 1 && call->saving_prompt == seq->prompt &&
-           seq->progress.computed < prompt_point(seq) * PL_PAGE_TOKENS;
+           seq->progress.computed < pl_lasting_prompt_pages(seq) * PL_PAGE_TOKENS;
 }
 
 uint32_t pl_saving_limit_rows(const pl_sequence *seq, const pl_pools *pools, const pl_step *step,

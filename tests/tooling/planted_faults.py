@@ -82,9 +82,16 @@ FAULTS = [
     ),
     Fault(
         name="state-saved-at-prompt-end",
-        path="coordinator/scheduler/saving.c",
-        sound="REWRITTEN_TOKENS = PL_PAGE_TOKENS",
-        faulty="REWRITTEN_TOKENS = 1",
+        path="coordinator/scheduler/pools.h",
+        sound="#define PL_REWRITTEN_TOKENS 16",
+        faulty="#define PL_REWRITTEN_TOKENS 1",
+        test=CTest("test_scheduler_states"),
+    ),
+    Fault(
+        name="reply-flushes-windows",
+        path="coordinator/scheduler/pools.c",
+        sound="pl_pages_drop : pl_pages_pass",
+        faulty="pl_pages_pass : pl_pages_pass",
         test=CTest("test_scheduler_states"),
     ),
     Fault(

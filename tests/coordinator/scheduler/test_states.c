@@ -1,12 +1,13 @@
-/* How much a model with recurrent state computes again, case by case, and which saved states it keeps. The
- * toy model checks every slot that a step names, and the simulation checks the results. */
+/* How much a model with recurrent state computes again, case by case, and which saved states it keeps. A
+ * window cannot be rewound either, so it has a case too. The toy model checks every slot that a step names,
+ * and the simulation checks the results. */
 #include "common/base/random.h"
 #include "common/base/size.h"
 #include "coordinator/scheduler/scheduler.h"
 #include "tests/check.h"
 #include "tests/coordinator/scheduler/toy_model.h"
 
-enum { LONGEST = 4096, MOST_REQUESTS = 32, VOCAB = 2048, ROWS = 256, SEATS = 8, PAGES = 4096 };
+enum { LONGEST = 4096, MOST_REQUESTS = 32, VOCAB = 2048, ROWS = 256, SEATS = 8, PAGES = 4096, WINDOW = 128 };
 /* The most that docs/scheduling.md says a request computes of what it shares with the last prompt, and with
  * the last output. */
 enum { BEFORE_PROMPT_END = 47, BEFORE_OUTPUT_END = 64 };
@@ -15,7 +16,7 @@ typedef struct {
     pl_sequence seq;
     pl_sched_call call;
     int32_t prompt[LONGEST], output[LONGEST];
-    uint32_t pages[LONGEST / PL_PAGE_TOKENS];
+    uint32_t pages[2][LONGEST / PL_PAGE_TOKENS];
 } request;
 
 typedef struct {
@@ -33,17 +34,26 @@ static struct {
     uint32_t request_count;
 } rig;
 
+/* With no slots, the model has a window instead, and room for five of those. */
 static void start_with(uint32_t slots, uint32_t pages, uint64_t seed) {
     memset(&rig, 0, sizeof rig);
     rig.random.key = seed;
     uint32_t context = PL_MIN(LONGEST, pages * PL_PAGE_TOKENS);
-    rig.scheduler = pl_sched_create(&(pl_sched_config){.max_rows = ROWS,
-                                                       .max_spans = SEATS,
-                                                       .max_model_len = context,
-                                                       .page_counts = {pages, [PL_STATE_POOL] = slots}});
+    uint32_t window_pages = slots ? 0 : 5 * pl_window_share(WINDOW) + pl_window_slack(ROWS);
+    const pl_sched_config config = {.max_rows = ROWS,
+                                    .max_spans = SEATS,
+                                    .max_model_len = context,
+                                    .pools = {[1] = {.keeps = PL_KEEPS_WINDOW, .window = WINDOW}},
+                                    .page_counts = {pages, window_pages, [PL_STATE_POOL] = slots}};
+    rig.scheduler = pl_sched_create(&config);
     assert_non_null(rig.scheduler);
-    rig.model = toy_create(VOCAB, pages, pl_batch_limit(ROWS, SEATS, context, 1));
-    toy_add_state(&rig.model, slots);
+    rig.model =
+        toy_create(VOCAB, pages, pl_batch_limit(ROWS, SEATS, context, pl_pools_in_use(config.page_counts)));
+    if (slots) {
+        toy_add_state(&rig.model, slots);
+    } else {
+        toy_add_window(&rig.model, 1, WINDOW, window_pages);
+    }
     for (size_t i = 0; i < PL_COUNT(rig.batches); i++) rig.batches[i] = toy_batch_create(&rig.model.limit);
 }
 
@@ -87,7 +97,7 @@ static pl_sequence *add(const text *prompt, uint32_t max_tokens, const pl_sequen
                            .max_tokens = max_tokens,
                            .prompt_logprobs = -1,
                            .output = r->output,
-                           .pages = {r->pages},
+                           .pages = {r->pages[0], r->pages[1]},
                            .sampler = {.key = rig.request_count, .temperature = 1, .logprobs = -1}};
     pl_sched_add(rig.scheduler, &r->seq, UINT32_MAX);
     return &r->seq;
@@ -321,6 +331,18 @@ static void a_short_call_gets_a_slot_from_one_with_many_choices(void **state) {
     assert_int_equal(seq->progress.received, brief.count + 1);
 }
 
+static void the_window_at_a_prompts_end_outlasts_a_long_reply(void **state) {
+    (void)state;
+    start(0);
+    text t = new_text(500);
+    for (uint32_t turn = 0, last_prompt = 0; turn < 4; turn++) {
+        uint32_t prompt = t.count;
+        assert_true(ask(&t, 2000) + 2 * PL_PAGE_TOKENS > last_prompt);
+        last_prompt = prompt;
+        t = with_tail(&t, prompt - 3, 400);
+    }
+}
+
 #define TEST(name) cmocka_unit_test_teardown(name, stop)
 
 int main(void) {
@@ -339,6 +361,7 @@ int main(void) {
         TEST(a_state_goes_with_its_pages),
         TEST(sequences_take_turns_with_too_few_slots),
         TEST(a_short_call_gets_a_slot_from_one_with_many_choices),
+        TEST(the_window_at_a_prompts_end_outlasts_a_long_reply),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
