@@ -37,12 +37,15 @@ static inline pl_batch_size pl_step_limit(const pl_settings *s) {
     return pl_batch_limit(s->max_rows, s->max_spans, s->max_model_len, pl_pools_in_use(s->page_counts));
 }
 
-/* Fp8 with block scales is multiplied in fp8 only if a rank's columns start with a block. */
+/* Fp8 with block scales is multiplied in fp8 only if a rank's columns start with a block. The CPU's integer
+ * products take a table's codes in whole groups only if they start with one. */
 static inline void pl_shard_for(const pl_settings *s, const double *shares, pl_shard *shards) {
     uint32_t block = 0;
-    for (size_t i = 0; i < PL_COUNT(s->codings.kinds) && s->gpu.fp8_products; i++)
-        if (s->codings.kinds[i].form == PL_FLOAT8 && s->codings.kinds[i].group == PL_FP8_BLOCK)
-            block = PL_FP8_BLOCK;
+    for (size_t i = 0; i < PL_COUNT(s->codings.kinds); i++) {
+        const pl_coding c = s->codings.kinds[i];
+        if (s->gpu.fp8_products && c.form == PL_FLOAT8 && c.group == PL_FP8_BLOCK) block = PL_FP8_BLOCK;
+        if (s->device == PL_CPU && s->dtype != PL_F32 && c.table) block = PL_MAX(block, c.group);
+    }
     pl_shard_model(&s->model, s->ranks, shares, block, shards);
 }
 

@@ -21,22 +21,18 @@ bool pl_codings_set(pl_codings *c, const pl_tensor *t, pl_coding coding, pl_stat
     return true;
 }
 
-/* These estimates need a few kinds at most, so setting one cannot fail. */
+/* A group of 0 stands for a whole row. This needs a few kinds at most, so setting one cannot fail. */
 static void set_layer(pl_codings *c, const pl_model *m, uint32_t number, pl_coding coding) {
     const pl_layer *layer = pl_layer_at(m, number);
     for (uint32_t i = 0; i < layer->count; i++) {
         PL_FOR_EACH_WEIGHT(w, m, &m->sublayers[layer->sublayers[i]]) {
-            if (pl_is_vector(w) || w->full_precision || w->axis == PL_POSITIONS_AXIS) continue;
+            if (!pl_is_quantisable(w)) continue;
             pl_coding own = coding;
             if (!pl_is_outer_layer(number) && (own.group == 0 || own.group > w->cols)) own.group = w->cols;
             const pl_tensor t = {.layer = number, .weight = (uint32_t)(w - m->weights), .weight_count = 1};
             pl_codings_set(c, &t, own, &(pl_status){0});
         }
     }
-}
-
-void pl_codings_set_layers(pl_codings *c, const pl_model *m, pl_coding coding) {
-    for (uint32_t layer = 0; layer < m->layer_count; layer++) set_layer(c, m, layer, coding);
 }
 
 /* The embedding and the head lose most from few bits, so they keep eight. Beside fp8 layers they stay dense,
@@ -48,7 +44,8 @@ pl_codings pl_codings_for(const pl_model *m, pl_quantize_mode mode, bool row_sca
         [PL_TO_FP8] = {.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = row_scales ? 0 : 128},
     };
     pl_codings c = {0};
-    if (mode != PL_KEEP) pl_codings_set_layers(&c, m, targets[mode]);
+    for (uint32_t layer = 0; mode != PL_KEEP && layer < m->layer_count; layer++)
+        set_layer(&c, m, layer, targets[mode]);
     if (mode == PL_TO_INT8 || mode == PL_TO_INT4) {
         set_layer(&c, m, PL_EMBEDDING_LAYER, targets[PL_TO_INT8]);
         set_layer(&c, m, PL_HEAD_LAYER, targets[PL_TO_INT8]);

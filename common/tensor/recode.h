@@ -24,7 +24,7 @@ PL_INLINE float pl_stored_real(const uint8_t *at, pl_dtype dtype) {
 }
 
 PL_INLINE const uint8_t *pl_stored_element(const pl_coded_piece *p, uint32_t row, uint32_t col) {
-    return (const uint8_t *)p->data + pl_grid_row_of(&p->storage, row) * p->row_stride +
+    return (const uint8_t *)p->data + row / p->storage.row_span * p->row_stride +
            col / p->storage.col_span * p->col_stride;
 }
 

@@ -16,7 +16,14 @@ typedef struct {
 } pl_chunk;
 
 static inline uint32_t pl_grid_rows(const pl_tensor *t, const pl_storage *s) {
-    return (uint32_t)pl_ceil_div(t->rows, s->row_span);
+    return pl_grid_row_of(s, t->rows - 1) + 1;
+}
+
+/* The first of the matrix's rows that a row of the grid stands for. */
+static inline uint32_t pl_first_row_of(const pl_storage *s, uint32_t grid_row) {
+    if (!s->row_period) return grid_row * s->row_span;
+    uint32_t grid_period = pl_grid_row_of(s, s->row_period);
+    return grid_row / grid_period * s->row_period + grid_row % grid_period * s->row_span;
 }
 
 static inline uint32_t pl_grid_cols(const pl_tensor *t, const pl_storage *s) {

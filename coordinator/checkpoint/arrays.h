@@ -1,6 +1,5 @@
 /* arrays.h: a checkpoint stores one tensor as one or more arrays, such as codes, scales and zero points. This
- * works out how each of them is stored, and the coding that holds their values unchanged. It knows the
- * layouts of GGUF, GPTQ, AWQ, FP8 and compressed-tensors. */
+ * works out how each of them is stored, and the coding that holds their values unchanged. */
 #pragma once
 
 #include "coordinator/checkpoint/checkpoint.h"

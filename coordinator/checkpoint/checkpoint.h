@@ -70,20 +70,38 @@ typedef struct {
     bool has_own_file;           /* they are from generation_config.json */
 } pl_sampling_defaults;
 
-typedef enum { PL_UNQUANTISED, PL_GPTQ, PL_AWQ, PL_FP8, PL_COMPRESSED_TENSORS, PL_GGUF } pl_method_kind;
+typedef enum {
+    PL_UNQUANTISED,
+    PL_GPTQ,
+    PL_AWQ,
+    PL_AUTO_ROUND,
+    PL_FP8,
+    PL_MXFP8,
+    PL_MXFP4,
+    PL_MODELOPT,
+    PL_COMPRESSED_TENSORS,
+    PL_GGUF,
+} pl_method_kind;
 const char *pl_method_name(pl_method_kind method); /* as vLLM's --quantization has it */
 
-/* The KV cache that compressed-tensors' "kv_cache_scheme" asks for. */
+/* The KV cache that compressed-tensors' "kv_cache_scheme" or ModelOpt's "kv_cache_quant_algo" asks for. */
 typedef enum { PL_NO_CACHE_SCHEME, PL_FP8_CACHE_SCHEME, PL_OTHER_CACHE_SCHEME } pl_cache_scheme;
+
+/* How an array that is called "qweight" is packed. */
+typedef enum { PL_NO_QWEIGHT, PL_GPTQ_QWEIGHT, PL_AWQ_QWEIGHT } pl_qweight_layout;
 
 /* What the arrays' shapes cannot tell of how a checkpoint was quantised. */
 typedef struct {
     pl_method_kind method;
-    uint8_t bits;               /* GPTQ and AWQ */
-    uint32_t group, block_rows; /* 0: a whole row, and one row */
-    bool reordered;             /* GPTQ's act-order */
-    bool zeros_less_one;        /* GPTQ before version 2 stores each zero point minus 1 */
-    bool has_4_bits;            /* compressed-tensors, whose matrices may differ */
+    pl_qweight_layout qweight;
+    uint8_t bits;        /* of a qweight */
+    bool varies;         /* some qweights have other bits or groups, which their shapes then tell */
+    uint32_t groups[4];  /* the sizes that are stated, and then zeros; none stands for whole rows */
+    uint32_t block_rows; /* 0: one row */
+    bool reordered;      /* GPTQ's act-order */
+    bool zeros_less_one; /* GPTQ before version 2 stores each zero point minus 1 */
+    bool has_4_bits;     /* some of compressed-tensors' integers have */
+    bool has_fp4;        /* bytes may be pairs of E2M1 codes */
     pl_cache_scheme cache;
 } pl_scheme;
 

@@ -209,7 +209,7 @@ static bool read_hparams(const json_t *root, const pl_family *f, pl_hparams *h, 
            pl_read_rope(root, f, h, st) && pl_hparams_check(h, st) && pl_read_window(root, f, h, st);
 }
 
-static bool read_model(json_t *root, pl_config *c, pl_status *st) {
+static bool read_model(const pl_source *source, json_t *root, pl_config *c, pl_status *st) {
     c->family = find_family(root, st);
     if (!c->family) return false;
     const pl_family *f = c->family;
@@ -223,7 +223,7 @@ static bool read_model(json_t *root, pl_config *c, pl_status *st) {
     int dtype = PL_DTYPE_AUTO;
     const json_t *typed = pl_key(root, "dtype") || pl_key(root, "torch_dtype") ? root : settings;
     bool ok =
-        pl_scheme_read(pl_key(root, "quantization_config") ? root : settings, c, st) &&
+        pl_scheme_read(source, pl_key(root, "quantization_config") ? root : settings, c, st) &&
         pl_read_choice(typed, pl_key(typed, "dtype") ? "dtype" : "torch_dtype", "dtype", dtypes, &dtype, st);
     c->stored_dtype = (pl_dtype)dtype;
     return ok;
@@ -234,8 +234,8 @@ bool pl_config_read(const pl_source *source, pl_config *config, pl_status *st) {
     if (source->gguf) return pl_gguf_read_config(source->config_path, config, st);
     json_t *root = pl_json_read_object(source->config_path, CONFIG_MAX_BYTES, st);
     if (!root) return false;
-    bool ok = read_model(root, config, st) ? pl_generation_read_folder(source, root, config, st)
-                                           : pl_while(st, "reading %s", source->config_path);
+    bool ok = read_model(source, root, config, st) ? pl_generation_read_folder(source, root, config, st)
+                                                   : pl_while(st, "reading %s", source->config_path);
     json_decref(root);
     return ok;
 }

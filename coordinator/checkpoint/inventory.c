@@ -85,20 +85,26 @@ static bool store(pl_inventory *v, const pl_tensor *t, pl_part part, const pl_fo
     return true;
 }
 
-/* Each expert's slice of a stack becomes an array of its own, called NAME[EXPERT]. */
+/* Each expert's slice of a stack becomes an array of its own, called NAME[EXPERT]. ModelOpt gives a whole
+ * stack one scale. */
 static bool store_stack(pl_inventory *v, pl_tensor t, pl_part part, const pl_found_array *stack,
                         pl_status *st) {
     const pl_entry *e = &stack->entry;
     uint32_t experts = t.stack_size;
-    if (e->rank == 0 || e->rank > PL_COUNT(e->shape) || e->shape[0] != experts || e->bytes % experts != 0)
+    bool is_shared = e->rank == 0 && (part == PL_SCALES || part == PL_TENSOR_SCALES);
+    if (!is_shared &&
+        (e->rank == 0 || e->rank > PL_COUNT(e->shape) || e->shape[0] != experts || e->bytes % experts != 0))
         return pl_fail(st, PL_INVALID, "%s: tensor %.200s is not a stack of %u experts; %s", stack->path,
                        e->name, experts, pl_mismatch_remedy(v->config));
     pl_found_array one = *stack;
     one.from_stack = true;
-    one.entry.rank--;
-    memcpy(one.entry.shape, (uint64_t[]){e->shape[1], e->shape[2], 0}, sizeof one.entry.shape);
-    one.entry.bytes /= experts;
-    for (t.expert = 0; t.expert < experts; t.expert++, one.entry.offset += one.entry.bytes) {
+    if (!is_shared) {
+        one.entry.rank--;
+        memcpy(one.entry.shape, (uint64_t[]){e->shape[1], e->shape[2], e->shape[3], 0},
+               sizeof one.entry.shape);
+        one.entry.bytes /= experts;
+    }
+    for (t.expert = 0; t.expert < experts; t.expert++, one.entry.offset += is_shared ? 0 : one.entry.bytes) {
         char name[256];
         snprintf(name, sizeof name, "%.200s[%u]", e->name, t.expert);
         json_t *copy = json_string_nocheck(name);

@@ -1,9 +1,10 @@
-/* quantization_config.h: what config.json says of how the weights were quantised. */
+/* quantization_config.h: what a checkpoint's settings say of how its weights were quantised. */
 #pragma once
 
 #include "coordinator/checkpoint/checkpoint.h"
 
-/* Reads "quantization_config" into the config's scheme. It also estimates the config's codings, by taking
- * every matrix of the layers to be quantised in that way. The tensors' headers correct that once they are
- * read. */
-bool pl_scheme_read(const json_t *root, pl_config *config, pl_status *st);
+#define PL_MODELOPT_FILE "hf_quant_config.json"
+
+/* Reads the "quantization_config" in `root`, or ModelOpt's own file, into the config's scheme. It also
+ * estimates the config's codings, which the tensors' headers correct once they are read. */
+bool pl_scheme_read(const pl_source *source, const json_t *root, pl_config *config, pl_status *st);

@@ -235,7 +235,12 @@ static const char *suffix_of(const char *tail) {
                                                 {"_bias", "bias"},
                                                 {"_scale", "weight_scale"},
                                                 {"_scale_inv", "weight_scale_inv"},
-                                                {"_activation_scale", "input_scale"}};
+                                                {"_activation_scale", "input_scale"},
+                                                {"_blocks", "blocks"},
+                                                {"_scales", "scales"},
+                                                {"_weight_scale", "weight_scale"},
+                                                {"_weight_scale_2", "weight_scale_2"},
+                                                {"_input_scale", "input_scale"}};
     for (size_t i = 0; i < PL_COUNT(bare_tails); i++)
         if (strcmp(tail, bare_tails[i][0]) == 0) return bare_tails[i][1];
     return *tail == '.' && !strchr(tail + 1, '.') ? tail + 1 : NULL;

@@ -58,7 +58,7 @@ static void write_flaws(pl_buffer *out, const pl_node *n, size_t array, pl_flaws
     const char *path = pl_tensor_index_path(&n->files.index, a->file);
     pl_append_printable(out, path, strlen(path));
     pl_buffer_printf(out, ": tensor %s ", a->name);
-    pl_flaws_describe(&n->plan.settings, f, out);
+    pl_flaws_describe(&n->plan.settings, &a->tensor, &a->storage, f, out);
 }
 
 static void print_as_text(const pl_node *n, const pl_load_report *report) {

@@ -2,10 +2,12 @@
  * in a stretch that may have some. */
 #include "coordinator/loader/inspect.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
 #include "common/base/random.h"
+#include "common/tensor/codes.h"
 
 #define STRETCH_BYTES 4096
 #define CACHE_LINE_BYTES 64
@@ -16,6 +18,8 @@
 
 #define FP8_MAGNITUDE 0x7FU /* in fp8's NaN all of these bits are set */
 #define FLOAT16_EXPONENT 0x7C00U
+#define E8M0_NAN 0xFFU
+#define E8M0_BIAS 127U
 
 /* Returns false if no magnitude in the stretch reaches the limit, which is nearly always so. `signs` and
  * `limits` repeat the sign bit and the limit for each number in a 32-bit word. Adding their difference to a
@@ -64,10 +68,44 @@ static pl_flaws inspect_fp8(const char *codes, size_t count) {
     return flaws;
 }
 
-/* Each of GGUF's blocks has one factor in float16, and some kinds have a second after it. */
+/* A GPU multiplies a scale by a power of two in the model's type (kernels/cuda/device/ring_codes.cuh), which
+ * leaves this much room. MXFP4's weights may so reach 1,536 in float16. */
+static uint32_t largest_e8m0(pl_dtype dtype, pl_coding coding) {
+    return E8M0_BIAS + (coding.form == PL_FLOAT8 ? 7 : dtype == PL_F16 ? 8 : 33);
+}
+
+static pl_flaws inspect_e8m0(const uint8_t *scales, size_t stride, size_t count, uint32_t largest) {
+    pl_flaws flaws = {0};
+    uint8_t most = 0;
+    for (size_t i = 0; i < count; i++) most = PL_MAX(most, scales[i * stride]);
+    for (size_t i = 0; most > largest && i < count; i++) {
+        flaws.nans += scales[i * stride] == E8M0_NAN;
+        flaws.too_large += scales[i * stride] > largest && scales[i * stride] != E8M0_NAN;
+    }
+    return flaws;
+}
+
+/* NVFP4's scales have no sign. */
+static pl_flaws inspect_e4m3_scales(const uint8_t *scales, size_t count) {
+    pl_flaws flaws = inspect_fp8((const char *)scales, count);
+    for (size_t i = 0; i < count; i++)
+        flaws.not_positive += scales[i] > FP8_MAGNITUDE && scales[i] != UINT8_MAX;
+    return flaws;
+}
+
+/* A tensor of zeros has a multiplier of 0, but no divisor is so small that its reciprocal is infinite. */
+static pl_flaws inspect_tensor_scale(const void *data, const pl_storage *s) {
+    pl_flaws flaws = {0};
+    float scale = pl_dtype_load(data, s->dtype, 0);
+    count_flaw(&flaws, scale, INFINITY);
+    flaws.not_positive = isfinite(scale) && (s->divides ? scale < FLT_MIN : scale < 0);
+    return flaws;
+}
+
+/* Each of GGUF's other blocks has one factor in float16, and some kinds have a second after it. */
 static pl_flaws inspect_blocks(const char *blocks, const pl_storage *s, pl_coding coding, size_t count) {
     pl_flaws flaws = {0};
-    const size_t factors = coding.form == PL_SHIFTED || coding.form == PL_NESTED_SHIFTED ? 2 : 1;
+    const size_t factors = pl_has_shifts(coding) ? 2 : 1;
     for (size_t factor = 0; factor < factors; factor++) {
         const char *at = blocks + pl_block_scale_offset(s->block) + factor * sizeof(uint16_t);
         for (size_t block = 0; block < count; block++, at += s->element_bytes) {
@@ -106,37 +144,53 @@ pl_flaws pl_inspect_numbers(const pl_settings *settings, const pl_chunk *chunk, 
     size_t count = chunk->line_count * pl_line_bytes(t, s) / s->element_bytes;
     if (settings->model.weights[t->weight].scales_cache) /* no other cache uses them */
         return settings->kv_dtype == PL_E4M3 ? inspect_cache_scales(data, s->dtype, count) : (pl_flaws){0};
+    if (s->part == PL_TENSOR_SCALES) return inspect_tensor_scale(data, s);
+    if (s->dtype == PL_E4M3) return inspect_e4m3_scales(data, count);
+    if (s->dtype == PL_E8M0 || (s->part == PL_BLOCKS && s->block == PL_MXFP4_BLOCK))
+        return inspect_e8m0(data, s->element_bytes, count, largest_e8m0(settings->dtype, coding));
     if (s->part == PL_VALUES || s->part == PL_SCALES)
         return inspect_reals(data, s->dtype, count, limit_of(settings, s, coding));
     if (s->part == PL_BLOCKS) return inspect_blocks(data, s, coding, count);
     return s->part == PL_CODES && coding.form == PL_FLOAT8 ? inspect_fp8(data, count) : (pl_flaws){0};
 }
 
-static bool overflows_scales(const pl_settings *settings) {
-    return settings->dtype != PL_F16 && pl_any_coded(&settings->codings);
+/* What values are too large for. No flag helps with a stored scale that bfloat16 has no room for. */
+typedef enum { MODEL_TYPE, OUR_SCALES, ANY_WEIGHTS } limit_kind;
+
+static limit_kind limit_kind_of(const pl_settings *settings, const pl_tensor *t, const pl_storage *s) {
+    pl_coding coding = t->vector ? (pl_coding){0} : pl_coding_of(&settings->codings, t->layer, t->weight);
+    if (s->dtype == PL_E8M0 && coding.form == PL_FLOAT8) return ANY_WEIGHTS;
+    if (settings->dtype == PL_F16 || !coding.bits) return MODEL_TYPE;
+    return s->part == PL_VALUES ? OUR_SCALES : ANY_WEIGHTS;
 }
 
-void pl_flaws_describe(const pl_settings *settings, pl_flaws f, pl_buffer *out) {
+void pl_flaws_describe(const pl_settings *settings, const pl_tensor *t, const pl_storage *s, pl_flaws f,
+                       pl_buffer *out) {
+    const char *const limits[] = {[MODEL_TYPE] = pl_dtype_name(settings->dtype),
+                                  [OUR_SCALES] = "quantising",
+                                  [ANY_WEIGHTS] = "a scale"};
     pl_buffer_append_text(out, "has");
     if (f.nans) pl_buffer_printf(out, " %" PRIu64 " NaN", f.nans);
     if (f.infinities) pl_buffer_printf(out, "%s %" PRIu64 " infinite", f.nans ? " and" : "", f.infinities);
     if (f.too_large)
         pl_buffer_printf(out, "%s %" PRIu64 " too large for %s", f.nans || f.infinities ? " and" : "",
-                         f.too_large,
-                         overflows_scales(settings) ? "quantising" : pl_dtype_name(settings->dtype));
+                         f.too_large, limits[limit_kind_of(settings, t, s)]);
     if (f.not_positive)
         pl_buffer_printf(out, "%s %" PRIu64 " zero or negative", f.nans || f.infinities ? " and" : "",
                          f.not_positive);
     pl_buffer_append_text(out, " among its values");
 }
 
-const char *pl_flaws_remedy(const pl_settings *settings, const pl_tensor *t, pl_flaws f) {
+const char *pl_flaws_remedy(const pl_settings *settings, const pl_tensor *t, const pl_storage *s,
+                            pl_flaws f) {
+    const limit_kind limit = limit_kind_of(settings, t, s);
     if (settings->model.weights[t->weight].scales_cache)
         return "calibrate the checkpoint again, or give --kv-cache-dtype another type than fp8";
-    if (f.nans || f.infinities) return "download the file again, or use another checkpoint";
+    if (!f.too_large || f.nans || f.infinities || limit == ANY_WEIGHTS)
+        return "download the file again, or use another checkpoint";
     if (settings->dtype == PL_F16)
         return "use --dtype bfloat16, for which a GPU needs compute capability 8.0";
-    return overflows_scales(settings) ? "leave out --quantize" : "use --dtype float32, on the CPU";
+    return limit == OUR_SCALES ? "leave out --quantize" : "use --dtype float32, on the CPU";
 }
 
 bool pl_inspect_group_ids(pl_coding coding, const void *data, uint32_t cols, uint64_t *digest) {

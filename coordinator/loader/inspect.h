@@ -8,7 +8,7 @@
 typedef struct {
     uint64_t nans, infinities;
     uint64_t too_large;    /* finite, but not once they are converted or quantised */
-    uint64_t not_positive; /* among an fp8 cache's scales */
+    uint64_t not_positive; /* among the scales that must be */
 } pl_flaws;
 
 static inline bool pl_is_flawed(pl_flaws f) {
@@ -20,8 +20,10 @@ static inline bool pl_is_flawed(pl_flaws f) {
 pl_flaws pl_inspect_numbers(const pl_settings *settings, const pl_chunk *chunk, const void *data);
 
 /* Appends, for example, "has 1 NaN and 2 infinite among its values". */
-void pl_flaws_describe(const pl_settings *settings, pl_flaws flaws, pl_buffer *out);
-const char *pl_flaws_remedy(const pl_settings *settings, const pl_tensor *t, pl_flaws flaws);
+void pl_flaws_describe(const pl_settings *settings, const pl_tensor *t, const pl_storage *s, pl_flaws flaws,
+                       pl_buffer *out);
+const char *pl_flaws_remedy(const pl_settings *settings, const pl_tensor *t, const pl_storage *s,
+                            pl_flaws flaws);
 
 /* Checks GPTQ's g_idx: each column's quantisation group must exist, and be the regular one unless the matrix
  * is reordered. It sets `*digest` to a digest of the ids, which is never 0. */

@@ -138,9 +138,9 @@ static bool check_group_ids(loader *l, const pending_chunk *p, const char *path)
 static void describe_first_flaw(loader *l, const pl_stored_array *array, const char *path) {
     const pl_settings *settings = l->config->settings;
     pl_buffer text = {0};
-    pl_flaws_describe(settings, l->flaws, &text);
+    pl_flaws_describe(settings, &array->tensor, &array->storage, l->flaws, &text);
     pl_fail(&l->report->verdict, PL_INVALID, "%s: tensor %s %s; %s", path, array->name, pl_buffer_text(&text),
-            pl_flaws_remedy(settings, &array->tensor, l->flaws));
+            pl_flaws_remedy(settings, &array->tensor, &array->storage, l->flaws));
     pl_buffer_free(&text);
     l->report->overflowed = l->flaws.too_large && !l->flaws.nans && !l->flaws.infinities;
 }

@@ -142,8 +142,17 @@ static const pl_flag_choice quantization_methods[] = {
     {.word = "gptq_marlin", .value = PL_GPTQ, .is_alias = true},
     {.word = "awq", .value = PL_AWQ},
     {.word = "awq_marlin", .value = PL_AWQ, .is_alias = true},
+    {.word = "auto-round", .value = PL_AUTO_ROUND},
+    {.word = "inc", .value = PL_AUTO_ROUND, .is_alias = true},
     {.word = "fp8", .value = PL_FP8},
     {.word = "fbgemm_fp8", .value = PL_FP8, .is_alias = true},
+    {.word = "mxfp8", .value = PL_MXFP8},
+    {.word = "mxfp4", .value = PL_MXFP4},
+    {.word = "gpt_oss_mxfp4", .value = PL_MXFP4, .is_alias = true},
+    {.word = "modelopt", .value = PL_MODELOPT},
+    {.word = "modelopt_fp4", .value = PL_MODELOPT, .is_alias = true},
+    {.word = "modelopt_mxfp8", .value = PL_MODELOPT, .is_alias = true},
+    {.word = "modelopt_mixed", .value = PL_MODELOPT, .is_alias = true},
     {.word = "compressed-tensors", .value = PL_COMPRESSED_TENSORS},
     {.word = "gguf", .value = PL_GGUF},
     {0}};
@@ -178,7 +187,7 @@ static const pl_flag memory_flags[] = {
     {.name = "quantization", .alias = "q", .commands = LOADS_MODEL, CHOICE(quantization),
      .choices = quantization_methods, .default_value = "auto",
      .help = "Insist on a checkpoint of this kind, as vLLM's flag does. `_marlin` may follow `gptq` and "
-             "`awq`. `fp8` also quantises a checkpoint of 16 bits."},
+             "`awq`, and `_fp4`, `_mxfp8` or `_mixed` may follow `modelopt`. `fp8` also quantises a checkpoint of 16 bits."},
     {.name = "kv-cache-dtype", .commands = LOADS_MODEL | DOCTOR, CHOICE(kv_dtype), .choices = kv_dtypes,
      .default_value = "auto",
      .help = "Set the KV cache's type. `int8` and `fp8` (or `fp8_e4m3`) nearly halve it, and any other must "

@@ -37,7 +37,7 @@ static bool is_coded(const slicer *s) {
 }
 
 /* A GPU recodes from its own memory, so the chunk goes there the first time that any of it is needed. */
-static const void *data_to_recode(slicer *s) {
+static const char *data_to_recode(slicer *s) {
     pl_worker *w = s->worker;
     if (s->landed || w->layout.shape.device == PL_CPU) return s->data;
     w->op->upload(w->device, w->layout.landing, s->data, pl_chunk_bytes(s->chunk));
@@ -53,13 +53,16 @@ static void place(slicer *s, pl_range rows, pl_range cols, destination to, bool 
     const pl_storage *storage = &s->chunk->storage;
     uint32_t row = rows.first - s->rows.first, col = cols.first - s->cols.first;
     if (is_coded(s)) {
-        const pl_coded_piece piece = {.data = data_to_recode(s),
+        /* The piece starts at its own row of the grid. It lies within one period, if the grid has those. */
+        const uint32_t grid_row = pl_grid_row_of(storage, rows.first);
+        const size_t skipped = (grid_row - pl_grid_row_of(storage, s->rows.first)) * s->row_stride;
+        const pl_coded_piece piece = {.data = data_to_recode(s) + skipped * storage->element_bytes,
                                       .storage = *storage,
                                       .row_stride = s->row_stride * storage->element_bytes,
                                       .col_stride = s->col_stride * storage->element_bytes,
                                       .width = s->cols.count,
                                       .factors = factors,
-                                      .row = row,
+                                      .row = rows.first - pl_first_row_of(storage, grid_row),
                                       .rows = rows.count,
                                       .first_row = to.row,
                                       .row_step = to.row_step,
@@ -136,7 +139,7 @@ static void put_values(slicer *s, pl_range rows, pl_range cols, destination to) 
     pl_part part = s->chunk->storage.part;
     pl_range present = overlap(cols, s->cols);
     to.col += present.first - cols.first;
-    if (part != PL_SCALES && part != PL_ZEROS) place_rows(s, rows, present, to, false);
+    if (part == PL_VALUES || part == PL_BLOCKS || part == PL_CODES) place_rows(s, rows, present, to, false);
 }
 
 /* Places the factors of every group that the matrix has. They go before its codes, which may be made with
@@ -175,7 +178,7 @@ static void put_items_by_rows(slicer *s, pl_range items) {
 static void put_items_by_columns(slicer *s, pl_range items) {
     const pl_range rows = {0, s->weight->rows};
     uint32_t size = PL_MAX(s->weight->head_size, 1U),
-             stride = s->weight->head_size ? pl_head_stride(size) : 1;
+             stride = s->weight->head_size ? pl_item_stride(s->weight) : 1;
     uint32_t together = size == stride ? items.count : 1;
     put_factors(s, rows, 0, 1);
     for (uint32_t i = 0; i < items.count; i += together)
@@ -216,8 +219,10 @@ static void put_weight(slicer *s, const pl_placed_layer *layer, const pl_placed_
 static slicer slicer_of(pl_worker *w, const pl_chunk *chunk, const void *host_data) {
     const pl_tensor *t = &chunk->tensor;
     const pl_storage *s = &chunk->storage;
-    uint32_t span = s->transposed ? s->col_span : s->row_span;
-    const pl_range lines = {chunk->first_line * span, chunk->line_count * span};
+    uint32_t end_line = chunk->first_line + chunk->line_count;
+    uint32_t first = s->transposed ? chunk->first_line * s->col_span : pl_first_row_of(s, chunk->first_line);
+    uint32_t end = s->transposed ? end_line * s->col_span : pl_first_row_of(s, end_line);
+    const pl_range lines = {first, end - first};
     const pl_range rows = {0, t->rows}, cols = {0, t->cols};
     return (slicer){.worker = w,
                     .chunk = chunk,

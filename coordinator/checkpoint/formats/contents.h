@@ -13,7 +13,7 @@ typedef struct {
     const char *name;
     char dtype[16];    /* as safetensors or GGUF spells it: "BF16", "Q4_K" */
     uint32_t rank;     /* the number of dimensions, which may be more than `shape` has room for */
-    uint64_t shape[3]; /* outermost first */
+    uint64_t shape[4]; /* outermost first */
     bool strided;      /* its elements are not contiguous and in order, which PyTorch allows */
     uint64_t offset;   /* from the start of the file */
     uint64_t bytes;    /* 0 for a strided array, or for a GGUF type that is not supported */

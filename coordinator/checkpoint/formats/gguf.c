@@ -46,22 +46,32 @@ static const pl_block_format block_formats[] = {
      .coding = {.bits = 5, .form = PL_SHIFTED, .scale_dtype = PL_F16, .group = 32}},
     {.name = "Q8_0", .kind = PL_Q8_0, .weights = 32, .bytes = 34,
      .coding = {.bits = 8, .form = PL_CENTRED, .scale_dtype = PL_F16, .group = 32}},
+    {.name = "Q2_K", .kind = PL_Q2_K, .weights = 256, .bytes = 84,
+     .coding = {.bits = 2, .form = PL_NESTED_NIBBLES, .scale_dtype = PL_F16, .group = 16}},
+    {.name = "Q3_K", .kind = PL_Q3_K, .weights = 256, .bytes = 110,
+     .coding = {.bits = 3, .form = PL_NESTED, .scale_dtype = PL_F16, .group = 16}},
     {.name = "Q4_K", .kind = PL_Q4_K, .weights = 256, .bytes = 144,
      .coding = {.bits = 4, .form = PL_NESTED_SHIFTED, .scale_dtype = PL_F16, .group = 32}},
     {.name = "Q5_K", .kind = PL_Q5_K, .weights = 256, .bytes = 176,
      .coding = {.bits = 5, .form = PL_NESTED_SHIFTED, .scale_dtype = PL_F16, .group = 32}},
     {.name = "Q6_K", .kind = PL_Q6_K, .weights = 256, .bytes = 210,
      .coding = {.bits = 6, .form = PL_NESTED, .scale_dtype = PL_F16, .group = 16}},
+    {.name = "IQ4_NL", .kind = PL_IQ4_NL, .weights = 32, .bytes = 18,
+     .coding = {.bits = 4, .form = PL_CENTRED, .table = PL_IQ4_TABLE, .scale_dtype = PL_F16, .group = 32}},
+    {.name = "IQ4_XS", .kind = PL_IQ4_XS, .weights = 256, .bytes = 136,
+     .coding = {.bits = 4, .form = PL_NESTED, .table = PL_IQ4_TABLE, .scale_dtype = PL_F16, .group = 32}},
+    {.name = "MXFP4", .kind = PL_MXFP4_BLOCK, .weights = 32, .bytes = 17,
+     .coding = {.bits = 4, .form = PL_CENTRED, .table = PL_E2M1_TABLE, .scale_dtype = PL_E8M0, .group = 32}},
 };
 /* clang-format on */
 
 /* The types of tensors, by their numbers in the file. Unsupported ones are here so that a refusal can name
  * them. */
 static const char *const type_names[] = {
-    "F32",     "F16",   "Q4_0",   "Q4_1",  [6] = "Q5_0", "Q5_1",         "Q8_0",    "Q8_1",
-    "Q2_K",    "Q3_K",  "Q4_K",   "Q5_K",  "Q6_K",       "Q8_K",         "IQ2_XXS", "IQ2_XS",
-    "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S", "IQ2_S",      "IQ4_XS",       "I8",      "I16",
-    "I32",     "I64",   "F64",    "IQ1_M", "BF16",       [34] = "TQ1_0", "TQ2_0",   [39] = "MXFP4"};
+    "F32",    "F16",   "Q4_0",         "Q4_1",   [6] = "Q5_0",   "Q5_1",    "Q8_0",   "Q8_1",    "Q2_K",
+    "Q3_K",   "Q4_K",  "Q5_K",         "Q6_K",   "Q8_K",         "IQ2_XXS", "IQ2_XS", "IQ3_XXS", "IQ1_S",
+    "IQ4_NL", "IQ3_S", "IQ2_S",        "IQ4_XS", "I8",           "I16",     "I32",    "I64",     "F64",
+    "IQ1_M",  "BF16",  [34] = "TQ1_0", "TQ2_0",  [39] = "MXFP4", "NVFP4",   "Q1_0"};
 
 const pl_block_format *pl_block_format_named(const char *name) {
     for (size_t i = 0; i < PL_COUNT(block_formats); i++)

@@ -13,7 +13,7 @@ typedef struct {
     size_t element_bytes;
     uint64_t first_element, elements; /* in its storage; `elements` saturates */
     uint32_t rank;
-    uint64_t shape[3];
+    uint64_t shape[4];
     bool strided;
 } pl_pickled_tensor;
 

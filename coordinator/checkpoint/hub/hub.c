@@ -7,6 +7,7 @@
 #include "coordinator/checkpoint/formats/gguf.h"
 #include "coordinator/checkpoint/hub/environment.h"
 #include "coordinator/checkpoint/hub/snapshot.h"
+#include "coordinator/checkpoint/quantization_config.h"
 #include "coordinator/checkpoint/weight_files.h"
 #include "coordinator/util/json.h"
 #include "coordinator/util/path.h"
@@ -15,8 +16,8 @@
 #define SNAPSHOTS "/snapshots/"
 
 static const char *const config_files[] = {PL_HUB_CONFIG_FILE};
-/* This overrides settings in config.json, which therefore cannot be judged without it. */
-static const char *const generation_files[] = {"generation_config.json"};
+/* These override settings in config.json, which therefore cannot be judged without them. */
+static const char *const overriding_files[] = {"generation_config.json", PL_MODELOPT_FILE};
 static const char *const text_files[] = {
     "tokenizer.json",
     "tokenizer.model",
@@ -129,7 +130,7 @@ static bool fetch_model(lookup *l, pl_snapshot *s, pl_source *source, pl_status 
                fetch_gguf(s, st);
     if (!pl_path_format(source->config_path, st, "%s/%s", source->folder, config_files[0]) ||
         !pl_snapshot_fetch(s, config_files, PL_COUNT(config_files), PL_REQUIRED_FILES, st) ||
-        !pl_snapshot_fetch(s, generation_files, PL_COUNT(generation_files), PL_OPTIONAL_FILES, st))
+        !pl_snapshot_fetch(s, overriding_files, PL_COUNT(overriding_files), PL_OPTIONAL_FILES, st))
         return false;
     if (l->need == PL_NEED_CONFIG) return true;
     if (!fetch_text(l, s, source->folder, st)) return false;

@@ -23,6 +23,7 @@ RECIPE = replace(
     PRESETS["tiny-llama"], layers=1, hidden=256, heads=8, kv_heads=4, head_size=32, mlp_width=512
 )
 TYPES = ["F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
+TYPES += ["Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS", "MXFP4"]
 # As in a Q4_K_M file, V, the MLP's output and the head have more bits.
 MIXED = {
     "attn_v": "Q6_K",
@@ -32,25 +33,42 @@ MIXED = {
     "attn_k": "Q8_0",
     "": "Q4_K",
 }
+NARROW_AND_TABLES = {
+    "attn_v": "Q2_K",
+    "attn_output": "IQ4_NL",
+    "ffn_down": "MXFP4",
+    "token_embd": "Q3_K",
+    "output": "Q3_K",
+    "": "IQ4_XS",
+}
+
+
+# The types that the package cannot make: where a block has its float16 factors, and those for a spread of 1.
+FACTORS = {
+    Type.Q2_K: (80, [1 / 15, 1 / 10]),
+    Type.Q3_K: (108, [1 / 43]),
+    Type.Q4_K: (0, [1 / 250, 1 / 33]),
+    Type.Q5_K: (0, [1 / 500, 1 / 32]),
+    Type.Q6_K: (208, [1 / 1400]),
+    Type.IQ4_NL: (0, [1 / 67]),
+    Type.IQ4_XS: (0, [1 / 1240]),
+}
 
 
 def random_blocks(name, values, kind):
-    """The package cannot make these types. Any bytes are valid, once the float16 factors are sensible."""
+    """Any bytes are valid, once the factors are sensible."""
     weights, size = gguf.GGML_QUANT_SIZES[kind]
     blocks = noise(name, values.size // weights * size).astype(np.uint8).reshape(-1, size)
     spread = values.std() * (1 + noise("spread", len(blocks)) / 2**17)
-    ratios = {Type.Q4_K: [1 / 250, 1 / 33], Type.Q5_K: [1 / 500, 1 / 32], Type.Q6_K: [1 / 1400]}[kind]
-    factors = np.outer(spread, ratios).astype(np.float16).view(np.uint8)
-    blocks[:, slice(-2, None) if kind == Type.Q6_K else slice(4)] = factors
+    place, ratios = FACTORS[kind]
+    blocks[:, place : place + 2 * len(ratios)] = np.outer(spread, ratios).astype(np.float16).view(np.uint8)
     return blocks.reshape(*values.shape[:-1], -1)
 
 
 def encoder(types):
     def encode(name, values):
         kind = Type[types if isinstance(types, str) else types.get(name.split(".")[-2], types[""])]
-        return random_blocks(name, values, kind) if kind.name.endswith("_K") else gguf.quantize(
-            values, kind
-        ), kind
+        return random_blocks(name, values, kind) if kind in FACTORS else gguf.quantize(values, kind), kind
 
     return encode
 
@@ -147,13 +165,13 @@ def test_each_type(files, types):
 def test_each_instruction_set(files, isa):
     if isa == "avx2" and isa not in Path("/proc/cpuinfo").read_text():
         pytest.skip("this processor lacks avx2")
-    for types in (MIXED, {"attn_q": "Q5_1", "": "Q4_0"}):
+    for types in (MIXED, NARROW_AND_TABLES, {"attn_q": "Q5_1", "": "Q4_0"}):
         ours, expected = (logprobs(file, *EXACT, env={"PLIMSOLL_CPU_ISA": isa}) for file in files(types))
         assert distance(ours, expected) == 0
 
 
 @pytest.mark.parametrize(
-    ("types", "tp"), [(MIXED, 2), ({"attn_q": "Q5_1", "": "Q4_0"}, 1)], ids=["k", "plain"]
+    ("types", "tp"), [(MIXED, 2), ({"attn_q": "Q5_1", "": "Q4_0"}, 1), (NARROW_AND_TABLES, 2)], ids=["k", "plain", "narrow-and-tables"]
 )
 def test_on_the_emulated_gpu(files, types, tp):
     assert_close_on_gpu(*files(types), "--tp", tp)

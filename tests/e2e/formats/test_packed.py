@@ -1,4 +1,4 @@
-"""GPTQ, AWQ, FP8 and compressed-tensors checkpoints give what their unpacked weights give."""
+"""Checkpoints from each quantising tool give what their unpacked weights give."""
 
 import json
 import re
@@ -46,19 +46,23 @@ def checkpoints(model, tmp_path):
 
 def test_these_tests_pack_as_the_formats_own_tools_do():
     recorded = json.loads((reference.VALUES / "packing.json").read_text())
-    assert len(recorded) == len(SCHEMES) - 1
+    schemes = SCHEMES | packing.EXPERT_SCHEMES
+    assert len(recorded) == len(schemes) - 1
     for name, digests in recorded.items():
-        ours = packing.digest(packing.pack(SCHEMES[name], packing.sample(SCHEMES[name])))
+        sample = packing.sample(schemes[name])
+        ours = packing.digest(packing.pack(schemes[name], sample) | {"values": sample.values + 0})
         assert {suffix: ours[suffix] for suffix in digests} == digests, name
 
 
 @pytest.mark.parametrize("flags", [(), ("--tp", 3, "--staging", "48KiB")], ids=["whole", "cut"])
 @pytest.mark.parametrize("name", SCHEMES)
 def test_on_the_cpu(checkpoints, name, flags):
-    assert_same_on_cpu(*checkpoints(name), *flags, nats=REORDERED_NATS * SCHEMES[name].reordered)
+    """A scale that divides is kept as its reciprocal, which moves a weight by its last bit."""
+    is_exact = not SCHEMES[name].reordered and name != "ct-nvfp4"
+    assert_same_on_cpu(*checkpoints(name), *flags, nats=0 if is_exact else REORDERED_NATS)
 
 
-@pytest.mark.parametrize("name", ["gptq-4-act-order", "awq", "fp8-blocks"])
+@pytest.mark.parametrize("name", ["gptq-4-act-order", "awq", "fp8-blocks", "modelopt-nvfp4"])
 def test_with_padded_heads_on_eight_ranks_through_the_group(checkpoints, name):
     flags = ("--tp", 8, "--load-via", "nccl")
     assert_same_on_cpu(
@@ -74,6 +78,8 @@ def test_with_padded_heads_on_eight_ranks_through_the_group(checkpoints, name):
         ("awq", ("--tp", 3, "--staging", "48KiB")),
         ("fp8-blocks", ("--tp", 2)),
         ("ct-4-zeros", ()),
+        ("modelopt-nvfp4", ("--tp", 2)),
+        ("fp8-byte-scales", ()),
     ],
 )
 def test_on_the_emulated_gpu(checkpoints, name, flags):
@@ -145,7 +151,9 @@ def test_one_wrong_code_shows(checkpoints):
     assert distance(logprobs(packed, *EXACT), logprobs(twin, *EXACT)) > 10 * REORDERED_NATS
 
 
-@pytest.mark.parametrize("name", ["gptq-4", "awq", "fp8-blocks", "ct-4"])
+@pytest.mark.parametrize(
+    "name", ["gptq-4", "awq", "fp8-blocks", "ct-4", *list(SCHEMES)[list(SCHEMES).index("auto-round") :]]
+)
 def test_the_config_alone_gives_the_plan(checkpoints, name):
     packed, twin = checkpoints(name)
     exact = run_json("plan", packed)
@@ -157,6 +165,18 @@ def test_the_config_alone_gives_the_plan(checkpoints, name):
 
 def setting(name, value):
     return lambda arrays: arrays.update({f"{DOWN}.{name}": value(arrays[f"{DOWN}.{name}"])})
+
+
+def adding(name):
+    return lambda arrays: arrays.update({f"{DOWN}.{name}": np.ones((), np.float32)})
+
+
+def first_byte(value):
+    def change(array):
+        array.view(np.uint8).flat[0] = value
+        return array
+
+    return change
 
 
 @pytest.mark.parametrize(
@@ -172,11 +192,29 @@ def setting(name, value):
         ("awq", {"version": "gemv"}, "gemv"),
         ("awq", {"quant_method": "bitsandbytes"}, "bitsandbytes"),
         ("ct-4", {"format": "marlin-24"}, "marlin-24"),
+        ("ct-mxfp4", {"format": "mxfp6-pack-quantized"}, "mxfp6-pack-quantized"),
+        ("ct-mxfp4", {"edit": setting("weight_scale", lambda a: a[:, 1:])}, "implies [64, 6]"),
+        ("ct-nvfp4", {"edit": lambda arrays: arrays.pop(f"{DOWN}.weight_global_scale")}, "lacks its"),
+        ("ct-nvfp4", {"edit": setting("weight_global_scale", np.zeros_like)}, "1 zero or negative"),
+        ("modelopt-nvfp4", {"edit": setting("weight_scale", first_byte(0x7F))}, "1 NaN"),
+        ("modelopt-nvfp4", {"edit": setting("weight_scale", first_byte(0x90))}, "1 zero or negative"),
+        ("modelopt-nvfp4", {"quant_algo": "NVFP4_AWQ"}, "NVFP4_AWQ"),
+        ("modelopt-nvfp4", {"group_size": 32}, '"group_size": 32'),
+        ("modelopt-nvfp4", {"quant_algo": "FP8"}, "stored as U8"),
+        ("modelopt-mxfp4", {"edit": setting("weight_scale", first_byte(255))}, "1 NaN"),
+        ("modelopt-mxfp4", {"edit": setting("weight_scale", first_byte(161))}, "1 too large for a scale"),
+        ("modelopt-mxfp4", {"edit": adding("weight_scale_2")}, "weight_scale_2, which the format"),
+        ("fp8-byte-scales", {"scale_fmt": "e5m3"}, "e5m3"),
+        ("fp8-byte-scales", {"store_dtype": "int4"}, "store_dtype"),
+        ("auto-round", {"packing_format": "auto_round:llm_compressor"}, "llm_compressor"),
+        ("auto-round", {"data_type": "mx_fp"}, "mx_fp"),
+        ("auto-round", {"extra_config": {DOWN: {"bits": 2}}}, DOWN),
     ],
 )
 def test_refusals(checkpoints, name, changes, words):
     packed, _ = checkpoints(name, **changes)
-    message = error_of(run("verify", packed, status=2))
+    refusal = run("verify", packed, "--dtype", "bfloat16", status=2)
+    message = error_of(refusal) + refusal.stdout
     assert words in message
     assert str(packed) in message
 
@@ -188,6 +226,12 @@ def test_the_flags_must_suit_the_checkpoint(checkpoints):
     assert "quantised already" in error_of(run("plan", packed, "--quantize", "int8", status=2))
     assert "--quantize" in error_of(run("plan", twin, "--quantization", "awq", status=2))
     assert run_json("plan", twin, "--quantization", "fp8")["quantization"] == "fp8"
+
+
+def test_a_byte_scale_beyond_float16_brings_bfloat16(checkpoints):
+    packed, _ = checkpoints("ct-mxfp4", edit=setting("weight_scale", first_byte(127 + 9)))
+    assert run_json("verify", packed)["dtype"] == "bfloat16"
+    assert "too large for float16" in run("verify", packed, "--dtype", "float16", status=2).stdout
 
 
 def test_verify_finds_a_scale_that_is_not_finite(checkpoints):

@@ -21,7 +21,7 @@ def save(source: Path, folder: Path, arrays: dict[str, np.ndarray], **config) ->
     header, end = {}, 0
     for name, a in arrays.items():
         header[name] = {
-            "dtype": TAGS[a.dtype.name],
+            "dtype": a.dtype.names[0] if a.dtype.names else TAGS[a.dtype.name],
             "shape": a.shape,
             "data_offsets": [end, end := end + a.nbytes],
         }
