@@ -222,6 +222,37 @@ FAULTS = [
         test=PyTest("tests/e2e/api/test_users_text.py::test_no_field_forges_a_system_turn"),
     ),
     Fault(
+        name="qwen-keeps-the-older-pattern",
+        path="coordinator/text/tokenizer/classes.c",
+        sound=".mistaken_pattern = qwen2_pattern,",
+        faulty=".mistaken_pattern = llama3_pattern,",
+        test=PyTest(
+            "tests/coordinator/text/test_tokenizer_folders.py::test_a_folder_means_what_it_does_to_transformers",
+            targets=("text_probe",),
+        ),
+    ),
+    Fault(
+        name="a-messages-images-dropped",
+        path="coordinator/api/conversation.c",
+        sound="!check_no_media(f, message) || ",
+        faulty="",
+        test=PyTest("tests/e2e/api/test_media.py::test_in_a_message"),
+    ),
+    Fault(
+        name="gguf-heads-not-tiled",
+        path="coordinator/checkpoint/gguf/layers.c",
+        sound="p->tiled_heads = a->tiled_heads;",
+        faulty="p->tiled_heads = !a->tiled_heads;",
+        test=PyTest("tests/e2e/formats/test_gguf_meaning.py::test_logprobs[qwen35]"),
+    ),
+    Fault(
+        name="gguf-rates-taken-for-logarithms",
+        path="coordinator/checkpoint/gguf/layers.c",
+        sound="p->direct_rates = true;",
+        faulty="",
+        test=PyTest("tests/e2e/formats/test_gguf_meaning.py::test_logprobs[nemotron_h]"),
+    ),
+    Fault(
         name="stop-inside-a-longer-one-missed",
         path="coordinator/text/stops.c",
         sound="if (!state->match_size) state->match_size = s->states[state->fallback].match_size;",

@@ -51,6 +51,13 @@ def test_quantised_blocks_are_cut_among_ranks(model, tmp_path, name, ranks):
     assert_same_on_cpu(blocks, twin, "--tp", ranks, nats=NATS)
 
 
+def test_gpt_osss_experts_are_the_same_in_either_layout_of_mxfp4(model, tmp_path):
+    folder = model("tiny-gpt-oss", keys={"quantization_config": {"quant_method": "mxfp4"}})
+    converted = make_gguf(folder, tmp_path / "model.gguf", to_type(Type.F32))
+    assert Type.MXFP4 in {tensor.tensor_type for tensor in gguf.GGUFReader(converted).tensors}
+    assert_same_on_cpu(converted, folder, "--tp", 2, nats=NATS)
+
+
 @pytest.mark.parametrize(
     "recipe",
     [cases.QWEN35_MOE, cases.QWEN3_NEXT, cases.NEMOTRON, cases.GEMMA4_MOE, cases.GPT_OSS],
