@@ -68,4 +68,5 @@ def test_gpt_oss_keeps_its_experts_in_mxfp4(tmp_path):
     plan = run_json("plan", tmp_path, "--gpus", "H100-80GB", env={"PLIMSOLL_DEVICE": None})
     in_experts = 36 * 128 * 3 * 2880 * 2880
     stored_bytes = in_experts * 17 // 32 + 2 * (parameters - in_experts)
-    assert stored_bytes <= plan["ranks"][0]["weights_bytes"] <= 1.002 * stored_bytes
+    widened_bytes = 2 * 36 * 128 * 4 * 2880  # the routers and the experts' biases are held in fp32
+    assert 1 <= (plan["ranks"][0]["weights_bytes"] - widened_bytes) / stored_bytes <= 1.002
