@@ -42,6 +42,7 @@ static void make_up_step(const pl_settings *s, const pl_profile_step *step, pl_b
 SKIPPED(embed, pl_embed_args)
 SKIPPED(angles, pl_angles_args)
 SKIPPED(reduce_norm, pl_reduce_norm_args)
+SKIPPED(rescale, pl_rescale_args)
 SKIPPED(qkv, pl_qkv_args)
 SKIPPED(finish_qkv, pl_finish_qkv_args)
 SKIPPED(attend, pl_attend_args)
@@ -76,6 +77,7 @@ static pl_ops only(pl_operation kept, const pl_layout *l) {
     if (kept != PL_EMBED_OPERATION) table.embed = skip_embed;
     if (kept != PL_EMBED_OPERATION) table.angles = skip_angles;
     if (kept != PL_NORM_OPERATION) table.reduce_norm = skip_reduce_norm;
+    if (kept != PL_NORM_OPERATION) table.rescale = skip_rescale;
     if (kept != PL_QKV_OPERATION) table.qkv = skip_qkv;
     if (kept != PL_QKV_OPERATION) table.finish_qkv = skip_finish_qkv;
     if (kept != PL_ATTEND_OPERATION) table.attend = skip_attend;

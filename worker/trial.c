@@ -218,6 +218,8 @@ static void carve_host(trial *t) {
     size_t longest = pl_most_columns(&s->model);
     for (uint32_t i = 0; i < s->model.weight_count; i++) longest = PL_MAX(longest, s->model.weights[i].rows);
     const pl_largest_sizes most = pl_largest_sizes_of(&t->worker.layout.shape);
+    longest =
+        PL_MAX(longest, (size_t)most.experts * PL_MAX(2 * most.expert_width, most.expert_size)); /* biases */
     longest = PL_MAX(pl_padded((uint32_t)longest), PL_MAX(most.qkv_width, most.up_width));
     const pl_batch_size limit = pl_step_limit(s);
     t->worker.blocks.host = pl_take(a, 1, t->worker.layout.host_bytes);

@@ -17,10 +17,16 @@ void reduce_norm_sums_over_ranks(rig *r);
 void the_residual_outgrows_fp16(rig *r);
 void expand_activates(rig *r);
 void project_multiplies(rig *r);
+void project_adds_to_its_output(rig *r);
 
 /* sums.c */
 void sums_hold_through_steps_of_any_size(rig *r);
 void a_nan_from_one_rank_spoils_one_row(rig *r);
+void take_summed_rows(rig *r, pl_reduce_norm_args *args); /* its delta and output, as a step has them */
+
+/* branches.c */
+void two_branches_have_norms_of_their_own(rig *r);
+void rescale_applies_its_gains(rig *r);
 
 /* quantised.c */
 void quantised_matrices_multiply(rig *r);
@@ -32,6 +38,7 @@ void fp8_norms_and_attention_reach_the_next_product(rig *r);
 
 /* experts.c */
 void experts_are_chosen_and_mixed(rig *r);
+void experts_are_routed_in_every_way(rig *r);
 void experts_follow_given_routes(rig *r);
 void the_router_keeps_all_of_its_bits(rig *r);
 void padding_rows_take_no_experts(rig *r); /* a recorded step must have max_spans rows, and not one fewer */

@@ -7,6 +7,8 @@
 #include "common/tensor/recode.h"
 #include "kernels/check/checks.h"
 
+#define LIMIT 0.25F /* of PL_CLAMPED_SWIGLU, which many sums exceed */
+
 typedef struct {
     pl_linear linear;
     float *weights, *bias; /* on the host */
@@ -123,13 +125,33 @@ static void check_projection(rig *r, pl_fp8_scaling scaling) {
     }
 }
 
+static void check_added_projection(rig *r, pl_fp8_scaling scaling) {
+    size_t hidden = r->shape.hidden, cols = r->mlp.width, rows = r->shape.max_rows;
+    const fp8_layer l = draw_layer(r, scaling, r->shape.hidden, r->mlp.width, false);
+    const float *in = draw_inputs(r, rows, cols), *before = draw_inputs(r, rows, hidden);
+    const pl_project_args args = {.in = rig_take_rows(r, cols),
+                                  .matrix = l.linear.matrix,
+                                  .out = rig_take_rows(r, hidden),
+                                  .adds = true};
+    rig_set_rows(r, (void *)args.in, in, rows, cols);
+    rig_set_rows(r, args.out, before, rows, hidden);
+    op->project(r->device, rig_prompt(r, r->shape.max_rows), &args);
+    estimate *wanted = products(r, &l, in, rows, hidden);
+    for (size_t i = 0; i < rows * hidden; i++)
+        wanted[i] = ref_stored(ref_add(wanted[i], (estimate){before[i], 0}), r->activation);
+    rig_expect(r, "the sum", rig_read(r, args.out, r->activation, rows * hidden), wanted, rows, hidden);
+}
+
 static bool is_used(const rig *r, pl_fp8_scaling scaling) {
     return !r->shape.unused_scalings[scaling];
 }
 
 void fp8_products_multiply(rig *r) {
-    for (size_t i = 0; i < PL_COUNT(scalings); i++)
-        if (is_used(r, scalings[i])) check_projection(r, scalings[i]);
+    for (size_t i = 0; i < PL_COUNT(scalings); i++) {
+        if (!is_used(r, scalings[i])) continue;
+        check_projection(r, scalings[i]);
+        check_added_projection(r, scalings[i]);
+    }
 }
 
 static void expect_activations(rig *r, const float *got, const estimate *sums, size_t rows,
@@ -137,10 +159,9 @@ static void expect_activations(rig *r, const float *got, const estimate *sums, s
     size_t count = rows * r->mlp.width;
     estimate *wanted = rig_host(r, count, sizeof *wanted);
     for (size_t i = 0; i < count; i++)
-        wanted[i] =
-            ref_stored(r->mlp.gated ? ref_multiply(ref_activate(activation, sums[2 * i]), sums[2 * i + 1])
-                                    : ref_activate(activation, sums[i]),
-                       r->activation);
+        wanted[i] = ref_stored(r->mlp.gated ? ref_gate(activation, LIMIT, sums[2 * i], sums[2 * i + 1])
+                                            : ref_activate(activation, sums[i]),
+                               r->activation);
     rig_expect(r, "the activation", got, wanted, rows, r->mlp.width);
 }
 
@@ -187,7 +208,8 @@ static void check_mlp(rig *r, pl_fp8_scaling of_up, pl_fp8_scaling of_down, pl_a
                                      .weights = up.linear,
                                      .activation = activation,
                                      .out = between,
-                                     .consumer = consumer_of(&down, way)});
+                                     .consumer = consumer_of(&down, way),
+                                     .limit = LIMIT});
         last = expect_next(r, way, &down, between, project(r, step, &down, between, out), last, rows, hidden);
         if (way != ALONE)
             expect_activations(r, rig_read(r, between, r->activation, (size_t)rows * width), sums, rows,
@@ -197,11 +219,14 @@ static void check_mlp(rig *r, pl_fp8_scaling of_up, pl_fp8_scaling of_down, pl_a
 
 /* The two matrices may be scaled differently. */
 void fp8_activations_reach_the_next_product(rig *r) {
-    for (uint32_t i = 0, turn = rig_below(r, 4); i < 4; i++) {
+    uint32_t kinds = r->mlp.gated ? PL_CLAMPED_SWIGLU + 1 : PL_CLAMPED_SWIGLU;
+    for (uint32_t i = 0; i < 4; i++) {
         pl_fp8_scaling of_up = scalings[i / 2], of_down = scalings[i % 2];
         if (!is_used(r, of_up) || !is_used(r, of_down)) continue;
-        /* A start checks the activation that nearly every model has. */
-        pl_activation activation = r->setting->codings ? PL_SILU : (pl_activation)((turn + i) % 4);
+        /* A start checks the activation that nearly every model has. The last kind is always among the rest.
+         */
+        uint32_t kind = i == 0 ? kinds - 1 : rig_below(r, kinds);
+        pl_activation activation = r->setting->codings ? PL_SILU : (pl_activation)kind;
         check_mlp(r, of_up, of_down, activation, r->shape.max_rows - i % 3);
         if (r->setting->thorough) check_mlp(r, of_up, of_down, activation, PL_FP8_PRODUCT_ROWS + i % 2);
     }
@@ -260,10 +285,31 @@ static void check_attention(rig *r, pl_fp8_scaling scaling, uint32_t rows, bool 
     }
 }
 
+static void check_rescaled(rig *r, pl_fp8_scaling scaling, uint32_t rows) {
+    uint32_t hidden = r->shape.hidden;
+    const fp8_layer next = draw_layer(r, scaling, hidden, hidden, false);
+    pl_rescale_args args = {.in = rig_take_rows(r, hidden),
+                            .gain = rig_copy(r, rig_normal(r, hidden, 1, PL_F32), hidden, sizeof(float)),
+                            .factor = 1,
+                            .out = rig_take_rows(r, hidden)};
+    void *out = rig_take_rows(r, hidden);
+    const float *last = NULL;
+    const pl_batch *step = rig_prompt(r, rows);
+    rig_set_rows(r, (void *)args.in, draw_inputs(r, rows, hidden), rows, hidden);
+    for (int way = 0; way < WAYS; way++) {
+        rig_set_rows(r, args.out, NULL, 0, hidden);
+        args.consumer = consumer_of(&next, way);
+        op->rescale(r->device, step, &args);
+        last =
+            expect_next(r, way, &next, args.out, project(r, step, &next, args.out, out), last, rows, hidden);
+    }
+}
+
 void fp8_norms_and_attention_reach_the_next_product(rig *r) {
     for (size_t i = 0; i < PL_COUNT(scalings); i++) {
         if (!is_used(r, scalings[i])) continue;
         check_attention(r, scalings[i], r->shape.max_rows - 1, true);
         check_attention(r, scalings[i], r->shape.max_spans, false);
+        check_rescaled(r, scalings[i], PL_FP8_PRODUCT_ROWS + 1);
     }
 }

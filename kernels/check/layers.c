@@ -5,6 +5,7 @@
 #include "kernels/check/checks.h"
 
 #define EPSILON 1e-5F
+#define LIMIT 1.25F /* of PL_CLAMPED_SWIGLU, which many sums exceed */
 
 void embed_finds_tokens_and_positions(rig *r) {
     enum { PAGES = 40, POSITIONS = PAGES * PL_PAGE_TOKENS };
@@ -187,23 +188,30 @@ void expand_activates(rig *r) {
     estimate *wanted = rig_host(r, s->max_rows * width, sizeof *wanted);
 
     uint32_t counts[RIG_ROW_COUNTS];
-    size_t count = rig_row_counts(r, counts), turn = rig_below(r, 4);
-    for (size_t n = 0; n < PL_MAX(count, 4); n++) {
+    size_t kinds = r->mlp.gated ? PL_CLAMPED_SWIGLU + 1 : PL_CLAMPED_SWIGLU;
+    size_t count = rig_row_counts(r, counts), turn = rig_below(r, (uint32_t)kinds);
+    for (size_t n = 0; n < PL_MAX(count, kinds); n++) {
         uint32_t rows = counts[n % count];
-        pl_activation activation = (pl_activation)((turn + n) % 4);
+        pl_activation activation = (pl_activation)((turn + n) % kinds);
         bool biased = n % 3 != 1;
+        /* The large row's squares would overflow float16. */
+        bool skips_large = activation == PL_SQUARED_RELU && rows > 1;
+        size_t row_bytes = hidden * pl_dtype_bytes(r->activation);
         rig_set_rows(r, device_in, in, rows, hidden);
+        if (skips_large) op->fill(r->device, (char *)device_in + row_bytes, 0, row_bytes);
         rig_set_rows(r, out, NULL, 0, width);
         op->expand(r->device, rig_prompt(r, rows),
                    &(pl_expand_args){.shape = r->mlp,
                                      .in = device_in,
                                      .weights = {linear.matrix, biased ? linear.bias : NULL},
                                      .activation = activation,
-                                     .out = out});
+                                     .out = out,
+                                     .limit = LIMIT});
         for (size_t i = 0; i < rows * outputs; i++) {
-            estimate x = biased ? ref_add(sums[i], (estimate){bias[i % outputs], 0}) : sums[i];
-            estimate *y = &wanted[r->mlp.gated ? i / 2 : i];
-            *y = r->mlp.gated && i % 2 ? ref_multiply(*y, x) : ref_activate(activation, x);
+            estimate x = skips_large && i / outputs == 1 ? (estimate){0, 0} : sums[i];
+            if (biased) x = ref_add(x, (estimate){bias[i % outputs], 0});
+            if (!r->mlp.gated) wanted[i] = ref_activate(activation, x);
+            if (r->mlp.gated) wanted[i / 2] = i % 2 ? ref_gate(activation, LIMIT, wanted[i / 2], x) : x;
         }
         for (size_t i = 0; i < rows * width; i++) wanted[i] = ref_stored(wanted[i], r->activation);
         rig_expect(r, "out", rig_read(r, out, r->activation, rows * width), wanted, rows, width);
@@ -231,5 +239,28 @@ void project_multiplies(rig *r) {
             rig_expect(r, "out", rig_read(r, out, r->activation, counts[n] * hidden), wanted, counts[n],
                        hidden);
         }
+    }
+}
+
+void project_adds_to_its_output(rig *r) {
+    const pl_shape *s = &r->shape;
+    size_t hidden = s->hidden, cols = r->mlp.width, count = s->max_rows * hidden;
+    const float *in = rig_normal(r, s->max_rows * cols, 1, r->working);
+    const float *weights = rig_normal(r, hidden * cols, 0.1, s->dtype);
+    const float *before = rig_normal(r, count, 1, r->activation);
+    estimate *wanted = products(r, in, weights, hidden, cols);
+    for (size_t i = 0; i < count; i++)
+        wanted[i] = ref_stored(ref_add(wanted[i], (estimate){before[i], 0}), r->activation);
+    const pl_project_args args = {.in = rig_take_rows(r, cols),
+                                  .matrix = rig_matrix(r, weights, s->hidden, r->mlp.width),
+                                  .out = rig_take_rows(r, hidden),
+                                  .adds = true};
+    const uint32_t counts[] = {3, 19, s->max_rows};
+    for (size_t n = 0; n < PL_COUNT(counts); n++) {
+        rig_set_rows(r, (void *)args.in, in, counts[n], cols);
+        rig_set_rows(r, args.out, before, counts[n], hidden);
+        op->project(r->device, rig_prompt(r, counts[n]), &args);
+        rig_expect(r, "out", rig_read(r, args.out, r->activation, counts[n] * hidden), wanted, counts[n],
+                   hidden);
     }
 }

@@ -51,13 +51,24 @@ static double activate(pl_activation activation, double x) {
     case PL_SILU: return x / (1 + exp(-x));
     case PL_GELU_TANH: return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
     case PL_GELU_ERF: return x / 2 * (1 + erf(x / M_SQRT2));
+    case PL_CLAMPED_SWIGLU: return x / (1 + exp(-1.702 * x));
     default: return fmax(x, 0);
     }
 }
 
 estimate ref_activate(pl_activation activation, estimate x) {
     const double steepest = 1.13;
+    const estimate positive = {fmax(x.value, 0), x.slack};
+    if (activation == PL_SQUARED_RELU) return ref_multiply(positive, positive);
     return (estimate){activate(activation, x.value), steepest * x.slack + FUNCTION_ERROR * fabs(x.value)};
+}
+
+estimate ref_gate(pl_activation activation, double limit, estimate gate, estimate up) {
+    if (activation == PL_CLAMPED_SWIGLU) {
+        gate.value = fmin(gate.value, limit);
+        up = ref_add((estimate){fmax(fmin(up.value, limit), -limit), up.slack}, (estimate){1, 0});
+    }
+    return ref_multiply(ref_activate(activation, gate), up);
 }
 
 void ref_rotate(estimate *head, const float *angles, size_t pairs) {

@@ -19,6 +19,7 @@ estimate ref_add(estimate x, estimate y);
 estimate ref_multiply(estimate x, estimate y);
 estimate ref_dot(const float *x, const float *y, size_t count); /* summed in fp32, in any order */
 estimate ref_activate(pl_activation activation, estimate x);
+estimate ref_gate(pl_activation activation, double limit, estimate gate, estimate up);
 void ref_rotate(estimate *head, const float *angles /* [pairs, 2] */, size_t pairs);
 void ref_quantise(estimate *head, size_t size, pl_dtype dtype); /* to 8 bits, with a scale of its own */
 /* E4M3 by its definition: a code's value, and the value nearest to x, with ties going to the even code. */

@@ -27,6 +27,7 @@ enum {
     SUMS = 1 << 24,
     SHARDS = 1 << 25,
     PROMPTS = 1 << 21,
+    ROUTINGS = 1 << 19,
     STATES = 1 << 26,
     EXTREME_STATES = 1 << 27,
     ANY_STATES = 1 << 28,
@@ -75,7 +76,7 @@ static const named_shape shapes[] = {
      .hidden = 16, .vocab = 16, .attention = {HEADS(19, 1, 16)}, .mlp = {{16, true}}},
     {.name = "few_experts", .uses = EXPERTS | ROUTES, .max_rows = 100, .max_spans = 4,
      .hidden = 48, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}}, .experts = {ROUTED(4, 2, 16)}},
-    {.name = "many_experts", .uses = EXPERTS | ROUTES | PADDING, .max_rows = 35, .max_spans = 24,
+    {.name = "many_experts", .uses = EXPERTS | ROUTES | PADDING | ROUTINGS, .max_rows = 35, .max_spans = 24,
      .hidden = 32, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{48, true}}, .experts = {ROUTED(40, 6, 48)}},
     {.name = "coded", .uses = CODES, .max_rows = 67, .max_spans = 4,
      .hidden = 80, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{288, true}}},
@@ -110,9 +111,9 @@ static const named_shape shapes[] = {
      .experts = {ROUTED(20, 5, 16), ROUTED(3, 2, 48)}},
     {.name = "most_experts", .uses = EXPERTS, .max_rows = 18, .max_spans = 4,
      .hidden = 16, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}}, .experts = {ROUTED(499, 10, 16)}},
-    {.name = "wide_router", .uses = EXPERTS, .max_rows = 19, .max_spans = 4,
+    {.name = "wide_router", .uses = EXPERTS | ROUTINGS, .max_rows = 19, .max_spans = 4,
      .hidden = 1040, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}}, .experts = {ROUTED(5, 1, 16)}},
-    {.name = "tall_router", .uses = EXPERTS | ROUTES, .max_rows = 530, .max_spans = 4,
+    {.name = "tall_router", .uses = EXPERTS | ROUTES | ROUTINGS, .max_rows = 530, .max_spans = 4,
      .hidden = 48, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}}, .experts = {ROUTED(18, 2, 16)}},
     {.name = "coded_experts", .uses = CODED_EXPERTS | FP8_EXPERTS, .max_rows = 70, .max_spans = 4,
      .hidden = 160, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}}, .experts = {ROUTED(3, 2, 144)}},
@@ -141,6 +142,12 @@ static const named_shape shapes[] = {
      .max_rows = 300, .max_spans = 6,
      .hidden = 16, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}},
      .recurrent = {RECURRENCE(PL_DELTA_RULE, 12, 4, 128, 128), RECURRENCE(PL_MAMBA_2, 32, 2, 128, 64)}},
+    {.name = "latent_experts", .uses = ROUTINGS, .max_rows = 9, .max_spans = 4,
+     .hidden = 32, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}},
+     .experts = {{.count = 512, .used = 22, .width = 16, .ungated = true, .latent = 16}, ROUTED(6, 2, 0)}},
+    {.name = "ungated_experts", .uses = ROUTINGS | CODED_EXPERTS | FP8_EXPERTS, .max_rows = 35, .max_spans = 4,
+     .hidden = 32, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}},
+     .experts = {{.count = 4, .used = 2, .width = 48, .ungated = true, .latent = 272}}},
 };
 /* clang-format on */
 
@@ -162,14 +169,18 @@ static const struct {
     {CHECK(reduce_norm_sums_over_ranks), LAYERS, true},
     {CHECK(sums_hold_through_steps_of_any_size), SUMS, true},
     {CHECK(a_nan_from_one_rank_spoils_one_row), SUMS, true},
+    {CHECK(two_branches_have_norms_of_their_own), SUMS | LAYERS, true},
+    {CHECK(rescale_applies_its_gains), LAYERS, false},
     {CHECK(the_residual_outgrows_fp16), LAYERS, true},
     {CHECK(expand_activates), LAYERS, true},
     {CHECK(project_multiplies), LAYERS | DEEP, true},
+    {CHECK(project_adds_to_its_output), LAYERS, false},
     {CHECK(quantised_matrices_multiply), CODES, false},
     {CHECK(fp8_products_multiply), FP8, false},
     {CHECK(fp8_activations_reach_the_next_product), FP8, false},
     {CHECK(fp8_norms_and_attention_reach_the_next_product), FP8_ATTENTION, false},
     {CHECK(experts_are_chosen_and_mixed), EXPERTS, false},
+    {CHECK(experts_are_routed_in_every_way), ROUTINGS, false},
     {CHECK(experts_follow_given_routes), ROUTES, false},
     {CHECK(the_router_keeps_all_of_its_bits), ROUTES, false},
     {CHECK(padding_rows_take_no_experts), PADDING, false},
@@ -255,7 +266,7 @@ static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl
     for (size_t i = 0; i < PL_COUNT(named->attention); i++) {
         if (named->attention[i].heads > 0) add_attention(&s, c, named, named->attention[i]);
         if (named->mlp[i].width > 0) pl_shape_add_mlp(&s, named->mlp[i]);
-        if (named->experts[i].width > 0) pl_shape_add_experts(&s, named->experts[i]);
+        if (named->experts[i].count > 0) pl_shape_add_experts(&s, named->experts[i]);
         if (named->recurrent[i].heads > 0) add_recurrent(&s, c, named->recurrent[i]);
     }
     return s;
@@ -273,7 +284,8 @@ static unsigned uses_for_model(const suite_choice *c, const char *shape) {
                  {"tall", LAYERS},
                  {"tall_qkv", QKV},
                  {"states", c->model->recurrent_shapes > 0 ? STATES : 0},
-                 {"few_experts", experts ? EXPERTS : 0},
+                 {"few_experts", experts ? EXPERTS | ROUTINGS : 0},
+                 {"latent_experts", pl_largest_sizes_of(c->model).experts > 128 ? ROUTINGS : 0},
                  {"tall_router", experts ? EXPERTS : 0},
                  {"coded_experts", experts && c->gpu.fp8_products ? FP8_EXPERTS : 0},
                  {"coded", c->coded ? CODES : 0},

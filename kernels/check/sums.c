@@ -15,6 +15,16 @@ typedef struct {
     uint32_t calls;
 } sums;
 
+void take_summed_rows(rig *r, pl_reduce_norm_args *args) {
+    const pl_shape *s = &r->shape;
+    if (pl_sizes_of(s->device)->exchange_bytes(s) > 0) {
+        op->lend(r->device, &args->delta, &args->out);
+    } else {
+        args->delta = rig_take_rows(r, s->hidden);
+        args->out = rig_take_rows(r, s->hidden);
+    }
+}
+
 static sums prepare_sums(rig *r) {
     const pl_shape *s = &r->shape;
     size_t count = (size_t)s->max_rows * s->hidden;
@@ -23,12 +33,7 @@ static sums prepare_sums(rig *r) {
               .deltas = rig_grid(r, s->ranks * count, 15, 0.125F),
               .residual = rig_host(r, count, sizeof(float))};
     t.args = (pl_reduce_norm_args){.residual = rig_take(r, count, sizeof(float)), .epsilon = EPSILON};
-    if (pl_sizes_of(s->device)->exchange_bytes(s) > 0) {
-        op->lend(r->device, &t.args.delta, &t.args.out);
-    } else {
-        t.args.delta = rig_take_rows(r, s->hidden);
-        t.args.out = rig_take_rows(r, s->hidden);
-    }
+    take_summed_rows(r, &t.args);
     return t;
 }
 

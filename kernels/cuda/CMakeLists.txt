@@ -51,6 +51,7 @@ pl_library(pl_cuda
     kernels/norm.cu
     kernels/peer_norm.cu
     kernels/peer_test.cu
+    kernels/rescale.cu
     kernels/ring.cu
     kernels/route.cu
     kernels/sample.cu

@@ -1,4 +1,5 @@
-/* norm.h: the kernels that end a sublayer: the norm, alone or with the sum over the ranks. */
+/* norm.h: the kernels that end a sublayer: the norm, alone or with the sum over the ranks. And the one
+ * that gives a norm its gains afterwards. */
 #pragma once
 
 #include "kernels/cuda/exchange.h"
@@ -6,9 +7,17 @@
 
 PL_BEGIN_C
 
+PL_INLINE bool pl_cuda_writes_norm(const pl_reduce_norm_args *a) {
+    return a->norm.gain || a->unweighted;
+}
+
 /* norm.cu. The delta is already summed over the ranks. */
 void pl_cuda_norm(const pl_cuda_queue *q, uint32_t rows, const pl_reduce_norm_args *a,
                   const pl_cuda_narrowing *narrowing);
+
+/* rescale.cu */
+void pl_cuda_rescale(const pl_cuda_queue *q, uint32_t rows, const pl_rescale_args *a,
+                     const pl_cuda_narrowing *narrowing);
 
 /* What the kernels tell the host, through pinned memory. */
 typedef struct {

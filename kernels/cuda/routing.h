@@ -15,8 +15,8 @@ typedef struct {
     uint32_t count; /* at least as many tiles as any routing needs */
 } pl_cuda_tiling;
 
-/* route.cu: chooses the routes unless they are given, and sorts them by expert into slots and tiles. If the
- * router is reordered, `in` must be in its order. It spoils scratch.work. */
+/* route.cu: chooses the routes unless they are given, and sorts them by expert into slots and tiles. A router
+ * must name its inputs, in its own order if it is reordered. It spoils scratch.work. */
 cudaError_t pl_cuda_load_route(pl_dtype dtype);
 void pl_cuda_route(const pl_cuda_queue *q, const pl_batch *b, const pl_experts_args *a,
                    pl_cuda_tiling tiling);

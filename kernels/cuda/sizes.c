@@ -94,9 +94,10 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
     bool fp8 = s->gpu.fp8_products && s->max_rows > PL_FP8_PRODUCT_ROWS;
     size_t slots = (size_t)s->max_rows * most.experts_used;
     const size_t uses[] = {
-        matrix_bytes(PL_F32, s->max_rows, (uint32_t)pl_round_up(most.experts, PL_MATRIX_UNIT)),
-        pl_mul(slots, matrix_bytes(s->dtype, 1, s->hidden)),
-        matrix_bytes(s->dtype, s->max_rows, fp8 ? PL_MAX(widest, s->hidden) : widest),
+        matrix_bytes(PL_F32, s->max_rows,
+                     (uint32_t)pl_round_up(most.experts, PL_MATRIX_UNIT) + PL_MATRIX_UNIT),
+        pl_mul(slots, matrix_bytes(s->dtype, 1, most.expert_size)),
+        matrix_bytes(s->dtype, s->max_rows, PL_MAX(widest, s->hidden)),
         matrix_bytes(PL_F32, scratch->partials, most.head_stride + 2),
         pl_mul(scratch->sampler_slots * sizeof(float), pl_round_up(s->vocab, 4)),
         matrix_bytes(PL_F32, scratch->score_rows, scratch->score_tokens),
@@ -116,6 +117,7 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
     routing->slot_rows = pl_take(a, slots, sizeof *routing->slot_rows);
     routing->first_slots = pl_take(a, most.experts, sizeof *routing->first_slots);
     routing->tiles = pl_take(a, slots, sizeof *routing->tiles);
+    routing->shared_weights = pl_take(a, most.experts ? s->max_rows : 0, sizeof *routing->shared_weights);
     routing->expanded = pl_take(a, slots, matrix_bytes(s->dtype, 1, most.expert_width));
     if (fp8) routing->narrowed = carve_fp8(a, slots, most.expert_width);
     scratch->reordered =

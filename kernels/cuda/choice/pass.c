@@ -16,6 +16,7 @@
 #include "kernels/cuda/host/choices.h"
 #include "kernels/cuda/host/operations.h"
 #include "kernels/cuda/host/products.h"
+#include "kernels/cuda/norm.h"
 
 #define BFLOAT16_ROUNDOFF 0x1p-8F
 #define FLOAT16_ROUNDOFF 0x1p-11F
@@ -82,7 +83,7 @@ static void reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_norm_ar
     const pl_shape *s = &d->queue.shape;
     pl_reduce_norm_args a = *given;
     expose(&a.consumer);
-    pl_cuda_call call = {.result = activations(d, b, a.out, a.norm.gain ? s->hidden : 0, NULL),
+    pl_cuda_call call = {.result = activations(d, b, a.out, pl_cuda_writes_norm(&a) ? s->hidden : 0, NULL),
                          .overwrites = true,
                          .residual = activations(d, b, a.residual, s->hidden, NULL)};
     call.residual.dtype = PL_F32;
@@ -132,8 +133,8 @@ static void expand(pl_device *d, const pl_batch *b, const pl_expand_args *given)
 }
 
 static void project(pl_device *d, const pl_batch *b, const pl_project_args *a) {
-    pl_cuda_call call = {.result = activations(d, b, a->out, d->queue.shape.hidden, &a->matrix),
-                         .overwrites = true};
+    pl_cuda_call call = {.result = activations(d, b, a->out, a->matrix.rows, &a->matrix),
+                         .overwrites = !a->adds};
     if (!begin(&call, false)) return;
     pl_cuda_op_project(d, b, a);
     end(&call);
@@ -144,7 +145,8 @@ static void experts(pl_device *d, const pl_batch *b, const pl_experts_args *give
     pl_experts_args a = *given;
     a.router = NULL;
     if (pl_cuda_healthy(d)) pl_cuda_draw_routes(&d->queue, b->header.count.rows, &a.shape, a.routes);
-    pl_cuda_call call = {.result = activations(d, b, a.out, d->queue.shape.hidden, &a.up),
+    pl_cuda_call call = {.result =
+                             activations(d, b, a.out, pl_expert_size(&a.shape, d->queue.shape.hidden), &a.up),
                          .overwrites = a.first};
     if (!begin(&call, false)) return;
     pl_cuda_op_experts(d, b, &a);

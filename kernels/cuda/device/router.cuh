@@ -16,7 +16,8 @@ constexpr uint32_t PL_ROUTER_EXPERTS = 16; /* of a warp */
 constexpr uint32_t PL_ROUTER_STEP = 32;    /* the columns that a warp loads at once */
 
 /* Blocks are [tile of rows, tile of experts, split of the columns]. A block's warps are `across` side by
- * side, on experts of their own, and the rest of them share the columns. */
+ * side, on experts of their own, and the rest of them share the columns. The last block may have warps past
+ * the matrix's end, which repeat its last experts and store nothing. */
 struct pl_router_product {
     const void *in;
     pl_matrix matrix;
@@ -115,7 +116,8 @@ struct pl_router_tile {
     __device__ __forceinline__ void multiply(const pl_router_product &p) {
         const pl_matrix &m = p.matrix;
         uint32_t deep = blockDim.x / PL_WARP / p.across, g = pl_lane() / 4, own = pl_lane() % 4 * 8;
-        uint32_t expert = (blockIdx.y * p.across + pl_warp() % p.across) * PL_ROUTER_EXPERTS + g;
+        uint32_t expert = g + min((blockIdx.y * p.across + pl_warp() % p.across) * PL_ROUTER_EXPERTS,
+                                  m.rows - PL_ROUTER_EXPERTS);
         uint32_t first = (blockIdx.z * deep + pl_warp() / p.across) * STEPS * PL_ROUTER_STEP;
         weights w[STEPS];
         auto load_weights = [&] {
@@ -161,11 +163,11 @@ struct pl_router_tile {
 #pragma unroll 1
         for (uint32_t i = threadIdx.x; i < 2 * ROWS * p.across; i += blockDim.x) {
             uint32_t octet = i % 2, r = i / 2 % ROWS, side = i / 2 / ROWS, row = blockIdx.x * ROWS + r;
-            if (row >= p.rows) continue;
+            uint32_t expert = (blockIdx.y * p.across + side) * PL_ROUTER_EXPERTS + 8 * octet;
+            if (row >= p.rows || expert >= p.matrix.rows) continue;
             pl_octet total = {};
             for (uint32_t warp = side; warp < blockDim.x / PL_WARP; warp += p.across)
                 total += pl_load_octet(shared + ((warp * ROWS + r) * PITCH + 8 * octet));
-            uint32_t expert = (blockIdx.y * p.across + side) * PL_ROUTER_EXPERTS + 8 * octet;
             pl_store_octet(p.logits + (((size_t)blockIdx.z * p.rows + row) * p.matrix.rows + expert), total);
         }
     }

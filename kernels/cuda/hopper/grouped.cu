@@ -1,4 +1,5 @@
-/* grouped.cu: the experts' products by wgmma: out[slot] = epilogue(in[row of the slot] * weights[expert]').
+/* grouped.cu: the experts' products by wgmma:
+ *         out[slot] = epilogue(in[row of the slot] * weights[expert]' + bias[expert]).
  * Shapes: as pl_cuda_product has them for experts. Operands are 16-bit, or both E4M3 with fp32 scales.
  * Layout: each multiprocessor has one block, which takes its share of the items. An item is a tile of up to
  *         192 slots by 256 outputs, or by 128 in fp8. One warpgroup gathers its rows and copies its weights,
@@ -54,8 +55,10 @@ struct arguments {
     const uint32_t *slot_rows;
     uint32_t tile_count, row_bytes;
     uint32_t outputs, output_blocks, items;
-    bool gates;
+    const float *bias;
+    bool activates;
     pl_activation activation;
+    float limit;
     void *out;
     uint32_t out_stride;
 };
@@ -151,6 +154,21 @@ __device__ constexpr uint32_t sum_of(uint32_t half, uint32_t block, uint32_t out
     return 16 * block + output / 2 * 4 + 2 * half + output % 2;
 }
 
+/* The sums start as the bias, so that the epilogues need not know of it. */
+template <typename Tile>
+__device__ __forceinline__ void start_sums(const arguments &a, const item &it,
+                                           float (&sums)[Tile::OUTPUTS / 2]) {
+    const uint32_t first = it.first_output + pl_lane() % 4 * 8;
+#pragma unroll
+    for (uint32_t block = 0; block < Tile::OUTPUTS / 32; block++) {
+        pl_octet bias = {};
+        if (a.bias && first + 32 * block < a.outputs)
+            bias = pl_load_octet(a.bias + (it.tile.expert * a.outputs + first) + 32 * block);
+#pragma unroll
+        for (uint32_t i = 0; i < 16; i++) sums[sum_of(i % 2, block, i / 2)] = bias.v[i / 2];
+    }
+}
+
 template <typename Tile>
 __device__ __forceinline__ void add_scaled(const typename Tile::shared &s, uint32_t stage,
                                            const float (&part)[Tile::OUTPUTS / 2],
@@ -219,10 +237,12 @@ __device__ __forceinline__ void for_each_octet(const arguments &a, const item &i
 
 template <typename T, pl_activation ACTIVATION>
 struct store_gated {
+    float limit;
+
     __device__ __forceinline__ void operator()(T *row, uint32_t output, const pl_octet &o) const {
         float gated[4];
 #pragma unroll
-        for (int i = 0; i < 4; i++) gated[i] = pl_activate(ACTIVATION, o.v[2 * i]) * o.v[2 * i + 1];
+        for (int i = 0; i < 4; i++) gated[i] = pl_gate(ACTIVATION, limit, o.v[2 * i], o.v[2 * i + 1]);
         *reinterpret_cast<uint2 *>(row + output / 2) = {pl_pack<T>(gated[0], gated[1]),
                                                         pl_pack<T>(gated[2], gated[3])};
     }
@@ -231,9 +251,17 @@ struct store_gated {
 template <typename T, typename Tile>
 __device__ __forceinline__ void store_item(const arguments &a, const item &it,
                                            const float (&sums)[Tile::OUTPUTS / 2]) {
-    if (!a.gates) {
+    if (!a.activates) {
         for_each_octet<T, Tile>(
             a, it, sums, [](T *row, uint32_t output, const pl_octet &o) { pl_store_octet(row + output, o); });
+    } else if (a.activation == PL_SQUARED_RELU) {
+        for_each_octet<T, Tile>(a, it, sums, [](T *row, uint32_t output, pl_octet o) {
+#pragma unroll
+            for (float &x : o.v) x = pl_activate(PL_SQUARED_RELU, x);
+            pl_store_octet(row + output, o);
+        });
+    } else if (a.activation == PL_CLAMPED_SWIGLU) {
+        for_each_octet<T, Tile>(a, it, sums, store_gated<T, PL_CLAMPED_SWIGLU>{a.limit});
     } else if (a.activation == PL_SILU) {
         for_each_octet<T, Tile>(a, it, sums, store_gated<T, PL_SILU>{});
     } else {
@@ -263,11 +291,11 @@ __global__ void __launch_bounds__(THREADS, 1) wgmma_experts_kernel(arguments a) 
 
     pl_raise_registers<Tile::CONSUMER_REGISTERS>();
     for (uint32_t index = blockIdx.x; index < a.items; index += gridDim.x) {
-        const uint32_t slots = __shfl_sync(PL_ALL_LANES, item_at<Tile>(a, index).tile.slots, 0);
+        const item it = item_at<Tile>(a, index);
+        const uint32_t slots = __shfl_sync(PL_ALL_LANES, it.tile.slots, 0);
         if (slots > (group - 1) * PL_WGMMA_ROWS) {
             float sums[Tile::OUTPUTS / 2];
-#pragma unroll
-            for (float &sum : sums) sum = 0;
+            start_sums<Tile>(a, it, sums);
             multiply_item<E, Tile>(a, group - 1, s, at, sums);
             store_item<T, Tile>(a, item_at<Tile>(a, index), sums); /* again, to spare the loop's registers */
         } else if (slots > 0) {
@@ -320,8 +348,10 @@ void pl_hopper_product(const pl_cuda_queue *q, const pl_cuda_product *p) {
     a.outputs = p->outputs;
     a.output_blocks = pl_cover(p->outputs, fp8 ? tiling<__nv_fp8_e4m3>::OUTPUTS : tiling<__half>::OUTPUTS);
     a.items = pl_cover(p->tile_count, BAND) * BAND * a.output_blocks;
-    a.gates = p->epilogue == PL_CUDA_GATE;
+    a.bias = p->bias;
+    a.activates = p->epilogue != PL_CUDA_STORE;
     a.activation = p->activation;
+    a.limit = p->limit;
     a.out = p->out;
     a.out_stride = p->out_stride;
     const pl_hopper_kernel<arguments> kernel = kernel_for(q->shape.dtype, fp8);

@@ -21,8 +21,10 @@ cudaError_t pl_hopper_prepare_attention(pl_dtype dtype, uint32_t head_stride);
 
 /* It takes grouped products of dense weights, and of fp8 weights by fp8 inputs. */
 static inline bool pl_hopper_takes_product(const pl_cuda_product *p) {
-    bool gates = p->epilogue == PL_CUDA_GATE && (p->activation == PL_SILU || p->activation == PL_GELU_TANH);
-    return p->tiles && !p->bias && (gates || p->epilogue == PL_CUDA_STORE) &&
+    bool gates = p->epilogue == PL_CUDA_GATE && (p->activation == PL_SILU || p->activation == PL_GELU_TANH ||
+                                                 p->activation == PL_CLAMPED_SWIGLU);
+    bool squares = p->epilogue == PL_CUDA_ACTIVATE && p->activation == PL_SQUARED_RELU;
+    return p->tiles && (gates || squares || p->epilogue == PL_CUDA_STORE) &&
            (p->weights.coding.bits == 0 || p->fp8_in.codes);
 }
 

@@ -45,15 +45,19 @@ static pl_cuda_tiling tiling_of(const pl_experts_shape *s, uint32_t rows, uint32
 static grouped_products products_of(pl_device *d, const pl_experts_args *a, uint32_t rows) {
     const pl_cuda_queue *q = &d->queue;
     const pl_cuda_routing *routing = &q->scratch.routing;
-    grouped_products p = {.up = pl_cuda_product_of(a->in, 0, &(pl_linear){.matrix = a->up}, PL_CUDA_GATE,
-                                                   routing->expanded, a->shape.width),
-                          .down = pl_cuda_product_of(routing->expanded, 0, &(pl_linear){.matrix = a->down},
-                                                     PL_CUDA_STORE, q->scratch.work, q->shape.hidden)};
+    const pl_linear up = {.matrix = a->up, .bias = (float *)a->up_bias};
+    const pl_linear down = {.matrix = a->down, .bias = (float *)a->down_bias};
+    grouped_products p = {
+        .up = pl_cuda_product_of(a->in, 0, &up, a->shape.ungated ? PL_CUDA_ACTIVATE : PL_CUDA_GATE,
+                                 routing->expanded, a->shape.width),
+        .down = pl_cuda_product_of(routing->expanded, 0, &down, PL_CUDA_STORE, q->scratch.work,
+                                   pl_expert_size(&a->shape, q->shape.hidden))};
     p.up.outputs /= a->shape.count;
     p.down.outputs /= a->shape.count;
     p.up.tiles = p.down.tiles = routing->tiles;
     p.up.slot_rows = routing->slot_rows;
     p.up.activation = a->activation;
+    p.up.limit = a->limit;
 
     p.up.fp8_in = pl_cuda_narrowed_inputs(d, a->in, &a->up, rows);
     const pl_cuda_narrowing wanted = pl_cuda_narrowing_for(q, &(pl_consumer){.matrix = &a->down}, rows);
@@ -78,11 +82,17 @@ static pl_cuda_candidate choose(pl_device *d, const pl_experts_args *a, uint32_t
 }
 
 static void route(const pl_cuda_queue *q, const pl_batch *b, pl_experts_args a, pl_cuda_tiling tiling) {
+    pl_router router;
     if (a.router) {
-        pl_cuda_product logits = {
-            .in = a.in, .weights = a.router->matrix, .rows = b->header.count.rows, .depth = q->shape.hidden};
+        router = *a.router;
+        PL_ASSERT(router.routing.groups <= PL_CUDA_MAX_GROUPS);
+        pl_cuda_product logits = {.in = router.in ? router.in : a.in,
+                                  .weights = router.matrix,
+                                  .rows = b->header.count.rows,
+                                  .depth = router.matrix.cols};
         pl_cuda_reorder_inputs(q, &logits);
-        a.in = logits.in;
+        router.in = logits.in;
+        a.router = &router;
     }
     pl_cuda_route(q, b, &a, tiling);
 }
@@ -94,10 +104,9 @@ static void multiply(const pl_cuda_queue *q, pl_cuda_product *p, pl_cuda_tiling 
     (cutlass ? pl_hopper_product : pl_cuda_own_product)(q, p);
 }
 
-void pl_cuda_op_experts(pl_device *d, const pl_batch *b, const pl_experts_args *a) {
+static void route_and_multiply(pl_device *d, const pl_batch *b, const pl_experts_args *a) {
     const pl_cuda_queue *q = &d->queue;
     uint32_t rows = b->header.count.rows;
-    if (!pl_cuda_has_work(d, rows)) return;
     grouped_products p = products_of(d, a, rows);
     bool cutlass = choose(d, a, rows, &p) == PL_CUDA_CUTLASS_EXPERTS;
     const pl_cuda_tiling tiling =
@@ -109,6 +118,17 @@ void pl_cuda_op_experts(pl_device *d, const pl_batch *b, const pl_experts_args *
     if (p.down.fp8_in.codes)
         pl_cuda_narrow(q, p.down.in, rows * a->shape.used, a->shape.width, &p.down.fp8_in);
     multiply(q, &p.down, tiling, cutlass);
-    pl_cuda_mix(q, rows, a);
+}
+
+/* A rank with none of the experts' columns routes only for the shared expert's weight. */
+void pl_cuda_op_experts(pl_device *d, const pl_batch *b, const pl_experts_args *a) {
+    uint32_t rows = b->header.count.rows;
+    if (!pl_cuda_has_work(d, rows)) return;
+    if (a->shape.width > 0) {
+        route_and_multiply(d, b, a);
+    } else {
+        route(&d->queue, b, *a, tiling_of(&a->shape, rows, PL_RING_MANY_ROWS));
+    }
+    pl_cuda_mix(&d->queue, rows, a);
     pl_cuda_check_launches(&d->failure);
 }

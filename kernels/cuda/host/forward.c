@@ -20,6 +20,7 @@ void pl_cuda_op_expand(pl_device *d, const pl_batch *b, const pl_expand_args *a)
         pl_cuda_product_of(a->in, b->header.count.rows, &a->weights,
                            a->shape.gated ? PL_CUDA_GATE : PL_CUDA_ACTIVATE, a->out, a->shape.width);
     p.activation = a->activation;
+    p.limit = a->limit;
     p.consumer = a->consumer;
     pl_cuda_multiply(d, &p, d->queue.shape.max_rows);
 }
@@ -29,10 +30,11 @@ void pl_cuda_op_project(pl_device *d, const pl_batch *b, const pl_project_args *
     uint32_t rows = b->header.count.rows;
     if (!pl_cuda_has_work(d, rows)) return;
     if (a->matrix.cols == 0) {
-        pl_cuda_op_fill(d, a->out, 0, pl_cuda_sizes.matrix_bytes(s->dtype, rows, a->matrix.rows));
+        if (!a->adds)
+            pl_cuda_op_fill(d, a->out, 0, pl_cuda_sizes.matrix_bytes(s->dtype, rows, a->matrix.rows));
         return;
     }
     pl_cuda_product p = pl_cuda_product_of(a->in, rows, &(pl_linear){a->matrix, (float *)a->bias},
-                                           PL_CUDA_STORE, a->out, a->matrix.rows);
+                                           a->adds ? PL_CUDA_ADD : PL_CUDA_STORE, a->out, a->matrix.rows);
     pl_cuda_multiply(d, &p, s->max_rows);
 }

@@ -23,6 +23,7 @@ void pl_cuda_op_project(pl_device *d, const pl_batch *b, const pl_project_args *
 
 /* reduce.c */
 void pl_cuda_op_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_norm_args *a);
+void pl_cuda_op_rescale(pl_device *d, const pl_batch *b, const pl_rescale_args *a);
 
 /* hopper.c: sets d->hopper. False if the device has failed. */
 bool pl_cuda_load_hopper(pl_device *d);

@@ -44,20 +44,21 @@ static bool gather(pl_device *d, uint32_t share) {
     return pl_cuda_comm_all_gather(&d->comm, d->shared_rows.normed, rows_bytes(d, share), &d->failure);
 }
 
-/* Each rank keeps the residual of its own rows alone. A product that wants fp8 rounds the gathered rows
- * itself. */
+/* Each rank keeps the residual of its own rows alone, and so too a first branch's output. A product that
+ * wants fp8 rounds the gathered rows itself. */
 static void scatter_norm_and_gather(pl_device *d, uint32_t rows, const pl_reduce_norm_args *a) {
-    PL_ASSERT(!a->norm.gain || a->out == d->shared_rows.normed);
+    PL_ASSERT(!pl_cuda_writes_norm(a) || a->out == d->shared_rows.normed);
     uint32_t share = share_of(d, rows), first = d->comm.rank * share;
     if (!scatter(d, share)) return;
     if (first < rows) {
         pl_reduce_norm_args own = *a;
         own.delta = (char *)a->delta + rows_bytes(d, first);
         own.residual = a->residual + (size_t)first * d->queue.shape.hidden;
+        if (a->branch.gain) own.branch.held += (size_t)first * d->queue.shape.hidden;
         own.out = (char *)d->shared_rows.normed + rows_bytes(d, first);
         pl_cuda_norm(&d->queue, PL_MIN(share, rows - first), &own, &(pl_cuda_narrowing){0});
     }
-    if (pl_cuda_check_launches(&d->failure) && a->norm.gain) gather(d, share);
+    if (pl_cuda_check_launches(&d->failure) && pl_cuda_writes_norm(a)) gather(d, share);
 }
 
 static void sum_and_norm(pl_device *d, uint32_t rows, const pl_reduce_norm_args *a, pl_cuda_candidate way) {
@@ -90,12 +91,23 @@ static pl_cuda_candidate choose_way(pl_device *d, uint32_t rows, const pl_reduce
 void pl_cuda_op_reduce_norm(pl_device *d, const pl_batch *b, const pl_reduce_norm_args *a) {
     uint32_t rows = b->header.count.rows;
     if (!pl_cuda_has_work(d, rows)) return;
+    /* A layer norm after two branches would take more than PL_CUDA_ROW_TOTALS. */
+    PL_ASSERT(!a->branch.gain || (a->post_gain && a->kind == PL_RMS_NORM));
     pl_cuda_candidate way = choose_way(d, rows, a);
     if (way == PL_CUDA_SCATTERED_NORM) {
         scatter_norm_and_gather(d, rows, a);
     } else {
         sum_and_norm(d, rows, a, way);
     }
+}
+
+void pl_cuda_op_rescale(pl_device *d, const pl_batch *b, const pl_rescale_args *a) {
+    uint32_t rows = b->header.count.rows;
+    if (!pl_cuda_has_work(d, rows)) return;
+    const pl_cuda_narrowing narrowing = pl_cuda_narrowing_for(&d->queue, &a->consumer, rows);
+    pl_cuda_rescale(&d->queue, rows, a, &narrowing);
+    pl_cuda_note_narrowed(d, &a->consumer, a->out, &narrowing);
+    pl_cuda_check_launches(&d->failure);
 }
 
 static void warm(pl_device *d, pl_cuda_candidate way) {

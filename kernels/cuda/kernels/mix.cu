@@ -1,4 +1,5 @@
-/* mix.cu: out += the sum over a row's routes of weight * the result in that route's slot.
+/* mix.cu: out += the sum over a row's routes of weight * the result in that route's slot. If the router gates
+ * a shared expert, whose result is in `out`, that is first multiplied by its own weight.
  * Shapes: results [slots, H]; out [R, H]. Summed in fp32.
  * Layout: a thread for eight columns of a row. It asks for eight routes' results before it uses any.
  * Bytes:  2 read for each element of a slot, and 2 written for each of `out`. A padding row reads none.
@@ -14,6 +15,7 @@ constexpr uint32_t THREADS = 128, IN_FLIGHT = 8;
 struct mixture {
     const pl_routed_expert *routes;
     const uint32_t *route_slots;
+    const float *shared_weights; /* or NULL */
     const void *results;
     void *out;
     uint32_t hidden, used;
@@ -31,7 +33,9 @@ __global__ void __launch_bounds__(THREADS, 6) mix_kernel(mixture m) {
     const uint32_t *route_slots = m.route_slots + (size_t)blockIdx.x * m.used;
     const T *results = static_cast<const T *>(m.results) + col;
     T *out = static_cast<T *>(m.out) + ((size_t)blockIdx.x * m.hidden + col);
-    pl_octet sum = m.first ? pl_octet{} : pl_load_octet(static_cast<const T *>(out));
+    const uint4 before = m.first ? uint4{} : *reinterpret_cast<const uint4 *>(out);
+    const float shared_weight = m.shared_weights ? m.shared_weights[blockIdx.x] : 1.0F;
+    pl_octet sum = {};
 #pragma unroll 1
     for (uint32_t first = 0; first < m.used; first += IN_FLIGHT) {
         uint32_t slots[IN_FLIGHT];
@@ -53,6 +57,9 @@ __global__ void __launch_bounds__(THREADS, 6) mix_kernel(mixture m) {
             for (uint32_t i = 0; i < 8; i++) sum.v[i] += weights[n] * result.v[i];
         }
     }
+    const pl_octet shared = pl_unpack_octet<T>(before);
+#pragma unroll
+    for (uint32_t i = 0; i < 8; i++) sum.v[i] += shared_weight * shared.v[i];
     pl_store_octet(out, sum);
 }
 
@@ -69,8 +76,10 @@ void pl_cuda_mix(const pl_cuda_queue *q, uint32_t rows, const pl_experts_args *a
     m.route_slots = q->scratch.routing.route_slots;
     m.results = q->scratch.work;
     m.out = a->out;
-    m.hidden = q->shape.hidden;
-    m.used = a->shape.used;
+    m.hidden = pl_expert_size(&a->shape, q->shape.hidden);
+    m.used = a->shape.width > 0 ? a->shape.used : 0;
+    if (a->router && a->router->gates_shared && !a->first)
+        m.shared_weights = q->scratch.routing.shared_weights;
     m.first = a->first;
     uint32_t threads = pl_threads_for(m.hidden / 8, THREADS);
     pl_launch_early(q->early, PL_FOR_DTYPE(q->shape.dtype, mix_kernel),

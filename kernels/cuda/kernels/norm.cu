@@ -1,5 +1,6 @@
 /* norm.cu: residual += scale * delta + bias;
  *         out = (residual - mean) * gain / sqrt(variance + epsilon) + shift. An RMS norm has no mean.
+ *         What is added may first pass one or two norms of its own, as pl_reduce_norm_args says.
  * Shapes: delta, out [R, H] in the model's type; residual [R, H] and the vectors [H] in fp32.
  * Layout: a block for each row, which stays in registers.
  * Bytes:  reads 6RH and writes 6RH, or 5RH if the output is rounded to fp8 instead.

@@ -1,6 +1,7 @@
 /* route.cu: from a step's rows to the tiles of the experts' grouped products: the router's product, each
  * row's choice, and a counting sort of the routes by expert.
- * Shapes: in [R, H]; router [E, H], fp32 or quantised; routes [R, U].
+ * Shapes: in [R, H]; router [E, H], fp32 or quantised, with 16 more rows if it gates a shared expert;
+ *         routes [R, U].
  * Layout: up to 512 rows, one launch in which no block waits. Blocks multiply 16 rows by 16 experts. The last
  *         to end for its rows chooses and counts their routes, and the last of those lays out the tiles and
  *         gives every route its slot. With more rows, the product and the slots have launches of their own.
@@ -31,7 +32,7 @@ template <typename T>
 using tall_tile = pl_router_tile<T, TALL_ROWS, 1>;
 
 struct sorting {
-    pl_experts_shape shape;
+    pl_choice_rule rule;
     uint32_t rows;
     const pl_row *places; /* tell which rows are padding */
     pl_routed_expert *routes;
@@ -40,8 +41,7 @@ struct sorting {
 
     const float *logits; /* [splits, rows, logit_stride]; NULL if the routes are given */
     uint32_t splits, logit_stride;
-    bool renormalises;
-    float epsilon;
+    bool gates_shared;
 
     /* These are 0 before and after. */
     uint32_t *totals;     /* [experts]: the slots that blocks have taken so far */
@@ -61,17 +61,27 @@ struct board {
 };
 static_assert(sizeof(board) <= WARPS * short_tile<__half>::WARP_BYTES, "it takes the place of the sums");
 
+__device__ __forceinline__ pl_split_logits logits_of(const sorting &s, uint32_t row) {
+    return {s.logits + (size_t)row * s.logit_stride, (size_t)s.rows * s.logit_stride, s.splits};
+}
+
+/* The last warp does it, since with few rows that one has nothing to choose. */
+__device__ __forceinline__ void weigh_shared_expert(const sorting &s, uint32_t first_row, uint32_t rows) {
+    uint32_t r = blockDim.x - 1 - threadIdx.x;
+    if (!s.gates_shared || r >= rows) return;
+    float logit = logits_of(s, first_row + r).load(s.logit_stride - PL_MATRIX_UNIT, true).x;
+    s.to.shared_weights[first_row + r] = __fdividef(1.0F, 1.0F + expf(-logit));
+}
+
 /* Warp-wide. Lane n gets the expert of the row's route n. */
 __device__ __forceinline__ uint32_t route_row(const sorting &s, uint32_t row) {
-    bool routed = pl_lane() < s.shape.used;
-    pl_routed_expert *route = s.routes + ((size_t)row * s.shape.used + (routed ? pl_lane() : 0));
+    bool routed = pl_lane() < s.rule.used;
+    pl_routed_expert *route = s.routes + ((size_t)row * s.rule.used + (routed ? pl_lane() : 0));
     if (!s.logits) return route->expert;
-    const pl_split_logits logits = {s.logits + (size_t)row * s.logit_stride, (size_t)s.rows * s.logit_stride,
-                                    s.splits};
     pl_routed_expert chosen =
-        s.shape.count <= pl_ranking<4>::EXPERTS
-            ? pl_choose_experts<4>(logits, s.shape, s.renormalises, s.epsilon)
-            : pl_choose_experts<PL_CUDA_MAX_EXPERTS / PL_WARP>(logits, s.shape, s.renormalises, s.epsilon);
+        s.rule.count <= pl_ranking<4>::EXPERTS
+            ? pl_ranking<4>::choose(logits_of(s, row), s.rule)
+            : pl_ranking<PL_CUDA_MAX_EXPERTS / PL_WARP>::choose(logits_of(s, row), s.rule);
     if (routed) *route = chosen;
     return chosen.expert;
 }
@@ -79,9 +89,10 @@ __device__ __forceinline__ uint32_t route_row(const sorting &s, uint32_t row) {
 /* Block-wide. Gives each route of the block's rows a turn, in route_slots. It counts in shared memory first,
  * so that the totals take one addition for each of the block's experts. */
 __device__ __forceinline__ void take_turns(const sorting &s, board &b) {
-    uint32_t first_row = blockIdx.x * ROWS, rows = min(s.rows - first_row, ROWS), used = s.shape.used;
-    for (uint32_t e = threadIdx.x; e < s.shape.count; e += blockDim.x) b.counts[e] = 0;
+    uint32_t first_row = blockIdx.x * ROWS, rows = min(s.rows - first_row, ROWS), used = s.rule.used;
+    for (uint32_t e = threadIdx.x; e < s.rule.count; e += blockDim.x) b.counts[e] = 0;
     __syncthreads();
+    weigh_shared_expert(s, first_row, rows);
 #pragma unroll 1
     for (uint32_t r = pl_warp(); r < rows; r += blockDim.x / PL_WARP) {
         uint32_t page = s.places[first_row + r].page; /* arrives with the logits, and not before them */
@@ -93,7 +104,7 @@ __device__ __forceinline__ void take_turns(const sorting &s, board &b) {
     __syncthreads();
     bool shared = gridDim.x > 1;
     if (shared) {
-        for (uint32_t e = threadIdx.x; e < s.shape.count; e += blockDim.x)
+        for (uint32_t e = threadIdx.x; e < s.rule.count; e += blockDim.x)
             if (b.counts[e] > 0) b.counts[e] = atomicAdd(&s.totals[e], b.counts[e]);
         __syncthreads();
     }
@@ -129,11 +140,11 @@ __device__ __forceinline__ void lay_out_tiles(const sorting &s, board &b) {
     uint32_t tile_rows = s.tiling.rows;
     uint64_t total = 0;
 #pragma unroll 1
-    for (uint32_t first = 0; first < s.shape.count; first += blockDim.x) {
-        uint32_t expert = first + threadIdx.x, count = expert < s.shape.count ? b.counts[expert] : 0;
+    for (uint32_t first = 0; first < s.rule.count; first += blockDim.x) {
+        uint32_t expert = first + threadIdx.x, count = expert < s.rule.count ? b.counts[expert] : 0;
         uint64_t before = sum_before((uint64_t)pl_cover(count, tile_rows) << 32 | count, total, b);
         uint32_t first_slot = (uint32_t)before, tile = (uint32_t)(before >> 32);
-        if (expert < s.shape.count) b.counts[expert] = s.to.first_slots[expert] = first_slot;
+        if (expert < s.rule.count) b.counts[expert] = s.to.first_slots[expert] = first_slot;
 #pragma unroll 1
         for (uint32_t done = 0; done < count; done += tile_rows)
             s.to.tiles[tile++] = {expert, first_slot + done, min(count - done, tile_rows)};
@@ -150,7 +161,7 @@ __device__ __forceinline__ void give_slots(const sorting &s, const uint32_t *fir
 #pragma unroll
     for (uint32_t n = 0; n < PLACED; n++) {
         uint32_t route = first + n * blockDim.x + threadIdx.x;
-        turns[n] = route < s.rows * s.shape.used ? __ldcg(s.to.route_slots + route) : PL_CUDA_NO_SLOT;
+        turns[n] = route < s.rows * s.rule.used ? __ldcg(s.to.route_slots + route) : PL_CUDA_NO_SLOT;
     }
     uint32_t slots[PLACED];
 #pragma unroll
@@ -161,7 +172,7 @@ __device__ __forceinline__ void give_slots(const sorting &s, const uint32_t *fir
         uint32_t route = first + n * blockDim.x + threadIdx.x;
         if (slots[n] == PL_CUDA_NO_SLOT) continue;
         s.to.route_slots[route] = slots[n];
-        s.to.slot_rows[slots[n]] = route / s.shape.used;
+        s.to.slot_rows[slots[n]] = route / s.rule.used;
     }
 }
 
@@ -172,13 +183,13 @@ __device__ __forceinline__ void sort(const sorting &s) {
     if (gridDim.x > 1) {
         if (!pl_arrives_last(s.counted, gridDim.x)) return;
         /* The thread that writes an expert's count here is the one that reads it next. */
-        for (uint32_t e = threadIdx.x; e < s.shape.count; e += blockDim.x)
+        for (uint32_t e = threadIdx.x; e < s.rule.count; e += blockDim.x)
             b.counts[e] = atomicExch(&s.totals[e], 0U);
     }
     lay_out_tiles(s, b);
     if (s.rows > PL_CUDA_ROUTED_AT_ONCE) return;
 #pragma unroll 1
-    for (uint32_t first = 0; first < s.rows * s.shape.used; first += PLACED * blockDim.x)
+    for (uint32_t first = 0; first < s.rows * s.rule.used; first += PLACED * blockDim.x)
         give_slots(s, b.counts, first);
 }
 
@@ -211,7 +222,8 @@ __global__ void __launch_bounds__(THREADS) slots_kernel(sorting s) {
 sorting sorting_of(const pl_cuda_queue *q, const pl_batch *b, const pl_experts_args *a,
                    pl_cuda_tiling tiling) {
     sorting s = {};
-    s.shape = a->shape;
+    s.rule.count = a->shape.count;
+    s.rule.used = a->shape.used;
     s.rows = b->header.count.rows;
     s.places = b->rows[PL_MAIN_POOL];
     s.routes = a->routes;
@@ -224,20 +236,23 @@ sorting sorting_of(const pl_cuda_queue *q, const pl_batch *b, const pl_experts_a
     s.logits = static_cast<const float *>(q->scratch.work);
     s.splits = 1;
     s.logit_stride = a->router->matrix.rows;
-    s.renormalises = a->router->routing.renormalises;
-    s.epsilon = a->router->routing.epsilon;
+    s.gates_shared = a->router->gates_shared;
+    s.rule.routing = a->router->routing;
+    s.rule.group_size = s.rule.count / PL_MAX(s.rule.routing.groups, 1U);
+    s.rule.bias = a->router->bias;
+    s.rule.choice_biases = a->router->choice_biases;
+    s.rule.expert_scales = a->router->expert_scales;
     return s;
 }
 
 /* Warps that are side by side read the same rows, which then come from L1. So as many are as leave each
- * multiprocessor a block. */
+ * multiprocessor a block, and the blocks then share the tiles of experts evenly. */
 template <typename T>
 void launch_router(const pl_cuda_queue *q, pl_router_product p) {
-    dim3 grid(pl_cover(p.rows, TALL_ROWS), p.matrix.rows / PL_ROUTER_EXPERTS);
-    while (p.across < WARPS && grid.y % 2 == 0 && grid.x * grid.y / 2 >= q->multiprocessors) {
-        p.across *= 2;
-        grid.y /= 2;
-    }
+    uint32_t tiles = p.matrix.rows / PL_ROUTER_EXPERTS, row_tiles = pl_cover(p.rows, TALL_ROWS), most = 1;
+    while (most < WARPS && row_tiles * pl_cover(tiles, 2 * most) >= q->multiprocessors) most *= 2;
+    const dim3 grid(row_tiles, pl_cover(tiles, most));
+    p.across = pl_cover(tiles, grid.y);
     uint32_t warps = p.across * PL_MIN(WARPS / p.across, pl_cover(p.matrix.cols, PL_ROUTER_STEP));
     pl_launch_early(q->early, router_kernel<T>, grid, warps * PL_WARP, warps * tall_tile<T>::WARP_BYTES,
                     q->stream, p);
@@ -252,7 +267,7 @@ void launch_at_once(const pl_cuda_queue *q, const pl_router_product &p, sorting 
     size_t room = q->scratch.work_bytes / (sizeof(float) * p.rows * p.matrix.rows);
     uint32_t splits = PL_MIN(pl_cover(trips, WARPS), q->multiprocessors / (grid.x * grid.y));
     grid.z = s.splits = PL_MAX(PL_MIN(splits, (uint32_t)PL_MIN(room, PL_MAX_LOGIT_SPLITS)), 1U);
-    uint32_t threads = pl_threads_for(PL_MAX(PL_WARP * PL_MAX(trips, p.rows), s.shape.count), THREADS);
+    uint32_t threads = pl_threads_for(PL_MAX(PL_WARP * PL_MAX(trips, p.rows), s.rule.count), THREADS);
     pl_launch_early(q->early, route_kernel<T>, grid, threads, WARPS * short_tile<T>::WARP_BYTES, q->stream, p,
                     s);
 }
@@ -274,13 +289,13 @@ void pl_cuda_route(const pl_cuda_queue *q, const pl_batch *b, const pl_experts_a
     const sorting s = sorting_of(q, b, a, tiling);
     bool few = s.rows <= PL_CUDA_ROUTED_AT_ONCE;
     if (a->router) {
-        const pl_router_product p = {a->in, a->router->matrix, static_cast<float *>(q->scratch.work), s.rows,
-                                     1};
+        const pl_router_product p = {a->router->in, a->router->matrix, static_cast<float *>(q->scratch.work),
+                                     s.rows, 1};
         if (few) return PL_FOR_DTYPE(q->shape.dtype, launch_at_once)(q, p, s);
         PL_FOR_DTYPE(q->shape.dtype, launch_router)(q, p);
     }
     pl_launch_early(q->early, sort_kernel, pl_cover(s.rows, ROWS), THREADS, sizeof(board), q->stream, s);
     if (!few)
-        pl_launch_early(q->early, slots_kernel, pl_cover(s.rows * s.shape.used, PLACED * THREADS), THREADS, 0,
+        pl_launch_early(q->early, slots_kernel, pl_cover(s.rows * s.rule.used, PLACED * THREADS), THREADS, 0,
                         q->stream, s);
 }
