@@ -78,6 +78,7 @@ static pl_device *open_device(const pl_device_config *config, pl_device_info *in
     *d = (pl_device){.shape = config->shape,
                      .simd = isa->simd,
                      .integers = isa->integers,
+                     .prefetches_to_l1 = pl_isa_prefetches_to_l1(),
                      .pool = pl_thread_pool_open(config->shape.threads, config->host_cpus, st),
                      .patience_ns = config->patience_ns};
     if (!d->pool) {

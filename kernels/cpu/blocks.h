@@ -12,6 +12,7 @@ typedef struct {
     float *sums; /* [rows, sums_stride], at the start of the thread's scratch memory */
     uint32_t sums_stride;
     uintptr_t next; /* the first of the panels that the thread takes next, for prefetching */
+    bool to_l1;     /* they are prefetched that far */
 } pl_block;
 
 /* Hands some of the block's rows, counted from its first, to the epilogue. */

@@ -15,6 +15,7 @@ struct pl_device {
     pl_shape shape;
     const pl_simd *simd;
     const pl_integers *integers;
+    bool prefetches_to_l1;
     pl_thread_pool *pool;
     pl_cpu_comm comm;
     int64_t patience_ns;

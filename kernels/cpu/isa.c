@@ -68,6 +68,17 @@ static bool is_amd(void) {
 #endif
 }
 
+/* Zen 5, which is AMD's family 26, gains a fifth by it. Zen 4 loses a quarter. */
+bool pl_isa_prefetches_to_l1(void) {
+#ifdef __x86_64__
+    unsigned basic[4] = {0};
+    __get_cpuid(1, &basic[0], &basic[1], &basic[2], &basic[3]);
+    return is_amd() && (basic[0] >> 8 & 15) + (basic[0] >> 20 & 255) >= 26;
+#else
+    return false;
+#endif
+}
+
 static bool runs_here(const pl_isa *isa) {
     return (isa->needs & ~features()) == 0;
 }

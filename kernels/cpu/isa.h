@@ -15,3 +15,6 @@ typedef struct {
  * here. */
 const pl_isa *pl_isa_choose(pl_status *st);
 const pl_isa *pl_isa_fastest(void);
+
+/* Whether weights come faster from memory if they are prefetched into the L1 cache, and not only the L2. */
+bool pl_isa_prefetches_to_l1(void);

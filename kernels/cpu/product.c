@@ -87,10 +87,14 @@ static uintptr_t panel_address(const pl_matrix *m, size_t output) {
     return (uintptr_t)m->data + output / PL_PANEL * panel_bytes;
 }
 
-/* Completes the block, which lacks its sums and its count of outputs. */
+/* Completes the block, which has what differs between callers. Many rows need the L1 cache for themselves. */
 static void multiply_block(pl_block *b, uint32_t thread) {
     b->sums = pl_thread_scratch(b->d, thread);
     b->outputs = PL_MIN(b->sums_stride, b->product->weights.matrix.rows - b->first_output);
+    b->to_l1 = b->d->prefetches_to_l1 && b->in->rows <= PL_RUN_ROWS;
+    const float *bias = b->product->weights.bias;
+    for (size_t i = 0; bias && i < b->outputs; i += PL_PANEL)
+        __builtin_prefetch(bias + b->first_output + i, 0, 2);
     (b->in->run_cols ? pl_multiply_runs : pl_multiply_slabs)(b);
 }
 

@@ -47,7 +47,8 @@ void pl_multiply_runs(const pl_block *b) {
                                        .rows = b->rows,
                                        .sums = b->sums + done,
                                        .sums_stride = b->sums_stride,
-                                       .next = left > PL_BLOCK_OUTPUTS ? following : b->next});
+                                       .next = left > PL_BLOCK_OUTPUTS ? following : b->next,
+                                       .to_l1 = b->to_l1});
     }
     pl_finish_rows(b, 0, b->rows);
 }

@@ -22,4 +22,5 @@ typedef struct {
     float *sums; /* with room for an even number of panels */
     size_t sums_stride;
     uintptr_t next; /* the first of the panels that the thread takes next, for prefetching */
+    bool to_l1;     /* they are prefetched that far */
 } pl_run_block;

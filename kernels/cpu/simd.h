@@ -35,6 +35,7 @@ typedef struct {
     const void *in;  /* from `pack` */
     pl_walk weights; /* panels past `panels` repeat one that exists */
     pl_walk ahead;   /* prefetched meanwhile: its chunk_bytes of each panel for each chunk */
+    bool to_l1;      /* it is prefetched that far */
     uint32_t panels;
     uint32_t chunks;
     bool resume; /* otherwise the sums start at zero */

@@ -99,6 +99,7 @@ static void multiply_slab(const pl_block *b, const panels *w, uint32_t first_chu
     if (w->widens) widen_slab(b, &s);
     pl_tile t = {.weights.chunk_bytes = pl_chunk_bytes(s.dtype),
                  .ahead.chunk_bytes = w->ahead_bytes,
+                 .to_l1 = b->to_l1,
                  .chunks = chunks,
                  .resume = first_chunk > 0,
                  .sums_stride = b->sums_stride};

@@ -8,7 +8,7 @@
 #include "kernels/cpu/runs.h"
 #include "kernels/cpu/simd/vec.h"
 
-#define AHEAD_BYTES 2048
+#define AHEAD_BYTES 2048 /* or half, where all of the streams must fit in the L1 cache */
 #define PACE_SHIFT 8
 
 typedef struct {
@@ -17,24 +17,26 @@ typedef struct {
     size_t panel_bytes;
     size_t asked;     /* bytes of each stream, from the start of its own panel */
     size_t due, pace; /* the same, and what a step adds, shifted by PACE_SHIFT */
+    bool to_l1;
 } read_ahead;
 
 /* It would take `steps` to cross all of the matrix's columns. */
 INLINE read_ahead start_reading_ahead(const pl_run_block *b, size_t steps) {
     const pl_matrix *m = b->matrix;
-    const size_t first = PL_MIN(m->codes_offset + AHEAD_BYTES, m->panel_bytes);
+    const size_t first = PL_MIN(m->codes_offset + (AHEAD_BYTES >> b->to_l1), m->panel_bytes);
     return (read_ahead){.own = (uintptr_t)pl_code_panel(m, b->first_panel * PL_CODE_LANES),
                         .next = b->next - m->panel_bytes,
                         .panel_bytes = m->panel_bytes,
                         .asked = first,
                         .due = first << PACE_SHIFT,
-                        .pace = ((size_t)m->panel_bytes << PACE_SHIFT) / steps};
+                        .pace = ((size_t)m->panel_bytes << PACE_SHIFT) / steps,
+                        .to_l1 = b->to_l1};
 }
 
 INLINE void keep_ahead(read_ahead *a) {
-    for (a->due += a->pace; a->asked < a->due >> PACE_SHIFT; a->asked += LINE_BYTES) {
-        const uintptr_t line = (a->asked < a->panel_bytes ? a->own : a->next) + a->asked;
-        UNROLLED for (size_t p = 0; p < PL_RUN_PANELS; p++)
-            ask_for_line((const void *)(line + p * a->panel_bytes));
-    }
+    uintptr_t panels[PL_RUN_PANELS];
+    UNROLLED for (size_t p = 0; p < PL_RUN_PANELS; p++) panels[p] = p * a->panel_bytes;
+    for (a->due += a->pace; a->asked < a->due >> PACE_SHIFT; a->asked += LINE_BYTES)
+        ask_for_lines(panels, PL_RUN_PANELS, (a->asked < a->panel_bytes ? a->own : a->next) + a->asked,
+                      a->to_l1);
 }

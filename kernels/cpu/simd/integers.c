@@ -125,7 +125,9 @@ INLINE unpacked unpack(const pl_matrix *m, uint32_t row, uint32_t col, uint32_t 
     lane_factors f = load_factors(m, row, group);
     unpacked u;
     u.scale = f.scale;
-    u.offset = multiply_add((float)CODE_OFFSET(c.bits) - f.zero, f.scale, f.shift);
+    u.offset = c.form == PL_ZEROED || CODE_OFFSET(c.bits)
+                   ? multiply_add((float)CODE_OFFSET(c.bits) - f.zero, f.scale, f.shift)
+                   : f.shift;
     UNROLLED for (uint32_t q = 0; q < quads; q++) {
         vec_u32 codes = load_quad(words + q / 4 * chunk_words, c.bits, row % PL_CODE_LANES, q % 4);
         u.codes[q] = c.table ? look_up(load_levels(c.table, (uint8_t)multiplied_zero(c)), codes)
@@ -152,11 +154,26 @@ INLINE void pass_rows(const pl_run_block *b, const unpacked u[WIDTH], const pl_r
     }
 }
 
+/* One run, times the lanes from `lane` on that are unpacked together. The matrix starts at the block. */
+INLINE void multiply_lanes(const pl_run_block *b, const pl_matrix *m, const pl_rounded_run *in, uint32_t lane,
+                           uint32_t col, uint32_t group, size_t quads, read_ahead *ahead) {
+    const uint32_t last = b->panels * PL_CODE_LANES - LANES;
+    unpacked u[WIDTH];
+    UNROLLED for (uint32_t v = 0; v < WIDTH; v++) u[v] =
+        unpack(m, PL_MIN(lane + v * LANES, last), col, group, quads);
+    keep_ahead(ahead);
+    if (has_one_zero(m->coding)) {
+        pass_rows(b, u, in, b->sums + lane, level_bits(m->coding), quads, true);
+    } else {
+        pass_rows(b, u, in, b->sums + lane, level_bits(m->coding), quads, false);
+    }
+}
+
 /* What a kernel is compiled for. Unless it has one row, only the bits and the table of its coding count. */
 typedef struct {
     pl_coding coding;
     uint32_t run_cols;
-    bool one_row;
+    bool one_row; /* and a whole block of panels */
 } kernel_kind;
 
 INLINE void multiply_runs(const pl_run_block *block, kernel_kind kind) {
@@ -167,24 +184,22 @@ INLINE void multiply_runs(const pl_run_block *block, kernel_kind kind) {
     if (kind.one_row) {
         m.coding = kind.coding;
         b.rows = 1;
+        b.panels = PL_RUN_PANELS;
     }
-    const uint32_t first_row = b.first_panel * PL_CODE_LANES, lanes = b.panels * PL_CODE_LANES;
+    m.data = pl_code_panel(&m, b.first_panel * PL_CODE_LANES);
+    const uint32_t lanes = b.panels * PL_CODE_LANES;
     const size_t quads = kind.run_cols / 4;
     const pl_rounded_run *in = b.in;
     read_ahead ahead =
         start_reading_ahead(&b, m.cols / kind.run_cols * pl_ceil_div(lanes, (size_t)WIDTH * LANES));
     for (uint32_t col = b.first_col; col < b.first_col + b.cols; col += kind.run_cols, in += b.rows) {
         const uint32_t group = pl_group_of_column(&m, col);
-        for (uint32_t lane = 0; lane < lanes; lane += WIDTH * LANES) {
-            unpacked u[WIDTH];
-            UNROLLED for (uint32_t v = 0; v < WIDTH; v++) u[v] =
-                unpack(&m, first_row + PL_MIN(lane + v * LANES, lanes - LANES), col, group, quads);
-            keep_ahead(&ahead);
-            if (has_one_zero(m.coding)) {
-                pass_rows(&b, u, in, b.sums + lane, level_bits(m.coding), quads, true);
-            } else {
-                pass_rows(&b, u, in, b.sums + lane, level_bits(m.coding), quads, false);
-            }
+        if (kind.one_row && LANES == 16) { /* narrower vectors would take too many copies */
+            UNROLLED for (uint32_t lane = 0; lane < lanes; lane += WIDTH * LANES)
+                multiply_lanes(&b, &m, in, lane, col, group, quads, &ahead);
+        } else {
+            for (uint32_t lane = 0; lane < lanes; lane += WIDTH * LANES)
+                multiply_lanes(&b, &m, in, lane, col, group, quads, &ahead);
         }
     }
 }
@@ -236,8 +251,8 @@ static const struct {
 static bool suits(const kernel_kind *kind, const pl_run_block *b) {
     const pl_coding c = b->matrix->coding, own = kind->coding;
     if (own.bits != c.bits || own.table != c.table || kind->run_cols != b->run_cols) return false;
-    return !kind->one_row || (b->rows == 1 && own.form == c.form && own.scale_dtype == c.scale_dtype &&
-                              (own.group == c.group || !pl_is_nested(c)));
+    return !kind->one_row || (b->rows == 1 && b->panels == PL_RUN_PANELS && own.form == c.form &&
+                              own.scale_dtype == c.scale_dtype && (own.group == c.group || !pl_is_nested(c)));
 }
 
 static void multiply(const pl_run_block *b) {

@@ -119,12 +119,12 @@ INLINE size_t input_bytes(pl_dtype dtype) {
 }
 
 /* Of the first `bytes` of each panel's chunk, the lines that start at this pair's place. */
-INLINE void prefetch_for_pair(const char *const *panels, size_t offset, size_t bytes, size_t pair,
-                              pl_dtype dtype, size_t count) {
+INLINE void prefetch_for_pair(const uintptr_t *panels, size_t offset, size_t bytes, size_t pair,
+                              pl_dtype dtype, size_t count, bool to_l1) {
     UNROLLED for (size_t at = pair * pair_bytes(dtype); at < (pair + 1) * pair_bytes(dtype);
                   at += LINE_BYTES) {
         if (at % LINE_BYTES != 0 || at >= bytes) continue;
-        UNROLLED for (size_t p = 0; p < count; p++) ask_for_line(panels[p] + offset + at);
+        ask_for_lines(panels, count, offset + at, to_l1);
     }
 }
 
@@ -144,10 +144,11 @@ INLINE void run_tile(const pl_tile *t, pl_dtype dtype, size_t rows, size_t panel
     }
 
     const char *weights[PL_TILE_PANELS];
-    const char *ahead[PL_TILE_PANELS];
+    uintptr_t ahead[PL_TILE_PANELS];
+    const bool to_l1 = LANES == 16 && t->to_l1; /* every processor that gains by it has AVX-512 */
     UNROLLED for (size_t p = 0; p < panels; p++) {
         weights[p] = (const char *)t->weights.panels[p];
-        ahead[p] = (const char *)t->ahead.panels[p];
+        ahead[p] = t->ahead.panels[p];
     }
     /* Whole lines are asked for between the pairs: in a burst they would hold up the multipliers, and then
      * leave memory idle. A slab that was widened has too few to matter. */
@@ -159,13 +160,12 @@ INLINE void run_tile(const pl_tile *t, pl_dtype dtype, size_t rows, size_t panel
         size_t offset = chunk_offset(&t->weights, chunk);
         size_t ahead_offset = chunk_offset(&t->ahead, chunk);
         /* The lines that start in this share, which may be less than a line: asking twice would stall. */
-        for (size_t line = -((uintptr_t)ahead[0] + ahead_offset) % LINE_BYTES; line < ahead_bytes;
-             line += LINE_BYTES) {
-            UNROLLED for (size_t p = 0; p < panels; p++) ask_for_line(ahead[p] + ahead_offset + line);
+        for (size_t line = -(ahead[0] + ahead_offset) % LINE_BYTES; line < ahead_bytes; line += LINE_BYTES) {
+            ask_for_lines(ahead, panels, ahead_offset + line, false);
         }
         UNROLLED for (size_t pair = 0; pair < PL_CHUNK / 2; pair++) {
             size_t pair_offset = offset + pair * pair_bytes(dtype);
-            prefetch_for_pair(ahead, ahead_offset, paced_bytes, pair, dtype, panels);
+            prefetch_for_pair(ahead, ahead_offset, paced_bytes, pair, dtype, panels, to_l1);
             add_any_pair(sums, in + 2 * pair * input_bytes(dtype), weights, pair_offset, dtype, rows,
                          vectors);
         }

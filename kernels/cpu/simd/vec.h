@@ -60,6 +60,16 @@ INLINE void ask_for_line(const void *address) {
     __builtin_prefetch(address, 0, 2);
 }
 
+/* The same for a line of each of several streams, on a processor that may have buffers enough. */
+INLINE void ask_for_lines(const uintptr_t *streams, size_t count, size_t offset, bool to_l1) {
+    if (to_l1) {
+        UNROLLED for (size_t i = 0; i < count; i++)
+            __builtin_prefetch((const void *)(streams[i] + offset), 0, 3);
+    } else {
+        UNROLLED for (size_t i = 0; i < count; i++) ask_for_line((const void *)(streams[i] + offset));
+    }
+}
+
 INLINE vec splat(float x) {
     return x - (vec){0};
 }
