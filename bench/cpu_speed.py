@@ -3,52 +3,35 @@
 
     .tools/venv/bin/python bench/cpu_speed.py /path/to/ik_llama.cpp/build/bin --models /tmp/models
 
-ik_llama.cpp's folder needs llama-bench and llama-batched-bench, built for this processor.
-The models take 10 GiB.
+ik_llama.cpp's folder needs llama-bench, built for this processor, and for several streams or a long context
+llama-batched-bench. The models take 24 GiB.
 """
 
 from __future__ import annotations
 
 import argparse
 import collections
+import functools
 import os
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import tools_path
 
 from tools.chart import Series, line_chart
-from tools.models.make_gguf import Type, make_gguf, to_type
-from tools.models.make_model import make_model
-from tools.models.recipes import PRESETS, Recipe
 from tools.paths import PLIMSOLL
 from tools.process import RunError
 from tools.streams import Speeds, Workload, measure
 
 from ik_llama import IkLlama
 from measured_server import MeasuredServer
+from speed_models import GPT_OSS, LLAMA, QWEN3_5_DENSE, QWEN3_5_EXPERTS, QWEN3_EXPERTS, SpeedModel
 
-DENSE = replace(PRESETS["llama-3.2-1b"], tokenizer=True)
-# Two of Qwen3-30B-A3B's layers, with a vocabulary that does not outweigh them.
-EXPERTS = Recipe(
-    "qwen3_moe",
-    layers=2,
-    hidden=2048,
-    heads=32,
-    kv_heads=4,
-    head_size=128,
-    mlp_width=768,
-    vocab=8192,
-    max_positions=40960,
-    experts=128,
-    experts_used=8,
-    keys={"norm_topk_prob": True},
-)
 PREFILL, DECODE, STREAMS, LONG = (
     Workload(prompt=512, output=0),
     Workload(prompt=1, output=48),
@@ -56,6 +39,14 @@ PREFILL, DECODE, STREAMS, LONG = (
     Workload(prompt=8192, output=32),
 )
 CURVE_STREAMS = (1, 2, 4, 8, 16, 32)
+# Each part's name in the table, its model, and the type of the matrices that are not in MXFP4.
+FAMILIES = {
+    "gpt-oss": ("gpt-oss-20b in MXFP4,", GPT_OSS, "Q8_0"),
+    "qwen-4-bit": ("Qwen3.6-35B-A3B in Q4_K,", QWEN3_5_EXPERTS, "Q4_K"),
+    "qwen-8-bit": ("Qwen3.6-35B-A3B in Q8_0,", QWEN3_5_EXPERTS, "Q8_0"),
+    "qwen-bf16": ("Qwen3.6-35B-A3B in BF16,", QWEN3_5_EXPERTS, "BF16"),
+    "qwen-dense": ("Qwen3.8-27B in Q4_K,", QWEN3_5_DENSE, "Q4_K"),
+}
 
 
 @dataclass(frozen=True)
@@ -70,14 +61,8 @@ class Comparison:
     def __init__(self, program: Path, peer: IkLlama, models: Path) -> None:
         self.program, self.peer, self.models = program, peer, models
 
-    def model(self, kind: str, recipe: Recipe = DENSE) -> Path:
-        file = self.models / f"{recipe.family}-{kind}.gguf"
-        if not file.exists():
-            with tempfile.TemporaryDirectory(dir=self.models) as scratch:
-                folder = make_model(recipe, Path(scratch))
-                make_gguf(folder, folder / file.name, to_type(getattr(Type, kind))).rename(file)
-            os.sync()  # or the writing would go on while we measure
-        return file
+    def model(self, kind: str, model: SpeedModel = LLAMA) -> Path:
+        return model.file(self.models, kind)
 
     def serve(self, model: Path, *flags: object) -> MeasuredServer:
         sizes = ("--max-model-len", 8256, "--kv-tokens", 8256, "--no-enable-prefix-caching")
@@ -94,6 +79,10 @@ class Comparison:
         theirs = self.peer.one_stream(model, PREFILL.prompt, DECODE.output)
         yield Reading(f"{name} decode", ours=decode.decode, theirs=theirs.decode, target=targets.decode)
         yield Reading(f"{name} prefill", ours=prefill.prefill, theirs=theirs.prefill, target=targets.prefill)
+
+    def family(self, part: str) -> Iterator[Reading]:
+        name, model, kind = FAMILIES[part]
+        return self.one_stream(name, self.model(kind, model), Speeds(prefill=1.3, decode=1))
 
     def streams(self) -> Iterator[Reading]:
         (ours,) = self.ours(self.model("BF16"), [STREAMS])
@@ -120,8 +109,9 @@ class Comparison:
             "8-bit": lambda: self.one_stream("Q8_0", self.model("Q8_0"), Speeds(prefill=2, decode=1.3)),
             "4-bit": lambda: self.one_stream("Q4_0", self.model("Q4_0"), Speeds(prefill=1.7, decode=1.4)),
             "experts": lambda: self.one_stream(
-                "Experts in Q4_0,", self.model("Q4_0", EXPERTS), Speeds(prefill=1, decode=1)
+                "Experts in Q4_0,", self.model("Q4_0", QWEN3_EXPERTS), Speeds(prefill=1, decode=1)
             ),
+            **{part: functools.partial(self.family, part) for part in FAMILIES},
             "long": self.long,
             "ranks": self.ranks,
         }
@@ -195,7 +185,7 @@ def run(comparison: Comparison, args: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    parts = ["bf16", "f16", "streams", "8-bit", "4-bit", "experts", "long", "ranks", "coordinator"]
+    parts = ["bf16", "f16", "streams", "8-bit", "4-bit", "experts", *FAMILIES, "long", "ranks", "coordinator"]
     parser = argparse.ArgumentParser(description="Measure the CPU back end beside ik_llama.cpp.")
     parser.add_argument("peer", type=Path, help="the folder of its programs")
     parser.add_argument("--models", type=Path, help="a folder that keeps the generated models for later runs")
@@ -208,7 +198,8 @@ def main() -> int:
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     parser.add_argument("--plot", type=Path, help="an SVG file for throughput against latency")
     args = parser.parse_args()
-    for tool in ("llama-bench", "llama-batched-bench"):
+    batches = args.plot or {"streams", "long"} & set(args.only)
+    for tool in ("llama-bench", "llama-batched-bench") if batches else ("llama-bench",):
         if not (args.peer / tool).exists():
             parser.error(f"{args.peer} has no {tool}; build that target of ik_llama.cpp")
     with tempfile.TemporaryDirectory() as scratch:

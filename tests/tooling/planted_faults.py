@@ -39,6 +39,7 @@ class Fault:
 
 
 CPU_KERNELS = CTest("test_kernels_cpu")
+CPU_PRODUCTS = CTest("test_cpu_products")
 EMULATED_KERNELS = CTest("kernels_emulated", program="test_kernels_emulated")
 ACCURACY = "tests/e2e/test_accuracy.py::"
 OPENAI = "tests/e2e/api/test_openai.py::"
@@ -272,6 +273,41 @@ FAULTS = [
         sound="a->prompt_tokens += last->prompt_tokens",
         faulty="a->prompt_tokens = last->prompt_tokens",
         test=PyTest(OPENAI + "test_a_batch_keeps_its_order_and_counts_each_prompt_once"),
+    ),
+    Fault(
+        name="cpu-fp8-sums-cross-a-stretch",
+        path="kernels/cpu/simd/float8.h",
+        sound="col % PL_RUN_STRETCH != 0 &&",
+        faulty="",
+        test=CPU_PRODUCTS,
+    ),
+    Fault(
+        name="cpu-table-lacks-its-upper-half",
+        path="kernels/cpu/simd/factors.h",
+        sound="pl_table_levels(table, i % 2)",
+        faulty="pl_table_levels(table, false)",
+        test=CPU_PRODUCTS,
+    ),
+    Fault(
+        name="cpu-top-bits-of-other-columns",
+        path="kernels/cpu/simd/factors.h",
+        sound="tops | tops << 12",
+        faulty="tops | tops << 8",
+        test=CPU_PRODUCTS,
+    ),
+    Fault(
+        name="cpu-wave-adds-in-reverse",
+        path="kernels/cpu/product.c",
+        sound="multiply_member(j, member, block,",
+        faulty="multiply_member(j, j->count - 1 - member, block,",
+        test=CPU_PRODUCTS,
+    ),
+    Fault(
+        name="cpu-wave-shares-activations",
+        path="kernels/cpu/experts.c",
+        sound="s->expert_outputs + (size_t)w.rows * a->shape.width",
+        faulty="s->expert_outputs",
+        test=CPU_PRODUCTS,
     ),
     Fault(
         name="trailing-bytes-accepted",
