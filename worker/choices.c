@@ -61,6 +61,9 @@ static void append_work(pl_buffer *identity, const pl_assignment *a) {
         if (sub->kind == PL_MLP_SUBLAYER) APPEND(identity, sub->mlp.activation);
         if (sub->kind == PL_EXPERTS_SUBLAYER)
             pl_buffer_printf(identity, "%u %d,", sub->experts.used, sub->experts.activation);
+        if (sub->kind == PL_RECURRENT_SUBLAYER)
+            pl_buffer_printf(identity, "%d %u %u,", sub->recurrent.rule, sub->recurrent.key_size,
+                             sub->recurrent.value_size);
         if (sub->kind == PL_HEAD_SUBLAYER) APPEND(identity, sub->head);
         PL_FOR_EACH_WEIGHT(w, m, sub)
         pl_buffer_printf(identity, "%d %u %u %d,", w->role, w->rows, w->cols, w->has_bias);

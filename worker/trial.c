@@ -67,16 +67,19 @@ static void pick_layers(trial *t, const pl_settings *real) {
     t->worker.assignment.shard.layers = (pl_range){.count = count};
 }
 
-static void shrink(trial *t, const pl_assignment *planned, uint32_t pages) {
+/* The caches have room for a step of `rows`. */
+static void shrink(trial *t, const pl_assignment *planned, uint32_t rows) {
     pl_settings *s = &t->worker.assignment.settings;
     t->worker.assignment = *planned;
     pick_layers(t, &planned->settings);
     s->offloaded_kv_layers = s->offloaded_weight_layers = 0;
     s->landing_bytes = 0;
-    for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++)
+    uint32_t pages = (uint32_t)pl_ceil_div(rows, PL_PAGE_TOKENS), *slots = &s->page_counts[PL_STATE_POOL];
+    for (uint32_t pool = 0; pool < PL_STATE_POOL; pool++)
         if (s->page_counts[pool] > 0) pages = PL_MIN(pages, s->page_counts[pool]);
-    for (uint32_t pool = 0; pool < PL_MAX_POOLS; pool++)
+    for (uint32_t pool = 0; pool < PL_STATE_POOL; pool++)
         if (s->page_counts[pool] > 0) s->page_counts[pool] = pages;
+    *slots = PL_MIN(*slots, PL_MIN(s->max_spans, rows));
 }
 
 /* Weights */
@@ -108,7 +111,8 @@ static void draw_weights(trial *t, const pl_placed_sublayer *s) {
         const pl_placed_weight *p = &s->weights[i];
         if (!p->leads) continue;
         pl_random random = {.key = (uint64_t)(s - w->layout.sublayers) * PL_MAX_WEIGHTS + i};
-        draw_vector(t, p->vector, p->matrix.rows, 1, &random);
+        /* A positive rate could make a state grow without limit. */
+        draw_vector(t, p->vector, p->matrix.rows, weight->role == PL_RATE ? -1 : 1, &random);
         draw_vector(t, p->bias, p->matrix.rows, 0, &random);
         if (weight->tied || pl_is_vector(weight)) continue;
         w->op->chooser->draw_matrix(w->device, &p->matrix, pl_random_at(random.key, w->assignment.rank));
@@ -118,7 +122,8 @@ static void draw_weights(trial *t, const pl_placed_sublayer *s) {
 
 /* Steps. A step's rows fill consecutive slots of shuffled pages. A span begins at the slot where the one
  * before it ended, and any of the step's full pages may stand for the earlier part of its context. Operations
- * write all KV before they read any, so nothing need be in the cache beforehand. */
+ * write all KV before they read any, so nothing need be in the cache beforehand. A span
+ * also has a slot of state to itself, and goes on from whatever that holds. */
 
 static uint32_t shuffled_page(const pl_settings *s, uint32_t index) {
     return (uint32_t)(((uint64_t)index * PRIME + 1) % s->page_counts[PL_MAIN_POOL]);
@@ -136,7 +141,8 @@ static void add_span(const pl_settings *s, pl_batch *b, uint32_t rows, uint32_t 
     const pl_span span = {.first_row = count->rows,
                           .row_count = rows,
                           .first_position = earlier * PL_PAGE_TOKENS + offset,
-                          .first_page = count->pages};
+                          .first_page = count->pages,
+                          .state = {.from = count->spans, .to = count->spans}};
     for (uint32_t i = 0; i < pages; i++)
         b->pages[PL_MAIN_POOL][count->pages++] =
             shuffled_page(s, i < earlier ? pl_random_below(random, full_pages)
@@ -155,13 +161,14 @@ static void add_span(const pl_settings *s, pl_batch *b, uint32_t rows, uint32_t 
  * it takes. Returns 0 if the limits allow no further span. */
 static uint32_t next_span_rows(const pl_settings *s, const pl_batch_size *count, uint32_t step_rows,
                                bool decodes) {
+    uint32_t slots = s->page_counts[PL_STATE_POOL], most_spans = slots > 0 ? slots : s->max_spans;
     uint32_t singles = decodes || step_rows == 1 ? step_rows
-                       : s->max_spans > 4        ? PL_MIN(step_rows / 16, 2U)
+                       : most_spans > 4          ? PL_MIN(step_rows / 16, 2U)
                                                  : 0;
     uint32_t left = step_rows - count->rows, offset = count->rows % PL_PAGE_TOKENS;
-    if (count->spans == s->max_spans || offset + 2 > s->max_model_len) return 0;
+    if (count->spans == most_spans || offset + 2 > s->max_model_len) return 0;
     if (count->spans < singles) return 1;
-    bool is_last = count->spans + 1 >= PL_MIN(singles + 3, s->max_spans / 2) || left < 16;
+    bool is_last = count->spans + 1 >= PL_MIN(singles + 3, most_spans / 2) || left < 16;
     uint32_t rows = PL_MIN(is_last ? left : left * 3 / 8 | 1, s->max_model_len - offset);
     if (left - rows == 1) rows--; /* since spans of one row must come first */
     return rows > 1 ? rows : 0;
@@ -194,11 +201,14 @@ static bool make_step(void *context, uint32_t rows, bool decodes) {
     return pl_worker_finish(w);
 }
 
+/* States are read before they are written, so they all start again from zeros. */
 static void poison_cache(void *context) {
     const pl_worker *w = &((trial *)context)->worker;
     const pl_layout *l = &w->layout;
     for (const pl_placed_sublayer *s = l->sublayers; s < l->sublayers + l->sublayer_count; s++)
-        if (s->kv.pages) w->op->fill(w->device, s->kv.pages, NAN_BYTE, s->kv.page_count * s->page_bytes);
+        if (s->kv.pages)
+            w->op->fill(w->device, s->kv.pages, s->kv.pool == PL_STATE_POOL ? 0 : NAN_BYTE,
+                        s->kv.page_count * s->page_bytes);
 }
 
 static void run_step(void *context, const pl_ops *ops, bool whole) {
@@ -221,6 +231,7 @@ static void carve_host(trial *t) {
     longest =
         PL_MAX(longest, (size_t)most.experts * PL_MAX(2 * most.expert_width, most.expert_size)); /* biases */
     longest = PL_MAX(pl_padded((uint32_t)longest), PL_MAX(most.qkv_width, most.up_width));
+    longest = PL_MAX(longest, (size_t)most.channels * PL_CONVOLUTION_TAPS);
     const pl_batch_size limit = pl_step_limit(s);
     t->worker.blocks.host = pl_take(a, 1, t->worker.layout.host_bytes);
     t->host_values = pl_take(a, longest, sizeof *t->host_values);
@@ -256,7 +267,7 @@ static bool end_trial(trial *t, pl_worker *real) {
 }
 
 /* Its layout is only counted so far. */
-static trial *begin_trial(pl_worker *real, const pl_assignment *planned, uint32_t most_pages) {
+static trial *begin_trial(pl_worker *real, const pl_assignment *planned, uint32_t most_rows) {
     trial *t = calloc(1, sizeof *t);
     if (!t) {
         pl_fail_memory(&real->status);
@@ -265,7 +276,7 @@ static trial *begin_trial(pl_worker *real, const pl_assignment *planned, uint32_
     t->worker.op = real->op;
     t->worker.device = real->device;
     t->whole_count = planned->settings.model.layer_count + 2;
-    shrink(t, planned, most_pages);
+    shrink(t, planned, most_rows);
     pl_lay_out(&t->worker.assignment, NULL, &t->worker.layout);
     carve_host(t);
     t->host = (pl_arena){.base = aligned_alloc(PL_ARENA_ALIGN, t->host.used), .size = t->host.used};
@@ -300,7 +311,7 @@ bool pl_trial_record_stand_ins(pl_worker *real) {
 }
 
 bool pl_trial_run(pl_worker *real, const pl_assignment *planned, size_t block_bytes, bool checks_named) {
-    trial *t = begin_trial(real, planned, (uint32_t)pl_ceil_div(planned->settings.max_rows, PL_PAGE_TOKENS));
+    trial *t = begin_trial(real, planned, planned->settings.max_rows);
     if (!t) return false;
     pl_worker *w = &t->worker;
     const pl_layout *l = &w->layout;

@@ -3,7 +3,10 @@
  * as a length. What a token adds passes at most nine roundings on its way to an output, each of which is off
  * by 0.4 u on average, where u is the unit roundoff. Together they come to 1.2 u, of which 8 u is nearly
  * seven standard deviations. Different tokens' errors are independent, unless the tokens are alike, and then
- * the column's own length bounds their sum. */
+ * the column's own length bounds their sum.
+ *
+ * float16 also has a floor. With the largest that a state has been at the top of its range, the smallest step
+ * is 2^-38 of that, and some tens of such errors may meet in one output. */
 #include "kernels/check/recurrent_reference.h"
 
 #include <math.h>
@@ -12,6 +15,7 @@
 #define FLOAT32_BOUND (8 * 0x1p-20) /* its unit is that of a long sum, or of a fast exponential */
 #define DECAY_ERROR 0x1p-22
 #define SUBNORMAL_SHARE 0x1p-12 /* of a vector's length, below which float16 keeps fewer bits */
+#define FLOAT16_FLOOR 0x1p-34
 #define UNIT_EPSILON 1e-6
 
 enum { KEPT_INPUTS = PL_CONVOLUTION_TAPS - 1 };
@@ -62,7 +66,7 @@ typedef struct {
     double log_decay, decay;
     double rate;   /* the delta rule's strength, or Mamba's step */
     bool corrects; /* it is the delta rule */
-    double bound;
+    double bound, floor;
 } update;
 
 static estimate advance(ref_column *c, const update *u, estimate value) {
@@ -83,7 +87,9 @@ static estimate advance(ref_column *c, const update *u, estimate value) {
     c->squares = u->decay * u->decay * c->squares + pow(u->rate * u->key_length, 2) * squares;
     c->drift = u->decay * c->drift + DECAY_ERROR * (1 - 8 * u->log_decay) * sqrt(before) +
                u->rate * u->key_length * value.slack;
-    return (estimate){read, u->query_length * (u->bound * sqrt(c->squares + after) + c->drift)};
+    c->written += u->rate * u->key_length * u->value_length;
+    double slack = u->bound * sqrt(c->squares + after) + c->drift + u->floor * c->written;
+    return (estimate){read, u->query_length * slack};
 }
 
 static void run_head(const pl_recur_args *layer, ref_memory *m, const ref_token *token, uint32_t head,
@@ -99,7 +105,8 @@ static void run_head(const pl_recur_args *layer, ref_memory *m, const ref_token 
                 .value_length = length_of(values + first, s->value_size),
                 .log_decay = step * (layer->logarithmic_rates ? -exp(stored_rate) : stored_rate),
                 .corrects = s->rule == PL_DELTA_RULE,
-                .bound = m->rounded ? FLOAT16_BOUND : FLOAT32_BOUND};
+                .bound = m->rounded ? FLOAT16_BOUND : FLOAT32_BOUND,
+                .floor = m->rounded ? FLOAT16_FLOOR : 0};
     u.key = u.query + keys;
     u.query_length = length_of(u.query, u.size);
     u.key_length = length_of(u.key, u.size);

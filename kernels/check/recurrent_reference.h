@@ -14,6 +14,7 @@ typedef struct {
 typedef struct {
     double state[PL_MAX_STATE_SIZE];
     double squares; /* of all that was added to it, each as it has decayed since */
+    double written; /* the lengths of all that was added to its head, as if none had decayed */
     double drift;   /* a bound on the errors that add up in one direction */
 } ref_column;
 

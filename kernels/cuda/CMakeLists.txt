@@ -36,6 +36,7 @@ pl_library(pl_cuda
     host/plans.c
     host/products.c
     host/qkv.c
+    host/recur.c
     host/reduce.c
     host/slab.c
     host/warm.c
@@ -51,6 +52,9 @@ pl_library(pl_cuda
     kernels/norm.cu
     kernels/peer_norm.cu
     kernels/peer_test.cu
+    kernels/recurrent_chunks.cu
+    kernels/recurrent_decode.cu
+    kernels/recurrent_scan.cu
     kernels/rescale.cu
     kernels/ring.cu
     kernels/route.cu

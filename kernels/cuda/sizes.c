@@ -4,6 +4,7 @@
 #include "common/base/size.h"
 #include "kernels/cuda/exchange.h"
 #include "kernels/cuda/layout.h"
+#include "kernels/cuda/recurrent_work.h"
 
 enum { MAX_PARTIALS = 16384, MAX_SAMPLER_SLOTS = 128, MAX_SCORE_ROWS = 1024, MAX_SCORE_TOKENS = 8192 };
 
@@ -106,6 +107,11 @@ void pl_cuda_carve_scratch(pl_arena *a, const pl_shape *s, pl_cuda_scratch *scra
         clamp(widest_bytes, 4 * PL_KIB, 4 * PL_MIB),
     };
     for (size_t i = 0; i < PL_COUNT(uses); i++) scratch->work_bytes = PL_MAX(scratch->work_bytes, uses[i]);
+    /* A recurrence has a counter for each group of each span. */
+    for (const pl_recurrent_shape *r = s->recurrent; r < s->recurrent + s->recurrent_shapes; r++) {
+        scratch->work_bytes = PL_MAX(scratch->work_bytes, pl_cuda_lay_out_recurrent_work(s, r).bytes);
+        scratch->arrival_count = PL_MAX(scratch->arrival_count, s->max_spans * r->groups);
+    }
 
     scratch->work = pl_take(a, scratch->work_bytes, 1);
     scratch->blas = pl_take(a, scratch->blas_bytes, 1);

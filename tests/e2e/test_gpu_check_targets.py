@@ -9,7 +9,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tools.gpu_check import against_pytorch, choices, experts, flood, saturation, sizes, speed, sweep, targets
+from tools.gpu_check import (
+    against_pytorch,
+    choices,
+    experts,
+    flood,
+    recurrence,
+    saturation,
+    sizes,
+    speed,
+    sweep,
+    targets,
+)
 from tools.gpu_check.candidates import CANDIDATES
 from tools.gpu_check.models import generate
 from tools.gpu_check.programs import Failed, Programs
@@ -20,6 +31,9 @@ from tools.paths import ROOT
 H100 = "NVIDIA H100 80GB HBM3"
 # 2,048 rows through 8 experts of 3 matrices of 2,048 by 768, in 4 layers.
 EXPERTS_FLOP = 2048 * 8 * 3 * 2048 * 768 * 2 * 4
+# In 3 layers of Qwen3.8-27B, whose work is the smaller: 64 states read and written, and 6,144 rows.
+STATES_BYTES = 3 * 64 * 2 * 48 * 128 * 128 * 4
+ROWS_BYTES = 3 * 6144 * (2 * 16 * 128 + 3 * 48 * 128) * 2
 
 
 def work(rate, share=0.1, tokens=1, **seconds):
@@ -44,6 +58,10 @@ def barely_passing():
         "int4 64 8192": {"decode": work(9000), "prefill": work(34000)},
         "int4 1 1024": {"decode": work(400, 0.65)},
         "none 64 2048": {"decode": work(1), "prefill": work(1, tokens=2048, experts=EXPERTS_FLOP / 316e12)},
+        "none 64 6144": {
+            "decode": work(1, tokens=64, recurrence=STATES_BYTES / 2.26e12),
+            "prefill": work(1, tokens=6144, recurrence=ROWS_BYTES / 0.451e12),
+        },
         "fp8 64 2048": {"decode": work(1), "prefill": work(1, tokens=2048, experts=EXPERTS_FLOP / 586e12)},
     }
     return {key: {"dtype": "bfloat16", "ceilings": dict(ceilings), **found} for key, found in figures.items()}
@@ -84,8 +102,9 @@ def findings_of(stage, card):
 
 
 def test_every_target_is_met_at_its_mark(card):
-    found = [findings_of(stage, card) for stage in (speed.speed, experts.experts, against_pytorch.attention)]
-    assert [text.count(" is met") for text in found] == [10, 2, 2]
+    stages = (speed.speed, experts.experts, recurrence.recurrence, against_pytorch.attention)
+    found = [findings_of(stage, card) for stage in stages]
+    assert [text.count(" is met") for text in found] == [10, 2, 4, 2]
     assert (
         "fp8 prefill of 8192: 60000.0 tokens/s, 1.50 times bfloat16's speed; the target of 1.50" in found[0]
     )
@@ -107,6 +126,8 @@ def test_every_target_is_met_at_its_mark(card):
         (experts.experts, "none 64 2048/prefill/profile/seconds/experts", 1.01, "qwen3.* in 16 bits"),
         (experts.experts, "fp8 64 2048/ceilings/fp8_flops", 1.01, "qwen3.* in fp8"),
         (experts.experts, "fp8 64 2048/ceilings/fp8_flops", 0, "qwen3.* in fp8"),
+        (recurrence.recurrence, "none 64 6144/decode/profile/seconds/recurrence", 1.01, "Qwen.*decode"),
+        (recurrence.recurrence, "none 64 6144/prefill/profile/seconds/recurrence", 1.01, "Qwen.*prefill"),
         (against_pytorch.attention, "none 64 8192/decode/profile/seconds/attention", 1.01, "decode"),
         (against_pytorch.attention, "none 64 8192/prefill/profile/seconds/attention", 1.01, "prefill"),
     ],

@@ -137,6 +137,8 @@ def test_ranks_agree_on_a_collective_though_their_clocks_do_not(card):
         ("tiny-qwen3-moe", ()),
         ("tiny-llama", ("--quantize", "fp8", "--kv-cache-dtype", "fp8")),
         slow("tiny-llama", ("--quantize", "int4", "--max-model-len", 256, "--max-num-batched-tokens", 256)),
+        ("tiny-qwen3.5", ("--max-num-batched-tokens", 4)),
+        slow("tiny-nemotron3", ("--quantize", "fp8", "--tp", 2)),
         slow("tiny-gemma3", ("--kv-cache-dtype", "int8")),
         slow("tiny-phi2", ("--enforce-eager",)),
         slow("tiny-gpt2", ("--tp", 2)),

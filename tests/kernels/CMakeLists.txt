@@ -94,8 +94,9 @@ if(TARGET pl_cuda_emulated)
   # Without cuBLASLt, our own kernels take every size.
   kernel_test(kernels_emulated_early COMMAND ${run} --seed 4 --dependent-launch
     ENVIRONMENT ${gpus} EMULATED_GPU_FAULTS=no-algorithm LABELS cuda)
-  # The router's warps lie side by side only where its blocks outnumber the multiprocessors.
-  kernel_test(kernels_emulated_small_card COMMAND ${run} --only tall_router/*
+  # The router's warps lie side by side only where its blocks outnumber the multiprocessors. Only then does
+  # a block of a recurrence's decode take many columns.
+  kernel_test(kernels_emulated_small_card COMMAND ${run} --only "@(tall_router|states|small_states)/*"
     ENVIRONMENT ${gpus} EMULATED_GPU_MULTIPROCESSORS=2 LABELS cuda)
   if(TARGET pl_hopper)
     # With so few blocks, each goes round its ring and takes several items.

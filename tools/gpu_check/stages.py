@@ -17,6 +17,7 @@ from tools.gpu_check import (
     kernels,
     load,
     published,
+    recurrence,
     reserve,
     saturation,
     speed,
@@ -75,6 +76,7 @@ STAGES = {
         saturation.saturation, "output tokens a second over HTTP in fp8, with a full queue", share=3 / 4
     ),
     "experts": Stage(experts.experts, "Qwen3-30B-A3B's experts beside a dense product"),
+    "recurrence": Stage(recurrence.recurrence, "the delta rule and Mamba 2 beside a large copy"),
     "attention": Stage(against_pytorch.attention, "attention beside PyTorch's"),
     "choices": Stage(choices.choices, "the kernels that a start chooses, and any that it bars"),
     "memcheck": Stage(kernels.memcheck, "the kernel tests under compute-sanitizer, for bad accesses"),
@@ -85,7 +87,7 @@ STAGES = {
     "sweep": Stage(sweep.sweep, "speed under each choice of tiles and splits; only when named"),
 }
 
-_PERFORMANCE = ["speed", "saturation", "experts", "attention", "choices", "transformers"]
+_PERFORMANCE = ["speed", "saturation", "experts", "recurrence", "attention", "choices", "transformers"]
 STAGE_SETS = {
     "correctness": [name for name in STAGES if name not in (*_PERFORMANCE, "sweep")],
     "performance": ["machine", *_PERFORMANCE],

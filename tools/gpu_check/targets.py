@@ -29,6 +29,8 @@ FIRST_START = Target(8, "{:.1f} s", is_ceiling=True)
 LATER_START = Target(5, "{:.1f} s", is_ceiling=True)
 SATURATION = Target(15500, "{:.0f} output tokens/s")
 EXPERTS = Target(0.45, "{:.1%} of a large product's rate in that type")
+RECURRENT_DECODE = Target(0.75, "{:.1%} of the copy rate")
+RECURRENT_PREFILL = Target(0.15, "{:.1%} of the copy rate")
 DECODE_ATTENTION = Target(1.0, "{:.2f} times the speed of PyTorch's fastest")
 PREFILL_ATTENTION = Target(0.9, "{:.2f} times the speed of PyTorch's fastest")
 

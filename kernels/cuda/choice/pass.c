@@ -122,6 +122,15 @@ static void attend(pl_device *d, const pl_batch *b, const pl_attend_args *given)
     end(&call);
 }
 
+/* No candidate serves it, but a pass that stops short must leave it out. */
+static void recur(pl_device *d, const pl_batch *b, const pl_recur_args *a) {
+    pl_cuda_call call = {.result = activations(d, b, a->out, pl_recurrent_width(&a->shape), NULL),
+                         .overwrites = true};
+    if (!begin(&call, false)) return;
+    pl_cuda_op_recur(d, b, a);
+    end(&call);
+}
+
 static void expand(pl_device *d, const pl_batch *b, const pl_expand_args *given) {
     pl_expand_args a = *given;
     pl_cuda_call call = {.result = activations(d, b, a.out, a.shape.width, &a.weights.matrix),
@@ -206,6 +215,7 @@ void pl_cuda_run_pass(pl_device *d, const pl_trial_model *model, const pl_cuda_w
     table.qkv = qkv;
     table.finish_qkv = finish_qkv;
     table.attend = attend;
+    table.recur = recur;
     table.expand = expand;
     table.project = project;
     table.experts = experts;

@@ -31,7 +31,8 @@ size_t pl_cuda_wanted_room(const pl_device *d) {
     const pl_shape *s = &d->queue.shape;
     const pl_cuda_scratch *scratch = &d->queue.scratch;
     const pl_largest_sizes most = pl_largest_sizes_of(s);
-    size_t widest = PL_MAX(PL_MAX(most.mlp_width, most.query_width), s->hidden);
+    size_t widest =
+        PL_MAX(PL_MAX(most.mlp_width, most.query_width), PL_MAX(most.projection_width, s->hidden));
     size_t logits =
         PL_MAX((size_t)s->max_spans * s->vocab_stride, (size_t)scratch->score_rows * scratch->score_tokens);
     size_t kept = PL_MAX(2 * widest * s->max_rows, 4 * logits) + 4 * widest * s->max_rows;

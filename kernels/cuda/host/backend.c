@@ -200,6 +200,7 @@ const pl_ops pl_backend = {
     .finish_qkv = pl_cuda_op_finish_qkv,
     .attend = pl_cuda_op_attend,
     .rescale = pl_cuda_op_rescale,
+    .recur = pl_cuda_op_recur,
     .expand = pl_cuda_op_expand,
     .project = pl_cuda_op_project,
     .experts = pl_cuda_op_experts,

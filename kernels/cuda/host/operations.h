@@ -36,6 +36,10 @@ bool pl_cuda_warm_squares(pl_device *d); /* Collective. The kernel and the sizes
 /* attend.c */
 void pl_cuda_op_attend(pl_device *d, const pl_batch *b, const pl_attend_args *a);
 
+/* recur.c */
+void pl_cuda_load_recurrence(pl_device *d); /* its kernels, for warming up */
+void pl_cuda_op_recur(pl_device *d, const pl_batch *b, const pl_recur_args *a);
+
 /* experts.c */
 void pl_cuda_load_experts(pl_device *d); /* the kernels around their products, for warming up */
 void pl_cuda_op_experts(pl_device *d, const pl_batch *b, const pl_experts_args *a);

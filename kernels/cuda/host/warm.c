@@ -170,6 +170,7 @@ static void launch_kernels(pl_device *d, const trial *t) {
     pl_cuda_rescale(q, TRIAL_ROWS, &(pl_rescale_args){.in = t->zeros, .gain = t->zeros, .out = t->out},
                     &(pl_cuda_narrowing){0});
     pl_cuda_load_experts(d);
+    pl_cuda_load_recurrence(d);
     launch_products(d, t);
     for (uint32_t i = 0; i < q->shape.attention_shapes; i++) launch_attention(q, t, &q->shape.attention[i]);
     pl_cuda_pick_samplers(q, b, t->zeros);

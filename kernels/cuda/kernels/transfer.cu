@@ -10,12 +10,14 @@ namespace {
 
 constexpr uint32_t THREADS = 256, MOST_BLOCKS = 64; /* for an array */
 
-/* A spare row attends to one key of the step's first page. Whatever that holds, NaN too, stays in its row. */
+/* A spare row attends to one key of the step's first page. Whatever that holds, NaN too, stays in its row.
+ * Its span has no slot, so a recurrence leaves it out. */
 __device__ __forceinline__ void pad(const pl_batch &b, uint32_t rows) {
     pl_row row = {};
     row.page = PL_CUDA_NO_PAGE;
     pl_span span = {};
     span.row_count = 1;
+    span.state.to = PL_CUDA_NO_PAGE;
     pl_sampler greedy = {};
     greedy.top_p = greedy.repetition_penalty = 1.0F;
     greedy.logprobs = -1;

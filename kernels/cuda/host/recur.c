@@ -1,0 +1,23 @@
+/* recur.c: the gated delta rule and Mamba 2. They have no candidates. */
+#include "kernels/cuda/host/operations.h"
+#include "kernels/cuda/recurrent.h"
+
+void pl_cuda_load_recurrence(pl_device *d) {
+    const pl_cuda_queue *q = &d->queue;
+    if (!pl_cuda_has_work(d, q->shape.recurrent_shapes)) return;
+    cudaError_t error = pl_cuda_load_recurrent_decode(q);
+    if (!error) error = pl_cuda_load_recurrent_chunks(q);
+    if (!error) error = pl_cuda_load_recurrent_scan(q);
+    pl_cuda_check(error, "loading kernels", &d->failure);
+}
+
+void pl_cuda_op_recur(pl_device *d, const pl_batch *b, const pl_recur_args *a) {
+    const pl_batch_header *step = &b->header;
+    if (!pl_cuda_has_work(d, step->count.rows) || a->shape.heads == 0) return;
+    if (step->single_spans > 0) pl_cuda_recur_single_rows(&d->queue, b, a);
+    if (step->single_spans < step->count.spans) {
+        pl_cuda_prepare_chunks(&d->queue, b, a);
+        pl_cuda_scan_chunks(&d->queue, b, a);
+    }
+    pl_cuda_check_launches(&d->failure);
+}
