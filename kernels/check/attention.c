@@ -9,7 +9,7 @@
 typedef struct {
     uint32_t cached;
     uint32_t *pages;
-    estimate *keys, *values; /* [tokens, kv_heads, head_stride] */
+    estimate *keys, *values; /* [tokens, kv_heads, their stride] */
 } sequence;
 
 typedef struct {
@@ -32,18 +32,29 @@ typedef struct {
     float *angles;
     uint32_t window;
     float cap;
+    const float *gains; /* of the heads' norms, or NULL */
+    bool apart;         /* Q, K and V are products of their own */
+    bool has_sinks, has_gates;
 } layer;
+
+static size_t keys_width(const rig *r) {
+    return (size_t)r->attention.kv_heads * r->attention.head_stride;
+}
+
+static size_t values_width(const rig *r) {
+    return (size_t)r->attention.kv_heads * pl_value_stride(&r->attention);
+}
 
 static void invent_exact_weights(rig *r, layer *l, float value_gain) {
     const pl_shape *s = &r->shape;
     l->weights = rig_host(r, pl_qkv_width(&r->attention), s->hidden * sizeof(float));
     l->picks = rig_host(r, pl_qkv_width(&r->attention), sizeof *l->picks);
     for (uint32_t i = 0; i < pl_qkv_width(&r->attention); i++) {
-        uint32_t head = i / r->attention.head_stride;
-        l->picks[i] = i % r->attention.head_stride == (5 * head + 3) % r->attention.head_stride
-                          ? 0
-                          : rig_below(r, s->hidden);
-        float gain = head < r->attention.heads + r->attention.kv_heads ? l->key_gain : value_gain;
+        const pl_head_element at = pl_head_element_at(&r->attention, i);
+        uint32_t head = at.head;
+        l->picks[i] =
+            at.element == (5 * head + 3) % pl_value_stride(&r->attention) ? 0 : rig_below(r, s->hidden);
+        float gain = head < pl_first_value_head(&r->attention) ? l->key_gain : value_gain;
         l->weights[(size_t)i * s->hidden + l->picks[i]] =
             (rig_below(r, 2) ? gain : -gain) / (float)(1 + head % 2);
     }
@@ -55,7 +66,7 @@ static layer make_gained_layer(rig *r, bool exact, pl_kv kv, float key_gain, flo
     layer l = {.exact = exact,
                .key_gain = key_gain,
                .in = rig_take_rows(r, s->hidden),
-               .out = rig_take_rows(r, pl_query_width(&r->attention))};
+               .out = rig_take_rows(r, pl_attended_width(&r->attention))};
     if (exact) {
         invent_exact_weights(r, &l, value_gain);
     } else {
@@ -80,10 +91,9 @@ static layer make_layer(rig *r, bool exact, pl_kv kv) {
 }
 
 static sequence make_sequence(rig *r, uint32_t tokens) {
-    size_t count = (size_t)tokens * r->attention.kv_heads * r->attention.head_stride;
     return (sequence){.pages = rig_host(r, pl_ceil_div(tokens, PL_PAGE_TOKENS), sizeof(uint32_t)),
-                      .keys = rig_host(r, count, sizeof(estimate)),
-                      .values = rig_host(r, count, sizeof(estimate))};
+                      .keys = rig_host(r, tokens * keys_width(r), sizeof(estimate)),
+                      .values = rig_host(r, tokens * values_width(r), sizeof(estimate))};
 }
 
 /* Deals out shuffled pages, and leaves a few unused. */
@@ -125,116 +135,248 @@ static float *invent_inputs(rig *r, const layer *l, size_t rows) {
 }
 
 /* `index` counts the keys' heads and then the values'. */
-static void round_to_codes(const rig *r, const layer *l, estimate *head, size_t index) {
+static void round_to_codes(const rig *r, const layer *l, estimate *head, size_t size, size_t index) {
     double largest = 0, calibrated = l->calibrated ? l->calibrated[index] : 0;
-    for (size_t i = 0; i < r->attention.head_stride; i++) largest = fmax(largest, fabs(head[i].value));
+    for (size_t i = 0; i < size; i++) largest = fmax(largest, fabs(head[i].value));
     bool suits = calibrated > 0 && largest / calibrated <= 448 && largest / calibrated >= ref_e4m3(8);
     double scale = suits ? calibrated : largest / largest_code(r);
-    for (estimate *e = head; e < head + r->attention.head_stride; e++)
+    for (estimate *e = head; e < head + size; e++)
         e->value = scale * (r->shape.kv_dtype == PL_E4M3 ? ref_nearest_e4m3 : nearbyint)(e->value / scale);
 }
 
-static void project_head(rig *r, const layer *l, estimate *head, size_t index, const float *in,
-                         const float *angles) {
-    const pl_shape *s = &r->shape;
-    for (size_t i = 0, output = index * r->attention.head_stride; i < r->attention.head_stride;
-         i++, output++) {
-        const float *weights = l->weights + output * s->hidden;
-        head[i] = l->exact ? (estimate){(double)in[l->picks[output]] * weights[l->picks[output]], 0}
-                           : ref_add(ref_stored(ref_dot(in, weights, s->hidden), r->activation),
-                                     (estimate){l->bias[output], 0});
+/* The outputs of one row, with the bias. */
+static void multiply_row(const rig *r, const layer *l, estimate *outputs, const float *in) {
+    size_t hidden = r->shape.hidden;
+    for (size_t i = 0; i < pl_qkv_width(&r->attention); i++) {
+        const float *weights = l->weights + i * hidden;
+        outputs[i] = l->exact ? (estimate){(double)in[l->picks[i]] * weights[l->picks[i]], 0}
+                              : ref_add(ref_stored(ref_dot(in, weights, hidden), r->activation),
+                                        (estimate){l->bias[i], 0});
+        if (l->qkv.norm.across.heads > 0) outputs[i] = ref_stored(outputs[i], r->activation);
     }
-    if (l->between_codes && index >= r->attention.heads)
-        round_to_codes(r, l, head, index - r->attention.heads);
-    if (l->exact) return;
-    if (index < (size_t)r->attention.heads + r->attention.kv_heads) ref_rotate(head, angles, l->qkv.pairs);
-    bool quantised = index >= r->attention.heads && pl_is_8_bit(s->kv_dtype);
-    if (quantised) ref_quantise(head, r->attention.head_stride, s->kv_dtype);
-    pl_dtype dtype = index < r->attention.heads ? r->activation : quantised ? r->working : s->kv_dtype;
-    for (size_t i = 0; i < r->attention.head_stride; i++) head[i] = ref_stored(head[i], dtype);
 }
 
-static void run_qkv(rig *r, const layer *l, const chunk *chunks, size_t count) {
+/* In a check of norms across heads, the ranks have the same weights, and each has inputs and a bias of its
+ * own size. The last of three or more has no heads, and each odd one has only copies of KV heads. */
+static float size_of_rank(uint32_t rank) {
+    return 1 / (float)(1U << rank % 3);
+}
+
+static uint32_t ranks_with_heads(const rig *r) {
+    return r->shape.ranks - (r->shape.ranks > 2);
+}
+
+/* All ranks' sum of squares, as a multiple of this one's. */
+static double squares_of_all_ranks(const rig *r, bool of_keys) {
+    double sum = 0;
+    for (uint32_t rank = 0; rank < ranks_with_heads(r); rank += 1 + of_keys)
+        sum += pow(size_of_rank(rank) / size_of_rank(r->rank), 2);
+    return sum;
+}
+
+static void normalise_heads(const rig *r, const layer *l, estimate *heads, size_t count, bool are_keys) {
+    const pl_head_norm *norm = &l->qkv.norm;
+    size_t stride = r->attention.head_stride;
+    uint32_t across = are_keys ? norm->across.kv_heads : norm->across.heads;
+    if (across > 0) {
+        ref_rms_norm(heads, count * stride, across * norm->size / squares_of_all_ranks(r, are_keys),
+                     norm->epsilon, l->gains + (are_keys ? pl_query_width(&r->attention) : 0));
+        return;
+    }
+    for (size_t h = 0; h < count; h++)
+        ref_rms_norm(heads + h * stride, stride, norm->size, norm->epsilon, l->gains + are_keys * stride);
+}
+
+static void find_queries(const rig *r, const layer *l, estimate *queries, const float *angles,
+                         uint32_t position) {
+    const pl_attention_shape *s = &r->attention;
+    const pl_query_growth *growth = &l->qkv.growth;
+    if (l->exact) return;
+    if (l->gains) normalise_heads(r, l, queries, s->heads, false);
+    for (size_t h = 0; h < s->heads; h++) ref_rotate(queries + h * s->head_stride, angles, l->qkv.pairs);
+    double factor = growth->period ? 1 + growth->rate * log1p(floor((double)position / growth->period)) : 1;
+    for (estimate *e = queries; e < queries + pl_query_width(s); e++)
+        *e = ref_stored(growth->period ? ref_multiply(*e, (estimate){factor, 0x1p-22 * factor}) : *e,
+                        r->activation);
+}
+
+static void round_to_cache(const rig *r, const layer *l, estimate *head, size_t size, size_t index) {
+    pl_dtype dtype = r->shape.kv_dtype;
+    if (l->between_codes) round_to_codes(r, l, head, size, index);
+    if (l->exact) return;
+    if (pl_is_8_bit(dtype)) ref_quantise(head, size, dtype);
+    for (size_t i = 0; i < size; i++) head[i] = ref_stored(head[i], pl_is_8_bit(dtype) ? r->working : dtype);
+}
+
+static void find_keys(const rig *r, const layer *l, estimate *keys, const float *angles) {
+    size_t size = r->attention.head_stride;
+    if (l->gains) normalise_heads(r, l, keys, r->attention.kv_heads, true);
+    for (size_t h = 0; h < r->attention.kv_heads; h++) {
+        ref_rotate(keys + h * size, angles, l->qkv.pairs);
+        round_to_cache(r, l, keys + h * size, size, h);
+    }
+}
+
+/* `outputs` are the product's, from its first key on. */
+static void find_values(const rig *r, const layer *l, estimate *values, const estimate *outputs) {
+    const pl_attention_shape *s = &r->attention;
+    size_t size = pl_value_stride(s), pairs = l->qkv.pairs;
+    memcpy(values, outputs + (s->keys_are_values ? 0 : keys_width(r)), values_width(r) * sizeof *values);
+    for (size_t h = 0; h < s->kv_heads; h++) {
+        estimate *head = values + h * size;
+        for (size_t i = 0; s->keys_are_values && i < 2 * pairs; i++)
+            head[i / 2 + i % 2 * pairs] = outputs[h * size + i];
+        if (l->qkv.norm.of_values) ref_rms_norm(head, size, l->qkv.norm.size, l->qkv.norm.epsilon, NULL);
+        round_to_cache(r, l, head, size, s->kv_heads + h);
+    }
+}
+
+/* One call, or one for each of Q, K and V. */
+static void ask_for_qkv(rig *r, const layer *l, const pl_batch *b) {
+    const pl_attention_shape *s = &r->attention;
+    const uint32_t first_heads[] = {0, s->heads, pl_first_value_head(s)};
+    uint32_t parts = !l->apart ? 1 : s->keys_are_values ? 2 : 3;
+    bool across = l->qkv.norm.across.heads > 0;
+    pl_finish_qkv_args unfinished = {0};
+    for (uint32_t i = 0; i < parts && (!across || r->rank < ranks_with_heads(r)); i++) {
+        pl_qkv_args part = l->qkv;
+        uint32_t first = pl_head_column(s, first_heads[i]);
+        uint32_t count = (i + 1 < parts ? pl_head_column(s, first_heads[i + 1]) : pl_qkv_width(s)) - first;
+        part.first_head = first_heads[i];
+        part.weights.matrix = pl_matrix_rows(part.weights.matrix, first, count);
+        if (part.weights.bias) part.weights.bias += first;
+        if (!across) {
+            op->qkv(r->device, b, &part);
+            continue;
+        }
+        void *out = rig_take_rows(r, count);
+        op->project(r->device, b,
+                    &(pl_project_args){
+                        .in = part.in, .matrix = part.weights.matrix, .out = out, .bias = part.weights.bias});
+        part.in = out;
+        unfinished.parts[unfinished.count++] = part;
+    }
+    if (across) op->finish_qkv(r->device, b, &unfinished);
+}
+
+/* Returns false on a rank that has no heads, and only takes part in a collective. */
+static bool run_qkv(rig *r, const layer *l, const chunk *chunks, size_t count) {
     const pl_shape *s = &r->shape;
     rig_new_step(r);
     for (const chunk *c = chunks; c < chunks + count; c++)
         rig_add_span(r, c->sequence->cached, c->rows, c->sequence->pages);
     size_t rows = r->host.header.count.rows, width = pl_query_width(&r->attention),
            turns = (size_t)2 * l->qkv.pairs;
-    const float *in = invent_inputs(r, l, rows);
+    bool across = l->qkv.norm.across.heads > 0;
+    float *in = invent_inputs(r, l, rows);
+    for (size_t i = 0; across && i < rows * s->hidden; i++) in[i] *= size_of_rank(r->rank);
     float *angles = rig_normal(r, rows * turns, 3, PL_F32);
     for (size_t i = 0; i < rows * turns; i += 2) sincosf(angles[i], &angles[i + 1], &angles[i]);
     rig_set_rows(r, l->in, in, rows, s->hidden);
     rig_write(r, l->angles, PL_F32, angles, rows * turns);
     rig_set_rows(r, l->qkv.query, NULL, 0, width);
-    op->qkv(r->device, rig_send_step(r), &l->qkv);
+    ask_for_qkv(r, l, rig_send_step(r));
+    if (across && r->rank >= ranks_with_heads(r)) return false;
 
     estimate *queries = rig_host(r, rows * width, sizeof *queries);
+    estimate *outputs = rig_host(r, pl_qkv_width(&r->attention), sizeof *outputs);
     size_t row = 0;
     for (const chunk *c = chunks; c < chunks + count; c++)
         for (size_t i = 0; i < c->rows; i++, row++) {
-            size_t cached = (size_t)c->sequence->cached++ * r->attention.kv_heads * r->attention.head_stride,
-                   index = 0;
-            estimate *parts[] = {queries + row * width, c->sequence->keys + cached,
-                                 c->sequence->values + cached};
-            for (size_t part = 0; part < PL_COUNT(parts); part++)
-                for (size_t h = 0; h < (part == 0 ? r->attention.heads : r->attention.kv_heads); h++)
-                    project_head(r, l, parts[part] + h * r->attention.head_stride, index++,
-                                 in + row * s->hidden, angles + row * turns);
+            uint32_t position = c->sequence->cached++;
+            estimate *keys = c->sequence->keys + position * keys_width(r);
+            multiply_row(r, l, outputs, in + row * s->hidden);
+            memcpy(queries + row * width, outputs, width * sizeof *outputs);
+            memcpy(keys, outputs + width, keys_width(r) * sizeof *outputs);
+            find_queries(r, l, queries + row * width, angles + row * turns, position);
+            find_keys(r, l, keys, angles + row * turns);
+            find_values(r, l, c->sequence->values + position * values_width(r), outputs + width);
         }
     rig_expect(r, "the query", rig_read(r, l->qkv.query, r->activation, rows * width), queries, rows, width);
+    return true;
 }
 
-/* For the step that run_qkv sent. Its queries vary from nearly flat attention to a single peak. */
+/* They vary from nearly flat attention to a single peak. */
+static const float *draw_queries(rig *r, const layer *l, size_t rows) {
+    size_t count = rows * pl_query_width(&r->attention), size = r->attention.head_stride;
+    float *queries = rig_normal(r, count, 2, r->working);
+    for (size_t i = 0; i < count; i++) {
+        double gain = i / size % 7 == 3 ? 0.125 : i / size % 7 == 5 && l->exact ? 32 : 1;
+        queries[i] = ref_round(queries[i] * gain, r->working) / l->key_gain;
+    }
+    rig_set_rows(r, l->qkv.query, queries, rows, pl_query_width(&r->attention));
+    return queries;
+}
+
+/* Most take a share of the softmax that shows. With more heads, one takes all of it and one none. */
+static const float *draw_sinks(rig *r) {
+    float *sinks = rig_normal(r, r->attention.heads, 1.5, PL_F32);
+    for (size_t h = 0; h < r->attention.heads; h++) sinks[h] += h == 2 ? 900.0F : h == 4 ? -900.0F : 6.0F;
+    return sinks;
+}
+
+static const float *draw_gates(rig *r, size_t count) {
+    float *gates = rig_normal(r, count, 2, r->activation);
+    for (size_t i = 0; i < count; i += 13) gates[i] *= 512;
+    return gates;
+}
+
+static ref_context context_of(const rig *r, const layer *l, const sequence *q, size_t tokens, size_t head) {
+    const pl_attention_shape *s = &r->attention;
+    size_t hidden = l->window && tokens > l->window ? tokens - l->window : 0;
+    size_t first = hidden * s->kv_heads + head * s->kv_heads / s->heads;
+    return (ref_context){.keys = q->keys + first * s->head_stride,
+                         .values = q->values + first * pl_value_stride(s),
+                         .count = tokens - hidden,
+                         .heads = s->kv_heads,
+                         .key_size = s->head_stride,
+                         .value_size = pl_value_stride(s),
+                         .cap = l->cap,
+                         .float16_weights = r->shape.device == PL_CUDA && pl_is_8_bit(r->shape.kv_dtype)};
+}
+
+/* For the step that run_qkv sent. */
 static void run_attend(rig *r, const layer *l, const chunk *chunks, size_t count) {
-    size_t rows = r->host.header.count.rows, width = pl_query_width(&r->attention),
-           size = r->attention.head_stride;
-    float scale = 1 / sqrtf((float)size - 1);
-    float *queries = rig_normal(r, rows * width, 2, r->working);
-    for (size_t i = 0; i < rows * width; i++)
-        queries[i] = ref_round(queries[i] * (i / size % 7 == 3               ? 0.125
-                                             : i / size % 7 == 5 && l->exact ? 32
-                                                                             : 1),
-                               r->working) /
-                     l->key_gain;
-    rig_set_rows(r, l->qkv.query, queries, rows, width);
+    const pl_attention_shape *s = &r->attention;
+    size_t rows = r->host.header.count.rows, width = pl_attended_width(s);
+    const float *queries = draw_queries(r, l, rows);
+    const float *sinks = l->has_sinks ? draw_sinks(r) : NULL;
+    const float *gates = l->has_gates ? draw_gates(r, rows * width) : NULL;
+    void *device_gates = gates ? rig_take(r, rows * width, pl_dtype_bytes(r->activation)) : NULL;
+    if (gates) rig_write(r, device_gates, r->activation, gates, rows * width);
     rig_set_rows(r, l->out, NULL, 0, width);
-    op->attend(r->device, &r->batch,
-               &(pl_attend_args){.shape = r->attention,
+    const pl_attend_args args = {.shape = *s,
                                  .query = l->qkv.query,
                                  .kv = l->qkv.kv,
-                                 .scale = scale,
+                                 .scale = 1 / sqrtf((float)s->head_stride - 1),
                                  .out = l->out,
                                  .window = l->window,
-                                 .cap = l->cap});
+                                 .cap = l->cap,
+                                 .sinks = rig_copy(r, sinks, s->heads, sizeof *sinks),
+                                 .gates = device_gates};
+    op->attend(r->device, &r->batch, &args);
 
     estimate *wanted = rig_host(r, rows * width, sizeof *wanted);
     estimate *room = rig_host(r, RIG_MAX_CONTEXT, sizeof *room);
-    size_t at = 0;
+    size_t query = 0;
     for (const chunk *c = chunks; c < chunks + count; c++)
         for (size_t tokens = c->sequence->cached - c->rows + 1; tokens <= c->sequence->cached; tokens++)
-            for (size_t h = 0; h < r->attention.heads; h++, at += size) {
-                size_t hidden = l->window && tokens > l->window ? tokens - l->window : 0;
-                size_t first =
-                    (hidden * r->attention.kv_heads + h * r->attention.kv_heads / r->attention.heads) * size;
-                ref_context context = {.keys = c->sequence->keys + first,
-                                       .values = c->sequence->values + first,
-                                       .count = tokens - hidden,
-                                       .stride = r->attention.kv_heads * size,
-                                       .size = size,
-                                       .room = room,
-                                       .cap = l->cap,
-                                       .float16_weights =
-                                           r->shape.device == PL_CUDA && pl_is_8_bit(r->shape.kv_dtype)};
-                ref_attend(wanted + at, queries + at, &context, scale, r->working);
+            for (size_t h = 0; h < s->heads; h++, query++) {
+                ref_context context = context_of(r, l, c->sequence, tokens, h);
+                context.room = room;
+                context.sink = sinks ? sinks + h : NULL;
+                ref_attend(wanted + query * context.value_size, queries + query * context.key_size, &context,
+                           args.scale, r->working);
             }
-    for (size_t i = 0; i < rows * width; i++) wanted[i] = ref_stored(wanted[i], r->activation);
+    for (size_t i = 0; i < rows * width; i++) {
+        wanted[i] = ref_stored(wanted[i], r->activation);
+        if (gates) wanted[i] = ref_stored(ref_times_sigmoid(wanted[i], gates[i]), r->activation);
+    }
     rig_expect(r, "attention", rig_read(r, l->out, r->activation, rows * width), wanted, rows, width);
 }
 
 static void run_step(rig *r, const layer *l, const chunk *chunks, size_t count) {
-    run_qkv(r, l, chunks, count);
-    run_attend(r, l, chunks, count);
+    if (run_qkv(r, l, chunks, count)) run_attend(r, l, chunks, count);
 }
 
 static void prefill(rig *r, const layer *l, sequence *q, uint32_t tokens) {
@@ -251,6 +393,62 @@ void qkv_rotates_and_caches(rig *r) {
     run_step(r, &l, (const chunk[]){{&q[0], 1}, {&q[1], 14}}, 2);
     run_step(r, &l, (const chunk[]){{&q[0], 1}, {&q[1], 7}, {&q[2], rows / 2}, {&q[3], rows - rows / 2 - 8}},
              4);
+}
+
+static void add_norms(rig *r, layer *l, size_t gained_heads) {
+    size_t count = gained_heads * r->attention.head_stride;
+    l->gains = rig_normal(r, count, 1, PL_F32);
+    l->qkv.norm = (pl_head_norm){.gains = rig_copy(r, l->gains, count, sizeof *l->gains),
+                                 .size = r->attention.head_stride - 3,
+                                 .epsilon = 0.25F};
+}
+
+/* First the queries grow, which a product may do by itself. Then each norm comes alone, and then all do. */
+void qkv_norms_and_scales_heads(rig *r) {
+    sequence q[8];
+    pl_kv kv = make_sequences(r, q, (const uint32_t[]){2, 9, 2, 9, 2, 9, 2, 9}, PL_COUNT(q));
+    layer l = make_layer(r, false, kv);
+    l.qkv.growth = (pl_query_growth){.rate = 0.5F, .period = 3};
+    for (size_t n = 0; n < 4; n++) {
+        add_norms(r, &l, 2);
+        if (n < 2) l.gains = l.qkv.norm.gains = NULL;
+        l.qkv.norm.of_values = n % 2;
+        l.apart = n % 3 == 0;
+        run_step(r, &l, (const chunk[]){{&q[2 * n], 1}, {&q[2 * n + 1], 9}}, 2);
+    }
+}
+
+void norms_span_the_heads_of_all_ranks(rig *r) {
+    const pl_attention_shape *s = &r->attention;
+    uint32_t rows = r->shape.max_rows;
+    sequence q[3];
+    layer l = make_layer(r, false, make_sequences(r, q, (const uint32_t[]){4, 7, rows}, PL_COUNT(q)));
+    for (size_t i = 0; i < pl_qkv_width(s); i++) l.bias[i] *= size_of_rank(r->rank);
+    rig_write(r, l.qkv.weights.bias, PL_F32, l.bias, pl_qkv_width(s));
+    add_norms(r, &l, pl_first_value_head(s));
+    l.qkv.norm.across.heads = ranks_with_heads(r) * s->heads;
+    l.qkv.norm.across.kv_heads = (ranks_with_heads(r) + 1) / 2 * s->kv_heads;
+    l.qkv.norm.across.counts_keys = r->rank % 2 == 0;
+    run_step(r, &l, (const chunk[]){{&q[0], 1}}, 1);
+    run_step(r, &l, (const chunk[]){{&q[0], 1}, {&q[2], rows - 2}}, 2);
+    l.apart = true;
+    run_step(r, &l, (const chunk[]){{&q[0], 1}, {&q[1], 7}}, 2);
+}
+
+/* A long context is split, in decode and before a few rows of a prompt, and the others are not. */
+void attend_ends_with_sinks_and_gates(rig *r) {
+    const uint32_t lengths[] = {520 + 16, 3, 3 * 11};
+    sequence q[PL_COUNT(lengths)];
+    layer l = make_layer(r, true, make_sequences(r, q, lengths, PL_COUNT(q)));
+    prefill(r, &l, &q[0], 520);
+    l.has_sinks = true;
+    run_step(r, &l, (const chunk[]){{&q[0], 1}, {&q[1], 1}, {&q[2], 11}}, 3);
+    l.has_gates = true;
+    run_step(r, &l, (const chunk[]){{&q[1], 1}, {&q[0], 2}}, 2);
+    l.window = 128;
+    run_step(r, &l, (const chunk[]){{&q[0], 1}, {&q[2], 11}}, 2);
+    l.has_sinks = false;
+    run_step(r, &l, (const chunk[]){{&q[1], 1}, {&q[0], 5}}, 2);
 }
 
 void attend_reads_paged_contexts(rig *r) {
@@ -310,6 +508,7 @@ void attend_takes_long_prompts(rig *r) {
     run_step(r, &l, chunks, PL_COUNT(chunks));
     l.window = 263;
     l.cap = 3;
+    l.has_sinks = l.has_gates = true;
     run_attend(r, &l, chunks, PL_COUNT(chunks));
 }
 
@@ -335,9 +534,10 @@ void the_cache_rounds_to_its_codes(rig *r) {
     pl_kv kv = make_sequences(r, q, lengths, PL_COUNT(q));
     for (size_t n = 0; n < PL_COUNT(q); n++) {
         float gain = r->shape.dtype == PL_F16 ? 1 : (const float[]){0x1p-30F, 1, 0x1p30F}[n];
-        layer l = make_gained_layer(r, true, kv, gain, 1 / gain);
+        float value_gain = r->attention.keys_are_values ? gain : 1 / gain;
+        layer l = make_gained_layer(r, true, kv, gain, value_gain);
         l.between_codes = true;
-        if (r->shape.kv_dtype == PL_E4M3) calibrate(r, &l, 1 / gain, 2 * n);
+        if (r->shape.kv_dtype == PL_E4M3) calibrate(r, &l, value_gain, 2 * n);
         const chunk chunks[] = {{&q[n], 17}, {&q[n], 1}};
         for (const chunk *c = chunks; c < chunks + PL_COUNT(chunks); c++) {
             run_qkv(r, &l, c, 1);

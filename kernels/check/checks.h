@@ -47,6 +47,9 @@ void fp8_experts_are_mixed(rig *r);
 
 /* attention.c */
 void qkv_rotates_and_caches(rig *r);
+void qkv_norms_and_scales_heads(rig *r);
+void norms_span_the_heads_of_all_ranks(rig *r);
+void attend_ends_with_sinks_and_gates(rig *r);
 void attend_reads_paged_contexts(rig *r);
 void attend_keeps_to_its_window(rig *r);
 void attend_takes_long_prompts(rig *r);

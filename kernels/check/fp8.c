@@ -242,8 +242,9 @@ static const pl_batch *send_step(rig *r, uint32_t rows, bool prompt) {
 
 static void check_attention(rig *r, pl_fp8_scaling scaling, uint32_t rows, bool prompt) {
     uint32_t hidden = r->shape.hidden, width = pl_query_width(&r->attention);
+    uint32_t attended = pl_attended_width(&r->attention);
     const fp8_layer qkv = draw_layer(r, scaling, pl_qkv_width(&r->attention), hidden, true);
-    const fp8_layer mix = draw_layer(r, scaling, hidden, width, false);
+    const fp8_layer mix = draw_layer(r, scaling, hidden, attended, false);
     const float *delta = draw_inputs(r, rows, hidden), *last = NULL;
     pl_reduce_norm_args norm = {.delta = rig_take_rows(r, hidden),
                                 .scale = 1,
@@ -271,13 +272,16 @@ static void check_attention(rig *r, pl_fp8_scaling scaling, uint32_t rows, bool 
                            rig_read(r, cache.query, r->activation, (size_t)rows * width), last, rows, width);
     }
 
+    void *gates = rig_take_rows(r, attended);
+    rig_set_rows(r, gates, rig_normal(r, (size_t)rows * attended, 2, r->activation), rows, attended);
     pl_attend_args attend = {.shape = r->attention,
                              .query = cache.query,
                              .kv = cache.kv,
                              .scale = 0.25F,
-                             .out = rig_take_rows(r, width)};
+                             .out = rig_take_rows(r, attended),
+                             .gates = gates};
     for (int way = 0; way < WAYS; way++) {
-        rig_set_rows(r, attend.out, NULL, 0, width);
+        rig_set_rows(r, attend.out, NULL, 0, attended);
         attend.consumer = consumer_of(&mix, way);
         op->attend(r->device, step, &attend);
         last = expect_next(r, way, &mix, attend.out, project(r, step, &mix, attend.out, norm.delta), last,

@@ -64,6 +64,9 @@ static model make_model(rig *r, uint32_t sequences) {
                                 .out = rig_take_rows(r, pl_query_width(&r->attention)),
                                 .window = r->mlp.gated ? 0 : 281,
                                 .cap = r->mlp.gated ? 0 : 5.0F};
+    if (!r->mlp.gated)
+        m.attend.sinks =
+            rig_copy(r, rig_normal(r, r->attention.heads, 3, PL_F32), r->attention.heads, sizeof(float));
     m.mix = (pl_project_args){.in = m.attend.out,
                               .matrix = random_linear(r, hidden, pl_query_width(&r->attention)).matrix,
                               .out = delta};

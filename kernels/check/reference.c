@@ -123,6 +123,22 @@ void ref_norm(estimate *out, const float *row, size_t size, pl_norm_kind kind, d
     }
 }
 
+void ref_rms_norm(estimate *x, size_t count, double divisor, double epsilon, const float *gains) {
+    double squares = 0, least = 0;
+    for (size_t i = 0; i < count; i++) {
+        squares += pow(x[i].value, 2);
+        least += pow(fmax(fabs(x[i].value) - x[i].slack, 0), 2);
+    }
+    double factor = 1 / sqrt(squares / divisor + epsilon), largest = 1 / sqrt(least / divisor + epsilon);
+    const estimate scale = {factor, largest - factor + largest * sum_error(count, 2)};
+    for (size_t i = 0; i < count; i++)
+        x[i] = ref_multiply(ref_multiply(x[i], scale), (estimate){gains ? gains[i] : 1, 0});
+}
+
+estimate ref_times_sigmoid(estimate x, double gate) {
+    return ref_multiply(x, (estimate){1 / (1 + exp(-gate)), FUNCTION_ERROR});
+}
+
 /* The terms' errors are independent, so four times their root sum of squares is seven standard deviations. */
 static estimate score(const float *query, const estimate *key, size_t size, double scale, pl_dtype working) {
     double sum = 0, magnitudes = 0, worst = 0, squares = 0, unit = unit_of(working);
@@ -142,15 +158,18 @@ void ref_attend(estimate *out, const float *query, const ref_context *context, d
                 pl_dtype working) {
     const ref_context c = *context;
     estimate *weights = c.room;
-    double largest = -INFINITY, total = 0, least_total = 0;
+    double largest = c.sink ? *c.sink : -INFINITY;
     for (size_t j = 0; j < c.count; j++) {
-        weights[j] = score(query, c.keys + j * c.stride, c.size, scale, working);
+        weights[j] = score(query, c.keys + j * c.heads * c.key_size, c.key_size, scale, working);
         /* The cap's slope is at most 1, and a device works it out to a few units of fp32. */
         if (c.cap > 0)
             weights[j] =
                 (estimate){c.cap * tanh(weights[j].value / c.cap), weights[j].slack + 0x1p-20 * c.cap};
         largest = fmax(largest, weights[j].value);
     }
+    double sunk = c.sink ? exp(*c.sink - largest) : 0;
+    double sink_slack = c.sink ? FUNCTION_ERROR + 4 * F32_UNIT * fabsf(*c.sink) : 0;
+    double total = sunk, least_total = sunk * exp(-sink_slack);
     for (size_t j = 0; j < c.count; j++) {
         double weight = exp(weights[j].value - largest);
         total += weight;
@@ -159,12 +178,14 @@ void ref_attend(estimate *out, const float *query, const ref_context *context, d
     }
     double rounding = unit_of(working) + sum_error(c.count, 2);
     double underflow = ref_stored((estimate){0, 0}, c.float16_weights ? PL_F16 : working).slack;
-    for (size_t i = 0; i < c.size; i++) {
-        double mixed = 0, slack = 0;
-        for (size_t j = 0; j < c.count; j++) mixed += weights[j].value * c.values[j * c.stride + i].value;
+    for (size_t i = 0; i < c.value_size; i++) {
+        const size_t stride = c.heads * c.value_size;
+        double mixed = 0;
+        for (size_t j = 0; j < c.count; j++) mixed += weights[j].value * c.values[j * stride + i].value;
         mixed /= total;
+        double slack = sunk * expm1(sink_slack) * fabs(mixed);
         for (size_t j = 0; j < c.count; j++) {
-            estimate v = c.values[j * c.stride + i], w = weights[j];
+            estimate v = c.values[j * stride + i], w = weights[j];
             slack += w.slack * fabs(v.value - mixed) + underflow * fabs(v.value) +
                      (w.value + w.slack) * (v.slack + rounding * fabs(v.value));
         }

@@ -27,10 +27,14 @@ double ref_e4m3(unsigned code);
 double ref_nearest_e4m3(double x);
 void ref_norm(estimate *out, const float *row, size_t size, pl_norm_kind kind, double epsilon,
               const float *gain, const float *bias /* or NULL */);
+/* In place. The sum of squares is divided by `divisor`, and the gains may be NULL. */
+void ref_rms_norm(estimate *x, size_t count, double divisor, double epsilon, const float *gains);
+estimate ref_times_sigmoid(estimate x, double gate);
 
 typedef struct {
-    const estimate *keys, *values; /* [count], `stride` apart, each [size] */
-    size_t count, stride, size;
+    const estimate *keys, *values; /* the first of [count, heads, their size] */
+    size_t count, heads, key_size, value_size;
+    const float *sink;    /* a score with no value, or NULL */
     estimate *room;       /* [count], to work in */
     double cap;           /* of the scaled scores, or 0 */
     bool float16_weights; /* the probabilities have that type's range, whatever `working` is */

@@ -23,6 +23,9 @@ enum {
     FP8_EXPERTS = 8192,
     PADDING = 16384,
     ROUTES = 32768,
+    HEAD_NORMS = 1 << 16,
+    ENDINGS = 1 << 17, /* of attention */
+    NORMS_ACROSS = 1 << 18,
     DEEP = 1 << 20, /* its products go round a GPU kernel's ring */
     SUMS = 1 << 24,
     SHARDS = 1 << 25,
@@ -52,7 +55,7 @@ typedef struct {
 /* Every head size has kernels of its own. The other sizes fall just off the tiles that kernels use. In
  * "mixed", neither shape of a kind is the larger in every size, so scratch memory must suit both. */
 /* clang-format off */
-#define HEADS(queries, keys, stride) {.heads = (queries), .kv_heads = (keys), .head_stride = (stride)}
+#define HEADS(queries, keys, ...) {.heads = (queries), .kv_heads = (keys), .head_stride = __VA_ARGS__}
 #define ROUTED(all, chosen, columns) {.count = (all), .used = (chosen), .width = (columns)}
 #define RECURRENCE(kind, all, shared, keys, ...) \
     {.rule = (kind), .heads = (all), .groups = (shared), .key_size = (keys), .value_size = __VA_ARGS__}
@@ -62,17 +65,17 @@ static const named_shape shapes[] = {
      .hidden = 16, .vocab = 13, .attention = {HEADS(1, 1, 16)}, .mlp = {{48, false}}},
     {.name = "grouped", .uses = ALL | INVARIANCE | INNER_ROWS, .shared = true, .max_rows = 47, .max_spans = 5,
      .hidden = 80, .vocab = 1003, .attention = {HEADS(6, 2, 32)}, .mlp = {{112, true}}},
-    {.name = "head64", .uses = ALL, .max_rows = 40, .max_spans = 4,
+    {.name = "head64", .uses = ALL | ENDINGS, .max_rows = 40, .max_spans = 4,
      .hidden = 144, .vocab = 97, .attention = {HEADS(3, 3, 64)}, .mlp = {{176, false}}},
-    {.name = "head80", .uses = CACHE | INVARIANCE, .max_rows = 70, .max_spans = 4,
+    {.name = "head80", .uses = CACHE | INVARIANCE | HEAD_NORMS, .max_rows = 70, .max_spans = 4,
      .hidden = 48, .vocab = 300, .attention = {HEADS(2, 1, 80)}, .mlp = {{80, false}}},
     {.name = "head96", .uses = CACHE, .max_rows = 33, .max_spans = 4,
      .hidden = 32, .vocab = 16, .attention = {HEADS(1, 1, 96)}, .mlp = {{16, true}}},
     {.name = "head128", .uses = CACHE, .max_rows = 35, .max_spans = 4,
      .hidden = 32, .vocab = 16, .attention = {HEADS(4, 1, 128)}, .mlp = {{16, true}}},
-    {.name = "head256", .uses = CACHE, .max_rows = 34, .max_spans = 4,
+    {.name = "head256", .uses = CACHE | ENDINGS, .max_rows = 34, .max_spans = 4,
      .hidden = 16, .vocab = 16, .attention = {HEADS(2, 1, 256)}, .mlp = {{16, false}}},
-    {.name = "one_kv_head", .uses = CACHE, .max_rows = 34, .max_spans = 4,
+    {.name = "one_kv_head", .uses = CACHE | ENDINGS, .max_rows = 34, .max_spans = 4,
      .hidden = 16, .vocab = 16, .attention = {HEADS(19, 1, 16)}, .mlp = {{16, true}}},
     {.name = "few_experts", .uses = EXPERTS | ROUTES, .max_rows = 100, .max_spans = 4,
      .hidden = 48, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}}, .experts = {ROUTED(4, 2, 16)}},
@@ -148,6 +151,19 @@ static const named_shape shapes[] = {
     {.name = "ungated_experts", .uses = ROUTINGS | CODED_EXPERTS | FP8_EXPERTS, .max_rows = 35, .max_spans = 4,
      .hidden = 32, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{16, true}},
      .experts = {{.count = 4, .used = 2, .width = 48, .ungated = true, .latent = 272}}},
+    {.name = "head192", .uses = CACHE | HEAD_NORMS | ENDINGS, .max_rows = 35, .max_spans = 4,
+     .hidden = 16, .vocab = 16, .attention = {HEADS(6, 3, 192, .value_stride = 128)}, .mlp = {{16, true}}},
+    {.name = "head512", .uses = CACHE | HEAD_NORMS | ENDINGS, .max_rows = 34, .max_spans = 4,
+     .hidden = 16, .vocab = 16, .attention = {HEADS(4, 2, 512, .keys_are_values = true)}, .mlp = {{16, false}}},
+    {.name = "across", .uses = NORMS_ACROSS, .shared = true, .max_rows = 41, .max_spans = 4,
+     .hidden = 32, .vocab = 16, .attention = {HEADS(6, 2, 64, .norms_across = true)}, .mlp = {{16, false}}},
+    {.name = "prompts192", .uses = PROMPTS, .max_rows = 135, .max_spans = 4,
+     .hidden = 16, .vocab = 16, .attention = {HEADS(2, 1, 192, .value_stride = 128)}, .mlp = {{16, true}}},
+    {.name = "prompts512", .uses = PROMPTS, .effort = FULL, .max_rows = 135, .max_spans = 4,
+     .hidden = 16, .vocab = 16, .attention = {HEADS(8, 1, 512)}, .mlp = {{16, true}}},
+    {.name = "fp8_long_heads", .uses = FP8_ATTENTION, .max_rows = 19, .max_spans = 17,
+     .hidden = 144, .vocab = 16, .mlp = {{16, true}},
+     .attention = {HEADS(1, 1, 192, .value_stride = 128), HEADS(1, 1, 512, .keys_are_values = true)}},
 };
 /* clang-format on */
 
@@ -188,6 +204,9 @@ static const struct {
     {CHECK(fp8_experts_are_mixed), FP8_EXPERTS, false},
     {CHECK(attend_keeps_to_its_window), CACHE, false},
     {CHECK(qkv_rotates_and_caches), CACHE | QKV, true},
+    {CHECK(qkv_norms_and_scales_heads), HEAD_NORMS, false},
+    {CHECK(norms_span_the_heads_of_all_ranks), NORMS_ACROSS, true},
+    {CHECK(attend_ends_with_sinks_and_gates), ENDINGS, false},
     {CHECK(attend_reads_paged_contexts), CACHE, false},
     {CHECK(the_cache_rounds_to_its_codes), CACHE, false},
     {CHECK(attend_takes_long_prompts), PROMPTS, false},
@@ -217,7 +236,10 @@ static void add_attention(pl_shape *s, const suite_choice *c, const named_shape 
         return;
     }
     for (uint32_t i = 0; i < c->model->attention_shapes; i++) {
-        listed.head_stride = c->model->attention[i].head_stride;
+        const pl_attention_shape *own = &c->model->attention[i];
+        listed.head_stride = own->head_stride;
+        listed.value_stride = own->value_stride;
+        listed.keys_are_values = own->keys_are_values;
         pl_shape_add_attention(s, listed);
     }
 }
@@ -244,7 +266,7 @@ static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl
                   .threads = c->device == PL_CPU ? 1 + (uint32_t)(index + dtype) % (c->ranks > 1 ? 2 : 3) : 0,
                   .gpu = c->gpu,
                   .undivided = named->uses & DEEP,
-                  .coded = named->uses & (CODES | FP8 | EXPERTS | CODED_EXPERTS),
+                  .coded = named->uses & (CODES | FP8 | FP8_ATTENTION | EXPERTS | CODED_EXPERTS),
                   .reorders = named->uses & (CODES | CODED_EXPERTS),
                   .hidden = named->hidden,
                   .vocab = named->vocab,
@@ -255,7 +277,8 @@ static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl
                   .max_spans = named->max_spans};
     if (named->uses & CODES) s.gpu.fp8_products = false; /* that check allows for no rounded inputs */
     for (pl_fp8_scaling i = PL_FP8_BY_ROW; i < PL_FP8_SCALINGS; i++)
-        s.unused_scalings[i] = !(named->uses & FP8) || (c->model && c->model->unused_scalings[i]);
+        s.unused_scalings[i] =
+            !(named->uses & (FP8 | FP8_ATTENTION)) || (c->model && c->model->unused_scalings[i]);
     s.gpu.graphs |= c->device == PL_CUDA && named->uses & (PADDING | PADDED_STATES);
     bool idle = named->idle_rank && c->ranks > 1 && c->rank == c->ranks - 1;
     if (idle) {
@@ -272,6 +295,12 @@ static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl
     return s;
 }
 
+static bool has_norms_across(const pl_shape *s) {
+    for (uint32_t i = 0; i < s->attention_shapes; i++)
+        if (s->attention[i].norms_across) return true;
+    return false;
+}
+
 /* The fewest shapes that reach all of a model's kernels. */
 static unsigned uses_for_model(const suite_choice *c, const char *shape) {
     const bool *unused = c->model->unused_scalings;
@@ -280,7 +309,8 @@ static unsigned uses_for_model(const suite_choice *c, const char *shape) {
     const struct {
         const char *shape;
         unsigned uses;
-    } needs[] = {{"grouped", CACHE | HEAD},
+    } needs[] = {{"grouped", CACHE | HEAD_NORMS | ENDINGS | HEAD},
+                 {"across", has_norms_across(c->model) ? NORMS_ACROSS : 0},
                  {"tall", LAYERS},
                  {"tall_qkv", QKV},
                  {"states", c->model->recurrent_shapes > 0 ? STATES : 0},
@@ -310,7 +340,7 @@ static bool applies(const suite_choice *c, size_t shape, size_t check, pl_dtype 
     if (checks[check].run == recurrences_keep_their_bits_in_any_cuts && c->device != PL_CPU) return false;
     if (checks[check].run == the_second_queue_awaits_the_first && !op->use_copy_queue) return false;
     return !c->every_type || !pl_is_8_bit(kv_dtype) ||
-           use & (CACHE | PROMPTS | FAR | INVARIANCE | FP8_ATTENTION);
+           use & (CACHE | HEAD_NORMS | ENDINGS | NORMS_ACROSS | PROMPTS | FAR | INVARIANCE | FP8_ATTENTION);
 }
 
 size_t suite_list(const suite_choice *c, suite_case cases[SUITE_MAX_CASES]) {
