@@ -55,7 +55,7 @@ class SpeedModel:
 
     def file(self, folder: Path, kind: str) -> Path:
         """Writes it unless it is there. Experts that the recipe has in MXFP4 stay so."""
-        file, stored = folder / f"{self.name}-{kind}.gguf", Type[kind]
+        file, stored = folder / f"{self.name}-{kind}.gguf", getattr(Type, kind)
         if file.exists():
             return file
 
