@@ -128,6 +128,11 @@ static bool resolve_qweight(const pl_resolver *r) {
 static bool read_grid(const pl_resolver *r, uint32_t *row_span) {
     if (!require(r, PL_SCALES, "weight_scale")) return false;
     const pl_entry *scales = &r->found[PL_SCALES].entry;
+    if (r->tensor->transposed && r->found[PL_CODES].from_stack && scales->rank > 1 && scales->shape[1] > 1)
+        return pl_fail(r->st, PL_INVALID,
+                       "%s: %s is transposed and has a grid of scales, which is not supported; use the model "
+                       "in MXFP4",
+                       r->found[PL_CODES].path, r->found[PL_CODES].entry.name);
     *row_span = span_of(r->tensor->rows, scales->rank > 0 ? scales->shape[0] : 1, r->scheme->block_rows);
     if (!choose_group(r, scales->rank > 1 ? scales->shape[1] : 1)) return false;
     r->coding->reordered = r->found[PL_GROUP_IDS].path && r->coding->group < r->tensor->cols;

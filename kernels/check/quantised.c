@@ -28,6 +28,16 @@ static const struct {
     {{.bits = 4, .form = PL_SHIFTED, .scale_dtype = PL_F16, .group = 32}, 0},
     {{.bits = 5, .form = PL_CENTRED, .scale_dtype = PL_F16, .group = 32}, 16},
     {{.bits = 4, .form = PL_CENTRED, .scale_dtype = PL_F32, .group = 16}, 0},
+    {{.bits = 4, .form = PL_CENTRED, .table = PL_E2M1_TABLE, .scale_dtype = PL_E8M0, .group = 32}, 0},
+    {{.bits = 4, .form = PL_CENTRED, .table = PL_E2M1_TABLE, .scale_dtype = PL_E8M0, .group = 32}, 16},
+    {{.bits = 4, .form = PL_ROW_SCALED, .table = PL_E2M1_TABLE, .scale_dtype = PL_E4M3, .group = 16}, 0},
+    {{.bits = 4, .form = PL_ROW_SCALED, .table = PL_E2M1_TABLE, .scale_dtype = PL_E4M3, .group = 16}, 8},
+    {{.bits = 4, .form = PL_CENTRED, .table = PL_IQ4_TABLE, .scale_dtype = PL_F16, .group = 32}, 0},
+    {{.bits = 4, .form = PL_NESTED, .table = PL_IQ4_TABLE, .scale_dtype = PL_F16, .group = 32}, 208},
+    {{.bits = 3, .form = PL_NESTED, .scale_dtype = PL_F16, .group = 16}, 240},
+    {{.bits = 2, .form = PL_NESTED_NIBBLES, .scale_dtype = PL_F16, .group = 16}, 224},
+    {{.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_E8M0, .group = 32}, 16},
+    {{.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = 1024}, 0},
 };
 
 static void draw_factors(rig *r, const pl_matrix *m, uint32_t row, uint32_t group) {
@@ -62,7 +72,7 @@ static void draw_tables(rig *r, pl_matrix *m) {
     m->order = rig_shuffled(r, m->cols);
 }
 
-/* On the host. The first panel has only the largest code, so that an integer sum which can overflow does. */
+/* On the host. The first panel has only the largest level, so that an integer sum which can overflow does. */
 static pl_matrix draw_matrix(rig *r, pl_coding coding, uint32_t phase, uint32_t cols) {
     pl_matrix m = {.dtype = r->shape.dtype,
                    .rows = r->shape.hidden,
@@ -76,7 +86,7 @@ static pl_matrix draw_matrix(rig *r, pl_coding coding, uint32_t phase, uint32_t 
     uint8_t *data = m.data = rig_host(r, bytes, 1);
     for (size_t i = 0; i < bytes; i++)
         data[i] = i >= m.codes_offset && i < m.panel_bytes && coding.form != PL_FLOAT8
-                      ? 0xFF
+                      ? (coding.table == PL_E2M1_TABLE ? 0x77 : 0xFF)
                       : (uint8_t)rig_below(r, 256);
     for (size_t i = 0; i < bytes && coding.form == PL_FLOAT8; i++)
         if ((data[i] & 0x7F) == 0x7F) data[i]--; /* which would be NaN */
@@ -104,11 +114,12 @@ static float *draw_exact_inputs(rig *r, size_t rows, size_t cols) {
 
 /* How far rounding may move each of a row's inputs: half a step, whichever block of 16 or 32 sets the
  * step. */
-static double input_slack(const float *row, size_t col, size_t cols, uint32_t bits) {
+static double input_slack(const float *row, size_t col, size_t cols, pl_coding coding) {
+    const bool bounds_pairs = coding.bits == 8 || coding.table == PL_IQ4_TABLE;
     double largest = 0;
     for (size_t i = col / BLOCK_COLS * BLOCK_COLS; i < PL_MIN(cols, (col / BLOCK_COLS + 1) * BLOCK_COLS);
          i += 2)
-        largest = fmax(fmax(largest, bits == 8 ? fabsf(row[i] + row[i + 1]) : 0),
+        largest = fmax(fmax(largest, bounds_pairs ? fabsf(row[i] + row[i + 1]) : 0),
                        fmaxf(fabsf(row[i]), fabsf(row[i + 1])));
     return largest / 254;
 }
@@ -119,7 +130,7 @@ static estimate *wanted_products(rig *r, const pl_matrix *m, const float *in, si
     double *slacks = rig_host(r, rows * m->cols, sizeof *slacks);
     bool rounds = !exact && r->shape.device == PL_CPU && r->shape.dtype != PL_F32;
     for (size_t i = 0; rounds && i < rows * m->cols; i++)
-        slacks[i] = input_slack(in + i / m->cols * m->cols, i % m->cols, m->cols, m->coding.bits);
+        slacks[i] = input_slack(in + i / m->cols * m->cols, i % m->cols, m->cols, m->coding);
     for (uint32_t output = 0; output < m->rows; output++) {
         for (uint32_t col = 0; col < m->cols; col++) {
             pl_factors f = pl_load_factors(m, output, pl_group_of_column(m, col));

@@ -57,6 +57,8 @@ pl_library(pl_cuda
     kernels/recurrent_scan.cu
     kernels/rescale.cu
     kernels/ring.cu
+    kernels/ring_integers.cu
+    kernels/ring_tables.cu
     kernels/route.cu
     kernels/sample.cu
     kernels/score.cu

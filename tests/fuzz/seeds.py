@@ -52,6 +52,36 @@ def whole(folder, pattern="*"):
     return data
 
 
+def settings_that_name_modules(scratch):
+    routed = make_model(replace(PRESETS["tiny-qwen3.5-moe"], sparse=True), scratch / "routed")
+    plain = json.loads((routed / "config.json").read_text())
+    modules = [
+        "lm_head",
+        "model.layers.0.mlp.experts.0.up_proj",
+        "*self_attn*",
+        r"re:.*(gate|up)_proj$",
+        "mlp",
+    ]
+    for name, more in {
+        "ct-nvfp4": {"ignore": modules},
+        "fp8-byte-scales": {"store_dtype": "mxfp4", "mxfp4_block_size": 32, "ignored_layers": modules},
+        "gptq-4": {"dynamic": {"-:.*attn.*": {}, r"+:.*\.1\..*": {"bits": 8, "group_size": 64}}},
+        "auto-round": {"extra_config": {"lm_head": {"bits": 8}, ".*mlp.*": {"bits": 16}}},
+    }.items():
+        settings = packing.quantization_config(packing.SCHEMES[name]) | more
+        yield packed({"config.json": plain | {"quantization_config": settings}})
+    algorithms = ["NVFP4", "FP8", "MXFP8", "FP8_PB_WO", "MXFP4"]
+    mixed = {
+        "quant_algo": "MIXED_PRECISION",
+        "kv_cache_quant_algo": "FP8",
+        "quantized_layers": {
+            name: {"quant_algo": each} for name, each in zip(modules, algorithms, strict=True)
+        },
+        "exclude_modules": modules[:1],
+    }
+    yield packed({"config.json": plain, "hf_quant_config.json": {"quantization": mixed}})
+
+
 def config(scratch):
     for name, recipe in PRESETS.items():
         if name.startswith("tiny"):
@@ -67,6 +97,7 @@ def config(scratch):
         yield packed(
             {"config.json": {**plain, **wide, "quantization_config": packing.quantization_config(scheme)}}
         )
+    yield from settings_that_name_modules(scratch)
 
 
 def safetensors(scratch):
@@ -77,6 +108,9 @@ def safetensors(scratch):
             PRESETS[name], hidden=16, head_size=24, mlp_width=8, dense_width=8, vocab=16, keys=keys
         )
         yield whole(make_model(replace(small, experts=4, tokenizer=False), scratch / name))
+    mxfp4 = {"quantization_config": packing.quantization_config(packing.EXPERT_SCHEMES["mxfp4"])}
+    blocks = replace(PRESETS["tiny-gpt-oss"], layers=1, hidden=32, mlp_width=32, vocab=16, keys=mxfp4)
+    yield whole(make_model(replace(blocks, experts=4, tokenizer=False), scratch / "blocks"))
     source = make_model(replace(BARE, hidden=64, heads=1, head_size=64, mlp_width=64), scratch / "source")
     for scheme in packing.SCHEMES.values():
         arrays = read_weights(source)
@@ -122,6 +156,7 @@ def gguf(scratch):
         (wide, Type.Q4_0, {"tensors_per_file": 6}),
         (replace(wide, family="mixtral", experts=2, experts_used=1), Type.Q8_0, {}),
         (replace(wide, family="gemma2", keys={"sliding_window": 8}), Type.Q5_1, {}),
+        (wide, Type.MXFP4, {}),
     ]
     characters = gguf_cases.characters({})
     cases += [(BARE, Type.F16, {"keys": characters})]

@@ -8,13 +8,19 @@ import pytest
 from sass import AWAIT_INPUTS, SPILL, count, cuobjdump, kernels_of
 
 WEIGHT_LOAD = r"LDG\.E\.NA\S*\.128"
-FORMATS = 10  # of ring.cu, with the ragged one
+RING_SOURCES = ["ring.cu", "ring_integers.cu", "ring_tables.cu"]
+FORMATS = 13  # in those, with the ragged one
 TYPES = 2
 
 
 def ring_kernels(rows, dense=None):
     """Those of one tile, but for the ragged format's, which is the slow way for codings that fit no other."""
-    kernels = [kernel for kernel in kernels_of("kernels/ring.cu") if f", {rows}u>(" in kernel.name]
+    kernels = [
+        kernel
+        for source in RING_SOURCES
+        for kernel in kernels_of(f"kernels/{source}")
+        if f", {rows}u>(" in kernel.name
+    ]
     assert len(kernels) == FORMATS * TYPES
     return [
         kernel
@@ -35,16 +41,20 @@ def test_a_tile_issues_few_instructions_beside_the_tensor_cores(dense, most):
 
 def test_few_rows_leave_time_to_read_the_weights():
     """With one row, a weight's decoding serves one product, so the bound is on instructions for each byte.
-    An H100 issues 0.31 of them in the time that it reads one, at 1.755 GHz and 3 TB/s."""
+    An H100 issues 0.31 of them in the time that it reads one, at 1.755 GHz and 3 TB/s. IQ4's look-ups come
+    nearer to that, and codes of 2 or 3 bits cost as much to decode as those."""
     for kernel in ring_kernels(16):
         loop = kernel.hot_loop("HMMA")
-        found = re.search(r"pl_integer_codes<\w+, (\d)u>", kernel.name)
-        bits = int(found[1]) if found else 8 if "fp8" in kernel.name else 16
         weights = count(loop, "HMMA") // 2 * 16 * 16
+        if re.search("pl_iq4_codes|pl_narrow_factors", kernel.name):
+            assert len(loop) / weights <= 0.15, kernel.name
+            continue
+        found = re.search(r"pl_integer_codes<\w+, (\d)u>", kernel.name)
+        bits = int(found[1]) if found else 4 if "e2m1" in kernel.name else 8 if "fp8" in kernel.name else 16
         assert len(loop) / (weights * bits / 8) <= 0.25, kernel.name
 
 
-@pytest.mark.parametrize("source", ["ring.cu", "stream.cu", "slab.cu"])
+@pytest.mark.parametrize("source", [*RING_SOURCES, "stream.cu", "slab.cu"])
 def test_products_spill_nothing(source):
     for kernel in kernels_of(f"kernels/{source}"):
         assert count(kernel.code, SPILL) == 0, kernel.name
@@ -74,7 +84,10 @@ def test_a_trip_of_the_streamed_product_has_all_its_weights_in_flight():
 
 def test_products_ask_for_their_first_weights_before_they_await_their_inputs():
     streamed = [(kernel, WEIGHT_LOAD, 8) for kernel in kernels_of("kernels/stream.cu")]
-    rings = [(kernel, r"LDGSTS\S*\.128", 3) for kernel in ring_kernels(16) + ring_kernels(64)]
+    rings = [
+        (kernel, r"LDGSTS\S*\.128", 2 if "pl_narrow_factors" in kernel.name else 3)  # all that its stage has
+        for kernel in ring_kernels(16) + ring_kernels(64)
+    ]
     for kernel, load, least in streamed + rings:
         last_wait = max(n for n, i in enumerate(kernel.code) if i.opcode == AWAIT_INPUTS)
         early = kernel.code[:last_wait]

@@ -9,11 +9,15 @@ template <uint32_t ELEMENT_BYTES>
 struct pl_plain_stage {
     static constexpr uint32_t PIECES = 8, STEPS = 4; /* of a row, and of mma along it */
     static constexpr uint32_t INPUT_BYTES = ELEMENT_BYTES, COLUMNS = PIECES * PL_PIECE_BYTES / ELEMENT_BYTES;
-    static constexpr uint32_t WEIGHT_BYTES = PL_RING_OUTPUTS * PIECES * PL_PIECE_BYTES, RUN = 1;
+    static constexpr uint32_t WEIGHT_BYTES = PL_RING_OUTPUTS * PIECES * PL_PIECE_BYTES;
+    static constexpr uint32_t RUN = 1, LEAST_GROUP = 1;
 
     static __device__ __forceinline__ uint32_t place_of_input(uint32_t row, uint32_t piece) {
         return (row * PIECES + (piece ^ row % 8)) * PL_PIECE_BYTES;
     }
+
+    template <int ROW_TILES>
+    __device__ __forceinline__ void finish(pl_ring_sums<ROW_TILES> &) const {}
 
   protected:
     static constexpr uint32_t EIGHT_ROWS = 8 * PIECES * PL_PIECE_BYTES;

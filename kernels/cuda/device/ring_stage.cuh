@@ -1,14 +1,15 @@
-/* ring_stage.cuh: what ring.cu asks of a format of weights. A stage is some columns of a warp's 32 outputs,
- * and the same columns of the inputs, in shared memory.
- *     const Format format(p, warp);
+/* ring_stage.cuh: what ring_kernel.cuh asks of a format of weights. A stage is some columns of a warp's 32
+ * outputs, and the same columns of the inputs, in shared memory. const Format format(p, warp);
  *     format.copy(weights, columns);                      // only starts the copies
  *     format.multiply(stage, sums);                       // once they have landed
+ *     format.finish(sums);                                // after the last stage
  * A format also has these constants, and a function `place_of_input(row, piece)`, which arranges a stage's
  * inputs so that its own reads of them fall in different banks. A piece is 16 bytes, and places are in bytes.
  *     COLUMNS        in a stage
  *     INPUT_BYTES    of an input: 2, or 1 for fp8
  *     WEIGHT_BYTES   of shared memory for a warp's stage, with the factors
- *     RUN            the adjacent columns that a lane takes with one set of factors
+ *     RUN            the adjacent columns that a lane takes
+ *     LEAST_GROUP    the fewest columns that may share their factors
  *     IS_ASYNC       false if `copy` reads with ordinary loads
  *
  * Weights are the tensor cores' first operand, so that as few as eight rows fill the second.

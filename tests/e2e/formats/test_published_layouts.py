@@ -76,6 +76,31 @@ def test_gpt_oss(model, checkpoints):
     assert_settings_give_the_plan(packed)
 
 
+def test_modelopt_turns_gpt_oss_back_and_gives_a_stack_one_scale(model, tmp_path):
+    source = model("tiny-gpt-oss", experts=4, experts_used=4)
+    arrays, twin = read_weights(source), read_weights(source)
+    for key in [key for key in twin if re.search("experts.*_proj$", key)]:
+        stack = twin[key].swapaxes(1, 2)
+        quantised = packing.quantise(NVFP4, np.concatenate(stack))
+        twin[key] = quantised.values.reshape(stack.shape).swapaxes(1, 2)
+        for suffix, array in packing.pack(NVFP4, quantised).items():
+            turned = array.reshape(*stack.shape[:2], -1).swapaxes(1, 2) if array.ndim else array
+            arrays[f"{key}_{suffix}".removesuffix("_weight")] = turned
+    packed = save(source, tmp_path / "packed", arrays, quantization_config=quantization_config(NVFP4))
+    twin = save(source, tmp_path / "twin", twin)
+    assert_same_on_cpu(packed, twin, "--tp", 2)
+    assert_close_on_gpu(packed, twin)
+
+
+def test_a_grid_of_scales_on_a_transposed_stack_is_refused(model, checkpoints):
+    """Nothing says which way it lies."""
+    scheme = SCHEMES["fp8-byte-scales"]
+    packed, _ = checkpoints(
+        model("tiny-gpt-oss"), {"experts.down_proj$": scheme}, quantization_config=quantization_config(scheme)
+    )
+    assert "is transposed and has a grid" in error_of(run("plan", packed, status=2))
+
+
 def test_the_cpu_cuts_experts_between_blocks(model):
     folder = model("gpt-oss-120b", layers=1, experts=4, vocab=320, sparse=True)
     ranks = run_json("plan", folder, "--tp", 4, "--device", "cpu", "--max-model-len", 64)["ranks"]
