@@ -44,6 +44,7 @@ EMULATED_KERNELS = CTest("kernels_emulated", program="test_kernels_emulated")
 ACCURACY = "tests/e2e/test_accuracy.py::"
 OPENAI = "tests/e2e/api/test_openai.py::"
 SPLITS = PyTest(ACCURACY + "test_splits_types_and_chunks")
+PUBLISHED = "tests/e2e/formats/test_published_layouts.py::"
 
 FAULTS = [
     Fault(
@@ -308,6 +309,69 @@ FAULTS = [
         sound="s->expert_outputs + (size_t)w.rows * a->shape.width",
         faulty="s->expert_outputs",
         test=CPU_PRODUCTS,
+    ),
+    Fault(
+        name="nvfp4-divisor-multiplies",
+        path="coordinator/checkpoint/packings.c",
+        sound='"weight_global_scale") == 0;',
+        faulty='"weight_global_scale") > 255;',
+        test=PyTest("tests/e2e/formats/test_packed.py::test_on_the_cpu[ct-nvfp4-whole]"),
+    ),
+    Fault(
+        name="auto-round-zeros-all-less-one",
+        path="coordinator/checkpoint/quantization_config.c",
+        sound="s->zeros_less_one = text_is_among(q, key, gptq);",
+        faulty="s->zeros_less_one = !text_is_among(q, key, awq) || text_is_among(q, key, gptq);",
+        test=PyTest("tests/e2e/formats/test_packed.py::test_on_the_cpu[auto-round-whole]"),
+    ),
+    Fault(
+        name="fp8-grid-runs-on-through-chunks",
+        path="common/wire/chunk.h",
+        sound="grid_row / grid_period * s->row_period +",
+        faulty="grid_row / grid_period * grid_period * s->row_span +",
+        test=PyTest(PUBLISHED + "test_mimo_restarts_its_grid_in_each_chunk_of_qkv"),
+    ),
+    Fault(
+        name="estimate-takes-no-module-by-its-parent",
+        path="coordinator/checkpoint/estimate.c",
+        sound="'/'), FNM_LEADING_DIR)",
+        faulty="'/'), 0)",
+        test=PyTest(PUBLISHED + "test_stacked_experts_alone_in_each_format"),
+    ),
+    Fault(
+        name="q3-k-top-bits-dropped",
+        path="common/tensor/recode.h",
+        sound="top_mask = kind == PL_Q3_K;",
+        faulty="top_mask = 0;",
+        test=PyTest("tests/e2e/formats/test_gguf.py::test_each_type[Q3_K]"),
+    ),
+    Fault(
+        name="iq4-xs-scales-lose-high-bits",
+        path="common/tensor/recode.h",
+        sound="pl_stored_bits(block + 2, 2) >> 2 * index",
+        faulty="pl_stored_bits(block + 2, 2) >> index",
+        test=PyTest("tests/e2e/formats/test_gguf.py::test_each_type[IQ4_XS]"),
+    ),
+    Fault(
+        name="gpu-second-group-takes-first-scale",
+        path="kernels/cuda/device/ring_coded.cuh",
+        sound="to + FACTORS, group + 1,",
+        faulty="to + FACTORS, group,",
+        test=EMULATED_KERNELS,
+    ),
+    Fault(
+        name="gpu-row-scale-of-neighbour",
+        path="kernels/cuda/device/ring_coded.cuh",
+        sound="of_outputs[n % 8 / 2]",
+        faulty="of_outputs[n % 4]",
+        test=EMULATED_KERNELS,
+    ),
+    Fault(
+        name="gpu-iq4-halves-swapped",
+        path="kernels/cuda/device/ring_codes.cuh",
+        sound="among(false), among(true)",
+        faulty="among(true), among(false)",
+        test=EMULATED_KERNELS,
     ),
     Fault(
         name="trailing-bytes-accepted",

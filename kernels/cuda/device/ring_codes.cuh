@@ -199,8 +199,8 @@ struct pl_iq4_codes : pl_panel_codes<4> {
     }
 
     static __device__ __forceinline__ uint32_t lower(uint32_t raised) {
-        if constexpr (HALF) return pl_add_pairs<T>(raised, 0xE480E480U); /* less 1024 + 128 */
-        return pl_fma_pairs<T>(raised, 0x7F007F00U, 0xC000C000U);        /* times 2^127, less 2 */
+        return HALF ? pl_add_pairs<T>(raised, 0xE480E480U)               /* less 1024 + 128 */
+                    : pl_fma_pairs<T>(raised, 0x7F007F00U, 0xC000C000U); /* times 2^127, less 2 */
     }
 };
 

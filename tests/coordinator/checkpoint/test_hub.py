@@ -549,3 +549,10 @@ def test_a_broken_commit_of_a_tokenizer_leaves_the_good_one_in_the_cache(hub, en
     mended = hub.publish(files)
     run(*command, env=env)
     assert (cache / "refs/main").read_text() == mended
+
+
+def test_a_plan_fetches_the_settings_that_modelopt_keeps_apart(hub, env, files):
+    hub.publish(
+        files | {"hf_quant_config.json": json.dumps({"quantization": {"quant_algo": "NVFP4"}}).encode()}
+    )
+    assert run_json("plan", MODEL, env=env)["quantization"] == "4-bit"
