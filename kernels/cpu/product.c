@@ -23,14 +23,14 @@ _Static_assert(PL_BLOCK_OUTPUTS == PL_RUN_PANELS * PL_PANEL, "a kernel takes a w
 static pl_packed_inputs arrange(const pl_device *d, size_t rows_before, uint32_t rows, const pl_matrix *m) {
     uint32_t run_cols = pl_run_cols(m);
     pl_dtype dtype = run_cols ? pl_run_input_dtype(d->simd, m) : pl_slab_input_dtype(d->simd, m);
-    return (pl_packed_inputs){.tiles = (char *)(d->scratch.packed + rows_before * m->cols),
-                              .dtype = dtype,
-                              .row_bytes = dtype == PL_INT8 ? m->cols / run_cols * sizeof(pl_rounded_run)
-                                                            : m->cols * pl_dtype_bytes(dtype),
-                              .rows = rows,
-                              .tile_rows = run_cols ? pl_even_part(rows, PL_RUN_ROWS)
-                                                    : pl_slab_tile_rows(d->simd, rows),
-                              .run_cols = run_cols};
+    bool rounded = run_cols && dtype == PL_INT8;
+    return (pl_packed_inputs){
+        .tiles = (char *)(d->scratch.packed + rows_before * m->cols),
+        .dtype = dtype,
+        .row_bytes = rounded ? m->cols / run_cols * sizeof(pl_rounded_run) : m->cols * pl_dtype_bytes(dtype),
+        .rows = rows,
+        .tile_rows = run_cols ? pl_even_part(rows, PL_RUN_ROWS) : pl_slab_tile_rows(d->simd, rows),
+        .run_cols = run_cols};
 }
 
 static void pack_row(const pl_device *d, const pl_packed_inputs *in, const pl_matrix *m, pl_source source,

@@ -130,7 +130,7 @@ INLINE void multiply_chunks(const pl_run_block *block, vec sums[][BLOCK_VECTORS]
     for (uint32_t col = b.first_col, end = col + b.cols; col < end;) {
         const uint32_t group = pl_group_of_column(&m, col);
         for (size_t r = 0; r < rows; r++) {
-            UNROLLED for (size_t v = 0; v < BLOCK_VECTORS; v++) sums[r][v] = splat(0);
+            UNROLLED for (uint32_t v = 0; v < BLOCK_VECTORS; v++) sums[r][v] = splat(0);
         }
         do {
             const uint32_t *chunks[PL_RUN_PANELS]; /* those past the block's repeat its last */
