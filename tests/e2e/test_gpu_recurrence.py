@@ -10,22 +10,20 @@ from harness import emulated_gpu, run_json, slow
 from tools.models.recipes import PRESETS
 
 KEYS, KEPT_INPUTS = 128, 3
-# One recurrent layer and one of attention: a preset, its changes, and the size of a value.
+# One recurrent layer, an MLP, and one layer of attention.
 FAMILIES = {
-    "delta": ("tiny-qwen3.5", {"layers": 2, "recurrent_heads": 3, "recurrent_groups": 1}, 128),
-    "mamba": (
-        "tiny-nemotron3",
-        {"layers": 2, "recurrent_heads": 8, "recurrent_groups": 1, "keys": {"hybrid_override_pattern": "M*"}},
-        64,
-    ),
+    "delta": ("tiny-qwen3.5", {"layers": 2, "multimodal": False}),
+    "mamba": ("tiny-nemotron3", {"layers": 3, "keys": {"hybrid_override_pattern": "M-*"}}),
 }
 
 
 @pytest.fixture
 def small(model):
-    def make(rule, **changes):
-        preset, sizes, _ = FAMILIES[rule]
-        return model(preset, heads=1, kv_heads=1, **sizes, **changes)
+    def make(rule, heads=2, groups=1, **changes):
+        preset, layers = FAMILIES[rule]
+        return model(
+            preset, heads=1, kv_heads=1, recurrent_heads=heads, recurrent_groups=groups, **layers, **changes
+        )
 
     return make
 
@@ -42,14 +40,17 @@ def weight_bytes(folder):
     )
 
 
-@pytest.mark.parametrize("streams", [1, slow(8), slow(24)])
-@pytest.mark.parametrize(("rule", "hidden", "multiprocessors"), [("delta", 2048, 8), ("mamba", 2688, 16)])
-def test_a_decode_step_reads_little_more_than_its_weights_kv_and_state(
-    small, served, rule, hidden, multiprocessors, streams
-):
-    """The hidden size is the least that is published, and the one group has its share of an H100's
-    multiprocessors. The emulator has no L2, and so counts the taps again for each block."""
-    folder, context = small(rule, hidden=hidden, multimodal=False), 16
+@pytest.mark.parametrize(
+    ("rule", "streams"), [("delta", 1), slow("delta", 24), slow("mamba", 1), slow("mamba", 24)]
+)
+def test_a_decode_step_reads_little_more_than_its_weights_kv_and_state(small, served, rule, streams):
+    """Two groups of a model of some 4B parameters, with their share of its MLP and of an H100.
+    The emulator has no L2, and so counts the taps and the norms' gains again for each block."""
+    heads, value_size, multiprocessors, sizes = {
+        "delta": (4, 128, 16, {"hidden": 2560, "mlp_width": 1152}),
+        "mamba": (24, 64, 33, {"hidden": 3136, "dense_width": 3136}),
+    }[rule]
+    folder, context = small(rule, heads, groups=2, **sizes), 16
     _, events = served(
         folder,
         env={"EMULATED_GPU_TRAFFIC": 1, "EMULATED_GPU_MULTIPROCESSORS": multiprocessors},
@@ -60,10 +61,9 @@ def test_a_decode_step_reads_little_more_than_its_weights_kv_and_state(
     )
     step = max(decode_steps(events), key=lambda step: sum(size for _, size, _ in step))
     (recurrent,) = (size for _, size, name in step if "recurrent" in name)  # it is one launch
-    preset, sizes, value_size = FAMILIES[rule]
-    width = sizes["recurrent_heads"] * value_size
-    state = streams * (4 * width * KEYS + 2 * KEPT_INPUTS * (2 * KEYS + width))
-    kv = streams * context * 2 * 2 * PRESETS[preset].head_size
+    width = heads * value_size
+    state = streams * (4 * width * KEYS + 2 * KEPT_INPUTS * (2 * 2 * KEYS + width))
+    kv = streams * context * 2 * 2 * PRESETS[FAMILIES[rule][0]].head_size
     read, least = sum(size for _, size, _ in step), weight_bytes(folder) + kv + state
     print(f"{read / least:.3f} times the least, and the recurrence {recurrent / state:.3f} times its state")
     assert least <= read <= 1.05 * least
