@@ -309,11 +309,56 @@ static void check_rescaled(rig *r, pl_fp8_scaling scaling, uint32_t rows) {
     }
 }
 
+/* The step has spans of one row, and a prompt. Each begins a sequence, so every way finds the same state. */
+static void check_recurrence(rig *r, pl_fp8_scaling scaling, const pl_recurrent_shape *s) {
+    enum { SINGLES = 3, ROWS = PL_FP8_PRODUCT_ROWS + 2 };
+    uint32_t hidden = r->shape.hidden, width = pl_recurrent_width(s), channels = pl_channels(s);
+    const fp8_layer next = draw_layer(r, scaling, hidden, width, false);
+    size_t taps = (size_t)channels * PL_CONVOLUTION_TAPS;
+    const float *numbers = rig_copy(r, rig_normal(r, taps, 1, PL_F32), taps, sizeof(float)), *last = NULL;
+    void *in = rig_take_rows(r, channels), *out = rig_take_rows(r, hidden);
+    rig_set_rows(r, in, rig_normal(r, (size_t)ROWS * channels, 1, r->activation), ROWS, channels);
+    const pl_columns any = {.data = in, .stride = channels};
+    pl_recur_args args = {.shape = *s,
+                          .queries = any,
+                          .keys = any,
+                          .values = any,
+                          .gates = any,
+                          .steps = any,
+                          .strengths = any,
+                          .taps = numbers,
+                          .rates = numbers,
+                          .logarithmic_rates = true,
+                          .step_biases = numbers,
+                          .skips = numbers,
+                          .gains = numbers,
+                          .epsilon = 1e-5F,
+                          .states = {.pages = rig_take(r, SINGLES + 1, pl_state_bytes(s)),
+                                     .page_count = SINGLES + 1,
+                                     .pool = PL_STATE_POOL},
+                          .out = rig_take_rows(r, width)};
+    rig_new_step(r);
+    for (uint32_t i = 0; i <= SINGLES; i++) {
+        rig_add_span(r, 0, i < SINGLES ? 1 : ROWS - SINGLES, NULL);
+        r->host.spans[i].state.to = i;
+    }
+    const pl_batch *step = rig_send_step(r);
+    for (int way = 0; way < WAYS; way++) {
+        rig_set_rows(r, args.out, NULL, 0, width);
+        args.consumer = consumer_of(&next, way);
+        op->recur(r->device, step, &args);
+        last =
+            expect_next(r, way, &next, args.out, project(r, step, &next, args.out, out), last, ROWS, hidden);
+    }
+}
+
 void fp8_norms_and_attention_reach_the_next_product(rig *r) {
     for (size_t i = 0; i < PL_COUNT(scalings); i++) {
         if (!is_used(r, scalings[i])) continue;
         check_attention(r, scalings[i], r->shape.max_rows - 1, true);
         check_attention(r, scalings[i], r->shape.max_spans, false);
         check_rescaled(r, scalings[i], PL_FP8_PRODUCT_ROWS + 1);
+        for (uint32_t n = 0; n < r->shape.recurrent_shapes; n++)
+            check_recurrence(r, scalings[i], &r->shape.recurrent[n]);
     }
 }

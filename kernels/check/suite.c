@@ -86,9 +86,11 @@ static const named_shape shapes[] = {
     {.name = "deep", .uses = CODES | DEEP, .max_rows = 33, .max_spans = 4,
      .hidden = 16, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{720, true}}},
     {.name = "fp8", .uses = FP8 | FP8_ATTENTION, .max_rows = 40, .max_spans = 19,
-     .hidden = 144, .vocab = 16, .attention = {HEADS(2, 1, 128)}, .mlp = {{272, true}}},
+     .hidden = 144, .vocab = 16, .attention = {HEADS(2, 1, 128)}, .mlp = {{272, true}},
+     .recurrent = {RECURRENCE(PL_DELTA_RULE, 2, 1, 16, 128), RECURRENCE(PL_MAMBA_2, 6, 1, 16, 64)}},
     {.name = "fp8_ragged", .uses = FP8 | FP8_ATTENTION, .max_rows = 51, .max_spans = 17,
-     .hidden = 272, .vocab = 16, .attention = {HEADS(2, 2, 80)}, .mlp = {{144, false}}},
+     .hidden = 272, .vocab = 16, .attention = {HEADS(2, 2, 80)}, .mlp = {{144, false}},
+     .recurrent = {RECURRENCE(PL_DELTA_RULE, 3, 1, 16, 64)}},
     {.name = "fp8_wide", .uses = FP8, .effort = FULL, .max_rows = 24, .max_spans = 4,
      .hidden = 16, .vocab = 16, .attention = {HEADS(1, 1, 16)}, .mlp = {{28672, true}, {28816, false}}},
     {.name = "tall", .uses = LAYERS, .max_rows = 133, .max_spans = 4,
@@ -292,6 +294,9 @@ static pl_shape shape_of(const suite_choice *c, size_t index, pl_dtype dtype, pl
         if (named->experts[i].count > 0) pl_shape_add_experts(&s, named->experts[i]);
         if (named->recurrent[i].heads > 0) add_recurrent(&s, c, named->recurrent[i]);
     }
+    for (uint32_t i = 0; i < s.recurrent_shapes && named->uses & FP8; i++)
+        pl_shape_add_projection(
+            &s, (pl_projection_shape){.outputs = s.hidden, .inputs = pl_recurrent_width(&s.recurrent[i])});
     return s;
 }
 
@@ -336,7 +341,6 @@ static bool applies(const suite_choice *c, size_t shape, size_t check, pl_dtype 
         (use == FAR && !c->far))
         return false;
     if (use & (PADDING | PADDED_STATES) && !op->record) return false;
-    if (use & (STATES | EXTREME_STATES | ANY_STATES | PADDED_STATES) && !op->recur) return false;
     if (checks[check].run == recurrences_keep_their_bits_in_any_cuts && c->device != PL_CPU) return false;
     if (checks[check].run == the_second_queue_awaits_the_first && !op->use_copy_queue) return false;
     return !c->every_type || !pl_is_8_bit(kv_dtype) ||

@@ -7,7 +7,7 @@
  * as [KEPT_INPUTS, channels] in the model's type. */
 #pragma once
 
-#include "kernels/cuda/device/numbers.cuh"
+#include "kernels/cuda/device/narrow.cuh"
 #include "kernels/cuda/recurrent.h"
 #include "kernels/cuda/recurrent_work.h"
 
@@ -155,13 +155,13 @@ static __device__ __forceinline__ pace pace_of(const pl_recur_args &a, pl_dtype 
 /* The gated norm. Each norm has a team of adjacent threads, and a thread has eight columns at a time. */
 
 struct norm_teams {
-    uint32_t columns; /* of one norm: a head's, or for Mamba a group's */
+    uint32_t columns; /* of one norm */
     uint32_t threads; /* of one team: a power of two */
+    pl_cuda_narrowing narrowing;
 };
 
-static inline norm_teams norm_teams_for(const pl_recur_args &a) {
-    const pl_recurrent_shape *s = &a.shape;
-    norm_teams teams = {is_delta_rule(a) ? s->value_size : pl_recurrent_width(s) / s->groups, 1};
+static inline norm_teams norm_teams_for(const pl_recur_args &a, const pl_cuda_narrowing &narrowing) {
+    norm_teams teams = {pl_cuda_normed_columns(&a.shape), 1, narrowing};
     while (teams.threads < NORM_THREADS && 8 * teams.threads < teams.columns) teams.threads *= 2;
     return teams;
 }
@@ -185,7 +185,7 @@ static __device__ __forceinline__ float team_sum(float value, uint32_t threads, 
  * columns of a row of `out`. `read(column)` gives eight results of the recurrence, and may take them from
  * there. */
 template <typename T, typename Read>
-__device__ __forceinline__ void norm_and_gate(const pl_recur_args &a, norm_teams teams, size_t row,
+__device__ __forceinline__ void norm_and_gate(const pl_recur_args &a, const norm_teams &teams, size_t row,
                                               uint32_t first_column, bool live, float *shared, Read read) {
     struct piece {
         pl_octet normed, factors;
@@ -202,27 +202,33 @@ __device__ __forceinline__ void norm_and_gate(const pl_recur_args &a, norm_teams
         }
         return p;
     };
-    uint32_t first = 8 * (threadIdx.x & (teams.threads - 1)), step = 8 * teams.threads;
-    uint32_t end = live ? teams.columns : 0;
+    uint32_t own = 8 * (threadIdx.x & (teams.threads - 1)), step = 8 * teams.threads;
+    uint32_t done = 0, end = live ? teams.columns : 0, width = pl_recurrent_width(&a.shape);
     piece p = {};
     float squares = 0;
-    uint32_t offset = first;
 #pragma unroll 1
-    for (; offset < end; offset += step) {
-        p = fetch(offset);
+    for (; done < teams.columns; done += step) {
+        if (done + own >= end) continue;
+        p = fetch(done + own);
         squares += sum_of_squares(p.normed);
     }
     squares = team_sum(squares, teams.threads, shared);
     float scale = rsqrtf(__fdividef(squares, (float)teams.columns) + a.epsilon);
-    T *out = static_cast<T *>(a.out) + (row * pl_recurrent_width(&a.shape) + first_column);
     /* It goes backwards, from the piece that is still at hand. That is nearly always the only one. */
 #pragma unroll 1
-    while (offset > first) {
-        offset -= step;
+    while (done > 0) {
+        done -= step;
+        uint32_t column = done + own < end ? first_column + done + own : width;
+        pl_octet result;
 #pragma unroll
-        for (uint32_t i = 0; i < 8; i++) p.normed.v[i] = p.normed.v[i] * scale * p.factors.v[i];
-        pl_store_octet(out + offset, p.normed);
-        if (offset > first) p = fetch(offset - step);
+        for (uint32_t i = 0; i < 8; i++) result.v[i] = p.normed.v[i] * scale * p.factors.v[i];
+        const uint4 packed = pl_pack_octet<T>(result);
+        if (teams.narrowing.to.codes)
+            pl_narrow_block<T>(teams.narrowing.to, (uint32_t)row, width, column, packed);
+        if (column == width) continue;
+        if (!teams.narrowing.instead)
+            *reinterpret_cast<uint4 *>(static_cast<T *>(a.out) + (row * width + column)) = packed;
+        if (done > 0) p = fetch(done + own - step);
     }
 }
 

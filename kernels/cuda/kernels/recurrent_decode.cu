@@ -264,7 +264,8 @@ cudaError_t pl_cuda_load_recurrent_decode(const pl_cuda_queue *q) {
     return load_kernel(PL_FOR_DTYPE(q->shape.dtype, recurrent_decode_kernel));
 }
 
-void pl_cuda_recur_single_rows(const pl_cuda_queue *q, const pl_batch *b, const pl_recur_args *layer) {
+void pl_cuda_recur_single_rows(const pl_cuda_queue *q, const pl_batch *b, const pl_recur_args *layer,
+                               const pl_cuda_narrowing *n) {
     const pl_recurrent_shape *s = &layer->shape;
     uint32_t spans = b->header.single_spans, group_columns = pl_cover(s->heads, s->groups) * s->value_size;
     arguments a = {};
@@ -276,7 +277,7 @@ void pl_cuda_recur_single_rows(const pl_cuda_queue *q, const pl_batch *b, const 
     a.fewest_heads = s->heads / s->groups;
     a.spare_heads = s->heads % s->groups;
     a.first_group = pl_group_of_head(s, 0);
-    a.teams = norm_teams_for(*layer);
+    a.teams = norm_teams_for(*layer, *n);
     pl_launch_early(q->early, PL_FOR_DTYPE(q->shape.dtype, recurrent_decode_kernel),
                     dim3(pl_cover(group_columns, a.part_columns), s->groups, spans), THREADS,
                     sizeof(shared_memory), q->stream, a);

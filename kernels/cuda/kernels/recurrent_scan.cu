@@ -387,14 +387,15 @@ cudaError_t pl_cuda_load_recurrent_scan(const pl_cuda_queue *q) {
     return error;
 }
 
-void pl_cuda_scan_chunks(const pl_cuda_queue *q, const pl_batch *b, const pl_recur_args *layer) {
+void pl_cuda_scan_chunks(const pl_cuda_queue *q, const pl_batch *b, const pl_recur_args *layer,
+                         const pl_cuda_narrowing *n) {
     const pl_recurrent_shape *shape = &layer->shape;
     const chunk_arguments a = chunk_arguments_of(q, b, layer);
     const scan s = scan_for(q, shape->rule);
     pl_launch_early(q->early, s.kernel,
                     dim3(shape->heads * pl_cover(shape->value_size, BLOCK_COLUMNS), a.span_count), THREADS,
                     s.shared_bytes, q->stream, a, s.stages);
-    const norm_teams teams = norm_teams_for(*layer);
+    const norm_teams teams = norm_teams_for(*layer, *n);
     uint32_t norms = a.rows * (pl_recurrent_width(shape) / teams.columns);
     pl_launch_early(q->early, PL_FOR_DTYPE(a.dtype, gate_results_kernel),
                     pl_cover(norms, NORM_THREADS / teams.threads), NORM_THREADS,

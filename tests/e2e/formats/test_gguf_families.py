@@ -7,7 +7,7 @@ import gguf
 import gguf_cases as cases
 import pytest
 from harness import error_of, run
-from twins import assert_same_on_cpu
+from twins import assert_close_on_gpu, assert_same_on_cpu
 
 from tools.models.make_gguf import Type, make_gguf, to_type
 
@@ -36,6 +36,12 @@ def test_a_converted_model_is_the_same_model(model, tmp_path, name):
     folder = model(name, **FAMILIES[name])
     converted = make_gguf(folder, tmp_path / "model.gguf", to_type(Type.F32))
     assert_same_on_cpu(converted, folder, "--tp", 3, nats=NATS)
+
+
+def test_a_gpu_takes_tiled_heads_and_rates_as_they_are_stored(model, tmp_path):
+    """The second rank's first head is not in the first group."""
+    folder = model("tiny-qwen3.5", layers=2)
+    assert_close_on_gpu(make_gguf(folder, tmp_path / "model.gguf", to_type(Type.F16)), folder, "--tp", 2)
 
 
 @pytest.mark.parametrize(
