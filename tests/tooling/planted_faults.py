@@ -137,8 +137,8 @@ FAULTS = [
     Fault(
         name="residual-too-narrow",
         path="common/layout/layout.c",
-        sound="s->hidden * sizeof(float));",
-        faulty="s->hidden * sizeof(float) / 2);",
+        sound="residual = pl_take(a, s->max_rows, s->hidden * sizeof(float));",
+        faulty="residual = pl_take(a, s->max_rows, s->hidden * sizeof(float) / 2);",
         test=SPLITS,
     ),
     Fault(
@@ -151,8 +151,8 @@ FAULTS = [
     Fault(
         name="values-rotated",
         path="common/model/build/attention.c",
-        sound="PL_VALUE, PL_KV_HEADS_AXIS, value_size, 0)",
-        faulty="PL_VALUE, PL_KV_HEADS_AXIS, value_size, pairs)",
+        sound="like_values(s, PL_VALUE, PL_KV_HEADS_AXIS)",
+        faulty="by_heads(s, PL_VALUE, PL_KV_HEADS_AXIS, size, pairs)",
         test=SPLITS,
     ),
     Fault(
@@ -161,6 +161,48 @@ FAULTS = [
         sound="from = (items.first + h) * size",
         faulty="from = h * size",
         test=SPLITS,
+    ),
+    Fault(
+        name="fused-chunks-all-the-first",
+        path="worker/load/slice.c",
+        sound="row / part_rows * chunk_rows + w->fused_first",
+        faulty="w->fused_first",
+        test=PyTest(ACCURACY + "test_fp32_agrees_closely[tiny-qwen3-next]"),
+    ),
+    Fault(
+        name="mamba-swaps-b-and-c",
+        path="common/model/build/recurrence.c",
+        sound="roles[2], roles[1], roles[0]",
+        faulty="roles[2], roles[0], roles[1]",
+        test=PyTest(ACCURACY + "test_fp32_agrees_closely[tiny-nemotron3]"),
+    ),
+    Fault(
+        name="proportional-turns-every-pair",
+        path="common/model/rope.c",
+        sound="pair >= (uint32_t)(pairs * r->partial_rotary_factor + 1e-6)",
+        faulty="pair >= pairs",
+        test=PyTest(ACCURACY + "test_fp32_agrees_closely[tiny-gemma4]"),
+    ),
+    Fault(
+        name="cpu-delta-recalls-before-decay",
+        path="kernels/cpu/simd/recurrence.h",
+        sound="value - decay * recalled[v]",
+        faulty="value - recalled[v]",
+        test=PyTest(ACCURACY + "test_fp32_agrees_closely[tiny-qwen3.5]"),
+    ),
+    Fault(
+        name="cpu-mamba-heads-share-a-skip",
+        path="kernels/cpu/recurrence.c",
+        sound="a->skips[head] : 0",
+        faulty="a->skips[0] : 0",
+        test=PyTest(ACCURACY + "test_fp32_agrees_closely[tiny-nemotron3]"),
+    ),
+    Fault(
+        name="cpu-convolution-forgets-its-past",
+        path="kernels/cpu/simd/recurrence.h",
+        sound="memmove(c->past + t * size, in[t],",
+        faulty="memmove(c->past + t * size, in[0],",
+        test=PyTest(ACCURACY + "test_fp32_agrees_closely[tiny-qwen3.5]"),
     ),
     Fault(
         name="gain-offset-lost",
