@@ -21,7 +21,8 @@ def _trial(preset: str, dtype: str = "float16", **changes: Any) -> Trial:
     tiny = PRESETS[preset]
     keys = {**tiny.keys, **changes.pop("keys", {})}
     small = replace(tiny, experts_used=tiny.experts, keys=keys)
-    wide = replace(small, hidden=1024, mlp_width=384, dense_width=1024, vocab=8003, **changes)
+    wide_keys = keys | ({"moe_latent_size": 256} if "moe_latent_size" in keys else {})
+    wide = replace(small, keys=wide_keys, hidden=1024, mlp_width=384, dense_width=1024, vocab=8003, **changes)
     bound = FP16_BOUND if dtype == "float16" else BF16_BOUND
     return Trial(wide, bound, gpu_flags=("--dtype", dtype), emulated_recipe=small)
 
@@ -37,7 +38,7 @@ TRIALS = {
     ),
     "Gemma 4": _trial("tiny-gemma4", heads=8),
     "Gemma 4 with experts, in bf16": _trial("tiny-gemma4-moe", "bfloat16", heads=16),
-    "Nemotron 3": _trial("tiny-nemotron3", keys={"moe_latent_size": 256}, **_NEMOTRON),
+    "Nemotron 3": _trial("tiny-nemotron3", **_NEMOTRON),
     "Nemotron 3 Nano, in bf16": _trial("tiny-nemotron3-nano", "bfloat16", **_NEMOTRON),
     "GLM-4.5": _trial("tiny-glm4.5", keys={"topk_group": 3}, heads=24),
     "MiniMax M2": _trial("tiny-minimax-m2", heads=12),
