@@ -23,7 +23,7 @@ static pl_storage scales_storage(const pl_resolver *r, uint32_t row_span, bool t
 }
 
 static bool accept_groups(const pl_resolver *r, pl_storage scales) {
-    if (r->coding->group < PL_MIN(16U, r->tensor->cols) ||
+    if (r->coding->group < PL_MIN(16U, PL_MAX(r->tensor->cols, 1U)) ||
         pl_ceil_div(r->tensor->cols, r->coding->group) > UINT16_MAX)
         return pl_fail(r->st, PL_INVALID,
                        "%s: %s has groups of %u columns, but those under 16 are not supported",
