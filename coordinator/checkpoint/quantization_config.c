@@ -128,6 +128,7 @@ static bool read_overrides(const reader *r, json_t *overrides, pl_coding usual) 
     json_object_foreach(overrides, key, own) {
         bool is_signed = (key[0] == '-' || key[0] == '+') && key[1] == ':';
         bool dense = (is_signed && key[0] == '-') || count_of(pl_key(own, "bits")) >= 16;
+        if (!dense && json_object_size(own) == 0) continue; /* Qwen 3.5 so lists its head, which is dense */
         pl_coding coding = dense ? (pl_coding){0} : usual;
         if (!dense && !read_qweight_coding(r, own, &coding))
             return pl_while(r->st, "reading its \"%.100s\"", key);

@@ -153,7 +153,7 @@ def test_nemotron_in_mixed_precision_with_settings_in_their_own_file(model, chec
         ("ct-nvfp4", {"ignore": ["re:.*_attn.*", r"re:.*shared_expert\.", "re:model.visual.*"]}),
         ("fp8-byte-scales", {"modules_to_not_convert": ["linear_attn", "self_attn", "mlp.shared_expert"]}),
         ("awq", {"modules_to_not_convert": ["model.layers.0.linear_attn", "self_attn", "shared_expert"]}),
-        ("gptq-4", {"dynamic": {"-:.*attn.*": {}, "-:.*shared_expert.*": {}}}),
+        ("gptq-4", {"dynamic": {"lm_head": {}, "-:.*attn.*": {}, "-:.*shared_expert.*": {}}}),
     ],
 )
 def test_stacked_experts_alone_in_each_format(model, checkpoints, name, exclusions):
