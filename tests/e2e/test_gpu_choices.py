@@ -121,6 +121,13 @@ def test_dependent_launch_is_on_where_whole_steps_gain(card, durations, wins):
     assert ("dependent-launch" in winners_of(card.run(limits=SHORT, durations=durations))) == wins
 
 
+def test_trials_give_each_span_a_recurrent_state_of_its_own(model, tmp_path):
+    card = Card(model("tiny-qwen3.5", layers=2, recurrent_heads=1, recurrent_groups=1), tmp_path)
+    limits = ("--max-model-len", 64, "--max-num-seqs", 4, "--max-num-batched-tokens", 17)
+    result = card.run("--gpu-kernels", "auto,no-streamed,no-cublaslt", limits=limits)
+    assert card.count("kernel", "compare_kernel") > 0 and "barring" not in result.stderr
+
+
 def test_ranks_agree_on_a_collective_though_their_clocks_do_not(card):
     durations = (
         "ncclAllReduce=100@gpu0,peer_norm_kernel=50@gpu0,ncclAllReduce=5@gpu1,peer_norm_kernel=60@gpu1"
@@ -137,7 +144,7 @@ def test_ranks_agree_on_a_collective_though_their_clocks_do_not(card):
         ("tiny-qwen3-moe", ()),
         ("tiny-llama", ("--quantize", "fp8", "--kv-cache-dtype", "fp8")),
         slow("tiny-llama", ("--quantize", "int4", "--max-model-len", 256, "--max-num-batched-tokens", 256)),
-        ("tiny-qwen3.5", ("--max-num-batched-tokens", 4)),
+        slow("tiny-qwen3.5", ()),
         slow("tiny-nemotron3", ("--quantize", "fp8", "--tp", 2)),
         slow("tiny-gemma3", ("--kv-cache-dtype", "int8")),
         slow("tiny-phi2", ("--enforce-eager",)),

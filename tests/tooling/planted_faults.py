@@ -41,6 +41,7 @@ class Fault:
 CPU_KERNELS = CTest("test_kernels_cpu")
 CPU_PRODUCTS = CTest("test_cpu_products")
 EMULATED_KERNELS = CTest("kernels_emulated", program="test_kernels_emulated")
+EMULATED_STATES = CTest("kernels_emulated_small_card", program="test_kernels_emulated")
 ACCURACY = "tests/e2e/test_accuracy.py::"
 OPENAI = "tests/e2e/api/test_openai.py::"
 SPLITS = PyTest(ACCURACY + "test_splits_types_and_chunks")
@@ -423,6 +424,72 @@ FAULTS = [
         test=PyTest(
             "tests/coordinator/checkpoint/test_weight_files.py::test_bytes_after_the_last_tensor",
             targets=("inspect_model",),
+        ),
+    ),
+    Fault(
+        name="gpu-decode-corrects-before-decaying",
+        path="kernels/cuda/kernels/recurrent_decode.cu",
+        sound="p.decay * columns[i].dot(key)",
+        faulty="columns[i].dot(key)",
+        test=EMULATED_STATES,
+    ),
+    Fault(
+        name="gpu-decode-shifts-shared-inputs-early",
+        path="kernels/cuda/kernels/recurrent_decode.cu",
+        sound="    convolve<T>(a.layer, k, c, m);\n",
+        faulty="    convolve<T>(a.layer, k, c, m);\n    c.keep(a.layer, k.span.state);\n",
+        test=EMULATED_STATES,
+    ),
+    Fault(
+        name="gpu-padding-writes-a-slot",
+        path="kernels/cuda/kernels/transfer.cu",
+        sound="span.state.to = PL_CUDA_NO_PAGE;",
+        faulty="span.state.to = 0;",
+        test=EMULATED_STATES,
+    ),
+    Fault(
+        name="gpu-chunk-inverse-drops-a-term",
+        path="kernels/cuda/kernels/recurrent_chunks.cu",
+        sound="if (j + 3 < i) sum",
+        faulty="if (j + 4 < i) sum",
+        test=EMULATED_STATES,
+    ),
+    Fault(
+        name="gpu-mamba-forgets-key-lengths",
+        path="kernels/cuda/kernels/recurrent_chunks.cu",
+        sound="a.length(first_row + lane, s.groups + group)",
+        faulty="1.0F",
+        test=EMULATED_STATES,
+    ),
+    Fault(
+        name="gpu-scan-outgrows-float16",
+        path="kernels/cuda/kernels/recurrent_scan.cu",
+        sound="summary.decay * bound + summary.carried",
+        faulty="summary.decay * bound",
+        test=EMULATED_STATES,
+    ),
+    Fault(
+        name="gpu-saved-slot-gets-last-inputs",
+        path="kernels/cuda/kernels/recurrent_scan.cu",
+        sound="span.state.saved_rows, 0, channel",
+        faulty="span.row_count, 0, channel",
+        test=EMULATED_STATES,
+    ),
+    Fault(
+        name="gpu-recurrence-rounds-wrong-row",
+        path="kernels/cuda/device/recurrent.cuh",
+        sound="(teams.narrowing.to, (uint32_t)row,",
+        faulty="(teams.narrowing.to, 0,",
+        test=EMULATED_KERNELS,
+    ),
+    Fault(
+        name="trial-spans-share-a-state",
+        path="worker/trial.c",
+        sound="{.from = count->spans, .to = count->spans}",
+        faulty="{0}",
+        test=PyTest(
+            "tests/e2e/test_gpu_choices.py::test_trials_give_each_span_a_recurrent_state_of_its_own",
+            targets=("plimsoll", "plimsoll-worker-emulated"),
         ),
     ),
     Fault(

@@ -2,8 +2,10 @@
  *
  * Take a chunk's queries Q, keys K and values V by rows, and the state S before it. Let d(i, j) be the
  * product of the decays after token j up to token i, or 0 if j > i; and let g(i) be that of all decays up to
- * token i. P(i, j) = d(i, j) q(i).k(j) T = the inverse of I + rate(i) d(i, j) k(i).k(j), which is taken below
- * the diagonal U = T diag(rate) (V - diag(g) K S)       what each token writes; for Mamba, just diag(rate) V
+ * token i.
+ *     P(i, j) = d(i, j) q(i).k(j)
+ *     T = the inverse of I + rate(i) d(i, j) k(i).k(j), which is taken below the diagonal
+ *     U = T diag(rate) (V - diag(g) K S)       what each token writes; for Mamba, just diag(rate) V
  *     O = diag(g) Q S + P U
  *     S = g(last) S + K' diag(d(last, j)) U
  * Decays are only multiplied, never divided or taken as differences of logarithms, so they may be anything

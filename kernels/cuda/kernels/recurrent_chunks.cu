@@ -1,10 +1,11 @@
 /* recurrent_chunks.cu: the work on long spans that does not depend on the state, for all chunks at once.
  * device/recurrent_chunks.cuh has the arithmetic.
- * Layout: in the convolution, a thread takes eight channels through eight rows. Then a warp makes P and T for
- *         one chunk and head: the dot products on tensor cores, and the inverse in fp32, a column in each
- * lane. Bytes:  2 read and 2 written for each channel of a row. Then the queries and keys are read again, and
- * 144 written for each head of a row, or 80 for Mamba. Bound:  memory bandwidth. Order:  fixed by where the
- * chunks begin. */
+ * Layout: in the convolution, a thread takes eight channels through eight rows. Then a warp makes P and T
+ *         for one chunk and head: the dot products on tensor cores, and the inverse in fp32.
+ * Bytes:  2 read and 2 written for each channel of a row. Then the queries and keys are read again, and 144
+ *         written for each head of a row, or 80 for Mamba.
+ * Bound:  memory bandwidth.
+ * Order:  fixed by where the chunks begin. */
 #include "kernels/cuda/device/recurrent_chunks.cuh"
 
 using namespace pl_recurrent;
