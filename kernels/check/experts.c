@@ -247,7 +247,7 @@ static pl_routing with_groups(rig *r, pl_routing routing) {
 
 typedef enum { SIGMOID, GROUPS, TIED_GROUPS, BIASES, OWN_INPUTS, GATED_SHARED, VARIANTS } variant;
 
-/* Logits of about 1 leave a sigmoid's scores far from equal. */
+/* The router's step keeps logits within a few units, where a sigmoid still tells them apart. */
 static void vary(rig *r, mixture *m, variant v) {
     const pl_routing renormalised = {.renormalises = true, .epsilon = EPSILON};
     float step = ldexpf(1, -ilogb(r->shape.hidden) / 2 + 1);

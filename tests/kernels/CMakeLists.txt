@@ -98,6 +98,9 @@ if(TARGET pl_cuda_emulated)
   # a block of a recurrence's decode take many columns.
   kernel_test(kernels_emulated_small_card COMMAND ${run} --only "@(tall_router|states|small_states)/*"
     ENVIRONMENT ${gpus} EMULATED_GPU_MULTIPROCESSORS=2 LABELS cuda)
+  # Here a gate's tile of the router leaves the last block with a warp to spare.
+  kernel_test(kernels_emulated_ragged_router COMMAND ${run} --only tall_router/*/*every_way
+    ENVIRONMENT ${gpus} EMULATED_GPU_MULTIPROCESSORS=16 LABELS cuda)
   if(TARGET pl_hopper)
     # With so few blocks, each goes round its ring and takes several items.
     set(hopper ${gpus} EMULATED_GPU_MULTIPROCESSORS=3 PLIMSOLL_GPU_KERNELS=cutlass-attention,cutlass-experts)

@@ -44,6 +44,17 @@ def test_a_choice_takes_two_warp_wide_instructions():
         assert (count(choice, "REDUX"), count(choice, "SHFL|LD|ST")) == (2, 0)
 
 
+def test_the_logits_of_512_experts_come_in_one_trip():
+    """A lane makes four loads from each of four splits. Biases must not crowd them out of the registers."""
+    for kernel in named("kernels/route.cu", "route"):
+        in_flight = most = 0
+        for instruction in kernel.code:
+            in_flight = 0 if instruction.opcode.startswith(("FADD", "HMMA", "BRA")) else in_flight
+            in_flight += count([instruction], WIDE_LOAD)
+            most = max(most, in_flight)
+        assert most == 16, kernel.name
+
+
 def test_mixing_asks_for_eight_results_before_it_uses_one():
     for kernel in named("kernels/mix.cu", "mix"):
         loop = kernel.hot_loop(WIDE_LOAD)

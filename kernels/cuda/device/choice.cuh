@@ -95,40 +95,57 @@ class pl_ranking {
         return expert_at(i) < rule.count;
     }
 
-    __device__ __forceinline__ float4 load(const float *vector, uint32_t i) const {
-        return vector && exists(i) ? *reinterpret_cast<const float4 *>(vector + expert_at(i)) : float4{};
+    static __device__ __forceinline__ void put(float (&to)[HELD], uint32_t i, float4 four) {
+        to[i] = four.x, to[i + 1] = four.y, to[i + 2] = four.z, to[i + 3] = four.w;
     }
 
-    static __device__ __forceinline__ void add(float (&to)[HELD], uint32_t i, float4 more) {
-        to[i] += more.x, to[i + 1] += more.y, to[i + 2] += more.z, to[i + 3] += more.w;
+    /* Zeros for NULL. */
+    __device__ __forceinline__ void load(float (&to)[HELD], const float *vector) const {
+#pragma unroll
+        for (uint32_t i = 0; i < HELD; i += 4)
+            put(to, i,
+                vector && exists(i) ? *reinterpret_cast<const float4 *>(vector + expert_at(i)) : float4{});
     }
 
-    /* Fills the keys and the scores, and returns what divides the latter. That is NaN if a logit spoils the
-     * row, and so then is every weight. Where nothing is added to the scores, the logits rank as they do, and
-     * are told apart in all their bits. */
-    __device__ __forceinline__ float score(const pl_split_logits &from) {
-        float logits[HELD] = {}, biases[HELD] = {}, total = 0;
+    /* This and the next fill the scores, and return this lane's part of what divides them. That is NaN if a
+     * logit spoils the row, and so then is every weight. */
+    __device__ __forceinline__ float score_by_softmax(const float (&logits)[HELD]) {
+        float largest = pl_value_of(largest_key()), total = 0;
 #pragma unroll
-        for (uint32_t i = 0; i < HELD; i += 4) {
-            add(logits, i, from.load(expert_at(i), exists(i)));
-            add(logits, i, load(rule.bias, i));
-            add(biases, i, load(rule.choice_biases, i));
-        }
-#pragma unroll
-        for (uint32_t i = 0; i < HELD; i++) keys[i] = exists(i) ? pl_key_of(logits[i]) : 0;
+        for (uint32_t i = 0; i < HELD; i++)
+            total += scores[i] = expf(exists(i) ? logits[i] - largest : -INFINITY);
+        return total;
+    }
 
-        const bool sigmoid = rule.routing.sigmoid;
-        const float largest = pl_value_of(largest_key());
+    __device__ __forceinline__ float score_by_sigmoid(const float (&logits)[HELD]) {
+        float total = 1.0F / PL_WARP;
 #pragma unroll
         for (uint32_t i = 0; i < HELD; i++) {
-            float power = expf(sigmoid ? -logits[i] : logits[i] - largest);
-            scores[i] = sigmoid ? __fdividef(1.0F, 1.0F + power) : power;
-            if (exists(i)) total += sigmoid ? 0 * logits[i] : power;
+            scores[i] = __fdividef(1.0F, 1.0F + expf(-logits[i]));
+            total += 0 * (exists(i) ? logits[i] : 0.0F);
         }
-        total = pl_warp_reduce(total, pl_plus{}) + (sigmoid ? 1.0F : 0.0F);
+        return total;
+    }
 
+    /* Fills the keys and the scores, and returns what divides the latter. Where nothing is added to the
+     * scores, the logits rank as they do, and are told apart in all their bits. */
+    __device__ __forceinline__ float score(const pl_split_logits &from) {
+        float logits[HELD], biases[HELD];
+#pragma unroll
+        for (uint32_t i = 0; i < HELD; i += 4) put(logits, i, from.load(expert_at(i), exists(i)));
+        /* With few experts there are registers for these to be in flight with the logits. */
+        if (HELD == 4 || rule.bias) {
+            load(biases, rule.bias);
+#pragma unroll
+            for (uint32_t i = 0; i < HELD; i++) logits[i] += biases[i];
+        }
+        load(biases, rule.choice_biases); /* which arrive while the scores are worked out */
+#pragma unroll
+        for (uint32_t i = 0; i < HELD; i++) keys[i] = exists(i) ? pl_key_of(logits[i]) : 0;
+        const float total = pl_warp_reduce(
+            rule.routing.sigmoid ? score_by_sigmoid(logits) : score_by_softmax(logits), pl_plus{});
         if (!rule.choice_biases && rule.routing.groups <= 1) return total;
-        const float unit = 1 / total;
+        const float unit = __fdividef(1.0F, total);
 #pragma unroll
         for (uint32_t i = 0; i < HELD; i++) keys[i] = exists(i) ? pl_key_of(scores[i] * unit + biases[i]) : 0;
         return total;

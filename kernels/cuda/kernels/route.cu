@@ -206,7 +206,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) router_kernel(pl_router_pro
     tall_tile<T>::compute(p);
 }
 
-__global__ void __launch_bounds__(THREADS, 3) sort_kernel(sorting s) {
+__global__ void __launch_bounds__(THREADS, RESIDENT) sort_kernel(sorting s) {
     pl_release_next();
     pl_await_inputs();
     s.splits = 1; /* as it is already; knowing it spares the compiler the other splits' registers */
