@@ -43,6 +43,7 @@ void experts_follow_given_routes(rig *r);
 void the_router_keeps_all_of_its_bits(rig *r);
 void padding_rows_take_no_experts(rig *r); /* a recorded step must have max_spans rows, and not one fewer */
 void quantised_experts_are_mixed(rig *r);
+void fp4_experts_are_mixed(rig *r);
 void fp8_experts_are_mixed(rig *r);
 
 /* attention.c */

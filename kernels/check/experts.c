@@ -32,9 +32,13 @@ static estimate first_product(const rig *r, const mixture *m, const float *in, s
     return m->up_bias ? ref_add(sum, (estimate){m->up_bias[output], 0}) : sum;
 }
 
+static bool takes_integers(const rig *r, const pl_matrix *m) {
+    return r->shape.device == PL_CPU && r->shape.dtype != PL_F32 && m->coding.bits == 4;
+}
+
 /* How far each of the second product's inputs may be rounded: to fp8, or by the CPU to 8-bit integers. */
 static void find_roundings(const rig *r, const mixture *m, const estimate *inner, double *roundings) {
-    bool integers = r->shape.device == PL_CPU && r->shape.dtype != PL_F32 && m->args.down.coding.bits == 4;
+    bool integers = takes_integers(r, &m->args.down);
     double largest = 0;
     for (size_t i = 0; i < r->experts.width; i++)
         largest = fmax(largest, fabs(inner[i].value) + inner[i].slack);
@@ -369,10 +373,11 @@ static void draw_codes(rig *r, const pl_matrix *m) {
     uint8_t *bytes = m->data;
     for (size_t i = 0; i < m->rows / PL_CODE_LANES * pl_bytes_per_panel(m); i++)
         bytes[i] = (uint8_t)(fp8 ? rig_below(r, 2) << 7 | (0x60 + rig_below(r, 0x1F)) : rig_below(r, 256));
-    for (uint32_t row = 0; row < m->rows; row++)
+    for (uint32_t row = 0; row < m->rows; row++) {
+        if (m->coding.form == PL_ROW_SCALED) *pl_row_scale_place(m, row) = ldexpf(1, -(int)rig_below(r, 2));
         for (uint32_t group = 0; group < m->groups; group++)
-            pl_dtype_store(pl_scale_place(m, row, group), (pl_dtype)m->coding.scale_dtype, 0,
-                           ldexpf(1, (fp8 ? -9 : -3) - (int)rig_below(r, 4)));
+            pl_store_scale(m, row, group, ldexpf(1, (fp8 ? -9 : -3) - (int)rig_below(r, 4)));
+    }
 }
 
 static pl_matrix draw_coded(rig *r, pl_coding coding, uint32_t stacked, uint32_t rows, uint32_t cols,
@@ -420,6 +425,7 @@ static void check_coding(rig *r, pl_coding coding) {
     start_mixture(r, &m);
     set_inputs(&m, draw_exact_inputs(r, coding.group == PL_FP8_BLOCK));
     m.route.matrix = draw_coded(r, coding, 1, padded_count(r), r->shape.hidden, &m.router.weights);
+    m.router.rounds_logits = takes_integers(r, &m.route.matrix);
     m.args.up = draw_coded(r, coding, s->count, pl_expert_up_width(s), size, &m.up);
     m.args.down = draw_coded(r, coding, s->count, size, s->width, &m.down);
     const uint32_t counts[] = {1 + rig_below(r, PL_FP8_PRODUCT_ROWS), PL_FP8_PRODUCT_ROWS + 1,
@@ -434,6 +440,17 @@ void quantised_experts_are_mixed(rig *r) {
     check_coding(r, (pl_coding){.bits = 4, .form = PL_CENTRED, .scale_dtype = PL_F16, .group = 32});
     check_coding(
         r, (pl_coding){.bits = 4, .form = PL_CENTRED, .scale_dtype = PL_F16, .reordered = true, .group = 32});
+}
+
+/* MXFP4 and NVFP4. */
+void fp4_experts_are_mixed(rig *r) {
+    check_coding(
+        r, (pl_coding){
+               .bits = 4, .form = PL_CENTRED, .table = PL_E2M1_TABLE, .scale_dtype = PL_E8M0, .group = 32});
+    check_coding(
+        r,
+        (pl_coding){
+            .bits = 4, .form = PL_ROW_SCALED, .table = PL_E2M1_TABLE, .scale_dtype = PL_E4M3, .group = 16});
 }
 
 void fp8_experts_are_mixed(rig *r) {

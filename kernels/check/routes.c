@@ -10,7 +10,7 @@ typedef struct {
     ref_candidate *ranked; /* [count] */
     ref_candidate *groups; /* [count] */
     double margin;         /* by which two keys must differ, if they do, for fp32 to tell their order */
-    bool is_clear;
+    bool keeps_ties, is_clear;
 } ranking;
 
 static estimate weight_of(double value) {
@@ -26,7 +26,7 @@ static void sort(ranking *k, ref_candidate *candidates, size_t count, size_t jud
     ref_sort(candidates, count);
     for (size_t i = 0; i < judged && i + 1 < count; i++) {
         double gap = candidates[i].logit - candidates[i + 1].logit;
-        if (gap > 0 && gap < k->margin) k->is_clear = false;
+        if (gap == 0 ? !k->keeps_ties : gap < k->margin) k->is_clear = false;
     }
 }
 
@@ -57,7 +57,8 @@ static void rank(const rig *r, const host_router *router, size_t row, ranking *k
         if (by_scores)
             k->ranked[e].logit = k->scores[e] + (router->choice_biases ? router->choice_biases[e] : 0);
     }
-    k->margin = by_scores ? KEY_ERROR : 0;
+    k->margin = by_scores || router->rounds_logits ? KEY_ERROR : 0;
+    k->keeps_ties = !router->rounds_logits;
     k->is_clear = true;
     if (grouped) drop_worst_groups(&router->routing, k, count);
     sort(k, k->ranked, count, r->experts.used);

@@ -8,6 +8,7 @@
 typedef struct {
     const float *in;      /* [rows, hidden] */
     const float *weights; /* [count, hidden]; the logits must be exact in any order */
+    bool rounds_logits; /* even so, since the product scales its inputs to integers; ties may go either way */
     pl_routing routing;
     const float *bias, *choice_biases, *expert_scales; /* [count] each, or NULL */
     const float *shared_gate;                          /* [hidden], or NULL */

@@ -203,6 +203,7 @@ static const struct {
     {CHECK(the_router_keeps_all_of_its_bits), ROUTES, false},
     {CHECK(padding_rows_take_no_experts), PADDING, false},
     {CHECK(quantised_experts_are_mixed), CODED_EXPERTS, false},
+    {CHECK(fp4_experts_are_mixed), CODED_EXPERTS, false},
     {CHECK(fp8_experts_are_mixed), FP8_EXPERTS, false},
     {CHECK(attend_keeps_to_its_window), CACHE, false},
     {CHECK(qkv_rotates_and_caches), CACHE | QKV, true},
