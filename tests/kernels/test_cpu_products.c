@@ -12,17 +12,17 @@
 enum {
     MAX_ROWS = 80,
     OUTPUTS = 80, /* a block and a panel */
-    COLS = 1056,  /* more than two stretches */
+    COLS = 4128,  /* several stretches, and in 4 bits a long panel */
     EXPERTS = 40,
     USED = 3,
     WIDTH = 64,
     SIZE = 96, /* of the experts' inputs and outputs */
-    BLOCK_BYTES = 8 << 20,
+    BLOCK_BYTES = 32 << 20,
 };
 
 static const pl_coding codings[] = {
     {.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = 128},
-    {.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = 2048},
+    {.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_F32, .group = 8192},
     {.bits = 8, .form = PL_FLOAT8, .scale_dtype = PL_E8M0, .group = 32},
     {.bits = 4, .form = PL_CENTRED, .table = PL_E2M1_TABLE, .scale_dtype = PL_E8M0, .group = 32},
     {.bits = 4, .form = PL_ROW_SCALED, .table = PL_E2M1_TABLE, .scale_dtype = PL_E4M3, .group = 16},
@@ -153,6 +153,7 @@ static void with_each_coding(pl_dtype dtype, size_t step, void (*check)(bench *b
     b.arena = (pl_arena){.base = pl_backend.allocate(b.d, BLOCK_BYTES, &st), .size = BLOCK_BYTES};
     assert_non_null(b.arena.base);
     pl_backend.bind(b.d, pl_take(&b.arena, 1, pl_cpu_sizes.scratch_bytes(&config.shape)));
+    b.d->prefetches_to_l1 = true; /* which has paths of its own, and is harmless on any processor */
     for (size_t i = 0; i < PL_COUNT(codings); i += step) check(&b, codings[i]);
     pl_backend.close(b.d);
 }

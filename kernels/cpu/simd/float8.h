@@ -126,7 +126,7 @@ INLINE void multiply_chunks(const pl_run_block *block, vec sums[][BLOCK_VECTORS]
     m.coding.bits = 8;
     m.coding.form = PL_FLOAT8;
     const char *in = b.in;
-    read_ahead ahead = start_reading_ahead(&b, m.cols * input_bytes(dtype) / STEP_BYTES);
+    read_ahead ahead = start_reading_ahead(&b, PL_RUN_PANELS, m.cols * input_bytes(dtype) / STEP_BYTES);
     for (uint32_t col = b.first_col, end = col + b.cols; col < end;) {
         const uint32_t group = pl_group_of_column(&m, col);
         for (size_t r = 0; r < rows; r++) {

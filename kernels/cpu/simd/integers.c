@@ -13,6 +13,7 @@
 
 #define WIDTH (REGISTERS / 16) /* vectors that are unpacked together */
 #define RUN_QUADS (PL_RUN_COLS / 4)
+#define LONG_PANEL_BYTES 32768
 
 INLINE bool has_one_zero(pl_coding c) {
     return c.form == PL_CENTRED || c.form == PL_NESTED || c.form == PL_ROW_SCALED;
@@ -136,15 +137,15 @@ INLINE unpacked unpack(const pl_matrix *m, uint32_t row, uint32_t col, uint32_t 
     return u;
 }
 
-INLINE void pass_rows(const pl_run_block *b, const unpacked u[WIDTH], const pl_rounded_run *in, float *sums,
-                      uint32_t bits, size_t quads, bool one_zero) {
+INLINE void pass_rows(const pl_run_block *b, const unpacked u[WIDTH], size_t width, const pl_rounded_run *in,
+                      float *sums, uint32_t bits, size_t quads, bool one_zero) {
     const size_t stride = b->sums_stride;
     for (const pl_rounded_run *end = in + b->rows; in < end; in++, sums += stride) {
         const vec scale = splat(in->scale), total = splat(in->total);
         vec dots[WIDTH];
-        UNROLLED for (size_t v = 0; v < WIDTH; v++) dots[v] =
+        UNROLLED for (size_t v = 0; v < width; v++) dots[v] =
             __builtin_convertvector(dot_quads(u[v].codes, in->codes, quads, bits), vec);
-        UNROLLED for (size_t v = 0; v < WIDTH; v++) {
+        UNROLLED for (size_t v = 0; v < width; v++) {
             vec sum = load(sums + v * LANES);
             store(sums + v * LANES,
                   one_zero
@@ -157,15 +158,16 @@ INLINE void pass_rows(const pl_run_block *b, const unpacked u[WIDTH], const pl_r
 /* One run, times the lanes from `lane` on that are unpacked together. The matrix starts at the block. */
 INLINE void multiply_lanes(const pl_run_block *b, const pl_matrix *m, const pl_rounded_run *in, uint32_t lane,
                            uint32_t col, uint32_t group, size_t quads, read_ahead *ahead) {
+    const size_t width = PL_MIN(WIDTH, ahead->streams * PL_CODE_LANES / LANES);
     const uint32_t last = b->panels * PL_CODE_LANES - LANES;
     unpacked u[WIDTH];
-    UNROLLED for (uint32_t v = 0; v < WIDTH; v++) u[v] =
+    UNROLLED for (uint32_t v = 0; v < width; v++) u[v] =
         unpack(m, PL_MIN(lane + v * LANES, last), col, group, quads);
     keep_ahead(ahead);
     if (has_one_zero(m->coding)) {
-        pass_rows(b, u, in, b->sums + lane, level_bits(m->coding), quads, true);
+        pass_rows(b, u, width, in, b->sums + lane, level_bits(m->coding), quads, true);
     } else {
-        pass_rows(b, u, in, b->sums + lane, level_bits(m->coding), quads, false);
+        pass_rows(b, u, width, in, b->sums + lane, level_bits(m->coding), quads, false);
     }
 }
 
@@ -176,7 +178,7 @@ typedef struct {
     bool one_row; /* and a whole block of panels */
 } kernel_kind;
 
-INLINE void multiply_runs(const pl_run_block *block, kernel_kind kind) {
+INLINE void multiply_runs(const pl_run_block *block, kernel_kind kind, uint32_t streams) {
     pl_run_block b = *block; /* copies, so that the compiler knows no store changes them */
     pl_matrix m = *b.matrix;
     m.coding.bits = kind.coding.bits;
@@ -184,14 +186,14 @@ INLINE void multiply_runs(const pl_run_block *block, kernel_kind kind) {
     if (kind.one_row) {
         m.coding = kind.coding;
         b.rows = 1;
-        b.panels = PL_RUN_PANELS;
+        b.panels = streams;
     }
     m.data = pl_code_panel(&m, b.first_panel * PL_CODE_LANES);
     const uint32_t lanes = b.panels * PL_CODE_LANES;
     const size_t quads = kind.run_cols / 4;
     const pl_rounded_run *in = b.in;
     read_ahead ahead =
-        start_reading_ahead(&b, m.cols / kind.run_cols * pl_ceil_div(lanes, (size_t)WIDTH * LANES));
+        start_reading_ahead(&b, streams, m.cols / kind.run_cols * pl_ceil_div(lanes, (size_t)WIDTH * LANES));
     for (uint32_t col = b.first_col; col < b.first_col + b.cols; col += kind.run_cols, in += b.rows) {
         const uint32_t group = pl_group_of_column(&m, col);
         if (kind.one_row && LANES == 16) { /* narrower vectors would take too many copies */
@@ -201,6 +203,22 @@ INLINE void multiply_runs(const pl_run_block *block, kernel_kind kind) {
             for (uint32_t lane = 0; lane < lanes; lane += WIDTH * LANES)
                 multiply_lanes(&b, &m, in, lane, col, group, quads, &ahead);
         }
+    }
+}
+
+/* The processors that prefetch to the L1 cache, which all have these instructions, read one long stream a
+ * tenth faster than four. So there a single row takes long panels one at a time. */
+INLINE void multiply_block(const pl_run_block *b, kernel_kind kind) {
+    const bool may_stream = kind.one_row && LANES == 16 && !PAIRS_SATURATE;
+    if (!may_stream || !b->to_l1 || b->matrix->panel_bytes < LONG_PANEL_BYTES) {
+        multiply_runs(b, kind, PL_RUN_PANELS);
+        return;
+    }
+    pl_run_block one = *b;
+    for (uint32_t left = PL_RUN_PANELS; left > 0; left--, one.first_panel++, one.sums += PL_CODE_LANES) {
+        one.next =
+            left > 1 ? (uintptr_t)pl_code_panel(b->matrix, (one.first_panel + 1) * PL_CODE_LANES) : b->next;
+        multiply_runs(&one, kind, 1);
     }
 }
 
@@ -237,7 +255,7 @@ INLINE void multiply_runs(const pl_run_block *block, kernel_kind kind) {
 // clang-format on
 #define DEFINE_KERNEL(name, ...)                                                                             \
     static void multiply_##name(const pl_run_block *b) {                                                     \
-        multiply_runs(b, (kernel_kind)__VA_ARGS__);                                                          \
+        multiply_block(b, (kernel_kind)__VA_ARGS__);                                                         \
     }
 #define LIST_KERNEL(name, ...) {.kind = __VA_ARGS__, .run = multiply_##name},
 
