@@ -266,7 +266,7 @@ static void offload_counts_only_layers_that_have_a_cache(void **state) {
         const pl_plan plan = plan_of(&r);
         uint32_t moved = plan.settings.offloaded_kv_layers;
         assert_true(moved == 0 || block_with_one_layer_back(plan) > budget);
-        assert_true(plan.ranks[0].offloaded_bytes >= PL_MIN(moved, 8U) * 32 * PL_MIB);
+        assert_true(plan.ranks[0].offloaded_bytes >= 32 * PL_MIB * PL_MIN(moved, 8U));
         kv_alone += moved > 0 && moved <= 8;
         with_state += moved > 8;
     }
