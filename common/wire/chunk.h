@@ -38,10 +38,6 @@ static inline size_t pl_line_bytes(const pl_tensor *t, const pl_storage *s) {
     return (size_t)(s->transposed ? pl_grid_rows(t, s) : pl_grid_cols(t, s)) * s->element_bytes;
 }
 
-static inline size_t pl_array_bytes(const pl_tensor *t, const pl_storage *s) {
-    return pl_array_lines(t, s) * pl_line_bytes(t, s);
-}
-
 static inline size_t pl_chunk_bytes(const pl_chunk *c) {
     return c->line_count * pl_line_bytes(&c->tensor, &c->storage);
 }

@@ -12,7 +12,7 @@
 
 #include "common/model/codings.h"
 #include "common/model/family.h"
-#include "common/tensor/storage.h"
+#include "common/wire/chunk.h"
 #include "coordinator/sampling/table.h"
 
 #define PL_MAX_END_TOKENS 64
@@ -122,10 +122,15 @@ bool pl_config_read(const pl_source *source, pl_config *config, pl_status *st);
 typedef struct {
     pl_tensor tensor;
     pl_storage storage;
+    uint32_t first_line, line_count; /* of the storage's grid: all of them, unless that is in pieces */
     uint32_t file;
     uint64_t offset; /* of its first byte in that file; the whole array is known to lie inside */
     char name[128];
 } pl_stored_array;
+
+static inline size_t pl_stored_bytes(const pl_stored_array *a) {
+    return a->line_count * pl_line_bytes(&a->tensor, &a->storage);
+}
 
 /* Exactly the arrays that the model uses, with their shapes checked: group ids first, and otherwise in order
  * of file and offset. */

@@ -155,14 +155,27 @@ static bool resolve_integers(const pl_resolver *r, bool packed) {
            accept_group_ids(r);
 }
 
-/* MiMo's Q, K and V were quantised chunk by chunk, so each chunk has a grid of its own. */
+/* MiMo's Q, K and V were quantised chunk by chunk, so each chunk has a grid of its own. That still shows in K
+ * where the three were then saved apart, and tensor_index.c completes V's grid from it. */
 static void restart_grid(const pl_resolver *r, pl_storage *scales) {
-    uint32_t chunks = r->config->model.weights[r->tensor->weight].fused_chunks, span = r->scheme->block_rows;
-    if (r->tensor->role != PL_QKV || chunks < 2 || span == 0) return;
+    uint32_t chunks = r->config->hparams.qkv_chunks, span = r->scheme->block_rows;
+    if ((r->tensor->role != PL_QKV && r->tensor->role != PL_KEY) || chunks < 2 || span == 0) return;
     uint32_t period = r->tensor->rows / chunks;
-    if (r->found[PL_SCALES].entry.shape[0] != chunks * pl_ceil_div(period, span)) return;
+    uint64_t parts = r->found[PL_SCALES].entry.shape[0];
+    if (parts != chunks * pl_ceil_div(period, span)) return;
+    if (r->tensor->role == PL_KEY && parts == pl_ceil_div(r->tensor->rows, span)) return;
     scales->row_span = span;
     scales->row_period = period;
+}
+
+/* More scales than the stated blocks need mean that the grid restarts somewhere, and nothing says where. */
+static bool check_block_rows(const pl_resolver *r, const pl_storage *scales) {
+    const uint32_t stated = r->scheme->block_rows, span = scales->row_span;
+    return stated == 0 || span == 1 || span == stated || span == r->tensor->rows ||
+           pl_fail(r->st, PL_INVALID,
+                   "%s: tensor %s does not have a scale for each block of %u rows, as config.json states; %s",
+                   r->found[PL_SCALES].path, r->found[PL_SCALES].entry.name, stated,
+                   pl_mismatch_remedy(r->config));
 }
 
 static bool resolve_fp8(pl_resolver *r) {
@@ -179,6 +192,7 @@ static bool resolve_fp8(pl_resolver *r) {
     if (s.dtype == PL_DTYPE_AUTO || s.dtype == PL_E4M3)
         return pl_refuse_dtype(r, scales, "BF16, F16, F32 or F8_E8M0");
     restart_grid(r, &s);
+    if (!check_block_rows(r, &s)) return false;
     r->coding->scale_dtype = pl_fp8_scale_dtype(s.dtype == PL_E8M0, r->coding->group, r->tensor->cols);
     return accept_bytes(r, PL_CODES, 1, 0) && accept_groups(r, s) && accept_group_ids(r);
 }

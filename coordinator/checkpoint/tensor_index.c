@@ -43,10 +43,53 @@ static bool add_arrays(pl_config *config, const pl_tensor *t, const pl_found_arr
         if (storages[part].element_bytes == 0) continue;
         const pl_found_array *a = &found[part];
         pl_stored_array *array = &index->arrays[index->array_count++];
-        *array = (pl_stored_array){
-            .tensor = *t, .storage = storages[part], .file = a->file, .offset = a->entry.offset};
+        *array = (pl_stored_array){.tensor = *t,
+                                   .storage = storages[part],
+                                   .line_count = pl_array_lines(t, &storages[part]),
+                                   .file = a->file,
+                                   .offset = a->entry.offset};
         snprintf(array->name, sizeof array->name, "%s", a->entry.name);
     }
+    return true;
+}
+
+/* The scales of the last tensor that was listed, or NULL if it has none. */
+static pl_stored_array *last_scales(const pl_tensor_index *index, const pl_tensor *t) {
+    for (size_t i = index->array_count; i-- > 0;) {
+        pl_stored_array *a = &index->arrays[i];
+        if (a->tensor.layer != t->layer || a->tensor.role != t->role) break;
+        if (a->storage.part == PL_SCALES) return a;
+    }
+    return NULL;
+}
+
+/* MiMo V2 Flash was quantised with each head's V below its K, and the two were then saved apart. K ends half
+ * way through a block, so the first half of V has that block's scale, and only the second has V's own. V's
+ * scales are therefore listed line by line, for a grid of half blocks. */
+static bool complete_value_scales(const pl_config *config, const pl_stored_array *keys, const pl_tensor *t,
+                                  pl_tensor_index *index, pl_status *st) {
+    const uint32_t chunks = config->hparams.qkv_chunks, span = keys->storage.row_span;
+    pl_stored_array *next = last_scales(index, t);
+    if (!next || next + 1 != index->arrays + index->array_count ||
+        2 * (keys->storage.row_period % span) != span || t->rows != chunks * span ||
+        next->storage.row_span != span || next->storage.col_span != keys->storage.col_span)
+        return pl_fail(st, PL_INVALID,
+                       "%s: tensor %s shares blocks with the values in a way that is not supported; use the "
+                       "model as it was published",
+                       pl_tensor_index_path(index, keys->file), keys->name);
+    const pl_stored_array own = *next;
+    for (uint32_t line = 0; line < 2 * chunks; line++, next++) {
+        const pl_stored_array *from = line % 2 ? &own : keys;
+        const size_t last_of_chunk = (size_t)(line / 2 + 1) * (from->line_count / chunks) - 1;
+        *next = *from;
+        next->offset += last_of_chunk * pl_line_bytes(&from->tensor, &from->storage);
+        next->tensor = *t;
+        next->storage.row_span = span / 2;
+        next->storage.row_period = 0;
+        next->first_line = line;
+        next->line_count = 1;
+    }
+    index->array_count = (size_t)(next - index->arrays);
     return true;
 }
 
@@ -59,9 +102,9 @@ static int in_reading_order(const void *left, const void *right) {
     return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
-static size_t count_arrays(const pl_inventory *inventory, const pl_model *model) {
-    size_t count = 0;
-    for (pl_tensor_walk w = {.model = model}; pl_tensor_next(&w);) {
+static size_t most_arrays(const pl_inventory *inventory, const pl_config *config) {
+    size_t count = (size_t)config->model.layer_count * 2 * config->hparams.qkv_chunks; /* for V's scales */
+    for (pl_tensor_walk w = {.model = &config->model}; pl_tensor_next(&w);) {
         const pl_found_array *found = pl_inventory_find(inventory, &w.tensor);
         for (pl_part part = 0; found && part < PL_PART_COUNT; part++) count += found[part].path != NULL;
     }
@@ -70,10 +113,11 @@ static size_t count_arrays(const pl_inventory *inventory, const pl_model *model)
 
 static bool list_arrays(const pl_inventory *inventory, const pl_source *source, pl_config *config,
                         pl_tensor_index *index, pl_status *st) {
-    index->arrays = calloc(count_arrays(inventory, &config->model) + 1, sizeof *index->arrays);
+    index->arrays = calloc(most_arrays(inventory, config) + 1, sizeof *index->arrays);
     if (!index->arrays) return pl_fail_memory(st);
     config->codings = (pl_codings){0};
     pl_tensor_walk w = {.model = &config->model, .transposed = config->family->transposed && !source->gguf};
+    const pl_stored_array *key_scales = NULL;
     while (pl_tensor_next(&w)) {
         const pl_found_array *found = pl_inventory_find(inventory, &w.tensor);
         if (!found) continue;
@@ -81,6 +125,10 @@ static bool list_arrays(const pl_inventory *inventory, const pl_source *source, 
         t.transposed |=
             config->family->transposed_stacks && !source->gguf && found[PL_CODES].from_stack && !t.vector;
         if (!add_arrays(config, &t, found, index, st)) return false;
+        if (t.role == PL_KEY && !t.bias) key_scales = last_scales(index, &t);
+        if (t.role == PL_VALUE && !t.bias && key_scales && key_scales->storage.row_period &&
+            !complete_value_scales(config, key_scales, &t, index, st))
+            return false;
     }
     qsort(index->arrays, index->array_count, sizeof *index->arrays, in_reading_order);
     return true;

@@ -13,7 +13,7 @@ uint64_t pl_tensor_index_digest(const pl_tensor_index *index) {
     uint64_t digest = 0;
     for (const pl_stored_array *a = index->arrays; a < index->arrays + index->array_count; a++) {
         const pl_storage *s = &a->storage;
-        const uint64_t place[] = {a->file, a->offset, pl_array_bytes(&a->tensor, s)};
+        const uint64_t place[] = {a->file, a->offset, pl_stored_bytes(a)};
         const uint32_t format[] = {s->part,     s->dtype,      s->block, s->row_span,
                                    s->col_span, s->transposed, s->bits,  s->row_period};
         digest = pl_digest(digest, a->name, strlen(a->name));

@@ -84,14 +84,13 @@ static void request_chunk(loader *l) {
     const pl_tensor_index *index = l->config->index;
     const pl_stored_array *array = &index->arrays[l->next_array];
     size_t line_bytes = pl_line_bytes(&array->tensor, &array->storage);
-    uint32_t lines = pl_array_lines(&array->tensor, &array->storage);
-    uint32_t count = next_chunk_lines(l->config, array, lines - l->next_line);
+    uint32_t count = next_chunk_lines(l->config, array, array->line_count - l->next_line);
     uint64_t offset = array->offset + l->next_line * line_bytes;
 
     pl_chunk *chunk = pl_ring_slot(&l->ring, l->requested);
     *chunk = (pl_chunk){.tensor = array->tensor,
                         .storage = array->storage,
-                        .first_line = l->next_line,
+                        .first_line = array->first_line + l->next_line,
                         .line_count = count,
                         .data_offset = (uint32_t)(PL_READ_ALIGN + offset % PL_READ_ALIGN)};
     pending_chunk *p = &l->pending[l->requested++ % PL_RING_MAX_SLOTS];
@@ -103,7 +102,7 @@ static void request_chunk(loader *l) {
                                                .on_read = inspect,
                                                .context = p});
     l->next_line += count;
-    if (l->next_line < lines) return;
+    if (l->next_line < array->line_count) return;
     l->next_array++;
     l->next_line = 0;
 }
@@ -153,7 +152,8 @@ static bool check_numbers(loader *l, const pending_chunk *p, const char *path) {
     l->flaws.infinities += p->flaws.infinities;
     l->flaws.too_large += p->flaws.too_large;
     l->flaws.not_positive += p->flaws.not_positive;
-    if (c->first_line + c->line_count < pl_array_lines(&c->tensor, &c->storage) || !pl_is_flawed(l->flaws))
+    if (c->first_line + c->line_count < p->array->first_line + p->array->line_count ||
+        !pl_is_flawed(l->flaws))
         return true;
     if (report->verdict.code == PL_OK) describe_first_flaw(l, p->array, path);
     if (!report->flaws) return pl_fail(l->st, report->verdict.code, "%s", report->verdict.text);
@@ -225,7 +225,7 @@ static bool start(loader *l) {
 static bool stream(loader *l) {
     const pl_tensor_index *index = l->config->index;
     for (const pl_stored_array *a = index->arrays; a < index->arrays + index->array_count; a++)
-        l->report->bytes += pl_array_bytes(&a->tensor, &a->storage);
+        l->report->bytes += pl_stored_bytes(a);
     const char *task = l->config->settings->discards ? "verifying weights" : "loading weights";
     l->progress = pl_progress_start(PL_WEIGHTS_TRANSFER, task, 0, l->report->bytes);
     bool loaded = publish_all(l) && finish(l);

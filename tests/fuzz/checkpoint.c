@@ -39,7 +39,7 @@ static bool read_index(const pl_source *source, pl_config *config) {
         const pl_stored_array *a = &index.arrays[i];
         pl_file file;
         PL_ASSERT(pl_file_open(&file, pl_tensor_index_path(&index, a->file), &st));
-        PL_ASSERT(pl_add(a->offset, pl_array_bytes(&a->tensor, &a->storage)) <= file.bytes);
+        PL_ASSERT(pl_add(a->offset, pl_stored_bytes(a)) <= file.bytes);
         pl_file_close(&file);
     }
     pl_tensor_index_free(&index);

@@ -466,6 +466,15 @@ FAULTS = [
         test=PyTest(PUBLISHED + "test_mimo_restarts_its_grid_in_each_chunk_of_qkv"),
     ),
     Fault(
+        name="values-ignore-the-block-that-they-share-with-keys",
+        path="coordinator/checkpoint/tensor_index.c",
+        sound="line % 2 ? &own : keys;",
+        faulty="&own;",
+        test=PyTest(
+            "tests/e2e/formats/test_published_quirks.py::test_mimo_flash_shares_a_block_between_keys_and_values"
+        ),
+    ),
+    Fault(
         name="estimate-takes-no-module-by-its-parent",
         path="coordinator/checkpoint/estimate.c",
         sound="'/'), FNM_LEADING_DIR)",
