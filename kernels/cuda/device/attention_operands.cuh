@@ -19,10 +19,6 @@ using scores = float[Tile::QUERY_TILES][2 * Tile::KEY_TILES][4];
 template <typename Tile>
 using weighted_values = float[Tile::QUERY_TILES][Tile::WARP_OCTETS][4];
 
-/* A warp's slice of its queries, for each 16 dimensions, where it holds them in registers. */
-template <typename Tile>
-using held_queries = uint32_t[Tile::HOLDS_QUERIES ? Tile::D / Tile::SLICES / 16 : 1][Tile::QUERY_TILES][4];
-
 /* The scales of the keys that a lane has scores for. */
 template <typename Tile>
 using token_scales = float[2 * Tile::KEY_TILES][2];
@@ -188,6 +184,52 @@ __device__ __forceinline__ void load_queries(uint32_t first, uint32_t (&q)[Tile:
                                    Rows::at(pl_lane() % 16, first / 8 + pl_lane() / 16));
 }
 
+/* A warp's slice of its queries, as the left operand of each step of 16 dimensions. */
+template <typename Tile, bool HOLDS = Tile::HOLDS_QUERIES>
+struct query_operands {
+    __device__ __forceinline__ void load(uint32_t step, uint32_t (&q)[Tile::QUERY_TILES][4]) const {
+        load_queries<Tile>(16 * step, q);
+    }
+};
+
+template <typename Tile>
+struct query_operands<Tile, true> {
+    uint4 held[Tile::HELD_STEPS];
+
+    static __device__ __forceinline__ uint4 &parked(uint32_t step) {
+        return PL_SHARED(uint4)[Tile::PARKED_AT + (step - Tile::HELD_STEPS) * Tile::THREADS + threadIdx.x];
+    }
+
+    /* Block-wide. It takes them from their rows in shared memory, which is free again on return. */
+    __device__ __forceinline__ void take() {
+        uint4 all[Tile::HELD_STEPS + Tile::PARKED_STEPS];
+#pragma unroll
+        for (uint32_t step = 0; step < PL_COUNT(all); step++) {
+            uint32_t q[1][4];
+            load_queries<Tile>(16 * step, q);
+            all[step] = {q[0][0], q[0][1], q[0][2], q[0][3]};
+        }
+        __syncthreads();
+#pragma unroll
+        for (uint32_t step = 0; step < Tile::HELD_STEPS; step++) held[step] = all[step];
+#pragma unroll
+        for (uint32_t step = Tile::HELD_STEPS; step < PL_COUNT(all); step++) parked(step) = all[step];
+    }
+
+    __device__ __forceinline__ void load(uint32_t step, uint32_t (&q)[1][4]) const {
+        uint4 own;
+        if (step < Tile::HELD_STEPS) {
+            own = held[step];
+        } else {
+            own = parked(step);
+        }
+        q[0][0] = own.x;
+        q[0][1] = own.y;
+        q[0][2] = own.z;
+        q[0][3] = own.w;
+    }
+};
+
 /* Matrices are loaded two chunks wide. Where a row of codes has an odd number, its last is loaded twice. */
 template <typename Rows>
 __device__ __forceinline__ uint32_t chunk_within_row(uint32_t first, uint32_t second) {
@@ -195,7 +237,7 @@ __device__ __forceinline__ uint32_t chunk_within_row(uint32_t first, uint32_t se
 }
 
 template <typename Tile>
-__device__ __forceinline__ void multiply_keys(const held_queries<Tile> &held, const uint4 *slab,
+__device__ __forceinline__ void multiply_keys(const query_operands<Tile> &queries, const uint4 *slab,
                                               scores<Tile> &s) {
     using Rows = typename Tile::Keys::Rows;
     using T = typename Tile::Operand;
@@ -203,7 +245,7 @@ __device__ __forceinline__ void multiply_keys(const held_queries<Tile> &held, co
     const uint4 *keys = slab + Tile::warp_first_key() * Rows::PITCH + Tile::warp_first_chunk(Rows::CHUNKS);
 #pragma unroll
     for (uint32_t chunk = 0; chunk < Rows::CHUNKS / Tile::SLICES; chunk += 2) {
-        uint32_t key[Tile::KEY_TILES][4], loaded[Tile::QUERY_TILES][4];
+        uint32_t key[Tile::KEY_TILES][4], q[Tile::QUERY_TILES][4];
 #pragma unroll
         for (int n = 0; n < Tile::KEY_TILES; n++)
             pl_load_matrices(
@@ -212,9 +254,7 @@ __device__ __forceinline__ void multiply_keys(const held_queries<Tile> &held, co
         /* Two chunks have 16 dimensions, or 32 of codes. */
 #pragma unroll
         for (uint32_t part = 0; part < (Tile::CODED ? 2 : 1) && chunk + part < Rows::CHUNKS; part++) {
-            const uint32_t first = (chunk + part) * (Tile::D / Rows::CHUNKS);
-            if constexpr (!Tile::HOLDS_QUERIES) load_queries<Tile>(first, loaded);
-            const auto &q = Tile::HOLDS_QUERIES ? held[first / 16] : loaded;
+            queries.load((chunk + part) * (Tile::D / Rows::CHUNKS) / 16, q);
 #pragma unroll
             for (int n = 0; n < 2 * Tile::KEY_TILES; n++) {
                 const uint32_t *eight = key[n / 2] + n % 2 * 2;
@@ -259,6 +299,8 @@ __device__ __forceinline__ void add_values(const scores<Tile> &s, const uint4 *s
         };
 #pragma unroll
         for (uint32_t chunk = 0; chunk < Rows::CHUNKS / Tile::SLICES; chunk += 2) {
+            /* Without this, ptxas starts all the loads at once, and on a T4 spills to make room. */
+            if (Tile::HOLDS_QUERIES && chunk > 0 && chunk % 8 == 0) __syncwarp();
             pl_load_matrices_transposed(v, values + 16 * n * Rows::PITCH +
                                                Rows::at(lane % 16, chunk_within_row<Rows>(chunk, lane / 16)));
 #pragma unroll

@@ -69,20 +69,25 @@ struct tiling {
     static constexpr int KEY_TILES = DECODE ? 1 : KEYS / 16;
     static constexpr uint32_t QUERIES = DECODE ? 16 : GROUPS * QUERY_TILES * 16;
     static constexpr uint32_t QUERY_OCTETS = D / 8, OCTETS = V / 8, WARP_OCTETS = OCTETS / SLICES;
-    /* Where queries and slabs do not fit together, the queries move to registers before the first round. */
+    /* Where queries and slabs do not fit together, the queries move to registers before the first round, in
+     * steps of 16 dimensions. A T4 has no registers for the last few, so those park by the slabs. */
     static constexpr bool HOLDS_QUERIES = SLICED && !DECODE;
+    static constexpr uint32_t PARKED_STEPS = HOLDS_QUERIES ? 6 : 0;
+    static constexpr uint32_t HELD_STEPS = HOLDS_QUERIES ? D / SLICES / 16 - PARKED_STEPS : 0;
 
     /* Shared memory holds the queries, a slab of keys and one of values for each stage, the slices' partial
-     * scores, and with codes a factor for each query. Offsets count chunks. */
-    static constexpr bool TIGHT = !DECODE && (!CODED || D > 128); /* or some cards would hold fewer blocks */
+     * scores, the parked steps, and with codes a factor for each query. Offsets count chunks. Rows are tight
+     * where some cards would otherwise hold fewer blocks. */
+    static constexpr bool TIGHT = !DECODE && !HOLDS_QUERIES && (!CODED || D > 128);
     using QueryRows = shared_rows<QUERY_OCTETS, TIGHT>;
     using Keys = shared_slab<D, KEYS, CODED, TIGHT>;
     using Values = shared_slab<V, KEYS, CODED, TIGHT>;
     static constexpr uint32_t QUERY_CHUNKS = QUERIES * QueryRows::PITCH;
     static constexpr uint32_t STAGE_CHUNKS = Keys::CHUNKS + Values::CHUNKS;
     static constexpr uint32_t SLABS_AT = HOLDS_QUERIES ? 0 : QUERY_CHUNKS;
-    static constexpr uint32_t SCORES_AT = PL_MAX(QUERY_CHUNKS, SLABS_AT + STAGES * STAGE_CHUNKS);
-    static constexpr uint32_t FACTORS_AT = SCORES_AT + (SLICED ? 2 * THREADS : 0);
+    static constexpr uint32_t SCORES_AT = SLABS_AT + STAGES * STAGE_CHUNKS;
+    static constexpr uint32_t PARKED_AT = SCORES_AT + (SLICED ? 2 * THREADS : 0);
+    static constexpr uint32_t FACTORS_AT = PL_MAX(QUERY_CHUNKS, PARKED_AT + PARKED_STEPS * THREADS);
     static constexpr uint32_t SHARED_BYTES = (FACTORS_AT + (CODED ? QUERIES / 4 : 0)) * 16;
     static_assert(SHARED_BYTES <= 65536, "the smallest card has no more");
 

@@ -105,8 +105,8 @@ __device__ __forceinline__ void weigh(const query_factors<Tile> &factors,
             }
         }
     }
-    /* With the lag, or among decode's few queries, a new maximum soon becomes rare. */
-    if ((Tile::CODED || Tile::DECODE) && !__any_sync(PL_ALL_LANES, any_grows)) return;
+    /* With the lag, among decode's few queries or in short rounds, a new maximum soon becomes rare. */
+    if ((Tile::CODED || Tile::DECODE || Tile::SLICED) && !__any_sync(PL_ALL_LANES, any_grows)) return;
 #pragma unroll
     for (int m = 0; m < Tile::QUERY_TILES; m++)
 #pragma unroll
@@ -183,26 +183,26 @@ __device__ __forceinline__ void bring_queries(const arguments &a, const task &k)
 
 /* The queries pass through the memory of the slabs, which is free again on return. */
 template <typename Tile>
-__device__ __forceinline__ void hold_queries(const arguments &a, const task &k, held_queries<Tile> &held) {
+__device__ __forceinline__ void hold_queries(const arguments &a, const task &k,
+                                             query_operands<Tile> &queries) {
     bring_queries<Tile>(a, k);
     pl_copy_commit();
     pl_copy_wait<0>();
     __syncthreads();
-#pragma unroll
-    for (uint32_t i = 0; i < PL_COUNT(held); i++) load_queries<Tile>(16 * i, held[i]);
-    __syncthreads();
+    queries.take();
 }
 
 /* Asks for the first rounds, and waits for the queries and the first keys. Queries that are copied share a
  * group of copies with those keys, and those that are converted fill the time until the keys come. */
 template <typename Tile>
-__device__ __forceinline__ void fill_stages(const arguments &a, const task &k, held_queries<Tile> &held) {
+__device__ __forceinline__ void fill_stages(const arguments &a, const task &k,
+                                            query_operands<Tile> &queries) {
     uint32_t pages[Tile::STAGES];
 #pragma unroll
     for (uint32_t stage = 0; stage < Tile::STAGES; stage++)
         pages[stage] = page_of<Tile>(a, k, k.start + stage * Tile::KEYS);
     if constexpr (Tile::HOLDS_QUERIES) {
-        hold_queries<Tile>(a, k, held);
+        hold_queries<Tile>(a, k, queries);
     } else if constexpr (!Tile::CODED) {
         bring_queries<Tile>(a, k);
     }
@@ -224,8 +224,8 @@ template <typename Tile>
 __device__ __forceinline__ void walk_keys(const arguments &a, const task &k, accumulators<Tile> &p) {
     constexpr uint32_t AHEAD = Tile::STAGES * Tile::KEYS;
     uint32_t next_page = page_of<Tile>(a, k, k.start + AHEAD);
-    held_queries<Tile> held;
-    fill_stages<Tile>(a, k, held);
+    query_operands<Tile> queries;
+    fill_stages<Tile>(a, k, queries);
 
     p = {};
 #pragma unroll
@@ -238,7 +238,7 @@ __device__ __forceinline__ void walk_keys(const arguments &a, const task &k, acc
         uint32_t page = next_page; /* it was read a round ago, so no copy waits for it */
         next_page = page_of<Tile>(a, k, position + AHEAD + Tile::KEYS);
         scores<Tile> s = {};
-        multiply_keys<Tile>(held, keys, s);
+        multiply_keys<Tile>(queries, keys, s);
         if constexpr (Tile::SLICED) slices<Tile>::share(s);
         turn<Tile, false>(source_of<Tile>(a, k, position + AHEAD, page), keys);
         if constexpr (Tile::SLICED) slices<Tile>::add_up(s);
