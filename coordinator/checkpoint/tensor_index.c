@@ -20,10 +20,10 @@ static bool list_paths(const pl_source *source, pl_weight_files *files, pl_tenso
 }
 
 /* A matrix in memory has one coding. So weights whose rows alternate in one matrix must have the same, and so
- * must all the experts of a stack, and the rows of a router. */
+ * must all the experts of a stack. */
 static bool coding_agrees(const pl_config *c, const pl_tensor *t, pl_coding coding) {
     const pl_weight *w = &c->model.weights[t->weight];
-    bool follows = w->merge == PL_BETWEEN_PREVIOUS || (w->merge == PL_BELOW_PREVIOUS && w->full_precision);
+    bool follows = w->merge == PL_BETWEEN_PREVIOUS;
     return t->vector || (t->expert == 0 && !follows) ||
            pl_same_coding(coding, pl_coding_of(&c->codings, t->layer, t->weight - follows));
 }

@@ -475,6 +475,16 @@ FAULTS = [
         ),
     ),
     Fault(
+        name="a-gate-apart-from-its-router-is-not-applied",
+        path="worker/forward/feed_forward.c",
+        sound="{.matrix = share->matrix, .gates_shared = true};",
+        faulty="{.matrix = share->matrix};",
+        test=PyTest(
+            "tests/e2e/formats/test_published_quirks.py"
+            "::test_a_router_that_is_quantised_unlike_the_shared_experts_gate"
+        ),
+    ),
+    Fault(
         name="estimate-takes-no-module-by-its-parent",
         path="coordinator/checkpoint/estimate.c",
         sound="'/'), FNM_LEADING_DIR)",

@@ -41,13 +41,28 @@ void pl_run_mlp(pl_pass *p, const pl_placed_sublayer *s) {
 }
 
 static pl_router router_of(const pl_pass *p, const pl_placed_sublayer *s, const void *in) {
+    const pl_placed_weight *share = pl_weight_in(p, s, PL_SHARED_SHARE);
     return (pl_router){.matrix = pl_weight_in(p, s, PL_ROUTER)->matrix,
                        .routing = s->sublayer->experts.routing,
                        .in = in,
                        .bias = pl_weight_in(p, s, PL_ROUTER)->bias,
                        .choice_biases = pl_weight_in(p, s, PL_CHOICE_BIAS)->vector,
                        .expert_scales = pl_weight_in(p, s, PL_EXPERT_SCALES)->vector,
-                       .gates_shared = pl_weight_in(p, s, PL_SHARED_SHARE)->matrix.rows > 0};
+                       .gates_shared = share->matrix.rows > 0 && !share->leads};
+}
+
+/* The shared experts' gate is the end of the router, unless the two are quantised differently. It is then a
+ * router of its own, for experts that have no columns. */
+static void gate_shared_apart(pl_pass *p, const pl_placed_sublayer *s) {
+    const pl_placed_weight *share = pl_weight_in(p, s, PL_SHARED_SHARE);
+    if (!share->leads || !p->has_delta) return;
+    const pl_router router = {.matrix = share->matrix, .gates_shared = true};
+    p->op->experts(p->device, p->batch,
+                   &(pl_experts_args){.shape = {.count = 1, .used = 1},
+                                      .in = p->layout->normed,
+                                      .router = &router,
+                                      .routes = p->layout->routes,
+                                      .out = p->layout->delta});
 }
 
 static void run_in_latent_space(pl_pass *p, const pl_placed_sublayer *s, pl_experts_args args) {
@@ -67,6 +82,7 @@ void pl_run_experts(pl_pass *p, const pl_placed_sublayer *s) {
     const pl_layout *l = p->layout;
     const pl_sublayer *row = s->sublayer;
     const pl_experts_shape shape = pl_experts_shape_of(row, s->ranges);
+    gate_shared_apart(p, s);
     if (shape.width == 0 && !(p->has_delta && pl_sublayer_weight(p->model, row, PL_SHARED_SHARE))) return;
     const pl_linear up = pl_linear_in(p, s, PL_EXPERT_UP), down = pl_linear_in(p, s, PL_EXPERT_DOWN);
     const inputs in = inputs_of(p, s, PL_EXPERT_UP);

@@ -8,7 +8,7 @@ import packing
 import pytest
 from harness import error_of, run
 from packing import SCHEMES, quantization_config
-from twins import assert_same_on_cpu, save
+from twins import assert_close_on_gpu, assert_same_on_cpu, save
 
 from tools.models.make_gguf import read_weights
 
@@ -70,3 +70,22 @@ def test_names_of_gemma_4s_quantised_experts(model, tmp_path, stacked):
                     arrays[f"{layer}.moe.experts.{number}.{kind}_proj.{suffix}"] = own
     packed = save(source, tmp_path / "packed", arrays, quantization_config=quantization_config(scheme))
     assert_same_on_cpu(packed, save(source, tmp_path / "twin", twin), "--tp", 2)
+
+
+@pytest.mark.parametrize(
+    ("quantised", "name"), [("gate", "auto-round-gptq"), ("shared_expert_gate", "ct-fp8")]
+)
+def test_a_router_that_is_quantised_unlike_the_shared_experts_gate(model, tmp_path, quantised, name):
+    """AutoRound passes over a matrix of one row. Every expert is used, so that rounding cannot change the
+    choice. The third rank has columns of the shared expert alone."""
+    source = model("tiny-qwen3-next", experts=8, experts_used=8, mlp_width=32)
+    scheme, arrays, twin = SCHEMES[name], read_weights(source), read_weights(source)
+    for key in [key for key in twin if key.endswith(f".mlp.{quantised}.weight")]:
+        matrix = packing.quantise(scheme, arrays.pop(key))
+        twin[key] = matrix.values
+        stem = key.removesuffix("weight")
+        arrays |= {stem + suffix: array for suffix, array in packing.pack(scheme, matrix).items()}
+    packed = save(source, tmp_path / "packed", arrays, quantization_config=quantization_config(scheme))
+    twin = save(source, tmp_path / "twin", twin)
+    assert_same_on_cpu(packed, twin, "--tp", 3)
+    assert_close_on_gpu(packed, twin, "--tp", 2)
