@@ -37,7 +37,10 @@ __device__ __forceinline__ void hide_unseen(const arguments &a, const task &k, u
     for (int m = 0; m < Tile::QUERY_TILES; m++) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            uint32_t own = Tile::DECODE ? k.end - 1 : position_of(a, k, Tile::lane_query(m, half));
+            uint32_t query = Tile::lane_query(m, half);
+            /* A card that widens fp8 by shifts has no registers to keep the second tile's positions in. */
+            if (m > 0 && Tile::CACHE == PL_E4M3 && !pl_converts_fp8()) query = pl_held(query);
+            uint32_t own = Tile::DECODE ? k.end - 1 : position_of(a, k, query);
 #pragma unroll
             for (int i = 0; i < 4 * Tile::KEY_TILES; i++) /* a later key's distance wraps */
                 if (own - position_at(i) >= a.window) s[m][i / 2][2 * half + i % 2] = -INFINITY;
