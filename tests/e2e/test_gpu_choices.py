@@ -128,6 +128,15 @@ def test_trials_give_each_span_a_recurrent_state_of_its_own(model, tmp_path):
     assert card.count("kernel", "compare_kernel") > 0 and "barring" not in result.stderr
 
 
+def test_unscaled_attention_does_not_magnify_a_candidates_rounding(model, tmp_path):
+    """Gemma 4's scale is 1. The slab and the ring round quantised weights differently, and both rightly."""
+    card = Card(model("tiny-gemma4", layers=2, heads=1, kv_heads=1, head_size=64), tmp_path)
+    limits = ("--max-model-len", 160, "--max-num-seqs", 1, "--max-num-batched-tokens", 136)
+    kernels = ("--gpu-kernels", "auto,no-streamed,no-cublaslt,no-dependent-launch")
+    result = card.run("--quantize", "int4", "--kv-cache-dtype", "fp8", *kernels, limits=limits)
+    assert card.count("kernel", "compare_kernel") > 0 and "barring" not in result.stderr
+
+
 def test_ranks_agree_on_a_collective_though_their_clocks_do_not(card):
     durations = (
         "ncclAllReduce=100@gpu0,peer_norm_kernel=50@gpu0,ncclAllReduce=5@gpu1,peer_norm_kernel=60@gpu1"

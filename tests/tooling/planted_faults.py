@@ -603,6 +603,16 @@ FAULTS = [
         ),
     ),
     Fault(
+        name="trials-keep-a-large-attention-scale",
+        path="kernels/cuda/choice/pass.c",
+        sound="fminf(a.scale, 1 / sqrtf((float)a.shape.head_stride))",
+        faulty="given->scale",
+        test=PyTest(
+            "tests/e2e/test_gpu_choices.py::test_unscaled_attention_does_not_magnify_a_candidates_rounding",
+            targets=("plimsoll", "plimsoll-worker-emulated"),
+        ),
+    ),
+    Fault(
         name="later-chunks-reread-the-first",
         path="coordinator/loader/loader.c",
         sound="array->offset + l->next_line * line_bytes",

@@ -13,6 +13,8 @@
  * cost. */
 #include "kernels/cuda/choice/pass.h"
 
+#include <math.h>
+
 #include "kernels/cuda/host/choices.h"
 #include "kernels/cuda/host/operations.h"
 #include "kernels/cuda/host/products.h"
@@ -111,8 +113,11 @@ static void finish_qkv(pl_device *d, const pl_batch *b, const pl_finish_qkv_args
     end(&call);
 }
 
+/* The softmax multiplies a rounding of the queries or keys by the scores' deviation, and the bounds allow for
+ * one of 1. Gemma 4 leaves the scaling to its norms' gains, so with random weights it would have 16 or 23. */
 static void attend(pl_device *d, const pl_batch *b, const pl_attend_args *given) {
     pl_attend_args a = *given;
+    a.scale = fminf(a.scale, 1 / sqrtf((float)a.shape.head_stride));
     pl_cuda_call call = {.result = activations(d, b, a.out, pl_attended_width(&a.shape), NULL),
                          .overwrites = true,
                          .reads_cache = true,

@@ -57,9 +57,11 @@ float code_rms(pl_coding c) {
     return sqrtf(squares / 16) * pl_table_unit(c.table);
 }
 
-/* Zeros and shifts centre the codes, as a checkpoint's do. */
+/* Zeros and shifts centre the codes, as a checkpoint's do. A product multiplies any mean that is left by the
+ * root of its depth, and with 2 bits half a step would take a wide MLP past float16's range. */
 __global__ void draw_factors_kernel(pl_matrix m, float unit, uint64_t seed) {
-    const float middle = (float)(1U << (m.coding.bits - 1));
+    const uint32_t levels = 1U << m.coding.bits;
+    const float middle = (float)(levels - 1) / 2;
     for (size_t i = pl_thread_in_grid(); i < (size_t)m.rows * m.groups; i += threads_in_grid()) {
         uint32_t row = (uint32_t)(i % m.rows), group = (uint32_t)(i / m.rows);
         uint64_t bits = pl_random_at(seed, i);
@@ -80,7 +82,7 @@ __global__ void draw_factors_kernel(pl_matrix m, float unit, uint64_t seed) {
         pl_store_scale(&m, row, group, m.coding.form == PL_ROW_SCALED ? factor : factor * unit);
         if (m.coding.form == PL_ROW_SCALED && group == 0) *pl_row_scale_place(&m, row) = unit;
         if (m.coding.form == PL_ZEROED)
-            *(uint8_t *)pl_extra_place(&m, row, group) = (uint8_t)((uint32_t)middle - 2 + (bits & 3));
+            *(uint8_t *)pl_extra_place(&m, row, group) = (uint8_t)(levels / 2 - 2 + (bits & 3));
         if (m.coding.form == PL_SHIFTED)
             *(uint16_t *)pl_extra_place(&m, row, group) = pl_f32_to_f16(-middle * factor * unit);
     }
