@@ -171,7 +171,9 @@ def test_each_instruction_set(files, isa):
 
 
 @pytest.mark.parametrize(
-    ("types", "tp"), [(MIXED, 2), ({"attn_q": "Q5_1", "": "Q4_0"}, 1), (NARROW_AND_TABLES, 2)], ids=["k", "plain", "narrow-and-tables"]
+    ("types", "tp"),
+    [(MIXED, 2), ({"attn_q": "Q5_1", "": "Q4_0"}, 1), (NARROW_AND_TABLES, 2)],
+    ids=["k", "plain", "narrow-and-tables"],
 )
 def test_on_the_emulated_gpu(files, types, tp):
     assert_close_on_gpu(*files(types), "--tp", tp)
