@@ -251,7 +251,7 @@ typedef struct {
     bool adds;         /* the product is added to what `out` holds */
 } pl_project_args;
 
-/* One of the experts that a row goes through. No row has an expert twice, and no weight is negative. */
+/* One of the experts that a row goes through. No row has an expert twice. */
 typedef struct {
     uint32_t expert;
     float weight;

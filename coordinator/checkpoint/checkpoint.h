@@ -12,7 +12,7 @@
 
 #include "common/model/codings.h"
 #include "common/model/family.h"
-#include "common/wire/chunk.h"
+#include "common/model/grid.h"
 #include "coordinator/sampling/table.h"
 
 #define PL_MAX_END_TOKENS 64

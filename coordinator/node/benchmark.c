@@ -10,6 +10,7 @@
 #include "coordinator/node/blocking_call.h"
 #include "coordinator/node/loading.h"
 #include "coordinator/node/planning.h"
+#include "coordinator/plan/caches.h"
 
 typedef struct {
     pl_node *node;
@@ -193,6 +194,11 @@ static bool check_sizes(const benchmark *b, pl_status *st) {
         return pl_fail(st, PL_INVALID,
                        "--profile cannot time operations apart from --offload's copies; leave one out");
     uint32_t room = pl_plan_concurrency(&b->node->plan, (uint32_t)decoded);
+    if (c->streams > pl_most_sequences(s))
+        return pl_fail(
+            st, PL_INVALID,
+            "there is recurrent state for %u streams; lower --streams, or lower --kv-tokens to make room",
+            pl_most_sequences(s));
     return c->streams <= room ||
            pl_fail(st, PL_INVALID,
                    "the KV cache holds %u streams of %zu tokens; lower --streams, or raise --kv-tokens", room,

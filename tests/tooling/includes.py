@@ -43,7 +43,7 @@ _COORDINATOR = {
     "checkpoint": "common/tensor common/model util sampling",
     "machine": "common/step common/wire",
     "ranks": "common/choice common/step common/layout common/wire machine",
-    "loader": "common/layout common/wire util checkpoint machine ranks",
+    "loader": "common/tensor common/layout common/wire util checkpoint machine ranks",
     "cluster": "common/step util net checkpoint machine ranks loader",
     "engine": "util text sampling scheduler ranks",
     "api": "util net text sampling engine",
