@@ -2,7 +2,6 @@
  * pass are the real ones, and makes up its steps. */
 #include "worker/trial.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -73,11 +72,6 @@ static void shrink(trial *t, const pl_assignment *planned, uint32_t rows) {
     pl_settings *s = &t->worker.assignment.settings;
     t->worker.assignment = *planned;
     pick_layers(t, &planned->settings);
-    /* A larger scale counts on small gains in the heads' norms. With those that are drawn here, a softmax
-     * would be so sharp that one rounding in a key could pass for a wrong result. */
-    for (pl_sublayer *row = s->model.sublayers; row < s->model.sublayers + s->model.sublayer_count; row++)
-        if (row->kind == PL_ATTENTION_SUBLAYER)
-            row->attention.scale = fminf(row->attention.scale, 1 / sqrtf((float)row->attention.head_size));
     s->offloaded_kv_layers = s->offloaded_weight_layers = 0;
     s->landing_bytes = 0;
     uint32_t pages = (uint32_t)pl_ceil_div(rows, PL_PAGE_TOKENS), *slots = &s->page_counts[PL_STATE_POOL];
