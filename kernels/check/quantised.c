@@ -96,13 +96,15 @@ static pl_matrix draw_matrix(rig *r, pl_coding coding, uint32_t phase, uint32_t 
 }
 
 /* Blocks of whole numbers, times a power of two, that 8 bits hold exactly: the largest is 127, as is the
- * largest sum of two neighbours. So the bound needs no allowance for rounded inputs. */
+ * largest sum of two neighbours. So the bound needs no allowance for rounded inputs. The blocks take turns
+ * in sign: an integer sum never leaves its block, and the bound is not meant for sums that only grow. */
 static float *draw_exact_inputs(rig *r, size_t rows, size_t cols) {
     float *in = rig_host(r, rows * cols, sizeof *in);
     for (size_t row = 0; row < rows; row++) {
         float unit = 1;
         for (size_t col = 0; col < cols; col += 2) {
-            if (col % BLOCK_COLS == 0) unit = ldexpf(row % 2 ? -1 : 1, -(int)rig_below(r, 4) - 5);
+            if (col % BLOCK_COLS == 0)
+                unit = ldexpf((row + col / BLOCK_COLS) % 2 ? -1 : 1, -(int)rig_below(r, 4) - 5);
             int first = col % PL_CODE_CHUNK == 6 ? 127 : (int)rig_below(r, 128);
             int second = row % 3 == 0 ? 127 - first : -(int)rig_below(r, 128);
             in[row * cols + col] = (float)first * unit;

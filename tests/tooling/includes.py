@@ -30,7 +30,7 @@ _SHARED = {
     "kernels/check": "common/tensor common/step kernels",
     "common/model": "common/tensor common/step",
     "common/layout": "common/tensor common/step kernels common/model",
-    "common/wire": "common/tensor common/step common/model",
+    "common/wire": "common/step common/model",
     "worker": "common/choice common/step kernels kernels/check common/layout common/wire",
     "proto": "",
 }

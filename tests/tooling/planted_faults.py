@@ -460,7 +460,7 @@ FAULTS = [
     ),
     Fault(
         name="fp8-grid-runs-on-through-chunks",
-        path="common/wire/chunk.h",
+        path="common/model/grid.h",
         sound="grid_row / grid_period * s->row_period +",
         faulty="grid_row / grid_period * grid_period * s->row_span +",
         test=PyTest(PUBLISHED + "test_mimo_restarts_its_grid_in_each_chunk_of_qkv"),

@@ -10,6 +10,8 @@ static void write_roff(const char *text, pl_buffer *out) {
         if (*text == '`') {
             bold = !bold;
             pl_buffer_append_text(out, bold ? "\\fB" : "\\fR");
+        } else if (*text == '|') {
+            pl_buffer_append_text(out, "|\\:"); /* a long list of choices may be broken here */
         } else if (*text == '\'') {
             pl_buffer_append_text(out, "\\(aq");
         } else {
