@@ -27,4 +27,5 @@ if(PLIMSOLL_TESTS)
   add_subdirectory(tests)
 endif()
 
+include(cmake/bundle.cmake)
 include(cmake/package.cmake)

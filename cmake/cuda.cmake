@@ -50,7 +50,7 @@ if(NOT CMAKE_CUDA_ARCHITECTURES)
   if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
     list(APPEND PLIMSOLL_CUDA_CARDS 100 120)
   endif()
-  # A bundle holds every card's code twice. Drivers that are too old for this setting are too old for CUDA 13 too.
+  # Every card's code is much of a bundle. Drivers that are too old for this setting are too old for CUDA 13 too.
   if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13.0)
     list(APPEND PLIMSOLL_CUDA_CODE --compress-mode=size)
   endif()

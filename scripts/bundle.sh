@@ -81,14 +81,14 @@ source_version() {
 # make_bundle BUILD_FOLDER TREE
 make_bundle() {
     local build=$1 tree=$2 program size_mib targets=(plimsoll plimsoll-worker-cpu manual)
-    if has_target plimsoll-worker-cuda "$build"; then targets+=(plimsoll-worker-cuda test_kernels_cuda); fi
+    if has_target plimsoll-worker-cuda "$build"; then targets+=(bundled-{plimsoll-worker-cuda,test_kernels_cuda}); fi
     compile "$build" "${targets[@]}"
     rm -rf "$tree"
     cmake --install "$build" --component main --prefix "$tree" >/dev/null
     for program in "$build"/bin/plimsoll{,-worker-cpu}; do carry "$program" "$tree/bin/${program##*/}" "$tree"; done
     if has_target plimsoll-worker-cuda "$build"; then
-        carry "$build/bin/plimsoll-worker-cuda" "$tree/bin/plimsoll-worker-cuda" "$tree"
-        carry "$build/tests/kernels/test_kernels_cuda" "$tree/libexec/test_kernels_cuda" "$tree"
+        carry "$build/bundled/plimsoll-worker-cuda" "$tree/bin/plimsoll-worker-cuda" "$tree"
+        carry "$build/bundled/test_kernels_cuda" "$tree/libexec/test_kernels_cuda" "$tree"
         carry_cutlass "$build" "$tree"
     else
         say "this bundle is for CPUs alone, since the build has no CUDA worker"

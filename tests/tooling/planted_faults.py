@@ -164,10 +164,10 @@ FAULTS = [
         test=SPLITS,
     ),
     Fault(
-        name="fused-chunks-all-the-first",
+        name="fused-chunks-read-twice",
         path="worker/load/slice.c",
         sound="row / part_rows * chunk_rows + w->fused_first",
-        faulty="w->fused_first",
+        faulty="row / part_rows / 2 * chunk_rows + w->fused_first",
         test=PyTest(ACCURACY + "test_fp32_agrees_closely[tiny-qwen3-next]"),
     ),
     Fault(

@@ -176,6 +176,19 @@ def test_all_that_a_gpu_machine_needs_is_small_enough_to_copy(copied, bundle):
     assert mib < COPY_LIMIT_MIB
 
 
+def check_that_both_cuda_programs_answer(bundle, folder):
+    """Only a worker that has understood the coordinator's question can give this answer."""
+    hidden = {"CUDA_VISIBLE_DEVICES": "-1"}
+    result = run("plan", folder, "--device", "cuda", program=bundle / "bin/plimsoll", env=hidden, status=1)
+    assert error_of(result).startswith("no GPU is visible")
+    run(program=bundle / "libexec/test_kernels_cuda", env=hidden, status=77)
+
+
+@pytest.mark.slow
+def test_a_bundles_programs_find_the_back_end_that_they_share(copied, model):
+    check_that_both_cuda_programs_answer(copied / "all", model())
+
+
 @pytest.mark.slow
 def test_the_bundles_coordinator_accepts_a_rebuilt_worker(copied, model, tmp_path):
     bundle = shutil.copytree(copied / "one", tmp_path / "a bundle")
@@ -185,9 +198,4 @@ def test_the_bundles_coordinator_accepts_a_rebuilt_worker(copied, model, tmp_pat
         script(tmp_path / "absent" / name, "exit 127")
     env = os.environ | {"PATH": f"{tmp_path}/absent:{os.environ['PATH']}"}
     output_of(copied / "sources" / "dev", "worker", "--cards", "8.9", bundle, env=env)
-
-    # Only a worker that has understood the coordinator's question can give this answer.
-    hidden = {"CUDA_VISIBLE_DEVICES": "-1"}
-    result = run("plan", model(), "--device", "cuda", program=bundle / "bin/plimsoll", env=hidden, status=1)
-    assert error_of(result).startswith("no GPU is visible")
-    run(program=bundle / "libexec/test_kernels_cuda", env=hidden, status=77)
+    check_that_both_cuda_programs_answer(bundle, model())

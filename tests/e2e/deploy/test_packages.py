@@ -114,8 +114,8 @@ def test_the_portable_bundle_serves_on_glibc_2_28(model, tmp_path):
     (glibc,) = ROOT.glob(".tools/portable/*/sysroot/lib64")
     assert (glibc / "libc-2.28.so").exists()
     check_service_in_root(tmp_path / "root", glibc, model(), "65532:65532", {}, ["/plimsoll/bin/plimsoll"])
-    worker = tmp_path / "root" / "plimsoll" / "bin" / "plimsoll-worker-cuda"
-    assert "libcublasLt.so.12" in output_of("patchelf", "--print-needed", worker)
+    back_end = tmp_path / "root" / "plimsoll" / "lib" / "libplimsoll-cuda.so"
+    assert "libcublasLt.so.12" in output_of("patchelf", "--print-needed", back_end)
     look_up = "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).setupterm(b'xterm', 1, None))"
     library = tmp_path / "root" / "plimsoll" / "lib" / "libtinfo.so.6"
     assert b"/.tools/portable/share/terminfo" not in library.read_bytes()
