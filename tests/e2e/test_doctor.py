@@ -23,8 +23,8 @@ def test_doctor_reaches_the_kernels_of_every_kind(tmp_path):
     assert (rank["capability"], rank["checks_passed"] > 50) == (75, True)
     ran = set(re.findall(r"\tkernel\t\d+\t(.*)", log.read_text()))
     counts = [sum(f"{kind}_kernel" in name for name in ran) for kind in ("attention", "stream", "ring")]
-    # Seven strides, three caches and two kinds of span; two tiles; two of each format but fp8 by fp8.
-    assert counts == [7 * 3 * 2, 2, 2 * 9]
+    # Nine strides, three caches and two kinds of span; two tiles; two of each format but fp8 by fp8.
+    assert counts == [9 * 3 * 2, 2, 2 * 12]
 
 
 def test_doctor_names_a_wrong_kernel():

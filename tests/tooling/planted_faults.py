@@ -153,7 +153,7 @@ FAULTS = [
         name="values-rotated",
         path="common/model/build/attention.c",
         sound="like_values(s, PL_VALUE, PL_KV_HEADS_AXIS)",
-        faulty="by_heads(s, PL_VALUE, PL_KV_HEADS_AXIS, size, pairs)",
+        faulty="like_keys(s, PL_VALUE, PL_KV_HEADS_AXIS, pairs)",
         test=SPLITS,
     ),
     Fault(
