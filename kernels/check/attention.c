@@ -157,9 +157,10 @@ static void multiply_row(const rig *r, const layer *l, estimate *outputs, const 
 }
 
 /* In a check of norms across heads, the ranks have the same weights, and each has inputs and a bias of its
- * own size. The last of three or more has no heads, and each odd one has only copies of KV heads. */
+ * own size. The last of three or more has no heads, and each odd one has only copies of KV heads. The
+ * first copy is larger than its original, so that counting it too would show even through an 8-bit cache. */
 static float size_of_rank(uint32_t rank) {
-    return 1 / (float)(1U << rank % 3);
+    return (float)(1U << rank % 3) / 4;
 }
 
 static uint32_t ranks_with_heads(const rig *r) {
