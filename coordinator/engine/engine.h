@@ -60,12 +60,49 @@ typedef struct {
     uint8_t digest[32];
 } pl_tenant;
 
+typedef enum {
+    PL_ANY_ANSWER,
+    PL_JSON_OBJECT_ANSWER,
+    PL_JSON_SCHEMA_ANSWER,
+    PL_REGEX_ANSWER,
+    PL_CHOICE_ANSWER,
+} pl_constraint_kind;
+
+/* What the answer's content is held to, once any reasoning is over. */
+typedef struct {
+    pl_constraint_kind kind;
+    pl_slice text; /* the schema as JSON, the pattern, or a JSON list of the choices */
+} pl_constraint;
+
+typedef struct {
+    pl_slice name;
+    pl_slice parameters; /* a JSON schema of the arguments; empty for a tool that takes none */
+    bool strict; /* A keyword that cannot be enforced is refused, instead of being left to the model. */
+} pl_tool;
+
+/* The tools that the answer may call. Those that the model is shown are in its conversation. A named choice
+ * is a required one among one tool, and tool_choice "none" is a choice among none. */
+typedef struct {
+    const pl_tool *tools;
+    size_t count;
+    bool required; /* There must be a call, and no content. */
+    bool single;   /* There may be at most one call. */
+} pl_tool_use;
+
 typedef struct {
     const pl_prompt *prompts;
     size_t prompt_count;
     pl_sampling_params sampling;
     pl_tenant tenant;        /* Requests share cached prefixes only if this and their cache_salt are equal. */
     bool add_special_tokens; /* to texts and conversations, as the tokenizer's post-processor asks */
+
+    /* Replies have `parts`, in the model's format. It suits chats, and tools need it. */
+    bool splits_reply;
+    pl_constraint constraint;
+    pl_tool_use tool_use;
+    bool has_thinking_budget;
+    int64_t thinking_budget; /* After so many tokens of reasoning, the server ends it for the model. */
+    pl_slice suffix;         /* What follows the answer to a text prompt, for filling in the middle. */
 
     /* transformers' bounds on the prompt and the output together; 0: none. max_tokens overrides the first. */
     int64_t max_length, min_length;
@@ -85,11 +122,29 @@ pl_request pl_request_defaults(void); /* OpenAI's */
 typedef enum { PL_UNFINISHED, PL_FINISH_STOP, PL_FINISH_LENGTH } pl_finish;
 const char *pl_finish_name(pl_finish finish); /* "", "stop" or "length" */
 
+typedef enum {
+    PL_CONTENT_PART,
+    PL_REASONING_PART,
+    PL_CALL_PART,      /* begins a call, and its text is the tool's whole name */
+    PL_ARGUMENTS_PART, /* a piece of the latest call's arguments, which join up to a JSON object */
+} pl_part_kind;
+
+/* A piece of a choice's text, without the format's markup. It is never empty, and holds whole characters. */
+typedef struct {
+    pl_part_kind kind;
+    uint32_t call; /* numbered from 0 within the choice */
+    pl_slice text;
+} pl_part;
+
 /* A bounded piece of one choice's answer. Its prompt's scores come, with the prompt's first choice, before
  * any of its text or tokens, and an echo comes next. Valid until the next pl_call_next or pl_call_release. */
 typedef struct {
     uint32_t index; /* prompt * n + choice */
     pl_slice text;  /* whole characters of valid UTF-8 */
+    /* If the request splits its reply, these stand in place of `text`, in the order that they were written.
+     * An echo is content. */
+    const pl_part *parts;
+    size_t part_count;
     const int32_t *tokens;
     const pl_score *logprobs; /* [token_count], if asked for */
     size_t token_count;
@@ -107,6 +162,8 @@ typedef struct {
 
     pl_finish finish;                                         /* set in a choice's last reply */
     uint32_t prompt_tokens, cached_tokens, completion_tokens; /* so far */
+    uint32_t reasoning_tokens, calls; /* so far; the first are completion tokens too */
+    pl_slice stop_string;             /* the one that ended the choice, if any did */
 } pl_reply;
 
 typedef enum { PL_CALL_REPLY, PL_CALL_WAIT, PL_CALL_DONE, PL_CALL_FAILED } pl_call_state;
