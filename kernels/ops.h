@@ -335,9 +335,9 @@ typedef struct {
     bool (*reached)(pl_device *d, uint32_t fence, bool *done, pl_status *st);
     bool (*finish)(pl_device *d, pl_status *st); /* waits for everything, on both queues */
 
-    /* These serve offload, and are NULL on the CPU. A second queue lets copies overlap operations: while it
-     * is in use, upload, download, mark and await go to it. `await` holds a queue until a fence's latest
-     * mark. */
+    /* These serve offload and masks, and are NULL on the CPU. A second queue lets copies overlap operations:
+     * while it is in use, upload, download, mark and await go to it. `await` holds a queue until a fence's
+     * latest mark. */
     void (*use_copy_queue)(pl_device *d, bool in_use);
     void (*await)(pl_device *d, uint32_t fence);
 
@@ -371,7 +371,8 @@ typedef struct {
      * the other ranks' parts unless the header has PL_SAMPLES_WHOLE_ROWS. */
     void (*logits)(pl_device *d, const pl_batch *b, const pl_head_args *a, float *logits);
     /* Collective. Fills batch->sampled as pl_sampler describes. A token depends on its own sampler and logits
-     * alone, whatever the header's `sampling` is. */
+     * alone, whatever the header's `sampling` is. The logits are kept, so it may be asked for again. A
+     * recording leaves out the samplers that have a mask, since it runs before their masks are there. */
     void (*sample)(pl_device *d, const pl_batch *b, const float *logits, const int32_t *page_tokens);
     /* Collective. Fills batch->scored. Walks the rank's vocabulary in tiles with a running log-sum-exp and
      * top-k, then merges the ranks', so that no [rows, vocabulary] buffer exists. */

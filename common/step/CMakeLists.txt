@@ -1,3 +1,3 @@
 pl_library(pl_step TWIN
-  SOURCES batch.c slot.c
+  SOURCES batch.c masks.c slot.c
   DEPS pl_base)

@@ -112,6 +112,7 @@ void pl_batch_summarise(pl_batch *b) {
         const pl_span *span = &b->spans[b->samplers[i].span];
         h.reads_inner_rows |= b->samplers[i].row != span->first_row + span->row_count - 1;
         h.sampling = PL_MAX(h.sampling, (uint32_t)need_of(&b->samplers[i]));
+        h.masks += b->samplers[i].mask != 0;
     }
     b->header = h;
 }

@@ -54,7 +54,7 @@ typedef struct {
 
 /* Chooses the token that follows a row. Samplers are in row order, and a span may have several. In this
  * order:
- *   1. Biases are added.
+ *   1. The tokens that its mask bans get -infinity, and biases are added.
  *   2. The repetition penalty divides positive logits, and multiplies negative ones, of tokens in the
  *      prompt or the output. Tokens in the output then lose presence + frequency * their count.
  *   3. At temperature 0, the largest logit wins, and the lowest id breaks a tie. Otherwise logits are
@@ -77,12 +77,22 @@ typedef struct {
     uint32_t first_bias; /* its entries in `biases`, no token twice */
     uint16_t bias_count;
     int16_t logprobs; /* alternatives wanted; -1 for no logprobs at all */
+    uint32_t mask;    /* 1 + its index in `masks`; 0 if it has none */
 } pl_sampler;
 
 typedef struct {
     int32_t token;
     float value; /* -INFINITY bans the token */
 } pl_bias;
+
+/* The tokens that some of a step's samplers may choose. A mask depends on the token before, which may be
+ * pending, so masks are written while the step's layers run, and only its samplers wait for them. A mask has
+ * a bit for each id of the vocabulary, the lowest bit of a word first, which is 1 if the token is allowed. */
+typedef struct {
+    uint32_t *in_force; /* [masks]: 0 if the mask allows every token, and its words are then not read */
+    uint32_t *words;    /* [masks, mask_words] */
+    uint32_t mask_words;
+} pl_masks;
 
 /* Asks how likely `token` is to follow a row: a prompt logprob. Targets are in row order. */
 typedef struct {
@@ -91,8 +101,8 @@ typedef struct {
     int32_t logprobs; /* alternatives wanted */
 } pl_target;
 
-/* A sampler's or target's result. Figures come from the model's own logits, before penalties, biases,
- * temperature and filters. Only `token` is set for a sampler that wants no logprobs, and only the
+/* A sampler's or target's result. Figures come from the model's own logits, before masks, penalties,
+ * biases, temperature and filters. Only `token` is set for a sampler that wants no logprobs, and only the
  * wanted alternatives (at most the vocabulary), likeliest first and lowest id first among equals. */
 typedef struct {
     int32_t token; /* or PL_NO_TOKEN */
@@ -113,8 +123,8 @@ typedef struct {
     uint32_t targets;
 } pl_batch_size;
 
-/* The most that any of a step's samplers needs to see of its logits. Biases, penalties and min_p need no more
- * than the first two give. */
+/* The most that any of a step's samplers needs to see of its logits. Masks, biases, penalties and min_p need
+ * no more than the first two give. */
 typedef enum {
     PL_SAMPLES_GREEDILY,   /* the best of each rank's part */
     PL_SAMPLES_DRAWS,      /* that, and then the best of each part after the noise */
@@ -128,6 +138,7 @@ typedef struct {
     uint32_t longest_context;  /* the largest position, plus one */
     uint32_t reads_inner_rows; /* nonzero if there is a target, or a sampler before its span's last row */
     uint32_t sampling;         /* a pl_sampling_need */
+    uint32_t masks;            /* how many samplers have one */
 } pl_batch_header;
 
 /* A step's arrays, in a ring's slot or at fixed addresses on a device. */
@@ -141,6 +152,7 @@ typedef struct {
     pl_target *targets;
     pl_score *sampled; /* [samplers], the result */
     pl_score *scored;  /* [targets], the result */
+    pl_masks masks;    /* they come later than the rest, so masks.h carves and copies them */
 } pl_batch;
 
 /* The limit of a node's steps. It has room for as many samplers as spans, and for every span's page table at

@@ -3,7 +3,8 @@
  *     pl_batch *b = pl_ranks_free_batch(ranks);          // fill it, header included
  *     pl_ranks_submit(ranks);
  *     poll(pl_ranks_fd(ranks)); if (!pl_ranks_check(ranks, st)) fail_everything();
- *     for (const pl_batch *done; (done = pl_ranks_take_finished(ranks));) use(done->sampled); */
+ *     for (const pl_batch *done; (done = pl_ranks_take_finished(ranks));) use(done->sampled);
+ *     if ((b = pl_ranks_batch_to_mask(ranks))) { fill(&b->masks); pl_ranks_submit_masks(ranks); } */
 #pragma once
 
 #include "common/base/status.h"
@@ -19,6 +20,13 @@ const pl_plan *pl_ranks_plan(const pl_ranks *ranks);
  * submitted. */
 pl_batch *pl_ranks_free_batch(pl_ranks *ranks);
 void pl_ranks_submit(pl_ranks *ranks);
+
+/* The oldest step in flight if it waits for its masks, or NULL. Its layers are running, so there is about a
+ * step's time to write them. Ask before every wait for the ranks, once steps have been taken and submitted,
+ * since the step cannot finish without them. Time in which masks are owed does not count against the ranks,
+ * and they can be stopped or given a command meanwhile. */
+pl_batch *pl_ranks_batch_to_mask(pl_ranks *ranks);
+void pl_ranks_submit_masks(pl_ranks *ranks);
 
 /* The oldest step in flight if it has finished, or NULL. Valid until the next pl_ranks_free_batch. */
 const pl_batch *pl_ranks_take_finished(pl_ranks *ranks);

@@ -138,6 +138,11 @@ int64_t pl_sched_retry_at(const pl_scheduler *s) {
     return earliest;
 }
 
+bool pl_sched_next_mask(pl_scheduler *s, pl_batch *batch, pl_wanted_mask *wanted) {
+    PL_ASSERT(s->steps_retired < s->steps_formed);
+    return pl_step_next_mask(&s->steps[s->steps_retired % PL_STEPS_IN_FLIGHT], batch, wanted);
+}
+
 bool pl_sched_take_result(pl_scheduler *s, const pl_batch *done, pl_result *result) {
     PL_ASSERT(s->steps_retired < s->steps_formed);
     if (!pl_step_take_result(&s->steps[s->steps_retired % PL_STEPS_IN_FLIGHT], done, result)) {

@@ -5,6 +5,7 @@
  *     pl_sched_add(s, &sequence, horizon);
  *     while (pl_sched_next(s, now, batch)) run(batch);                // up to PL_STEPS_IN_FLIGHT at once
  *     while (pl_sched_take_result(s, done, &result)) use(&result);    // for each step, in order
+ *     while (pl_sched_next_mask(s, oldest, &wanted)) fill(&wanted);   // if that step has masks
  *     pl_sched_allow(s, &sequence, horizon + what_the_client_read);
  *     pl_sched_remove(s, &sequence);                                  // finished, stopped or cancelled
  * Steps must run in the order in which they were formed, because a page is given away as soon as its
@@ -164,10 +165,14 @@ struct pl_sequence {
     int32_t *output;               /* [max_tokens], filled as results are taken */
     uint32_t *pages[PL_MAX_POOLS]; /* [pl_sequence_page_limit]: a page table for each pool that has one */
 
-    pl_sampler sampler; /* `key` names its random stream; the scheduler fills in the row, span and biases */
+    /* `key` names its random stream. The scheduler fills in the row, the span, the biases and the mask. */
+    pl_sampler sampler;
     pl_bias_list biases;
     pl_bias_list early_biases; /* used instead for the first min_tokens tokens */
     uint32_t min_tokens;
+    /* Each of its tokens waits for a mask. The owner may change this at any time, but the steps in flight
+     * keep what it was when they were formed. */
+    bool masked;
 
     pl_cache_scope cache_scope; /* sequences share pages only within a scope, and with the same rope */
     pl_sched_call *call;
@@ -205,6 +210,24 @@ typedef struct {
 /* Takes the next result of the oldest step in flight, which ran as `done`. Call it until it returns false,
  * which retires the step, before the next pl_sched_next. Sequences may come and go in between. */
 bool pl_sched_take_result(pl_scheduler *s, const pl_batch *done, pl_result *result);
+
+/* A mask for a sequence's owner to write. Every token of the sequence before `position` has been taken. */
+typedef struct {
+    pl_sequence *sequence;
+    uint32_t position; /* of the token that it is for */
+    uint32_t *words;   /* [word_count], in the batch, and undefined. Bits past the vocabulary must be 0 */
+    uint32_t word_count;
+    uint32_t *in_force; /* it is 1. To allow every token, set it to 0 and leave the words as they are */
+} pl_wanted_mask;
+
+/* Gives the next mask that the oldest step in flight waits for. That step was written as `batch`. Call it
+ * until it returns false, which completes the step's masks. Sequences may come and go, and steps may be
+ * formed, in between. A sequence that has been removed is passed over, and one may be removed in place of
+ * writing its mask. */
+bool pl_sched_next_mask(pl_scheduler *s, pl_batch *batch, pl_wanted_mask *wanted);
+/* Whether the words that have been written allow a token that the sequence's biases do not ban. If not, the
+ * step would yield PL_NO_TOKEN, just as it does for NaN. */
+bool pl_wanted_mask_leaves_a_token(const pl_wanted_mask *wanted);
 
 /* The steps in flight and all caches are lost. Every sequence goes on from its last result that was taken.
  * Returns the call that is at fault, which the caller should remove, or NULL: one that was in the steps at

@@ -1,9 +1,11 @@
 #include "coordinator/scheduler/step.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "common/base/random.h"
 #include "common/base/size.h"
+#include "common/step/masks.h"
 #include "coordinator/scheduler/sequence.h"
 
 void pl_step_begin(pl_step *step, uint64_t number) {
@@ -102,6 +104,7 @@ static void write_sampler(pl_step_chunk *chunk, pl_batch *b) {
     sampler.prompt_tokens = seq->prompt_tokens;
     sampler.first_bias = count->biases;
     sampler.bias_count = (uint16_t)biases->count;
+    chunk->mask = sampler.mask = seq->masked ? ++b->header.masks : 0;
     for (uint32_t i = 0; i < biases->count; i++) b->biases[count->biases++] = biases->entries[i];
     chunk->sampler = seq->progress.sampler = count->samplers;
     b->samplers[count->samplers++] = sampler;
@@ -122,6 +125,37 @@ void pl_step_write(pl_step *step, const pl_pools *pools, pl_batch *batch) {
     write_chunks(step, true, pools, batch);
     write_chunks(step, false, pools, batch);
     pl_batch_summarise(batch);
+}
+
+/* The token of a sequence that has gone is discarded, so it needs no mask. */
+bool pl_step_next_mask(pl_step *step, pl_batch *batch, pl_wanted_mask *wanted) {
+    const pl_masks *masks = &batch->masks;
+    while (step->chunks_masked < step->chunk_count) {
+        const pl_step_chunk *chunk = &step->chunks[step->chunks_masked++];
+        if (chunk->mask == 0) continue;
+        uint32_t index = chunk->mask - 1;
+        masks->in_force[index] = chunk->sequence != NULL;
+        if (!chunk->sequence) continue;
+        *wanted = (pl_wanted_mask){.sequence = chunk->sequence,
+                                   .position = chunk->first_position + chunk->row_count,
+                                   .words = pl_mask_at(masks, index),
+                                   .word_count = masks->mask_words,
+                                   .in_force = &masks->in_force[index]};
+        return true;
+    }
+    return false;
+}
+
+bool pl_wanted_mask_leaves_a_token(const pl_wanted_mask *wanted) {
+    const pl_bias_list *biases = pl_sequence_biases(wanted->sequence, wanted->position);
+    uint32_t allowed = 0, banned = 0;
+    for (uint32_t i = 0; i < biases->count; i++) {
+        const pl_bias bias = biases->entries[i];
+        banned += bias.value == -INFINITY && pl_mask_allows(wanted->words, (uint32_t)bias.token);
+    }
+    for (uint32_t i = 0; i < wanted->word_count && allowed <= banned; i++)
+        if (wanted->words[i] != 0) allowed += (uint32_t)__builtin_popcount(wanted->words[i]);
+    return allowed > banned;
 }
 
 static const pl_score *next_score(pl_step *step, pl_step_chunk *chunk, const pl_batch *done) {
