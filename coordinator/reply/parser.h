@@ -1,0 +1,43 @@
+/* parser.h: splits a reply into reasoning, content and tool calls as it arrives. However the text is cut into
+ * pieces, the parts join up to the same. It reads all that the rules' grammar allows as the grammar meant it.
+ *     pl_reply_parser p = pl_reply_parser_start(format, start, rules);
+ *     pl_reply_parser_feed(&p, piece, sink);   // whole characters, with control tokens spelled out
+ *     pl_reply_parser_finish(&p, sink);
+ * A parser is plain data: it owns no memory, and may be copied or dropped. */
+#pragma once
+
+#include "coordinator/reply/rules.h"
+
+/* A part's text lasts until `take` returns. Parts of one kind may follow each other. */
+typedef struct {
+    void (*take)(void *context, pl_part part);
+    void *context;
+} pl_part_sink;
+
+#define PL_PARSER_HELD_BYTES 512 /* the most text that waits until its meaning is known */
+/* The parts of one feed have at most this many bytes for each byte that was fed or was waiting. */
+#define PL_PARSER_GROWTH 6
+
+typedef struct {
+    uint32_t calls; /* begun so far */
+
+    /* The rest is private. */
+    pl_reply_format format;
+    const pl_reply_rules *rules;
+    char held[PL_PARSER_HELD_BYTES];
+} pl_reply_parser;
+
+/* `rules` are borrowed, and were compiled for the same format and start. NULL means that there are no tools
+ * and no constraint, and then the markers of calls are text like any other. */
+pl_reply_parser pl_reply_parser_start(pl_reply_format format, pl_reply_start start,
+                                      const pl_reply_rules *rules);
+void pl_reply_parser_feed(pl_reply_parser *p, pl_slice text, pl_part_sink sink);
+/* Releases the text that was waiting. A call that was cut off keeps the arguments that it has, which are then
+ * not valid JSON, so that nobody takes it for a whole one. One that was cut before its name ended is dropped.
+ */
+void pl_reply_parser_finish(pl_reply_parser *p, pl_part_sink sink);
+
+/* Whether reasoning has been opened and is not yet closed. */
+bool pl_reply_parser_in_reasoning(const pl_reply_parser *p);
+/* Whether the latest call's arguments are unfinished. */
+bool pl_reply_parser_in_call(const pl_reply_parser *p);
