@@ -5,10 +5,6 @@
 #include "coordinator/text/tokenizer/pipeline.h"
 #include "coordinator/text/tokenizer/unicode.h"
 
-static void add(pl_controls *controls, int32_t id) {
-    controls->bits[id / 8] |= (uint8_t)(1U << id % 8);
-}
-
 /* Vocabularies also add plain words, punctuation and runs of spaces, which a template may have by chance. */
 static bool looks_like_markup(pl_slice spelling) {
     bool has_letter = false, has_symbol = false;
@@ -24,14 +20,14 @@ static bool looks_like_markup(pl_slice spelling) {
 }
 
 static void add_if_markup(void *controls, int32_t id, pl_slice spelling) {
-    if (id >= 0 && looks_like_markup(spelling)) add(controls, id);
+    if (id >= 0 && looks_like_markup(spelling)) pl_add_control(controls, id);
 }
 
 static bool start_with_special_tokens(const pl_tokenizer *t, pl_controls *controls, pl_status *st) {
     controls->bits = calloc(pl_tokenizer_id_count(t) / 8 + 1, 1);
     if (!controls->bits) return pl_fail_memory(st);
     for (int32_t id = 0; id < (int32_t)pl_tokenizer_id_count(t); id++)
-        if (pl_tokenizer_is_special(t, id)) add(controls, id);
+        if (pl_tokenizer_is_special(t, id)) pl_add_control(controls, id);
     return true;
 }
 

@@ -15,3 +15,7 @@ typedef struct {
 static inline bool pl_is_control(pl_controls controls, int32_t id) {
     return controls.bits && controls.bits[id / 8] >> id % 8 & 1;
 }
+
+static inline void pl_add_control(pl_controls *controls, int32_t id) {
+    controls->bits[id / 8] |= (uint8_t)(1U << id % 8);
+}
