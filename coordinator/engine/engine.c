@@ -187,6 +187,18 @@ pl_tool_format pl_engine_tool_format(pl_engine *e) {
     return e->started ? e->served.text.tool_format : PL_NO_TOOLS;
 }
 
+pl_abilities pl_engine_abilities(pl_engine *e) {
+    if (!e->started || !e->served.text.tokenizer) return (pl_abilities){0};
+    const pl_engine_text *text = &e->served.text;
+    bool chat = text->chat_template != NULL;
+    return (pl_abilities){.format = text->format,
+                          .text = true,
+                          .chat = chat,
+                          .tools = chat && text->format.calls,
+                          .reasoning = chat && text->format.reasoning,
+                          .constraints = true};
+}
+
 pl_engine_stats pl_engine_statistics(pl_engine *e) {
     pthread_mutex_lock(&e->lock);
     pl_engine_stats stats = e->run_context.totals;

@@ -13,6 +13,8 @@
 #include "common/base/buffer.h"
 #include "coordinator/engine/histogram.h"
 #include "coordinator/ranks/steps.h"
+#include "coordinator/reply/format.h"
+#include "coordinator/reply/parts.h"
 #include "coordinator/sampling/params.h"
 #include "coordinator/text/stops.h"
 #include "coordinator/text/tool_calls.h"
@@ -60,35 +62,6 @@ typedef struct {
     uint8_t digest[32];
 } pl_tenant;
 
-typedef enum {
-    PL_ANY_ANSWER,
-    PL_JSON_OBJECT_ANSWER,
-    PL_JSON_SCHEMA_ANSWER,
-    PL_REGEX_ANSWER,
-    PL_CHOICE_ANSWER,
-} pl_constraint_kind;
-
-/* What the answer's content is held to, once any reasoning is over. */
-typedef struct {
-    pl_constraint_kind kind;
-    pl_slice text; /* the schema as JSON, the pattern, or a JSON list of the choices */
-} pl_constraint;
-
-typedef struct {
-    pl_slice name;
-    pl_slice parameters; /* a JSON schema of the arguments; empty for a tool that takes none */
-    bool strict; /* A keyword that cannot be enforced is refused, instead of being left to the model. */
-} pl_tool;
-
-/* The tools that the answer may call. Those that the model is shown are in its conversation. A named choice
- * is a required one among one tool, and tool_choice "none" is a choice among none. */
-typedef struct {
-    const pl_tool *tools;
-    size_t count;
-    bool required; /* There must be a call, and no content. */
-    bool single;   /* There may be at most one call. */
-} pl_tool_use;
-
 typedef struct {
     const pl_prompt *prompts;
     size_t prompt_count;
@@ -121,20 +94,6 @@ pl_request pl_request_defaults(void); /* OpenAI's */
 
 typedef enum { PL_UNFINISHED, PL_FINISH_STOP, PL_FINISH_LENGTH } pl_finish;
 const char *pl_finish_name(pl_finish finish); /* "", "stop" or "length" */
-
-typedef enum {
-    PL_CONTENT_PART,
-    PL_REASONING_PART,
-    PL_CALL_PART,      /* begins a call, and its text is the tool's whole name */
-    PL_ARGUMENTS_PART, /* a piece of the latest call's arguments, which join up to a JSON object */
-} pl_part_kind;
-
-/* A piece of a choice's text, without the format's markup. It is never empty, and holds whole characters. */
-typedef struct {
-    pl_part_kind kind;
-    uint32_t call; /* numbered from 0 within the choice */
-    pl_slice text;
-} pl_part;
 
 /* A bounded piece of one choice's answer. Its prompt's scores come, with the prompt's first choice, before
  * any of its text or tokens, and an echo comes next. Valid until the next pl_call_next or pl_call_release. */
@@ -193,6 +152,7 @@ typedef struct {
     const int32_t *end_tokens;
     size_t end_token_count;
     pl_tool_format tool_format;
+    pl_reply_format format;
     const pl_request *defaults; /* NULL: pl_request_defaults */
     bool do_sample;             /* the model's own settings turn transformers' sampling on */
 } pl_engine_text;
@@ -229,6 +189,13 @@ pl_request pl_engine_defaults(pl_engine *e); /* with the model's own, once start
 bool pl_engine_do_sample(pl_engine *e);      /* see pl_engine_text */
 bool pl_engine_can_chat(pl_engine *e);
 pl_tool_format pl_engine_tool_format(pl_engine *e);
+
+/* What requests may ask of the model. All of it is zero until the engine has started. */
+typedef struct {
+    pl_reply_format format;
+    bool text, chat, tools, reasoning, constraints, suffix;
+} pl_abilities;
+pl_abilities pl_engine_abilities(pl_engine *e);
 
 typedef enum { PL_COMPLETED, PL_ABANDONED, PL_REFUSED, PL_FAILED, PL_OUTCOME_COUNT } pl_outcome;
 const char *pl_outcome_name(pl_outcome outcome);
