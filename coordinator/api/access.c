@@ -108,20 +108,25 @@ static pl_slice bearer_token(pl_slice authorization) {
     return trimmed(pl_slice_between(authorization, strlen(scheme), authorization.size));
 }
 
-bool pl_access_admits(const pl_access *a, pl_slice authorization) {
+bool pl_access_admits(const pl_access *a, pl_slice key) {
     if (a->key_count == 0) return true;
     uint8_t given[32];
-    if (!digest(bearer_token(authorization), given)) return false;
+    if (!digest(key, given)) return false;
     bool known = false;
     for (size_t i = 0; i < a->key_count; i++) known |= gnutls_memcmp(given, a->digests[i], sizeof given) == 0;
     return known;
 }
 
-pl_tenant pl_access_tenant(const pl_access *a, pl_slice authorization, pl_slice client_certificate_der) {
+pl_slice pl_access_key(const pl_access *a, pl_slice authorization, pl_slice x_api_key) {
+    pl_slice token = bearer_token(authorization);
+    return x_api_key.size == 0 || pl_access_admits(a, token) ? token : trimmed(x_api_key);
+}
+
+pl_tenant pl_access_tenant(const pl_access *a, pl_slice key, pl_slice client_certificate_der) {
     pl_tenant tenant = {0};
     if (a->key_count == 0 && client_certificate_der.size == 0) return tenant;
     uint8_t parts[2][32] = {0};
-    bool hashed = (a->key_count == 0 || digest(bearer_token(authorization), parts[0])) &&
+    bool hashed = (a->key_count == 0 || digest(key, parts[0])) &&
                   (client_certificate_der.size == 0 || digest(client_certificate_der, parts[1])) &&
                   digest((pl_slice){(const char *)parts, sizeof parts}, tenant.digest);
     /* This cannot fail: SHA-256 allocates nothing, and loading the keys or certificates has already used

@@ -1,4 +1,4 @@
-/* logprobs.c: the names of tokens, and vLLM's ranked logprobs. */
+/* logprobs.c: the names of tokens, and logprobs in OpenAI's and vLLM's shapes. */
 #include "coordinator/api/logprobs.h"
 
 #include <float.h>
@@ -37,6 +37,31 @@ void pl_put_token_as_key(pl_json_writer *w, pl_engine *e, int32_t token, bool as
 
 void pl_put_logprob(pl_json_writer *w, const char *key, float logprob) {
     pl_json_put_real(w, key, logprob, FLT_DECIMAL_DIG);
+}
+
+static void put_token_members(pl_json_writer *w, pl_engine *e, int32_t token, float logprob,
+                              pl_token_spelling spelling) {
+    pl_put_token(w, "token", e, token, spelling.as_ids);
+    pl_put_logprob(w, "logprob", logprob);
+    if (spelling.omits_bytes) return;
+    pl_slice bytes = pl_engine_token_bytes(e, token);
+    pl_json_begin_array(w, "bytes");
+    for (size_t i = 0; i < bytes.size; i++) pl_json_put_integer(w, NULL, (uint8_t)bytes.data[i]);
+    pl_json_end_array(w);
+}
+
+void pl_put_token_logprobs(pl_json_writer *w, pl_engine *e, const pl_score *score, uint32_t alternatives,
+                           pl_token_spelling spelling) {
+    pl_json_begin_object(w, NULL);
+    put_token_members(w, e, score->token, score->logprob, spelling);
+    pl_json_begin_array(w, "top_logprobs");
+    for (uint32_t i = 0; i < alternatives; i++) {
+        pl_json_begin_object(w, NULL);
+        put_token_members(w, e, score->top_tokens[i], score->top_logprobs[i], spelling);
+        pl_json_end_object(w);
+    }
+    pl_json_end_array(w);
+    pl_json_end_object(w);
 }
 
 static void put_ranked(pl_json_writer *w, pl_engine *e, int32_t token, float logprob, uint32_t rank) {

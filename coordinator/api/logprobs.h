@@ -12,6 +12,14 @@ void pl_put_token_as_key(pl_json_writer *w, pl_engine *e, int32_t token, bool as
 
 void pl_put_logprob(pl_json_writer *w, const char *key, float logprob);
 
+typedef struct {
+    bool as_ids, omits_bytes;
+} pl_token_spelling;
+
+/* One position in OpenAI's shape, {"token", "logprob", "bytes", "top_logprobs": [{"token", ...}, ...]}. */
+void pl_put_token_logprobs(pl_json_writer *w, pl_engine *e, const pl_score *score, uint32_t alternatives,
+                           pl_token_spelling spelling);
+
 /* One position in vLLM's shape, {"ID": {"logprob", "rank", "decoded_token"}, ...}, with the actual token
  * first. A prompt's first token gives null. */
 void pl_put_ranked_logprobs(pl_json_writer *w, pl_engine *e, const pl_score *score, uint32_t alternatives);

@@ -153,7 +153,8 @@ void pl_rpc_admit(pl_rpc *rpc, const pl_method *method, pl_slice path, const grp
     pl_frontend *frontend = rpc->set->frontend;
     const char *flag_header = rpc->service ? rpc->service->flag_header : NULL;
     rpc->has_flag = flag_header && pl_slice_is(header_value(headers, flag_header), "true");
-    pl_slice authorization = header_value(headers, "authorization");
+    pl_slice key = pl_access_key(&frontend->access, header_value(headers, "authorization"),
+                                 header_value(headers, "x-api-key"));
     uint32_t stream_id = 0;
     rpc->peer =
         pl_accounting_claim(rpc->set->accounting, header_value(headers, PL_RPC_ID_HEADER), &stream_id);
@@ -163,7 +164,7 @@ void pl_rpc_admit(pl_rpc *rpc, const pl_method *method, pl_slice path, const grp
         pl_rpcs_count_refusal(rpc->set, PL_REFUSED_TOO_LARGE);
         pl_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED,
                       "the call's metadata takes more than one frame; send less");
-    } else if (!(method && method->keyless) && !pl_access_admits(&frontend->access, authorization)) {
+    } else if (!(method && method->keyless) && !pl_access_admits(&frontend->access, key)) {
         pl_rpcs_count_refusal(rpc->set, PL_REFUSED_ACCESS);
         pl_rpc_refuse(rpc, GRPC_STATUS_UNAUTHENTICATED, PL_NO_KEY_TEXT);
     } else if (!method) {
@@ -173,8 +174,7 @@ void pl_rpc_admit(pl_rpc *rpc, const pl_method *method, pl_slice path, const grp
         pl_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, PL_STOPPING_TEXT);
     } else if (take_slot(rpc, method, stream_id)) {
         rpc->method = method;
-        rpc->tenant =
-            pl_access_tenant(&frontend->access, authorization, pl_slice_of_buffer(&rpc->peer->certificate));
+        rpc->tenant = pl_access_tenant(&frontend->access, key, pl_slice_of_buffer(&rpc->peer->certificate));
         if (!method->ignores_drain) pl_counter_advance(&frontend->calls_begun);
     }
 }

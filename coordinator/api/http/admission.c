@@ -123,17 +123,19 @@ static bool check_access(pl_exchange *x, const pl_route *route, bool metrics_por
     if (needs_certificate && certificate.size == 0)
         return pl_exchange_refuse(x, 403,
                                   "this needs a client certificate from one of the server's --ssl-ca-certs");
-    pl_slice authorization = header_text(x, "Authorization");
-    x->admitted = pl_access_admits(access, authorization);
-    if (x->admitted) x->tenant = pl_access_tenant(access, authorization, certificate);
+    pl_slice key = pl_access_key(access, header_text(x, "Authorization"), header_text(x, "X-Api-Key"));
+    x->admitted = pl_access_admits(access, key);
+    if (x->admitted) x->tenant = pl_access_tenant(access, key, certificate);
     return x->admitted || (route && route->asks_for_key && !metrics_port) ||
            pl_exchange_refuse(x, 401, PL_NO_KEY_TEXT);
 }
 
-static bool check_route(pl_exchange *x, const pl_route *route, const char *path, const char *allowed,
-                        bool metrics_port) {
-    if (route && metrics_port && !route->probe) return refuse_on_metrics_port(x);
-    if (route) return true;
+static bool check_route(pl_exchange *x, const pl_route_match *match, const char *path, bool metrics_port) {
+    const char *allowed = match->allowed_method;
+    if (match->route && metrics_port && !match->route->probe) return refuse_on_metrics_port(x);
+    if (match->route) return true;
+    if (!allowed && match->why_absent)
+        return pl_exchange_refuse(x, 404, "there is no route %.100s, since %s", path, match->why_absent);
     if (!allowed)
         return pl_exchange_refuse(x, 404, "there is no route %.100s; the main ones are %s", path,
                                   x->set->routes->main_paths);
@@ -163,8 +165,7 @@ pl_exchange *pl_exchange_open(pl_exchange_set *set, struct MHD_Connection *conne
     x->opened_ns = pl_now_ns();
     if (check_host(x) && check_plaintext(x, route, metrics_port) && check_origin(x) &&
         !answer_preflight(x, method) && check_access(x, route, metrics_port) &&
-        check_route(x, route, path, match.allowed_method, metrics_port) && pl_body_check_declared_size(x) &&
-        check_encoding(x))
+        check_route(x, &match, path, metrics_port) && pl_body_check_declared_size(x) && check_encoding(x))
         x->route = route;
     return x;
 }

@@ -91,13 +91,19 @@ void pl_exchange_set_allowance(pl_exchange *x, size_t bytes) {
     x->allowance_bytes = bytes;
 }
 
+static bool fail_events(pl_exchange *x, unsigned status, const char *message) {
+    if (x->route->fail_events) return x->route->fail_events(x, status, message);
+    pl_buffer_append_text(&x->out, "data: ");
+    x->write_error(&x->out, status, message);
+    pl_buffer_append_text(&x->out, "\n\n");
+    return true;
+}
+
 static bool end_with_error(pl_exchange *x, unsigned status, const char *message) {
     if (x->refused) return false;
     bool in_events = x->status == 200 && x->type && strcmp(x->type, PL_EVENTS_TYPE) == 0;
     if (in_events && (x->headers_sent || x->out.size > 0)) {
-        pl_buffer_append_text(&x->out, "data: ");
-        x->write_error(&x->out, status, message);
-        pl_buffer_append_text(&x->out, "\n\n");
+        if (!fail_events(x, status, message)) x->aborted = true;
     } else if (x->headers_sent) {
         /* The status has been sent, so closing the connection is the only way to say that the body is
          * incomplete. */

@@ -26,7 +26,9 @@ static const pl_error_format *error_format_of(const pl_route_table *table, pl_sl
 
 pl_route_match pl_route_find(const pl_route_table *table, const char *method, const char *path) {
     pl_slice text = pl_slice_of(path);
-    pl_route_match match = {.wildcard = pl_slice_of(""), .write_error = error_format_of(table, text)->write};
+    const pl_error_format *errors = error_format_of(table, text);
+    pl_route_match match = {
+        .wildcard = pl_slice_of(""), .write_error = errors->write, .why_absent = errors->why_absent};
     const pl_route *route = first_match(table, text, &match.wildcard);
     if (!route && pl_slice_ends_with(text, pl_slice_of("/")))
         route = first_match(table, pl_slice_between(text, 0, text.size - 1), &match.wildcard);

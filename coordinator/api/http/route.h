@@ -34,6 +34,9 @@ typedef struct {
     void (*receive)(pl_exchange *x);
     /* Optional; writes the next piece. After PL_MORE_LATER it runs again once pl_exchange_wake is called. */
     pl_produce_state (*produce)(pl_exchange *x);
+    /* Optional; ends a stream of events that has begun, in place of one event that holds an error's body. It
+     * returns false if it is in the midst of an event, and then the connection is closed. */
+    bool (*fail_events)(pl_exchange *x, unsigned status, const char *message);
     /* Optional; runs once, however the exchange ends, even if `receive` never ran. */
     void (*release)(pl_exchange *x);
 } pl_route;
@@ -45,6 +48,7 @@ typedef void pl_error_writer(pl_buffer *out, unsigned status, const char *messag
 typedef struct {
     const char *path_prefix;
     pl_error_writer *write;
+    const char *why_absent; /* optional: the reason and the remedy for a path here that has no route */
 } pl_error_format;
 
 /* All that one server serves. It must outlive the server. In both lists the first row that matches wins. */
@@ -61,6 +65,7 @@ typedef struct {
     const char *allowed_method; /* NULL unless the path matches */
     pl_slice wildcard;          /* the part of the path that * matched */
     pl_error_writer *write_error;
+    const char *why_absent;
 } pl_route_match;
 
 /* A slash at the end of `path` is ignored if no route matches with it. */
