@@ -52,7 +52,8 @@ static void embed(pl_pass *p, const pl_placed_sublayer *s) {
     if (s->sublayer->embedding.scaled) p->scale = embedding_scale(p->settings);
 }
 
-/* Every rank samples, so that each has the next step's tokens without a word from the host. */
+/* Every rank samples, so that each has the next step's tokens without a word from the host. A step with masks
+ * samples later, in pl_forward_with_masks. */
 static void head(pl_pass *p, const pl_placed_sublayer *s) {
     const pl_layout *l = p->layout;
     const pl_batch_size *count = &p->batch->header.count;
@@ -60,7 +61,7 @@ static void head(pl_pass *p, const pl_placed_sublayer *s) {
         .in = l->normed, .weights = pl_linear_in(p, s, PL_HEAD), .cap = s->sublayer->head.cap};
     if (count->samplers > 0) {
         p->op->logits(p->device, p->batch, &args, l->logits);
-        p->op->sample(p->device, p->batch, l->logits, l->page_tokens);
+        if (p->batch->header.masks == 0) p->op->sample(p->device, p->batch, l->logits, l->page_tokens);
     }
     if (count->targets > 0) p->op->score(p->device, p->batch, &args);
 }
@@ -161,6 +162,11 @@ static void copy_arrays(pl_worker *w, pl_batch_part part) {
     }
 }
 
+static void end_step(pl_worker *w) {
+    if (w->assignment.rank == 0) copy_arrays(w, PL_BATCH_RESULTS);
+    pl_offload_end_step(w);
+}
+
 void pl_forward(pl_worker *w, const pl_batch *host_batch) {
     w->host_batch = host_batch;
     w->layout.batch.header = host_batch->header;
@@ -169,6 +175,40 @@ void pl_forward(pl_worker *w, const pl_batch *host_batch) {
     bool replayed = w->op->replay && w->op->replay(w->device, &w->layout.batch);
     uint32_t done = replayed ? recorded_layers(w) : 0;
     pl_forward_layers(w, w->layout.layers + done, w->layout.layer_count - done);
-    if (w->assignment.rank == 0) copy_arrays(w, PL_BATCH_RESULTS);
-    pl_offload_end_step(w);
+    if (host_batch->header.masks == 0) end_step(w);
+}
+
+/* One copy takes all the masks from the first in force to the last. A call costs more than the bytes that a
+ * copy for each would save. */
+static void upload_masks(pl_worker *w) {
+    const pl_masks *from = &w->host_batch->masks, *to = &w->layout.batch.masks;
+    uint32_t first = 0, end = w->host_batch->header.masks;
+    w->op->upload(w->device, to->in_force, from->in_force, end * sizeof *from->in_force);
+    while (first < end && !from->in_force[first]) first++;
+    while (first < end && !from->in_force[end - 1]) end--;
+    if (first < end)
+        w->op->upload(w->device, pl_mask_at(to, first), pl_mask_at(from, first),
+                      (end - first) * pl_mask_bytes(from));
+}
+
+/* The main queue still has the step's layers, so the second queue brings the masks meanwhile. */
+static void upload_masks_beside_layers(pl_worker *w) {
+    w->op->use_copy_queue(w->device, true);
+    upload_masks(w);
+    w->op->mark(w->device, PL_FENCE_MASKS);
+    w->op->use_copy_queue(w->device, false);
+    w->op->await(w->device, PL_FENCE_MASKS);
+}
+
+void pl_forward_with_masks(pl_worker *w, const pl_batch *host_batch) {
+    pl_layout *l = &w->layout;
+    w->host_batch = host_batch;
+    l->batch.header = host_batch->header;
+    if (w->op->use_copy_queue) {
+        upload_masks_beside_layers(w);
+    } else {
+        upload_masks(w);
+    }
+    w->op->sample(w->device, &l->batch, l->logits, l->page_tokens);
+    end_step(w);
 }

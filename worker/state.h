@@ -9,8 +9,9 @@
 
 /* How the worker uses the device's fences. */
 enum {
-    PL_FENCE_ENTRY,                                         /* one for each ring entry in flight */
-    PL_FENCE_VACATED = PL_FENCE_ENTRY + PL_STEPS_IN_FLIGHT, /* the rest are offload's */
+    PL_FENCE_ENTRY, /* one for each ring entry in flight */
+    PL_FENCE_MASKS = PL_FENCE_ENTRY + PL_STEPS_IN_FLIGHT,
+    PL_FENCE_VACATED, /* the rest are offload's */
     PL_FENCE_FETCHED,
     PL_FENCE_BOUNCE, /* one for each half of the bounce buffer */
 };
@@ -37,7 +38,9 @@ typedef struct {
     pl_ring steps;
     pl_step_slot slots[PL_STEPS_IN_FLIGHT];
     const pl_batch *host_batch; /* the step that is being queued */
-    uint32_t started, finished; /* steps */
+    uint32_t queued, finished;  /* steps */
+    bool awaits_masks;          /* the step after those is queued up to its samplers */
+    uint32_t amendments;        /* of the step ring, that have been used: one for each step with masks */
     uint32_t interrupts;        /* of the step ring, that have been seen */
     pl_status status;           /* the first failure */
 } pl_worker;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/base/size.h"
+#include "common/step/masks.h"
 
 /* Memory pages that are pinned separately must not overlap. */
 #define HOST_PAGE_BYTES ((size_t)65536)
@@ -253,6 +254,7 @@ static void take_workspaces(carver *c) {
 
     const pl_batch_size limit = pl_step_limit(c->settings);
     pl_batch_carve(a, &limit, &out->batch);
+    pl_masks_carve(a, limit.samplers, s->vocab, &out->batch.masks);
     end_workspace_part(c, part++, "step tables");
 
     out->landing = pl_take(a, 1, c->settings->landing_bytes);

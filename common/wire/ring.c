@@ -5,8 +5,8 @@
 #include "common/base/size.h"
 
 typedef struct {
-    pl_counter events; /* entries and interrupts together, so that a reader has one thing to wait on */
-    pl_counter published, interrupts, retired;
+    pl_counter events; /* the next three together, so that a reader has one thing to wait on */
+    pl_counter published, amended, interrupts, retired;
     size_t slot_bytes;
     uint32_t slots, readers;
     uint32_t releases[PL_RING_MAX_SLOTS];
@@ -67,23 +67,38 @@ void pl_ring_publish(pl_ring *r) {
     pl_counter_advance(&header_of(r)->events);
 }
 
+void pl_ring_amend(pl_ring *r) {
+    pl_counter_advance(&header_of(r)->amended);
+    pl_counter_advance(&header_of(r)->events);
+}
+
 void pl_ring_interrupt(pl_ring *r) {
     pl_counter_advance(&header_of(r)->interrupts);
     pl_counter_advance(&header_of(r)->events);
 }
 
-bool pl_ring_wait(pl_ring *r, uint32_t entry, uint32_t interrupts_seen, int64_t spin_ns,
-                  int64_t deadline_ns) {
+static bool wait_for(pl_ring *r, const pl_counter *written, uint32_t number, uint32_t interrupts_seen,
+                     int64_t spin_ns, int64_t deadline_ns) {
     ring_header *h = header_of(r);
     for (;;) {
         uint32_t events = pl_counter_read(&h->events);
         /* This is read first. If a rank saw an interrupt without the entry before it, the ranks would run
          * different steps. */
         uint32_t interrupts = pl_ring_interrupts(r);
-        if (pl_counter_reached(&h->published, entry + 1)) return true;
+        if (pl_counter_reached(written, number + 1)) return true;
         if (interrupts != interrupts_seen || !pl_counter_wait(&h->events, events + 1, spin_ns, deadline_ns))
             return false;
     }
+}
+
+bool pl_ring_wait(pl_ring *r, uint32_t entry, uint32_t interrupts_seen, int64_t spin_ns,
+                  int64_t deadline_ns) {
+    return wait_for(r, &header_of(r)->published, entry, interrupts_seen, spin_ns, deadline_ns);
+}
+
+bool pl_ring_wait_for_amendment(pl_ring *r, uint32_t amendment, uint32_t interrupts_seen, int64_t spin_ns,
+                                int64_t deadline_ns) {
+    return wait_for(r, &header_of(r)->amended, amendment, interrupts_seen, spin_ns, deadline_ns);
 }
 
 void pl_ring_release(pl_ring *r, uint32_t entry) {

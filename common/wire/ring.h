@@ -30,6 +30,10 @@ uint32_t pl_ring_published(const pl_ring *r);
 uint32_t pl_ring_retired(const pl_ring *r); /* entries that every reader has released */
 bool pl_ring_has_room(const pl_ring *r);
 void pl_ring_publish(pl_ring *r);
+/* Announces the late part of an entry that is published, such as a step's masks. An entry says for itself
+ * whether it has one. Amendments come in the order of their entries, and are numbered from 0 among
+ * themselves. */
+void pl_ring_amend(pl_ring *r);
 /* Wakes the readers without an entry, so that they look at their sockets. */
 void pl_ring_interrupt(pl_ring *r);
 uint32_t pl_ring_interrupts(const pl_ring *r);
@@ -37,4 +41,7 @@ uint32_t pl_ring_interrupts(const pl_ring *r);
 /* True once `entry` is published. False at the deadline, or once the interrupts differ from
  * `interrupts_seen`. */
 bool pl_ring_wait(pl_ring *r, uint32_t entry, uint32_t interrupts_seen, int64_t spin_ns, int64_t deadline_ns);
+/* The same for an amendment. */
+bool pl_ring_wait_for_amendment(pl_ring *r, uint32_t amendment, uint32_t interrupts_seen, int64_t spin_ns,
+                                int64_t deadline_ns);
 void pl_ring_release(pl_ring *r, uint32_t entry); /* in order */

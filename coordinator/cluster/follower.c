@@ -182,12 +182,25 @@ static bool handle_step(follower *f, const pl_link_message *message) {
     return true;
 }
 
+/* As with a step, this host's ranks may not have finished the step before. */
+static bool handle_masks(follower *f, const pl_link_message *message) {
+    if (!is_serving(f) || !pl_ranks_are_owed_masks(f->ranks)) return fail_on_bad_message(f);
+    while (pl_ranks_take_finished(f->ranks)) continue;
+    pl_batch *batch = pl_ranks_batch_to_mask(f->ranks);
+    if (!batch) return false;
+    if (!pl_masks_unpack(message->data, message->bytes, batch->header.masks, &batch->masks))
+        return fail_on_bad_message(f);
+    pl_ranks_submit_masks(f->ranks);
+    return true;
+}
+
 /* Returns false after a failure, and for a message that must be tried again later. */
 static bool handle_message(follower *f, const pl_link_message *message) {
     switch (message->kind) {
     case PL_QUERY_MESSAGE: return handle_query(f, message);
     case PL_COMMAND_MESSAGE: return handle_command(f, message);
     case PL_STEP_MESSAGE: return handle_step(f, message);
+    case PL_MASKS_MESSAGE: return handle_masks(f, message);
     default: return fail_on_bad_message(f);
     }
 }

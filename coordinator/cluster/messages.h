@@ -22,6 +22,7 @@ typedef enum {
     PL_QUERY_MESSAGE,     /* pl_checkpoint_query */
     PL_COMMAND_MESSAGE,   /* pl_host_command */
     PL_STEP_MESSAGE,      /* from pl_step_pack. It has no reply, since rank 0 cannot finish a step alone. */
+    PL_MASKS_MESSAGE,     /* from pl_masks_pack, for the oldest step that is owed masks. It has no reply. */
 } pl_host_message_kind;
 
 /* Asks whether the follower can read the checkpoint for itself. */

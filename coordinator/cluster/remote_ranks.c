@@ -32,7 +32,7 @@ pl_nccl_interfaces pl_remote_ranks_interfaces(const pl_remote_ranks *remote) {
 }
 
 void pl_remote_ranks_free(pl_remote_ranks *remote) {
-    pl_buffer_free(&remote->packed_step);
+    pl_buffer_free(&remote->packed);
 }
 
 /* Sending */
@@ -67,17 +67,27 @@ void pl_remote_ranks_query(pl_remote_ranks *remote, const pl_checkpoint_query *q
         send_request(remote, host, PL_QUERY_MESSAGE, query, sizeof *query);
 }
 
-static void send_step(void *context, const pl_batch *batch) {
-    pl_remote_ranks *remote = context;
-    pl_buffer *step = &remote->packed_step;
-    pl_buffer_truncate(step, 0);
-    pl_step_pack(batch, step);
-    if (step->failed) {
+static void send_packed(pl_remote_ranks *remote, pl_host_message_kind kind) {
+    pl_buffer *packed = &remote->packed;
+    if (packed->failed) {
         pl_fail_memory(&remote->send_failure);
         return;
     }
     for (uint32_t host = 1; host < host_count(remote); host++)
-        pl_link_send(link_to(remote, host), PL_STEP_MESSAGE, step->data, step->size);
+        pl_link_send(link_to(remote, host), kind, packed->data, packed->size);
+    pl_buffer_truncate(packed, 0);
+}
+
+static void send_step(void *context, const pl_batch *batch) {
+    pl_remote_ranks *remote = context;
+    pl_step_pack(batch, &remote->packed);
+    send_packed(remote, PL_STEP_MESSAGE);
+}
+
+static void send_masks(void *context, const pl_batch *batch) {
+    pl_remote_ranks *remote = context;
+    pl_masks_pack(&batch->masks, batch->header.masks, &remote->packed);
+    send_packed(remote, PL_MASKS_MESSAGE);
 }
 
 /* Receiving. Each handler returns false if its message makes no sense. */
@@ -174,7 +184,8 @@ pl_ranks_hooks pl_remote_ranks_hooks(pl_remote_ranks *remote) {
                                         .owes_reply = owes_reply,
                                         .find_stopped = find_stopped,
                                         .latency_ns = FAILURE_LATENCY_NS},
-                            .on_submit = send_step};
+                            .on_submit = send_step,
+                            .on_submit_masks = send_masks};
 }
 
 const pl_host_reply *pl_remote_ranks_reply(const pl_remote_ranks *remote, uint32_t rank) {

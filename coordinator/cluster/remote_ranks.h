@@ -28,8 +28,8 @@ typedef struct {
     pl_staging staging; /* for the followers' loaders; set it before sending PL_LOAD */
 
     pl_remote_host followers[PL_MAX_RANKS]; /* by host, so the first is unused */
-    pl_buffer packed_step;
-    pl_status send_failure; /* of a step, to be reported at the next wait */
+    pl_buffer packed;                       /* a step or its masks, while it is being sent */
+    pl_status send_failure;                 /* of a step, to be reported at the next wait */
 } pl_remote_ranks;
 
 pl_ranks_hooks pl_remote_ranks_hooks(pl_remote_ranks *remote);

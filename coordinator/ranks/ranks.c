@@ -24,7 +24,7 @@ static size_t collectives_bytes(const pl_settings *s) {
 }
 
 static size_t step_slot_bytes(const pl_settings *s) {
-    return pl_step_slot_carve(pl_step_limit(s), NULL, &(pl_step_slot){0});
+    return pl_step_slot_carve(pl_step_limit(s), s->model.vocab, NULL, &(pl_step_slot){0});
 }
 
 size_t pl_ranks_host_bytes(const pl_settings *s, uint32_t ranks, uint32_t threads) {
@@ -134,6 +134,12 @@ bool pl_ranks_are_serving(const pl_ranks *r) {
     return r->step_ring.memory.base != NULL;
 }
 
+bool pl_ranks_are_owed_masks(const pl_ranks *r) {
+    for (size_t i = 0; i < PL_COUNT(r->owes_masks); i++)
+        if (r->owes_masks[i]) return true;
+    return false;
+}
+
 /* A worker that is serving waits on the step ring, and reads its socket only when it is interrupted. */
 static void interrupt_serving(pl_ranks *r) {
     if (pl_ranks_are_serving(r)) pl_ring_interrupt(&r->step_ring);
@@ -184,7 +190,7 @@ static bool send_serve(pl_ranks *r, const pl_command *command, pl_status *st) {
                         r->range.end - r->range.first, st))
         return false;
     for (uint32_t i = 0; i < PL_STEPS_IN_FLIGHT; i++)
-        pl_step_slot_carve(pl_step_limit(s), pl_ring_slot(&r->step_ring, i), &r->slots[i]);
+        pl_step_slot_carve(pl_step_limit(s), s->model.vocab, pl_ring_slot(&r->step_ring, i), &r->slots[i]);
     return send_to_each(r, command, r->step_ring.memory.fd, st);
 }
 

@@ -31,6 +31,7 @@ typedef struct {
     pl_watcher watcher;
     /* Optional. It gets the watcher's context, and each step just before this host's workers do. */
     void (*on_submit)(void *context, const pl_batch *batch);
+    void (*on_submit_masks)(void *context, const pl_batch *batch); /* likewise, once it has its masks */
 } pl_ranks_hooks;
 
 /* The plan is borrowed until pl_ranks_close. Between commands the caller may change it, except for the shards
@@ -43,14 +44,15 @@ pl_supervisor *pl_ranks_supervisor(const pl_ranks *r);
 
 /* Sends the command to each rank, filled in with that rank's part of the plan, and does not wait. */
 bool pl_ranks_send(pl_ranks *r, const pl_command *command, pl_status *st);
-bool pl_ranks_are_serving(const pl_ranks *r); /* whether PL_SERVE has been sent */
+bool pl_ranks_are_serving(const pl_ranks *r);    /* whether PL_SERVE has been sent */
+bool pl_ranks_are_owed_masks(const pl_ranks *r); /* for any step in flight */
 
 /* Leaves no process behind. The workers are killed at once if `outcome` is a failure, or they have failed or
  * are busy. Otherwise it returns false if one does not exit cleanly. Accepts NULL. */
 bool pl_ranks_close(pl_ranks *r, const pl_status *outcome);
 
-/* Measurements, for ranks that are all on this host. They wait for the steps in flight, and must not run
- * beside an engine. */
+/* Measurements, for ranks that are all on this host. They wait for the steps in flight, up to one that
+ * is owed masks, and must not run beside an engine. */
 
 bool pl_ranks_ceilings(pl_ranks *r, pl_ceilings *ceilings, pl_status *st); /* summed over the ranks */
 /* Gives the slowest rank's time in each kind of operation. It overwrites the KV cache. */

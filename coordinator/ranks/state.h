@@ -15,7 +15,8 @@ struct pl_ranks {
 
     pl_ring step_ring; /* zeroed until the ranks are told to serve */
     pl_step_slot slots[PL_STEPS_IN_FLIGHT];
-    uint32_t submitted, taken; /* counts of steps, which wrap */
+    uint32_t submitted, taken;           /* counts of steps, which wrap */
+    bool owes_masks[PL_STEPS_IN_FLIGHT]; /* by slot */
 };
 
 static inline bool pl_ranks_have_unfinished_steps(const pl_ranks *r) {

@@ -10,6 +10,7 @@
 
 #include "common/base/random.h"
 #include "common/base/size.h"
+#include "common/step/masks.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/summary.h"
 
@@ -61,6 +62,20 @@ static void penalise(const sample_job *j, const pl_sampler *s, candidates *c) {
         if (token >= c->count || tally[token] == 0) continue;
         c->logits[token] = penalised(c->logits[token], s, tally[token] - 1);
         tally[token] = 0;
+    }
+}
+
+/* Most words of a mask ban all of their tokens or none. */
+static void ban(const uint32_t *mask, candidates *c) {
+    for (size_t first = 0; first < c->count; first += 32) {
+        float *logits = c->logits + first;
+        uint32_t allowed = mask[first / 32], count = (uint32_t)PL_MIN(32, c->count - first);
+        if (allowed == 0) {
+            for (uint32_t i = 0; i < count; i++) logits[i] = -INFINITY;
+            continue;
+        }
+        for (uint32_t banned = ~allowed & UINT32_MAX >> (32 - count); banned != 0; banned &= banned - 1)
+            logits[__builtin_ctz(banned)] = -INFINITY;
     }
 }
 
@@ -181,7 +196,9 @@ static void sample_one(const sample_job *j, uint32_t sampler, size_t slot) {
         memcpy(c.logits + first, shard, count * sizeof *shard);
     }
     float largest = d->simd->largest(c.logits, vocab);
-    if (!isnan(largest) && (has_penalties(s) || s->bias_count > 0)) {
+    const uint32_t *mask = pl_mask_of(j->b, s);
+    if (largest < INFINITY && (mask || has_penalties(s) || s->bias_count > 0)) {
+        if (mask) ban(mask, &c);
         add_biases(j, s, &c);
         if (has_penalties(s)) penalise(j, s, &c);
         largest = d->simd->largest(c.logits, vocab);

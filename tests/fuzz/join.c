@@ -1,6 +1,7 @@
 /* join.c: fuzzes what the leader receives from other hosts, and the steps that a follower receives. The first
  * byte chooses what the rest of the input is:
  *   'S'  a packed step;
+ *   'M'  a step's packed masks;
  *   'F'  the frames of a stranger, who does not have the secret;
  *   'H'  a host with the secret. The input gives its offer up to the second GPU, the locations of two GPUs,
  *        and then a message, as a byte for its kind and a body. Whatever the input does not reach is zeros.
@@ -130,19 +131,42 @@ static void join(pl_slice input) {
     pl_link_close(link, PL_LINK_DISMISSED, &st);
 }
 
-static void unpack_step(pl_slice input) {
-    static const pl_settings settings = {
-        .max_rows = 8, .max_spans = 2, .max_model_len = 64, .page_counts = {4, 4}};
+static const pl_settings step_settings = {
+    .model.vocab = 100, .max_rows = 8, .max_spans = 2, .max_model_len = 64, .page_counts = {4, 4}};
+
+static pl_batch *empty_batch(void) {
     static pl_step_slot slot;
     static _Alignas(4096) char memory[PL_MIB];
-    if (!slot.header) PL_ASSERT(pl_step_slot_carve(pl_step_limit(&settings), memory, &slot) <= sizeof memory);
-    bool whole = pl_step_unpack(pl_step_limit(&settings), input.data, input.size, &slot.batch);
+    if (!slot.header)
+        PL_ASSERT(pl_step_slot_carve(pl_step_limit(&step_settings), step_settings.model.vocab, memory,
+                                     &slot) <= sizeof memory);
+    return &slot.batch;
+}
+
+static void expect_same(pl_buffer *packed, pl_slice input) {
+    PL_ASSERT(packed->size == input.size && memcmp(packed->data, input.data, input.size) == 0);
+    pl_buffer_free(packed);
+}
+
+static void unpack_step(pl_slice input) {
+    pl_batch *batch = empty_batch();
+    bool whole = pl_step_unpack(pl_step_limit(&step_settings), input.data, input.size, batch);
     fuzz_note(whole, "the step cannot be unpacked");
     if (!whole) return;
+    PL_ASSERT(batch->header.masks <= step_settings.max_spans);
     pl_buffer again = {0};
-    pl_step_pack(&slot.batch, &again);
-    PL_ASSERT(again.size == input.size && memcmp(again.data, input.data, input.size) == 0);
-    pl_buffer_free(&again);
+    pl_step_pack(batch, &again);
+    expect_same(&again, input);
+}
+
+static void unpack_masks(pl_slice input) {
+    pl_masks *masks = &empty_batch()->masks;
+    bool whole = pl_masks_unpack(input.data, input.size, step_settings.max_spans, masks);
+    fuzz_note(whole, "the masks cannot be unpacked");
+    if (!whole) return;
+    pl_buffer again = {0};
+    pl_masks_pack(masks, step_settings.max_spans, &again);
+    expect_same(&again, input);
 }
 
 static void ignore_leaving(void) {}
@@ -163,6 +187,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     char role = 0;
     take(&input, &role, 1);
     if (role == 'S') unpack_step(input);
+    if (role == 'M') unpack_masks(input);
     if (role == 'F') call_as_stranger(input);
     if (role == 'H') join(input);
     while (has_links(hosts->net) || has_links(joiners)) sched_yield(); /* or a link has leaked */

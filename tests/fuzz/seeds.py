@@ -372,7 +372,8 @@ def frames(_):
 
 def join(_):
     yield Unsound(b"F" + struct.pack("<II", 0, 33) + bytes(32) + b"1")
-    yield b"S" + struct.pack("<I", 2) + bytes(44)  # an empty step, with two pools
+    yield b"S" + struct.pack("<I", 2) + bytes(48)  # an empty step, with two pools
+    yield b"M" + struct.pack("<6I", 0, 1, 1, 2, 3, 4)  # two masks, of which the second is in force
     # Ones are a plausible count in any field, wherever it lies.
     for kind in range(1, 7):
         yield b"H" + struct.pack("<I", 1) * 250 + bytes([kind]) * 400

@@ -76,7 +76,12 @@ static void upload_step(pl_device *d, pl_batch *b) {
     pl_cuda_op_upload(d, b->rows[PL_MAIN_POOL], rows, sizeof rows);
     pl_cuda_op_upload(d, b->spans, spans, sizeof spans);
     pl_cuda_op_upload(d, b->pages[PL_MAIN_POOL], pages, sizeof pages);
+    /* This goes as a step's masks do, since the driver may equip a queue only when it is first used. */
+    pl_cuda_op_use_copy_queue(d, true);
     pl_cuda_op_upload(d, b->samplers, &greedy, sizeof greedy);
+    pl_cuda_op_mark(d, 0);
+    pl_cuda_op_use_copy_queue(d, false);
+    pl_cuda_op_await(d, 0);
 }
 
 /* ring.cu's kernels were loaded when the device was opened. */

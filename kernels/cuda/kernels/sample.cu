@@ -6,7 +6,7 @@
  *         worked out as it is in a whole row, and the best is the best of the shards', so both ways choose
  *         the same token.
  * Bytes:  4 a token in each pass, from L2. Greedy choice takes one pass and a draw two; top-k and top-p each
- *         add three, penalties or biases about three, and logprobs one.
+ *         add three, penalties or biases about three, a mask alone two, and logprobs one.
  * Bound:  one multiprocessor's reads.
  * Order:  every atomic is on integers, so all ranks choose the same token. */
 #include <float.h>
@@ -165,25 +165,41 @@ __device__ __forceinline__ float penalise(const pl_sampler &s, float logit, uint
     return count != 0 ? logit - (s.presence_penalty + __fmul_rn(s.frequency_penalty, (float)count)) : logit;
 }
 
-/* Block-wide. Applies biases and then penalties, if there are any, to a copy. The copy takes the place of the
- * marks, so the few biased tokens are worked out first, and wait in shared memory until the rest are done. */
+/* NULL if the sampler has no mask, or that allows every token. */
+__device__ __forceinline__ const uint32_t *mask_of(const pl_masks &masks, const pl_sampler &s) {
+    if (s.mask == 0 || !masks.in_force[s.mask - 1]) return nullptr;
+    return masks.words + (size_t)(s.mask - 1) * masks.mask_words;
+}
+
+/* A banned token's logit still shows if it is NaN or +infinity. */
+__device__ __forceinline__ float apply_mask(const uint32_t *mask, uint32_t token, float logit) {
+    return mask && !(mask[token / 32] >> token % 32 & 1) ? logit - INFINITY : logit;
+}
+
+/* Block-wide. Applies the mask, the biases and then the penalties, if there are any, to a copy. The copy
+ * takes the place of the marks, so the few biased tokens are worked out first, and wait in shared memory
+ * until the rest are done. */
 __device__ __forceinline__ logit_row adjust(const arguments &a, const pl_sampler &s, const logit_row &raw) {
     bool penalised =
         s.repetition_penalty != 1.0F || s.presence_penalty != 0.0F || s.frequency_penalty != 0.0F;
-    if (!penalised && s.bias_count == 0) return raw;
+    const uint32_t *mask = mask_of(a.batch.masks, s);
+    if (!penalised && s.bias_count == 0 && !mask) return raw;
     float *adjusted = a.adjusted + (size_t)blockIdx.x * pl_cover(a.vocab, 4) * 4;
     if (penalised) mark_history(a, s, raw, reinterpret_cast<uint32_t *>(adjusted));
     auto place_of = [&](uint32_t token) -> float & { return adjusted[token - raw.first_token]; };
     auto marks_of = [&](uint32_t token) { return penalised ? __float_as_uint(place_of(token)) : 0; };
+    auto final_logit = [&](uint32_t token, float logit) {
+        return penalise(s, apply_mask(mask, token, logit), marks_of(token));
+    };
 
     const pl_bias *biases = a.batch.biases + s.first_bias;
     float *biased = PL_SHARED(shared_state)->biased;
     for (uint32_t i = threadIdx.x; i < s.bias_count; i += blockDim.x) {
         uint32_t token = (uint32_t)biases[i].token;
-        if (raw.has(token)) biased[i] = penalise(s, raw.at(token) + biases[i].value, marks_of(token));
+        if (raw.has(token)) biased[i] = final_logit(token, raw.at(token) + biases[i].value);
     }
     __syncthreads();
-    raw.each([&](uint32_t token, float logit) { place_of(token) = penalise(s, logit, marks_of(token)); });
+    raw.each([&](uint32_t token, float logit) { place_of(token) = final_logit(token, logit); });
     __syncthreads();
     for (uint32_t i = threadIdx.x; i < s.bias_count; i += blockDim.x)
         if (raw.has((uint32_t)biases[i].token)) place_of((uint32_t)biases[i].token) = biased[i];
@@ -324,6 +340,7 @@ __global__ void __launch_bounds__(MAX_THREADS, 1) sample_kernel(arguments a) {
     uint32_t samplers = a.batch.header.count.samplers;
     for (uint32_t index = blockIdx.x; index < samplers; index += gridDim.x) {
         const pl_sampler &s = a.batch.samplers[index];
+        if (s.mask > a.batch.header.masks) continue; /* a recording has no masks */
         logit_row raw = {};
         raw.first = a.logits + (size_t)index * a.vocab_stride;
         raw.vocab = a.vocab;
@@ -397,7 +414,9 @@ void launch_samplers(Kernel kernel, const pl_cuda_queue *q, const pl_batch *b, c
     a.tokens = s->vocab_count;
     uint32_t blocks = PL_MIN(b->header.count.samplers, q->scratch.sampler_slots);
     uint32_t threads = pl_threads_for(pl_cover(s->vocab_stride, 16), MAX_THREADS);
-    pl_launch_early(q->early, kernel, blocks, threads, sizeof(shared_state), q->stream, a, more...);
+    /* Masks come by the other queue, and only an ordinary launch is documented to wait for its event. */
+    bool early = q->early && b->header.masks == 0;
+    pl_launch_early(early, kernel, blocks, threads, sizeof(shared_state), q->stream, a, more...);
 }
 
 } // namespace

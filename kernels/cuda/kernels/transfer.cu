@@ -1,7 +1,7 @@
 /* transfer.cu: brings a step's arrays from the pinned ring, and takes its results back there. One kernel does
  * what would be four uploads, so a step never waits for the copy engine, or that engine for a kernel.
  * Layout: a row of blocks for each array. A thread moves 16 bytes, so that a warp asks the bus for 512.
- * Bytes:  88 for a sequence that decodes and 4 for each of its pages; 172 for a result.
+ * Bytes:  96 for a sequence that decodes and 4 for each of its pages; 172 for a result.
  * Bound:  one trip over PCIe, and beyond some 100 KB its bandwidth. */
 #include "kernels/cuda/device/numbers.cuh"
 #include "kernels/cuda/launch.h"

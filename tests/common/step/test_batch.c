@@ -6,6 +6,8 @@
 #include "common/step/slot.h"
 #include "tests/check.h"
 
+enum { VOCAB = 100 };
+
 typedef struct {
     void *block;
     size_t bytes;
@@ -14,11 +16,11 @@ typedef struct {
 
 static test_slot new_slot(pl_batch_size limit) {
     test_slot s;
-    s.bytes = pl_step_slot_carve(limit, NULL, &s.slot);
+    s.bytes = pl_step_slot_carve(limit, VOCAB, NULL, &s.slot);
     s.block = aligned_alloc(PL_ARENA_ALIGN, s.bytes);
     assert_non_null(s.block);
     memset(s.block, 0, s.bytes);
-    pl_step_slot_carve(limit, s.block, &s.slot);
+    pl_step_slot_carve(limit, VOCAB, s.block, &s.slot);
     return s;
 }
 
@@ -39,6 +41,8 @@ static void fill_at_random(pl_random *r, pl_batch *b, pl_batch_size limit) {
     for (uint32_t i = 0; i < inputs.count; i++)
         for (size_t at = 0; at < inputs.of[i].bytes; at++)
             ((uint8_t *)inputs.of[i].data)[at] = (uint8_t)pl_random_next(r);
+    for (uint32_t i = 0; i < b->header.count.samplers; i++)
+        b->samplers[i].mask = pl_random_below(r, 2) ? ++b->header.masks : 0;
 }
 
 /* This names the arrays itself, so that a row missing from the table shows. */
@@ -80,6 +84,56 @@ static void a_step_survives_packing(void **state) {
     }
 }
 
+static bool survives_packing(pl_batch_size limit, const pl_batch *b) {
+    test_slot received = new_slot(limit);
+    pl_buffer packed = {0};
+    pl_step_pack(b, &packed);
+    bool survives = pl_step_unpack(limit, packed.data, packed.size, &received.slot.batch);
+    pl_buffer_free(&packed);
+    free_slot(&received);
+    return survives;
+}
+
+static void a_step_must_count_its_masks_rightly(void **state) {
+    (void)state;
+    const pl_batch_size limit = pl_batch_limit(8, 2, 64, 1);
+    test_slot s = new_slot(limit);
+    pl_batch *b = &s.slot.batch;
+    b->header = (pl_batch_header){.count = {.pools = 1, .samplers = 2}, .masks = 1};
+    b->samplers[1].mask = 1;
+    assert_true(survives_packing(limit, b));
+    b->header.masks = 3; /* there would be no room for them */
+    assert_false(survives_packing(limit, b));
+    b->header.masks = 1;
+    b->samplers[1].mask = 2;
+    assert_false(survives_packing(limit, b));
+    free_slot(&s);
+}
+
+static void only_the_masks_in_force_cross_a_link(void **state) {
+    (void)state;
+    enum { MASKS = 3, WORDS = 4 };
+    const pl_batch_size limit = pl_batch_limit(8, MASKS, 64, 1);
+    test_slot sent = new_slot(limit), received = new_slot(limit);
+    pl_masks *from = &sent.slot.batch.masks, *to = &received.slot.batch.masks;
+    assert_int_equal(from->mask_words, WORDS);
+    for (uint32_t i = 0; i < MASKS * WORDS; i++) from->words[i] = i + 1;
+    from->in_force[0] = from->in_force[2] = to->in_force[1] = 1;
+    pl_buffer packed = {0};
+    pl_masks_pack(from, MASKS, &packed);
+    assert_int_equal(packed.size, (MASKS + 2 * WORDS) * sizeof(uint32_t));
+
+    assert_true(pl_masks_unpack(packed.data, packed.size, MASKS, to));
+    assert_memory_equal(to->in_force, from->in_force, MASKS * sizeof(uint32_t));
+    for (uint32_t i = 0; i < MASKS * WORDS; i++) assert_int_equal(to->words[i], i / WORDS == 1 ? 0 : i + 1);
+    for (size_t bytes = 0; bytes < packed.size; bytes++)
+        assert_false(pl_masks_unpack(packed.data, bytes, MASKS, to));
+    assert_false(pl_masks_unpack(packed.data, packed.size, MASKS - 1, to));
+    pl_buffer_free(&packed);
+    free_slot(&sent);
+    free_slot(&received);
+}
+
 static void a_sampler_inside_a_span_keeps_the_inner_rows(void **state) {
     (void)state;
     test_slot s = new_slot(pl_batch_limit(8, 2, 64, 1));
@@ -101,6 +155,8 @@ static void a_sampler_inside_a_span_keeps_the_inner_rows(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_step_survives_packing),
+                                       cmocka_unit_test(a_step_must_count_its_masks_rightly),
+                                       cmocka_unit_test(only_the_masks_in_force_cross_a_link),
                                        cmocka_unit_test(a_sampler_inside_a_span_keeps_the_inner_rows)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

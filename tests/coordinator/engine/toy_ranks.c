@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -13,6 +14,7 @@ struct pl_ranks {
     pl_batch batches[PL_STEPS_IN_FLIGHT];
     int fd;
     uint64_t submitted, finished, taken;
+    bool owes_masks[PL_STEPS_IN_FLIGHT];
     atomic_bool overdue;
 
     pthread_mutex_t lock; /* guards the rest, and the model while it runs */
@@ -27,7 +29,10 @@ pl_ranks *toy_ranks_create(const pl_settings *s) {
     PL_ASSERT(r);
     r->plan = (pl_plan){.fits = true, .settings = *s};
     r->model = toy_create(s->model.vocab, s->page_counts[PL_MAIN_POOL], pl_step_limit(s));
-    for (size_t i = 0; i < PL_COUNT(r->batches); i++) r->batches[i] = toy_batch_create(&r->model.limit);
+    for (size_t i = 0; i < PL_COUNT(r->batches); i++) {
+        r->batches[i] = toy_batch_create(&r->model.limit);
+        toy_batch_add_masks(&r->batches[i], &r->model);
+    }
     r->steps_to_live = UINT64_MAX;
     r->poison = INT32_MAX;
     r->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -85,6 +90,7 @@ void toy_ranks_poison(pl_ranks *r, int32_t token) {
 void toy_ranks_revive(pl_ranks *r) {
     toy_wipe(&r->model);
     r->submitted = r->finished = r->taken = 0;
+    memset(r->owes_masks, 0, sizeof r->owes_masks);
     set_and_tell(r, &r->failed, false);
 }
 
@@ -108,7 +114,21 @@ pl_batch *pl_ranks_free_batch(pl_ranks *ranks) {
 }
 
 void pl_ranks_submit(pl_ranks *ranks) {
+    size_t slot = ranks->submitted % PL_STEPS_IN_FLIGHT;
     PL_ASSERT(++ranks->submitted - ranks->taken <= PL_STEPS_IN_FLIGHT);
+    ranks->owes_masks[slot] = ranks->batches[slot].header.masks > 0;
+    toy_spoil_masks(&ranks->batches[slot]);
+    eventfd_write(ranks->fd, 1);
+}
+
+pl_batch *pl_ranks_batch_to_mask(pl_ranks *ranks) {
+    size_t slot = ranks->taken % PL_STEPS_IN_FLIGHT;
+    return ranks->owes_masks[slot] ? &ranks->batches[slot] : NULL;
+}
+
+void pl_ranks_submit_masks(pl_ranks *ranks) {
+    PL_ASSERT(pl_ranks_batch_to_mask(ranks));
+    ranks->owes_masks[ranks->taken % PL_STEPS_IN_FLIGHT] = false;
     eventfd_write(ranks->fd, 1);
 }
 
@@ -137,7 +157,9 @@ static void run_oldest(pl_ranks *r) {
 bool pl_ranks_check(pl_ranks *ranks, pl_status *st) {
     eventfd_read(ranks->fd, &(eventfd_t){0});
     pthread_mutex_lock(&ranks->lock);
-    if (!ranks->failed && !ranks->held && ranks->finished < ranks->submitted) run_oldest(ranks);
+    bool has_step =
+        ranks->finished < ranks->submitted && !ranks->owes_masks[ranks->finished % PL_STEPS_IN_FLIGHT];
+    if (!ranks->failed && !ranks->held && has_step) run_oldest(ranks);
     bool healthy = !ranks->failed;
     pthread_mutex_unlock(&ranks->lock);
     return healthy || pl_fail(st, PL_DEVICE, "rank 1 was killed");

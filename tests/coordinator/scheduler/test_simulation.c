@@ -1,6 +1,7 @@
 /* Invented clients, a clock and a device, all driven by one seed. Clients share prefixes, read slowly, stall
- * and cancel, over pools that barely hold one sequence. After every event each page and slot is accounted
- * for, and every result must be the one that the sequence would have had alone. */
+ * and cancel, over pools that barely hold one sequence. Some have masks, which depend on all their tokens.
+ * After every event each page and slot is accounted for, and every result must be the one that the sequence
+ * would have had alone. */
 #include <stdlib.h>
 
 #include "common/base/random.h"
@@ -23,11 +24,13 @@ typedef struct {
     bool stalls;  /* it never reads, and leaves only once all the others have ended */
     bool cancels; /* at some moment */
     bool open;
+    uint32_t masks_end; /* no position from here on needs a mask */
 } client;
 
 typedef struct {
     uint64_t preemptions, cached_tokens, cached_windows, shared_pages, pending_rows, finished, failed, waits,
-        changed_ropes, suspended, restarts, verdicts, cached_states, shared_slots, saves;
+        changed_ropes, suspended, restarts, verdicts, cached_states, shared_slots, saves, masks, waived_masks,
+        orphaned_masks;
 } coverage;
 
 typedef struct {
@@ -38,6 +41,7 @@ typedef struct {
     toy_model model;
     pl_batch batches[PL_STEPS_IN_FLIGHT];
     uint64_t formed, retired;
+    uint32_t masks_written; /* of the oldest step */
     int64_t now;
     int32_t themes[THEMES][LONGEST];
     pl_bias biases[PL_MAX_BIASES];
@@ -92,7 +96,10 @@ static void start_world(world *w, uint64_t seed, coverage *seen) {
     if (c->page_counts[PL_STATE_POOL] > 0) toy_add_state(&w->model, c->page_counts[PL_STATE_POOL]);
     w->model.short_rope_tokens = c->short_rope_tokens;
     w->model.fatal_token = FATAL_TOKEN;
-    for (size_t i = 0; i < PL_COUNT(w->batches); i++) w->batches[i] = toy_batch_create(&w->model.limit);
+    for (size_t i = 0; i < PL_COUNT(w->batches); i++) {
+        w->batches[i] = toy_batch_create(&w->model.limit);
+        toy_batch_add_masks(&w->batches[i], &w->model);
+    }
     /* Themes are made of few distinct pages, so that equal pages turn up under different parents. */
     for (int theme = 0; theme < THEMES; theme++)
         for (int i = 0; i < LONGEST; i++)
@@ -151,6 +158,8 @@ static void arrive(world *w) {
     c->stalls = one_in(w, 10);
     c->cancels = one_in(w, 6);
     c->open = true;
+    c->masks_end = one_in(w, 3) ? between(w, 0, LONGEST) : 0;
+    c->seq.masked = c->masks_end > 0;
     pl_sched_add(w->scheduler, &c->seq, c->horizon);
 }
 
@@ -167,6 +176,13 @@ static bool read_output(world *w, client *c) {
     return true;
 }
 
+/* A mask bans half of the tokens, by the context. False if the token after that context is free. */
+static bool invent_mask(const client *c, uint32_t position, uint64_t context, uint32_t *words) {
+    if (position >= c->masks_end || context % 5 == 0) return false;
+    for (uint32_t i = 0; i < VOCAB / 32; i++) words[i] = (uint32_t)pl_random_at(context, i);
+    return true;
+}
+
 static pl_score expected_score(const world *w, const client *c) {
     const pl_sequence *seq = &c->seq;
     uint32_t before = c->position - 1;
@@ -180,7 +196,9 @@ static pl_score expected_score(const world *w, const client *c) {
     pl_sampler sampler = seq->sampler;
     sampler.key = pl_random_at(sampler.key, c->position);
     sampler.bias_count = biases.count;
-    return toy_sample(&w->model, c->context, &sampler, biases.entries);
+    uint32_t words[VOCAB / 32];
+    const uint32_t *mask = invent_mask(c, c->position, c->context, words) ? words : NULL;
+    return toy_masked_sample(&w->model, c->context, &sampler, biases.entries, mask);
 }
 
 static void take_result(world *w, const pl_result *result) {
@@ -191,6 +209,7 @@ static void take_result(world *w, const pl_result *result) {
     EXPECT(w, toy_same_score(result->score, &expected, failed ? -1 : 1));
     c->context = toy_extend(c->context, expected.token);
     c->position++;
+    c->seq.masked = c->position < c->masks_end;
     EXPECT(w, result->last == (failed || c->position == c->seq.prompt_tokens + c->seq.max_tokens));
     if (result->last) {
         c->open = false;
@@ -210,15 +229,38 @@ static bool form_step(world *w) {
     pl_batch *b = &w->batches[w->formed % PL_STEPS_IN_FLIGHT];
     if (!pl_sched_next(w->scheduler, w->now, b)) return false;
     EXPECT(w, ++w->formed - w->retired <= PL_STEPS_IN_FLIGHT);
+    toy_spoil_masks(b);
     for (uint32_t i = 0; i < b->header.count.rows; i++)
         w->seen->pending_rows += b->rows[PL_MAIN_POOL][i].token < 0;
+    return true;
+}
+
+/* Writes one more of the oldest step's masks, so that other events come between them. */
+static bool write_a_mask(world *w) {
+    pl_wanted_mask wanted;
+    if (w->retired == w->formed ||
+        !pl_sched_next_mask(w->scheduler, &w->batches[w->retired % PL_STEPS_IN_FLIGHT], &wanted))
+        return false;
+    const client *c = wanted.sequence->owner;
+    /* The same step may yield the scores of the prompt's end. */
+    bool is_first = wanted.position == c->seq.prompt_tokens;
+    EXPECT(w, c->open && (is_first ? c->position <= wanted.position : c->position == wanted.position));
+    EXPECT(w, wanted.word_count == VOCAB / 32 && *wanted.in_force == 1);
+    uint64_t context = is_first ? toy_context(c->prompt, wanted.position) : c->context;
+    *wanted.in_force = invent_mask(c, wanted.position, context, wanted.words);
+    w->seen->masks += *wanted.in_force;
+    w->seen->waived_masks += !*wanted.in_force;
+    w->masks_written++;
     return true;
 }
 
 /* A step runs as late as it can, after its pages may have changed hands. */
 static bool finish_step(world *w) {
     if (w->retired == w->formed) return false;
+    while (write_a_mask(w)) continue;
     pl_batch *b = &w->batches[w->retired++ % PL_STEPS_IN_FLIGHT];
+    w->seen->orphaned_masks += b->header.masks - w->masks_written;
+    w->masks_written = 0;
     const char *broken = toy_run(&w->model, b);
     if (broken) fail_msg("seed %lu: a step broke the rule %s", (unsigned long)w->seed, broken);
     for (pl_result result; pl_sched_take_result(w->scheduler, b, &result);) take_result(w, &result);
@@ -229,6 +271,7 @@ static bool finish_step(world *w) {
 static void restart(world *w) {
     const pl_sched_call *at_fault = pl_sched_reset(w->scheduler);
     w->retired = w->formed;
+    w->masks_written = 0;
     toy_wipe(&w->model);
     w->seen->restarts++;
     w->seen->verdicts += at_fault != NULL;
@@ -302,6 +345,8 @@ static void random_event(world *w) {
         leave(w, c);
     } else if (kind == 10 && w->seed % 3 == 0 && one_in(w, 20)) {
         restart(w);
+    } else if (kind == 11) {
+        write_a_mask(w);
     } else {
         read_output(w, c);
     }
@@ -356,6 +401,7 @@ static void every_sequence_gets_its_own_results_and_every_page_comes_back(void *
     assert_true(seen.pending_rows > SEEDS && seen.failed > SEEDS / 10 && seen.waits > SEEDS / 10);
     assert_true(seen.saves > SEEDS && seen.cached_states > SEEDS / 2 && seen.shared_slots > SEEDS / 20);
     assert_true(seen.suspended > SEEDS && seen.restarts > SEEDS && seen.verdicts > SEEDS / 10);
+    assert_true(seen.masks > SEEDS && seen.waived_masks > SEEDS && seen.orphaned_masks > SEEDS / 10);
 }
 
 int main(void) {

@@ -83,7 +83,23 @@ pl_batch toy_batch_create(const pl_batch_size *limit) {
     return b;
 }
 
+void toy_batch_add_masks(pl_batch *b, const toy_model *m) {
+    b->masks.mask_words = pl_mask_words(m->vocab);
+    b->masks.in_force = calloc(m->limit.samplers, sizeof *b->masks.in_force);
+    b->masks.words = calloc(m->limit.samplers, pl_mask_bytes(&b->masks));
+    PL_ASSERT(b->masks.in_force && b->masks.words);
+}
+
+void toy_spoil_masks(pl_batch *b) {
+    for (uint32_t i = 0; i < b->header.masks; i++) {
+        b->masks.in_force[i] = UINT32_MAX;
+        memset(pl_mask_at(&b->masks, i), 0, pl_mask_bytes(&b->masks));
+    }
+}
+
 void toy_batch_free(pl_batch *b, const pl_batch_size *limit) {
+    free(b->masks.in_force);
+    free(b->masks.words);
     pl_arena_forget(b->rows[PL_MAIN_POOL], batch_bytes(limit));
     free(b->rows[PL_MAIN_POOL]);
 }
@@ -135,6 +151,24 @@ pl_score toy_sample(const toy_model *m, uint64_t context, const pl_sampler *samp
         best_value = value;
     }
     return toy_score(m, context, best, sampler->logprobs);
+}
+
+static bool may_choose(const pl_sampler *sampler, const pl_bias *biases, const uint32_t *mask,
+                       int32_t token) {
+    return (!mask || pl_mask_allows(mask, (uint32_t)token)) && bias_of(sampler, biases, token) > -INFINITY;
+}
+
+pl_score toy_masked_sample(const toy_model *m, uint64_t context, const pl_sampler *sampler,
+                           const pl_bias *biases, const uint32_t *mask) {
+    pl_score free_choice = toy_sample(m, context, sampler, biases);
+    if (!mask || (free_choice.token != PL_NO_TOKEN && may_choose(sampler, biases, mask, free_choice.token)))
+        return free_choice;
+    uint64_t first = toy_extend(sampler->temperature > 0 ? context ^ sampler->key : context, 0) % m->vocab;
+    for (uint32_t i = 0; i < m->vocab; i++) {
+        int32_t token = (int32_t)((first + i) % m->vocab);
+        if (may_choose(sampler, biases, mask, token)) return toy_score(m, context, token, sampler->logprobs);
+    }
+    return (pl_score){.token = PL_NO_TOKEN};
 }
 
 bool toy_same_score(const pl_score *a, const pl_score *b, int32_t alternatives) {
@@ -286,10 +320,13 @@ static const char *sample(toy_model *m, pl_batch *b, uint32_t index) {
 
     const pl_bias *biases = b->biases + sampler->first_bias;
     uint32_t output = row->position + 1 - sampler->prompt_tokens;
-    bool scripted = output < m->script_length && bias_of(sampler, biases, m->script[output]) > -INFINITY;
+    REQUIRE(sampler->mask <= b->header.masks);
+    REQUIRE(sampler->mask == 0 || b->masks.in_force[sampler->mask - 1] <= 1);
+    const uint32_t *mask = pl_mask_of(b, sampler);
+    bool scripted = output < m->script_length && may_choose(sampler, biases, mask, m->script[output]);
     uint64_t context = context_after(m, row);
     b->sampled[index] = scripted ? toy_score(m, context, m->script[output], sampler->logprobs)
-                                 : toy_sample(m, context, sampler, biases);
+                                 : toy_masked_sample(m, context, sampler, biases, mask);
     if (is_fatal(m, row)) b->sampled[index].token = PL_NO_TOKEN;
     m->last_sampled[index] = b->sampled[index].token;
     return NULL;

@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#include "common/step/batch.h"
+#include "common/step/masks.h"
 
 typedef struct toy_page toy_page;
 typedef struct toy_slot toy_slot;
@@ -39,7 +39,10 @@ void toy_add_state(toy_model *m, uint32_t slot_count);
 
 /* A batch with room for the limit. Its arrays are one allocation, which starts at `rows`. */
 pl_batch toy_batch_create(const pl_batch_size *limit);
+void toy_batch_add_masks(pl_batch *b, const toy_model *m);
 void toy_batch_free(pl_batch *b, const pl_batch_size *limit);
+/* For a step that has just been formed. A mask that is then left unwritten breaks a rule, or bans all. */
+void toy_spoil_masks(pl_batch *b);
 
 /* Fills in the step's results. Returns the rule that it broke, or NULL. */
 const char *toy_run(toy_model *m, pl_batch *b);
@@ -49,4 +52,7 @@ uint64_t toy_context(const int32_t *tokens, size_t count);
 pl_score toy_score(const toy_model *m, uint64_t context, int32_t token, int32_t alternatives);
 /* `biases` are the sampler's own. Of its other options, only a temperature of 0 or not matters. */
 pl_score toy_sample(const toy_model *m, uint64_t context, const pl_sampler *sampler, const pl_bias *biases);
+/* The same under a mask, which may be NULL. If that bans the choice, it gives another token at random. */
+pl_score toy_masked_sample(const toy_model *m, uint64_t context, const pl_sampler *sampler,
+                           const pl_bias *biases, const uint32_t *mask);
 bool toy_same_score(const pl_score *a, const pl_score *b, int32_t alternatives);
