@@ -75,6 +75,9 @@ void expect_logprobs(rig *r, const pl_score *got, const float *logits, int32_t a
 /* sampler.c */
 void sample_follows_its_definition(rig *r);
 void shards_choose_what_whole_rows_do(rig *r);
+void masks_ban_tokens_before_the_filters(rig *r);
+void masks_can_leave_no_token(rig *r);
+void masks_follow_a_recorded_step(rig *r);
 void a_span_has_several_samplers(rig *r);
 void sample_reports_impossible_rows(rig *r);
 void draws_have_the_right_distribution(rig *r);

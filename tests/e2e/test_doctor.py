@@ -61,8 +61,8 @@ def test_a_card_that_computes_wrongly_is_refused_by_default(model):
 @pytest.mark.parametrize(
     ("name", "flags", "checks"),
     [
-        ("tiny-llama-head-128", ("--kv-cache-dtype", "int8"), 23),
-        ("tiny-qwen3-moe", ("--quantize", "fp8"), 31),
+        ("tiny-llama-head-128", ("--kv-cache-dtype", "int8"), 25),
+        ("tiny-qwen3-moe", ("--quantize", "fp8"), 33),
     ],
 )
 def test_a_start_checks_what_the_model_uses(model, name, flags, checks):
