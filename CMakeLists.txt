@@ -16,7 +16,8 @@ include(cmake/cuda.cmake)
 
 foreach(folder
     common/base common/tensor common/step common/choice common/model common/layout common/wire kernels worker proto
-    coordinator/util coordinator/net coordinator/text coordinator/scheduler coordinator/sampling coordinator/checkpoint
+    coordinator/util coordinator/net coordinator/text coordinator/grammar coordinator/reply
+    coordinator/scheduler coordinator/sampling coordinator/checkpoint
     coordinator/machine coordinator/ranks coordinator/loader coordinator/cluster coordinator/engine coordinator/api
     coordinator/options coordinator/plan coordinator/node coordinator/cli tools/manual)
   add_subdirectory(${folder})

@@ -20,11 +20,21 @@ typedef uint32_t pl_term;
 #define PL_EMPTY_TEXT ((pl_term)1) /* matches only "" */
 #define PL_UNBOUNDED UINT32_MAX
 
-/* The vocabulary says which parts of a marker are control tokens. If it is NULL, none are. */
-pl_terms *pl_terms_create(const pl_vocabulary *vocabulary, pl_status *st);
+#define PL_MAX_TERMS (UINT32_C(1) << 17)
+
+/* The vocabulary says which parts of a marker are control tokens. If it is NULL, none are. `max_terms` is a
+ * power of two from 1,024 to PL_MAX_TERMS, and the bounds on text and on work are in proportion to it. */
+pl_terms *pl_terms_create_sized(const pl_vocabulary *vocabulary, uint32_t max_terms, pl_status *st);
 void pl_terms_free(pl_terms *t);
+
+static inline pl_terms *pl_terms_create(const pl_vocabulary *vocabulary, pl_status *st) {
+    return pl_terms_create_sized(vocabulary, PL_MAX_TERMS, st);
+}
+
 /* For the plan: the most memory that one pl_terms takes, with the grammar that it is finishing. */
-size_t pl_terms_host_bytes(void);
+size_t pl_terms_host_bytes(uint32_t max_terms);
+/* Whether it has passed a bound that a larger `max_terms` would raise. */
+bool pl_terms_are_exhausted(const pl_terms *t);
 /* Fails, as PL_INVALID, once the grammar is too large or too deep. It is cheap, so that loops can ask. */
 bool pl_terms_check(const pl_terms *t, pl_status *st);
 

@@ -173,7 +173,7 @@ void pl_pattern_free(pl_pattern *p) {
 }
 
 /* Searches a copy if the text has characters that PCRE2 may be too old to know. Offsets do not change. */
-static bool use_stand_ins(pl_matcher *m, pl_slice text) {
+static bool use_stand_ins(pl_pattern_matcher *m, pl_slice text) {
     pl_buffer_truncate(&m->copy, 0);
     for (size_t at = 0; at < text.size;) {
         if ((uint8_t)text.data[at] < 0xE0) {
@@ -192,7 +192,7 @@ static bool use_stand_ins(pl_matcher *m, pl_slice text) {
     return true;
 }
 
-bool pl_matcher_start(pl_matcher *m, const pl_pattern *p, pl_slice text, pl_status *st) {
+bool pl_pattern_matcher_start(pl_pattern_matcher *m, const pl_pattern *p, pl_slice text, pl_status *st) {
     m->pattern = p;
     m->subject = text;
     m->at = 0;
@@ -203,7 +203,7 @@ bool pl_matcher_start(pl_matcher *m, const pl_pattern *p, pl_slice text, pl_stat
     return true;
 }
 
-bool pl_matcher_next(pl_matcher *m, size_t *start, size_t *end, pl_status *st) {
+bool pl_pattern_matcher_next(pl_pattern_matcher *m, size_t *start, size_t *end, pl_status *st) {
     *start = *end = m->subject.size;
     if (m->at == m->subject.size) return true;
     int result = pcre2_match(m->pattern->code, (PCRE2_SPTR)m->subject.data, m->subject.size, m->at,
@@ -224,7 +224,7 @@ bool pl_matcher_next(pl_matcher *m, size_t *start, size_t *end, pl_status *st) {
     return true;
 }
 
-void pl_matcher_free(pl_matcher *m) {
+void pl_pattern_matcher_free(pl_pattern_matcher *m) {
     pcre2_match_data_free(m->match);
     pcre2_match_context_free(m->limits);
     pl_buffer_free(&m->copy);

@@ -121,11 +121,12 @@ static bool add_part(split_pass *c, size_t end, bool matched, pl_status *st) {
 }
 
 static bool split(split_pass *c, pl_status *st) {
-    pl_matcher *matcher = &c->run->matchers[c->index];
-    if (!pl_matcher_start(matcher, c->run->pretokenizer->steps[c->index].pattern, c->text, st)) return false;
+    pl_pattern_matcher *matcher = &c->run->matchers[c->index];
+    if (!pl_pattern_matcher_start(matcher, c->run->pretokenizer->steps[c->index].pattern, c->text, st))
+        return false;
     while (c->end < c->text.size) {
         size_t start, end;
-        if (!pl_matcher_next(matcher, &start, &end, st) || !add_part(c, start, false, st) ||
+        if (!pl_pattern_matcher_next(matcher, &start, &end, st) || !add_part(c, start, false, st) ||
             !add_part(c, end, true, st))
             return false;
     }
@@ -159,6 +160,6 @@ bool pl_pretokenize(pl_pretokenizing *run, pl_slice text, bool first, pl_status 
 void pl_pretokenizing_free(pl_pretokenizing *run) {
     for (size_t i = 0; i < run->pretokenizer->count; i++) {
         pl_buffer_free(&run->marked[i]);
-        pl_matcher_free(&run->matchers[i]);
+        pl_pattern_matcher_free(&run->matchers[i]);
     }
 }

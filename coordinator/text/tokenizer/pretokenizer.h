@@ -44,7 +44,7 @@ typedef struct {
     bool (*take_word)(void *context, pl_slice word, pl_status *st);
     void *context;
     pl_buffer marked[PL_MAX_PRETOKENIZER_STEPS];
-    pl_matcher matchers[PL_MAX_PRETOKENIZER_STEPS];
+    pl_pattern_matcher matchers[PL_MAX_PRETOKENIZER_STEPS];
 } pl_pretokenizing;
 
 /* `first`: nothing, not even an added token, comes before this text. */

@@ -1,0 +1,197 @@
+#include "coordinator/grammar/nodes.h"
+
+#include "common/base/size.h"
+#include "coordinator/grammar/plain.h"
+
+/* Alternatives that begin alike are merged to this depth. Past it, the next derivatives merge the rest. */
+enum { MAX_MERGE_DEPTH = 32 };
+
+static uint16_t saturated(uint64_t size) {
+    return (uint16_t)PL_MIN(size, (uint64_t)UINT16_MAX);
+}
+
+static bool has_plain_byte(pl_byte_set set) {
+    for (int byte; (byte = pl_byte_set_lowest(&set)) >= 0; pl_byte_set_remove(&set, (uint8_t)byte))
+        if (pl_is_plain_byte((uint8_t)byte)) return true;
+    return false;
+}
+
+pl_term pl_make_bytes(pl_store *s, pl_byte_set set) {
+    enum { WORDS = sizeof set / sizeof(uint32_t) };
+    uint32_t *words = pl_store_reserve(s, WORDS);
+    if (!words || pl_byte_set_lowest(&set) < 0) return PL_NOTHING;
+    memcpy(words, &set, sizeof set);
+    unsigned flags = PL_LIVE | PL_FINITE | (has_plain_byte(set) ? 0 : PL_MARKUP);
+    return pl_store_intern_reserved(
+        s, (pl_node){.kind = PL_BYTES_NODE, .flags = (uint8_t)flags, .shortest = 1, .b = WORDS});
+}
+
+pl_term pl_make_text(pl_store *s, pl_term blob, uint32_t start, uint32_t end) {
+    if (s->trouble) return PL_NOTHING;
+    if (start == end) return PL_EMPTY_TEXT;
+    pl_node node = {.kind = PL_TEXT_NODE,
+                    .flags = PL_LIVE | PL_FINITE,
+                    .shortest = saturated(end - start),
+                    .a = blob,
+                    .b = start,
+                    .c = end};
+    if (!pl_is_plain_byte(pl_text_of(s, &node)[end - 1])) node.flags |= PL_MARKUP;
+    return pl_store_intern(s, node);
+}
+
+pl_term pl_make_concat(pl_store *s, pl_term head, pl_term tail) {
+    if (head == PL_NOTHING || tail == PL_NOTHING) return PL_NOTHING;
+    if (head == PL_EMPTY_TEXT) return tail;
+    if (tail == PL_EMPTY_TEXT) return head;
+    const pl_node *x = pl_node_of(s, head), *y = pl_node_of(s, tail);
+    unsigned flags =
+        (x->flags & y->flags & (PL_NULLABLE | PL_LIVE | PL_FINITE)) | ((x->flags | y->flags) & PL_MARKUP);
+    return pl_store_intern(s, (pl_node){.kind = PL_CONCAT_NODE,
+                                        .flags = (uint8_t)flags,
+                                        .shortest = saturated((uint64_t)x->shortest + y->shortest),
+                                        .a = head,
+                                        .b = tail});
+}
+
+pl_term pl_make_stacked(pl_store *s, pl_term head, pl_term tail) {
+    if (head == PL_EMPTY_TEXT) {
+        const pl_node *node = pl_node_of(s, tail);
+        if (node->kind != PL_CONCAT_NODE || pl_node_of(s, node->a)->kind != PL_CONCAT_NODE) return tail;
+        head = node->a;
+        tail = node->b;
+    }
+    for (const pl_node *node; (node = pl_node_of(s, head))->kind == PL_CONCAT_NODE; head = node->a) {
+        if (!pl_store_spend(s, 1)) return PL_NOTHING;
+        tail = pl_make_concat(s, node->b, tail);
+    }
+    return pl_make_concat(s, head, tail);
+}
+
+pl_term pl_make_both(pl_store *s, pl_term first, pl_term second) {
+    if (first == PL_NOTHING || second == PL_NOTHING) return PL_NOTHING;
+    if (first == second) return first;
+    const pl_node *x = pl_node_of(s, first), *y = pl_node_of(s, second);
+    unsigned flags = (x->flags & y->flags & PL_NULLABLE) | ((x->flags | y->flags) & (PL_FINITE | PL_MARKUP));
+    if (first == PL_EMPTY_TEXT || second == PL_EMPTY_TEXT)
+        return flags & PL_NULLABLE ? PL_EMPTY_TEXT : PL_NOTHING;
+    return pl_store_intern(s, (pl_node){.kind = PL_BOTH_NODE,
+                                        .flags = (uint8_t)flags,
+                                        .shortest = PL_MAX(x->shortest, y->shortest),
+                                        .a = first,
+                                        .b = second});
+}
+
+pl_term pl_make_except(pl_store *s, pl_term term, pl_term excluded) {
+    if (term == PL_NOTHING || term == excluded) return PL_NOTHING;
+    if (excluded == PL_NOTHING) return term;
+    const pl_node *x = pl_node_of(s, term), *y = pl_node_of(s, excluded);
+    unsigned flags = (x->flags & ~y->flags & PL_NULLABLE) | (x->flags & (PL_FINITE | PL_MARKUP));
+    if (term == PL_EMPTY_TEXT) return flags & PL_NULLABLE ? PL_EMPTY_TEXT : PL_NOTHING;
+    return pl_store_intern(s, (pl_node){.kind = PL_EXCEPT_NODE,
+                                        .flags = (uint8_t)flags,
+                                        .shortest = x->shortest,
+                                        .a = term,
+                                        .b = excluded});
+}
+
+pl_term pl_make_repeat(pl_store *s, pl_term term, uint32_t min, uint32_t max) {
+    if (min > max) return PL_NOTHING;
+    if (max == 0 || term == PL_EMPTY_TEXT) return PL_EMPTY_TEXT;
+    if (term == PL_NOTHING) return min == 0 ? PL_EMPTY_TEXT : PL_NOTHING;
+    const pl_node *x = pl_node_of(s, term);
+    if (x->flags & PL_NULLABLE) min = 0;
+    if (max == 1 && (min == 1 || x->flags & PL_NULLABLE)) return term;
+    if (x->kind == PL_REPEAT_NODE && x->b == 0 && x->c == PL_UNBOUNDED) return term;
+    unsigned flags = (min == 0 ? PL_NULLABLE : x->flags & (PL_LIVE | PL_MARKUP)) |
+                     (max == PL_UNBOUNDED ? 0 : x->flags & PL_FINITE);
+    return pl_store_intern(s, (pl_node){.kind = PL_REPEAT_NODE,
+                                        .flags = (uint8_t)flags,
+                                        .shortest = saturated((uint64_t)x->shortest * min),
+                                        .a = term,
+                                        .b = min,
+                                        .c = max});
+}
+
+/* An alternative waits on the stack with its head in the upper half, so that sorting brings together those
+ * that begin alike. */
+static void push_alternative(pl_store *s, pl_term term) {
+    const pl_node *node = pl_node_of(s, term);
+    if (term != PL_NOTHING)
+        pl_store_push(s, (uint64_t)(node->kind == PL_CONCAT_NODE ? node->a : term) << 32 | term);
+}
+
+void pl_add_alternative(pl_store *s, pl_term term) {
+    const pl_node *node = pl_node_of(s, term);
+    if (node->kind != PL_ANY_OF_NODE) {
+        push_alternative(s, term);
+    } else if (pl_store_spend(s, node->b)) {
+        for (uint32_t i = 0; i < node->b; i++) push_alternative(s, pl_words_of(s, node)[i]);
+    }
+}
+
+/* This is Shell's sort, since the C library's allocates, and most lists are short or already in order. */
+static void sort(uint64_t *entries, uint32_t count) {
+    uint32_t gap = 1;
+    while (gap < count / 9) gap = 3 * gap + 1;
+    for (; gap > 0; gap /= 3) {
+        for (uint32_t i = gap; i < count; i++) {
+            uint64_t entry = entries[i];
+            uint32_t at = i;
+            for (; at >= gap && entries[at - gap] > entry; at -= gap) entries[at] = entries[at - gap];
+            entries[at] = entry;
+        }
+    }
+}
+
+static pl_term make_list(pl_store *s, const uint64_t *entries, uint32_t count) {
+    uint32_t *words = pl_store_reserve(s, count);
+    if (!words) return PL_NOTHING;
+    unsigned in_any = 0, in_all = PL_FINITE | PL_MARKUP;
+    uint16_t shortest = UINT16_MAX;
+    for (uint32_t i = 0; i < count; i++) {
+        const pl_node *node = pl_node_of(s, words[i] = (pl_term)entries[i]);
+        in_any |= node->flags & (PL_NULLABLE | PL_LIVE);
+        in_all &= node->flags;
+        shortest = PL_MIN(shortest, node->shortest);
+    }
+    return pl_store_intern_reserved(s, (pl_node){.kind = PL_ANY_OF_NODE,
+                                                 .flags = (uint8_t)(in_any | in_all),
+                                                 .shortest = shortest,
+                                                 .b = count});
+}
+
+static pl_term make_any_of(pl_store *s, uint32_t base, uint32_t depth);
+
+/* hx | hy becomes h(x | y). A value that several alternatives share is then followed once, and not once for
+ * each of them, which under recursion would double the work at every level. */
+static pl_term merge(pl_store *s, uint32_t first, uint32_t end, uint32_t depth) {
+    pl_term head = (pl_term)(s->stack[first] >> 32);
+    uint32_t base = s->stack_size;
+    for (uint32_t i = first; i < end; i++) {
+        pl_term term = (pl_term)s->stack[i];
+        const pl_node *node = pl_node_of(s, term);
+        pl_add_alternative(s, node->kind == PL_CONCAT_NODE ? node->b : PL_EMPTY_TEXT);
+    }
+    return pl_make_concat(s, head, make_any_of(s, base, depth + 1));
+}
+
+static pl_term make_any_of(pl_store *s, uint32_t base, uint32_t depth) {
+    uint32_t end = s->stack_size, kept = base;
+    if (!pl_store_spend(s, end - base)) end = base;
+    sort(s->stack + base, end - base);
+    for (uint32_t first = base, next; first < end; first = next) {
+        uint64_t entry = s->stack[first];
+        unsigned ignored_bits = depth < MAX_MERGE_DEPTH ? 32 : 0;
+        next = first + 1;
+        while (next < end && s->stack[next] >> ignored_bits == entry >> ignored_bits) next++;
+        s->stack[kept++] = s->stack[next - 1] == entry ? entry : merge(s, first, next, depth);
+    }
+    s->stack_size = base;
+    if (kept == base) return PL_NOTHING;
+    return kept == base + 1 ? (pl_term)s->stack[base] : make_list(s, s->stack + base, kept - base);
+}
+
+pl_term pl_make_any_of(pl_store *s, uint32_t base) {
+    if (s->stack_size == base) return PL_NOTHING;
+    return s->stack_size == base + 1 ? (pl_term)s->stack[--s->stack_size] : make_any_of(s, base, 0);
+}
