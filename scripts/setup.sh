@@ -68,17 +68,27 @@ use_tools() {
     export PLAYWRIGHT_BROWSERS_PATH=$TOOLS/browsers
 }
 
-# The copy of the requirements is written last, so an install that was cut short starts again.
-need_venv() {
-    local wanted=$ROOT/tests/requirements.txt installed=$VENV/requirements.txt
-    if ! cmp -s "$wanted" "$installed" || ! "$VENV/bin/pip" --version &>/dev/null; then
-        say "installing tests/requirements.txt in .tools/venv"
-        "$VENV/bin/pip" --version &>/dev/null || python3 -m venv --clear "$VENV"
-        "$VENV/bin/pip" install --quiet --disable-pip-version-check --no-compile --requirement "$wanted" ||
-            die 1 "pip could not install tests/requirements.txt; it needs Python 3.11 or later, and the network"
-        cp "$wanted" "$installed"
+# python_environment NAME REQUIREMENTS: makes .tools/NAME. Its copy of the requirements is written last, so an
+# install that was cut short starts again.
+python_environment() {
+    local folder=$TOOLS/$1 wanted=$ROOT/$2
+    if ! cmp -s "$wanted" "$folder/requirements.txt" || ! "$folder/bin/pip" --version &>/dev/null; then
+        say "installing $2 in .tools/$1"
+        "$folder/bin/pip" --version &>/dev/null || python3 -m venv --clear "$folder"
+        "$folder/bin/pip" install --quiet --disable-pip-version-check --no-compile --requirement "$wanted" ||
+            die 1 "pip could not install $2; it needs Python 3.11 or later, and the network"
+        cp "$wanted" "$folder/requirements.txt"
     fi
+}
+
+need_venv() {
+    python_environment venv tests/requirements.txt
     use_tools
+}
+
+# They bring a hundred packages, whose versions are not to decide those of the other tests.
+need_agent_frameworks() {
+    python_environment frameworks tests/e2e/frameworks/requirements.txt
 }
 
 # conda_environment NAME PACKAGE...: makes .tools/NAME, unless it holds these already.

@@ -34,6 +34,7 @@ install_clients() {
     [[ -v TEST_ALL ]] || return 0
     need_from_conda kube-apiserver kubernetes-server=1.33.4 etcd=3.4.16
     need_slurm
+    need_agent_frameworks
     need_packages fish zsh
 }
 
