@@ -43,6 +43,18 @@ void *pl_scratch_take(pl_scratch *s, size_t count, size_t item_bytes) {
     return piece;
 }
 
+bool pl_scratch_charge(pl_scratch *s, size_t bytes) {
+    bool fits = bytes <= s->limit_bytes - s->held_bytes;
+    if (fits) s->held_bytes += bytes;
+    s->failed |= !fits;
+    return fits;
+}
+
+void pl_scratch_refund(pl_scratch *s, size_t bytes) {
+    PL_ASSERT(bytes <= s->held_bytes);
+    s->held_bytes -= bytes;
+}
+
 bool pl_scratch_fail(const pl_scratch *s, pl_code code, pl_status *st) {
     return pl_fail(st, code, "the request takes more than %s to handle; send fewer items at a time",
                    pl_size_text(s->limit_bytes).text);

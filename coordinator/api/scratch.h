@@ -21,6 +21,9 @@ typedef struct {
 
 /* Zeroed memory, aligned for any type. NULL only on failure, even for a count of 0. */
 void *pl_scratch_take(pl_scratch *s, size_t count, size_t item_bytes);
+/* Counts memory from elsewhere against the limit, until it is refunded or the scratch is freed. */
+bool pl_scratch_charge(pl_scratch *s, size_t bytes);
+void pl_scratch_refund(pl_scratch *s, size_t bytes);
 /* Tells the client that its request passed the limit. It returns false. */
 bool pl_scratch_fail(const pl_scratch *s, pl_code code, pl_status *st);
 void pl_scratch_free(pl_scratch *s); /* it may then be used again */
