@@ -10,7 +10,7 @@
 
 /* A part's text lasts until `take` returns. Parts of one kind may follow each other. */
 typedef struct {
-    void (*take)(void *context, pl_part part);
+    void (*take)(void *context, pl_reply_part part);
     void *context;
 } pl_part_sink;
 

@@ -46,4 +46,4 @@ typedef struct {
     pl_part_kind kind;
     uint32_t call; /* numbered from 0 within the choice */
     pl_slice text;
-} pl_part;
+} pl_reply_part;
