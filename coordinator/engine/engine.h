@@ -16,6 +16,7 @@
 #include "coordinator/reply/format.h"
 #include "coordinator/reply/parts.h"
 #include "coordinator/sampling/params.h"
+#include "coordinator/text/infill.h"
 #include "coordinator/text/stops.h"
 #include "coordinator/text/tool_calls.h"
 
@@ -28,11 +29,11 @@
 #define PL_CONTEXT_REFUSAL "This model's maximum context length is"
 
 #define PL_REPLY_ENTRIES 64         /* the most tokens, or prompt logprobs, in one reply */
+#define PL_REPLY_PARTS 16           /* a reply ends once it has this many */
 #define PL_REPLY_TEXT_BYTES 2048    /* a reply ends once its text, or its logprobs' tokens, have this much */
 #define PL_UNREAD_TOKENS 128        /* a choice that is this far ahead of its reader waits for it */
 #define PL_LOGPROB_FLOOR (-9999.0F) /* stands for anything lower, so that every logprob is finite */
 
-typedef struct pl_tokenizer pl_tokenizer;
 typedef struct pl_chat_template pl_chat_template;
 
 typedef struct pl_engine pl_engine;
@@ -100,9 +101,9 @@ const char *pl_finish_name(pl_finish finish); /* "", "stop" or "length" */
 typedef struct {
     uint32_t index; /* prompt * n + choice */
     pl_slice text;  /* whole characters of valid UTF-8 */
-    /* If the request splits its reply, these stand in place of `text`, in the order that they were written.
-     * An echo is content. */
-    const pl_part *parts;
+    /* If the request splits its reply, these stand in place of `text`, which is empty, in the order that they
+     * were written. An echo is content. */
+    const pl_reply_part *parts;
     size_t part_count;
     const int32_t *tokens;
     const pl_score *logprobs; /* [token_count], if asked for */
@@ -153,6 +154,7 @@ typedef struct {
     size_t end_token_count;
     pl_tool_format tool_format;
     pl_reply_format format;
+    const pl_infill *infill;    /* NULL or zeroed: a suffix is refused */
     const pl_request *defaults; /* NULL: pl_request_defaults */
     bool do_sample;             /* the model's own settings turn transformers' sampling on */
 } pl_engine_text;
@@ -188,6 +190,7 @@ const pl_plan *pl_engine_plan(pl_engine *e); /* NULL until started */
 pl_request pl_engine_defaults(pl_engine *e); /* with the model's own, once started */
 bool pl_engine_do_sample(pl_engine *e);      /* see pl_engine_text */
 bool pl_engine_can_chat(pl_engine *e);
+const pl_chat_template *pl_engine_chat_template(pl_engine *e); /* NULL without one, or until started */
 pl_tool_format pl_engine_tool_format(pl_engine *e);
 
 /* What requests may ask of the model. All of it is zero until the engine has started. */
@@ -210,6 +213,13 @@ typedef struct {
     pl_histogram first_token; /* from submission, for each prompt */
     pl_histogram next_token;  /* between a choice's tokens */
     pl_histogram duration;    /* of completed requests */
+
+    uint64_t constrained_requests; /* that began to run under a grammar */
+    uint64_t reused_grammars;      /* that were found compiled */
+    uint64_t masks;
+    uint64_t dead_ends;     /* choices that could not be completed under their grammar */
+    pl_histogram compiling; /* of each grammar, even one that is refused */
+    pl_histogram masking;   /* of all the masks of a step */
 } pl_engine_stats;
 pl_engine_stats pl_engine_statistics(pl_engine *e);
 

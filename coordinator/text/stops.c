@@ -110,6 +110,11 @@ size_t pl_stops_advance(const pl_stops *s, pl_stop_state *state, pl_slice charac
     return s->states[*state].match_size;
 }
 
+pl_slice pl_stops_ended(const pl_stops *s, pl_stop_state state) {
+    pl_slice begun = pl_stops_begun(s, state);
+    return pl_slice_between(begun, begun.size - s->states[state].match_size, begun.size);
+}
+
 bool pl_stops_contain(const pl_stops *s, pl_slice text) {
     return pl_slice_find(pl_slice_of_buffer(&s->strings), 0, text) != SIZE_MAX;
 }

@@ -28,4 +28,5 @@ typedef uint32_t pl_stop_state;
 pl_slice pl_stops_begun(const pl_stops *s, pl_stop_state state); /* that suffix */
 /* Moves over one character, and returns the size of the stop string that ends with it, or 0. */
 size_t pl_stops_advance(const pl_stops *s, pl_stop_state *state, pl_slice character);
-bool pl_stops_contain(const pl_stops *s, pl_slice text); /* whether it is a substring of one */
+pl_slice pl_stops_ended(const pl_stops *s, pl_stop_state state); /* that stop string; empty if none */
+bool pl_stops_contain(const pl_stops *s, pl_slice text);         /* whether it is a substring of one */

@@ -67,5 +67,6 @@ int32_t pl_tokenizer_end_token(const pl_tokenizer *t);
 
 /* For the plan. The most host memory that a tokenizer takes, which is while it loads. */
 size_t pl_tokenizer_host_bytes(size_t vocab_size);
+size_t pl_tokenizer_freed_bytes(size_t vocab_size); /* the part of that which is free again afterwards */
 /* The most memory that one encoding takes, the growth of `ids` included. */
 size_t pl_tokenizer_encode_bytes(size_t text_bytes, size_t max_tokens);

@@ -154,6 +154,11 @@ size_t pl_tokenizer_host_bytes(size_t vocab_size) {
     return pl_add(pl_mul(vocab_size, 1400), 2 * PL_MIB);
 }
 
+/* The tables that stay take under 300 bytes for each token. */
+size_t pl_tokenizer_freed_bytes(size_t vocab_size) {
+    return pl_mul(vocab_size, 1000);
+}
+
 uint32_t pl_tokenizer_id_count(const pl_tokenizer *t) {
     return pl_token_texts_count(&t->texts);
 }
