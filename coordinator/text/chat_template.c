@@ -8,6 +8,8 @@
 #include "coordinator/text/chat/markers.h"
 #include "coordinator/text/chat/messages.h"
 #include "coordinator/text/chat/template_files.h"
+#include "coordinator/text/chat/thinking.h"
+#include "coordinator/text/chat/tool_loop.h"
 #include "coordinator/text/jinja/strings.h"
 #include "coordinator/text/tokenizer/settings.h"
 
@@ -20,12 +22,15 @@
 typedef struct {
     pl_jinja *compiled;
     pl_status fault; /* why it is NULL; zeroed if it is simply not there */
+    pl_habits habits;
 } variant;
 
 struct pl_chat_template {
     variant plain, with_tools;
     json_t *defaults; /* the variables that a request may override; never changed, so threads may share it */
-    pl_slice required_bos; /* in `defaults`; empty unless every prompt must start with it */
+    pl_slice required_bos;    /* in `defaults`; empty unless every prompt must start with it */
+    json_t *server_variables; /* likewise, but not trusted as the special tokens are; may be NULL */
+    pl_buffer source;
     pl_tool_format tool_format;
     pl_controls controls;
 };
@@ -49,10 +54,12 @@ pl_tool_format pl_chat_template_tool_format(const pl_chat_template *t) {
     return t->tool_format;
 }
 
-static bool compile(const pl_template_source *source, variant *v) {
+static bool compile(const pl_chat_template *t, const pl_template_source *source, variant *v) {
     if (!source->file) return true;
-    v->compiled = pl_jinja_compile(pl_slice_of_buffer(&source->text), &v->fault);
-    return v->compiled || pl_while(&v->fault, "reading %s", source->file);
+    pl_slice text = pl_slice_of_buffer(&source->text);
+    v->compiled = pl_jinja_compile(text, &v->fault);
+    if (!v->compiled) return pl_while(&v->fault, "reading %s", source->file);
+    return pl_learn_habits(v->compiled, text, t->defaults, v == &t->with_tools, &v->habits, &v->fault);
 }
 
 static bool fail_with_fault(const variant *v, pl_status *st) {
@@ -67,8 +74,11 @@ static bool compile_all(pl_chat_template *t, const pl_template_sources *sources,
                        "the model has no chat template; send a prompt instead of messages, or start the "
                        "server with --chat-template");
     t->tool_format = tool_format_of(sources);
-    if (!compile(&sources->plain, &t->plain)) return fail_with_fault(&t->plain, st);
-    return compile(&sources->with_tools, &t->with_tools) ||
+    const pl_template_source *for_tools = sources->with_tools.file ? &sources->with_tools : &sources->plain;
+    pl_buffer_append_slice(&t->source, pl_slice_of_buffer(&for_tools->text));
+    if (t->source.failed) return pl_fail_memory(st);
+    if (!compile(t, &sources->plain, &t->plain)) return fail_with_fault(&t->plain, st);
+    return compile(t, &sources->with_tools, &t->with_tools) ||
            (is_models_own && t->with_tools.fault.code == PL_INVALID) || fail_with_fault(&t->with_tools, st);
 }
 
@@ -131,8 +141,19 @@ void pl_chat_template_free(pl_chat_template *t) {
     pl_jinja_free(t->plain.compiled);
     pl_jinja_free(t->with_tools.compiled);
     json_decref(t->defaults);
+    json_decref(t->server_variables);
+    pl_buffer_free(&t->source);
     pl_controls_free(&t->controls);
     free(t);
+}
+
+pl_slice pl_chat_template_source(const pl_chat_template *t) {
+    return pl_slice_of_buffer(&t->source);
+}
+
+void pl_chat_template_set_variables(pl_chat_template *t, json_t *variables) {
+    json_decref(t->server_variables);
+    t->server_variables = json_incref(variables);
 }
 
 bool pl_chat_template_bind(pl_chat_template *t, const pl_tokenizer *tokenizer, pl_status *st) {
@@ -142,6 +163,10 @@ bool pl_chat_template_bind(pl_chat_template *t, const pl_tokenizer *tokenizer, p
         if (variants[i] && !pl_find_markers(variants[i], t->defaults, tokenizer, &t->controls, st))
             return false;
     return true;
+}
+
+pl_controls pl_chat_template_controls(const pl_chat_template *t) {
+    return t->controls;
 }
 
 /* Conversations */
@@ -165,13 +190,21 @@ bool pl_chat_add_message(json_t *messages, pl_slice role, pl_slice content, pl_s
 }
 
 pl_chat pl_chat_from_json(const json_t *fields) {
-    return (pl_chat){.messages = json_object_get(fields, "messages"),
-                     .tools = json_object_get(fields, "tools"),
-                     .variables = json_object_get(fields, "variables"),
-                     .add_generation_prompt = json_is_true(json_object_get(fields, "add_generation_prompt")),
-                     .continue_final_message =
-                         json_is_true(json_object_get(fields, "continue_final_message")),
-                     .opening = pl_slice_of_json(json_object_get(fields, "opening"))};
+    return (pl_chat){
+        .messages = json_object_get(fields, "messages"),
+        .tools = json_object_get(fields, "tools"),
+        .variables = json_object_get(fields, "variables"),
+        .add_generation_prompt = json_is_true(json_object_get(fields, "add_generation_prompt")),
+        .continue_final_message = json_is_true(json_object_get(fields, "continue_final_message")),
+        .opening = pl_slice_of_json(json_object_get(fields, "opening")),
+        .reasoning_effort = pl_effort_named(pl_slice_of_json(json_object_get(fields, "reasoning_effort")))};
+}
+
+json_t *pl_chat_to_json(const pl_chat *chat) {
+    return json_pack("{sO sO* sO* sb sb ss}", "messages", chat->messages, "tools", chat->tools, "variables",
+                     chat->variables, "add_generation_prompt", chat->add_generation_prompt,
+                     "continue_final_message", chat->continue_final_message, "reasoning_effort",
+                     pl_effort_name(chat->reasoning_effort));
 }
 
 static bool check_chat(const pl_chat *chat, pl_status *st) {
@@ -190,10 +223,19 @@ static bool check_chat(const pl_chat *chat, pl_status *st) {
                    "the last message has no text to continue; leave out continue_final_message");
 }
 
+static pl_thinking_wishes wishes_of(const pl_chat_template *t, const pl_chat *chat) {
+    return (pl_thinking_wishes){.request_variables = chat->variables,
+                                .effort = chat->reasoning_effort,
+                                .server_variables = t->server_variables};
+}
+
 /* jansson counts references atomically, so borrowing these values is safe from any thread. */
-static bool set_variables(json_t *variables, const pl_chat_template *t, const pl_chat *chat, pl_status *st) {
+static bool set_variables(json_t *variables, const pl_chat_template *t, const pl_habits *habits,
+                          const pl_chat *chat, pl_status *st) {
     return (json_object_update(variables, t->defaults) == 0 &&
+            (!t->server_variables || json_object_update(variables, t->server_variables) == 0) &&
             (!chat->variables || json_object_update(variables, (json_t *)chat->variables) == 0) &&
+            pl_set_thinking_variables(habits, wishes_of(t, chat), variables) &&
             (!chat->tools || json_object_set(variables, "tools", (json_t *)chat->tools) == 0) &&
             json_object_set(variables, "messages", (json_t *)chat->messages) == 0 &&
             json_object_set_new(variables, "add_generation_prompt",
@@ -203,20 +245,28 @@ static bool set_variables(json_t *variables, const pl_chat_template *t, const pl
 
 /* Rendering */
 
-static const pl_jinja *choose_variant(const pl_chat_template *t, const pl_chat *chat, pl_status *st) {
+static const variant *variant_for(const pl_chat_template *t, const pl_chat *chat) {
     bool has_tool_variant = t->with_tools.compiled || t->with_tools.fault.code != PL_OK;
-    const variant *v = chat->tools && has_tool_variant ? &t->with_tools : &t->plain;
+    return chat->tools && has_tool_variant ? &t->with_tools : &t->plain;
+}
+
+int64_t pl_chat_template_thinking_limit(const pl_chat_template *t, const pl_chat *chat) {
+    return pl_thinking_limit(&variant_for(t, chat)->habits, wishes_of(t, chat));
+}
+
+static bool check_variant(const variant *v, pl_status *st) {
     if (v->fault.code != PL_OK)
         fail_with_fault(v, st);
     else if (!v->compiled)
         pl_fail(st, PL_INVALID,
                 "the model's only chat template is for tools; send some, or start the server with "
                 "--chat-template");
-    return v->compiled;
+    return v->compiled != NULL;
 }
 
 typedef struct {
     const json_t *defaults;
+    const pl_habits *habits;
     bool continues;
     pl_slice stripped; /* the continued message without its outer white space, in the request's own memory */
 } preparation;
@@ -231,6 +281,7 @@ static void prepare_variables(pl_sandbox *s, const pl_value *variables, void *co
     }
     pl_trust_special_tokens(s, variables, p->defaults);
     pl_trust_allowed_parts(s, messages, p->continues);
+    pl_fit_tool_loop(s, p->habits, variables);
 }
 
 static size_t find_last(pl_slice text, pl_slice part) {
@@ -281,15 +332,16 @@ static void append_opening(pl_slice opening, pl_taint_buffer *prompt) {
 bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, size_t max_bytes,
                              pl_taint_buffer *prompt, pl_status *st) {
     PL_ASSERT(prompt->text.size == 0);
-    const pl_jinja *chosen = check_chat(chat, st) ? choose_variant(t, chat, st) : NULL;
-    if (!chosen) return false;
-    size_t room = pl_sub(max_bytes, chat->opening.size + t->required_bos.size);
-    preparation p = {.defaults = t->defaults, .continues = chat->continue_final_message};
+    const variant *v = variant_for(t, chat);
+    if (!check_chat(chat, st) || !check_variant(v, st)) return false;
+    size_t room = pl_sub(max_bytes, t->required_bos.size);
+    preparation p = {
+        .defaults = t->defaults, .habits = &v->habits, .continues = chat->continue_final_message};
     pl_jinja_editor editor = {.edit = prepare_variables, .context = &p};
     json_t *variables = json_object();
-    bool ok = set_variables(variables, t, chat, st) &&
-              pl_check_nothing_dropped(chosen, variables, room, prompt, st) &&
-              pl_jinja_render_edited(chosen, variables, editor, room, prompt, st) &&
+    bool ok = set_variables(variables, t, &v->habits, chat, st) &&
+              pl_check_nothing_dropped(v->compiled, &v->habits, variables, room, prompt, st) &&
+              pl_jinja_render_edited(v->compiled, variables, editor, room, prompt, st) &&
               (!p.continues || cut_at_end_mark(p.stripped, &prompt->text, st));
     json_decref(variables);
     if (ok) prepend_bos(t->required_bos, prompt);

@@ -13,6 +13,7 @@
 
 #include "common/base/buffer.h"
 #include "common/base/status.h"
+#include "coordinator/text/chat/effort.h"
 #include "coordinator/text/tokenizer.h"
 #include "coordinator/text/tool_calls.h"
 
@@ -28,8 +29,13 @@ pl_chat_template *pl_chat_template_from_json(json_t *config, const char *file, p
 bool pl_chat_template_present(const char *folder);
 void pl_chat_template_free(pl_chat_template *t);
 
+/* Gives every chat these further variables, unless it has its own. It keeps a reference to the object, and
+ * must be called before the template is shared. */
+void pl_chat_template_set_variables(pl_chat_template *t, json_t *variables);
+
 /* Finds which of the tokenizer's tokens are the template's markers (markers.h). Encoding needs this. */
 bool pl_chat_template_bind(pl_chat_template *t, const pl_tokenizer *tokenizer, pl_status *st);
+pl_controls pl_chat_template_controls(const pl_chat_template *t); /* once bound; the template keeps them */
 
 typedef struct {
     const json_t *messages;  /* an array of objects, in OpenAI's shape */
@@ -37,14 +43,22 @@ typedef struct {
     const json_t *variables; /* an object of further variables, such as enable_thinking, or NULL */
     bool add_generation_prompt;
     bool continue_final_message; /* the prompt ends with the last message's text, not with its markup */
+    pl_effort reasoning_effort;  /* In JSON, this is its name. */
     pl_slice opening;            /* appended to the prompt, as the start of the answer */
 } pl_chat;
 
+pl_tool_format pl_chat_template_tool_format(const pl_chat_template *t);
+
 /* Borrows from an object whose keys are the names of those fields. `fields` may be NULL. */
 pl_chat pl_chat_from_json(const json_t *fields);
+json_t *pl_chat_to_json(const pl_chat *chat); /* the reverse, as a new reference; NULL without memory */
 
-/* Returns the format of tool calls that the template teaches the model, as far as its source shows. */
-pl_tool_format pl_chat_template_tool_format(const pl_chat_template *t);
+/* Returns the most tokens of reasoning that honour the chat's effort, or its wish for no thinking, where the
+ * template has no variable for that. Otherwise it returns -1. The messages play no part. */
+int64_t pl_chat_template_thinking_limit(const pl_chat_template *t, const pl_chat *chat);
+
+/* Returns the source of the template that chats with tools use. */
+pl_slice pl_chat_template_source(const pl_chat_template *t);
 
 /* Appends {"role": role, "content": content} to an array. Text that is not UTF-8 is PL_INVALID. */
 bool pl_chat_add_message(json_t *messages, pl_slice role, pl_slice content, pl_status *st);

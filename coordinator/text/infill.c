@@ -19,26 +19,26 @@ typedef struct {
 
 /* clang-format off */
 static const convention conventions[] = {
-    {.name = "Qwen and CodeGemma",
+    {.name = "qwen", /* also CodeGemma's */
      .prefix = "<|fim_prefix|>", .suffix = "<|fim_suffix|>", .middle = "<|fim_middle|>",
      .ends = {"<|endoftext|>", "<|fim_pad|>", "<|file_sep|>", "<|repo_name|>", "<|file_separator|>",
               "<|im_start|>", "<|im_end|>"}},
-    {.name = "StarCoder",
+    {.name = "starcoder",
      .prefix = "<fim_prefix>", .suffix = "<fim_suffix>", .middle = "<fim_middle>",
      .ends = {"<|endoftext|>", "<fim_pad>", "<file_sep>", "<repo_name>"}},
-    {.name = "SantaCoder",
+    {.name = "santacoder",
      .prefix = "<fim-prefix>", .suffix = "<fim-suffix>", .middle = "<fim-middle>",
      .ends = {"<|endoftext|>", "<fim-pad>"}},
-    {.name = "DeepSeek",
+    {.name = "deepseek",
      .prefix = "<｜fim▁begin｜>", .suffix = "<｜fim▁hole｜>", .middle = "<｜fim▁end｜>",
      .ends = {"<｜end▁of▁sentence｜>", "<|EOT|>"}},
-    {.name = "Code Llama",
+    {.name = "codellama",
      .prefix = "<PRE>", .suffix = "<SUF>", .middle = "<MID>",
      .ends = {"<EOT>"}},
-    {.name = "Codestral",
+    {.name = "codestral",
      .prefix = "[PREFIX]", .suffix = "[SUFFIX]", .suffix_first = true,
      .ends = {"[MIDDLE]"}},
-    {.name = "GLM",
+    {.name = "glm",
      .prefix = "<|code_prefix|>", .suffix = "<|code_suffix|>", .middle = "<|code_middle|>",
      .ends = {"<|endoftext|>", "<|user|>", "<|observation|>"}},
 };

@@ -12,8 +12,10 @@ static const struct {
     const char *opening, *closing;
 } reasoning_markers[] = {
     {.opening = "<think>", .closing = "</think>"},
-    {.opening = "[THINK]", .closing = "[/THINK]"},      /* Mistral */
-    {.opening = "<|channel>", .closing = "<channel|>"}, /* Gemma 4 */
+    {.opening = "[THINK]", .closing = "[/THINK]"},                       /* Mistral */
+    {.opening = "<|channel>", .closing = "<channel|>"},                  /* Gemma 4 */
+    {.opening = "<mm:think>", .closing = "</mm:think>"},                 /* MiniMax */
+    {.opening = "<think:opensource>", .closing = "</think:opensource>"}, /* Hunyuan */
 };
 
 /* clang-format off */
@@ -23,6 +25,8 @@ static const char *const call_markers[] = {
     "<|tool_call>", "<tool_call|>", "<|\"|>",                 /* Gemma 4 */
     "<|tool_call|>", "<|/tool_call|>",                        /* Granite and Phi-4 */
     "<minimax:tool_call>", "</minimax:tool_call>",            /* MiniMax */
+    "<|tool_calls_section_begin|>", "<|tool_call_begin|>", "<|tool_call_argument_begin|>",
+    "<|tool_call_end|>", "<|tool_calls_section_end|>",        /* Kimi */
     "<|python_tag|>",                                         /* Llama 3 */
     "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]",                    /* Mistral */
     "<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", "<｜tool▁call▁end｜>",

@@ -5,6 +5,7 @@
 
 #include "common/base/utf8.h"
 #include "coordinator/text/chat/messages.h"
+#include "coordinator/text/chat/tool_loop.h"
 #include "coordinator/text/jinja/builtins.h"
 #include "coordinator/util/json.h"
 
@@ -19,7 +20,9 @@
 #define MAX_QUOTED_BYTES 60
 
 typedef struct {
-    const json_t *messages;
+    const pl_jinja *template;
+    const pl_habits *habits;
+    const json_t *variables, *messages;
     bool hides_unusual_roles;
 } outline;
 
@@ -83,11 +86,6 @@ static void mark_document(pl_sandbox *s, pl_value *document) {
     }
 }
 
-static pl_value_list list_named(pl_sandbox *s, const pl_value *variables, const char *name) {
-    const pl_value *list = pl_message_field(s, variables, name);
-    return list && list->kind == PL_VALUE_LIST ? list->list : (pl_value_list){0};
-}
-
 static void make_outline(pl_sandbox *s, const pl_value *variables, void *context) {
     const outline *o = context;
     pl_value_list messages = pl_messages_normalize(s, variables);
@@ -98,18 +96,16 @@ static void make_outline(pl_sandbox *s, const pl_value *variables, void *context
         if (o->hides_unusual_roles && has_unusual_role(original))
             replace(s, pl_message_field(s, &messages.items[i], "role"), ROLE_SENTINEL);
     }
-    pl_value_list tools = list_named(s, variables, "tools"),
-                  documents = list_named(s, variables, "documents");
+    pl_value_list tools = pl_message_list(s, variables, "tools"),
+                  documents = pl_message_list(s, variables, "documents");
     for (size_t i = 0; i < tools.count; i++) replace(s, function_name(s, &tools.items[i]), TOOL_SENTINEL);
     for (size_t i = 0; i < documents.count; i++) mark_document(s, &documents.items[i]);
+    pl_fit_tool_loop(s, o->habits, variables);
 }
 
-static bool render_outline(const pl_jinja *t, const json_t *variables, bool hides_unusual_roles,
-                           size_t max_bytes, pl_taint_buffer *out) {
-    outline o = {.messages = json_object_get(variables, "messages"),
-                 .hides_unusual_roles = hides_unusual_roles};
+static bool render_outline(outline o, size_t max_bytes, pl_taint_buffer *out) {
     pl_jinja_editor editor = {.edit = make_outline, .context = &o};
-    return pl_jinja_render_edited(t, variables, editor, max_bytes, out, &(pl_status){0});
+    return pl_jinja_render_edited(o.template, o.variables, editor, max_bytes, out, &(pl_status){0});
 }
 
 /* Checking what was rendered */
@@ -197,13 +193,12 @@ static bool check_tools(const json_t *tools, pl_slice rendered, pl_status *st) {
 /* A template whose `else` takes every role that it does not know keeps such a message, but as another
  * speaker's. To detect that, the outline is rendered again with a made-up role. If nothing changes, the role
  * was lost. */
-static bool check_roles(const pl_jinja *t, const json_t *variables, size_t max_bytes,
-                        pl_taint_buffer *scratch, size_t start, pl_status *st) {
-    const json_t *messages = json_object_get(variables, "messages");
+static bool check_roles(outline o, size_t max_bytes, pl_taint_buffer *scratch, size_t start, pl_status *st) {
+    const json_t *messages = o.messages;
+    o.hides_unusual_roles = true;
     size_t first = 0, end = scratch->text.size;
     while (first < json_array_size(messages) && !has_unusual_role(json_array_get(messages, first))) first++;
-    if (first == json_array_size(messages) ||
-        !render_outline(t, variables, true, max_bytes - (end - start), scratch))
+    if (first == json_array_size(messages) || !render_outline(o, max_bytes - (end - start), scratch))
         return true;
     pl_slice both = pl_slice_of_buffer(&scratch->text),
              role = excerpt(role_of(json_array_get(messages, first)));
@@ -214,15 +209,18 @@ static bool check_roles(const pl_jinja *t, const json_t *variables, size_t max_b
                    (int)role.size, role.data, first);
 }
 
-bool pl_check_nothing_dropped(const pl_jinja *t, const json_t *variables, size_t max_bytes,
-                              pl_taint_buffer *scratch, pl_status *st) {
+bool pl_check_nothing_dropped(const pl_jinja *t, const pl_habits *habits, const json_t *variables,
+                              size_t max_bytes, pl_taint_buffer *scratch, pl_status *st) {
     size_t start = scratch->text.size;
-    if (!render_outline(t, variables, false, max_bytes, scratch)) return true;
+    outline o = {.template = t,
+                 .habits = habits,
+                 .variables = variables,
+                 .messages = json_object_get(variables, "messages")};
+    if (!render_outline(o, max_bytes, scratch)) return true;
     pl_slice rendered = pl_slice_between(pl_slice_of_buffer(&scratch->text), start, scratch->text.size);
     bool ok = check_tools(json_object_get(variables, "tools"), rendered, st) &&
               check_documents(json_object_get(variables, "documents"), rendered, st) &&
-              check_messages(json_object_get(variables, "messages"), rendered, st) &&
-              check_roles(t, variables, max_bytes, scratch, start, st);
+              check_messages(o.messages, rendered, st) && check_roles(o, max_bytes, scratch, start, st);
     pl_buffer_truncate(&scratch->text, start);
     return ok;
 }

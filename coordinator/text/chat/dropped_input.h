@@ -7,9 +7,9 @@
  * calls, for which several formats have no place. If the template rejects the outline, the check passes. */
 #pragma once
 
-#include "coordinator/text/jinja/jinja.h"
+#include "coordinator/text/chat/habits.h"
 
 /* `variables` is the rendering's, with "messages", "tools" and "documents". Fails as PL_INVALID, naming the
  * first thing that would be lost. It borrows up to `max_bytes` at the end of `scratch`, and restores it. */
-bool pl_check_nothing_dropped(const pl_jinja *t, const json_t *variables, size_t max_bytes,
-                              pl_taint_buffer *scratch, pl_status *st);
+bool pl_check_nothing_dropped(const pl_jinja *t, const pl_habits *habits, const json_t *variables,
+                              size_t max_bytes, pl_taint_buffer *scratch, pl_status *st);

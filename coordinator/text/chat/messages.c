@@ -10,6 +10,21 @@ pl_value *pl_message_field(pl_sandbox *s, const pl_value *dict, const char *name
     return dict && dict->kind == PL_VALUE_DICT ? pl_value_find(s, dict->dict, name_of(name)) : NULL;
 }
 
+pl_value_list pl_message_list(pl_sandbox *s, const pl_value *dict, const char *name) {
+    const pl_value *list = pl_message_field(s, dict, name);
+    return list && list->kind == PL_VALUE_LIST ? list->list : (pl_value_list){0};
+}
+
+void pl_message_set(pl_sandbox *s, pl_value *dict, const char *name, pl_value value) {
+    if (!dict || dict->kind != PL_VALUE_DICT) return;
+    if (!pl_message_field(s, dict, name)) {
+        pl_value_pair *grown = pl_sandbox_take(s, dict->dict.count + 1, sizeof *grown);
+        for (size_t i = 0; i < dict->dict.count; i++) grown[i] = dict->dict.pairs[i];
+        dict->dict.pairs = grown;
+    }
+    pl_value_put(s, &dict->dict, name_of(name), value);
+}
+
 static void drop_null_fields(pl_value_dict *message) {
     size_t kept = 0;
     for (size_t i = 0; i < message->count; i++)
@@ -24,22 +39,20 @@ static bool has_prose_beside_calls(pl_sandbox *s, const pl_value *message) {
            content->text.size > 0;
 }
 
-/* Templates and clients have three names for an assistant's reasoning. */
+/* Templates and clients have three names for an assistant's reasoning. A client may leave one of them empty
+ * beside another that is not. */
 static void alias_reasoning(pl_sandbox *s, pl_value *message) {
     static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
-    const pl_value *reasoning = NULL;
-    for (size_t i = 0; !reasoning && i < PL_COUNT(names); i++)
-        reasoning = pl_message_field(s, message, names[i]);
-    if (!reasoning) return;
-
-    pl_value_dict old = message->dict;
-    pl_value_dict aliased = {.pairs = pl_sandbox_take(s, old.count + 2, sizeof(pl_value_pair))};
-    for (; aliased.count < old.count; aliased.count++)
-        aliased.pairs[aliased.count] = old.pairs[aliased.count];
+    pl_value reasoning = pl_value_none();
+    for (size_t i = 0; !pl_value_truth(reasoning) && i < PL_COUNT(names); i++) {
+        const pl_value *given = pl_message_field(s, message, names[i]);
+        if (given) reasoning = *given;
+    }
+    if (reasoning.kind == PL_VALUE_NONE) return;
     if (!pl_message_field(s, message, "thinking") && !has_prose_beside_calls(s, message))
-        pl_value_put(s, &aliased, name_of("thinking"), *reasoning);
-    pl_value_put(s, &aliased, name_of("reasoning_content"), *reasoning);
-    message->dict = aliased;
+        pl_message_set(s, message, "thinking", reasoning);
+    pl_message_set(s, message, "reasoning_content", reasoning);
+    pl_message_set(s, message, "reasoning", reasoning);
 }
 
 pl_value_list pl_messages_normalize(pl_sandbox *s, const pl_value *variables) {

@@ -8,6 +8,7 @@
 #include "coordinator/text/custom_code.h"
 #include "coordinator/text/decoder.h"
 #include "coordinator/text/folder.h"
+#include "coordinator/text/infill.h"
 #include "coordinator/text/jinja/jinja.h"
 
 #ifdef PL_CHECKED
@@ -112,7 +113,28 @@ static json_t *load_template(probe *p) {
     pl_chat_template_free(p->chat_template);
     p->chat_template = pl_custom_code_template(custom_code(p), json_string_value(field(p, "folder")),
                                                json_string_value(field(p, "file")), &p->st);
+    if (p->chat_template) pl_chat_template_set_variables(p->chat_template, (json_t *)field(p, "variables"));
     return json_null();
+}
+
+static json_t *thinking_limit(probe *p) {
+    pl_chat conversation = pl_chat_from_json(p->request);
+    return json_integer(pl_chat_template_thinking_limit(p->chat_template, &conversation));
+}
+
+static json_t *infill(probe *p) {
+    pl_infill found = {0};
+    json_t *result = NULL, *ends = json_array();
+    if (pl_infill_find(&found, p->tokenizer, &p->st) && pl_infill_check(&found, &p->st) &&
+        pl_infill_encode(&found, pl_slice_of_json(field(p, "prefix")), pl_slice_of_json(field(p, "suffix")),
+                         json_is_true(field(p, "special")), &p->out, &p->st)) {
+        for (size_t i = 0; i < found.end_token_count; i++)
+            json_array_append_new(ends, json_integer(found.end_tokens[i]));
+        result = json_pack("{ss so sO}", "name", found.name, "ids", output_ids(p), "ends", ends);
+    }
+    json_decref(ends);
+    pl_infill_free(&found);
+    return result;
 }
 
 static json_t *chat(probe *p) {
@@ -162,6 +184,8 @@ static json_t *answer(probe *p) {
                       {"decode", decode},
                       {"load_template", load_template},
                       {"chat", chat},
+                      {"thinking_limit", thinking_limit},
+                      {"infill", infill},
                       {"encode_chat", encode_chat},
                       {"render", render},
                       {"measure", measure}};

@@ -313,15 +313,17 @@ def test_special_tokens_come_from_either_file_in_either_spelling(probe, tmp_path
     assert probe("chat", messages=[say("user", "")], variables={"bos_token": "b"}) == "b/E/P//"
 
 
-def test_messages_lose_null_fields_and_have_reasoning_under_both_names(probe, tmp_path):
+def test_messages_lose_null_fields_and_have_reasoning_under_each_name(probe, tmp_path):
     configure(tmp_path, chat_template="{{ messages|tojson }}")
     probe("load_template", folder=tmp_path)
     messages = [say("assistant", None, tool_calls=None), say("assistant", "a", reasoning="r")]
     messages.append(say("assistant", "b", thinking="t", reasoning_content="r"))
+    messages.append(say("assistant", "c", reasoning_content="", reasoning="r"))
     assert json.loads(probe("chat", messages=messages)) == [
         {"role": "assistant"},
         say("assistant", "a", reasoning="r", thinking="r", reasoning_content="r"),
-        say("assistant", "b", thinking="t", reasoning_content="r"),
+        say("assistant", "b", thinking="t", reasoning_content="r", reasoning="r"),
+        say("assistant", "c", thinking="r", reasoning_content="r", reasoning="r"),
     ]
 
 

@@ -1,0 +1,34 @@
+/* habits.h: what a template expects of a chat, beyond the form that transformers documents. Clients cannot
+ * know which template they talk to, so the server learns this once, by rendering a few sample chats, and
+ * fits each request to it (thinking.h, tool_loop.h). */
+#pragma once
+
+#include "coordinator/text/chat/effort.h"
+#include "coordinator/text/jinja/jinja.h"
+
+typedef enum {
+    PL_ANY_CALL_IDS,
+    PL_NINE_CHARACTER_IDS, /* Mistral's templates refuse any other. */
+    PL_NAMING_IDS,         /* Kimi's write no name for a call, but its id, as in functions.NAME:0. */
+} pl_call_id_form;
+
+typedef struct {
+    pl_call_id_form call_ids;
+    bool needs_whole_tools; /* It fails for a tool that has no description or no parameters. */
+    bool needs_described_parameters;
+    /* It asks the model for calls between Hermes's tags, but writes earlier ones only as part of a content.
+     */
+    bool needs_calls_in_content;
+    /* It joins the system message to the user's last one, but only if that ends the chat. */
+    bool loses_system_after_results;
+
+    /* Whether these variables change the prompt. */
+    bool reads_enable_thinking, reads_thinking, reads_low_effort;
+    bool refuses_effort[PL_EFFORT_COUNT];
+    bool heeds_effort[PL_EFFORT_COUNT]; /* It treats this one otherwise than a word that it does not know. */
+} pl_habits;
+
+/* `defaults` is an object with the model's special tokens. A template `for_tools` is never rendered without
+ * any. Fails only for want of memory. */
+bool pl_learn_habits(const pl_jinja *t, pl_slice source, const json_t *defaults, bool for_tools,
+                     pl_habits *habits, pl_status *st);

@@ -1,0 +1,188 @@
+#include "coordinator/text/chat/tool_loop.h"
+
+#include <stdio.h>
+
+#include "coordinator/text/chat/messages.h"
+#include "coordinator/text/jinja/print.h"
+
+#define MISTRAL_ID_SIZE 9
+
+static const char alphanumerics[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+
+static pl_slice text_field(pl_sandbox *s, const pl_value *dict, const char *name) {
+    const pl_value *field = pl_message_field(s, dict, name);
+    return field && field->kind == PL_VALUE_STRING ? field->text : pl_slice_of("");
+}
+
+static bool has_role(pl_sandbox *s, const pl_value *message, const char *role) {
+    return pl_slice_is(text_field(s, message, "role"), role);
+}
+
+/* Ids */
+
+static bool suits_mistral(pl_slice id) {
+    bool suits = id.size == MISTRAL_ID_SIZE;
+    for (size_t i = 0; suits && i < id.size; i++) suits = id.data[i] && strchr(alphanumerics, id.data[i]);
+    return suits;
+}
+
+/* A digest (FNV-1a) gives a call the same id in every turn, so that the prompt's prefix stays cached. */
+static void write_nine_characters(pl_sandbox *s, pl_slice id, size_t number) {
+    pl_sandbox_spend_on(s, id);
+    uint64_t digest = 0xcbf29ce484222325;
+    for (size_t i = 0; i < id.size; i++) digest = (digest ^ (uint8_t)id.data[i]) * 0x100000001b3;
+    if (id.size == 0) digest += number;
+    for (int i = 0; i < MISTRAL_ID_SIZE; i++, digest /= sizeof alphanumerics - 1)
+        pl_sandbox_write_character(s, alphanumerics[digest % (sizeof alphanumerics - 1)]);
+}
+
+static pl_slice name_of_call(pl_sandbox *s, const pl_value *call) {
+    return text_field(s, pl_message_field(s, call, "function"), "name");
+}
+
+/* `number` counts the calls of the whole conversation, from 0. */
+static pl_value fitted_id(pl_sandbox *s, pl_call_id_form form, const pl_value *call, size_t number) {
+    pl_slice id = text_field(s, call, "id"), name = name_of_call(s, call);
+    if (form == PL_NINE_CHARACTER_IDS && suits_mistral(id)) return pl_value_string(id);
+    size_t start = s->text_end;
+    if (form == PL_NINE_CHARACTER_IDS) {
+        write_nine_characters(s, id, number);
+    } else {
+        char ending[32];
+        snprintf(ending, sizeof ending, ":%zu", number);
+        pl_sandbox_write_text(s, "functions.");
+        pl_sandbox_write(s, name);
+        pl_sandbox_write_text(s, ending);
+    }
+    return pl_value_string(pl_sandbox_written(s, start));
+}
+
+/* Calls and results */
+
+/* The calls of the latest message that has any. They keep the client's ids until their results are over. */
+typedef struct {
+    pl_value_list calls;
+    size_t first_number;
+    size_t next; /* the one that a result is likeliest to answer */
+} open_calls;
+
+/* Returns the position of the call, or SIZE_MAX. The older `function` messages have no id. */
+static size_t find_call(pl_sandbox *s, const open_calls *open, const pl_value *result) {
+    pl_value id = pl_value_string(text_field(s, result, "tool_call_id"));
+    if (id.text.size == 0) return open->next < open->calls.count ? open->next : SIZE_MAX;
+    for (size_t tried = 0; tried < open->calls.count; tried++) {
+        size_t at = (open->next + tried) % open->calls.count;
+        pl_sandbox_spend(s, 1);
+        if (pl_value_equal(s, id, pl_value_string(text_field(s, &open->calls.items[at], "id")))) return at;
+    }
+    return SIZE_MAX;
+}
+
+static void fit_result(pl_sandbox *s, pl_call_id_form form, open_calls *open, pl_value *result) {
+    size_t at = find_call(s, open, result);
+    if (at == SIZE_MAX) return;
+    open->next = at + 1;
+    const pl_value *call = &open->calls.items[at];
+    if (!pl_message_field(s, result, "name"))
+        pl_message_set(s, result, "name", pl_value_string(name_of_call(s, call)));
+    if (form != PL_ANY_CALL_IDS)
+        pl_message_set(s, result, "tool_call_id", fitted_id(s, form, call, open->first_number + at));
+}
+
+static void fit_calls(pl_sandbox *s, pl_call_id_form form, const open_calls *open) {
+    for (size_t i = 0; form != PL_ANY_CALL_IDS && i < open->calls.count; i++) {
+        pl_value *call = &open->calls.items[i];
+        pl_message_set(s, call, "id", fitted_id(s, form, call, open->first_number + i));
+    }
+}
+
+static void fit_calls_and_results(pl_sandbox *s, pl_call_id_form form, pl_value_list messages) {
+    open_calls open = {0};
+    for (size_t i = 0; i < messages.count; i++) {
+        pl_value *message = &messages.items[i];
+        if (has_role(s, message, "tool")) fit_result(s, form, &open, message);
+        pl_value_list calls = pl_message_list(s, message, "tool_calls");
+        if (calls.count == 0) continue;
+        fit_calls(s, form, &open);
+        open = (open_calls){.calls = calls, .first_number = open.first_number + open.calls.count};
+    }
+    fit_calls(s, form, &open);
+}
+
+static void write_marker(pl_sandbox *s, const char *marker) {
+    size_t start = s->text_end;
+    pl_sandbox_write_text(s, marker);
+    pl_sandbox_trust(s, pl_sandbox_written(s, start));
+}
+
+/* The content becomes what the model wrote. Only the tags are trusted. */
+static void write_calls_in_content(pl_sandbox *s, pl_value *message) {
+    const pl_json_style style = {.item_separator = pl_slice_of(", "), .key_separator = pl_slice_of(": ")};
+    pl_value_list calls = pl_message_list(s, message, "tool_calls");
+    if (calls.count == 0) return;
+    size_t start = s->text_end;
+    pl_sandbox_write(s, text_field(s, message, "content"));
+    for (size_t i = 0; i < calls.count; i++) {
+        const pl_value *arguments =
+            pl_message_field(s, pl_message_field(s, &calls.items[i], "function"), "arguments");
+        if (s->text_end > start) pl_sandbox_write_text(s, "\n");
+        write_marker(s, "<tool_call>");
+        pl_sandbox_write_text(s, "\n{\"name\": ");
+        pl_print_tojson(s, pl_value_string(name_of_call(s, &calls.items[i])), &style);
+        pl_sandbox_write_text(s, ", \"arguments\": ");
+        pl_print_tojson(s, arguments ? *arguments : (pl_value){.kind = PL_VALUE_DICT}, &style);
+        pl_sandbox_write_text(s, "}\n");
+        write_marker(s, "</tool_call>");
+    }
+    pl_message_set(s, message, "content", pl_value_string(pl_sandbox_written(s, start)));
+}
+
+/* Tools */
+
+static void supply(pl_sandbox *s, pl_value *dict, const char *name, pl_value value) {
+    const pl_value *given = pl_message_field(s, dict, name);
+    if (!given || given->kind == PL_VALUE_NONE) pl_message_set(s, dict, name, value);
+}
+
+static void complete_tool(pl_sandbox *s, const pl_value *tool) {
+    pl_value *function = pl_message_field(s, tool, "function");
+    supply(s, function, "description", pl_value_string(pl_slice_of("")));
+    supply(s, function, "parameters", (pl_value){.kind = PL_VALUE_DICT});
+    pl_value *parameters = pl_message_field(s, function, "parameters");
+    supply(s, parameters, "type", pl_value_string(pl_slice_of("object")));
+    supply(s, parameters, "properties", (pl_value){.kind = PL_VALUE_DICT});
+}
+
+static void describe_parameters(pl_sandbox *s, const pl_value *tool) {
+    const pl_value *parameters = pl_message_field(s, pl_message_field(s, tool, "function"), "parameters");
+    const pl_value *properties = pl_message_field(s, parameters, "properties");
+    for (size_t i = 0; properties && properties->kind == PL_VALUE_DICT && i < properties->dict.count; i++)
+        supply(s, &properties->dict.pairs[i].value, "description", pl_value_string(pl_slice_of("")));
+}
+
+/* The system message */
+
+static void join_system_to_question(pl_sandbox *s, pl_value_list *messages) {
+    size_t last = messages->count - 1;
+    if (!has_role(s, &messages->items[0], "system") || !has_role(s, &messages->items[last], "tool")) return;
+    while (last > 0 && !has_role(s, &messages->items[last], "user")) last--;
+    if (last == 0) return;
+    pl_slice system = pl_sandbox_join(s, text_field(s, &messages->items[0], "content"), pl_slice_of("\n\n"));
+    pl_slice both = pl_sandbox_join(s, system, text_field(s, &messages->items[last], "content"));
+    pl_message_set(s, &messages->items[last], "content", pl_value_string(both));
+    messages->items++;
+    messages->count--;
+}
+
+void pl_fit_tool_loop(pl_sandbox *s, const pl_habits *h, const pl_value *variables) {
+    pl_value_list *messages = &pl_message_field(s, variables, "messages")->list;
+    fit_calls_and_results(s, h->call_ids, *messages);
+    for (size_t i = 0; h->needs_calls_in_content && i < messages->count; i++)
+        write_calls_in_content(s, &messages->items[i]);
+    if (h->loses_system_after_results) join_system_to_question(s, messages);
+    pl_value_list tools = pl_message_list(s, variables, "tools");
+    for (size_t i = 0; i < tools.count; i++) {
+        if (h->needs_whole_tools) complete_tool(s, &tools.items[i]);
+        if (h->needs_described_parameters) describe_parameters(s, &tools.items[i]);
+    }
+}
