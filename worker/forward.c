@@ -200,10 +200,8 @@ static void upload_masks_beside_layers(pl_worker *w) {
     w->op->await(w->device, PL_FENCE_MASKS);
 }
 
-void pl_forward_with_masks(pl_worker *w, const pl_batch *host_batch) {
-    pl_layout *l = &w->layout;
-    w->host_batch = host_batch;
-    l->batch.header = host_batch->header;
+void pl_forward_with_masks(pl_worker *w) {
+    const pl_layout *l = &w->layout;
     if (w->op->use_copy_queue) {
         upload_masks_beside_layers(w);
     } else {

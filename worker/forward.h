@@ -7,7 +7,7 @@
  * leaves out the samplers and the download, and does not read the masks. */
 void pl_forward(pl_worker *w, const pl_batch *host_batch);
 /* Asks for the rest of such a step, once its masks are written and the steps before it are done. */
-void pl_forward_with_masks(pl_worker *w, const pl_batch *host_batch);
+void pl_forward_with_masks(pl_worker *w);
 /* Records decode steps, where the back end can replay them. */
 bool pl_forward_record(pl_worker *w);
 /* Only asks for the operations of these layers, for the step that is on the device already. */

@@ -29,13 +29,13 @@ static bool wait_for_work(pl_worker *w, bool idle) {
 static void queue_work(pl_worker *w) {
     uint32_t index = w->queued % PL_STEPS_IN_FLIGHT;
     pl_step_slot *slot = &w->slots[index];
-    slot->batch.header = *slot->header;
     if (w->awaits_masks) {
         PL_ASSERT(w->finished == w->queued);
         w->amendments++;
         w->awaits_masks = false;
-        pl_forward_with_masks(w, &slot->batch);
+        pl_forward_with_masks(w);
     } else {
+        slot->batch.header = *slot->header;
         pl_forward(w, &slot->batch);
         w->awaits_masks = slot->batch.header.masks > 0;
         if (w->awaits_masks) return;
