@@ -43,6 +43,7 @@ CPU_PRODUCTS = CTest("test_cpu_products")
 EMULATED_KERNELS = CTest("kernels_emulated", program="test_kernels_emulated")
 EMULATED_STATES = CTest("kernels_emulated_small_card", program="test_kernels_emulated")
 ACCURACY = "tests/e2e/test_accuracy.py::"
+LATE_MASKS = "tests/e2e/test_late_masks.py::"
 OPENAI = "tests/e2e/api/test_openai.py::"
 SPLITS = PyTest(ACCURACY + "test_splits_types_and_chunks")
 PUBLISHED = "tests/e2e/formats/test_published_layouts.py::"
@@ -249,6 +250,37 @@ FAULTS = [
         sound=": logit * s->repetition_penalty",
         faulty=": logit / s->repetition_penalty",
         test=CPU_KERNELS,
+    ),
+    Fault(
+        name="mask-spares-a-words-last-token",
+        path="kernels/cpu/sampler.c",
+        sound="~allowed & UINT32_MAX >> (32 - count)",
+        faulty="~allowed & UINT32_MAX >> (32 - count) >> 1",
+        test=CPU_KERNELS,
+    ),
+    Fault(
+        name="gpu-bias-lifts-a-mask",
+        path="kernels/cuda/kernels/sample.cu",
+        sound="final_logit(token, raw.at(token) + biases[i].value)",
+        faulty="penalise(s, raw.at(token) + biases[i].value, marks_of(token))",
+        test=EMULATED_KERNELS,
+    ),
+    Fault(
+        name="sampler-does-not-await-its-masks",
+        path="worker/forward.c",
+        sound="    w->op->await(w->device, PL_FENCE_MASKS);\n",
+        faulty="",
+        test=PyTest(LATE_MASKS + "test_gpus_obey_masks", ("late_masks", "plimsoll-worker-emulated")),
+    ),
+    Fault(
+        name="ranks-blamed-for-late-masks",
+        path="coordinator/ranks/steps.c",
+        sound=" && !ranks->owes_masks[oldest % PL_STEPS_IN_FLIGHT]",
+        faulty="",
+        test=PyTest(
+            LATE_MASKS + "test_late_masks_neither_count_against_the_ranks_nor_keep_them_busy",
+            ("late_masks", "plimsoll-worker-cpu"),
+        ),
     ),
     Fault(
         name="choice-bias-ignored",

@@ -52,6 +52,23 @@ static void every_reader_sees_every_entry_before_the_interrupt(void **state) {
     pl_ring_free(&ring);
 }
 
+static void an_amendment_is_awaited_apart_from_the_entries(void **state) {
+    (void)state;
+    pl_ring ring = {0};
+    pl_status st = {0};
+    assert_succeeds(pl_ring_create(&ring, "test", 2, 100, 1, &st), st);
+    pl_ring_publish(&ring);
+    pl_ring_publish(&ring);
+    assert_false(pl_ring_wait_for_amendment(&ring, 0, 0, 0, pl_now_ns() + PL_MILLISECOND_NS));
+    pl_ring_amend(&ring);
+    pl_ring_interrupt(&ring);
+    /* What came before an interrupt is seen first, or ranks could part ways in a step. */
+    assert_true(pl_ring_wait_for_amendment(&ring, 0, 0, 0, PL_FOREVER));
+    assert_false(pl_ring_wait_for_amendment(&ring, 1, 0, 0, PL_FOREVER));
+    assert_int_equal(pl_ring_published(&ring), 2);
+    pl_ring_free(&ring);
+}
+
 static void messages_carry_memory_and_outlive_their_sender(void **state) {
     (void)state;
     int ends[2], fd = -1;
@@ -81,6 +98,7 @@ static void messages_carry_memory_and_outlive_their_sender(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_reader_sees_every_entry_before_the_interrupt),
+                                       cmocka_unit_test(an_amendment_is_awaited_apart_from_the_entries),
                                        cmocka_unit_test(messages_carry_memory_and_outlive_their_sender)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
