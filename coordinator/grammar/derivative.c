@@ -4,7 +4,7 @@
 #include "coordinator/grammar/nodes.h"
 
 enum {
-    MAX_DEPTH = 400,     /* of the C stack, at some hundreds of bytes for each level */
+    MAX_DEPTH = 1000,    /* of the C stack, at some hundreds of bytes for each level */
     LEAST_MEMO_LIST = 8, /* alternatives */
 };
 

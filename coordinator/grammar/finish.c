@@ -23,20 +23,6 @@ static bool follows_from_children(const pl_store *s, const pl_node *node) {
     }
 }
 
-/* A search needs the store's list, so the terms to be searched move to the stack first. */
-static void search_booleans(pl_store *s, pl_term root) {
-    uint32_t count = pl_image_collect(s, root, PL_EVERY_TERM).nodes;
-    for (uint32_t i = count; i-- > 0;) {
-        const pl_node *node = pl_node_of(s, s->visited[i]);
-        if (node->kind == PL_BOTH_NODE || node->kind == PL_EXCEPT_NODE) pl_store_push(s, s->visited[i]);
-    }
-    while (s->stack_size > 0) {
-        pl_store_size used = s->used;
-        pl_is_live(s, (pl_term)s->stack[--s->stack_size]);
-        pl_store_rewind(s, used);
-    }
-}
-
 /* Children come first, so only recursion needs more than one pass. A rule that is never found live, such as
  * an object that requires itself, has no finite text. */
 static void spread_liveness(pl_store *s, pl_term root) {
@@ -56,6 +42,28 @@ static void spread_liveness(pl_store *s, pl_term root) {
             }
         }
     }
+}
+
+static bool is_ready_for_search(const pl_store *s, const pl_node *node) {
+    if (node->flags & (PL_LIVE | PL_DEAD) || (node->kind != PL_BOTH_NODE && node->kind != PL_EXCEPT_NODE))
+        return false;
+    return pl_has_flag(s, node->a, PL_LIVE) &&
+           (node->kind == PL_EXCEPT_NODE || pl_has_flag(s, node->b, PL_LIVE));
+}
+
+/* Searches the intersections and differences whose operands are live, and returns whether there were any. A
+ * search needs the store's list, so they move to the stack first. */
+static bool search_booleans(pl_store *s, pl_term root) {
+    uint32_t count = pl_image_collect(s, root, PL_EVERY_TERM).nodes;
+    for (uint32_t i = 0; i < count; i++)
+        if (is_ready_for_search(s, pl_node_of(s, s->visited[i]))) pl_store_push(s, s->visited[i]);
+    bool has_any = s->stack_size > 0;
+    while (s->stack_size > 0) {
+        pl_store_size used = s->used;
+        pl_is_live(s, (pl_term)s->stack[--s->stack_size]);
+        pl_store_rewind(s, used);
+    }
+    return has_any && pl_store_spend(s, count);
 }
 
 static size_t bytes_of(pl_store_size size) {
@@ -83,8 +91,9 @@ static pl_grammar *copy_live_terms(pl_store *s, pl_term root) {
 
 pl_grammar *pl_terms_finish(pl_terms *t, pl_term root, pl_status *st) {
     pl_store *s = &t->store;
-    search_booleans(s, root);
-    spread_liveness(s, root);
+    do {
+        spread_liveness(s, root);
+    } while (search_booleans(s, root));
     if (!pl_terms_check(t, st)) return NULL;
     if (!pl_has_flag(s, root, PL_LIVE)) {
         pl_fail(st, PL_INVALID,

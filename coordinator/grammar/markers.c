@@ -35,7 +35,7 @@ pl_term pl_term_marker_or_text(pl_terms *t, pl_slice text) {
     return spell(t, text, pl_term_optional(t, control_byte(t)));
 }
 
-static pl_term anything(pl_terms *t) {
+pl_term pl_term_any_bytes(pl_terms *t) {
     return pl_term_repeat(t, pl_make_bytes(&t->store, PL_ALL_BYTES), 0, PL_UNBOUNDED);
 }
 
@@ -50,13 +50,13 @@ static pl_term occurrence(pl_terms *t, pl_slice marker) {
 }
 
 static pl_term without(pl_terms *t, pl_term term, pl_term occurrences) {
-    return pl_term_except(t, term, PL_SEQUENCE(t, anything(t), occurrences, anything(t)));
+    return pl_term_except(t, term, PL_SEQUENCE(t, pl_term_any_bytes(t), occurrences, pl_term_any_bytes(t)));
 }
 
 pl_term pl_term_prose(pl_terms *t, const pl_slice *markers, size_t count) {
     pl_term occurrences = PL_NOTHING;
     for (size_t i = 0; i < count; i++) occurrences = PL_ANY_OF(t, occurrences, occurrence(t, markers[i]));
-    return without(t, anything(t), occurrences);
+    return without(t, pl_term_any_bytes(t), occurrences);
 }
 
 pl_term pl_term_avoiding(pl_terms *t, pl_term term, pl_slice marker) {

@@ -93,10 +93,15 @@ static bool append_text(pl_matcher *m, bool is_control, pl_slice text) {
     return true;
 }
 
+static pl_state state_after(pl_workspace *w, pl_state state, pl_slice text) {
+    for (size_t i = 0; i < text.size; i++) state = pl_next_state(w, state, pl_ordinary_byte(text.data[i]));
+    return state;
+}
+
 static pl_match advance(pl_matcher *m, pl_workspace *w, bool is_control, pl_slice text) {
     pl_state state = enter(m, w);
     if (is_control) state = pl_next_state(w, state, PL_CONTROL_BYTE);
-    for (size_t i = 0; i < text.size; i++) state = pl_next_state(w, state, pl_ordinary_byte(text.data[i]));
+    state = state_after(w, state, text);
     if (state == PL_DEAD_STATE || w->store.trouble) return PL_MATCH_REJECTED;
     pl_term term = w->states[state].term;
     bool has_image = m->text_size + text.size >= IMAGE_INTERVAL && take_image(m, &w->store, term);
@@ -146,6 +151,22 @@ pl_match pl_matcher_fill_mask(pl_matcher *m, pl_workspace *w, uint32_t *mask) {
         pl_match outcome = !w->store.trouble && allows_any(mask, w->vocabulary->mask_words)
                                ? PL_MATCH_OK
                                : PL_MATCH_REJECTED;
+        if (!must_retry(w, attempt, &outcome)) return outcome;
+    }
+}
+
+pl_match pl_matcher_judge_openings(pl_matcher *m, pl_workspace *w, const uint32_t *tokens, uint32_t *mask) {
+    for (unsigned attempt = 0;; attempt++) {
+        pl_state state = enter(m, w);
+        for (uint32_t token = 0; token < w->vocabulary->token_count; token++) {
+            if (!pl_mask_has(tokens, token)) continue;
+            pl_slice text;
+            text.data = pl_tokenizer_opening_bytes(w->vocabulary->tokenizer, (int32_t)token, &text.size);
+            uint32_t bit = UINT32_C(1) << token % 32;
+            mask[token / 32] =
+                (mask[token / 32] & ~bit) | (state_after(w, state, text) == PL_DEAD_STATE ? 0 : bit);
+        }
+        pl_match outcome = PL_MATCH_OK;
         if (!must_retry(w, attempt, &outcome)) return outcome;
     }
 }

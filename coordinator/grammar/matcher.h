@@ -39,3 +39,7 @@ bool pl_matcher_may_end(const pl_matcher *m);
  * come next. The bits that fill the last word are 0. End tokens are for the caller to set or clear, by
  * pl_matcher_may_end. PL_MATCH_REJECTED means that every bit is 0. */
 pl_match pl_matcher_fill_mask(pl_matcher *m, pl_workspace *w, uint32_t *mask);
+
+/* Some tokenizers take the space off a message's first token. For each ordinary token in the mask `tokens`,
+ * this sets the bit in `mask` by the text that it has there (tokenizer.h), which may be empty. */
+pl_match pl_matcher_judge_openings(pl_matcher *m, pl_workspace *w, const uint32_t *tokens, uint32_t *mask);

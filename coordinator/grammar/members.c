@@ -29,8 +29,8 @@ static uint32_t *reserve_blob(pl_store *s, uint32_t words) {
     return blob ? memset(blob, 0, words * sizeof *blob) : NULL;
 }
 
-static pl_term make_state(pl_store *s, pl_node node, bool may_end) {
-    node.flags = may_end ? PL_NULLABLE : 0;
+static pl_term make_state(pl_store *s, pl_node node, bool may_end, bool is_live) {
+    node.flags = (may_end ? PL_NULLABLE : 0) | (is_live ? PL_LIVE : 0);
     node.shortest = !may_end;
     return pl_store_intern(s, node);
 }
@@ -65,7 +65,7 @@ pl_term pl_make_members(pl_store *s, const pl_members *m) {
     }
     pl_node node = {.kind = m->any_order ? PL_UNORDERED_NODE : PL_ORDERED_NODE, .a = make_group(s, m)};
     if (m->any_order && reserve_blob(s, bit_words(m->count))) node.b = intern_blob(s, bit_words(m->count));
-    return make_state(s, node, may_end);
+    return make_state(s, node, may_end, false);
 }
 
 static pl_member_scan read_node(const pl_store *s, const pl_node *node) {
@@ -152,7 +152,9 @@ pl_term pl_members_after(const pl_member_scan *scan) {
     }
     node.c = scan->count + 1;
     if (scan->max == PL_UNBOUNDED && scan->count >= PL_MAX(scan->min, 1U)) node.c = scan->count;
-    return make_state(s, node, missing == 0 && node.c >= scan->min);
+    /* Until a grammar is finished, a member that the minimum relies on may yet prove to match nothing. */
+    bool is_live = node.flags & PL_LIVE && (!pl_is_local(node.a) || node.c >= scan->min);
+    return make_state(s, node, missing == 0 && node.c >= scan->min, is_live);
 }
 
 pl_term pl_members_separator(pl_store *s, const pl_node *node, pl_term *rest) {
@@ -161,6 +163,6 @@ pl_term pl_members_separator(pl_store *s, const pl_node *node, pl_term *rest) {
     pl_member_scan scan = pl_members_scan(s, node);
     pl_node separated = *node;
     separated.c |= SEPARATED;
-    *rest = pl_members_next(&scan) ? make_state(s, separated, false) : PL_NOTHING;
+    *rest = pl_members_next(&scan) ? make_state(s, separated, false, !pl_is_local(node->a)) : PL_NOTHING;
     return separator;
 }

@@ -46,6 +46,7 @@ pl_term pl_make_concat(pl_store *s, pl_term head, pl_term tail) {
     const pl_node *x = pl_node_of(s, head), *y = pl_node_of(s, tail);
     unsigned flags =
         (x->flags & y->flags & (PL_NULLABLE | PL_LIVE | PL_FINITE)) | ((x->flags | y->flags) & PL_MARKUP);
+    if (flags & PL_NULLABLE) flags |= (x->flags | y->flags) & PL_UNIVERSAL;
     return pl_store_intern(s, (pl_node){.kind = PL_CONCAT_NODE,
                                         .flags = (uint8_t)flags,
                                         .shortest = saturated((uint64_t)x->shortest + y->shortest),
@@ -69,7 +70,8 @@ pl_term pl_make_stacked(pl_store *s, pl_term head, pl_term tail) {
 
 pl_term pl_make_both(pl_store *s, pl_term first, pl_term second) {
     if (first == PL_NOTHING || second == PL_NOTHING) return PL_NOTHING;
-    if (first == second) return first;
+    if (first == second || pl_has_flag(s, second, PL_UNIVERSAL)) return first;
+    if (pl_has_flag(s, first, PL_UNIVERSAL)) return second;
     const pl_node *x = pl_node_of(s, first), *y = pl_node_of(s, second);
     unsigned flags = (x->flags & y->flags & PL_NULLABLE) | ((x->flags | y->flags) & (PL_FINITE | PL_MARKUP));
     if (first == PL_EMPTY_TEXT || second == PL_EMPTY_TEXT)
@@ -82,9 +84,17 @@ pl_term pl_make_both(pl_store *s, pl_term first, pl_term second) {
 }
 
 pl_term pl_make_except(pl_store *s, pl_term term, pl_term excluded) {
-    if (term == PL_NOTHING || term == excluded) return PL_NOTHING;
+    if (term == PL_NOTHING || term == excluded || pl_has_flag(s, excluded, PL_UNIVERSAL)) return PL_NOTHING;
     if (excluded == PL_NOTHING) return term;
     const pl_node *x = pl_node_of(s, term), *y = pl_node_of(s, excluded);
+    /* A lookahead in a loop excludes something more at every turn, and would otherwise nest without end. A
+     * finite set runs out by itself, and reach.c needs to see it apart. */
+    if (x->kind == PL_EXCEPT_NODE && !(y->flags & PL_FINITE)) {
+        uint32_t base = s->stack_size;
+        pl_add_alternative(s, x->b);
+        pl_add_alternative(s, excluded);
+        return pl_make_except(s, x->a, pl_make_any_of(s, base));
+    }
     unsigned flags = (x->flags & ~y->flags & PL_NULLABLE) | (x->flags & (PL_FINITE | PL_MARKUP));
     if (term == PL_EMPTY_TEXT) return flags & PL_NULLABLE ? PL_EMPTY_TEXT : PL_NOTHING;
     return pl_store_intern(s, (pl_node){.kind = PL_EXCEPT_NODE,
@@ -92,6 +102,11 @@ pl_term pl_make_except(pl_store *s, pl_term term, pl_term excluded) {
                                         .shortest = x->shortest,
                                         .a = term,
                                         .b = excluded});
+}
+
+static bool is_any_byte(const pl_store *s, const pl_node *node) {
+    return node->kind == PL_BYTES_NODE &&
+           memcmp(pl_words_of(s, node), &PL_ALL_BYTES, sizeof(pl_byte_set)) == 0;
 }
 
 pl_term pl_make_repeat(pl_store *s, pl_term term, uint32_t min, uint32_t max) {
@@ -104,6 +119,7 @@ pl_term pl_make_repeat(pl_store *s, pl_term term, uint32_t min, uint32_t max) {
     if (x->kind == PL_REPEAT_NODE && x->b == 0 && x->c == PL_UNBOUNDED) return term;
     unsigned flags = (min == 0 ? PL_NULLABLE : x->flags & (PL_LIVE | PL_MARKUP)) |
                      (max == PL_UNBOUNDED ? 0 : x->flags & PL_FINITE);
+    if (min == 0 && max == PL_UNBOUNDED && is_any_byte(s, x)) flags |= PL_UNIVERSAL;
     return pl_store_intern(s, (pl_node){.kind = PL_REPEAT_NODE,
                                         .flags = (uint8_t)flags,
                                         .shortest = saturated((uint64_t)x->shortest * min),
@@ -150,7 +166,7 @@ static pl_term make_list(pl_store *s, const uint64_t *entries, uint32_t count) {
     uint16_t shortest = UINT16_MAX;
     for (uint32_t i = 0; i < count; i++) {
         const pl_node *node = pl_node_of(s, words[i] = (pl_term)entries[i]);
-        in_any |= node->flags & (PL_NULLABLE | PL_LIVE);
+        in_any |= node->flags & (PL_NULLABLE | PL_LIVE | PL_UNIVERSAL);
         in_all &= node->flags;
         shortest = PL_MIN(shortest, node->shortest);
     }

@@ -32,11 +32,12 @@ typedef enum {
 } pl_node_kind;
 
 enum {
-    PL_NULLABLE = 1, /* It matches the empty text. */
-    PL_LIVE = 2,     /* It is known to match some text. Every node of a finished grammar but one is. */
-    PL_DEAD = 4,     /* It is known to match none. */
-    PL_FINITE = 8,   /* It is known to match only finitely many. */
-    PL_MARKUP = 16,  /* Each of its texts is known to have a byte that is not plain (plain.h). */
+    PL_NULLABLE = 1,   /* It matches the empty text. */
+    PL_LIVE = 2,       /* It is known to match some text. Every node of a finished grammar but one is. */
+    PL_DEAD = 4,       /* It is known to match none. */
+    PL_FINITE = 8,     /* It is known to match only finitely many. */
+    PL_MARKUP = 16,    /* Each of its texts is known to have a byte that is not plain (plain.h). */
+    PL_UNIVERSAL = 32, /* It is known to match every text. */
 };
 
 typedef struct {

@@ -59,9 +59,12 @@ static inline pl_term pl_term_optional(pl_terms *t, pl_term term) {
 }
 
 /* The texts that are in both, and those of `term` that are not in `excluded`. A byte is allowed only if a
- * search finds a way to finish, so the operands must be regular: a rule in them may recur only at its end. */
+ * search finds a way to finish, so the operands must be regular: a rule in them may recur only at its end.
+ * The first may nest too, if the second is settled within some bytes and ends in pl_term_any_bytes. */
 pl_term pl_term_both(pl_terms *t, pl_term first, pl_term second);
 pl_term pl_term_except(pl_terms *t, pl_term term, pl_term excluded);
+/* Anything at all, control tokens too. It is for the end of a second operand, as in a lookahead. */
+pl_term pl_term_any_bytes(pl_terms *t);
 
 /* A rule is a term that can be used before it is defined, and so inside itself. Its body must not match the
  * empty text, or reach the rule again without a byte in between. One that is never defined matches nothing.

@@ -253,6 +253,22 @@ static void a_branch_that_must_contain_itself_is_never_entered(void **state) {
     pl_grammar_free(g);
 }
 
+/* This is ((?!aab).)*, in which the rule recurs inside a difference. */
+static void a_lookahead_in_a_loop_has_few_states(void **state) {
+    (void)state;
+    pl_terms *t = create_terms();
+    pl_term rule = pl_term_rule(t), loop = pl_term_optional(t, rule);
+    pl_term_define(t, rule,
+                   pl_term_except(t, PL_SEQUENCE(t, pl_term_range(t, 'a', 'b'), loop),
+                                  PL_SEQUENCE(t, pl_term_literal(t, "aab"), pl_term_any_bytes(t))));
+    pl_grammar *g = finish(t, loop);
+    pl_buffer text = nested("ab", "", "a", 5000);
+    assert_true(accepts(g, text.data));
+    assert_int_equal(feed(g, pl_slice_of("baaab"), &(bool){0}), PL_MATCH_REJECTED);
+    pl_buffer_free(&text);
+    pl_grammar_free(g);
+}
+
 /* Each count is a state of its own, so the workspace forgets them all many times on the way. */
 static void a_count_outlasts_the_workspace(void **state) {
     (void)state;
@@ -313,6 +329,7 @@ int main(void) {
         cmocka_unit_test(members_come_once_in_their_order_and_number),
         cmocka_unit_test(ambiguous_recursion_is_followed_until_it_is_too_deep),
         cmocka_unit_test(a_branch_that_must_contain_itself_is_never_entered),
+        cmocka_unit_test(a_lookahead_in_a_loop_has_few_states),
         cmocka_unit_test(a_count_outlasts_the_workspace),
         cmocka_unit_test(a_rejected_text_leaves_the_matcher_as_it_was),
         cmocka_unit_test(a_grammar_past_its_bounds_is_refused),
