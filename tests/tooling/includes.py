@@ -39,7 +39,7 @@ _COORDINATOR = {
     "net": "common/step util",
     "text": "util",
     "grammar": "text",
-    "grammar/regex": "grammar",
+    "grammar/regex": "util grammar",
     "grammar/schema": "util grammar grammar/regex",
     "reply": "util text grammar grammar/regex grammar/schema",
     "sampling": "common/step text",

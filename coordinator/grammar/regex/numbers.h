@@ -1,8 +1,9 @@
-/* numbers.h: the JSON numbers that meet JSON Schema's numeric keywords, as a term. A narrow term holds both
- * for a validator that is exact and for one that rounds to doubles, as Python's does.
- *     pl_numbers n = {.kind = PL_INTEGERS, .minimum = json_object_get(schema, "minimum")};
- *     if (!pl_numbers_term(s, &n, &term, st)) return false;
- * Every term is regular, so that two of them can be given to pl_term_both or pl_term_except. */
+/* numbers.h: the JSON numbers that meet JSON Schema's numeric keywords, as a term. Each of its texts
+ * meets them both for a validator that is exact and for one that rounds to doubles, as Python's does. It
+ * lacks some spellings, such as 0.5e1 under a bound, and all numbers from 1e308 on, so it must not be
+ * subtracted. pl_numbers n = {.kind = PL_INTEGERS, .minimum = json_object_get(schema, "minimum")}; if
+ * (!pl_numbers_term(s, &n, &term, st)) return false; Every term is regular, so that two of them can be given
+ * to pl_term_both. */
 #pragma once
 
 #include <jansson.h>
@@ -11,12 +12,11 @@
 
 typedef enum {
     PL_ALL_NUMBERS,
-    PL_INTEGERS,     /* Narrow ones have no point or exponent. Wide ones include 1.0 and 1e2. */
-    PL_NON_INTEGERS, /* Narrow ones keep a fraction even when they are rounded to a double. */
+    PL_INTEGERS,     /* They have no point or exponent. */
+    PL_NON_INTEGERS, /* They keep a fraction even when they are rounded to a double. */
 } pl_number_kind;
 
-/* Each value is a number, which may be a wide one (json_number.h), or NULL. Zeroed: any number. To get the
- * spellings of one value, as for "const" under "not", give it as both the minimum and the maximum. */
+/* Each value is a number, which may be a wide one (json_number.h), or NULL. Zeroed: any number. */
 typedef struct {
     pl_number_kind kind;
     const json_t *minimum, *exclusive_minimum;
@@ -25,9 +25,11 @@ typedef struct {
     size_t multiple_count;
     const json_t *const *not_multiple_of; /* [not_multiple_count]; and of none of these */
     size_t not_multiple_count;
-    pl_reading reading;
 } pl_numbers;
 
 /* Fails as PL_INVALID, naming the keyword, if a value is not a number or cannot be enforced. The speller and
  * its terms stay usable after that. Keywords that no number meets are not an error. */
 bool pl_numbers_term(pl_speller *s, const pl_numbers *numbers, pl_term *out, pl_status *st);
+
+/* Every text that JSON's syntax allows for a number. This is the one to subtract. */
+pl_term pl_any_number_term(pl_speller *s);
