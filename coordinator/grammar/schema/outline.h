@@ -20,7 +20,8 @@ typedef struct pl_outline pl_outline;
 typedef uint32_t pl_place;
 #define PL_OUTERMOST ((pl_place)0)
 
-/* A NULL outline allows every type everywhere. */
+/* A NULL outline allows every type everywhere. So does any outline below the outermost properties, unless it
+ * was made for PL_NOTATION_ELEMENTS. */
 pl_place pl_outline_property(const pl_outline *o, pl_place object, pl_slice name);
 pl_place pl_outline_item(const pl_outline *o, pl_place array);
 bool pl_outline_allows(const pl_outline *o, pl_place place, pl_value_type type);
@@ -31,6 +32,8 @@ bool pl_outline_allows(const pl_outline *o, pl_place place, pl_value_type type);
  * string, array and object that the place allows. One with children is an array if the place allows that and
  * the first child is <item>, and otherwise an object. */
 pl_value_type pl_outline_bare_type(const pl_outline *o, pl_place place, pl_slice text);
+#define PL_MAX_BARE_NUMBER_BYTES 64 /* Where a string is allowed too, a longer one is read as that. */
 
-size_t pl_outline_bytes(const pl_outline *o);
+size_t pl_outline_bytes(const pl_outline *o); /* at most PL_MAX_OUTLINE_BYTES */
+#define PL_MAX_OUTLINE_BYTES ((size_t)1 << 20)
 void pl_outline_free(pl_outline *o);

@@ -18,13 +18,17 @@ typedef enum {
     PL_NOTATION_ELEMENTS, /* M<a>M<item>xM</item>M<item>1M</item>M</a>. Strings are raw and bare. */
 } pl_notation;
 /* A key that is bare, or in a tag, has none of <>"{}[],: or control characters, and no space at either end,
- * unless the schema lists it. The closing tag of a key that is not listed may have any such name. */
+ * unless the schema lists it. In MARKED such a listed key stands between markers, and null may also be None.
+ * In ELEMENTS no key has a > or starts with /, and the closing tag of one that is not listed may have any
+ * name. */
+#define PL_MAX_ELEMENT_KEY_BYTES 256
 
 /* One argument of a call, for a format that spells each between tags of its own. */
 typedef struct {
     pl_term key;                   /* raw: one name, or all those that the schema does not list */
     pl_term value;                 /* of any type */
     pl_term typed[PL_VALUE_TYPES]; /* the same by pl_value_type; PL_NOTHING for a type that is not allowed */
+    bool outlined[PL_VALUE_TYPES]; /* what pl_outline_allows says of its place */
 } pl_argument;
 
 /* A string that is itself an argument is raw and bare, and may be empty. Other values are in the notation. */
