@@ -18,10 +18,8 @@ class RefusalError(Exception):
 class Probe:
     """probe("encode", text="the sea") gives that operation's result. Fields that are None are left out."""
 
-    def __init__(self) -> None:
-        self.process = subprocess.Popen(
-            [BUILD / "tests/coordinator/text/text_probe"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
+    def __init__(self, program: str = "tests/coordinator/text/text_probe") -> None:
+        self.process = subprocess.Popen([BUILD / program], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def __call__(self, operation: str, **fields: object) -> Any:
         assert self.process.stdin and self.process.stdout

@@ -34,10 +34,6 @@ const char *pl_reasoning_format_name(const pl_reasoning_format *reasoning);
 #define PL_MAX_FORMAT_END_TOKENS 4
 const char *pl_reply_format_end_token(pl_reply_format format, size_t index);
 
-/* Whether a token's text is part of the format's markup, so that the parser must see it even if special
- * tokens are skipped. That of calls counts only `with_calls`. */
-bool pl_reply_format_uses(pl_reply_format format, bool with_calls, pl_slice token);
-
 /* The text that ends reasoning, with its control tokens spelled out. A reply's grammar allows it anywhere in
  * reasoning. It is empty for a format that has none. */
 pl_slice pl_reply_format_reasoning_end(pl_reply_format format);

@@ -18,12 +18,26 @@ typedef struct {
 /* The parts of one feed have at most this many bytes for each byte that was fed or was waiting. */
 #define PL_PARSER_GROWTH 6
 
+#define PL_PARSER_DEPTH 64 /* of nested arguments that are not written as JSON */
+
 typedef struct {
     uint32_t calls; /* begun so far */
 
     /* The rest is private. */
     pl_reply_format format;
     const pl_reply_rules *rules;
+    uint8_t phase;
+    uint8_t padding; /* how many more bytes of white space may be dropped */
+    bool may_reason, had_content;
+    struct {
+        uint32_t tool, depth;
+        uint8_t phase;
+        bool open, in_string, escaped, wants_key, has_member;
+        uint64_t arrays;                  /* a bit for each level of nesting */
+        uint32_t places[PL_PARSER_DEPTH]; /* in the tool's outline, of each level and of the value in hand */
+    } arguments;
+    uint16_t held_size, hidden_count;
+    uint8_t hidden[PL_PARSER_HELD_BYTES / 8]; /* a bit for each byte that is held */
     char held[PL_PARSER_HELD_BYTES];
 } pl_reply_parser;
 
@@ -32,6 +46,8 @@ typedef struct {
 pl_reply_parser pl_reply_parser_start(pl_reply_format format, pl_reply_start start,
                                       const pl_reply_rules *rules);
 void pl_reply_parser_feed(pl_reply_parser *p, pl_slice text, pl_part_sink sink);
+/* For a special token that is to be skipped: it may be part of markup, but is never reasoning or content. */
+void pl_reply_parser_feed_hidden(pl_reply_parser *p, pl_slice text, pl_part_sink sink);
 /* Releases the text that was waiting. A call that was cut off keeps the arguments that it has, which are then
  * not valid JSON, so that nobody takes it for a whole one. One that was cut before its name ended is dropped.
  */

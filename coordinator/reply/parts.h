@@ -17,6 +17,7 @@ typedef struct {
     pl_slice text; /* the schema as JSON, the pattern, or a JSON list of the choices */
 } pl_constraint;
 
+#define PL_MAX_TOOLS 4096
 #define PL_MAX_TOOL_NAME_BYTES 256
 
 typedef struct {

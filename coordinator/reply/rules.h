@@ -17,6 +17,7 @@ typedef struct {
     pl_reply_start start;
     pl_tool_use tool_use;
     pl_constraint constraint;
+    uint32_t max_terms; /* for pl_terms_create_sized; 0 stands for PL_MAX_TERMS */
 } pl_reply_terms;
 
 /* A request that has neither tools nor a constraint needs no rules. */
@@ -24,8 +25,9 @@ static inline bool pl_reply_needs_rules(pl_tool_use tool_use, pl_constraint cons
     return tool_use.count > 0 || constraint.kind != PL_ANY_ANSWER;
 }
 
-/* It fails, as PL_INVALID and in words for the client, for what cannot be enforced or is too large. The
- * vocabulary may be NULL if only texts are to be matched. */
+/* It fails, as PL_INVALID and in words for the client, for what cannot be enforced or is too large, and as
+ * PL_EXHAUSTED if a larger `max_terms` might do. The vocabulary may be NULL if only texts are to be matched.
+ */
 pl_reply_rules *pl_reply_rules_compile(const pl_reply_terms *terms, const pl_vocabulary *vocabulary,
                                        pl_status *st);
 void pl_reply_rules_free(pl_reply_rules *rules);
@@ -34,4 +36,4 @@ const pl_grammar *pl_reply_rules_grammar(const pl_reply_rules *rules);
 size_t pl_reply_rules_bytes(const pl_reply_rules *rules); /* all that they hold, the grammar included */
 
 /* For the plan: the most memory that one compilation takes, whatever the request, its result included. */
-size_t pl_reply_rules_host_bytes(void);
+size_t pl_reply_rules_host_bytes(uint32_t max_terms);

@@ -8,6 +8,7 @@
  * None of them can start or end a turn that the request could not ask for outright. */
 #pragma once
 
+#include "coordinator/text/chat/prefill.h"
 #include "coordinator/text/jinja/value.h"
 
 /* The roles that are trusted, in lower case. NULL ends the list. */
@@ -18,6 +19,3 @@ extern const char *const pl_ordinary_roles[];
  * prefill. */
 void pl_trust_special_tokens(pl_sandbox *s, const pl_value *variables, const json_t *defaults);
 void pl_trust_allowed_parts(pl_sandbox *s, pl_value_list messages, bool continues);
-
-/* Returns the size of the marker of reasoning or of a tool call that a text starts with, or 0. */
-size_t pl_prefill_marker_size(pl_slice text);
