@@ -14,7 +14,7 @@
 enum { DOUBLE_TEXT_BYTES = 320, MATCH_STEPS = 50 };
 #define EXACT_WHOLES 9007199254740992.0 /* Below this, every whole number is a double. */
 
-pl_value_type pl_type_of(const json_t *value) {
+pl_value_type pl_constant_type(const json_t *value) {
     if (json_is_string(value)) return PL_VALUE_STRING;
     if (json_is_object(value)) return PL_VALUE_OBJECT;
     if (json_is_number(value) || pl_json_wide_text(value)) return PL_VALUE_NUMBER;
@@ -22,11 +22,11 @@ pl_value_type pl_type_of(const json_t *value) {
     return json_is_boolean(value) ? PL_VALUE_BOOLEAN : PL_VALUE_NULL;
 }
 
-bool pl_is_finite(const json_t *number) {
+bool pl_constant_is_finite(const json_t *number) {
     return json_is_number(number) || pl_json_is_wide_integer(number);
 }
 
-bool pl_is_whole(const json_t *number) {
+bool pl_constant_is_whole(const json_t *number) {
     return !json_is_real(number) || json_real_value(number) == floor(json_real_value(number));
 }
 
@@ -63,15 +63,15 @@ static void spend_on(pl_job *j, const json_t *constant) {
 bool pl_constants_equal(pl_job *j, const json_t *a, const json_t *b) {
     spend_on(j, a);
     spend_on(j, b);
-    if (pl_type_of(a) != pl_type_of(b)) return false;
-    return pl_type_of(a) == PL_VALUE_NUMBER ? pl_compare_numbers(a, b) == 0 : json_equal(a, b);
+    if (pl_constant_type(a) != pl_constant_type(b)) return false;
+    return pl_constant_type(a) == PL_VALUE_NUMBER ? pl_compare_numbers(a, b) == 0 : json_equal(a, b);
 }
 
 pl_slice pl_number_text(pl_job *j, const json_t *number) {
     char text[DOUBLE_TEXT_BYTES];
     const char *written = text;
     double real = json_real_value(number);
-    if (!json_is_real(number) || (pl_is_whole(number) && fabs(real) < EXACT_WHOLES)) {
+    if (!json_is_real(number) || (pl_constant_is_whole(number) && fabs(real) < EXACT_WHOLES)) {
         written = digits_of(number, text);
     } else {
         for (int digits = 15; digits <= 17; digits++) {
@@ -134,7 +134,7 @@ static pl_verdict holds(pl_job *j, const pl_condition *k, const json_t *constant
     spend_on(j, constant);
     switch (k->kind) {
     case PL_IS_EQUAL: return verdict_of(pl_constants_equal(j, constant, k->value));
-    case PL_IS_INTEGER: return verdict_of(pl_is_whole(constant));
+    case PL_IS_INTEGER: return verdict_of(pl_constant_is_whole(constant));
     case PL_IS_AT_LEAST: return verdict_of(pl_compare_numbers(constant, k->value) >= 0);
     case PL_IS_AT_MOST: return verdict_of(pl_compare_numbers(constant, k->value) <= 0);
     case PL_IS_MULTIPLE: return is_multiple(j, constant, k->value);

@@ -16,7 +16,6 @@ typedef struct {
     pl_term bare_key;            /* PL_NOTHING until it is needed */
     pl_spelled_value **deferred; /* [deferred_count] */
     size_t deferred_count;
-    bool may_be_endless; /* The schema recurs, so it may allow nothing although its term is not PL_NOTHING. */
 } pl_emitter;
 
 /* Alternatives, as they are gathered. */

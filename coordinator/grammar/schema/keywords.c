@@ -7,13 +7,19 @@
 #include "coordinator/util/json.h"
 #include "coordinator/util/json_number.h"
 
-/* A schema is the intersection of its keywords, taken in the order in which they are written. */
+/* A schema is the intersection of its keywords. */
 typedef struct {
     pl_job *job;
     const pl_site *schema;
     pl_cases cases;
     bool has_read_properties;
 } reader;
+
+typedef enum {
+    AS_WRITTEN,
+    CONDITIONAL, /* comes later, so that a branch does not reorder the properties that are listed beside it */
+    LAST,        /* depends on what all the others have made */
+} stage;
 
 typedef struct keyword keyword;
 struct keyword {
@@ -22,7 +28,7 @@ struct keyword {
     pl_value_type type; /* that it constrains, or EVERY_TYPE */
     pl_draft since;
     bool upper; /* for the keywords that come as a lower and an upper bound */
-    bool last;  /* It depends on what all the others have made. */
+    stage stage;
 };
 #define EVERY_TYPE PL_VALUE_TYPES
 
@@ -65,7 +71,7 @@ static const pl_site *sibling(reader *r, const char *name) {
 }
 
 static bool is_array(const pl_site *site) {
-    return pl_type_of(site->json) == PL_VALUE_ARRAY;
+    return pl_constant_type(site->json) == PL_VALUE_ARRAY;
 }
 
 /* Any type */
@@ -104,8 +110,8 @@ static pl_formula *formula_of_constant(pl_job *j, const pl_site *constant) {
 
 /* An array or an object is spelled out one level at a time, so that it meets other cases on equal terms. */
 static void add_constant(pl_job *j, pl_cases *cases, const pl_site *constant) {
-    pl_value_type type = pl_type_of(constant->json);
-    if (type == PL_VALUE_NUMBER && !pl_is_finite(constant->json)) return;
+    pl_value_type type = pl_constant_type(constant->json);
+    if (type == PL_VALUE_NUMBER && !pl_constant_is_finite(constant->json)) return;
     pl_case *c = pl_case_copy(j, &pl_free_case);
     if (type == PL_VALUE_ARRAY) {
         pl_formula **items = PL_JOB_NEW(j, pl_formula *, json_array_size(constant->json));
@@ -275,7 +281,7 @@ static void read_if(reader *r, const keyword *k, const pl_site *site) {
 static void read_bound(reader *r, const keyword *k, const pl_site *site, bool exclusive) {
     const char *infinity = pl_json_wide_text(site->json);
     if (infinity && strcmp(infinity, k->upper ? "Infinity" : "-Infinity") == 0) return;
-    if (!pl_is_finite(site->json)) {
+    if (!pl_constant_is_finite(site->json)) {
         obstruct(r, k->type, site, "must be a number");
         return;
     }
@@ -300,7 +306,7 @@ static void read_exclusive_bound(reader *r, const keyword *k, const pl_site *sit
 
 static void read_multiple_of(reader *r, const keyword *k, const pl_site *site) {
     double unit;
-    if (pl_is_finite(site->json) && pl_json_real(site->json, &unit) && unit > 0)
+    if (pl_constant_is_finite(site->json) && pl_json_real(site->json, &unit) && unit > 0)
         require_condition(r, k->type,
                           (pl_condition){.kind = PL_IS_MULTIPLE, .keyword = site, .value = site->json});
     else
@@ -311,8 +317,8 @@ static void read_multiple_of(reader *r, const keyword *k, const pl_site *site) {
 static bool read_count(reader *r, pl_value_type type, const pl_site *site, uint32_t *count) {
     enum { LARGEST_COUNT = 1 << 30 };
     double real;
-    if (!pl_is_finite(site->json) || !pl_is_whole(site->json) || !pl_json_real(site->json, &real) ||
-        real < 0) {
+    if (!pl_constant_is_finite(site->json) || !pl_constant_is_whole(site->json) ||
+        !pl_json_real(site->json, &real) || real < 0) {
         obstruct(r, type, site, "must be a whole number, and not negative");
         return false;
     }
@@ -564,17 +570,19 @@ static const keyword keywords[] = {
     {"$ref", read_ref, .type = EVERY_TYPE},
     {"additionalProperties", read_properties, .type = PL_VALUE_OBJECT},
     {"allOf", read_all_of, .type = EVERY_TYPE},
-    {"anyOf", read_any_of, .type = EVERY_TYPE},
+    {"anyOf", read_any_of, .type = EVERY_TYPE, .stage = CONDITIONAL},
     {"const", read_const, .type = EVERY_TYPE, .since = PL_DRAFT_6},
     {"contains", read_contains, .type = PL_VALUE_ARRAY, .since = PL_DRAFT_6},
-    {"dependencies", read_dependencies, .type = PL_VALUE_OBJECT},
-    {"dependentRequired", read_dependent, .type = PL_VALUE_OBJECT, .since = PL_DRAFT_2019},
-    {"dependentSchemas", read_dependent, .type = PL_VALUE_OBJECT, .since = PL_DRAFT_2019},
+    {"dependencies", read_dependencies, .type = PL_VALUE_OBJECT, .stage = CONDITIONAL},
+    {"dependentRequired", read_dependent, .type = PL_VALUE_OBJECT, .since = PL_DRAFT_2019,
+     .stage = CONDITIONAL},
+    {"dependentSchemas", read_dependent, .type = PL_VALUE_OBJECT, .since = PL_DRAFT_2019,
+     .stage = CONDITIONAL},
     {"enum", read_enum, .type = EVERY_TYPE},
     {"exclusiveMaximum", read_exclusive_bound, .type = PL_VALUE_NUMBER, .upper = true},
     {"exclusiveMinimum", read_exclusive_bound, .type = PL_VALUE_NUMBER},
     {"format", read_format, .type = PL_VALUE_STRING},
-    {"if", read_if, .type = EVERY_TYPE, .since = PL_DRAFT_7},
+    {"if", read_if, .type = EVERY_TYPE, .since = PL_DRAFT_7, .stage = CONDITIONAL},
     {"items", read_items, .type = PL_VALUE_ARRAY},
     {"maxItems", read_size, .type = PL_VALUE_ARRAY, .upper = true},
     {"maxLength", read_size, .type = PL_VALUE_STRING, .upper = true},
@@ -586,8 +594,8 @@ static const keyword keywords[] = {
     {"minimum", read_inclusive_bound, .type = PL_VALUE_NUMBER},
     {"multipleOf", read_multiple_of, .type = PL_VALUE_NUMBER},
     {"not", read_not, .type = EVERY_TYPE},
-    {"nullable", read_nullable, .type = PL_VALUE_NULL, .last = true},
-    {"oneOf", read_one_of, .type = EVERY_TYPE},
+    {"nullable", read_nullable, .type = PL_VALUE_NULL, .stage = LAST},
+    {"oneOf", read_one_of, .type = EVERY_TYPE, .stage = CONDITIONAL},
     {"pattern", read_pattern, .type = PL_VALUE_STRING},
     {"patternProperties", read_properties, .type = PL_VALUE_OBJECT},
     {"prefixItems", read_prefix_items, .type = PL_VALUE_ARRAY, .since = PL_DRAFT_2020},
@@ -595,9 +603,9 @@ static const keyword keywords[] = {
     {"propertyNames", read_property_names, .type = PL_VALUE_OBJECT, .since = PL_DRAFT_6},
     {"required", read_required, .type = PL_VALUE_OBJECT},
     {"type", read_type, .type = EVERY_TYPE},
-    {"unevaluatedItems", read_unevaluated, .type = PL_VALUE_ARRAY, .since = PL_DRAFT_2019, .last = true},
+    {"unevaluatedItems", read_unevaluated, .type = PL_VALUE_ARRAY, .since = PL_DRAFT_2019, .stage = LAST},
     {"unevaluatedProperties", read_unevaluated, .type = PL_VALUE_OBJECT, .since = PL_DRAFT_2019,
-     .last = true},
+     .stage = LAST},
     {"uniqueItems", read_unique_items, .type = PL_VALUE_ARRAY},
 };
 
@@ -630,9 +638,9 @@ pl_cases pl_read_schema(pl_job *j, const pl_site *schema) {
     const keyword *found[PL_COUNT(keywords)];
     size_t count = list_keywords(j, schema, found);
     reader r = {.job = j, .schema = schema, .cases = pl_all_cases};
-    for (unsigned last = 0; last < 2; last++)
+    for (stage now = AS_WRITTEN; now <= LAST; now++)
         for (size_t i = 0; i < count; i++)
-            if (found[i]->last == last) found[i]->read(&r, found[i], sibling(&r, found[i]->name));
+            if (found[i]->stage == now) found[i]->read(&r, found[i], sibling(&r, found[i]->name));
     return r.cases;
 }
 

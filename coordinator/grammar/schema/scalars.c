@@ -46,7 +46,7 @@ static pl_term constant_number(pl_emitter *e, const pl_case *c) {
     pl_slice text = pl_number_text(e->job, c->constant);
     pl_term term = pl_term_text(e->t, text);
     bool has_exponent = memchr(text.data, 'e', text.size) != NULL;
-    if (!json_is_real(c->constant) || !pl_is_whole(c->constant)) return term;
+    if (!json_is_real(c->constant) || !pl_constant_is_whole(c->constant)) return term;
     if (!pl_case_find(c, PL_IS_INTEGER))
         return has_exponent ? term
                             : PL_SEQUENCE(e->t, term, pl_term_optional(e->t, pl_term_literal(e->t, ".0")));

@@ -10,9 +10,9 @@ typedef struct {
     pl_term term;
 } compilation;
 
-/* A recursion with no way out shows only when the grammar is finished. */
+/* Some contradictions, such as a recursion with no way out, show only when a grammar is finished. The caller
+ * would not notice them in one branch of a larger grammar. */
 static bool allows_something(pl_emitter *e, pl_term term) {
-    if (term == PL_NOTHING || !e->may_be_endless) return term != PL_NOTHING;
     pl_status cause = {0};
     pl_grammar *trial = pl_terms_finish(e->t, term, &cause);
     if (!pl_terms_check(e->t, e->job->st)) pl_job_stop(e->job);

@@ -263,10 +263,7 @@ static void spell_deferred(pl_emitter *e) {
 pl_term pl_emit_value(pl_emitter *e, pl_formula *f, const pl_draft_place *place) {
     if (f == PL_NO_VALUE) return PL_NOTHING;
     pl_spelled_value *v = spell(e, f, place);
-    if (v->progress != FINISHED && !v->rule) {
-        v->rule = pl_term_rule(e->t);
-        e->may_be_endless |= f != NULL;
-    }
+    if (v->progress != FINISHED && !v->rule) v->rule = pl_term_rule(e->t);
     pl_term terms[PL_VALUE_TYPES + 1];
     memcpy(terms, v->typed, sizeof v->typed);
     if (v->rule) terms[PL_VALUE_ARRAY] = terms[PL_VALUE_OBJECT] = v->rule;
