@@ -10,6 +10,16 @@
 /* A reply's text may pass its limit by a token and a held-back stop string, and its buffer doubles. */
 #define REPLY_TEXT_CHARGE (2 * ((size_t)PL_REPLY_TEXT_BYTES + 2 * (size_t)PL_MAX_STOP_BYTES))
 
+/* The parser may release much of what it held at once, and the stop strings' held text comes on top. */
+static size_t parts_charge(const pl_request *r) {
+    if (!r->splits_reply) return 0;
+    size_t held_bytes = 0;
+    for (size_t i = 0; i < r->sampling.stop.count; i++)
+        held_bytes = PL_MAX(held_bytes, r->sampling.stop.items[i].size);
+    return 2 * (PL_PARSER_GROWTH * (PL_PARSER_HELD_BYTES + held_bytes) +
+                2 * sizeof(pl_reply_part) * PL_REPLY_PARTS);
+}
+
 const char *pl_finish_name(pl_finish finish) {
     return finish == PL_FINISH_STOP ? "stop" : finish == PL_FINISH_LENGTH ? "length" : "";
 }
@@ -32,7 +42,7 @@ pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_stat
     }
     size_t scores = r->sampling.has_logprobs || r->sampling.has_prompt_logprobs ? PL_REPLY_ENTRIES : 0;
     size_t own_bytes = sizeof(pl_call) + scores * sizeof(pl_score);
-    bytes = pl_add(bytes, own_bytes + REPLY_TEXT_CHARGE);
+    bytes = pl_add(bytes, own_bytes + REPLY_TEXT_CHARGE + parts_charge(r));
     if (!pl_queue_take(e, 0, bytes, st)) return NULL;
     pl_call *call = malloc(own_bytes);
     if (!call) {
@@ -49,9 +59,35 @@ pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_stat
 }
 
 bool pl_call_charge(pl_call *call, size_t bytes, pl_status *st) {
-    if (!pl_queue_take(call->engine, call->bytes, bytes, st)) return false;
+    if (!pl_queue_take(call->engine, pl_queue_held_bytes(call), bytes, st)) return false;
     call->bytes += bytes;
     return true;
+}
+
+static void trim_rules(pl_engine *e) {
+    pl_rules_cache_trim(&e->rules, pl_idle_rules_bytes(e->config.max_queued_bytes));
+}
+
+bool pl_call_hold_rules(pl_call *call, pl_reply_start start, pl_shared_rules *shared, pl_status *st) {
+    pl_engine *e = call->engine;
+    if (shared->holders == 0 && !pl_queue_take(e, pl_queue_held_bytes(call), shared->bytes, st)) {
+        trim_rules(e);
+        return false;
+    }
+    pl_rules_cache_hold(&e->rules, shared);
+    call->rules[start] = shared;
+    call->job->rules[start] = shared->rules;
+    return true;
+}
+
+static void drop_rules(pl_call *call) {
+    pl_engine *e = call->engine;
+    for (pl_shared_rules **shared = call->rules; shared < call->rules + PL_REPLY_STARTS; shared++) {
+        if (!*shared) continue;
+        pl_rules_cache_drop(&e->rules, *shared);
+        if ((*shared)->holders == 0) e->queue.bytes -= (*shared)->bytes;
+    }
+    trim_rules(e);
 }
 
 /* A batch opens enough prompts to fill the step twice over, so that it runs at full speed. An unstreamed call
@@ -91,7 +127,11 @@ static void cancel_work(pl_call *call) {
     if (call->run_count > 0) pl_wake_step_thread(call->engine);
     for (pl_prompt_run *run = TAILQ_FIRST(&call->runs), *next; run; run = next) {
         next = TAILQ_NEXT(run, link);
-        close_run(call, run);
+        if (call->pins > 0) {
+            pl_prompt_run_cancel(run);
+        } else {
+            close_run(call, run);
+        }
     }
 }
 
@@ -116,6 +156,7 @@ static void wake_for_reply(pl_call *call, const pl_prompt_run *run) {
 bool pl_call_begin(pl_call *call, size_t prepaid_bytes, size_t claim, pl_status *st) {
     if (!pl_queue_admit(call, prepaid_bytes, claim, st)) return false;
     call->prepared = true;
+    call->engine->run_context.totals.constrained_requests += pl_job_needs_rules(call->job);
     if (!open_runs(call, st)) return false;
     pl_wake_step_thread(call->engine);
     pl_prompt_run *run;
@@ -141,9 +182,10 @@ void pl_call_accept(const pl_result *result) {
     pl_call *call = run->owner;
     uint32_t prompt_tokens = result->sequence->prompt_tokens;
     bool was_counted = run->counted;
+    uint64_t generated_before = run->context->totals.generated_tokens;
     bool ok = pl_prompt_run_accept(run, result, &call->failure);
     if (run->counted && !was_counted) call->prompt_tokens += prompt_tokens;
-    if (result->position >= prompt_tokens && call->generated_tokens++ == 0)
+    if (run->context->totals.generated_tokens > generated_before && call->generated_tokens++ == 0)
         call->first_token_ns = run->context->now_ns;
     if (ok && call->job->request.unstreamed && pl_prompt_run_is_finished(run)) ok = retire_run(call);
     if (ok) {
@@ -228,11 +270,28 @@ void pl_call_free(pl_call *call) {
     cancel_work(call);
     if (!call->released) e->call_count--;
     pl_queue_leave(call);
+    drop_rules(call);
     if (!TAILQ_EMPTY(&e->run_context.nearly_full)) pl_wake_step_thread(e);
     TAILQ_REMOVE(&e->calls, call, in_engine);
     pl_job_free(call->job);
     pl_buffer_free(&call->storage.text);
+    pl_buffer_free(&call->storage.parts);
     free(call);
+}
+
+void pl_call_pin(pl_call *call) {
+    call->pins++;
+}
+
+bool pl_call_unpin(pl_call *call) {
+    bool goes_on = !call->released && call->failure.code == PL_OK;
+    if (--call->pins > 0 || goes_on) return goes_on;
+    if (call->released) {
+        pl_call_free(call);
+    } else {
+        cancel_work(call);
+    }
+    return false;
 }
 
 static pl_outcome outcome_of(const pl_call *call) {
@@ -255,7 +314,11 @@ void pl_call_release(pl_call *call) {
     call->released = true;
     call->wake_due = false;
     e->call_count--;
-    if (!call->being_tokenized) pl_call_free(call);
+    if (call->pins > 0) {
+        cancel_work(call);
+    } else {
+        pl_call_free(call);
+    }
     pthread_mutex_unlock(&e->lock);
     /* The lock is released first, since a write to standard error may block. */
     if (e->config.log_requests)

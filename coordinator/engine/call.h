@@ -11,6 +11,9 @@
 /* Counts a call and `bytes` against the queue's bounds. It has no job yet. */
 pl_call *pl_call_create(pl_engine *e, const pl_request *r, size_t bytes, pl_status *st);
 bool pl_call_charge(pl_call *call, size_t bytes, pl_status *st);
+/* Gives the call's job these rules for one start. The queue is charged for them once, however many calls hold
+ * them. */
+bool pl_call_hold_rules(pl_call *call, pl_reply_start start, pl_shared_rules *shared, pl_status *st);
 /* Starts a call whose prompts are all tokens. The size and the claim are those of its largest run, or of all
  * its runs if it is unstreamed. */
 bool pl_call_begin(pl_call *call, size_t prepaid_bytes, size_t claim, pl_status *st);
@@ -19,3 +22,9 @@ void pl_call_accept(const pl_result *result);
 /* Does nothing to a call that has already failed or is complete. */
 void pl_call_fail(pl_call *call, const pl_status *cause);
 void pl_call_free(pl_call *call);
+
+/* While a call is pinned, its job and its choices stay where they are, so that a thread can work on them
+ * without the lock. If it ends meanwhile, the last unpinning frees them. That returns false if the call has
+ * failed, or has been released and must not be touched again. */
+void pl_call_pin(pl_call *call);
+bool pl_call_unpin(pl_call *call);

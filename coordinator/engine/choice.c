@@ -122,4 +122,28 @@ void pl_choice_free_arrays(pl_choice *c) {
 void pl_choice_start_text(pl_choice *c, const pl_job *job, size_t prompt) {
     if (!job->served->text.tokenizer) return;
     c->text_decoder = job->request.echo ? pl_job_echo_decoder(job) : pl_job_decoder(job, prompt);
+    if (c->splitter)
+        *c->splitter = pl_splitter_start(job->format, pl_job_start(job, prompt), pl_job_rules(job, prompt));
+}
+
+static bool decode(const pl_choice *c, pl_decoder *decoder, uint32_t index, bool may_stop, pl_stop_gate gate,
+                   pl_buffer *text) {
+    int32_t token = c->sequence.output[index];
+    bool stopped = may_stop ? pl_decoder_push_gated(decoder, token, gate, text)
+                            : pl_decoder_push(decoder, token, false, text);
+    /* A guide takes every token after the first as it is spelled, even if that one was skipped. */
+    if (c->guide) pl_decoder_keep_spaces(decoder);
+    return stopped;
+}
+
+bool pl_choice_decode_latest(pl_choice *c, pl_buffer *text) {
+    uint32_t index = c->generated - 1;
+    pl_stop_gate gate = c->guide ? pl_guide_stop_gate(c->guide) : (pl_stop_gate){0};
+    return decode(c, &c->stop_decoder, index, index >= c->sequence.min_tokens, gate, text);
+}
+
+void pl_choice_decode_unread(pl_choice *c, pl_buffer *text) {
+    bool stops_here = c->read + 1 == c->generated && pl_decoder_stop_string(&c->stop_decoder).size > 0;
+    pl_stop_gate gate = c->guide ? pl_guide_final_stop_gate(c->guide) : (pl_stop_gate){0};
+    decode(c, &c->text_decoder, c->read, stops_here, gate, text);
 }

@@ -6,7 +6,7 @@
  *     pl_choice_free_arrays(c); */
 #pragma once
 
-#include "coordinator/engine/job.h"
+#include "coordinator/engine/guide.h"
 #include "coordinator/engine/scores.h"
 
 typedef struct pl_choice {
@@ -14,6 +14,8 @@ typedef struct pl_choice {
     pl_score_ring scores;
     pl_decoder stop_decoder;  /* looks for stop strings as tokens arrive */
     pl_decoder text_decoder;  /* decodes the same tokens again as they are read */
+    pl_guide *guide;          /* NULL without a grammar or a thinking budget */
+    pl_splitter *splitter;    /* parses what `text_decoder` gives; NULL unless replies have parts */
     uint32_t generated, read; /* tokens */
     size_t echoed;            /* bytes of the prompt's text, or its tokens if it has no text */
     uint32_t echoed_characters;
@@ -44,11 +46,10 @@ void pl_choice_init_arrays(pl_choice *c, const pl_job *job, size_t prompt, void 
 bool pl_choice_resize(pl_choice *c, const pl_job *job, size_t prompt, uint32_t capacity);
 void pl_choice_free_arrays(pl_choice *c);
 
-/* Sets `text_decoder` to the start of the choice's text, which is its echo if it has one. */
+/* Sets `text_decoder` and the splitter to the start of the choice's text, which is its echo if it has one. */
 void pl_choice_start_text(pl_choice *c, const pl_job *job, size_t prompt);
 
-/* Decodes the output's token at `index`. Returns true if it completes a stop string. */
-static inline bool pl_choice_decode(const pl_choice *c, pl_decoder *decoder, uint32_t index,
-                                    pl_buffer *text) {
-    return pl_decoder_push(decoder, c->sequence.output[index], index >= c->sequence.min_tokens, text);
-}
+/* Gives `stop_decoder` the token that has just been generated. Returns true if it ends a stop string. */
+bool pl_choice_decode_latest(pl_choice *c, pl_buffer *text);
+/* Gives `text_decoder` the next unread token. */
+void pl_choice_decode_unread(pl_choice *c, pl_buffer *text);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/base/wait.h"
+#include "coordinator/engine/compile.h"
 #include "coordinator/engine/health.h"
 #include "coordinator/engine/intake.h"
 #include "coordinator/engine/step_loop.h"
@@ -31,10 +32,20 @@ static pl_sched_config scheduler_config(const pl_settings *s, uint64_t hash_seed
     return config;
 }
 
+/* The engine starts after the tokenizer has loaded, so grammars can have the memory that loading gave back.
+ */
+static size_t grammar_bytes(const pl_engine_config *config, const pl_settings *settings) {
+    uint32_t vocab = settings->model.vocab;
+    size_t bytes = pl_guidance_host_bytes(vocab) + settings->max_spans * sizeof(pl_wanted_mask) +
+                   pl_compile_host_bytes(config->max_queued_bytes, settings) +
+                   pl_idle_rules_bytes(config->max_queued_bytes);
+    return pl_sub(bytes, pl_tokenizer_freed_bytes(vocab));
+}
+
 size_t pl_engine_host_bytes(const pl_engine_config *config, const pl_settings *settings) {
     pl_sched_config scheduling = scheduler_config(settings, 0);
     size_t fixed = sizeof(pl_engine) + (PL_INTAKE_COUNT + 1) * THREAD_BYTES + pl_sched_bytes(&scheduling) +
-                   pl_prompt_encode_bytes(settings);
+                   pl_prompt_encode_bytes(settings) + grammar_bytes(config, settings);
     size_t heap_slack = config->max_queued_bytes / 4;
     return pl_add(fixed, pl_add(config->max_queued_bytes, heap_slack));
 }
@@ -58,6 +69,7 @@ pl_engine *pl_engine_create(const pl_engine_config *config, pl_status *st) {
     pthread_mutex_init(&e->long_text, NULL);
     pthread_mutex_init(&e->lock, NULL);
     TAILQ_INIT(&e->calls);
+    TAILQ_INIT(&e->rules.entries);
     TAILQ_INIT(&e->run_context.nearly_full);
     for (pl_intake *intake = e->intakes; intake < e->intakes + PL_INTAKE_COUNT; intake++) {
         intake->engine = e;
@@ -94,11 +106,13 @@ static bool start_intake(pl_intake *intake, const char *name, pl_status *st) {
 
 static bool take_model(pl_engine *e, const pl_plan *plan, const pl_engine_text *text, pl_status *st) {
     e->plan = *plan;
-    e->served = (pl_served_model){.settings = plan->settings, .text = *text};
+    e->served.settings = plan->settings;
+    e->served.text = *text;
     if (!pl_count_added_tokens(&e->served, st)) return false;
     pl_sched_config scheduling = scheduler_config(&plan->settings, pl_random_next(&e->nonces));
     e->run_context.scheduler = pl_sched_create(&scheduling);
-    return e->run_context.scheduler || pl_fail_memory(st);
+    e->wanted_masks = calloc(plan->settings.max_spans, sizeof *e->wanted_masks);
+    return (e->run_context.scheduler && e->wanted_masks) || pl_fail_memory(st);
 }
 
 static bool start_threads(pl_engine *e, pl_ranks *ranks, pl_status *st) {
@@ -106,16 +120,21 @@ static bool start_threads(pl_engine *e, pl_ranks *ranks, pl_status *st) {
     e->ranks_failure = (pl_status){0};
     return start_intake(&e->intakes[PL_SHORT_INTAKE], "short prompts", st) &&
            start_intake(&e->intakes[PL_LONG_INTAKE], "long prompts", st) &&
+           start_intake(&e->intakes[PL_LIGHT_COMPILER], "light grammars", st) &&
+           start_intake(&e->intakes[PL_HEAVY_COMPILER], "heavy grammars", st) &&
            start_thread(&e->step_thread, "steps", pl_step_loop_main, e, st);
 }
 
 /* `text` is NULL for a restart. */
 static bool start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_status *st) {
     pthread_mutex_lock(&e->lifecycle);
-    pthread_mutex_lock(&e->lock);
     PL_ASSERT(!e->step_thread.exists && e->started == !text);
-    bool ok = pl_engine_check_not_stopped(e, st) &&
-              (!text || take_model(e, pl_ranks_plan(ranks), text, st)) && start_threads(e, ranks, st);
+    /* This takes a while, and probes need the lock. */
+    bool ok = !text ||
+              pl_guidance_create(&e->served.guidance, text, pl_ranks_plan(ranks)->settings.model.vocab, st);
+    pthread_mutex_lock(&e->lock);
+    ok = ok && pl_engine_check_not_stopped(e, st) &&
+         (!text || take_model(e, pl_ranks_plan(ranks), text, st)) && start_threads(e, ranks, st);
     if (ok) e->started = true;
     if (ok && !text) e->run_context.totals.restarts++;
     pthread_mutex_unlock(&e->lock);
@@ -159,6 +178,9 @@ void pl_engine_destroy(pl_engine *e) {
     PL_ASSERT(TAILQ_EMPTY(&e->calls) && e->queue.bytes == 0);
     pl_sched_destroy(e->run_context.scheduler);
     pl_buffer_free(&e->run_context.scratch);
+    pl_rules_cache_trim(&e->rules, 0);
+    pl_guidance_free(&e->served.guidance);
+    free(e->wanted_masks);
     for (int i = 0; i < PL_INTAKE_COUNT; i++) pthread_cond_destroy(&e->intakes[i].changed);
     pthread_mutex_destroy(&e->lock);
     pthread_mutex_destroy(&e->long_text);
@@ -200,7 +222,8 @@ pl_abilities pl_engine_abilities(pl_engine *e) {
                           .chat = chat,
                           .tools = chat && text->format.calls,
                           .reasoning = chat && text->format.reasoning,
-                          .constraints = true};
+                          .constraints = true,
+                          .suffix = text->infill && text->infill->name};
 }
 
 pl_engine_stats pl_engine_statistics(pl_engine *e) {

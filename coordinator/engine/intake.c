@@ -1,6 +1,7 @@
 #include "coordinator/engine/intake.h"
 
 #include "coordinator/engine/call.h"
+#include "coordinator/engine/compile.h"
 #include "coordinator/engine/health.h"
 #include "coordinator/engine/tokenize.h"
 
@@ -8,7 +9,8 @@ enum { MALLOC_OVERHEAD_BYTES = 32 };
 
 static pl_intake *intake_for(pl_engine *e, const pl_request *r) {
     size_t work = 0;
-    for (size_t i = 0; i < r->prompt_count; i++) work += 1 + pl_prompt_rendered_bytes(&r->prompts[i]);
+    for (size_t i = 0; i < r->prompt_count; i++)
+        work += 1 + pl_prompt_rendered_bytes(&r->prompts[i]) + r->suffix.size;
     return &e->intakes[work <= PL_SHORT_TEXT_BYTES ? PL_SHORT_INTAKE : PL_LONG_INTAKE];
 }
 
@@ -89,8 +91,14 @@ static bool tokenize_prompt(pl_call *call, size_t index, pl_status *st) {
     if (job->prompts[index].kind == PL_PROMPT_TOKENS) return true;
     const pl_request *r = &job->request;
     pl_buffer ids = {0};
-    bool ok = pl_prompt_encode(call->engine, &job->prompts[index], r->add_special_tokens, &ids,
-                               r->keeps_rendered_chat ? &job->rendered_chat : NULL, st);
+    pl_reply_start start = PL_IN_CONTENT;
+    const pl_encoding encoding = {.prompt = &job->prompts[index],
+                                  .suffix = r->suffix,
+                                  .add_special_tokens = r->add_special_tokens,
+                                  .rendered = r->keeps_rendered_chat ? &job->rendered_chat : NULL,
+                                  .start = job->starts ? &start : NULL};
+    bool ok = pl_prompt_encode(call->engine, &encoding, &ids, st);
+    if (job->starts) job->starts[index] = (uint8_t)start;
     const int32_t *tokens = (const int32_t *)ids.data;
     size_t count = ids.size / sizeof *tokens;
     size_t kept_bytes = pl_kept_tokens(r, count, &job->served->settings) * sizeof *tokens;
@@ -102,38 +110,57 @@ static bool tokenize_prompt(pl_call *call, size_t index, pl_status *st) {
     return ok || pl_while_prompt(st, &job->request, index);
 }
 
+/* Every prompt is validated before any runs, so a batch is never refused half-way through its replies. */
+static bool tokenize_job(pl_call *call, pl_status *st) {
+    for (size_t i = 0; i < call->job->request.prompt_count; i++)
+        if (!tokenize_prompt(call, i, st)) return false;
+    return true;
+}
+
+/* Does an intake's part of the work on a call. `next` receives the intake that has the next part, if any. */
+static bool work_on(const pl_intake *intake, pl_call *call, pl_intake **next, pl_status *st) {
+    pl_intake *light = &intake->engine->intakes[PL_LIGHT_COMPILER];
+    pl_intake *heavy = &intake->engine->intakes[PL_HEAVY_COMPILER];
+    if (intake != light && intake != heavy) {
+        if (pl_job_needs_rules(call->job)) *next = light;
+        return tokenize_job(call, st);
+    }
+    pl_compile_outcome outcome = pl_compile_call(call, intake == light, st);
+    if (outcome == PL_TOO_HEAVY) *next = heavy;
+    return outcome != PL_NOT_COMPILED;
+}
+
 /* An unstreamed call holds all of its runs at once, while a stream needs only one at a time. */
 static size_t with_run(const pl_job *job, size_t bytes, size_t run_bytes) {
     return job->request.unstreamed ? pl_add(bytes, run_bytes) : PL_MAX(bytes, run_bytes);
 }
 
-/* Every prompt is validated before any runs, so a batch is never refused half-way through its replies. */
-static bool tokenize_job(pl_call *call, size_t *prepaid_bytes, size_t *claim, pl_status *st) {
-    for (size_t i = 0; i < call->job->request.prompt_count; i++) {
-        if (!tokenize_prompt(call, i, st)) return false;
-        *prepaid_bytes = with_run(call->job, *prepaid_bytes, pl_prompt_run_bytes(call->job, i));
-        *claim = with_run(call->job, *claim, pl_prompt_run_claim(call->job, i));
+static void measure_runs(const pl_job *job, size_t *prepaid_bytes, size_t *claim) {
+    for (size_t i = 0; i < job->request.prompt_count; i++) {
+        *prepaid_bytes = with_run(job, *prepaid_bytes, pl_prompt_run_bytes(job, i));
+        *claim = with_run(job, *claim, pl_prompt_run_claim(job, i));
     }
-    return true;
 }
 
-/* The caller holds the lock, which this releases while it tokenizes. */
+/* The caller holds the lock, which this releases while it works. */
 static void prepare_first(pl_intake *intake) {
     pl_call *call = TAILQ_FIRST(&intake->calls);
     TAILQ_REMOVE(&intake->calls, call, in_intake);
     call->intake = NULL;
-    call->being_tokenized = true;
+    pl_call_pin(call);
 
     pthread_mutex_unlock(&intake->engine->lock);
     pl_status st = {0};
+    pl_intake *next = NULL;
     size_t prepaid_bytes = 0, claim = 0;
-    bool ok = tokenize_job(call, &prepaid_bytes, &claim, &st);
+    bool ok = work_on(intake, call, &next, &st);
+    if (ok && !next) measure_runs(call->job, &prepaid_bytes, &claim);
     pthread_mutex_lock(&intake->engine->lock);
 
-    call->being_tokenized = false;
-    if (call->released) {
-        pl_call_free(call);
-    } else if (!ok || !is_wanted(call, &st) || !pl_call_begin(call, prepaid_bytes, claim, &st)) {
+    if (!pl_call_unpin(call)) return;
+    if (ok && next) {
+        enqueue(next, call);
+    } else if (!ok || !pl_call_begin(call, prepaid_bytes, claim, &st)) {
         pl_call_fail(call, &st);
     }
 }

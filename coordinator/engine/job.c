@@ -21,16 +21,21 @@ typedef struct {
     int32_t *tokens;
     char *text;
     pl_bias *biases;
+    pl_tool *tools;
+    uint8_t *starts;
 } regions;
 
-static size_t end_token_limit(const pl_request *r, const pl_served_model *served) {
-    return r->sampling.stop_token_ids.count + served->text.end_token_count;
+static size_t option_text_bytes(const pl_request *r) {
+    size_t bytes = r->chat_echo.size + r->suffix.size + r->constraint.text.size;
+    for (size_t i = 0; i < r->tool_use.count; i++)
+        bytes += r->tool_use.tools[i].name.size + r->tool_use.tools[i].parameters.size;
+    return bytes;
 }
 
 static void lay_out(pl_arena *a, const pl_request *r, const pl_served_model *served, regions *p) {
     size_t messages = 0;
-    size_t tokens = end_token_limit(r, served);
-    size_t text_bytes = r->chat_echo.size;
+    size_t tokens = pl_end_token_limit(r, served);
+    size_t text_bytes = option_text_bytes(r);
     for (size_t i = 0; i < r->prompt_count; i++) {
         const pl_prompt *prompt = &r->prompts[i];
         if (prompt->kind == PL_PROMPT_MESSAGES) messages += prompt->count;
@@ -38,7 +43,7 @@ static void lay_out(pl_arena *a, const pl_request *r, const pl_served_model *ser
         text_bytes += pl_prompt_text_bytes(prompt);
     }
     size_t early_biases =
-        pl_has_min_tokens(r) ? r->sampling.logit_bias.count + end_token_limit(r, served) : 0;
+        pl_has_min_tokens(r) ? r->sampling.logit_bias.count + pl_end_token_limit(r, served) : 0;
     p->job = pl_take(a, 1, sizeof *p->job);
     p->prompts = pl_take(a, r->prompt_count, sizeof *p->prompts);
     p->encoded = pl_take(a, r->prompt_count, sizeof *p->encoded);
@@ -46,6 +51,8 @@ static void lay_out(pl_arena *a, const pl_request *r, const pl_served_model *ser
     p->tokens = pl_take(a, tokens, sizeof *p->tokens);
     p->text = pl_take(a, text_bytes, 1);
     p->biases = pl_take(a, r->sampling.logit_bias.count + early_biases, sizeof *p->biases);
+    p->tools = pl_take(a, r->tool_use.count, sizeof *p->tools);
+    p->starts = pl_take(a, r->splits_reply ? r->prompt_count : 0, sizeof *p->starts);
 }
 
 static size_t block_bytes(const pl_request *r, const pl_served_model *served) {
@@ -98,6 +105,18 @@ static pl_prompt copy_prompt(regions *p, const pl_prompt *from) {
     return to;
 }
 
+static void copy_option_texts(regions *p, pl_request *r) {
+    r->chat_echo = copy_text(p, r->chat_echo);
+    r->suffix = copy_text(p, r->suffix);
+    r->constraint.text = copy_text(p, r->constraint.text);
+    for (size_t i = 0; i < r->tool_use.count; i++) {
+        p->tools[i] = r->tool_use.tools[i];
+        p->tools[i].name = copy_text(p, p->tools[i].name);
+        p->tools[i].parameters = copy_text(p, p->tools[i].parameters);
+    }
+    r->tool_use.tools = p->tools;
+}
+
 static pl_bias_list copy_biases(regions *p, const pl_request *r) {
     pl_bias_list list = {p->biases, (uint32_t)r->sampling.logit_bias.count};
     for (size_t i = 0; i < r->sampling.logit_bias.count; i++) *p->biases++ = r->sampling.logit_bias.items[i];
@@ -119,7 +138,9 @@ static void copy_end_tokens_and_biases(regions *p, const pl_request *r, pl_job *
     const pl_engine_text *text = &job->served->text;
     job->end_tokens = copy_tokens(p, r->sampling.stop_token_ids.items, r->sampling.stop_token_ids.count);
     copy_tokens(p, text->end_tokens, text->end_token_count);
-    size_t count = end_token_limit(r, job->served);
+    pl_sampling_tokens further = pl_further_end_tokens(r, job->served);
+    copy_tokens(p, further.items, further.count);
+    size_t count = job->early_ban_count = pl_end_token_limit(r, job->served);
     job->end_token_count = r->sampling.ignore_eos ? r->sampling.stop_token_ids.count : count;
     job->biases = copy_biases(p, r);
     if (!pl_has_min_tokens(r)) return;
@@ -193,14 +214,18 @@ pl_job *pl_job_create(const pl_request *r, const pl_served_model *served, uint64
         .alternatives = r->sampling.has_logprobs ? (uint32_t)PL_MIN(r->sampling.logprobs, vocab) : 0,
         .prompt_alternatives =
             r->sampling.has_prompt_logprobs ? (uint32_t)PL_MIN(r->sampling.prompt_logprobs, vocab) : 0,
+        .has_own_stops = pl_has_own_stops(r, served),
+        .format = r->splits_reply ? served->text.format : (pl_reply_format){0},
+        .starts = p.starts,
         .submitted_ns = pl_now_ns(),
         .nonce = nonce,
         .prefix_caching = prefix_caching};
-    job->request.chat_echo = copy_text(&p, r->chat_echo);
+    copy_option_texts(&p, &job->request);
     job->sampler = sampler_of(&r->sampling, job);
     for (size_t i = 0; i < r->prompt_count; i++) {
         job->prompts[i] = copy_prompt(&p, &r->prompts[i]);
         job->encoded[i] = NULL;
+        if (job->starts) job->starts[i] = PL_IN_CONTENT;
     }
     copy_end_tokens_and_biases(&p, r, job);
     if (find_cache_scope(r, &job->cache_scope, st) && compile_stops(r, job, st)) return job;
@@ -257,6 +282,10 @@ uint32_t pl_job_max_tokens(const pl_job *job, size_t prompt) {
     return (uint32_t)PL_MIN(PL_MAX(r->sampling.default_max_tokens, pl_min_tokens(r, count)), room);
 }
 
+uint32_t pl_job_min_tokens(const pl_job *job, size_t prompt) {
+    return (uint32_t)PL_MIN(pl_min_tokens(&job->request, job->prompts[prompt].count), UINT32_MAX);
+}
+
 /* A seeded prompt draws the same numbers at any position in a batch. Without prefix caching, a prompt
  * has a cache scope of its own, in which its choices still share its pages. */
 pl_sequence pl_job_sequence(const pl_job *job, size_t prompt, uint32_t choice) {
@@ -270,8 +299,7 @@ pl_sequence pl_job_sequence(const pl_job *job, size_t prompt, uint32_t choice) {
                        .sampler = job->sampler,
                        .biases = job->biases,
                        .early_biases = job->early_biases,
-                       .min_tokens =
-                           (uint32_t)PL_MIN(pl_min_tokens(r, job->prompts[prompt].count), UINT32_MAX),
+                       .min_tokens = pl_job_min_tokens(job, prompt),
                        .cache_scope = job->cache_scope};
     if (!job->prefix_caching) seq.cache_scope.words[0] ^= unique;
     seq.sampler.key = pl_random_at(r->sampling.has_seed ? (uint64_t)r->sampling.seed : unique, choice);
@@ -285,9 +313,11 @@ bool pl_job_is_end_token(const pl_job *job, int32_t token) {
 }
 
 pl_decoder pl_job_decoder(const pl_job *job, size_t prompt) {
+    bool has_markup = job->format.reasoning || job->request.tool_use.count > 0;
     pl_decoder_options options = {.stops = job->stops,
                                   .keeps_stop_string = job->request.sampling.include_stop_str_in_output,
                                   .skip_special_tokens = job->request.sampling.skip_special_tokens,
+                                  .fences_skipped = has_markup,
                                   .continues = !job->prompts[prompt].opens_message};
     return pl_decoder_start(job->served->text.tokenizer, options);
 }

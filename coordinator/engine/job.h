@@ -1,5 +1,5 @@
 /* job.h: the engine's own copy of a valid request, in the form in which sequences use it. It changes only
- * while its prompts are being tokenized, which one thread does.
+ * while its prompts are being tokenized and its rules compiled, which one thread at a time does.
  *     reserve(pl_job_bytes(request, served));
  *     pl_job *job = pl_job_create(request, served, nonce, prefix_caching, st);
  *     pl_job_set_tokens(job, i, ids, count, st);   // for each prompt that is not token ids yet
@@ -7,11 +7,14 @@
 #pragma once
 
 #include "coordinator/engine/validate.h"
+#include "coordinator/reply/rules.h"
 #include "coordinator/scheduler/scheduler.h"
 #include "coordinator/text/decoder.h"
 
+enum { PL_REPLY_STARTS = PL_AFTER_REASONING + 1 };
+
 typedef struct {
-    pl_request request; /* without its lists, which are below */
+    pl_request request; /* without its prompts and the lists of its sampling options, which are below */
     const pl_served_model *served;
     size_t block_bytes;
 
@@ -27,7 +30,14 @@ typedef struct {
     pl_bias_list early_biases; /* the same with the end tokens banned, for use until min_tokens */
     int32_t *end_tokens;
     size_t end_token_count;
-    pl_stops *stops; /* NULL without stop strings */
+    size_t early_ban_count; /* of `end_tokens`, with those that ignore_eos leaves out of the other count */
+    pl_stops *stops;        /* NULL without stop strings */
+    bool has_own_stops;
+
+    pl_reply_format format; /* zeroed unless it splits its replies */
+    uint8_t *starts; /* [request.prompt_count]: each pl_reply_start; NULL unless it splits its replies */
+    /* These are borrowed from its call, for the starts that its prompts have, if it needs rules. */
+    const pl_reply_rules *rules[PL_REPLY_STARTS];
 
     pl_cache_scope cache_scope; /* a digest of the tenant and the salt */
     int64_t submitted_ns;
@@ -47,7 +57,20 @@ bool pl_job_set_tokens(pl_job *job, size_t prompt, const int32_t *tokens, size_t
 
 /* These need the prompt's tokens. The sequence still lacks its arrays, its sched_call and its owner. */
 uint32_t pl_job_max_tokens(const pl_job *job, size_t prompt);
+uint32_t pl_job_min_tokens(const pl_job *job, size_t prompt);
 pl_sequence pl_job_sequence(const pl_job *job, size_t prompt, uint32_t choice);
+
+static inline bool pl_job_needs_rules(const pl_job *job) {
+    return pl_reply_needs_rules(job->request.tool_use, job->request.constraint);
+}
+
+static inline pl_reply_start pl_job_start(const pl_job *job, size_t prompt) {
+    return job->starts ? (pl_reply_start)job->starts[prompt] : PL_IN_CONTENT;
+}
+
+static inline const pl_reply_rules *pl_job_rules(const pl_job *job, size_t prompt) {
+    return job->rules[pl_job_start(job, prompt)];
+}
 
 /* With best_of above n, no choice can be sent until all have ended and the best are known. */
 static inline bool pl_job_picks_best(const pl_job *job) {
@@ -59,8 +82,11 @@ static inline bool pl_job_keeps_output(const pl_job *job) {
     return job->request.unstreamed || pl_job_picks_best(job);
 }
 
+/* An end token's text would make a constrained answer invalid, and is no part of the middle of a text. */
 static inline bool pl_job_keeps_end_token(const pl_job *job) {
-    return job->request.keeps_end_token || job->request.sampling.include_stop_str_in_output;
+    const pl_request *r = &job->request;
+    return (r->keeps_end_token || r->sampling.include_stop_str_in_output) && !pl_constrains_content(r) &&
+           r->suffix.size == 0;
 }
 
 bool pl_job_is_end_token(const pl_job *job, int32_t token);

@@ -14,15 +14,22 @@ typedef struct {
     pl_choice **ranking;
     char *first_blocks; /* of choice_bytes for each choice */
     size_t choice_bytes;
+    char *guides; /* likewise */
+    size_t guide_bytes;
+    pl_splitter *splitters;
     pl_score_ring prompt_scores;
 } layout;
 
 static layout lay_out(pl_arena *a, const pl_job *job, size_t prompt) {
-    layout l = {.choice_bytes = pl_choice_bytes(job, prompt, pl_choice_first_capacity(job, prompt))};
+    layout l = {.choice_bytes = pl_choice_bytes(job, prompt, pl_choice_first_capacity(job, prompt)),
+                .guide_bytes = pl_guide_bytes(job, prompt)};
     l.run = pl_take(a, 1, sizeof *l.run);
     l.choices = pl_take(a, job->best_of, sizeof *l.choices);
     l.ranking = pl_take(a, job->best_of, sizeof(pl_choice *));
     l.first_blocks = pl_take(a, job->best_of, l.choice_bytes);
+    l.guides = pl_take(a, job->best_of, l.guide_bytes);
+    bool has_parts = job->request.splits_reply && job->served->text.tokenizer;
+    l.splitters = pl_take(a, has_parts ? job->best_of : 0, sizeof *l.splitters);
     if (job->request.sampling.has_prompt_logprobs) {
         size_t score_bytes = pl_score_bytes(job->prompt_alternatives), count = job->prompts[prompt].count;
         if (!job->request.unstreamed) count = PL_MIN(count, UNREAD_PROMPT_SCORE_BYTES / score_bytes);
@@ -88,6 +95,11 @@ static void start_choice(pl_prompt_run *run, const layout *l, uint32_t index, pl
     seq->call = sched_call;
     pl_choice_init_arrays(c, job, run->prompt, l->first_blocks + index * l->choice_bytes);
     if (job->served->text.tokenizer) c->stop_decoder = pl_job_decoder(job, run->prompt);
+    if (l->guides) {
+        c->guide = pl_guide_start(l->guides + index * l->guide_bytes, job, run->prompt);
+        seq->masked = pl_guide_wants_masks(c->guide);
+    }
+    if (l->splitters) c->splitter = &l->splitters[index];
     pl_choice_start_text(c, run->job, run->prompt);
 
     if (seq->max_tokens > 0) {
@@ -122,12 +134,16 @@ pl_prompt_run *pl_prompt_run_open(pl_prompt_run_context *context, const pl_job *
     return run;
 }
 
-void pl_prompt_run_close(pl_prompt_run *run) {
+void pl_prompt_run_cancel(pl_prompt_run *run) {
     for (uint32_t i = 0; i < run->job->best_of; i++) {
         pl_sched_remove(run->context->scheduler, &run->choices[i].sequence);
         set_nearly_full(run, &run->choices[i], false);
-        pl_choice_free_arrays(&run->choices[i]);
     }
+}
+
+void pl_prompt_run_close(pl_prompt_run *run) {
+    pl_prompt_run_cancel(run);
+    for (uint32_t i = 0; i < run->job->best_of; i++) pl_choice_free_arrays(&run->choices[i]);
     pl_arena_forget(run, run->bytes);
     free(run);
 }
@@ -136,7 +152,7 @@ void pl_prompt_run_close(pl_prompt_run *run) {
 static int better_first(const void *left, const void *right) {
     const pl_choice *a = *(pl_choice *const *)left;
     const pl_choice *b = *(pl_choice *const *)right;
-    double lead = a->logprob_sum / a->generated - b->logprob_sum / b->generated;
+    double lead = a->logprob_sum / PL_MAX(a->generated, 1) - b->logprob_sum / PL_MAX(b->generated, 1);
     if (lead != 0) return lead > 0 ? -1 : 1;
     return (a > b) - (a < b);
 }
@@ -148,11 +164,14 @@ static void finish_choice(pl_prompt_run *run, pl_choice *c, pl_finish finish) {
         qsort(run->ranking, run->job->best_of, sizeof(pl_choice *), better_first);
 }
 
-static bool meets_stop_string(pl_prompt_run *run, pl_choice *c) {
-    if (!run->job->stops) return false;
+/* Returns true if the latest token ends a stop string. */
+static bool follow_text(pl_prompt_run *run, pl_choice *c) {
+    if (!run->job->stops && !(c->guide && pl_guide_reads_text(c->guide))) return false;
     pl_buffer *scratch = &run->context->scratch;
     pl_buffer_truncate(scratch, 0);
-    return pl_choice_decode(c, &c->stop_decoder, c->generated - 1, scratch);
+    bool stopped = pl_choice_decode_latest(c, scratch);
+    if (c->guide) pl_guide_read_text(c->guide, pl_slice_of_buffer(scratch));
+    return stopped;
 }
 
 static void count_token(pl_prompt_run *run, pl_choice *c) {
@@ -166,17 +185,24 @@ static void count_token(pl_prompt_run *run, pl_choice *c) {
     c->generated++;
 }
 
-static bool accept_token(pl_prompt_run *run, pl_choice *c, const pl_result *result, pl_status *st) {
+/* Returns how the token ends the choice, if it does. */
+static pl_finish keep_token(pl_prompt_run *run, pl_choice *c, const pl_result *result) {
     const pl_score *score = result->score;
     count_token(run, c);
     if (run->job->request.sampling.has_logprobs) pl_scores_push(&c->scores, score);
     if (pl_job_picks_best(run->job)) c->logprob_sum += pl_floored_logprob(score->logprob);
     c->met_end_token = pl_job_is_end_token(run->job, score->token);
-    if (c->met_end_token || meets_stop_string(run, c)) {
-        finish_choice(run, c, PL_FINISH_STOP);
-    } else if (result->last) {
-        finish_choice(run, c, PL_FINISH_LENGTH);
-    }
+    if (c->met_end_token || follow_text(run, c)) return PL_FINISH_STOP;
+    return result->last ? PL_FINISH_LENGTH : PL_UNFINISHED;
+}
+
+static bool accept_token(pl_prompt_run *run, pl_choice *c, const pl_result *result, pl_status *st) {
+    pl_finish finish = PL_UNFINISHED;
+    if (c->guide && !pl_guide_accept(c->guide, result->score->token, &finish, st)) return false;
+    run->context->totals.dead_ends += finish == PL_FINISH_LENGTH;
+    if (finish == PL_UNFINISHED) finish = keep_token(run, c, result);
+    if (finish != PL_UNFINISHED) finish_choice(run, c, finish);
+    c->sequence.masked = c->guide && pl_guide_wants_masks(c->guide);
     set_nearly_full(run, c, pl_choice_is_nearly_full(c));
     if (!run->context->scratch.failed) return true;
     pl_buffer_free(&run->context->scratch);

@@ -12,7 +12,7 @@
 /* What all of an engine's runs share. */
 typedef struct {
     pl_scheduler *scheduler;
-    pl_buffer scratch;                   /* text that is searched for stop strings and then dropped */
+    pl_buffer scratch;                   /* a token's text, on its way to being dropped or parsed */
     int64_t now_ns;                      /* when the current results arrived */
     TAILQ_HEAD(, pl_choice) nearly_full; /* the choices that wait for more capacity, the oldest first */
     pl_engine_stats totals;
@@ -49,7 +49,8 @@ size_t pl_prompt_run_claim(const pl_job *job, size_t prompt);
 /* Adds the choices to the scheduler. Returns NULL if there is no memory. */
 pl_prompt_run *pl_prompt_run_open(pl_prompt_run_context *context, const pl_job *job, size_t prompt,
                                   pl_sched_call *sched_call);
-void pl_prompt_run_close(pl_prompt_run *run); /* cancels whatever is unfinished */
+void pl_prompt_run_cancel(pl_prompt_run *run); /* takes its choices from the scheduler, and frees nothing */
+void pl_prompt_run_close(pl_prompt_run *run);  /* cancels it too */
 
 static inline pl_prompt_run *pl_prompt_run_of(const pl_sequence *seq) {
     return seq->owner;

@@ -33,6 +33,12 @@ static bool has_room(const pl_engine *e, size_t held, size_t more, size_t claim,
                    pl_size_text(wanted - taken).text);
 }
 
+size_t pl_queue_held_bytes(const pl_call *call) {
+    size_t bytes = call->bytes;
+    for (size_t i = 0; i < PL_COUNT(call->rules); i++) bytes += call->rules[i] ? call->rules[i]->bytes : 0;
+    return bytes;
+}
+
 bool pl_queue_take(pl_engine *e, size_t held, size_t more, pl_status *st) {
     if (!has_room(e, held, more, 0, st)) return false;
     e->queue.bytes += more;
@@ -41,7 +47,7 @@ bool pl_queue_take(pl_engine *e, size_t held, size_t more, pl_status *st) {
 
 bool pl_queue_admit(pl_call *call, size_t prepaid_bytes, size_t claim, pl_status *st) {
     pl_queue *q = &call->engine->queue;
-    if (!has_room(call->engine, call->bytes, prepaid_bytes, claim, st)) return false;
+    if (!has_room(call->engine, pl_queue_held_bytes(call), prepaid_bytes, claim, st)) return false;
     q->bytes += prepaid_bytes;
     q->claimed_bytes += claim;
     q->reserve_bytes = PL_MAX(q->reserve_bytes, claim);

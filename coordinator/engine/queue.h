@@ -13,6 +13,8 @@
 
 #include "coordinator/engine/state.h"
 
+/* What a call holds apart from its runs, with all of the rules that it shares. */
+size_t pl_queue_held_bytes(const pl_call *call);
 /* Charges `more` bytes for a call that has `held` already. It fails with PL_INVALID if the call could never
  * fit, and with PL_EXHAUSTED if it does not fit now. */
 bool pl_queue_take(pl_engine *e, size_t held, size_t more, pl_status *st);

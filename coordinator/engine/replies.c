@@ -27,7 +27,7 @@ bool pl_prompt_run_has_reply(const pl_prompt_run *run) {
 }
 
 static bool has_room(const pl_reply_storage *storage, size_t entries) {
-    return entries < PL_REPLY_ENTRIES &&
+    return entries < PL_REPLY_ENTRIES && pl_part_count(&storage->parts) < PL_REPLY_PARTS &&
            PL_MAX(storage->text.size, storage->score_bytes) < PL_REPLY_TEXT_BYTES;
 }
 
@@ -82,7 +82,7 @@ static void read_prompt_scores(pl_prompt_run *run, pl_reply_storage *storage, pl
 }
 
 /* Gives the next piece of the prompt, or returns false if the choice owes none. */
-static bool read_echo(pl_prompt_run *run, pl_choice *c, pl_buffer *text) {
+static bool decode_echo(pl_prompt_run *run, pl_choice *c, pl_buffer *text) {
     const pl_prompt *prompt = &run->job->prompts[run->prompt];
     size_t length = prompt->text.size ? prompt->text.size : prompt->count;
     if (!run->job->request.echo || !run->job->served->text.tokenizer || c->echoed == length) return false;
@@ -102,11 +102,77 @@ static bool read_echo(pl_prompt_run *run, pl_choice *c, pl_buffer *text) {
     return true;
 }
 
+/* Where a choice's decoder writes: into the reply, or into an empty buffer for its splitter. */
+static pl_buffer *decoded_text(pl_prompt_run *run, const pl_choice *c, pl_reply_storage *storage) {
+    if (!c->splitter) return &storage->text;
+    pl_buffer_truncate(&run->context->scratch, 0);
+    return &run->context->scratch;
+}
+
+static pl_part_list parts_of(pl_reply_storage *storage) {
+    return (pl_part_list){.text = &storage->text, .parts = &storage->parts};
+}
+
+static void add_content(pl_reply_storage *storage, const pl_buffer *text) {
+    pl_part_list parts = parts_of(storage);
+    pl_part_list_add(&parts, (pl_reply_part){.kind = PL_CONTENT_PART, .text = pl_slice_of_buffer(text)});
+}
+
+static bool read_echo(pl_prompt_run *run, pl_choice *c, pl_reply_storage *storage) {
+    pl_buffer *text = decoded_text(run, c, storage);
+    if (!decode_echo(run, c, text)) return false;
+    if (c->splitter) add_content(storage, text);
+    return true;
+}
+
+static void read_text(pl_prompt_run *run, pl_choice *c, pl_reply_storage *storage) {
+    bool is_end_token = c->met_end_token && c->read + 1 == c->generated;
+    if (is_end_token && (c->splitter || !pl_job_keeps_end_token(run->job))) return;
+    pl_buffer *text = decoded_text(run, c, storage);
+    pl_choice_decode_unread(c, text);
+    pl_part_list parts = parts_of(storage);
+    if (c->splitter) pl_splitter_feed(c->splitter, pl_slice_of_buffer(text), &parts);
+}
+
+/* An end token is not for the parser, so one that is kept comes after all that the parser has to say. */
+static void add_end_token(pl_prompt_run *run, const pl_choice *c, pl_reply_storage *storage) {
+    const pl_job *job = run->job;
+    pl_decoder_options options = {.skip_special_tokens = job->request.sampling.skip_special_tokens,
+                                  .continues = true};
+    pl_decoder decoder = pl_decoder_start(job->served->text.tokenizer, options);
+    pl_buffer *text = decoded_text(run, c, storage);
+    pl_decoder_push(&decoder, c->sequence.output[c->generated - 1], false, text);
+    pl_decoder_finish(&decoder, text);
+    add_content(storage, text);
+}
+
+/* Returns false if the parser was left inside a call, as it is by arguments that nest too deeply for it. */
+static bool finish_text(pl_prompt_run *run, pl_choice *c, pl_reply_storage *storage) {
+    pl_buffer *text = decoded_text(run, c, storage);
+    pl_decoder_finish(&c->text_decoder, text);
+    if (!c->splitter) return true;
+    pl_part_list parts = parts_of(storage);
+    bool is_whole = pl_splitter_finish(c->splitter, pl_slice_of_buffer(text), &parts);
+    if (c->met_end_token && pl_job_keeps_end_token(run->job)) add_end_token(run, c, storage);
+    return is_whole;
+}
+
+static void hand_over_parts(pl_prompt_run *run, const pl_choice *c, pl_reply_storage *storage,
+                            pl_reply *reply) {
+    pl_buffer *scratch = &run->context->scratch;
+    storage->text.failed |= storage->parts.failed || scratch->failed;
+    if (scratch->failed) pl_buffer_free(scratch);
+    pl_part_list parts = parts_of(storage);
+    reply->parts = pl_part_list_seal(&parts);
+    reply->part_count = pl_part_count(&storage->parts);
+    reply->reasoning_tokens = c->splitter->reasoning_tokens;
+    reply->calls = c->splitter->parser.calls;
+}
+
 /* Where the output's next unread token starts in the choice's text. */
 static uint32_t output_offset(const pl_prompt_run *run, const pl_choice *c) {
     uint32_t offset = pl_decoder_offset(&c->text_decoder, c->sequence.output[c->read]);
-    bool met_stop_string = c->finish == PL_FINISH_STOP && !c->met_end_token;
-    if (met_stop_string && pl_job_keeps_output(run->job))
+    if (pl_decoder_stop_string(&c->stop_decoder).size > 0 && pl_job_keeps_output(run->job))
         offset = PL_MIN(offset, pl_decoder_released(&c->stop_decoder));
     return c->echoed_characters + offset;
 }
@@ -118,17 +184,15 @@ static void read_tokens(pl_prompt_run *run, pl_choice *c, pl_reply_storage *stor
         if (run->job->request.sampling.has_logprobs) read_score(run, &c->scores, storage, count);
         storage->text_offsets[count] = has_text && run->job->request.text_offsets ? output_offset(run, c) : 0;
         storage->tokens[count++] = c->sequence.output[c->read];
-        bool is_end_token = c->met_end_token && c->read + 1 == c->generated;
-        if (has_text && (!is_end_token || pl_job_keeps_end_token(run->job)))
-            pl_choice_decode(c, &c->text_decoder, c->read, &storage->text);
+        if (has_text) read_text(run, c, storage);
     }
     reply->token_count = count;
     reply->completion_tokens = c->read;
     if (run->job->request.sampling.has_logprobs) reply->logprobs = storage->scores;
     pl_prompt_run_move_horizon(run, c);
     if (c->read < c->generated || c->finish == PL_UNFINISHED) return;
-    if (has_text) pl_decoder_finish(&c->text_decoder, &storage->text);
-    reply->finish = c->finish;
+    reply->stop_string = pl_decoder_stop_string(&c->stop_decoder);
+    reply->finish = !has_text || finish_text(run, c, storage) ? c->finish : PL_FINISH_LENGTH;
     c->sent = true;
     run->unsent--;
 }
@@ -138,6 +202,7 @@ bool pl_prompt_run_read(pl_prompt_run *run, pl_reply_storage *storage, pl_reply 
     const pl_job *job = run->job;
     const pl_sequence *first = &run->choices[0].sequence;
     *reply = (pl_reply){.index = run->prompt * job->n,
+                        .text = pl_slice_of(""),
                         .tokens = storage->tokens,
                         .logprob_alternatives = job->alternatives,
                         .prompt_logprob_alternatives = job->prompt_alternatives,
@@ -145,18 +210,23 @@ bool pl_prompt_run_read(pl_prompt_run *run, pl_reply_storage *storage, pl_reply 
                         .prompt_tokens = first->prompt_tokens,
                         .cached_tokens = first->progress.cached_tokens};
     pl_buffer_truncate(&storage->text, 0);
+    pl_buffer_truncate(&storage->parts, 0);
     storage->score_bytes = 0;
     if (owes_prompt_scores(run)) {
         if (run->replaying) reply->index += run->next_read;
         read_prompt_scores(run, storage, reply);
-    } else {
-        uint32_t place = next_readable(run);
-        if (!run->replaying) run->next_read = place + 1;
-        reply->index += place;
-        if (!read_echo(run, run->ranking[place], &storage->text))
-            read_tokens(run, run->ranking[place], storage, reply);
+        return true;
     }
-    reply->text = (pl_slice){pl_buffer_text(&storage->text), storage->text.size};
+    uint32_t place = next_readable(run);
+    if (!run->replaying) run->next_read = place + 1;
+    reply->index += place;
+    pl_choice *c = run->ranking[place];
+    if (!read_echo(run, c, storage)) read_tokens(run, c, storage, reply);
+    if (c->splitter) {
+        hand_over_parts(run, c, storage, reply);
+    } else {
+        reply->text = pl_slice_of_buffer(&storage->text);
+    }
     return true;
 }
 

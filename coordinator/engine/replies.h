@@ -12,6 +12,7 @@ typedef struct {
     uint32_t text_offsets[PL_REPLY_ENTRIES];
     pl_score *scores;   /* [PL_REPLY_ENTRIES], if the job wants logprobs of either kind */
     pl_buffer text;     /* Check its `failed` after each read. */
+    pl_buffer parts;    /* pl_reply_part; a failure shows in `text` */
     size_t score_bytes; /* what `scores` counts for in the reply's size */
 } pl_reply_storage;
 

@@ -1,7 +1,8 @@
 /* state.h: the engine's and a call's state, which the engine's files share. A call is validated and copied on
- * the submitter's thread (intake.c), tokenized on an intake's thread (intake.c, tokenize.c), run by the step
- * thread (step_loop.c) and read on its client's thread (call.c). One lock guards everything that changes, and
- * nobody holds it for longer than it takes to form a step or to take in its results. */
+ * the submitter's thread (intake.c), tokenized and compiled on intakes' threads (intake.c, tokenize.c,
+ * compile.c), run by the step thread (step_loop.c, masking.c) and read on its client's thread (call.c). One
+ * lock guards everything that changes, and nobody holds it for longer than it takes to form a step or to take
+ * in its results. */
 #pragma once
 
 #include <pthread.h>
@@ -11,6 +12,7 @@
 #include "common/base/random.h"
 #include "common/base/size.h"
 #include "coordinator/engine/replies.h"
+#include "coordinator/engine/rules_cache.h"
 
 TAILQ_HEAD(pl_call_list, pl_call);
 
@@ -19,7 +21,7 @@ typedef struct {
     bool exists;
 } pl_engine_thread;
 
-/* An intake is a thread that tokenizes, with the calls that wait for it. */
+/* An intake is a thread that tokenizes or compiles, with the calls that wait for it. */
 typedef struct {
     pl_engine *engine;
     pl_engine_thread thread;
@@ -27,7 +29,7 @@ typedef struct {
     pthread_cond_t changed;
 } pl_intake;
 
-enum { PL_SHORT_INTAKE, PL_LONG_INTAKE, PL_INTAKE_COUNT };
+enum { PL_SHORT_INTAKE, PL_LONG_INTAKE, PL_LIGHT_COMPILER, PL_HEAVY_COMPILER, PL_INTAKE_COUNT };
 
 /* The memory that calls hold, within max_queued_bytes. queue.h has the rules. */
 typedef struct {
@@ -51,7 +53,8 @@ struct pl_engine {
     atomic_bool started; /* Once this is set, `plan` and `served` never change. */
     pl_plan plan;
     pl_served_model served;
-    pl_ranks *ranks; /* Only the step thread uses them. */
+    pl_ranks *ranks;              /* Only the step thread uses them. */
+    pl_wanted_mask *wanted_masks; /* [max_spans]; likewise */
 
     pthread_mutex_t long_text; /* held while tokenizing a long prompt, so that one at a time takes memory */
 
@@ -65,23 +68,25 @@ struct pl_engine {
     uint32_t call_count;
     uint64_t calls_ever;
     pl_queue queue;
+    pl_rules_cache rules;
     pl_random nonces;
 };
 
 struct pl_call {
     pl_engine *engine;
     TAILQ_ENTRY(pl_call) in_engine, in_intake;
-    pl_intake *intake;    /* the one in which it waits, or NULL */
-    bool being_tokenized; /* An intake's thread has it, and will free it if it is released meanwhile. */
+    pl_intake *intake; /* the one in which it waits, or NULL */
+    uint32_t pins;     /* A thread is using it without the lock; see pl_call_pin. */
     bool released;
     pl_job *job;
+    pl_shared_rules *rules[PL_REPLY_STARTS]; /* those of its job, which it holds */
     pl_status failure;
 
     pl_wake *wake;
     void *context;
     bool wake_due; /* Its reader has been told to wait, or has yet to ask. */
 
-    size_t bytes;         /* its charge against the queue, apart from runs */
+    size_t bytes;         /* its charge against the queue, apart from runs and rules */
     size_t prepaid_bytes; /* charged for runs at all times, so that it can always open its next one */
     size_t run_bytes;     /* of its open runs */
     size_t claim;         /* the most that its output may take beyond that, at one time */

@@ -9,6 +9,7 @@
 #include "common/base/wait.h"
 #include "coordinator/engine/call.h"
 #include "coordinator/engine/health.h"
+#include "coordinator/engine/masking.h"
 #include "coordinator/engine/queue.h"
 
 static void take_finished_steps(pl_engine *e) {
@@ -62,6 +63,7 @@ static bool run_steps(pl_engine *e, pl_status *cause) {
         take_finished_steps(e);
         grow_choices(e);
         int timeout_ms = submit_steps(e);
+        pl_write_masks(e);
         pthread_mutex_unlock(&e->lock);
         bool healthy = sleep_until_woken(e, timeout_ms, cause);
         pthread_mutex_lock(&e->lock);

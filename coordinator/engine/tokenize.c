@@ -77,30 +77,40 @@ static bool render_conversation(const pl_served_model *served, pl_slice given, p
 }
 
 /* The template writes its own BOS, so plain messages never get the tokenizer's. */
-static bool encode_chat(const pl_served_model *served, const pl_prompt *prompt, bool add_special_tokens,
-                        pl_buffer *tokens, pl_buffer *rendered, pl_status *st) {
+static bool encode_chat(const pl_served_model *served, const pl_encoding *encoding, pl_buffer *tokens,
+                        pl_status *st) {
+    const pl_prompt *prompt = encoding->prompt;
     pl_taint_buffer text = {0};
     bool plain = prompt->kind == PL_PROMPT_MESSAGES;
     bool ok = (plain ? render_messages(served, prompt, &text, st)
                      : render_conversation(served, prompt->text, &text, st)) &&
               pl_chat_template_encode(served->text.chat_template, served->text.tokenizer, &text,
-                                      add_special_tokens && !plain, tokens, st);
-    if (rendered) {
-        pl_buffer_free(rendered);
-        *rendered = text.text;
+                                      encoding->add_special_tokens && !plain, tokens, st);
+    if (ok && encoding->start)
+        *encoding->start = pl_reply_start_of(served->text.format, pl_taint_view(&text));
+    if (encoding->rendered) {
+        pl_buffer_free(encoding->rendered);
+        *encoding->rendered = text.text;
         text.text = (pl_buffer){0};
     }
     pl_taint_buffer_free(&text);
     return ok;
 }
 
-bool pl_prompt_encode(pl_engine *e, const pl_prompt *prompt, bool add_special_tokens, pl_buffer *tokens,
-                      pl_buffer *rendered, pl_status *st) {
-    bool is_long = pl_prompt_rendered_bytes(prompt) > PL_SHORT_TEXT_BYTES;
+static bool encode(const pl_served_model *served, const pl_encoding *encoding, pl_buffer *tokens,
+                   pl_status *st) {
+    if (pl_is_chat(encoding->prompt->kind)) return encode_chat(served, encoding, tokens, st);
+    pl_slice text = or_empty(encoding->prompt->text);
+    if (encoding->suffix.size == 0)
+        return encode_text(served, text, encoding->add_special_tokens, tokens, st);
+    return pl_infill_encode(served->text.infill, text, encoding->suffix, encoding->add_special_tokens, tokens,
+                            st);
+}
+
+bool pl_prompt_encode(pl_engine *e, const pl_encoding *encoding, pl_buffer *tokens, pl_status *st) {
+    bool is_long = pl_prompt_rendered_bytes(encoding->prompt) + encoding->suffix.size > PL_SHORT_TEXT_BYTES;
     if (is_long) pthread_mutex_lock(&e->long_text);
-    bool ok = prompt->kind != PL_PROMPT_TEXT
-                  ? encode_chat(&e->served, prompt, add_special_tokens, tokens, rendered, st)
-                  : encode_text(&e->served, or_empty(prompt->text), add_special_tokens, tokens, st);
+    bool ok = encode(&e->served, encoding, tokens, st);
     if (is_long) pthread_mutex_unlock(&e->long_text);
     return ok;
 }
@@ -113,18 +123,22 @@ static size_t one_encoding_bytes(size_t text_bytes) {
     return PL_MAX(rendering, tokenizing);
 }
 
+size_t pl_long_prompt_bytes(const pl_settings *settings) {
+    return one_encoding_bytes(pl_prompt_byte_limit(settings));
+}
+
 /* Only one long prompt is encoded at a time. Short ones may be encoded beside it on three threads: the other
  * intake's, the HTTP server's and the gRPC server's. */
 size_t pl_prompt_encode_bytes(const pl_settings *settings) {
-    return one_encoding_bytes(pl_prompt_byte_limit(settings)) +
-           3 * one_encoding_bytes(2 * PL_SHORT_TEXT_BYTES);
+    return pl_long_prompt_bytes(settings) + 3 * one_encoding_bytes(2 * PL_SHORT_TEXT_BYTES);
 }
 
 bool pl_engine_tokenize(pl_engine *e, const pl_prompt *prompt, bool add_special_tokens, pl_buffer *tokens,
                         pl_status *st) {
     if (!pl_engine_is_serving(e, st) || !pl_validate_prompt(prompt, &e->served, st)) return false;
     if (prompt->kind != PL_PROMPT_TOKENS)
-        return pl_prompt_encode(e, prompt, add_special_tokens, tokens, NULL, st);
+        return pl_prompt_encode(e, &(pl_encoding){.prompt = prompt, .add_special_tokens = add_special_tokens},
+                                tokens, st);
     if (!pl_validate_ids("the prompt", prompt->tokens, prompt->count, e->served.settings.model.vocab, st))
         return false;
     pl_buffer_append(tokens, prompt->tokens, prompt->count * sizeof *prompt->tokens);

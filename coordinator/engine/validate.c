@@ -40,6 +40,26 @@ size_t pl_min_tokens(const pl_request *r, size_t prompt_tokens) {
     return PL_MAX((size_t)r->sampling.min_tokens, pl_sub((size_t)r->min_length, prompt_tokens));
 }
 
+bool pl_has_own_stops(const pl_request *r, const pl_served_model *served) {
+    const pl_request *defaults = served->text.defaults;
+    return r->sampling.stop.count > 0 &&
+           !(defaults && r->sampling.stop.items == defaults->sampling.stop.items);
+}
+
+pl_sampling_tokens pl_further_end_tokens(const pl_request *r, const pl_served_model *served) {
+    const pl_infill *infill = served->text.infill;
+    if (r->suffix.size > 0 && infill)
+        return (pl_sampling_tokens){infill->end_tokens, infill->end_token_count};
+    const pl_guidance *guidance = &served->guidance;
+    return (pl_sampling_tokens){guidance->format_end_tokens,
+                                r->splits_reply ? guidance->format_end_token_count : 0};
+}
+
+size_t pl_end_token_limit(const pl_request *r, const pl_served_model *served) {
+    return r->sampling.stop_token_ids.count + served->text.end_token_count +
+           pl_further_end_tokens(r, served).count;
+}
+
 bool pl_while_prompt(pl_status *st, const pl_request *r, size_t index) {
     return r->prompt_count > 1 && pl_while(st, "reading the batch's prompt at index %zu", index);
 }
@@ -72,7 +92,7 @@ bool pl_validate_tokenizer(const char *needed_for, const pl_served_model *served
 
 static bool check_biases(const pl_request *r, const pl_served_model *served, pl_status *st) {
     const pl_sampling_biases *biases = &r->sampling.logit_bias;
-    size_t bans = r->sampling.stop_token_ids.count + served->text.end_token_count;
+    size_t bans = pl_end_token_limit(r, served);
     if (pl_has_min_tokens(r) && biases->count + bans > PL_MAX_BIASES)
         return pl_fail(st, PL_INVALID,
                        "logit_bias has %zu entries and min_tokens bans %zu end tokens, but together they may "
@@ -98,12 +118,7 @@ static bool check_chat(const pl_prompt *prompt, const pl_served_model *served, p
     return check_length("messages", prompt->count, PL_MAX_MESSAGES, st);
 }
 
-bool pl_validate_prompt(const pl_prompt *prompt, const pl_served_model *served, pl_status *st) {
-    if (prompt->kind == PL_PROMPT_TOKENS) return true;
-    bool chat = prompt->kind != PL_PROMPT_TEXT;
-    if (!pl_validate_tokenizer(chat ? "messages" : "a text prompt", served, st)) return false;
-    if (chat && !check_chat(prompt, served, st)) return false;
-    size_t bytes = pl_prompt_text_bytes(prompt);
+static bool check_text_bytes(size_t bytes, const pl_served_model *served, pl_status *st) {
     size_t limit = pl_prompt_byte_limit(&served->settings);
     return bytes <= limit ||
            pl_fail(
@@ -112,6 +127,14 @@ bool pl_validate_prompt(const pl_prompt *prompt, const pl_served_model *served, 
                " %u tokens. However, the prompt has %zu bytes of text, and at most %zu are "
                "read, even to be truncated; shorten it, or start the server with a larger --max-model-len",
                served->settings.max_model_len, bytes, limit);
+}
+
+bool pl_validate_prompt(const pl_prompt *prompt, const pl_served_model *served, pl_status *st) {
+    if (prompt->kind == PL_PROMPT_TOKENS) return true;
+    bool chat = pl_is_chat(prompt->kind);
+    if (!pl_validate_tokenizer(chat ? "messages" : "a text prompt", served, st)) return false;
+    if (chat && !check_chat(prompt, served, st)) return false;
+    return check_text_bytes(pl_prompt_text_bytes(prompt), served, st);
 }
 
 /* Some clients also read the three counts, so the sentence keeps OpenAI's form. */
@@ -132,7 +155,6 @@ static bool check_fit(const pl_request *r, pl_prompt_kind kind, size_t prompt_to
     } else {
         snprintf(remedy, sizeof remedy, ", or start the server with --max-model-len %zu", total);
     }
-    bool is_chat = kind == PL_PROMPT_MESSAGES || kind == PL_PROMPT_CONVERSATION;
     const char *change = prompt_tokens >= settings->max_model_len   ? "shorten the prompt"
                          : r->sampling.has_max_tokens               ? "lower max_tokens"
                          : output == (size_t)r->sampling.min_tokens ? "lower min_tokens"
@@ -141,8 +163,8 @@ static bool check_fit(const pl_request *r, pl_prompt_kind kind, size_t prompt_to
                    PL_CONTEXT_REFUSAL
                    " %u tokens. However, you requested %zu tokens (%zu in the %s, %zu in the "
                    "completion); %s%s",
-                   settings->max_model_len, total, prompt_tokens, is_chat ? "messages" : "prompt", output,
-                   change, remedy);
+                   settings->max_model_len, total, prompt_tokens, pl_is_chat(kind) ? "messages" : "prompt",
+                   output, change, remedy);
 }
 
 static bool check_max_length(const pl_request *r, size_t prompt_tokens, pl_status *st) {
@@ -165,8 +187,54 @@ bool pl_validate_tokens(const pl_request *r, pl_prompt_kind kind, const int32_t 
            pl_validate_ids("the prompt", tokens, count, served->settings.model.vocab, st);
 }
 
+static bool check_suffix(const pl_request *r, const pl_served_model *served, pl_status *st) {
+    if (r->suffix.size == 0) return true;
+    if (!pl_infill_check(served->text.infill ? served->text.infill : &(pl_infill){0}, st)) return false;
+    const char *rival = r->echo                              ? "echo"
+                        : r->sampling.truncate_prompt_tokens ? "truncate_prompt_tokens"
+                                                             : NULL;
+    return !rival || pl_fail(st, PL_INVALID, "suffix cannot be used with %s; leave out one of them", rival);
+}
+
+static bool check_tools(const pl_request *r, const pl_served_model *served, pl_status *st) {
+    if (r->tool_use.count == 0)
+        return !r->tool_use.required ||
+               pl_fail(st, PL_INVALID,
+                       "a tool call is required, but no tools are offered; offer at least one");
+    if (!served->text.format.calls)
+        return pl_fail(
+            st, PL_INVALID,
+            "tools cannot be used with this model, since its chat template shows no known format of "
+            "tool calls; start the server with --tool-call-parser to name the format, or with a "
+            "--chat-template that teaches one");
+    return r->splits_reply || pl_fail(st, PL_INVALID, "tools can be used only in a chat; send messages");
+}
+
+/* A stop token can come only after a complete answer, which its text would then spoil. */
+static bool check_constraint(const pl_request *r, const pl_served_model *served, pl_status *st) {
+    if (r->constraint.kind == PL_ANY_ANSWER) return true;
+    if (!pl_validate_tokenizer("a constraint", served, st)) return false;
+    const pl_sampling_params *p = &r->sampling;
+    for (size_t i = 0; p->include_stop_str_in_output && i < p->stop_token_ids.count; i++) {
+        int32_t token = p->stop_token_ids.items[i];
+        if (p->skip_special_tokens && pl_tokenizer_is_special(served->text.tokenizer, token)) continue;
+        return pl_fail(st, PL_INVALID,
+                       "include_stop_str_in_output would add the text of stop token %d to a constrained "
+                       "answer, which would then be invalid; leave out one of them",
+                       token);
+    }
+    return true;
+}
+
 static bool check_prompt(const pl_request *r, const pl_prompt *p, const pl_served_model *served,
                          pl_status *st) {
+    if (r->tool_use.count > 0 && !pl_is_chat(p->kind))
+        return pl_fail(st, PL_INVALID, "tools can be used only in a chat; send messages instead of a prompt");
+    /* The gap may be at the very start of a text, so this prompt may be empty. */
+    if (r->suffix.size > 0)
+        return p->kind == PL_PROMPT_TEXT
+                   ? check_text_bytes(pl_add(p->text.size, r->suffix.size), served, st)
+                   : pl_fail(st, PL_INVALID, "suffix needs a prompt of text; send one, or leave out suffix");
     if (p->kind == PL_PROMPT_TOKENS) return pl_validate_tokens(r, p->kind, p->tokens, p->count, served, st);
     if ((p->kind == PL_PROMPT_MESSAGES ? p->count : p->text.size) == 0) return refuse_empty_prompt(st);
     return pl_validate_prompt(p, served, st);
@@ -176,6 +244,9 @@ bool pl_validate_request(const pl_request *r, const pl_served_model *served, pl_
     if (!pl_sampling_check(&r->sampling, st) || !check_not_negative("max_length", r->max_length, st) ||
         !check_not_negative("min_length", r->min_length, st) || !check_stops(&r->sampling, served, st) ||
         !check_biases(r, served, st))
+        return false;
+    if (!check_suffix(r, served, st) || !check_tools(r, served, st) || !check_constraint(r, served, st) ||
+        (r->has_thinking_budget && !check_not_negative("the thinking budget", r->thinking_budget, st)))
         return false;
     if (r->prompt_count == 0)
         return pl_fail(st, PL_INVALID, "the request has no prompt; give it text, token ids or messages");

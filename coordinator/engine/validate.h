@@ -4,14 +4,33 @@
  *     ... tokenize ...  if (!pl_validate_tokens(request, kind, ids, count, &served, st)) refuse(); */
 #pragma once
 
-#include "coordinator/engine/engine.h"
+#include "coordinator/engine/guidance.h"
 
 /* What requests are checked against and run with. It is fixed once the engine has started. */
 typedef struct {
     pl_settings settings;
     pl_engine_text text;
     size_t leading_tokens, trailing_tokens; /* those that add_special_tokens puts around a text */
+    pl_guidance guidance;
 } pl_served_model;
+
+static inline bool pl_is_chat(pl_prompt_kind kind) {
+    return kind == PL_PROMPT_MESSAGES || kind == PL_PROMPT_CONVERSATION;
+}
+
+/* Whether the request's grammar governs all that follows the reasoning, and not just any calls. */
+static inline bool pl_constrains_content(const pl_request *r) {
+    return r->constraint.kind != PL_ANY_ANSWER || r->tool_use.required;
+}
+
+/* Whether the request gave its stop strings itself, and they are not the model's defaults. */
+bool pl_has_own_stops(const pl_request *r, const pl_served_model *served);
+
+/* The tokens that end this kind of answer, beside the model's own: those of a reply's format or of a suffix.
+ */
+pl_sampling_tokens pl_further_end_tokens(const pl_request *r, const pl_served_model *served);
+/* Those, the model's own and stop_token_ids together, whatever ignore_eos says. */
+size_t pl_end_token_limit(const pl_request *r, const pl_served_model *served);
 
 /* The most text in one prompt, which bounds the memory that rendering and tokenizing take. */
 size_t pl_prompt_byte_limit(const pl_settings *settings);

@@ -79,6 +79,17 @@ static void write_work(writer *w, const pl_engine_stats *s) {
               "From a completed request's arrival to its end.");
 }
 
+static void write_grammars(writer *w, const pl_engine_stats *s) {
+    counter(w, "plimsoll_constrained_requests_total", s->constrained_requests,
+            "Requests that ran under a grammar, for a constraint or for tools.");
+    counter(w, "plimsoll_grammar_cache_hits_total", s->reused_grammars, "Grammars that were found compiled.");
+    histogram(w, "plimsoll_grammar_compile_seconds", &s->compiling, "To compile a grammar, or to refuse it.");
+    counter(w, "plimsoll_grammar_dead_ends_total", s->dead_ends,
+            "Choices that ended as length because their grammar could not be followed further.");
+    counter(w, "plimsoll_masks_total", s->masks, "Tokens that waited for a mask.");
+    histogram(w, "plimsoll_step_masks_seconds", &s->masking, "To write all the masks of one step.");
+}
+
 static void write_queue(writer *w, const pl_engine_stats *s) {
     double kv_share = s->pages ? (double)s->pages_held / s->pages : 0;
     gauge(w, "plimsoll_open_requests", s->open_calls, "Requests that were accepted and have not ended.");
@@ -182,6 +193,7 @@ void pl_show_metrics(pl_exchange *x) {
     labelled(&w, "stage", "weights", pl_transfer_share(pl_transfer_read(PL_WEIGHTS_TRANSFER)));
     write_queue(&w, &stats);
     write_work(&w, &stats);
+    write_grammars(&w, &stats);
     write_ports(&w, frontend);
     counter(&w, "plimsoll_log_lines_dropped_total", pl_log_dropped_lines(),
             "Lines that the log's reader was too slow for.");

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/base/size.h"
+#include "common/base/utf8.h"
 #include "coordinator/text/chat_template.h"
 #include "coordinator/text/tokenizer.h"
 
@@ -104,6 +105,7 @@ void rig_start(rig_options options) {
                                 .no_chat_reason = "its template is missing",
                                 .end_tokens = options.end_tokens,
                                 .end_token_count = options.end_token_count};
+    if (options.text) rig.text = *options.text;
     assert_succeeds(rig.engine = pl_engine_create(&options.config, &st), st);
     if (!options.unstarted) assert_succeeds(pl_engine_start(rig.engine, rig.ranks, &rig.text, &st), st);
 }
@@ -151,6 +153,21 @@ void client_open(client *c, const pl_request *request) {
     PL_ASSERT(c->choices);
 }
 
+static void join_parts(choice *to, const pl_reply *reply) {
+    static const char *const labels[] = {[PL_CONTENT_PART] = "[content]",
+                                         [PL_REASONING_PART] = "[reasoning]",
+                                         [PL_CALL_PART] = "[call]",
+                                         [PL_ARGUMENTS_PART] = "[arguments]"};
+    PL_ASSERT(reply->part_count == 0 || reply->text.size == 0);
+    for (const pl_reply_part *part = reply->parts; part && part < reply->parts + reply->part_count; part++) {
+        PL_ASSERT(part->text.size > 0 && pl_utf8_valid_size(part->text) == part->text.size);
+        if (to->parts.size == 0 || part->kind != to->last_kind || part->kind == PL_CALL_PART)
+            pl_buffer_append_text(&to->parts, labels[part->kind]);
+        pl_buffer_append_slice(&to->parts, part->text);
+        to->last_kind = part->kind;
+    }
+}
+
 /* Appends a reply to its choice, and checks what engine.h promises of it. */
 static void join(client *c, const pl_reply *reply) {
     PL_ASSERT(reply->index < c->choice_count);
@@ -164,6 +181,7 @@ static void join(client *c, const pl_reply *reply) {
                          reply->prompt_logprob_count * sizeof(pl_score));
     }
     pl_buffer_append(&to->text, reply->text.data, reply->text.size);
+    join_parts(to, reply);
     pl_buffer_append(&to->tokens, reply->tokens, reply->token_count * sizeof(int32_t));
     if (reply->logprobs)
         pl_buffer_append(&to->logprobs, reply->logprobs, reply->token_count * sizeof(pl_score));
@@ -193,6 +211,21 @@ void client_finish(client *c) {
     }
 }
 
+static void forget(choice *c) {
+    pl_buffer_free(&c->text);
+    pl_buffer_free(&c->parts);
+    pl_buffer_free(&c->tokens);
+    pl_buffer_free(&c->logprobs);
+    pl_buffer_free(&c->prompt_logprobs);
+    *c = (choice){0};
+}
+
+void client_replay(client *c, uint32_t index) {
+    forget(&c->choices[index]);
+    pl_call_seek(c->call, index);
+    for (pl_reply reply; pl_call_next(c->call, &reply, &c->status) == PL_CALL_REPLY;) join(c, &reply);
+}
+
 void client_release(client *c) {
     pl_call_release(c->call);
     c->call = NULL;
@@ -200,12 +233,7 @@ void client_release(client *c) {
 
 void client_close(client *c) {
     client_release(c);
-    for (choice *at = c->choices; at && at < c->choices + c->choice_count; at++) {
-        pl_buffer_free(&at->text);
-        pl_buffer_free(&at->tokens);
-        pl_buffer_free(&at->logprobs);
-        pl_buffer_free(&at->prompt_logprobs);
-    }
+    for (choice *at = c->choices; at && at < c->choices + c->choice_count; at++) forget(at);
     free(c->choices);
     c->choices = NULL;
 }
@@ -259,6 +287,10 @@ const char *text_of(const client *c, size_t index) {
     return pl_buffer_text(&c->choices[index].text);
 }
 
+const char *parts_of(const client *c, size_t index) {
+    return pl_buffer_text(&c->choices[index].parts);
+}
+
 const int32_t *tokens_of(const client *c, size_t index) {
     return (const int32_t *)c->choices[index].tokens.data;
 }
@@ -272,9 +304,9 @@ static bool same_bytes(const pl_buffer *a, const pl_buffer *b) {
 }
 
 bool same_answer(const choice *a, const choice *b) {
-    return same_bytes(&a->text, &b->text) && same_bytes(&a->tokens, &b->tokens) &&
-           same_bytes(&a->logprobs, &b->logprobs) && same_bytes(&a->prompt_logprobs, &b->prompt_logprobs) &&
-           a->last.finish == b->last.finish;
+    return same_bytes(&a->text, &b->text) && same_bytes(&a->parts, &b->parts) &&
+           same_bytes(&a->tokens, &b->tokens) && same_bytes(&a->logprobs, &b->logprobs) &&
+           same_bytes(&a->prompt_logprobs, &b->prompt_logprobs) && a->last.finish == b->last.finish;
 }
 
 bool is_greedy_answer(const client *c, size_t index, const pl_prompt *prompt) {

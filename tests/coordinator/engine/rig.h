@@ -21,6 +21,7 @@ typedef struct {
     bool without_tokenizer, without_chat, unstarted;
     const int32_t *end_tokens;
     size_t end_token_count;
+    const pl_engine_text *text; /* if not NULL, it stands in for the rig's own, and for the fields above */
 } rig_options;
 
 typedef struct {
@@ -51,6 +52,9 @@ pl_engine_stats rig_stats(void);
 /* All of one choice's replies, joined. */
 typedef struct {
     pl_buffer text, tokens, logprobs, prompt_logprobs;
+    /* The parts, with a label wherever the kind changes: "[reasoning]hm[call]f[arguments]{}[content]ok". */
+    pl_buffer parts;
+    pl_part_kind last_kind;
     pl_reply last;
 } choice;
 
@@ -67,7 +71,9 @@ typedef struct {
 void client_open(client *c, const pl_request *request);
 bool client_read(client *c); /* waits for one reply; false at the call's end */
 void client_finish(client *c);
-void client_release(client *c); /* keeps what it read */
+void client_replay(client *c,
+                   uint32_t index); /* forgets a choice of an unstreamed call, and reads it again */
+void client_release(client *c);     /* keeps what it read */
 void client_close(client *c);
 
 client *client_submit(const pl_request *request);
@@ -80,6 +86,7 @@ pl_prompt counting_prompt(int32_t first, size_t count); /* tokens that go round 
 pl_request request_for(const pl_prompt *prompt, int64_t max_tokens);
 
 const char *text_of(const client *c, size_t index);
+const char *parts_of(const client *c, size_t index);
 const int32_t *tokens_of(const client *c, size_t index);
 size_t token_count_of(const client *c, size_t index);
 bool same_answer(const choice *a, const choice *b);
