@@ -108,7 +108,7 @@ static bool open_runs(pl_call *call, pl_status *st) {
         TAILQ_INSERT_TAIL(&call->runs, run, link);
         call->run_count++;
         /* A run with nothing to generate or to score is finished as soon as it opens. */
-        if (!call->job->request.unstreamed || !pl_prompt_run_is_finished(run)) call->active_runs++;
+        if (!pl_job_keeps_runs(call->job) || !pl_prompt_run_is_finished(run)) call->active_runs++;
         pl_queue_add_run(call, run);
     }
     return true;
@@ -141,8 +141,8 @@ static void wake_reader(pl_call *call) {
     if (call->wake) call->wake(call->context);
 }
 
-/* Whether nothing can go wrong any more: a stream has been read to its end, or an unstreamed call has
- * all of its results. */
+/* Whether nothing can go wrong any more: a stream has been read to its end, or a call that keeps its runs
+ * has all of its results. */
 static bool is_complete(const pl_call *call) {
     return call->prepared && call->failure.code == PL_OK && call->active_runs == 0 &&
            call->next_prompt == call->job->request.prompt_count;
@@ -187,7 +187,7 @@ void pl_call_accept(const pl_result *result) {
     if (run->counted && !was_counted) call->prompt_tokens += prompt_tokens;
     if (run->context->totals.generated_tokens > generated_before && call->generated_tokens++ == 0)
         call->first_token_ns = run->context->now_ns;
-    if (ok && call->job->request.unstreamed && pl_prompt_run_is_finished(run)) ok = retire_run(call);
+    if (ok && pl_job_keeps_runs(call->job) && pl_prompt_run_is_finished(run)) ok = retire_run(call);
     if (ok) {
         wake_for_reply(call, run);
     } else {
@@ -215,23 +215,43 @@ static void seek(pl_call *call, uint32_t index) {
     pl_prompt_run_seek(call->replayed_run, index % call->job->n);
 }
 
+/* A stream that has failed has closed its runs, and its next reply says so. */
 void pl_call_seek(pl_call *call, uint32_t index) {
     pthread_mutex_lock(&call->engine->lock);
-    PL_ASSERT(is_complete(call) && index / call->job->n < call->run_count);
-    seek(call, index);
+    if (call->failure.code == PL_OK) {
+        PL_ASSERT((is_complete(call) || call->job->request.replayable) &&
+                  index / call->job->n < call->run_count);
+        seek(call, index);
+    }
     pthread_mutex_unlock(&call->engine->lock);
 }
 
-static pl_call_state next_unstreamed_reply(pl_call *call, pl_reply *reply) {
-    if (!is_complete(call)) return PL_CALL_WAIT;
+static void move_in_replay(pl_call *call, void (*move)(pl_prompt_run *run)) {
+    pthread_mutex_lock(&call->engine->lock);
+    PL_ASSERT(call->job->request.replayable && call->replayed_run);
+    if (call->failure.code == PL_OK) move(call->replayed_run);
+    pthread_mutex_unlock(&call->engine->lock);
+}
+
+void pl_call_mark(pl_call *call) {
+    move_in_replay(call, pl_prompt_run_mark);
+}
+
+void pl_call_rewind(pl_call *call) {
+    move_in_replay(call, pl_prompt_run_rewind);
+}
+
+static pl_call_state next_kept_reply(pl_call *call, pl_reply *reply) {
+    if (call->job->request.unstreamed ? !is_complete(call) : !call->prepared) return PL_CALL_WAIT;
     if (!call->replayed_run) seek(call, 0);
-    if (!pl_prompt_run_read(call->replayed_run, &call->storage, reply)) return PL_CALL_DONE;
+    if (!pl_prompt_run_read(call->replayed_run, &call->storage, reply))
+        return is_complete(call) ? PL_CALL_DONE : PL_CALL_WAIT;
     return !call->storage.text.failed || pl_fail_memory(&call->failure) ? PL_CALL_REPLY : PL_CALL_FAILED;
 }
 
 static pl_call_state next_reply(pl_call *call, pl_reply *reply) {
     if (call->failure.code != PL_OK) return PL_CALL_FAILED;
-    if (call->job->request.unstreamed) return next_unstreamed_reply(call, reply);
+    if (pl_job_keeps_runs(call->job)) return next_kept_reply(call, reply);
     if (is_complete(call)) return PL_CALL_DONE;
     pl_prompt_run *run = read_next_run(call, reply);
     if (!run) return PL_CALL_WAIT;

@@ -88,6 +88,8 @@ typedef struct {
     bool text_offsets;        /* replies say where their tokens start; not with a chat's echo */
     bool keeps_rendered_chat; /* for pl_call_rendered_chat; the request has just one prompt */
     bool unstreamed;          /* the answer is kept until it is complete; see pl_call_seek */
+    bool replayable;          /* for pl_call_rewind; the request has just one prompt and one choice */
+    bool token_by_token;      /* a reply has at most one token */
     size_t reader_bytes;      /* what the caller holds for the call, to be counted against the queue */
 } pl_request;
 
@@ -238,6 +240,13 @@ pl_slice pl_call_rendered_chat(const pl_call *call); /* likewise, what the chat 
  * pl_call_seek replays any choice from its start, as often as needed, so that a caller can write its answer
  * in any layout without keeping a copy. */
 void pl_call_seek(pl_call *call, uint32_t index);
+
+/* A replayable call keeps its output until it is released, even if it is streamed, and so never waits for its
+ * reader. Once it has given a reply, it can go back to its start with pl_call_seek, or to its mark. The mark
+ * is at the start until it is moved, and after each pl_call_seek. The same tokens may be cut into other
+ * replies the next time. */
+void pl_call_mark(pl_call *call); /* moves the mark to just before the latest reply */
+void pl_call_rewind(pl_call *call);
 
 /* These run on the caller's thread, for as long as the input needs. `tokens` gains int32_t values. */
 bool pl_engine_tokenize(pl_engine *e, const pl_prompt *prompt, bool add_special_tokens, pl_buffer *tokens,

@@ -72,6 +72,11 @@ static inline const pl_reply_rules *pl_job_rules(const pl_job *job, size_t promp
     return job->rules[pl_job_start(job, prompt)];
 }
 
+/* Its runs stay open after they have been read, so that they can be read again. */
+static inline bool pl_job_keeps_runs(const pl_job *job) {
+    return job->request.unstreamed || job->request.replayable;
+}
+
 /* With best_of above n, no choice can be sent until all have ended and the best are known. */
 static inline bool pl_job_picks_best(const pl_job *job) {
     return job->best_of > job->n;
@@ -79,7 +84,7 @@ static inline bool pl_job_picks_best(const pl_job *job) {
 
 /* Whether all of a choice's scores stay in memory, and it runs without waiting for its reader. */
 static inline bool pl_job_keeps_output(const pl_job *job) {
-    return job->request.unstreamed || pl_job_picks_best(job);
+    return pl_job_keeps_runs(job) || pl_job_picks_best(job);
 }
 
 /* An end token's text would make a constrained answer invalid, and is no part of the middle of a text. */

@@ -17,6 +17,7 @@ typedef struct {
     char *guides; /* likewise */
     size_t guide_bytes;
     pl_splitter *splitters;
+    pl_bookmarks *bookmarks;
     pl_score_ring prompt_scores;
 } layout;
 
@@ -30,6 +31,7 @@ static layout lay_out(pl_arena *a, const pl_job *job, size_t prompt) {
     l.guides = pl_take(a, job->best_of, l.guide_bytes);
     bool has_parts = job->request.splits_reply && job->served->text.tokenizer;
     l.splitters = pl_take(a, has_parts ? job->best_of : 0, sizeof *l.splitters);
+    if (job->request.replayable) l.bookmarks = pl_take(a, 1, sizeof *l.bookmarks);
     if (job->request.sampling.has_prompt_logprobs) {
         size_t score_bytes = pl_score_bytes(job->prompt_alternatives), count = job->prompts[prompt].count;
         if (!job->request.unstreamed) count = PL_MIN(count, UNREAD_PROMPT_SCORE_BYTES / score_bytes);
@@ -124,6 +126,7 @@ pl_prompt_run *pl_prompt_run_open(pl_prompt_run_context *context, const pl_job *
                            .job = job,
                            .prompt = (uint32_t)prompt,
                            .prompt_scores = l.prompt_scores,
+                           .bookmarks = l.bookmarks,
                            .choices = l.choices,
                            .ranking = l.ranking,
                            .unsent = job->n};

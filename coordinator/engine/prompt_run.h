@@ -18,6 +18,18 @@ typedef struct {
     pl_engine_stats totals;
 } pl_prompt_run_context;
 
+/* How far a choice has been read. */
+typedef struct {
+    uint32_t read, read_scores;
+    pl_decoder decoder;
+    pl_splitter splitter;
+} pl_bookmark;
+
+typedef struct {
+    pl_bookmark latest; /* from before the latest reply */
+    pl_bookmark mark;
+} pl_bookmarks;
+
 typedef struct pl_prompt_run {
     TAILQ_ENTRY(pl_prompt_run) link; /* in its owner's list */
     void *owner;                     /* that of its sched_call */
@@ -31,14 +43,15 @@ typedef struct pl_prompt_run {
         pl_offset_mapper echo_mapper; /* if the prompt has a text of its own */
         pl_decoder echo_decoder;      /* if the echo is decoded from its tokens */
     };
-    pl_choice *choices;  /* [job->best_of]; the first scores the prompt */
-    pl_choice **ranking; /* [job->best_of]; the first n are sent, under these indices */
-    uint32_t unfinished; /* how many of all the choices are still generating */
-    uint32_t unsent;     /* how many of the n have a reply left to read */
-    uint32_t next_read;  /* the place in `ranking` to read next, since choices take turns */
-    bool replaying;      /* Only the choice at `next_read` is read; see pl_prompt_run_seek. */
-    bool answered;       /* It has generated a token. */
-    bool counted;        /* Its prompt's tokens are in the context's totals. */
+    pl_bookmarks *bookmarks; /* NULL unless the request is replayable */
+    pl_choice *choices;      /* [job->best_of]; the first scores the prompt */
+    pl_choice **ranking;     /* [job->best_of]; the first n are sent, under these indices */
+    uint32_t unfinished;     /* how many of all the choices are still generating */
+    uint32_t unsent;         /* how many of the n have a reply left to read */
+    uint32_t next_read;      /* the place in `ranking` to read next, since choices take turns */
+    bool replaying;          /* Only the choice at `next_read` is read; see pl_prompt_run_seek. */
+    bool answered;           /* It has generated a token. */
+    bool counted;            /* Its prompt's tokens are in the context's totals. */
 } pl_prompt_run;
 
 /* The size of a run when it opens. */

@@ -179,8 +179,9 @@ static uint32_t output_offset(const pl_prompt_run *run, const pl_choice *c) {
 
 static void read_tokens(pl_prompt_run *run, pl_choice *c, pl_reply_storage *storage, pl_reply *reply) {
     bool has_text = run->job->served->text.tokenizer != NULL;
-    uint32_t count = 0;
-    for (; c->read < c->generated && has_room(storage, count); c->read++) {
+    uint32_t count = 0,
+             end = run->job->request.token_by_token ? PL_MIN(c->read + 1, c->generated) : c->generated;
+    for (; c->read < end && has_room(storage, count); c->read++) {
         if (run->job->request.sampling.has_logprobs) read_score(run, &c->scores, storage, count);
         storage->text_offsets[count] = has_text && run->job->request.text_offsets ? output_offset(run, c) : 0;
         storage->tokens[count++] = c->sequence.output[c->read];
@@ -195,6 +196,13 @@ static void read_tokens(pl_prompt_run *run, pl_choice *c, pl_reply_storage *stor
     reply->finish = !has_text || finish_text(run, c, storage) ? c->finish : PL_FINISH_LENGTH;
     c->sent = true;
     run->unsent--;
+}
+
+static void note_place(const pl_choice *c, pl_bookmark *place) {
+    place->read = c->read;
+    place->read_scores = c->scores.popped;
+    place->decoder = c->text_decoder;
+    if (c->splitter) place->splitter = *c->splitter;
 }
 
 bool pl_prompt_run_read(pl_prompt_run *run, pl_reply_storage *storage, pl_reply *reply) {
@@ -221,6 +229,7 @@ bool pl_prompt_run_read(pl_prompt_run *run, pl_reply_storage *storage, pl_reply 
     if (!run->replaying) run->next_read = place + 1;
     reply->index += place;
     pl_choice *c = run->ranking[place];
+    if (run->bookmarks) note_place(c, &run->bookmarks->latest);
     if (!read_echo(run, c, storage)) read_tokens(run, c, storage, reply);
     if (c->splitter) {
         hand_over_parts(run, c, storage, reply);
@@ -239,4 +248,20 @@ void pl_prompt_run_seek(pl_prompt_run *run, uint32_t place) {
     c->echoed = c->echoed_characters = 0;
     c->sent = false;
     pl_choice_start_text(c, run->job, run->prompt);
+    if (run->bookmarks) note_place(c, &run->bookmarks->mark);
+}
+
+void pl_prompt_run_mark(pl_prompt_run *run) {
+    run->bookmarks->mark = run->bookmarks->latest;
+}
+
+void pl_prompt_run_rewind(pl_prompt_run *run) {
+    const pl_bookmark *mark = &run->bookmarks->mark;
+    pl_choice *c = &run->choices[0];
+    run->unsent = 1;
+    c->sent = false;
+    c->read = mark->read;
+    c->scores.popped = mark->read_scores;
+    c->text_decoder = mark->decoder;
+    if (c->splitter) *c->splitter = mark->splitter;
 }

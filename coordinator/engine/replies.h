@@ -19,5 +19,8 @@ typedef struct {
 bool pl_prompt_run_has_reply(const pl_prompt_run *run);
 /* Returns false if there is nothing to read yet. Reading lets the choice run further. */
 bool pl_prompt_run_read(pl_prompt_run *run, pl_reply_storage *storage, pl_reply *reply);
-/* Makes later reads replay one choice from its start. The job must be unstreamed, and the run finished. */
+/* Makes later reads replay one choice from its start. The job must keep its runs. */
 void pl_prompt_run_seek(pl_prompt_run *run, uint32_t place);
+/* For a replayable request; see pl_call_mark. */
+void pl_prompt_run_mark(pl_prompt_run *run);
+void pl_prompt_run_rewind(pl_prompt_run *run);

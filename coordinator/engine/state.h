@@ -94,8 +94,8 @@ struct pl_call {
     pl_sched_call sched_call;
     TAILQ_HEAD(, pl_prompt_run) runs; /* The next to be read comes first. */
     size_t run_count, next_prompt;
-    size_t active_runs;          /* those that are not yet sent or, in an unstreamed call, not yet finished */
-    pl_prompt_run *replayed_run; /* the one that is being read, once an unstreamed call is complete */
+    size_t active_runs;          /* those that are not yet sent or, if it keeps them, not yet finished */
+    pl_prompt_run *replayed_run; /* the one that is being read, if it keeps its runs */
 
     /* These four are for the log. */
     uint64_t number, prompt_tokens, generated_tokens;

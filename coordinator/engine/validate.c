@@ -240,6 +240,11 @@ static bool check_prompt(const pl_request *r, const pl_prompt *p, const pl_serve
     return pl_validate_prompt(p, served, st);
 }
 
+static bool has_one_plain_choice(const pl_request *r) {
+    const pl_sampling_params *p = &r->sampling;
+    return r->prompt_count <= 1 && p->n == 1 && p->best_of <= 1 && !r->echo && !p->has_prompt_logprobs;
+}
+
 bool pl_validate_request(const pl_request *r, const pl_served_model *served, pl_status *st) {
     if (!pl_sampling_check(&r->sampling, st) || !check_not_negative("max_length", r->max_length, st) ||
         !check_not_negative("min_length", r->min_length, st) || !check_stops(&r->sampling, served, st) ||
@@ -248,6 +253,9 @@ bool pl_validate_request(const pl_request *r, const pl_served_model *served, pl_
     if (!check_suffix(r, served, st) || !check_tools(r, served, st) || !check_constraint(r, served, st) ||
         (r->has_thinking_budget && !check_not_negative("the thinking budget", r->thinking_budget, st)))
         return false;
+    if (r->replayable && !has_one_plain_choice(r))
+        return pl_fail(st, PL_INVALID,
+                       "a replayable request may have only one choice, and no echo or prompt logprobs");
     if (r->prompt_count == 0)
         return pl_fail(st, PL_INVALID, "the request has no prompt; give it text, token ids or messages");
     if (!check_length("the batch of prompts", r->prompt_count, PL_MAX_PROMPTS, st)) return false;
