@@ -1,134 +1,13 @@
-/* conversation.c: puts a chat's messages into the form that templates know. It changes the request's own
- * tree in place, so that a long chat is not copied. */
+/* conversation.c: puts a chat's messages, tools and variables together as a prompt, and reads what the chat
+ * asks of its answer. */
 #include "coordinator/api/conversation.h"
 
-#include "coordinator/api/frontend.h"
-#include "coordinator/text/folder.h"
-#include "coordinator/util/json_request.h"
+#include "coordinator/api/chat_messages.h"
+#include "coordinator/api/constraint.h"
+#include "coordinator/api/tools.h"
+#include "coordinator/text/chat_template.h"
+#include "coordinator/util/json.h"
 #include "coordinator/util/json_writer.h"
-
-#define WRAPPED_CALL_BYTES PL_KIB /* the most that a list with one object of two members takes */
-#define ONLY_TEXT "but only text is supported, whatever else the model can take; leave it out"
-
-static pl_slice member_text(const json_t *object, const char *name) {
-    return pl_slice_of_json(json_object_get(object, name));
-}
-
-static bool set_member(pl_form *f, json_t *object, const char *name, json_t *value) {
-    return json_object_set_new(object, name, value) == 0 || pl_fail_memory(f->st);
-}
-
-/* The fields in which clients put an image, a sound or a film, in a message or in a part of its content. */
-static bool check_no_media(pl_form *f, const json_t *object) {
-    static const char *const names[] = {"image", "images", "image_url", "image_embeds",
-                                        "audio", "audios", "audio_url", "input_audio",
-                                        "video", "videos", "video_url"};
-    for (size_t i = 0; i < PL_COUNT(names); i++) {
-        const json_t *value = json_object_get(object, names[i]);
-        if (value && !json_is_null(value) && !(json_is_array(value) && json_array_size(value) == 0))
-            return pl_fail(f->st, PL_INVALID, "a message has \"%s\", " ONLY_TEXT, names[i]);
-    }
-    return true;
-}
-
-/* A part that says that it is something else is refused even if it has a text, such as a caption. */
-static const json_t *text_of_part(pl_form *f, const json_t *part) {
-    if (json_is_string(part)) return part;
-    pl_slice type = member_text(part, "type");
-    bool is_refusal = pl_slice_is(type, "refusal");
-    const json_t *text = json_object_get(part, is_refusal ? "refusal" : "text");
-    if (type.size > 0 && !is_refusal && !pl_slice_ends_with(type, pl_slice_of("text")))
-        pl_fail(f->st, PL_INVALID, "a message has a part of type \"%.*s\", " ONLY_TEXT, PL_QUOTE(type));
-    else if (check_no_media(f, part) && !json_is_string(text))
-        pl_form_refuse(f, "each part of a message's content", "a string, or an object with a text");
-    return text;
-}
-
-/* As in vLLM, text parts are joined by line breaks. */
-static bool join_parts(pl_form *f, json_t *message, const json_t *parts) {
-    pl_buffer text = {0};
-    for (size_t i = 0; i < json_array_size(parts) && pl_form_ok(f); i++) {
-        const json_t *content = text_of_part(f, json_array_get(parts, i));
-        if (i > 0) pl_buffer_append_text(&text, "\n");
-        pl_buffer_append_slice(&text, pl_slice_of_json(content));
-    }
-    bool ok = pl_form_ok(f) &&
-              set_member(f, message, "content",
-                         text.failed ? NULL : json_stringn_nocheck(pl_buffer_text(&text), text.size));
-    pl_buffer_free(&text);
-    return ok;
-}
-
-/* Clients send a call's arguments as JSON text, and templates expect the object. Text that is not JSON stays
- * as it is: it may be the model's own, cut short. */
-static bool parse_arguments(pl_form *f, const json_t *calls, size_t *room_bytes) {
-    if (!json_is_array(calls)) return pl_form_refuse(f, "a message's tool_calls", "a list");
-    for (size_t i = 0; i < json_array_size(calls); i++) {
-        json_t *function = json_object_get(json_array_get(calls, i), "function");
-        if (!json_is_object(function))
-            return pl_form_refuse(f, "each of a message's tool_calls", "an object with a function");
-        if (!json_is_string(json_object_get(function, "arguments"))) continue;
-        pl_slice text = member_text(function, "arguments");
-        if (text.size == 0) text = pl_slice_of("{}");
-        pl_json_tree tree = pl_json_build_request(text.data, text.size, *room_bytes, "", &(pl_status){0});
-        if (tree.outcome == PL_JSON_NO_MEMORY) return pl_fail_memory(f->st);
-        if (tree.outcome == PL_JSON_TOO_LARGE)
-            return pl_form_refuse(f, "the arguments of the conversation's tool calls", "smaller");
-        if (!tree.root) continue;
-        *room_bytes = pl_sub(*room_bytes, tree.bytes);
-        if (!set_member(f, function, "arguments", tree.root)) return false;
-    }
-    return true;
-}
-
-/* Templates know only today's roles and tool calls, so the older spellings of OpenAI's API become those. */
-static bool modernise(pl_form *f, json_t *message, size_t *room_bytes) {
-    pl_slice role = member_text(message, "role");
-    const char *newer = pl_slice_is(role, "developer")  ? "system"
-                        : pl_slice_is(role, "function") ? "tool"
-                                                        : NULL;
-    if (newer && !set_member(f, message, "role", json_string(newer))) return false;
-    json_t *call = json_object_get(message, "function_call");
-    if (!call || json_is_null(call) || json_array_size(json_object_get(message, "tool_calls")) > 0)
-        return true;
-    if (*room_bytes < WRAPPED_CALL_BYTES)
-        return pl_form_refuse(f, "the conversation's function calls", "fewer");
-    *room_bytes -= WRAPPED_CALL_BYTES;
-    if (!set_member(f, message, "tool_calls", json_pack("[{ss sO}]", "type", "function", "function", call)))
-        return false;
-    json_object_del(message, "function_call");
-    return true;
-}
-
-static bool read_message(pl_form *f, json_t *message, size_t *room_bytes) {
-    if (!json_is_string(json_object_get(message, "role")))
-        return pl_form_refuse(f, "each of messages", "an object with a role and a content");
-    if (!check_no_media(f, message) || !modernise(f, message, room_bytes)) return false;
-
-    const json_t *calls = json_object_get(message, "tool_calls");
-    if (calls && !json_is_null(calls) && !parse_arguments(f, calls, room_bytes)) return false;
-    if (json_array_size(calls) == 0) json_object_del(message, "tool_calls"); /* templates test for the key */
-
-    const json_t *content = json_object_get(message, "content");
-    json_t *refusal = json_object_get(message, "refusal");
-    if ((!content || json_is_null(content)) && json_is_string(refusal))
-        return set_member(f, message, "content", json_incref(refusal));
-    if (!content || json_is_null(content) || json_is_array(content)) return join_parts(f, message, content);
-    return json_is_string(content) ||
-           pl_form_refuse(f, "a message's content", "a string or a list of text parts");
-}
-
-static json_t *read_messages(pl_form *f) {
-    json_t *messages = pl_form_value(f, "messages");
-    size_t count = json_array_size(messages), room_bytes = f->scratch->limit_bytes / 2;
-    if (count == 0) pl_form_refuse(f, "messages", "a list of at least one message");
-    if (count > PL_MAX_MESSAGES)
-        pl_fail(f->st, PL_INVALID, "messages has %zu entries, but may have at most %d", count,
-                PL_MAX_MESSAGES);
-    for (size_t i = 0; i < count && pl_form_ok(f); i++)
-        read_message(f, json_array_get(messages, i), &room_bytes);
-    return messages;
-}
 
 /* Returns a new reference, or NULL if there are none. */
 static json_t *read_variables(pl_form *f) {
@@ -137,37 +16,84 @@ static json_t *read_variables(pl_form *f) {
     if (documents && !json_is_array(documents)) pl_form_refuse(f, "documents", "a list");
     if (!documents || !pl_form_ok(f)) return json_incref(given);
     json_t *variables = given ? json_incref(given) : json_object();
-    set_member(f, variables, "documents", json_incref(documents));
+    if (json_object_set(variables, "documents", documents) != 0) pl_fail_memory(f->st);
     return variables;
 }
 
-pl_conversation pl_read_conversation(pl_form *f, pl_engine *engine, pl_tool_choice *tools) {
-    pl_conversation c = {0};
-    json_t *messages = read_messages(f), *offered = pl_read_tools(f, pl_engine_tool_format(engine), tools);
-    json_t *variables = read_variables(f);
-    bool continues = false;
-    pl_form_flag(f, "continue_final_message", &continues);
-    bool adds_generation_prompt = !continues;
-    pl_form_flag(f, "add_generation_prompt", &adds_generation_prompt);
-    pl_form_flag(f, "add_special_tokens", &c.add_special_tokens);
-    if (continues && adds_generation_prompt)
+static pl_effort read_effort(pl_form *f) {
+    pl_slice word = {"", 0};
+    pl_form_text(f, "reasoning_effort", &word);
+    pl_effort effort = pl_effort_named(word);
+    if (word.size > 0 && effort == PL_EFFORT_UNSET)
+        pl_form_refuse(f, "reasoning_effort", "none, minimal, low, medium, high, xhigh or max");
+    return effort;
+}
+
+/* `chat` holds references to its tools and variables, which release_chat gives up. */
+static pl_chat read_chat(pl_form *f, pl_tool_use *use, pl_conversation *c) {
+    pl_chat chat = {.messages = pl_read_messages(f)};
+    chat.tools = pl_read_tools(f, use, &c->as_function_call);
+    chat.variables = read_variables(f);
+    chat.reasoning_effort = read_effort(f);
+    pl_form_flag(f, "continue_final_message", &chat.continue_final_message);
+    chat.add_generation_prompt = !chat.continue_final_message;
+    pl_form_flag(f, "add_generation_prompt", &chat.add_generation_prompt);
+    pl_form_flag(f, "add_special_tokens", &c->add_special_tokens);
+    if (chat.continue_final_message && chat.add_generation_prompt)
         pl_form_refuse(f, "add_generation_prompt", "false with continue_final_message");
+    return chat;
+}
 
-    const char *opening = tools ? tools->opening : "";
-    if (pl_form_ok(f))
-        pl_json_put_tree(&(pl_json_writer){.out = &c.text}, NULL,
-                         json_pack("{sO sO* sO* sb sb ss}", "messages", messages, "tools", offered,
-                                   "variables", variables, "add_generation_prompt", adds_generation_prompt,
-                                   "continue_final_message", continues, "opening", opening));
-    if (c.text.failed) pl_fail_memory(f->st);
-    json_decref(offered);
-    json_decref(variables);
+static void release_chat(const pl_chat *chat) {
+    json_decref((json_t *)chat->tools);
+    json_decref((json_t *)chat->variables);
+}
 
-    const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
-    if (!adds_generation_prompt || pl_slice_is(member_text(last, "role"), "assistant"))
-        c.own_content = member_text(last, "content");
-    c.prompt = (pl_prompt){.kind = PL_PROMPT_CONVERSATION,
-                           .opens_message = !opening[0] && (!continues || c.own_content.size == 0),
-                           .text = pl_slice_of_buffer(&c.text)};
+static void make_prompt(pl_form *f, const pl_chat *chat, pl_conversation *c) {
+    if (pl_form_ok(f)) pl_json_put_tree(&(pl_json_writer){.out = &c->text}, NULL, pl_chat_to_json(chat));
+    if (c->text.failed) pl_fail_memory(f->st);
+
+    const json_t *last = json_array_get(chat->messages, json_array_size(chat->messages) - 1);
+    if (!chat->add_generation_prompt ||
+        pl_slice_is(pl_slice_of_json(json_object_get(last, "role")), "assistant"))
+        c->own_content = pl_slice_of_json(json_object_get(last, "content"));
+    c->prompt = (pl_prompt){.kind = PL_PROMPT_CONVERSATION,
+                            .opens_message = !chat->continue_final_message || c->own_content.size == 0,
+                            .text = pl_slice_of_buffer(&c->text)};
+}
+
+pl_conversation pl_read_conversation(pl_form *f, pl_engine *unused, void *also_unused) {
+    (void)unused, (void)also_unused;
+    pl_conversation c = {0};
+    pl_chat chat = read_chat(f, NULL, &c);
+    make_prompt(f, &chat, &c);
+    release_chat(&chat);
     return c;
+}
+
+/* A request's own budget replaces the one that its effort implies, but does not switch thinking back on. */
+static void read_thinking_budget(pl_form *f, pl_engine *engine, const pl_chat *chat, pl_request *r) {
+    const pl_chat_template *template = pl_engine_chat_template(engine);
+    bool reasons = template && pl_engine_abilities(engine).reasoning;
+    int64_t implied = reasons ? pl_chat_template_thinking_limit(template, chat) : -1, budget = implied;
+    if (pl_form_integer(f, "thinking_token_budget", &budget) && budget < -1)
+        pl_form_refuse(f, "thinking_token_budget", "0 or more, or -1 for no limit");
+    r->has_thinking_budget = implied == 0 || budget >= 0;
+    r->thinking_budget = implied == 0 ? 0 : PL_MAX(budget, 0);
+}
+
+void pl_read_chat(pl_form *f, pl_engine *engine, pl_conversation *c, pl_request *r) {
+    *c = (pl_conversation){0};
+    pl_chat chat = read_chat(f, &r->tool_use, c);
+    make_prompt(f, &chat, c);
+    read_thinking_budget(f, engine, &chat, r);
+    release_chat(&chat);
+    pl_read_constraint(f, &r->constraint);
+    bool includes_reasoning = true;
+    pl_form_flag(f, "include_reasoning", &includes_reasoning);
+    c->hides_reasoning = !includes_reasoning;
+    r->prompts = &c->prompt;
+    r->prompt_count = 1;
+    r->add_special_tokens = c->add_special_tokens;
+    r->splits_reply = true;
 }

@@ -1,11 +1,11 @@
-/* conversation.h: reads a chat's messages and tools, in OpenAI's form, into what the model's template
- * expects. MLServer's pipeline takes chats in the same form.
- *     pl_conversation c = pl_read_conversation(&form, engine, &tools);
- *     request.prompts = &c.prompt;  request.add_special_tokens = c.add_special_tokens;
+/* conversation.h: reads a chat, in OpenAI's form, into a request. The other APIs put their chats into that
+ * form first.
+ *     pl_conversation c;
+ *     pl_read_chat(&form, engine, &c, &request);
  *     ... submit ...  pl_buffer_free(&c.text); */
 #pragma once
 
-#include "coordinator/api/tools.h"
+#include "coordinator/api/form.h"
 
 typedef struct {
     pl_prompt prompt; /* borrows from `text` */
@@ -18,8 +18,8 @@ typedef struct {
     bool hides_reasoning;  /* include_reasoning is false, so the answer is to leave those parts out. */
 } pl_conversation;
 
-/* `tools` is NULL if no answer will be parsed. */
-pl_conversation pl_read_conversation(pl_form *f, pl_engine *engine, pl_tool_choice *tools);
+/* Reads only the fields that make the prompt, for a caller that will not split an answer. */
+pl_conversation pl_read_conversation(pl_form *f, pl_engine *unused, void *also_unused);
 
 /* Reads all of a chat but its sampling options, and sets the request's prompts, add_special_tokens,
  * splits_reply, constraint, tool_use and thinking budget. The fields, as /v1/chat/completions has them:

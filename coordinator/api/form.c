@@ -10,6 +10,7 @@
 #include "coordinator/api/unsupported.h"
 #include "coordinator/text/folder.h"
 #include "coordinator/util/json_number.h"
+#include "coordinator/util/json_writer.h"
 
 /* Names are handled as C strings, so one that holds a NUL would be mistaken for a shorter one. */
 static bool has_name_with_nul(json_t *object) {
@@ -44,6 +45,16 @@ void *pl_form_take(pl_form *f, size_t count, size_t item_bytes) {
     void *piece = pl_scratch_take(f->scratch, count, item_bytes);
     if (!piece && pl_form_ok(f)) pl_scratch_fail(f->scratch, PL_INVALID, f->st);
     return piece;
+}
+
+pl_slice pl_form_json_text(pl_form *f, const json_t *value) {
+    pl_buffer text = {0};
+    pl_json_put_tree(&(pl_json_writer){.out = &text}, NULL, json_incref((json_t *)value));
+    if (text.failed) pl_fail_memory(f->st);
+    char *copy = text.failed ? NULL : pl_form_take(f, text.size, 1);
+    pl_slice kept = copy ? (pl_slice){memcpy(copy, text.data, text.size), text.size} : pl_slice_of("");
+    pl_buffer_free(&text);
+    return kept;
 }
 
 json_t *pl_form_value(pl_form *f, const char *name) {

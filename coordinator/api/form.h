@@ -46,6 +46,7 @@ bool pl_form_supply(pl_form *f, const char *name, json_t *value);
 bool pl_form_refuse(pl_form *f, const char *name, const char *expected); /* "NAME must be EXPECTED" */
 bool pl_form_tokens(pl_form *f, const char *name, const json_t *list, const int32_t **tokens, size_t *count);
 void *pl_form_take(pl_form *f, size_t count, size_t item_bytes);
+pl_slice pl_form_json_text(pl_form *f, const json_t *value); /* in the scratch; empty after a failure */
 
 static inline bool pl_form_ok(const pl_form *f) {
     return f->st->code == PL_OK;

@@ -7,6 +7,8 @@
 /* The values that change nothing. NOTHING is false, 0, "", [] or {}. Null is always neutral. */
 enum { ONLY_NULL = 0, NOTHING = 1, ONE = 2, MINUS_ONE = 4, PLAIN_TEXT = 8, MEDIUM = 16, ANYTHING = 32 };
 
+#define CHATS_ONLY "only the answer to a chat has its reasoning apart; send it to /v1/chat/completions"
+
 /* Names are separated, and surrounded, by spaces. */
 static const struct {
     const char *names;
@@ -27,12 +29,18 @@ static const struct {
      ANYTHING, NULL},
     {" use_beam_search ", NOTHING, "there is no beam search; use n and best_of"},
     {" beam_width num_beams num_beam_groups ", NOTHING | ONE, "there is no beam search; use n and best_of"},
-    {" response_format modalities ", NOTHING | PLAIN_TEXT,
-     "answers are free text; ask for the format in the prompt"},
-    {" guided_json guided_regex guided_choice guided_grammar guided_decoding guided_decoding_backend "
-     "guided_whitespace_pattern "
-     "structured_outputs guided_decoding_guide_type guided_decoding_guide ",
-     NOTHING, "answers are free text; ask for the format in the prompt"},
+    {" modalities ", NOTHING | PLAIN_TEXT, "answers are text"},
+    /* Constraints: those that another route takes, and those that none does. */
+    {" response_format ", NOTHING | PLAIN_TEXT, "send it to /v1/chat/completions or /v1/completions"},
+    {" structured_outputs guided_json guided_regex guided_choice guided_decoding guided_decoding_guide_type "
+     "guided_decoding_guide ",
+     NOTHING, "send structured_outputs to /v1/chat/completions or /v1/completions"},
+    {" guided_decoding_backend disable_fallback ", ANYTHING, NULL}, /* There is one, which is exact. */
+    {" grammar guided_grammar ", NOTHING, "use a JSON schema, a regex or a choice"},
+    {" structural_tag ", NOTHING, "use tools, whose calls are held to their schemas"},
+    {" whitespace_pattern guided_whitespace_pattern disable_any_whitespace ", NOTHING,
+     "JSON may always have a bounded amount of white space; use a regex for an exact layout"},
+    {" disable_additional_properties ", NOTHING, "set additionalProperties to false in the schema"},
     {" bad_words allowed_token_ids embedding_bias_words embedding_bias_weights logits_processors "
      "no_repeat_ngram_size bad_words_ids suppress_tokens begin_suppress_tokens sequence_bias "
      "repetition_detection ",
@@ -48,13 +56,15 @@ static const struct {
     {" kv_transfer_params ec_transfer_params ", NOTHING, "each request runs wholly on this server"},
     {" vllm_xargs extra_args ", NOTHING, "there are no extensions to take it"},
     {" prefix ", NOTHING, "put it before the prompt"},
-    {" suffix ", NOTHING, "write the model's fill-in-the-middle tokens in the prompt"},
+    {" suffix ", NOTHING, "send it to /v1/completions"},
     {" echo ", NOTHING, "use exclude_input_in_output or return_full_text"},
     {" details ", NOTHING, "use return_finish_reason and return_logprobs"},
     {" chat_template ", NOTHING, "start the server with --chat-template"},
-    {" reasoning_effort ", NOTHING, "pass what the model's template reads in chat_template_kwargs"},
-    {" include_reasoning ", ONE, "a model's thoughts are part of its text"},
-    {" thinking_token_budget ", MINUS_ONE, "a model's thoughts are part of its text; set max_tokens"},
+    {" reasoning_effort ", NOTHING, CHATS_ONLY},
+    {" include_reasoning ", ONE, CHATS_ONLY},
+    {" thinking_token_budget ", MINUS_ONE, CHATS_ONLY},
+    {" reasoning thinking enable_thinking ", ONLY_NULL,
+     "use reasoning_effort, which may be \"none\", or thinking_token_budget"},
     {" lora_name lora_task_id lora_weights lora_config prompt_embedding_table prompt_vocab_size "
      "prompt_table_extra_id prompt_embeds ",
      NOTHING, "there are no adapters; merge them into the checkpoint"},

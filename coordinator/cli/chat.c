@@ -2,76 +2,103 @@
 #include "coordinator/cli/chat.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "coordinator/cli/line_editor.h"
 #include "coordinator/cli/terminal.h"
 #include "coordinator/node/blocking_call.h"
 
-enum { MOST_MESSAGES = 1024 };
-
+/* The model's turn, as it arrives. */
 typedef struct {
-    pl_buffer contents[MOST_MESSAGES]; /* The user's and the model's alternate. */
-    pl_message messages[MOST_MESSAGES];
-    size_t count;
-} conversation;
+    pl_buffer reasoning, content;
+} answer;
 
-static void forget_from(conversation *c, size_t first) {
-    while (c->count > first) pl_buffer_free(&c->contents[--c->count]);
-}
-
+/* Reasoning is dim, and a blank line parts it from the content. */
 static bool print_and_remember(void *context, const pl_reply *reply, pl_status *st) {
-    pl_buffer *answer = context;
-    pl_buffer_append(answer, reply->text.data, reply->text.size);
-    return answer->failed ? pl_fail_memory(st) : pl_print_piece(reply->text, st);
+    answer *a = context;
+    for (size_t i = 0; i < reply->part_count; i++) {
+        const pl_reply_part *part = &reply->parts[i];
+        bool reasons = part->kind == PL_REASONING_PART;
+        if (reasons && a->reasoning.size == 0 && !pl_print_aside(pl_slice_of("Thinking: "), st)) return false;
+        if (!reasons && a->reasoning.size > 0 && a->content.size == 0 &&
+            !pl_print_piece(pl_slice_of("\n\n"), st))
+            return false;
+        pl_buffer_append_slice(reasons ? &a->reasoning : &a->content, part->text);
+        if (!(reasons ? pl_print_aside : pl_print_piece)(part->text, st)) return false;
+    }
+    return !(a->reasoning.failed || a->content.failed) || pl_fail_memory(st);
 }
 
-static bool take_turn(pl_node *n, pl_request request, conversation *c, pl_slice line, pl_status *st) {
-    if (c->count + 2 > MOST_MESSAGES) return pl_fail(st, PL_INVALID, "the conversation is too long");
-    pl_buffer_append_slice(&c->contents[c->count++], line);
-    if (c->contents[c->count - 1].failed) return pl_fail_memory(st);
-    for (size_t i = 0; i < c->count; i++) {
-        const char *role = i % 2 ? "assistant" : "user";
-        c->messages[i] =
-            (pl_message){.role = pl_slice_of(role), .content = pl_slice_of_buffer(&c->contents[i])};
-    }
-    request.prompts = &(pl_prompt){.kind = PL_PROMPT_MESSAGES, .messages = c->messages, .count = c->count};
+/* The reasoning goes back in a field of its own, so that the template can keep it or drop it. */
+static bool remember_answer(json_t *messages, const answer *a, pl_status *st) {
+    if (!pl_chat_add_message(messages, pl_slice_of("assistant"), pl_slice_of_buffer(&a->content), st))
+        return false;
+    json_t *message = json_array_get(messages, json_array_size(messages) - 1);
+    return a->reasoning.size == 0 ||
+           json_object_set_new(message, "reasoning", json_stringn(a->reasoning.data, a->reasoning.size)) ==
+               0 ||
+           pl_fail_memory(st);
+}
+
+static bool ask(pl_node *n, pl_request request, const json_t *messages, answer *a, pl_status *st) {
+    pl_chat chat = {.messages = messages, .add_generation_prompt = true};
+    pl_buffer text = {0};
+    pl_json_put_tree(&(pl_json_writer){.out = &text}, NULL, pl_chat_to_json(&chat));
+    request.prompts = &(pl_prompt){
+        .kind = PL_PROMPT_CONVERSATION, .opens_message = true, .text = pl_slice_of_buffer(&text)};
     request.prompt_count = 1;
-    return pl_blocking_call(n->engine, &request, print_and_remember, &c->contents[c->count++], st) &&
-           pl_print_piece(pl_slice_of("\n"), st);
+    request.add_special_tokens = false;
+    request.splits_reply = true;
+    int64_t limit = pl_chat_template_thinking_limit(n->files.text.chat_template, &chat);
+    request.has_thinking_budget = limit >= 0;
+    request.thinking_budget = PL_MAX(limit, 0);
+    bool ok = (!text.failed || pl_fail_memory(st)) &&
+              pl_blocking_call(n->engine, &request, print_and_remember, a, st);
+    pl_buffer_free(&text);
+    return ok;
+}
+
+static bool take_turn(pl_node *n, const pl_request *base, json_t *messages, pl_slice line, pl_status *st) {
+    if (json_array_size(messages) + 2 > PL_MAX_MESSAGES)
+        return pl_fail(st, PL_INVALID, "the conversation is too long");
+    answer a = {0};
+    bool ok = pl_chat_add_message(messages, pl_slice_of("user"), line, st) &&
+              ask(n, *base, messages, &a, st) && remember_answer(messages, &a, st) &&
+              pl_print_piece(pl_slice_of("\n"), st);
+    pl_buffer_free(&a.reasoning);
+    pl_buffer_free(&a.content);
+    return ok;
 }
 
 /* A turn that the engine refuses is logged and forgotten, and the chat goes on. */
-static bool act_on_line(pl_node *n, const pl_request *base, conversation *c, pl_slice line, pl_status *st) {
+static bool act_on_line(pl_node *n, const pl_request *base, json_t *messages, pl_slice line, pl_status *st) {
     if (pl_slice_is(line, "/clear")) {
-        forget_from(c, 0);
+        json_array_clear(messages);
         return true;
     }
-    size_t before = c->count;
+    size_t before = json_array_size(messages);
     pl_status cause = {0};
-    if (line.size == 0 || take_turn(n, *base, c, line, &cause)) return true;
+    if (line.size == 0 || take_turn(n, base, messages, line, &cause)) return true;
     if (cause.code != PL_INVALID && cause.code != PL_EXHAUSTED)
         return pl_fail(st, cause.code, "%s", cause.text);
     pl_log(PL_ERROR, "%s (/clear starts again)", cause.text);
-    forget_from(c, before);
+    while (json_array_size(messages) > before) json_array_remove(messages, before);
     return true;
 }
 
 bool pl_chat_on_terminal(pl_node *n, const pl_request *base, pl_status *st) {
     if (!n->files.text.chat_template)
         return pl_fail(st, PL_INVALID, "%s; or complete text with --prompt", n->files.text.no_chat.text);
-    conversation *c = calloc(1, sizeof *c);
-    if (!c) return pl_fail_memory(st);
+    json_t *messages = json_array();
+    if (!messages) return pl_fail_memory(st);
     pl_line_editor *editor = pl_line_editor_open("> ", st);
     if (editor) {
         puts("Type a message. /clear starts again, and Ctrl-D ends.");
         pl_slice line;
         while (pl_print_piece(pl_slice_of("\n"), st) && pl_line_editor_read(editor, &line, st))
-            if (!act_on_line(n, base, c, line, st)) break;
+            if (!act_on_line(n, base, messages, line, st)) break;
         putchar('\n');
     }
     pl_line_editor_close(editor);
-    forget_from(c, 0);
-    free(c);
+    json_decref(messages);
     return st->code == PL_OK;
 }

@@ -124,7 +124,10 @@ static pl_model_files_config model_config(const pl_options *o) {
         .source = {.revision = o->revision, .download_dir = o->download_dir, .only_plans = only_plans},
         .text = {.tokenizer = o->tokenizer,
                  .chat_template = o->chat_template,
-                 .download_dir = o->download_dir},
+                 .download_dir = o->download_dir,
+                 .chat_template_kwargs = o->chat_template_kwargs,
+                 .tool_call_parser = o->tool_call_parser,
+                 .reasoning_parser = o->reasoning_parser},
         .uses_defaults = wants_defaults && o->uses_generation_config,
         .wants_tokenizer = !only_plans && o->command != PL_BENCH_COMMAND && !o->prompt_token_ids};
 }
@@ -145,8 +148,7 @@ static bool configure_node(const pl_options *o, pl_node_config *config, pl_statu
                                /* A benchmark repeats its prompts, and must compute them each time. */
                                .prefix_caching = o->prefix_caching && o->command != PL_BENCH_COMMAND,
                                .log_requests = o->log_requests && !o->disable_log_requests,
-                               .restarts_ranks = o->command == PL_SERVE_COMMAND,
-                               .tool_format = o->tool_format};
+                               .restarts_ranks = o->command == PL_SERVE_COMMAND};
     if (o->command == PL_DOCTOR_COMMAND) {
         config->checks = PL_CHECK_EVERYTHING;
         config->stopped_seconds = 0; /* `doctor` has no flag to raise this for a debugger. */

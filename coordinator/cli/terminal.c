@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -24,6 +25,16 @@ bool pl_print_piece(pl_slice piece, pl_status *st) {
     bool printed = printable.failed ? pl_fail_memory(st) : flush(st);
     pl_buffer_free(&printable);
     return printed;
+}
+
+/* Each piece ends its own dimness, so that an interruption leaves the terminal as it was. */
+bool pl_print_aside(pl_slice piece, pl_status *st) {
+    const char *no_color = getenv("NO_COLOR");
+    bool dims = isatty(STDOUT_FILENO) && !(no_color && *no_color);
+    if (dims) fputs("\033[2m", stdout);
+    bool printed = pl_print_piece(piece, st);
+    if (dims) fputs("\033[22m", stdout);
+    return printed && flush(st);
 }
 
 bool pl_print_json(pl_buffer *json, pl_status *st) {

@@ -9,6 +9,8 @@
 /* Prints a piece of a model's output. On a terminal its control characters are spelled out, so that a model
  * cannot send the terminal commands. Elsewhere it is unchanged. */
 bool pl_print_piece(pl_slice piece, pl_status *st);
+/* The same, but dim on a terminal, unless NO_COLOR is set. */
+bool pl_print_aside(pl_slice piece, pl_status *st);
 
 /* Prints a JSON object with indentation, and with nine digits of each real. It frees the buffer. */
 bool pl_print_json(pl_buffer *json, pl_status *st);

@@ -8,6 +8,7 @@
 #include "coordinator/checkpoint/generation.h"
 #include "coordinator/checkpoint/gguf/tokenizer.h"
 #include "coordinator/text/custom_code.h"
+#include "coordinator/util/json.h"
 
 typedef struct {
     const char *template_file;
@@ -72,6 +73,30 @@ static bool find_other_tokenizer(const pl_model_text_config *config, pl_source *
     return true;
 }
 
+static bool set_chat_variables(const char *json, pl_model_text *text, pl_status *st) {
+    static const char flag[] = "--default-chat-template-kwargs";
+    static const char *const reserved[] = {"messages", "tools", "add_generation_prompt"};
+    if (!text->chat_template) {
+        pl_log(PL_WARNING, "%s changes nothing: %s", flag, text->no_chat.text);
+        return true;
+    }
+    json_t *variables = pl_json_parse_object(json, strlen(json), flag, st);
+    for (size_t i = 0; i < PL_COUNT(reserved) && st->code == PL_OK; i++)
+        if (json_object_get(variables, reserved[i]))
+            pl_fail(st, PL_INVALID, "%s sets %s, which only a request can give; take it out", flag,
+                    reserved[i]);
+    pl_chat_template_set_variables(text->chat_template, variables);
+    json_decref(variables);
+    return st->code == PL_OK;
+}
+
+static bool recognise_formats(const pl_model_text_config *config, pl_model_text *text, pl_status *st) {
+    pl_slice source = text->chat_template ? pl_chat_template_source(text->chat_template) : pl_slice_of("");
+    return pl_reply_format_choose(source, config->tool_call_parser, config->reasoning_parser, &text->format,
+                                  st) &&
+           (!text->tokenizer || pl_infill_find(&text->infill, text->tokenizer, st));
+}
+
 bool pl_model_text_read(const pl_model_text_config *config, const pl_source *source, pl_config *model,
                         pl_model_text *text, pl_status *st) {
     pl_source from = *source;
@@ -95,6 +120,9 @@ bool pl_model_text_read(const pl_model_text_config *config, const pl_source *sou
     if (text->tokenizer && text->chat_template &&
         !pl_chat_template_bind(text->chat_template, text->tokenizer, st))
         return false;
+    if (config->chat_template_kwargs && !set_chat_variables(config->chat_template_kwargs, text, st))
+        return false;
+    if (!recognise_formats(config, text, st)) return false;
     if (config->tokenizer && from.origin == PL_HUB_MODEL) {
         pl_log(PL_INFO, "the tokenizer is from commit %s of %s", from.commit, config->tokenizer);
         pl_source_accept(&from);
@@ -104,7 +132,15 @@ bool pl_model_text_read(const pl_model_text_config *config, const pl_source *sou
 }
 
 void pl_model_text_free(pl_model_text *text) {
+    pl_infill_free(&text->infill);
     pl_chat_template_free(text->chat_template);
     pl_tokenizer_free(text->tokenizer);
     *text = (pl_model_text){0};
+}
+
+void pl_model_text_log_formats(const pl_model_text *text, pl_log_level level) {
+    if (!text->tokenizer) return;
+    pl_log(level, "formats: reasoning %s, tool calls %s, filling in the middle %s",
+           pl_reasoning_format_name(text->format.reasoning), pl_call_format_name(text->format.calls),
+           text->infill.name ? text->infill.name : "none");
 }

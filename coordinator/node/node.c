@@ -104,15 +104,14 @@ bool pl_node_start_engine(pl_node *n, pl_status *st) {
     bool uses_defaults = n->config.model.uses_defaults;
     n->defaults = pl_request_defaults();
     if (uses_defaults) pl_model_defaults_apply(model, &n->defaults, n->default_stops);
-    pl_tool_format tool_format = n->config.tool_format;
-    if (tool_format == PL_NO_TOOLS && text->chat_template)
-        tool_format = pl_chat_template_tool_format(text->chat_template);
+    pl_model_text_log_formats(text, n->config.logs_plan ? PL_INFO : PL_DEBUG);
     const pl_engine_text borrowed = {.tokenizer = text->tokenizer,
                                      .chat_template = text->chat_template,
                                      .no_chat_reason = text->no_chat.text,
                                      .end_tokens = model->end_tokens,
                                      .end_token_count = model->end_token_count,
-                                     .tool_format = tool_format,
+                                     .format = text->format,
+                                     .infill = &text->infill,
                                      .defaults = &n->defaults,
                                      .do_sample = uses_defaults && model->sampling.do_sample};
     return pl_engine_start(n->engine, ranks, &borrowed, st);

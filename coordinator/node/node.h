@@ -31,10 +31,7 @@ typedef struct {
     pl_kernel_checks checks;                /* PL_CHECK_IN_USE applies only to GPUs */
 
     bool prefix_caching, log_requests;
-    bool restarts_ranks;        /* When a rank fails, open calls wait for new ranks instead of failing. */
-    pl_tool_format tool_format; /* PL_NO_TOOLS leaves it to the chat template */
-    /* These name the formats of replies. NULL leaves them to the chat template. */
-    const char *tool_call_parser, *reasoning_parser;
+    bool restarts_ranks; /* When a rank fails, open calls wait for new ranks instead of failing. */
 } pl_node_config;
 
 typedef struct {

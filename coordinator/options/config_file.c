@@ -1,6 +1,6 @@
 /* config_file.c: applies the keys of a YAML document to the flags that they name. It never goes deeper than
- * the items of a key's list, so a nested key cannot be taken for a flag, and an alias cannot lead in a
- * circle. */
+ * the items of a key's list or object, so a nested key cannot be taken for a flag, and an alias cannot lead
+ * in a circle. */
 #include "coordinator/options/config_file.h"
 
 #include <ctype.h>
@@ -10,6 +10,8 @@
 #include "coordinator/options/flag_lookup.h"
 #include "coordinator/options/flag_value.h"
 #include "coordinator/options/yaml_file.h"
+#include "coordinator/util/json_request.h"
+#include "coordinator/util/json_writer.h"
 
 /* Text grows by at most half as UTF-16 and escapes are decoded, so only aliases can fill this. */
 #define STRING_BYTES (2 * PL_YAML_MOST_BYTES)
@@ -53,12 +55,7 @@ static void drop_digit_separators(char *text) {
 }
 
 /* Returns a copy that outlives the document, or NULL. */
-static const char *copy_value(reader *r, const entry *e, const yaml_node_t *scalar) {
-    pl_slice text = text_of(scalar);
-    /* A value after | or > ends with a newline, which is no part of a path, a key or a number. */
-    yaml_scalar_style_t style = scalar->data.scalar.style;
-    if ((style == YAML_LITERAL_SCALAR_STYLE || style == YAML_FOLDED_SCALAR_STYLE) && !e->flag->is_verbatim)
-        while (pl_slice_ends_with(text, pl_slice_of("\n"))) text.size--;
+static char *copy_text(reader *r, const entry *e, pl_slice text) {
     if (memchr(text.data, '\0', text.size)) {
         pl_fail(r->st, PL_INVALID, "%s holds a NUL character; take it out", e->spelling);
         return NULL;
@@ -71,8 +68,63 @@ static const char *copy_value(reader *r, const entry *e, const yaml_node_t *scal
     char *copy = memcpy(r->options->config_strings + r->string_bytes, text.data, text.size);
     copy[text.size] = '\0';
     r->string_bytes += text.size + 1;
-    if (e->flag->kind != PL_FLAG_TEXT && e->flag->kind != PL_FLAG_NAMES) drop_digit_separators(copy);
     return copy;
+}
+
+static const char *copy_value(reader *r, const entry *e, const yaml_node_t *scalar) {
+    pl_slice text = text_of(scalar);
+    /* A value after | or > ends with a newline, which is no part of a path, a key or a number. */
+    yaml_scalar_style_t style = scalar->data.scalar.style;
+    if ((style == YAML_LITERAL_SCALAR_STYLE || style == YAML_FOLDED_SCALAR_STYLE) && !e->flag->is_verbatim)
+        while (pl_slice_ends_with(text, pl_slice_of("\n"))) text.size--;
+    char *copy = copy_text(r, e, text);
+    if (copy && e->flag->kind != PL_FLAG_TEXT && e->flag->kind != PL_FLAG_NAMES) drop_digit_separators(copy);
+    return copy;
+}
+
+/* Without quotes, a scalar may be null, a switch or a number. Any other is a string. */
+static void put_scalar(pl_json_writer *w, const yaml_node_t *scalar) {
+    pl_slice text = text_of(scalar);
+    bool is_plain = scalar->data.scalar.style == YAML_PLAIN_SCALAR_STYLE, on = false;
+    json_t *number =
+        is_plain ? pl_json_parse_request(text.data, text.size, PL_KIB, "", &(pl_status){0}) : NULL;
+    if (pl_yaml_is_null(scalar)) {
+        pl_json_put_null(w, NULL);
+    } else if (json_is_number(number)) {
+        pl_json_put_tree(w, NULL, json_incref(number));
+    } else if (is_plain && pl_flag_read_switch(text.data, "", &on, &(pl_status){0})) {
+        pl_json_put_bool(w, NULL, on);
+    } else {
+        pl_json_put_string(w, NULL, text);
+    }
+    json_decref(number);
+}
+
+/* As in vLLM, a flag that takes a JSON object may have it as nested keys. */
+static bool apply_object(reader *r, entry *e, const yaml_node_t *mapping) {
+    pl_buffer json = {0};
+    pl_json_writer w = {.out = &json};
+    pl_json_begin_object(&w, NULL);
+    const yaml_node_pair_t *pair = mapping->data.mapping.pairs.start;
+    for (; pair < mapping->data.mapping.pairs.top && json.size < STRING_BYTES; pair++) {
+        const yaml_node_t *key = yaml_document_get_node(&r->document, pair->key);
+        const yaml_node_t *value = yaml_document_get_node(&r->document, pair->value);
+        if (key->type != YAML_SCALAR_NODE || value->type != YAML_SCALAR_NODE) {
+            pl_fail(r->st, PL_INVALID, "%s takes only one level of keys; write deeper ones as JSON in quotes",
+                    e->spelling);
+            break;
+        }
+        pl_json_begin_string(&w, NULL);
+        pl_json_extend_string(&w, text_of(key));
+        pl_json_end_key(&w);
+        put_scalar(&w, value);
+    }
+    pl_json_end_object(&w);
+    if (json.failed) pl_fail_memory(r->st);
+    const char *text = r->st->code == PL_OK ? copy_text(r, e, pl_slice_of_buffer(&json)) : NULL;
+    pl_buffer_free(&json);
+    e->value_count++;
+    return text && pl_flag_set(e->target, e->flag, text, e->spelling, r->st);
 }
 
 /* YAML joins an indented line to the value above it, unless the line has a colon and a space. If it was meant
@@ -120,6 +172,7 @@ static bool apply_value(reader *r, entry *e, const yaml_node_t *node) {
 
 static bool apply_values(reader *r, entry *e, const yaml_node_t *node) {
     if (pl_yaml_is_null(node) || (node->type == YAML_MAPPING_NODE && !has_keys(node))) return true;
+    if (node->type == YAML_MAPPING_NODE && e->flag->takes_object) return apply_object(r, e, node);
     if (node->type != YAML_SEQUENCE_NODE) return apply_value(r, e, node);
     for (const yaml_node_item_t *id = node->data.sequence.items.start; id < node->data.sequence.items.top;
          id++) {

@@ -43,6 +43,9 @@ typedef struct {
     const pl_flag_choice *choices; /* ends with a NULL word */
     bool takes_auto;               /* "auto" and -1 leave a count open, as in vLLM. */
     bool may_be_empty;
+    /* A text may have to be one of the words that this lists, from index 0 until NULL, or a JSON object. */
+    const char *(*words)(size_t index);
+    bool takes_object;
     bool is_verbatim; /* The text is for the model, so a newline at its end is kept. */
 
     /* The value that the field starts with, as a user would type it. Without one, the field starts as 0. */

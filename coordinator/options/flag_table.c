@@ -9,6 +9,7 @@
 #include "coordinator/options/flag.h"
 #include "coordinator/options/options.h"
 #include "coordinator/options/sampling_flags.h"
+#include "coordinator/reply/format.h"
 
 /* The commands that take a flag. `plan` takes all of `serve`'s, so that one command line suits both. */
 #define SERVE (PL_SERVE_COMMAND | PL_PLAN_COMMAND)
@@ -55,11 +56,6 @@
 #define MOST_SEQUENCES 4096
 
 /* clang-format off */
-static const pl_flag_choice tool_formats[] = {
-    {.word = "auto", .value = PL_NO_TOOLS},
-    {.word = "hermes", .value = PL_HERMES_TOOLS},
-    {.word = "llama3_json", .value = PL_LLAMA3_TOOLS},
-    {0}};
 static const pl_flag_choice generation_configs[] = {
     {.word = "auto", .value = true},
     {.word = "none", .value = false},
@@ -81,9 +77,18 @@ static const pl_flag model_flags[] = {
     {.name = "chat-template", .commands = SERVE | RUN | VERIFY, TEXT(chat_template), .value_name = "FILE",
      .default_rule = "the model's",
      .help = "Use this chat template. The file holds Jinja, or JSON with a template under `chat_template`."},
-    {.name = "tool-call-parser", .commands = SERVE, CHOICE(tool_format), .choices = tool_formats,
-     .default_value = "auto",
-     .help = "Say how the model writes tool calls. `auto` goes by its chat template."},
+    {.name = "default-chat-template-kwargs", .commands = SERVE | RUN, TEXT(chat_template_kwargs),
+     .takes_object = true, .value_name = "JSON",
+     .help = "Give every chat's template these variables, unless the request sets them. For example, "
+             "`{\"enable_thinking\": false}` switches thinking off."},
+    {.name = "reasoning-parser", .commands = SERVE | RUN, TEXT(reasoning_parser),
+     .words = pl_reasoning_format_names, .value_name = "NAME", .default_value = "auto",
+     .help = "Say how the model marks its reasoning. `auto` goes by its chat template, and `none` leaves "
+             "reasoning in the content."},
+    {.name = "tool-call-parser", .commands = SERVE, TEXT(tool_call_parser),
+     .words = pl_call_format_names, .value_name = "NAME", .default_value = "auto",
+     .help = "Say how the model writes tool calls. `auto` goes by its chat template, and `none` refuses "
+             "tools."},
     {.name = "generation-config", .commands = SERVE | VERIFY, BOOL_CHOICE(uses_generation_config),
      .choices = generation_configs, .default_value = "auto",
      .help = "Take sampling defaults from the model's `generation_config.json`. `none` leaves them out, and "

@@ -10,6 +10,7 @@
 
 #include "common/base/size.h"
 #include "coordinator/options/flag_text.h"
+#include "coordinator/util/json.h"
 
 static bool only_spaces(const char *text) {
     return text[strspn(text, " \t\r")] == '\0';
@@ -116,6 +117,31 @@ static bool read_choice(const pl_flag_choice *choices, const char *text, const c
     return false;
 }
 
+static bool read_word(const pl_flag *flag, const char *text, const char *spelling, const char **word,
+                      pl_status *st) {
+    for (size_t i = 0; (*word = flag->words(i)); i++)
+        if (strcasecmp(text, *word) == 0) return true;
+    return pl_fail(st, PL_INVALID,
+                   "%s does not know '%.64s'; leave it out, or choose a name that --help lists", spelling,
+                   text);
+}
+
+static bool check_object(const char *text, const char *spelling, pl_status *st) {
+    pl_status cause = {0};
+    json_decref(pl_json_parse_object(text, strlen(text), spelling, &cause));
+    if (cause.code != PL_INVALID) return cause.code == PL_OK || pl_fail_memory(st);
+    return pl_fail(st, PL_INVALID,
+                   "%s needs a JSON object, as in '{\"enable_thinking\": false}', not '%.64s'", spelling,
+                   text);
+}
+
+static bool read_text(const pl_flag *flag, const char *text, const char *spelling, const char **value,
+                      pl_status *st) {
+    if (flag->words) return read_word(flag, text, spelling, value, st);
+    *value = text;
+    return !flag->takes_object || check_object(text, spelling, st);
+}
+
 static bool read_bool(const pl_flag_choice *choices, const char *text, const char *spelling, bool *value,
                       pl_status *st) {
     int chosen = 0;
@@ -191,7 +217,7 @@ static bool store(pl_options *o, const pl_flag *flag, const char *text, const ch
     void *field = (char *)o + flag->offset;
     switch (flag->kind) {
     case PL_FLAG_SWITCH: return pl_flag_read_switch(text, spelling, field, st);
-    case PL_FLAG_TEXT: *(const char **)field = text; return true;
+    case PL_FLAG_TEXT: return read_text(flag, text, spelling, field, st);
     case PL_FLAG_CHOICE: return read_choice(flag->choices, text, spelling, field, st);
     case PL_FLAG_BOOL_CHOICE: return read_bool(flag->choices, text, spelling, field, st);
     case PL_FLAG_COUNT: return read_count(flag, text, spelling, field, st);

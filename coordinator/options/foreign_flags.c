@@ -11,8 +11,7 @@
 #define TEXT_ONLY "only text is taken and generated; leave it out"
 #define NO_LORA "merge the adapter into the weights, and serve those"
 #define NO_SPECULATION "there is no speculative decoding; leave it out"
-#define NO_GUIDED_DECODING "there is no guided decoding; leave it out"
-#define NO_REASONING_PARSER "a model's reasoning stays in its content; leave it out"
+#define NO_PLUGINS "there are no plugins; --help lists the formats that are built in"
 #define USE_PROXY "put a reverse proxy in front for that"
 
 /* clang-format off */
@@ -88,10 +87,26 @@ static const pl_flag flags[] = {
     {.name = "speculative-config", VALUE, .remedy = NO_SPECULATION},
     {.name = "speculative-model", VALUE, .remedy = NO_SPECULATION},
     {.name = "num-speculative-tokens", VALUE, .remedy = NO_SPECULATION},
-    {.name = "guided-decoding-backend", VALUE, .remedy = NO_GUIDED_DECODING},
-    {.name = "structured-outputs-config", VALUE, .remedy = NO_GUIDED_DECODING},
-    {.name = "reasoning-parser", VALUE, .remedy = NO_REASONING_PARSER},
-    {.name = "enable-reasoning", SWITCH, .harmless = "off", .remedy = NO_REASONING_PARSER},
+    {.name = "guided-decoding-backend", VALUE, .harmless = "auto",
+     .remedy = "constraints have one back end, which is built in; leave it out"},
+    {.name = "guided-decoding-disable-fallback", SWITCH, .harmless = "on",
+     .remedy = "a constraint that cannot be enforced is always refused; leave it out"},
+    {.name = "guided-decoding-disable-any-whitespace", SWITCH, .harmless = "off",
+     .remedy = "the white space in JSON is always bounded; leave it out"},
+    {.name = "guided-decoding-disable-additional-properties", SWITCH, .harmless = "off",
+     .remedy = "set additionalProperties to false in the schemas"},
+    {.name = "structured-outputs-config", VALUE, .harmless = "{}",
+     .remedy = "constraints have one back end, and start after the reasoning; only --reasoning-parser is needed"},
+    {.name = "enable-reasoning", SWITCH, .harmless = "on", .remedy = "use --reasoning-parser none"},
+    {.name = "reasoning-config", VALUE, .harmless = "{}",
+     .remedy = "a thinking budget uses the markers of the model's format; leave it out"},
+    {.name = "reasoning-parser-plugin", VALUE, .remedy = NO_PLUGINS},
+    {.name = "tool-parser-plugin", VALUE, .remedy = NO_PLUGINS},
+    {.name = "tool-server", VALUE, .remedy = "the client runs the tools; leave it out"},
+    {.name = "exclude-tools-when-tool-choice-none", SWITCH, .harmless = "off",
+     .remedy = "send no tools in such a request"},
+    {.name = "trust-request-chat-template", SWITCH, .harmless = "off",
+     .remedy = "a request cannot bring a template; use --chat-template"},
     {.name = "max-logprobs", VALUE, .harmless = "20",
      .remedy = "a request may ask for up to 20; leave it out"},
     {.name = "logprobs-mode", VALUE, .harmless = "raw_logprobs",
@@ -135,6 +150,9 @@ static const pl_flag flags[] = {
     {.name = "alias", VALUE, .remedy = "use --served-model-name"},
     {.name = "jinja", SWITCH, .harmless = "on",
      .remedy = "chat always goes through the model's template; leave it out"},
+    {.name = "chat-template-kwargs", VALUE, .remedy = "use --default-chat-template-kwargs"},
+    {.name = "reasoning-format", VALUE, .harmless = "auto deepseek", .remedy = "use --reasoning-parser"},
+    {.name = "reasoning-budget", VALUE, .harmless = "-1", .remedy = "send thinking_token_budget in requests"},
 };
 /* clang-format on */
 

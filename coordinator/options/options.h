@@ -48,7 +48,7 @@ typedef struct {
     pl_log_level log_level;
     pl_log_format log_format;
     bool uses_generation_config;
-    pl_tool_format tool_format;
+    const char *tool_call_parser, *reasoning_parser, *chat_template_kwargs;
     bool trust_remote_code, chunked_prefill, auto_tool_choice;
     bool help, json;
 

@@ -31,28 +31,10 @@ struct pl_chat_template {
     pl_slice required_bos;    /* in `defaults`; empty unless every prompt must start with it */
     json_t *server_variables; /* likewise, but not trusted as the special tokens are; may be NULL */
     pl_buffer source;
-    pl_tool_format tool_format;
     pl_controls controls;
 };
 
 /* Loading */
-
-static bool mentions(pl_slice source, const char *text) {
-    return pl_slice_find(source, 0, pl_slice_of(text)) != SIZE_MAX;
-}
-
-/* Some templates put XML or bare names between Hermes's tags, so the tags alone do not tell. */
-static pl_tool_format tool_format_of(const pl_template_sources *sources) {
-    pl_slice source =
-        pl_slice_of_buffer(sources->with_tools.file ? &sources->with_tools.text : &sources->plain.text);
-    if (mentions(source, "<tool_call>") && !mentions(source, "<function=") && !mentions(source, "<arg_key>"))
-        return PL_HERMES_TOOLS;
-    return mentions(source, "ipython") && mentions(source, "\"parameters\"") ? PL_LLAMA3_TOOLS : PL_NO_TOOLS;
-}
-
-pl_tool_format pl_chat_template_tool_format(const pl_chat_template *t) {
-    return t->tool_format;
-}
 
 static bool compile(const pl_chat_template *t, const pl_template_source *source, variant *v) {
     if (!source->file) return true;
@@ -73,7 +55,6 @@ static bool compile_all(pl_chat_template *t, const pl_template_sources *sources,
         return pl_fail(st, PL_INVALID,
                        "the model has no chat template; send a prompt instead of messages, or start the "
                        "server with --chat-template");
-    t->tool_format = tool_format_of(sources);
     const pl_template_source *for_tools = sources->with_tools.file ? &sources->with_tools : &sources->plain;
     pl_buffer_append_slice(&t->source, pl_slice_of_buffer(&for_tools->text));
     if (t->source.failed) return pl_fail_memory(st);
@@ -196,7 +177,6 @@ pl_chat pl_chat_from_json(const json_t *fields) {
         .variables = json_object_get(fields, "variables"),
         .add_generation_prompt = json_is_true(json_object_get(fields, "add_generation_prompt")),
         .continue_final_message = json_is_true(json_object_get(fields, "continue_final_message")),
-        .opening = pl_slice_of_json(json_object_get(fields, "opening")),
         .reasoning_effort = pl_effort_named(pl_slice_of_json(json_object_get(fields, "reasoning_effort")))};
 }
 
@@ -321,14 +301,6 @@ static void prepend_bos(pl_slice bos, pl_taint_buffer *prompt) {
     *prompt = longer;
 }
 
-/* Only the marker that opens a forced tool call is trusted, since the request names the tool. */
-static void append_opening(pl_slice opening, pl_taint_buffer *prompt) {
-    if (opening.size == 0) return;
-    size_t marker = pl_prefill_marker_size(opening);
-    pl_taint_append_as(prompt, pl_slice_between(opening, 0, marker), true);
-    pl_taint_append_as(prompt, pl_slice_between(opening, marker, opening.size), false);
-}
-
 bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, size_t max_bytes,
                              pl_taint_buffer *prompt, pl_status *st) {
     PL_ASSERT(prompt->text.size == 0);
@@ -345,7 +317,6 @@ bool pl_chat_template_render(const pl_chat_template *t, const pl_chat *chat, siz
               (!p.continues || cut_at_end_mark(p.stripped, &prompt->text, st));
     json_decref(variables);
     if (ok) prepend_bos(t->required_bos, prompt);
-    if (ok) append_opening(chat->opening, prompt);
     if (ok && (!prompt->text.failed || pl_fail_memory(st))) return true;
     pl_buffer_truncate(&prompt->text, 0);
     return false;

@@ -15,7 +15,6 @@
 #include "common/base/status.h"
 #include "coordinator/text/chat/effort.h"
 #include "coordinator/text/tokenizer.h"
-#include "coordinator/text/tool_calls.h"
 
 typedef struct pl_chat_template pl_chat_template;
 
@@ -44,10 +43,7 @@ typedef struct {
     bool add_generation_prompt;
     bool continue_final_message; /* the prompt ends with the last message's text, not with its markup */
     pl_effort reasoning_effort;  /* In JSON, this is its name. */
-    pl_slice opening;            /* appended to the prompt, as the start of the answer */
 } pl_chat;
-
-pl_tool_format pl_chat_template_tool_format(const pl_chat_template *t);
 
 /* Borrows from an object whose keys are the names of those fields. `fields` may be NULL. */
 pl_chat pl_chat_from_json(const json_t *fields);

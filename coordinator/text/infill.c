@@ -129,7 +129,7 @@ void pl_infill_free(pl_infill *infill) {
 bool pl_infill_check(const pl_infill *infill, pl_status *st) {
     return infill->name ||
            pl_fail(st, PL_INVALID,
-                   "suffix is not supported with this model, whose vocabulary has no tokens for filling in "
+                   "suffix is not supported with this model: its vocabulary has no tokens for filling in "
                    "the middle; leave it out, or serve a model for code, such as Qwen2.5-Coder");
 }
 

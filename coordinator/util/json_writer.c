@@ -1,8 +1,10 @@
 /* json_writer.c: JSON's punctuation, escapes and numbers. */
 #include "coordinator/util/json_writer.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "common/base/status.h"
 #include "common/base/utf8.h"
@@ -154,7 +156,11 @@ void pl_json_put_real(pl_json_writer *w, const char *key, double value, int digi
 /* A real keeps a point or an exponent, so that it is read back as a real. */
 static void put_tree_real(pl_json_writer *w, double value) {
     char text[32];
-    snprintf(text, sizeof text, "%.17g", value);
+    /* With the fewest digits that give the same double, a schema's 0.1 is still 0.1. */
+    for (int digits = DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, value);
+        if (strtod(text, NULL) == value) break;
+    }
     put_verbatim(w, NULL, text);
     if (!strpbrk(text, ".e")) pl_buffer_append_text(w->out, ".0");
 }

@@ -41,9 +41,9 @@ void pl_write_bash_completion(pl_buffer *out) {
                                "    else\n"
                                "        case $3 in\n");
     for (pl_flag_walk w = {0}; pl_flag_next(&w);) {
-        if (!w.flag->choices) continue;
+        if (!w.flag->choices && !w.flag->words) continue;
         pl_buffer_printf(out, "        --%s) words='", w.flag->name);
-        pl_flag_write_choices(w.flag->choices, " ", out);
+        pl_flag_write_words(w.flag, " ", out);
         pl_buffer_append_text(out, "' ;;\n");
     }
     pl_buffer_append_text(out, "        esac\n"
@@ -58,9 +58,9 @@ static void write_zsh_flag(const pl_flag *flag, pl_buffer *out) {
     pl_buffer_printf(out, " \\\n    '--%s%s[", flag->name, takes_value ? "=" : "");
     write_summary(flag->help, "[]:\\", "'\\''", out);
     pl_buffer_append_text(out, "]");
-    if (flag->choices) {
+    if (flag->choices || flag->words) {
         pl_buffer_append_text(out, ":value:(");
-        pl_flag_write_choices(flag->choices, " ", out);
+        pl_flag_write_words(flag, " ", out);
         pl_buffer_append_text(out, ")");
     } else if (takes_value) {
         pl_buffer_append_text(out, takes_path(flag) ? ":value:_files" : ":value: ");
@@ -100,9 +100,9 @@ static void write_fish_flag(const pl_flag *flag, pl_buffer *out) {
     pl_buffer_printf(out, "' -l %s", flag->name);
     /* Both say that a value follows, and -x also keeps fish from offering files for it. */
     if (flag->kind != PL_FLAG_SWITCH) pl_buffer_append_text(out, takes_path(flag) ? " -r" : " -x");
-    if (flag->choices) {
+    if (flag->choices || flag->words) {
         pl_buffer_append_text(out, " -a '");
-        pl_flag_write_choices(flag->choices, " ", out);
+        pl_flag_write_words(flag, " ", out);
         pl_buffer_append_text(out, "'");
     }
     end_fish_line(flag->help, out);

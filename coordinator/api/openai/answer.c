@@ -1,7 +1,6 @@
 /* answer.c: reads what a completion and a chat have in common, and submits either to the engine. */
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/random.h>
 #include <time.h>
 
@@ -11,6 +10,7 @@
 /* What a reply's JSON may take beyond a small message. */
 #define TEXT_ALLOWANCE_BYTES (16 * PL_KIB)
 #define LOGPROBS_ALLOWANCE_BYTES (48 * PL_KIB)
+#define PARTS_ALLOWANCE_BYTES (16 * PL_KIB) /* more, for reasoning, which is sent twice, or for calls */
 
 /* Fields that both routes have */
 
@@ -88,19 +88,14 @@ void pl_answer_submit(pl_answer *a, pl_request *r) {
     a->skips_empty_events = !scored && !a->token_ids;
     a->n = (uint32_t)PL_MIN(PL_MAX(r->sampling.n, 1), PL_MAX_CHOICES); /* The engine refuses any other n. */
     a->choice_count = a->n * (uint32_t)PL_MIN(r->prompt_count, PL_MAX_PROMPTS);
-    a->choice_parsers = a->stream ? a->choice_count : 1;
-    size_t parsers = a->tools.format == PL_NO_TOOLS ? 0 : a->choice_parsers + 1;
     size_t allowance = scored ? LOGPROBS_ALLOWANCE_BYTES : TEXT_ALLOWANCE_BYTES;
-    r->reader_bytes = allowance + parsers * sizeof *a->parsers;
+    if (a->is_chat && (!a->hides_reasoning || r->tool_use.count > 0)) allowance += PARTS_ALLOWANCE_BYTES;
+    r->reader_bytes = allowance;
     r->unstreamed = !a->stream;
 
     pl_status st = {0};
     a->call = pl_engine_submit(a->engine, r, pl_exchange_wake, a->exchange, &st);
-    if (a->call && parsers > 0) {
-        a->parsers = calloc(parsers, sizeof *a->parsers);
-        if (!a->parsers) pl_fail_memory(&st);
-    }
-    if (st.code != PL_OK) {
+    if (!a->call) {
         pl_exchange_fail(a->exchange, &st);
         return;
     }
@@ -111,5 +106,4 @@ void pl_answer_submit(pl_answer *a, pl_request *r) {
 void pl_openai_release(pl_exchange *x) {
     pl_answer *a = pl_exchange_state(x);
     pl_call_release(a->call);
-    free(a->parsers);
 }

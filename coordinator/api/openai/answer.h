@@ -8,8 +8,8 @@
  *     if (pl_form_close(&form)) pl_answer_submit(a, &request); */
 #pragma once
 
+#include "coordinator/api/form.h"
 #include "coordinator/api/http/route.h"
-#include "coordinator/api/tools.h"
 #include "coordinator/util/json_writer.h"
 
 typedef struct pl_answer pl_answer;
@@ -44,6 +44,10 @@ typedef struct {
     size_t count;
 } pl_answer_fields;
 
+typedef struct {
+    uint64_t prompt, cached, completion, reasoning;
+} pl_answer_usage;
+
 struct pl_answer {
     pl_exchange *exchange;
     pl_engine *engine;
@@ -57,7 +61,8 @@ struct pl_answer {
     bool stream, include_usage, continuous_usage, token_ids, tokens_as_ids, echo;
     bool skips_empty_events; /* An event without text would say nothing. */
     uint32_t n, choice_count;
-    pl_tool_choice tools;
+    bool is_chat, as_function_call, hides_reasoning;
+    uint64_t call_id_seed;
     pl_answer_fields fields;       /* of each choice */
     pl_answer_fields outer_fields; /* of the answer itself; they are written from the first choice */
     /* If there are any, each choice of a stream opens with an event of these, and of the outer fields that
@@ -71,12 +76,8 @@ struct pl_answer {
     const int32_t *unwritten_ids;
     size_t unwritten_id_count;
     pl_slice unwritten_text;
-
-    /* Only an answer with tools has parsers. A stream's choices interleave, so each has its own, while those
-     * of an unstreamed answer use one in turn. One more, at the end, reads ahead to find the content. */
-    pl_tool_parser *parsers;
-    size_t choice_parsers;
-    size_t open_call; /* 1 more than the number of the tool call whose arguments are being written, or 0 */
+    bool lacks_content; /* An empty content is written as null. */
+    size_t open_call;   /* 1 more than the number of the tool call whose arguments are being written, or 0 */
 
     /* The rest belongs to answer_writer.c. */
     pl_reply reply;
@@ -85,8 +86,8 @@ struct pl_answer {
     enum { PL_ANSWER_WAITING, PL_ANSWER_CHOICES, PL_ANSWER_OUTER } stage;
     size_t field; /* the position in the list of fields that is being written */
     const pl_answer_object *open_object;
-    pl_finish finish;
-    uint64_t prompt_tokens, cached_tokens, completion_tokens;
+    const char *finish_reason; /* of the choice being written, in an unstreamed answer */
+    pl_answer_usage usage;
 };
 
 /* Reads the request's fields that both routes have, except for the sampling options. Returns NULL once it has
@@ -94,12 +95,6 @@ struct pl_answer {
 pl_answer *pl_answer_open(pl_exchange *x, pl_form *f, const char *id_prefix, pl_request *r);
 void pl_answer_add(pl_answer_fields *fields, const pl_answer_field *field);
 void pl_answer_submit(pl_answer *a, pl_request *r);
-
-/* Returns the parser of the choice that is being written. Its format is PL_NO_TOOLS until it is fed the
- * choice's first reply. */
-static inline pl_tool_parser *pl_answer_parser(const pl_answer *a) {
-    return &a->parsers[a->stream ? a->choice : 0];
-}
 
 /* Fields that both routes have. */
 extern const pl_answer_field pl_no_logprobs_field, pl_prompt_logprobs_field, pl_prompt_token_ids_field;

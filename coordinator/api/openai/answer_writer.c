@@ -53,16 +53,15 @@ static void begin_choice(pl_answer *a) {
     pl_json_put_integer(&a->json, "index", a->choice);
 }
 
-static const char *finish_reason(const pl_answer *a, pl_finish finish) {
-    if (finish == PL_UNFINISHED) return NULL;
-    bool called = finish == PL_FINISH_STOP && a->parsers && pl_answer_parser(a)->calls > 0;
-    if (!called) return pl_finish_name(finish);
-    return a->tools.as_function_call ? "function_call" : "tool_calls";
+static const char *finish_reason(const pl_answer *a, const pl_reply *reply) {
+    if (reply->finish == PL_UNFINISHED) return NULL;
+    if (reply->finish != PL_FINISH_STOP || reply->calls == 0) return pl_finish_name(reply->finish);
+    return a->as_function_call ? "function_call" : "tool_calls";
 }
 
-static void end_choice(pl_answer *a, pl_finish finish) {
+static void end_choice(pl_answer *a, const char *reason) {
     enter_object(a, NULL);
-    pl_json_put_text(&a->json, "finish_reason", finish_reason(a, finish));
+    pl_json_put_text(&a->json, "finish_reason", reason);
     pl_json_end_object(&a->json);
 }
 
@@ -81,20 +80,27 @@ static bool write_unwritten(pl_answer *a) {
 
 /* A prompt counts once, however many choices it has. */
 static void count_choice(pl_answer *a, const pl_reply *last) {
-    a->completion_tokens += last->completion_tokens;
+    a->usage.completion += last->completion_tokens;
+    a->usage.reasoning += last->reasoning_tokens;
     if (last->index % a->n > 0) return;
-    a->prompt_tokens += last->prompt_tokens;
-    a->cached_tokens += last->cached_tokens;
+    a->usage.prompt += last->prompt_tokens;
+    a->usage.cached += last->cached_tokens;
 }
 
-static void put_usage(pl_json_writer *w, uint64_t prompt, uint64_t cached, uint64_t completion) {
-    pl_json_begin_object(w, "usage");
-    pl_json_put_integer(w, "prompt_tokens", (int64_t)prompt);
-    pl_json_put_integer(w, "completion_tokens", (int64_t)completion);
-    pl_json_put_integer(w, "total_tokens", (int64_t)(prompt + completion));
-    pl_json_begin_object(w, "prompt_tokens_details");
-    pl_json_put_integer(w, "cached_tokens", (int64_t)cached);
+static void put_details(pl_json_writer *w, const char *key, const char *name, uint64_t tokens) {
+    pl_json_begin_object(w, key);
+    pl_json_put_integer(w, name, (int64_t)tokens);
     pl_json_end_object(w);
+}
+
+static void put_usage(pl_answer *a, pl_answer_usage usage) {
+    pl_json_writer *w = &a->json;
+    pl_json_begin_object(w, "usage");
+    pl_json_put_integer(w, "prompt_tokens", (int64_t)usage.prompt);
+    pl_json_put_integer(w, "completion_tokens", (int64_t)usage.completion);
+    pl_json_put_integer(w, "total_tokens", (int64_t)(usage.prompt + usage.completion));
+    put_details(w, "prompt_tokens_details", "cached_tokens", usage.cached);
+    if (a->is_chat) put_details(w, "completion_tokens_details", "reasoning_tokens", usage.reasoning);
     pl_json_end_object(w);
 }
 
@@ -123,14 +129,17 @@ static void begin_event(pl_answer *a, uint32_t choice) {
 }
 
 /* An event has just one choice. */
-static void end_choices_of_event(pl_answer *a, pl_finish finish) {
-    end_choice(a, finish);
+static void end_choices_of_event(pl_answer *a, const char *reason) {
+    end_choice(a, reason);
     pl_json_end_array(&a->json);
 }
 
 static void end_event(pl_answer *a, const pl_reply *so_far) {
     if (a->include_usage && a->continuous_usage) {
-        put_usage(&a->json, so_far->prompt_tokens, so_far->cached_tokens, so_far->completion_tokens);
+        put_usage(a, (pl_answer_usage){.prompt = so_far->prompt_tokens,
+                                       .cached = so_far->cached_tokens,
+                                       .completion = so_far->completion_tokens,
+                                       .reasoning = so_far->reasoning_tokens});
     } else if (a->include_usage) {
         pl_json_put_null(&a->json, "usage");
     }
@@ -152,7 +161,7 @@ static void continue_opening_event(pl_answer *a) {
         end_field(a, opening_field(a, a->field - 1));
     }
     size_t own = a->opening_fields.count, total = own + a->outer_fields.count;
-    if (a->field == own) end_choices_of_event(a, PL_UNFINISHED);
+    if (a->field == own) end_choices_of_event(a, NULL);
     while (a->field >= own && a->field < total && !opening_field(a, a->field)->once) a->field++;
     if (a->field < total) {
         begin_field(a, opening_field(a, a->field++));
@@ -165,16 +174,22 @@ static void continue_opening_event(pl_answer *a) {
     a->opened_choices++;
 }
 
+static bool says_nothing(const pl_answer *a, const pl_reply *reply) {
+    for (size_t i = 0; i < reply->part_count; i++)
+        if (reply->parts[i].kind != PL_REASONING_PART || !a->hides_reasoning) return false;
+    return reply->text.size == 0 && reply->finish == PL_UNFINISHED;
+}
+
 static pl_produce_state write_event(pl_answer *a, const pl_reply *reply) {
     a->holds_reply = a->opening_fields.count > 0 && a->opened_choices <= reply->index;
     if (a->holds_reply) {
         continue_opening_event(a);
         return PL_MORE_NOW;
     }
-    if (a->skips_empty_events && reply->text.size == 0 && reply->finish == PL_UNFINISHED) return PL_MORE_NOW;
+    if (a->skips_empty_events && says_nothing(a, reply)) return PL_MORE_NOW;
     begin_event(a, reply->index);
     run_fields(a, &a->fields, reply);
-    end_choices_of_event(a, reply->finish);
+    end_choices_of_event(a, finish_reason(a, reply));
     if (reply->prompt_logprob_count > 0) run_fields(a, &a->outer_fields, reply);
     end_event(a, reply);
     if (reply->finish != PL_UNFINISHED) count_choice(a, reply);
@@ -185,7 +200,7 @@ static pl_produce_state end_events(pl_answer *a) {
     if (a->include_usage) {
         begin_answer(a);
         pl_json_end_array(&a->json);
-        put_usage(&a->json, a->prompt_tokens, a->cached_tokens, a->completion_tokens);
+        put_usage(a, a->usage);
         end_answer(a);
     }
     pl_buffer_append_text(a->json.out, "data: [DONE]\n\n");
@@ -199,10 +214,7 @@ static const pl_answer_field *current_field(const pl_answer *a) {
 }
 
 static pl_produce_state begin_pass(pl_answer *a) {
-    if (a->stage == PL_ANSWER_CHOICES && a->field == 0) {
-        begin_choice(a);
-        if (a->parsers) *pl_answer_parser(a) = (pl_tool_parser){0};
-    }
+    if (a->stage == PL_ANSWER_CHOICES && a->field == 0) begin_choice(a);
     pl_call_seek(a->call, a->choice);
     begin_field(a, current_field(a));
     return PL_MORE_NOW;
@@ -213,7 +225,7 @@ static pl_produce_state end_pass(pl_answer *a) {
     a->field++;
     if (a->stage == PL_ANSWER_CHOICES) {
         if (a->field < a->fields.count) return begin_pass(a);
-        end_choice(a, a->finish);
+        end_choice(a, a->finish_reason);
         a->field = 0;
         if (++a->choice < a->choice_count) return begin_pass(a);
         pl_json_end_array(&a->json);
@@ -221,7 +233,7 @@ static pl_produce_state end_pass(pl_answer *a) {
         a->choice = 0;
     }
     if (a->field < a->outer_fields.count) return begin_pass(a);
-    put_usage(&a->json, a->prompt_tokens, a->cached_tokens, a->completion_tokens);
+    put_usage(a, a->usage);
     end_answer(a);
     return PL_NO_MORE;
 }
@@ -236,7 +248,7 @@ static pl_produce_state write_piece(pl_answer *a, const pl_reply *reply) {
     if (!field->write) return end_pass(a);
     field->write(a, reply);
     if (reply->finish != PL_UNFINISHED && a->stage == PL_ANSWER_CHOICES && a->field == 0) {
-        a->finish = reply->finish;
+        a->finish_reason = finish_reason(a, reply);
         count_choice(a, reply);
     }
     return PL_MORE_NOW;

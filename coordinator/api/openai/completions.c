@@ -1,4 +1,5 @@
 /* completions.c: /v1/completions, whose choices have a text and four parallel lists of logprobs. */
+#include "coordinator/api/constraint.h"
 #include "coordinator/api/logprobs.h"
 #include "coordinator/api/openai/routes.h"
 #include "coordinator/text/folder.h"
@@ -140,6 +141,8 @@ void pl_openai_complete(pl_exchange *x) {
         r.sampling.default_max_tokens = DEFAULT_MAX_TOKENS;
         pl_form_sampling(&f, PL_COMPLETIONS_API, &r.sampling);
         read_prompts(&f, &r);
+        pl_form_text(&f, "suffix", &r.suffix);
+        pl_read_constraint(&f, &r.constraint);
         pl_form_flag(&f, "echo", &r.echo);
         pl_form_flag(&f, "add_special_tokens", &r.add_special_tokens);
         if (a->stream && r.echo && r.sampling.has_logprobs && r.sampling.n > 1)

@@ -52,7 +52,7 @@ void pl_openai_tokenize(pl_exchange *x) {
     bool add_special_tokens = true, with_strings = false;
     pl_form_flag(&f, "return_token_strs", &with_strings);
     if (json_object_get(f.unread, "messages")) {
-        conversation = pl_read_conversation(&f, engine, NULL);
+        pl_read_chat(&f, engine, &conversation, &(pl_request){0}); /* so that a chat's body can be counted */
         prompt = conversation.prompt;
         add_special_tokens = conversation.add_special_tokens;
     } else if (pl_form_text(&f, "prompt", &prompt.text)) {

@@ -221,8 +221,7 @@ def test_neutral_values_change_nothing(server: Server) -> None:
     [
         ({"use_beam_search": True}, "use_beam_search is not supported.*best_of"),
         ({"suffix": "}"}, "suffix is not supported"),
-        ({"response_format": {"type": "json_object"}}, "response_format is not supported"),
-        ({"guided_regex": "a+"}, "guided_regex is not supported"),
+        ({"reasoning_effort": "low"}, "reasoning_effort is not supported.*chat"),
         ({"truncate_prompt_tokens": -2}, "truncate_prompt_tokens is -2"),
         ({"temprature": 0}, '"temprature" is not an option'),
         ({"stream_options": {"include_all": True}}, '"include_all" is not an option'),
@@ -260,7 +259,7 @@ def test_a_bad_completion_is_refused_by_name(server: Server, fields: Any, patter
         ({"function_call": {"name": "f"}}, "function_call must be used with functions"),
         (
             {"tools": [{"type": "function", "function": {"name": "f"}}]},
-            "tools are not supported with this model",
+            "tools cannot be used with this model",
         ),
         ({"tool_choice": "required"}, "tool_choice"),
         (

@@ -84,6 +84,7 @@ HARMLESS: dict[str, Any] = {
     "ec_transfer_params": {},
     "vllm_xargs": {},
     "repetition_detection": {},
+    "structured_outputs": {"disable_fallback": True},
 }
 HARMLESS_IN = {
     COMPLETION: {"logprobs": 1},
@@ -99,7 +100,9 @@ HARMLESS_IN = {
         "add_generation_prompt": False,
         "chat_template_kwargs": {"a": 1},
         "documents": [],
-        "include_reasoning": True,
+        "include_reasoning": False,
+        "reasoning_effort": "low",
+        "thinking_token_budget": 0,
         "return_prompt_text": True,
         "media_io_kwargs": {"video": {"fps": 1}},
         "mm_processor_kwargs": {"num_crops": 4},
@@ -111,23 +114,18 @@ REFUSED = {
     "moderation": {"model": "m"},
     "web_search_options": {},
     "verbosity": "low",
-    "reasoning_effort": "low",
     "suffix": "}",
-    "response_format": {"type": "json_object"},
     "use_beam_search": True,
     "watermarking": True,
     "logprob_token_ids": [1],
     "allowed_token_ids": [1],
     "bad_words": ["go"],
     "chat_template": "x",
-    "structured_outputs": {"regex": "a"},
     "kv_transfer_params": {"a": 1},
     "ec_transfer_params": {"a": 1},
     "vllm_xargs": {"a": 1},
     "repetition_detection": {"max_pattern_size": 3},
     "prompt_embeds": "AAAA",
-    "thinking_token_budget": 0,
-    "include_reasoning": False,
 }
 
 

@@ -84,7 +84,7 @@ def test_a_chat_on_a_terminal_is_text_too(folder):
 
 def test_a_prefill_opens_reasoning(server):
     request = {"messages": [{"role": "assistant", "content": THINK}], "continue_final_message": True}
-    assert fetch(server, "/v1/chat/completions", request).json()["choices"][0]["message"]["content"] == "M"
+    assert fetch(server, "/v1/chat/completions", request).json()["choices"][0]["message"]["reasoning"] == "M"
 
 
 @pytest.mark.parametrize(
