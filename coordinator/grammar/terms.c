@@ -124,8 +124,12 @@ pl_term pl_term_except(pl_terms *t, pl_term term, pl_term excluded) {
     return pl_make_except(&t->store, term, excluded);
 }
 
+pl_term pl_term_rule_of_size(pl_terms *t, uint16_t shortest) {
+    return pl_store_intern(&t->store, (pl_node){.kind = PL_RULE_NODE, .shortest = shortest, .a = PL_NOTHING});
+}
+
 pl_term pl_term_rule(pl_terms *t) {
-    return pl_store_intern(&t->store, (pl_node){.kind = PL_RULE_NODE, .shortest = 1, .a = PL_NOTHING});
+    return pl_term_rule_of_size(t, 1);
 }
 
 void pl_term_define(pl_terms *t, pl_term rule, pl_term body) {

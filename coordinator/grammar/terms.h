@@ -70,6 +70,8 @@ pl_term pl_term_any_bytes(pl_terms *t);
  * empty text, or reach the rule again without a byte in between. One that is never defined matches nothing.
  */
 pl_term pl_term_rule(pl_terms *t);
+pl_term pl_term_rule_of_size(pl_terms *t,
+                             uint16_t shortest); /* The size of its shortest text guides searches. */
 void pl_term_define(pl_terms *t, pl_term rule, pl_term body);
 
 /* The members of an object, or the arguments of a call, with a separator between each two. No member may
