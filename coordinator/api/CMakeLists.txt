@@ -6,6 +6,6 @@ pl_library(pl_api
 target_compile_definitions(pl_api PUBLIC PL_VERSION="${PROJECT_VERSION}")
 
 # The two transports, the protocols, and the tables that join them.
-foreach(folder http grpc openai open_inference native ops routes)
+foreach(folder http grpc openai adapter responses anthropic open_inference native ops routes)
   add_subdirectory(${folder})
 endforeach()

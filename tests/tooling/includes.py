@@ -54,10 +54,14 @@ _COORDINATOR = {
     "api/http": "util net api",
     "api/grpc": "util net engine api",
     "api/openai": "util text api api/http",
+    "api/adapter": "util engine api api/http",
+    "api/responses": "api api/adapter",
+    "api/anthropic": "util api/http api/adapter",
     "api/open_inference": "common/tensor proto util net text engine api api/http api/grpc",
     "api/native": "proto net sampling engine api/grpc",
     "api/ops": "proto util api/http api/grpc",
-    "api/routes": "api/http api/grpc api/openai api/open_inference api/native api/ops",
+    "api/routes": "api/http api/grpc api/openai api/responses api/anthropic api/open_inference api/native "
+    "api/ops",
     "options": "common/tensor common/step common/model common/wire util text sampling checkpoint loader",
     "plan": "common/choice common/tensor common/step common/layout util text checkpoint machine ranks loader "
     "scheduler "

@@ -12,7 +12,7 @@ import pytest
 from harness import Server, tool
 from scripted_model import make_scripted_model
 
-pytest.register_assert_rewrite("scripted_server", "grpc_callers")
+pytest.register_assert_rewrite("adapted", "scripted_server", "grpc_callers")
 
 from scripted_server import CONTEXT, FLAGS, NOT_FINITE, SCRIPT, SMALL_STEPS  # noqa: E402
 
