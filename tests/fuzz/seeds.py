@@ -203,6 +203,17 @@ def tokenizer(_):
         yield packed({"tokenizer_config.json": settings, "tokenizer.model": trained_pieces(kind)}, b"a <x> b")
 
 
+def regex(_):
+    for text, pattern in (
+        ("a.b@c.de", r"^(?!\.)(?!.*\.\.)[\w.+-]{1,64}@(?P<host>[^\W_]+\.)+[a-z]{2,}$"),
+        ('say "É"', r'(?ix) \b s(?#why)ay [ ] "\p{Lu}*?" | ^$'),
+        ("ab/c", r"^(((?!ba)[^/])+(?<!-)($|/)){1,3}"),
+        ("😀\t", r"(?m:^)[\u{1F600}-\U0001F64F\101]\B(?s:.)\x41?\cJ?\z"),
+    ):
+        yield f"{text}\n{pattern}".encode()
+    yield Unsound(b"aa\n(a)\\1")
+
+
 def jinja(_):
     calls = [
         'a<tool_call>{"name": "f", "arguments": {"x": [1, "}"]}}</tool_call>',
@@ -381,7 +392,7 @@ def join(_):
 
 KINDS_OF_INPUT = {
     **dict.fromkeys((config, safetensors, pytorch, gguf), "checkpoint"),
-    **{kind: kind.__name__ for kind in (tokenizer, jinja, options, http, grpc, frames, join)},
+    **{kind: kind.__name__ for kind in (tokenizer, jinja, regex, options, http, grpc, frames, join)},
 }
 
 

@@ -44,6 +44,7 @@ EMULATED_KERNELS = CTest("kernels_emulated", program="test_kernels_emulated")
 EMULATED_STATES = CTest("kernels_emulated_small_card", program="test_kernels_emulated")
 ACCURACY = "tests/e2e/test_accuracy.py::"
 LATE_MASKS = "tests/e2e/test_late_masks.py::"
+NUMBER_TERMS = "tests/coordinator/grammar/regex/test_number_terms.py::"
 OPENAI = "tests/e2e/api/test_openai.py::"
 SPLITS = PyTest(ACCURACY + "test_splits_types_and_chunks")
 PUBLISHED = "tests/e2e/formats/test_published_layouts.py::"
@@ -755,5 +756,36 @@ FAULTS = [
         sound="if (part->norm.across.counts_keys) find_heads",
         faulty="find_heads",
         test=CTest("kernels_emulated_3_ranks", program="test_kernels_emulated"),
+    ),
+    Fault(
+        name="regex-negation-keeps-its-reading",
+        path="coordinator/grammar/regex/parser.c",
+        sound="if (negated) p->reading = pl_opposite(reading);",
+        faulty="",
+        test=CTest("test_regex"),
+    ),
+    Fault(
+        name="regex-loop-forgets-its-context",
+        path="coordinator/grammar/regex/regex.c",
+        sound="rules.in[c], turn.in[c]);",
+        faulty="rules.in[c], turn.in[AT_START]);",
+        test=CTest("test_regex"),
+    ),
+    Fault(
+        name="exclusive-bound-rounds-onto-itself",
+        path="coordinator/grammar/regex/numbers.c",
+        sound="pl_decimal_shortest(nextafter(n->nearest, -INFINITY)) : n->written",
+        faulty="pl_decimal_shortest(n->nearest) : n->written",
+        test=PyTest(NUMBER_TERMS + "test_a_range_has_the_valid_numbers_and_no_others", ("regex_probe",)),
+    ),
+    Fault(
+        name="multiples-ignore-rounding",
+        path="coordinator/grammar/regex/multiples.c",
+        sound="return quotient == floor(quotient);",
+        faulty="return quotient >= floor(quotient);",
+        test=PyTest(
+            NUMBER_TERMS + "test_multiples_are_those_on_which_exact_and_rounded_division_agree",
+            ("regex_probe",),
+        ),
     ),
 ]

@@ -165,7 +165,7 @@ static bool check_foreign_syntax(pl_parser *p) {
 
 static bool read_class_range(pl_parser *p, pl_character_set *set, pl_reading reading) {
     size_t start = p->at;
-    pl_code_range range;
+    pl_code_range range = {0};
     if (!read_character(p, true, reading, &range.first)) return false;
     range.last = range.first;
     if (!check_foreign_syntax(p)) return false;
@@ -242,7 +242,7 @@ bool pl_parse_characters(pl_parser *p) {
         add_dot(p, set);
         return true;
     }
-    uint32_t code;
+    uint32_t code = 0;
     if (!read_character(p, false, p->reading, &code)) return false;
     add_range(p, set, (pl_code_range){.first = code, .last = code}, p->reading);
     return true;

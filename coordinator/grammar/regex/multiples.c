@@ -9,11 +9,14 @@
 #include "coordinator/grammar/regex/speller_state.h"
 
 enum {
+    /* A mask searches the remainders for a way to finish each token. The search is led straight to one,
+     * except through a divisor's final zeros and across several divisors, so those have tighter limits. */
     MOST_REMAINDERS = 1024,
+    MOST_REMAINDERS_BY_ZEROS = 2600,
+    MOST_JOINT_REMAINDERS = 256,
     MOST_LISTED = 20000,
     EXACT_DIGITS = DBL_DIG, /* Doubles tell all numbers of so many digits apart. */
-    /* Python's integers are exact at any size, but every further digit slows the search for a way to finish.
-     */
+    /* Python's integers are exact at any size, but each further digit slows that search. */
     INTEGER_DIGITS = 20,
     WORK_PER_BRANCH = 4,
 };
@@ -70,6 +73,13 @@ static void find_endings(pl_terms *t, const pl_divisor *divisor, uint32_t units,
     }
 }
 
+/* The fewest digits, but at least one, that can take the remainder to 0. */
+static int digits_to_go(uint32_t remainder, uint32_t units) {
+    int count = 1;
+    while ((units - remainder * ten_to(count) % units) % units >= ten_to(count)) count++;
+    return count;
+}
+
 static pl_term exact_multiples(pl_speller *s, const pl_divisor *divisor, uint32_t units) {
     pl_terms *t = s->terms;
     const int32_t name[] = {(int32_t)units, divisor->value.low};
@@ -79,7 +89,8 @@ static pl_term exact_multiples(pl_speller *s, const pl_divisor *divisor, uint32_
     pl_speller_spend(s, (size_t)units * 10 * WORK_PER_BRANCH * (size_t)(places_of(divisor) + 1));
     find_endings(t, divisor, units, rest_after);
     for (uint32_t r = 0; r < units; r++) {
-        rules[r] = pl_term_rule(t);
+        rules[r] =
+            pl_term_rule_of_size(t, (uint16_t)(digits_to_go(r, units) + PL_MAX(divisor->value.low, 0)));
         rest_after[r] = PL_ANY_OF(t, rules[r], rest_after[r]);
     }
     for (uint32_t r = 0; r < units; r++) pl_term_define(t, rules[r], next_digit(t, rest_after, r, units));
@@ -147,13 +158,23 @@ static uint32_t few_units(const pl_divisor *divisor) {
     const pl_decimal *d = &divisor->value;
     if (d->high - d->low >= EXACT_DIGITS || places_of(divisor) >= EXACT_DIGITS) return 0;
     uint64_t units = pl_decimal_units(d, d->low);
-    return units <= MOST_REMAINDERS ? (uint32_t)units : 0;
+    bool is_few =
+        units <= MOST_REMAINDERS && units * (uint64_t)(PL_MAX(d->low, 0) + 1) <= MOST_REMAINDERS_BY_ZEROS;
+    return is_few ? (uint32_t)units : 0;
+}
+
+/* Counts the divisor among those that the texts are multiples of, unless that makes too many remainders. */
+static bool join_remainders(pl_number_texts *texts, uint32_t units) {
+    uint32_t known = PL_MAX(texts->remainders, 1U), joint = known;
+    while (joint % units != 0) joint += known;
+    if (joint > MOST_JOINT_REMAINDERS && joint != known && joint != units) return false;
+    texts->remainders = joint;
+    return true;
 }
 
 /* Whether every multiple of up to EXACT_DIGITS digits gives a whole quotient in doubles. It does if the
  * divisor is a double, as 0.25 is. An integer also does if the divisor's double is off by no more than half
- * the least relative gap between doubles, as those of 0.1 and 0.01 are, for then rounding undoes the error.
- */
+ * the least relative gap between doubles, as those of 0.1 and 0.01 are, since rounding undoes that. */
 static bool divides_evenly(const pl_divisor *divisor, uint32_t units, bool only_integers) {
     if (places_of(divisor) == 0) return true;
     double error =
@@ -184,18 +205,19 @@ static bool refuse(const pl_divisor *divisor, const char *why, pl_status *st) {
                    pl_decimal_to_double(&divisor->value), why, EXACT_DIGITS, MOST_LISTED);
 }
 
-static bool find_multiples(pl_speller *s, const pl_number_texts *texts, const pl_divisor *divisor,
-                           bool in_doubles, pl_term *out, pl_status *st) {
+/* The multiples to keep are those that are so in doubles too. Those to drop are all the exact ones. */
+static bool find_multiples(pl_speller *s, pl_number_texts *texts, const pl_divisor *divisor, bool to_keep,
+                           pl_term *out, pl_status *st) {
     uint32_t units = few_units(divisor);
-    bool rounds = in_doubles && units > 0 && !divides_evenly(divisor, units, texts->only_integers);
+    bool rounds = to_keep && units > 0 && !divides_evenly(divisor, units, texts->only_integers);
     if (PL_MAX(texts->magnitudes->least.high, 0) >= integer_digits(divisor))
         return refuse(divisor, "the numbers have too many digits", st);
-    if (units > 0 && !rounds)
+    if (units > 0 && !rounds && (!to_keep || join_remainders(texts, units)))
         *out = exact_multiples(s, divisor, units);
-    else if (!listed_multiples(s, texts->magnitudes, divisor, in_doubles, out))
+    else if (!listed_multiples(s, texts->magnitudes, divisor, to_keep, out))
         return refuse(divisor,
                       rounds ? "validators that round take some of its multiples for none"
-                             : "it has too many digits",
+                             : "it leaves too many remainders",
                       st);
     return pl_speller_spend(s, 0) ||
            pl_fail(st, PL_INVALID, "the values of \"multipleOf\" are too many or too complex; use fewer");

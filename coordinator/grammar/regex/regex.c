@@ -340,8 +340,9 @@ static rest follow_lookahead(builder *b, const pl_node *node, rest after) {
     return after;
 }
 
-static bool is_behind(const builder *b, const pl_node *part, uint32_t context) {
+static bool is_behind(builder *b, const pl_node *part, uint32_t context) {
     uint32_t run_last;
+    if (!spend(b, 1)) return false;
     if (part->kind == PL_NODE_START) return context == AT_START;
     if (part->kind == PL_NODE_SET)
         return context != AT_START &&
@@ -352,7 +353,6 @@ static bool is_behind(const builder *b, const pl_node *part, uint32_t context) {
 }
 
 static rest follow_lookbehind(builder *b, const pl_node *part, bool negated, rest after) {
-    spend(b, (size_t)(part->kind == PL_NODE_CHOICE ? part->count : 0) * b->context_count);
     for (uint32_t c = 0; c < b->context_count; c++)
         if (is_behind(b, part, c) == negated) after.in[c] = PL_NOTHING;
     return after;

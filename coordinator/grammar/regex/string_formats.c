@@ -45,7 +45,8 @@
 #define SEGMENTS(more) "(/" URI_CHARACTER(":@/" more) "*)?"
 #define NETWORK_PATH(more) "//" AUTHORITY(more) SEGMENTS(more)
 #define LOCAL_PATH(more) "/?(" URI_CHARACTER(":@" more) "+" SEGMENTS(more) ")?"
-#define RELATIVE_PATH(more) "(/" URI_CHARACTER(":@" more) "+|" URI_CHARACTER("@" more) "+)" SEGMENTS(more) "|/?"
+#define RELATIVE_PATH(more) "(/" URI_CHARACTER(":@" more) "+|" URI_CHARACTER("@" more) "+)" \
+                            SEGMENTS(more) "|/?"
 #define QUERY_AND_FRAGMENT(more) "(\\?" URI_CHARACTER(":@/?" more) "*)?(#" URI_CHARACTER(":@/?" more) "*)?"
 #define URI(more) SCHEME "(" NETWORK_PATH(more) "|" LOCAL_PATH(more) ")" QUERY_AND_FRAGMENT(more)
 #define URI_REFERENCE(more) "((" SCHEME ")?" NETWORK_PATH(more) "|" SCHEME LOCAL_PATH(more) "|" \
@@ -53,7 +54,8 @@
 
 /* RFC 6570. Python's checker takes prefixes of up to three digits. */
 #define VARIABLE "\\w+(\\.\\w+)*(:[1-9]\\d{0,2}|\\*)?"
-#define URI_TEMPLATE "([!#$&(-;=?-\\[\\]_a-z~" UCS "]|%" HEX HEX "|\\{[+#./;?&]?" VARIABLE "(," VARIABLE ")*\\})*"
+#define URI_TEMPLATE "([!#$&(-;=?-\\[\\]_a-z~" UCS "]|%" HEX HEX "|" \
+                     "\\{[+#./;?&]?" VARIABLE "(," VARIABLE ")*\\})*"
 
 /* RFC 6901. Python's checker takes no digit after a 0 in the number of levels. */
 #define JSON_POINTER "(/([^~]|~[01])*)?"
@@ -63,7 +65,8 @@
 #define REGEX_ESCAPE "\\\\[dDsSwWfnrtv^$\\\\.*+?()\\[\\]{}|/]"
 #define REGEX_MEMBER "([^\\\\\\[\\]^-]|" REGEX_ESCAPE "|\\\\-|a-[b-z]|A-[B-Z]|0-[1-9]|1-[2-9])"
 #define REGEX_ATOM "[^\\\\^$*+?()\\[\\]{}|]|" REGEX_ESCAPE "|\\[\\^?" REGEX_MEMBER "+-?\\]"
-#define REGEX_COUNTS "[1-9]?\\d,?|0,\\d|1,[1-9]|2,[2-9]|3,[3-9]|4,[4-9]|5,[5-9]|6,[6-9]|7,[7-9]|8,[89]|\\d,[1-9]\\d\\d?"
+#define REGEX_COUNTS "[1-9]?\\d,?|0,\\d|1,[1-9]|2,[2-9]|3,[3-9]|4,[4-9]|5,[5-9]|" \
+                     "6,[6-9]|7,[7-9]|8,[89]|\\d,[1-9]\\d\\d?"
 #define REGEX_OF(group) "((" REGEX_ATOM group ")(([*+?]|\\{(" REGEX_COUNTS ")\\})[?]?)?|[|^$]|\\\\[bB])*"
 #define REGEX_AROUND(inner) REGEX_OF("|\\((\\?:)?" inner "\\)")
 #define REGEX REGEX_AROUND(REGEX_AROUND(REGEX_AROUND(REGEX_AROUND(REGEX_OF("")))))

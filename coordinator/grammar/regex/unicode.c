@@ -160,8 +160,7 @@ bool pl_add_category(pl_character_set *set, pl_slice name, pl_reading reading) {
     return false;
 }
 
-/* ---- Other properties. PCRE2 has no call that lists one, so it is run over every assigned character. ----
- */
+/* ---- Other properties. PCRE2 has no call that lists one, so it is run over every character. ---- */
 
 static pcre2_code *compile_property(const char *prefix, const char *name, pl_reading reading) {
     char pattern[MOST_NAME_BYTES + 32];
