@@ -165,7 +165,13 @@ def test_no_stage_can_starve_the_next_or_outlast_the_budget():
 
 def test_ranks_share_a_card_only_when_all_else_is_done():
     alone, several = (in_order(STAGES, gpus) for gpus in (1, 8))
-    assert alone[-6:-2] == ["collectives", "two-ranks", "split-families", "custom-all-reduce"]
+    assert alone[-7:-2] == [
+        "collectives",
+        "two-ranks",
+        "split-families",
+        "split-constraints",
+        "custom-all-reduce",
+    ]
     assert several.index("two-ranks") < several.index("kernels")
     assert {*STAGE_SETS["correctness"], *STAGE_SETS["performance"], "sweep"} == set(STAGES)
 

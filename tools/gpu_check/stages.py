@@ -12,6 +12,7 @@ from tools.gpu_check import (
     accuracy,
     against_pytorch,
     choices,
+    constraints,
     experts,
     families,
     kernels,
@@ -60,11 +61,13 @@ STAGES = {
     "reserve": Stage(reserve.reserve, "the memory that CUDA and NCCL take, beside the plan's estimate"),
     "speed": Stage(speed.speed, "decode, prefill and start against their targets, with profiles"),
     "memory": Stage(load.memory, "free device memory stays put under load"),
+    "constraints": Stage(constraints.constraints, "constrained answers obey their masks, beside free ones"),
     "collectives": Stage(kernels.collectives, "the kernel tests on two ranks, over NCCL", uses_nccl=True),
     "two-ranks": Stage(
         accuracy.two_ranks, "generated models on two ranks, against the CPU back end", uses_nccl=True
     ),
     "split-families": Stage(families.split_families, "some of the families on two ranks", uses_nccl=True),
+    "split-constraints": Stage(constraints.split_constraints, "masks on two ranks", uses_nccl=True),
     "kernels": Stage(kernels.kernels, "every kernel in every type, on shapes that fill the card"),
     **{
         candidate.name: Stage(
@@ -75,6 +78,7 @@ STAGES = {
     "saturation": Stage(
         saturation.saturation, "output tokens a second over HTTP in fp8, with a full queue", share=3 / 4
     ),
+    "constrained-speed": Stage(constraints.constrained_speed, "constrained streams beside free ones"),
     "experts": Stage(experts.experts, "Qwen3-30B-A3B's experts beside a dense product"),
     "recurrence": Stage(recurrence.recurrence, "the delta rule and Mamba 2 beside a large copy"),
     "attention": Stage(against_pytorch.attention, "attention beside PyTorch's"),
@@ -87,7 +91,16 @@ STAGES = {
     "sweep": Stage(sweep.sweep, "speed under each choice of tiles and splits; only when named"),
 }
 
-_PERFORMANCE = ["speed", "saturation", "experts", "recurrence", "attention", "choices", "transformers"]
+_PERFORMANCE = [
+    "speed",
+    "saturation",
+    "constrained-speed",
+    "experts",
+    "recurrence",
+    "attention",
+    "choices",
+    "transformers",
+]
 STAGE_SETS = {
     "correctness": [name for name in STAGES if name not in (*_PERFORMANCE, "sweep")],
     "performance": ["machine", *_PERFORMANCE],
