@@ -223,11 +223,8 @@ typedef struct {
 /* Gives the next mask that the oldest step in flight waits for. That step was written as `batch`. Call it
  * until it returns false, which completes the step's masks. Sequences may come and go, and steps may be
  * formed, in between. A sequence that has been removed is passed over, and one may be removed in place of
- * writing its mask. */
+ * writing its mask. A mask that leaves no token, with the biases, yields PL_NO_TOKEN just as NaN does. */
 bool pl_sched_next_mask(pl_scheduler *s, pl_batch *batch, pl_wanted_mask *wanted);
-/* Whether the words that have been written allow a token that the sequence's biases do not ban. If not, the
- * step would yield PL_NO_TOKEN, just as it does for NaN. */
-bool pl_wanted_mask_leaves_a_token(const pl_wanted_mask *wanted);
 
 /* The steps in flight and all caches are lost. Every sequence goes on from its last result that was taken.
  * Returns the call that is at fault, which the caller should remove, or NULL: one that was in the steps at

@@ -1,6 +1,5 @@
 #include "coordinator/scheduler/step.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "common/base/random.h"
@@ -144,18 +143,6 @@ bool pl_step_next_mask(pl_step *step, pl_batch *batch, pl_wanted_mask *wanted) {
         return true;
     }
     return false;
-}
-
-bool pl_wanted_mask_leaves_a_token(const pl_wanted_mask *wanted) {
-    const pl_bias_list *biases = pl_sequence_biases(wanted->sequence, wanted->position);
-    uint32_t allowed = 0, banned = 0;
-    for (uint32_t i = 0; i < biases->count; i++) {
-        const pl_bias bias = biases->entries[i];
-        banned += bias.value == -INFINITY && pl_mask_allows(wanted->words, (uint32_t)bias.token);
-    }
-    for (uint32_t i = 0; i < wanted->word_count && allowed <= banned; i++)
-        if (wanted->words[i] != 0) allowed += (uint32_t)__builtin_popcount(wanted->words[i]);
-    return allowed > banned;
 }
 
 static const pl_score *next_score(pl_step *step, pl_step_chunk *chunk, const pl_batch *done) {

@@ -1,6 +1,4 @@
 /* The policy, case by case: who runs when, and how much is computed. The simulation checks the results. */
-#include <math.h>
-
 #include "coordinator/scheduler/scheduler.h"
 #include "tests/check.h"
 #include "tests/coordinator/scheduler/toy_model.h"
@@ -299,33 +297,6 @@ static void samplers_whose_biases_do_not_fit_together_take_turns(void **state) {
     for (int i = 0; i < 3; i++) assert_in_range(rig.slots[i].seq.progress.received - 4, 9, 11);
 }
 
-static void a_mask_can_leave_only_tokens_that_biases_ban(void **state) {
-    (void)state;
-    static const pl_bias early[] = {{5, -INFINITY}, {70, -INFINITY}, {9, -100}};
-    start(64, 4, 32);
-    toy_batch_add_masks(&rig.batches[0], &rig.model);
-    pl_sequence *seq = draft(0, 4, 8);
-    seq->early_biases = (pl_bias_list){early, PL_COUNT(early)};
-    seq->min_tokens = 1;
-    seq->masked = true;
-    pl_sched_add(rig.scheduler, seq, NO_HORIZON);
-    assert_int_equal(form()->header.masks, 1);
-    pl_wanted_mask wanted;
-    assert_true(pl_sched_next_mask(rig.scheduler, &rig.batches[0], &wanted));
-
-    assert_false(pl_wanted_mask_leaves_a_token(&wanted));
-    wanted.words[0] = 1U << 9;
-    assert_true(pl_wanted_mask_leaves_a_token(&wanted));
-    wanted.words[0] = 1U << 5;
-    wanted.words[2] = 1U << (70 - 64);
-    assert_false(pl_wanted_mask_leaves_a_token(&wanted));
-    wanted.position++; /* where the early biases have ended */
-    assert_true(pl_wanted_mask_leaves_a_token(&wanted));
-    wanted.position--;
-    wanted.words[wanted.word_count - 1] = 1U << 31;
-    assert_true(pl_wanted_mask_leaves_a_token(&wanted));
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(the_second_step_is_formed_before_the_first_has_run, stop),
@@ -341,7 +312,6 @@ int main(void) {
         cmocka_unit_test_teardown(a_stalled_reader_keeps_its_pages_only_until_they_are_wanted, stop),
         cmocka_unit_test_teardown(cancelling_frees_pages_at_once_and_drops_results_in_flight, stop),
         cmocka_unit_test_teardown(samplers_whose_biases_do_not_fit_together_take_turns, stop),
-        cmocka_unit_test_teardown(a_mask_can_leave_only_tokens_that_biases_ban, stop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
