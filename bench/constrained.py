@@ -39,8 +39,8 @@ def make_model_with(tokenizer: Path | None, layers: int, folder: Path) -> Recipe
     vocab = max(len(spec["model"]["vocab"]), *(token["id"] + 1 for token in spec["added_tokens"]), 0)
     recipe = replace(recipe, vocab=vocab, spells_every_token=False)
     make_model(recipe, folder)
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copyfile(tokenizer / name, folder / name)
+    shutil.copyfile(tokenizer / "tokenizer.json", folder / "tokenizer.json")
+    (folder / "tokenizer_config.json").unlink()  # it names the generated tokenizer's special tokens
     return recipe
 
 
@@ -48,9 +48,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument(
-        "--tokenizer", type=Path, help="a folder with tokenizer.json and tokenizer_config.json"
-    )
+    parser.add_argument("--tokenizer", type=Path, help="a folder with a tokenizer.json")
     parser.add_argument("--layers", type=int, default=MODEL.layers)
     parser.add_argument("--streams", type=int, default=16)
     parser.add_argument("--tokens", type=int, default=128, help="of each answer")
@@ -68,10 +66,11 @@ def main() -> int:
                 for contest in constrained_load.contests(server.http_address, recipe.vocab)
             }
     print(f"{load.streams} streams of {load.tokens} tokens, {recipe.layers} layers, {recipe.vocab:,} ids\n")
-    print("| Constraint | Free tokens/s | Constrained tokens/s | Ratio | Its range |\n|---|---|---|---|---|")
+    print("| Constraint | Free tokens/s | Constrained tokens/s | Ratio | Its range | A step's masks |")
+    print("|---|---|---|---|---|---|")
     for name, o in outcomes.items():
-        extremes = f"{min(o.ratios):.1%} to {max(o.ratios):.1%}"
-        print(f"| {name} | {o.free_rate:.1f} | {o.constrained_rate:.1f} | {o.ratio:.1%} | {extremes} |")
+        ratios = f"{o.ratio:.1%} | {min(o.ratios):.1%} to {max(o.ratios):.1%}"
+        print(f"| {name} | {o.free_rate:.1f} | {o.constrained_rate:.1f} | {ratios} | {o.masking_ms:.2f} ms |")
     return not all(CONSTRAINED.is_met(outcome.ratio) for outcome in outcomes.values())
 
 

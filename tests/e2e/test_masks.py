@@ -6,6 +6,7 @@ import signal
 import struct
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from cluster.nodes import SMALL, first_host, further_host, host_environment, kill_rank, metric
@@ -13,7 +14,7 @@ from gpu_log import events_in
 from harness import Server, emulated_gpu, free_port, slow
 
 from tools.gpu_check import constrained_load
-from tools.gpu_check.programs import WITHOUT_PROXY
+from tools.gpu_check.programs import WITHOUT_PROXY, Failed
 from tools.paths import BUILD
 from tools.process import wait_for
 
@@ -157,3 +158,15 @@ def test_a_server_stops_cleanly_with_masked_steps_in_flight(model, drains):
         if drains:
             call.result()
         assert server.wait() == 0
+
+
+def test_the_benchmarks_loads_differ_only_in_their_masks(serve, model, tmp_path):
+    server = serve(model(vocab=1000, spells_every_token=True), *constrained_load.template_flags(tmp_path))
+    load = constrained_load.Load(streams=2, tokens=60, rounds=2)
+    schema, tools = constrained_load.contests(server.http_address, 1000)
+    for contest in (schema, tools):
+        before = metric(server, "plimsoll_masks_total")
+        assert len(constrained_load.measure(server.http_address, load, contest).ratios) == load.rounds
+        assert metric(server, "plimsoll_masks_total") - before == load.streams * load.tokens * load.rounds
+    with pytest.raises(Failed, match="the same prompts"):
+        constrained_load.measure(server.http_address, load, replace(tools, free={}))

@@ -123,6 +123,7 @@ class Outcome:
     free_rate: float
     constrained_rate: float
     ratios: list[float]
+    masking_ms: float  # the coordinator's mean time for the masks of one step
 
     @property
     def ratio(self) -> float:
@@ -130,7 +131,8 @@ class Outcome:
 
     def __str__(self) -> str:
         rates = f"{self.constrained_rate:.1f} tokens/s against {self.free_rate:.1f}"
-        return f"{rates}, in rounds from {min(self.ratios):.1%} to {max(self.ratios):.1%}"
+        extremes = f"rounds from {min(self.ratios):.1%} to {max(self.ratios):.1%}"
+        return f"{rates} ({extremes}; a step's masks took {self.masking_ms:.2f} ms)"
 
 
 def _stream(address: str, body: dict[str, Any]) -> int:
@@ -156,10 +158,20 @@ def _run_round(address: str, load: Load, number: int, fields: dict[str, Any]) ->
         return load.streams * load.tokens / (time.monotonic() - start), prompts
 
 
+def _masking_so_far(address: str) -> tuple[float, float]:
+    """The seconds spent on masks, and the steps that had any."""
+    with WITHOUT_PROXY.open(f"http://{address}/metrics") as response:
+        found = dict(
+            re.findall(r"^plimsoll_step_masks_seconds_(sum|count)\S* (\S+)$", response.read().decode(), re.M)
+        )
+    return float(found["sum"]), float(found["count"])
+
+
 def measure(address: str, load: Load, contest: Contest) -> Outcome:
     """A free round comes first to fill the prefix cache. Grammars are compiled within the timed rounds."""
     _, prompts = _run_round(address, Load(load.streams, tokens=1), 0, contest.free)
     rates: dict[bool, list[float]] = {False: [], True: []}
+    seconds_before, steps_before = _masking_so_far(address)
     for number in range(load.rounds):
         for constrained in (False, True) if number % 2 else (True, False):
             rate, lengths = _run_round(
@@ -169,5 +181,9 @@ def measure(address: str, load: Load, contest: Contest) -> Outcome:
                 raise Failed(f"with {contest.name}, the two kinds of request do not have the same prompts")
             rates[constrained].append(rate)
         log(f"{contest.name}: {rates[True][-1]:.1f} tokens/s against {rates[False][-1]:.1f}")
+    seconds, steps = _masking_so_far(address)
+    if steps == steps_before:
+        raise Failed(f"with {contest.name}, no step had masks")
+    masking_ms = 1e3 * (seconds - seconds_before) / (steps - steps_before)
     ratios = [held / free for free, held in zip(rates[False], rates[True], strict=True)]
-    return Outcome(statistics.median(rates[False]), statistics.median(rates[True]), ratios)
+    return Outcome(statistics.median(rates[False]), statistics.median(rates[True]), ratios, masking_ms)
