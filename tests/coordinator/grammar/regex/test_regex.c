@@ -85,6 +85,7 @@ static void reads_the_syntax_of_each_dialect(void **state) {
         {"\\pL\\p{Letter}\\p{gc=Nd}\\P{ Upper_case-letter }\\p{ASCII}", "é語٣a~", "é語٣A~"},
         {"\\p{Han}\\p{Script=Greek}\\p{Emoji}", "語λ😀", "、λ😀"},
         {".*(?<=^|,)b", "a,b", "ab"},
+        {"((?<!a)[ab])*", "bba", "bab"},
     };
     for (size_t i = 0; i < PL_COUNT(cases); i++) {
         pl_term term = compile(cases[i].pattern, PL_REGEX_WHOLE, PL_NARROW);
@@ -300,9 +301,12 @@ static void append_random_expression(pl_buffer *out, pl_random *r, int depth) {
 
 static void random_searches_agree_with_pcre2(void **state) {
     pl_random r = {.key = 1};
-    for (int round = 0; round < 500; round++) {
+    for (int round = 0; round < 1000; round++) {
         pl_buffer pattern = {0};
+        bool anchored = round % 2; /* At a free end of a search, a loop need not go round. */
+        pl_buffer_append_text(&pattern, anchored ? "^(" : "");
         append_random_expression(&pattern, &r, 2);
+        pl_buffer_append_text(&pattern, anchored ? ")+$" : "");
         pl_term term = compile(pattern.data, PL_REGEX_SEARCH, PL_NARROW);
         pcre2_code *code = pcre2_of(pattern.data, PCRE2_NO_START_OPTIMIZE | PCRE2_NO_AUTO_POSSESS);
         for (int i = 0; i < 30; i++) {
