@@ -3,30 +3,18 @@
 
 #include <stdlib.h>
 
+#include "coordinator/api/open_inference/guides.h"
 #include "coordinator/api/open_inference/prompts.h"
 #include "coordinator/text/folder.h"
-#include "coordinator/util/json_request.h"
-
-#define NESTED_OPTIONS_BYTES PL_MIB
 
 #define BIT(kind) (1U << (kind))
 
-/* Replaces an option that holds further options, as an object or as its JSON text, with those options. */
+/* Replaces an option that holds further options with those options. */
 static bool expand_nested(json_t *options, const char *name, pl_status *st) {
-    json_t *given = json_object_get(options, name);
-    if (!given) return true;
-    if (json_array_size(given) == 1) given = json_array_get(given, 0);
-    pl_slice text = pl_slice_of_json(given);
-    bool empty = json_is_null(given) || (json_is_string(given) && text.size == 0);
-    json_t *inner = text.size > 0
-                        ? pl_json_parse_request(text.data, text.size, NESTED_OPTIONS_BYTES, name, st)
-                        : json_incref(given);
-    json_object_del(options, name);
-    bool ok = inner &&
-              (empty || json_is_object(inner) || pl_fail(st, PL_INVALID, "%s must be a JSON object", name)) &&
-              (empty || json_object_update(options, inner) == 0 || pl_fail_memory(st));
+    json_t *inner = pl_v2_take_nested(options, name, st);
+    if (inner && json_object_update(options, inner) != 0) pl_fail_memory(st);
     json_decref(inner);
-    return ok;
+    return st->code == PL_OK;
 }
 
 static json_t *gather_options(const pl_v2_inputs *in, pl_status *st) {
@@ -34,8 +22,8 @@ static json_t *gather_options(const pl_v2_inputs *in, pl_status *st) {
     if (!options || json_object_update(options, in->tensors) != 0) pl_fail_memory(st);
     /* MLServer's `extra` may hold the pipeline's generate_kwargs. */
     if (st->code == PL_OK && expand_nested(options, "sampling_parameters", st) &&
-        expand_nested(options, "extra", st))
-        expand_nested(options, "generate_kwargs", st);
+        expand_nested(options, "extra", st) && expand_nested(options, "generate_kwargs", st))
+        pl_v2_unpack_guides(options, st);
     return options;
 }
 
@@ -135,6 +123,7 @@ bool pl_inference_start(pl_inference *inference, pl_frontend *frontend, const pl
     pl_buffer chat_text = {0};
     read_delivery(inference, in, &f, &r);
     pl_v2_read_prompts(inference, &f, &r, &chat_text);
+    pl_v2_read_guide(&f, &r.constraint);
     choose_outputs(inference, in, &f, &r);
     bool ok = pl_form_close(&f) && submit(inference, &r, wake, context, st);
     pl_buffer_free(&chat_text);

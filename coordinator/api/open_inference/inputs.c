@@ -8,6 +8,8 @@
 #include "coordinator/text/folder.h"
 #include "coordinator/util/json_request.h"
 
+#define NESTED_OPTIONS_BYTES PL_MIB
+
 pl_v2_inputs pl_v2_inputs_open(pl_status *st) {
     pl_v2_inputs in = {.tensors = json_object(), .parameters = json_object(), .outputs = json_array()};
     if (!in.tensors || !in.parameters || !in.outputs) pl_fail_memory(st);
@@ -35,6 +37,23 @@ bool pl_v2_inputs_set(json_t *object, pl_slice name, json_t *value, pl_status *s
     }
     json_decref(value);
     return false;
+}
+
+json_t *pl_v2_take_nested(json_t *options, const char *name, pl_status *st) {
+    json_t *given = json_object_get(options, name);
+    if (json_array_size(given) == 1) given = json_array_get(given, 0);
+    pl_slice text = pl_slice_of_json(given);
+    json_t *inner = NULL;
+    if (text.size > 0) {
+        inner = pl_json_parse_request(text.data, text.size, NESTED_OPTIONS_BYTES, name, st);
+    } else if (!json_is_null(given) && !json_is_string(given)) {
+        inner = json_incref(given);
+    }
+    json_object_del(options, name);
+    if (inner && !json_is_object(inner)) pl_fail(st, PL_INVALID, "%s must be a JSON object", name);
+    if (json_object_size(inner) > 0) return inner;
+    json_decref(inner);
+    return NULL;
 }
 
 bool pl_v2_inputs_begin(pl_v2_inputs *in, pl_slice name, const int64_t *shape, size_t rank, pl_status *st) {

@@ -39,3 +39,7 @@ bool pl_v2_inputs_end(pl_v2_inputs *in, pl_slice content_type, pl_status *st);
 
 /* Sets a member whose name came from a client. It takes the reference. */
 bool pl_v2_inputs_set(json_t *object, pl_slice name, json_t *value, pl_status *st);
+
+/* Removes an option that holds an object, or the JSON text of one, and returns that object's reference. It is
+ * NULL after a failure, and if the option is absent, null or empty. */
+json_t *pl_v2_take_nested(json_t *options, const char *name, pl_status *st);

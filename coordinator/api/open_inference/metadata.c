@@ -43,6 +43,8 @@ static const tensor_row inputs[] = {
     {.name = "min_length", .datatype = "INT32", .dialects = TENSORRT, .dims = {1}},
     {.name = "seed", .datatype = "UINT64", .dialects = TENSORRT, .dims = {1}},
     {.name = "random_seed", .datatype = "UINT64", .dialects = TENSORRT, .dims = {1}},
+    {.name = "guided_decoding_guide_type", .datatype = "BYTES", .dialects = TENSORRT, .dims = {1}},
+    {.name = "guided_decoding_guide", .datatype = "BYTES", .dialects = TENSORRT, .dims = {1}},
     {0},
 };
 
