@@ -54,15 +54,28 @@ def connect(address: str, *options: tuple[str, object], credentials: Any = None)
     return grpc.insecure_channel(address, settings)
 
 
+def _join_calls(pieces: Iterable[Any]) -> list[Any]:
+    calls: list[Any] = []
+    for piece in pieces:
+        if piece.name:
+            calls.append(pb.ToolCallPiece(index=len(calls), id=piece.id, name=piece.name))
+        assert piece.index == len(calls) - 1, f"a piece of call {piece.index} came out of turn"
+        calls[-1].arguments += piece.arguments
+    return calls
+
+
 def join_replies(replies: Iterable[Any]) -> list[Any]:
     """One GenerateReply for each choice, in order, holding the whole of its stream."""
     choices: dict[int, Any] = {}
     for reply in replies:
         choice = choices.setdefault(reply.index, pb.GenerateReply())
         assert not choice.finish_reason, f"choice {reply.index} went on after its end"
-        text = choice.text + reply.text
+        text, reasoning = choice.text + reply.text, choice.reasoning + reply.reasoning
+        calls = _join_calls([*choice.tool_calls, *reply.tool_calls])
         choice.MergeFrom(reply)
-        choice.text = text
+        choice.text, choice.reasoning = text, reasoning
+        del choice.tool_calls[:]
+        choice.tool_calls.extend(calls)
     assert sorted(choices) == list(range(len(choices))), f"only the choices {sorted(choices)} came"
     assert all(choice.finish_reason for choice in choices.values()), "a choice has no finish reason"
     return [choices[index] for index in range(len(choices))]

@@ -12,8 +12,17 @@
 #define DEMO_OPENING "Large ships float because"
 #define DEMO_TOKENS 64U
 
-static void print_demo_piece(void *context, pl_slice piece) {
-    pl_print_piece(piece, context);
+typedef struct {
+    pl_status st;
+    bool was_reasoning;
+} printer;
+
+/* Reasoning is shown, since a model may not get beyond it in so few tokens. */
+static void print_demo_piece(void *context, pl_slice piece, bool is_reasoning) {
+    printer *p = context;
+    if (p->was_reasoning && !is_reasoning) pl_print_piece(pl_slice_of("\n\n"), &p->st);
+    (is_reasoning ? pl_print_aside : pl_print_piece)(piece, &p->st);
+    p->was_reasoning = is_reasoning;
 }
 
 /* A demonstration that fails, perhaps on a very short context, is no reason to stop serving. */
@@ -22,12 +31,12 @@ static void stream_an_answer(const pl_node *n, const char *address, const char *
     pl_prompt prompt = {.kind = PL_PROMPT_TEXT, .text = pl_slice_of(DEMO_OPENING)};
     if (n->files.text.chat_template)
         prompt = (pl_prompt){.kind = PL_PROMPT_MESSAGES, .messages = &question, .count = 1};
-    pl_status st = {0};
+    printer p = {0};
     pl_print_piece(pl_slice_of(n->files.text.chat_template ? "\n> " DEMO_QUESTION "\n" : "\n" DEMO_OPENING),
-                   &st);
+                   &p.st);
     int32_t tokens = (int32_t)PL_MIN(DEMO_TOKENS, n->plan.settings.max_model_len / 2);
-    if (!pl_grpc_generate(address, key, &prompt, tokens, print_demo_piece, &st, &st))
-        pl_log(PL_WARNING, "the demonstration failed: %s", st.text);
+    if (!pl_grpc_generate(address, key, &prompt, tokens, print_demo_piece, &p, &p.st))
+        pl_log(PL_WARNING, "the demonstration failed: %s", p.st.text);
     putchar('\n');
 }
 

@@ -58,7 +58,7 @@ _COORDINATOR = {
     "api/responses": "api api/adapter",
     "api/anthropic": "util api/http api/adapter",
     "api/open_inference": "common/tensor proto util net text engine api api/http api/grpc",
-    "api/native": "proto net sampling engine api/grpc",
+    "api/native": "proto util net reply sampling engine api api/grpc",
     "api/ops": "proto util api/http api/grpc",
     "api/routes": "api/http api/grpc api/openai api/responses api/anthropic api/open_inference api/native "
     "api/ops",

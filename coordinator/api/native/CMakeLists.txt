@@ -1,3 +1,3 @@
 pl_library(pl_api_native
-  SOURCES client.c generate.c memory.c request.c sampling.c service.c tokenize.c
+  SOURCES chat.c client.c constraint.c generate.c memory.c model.c request.c sampling.c service.c tokenize.c tree.c
   DEPS pl_api_grpc pl_proto)

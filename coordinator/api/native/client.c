@@ -110,7 +110,8 @@ static bool read_replies(client *c, pl_text_callback *on_text, void *context, pl
         const Plimsoll__V1__GenerateReply *reply =
             pl_protobuf_unpack(&plimsoll__v1__generate_reply__descriptor, buffer, &c->scratch, st);
         grpc_byte_buffer_destroy(buffer);
-        if (reply && reply->text.len > 0) on_text(context, pl_field_text(reply->text));
+        if (reply && reply->reasoning.len > 0) on_text(context, pl_field_text(reply->reasoning), true);
+        if (reply && reply->text.len > 0) on_text(context, pl_field_text(reply->text), false);
         pl_scratch_free(&c->scratch);
         if (!reply) return false;
     }

@@ -3,7 +3,7 @@
 
 #include "coordinator/engine/engine.h"
 
-typedef void pl_text_callback(void *context, pl_slice piece);
+typedef void pl_text_callback(void *context, pl_slice piece, bool is_reasoning);
 
 /* Streams the greedy answer to one prompt from `address` ("127.0.0.1:8001"), never through a proxy. `key` may
  * be NULL. */

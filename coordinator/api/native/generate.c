@@ -1,5 +1,7 @@
 /* generate.c: the method Generate. A request becomes the engine's, and the engine's replies are pulled one at
  * a time, as the client takes them. */
+#include "coordinator/api/call_id.h"
+#include "coordinator/api/native/constraint.h"
 #include "coordinator/api/native/methods.h"
 #include "coordinator/api/native/request.h"
 #include "coordinator/api/native/sampling.h"
@@ -9,39 +11,46 @@ typedef Plimsoll__V1__GenerateReply generate_reply;
 
 /* The request */
 
-static bool read_prompts(pl_rpc *rpc, const generate_request *in, pl_request *out) {
+static bool read_prompts(pl_rpc *rpc, const generate_request *in, pl_request *out, json_t **held) {
     static const char all_choices[] = "prompt, prompt_token_ids, messages and prompts";
-    out->prompt_count = PL_MAX(in->n_prompts, 1);
-    pl_prompt *prompts = pl_rpc_take(rpc, out->prompt_count, sizeof *prompts);
-    out->prompts = prompts;
-    if (!prompts) return false;
     if (in->n_prompts == 0) {
-        Plimsoll__V1__Prompt only = PL_PROMPT_FIELDS(in);
+        Plimsoll__V1__Prompt only = PL_PROMPT_FIELDS(in), *items = &only;
         only.prompt_token_ids = in->prompt_token_ids;
         only.n_prompt_token_ids = in->n_prompt_token_ids;
-        return pl_native_read_prompt(rpc, &only, all_choices, prompts);
+        pl_native_prompts given = {
+            .items = &items, .count = 1, .chat_options = in->chat_options, .choices = all_choices};
+        return pl_native_read_prompts(rpc, given, out, held);
     }
     if (PL_HAS(in, prompt) || in->n_prompt_token_ids > 0 || in->n_messages > 0)
         return pl_rpc_refuse(rpc, GRPC_STATUS_INVALID_ARGUMENT,
                              "there is both a batch and a single prompt; set exactly one of %s", all_choices);
-    for (size_t i = 0; i < in->n_prompts; i++)
-        if (!pl_native_read_prompt(rpc, in->prompts[i],
-                                   "prompt, prompt_token_ids and messages in each of prompts", &prompts[i]))
-            return false;
-    return true;
+    pl_native_prompts given = {.items = in->prompts,
+                               .count = in->n_prompts,
+                               .chat_options = in->chat_options,
+                               .choices = "prompt, prompt_token_ids and messages in each of prompts"};
+    return pl_native_read_prompts(rpc, given, out, held);
+}
+
+static void submit(pl_rpc *rpc, const generate_request *in, pl_request *request) {
+    pl_status st = {0};
+    pl_generate_state *g = pl_rpc_state(rpc);
+    if (request->tool_use.count > 0) g->call_id_seed = pl_call_id_seed();
+    if (pl_native_read_sampling(&in->base, &request->sampling, pl_rpc_scratch(rpc), &st) &&
+        pl_native_read_constraint(in->constraint, &request->constraint, pl_rpc_scratch(rpc), &st))
+        g->call = pl_engine_submit(pl_rpc_engine(rpc), request, pl_rpc_wake, rpc, &st);
+    if (!g->call) pl_rpc_fail(rpc, &st);
 }
 
 void pl_native_generate(pl_rpc *rpc, const void *message) {
     const generate_request *in = message;
     pl_request request = pl_engine_defaults(pl_rpc_engine(rpc));
     request.tenant = pl_rpc_tenant(rpc);
+    request.suffix = pl_field_text(in->suffix);
     if (PL_HAS(in, add_special_tokens)) request.add_special_tokens = in->add_special_tokens;
-    if (!pl_native_check_model(rpc, in->model) || !read_prompts(rpc, in, &request)) return;
-    pl_status st = {0};
-    pl_generate_state *g = pl_rpc_state(rpc);
-    if (pl_native_read_sampling(&in->base, &request.sampling, pl_rpc_scratch(rpc), &st))
-        g->call = pl_engine_submit(pl_rpc_engine(rpc), &request, pl_rpc_wake, rpc, &st);
-    if (!g->call) pl_rpc_fail(rpc, &st);
+    json_t *held = NULL;
+    if (pl_native_check_model(rpc, in->model) && read_prompts(rpc, in, &request, &held))
+        submit(rpc, in, &request);
+    json_decref(held);
 }
 
 void pl_native_generate_release(pl_rpc *rpc) {
@@ -86,10 +95,64 @@ static Plimsoll__V1__TokenLogprob **describe_scores(pl_rpc *rpc, const pl_score 
     return out;
 }
 
+/* Puts a part's text at the end of a field. A field of one part borrows it. */
+static bool extend(pl_rpc *rpc, ProtobufCBinaryData *field, pl_slice text) {
+    if (field->len == 0) {
+        *field = pl_text_field(text);
+        return true;
+    }
+    uint8_t *joined = pl_rpc_take(rpc, field->len + text.size, 1);
+    if (!joined) return false;
+    memcpy(joined, field->data, field->len);
+    memcpy(joined + field->len, text.data, text.size);
+    *field = (ProtobufCBinaryData){.len = field->len + text.size, .data = joined};
+    return true;
+}
+
+/* A reply has one piece for each call that it touches. */
+static Plimsoll__V1__ToolCallPiece *piece_of(generate_reply *out, uint32_t call) {
+    if (out->n_tool_calls == 0 || out->tool_calls[out->n_tool_calls - 1]->index != call)
+        out->tool_calls[out->n_tool_calls++]->index = call;
+    return out->tool_calls[out->n_tool_calls - 1];
+}
+
+static bool begin_call(pl_rpc *rpc, generate_reply *out, const pl_reply_part *part) {
+    const pl_generate_state *g = pl_rpc_state(rpc);
+    pl_call_id *id = pl_rpc_take(rpc, 1, sizeof *id);
+    if (!id) return false;
+    *id = pl_make_call_id("call_", g->call_id_seed, out->index, part->call);
+    Plimsoll__V1__ToolCallPiece *piece = piece_of(out, part->call);
+    piece->id = pl_string_field(id->text);
+    piece->name = pl_text_field(part->text);
+    return true;
+}
+
+static bool describe_parts(pl_rpc *rpc, const pl_reply *reply, generate_reply *out) {
+    out->tool_calls =
+        pl_rpc_take_messages(rpc, &plimsoll__v1__tool_call_piece__descriptor, reply->part_count);
+    bool ok = out->tool_calls != NULL;
+    for (size_t i = 0; ok && i < reply->part_count; i++) {
+        const pl_reply_part *part = &reply->parts[i];
+        switch (part->kind) {
+        case PL_CONTENT_PART: ok = extend(rpc, &out->text, part->text); break;
+        case PL_REASONING_PART: ok = extend(rpc, &out->reasoning, part->text); break;
+        case PL_CALL_PART: ok = begin_call(rpc, out, part); break;
+        case PL_ARGUMENTS_PART: ok = extend(rpc, &piece_of(out, part->call)->arguments, part->text); break;
+        }
+    }
+    return ok;
+}
+
+/* Only a request with tools gets calls, so no other sees the third reason. */
+static const char *finish_reason(const pl_reply *reply) {
+    return reply->finish == PL_FINISH_STOP && reply->calls > 0 ? "tool_calls" : pl_finish_name(reply->finish);
+}
+
 static void send_reply(pl_rpc *rpc, const pl_reply *reply) {
     generate_reply out = PLIMSOLL__V1__GENERATE_REPLY__INIT;
     out.index = reply->index;
     out.text = pl_text_field(reply->text);
+    if (!describe_parts(rpc, reply, &out)) return;
     out.token_ids = (int32_t *)reply->tokens;
     out.n_token_ids = reply->token_count;
     out.n_logprobs = reply->logprobs ? reply->token_count : 0;
@@ -103,8 +166,9 @@ static void send_reply(pl_rpc *rpc, const pl_reply *reply) {
         usage.prompt_tokens = reply->prompt_tokens;
         usage.completion_tokens = reply->completion_tokens;
         usage.cached_tokens = reply->cached_tokens;
+        usage.reasoning_tokens = reply->reasoning_tokens;
         out.usage = &usage;
-        out.finish_reason = pl_string_field(pl_finish_name(reply->finish));
+        out.finish_reason = pl_string_field(finish_reason(reply));
     }
     if (out.logprobs && out.prompt_logprobs) pl_rpc_reply(rpc, &out.base);
 }

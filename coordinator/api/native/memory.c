@@ -70,11 +70,8 @@ static Plimsoll__V1__Statistics describe_statistics(pl_engine_stats stats) {
 void pl_native_get_memory(pl_rpc *rpc, const void *message) {
     const Plimsoll__V1__GetMemoryRequest *request = message;
     if (!pl_native_check_model(rpc, request->model)) return;
-    const pl_plan *plan = pl_engine_plan(pl_rpc_engine(rpc));
-    if (!plan) {
-        pl_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, "the model is still loading; retry once it is ready");
-        return;
-    }
+    const pl_plan *plan = pl_native_loaded_plan(rpc);
+    if (!plan) return;
     Plimsoll__V1__Statistics statistics = describe_statistics(pl_engine_statistics(pl_rpc_engine(rpc)));
     Plimsoll__V1__GetMemoryReply reply = PLIMSOLL__V1__GET_MEMORY_REPLY__INIT;
     reply.statistics = &statistics;

@@ -5,6 +5,7 @@
 
 typedef struct {
     pl_call *call;
+    uint64_t call_id_seed;
 } pl_generate_state;
 
 void pl_native_generate(pl_rpc *rpc, const void *message);
@@ -13,4 +14,5 @@ void pl_native_generate_release(pl_rpc *rpc);
 
 void pl_native_tokenize(pl_rpc *rpc, const void *message);
 void pl_native_detokenize(pl_rpc *rpc, const void *message);
+void pl_native_get_model(pl_rpc *rpc, const void *message);
 void pl_native_get_memory(pl_rpc *rpc, const void *message);

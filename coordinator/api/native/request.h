@@ -1,4 +1,4 @@
-/* request.h: reads the fields that several of plimsoll.v1's requests have: the model's name and a prompt. The
+/* request.h: reads the fields that several of plimsoll.v1's requests have: the model's name and prompts. The
  * engine validates what they hold, and this checks only what the schema cannot say. */
 #pragma once
 
@@ -16,8 +16,17 @@
      .messages = (request)->messages,                                                                        \
      .n_messages = (request)->n_messages}
 
-/* These fail the call if they return false. */
+/* The prompts of a request, as it gives them. */
+typedef struct {
+    Plimsoll__V1__Prompt *const *items;
+    size_t count;
+    const Plimsoll__V1__ChatOptions *chat_options; /* may be NULL */
+    const char *choices;                           /* names the fields that hold a prompt, for an error */
+} pl_native_prompts;
+
+/* These fail the call if they return false or NULL. */
 bool pl_native_check_model(pl_rpc *rpc, ProtobufCBinaryData name);
-/* `prompt` borrows from `given` and from the call's scratch. `choices` names the fields, for an error. */
-bool pl_native_read_prompt(pl_rpc *rpc, const Plimsoll__V1__Prompt *given, const char *choices,
-                           pl_prompt *prompt);
+const pl_plan *pl_native_loaded_plan(pl_rpc *rpc);
+/* Sets the request's prompts, and all that follows from their being conversations. The request borrows from
+ * `given`, from the call's scratch and from `*held`, which the caller releases even after a failure. */
+bool pl_native_read_prompts(pl_rpc *rpc, pl_native_prompts given, pl_request *request, json_t **held);

@@ -2,19 +2,10 @@
 #include "coordinator/api/native/methods.h"
 #include "coordinator/api/native/request.h"
 
-void pl_native_tokenize(pl_rpc *rpc, const void *message) {
-    const Plimsoll__V1__TokenizeRequest *request = message;
-    Plimsoll__V1__Prompt given = PL_PROMPT_FIELDS(request);
-    pl_prompt prompt;
-    if (!pl_native_check_model(rpc, request->model) ||
-        !pl_native_read_prompt(rpc, &given, "prompt and messages", &prompt))
-        return;
-    bool add_special_tokens = PL_HAS(request, add_special_tokens) ? request->add_special_tokens
-                                                                  : pl_request_defaults().add_special_tokens;
-
+static void send_tokens(pl_rpc *rpc, const pl_request *request) {
     pl_status st = {0};
     pl_buffer tokens = {0};
-    if (pl_engine_tokenize(pl_rpc_engine(rpc), &prompt, add_special_tokens, &tokens, &st)) {
+    if (pl_engine_tokenize(pl_rpc_engine(rpc), request->prompts, request->add_special_tokens, &tokens, &st)) {
         Plimsoll__V1__TokenizeReply reply = PLIMSOLL__V1__TOKENIZE_REPLY__INIT;
         reply.token_ids = (void *)tokens.data;
         reply.n_token_ids = tokens.size / sizeof *reply.token_ids;
@@ -24,6 +15,19 @@ void pl_native_tokenize(pl_rpc *rpc, const void *message) {
         pl_rpc_fail(rpc, &st);
     }
     pl_buffer_free(&tokens);
+}
+
+void pl_native_tokenize(pl_rpc *rpc, const void *message) {
+    const Plimsoll__V1__TokenizeRequest *in = message;
+    Plimsoll__V1__Prompt only = PL_PROMPT_FIELDS(in), *items = &only;
+    pl_native_prompts given = {
+        .items = &items, .count = 1, .chat_options = in->chat_options, .choices = "prompt and messages"};
+    pl_request request = pl_request_defaults();
+    if (PL_HAS(in, add_special_tokens)) request.add_special_tokens = in->add_special_tokens;
+    json_t *held = NULL;
+    if (pl_native_check_model(rpc, in->model) && pl_native_read_prompts(rpc, given, &request, &held))
+        send_tokens(rpc, &request);
+    json_decref(held);
 }
 
 void pl_native_detokenize(pl_rpc *rpc, const void *message) {

@@ -65,7 +65,8 @@ typedef struct {
     pl_status status;
 } caller;
 
-static void keep_text(void *text, pl_slice piece) {
+static void keep_text(void *text, pl_slice piece, bool is_reasoning) {
+    (void)is_reasoning;
     pl_buffer_append(text, piece.data, piece.size);
 }
 

@@ -41,7 +41,8 @@ def outputs_of(page: str, server: Server, folder: Path, starting_with: str = "")
     env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "127.0.0.1"}
     outputs = []
     for language, text in examples(page, server):
-        if not text.startswith(starting_with):
+        # The agents need a model that calls tools, so the tests that have one run them.
+        if not text.startswith(starting_with) or "How high is the tide at Leith?" in text:
             continue
         (folder / ("client.c" if language == "c" else "example")).write_text(text)
         if interpreter := {"sh": "sh -e", "python": "python3"}.get(language):
