@@ -108,6 +108,7 @@ static bool parse_arguments(pl_form *f, const json_t *calls, size_t *room_bytes)
         json_t *function = json_object_get(json_array_get(calls, i), "function");
         if (!json_is_object(function))
             return pl_form_refuse(f, "each of a message's tool_calls", "an object with a function");
+        json_object_del(function, "parsed_arguments"); /* OpenAI's client adds this copy to what it parses. */
         if (!json_is_string(json_object_get(function, "arguments"))) continue;
         pl_slice text = member_text(function, "arguments");
         if (text.size == 0) text = pl_slice_of("{}");

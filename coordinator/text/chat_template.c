@@ -5,11 +5,11 @@
 #include "common/base/utf8.h"
 #include "coordinator/text/chat/allowlist.h"
 #include "coordinator/text/chat/dropped_input.h"
+#include "coordinator/text/chat/fitting.h"
 #include "coordinator/text/chat/markers.h"
 #include "coordinator/text/chat/messages.h"
 #include "coordinator/text/chat/template_files.h"
 #include "coordinator/text/chat/thinking.h"
-#include "coordinator/text/chat/tool_loop.h"
 #include "coordinator/text/jinja/strings.h"
 #include "coordinator/text/tokenizer/settings.h"
 
@@ -261,7 +261,7 @@ static void prepare_variables(pl_sandbox *s, const pl_value *variables, void *co
     }
     pl_trust_special_tokens(s, variables, p->defaults);
     pl_trust_allowed_parts(s, messages, p->continues);
-    pl_fit_tool_loop(s, p->habits, variables);
+    pl_fit_chat(s, p->habits, variables);
 }
 
 static size_t find_last(pl_slice text, pl_slice part) {

@@ -51,6 +51,8 @@ def test_a_config_file_as_editors_save_it(model, tmp_path, encoding, newline):
         ("lora-modules:\n  - name: a\n    path: b", "line 2: 'lora-modules' is another server's"),
         ("tp: 1\nengine:\n  tp: 2", "line 2: 'engine' is not an option"),
         ("model:\n  tp: 2", "line 1: 'model' takes no nested keys"),
+        ("default-chat-template-kwargs: {a: [1]}", "only one level of keys"),
+        ("default-chat-template-kwargs: 3", "needs a JSON object"),
         ("served-model-name: [a, [b]]", "'served-model-name' takes no nested lists"),
         ("served-model-name: &self [*self]", "takes no nested lists"),
         ("served-model-name: a\n  tp:2", "line 1: the value of 'served-model-name' runs on into an indented"),

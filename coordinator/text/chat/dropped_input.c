@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "common/base/utf8.h"
+#include "coordinator/text/chat/fitting.h"
 #include "coordinator/text/chat/messages.h"
-#include "coordinator/text/chat/tool_loop.h"
 #include "coordinator/text/jinja/builtins.h"
 #include "coordinator/util/json.h"
 
@@ -100,7 +100,7 @@ static void make_outline(pl_sandbox *s, const pl_value *variables, void *context
                   documents = pl_message_list(s, variables, "documents");
     for (size_t i = 0; i < tools.count; i++) replace(s, function_name(s, &tools.items[i]), TOOL_SENTINEL);
     for (size_t i = 0; i < documents.count; i++) mark_document(s, &documents.items[i]);
-    pl_fit_tool_loop(s, o->habits, variables);
+    pl_fit_chat(s, o->habits, variables);
 }
 
 static bool render_outline(outline o, size_t max_bytes, pl_taint_buffer *out) {

@@ -71,11 +71,26 @@ static bool prompts_differ(const experiment *e) {
     return !pl_slice_equal(pl_slice_of_buffer(&e->prompt.text), pl_slice_of_buffer(&e->other_prompt.text));
 }
 
-/* Tools */
+/* System messages */
 
 static bool shows_system(experiment *e, json_t *changes) {
     return accepts(e, changes) && contains(pl_slice_of_buffer(&e->prompt.text), SYSTEM_TEXT);
 }
+
+static bool shows_lone_system(experiment *e) {
+    return shows_system(e, json_pack("{s[oo]}", "messages", say("system", SYSTEM_TEXT), say("user", "a")));
+}
+
+static json_t *two_systems(const char *first, const char *second) {
+    return json_pack("{s[ooo]}", "messages", say("system", first), say("system", second), say("user", "a"));
+}
+
+static bool takes_one_system(experiment *e) {
+    return shows_lone_system(e) && !(shows_system(e, two_systems("a", SYSTEM_TEXT)) &&
+                                     shows_system(e, two_systems(SYSTEM_TEXT, "a")));
+}
+
+/* Tools */
 
 static void learn_tool_habits(experiment *e, pl_habits *h) {
     if (!accepts(e, json_pack("{so}", "tools", whole_tools()))) return;
@@ -86,9 +101,7 @@ static void learn_tool_habits(experiment *e, pl_habits *h) {
     if (!accepts(e, tool_loop("123456789"))) return;
     pl_slice loop = pl_slice_of_buffer(&e->prompt.text);
     h->needs_calls_in_content = !contains(loop, CALLED_NAME) && contains(loop, "<tool_call>");
-    h->loses_system_after_results =
-        !contains(loop, SYSTEM_TEXT) &&
-        shows_system(e, json_pack("{s[oo]}", "messages", say("system", SYSTEM_TEXT), say("user", "a")));
+    h->loses_system_after_results = !contains(loop, SYSTEM_TEXT) && shows_lone_system(e);
     if (!accepts(e, tool_loop("call_1234567890"))) h->call_ids = PL_NINE_CHARACTER_IDS;
 }
 
@@ -118,6 +131,7 @@ bool pl_learn_habits(const pl_jinja *t, pl_slice source, const json_t *defaults,
                      pl_status *st) {
     experiment e = {.template = t, .source = source, .defaults = defaults, .for_tools = for_tools};
     *h = (pl_habits){0};
+    h->takes_one_system = contains(source, "system") && takes_one_system(&e);
     if (contains(source, "tool")) learn_tool_habits(&e, h);
     if (contains(source, "<|tool_call_argument_begin|>")) h->call_ids = PL_NAMING_IDS;
     h->reads_enable_thinking = reads_switch(&e, "enable_thinking");

@@ -1,6 +1,6 @@
 /* habits.h: what a template expects of a chat, beyond the form that transformers documents. Clients cannot
  * know which template they talk to, so the server learns this once, by rendering a few sample chats, and
- * fits each request to it (thinking.h, tool_loop.h). */
+ * fits each request to it (thinking.h, fitting.h). */
 #pragma once
 
 #include "coordinator/text/chat/effort.h"
@@ -19,6 +19,7 @@ typedef struct {
     /* It asks the model for calls between Hermes's tags, but writes earlier ones only as part of a content.
      */
     bool needs_calls_in_content;
+    bool takes_one_system; /* It refuses or drops a second system message after the first. */
     /* It joins the system message to the user's last one, but only if that ends the chat. */
     bool loses_system_after_results;
 

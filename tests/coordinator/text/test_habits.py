@@ -96,6 +96,24 @@ def test_a_system_message_outlasts_a_result(probe, tmp_path):
     assert probe("chat", messages=[*start, calls(a="tide"), result("a")]) == first + "tide;4 m;"
 
 
+@pytest.mark.parametrize(
+    ("each", "expected"),
+    [
+        (
+            "{{ raise_exception('first') if m.role == 'system' and not loop.first }}{{ m.content }};",
+            "a\n\nb;",
+        ),
+        ("{% if m.role != 'system' or loop.first %}{{ m.content }};{% endif %}", "a\n\nb;"),
+        ("{{ m.content if m.role in ['system', 'user'] }};", "a;b;"),
+    ],
+)
+def test_opening_system_messages_are_joined_where_only_one_is_taken(probe, tmp_path, each, expected):
+    """Qwen3.5 refuses a second one, and gpt-oss drops it."""
+    load(probe, tmp_path, "{% for m in messages %}" + each + "{% endfor %}")
+    systems = [{"role": "system", "content": text} for text in "ab"]
+    assert probe("chat", messages=[*systems, ASK]) == expected + "Tide?;"
+
+
 def test_a_tool_gets_only_the_empty_parts_that_its_template_needs(probe, tmp_path):
     """gpt-oss"""
     plain = "{{ tools|map(attribute='function')|list|tojson }}{{ messages[0].content }}"

@@ -23,7 +23,7 @@ ANSWERS = {
 }
 THOUGHT = f"It is noon. {CONSIDERED} No need."
 # Like DeepSeek-R1's, it has no switch.
-TEMPLATE = """{{ tools|tojson if tools }}{# <tool_call> #}{{ mood }}
+TEMPLATE = """{{ tools|tojson if tools }}{# <tool_call> #}{{ mood }}{{ [more, s]|tojson if more }}
 {%- for m in messages %}{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}
 {{- m.content }};{% endfor %}:{{ cue }}"""
 TOOLS = [{"type": "function", "function": {"name": "tide"}}]
@@ -133,12 +133,14 @@ def test_bad_fields_are_refused_by_name(server: Server, fields: Any, pattern: st
 
 def test_the_servers_variables_yield_to_a_requests(serve: Any, folder: Any, tmp_path: Any) -> None:
     config = tmp_path / "server.yaml"
-    config.write_text("default-chat-template-kwargs:\n  enable_thinking: False\n  mood: calm\n")
+    config.write_text(
+        "default-chat-template-kwargs:\n  enable_thinking: False\n  mood: calm\n  more: 1\n  s: '2'\n"
+    )
     server = serve(folder, "--tp", 1, "--config", config)
     assert ask(server, "@think") == Said("High water.")
     assert ask(server, "@think", reasoning_effort="high") == Said("High water.", THOUGHT)
-    assert prompt_of(server, user("a")) == "calma;:"
-    assert prompt_of(server, user("a"), chat_template_kwargs={"mood": "rough"}) == "rougha;:"
+    assert prompt_of(server, user("a")) == 'calm[1, "2"]a;:'
+    assert prompt_of(server, user("a"), chat_template_kwargs={"mood": "rough", "more": 0}) == "rougha;:"
 
 
 def test_the_splitting_can_be_switched_off(serve: Any, folder: Any) -> None:

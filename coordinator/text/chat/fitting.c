@@ -1,4 +1,4 @@
-#include "coordinator/text/chat/tool_loop.h"
+#include "coordinator/text/chat/fitting.h"
 
 #include <stdio.h>
 
@@ -160,7 +160,22 @@ static void describe_parameters(pl_sandbox *s, const pl_value *tool) {
         supply(s, &properties->dict.pairs[i].value, "description", pl_value_string(pl_slice_of("")));
 }
 
-/* The system message */
+/* System messages */
+
+/* The last message is left alone, since it may be the one that is continued. */
+static void join_opening_systems(pl_sandbox *s, pl_value_list *messages) {
+    size_t count = 0;
+    while (count + 1 < messages->count && has_role(s, &messages->items[count], "system")) count++;
+    if (count < 2) return;
+    size_t start = s->text_end;
+    for (size_t i = 0; i < count; i++) {
+        if (i > 0) pl_sandbox_write_text(s, "\n\n");
+        pl_sandbox_write(s, text_field(s, &messages->items[i], "content"));
+    }
+    messages->items += count - 1;
+    messages->count -= count - 1;
+    pl_message_set(s, &messages->items[0], "content", pl_value_string(pl_sandbox_written(s, start)));
+}
 
 static void join_system_to_question(pl_sandbox *s, pl_value_list *messages) {
     size_t last = messages->count - 1;
@@ -174,11 +189,12 @@ static void join_system_to_question(pl_sandbox *s, pl_value_list *messages) {
     messages->count--;
 }
 
-void pl_fit_tool_loop(pl_sandbox *s, const pl_habits *h, const pl_value *variables) {
+void pl_fit_chat(pl_sandbox *s, const pl_habits *h, const pl_value *variables) {
     pl_value_list *messages = &pl_message_field(s, variables, "messages")->list;
     fit_calls_and_results(s, h->call_ids, *messages);
     for (size_t i = 0; h->needs_calls_in_content && i < messages->count; i++)
         write_calls_in_content(s, &messages->items[i]);
+    if (h->takes_one_system) join_opening_systems(s, messages);
     if (h->loses_system_after_results) join_system_to_question(s, messages);
     pl_value_list tools = pl_message_list(s, variables, "tools");
     for (size_t i = 0; i < tools.count; i++) {
