@@ -62,8 +62,7 @@ static void make_prompt(pl_form *f, const pl_chat *chat, pl_conversation *c) {
                             .text = pl_slice_of_buffer(&c->text)};
 }
 
-pl_conversation pl_read_conversation(pl_form *f, pl_engine *unused, void *also_unused) {
-    (void)unused, (void)also_unused;
+pl_conversation pl_read_conversation(pl_form *f) {
     pl_conversation c = {0};
     pl_chat chat = read_chat(f, NULL, &c);
     make_prompt(f, &chat, &c);

@@ -19,7 +19,7 @@ typedef struct {
 } pl_conversation;
 
 /* Reads only the fields that make the prompt, for a caller that will not split an answer. */
-pl_conversation pl_read_conversation(pl_form *f, pl_engine *unused, void *also_unused);
+pl_conversation pl_read_conversation(pl_form *f);
 
 /* Reads all of a chat but its sampling options, and sets the request's prompts, add_special_tokens,
  * splits_reply, constraint, tool_use and thinking budget. The fields, as /v1/chat/completions has them:

@@ -266,6 +266,24 @@ TENSORS = [
     ("return_log_probs", "BOOL", [2, 1], [True, True]),
 ]
 
+SCHEMA = {"type": "object", "properties": {"x": {"type": "number", "maximum": 0.5}}, "required": ["x"]}
+THINKER = {
+    "role": "assistant",
+    "content": [{"type": "thinking", "thinking": "a"}, "b"],
+    "reasoning_details": [{"type": "reasoning.text", "text": "a"}],
+}
+AGENT_CHATS = [
+    {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA}}},
+    {"response_format": {"type": "json_object"}, "reasoning_effort": "low", "include_reasoning": False},
+    {"structured_outputs": {"choice": ["a", "b"], "disable_fallback": True}, "thinking_token_budget": 2},
+    {"messages": [CHAT[0], THINKER, CHAT[0]], "guided_json": json.dumps(SCHEMA), "stream": True},
+    {
+        "tools": [{"type": "function", "function": {"name": "f", "parameters": SCHEMA, "strict": True}}],
+        "tool_choice": {"allowed_tools": {"mode": "required", "tools": [TOOL]}},
+        "parallel_tool_calls": False,
+    },
+]
+
 
 def http(_):
     inputs = [dict(zip(("name", "datatype", "shape", "data"), tensor, strict=True)) for tensor in TENSORS]
@@ -289,6 +307,8 @@ def http(_):
         ),
         ("v1/chat/completions", {"messages": CHAT[:1], "logprobs": True, "top_logprobs": 2, **CHOICES}),
         ("v1/chat/completions", {"messages": CHAT[:1], **functions, **extras, **CHOICES, **streamed}),
+        *(("v1/chat/completions", {"messages": CHAT[:1], "max_tokens": 8, **chat}) for chat in AGENT_CHATS),
+        ("v1/completions", {"prompt": "a", "suffix": "", "structured_outputs": {"regex": "[ab]{2}"}}),
         ("tokenize", {"messages": CHAT, "chat_template_kwargs": {"a": 1}, "return_token_strs": True}),
         ("detokenize", {"tokens": [97, 256, 200]}),
         ("v2/models/toy/infer", {"id": "1", "inputs": inputs, "outputs": [{"name": "text_output"}]}),

@@ -402,10 +402,44 @@ FAULTS = [
     ),
     Fault(
         name="a-messages-images-dropped",
-        path="coordinator/api/conversation.c",
+        path="coordinator/api/chat_messages.c",
         sound="!check_no_media(f, message) || ",
         faulty="",
         test=PyTest("tests/e2e/api/test_media.py::test_in_a_message"),
+    ),
+    Fault(
+        name="named-choice-allows-any-tool",
+        path="coordinator/api/tools.c",
+        sound="{.first = named, .count = 1,",
+        faulty="{.first = 0, .count = count,",
+        test=PyTest("tests/e2e/api/test_tools.py::test_even_a_random_model_calls_what_it_must"),
+    ),
+    Fault(
+        name="a-budget-undoes-no-thinking",
+        path="coordinator/api/conversation.c",
+        sound="implied == 0 ? 0 : PL_MAX(budget, 0)",
+        faulty="PL_MAX(budget, 0)",
+        test=PyTest("tests/e2e/api/test_chat_reasoning.py::test_reasoning_ends_where_the_request_says"),
+    ),
+    Fault(
+        name="results-matched-by-order",
+        path="coordinator/text/chat/fitting.c",
+        sound="if (id.text.size == 0) return open->next",
+        faulty="if (open->calls.count > 0) return open->next",
+        test=PyTest(
+            "tests/coordinator/text/test_habits.py::test_a_result_has_the_name_of_the_call_that_it_answers",
+            targets=("text_probe",),
+        ),
+    ),
+    Fault(
+        name="a-suffix-spells-markers",
+        path="coordinator/text/infill.c",
+        sound="pl_taint_append_as(&tainted, text, false)",
+        faulty="pl_taint_append_as(&tainted, text, true)",
+        test=PyTest(
+            "tests/coordinator/text/test_infill.py::test_each_family_has_its_layout_and_its_texts_stay_text",
+            targets=("text_probe",),
+        ),
     ),
     Fault(
         name="gguf-heads-not-tiled",
@@ -438,8 +472,8 @@ FAULTS = [
     Fault(
         name="usage-counts-last-prompt",
         path="coordinator/api/openai/answer_writer.c",
-        sound="a->prompt_tokens += last->prompt_tokens",
-        faulty="a->prompt_tokens = last->prompt_tokens",
+        sound="a->usage.prompt += last->prompt_tokens",
+        faulty="a->usage.prompt = last->prompt_tokens",
         test=PyTest(OPENAI + "test_a_batch_keeps_its_order_and_counts_each_prompt_once"),
     ),
     Fault(

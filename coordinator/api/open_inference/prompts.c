@@ -39,7 +39,7 @@ static void read_chat(pl_inference *inference, pl_form *f, json_t *messages, pl_
     if (!pl_form_supply(f, "messages", messages) ||
         !pl_form_supply(f, "continue_final_message", json_boolean(continues)))
         return;
-    pl_conversation c = pl_read_conversation(f, inference->engine, NULL);
+    pl_conversation c = pl_read_conversation(f);
     *prompt = c.prompt;
     *text = c.text;
     r->add_special_tokens = false;

@@ -61,7 +61,8 @@ static void numbers_are_json_at_their_extremes(void **state) {
 static void a_tree_is_written_as_it_was_read(void **state) {
     (void)state;
     pl_buffer text = {0};
-    pl_buffer_append_text(&text, "{\"a\\u0000\":[1,2.0,NaN,123456789012345678901234567890,{}],\"deep\":");
+    pl_buffer_append_text(&text, "{\"a\\u0000\":[1,2.0,NaN,123456789012345678901234567890,{}],");
+    pl_buffer_append_text(&text, "\"reals\":[0.1,0.30000000000000004,1e-07],\"deep\":");
     for (int i = 0; i < 2 * PL_JSON_WRITER_DEPTH + 2; i++)
         pl_buffer_append_text(&text, i <= PL_JSON_WRITER_DEPTH ? "[" : "]");
     pl_buffer_append_text(&text, "}");
