@@ -3,9 +3,10 @@ template renders is allowed by the grammar and parsed back to the same call."""
 
 from __future__ import annotations
 
+import itertools
 import json
-import os
 import random
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -64,10 +65,11 @@ class Replies(Probe):
         dice = random.Random(text)
         cuts = sorted({0, len(text), *(dice.randrange(len(text) + 1) for _ in range(len(text) // 3))})
         whole = self.parse_pieces([text])
-        assert self.parse_pieces([text[a:b] for a, b in zip(cuts, cuts[1:], strict=False)]) == whole, text
+        assert self.parse_pieces([text[a:b] for a, b in itertools.pairwise(cuts)]) == whole, text
         return whole
 
 
+_REASONING_MARKER = re.compile(r"</?(mm:)?think|<\|channel>|<\|open\|>think")
 TOOL_NAMES = ("get_weather", "get", "get_weather_2", "files.read", "mcp__a-b", "ns:run:1", "größe")
 KEYS = ("city", "a", "ab", "item", "name", "max-count", "two words", "año", "x.y")
 _FRAGMENTS = (
@@ -147,17 +149,14 @@ class Turn:
         whole = replies("render", messages=[question, answer], **shared)["text"]
         # Some templates show tools only beside the last message, and so only the ends are compared.
         opening, text = (each[each.rindex("Go on.") :] for each in (prompt["text"], whole))
-        common, start = os.path.commonprefix([opening, text]), prompt["start"]
-        if common != opening:  # The prompt opens or closes reasoning, and the finished turn does not.
-            common = opening[: min(at for at in _reasoning_starts(opening) if at >= 0)]
-            common, start = os.path.commonprefix([common, text]), "before reasoning"
-        text = text[len(common) :]
+        start = prompt["start"]
+        if not text.startswith(
+            opening
+        ):  # The prompt opens or closes reasoning, and the finished turn does not.
+            opening, start = _REASONING_MARKER.split(opening)[0].rstrip(), "before reasoning"
+        assert text.startswith(opening), f"{text!r} does not go on from {opening!r}"
+        text = text.removeprefix(opening)
         return start, text[: min((text.index(end) for end in ends if end in text), default=None)]
-
-
-def _reasoning_starts(prompt: str) -> list[int]:
-    markers = ("<think", "</think", "<mm:think", "<|channel>", "<|open|>think")
-    return [len(prompt), *(prompt.find(marker) for marker in markers)]
 
 
 def read_back(replies: Replies, turn: Turn, start: str, text: str) -> Reply:

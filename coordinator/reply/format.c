@@ -154,7 +154,7 @@ pl_reply_start pl_reply_start_of(pl_reply_format format, pl_taint_slice prompt) 
             continue;
         }
         size_t prefilled = 0;
-        for (size_t size = 1; size <= PL_MIN(end, (size_t)LONGEST_PROMPT_MARKUP); size++) {
+        for (size_t size = 1; size <= PL_MIN(end, (size_t)LONGEST_PROMPT_MARKUP) && !prefilled; size++) {
             pl_slice markup = pl_slice_between(prompt.text, end - size, end);
             pl_reply_start start;
             if (!pl_is_trusted(prompt, markup)) break;

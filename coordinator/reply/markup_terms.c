@@ -6,9 +6,16 @@ pl_term pl_markup_space(pl_terms *t) {
     return pl_term_bytes(t, set);
 }
 
+/* A key that cannot be written gives PL_NOTHING at once, so that its schema can be refused or relaxed. */
+static pl_term key_term(pl_terms *t, pl_term key, char end) {
+    pl_byte_set bytes = PL_ALL_BYTES;
+    pl_byte_set_remove(&bytes, (uint8_t)end);
+    pl_term written = pl_term_both(t, key, pl_term_repeat(t, pl_term_bytes(t, bytes), 0, PL_MAX_KEY_BYTES));
+    return pl_term_is_empty(t, written) ? PL_NOTHING : written;
+}
+
 /* `next` is the byte after the symbol in the pattern. */
 static pl_term symbol_term(pl_terms *t, char symbol, char next, const pl_markup_fillers *fillers) {
-    pl_byte_set in_key = PL_ALL_BYTES;
     switch (symbol) {
     case PL_SYMBOL_GAP: return pl_term_repeat(t, pl_markup_space(t), 0, PL_MAX_GAP_BYTES);
     case PL_SYMBOL_NUMBER: return pl_term_repeat(t, pl_term_range(t, '0', '9'), 1, PL_MAX_NUMBER_BYTES);
@@ -17,10 +24,7 @@ static pl_term symbol_term(pl_terms *t, char symbol, char next, const pl_markup_
             t,
             PL_ANY_OF(t, pl_term_range(t, '0', '9'), pl_term_range(t, 'a', 'z'), pl_term_range(t, 'A', 'Z')),
             1, PL_MAX_WORD_BYTES);
-    case PL_SYMBOL_KEY:
-        pl_byte_set_remove(&in_key, (uint8_t)next);
-        return pl_term_both(t, fillers->key,
-                            pl_term_repeat(t, pl_term_bytes(t, in_key), 0, PL_MAX_KEY_BYTES));
+    case PL_SYMBOL_KEY: return key_term(t, fillers->key, next);
     case PL_SYMBOL_TYPE: return fillers->type;
     default: return PL_EMPTY_TEXT;
     }

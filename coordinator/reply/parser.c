@@ -63,6 +63,8 @@ static turns turns_of(const pl_reply_parser *p) {
         if (calls && calls->may_omit_opening && !p->had_content) add(&list, "", IN_ARGUMENTS);
     } else if (p->phase == IN_REASONING) {
         add(&list, reasoning->closing, UNDECIDED);
+        if (p->padding > 0)
+            add(&list, reasoning->opening, IN_REASONING); /* Some models repeat the prompt's. */
     } else if (p->phase == IN_CONTENT && !(p->had_content && p->rules && p->rules->constrains_content)) {
         add(&list, reasoning->content_closing, UNDECIDED);
         if (calls && !framed) add(&list, calls->opening, IN_ARGUMENTS);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/size.h"
+#include "common/base/utf8.h"
 #include "coordinator/grammar/regex/regex.h"
 #include "coordinator/reply/grammar.h"
 #include "coordinator/reply/reading.h"
@@ -101,6 +102,8 @@ static bool compile_content(compilation *c, pl_term *content) {
 static bool name_tool(compilation *c, pl_slice name, pl_offered_tool *tool, char **room) {
     bool is_quoted = strchr(c->request->format.calls->head, PL_SYMBOL_QUOTED_NAME) != NULL;
     if (name.size == 0) return pl_fail(&c->st, PL_INVALID, "a tool has no name; give it one");
+    if (pl_utf8_valid_size(name) < name.size)
+        return pl_fail(&c->st, PL_INVALID, "a tool's name is not valid UTF-8; convert it to UTF-8");
     char *spelling = *room + name.size;
     size_t size = 0;
     for (size_t i = 0; i < name.size; i++) {

@@ -175,7 +175,7 @@ const pl_call_format pl_call_formats[] = {
     {.identity = {.names = {"mimo", "qwen3_coder", "qwen3_xml"}, .signs = UNPADDED_XML, .with = "<tool_call>"},
      QWEN_XML("")},
 
-    {.identity = {.names = {"hermes"}, .signs = {"<tool_call>"}, .unless = {"<arg_key>"}},
+    {.identity = {.names = {"hermes"}, .signs = {"<tool_call>"}, .unless = {"<arg_key>", "<tool_calls>"}},
      .opening = "<tool_call>", .head = JSON_HEAD, .tail = "}", .closing = "</tool_call>"},
 
     {.identity = {.names = {"llama3_json", "llama4_json"}, .signs = {"ipython"}, .with = "\"parameters\"",

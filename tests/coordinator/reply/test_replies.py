@@ -142,6 +142,11 @@ def test_a_model_may_close_reasoning_that_it_never_opened(replies):
     assert allowed(replies, "</mm:think>Hi") == Reply(content="Hi")
 
 
+def test_a_model_may_repeat_the_prompts_opening(replies):
+    use(replies, "qwen", start="at reasoning")
+    assert allowed(replies, "<think>\na <think></think>b") == Reply(reasoning="a <think>", content="b")
+
+
 def test_a_continued_text_keeps_its_first_space(replies):
     use(replies, "hermes", {}, start="in reasoning")
     assert replies.parse(" so.\n</think>\n\n    code") == Reply(reasoning=" so.", content="    code")
@@ -268,6 +273,21 @@ def test_names_that_json_can_write_are_served(replies):
 def test_other_names_are_refused(replies, family, name, words):
     with pytest.raises(RefusalError, match=words):
         use(replies, family, {name: {}})
+
+
+@pytest.mark.parametrize("family", ["qwen", "minimax m3"])
+def test_a_required_key_that_no_tag_can_hold_is_not_passed_over(replies, family):
+    tools = {"f": {"properties": {"a>b": {}}, "required": ["a>b"]}, "g": {}}
+    with pytest.raises(RefusalError, match="the tool 'f'"):
+        use(replies, family, tools)
+    use(replies, family, {"f": tools["f"]}, strict=False, required=True)
+
+
+def test_arguments_that_nest_too_deeply_stay_unfinished(replies):
+    use(replies, "gemma")
+    for depth, finished in ((62, True), (63, False)):
+        reply = allowed(replies, "<|tool_call>call:g{a:" + "[" * depth + "]" * depth + "}<tool_call|>")
+        assert (reply.content, reply.in_call) == ("", not finished)
 
 
 def test_a_tool_without_parameters_takes_none(replies):
