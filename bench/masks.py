@@ -37,7 +37,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "load_vocabulary": (POINTER, ctypes.c_char_p, POINTER),
     "compile_schema": (POINTER, POINTER, ctypes.c_char_p, ctypes.c_size_t, POINTER),
     "pl_grammar_free": (None, POINTER),
-    "pl_workspace_create": (POINTER, POINTER, POINTER),
+    "pl_workspace_create": (POINTER, POINTER, ctypes.c_uint32, POINTER),
     "pl_matcher_start": (POINTER, POINTER, POINTER),
     "pl_matcher_fill_mask": (ctypes.c_int, POINTER, POINTER, POINTER),
     "pl_matcher_accept": (ctypes.c_int, POINTER, POINTER, ctypes.c_int32),
@@ -59,7 +59,7 @@ class Plimsoll:
         status = Status()
         self.vocabulary = self.library.load_vocabulary(bytes(folder), ctypes.byref(status))
         self.workspace = self.vocabulary and self.library.pl_workspace_create(
-            self.vocabulary, ctypes.byref(status)
+            self.vocabulary, 1, ctypes.byref(status)
         )
         if not self.workspace:
             sys.exit(status.text.decode())

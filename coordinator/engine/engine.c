@@ -36,7 +36,7 @@ static pl_sched_config scheduler_config(const pl_settings *s, uint64_t hash_seed
  */
 static size_t grammar_bytes(const pl_engine_config *config, const pl_settings *settings) {
     uint32_t vocab = settings->model.vocab;
-    size_t bytes = pl_guidance_host_bytes(vocab) + settings->max_spans * sizeof(pl_wanted_mask) +
+    size_t bytes = pl_guidance_host_bytes(settings) + settings->max_spans * sizeof(pl_wanted_mask) +
                    pl_compile_host_bytes(config->max_queued_bytes, settings) +
                    pl_idle_rules_bytes(config->max_queued_bytes);
     return pl_sub(bytes, pl_tokenizer_freed_bytes(vocab));
@@ -130,8 +130,7 @@ static bool start(pl_engine *e, pl_ranks *ranks, const pl_engine_text *text, pl_
     pthread_mutex_lock(&e->lifecycle);
     PL_ASSERT(!e->step_thread.exists && e->started == !text);
     /* This takes a while, and probes need the lock. */
-    bool ok = !text ||
-              pl_guidance_create(&e->served.guidance, text, pl_ranks_plan(ranks)->settings.model.vocab, st);
+    bool ok = !text || pl_guidance_create(&e->served.guidance, text, &pl_ranks_plan(ranks)->settings, st);
     pthread_mutex_lock(&e->lock);
     ok = ok && pl_engine_check_not_stopped(e, st) &&
          (!text || take_model(e, pl_ranks_plan(ranks), text, st)) && start_threads(e, ranks, st);

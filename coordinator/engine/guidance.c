@@ -56,7 +56,9 @@ static bool encode_reasoning_end(pl_guidance *g, const pl_engine_text *text, pl_
     return ok;
 }
 
-bool pl_guidance_create(pl_guidance *g, const pl_engine_text *text, uint32_t vocab, pl_status *st) {
+bool pl_guidance_create(pl_guidance *g, const pl_engine_text *text, const pl_settings *settings,
+                        pl_status *st) {
+    uint32_t vocab = settings->model.vocab;
     if (!text->tokenizer) return true;
     pl_controls controls =
         text->chat_template ? pl_chat_template_controls(text->chat_template) : (pl_controls){0};
@@ -64,7 +66,7 @@ bool pl_guidance_create(pl_guidance *g, const pl_engine_text *text, uint32_t voc
         return false;
     find_format_end_tokens(g, text, vocab);
     g->vocabulary = pl_vocabulary_create(text->tokenizer, controls, vocab, st);
-    if (g->vocabulary) g->workspace = pl_workspace_create(g->vocabulary, st);
+    if (g->vocabulary) g->workspace = pl_workspace_create(g->vocabulary, settings->max_spans, st);
     return g->workspace != NULL;
 }
 
@@ -75,7 +77,9 @@ void pl_guidance_free(pl_guidance *g) {
     pl_buffer_free(&g->reasoning_end);
 }
 
-size_t pl_guidance_host_bytes(uint32_t vocab) {
+size_t pl_guidance_host_bytes(const pl_settings *settings) {
+    uint32_t vocab = settings->model.vocab;
     size_t sets = (size_t)TOKEN_SETS * pl_mask_words(vocab) * sizeof(uint32_t);
-    return pl_add(sets, pl_add(pl_vocabulary_host_bytes(vocab), pl_workspace_host_bytes(vocab)));
+    return pl_add(
+        sets, pl_add(pl_vocabulary_host_bytes(vocab), pl_workspace_host_bytes(vocab, settings->max_spans)));
 }

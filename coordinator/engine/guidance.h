@@ -1,7 +1,7 @@
 /* guidance.h: what all of a model's guides share (guide.h). It is made when the engine starts, and only the
  * workspace changes after that.
  *     pl_guidance guidance = {0};
- *     if (pl_guidance_create(&guidance, text, vocab, st)) ...
+ *     if (pl_guidance_create(&guidance, text, settings, st)) ...
  *     pl_guidance_free(&guidance);   // after a failure too */
 #pragma once
 
@@ -24,9 +24,10 @@ typedef struct {
 } pl_guidance;
 
 /* `g` is zeroed, and borrows from `text`. */
-bool pl_guidance_create(pl_guidance *g, const pl_engine_text *text, uint32_t vocab, pl_status *st);
+bool pl_guidance_create(pl_guidance *g, const pl_engine_text *text, const pl_settings *settings,
+                        pl_status *st);
 void pl_guidance_free(pl_guidance *g);
-size_t pl_guidance_host_bytes(uint32_t vocab); /* for the plan */
+size_t pl_guidance_host_bytes(const pl_settings *settings); /* for the plan */
 
 static inline void pl_mask_set(uint32_t *mask, uint32_t token, bool allowed) {
     mask[token / 32] = (mask[token / 32] & ~(1U << token % 32)) | (uint32_t)allowed << token % 32;

@@ -57,7 +57,7 @@ void pl_mask_of_state(pl_workspace *w, pl_state state, uint32_t *mask) {
     size_t nodes = walk_trie(w, &v->others, state, mask);
     if (!reach.is_exact && reach.characters < v->longest_plain) nodes += walk_trie(w, &v->plain, state, mask);
     if (nodes < LEAST_KEPT_NODES) return;
-    info->mask = (uint16_t)(w->next_mask++ % PL_KEPT_MASKS);
+    info->mask = (uint16_t)(w->next_mask++ % w->max_masks);
     w->mask_states[info->mask] = state;
     memcpy(kept_mask(w, info->mask), mask, bytes);
 }

@@ -18,10 +18,12 @@ typedef enum {
     PL_MATCH_TOO_DEEP, /* The text is nested too deeply, or can be read in too many ways, to be followed. */
 } pl_match;
 
-/* The vocabulary is borrowed. It may be NULL if only texts are to be matched. */
-pl_workspace *pl_workspace_create(const pl_vocabulary *vocabulary, pl_status *st);
+/* The vocabulary is borrowed. It may be NULL if only texts are to be matched. `streams` is how many matchers
+ * are expected to take turns, and sets only the size of the caches. */
+pl_workspace *pl_workspace_create(const pl_vocabulary *vocabulary, uint32_t streams, pl_status *st);
 void pl_workspace_free(pl_workspace *w);
-size_t pl_workspace_host_bytes(uint32_t token_count); /* all that pl_workspace_create allocates */
+size_t pl_workspace_host_bytes(uint32_t token_count,
+                               uint32_t streams); /* all that pl_workspace_create allocates */
 
 size_t pl_matcher_bytes(const pl_grammar *g); /* a multiple of 8, and at most PL_MAX_MATCHER_BYTES */
 #define PL_MAX_MATCHER_BYTES ((size_t)64 << 10)

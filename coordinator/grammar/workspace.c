@@ -8,39 +8,48 @@
 #include "coordinator/grammar/derivative.h"
 #include "coordinator/grammar/tries.h"
 
-#define CAPACITY ((pl_store_size){.nodes = 1U << 16, .words = 1U << 18})
+/* A stream adds about four states for each token, so each runs for some thirty before all is forgotten. */
+enum {
+    LEAST_STATES = 8192,
+    MOST_STATES = 32768,
+    STATES_PER_STREAM = 128,
+    STATES_PER_MASK = 64,
+    NODES_PER_STATE = 8,
+    WORDS_PER_STATE = 32,
+};
 
-enum { STATE_SLOTS = 2 * PL_MAX_STATES };
-
-static size_t lay_out(void *block, size_t size, uint32_t token_count, pl_workspace *w) {
+static size_t lay_out(void *block, size_t size, uint32_t token_count, uint32_t streams, pl_workspace *w) {
+    uint32_t states = LEAST_STATES;
+    while (states < MOST_STATES && states / STATES_PER_STREAM < streams) states *= 2;
+    w->max_states = states;
+    w->max_masks = states / STATES_PER_MASK;
     pl_arena a = {.base = block, .size = size};
     pl_take(&a, 1, sizeof *w);
-    pl_store_carve(&a, CAPACITY, &w->store);
-    w->rows = pl_take(&a, PL_MAX_STATES, sizeof *w->rows);
-    w->states = pl_take(&a, PL_MAX_STATES, sizeof *w->states);
-    w->state_slots = pl_take(&a, STATE_SLOTS, sizeof *w->state_slots);
-    w->masks = pl_take(&a, PL_KEPT_MASKS * pl_ceil_div(token_count, 32), sizeof *w->masks);
+    pl_store_carve(&a, (pl_store_size){.nodes = states * NODES_PER_STATE, .words = states * WORDS_PER_STATE},
+                   &w->store);
+    w->rows = pl_take(&a, states, sizeof *w->rows);
+    w->states = pl_take(&a, states, sizeof *w->states);
+    w->state_slots = pl_take(&a, 2 * (size_t)states, sizeof *w->state_slots);
+    w->masks = pl_take(&a, w->max_masks * pl_ceil_div(token_count, 32), sizeof *w->masks);
+    w->mask_states = pl_take(&a, w->max_masks, sizeof *w->mask_states);
     w->spare_matcher = pl_take(&a, PL_MAX_MATCHER_BYTES, 1);
     return a.used;
 }
 
-size_t pl_workspace_host_bytes(uint32_t token_count) {
-    return lay_out(NULL, 0, token_count, &(pl_workspace){0});
+size_t pl_workspace_host_bytes(uint32_t token_count, uint32_t streams) {
+    return lay_out(NULL, 0, token_count, streams, &(pl_workspace){0});
 }
 
-static uint32_t token_count_of(const pl_vocabulary *v) {
-    return v ? v->token_count : 0;
-}
-
-pl_workspace *pl_workspace_create(const pl_vocabulary *vocabulary, pl_status *st) {
-    size_t bytes = pl_workspace_host_bytes(token_count_of(vocabulary));
+pl_workspace *pl_workspace_create(const pl_vocabulary *vocabulary, uint32_t streams, pl_status *st) {
+    uint32_t token_count = vocabulary ? vocabulary->token_count : 0;
+    size_t bytes = pl_workspace_host_bytes(token_count, streams);
     pl_workspace *w = aligned_alloc(PL_ARENA_ALIGN, bytes);
     if (!w) {
         pl_fail_memory(st);
         return NULL;
     }
-    *w = (pl_workspace){.vocabulary = vocabulary};
-    lay_out(w, bytes, token_count_of(vocabulary), w);
+    *w = (pl_workspace){.vocabulary = vocabulary, .bytes = bytes};
+    lay_out(w, bytes, token_count, streams, w);
     memset(w->rows[PL_DEAD_STATE], 0, sizeof *w->rows);
     w->states[PL_DEAD_STATE] = (pl_state_info){.term = PL_NOTHING};
     pl_workspace_forget(w);
@@ -49,7 +58,7 @@ pl_workspace *pl_workspace_create(const pl_vocabulary *vocabulary, pl_status *st
 
 void pl_workspace_free(pl_workspace *w) {
     if (!w) return;
-    pl_arena_forget(w, pl_workspace_host_bytes(token_count_of(w->vocabulary)));
+    pl_arena_forget(w, w->bytes);
     free(w);
 }
 
@@ -58,17 +67,18 @@ void pl_workspace_forget(pl_workspace *w) {
     w->epoch = ++epochs_ever;
     pl_store_clear(&w->store);
     w->state_count = PL_DEAD_STATE + 1;
-    memset(w->state_slots, 0, STATE_SLOTS * sizeof *w->state_slots);
-    memset(w->mask_states, 0, sizeof w->mask_states);
+    memset(w->state_slots, 0, 2 * (size_t)w->max_states * sizeof *w->state_slots);
+    memset(w->mask_states, 0, w->max_masks * sizeof *w->mask_states);
 }
 
 pl_state pl_state_of(pl_workspace *w, pl_term term) {
     if (term == PL_NOTHING || w->store.trouble) return PL_DEAD_STATE;
     uint64_t owner = w->store.grammar->serial;
     pl_state *slot;
-    for (uint64_t at = pl_mix64(owner << 32 ^ term); *(slot = &w->state_slots[at % STATE_SLOTS]); at++)
+    for (uint64_t at = pl_mix64(owner << 32 ^ term); *(slot = &w->state_slots[at & (2 * w->max_states - 1)]);
+         at++)
         if (w->states[*slot].term == term && w->states[*slot].owner == owner) return *slot;
-    if (w->state_count == PL_MAX_STATES) {
+    if (w->state_count == w->max_states) {
         pl_store_fail(&w->store, PL_STORE_FULL);
         return PL_DEAD_STATE;
     }

@@ -12,8 +12,6 @@ typedef uint16_t pl_state;
 #define PL_DEAD_STATE ((pl_state)0)
 #define PL_UNKNOWN_STATE ((pl_state)UINT16_MAX) /* in a row, until that derivative is taken */
 
-enum { PL_MAX_STATES = 8192, PL_KEPT_MASKS = 128 };
-
 typedef enum { PL_UNASKED, PL_NO, PL_YES } pl_answer_memo;
 
 typedef struct {
@@ -29,14 +27,15 @@ struct pl_workspace {
     const pl_vocabulary *vocabulary;
     uint64_t epoch; /* It changes whenever the states are forgotten, and no two workspaces share one. */
 
-    uint32_t state_count;
+    size_t bytes;
+    uint32_t state_count, max_states; /* The second is a power of two. */
     pl_state (*rows)[256];
     pl_state_info *states;
     pl_state *state_slots; /* a hash table of twice as many */
 
-    uint32_t *masks; /* [PL_KEPT_MASKS], which are reused in turn */
-    pl_state mask_states[PL_KEPT_MASKS];
-    uint32_t next_mask;
+    uint32_t *masks; /* [max_masks], which are reused in turn */
+    pl_state *mask_states;
+    uint32_t next_mask, max_masks;
 
     void *spare_matcher; /* of PL_MAX_MATCHER_BYTES */
 };

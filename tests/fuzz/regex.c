@@ -14,7 +14,7 @@ typedef enum { NO, YES, UNKNOWN } verdict;
 static void check_matcher(pl_terms *t, pl_term term, pl_slice text, bool expected) {
     static pl_workspace *workspace;
     pl_status st = {0};
-    if (!workspace) workspace = pl_workspace_create(NULL, &st);
+    if (!workspace) workspace = pl_workspace_create(NULL, 1, &st);
     pl_grammar *g = pl_terms_finish(t, term, &st);
     if (!g) {
         PL_ASSERT(!expected || !pl_terms_check(t, &(pl_status){0}));

@@ -44,7 +44,7 @@ static int set_up(void **state) {
     uint8_t control_bits[TOKEN_COUNT / 8 + 1] = {[CALL / 8] = 1 << CALL % 8};
     if ((tokenizer = pl_tokenizer_from_json(root, NULL, &st)) &&
         (vocabulary = pl_vocabulary_create(tokenizer, (pl_controls){.bits = control_bits}, TOKEN_COUNT, &st)))
-        workspace = pl_workspace_create(vocabulary, &st);
+        workspace = pl_workspace_create(vocabulary, 1, &st);
     json_decref(root);
     if (!workspace) print_error("%s\n", st.text);
     return workspace ? 0 : -1;

@@ -323,7 +323,7 @@ static void a_grammar_past_its_bounds_is_refused(void **state) {
 }
 
 int main(void) {
-    workspace = pl_workspace_create(NULL, &(pl_status){0});
+    workspace = pl_workspace_create(NULL, 1, &(pl_status){0});
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_terms_allow_exactly_what_can_be_finished),
         cmocka_unit_test(members_come_once_in_their_order_and_number),

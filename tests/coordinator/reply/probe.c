@@ -107,7 +107,7 @@ static json_t *use_tokenizer(const json_t *request, pl_status *st) {
     kept.vocabulary = kept.tokenizer ? pl_vocabulary_create(kept.tokenizer, (pl_controls){0},
                                                             pl_tokenizer_id_count(kept.tokenizer), st)
                                      : NULL;
-    kept.workspace = pl_workspace_create(kept.vocabulary, st);
+    kept.workspace = pl_workspace_create(kept.vocabulary, 1, st);
     return json_null();
 }
 
@@ -259,7 +259,7 @@ static void serve(pl_slice line) {
 }
 
 int main(void) {
-    kept.workspace = pl_workspace_create(NULL, &(pl_status){0});
+    kept.workspace = pl_workspace_create(NULL, 1, &(pl_status){0});
     char *line = NULL;
     ssize_t size;
     for (size_t room = 0; (size = getline(&line, &room, stdin)) > 0;) serve((pl_slice){line, (size_t)size});

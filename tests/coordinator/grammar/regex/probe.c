@@ -144,7 +144,7 @@ static json_t *answer_to(const json_t *question, pl_workspace *w) {
 }
 
 int main(void) {
-    pl_workspace *w = pl_workspace_create(NULL, &(pl_status){0});
+    pl_workspace *w = pl_workspace_create(NULL, 1, &(pl_status){0});
     PL_ASSERT(w);
     char *line = NULL;
     for (size_t capacity = 0; getline(&line, &capacity, stdin) > 0;) {

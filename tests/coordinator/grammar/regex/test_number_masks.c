@@ -61,7 +61,7 @@ static void check_divisors(const pl_vocabulary *v, json_int_t first, json_int_t 
                           .multiple_count = second == 1 ? 1 : 2};
     pl_terms *t = pl_terms_create(v, &st);
     pl_speller *s = pl_speller_create(t, &st);
-    pl_workspace *w = pl_workspace_create(v, &st);
+    pl_workspace *w = pl_workspace_create(v, 1, &st);
     pl_term term;
     assert_succeeds(pl_numbers_term(s, &numbers, &term, &st), st);
     pl_grammar *g = pl_terms_finish(t, term, &st);

@@ -132,7 +132,7 @@ static json_t *answer(probe *p) {
 
 int main(void) {
     probe p = {0};
-    p.workspace = pl_workspace_create(NULL, &p.st);
+    p.workspace = pl_workspace_create(NULL, 1, &p.st);
     char *line = NULL;
     size_t capacity = 0;
     for (ssize_t size; (size = getline(&line, &capacity, stdin)) > 0;) {
