@@ -96,7 +96,8 @@ static const pl_flag flags[] = {
     {.name = "guided-decoding-disable-additional-properties", SWITCH, .harmless = "off",
      .remedy = "set additionalProperties to false in the schemas"},
     {.name = "structured-outputs-config", VALUE, .harmless = "{}",
-     .remedy = "constraints have one back end, and start after the reasoning; only --reasoning-parser is needed"},
+     .remedy = "constraints have one back end, and start after the reasoning; only "
+               "--reasoning-parser is needed"},
     {.name = "enable-reasoning", SWITCH, .harmless = "on", .remedy = "use --reasoning-parser none"},
     {.name = "reasoning-config", VALUE, .harmless = "{}",
      .remedy = "a thinking budget uses the markers of the model's format; leave it out"},
