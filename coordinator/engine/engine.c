@@ -200,16 +200,8 @@ bool pl_engine_do_sample(pl_engine *e) {
     return e->started && e->served.text.do_sample;
 }
 
-bool pl_engine_can_chat(pl_engine *e) {
-    return e->started && e->served.text.tokenizer && e->served.text.chat_template;
-}
-
 const pl_chat_template *pl_engine_chat_template(pl_engine *e) {
     return e->started ? e->served.text.chat_template : NULL;
-}
-
-pl_tool_format pl_engine_tool_format(pl_engine *e) {
-    return e->started ? e->served.text.tool_format : PL_NO_TOOLS;
 }
 
 pl_abilities pl_engine_abilities(pl_engine *e) {

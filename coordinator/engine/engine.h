@@ -18,7 +18,6 @@
 #include "coordinator/sampling/params.h"
 #include "coordinator/text/infill.h"
 #include "coordinator/text/stops.h"
-#include "coordinator/text/tool_calls.h"
 
 /* The most that one request may hold, beside the limits of its sampling options. */
 #define PL_MAX_PROMPTS 65536
@@ -154,7 +153,6 @@ typedef struct {
     const char *no_chat_reason;
     const int32_t *end_tokens;
     size_t end_token_count;
-    pl_tool_format tool_format;
     pl_reply_format format;
     const pl_infill *infill;    /* NULL or zeroed: a suffix is refused */
     const pl_request *defaults; /* NULL: pl_request_defaults */
@@ -188,12 +186,10 @@ bool pl_engine_is_serving(pl_engine *e, pl_status *st);
 bool pl_engine_is_ready(pl_engine *e, pl_status *st);
 /* Whether a step is far overdue, or the step thread's heartbeat has stopped. It takes no lock. */
 bool pl_engine_is_stuck(pl_engine *e, pl_status *st);
-const pl_plan *pl_engine_plan(pl_engine *e); /* NULL until started */
-pl_request pl_engine_defaults(pl_engine *e); /* with the model's own, once started */
-bool pl_engine_do_sample(pl_engine *e);      /* see pl_engine_text */
-bool pl_engine_can_chat(pl_engine *e);
+const pl_plan *pl_engine_plan(pl_engine *e);                   /* NULL until started */
+pl_request pl_engine_defaults(pl_engine *e);                   /* with the model's own, once started */
+bool pl_engine_do_sample(pl_engine *e);                        /* see pl_engine_text */
 const pl_chat_template *pl_engine_chat_template(pl_engine *e); /* NULL without one, or until started */
-pl_tool_format pl_engine_tool_format(pl_engine *e);
 
 /* What requests may ask of the model. All of it is zero until the engine has started. */
 typedef struct {

@@ -17,7 +17,7 @@ pl_frontend *fuzz_frontend(void) {
     options.unstarted = true;
     rig_load_text(NULL);
     rig_start(options);
-    rig.text.tool_format = PL_HERMES_TOOLS;
+    PL_ASSERT(pl_reply_format_choose(pl_slice_of(""), "hermes", "qwen3", &rig.text.format, &(pl_status){0}));
     PL_ASSERT(pl_engine_start(rig.engine, rig.ranks, &rig.text, &(pl_status){0}));
     frontend.engine = rig.engine;
     return &frontend;

@@ -109,7 +109,7 @@ void pl_show_status(pl_exchange *x) {
     pl_json_put_text(&w, "model", frontend->config.model_names[0]);
     if (commit) pl_json_put_text(&w, "commit", commit);
     pl_json_put_text(&w, "version", PL_VERSION);
-    pl_json_put_bool(&w, "chat", pl_engine_can_chat(frontend->engine));
+    pl_json_put_bool(&w, "chat", pl_engine_abilities(frontend->engine).chat);
     put_transfer(&w, "download", PL_DOWNLOAD_TRANSFER);
     put_transfer(&w, "weights", PL_WEIGHTS_TRANSFER);
     put_statistics(&w, frontend->engine);
