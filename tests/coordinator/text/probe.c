@@ -161,7 +161,7 @@ static json_t *render(probe *p) {
 }
 
 /* Encodes the text, or else loads the folder. Gives the bytes taken and the bytes planned, or null if this
- * build or system cannot tell. */
+ * build or system cannot tell. With "kept", both are what is still held once the folder has loaded. */
 static json_t *measure(probe *p) {
     pl_slice text = pl_slice_of_json(field(p, "text"));
     size_t before = reset_peak();
@@ -170,6 +170,11 @@ static json_t *measure(probe *p) {
     else
         json_decref(load_tokenizer(p));
     if (p->st.code != PL_OK || before == 0 || SANITIZED) return json_null();
+    if (json_is_true(field(p, "kept"))) {
+        size_t ids = pl_tokenizer_id_count(p->tokenizer);
+        return json_pack("[I, I]", (json_int_t)pl_sub(status_bytes("VmRSS:"), before),
+                         (json_int_t)(pl_tokenizer_host_bytes(ids) - pl_tokenizer_freed_bytes(ids)));
+    }
     size_t planned = text.size ? pl_tokenizer_encode_bytes(text.size, SIZE_MAX)
                                : pl_tokenizer_host_bytes(pl_tokenizer_id_count(p->tokenizer));
     return json_pack("[I, I]", (json_int_t)pl_sub(status_bytes("VmHWM:"), before), (json_int_t)planned);

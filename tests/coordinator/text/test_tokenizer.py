@@ -117,7 +117,8 @@ def test_encoding_takes_no_more_memory_than_planned(probe, load, kind):
         assert_within_plan(probe("measure", text=unit * (500_000 // len(unit.encode()))))
 
 
-def test_loading_takes_no_more_memory_than_planned(probe, tmp_path):
+@pytest.mark.parametrize("kept", [False, True])
+def test_loading_takes_no_more_memory_than_planned(probe, tmp_path, kept):
     """Like Llama 3's file at its costliest: indented, with merges as pairs, and every way to make a token."""
     spec = json.loads((published_tokenizer(GPT2) / "tokenizer.json").read_text())
     vocab = spec["model"]["vocab"]
@@ -125,7 +126,7 @@ def test_loading_takes_no_more_memory_than_planned(probe, tmp_path):
     spec["model"]["merges"] = [pair for pair in cuts if pair[0] in vocab and pair[1] in vocab]
     assert len(spec["model"]["merges"]) > 2 * len(vocab)
     (tmp_path / "tokenizer.json").write_text(json.dumps(spec, indent=2, ensure_ascii=False))
-    assert_within_plan(probe("measure", folder=tmp_path))
+    assert_within_plan(probe("measure", folder=tmp_path, kept=kept))
 
 
 def test_any_ids_decode_as_in_the_library(probe, load):
