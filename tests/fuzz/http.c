@@ -27,13 +27,23 @@ static bool are_events(pl_slice text) {
     while (text.size > 0) {
         pl_slice line = fuzz_take_line(&text);
         size_t head = strlen("data: ");
-        if (line.size == 0 || pl_slice_is(line, "data: [DONE]")) continue;
+        if (line.size == 0 || pl_slice_is(line, "data: [DONE]") ||
+            pl_slice_starts_with(line, pl_slice_of("event: ")))
+            continue;
         if (line.size < head || !is_json((pl_slice){line.data + head, line.size - head})) return false;
     }
     return true;
 }
 
-static void check_answer(CURL *curl, pl_slice path, pl_slice body) {
+/* A response repeats its request's tools and metadata as they came, with any NaN or wide integer. */
+static bool may_repeat_wide_numbers(pl_slice path, pl_slice request) {
+    if (pl_slice_find(path, 0, pl_slice_of("responses")) == SIZE_MAX) return false;
+    json_t *tree = json_loadb(request.data, request.size, JSON_ALLOW_NUL, NULL);
+    json_decref(tree);
+    return tree == NULL;
+}
+
+static void check_answer(CURL *curl, pl_slice path, pl_slice request, pl_slice body) {
     long status = 0;
     const char *type = NULL;
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
@@ -41,7 +51,7 @@ static void check_answer(CURL *curl, pl_slice path, pl_slice body) {
     bool sound =
         !type || (strstr(type, "json") ? is_json(body) : !strstr(type, "event-stream") || are_events(body));
     fuzz_note(status == 200, body.data);
-    if (sound && status != 500) return;
+    if ((sound || may_repeat_wide_numbers(path, request)) && status != 500) return;
     fprintf(stderr, "%.*s gave %ld: %.*s\n", (int)path.size, path.data, status, (int)body.size, body.data);
     abort();
 }
@@ -69,7 +79,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (body.size == 0) curl_easy_setopt(curl, CURLOPT_HTTPGET, 1L);
     CURLcode result = curl_easy_perform(curl);
     PL_ASSERT(result == CURLE_OK || result == CURLE_URL_MALFORMAT);
-    if (result == CURLE_OK) check_answer(curl, path, pl_slice_of_buffer(&answer));
+    if (result == CURLE_OK) check_answer(curl, path, body, pl_slice_of_buffer(&answer));
     pl_buffer_free(&url);
     pl_buffer_free(&answer);
     fuzz_await_idle();

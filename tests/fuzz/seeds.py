@@ -285,6 +285,86 @@ AGENT_CHATS = [
 ]
 
 
+ROOMY = {"truncate_prompt_tokens": 2}  # The context is short, and a call takes most of it.
+
+
+def responses():
+    def part(kind):
+        return [{"type": kind, "text": "a"}]
+
+    function = {"type": "function", "name": "f", "parameters": {"type": "object"}, "strict": True}
+    custom = {
+        "type": "custom",
+        "name": "g",
+        "format": {"type": "grammar", "syntax": "regex", "definition": "a\n?"},
+    }
+    tools = [function, {"type": "namespace", "name": "n", "description": "d", "tools": [custom]}]
+    items = [
+        {"role": "user", "content": part("input_text")},
+        {
+            "type": "reasoning",
+            "summary": [],
+            "content": part("reasoning_text"),
+            "encrypted_content": "plain:a",
+        },
+        {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"},
+        {"type": "custom_tool_call", "call_id": "d", "namespace": "n", "name": "g", "input": "a"},
+        {"type": "function_call_output", "call_id": "c", "output": part("input_text")},
+    ]
+    allowed = {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "function", "name": "f"}]}
+    named = {"type": "custom", "namespace": "n", "name": "g"}
+    scored = {"include": ["message.output_text.logprobs", "reasoning.encrypted_content"], "top_logprobs": 1}
+    text = {"format": {"type": "json_schema", "name": "a", "schema": {"type": "integer"}}}
+    unthinking = {"reasoning": {"effort": "none", "context": "current_turn"}, **ROOMY}
+    yield "v1/responses/input_tokens", {"input": items, "tools": tools, "tool_choice": allowed}
+    yield "v1/responses", {"instructions": "a", "input": "b", "text": text, "max_output_tokens": 6, **scored}
+    yield "v1/responses", {"input": "a", "stream": True, "metadata": {"a": "b"}, **scored, **SAMPLING}
+    yield "v1/responses", {"input": items, "tools": tools, "tool_choice": named, "stream": True, **unthinking}
+    yield "v1/responses", {"input": "a", "tools": tools, "tool_choice": "required", **unthinking}
+
+
+def anthropic():
+    text = {"type": "text", "text": "a"}
+    tool = {"name": "f", "input_schema": {"type": "object", "additionalProperties": False}}
+    use = {"type": "tool_use", "id": "c", "name": "f", "input": {}}
+    found = [text, {"type": "tool_reference", "tool_name": "f"}]
+    addition = {
+        "type": "tool_addition",
+        "tool": {"type": "tool_definition", "definition": {**tool, "name": "g"}},
+    }
+    messages = [
+        {"role": "assistant", "content": [{"type": "thinking", "thinking": "", "signature": "plain:a"}, use]},
+        {
+            "role": "user",
+            "content": [{"type": "tool_result", "tool_use_id": "c", "content": found, "is_error": True}],
+        },
+        {
+            "role": "system",
+            "content": [text, addition],
+            "clear_at": "never",
+            "output_config": {"effort": "low"},
+        },
+    ]
+    chat = {
+        "system": [text],
+        "messages": messages,
+        "tools": [{**tool, "defer_loading": True, "input_examples": [{}]}],
+    }
+    edits = [{"type": "clear_thinking_20251015", "keep": {"type": "thinking_turns", "value": 1}}]
+    forced = {"tool_choice": {"type": "tool", "name": "f"}, "thinking": {"type": "disabled"}, **ROOMY}
+    omitted = {"type": "enabled", "budget_tokens": 2, "display": "omitted"}
+    config = {"format": {"type": "json_schema", "schema": {"type": "boolean"}}}
+    asked = [{"role": "user", "content": "a"}]
+    yield "v1/messages/count_tokens", {**chat, "context_management": {"edits": edits}}
+    yield "v1/messages", {**chat, **forced}
+    yield "v1/messages", {"messages": asked, "tools": [tool], "tool_choice": {"type": "any"}, "stream": True}
+    yield "v1/messages", {"messages": asked, "thinking": omitted, "output_config": config, "stream": True}
+    yield (
+        "v1/messages",
+        {"messages": [*asked, {"role": "assistant", "content": "b"}], "stop_sequences": ["c"]},
+    )
+
+
 def http(_):
     inputs = [dict(zip(("name", "datatype", "shape", "data"), tensor, strict=True)) for tensor in TENSORS]
     streamed = {"stream": True, "stream_options": {"include_usage": True}}
@@ -309,6 +389,8 @@ def http(_):
         ("v1/chat/completions", {"messages": CHAT[:1], **functions, **extras, **CHOICES, **streamed}),
         *(("v1/chat/completions", {"messages": CHAT[:1], "max_tokens": 8, **chat}) for chat in AGENT_CHATS),
         ("v1/completions", {"prompt": "a", "suffix": "", "structured_outputs": {"regex": "[ab]{2}"}}),
+        *responses(),
+        *anthropic(),
         ("tokenize", {"messages": CHAT, "chat_template_kwargs": {"a": 1}, "return_token_strs": True}),
         ("detokenize", {"tokens": [97, 256, 200]}),
         ("v2/models/toy/infer", {"id": "1", "inputs": inputs, "outputs": [{"name": "text_output"}]}),
