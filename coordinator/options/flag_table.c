@@ -309,7 +309,7 @@ static const pl_flag serving_flags[] = {
 static const pl_flag access_flags[] = {
     {.name = "api-key", .commands = SERVE, NAMES(api_keys), .value_name = "KEY ...",
      .default_rule = "`VLLM_API_KEY`, if it is set", .guards_access = true, .is_secret = true,
-     .help = "Require callers to send one of these keys as a bearer token."},
+     .help = "Require callers to send one of these keys, as a bearer token or in x-api-key."},
     {.name = "api-key-file", .commands = SERVE, TEXT(api_key_file), .value_name = "FILE",
      .guards_access = true,
      .help = "Read such keys from this file, which has one on each line."},

@@ -822,4 +822,27 @@ FAULTS = [
             ("regex_probe",),
         ),
     ),
+    Fault(
+        name="rewind-keeps-later-logprobs",
+        path="coordinator/engine/replies.c",
+        sound="c->scores.popped = mark->read_scores;",
+        faulty="c->scores.popped = 0;",
+        test=CTest("test_engine_replay"),
+    ),
+    Fault(
+        name="error-within-an-event",
+        path="coordinator/api/adapter/writer.c",
+        sound="if (a->in_event) return false;",
+        faulty="",
+        test=PyTest(
+            "tests/e2e/api/test_responses.py::test_an_error_is_not_written_into_the_midst_of_an_event"
+        ),
+    ),
+    Fault(
+        name="brace-in-a-string-ends-a-call",
+        path="coordinator/api/adapter/items.c",
+        sound="n->in_string = true;",
+        faulty="n->escaped = false;",
+        test=PyTest("tests/e2e/api/test_anthropic.py::test_each_call_is_a_block"),
+    ),
 ]

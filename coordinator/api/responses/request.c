@@ -72,11 +72,24 @@ static void read_text(pl_draft *d) {
     pl_form_close(&f);
 }
 
+/* These change nothing, but a response repeats them, so they must have their types. max_tool_calls counts
+ * only the calls of hosted tools. */
+static void read_labels(pl_form *f) {
+    static const char *const texts[] = {"prompt_cache_key", "safety_identifier", "user"};
+    for (size_t i = 0; i < PL_COUNT(texts); i++) pl_form_text(f, texts[i], &(pl_slice){0});
+    pl_form_integer(f, "max_tool_calls", &(int64_t){0});
+    json_t *metadata = pl_form_value(f, "metadata");
+    bool has_strings = !metadata || json_is_object(metadata);
+    for (void *at = json_object_iter(metadata); at; at = json_object_iter_next(metadata, at))
+        has_strings &= json_is_string(json_object_iter_value(at));
+    if (!has_strings) pl_form_refuse(f, "metadata", "an object whose values are strings");
+}
+
 static void translate(pl_adapter *a, pl_draft *d, pl_request *r) {
     pl_responses *s = pl_responses_of(a);
     forbid_state(d->form);
-    /* max_tool_calls counts only the calls of hosted tools. */
-    pl_form_accept(d->form, PL_WORDS("max_tool_calls", "stream_options", "client_metadata", "access_programs",
+    read_labels(d->form);
+    pl_form_accept(d->form, PL_WORDS("stream_options", "client_metadata", "access_programs",
                                      "storage_routing", "image"));
     read_include(s, d->form);
     pl_adapter_read_limit(a, d->form, "max_output_tokens", r);

@@ -56,6 +56,8 @@ def outputs_of(page: str, server: Server, folder: Path, starting_with: str = "")
     [
         ("grpc.md", "finishReason"),
         ("openai.md", '"chat.completion"'),
+        ("responses.md", "response "),
+        ("anthropic.md", "assistant "),
         ("open-inference.md", '"text_output":"The tide'),
     ],
 )

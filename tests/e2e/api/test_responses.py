@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import http.client
 import json
 import signal
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -447,6 +449,8 @@ def test_random_bytes_are_the_same_text_as_in_a_chat(random_server: Server) -> N
         ({"text": {"format": {"type": "json_schema", "name": "a"}}}, "schema"),
         ({"max_output_tokens": -1}, "max_output_tokens must be"),
         ({"top_logprobs": 21}, "logprobs"),
+        ({"metadata": {"a": 1}}, "metadata must be"),
+        ({"tools": [{"type": "web_search", "external_web_access": False}]}, 'Codex .* "disabled"'),
         ({"n": 2}, "n must be left out"),
     ],
 )
@@ -473,6 +477,16 @@ def test_a_conversation_that_would_take_too_much_memory_is_refused(server: Serve
     fetch(server, PATH, {"input": [call] * 20_000}).assert_error(400, "takes more than .* send fewer")
 
 
+def begin_unread(server: Server, tokens: int) -> Any:
+    """Starts a stream that has far more output than the kernel will buffer for it."""
+    connection = http.client.HTTPConnection(server.http_address)
+    connection.sock = open_socket(server.http_address, receive_bytes=4096)
+    connection.request(
+        "POST", PATH, json.dumps({"input": "@digits", "max_output_tokens": tokens, "stream": True})
+    )
+    return connection
+
+
 def check_failure(events: list[Any], pattern: str) -> None:
     *_, error, failed = events
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
@@ -490,6 +504,22 @@ def test_a_stream_that_outlasts_the_drain_fails_in_its_own_shape(serve: Any, fol
     assert server.wait() == 0
 
 
+def test_an_error_is_not_written_into_the_midst_of_an_event(serve: Any, folder: Path) -> None:
+    server = serve(folder, "--threads", 1, "--drain-timeout", 0)
+    with contextlib.closing(begin_unread(server, 10_000)) as slow:
+        response, body = slow.getresponse(), b""
+        while b"response.output_text.done" not in body[-8192:]:
+            body += response.read(4096)
+        server.send_signal(signal.SIGTERM)
+        wait_for(lambda: "stopping" in server.stderr, "the drain")
+        with pytest.raises((http.client.IncompleteRead, ConnectionResetError)) as caught:
+            while piece := response.read(4096):
+                body += piece
+                time.sleep(0.002)  # The event must outlast the server's next look at the drain.
+    assert b"event: error" not in body + getattr(caught.value, "partial", b"")
+    assert server.wait() == 0
+
+
 def test_a_model_that_fails_gives_an_error(server: Server) -> None:
     fetch(server, PATH, {"input": "@fail"}).assert_error(500, "not finite")
     with pytest.raises(openai.APIError, match="not finite"):
@@ -499,9 +529,7 @@ def test_a_model_that_fails_gives_an_error(server: Server) -> None:
 def test_a_client_that_stops_reading_stalls_only_itself(server: Server) -> None:
     tokens, generated = 3000, "plimsoll_generated_tokens_total"
     before = metrics(server)[generated]
-    slow = http.client.HTTPConnection(server.http_address)
-    slow.sock = open_socket(server.http_address, receive_bytes=4096)
-    slow.request("POST", PATH, json.dumps({"input": "@digits", "max_output_tokens": tokens, "stream": True}))
+    slow = begin_unread(server, tokens)
     wait_for(lambda: metrics(server)[generated] == before + tokens, "the unread answer")
     assert summary(respond(server, input="@answer"))[1] == ("message", ANSWER)
     assert summary(joined(read_answer(slow))) == [("message", DIGITS * tokens)]
