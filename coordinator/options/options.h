@@ -15,7 +15,6 @@
 #include "coordinator/checkpoint/checkpoint.h"
 #include "coordinator/options/command_table.h"
 #include "coordinator/sampling/params.h"
-#include "coordinator/text/tool_calls.h"
 
 typedef enum { PL_DEVICE_AUTO, PL_DEVICE_CPU, PL_DEVICE_CUDA } pl_device_choice;
 

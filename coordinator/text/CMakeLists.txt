@@ -18,7 +18,7 @@ target_include_directories(pl_sentencepiece_outline SYSTEM PUBLIC ${generated})
 set_target_properties(pl_sentencepiece_outline PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 pl_library(pl_text
-  SOURCES chat_template.c custom_code.c decoder.c folder.c infill.c offsets.c stops.c taint.c tool_calls.c trie.c
+  SOURCES chat_template.c custom_code.c decoder.c folder.c infill.c offsets.c stops.c taint.c trie.c
           chat/allowlist.c chat/dropped_input.c chat/habits.c chat/markers.c chat/messages.c chat/template_files.c
           chat/thinking.c chat/fitting.c jinja/builtins.c
           jinja/casing.c jinja/expressions.c jinja/filters.c jinja/globals.c jinja/lexer.c jinja/loop.c jinja/methods.c

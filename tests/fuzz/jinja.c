@@ -1,38 +1,20 @@
-/* jinja.c: a template, rendered with variables of every type. What it gives also goes to the parsers of tool
- * calls, as a model's answer would. */
+/* jinja.c: a template, rendered with variables of every type. */
 #include "coordinator/text/jinja/jinja.h"
 #include "common/base/utf8.h"
-#include "coordinator/text/tool_calls.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_BYTES = 4096 };
 
-static void check_text(void *context, pl_slice text) {
-    (void)context;
+static void check_text(pl_slice text) {
     PL_ASSERT(pl_utf8_valid_size(text) == text.size);
-}
-
-static void check_part(void *context, uint32_t number, pl_slice text) {
-    (void)number;
-    check_text(context, text);
 }
 
 /* Taint never changes in the middle of a character. */
 static void check_taint(pl_taint_slice taint) {
     for (pl_slice rest = taint.text; rest.size > 0;) {
         size_t run = pl_taint_run_size(taint, rest);
-        check_text(NULL, pl_slice_between(rest, 0, run));
+        check_text(pl_slice_between(rest, 0, run));
         rest = pl_slice_between(rest, run, rest.size);
-    }
-}
-
-static void find_tool_calls(pl_slice answer) {
-    const pl_tool_callbacks callbacks = {.prose = check_text, .call = check_part, .arguments = check_part};
-    static const pl_tool_format formats[] = {PL_HERMES_TOOLS, PL_LLAMA3_TOOLS};
-    for (size_t i = 0; i < PL_COUNT(formats); i++) {
-        pl_tool_parser parser = {.format = formats[i]};
-        pl_tool_parser_feed(&parser, answer, &callbacks);
-        pl_tool_parser_finish(&parser, &callbacks);
     }
 }
 
@@ -49,9 +31,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     pl_jinja *t = pl_jinja_compile((pl_slice){(const char *)data, size}, &st);
     fuzz_check_verdict(t && pl_jinja_render(t, variables, MOST_BYTES, &out, &st), &st);
     PL_ASSERT(out.text.size <= MOST_BYTES);
-    check_text(NULL, pl_slice_of_buffer(&out.text));
+    check_text(pl_slice_of_buffer(&out.text));
     check_taint(pl_taint_view(&out));
-    find_tool_calls(pl_slice_of_buffer(&out.text));
     pl_taint_buffer_free(&out);
     pl_jinja_free(t);
     return 0;

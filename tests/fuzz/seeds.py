@@ -8,10 +8,12 @@ import zipfile
 from dataclasses import replace
 
 import gguf_cases
+import jinja_oracle
 import packing
 import reference
 import torch_files
 from gguf import GGMLQuantizationType as Type
+from small_templates import FAMILIES
 from test_jinja import EXPRESSIONS, FAULTS, STATEMENTS
 from twins import save
 
@@ -215,14 +217,23 @@ def regex(_):
 
 
 def jinja(_):
-    calls = [
-        'a<tool_call>{"name": "f", "arguments": {"x": [1, "}"]}}</tool_call>',
-        '{"name":"f","parameters":{}}',
-    ]
-    for source in (*("{{ " + expression + " }}" for expression in EXPRESSIONS), *STATEMENTS, *calls):
+    for source in (*("{{ " + expression + " }}" for expression in EXPRESSIONS), *STATEMENTS):
         yield source.encode()
     for source in FAULTS:
         yield Unsound(source.encode())
+
+
+def reply(_):
+    schema = {"properties": {"a": {"type": ["string", "null"]}, "b": {"items": {"type": "object"}}}}
+    call = {"function": {"name": "f", "arguments": {"a": "é\n", "b": [{"c": 1.5}, {"d": True}]}}}
+    message = {"role": "assistant", "reasoning_content": "Hm.", "tool_calls": [call]}
+    for family in FAMILIES.values():
+        turn = jinja_oracle.render(family.source, {"messages": [message]})
+        text = turn.removeprefix("<|turn|>assistant:").removesuffix("<|stop|>")
+        # "A" starts before reasoning, and "Y" also asks for exactly one call.
+        for pattern, choice in (("", "A"), ("a+", "Y")):
+            lines = (family.calls, family.reasoning, "f", json.dumps(schema), pattern, choice, text)
+            yield "\n".join(lines).encode()
 
 
 def options(scratch):
@@ -494,7 +505,7 @@ def join(_):
 
 KINDS_OF_INPUT = {
     **dict.fromkeys((config, safetensors, pytorch, gguf), "checkpoint"),
-    **{kind: kind.__name__ for kind in (tokenizer, jinja, regex, options, http, grpc, frames, join)},
+    **{kind: kind.__name__ for kind in (tokenizer, jinja, reply, regex, options, http, grpc, frames, join)},
 }
 
 

@@ -384,6 +384,26 @@ FAULTS = [
         ),
     ),
     Fault(
+        name="constrained-content-opens-a-call",
+        path="coordinator/reply/parser.c",
+        sound="p->had_content && p->rules && p->rules->constrains_content",
+        faulty="false",
+        test=PyTest(
+            "tests/coordinator/reply/test_replies.py::test_constrained_content_may_hold_markers",
+            targets=("reply_probe",),
+        ),
+    ),
+    Fault(
+        name="prose-passes-for-an-unmarked-call",
+        path="coordinator/reply/grammar.c",
+        sound="names.arguments = NULL;",
+        faulty="names.tool_count = 0;",
+        test=PyTest(
+            "tests/coordinator/reply/test_replies.py::test_llamas_answer_may_begin_with_a_brace",
+            targets=("reply_probe",),
+        ),
+    ),
+    Fault(
         name="messages-make-control-tokens",
         path="coordinator/text/tokenizer/encode.c",
         sound="|| pl_is_trusted(taint, spelling);",
