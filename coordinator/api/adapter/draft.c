@@ -4,7 +4,7 @@
 #include "coordinator/util/json_writer.h"
 
 /* The most that the JSON values of a message, a call or a tool take, beside their text. */
-#define MESSAGE_BYTES 768
+#define MESSAGE_BYTES PL_KIB
 #define CALL_BYTES (3 * PL_KIB / 2)
 #define TOOL_BYTES (3 * PL_KIB / 2)
 

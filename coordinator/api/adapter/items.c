@@ -61,8 +61,7 @@ pl_call_state pl_items_read(pl_item_reader *r) {
     }
 }
 
-/* The first item keeps the mark at the answer's start, so that it has the tokens that came before its text.
- */
+/* The first item keeps the mark at the answer's start, so that it has the tokens before its text too. */
 static void begin_item(pl_item_reader *r) {
     const pl_reply_part *first = &r->reply.parts[r->next_part];
     if (r->item_count > 0) pl_call_mark(r->call);

@@ -1,5 +1,4 @@
-/* writer.c: runs a dialect's stencils as the socket takes their output, and fills the slots that it shares.
- */
+/* writer.c: runs a dialect's stencils as the socket takes their output, and fills the shared slots. */
 #include "coordinator/api/adapter/adapter.h"
 #include "coordinator/api/call_id.h"
 

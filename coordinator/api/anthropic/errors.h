@@ -3,8 +3,7 @@
 
 #include "coordinator/api/http/route.h"
 
-/* How the refusal of a thread begins. Its error has a code on which Anthropic's client goes on without one.
- */
+/* How the refusal of a thread begins. Its error has a code that tells the client to do without one. */
 #define PL_THREAD_REFUSAL "thread is not supported"
 
 pl_error_writer pl_anthropic_write_error;

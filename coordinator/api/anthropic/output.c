@@ -85,6 +85,7 @@ static const pl_slot slots[] = {
     "'usage':{'input_tokens':$UNCACHED_TOKENS,'cache_read_input_tokens':$CACHED_TOKENS,"                     \
     "'cache_creation_input_tokens':0,'output_tokens':" output "}"
 #define LAST_USAGE USAGE("$OUTPUT_TOKENS,'output_tokens_details':{'thinking_tokens':$REASONING_TOKENS}")
+#define EMPTY_MESSAGE MESSAGE("'content':[],'stop_reason':null,'stop_sequence':null," USAGE("0"))
 
 #define TEXT(text) "{'type':'text','text':'" text "'}"
 #define THINKING(text, signature) "{'type':'thinking','thinking':'" text "','signature':'" signature "'}"
@@ -100,8 +101,7 @@ static const pl_slot slots[] = {
 const pl_answer_stencils pl_anthropic_stencils = {
     .slots = slots,
     .whole = MESSAGE("'content':[$ITEMS],$STOP," LAST_USAGE),
-    .stream = PL_EVENT("message_start",
-                       ",'message':" MESSAGE("'content':[],'stop_reason':null,'stop_sequence':null," USAGE("0")))
+    .stream = PL_EVENT("message_start", ",'message':" EMPTY_MESSAGE)
               "$ITEM_EVENTS"
               PL_EVENT("message_delta", ",'delta':{$STOP}," LAST_USAGE)
               PL_EVENT("message_stop", ""),
@@ -113,7 +113,8 @@ const pl_answer_stencils pl_anthropic_stencils = {
         .delta = DELTA("text_delta", "text", "$DELTA")},
     .items[PL_REASONING_ITEM] = {
         .whole = THINKING("$THINKING", "$SIGNATURE"),
-        .events = BLOCK(THINKING("", ""), "$THINKING_DELTAS" DELTA("signature_delta", "signature", "$SIGNATURE")),
+        .events = BLOCK(THINKING("", ""),
+                        "$THINKING_DELTAS" DELTA("signature_delta", "signature", "$SIGNATURE")),
         .delta = DELTA("thinking_delta", "thinking", "$DELTA")},
     .items[PL_CALL_ITEM] = {
         .whole = TOOL_USE("$SKIM$INPUT"),

@@ -1,5 +1,4 @@
-/* routes.h: the handlers of Anthropic's Messages API, for the table of routes. Their state is a pl_anthropic.
- */
+/* routes.h: the handlers of the Messages API, for the table of routes. Their state is a pl_anthropic. */
 #pragma once
 
 #include "coordinator/api/anthropic/anthropic.h"

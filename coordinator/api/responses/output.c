@@ -17,12 +17,14 @@
     "{'id':'resp_$ID','object':'response','created_at':$CREATED,'model':$MODEL,'background':false,"          \
     "'previous_response_id':null,'service_tier':'default','truncation':'disabled'," members "}"
 #define PENDING                                                                                              \
-    RESPONSE("$SETTINGS,'output':[],'status':'in_progress','error':null,'incomplete_details':null,'usage':null")
+    RESPONSE("$SETTINGS,'output':[],'status':'in_progress',"                                                 \
+             "'error':null,'incomplete_details':null,'usage':null")
 #define FINISHED                                                                                             \
     RESPONSE("$SETTINGS,'output':[$ITEMS],$OUTCOME,'error':null,'usage':{"                                   \
              "'input_tokens':$PROMPT_TOKENS,"                                                                \
              "'input_tokens_details':{'cached_tokens':$CACHED_TOKENS,'cache_write_tokens':0},"               \
-             "'output_tokens':$OUTPUT_TOKENS,'output_tokens_details':{'reasoning_tokens':$REASONING_TOKENS}," \
+             "'output_tokens':$OUTPUT_TOKENS,"                                                               \
+             "'output_tokens_details':{'reasoning_tokens':$REASONING_TOKENS},"                               \
              "'total_tokens':$TOTAL_TOKENS}")
 /* An error must be written at once, so this leaves out all that may be long. */
 #define FAILED                                                                                               \
@@ -30,8 +32,10 @@
              "'error':{'code':'$FAILURE','message':$MESSAGE}")
 
 #define ITEM(type, members) "{'id':'$PREFIX$ITEM_ID','type':'" type "'," members "}"
-#define MESSAGE(content, status) ITEM("message", "'role':'assistant','content':[" content "],'status':'" status "'")
-#define TEXT(text, logprobs) "{'type':'output_text','text':'" text "','annotations':[],'logprobs':[" logprobs "]}"
+#define MESSAGE(content, status)                                                                             \
+    ITEM("message", "'role':'assistant','content':[" content "],'status':'" status "'")
+#define TEXT(text, logprobs)                                                                                 \
+    "{'type':'output_text','text':'" text "','annotations':[],'logprobs':[" logprobs "]}"
 #define REASONING(content, more) ITEM("reasoning", "'summary':[],'content':[" content "]," more)
 #define THOUGHT(text) "{'type':'reasoning_text','text':'" text "'}"
 #define CALL(type, members) ITEM(type, "'call_id':'call_$ITEM_ID',$TOOL," members)
@@ -60,7 +64,8 @@ static const char function_call_events[] =
     ITEM_EVENT("response.output_item.done", "$ITEM");
 
 static const char custom_call[] = CALL("custom_tool_call", "'input':'$INPUT'");
-static const char custom_call_delta[] = PIECE_EVENT("response.custom_tool_call_input.delta", "'delta':'$INPUT_DELTA'");
+static const char custom_call_delta[] =
+    PIECE_EVENT("response.custom_tool_call_input.delta", "'delta':'$INPUT_DELTA'");
 static const char custom_call_events[] =
     ITEM_EVENT("response.output_item.added", CALL("custom_tool_call", "'input':''"))
     "$INPUT_DELTAS"

@@ -1,5 +1,4 @@
-/* routes.h: the handlers of OpenAI's Responses API, for the table of routes. Their state is a pl_responses.
- */
+/* routes.h: the handlers of the Responses API, for the table of routes. Their state is a pl_responses. */
 #pragma once
 
 #include "coordinator/api/responses/responses.h"
