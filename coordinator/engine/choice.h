@@ -20,6 +20,7 @@ typedef struct pl_choice {
     size_t echoed;            /* bytes of the prompt's text, or its tokens if it has no text */
     uint32_t echoed_characters;
     int64_t last_token_ns;
+    int64_t mask_ns; /* what its recent masks took, on average */
     double logprob_sum;
     pl_finish finish;
     bool met_end_token;

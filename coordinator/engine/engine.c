@@ -111,8 +111,8 @@ static bool take_model(pl_engine *e, const pl_plan *plan, const pl_engine_text *
     if (!pl_count_added_tokens(&e->served, st)) return false;
     pl_sched_config scheduling = scheduler_config(&plan->settings, pl_random_next(&e->nonces));
     e->run_context.scheduler = pl_sched_create(&scheduling);
-    e->wanted_masks = calloc(plan->settings.max_spans, sizeof *e->wanted_masks);
-    return (e->run_context.scheduler && e->wanted_masks) || pl_fail_memory(st);
+    e->masking.wanted = calloc(plan->settings.max_spans, sizeof *e->masking.wanted);
+    return (e->run_context.scheduler && e->masking.wanted) || pl_fail_memory(st);
 }
 
 static bool start_threads(pl_engine *e, pl_ranks *ranks, pl_status *st) {
@@ -179,7 +179,7 @@ void pl_engine_destroy(pl_engine *e) {
     pl_buffer_free(&e->run_context.scratch);
     pl_rules_cache_trim(&e->rules, 0);
     pl_guidance_free(&e->served.guidance);
-    free(e->wanted_masks);
+    free(e->masking.wanted);
     for (int i = 0; i < PL_INTAKE_COUNT; i++) pthread_cond_destroy(&e->intakes[i].changed);
     pthread_mutex_destroy(&e->lock);
     pthread_mutex_destroy(&e->long_text);

@@ -40,6 +40,11 @@ typedef struct {
     pl_prompt_run *borrower; /* the run that is using the reserve, or NULL */
 } pl_queue;
 
+typedef struct {
+    pl_wanted_mask *wanted;            /* [max_spans] */
+    int64_t submitted_ns, duration_ns; /* of the last step's masks */
+} pl_masking;
+
 struct pl_engine {
     pl_engine_config config;
     int wake_fd; /* an eventfd that wakes the step thread */
@@ -53,8 +58,8 @@ struct pl_engine {
     atomic_bool started; /* Once this is set, `plan` and `served` never change. */
     pl_plan plan;
     pl_served_model served;
-    pl_ranks *ranks;              /* Only the step thread uses them. */
-    pl_wanted_mask *wanted_masks; /* [max_spans]; likewise */
+    pl_ranks *ranks;    /* Only the step thread uses them. */
+    pl_masking masking; /* likewise */
 
     pthread_mutex_t long_text; /* held while tokenizing a long prompt, so that one at a time takes memory */
 

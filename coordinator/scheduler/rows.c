@@ -52,7 +52,7 @@ static uint32_t place(pl_scheduler *s, pl_step *step, pl_sequence *seq, uint32_t
     return rows;
 }
 
-/* There is a row for every decode, but not always room for its biases. They then take turns. */
+/* There is a row for every decode, but not always room for its biases or its mask. They then take turns. */
 static void place_decodes(pl_scheduler *s, pl_step *step) {
     pl_sequence *seq = s->first_decode;
     s->first_decode = NULL;

@@ -37,6 +37,8 @@
  * that it starts from, and one for a state that it saves. */
 #define PL_SPARE_STATES 2U
 
+#define PL_MASK_SHARES 1024U /* stands for all the time that there is to write a step's masks */
+
 typedef struct pl_scheduler pl_scheduler;
 
 typedef struct {
@@ -173,6 +175,9 @@ struct pl_sequence {
     /* Each of its tokens waits for a mask. The owner may change this at any time, but the steps in flight
      * keep what it was when they were formed. */
     bool masked;
+    /* What its mask takes of a step's PL_MASK_SHARES, and at most that. It too may change at any time.
+     * Sequences whose masks do not fit in one step take turns. */
+    uint32_t mask_share;
 
     pl_cache_scope cache_scope; /* sequences share pages only within a scope, and with the same rope */
     pl_sched_call *call;

@@ -11,11 +11,13 @@ void pl_step_begin(pl_step *step, uint64_t number) {
     *step = (pl_step){.limit = step->limit, .chunks = step->chunks, .number = number};
 }
 
-/* Takes room for the biases of the sampler that chooses the token at `position`. */
-static bool take_bias_room(pl_step *step, const pl_sequence *seq, uint32_t position) {
-    uint32_t count = pl_sequence_biases(seq, position)->count;
-    if (count > step->limit.biases - step->bias_count) return false;
+/* Takes room for the biases and the mask of the sampler that chooses the token at `position`. */
+static bool take_sampler_room(pl_step *step, const pl_sequence *seq, uint32_t position) {
+    uint32_t count = pl_sequence_biases(seq, position)->count, share = seq->masked ? seq->mask_share : 0;
+    if (count > step->limit.biases - step->bias_count || share > PL_MASK_SHARES - step->mask_shares)
+        return false;
     step->bias_count += count;
+    step->mask_shares += share;
     return true;
 }
 
@@ -23,7 +25,7 @@ uint32_t pl_step_add(pl_step *step, pl_sequence *seq, uint32_t rows) {
     pl_sequence_progress *p = &seq->progress;
     rows = PL_MIN(rows, step->limit.rows - step->row_count);
     bool samples = rows > 0 && p->computed + rows >= PL_MAX(p->scheduled, seq->prompt_tokens);
-    if (samples && !take_bias_room(step, seq, p->computed + rows)) {
+    if (samples && !take_sampler_room(step, seq, p->computed + rows)) {
         samples = false;
         rows--;
     }

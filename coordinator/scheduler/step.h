@@ -23,7 +23,7 @@ typedef struct {
     pl_batch_size limit;
     pl_step_chunk *chunks; /* [limit.spans] */
     uint64_t number;
-    uint32_t chunk_count, row_count, bias_count;
+    uint32_t chunk_count, row_count, bias_count, mask_shares;
     uint32_t chunks_masked;               /* how far pl_step_next_mask has come */
     uint32_t chunks_taken, targets_taken; /* how far pl_step_take_result has come */
 } pl_step;

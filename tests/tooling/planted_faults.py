@@ -51,6 +51,48 @@ PUBLISHED = "tests/e2e/formats/test_published_layouts.py::"
 
 FAULTS = [
     Fault(
+        name="end-token-allowed-anywhere",
+        path="coordinator/engine/guide.c",
+        sound="set_tokens(g, mask, g->job->end_token_count, may_end);",
+        faulty="set_tokens(g, mask, g->job->end_token_count, may_end || g->tokens > 0);",
+        test=CTest("test_engine_constraints"),
+    ),
+    Fault(
+        name="stop-string-judged-by-the-tokens-end",
+        path="coordinator/engine/guide.c",
+        sound="(g->text_bytes - dropped_bytes) % REMEMBERED_PLACES",
+        faulty="g->text_bytes % REMEMBERED_PLACES",
+        test=CTest("test_engine_constraints"),
+    ),
+    Fault(
+        name="grammars-shared-between-tenants",
+        path="coordinator/engine/compile.c",
+        sound="&job->cache_scope, sizeof job->cache_scope)",
+        faulty="&job->cache_scope, 0)",
+        test=CTest("test_engine_constraints"),
+    ),
+    Fault(
+        name="slow-masks-never-take-turns",
+        path="coordinator/scheduler/step.c",
+        sound="step->mask_shares += share;",
+        faulty="step->mask_shares += 0;",
+        test=CTest("test_engine_constraints"),
+    ),
+    Fault(
+        name="thinking-budget-one-late",
+        path="coordinator/engine/guide.c",
+        sound="budget_left(g) <= 0 &&",
+        faulty="budget_left(g) < 0 &&",
+        test=CTest("test_engine_parts"),
+    ),
+    Fault(
+        name="parser-misses-skipped-tokens",
+        path="coordinator/engine/job.c",
+        sound=".fences_skipped = has_markup,",
+        faulty=".fences_skipped = has_markup && job->stops,",
+        test=CTest("test_engine_parts"),
+    ),
+    Fault(
         name="cache-evicts-newest",
         path="coordinator/scheduler/pages.c",
         sound="p->published ? anchor(pool)->older : pool->count",

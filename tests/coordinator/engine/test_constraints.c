@@ -1,6 +1,7 @@
 /* Constrained answers: how they end, and that nothing around them changes them or waits for them. */
 #include <regex.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/base/size.h"
 #include "coordinator/grammar/matcher.h"
@@ -14,6 +15,7 @@ typedef struct {
     atomic_int waiting;
 } gate;
 static gate heavy_gate, mask_gate;
+static atomic_uint mask_delay_us;
 
 static void pass(gate *g) {
     g->waiting++;
@@ -33,6 +35,7 @@ pl_reply_rules *__wrap_pl_reply_rules_compile(const pl_reply_terms *terms, const
 
 pl_match __wrap_pl_matcher_fill_mask(pl_matcher *m, pl_workspace *w, uint32_t *mask) {
     pass(&mask_gate);
+    if (mask_delay_us) usleep(mask_delay_us);
     return __real_pl_matcher_fill_mask(m, w, mask);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
@@ -287,6 +290,31 @@ static void calls_are_read_and_released_while_a_mask_is_written(void **state) {
     assert_matches(text_of(staying, 1), LONG_CODE);
 }
 
+/* Otherwise each of the bystander's tokens would wait for eight of them. */
+static void slow_masks_take_turns(void **state) {
+    (void)state;
+    rig_options options = agent_defaults();
+    options.settings.max_spans = 9;
+    options.settings.page_counts[PL_MAIN_POOL] = 256;
+    rig_start(options);
+    const pl_prompt prompt = counting_prompt(0, 10);
+    pl_request slow_request = drawn(LONG_CODE, 8), free_request = request_for(&prompt, 30);
+    const client *unhurried = client_run(&slow_request);
+    uint64_t masks = rig_stats().masks;
+
+    mask_delay_us = 15000;
+    client *slow = client_submit(&slow_request);
+    WAIT_UNTIL(rig_stats().masks >= masks + 40);
+    pl_engine_stats before = rig_stats();
+    client_run(&free_request);
+    pl_engine_stats after = rig_stats();
+    mask_delay_us = 0;
+    assert_true(after.masks - before.masks < 4 * (after.steps - before.steps));
+    client_finish(slow);
+    for (size_t i = 0; i < slow->choice_count; i++)
+        assert_true(same_answer(&slow->choices[i], &unhurried->choices[i]));
+}
+
 static void a_heavy_grammar_holds_up_neither_plain_requests_nor_light_grammars(void **state) {
     (void)state;
     rig_start(agent_defaults());
@@ -410,6 +438,7 @@ int main(void) {
         TEST(refusals_come_before_any_reply),
         TEST(an_answer_survives_preemption_slow_readers_and_restarts),
         TEST(calls_are_read_and_released_while_a_mask_is_written),
+        TEST(slow_masks_take_turns),
         TEST(a_heavy_grammar_holds_up_neither_plain_requests_nor_light_grammars),
         TEST(a_grammar_is_reused_only_for_the_same_terms_and_scope),
         TEST(hundreds_of_agents_fit_the_default_queue),
