@@ -19,7 +19,16 @@ from tools.replies import Replies, Turn, read_back
 from tools.text_probe import RefusalError
 
 # A model's own end tokens, beside those of its format.
-ENDS = ("<|im_end|>", "</s>", "<｜end▁of▁sentence｜>", "[e~[", "<|end_of_text|>", "<sep>", "</assistant>")
+ENDS = (
+    "<|im_end|>",
+    "</s>",
+    "<｜end▁of▁sentence｜>",
+    "[e~[",
+    "<|end_of_text|>",
+    "<sep>",
+    "</assistant>",
+    "<|role_end|>",
+)
 REASONING, CONTENT = "I should call it.", "Let me see."
 
 

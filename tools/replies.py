@@ -153,7 +153,8 @@ class Turn:
         if not text.startswith(
             opening
         ):  # The prompt opens or closes reasoning, and the finished turn does not.
-            opening, start = _REASONING_MARKER.split(opening)[0].rstrip(), "before reasoning"
+            opening, start = _REASONING_MARKER.split(opening)[0], "before reasoning"
+            opening = opening if text.startswith(opening) else opening.rstrip()
         assert text.startswith(opening), f"{text!r} does not go on from {opening!r}"
         text = text.removeprefix(opening)
         return start, text[: min((text.index(end) for end in ends if end in text), default=None)]

@@ -224,6 +224,8 @@ def test_constrained_content_may_hold_markers(replies):
     assert allowed(replies, CALL) == Reply(calls=[PARSED])
     assert not replies.accepts(text + CALL)
     assert not replies.accepts("Hi")
+    use(replies, "hermes", kind="regex", constraint=r"(.|\n)*")
+    assert allowed(replies, "Say " + CALL) == Reply(content="Say " + CALL)
 
 
 def test_constrained_content_keeps_its_own_line_breaks(replies):

@@ -49,6 +49,14 @@ def test_a_rendered_call_is_read_back(replies, family):
 
 
 @every_family
+def test_the_longest_names_are_read_back(replies, family):
+    replies.use_template(family.source)
+    name, key = "é" * 128, "k" * 256
+    turn = Turn({name: {"properties": {key: {"type": "integer"}}}}, [(name, {key: 1})])
+    read_back(replies, turn, *turn.render(replies, STOP))
+
+
+@every_family
 def test_a_reply_that_is_cut_off_leaks_nothing(replies, family):
     replies.use_template(family.source)
     tools = {"get": {"properties": {"city": {"type": "string"}, "days": {"type": "array"}}}}
