@@ -409,6 +409,11 @@ def http(_):
         ("v2/models/toy/infer_stream", {"inputs": pipeline, "parameters": {"extra": limits}}),
         ("v2/models/toy/generate", {"text_input": "a", "sampling_parameters": nested}),
         ("v2/models/ensemble/generate_stream", {"text_input": "a", "stream": True, "parameters": SAMPLING}),
+        (
+            "v2/models/ensemble/generate",
+            {"text_input": "a", "guided_decoding_guide_type": "regex", "guided_decoding_guide": "a|b+"},
+        ),
+        ("v2/models/toy/generate", {"text_input": "a", "guided_decoding": '{"json": "{}", "backend": null}'}),
         ("v2/repository/index", {"ready": True}),
         *(
             (path, None)
@@ -425,6 +430,24 @@ def grpc(_):
 
     options = {**CHOICES, "logit_bias": {5: 1}, "logprobs": 1, "prompt_logprobs": 1}
     messages = [{"role": "user", "content": "a"}]
+    history = [
+        *messages,
+        {"role": "assistant", "reasoning": "b", "tool_calls": [{"id": "c", **CALL["function"]}]},
+        CHAT[2],
+    ]
+    chat = {
+        "tools": [{"name": "f", "description": "d", "parameters": '{"type": "object"}'}],
+        "tool_choice": {"name": "f"},
+        "parallel_tool_calls": False,
+        "reasoning_effort": "low",
+        "chat_template_kwargs": '{"a": 1}',
+    }
+    constraints = [
+        {"json_schema": '{"type": "integer"}'},
+        {"json_object": {}},
+        {"regex": "a|b+"},
+        {"choice": {"texts": ["a", "b"]}},
+    ]
     fields = {
         "BYTES": "bytes_contents",
         "INT32": "int_contents",
@@ -445,6 +468,19 @@ def grpc(_):
             pb.GenerateRequest(prompts=[{"prompt": "a"}, {"prompt_token_ids": [1]}], **options),
         ),
         (ours + "Generate", pb.GenerateRequest(messages=messages, best_of=3, **options)),
+        (
+            ours + "Generate",
+            pb.GenerateRequest(prompts=[{"messages": history}] * 2, chat_options=chat, **SAMPLING),
+        ),
+        *(
+            (ours + "Generate", pb.GenerateRequest(prompt="a", constraint=c, max_tokens=4))
+            for c in constraints
+        ),
+        (
+            ours + "Tokenize",
+            pb.TokenizeRequest(messages=history, chat_options={**chat, "tool_choice": {"mode": 2}}),
+        ),
+        (ours + "GetModel", pb.GetModelRequest(model="toy")),
         (ours + "Tokenize", pb.TokenizeRequest(prompt="a")),
         (ours + "Detokenize", pb.DetokenizeRequest(token_ids=[97, 256, 200])),
         (

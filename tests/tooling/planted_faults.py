@@ -907,4 +907,25 @@ FAULTS = [
         faulty="n->escaped = false;",
         test=PyTest("tests/e2e/api/test_anthropic.py::test_each_call_is_a_block"),
     ),
+    Fault(
+        name="grpc-escapes-cost-nothing",
+        path="coordinator/api/native/tree.c",
+        sound="BUFFER_BYTES_PER_BYTE * escaped_bytes(text)",
+        faulty="0 * escaped_bytes(text)",
+        test=PyTest("tests/e2e/api/test_grpc_agents.py::test_a_small_message_cannot_take_much_memory"),
+    ),
+    Fault(
+        name="grpc-choices-share-call-ids",
+        path="coordinator/api/native/generate.c",
+        sound="g->call_id_seed, out->index, part->call",
+        faulty="g->call_id_seed, 0, part->call",
+        test=PyTest("tests/e2e/api/test_grpc_agents.py::test_every_call_of_a_batch_has_an_id_of_its_own"),
+    ),
+    Fault(
+        name="older-guide-is-ignored",
+        path="coordinator/api/open_inference/guides.c",
+        sound="newer ? newer : older",
+        faulty="newer",
+        test=PyTest("tests/e2e/api/test_guides.py::test_vllms_guides_are_followed"),
+    ),
 ]
