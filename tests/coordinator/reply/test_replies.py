@@ -292,6 +292,21 @@ def test_arguments_that_nest_too_deeply_stay_unfinished(replies):
         assert (reply.content, reply.in_call) == ("", not finished)
 
 
+@pytest.mark.parametrize(
+    ("schema", "is_open"),
+    [
+        (CITY, False),
+        ({**CITY, "additionalProperties": True}, True),
+        ({**CITY, "required": ["city", "more"]}, True),
+        ({**CITY, "allOf": [{"properties": {"more": {}}}]}, True),
+        ({"type": "object", "properties": {}}, True),
+    ],
+)
+def test_a_tool_that_only_lists_its_arguments_gets_no_others(replies, schema, is_open):
+    use(replies, "hermes", {"f": schema}, strict=False)
+    assert replies.accepts(CALL.replace('"Oslo"', '"Oslo", "more": 1')) == is_open
+
+
 def test_a_tool_without_parameters_takes_none(replies):
     replies("choose", calls="hermes")
     replies("compile", tools=[{"name": "f"}], start="in content")
