@@ -49,8 +49,8 @@ void pl_reply_parser_feed(pl_reply_parser *p, pl_slice text, pl_part_sink sink);
 /* For a special token that is to be skipped: it may be part of markup, but is never reasoning or content. */
 void pl_reply_parser_feed_hidden(pl_reply_parser *p, pl_slice text, pl_part_sink sink);
 /* Releases the text that was waiting. A call that was cut off keeps the arguments that it has, which are then
- * not valid JSON, so that nobody takes it for a whole one. One that was cut before its name ended is dropped.
- */
+ * not valid JSON, so that nobody takes it for a whole one. One that was cut before its name ended is
+ * dropped. */
 void pl_reply_parser_finish(pl_reply_parser *p, pl_part_sink sink);
 
 /* Whether reasoning has been opened and is not yet closed. */

@@ -66,8 +66,7 @@ static bool regex_content(compilation *c, pl_slice pattern, pl_term *content) {
     return ok;
 }
 
-/* The list of terms is smaller than the text of the choices, so the bound on the tree covers it many times.
- */
+/* The list of terms is far smaller than the tree, and takes the room that a schema would have had. */
 static bool choice_content(compilation *c, pl_slice text, pl_term *content) {
     json_t *choices = parse(c, text, "the list of choices");
     if (!choices) return false;
@@ -273,8 +272,7 @@ size_t pl_reply_rules_bytes(const pl_reply_rules *rules) {
     return rules->bytes;
 }
 
-/* An outline is counted only once it has been made, so one more may exist. A speller lives only for a regex.
- */
+/* An outline is counted only once it has been made, so one more may exist. Only a regex needs a speller. */
 size_t pl_reply_rules_host_bytes(uint32_t max_terms) {
     return pl_terms_host_bytes(max_terms) + (size_t)max_terms * (TREE_BYTES_PER_TERM + TOOL_BYTES_PER_TERM) +
            PL_MAX(pl_schema_host_bytes() + PL_MAX_OUTLINE_BYTES, pl_speller_host_bytes());

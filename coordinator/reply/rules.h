@@ -26,8 +26,8 @@ static inline bool pl_reply_needs_rules(pl_tool_use tool_use, pl_constraint cons
 }
 
 /* It fails, as PL_INVALID and in words for the client, for what cannot be enforced or is too large, and as
- * PL_EXHAUSTED if a larger `max_terms` might do. The vocabulary may be NULL if only texts are to be matched.
- */
+ * PL_EXHAUSTED if a larger `max_terms` might do. The vocabulary may be NULL if only texts are to be
+ * matched. */
 pl_reply_rules *pl_reply_rules_compile(const pl_reply_terms *terms, const pl_vocabulary *vocabulary,
                                        pl_status *st);
 void pl_reply_rules_free(pl_reply_rules *rules);

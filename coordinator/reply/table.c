@@ -52,7 +52,8 @@ const pl_reasoning_format pl_reasoning_formats[] = {
 #define JSON_HEAD "{" NAME_MEMBER MEMBER("arguments")
 
 #define QWEN_XML(padding)                                                                                    \
-    .opening = "<tool_call>", .head = "<function=" NAME ">", .tail = "</function>", .closing = "</tool_call>", \
+    .opening = "<tool_call>", .head = "<function=" NAME ">",                                                 \
+    .tail = "</function>", .closing = "</tool_call>",                                                        \
     .arguments = {.opening = "<parameter=" KEY ">" padding, .closing = padding "</parameter>",               \
                   .marker = "</parameter>", .python_words = true}
 #define UNPADDED_XML {">value_1</parameter>", "<tool_call><function="}
@@ -172,7 +173,8 @@ const pl_call_format pl_call_formats[] = {
                   .with = "<tool_call>", .unless = UNPADDED_XML},
      QWEN_XML("\n")},
 
-    {.identity = {.names = {"mimo", "qwen3_coder", "qwen3_xml"}, .signs = UNPADDED_XML, .with = "<tool_call>"},
+    {.identity = {.names = {"mimo", "qwen3_coder", "qwen3_xml"}, .signs = UNPADDED_XML,
+                  .with = "<tool_call>"},
      QWEN_XML("")},
 
     {.identity = {.names = {"hermes"}, .signs = {"<tool_call>"}, .unless = {"<arg_key>", "<tool_calls>"}},
