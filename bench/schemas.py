@@ -39,7 +39,7 @@ class Tally:
 
 
 def judge_walks(row: dict[str, Any], walks: list[str], tally: Tally) -> None:
-    validator = validator_of(row["schema"])
+    validator = validator_of(row["schema"], formats=True)
     for text in walks:
         try:
             error = next(validator.iter_errors(json.loads(text)), None)

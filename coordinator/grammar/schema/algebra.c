@@ -168,15 +168,17 @@ void pl_case_add_obstacle(pl_job *j, pl_case *c, const pl_site *keyword, const c
     pl_case_add(j, c, (pl_condition){.kind = PL_IS_OBSTACLE, .keyword = keyword, .problem = problem});
 }
 
-const pl_condition *pl_case_find(const pl_case *c, pl_condition_kind kind) {
+const pl_condition *pl_case_find(pl_job *j, const pl_case *c, pl_condition_kind kind) {
     const pl_condition *k = c->conditions;
-    while (k && k->kind != kind) k = k->next;
+    for (; k && k->kind != kind; k = k->next) pl_job_spend(j, 1);
     return k;
 }
 
-bool pl_case_allows_empty(const pl_case *c) {
+bool pl_case_allows_empty(pl_job *j, const pl_case *c) {
+    pl_job_spend(j, 1 + c->property_count / 8);
+    if (pl_case_find(j, c, PL_HAS_UNLISTED)) return false;
     for (const pl_condition *k = c->conditions; k; k = k->next)
-        if (k->kind == PL_HAS_UNLISTED || (k->kind == PL_HAS_ITEMS && k->min > 0)) return false;
+        if (k->kind == PL_HAS_ITEMS && k->min > 0) return false;
     for (size_t i = 0; i < c->property_count; i++)
         if (c->properties[i].required) return false;
     return c->min == 0;
@@ -240,7 +242,7 @@ pl_property pl_property_named(pl_job *j, pl_slice name) {
 }
 
 const pl_property *pl_case_listed(pl_job *j, const pl_case *c, const pl_property *named) {
-    pl_job_spend(j, 1 + c->property_count / 16);
+    pl_job_spend(j, 1 + c->property_count / 16 + named->name.size / 256);
     for (size_t i = 0; i < c->property_count; i++)
         if (c->properties[i].hash == named->hash && pl_slice_equal(c->properties[i].name, named->name))
             return &c->properties[i];

@@ -37,7 +37,7 @@ typedef enum {
     PL_HAS_UNIQUE_ITEMS,
     PL_HAS_ITEMS,      /* From index `from` on, between `min` and `max` of them meet `formula`. */
     PL_HAS_NAMES,      /* that all meet `formula` */
-    PL_HAS_UNLISTED,   /* at least one property that the case does not list */
+    PL_HAS_UNLISTED,   /* at least one property that the case does not list, and that breaks `broken` */
     PL_RULES_UNLISTED, /* Each of those meets the `patterns` that its name has, or `formula` if it has none.
                         */
 } pl_condition_kind;
@@ -54,6 +54,7 @@ struct pl_condition {
     uint32_t from, min, max;
     const pl_pattern_property *patterns; /* [pattern_count] */
     size_t pattern_count;
+    const pl_condition *broken;
 };
 
 typedef struct {
@@ -156,8 +157,8 @@ pl_case *pl_case_copy(pl_job *j, const pl_case *c);
 const pl_case *pl_case_both(pl_job *j, const pl_case *a, const pl_case *b);
 void pl_case_add(pl_job *j, pl_case *c, pl_condition condition);
 void pl_case_add_obstacle(pl_job *j, pl_case *c, const pl_site *keyword, const char *problem);
-const pl_condition *pl_case_find(const pl_case *c, pl_condition_kind kind);
-bool pl_case_allows_empty(const pl_case *c); /* the array or object with nothing in it */
+const pl_condition *pl_case_find(pl_job *j, const pl_case *c, pl_condition_kind kind);
+bool pl_case_allows_empty(pl_job *j, const pl_case *c); /* the array or object with nothing in it */
 
 /* Properties */
 pl_property pl_property_named(pl_job *j, pl_slice name);

@@ -45,7 +45,7 @@ static bool list_values(pl_job *j, const pl_case *c, pl_value_type type, pl_case
 /* Items from a list of constants are like optional properties that come in any order. */
 static bool unique_items(pl_emitter *e, const pl_case *c, const pl_draft_place *place, pl_term *term) {
     pl_job *j = e->job;
-    if (c->prefix_count > 0 || pl_case_find(c, PL_HAS_ITEMS)) return false;
+    if (c->prefix_count > 0 || pl_case_find(e->job, c, PL_HAS_ITEMS)) return false;
     const pl_cases *cases = pl_formula_settle(j, c->rest);
     pl_term_list items = {0};
     for (pl_value_type type = 0; type < PL_VALUE_TYPES; type++) {
@@ -168,7 +168,7 @@ static pl_contents counted_items(pl_emitter *e, const pl_case *c, const pl_draft
 }
 
 pl_contents pl_emit_items(pl_emitter *e, const pl_case *c, const pl_draft_place *place) {
-    const pl_condition *unique = pl_case_find(c, PL_HAS_UNIQUE_ITEMS);
+    const pl_condition *unique = pl_case_find(e->job, c, PL_HAS_UNIQUE_ITEMS);
     if (unique && pl_case_max(c) > 1) {
         pl_contents contents = {.may_be_empty = c->min == 0};
         if (unique_items(e, c, place, &contents.filled)) return contents;

@@ -45,26 +45,21 @@ static long double exactly(const json_t *number) {
     return json_is_integer(number) ? (long double)json_integer_value(number) : json_real_value(number);
 }
 
-int pl_compare_numbers(const json_t *a, const json_t *b) {
+int pl_compare_numbers(pl_job *j, const json_t *a, const json_t *b) {
     if (json_is_number(a) && json_is_number(b)) return (exactly(a) > exactly(b)) - (exactly(a) < exactly(b));
     char a_text[DOUBLE_TEXT_BYTES], b_text[DOUBLE_TEXT_BYTES];
     const char *x = digits_of(a, a_text), *y = digits_of(b, b_text);
+    pl_job_spend(j, 4 * (size_t)MATCH_STEPS + (strlen(x) + strlen(y)) / 32);
     int sign = *x == '-' ? -1 : 1;
     if ((*x == '-') != (*y == '-')) return sign;
     int order = strlen(x) == strlen(y) ? strcmp(x, y) : strlen(x) > strlen(y) ? 1 : -1;
     return sign * ((order > 0) - (order < 0));
 }
 
-static void spend_on(pl_job *j, const json_t *constant) {
-    const char *wide = json_is_array(constant) ? pl_json_wide_text(constant) : NULL;
-    pl_job_spend(j, wide ? MATCH_STEPS + strlen(wide) / 64 : json_string_length(constant) / 256);
-}
-
 bool pl_constants_equal(pl_job *j, const json_t *a, const json_t *b) {
-    spend_on(j, a);
-    spend_on(j, b);
+    pl_job_spend(j, 1 + json_string_length(a) / 256);
     if (pl_constant_type(a) != pl_constant_type(b)) return false;
-    return pl_constant_type(a) == PL_VALUE_NUMBER ? pl_compare_numbers(a, b) == 0 : json_equal(a, b);
+    return pl_constant_type(a) == PL_VALUE_NUMBER ? pl_compare_numbers(j, a, b) == 0 : json_equal(a, b);
 }
 
 pl_slice pl_number_text(pl_job *j, const json_t *number) {
@@ -131,12 +126,11 @@ static pl_verdict has_format(pl_job *j, pl_slice text, pl_slice name) {
 }
 
 static pl_verdict holds(pl_job *j, const pl_condition *k, const json_t *constant) {
-    spend_on(j, constant);
     switch (k->kind) {
     case PL_IS_EQUAL: return verdict_of(pl_constants_equal(j, constant, k->value));
     case PL_IS_INTEGER: return verdict_of(pl_constant_is_whole(constant));
-    case PL_IS_AT_LEAST: return verdict_of(pl_compare_numbers(constant, k->value) >= 0);
-    case PL_IS_AT_MOST: return verdict_of(pl_compare_numbers(constant, k->value) <= 0);
+    case PL_IS_AT_LEAST: return verdict_of(pl_compare_numbers(j, constant, k->value) >= 0);
+    case PL_IS_AT_MOST: return verdict_of(pl_compare_numbers(j, constant, k->value) <= 0);
     case PL_IS_MULTIPLE: return is_multiple(j, constant, k->value);
     case PL_HAS_PATTERN:
         return pl_text_has_pattern(j, pl_slice_of_json(constant), pl_slice_of_json(k->value));

@@ -12,7 +12,7 @@ typedef enum {
 pl_value_type pl_constant_type(const json_t *value);
 bool pl_constant_is_finite(const json_t *number);
 bool pl_constant_is_whole(const json_t *number);
-int pl_compare_numbers(const json_t *a, const json_t *b);             /* exactly; both are finite */
+int pl_compare_numbers(pl_job *j, const json_t *a, const json_t *b);  /* exactly; both are finite */
 bool pl_constants_equal(pl_job *j, const json_t *a, const json_t *b); /* Neither holds other values. */
 
 /* The shortest text that reads back as the number. A whole one has no point unless it needs an exponent. */

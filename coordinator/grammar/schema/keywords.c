@@ -544,8 +544,8 @@ static void read_unevaluated(reader *r, const keyword *k, const pl_site *site) {
     for (size_t i = 0; i < before.count; i++) {
         pl_case *c = pl_case_copy(j, before.items[i]);
         if (value && !c->all_evaluated) {
-            if (r->cases.overlapping[k->type] || pl_case_find(c, PL_HAS_ITEMS) ||
-                pl_case_find(c, PL_IS_OBSTACLE))
+            if (r->cases.overlapping[k->type] || pl_case_find(j, c, PL_HAS_ITEMS) ||
+                pl_case_find(j, c, PL_IS_OBSTACLE))
                 pl_case_add_obstacle(j, c, site,
                                      "cannot be enforced beside \"anyOf\" or \"contains\"; use "
                                      "\"additionalProperties\" or \"items\" in each branch");

@@ -1,7 +1,7 @@
 #include "coordinator/grammar/schema/emitter.h"
 #include "coordinator/grammar/schema/subtract.h"
 
-enum { MOST_REGIONS = 64, MOST_PATTERNS = 64 };
+enum { MOST_REGIONS = 96, MOST_PATTERNS = 64 };
 
 typedef struct {
     pl_emitter *e;
@@ -13,6 +13,7 @@ typedef struct {
 
 static pl_term member(const builder *b, pl_term key, const pl_property *listed, pl_formula *value) {
     const pl_draft_place *place = NULL;
+    if (value == PL_NO_VALUE) return PL_NOTHING;
     if (b->place) {
         const pl_property *known = listed ? pl_case_listed(b->e->job, &b->place->names, listed) : NULL;
         place = known ? b->place->listed[known - b->place->names.properties] : b->place->unlisted;
@@ -41,9 +42,14 @@ static bool allowed_names(const builder *b, pl_spelling spelling, pl_term *names
 /* Unlisted properties. Patterns cut their keys into regions, in each of which one formula rules the value. */
 
 typedef struct {
+    pl_term keys;
+    pl_formula *value;
+} region;
+
+typedef struct {
     const builder *b;
-    pl_term_list members;
-    size_t regions;
+    region *regions; /* [count] */
+    size_t count;
 } partition;
 
 /* Goes on from pattern `index` of `rule`. `matched` says whether the keys have an earlier one of them. */
@@ -51,12 +57,13 @@ static void cut_keys(partition *p, pl_term keys, pl_formula *value, const pl_con
                      bool matched) {
     pl_emitter *e = p->b->e;
     pl_job *j = e->job;
-    for (; rule && index == rule->pattern_count; rule = rule->next, index = 0, matched = false)
+    for (; rule && index == rule->pattern_count; rule = rule->next, index = 0, matched = false) {
+        pl_job_spend(j, 1);
         if (rule->kind == PL_RULES_UNLISTED && !matched) value = pl_formula_both(j, value, rule->formula);
-    if (keys == PL_NOTHING || value == PL_NO_VALUE || p->regions > MOST_REGIONS) return;
-    if (!rule) {
-        p->regions++;
-        pl_term_list_add(e, &p->members, member(p->b, keys, NULL, value));
+    }
+    if (keys == PL_NOTHING || p->count > MOST_REGIONS) return;
+    if (!rule || value == PL_NO_VALUE) {
+        PL_JOB_PUSH(j, p->regions, p->count, ((region){.keys = keys, .value = value}));
         return;
     }
     const pl_pattern_property *pattern = &rule->patterns[index];
@@ -76,35 +83,72 @@ static void cut_keys(partition *p, pl_term keys, pl_formula *value, const pl_con
     pl_job_leave(j);
 }
 
-static pl_term unlisted_members(const builder *b, const pl_term *listed_keys) {
-    pl_emitter *e = b->e;
-    const pl_case *c = b->object;
-    const pl_condition *patterned = NULL;
+static partition partition_keys(const builder *b, pl_term keys, const pl_condition *rules) {
+    const pl_site *patterned = NULL;
     size_t patterns = 0;
-    for (const pl_condition *k = c->conditions; k; k = k->next) {
-        if (pl_rule_closes(k)) return PL_NOTHING;
-        if (k->pattern_count > 0) patterned = k;
+    for (const pl_condition *k = rules; k; k = k->next) {
+        if (k->pattern_count > 0) patterned = k->keyword;
         patterns += k->pattern_count;
     }
-    pl_term names, keys = b->spelling == PL_SPELLING_JSON
-                              ? pl_emit_string(e, &pl_free_case, b->spelling, false)
-                              : pl_emit_bare_key(e);
-    if (allowed_names(b, b->spelling, &names))
-        keys = b->spelling == PL_SPELLING_JSON ? names : pl_term_both(e->t, keys, names);
+    partition p = {.b = b};
+    if (patterns <= MOST_PATTERNS) cut_keys(&p, keys, NULL, rules, 0, false);
+    if (patterns <= MOST_PATTERNS && p.count <= MOST_REGIONS) return p;
+    pl_emit_obstacle(
+        b->e, patterned,
+        "cannot be enforced, since its patterns are too many or overlap in too many ways; anchor "
+        "them with ^ and $");
+    return (partition){.regions = pl_job_copy(b->e->job, &(region){.keys = keys}, sizeof(region)),
+                       .count = 1};
+}
+
+static partition unlisted_regions(const builder *b, const pl_term *listed_keys) {
+    pl_emitter *e = b->e;
+    const pl_case *c = b->object;
+    for (const pl_condition *k = c->conditions; k; k = k->next)
+        if (pl_rule_closes(k)) return (partition){0};
+    bool is_json = b->spelling == PL_SPELLING_JSON;
+    pl_term keys = is_json ? pl_emit_string(e, &pl_free_case, b->spelling, false) : pl_emit_bare_key(e),
+            names;
+    bool has_names = allowed_names(b, b->spelling, &names);
+    if (has_names) keys = is_json ? names : pl_term_both(e->t, keys, names);
     /* A key has one spelling, so a listed property cannot come again in another. */
     if (c->property_count > 0)
         keys = pl_term_except(e->t, keys, pl_term_any_of(e->t, listed_keys, c->property_count));
-    if (pl_case_find(c, PL_HAS_NAMES)) keys = pl_emit_unless_empty(e, keys);
+    return partition_keys(b, has_names ? pl_emit_unless_empty(e, keys) : keys, c->conditions);
+}
 
-    partition p = {.b = b};
-    if (patterns <= MOST_PATTERNS) cut_keys(&p, keys, NULL, c->conditions, 0, false);
-    if (!patterned || (patterns <= MOST_PATTERNS && p.regions <= MOST_REGIONS))
-        return pl_term_any_of(e->t, p.members.items, p.members.count);
-    pl_emit_obstacle(
-        e, patterned->keyword,
-        "cannot be enforced, since its patterns are too many or overlap in too many ways; anchor "
-        "them with ^ and $");
-    return member(b, keys, NULL, NULL);
+/* Any unlisted member, or if `broken` is given, any that breaks that rule. */
+static pl_term unlisted_member(const builder *b, partition unlisted, const pl_condition *broken) {
+    pl_job *j = b->e->job;
+    pl_condition rule = broken ? *broken : (pl_condition){.kind = PL_RULES_UNLISTED, .formula = PL_NO_VALUE};
+    rule.next = NULL;
+    pl_term_list members = {0};
+    for (size_t i = 0; i < unlisted.count; i++) {
+        if (unlisted.regions[i].value == PL_NO_VALUE) continue;
+        partition ruled = partition_keys(b, unlisted.regions[i].keys, &rule);
+        for (size_t n = 0; n < ruled.count; n++) {
+            pl_formula *breaking = pl_formula_not(j, ruled.regions[n].value, rule.keyword);
+            pl_formula *value = pl_formula_both(j, unlisted.regions[i].value, breaking);
+            pl_term_list_add(b->e, &members, member(b, ruled.regions[n].keys, NULL, value));
+        }
+    }
+    return pl_term_any_of(b->e->t, members.items, members.count);
+}
+
+/* The unlisted members that must come. Any of them breaks a rule that closes the object. */
+static pl_term_list witnesses(const builder *b, partition unlisted) {
+    pl_term_list list = {0};
+    bool needs_any = false;
+    for (const pl_condition *k = b->object->conditions; k; k = k->next) {
+        if (k->kind != PL_HAS_UNLISTED) continue;
+        if (pl_rule_closes(k->broken))
+            needs_any = true;
+        else
+            PL_JOB_PUSH(b->e->job, list.items, list.count, unlisted_member(b, unlisted, k->broken));
+    }
+    if (needs_any && list.count == 0)
+        PL_JOB_PUSH(b->e->job, list.items, list.count, unlisted_member(b, unlisted, NULL));
+    return list;
 }
 
 /* Objects */
@@ -129,10 +173,17 @@ pl_contents pl_emit_members(pl_emitter *e, const pl_case *c, const pl_draft_plac
                  .tagged = tagged,
                  .spelling = tagged ? PL_SPELLING_RAW : e->spelling};
     pl_term *keys = PL_JOB_NEW(j, pl_term, c->property_count);
-    pl_term *listed = PL_JOB_NEW(j, pl_term, (size_t)c->property_count + 1);
-    bool *required = PL_JOB_NEW(j, bool, (size_t)c->property_count + 1);
+    for (size_t i = 0; i < c->property_count; i++) {
+        pl_job_spend(j, 20 + c->properties[i].name.size);
+        keys[i] = pl_spell_text(j->speller, b.spelling, c->properties[i].name);
+    }
+    partition unlisted = unlisted_regions(&b, keys);
+    pl_term_list needed = witnesses(&b, unlisted);
+    pl_term *listed = PL_JOB_NEW(j, pl_term, c->property_count + needed.count);
+    bool *required = PL_JOB_NEW(j, bool, c->property_count + needed.count);
     pl_members members = {.listed = listed,
                           .required = required,
+                          .other = unlisted_member(&b, unlisted, NULL),
                           .separator = tagged ? e->options->tagged->separator : e->separator,
                           .min = PL_MAX(c->min, 1U),
                           .max = pl_case_max(c),
@@ -142,8 +193,6 @@ pl_contents pl_emit_members(pl_emitter *e, const pl_case *c, const pl_draft_plac
     size_t required_count = 0;
     for (size_t i = 0; i < c->property_count; i++) {
         const pl_property *p = &c->properties[i];
-        pl_job_spend(j, 20 + p->name.size);
-        keys[i] = pl_spell_text(j->speller, b.spelling, p->name);
         pl_term term = has_names && !pl_term_matches(e->t, names, p->name) ? PL_NOTHING
                                                                            : member(&b, keys[i], p, p->value);
         if (term == PL_NOTHING && p->required) return (pl_contents){0};
@@ -152,11 +201,10 @@ pl_contents pl_emit_members(pl_emitter *e, const pl_case *c, const pl_draft_plac
         required[members.count] = p->required;
         listed[members.count++] = term;
     }
-    members.other = unlisted_members(&b, keys);
-    if (pl_case_find(c, PL_HAS_UNLISTED)) {
-        if (members.other == PL_NOTHING) return (pl_contents){0};
+    for (size_t i = 0; i < needed.count; i++) {
+        if (needed.items[i] == PL_NOTHING) return (pl_contents){0};
         required[members.count] = true;
-        listed[members.count++] = members.other;
+        listed[members.count++] = needed.items[i];
     }
     /* Nothing stops an unlisted key from being repeated, so all of them together may count for only one. */
     if (members.other != PL_NOTHING && c->min > required_count + 1)
@@ -164,5 +212,5 @@ pl_contents pl_emit_members(pl_emitter *e, const pl_case *c, const pl_draft_plac
                          "cannot be enforced where keys are free, since one could be repeated; list the "
                          "properties and set \"additionalProperties\" to false");
     return (pl_contents){.filled = members.max > 0 ? pl_term_members(e->t, &members) : PL_NOTHING,
-                         .may_be_empty = pl_case_allows_empty(c)};
+                         .may_be_empty = pl_case_allows_empty(e->job, c)};
 }

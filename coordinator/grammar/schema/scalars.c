@@ -47,14 +47,14 @@ static pl_term constant_number(pl_emitter *e, const pl_case *c) {
     pl_term term = pl_term_text(e->t, text);
     bool has_exponent = memchr(text.data, 'e', text.size) != NULL;
     if (!json_is_real(c->constant) || !pl_constant_is_whole(c->constant)) return term;
-    if (!pl_case_find(c, PL_IS_INTEGER))
+    if (!pl_case_find(e->job, c, PL_IS_INTEGER))
         return has_exponent ? term
                             : PL_SEQUENCE(e->t, term, pl_term_optional(e->t, pl_term_literal(e->t, ".0")));
     return has_exponent ? PL_NOTHING : term; /* In draft 4 an integer has neither a point nor an exponent. */
 }
 
-static void tighten(const json_t **bound, const json_t *value, int direction) {
-    if (!*bound || pl_compare_numbers(value, *bound) == direction) *bound = value;
+static void tighten(pl_emitter *e, const json_t **bound, const json_t *value, int direction) {
+    if (!*bound || pl_compare_numbers(e->job, value, *bound) == direction) *bound = value;
 }
 
 static bool numbers_term(pl_emitter *e, const pl_site *keyword, const pl_numbers *numbers, pl_term *term) {
@@ -81,10 +81,10 @@ static pl_term numbers_of(pl_emitter *e, const pl_case *c) {
             if (n.kind != PL_ALL_NUMBERS && n.kind != kind) return PL_NOTHING;
             n.kind = kind;
         } else if (k->kind == PL_IS_AT_LEAST) {
-            tighten(k->negated ? &n.exclusive_maximum : &n.minimum, k->value, k->negated ? -1 : 1);
+            tighten(e, k->negated ? &n.exclusive_maximum : &n.minimum, k->value, k->negated ? -1 : 1);
             bound = k->keyword;
         } else if (k->kind == PL_IS_AT_MOST) {
-            tighten(k->negated ? &n.exclusive_minimum : &n.maximum, k->value, k->negated ? 1 : -1);
+            tighten(e, k->negated ? &n.exclusive_minimum : &n.maximum, k->value, k->negated ? 1 : -1);
             bound = k->keyword;
         } else if (k->kind == PL_IS_MULTIPLE) {
             if (k->negated)

@@ -34,9 +34,9 @@ static bool is_upper_bound(const pl_condition *k) {
     return k->kind == (k->negated ? PL_IS_AT_LEAST : PL_IS_AT_MOST);
 }
 
-static bool bounds_cross(const pl_condition *lower, const pl_condition *upper) {
+static bool bounds_cross(pl_job *j, const pl_condition *lower, const pl_condition *upper) {
     if (!is_lower_bound(lower) || !is_upper_bound(upper)) return false;
-    int order = pl_compare_numbers(lower->value, upper->value);
+    int order = pl_compare_numbers(j, lower->value, upper->value);
     return order > 0 || (order == 0 && (lower->negated || upper->negated));
 }
 
@@ -54,7 +54,7 @@ static bool patterns_disjoint(pl_job *j, const json_t *a, const json_t *b) {
 
 static bool conditions_conflict(pl_job *j, const pl_condition *a, const pl_condition *b) {
     pl_job_spend(j, 1);
-    if (bounds_cross(a, b) || bounds_cross(b, a)) return true;
+    if (bounds_cross(j, a, b) || bounds_cross(j, b, a)) return true;
     if (a->kind != b->kind) return false;
     if (a->kind == PL_IS_INTEGER) return a->negated != b->negated;
     if (a->kind != PL_IS_MULTIPLE && a->kind != PL_HAS_PATTERN) return false;
@@ -64,6 +64,7 @@ static bool conditions_conflict(pl_job *j, const pl_condition *a, const pl_condi
 }
 
 static bool requires_what_differs(pl_job *j, const pl_case *a, const pl_case *b, unsigned levels) {
+    pl_job_spend(j, a->property_count / 8);
     for (const pl_property *p = a->properties; p && p < a->properties + a->property_count; p++)
         if (p->required && formulas_disjoint(j, p->value, pl_case_property(j, b, p).value, levels))
             return true;
@@ -72,8 +73,10 @@ static bool requires_what_differs(pl_job *j, const pl_case *a, const pl_case *b,
 
 static bool cases_disjoint(pl_job *j, const pl_case *a, const pl_case *b, unsigned levels) {
     pl_job_spend(j, 1);
-    if (a->constant) return pl_case_admits(j, b, a->constant) == PL_VERDICT_NO;
-    if (b->constant) return pl_case_admits(j, a, b->constant) == PL_VERDICT_NO;
+    const json_t *constant = a->constant ? a->constant : b->constant;
+    if (constant)
+        return pl_case_admits(j, b, constant) == PL_VERDICT_NO ||
+               pl_case_admits(j, a, constant) == PL_VERDICT_NO;
     uint32_t min = PL_MAX(a->min, b->min);
     if (min > PL_MIN(pl_case_max(a), pl_case_max(b))) return true;
     for (const pl_condition *x = a->conditions; x; x = x->next)
@@ -89,7 +92,8 @@ static bool cases_disjoint(pl_job *j, const pl_case *a, const pl_case *b, unsign
 typedef struct {
     pl_job *job;
     const pl_site *keyword; /* that excludes */
-    const pl_case *kept, *excluded;
+    const pl_case *kept;    /* shrinks as pieces are cut from it, and is NULL when nothing is left */
+    const pl_case *excluded;
     pl_case_list *pieces;
     bool only_omit;
 } subtraction;
@@ -165,14 +169,21 @@ static void break_items(subtraction *s) {
 
 static void break_property(subtraction *s, const pl_property *named) {
     pl_job *j = s->job;
-    if (s->pieces->count > MOST_PIECES) return;
+    if (!s->kept || s->pieces->count > MOST_PIECES) return;
     pl_property own = pl_case_property(j, s->kept, named), other = pl_case_property(j, s->excluded, named);
     pl_property broken = {.name = own.name, .hash = own.hash, .required = own.required || !other.required};
     broken.value = difference(s, own.value, other.value);
-    if (!broken.required || broken.value != PL_NO_VALUE) add_piece(s, pl_case_with(j, s->kept, &broken, 1));
+    if (broken.required && broken.value == PL_NO_VALUE) return;
+    add_piece(s, pl_case_with(j, s->kept, &broken, 1));
+    /* Later pieces do not break this property. Pieces that do not overlap stay few, and are quick to follow.
+     */
+    pl_property unbroken = {.name = own.name, .hash = own.hash, .required = other.required};
+    unbroken.value = own.value && broken.value == own.value ? PL_NO_VALUE : other.value;
+    s->kept = pl_case_with(j, s->kept, &unbroken, 1);
 }
 
-static bool is_same_rule(const pl_condition *a, const pl_condition *b) {
+static bool is_same_rule(pl_job *j, const pl_condition *a, const pl_condition *b) {
+    pl_job_spend(j, a->pattern_count);
     if (a->kind != b->kind || a->formula != b->formula || a->pattern_count != b->pattern_count) return false;
     for (size_t i = 0; i < a->pattern_count; i++)
         if (a->patterns[i].value != b->patterns[i].value ||
@@ -181,33 +192,40 @@ static bool is_same_rule(const pl_condition *a, const pl_condition *b) {
     return true;
 }
 
-/* Whether every value that `own` allows an unlisted property is one that `rule` allows it. */
-static bool implies_rule(subtraction *s, const pl_condition *own, const pl_condition *rule) {
-    if (is_same_rule(own, rule)) return true;
+typedef enum {
+    NEVER_BREAKS,
+    BREAKS_BY_NAME, /* The name alone decides whether a property breaks the rule. */
+    BREAKS_BY_VALUE,
+} breach;
+
+/* How an unlisted property that `own` allows may break `rule`. */
+static breach breach_of(subtraction *s, const pl_condition *own, const pl_condition *rule) {
+    breach worst = NEVER_BREAKS;
+    if (is_same_rule(s->job, own, rule)) return worst;
     for (size_t x = 0; x <= own->pattern_count; x++)
         for (size_t y = 0; y <= rule->pattern_count; y++) {
             pl_job_spend(s->job, 1);
             pl_formula *allowed = x < own->pattern_count ? own->patterns[x].value : own->formula;
             pl_formula *asked = y < rule->pattern_count ? rule->patterns[y].value : rule->formula;
-            if (difference(s, allowed, asked) != PL_NO_VALUE) return false;
+            pl_formula *breaking = difference(s, allowed, asked);
+            if (breaking == PL_NO_VALUE) continue;
+            if (breaking != allowed) return BREAKS_BY_VALUE;
+            worst = BREAKS_BY_NAME;
         }
-    return true;
+    return worst;
 }
 
-/* A property that neither case lists breaks the rule. A key may be repeated, and the last one counts, so
- * that can be enforced only if every such property does. */
+/* A property that neither case lists breaks the rule. That can be enforced only if its name decides, since a
+ * key may come again with another value. */
 static void break_rule(subtraction *s, const pl_condition *rule) {
     pl_job *j = s->job;
-    bool always = pl_rule_closes(rule), is_ruled = false;
+    breach least = breach_of(s, &(pl_condition){.kind = PL_RULES_UNLISTED}, rule);
     for (const pl_condition *k = s->kept->conditions; k; k = k->next) {
-        if (k->kind != PL_RULES_UNLISTED) continue;
-        if (implies_rule(s, k, rule)) return;
-        is_ruled = true;
-        always |= k->pattern_count + rule->pattern_count == 0 &&
-                  formulas_disjoint(j, k->formula, rule->formula, PROOF_LEVELS);
+        breach own = k->kind == PL_RULES_UNLISTED ? breach_of(s, k, rule) : least;
+        least = PL_MIN(least, own);
     }
-    if (!is_ruled && implies_rule(s, &(pl_condition){.kind = PL_RULES_UNLISTED}, rule)) return;
-    if (!always) {
+    if (least == NEVER_BREAKS) return;
+    if (least == BREAKS_BY_VALUE || j->lenient) {
         add_obstacle(s, rule->keyword);
         return;
     }
@@ -215,13 +233,18 @@ static void break_rule(subtraction *s, const pl_condition *rule) {
     for (size_t i = 0; i < s->excluded->property_count; i++)
         names[i] = pl_property_named(j, s->excluded->properties[i].name);
     const pl_case *listing = pl_case_with(j, s->kept, names, s->excluded->property_count);
-    if (listing) add_with(s, listing, (pl_condition){.kind = PL_HAS_UNLISTED, .keyword = s->keyword});
+    if (listing)
+        add_with(s, listing, (pl_condition){.kind = PL_HAS_UNLISTED, .keyword = s->keyword, .broken = rule});
 }
 
 /* A condition that the two cases both have cannot be broken. */
 static bool is_shared(const subtraction *s, const pl_condition *k) {
-    for (const pl_condition *own = s->kept->conditions; own; own = own->next)
-        if (own->kind == k->kind && own->formula == k->formula) return true;
+    for (const pl_condition *own = s->kept->conditions; own; own = own->next) {
+        pl_job_spend(s->job, 1);
+        if (own->kind == k->kind && own->formula == k->formula &&
+            (!k->value || json_equal(own->value, k->value)))
+            return true;
+    }
     return false;
 }
 
@@ -233,8 +256,7 @@ static void break_condition(subtraction *s, const pl_condition *k) {
     case PL_IS_OBSTACLE: add_with(s, s->kept, broken); break;
     case PL_RULES_UNLISTED: break_rule(s, k); break;
     case PL_HAS_FORMAT:
-        for (const pl_condition *own = s->kept->conditions; own; own = own->next)
-            if (own->kind == k->kind && json_equal(own->value, k->value)) return;
+        if (is_shared(s, k)) break;
         if (!s->kept->constant || pl_condition_admits(s->job, k, s->kept->constant) != PL_VERDICT_YES)
             add_obstacle(s, k->keyword);
         break;
@@ -266,8 +288,23 @@ static void break_condition(subtraction *s, const pl_condition *k) {
 
 static void settle_case(pl_job *j, const pl_case *c, pl_case_list *out);
 
-static bool is_spared(const pl_exclusion *e, size_t index) {
-    return index >= e->spared_start && index < e->spared_end;
+/* Goes over the cases that a case excludes. */
+typedef struct {
+    const pl_exclusion *exclusion;
+    size_t next;
+    const pl_case *excluded;
+} exclusion_walk;
+
+static bool next_excluded(pl_job *j, exclusion_walk *w, bool with_waived) {
+    for (; w->exclusion; w->exclusion = w->exclusion->next, w->next = 0) {
+        pl_job_spend(j, 1);
+        if (w->next == w->exclusion->spared_start) w->next = w->exclusion->spared_end;
+        if (w->next < w->exclusion->cases.count && (with_waived || !w->exclusion->waived)) {
+            w->excluded = w->exclusion->cases.items[w->next++];
+            return true;
+        }
+    }
+    return false;
 }
 
 /* Leaves out a property that only the excluded case lists and that it requires, if there is one. */
@@ -308,19 +345,19 @@ static void subtract(subtraction *s) {
     for (size_t i = 0; i < kept->property_count; i++) break_property(s, &kept->properties[i]);
     for (size_t i = 0; i < excluded->property_count; i++)
         if (!pl_case_listed(j, kept, &excluded->properties[i])) break_property(s, &excluded->properties[i]);
-    for (const pl_condition *k = excluded->conditions; k; k = k->next) break_condition(s, k);
+    for (const pl_condition *k = excluded->conditions; k && s->kept; k = k->next) break_condition(s, k);
     /* A value also escapes the case by being in one that it excludes in turn. */
-    for (const pl_exclusion *e = excluded->exclusions; e; e = e->next)
-        for (size_t i = 0; i < e->cases.count && s->pieces->count <= MOST_PIECES; i++)
-            if (!is_spared(e, i) && !cases_disjoint(j, kept, e->cases.items[i], PROOF_LEVELS))
-                settle_case(j, pl_case_both(j, kept, e->cases.items[i]), s->pieces);
+    exclusion_walk w = {.exclusion = excluded->exclusions};
+    while (s->kept && s->pieces->count <= MOST_PIECES && next_excluded(j, &w, true))
+        if (!cases_disjoint(j, s->kept, w.excluded, PROOF_LEVELS))
+            settle_case(j, pl_case_both(j, s->kept, w.excluded), s->pieces);
 }
 
 /* Settling */
 
-static bool has_obstacle(pl_case_list list) {
+static bool has_obstacle(pl_job *j, pl_case_list list) {
     for (size_t i = 0; i < list.count; i++)
-        if (pl_case_find(list.items[i], PL_IS_OBSTACLE)) return true;
+        if (pl_case_find(j, list.items[i], PL_IS_OBSTACLE)) return true;
     return false;
 }
 
@@ -329,26 +366,25 @@ static const pl_site *cut_up(pl_job *j, const pl_case *c, bool only_omit, pl_cas
     pl_case *whole = pl_case_copy(j, c);
     whole->exclusions = NULL;
     *pieces = pl_case_list_of(j, whole);
-    for (const pl_exclusion *e = c->exclusions; e; e = e->next)
-        for (size_t i = 0; i < e->cases.count && !e->waived; i++) {
-            if (is_spared(e, i) || cases_disjoint(j, whole, e->cases.items[i], PROOF_LEVELS)) continue;
-            pl_case_list before = *pieces;
-            *pieces = (pl_case_list){0};
-            for (size_t n = 0; n < before.count; n++) {
-                subtract(&(subtraction){.job = j,
-                                        .keyword = e->keyword,
-                                        .kept = before.items[n],
-                                        .excluded = e->cases.items[i],
-                                        .pieces = pieces,
-                                        .only_omit = only_omit});
-                if (pieces->count > MOST_PIECES) return e->keyword;
-            }
+    for (exclusion_walk w = {.exclusion = c->exclusions}; next_excluded(j, &w, false);) {
+        if (cases_disjoint(j, whole, w.excluded, PROOF_LEVELS)) continue;
+        pl_case_list before = *pieces;
+        *pieces = (pl_case_list){0};
+        for (size_t i = 0; i < before.count; i++) {
+            subtract(&(subtraction){.job = j,
+                                    .keyword = w.exclusion->keyword,
+                                    .kept = before.items[i],
+                                    .excluded = w.excluded,
+                                    .pieces = pieces,
+                                    .only_omit = only_omit});
+            if (pieces->count > MOST_PIECES) return w.exclusion->keyword;
         }
+    }
     return NULL;
 }
 
 static void settle_case(pl_job *j, const pl_case *c, pl_case_list *out) {
-    if (!c || pl_case_find(c, PL_IS_DISPUTED)) return;
+    if (!c || pl_case_find(j, c, PL_IS_DISPUTED)) return;
     if (c->constant && pl_case_admits(j, c, c->constant) == PL_VERDICT_NO) return;
     if (!c->exclusions) {
         pl_case_list_add(j, out, c);
@@ -358,7 +394,7 @@ static void settle_case(pl_job *j, const pl_case *c, pl_case_list *out) {
     pl_case_list pieces;
     const pl_site *too_many = cut_up(j, c, false, &pieces);
     /* Open objects overlap in many ways. It is enough that one lacks the properties that mark the others. */
-    if (!j->lenient && (too_many || has_obstacle(pieces))) too_many = cut_up(j, c, true, &pieces);
+    if (!j->lenient && (too_many || has_obstacle(j, pieces))) too_many = cut_up(j, c, true, &pieces);
     if (too_many) {
         pl_case *whole = pl_case_copy(j, c);
         whole->exclusions = NULL;

@@ -6,6 +6,8 @@
 #include "coordinator/grammar/schema/subtract.h"
 
 enum {
+    MOST_CASES = 2048, /* of one array or object */
+    MOST_UNORDERED_CASES = 512,
     MOST_INDENT = 64,  /* spaces or tabs after a line break */
     INLINE_DEPTH = 12, /* Deeper values become rules, which keeps both the stack and the terms shallow. */
 };
@@ -45,8 +47,10 @@ void pl_emit_failure(pl_emitter *e, const pl_site *keyword, const pl_status *cau
 
 void pl_emit_obstacles(pl_emitter *e, const pl_case *c) {
     const pl_condition *first = NULL; /* The list runs from the newest, which may only follow from it. */
-    for (const pl_condition *k = c->conditions; k; k = k->next)
+    for (const pl_condition *k = c->conditions; k; k = k->next) {
+        pl_job_spend(e->job, 1);
         if (k->kind == PL_IS_OBSTACLE) first = k;
+    }
     if (first) pl_emit_obstacle(e, first->keyword, first->problem);
 }
 
@@ -181,6 +185,8 @@ static bool allows(const pl_draft_place *place, pl_value_type type) {
 static pl_contents contents_of(pl_emitter *e, pl_formula *f, const pl_draft_place *place, pl_value_type type,
                                bool tagged) {
     pl_case_list cases = pl_formula_settle(e->job, f)->of[type];
+    /* A matcher follows all the cases at once, until the text tells them apart. */
+    if (cases.count > (e->options->any_order ? MOST_UNORDERED_CASES : MOST_CASES)) pl_job_too_large(e->job);
     pl_term_list filled = {0};
     bool may_be_empty = false;
     for (size_t i = 0; i < cases.count && allows(place, type); i++) {
@@ -211,7 +217,7 @@ static pl_term empty_element(pl_emitter *e, pl_formula *f, const pl_draft_place 
         return PL_NOTHING;
     pl_case_list cases = pl_formula_settle(e->job, f)->of[type];
     for (size_t i = 0; i < cases.count; i++)
-        if (pl_case_allows_empty(cases.items[i])) return PL_EMPTY_TEXT;
+        if (pl_case_allows_empty(e->job, cases.items[i])) return PL_EMPTY_TEXT;
     return PL_NOTHING;
 }
 
