@@ -15,6 +15,7 @@ from tools.paths import BUILD
 @dataclass
 class Compiled:
     microseconds: float  # of CPU time, from the schema's text to the finished grammar
+    exhausted: bool  # A larger max_terms might help.
     refusal: str = ""
     accepted: list[bool] = field(default_factory=list)  # for each text
     walks: list[str] = field(default_factory=list)  # random texts of the grammar; some walks do not end
@@ -34,7 +35,7 @@ class SchemaProbe:
         return json.loads(line)
 
     def compile(self, schema: object, texts: Sequence[str] = (), **options: object) -> Compiled:
-        """The options are walks, seed, lenient, any_order, objects_only, notation and marker."""
+        """The options are walks, seed, max_terms and the fields of pl_schema_options."""
         return Compiled(**self.ask(schema=spell(schema), texts=list(texts), **options))
 
     def close(self) -> None:

@@ -15,6 +15,7 @@ import torch_files
 from gguf import GGMLQuantizationType as Type
 from small_templates import FAMILIES
 from test_jinja import EXPRESSIONS, FAULTS, STATEMENTS
+from test_schema_keywords import EXACT, REFUSED
 from twins import save
 
 from tools.models.make_gguf import make_gguf, read_weights, to_type
@@ -234,6 +235,14 @@ def reply(_):
         for pattern, choice in (("", "A"), ("a+", "Y")):
             lines = (family.calls, family.reasoning, "f", json.dumps(schema), pattern, choice, text)
             yield "\n".join(lines).encode()
+
+
+def schema(_):
+    for number, exact in enumerate(EXACT.values()):
+        yield f"\n{json.dumps(exact)}".encode()
+        yield f"{('mlao', 'elao', 'tla')[number % 3]}\n{json.dumps(exact)}".encode()
+    for refused, *_ in REFUSED:
+        yield Unsound(f"\n{json.dumps({'properties': {'p': refused}})}".encode())
 
 
 def options(scratch):
@@ -541,7 +550,10 @@ def join(_):
 
 KINDS_OF_INPUT = {
     **dict.fromkeys((config, safetensors, pytorch, gguf), "checkpoint"),
-    **{kind: kind.__name__ for kind in (tokenizer, jinja, reply, regex, options, http, grpc, frames, join)},
+    **{
+        kind: kind.__name__
+        for kind in (tokenizer, jinja, reply, regex, schema, options, http, grpc, frames, join)
+    },
 }
 
 

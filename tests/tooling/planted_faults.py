@@ -48,6 +48,7 @@ NUMBER_TERMS = "tests/coordinator/grammar/regex/test_number_terms.py::"
 OPENAI = "tests/e2e/api/test_openai.py::"
 SPLITS = PyTest(ACCURACY + "test_splits_types_and_chunks")
 PUBLISHED = "tests/e2e/formats/test_published_layouts.py::"
+SCHEMAS = "tests/coordinator/grammar/schema/"
 
 FAULTS = [
     Fault(
@@ -927,5 +928,26 @@ FAULTS = [
         sound="newer ? newer : older",
         faulty="newer",
         test=PyTest("tests/e2e/api/test_guides.py::test_vllms_guides_are_followed"),
+    ),
+    Fault(
+        name="schema-optional-tags-prove-disjoint",
+        path="coordinator/grammar/schema/subtract.c",
+        sound="if (p->required && formulas_disjoint(",
+        faulty="if (formulas_disjoint(",
+        test=PyTest(SCHEMAS + "test_schema_oracles.py", targets=("schema_probe",)),
+    ),
+    Fault(
+        name="schema-listed-key-comes-again",
+        path="coordinator/grammar/schema/objects.c",
+        sound="    if (c->property_count > 0)\n",
+        faulty="    if (c->property_count > 1)\n",
+        test=PyTest(SCHEMAS + "test_schema_keywords.py", targets=("schema_probe",)),
+    ),
+    Fault(
+        name="schema-bare-string-reads-as-number",
+        path="coordinator/grammar/schema/values.c",
+        sound="if (misread != PL_NOTHING)",
+        faulty="if (misread == PL_EMPTY_TEXT)",
+        test=PyTest(SCHEMAS + "test_schema_notations.py", targets=("schema_probe",)),
     ),
 ]

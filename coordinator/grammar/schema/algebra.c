@@ -19,6 +19,17 @@ static bool has_part(pl_formula *const *parts, size_t count, const pl_formula *f
     return false;
 }
 
+/* Tags that differ end a case at once. A list of "if" on one tag would otherwise double the cases each time.
+ */
+static bool tags_differ(pl_job *j, const pl_formula *f) {
+    pl_cases common = pl_all_cases;
+    for (size_t i = 0; i < f->part_count; i++)
+        if (f->parts[i]->is_tag) common = pl_cases_both(j, &common, pl_formula_expand(j, f->parts[i]));
+    for (size_t type = 0; type < PL_VALUE_TYPES; type++)
+        if (common.of[type].count > 0) return false;
+    return true;
+}
+
 /* Flattening, and dropping repeats, keeps the formulas of a recursive schema finite in number. */
 static pl_formula *combine(pl_job *j, pl_formula_kind kind, pl_formula *a, pl_formula *b) {
     size_t count = a->kind == kind ? a->part_count : 1, more = b->kind == kind ? b->part_count : 1;
@@ -32,8 +43,11 @@ static pl_formula *combine(pl_job *j, pl_formula_kind kind, pl_formula *a, pl_fo
     }
     pl_note_topic topic = kind == PL_FORMULA_ALL_OF ? PL_NOTE_ALL_OF : PL_NOTE_ANY_OF;
     pl_formula *f = pl_job_note(j, topic, parts, count * sizeof(pl_formula *), sizeof *f);
-    if (!f->parts) *f = (pl_formula){.kind = kind, .parts = parts, .part_count = count};
-    return f;
+    if (!f->parts) {
+        *f = (pl_formula){.kind = kind, .parts = parts, .part_count = count};
+        if (kind == PL_FORMULA_ALL_OF && tags_differ(j, f)) f->expanded = &no_cases;
+    }
+    return f->expanded == &no_cases ? PL_NO_VALUE : f;
 }
 
 pl_formula *pl_formula_both(pl_job *j, pl_formula *a, pl_formula *b) {
@@ -225,6 +239,7 @@ const pl_case *pl_case_both(pl_job *j, const pl_case *a, const pl_case *b) {
     merge_items(j, &both, a, b);
     if (b->min > a->min) both.min_keyword = b->min_keyword;
     if (!both.constant) both.constant = b->constant;
+    both.lists_properties |= b->lists_properties;
     both.all_evaluated |= b->all_evaluated;
     for (const pl_condition *k = b->conditions; k; k = k->next) pl_case_add(j, &both, *k);
     for (const pl_exclusion *e = b->exclusions; e; e = e->next) {

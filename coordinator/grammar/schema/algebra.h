@@ -25,8 +25,7 @@ typedef struct {
 
 typedef enum {
     PL_IS_OBSTACLE, /* `problem` ends a sentence about the keyword */
-    PL_IS_DISPUTED, /* Some validators allow the case. It is never generated, and its negation is not either.
-                     */
+    PL_IS_DISPUTED, /* Only some validators allow the case, so neither it nor its negation is written. */
     PL_IS_EQUAL,    /* to `value`; only ever negated */
     PL_IS_INTEGER,
     PL_IS_AT_LEAST, /* `value`; negated, it is below */
@@ -38,8 +37,7 @@ typedef enum {
     PL_HAS_ITEMS,      /* From index `from` on, between `min` and `max` of them meet `formula`. */
     PL_HAS_NAMES,      /* that all meet `formula` */
     PL_HAS_UNLISTED,   /* at least one property that the case does not list, and that breaks `broken` */
-    PL_RULES_UNLISTED, /* Each of those meets the `patterns` that its name has, or `formula` if it has none.
-                        */
+    PL_RULES_UNLISTED, /* Each of those meets the `patterns` that its name has, or else `formula`. */
 } pl_condition_kind;
 
 typedef struct pl_condition pl_condition;
@@ -92,7 +90,8 @@ struct pl_case {
     pl_formula *const *prefix;     /* [prefix_count] */
     pl_formula *rest;              /* the items after the prefix */
     uint32_t property_count, prefix_count;
-    bool all_evaluated; /* If not, the items in the prefix are. */
+    bool lists_properties; /* It comes from the keyword "properties", even an empty one. */
+    bool all_evaluated;    /* If not, the items in the prefix are. */
 };
 extern const pl_case pl_free_case;
 
@@ -130,6 +129,7 @@ struct pl_formula {
     const pl_site *site; /* of the schema or the constant, or of the keyword that negates */
     pl_formula **parts;  /* [part_count] */
     size_t part_count;
+    bool is_tag; /* It has only "type", "const" and "enum", so expanding it expands nothing else. */
 
     pl_formula *negation;
     const pl_cases *expanded;

@@ -16,6 +16,7 @@ typedef struct {
 } reader;
 
 typedef enum {
+    FIRST = -1, /* rules cases out before they multiply */
     AS_WRITTEN,
     CONDITIONAL, /* comes later, so that a branch does not reorder the properties that are listed beside it */
     LAST,        /* depends on what all the others have made */
@@ -229,8 +230,7 @@ static void read_one_of(reader *r, const keyword *k, const pl_site *site) {
         pl_cases_add(j, &sum, branches[i]);
     }
     for (size_t type = 0; type < PL_VALUE_TYPES; type++) {
-        /* Authors of tools mean "anyOf", and branches that overlap would bar the very calls that they want.
-         */
+        /* Authors of tools mean "anyOf", and branches that overlap would bar the calls that they want. */
         pl_exclusion others = {.keyword = site, .cases = sum.of[type], .waived = j->lenient};
         sum.of[type] = (pl_case_list){0};
         for (size_t i = 0; i < count; i++) {
@@ -427,7 +427,7 @@ static void read_properties(reader *r, const keyword *k, const pl_site *site) {
                 (pl_pattern_property){.site = w.child, .value = formula_at(r, w.child)};
         rule.patterns = patterns;
     }
-    pl_case c = {.all_evaluated = additional != NULL};
+    pl_case c = {.lists_properties = listed != NULL, .all_evaluated = additional != NULL};
     if (listed) {
         pl_property *properties = PL_JOB_NEW(j, pl_property, json_object_size(listed->json));
         for (pl_site_walk w = {.parent = listed}; pl_site_next(j, &w);) {
@@ -500,8 +500,7 @@ static void read_dependent(reader *r, const keyword *k, const pl_site *site) {
             require_list(r, k->type, dependency(r, w.child));
 }
 
-/* Draft 2019-09 dropped this keyword. If no draft is stated its author means it, but a validator ignores it.
- */
+/* Draft 2019-09 dropped this keyword. With no draft stated, the author means it and validators ignore it. */
 static void read_dependencies(reader *r, const keyword *k, const pl_site *site) {
     if (site->draft == PL_DRAFT_2019 || site->draft == PL_DRAFT_2020) return;
     reader own = {.job = r->job, .schema = r->schema, .cases = pl_all_cases};
@@ -601,8 +600,8 @@ static const keyword keywords[] = {
     {"prefixItems", read_prefix_items, .type = PL_VALUE_ARRAY, .since = PL_DRAFT_2020},
     {"properties", read_properties, .type = PL_VALUE_OBJECT},
     {"propertyNames", read_property_names, .type = PL_VALUE_OBJECT, .since = PL_DRAFT_6},
-    {"required", read_required, .type = PL_VALUE_OBJECT},
-    {"type", read_type, .type = EVERY_TYPE},
+    {"required", read_required, .type = PL_VALUE_OBJECT, .stage = FIRST},
+    {"type", read_type, .type = EVERY_TYPE, .stage = FIRST},
     {"unevaluatedItems", read_unevaluated, .type = PL_VALUE_ARRAY, .since = PL_DRAFT_2019, .stage = LAST},
     {"unevaluatedProperties", read_unevaluated, .type = PL_VALUE_OBJECT, .since = PL_DRAFT_2019,
      .stage = LAST},
@@ -638,7 +637,7 @@ pl_cases pl_read_schema(pl_job *j, const pl_site *schema) {
     const keyword *found[PL_COUNT(keywords)];
     size_t count = list_keywords(j, schema, found);
     reader r = {.job = j, .schema = schema, .cases = pl_all_cases};
-    for (stage now = AS_WRITTEN; now <= LAST; now++)
+    for (stage now = FIRST; now <= LAST; now++)
         for (size_t i = 0; i < count; i++)
             if (found[i]->stage == now) found[i]->read(&r, found[i], sibling(&r, found[i]->name));
     return r.cases;
@@ -647,10 +646,15 @@ pl_cases pl_read_schema(pl_job *j, const pl_site *schema) {
 /* A schema that is only a reference shares the formula of its target, and so its terms. */
 pl_formula *pl_formula_of_schema(pl_job *j, const pl_site *schema) {
     enum { MOST_HOPS = 16 };
+    bool is_tag = false;
     for (unsigned hops = 0; json_is_object(schema->json) && hops < MOST_HOPS; hops++) {
         const keyword *found[PL_COUNT(keywords)];
         size_t count = list_keywords(j, schema, found);
         if (count == 0 && schema->draft != PL_DRAFT_3) return NULL;
+        is_tag = true;
+        for (size_t i = 0; i < count; i++)
+            is_tag &=
+                found[i]->read == read_type || found[i]->read == read_const || found[i]->read == read_enum;
         if (count != 1 || found[0]->read != read_ref) break;
         const pl_site *target = pl_site_resolve(j, pl_site_member(j, schema, "$ref"));
         if (!target) break;
@@ -658,6 +662,6 @@ pl_formula *pl_formula_of_schema(pl_job *j, const pl_site *schema) {
     }
     if (json_is_boolean(schema->json)) return json_is_true(schema->json) ? NULL : PL_NO_VALUE;
     pl_formula *f = pl_job_note(j, PL_NOTE_SCHEMA, &schema->json, sizeof(json_t *), sizeof *f);
-    if (!f->site) *f = (pl_formula){.kind = PL_FORMULA_SCHEMA, .site = schema};
+    if (!f->site) *f = (pl_formula){.kind = PL_FORMULA_SCHEMA, .site = schema, .is_tag = is_tag};
     return f;
 }

@@ -201,6 +201,10 @@ pl_contents pl_emit_members(pl_emitter *e, const pl_case *c, const pl_draft_plac
         required[members.count] = p->required;
         listed[members.count++] = term;
     }
+    if (needed.count > 1 && members.max != PL_UNBOUNDED)
+        pl_emit_obstacle(
+            e, pl_case_find(j, c, PL_HAS_UNLISTED)->keyword,
+            "cannot be enforced together with \"maxProperties\" where keys are free; list the properties");
     for (size_t i = 0; i < needed.count; i++) {
         if (needed.items[i] == PL_NOTHING) return (pl_contents){0};
         required[members.count] = true;

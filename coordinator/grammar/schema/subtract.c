@@ -175,8 +175,7 @@ static void break_property(subtraction *s, const pl_property *named) {
     broken.value = difference(s, own.value, other.value);
     if (broken.required && broken.value == PL_NO_VALUE) return;
     add_piece(s, pl_case_with(j, s->kept, &broken, 1));
-    /* Later pieces do not break this property. Pieces that do not overlap stay few, and are quick to follow.
-     */
+    /* Later pieces leave this property unbroken. If they do not overlap, they stay few. */
     pl_property unbroken = {.name = own.name, .hash = own.hash, .required = other.required};
     unbroken.value = own.value && broken.value == own.value ? PL_NO_VALUE : other.value;
     s->kept = pl_case_with(j, s->kept, &unbroken, 1);

@@ -171,7 +171,7 @@ static pl_term bare_strings(pl_emitter *e, pl_formula *f, const pl_draft_place *
 }
 
 static pl_term bare_numbers(pl_emitter *e, pl_term numbers, const pl_draft_place *place) {
-    if (numbers == PL_NOTHING || !pl_types_have(place->types, PL_VALUE_STRING)) return numbers;
+    if (numbers == PL_NOTHING || !place || !pl_types_have(place->types, PL_VALUE_STRING)) return numbers;
     return pl_term_both(e->t, numbers,
                         pl_term_repeat(e->t, pl_term_range(e->t, '+', 'e'), 1, PL_MAX_BARE_NUMBER_BYTES));
 }
@@ -182,17 +182,28 @@ static bool allows(const pl_draft_place *place, pl_value_type type) {
     return !place || pl_types_have(place->types, type);
 }
 
+/* The case without unlisted properties, unless the schema speaks of them or may need them. */
+static const pl_case *only_listed(pl_job *j, const pl_case *c) {
+    if (!c->lists_properties || c->all_evaluated || c->conditions || c->min > c->property_count) return c;
+    pl_case *closed = pl_case_copy(j, c);
+    pl_case_add(j, closed, (pl_condition){.kind = PL_RULES_UNLISTED, .formula = PL_NO_VALUE});
+    return closed;
+}
+
 static pl_contents contents_of(pl_emitter *e, pl_formula *f, const pl_draft_place *place, pl_value_type type,
-                               bool tagged) {
+                               bool outermost) {
     pl_case_list cases = pl_formula_settle(e->job, f)->of[type];
     /* A matcher follows all the cases at once, until the text tells them apart. */
     if (cases.count > (e->options->any_order ? MOST_UNORDERED_CASES : MOST_CASES)) pl_job_too_large(e->job);
     pl_term_list filled = {0};
     bool may_be_empty = false;
     for (size_t i = 0; i < cases.count && allows(place, type); i++) {
-        pl_emit_obstacles(e, cases.items[i]);
-        pl_contents contents = type == PL_VALUE_ARRAY ? pl_emit_items(e, cases.items[i], place)
-                                                      : pl_emit_members(e, cases.items[i], place, tagged);
+        const pl_case *c = cases.items[i];
+        pl_emit_obstacles(e, c);
+        if (outermost && e->options->only_listed) c = only_listed(e->job, c);
+        pl_contents contents = type == PL_VALUE_ARRAY
+                                   ? pl_emit_items(e, c, place)
+                                   : pl_emit_members(e, c, place, outermost && e->options->tagged);
         pl_term_list_add(e, &filled, contents.filled);
         may_be_empty |= contents.may_be_empty;
     }
@@ -201,9 +212,8 @@ static pl_contents contents_of(pl_emitter *e, pl_formula *f, const pl_draft_plac
 }
 
 /* Among elements this leaves out the empty array or object, which has no text, and so cannot be in a rule. */
-static pl_term container(pl_emitter *e, pl_formula *f, const pl_draft_place *place, pl_value_type type) {
+static pl_term container(pl_emitter *e, pl_contents contents, pl_value_type type) {
     pl_terms *t = e->t;
-    pl_contents contents = contents_of(e, f, place, type, false);
     if (has_elements(e) || (contents.filled == PL_NOTHING && !contents.may_be_empty)) return contents.filled;
     pl_term open = pl_term_literal(t, type == PL_VALUE_ARRAY ? "[" : "{");
     pl_term close = pl_term_literal(t, type == PL_VALUE_ARRAY ? "]" : "}");
@@ -240,7 +250,7 @@ static void spell_scalars(pl_emitter *e, pl_spelled_value *v) {
 static void spell_containers(pl_emitter *e, pl_spelled_value *v) {
     pl_job_enter(e->job);
     for (pl_value_type type = PL_VALUE_ARRAY; type < PL_VALUE_TYPES; type++)
-        v->typed[type] = container(e, v->formula, v->place, type);
+        v->typed[type] = container(e, contents_of(e, v->formula, v->place, type, false), type);
     if (v->rule) pl_term_define(e->t, v->rule, pl_term_any_of(e->t, v->typed + PL_VALUE_ARRAY, 2));
     v->progress = FINISHED;
     pl_job_leave(e->job);
@@ -298,13 +308,17 @@ pl_term pl_emit_argument(pl_emitter *e, pl_term key, pl_formula *value, const pl
 }
 
 pl_term pl_emit_outermost(pl_emitter *e, pl_formula *f, const pl_draft_place *place) {
-    const pl_draft_place *bare = has_elements(e) ? place : NULL;
+    bool unbracketed = e->options->tagged || has_elements(e);
+    if (!unbracketed) place = NULL;
     pl_term term;
-    if (e->options->tagged || (e->options->objects_only && has_elements(e))) {
-        pl_contents contents = contents_of(e, f, place, PL_VALUE_OBJECT, e->options->tagged != NULL);
-        term = contents.may_be_empty ? pl_term_optional(e->t, contents.filled) : contents.filled;
+    if (e->options->tagged || e->options->objects_only) {
+        pl_contents contents = contents_of(e, f, place, PL_VALUE_OBJECT, true);
+        if (!unbracketed)
+            term = container(e, contents, PL_VALUE_OBJECT);
+        else
+            term = contents.may_be_empty ? pl_term_optional(e->t, contents.filled) : contents.filled;
     } else {
-        term = e->options->objects_only ? container(e, f, bare, PL_VALUE_OBJECT) : pl_emit_value(e, f, bare);
+        term = pl_emit_value(e, f, place);
     }
     spell_deferred(e);
     return term;

@@ -13,6 +13,7 @@ typedef struct {
     const json_t *request;
     pl_workspace *workspace;
     pl_outline *outline;
+    bool exhausted;
     pl_status st;
 } probe;
 
@@ -52,6 +53,7 @@ static pl_grammar *compile(probe *p) {
     pl_schema_options options = {.lenient = json_is_true(field(p, "lenient")),
                                  .any_order = json_is_true(field(p, "any_order")),
                                  .objects_only = json_is_true(field(p, "objects_only")),
+                                 .only_listed = json_is_true(field(p, "only_listed")),
                                  .marker = pl_slice_of_json(field(p, "marker"))};
     if (pl_slice_is(notation, "marked")) options.notation = PL_NOTATION_MARKED;
     if (pl_slice_is(notation, "elements")) options.notation = PL_NOTATION_ELEMENTS;
@@ -59,10 +61,12 @@ static pl_grammar *compile(probe *p) {
     if (notation.size > 0) options.outline = &p->outline;
 
     json_t *schema = pl_json_parse_request(text.data, text.size, 256 * PL_MIB, "the schema", &p->st);
-    pl_terms *t = schema ? pl_terms_create(NULL, &p->st) : NULL;
+    uint32_t max_terms = (uint32_t)json_integer_value(field(p, "max_terms"));
+    pl_terms *t = schema ? pl_terms_create_sized(NULL, max_terms ? max_terms : PL_MAX_TERMS, &p->st) : NULL;
     pl_term term;
     pl_grammar *g =
         t && pl_schema_term(t, schema, &options, &term, &p->st) ? pl_terms_finish(t, term, &p->st) : NULL;
+    p->exhausted = t && pl_terms_are_exhausted(t);
     pl_terms_free(t);
     json_decref(schema);
     return g;
@@ -118,7 +122,8 @@ static json_t *answer(probe *p) {
     p->outline = NULL;
     double start = microseconds();
     pl_grammar *g = compile(p);
-    json_t *reply = json_pack("{s:f}", "microseconds", microseconds() - start);
+    json_t *reply =
+        json_pack("{s:f, s:b}", "microseconds", microseconds() - start, "exhausted", p->exhausted);
     if (g) {
         json_object_set_new(reply, "accepted", match_texts(p, g));
         json_object_set_new(reply, "walks", take_walks(p, g));

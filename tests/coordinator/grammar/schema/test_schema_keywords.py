@@ -64,6 +64,13 @@ EXACT = {
     "oneOf of tags": {"oneOf": [record(["a"], a={"const": 1}), record(["a"], a={"const": 2}, b=STRING)]},
     "oneOf of required": {"type": "object", "oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
     "oneOf, closed and open": {"oneOf": [record(closed=True, a={}), record(a=INTEGER)]},
+    "oneOf of patterns": {
+        "type": "object",
+        "oneOf": [
+            {"patternProperties": {"^x": {}}, "additionalProperties": False},
+            record(closed=True, a={}),
+        ],
+    },
     "not": {"not": {"anyOf": [STRING, {"enum": [1, True, [1], {"a": 1}]}]}},
     "not not": {"not": {"not": record(["a"], a=INTEGER)}},
     "not contains": {"not": {"type": "array", "contains": {"const": 1}}},
@@ -133,6 +140,21 @@ def test_json_object_is_any_object(probe):
         False,
         False,
     ]
+
+
+@pytest.mark.parametrize(
+    ("schema", "is_open"),
+    [
+        (record(a=record()), False),
+        ({"allOf": [record(), {"required": ["a"]}]}, False),
+        ({"type": "object"}, True),
+        ({**record(a={}), "additionalProperties": True}, True),
+        ({**record(a={}), "patternProperties": {"b": {}}}, True),
+    ],
+)
+def test_a_tool_gets_unlisted_arguments_only_if_it_asks(probe, schema, is_open):
+    texts = ['{"a":{"b":1}}', '{"a":{},"b":1}']
+    assert verdicts(probe, schema, *texts, objects_only=True, only_listed=True) == [True, is_open]
 
 
 def test_a_known_format_is_enforced(probe):
@@ -226,6 +248,16 @@ def test_large_schemas_compile(probe):
     assert verdicts(probe, wide, '{"field7":7,"field1999":"v1999"}', '{"field7":8}') == [True, False]
     tagged = {"oneOf": [record(["kind"], kind={"const": n}, size=INTEGER) for n in range(300)]}
     assert verdicts(probe, tagged, '{"kind":299,"size":1}', '{"kind":300}') == [True, False]
+    optional = {"oneOf": [record(kind={"const": n}, size={"minimum": n}) for n in range(20)]}
+    assert verdicts(probe, optional, '{"kind":7,"size":9}', '{"size":9}') == [True, False]
+    cases = [
+        {"if": record(kind={"const": n}), "then": record(["size"], size={"const": -n})} for n in range(40)
+    ]
+    switch = {"allOf": cases, "required": ["kind"]}
+    assert verdicts(probe, switch, '{"size":-7,"kind":7}', '{"size":7,"kind":7}', any_order=True) == [
+        True,
+        False,
+    ]
     long = chain(1000, lambda rest: record(closed=True, left=rest, right=rest))
     assert verdicts(probe, long, '{"left":{"right":{}}}', '{"left":1}') == [True, False]
 
