@@ -17,7 +17,7 @@ static bool has(pl_slice line, char letter) {
 
 static void walk(const pl_grammar *g, pl_slice hints, bool is_json) {
     static pl_workspace *workspace;
-    if (!workspace) workspace = pl_workspace_create(NULL, &(pl_status){0});
+    if (!workspace) workspace = pl_workspace_create(NULL, 1, &(pl_status){0});
     pl_random dice = {.key = hints.size};
     for (unsigned i = 0; i < WALKS; i++) {
         pl_buffer text = {0};
