@@ -26,7 +26,10 @@ typedef struct pl_shared_rules {
 typedef struct {
     TAILQ_HEAD(, pl_shared_rules) entries; /* The one that was dropped last comes last. */
     size_t idle_bytes;                     /* of those that have no holder */
+    uint32_t idle_count;
 } pl_rules_cache;
+
+#define PL_MAX_IDLE_RULES 1024 /* A search walks the list under the lock, so small ones must not pile up. */
 
 pl_shared_rules *pl_rules_cache_find(const pl_rules_cache *cache, const pl_rules_digest *digest);
 /* Takes over `rules`, which have no holder yet. Without memory, it frees them and returns NULL. */

@@ -1,11 +1,12 @@
 /* Constrained answers: how they end, and that nothing around them changes them or waits for them. */
 #include <regex.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/base/size.h"
+#include "coordinator/engine/rules_cache.h"
 #include "coordinator/grammar/matcher.h"
-#include "coordinator/reply/rules.h"
 #include "tests/coordinator/engine/agent_rig.h"
 
 /* The linker sends the engine's calls of two functions here, so that a test can keep a thread in them. */
@@ -362,6 +363,31 @@ static void a_grammar_is_reused_only_for_the_same_terms_and_scope(void **state) 
     assert_int_equal(rig_stats().reused_grammars, 1);
 }
 
+static void ask_for_number(int number) {
+    char choices[32];
+    snprintf(choices, sizeof choices, "[\"%d\"]", number);
+    pl_request r = completion_for(PL_CHOICE_ANSWER, choices);
+    client c;
+    client_open(&c, &r);
+    client_finish(&c);
+    assert_succeeds(c.state == PL_CALL_DONE, c.status);
+    client_close(&c);
+}
+
+static void the_grammar_that_was_idle_for_longest_is_dropped(void **state) {
+    (void)state;
+    rig_options options = agent_defaults();
+    options.config.max_queued_bytes = 1024 * PL_MIB;
+    rig_start(options);
+    for (int i = 0; i < PL_MAX_IDLE_RULES; i++) ask_for_number(i);
+    ask_for_number(0);
+    ask_for_number(PL_MAX_IDLE_RULES);
+    ask_for_number(0);
+    assert_int_equal(rig_stats().reused_grammars, 2);
+    ask_for_number(1);
+    assert_int_equal(rig_stats().reused_grammars, 2);
+}
+
 /* Each has a conversation of 10,000 tokens and twenty tools that no other has, and all are open at once. */
 static void hundreds_of_agents_fit_the_default_queue(void **state) {
     (void)state;
@@ -441,6 +467,7 @@ int main(void) {
         TEST(slow_masks_take_turns),
         TEST(a_heavy_grammar_holds_up_neither_plain_requests_nor_light_grammars),
         TEST(a_grammar_is_reused_only_for_the_same_terms_and_scope),
+        TEST(the_grammar_that_was_idle_for_longest_is_dropped),
         TEST(hundreds_of_agents_fit_the_default_queue),
         TEST(a_grammar_that_the_queue_can_never_hold_is_refused),
     };
