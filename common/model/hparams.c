@@ -83,8 +83,7 @@ static bool check_routing(const pl_hparams *h, pl_status *st) {
              r->groups_used * size >= h->experts_used) ||
             pl_fail(st, PL_INVALID,
                     "the model takes %u experts from %u of %u groups of %u, but there may be at most 32 "
-                    "groups, of 2 or "
-                    "more, and the chosen ones must have enough experts",
+                    "groups, of 2 or more, and the chosen ones must have enough experts",
                     h->experts_used, r->groups_used, r->groups, size));
 }
 
