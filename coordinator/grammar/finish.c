@@ -98,8 +98,7 @@ pl_grammar *pl_terms_finish(pl_terms *t, pl_term root, pl_status *st) {
     if (!pl_has_flag(s, root, PL_LIVE)) {
         pl_fail(st, PL_INVALID,
                 "no answer can satisfy the constraint; look for requirements that contradict each other, or "
-                "for a "
-                "value that must contain itself");
+                "for a value that must contain itself");
         return NULL;
     }
     pl_grammar *g = copy_live_terms(s, root);

@@ -8,8 +8,7 @@
 
 typedef enum { PL_EVERY_TERM, PL_LIVE_TERMS } pl_image_content;
 
-/* Lists in `visited` the local terms that `root` reaches, each after its children unless it is in a circle.
- */
+/* Lists in `visited` the local terms that `root` reaches, each after its children, except in a cycle. */
 pl_store_size pl_image_collect(pl_store *s, pl_term root, pl_image_content content);
 
 /* Writes what was just collected. The nodes are named from `first` on, and a term that was left out becomes

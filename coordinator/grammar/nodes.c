@@ -5,6 +5,8 @@
 
 /* Alternatives that begin alike are merged to this depth. Past it, the next derivatives merge the rest. */
 enum { MAX_MERGE_DEPTH = 32 };
+/* An alternative is compared with at most so many others, in search of counts to unite. */
+enum { MAX_COMPARED_COUNTS = 64 };
 
 static uint16_t saturated(uint64_t size) {
     return (uint16_t)PL_MIN(size, (uint64_t)UINT16_MAX);
@@ -130,10 +132,21 @@ pl_term pl_make_repeat(pl_store *s, pl_term term, uint32_t min, uint32_t max) {
 
 /* An alternative waits on the stack with its head in the upper half, so that sorting brings together those
  * that begin alike. */
-static void push_alternative(pl_store *s, pl_term term) {
+static uint64_t entry_of(const pl_store *s, pl_term term) {
     const pl_node *node = pl_node_of(s, term);
-    if (term != PL_NOTHING)
-        pl_store_push(s, (uint64_t)(node->kind == PL_CONCAT_NODE ? node->a : term) << 32 | term);
+    return (uint64_t)(node->kind == PL_CONCAT_NODE ? node->a : term) << 32 | term;
+}
+
+static pl_term head_of(uint64_t entry) {
+    return (pl_term)(entry >> 32);
+}
+
+static pl_term tail_of(const pl_store *s, uint64_t entry) {
+    return head_of(entry) == (pl_term)entry ? PL_EMPTY_TEXT : pl_node_of(s, (pl_term)entry)->b;
+}
+
+static void push_alternative(pl_store *s, pl_term term) {
+    if (term != PL_NOTHING) pl_store_push(s, entry_of(s, term));
 }
 
 void pl_add_alternative(pl_store *s, pl_term term) {
@@ -176,24 +189,49 @@ static pl_term make_list(pl_store *s, const uint64_t *entries, uint32_t count) {
                                                  .b = count});
 }
 
+/* Both heads are repeats. If x{a,b}t | x{c,d}t has no gap between its counts, `into` becomes all of it. */
+static bool unite(pl_store *s, uint64_t *into, uint64_t entry) {
+    const pl_node *x = pl_node_of(s, head_of(*into)), *y = pl_node_of(s, head_of(entry));
+    if (x->a != y->a || PL_MAX(x->b, y->b) > (uint64_t)PL_MIN(x->c, y->c) + 1) return false;
+    pl_term tail = tail_of(s, entry);
+    if (tail != tail_of(s, *into)) return false;
+    pl_term head = pl_make_repeat(s, x->a, PL_MIN(x->b, y->b), PL_MAX(x->c, y->c));
+    *into = entry_of(s, pl_make_concat(s, head, tail));
+    return true;
+}
+
+/* In ([a-z]+ ?){1,100}, any letter may begin a word. Each count that the text so far can have would be an
+ * alternative of its own, and nearly every token would lead to a new state. Returns the list's new end. */
+static uint32_t unite_counts(pl_store *s, uint32_t base, uint32_t end) {
+    uint32_t places[MAX_COMPARED_COUNTS], count = 0, kept = base;
+    for (uint32_t i = base; i < end; i++) {
+        uint64_t entry = s->stack[i];
+        const pl_node *head = pl_node_of(s, head_of(entry));
+        if (head->kind == PL_REPEAT_NODE && head->a != PL_NOTHING && pl_store_spend(s, count / 4)) {
+            uint32_t other = 0;
+            while (other < count && !unite(s, &s->stack[places[other]], entry)) other++;
+            if (other < count) continue;
+            if (count < MAX_COMPARED_COUNTS) places[count++] = kept;
+        }
+        s->stack[kept++] = entry;
+    }
+    return kept;
+}
+
 static pl_term make_any_of(pl_store *s, uint32_t base, uint32_t depth);
 
 /* hx | hy becomes h(x | y). A value that several alternatives share is then followed once, and not once for
  * each of them, which under recursion would double the work at every level. */
 static pl_term merge(pl_store *s, uint32_t first, uint32_t end, uint32_t depth) {
-    pl_term head = (pl_term)(s->stack[first] >> 32);
+    pl_term head = head_of(s->stack[first]);
     uint32_t base = s->stack_size;
-    for (uint32_t i = first; i < end; i++) {
-        pl_term term = (pl_term)s->stack[i];
-        const pl_node *node = pl_node_of(s, term);
-        pl_add_alternative(s, node->kind == PL_CONCAT_NODE ? node->b : PL_EMPTY_TEXT);
-    }
+    for (uint32_t i = first; i < end; i++) pl_add_alternative(s, tail_of(s, s->stack[i]));
     return pl_make_concat(s, head, make_any_of(s, base, depth + 1));
 }
 
 static pl_term make_any_of(pl_store *s, uint32_t base, uint32_t depth) {
     uint32_t end = s->stack_size, kept = base;
-    if (!pl_store_spend(s, end - base)) end = base;
+    end = pl_store_spend(s, end - base) ? unite_counts(s, base, end) : base;
     sort(s->stack + base, end - base);
     for (uint32_t first = base, next; first < end; first = next) {
         uint64_t entry = s->stack[first];

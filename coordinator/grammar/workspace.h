@@ -1,7 +1,8 @@
 /* workspace.h: the inside of a pl_workspace: a deterministic automaton that is built as it is used. A state
  * is a term, and its row has its derivative by each byte. When anything is full, all of it is forgotten at
- * once, and matchers find their states again from what they hold themselves. pl_state state = pl_state_of(w,
- * term); state = pl_next_state(w, state, byte);   // PL_DEAD_STATE if the byte cannot come */
+ * once, and matchers find their states again from what they hold themselves.
+ *     pl_state state = pl_state_of(w, term);
+ *     state = pl_next_state(w, state, byte);   // PL_DEAD_STATE if the byte cannot come */
 #pragma once
 
 #include "coordinator/grammar/matcher.h"

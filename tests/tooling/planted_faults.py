@@ -855,6 +855,13 @@ FAULTS = [
         test=CTest("kernels_emulated_3_ranks", program="test_kernels_emulated"),
     ),
     Fault(
+        name="counts-are-united-across-a-gap",
+        path="coordinator/grammar/nodes.c",
+        sound="(uint64_t)PL_MIN(x->c, y->c) + 1) return false;",
+        faulty="(uint64_t)PL_MIN(x->c, y->c) + 2) return false;",
+        test=CTest("test_terms"),
+    ),
+    Fault(
         name="regex-negation-keeps-its-reading",
         path="coordinator/grammar/regex/parser.c",
         sound="if (negated) p->reading = pl_opposite(reading);",

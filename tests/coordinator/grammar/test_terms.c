@@ -100,7 +100,7 @@ static pl_terms *create_terms(void) {
 /* The language is cut to the short texts, so that brute force also knows which beginnings can be finished. */
 static void check_language(pl_terms *t, const language *l) {
     bool can_finish[TEXTS];
-    for (unsigned text = TEXTS; text-- > EMPTY;)
+    for (size_t text = TEXTS; text-- > EMPTY;)
         can_finish[text] =
             l->has[text] || (2 * text < TEXTS && (can_finish[2 * text] || can_finish[2 * text + 1]));
     pl_status st = {0};
@@ -282,6 +282,43 @@ static void a_count_outlasts_the_workspace(void **state) {
     pl_grammar_free(g);
 }
 
+static void counts_of_one_item_are_united_only_where_they_meet(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 300; seed++) {
+        pl_random r = {.key = seed};
+        pl_terms *t = create_terms();
+        language items[] = {random_text(t, &r), random_text(t, &r)}, l = {0};
+        for (int i = 0; i < 4; i++) {
+            const language *item = &items[pl_random_below(&r, 2)], *tail = &items[pl_random_below(&r, 2)];
+            uint32_t min = pl_random_below(&r, 5);
+            uint32_t max = pl_random_below(&r, 6) ? min + pl_random_below(&r, 2) : PL_UNBOUNDED;
+            language head = repeated(item, min, max), both = joined(&head, tail);
+            add_all(&l, &both);
+            l.term =
+                PL_ANY_OF(t, l.term, PL_SEQUENCE(t, pl_term_repeat(t, item->term, min, max), tail->term));
+        }
+        l.term = pl_term_both(t, l.term, pl_term_repeat(t, pl_term_range(t, 'a', 'b'), 0, LONGEST));
+        check_language(t, &l);
+        pl_terms_free(t);
+    }
+}
+
+/* This is ([a-z]+ ?){1,5000}, in which any letter may begin a word, so a text has many counts at once. */
+static void an_ambiguous_count_has_a_small_state(void **state) {
+    (void)state;
+    pl_terms *t = create_terms();
+    pl_term word = PL_SEQUENCE(t, pl_term_repeat(t, pl_term_range(t, 'a', 'z'), 1, PL_UNBOUNDED),
+                               pl_term_optional(t, pl_term_literal(t, " ")));
+    pl_grammar *g = finish(t, pl_term_repeat(t, word, 1, 5000));
+    for (unsigned count = 5000; count <= 5001; count++) {
+        pl_buffer text = nested("word ", "", "", count);
+        assert_int_equal(feed(g, pl_slice_of_buffer(&text), &(bool){0}),
+                         count == 5000 ? PL_MATCH_OK : PL_MATCH_REJECTED);
+        pl_buffer_free(&text);
+    }
+    pl_grammar_free(g);
+}
+
 static void a_rejected_text_leaves_the_matcher_as_it_was(void **state) {
     (void)state;
     pl_terms *t = create_terms();
@@ -331,6 +368,8 @@ int main(void) {
         cmocka_unit_test(a_branch_that_must_contain_itself_is_never_entered),
         cmocka_unit_test(a_lookahead_in_a_loop_has_few_states),
         cmocka_unit_test(a_count_outlasts_the_workspace),
+        cmocka_unit_test(counts_of_one_item_are_united_only_where_they_meet),
+        cmocka_unit_test(an_ambiguous_count_has_a_small_state),
         cmocka_unit_test(a_rejected_text_leaves_the_matcher_as_it_was),
         cmocka_unit_test(a_grammar_past_its_bounds_is_refused),
     };
