@@ -64,6 +64,14 @@ void pl_terms_free(pl_terms *t) {
     free(t);
 }
 
+uint32_t pl_terms_max(const pl_terms *t) {
+    return t->store.capacity.nodes;
+}
+
+void pl_terms_spend(pl_terms *t, uint32_t steps) {
+    pl_store_spend(&t->store, steps);
+}
+
 bool pl_terms_are_exhausted(const pl_terms *t) {
     return t->store.trouble == PL_STORE_FULL || t->store.trouble == PL_OUT_OF_FUEL;
 }

@@ -33,6 +33,9 @@ static inline pl_terms *pl_terms_create(const pl_vocabulary *vocabulary, pl_stat
 
 /* For the plan: the most memory that one pl_terms takes, with the grammar that it is finishing. */
 size_t pl_terms_host_bytes(uint32_t max_terms);
+uint32_t pl_terms_max(const pl_terms *t);
+/* Counts work that the caller does, in steps of some ten nanoseconds. UINT32_MAX exhausts any terms. */
+void pl_terms_spend(pl_terms *t, uint32_t steps);
 /* Whether it has passed a bound that a larger `max_terms` would raise. */
 bool pl_terms_are_exhausted(const pl_terms *t);
 /* Fails, as PL_INVALID, once the grammar is too large or too deep. It is cheap, so that loops can ask. */

@@ -275,5 +275,5 @@ size_t pl_reply_rules_bytes(const pl_reply_rules *rules) {
 /* An outline is counted only once it has been made, so one more may exist. Only a regex needs a speller. */
 size_t pl_reply_rules_host_bytes(uint32_t max_terms) {
     return pl_terms_host_bytes(max_terms) + (size_t)max_terms * (TREE_BYTES_PER_TERM + TOOL_BYTES_PER_TERM) +
-           PL_MAX(pl_schema_host_bytes() + PL_MAX_OUTLINE_BYTES, pl_speller_host_bytes());
+           PL_MAX(pl_schema_host_bytes(max_terms) + PL_MAX_OUTLINE_BYTES, pl_speller_host_bytes());
 }

@@ -5,7 +5,9 @@
 #include "common/base/random.h"
 
 enum {
-    MAX_STEPS = 8000000, /* A step is some ten nanoseconds. */
+    STEPS_PER_TERM = 56, /* of some ten nanoseconds; under half of what the pl_terms allows */
+    STEPS_PER_PAYMENT = 4096,
+    BYTES_PER_STEP = 16,
     MAX_DEPTH = 200,
     FIRST_CHUNK_BYTES = 32 << 10,
     LARGEST_CHUNK_BYTES = 1 << 20,
@@ -36,6 +38,8 @@ static bool attempt(pl_job *j, void (*work)(void *context), void *context) {
 
 bool pl_job_run(pl_job *j, void (*work)(void *context), void *context, pl_status *st) {
     j->st = st;
+    j->bytes_left = (size_t)PL_JOB_BYTES_PER_TERM * pl_terms_max(j->terms);
+    j->steps_left = (size_t)STEPS_PER_TERM * pl_terms_max(j->terms);
     bool ok = attempt(j, work, context);
     while (j->chunks) {
         struct pl_job_chunk *previous = j->chunks->previous;
@@ -50,6 +54,8 @@ void pl_job_stop(pl_job *j) {
 }
 
 void pl_job_too_large(pl_job *j) {
+    /* With more terms there may be room, so tell the caller as any other bound would. */
+    if (pl_terms_max(j->terms) < PL_MAX_TERMS) pl_terms_spend(j->terms, UINT32_MAX);
     pl_fail(j->st, PL_INVALID,
             "the schema is too large, or combines too many alternatives; use fewer properties, values or "
             "branches");
@@ -57,8 +63,13 @@ void pl_job_too_large(pl_job *j) {
 }
 
 void pl_job_spend(pl_job *j, size_t steps) {
-    j->steps = pl_add(j->steps, steps);
-    if (j->steps > MAX_STEPS) pl_job_too_large(j);
+    if (steps > j->steps_left) pl_job_too_large(j);
+    j->steps_left -= steps;
+    j->steps_owed += steps;
+    if (j->steps_owed < STEPS_PER_PAYMENT) return;
+    pl_terms_spend(j->terms, (uint32_t)j->steps_owed);
+    j->steps_owed = 0;
+    if (!pl_terms_check(j->terms, j->st)) pl_job_stop(j);
 }
 
 void pl_job_enter(pl_job *j) {
@@ -75,9 +86,10 @@ void pl_job_leave(pl_job *j) {
 
 static void add_chunk(pl_job *j, size_t least_bytes) {
     size_t size = j->chunks ? PL_MIN(2 * j->chunks->size, (size_t)LARGEST_CHUNK_BYTES) : FIRST_CHUNK_BYTES;
-    size = PL_MAX(size, least_bytes);
-    j->bytes = pl_add(j->bytes, pl_add(size, sizeof(struct pl_job_chunk)));
-    if (j->bytes > PL_JOB_BYTES) pl_job_too_large(j);
+    size_t room = pl_sub(j->bytes_left, sizeof(struct pl_job_chunk));
+    if (room == 0 || least_bytes > room) pl_job_too_large(j);
+    size = PL_MIN(PL_MAX(size, least_bytes), room);
+    j->bytes_left = room - size;
     struct pl_job_chunk *chunk = malloc(sizeof *chunk + size);
     if (!chunk) {
         pl_fail_memory(j->st);
@@ -93,6 +105,7 @@ void *pl_job_take(pl_job *j, size_t count, size_t item_bytes) {
     if (!j->chunks || size > j->chunks->size - j->chunk_used) add_chunk(j, size);
     char *taken = j->chunks->bytes + j->chunk_used;
     j->chunk_used += size;
+    pl_job_spend(j, size / BYTES_PER_STEP);
     return memset(taken, 0, size);
 }
 

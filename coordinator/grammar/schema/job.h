@@ -9,7 +9,7 @@
 #include "common/base/size.h"
 #include "coordinator/grammar/regex/speller.h"
 
-#define PL_JOB_BYTES (24 * PL_MIB)
+#define PL_JOB_BYTES_PER_TERM 160 /* of those that the pl_terms may have */
 
 typedef struct {
     pl_terms *terms;
@@ -18,7 +18,8 @@ typedef struct {
 
     /* The rest belongs to job.c. */
     struct pl_job_chunk *chunks;
-    size_t chunk_used, bytes, steps;
+    size_t chunk_used, bytes_left, steps_left;
+    size_t steps_owed; /* to the pl_terms, whose bound on work is shared by all the schemas of a request */
     unsigned depth;
     struct pl_job_note **notes; /* [note_buckets] */
     size_t note_buckets, note_count;

@@ -66,10 +66,11 @@ bool pl_schema_term(pl_terms *t, const json_t *schema, const pl_schema_options *
     if (!options->lenient || !schema) return attempt(t, schema, options, term, st);
     pl_status cause = {0};
     if (attempt(t, schema, options, term, &cause)) return true;
-    if (cause.code != PL_INVALID) return pl_fail(st, cause.code, "%s", cause.text);
+    if (cause.code != PL_INVALID || !pl_terms_check(t, &(pl_status){0}))
+        return pl_fail(st, cause.code, "%s", cause.text);
     return attempt(t, NULL, options, term, st);
 }
 
-size_t pl_schema_host_bytes(void) {
-    return PL_JOB_BYTES + pl_speller_host_bytes();
+size_t pl_schema_host_bytes(uint32_t max_terms) {
+    return (size_t)PL_JOB_BYTES_PER_TERM * max_terms + pl_speller_host_bytes();
 }

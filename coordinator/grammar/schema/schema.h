@@ -60,5 +60,6 @@ typedef struct {
 bool pl_schema_term(pl_terms *t, const json_t *schema, const pl_schema_options *options, pl_term *term,
                     pl_status *st);
 
-/* For the plan: the most memory that one call takes, apart from `t`, the schema and the outline. */
-size_t pl_schema_host_bytes(void);
+/* For the plan: the most memory that one call takes, apart from `t`, the schema and the outline. Like its
+ * work, that is in proportion to the size of `t`. Below PL_MAX_TERMS, running out of either exhausts `t`. */
+size_t pl_schema_host_bytes(uint32_t max_terms);

@@ -278,3 +278,9 @@ def test_a_schema_that_explodes_is_refused_quickly(probe, cause):
     assert cause in compiled.refusal
     assert compiled.microseconds < 2e6  # with room for a sanitizer
     assert not probe.compile(HOSTILE[cause], lenient=True).refusal
+
+
+def test_small_terms_hand_a_costly_schema_on_instead_of_relaxing_it(probe):
+    schema = {"allOf": [{"enum": list(range(1000))}, {"enum": list(range(999, 2000))}]}
+    assert probe.compile(schema, max_terms=1024, lenient=True).exhausted
+    assert verdicts(probe, schema, "999", "1", lenient=True) == [True, False]
