@@ -65,6 +65,7 @@ bool pl_arguments_term(pl_terms *t, const pl_call_format *calls, const json_t *s
                                   .states_type = states_type};
     pl_schema_options options = {.lenient = !strict,
                                  .any_order = true,
+                                 .only_listed = true,
                                  .objects_only = true,
                                  .notation = f->notation,
                                  .marker = pl_slice_of(pl_pattern_or_empty(f->marker)),

@@ -126,36 +126,12 @@ static bool name_tool(compilation *c, pl_slice name, pl_offered_tool *tool, char
     return true;
 }
 
-/* Whether the schema lists properties and has nothing that speaks of others. */
-static bool only_lists_properties(json_t *schema, pl_slice text) {
-    static const char *const plain[] = {"type",        "properties", "required", "title",
-                                        "description", "$schema",    "$defs",    "definitions"};
-    size_t found = 0;
-    for (size_t i = 0; i < PL_COUNT(plain); i++) found += json_object_get(schema, plain[i]) != NULL;
-    const json_t *properties = json_object_get(schema, "properties");
-    const json_t *required = json_object_get(schema, "required");
-    for (size_t i = 0; i < json_array_size(required); i++) {
-        pl_slice name = pl_slice_of_json(json_array_get(required, i));
-        if (!json_object_getn(properties, name.data, name.size)) return false;
-    }
-    bool refers_to_itself = pl_slice_find(text, 0, pl_slice_of("\"#\"")) != SIZE_MAX;
-    return found == json_object_size(schema) && json_object_size(properties) > 0 && !refers_to_itself;
-}
-
-/* JSON Schema would allow further arguments, but a function fails on one that it does not know. */
-static json_t *parse_parameters(compilation *c, pl_slice text) {
-    json_t *schema = parse(c, text.size ? text : pl_slice_of("{}"), "the schema");
-    bool is_closed = schema && (text.size == 0 || only_lists_properties(schema, text));
-    if (!is_closed || json_object_set_new(schema, "additionalProperties", json_false()) == 0) return schema;
-    json_decref(schema);
-    pl_fail_memory(&c->st);
-    return NULL;
-}
-
 static bool compile_arguments(compilation *c, const pl_tool *tool, pl_term *term, pl_outline **outline) {
     json_t *schema = NULL;
     if (tool->strict || !c->drops_lenient_schemas) {
-        schema = parse_parameters(c, tool->parameters);
+        pl_slice text =
+            tool->parameters.size ? tool->parameters : pl_slice_of("{\"additionalProperties\":false}");
+        schema = parse(c, text, "the schema");
         if (!schema) return false;
     }
     bool ok = pl_arguments_term(c->t, c->request->format.calls, schema, tool->strict, term, outline, &c->st);

@@ -239,7 +239,6 @@ const pl_case *pl_case_both(pl_job *j, const pl_case *a, const pl_case *b) {
     merge_items(j, &both, a, b);
     if (b->min > a->min) both.min_keyword = b->min_keyword;
     if (!both.constant) both.constant = b->constant;
-    both.lists_properties |= b->lists_properties;
     both.all_evaluated |= b->all_evaluated;
     for (const pl_condition *k = b->conditions; k; k = k->next) pl_case_add(j, &both, *k);
     for (const pl_exclusion *e = b->exclusions; e; e = e->next) {

@@ -90,8 +90,7 @@ struct pl_case {
     pl_formula *const *prefix;     /* [prefix_count] */
     pl_formula *rest;              /* the items after the prefix */
     uint32_t property_count, prefix_count;
-    bool lists_properties; /* It comes from the keyword "properties", even an empty one. */
-    bool all_evaluated;    /* If not, the items in the prefix are. */
+    bool all_evaluated; /* If not, the items in the prefix are. */
 };
 extern const pl_case pl_free_case;
 

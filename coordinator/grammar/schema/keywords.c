@@ -427,7 +427,7 @@ static void read_properties(reader *r, const keyword *k, const pl_site *site) {
                 (pl_pattern_property){.site = w.child, .value = formula_at(r, w.child)};
         rule.patterns = patterns;
     }
-    pl_case c = {.lists_properties = listed != NULL, .all_evaluated = additional != NULL};
+    pl_case c = {.all_evaluated = additional != NULL};
     if (listed) {
         pl_property *properties = PL_JOB_NEW(j, pl_property, json_object_size(listed->json));
         for (pl_site_walk w = {.parent = listed}; pl_site_next(j, &w);) {

@@ -45,8 +45,8 @@ typedef struct {
     bool lenient;
     bool any_order;    /* of properties; otherwise they come as the schema lists them, and others follow */
     bool objects_only; /* for a tool's arguments, or with no schema for `json_object` */
-    /* For a tool, whose function would fail on an argument that it does not know: if the outermost object has
-     * "properties" and says nothing of others, there are none. */
+    /* For a tool, whose function would fail on an argument that it does not know: if the outermost object
+     * lists properties and says nothing of others, there are none. */
     bool only_listed;
     pl_notation notation;
     pl_slice marker;

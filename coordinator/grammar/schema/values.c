@@ -184,7 +184,8 @@ static bool allows(const pl_draft_place *place, pl_value_type type) {
 
 /* The case without unlisted properties, unless the schema speaks of them or may need them. */
 static const pl_case *only_listed(pl_job *j, const pl_case *c) {
-    if (!c->lists_properties || c->all_evaluated || c->conditions || c->min > c->property_count) return c;
+    bool lists_any = c->property_count > 0 && c->properties[0].placed;
+    if (!lists_any || c->all_evaluated || c->conditions || c->min > c->property_count) return c;
     pl_case *closed = pl_case_copy(j, c);
     pl_case_add(j, closed, (pl_condition){.kind = PL_RULES_UNLISTED, .formula = PL_NO_VALUE});
     return closed;

@@ -146,8 +146,8 @@ def test_json_object_is_any_object(probe):
     ("schema", "is_open"),
     [
         (record(a=record()), False),
-        ({"allOf": [record(), {"required": ["a"]}]}, False),
-        ({"type": "object"}, True),
+        ({"allOf": [record(c={}), {"required": ["a"]}]}, False),
+        (record(), True),
         ({**record(a={}), "additionalProperties": True}, True),
         ({**record(a={}), "patternProperties": {"b": {}}}, True),
     ],
