@@ -85,7 +85,6 @@ pl_largest_sizes pl_largest_sizes_of(const pl_shape *s) {
     most.input_width = PL_MAX(PL_MAX(s->hidden, most.query_width), PL_MAX(most.mlp_width, most.expert_width));
     raise_to(&most.input_width, most.expert_size);
     for (uint32_t i = 0; i < s->recurrent_shapes; i++) {
-        raise_to(&most.recurrent_heads, s->recurrent[i].heads);
         raise_to(&most.recurrent_width, pl_recurrent_width(&s->recurrent[i]));
         raise_to(&most.channels, pl_channels(&s->recurrent[i]));
     }

@@ -113,7 +113,7 @@ typedef struct {
     uint32_t heads, head_stride, query_width, qkv_width;
     uint32_t mlp_width, up_width;
     uint32_t experts, experts_used, expert_width, expert_size;
-    uint32_t recurrent_heads, recurrent_width, channels;
+    uint32_t recurrent_width, channels;
     uint32_t projection_width; /* the outputs of one */
     uint32_t input_width;      /* of any product */
 } pl_largest_sizes;

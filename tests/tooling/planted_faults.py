@@ -855,6 +855,27 @@ FAULTS = [
         test=CTest("kernels_emulated_3_ranks", program="test_kernels_emulated"),
     ),
     Fault(
+        "a-derivative-leads-to-a-dead-end",
+        "coordinator/grammar/derivative.c",
+        "pruning == PL_UNPRUNED || pl_is_live(s, result) ? result : PL_NOTHING",
+        "result",
+        CTest("test_terms"),
+    ),
+    Fault(
+        "a-string-allows-tokens-past-its-length",
+        "coordinator/grammar/reach.c",
+        "if (repeats_characters(w, node)) return node->c;",
+        "if (repeats_characters(w, node)) return PL_UNBOUNDED;",
+        CTest("test_masks"),
+    ),
+    Fault(
+        "grammars-share-their-states",
+        "coordinator/grammar/workspace.c",
+        "uint64_t owner = w->store.grammar->serial;",
+        "uint64_t owner = 0;",
+        CTest("test_masks"),
+    ),
+    Fault(
         name="counts-are-united-across-a-gap",
         path="coordinator/grammar/nodes.c",
         sound="(uint64_t)PL_MIN(x->c, y->c) + 1) return false;",
