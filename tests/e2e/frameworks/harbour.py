@@ -33,8 +33,8 @@ class Report(BaseModel):
     metres: float = Field(ge=0, le=20)
 
 
-# This is for the real model, which is so small that it may never end a number, or an open object.
-class Verdict(BaseModel, extra="forbid"):
+# This is for the real model, which is so small that it may never end a number.
+class Verdict(BaseModel):
     """Whether the tide at a port is high."""
 
     port: Literal["Leith", "Hull"]

@@ -19,9 +19,7 @@ from harbour import (
     tide,
 )
 
-# The real model would add arguments of its own. litellm drops one or the other of these, by its route.
-CLOSED = {"additionalProperties": False, "maxProperties": 1}
-PORT = {"type": "object", "properties": {"port": {"enum": list(HEIGHTS)}}, "required": ["port"], **CLOSED}
+PORT = {"type": "object", "properties": {"port": {"enum": list(HEIGHTS)}}, "required": ["port"]}
 TOOLS = [{"type": "function", "function": {"name": "tide", "description": tide.__doc__, "parameters": PORT}}]
 
 pytestmark = pytest.mark.parametrize(

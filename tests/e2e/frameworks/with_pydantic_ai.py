@@ -16,7 +16,8 @@ from harbour import (
     Verdict,
     tide,
 )
-from pydantic_ai import Agent, NativeOutput, PromptedOutput
+from pydantic_ai import Agent, NativeOutput, PromptedOutput, Tool
+from pydantic_ai.capabilities import PrepareOutputTools
 from pydantic_ai.messages import ThinkingPart
 
 MODELS = [f"{route}:{MODEL}" for route in ("openai-chat", "openai-responses", "vllm", "anthropic")]
@@ -76,10 +77,11 @@ def test_a_streamed_output_type(model):
 
 
 def test_a_real_model_calls_a_tool_and_reports(model):
-    def until_called(context, tool):
-        """A model so small never tires of calling it."""
-        return None if ASKED else tool
-
-    agent = Agent(model, output_type=Verdict)
-    agent.tool_plain(prepare=until_called)(tide)
-    assert agent.run_sync(QUESTION).output.port == "Leith"
+    """A model so small cannot choose, so it is offered the tool first, and the output only after that."""
+    agent = Agent(
+        model,
+        tools=[Tool(tide, prepare=lambda _, tool: None if ASKED else tool)],
+        output_type=Verdict,
+        capabilities=[PrepareOutputTools(lambda _, tools: tools if ASKED else [])],
+    )
+    assert agent.run_sync(QUESTION).output.port == ASKED[0] == "Leith"
