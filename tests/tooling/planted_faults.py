@@ -937,10 +937,10 @@ FAULTS = [
         test=PyTest("tests/e2e/api/test_anthropic.py::test_each_call_is_a_block"),
     ),
     Fault(
-        name="grpc-escapes-cost-nothing",
+        name="grpc-trees-cost-nothing",
         path="coordinator/api/native/tree.c",
-        sound="BUFFER_BYTES_PER_BYTE * escaped_bytes(text)",
-        faulty="0 * escaped_bytes(text)",
+        sound="(PL_JSON_BYTES_PER_MESSAGE / 3)",
+        faulty="0",
         test=PyTest("tests/e2e/api/test_grpc_agents.py::test_a_small_message_cannot_take_much_memory"),
     ),
     Fault(
