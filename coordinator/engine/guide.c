@@ -85,7 +85,7 @@ static int64_t budget_left(const pl_guide *g) {
 /* The token that the budget demands next, or -1. */
 static int32_t forced_token(const pl_guide *g) {
     if (!g->splitter) return -1;
-    bool is_spent = budget_left(g) <= 0 && pl_reply_parser_in_reasoning(&g->splitter->parser);
+    bool is_spent = budget_left(g) <= 0 && g->splitter->in_reasoning;
     if (!is_spent && g->forced == 0) return -1;
     int32_t token = ((const int32_t *)g->shared->reasoning_end.data)[g->forced];
     return (uint32_t)token < g->job->served->settings.model.vocab ? token : -1;
@@ -104,8 +104,8 @@ bool pl_guide_reads_text(const pl_guide *g) {
     return g->splitter != NULL;
 }
 
-void pl_guide_read_text(pl_guide *g, pl_slice text) {
-    if (g->splitter) pl_splitter_feed(g->splitter, text, NULL);
+void pl_guide_read_text(pl_guide *g, pl_slice text, pl_slice held) {
+    if (g->splitter) pl_splitter_feed(g->splitter, text, held, NULL);
 }
 
 /* Masks */

@@ -29,9 +29,9 @@ bool pl_guide_write_mask(pl_guide *g, uint32_t *mask);
  */
 bool pl_guide_accept(pl_guide *g, int32_t token, pl_finish *finish, pl_status *st);
 
-/* Follows the reasoning by the text that the decoder released for that token, if there is a budget. */
+/* Follows the reasoning by what the decoder released for that token and what it holds, under a budget. */
 bool pl_guide_reads_text(const pl_guide *g);
-void pl_guide_read_text(pl_guide *g, pl_slice text);
+void pl_guide_read_text(pl_guide *g, pl_slice text, pl_slice held);
 
 /* Lets a stop string end the answer only if what is left of it is valid, given the tokens accepted so far. */
 pl_stop_gate pl_guide_stop_gate(pl_guide *g);

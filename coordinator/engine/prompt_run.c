@@ -173,7 +173,8 @@ static bool follow_text(pl_prompt_run *run, pl_choice *c) {
     pl_buffer *scratch = &run->context->scratch;
     pl_buffer_truncate(scratch, 0);
     bool stopped = pl_choice_decode_latest(c, scratch);
-    if (c->guide) pl_guide_read_text(c->guide, pl_slice_of_buffer(scratch));
+    if (c->guide)
+        pl_guide_read_text(c->guide, pl_slice_of_buffer(scratch), pl_decoder_held(&c->stop_decoder));
     return stopped;
 }
 

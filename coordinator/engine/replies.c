@@ -131,7 +131,8 @@ static void read_text(pl_prompt_run *run, pl_choice *c, pl_reply_storage *storag
     pl_buffer *text = decoded_text(run, c, storage);
     pl_choice_decode_unread(c, text);
     pl_part_list parts = parts_of(storage);
-    if (c->splitter) pl_splitter_feed(c->splitter, pl_slice_of_buffer(text), &parts);
+    if (c->splitter)
+        pl_splitter_feed(c->splitter, pl_slice_of_buffer(text), pl_decoder_held(&c->text_decoder), &parts);
 }
 
 /* An end token is not for the parser, so one that is kept comes after all that the parser has to say. */

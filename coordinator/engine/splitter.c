@@ -51,13 +51,24 @@ static void feed(pl_splitter *s, pl_slice text, pl_part_list *list) {
 }
 
 pl_splitter pl_splitter_start(pl_reply_format format, pl_reply_start start, const pl_reply_rules *rules) {
-    return (pl_splitter){.parser = pl_reply_parser_start(format, start, rules)};
+    pl_splitter s = {.parser = pl_reply_parser_start(format, start, rules)};
+    s.in_reasoning = pl_reply_parser_in_reasoning(&s.parser);
+    return s;
 }
 
-void pl_splitter_feed(pl_splitter *s, pl_slice text, pl_part_list *list) {
-    bool was_reasoning = pl_reply_parser_in_reasoning(&s->parser);
+/* The end of a marker may be what is held back, so a copy of the parser reads ahead. */
+static bool is_in_reasoning(const pl_reply_parser *parser, pl_slice held) {
+    if (held.size == 0) return pl_reply_parser_in_reasoning(parser);
+    pl_reply_parser ahead = *parser;
+    pl_reply_parser_feed(&ahead, held, sink_of(NULL));
+    return pl_reply_parser_in_reasoning(&ahead);
+}
+
+void pl_splitter_feed(pl_splitter *s, pl_slice text, pl_slice held, pl_part_list *list) {
+    bool was_reasoning = s->in_reasoning;
     feed(s, text, list);
-    s->reasoning_tokens += was_reasoning && pl_reply_parser_in_reasoning(&s->parser);
+    s->in_reasoning = is_in_reasoning(&s->parser, held);
+    s->reasoning_tokens += was_reasoning && s->in_reasoning;
 }
 
 bool pl_splitter_finish(pl_splitter *s, pl_slice text, pl_part_list *list) {

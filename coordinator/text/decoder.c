@@ -155,6 +155,10 @@ void pl_decoder_keep_spaces(pl_decoder *d) {
     d->options.continues = true;
 }
 
+pl_slice pl_decoder_held(const pl_decoder *d) {
+    return d->options.stops ? held_text(d) : pl_slice_of("");
+}
+
 pl_slice pl_decoder_stop_string(const pl_decoder *d) {
     return d->stopped ? pl_stops_ended(d->options.stops, d->final_stop_state) : pl_slice_of("");
 }

@@ -58,6 +58,9 @@ bool pl_decoder_push_gated(pl_decoder *d, int32_t token, pl_stop_gate gate, pl_b
 /* No later token is taken to open the text, so none loses its space. */
 void pl_decoder_keep_spaces(pl_decoder *d);
 
+/* The text that is held back because it may begin a stop string. It lives as long as the stops. */
+pl_slice pl_decoder_held(const pl_decoder *d);
+
 /* The stop string that ended the text, or an empty slice. It lives as long as the stops. */
 pl_slice pl_decoder_stop_string(const pl_decoder *d);
 

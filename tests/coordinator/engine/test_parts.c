@@ -205,6 +205,17 @@ static void a_budget_ends_the_reasoning(void **state) {
     assert_refused(&r, PL_INVALID, "thinking budget is -1");
 }
 
+static void a_marker_that_a_stop_string_holds_back_still_ends_the_reasoning(void **state) {
+    (void)state;
+    rig_start(agent_defaults());
+    say("0123456789<end>");
+    pl_request r = with_budget(&in_reasoning, 2);
+    r.sampling.skip_special_tokens = false;
+    r.sampling.stop = (pl_sampling_strings){(pl_slice[]){pl_slice_of(">>>")}, 1};
+    const client *c = assert_parts(r, "[reasoning]01[content]3456789");
+    assert_int_equal(c->choices[0].last.reasoning_tokens, 2);
+}
+
 static void a_budget_that_is_not_reached_changes_nothing_and_needs_no_masks(void **state) {
     (void)state;
     rig_start(agent_defaults());
@@ -230,6 +241,7 @@ int main(void) {
         TEST(a_call_that_has_begun_is_held_to_its_tool),
         TEST(tools_under_auto_leave_prose_alone),
         TEST(a_budget_ends_the_reasoning),
+        TEST(a_marker_that_a_stop_string_holds_back_still_ends_the_reasoning),
         TEST(a_budget_that_is_not_reached_changes_nothing_and_needs_no_masks),
     };
     return cmocka_run_group_tests(tests, agent_load_text, agent_free_text);
