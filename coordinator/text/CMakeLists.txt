@@ -20,7 +20,7 @@ set_target_properties(pl_sentencepiece_outline PROPERTIES EXPORT_COMPILE_COMMAND
 pl_library(pl_text
   SOURCES chat_template.c custom_code.c decoder.c folder.c infill.c offsets.c stops.c taint.c trie.c
           chat/allowlist.c chat/dropped_input.c chat/habits.c chat/markers.c chat/messages.c chat/template_files.c
-          chat/thinking.c chat/fitting.c jinja/builtins.c
+          chat/thinking.c chat/fitting.c chat/tool_fitting.c jinja/builtins.c
           jinja/casing.c jinja/expressions.c jinja/filters.c jinja/globals.c jinja/lexer.c jinja/loop.c jinja/methods.c
           jinja/operators.c jinja/parser.c jinja/predicates.c jinja/print.c jinja/render.c jinja/sandbox.c
           jinja/scalar_filters.c jinja/sequence_filters.c jinja/strings.c jinja/value.c tokenizer/added.c

@@ -2,8 +2,9 @@
 
 #include <stdio.h>
 
+#include "common/base/size.h"
 #include "coordinator/text/chat/messages.h"
-#include "coordinator/text/jinja/print.h"
+#include "coordinator/text/chat/tool_fitting.h"
 
 #define MISTRAL_ID_SIZE 9
 
@@ -16,6 +17,10 @@ static pl_slice text_field(pl_sandbox *s, const pl_value *dict, const char *name
 
 static bool has_role(pl_sandbox *s, const pl_value *message, const char *role) {
     return pl_slice_is(text_field(s, message, "role"), role);
+}
+
+static pl_value paragraphs(pl_sandbox *s, pl_slice first, pl_slice second) {
+    return pl_value_string(pl_sandbox_join(s, pl_sandbox_join(s, first, pl_slice_of("\n\n")), second));
 }
 
 /* Ids */
@@ -117,7 +122,6 @@ static void write_marker(pl_sandbox *s, const char *marker) {
 
 /* The content becomes what the model wrote. Only the tags are trusted. */
 static void write_calls_in_content(pl_sandbox *s, pl_value *message) {
-    const pl_json_style style = {.item_separator = pl_slice_of(", "), .key_separator = pl_slice_of(": ")};
     pl_value_list calls = pl_message_list(s, message, "tool_calls");
     if (calls.count == 0) return;
     size_t start = s->text_end;
@@ -128,36 +132,116 @@ static void write_calls_in_content(pl_sandbox *s, pl_value *message) {
         if (s->text_end > start) pl_sandbox_write_text(s, "\n");
         write_marker(s, "<tool_call>");
         pl_sandbox_write_text(s, "\n{\"name\": ");
-        pl_print_tojson(s, pl_value_string(name_of_call(s, &calls.items[i])), &style);
+        pl_message_write_json(s, pl_value_string(name_of_call(s, &calls.items[i])));
         pl_sandbox_write_text(s, ", \"arguments\": ");
-        pl_print_tojson(s, arguments ? *arguments : (pl_value){.kind = PL_VALUE_DICT}, &style);
+        pl_message_write_json(s, arguments ? *arguments : (pl_value){.kind = PL_VALUE_DICT});
         pl_sandbox_write_text(s, "}\n");
         write_marker(s, "</tool_call>");
     }
     pl_message_set(s, message, "content", pl_value_string(pl_sandbox_written(s, start)));
 }
 
-/* Tools */
-
-static void supply(pl_sandbox *s, pl_value *dict, const char *name, pl_value value) {
-    const pl_value *given = pl_message_field(s, dict, name);
-    if (!given || given->kind == PL_VALUE_NONE) pl_message_set(s, dict, name, value);
+/* Arguments that are no object are most often the model's own, cut short. It gets to see what it wrote. */
+static void wrap_arguments(pl_sandbox *s, const pl_value *message) {
+    pl_value_list calls = pl_message_list(s, message, "tool_calls");
+    for (size_t i = 0; i < calls.count; i++) {
+        pl_value *function = pl_message_field(s, &calls.items[i], "function");
+        const pl_value *arguments = pl_message_field(s, function, "arguments");
+        if (arguments && arguments->kind == PL_VALUE_DICT) continue;
+        pl_value wrapper = {.kind = PL_VALUE_DICT};
+        if (arguments && pl_value_is_given(*arguments))
+            pl_message_set(s, &wrapper, "invalid_arguments", *arguments);
+        pl_message_set(s, function, "arguments", wrapper);
+    }
 }
 
-static void complete_tool(pl_sandbox *s, const pl_value *tool) {
-    pl_value *function = pl_message_field(s, tool, "function");
-    supply(s, function, "description", pl_value_string(pl_slice_of("")));
-    supply(s, function, "parameters", (pl_value){.kind = PL_VALUE_DICT});
-    pl_value *parameters = pl_message_field(s, function, "parameters");
-    supply(s, parameters, "type", pl_value_string(pl_slice_of("object")));
-    supply(s, parameters, "properties", (pl_value){.kind = PL_VALUE_DICT});
+static void join_reasoning_to_prose(pl_sandbox *s, pl_value *message) {
+    pl_slice reasoning = text_field(s, message, "reasoning_content");
+    if (reasoning.size == 0 || !pl_message_has_prose_beside_calls(s, message)) return;
+    pl_message_set(s, message, "content", paragraphs(s, reasoning, text_field(s, message, "content")));
+    pl_message_set(s, message, "thinking", pl_value_string(pl_slice_of("")));
 }
 
-static void describe_parameters(pl_sandbox *s, const pl_value *tool) {
-    const pl_value *parameters = pl_message_field(s, pl_message_field(s, tool, "function"), "parameters");
-    const pl_value *properties = pl_message_field(s, parameters, "properties");
-    for (size_t i = 0; properties && properties->kind == PL_VALUE_DICT && i < properties->dict.count; i++)
-        supply(s, &properties->dict.pairs[i].value, "description", pl_value_string(pl_slice_of("")));
+/* Turns */
+
+static pl_value empty_answer(pl_sandbox *s) {
+    size_t start = s->text_end;
+    write_marker(s, "assistant");
+    pl_value role = pl_value_string(pl_sandbox_written(s, start)), message = {.kind = PL_VALUE_DICT};
+    pl_message_set(s, &message, "role", role);
+    pl_message_set(s, &message, "content", pl_value_string(pl_slice_of("")));
+    return message;
+}
+
+/* The first of the messages that share out the calls keeps the prose and the reasoning. */
+static void add_lone_call(pl_sandbox *s, pl_value **original, pl_value *call, pl_value_list *out) {
+    pl_value message = *original ? **original : empty_answer(s);
+    pl_message_set(s, &message, "tool_calls", pl_value_sequence(s, PL_VALUE_LIST, (pl_value_list){call, 1}));
+    out->items[out->count++] = message;
+    *original = NULL;
+}
+
+/* Puts each call before its result, since such templates take a result to answer the latest call. A result
+ * whose id names no call is taken to answer the next one. */
+static void interleave(pl_sandbox *s, pl_value *message, pl_value_list results, pl_value_list *out) {
+    open_calls open = {.calls = pl_message_list(s, message, "tool_calls")};
+    bool *added = pl_sandbox_take(s, open.calls.count, sizeof *added);
+    for (size_t i = 0; i < results.count; i++) {
+        size_t at = find_call(s, &open, &results.items[i]);
+        if (at == SIZE_MAX) at = open.next % open.calls.count;
+        if (!added[at]) add_lone_call(s, &message, &open.calls.items[at], out);
+        added[at] = true;
+        open.next = at + 1;
+        out->items[out->count++] = results.items[i];
+    }
+    for (size_t at = 0; at < open.calls.count; at++)
+        if (!added[at]) add_lone_call(s, &message, &open.calls.items[at], out);
+}
+
+static pl_value_list with_lone_calls(pl_sandbox *s, pl_value_list messages) {
+    size_t calls = 0;
+    for (size_t i = 0; i < messages.count; i++)
+        calls += pl_sub(pl_message_list(s, &messages.items[i], "tool_calls").count, 1);
+    if (calls == 0) return messages;
+    pl_value_list out = pl_value_reserve(s, messages.count + calls);
+    for (size_t i = 0; i < messages.count;) {
+        pl_value *message = &messages.items[i++];
+        if (pl_message_list(s, message, "tool_calls").count < 2) {
+            out.items[out.count++] = *message;
+            continue;
+        }
+        pl_value_list results = {.items = message + 1};
+        for (; i < messages.count && has_role(s, &messages.items[i], "tool"); i++) results.count++;
+        interleave(s, message, results, &out);
+    }
+    return out;
+}
+
+/* The prose and the reasoning stay where they are, and the calls move to a message that follows. */
+static pl_value_list with_prose_before_calls(pl_sandbox *s, pl_value_list messages) {
+    pl_value_list out = pl_value_reserve(s, messages.count + messages.count / 2);
+    for (size_t i = 0; i < messages.count; i++) {
+        out.items[out.count++] = messages.items[i];
+        if (i + 1 == messages.count || !has_role(s, &messages.items[i + 1], "tool")) continue;
+        if (has_role(s, &messages.items[i], "tool") ||
+            !pl_message_has_prose_beside_calls(s, &messages.items[i]))
+            continue;
+        pl_value *calls = pl_message_field(s, &messages.items[i], "tool_calls"), second = empty_answer(s);
+        pl_message_set(s, &second, "tool_calls", *calls);
+        calls->list.count = 0;
+        out.items[out.count++] = second;
+    }
+    return out;
+}
+
+static pl_value_list with_answers_after_results(pl_sandbox *s, pl_value_list messages) {
+    pl_value_list out = pl_value_reserve(s, messages.count + messages.count / 2);
+    for (size_t i = 0; i < messages.count; i++) {
+        if (i > 0 && has_role(s, &messages.items[i - 1], "tool") && has_role(s, &messages.items[i], "user"))
+            out.items[out.count++] = empty_answer(s);
+        out.items[out.count++] = messages.items[i];
+    }
+    return out;
 }
 
 /* System messages */
@@ -179,12 +263,13 @@ static void join_opening_systems(pl_sandbox *s, pl_value_list *messages) {
 
 static void join_system_to_question(pl_sandbox *s, pl_value_list *messages) {
     size_t last = messages->count - 1;
-    if (!has_role(s, &messages->items[0], "system") || !has_role(s, &messages->items[last], "tool")) return;
+    if (!has_role(s, &messages->items[0], "system") || has_role(s, &messages->items[last], "user")) return;
     while (last > 0 && !has_role(s, &messages->items[last], "user")) last--;
     if (last == 0) return;
-    pl_slice system = pl_sandbox_join(s, text_field(s, &messages->items[0], "content"), pl_slice_of("\n\n"));
-    pl_slice both = pl_sandbox_join(s, system, text_field(s, &messages->items[last], "content"));
-    pl_message_set(s, &messages->items[last], "content", pl_value_string(both));
+    pl_value *question = &messages->items[last];
+    pl_message_set(
+        s, question, "content",
+        paragraphs(s, text_field(s, &messages->items[0], "content"), text_field(s, question, "content")));
     messages->items++;
     messages->count--;
 }
@@ -192,13 +277,15 @@ static void join_system_to_question(pl_sandbox *s, pl_value_list *messages) {
 void pl_fit_chat(pl_sandbox *s, const pl_habits *h, const pl_value *variables) {
     pl_value_list *messages = &pl_message_field(s, variables, "messages")->list;
     fit_calls_and_results(s, h->call_ids, *messages);
-    for (size_t i = 0; h->needs_calls_in_content && i < messages->count; i++)
-        write_calls_in_content(s, &messages->items[i]);
+    for (size_t i = 0; i < messages->count; i++) {
+        if (h->needs_calls_in_content) write_calls_in_content(s, &messages->items[i]);
+        if (h->needs_argument_objects) wrap_arguments(s, &messages->items[i]);
+        if (h->takes_prose_for_reasoning) join_reasoning_to_prose(s, &messages->items[i]);
+    }
+    if (h->writes_prose_after_results) *messages = with_prose_before_calls(s, *messages);
+    if (h->takes_one_call) *messages = with_lone_calls(s, *messages);
+    if (h->needs_answer_after_results) *messages = with_answers_after_results(s, *messages);
     if (h->takes_one_system) join_opening_systems(s, messages);
     if (h->loses_system_after_results) join_system_to_question(s, messages);
-    pl_value_list tools = pl_message_list(s, variables, "tools");
-    for (size_t i = 0; i < tools.count; i++) {
-        if (h->needs_whole_tools) complete_tool(s, &tools.items[i]);
-        if (h->needs_described_parameters) describe_parameters(s, &tools.items[i]);
-    }
+    pl_fit_tools(s, h, variables);
 }

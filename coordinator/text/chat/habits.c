@@ -5,6 +5,9 @@
 /* Digits are not altered by trimming, escaping or a change of case. */
 #define SYSTEM_TEXT "58204719365"
 #define CALLED_NAME "58204719366"
+#define SOUGHT_TEXT "58204719367"
+#define RESULT_TEXT "58204719368"
+#define CALL_ID "123456789" /* which suits every template */
 
 typedef struct {
     const pl_jinja *template;
@@ -37,16 +40,36 @@ static json_t *whole_tools(void) {
     return tools_with(json_pack("{ss ss}", "type", "string", "description", "a"));
 }
 
+static json_t *call_of(const char *id, const char *name, json_t *arguments) {
+    return json_pack("{ss ss s{ss so}}", "id", id, "type", "function",
+                     "function", "name", name, "arguments", arguments);
+}
+
 static json_t *tool_loop(const char *id) {
-    return json_pack("{s[oo {ss ss s[{ss ss s{ss s{}}}]} {ss ss ss ss}] so}",
+    return json_pack("{s[oo {ss ss s[o]} {ss ss ss ss}] so}",
                      "messages", say("system", SYSTEM_TEXT), say("user", "a"),
-                     "role", "assistant", "content", "",
-                     "tool_calls", "id", id, "type", "function",
-                                   "function", "name", CALLED_NAME, "arguments",
-                     "role", "tool", "content", "a", "name", "f", "tool_call_id", id,
+                     "role", "assistant", "content", "", "tool_calls", call_of(id, CALLED_NAME, json_object()),
+                     "role", "tool", "content", RESULT_TEXT, "name", "f", "tool_call_id", id,
                      "tools", whole_tools());
 }
 /* clang-format on */
+
+/* The loop with other `fields` in the assistant's message. Takes their reference. */
+static json_t *loop_with(json_t *fields) {
+    json_t *loop = tool_loop(CALL_ID);
+    bool made = json_object_update_new(json_array_get(json_object_get(loop, "messages"), 2), fields) == 0;
+    if (!made) json_decref(loop);
+    return made ? loop : NULL;
+}
+
+/* The loop with more messages after its result. Takes their reference. */
+static json_t *loop_before(json_t *messages) {
+    json_t *loop = tool_loop(CALL_ID);
+    bool made = json_array_extend(json_object_get(loop, "messages"), messages) == 0;
+    json_decref(messages);
+    if (!made) json_decref(loop);
+    return made ? loop : NULL;
+}
 
 /* Renders a question, with `changes` to its variables, and takes their reference. Returns whether the
  * template accepted it. If not, `out` is empty. */
@@ -92,17 +115,53 @@ static bool takes_one_system(experiment *e) {
 
 /* Tools */
 
-static void learn_tool_habits(experiment *e, pl_habits *h) {
-    if (!accepts(e, json_pack("{so}", "tools", whole_tools()))) return;
+static bool accepts_parameter(experiment *e, json_t *schema) {
+    return accepts(e, json_pack("{so}", "tools", tools_with(schema)));
+}
+
+static void learn_schema_habits(experiment *e, pl_habits *h) {
     h->needs_whole_tools =
         !accepts(e, json_pack("{s[{ss s{ss}}]}", "tools", "type", "function", "function", "name", "f"));
-    h->needs_described_parameters =
-        !accepts(e, json_pack("{so}", "tools", tools_with(json_pack("{ss}", "type", "string"))));
-    if (!accepts(e, tool_loop("123456789"))) return;
+    h->needs_described_parameters = !accepts_parameter(e, json_pack("{ss}", "type", "string"));
+    h->needs_text_defaults = !accepts_parameter(
+        e, json_pack("{ss ss s[i] si}", "type", "integer", "description", "a", "enum", 1, "default", 1));
+    h->needs_single_types =
+        !accepts_parameter(e, json_pack("{s[ss] ss}", "type", "string", "null", "description", "a"));
+}
+
+static bool shows_in_loop(experiment *e, json_t *fields) {
+    return accepts(e, loop_with(fields)) && contains(pl_slice_of_buffer(&e->prompt.text), SOUGHT_TEXT);
+}
+
+/* This is for a template that writes a lone call. */
+static void learn_call_habits(experiment *e, pl_habits *h) {
+    h->takes_one_call =
+        !shows_in_loop(e, json_pack("{s[oo]}", "tool_calls", call_of(CALL_ID, "f", json_object()),
+                                    call_of("987654321", SOUGHT_TEXT, json_object())));
+    h->needs_argument_objects =
+        !shows_in_loop(e, json_pack("{s[o]}", "tool_calls", call_of(CALL_ID, "f", json_string(SOUGHT_TEXT))));
+    if (!shows_in_loop(e, json_pack("{ss}", "content", SOUGHT_TEXT))) return;
     pl_slice loop = pl_slice_of_buffer(&e->prompt.text);
-    h->needs_calls_in_content = !contains(loop, CALLED_NAME) && contains(loop, "<tool_call>");
+    h->writes_prose_after_results =
+        pl_slice_find(loop, 0, pl_slice_of(RESULT_TEXT)) < pl_slice_find(loop, 0, pl_slice_of(SOUGHT_TEXT));
+    h->takes_prose_for_reasoning =
+        !accepts(e, loop_with(json_pack("{ss ss}", "content", "a", "thinking", "a")));
+}
+
+static void learn_tool_habits(experiment *e, pl_habits *h) {
+    if (!accepts(e, json_pack("{so}", "tools", whole_tools()))) return;
+    h->needs_tool_list = !accepts(e, json_object()) && accepts(e, json_pack("{s[]}", "tools"));
+    learn_schema_habits(e, h);
+    if (!accepts(e, tool_loop(CALL_ID))) return;
+    pl_slice loop = pl_slice_of_buffer(&e->prompt.text);
+    bool writes_calls = contains(loop, CALLED_NAME);
+    h->needs_calls_in_content = !writes_calls && contains(loop, "<tool_call>");
     h->loses_system_after_results = !contains(loop, SYSTEM_TEXT) && shows_lone_system(e);
+    if (writes_calls) learn_call_habits(e, h);
     if (!accepts(e, tool_loop("call_1234567890"))) h->call_ids = PL_NINE_CHARACTER_IDS;
+    h->needs_answer_after_results =
+        !accepts(e, loop_before(json_pack("[o]", say("user", "a")))) &&
+        accepts(e, loop_before(json_pack("[oo]", say("assistant", ""), say("user", "a"))));
 }
 
 /* Thinking */

@@ -1,6 +1,7 @@
 #include "coordinator/text/chat/messages.h"
 
 #include "common/base/size.h"
+#include "coordinator/text/jinja/print.h"
 
 static pl_value name_of(const char *name) {
     return pl_value_string(pl_slice_of(name));
@@ -25,6 +26,11 @@ void pl_message_set(pl_sandbox *s, pl_value *dict, const char *name, pl_value va
     pl_value_put(s, &dict->dict, name_of(name), value);
 }
 
+void pl_message_write_json(pl_sandbox *s, pl_value value) {
+    const pl_json_style style = {.item_separator = pl_slice_of(", "), .key_separator = pl_slice_of(": ")};
+    pl_print_tojson(s, value, &style);
+}
+
 static void drop_null_fields(pl_value_dict *message) {
     size_t kept = 0;
     for (size_t i = 0; i < message->count; i++)
@@ -32,11 +38,10 @@ static void drop_null_fields(pl_value_dict *message) {
     message->count = kept;
 }
 
-/* gpt-oss's template takes such prose for the reasoning, and refuses a message that has `thinking` too. */
-static bool has_prose_beside_calls(pl_sandbox *s, const pl_value *message) {
+bool pl_message_has_prose_beside_calls(pl_sandbox *s, const pl_value *message) {
     const pl_value *content = pl_message_field(s, message, "content");
-    return pl_message_field(s, message, "tool_calls") && content && content->kind == PL_VALUE_STRING &&
-           content->text.size > 0;
+    return pl_message_list(s, message, "tool_calls").count > 0 && content &&
+           content->kind == PL_VALUE_STRING && content->text.size > 0;
 }
 
 /* Templates and clients have three names for an assistant's reasoning. A client may leave one of them empty
@@ -49,7 +54,9 @@ static void alias_reasoning(pl_sandbox *s, pl_value *message) {
         if (given) reasoning = *given;
     }
     if (reasoning.kind == PL_VALUE_NONE) return;
-    if (!pl_message_field(s, message, "thinking") && !has_prose_beside_calls(s, message))
+    /* gpt-oss's template takes such prose for the reasoning, and refuses a message that has `thinking` too.
+     */
+    if (!pl_message_field(s, message, "thinking") && !pl_message_has_prose_beside_calls(s, message))
         pl_message_set(s, message, "thinking", reasoning);
     pl_message_set(s, message, "reasoning_content", reasoning);
     pl_message_set(s, message, "reasoning", reasoning);

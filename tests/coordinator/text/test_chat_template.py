@@ -141,6 +141,8 @@ def compare(probe, source, tokens, conversations=CONVERSATIONS, offers=(None, TO
                 chat = {"messages": messages, "tools": tools, "add_generation_prompt": index != 3}
                 context = {"documents": None, **tokens, **variables, **chat}
                 before = jinja_oracle.outcome(source, context)
+                if isinstance(before, jinja_oracle.RaisedError) and str(before) == "One call at a time":
+                    continue  # Such a chat is fitted to its template, which test_habits.py checks.
                 try:
                     ours = probe("chat", variables=variables, **chat)
                 except RefusalError as refusal:

@@ -21,6 +21,7 @@ KNOWN_ROLES = each_message(
 CATCH_ALL = each_message("{{ {'user': 'Q', 'bot': 'B'}.get(m.role, 'A') }}: {{ m.content }}")
 LAST_SYSTEM = "{{ (messages|selectattr('role', 'eq', 'system')|list|last).content }}"
 FIRST_CALL = each_message("{{ m.tool_calls[0].function.name if m.tool_calls else m.content }}")
+TWO_CALLS = each_message("{{ (m.tool_calls or [])[:2]|map(attribute='function.name')|join }}{{ m.content }}")
 
 
 def say(role, content="Hi"):
@@ -47,7 +48,7 @@ def load(probe, folder, source):
         (KNOWN_ROLES, [calls("tide", content="Hi")], None, r'the call of "tide" in messages\[0\]'),
         (CATCH_ALL, [say("user"), say("human")], None, r'the role "human" of messages\[1\]'),
         (LAST_SYSTEM + KNOWN_ROLES, [say("system"), say("user"), say("system")], None, r"messages\[0\]"),
-        (FIRST_CALL, [say("user"), calls("tide", "wind")], None, r'"wind" in messages\[1\]'),
+        (TWO_CALLS, [say("user"), calls("tide", "sun", "wind")], None, r'"wind" in messages\[1\]'),
         ("{{ messages[-1].content }}", [say("user"), say("assistant"), say("user")], None, r"messages\[0\]"),
     ],
 )

@@ -84,6 +84,69 @@ def test_calls_go_into_the_content_where_a_template_reads_nothing_else(probe, tm
     assert prompt == f"|Use <tool_call>.Wait.\n{written[0]}\n{written[1]};4 m;{written[0]};"
 
 
+def refusal(condition):
+    return "{{ raise_exception('no') if " + condition + " }}"
+
+
+@pytest.mark.parametrize(
+    "second_call", [refusal("not loop.first"), "{% if not loop.first %}{% break %}{% endif %}"]
+)
+def test_each_call_comes_before_its_result_where_a_message_takes_one(probe, tmp_path, second_call):
+    """Llama 3.1 refuses a second call, and gpt-oss drops it."""
+    load(probe, tmp_path, loop_template(second_call + "{{ m.role }} {{ c.function.name }}", "{{ m.name }} "))
+    three = calls("!", a="tide", b="wind", c="sun")
+    assert probe("chat", messages=[three, result("b"), result("a"), ASK, calls(a="f"), result("a")]) == (
+        "assistant wind!;wind 4 m;assistant tide;tide 4 m;assistant sun;Tide?;assistant f;f 4 m;"
+    )
+    assert probe("chat", messages=[three, *map(result, "xyzw")]) == (
+        "assistant tide!; 4 m;assistant wind; 4 m;assistant sun; 4 m; 4 m;"
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [({"at": 1}, "at=1"), ('{"at": "Lei', 'invalid_arguments={"at": "Lei'), (None, "")],
+)
+def test_a_call_that_was_cut_short_can_be_sent_back(probe, tmp_path, arguments, expected):
+    """Qwen 3.5, GLM 5 and Gemma 4 take only objects, and Qwen 3 also takes a text."""
+    messages = [{**calls(), "tool_calls": [{"function": {"name": "f", "arguments": arguments}}]}]
+    each = "{% for k, v in c.function.arguments|items %}{{ k }}={{ v }}{% endfor %}"
+    load(probe, tmp_path, loop_template("{{ c.function.name }} " + each, ""))
+    assert probe("chat", messages=messages) == f"f {expected};"
+    load(probe, tmp_path, loop_template("{{ c.function.name }} {{ c.function.arguments }}", ""))
+    assert probe("chat", messages=messages) == f"f {arguments};"
+
+
+def test_reasoning_outlasts_the_prose_beside_a_call(probe, tmp_path):
+    """gpt-oss"""
+    call = refusal("m.content and m.thinking") + "{{ c.function.name }}:{{ m.thinking }}"
+    load(probe, tmp_path, loop_template(call, ""))
+    messages = [{**calls(prose, a="f"), "reasoning": "Hmm"} for prose in ("Wait.", "")]
+    assert probe("chat", messages=messages) == "f:Hmm\n\nWait.;f:Hmm;"
+
+
+def test_prose_stays_before_its_calls_and_leaves_the_turn_open(probe, tmp_path):
+    """Gemma 4 writes the results inside the message that called for them."""
+    source = """{% for m in messages %}{% if m.role != 'tool' %}{{ m.reasoning }}
+{%- for c in m.tool_calls %}<{{ c.function.name }}>{% endfor %}
+{%- if m.tool_calls and loop.nextitem %}{{ loop.nextitem.content }}{% endif %}
+{{- m.content }}{{ ' END' if m.content and m.tool_calls }};{% endif %}{% endfor %}"""
+    load(probe, tmp_path, source)
+    turn = [{**calls("Wait.", a="f"), "reasoning": "Hmm"}, result("a")]
+    assert probe("chat", messages=turn * 2) == "HmmWait.;<f>4 m;" * 2
+    assert probe("chat", messages=[calls(a="f"), result("a")]) == "<f>4 m;"
+
+
+def test_the_user_may_speak_straight_after_a_result(probe, tmp_path):
+    """Mistral Nemo"""
+    check = refusal("m.role == 'user' and not loop.first and loop.previtem.role == 'tool'")
+    source = "{% for m in messages %}" + check + "{{ m.role }} {{ m.content }};{% endfor %}"
+    load(probe, tmp_path, source)
+    assert probe("chat", messages=[result("a"), ASK] * 2) == "tool 4 m;assistant ;user Tide?;" * 2
+    load(probe, tmp_path, source.replace(check, "{# tool #}"))
+    assert "assistant" not in probe("chat", messages=[result("a"), ASK])
+
+
 def test_a_system_message_outlasts_a_result(probe, tmp_path):
     """Mistral Nemo joins it to the user's message only if that comes last."""
     source = """{% for m in messages if m.role != 'system' %}
@@ -94,6 +157,8 @@ def test_a_system_message_outlasts_a_result(probe, tmp_path):
     first = probe("chat", messages=start)
     assert first == "Tide?;Where?;Be brief.\n\nTide?;"
     assert probe("chat", messages=[*start, calls(a="tide"), result("a")]) == first + "tide;4 m;"
+    prefill = {"role": "assistant", "content": "It is"}
+    assert probe("chat", messages=[*start, prefill], continue_final_message=True) == first + "It is"
 
 
 @pytest.mark.parametrize(
@@ -133,6 +198,36 @@ def test_a_tool_gets_only_the_empty_parts_that_its_template_needs(probe, tmp_pat
     assert shown(described + plain, one) == one
     filled = shown(parameters + "{% endfor %}{% endfor %}" + plain, one)
     assert filled["parameters"]["properties"] == {"a": {"description": ""}}
+
+
+@pytest.mark.parametrize(
+    ("condition", "given", "expected"),
+    [
+        (
+            "p.enum and p.default is not string",
+            {"enum": [1], "default": None},
+            {"enum": [1], "default": "null"},
+        ),
+        ("p.enum and p.default is not string", {"type": ["null"], "default": 1}, None),
+        ("p.type is defined and p.type is not string", {"type": ["null"]}, {"anyOf": [{"type": "null"}]}),
+        ("p.type is defined and p.type is not string", {"enum": [1], "default": 1}, None),
+    ],
+)
+def test_a_parameter_is_respelled_where_its_template_would_fail(probe, tmp_path, condition, given, expected):
+    """gpt-oss adds an enum's default to a text, and Hermes 3 recurses for ever on a list of types."""
+    each = "{% for p in tools[0].function.parameters.properties.values() %}"
+    rest = "{{ p|tojson }}{% endfor %}|{{ tools[0].function.name }}{{ messages[0].content }}"
+    load(probe, tmp_path, each + refusal(condition) + rest)
+    tool = {"function": {"name": "f", "parameters": {"properties": {"a": given}}}}
+    assert probe("chat", messages=[ASK], tools=[tool]) == json.dumps(expected or given) + "|fTide?"
+
+
+def test_a_template_that_loops_over_the_tools_serves_a_chat_without_any(probe, tmp_path):
+    """Hermes 3"""
+    load(probe, tmp_path, "{% for t in tools %}{% endfor %}{{ tools }}{{ messages[0].content }}")
+    assert probe("chat", messages=[ASK]) == "[]Tide?"
+    load(probe, tmp_path, "{{ tools }}{{ messages[0].content }}")
+    assert probe("chat", messages=[ASK]) == "NoneTide?"
 
 
 # Thinking
