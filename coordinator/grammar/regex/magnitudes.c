@@ -23,7 +23,7 @@ static pl_term digit_range(pl_terms *t, unsigned first, unsigned last) {
 static pl_term uniform_from(const walk *w, int place, char last) {
     pl_terms *t = w->terms;
     pl_term digit = pl_term_range(t, '0', (uint8_t)last);
-    if (place < -1) return pl_term_repeat(t, digit, 0, PL_UNBOUNDED);
+    if (place < -1) return pl_term_repeat(t, digit, 0, (uint32_t)PL_MAX(PL_MOST_PLACES + place + 1, 0));
     return PL_SEQUENCE(t, pl_term_repeat(t, digit, (uint32_t)(place + 1), (uint32_t)(place + 1)),
                        w->has_fraction ? pl_optional_fraction(t, last) : PL_EMPTY_TEXT);
 }

@@ -6,6 +6,8 @@
 
 /* Every text is of a number under 10^308, so that a double holds it and json.loads reads it. */
 enum { PL_MOST_WHOLE_DIGITS = 308 };
+/* This is far more than a double holds. Without a bound, a small model may write zeros until max_tokens. */
+enum { PL_MOST_PLACES = 40 };
 
 /* Both are included, and neither is negative. */
 typedef struct {
@@ -27,6 +29,6 @@ static inline pl_term pl_any_digits(pl_terms *t, uint32_t least, uint32_t most) 
 
 /* and a point followed by digits from 0 to `last`, or else nothing. */
 static inline pl_term pl_optional_fraction(pl_terms *t, char last) {
-    pl_term digits = pl_term_repeat(t, pl_term_range(t, '0', (uint8_t)last), 1, PL_UNBOUNDED);
+    pl_term digits = pl_term_repeat(t, pl_term_range(t, '0', (uint8_t)last), 1, PL_MOST_PLACES);
     return pl_term_optional(t, PL_SEQUENCE(t, pl_term_literal(t, "."), digits));
 }

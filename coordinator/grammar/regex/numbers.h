@@ -1,9 +1,9 @@
 /* numbers.h: the JSON numbers that meet JSON Schema's numeric keywords, as a term. Each of its texts
  * meets them both for a validator that is exact and for one that rounds to doubles, as Python's does. It
  * lacks some spellings, such as 0.5e1 under a bound, and all numbers from 1e308 on, so it must not be
- * subtracted. pl_numbers n = {.kind = PL_INTEGERS, .minimum = json_object_get(schema, "minimum")}; if
- * (!pl_numbers_term(s, &n, &term, st)) return false; Every term is regular, so that two of them can be given
- * to pl_term_both. */
+ * subtracted. Every term is regular, so that two of them can be given to pl_term_both.
+ *     pl_numbers n = {.kind = PL_INTEGERS, .minimum = json_object_get(schema, "minimum")};
+ *     if (!pl_numbers_term(s, &n, &term, st)) return false; */
 #pragma once
 
 #include <jansson.h>

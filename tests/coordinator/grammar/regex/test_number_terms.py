@@ -198,7 +198,7 @@ def test_only_json_numbers_that_python_reads_are_allowed():
         "0.5e1",
         "9" * 308,
         "9.9e307",
-        "0." + "3" * 99,
+        "0." + "3" * 40,
     ]
     bad = ["", "-", "+1", "01", "1.", ".5", "1e", "1.e1", "9" * 309, "1e309", "1e-400", "NaN", "Infinity"]
     assert ask([question_for({}, texts=good + bad)])[0]["matches"] == [True] * len(good) + [False] * len(bad)
@@ -219,3 +219,10 @@ def test_only_json_numbers_that_python_reads_are_allowed():
 )
 def test_what_cannot_be_enforced_is_refused(keywords, words):
     assert words in ask([question_for(keywords)])[0]["error"]
+
+
+@pytest.mark.parametrize("keywords", [{}, {"minimum": 3.25}, {"multipleOf": [0.5]}, {"notMultipleOf": [2]}])
+def test_a_fraction_cannot_go_on_for_ever(keywords):
+    texts = [f"{start:0<{2 + places}}" for places in (40, 41) for start in ("3.5", "4.0")]
+    (answer,) = ask([question_for(keywords, texts=texts)])
+    assert answer["matches"] == [True, "notMultipleOf" not in keywords, False, False]
