@@ -209,12 +209,13 @@ static bool refuse(const pl_divisor *divisor, const char *why, pl_status *st) {
 static bool find_multiples(pl_speller *s, pl_number_texts *texts, const pl_divisor *divisor, bool to_keep,
                            pl_term *out, pl_status *st) {
     uint32_t units = few_units(divisor);
-    bool rounds = to_keep && units > 0 && !divides_evenly(divisor, units, texts->only_integers);
+    bool in_doubles = to_keep && !texts->divides_exactly;
+    bool rounds = in_doubles && units > 0 && !divides_evenly(divisor, units, texts->only_integers);
     if (PL_MAX(texts->magnitudes->least.high, 0) >= integer_digits(divisor))
         return refuse(divisor, "the numbers have too many digits", st);
     if (units > 0 && !rounds && (!to_keep || join_remainders(texts, units)))
         *out = exact_multiples(s, divisor, units);
-    else if (!listed_multiples(s, texts->magnitudes, divisor, to_keep, out))
+    else if (!listed_multiples(s, texts->magnitudes, divisor, in_doubles, out))
         return refuse(divisor,
                       rounds ? "validators that round take some of its multiples for none"
                              : "it leaves too many remainders",

@@ -16,7 +16,8 @@ typedef struct {
     pl_term term;
     const pl_magnitudes *magnitudes;
     bool only_integers;
-    uint32_t remainders; /* that the term tells apart; 0 at first */
+    bool divides_exactly; /* The exact arithmetic alone decides. */
+    uint32_t remainders;  /* that the term tells apart; 0 at first */
 } pl_number_texts;
 
 /* These fail as PL_INVALID, naming "multipleOf". */

@@ -157,7 +157,8 @@ static bool unsigned_term(pl_speller *s, const pl_numbers *numbers, const ceilin
     pl_magnitudes all = magnitudes_within(&far->reals, &near->reals);
     pl_number_texts texts = {.term = pl_integer_texts(t, &integers),
                              .magnitudes = &integers,
-                             .only_integers = numbers->kind == PL_INTEGERS};
+                             .only_integers = numbers->kind == PL_INTEGERS,
+                             .divides_exactly = numbers->divides_exactly};
     if (numbers->kind != PL_INTEGERS && !pl_magnitudes_are_empty(&all)) {
         bool has_divisors = numbers->multiple_count + numbers->not_multiple_count > 0;
         /* Below 2^53, an integer is within the one bound just if it is within the other. */

@@ -25,6 +25,7 @@ typedef struct {
     size_t multiple_count;
     const json_t *const *not_multiple_of; /* [not_multiple_count]; and of none of these */
     size_t not_multiple_count;
+    bool divides_exactly; /* Multiples are kept even if doubles take them for none, as 19.99 of 0.01. */
 } pl_numbers;
 
 /* Fails as PL_INVALID, naming the keyword, if a value is not a number or cannot be enforced. The speller and

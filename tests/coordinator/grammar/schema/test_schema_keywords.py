@@ -212,6 +212,13 @@ def test_what_cannot_be_enforced_is_refused_or_relaxed(probe, inner, refusal, al
     assert verdicts(probe, schema, *texts, lenient=True) == [True, False, False]
 
 
+@pytest.mark.parametrize("bounds", [{}, {"minimum": 0, "maximum": 100}])
+def test_a_lenient_schema_allows_every_price(probe, bounds):
+    """Python's jsonschema takes the first two for no multiples, but the model must not be led to another."""
+    schema = {"type": "number", "multipleOf": 0.01, **bounds}
+    assert verdicts(probe, schema, "19.99", "0.07", "20", "19.999", lenient=True) == [True, True, True, False]
+
+
 def test_a_lenient_schema_takes_tools_as_their_authors_mean_them(probe):
     schema = record(
         a={**STRING, "nullable": True}, b={"oneOf": [INTEGER, {"type": "number"}]}, c={"enum": []}
