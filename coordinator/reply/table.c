@@ -8,7 +8,7 @@
 #define KIMI_OPEN(block) "<|open|>" THEN block "<|sep|>"
 #define KIMI_CLOSE(block) "<|close|>" THEN block "<|sep|>"
 #define HARMONY_NEXT "<|end|>" THEN "<|start|>assistant"
-#define HARMONY_BODY MAYBE(EITHER(" ", MAYBE(" ") "<|constrain|>" MAYBE(" ")) "json") "<|message|>"
+#define HARMONY_BODY MAYBE(EITHER(" json", MAYBE(" ") "<|constrain|>" MAYBE(" ") ID)) "<|message|>"
 
 const pl_reasoning_format pl_reasoning_formats[] = {
     {.identity = {.names = {"openai_gptoss"}, .signs = {"<|channel|>"}, .with = "<|message|>"},

@@ -159,6 +159,15 @@ def test_no_format_changes_nothing(replies):
     assert replies("parse", pieces=[text]) == [["content", 0, text], ["fed", False, False]]
 
 
+@pytest.mark.parametrize(
+    "kind", ["", " json", "<|constrain|>json", " <|constrain|>JSON", " <|constrain|>response"]
+)
+def test_a_channels_type_of_content_is_no_content(replies, kind):
+    use(replies, "harmony", {})
+    parts = replies("parse", pieces=[f"<|channel|>final{kind}<|message|>Hi"])
+    assert parts == [["content", 0, "Hi"], ["fed", False, False]]
+
+
 def test_the_parser_says_when_it_reasons(replies):
     use(replies, "harmony", {})
     pieces = ["<|channel|>", "analysis", "<|message|>", "Hm", "<|end|>", "<|start|>", "assistant"]
