@@ -34,7 +34,9 @@ static void check_tool(pl_form *f, const json_t *tool) {
         pl_fail(f->st, PL_INVALID, "tools of the type \"%.*s\" are not supported; offer it as a function",
                 PL_QUOTE(type));
     } else if (tool_name(tool).size == 0) {
-        pl_form_refuse(f, "each of tools or functions", "a function with a name");
+        pl_form_refuse(f, "each of tools or functions",
+                       "a function with a name; in tools, that is {\"type\": \"function\", \"function\": "
+                       "{\"name\": ...}}");
     } else if (strict && !json_is_null(strict) && !json_is_boolean(strict)) {
         pl_form_refuse(f, "a tool's strict", "true or false");
     }

@@ -50,7 +50,7 @@ pl_chat pl_chat_from_json(const json_t *fields);
 json_t *pl_chat_to_json(const pl_chat *chat); /* the reverse, as a new reference; NULL without memory */
 
 /* Returns the most tokens of reasoning that honour the chat's effort, or its wish for no thinking, where the
- * template has no variable for that. Otherwise it returns -1. The messages play no part. */
+ * template's variables may not be enough. Otherwise it returns -1. The messages play no part. */
 int64_t pl_chat_template_thinking_limit(const pl_chat_template *t, const pl_chat *chat);
 
 /* Returns the source of the template that chats with tools use. */

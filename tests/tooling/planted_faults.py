@@ -485,6 +485,16 @@ FAULTS = [
         test=PyTest("tests/e2e/api/test_chat_reasoning.py::test_reasoning_ends_where_the_request_says"),
     ),
     Fault(
+        name="lone-calls-matched-by-order",
+        path="coordinator/text/chat/fitting.c",
+        sound="if (at == SIZE_MAX) at = open.next % open.calls.count;",
+        faulty="if (at != open.next) at = open.next % open.calls.count;",
+        test=PyTest(
+            "tests/coordinator/text/test_habits.py::test_each_call_comes_just_before_its_result",
+            targets=("text_probe",),
+        ),
+    ),
+    Fault(
         name="results-matched-by-order",
         path="coordinator/text/chat/fitting.c",
         sound="if (id.text.size == 0) return open->next",

@@ -54,7 +54,9 @@ bool pl_set_thinking_variables(const pl_habits *h, pl_thinking_wishes w, json_t 
 
 int64_t pl_thinking_limit(const pl_habits *h, pl_thinking_wishes w) {
     const json_t *on = requests_switch(w) ? requests_switch(w) : switch_in(w.server_variables);
-    if (json_is_false(on)) return h->reads_enable_thinking || h->reads_thinking ? -1 : 0;
+    /* A template's switch is not enough: Gemma 4's leaves the model free to think after a tool's result. */
+    if (json_is_false(on))
+        return h->reads_thinking && json_is_true(json_object_get(w.request_variables, "thinking")) ? -1 : 0;
     if (!is_light(w.effort)) return -1;
     pl_effort given = accepted_effort(h, w.effort);
     if (h->reads_low_effort || (is_light(given) && h->heeds_effort[given])) return -1;

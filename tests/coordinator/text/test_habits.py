@@ -91,7 +91,7 @@ def refusal(condition):
 @pytest.mark.parametrize(
     "second_call", [refusal("not loop.first"), "{% if not loop.first %}{% break %}{% endif %}"]
 )
-def test_each_call_comes_before_its_result_where_a_message_takes_one(probe, tmp_path, second_call):
+def test_each_call_comes_just_before_its_result(probe, tmp_path, second_call):
     """Llama 3.1 refuses a second call, and gpt-oss drops it."""
     load(probe, tmp_path, loop_template(second_call + "{{ m.role }} {{ c.function.name }}", "{{ m.name }} "))
     three = calls("!", a="tide", b="wind", c="sun")
@@ -251,21 +251,21 @@ ON, OFF = {"enable_thinking": True}, {"enable_thinking": False}
     ("source", "servers", "own", "effort", "expected", "limit"),
     [
         (QWEN3, None, None, None, "on", -1),
-        (QWEN3, None, None, "none", "off", -1),
+        (QWEN3, None, None, "none", "off", 0),
         (QWEN3, None, None, "minimal", "on", 512),
         (QWEN3, None, None, "low", "on", 2048),
         (QWEN3, None, None, "medium", "on", -1),
-        (QWEN3, None, {"thinking": False}, None, "off", -1),
-        (QWEN3, None, OFF, "low", "off", -1),
+        (QWEN3, None, {"thinking": False}, None, "off", 0),
+        (QWEN3, None, OFF, "low", "off", 0),
         (QWEN3, None, ON, "none", "on", -1),
-        (QWEN3, OFF, None, None, "off", -1),
+        (QWEN3, OFF, None, None, "off", 0),
         (QWEN3, OFF, None, "high", "on", -1),
         (QWEN3, OFF, ON, None, "on", -1),
         (QWEN3, OFF, {"thinking": True}, None, "on", -1),
         (GRANITE, None, None, None, "off", -1),
         (GRANITE, None, None, "high", "on", -1),
         (GRANITE, ON, None, None, "on", -1),
-        (GRANITE, {"thinking": True}, OFF, None, "off", -1),
+        (GRANITE, {"thinking": True}, OFF, None, "off", 0),
         (GRANITE, None, {**OFF, "thinking": True}, None, "on", -1),
         (R1, None, None, "none", "on", 0),
         (R1, OFF, None, None, "on", 0),
@@ -281,7 +281,7 @@ ON, OFF = {"enable_thinking": True}, {"enable_thinking": False}
         (QWEN38, None, None, "minimal", "low", -1),
         (QWEN38, None, None, "high", "xhigh", -1),
         (QWEN38, None, None, "max", "xhigh", -1),
-        (QWEN38, None, None, "none", "off", -1),
+        (QWEN38, None, None, "none", "off", 0),
     ],
 )
 def test_a_wish_about_thinking_reaches_the_template_or_becomes_a_limit(

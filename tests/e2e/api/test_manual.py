@@ -67,6 +67,11 @@ def test_each_apis_commands_run(
     assert expected in "".join(outputs_of(page, server, tmp_path))
 
 
+def test_the_structured_answer_is_parsed(server: Server, tmp_path: Path) -> None:
+    (trip,) = outputs_of("structured-outputs.md", server, tmp_path, "from typing")
+    assert re.fullmatch(r"city='(Oslo|Leith)' days=\d+\n", trip)
+
+
 def test_a_newcomers_first_chat_is_answered(server: Server, tmp_path: Path) -> None:
     (answer,) = outputs_of("getting-started.md", server, tmp_path, "curl --fail -d")
     assert json.loads(answer)["object"] == "chat.completion"

@@ -3,7 +3,14 @@
 import asyncio
 
 import pytest
-from agents import Agent, ModelSettings, Runner, function_tool, set_default_openai_api
+from agents import (
+    Agent,
+    ModelSettings,
+    OpenAIChatCompletionsModel,
+    Runner,
+    function_tool,
+    set_default_openai_api,
+)
 from harbour import (
     ABOUT_TWO_PORTS,
     ANSWER,
@@ -12,10 +19,12 @@ from harbour import (
     MODEL,
     QUESTION,
     REPORT,
+    THOUGHTS,
     Report,
     Verdict,
     tide,
 )
+from openai import AsyncOpenAI
 
 TOOLS = [function_tool(tide)]
 
@@ -35,6 +44,16 @@ def test_a_function_tool():
     assert result.context_wrapper.usage.output_tokens_details.reasoning_tokens > 0
     further = [*result.to_input_list(), {"role": "user", "content": "Are you sure?"}]
     assert Runner.run_sync(agent(), further).final_output == ANSWER
+
+
+@pytest.mark.parametrize("replays", [None, lambda _: True])
+def test_reasoning_goes_back_over_chat_only_when_asked(replays):
+    client, sent = AsyncOpenAI(), []
+    create = client.chat.completions.create
+    client.chat.completions.create = lambda **request: sent.append(request["messages"]) or create(**request)
+    model = OpenAIChatCompletionsModel(MODEL, client, should_replay_reasoning_content=replays)
+    assert Runner.run_sync(agent(model=model), QUESTION).final_output == ANSWER
+    assert (THOUGHTS[0] in str(sent[-1])) == bool(replays)
 
 
 def test_two_calls_at_once():
