@@ -48,7 +48,8 @@ static json_t *call_of(const char *id, const char *name, json_t *arguments) {
 static json_t *tool_loop(const char *id) {
     return json_pack("{s[oo {ss ss s[o]} {ss ss ss ss}] so}",
                      "messages", say("system", SYSTEM_TEXT), say("user", "a"),
-                     "role", "assistant", "content", "", "tool_calls", call_of(id, CALLED_NAME, json_object()),
+                     "role", "assistant", "content", "",
+                     "tool_calls", call_of(id, CALLED_NAME, json_object()),
                      "role", "tool", "content", RESULT_TEXT, "name", "f", "tool_call_id", id,
                      "tools", whole_tools());
 }
