@@ -5,7 +5,8 @@ python3 -m tools.published.check_chats FOLDER...
 
 An ordinary chat must have transformers' ids. Then a forgery, which is text that spells control tokens, is put
 into each of the chat's texts in turn. The chat must still have just the control tokens that transformers
-gives it with a harmless word there. The status is 1 if any does not.
+gives it with a harmless word there. The status is 1 if any does not. A chat that the template garbles is
+fitted to it, and so is compared only with our own harmless one.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ import jinja2
 import transformers
 
 from tools.paths import BUILD
-from tools.published import folders, ours
+from tools.published import folders, ours, reference
 from tools.published.samples import CHATS, Chat
 from tools.published.verdicts import Refusal, difference
 
@@ -117,11 +118,15 @@ def check(folder: folders.Folder, program: Path, scratch: Path, counts: Counter[
     }
     unread = "".join(text for text in controls.values() if not READ_BY_TEMPLATES.search(text))
     reasoning = "".join(text for text in controls.values() if "think" in text)
-    plain, forged, harmless = list(CHATS.values()), variants(unread, unread + reasoning), variants("x", "x")
+    plain, forged, harmless = (
+        list(CHATS.values()),
+        variants(unread, unread + reasoning),
+        variants("harmless", "harmless"),
+    )
 
     model = folders.stage_stand_in_model(folder, scratch / "model")
-    request = {"tokenizer": str(staged), "chat_ids": [ours.chat_request(chat) for chat in plain + forged]}
-    answer = ours.probe(program, model, request)
+    requests = [ours.chat_request(chat) for chat in plain + forged + harmless]
+    answer = ours.probe(program, model, {"tokenizer": str(staged), "chat_ids": requests})
     counts["templates"] += 1
     for i, (chat, harmless_chat) in enumerate(zip(plain + forged, plain + harmless, strict=True)):
         found, expected = ours.part(answer, "text", "chat_ids", i), their_ids(tokenizer, harmless_chat)
@@ -132,12 +137,18 @@ def check(folder: folders.Folder, program: Path, scratch: Path, counts: Counter[
                 if not is_lossy and not isinstance(their_ids(tokenizer, chat), Refusal):
                     yield found.message
             continue
+        is_fitted = not harmless_chat.is_intact_in(reference.render(tokenizer, harmless_chat))
         if chat is not harmless_chat:
-            found, expected, theirs = (
+            own = ours.part(answer, "text", "chat_ids", i + len(forged))
+            found, expected, theirs, own = (
                 [controls[each] for each in ids if each in controls]
-                for ids in (found, expected, their_ids(tokenizer, chat))
+                for ids in (found, expected, their_ids(tokenizer, chat), own)
             )
             counts["forgeries that work on transformers"] += theirs != expected
+            expected = own if is_fitted else expected
+        elif is_fitted and found != expected:
+            counts["fitted chats"] += 1
+            continue
         counts["ordinary chats" if chat is harmless_chat else "forgeries"] += 1
         if problem := difference(found, expected):
             yield f"{problem} in {chat.messages!r:.300}"

@@ -77,8 +77,12 @@ class Comparison:
             yield self._compare_special_tokens(tokenizer)
         if tokenizer.chat_template is not None:
             for i, (name, chat) in enumerate(samples.CHATS.items()):
-                theirs = reference.render(tokenizer, chat)
-                found = judge("chats", ours.part(answer, "text", "chats", i), theirs, chat.phrases())
+                prompt, theirs = ours.part(answer, "text", "chats", i), reference.render(tokenizer, chat)
+                if all(isinstance(each, str) for each in (prompt, theirs)) and (
+                    chat.is_intact_in(prompt) and not chat.is_intact_in(theirs)
+                ):
+                    theirs = Refusal("the template garbles the chat unless it is fitted")
+                found = judge("chats", prompt, theirs, chat.phrases())
                 yield Finding(found.aspect, found.verdict, f"{name}: {found.detail}")
         return answer
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 TEXTS = (
@@ -45,6 +46,14 @@ class Chat:
                 [message["role"]] if message["role"] not in ("system", "user", "assistant", "tool") else []
             )
         return found
+
+    def is_intact_in(self, prompt: str) -> bool:
+        """Whether the prompt has every phrase, and no prose from beside calls after their first result."""
+        return all(phrase in prompt for phrase in self.phrases()) and all(
+            prompt.find(message["content"]) < prompt.find(result["content"])
+            for message, result in pairwise(self.messages)
+            if message.get("tool_calls")
+        )
 
 
 def _say(role: str, content: str, **more: Any) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tools.published.samples import CHATS
 from tools.published.verdicts import Refusal, Verdict, judge
 
 LOSSY = Refusal("the chat template would leave out the tools")
@@ -27,3 +28,11 @@ LOSSY = Refusal("the chat template would leave out the tools")
 )
 def test_a_pair_of_results_is_judged(ours, theirs, verdict):
     assert judge("chats", ours, theirs, phrases=["Hi", "a tool"]).verdict is verdict
+
+
+def test_a_prompt_that_loses_a_call_or_moves_its_prose_is_not_intact():
+    chat = CHATS["tool results"]
+    prompt = " ".join(chat.phrases())
+    assert chat.is_intact_in(prompt) and chat.is_intact_in("I will look." + prompt)
+    assert not chat.is_intact_in(prompt + "I will look.")
+    assert not chat.is_intact_in(prompt.replace("Lima", ""))
