@@ -49,7 +49,7 @@ _COORDINATOR = {
     "ranks": "common/choice common/step common/layout common/wire machine",
     "loader": "common/tensor common/layout common/wire util checkpoint machine ranks",
     "cluster": "common/step util net checkpoint machine ranks loader",
-    "engine": "util text sampling scheduler ranks",
+    "engine": "common/step util text grammar reply sampling scheduler ranks",
     "api": "util net text sampling engine",
     "api/http": "util net api",
     "api/grpc": "util net engine api",
@@ -58,15 +58,15 @@ _COORDINATOR = {
     "api/responses": "api api/adapter",
     "api/anthropic": "util api/http api/adapter",
     "api/open_inference": "common/tensor proto util net text engine api api/http api/grpc",
-    "api/native": "proto util net reply sampling engine api api/grpc",
+    "api/native": "proto util net sampling engine api api/grpc",
     "api/ops": "proto util api/http api/grpc",
     "api/routes": "api/http api/grpc api/openai api/responses api/anthropic api/open_inference api/native "
     "api/ops",
-    "options": "common/tensor common/step common/model common/wire util text sampling checkpoint loader",
+    "options": "common/tensor common/step common/model common/wire util reply sampling checkpoint loader",
     "plan": "common/choice common/tensor common/step common/layout util text checkpoint machine ranks loader "
     "scheduler "
     "cluster engine api api/http api/grpc api/routes options",
-    "node": "util net text checkpoint machine loader cluster engine api/http api/grpc api/routes plan",
+    "node": "util net text reply checkpoint machine loader cluster engine api/http api/grpc api/routes plan",
     "cli": "common/choice common/model util net api/native options plan node",
 }
 _TOOLS = {"tools/manual": "util sampling options"}

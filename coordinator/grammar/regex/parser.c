@@ -10,40 +10,30 @@
 enum { MOST_DEPTH = 64, LARGE_SET_RANGES = 64, WORK_PER_NODE = 4 };
 #define MOST_REPEATS ((uint32_t)INT32_MAX)
 
-static pl_node *parse_choice(pl_parser *p);
+static pl_regex_node *parse_choice(pl_parser *p);
 
-bool pl_regex_refuse(const pl_regex *regex, size_t offset, const char *what, const char *why, pl_status *st) {
-    size_t place = pl_utf8_count(pl_slice_between(regex->pattern, 0, offset)) + 1;
-    return pl_fail(st, PL_INVALID, "%s at character %zu of the expression %s", what, place, why);
-}
-
-bool pl_regex_refuse_size(pl_status *st) {
-    return pl_fail(st, PL_INVALID,
-                   "the regular expressions are too large or complex; use fewer or simpler ones");
-}
-
-static pl_node *refuse(pl_parser *p, size_t offset, const char *what, const char *why) {
+static pl_regex_node *refuse(pl_parser *p, size_t offset, const char *what, const char *why) {
     pl_parser_refuse(p, p->expanded_from == SIZE_MAX ? offset : p->expanded_from, what, why);
     return NULL;
 }
 
 /* ---- Nodes ---- */
 
-static pl_node *new_node(pl_parser *p, pl_node_kind kind, size_t offset) {
+static pl_regex_node *new_node(pl_parser *p, pl_regex_node_kind kind, size_t offset) {
     if (p->node_count == PL_MAX_TREE_NODES || !pl_speller_spend(p->speller, WORK_PER_NODE)) {
         pl_regex_refuse_size(p->status);
         return NULL;
     }
-    pl_node *node = &p->speller->room.nodes[p->node_count++];
-    *node = (pl_node){.kind = kind,
-                      .offset = (uint32_t)(p->expanded_from == SIZE_MAX ? offset : p->expanded_from)};
+    pl_regex_node *node = &p->speller->room.nodes[p->node_count++];
+    *node = (pl_regex_node){.kind = kind,
+                            .offset = (uint32_t)(p->expanded_from == SIZE_MAX ? offset : p->expanded_from)};
     return node;
 }
 
 /* A node has one parent at most, so there is room for children as long as there is for nodes. */
-static pl_node *new_parent(pl_parser *p, pl_node_kind kind, size_t offset, pl_node *const *children,
-                           uint32_t count) {
-    pl_node *node = new_node(p, kind, offset);
+static pl_regex_node *new_parent(pl_parser *p, pl_regex_node_kind kind, size_t offset,
+                                 pl_regex_node *const *children, uint32_t count) {
+    pl_regex_node *node = new_node(p, kind, offset);
     if (!node) return NULL;
     node->children = p->speller->room.children + p->child_count;
     node->count = count;
@@ -53,9 +43,9 @@ static pl_node *new_parent(pl_parser *p, pl_node_kind kind, size_t offset, pl_no
 }
 
 /* For the characters in the room's `set`. */
-static pl_node *new_set(pl_parser *p, size_t offset) {
+static pl_regex_node *new_set(pl_parser *p, size_t offset) {
     pl_tree_room *room = &p->speller->room;
-    pl_node *node = new_node(p, PL_NODE_SET, offset);
+    pl_regex_node *node = new_node(p, PL_NODE_SET, offset);
     if (!node) return NULL;
     if (room->set.overflowed)
         return refuse(p, offset, "the class", "has too many ranges; merge some of them");
@@ -78,9 +68,9 @@ static pl_node *new_set(pl_parser *p, size_t offset) {
 
 /* Makes one node of those that are pending from `base` on. A choice of single characters, as in (.|\n),
  * becomes one set, which is quicker to match and can be looked behind for. */
-static pl_node *gather(pl_parser *p, pl_node_kind kind, size_t offset, uint32_t base) {
+static pl_regex_node *gather(pl_parser *p, pl_regex_node_kind kind, size_t offset, uint32_t base) {
     pl_tree_room *room = &p->speller->room;
-    pl_node **children = room->pending + base;
+    pl_regex_node **children = room->pending + base;
     uint32_t count = p->pending_count - base;
     p->pending_count = base;
     if (count == 1) return children[0];
@@ -93,7 +83,7 @@ static pl_node *gather(pl_parser *p, pl_node_kind kind, size_t offset, uint32_t 
     return new_set(p, offset);
 }
 
-static bool push(pl_parser *p, pl_node *node) {
+static bool push(pl_parser *p, pl_regex_node *node) {
     if (node) p->speller->room.pending[p->pending_count++] = node;
     return node;
 }
@@ -102,7 +92,7 @@ static bool push(pl_parser *p, pl_node *node) {
 
 /* Parses what the `size` bytes in hand stand for. Dialects differ on these assertions just as they do on the
  * sets in their expansions, so the reading comes out right by itself. */
-static pl_node *expand(pl_parser *p, size_t size, const char *expansion) {
+static pl_regex_node *expand(pl_parser *p, size_t size, const char *expansion) {
     pl_slice text = p->text;
     size_t start = p->at;
     unsigned flags = p->flags;
@@ -110,7 +100,7 @@ static pl_node *expand(pl_parser *p, size_t size, const char *expansion) {
     p->at = 0;
     p->expanded_from = start;
     p->flags &= PL_ASCII_ONLY;
-    pl_node *node = parse_choice(p);
+    pl_regex_node *node = parse_choice(p);
     p->text = text;
     p->at = start + size;
     p->expanded_from = SIZE_MAX;
@@ -118,18 +108,18 @@ static pl_node *expand(pl_parser *p, size_t size, const char *expansion) {
     return node;
 }
 
-static pl_node *parse_anchor(pl_parser *p, size_t size, pl_node_kind kind) {
+static pl_regex_node *parse_anchor(pl_parser *p, size_t size, pl_regex_node_kind kind) {
     p->at += size;
     return new_node(p, kind, p->at - size);
 }
 
-static pl_node *parse_dollar(pl_parser *p) {
+static pl_regex_node *parse_dollar(pl_parser *p) {
     if (p->flags & PL_MULTILINE) return expand(p, 1, "(?!.)");
     /* Python's also matches before a final newline. */
     return p->reading == PL_WIDE ? expand(p, 1, "(?=\\n?\\z)") : parse_anchor(p, 1, PL_NODE_END);
 }
 
-static pl_node *parse_non_boundary(pl_parser *p) {
+static pl_regex_node *parse_non_boundary(pl_parser *p) {
     /* Before version 3.14, Python's does not match in an empty text. */
     return expand(p, 2,
                   p->reading == PL_WIDE ? "(?<=\\w)(?=\\w)|(?<!\\w)(?!\\w)"
@@ -139,29 +129,29 @@ static pl_node *parse_non_boundary(pl_parser *p) {
 /* ---- Groups ---- */
 
 /* Up to and over the closing parenthesis. The flags that are set inside end there. */
-static pl_node *parse_group_body(pl_parser *p, size_t start, unsigned flags) {
+static pl_regex_node *parse_group_body(pl_parser *p, size_t start, unsigned flags) {
     if (p->depth >= MOST_DEPTH) return refuse(p, start, "the group", "is nested too deeply; the limit is 64");
     unsigned outer_flags = p->flags;
     p->flags = flags;
     p->depth++;
-    pl_node *body = parse_choice(p);
+    pl_regex_node *body = parse_choice(p);
     p->depth--;
     p->flags = outer_flags;
     if (body && !pl_skip(p, ")")) return refuse(p, start, "the group", "has no closing parenthesis");
     return body;
 }
 
-static pl_node *parse_lookaround(pl_parser *p, size_t start, pl_node_kind kind, bool negated) {
+static pl_regex_node *parse_lookaround(pl_parser *p, size_t start, pl_regex_node_kind kind, bool negated) {
     pl_reading reading = p->reading;
     if (negated) p->reading = pl_opposite(reading);
-    pl_node *body = parse_group_body(p, start, p->flags);
+    pl_regex_node *body = parse_group_body(p, start, p->flags);
     p->reading = reading;
-    pl_node *node = body ? new_parent(p, kind, start, &body, 1) : NULL;
+    pl_regex_node *node = body ? new_parent(p, kind, start, &body, 1) : NULL;
     if (node) node->negated = negated;
     return node;
 }
 
-static pl_node *parse_named_group(pl_parser *p, size_t start) {
+static pl_regex_node *parse_named_group(pl_parser *p, size_t start) {
     size_t name = p->at;
     for (int byte; (byte = pl_peek(p, 0)) > 0 && (isalnum(byte) || byte >= 0x80 || strchr("_$.", byte));)
         p->at++;
@@ -190,7 +180,7 @@ static unsigned read_flags(pl_parser *p) {
     }
 }
 
-static pl_node *parse_group(pl_parser *p) {
+static pl_regex_node *parse_group(pl_parser *p) {
     size_t start = p->at++;
     if (!pl_skip(p, "?")) return parse_group_body(p, start, p->flags);
     if (pl_skip(p, "=")) return parse_lookaround(p, start, PL_NODE_AHEAD, false);
@@ -271,7 +261,7 @@ static bool read_quantifier(pl_parser *p, uint32_t *min, uint32_t *max) {
     return false;
 }
 
-static pl_node *parse_atom(pl_parser *p) {
+static pl_regex_node *parse_atom(pl_parser *p) {
     size_t start = p->at;
     uint32_t min, max;
     if (read_quantifier(p, &min, &max))
@@ -292,8 +282,8 @@ static pl_node *parse_atom(pl_parser *p) {
     return pl_parse_characters(p) ? new_set(p, start) : NULL;
 }
 
-static pl_node *parse_repeat(pl_parser *p) {
-    pl_node *atom = parse_atom(p);
+static pl_regex_node *parse_repeat(pl_parser *p) {
+    pl_regex_node *atom = parse_atom(p);
     if (!atom) return NULL;
     skip_blanks(p);
     size_t start = p->at;
@@ -305,14 +295,14 @@ static pl_node *parse_repeat(pl_parser *p) {
     if (pl_skip(p, "+"))
         return refuse(p, start, "the possessive quantifier", "is not supported; leave out its +");
     pl_skip(p, "?"); /* Laziness changes which match is found, and not whether there is one. */
-    pl_node *node = new_parent(p, PL_NODE_REPEAT, start, &atom, 1);
+    pl_regex_node *node = new_parent(p, PL_NODE_REPEAT, start, &atom, 1);
     if (!node) return NULL;
     node->min = min;
     node->max = max;
     return node;
 }
 
-static pl_node *parse_sequence(pl_parser *p) {
+static pl_regex_node *parse_sequence(pl_parser *p) {
     size_t start = p->at;
     uint32_t base = p->pending_count;
     for (;;) {
@@ -323,7 +313,7 @@ static pl_node *parse_sequence(pl_parser *p) {
     }
 }
 
-static pl_node *parse_choice(pl_parser *p) {
+static pl_regex_node *parse_choice(pl_parser *p) {
     size_t start = p->at;
     uint32_t base = p->pending_count;
     do {
@@ -341,7 +331,7 @@ static bool check_pattern(pl_speller *s, pl_slice pattern, pl_status *st) {
     return pl_speller_spend(s, pattern.size) || pl_regex_refuse_size(st);
 }
 
-pl_node *pl_regex_parse(pl_speller *s, const pl_regex *regex, pl_status *st) {
+pl_regex_node *pl_regex_parse(pl_speller *s, const pl_regex *regex, pl_status *st) {
     if (!check_pattern(s, regex->pattern, st)) return NULL;
     pl_parser p = {.speller = s,
                    .regex = regex,
@@ -349,7 +339,7 @@ pl_node *pl_regex_parse(pl_speller *s, const pl_regex *regex, pl_status *st) {
                    .text = regex->pattern,
                    .expanded_from = SIZE_MAX,
                    .reading = regex->reading};
-    pl_node *root = parse_choice(&p);
+    pl_regex_node *root = parse_choice(&p);
     if (root && p.at < p.text.size)
         return refuse(&p, p.at, "the parenthesis", "closes no group; write \\) for one");
     return root;

@@ -42,9 +42,9 @@ typedef struct {
     uint32_t example[MOST_CONTEXTS];         /* a character of each class */
 } builder;
 
-static rest follow(builder *b, pl_node *node, const sequel *next);
+static rest follow(builder *b, pl_regex_node *node, const sequel *next);
 
-static void refuse(builder *b, const pl_node *node, const char *what, const char *why) {
+static void refuse(builder *b, const pl_regex_node *node, const char *what, const char *why) {
     if (!b->failed) pl_regex_refuse(b->regex, node->offset, what, why, b->status);
     b->failed = true;
 }
@@ -60,18 +60,18 @@ static pl_term anything(const builder *b) {
 
 /* ---- Preparing the tree ---- */
 
-static bool is_void(const pl_node *node) {
+static bool is_void(const pl_regex_node *node) {
     return node->kind == PL_NODE_SEQUENCE && node->count == 0;
 }
 
 /* Where any text may come beside it, a repeat need only reach its minimum: to search for .*a+ is to search
  * for a. The term that is left is smaller, and its masks are quicker. */
-static void trim(pl_node *node, bool at_end) {
+static void trim(pl_regex_node *node, bool at_end) {
     if (node->kind == PL_NODE_REPEAT) {
         node->max = node->min;
         if (node->min == 1) trim(node->children[0], at_end);
         if (node->min == 0 || is_void(node->children[0]))
-            *node = (pl_node){.kind = PL_NODE_SEQUENCE, .children = node->children};
+            *node = (pl_regex_node){.kind = PL_NODE_SEQUENCE, .children = node->children};
     } else if (node->kind == PL_NODE_CHOICE) {
         for (uint32_t i = 0; i < node->count; i++) {
             trim(node->children[i], at_end);
@@ -79,14 +79,14 @@ static void trim(pl_node *node, bool at_end) {
         }
     } else if (node->kind == PL_NODE_SEQUENCE) {
         for (; node->count > 0; node->count--, node->children += !at_end) {
-            pl_node *outermost = node->children[at_end ? node->count - 1 : 0];
+            pl_regex_node *outermost = node->children[at_end ? node->count - 1 : 0];
             trim(outermost, at_end);
             if (!is_void(outermost)) break;
         }
     }
 }
 
-static void note_lookbehind(builder *b, const pl_node *lookbehind, const pl_node *part) {
+static void note_lookbehind(builder *b, const pl_regex_node *lookbehind, const pl_regex_node *part) {
     if (part->kind == PL_NODE_CHOICE) {
         for (uint32_t i = 0; i < part->count; i++) note_lookbehind(b, lookbehind, part->children[i]);
     } else if (part->kind == PL_NODE_SET) {
@@ -104,7 +104,7 @@ static void note_lookbehind(builder *b, const pl_node *lookbehind, const pl_node
 }
 
 /* The most characters that the node takes or looks at, or some number above MOST_SIGHT. */
-static uint64_t sight_of(const pl_node *node) {
+static uint64_t sight_of(const pl_regex_node *node) {
     if (node->kind == PL_NODE_SET) return 1;
     uint64_t sight = 0;
     for (uint32_t i = 0; i < node->count; i++) {
@@ -115,7 +115,7 @@ static uint64_t sight_of(const pl_node *node) {
 }
 
 /* The matcher follows every lookahead that is not settled yet, and a loop starts one at each turn. */
-static void survey(builder *b, pl_node *node, bool in_loop) {
+static void survey(builder *b, pl_regex_node *node, bool in_loop) {
     if (node->kind == PL_NODE_SET) return;
     if (node->kind == PL_NODE_AHEAD) trim(node->children[0], true);
     if (node->kind == PL_NODE_AHEAD && in_loop && sight_of(node) > MOST_SIGHT)
@@ -125,7 +125,7 @@ static void survey(builder *b, pl_node *node, bool in_loop) {
     bool any_empty = false, all_empty = true, is_assertion = node->kind >= PL_NODE_START;
     node->asserts = is_assertion;
     for (uint32_t i = 0; i < node->count; i++) {
-        pl_node *child = node->children[i];
+        pl_regex_node *child = node->children[i];
         survey(b, child, in_loop || (node->kind == PL_NODE_REPEAT && node->max > MOST_SIGHT));
         node->asserts |= child->asserts;
         any_empty |= child->may_be_empty;
@@ -160,15 +160,15 @@ static void find_classes(builder *b) {
 
 /* ---- Parts without assertions ---- */
 
-static pl_term plain_term(builder *b, pl_node *node);
+static pl_term plain_term(builder *b, pl_regex_node *node);
 
-static const pl_term *plain_terms(builder *b, pl_node **nodes, uint32_t count) {
+static const pl_term *plain_terms(builder *b, pl_regex_node **nodes, uint32_t count) {
     pl_term *terms = b->speller->room.terms + (nodes - b->speller->room.children);
     for (uint32_t i = 0; i < count; i++) terms[i] = plain_term(b, nodes[i]);
     return terms;
 }
 
-static pl_term plain_term(builder *b, pl_node *node) {
+static pl_term plain_term(builder *b, pl_regex_node *node) {
     if (!spend(b, 1) || node->has_term) return node->term;
     if (node->kind == PL_NODE_SET)
         node->term = pl_spell_set(b->speller, b->regex->spelling, pl_node_characters(node));
@@ -207,14 +207,14 @@ static bool is_same_from(const builder *b, const rest *r, uint32_t first_context
 }
 
 /* Whether the same text must follow the node whatever it matches, so that its term can simply go first. */
-static bool is_independent(const builder *b, const pl_node *node, const sequel *next) {
+static bool is_independent(const builder *b, const pl_regex_node *node, const sequel *next) {
     pl_term after = next->if_taken.in[FIRST_CLASS];
     return !node->asserts && is_same_from(b, &next->if_taken, FIRST_CLASS, after) &&
            (!node->may_be_empty || is_same_from(b, &next->if_empty, AT_START, after));
 }
 
 /* What must follow the node that comes before this one. */
-static sequel step_back(builder *b, pl_node *node, const sequel *next) {
+static sequel step_back(builder *b, pl_regex_node *node, const sequel *next) {
     sequel before = either_way(follow(b, node, next));
     if (node->may_be_empty && memcmp(&next->if_empty, &next->if_taken, sizeof(rest)) != 0) {
         sequel taken = either_way(next->if_taken);
@@ -224,14 +224,14 @@ static sequel step_back(builder *b, pl_node *node, const sequel *next) {
 }
 
 /* The node's matches that take a character, each followed by `after`. */
-static rest follow_taking(builder *b, pl_node *node, rest after) {
+static rest follow_taking(builder *b, pl_regex_node *node, rest after) {
     return follow(b, node, &(sequel){.if_taken = after});
 }
 
 /* ---- Each kind of node ---- */
 
 /* The characters of the set after which the rest is `term`. */
-static pl_term characters_leading_to(builder *b, const pl_node *node, const rest *after, pl_term term) {
+static pl_term characters_leading_to(builder *b, const pl_regex_node *node, const rest *after, pl_term term) {
     pl_character_set *part = &b->speller->room.set;
     pl_set_clear(part);
     for (uint32_t i = 0; i < node->count; i++) {
@@ -246,7 +246,7 @@ static pl_term characters_leading_to(builder *b, const pl_node *node, const rest
     return pl_spell_set(b->speller, b->regex->spelling, pl_set_view(part));
 }
 
-static rest follow_set(builder *b, const pl_node *node, const rest *after) {
+static rest follow_set(builder *b, const pl_regex_node *node, const rest *after) {
     pl_term ways[MOST_CONTEXTS];
     size_t count = 0;
     for (uint32_t c = FIRST_CLASS; c < b->context_count; c++) {
@@ -260,7 +260,7 @@ static rest follow_set(builder *b, const pl_node *node, const rest *after) {
     return everywhere(b, pl_term_any_of(b->terms, ways, count));
 }
 
-static rest follow_sequence(builder *b, const pl_node *node, sequel next) {
+static rest follow_sequence(builder *b, const pl_regex_node *node, sequel next) {
     for (uint32_t end = node->count; end > 0 && !b->failed;) {
         if (!is_independent(b, node->children[end - 1], &next)) {
             next = step_back(b, node->children[--end], &next);
@@ -277,16 +277,16 @@ static rest follow_sequence(builder *b, const pl_node *node, sequel next) {
 }
 
 /* By halves, since adding one alternative at a time would take quadratic room. */
-static rest follow_choice(builder *b, pl_node **alternatives, uint32_t count, const sequel *next) {
+static rest follow_choice(builder *b, pl_regex_node **alternatives, uint32_t count, const sequel *next) {
     if (count == 1) return follow(b, alternatives[0], next);
     rest first = follow_choice(b, alternatives, count / 2, next);
     return either(b, first, follow_choice(b, alternatives + count / 2, count - count / 2, next));
 }
 
 /* Only the last turn that takes a character decides the context. */
-static rest follow_plain_repeat(builder *b, const pl_node *node, const sequel *next) {
+static rest follow_plain_repeat(builder *b, const pl_regex_node *node, const sequel *next) {
     if (node->max == 0) return next->if_empty;
-    pl_node *body = node->children[0];
+    pl_regex_node *body = node->children[0];
     uint32_t min = node->may_be_empty ? 1 : node->min;
     pl_term after = next->if_taken.in[FIRST_CLASS], turns;
     if (!body->may_be_empty && is_same_from(b, &next->if_taken, FIRST_CLASS, after)) {
@@ -301,7 +301,7 @@ static rest follow_plain_repeat(builder *b, const pl_node *node, const sequel *n
 }
 
 /* Any number of turns that each take a character, and at least one. */
-static rest follow_loop(builder *b, pl_node *body, rest after) {
+static rest follow_loop(builder *b, pl_regex_node *body, rest after) {
     rest rules = {0};
     for (uint32_t c = FIRST_CLASS; c < b->context_count; c++) rules.in[c] = pl_term_rule(b->terms);
     rest turn = follow_taking(b, body, either(b, after, rules));
@@ -311,8 +311,8 @@ static rest follow_loop(builder *b, pl_node *body, rest after) {
 }
 
 /* A turn beyond the minimum that takes no character could only rule texts out, so there need be none. */
-static rest follow_repeat(builder *b, const pl_node *node, const sequel *next) {
-    pl_node *body = node->children[0];
+static rest follow_repeat(builder *b, const pl_regex_node *node, const sequel *next) {
+    pl_regex_node *body = node->children[0];
     if ((node->max == PL_UNBOUNDED ? node->min : node->max) > MOST_UNROLLED) {
         refuse(b, node, "the quantifier",
                "repeats an anchor or lookaround more than 256 times; move that out of it");
@@ -332,7 +332,7 @@ static rest follow_repeat(builder *b, const pl_node *node, const sequel *next) {
 
 /* Any bytes may follow what a lookahead sees. The matcher knows that term, and so drops the lookahead as soon
  * as it is settled. */
-static rest follow_lookahead(builder *b, const pl_node *node, rest after) {
+static rest follow_lookahead(builder *b, const pl_regex_node *node, rest after) {
     sequel unconstrained = either_way(everywhere(b, pl_term_any_bytes(b->terms)));
     rest seen = follow(b, node->children[0], &unconstrained);
     for (uint32_t c = 0; c < b->context_count; c++)
@@ -340,7 +340,7 @@ static rest follow_lookahead(builder *b, const pl_node *node, rest after) {
     return after;
 }
 
-static bool is_behind(builder *b, const pl_node *part, uint32_t context) {
+static bool is_behind(builder *b, const pl_regex_node *part, uint32_t context) {
     uint32_t run_last;
     if (!spend(b, 1)) return false;
     if (part->kind == PL_NODE_START) return context == AT_START;
@@ -352,7 +352,7 @@ static bool is_behind(builder *b, const pl_node *part, uint32_t context) {
     return false;
 }
 
-static rest follow_lookbehind(builder *b, const pl_node *part, bool negated, rest after) {
+static rest follow_lookbehind(builder *b, const pl_regex_node *part, bool negated, rest after) {
     for (uint32_t c = 0; c < b->context_count; c++)
         if (is_behind(b, part, c) == negated) after.in[c] = PL_NOTHING;
     return after;
@@ -365,7 +365,7 @@ static rest follow_end(builder *b, rest after) {
 }
 
 /* What the text must match from the node's start to its own end. */
-static rest follow(builder *b, pl_node *node, const sequel *next) {
+static rest follow(builder *b, pl_regex_node *node, const sequel *next) {
     if (!spend(b, (size_t)WORK_PER_CONTEXT * b->context_count)) return (rest){0};
     if (is_independent(b, node, next))
         return everywhere(b, PL_SEQUENCE(b->terms, plain_term(b, node), next->if_taken.in[FIRST_CLASS]));
@@ -389,15 +389,15 @@ static rest follow(builder *b, pl_node *node, const sequel *next) {
 static pl_term after_anything(builder *b, rest match) {
     static const pl_code_range all = {.first = 0, .last = PL_LAST_CODE_POINT};
     if (match.in[AT_START] == anything(b)) return match.in[AT_START];
-    pl_node character = {.kind = PL_NODE_SET, .ranges = &all, .count = 1}, *body = &character;
-    pl_node skipped = {
+    pl_regex_node character = {.kind = PL_NODE_SET, .ranges = &all, .count = 1}, *body = &character;
+    pl_regex_node skipped = {
         .kind = PL_NODE_REPEAT, .children = &body, .count = 1, .max = PL_UNBOUNDED, .may_be_empty = true};
     sequel next = either_way(match);
     return follow(b, &skipped, &next).in[AT_START];
 }
 
 static bool compile(pl_speller *s, const pl_regex *regex, pl_term *out, pl_status *st) {
-    pl_node *root = pl_regex_parse(s, regex, st);
+    pl_regex_node *root = pl_regex_parse(s, regex, st);
     if (!root) return false;
     bool search = regex->use == PL_REGEX_SEARCH;
     if (search) {

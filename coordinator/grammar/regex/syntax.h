@@ -21,16 +21,16 @@ typedef enum {
     PL_NODE_END,
     PL_NODE_AHEAD,
     PL_NODE_BEHIND,
-} pl_node_kind;
+} pl_regex_node_kind;
 
-typedef struct pl_node pl_node;
-struct pl_node {
+typedef struct pl_regex_node pl_regex_node;
+struct pl_regex_node {
     union {
         const pl_code_range *ranges; /* [count] of a set */
-        pl_node **children;          /* [count]; a repeat and a lookaround have one */
+        pl_regex_node **children;    /* [count]; a repeat and a lookaround have one */
     };
     uint32_t count;
-    pl_node_kind kind;
+    pl_regex_node_kind kind;
     uint32_t min, max; /* of a repeat */
     uint32_t offset;   /* where it is in the pattern */
     bool negated;      /* of a lookaround */
@@ -42,22 +42,22 @@ struct pl_node {
     pl_term term;
 };
 
-static inline pl_characters pl_node_characters(const pl_node *set) {
+static inline pl_characters pl_node_characters(const pl_regex_node *set) {
     return (pl_characters){.ranges = set->ranges, .count = set->count};
 }
 
 /* Room for one tree at a time. It need not be cleared. */
 typedef struct {
-    pl_node nodes[PL_MAX_TREE_NODES];
-    pl_node *children[PL_MAX_TREE_NODES];
-    pl_node *pending[PL_MAX_TREE_NODES]; /* the children of the groups that are still open */
-    pl_term terms[PL_MAX_TREE_NODES];    /* one for each entry of `children` */
+    pl_regex_node nodes[PL_MAX_TREE_NODES];
+    pl_regex_node *children[PL_MAX_TREE_NODES];
+    pl_regex_node *pending[PL_MAX_TREE_NODES]; /* the children of the groups that are still open */
+    pl_term terms[PL_MAX_TREE_NODES];          /* one for each entry of `children` */
     pl_code_range ranges[PL_MAX_TREE_RANGES];
     pl_character_set set, member, property; /* a class, one of its escapes, and that before case is ignored */
 } pl_tree_room;
 
 /* The tree is in the speller's room, and lasts until the next call. */
-pl_node *pl_regex_parse(pl_speller *s, const pl_regex *regex, pl_status *st);
+pl_regex_node *pl_regex_parse(pl_speller *s, const pl_regex *regex, pl_status *st);
 
 /* Fails with "WHAT at character N of the expression WHY". */
 bool pl_regex_refuse(const pl_regex *regex, size_t offset, const char *what, const char *why, pl_status *st);

@@ -1,7 +1,6 @@
 #include "coordinator/grammar/schema/algebra.h"
 
 #include "coordinator/grammar/schema/constants.h"
-#include "coordinator/grammar/schema/keywords.h"
 
 static const pl_cases no_cases;
 pl_formula pl_no_value = {.kind = PL_FORMULA_CASES, .expanded = &no_cases, .settled = &no_cases};
@@ -21,7 +20,7 @@ static bool has_part(pl_formula *const *parts, size_t count, const pl_formula *f
 
 /* Tags that differ end a case at once. A list of "if" on one tag would otherwise double the cases each time.
  */
-static bool tags_differ(pl_job *j, const pl_formula *f) {
+static bool tags_differ(pl_schema_job *j, const pl_formula *f) {
     pl_cases common = pl_all_cases;
     for (size_t i = 0; i < f->part_count; i++)
         if (f->parts[i]->is_tag) common = pl_cases_both(j, &common, pl_formula_expand(j, f->parts[i]));
@@ -31,7 +30,7 @@ static bool tags_differ(pl_job *j, const pl_formula *f) {
 }
 
 /* Flattening, and dropping repeats, keeps the formulas of a recursive schema finite in number. */
-static pl_formula *combine(pl_job *j, pl_formula_kind kind, pl_formula *a, pl_formula *b) {
+static pl_formula *combine(pl_schema_job *j, pl_formula_kind kind, pl_formula *a, pl_formula *b) {
     size_t count = a->kind == kind ? a->part_count : 1, more = b->kind == kind ? b->part_count : 1;
     pl_job_spend(j, count * more);
     pl_formula **parts = PL_JOB_NEW(j, pl_formula *, count + more);
@@ -50,19 +49,19 @@ static pl_formula *combine(pl_job *j, pl_formula_kind kind, pl_formula *a, pl_fo
     return f->expanded == &no_cases ? PL_NO_VALUE : f;
 }
 
-pl_formula *pl_formula_both(pl_job *j, pl_formula *a, pl_formula *b) {
+pl_formula *pl_formula_both(pl_schema_job *j, pl_formula *a, pl_formula *b) {
     if (!a || a == b || b == PL_NO_VALUE) return b;
     if (!b || a == PL_NO_VALUE) return a;
     return combine(j, PL_FORMULA_ALL_OF, a, b);
 }
 
-pl_formula *pl_formula_either(pl_job *j, pl_formula *a, pl_formula *b) {
+pl_formula *pl_formula_either(pl_schema_job *j, pl_formula *a, pl_formula *b) {
     if (!a || a == b || b == PL_NO_VALUE) return a;
     if (!b || a == PL_NO_VALUE) return b;
     return combine(j, PL_FORMULA_ANY_OF, a, b);
 }
 
-pl_formula *pl_formula_not(pl_job *j, pl_formula *f, const pl_site *keyword) {
+pl_formula *pl_formula_not(pl_schema_job *j, pl_formula *f, const pl_site *keyword) {
     if (!f) return PL_NO_VALUE;
     if (f == PL_NO_VALUE) return NULL;
     if (!f->negation) {
@@ -72,9 +71,8 @@ pl_formula *pl_formula_not(pl_job *j, pl_formula *f, const pl_site *keyword) {
     return f->negation;
 }
 
-static pl_cases expand(pl_job *j, const pl_formula *f) {
-    if (f->kind == PL_FORMULA_SCHEMA) return pl_read_schema(j, f->site);
-    if (f->kind == PL_FORMULA_CONSTANT) return pl_read_constant(j, f->site);
+static pl_cases expand(pl_schema_job *j, const pl_formula *f) {
+    if (f->kind == PL_FORMULA_SITE) return f->read(j, f->site);
     if (f->kind == PL_FORMULA_NOT) return pl_cases_not(j, pl_formula_expand(j, f->negation), f->site);
     pl_cases cases = f->kind == PL_FORMULA_ALL_OF ? pl_all_cases : no_cases;
     for (size_t i = 0; i < f->part_count; i++) {
@@ -87,7 +85,7 @@ static pl_cases expand(pl_job *j, const pl_formula *f) {
     return cases;
 }
 
-const pl_cases *pl_formula_expand(pl_job *j, pl_formula *f) {
+const pl_cases *pl_formula_expand(pl_schema_job *j, pl_formula *f) {
     if (!f) return &pl_all_cases;
     if (f->expanded) return f->expanded;
     pl_cases *cases = PL_JOB_NEW(j, pl_cases, 1);
@@ -105,12 +103,12 @@ const pl_cases *pl_formula_expand(pl_job *j, pl_formula *f) {
 
 /* Unions of cases */
 
-void pl_case_list_add(pl_job *j, pl_case_list *list, const pl_case *c) {
+void pl_case_list_add(pl_schema_job *j, pl_case_list *list, const pl_case *c) {
     pl_job_spend(j, 1);
     if (c) PL_JOB_PUSH(j, list->items, list->count, c);
 }
 
-pl_case_list pl_case_list_of(pl_job *j, const pl_case *c) {
+pl_case_list pl_case_list_of(pl_schema_job *j, const pl_case *c) {
     pl_case_list list = {0};
     pl_case_list_add(j, &list, c);
     return list;
@@ -120,7 +118,7 @@ static bool is_free(pl_case_list list) {
     return list.count == 1 && list.items[0] == &pl_free_case;
 }
 
-pl_case_list pl_case_list_both(pl_job *j, pl_case_list a, pl_case_list b) {
+pl_case_list pl_case_list_both(pl_schema_job *j, pl_case_list a, pl_case_list b) {
     if (is_free(a)) return b;
     if (is_free(b)) return a;
     pl_case_list both = {0};
@@ -130,7 +128,7 @@ pl_case_list pl_case_list_both(pl_job *j, pl_case_list a, pl_case_list b) {
     return both;
 }
 
-pl_cases pl_cases_both(pl_job *j, const pl_cases *a, const pl_cases *b) {
+pl_cases pl_cases_both(pl_schema_job *j, const pl_cases *a, const pl_cases *b) {
     pl_cases both;
     for (size_t type = 0; type < PL_VALUE_TYPES; type++) {
         both.of[type] = pl_case_list_both(j, a->of[type], b->of[type]);
@@ -139,7 +137,7 @@ pl_cases pl_cases_both(pl_job *j, const pl_cases *a, const pl_cases *b) {
     return both;
 }
 
-void pl_cases_add(pl_job *j, pl_cases *sum, const pl_cases *more) {
+void pl_cases_add(pl_schema_job *j, pl_cases *sum, const pl_cases *more) {
     for (size_t type = 0; type < PL_VALUE_TYPES; type++) {
         for (size_t i = 0; i < more->of[type].count; i++)
             pl_case_list_add(j, &sum->of[type], more->of[type].items[i]);
@@ -147,7 +145,7 @@ void pl_cases_add(pl_job *j, pl_cases *sum, const pl_cases *more) {
     }
 }
 
-pl_cases pl_cases_not(pl_job *j, const pl_cases *cases, const pl_site *keyword) {
+pl_cases pl_cases_not(pl_schema_job *j, const pl_cases *cases, const pl_site *keyword) {
     pl_cases others = pl_all_cases;
     for (size_t type = 0; type < PL_VALUE_TYPES; type++) {
         if (cases->of[type].count == 0) continue;
@@ -158,7 +156,7 @@ pl_cases pl_cases_not(pl_job *j, const pl_cases *cases, const pl_site *keyword) 
     return others;
 }
 
-pl_cases pl_cases_obstacle(pl_job *j, const pl_site *keyword, const char *problem) {
+pl_cases pl_cases_obstacle(pl_schema_job *j, const pl_site *keyword, const char *problem) {
     pl_case *c = pl_case_copy(j, &pl_free_case);
     pl_case_add_obstacle(j, c, keyword, problem);
     pl_cases cases = {0};
@@ -169,26 +167,26 @@ pl_cases pl_cases_obstacle(pl_job *j, const pl_site *keyword, const char *proble
 
 /* Cases */
 
-pl_case *pl_case_copy(pl_job *j, const pl_case *c) {
+pl_case *pl_case_copy(pl_schema_job *j, const pl_case *c) {
     return pl_job_copy(j, c, sizeof *c);
 }
 
-void pl_case_add(pl_job *j, pl_case *c, pl_condition condition) {
+void pl_case_add(pl_schema_job *j, pl_case *c, pl_condition condition) {
     condition.next = c->conditions;
     c->conditions = pl_job_copy(j, &condition, sizeof condition);
 }
 
-void pl_case_add_obstacle(pl_job *j, pl_case *c, const pl_site *keyword, const char *problem) {
+void pl_case_add_obstacle(pl_schema_job *j, pl_case *c, const pl_site *keyword, const char *problem) {
     pl_case_add(j, c, (pl_condition){.kind = PL_IS_OBSTACLE, .keyword = keyword, .problem = problem});
 }
 
-const pl_condition *pl_case_find(pl_job *j, const pl_case *c, pl_condition_kind kind) {
+const pl_condition *pl_case_find(pl_schema_job *j, const pl_case *c, pl_condition_kind kind) {
     const pl_condition *k = c->conditions;
     for (; k && k->kind != kind; k = k->next) pl_job_spend(j, 1);
     return k;
 }
 
-bool pl_case_allows_empty(pl_job *j, const pl_case *c) {
+bool pl_case_allows_empty(pl_schema_job *j, const pl_case *c) {
     pl_job_spend(j, 1 + c->property_count / 8);
     if (pl_case_find(j, c, PL_HAS_UNLISTED)) return false;
     for (const pl_condition *k = c->conditions; k; k = k->next)
@@ -198,7 +196,7 @@ bool pl_case_allows_empty(pl_job *j, const pl_case *c) {
     return c->min == 0;
 }
 
-static void merge_items(pl_job *j, pl_case *both, const pl_case *a, const pl_case *b) {
+static void merge_items(pl_schema_job *j, pl_case *both, const pl_case *a, const pl_case *b) {
     both->prefix_count = PL_MAX(a->prefix_count, b->prefix_count);
     pl_formula **prefix = PL_JOB_NEW(j, pl_formula *, both->prefix_count);
     for (size_t i = 0; i < both->prefix_count; i++)
@@ -208,7 +206,7 @@ static void merge_items(pl_job *j, pl_case *both, const pl_case *a, const pl_cas
 }
 
 /* False if a required property can have no value. */
-static bool merge_properties(pl_job *j, pl_case *both, const pl_case *a, const pl_case *b) {
+static bool merge_properties(pl_schema_job *j, pl_case *both, const pl_case *a, const pl_case *b) {
     pl_property *merged = PL_JOB_NEW(j, pl_property, (size_t)a->property_count + b->property_count);
     both->properties = merged;
     both->property_count = 0;
@@ -229,7 +227,7 @@ static bool merge_properties(pl_job *j, pl_case *both, const pl_case *a, const p
     return true;
 }
 
-const pl_case *pl_case_both(pl_job *j, const pl_case *a, const pl_case *b) {
+const pl_case *pl_case_both(pl_schema_job *j, const pl_case *a, const pl_case *b) {
     if (a == &pl_free_case || a == b) return b;
     if (b == &pl_free_case) return a;
     if (a->constant && b->constant && !pl_constants_equal(j, a->constant, b->constant)) return NULL;
@@ -251,11 +249,11 @@ const pl_case *pl_case_both(pl_job *j, const pl_case *a, const pl_case *b) {
 
 /* Properties */
 
-pl_property pl_property_named(pl_job *j, pl_slice name) {
+pl_property pl_property_named(pl_schema_job *j, pl_slice name) {
     return (pl_property){.name = name, .hash = pl_job_hash(j, name)};
 }
 
-const pl_property *pl_case_listed(pl_job *j, const pl_case *c, const pl_property *named) {
+const pl_property *pl_case_listed(pl_schema_job *j, const pl_case *c, const pl_property *named) {
     pl_job_spend(j, 1 + c->property_count / 16 + named->name.size / 256);
     for (size_t i = 0; i < c->property_count; i++)
         if (c->properties[i].hash == named->hash && pl_slice_equal(c->properties[i].name, named->name))
@@ -263,7 +261,7 @@ const pl_property *pl_case_listed(pl_job *j, const pl_case *c, const pl_property
     return NULL;
 }
 
-pl_formula *pl_rule_for_name(pl_job *j, const pl_condition *rule, pl_slice name) {
+pl_formula *pl_rule_for_name(pl_schema_job *j, const pl_condition *rule, pl_slice name) {
     pl_formula *value = NULL;
     bool matched = false;
     for (size_t i = 0; i < rule->pattern_count; i++) {
@@ -288,7 +286,7 @@ bool pl_rule_closes(const pl_condition *rule) {
     return rule->kind == PL_RULES_UNLISTED && rule->pattern_count == 0 && rule->formula == PL_NO_VALUE;
 }
 
-pl_property pl_case_property(pl_job *j, const pl_case *c, const pl_property *named) {
+pl_property pl_case_property(pl_schema_job *j, const pl_case *c, const pl_property *named) {
     const pl_property *listed = pl_case_listed(j, c, named);
     if (listed) return *listed;
     pl_property p = {.name = named->name, .hash = named->hash};
@@ -300,7 +298,7 @@ pl_property pl_case_property(pl_job *j, const pl_case *c, const pl_property *nam
     return p;
 }
 
-const pl_case *pl_case_with(pl_job *j, const pl_case *c, const pl_property *properties, size_t count) {
+const pl_case *pl_case_with(pl_schema_job *j, const pl_case *c, const pl_property *properties, size_t count) {
     pl_case more = {.properties = properties, .property_count = (uint32_t)count}, both = *c;
     return merge_properties(j, &both, c, &more) ? pl_case_copy(j, &both) : NULL;
 }

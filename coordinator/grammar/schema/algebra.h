@@ -116,8 +116,7 @@ extern const pl_cases pl_all_cases;
 
 typedef enum {
     PL_FORMULA_CASES, /* It was made expanded. */
-    PL_FORMULA_SCHEMA,
-    PL_FORMULA_CONSTANT,
+    PL_FORMULA_SITE,  /* a schema or a constant */
     PL_FORMULA_NOT,
     PL_FORMULA_ALL_OF,
     PL_FORMULA_ANY_OF,
@@ -126,7 +125,8 @@ typedef enum {
 struct pl_formula {
     pl_formula_kind kind;
     const pl_site *site; /* of the schema or the constant, or of the keyword that negates */
-    pl_formula **parts;  /* [part_count] */
+    pl_cases (*read)(pl_schema_job *j, const pl_site *site); /* expands a schema or a constant */
+    pl_formula **parts;                                      /* [part_count] */
     size_t part_count;
     bool is_tag; /* It has only "type", "const" and "enum", so expanding it expands nothing else. */
 
@@ -137,35 +137,35 @@ struct pl_formula {
 };
 
 /* Formulas. Equal ones are made once. The order of parts is kept, since that of properties follows it. */
-pl_formula *pl_formula_both(pl_job *j, pl_formula *a, pl_formula *b);
-pl_formula *pl_formula_either(pl_job *j, pl_formula *a, pl_formula *b);
-pl_formula *pl_formula_not(pl_job *j, pl_formula *f, const pl_site *keyword);
-const pl_cases *pl_formula_expand(pl_job *j, pl_formula *f);
+pl_formula *pl_formula_both(pl_schema_job *j, pl_formula *a, pl_formula *b);
+pl_formula *pl_formula_either(pl_schema_job *j, pl_formula *a, pl_formula *b);
+pl_formula *pl_formula_not(pl_schema_job *j, pl_formula *f, const pl_site *keyword);
+const pl_cases *pl_formula_expand(pl_schema_job *j, pl_formula *f);
 
 /* Unions of cases */
-void pl_case_list_add(pl_job *j, pl_case_list *list, const pl_case *c); /* NULL adds nothing */
-pl_case_list pl_case_list_of(pl_job *j, const pl_case *c);
-pl_case_list pl_case_list_both(pl_job *j, pl_case_list a, pl_case_list b);
-pl_cases pl_cases_both(pl_job *j, const pl_cases *a, const pl_cases *b);
-void pl_cases_add(pl_job *j, pl_cases *sum, const pl_cases *more); /* `sum` starts zeroed */
-pl_cases pl_cases_not(pl_job *j, const pl_cases *cases, const pl_site *keyword);
-pl_cases pl_cases_obstacle(pl_job *j, const pl_site *keyword, const char *problem);
+void pl_case_list_add(pl_schema_job *j, pl_case_list *list, const pl_case *c); /* NULL adds nothing */
+pl_case_list pl_case_list_of(pl_schema_job *j, const pl_case *c);
+pl_case_list pl_case_list_both(pl_schema_job *j, pl_case_list a, pl_case_list b);
+pl_cases pl_cases_both(pl_schema_job *j, const pl_cases *a, const pl_cases *b);
+void pl_cases_add(pl_schema_job *j, pl_cases *sum, const pl_cases *more); /* `sum` starts zeroed */
+pl_cases pl_cases_not(pl_schema_job *j, const pl_cases *cases, const pl_site *keyword);
+pl_cases pl_cases_obstacle(pl_schema_job *j, const pl_site *keyword, const char *problem);
 
 /* Cases. NULL stands for one that plainly allows nothing. */
-pl_case *pl_case_copy(pl_job *j, const pl_case *c);
-const pl_case *pl_case_both(pl_job *j, const pl_case *a, const pl_case *b);
-void pl_case_add(pl_job *j, pl_case *c, pl_condition condition);
-void pl_case_add_obstacle(pl_job *j, pl_case *c, const pl_site *keyword, const char *problem);
-const pl_condition *pl_case_find(pl_job *j, const pl_case *c, pl_condition_kind kind);
-bool pl_case_allows_empty(pl_job *j, const pl_case *c); /* the array or object with nothing in it */
+pl_case *pl_case_copy(pl_schema_job *j, const pl_case *c);
+const pl_case *pl_case_both(pl_schema_job *j, const pl_case *a, const pl_case *b);
+void pl_case_add(pl_schema_job *j, pl_case *c, pl_condition condition);
+void pl_case_add_obstacle(pl_schema_job *j, pl_case *c, const pl_site *keyword, const char *problem);
+const pl_condition *pl_case_find(pl_schema_job *j, const pl_case *c, pl_condition_kind kind);
+bool pl_case_allows_empty(pl_schema_job *j, const pl_case *c); /* the array or object with nothing in it */
 
 /* Properties */
-pl_property pl_property_named(pl_job *j, pl_slice name);
-const pl_property *pl_case_listed(pl_job *j, const pl_case *c, const pl_property *named); /* or NULL */
+pl_property pl_property_named(pl_schema_job *j, pl_slice name);
+const pl_property *pl_case_listed(pl_schema_job *j, const pl_case *c, const pl_property *named); /* or NULL */
 /* What the case asks of the property of that name, whether it lists it or not. */
-pl_property pl_case_property(pl_job *j, const pl_case *c, const pl_property *named);
+pl_property pl_case_property(pl_schema_job *j, const pl_case *c, const pl_property *named);
 /* The case, with what is asked of these properties added to it. */
-const pl_case *pl_case_with(pl_job *j, const pl_case *c, const pl_property *properties, size_t count);
+const pl_case *pl_case_with(pl_schema_job *j, const pl_case *c, const pl_property *properties, size_t count);
 /* What a condition of the kind PL_RULES_UNLISTED asks of the property of that name. */
-pl_formula *pl_rule_for_name(pl_job *j, const pl_condition *rule, pl_slice name);
+pl_formula *pl_rule_for_name(pl_schema_job *j, const pl_condition *rule, pl_slice name);
 bool pl_rule_closes(const pl_condition *rule); /* It allows no property at all. */

@@ -30,7 +30,7 @@ static pl_term plain_items(pl_emitter *e, const pl_case *c, const pl_draft_place
 /* "uniqueItems" */
 
 /* Adds a case for each value of `c` that is not yet in the list. False if they cannot be listed. */
-static bool list_values(pl_job *j, const pl_case *c, pl_value_type type, pl_case_list *values) {
+static bool list_values(pl_schema_job *j, const pl_case *c, pl_value_type type, pl_case_list *values) {
     const json_t *constants[2] = {c->constant};
     if (!c->constant && type == PL_VALUE_NULL) constants[0] = json_null();
     if (!c->constant && type == PL_VALUE_BOOLEAN) constants[0] = json_true(), constants[1] = json_false();
@@ -44,7 +44,7 @@ static bool list_values(pl_job *j, const pl_case *c, pl_value_type type, pl_case
 
 /* Items from a list of constants are like optional properties that come in any order. */
 static bool unique_items(pl_emitter *e, const pl_case *c, const pl_draft_place *place, pl_term *term) {
-    pl_job *j = e->job;
+    pl_schema_job *j = e->job;
     if (c->prefix_count > 0 || pl_case_find(e->job, c, PL_HAS_ITEMS)) return false;
     const pl_cases *cases = pl_formula_settle(j, c->rest);
     pl_term_list items = {0};
@@ -98,7 +98,7 @@ static bool is_complete(const counter *k, uint32_t tally) {
 
 /* An item that is counted for just the conditions in the bit set `counted`, which it adds to the tally. */
 static pl_term counted_item(const counter *k, uint32_t position, unsigned counted, uint32_t *tally) {
-    pl_job *j = k->e->job;
+    pl_schema_job *j = k->e->job;
     pl_formula *item = pl_case_item(k->array, position);
     uint32_t unit = 1;
     for (size_t i = 0; i < k->count; unit *= k->bases[i++]) {

@@ -45,7 +45,7 @@ static long double exactly(const json_t *number) {
     return json_is_integer(number) ? (long double)json_integer_value(number) : json_real_value(number);
 }
 
-int pl_compare_numbers(pl_job *j, const json_t *a, const json_t *b) {
+int pl_compare_numbers(pl_schema_job *j, const json_t *a, const json_t *b) {
     if (json_is_number(a) && json_is_number(b)) return (exactly(a) > exactly(b)) - (exactly(a) < exactly(b));
     char a_text[DOUBLE_TEXT_BYTES], b_text[DOUBLE_TEXT_BYTES];
     const char *x = digits_of(a, a_text), *y = digits_of(b, b_text);
@@ -56,13 +56,13 @@ int pl_compare_numbers(pl_job *j, const json_t *a, const json_t *b) {
     return sign * ((order > 0) - (order < 0));
 }
 
-bool pl_constants_equal(pl_job *j, const json_t *a, const json_t *b) {
+bool pl_constants_equal(pl_schema_job *j, const json_t *a, const json_t *b) {
     pl_job_spend(j, 1 + json_string_length(a) / 256);
     if (pl_constant_type(a) != pl_constant_type(b)) return false;
     return pl_constant_type(a) == PL_VALUE_NUMBER ? pl_compare_numbers(j, a, b) == 0 : json_equal(a, b);
 }
 
-pl_slice pl_number_text(pl_job *j, const json_t *number) {
+pl_slice pl_number_text(pl_schema_job *j, const json_t *number) {
     char text[DOUBLE_TEXT_BYTES];
     const char *written = text;
     double real = json_real_value(number);
@@ -82,14 +82,14 @@ static pl_verdict verdict_of(bool holds) {
     return holds ? PL_VERDICT_YES : PL_VERDICT_NO;
 }
 
-static bool matches(pl_job *j, pl_term term, pl_slice text) {
+static bool matches(pl_schema_job *j, pl_term term, pl_slice text) {
     pl_job_spend(j, MATCH_STEPS + 4 * text.size);
     bool found = pl_term_matches(j->terms, term, text);
     if (!pl_terms_check(j->terms, j->st)) pl_job_stop(j);
     return found;
 }
 
-pl_verdict pl_text_has_pattern(pl_job *j, pl_slice text, pl_slice pattern) {
+pl_verdict pl_text_has_pattern(pl_schema_job *j, pl_slice text, pl_slice pattern) {
     pl_regex regex = {.pattern = pattern, .use = PL_REGEX_SEARCH, .spelling = PL_SPELLING_RAW};
     pl_status ignored = {0};
     pl_term term;
@@ -101,7 +101,7 @@ pl_verdict pl_text_has_pattern(pl_job *j, pl_slice text, pl_slice pattern) {
     return matches(j, term, text) ? PL_VERDICT_UNSURE : PL_VERDICT_NO;
 }
 
-static pl_verdict is_multiple(pl_job *j, const json_t *number, const json_t *unit) {
+static pl_verdict is_multiple(pl_schema_job *j, const json_t *number, const json_t *unit) {
     if (json_is_integer(number) && json_is_integer(unit))
         return verdict_of(json_integer_value(number) % json_integer_value(unit) == 0);
     const pl_numbers multiples = {
@@ -118,14 +118,14 @@ static pl_verdict is_multiple(pl_job *j, const json_t *number, const json_t *uni
 }
 
 /* A validator need not check formats, so no text surely lacks one. */
-static pl_verdict has_format(pl_job *j, pl_slice text, pl_slice name) {
+static pl_verdict has_format(pl_schema_job *j, pl_slice text, pl_slice name) {
     pl_term term;
     if (pl_string_format_term(j->speller, name, PL_SPELLING_RAW, &term) == PL_FORMAT_UNKNOWN)
         return PL_VERDICT_YES;
     return matches(j, term, text) ? PL_VERDICT_YES : PL_VERDICT_UNSURE;
 }
 
-static pl_verdict holds(pl_job *j, const pl_condition *k, const json_t *constant) {
+static pl_verdict holds(pl_schema_job *j, const pl_condition *k, const json_t *constant) {
     switch (k->kind) {
     case PL_IS_EQUAL: return verdict_of(pl_constants_equal(j, constant, k->value));
     case PL_IS_INTEGER: return verdict_of(pl_constant_is_whole(constant));
@@ -139,13 +139,13 @@ static pl_verdict holds(pl_job *j, const pl_condition *k, const json_t *constant
     }
 }
 
-pl_verdict pl_condition_admits(pl_job *j, const pl_condition *k, const json_t *constant) {
+pl_verdict pl_condition_admits(pl_schema_job *j, const pl_condition *k, const json_t *constant) {
     pl_job_spend(j, 1);
     pl_verdict verdict = holds(j, k, constant);
     return k->negated && verdict != PL_VERDICT_UNSURE ? verdict_of(verdict == PL_VERDICT_NO) : verdict;
 }
 
-pl_verdict pl_case_admits(pl_job *j, const pl_case *c, const json_t *constant) {
+pl_verdict pl_case_admits(pl_schema_job *j, const pl_case *c, const json_t *constant) {
     if (c->constant && !pl_constants_equal(j, c->constant, constant)) return PL_VERDICT_NO;
     if (c->min > 0 || c->size_limit > 0) {
         pl_job_spend(j, json_string_length(constant) / 8);

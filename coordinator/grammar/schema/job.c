@@ -30,13 +30,13 @@ struct pl_job_note {
     char note[];
 };
 
-static bool attempt(pl_job *j, void (*work)(void *context), void *context) {
+static bool attempt(pl_schema_job *j, void (*work)(void *context), void *context) {
     if (setjmp(j->exit)) return false;
     work(context);
     return true;
 }
 
-bool pl_job_run(pl_job *j, void (*work)(void *context), void *context, pl_status *st) {
+bool pl_job_run(pl_schema_job *j, void (*work)(void *context), void *context, pl_status *st) {
     j->st = st;
     j->bytes_left = (size_t)PL_JOB_BYTES_PER_TERM * pl_terms_max(j->terms);
     j->steps_left = (size_t)STEPS_PER_TERM * pl_terms_max(j->terms);
@@ -49,11 +49,11 @@ bool pl_job_run(pl_job *j, void (*work)(void *context), void *context, pl_status
     return ok;
 }
 
-void pl_job_stop(pl_job *j) {
+void pl_job_stop(pl_schema_job *j) {
     longjmp(j->exit, 1);
 }
 
-void pl_job_too_large(pl_job *j) {
+void pl_job_too_large(pl_schema_job *j) {
     /* With more terms there may be room, so tell the caller as any other bound would. */
     if (pl_terms_max(j->terms) < PL_MAX_TERMS) pl_terms_spend(j->terms, UINT32_MAX);
     pl_fail(j->st, PL_INVALID,
@@ -62,7 +62,7 @@ void pl_job_too_large(pl_job *j) {
     pl_job_stop(j);
 }
 
-void pl_job_spend(pl_job *j, size_t steps) {
+void pl_job_spend(pl_schema_job *j, size_t steps) {
     if (steps > j->steps_left) pl_job_too_large(j);
     j->steps_left -= steps;
     j->steps_owed += steps;
@@ -72,7 +72,7 @@ void pl_job_spend(pl_job *j, size_t steps) {
     if (!pl_terms_check(j->terms, j->st)) pl_job_stop(j);
 }
 
-void pl_job_enter(pl_job *j) {
+void pl_job_enter(pl_schema_job *j) {
     if (++j->depth > MAX_DEPTH) {
         pl_fail(j->st, PL_INVALID, "the schema is nested too deeply; shorten its chains of $ref and allOf");
         pl_job_stop(j);
@@ -80,11 +80,11 @@ void pl_job_enter(pl_job *j) {
     if (!pl_terms_check(j->terms, j->st)) pl_job_stop(j);
 }
 
-void pl_job_leave(pl_job *j) {
+void pl_job_leave(pl_schema_job *j) {
     j->depth--;
 }
 
-static void add_chunk(pl_job *j, size_t least_bytes) {
+static void add_chunk(pl_schema_job *j, size_t least_bytes) {
     size_t size = j->chunks ? PL_MIN(2 * j->chunks->size, (size_t)LARGEST_CHUNK_BYTES) : FIRST_CHUNK_BYTES;
     size_t room = pl_sub(j->bytes_left, sizeof(struct pl_job_chunk));
     if (room == 0 || least_bytes > room) pl_job_too_large(j);
@@ -100,7 +100,7 @@ static void add_chunk(pl_job *j, size_t least_bytes) {
     j->chunk_used = 0;
 }
 
-void *pl_job_take(pl_job *j, size_t count, size_t item_bytes) {
+void *pl_job_take(pl_schema_job *j, size_t count, size_t item_bytes) {
     size_t size = pl_round_up(pl_mul(count, item_bytes), sizeof(uint64_t));
     if (!j->chunks || size > j->chunks->size - j->chunk_used) add_chunk(j, size);
     char *taken = j->chunks->bytes + j->chunk_used;
@@ -109,18 +109,18 @@ void *pl_job_take(pl_job *j, size_t count, size_t item_bytes) {
     return memset(taken, 0, size);
 }
 
-void *pl_job_copy(pl_job *j, const void *bytes, size_t size) {
+void *pl_job_copy(pl_schema_job *j, const void *bytes, size_t size) {
     void *copy = pl_job_take(j, size, 1);
     return size ? memcpy(copy, bytes, size) : copy;
 }
 
-void *pl_job_grow(pl_job *j, const void *items, size_t count, size_t item_bytes) {
+void *pl_job_grow(pl_schema_job *j, const void *items, size_t count, size_t item_bytes) {
     if (count == 0) return pl_job_take(j, FIRST_ITEMS, item_bytes);
     bool full = count >= FIRST_ITEMS && (count & (count - 1)) == 0;
     return full ? memcpy(pl_job_take(j, 2 * count, item_bytes), items, count * item_bytes) : (void *)items;
 }
 
-uint32_t pl_job_hash(pl_job *j, pl_slice bytes) {
+uint32_t pl_job_hash(pl_schema_job *j, pl_slice bytes) {
     pl_job_spend(j, 1 + bytes.size / 32);
     uint64_t hash = bytes.size;
     for (size_t at = 0; at < bytes.size; at += sizeof hash) {
@@ -131,7 +131,7 @@ uint32_t pl_job_hash(pl_job *j, pl_slice bytes) {
     return (uint32_t)hash;
 }
 
-static void add_buckets(pl_job *j) {
+static void add_buckets(pl_schema_job *j) {
     size_t count = j->note_buckets ? 4 * j->note_buckets : FIRST_BUCKETS;
     struct pl_job_note **buckets = PL_JOB_NEW(j, struct pl_job_note *, count);
     for (size_t i = 0; i < j->note_buckets; i++)
@@ -144,7 +144,8 @@ static void add_buckets(pl_job *j) {
     j->note_buckets = count;
 }
 
-void *pl_job_note(pl_job *j, pl_note_topic topic, const void *key, size_t key_bytes, size_t note_bytes) {
+void *pl_job_note(pl_schema_job *j, pl_note_topic topic, const void *key, size_t key_bytes,
+                  size_t note_bytes) {
     if (j->note_count == j->note_buckets) add_buckets(j);
     pl_slice wanted = {key, key_bytes};
     uint32_t hash = pl_job_hash(j, wanted) + topic;

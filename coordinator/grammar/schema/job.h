@@ -1,6 +1,6 @@
 /* job.h: the memory, steps and depth that compiling one schema may use. All its memory is freed at once, so a
  * failure has nothing to undo, and jumps straight out of pl_job_run.
- *     pl_job job = {.terms = t, .speller = speller};
+ *     pl_schema_job job = {.terms = t, .speller = speller};
  *     bool ok = pl_job_run(&job, compile, &context, st); */
 #pragma once
 
@@ -25,23 +25,23 @@ typedef struct {
     size_t note_buckets, note_count;
     pl_status *st;
     jmp_buf exit;
-} pl_job;
+} pl_schema_job;
 
 /* False if `work` failed. Everything below may be called only inside it. */
-bool pl_job_run(pl_job *j, void (*work)(void *context), void *context, pl_status *st);
+bool pl_job_run(pl_schema_job *j, void (*work)(void *context), void *context, pl_status *st);
 
-_Noreturn void pl_job_stop(pl_job *j); /* The status has been set. */
-_Noreturn void pl_job_too_large(pl_job *j);
-void pl_job_spend(pl_job *j, size_t steps);
+_Noreturn void pl_job_stop(pl_schema_job *j); /* The status has been set. */
+_Noreturn void pl_job_too_large(pl_schema_job *j);
+void pl_job_spend(pl_schema_job *j, size_t steps);
 /* Call these around each level of recursion. */
-void pl_job_enter(pl_job *j);
-void pl_job_leave(pl_job *j);
+void pl_job_enter(pl_schema_job *j);
+void pl_job_leave(pl_schema_job *j);
 
-void *pl_job_take(pl_job *j, size_t count, size_t item_bytes); /* zeroed */
+void *pl_job_take(pl_schema_job *j, size_t count, size_t item_bytes); /* zeroed */
 #define PL_JOB_NEW(j, type, count) ((type *)pl_job_take(j, count, sizeof(type)))
-void *pl_job_copy(pl_job *j, const void *bytes, size_t size);
+void *pl_job_copy(pl_schema_job *j, const void *bytes, size_t size);
 /* Returns an array with room for one more item. It serves arrays that have only ever grown this way. */
-void *pl_job_grow(pl_job *j, const void *items, size_t count, size_t item_bytes);
+void *pl_job_grow(pl_schema_job *j, const void *items, size_t count, size_t item_bytes);
 #define PL_JOB_PUSH(j, items, count, item)                                                                   \
     do {                                                                                                     \
         __typeof__(*(items)) pushed = (item);                                                                \
@@ -61,5 +61,6 @@ typedef enum {
 } pl_note_topic;
 
 /* The note for a key, which starts zeroed and never moves. */
-void *pl_job_note(pl_job *j, pl_note_topic topic, const void *key, size_t key_bytes, size_t note_bytes);
-uint32_t pl_job_hash(pl_job *j, pl_slice bytes);
+void *pl_job_note(pl_schema_job *j, pl_note_topic topic, const void *key, size_t key_bytes,
+                  size_t note_bytes);
+uint32_t pl_job_hash(pl_schema_job *j, pl_slice bytes);

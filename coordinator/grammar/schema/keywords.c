@@ -9,7 +9,7 @@
 
 /* A schema is the intersection of its keywords. */
 typedef struct {
-    pl_job *job;
+    pl_schema_job *job;
     const pl_site *schema;
     pl_cases cases;
     bool has_read_properties;
@@ -103,14 +103,16 @@ static void read_type(reader *r, const keyword *k, const pl_site *site) {
         obstruct(r, k->type, site, "must name null, boolean, integer, number, string, array or object");
 }
 
-static pl_formula *formula_of_constant(pl_job *j, const pl_site *constant) {
+static pl_cases read_constant(pl_schema_job *j, const pl_site *constant);
+
+static pl_formula *formula_of_constant(pl_schema_job *j, const pl_site *constant) {
     pl_formula *f = PL_JOB_NEW(j, pl_formula, 1);
-    *f = (pl_formula){.kind = PL_FORMULA_CONSTANT, .site = constant};
+    *f = (pl_formula){.kind = PL_FORMULA_SITE, .site = constant, .read = read_constant};
     return f;
 }
 
 /* An array or an object is spelled out one level at a time, so that it meets other cases on equal terms. */
-static void add_constant(pl_job *j, pl_cases *cases, const pl_site *constant) {
+static void add_constant(pl_schema_job *j, pl_cases *cases, const pl_site *constant) {
     pl_value_type type = pl_constant_type(constant->json);
     if (type == PL_VALUE_NUMBER && !pl_constant_is_finite(constant->json)) return;
     pl_case *c = pl_case_copy(j, &pl_free_case);
@@ -138,7 +140,7 @@ static void add_constant(pl_job *j, pl_cases *cases, const pl_site *constant) {
     pl_case_list_add(j, &cases->of[type], c);
 }
 
-pl_cases pl_read_constant(pl_job *j, const pl_site *constant) {
+static pl_cases read_constant(pl_schema_job *j, const pl_site *constant) {
     pl_cases cases = {0};
     add_constant(j, &cases, constant);
     return cases;
@@ -146,7 +148,7 @@ pl_cases pl_read_constant(pl_job *j, const pl_site *constant) {
 
 static void read_const(reader *r, const keyword *k, const pl_site *site) {
     (void)k;
-    pl_cases cases = pl_read_constant(r->job, site);
+    pl_cases cases = read_constant(r->job, site);
     require_cases(r, &cases);
 }
 
@@ -221,7 +223,7 @@ static void read_any_of(reader *r, const keyword *k, const pl_site *site) {
 static void read_one_of(reader *r, const keyword *k, const pl_site *site) {
     (void)k;
     if (!has_branches(r, site)) return;
-    pl_job *j = r->job;
+    pl_schema_job *j = r->job;
     size_t count = json_array_size(site->json);
     const pl_cases **branches = PL_JOB_NEW(j, const pl_cases *, count);
     pl_cases sum = {0};
@@ -256,7 +258,7 @@ static void read_not(reader *r, const keyword *k, const pl_site *site) {
 
 static void read_if(reader *r, const keyword *k, const pl_site *site) {
     (void)k;
-    pl_job *j = r->job;
+    pl_schema_job *j = r->job;
     /* A test does not say in which order properties come. */
     pl_cases test = *cases_at(r, site);
     pl_case_list objects = test.of[PL_VALUE_OBJECT];
@@ -410,7 +412,7 @@ static const pl_site *sibling_object(reader *r, const char *name, bool *well_for
 
 /* Reads "properties", "patternProperties" and "additionalProperties" together, where the first one stands. */
 static void read_properties(reader *r, const keyword *k, const pl_site *site) {
-    pl_job *j = r->job;
+    pl_schema_job *j = r->job;
     if (r->has_read_properties) return;
     if (!pl_slice_is(site->key, "properties") && json_object_get(r->schema->json, "properties")) return;
     r->has_read_properties = true;
@@ -444,7 +446,7 @@ static void read_properties(reader *r, const keyword *k, const pl_site *site) {
 }
 
 /* The case of the objects that have all the names, or one with an obstacle. */
-static pl_case *case_of_names(pl_job *j, const pl_site *names) {
+static pl_case *case_of_names(pl_schema_job *j, const pl_site *names) {
     pl_case *c = pl_case_copy(j, &pl_free_case);
     pl_property *properties = PL_JOB_NEW(j, pl_property, json_array_size(names->json));
     c->properties = properties;
@@ -473,7 +475,7 @@ static void read_property_names(reader *r, const keyword *k, const pl_site *site
 
 /* Either the property is absent, or it is present and what depends on it holds. */
 static pl_case_list dependency(reader *r, const pl_site *site) {
-    pl_job *j = r->job;
+    pl_schema_job *j = r->job;
     pl_case_list then;
     if (is_array(site)) {
         then = pl_case_list_of(j, case_of_names(j, site));
@@ -519,7 +521,8 @@ static void read_dependencies(reader *r, const keyword *k, const pl_site *site) 
 /* What is unevaluated */
 
 /* False if a required property is left with no value. */
-static bool rule_unevaluated_properties(pl_job *j, pl_case *c, const pl_site *site, pl_formula *value) {
+static bool rule_unevaluated_properties(pl_schema_job *j, pl_case *c, const pl_site *site,
+                                        pl_formula *value) {
     pl_condition rule = {.kind = PL_RULES_UNLISTED, .keyword = site, .formula = value};
     pl_pattern_property *patterns = NULL;
     for (const pl_condition *k = c->conditions; k; k = k->next)
@@ -537,7 +540,7 @@ static bool rule_unevaluated_properties(pl_job *j, pl_case *c, const pl_site *si
 }
 
 static void read_unevaluated(reader *r, const keyword *k, const pl_site *site) {
-    pl_job *j = r->job;
+    pl_schema_job *j = r->job;
     pl_formula *value = formula_at(r, site);
     pl_case_list before = r->cases.of[k->type], after = {0};
     for (size_t i = 0; i < before.count; i++) {
@@ -613,7 +616,8 @@ static int compare_names(const void *name, const void *k) {
 }
 
 /* Lists the keywords that constrain, in the order in which they are written. All else is an annotation. */
-static size_t list_keywords(pl_job *j, const pl_site *schema, const keyword *found[PL_COUNT(keywords)]) {
+static size_t list_keywords(pl_schema_job *j, const pl_site *schema,
+                            const keyword *found[PL_COUNT(keywords)]) {
     json_t *json = (json_t *)schema->json;
     bool only_ref = schema->draft <= PL_DRAFT_7 && json_object_get(json, "$ref");
     size_t count = 0;
@@ -628,7 +632,7 @@ static size_t list_keywords(pl_job *j, const pl_site *schema, const keyword *fou
     return count;
 }
 
-pl_cases pl_read_schema(pl_job *j, const pl_site *schema) {
+static pl_cases read_schema(pl_schema_job *j, const pl_site *schema) {
     if (!json_is_object(schema->json))
         return pl_cases_obstacle(j, schema, "must be an object, true or false");
     if (schema->draft == PL_DRAFT_3 && !j->lenient)
@@ -644,7 +648,7 @@ pl_cases pl_read_schema(pl_job *j, const pl_site *schema) {
 }
 
 /* A schema that is only a reference shares the formula of its target, and so its terms. */
-pl_formula *pl_formula_of_schema(pl_job *j, const pl_site *schema) {
+pl_formula *pl_formula_of_schema(pl_schema_job *j, const pl_site *schema) {
     enum { MOST_HOPS = 16 };
     bool is_tag = false;
     for (unsigned hops = 0; json_is_object(schema->json) && hops < MOST_HOPS; hops++) {
@@ -662,6 +666,7 @@ pl_formula *pl_formula_of_schema(pl_job *j, const pl_site *schema) {
     }
     if (json_is_boolean(schema->json)) return json_is_true(schema->json) ? NULL : PL_NO_VALUE;
     pl_formula *f = pl_job_note(j, PL_NOTE_SCHEMA, &schema->json, sizeof(json_t *), sizeof *f);
-    if (!f->site) *f = (pl_formula){.kind = PL_FORMULA_SCHEMA, .site = schema, .is_tag = is_tag};
+    if (!f->site)
+        *f = (pl_formula){.kind = PL_FORMULA_SITE, .site = schema, .read = read_schema, .is_tag = is_tag};
     return f;
 }

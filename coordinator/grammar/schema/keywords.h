@@ -4,8 +4,4 @@
 
 #include "coordinator/grammar/schema/algebra.h"
 
-pl_formula *pl_formula_of_schema(pl_job *j, const pl_site *schema);
-
-/* For pl_formula_expand. */
-pl_cases pl_read_schema(pl_job *j, const pl_site *schema);
-pl_cases pl_read_constant(pl_job *j, const pl_site *constant);
+pl_formula *pl_formula_of_schema(pl_schema_job *j, const pl_site *schema);

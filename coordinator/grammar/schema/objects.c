@@ -56,7 +56,7 @@ typedef struct {
 static void cut_keys(partition *p, pl_term keys, pl_formula *value, const pl_condition *rule, size_t index,
                      bool matched) {
     pl_emitter *e = p->b->e;
-    pl_job *j = e->job;
+    pl_schema_job *j = e->job;
     for (; rule && index == rule->pattern_count; rule = rule->next, index = 0, matched = false) {
         pl_job_spend(j, 1);
         if (rule->kind == PL_RULES_UNLISTED && !matched) value = pl_formula_both(j, value, rule->formula);
@@ -119,7 +119,7 @@ static partition unlisted_regions(const builder *b, const pl_term *listed_keys) 
 
 /* Any unlisted member, or if `broken` is given, any that breaks that rule. */
 static pl_term unlisted_member(const builder *b, partition unlisted, const pl_condition *broken) {
-    pl_job *j = b->e->job;
+    pl_schema_job *j = b->e->job;
     pl_condition rule = broken ? *broken : (pl_condition){.kind = PL_RULES_UNLISTED, .formula = PL_NO_VALUE};
     rule.next = NULL;
     pl_term_list members = {0};
@@ -155,7 +155,7 @@ static pl_term_list witnesses(const builder *b, partition unlisted) {
 
 /* A parser finds a bare value's type by its name, so the object must list every name that the place does. */
 static const pl_case *as_parsed(pl_emitter *e, const pl_case *c, const pl_draft_place *place) {
-    pl_job *j = e->job;
+    pl_schema_job *j = e->job;
     c = pl_case_with(j, c, place->names.properties, place->names.property_count);
     if (!c || e->options->notation != PL_NOTATION_ELEMENTS || !pl_types_have(place->types, PL_VALUE_ARRAY))
         return c;
@@ -165,7 +165,7 @@ static const pl_case *as_parsed(pl_emitter *e, const pl_case *c, const pl_draft_
 }
 
 pl_contents pl_emit_members(pl_emitter *e, const pl_case *c, const pl_draft_place *place, bool tagged) {
-    pl_job *j = e->job;
+    pl_schema_job *j = e->job;
     if (place && !(c = as_parsed(e, c, place))) return (pl_contents){0};
     builder b = {.e = e,
                  .object = c,

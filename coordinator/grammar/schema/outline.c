@@ -7,7 +7,8 @@
 
 /* Drafting */
 
-static pl_draft_place *start_place(pl_job *j, pl_draft_outline *draft, pl_draft_place *place, pl_formula *f) {
+static pl_draft_place *start_place(pl_schema_job *j, pl_draft_outline *draft, pl_draft_place *place,
+                                   pl_formula *f) {
     const pl_cases *cases = pl_formula_expand(j, f);
     *place = (pl_draft_place){.formula = f, .number = (pl_place)draft->count};
     for (unsigned type = 0; type < PL_VALUE_TYPES; type++)
@@ -16,12 +17,12 @@ static pl_draft_place *start_place(pl_job *j, pl_draft_outline *draft, pl_draft_
     return place;
 }
 
-static const pl_draft_place *place_of(pl_job *j, pl_draft_outline *draft, pl_formula *f) {
+static const pl_draft_place *place_of(pl_schema_job *j, pl_draft_outline *draft, pl_formula *f) {
     pl_draft_place *place = pl_job_note(j, PL_NOTE_PLACE, &f, sizeof(pl_formula *), sizeof *place);
     return place->number ? place : start_place(j, draft, place, f);
 }
 
-static pl_formula *any_unlisted(pl_job *j, const pl_case *c) {
+static pl_formula *any_unlisted(pl_schema_job *j, const pl_case *c) {
     pl_formula *all = NULL;
     for (const pl_condition *k = c->conditions; k; k = k->next) {
         if (k->kind != PL_RULES_UNLISTED) continue;
@@ -32,7 +33,7 @@ static pl_formula *any_unlisted(pl_job *j, const pl_case *c) {
     return all;
 }
 
-static void fill_place(pl_job *j, pl_draft_outline *draft, pl_draft_place *place) {
+static void fill_place(pl_schema_job *j, pl_draft_outline *draft, pl_draft_place *place) {
     const pl_cases *cases = pl_formula_expand(j, place->formula);
     pl_case_list arrays = cases->of[PL_VALUE_ARRAY], objects = cases->of[PL_VALUE_OBJECT];
     pl_formula *item = PL_NO_VALUE, *unlisted = PL_NO_VALUE;
@@ -60,7 +61,7 @@ static void fill_place(pl_job *j, pl_draft_outline *draft, pl_draft_place *place
     place->unlisted = place_of(j, draft, unlisted);
 }
 
-pl_draft_outline pl_outline_draft(pl_job *j, pl_formula *root, unsigned root_types, bool nested) {
+pl_draft_outline pl_outline_draft(pl_schema_job *j, pl_formula *root, unsigned root_types, bool nested) {
     pl_draft_outline draft = {.nested = nested};
     start_place(j, &draft, PL_JOB_NEW(j, pl_draft_place, 1), root)->types &= root_types;
     const pl_draft_place *anything = place_of(j, &draft, NULL);
@@ -95,7 +96,7 @@ struct pl_outline {
     place_row places[];
 };
 
-pl_outline *pl_outline_finish(pl_job *j, const pl_draft_outline *draft) {
+pl_outline *pl_outline_finish(pl_schema_job *j, const pl_draft_outline *draft) {
     size_t name_count = 0, text_bytes = 0;
     for (size_t i = 0; i < draft->count; i++) {
         const pl_case *names = &draft->places[i]->names;

@@ -20,8 +20,8 @@ typedef struct {
     bool nested; /* Bare strings occur at any depth. If not, only the outermost properties are told apart. */
 } pl_draft_outline;
 
-pl_draft_outline pl_outline_draft(pl_job *j, pl_formula *root, unsigned root_types, bool nested);
-pl_outline *pl_outline_finish(pl_job *j, const pl_draft_outline *draft);
+pl_draft_outline pl_outline_draft(pl_schema_job *j, pl_formula *root, unsigned root_types, bool nested);
+pl_outline *pl_outline_finish(pl_schema_job *j, const pl_draft_outline *draft);
 
 /* The type of the empty text, among elements. */
 pl_value_type pl_empty_element_type(unsigned types);

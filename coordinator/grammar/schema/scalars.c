@@ -70,7 +70,7 @@ static bool numbers_term(pl_emitter *e, const pl_site *keyword, const pl_numbers
 }
 
 static pl_term numbers_of(pl_emitter *e, const pl_case *c) {
-    pl_job *j = e->job;
+    pl_schema_job *j = e->job;
     pl_numbers n = {.divides_exactly = j->lenient};
     const json_t **multiples = NULL, **non_multiples = NULL;
     const pl_site *bound = NULL, *multiple = NULL;

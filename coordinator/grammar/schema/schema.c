@@ -4,7 +4,7 @@
 #include "coordinator/grammar/schema/keywords.h"
 
 typedef struct {
-    pl_job job;
+    pl_schema_job job;
     const json_t *schema;
     const pl_schema_options *options;
     pl_term term;
@@ -27,7 +27,7 @@ static bool allows_something(pl_emitter *e, pl_term term) {
 
 static void compile(void *context) {
     compilation *c = context;
-    pl_job *j = &c->job;
+    pl_schema_job *j = &c->job;
     const pl_schema_options *options = c->options;
     bool nested = options->notation == PL_NOTATION_ELEMENTS,
          objects = options->objects_only || options->tagged;
@@ -37,6 +37,8 @@ static void compile(void *context) {
         outline = pl_outline_draft(j, root, objects ? 1U << PL_VALUE_OBJECT : ~0U, nested);
 
     pl_emitter e = pl_emitter_start(j, options);
+    e.emit_items = pl_emit_items;
+    e.emit_members = pl_emit_members;
     c->term = pl_emit_outermost(&e, root, outline.places ? outline.places[PL_OUTERMOST] : NULL);
     if (!pl_terms_check(j->terms, j->st)) pl_job_stop(j);
     if (!allows_something(&e, c->term)) {

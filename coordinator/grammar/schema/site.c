@@ -35,7 +35,7 @@ static pl_slice id_of(const pl_site *s) {
     return id;
 }
 
-const pl_site *pl_site_child(pl_job *j, const pl_site *parent, pl_slice key, const json_t *json) {
+const pl_site *pl_site_child(pl_schema_job *j, const pl_site *parent, pl_slice key, const json_t *json) {
     pl_job_spend(j, 4);
     pl_site *s = PL_JOB_NEW(j, pl_site, 1);
     *s = (pl_site){.json = json,
@@ -52,21 +52,21 @@ const pl_site *pl_site_child(pl_job *j, const pl_site *parent, pl_slice key, con
     return s;
 }
 
-const pl_site *pl_site_root(pl_job *j, const json_t *document) {
+const pl_site *pl_site_root(pl_schema_job *j, const json_t *document) {
     return pl_site_child(j, NULL, pl_slice_of(""), document);
 }
 
-const pl_site *pl_site_member(pl_job *j, const pl_site *object, const char *key) {
+const pl_site *pl_site_member(pl_schema_job *j, const pl_site *object, const char *key) {
     const json_t *json = json_object_get(object->json, key);
     return json ? pl_site_child(j, object, pl_slice_of(key), json) : NULL;
 }
 
-const pl_site *pl_site_element(pl_job *j, const pl_site *array, size_t index) {
+const pl_site *pl_site_element(pl_schema_job *j, const pl_site *array, size_t index) {
     const json_t *json = json_array_get(array->json, index);
     return json ? pl_site_child(j, array, (pl_slice){.size = index}, json) : NULL;
 }
 
-bool pl_site_next(pl_job *j, pl_site_walk *w) {
+bool pl_site_next(pl_schema_job *j, pl_site_walk *w) {
     json_t *json = (json_t *)w->parent->json;
     if (!json_is_object(json)) return (w->child = pl_site_element(j, w->parent, w->visited++)) != NULL;
     w->iterator = w->visited++ ? json_object_iter_next(json, w->iterator) : json_object_iter(json);
@@ -94,14 +94,14 @@ static size_t path_start(pl_slice uri) {
     return has_host ? span_without(uri, start + 2, "/?") : start;
 }
 
-static pl_slice concatenate(pl_job *j, pl_slice first, pl_slice second) {
+static pl_slice concatenate(pl_schema_job *j, pl_slice first, pl_slice second) {
     char *text = pl_job_take(j, first.size + second.size, 1);
     memcpy(text, first.data, first.size);
     memcpy(text + first.size, second.data, second.size);
     return (pl_slice){text, first.size + second.size};
 }
 
-static pl_slice without_dot_segments(pl_job *j, pl_slice uri) {
+static pl_slice without_dot_segments(pl_schema_job *j, pl_slice uri) {
     char *out = pl_job_copy(j, uri.data, uri.size);
     size_t start = path_start(uri);
     if (start < uri.size && uri.data[start] == '/') start++;
@@ -121,7 +121,7 @@ static pl_slice without_dot_segments(pl_job *j, pl_slice uri) {
 }
 
 /* The result has no fragment. */
-static pl_slice join_uri(pl_job *j, pl_slice base, pl_slice reference) {
+static pl_slice join_uri(pl_schema_job *j, pl_slice base, pl_slice reference) {
     reference.size = span_without(reference, 0, "#");
     if (reference.size == 0) return base;
     size_t kept = span_without(base, 0, "?");
@@ -140,7 +140,7 @@ static pl_slice join_uri(pl_job *j, pl_slice base, pl_slice reference) {
     return without_dot_segments(j, concatenate(j, pl_slice_between(base, 0, kept), reference));
 }
 
-static pl_slice uri_of(pl_job *j, const pl_site *resource) {
+static pl_slice uri_of(pl_schema_job *j, const pl_site *resource) {
     pl_job_enter(j);
     pl_slice base = resource->parent ? uri_of(j, resource->parent->resource) : pl_slice_of("");
     pl_job_leave(j);
@@ -149,12 +149,12 @@ static pl_slice uri_of(pl_job *j, const pl_site *resource) {
 
 /* The index of resources and anchors, which is made only if a reference is more than a pointer */
 
-static const pl_site **entry_for(pl_job *j, pl_slice uri, pl_slice anchor) {
+static const pl_site **entry_for(pl_schema_job *j, pl_slice uri, pl_slice anchor) {
     pl_slice key = concatenate(j, concatenate(j, uri, pl_slice_of("#")), anchor);
     return pl_job_note(j, PL_NOTE_URI, key.data, key.size, sizeof(const pl_site *));
 }
 
-static void enter_name(pl_job *j, const pl_site *s, pl_slice anchor) {
+static void enter_name(pl_schema_job *j, const pl_site *s, pl_slice anchor) {
     const pl_site **entry = entry_for(j, uri_of(j, s->resource), anchor);
     if (!*entry) *entry = s;
 }
@@ -169,7 +169,7 @@ typedef struct {
     size_t resources;
 } index_note;
 
-static void index_schema(pl_job *j, const pl_site *s, index_note *index) {
+static void index_schema(pl_schema_job *j, const pl_site *s, index_note *index) {
     static const char *const hold_schemas[] = {"additionalItems",
                                                "additionalProperties",
                                                "allOf",
@@ -209,7 +209,7 @@ static void index_schema(pl_job *j, const pl_site *s, index_note *index) {
     pl_job_leave(j);
 }
 
-static const index_note *index_document(pl_job *j, const pl_site *any) {
+static const index_note *index_document(pl_schema_job *j, const pl_site *any) {
     index_note *index = pl_job_note(j, PL_NOTE_RESOURCES, "", 0, sizeof *index);
     if (index->made) return index;
     index->made = true;
@@ -218,13 +218,13 @@ static const index_note *index_document(pl_job *j, const pl_site *any) {
     return index;
 }
 
-bool pl_site_has_inner_resources(pl_job *j, const pl_site *any) {
+bool pl_site_has_inner_resources(pl_schema_job *j, const pl_site *any) {
     return index_document(j, any)->resources > 1;
 }
 
 /* References */
 
-static pl_slice percent_decoded(pl_job *j, pl_slice text) {
+static pl_slice percent_decoded(pl_schema_job *j, pl_slice text) {
     char *out = pl_job_take(j, text.size, 1);
     size_t size = 0;
     for (size_t at = 0; at < text.size; at++) {
@@ -239,7 +239,7 @@ static pl_slice percent_decoded(pl_job *j, pl_slice text) {
     return (pl_slice){out, size};
 }
 
-static const pl_site *follow_segment(pl_job *j, const pl_site *s, pl_slice segment) {
+static const pl_site *follow_segment(pl_schema_job *j, const pl_site *s, pl_slice segment) {
     char *key = pl_job_take(j, segment.size + 1, 1);
     size_t size = 0;
     for (size_t at = 0; at < segment.size; at++) {
@@ -255,7 +255,7 @@ static const pl_site *follow_segment(pl_job *j, const pl_site *s, pl_slice segme
     return member ? pl_site_child(j, s, (pl_slice){key, size}, member) : NULL;
 }
 
-const pl_site *pl_site_resolve(pl_job *j, const pl_site *reference) {
+const pl_site *pl_site_resolve(pl_schema_job *j, const pl_site *reference) {
     if (!json_is_string(reference->json)) return NULL;
     pl_slice text = pl_slice_of_json(reference->json);
     size_t hash = span_without(text, 0, "#");
@@ -298,7 +298,7 @@ static const char *path_of(const pl_site *s, char path[PATH_BYTES]) {
     return memcpy(start - head.size, head.data, head.size);
 }
 
-void pl_site_refuse(pl_job *j, const pl_site *keyword, const char *problem) {
+void pl_site_refuse(pl_schema_job *j, const pl_site *keyword, const char *problem) {
     char path[PATH_BYTES];
     if (keyword->parent && keyword->key.data)
         pl_fail(j->st, PL_INVALID, "\"%.*s\" at %s in the schema %s", shown_size(keyword->key),

@@ -26,10 +26,11 @@ struct pl_site {
     pl_draft draft;
 };
 
-const pl_site *pl_site_root(pl_job *j, const json_t *document);
-const pl_site *pl_site_child(pl_job *j, const pl_site *parent, pl_slice key, const json_t *json);
-const pl_site *pl_site_member(pl_job *j, const pl_site *object, const char *key); /* NULL if it has none */
-const pl_site *pl_site_element(pl_job *j, const pl_site *array, size_t index);
+const pl_site *pl_site_root(pl_schema_job *j, const json_t *document);
+const pl_site *pl_site_child(pl_schema_job *j, const pl_site *parent, pl_slice key, const json_t *json);
+const pl_site *pl_site_member(pl_schema_job *j, const pl_site *object,
+                              const char *key); /* NULL if it has none */
+const pl_site *pl_site_element(pl_schema_job *j, const pl_site *array, size_t index);
 
 /* for (pl_site_walk w = {.parent = site}; pl_site_next(j, &w);) use(w.child);
  * It visits an object's members or an array's elements, in order. Other values have none. */
@@ -38,11 +39,11 @@ typedef struct {
     void *iterator;
     size_t visited;
 } pl_site_walk;
-bool pl_site_next(pl_job *j, pl_site_walk *w);
+bool pl_site_next(pl_schema_job *j, pl_site_walk *w);
 
 /* What the string at `reference` refers to, or NULL if that is not in the document. */
-const pl_site *pl_site_resolve(pl_job *j, const pl_site *reference);
-bool pl_site_has_inner_resources(pl_job *j, const pl_site *any);
+const pl_site *pl_site_resolve(pl_schema_job *j, const pl_site *reference);
+bool pl_site_has_inner_resources(pl_schema_job *j, const pl_site *any);
 
 /* Fails the job with a message that names the keyword and its path. */
-_Noreturn void pl_site_refuse(pl_job *j, const pl_site *keyword, const char *problem);
+_Noreturn void pl_site_refuse(pl_schema_job *j, const pl_site *keyword, const char *problem);

@@ -13,9 +13,9 @@ enum {
 
 /* Proofs that two cases share no value, under any validator. They leave exclusions aside. */
 
-static bool cases_disjoint(pl_job *j, const pl_case *a, const pl_case *b, unsigned levels);
+static bool cases_disjoint(pl_schema_job *j, const pl_case *a, const pl_case *b, unsigned levels);
 
-static bool formulas_disjoint(pl_job *j, pl_formula *f, pl_formula *g, unsigned levels) {
+static bool formulas_disjoint(pl_schema_job *j, pl_formula *f, pl_formula *g, unsigned levels) {
     if (f == PL_NO_VALUE || g == PL_NO_VALUE || (f && g && f->negation == g)) return true;
     if (!f || !g || f == g || levels == 0) return false;
     const pl_cases *a = pl_formula_expand(j, f), *b = pl_formula_expand(j, g);
@@ -34,13 +34,13 @@ static bool is_upper_bound(const pl_condition *k) {
     return k->kind == (k->negated ? PL_IS_AT_LEAST : PL_IS_AT_MOST);
 }
 
-static bool bounds_cross(pl_job *j, const pl_condition *lower, const pl_condition *upper) {
+static bool bounds_cross(pl_schema_job *j, const pl_condition *lower, const pl_condition *upper) {
     if (!is_lower_bound(lower) || !is_upper_bound(upper)) return false;
     int order = pl_compare_numbers(j, lower->value, upper->value);
     return order > 0 || (order == 0 && (lower->negated || upper->negated));
 }
 
-static bool patterns_disjoint(pl_job *j, const json_t *a, const json_t *b) {
+static bool patterns_disjoint(pl_schema_job *j, const json_t *a, const json_t *b) {
     pl_term terms[2];
     for (size_t i = 0; i < 2; i++) {
         pl_regex regex = {.pattern = pl_slice_of_json(i ? b : a), .use = PL_REGEX_SEARCH, .reading = PL_WIDE};
@@ -52,7 +52,7 @@ static bool patterns_disjoint(pl_job *j, const json_t *a, const json_t *b) {
     return empty;
 }
 
-static bool conditions_conflict(pl_job *j, const pl_condition *a, const pl_condition *b) {
+static bool conditions_conflict(pl_schema_job *j, const pl_condition *a, const pl_condition *b) {
     pl_job_spend(j, 1);
     if (bounds_cross(j, a, b) || bounds_cross(j, b, a)) return true;
     if (a->kind != b->kind) return false;
@@ -63,7 +63,7 @@ static bool conditions_conflict(pl_job *j, const pl_condition *a, const pl_condi
            patterns_disjoint(j, a->value, b->value);
 }
 
-static bool requires_what_differs(pl_job *j, const pl_case *a, const pl_case *b, unsigned levels) {
+static bool requires_what_differs(pl_schema_job *j, const pl_case *a, const pl_case *b, unsigned levels) {
     pl_job_spend(j, a->property_count / 8);
     for (const pl_property *p = a->properties; p && p < a->properties + a->property_count; p++)
         if (p->required && formulas_disjoint(j, p->value, pl_case_property(j, b, p).value, levels))
@@ -71,7 +71,7 @@ static bool requires_what_differs(pl_job *j, const pl_case *a, const pl_case *b,
     return false;
 }
 
-static bool cases_disjoint(pl_job *j, const pl_case *a, const pl_case *b, unsigned levels) {
+static bool cases_disjoint(pl_schema_job *j, const pl_case *a, const pl_case *b, unsigned levels) {
     pl_job_spend(j, 1);
     const json_t *constant = a->constant ? a->constant : b->constant;
     if (constant)
@@ -90,7 +90,7 @@ static bool cases_disjoint(pl_job *j, const pl_case *a, const pl_case *b, unsign
 /* The ways in which a value of `kept` can break `excluded` */
 
 typedef struct {
-    pl_job *job;
+    pl_schema_job *job;
     const pl_site *keyword; /* that excludes */
     const pl_case *kept;    /* shrinks as pieces are cut from it, and is NULL when nothing is left */
     const pl_case *excluded;
@@ -129,7 +129,7 @@ static void add_obstacle(subtraction *s, const pl_site *keyword) {
 
 /* The values of `kept` that are not in `excluded`, or PL_NO_VALUE if there are plainly none. */
 static pl_formula *difference(subtraction *s, pl_formula *kept, pl_formula *excluded) {
-    pl_job *j = s->job;
+    pl_schema_job *j = s->job;
     if (excluded && formulas_disjoint(j, kept, excluded, PROOF_LEVELS)) return kept;
     pl_formula *f = pl_formula_both(j, kept, pl_formula_not(j, excluded, s->keyword));
     if (!f || (!f->settled && (f->settling || j->depth > PROBE_DEPTH))) return f;
@@ -140,7 +140,7 @@ static pl_formula *difference(subtraction *s, pl_formula *kept, pl_formula *excl
 }
 
 static void break_items(subtraction *s) {
-    pl_job *j = s->job;
+    pl_schema_job *j = s->job;
     const pl_case *kept = s->kept, *excluded = s->excluded;
     uint32_t listed = PL_MAX(kept->prefix_count, excluded->prefix_count);
     for (uint32_t i = 0; i < listed && i < pl_case_max(kept) && s->pieces->count <= MOST_PIECES; i++) {
@@ -168,7 +168,7 @@ static void break_items(subtraction *s) {
 }
 
 static void break_property(subtraction *s, const pl_property *named) {
-    pl_job *j = s->job;
+    pl_schema_job *j = s->job;
     if (!s->kept || s->pieces->count > MOST_PIECES) return;
     pl_property own = pl_case_property(j, s->kept, named), other = pl_case_property(j, s->excluded, named);
     pl_property broken = {.name = own.name, .hash = own.hash, .required = own.required || !other.required};
@@ -181,7 +181,7 @@ static void break_property(subtraction *s, const pl_property *named) {
     s->kept = pl_case_with(j, s->kept, &unbroken, 1);
 }
 
-static bool is_same_rule(pl_job *j, const pl_condition *a, const pl_condition *b) {
+static bool is_same_rule(pl_schema_job *j, const pl_condition *a, const pl_condition *b) {
     pl_job_spend(j, a->pattern_count);
     if (a->kind != b->kind || a->formula != b->formula || a->pattern_count != b->pattern_count) return false;
     for (size_t i = 0; i < a->pattern_count; i++)
@@ -217,7 +217,7 @@ static breach breach_of(subtraction *s, const pl_condition *own, const pl_condit
 /* A property that neither case lists breaks the rule. That can be enforced only if its name decides, since a
  * key may come again with another value. */
 static void break_rule(subtraction *s, const pl_condition *rule) {
-    pl_job *j = s->job;
+    pl_schema_job *j = s->job;
     breach least = breach_of(s, &(pl_condition){.kind = PL_RULES_UNLISTED}, rule);
     for (const pl_condition *k = s->kept->conditions; k; k = k->next) {
         breach own = k->kind == PL_RULES_UNLISTED ? breach_of(s, k, rule) : least;
@@ -285,7 +285,7 @@ static void break_condition(subtraction *s, const pl_condition *k) {
     }
 }
 
-static void settle_case(pl_job *j, const pl_case *c, pl_case_list *out);
+static void settle_case(pl_schema_job *j, const pl_case *c, pl_case_list *out);
 
 /* Goes over the cases that a case excludes. */
 typedef struct {
@@ -294,7 +294,7 @@ typedef struct {
     const pl_case *excluded;
 } exclusion_walk;
 
-static bool next_excluded(pl_job *j, exclusion_walk *w, bool with_waived) {
+static bool next_excluded(pl_schema_job *j, exclusion_walk *w, bool with_waived) {
     for (; w->exclusion; w->exclusion = w->exclusion->next, w->next = 0) {
         pl_job_spend(j, 1);
         if (w->next == w->exclusion->spared_start) w->next = w->exclusion->spared_end;
@@ -319,7 +319,7 @@ static bool omit_foreign_property(subtraction *s) {
 }
 
 static void subtract(subtraction *s) {
-    pl_job *j = s->job;
+    pl_schema_job *j = s->job;
     const pl_case *kept = s->kept, *excluded = s->excluded;
     if (cases_disjoint(j, kept, excluded, PROOF_LEVELS)) {
         add_piece(s, kept);
@@ -354,14 +354,14 @@ static void subtract(subtraction *s) {
 
 /* Settling */
 
-static bool has_obstacle(pl_job *j, pl_case_list list) {
+static bool has_obstacle(pl_schema_job *j, pl_case_list list) {
     for (size_t i = 0; i < list.count; i++)
         if (pl_case_find(j, list.items[i], PL_IS_OBSTACLE)) return true;
     return false;
 }
 
 /* Returns the keyword that makes too many pieces, or NULL. */
-static const pl_site *cut_up(pl_job *j, const pl_case *c, bool only_omit, pl_case_list *pieces) {
+static const pl_site *cut_up(pl_schema_job *j, const pl_case *c, bool only_omit, pl_case_list *pieces) {
     pl_case *whole = pl_case_copy(j, c);
     whole->exclusions = NULL;
     *pieces = pl_case_list_of(j, whole);
@@ -382,7 +382,7 @@ static const pl_site *cut_up(pl_job *j, const pl_case *c, bool only_omit, pl_cas
     return NULL;
 }
 
-static void settle_case(pl_job *j, const pl_case *c, pl_case_list *out) {
+static void settle_case(pl_schema_job *j, const pl_case *c, pl_case_list *out) {
     if (!c || pl_case_find(j, c, PL_IS_DISPUTED)) return;
     if (c->constant && pl_case_admits(j, c, c->constant) == PL_VERDICT_NO) return;
     if (!c->exclusions) {
@@ -406,7 +406,7 @@ static void settle_case(pl_job *j, const pl_case *c, pl_case_list *out) {
     pl_job_leave(j);
 }
 
-const pl_cases *pl_formula_settle(pl_job *j, pl_formula *f) {
+const pl_cases *pl_formula_settle(pl_schema_job *j, pl_formula *f) {
     if (!f) return &pl_all_cases;
     if (f->settled) return f->settled;
     f->settling = true;

@@ -7,4 +7,4 @@
 #include "coordinator/grammar/schema/algebra.h"
 
 /* The result is only for making terms. It may lack a rare value of the formula, and must not be negated. */
-const pl_cases *pl_formula_settle(pl_job *j, pl_formula *f);
+const pl_cases *pl_formula_settle(pl_schema_job *j, pl_formula *f);

@@ -1,5 +1,4 @@
-#include <stdio.h>
-
+/* values.c: spells values in each notation, and turns recursion into rules. */
 #include "coordinator/grammar/regex/numbers.h"
 #include "coordinator/grammar/regex/regex.h"
 #include "coordinator/grammar/schema/emitter.h"
@@ -23,44 +22,13 @@ struct pl_spelled_value {
     pl_term rule; /* for the arrays and objects, if they were needed before they were finished */
 };
 
-void pl_term_list_add(pl_emitter *e, pl_term_list *list, pl_term term) {
-    pl_job_spend(e->job, 10);
-    if (term != PL_NOTHING) PL_JOB_PUSH(e->job, list->items, list->count, term);
-}
-
-/* Obstacles */
-
-void pl_emit_obstacle(pl_emitter *e, const pl_site *keyword, const char *problem) {
-    if (!e->job->lenient) pl_site_refuse(e->job, keyword, problem);
-}
-
-void pl_emit_failure(pl_emitter *e, const pl_site *keyword, const pl_status *cause) {
-    if (!pl_terms_check(e->t, e->job->st)) pl_job_stop(e->job);
-    if (cause->code != PL_INVALID) {
-        *e->job->st = *cause;
-        pl_job_stop(e->job);
-    }
-    char problem[sizeof cause->text + 32];
-    snprintf(problem, sizeof problem, "cannot be enforced: %s", cause->text);
-    pl_emit_obstacle(e, keyword, problem);
-}
-
-void pl_emit_obstacles(pl_emitter *e, const pl_case *c) {
-    const pl_condition *first = NULL; /* The list runs from the newest, which may only follow from it. */
-    for (const pl_condition *k = c->conditions; k; k = k->next) {
-        pl_job_spend(e->job, 1);
-        if (k->kind == PL_IS_OBSTACLE) first = k;
-    }
-    if (first) pl_emit_obstacle(e, first->keyword, first->problem);
-}
-
 /* Notations */
 
 static bool has_elements(const pl_emitter *e) {
     return e->options->notation == PL_NOTATION_ELEMENTS;
 }
 
-pl_emitter pl_emitter_start(pl_job *j, const pl_schema_options *options) {
+pl_emitter pl_emitter_start(pl_schema_job *j, const pl_schema_options *options) {
     pl_terms *t = j->terms;
     pl_emitter e = {.job = j, .t = t, .options = options, .space = PL_EMPTY_TEXT, .separator = PL_EMPTY_TEXT};
     e.spelling = options->notation == PL_NOTATION_JSON ? PL_SPELLING_JSON : PL_SPELLING_RAW;
@@ -183,7 +151,7 @@ static bool allows(const pl_draft_place *place, pl_value_type type) {
 }
 
 /* The case without unlisted properties, unless the schema speaks of them or may need them. */
-static const pl_case *only_listed(pl_job *j, const pl_case *c) {
+static const pl_case *only_listed(pl_schema_job *j, const pl_case *c) {
     bool lists_any = c->property_count > 0 && c->properties[0].placed;
     if (!lists_any || c->all_evaluated || c->conditions || c->min > c->property_count) return c;
     pl_case *closed = pl_case_copy(j, c);
@@ -203,8 +171,8 @@ static pl_contents contents_of(pl_emitter *e, pl_formula *f, const pl_draft_plac
         pl_emit_obstacles(e, c);
         if (outermost && e->options->only_listed) c = only_listed(e->job, c);
         pl_contents contents = type == PL_VALUE_ARRAY
-                                   ? pl_emit_items(e, c, place)
-                                   : pl_emit_members(e, c, place, outermost && e->options->tagged);
+                                   ? e->emit_items(e, c, place)
+                                   : e->emit_members(e, c, place, outermost && e->options->tagged);
         pl_term_list_add(e, &filled, contents.filled);
         may_be_empty |= contents.may_be_empty;
     }

@@ -90,11 +90,14 @@ static void encode(const char *text, pl_buffer *tokens) {
     assert_succeeds(pl_tokenizer_encode(tokenizer, text, strlen(text), false, SIZE_MAX, tokens, &st), st);
 }
 
+/* The last step of an answer that ended early may still be in flight, and would read the script. */
 void say(const char *text) {
+    toy_ranks_hold(rig.ranks, true);
     pl_buffer_truncate(&script, 0);
     encode(text, &script);
     rig.model->script = (const int32_t *)script.data;
     rig.model->script_length = script.size / sizeof(int32_t);
+    toy_ranks_hold(rig.ranks, false);
 }
 
 int32_t token_for(const char *text) {
