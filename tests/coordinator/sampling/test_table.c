@@ -166,8 +166,9 @@ static void every_row_has_a_field_in_the_schema(void **state) {
 
 static void every_field_of_the_schema_is_read(void **state) {
     (void)state;
-    static const char *const others[] = {"prompt", "prompt_token_ids",  "messages", "prompts",
-                                         "model",  "add_special_tokens"};
+    static const char *const others[] = {"prompt",    "prompt_token_ids",   "messages", "prompts",
+                                         "model",     "add_special_tokens", "suffix",   "chat_options",
+                                         "constraint"};
     const ProtobufCMessageDescriptor *type = &plimsoll__v1__generate_request__descriptor;
     for (unsigned i = 0; i < type->n_fields; i++) {
         bool is_read = pl_sampling_find(type->fields[i].name);

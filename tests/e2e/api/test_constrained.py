@@ -341,6 +341,7 @@ You may call these functions:
 """
 
 
+@pytest.mark.unsanitized
 def test_a_small_real_model_makes_valid_calls_when_it_must(
     serve: Any, real_model: Any, tmp_path: Path
 ) -> None:
