@@ -29,6 +29,8 @@ ENDS = (
     "</assistant>",
     "<|role_end|>",
 )
+# Their templates take one call in a message, so a chat with more is given to them as several turns.
+ONE_CALL_FORMATS = ("llama3_json", "openai")
 REASONING, CONTENT = "I should call it.", "Let me see."
 
 
@@ -56,7 +58,7 @@ def check(replies: Replies, path: Path, count: int) -> Check:
     failures = []
     for seed in range(count):
         dice = random.Random(seed)
-        turn = Turn.random(dice, most_calls=3)
+        turn = Turn.random(dice, most_calls=1 if chosen["calls"] in ONE_CALL_FORMATS else 3)
         turn.reasoning, turn.content = REASONING, dice.choice(["", CONTENT])
         try:
             start, text = rendered(replies, turn, [*ENDS, *chosen["end_tokens"]])
