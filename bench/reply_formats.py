@@ -66,8 +66,9 @@ def check(replies: Replies, path: Path, count: int) -> Check:
             return True, f"{title}; not checked, since {refusal}"
         try:
             reply = read_back(replies, turn, start, text)
-            # Harmony's template writes the words beside a call as reasoning.
-            said = [words for words in (REASONING, CONTENT) if words in text]
+            # Harmony's template writes the words beside a call as reasoning, after any that there was.
+            joined = f"{REASONING}\n\n{CONTENT}"
+            said = [joined] if joined in text else [words for words in (REASONING, CONTENT) if words in text]
             assert [words for words in (reply.reasoning, reply.content) if words] == said, (
                 f"{text!r}: {reply}"
             )
