@@ -23,7 +23,7 @@ static void add_random_word(json_t *vocab, pl_random *r) {
     uint32_t choices = pl_random_below(r, 2) ? 10 : PL_COUNT(parts);
     for (uint32_t count = 1 + pl_random_below(r, 7); count > 0; count--)
         pl_buffer_append_text(&word, parts[pl_random_below(r, choices)]);
-    if (!json_object_get(vocab, word.data) && strcmp(word.data, "<call>") != 0)
+    if (!json_object_get(vocab, word.data) && strcmp(pl_buffer_text(&word), "<call>") != 0)
         json_object_set_new(vocab, word.data, json_integer((json_int_t)json_object_size(vocab)));
     pl_buffer_free(&word);
 }
