@@ -62,11 +62,14 @@ static bool has(const uint32_t *mask, int32_t token) {
     return mask[token / 32] >> token % 32 & 1;
 }
 
-/* One character of UTF-8 that is not among `excluded`. */
+/* One character that is not among `excluded`. Its lead byte must fix its size, or no short cut is taken. */
 static pl_term character(pl_terms *t, pl_term excluded) {
-    pl_term one = PL_SEQUENCE(t, PL_ANY_OF(t, pl_term_range(t, 0, 0x7F), pl_term_range(t, 0xC0, 0xFE)),
-                              pl_term_repeat(t, pl_term_range(t, 0x80, 0xBF), 0, 3));
-    return pl_term_except(t, pl_term_both(t, one, pl_term_any_text(t)), excluded);
+    static const uint8_t leads[][2] = {{0, 0x7F}, {0xC2, 0xDF}, {0xE0, 0xEF}, {0xF0, 0xF4}};
+    pl_term sizes[PL_COUNT(leads)];
+    for (uint32_t i = 0; i < PL_COUNT(leads); i++)
+        sizes[i] = PL_SEQUENCE(t, pl_term_range(t, leads[i][0], leads[i][1]),
+                               pl_term_repeat(t, pl_term_range(t, 0x80, 0xBF), i, i));
+    return pl_term_except(t, pl_term_any_of(t, sizes, PL_COUNT(sizes)), excluded);
 }
 
 static pl_term random_string(pl_terms *t, pl_random *r, unsigned depth) {
@@ -124,7 +127,7 @@ static int32_t check_mask(pl_matcher *m, size_t bytes, pl_random *r) {
 static void a_mask_has_exactly_the_tokens_that_are_accepted(void **state) {
     (void)state;
     unsigned masks = 0;
-    for (uint64_t seed = 0; seed < 200; seed++) {
+    for (uint64_t seed = 0; seed < 600; seed++) {
         pl_random r = {.key = seed};
         pl_grammar *grammars[2];
         pl_matcher *matchers[2];
@@ -141,7 +144,7 @@ static void a_mask_has_exactly_the_tokens_that_are_accepted(void **state) {
             pl_grammar_free(grammars[i]);
         }
     }
-    assert_true(masks > 2000);
+    assert_true(masks > 6000);
 }
 
 /* Whether the term allows `token` after `text`. */
