@@ -12,6 +12,11 @@ endif()
 target_link_libraries(plimsoll-cuda PRIVATE pl_cuda_libraries INTERFACE pl_sizes pl_base)
 set_target_properties(plimsoll-cuda PROPERTIES
   LINKER_LANGUAGE CUDA LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bundled)
+# A linker with a sysroot of its own, as the portable bundle's has, must be told where the library's needs are.
+foreach(needed ${PLIMSOLL_CUBLASLT} ${PLIMSOLL_NCCL})
+  get_filename_component(folder ${needed} DIRECTORY)
+  target_link_options(plimsoll-cuda INTERFACE LINKER:-rpath-link,${folder})
+endforeach()
 
 foreach(program plimsoll-worker-cuda test_kernels_cuda)
   get_target_property(libraries ${program} LINK_LIBRARIES)
