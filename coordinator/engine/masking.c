@@ -59,5 +59,6 @@ void pl_write_masks(pl_engine *e) {
         pl_call_unpin(call_of(wanted));
     }
     e->run_context.totals.masks += count;
-    pl_histogram_add(&e->run_context.totals.masking, m->duration_ns);
+    /* A step whose masked sequences have all ended has no masks to time. */
+    if (count > 0) pl_histogram_add(&e->run_context.totals.masking, m->duration_ns);
 }
